@@ -1,0 +1,109 @@
+//! One user's access to one API server, by JSON calls and by kubectl.
+
+use std::io::BufReader;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+
+use crate::http::{Client, Reply};
+use crate::objects::{Fields, named};
+use crate::wait;
+
+/// A Kubernetes client. Any status but success is an error, unless a method says otherwise.
+#[derive(Clone)]
+pub struct Api {
+    pub(crate) client: Client,
+    pub(crate) kubeconfig: PathBuf,
+    pub(crate) kubectl: PathBuf,
+}
+
+impl Api {
+    /// The user's kubeconfig.
+    pub fn kubeconfig(&self) -> &Path {
+        &self.kubeconfig
+    }
+
+    /// kubectl as this user, ready for more arguments.
+    pub fn kubectl(&self) -> Command {
+        let mut command = Command::new(&self.kubectl);
+        command
+            .env("KUBECONFIG", &self.kubeconfig)
+            .env("KUBECACHEDIR", self.kubeconfig.with_file_name("kubectl-cache"));
+        // A developer's own kubectl preferences must not change what a test sees.
+        command.env("KUBERC", "off");
+        command
+    }
+
+    /// Reads something that is not JSON.
+    pub fn text(&self, path: &str) -> Result<String> {
+        accept("GET", path, self.client.get(path)?)
+    }
+
+    /// Reads an object.
+    pub fn get(&self, path: &str) -> Result<Value> {
+        Ok(serde_json::from_str(&self.text(path)?)?)
+    }
+
+    /// Reads an object that may not exist.
+    pub fn find(&self, path: &str) -> Result<Option<Value>> {
+        match self.client.get(path)? {
+            Reply { status: 404, .. } => Ok(None),
+            reply => Ok(Some(serde_json::from_str(&accept("GET", path, reply)?)?)),
+        }
+    }
+
+    /// Reads a collection.
+    pub fn list(&self, path: &str) -> Result<Vec<Value>> {
+        Ok(self.get(path)?["items"].items().to_vec())
+    }
+
+    /// The events of a watch on a collection, which begins with the objects that exist.
+    pub fn watch(&self, path: &str) -> Result<impl Iterator<Item = Result<Value>> + use<>> {
+        let response = self.client.open("GET", &format!("{path}?watch=true"), &[], None)?;
+        ensure!(response.status().is_success(), "watch {path}: {}", response.status());
+        let events = serde_json::Deserializer::from_reader(BufReader::new(response.into_body().into_reader()));
+        Ok(events.into_iter().map(|event| event.context("read a watch event")))
+    }
+
+    /// Creates an object.
+    pub fn post(&self, path: &str, object: &Value) -> Result<Value> {
+        self.write("POST", path, "application/json", object)
+    }
+
+    /// Applies a strategic merge patch or, if `change` is an array, a JSON Patch.
+    pub fn patch(&self, path: &str, change: &Value) -> Result<Value> {
+        let kind = if change.is_array() { "json-patch" } else { "strategic-merge-patch" };
+        self.write("PATCH", path, &format!("application/{kind}+json"), change)
+    }
+
+    /// Deletes an object or a collection, with the default grace period.
+    pub fn delete(&self, path: &str) -> Result<Value> {
+        self.write("DELETE", path, "application/json", &json!({}))
+    }
+
+    /// Deletes a pod or a collection of pods within `seconds`. Zero forces the deletion.
+    pub fn delete_within(&self, path: &str, seconds: u32) -> Result<Value> {
+        self.write("DELETE", path, "application/json", &json!({"gracePeriodSeconds": seconds}))
+    }
+
+    /// Creates a namespace and waits for what its pods will need.
+    pub fn create_namespace(&self, name: &str) -> Result<()> {
+        self.post("/api/v1/namespaces", &named(name, json!({})))?;
+        for needed in ["serviceaccounts/default", "configmaps/kube-root-ca.crt"] {
+            wait::retry(needed, || self.get(&format!("/api/v1/namespaces/{name}/{needed}")))?;
+        }
+        Ok(())
+    }
+
+    fn write(&self, method: &str, path: &str, content_type: &str, body: &Value) -> Result<Value> {
+        let reply = self.client.send(method, path, &[("Content-Type", content_type)], Some(body.to_string()))?;
+        Ok(serde_json::from_str(&accept(method, path, reply)?)?)
+    }
+}
+
+fn accept(method: &str, path: &str, reply: Reply) -> Result<String> {
+    ensure!((200..300).contains(&reply.status), "{method} {path}: {} {}", reply.status, reply.body.trim());
+    Ok(reply.body)
+}

@@ -1,0 +1,91 @@
+//! A small blocking HTTP client.
+
+use std::io::Read;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use ureq::http::{Request, Response};
+use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
+use ureq::{Agent, Body};
+
+use crate::pki::Identity;
+use crate::wait::PATIENCE;
+
+/// An answer with any status.
+#[derive(Debug)]
+pub struct Reply {
+    /// The status code.
+    pub status: u16,
+    /// The body.
+    pub body: String,
+}
+
+/// A client of one server.
+#[derive(Clone)]
+pub struct Client {
+    agent: Agent,
+    base: String,
+}
+
+impl Client {
+    /// A client of the server at `base`, which is verified if its `authority` is given as PEM.
+    pub fn new(base: String, authority: Option<&str>, identity: Option<&Identity>) -> Result<Self> {
+        let roots = authority.map(|pem| Certificate::from_pem(pem.as_bytes())).transpose()?;
+        let certificate = identity.map(|identity| {
+            let chain = [Certificate::from_pem(identity.certificate.as_bytes())?];
+            anyhow::Ok(ClientCert::new_with_certs(&chain, PrivateKey::from_pem(identity.key.as_bytes())?))
+        });
+        #[allow(deprecated, reason = "the lab's traffic never leaves the machine and needs no post-quantum keys")]
+        let provider = rustls::crypto::ring::default_provider();
+        let tls = TlsConfig::builder()
+            .unversioned_rustls_crypto_provider(Arc::new(provider))
+            .disable_verification(roots.is_none())
+            .root_certs(RootCerts::new_with_certs(roots.as_slice()))
+            .client_cert(certificate.transpose()?)
+            .build();
+        let config = Agent::config_builder()
+            .tls_config(tls)
+            .proxy(None)
+            .http_status_as_error(false)
+            .max_redirects(0)
+            .max_idle_connections_per_host(8)
+            .timeout_global(Some(PATIENCE));
+        Ok(Self { agent: config.build().new_agent(), base })
+    }
+
+    /// A client of a plain HTTP server on a loopback port.
+    pub fn local(port: u16) -> Result<Self> {
+        Self::new(format!("http://127.0.0.1:{port}"), None, None)
+    }
+
+    /// Sends a GET request.
+    pub fn get(&self, path: &str) -> Result<Reply> {
+        self.send("GET", path, &[], None)
+    }
+
+    /// Sends any request and reads the whole answer.
+    pub fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: Option<String>) -> Result<Reply> {
+        let response = self.open(method, path, headers, body)?;
+        let mut reply = Reply { status: response.status().as_u16(), body: String::new() };
+        response.into_body().into_reader().read_to_string(&mut reply.body)?;
+        Ok(reply)
+    }
+
+    /// Sends a request and leaves its answer to be read.
+    pub(crate) fn open(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: Option<String>,
+    ) -> Result<Response<Body>> {
+        let url = format!("{}{path}", self.base);
+        let request = Request::builder().method(method).uri(&url);
+        let request = headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
+        match body {
+            Some(body) => self.agent.run(request.body(body)?),
+            None => self.agent.run(request.body(())?),
+        }
+        .with_context(|| format!("{method} {url}"))
+    }
+}

@@ -1,0 +1,80 @@
+//! Container images made of the machine's own programs, so that the lab needs no registry.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use crate::Sandbox;
+use crate::command::{Run, sha256};
+use crate::tools::catalog;
+
+/// The image that tests and the demo run: busybox and curl.
+pub const IMAGE: &str = "lab.test/toolbox:1";
+
+/// An image being put together.
+pub struct Image {
+    directory: PathBuf,
+    root: PathBuf,
+}
+
+impl Image {
+    /// Begins an image with busybox's shell and utilities in `/bin`.
+    pub fn busybox(sandbox: &Sandbox) -> Result<Self> {
+        let directory = sandbox.state(&format!("image-{:08x}", fastrand::u32(..)))?;
+        let root = directory.join("root");
+        for (name, mode) in [("", 0o755), ("bin", 0o755), ("etc", 0o755), ("tmp", 0o1777)] {
+            fs::create_dir(root.join(name))?;
+            fs::set_permissions(root.join(name), Permissions::from_mode(mode))?;
+        }
+        let busybox = sandbox.tool(&catalog::busybox())?.join("busybox");
+        for applet in Command::new(&busybox).arg("--list").read()?.lines().filter(|&applet| applet != "busybox") {
+            symlink("busybox", root.join("bin").join(applet))?;
+        }
+        Self { directory, root }.program(&busybox, "/bin/busybox")
+    }
+
+    /// Adds the program `local` at the path `inside`, with the shared libraries it loads.
+    pub fn program(self, local: &Path, inside: &str) -> Result<Self> {
+        self.copy(local, inside)?;
+        // ldd fails on a static program, which needs nothing more.
+        let libraries = Command::new("ldd").arg(local).finish("")?.stdout;
+        for library in libraries.split_whitespace().filter(|word| word.starts_with('/')) {
+            self.copy(Path::new(library), library)?;
+        }
+        Ok(self)
+    }
+
+    /// Writes the image in the format of `docker save`, and hands the archive to `import`.
+    pub(crate) fn export(self, tag: &str, command: &[&str], import: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+        let tar = |arguments: &[&str]| Command::new("tar").current_dir(&self.directory).args(arguments).complete();
+        tar(&["-cf", "layer.tar", "-C", "root", "."])?;
+        let layer = format!("sha256:{}", sha256(&self.directory.join("layer.tar"))?);
+        let config = json!({
+            "os": "linux",
+            "architecture": catalog::ARCH,
+            "rootfs": {"type": "layers", "diff_ids": [layer]},
+            "config": {"Cmd": command, "Env": ["PATH=/bin"]},
+        });
+        fs::write(self.directory.join("config.json"), config.to_string())?;
+        let manifest = json!([{"RepoTags": [tag], "Config": "config.json", "Layers": ["layer.tar"]}]);
+        fs::write(self.directory.join("manifest.json"), manifest.to_string())?;
+        tar(&["-cf", "image.tar", "manifest.json", "config.json", "layer.tar"])?;
+        import(&self.directory.join("image.tar"))?;
+        Ok(fs::remove_dir_all(&self.directory)?)
+    }
+
+    fn copy(&self, local: &Path, inside: &str) -> Result<()> {
+        let target = self.root.join(inside.trim_start_matches('/'));
+        target.parent().map_or(Ok(()), fs::create_dir_all)?;
+        // Copying onto an applet's link would overwrite busybox.
+        if target.is_symlink() {
+            fs::remove_file(&target)?;
+        }
+        fs::copy(local, target).with_context(|| format!("copy {} into an image", local.display()))?;
+        Ok(())
+    }
+}

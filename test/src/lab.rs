@@ -1,0 +1,182 @@
+//! Shares clusters between tests. Each is started when the first test needs it.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use anyhow::{Result, anyhow};
+
+use crate::objects::Fields;
+use crate::plane::Purpose;
+use crate::played::PlayedNode;
+use crate::{Case, ControlPlane, Flavor, Node, Sandbox, Tenant, lock};
+
+/// The flavor of a host with a real node, whose name no resolver knows.
+pub const NODE_HOST: Flavor = Flavor::new(crate::plane::CURRENT, &["--kubelet-preferred-address-types=InternalIP"]);
+
+/// The host cluster that a test runs on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Host {
+    /// The shared one with the real node.
+    Node,
+    /// The shared one where tests play the node.
+    Played,
+    /// One for this test alone, which plays its node and may kill its API server.
+    Private(Flavor),
+}
+
+/// What a test needs. Sharing is cheapest, so ask for no more than the test disturbs.
+#[derive(Clone, Copy)]
+pub struct Setup {
+    /// The host.
+    pub host: Host,
+    /// The flavor of a virtual cluster, with a syncer and a host namespace, for this test alone.
+    pub own_tenant: Option<Flavor>,
+    /// Whether the test also holds on a plain cluster.
+    pub holds_natively: bool,
+}
+
+impl Setup {
+    /// A namespace of the shared tenant whose pods really run.
+    pub const NODE: Self = Self { host: Host::Node, own_tenant: None, holds_natively: true };
+
+    /// A namespace of the shared tenant whose node the test plays. It needs no root.
+    pub const PLAYED: Self = Self { host: Host::Played, ..Self::NODE };
+
+    /// Marks a test of something that only a virtual cluster does.
+    #[must_use]
+    pub const fn synced(self) -> Self {
+        Self { holds_natively: false, ..self }
+    }
+
+    /// Asks for a tenant whose syncer, Role, host namespace and API server the test may disturb.
+    #[must_use]
+    pub const fn own_tenant(self) -> Self {
+        self.tenant(Flavor::CURRENT)
+    }
+
+    /// Asks for a tenant of the test's own, of the given flavor.
+    #[must_use]
+    pub const fn tenant(self, flavor: Flavor) -> Self {
+        Self { own_tenant: Some(flavor), ..self.synced() }
+    }
+
+    /// A host of the given flavor and a tenant, both for the test alone.
+    pub const fn private_host(flavor: Flavor) -> Self {
+        Self { host: Host::Private(flavor), ..Self::PLAYED.own_tenant() }
+    }
+
+    /// The Kubernetes releases of the host and of the tenant.
+    pub fn versions(&self) -> [&'static str; 2] {
+        let host = if let Host::Private(flavor) = self.host { flavor } else { Flavor::CURRENT };
+        [host.version, self.own_tenant.unwrap_or(Flavor::CURRENT).version]
+    }
+}
+
+/// Something started on first use. A failure is kept too, so that it is not waited for again by every test.
+type Lazy<T> = OnceLock<Result<T, String>>;
+
+fn started<T>(cell: &Lazy<T>, start: impl FnOnce() -> Result<T>) -> Result<&T> {
+    cell.get_or_init(|| start().map_err(|error| format!("{error:#}"))).as_ref().map_err(|error| anyhow!("{error}"))
+}
+
+/// The clusters of one test run.
+pub struct Lab {
+    sandbox: &'static Sandbox,
+    native: bool,
+    serial: AtomicU32,
+    node_host: Lazy<(Arc<ControlPlane>, Node)>,
+    played_host: Lazy<Arc<ControlPlane>>,
+    node_tenant: Lazy<Arc<Tenant>>,
+    played_tenant: Lazy<Arc<Tenant>>,
+    /// Virtual control planes that earlier tests have finished with. One can serve only one syncer at a time.
+    spare_planes: Mutex<Vec<Arc<ControlPlane>>>,
+}
+
+impl Lab {
+    /// A lab with nothing running yet. A `native` one gives tests the host itself in place of a virtual cluster,
+    /// which shows whether they expect the right things.
+    pub fn new(sandbox: &'static Sandbox, native: bool) -> Self {
+        Self {
+            sandbox,
+            native,
+            serial: AtomicU32::new(1),
+            node_host: Lazy::new(),
+            played_host: Lazy::new(),
+            node_tenant: Lazy::new(),
+            played_tenant: Lazy::new(),
+            spare_planes: Mutex::default(),
+        }
+    }
+
+    /// Runs `test` in a fresh namespace. A failure comes with the state of the test's pods.
+    pub fn run(&self, setup: Setup, test: impl FnOnce(&Case) -> Result<()>) -> Result<()> {
+        let (host, node) = self.host(setup.host)?;
+        let tenant = match setup.own_tenant {
+            _ if self.native => None,
+            Some(flavor) => Some(self.start_tenant(flavor, &host, node)?),
+            None => {
+                let shared = if node.is_some() { &self.node_tenant } else { &self.played_tenant };
+                Some(Arc::clone(started(shared, || self.start_tenant(Flavor::CURRENT, &host, node))?))
+            }
+        };
+        let case = Case::open(self.sandbox, self.name("case"), host, tenant, node.is_none())?;
+        test(&case).map_err(|error| anyhow!("{error:#}\n{}", case.describe()))?;
+        case.clear()?;
+        match setup.own_tenant {
+            Some(flavor) => self.retire(case.tenant()?, flavor),
+            None => Ok(()),
+        }
+    }
+
+    fn host(&self, host: Host) -> Result<(Arc<ControlPlane>, Option<&Node>)> {
+        match host {
+            Host::Node => {
+                let (plane, node) = started(&self.node_host, || {
+                    let plane = ControlPlane::start(self.sandbox, "node-host", NODE_HOST, Purpose::Host)?;
+                    let node = Node::start(self.sandbox, &plane)?;
+                    Ok((Arc::new(plane), node))
+                })?;
+                Ok((Arc::clone(plane), Some(node)))
+            }
+            Host::Played => {
+                let plane = started(&self.played_host, || self.start_played_host("played-host", Flavor::CURRENT))?;
+                Ok((Arc::clone(plane), None))
+            }
+            Host::Private(flavor) => Ok((self.start_played_host(&self.name("host"), flavor)?, None)),
+        }
+    }
+
+    fn start_played_host(&self, name: &str, flavor: Flavor) -> Result<Arc<ControlPlane>> {
+        let plane = ControlPlane::start(self.sandbox, name, flavor, Purpose::Host)?;
+        PlayedNode(&plane.api).register()?;
+        Ok(Arc::new(plane))
+    }
+
+    fn start_tenant(&self, flavor: Flavor, host: &Arc<ControlPlane>, node: Option<&Node>) -> Result<Arc<Tenant>> {
+        let spare = if flavor == Flavor::CURRENT { lock(&self.spare_planes).pop() } else { None };
+        let plane = match spare {
+            Some(plane) => plane,
+            None => Arc::new(ControlPlane::start(self.sandbox, &self.name("virtual"), flavor, Purpose::Virtual)?),
+        };
+        Tenant::start(self.sandbox, &self.name("vc"), plane, Arc::clone(host), node).map(Arc::new)
+    }
+
+    /// Ends a test's own tenant, and keeps its control plane, without pods or nodes, for the next test.
+    fn retire(&self, tenant: &Tenant, flavor: Flavor) -> Result<()> {
+        tenant.syncer.kill();
+        tenant.host.api.delete_within(&tenant.host_collection("pods"), 0)?;
+        if flavor == Flavor::CURRENT {
+            let api = &tenant.plane.api;
+            for namespace in api.list("/api/v1/pods")?.iter().map(|pod| pod["metadata"]["namespace"].text()) {
+                api.delete_within(&format!("/api/v1/namespaces/{namespace}/pods"), 0)?;
+            }
+            api.delete("/api/v1/nodes")?;
+            lock(&self.spare_planes).push(Arc::clone(&tenant.plane));
+        }
+        Ok(())
+    }
+
+    fn name(&self, prefix: &str) -> String {
+        format!("{prefix}{}", self.serial.fetch_add(1, Ordering::Relaxed))
+    }
+}

@@ -1,0 +1,234 @@
+//! A control plane: etcd, kube-apiserver and kube-controller-manager.
+
+mod audit;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Mutex;
+
+use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::json;
+
+use crate::http::Client;
+use crate::pki::{Authority, Identity};
+use crate::process::Process;
+use crate::tools::catalog;
+use crate::{Api, Sandbox, lock};
+pub use audit::{AUDITED_GROUP, AUDITED_USER, Write};
+
+/// The Kubernetes release of the real node, and of every control plane that names no other.
+pub const CURRENT: &str = "1.34.3";
+
+/// The group that may do anything.
+pub const MASTERS: &str = "system:masters";
+
+/// A Kubernetes release and extra flags for its API server.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Flavor {
+    /// The release, such as `1.21.2`.
+    pub version: &'static str,
+    /// The flags, which override the lab's.
+    pub flags: &'static [&'static str],
+}
+
+impl Flavor {
+    /// The current release as it comes.
+    pub const CURRENT: Self = Self::new(CURRENT, &[]);
+
+    /// A release with flags.
+    pub const fn new(version: &'static str, flags: &'static [&'static str]) -> Self {
+        Self { version, flags }
+    }
+}
+
+/// What a control plane is for, which decides the controllers it runs.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    /// A host cluster. No controller evicts pods from a node that a test plays, or from one slowed by a busy machine.
+    Host,
+    /// A virtual cluster, which has no machines or disks to manage.
+    Virtual,
+}
+
+impl Purpose {
+    fn controllers(self) -> &'static str {
+        match self {
+            Self::Host => "*,-nodelifecycle",
+            Self::Virtual => {
+                "*,-nodelifecycle,-nodeipam,-ttl,-attachdetach,-persistentvolume-binder,-persistentvolume-expander"
+            }
+        }
+    }
+}
+
+/// A running control plane. Dropping it stops it.
+pub struct ControlPlane {
+    /// An administrator's client.
+    pub api: Api,
+    /// The authority behind its serving and client certificates.
+    pub authority: Authority,
+    name: String,
+    sandbox: &'static Sandbox,
+    directory: PathBuf,
+    url: String,
+    command: Mutex<Command>,
+    server: Mutex<Option<Process>>,
+    others: Vec<Process>,
+}
+
+impl ControlPlane {
+    /// Starts a control plane and waits until its API server is ready. `name` must be unique in the sandbox.
+    pub fn start(sandbox: &'static Sandbox, name: &str, flavor: Flavor, purpose: Purpose) -> Result<Self> {
+        let programs = sandbox.tool(&catalog::kubernetes(flavor.version))?;
+        let directory = sandbox.state(name)?;
+        let authority = Authority::new(name)?;
+        write_credentials(sandbox, &directory, &authority)?;
+        let (etcd, etcd_url) = start_etcd(sandbox, name, &directory)?;
+
+        let port = sandbox.port()?;
+        let url = format!("https://{}:{port}", sandbox.address());
+        let mut command = Command::new(programs.join("kube-apiserver"));
+        command.current_dir(&directory).args([format!("--etcd-servers={etcd_url}"), format!("--secure-port={port}")]);
+        command.args(server_flags(sandbox)).args(audit::configure(&directory)?).args(flavor.flags);
+
+        let api = connect(sandbox, &directory, &url, &authority, "admin", Some(MASTERS))?;
+        let (command, server) = (Mutex::new(command), Mutex::new(None));
+        let mut plane =
+            Self { api, authority, name: name.into(), sandbox, directory, url, command, server, others: vec![etcd] };
+        plane.restart()?;
+        plane.others.push(plane.start_controllers(&programs, flavor, purpose)?);
+        Ok(plane)
+    }
+
+    /// Kills the API server. Its data stays.
+    pub fn kill(&self) {
+        lock(&self.server).take();
+    }
+
+    /// Starts the API server again, at the same address, and waits until it is ready.
+    pub fn restart(&self) -> Result<()> {
+        self.kill();
+        let server = self.sandbox.spawn(&format!("{}-apiserver", self.name), &mut lock(&self.command))?;
+        server.until_up(&format!("the API server of {}", self.name), || self.api.text("/readyz").map(drop))?;
+        *lock(&self.server) = Some(server);
+        Ok(())
+    }
+
+    /// A client and kubeconfig for another user.
+    pub fn user(&self, name: &str, group: Option<&str>) -> Result<Api> {
+        connect(self.sandbox, &self.directory, &self.url, &self.authority, name, group)
+    }
+
+    /// Every write that a syncer has asked of this API server, oldest first, whether or not it succeeded.
+    pub fn writes(&self) -> Result<Vec<Write>> {
+        audit::read(&self.directory)
+    }
+
+    /// The file with the certificate of [`Self::authority`].
+    pub fn authority_file(&self) -> PathBuf {
+        self.directory.join("ca.crt")
+    }
+
+    fn start_controllers(&self, programs: &Path, flavor: Flavor, purpose: Purpose) -> Result<Process> {
+        let mut command = Command::new(programs.join("kube-controller-manager"));
+        command.current_dir(&self.directory).arg("--kubeconfig").arg(self.api.kubeconfig());
+        command.args(["--controllers", purpose.controllers(), "--leader-elect=false", "--secure-port=0"]);
+        command.args(["--root-ca-file=ca.crt", "--service-account-private-key-file=accounts.key"]);
+        command.args(["--kube-api-qps=500", "--kube-api-burst=500", "--flex-volume-plugin-dir=plugins"]);
+        let minor: u32 = flavor.version.split('.').nth(1).context("no minor version")?.parse()?;
+        if minor < 24 {
+            // Old releases also listen on a fixed plain port.
+            command.arg("--port=0");
+        }
+        self.sandbox.spawn(&format!("{}-controllers", self.name), &mut command)
+    }
+}
+
+impl Drop for ControlPlane {
+    fn drop(&mut self) {
+        self.kill();
+        self.others.clear();
+        // The state is in memory, and etcd reserves over 100 MB of it.
+        let _ = fs::remove_dir_all(&self.directory);
+    }
+}
+
+fn server_flags(sandbox: &Sandbox) -> Vec<String> {
+    let address = sandbox.address();
+    let mut flags = vec![format!("--bind-address={address}"), format!("--advertise-address={address}")];
+    let fixed = [
+        "--allow-privileged",
+        "--authorization-mode=Node,RBAC",
+        "--client-ca-file=ca.crt",
+        "--kubelet-client-certificate=kubelet-client.crt",
+        "--kubelet-client-key=kubelet-client.key",
+        "--service-account-issuer=https://kubernetes.default.svc.cluster.local",
+        "--service-account-key-file=accounts.pub",
+        "--service-account-signing-key-file=accounts.key",
+        "--service-cluster-ip-range=10.96.0.0/16",
+        "--tls-cert-file=serving.crt",
+        "--tls-private-key-file=serving.key",
+    ];
+    flags.extend(fixed.map(String::from));
+    if address.is_loopback() {
+        // An Endpoints object may not hold a loopback address.
+        flags.push("--endpoint-reconciler-type=none".into());
+    }
+    flags
+}
+
+fn write_credentials(sandbox: &Sandbox, directory: &Path, authority: &Authority) -> Result<()> {
+    fs::write(directory.join("ca.crt"), authority.certificate())?;
+    let address = sandbox.address().to_string();
+    let names = ["kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"];
+    authority.server(&[&names[..], &[&address, "10.96.0.1"]].concat())?.save(directory, "serving")?;
+    authority.client("kube-apiserver", Some(MASTERS))?.save(directory, "kubelet-client")?;
+    let accounts = rcgen::KeyPair::generate()?;
+    fs::write(directory.join("accounts.key"), accounts.serialize_pem())?;
+    Ok(fs::write(directory.join("accounts.pub"), accounts.public_key_pem())?)
+}
+
+fn start_etcd(sandbox: &Sandbox, name: &str, directory: &Path) -> Result<(Process, String)> {
+    let port = sandbox.port()?;
+    let (url, peer_url) = (format!("http://127.0.0.1:{port}"), format!("http://127.0.0.1:{}", sandbox.port()?));
+    let mut command = Command::new(sandbox.tool(&catalog::etcd())?.join("etcd"));
+    command.current_dir(directory).args(["--data-dir=etcd", "--listen-peer-urls", &peer_url]);
+    command.args(["--listen-client-urls", &url, "--advertise-client-urls", &url]);
+    let etcd = sandbox.spawn(&format!("{name}-etcd"), &mut command)?;
+    let client = Client::local(port)?;
+    etcd.until_up(&format!("the etcd of {name}"), || client.get("/health").map(drop))?;
+    Ok((etcd, url))
+}
+
+fn connect(
+    sandbox: &Sandbox,
+    directory: &Path,
+    url: &str,
+    authority: &Authority,
+    user: &str,
+    group: Option<&str>,
+) -> Result<Api> {
+    let identity = authority.client(user, group)?;
+    let kubeconfig = directory.join(format!("{user}.kubeconfig"));
+    fs::write(&kubeconfig, render_kubeconfig(url, authority, &identity))?;
+    let client = Client::new(url.to_owned(), Some(&authority.certificate()), Some(&identity))?;
+    Ok(Api { client, kubeconfig, kubectl: sandbox.tool(&catalog::kubectl())?.join("kubectl") })
+}
+
+fn render_kubeconfig(url: &str, authority: &Authority, identity: &Identity) -> String {
+    let encode = |pem: &str| BASE64_STANDARD.encode(pem);
+    let cluster = json!({"server": url, "certificate-authority-data": encode(&authority.certificate())});
+    let user =
+        json!({"client-certificate-data": encode(&identity.certificate), "client-key-data": encode(&identity.key)});
+    let config = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "lab", "cluster": cluster}],
+        "users": [{"name": "lab", "user": user}],
+        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
+        "current-context": "lab",
+    });
+    format!("{config:#}\n")
+}

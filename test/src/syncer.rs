@@ -1,0 +1,122 @@
+//! The `podsyncer` process of one tenant.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::{Command, ExitStatus};
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::http::{Client, Reply};
+use crate::process::Process;
+use crate::{Sandbox, lock};
+
+/// The program under test: `$PODSYNCER`, or else the one that Cargo built along with the calling program.
+pub fn program() -> Result<PathBuf> {
+    if let Some(path) = env::var_os("PODSYNCER") {
+        return std::fs::canonicalize(&path).with_context(|| format!("find $PODSYNCER, {}", path.display()));
+    }
+    let caller = env::current_exe()?;
+    let mut candidates = caller.ancestors().skip(1).take(2).map(|directory| directory.join("podsyncer"));
+    candidates.find(|path| path.is_file()).context("podsyncer is not built: use hack/test, or set $PODSYNCER")
+}
+
+/// A syncer that can be stopped and started again.
+pub struct Syncer {
+    /// The port of its kubelet endpoint, on the sandbox's address.
+    pub kubelet_port: u16,
+    sandbox: &'static Sandbox,
+    name: String,
+    flags: Vec<(&'static str, String)>,
+    admin: Client,
+    process: Mutex<Option<Arc<Process>>>,
+}
+
+impl Syncer {
+    /// Prepares a syncer with `flags` and ports of its own. `name` names its log.
+    pub fn new(sandbox: &'static Sandbox, name: &str, mut flags: Vec<(&'static str, String)>) -> Result<Self> {
+        let (kubelet_port, admin_port) = (sandbox.port()?, sandbox.port()?);
+        flags.extend([
+            ("--advertise-address", sandbox.address().to_string()),
+            ("--kubelet-port", kubelet_port.to_string()),
+            ("--metrics-address", format!("127.0.0.1:{admin_port}")),
+        ]);
+        let admin = Client::local(admin_port)?;
+        Ok(Self { kubelet_port, sandbox, name: name.into(), flags, admin, process: Mutex::new(None) })
+    }
+
+    /// The command line with `extra` arguments, which replace the lab's flags of the same name.
+    pub fn command(&self, extra: &[&str]) -> Result<Command> {
+        let mut command = Command::new(program()?);
+        command.arg("run");
+        for (flag, value) in &self.flags {
+            if !extra.iter().any(|argument| argument.split('=').next() == Some(flag)) {
+                command.args([flag, value.as_str()]);
+            }
+        }
+        command.args(extra);
+        Ok(command)
+    }
+
+    /// Starts the syncer, killing the last one if it still runs, and does not wait for it.
+    pub fn launch(&self, extra: &[&str]) -> Result<()> {
+        self.kill();
+        let process = self.sandbox.spawn(&format!("podsyncer-{}", self.name), &mut self.command(extra)?)?;
+        *lock(&self.process) = Some(Arc::new(process));
+        Ok(())
+    }
+
+    /// Starts the syncer and waits until it is ready.
+    #[track_caller]
+    pub fn start(&self, extra: &[&str]) -> Result<()> {
+        self.launch(extra)?;
+        self.until_ready()
+    }
+
+    /// Waits until `/readyz` answers 200.
+    #[track_caller]
+    pub fn until_ready(&self) -> Result<()> {
+        self.process()?.until_up("podsyncer to be ready", || {
+            let reply = self.get("/readyz")?;
+            ensure!(reply.status == 200, "{reply:?}");
+            Ok(())
+        })
+    }
+
+    /// Sends SIGTERM and waits for the exit.
+    #[track_caller]
+    pub fn stop(&self) -> Result<ExitStatus> {
+        self.process()?.terminate()
+    }
+
+    /// Sends SIGKILL.
+    pub fn kill(&self) {
+        if let Ok(process) = self.process() {
+            process.kill();
+        }
+    }
+
+    /// The process that was started last.
+    pub fn process(&self) -> Result<Arc<Process>> {
+        lock(&self.process).clone().context("podsyncer was never started")
+    }
+
+    /// What that process has logged.
+    pub fn log(&self) -> Result<String> {
+        self.process()?.output()
+    }
+
+    /// Reads a path on the metrics address.
+    pub fn get(&self, path: &str) -> Result<Reply> {
+        self.admin.get(path)
+    }
+
+    /// The sum of the samples of the metric `name` that have all of `labels`, each written as `key="value"`.
+    pub fn metric(&self, name: &str, labels: &[&str]) -> Result<f64> {
+        let page = self.get("/metrics")?.body;
+        let samples = page.lines().filter_map(|line| line.rsplit_once(' ')).filter(|(series, _)| {
+            series.split('{').next() == Some(name) && labels.iter().all(|label| series.contains(label))
+        });
+        samples.map(|(_, value)| Ok(value.parse::<f64>()?)).sum()
+    }
+}

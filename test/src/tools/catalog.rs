@@ -1,0 +1,113 @@
+//! Every tool that the lab uses, and where it comes from.
+
+use super::{Download, Source, Tool, Version};
+use crate::plane::CURRENT;
+
+/// The machine's architecture, as Go and container images spell it.
+pub const ARCH: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+
+/// The servers of one Kubernetes release. Only the current one runs a node.
+pub fn kubernetes(version: &str) -> Tool {
+    let mut programs = vec!["kube-apiserver", "kube-controller-manager"];
+    if version == CURRENT {
+        programs.extend(["kube-scheduler", "kubelet", "kube-proxy"]);
+    }
+    let sources = vec![Source::Conda(format!("kubernetes-server={version}")), kubernetes_release(version, &programs)];
+    Tool { id: format!("kubernetes-{version}"), programs, version: Version::Exactly(version.to_owned()), sources }
+}
+
+/// The current kubectl. Tests depend on how `kubectl debug` behaves, which changes between releases.
+pub fn kubectl() -> Tool {
+    let sources =
+        vec![Source::Conda(format!("kubernetes-client={CURRENT}")), kubernetes_release(CURRENT, &["kubectl"])];
+    Tool {
+        id: format!("kubectl-{CURRENT}"),
+        programs: vec!["kubectl"],
+        version: Version::Exactly(CURRENT.into()),
+        sources,
+    }
+}
+
+/// The API servers' store.
+pub fn etcd() -> Tool {
+    let release = "https://github.com/etcd-io/etcd/releases/download/v3.5.21";
+    let url = format!("{release}/etcd-v3.5.21-linux-{ARCH}.tar.gz");
+    let sources = vec![
+        Source::Conda("etcd>=3.4".into()),
+        Source::Deb { package: "etcd-server", directories: &["usr/bin"] },
+        Source::Release(vec![Download::Archive { url, checksums: format!("{release}/SHA256SUMS"), depth: 1 }]),
+    ];
+    Tool { id: "etcd".into(), programs: vec!["etcd"], version: Version::AtLeast(3, 4), sources }
+}
+
+/// The node's container runtime.
+pub fn containerd() -> Tool {
+    let release = "https://github.com/containerd/containerd/releases/download/v1.7.27";
+    let url = format!("{release}/containerd-static-1.7.27-linux-{ARCH}.tar.gz");
+    let sources = vec![
+        Source::Deb { package: "containerd", directories: &["usr/bin"] },
+        Source::Release(vec![Download::Archive { checksums: format!("{url}.sha256sum"), url, depth: 1 }]),
+    ];
+    let programs = vec!["containerd", "containerd-shim-runc-v2", "ctr"];
+    Tool { id: "containerd".into(), programs, version: Version::AtLeast(1, 6), sources }
+}
+
+/// What containerd starts containers with.
+pub fn runc() -> Tool {
+    let release = "https://github.com/opencontainers/runc/releases/download/v1.2.6";
+    let (url, checksums) = (format!("{release}/runc.{ARCH}"), format!("{release}/runc.sha256sum"));
+    let sources = vec![
+        Source::Deb { package: "runc", directories: &["usr/sbin", "usr/bin"] },
+        Source::Release(vec![Download::Program { url, checksums, name: "runc" }]),
+    ];
+    Tool { id: "runc".into(), programs: vec!["runc"], version: Version::AtLeast(1, 1), sources }
+}
+
+/// The plugins that give pods their network.
+pub fn cni() -> Tool {
+    let release = "https://github.com/containernetworking/plugins/releases/download/v1.6.2";
+    let url = format!("{release}/cni-plugins-linux-{ARCH}-v1.6.2.tgz");
+    let sources = vec![
+        Source::Deb { package: "containernetworking-plugins", directories: &["usr/lib/cni"] },
+        Source::Release(vec![Download::Archive { checksums: format!("{url}.sha256"), url, depth: 0 }]),
+    ];
+    Tool { id: "cni".into(), programs: vec!["bridge", "host-local", "loopback"], version: Version::Any, sources }
+}
+
+/// The shell and utilities in the lab's images.
+pub fn busybox() -> Tool {
+    let sources = vec![Source::Deb { package: "busybox-static", directories: &["usr/bin", "bin"] }];
+    Tool { id: "busybox".into(), programs: vec!["busybox"], version: Version::Any, sources }
+}
+
+/// The HTTP client in the lab's images.
+pub fn curl() -> Tool {
+    system("curl", "curl")
+}
+
+/// What the sandbox's network is set up with.
+pub fn ip() -> Tool {
+    system("ip", "iproute2")
+}
+
+/// What kube-proxy routes Services with.
+pub fn iptables() -> Tool {
+    system("iptables", "iptables")
+}
+
+/// All that a real node needs besides Kubernetes itself.
+pub fn node() -> Vec<Tool> {
+    vec![containerd(), runc(), cni(), busybox(), curl(), iptables()]
+}
+
+fn system(program: &'static str, package: &'static str) -> Tool {
+    Tool { id: program.into(), programs: vec![program], version: Version::Any, sources: vec![Source::Apt(package)] }
+}
+
+fn kubernetes_release(version: &str, programs: &[&'static str]) -> Source {
+    let download = |&name: &&'static str| {
+        let url = format!("https://dl.k8s.io/release/v{version}/bin/linux/{ARCH}/{name}");
+        Download::Program { checksums: format!("{url}.sha256"), url, name }
+    };
+    Source::Release(programs.iter().map(download).collect())
+}

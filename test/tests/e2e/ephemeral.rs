@@ -1,0 +1,121 @@
+//! Ephemeral containers, and `kubectl debug`.
+
+use anyhow::Result;
+use podsyncer_lab::command::Run;
+use podsyncer_lab::image::IMAGE;
+use podsyncer_lab::objects::{Fields, IDLE, app, container, field_variable, pod};
+use podsyncer_lab::terminal::Terminal;
+use podsyncer_lab::{Case, Setup, wait};
+use serde_json::{Value, json};
+
+use crate::config::secret;
+
+tests! {
+    Setup::NODE.own_tenant() => [kubectl_debug_shows_why_the_host_refused_and_later_containers_start],
+    Setup::NODE => [
+        kubectl_debug_opens_a_shell_that_sees_its_target,
+        kubectl_debug_copies_a_pod,
+        debug_containers_are_translated_like_any_other,
+    ],
+    Setup::PLAYED => [debug_containers_arrive_in_order_with_their_targets],
+    Setup::PLAYED.synced() => [debug_container_added_before_the_host_pod_exists_arrives_too],
+}
+
+/// The names of a pod's ephemeral containers.
+pub fn debuggers(pod: &Value) -> Vec<&str> {
+    pod["spec"]["ephemeralContainers"].names()
+}
+
+/// Has the host enforce a Pod Security level on the tenant's namespace.
+pub fn enforce_on_host(case: &Case, level: &str) -> Result<()> {
+    let tenant = case.tenant()?;
+    let labels = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": level}}});
+    case.host.patch(&format!("/api/v1/namespaces/{}", tenant.host_namespace), &labels)?;
+
+    // Admission reads namespaces from a cache. Only the most lenient level lets this pod in.
+    let probe = pod("probe", app()).with_spec(json!({"hostPID": true}));
+    let dry_run = format!("{}?dryRun=All", tenant.host_collection("pods"));
+    wait::until("the level to be enforced", || Ok(case.host.post(&dry_run, &probe).is_ok() == (level == "privileged")))
+}
+
+fn debug_shell(case: &Case, name: &str, profile: &str) -> Result<Terminal> {
+    let flags = ["--image", IMAGE, "--target=app", "--container", name, "--profile", profile];
+    Terminal::open(case.kubectl(&["debug", "web", "-it"]).args(flags).args(["--", "sh"]))
+}
+
+fn kubectl_debug_opens_a_shell_that_sees_its_target(case: &Case) -> Result<()> {
+    case.run(&pod("web", container("app", "exec httpd -f -p 8080")))?;
+    let mut terminal = debug_shell(case, "shell", "general")?;
+    terminal.ask("ps", "httpd -f -p 8080")?;
+    terminal.enter("exit 3")?;
+    terminal.wait()?;
+    case.until("pods/web", |pod| pod.container_status("shell")["state"]["terminated"]["exitCode"] == 3).map(drop)
+}
+
+fn kubectl_debug_copies_a_pod(case: &Case) -> Result<()> {
+    case.run(&pod("web", app()))?;
+    let flags = ["--copy-to=copy", "--profile=general", "--container=shell", "--image", IMAGE];
+    case.kubectl(&["debug", "web"]).args(flags).args(["--", "sh", "-c", &format!("hostname; {IDLE}")]).read()?;
+    case.until_ready("copy")?;
+    wait::until_eq("the debug container's log", &"copy\n", || case.logs("copy", "shell"))
+}
+
+fn debug_containers_are_translated_like_any_other(case: &Case) -> Result<()> {
+    case.run(&pod("web", app()))?;
+    case.create("secrets", &secret("only-for-debugging", &json!({"WORD": "sesame"})))?;
+    let sources = json!({
+        "env": [field_variable("POD", "metadata.name"), field_variable("SPACE", "metadata.namespace")],
+        "envFrom": [{"secretRef": {"name": "only-for-debugging"}}],
+    });
+    case.debug("web", &[container("shell", &format!("echo $POD $SPACE $WORD; {IDLE}")).with(sources)])?;
+    wait::until_eq("its log", &format!("web {} sesame\n", case.namespace), || case.logs("web", "shell"))
+}
+
+fn debug_containers_arrive_in_order_with_their_targets(case: &Case) -> Result<()> {
+    case.run(&pod("web", app()))?;
+    case.debug(
+        "web",
+        &[container("zulu", IDLE), container("alpha", IDLE).with(json!({"targetContainerName": "app"}))],
+    )?;
+    case.until_on_host("pods/web", |pod| debuggers(pod) == ["zulu", "alpha"])?;
+    case.debug("web", &[container("mike", IDLE)])?;
+    let on_host = case.until_on_host("pods/web", |pod| debuggers(pod) == ["zulu", "alpha", "mike"])?;
+    assert_eq!(on_host["spec"]["ephemeralContainers"][1]["targetContainerName"], "app");
+    Ok(())
+}
+
+fn debug_container_added_before_the_host_pod_exists_arrives_too(case: &Case) -> Result<()> {
+    // A pod cannot be created with ephemeral containers, and this one will have to be created again.
+    case.create("pods", &pod("web", app()))?;
+    case.debug("web", &[container("early", IDLE)])?;
+    let first = case.until_on_host("pods/web", |pod| debuggers(pod) == ["early"])?;
+    case.host.delete(&case.host_path("pods/web"))?;
+    let is_new = |pod: &Value| pod["metadata"]["uid"] != first["metadata"]["uid"];
+    case.until_on_host("pods/web", |pod| is_new(pod) && debuggers(pod) == ["early"]).map(drop)
+}
+
+fn kubectl_debug_shows_why_the_host_refused_and_later_containers_start(case: &Case) -> Result<()> {
+    enforce_on_host(case, "baseline")?;
+    case.run(&pod("web", app()))?;
+
+    // This profile asks for SYS_PTRACE, which the baseline level forbids.
+    let mut refused = debug_shell(case, "refused", "general")?;
+    refused.shows("SYS_PTRACE")?;
+    refused.wait()?;
+    let state = case.get("pods/web")?.container_status("refused")["state"].clone();
+    assert!(state["terminated"]["message"].text().contains("violates PodSecurity"), "{state}");
+    let events = wait::until_contains("violates PodSecurity", || case.events("web"))?;
+    let tenant = case.tenant()?;
+    for told in [refused.screen(), state.to_string(), events] {
+        assert!(!told.contains(&tenant.host_name(&case.namespace, "web")), "{told}");
+    }
+
+    debug_shell(case, "allowed", "baseline")?.ask("echo $((6 * 7))nd", "42nd")?;
+    assert_eq!(debuggers(&case.host.get(&case.host_path("pods/web"))?), ["allowed"]);
+    assert_eq!(case.get("pods/web")?.container_status("refused")["state"], state);
+
+    let metrics = tenant.syncer.get("/metrics")?.body;
+    let outcomes = metrics.lines().filter(|line| line.starts_with("podsyncer_ephemeral_containers_total{outcome="));
+    assert_eq!(outcomes.filter(|line| line.ends_with(" 1")).count(), 2, "one refused and one added:\n{metrics}");
+    Ok(())
+}

@@ -1,0 +1,88 @@
+//! Old API servers on either side.
+
+use anyhow::Result;
+use podsyncer_lab::objects::{Fields, IDLE, app, container, pod};
+use podsyncer_lab::{Case, Flavor, Setup};
+use serde_json::json;
+
+use crate::changes::{resize, size};
+use crate::daemon::settles;
+use crate::ephemeral::debuggers;
+
+const EPHEMERAL: &[&str] = &["--feature-gates=EphemeralContainers=true"];
+const RESIZE: &[&str] = &["--feature-gates=InPlacePodVerticalScaling=true"];
+
+tests! {
+    Setup::private_host(Flavor::new("1.21.2", EPHEMERAL)) => [host_of_1_21_gets_debug_containers_by_the_legacy_api],
+    Setup::private_host(Flavor::new("1.21.2", &[])) => [host_with_ephemeral_containers_disabled_says_so],
+    Setup::private_host(Flavor::new("1.22.4", EPHEMERAL)) => [host_of_1_22_gets_debug_containers_by_the_current_api],
+    Setup::private_host(Flavor::new("1.25.3", &[])) => [host_that_cannot_resize_says_so_and_status_still_comes_up],
+    Setup::private_host(Flavor::new("1.31.4", RESIZE)) => [host_without_the_resize_subresource_is_resized_through_the_pod],
+    Setup::PLAYED.tenant(Flavor::new("1.21.2", EPHEMERAL)) => [tenant_of_1_21_debugs_by_the_legacy_api],
+}
+
+fn debug_containers_arrive(case: &Case) -> Result<()> {
+    case.run(&pod("web", app()))?;
+    case.debug("web", &[container("one", IDLE), container("two", IDLE).with(json!({"targetContainerName": "app"}))])?;
+    case.until_on_host("pods/web", |pod| debuggers(pod) == ["one", "two"])?;
+    case.debug("web", &[container("three", IDLE)])?;
+    let on_host = case.until_on_host("pods/web", |pod| debuggers(pod) == ["one", "two", "three"])?;
+    assert_eq!(on_host["spec"]["ephemeralContainers"][1]["targetContainerName"], "app");
+    debug_status_comes_up(case)
+}
+
+fn debug_status_comes_up(case: &Case) -> Result<()> {
+    let status = json!({"name": "one", "image": "x", "imageID": "x", "ready": false, "restartCount": 0, "state": {"running": {}}});
+    case.node().report(&case.host_path("pods/web"), &json!({"ephemeralContainerStatuses": [status]}))?;
+    case.until("pods/web", |pod| pod.container_status("one")["state"]["running"].is_object())?;
+    settles(case)
+}
+
+fn host_of_1_21_gets_debug_containers_by_the_legacy_api(case: &Case) -> Result<()> {
+    debug_containers_arrive(case)
+}
+
+fn host_of_1_22_gets_debug_containers_by_the_current_api(case: &Case) -> Result<()> {
+    debug_containers_arrive(case)
+}
+
+fn host_with_ephemeral_containers_disabled_says_so(case: &Case) -> Result<()> {
+    case.run(&pod("web", app()))?;
+    case.debug("web", &[container("one", IDLE)])?;
+    let web = case.until("pods/web", |pod| pod.container_status("one")["state"]["terminated"].is_object())?;
+    assert!(web.container_status("one")["state"]["terminated"]["message"].text().contains("disabled"), "{web}");
+    // kubectl debug prints the log of a container that has ended.
+    let log = case.logs("web", "one")?;
+    assert!(log.contains("disabled"), "{log}");
+    settles(case)
+}
+
+fn host_that_cannot_resize_says_so_and_status_still_comes_up(case: &Case) -> Result<()> {
+    case.run(&pod("web", app().with(size("100m"))))?;
+    case.patch("pods/web/resize", &resize("200m"))?;
+    podsyncer_lab::wait::until_contains("Warning", || case.events("web"))?;
+
+    case.patch("pods/web", &json!({"metadata": {"labels": {"after": "yes"}}}))?;
+    case.until_on_host("pods/web", |pod| pod["metadata"]["labels"]["after"] == "yes")?;
+    case.node().report(&case.host_path("pods/web"), &json!({"conditions": [{"type": "Ready", "status": "False"}]}))?;
+    case.until("pods/web", |pod| pod.condition("Ready")["status"] == "False").map(drop)
+}
+
+fn host_without_the_resize_subresource_is_resized_through_the_pod(case: &Case) -> Result<()> {
+    case.run(&pod("web", app().with(size("100m"))))?;
+    case.patch("pods/web/resize", &resize("200m"))?;
+    case.until_on_host("pods/web", |pod| pod["spec"]["containers"][0]["resources"] == size("200m")["resources"])?;
+    settles(case)
+}
+
+fn tenant_of_1_21_debugs_by_the_legacy_api(case: &Case) -> Result<()> {
+    case.run(&pod("web", app()))?;
+    // The tenant's API server will drop these fields, which must not be written again and again.
+    let newer = json!({"observedGeneration": 1, "hostIPs": [{"ip": "10.213.0.1"}]});
+    case.node().report(&case.host_path("pods/web"), &newer)?;
+
+    let add = json!([{"op": "add", "path": "/ephemeralContainers/-", "value": container("one", IDLE)}]);
+    case.patch("pods/web/ephemeralcontainers", &add)?;
+    case.until_on_host("pods/web", |pod| debuggers(pod) == ["one"])?;
+    debug_status_comes_up(case)
+}
