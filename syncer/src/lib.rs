@@ -1,1 +1,29 @@
-//! The daemon.
+//! Everything in podsyncer that does I/O. This crate is internal and makes no promise of a stable Rust API.
+//!
+//! Watches fill the [`cache`]s, `dispatch` turns their changes into jobs on the [`queue`], and a reconciler asks
+//! `translate` what each job needs. The kubelet endpoint runs beside them.
+
+mod admin;
+pub mod cache;
+mod cluster;
+mod context;
+mod daemon;
+mod dispatch;
+mod features;
+mod health;
+mod identity;
+mod job;
+mod kubelet;
+mod metrics;
+mod options;
+mod permissions;
+pub mod queue;
+mod reconcile;
+mod recorder;
+mod retry;
+mod server;
+mod tracker;
+mod worker;
+
+pub use daemon::{Error, run};
+pub use options::{Options, TlsFiles};

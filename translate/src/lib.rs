@@ -1,1 +1,29 @@
-//! Pure translation.
+//! Pure translation between a virtual cluster and its host: no I/O, no clock, no global state.
+//!
+//! Objects stay JSON below their metadata, so that fields newer than this program pass through. This crate is
+//! internal to podsyncer and makes no promise of a stable Rust API.
+
+pub mod config;
+pub mod diff;
+mod digest;
+pub mod event;
+pub mod json;
+mod kind;
+pub mod marks;
+pub mod message;
+pub mod mirror;
+pub mod name;
+pub mod node;
+mod object;
+pub mod pod;
+mod refusal;
+mod settings;
+#[cfg(test)]
+mod testing;
+
+pub use digest::fingerprint;
+pub use kind::Kind;
+pub use name::{ClusterName, HostName};
+pub use object::{Key, Meta, Object, Owner, Strings};
+pub use refusal::Refusal;
+pub use settings::Settings;

@@ -1,0 +1,102 @@
+//! `podsyncer run`: its flags, and the runtime and signals around the daemon.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+
+use clap::Args;
+use syncer::{Options, TlsFiles};
+use tokio::signal::unix::{SignalKind, signal};
+use translate::node::Endpoint;
+use translate::{ClusterName, Settings, name};
+
+use crate::logging;
+
+#[derive(Args)]
+pub struct Flags {
+    /// The virtual cluster's name: the last part of each name on the host
+    #[arg(long, env = "PODSYNCER_NAME")]
+    name: ClusterName,
+
+    /// The kubeconfig of the virtual cluster
+    #[arg(long, env = "PODSYNCER_VIRTUAL_KUBECONFIG", value_name = "FILE")]
+    virtual_kubeconfig: PathBuf,
+
+    /// The kubeconfig of the host [default: the usual search, then the pod's service account]
+    #[arg(long, env = "PODSYNCER_HOST_KUBECONFIG", value_name = "FILE")]
+    host_kubeconfig: Option<PathBuf>,
+
+    /// The host namespace in which the pods run
+    #[arg(long, env = "PODSYNCER_HOST_NAMESPACE", value_name = "NAMESPACE", value_parser = name::label)]
+    host_namespace: String,
+
+    /// Where the virtual API server reaches this program
+    #[arg(long, env = "PODSYNCER_ADVERTISE_ADDRESS", value_name = "IP_OR_NAME", value_parser = address)]
+    advertise_address: String,
+
+    /// The port on which logs, exec, attach and port-forward are served
+    #[arg(long, env = "PODSYNCER_KUBELET_PORT", value_name = "PORT", default_value_t = 10250)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    kubelet_port: u16,
+
+    /// Where /metrics, /healthz and /readyz are served
+    #[arg(long, env = "PODSYNCER_METRICS_ADDRESS", value_name = "IP:PORT", default_value = "0.0.0.0:8080")]
+    metrics_address: SocketAddr,
+
+    /// The serving certificate, read again when it changes [default: one is issued and kept in a host Secret]
+    #[arg(long, env = "PODSYNCER_TLS_CERT_FILE", value_name = "FILE", requires = "tls_key_file")]
+    tls_cert_file: Option<PathBuf>,
+
+    /// The key of the serving certificate
+    #[arg(long, env = "PODSYNCER_TLS_KEY_FILE", value_name = "FILE", requires = "tls_cert_file")]
+    tls_key_file: Option<PathBuf>,
+
+    /// Accept the virtual cluster with this UID in place of the one on record, after a restore. Host pods that it
+    /// lacks are deleted
+    #[arg(long, env = "PODSYNCER_RESTORED_CLUSTER", value_name = "UID")]
+    restored_cluster: Option<String>,
+
+    #[command(flatten)]
+    logging: logging::Flags,
+}
+
+fn address(text: &str) -> Result<String, &'static str> {
+    match text.parse::<IpAddr>() {
+        Ok(ip) if ip.is_unspecified() => Err("must be an address that others can reach"),
+        Ok(ip) => Ok(ip.to_string()),
+        Err(_) if text.split('.').all(|label| name::label(label).is_ok()) => Ok(text.to_owned()),
+        Err(_) => Err("must be an IP address or a DNS name, without a port"),
+    }
+}
+
+impl Flags {
+    fn options(self) -> Options {
+        Options {
+            settings: Settings::new(self.name, self.host_namespace),
+            virtual_kubeconfig: self.virtual_kubeconfig,
+            host_kubeconfig: self.host_kubeconfig,
+            endpoint: Endpoint { address: self.advertise_address, port: self.kubelet_port },
+            metrics_address: self.metrics_address,
+            tls: self.tls_cert_file.zip(self.tls_key_file).map(|(certificate, key)| TlsFiles { certificate, key }),
+            restored_cluster: self.restored_cluster,
+        }
+    }
+}
+
+pub fn run(flags: Flags) -> anyhow::Result<()> {
+    logging::init(&flags.logging);
+    // One thread: the work is waiting on two API servers, and more would only add memory and wake-ups.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(async {
+        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let stop = async {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+        };
+        Ok(syncer::run(flags.options(), stop).await?)
+    });
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}

@@ -1,0 +1,185 @@
+//! One kind of object on one side: what is known of it, and the calls that change it.
+//!
+//! The reply to every call goes into the store, so a reconciler sees its own write without waiting for the watch.
+
+mod record;
+mod store;
+mod watch;
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use translate::{HostName, Key, Kind, Object};
+
+pub use self::record::{Record, Shape};
+pub use self::store::{Change, Source, Store};
+pub(crate) use self::watch::Watched;
+use crate::cluster::{Cluster, Error, JSON, Write};
+
+/// How one side names its objects. The types keep a virtual name from being sent to the host.
+pub(crate) trait Side: Send + Sync + 'static {
+    type Name: Clone + Ord + Send + Sync;
+    fn name(namespace: &str, name: &str) -> Self::Name;
+    /// The namespace, unless it is the cache's own, and the name.
+    fn parts(name: &Self::Name) -> (Option<&str>, &str);
+}
+
+pub(crate) enum Virtual {}
+
+impl Side for Virtual {
+    type Name = Key;
+
+    fn name(namespace: &str, name: &str) -> Key {
+        Key::new(namespace, name)
+    }
+
+    fn parts(key: &Key) -> (Option<&str>, &str) {
+        (Some(key.namespace()), key.name())
+    }
+}
+
+pub(crate) enum Host {}
+
+impl Side for Host {
+    type Name = HostName;
+
+    fn name(_namespace: &str, name: &str) -> HostName {
+        HostName::reported(name)
+    }
+
+    fn parts(name: &HostName) -> (Option<&str>, &str) {
+        (None, name.as_str())
+    }
+}
+
+/// Which objects of a kind a cache holds.
+#[derive(Clone, Default)]
+pub(crate) struct Scope {
+    /// Only this namespace; all if empty.
+    pub namespace: String,
+    /// Only those with this label and value.
+    pub label: Option<(&'static str, String)>,
+    /// A further selector, as a query parameter. Replies are not stored, since they may not match it.
+    pub query: Option<&'static str>,
+}
+
+type Observer<N> = Box<dyn Fn(&Change<N>) + Send + Sync>;
+
+pub(crate) struct Cache<S: Side> {
+    pub kind: Kind,
+    cluster: Arc<Cluster>,
+    scope: Scope,
+    shape: Shape,
+    store: Mutex<Store<S::Name>>,
+    observer: Observer<S::Name>,
+    side: PhantomData<S>,
+}
+
+/// The path of a kind's collection.
+pub(crate) fn collection(kind: Kind, namespace: &str) -> String {
+    let (version, plural) = (kind.api_version(), kind.plural());
+    let root = if version == "v1" { "api" } else { "apis" };
+    if namespace.is_empty() || !kind.is_namespaced() {
+        format!("/{root}/{version}/{plural}")
+    } else {
+        format!("/{root}/{version}/namespaces/{namespace}/{plural}")
+    }
+}
+
+impl<S: Side> Cache<S> {
+    /// An empty cache. `observer` hears of each change, in order, and must not use this cache.
+    pub fn new(
+        cluster: &Arc<Cluster>,
+        kind: Kind,
+        scope: Scope,
+        shape: Shape,
+        observer: impl Fn(&Change<S::Name>) + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        let (cluster, observer) = (cluster.clone(), Box::new(observer));
+        Arc::new(Self { kind, cluster, scope, shape, store: Mutex::default(), observer, side: PhantomData })
+    }
+
+    /// The cached record.
+    pub fn record(&self, name: &S::Name) -> Option<Arc<Record>> {
+        self.store.lock().get(name).cloned()
+    }
+
+    /// The cached object, with as much of it as the cache's shape keeps.
+    pub fn get(&self, name: &S::Name) -> Option<Object> {
+        self.record(name).map(|record| record.open())
+    }
+
+    /// The cached object's resource version.
+    pub fn version(&self, name: &S::Name) -> Option<u64> {
+        self.store.lock().get(name).map(|record| record.version)
+    }
+
+    /// The resource version up to which the cache has seen every change.
+    pub fn watermark(&self) -> u64 {
+        self.store.lock().watermark()
+    }
+
+    /// Reads the whole object from the server. None means that the server says it does not exist.
+    pub async fn fetch(&self, name: &S::Name) -> Result<Option<Object>, Error> {
+        let path = self.path(name, "");
+        match self.cluster.read("get", &path, JSON).await {
+            Ok(body) => self.reply("get", &path, &body).map(Some),
+            Err(error) if error.is_gone() => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn create(&self, name: &S::Name, object: &impl Serialize) -> Result<Object, Error> {
+        let path = collection(self.kind, S::parts(name).0.unwrap_or(&self.scope.namespace));
+        self.reply("create", &path, &self.cluster.write(&path, Write::create(object)).await?)
+    }
+
+    /// Sends a write to the object, or to its `subresource` unless that is empty.
+    pub async fn write(&self, name: &S::Name, subresource: &str, write: Write) -> Result<Object, Error> {
+        let path = self.path(name, subresource);
+        self.reply("write", &path, &self.cluster.write(&path, write).await?)
+    }
+
+    /// Deletes the object if it has this UID. One that is already gone is no error.
+    pub async fn delete(&self, name: &S::Name, uid: &str, grace: Option<i64>) -> Result<(), Error> {
+        match self.write(name, "", Write::delete(uid, grace)).await {
+            Err(error) if !error.is_gone() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn path(&self, name: &S::Name, subresource: &str) -> String {
+        let (namespace, name) = S::parts(name);
+        let mut path = collection(self.kind, namespace.unwrap_or(&self.scope.namespace));
+        for segment in [name, subresource].into_iter().filter(|segment| !segment.is_empty()) {
+            path.push('/');
+            path.push_str(segment);
+        }
+        path
+    }
+
+    fn reply(&self, verb: &'static str, path: &str, body: &[u8]) -> Result<Object, Error> {
+        let object: Object = self.cluster.decode(verb, path, body)?;
+        // The watch would never report the end of an object that is outside its scope.
+        let in_scope = self.scope.query.is_none()
+            && self.scope.label.as_ref().is_none_or(|(key, value)| object.metadata.label(key) == Some(value));
+        let is_news = object.metadata.resource_version.parse().is_ok_and(|version: u64| version > self.watermark());
+        if in_scope && is_news && object.field("kind").as_str() == Some(&self.kind.to_string()) {
+            let (name, record) = self.pack(&self.cluster.decode(verb, path, body)?, path)?;
+            self.apply(|store| store.replied(name, record));
+        }
+        Ok(object)
+    }
+
+    fn pack(&self, fields: &record::Fields, path: &str) -> Result<(S::Name, Record), Error> {
+        Record::pack(fields, self.shape, S::name)
+            .map_err(|error| self.cluster.error("read", path, crate::cluster::Cause::Decode { at: error.column() }))
+    }
+
+    fn apply<C: IntoIterator<Item = Change<S::Name>>>(&self, edit: impl FnOnce(&mut Store<S::Name>) -> C) {
+        let mut store = self.store.lock();
+        edit(&mut store).into_iter().for_each(|change| (self.observer)(&change));
+    }
+}

@@ -1,0 +1,185 @@
+//! Keeps a cache current: list, then watch, for ever.
+
+use std::fmt::Write as _;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::StatusCode;
+use http_body_util::BodyExt;
+use serde::Deserialize;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::record::Fields;
+use super::{Cache, Shape, Side, collection};
+use crate::cluster::{Cause, Error, JSON};
+use crate::health::{Health, Part};
+use crate::retry;
+
+/// Small pages keep a relist from doubling the memory in use.
+const PAGE_SIZE: usize = 250;
+/// A server ends each watch after about this long, with a bookmark. One that is still open and silent well after
+/// that has stalled somewhere that pings don't reach.
+const WATCH_SECONDS: std::ops::Range<u64> = 20..30;
+const STALL_MARGIN: Duration = Duration::from_secs(5);
+/// Lower than the usual cap: until the watch is back, nothing on its side is noticed.
+const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+
+const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    #[serde(borrow)]
+    metadata: PageMeta<'a>,
+    items: Option<Vec<Fields<'a>>>,
+}
+
+#[derive(Deserialize)]
+struct PageMeta<'a> {
+    #[serde(rename = "resourceVersion")]
+    version: &'a str,
+    #[serde(default, rename = "continue")]
+    next: String,
+}
+
+#[derive(Deserialize)]
+struct Event<'a> {
+    #[serde(rename = "type")]
+    kind: &'a str,
+    #[serde(borrow)]
+    object: Fields<'a>,
+}
+
+/// A cache of any side, as the daemon starts it.
+pub(crate) trait Watched: Send + Sync {
+    /// Starts the watch. The future resolves once the cache is loaded.
+    fn start(self: Arc<Self>, health: &Health) -> Pin<Box<dyn Future<Output = ()> + Send>>;
+}
+
+impl<S: Side> Watched for Cache<S> {
+    fn start(self: Arc<Self>, health: &Health) -> Pin<Box<dyn Future<Output = ()> + Send>> {
+        let which = if self.scope.query.is_some() { "selected " } else { "" };
+        let part = health.part(format!("{which}{} {}", self.cluster.side, self.kind.plural()));
+        let (loaded, on_loaded) = oneshot::channel();
+        tokio::spawn(async move { self.follow(&part, loaded).await });
+        Box::pin(async { on_loaded.await.unwrap_or_default() })
+    }
+}
+
+impl<S: Side> Cache<S> {
+    async fn follow(&self, part: &Part, loaded: oneshot::Sender<()>) {
+        let (mut loaded, mut must_list, mut failures) = (Some(loaded), true, 0);
+        loop {
+            let began = Instant::now();
+            let round = async {
+                if must_list {
+                    self.list().await?;
+                    must_list = false;
+                    loaded.take().map(|loaded| loaded.send(()));
+                }
+                self.watch(part).await
+            };
+            match round.await {
+                Ok(()) => {}
+                Err(error) if needs_relist(&error) => must_list = true,
+                Err(error) => part.failing(error),
+            }
+            // Even a watch that ends cleanly must not be reopened in a tight loop.
+            failures = if began.elapsed() > LONGEST_PAUSE { 0 } else { failures + 1 };
+            if failures > 0 {
+                tokio::time::sleep(retry::delay(failures).min(LONGEST_PAUSE)).await;
+            }
+        }
+    }
+
+    async fn list(&self) -> Result<(), Error> {
+        let accept = if self.shape == Shape::Whole { JSON } else { METADATA_LIST };
+        self.store.lock().begin_list();
+        let mut next = String::new();
+        loop {
+            let path = self.query(&[("limit", &PAGE_SIZE.to_string()), ("continue", &next)]);
+            let body = self.cluster.read("list", &path, accept).await?;
+            let page: Page = self.cluster.decode("list", &path, &body)?;
+            for item in page.items.iter().flatten() {
+                let (name, record) = self.pack(item, &path)?;
+                self.apply(|store| store.listed(name, record));
+            }
+            next = page.metadata.next;
+            if next.is_empty() {
+                let version = self.cluster.decode("list", &path, page.metadata.version.as_bytes())?;
+                self.apply(|store| store.end_list(version));
+                return Ok(());
+            }
+        }
+    }
+
+    async fn watch(&self, part: &Part) -> Result<(), Error> {
+        let accept = if self.shape == Shape::Whole { JSON } else { METADATA };
+        let seconds = fastrand::u64(WATCH_SECONDS);
+        let path = self.query(&[
+            ("watch", "true"),
+            ("allowWatchBookmarks", "true"),
+            ("resourceVersion", &self.watermark().to_string()),
+            ("timeoutSeconds", &seconds.to_string()),
+        ]);
+        let mut body = self.cluster.watch(&path, accept).await?;
+        part.ready();
+
+        let events = async {
+            let mut partial = Vec::new();
+            while let Some(frame) = body.frame().await {
+                let frame = frame.map_err(|error| self.cluster.error("watch", &path, Cause::transport(error)))?;
+                let mut chunk: &[u8] = frame.data_ref().map_or(&[], |data| data);
+                while let Some(end) = memchr::memchr(b'\n', chunk) {
+                    if partial.is_empty() {
+                        self.event(&chunk[..end], &path)?;
+                    } else {
+                        partial.extend(&chunk[..end]);
+                        self.event(&std::mem::take(&mut partial), &path)?;
+                    }
+                    chunk = &chunk[end + 1..];
+                }
+                partial.extend(chunk);
+            }
+            Ok(())
+        };
+        tokio::time::timeout(Duration::from_secs(seconds) + STALL_MARGIN, events).await.unwrap_or(Ok(()))
+    }
+
+    fn event(&self, line: &[u8], path: &str) -> Result<(), Error> {
+        let event: Event = self.cluster.decode("watch", path, line)?;
+        if event.kind == "ERROR" {
+            let code = event.object.get("code").and_then(|code| code.get().parse().ok());
+            let message = event.object.get("message").map_or("", |message| message.get());
+            let cause = Cause::status(code.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), message.as_bytes());
+            return Err(self.cluster.error("watch", path, cause));
+        }
+        let (name, record) = self.pack(&event.object, path)?;
+        if event.kind == "BOOKMARK" {
+            self.store.lock().bookmark(record.version);
+        } else {
+            self.apply(|store| store.watched(name, record, event.kind == "DELETED"));
+        }
+        Ok(())
+    }
+
+    fn query(&self, parameters: &[(&str, &str)]) -> String {
+        let mut query = form_urlencoded::Serializer::new(String::new());
+        query.extend_pairs(parameters.iter().filter(|(_, value)| !value.is_empty()));
+        query.extend_pairs(self.scope.label.iter().map(|(key, value)| ("labelSelector", format!("{key}={value}"))));
+        let mut path = format!("{}?{}", collection(self.kind, &self.scope.namespace), query.finish());
+        if let Some(selector) = self.scope.query {
+            let _ = write!(path, "&{selector}");
+        }
+        path
+    }
+}
+
+/// The server no longer has our version, never had it, or sent something that we had to skip.
+fn needs_relist(error: &Error) -> bool {
+    error.code() == Some(410)
+        || error.message().contains("Too large resource version")
+        || (matches!(error.cause, Cause::Decode { .. }) && error.verb == "watch")
+}

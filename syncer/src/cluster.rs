@@ -1,0 +1,177 @@
+//! One API server: calls with a deadline, counted, and never retried here. Retries belong to the queue.
+
+mod connect;
+mod error;
+mod pace;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{ACCEPT, CONTENT_TYPE};
+use http::{Method, Request, Response};
+use http_body_util::BodyExt;
+use kube::client::Body;
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use self::connect::Clients;
+pub use self::connect::ConnectError;
+pub use self::error::{Cause, Error};
+use self::pace::Pacer;
+use crate::metrics::Metrics;
+
+pub const JSON: &str = "application/json";
+/// Longer than an admission webhook's default time limit, so that its failure is reported as such.
+const DEADLINE: Duration = Duration::from_secs(15);
+
+/// A call that changes something.
+pub struct Write {
+    verb: &'static str,
+    content_type: &'static str,
+    body: Vec<u8>,
+    /// Equal for writes that ask for the same thing.
+    intent: u64,
+}
+
+impl Write {
+    fn new(verb: &'static str, content_type: &'static str, body: &impl Serialize) -> Self {
+        // Only a map with keys that aren't strings can fail to serialize, and JSON has none.
+        let body = serde_json::to_vec(body).unwrap_or_default();
+        Self { verb, content_type, intent: translate::fingerprint(&body), body }
+    }
+
+    pub fn create(body: &impl Serialize) -> Self {
+        Self::new("create", JSON, body)
+    }
+
+    pub fn merge_patch(body: &impl Serialize) -> Self {
+        Self::new("patch", "application/merge-patch+json", body)
+    }
+
+    pub fn strategic_patch(body: &Value) -> Self {
+        Self::new("patch", "application/strategic-merge-patch+json", body)
+    }
+
+    pub fn json_patch(body: &Value) -> Self {
+        Self::new("patch", "application/json-patch+json", body)
+    }
+
+    /// The patch for a diff against `found`. The same diff against a later version counts as a repeat.
+    pub fn diff(diff: &translate::diff::Diff, found: &translate::Meta) -> Self {
+        Self { intent: diff.fingerprint(), ..Self::json_patch(&diff.patch(found)) }
+    }
+
+    /// A delete that applies to one UID only.
+    pub fn delete(uid: &str, grace: Option<i64>) -> Self {
+        Self::new("delete", JSON, &serde_json::json!({"preconditions": {"uid": uid}, "gracePeriodSeconds": grace}))
+    }
+}
+
+/// The connection to one API server.
+pub struct Cluster {
+    /// `virtual` or `host`.
+    pub side: &'static str,
+    clients: Clients,
+    pacer: Mutex<Pacer>,
+    metrics: Arc<Metrics>,
+}
+
+impl Cluster {
+    /// Reads a kubeconfig. Nothing is sent yet.
+    pub async fn connect(
+        side: &'static str,
+        kubeconfig: Option<&std::path::Path>,
+        metrics: Arc<Metrics>,
+    ) -> Result<Self, ConnectError> {
+        Ok(Self { side, clients: Clients::load(kubeconfig).await?, pacer: Mutex::default(), metrics })
+    }
+
+    /// Reads a path.
+    pub async fn read(&self, verb: &'static str, path: &str, accept: &'static str) -> Result<Bytes, Error> {
+        self.call(verb, path, Request::get(path).header(ACCEPT, accept).body(Body::empty())).await
+    }
+
+    /// Reads a path as JSON.
+    pub async fn read_json(&self, path: &str) -> Result<Value, Error> {
+        self.decode("get", path, &self.read("get", path, JSON).await?)
+    }
+
+    /// Sends a write, unless it repeats an earlier one too soon.
+    pub async fn write(&self, path: &str, write: Write) -> Result<Bytes, Error> {
+        let (verb, intent) = (write.verb, translate::fingerprint(&(path, write.intent)));
+        if let Some((wait, failure)) = self.pacer.lock().hold(intent, Instant::now()) {
+            return Err(failure.unwrap_or_else(|| self.error(verb, path, Cause::Paced)).retry_in(wait));
+        }
+        let result = self.send_write(path, write).await;
+        let wait = self.pacer.lock().note(intent, result.as_ref().err(), Instant::now());
+        result.map_err(|error| error.retry_in(wait))
+    }
+
+    /// Posts a request that stores nothing, such as a review, and so may be repeated freely.
+    pub async fn ask(&self, path: &str, body: &Value) -> Result<Value, Error> {
+        self.decode("create", path, &self.send_write(path, Write::create(body)).await?)
+    }
+
+    /// Opens a watch. Its body has no deadline.
+    pub async fn watch(&self, path: &str, accept: &'static str) -> Result<Body, Error> {
+        let request = Request::get(path).header(ACCEPT, accept).body(Body::empty());
+        let opened = async { Ok(send(&self.clients.watches, request).await?.into_body()) };
+        self.counted("watch", path, tokio::time::timeout(DEADLINE, opened).await.unwrap_or(Err(Cause::Timeout)))
+    }
+
+    /// Opens a log or an upgrade. A quiet log sends no headers either, so there is no deadline at all.
+    pub async fn stream(&self, request: http::request::Builder) -> Result<Response<Body>, Error> {
+        let path = request.uri_ref().map(|uri| uri.path().to_owned()).unwrap_or_default();
+        self.counted("connect", &path, send(&self.clients.calls, request.body(Body::empty())).await)
+    }
+
+    /// Parses a reply. Only the position of a fault is kept: the text near it may be a Secret's.
+    pub fn decode<'a, T: serde::Deserialize<'a>>(
+        &self,
+        verb: &'static str,
+        path: &str,
+        body: &'a [u8],
+    ) -> Result<T, Error> {
+        serde_json::from_slice(body).map_err(|error| self.error(verb, path, Cause::Decode { at: error.column() }))
+    }
+
+    pub fn error(&self, verb: &'static str, path: &str, cause: Cause) -> Error {
+        Error::new(self.side, verb, path, cause)
+    }
+
+    async fn send_write(&self, path: &str, write: Write) -> Result<Bytes, Error> {
+        let method = match write.verb {
+            "create" => Method::POST,
+            "delete" => Method::DELETE,
+            _ => Method::PATCH,
+        };
+        let request = Request::builder().method(method).uri(path).header(ACCEPT, JSON);
+        self.call(write.verb, path, request.header(CONTENT_TYPE, write.content_type).body(write.body.into())).await
+    }
+
+    async fn call(&self, verb: &'static str, path: &str, request: http::Result<Request<Body>>) -> Result<Bytes, Error> {
+        let exchange = async {
+            let body = send(&self.clients.calls, request).await?.into_body();
+            Ok(body.collect().await.map_err(Cause::transport)?.to_bytes())
+        };
+        self.counted(verb, path, tokio::time::timeout(DEADLINE, exchange).await.unwrap_or(Err(Cause::Timeout)))
+    }
+
+    fn counted<T>(&self, verb: &'static str, path: &str, result: Result<T, Cause>) -> Result<T, Error> {
+        let label = result.as_ref().map_or_else(Cause::label, |_| "ok");
+        self.metrics.api_requests.with_label_values(&[self.side, verb, label]).inc();
+        result.map_err(|cause| self.error(verb, path, cause))
+    }
+}
+
+async fn send(client: &kube::Client, request: http::Result<Request<Body>>) -> Result<Response<Body>, Cause> {
+    let response = client.send(request.map_err(Cause::transport)?).await.map_err(Cause::transport)?;
+    let status = response.status();
+    if status.is_success() || status.is_informational() {
+        return Ok(response);
+    }
+    Err(Cause::status(status, &response.into_body().collect().await.map_err(Cause::transport)?.to_bytes()))
+}

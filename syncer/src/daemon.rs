@@ -1,0 +1,111 @@
+//! The daemon's life: connect, load, work, drain.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::TcpListener;
+use tokio_util::task::TaskTracker;
+use tracing::info;
+
+use crate::cluster::{Cluster, ConnectError};
+use crate::context::Context;
+use crate::identity::{self, Mismatch};
+use crate::metrics::Metrics;
+use crate::{Options, admin, kubelet, permissions, worker};
+
+/// How long jobs and streams get to finish after the signal to stop.
+const DRAIN: Duration = Duration::from_secs(5);
+
+/// Why the daemon could not start, or had to stop. Each message is one line that holds its cause.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(#[from] Fault);
+
+#[derive(Debug, thiserror::Error)]
+enum Fault {
+    #[error("cannot use the {side} kubeconfig{path}: {source}")]
+    Kubeconfig { side: &'static str, path: String, source: ConnectError },
+    #[error("cannot listen on {address} ({flag}): {source}")]
+    Listen { flag: &'static str, address: SocketAddr, source: std::io::Error },
+    #[error("cannot use --tls-cert-file and --tls-key-file: {0}")]
+    Certificate(#[source] kubelet::CertificateError),
+    #[error("cannot set up TLS: {0}")]
+    Tls(#[from] rustls::Error),
+    #[error("cannot register metrics: {0}")]
+    Metrics(#[from] prometheus::Error),
+    #[error(transparent)]
+    Mismatch(#[from] Mismatch),
+}
+
+/// Syncs one virtual cluster until `stop` resolves, then drains. Background tasks end with the runtime.
+pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(), Error> {
+    let metrics = Arc::new(Metrics::new().map_err(Fault::from)?);
+    let tenant = connect("virtual", Some(&options.virtual_kubeconfig), &metrics).await?;
+    let host = connect("host", options.host_kubeconfig.as_deref(), &metrics).await?;
+    let certificate = Arc::new(kubelet::Certificate::new(options.tls.as_ref()).map_err(Fault::Certificate)?);
+    let admin_listener = listen("--metrics-address", options.metrics_address).await?;
+    // The IPv6 wildcard takes IPv4 too, where the machine has IPv6 at all.
+    let kubelet_listener = match TcpListener::bind((Ipv6Addr::UNSPECIFIED, options.endpoint.port)).await {
+        Ok(listener) => listener,
+        Err(_) => listen("--kubelet-port", (Ipv4Addr::UNSPECIFIED, options.endpoint.port).into()).await?,
+    };
+
+    let cx = Arc::new(Context::new(options, tenant, host, metrics));
+    let running = TaskTracker::new();
+    let endpoint = kubelet::Endpoint::new(cx.clone(), certificate.clone(), running.clone()).map_err(Fault::from)?;
+    tokio::spawn(admin::serve(cx.clone(), admin_listener));
+    info!(cluster = %cx.settings.cluster, host_namespace = cx.settings.host_namespace, "starting");
+
+    let result = tokio::select! {
+        () = stop => Ok(()),
+        never = endpoint.serve(kubelet_listener) => match never {},
+        mismatch = sync(&cx, certificate, &running) => Err(Fault::from(mismatch).into()),
+    };
+    let draining = cx.health.part("shutdown");
+    info!("draining");
+    running.close();
+    let _ = tokio::time::timeout(DRAIN, running.wait()).await;
+    drop(draining);
+    result
+}
+
+async fn sync(cx: &Arc<Context>, certificate: Arc<kubelet::Certificate>, running: &TaskTracker) -> Mismatch {
+    let starting = cx.health.part("start-up");
+    let loads: Vec<_> = cx.caches.iter().map(|cache| cache.clone().start(&cx.health)).collect();
+    let checker = cx.clone();
+    tokio::spawn(async move { permissions::report_missing(&checker).await });
+
+    let establish = || async {
+        match cx.identity.establish(cx).await {
+            Err(identity::Error::Mismatch(mismatch)) => Ok(Some(mismatch)),
+            other => other.map(|_| None),
+        }
+    };
+    if let Some(mismatch) = cx.health.part("identity").persist(establish).await {
+        return mismatch;
+    }
+    cx.health.part("host discovery").persist(|| cx.features.discover(&cx.host.cluster)).await;
+    for load in loads {
+        load.await;
+    }
+    cx.health.part("serving certificate").persist(|| certificate.refresh(cx)).await;
+    tokio::spawn(certificate.keep_fresh(cx.clone()));
+
+    drop(starting);
+    info!("ready");
+    worker::work(cx, running).await
+}
+
+async fn connect(side: &'static str, path: Option<&Path>, metrics: &Arc<Metrics>) -> Result<Cluster, Fault> {
+    Cluster::connect(side, path, metrics.clone()).await.map_err(|source| Fault::Kubeconfig {
+        side,
+        path: path.map(|path| format!(" {}", path.display())).unwrap_or_default(),
+        source,
+    })
+}
+
+async fn listen(flag: &'static str, address: SocketAddr) -> Result<TcpListener, Fault> {
+    TcpListener::bind(address).await.map_err(|source| Fault::Listen { flag, address, source })
+}

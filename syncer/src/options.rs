@@ -1,0 +1,35 @@
+//! What the operator chose.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use translate::Settings;
+use translate::node::Endpoint;
+
+/// Everything that [`crate::run`] needs.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// How objects are translated.
+    pub settings: Settings,
+    /// The virtual cluster's kubeconfig.
+    pub virtual_kubeconfig: PathBuf,
+    /// The host's kubeconfig; if none, the usual search, then the in-cluster account.
+    pub host_kubeconfig: Option<PathBuf>,
+    /// Where the virtual API server reaches the syncer.
+    pub endpoint: Endpoint,
+    /// Where metrics and health are served.
+    pub metrics_address: SocketAddr,
+    /// The serving certificate; if none, one is kept in a host Secret.
+    pub tls: Option<TlsFiles>,
+    /// The UID of a restored virtual cluster that may take the place of the one on record.
+    pub restored_cluster: Option<String>,
+}
+
+/// A certificate and its key, in PEM files.
+#[derive(Clone, Debug)]
+pub struct TlsFiles {
+    /// The certificate chain.
+    pub certificate: PathBuf,
+    /// The private key.
+    pub key: PathBuf,
+}

@@ -1,0 +1,227 @@
+//! Which job runs next. Synchronous, and told the time, so that it can be simulated.
+//!
+//! A job never runs twice at once, and holds one place however often it is added. Each priority has a lane for
+//! each namespace, and the lanes take turns. No lane and no lower priority may take every worker, so there is
+//! always one free for a debug container or for another namespace.
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// Every so many turns the lowest priority goes first, so that none starves.
+const TURNS_PER_REVERSAL: u64 = 8;
+
+/// Something that can be queued.
+pub trait Item: Clone + Ord + Hash {
+    /// The namespace whose share it uses.
+    fn namespace(&self) -> &str;
+}
+
+/// How soon a job should run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Priority {
+    /// Someone is waiting at a terminal: a debug container.
+    Interactive,
+    /// Status, deletions and other changes to what exists.
+    Normal,
+    /// New objects, and the first look at each after a start.
+    Bulk,
+}
+
+impl Priority {
+    const ALL: [Self; 3] = [Self::Interactive, Self::Normal, Self::Bulk];
+
+    pub(crate) fn name(self) -> &'static str {
+        ["interactive", "normal", "bulk"][self as usize]
+    }
+}
+
+/// Leave to run a job once. Hand it back to [`Schedule::done`].
+#[derive(Debug)]
+pub struct Turn<J> {
+    /// The job.
+    pub job: J,
+    /// When the oldest change that it has not dealt with was seen.
+    pub since: Instant,
+    /// How many turns in a row have failed.
+    pub failures: u32,
+    priority: Priority,
+}
+
+/// What a job needs after its turn, if nothing changes meanwhile.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Next {
+    /// Another turn after this long.
+    pub after: Option<Duration>,
+    /// Whether the turn failed.
+    pub failed: bool,
+}
+
+#[derive(Default)]
+struct State {
+    /// Set while a turn is owed: the priority, since when, and which place in a lane is the valid one.
+    wanted: Option<(Priority, Instant, u64)>,
+    timer: Option<(Instant, Priority)>,
+    running: bool,
+    failures: u32,
+}
+
+struct Lane<J> {
+    places: VecDeque<(J, u64)>,
+    running: usize,
+}
+
+struct Class<J> {
+    lanes: HashMap<Arc<str>, Lane<J>>,
+    /// The namespaces whose lanes hold places, next first.
+    ring: VecDeque<Arc<str>>,
+    running: usize,
+    depth: usize,
+}
+
+/// The jobs that wait, run or sleep.
+pub struct Schedule<J> {
+    states: HashMap<J, State>,
+    classes: [Class<J>; 3],
+    timers: BTreeSet<(Instant, J)>,
+    concurrency: usize,
+    places: u64,
+    turns: u64,
+}
+
+impl<J: Item> Schedule<J> {
+    /// An empty schedule that runs at most `concurrency` jobs at once.
+    pub fn new(concurrency: usize) -> Self {
+        let classes =
+            Priority::ALL.map(|_| Class { lanes: HashMap::new(), ring: VecDeque::new(), running: 0, depth: 0 });
+        Self { states: HashMap::new(), classes, timers: BTreeSet::new(), concurrency, places: 0, turns: 0 }
+    }
+
+    /// Asks for a turn. A job that is running gets one more; one that waits is at most promoted.
+    pub fn add(&mut self, job: J, priority: Priority, now: Instant) {
+        let state = self.states.entry(job.clone()).or_default();
+        let since = match state.wanted {
+            Some((held, ..)) if held <= priority => return,
+            Some((held, since, _)) => {
+                self.classes[held as usize].depth -= 1;
+                since
+            }
+            None => now,
+        };
+        self.places += 1;
+        state.wanted = Some((priority, since, self.places));
+        self.classes[priority as usize].depth += 1;
+        if !state.running {
+            self.classes[priority as usize].line_up(job, self.places);
+        }
+    }
+
+    /// The next job that may run, if any.
+    pub fn pop(&mut self, now: Instant) -> Option<Turn<J>> {
+        while self.next_due().is_some_and(|due| due <= now) {
+            let (_, job) = self.timers.pop_first()?;
+            let (_, priority) = self.states.get_mut(&job)?.timer.take()?;
+            self.add(job, priority, now);
+        }
+        let mut order = Priority::ALL;
+        if self.turns % TURNS_PER_REVERSAL == TURNS_PER_REVERSAL - 1 {
+            order.rotate_left(1 + usize::from(self.turns / TURNS_PER_REVERSAL % 2 == 1));
+        }
+        let turn = order.into_iter().find_map(|priority| self.pop_from(priority))?;
+        self.turns += 1;
+        Some(turn)
+    }
+
+    /// Ends a turn.
+    pub fn done(&mut self, turn: Turn<J>, next: Next, now: Instant) {
+        let Turn { job, priority, .. } = turn;
+        self.classes[priority as usize].finish(job.namespace());
+        let Some(state) = self.states.get_mut(&job) else { return };
+        state.running = false;
+        state.failures = if next.failed { state.failures.saturating_add(1) } else { 0 };
+        if let Some((priority, _, place)) = state.wanted {
+            self.classes[priority as usize].line_up(job, place);
+        } else if let Some(after) = next.after {
+            state.timer = Some((now + after, priority));
+            self.timers.insert((now + after, job));
+        } else {
+            self.states.remove(&job);
+        }
+    }
+
+    /// When the earliest sleeping job wakes.
+    pub fn next_due(&self) -> Option<Instant> {
+        self.timers.first().map(|(due, _)| *due)
+    }
+
+    pub(super) fn depths(&self) -> [(Priority, usize); 3] {
+        Priority::ALL.map(|priority| (priority, self.classes[priority as usize].depth))
+    }
+
+    fn pop_from(&mut self, priority: Priority) -> Option<Turn<J>> {
+        // A priority and those below it share a part of the workers: all, three quarters, or half.
+        let has_room = Priority::ALL.into_iter().filter(|level| *level <= priority).all(|level| {
+            let running: usize = self.classes[level as usize..].iter().map(|class| class.running).sum();
+            running < (self.concurrency * (4 - level as usize) / 4).max(1)
+        });
+        if !has_room {
+            return None;
+        }
+        let class = &mut self.classes[priority as usize];
+        let is_valid = |job: &J, place| self.states.get(job).and_then(|s| s.wanted).is_some_and(|held| held.2 == place);
+        let job = class.next((self.concurrency / 4).max(1), is_valid)?;
+
+        let state = self.states.get_mut(&job)?;
+        let (_, since, _) = state.wanted.take()?;
+        state.running = true;
+        if let Some((due, _)) = state.timer.take() {
+            self.timers.remove(&(due, job.clone()));
+        }
+        Some(Turn { job, since, failures: state.failures, priority })
+    }
+}
+
+impl<J: Item> Class<J> {
+    fn line_up(&mut self, job: J, place: u64) {
+        let namespace: Arc<str> = job.namespace().into();
+        let lane = self.lanes.entry(namespace.clone()).or_insert_with(|| Lane { places: VecDeque::new(), running: 0 });
+        if lane.places.is_empty() {
+            self.ring.push_back(namespace);
+        }
+        lane.places.push_back((job, place));
+    }
+
+    /// Takes a job from the next lane that is under its `share`, dropping places that a promotion left behind.
+    fn next(&mut self, share: usize, is_valid: impl Fn(&J, u64) -> bool) -> Option<J> {
+        for _ in 0..self.ring.len() {
+            let namespace = self.ring.pop_front()?;
+            let lane = self.lanes.get_mut(&namespace)?;
+            let mut places = std::iter::from_fn(|| lane.places.pop_front());
+            let found = (lane.running < share).then(|| places.find(|(job, place)| is_valid(job, *place))).flatten();
+            lane.running += usize::from(found.is_some());
+            if !lane.places.is_empty() {
+                self.ring.push_back(namespace);
+            } else if lane.running == 0 {
+                self.lanes.remove(&namespace);
+            }
+            if let Some((job, _)) = found {
+                (self.running, self.depth) = (self.running + 1, self.depth - 1);
+                return Some(job);
+            }
+        }
+        None
+    }
+
+    fn finish(&mut self, namespace: &str) {
+        self.running -= 1;
+        if let Some(lane) = self.lanes.get_mut(namespace) {
+            lane.running -= 1;
+            if lane.running == 0 && lane.places.is_empty() {
+                self.lanes.remove(namespace);
+            }
+        }
+    }
+}

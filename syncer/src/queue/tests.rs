@@ -1,0 +1,76 @@
+use super::*;
+
+type Job = (&'static str, u32);
+
+impl Item for Job {
+    fn namespace(&self) -> &str {
+        self.0
+    }
+}
+
+/// Every turn that can start now.
+fn start_all(schedule: &mut Schedule<Job>) -> Vec<Turn<Job>> {
+    std::iter::from_fn(|| schedule.pop(Instant::now())).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn key_added_while_running_runs_once_more() {
+    let queue = Queue::new(8);
+    let within_a_minute = || tokio::time::timeout(Duration::from_secs(60), queue.next());
+    queue.add(("a", 1), Priority::Normal);
+    let turn = queue.next().await;
+    queue.add(("a", 1), Priority::Bulk);
+    queue.add(("a", 1), Priority::Normal);
+    assert!(within_a_minute().await.is_err(), "it ran twice at once");
+
+    queue.done(turn, Next::default());
+    queue.done(queue.next().await, Next::default());
+    assert!(within_a_minute().await.is_err(), "it ran a third time");
+    assert_eq!(queue.depths().map(|(_, depth)| depth), [0; 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn failed_job_returns_after_its_delay_or_as_soon_as_it_changes() {
+    let (queue, start) = (Queue::new(8), Instant::now());
+    let failed = Next { after: Some(Duration::from_secs(5)), failed: true };
+    queue.add(("a", 1), Priority::Normal);
+    queue.done(queue.next().await, failed);
+    queue.done(queue.next().await, failed);
+    assert_eq!(start.elapsed(), Duration::from_secs(5));
+
+    queue.add(("a", 1), Priority::Normal);
+    let turn = queue.next().await;
+    assert_eq!((start.elapsed(), turn.failures), (Duration::from_secs(5), 2));
+    queue.done(turn, Next::default());
+    assert_eq!(queue.schedule.lock().next_due(), None);
+}
+
+#[test]
+fn backlog_leaves_workers_for_other_namespaces_and_for_debugging() {
+    let mut schedule = Schedule::new(32);
+    for n in 0..1000 {
+        schedule.add(("busy", n), if n % 2 == 0 { Priority::Bulk } else { Priority::Normal }, Instant::now());
+    }
+    assert_eq!(start_all(&mut schedule).len(), 16);
+
+    schedule.add(("quiet", 0), Priority::Bulk, Instant::now());
+    schedule.add(("busy", 998), Priority::Interactive, Instant::now());
+    let mut started: Vec<Job> = start_all(&mut schedule).into_iter().map(|turn| turn.job).collect();
+    started.sort_unstable();
+    assert_eq!(started, [("busy", 998), ("quiet", 0)]);
+}
+
+#[test]
+fn no_priority_starves() {
+    let mut schedule = Schedule::new(1);
+    schedule.add(("a", 1), Priority::Bulk, Instant::now());
+    schedule.add(("a", 2), Priority::Normal, Instant::now());
+    let mut ran = Vec::new();
+    for _ in 0..16 {
+        schedule.add(("a", 0), Priority::Interactive, Instant::now());
+        let turn = schedule.pop(Instant::now()).unwrap();
+        ran.push(turn.job.1);
+        schedule.done(turn, Next::default(), Instant::now());
+    }
+    assert!(ran.contains(&1) && ran.contains(&2) && ran[0] == 0, "{ran:?}");
+}

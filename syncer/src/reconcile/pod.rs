@@ -1,0 +1,151 @@
+//! Carries out the plan for one pod name, one write per turn, so that each step is planned on the last one's reply.
+
+mod debug;
+mod down;
+mod tokens;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tracing::info;
+use translate::json::Json;
+use translate::pod::{self, Memory, Step, Task, View, token};
+use translate::{HostName, Kind, Object};
+
+use super::{Direction, Error, Pass};
+use crate::cluster::Write;
+use crate::job::Job;
+
+/// What the steps of one turn work on.
+struct Pair<'a> {
+    pass: &'a Pass<'a>,
+    name: HostName,
+    pod: Option<Object>,
+    host: Option<Object>,
+    live: bool,
+}
+
+pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
+    let key = &pass.job.key;
+    let name = pass.settings.host_name(Kind::Pod, key);
+    let mut pair = Pair { pass, pod: pass.tenant.pods.get(key), host: pass.host.pods.get(&name), name, live: false };
+    if pair.pod.is_none() && pair.host.is_none() {
+        pass.tracker.forget(key);
+        return Ok(());
+    }
+    let mut steps = pair.plan();
+    if steps == [Step::Confirm] {
+        pair.pod = pass.tenant.pods.fetch(key).await?;
+        pair.host = pass.host.pods.fetch(&pair.name).await?;
+        pair.live = true;
+        steps = pair.plan();
+    }
+
+    for step in steps {
+        if let Step::Revisit(time) = step {
+            pass.again_in(Timestamp::now().duration_until(time).try_into().unwrap_or_default());
+            continue;
+        }
+        let task = step.task();
+        match pair.take(step).await {
+            Ok(direction) => {
+                task.inspect(|task| pair.remember(|memory| memory.succeeded(task)));
+                pass.wrote(direction);
+                pass.again_in(Duration::ZERO);
+                break;
+            }
+            Err(error) => {
+                pass.failed(&error);
+                if task.is_some_and(|task| pair.note_refusal(task, &error)) {
+                    // The next plan shows it to the tenant.
+                    pass.again_in(Duration::ZERO);
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Pair<'_> {
+    fn remember<T>(&self, edit: impl FnOnce(&mut Memory) -> T) -> T {
+        self.pass.tracker.remember(&self.pass.job.key, edit)
+    }
+
+    fn plan(&self) -> Vec<Step> {
+        let (pass, pod, host, now) = (self.pass, self.pod.as_ref(), self.host.as_ref(), Timestamp::now());
+        let secret = pod.filter(|_| host.is_some()).map(|pod| token::secret_name(&pass.settings, &pod.metadata));
+        let secret = secret.and_then(|name| pass.host.secrets.record(&name)).map(|record| record.metadata());
+        let version = pod.and_then(|pod| pod.metadata.resource_version.parse::<u64>().ok());
+        let recent = version.zip(pass.took_charge_at.get()).is_some_and(|(version, since)| version > *since);
+        self.remember(|memory| {
+            memory.look(pod, host, now);
+            let (settings, token, live) = (&*pass.settings, secret.as_ref(), self.live);
+            pod::plan(&View { settings, pod, host, token, memory, live, recent, now })
+        })
+    }
+
+    async fn take(&self, step: Step) -> Result<Direction, Error> {
+        let (pass, key) = (self.pass, &self.pass.job.key);
+        match (step, &self.pod, &self.host) {
+            (Step::Create, Some(pod), _) => Box::pin(self.create(pod)).await?,
+            (Step::Debug(container), Some(pod), Some(host)) => Box::pin(self.debug(pod, host, &container)).await?,
+            (Step::IssueTokens, Some(pod), Some(host)) => Box::pin(self.issue_tokens(pod, host)).await?,
+            (Step::Update(diff), Some(pod), Some(host)) => Box::pin(self.update(pod, host, "", &diff)).await?,
+            (Step::Resize(diff), Some(pod), Some(host)) => Box::pin(self.resize(pod, host, &diff)).await?,
+            (Step::DeleteHost(deletion), ..) => {
+                if self.live {
+                    pass.identity.confirm(pass).await?;
+                }
+                pass.host.pods.delete(&self.name, &deletion.uid, deletion.grace).await?;
+                info!(pod = %key, host_pod = %self.name, grace = deletion.grace, "deleted host pod");
+            }
+            (step, Some(pod), _) => return self.take_up(step, pod).await.map(|()| Direction::Up),
+            _ => return Err(Error::Waiting("the plan does not fit the pods")),
+        }
+        Ok(Direction::Down)
+    }
+
+    async fn take_up(&self, step: Step, pod: &Object) -> Result<(), Error> {
+        let (pass, key, pods) = (self.pass, &self.pass.job.key, &self.pass.tenant.pods);
+        match step {
+            Step::Bind(binding) => {
+                let node = Job::node(binding["target"]["name"].text());
+                if pass.tenant.nodes.version(&node.key).is_none() {
+                    pass.require(&node).await?;
+                }
+                pods.write(key, "binding", Write::create(&binding)).await?;
+                self.remember(Memory::bound);
+            }
+            Step::Status(patch) => {
+                let reply = pods.write(key, "status", Write::strategic_patch(&patch.body)).await?;
+                self.remember(|memory| patch.written(memory, &reply));
+                patch
+                    .new_refusals(pod)
+                    .iter()
+                    .for_each(|refusal| pass.recorder.warn(Kind::Pod, &pod.metadata, refusal));
+            }
+            Step::DeleteVirtual(deletion) => {
+                pods.delete(key, &deletion.uid, deletion.grace).await?;
+                if !pod.metadata.is_deleting() {
+                    info!(pod = %key, host_pod = %self.name, "host pod was evicted or lost; deleting the virtual pod");
+                }
+            }
+            _ => return Err(Error::Waiting("the plan does not fit the pods")),
+        }
+        Ok(())
+    }
+
+    /// Remembers what the tenant should be told of a failed task. Returns whether that is news.
+    fn note_refusal(&self, task: Task, error: &Error) -> bool {
+        let Some(pod) = &self.pod else { return false };
+        let glossary = pod::glossary(&self.pass.settings, pod, self.host.as_ref().map(|host| &host.metadata));
+        let Some(refusal) = error.refusal(&glossary) else { return false };
+        let is_debug = matches!(task, Task::Debug(_));
+        let is_news = self.remember(|memory| memory.refused(task, refusal, error.is_final()));
+        if is_debug && is_news {
+            let outcome = if error.is_final() { "refused" } else { "delayed" };
+            self.pass.metrics.ephemeral_containers.with_label_values(&[outcome]).inc();
+        }
+        is_news
+    }
+}

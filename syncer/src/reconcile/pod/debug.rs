@@ -1,0 +1,59 @@
+//! Adds an ephemeral container to the host pod, through whichever API the host has.
+
+use serde_json::Value;
+use tracing::info;
+use translate::Object;
+use translate::json::Json;
+use translate::pod::ephemeral::{self, Api};
+use translate::pod::references;
+
+use super::{Error, Pair};
+use crate::cluster::Write;
+
+impl Pair<'_> {
+    pub(super) async fn debug(&self, pod: &Object, host: &Object, container: &Value) -> Result<(), Error> {
+        let (pass, name) = (self.pass, container["name"].text());
+        let translated = ephemeral::host_container(&pass.settings, pod, host, container)?;
+        self.provide(pod, references::in_container(container)).await?;
+
+        let believed = pass.features.known(&pass.host.cluster).await?.ephemeral;
+        let mut result = self.add(believed, host, &translated).await;
+        if result.as_ref().is_err_and(|error| error.is_final() || matches!(error, Error::Waiting(_))) {
+            // A refusal can't be taken back, so rule out a changed API, and an earlier try whose reply was lost.
+            let actual = pass.features.discover(&pass.host.cluster).await?.ephemeral;
+            if actual != believed {
+                result = self.add(actual, host, &translated).await;
+            }
+            if result.is_err() && self.has_arrived(host, name).await? {
+                result = Ok(());
+            }
+        }
+        result?;
+        pass.metrics.ephemeral_containers.with_label_values(&["added"]).inc();
+        info!(pod = %pass.job.key, container = name, "added ephemeral container");
+        Ok(())
+    }
+
+    async fn add(&self, api: Api, host: &Object, container: &Value) -> Result<(), Error> {
+        let write = match api {
+            Api::Pod => Write::strategic_patch(&ephemeral::patch(host, container)),
+            Api::Legacy => Write::json_patch(&ephemeral::legacy_patch(host, container)),
+            Api::Disabled => return Err(ephemeral::disabled().into()),
+        };
+        let reply = self.pass.host.pods.write(&self.name, "ephemeralcontainers", write).await?;
+        let name = container["name"].text();
+        // The legacy API answers with a kind of its own, and with 200 even to a patch that it ignored.
+        if ephemeral::is_on_host(&reply, name) || self.has_arrived(host, name).await? {
+            Ok(())
+        } else {
+            Err(Error::Waiting("the host accepted the ephemeral container but did not add it"))
+        }
+    }
+
+    async fn has_arrived(&self, host: &Object, name: &str) -> Result<bool, Error> {
+        match self.pass.host.pods.fetch(&self.name).await? {
+            Some(now) if now.metadata.uid == host.metadata.uid => Ok(ephemeral::is_on_host(&now, name)),
+            _ => Err(Error::Waiting("the host pod is gone")),
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Issues a pod's service-account tokens in the virtual cluster and stores them on the host.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use jiff::Timestamp;
+use translate::json::Json;
+use translate::pod::token::{self, Issued};
+use translate::{Kind, Object, Refusal, marks};
+
+use super::{Error, Pair};
+use crate::cache::collection;
+use crate::cluster::{Cause, Write};
+
+impl Pair<'_> {
+    pub(super) async fn issue_tokens(&self, pod: &Object, host: &Object) -> Result<(), Error> {
+        let (pass, secrets) = (self.pass, &self.pass.host.secrets);
+        let now = Timestamp::now();
+        let mut secret = token::secret(&pass.settings, &pod.metadata, &host.metadata, self.request(pod).await?, now);
+        let name = token::secret_name(&pass.settings, &pod.metadata);
+
+        let found = match secrets.record(&name) {
+            Some(record) => record.metadata(),
+            None => match secrets.create(&name, &secret).await {
+                Err(error) if error.code() == Some(409) => secrets.fetch(&name).await?.ok_or(error)?.metadata,
+                result => return Ok(result.map(drop)?),
+            },
+        };
+        let is_pods = found.owner_references.iter().any(|owner| owner.uid == host.metadata.uid);
+        if !is_pods && !marks::is_ours(&pass.settings, &found, None) {
+            let message = "another object has the name of this pod's token Secret on the host";
+            return Err(Error::Blocked(Refusal::new(Refusal::NAME_TAKEN, message)));
+        }
+        secret.metadata.uid = found.uid;
+        secrets.write(&name, "", Write::merge_patch(&secret)).await?;
+        Ok(())
+    }
+
+    async fn request(&self, pod: &Object) -> Result<Vec<Issued>, Error> {
+        let (cluster, account) = (&self.pass.tenant.cluster, token::account(pod));
+        let path = format!("{}/{account}/token", collection(Kind::ServiceAccount, &pod.metadata.namespace));
+        let mut issued = Vec::new();
+        for (key, request) in token::requests(pod) {
+            let reply = cluster.write(&path, Write::create(&request)).await.map_err(|error| {
+                // A 404 may also be about the pod, whose deletion needs no report.
+                if error.is_rejection() || (error.is_gone() && error.message().starts_with("serviceaccounts")) {
+                    let message = format!("no token for the service account {account:?}: {}", error.message());
+                    Error::Blocked(Refusal::new(Refusal::TOKEN, message))
+                } else {
+                    error.into()
+                }
+            })?;
+            let status = cluster.decode::<Object>("create", &path, &reply)?.status;
+            let expires = status["expirationTimestamp"].text().parse();
+            let expires = expires.map_err(|_| cluster.error("create", &path, Cause::Decode { at: 0 }))?;
+            issued.push(Issued { key, encoded: STANDARD.encode(status["token"].text()), expires });
+        }
+        Ok(issued)
+    }
+}

@@ -1,0 +1,107 @@
+//! What is derived from the caches' changes: the queue, who needs what, and what was seen in passing.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use translate::Key;
+use translate::pod::Memory;
+
+use crate::job::Job;
+use crate::queue::{Priority, Queue};
+
+/// How many jobs run at once.
+const CONCURRENCY: usize = 32;
+
+pub struct Tracker {
+    pub queue: Queue<Job>,
+    /// How many pods need each object.
+    users: Mutex<HashMap<Job, usize>>,
+    memories: Mutex<HashMap<Key, Memory>>,
+    /// The versions of original and copy at which each job last found nothing to do.
+    settled: Mutex<HashMap<Job, (u64, u64)>>,
+    unwanted_since: Mutex<HashMap<Job, Instant>>,
+    locks: Mutex<HashMap<Job, Arc<tokio::sync::Mutex<()>>>>,
+}
+
+impl Tracker {
+    pub fn new() -> Self {
+        Self {
+            queue: Queue::new(CONCURRENCY),
+            users: Mutex::default(),
+            memories: Mutex::default(),
+            settled: Mutex::default(),
+            unwanted_since: Mutex::default(),
+            locks: Mutex::default(),
+        }
+    }
+
+    /// One pod's needs changed. An object is looked at when it gains its first user or loses its last.
+    pub fn replace_needs(&self, old: Vec<Job>, new: Vec<Job>) {
+        let mut users = self.users.lock();
+        for job in new {
+            let count = users.entry(job.clone()).or_default();
+            *count += 1;
+            if *count == 1 {
+                self.queue.add(job, Priority::Bulk);
+            }
+        }
+        for job in old {
+            if let Entry::Occupied(mut count) = users.entry(job) {
+                *count.get_mut() -= 1;
+                if *count.get() == 0 {
+                    self.queue.add(count.remove_entry().0, Priority::Bulk);
+                }
+            }
+        }
+    }
+
+    pub fn is_needed(&self, job: &Job) -> bool {
+        self.users.lock().contains_key(job)
+    }
+
+    pub fn remember<T>(&self, pod: &Key, edit: impl FnOnce(&mut Memory) -> T) -> T {
+        edit(self.memories.lock().entry(pod.clone()).or_default())
+    }
+
+    pub fn forget(&self, pod: &Key) {
+        self.memories.lock().remove(pod);
+    }
+
+    pub fn is_settled(&self, job: &Job, versions: Option<(u64, u64)>) -> bool {
+        versions.is_some() && self.settled.lock().get(job).copied() == versions
+    }
+
+    pub fn set_settled(&self, job: &Job, versions: Option<(u64, u64)>) {
+        match versions {
+            Some(versions) => self.settled.lock().insert(job.clone(), versions),
+            None => self.settled.lock().remove(job),
+        };
+    }
+
+    /// How much of a grace period is left, which begins with the first call since [`Self::end_grace`].
+    pub fn grace_left(&self, job: &Job, period: Duration) -> Option<Duration> {
+        let since = *self.unwanted_since.lock().entry(job.clone()).or_insert_with(Instant::now);
+        period.checked_sub(since.elapsed()).filter(|left| !left.is_zero())
+    }
+
+    pub fn end_grace(&self, job: &Job) {
+        self.unwanted_since.lock().remove(job);
+    }
+
+    /// Runs `work` while nothing else runs it for this job. A pod's worker does what its pod needs out of turn.
+    pub async fn exclusively<T>(&self, job: &Job, work: impl Future<Output = T>) -> T {
+        let lock = self.locks.lock().entry(job.clone()).or_default().clone();
+        let guard = lock.lock_owned().await;
+        let result = work.await;
+        drop(guard);
+        let mut locks = self.locks.lock();
+        if locks.get(job).is_some_and(|lock| Arc::strong_count(lock) == 1) {
+            locks.remove(job);
+        }
+        result
+    }
+}

@@ -1,0 +1,71 @@
+//! Copies of the ConfigMaps and Secrets that pods refer to.
+
+use crate::diff::Diff;
+use crate::mirror::Rules;
+use crate::{Kind, Object, Settings, marks};
+
+const TOKEN_TYPE: &str = "kubernetes.io/service-account-token";
+
+/// How a ConfigMap is kept current.
+pub const CONFIG_MAP: Rules =
+    Rules { kind: Kind::ConfigMap, fields: &["data", "binaryData", "immutable"], needs_replacing };
+
+/// How a Secret is kept current.
+pub const SECRET: Rules = Rules { kind: Kind::Secret, fields: &["data", "type", "immutable"], needs_replacing };
+
+fn needs_replacing(_wanted: &Object, found: &Object, diff: &Diff) -> bool {
+    let frozen = found.field("immutable") == true;
+    diff.pointers().any(|pointer| pointer == "/type" || (frozen && !pointer.starts_with("/metadata/")))
+}
+
+/// The host's copy of a ConfigMap or Secret.
+pub fn host_copy(settings: &Settings, kind: Kind, original: &Object) -> Object {
+    let mut copy = Object { metadata: marks::copy(settings, kind, &original.metadata), ..Object::default() };
+    copy.copy_fields(original, &["data", "binaryData", "stringData", "type", "immutable"]);
+    if copy.field("type") == TOKEN_TYPE {
+        // The host's token controller would fill it with a host token, or delete it.
+        copy.rest.insert("type".into(), "Opaque".into());
+        copy.metadata.annotations.retain(|key, _| !key.starts_with("kubernetes.io/service-account."));
+        marks::record_keys(&mut copy.metadata);
+    }
+    copy
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::mirror::Step;
+    use crate::testing::{object, settings};
+
+    fn secret(mut fields: Value) -> Object {
+        fields["metadata"]["name"] = "key".into();
+        fields["metadata"]["namespace"] = "shop".into();
+        host_copy(&settings(), Kind::Secret, &object(fields))
+    }
+
+    #[test]
+    fn token_secret_goes_as_opaque_and_names_no_account() {
+        let annotations = json!({"kubernetes.io/service-account.name": "default"});
+        let copy = secret(json!({"type": TOKEN_TYPE, "metadata": {"annotations": annotations}}));
+        assert_eq!(copy.field("type"), "Opaque");
+        assert!(!json!(copy).to_string().contains("service-account"));
+    }
+
+    #[test]
+    fn copy_is_patched_where_it_can_be_and_replaced_where_not() {
+        let plan = |wanted, found| SECRET.plan(&settings(), Some(&secret(wanted)), Some(&secret(found)));
+        assert_eq!(plan(json!({"data": {}}), json!({})), Step::Settled);
+        assert!(matches!(plan(json!({"data": {"a": "Mg=="}}), json!({"data": {"a": "MQ=="}})), Step::Patch(_)));
+        assert_eq!(plan(json!({"data": {"a": "Mg=="}}), json!({"immutable": true})), Step::Delete);
+        assert_eq!(plan(json!({"type": "kubernetes.io/tls"}), json!({"type": "Opaque"})), Step::Delete);
+    }
+
+    #[test]
+    fn object_that_only_shares_the_name_is_never_touched() {
+        let foreign = object(json!({"metadata": {"name": "key-x-shop-x-demo"}}));
+        assert_eq!(SECRET.plan(&settings(), Some(&secret(json!({}))), Some(&foreign)), Step::Foreign);
+        assert_eq!(SECRET.plan(&settings(), None, Some(&foreign)), Step::Settled);
+    }
+}

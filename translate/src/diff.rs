@@ -1,0 +1,198 @@
+//! What differs between a host object and what it should be, and the patch that closes the gap.
+//!
+//! A host may answer a write with something other than what was sent: a webhook rewrites an image, an old
+//! server drops a field. Such a difference is the host's to keep. It is recorded on the object, so that neither
+//! this process nor the next one sends it again until one side's value changes.
+
+use std::fmt;
+
+use serde_json::{Value, json};
+
+use crate::json::same;
+use crate::marks::{self, SENT_ANNOTATIONS, SENT_LABELS};
+use crate::{Meta, Object, Strings, digest, fingerprint};
+
+/// Annotation: digests of the differences that the host keeps.
+pub(crate) const HOST_KEEPS: &str = "podsyncer.dev/host-keeps";
+
+#[derive(Clone, PartialEq)]
+struct Change {
+    pointer: String,
+    wanted: Value,
+    found: Value,
+}
+
+impl Change {
+    fn digest(&self) -> String {
+        digest::stable(&[&self.pointer, &self.wanted.to_string(), &self.found.to_string()], 6)
+    }
+}
+
+/// The changes that one version of an object needs.
+#[derive(Clone, Default, PartialEq)]
+pub struct Diff(Vec<Change>);
+
+impl Diff {
+    /// Compares labels and annotations. Those that the host added are left alone.
+    pub(crate) fn metadata(wanted: &Meta, found: &Meta) -> Self {
+        let mut diff = Self::default();
+        diff.strings("labels", &wanted.labels, &found.labels, marks::listed(found, SENT_LABELS));
+        diff.strings("annotations", &wanted.annotations, &found.annotations, marks::listed(found, SENT_ANNOTATIONS));
+        diff
+    }
+
+    /// Compares the values at a JSON pointer.
+    pub(crate) fn compare(&mut self, pointer: impl fmt::Display, wanted: &Value, found: &Value) {
+        if !same(wanted, found) {
+            self.push(pointer.to_string(), wanted.clone(), found.clone());
+        }
+    }
+
+    /// Compares fields that are written `field` or `spec/field`.
+    pub(crate) fn fields(&mut self, fields: &[&str], wanted: &Object, found: &Object) {
+        fn at<'a>(object: &'a Object, path: &str) -> &'a Value {
+            let mut steps = path.split('/');
+            let top = object.field(steps.next().unwrap_or_default());
+            steps.fold(top, |value, step| &value[step])
+        }
+        for field in fields {
+            self.compare(format_args!("/{field}"), at(wanted, field), at(found, field));
+        }
+    }
+
+    /// Leaves out what the host is known to keep.
+    #[must_use]
+    pub(crate) fn without_kept(mut self, found: &Meta) -> Self {
+        if found.annotations.contains_key(HOST_KEEPS) {
+            self.0.retain(|change| {
+                let digest = change.digest();
+                !marks::listed(found, HOST_KEEPS).any(|kept| kept == digest)
+            });
+        }
+        self
+    }
+
+    /// Adds the changes of another diff.
+    pub(crate) fn extend(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
+    /// Given all that still differs in the reply to a write, the merge patch that records it as the host's.
+    /// `sent` is the patch that was written, or none after a create: only what was asked for can have been declined.
+    pub(crate) fn concede(self, sent: Option<&Diff>, reply: &Meta) -> Option<Value> {
+        let was_sent = |change: &Change| sent.is_none_or(|sent| sent.0.iter().any(|s| s.pointer == change.pointer));
+        let was_kept = |digest: &str| marks::listed(reply, HOST_KEEPS).any(|kept| kept == digest);
+        let kept = self.0.iter().map(|change| (change.digest(), was_sent(change)));
+        let kept: Vec<String> = kept.filter(|(digest, sent)| *sent || was_kept(digest)).map(|(d, _)| d).collect();
+        if kept.iter().all(|digest| was_kept(digest)) {
+            return None;
+        }
+        // Not tied to a version: if a race with the scheduler made it fail, the host's change would be undone.
+        Some(json!({"metadata": {"uid": reply.uid, "annotations": {HOST_KEEPS: kept.join(",")}}}))
+    }
+
+    /// Whether nothing differs.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The JSON pointers of the changes.
+    pub fn pointers(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|change| change.pointer.as_str())
+    }
+
+    /// Equal for two diffs that ask for the same values.
+    pub fn fingerprint(&self) -> u64 {
+        fingerprint(&self.0.iter().map(|change| (&change.pointer, &change.wanted)).collect::<Vec<_>>())
+    }
+
+    /// A JSON Patch for `found`. It carries that version, so any other gets a 409 and no change.
+    pub fn patch(&self, found: &Meta) -> Value {
+        let mut steps =
+            vec![json!({"op": "add", "path": "/metadata/resourceVersion", "value": found.resource_version})];
+        for (field, strings) in [("labels", &found.labels), ("annotations", &found.annotations)] {
+            if strings.is_empty() {
+                steps.push(json!({"op": "add", "path": format!("/metadata/{field}"), "value": {}}));
+            }
+        }
+        for change in &self.0 {
+            // A bare `remove` of a field that has since gone would fail as a 422, before the version is checked.
+            steps.push(json!({"op": "add", "path": change.pointer, "value": change.wanted}));
+            if change.wanted.is_null() {
+                steps.push(json!({"op": "remove", "path": change.pointer}));
+            }
+        }
+        steps.into()
+    }
+
+    fn push(&mut self, pointer: String, wanted: Value, found: Value) {
+        self.0.push(Change { pointer, wanted, found });
+    }
+
+    fn strings<'a>(&mut self, field: &str, wanted: &Strings, found: &'a Strings, sent: impl Iterator<Item = &'a str>) {
+        for (key, value) in wanted.iter().filter(|(key, value)| found.get(*key) != Some(value)) {
+            self.push(pointer(field, key), json!(value), json!(found.get(key)));
+        }
+        let reserved = found.keys().map(String::as_str).filter(|key| marks::is_reserved(key) && *key != HOST_KEEPS);
+        for key in sent.chain(reserved).filter(|key| found.contains_key(*key) && !wanted.contains_key(*key)) {
+            self.push(pointer(field, key), Value::Null, json!(found[key]));
+        }
+    }
+}
+
+// The values may be a Secret's.
+impl fmt::Debug for Diff {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.pointers()).finish()
+    }
+}
+
+fn pointer(field: &str, key: &str) -> String {
+    format!("/metadata/{field}/{}", key.replace('~', "~0").replace('/', "~1"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Kind;
+    use crate::testing::{apply, merged, object, settings};
+
+    fn copy_with(labels: &Value) -> Object {
+        let original = object(json!({"metadata": {"name": "a", "namespace": "b", "uid": "u", "labels": labels}}));
+        Object { metadata: marks::copy(&settings(), Kind::Pod, &original.metadata), ..Object::default() }
+    }
+
+    #[test]
+    fn removes_what_the_tenant_removed_and_keeps_what_the_host_added() {
+        let mut host = copy_with(&json!({"old/key": "1", "changed": "1"}));
+        host.metadata.labels.insert("mesh".into(), "on".into());
+        let wanted = copy_with(&json!({"changed": "2", "empty": ""}));
+
+        let patched = apply(&host, &Diff::metadata(&wanted.metadata, &host.metadata)).metadata;
+        let labels: Vec<_> = patched.labels.iter().filter(|(key, _)| !marks::is_reserved(key)).collect();
+        assert_eq!(json!(labels), json!([["changed", "2"], ["empty", ""], ["mesh", "on"]]));
+        assert!(Diff::metadata(&wanted.metadata, &patched).is_empty());
+    }
+
+    #[test]
+    fn conceded_difference_is_not_sent_again_until_a_side_changes() {
+        let wanted = copy_with(&json!({"team": "mine"}));
+        let reply = copy_with(&json!({"team": "hosts"}));
+        let pending = |wanted: &Object, host: &Object| {
+            Diff::metadata(&wanted.metadata, &host.metadata).without_kept(&host.metadata)
+        };
+
+        let mut host = merged(&reply, &pending(&wanted, &reply).concede(None, &reply.metadata).unwrap());
+        assert!(pending(&wanted, &host).is_empty());
+        assert!(!pending(&copy_with(&json!({"team": "new"})), &host).is_empty());
+        host.metadata.labels.insert("team".into(), "edited".into());
+        assert!(!pending(&wanted, &host).is_empty());
+    }
+
+    #[test]
+    fn what_was_not_sent_is_not_conceded() {
+        let (wanted, reply) = (copy_with(&json!({"team": "mine"})), copy_with(&json!({"team": "hosts"})));
+        let left = Diff::metadata(&wanted.metadata, &reply.metadata);
+        assert_eq!(left.concede(Some(&Diff::default()), &reply.metadata), None);
+    }
+}

@@ -1,0 +1,97 @@
+//! Rewrites the host's messages so that they speak of the tenant's objects.
+
+use crate::{HostName, Kind, Meta, Settings, name};
+
+/// The host names that messages about one virtual object may hold, and what the tenant calls each.
+pub struct Glossary<'a> {
+    settings: &'a Settings,
+    namespace: &'a str,
+    names: Vec<(HostName, &'a str)>,
+}
+
+impl<'a> Glossary<'a> {
+    /// A glossary that knows the object itself and, given its copy, its UID.
+    pub fn new(settings: &'a Settings, kind: Kind, original: &'a Meta, copy: Option<&Meta>) -> Self {
+        let mut names = vec![(settings.host_name(kind, &original.key()), original.name.as_str())];
+        names.extend(copy.map(|copy| (HostName::reported(&copy.uid), original.uid.as_str())));
+        Self { settings, namespace: &original.namespace, names }
+    }
+
+    pub(crate) fn add(&mut self, host: HostName, original: &'a str) {
+        self.names.push((host, original));
+    }
+
+    /// The message in virtual names. Only whole names are replaced.
+    pub fn translate(&self, message: &str) -> String {
+        let pieces = split(message);
+        let mut out = String::with_capacity(message.len());
+        for (at, &(gap, word)) in pieces.iter().enumerate() {
+            out.push_str(gap);
+            let is_namespace = word == self.settings.host_namespace && self.reads_as_namespace(&pieces, at);
+            out.push_str(if is_namespace { self.namespace } else { self.original(word).unwrap_or(word) });
+        }
+        out
+    }
+
+    fn original<'b>(&'b self, word: &'b str) -> Option<&'b str> {
+        let known = self.names.iter().find(|(host, _)| host.as_str() == word).map(|(_, original)| *original);
+        known.or_else(|| name::plain_original(&self.settings.cluster, word))
+    }
+
+    /// The host namespace may be an ordinary word, so it counts only as `ns/name`, `name_ns` or `namespace ns`.
+    fn reads_as_namespace(&self, pieces: &[(&str, &str)], at: usize) -> bool {
+        let before = at.checked_sub(1).map_or("", |before| pieces[before].1);
+        let qualifies_next = pieces
+            .get(at + 1)
+            .is_some_and(|(gap, next)| gap.trim_matches(['"', '\\']) == "/" && self.original(next).is_some());
+        qualifies_next
+            || before.eq_ignore_ascii_case("namespace")
+            || (pieces[at].0 == "_" && self.original(before).is_some())
+    }
+}
+
+/// Cuts text into pairs of a gap and the name-like word after it.
+fn split(mut text: &str) -> Vec<(&str, &str)> {
+    let mut pieces = Vec::new();
+    while !text.is_empty() {
+        let (gap, rest) = text.split_at(text.find(|c: char| c.is_ascii_alphanumeric()).unwrap_or(text.len()));
+        let end = rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '.').unwrap_or(rest.len());
+        let word = rest[..end].trim_end_matches(['-', '.']);
+        pieces.push((gap, word));
+        text = &rest[word.len()..];
+    }
+    pieces
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Key;
+    use crate::testing::settings;
+
+    #[test]
+    fn host_names_become_virtual_and_other_words_stay() {
+        let settings = settings();
+        let original = Meta { name: "web".into(), namespace: "shop".into(), uid: "u-1".into(), ..Meta::default() };
+        let copy = Meta { uid: "h-1".into(), ..Meta::default() };
+        let mut glossary = Glossary::new(&settings, Kind::Pod, &original, Some(&copy));
+        let hashed = settings.host_name(Kind::Secret, &Key::new("shop", "a-x-b"));
+        glossary.add(hashed.clone(), "a-x-b");
+
+        for (host, tenant) in [
+            ("assigned tenant/web-x-shop-x-demo to node-1", "assigned shop/web to node-1"),
+            ("pod=web-x-shop-x-demo_tenant(h-1)", "pod=web_shop(u-1)"),
+            (&format!("secret \"{hashed}\" not found"), "secret \"a-x-b\" not found"),
+            (
+                "object \"tenant\"/\"tls.crt-x-shop-x-demo\" not registered",
+                "object \"shop\"/\"tls.crt\" not registered",
+            ),
+            ("in the namespace \"tenant\"", "in the namespace \"shop\""),
+            ("gave up on web-x-shop-x-demo.", "gave up on web."),
+            ("pull tenant/image for the tenant — ünïcode", "pull tenant/image for the tenant — ünïcode"),
+            ("web-x-shop-x-demo2", "web-x-shop-x-demo2"),
+        ] {
+            assert_eq!(glossary.translate(host), tenant);
+        }
+    }
+}

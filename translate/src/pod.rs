@@ -1,0 +1,135 @@
+//! A virtual pod as the host should run it.
+
+mod downward;
+pub mod ephemeral;
+mod memory;
+mod plan;
+pub mod references;
+mod status;
+pub mod token;
+mod update;
+
+use serde_json::Value;
+
+pub use self::memory::{Memory, Task};
+pub use self::plan::{Deletion, Step, View, plan};
+pub use self::status::StatusPatch;
+pub use self::update::concession;
+use crate::json::Json;
+use crate::message::Glossary;
+use crate::{Kind, Meta, Object, Refusal, Settings, marks};
+
+/// The lists of containers that a pod is created with.
+const CONTAINER_LISTS: [&str; 2] = ["initContainers", "containers"];
+
+/// Annotation: which scheduling gates are the tenant's.
+const SENT_GATES: &str = "podsyncer.dev/sent-gates";
+
+/// Fields that name an object of the virtual cluster, or that its admission derived from one.
+const VIRTUAL_ONLY: [&str; 7] = [
+    "serviceAccountName",
+    "serviceAccount",
+    "priorityClassName",
+    "priority",
+    "preemptionPolicy",
+    "overhead",
+    // A pod can't be created with them; they follow through their subresource.
+    "ephemeralContainers",
+];
+
+/// The pod to create on the host.
+pub fn host_pod(settings: &Settings, pod: &Object) -> Result<Object, Refusal> {
+    let mut spec = pod.spec.clone();
+    for field in VIRTUAL_ONLY {
+        spec.remove(field);
+    }
+    references::check_spec(&spec)?;
+    references::rename_in_spec(settings, &pod.metadata, &mut spec);
+    token::mount(settings, pod, &mut spec);
+    downward::redirect(pod, &mut spec);
+    spec["automountServiceAccountToken"] = false.into();
+    spec["enableServiceLinks"] = false.into();
+    spec["hostname"] = hostname(pod).into();
+    Ok(Object { metadata: host_metadata(settings, pod), spec, ..Object::default() })
+}
+
+fn host_metadata(settings: &Settings, pod: &Object) -> Meta {
+    let mut meta = marks::copy(settings, Kind::Pod, &pod.metadata);
+    downward::annotate(pod, &mut meta);
+    if is_gated(pod) {
+        meta.annotate(SENT_GATES, marks::join(names(&pod.spec["schedulingGates"])));
+    }
+    meta
+}
+
+/// What a kubelet would call the pod, except that the field takes no dots.
+fn hostname(pod: &Object) -> String {
+    let name = pod.spec["hostname"].as_str().filter(|name| !name.is_empty()).unwrap_or(&pod.metadata.name);
+    let label: String = name.chars().take(63).map(|c| if c == '.' { '-' } else { c }).collect();
+    label.trim_end_matches('-').to_owned()
+}
+
+/// The names that the host's messages about this pod may hold.
+pub fn glossary<'a>(settings: &'a Settings, pod: &'a Object, host: Option<&Meta>) -> Glossary<'a> {
+    let mut glossary = Glossary::new(settings, Kind::Pod, &pod.metadata, host);
+    let key = pod.metadata.key();
+    for (kind, name) in references::in_spec(&pod.spec) {
+        glossary.add(settings.host_name(kind, &key.sibling(name)), name);
+    }
+    glossary.add(token::secret_name(settings, &pod.metadata), "service-account-token");
+    glossary
+}
+
+/// Whether the pod is Succeeded or Failed.
+pub fn is_finished(pod: &Object) -> bool {
+    is_terminal(&pod.status)
+}
+
+/// Whether a scheduling gate holds the pod.
+pub fn is_gated(pod: &Object) -> bool {
+    !pod.spec["schedulingGates"].is_blank()
+}
+
+/// Whether the tenant may reach this container of the host pod. The host's own sidecars and debug containers are
+/// not the tenant's, even if it has a container of the same name.
+pub fn is_tenants_container(pod: &Object, host: &Object, name: &str) -> bool {
+    CONTAINER_LISTS.iter().any(|list| pod.spec[list].find("name", name).is_some())
+        || (pod.spec["ephemeralContainers"].find("name", name).is_some() && ephemeral::is_on_host(host, name))
+}
+
+fn is_terminal(status: &Value) -> bool {
+    matches!(status["phase"].text(), "Succeeded" | "Failed")
+}
+
+fn names(list: &Value) -> impl Iterator<Item = &str> {
+    list.items().iter().map(|item| item["name"].text())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::{pod, settings};
+
+    #[test]
+    fn host_pod_names_no_host_account_and_keeps_unknown_fields() {
+        let spec = json!({"serviceAccountName": "admin", "priorityClassName": "high", "priority": 9, "novel": 1});
+        let host = host_pod(&settings(), &pod(&json!({"spec": spec}))).unwrap();
+        assert_eq!(host.spec.pick(&VIRTUAL_ONLY), json!({}));
+        assert_eq!((&host.spec["automountServiceAccountToken"], &host.spec["novel"]), (&json!(false), &json!(1)));
+    }
+
+    #[test]
+    fn hostname_is_the_virtual_one() {
+        let long = format!("{}-b", "a".repeat(62));
+        for (patch, wanted) in [
+            (json!({}), "web"),
+            (json!({"spec": {"hostname": "db-0"}}), "db-0"),
+            (json!({"metadata": {"name": "web.v1"}}), "web-v1"),
+            (json!({"metadata": {"name": long}}), &long[..62]),
+        ] {
+            assert_eq!(hostname(&pod(&patch)), wanted);
+        }
+    }
+}

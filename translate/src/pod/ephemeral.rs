@@ -1,0 +1,158 @@
+//! Ephemeral containers: which are missing on the host, the patches that add one, and how a refusal shows.
+
+use serde_json::{Value, json};
+
+use super::{CONTAINER_LISTS, downward, names, references};
+use crate::json::Json;
+use crate::{HostName, Object, Refusal, Settings};
+
+const LIST: &str = "ephemeralContainers";
+const STATUSES: &str = "ephemeralContainerStatuses";
+
+/// How a host takes ephemeral containers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Api {
+    /// 1.22 and later: the subresource is the Pod.
+    Pod,
+    /// Before 1.22: the subresource is a kind of its own, which answers a Pod patch with 200 and adds nothing.
+    Legacy,
+    /// The feature gate is off.
+    Disabled,
+}
+
+impl Api {
+    /// The API that a kind stands for, as discovery or a reply gives it for the subresource.
+    pub fn of_kind(kind: Option<&str>) -> Self {
+        match kind {
+            Some("EphemeralContainers") => Self::Legacy,
+            Some(_) => Self::Pod,
+            None => Self::Disabled,
+        }
+    }
+}
+
+/// The tenant's containers that are neither on the host nor refused for good, in order.
+pub(super) fn missing<'a>(pod: &'a Object, host: &'a Object) -> impl Iterator<Item = &'a Value> {
+    pod.spec[LIST].items().iter().filter(|container| {
+        let name = container["name"].text();
+        !is_on_host(host, name) && refusal(pod, name).is_none()
+    })
+}
+
+/// Whether the host pod has an ephemeral container of this name that came from the tenant.
+pub fn is_on_host(host: &Object, name: &str) -> bool {
+    let source = |container: &Value| container["envFrom"][0]["configMapRef"]["name"].text().starts_with("podsyncer-");
+    host.spec[LIST].find("name", name).is_some_and(source)
+}
+
+/// An ephemeral container as the host should run it.
+pub fn host_container(settings: &Settings, pod: &Object, host: &Object, container: &Value) -> Result<Value, Refusal> {
+    let name = container["name"].text();
+    if CONTAINER_LISTS.iter().chain(&[LIST]).any(|list| host.spec[list].find("name", name).is_some()) {
+        let message = format!("the container name {name:?} is reserved on the host; choose another");
+        return Err(Refusal::new(Refusal::NAME_TAKEN, message));
+    }
+    references::check_container(LIST, container)?;
+    let mut container = container.clone();
+    references::rename_in_container(settings, &pod.metadata, &mut container);
+    // It starts once, so present values are all that it will ever read.
+    downward::inline(pod, &mut container, |_| true);
+    let mark = json!({"configMapRef": {"name": HostName::own(&settings.cluster, "links").as_str(), "optional": true}});
+    container["envFrom"].list().insert(0, mark);
+    Ok(container)
+}
+
+/// The strategic merge patch that appends a container through [`Api::Pod`].
+pub fn patch(host: &Object, container: &Value) -> Value {
+    // Without an order, a strategic merge puts the new element first.
+    let order: Value = names(&host.spec[LIST]).chain([container["name"].text()]).map(|n| json!({"name": n})).collect();
+    json!({
+        "metadata": {"uid": host.metadata.uid},
+        "spec": {"$setElementOrder/ephemeralContainers": order, LIST: [container]},
+    })
+}
+
+/// The JSON Patch that appends a container through [`Api::Legacy`].
+pub fn legacy_patch(host: &Object, container: &Value) -> Value {
+    json!([
+        {"op": "test", "path": "/metadata/uid", "value": host.metadata.uid},
+        {"op": "add", "path": "/ephemeralContainers/-", "value": container},
+    ])
+}
+
+/// Why [`Api::Disabled`] takes no container.
+pub fn disabled() -> Refusal {
+    let message = "ephemeral containers are disabled on the host cluster: its feature gate EphemeralContainers is off";
+    Refusal::new(Refusal::UNSUPPORTED, message)
+}
+
+/// The cause, if the pod's status says that this container was refused for good. It serves as the container's log.
+pub fn refusal<'a>(pod: &'a Object, name: &str) -> Option<&'a str> {
+    let terminated = &pod.status[STATUSES].find("name", name)?["state"]["terminated"];
+    Refusal::REASONS.contains(&terminated["reason"].text()).then(|| terminated["message"].text())
+}
+
+/// The status of a container that the host does not run. `kubectl debug` waits for as long as it is `waiting`,
+/// and prints the log once it is `terminated`, which can't be undone.
+pub(super) fn refused_status(container: &Value, refusal: &Refusal, for_good: bool) -> Value {
+    let state = if for_good {
+        json!({"terminated": {
+            "exitCode": 128, "reason": refusal.reason, "message": refusal.message, "startedAt": null, "finishedAt": null,
+        }})
+    } else {
+        json!({"waiting": {"reason": refusal.reason, "message": refusal.message}})
+    };
+    json!({
+        "name": container["name"], "image": container["image"], "imageID": "",
+        "ready": false, "restartCount": 0, "state": state, "lastState": {},
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pod::is_tenants_container;
+    use crate::testing::{host_pod, pod, settings};
+
+    #[test]
+    fn container_is_translated_like_any_other_and_keeps_its_target() {
+        let container = json!({"name": "dbg", "targetContainerName": "app", "env": [
+            {"name": "KEY", "valueFrom": {"secretKeyRef": {"name": "late", "key": "key"}}},
+            {"name": "POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
+        ]});
+        let original = pod(&json!({"spec": {LIST: [container]}}));
+        let mut host = host_pod(&original, &json!({}));
+        assert_eq!(missing(&original, &host).count(), 1);
+
+        let sent = host_container(&settings(), &original, &host, &container).unwrap();
+        assert_eq!(sent["targetContainerName"], "app");
+        assert_eq!(sent["env"][0]["valueFrom"]["secretKeyRef"]["name"], "late-x-shop-x-demo");
+        assert_eq!(sent["env"][1]["value"], "web");
+        host.spec[LIST] = json!([sent]);
+        assert_eq!(missing(&original, &host).count(), 0);
+        assert!(is_tenants_container(&original, &host, "dbg"));
+    }
+
+    #[test]
+    fn namesake_of_a_host_container_is_refused_and_opens_no_way_in() {
+        let container = json!({"name": "proxy"});
+        let original = pod(&json!({"spec": {LIST: [container]}}));
+        for list in ["containers", "initContainers", LIST] {
+            let host = host_pod(&original, &json!({"spec": {list: [container]}}));
+            let refusal = host_container(&settings(), &original, &host, &container).unwrap_err();
+            assert_eq!(refusal.reason, Refusal::NAME_TAKEN);
+            assert!(!is_tenants_container(&original, &host, "proxy"));
+        }
+    }
+
+    #[test]
+    fn only_a_refusal_for_good_ends_the_attempts() {
+        let container = json!({"name": "dbg"});
+        for for_good in [false, true] {
+            let status = refused_status(&container, &disabled(), for_good);
+            let original = pod(&json!({"spec": {LIST: [container]}, "status": {STATUSES: [status]}}));
+            assert_eq!(missing(&original, &host_pod(&original, &json!({}))).count(), usize::from(!for_good));
+            assert_eq!(refusal(&original, "dbg").is_some(), for_good);
+        }
+    }
+}

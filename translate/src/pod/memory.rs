@@ -1,0 +1,127 @@
+//! What the syncer remembers about one pod name between looks at it.
+//!
+//! Losing it is always safe: without it the plan reads live state, waits longer, or repeats a write.
+
+use jiff::Timestamp;
+
+use super::is_finished;
+use crate::{Object, Refusal};
+
+/// A piece of work that can be refused on its own.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Task {
+    /// Creating the host pod.
+    Create,
+    /// Deleting the host pod.
+    Delete,
+    /// Issuing tokens.
+    Tokens,
+    /// Sending changes to metadata or spec.
+    Update,
+    /// Resizing.
+    Resize,
+    /// Adding the ephemeral container of this name.
+    Debug(String),
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Problem {
+    pub task: Task,
+    pub refusal: Refusal,
+    pub for_good: bool,
+}
+
+/// Observations that the two current objects no longer show.
+#[derive(Debug, Default)]
+pub struct Memory {
+    /// The virtual pod that the fields from here to `problems` are about.
+    uid: Box<str>,
+    /// A host pod may have existed, so a cached "not started" can't be trusted.
+    pub(super) had_host: bool,
+    /// The binding was accepted, though the cache may not show it yet.
+    pub(super) bound: bool,
+    /// Fingerprints of the last status that was asked for, and of what the server stored.
+    pub(super) status_written: Option<(u64, u64)>,
+    pub(super) problems: Vec<Problem>,
+
+    /// The host pod changed while this process watched.
+    pub(super) host_changed: bool,
+    /// Whether the host pod had finished when its deletion began, if that moment was seen.
+    pub(super) finished_first: Option<bool>,
+    /// The host pod as it was when it vanished, with its final exit codes.
+    pub(super) last_host: Option<Box<Object>>,
+    /// The UID of a virtual pod whose deletion was seen as it happened.
+    pub(super) deleted_uid: Option<Box<str>>,
+    /// Since when the host pod has been without an original.
+    pub(super) orphaned_since: Option<Timestamp>,
+}
+
+impl Memory {
+    /// Notes the state that a plan is about to be made for. A new pod under the name starts afresh.
+    pub fn look(&mut self, pod: Option<&Object>, host: Option<&Object>, now: Timestamp) {
+        let uid = pod.map_or("", |pod| &pod.metadata.uid);
+        if *self.uid != *uid {
+            self.uid = uid.into();
+            (self.had_host, self.bound, self.status_written) = (false, false, None);
+            self.problems.clear();
+        }
+        self.had_host |= host.is_some() || self.last_host.is_some();
+        let is_orphan = host.is_some_and(|host| pod.is_none_or(|pod| !super::plan::runs(host, pod)));
+        self.orphaned_since = is_orphan.then(|| self.orphaned_since.unwrap_or(now));
+    }
+
+    /// A new host pod appeared under the name.
+    pub fn host_appeared(&mut self) {
+        (self.finished_first, self.last_host) = (None, None);
+    }
+
+    /// The host pod changed.
+    pub fn host_changed(&mut self) {
+        self.host_changed = true;
+    }
+
+    /// The host pod's deletion began. `before` is its last state without a deletion timestamp.
+    pub fn host_deletion_began(&mut self, before: &Object) {
+        self.finished_first = Some(is_finished(before));
+    }
+
+    /// The host pod vanished.
+    pub fn host_vanished(&mut self, last: Object) {
+        self.last_host = Some(Box::new(last));
+    }
+
+    /// A watch reported the virtual pod's deletion.
+    pub fn pod_deleted(&mut self, uid: &str) {
+        self.deleted_uid = Some(uid.into());
+    }
+
+    /// A create is about to be sent. It may take effect even if no reply comes.
+    pub fn creating(&mut self) {
+        self.had_host = true;
+    }
+
+    /// The binding was accepted.
+    pub fn bound(&mut self) {
+        self.bound = true;
+    }
+
+    /// A task was refused. Returns whether that is news.
+    pub fn refused(&mut self, task: Task, refusal: Refusal, for_good: bool) -> bool {
+        let problem = Problem { task, refusal, for_good };
+        let is_news = !self.problems.contains(&problem);
+        if is_news {
+            self.succeeded(&problem.task);
+            self.problems.push(problem);
+        }
+        is_news
+    }
+
+    /// A task was done.
+    pub fn succeeded(&mut self, task: &Task) {
+        self.problems.retain(|problem| problem.task != *task);
+    }
+
+    pub(super) fn problem(&self, task: &Task) -> Option<&Problem> {
+        self.problems.iter().find(|problem| problem.task == *task)
+    }
+}

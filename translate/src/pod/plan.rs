@@ -1,0 +1,251 @@
+//! Decides what one pod name needs next. The rules of syncing that concern safety are all here.
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use super::status::{self, StatusPatch};
+use super::{Memory, Task, ephemeral, is_finished, token, update};
+use crate::diff::Diff;
+use crate::json::Json;
+use crate::{Meta, Object, Refusal, Settings, marks, mirror};
+
+/// What is known about a pod name.
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    /// The operator's settings.
+    pub settings: &'a Settings,
+    /// The virtual pod.
+    pub pod: Option<&'a Object>,
+    /// Whatever has the pod's name on the host.
+    pub host: Option<&'a Object>,
+    /// The virtual pod's token Secret.
+    pub token: Option<&'a Meta>,
+    /// What earlier looks saw.
+    pub memory: &'a Memory,
+    /// Both pods were just read from their servers, the virtual one first.
+    pub live: bool,
+    /// The virtual pod was written after this process took charge, so it shows all that an earlier one did.
+    pub recent: bool,
+    /// The time.
+    pub now: Timestamp,
+}
+
+/// A delete that applies to one UID only.
+#[derive(Debug, PartialEq)]
+pub struct Deletion {
+    /// The precondition.
+    pub uid: String,
+    /// The grace period in seconds, or the pod's own.
+    pub grace: Option<i64>,
+}
+
+/// One thing to do. Steps are independent: if one fails, the next may be tried.
+#[derive(Debug, PartialEq)]
+pub enum Step {
+    /// Read both pods live and plan again.
+    Confirm,
+    /// Plan again at this time.
+    Revisit(Timestamp),
+    /// Translate the pod and create it on the host.
+    Create,
+    /// Add this ephemeral container of the virtual spec to the host pod.
+    Debug(Value),
+    /// Issue the pod's tokens and store them on the host.
+    IssueTokens,
+    /// Patch the host pod.
+    Update(Diff),
+    /// Patch the host pod's resources.
+    Resize(Diff),
+    /// Delete the host pod.
+    DeleteHost(Deletion),
+    /// Post this Binding for the virtual pod.
+    Bind(Value),
+    /// Patch the virtual pod's status.
+    Status(StatusPatch),
+    /// Delete the virtual pod.
+    DeleteVirtual(Deletion),
+}
+
+impl Step {
+    /// The task under which the tenant hears of this step's failure.
+    pub fn task(&self) -> Option<Task> {
+        match self {
+            Self::Create => Some(Task::Create),
+            Self::Debug(container) => Some(Task::Debug(container["name"].text().to_owned())),
+            Self::IssueTokens => Some(Task::Tokens),
+            Self::Update(_) => Some(Task::Update),
+            Self::Resize(_) => Some(Task::Resize),
+            Self::DeleteHost(_) => Some(Task::Delete),
+            Self::Confirm | Self::Revisit(_) | Self::Bind(_) | Self::Status(_) | Self::DeleteVirtual(_) => None,
+        }
+    }
+}
+
+/// The steps that are due, most urgent first; none if the pod is settled.
+pub fn plan(view: &View) -> Vec<Step> {
+    let uid = view.pod.map(|pod| pod.metadata.uid.as_str());
+    let host = view.host.filter(|host| marks::is_ours(view.settings, &host.metadata, uid));
+    match (view.pod, host) {
+        (Some(pod), Some(host)) if runs(host, pod) => paired(view, pod, host),
+        (pod, host) => {
+            let mut steps = host.map_or_else(Vec::new, |host| orphan(view, host));
+            steps.extend(pod.map_or_else(Vec::new, |pod| alone(view, pod, host.is_some())));
+            if steps.contains(&Step::Confirm) { vec![Step::Confirm] } else { steps }
+        }
+    }
+}
+
+/// Whether one of our host pods is the copy of this virtual pod, and not of an earlier one with its name.
+pub(super) fn runs(host: &Object, pod: &Object) -> bool {
+    match host.metadata.annotation(marks::UID) {
+        Some(uid) => uid == pod.metadata.uid,
+        // The annotation was edited away. The place that the tenant was shown still tells.
+        None => is_placed(pod) && host.spec["nodeName"] == pod.spec["nodeName"],
+    }
+}
+
+/// Whether the tenant has seen the pod get a node or start. A preset `nodeName` is neither.
+fn is_placed(pod: &Object) -> bool {
+    let scheduled = pod.status["conditions"].find("type", "PodScheduled").is_some_and(|c| c["status"] == "True");
+    scheduled || !pod.status["startTime"].is_null() || !matches!(pod.status["phase"].text(), "" | "Pending")
+}
+
+fn deletion(meta: &Meta, grace: Option<i64>) -> Deletion {
+    Deletion { uid: meta.uid.clone(), grace }
+}
+
+/// A host pod whose original is gone.
+fn orphan(view: &View, host: &Object) -> Vec<Step> {
+    let (meta, memory) = (&host.metadata, view.memory);
+    // A virtual pod only vanishes ahead of its copy when it is forced to, and force goes down too.
+    let forced = memory.deleted_uid.is_some() && memory.deleted_uid.as_deref() == meta.annotation(marks::UID);
+    let due = memory.orphaned_since.unwrap_or(view.now) + SignedDuration::from_secs(mirror::ORPHAN_GRACE_SECONDS);
+    let step = if meta.is_deleting() && (!forced || meta.deletion_grace_period_seconds == Some(0)) {
+        return Vec::new();
+    } else if !forced && view.now < due {
+        Step::Revisit(due)
+    } else if view.live {
+        Step::DeleteHost(deletion(meta, forced.then_some(0)))
+    } else {
+        Step::Confirm
+    };
+    vec![step]
+}
+
+/// A virtual pod with no copy on the host.
+fn alone(view: &View, pod: &Object, predecessor_remains: bool) -> Vec<Step> {
+    let meta = &pod.metadata;
+    let only_finalizers_remain = meta.deletion_grace_period_seconds == Some(0);
+    if is_finished(pod) && (!meta.is_deleting() || only_finalizers_remain) {
+        return Vec::new();
+    }
+    if meta.is_deleting() || is_placed(pod) {
+        return vec![if view.live { end(view, pod) } else { Step::Confirm }];
+    }
+    if predecessor_remains {
+        return Vec::new();
+    }
+    // A stale cache may hide that the tenant saw this pod start.
+    if !view.live && (view.memory.had_host || !view.recent) {
+        return vec![Step::Confirm];
+    }
+    let taken = Refusal::new(Refusal::NAME_TAKEN, "another object has this pod's name on the host");
+    let refusal = view.host.map(|_| &taken).or(view.memory.problem(&Task::Create).map(|problem| &problem.refusal));
+    let held = refusal.and_then(|refusal| status::held(view, pod, refusal)).map(Step::Status);
+    // No watch reports when a foreign object leaves.
+    let next = if view.host.is_some() { Step::Revisit(view.now + SignedDuration::from_secs(10)) } else { Step::Create };
+    held.into_iter().chain([next]).collect()
+}
+
+/// Ends a virtual pod whose copy is gone. Deletion begins before the terminal phase is written, so that after a
+/// crash between the two, a lost pod is not taken for a finished one.
+fn end(view: &View, pod: &Object) -> Step {
+    let meta = &pod.metadata;
+    let last = view.memory.last_host.as_deref().filter(|last| runs(last, pod));
+    if is_finished(pod) {
+        Step::DeleteVirtual(deletion(meta, Some(0)))
+    } else if meta.is_deleting() || last.is_some_and(|last| finished_first(view, last)) {
+        Step::Status(status::ended(view, pod, last))
+    } else {
+        status::disrupted(view, pod).map_or_else(|| Step::DeleteVirtual(deletion(meta, None)), Step::Status)
+    }
+}
+
+/// Whether a departing host pod ran to its end. An evicted one also turns Succeeded or Failed on its way out.
+fn finished_first(view: &View, host: &Object) -> bool {
+    view.memory.finished_first.unwrap_or_else(|| {
+        // An API server gives no grace period to a pod that has already finished.
+        is_finished(host)
+            && host.metadata.deletion_grace_period_seconds == Some(0)
+            && host.spec["restartPolicy"] != "Always"
+            && host.status["conditions"].find("type", "DisruptionTarget").is_none()
+    })
+}
+
+/// A virtual pod and its copy.
+fn paired(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
+    let (meta, host_meta) = (&pod.metadata, &host.metadata);
+    let mut steps = Vec::new();
+    if meta.is_deleting() {
+        let grace = meta.deletion_grace_period_seconds;
+        if !host_meta.is_deleting() || grace < host_meta.deletion_grace_period_seconds {
+            steps.push(Step::DeleteHost(deletion(host_meta, grace)));
+        }
+    } else if host_meta.is_deleting() && !is_finished(pod) && !finished_first(view, host) {
+        if !is_placed(pod) {
+            // The tenant never saw it start, so it is created again once the name is free.
+            return steps;
+        }
+        // With no grace the virtual pod would vanish before it has a terminal phase.
+        let grace = host_meta.deletion_grace_period_seconds.map(|seconds| seconds.max(1));
+        steps.push(Step::DeleteVirtual(deletion(meta, grace)));
+        if is_finished(host) {
+            return steps;
+        }
+    }
+
+    steps.extend(going_down(view, pod, host));
+    let tasks: Vec<Task> = steps.iter().filter_map(Step::task).collect();
+    let node = host.spec["nodeName"].text();
+    let up = if node.is_empty() || !pod.spec["nodeName"].is_blank() {
+        status::current(view, pod, host, &tasks).map(Step::Status)
+    } else {
+        // Status waits for the binding, whose own change to the pod brings us back.
+        (!view.memory.bound && !meta.is_deleting()).then(|| {
+            let target = json!({"kind": "Node", "name": node});
+            Step::Bind(json!({"metadata": {"name": meta.name, "uid": meta.uid}, "target": target}))
+        })
+    };
+    let urgent = steps.iter().take_while(|step| !matches!(step, Step::Update(_) | Step::Resize(_) | Step::Revisit(_)));
+    let at = urgent.count();
+    steps.splice(at..at, up);
+    steps
+}
+
+/// The steps that bring the host pod up to date.
+fn going_down(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
+    let is_refused = |container: &Value| {
+        view.memory.problem(&Task::Debug(container["name"].text().to_owned())).is_some_and(|problem| problem.for_good)
+    };
+    let mut steps: Vec<Step> =
+        ephemeral::missing(pod, host).filter(|c| !is_refused(c)).cloned().map(Step::Debug).collect();
+
+    let mut renewal = None;
+    if !is_finished(host) && token::is_needed(pod) {
+        renewal = view.token.and_then(|secret| token::renewal(secret, &host.metadata)).filter(|due| view.now < *due);
+        if renewal.is_none() && (view.token.is_some() || !pod.metadata.is_deleting()) {
+            steps.push(Step::IssueTokens);
+        }
+    }
+
+    let pending = |diff: Diff| Some(diff.without_kept(&host.metadata)).filter(|diff| !diff.is_empty());
+    steps.extend(pending(update::general(view.settings, pod, host)).map(Step::Update));
+    if !is_finished(host) {
+        steps.extend(pending(update::resize(pod, host)).map(Step::Resize));
+    }
+    steps.extend(renewal.map(Step::Revisit));
+    steps
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,130 @@
+use super::*;
+use crate::testing::{host_pod, merged, object, pod, settings};
+
+fn at(second: i64) -> Timestamp {
+    Timestamp::from_second(second).unwrap()
+}
+
+/// A short name for each step, so that a table can state a whole plan.
+fn brief(step: &Step) -> String {
+    let grace = |deletion: &Deletion| deletion.grace.map_or("default".into(), |grace| grace.to_string());
+    match step {
+        Step::DeleteHost(deletion) => format!("delete host {} {}", deletion.uid, grace(deletion)),
+        Step::DeleteVirtual(deletion) => format!("delete virtual {} {}", deletion.uid, grace(deletion)),
+        Step::Status(patch) => format!("status {}", patch.body["status"]["phase"].text()).trim().into(),
+        Step::Bind(binding) => format!("bind {}", binding["target"]["name"].text()),
+        other => format!("{other:?}").split('(').next().unwrap().to_lowercase(),
+    }
+}
+
+fn steps(pod: Option<&Object>, host: Option<&Object>, memory: &mut Memory, live: bool, second: i64) -> String {
+    memory.look(pod, host, at(second));
+    let view = View { settings: &settings(), pod, host, token: None, memory, live, recent: true, now: at(second) };
+    plan(&view).iter().map(brief).collect::<Vec<_>>().join(", ")
+}
+
+/// The plan from the cache, and from a live read.
+fn both(pod: Option<&Object>, host: Option<&Object>) -> [String; 2] {
+    [false, true].map(|live| steps(pod, host, &mut Memory::default(), live, 0))
+}
+
+fn phase(phase: &str) -> Value {
+    json!({"spec": {"nodeName": "n1"}, "status": {"phase": phase}})
+}
+
+fn deleting(object: &Object, grace: i64) -> Object {
+    merged(
+        object,
+        &json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z", "deletionGracePeriodSeconds": grace}}),
+    )
+}
+
+#[test]
+fn pod_without_a_copy_is_created_only_if_it_never_started() {
+    let disruption = json!({"status": {"conditions": [{"type": "DisruptionTarget", "status": "True"}]}});
+    let (running, done) = (pod(&phase("Running")), pod(&phase("Succeeded")));
+    for (pod, cached, live) in [
+        (pod(&json!({})), "create", "create"),
+        (pod(&phase("Pending")), "create", "create"),
+        (running.clone(), "confirm", "status"),
+        (merged(&running, &disruption), "confirm", "delete virtual u1 default"),
+        (deleting(&running, 30), "confirm", "status Failed"),
+        (deleting(&done, 30), "confirm", "delete virtual u1 0"),
+        (deleting(&done, 0), "", ""),
+        (done, "", ""),
+    ] {
+        assert_eq!(both(Some(&pod), None), [cached, live], "{}", json!(pod));
+    }
+}
+
+#[test]
+fn second_create_waits_for_a_live_read() {
+    let (pod, mut memory) = (pod(&json!({})), Memory::default());
+    assert_eq!(steps(Some(&pod), None, &mut memory, false, 0), "create");
+    memory.creating();
+    assert_eq!(steps(Some(&pod), None, &mut memory, false, 0), "confirm");
+}
+
+#[test]
+fn pair_moves_by_what_each_side_shows() {
+    let (new, running, done) = (pod(&json!({})), pod(&phase("Running")), pod(&phase("Succeeded")));
+    let host = |state: &str| host_pod(&new, &phase(state));
+    for (pod, host, wanted) in [
+        (&new, host_pod(&new, &json!({})), ""),
+        (&new, host("Running"), "bind n1"),
+        (&new, deleting(&host("Running"), 30), ""),
+        (&running, host("Running"), ""),
+        (&running, host("Succeeded"), "status Succeeded"),
+        (&running, deleting(&host("Running"), 20), "delete virtual u1 20"),
+        (&running, deleting(&host("Succeeded"), 20), "delete virtual u1 20"),
+        (&running, deleting(&host("Succeeded"), 0), "status Succeeded"),
+        (&done, deleting(&host("Succeeded"), 0), ""),
+        (&deleting(&running, 30), host("Running"), "delete host h1 30"),
+        (&deleting(&running, 30), deleting(&host("Running"), 30), ""),
+        (&deleting(&running, 5), deleting(&host("Running"), 30), "delete host h1 5"),
+        (&deleting(&running, 30), deleting(&host("Failed"), 30), "status Failed"),
+    ] {
+        assert_eq!(both(Some(pod), Some(&host))[0], wanted, "{} with {}", json!(pod), json!(host));
+    }
+}
+
+#[test]
+fn vanished_pod_is_judged_by_its_phase_before_deletion() {
+    let running = pod(&phase("Running"));
+    for (before, wanted) in [("Succeeded", "status Succeeded"), ("Running", "status")] {
+        let mut memory = Memory::default();
+        memory.host_deletion_began(&host_pod(&running, &phase(before)));
+        memory.host_vanished(deleting(&host_pod(&running, &phase("Succeeded")), 0));
+        assert_eq!(steps(Some(&running), None, &mut memory, true, 0), wanted);
+    }
+}
+
+#[test]
+fn orphan_goes_after_a_grace_period_and_a_live_read() {
+    let (host, mut memory) = (host_pod(&pod(&json!({})), &json!({})), Memory::default());
+    assert_eq!(steps(None, Some(&host), &mut memory, true, 0), "revisit");
+    assert_eq!(steps(None, Some(&host), &mut memory, false, 10), "confirm");
+    assert_eq!(steps(None, Some(&host), &mut memory, true, 10), "delete host h1 default");
+}
+
+#[test]
+fn forced_deletion_goes_down_at_once_and_frees_the_name_for_a_successor() {
+    let (host, mut memory) = (host_pod(&pod(&json!({})), &json!({})), Memory::default());
+    let successor = pod(&json!({"metadata": {"uid": "u2"}}));
+    memory.pod_deleted("u1");
+    assert_eq!(steps(Some(&successor), Some(&host), &mut memory, true, 0), "delete host h1 0");
+}
+
+#[test]
+fn foreign_pod_is_left_alone_and_the_tenant_is_told() {
+    let foreign = object(json!({"metadata": {"name": "web-x-shop-x-demo", "uid": "f1"}}));
+    assert_eq!(both(None, Some(&foreign)), ["", ""]);
+    assert_eq!(both(Some(&pod(&json!({}))), Some(&foreign))[1], "status, revisit");
+}
+
+#[test]
+fn pending_change_does_not_stop_status() {
+    let host = host_pod(&pod(&json!({})), &phase("Running"));
+    let relabelled = merged(&pod(&phase("Pending")), &json!({"metadata": {"labels": {"a": "b"}}}));
+    assert_eq!(both(Some(&relabelled), Some(&host))[0], "status Running, update");
+}

@@ -1,0 +1,133 @@
+//! The one table of fields by which a pod names other objects. It drives both renaming and copying.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use crate::json::{Json, each, each_mut};
+use crate::{Key, Kind, Meta, Refusal, Settings};
+
+type Table = [(Kind, &'static [&'static str])];
+
+const IN_SPEC: &Table = &[
+    (Kind::Secret, &["imagePullSecrets", "*", "name"]),
+    (Kind::Secret, &["volumes", "*", "secret", "secretName"]),
+    (Kind::Secret, &["volumes", "*", "projected", "sources", "*", "secret", "name"]),
+    (Kind::ConfigMap, &["volumes", "*", "configMap", "name"]),
+    (Kind::ConfigMap, &["volumes", "*", "projected", "sources", "*", "configMap", "name"]),
+    (Kind::PersistentVolumeClaim, &["volumes", "*", "persistentVolumeClaim", "claimName"]),
+    // Volume drivers' credentials.
+    (Kind::Secret, &["volumes", "*", "azureFile", "secretName"]),
+    (Kind::Secret, &["volumes", "*", "cephfs", "secretRef", "name"]),
+    (Kind::Secret, &["volumes", "*", "cinder", "secretRef", "name"]),
+    (Kind::Secret, &["volumes", "*", "csi", "nodePublishSecretRef", "name"]),
+    (Kind::Secret, &["volumes", "*", "flexVolume", "secretRef", "name"]),
+    (Kind::Secret, &["volumes", "*", "iscsi", "secretRef", "name"]),
+    (Kind::Secret, &["volumes", "*", "rbd", "secretRef", "name"]),
+    (Kind::Secret, &["volumes", "*", "scaleIO", "secretRef", "name"]),
+    (Kind::Secret, &["volumes", "*", "storageos", "secretRef", "name"]),
+];
+
+const IN_CONTAINER: &Table = &[
+    (Kind::Secret, &["env", "*", "valueFrom", "secretKeyRef", "name"]),
+    (Kind::Secret, &["envFrom", "*", "secretRef", "name"]),
+    (Kind::ConfigMap, &["env", "*", "valueFrom", "configMapKeyRef", "name"]),
+    (Kind::ConfigMap, &["envFrom", "*", "configMapRef", "name"]),
+];
+
+const ALL_CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", "ephemeralContainers"];
+
+// The sources whose references are all in the tables. Any other may name a host object, and is refused.
+const VOLUME_SOURCES: &[&str] = &[
+    "configMap",
+    "downwardAPI",
+    "emptyDir",
+    "ephemeral",
+    "hostPath",
+    "image",
+    "persistentVolumeClaim",
+    "projected",
+    "secret",
+];
+const PROJECTION_SOURCES: &[&str] = &["configMap", "downwardAPI", "secret", "serviceAccountToken"];
+const ENV_SOURCES: &[&str] = &["configMapKeyRef", "fieldRef", "fileKeyRef", "resourceFieldRef", "secretKeyRef"];
+const ENV_FROM_SOURCES: &[&str] = &["configMapRef", "secretRef"];
+
+/// Fields that name a host object for which the virtual cluster has no counterpart to copy.
+const REFUSED: [&str; 2] = ["resourceClaims", "runtimeClassName"];
+
+/// The objects that a pod's spec names, in any type of container.
+pub fn in_spec(spec: &Value) -> BTreeSet<(Kind, &str)> {
+    let mut found = collect(IN_SPEC, spec);
+    found.extend(ALL_CONTAINER_LISTS.iter().flat_map(|list| spec[list].items()).flat_map(in_container));
+    found
+}
+
+/// The objects that one container names.
+pub fn in_container(container: &Value) -> BTreeSet<(Kind, &str)> {
+    collect(IN_CONTAINER, container)
+}
+
+fn collect<'a>(table: &Table, root: &'a Value) -> BTreeSet<(Kind, &'a str)> {
+    let mut found = BTreeSet::new();
+    for (kind, path) in table {
+        each(root, path, &mut |name| found.extend((!name.is_blank()).then(|| (*kind, name.text()))));
+    }
+    found
+}
+
+pub(super) fn rename_in_spec(settings: &Settings, pod: &Meta, spec: &mut Value) {
+    rename(IN_SPEC, settings, pod, spec);
+    for list in ALL_CONTAINER_LISTS {
+        spec.items_mut(list).iter_mut().for_each(|container| rename_in_container(settings, pod, container));
+    }
+}
+
+pub(super) fn rename_in_container(settings: &Settings, pod: &Meta, container: &mut Value) {
+    rename(IN_CONTAINER, settings, pod, container);
+}
+
+fn rename(table: &Table, settings: &Settings, pod: &Meta, root: &mut Value) {
+    for (kind, path) in table {
+        each_mut(root, path, &mut |name| {
+            if !name.is_blank() {
+                *name = settings.host_name(*kind, &Key::new(&pod.namespace, name.text())).as_str().into();
+            }
+        });
+    }
+}
+
+/// Refuses a spec that could name a host object in a way that the tables don't cover.
+pub(super) fn check_spec(spec: &Value) -> Result<(), Refusal> {
+    if let Some(field) = REFUSED.iter().find(|field| !spec[field].is_blank()) {
+        return Err(Refusal::new(Refusal::POLICY, format!("spec.{field} would name an object of the host cluster")));
+    }
+    for volume in spec["volumes"].items() {
+        let place = || format!("spec.volumes[{}]", volume["name"].text());
+        check_source(volume, VOLUME_SOURCES, &place)?;
+        for source in volume["projected"]["sources"].items() {
+            check_source(source, PROJECTION_SOURCES, &|| format!("{}.projected.sources", place()))?;
+        }
+    }
+    ALL_CONTAINER_LISTS.iter().try_for_each(|list| spec[list].items().iter().try_for_each(|c| check_container(list, c)))
+}
+
+pub(super) fn check_container(list: &str, container: &Value) -> Result<(), Refusal> {
+    let place = |field: &str| format!("spec.{list}[{}].{field}", container["name"].text());
+    for variable in container["env"].items() {
+        check_source(&variable["valueFrom"], ENV_SOURCES, &|| place("env.valueFrom"))?;
+    }
+    container["envFrom"].items().iter().try_for_each(|from| check_source(from, ENV_FROM_SOURCES, &|| place("envFrom")))
+}
+
+fn check_source(source: &Value, allowed: &[&str], place: &dyn Fn() -> String) -> Result<(), Refusal> {
+    match source.entries().find(|(name, value)| value.is_object() && !allowed.contains(&name.as_str())) {
+        Some((name, _)) => {
+            Err(Refusal::new(Refusal::POLICY, format!("{}.{name}: this source is not allowed on the host", place())))
+        }
+        None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,170 @@
+//! The status that the tenant should see.
+
+mod containers;
+mod patch;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+pub use self::patch::StatusPatch;
+use super::{Task, View, is_finished, is_terminal};
+use crate::json::Json;
+use crate::{Object, Refusal};
+
+/// The conditions that a scheduler or kubelet sets. Others belong to whichever side set them.
+const HOST_CONDITIONS: [&str; 10] = [
+    "PodScheduled",
+    "PodHasNetwork",
+    "PodReadyToStartContainers",
+    "Initialized",
+    "ContainersReady",
+    "Ready",
+    "DisruptionTarget",
+    "PodResizePending",
+    "PodResizeInProgress",
+    "AllContainersRestarting",
+];
+
+/// The condition, always False, that shows a refused change to a pod that is on the host.
+const SYNCED: &str = "podsyncer.dev/Synced";
+
+/// Fields that describe a side's own spec, and so never cross.
+const OWN_FIELDS: [&str; 4] =
+    ["qosClass", "observedGeneration", "resourceClaimStatuses", "extendedResourceClaimStatus"];
+
+/// The patch that brings the host pod's status up, with the problems of the `pending` tasks.
+pub(super) fn current(view: &View, pod: &Object, host: &Object, pending: &[Task]) -> Option<StatusPatch> {
+    if is_finished(pod) && !is_finished(host) {
+        return None;
+    }
+    let mut wanted = from_host(view, pod, host);
+    let caught_up = !pending.iter().any(|task| matches!(task, Task::Update | Task::Resize));
+    if caught_up && host.metadata.generation.is_some_and(|generation| host.status["observedGeneration"] == generation) {
+        wanted.set("observedGeneration", pod.metadata.generation);
+    }
+
+    let mut tasks = pending.iter().filter(|task| !matches!(task, Task::Debug(_))).peekable();
+    let any_pending = tasks.peek().is_some();
+    let refusal = tasks.find_map(|task| view.memory.problem(task)).map(|problem| &problem.refusal);
+    let synced = match refusal {
+        Some(refusal) => Some(condition(pod, SYNCED, "False", refusal.reason, &refusal.message, view.now)),
+        // After a restart, what the tenant was told stands until the task has been tried again.
+        None => pod.status["conditions"].find("type", SYNCED).filter(|_| any_pending).cloned(),
+    };
+    if let Some(synced) = synced {
+        wanted["conditions"].list().push(synced);
+    }
+    StatusPatch::new(view.memory, pod, wanted)
+}
+
+/// The patch that says why a pod is not on the host.
+pub(super) fn held(view: &View, pod: &Object, refusal: &Refusal) -> Option<StatusPatch> {
+    let mut wanted = pod.status.clone();
+    wanted["reason"] = refusal.reason.into();
+    wanted["message"] = refusal.message.as_str().into();
+    put(&mut wanted, condition(pod, "PodScheduled", "False", refusal.reason, &refusal.message, view.now));
+    StatusPatch::new(view.memory, pod, wanted)
+}
+
+/// The patch that marks a lost pod as disrupted, so that a Job's failure policy need not count it.
+pub(super) fn disrupted(view: &View, pod: &Object) -> Option<StatusPatch> {
+    if pod.status["conditions"].find("type", "DisruptionTarget").is_some() {
+        return None;
+    }
+    let mut wanted = pod.status.clone();
+    let message = "the pod was evicted or deleted on the host";
+    put(&mut wanted, condition(pod, "DisruptionTarget", "True", "HostPodLost", message, view.now));
+    StatusPatch::new(view.memory, pod, wanted)
+}
+
+/// The patch that gives a pod its terminal phase once the host pod is gone, from that one's `last` state if known.
+pub(super) fn ended(view: &View, pod: &Object, last: Option<&Object>) -> StatusPatch {
+    let mut wanted = last.map_or_else(|| pod.status.clone(), |last| from_host(view, pod, last));
+    if !is_terminal(&wanted) {
+        wanted["phase"] = "Failed".into();
+        containers::end_all(&mut wanted);
+        for kind in ["Ready", "ContainersReady"] {
+            if wanted["conditions"].find("type", kind).is_some() {
+                put(&mut wanted, condition(pod, kind, "False", "PodFailed", "", view.now));
+            }
+        }
+    }
+    StatusPatch::always(pod, &wanted)
+}
+
+/// The host pod's status, less what the host added and in virtual names.
+fn from_host(view: &View, pod: &Object, host: &Object) -> Value {
+    let mut status = host.status.clone();
+    for field in OWN_FIELDS {
+        status.set(field, pod.status[field].clone());
+    }
+    if !pod.spec["nodeName"].is_blank() {
+        status.remove("nominatedNodeName");
+    }
+    if is_finished(pod) {
+        status["phase"] = pod.status["phase"].clone();
+    }
+    let mut conditions = status.remove("conditions");
+    conditions.list().retain(|condition| HOST_CONDITIONS.contains(&condition["type"].text()));
+    for condition in conditions.list() {
+        condition.remove("observedGeneration");
+        containers::hide_in_condition(pod, condition);
+    }
+    status["conditions"] = conditions;
+    containers::keep_tenants(pod, host, &mut status);
+
+    let mut glossary = None;
+    each_message(&mut status, &mut |message| {
+        let glossary = glossary.get_or_insert_with(|| super::glossary(view.settings, pod, Some(&host.metadata)));
+        *message = glossary.translate(message);
+    });
+
+    containers::add_refused(view.memory, pod, host, &mut status);
+    for own in pod.status["conditions"].items().iter().filter(|own| stays(own, &host.status)) {
+        put(&mut status, own.clone());
+    }
+    status
+}
+
+/// Whether a condition of the virtual pod stands, whatever the host says.
+fn stays(own: &Value, host_status: &Value) -> bool {
+    match own["type"].text() {
+        // The binding set it. Taking the host's timestamp would cost a write.
+        "PodScheduled" => own["status"] == "True",
+        // An eviction in the virtual cluster sets it too.
+        kind @ "DisruptionTarget" => host_status["conditions"].find("type", kind).is_none(),
+        kind => kind != SYNCED && !HOST_CONDITIONS.contains(&kind),
+    }
+}
+
+fn each_message(value: &mut Value, visit: &mut impl FnMut(&mut String)) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| each_message(item, visit)),
+        Value::Object(fields) => fields.iter_mut().for_each(|(name, value)| match value {
+            Value::String(message) if name == "message" => visit(message),
+            _ => each_message(value, visit),
+        }),
+        _ => {}
+    }
+}
+
+/// A condition of our own making. It keeps its transition time while its status stays.
+fn condition(pod: &Object, kind: &str, status: &str, reason: &str, message: &str, now: Timestamp) -> Value {
+    let old = pod.status["conditions"].find("type", kind).filter(|old| old["status"] == status);
+    let since = old.map_or_else(|| format!("{now:.0}").into(), |old| old["lastTransitionTime"].clone());
+    let mut new =
+        json!({"type": kind, "status": status, "reason": reason, "lastProbeTime": null, "lastTransitionTime": since});
+    new.set("message", message);
+    new
+}
+
+fn put(status: &mut Value, condition: Value) {
+    let conditions = status["conditions"].list();
+    match conditions.iter_mut().find(|old| old["type"] == condition["type"]) {
+        Some(old) => *old = condition,
+        None => conditions.push(condition),
+    }
+}
+
+#[cfg(test)]
+mod tests;

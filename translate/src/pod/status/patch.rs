@@ -1,0 +1,136 @@
+//! The strategic merge patch from one pod status to another, and when not to send it.
+
+use serde_json::{Map, Value, json};
+
+use super::containers::LISTS;
+use crate::json::{Json, same};
+use crate::pod::Memory;
+use crate::{Object, Refusal, fingerprint};
+
+// What every supported server stores. An older one silently drops the rest.
+const POD_FIELDS: [&str; 12] = [
+    "phase",
+    "conditions",
+    "message",
+    "reason",
+    "nominatedNodeName",
+    "hostIP",
+    "podIP",
+    "podIPs",
+    "startTime",
+    "initContainerStatuses",
+    "containerStatuses",
+    "ephemeralContainerStatuses",
+];
+const CONTAINER_FIELDS: [&str; 9] =
+    ["name", "state", "lastState", "ready", "restartCount", "image", "imageID", "containerID", "started"];
+
+/// A write to a virtual pod's status.
+#[derive(Debug, PartialEq)]
+pub struct StatusPatch {
+    /// The strategic merge patch, conditional on the pod's UID.
+    pub body: Value,
+    wanted: u64,
+}
+
+impl StatusPatch {
+    /// The patch, unless the pod has this status or as much of it as its server will store.
+    pub(super) fn new(memory: &Memory, pod: &Object, mut wanted: Value) -> Option<Self> {
+        let changes = changes(&wanted, &pod.status);
+        if changes.is_empty() {
+            return None;
+        }
+        let patch = Self::of(pod, changes, &wanted);
+        let is_futile = match memory.status_written {
+            Some(written) => written == (patch.wanted, fingerprint(&pod.status)),
+            // Nothing has happened since start-up, so a newer field that is missing was dropped before.
+            None if !memory.host_changed => {
+                forget_unstored(&mut wanted, &pod.status);
+                self::changes(&wanted, &pod.status).is_empty()
+            }
+            None => false,
+        };
+        (!is_futile).then_some(patch)
+    }
+
+    pub(super) fn always(pod: &Object, wanted: &Value) -> Self {
+        Self::of(pod, changes(wanted, &pod.status), wanted)
+    }
+
+    fn of(pod: &Object, changes: Map<String, Value>, wanted: &Value) -> Self {
+        let mut body = json!({"metadata": {"uid": pod.metadata.uid}});
+        body["status"] = changes.into();
+        // Conditions are merged by type, so their order is the server's business.
+        let conditions = wanted["conditions"].items().iter().fold(0, |all, one| all ^ fingerprint(one));
+        let rest: Vec<_> = wanted.entries().filter(|(field, _)| *field != "conditions").collect();
+        Self { body, wanted: fingerprint(&(conditions, rest)) }
+    }
+
+    /// Notes the server's reply, so that what it dropped is not sent again.
+    pub fn written(&self, memory: &mut Memory, reply: &Object) {
+        memory.status_written = Some((self.wanted, fingerprint(&reply.status)));
+    }
+
+    /// The refusals that this patch is the first to show `pod`'s tenant. Each deserves an event.
+    pub fn new_refusals(&self, pod: &Object) -> Vec<Refusal> {
+        let shown = refusals(&pod.status);
+        refusals(&self.body["status"]).into_iter().filter(|refusal| !shown.contains(refusal)).collect()
+    }
+}
+
+fn refusals(status: &Value) -> Vec<Refusal> {
+    let refusal = |holder: &Value, lead: &str| {
+        let reason = Refusal::REASONS.into_iter().find(|reason| holder["reason"] == *reason)?;
+        Some(Refusal::new(reason, format!("{lead}{}", holder["message"].text())))
+    };
+    let of_containers = status["ephemeralContainerStatuses"].items().iter().filter_map(|entry| {
+        refusal(entry["state"].entries().next()?.1, &format!("ephemeral container {}: ", entry["name"].text()))
+    });
+    status["conditions"].items().iter().filter_map(|condition| refusal(condition, "")).chain(of_containers).collect()
+}
+
+fn changes(wanted: &Value, found: &Value) -> Map<String, Value> {
+    let mut changes = Map::new();
+    let gone = found.entries().filter(|(field, _)| wanted.get(field).is_none()).map(|(field, _)| (field, &Value::Null));
+    for (field, value) in wanted.entries().chain(gone).filter(|(field, value)| !same(value, &found[field])) {
+        let change = match field.as_str() {
+            "conditions" => merge_by("type", value, &found[field]),
+            // The order of addresses matters, so they are replaced whole.
+            "podIPs" | "hostIPs" if !value.is_blank() && !found[field].is_blank() => {
+                value.items().iter().cloned().chain([json!({"$patch": "replace"})]).collect()
+            }
+            _ => value.clone(),
+        };
+        if field != "conditions" || !change.is_blank() {
+            changes.insert(field.clone(), change);
+        }
+    }
+    changes
+}
+
+/// The elements that turn one list into another when the server merges them by `key`.
+fn merge_by(key: &str, wanted: &Value, found: &Value) -> Value {
+    let changed = wanted.items().iter().filter_map(|new| match found.find(key, new[key].text()) {
+        Some(old) if old == new => None,
+        old => {
+            let cleared = old.into_iter().flat_map(Json::entries).map(|(field, _)| (field, Value::Null));
+            Some(cleared.chain(new.entries().map(|(field, value)| (field, value.clone()))).collect())
+        }
+    });
+    let removed = found.items().iter().filter(|old| wanted.find(key, old[key].text()).is_none());
+    changed.chain(removed.map(|old| json!({key: old[key], "$patch": "delete"}))).collect()
+}
+
+fn forget_unstored(wanted: &mut Value, found: &Value) {
+    let forget = |wanted: &mut Value, found: &Value, always_stored: &[&str]| {
+        if let Some(fields) = wanted.as_object_mut() {
+            fields.retain(|field, _| always_stored.contains(&field.as_str()) || found.get(field).is_some());
+        }
+    };
+    forget(wanted, found, &POD_FIELDS);
+    for (list, _) in LISTS {
+        for (entry, shown) in wanted.items_mut(list).iter_mut().zip(found[list].items()) {
+            forget(entry, shown, &CONTAINER_FIELDS);
+        }
+    }
+}

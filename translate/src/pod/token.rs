@@ -1,0 +1,141 @@
+//! Service-account tokens: asked of the virtual cluster, and mounted from a host Secret.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Map, Value, json};
+
+use crate::json::{Json, each, each_mut};
+use crate::{HostName, Key, Meta, Object, Owner, Settings, digest, marks};
+
+/// Annotation: when the first of a Secret's tokens expires. A default token's own `exp` says a year.
+const EXPIRES_AT: &str = "podsyncer.dev/expires-at";
+/// Annotation: when the tokens are due for renewal.
+const RENEW_AT: &str = "podsyncer.dev/renew-at";
+
+const SOURCES: &[&str] = &["volumes", "*", "projected", "sources", "*"];
+
+/// A token that the virtual cluster issued.
+pub struct Issued {
+    /// Its key in the Secret.
+    pub key: String,
+    /// The token, in base64.
+    pub encoded: String,
+    /// The `status.expirationTimestamp` of the TokenRequest.
+    pub expires: Timestamp,
+}
+
+/// The Secret that holds a virtual pod's tokens.
+pub fn secret_name(settings: &Settings, pod: &Meta) -> HostName {
+    HostName::own(&settings.cluster, &format!("token-{}", pod.uid))
+}
+
+/// The pod's service account in the virtual cluster.
+pub fn account(pod: &Object) -> &str {
+    pod.spec["serviceAccountName"].as_str().filter(|name| !name.is_empty()).unwrap_or("default")
+}
+
+/// The TokenRequests that a pod needs, by their key in its Secret.
+pub fn requests(pod: &Object) -> BTreeMap<String, Value> {
+    let mut requests = BTreeMap::new();
+    each(&pod.spec, SOURCES, &mut |source| {
+        if let Some(projection) = source.get("serviceAccountToken") {
+            let mut spec = projection.pick(&["expirationSeconds"]);
+            spec["audiences"] = projection.get("audience").filter(|a| !a.is_blank()).into_iter().cloned().collect();
+            spec["boundObjectRef"] =
+                json!({"apiVersion": "v1", "kind": "Pod", "name": pod.metadata.name, "uid": pod.metadata.uid});
+            requests.insert(key(projection), json!({"spec": spec}));
+        }
+    });
+    requests
+}
+
+pub(super) fn is_needed(pod: &Object) -> bool {
+    let mut needed = false;
+    each(&pod.spec, SOURCES, &mut |source| needed |= source.get("serviceAccountToken").is_some());
+    needed
+}
+
+/// Turns each token projection into one of the Secret, so that the host never mounts a token of its own.
+pub(super) fn mount(settings: &Settings, pod: &Object, spec: &mut Value) {
+    each_mut(spec, SOURCES, &mut |source| {
+        let projection = source.remove("serviceAccountToken");
+        if !projection.is_null() {
+            let items = json!([{"key": key(&projection), "path": projection["path"]}]);
+            source["secret"] = json!({"name": secret_name(settings, &pod.metadata).as_str(), "items": items});
+        }
+    });
+}
+
+/// The Secret for tokens issued at `now`. The host's garbage collector removes it with the host pod.
+pub fn secret(settings: &Settings, pod: &Meta, host: &Meta, tokens: Vec<Issued>, now: Timestamp) -> Object {
+    let mut metadata = marks::own(settings, &secret_name(settings, pod));
+    metadata.labels.insert(marks::NAMESPACE.into(), pod.namespace.clone());
+    metadata.annotate(marks::NAME, &pod.name);
+    metadata.owner_references = vec![Owner::controller("Pod", &host.name, &host.uid)];
+
+    let expires = tokens.iter().map(|token| token.expires).min().unwrap_or(now);
+    // The floor keeps a clock that runs ahead of the API server's from renewing in a loop.
+    let wait = SignedDuration::from_secs((expires.duration_since(now).as_secs() / 5 * 4).max(60));
+    metadata.annotate(EXPIRES_AT, format!("{expires:.0}"));
+    metadata.annotate(RENEW_AT, format!("{:.0}", now.checked_add(wait).unwrap_or(expires)));
+
+    let data: Value = tokens.into_iter().map(|token| (token.key, token.encoded)).collect();
+    Object { metadata, rest: Map::from_iter([("data".into(), data)]), ..Object::default() }
+}
+
+/// The virtual pod whose tokens a host Secret holds, if it is a token Secret.
+pub fn pod_key(secret: &Meta) -> Option<Key> {
+    secret.name.rsplit_once('.').filter(|(_, role)| role.starts_with("token-"))?;
+    Some(Key::new(secret.label(marks::NAMESPACE)?, secret.annotation(marks::NAME)?))
+}
+
+/// When a token Secret is due for renewal; none if it can't serve this host pod at all.
+pub fn renewal(secret: &Meta, host: &Meta) -> Option<Timestamp> {
+    secret.owner_references.iter().find(|owner| owner.uid == host.uid)?;
+    secret.annotation(RENEW_AT)?.parse().ok()
+}
+
+/// Projections that ask for the same token share it.
+fn key(projection: &Value) -> String {
+    let life = projection["expirationSeconds"].to_string();
+    format!("token-{}", digest::stable(&[projection["audience"].text(), &life], 8))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{host_pod, pod, settings};
+
+    #[test]
+    fn each_projection_mounts_the_token_that_it_asked_for() {
+        let sources = json!([
+            {"serviceAccountToken": {"path": "a", "expirationSeconds": 600, "audience": "vault"}},
+            {"serviceAccountToken": {"path": "b", "expirationSeconds": 3607}},
+            {"serviceAccountToken": {"path": "c", "expirationSeconds": 3607}},
+        ]);
+        let original = pod(&json!({"spec": {"volumes": [{"name": "t", "projected": {"sources": sources}}]}}));
+        let (requests, host) = (requests(&original), host_pod(&original, &json!({})));
+        let mounted = host.spec["volumes"][0]["projected"]["sources"].items();
+        let asked = |at: usize| &requests[mounted[at]["secret"]["items"][0]["key"].text()]["spec"];
+
+        assert_eq!(requests.len(), 2);
+        assert_eq!((&asked(0)["audiences"], &asked(0)["expirationSeconds"]), (&json!(["vault"]), &json!(600)));
+        assert_eq!((&asked(2)["audiences"], &asked(2)["boundObjectRef"]["uid"]), (&json!([]), &json!("u1")));
+        assert_eq!(mounted[0]["secret"]["name"], "podsyncer-demo.token-u1");
+        assert!(!host.spec.to_string().contains("serviceAccountToken"));
+    }
+
+    #[test]
+    fn renewal_is_at_four_fifths_of_the_shortest_life() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let token = |life: i64| Issued { key: life.to_string(), encoded: String::new(), expires: at(1000 + life) };
+        let original = pod(&json!({}));
+        let mut host = host_pod(&original, &json!({})).metadata;
+        let secret = secret(&settings(), &original.metadata, &host, vec![token(3607), token(600)], at(1000));
+
+        assert_eq!(renewal(&secret.metadata, &host), Some(at(1480)));
+        host.uid = "another".into();
+        assert_eq!(renewal(&secret.metadata, &host), None);
+    }
+}

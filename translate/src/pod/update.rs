@@ -1,0 +1,153 @@
+//! The changes to a running pod that go down.
+
+use serde_json::Value;
+
+use super::{CONTAINER_LISTS, SENT_GATES, host_metadata, is_gated};
+use crate::diff::Diff;
+use crate::json::Json;
+use crate::{Object, Settings, marks};
+
+/// Changes to the pod itself: metadata, images, deadline, tolerations and gates.
+pub(super) fn general(settings: &Settings, pod: &Object, host: &Object) -> Diff {
+    let mut diff = Diff::metadata(&host_metadata(settings, pod), &host.metadata);
+    for (list, at, wanted, found) in pairs(pod, host) {
+        diff.compare(format_args!("/spec/{list}/{at}/image"), &wanted["image"], &found["image"]);
+    }
+
+    // A deadline can only be shortened, so a shorter one that the host set stands.
+    let (wanted, found) = (&pod.spec["activeDeadlineSeconds"], &host.spec["activeDeadlineSeconds"]);
+    if wanted.as_i64().is_some_and(|wanted| found.as_i64().is_none_or(|found| wanted < found)) {
+        diff.compare("/spec/activeDeadlineSeconds", wanted, found);
+    }
+
+    let (wanted, found) = (&pod.spec["tolerations"], &host.spec["tolerations"]);
+    if !wanted.items().iter().all(|toleration| found.items().contains(toleration)) {
+        diff.compare("/spec/tolerations", &tolerations(wanted.items(), found.items()), found);
+    }
+
+    if is_gated(host) {
+        gated(pod, host, &mut diff);
+    }
+    diff
+}
+
+/// Changes to containers' resources. What the host defaulted, say from a LimitRange, stays.
+pub(super) fn resize(pod: &Object, host: &Object) -> Diff {
+    let mut diff = Diff::default();
+    for (list, at, wanted, found) in pairs(pod, host) {
+        let (wanted, found) = (&wanted["resources"], &found["resources"]);
+        if wanted != found {
+            let mut merged = found.clone();
+            for bound in ["requests", "limits"] {
+                wanted[bound].entries().for_each(|(resource, amount)| merged[bound][resource] = amount.clone());
+            }
+            diff.compare(format_args!("/spec/{list}/{at}/resources"), &merged, found);
+        }
+    }
+    diff
+}
+
+/// The merge patch that records what the host declined in its `reply` to a write; see [`crate::diff`].
+pub fn concession(settings: &Settings, pod: &Object, sent: Option<&Diff>, reply: &Object) -> Option<Value> {
+    let mut left = general(settings, pod, reply);
+    left.extend(resize(pod, reply));
+    left.concede(sent, &reply.metadata)
+}
+
+/// Each of the tenant's containers with its namesake on the host, and that one's list and position.
+fn pairs<'a>(pod: &'a Object, host: &'a Object) -> impl Iterator<Item = (&'static str, usize, &'a Value, &'a Value)> {
+    CONTAINER_LISTS.into_iter().flat_map(move |list| {
+        let found = host.spec[list].items().iter().enumerate();
+        found.filter_map(move |(at, found)| Some((list, at, pod.spec[list].find("name", found["name"].text())?, found)))
+    })
+}
+
+/// The host's list with the tenant's added. Of an existing toleration, only the seconds may change.
+fn tolerations(wanted: &[Value], found: &[Value]) -> Value {
+    let subject = |toleration: &Value| toleration.pick(&["key", "operator", "value", "effect"]);
+    let mut merged = found.to_vec();
+    for new in wanted.iter().filter(|toleration| !found.contains(toleration)) {
+        match merged.iter_mut().find(|old| subject(old) == subject(new) && !wanted.contains(old)) {
+            Some(old) => old.clone_from(new),
+            None => merged.push(new.clone()),
+        }
+    }
+    merged.into()
+}
+
+/// While gated, a pod may narrow its choice of nodes. That goes in the same patch as the gate's removal.
+fn gated(pod: &Object, host: &Object, diff: &mut Diff) {
+    let found = &host.spec["schedulingGates"];
+    let is_lifted = |name: &str| {
+        marks::listed(&host.metadata, SENT_GATES).any(|sent| sent == name)
+            && pod.spec["schedulingGates"].find("name", name).is_none()
+    };
+    let left = found.items().iter().filter(|gate| !is_lifted(gate["name"].text())).cloned().collect();
+    diff.compare("/spec/schedulingGates", &left, found);
+
+    let mut selector = host.spec["nodeSelector"].clone();
+    pod.spec["nodeSelector"].entries().for_each(|(key, value)| selector[key] = value.clone());
+    diff.compare("/spec/nodeSelector", &selector, &host.spec["nodeSelector"]);
+
+    if let Some(wanted) = pod.spec["affinity"].get("nodeAffinity") {
+        let mut affinity = host.spec["affinity"].clone();
+        affinity["nodeAffinity"] = wanted.clone();
+        diff.compare("/spec/affinity", &affinity, &host.spec["affinity"]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::{apply, host_pod, merged, pod, settings};
+
+    #[test]
+    fn each_change_goes_down_and_what_the_host_added_stays() {
+        let gate = |name: &str| json!({"name": name});
+        let taint = |key: &str, seconds: u32| json!({"key": key, "tolerationSeconds": seconds});
+        let app = |image: &str| json!({"name": "app", "image": image});
+        let proxy = json!({"name": "proxy", "image": "proxy:1"});
+        for (field, before, on_host, after, wanted) in [
+            ("containers", json!([app("1")]), json!([proxy, app("1")]), json!([app("2")]), json!([proxy, app("2")])),
+            ("activeDeadlineSeconds", json!(null), json!(null), json!(60), json!(60)),
+            ("activeDeadlineSeconds", json!(null), json!(30), json!(60), json!(30)),
+            (
+                "tolerations",
+                json!([taint("a", 1)]),
+                json!([taint("a", 1), taint("host", 1)]),
+                json!([taint("a", 2), taint("b", 1)]),
+                json!([taint("a", 2), taint("host", 1), taint("b", 1)]),
+            ),
+            (
+                "schedulingGates",
+                json!([gate("a")]),
+                json!([gate("host"), gate("a")]),
+                json!(null),
+                json!([gate("host")]),
+            ),
+        ] {
+            let original = pod(&json!({"spec": {field: before}}));
+            let host = host_pod(&original, &json!({"spec": {field: on_host}}));
+            assert!(general(&settings(), &original, &host).is_empty(), "{field}");
+
+            let changed = merged(&original, &json!({"spec": {field: after}}));
+            let patched = apply(&host, &general(&settings(), &changed, &host));
+            assert_eq!(patched.spec[field], wanted);
+            assert!(general(&settings(), &changed, &patched).is_empty(), "{field}");
+        }
+    }
+
+    #[test]
+    fn resize_keeps_the_hosts_defaults() {
+        let sized = |resources: Value| json!({"spec": {"containers": [{"name": "app", "resources": resources}]}});
+        let original = pod(&sized(json!({"requests": {"cpu": "1"}})));
+        let host = host_pod(&original, &sized(json!({"requests": {"cpu": "1"}, "limits": {"memory": "1Gi"}})));
+        assert!(resize(&original, &host).is_empty());
+
+        let patched = apply(&host, &resize(&pod(&sized(json!({"requests": {"cpu": "2"}}))), &host));
+        let wanted = json!({"requests": {"cpu": "2"}, "limits": {"memory": "1Gi"}});
+        assert_eq!(patched.spec["containers"][0]["resources"], wanted);
+    }
+}

@@ -1,0 +1,35 @@
+//! Why something that the tenant asked for was not done.
+
+/// A cause that is shown to the tenant, so it holds virtual names only.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    /// One of the constants below: the reason of the event and of the condition.
+    pub reason: &'static str,
+    /// What was refused, and why.
+    pub message: String,
+}
+
+impl Refusal {
+    /// The operator's policy forbids it.
+    pub const POLICY: &str = "PolicyRefused";
+    /// It can't be expressed on this host.
+    pub const UNSUPPORTED: &str = "Unsupported";
+    /// The host's API server said no.
+    pub const HOST: &str = "HostRefused";
+    /// The host's API server gave no usable answer.
+    pub const UNAVAILABLE: &str = "HostUnavailable";
+    /// Another object holds the name on the host.
+    pub const NAME_TAKEN: &str = "NameTaken";
+    /// The virtual API server would not issue a service-account token.
+    pub const TOKEN: &str = "TokenUnavailable";
+
+    /// Every reason.
+    pub(crate) const REASONS: [&str; 6] =
+        [Self::POLICY, Self::UNSUPPORTED, Self::HOST, Self::UNAVAILABLE, Self::NAME_TAKEN, Self::TOKEN];
+
+    /// A refusal for one of the reasons above.
+    pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into() }
+    }
+}

@@ -1,0 +1,24 @@
+//! The operator's choices that shape translation.
+
+use crate::{ClusterName, HostName, Key, Kind};
+
+/// What every translation depends on besides the object itself.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The virtual cluster's name.
+    pub cluster: ClusterName,
+    /// The host namespace that holds every copy.
+    pub host_namespace: String,
+}
+
+impl Settings {
+    /// The defaults for one virtual cluster.
+    pub fn new(cluster: ClusterName, host_namespace: String) -> Self {
+        Self { cluster, host_namespace }
+    }
+
+    /// The name of a virtual object's copy on the host.
+    pub fn host_name(&self, kind: Kind, key: &Key) -> HostName {
+        HostName::of(&self.cluster, kind, key)
+    }
+}

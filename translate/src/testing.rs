@@ -1,0 +1,45 @@
+//! Fixtures that the unit tests share.
+
+use serde_json::{Value, json};
+
+use crate::diff::Diff;
+use crate::{Object, Settings};
+
+pub fn settings() -> Settings {
+    Settings::new("demo".parse().unwrap(), "tenant".into())
+}
+
+pub fn object(value: Value) -> Object {
+    serde_json::from_value(value).unwrap()
+}
+
+/// The virtual pod `shop/web` with one container `app`, and `patch` merged in.
+pub fn pod(patch: &Value) -> Object {
+    let base = object(json!({
+        "metadata": {"name": "web", "namespace": "shop", "uid": "u1"},
+        "spec": {"containers": [{"name": "app", "image": "app:1"}]},
+        "status": {"phase": "Pending"},
+    }));
+    merged(&base, patch)
+}
+
+/// The host's copy of a pod, with `patch` merged in.
+pub fn host_pod(original: &Object, patch: &Value) -> Object {
+    let mut copy = crate::pod::host_pod(&settings(), original).unwrap();
+    copy.metadata.uid = "h1".into();
+    copy.status = json!({"phase": "Pending"});
+    merged(&copy, patch)
+}
+
+pub fn merged(base: &Object, patch: &Value) -> Object {
+    let mut value = json!(base);
+    json_patch::merge(&mut value, patch);
+    object(value)
+}
+
+pub fn apply(found: &Object, diff: &Diff) -> Object {
+    let mut value = json!(found);
+    let patch: json_patch::Patch = serde_json::from_value(diff.patch(&found.metadata)).unwrap();
+    json_patch::patch(&mut value, &patch).unwrap();
+    object(value)
+}
