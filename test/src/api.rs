@@ -80,12 +80,13 @@ impl Api {
 
     /// Deletes an object or a collection, with the default grace period.
     pub fn delete(&self, path: &str) -> Result<Value> {
-        self.write("DELETE", path, "application/json", &json!({}))
+        Ok(serde_json::from_str(&accept("DELETE", path, self.client.send("DELETE", path, &[], None)?)?)?)
     }
 
     /// Deletes a pod or a collection of pods within `seconds`. Zero forces the deletion.
     pub fn delete_within(&self, path: &str, seconds: u32) -> Result<Value> {
-        self.write("DELETE", path, "application/json", &json!({"gracePeriodSeconds": seconds}))
+        // Not in the body, which Kubernetes 1.25 cannot read when deleting a collection.
+        self.delete(&format!("{path}?gracePeriodSeconds={seconds}"))
     }
 
     /// Creates a namespace and waits for what its pods will need.

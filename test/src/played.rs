@@ -56,18 +56,26 @@ impl PlayedNode<'_> {
         let running = phase == "Running";
         let status = |container: &Value| {
             json!({
-                "name": container["name"], "image": container["image"], "imageID": "played", "containerID": "played://1",
+                "name": container["name"], "image": container["image"],
+                "imageID": "played", "containerID": "played://1",
                 "state": state, "ready": running, "started": running, "restartCount": 0,
+                // An API server allows a resize only where the kubelet reports this.
+                "resources": container["resources"],
             })
         };
-        let condition = |kind: &str, holds: bool| json!({"type": kind, "status": if holds { "True" } else { "False" }, "lastTransitionTime": now()});
+        let condition = |kind: &str, holds: bool| {
+            let status = if holds { "True" } else { "False" };
+            json!({"type": kind, "status": status, "lastTransitionTime": now()})
+        };
         let report = json!({
             "phase": phase,
             "startTime": pod["metadata"]["creationTimestamp"],
             "hostIP": "10.213.0.1",
             "podIP": POD_IP,
             "podIPs": [{"ip": POD_IP}],
-            "conditions": [condition("Initialized", true), condition("ContainersReady", running), condition("Ready", running)],
+            "conditions": [
+                condition("Initialized", true), condition("ContainersReady", running), condition("Ready", running),
+            ],
             "containerStatuses": pod["spec"]["containers"].items().iter().map(status).collect::<Vec<_>>(),
         });
         self.report(path, &report)

@@ -75,6 +75,14 @@ impl Tenant {
         self.host.api.patch(&role, &json!({"rules": rules})).map(drop)
     }
 
+    /// Whether the host now lets the syncer do something to a core resource. A changed Role takes a moment to apply.
+    pub fn may(&self, verb: &str, resource: &str) -> Result<bool> {
+        let action = json!({"namespace": self.host_namespace, "verb": verb, "resource": resource});
+        let review = json!({"spec": {"user": host_user(&self.name), "resourceAttributes": action}});
+        Ok(self.host.api.post("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review)?["status"]["allowed"]
+            == true)
+    }
+
     /// A client of the syncer's kubelet endpoint.
     pub fn kubelet(&self, identity: Option<&Identity>) -> Result<Client> {
         Client::new(format!("https://{}:{}", self.sandbox.address(), self.syncer.kubelet_port), None, identity)

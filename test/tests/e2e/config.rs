@@ -60,7 +60,10 @@ fn variables_and_files_come_from_every_kind_of_reference(case: &Case) -> Result<
     let volumes = json!([
         {"name": "c", "configMap": {"name": "volume"}},
         {"name": "s", "secret": {"secretName": "volume"}},
-        {"name": "p", "projected": {"sources": [{"configMap": {"name": "projected"}}, {"secret": {"name": "projected"}}]}},
+        {"name": "p", "projected": {"sources": [
+            {"configMap": {"name": "projected"}},
+            {"secret": {"name": "projected"}},
+        ]}},
     ]);
     let init = json!({"initContainers": [container("prepare", "echo $C $S").with(all_of("init"))]});
     case.run(&mounting("web", app().with(keys).with(all_of("all")), &volumes).with_spec(init))?;

@@ -77,10 +77,9 @@ fn missing_host_permission_is_named_until_it_is_granted(case: &Case) -> Result<(
         {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "create", "update", "patch", "delete"]},
         {"apiGroups": ["*"], "resources": ["configmaps", "secrets"], "verbs": ["list", "watch"]},
     ]))?;
+    wait::until("the Role to shrink", || Ok(!tenant.may("list", "pods")?))?;
     tenant.syncer.launch(&[])?;
-    until_unready(case, &["host", "pods"])?;
-    let told = tenant.syncer.get("/readyz")?.body;
-    assert!(told.contains("list") || told.contains("watch"), "{told}");
+    until_unready(case, &["host", "list", "pods"])?;
 
     tenant.grant(&everything())?;
     tenant.syncer.until_ready()?;

@@ -34,7 +34,10 @@ fn variables_hold_the_pods_own_values(case: &Case) -> Result<()> {
     case.create("serviceaccounts", &named("robot", json!({})))?;
     let more = json!({
         "metadata": {"labels": {"tier": "front"}, "annotations": {"note": "costs $(V0) $$5"}},
-        "spec": {"serviceAccountName": "robot", "initContainers": [container("prepare", "echo $JOINED").with(json!({"env": env}))]},
+        "spec": {
+            "serviceAccountName": "robot",
+            "initContainers": [container("prepare", "echo $JOINED").with(json!({"env": env}))],
+        },
     });
     let web = case.run(&pod("web", app().with(json!({"env": env}))).with(more))?;
 

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use podsyncer_lab::command::Run;
 use podsyncer_lab::image::IMAGE;
-use podsyncer_lab::objects::{Fields, IDLE, app, container, field_variable, pod};
+use podsyncer_lab::objects::{Fields, IDLE, app, container, field_variable, named, pod};
 use podsyncer_lab::terminal::Terminal;
 use podsyncer_lab::{Case, Setup, wait};
 use serde_json::{Value, json};
@@ -18,7 +18,10 @@ tests! {
         debug_containers_are_translated_like_any_other,
     ],
     Setup::PLAYED => [debug_containers_arrive_in_order_with_their_targets],
-    Setup::PLAYED.synced() => [debug_container_added_before_the_host_pod_exists_arrives_too],
+    Setup::PLAYED.synced() => [
+        debug_container_added_before_the_host_pod_exists_arrives_too,
+        debug_container_waits_with_the_cause_while_a_refusal_may_pass,
+    ],
 }
 
 /// The names of a pod's ephemeral containers.
@@ -118,4 +121,31 @@ fn kubectl_debug_shows_why_the_host_refused_and_later_containers_start(case: &Ca
     let outcomes = metrics.lines().filter(|line| line.starts_with("podsyncer_ephemeral_containers_total{outcome="));
     assert_eq!(outcomes.filter(|line| line.ends_with(" 1")).count(), 2, "one refused and one added:\n{metrics}");
     Ok(())
+}
+
+fn debug_container_waits_with_the_cause_while_a_refusal_may_pass(case: &Case) -> Result<()> {
+    case.run(&pod("web", app()))?;
+    // A webhook of the host that is down: nothing listens on its port.
+    let webhook = json!({
+        "name": "inspector.example.com",
+        "clientConfig": {"url": format!("https://127.0.0.1:{}", case.sandbox.port()?)},
+        "rules": [{
+            "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods/ephemeralcontainers"],
+            "operations": ["UPDATE"],
+        }],
+        "objectSelector": {"matchLabels": {"podsyncer.dev/namespace": case.namespace}},
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+    });
+    let webhooks = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
+    case.host.post(webhooks, &named(&case.namespace, json!({"webhooks": [webhook]})))?;
+    let dry_run = format!("{}/ephemeralcontainers?dryRun=All", case.host_path("pods/web"));
+    wait::until("the host to call the webhook", || Ok(case.host.patch(&dry_run, &json!({})).is_err()))?;
+
+    case.debug("web", &[container("shell", IDLE)])?;
+    let message = |pod: &Value| pod.container_status("shell")["state"]["waiting"]["message"].text().to_owned();
+    case.until("pods/web", |pod| message(pod).contains("inspector.example.com"))?;
+
+    case.host.delete(&format!("{webhooks}/{}", case.namespace))?;
+    case.until_on_host("pods/web", |pod| debuggers(pod) == ["shell"]).map(drop)
 }

@@ -13,6 +13,7 @@ tests! {
         certificate_must_be_trusted_and_its_user_authorized,
         bearer_token_must_be_valid_and_its_user_authorized,
         container_that_the_host_added_is_out_of_reach,
+        impersonation_headers_do_not_reach_the_host,
     ],
     Setup::PLAYED.synced() => [other_kubelet_paths_are_refused, unknown_pod_is_reported_by_its_virtual_name],
 }
@@ -83,6 +84,13 @@ fn container_that_the_host_added_is_out_of_reach(case: &Case) -> Result<()> {
     let smuggled = kubelet.get(&format!("/containerLogs/{web}/app?container=sidecar"))?;
     assert!(!smuggled.body.contains("for the operator"), "{smuggled:?}");
     wait::stays("the tenant does not see it", || Ok(!case.get("pods/web")?.to_string().contains("sidecar")))
+}
+
+fn impersonation_headers_do_not_reach_the_host(case: &Case) -> Result<()> {
+    // The syncer's Role lets it impersonate no user, so the host would refuse a request with this header.
+    let reply = administrator(case)?.send("GET", &private_log(case)?, &[("Impersonate-User", "someone")], None)?;
+    assert_eq!((reply.status, reply.body.as_str()), (200, "private\n"));
+    Ok(())
 }
 
 fn other_kubelet_paths_are_refused(case: &Case) -> Result<()> {

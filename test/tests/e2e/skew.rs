@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use podsyncer_lab::objects::{Fields, IDLE, app, container, pod};
-use podsyncer_lab::{Case, Flavor, Setup};
+use podsyncer_lab::{Case, Flavor, Setup, wait};
 use serde_json::json;
 
 use crate::changes::{resize, size};
@@ -17,7 +17,7 @@ tests! {
     Setup::private_host(Flavor::new("1.21.2", &[])) => [host_with_ephemeral_containers_disabled_says_so],
     Setup::private_host(Flavor::new("1.22.4", EPHEMERAL)) => [host_of_1_22_gets_debug_containers_by_the_current_api],
     Setup::private_host(Flavor::new("1.25.3", &[])) => [host_that_cannot_resize_says_so_and_status_still_comes_up],
-    Setup::private_host(Flavor::new("1.31.4", RESIZE)) => [host_without_the_resize_subresource_is_resized_through_the_pod],
+    Setup::private_host(Flavor::new("1.31.4", RESIZE)) => [host_of_1_31_is_resized_through_the_pod_itself],
     Setup::PLAYED.tenant(Flavor::new("1.21.2", EPHEMERAL)) => [tenant_of_1_21_debugs_by_the_legacy_api],
 }
 
@@ -32,7 +32,7 @@ fn debug_containers_arrive(case: &Case) -> Result<()> {
 }
 
 fn debug_status_comes_up(case: &Case) -> Result<()> {
-    let status = json!({"name": "one", "image": "x", "imageID": "x", "ready": false, "restartCount": 0, "state": {"running": {}}});
+    let status = json!({"name": "one", "image": "x", "state": {"running": {}}});
     case.node().report(&case.host_path("pods/web"), &json!({"ephemeralContainerStatuses": [status]}))?;
     case.until("pods/web", |pod| pod.container_status("one")["state"]["running"].is_object())?;
     settles(case)
@@ -58,17 +58,20 @@ fn host_with_ephemeral_containers_disabled_says_so(case: &Case) -> Result<()> {
 }
 
 fn host_that_cannot_resize_says_so_and_status_still_comes_up(case: &Case) -> Result<()> {
-    case.run(&pod("web", app().with(size("100m"))))?;
+    // Once the pod runs, the tenant's own API server sees that the node cannot resize, and refuses.
+    case.create("pods", &pod("web", app().with(size("100m"))))?;
+    let path = case.host_path("pods/web");
+    case.node().schedule(&path)?;
     case.patch("pods/web/resize", &resize("200m"))?;
-    podsyncer_lab::wait::until_contains("Warning", || case.events("web"))?;
+    wait::until_contains("Warning", || case.events("web"))?;
 
     case.patch("pods/web", &json!({"metadata": {"labels": {"after": "yes"}}}))?;
     case.until_on_host("pods/web", |pod| pod["metadata"]["labels"]["after"] == "yes")?;
-    case.node().report(&case.host_path("pods/web"), &json!({"conditions": [{"type": "Ready", "status": "False"}]}))?;
-    case.until("pods/web", |pod| pod.condition("Ready")["status"] == "False").map(drop)
+    case.node().start(&path)?;
+    case.until_ready("web").map(drop)
 }
 
-fn host_without_the_resize_subresource_is_resized_through_the_pod(case: &Case) -> Result<()> {
+fn host_of_1_31_is_resized_through_the_pod_itself(case: &Case) -> Result<()> {
     case.run(&pod("web", app().with(size("100m"))))?;
     case.patch("pods/web/resize", &resize("200m"))?;
     case.until_on_host("pods/web", |pod| pod["spec"]["containers"][0]["resources"] == size("200m")["resources"])?;

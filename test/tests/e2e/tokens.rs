@@ -116,8 +116,8 @@ fn renewal_is_due_at_four_fifths_of_the_real_lifetime(case: &Case) -> Result<()>
         let began = Timestamp::now();
         let path = token_secret_path(case, &case.run(&pod)?)?;
         let secret = wait::retry("the token Secret", || case.host.get(&path))?;
-        // The token was issued at some time between these two, and stored times are rounded.
-        let issue = began - SignedDuration::from_secs(2)..=Timestamp::now() + SignedDuration::from_secs(2);
+        // The token was issued at some time between these two, and each of four steps may round a second off.
+        let issue = began - SignedDuration::from_secs(4)..=Timestamp::now() + SignedDuration::from_secs(2);
         for (annotation, seconds) in [("expires-at", life), ("renew-at", life * 4 / 5)] {
             let stored = time(&secret, annotation)?;
             assert!(
