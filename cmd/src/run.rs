@@ -4,6 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use clap::Args;
+use clap::builder::NonEmptyStringValueParser;
 use syncer::{Options, TlsFiles};
 use tokio::signal::unix::{SignalKind, signal};
 use translate::node::Endpoint;
@@ -50,6 +51,22 @@ pub struct Flags {
     #[arg(long, env = "PODSYNCER_TLS_KEY_FILE", value_name = "FILE", requires = "tls_cert_file")]
     tls_key_file: Option<PathBuf>,
 
+    /// The image that holds /podsyncer-helper. Without it, `hostname -f` in a pod gives the short name
+    #[arg(long, env = "PODSYNCER_HELPER_IMAGE", value_name = "IMAGE", value_parser = NonEmptyStringValueParser::new())]
+    helper_image: Option<String>,
+
+    /// The DNS domain of the virtual cluster
+    #[arg(long, env = "PODSYNCER_CLUSTER_DOMAIN", value_name = "DOMAIN", default_value = "cluster.local", value_parser = address)]
+    cluster_domain: String,
+
+    /// Where pods reach the virtual API server [default: the server in the virtual kubeconfig]
+    #[arg(long, env = "PODSYNCER_API_ENDPOINT", value_name = "HOST:PORT", value_parser = endpoint)]
+    api_endpoint: Option<String>,
+
+    /// Copy disruption budgets to the host, so that a drain honours them
+    #[arg(long, env = "PODSYNCER_SYNC_DISRUPTION_BUDGETS")]
+    sync_disruption_budgets: bool,
+
     /// Accept the virtual cluster with this UID in place of the one on record, after a restore. Host pods that it
     /// lacks are deleted
     #[arg(long, env = "PODSYNCER_RESTORED_CLUSTER", value_name = "UID")]
@@ -68,10 +85,22 @@ fn address(text: &str) -> Result<String, &'static str> {
     }
 }
 
+fn endpoint(text: &str) -> Result<String, &'static str> {
+    let (host, _) =
+        text.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).ok_or("must end with a port")?;
+    address(host.trim_matches(['[', ']'])).map(|_| text.to_owned())
+}
+
 impl Flags {
     fn options(self) -> Options {
         Options {
-            settings: Settings::new(self.name, self.host_namespace),
+            settings: Settings {
+                cluster_domain: self.cluster_domain,
+                helper_image: self.helper_image,
+                ..Settings::new(self.name, self.host_namespace)
+            },
+            api_endpoint: self.api_endpoint,
+            disruption_budgets: self.sync_disruption_budgets,
             virtual_kubeconfig: self.virtual_kubeconfig,
             host_kubeconfig: self.host_kubeconfig,
             endpoint: Endpoint { address: self.advertise_address, port: self.kubelet_port },

@@ -8,6 +8,7 @@ mod watch;
 
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -63,6 +64,8 @@ pub(crate) struct Scope {
     pub label: Option<(&'static str, String)>,
     /// A further selector, as a query parameter. Replies are not stored, since they may not match it.
     pub query: Option<&'static str>,
+    /// Whether it is fine to have no leave to list them.
+    pub optional: bool,
 }
 
 type Observer<N> = Box<dyn Fn(&Change<N>) + Send + Sync>;
@@ -74,6 +77,7 @@ pub(crate) struct Cache<S: Side> {
     shape: Shape,
     store: Mutex<Store<S::Name>>,
     observer: Observer<S::Name>,
+    readable: AtomicBool,
     side: PhantomData<S>,
 }
 
@@ -98,7 +102,16 @@ impl<S: Side> Cache<S> {
         observer: impl Fn(&Change<S::Name>) + Send + Sync + 'static,
     ) -> Arc<Self> {
         let (cluster, observer) = (cluster.clone(), Box::new(observer));
-        Arc::new(Self { kind, cluster, scope, shape, store: Mutex::default(), observer, side: PhantomData })
+        Arc::new(Self {
+            kind,
+            cluster,
+            scope,
+            shape,
+            store: Mutex::default(),
+            observer,
+            readable: AtomicBool::new(false),
+            side: PhantomData,
+        })
     }
 
     /// The cached record.
@@ -121,8 +134,27 @@ impl<S: Side> Cache<S> {
         self.store.lock().watermark()
     }
 
+    /// Whether the last list succeeded, so that an object's absence means something.
+    pub fn is_readable(&self) -> bool {
+        self.readable.load(Ordering::Relaxed)
+    }
+
+    /// The records that pass a test. It looks at every one, so it is for rare events only.
+    pub fn select(&self, test: impl Fn(&S::Name, &Record) -> bool) -> Vec<(S::Name, Arc<Record>)> {
+        let store = self.store.lock();
+        store
+            .range(..)
+            .filter(|(name, record)| test(name, record))
+            .map(|(name, it)| (name.clone(), it.clone()))
+            .collect()
+    }
+
     /// Reads the whole object from the server. None means that the server says it does not exist.
     pub async fn fetch(&self, name: &S::Name) -> Result<Option<Object>, Error> {
+        // A reference is any text, and these can't be asked about: no object has such a name.
+        if matches!(S::parts(name).1, "" | "." | "..") || S::parts(name).1.contains(['/', '%']) {
+            return Ok(None);
+        }
         let path = self.path(name, "");
         match self.cluster.read("get", &path, JSON).await {
             Ok(body) => self.reply("get", &path, &body).map(Some),
@@ -155,7 +187,10 @@ impl<S: Side> Cache<S> {
         let mut path = collection(self.kind, namespace.unwrap_or(&self.scope.namespace));
         for segment in [name, subresource].into_iter().filter(|segment| !segment.is_empty()) {
             path.push('/');
-            path.push_str(segment);
+            path.extend(
+                form_urlencoded::byte_serialize(segment.as_bytes())
+                    .map(|piece| if piece == "+" { "%20" } else { piece }),
+            );
         }
         path
     }
@@ -165,7 +200,7 @@ impl<S: Side> Cache<S> {
         // The watch would never report the end of an object that is outside its scope.
         let in_scope = self.scope.query.is_none()
             && self.scope.label.as_ref().is_none_or(|(key, value)| object.metadata.label(key) == Some(value));
-        let is_news = object.metadata.resource_version.parse().is_ok_and(|version: u64| version > self.watermark());
+        let is_news = object.metadata.version() > Some(self.watermark());
         if in_scope && is_news && object.field("kind").as_str() == Some(&self.kind.to_string()) {
             let (name, record) = self.pack(&self.cluster.decode(verb, path, body)?, path)?;
             self.apply(|store| store.replied(name, record));
@@ -180,6 +215,20 @@ impl<S: Side> Cache<S> {
 
     fn apply<C: IntoIterator<Item = Change<S::Name>>>(&self, edit: impl FnOnce(&mut Store<S::Name>) -> C) {
         let mut store = self.store.lock();
-        edit(&mut store).into_iter().for_each(|change| (self.observer)(&change));
+        for change in edit(&mut store) {
+            (self.observer)(&change);
+            if self.shape == Shape::Fleeting {
+                store.discard(&change.name);
+            }
+        }
+    }
+}
+
+impl Cache<Virtual> {
+    /// The records of one namespace.
+    pub fn in_namespace(&self, namespace: &str) -> Vec<(Key, Arc<Record>)> {
+        let store = self.store.lock();
+        let records = store.range(Key::new(namespace, "")..).take_while(|(key, _)| key.namespace() == namespace);
+        records.map(|(key, record)| (key.clone(), record.clone())).collect()
     }
 }

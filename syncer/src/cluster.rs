@@ -89,6 +89,11 @@ impl Cluster {
         Ok(Self { side, clients: Clients::load(kubeconfig).await?, pacer: Mutex::default(), metrics })
     }
 
+    /// The server, as `host:port`.
+    pub fn authority(&self) -> String {
+        self.clients.authority.clone()
+    }
+
     /// Reads a path.
     pub async fn read(&self, verb: &'static str, path: &str, accept: &'static str) -> Result<Bytes, Error> {
         self.call(verb, path, Request::get(path).header(ACCEPT, accept).body(Body::empty())).await

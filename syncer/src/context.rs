@@ -1,18 +1,23 @@
 //! Everything that one virtual cluster's reconcilers and endpoints share.
 
+mod sides;
+
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
-use translate::{HostName, Key, Kind, Settings, marks};
+use translate::Settings;
 
-use crate::cache::{Cache, Change, Host, Scope, Shape, Virtual, Watched};
+pub use self::sides::{HostSide, TenantSide};
+use crate::Options;
+use crate::cache::Watched;
 use crate::cluster::Cluster;
 use crate::features::Features;
 use crate::health::Health;
 use crate::identity::Identity;
+use crate::kubelet::Certificate;
 use crate::metrics::Metrics;
 use crate::recorder::Recorder;
 use crate::tracker::Tracker;
-use crate::{Options, dispatch};
 
 pub struct Context {
     pub options: Options,
@@ -23,115 +28,46 @@ pub struct Context {
     pub tracker: Arc<Tracker>,
     pub identity: Identity,
     pub features: Features,
-    pub recorder: Recorder,
+    pub certificate: Arc<Certificate>,
     pub health: Health,
     pub metrics: Arc<Metrics>,
+    /// Set once every cache is loaded and the identity is checked.
+    pub loaded: OnceLock<()>,
     /// The virtual cluster's resource version when this process took charge.
     pub took_charge_at: OnceLock<u64>,
+    /// The host has allocated an address or port that the virtual cluster can't show.
+    pub ranges_differ: AtomicBool,
     /// Every cache, for starting them.
     pub caches: Vec<Arc<dyn Watched>>,
 }
 
-pub struct TenantSide {
-    pub cluster: Arc<Cluster>,
-    pub pods: Arc<Cache<Virtual>>,
-    pub config_maps: Arc<Cache<Virtual>>,
-    pub secrets: Arc<Cache<Virtual>>,
-    pub namespaces: Arc<Cache<Virtual>>,
-    pub nodes: Arc<Cache<Virtual>>,
-    /// Only the ConfigMap in which the API server publishes its client CA.
-    pub authentication: Arc<Cache<Virtual>>,
-}
-
-pub struct HostSide {
-    pub cluster: Arc<Cluster>,
-    pub pods: Arc<Cache<Host>>,
-    pub config_maps: Arc<Cache<Host>>,
-    pub secrets: Arc<Cache<Host>>,
-}
-
 impl Context {
-    pub fn new(options: Options, tenant: Cluster, host: Cluster, metrics: Arc<Metrics>) -> Self {
-        let mut wiring = Wiring {
-            settings: Arc::new(options.settings.clone()),
-            tracker: Arc::new(Tracker::new()),
-            caches: Vec::new(),
-        };
-        let (tenant, host) = (wiring.tenant_side(Arc::new(tenant)), wiring.host_side(Arc::new(host)));
+    pub fn new(
+        options: Options,
+        tenant: Cluster,
+        host: Cluster,
+        certificate: Certificate,
+        metrics: Arc<Metrics>,
+    ) -> Self {
+        let (settings, tracker) =
+            (Arc::new(options.settings.clone()), Arc::new(Tracker::new(Recorder::new(metrics.clone()))));
+        let mut wiring =
+            sides::Wiring { options: &options, settings: &settings, tracker: &tracker, caches: Vec::new() };
         Self {
-            recorder: Recorder::start(tenant.cluster.clone(), metrics.clone()),
+            tenant: wiring.tenant_side(Arc::new(tenant)),
+            host: wiring.host_side(Arc::new(host)),
+            caches: wiring.caches,
             options,
-            settings: wiring.settings,
-            tenant,
-            host,
-            tracker: wiring.tracker,
+            settings,
+            tracker,
             identity: Identity::default(),
             features: Features::default(),
+            certificate: Arc::new(certificate),
             health: Health::default(),
             metrics,
+            loaded: OnceLock::new(),
             took_charge_at: OnceLock::new(),
-            caches: wiring.caches,
+            ranges_differ: AtomicBool::new(false),
         }
-    }
-}
-
-/// Says which caches there are, and which function of `dispatch` hears of each one's changes.
-struct Wiring {
-    settings: Arc<Settings>,
-    tracker: Arc<Tracker>,
-    caches: Vec<Arc<dyn Watched>>,
-}
-
-type Observer<N> = fn(&Tracker, &Settings, Kind, &Change<N>);
-
-impl Wiring {
-    fn tenant_side(&mut self, cluster: Arc<Cluster>) -> TenantSide {
-        let mut cache =
-            |kind, scope, shape, observer: Observer<Key>| self.cache(&cluster, kind, scope, shape, observer);
-        let all = Scope::default;
-        let client_ca = Scope {
-            namespace: "kube-system".into(),
-            query: Some("fieldSelector=metadata.name%3Dextension-apiserver-authentication"),
-            ..all()
-        };
-        TenantSide {
-            pods: cache(Kind::Pod, all(), Shape::Whole, dispatch::virtual_pod),
-            config_maps: cache(Kind::ConfigMap, all(), Shape::Identity, dispatch::needed),
-            secrets: cache(Kind::Secret, all(), Shape::Identity, dispatch::needed),
-            namespaces: cache(Kind::Namespace, all(), Shape::Metadata, |_, _, _, _| {}),
-            nodes: cache(Kind::Node, all(), Shape::Whole, dispatch::needed),
-            authentication: cache(Kind::ConfigMap, client_ca, Shape::Whole, |_, _, _, _| {}),
-            cluster,
-        }
-    }
-
-    fn host_side(&mut self, cluster: Arc<Cluster>) -> HostSide {
-        let ours = Scope {
-            namespace: self.settings.host_namespace.clone(),
-            label: Some((marks::CLUSTER, self.settings.cluster.to_string())),
-            query: None,
-        };
-        let mut cache =
-            |kind, shape, observer: Observer<HostName>| self.cache(&cluster, kind, ours.clone(), shape, observer);
-        HostSide {
-            pods: cache(Kind::Pod, Shape::Whole, dispatch::host_pod),
-            config_maps: cache(Kind::ConfigMap, Shape::Metadata, dispatch::host_copy),
-            secrets: cache(Kind::Secret, Shape::Metadata, dispatch::host_copy),
-            cluster,
-        }
-    }
-
-    fn cache<S: crate::cache::Side>(
-        &mut self,
-        cluster: &Arc<Cluster>,
-        kind: Kind,
-        scope: Scope,
-        shape: Shape,
-        observer: Observer<S::Name>,
-    ) -> Arc<Cache<S>> {
-        let (tracker, settings) = (self.tracker.clone(), self.settings.clone());
-        let cache = Cache::new(cluster, kind, scope, shape, move |change| observer(&tracker, &settings, kind, change));
-        self.caches.push(cache.clone());
-        cache
     }
 }

@@ -13,7 +13,7 @@ use crate::cluster::{Cluster, ConnectError};
 use crate::context::Context;
 use crate::identity::{self, Mismatch};
 use crate::metrics::Metrics;
-use crate::{Options, admin, kubelet, permissions, worker};
+use crate::{Options, admin, kubelet, permissions, reconcile, worker};
 
 /// How long jobs and streams get to finish after the signal to stop.
 const DRAIN: Duration = Duration::from_secs(5);
@@ -44,7 +44,7 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
     let metrics = Arc::new(Metrics::new().map_err(Fault::from)?);
     let tenant = connect("virtual", Some(&options.virtual_kubeconfig), &metrics).await?;
     let host = connect("host", options.host_kubeconfig.as_deref(), &metrics).await?;
-    let certificate = Arc::new(kubelet::Certificate::new(options.tls.as_ref()).map_err(Fault::Certificate)?);
+    let certificate = kubelet::Certificate::new(options.tls.as_ref()).map_err(Fault::Certificate)?;
     let admin_listener = listen("--metrics-address", options.metrics_address).await?;
     // The IPv6 wildcard takes IPv4 too, where the machine has IPv6 at all.
     let kubelet_listener = match TcpListener::bind((Ipv6Addr::UNSPECIFIED, options.endpoint.port)).await {
@@ -52,16 +52,16 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
         Err(_) => listen("--kubelet-port", (Ipv4Addr::UNSPECIFIED, options.endpoint.port).into()).await?,
     };
 
-    let cx = Arc::new(Context::new(options, tenant, host, metrics));
+    let cx = Arc::new(Context::new(options, tenant, host, certificate, metrics));
     let running = TaskTracker::new();
-    let endpoint = kubelet::Endpoint::new(cx.clone(), certificate.clone(), running.clone()).map_err(Fault::from)?;
+    let endpoint = kubelet::Endpoint::new(cx.clone(), running.clone()).map_err(Fault::from)?;
     tokio::spawn(admin::serve(cx.clone(), admin_listener));
     info!(cluster = %cx.settings.cluster, host_namespace = cx.settings.host_namespace, "starting");
 
     let result = tokio::select! {
         () = stop => Ok(()),
         never = endpoint.serve(kubelet_listener) => match never {},
-        mismatch = sync(&cx, certificate, &running) => Err(Fault::from(mismatch).into()),
+        mismatch = sync(&cx, &running) => Err(Fault::from(mismatch).into()),
     };
     let draining = cx.health.part("shutdown");
     info!("draining");
@@ -71,11 +71,10 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
     result
 }
 
-async fn sync(cx: &Arc<Context>, certificate: Arc<kubelet::Certificate>, running: &TaskTracker) -> Mismatch {
+async fn sync(cx: &Arc<Context>, running: &TaskTracker) -> Mismatch {
     let starting = cx.health.part("start-up");
     let loads: Vec<_> = cx.caches.iter().map(|cache| cache.clone().start(&cx.health)).collect();
-    let checker = cx.clone();
-    tokio::spawn(async move { permissions::report_missing(&checker).await });
+    tokio::spawn(with(cx, async |cx| permissions::report_missing(&cx).await));
 
     let establish = || async {
         match cx.identity.establish(cx).await {
@@ -90,12 +89,19 @@ async fn sync(cx: &Arc<Context>, certificate: Arc<kubelet::Certificate>, running
     for load in loads {
         load.await;
     }
-    cx.health.part("serving certificate").persist(|| certificate.refresh(cx)).await;
-    tokio::spawn(certificate.keep_fresh(cx.clone()));
+    cx.health.part("serving certificate").persist(|| cx.certificate.refresh(cx)).await;
+    tokio::spawn(with(cx, async |cx| cx.certificate.keep_fresh(&cx).await));
+    cx.loaded.get_or_init(|| ());
 
+    cx.health.part("reserved Services").persist(|| reconcile::prepare(cx)).await;
+    tokio::spawn(with(cx, async |cx| cx.tracker.recorder.run(&cx).await));
     drop(starting);
     info!("ready");
     worker::work(cx, running).await
+}
+
+fn with<F: Future>(cx: &Arc<Context>, task: impl FnOnce(Arc<Context>) -> F) -> F {
+    task(cx.clone())
 }
 
 async fn connect(side: &'static str, path: Option<&Path>, metrics: &Arc<Metrics>) -> Result<Cluster, Fault> {

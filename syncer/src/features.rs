@@ -14,9 +14,16 @@ const GATES_SINCE: u32 = 27;
 pub struct Discovered {
     pub ephemeral: ephemeral::Api,
     pub resize_subresource: bool,
-    pub scheduling_gates: bool,
+    /// The release, such as 34.
+    pub minor: u32,
     /// Such as `v1.34.3`.
     pub version: String,
+}
+
+impl Discovered {
+    pub fn has_scheduling_gates(&self) -> bool {
+        self.minor >= GATES_SINCE
+    }
 }
 
 /// The host's features.
@@ -40,7 +47,7 @@ impl Features {
         let discovered = Arc::new(Discovered {
             ephemeral: ephemeral::Api::of_kind(kind("pods/ephemeralcontainers")),
             resize_subresource: kind("pods/resize").is_some(),
-            scheduling_gates: minor.is_none_or(|minor| minor >= GATES_SINCE),
+            minor: minor.unwrap_or(u32::MAX),
             version: version["gitVersion"].text().to_owned(),
         });
         *self.0.lock() = Some(discovered.clone());

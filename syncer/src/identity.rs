@@ -6,6 +6,7 @@
 use std::sync::OnceLock;
 
 use serde_json::json;
+use sha2::{Digest, Sha256};
 use tracing::{info, warn};
 use translate::json::Json;
 use translate::{HostName, Key, Object, Owner, marks};
@@ -43,6 +44,7 @@ pub struct Mismatch {
 #[derive(Default)]
 pub struct Identity {
     cluster_uid: OnceLock<String>,
+    webhook_path: OnceLock<String>,
 }
 
 fn name(cx: &Context) -> HostName {
@@ -83,7 +85,19 @@ impl Identity {
             record = cx.host.config_maps.write(&name, "", Write::merge_patch(&patch)).await?;
         }
         self.cluster_uid.get_or_init(|| found);
+        // No tenant pod can learn the record's UID, and every replica can.
+        self.webhook_path.get_or_init(|| format!("/services/{:x}", Sha256::digest(&record.metadata.uid)));
         Ok(record)
+    }
+
+    /// The UID of the virtual cluster; empty until it is established.
+    pub fn cluster_uid(&self) -> &str {
+        self.cluster_uid.get().map_or("", String::as_str)
+    }
+
+    /// The secret path of the Service webhook; empty until the identity is established.
+    pub fn webhook_path(&self) -> &str {
+        self.webhook_path.get().map_or("", String::as_str)
     }
 
     /// The controller of host pods. If the record was deleted it is made again, or the host would collect them.

@@ -1,5 +1,6 @@
 //! A unit of work: one virtual object, or one thing that the syncer derives.
 
+use translate::service::webhook;
 use translate::{Key, Kind};
 
 use crate::queue::Item;
@@ -17,6 +18,24 @@ impl Job {
 
     pub fn node(name: &str) -> Self {
         Self::new(Kind::Node, Key::new("", name))
+    }
+
+    /// The service links of a namespace: all of its Services, so it has no name.
+    pub fn links(namespace: &str) -> Self {
+        Self::new(Kind::Service, Key::new(namespace, ""))
+    }
+
+    /// The EndpointSlice that leads to the virtual API server, which has no original.
+    pub fn api_endpoints() -> Self {
+        Self::new(Kind::EndpointSlice, Key::new("", ""))
+    }
+
+    pub fn webhook() -> Self {
+        Self::new(Kind::MutatingWebhookConfiguration, Key::new("", webhook::NAME))
+    }
+
+    pub fn is_derived(&self) -> bool {
+        self.key.name().is_empty()
     }
 }
 

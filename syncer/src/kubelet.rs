@@ -1,5 +1,6 @@
-//! The HTTPS listener that the virtual API server takes for a kubelet.
+//! The HTTPS listener that the virtual API server takes for a kubelet. It serves the Service webhook too.
 
+mod admission;
 mod auth;
 mod certificate;
 mod issue;
@@ -57,12 +58,8 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    pub fn new(
-        cx: Arc<Context>,
-        certificate: Arc<Certificate>,
-        streams: TaskTracker,
-    ) -> Result<Arc<Self>, rustls::Error> {
-        Ok(Arc::new(Self { cx, acceptor: tls::acceptor(certificate)?, gate: Gate::default(), streams }))
+    pub fn new(cx: Arc<Context>, streams: TaskTracker) -> Result<Arc<Self>, rustls::Error> {
+        Ok(Arc::new(Self { acceptor: tls::acceptor(cx.certificate.clone())?, cx, gate: Gate::default(), streams }))
     }
 
     /// Accepts connections until the future is dropped.
@@ -93,6 +90,9 @@ impl Endpoint {
     }
 
     async fn answer(&self, request: Request<Incoming>, peer: Arc<Peer>) -> Result<Response, Denial> {
+        if admission::is_for_us(&self.cx, request.uri().path()) {
+            return admission::answer(&self.cx, request.into_body()).await;
+        }
         let user = self.gate.authenticate(&self.cx, &peer.certificates, request.headers()).await?;
         let route = Route::parse(request.method(), request.uri());
         // Before the route's own error, so that nobody learns anything without leave to use a kubelet.

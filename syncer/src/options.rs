@@ -21,6 +21,10 @@ pub struct Options {
     pub metrics_address: SocketAddr,
     /// The serving certificate; if none, one is kept in a host Secret.
     pub tls: Option<TlsFiles>,
+    /// Where pods reach the virtual API server, as `host:port`; if none, the virtual kubeconfig's server.
+    pub api_endpoint: Option<String>,
+    /// Whether disruption budgets go to the host.
+    pub disruption_budgets: bool,
     /// The UID of a restored virtual cluster that may take the place of the one on record.
     pub restored_cluster: Option<String>,
 }

@@ -13,6 +13,11 @@ const NEEDED: &[(&str, &str, &[&str])] = &[
     ("", "pods", MANAGE),
     ("", "configmaps", MANAGE),
     ("", "secrets", MANAGE),
+    ("", "services", MANAGE),
+    ("", "persistentvolumeclaims", MANAGE),
+    ("discovery.k8s.io", "endpointslices", MANAGE),
+    ("", "events", &["list", "watch"]),
+    ("", "pods/status", &["patch"]),
     ("", "pods/ephemeralcontainers", &["patch"]),
     ("", "pods/resize", &["patch"]),
     ("", "pods/log", &["get"]),
@@ -24,7 +29,8 @@ const NEEDED: &[(&str, &str, &[&str])] = &[
 /// Logs an error for each. What does not depend on it goes on working.
 pub async fn report_missing(cx: &Context) {
     let namespace = &cx.settings.host_namespace;
-    for (group, path, verbs) in NEEDED {
+    let budgets = cx.options.disruption_budgets.then_some(("policy", "poddisruptionbudgets", MANAGE));
+    for (group, path, verbs) in NEEDED.iter().chain(&budgets) {
         let (resource, subresource) = path.split_once('/').unwrap_or((path, ""));
         for verb in *verbs {
             let asked = json!({

@@ -1,23 +1,29 @@
 //! One look at one job: read the caches, ask `translate` what is due, and do it.
 
+mod budget;
+mod claim;
 mod config;
 mod error;
 mod mirror;
 mod node;
 mod pod;
+mod service;
 
 use std::ops::Deref;
+use std::pin::Pin;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::{debug, warn};
 use translate::Kind;
+use translate::service::Pinned;
 
 use self::error::Error;
+pub use self::service::webhook::admit;
 use crate::context::Context;
 use crate::job::Job;
-use crate::queue::{Next, Turn};
+use crate::queue::{Next, Priority, Turn};
 use crate::retry;
 
 /// Which way a write went.
@@ -33,6 +39,8 @@ pub struct Pass<'a> {
     job: &'a Job,
     since: Instant,
     failures: u32,
+    /// Another job is waiting on this one.
+    required: bool,
     next: Mutex<Next>,
 }
 
@@ -44,10 +52,28 @@ impl Deref for Pass<'_> {
     }
 }
 
-impl Pass<'_> {
+/// Sets up what every pod and Service will need, and queues the jobs that no object stands for.
+pub async fn prepare(cx: &Context) -> Result<(), Error> {
+    let (api, webhook) = (Job::api_endpoints(), Job::webhook());
+    let pass = Pass::out_of_turn(cx, &api);
+    for pinned in [Pinned::Api, Pinned::Dns] {
+        service::pinned_address(&pass, pinned).await?;
+    }
+    // Pods run without these, so a failure is left to the job's own turn.
+    for job in
+        [Job::new(Kind::Service, Pinned::Api.key()), Job::new(Kind::Service, Pinned::Dns.key()), webhook, api.clone()]
+    {
+        let _ = pass.require(&job).await;
+        cx.tracker.queue.add(job, Priority::Normal);
+    }
+    Ok(())
+}
+
+impl<'a> Pass<'a> {
     /// Reconciles a job, and says when it needs another turn.
     pub async fn run(cx: &Context, turn: &Turn<Job>) -> Next {
-        let pass = Pass { cx, job: &turn.job, since: turn.since, failures: turn.failures, next: Mutex::default() };
+        let pass =
+            Pass { since: turn.since, failures: turn.failures, required: false, ..Pass::out_of_turn(cx, &turn.job) };
         let result = match turn.job.kind {
             Kind::Pod => pod::reconcile(&pass).await,
             _ => pass.reconcile_other().await,
@@ -58,21 +84,47 @@ impl Pass<'_> {
         pass.next.into_inner()
     }
 
-    async fn reconcile_other(&self) -> Result<(), Error> {
+    /// A pass that the queue knows nothing of. The job's own turn deals with any follow-up.
+    fn out_of_turn(cx: &'a Context, job: &'a Job) -> Self {
+        Self { cx, job, since: Instant::now(), failures: 0, required: true, next: Mutex::default() }
+    }
+
+    /// Boxed, since one job may require another, and so that a pod's task is not as large as all of these.
+    fn reconcile_other(&self) -> Pin<Box<dyn Future<Output = Result<(), Error>> + Send + '_>> {
         let work = async {
             match self.job.kind {
                 Kind::ConfigMap | Kind::Secret => config::reconcile(self).await,
+                Kind::Service if self.job.is_derived() => service::links::reconcile(self).await,
+                Kind::Service => service::reconcile(self).await,
+                Kind::EndpointSlice if self.job.is_derived() => service::endpoints::reconcile_api(self).await,
+                Kind::EndpointSlice => service::endpoints::reconcile(self).await,
+                Kind::MutatingWebhookConfiguration => service::webhook::register(self).await,
+                Kind::PersistentVolumeClaim => claim::reconcile(self).await,
+                Kind::PersistentVolume => claim::reconcile_volume(self).await,
+                Kind::PodDisruptionBudget => budget::reconcile(self).await,
                 Kind::Node => node::reconcile(self).await,
-                _ => Ok(()),
+                Kind::Lease => node::heartbeat(self).await,
+                Kind::Namespace => {
+                    // Its labels are on each of its host pods.
+                    for (pod, _) in self.tenant.pods.in_namespace(self.job.key.name()) {
+                        self.tracker.queue.add(Job::new(Kind::Pod, pod), Priority::Bulk);
+                    }
+                    Ok(())
+                }
+                Kind::Pod | Kind::Event | Kind::ServiceAccount | Kind::StorageClass => Ok(()),
             }
         };
-        // Boxed, so that a pod's task is not as large as every reconciler together.
-        self.tracker.exclusively(self.job, Box::pin(work)).await
+        Box::pin(self.tracker.exclusively(self.job, work))
     }
 
-    /// Reconciles, now, something that this job depends on. Its own turn deals with any follow-up.
+    /// Reconciles, now, something that this job depends on.
     async fn require(&self, job: &Job) -> Result<(), Error> {
-        Pass { cx: self.cx, job, since: self.since, failures: 0, next: Mutex::default() }.reconcile_other().await
+        Pass::out_of_turn(self.cx, job).reconcile_other().await
+    }
+
+    /// Whether a pod needs this job's object.
+    fn is_needed(&self) -> bool {
+        self.required || self.tracker.needed.has(self.job)
     }
 
     /// Asks for another turn within `delay`.
@@ -87,17 +139,19 @@ impl Pass<'_> {
         self.metrics.sync_duration.with_label_values(&labels).observe(self.since.elapsed().as_secs_f64());
     }
 
-    /// Notes a failure, and asks for a retry.
+    /// Notes a failure, and asks for a retry unless only a change to the object can help.
     fn failed(&self, error: &Error) {
         let (kind, object) = (self.job.kind.plural(), &self.job.key);
         self.metrics.error(error.reason());
         // A run of failures is logged when it begins, and ever more rarely after that.
         if error.is_routine() || !(self.failures + 1).is_power_of_two() {
-            debug!(kind, %object, %error, "sync failed; retrying");
+            debug!(kind, %object, %error, "sync failed");
         } else {
-            warn!(kind, %object, %error, "sync failed; retrying");
+            warn!(kind, %object, %error, "sync failed");
         }
         self.next.lock().failed = true;
-        self.again_in(error.retry_in().unwrap_or_else(|| retry::delay(self.failures + 1)));
+        if !matches!(error, Error::Refused(_)) {
+            self.again_in(error.retry_in().unwrap_or_else(|| retry::delay(self.failures + 1)));
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! What is derived from the caches' changes: the queue, who needs what, and what was seen in passing.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,55 +12,71 @@ use translate::pod::Memory;
 
 use crate::job::Job;
 use crate::queue::{Priority, Queue};
+use crate::recorder::Recorder;
 
 /// How many jobs run at once.
 const CONCURRENCY: usize = 32;
 
-pub struct Tracker {
-    pub queue: Queue<Job>,
-    /// How many pods need each object.
-    users: Mutex<HashMap<Job, usize>>,
-    memories: Mutex<HashMap<Key, Memory>>,
-    /// The versions of original and copy at which each job last found nothing to do.
-    settled: Mutex<HashMap<Job, (u64, u64)>>,
-    unwanted_since: Mutex<HashMap<Job, Instant>>,
-    locks: Mutex<HashMap<Job, Arc<tokio::sync::Mutex<()>>>>,
-}
+/// How many pods there are for each job.
+#[derive(Default)]
+pub struct Census(Mutex<HashMap<Job, usize>>);
 
-impl Tracker {
-    pub fn new() -> Self {
-        Self {
-            queue: Queue::new(CONCURRENCY),
-            users: Mutex::default(),
-            memories: Mutex::default(),
-            settled: Mutex::default(),
-            unwanted_since: Mutex::default(),
-            locks: Mutex::default(),
-        }
-    }
-
-    /// One pod's needs changed. An object is looked at when it gains its first user or loses its last.
-    pub fn replace_needs(&self, old: Vec<Job>, new: Vec<Job>) {
-        let mut users = self.users.lock();
+impl Census {
+    /// One pod moves from some jobs to others. A job is queued when it gains its first pod or loses its last.
+    pub fn replace(&self, queue: &Queue<Job>, old: impl IntoIterator<Item = Job>, new: impl IntoIterator<Item = Job>) {
+        let mut counts = self.0.lock();
         for job in new {
-            let count = users.entry(job.clone()).or_default();
+            let count = counts.entry(job.clone()).or_default();
             *count += 1;
             if *count == 1 {
-                self.queue.add(job, Priority::Bulk);
+                queue.add(job, Priority::Bulk);
             }
         }
         for job in old {
-            if let Entry::Occupied(mut count) = users.entry(job) {
+            if let Entry::Occupied(mut count) = counts.entry(job) {
                 *count.get_mut() -= 1;
                 if *count.get() == 0 {
-                    self.queue.add(count.remove_entry().0, Priority::Bulk);
+                    queue.add(count.remove_entry().0, Priority::Bulk);
                 }
             }
         }
     }
 
-    pub fn is_needed(&self, job: &Job) -> bool {
-        self.users.lock().contains_key(job)
+    pub fn has(&self, job: &Job) -> bool {
+        self.0.lock().contains_key(job)
+    }
+}
+
+pub struct Tracker {
+    pub queue: Queue<Job>,
+    pub recorder: Recorder,
+    /// What virtual pods need: the objects that they refer to, their service links, and their Nodes.
+    pub needed: Census,
+    /// The nodes that host pods are on.
+    pub hosting: Census,
+    /// The hand-written EndpointSlices of each Service.
+    pub slices: Mutex<HashMap<Key, BTreeSet<Key>>>,
+    memories: Mutex<HashMap<Key, Memory>>,
+    /// The versions of original and copy at which each job last found nothing to do.
+    settled: Mutex<HashMap<Job, (u64, u64)>>,
+    /// Since when a host object has been without its original; none if that one's deletion was seen.
+    unwanted_since: Mutex<HashMap<Job, Option<Instant>>>,
+    locks: Mutex<HashMap<Job, Arc<tokio::sync::Mutex<()>>>>,
+}
+
+impl Tracker {
+    pub fn new(recorder: Recorder) -> Self {
+        Self {
+            queue: Queue::new(CONCURRENCY),
+            recorder,
+            needed: Census::default(),
+            hosting: Census::default(),
+            slices: Mutex::default(),
+            memories: Mutex::default(),
+            settled: Mutex::default(),
+            unwanted_since: Mutex::default(),
+            locks: Mutex::default(),
+        }
     }
 
     pub fn remember<T>(&self, pod: &Key, edit: impl FnOnce(&mut Memory) -> T) -> T {
@@ -84,8 +100,13 @@ impl Tracker {
 
     /// How much of a grace period is left, which begins with the first call since [`Self::end_grace`].
     pub fn grace_left(&self, job: &Job, period: Duration) -> Option<Duration> {
-        let since = *self.unwanted_since.lock().entry(job.clone()).or_insert_with(Instant::now);
+        let since = (*self.unwanted_since.lock().entry(job.clone()).or_insert_with(|| Some(Instant::now())))?;
         period.checked_sub(since.elapsed()).filter(|left| !left.is_zero())
+    }
+
+    /// The original was seen to be deleted, so its copy needs no grace period.
+    pub fn waive_grace(&self, job: &Job) {
+        self.unwanted_since.lock().insert(job.clone(), None);
     }
 
     pub fn end_grace(&self, job: &Job) {

@@ -1,31 +1,96 @@
-//! Events for the virtual cluster.
+//! Events for the virtual cluster: our own warnings, and the host's events in virtual names.
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::{Kind, Meta, Refusal, digest};
+use crate::json::Json;
+use crate::message::Glossary;
+use crate::{Kind, Meta, Object, Refusal, Settings, claim, digest, pod};
 
 /// The event that tells of a refusal. The same refusal always has the same name, so it is stored once.
 pub fn warning(kind: Kind, object: &Meta, refusal: &Refusal, now: Timestamp) -> Value {
-    let mut event = about(kind, object, &[refusal.reason, &refusal.message]);
     let now = format!("{now:.0}");
-    let fields = json!({
+    let event = json!({
         "type": "Warning", "reason": refusal.reason, "message": refusal.message, "source": {"component": "podsyncer"},
         "count": 1, "firstTimestamp": now, "lastTimestamp": now,
     });
-    fields.as_object().into_iter().flatten().for_each(|(field, value)| event[field] = value.clone());
+    about(kind, object, &[refusal.reason, &refusal.message], event)
+}
+
+/// The tenant's version of a host `event` about `copy`; none if it concerns only what the host added.
+pub fn from_host(settings: &Settings, kind: Kind, event: &Object, original: &Object, copy: &Object) -> Option<Value> {
+    let (message, part) = (event.field("message").text(), event.field("involvedObject")["fieldPath"].text());
+    let container = part.split_once('{').map(|(_, rest)| rest.trim_end_matches('}'));
+    // The kubelet may look for a token Secret a moment before it is there. A real failure has its own event.
+    let is_token_race = message.contains(pod::token::secret_name(settings, &original.metadata).as_str());
+    if is_token_race || container.is_some_and(|name| !pod::is_tenants_container(original, copy, name)) {
+        return None;
+    }
+    let glossary = match kind {
+        Kind::Pod => pod::glossary(settings, original, Some(&copy.metadata)),
+        Kind::PersistentVolumeClaim => claim::glossary(settings, original, &copy.metadata, &copy.spec),
+        _ => Glossary::new(settings, kind, &original.metadata, Some(&copy.metadata)),
+    };
+
+    // Newer components count in a series and give times in microseconds.
+    let first =
+        |values: &[&Value]| values.iter().find(|value| !value.is_blank()).map_or(Value::Null, |value| (*value).clone());
+    let time = |values: &[&Value]| first(values).text().parse::<Timestamp>().ok().map(|time| format!("{time:.0}"));
+    let (series, began) = (event.field("series"), event.field("eventTime"));
+    let mut source = event.field("source").pick(&["host"]);
+    source["component"] = first(&[&event.field("source")["component"], event.field("reportingComponent")]);
+    let mirrored = json!({
+        "type": event.field("type"), "reason": event.field("reason"), "message": glossary.translate(message), "source": source,
+        "count": first(&[&series["count"], event.field("count"), &json!(1)]),
+        "firstTimestamp": time(&[event.field("firstTimestamp"), began]),
+        "lastTimestamp": time(&[&series["lastObservedTime"], event.field("lastTimestamp"), began]),
+    });
+    let mut mirrored = about(kind, &original.metadata, &[&event.metadata.uid], mirrored);
+    mirrored["involvedObject"].set("fieldPath", part);
+    Some(mirrored)
+}
+
+/// Attaches an event to a virtual object, and names it after what makes it `distinct`.
+fn about(kind: Kind, object: &Meta, distinct: &[&str], mut event: Value) -> Value {
+    let prefix: String = object.name.chars().take(200).collect();
+    let suffix = digest::stable(&[&[object.uid.as_str()], distinct].concat(), 8);
+    event["metadata"] =
+        json!({"name": format!("{}.{suffix}", prefix.trim_end_matches(['-', '.'])), "namespace": object.namespace});
+    event["involvedObject"] = json!({
+        "apiVersion": kind.api_version(), "kind": kind.to_string(),
+        "namespace": object.namespace, "name": object.name, "uid": object.uid,
+    });
     event
 }
 
-/// The start of an event about a virtual object, named after what makes it `distinct`.
-fn about(kind: Kind, object: &Meta, distinct: &[&str]) -> Value {
-    let prefix: String = object.name.chars().take(200).collect();
-    let suffix = digest::stable(&[&[object.uid.as_str()], distinct].concat(), 8);
-    json!({
-        "metadata": {"name": format!("{}.{suffix}", prefix.trim_end_matches(['-', '.'])), "namespace": object.namespace},
-        "involvedObject": {
-            "apiVersion": kind.api_version(), "kind": kind.to_string(),
-            "namespace": object.namespace, "name": object.name, "uid": object.uid,
-        },
-    })
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{host_pod, object, pod, settings};
+
+    fn mirrored(event: Value) -> Option<Value> {
+        let original = pod(&json!({}));
+        from_host(&settings(), Kind::Pod, &object(event), &original, &host_pod(&original, &json!({})))
+    }
+
+    #[test]
+    fn series_becomes_a_count_and_the_text_uses_virtual_names() {
+        let event = mirrored(json!({
+            "message": "assigned tenant/web-x-shop-x-demo to n1", "reportingComponent": "default-scheduler",
+            "eventTime": "2026-01-01T00:00:00.500000Z", "series": {"count": 3, "lastObservedTime": "2026-01-01T00:01:00.000001Z"},
+        }));
+        assert_eq!(
+            event.unwrap().pick(&["message", "source", "count", "firstTimestamp", "lastTimestamp"]),
+            json!({
+                "message": "assigned shop/web to n1", "source": {"component": "default-scheduler"}, "count": 3,
+                "firstTimestamp": "2026-01-01T00:00:00Z", "lastTimestamp": "2026-01-01T00:01:00Z",
+            })
+        );
+    }
+
+    #[test]
+    fn events_of_the_hosts_own_containers_stay_there() {
+        assert!(mirrored(json!({"involvedObject": {"fieldPath": "spec.containers{app}"}})).is_some());
+        assert!(mirrored(json!({"involvedObject": {"fieldPath": "spec.containers{proxy}"}})).is_none());
+    }
 }

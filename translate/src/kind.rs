@@ -20,6 +20,7 @@ pub enum Kind {
     Secret,
     Service,
     ServiceAccount,
+    StorageClass,
 }
 
 impl Kind {
@@ -30,6 +31,7 @@ impl Kind {
             Self::Lease => "coordination.k8s.io/v1",
             Self::MutatingWebhookConfiguration => "admissionregistration.k8s.io/v1",
             Self::PodDisruptionBudget => "policy/v1",
+            Self::StorageClass => "storage.k8s.io/v1",
             _ => "v1",
         }
     }
@@ -51,12 +53,20 @@ impl Kind {
             Self::Secret => "secrets",
             Self::Service => "services",
             Self::ServiceAccount => "serviceaccounts",
+            Self::StorageClass => "storageclasses",
         }
     }
 
     /// Whether objects of this kind live in a namespace.
     pub fn is_namespaced(self) -> bool {
-        !matches!(self, Self::MutatingWebhookConfiguration | Self::Namespace | Self::Node | Self::PersistentVolume)
+        !matches!(
+            self,
+            Self::MutatingWebhookConfiguration
+                | Self::Namespace
+                | Self::Node
+                | Self::PersistentVolume
+                | Self::StorageClass
+        )
     }
 }
 

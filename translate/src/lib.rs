@@ -3,6 +3,8 @@
 //! Objects stay JSON below their metadata, so that fields newer than this program pass through. This crate is
 //! internal to podsyncer and makes no promise of a stable Rust API.
 
+pub mod budget;
+pub mod claim;
 pub mod config;
 pub mod diff;
 mod digest;
@@ -16,7 +18,10 @@ pub mod name;
 pub mod node;
 mod object;
 pub mod pod;
+pub mod policy;
 mod refusal;
+pub mod selector;
+pub mod service;
 mod settings;
 #[cfg(test)]
 mod testing;

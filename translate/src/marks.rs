@@ -1,6 +1,6 @@
 //! The labels and annotations that tie a host object to its original. They are part of the stored format.
 
-use crate::{HostName, Key, Kind, Meta, Settings, Strings};
+use crate::{HostName, Key, Kind, Meta, Refusal, Settings, Strings};
 
 /// Label: the virtual cluster's name.
 pub const CLUSTER: &str = "podsyncer.dev/cluster";
@@ -14,6 +14,9 @@ pub const UID: &str = "podsyncer.dev/uid";
 pub(crate) const SENT_LABELS: &str = "podsyncer.dev/sent-labels";
 /// Annotation: the same for annotations.
 pub(crate) const SENT_ANNOTATIONS: &str = "podsyncer.dev/sent-annotations";
+
+/// The condition, always False, that shows a refused change on a virtual object.
+pub(crate) const SYNCED: &str = "podsyncer.dev/Synced";
 
 /// It would repeat a Secret's data in the open, and describes an object that the host never saw.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -40,7 +43,9 @@ pub fn copy(settings: &Settings, kind: Kind, original: &Meta) -> Meta {
     let mut meta = Meta {
         name: settings.host_name(kind, &original.key()).to_string(),
         labels: passed(&original.labels, &|_| true),
-        annotations: passed(&original.annotations, &|key| key != LAST_APPLIED),
+        annotations: passed(&original.annotations, &|key| {
+            key != LAST_APPLIED && !settings.policy.denies_annotation(key)
+        }),
         ..Meta::default()
     };
     record_keys(&mut meta);
@@ -51,6 +56,14 @@ pub fn copy(settings: &Settings, kind: Kind, original: &Meta) -> Meta {
         meta.annotate(UID, &original.uid);
     }
     meta
+}
+
+/// Tells the tenant of the annotations that policy kept off a copy.
+pub(crate) fn omission(settings: &Settings, original: &Meta) -> Option<Refusal> {
+    let denied =
+        join(original.annotations.keys().map(String::as_str).filter(|key| settings.policy.denies_annotation(key)));
+    let message = || format!("these annotations have no effect, since the operator keeps them off the host: {denied}");
+    (!denied.is_empty()).then(|| Refusal::new(Refusal::POLICY, message()))
 }
 
 /// Notes which of the labels and annotations in `meta` were sent.

@@ -1,24 +1,26 @@
 //! Rewrites the host's messages so that they speak of the tenant's objects.
 
+use std::borrow::Cow;
+
 use crate::{HostName, Kind, Meta, Settings, name};
 
 /// The host names that messages about one virtual object may hold, and what the tenant calls each.
 pub struct Glossary<'a> {
     settings: &'a Settings,
     namespace: &'a str,
-    names: Vec<(HostName, &'a str)>,
+    names: Vec<(HostName, Cow<'a, str>)>,
 }
 
 impl<'a> Glossary<'a> {
     /// A glossary that knows the object itself and, given its copy, its UID.
     pub fn new(settings: &'a Settings, kind: Kind, original: &'a Meta, copy: Option<&Meta>) -> Self {
-        let mut names = vec![(settings.host_name(kind, &original.key()), original.name.as_str())];
-        names.extend(copy.map(|copy| (HostName::reported(&copy.uid), original.uid.as_str())));
+        let mut names = vec![(settings.host_name(kind, &original.key()), Cow::from(&original.name))];
+        names.extend(copy.map(|copy| (HostName::reported(&copy.uid), Cow::from(&original.uid))));
         Self { settings, namespace: &original.namespace, names }
     }
 
-    pub(crate) fn add(&mut self, host: HostName, original: &'a str) {
-        self.names.push((host, original));
+    pub(crate) fn add(&mut self, host: HostName, original: impl Into<Cow<'a, str>>) {
+        self.names.push((host, original.into()));
     }
 
     /// The message in virtual names. Only whole names are replaced.
@@ -34,18 +36,23 @@ impl<'a> Glossary<'a> {
     }
 
     fn original<'b>(&'b self, word: &'b str) -> Option<&'b str> {
-        let known = self.names.iter().find(|(host, _)| host.as_str() == word).map(|(_, original)| *original);
+        let known = self
+            .names
+            .iter()
+            .find(|(host, _)| !word.is_empty() && host.as_str() == word)
+            .map(|(_, original)| original.as_ref());
         known.or_else(|| name::plain_original(&self.settings.cluster, word))
     }
 
-    /// The host namespace may be an ordinary word, so it counts only as `ns/name`, `name_ns` or `namespace ns`.
+    /// The host namespace may be an ordinary word, so it counts only as `ns/name`, `name_ns` or after a word
+    /// that announces one.
     fn reads_as_namespace(&self, pieces: &[(&str, &str)], at: usize) -> bool {
         let before = at.checked_sub(1).map_or("", |before| pieces[before].1);
         let qualifies_next = pieces
             .get(at + 1)
             .is_some_and(|(gap, next)| gap.trim_matches(['"', '\\']) == "/" && self.original(next).is_some());
         qualifies_next
-            || before.eq_ignore_ascii_case("namespace")
+            || ["namespace", "serviceaccount", "account"].iter().any(|lead| before.eq_ignore_ascii_case(lead))
             || (pieces[at].0 == "_" && self.original(before).is_some())
     }
 }

@@ -25,9 +25,12 @@ pub struct NotALabel;
 
 /// Checks that `text` is an RFC 1123 label, as the name of a namespace is.
 pub fn label(text: &str) -> Result<String, NotALabel> {
+    (text.len() <= LABEL_LIMIT && is_word(text)).then(|| text.to_owned()).ok_or(NotALabel)
+}
+
+fn is_word(text: &str) -> bool {
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    let valid = (1..=LABEL_LIMIT).contains(&text.len()) && text.chars().all(allowed) && text.trim_matches('-') == text;
-    valid.then(|| text.to_owned()).ok_or(NotALabel)
+    !text.is_empty() && text.chars().all(allowed) && text.trim_matches('-') == text
 }
 
 impl FromStr for ClusterName {
@@ -61,13 +64,15 @@ impl HostName {
         let parts = [key.name(), key.namespace(), cluster.as_str()];
         let plain = parts.join(SEPARATOR);
         let needs_letter = kind == Kind::Service && !plain.starts_with(|c: char| c.is_ascii_lowercase());
-        if plain.len() <= limit(kind) && separators(&plain) == 2 && !needs_letter {
+        // A pod may refer to a name that no object can have.
+        let is_valid = plain.split('.').all(is_word);
+        if is_valid && plain.len() <= limit(kind) && separators(&plain) == 2 && !needs_letter {
             return Self(plain.into());
         }
         // Without a word "x", the prefix can't hold the separator.
         let words = parts[..2].iter().flat_map(|part| part.split(|c: char| !c.is_ascii_alphanumeric()));
-        let words: Vec<&str> = words.filter(|word| !matches!(*word, "" | "x")).collect();
-        let mut prefix = words.join("-");
+        let words: Vec<&str> = words.filter(|word| !matches!(*word, "" | "x" | "X")).collect();
+        let mut prefix = words.join("-").to_ascii_lowercase();
         if !prefix.starts_with(|c: char| c.is_ascii_lowercase()) {
             prefix.insert(0, 'v');
         }
@@ -171,6 +176,13 @@ mod tests {
                 assert!(separators(last) == 2 || (last == host && separators(last) == 0), "{host} has no one form");
                 assert_eq!(*seen.entry(host).or_insert_with(|| input.clone()), input);
             }
+        }
+    }
+
+    #[test]
+    fn reference_that_is_no_name_cannot_reach_another_object() {
+        for reference in ["podsyncer-demo.identity?", "regcred ", "../pods/a", "A-X-B", "a..b", "☃"] {
+            assert!(label(&name(Kind::ConfigMap, reference, "shop", "demo")).is_ok(), "{reference}");
         }
     }
 

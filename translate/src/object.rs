@@ -105,6 +105,11 @@ impl Meta {
         self.annotations.insert(key.to_owned(), value.into());
     }
 
+    /// The resource version, by which two versions of one object are ordered.
+    pub fn version(&self) -> Option<u64> {
+        self.resource_version.parse().ok()
+    }
+
     /// Whether deletion has begun.
     pub fn is_deleting(&self) -> bool {
         self.deletion_timestamp.is_some()

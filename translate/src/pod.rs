@@ -2,9 +2,13 @@
 
 mod downward;
 pub mod ephemeral;
+mod helper;
 mod memory;
+mod network;
 mod plan;
 pub mod references;
+mod scheduling;
+pub mod skew;
 mod status;
 pub mod token;
 mod update;
@@ -17,7 +21,7 @@ pub use self::status::StatusPatch;
 pub use self::update::concession;
 use crate::json::Json;
 use crate::message::Glossary;
-use crate::{Kind, Meta, Object, Refusal, Settings, marks};
+use crate::{Kind, Meta, Object, Refusal, Settings, Strings, marks};
 
 /// The lists of containers that a pod is created with.
 const CONTAINER_LISTS: [&str; 2] = ["initContainers", "containers"];
@@ -37,8 +41,20 @@ const VIRTUAL_ONLY: [&str; 7] = [
     "ephemeralContainers",
 ];
 
+/// What a new host pod depends on in the rest of the virtual cluster.
+pub struct Surroundings<'a> {
+    /// The host's address for the virtual API server.
+    pub api_address: &'a str,
+    /// The host's address for the virtual cluster's DNS.
+    pub dns_address: &'a str,
+    /// The labels of the pod's namespace.
+    pub namespace_labels: &'a Strings,
+    /// The namespaces that a label selector matches.
+    pub select_namespaces: &'a dyn Fn(&Value) -> Vec<String>,
+}
+
 /// The pod to create on the host.
-pub fn host_pod(settings: &Settings, pod: &Object) -> Result<Object, Refusal> {
+pub fn host_pod(settings: &Settings, around: &Surroundings, pod: &Object) -> Result<Object, Refusal> {
     let mut spec = pod.spec.clone();
     for field in VIRTUAL_ONLY {
         spec.remove(field);
@@ -48,25 +64,24 @@ pub fn host_pod(settings: &Settings, pod: &Object) -> Result<Object, Refusal> {
     token::mount(settings, pod, &mut spec);
     downward::redirect(pod, &mut spec);
     spec["automountServiceAccountToken"] = false.into();
-    spec["enableServiceLinks"] = false.into();
-    spec["hostname"] = hostname(pod).into();
-    Ok(Object { metadata: host_metadata(settings, pod), spec, ..Object::default() })
+    scheduling::translate(settings, around, &pod.metadata, &mut spec);
+    network::translate(settings, around, pod, &mut spec)?;
+    Ok(Object { metadata: host_metadata(settings, around.namespace_labels, pod), spec, ..Object::default() })
 }
 
-fn host_metadata(settings: &Settings, pod: &Object) -> Meta {
+/// How the host pod will differ from what the tenant asked for, in ways that don't keep it from running.
+pub fn warnings(settings: &Settings, pod: &Object) -> impl Iterator<Item = Refusal> {
+    [network::warning(settings, pod), marks::omission(settings, &pod.metadata)].into_iter().flatten()
+}
+
+fn host_metadata(settings: &Settings, namespace_labels: &Strings, pod: &Object) -> Meta {
     let mut meta = marks::copy(settings, Kind::Pod, &pod.metadata);
+    scheduling::label_with_namespace(namespace_labels, &mut meta);
     downward::annotate(pod, &mut meta);
     if is_gated(pod) {
         meta.annotate(SENT_GATES, marks::join(names(&pod.spec["schedulingGates"])));
     }
     meta
-}
-
-/// What a kubelet would call the pod, except that the field takes no dots.
-fn hostname(pod: &Object) -> String {
-    let name = pod.spec["hostname"].as_str().filter(|name| !name.is_empty()).unwrap_or(&pod.metadata.name);
-    let label: String = name.chars().take(63).map(|c| if c == '.' { '-' } else { c }).collect();
-    label.trim_end_matches('-').to_owned()
 }
 
 /// The names that the host's messages about this pod may hold.
@@ -75,6 +90,9 @@ pub fn glossary<'a>(settings: &'a Settings, pod: &'a Object, host: Option<&Meta>
     let key = pod.metadata.key();
     for (kind, name) in references::in_spec(&pod.spec) {
         glossary.add(settings.host_name(kind, &key.sibling(name)), name);
+    }
+    for claim in references::ephemeral_claims(&pod.metadata, &pod.spec) {
+        glossary.add(settings.host_name(Kind::PersistentVolumeClaim, &key.sibling(&claim)), claim);
     }
     glossary.add(token::secret_name(settings, &pod.metadata), "service-account-token");
     glossary
@@ -110,26 +128,13 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::testing::{pod, settings};
+    use crate::testing::{pod, settings, surroundings};
 
     #[test]
     fn host_pod_names_no_host_account_and_keeps_unknown_fields() {
         let spec = json!({"serviceAccountName": "admin", "priorityClassName": "high", "priority": 9, "novel": 1});
-        let host = host_pod(&settings(), &pod(&json!({"spec": spec}))).unwrap();
+        let host = host_pod(&settings(), &surroundings(), &pod(&json!({"spec": spec}))).unwrap();
         assert_eq!(host.spec.pick(&VIRTUAL_ONLY), json!({}));
         assert_eq!((&host.spec["automountServiceAccountToken"], &host.spec["novel"]), (&json!(false), &json!(1)));
-    }
-
-    #[test]
-    fn hostname_is_the_virtual_one() {
-        let long = format!("{}-b", "a".repeat(62));
-        for (patch, wanted) in [
-            (json!({}), "web"),
-            (json!({"spec": {"hostname": "db-0"}}), "db-0"),
-            (json!({"metadata": {"name": "web.v1"}}), "web-v1"),
-            (json!({"metadata": {"name": long}}), &long[..62]),
-        ] {
-            assert_eq!(hostname(&pod(&patch)), wanted);
-        }
     }
 }

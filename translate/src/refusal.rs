@@ -4,7 +4,7 @@
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct Refusal {
-    /// One of the constants below: the reason of the event and of the condition.
+    /// The reason of the event and of the condition; one of the constants below if a pod's status is to show it.
     pub reason: &'static str,
     /// What was refused, and why.
     pub message: String,
@@ -24,11 +24,14 @@ impl Refusal {
     /// The virtual API server would not issue a service-account token.
     pub const TOKEN: &str = "TokenUnavailable";
 
-    /// Every reason.
-    pub(crate) const REASONS: [&str; 6] =
-        [Self::POLICY, Self::UNSUPPORTED, Self::HOST, Self::UNAVAILABLE, Self::NAME_TAKEN, Self::TOKEN];
+    /// The virtual API server would not take the pod's Node or Binding.
+    pub const BINDING: &str = "BindingRejected";
 
-    /// A refusal for one of the reasons above.
+    /// Every reason that a status can show.
+    pub(crate) const REASONS: [&str; 7] =
+        [Self::POLICY, Self::UNSUPPORTED, Self::HOST, Self::UNAVAILABLE, Self::NAME_TAKEN, Self::TOKEN, Self::BINDING];
+
+    /// A refusal.
     pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
         Self { reason, message: message.into() }
     }

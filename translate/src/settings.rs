@@ -1,5 +1,6 @@
 //! The operator's choices that shape translation.
 
+use crate::policy::Policy;
 use crate::{ClusterName, HostName, Key, Kind};
 
 /// What every translation depends on besides the object itself.
@@ -9,12 +10,24 @@ pub struct Settings {
     pub cluster: ClusterName,
     /// The host namespace that holds every copy.
     pub host_namespace: String,
+    /// The virtual cluster's DNS domain.
+    pub cluster_domain: String,
+    /// The image that holds `/podsyncer-helper`.
+    pub helper_image: Option<String>,
+    /// The limits on the tenant.
+    pub policy: Policy,
 }
 
 impl Settings {
     /// The defaults for one virtual cluster.
     pub fn new(cluster: ClusterName, host_namespace: String) -> Self {
-        Self { cluster, host_namespace }
+        Self {
+            cluster,
+            host_namespace,
+            cluster_domain: "cluster.local".into(),
+            helper_image: None,
+            policy: Policy::default(),
+        }
     }
 
     /// The name of a virtual object's copy on the host.

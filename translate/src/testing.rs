@@ -3,10 +3,26 @@
 use serde_json::{Value, json};
 
 use crate::diff::Diff;
-use crate::{Object, Settings};
+use crate::pod::Surroundings;
+use crate::{Object, Settings, Strings};
 
 pub fn settings() -> Settings {
     Settings::new("demo".parse().unwrap(), "tenant".into())
+}
+
+pub fn surroundings() -> Surroundings<'static> {
+    static NO_LABELS: Strings = Strings::new();
+    Surroundings {
+        api_address: "10.96.0.9",
+        dns_address: "10.96.0.53",
+        namespace_labels: &NO_LABELS,
+        select_namespaces: &|_| vec!["selected".into()],
+    }
+}
+
+/// The virtual Service `shop/web`.
+pub fn service(spec: Value) -> Object {
+    Object { spec, ..object(json!({"metadata": {"name": "web", "namespace": "shop", "uid": "u1"}})) }
 }
 
 pub fn object(value: Value) -> Object {
@@ -25,7 +41,7 @@ pub fn pod(patch: &Value) -> Object {
 
 /// The host's copy of a pod, with `patch` merged in.
 pub fn host_pod(original: &Object, patch: &Value) -> Object {
-    let mut copy = crate::pod::host_pod(&settings(), original).unwrap();
+    let mut copy = crate::pod::host_pod(&settings(), &surroundings(), original).unwrap();
     copy.metadata.uid = "h1".into();
     copy.status = json!({"phase": "Pending"});
     merged(&copy, patch)
@@ -38,8 +54,12 @@ pub fn merged(base: &Object, patch: &Value) -> Object {
 }
 
 pub fn apply(found: &Object, diff: &Diff) -> Object {
+    patched(found, diff.patch(&found.metadata))
+}
+
+pub fn patched(found: &Object, patch: Value) -> Object {
     let mut value = json!(found);
-    let patch: json_patch::Patch = serde_json::from_value(diff.patch(&found.metadata)).unwrap();
+    let patch: json_patch::Patch = serde_json::from_value(patch).unwrap();
     json_patch::patch(&mut value, &patch).unwrap();
     object(value)
 }

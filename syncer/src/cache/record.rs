@@ -16,10 +16,31 @@ pub(super) type Fields<'a> = BTreeMap<&'a str, &'a RawValue>;
 pub enum Shape {
     /// Everything.
     Whole,
+    /// Everything, but only until the change has been dispatched.
+    Fleeting,
+    /// A Node without its list of images, which is most of its size.
+    HostNode,
     /// Only metadata, which is all that the server is asked for.
     Metadata,
     /// Only name, UID and version: an annotation may repeat a Secret's data.
     Identity,
+}
+
+impl Shape {
+    pub(super) fn has_body(self) -> bool {
+        !matches!(self, Self::Metadata | Self::Identity)
+    }
+
+    /// Writes as much of a top-level field's value as is kept.
+    fn write(self, field: &str, value: &RawValue, json: &mut Vec<u8>) -> serde_json::Result<()> {
+        if (self, field) == (Self::HostNode, "status") {
+            let mut status: Fields = serde_json::from_str(value.get())?;
+            status.remove("images");
+            return serde_json::to_writer(json, &status);
+        }
+        json.extend(value.get().as_bytes());
+        Ok(())
+    }
 }
 
 #[derive(Deserialize, Serialize)]
@@ -72,13 +93,13 @@ impl Record {
         serde_json::to_writer(&mut json, &meta)?;
         let (metadata_end, mut spec) = (json.len(), 0..0);
 
-        let is_kept = |field: &str| shape == Shape::Whole && !matches!(field, "metadata" | "kind" | "apiVersion");
+        let is_kept = |field: &str| shape.has_body() && !matches!(field, "metadata" | "kind" | "apiVersion");
         for (field, raw) in fields.iter().filter(|(field, _)| is_kept(field)) {
             json.push(b',');
             serde_json::to_writer(&mut json, field)?;
             json.push(b':');
             let start = json.len();
-            json.extend(raw.get().as_bytes());
+            shape.write(field, raw, &mut json)?;
             if *field == "spec" {
                 spec = start..json.len();
             }
@@ -106,6 +127,11 @@ impl Record {
     /// The object's metadata.
     pub fn metadata(&self) -> Meta {
         serde_json::from_slice(&self.json[HEAD.len()..self.metadata_end]).unwrap_or_default()
+    }
+
+    /// Whether the text occurs anywhere in the object: a quick way to rule most out before parsing.
+    pub fn mentions(&self, text: &str) -> bool {
+        memchr::memmem::find(&self.json, text.as_bytes()).is_some()
     }
 
     /// The spec's JSON, for telling cheaply whether it changed.

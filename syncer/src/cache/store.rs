@@ -32,6 +32,18 @@ pub struct Change<N> {
     pub source: Source,
 }
 
+impl<N> Change<N> {
+    /// The record now, if there is one.
+    pub fn present(&self) -> Option<&Record> {
+        (!self.gone).then_some(&self.new)
+    }
+
+    /// The newest record, then the one before.
+    pub fn versions(&self) -> impl Iterator<Item = &Record> {
+        [Some(&*self.new), self.old.as_deref()].into_iter().flatten()
+    }
+}
+
 struct Entry {
     record: Arc<Record>,
     /// The list during or after which this entry was last confirmed.
@@ -57,6 +69,16 @@ impl<N: Ord + Clone> Store<N> {
     /// The record under a name.
     pub fn get(&self, name: &N) -> Option<&Arc<Record>> {
         self.entries.get(name).map(|entry| &entry.record)
+    }
+
+    /// The records under a range of names.
+    pub fn range(&self, names: impl std::ops::RangeBounds<N>) -> impl Iterator<Item = (&N, &Arc<Record>)> {
+        self.entries.range(names).map(|(name, entry)| (name, &entry.record))
+    }
+
+    /// Drops a record without reporting a change.
+    pub fn discard(&mut self, name: &N) {
+        self.entries.remove(name);
     }
 
     /// The version up to which every change has been seen.

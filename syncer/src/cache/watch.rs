@@ -3,6 +3,7 @@
 use std::fmt::Write as _;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use http::StatusCode;
@@ -12,7 +13,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::record::Fields;
-use super::{Cache, Shape, Side, collection};
+use super::{Cache, Side, collection};
 use crate::cluster::{Cause, Error, JSON};
 use crate::health::{Health, Part};
 use crate::retry;
@@ -25,6 +26,9 @@ const WATCH_SECONDS: std::ops::Range<u64> = 20..30;
 const STALL_MARGIN: Duration = Duration::from_secs(5);
 /// Lower than the usual cap: until the watch is back, nothing on its side is noticed.
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+
+/// How often leave to read an optional kind is asked for again.
+const FORBIDDEN_PAUSE: Duration = Duration::from_secs(15);
 
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
@@ -77,6 +81,7 @@ impl<S: Side> Cache<S> {
                 if must_list {
                     self.list().await?;
                     must_list = false;
+                    self.readable.store(true, Ordering::Relaxed);
                     loaded.take().map(|loaded| loaded.send(()));
                 }
                 self.watch(part).await
@@ -84,6 +89,15 @@ impl<S: Side> Cache<S> {
             match round.await {
                 Ok(()) => {}
                 Err(error) if needs_relist(&error) => must_list = true,
+                Err(error) if self.scope.optional && error.code() == Some(403) => {
+                    self.readable.store(false, Ordering::Relaxed);
+                    self.store.lock().begin_list();
+                    self.apply(|store| store.end_list(0));
+                    part.ready();
+                    loaded.take().map(|loaded| loaded.send(()));
+                    must_list = true;
+                    tokio::time::sleep(FORBIDDEN_PAUSE).await;
+                }
                 Err(error) => part.failing(error),
             }
             // Even a watch that ends cleanly must not be reopened in a tight loop.
@@ -95,7 +109,7 @@ impl<S: Side> Cache<S> {
     }
 
     async fn list(&self) -> Result<(), Error> {
-        let accept = if self.shape == Shape::Whole { JSON } else { METADATA_LIST };
+        let accept = if self.shape.has_body() { JSON } else { METADATA_LIST };
         self.store.lock().begin_list();
         let mut next = String::new();
         loop {
@@ -116,7 +130,7 @@ impl<S: Side> Cache<S> {
     }
 
     async fn watch(&self, part: &Part) -> Result<(), Error> {
-        let accept = if self.shape == Shape::Whole { JSON } else { METADATA };
+        let accept = if self.shape.has_body() { JSON } else { METADATA };
         let seconds = fastrand::u64(WATCH_SECONDS);
         let path = self.query(&[
             ("watch", "true"),

@@ -46,12 +46,16 @@ pub(super) struct Clients {
     pub calls: Client,
     /// HTTP/2: one connection for all watches, and pings that notice when it dies.
     pub watches: Client,
+    /// The server, as `host:port`.
+    pub authority: String,
 }
 
 impl Clients {
     pub async fn load(kubeconfig: Option<&Path>) -> Result<Self, ConnectError> {
         let config = read(kubeconfig).await?;
-        Ok(Self { calls: build(&config, false)?, watches: build(&config, true)? })
+        let url = &config.cluster_url;
+        let authority = format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(443));
+        Ok(Self { authority, calls: build(&config, false)?, watches: build(&config, true)? })
     }
 }
 

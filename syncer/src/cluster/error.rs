@@ -100,6 +100,11 @@ impl Error {
         }
     }
 
+    /// It was not sent, because it repeats a write that succeeded a moment ago.
+    pub fn is_paced(&self) -> bool {
+        matches!(self.cause, Cause::Paced)
+    }
+
     /// The API server itself says that the object does not exist. A proxy's 404 does not count.
     pub fn is_gone(&self) -> bool {
         matches!(self.cause, Cause::Status { code: StatusCode::NOT_FOUND, names_object: true, .. })

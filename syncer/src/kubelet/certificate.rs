@@ -20,6 +20,8 @@ use super::issue::Bundle;
 use crate::TlsFiles;
 use crate::cluster::{self, Write};
 use crate::context::Context;
+use crate::job::Job;
+use crate::queue::Priority;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 /// The keys of the Secret's data, in the order of [`Bundle`]'s fields. Part of the stored format.
@@ -92,16 +94,25 @@ impl Certificate {
                 }
             }
         };
-        self.load(decode(&secret), secret.metadata.resource_version.parse().ok())
+        self.load(decode(&secret), secret.metadata.version())
+    }
+
+    /// The PEM by which the certificate can be verified.
+    pub fn authority(&self) -> String {
+        self.0.lock().as_ref().map(|loaded| loaded.bundle.ca.clone()).unwrap_or_default()
     }
 
     /// Refreshes for ever. While that fails, the certificate in use stays.
-    pub async fn keep_fresh(self: Arc<Self>, cx: Arc<Context>) {
+    pub async fn keep_fresh(&self, cx: &Context) {
         loop {
             tokio::time::sleep(CHECK_INTERVAL).await;
-            if let Err(error) = self.refresh(&cx).await {
+            let before = self.authority();
+            if let Err(error) = self.refresh(cx).await {
                 cx.metrics.error("certificate");
                 warn!(%error, "could not refresh the serving certificate");
+            }
+            if self.authority() != before {
+                cx.tracker.queue.add(Job::webhook(), Priority::Normal);
             }
         }
     }

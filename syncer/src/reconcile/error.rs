@@ -5,7 +5,7 @@ use std::time::Duration;
 use translate::Refusal;
 use translate::message::Glossary;
 
-use crate::cluster::{self, Cause};
+use crate::cluster;
 use crate::identity;
 
 #[derive(Debug, thiserror::Error)]
@@ -22,6 +22,8 @@ pub enum Error {
     Blocked(Refusal),
     #[error("{0}")]
     Waiting(&'static str),
+    #[error("a delete needs a live read first")]
+    Unconfirmed,
 }
 
 impl Error {
@@ -31,12 +33,12 @@ impl Error {
             Self::Api(error) if error.is_stale() => "conflict",
             Self::Api(error) if error.is_rejection() => "refused",
             Self::Api(error) if error.code() == Some(429) => "throttled",
-            Self::Api(cluster::Error { cause: Cause::Paced, .. }) => "contested",
+            Self::Api(error) if error.is_paced() => "contested",
             Self::Api(_) => "unavailable",
             Self::Identity(_) => "identity",
             Self::Refused(_) => "policy",
             Self::Blocked(_) => "blocked",
-            Self::Waiting(_) => "waiting",
+            Self::Waiting(_) | Self::Unconfirmed => "waiting",
         }
     }
 

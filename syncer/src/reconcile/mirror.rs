@@ -1,16 +1,21 @@
 //! Carries out [`translate::mirror`]'s decisions: the one loop that every kind but Pod shares.
 
+use std::time::Duration;
+
 use tracing::{debug, info};
 use translate::diff::Diff;
-use translate::mirror::{Rules, Step};
-use translate::{HostName, Object, Refusal};
+use translate::message::Glossary;
+use translate::mirror::{ORPHAN_GRACE_SECONDS, Rules, Step};
+use translate::{HostName, Object, Refusal, marks};
 
 use super::{Direction, Error, Pass};
-use crate::cache::{Cache, Host};
+use crate::cache::{Cache, Host, Virtual};
 use crate::cluster::Write;
 
 /// Enough to learn that the name is taken, delete, and create.
 const ROUNDS: usize = 4;
+/// How long a copy outlives its last user, so that the next pod of a rollout finds it in place.
+const LINGER: Duration = Duration::from_secs(5);
 
 /// One name on the host.
 pub struct Mirror<'a> {
@@ -20,10 +25,64 @@ pub struct Mirror<'a> {
     pub name: HostName,
 }
 
-impl Mirror<'_> {
-    /// Makes the host object `wanted`, given that it is `found`, and returns it. If that may take a delete,
-    /// `wanted` must come from a live read.
-    pub async fn converge(&self, wanted: Option<&Object>, mut found: Option<Object>) -> Result<Option<Object>, Error> {
+/// A virtual object and its copy, either of which may be missing.
+pub type Pair = (Option<Object>, Option<Object>);
+
+impl<'a> Mirror<'a> {
+    /// The copy of the job's object.
+    pub fn new(pass: &'a Pass<'a>, cache: &'a Cache<Host>, rules: &'a Rules) -> Self {
+        Self { pass, cache, rules, name: pass.settings.host_name(rules.kind, &pass.job.key) }
+    }
+
+    /// Keeps the copy of a cached object current. `wanted` is given the original and the copy as they are, and says
+    /// what the copy should be. A delete takes a live read, and for a missing original a grace period too.
+    pub async fn follow(
+        &self,
+        originals: &Cache<Virtual>,
+        wanted: impl Fn(Option<&Object>, Option<&Object>) -> Result<Option<Object>, Error>,
+    ) -> Result<Pair, Error> {
+        let (pass, job) = (self.pass, self.pass.job);
+        let (mut original, mut found, mut live) = (originals.get(&job.key), self.cache.get(&self.name), false);
+        loop {
+            if original.is_some() || found.is_none() {
+                pass.tracker.end_grace(job);
+            }
+            let outcome = match wanted(original.as_ref(), found.as_ref()) {
+                Ok(wanted) => self.converge(wanted.as_ref(), found, live).await,
+                Err(error) => Err(error),
+            };
+            if !matches!(outcome, Err(Error::Unconfirmed)) {
+                return outcome.map(|copy| (original, copy));
+            }
+            let grace = Duration::from_secs(ORPHAN_GRACE_SECONDS.unsigned_abs());
+            if let Some(left) = original.is_none().then(|| pass.tracker.grace_left(job, grace)).flatten() {
+                pass.again_in(left);
+                return Ok((None, self.cache.get(&self.name)));
+            }
+            original = originals.fetch(&job.key).await?;
+            (found, live) = (self.cache.fetch(&self.name).await?, true);
+        }
+    }
+
+    /// [`Self::follow`], with an event on the original if it fails.
+    pub async fn follow_aloud(
+        &self,
+        originals: &Cache<Virtual>,
+        wanted: impl Fn(Option<&Object>, Option<&Object>) -> Result<Option<Object>, Error>,
+    ) -> Result<Pair, Error> {
+        self.follow(originals, wanted)
+            .await
+            .inspect_err(|error| self.report(originals.get(&self.pass.job.key).as_ref(), error))
+    }
+
+    /// Makes the host object `wanted`, given that it is `found`, and returns it. It is deleted only if `wanted`
+    /// is `confirmed` by a live read.
+    pub async fn converge(
+        &self,
+        wanted: Option<&Object>,
+        mut found: Option<Object>,
+        confirmed: bool,
+    ) -> Result<Option<Object>, Error> {
         let Self { pass, cache, rules, name } = self;
         for _ in 0..ROUNDS {
             let written = match (rules.plan(&pass.settings, wanted, found.as_ref()), wanted, &found) {
@@ -32,17 +91,18 @@ impl Mirror<'_> {
                     let reply = cache.write(name, "", Write::diff(&diff, &found.metadata)).await;
                     reply.map(|reply| (wanted, Some(diff), reply))
                 }
+                (Step::Delete, ..) if !confirmed => return Err(Error::Unconfirmed),
                 (Step::Delete, _, Some(doomed)) => {
                     pass.identity.confirm(pass).await?;
                     cache.delete(name, &doomed.metadata.uid, None).await?;
                     pass.wrote(Direction::Down);
                     info!(kind = rules.kind.plural(), host_name = %name, "deleted host object");
-                    found = if wanted.is_some() { cache.fetch(name).await? } else { None };
+                    found = cache.fetch(name).await?;
                     continue;
                 }
-                (Step::Foreign, ..) => return Err(Error::Blocked(self.taken())),
-                (Step::Wait, ..) => return Err(Error::Waiting("its predecessor on the host is still being deleted")),
-                _ => return Ok(found.filter(|_| wanted.is_some())),
+                (Step::Foreign, ..) => return Err(self.taken()),
+                (Step::Wait, ..) => return Err(self.blocked("its predecessor on the host is still being deleted")),
+                _ => return Ok(found),
             };
             match written {
                 Ok((wanted, sent, reply)) => {
@@ -57,22 +117,46 @@ impl Mirror<'_> {
         Err(Error::Waiting("the host object keeps changing"))
     }
 
-    /// Fails if something that is not ours has the name: a pod that refers to it would mount it.
-    pub fn check_vacant(&self, found: Option<&Object>) -> Result<(), Error> {
-        match found {
-            Some(found) if !translate::marks::is_ours(&self.pass.settings, &found.metadata, None) => {
-                Err(Error::Blocked(self.taken()))
+    /// Removes a host object that only pods need, once it has been without one for [`LINGER`].
+    pub async fn remove_unused(&self) -> Result<(), Error> {
+        let (tracker, job) = (&self.pass.tracker, self.pass.job);
+        if let Some(found) = self.cache.get(&self.name) {
+            if let Some(left) = tracker.grace_left(job, LINGER) {
+                self.pass.again_in(left);
+                return Ok(());
             }
-            _ => Ok(()),
+            tracker.set_settled(job, None);
+            // A pod that the cache has yet to show gets the object made again before it is created.
+            self.converge(None, Some(found), true).await?;
+        }
+        tracker.set_settled(job, None);
+        tracker.end_grace(job);
+        Ok(())
+    }
+
+    /// Fails if something that is not ours has the name: a pod that refers to it would mount it.
+    pub fn check_not_foreign(&self, found: Option<&Object>) -> Result<(), Error> {
+        let is_foreign = found.is_some_and(|found| !marks::is_ours(&self.pass.settings, &found.metadata, None));
+        if is_foreign { Err(self.taken()) } else { Ok(()) }
+    }
+
+    /// Puts a failure in an event on the original.
+    pub fn report(&self, original: Option<&Object>, error: &Error) {
+        let (pass, kind) = (self.pass, self.rules.kind);
+        if let Some(original) = original
+            && let Some(refusal) = error.refusal(&Glossary::new(&pass.settings, kind, &original.metadata, None))
+        {
+            pass.tracker.recorder.warn(kind, &original.metadata, &refusal);
         }
     }
 
-    fn taken(&self) -> Refusal {
-        let (kind, name) = (self.rules.kind, self.pass.job.key.name());
-        Refusal::new(
-            Refusal::NAME_TAKEN,
-            format!("{kind} {name:?} can't be used: another object has its name on the host"),
-        )
+    pub fn blocked(&self, cause: &str) -> Error {
+        let (kind, name) = (self.pass.job.kind, self.pass.job.key.name());
+        Error::Blocked(Refusal::new(Refusal::NAME_TAKEN, format!("{kind} {name:?} can't be used: {cause}")))
+    }
+
+    fn taken(&self) -> Error {
+        self.blocked("another object has its name on the host")
     }
 
     async fn concede(&self, wanted: &Object, sent: Option<&Diff>, reply: Object) -> Result<Object, Error> {

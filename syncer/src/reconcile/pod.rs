@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use tracing::info;
 use translate::json::Json;
 use translate::pod::{self, Memory, Step, Task, View, token};
-use translate::{HostName, Kind, Object};
+use translate::{HostName, Key, Kind, Object, Refusal, Strings};
 
 use super::{Direction, Error, Pass};
 use crate::cluster::Write;
@@ -22,13 +22,17 @@ struct Pair<'a> {
     name: HostName,
     pod: Option<Object>,
     host: Option<Object>,
+    namespace_labels: Strings,
     live: bool,
 }
 
 pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
     let key = &pass.job.key;
     let name = pass.settings.host_name(Kind::Pod, key);
-    let mut pair = Pair { pass, pod: pass.tenant.pods.get(key), host: pass.host.pods.get(&name), name, live: false };
+    let namespace = pass.tenant.namespaces.record(&Key::new("", key.namespace()));
+    let namespace_labels = namespace.map(|record| record.metadata().labels).unwrap_or_default();
+    let (pod, host) = (pass.tenant.pods.get(key), pass.host.pods.get(&name));
+    let mut pair = Pair { pass, name, pod, host, namespace_labels, live: false };
     if pair.pod.is_none() && pair.host.is_none() {
         pass.tracker.forget(key);
         return Ok(());
@@ -40,6 +44,8 @@ pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
         pair.live = true;
         steps = pair.plan();
     }
+
+    pair.remember(|memory| memory.keep_problems(&steps));
 
     for step in steps {
         if let Step::Revisit(time) = step {
@@ -75,12 +81,22 @@ impl Pair<'_> {
         let (pass, pod, host, now) = (self.pass, self.pod.as_ref(), self.host.as_ref(), Timestamp::now());
         let secret = pod.filter(|_| host.is_some()).map(|pod| token::secret_name(&pass.settings, &pod.metadata));
         let secret = secret.and_then(|name| pass.host.secrets.record(&name)).map(|record| record.metadata());
-        let version = pod.and_then(|pod| pod.metadata.resource_version.parse::<u64>().ok());
+        let version = pod.and_then(|pod| pod.metadata.version());
         let recent = version.zip(pass.took_charge_at.get()).is_some_and(|(version, since)| version > *since);
         self.remember(|memory| {
             memory.look(pod, host, now);
             let (settings, token, live) = (&*pass.settings, secret.as_ref(), self.live);
-            pod::plan(&View { settings, pod, host, token, memory, live, recent, now })
+            pod::plan(&View {
+                settings,
+                pod,
+                host,
+                token,
+                namespace_labels: &self.namespace_labels,
+                memory,
+                live,
+                recent,
+                now,
+            })
         })
     }
 
@@ -90,7 +106,8 @@ impl Pair<'_> {
             (Step::Create, Some(pod), _) => Box::pin(self.create(pod)).await?,
             (Step::Debug(container), Some(pod), Some(host)) => Box::pin(self.debug(pod, host, &container)).await?,
             (Step::IssueTokens, Some(pod), Some(host)) => Box::pin(self.issue_tokens(pod, host)).await?,
-            (Step::Update(diff), Some(pod), Some(host)) => Box::pin(self.update(pod, host, "", &diff)).await?,
+            (Step::Readiness(diff), Some(pod), Some(host)) => Box::pin(self.update(pod, host, "status", &diff)).await?,
+            (Step::Update(_, diff), Some(pod), Some(host)) => Box::pin(self.update(pod, host, "", &diff)).await?,
             (Step::Resize(diff), Some(pod), Some(host)) => Box::pin(self.resize(pod, host, &diff)).await?,
             (Step::DeleteHost(deletion), ..) => {
                 if self.live {
@@ -108,21 +125,19 @@ impl Pair<'_> {
     async fn take_up(&self, step: Step, pod: &Object) -> Result<(), Error> {
         let (pass, key, pods) = (self.pass, &self.pass.job.key, &self.pass.tenant.pods);
         match step {
-            Step::Bind(binding) => {
-                let node = Job::node(binding["target"]["name"].text());
-                if pass.tenant.nodes.version(&node.key).is_none() {
-                    pass.require(&node).await?;
+            Step::Bind(binding) => self.bind(&binding).await.map_err(|error| match error {
+                Error::Api(error) if error.side != "host" && error.is_rejection() => {
+                    Error::Blocked(Refusal::new(Refusal::BINDING, error.message()))
                 }
-                pods.write(key, "binding", Write::create(&binding)).await?;
-                self.remember(Memory::bound);
-            }
+                other => other,
+            })?,
             Step::Status(patch) => {
                 let reply = pods.write(key, "status", Write::strategic_patch(&patch.body)).await?;
                 self.remember(|memory| patch.written(memory, &reply));
                 patch
                     .new_refusals(pod)
                     .iter()
-                    .for_each(|refusal| pass.recorder.warn(Kind::Pod, &pod.metadata, refusal));
+                    .for_each(|refusal| pass.tracker.recorder.warn(Kind::Pod, &pod.metadata, refusal));
             }
             Step::DeleteVirtual(deletion) => {
                 pods.delete(key, &deletion.uid, deletion.grace).await?;
@@ -132,6 +147,16 @@ impl Pair<'_> {
             }
             _ => return Err(Error::Waiting("the plan does not fit the pods")),
         }
+        Ok(())
+    }
+
+    async fn bind(&self, binding: &serde_json::Value) -> Result<(), Error> {
+        let (pass, node) = (self.pass, Job::node(binding["target"]["name"].text()));
+        if pass.tenant.nodes.version(&node.key).is_none() {
+            pass.require(&node).await?;
+        }
+        pass.tenant.pods.write(&pass.job.key, "binding", Write::create(binding)).await?;
+        self.remember(Memory::bound);
         Ok(())
     }
 

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{CONTAINER_LISTS, downward, names, references};
+use super::{CONTAINER_LISTS, downward, names, network, references};
 use crate::json::Json;
-use crate::{HostName, Object, Refusal, Settings};
+use crate::{Object, Refusal, Settings};
 
 const LIST: &str = "ephemeralContainers";
 const STATUSES: &str = "ephemeralContainerStatuses";
@@ -40,6 +40,7 @@ pub(super) fn missing<'a>(pod: &'a Object, host: &'a Object) -> impl Iterator<It
 }
 
 /// Whether the host pod has an ephemeral container of this name that came from the tenant.
+/// The service links that each of ours begins with tell it from one that an operator added.
 pub fn is_on_host(host: &Object, name: &str) -> bool {
     let source = |container: &Value| container["envFrom"][0]["configMapRef"]["name"].text().starts_with("podsyncer-");
     host.spec[LIST].find("name", name).is_some_and(source)
@@ -57,8 +58,7 @@ pub fn host_container(settings: &Settings, pod: &Object, host: &Object, containe
     references::rename_in_container(settings, &pod.metadata, &mut container);
     // It starts once, so present values are all that it will ever read.
     downward::inline(pod, &mut container, |_| true);
-    let mark = json!({"configMapRef": {"name": HostName::own(&settings.cluster, "links").as_str(), "optional": true}});
-    container["envFrom"].list().insert(0, mark);
+    network::add_links(settings, pod, &mut container);
     Ok(container)
 }
 

@@ -4,7 +4,7 @@
 
 use jiff::Timestamp;
 
-use super::is_finished;
+use super::{Step, is_finished};
 use crate::{Object, Refusal};
 
 /// A piece of work that can be refused on its own.
@@ -16,10 +16,14 @@ pub enum Task {
     Delete,
     /// Issuing tokens.
     Tokens,
-    /// Sending changes to metadata or spec.
-    Update,
+    /// Binding the virtual pod.
+    Bind,
+    /// Sending changes to this part of the metadata or spec.
+    Update(&'static str),
     /// Resizing.
     Resize,
+    /// Sending the conditions of readiness gates.
+    Readiness,
     /// Adding the ephemeral container of this name.
     Debug(String),
 }
@@ -119,6 +123,12 @@ impl Memory {
     /// A task was done.
     pub fn succeeded(&mut self, task: &Task) {
         self.problems.retain(|problem| problem.task != *task);
+    }
+
+    /// Forgets the refusals of work that is no longer asked for. A debug container's is kept until it has been shown.
+    pub fn keep_problems(&mut self, steps: &[Step]) {
+        let is_asked = |task: &Task| steps.iter().any(|step| step.task().as_ref() == Some(task));
+        self.problems.retain(|problem| matches!(problem.task, Task::Debug(_)) || is_asked(&problem.task));
     }
 
     pub(super) fn problem(&self, task: &Task) -> Option<&Problem> {

@@ -7,7 +7,7 @@ use super::status::{self, StatusPatch};
 use super::{Memory, Task, ephemeral, is_finished, token, update};
 use crate::diff::Diff;
 use crate::json::Json;
-use crate::{Meta, Object, Refusal, Settings, marks, mirror};
+use crate::{Meta, Object, Refusal, Settings, Strings, marks, mirror};
 
 /// What is known about a pod name.
 #[derive(Clone, Copy)]
@@ -20,6 +20,8 @@ pub struct View<'a> {
     pub host: Option<&'a Object>,
     /// The virtual pod's token Secret.
     pub token: Option<&'a Meta>,
+    /// The labels of the virtual namespace.
+    pub namespace_labels: &'a Strings,
     /// What earlier looks saw.
     pub memory: &'a Memory,
     /// Both pods were just read from their servers, the virtual one first.
@@ -52,10 +54,12 @@ pub enum Step {
     Debug(Value),
     /// Issue the pod's tokens and store them on the host.
     IssueTokens,
-    /// Patch the host pod.
-    Update(Diff),
+    /// Patch this part of the host pod.
+    Update(&'static str, Diff),
     /// Patch the host pod's resources.
     Resize(Diff),
+    /// Patch the host pod's status with the tenant's readiness gates.
+    Readiness(Diff),
     /// Delete the host pod.
     DeleteHost(Deletion),
     /// Post this Binding for the virtual pod.
@@ -73,10 +77,12 @@ impl Step {
             Self::Create => Some(Task::Create),
             Self::Debug(container) => Some(Task::Debug(container["name"].text().to_owned())),
             Self::IssueTokens => Some(Task::Tokens),
-            Self::Update(_) => Some(Task::Update),
+            Self::Update(part, _) => Some(Task::Update(part)),
+            Self::Bind(_) => Some(Task::Bind),
             Self::Resize(_) => Some(Task::Resize),
+            Self::Readiness(_) => Some(Task::Readiness),
             Self::DeleteHost(_) => Some(Task::Delete),
-            Self::Confirm | Self::Revisit(_) | Self::Bind(_) | Self::Status(_) | Self::DeleteVirtual(_) => None,
+            Self::Confirm | Self::Revisit(_) | Self::Status(_) | Self::DeleteVirtual(_) => None,
         }
     }
 }
@@ -89,7 +95,7 @@ pub fn plan(view: &View) -> Vec<Step> {
         (Some(pod), Some(host)) if runs(host, pod) => paired(view, pod, host),
         (pod, host) => {
             let mut steps = host.map_or_else(Vec::new, |host| orphan(view, host));
-            steps.extend(pod.map_or_else(Vec::new, |pod| alone(view, pod, host.is_some())));
+            steps.extend(pod.map_or_else(Vec::new, |pod| alone(view, pod, host)));
             if steps.contains(&Step::Confirm) { vec![Step::Confirm] } else { steps }
         }
     }
@@ -133,7 +139,7 @@ fn orphan(view: &View, host: &Object) -> Vec<Step> {
 }
 
 /// A virtual pod with no copy on the host.
-fn alone(view: &View, pod: &Object, predecessor_remains: bool) -> Vec<Step> {
+fn alone(view: &View, pod: &Object, predecessor: Option<&Object>) -> Vec<Step> {
     let meta = &pod.metadata;
     let only_finalizers_remain = meta.deletion_grace_period_seconds == Some(0);
     if is_finished(pod) && (!meta.is_deleting() || only_finalizers_remain) {
@@ -142,8 +148,14 @@ fn alone(view: &View, pod: &Object, predecessor_remains: bool) -> Vec<Step> {
     if meta.is_deleting() || is_placed(pod) {
         return vec![if view.live { end(view, pod) } else { Step::Confirm }];
     }
-    if predecessor_remains {
-        return Vec::new();
+    if let Some(predecessor) = predecessor {
+        let deadline = predecessor.metadata.deletion_timestamp.as_ref().and_then(|time| time.parse::<Timestamp>().ok());
+        let stuck = Refusal::new(Refusal::NAME_TAKEN, "an earlier pod of this name is still being deleted on the host");
+        return Vec::from_iter(match deadline.map(|deadline| deadline + SignedDuration::from_secs(5)) {
+            Some(overdue) if view.now < overdue => Some(Step::Revisit(overdue)),
+            Some(_) => status::held(view, pod, &stuck).map(Step::Status),
+            None => None,
+        });
     }
     // A stale cache may hide that the tenant saw this pod start.
     if !view.live && (view.memory.had_host || !view.recent) {
@@ -207,16 +219,19 @@ fn paired(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
     steps.extend(going_down(view, pod, host));
     let tasks: Vec<Task> = steps.iter().filter_map(Step::task).collect();
     let node = host.spec["nodeName"].text();
-    let up = if node.is_empty() || !pod.spec["nodeName"].is_blank() {
-        status::current(view, pod, host, &tasks).map(Step::Status)
-    } else {
-        // Status waits for the binding, whose own change to the pod brings us back.
-        (!view.memory.bound && !meta.is_deleting()).then(|| {
-            let target = json!({"kind": "Node", "name": node});
-            Step::Bind(json!({"metadata": {"name": meta.name, "uid": meta.uid}, "target": target}))
-        })
-    };
-    let urgent = steps.iter().take_while(|step| !matches!(step, Step::Update(_) | Step::Resize(_) | Step::Revisit(_)));
+    let mut up = Vec::new();
+    if node.is_empty() || !pod.spec["nodeName"].is_blank() {
+        up.extend(status::current(view, pod, host, &tasks).map(Step::Status));
+    } else if !view.memory.bound && !meta.is_deleting() {
+        // The host's status waits for the binding, whose own change to the pod brings us back.
+        let refused = view.memory.problem(&Task::Bind);
+        up.extend(refused.and_then(|problem| status::held(view, pod, &problem.refusal)).map(Step::Status));
+        let target = json!({"kind": "Node", "name": node});
+        up.push(Step::Bind(json!({"metadata": {"name": meta.name, "uid": meta.uid}, "target": target})));
+    }
+    let urgent = steps.iter().take_while(|step| {
+        matches!(step, Step::Debug(_) | Step::IssueTokens | Step::DeleteHost(_) | Step::DeleteVirtual(_))
+    });
     let at = urgent.count();
     steps.splice(at..at, up);
     steps
@@ -239,9 +254,12 @@ fn going_down(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
     }
 
     let pending = |diff: Diff| Some(diff.without_kept(&host.metadata)).filter(|diff| !diff.is_empty());
-    steps.extend(pending(update::general(view.settings, pod, host)).map(Step::Update));
+    for (part, diff) in update::general(view.settings, view.namespace_labels, pod, host) {
+        steps.extend(pending(diff).map(|diff| Step::Update(part, diff)));
+    }
     if !is_finished(host) {
         steps.extend(pending(update::resize(pod, host)).map(Step::Resize));
+        steps.extend(pending(update::readiness(pod, host)).map(Step::Readiness));
     }
     steps.extend(renewal.map(Step::Revisit));
     steps

@@ -76,7 +76,22 @@ fn collect<'a>(table: &Table, root: &'a Value) -> BTreeSet<(Kind, &'a str)> {
     found
 }
 
+/// The claims that the virtual cluster's controller makes for a pod's generic ephemeral volumes.
+pub fn ephemeral_claims<'a>(pod: &'a Meta, spec: &'a Value) -> impl Iterator<Item = String> + 'a {
+    spec["volumes"].items().iter().filter_map(|volume| ephemeral_claim(pod, volume))
+}
+
+fn ephemeral_claim(pod: &Meta, volume: &Value) -> Option<String> {
+    volume.get("ephemeral").map(|_| format!("{}-{}", pod.name, volume["name"].text()))
+}
+
 pub(super) fn rename_in_spec(settings: &Settings, pod: &Meta, spec: &mut Value) {
+    for volume in spec.items_mut("volumes") {
+        if let Some(claim) = ephemeral_claim(pod, volume) {
+            volume.remove("ephemeral");
+            volume["persistentVolumeClaim"]["claimName"] = claim.into();
+        }
+    }
     rename(IN_SPEC, settings, pod, spec);
     for list in ALL_CONTAINER_LISTS {
         spec.items_mut(list).iter_mut().for_each(|container| rename_in_container(settings, pod, container));

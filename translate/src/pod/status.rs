@@ -9,10 +9,11 @@ use serde_json::{Value, json};
 pub use self::patch::StatusPatch;
 use super::{Task, View, is_finished, is_terminal};
 use crate::json::Json;
+use crate::marks::SYNCED;
 use crate::{Object, Refusal};
 
 /// The conditions that a scheduler or kubelet sets. Others belong to whichever side set them.
-const HOST_CONDITIONS: [&str; 10] = [
+pub(super) const HOST_CONDITIONS: [&str; 10] = [
     "PodScheduled",
     "PodHasNetwork",
     "PodReadyToStartContainers",
@@ -25,9 +26,6 @@ const HOST_CONDITIONS: [&str; 10] = [
     "AllContainersRestarting",
 ];
 
-/// The condition, always False, that shows a refused change to a pod that is on the host.
-const SYNCED: &str = "podsyncer.dev/Synced";
-
 /// Fields that describe a side's own spec, and so never cross.
 const OWN_FIELDS: [&str; 4] =
     ["qosClass", "observedGeneration", "resourceClaimStatuses", "extendedResourceClaimStatus"];
@@ -38,7 +36,7 @@ pub(super) fn current(view: &View, pod: &Object, host: &Object, pending: &[Task]
         return None;
     }
     let mut wanted = from_host(view, pod, host);
-    let caught_up = !pending.iter().any(|task| matches!(task, Task::Update | Task::Resize));
+    let caught_up = !pending.iter().any(|task| matches!(task, Task::Update(_) | Task::Resize));
     if caught_up && host.metadata.generation.is_some_and(|generation| host.status["observedGeneration"] == generation) {
         wanted.set("observedGeneration", pod.metadata.generation);
     }
@@ -46,7 +44,8 @@ pub(super) fn current(view: &View, pod: &Object, host: &Object, pending: &[Task]
     let mut tasks = pending.iter().filter(|task| !matches!(task, Task::Debug(_))).peekable();
     let any_pending = tasks.peek().is_some();
     let refusal = tasks.find_map(|task| view.memory.problem(task)).map(|problem| &problem.refusal);
-    let synced = match refusal {
+    let trouble = super::helper::trouble(pod, host);
+    let synced = match refusal.or(trouble.as_ref()) {
         Some(refusal) => Some(condition(pod, SYNCED, "False", refusal.reason, &refusal.message, view.now)),
         // After a restart, what the tenant was told stands until the task has been tried again.
         None => pod.status["conditions"].find("type", SYNCED).filter(|_| any_pending).cloned(),

@@ -58,11 +58,18 @@ pub(super) fn is_needed(pod: &Object) -> bool {
 
 /// Turns each token projection into one of the Secret, so that the host never mounts a token of its own.
 pub(super) fn mount(settings: &Settings, pod: &Object, spec: &mut Value) {
-    each_mut(spec, SOURCES, &mut |source| {
-        let projection = source.remove("serviceAccountToken");
-        if !projection.is_null() {
-            let items = json!([{"key": key(&projection), "path": projection["path"]}]);
-            source["secret"] = json!({"name": secret_name(settings, &pod.metadata).as_str(), "items": items});
+    let has_group = !spec["securityContext"]["fsGroup"].is_null();
+    each_mut(spec, &["volumes", "*", "projected"], &mut |volume| {
+        // A kubelet gives a token to the pod's user, but a Secret's files stay root's.
+        let is_private =
+            !has_group && volume.get("defaultMode").and_then(Value::as_u64).is_some_and(|mode| mode & 0o004 == 0);
+        for source in volume.items_mut("sources") {
+            let projection = source.remove("serviceAccountToken");
+            if !projection.is_null() {
+                let mut item = json!({"key": key(&projection), "path": projection["path"]});
+                item.set("mode", is_private.then_some(0o644));
+                source["secret"] = json!({"name": secret_name(settings, &pod.metadata).as_str(), "items": [item]});
+            }
         }
     });
 }
@@ -76,7 +83,7 @@ pub fn secret(settings: &Settings, pod: &Meta, host: &Meta, tokens: Vec<Issued>,
 
     let expires = tokens.iter().map(|token| token.expires).min().unwrap_or(now);
     // The floor keeps a clock that runs ahead of the API server's from renewing in a loop.
-    let wait = SignedDuration::from_secs((expires.duration_since(now).as_secs() / 5 * 4).max(60));
+    let wait = SignedDuration::from_secs((expires.duration_since(now).as_secs().saturating_mul(4) / 5).max(60));
     metadata.annotate(EXPIRES_AT, format!("{expires:.0}"));
     metadata.annotate(RENEW_AT, format!("{:.0}", now.checked_add(wait).unwrap_or(expires)));
 

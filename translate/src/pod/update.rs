@@ -2,39 +2,74 @@
 
 use serde_json::Value;
 
+use super::status::HOST_CONDITIONS;
 use super::{CONTAINER_LISTS, SENT_GATES, host_metadata, is_gated};
 use crate::diff::Diff;
 use crate::json::Json;
-use crate::{Object, Settings, marks};
+use crate::{Object, Settings, Strings, marks};
 
-/// Changes to the pod itself: metadata, images, deadline, tolerations and gates.
-pub(super) fn general(settings: &Settings, pod: &Object, host: &Object) -> Diff {
-    let mut diff = Diff::metadata(&host_metadata(settings, pod), &host.metadata);
+/// Changes to the pod itself, in parts that the host may refuse one by one. Lifting a gate comes last, so that
+/// the scheduler sees the rest.
+pub(super) fn general(
+    settings: &Settings,
+    namespace_labels: &Strings,
+    pod: &Object,
+    host: &Object,
+) -> [(&'static str, Diff); 5] {
+    let mut metadata = host_metadata(settings, namespace_labels, pod);
+    // A pod gains no gates, so the record of the tenant's stays as it was made.
+    if let Some(gates) = host.metadata.annotation(SENT_GATES) {
+        metadata.annotate(SENT_GATES, gates);
+    }
+    let [mut images, mut deadline, mut tolerated, mut gates] = std::array::from_fn(|_| Diff::default());
     for (list, at, wanted, found) in pairs(pod, host) {
-        diff.compare(format_args!("/spec/{list}/{at}/image"), &wanted["image"], &found["image"]);
+        images.compare(format_args!("/spec/{list}/{at}/image"), &wanted["image"], &found["image"]);
     }
 
     // A deadline can only be shortened, so a shorter one that the host set stands.
     let (wanted, found) = (&pod.spec["activeDeadlineSeconds"], &host.spec["activeDeadlineSeconds"]);
     if wanted.as_i64().is_some_and(|wanted| found.as_i64().is_none_or(|found| wanted < found)) {
-        diff.compare("/spec/activeDeadlineSeconds", wanted, found);
+        deadline.compare("/spec/activeDeadlineSeconds", wanted, found);
     }
 
     let (wanted, found) = (&pod.spec["tolerations"], &host.spec["tolerations"]);
     if !wanted.items().iter().all(|toleration| found.items().contains(toleration)) {
-        diff.compare("/spec/tolerations", &tolerations(wanted.items(), found.items()), found);
+        tolerated.compare("/spec/tolerations", &tolerations(wanted.items(), found.items()), found);
     }
 
     if is_gated(host) {
-        gated(pod, host, &mut diff);
+        gated(pod, host, &mut gates);
     }
-    diff
+    let metadata = Diff::metadata(&metadata, &host.metadata);
+    [("metadata", metadata), ("images", images), ("deadline", deadline), ("tolerations", tolerated), ("gates", gates)]
+}
+
+fn all_general(settings: &Settings, namespace_labels: &Strings, pod: &Object, host: &Object) -> Diff {
+    let mut all = Diff::default();
+    general(settings, namespace_labels, pod, host).into_iter().for_each(|(_, part)| all.extend(part));
+    all
 }
 
 /// Changes to containers' resources. What the host defaulted, say from a LimitRange, stays.
 pub(super) fn resize(pod: &Object, host: &Object) -> Diff {
     let mut diff = Diff::default();
     for (list, at, wanted, found) in pairs(pod, host) {
+        // The default that the host may have filled in is to restart nothing.
+        let restarts = |container: &Value| -> Vec<Value> {
+            container["resizePolicy"]
+                .items()
+                .iter()
+                .filter(|rule| rule["restartPolicy"] != "NotRequired")
+                .cloned()
+                .collect()
+        };
+        if restarts(wanted) != restarts(found) {
+            diff.compare(
+                format_args!("/spec/{list}/{at}/resizePolicy"),
+                &wanted["resizePolicy"],
+                &found["resizePolicy"],
+            );
+        }
         let (wanted, found) = (&wanted["resources"], &found["resources"]);
         if wanted != found {
             let mut merged = found.clone();
@@ -47,9 +82,32 @@ pub(super) fn resize(pod: &Object, host: &Object) -> Diff {
     diff
 }
 
+/// Changes to the conditions of the tenant's readiness gates, which go to the host pod's status.
+pub(super) fn readiness(pod: &Object, host: &Object) -> Diff {
+    let mut diff = Diff::default();
+    let gates = pod.spec["readinessGates"].items().iter().map(|gate| gate["conditionType"].text());
+    let gates: Vec<&str> = gates.filter(|kind| !HOST_CONDITIONS.contains(kind)).collect();
+    let (own, found) = (&pod.status["conditions"], &host.status["conditions"]);
+    let state = |list: &Value, kind: &str| list.find("type", kind).map(|condition| condition["status"].clone());
+    if gates.iter().any(|kind| state(own, kind) != state(found, kind)) {
+        let is_gate = |condition: &&Value| gates.contains(&condition["type"].text());
+        let sent =
+            own.items().iter().filter(is_gate).map(|one| one.pick(&["type", "status", "reason", "lastTransitionTime"]));
+        let wanted = found.items().iter().filter(|one| !is_gate(one)).cloned().chain(sent).collect();
+        diff.compare("/status/conditions", &wanted, found);
+    }
+    diff
+}
+
 /// The merge patch that records what the host declined in its `reply` to a write; see [`crate::diff`].
-pub fn concession(settings: &Settings, pod: &Object, sent: Option<&Diff>, reply: &Object) -> Option<Value> {
-    let mut left = general(settings, pod, reply);
+pub fn concession(
+    settings: &Settings,
+    namespace_labels: &Strings,
+    pod: &Object,
+    sent: Option<&Diff>,
+    reply: &Object,
+) -> Option<Value> {
+    let mut left = all_general(settings, namespace_labels, pod, reply);
     left.extend(resize(pod, reply));
     left.concede(sent, &reply.metadata)
 }
@@ -130,12 +188,12 @@ mod tests {
         ] {
             let original = pod(&json!({"spec": {field: before}}));
             let host = host_pod(&original, &json!({"spec": {field: on_host}}));
-            assert!(general(&settings(), &original, &host).is_empty(), "{field}");
+            assert!(all_general(&settings(), &Strings::new(), &original, &host).is_empty(), "{field}");
 
             let changed = merged(&original, &json!({"spec": {field: after}}));
-            let patched = apply(&host, &general(&settings(), &changed, &host));
+            let patched = apply(&host, &all_general(&settings(), &Strings::new(), &changed, &host));
             assert_eq!(patched.spec[field], wanted);
-            assert!(general(&settings(), &changed, &patched).is_empty(), "{field}");
+            assert!(all_general(&settings(), &Strings::new(), &changed, &patched).is_empty(), "{field}");
         }
     }
 

@@ -14,7 +14,7 @@ impl Pair<'_> {
     pub(super) async fn debug(&self, pod: &Object, host: &Object, container: &Value) -> Result<(), Error> {
         let (pass, name) = (self.pass, container["name"].text());
         let translated = ephemeral::host_container(&pass.settings, pod, host, container)?;
-        self.provide(pod, references::in_container(container)).await?;
+        self.provide(pod, references::in_container(container).into_iter().collect()).await?;
 
         let believed = pass.features.known(&pass.host.cluster).await?.ephemeral;
         let mut result = self.add(believed, host, &translated).await;

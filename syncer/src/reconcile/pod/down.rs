@@ -1,41 +1,78 @@
 //! Creates and patches the host pod.
 
+use serde_json::{Value, json};
 use tracing::info;
 use translate::diff::Diff;
-use translate::pod::{self, Memory, references};
-use translate::{Kind, Object, Refusal};
+use translate::pod::{self, Memory, Surroundings, references, skew};
+use translate::service::{Pinned, links};
+use translate::{Kind, Object, Refusal, selector};
 
 use super::{Error, Pair};
+use crate::cache::collection;
 use crate::cluster::Write;
 use crate::job::Job;
+use crate::reconcile::service::pinned_address;
 
 impl Pair<'_> {
     pub(super) async fn create(&self, pod: &Object) -> Result<(), Error> {
         let pass = self.pass;
-        if pod::is_gated(pod) && !pass.features.known(&pass.host.cluster).await?.scheduling_gates {
+        let host = pass.features.known(&pass.host.cluster).await?;
+        if pod::is_gated(pod) && !host.has_scheduling_gates() {
             // This host would drop the gates and run the pod, so it stays here until they are lifted.
             return Err(Error::Waiting("the pod has scheduling gates"));
         }
-        let mut wanted = pod::host_pod(&pass.settings, pod)?;
-        self.provide(pod, references::in_spec(&pod.spec)).await?;
+        let mut wanted = self.translate(pod).await?;
+        if skew::is_in_doubt(&wanted.spec, host.minor) {
+            let path = format!("{}?dryRun=All", collection(Kind::Pod, &pass.settings.host_namespace));
+            skew::check(&wanted.spec, &pass.host.cluster.ask(&path, &json!(wanted)).await?["spec"])?;
+        }
+        let claims: Vec<String> = references::ephemeral_claims(&pod.metadata, &pod.spec).collect();
+        claims.iter().try_for_each(|claim| self.check_ephemeral_claim(pod, claim))?;
+        let claims = claims.iter().map(|claim| (Kind::PersistentVolumeClaim, claim.as_str()));
+        self.provide(pod, references::in_spec(&pod.spec).into_iter().chain(claims).collect()).await?;
         wanted.metadata.owner_references = vec![pass.identity.owner(pass).await?];
 
         self.remember(Memory::creating);
         let reply = pass.host.pods.create(&self.name, &wanted).await?;
         info!(pod = %pass.job.key, host_pod = %self.name, "created host pod");
+        pod::warnings(&pass.settings, pod)
+            .for_each(|warning| pass.tracker.recorder.warn(Kind::Pod, &pod.metadata, &warning));
         self.concede(pod, None, &reply).await
     }
 
-    /// Puts what a pod refers to on the host first: a container reads an optional reference only once.
-    pub(super) async fn provide(
-        &self,
-        pod: &Object,
-        needs: impl IntoIterator<Item = (Kind, &str)>,
-    ) -> Result<(), Error> {
+    async fn translate(&self, pod: &Object) -> Result<Object, Error> {
         let pass = self.pass;
-        for (kind, name) in needs {
-            let provided = pass.require(&Job::new(kind, pass.job.key.sibling(name))).await;
-            provided.map_err(|error| error.into_blocker(&pod::glossary(&pass.settings, pod, None)))?;
+        let (api_address, dns_address) =
+            (pinned_address(pass, Pinned::Api).await?, pinned_address(pass, Pinned::Dns).await?);
+        let select_namespaces = |chosen: &Value| {
+            let selected =
+                pass.tenant.namespaces.select(|_, record| selector::matches(chosen, &record.metadata().labels));
+            selected.into_iter().map(|(key, _)| key.name().to_owned()).collect()
+        };
+        let (api_address, dns_address, namespace_labels) = (&api_address, &dns_address, &self.namespace_labels);
+        let around = Surroundings { api_address, dns_address, namespace_labels, select_namespaces: &select_namespaces };
+        Ok(pod::host_pod(&pass.settings, &around, pod)?)
+    }
+
+    /// A generic ephemeral volume must use the claim that was made for this very pod.
+    fn check_ephemeral_claim(&self, pod: &Object, name: &str) -> Result<(), Error> {
+        let claim = self.pass.tenant.claims.record(&self.pass.job.key.sibling(name));
+        let claim = claim.ok_or(Error::Waiting("the claim of an ephemeral volume does not exist yet"))?.metadata();
+        if claim.owner_references.iter().any(|owner| owner.uid == pod.metadata.uid) {
+            return Ok(());
+        }
+        Err(Error::Blocked(Refusal::new(
+            Refusal::NAME_TAKEN,
+            format!("the claim {name:?} was not created for this pod"),
+        )))
+    }
+
+    /// Puts what a pod refers to on the host first: a container reads an optional reference only once.
+    pub(super) async fn provide(&self, pod: &Object, needs: Vec<(Kind, &str)>) -> Result<(), Error> {
+        let (pass, key) = (self.pass, &self.pass.job.key);
+        let jobs: Vec<Job> = needs.into_iter().map(|(kind, name)| Job::new(kind, key.sibling(name))).collect();
+        for job in jobs.iter().chain([&Job::links(links::namespace_of(key.namespace(), &pod.spec))]) {
+            pass.require(job).await.map_err(|error| error.into_blocker(&pod::glossary(&pass.settings, pod, None)))?;
         }
         Ok(())
     }
@@ -60,14 +97,14 @@ impl Pair<'_> {
         self.update(pod, host, "", diff).await.map_err(|error| match error {
             // The server's message is a page of diff, in host names.
             Error::Api(error) if error.message().contains("pod updates may not change fields") => {
-                Refusal::new(Refusal::UNSUPPORTED, "the host cluster can't resize a pod in place").into()
+                Error::Blocked(Refusal::new(Refusal::UNSUPPORTED, "the host cluster can't resize a pod in place"))
             }
             other => other,
         })
     }
 
     async fn concede(&self, pod: &Object, sent: Option<&Diff>, reply: &Object) -> Result<(), Error> {
-        if let Some(record) = pod::concession(&self.pass.settings, pod, sent, reply) {
+        if let Some(record) = pod::concession(&self.pass.settings, &self.namespace_labels, pod, sent, reply) {
             self.pass.host.pods.write(&self.name, "", Write::merge_patch(&record)).await?;
         }
         Ok(())

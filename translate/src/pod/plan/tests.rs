@@ -19,7 +19,17 @@ fn brief(step: &Step) -> String {
 
 fn steps(pod: Option<&Object>, host: Option<&Object>, memory: &mut Memory, live: bool, second: i64) -> String {
     memory.look(pod, host, at(second));
-    let view = View { settings: &settings(), pod, host, token: None, memory, live, recent: true, now: at(second) };
+    let view = View {
+        settings: &settings(),
+        pod,
+        host,
+        token: None,
+        namespace_labels: &crate::Strings::new(),
+        memory,
+        live,
+        recent: true,
+        now: at(second),
+    };
     plan(&view).iter().map(brief).collect::<Vec<_>>().join(", ")
 }
 

@@ -5,8 +5,17 @@ use crate::testing::{host_pod, pod, settings};
 fn patch(memory: &Memory, pod: &Object, host_status: &Value, pending: &[Task]) -> Option<StatusPatch> {
     let host = host_pod(pod, &json!({"status": host_status}));
     let now = Timestamp::UNIX_EPOCH;
-    let view =
-        View { settings: &settings(), pod: None, host: None, token: None, memory, live: false, recent: true, now };
+    let view = View {
+        settings: &settings(),
+        pod: None,
+        host: None,
+        token: None,
+        namespace_labels: &crate::Strings::new(),
+        memory,
+        live: false,
+        recent: true,
+        now,
+    };
     current(&view, pod, &host, pending)
 }
 

@@ -1,0 +1,48 @@
+//! Hand-written EndpointSlices, and the one that leads pods to the virtual API server.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use translate::service::{Pinned, endpoints};
+use translate::{Kind, Object, Refusal};
+
+use crate::reconcile::mirror::Mirror;
+use crate::reconcile::{Error, Pass};
+
+/// How often the virtual API server's name is looked up again.
+const LOOKUP_INTERVAL: Duration = Duration::from_secs(15);
+
+pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
+    let wanted = |original: Option<&Object>, _: Option<&Object>| {
+        let Some((original, service)) = original.and_then(|slice| Some((slice, endpoints::service(&slice.metadata)?)))
+        else {
+            return Ok(None);
+        };
+        // The cache holds only our own Services. A slice for any other would draw its traffic.
+        let on_host = pass.host.services.get(&pass.settings.host_name(Kind::Service, &service));
+        Ok(on_host.map(|_| endpoints::host_slice(&pass.settings, original, &service)))
+    };
+    Mirror::new(pass, &pass.host.slices, &endpoints::RULES).follow_aloud(&pass.tenant.slices, wanted).await.map(drop)
+}
+
+/// The endpoints come from the operator's settings, never from the virtual cluster.
+pub async fn reconcile_api(pass: &Pass<'_>) -> Result<(), Error> {
+    let server = pass.options.api_endpoint.clone().unwrap_or_else(|| pass.tenant.cluster.authority());
+    let unusable = |cause: &str| {
+        let message = format!("pods can't reach the virtual API server at {server}: {cause}; set --api-endpoint");
+        Error::Blocked(Refusal::new(Refusal::UNSUPPORTED, message))
+    };
+    let found = tokio::net::lookup_host(&server).await.map_err(|error| unusable(&error.to_string()))?;
+    let mut servers: Vec<SocketAddr> = found.filter(|server| !server.ip().is_loopback()).collect();
+    servers.sort();
+    servers.dedup();
+
+    let is_ipv6 = super::pinned_address(pass, Pinned::Api).await?.contains(':');
+    let wanted = endpoints::api_slice(&pass.settings, &servers, is_ipv6);
+    let wanted = wanted.ok_or_else(|| unusable("it has no address of the host's family but a loopback one"))?;
+    let mirror =
+        Mirror { pass, cache: &pass.host.slices, rules: &endpoints::RULES, name: endpoints::api_name(&pass.settings) };
+    mirror.converge(Some(&wanted), mirror.cache.get(&mirror.name), true).await?;
+    pass.again_in(LOOKUP_INTERVAL);
+    Ok(())
+}

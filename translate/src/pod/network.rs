@@ -1,0 +1,148 @@
+//! A pod's own name, and how it finds Services and the API server of the virtual cluster.
+
+use serde_json::{Value, json};
+
+use super::{CONTAINER_LISTS, Surroundings, helper};
+use crate::json::Json;
+use crate::service::links;
+use crate::{Object, Refusal, Settings};
+
+/// The most that a resolver uses, and that the host accepts.
+const MAX_NAMESERVERS: usize = 3;
+
+pub(super) fn translate(
+    settings: &Settings,
+    around: &Surroundings,
+    pod: &Object,
+    spec: &mut Value,
+) -> Result<(), Refusal> {
+    spec["hostname"] = hostname(pod).into();
+    // The host would complete the name with its own namespace.
+    spec.remove("subdomain");
+    spec.remove("setHostnameAsFQDN");
+
+    spec["enableServiceLinks"] = false.into();
+    for list in CONTAINER_LISTS {
+        spec.items_mut(list).iter_mut().for_each(|container| add_links(settings, pod, container));
+    }
+    // By name, because the virtual API server's certificate has the usual names but not our address.
+    let names = [links::API_HOST.to_owned(), format!("{}.{}", links::API_HOST, settings.cluster_domain)];
+    spec["hostAliases"].list().push(json!({"ip": around.api_address, "hostnames": names}));
+    dns(settings, around, pod, spec);
+
+    if let Some((full, image)) = full_name(settings, pod).zip(settings.helper_image.as_deref()) {
+        let arguments = ["hosts", &hostname(pod), &full, "/etc/hosts", &format!("{}/hosts", helper::DIRECTORY)];
+        for list in CONTAINER_LISTS {
+            spec.items_mut(list).iter_mut().for_each(|container| helper::mount_file(container, "hosts", "/etc/hosts"));
+        }
+        helper::prepend_init(spec, image, "hosts", &arguments)?;
+    }
+    Ok(())
+}
+
+/// Service links come first among a container's `envFrom`, which gives them the kubelet's own precedence.
+pub(super) fn add_links(settings: &Settings, pod: &Object, container: &mut Value) {
+    let name = links::name(settings, links::namespace_of(&pod.metadata.namespace, &pod.spec));
+    container["envFrom"].list().insert(0, json!({"configMapRef": {"name": name.as_str()}}));
+}
+
+/// Where the pod's name will differ from a plain cluster's.
+pub(super) fn warning(settings: &Settings, pod: &Object) -> Option<Refusal> {
+    let full = full_name(settings, pod)?;
+    let message = if settings.helper_image.is_none() {
+        format!("hostname -f gives the short name and not {full}, because the operator has set no --helper-image")
+    } else if pod.spec["setHostnameAsFQDN"] == true {
+        format!("setHostnameAsFQDN has no effect: the hostname stays short, and hostname -f gives {full}")
+    } else {
+        return None;
+    };
+    Some(Refusal::new(Refusal::UNSUPPORTED, message))
+}
+
+/// What a kubelet would call the pod, except that the field takes no dots.
+fn hostname(pod: &Object) -> String {
+    let name = pod.spec["hostname"].as_str().filter(|name| !name.is_empty()).unwrap_or(&pod.metadata.name);
+    let label: String = name.chars().take(63).map(|c| if c == '.' { '-' } else { c }).collect();
+    label.trim_end_matches('-').to_owned()
+}
+
+fn full_name(settings: &Settings, pod: &Object) -> Option<String> {
+    let subdomain =
+        pod.spec["subdomain"].as_str().filter(|name| !name.is_empty() && pod.spec["hostNetwork"] != true)?;
+    Some(format!("{}.{subdomain}.{}.svc.{}", hostname(pod), pod.metadata.namespace, settings.cluster_domain))
+}
+
+/// Spells out what a kubelet would derive from the DNS policy, for the virtual cluster's DNS.
+fn dns(settings: &Settings, around: &Surroundings, pod: &Object, spec: &mut Value) {
+    match spec["dnsPolicy"].text() {
+        "Default" | "None" => return,
+        "" | "ClusterFirst" if spec["hostNetwork"] == true => return spec.set("dnsPolicy", "Default"),
+        _ => {}
+    }
+    let (own, domain) = (spec.remove("dnsConfig"), &settings.cluster_domain);
+    let then_own = |first: Vec<Value>, field: &str| {
+        let more: Vec<Value> = own[field].items().iter().filter(|item| !first.contains(item)).cloned().collect();
+        [first, more].concat()
+    };
+    let mut nameservers = then_own(vec![around.dns_address.into()], "nameservers");
+    nameservers.truncate(MAX_NAMESERVERS);
+    let searches = [format!("{}.svc.{domain}", pod.metadata.namespace), format!("svc.{domain}"), domain.clone()];
+    let ndots = own["options"].find("name", "ndots").is_none().then(|| json!({"name": "ndots", "value": "5"}));
+    spec["dnsPolicy"] = "None".into();
+    spec["dnsConfig"] = json!({
+        "nameservers": nameservers,
+        "searches": then_own(searches.map(Value::from).into(), "searches"),
+        "options": then_own(ndots.into_iter().collect(), "options"),
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{host_pod, pod, settings, surroundings};
+
+    #[test]
+    fn hostname_is_the_virtual_one() {
+        let long = format!("{}-b", "a".repeat(62));
+        for (patch, wanted) in [
+            (json!({}), "web"),
+            (json!({"spec": {"hostname": "db-0"}}), "db-0"),
+            (json!({"metadata": {"name": "web.v1"}}), "web-v1"),
+            (json!({"metadata": {"name": long}}), &long[..62]),
+        ] {
+            assert_eq!(hostname(&pod(&patch)), wanted);
+        }
+    }
+
+    #[test]
+    fn dns_policy_leads_to_the_virtual_clusters_server_or_stays_as_it_is() {
+        let policy =
+            |spec: Value| host_pod(&pod(&json!({"spec": spec})), &json!({})).spec.pick(&["dnsPolicy", "dnsConfig"]);
+        assert_eq!(policy(json!({"dnsPolicy": "Default"})), json!({"dnsPolicy": "Default"}));
+        assert_eq!(policy(json!({"dnsPolicy": "ClusterFirst", "hostNetwork": true})), json!({"dnsPolicy": "Default"}));
+
+        let ndots = json!({"name": "ndots", "value": "1"});
+        let own = json!({"nameservers": ["1.0.0.1", "1.0.0.2", "1.0.0.3"], "searches": ["cluster.local", "corp"], "options": [ndots]});
+        assert_eq!(
+            policy(json!({"dnsPolicy": "ClusterFirstWithHostNet", "hostNetwork": true, "dnsConfig": own}))["dnsConfig"],
+            json!({
+                "nameservers": ["10.96.0.53", "1.0.0.1", "1.0.0.2"],
+                "searches": ["shop.svc.cluster.local", "svc.cluster.local", "cluster.local", "corp"],
+                "options": [ndots],
+            })
+        );
+    }
+
+    #[test]
+    fn subdomain_brings_in_the_helper_or_a_warning() {
+        let (original, mut settings) = (pod(&json!({"spec": {"subdomain": "peers"}})), settings());
+        assert!(warning(&settings, &original).unwrap().message.contains("--helper-image"));
+        assert!(host_pod(&original, &json!({})).spec["initContainers"].is_null());
+
+        settings.helper_image = Some("helper:1".into());
+        let host = crate::pod::host_pod(&settings, &surroundings(), &original).unwrap();
+        assert_eq!(host.spec["initContainers"][0]["command"][3], "web.peers.shop.svc.cluster.local");
+        assert_eq!(host.spec["containers"][0]["volumeMounts"][0]["mountPath"], "/etc/hosts");
+        assert_eq!(warning(&settings, &original), None);
+    }
+}

@@ -1,0 +1,149 @@
+//! Placement rules that mean on the host what they meant in the virtual cluster.
+
+use serde_json::{Value, json};
+
+use super::Surroundings;
+use crate::json::{Json, each_mut};
+use crate::selector::{self, in_namespaces, requirement};
+use crate::{Meta, Settings, Strings, digest, marks};
+
+const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
+const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
+
+pub(super) fn translate(settings: &Settings, around: &Surroundings, pod: &Meta, spec: &mut Value) {
+    for rule in ["podAffinity", "podAntiAffinity"] {
+        let mut translate_term = |term: &mut Value| {
+            let namespaces = namespaces(around, pod, term);
+            scope(settings, pod, term, namespaces);
+        };
+        each_mut(spec, &["affinity", rule, REQUIRED, "*"], &mut translate_term);
+        each_mut(spec, &["affinity", rule, PREFERRED, "*", "podAffinityTerm"], &mut translate_term);
+    }
+    for constraint in spec.items_mut("topologySpreadConstraints") {
+        scope(settings, pod, constraint, vec![in_namespaces(&[&pod.namespace])]);
+    }
+    let node = spec.remove("nodeName");
+    if !node.is_blank() {
+        pin(spec, node.text());
+    }
+}
+
+/// Puts a namespace's labels on its host pods, where a namespace selector can find them as they change.
+pub(super) fn label_with_namespace(namespace: &Strings, host: &mut Meta) {
+    let labels = namespace.iter().filter(|(key, _)| *key != NAMESPACE_NAME);
+    host.labels.extend(labels.map(|(key, value)| (namespace_label(key), value.clone())));
+}
+
+fn namespace_label(key: &str) -> String {
+    if key == NAMESPACE_NAME {
+        marks::NAMESPACE.into()
+    } else {
+        format!("podsyncer.dev/ns-{}", digest::stable(&[key], 8))
+    }
+}
+
+/// Takes a term's choice of namespaces out of it, as conditions on pod labels.
+fn namespaces(around: &Surroundings, pod: &Meta, term: &mut Value) -> Vec<Value> {
+    let (listed, selected) = (term.remove("namespaces"), term.remove("namespaceSelector"));
+    let mut names: Vec<String> = listed.items().iter().map(|name| name.text().to_owned()).collect();
+    if selected.is_null() {
+        return vec![if names.is_empty() { in_namespaces(&[&pod.namespace]) } else { in_namespaces(&names) }];
+    }
+    let mut conditions: Vec<Value> = selector::requirements(&selected).collect();
+    if names.is_empty() || conditions.is_empty() {
+        for condition in &mut conditions {
+            condition["key"] = namespace_label(condition["key"].text()).into();
+        }
+        return conditions;
+    }
+    // One selector can't say "listed or selected", so the selected ones are those of this moment.
+    names.extend((around.select_namespaces)(&selected));
+    vec![in_namespaces(&names)]
+}
+
+/// Merges a term's label keys into its selector and scopes it. The keys go, or the host would merge them again.
+fn scope(settings: &Settings, pod: &Meta, term: &mut Value, mut conditions: Vec<Value>) {
+    for (field, operator) in [("matchLabelKeys", "In"), ("mismatchLabelKeys", "NotIn")] {
+        for key in term.remove(field).items().iter().map(Json::text) {
+            let merged = term["labelSelector"]["matchExpressions"].items();
+            let is_merged = merged.iter().any(|old| old["key"] == key && old["operator"] == operator);
+            conditions.extend(pod.label(key).filter(|_| !is_merged).map(|value| requirement(key, operator, &[value])));
+        }
+    }
+    if let Some(selector) = term.get_mut("labelSelector") {
+        selector::scope(settings, selector, conditions);
+    }
+}
+
+/// Asks the host's scheduler for one node, so that its taints and capacity still count.
+fn pin(spec: &mut Value, node: &str) {
+    let terms = spec["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"].list();
+    if terms.is_empty() {
+        terms.push(json!({}));
+    }
+    for term in terms {
+        term["matchFields"].list().push(requirement("metadata.name", "In", &[node]));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Object;
+    use crate::testing::{host_pod, pod};
+
+    fn with_term(term: &Value) -> Object {
+        let spec = json!({"affinity": {"podAntiAffinity": {REQUIRED: [term]}}});
+        host_pod(&pod(&json!({"metadata": {"labels": {"hash": "1"}}, "spec": spec})), &json!({}))
+    }
+
+    fn host_labels(cluster: &str, namespace: &str, team: &str) -> Strings {
+        let mut meta = Meta::default();
+        meta.labels.extend([(marks::CLUSTER.into(), cluster.into()), (marks::NAMESPACE.into(), namespace.into())]);
+        label_with_namespace(&Strings::from([("team".into(), team.into())]), &mut meta);
+        meta.labels
+    }
+
+    #[test]
+    fn term_selects_the_namespaces_that_it_meant_and_no_other_cluster() {
+        let others = [("demo", "shop", "a"), ("demo", "bank", "b"), ("demo", "selected", "c"), ("other", "shop", "b")];
+        for (mut term, wanted) in [
+            (json!({}), [true, false, false, false]),
+            (json!({"namespaces": ["bank"]}), [false, true, false, false]),
+            (json!({"namespaceSelector": {}}), [true, true, true, false]),
+            (json!({"namespaceSelector": {"matchLabels": {"team": "b"}}}), [false, true, false, false]),
+            (json!({"namespaceSelector": {"matchLabels": {NAMESPACE_NAME: "bank"}}}), [false, true, false, false]),
+            (
+                json!({"namespaces": ["shop"], "namespaceSelector": {"matchLabels": {"team": "c"}}}),
+                [true, false, true, false],
+            ),
+        ] {
+            term["labelSelector"] = json!({});
+            let translated = &with_term(&term).spec["affinity"]["podAntiAffinity"][REQUIRED][0];
+            let matched =
+                others.map(|(c, n, t)| selector::matches(&translated["labelSelector"], &host_labels(c, n, t)));
+            assert_eq!((matched, translated.entries().count()), (wanted, 1), "{term}");
+        }
+    }
+
+    #[test]
+    fn label_keys_are_merged_once() {
+        let merged = requirement("hash", "In", &["1"]);
+        for selector in [json!({}), json!({"matchExpressions": [merged]})] {
+            let host = with_term(&json!({"labelSelector": selector, "matchLabelKeys": ["hash", "absent"]}));
+            let term = &host.spec["affinity"]["podAntiAffinity"][REQUIRED][0];
+            let own = selector::requirements(&term["labelSelector"]).filter(|r| !marks::is_reserved(r["key"].text()));
+            assert_eq!((own.collect::<Value>(), &term["matchLabelKeys"]), (json!([merged]), &Value::Null));
+        }
+    }
+
+    #[test]
+    fn preset_node_narrows_every_alternative() {
+        let affinity = json!({"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [{}, {}]}}});
+        let host = host_pod(&pod(&json!({"spec": {"nodeName": "n1", "affinity": affinity}})), &json!({}));
+        let pinned = json!({"matchFields": [requirement("metadata.name", "In", &["n1"])]});
+        assert_eq!(host.spec["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"], json!([pinned, pinned]));
+        assert!(host.spec["nodeName"].is_null());
+    }
+}

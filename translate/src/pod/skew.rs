@@ -1,0 +1,55 @@
+//! Fields that an older host drops without a word, and without which a pod is a different pod.
+
+use serde_json::Value;
+
+use crate::Refusal;
+use crate::json::each;
+
+/// Each field, and the first minor release that keeps it by default.
+const FIELDS: [(&[&str], u32); 9] = [
+    (&["initContainers", "*", "restartPolicy"], 29),
+    (&["securityContext", "appArmorProfile"], 30),
+    (&["containers", "*", "securityContext", "appArmorProfile"], 30),
+    (&["containers", "*", "volumeMounts", "*", "recursiveReadOnly"], 31),
+    (&["securityContext", "supplementalGroupsPolicy"], 33),
+    (&["hostUsers"], 33),
+    (&["resources"], 34),
+    (&["containers", "*", "restartPolicy"], 35),
+    (&["volumes", "*", "image"], 35),
+];
+
+fn uses(spec: &Value, path: &[&str]) -> bool {
+    let mut used = false;
+    // `hostUsers: true` is what a host without the field does anyway.
+    each(spec, path, &mut |value| used |= *value != true && value.as_object().is_none_or(|fields| !fields.is_empty()));
+    used
+}
+
+/// Whether a host of this minor release may drop part of the spec. A feature gate decides, so only a dry run tells.
+pub fn is_in_doubt(spec: &Value, minor: u32) -> bool {
+    FIELDS.iter().any(|(path, since)| minor < *since && uses(spec, path))
+}
+
+/// Refuses a spec of which a dry run `kept` too little.
+pub fn check(spec: &Value, kept: &Value) -> Result<(), Refusal> {
+    FIELDS.iter().find(|(path, _)| uses(spec, path) && !uses(kept, path)).map_or(Ok(()), |(path, _)| {
+        let field = path.join(".").replace(".*", "[]");
+        Err(Refusal::new(Refusal::UNSUPPORTED, format!("spec.{field}: the host cluster does not support this field")))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn sidecar_that_an_old_host_would_run_as_an_init_container_is_refused() {
+        let spec = json!({"initContainers": [{"name": "log", "restartPolicy": "Always"}], "hostUsers": true});
+        assert!(is_in_doubt(&spec, 28) && !is_in_doubt(&spec, 29));
+        assert_eq!(check(&spec, &spec), Ok(()));
+        let refusal = check(&spec, &json!({"initContainers": [{"name": "log"}]})).unwrap_err();
+        assert!(refusal.message.starts_with("spec.initContainers[].restartPolicy:"));
+    }
+}

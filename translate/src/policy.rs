@@ -1,0 +1,103 @@
+//! What the operator lets a tenant do on the host.
+
+/// Annotations that host controllers obey in ways that reach past the tenant. `*` stands for any text.
+pub const DENIED_ANNOTATIONS: &[&str] = &[
+    // Pod addresses and extra networks.
+    "*cni.cncf.io/*",
+    "*multus-cni.io/*",
+    "cni.projectcalico.org/*",
+    "*cilium.io/*",
+    "io.cilium*",
+    "k8s.ovn.org/*",
+    "*ovn.kubernetes.io/*",
+    "*antrea.io/*",
+    "ipam.spidernet.io/*",
+    "vpc.amazonaws.com/*",
+    "networking.gke.io/*interface*",
+    // Outside addresses, names and certificates of Services.
+    "external-dns.*/*",
+    "metallb.universe.tf/*",
+    "metallb.io/*",
+    "kube-vip.io/*",
+    "networking.gke.io/load-balancer-ip-addresses",
+    "service.beta.kubernetes.io/aws-load-balancer-eip-allocations",
+    "service.beta.kubernetes.io/aws-load-balancer-private-ipv4-addresses",
+    "service.beta.kubernetes.io/aws-load-balancer-ssl-cert",
+    "service.beta.kubernetes.io/azure-load-balancer-ipv*",
+    "service.beta.kubernetes.io/azure-pip-*",
+    "service.*.openshift.io/*",
+    // Binding and provisioning of volumes, with the old storage-class key.
+    "volume.*kubernetes.io/*",
+    "pv.kubernetes.io/*",
+    "cdi.kubevirt.io/*",
+    // Cloud identity, and tools that copy or inject Secrets.
+    "iam.amazonaws.com/*",
+    "eks.amazonaws.com/*",
+    "iam.gke.io/*",
+    "azure.workload.identity/*",
+    "vault.hashicorp.com/*",
+    "reflector.v1.k8s.emberstack.com/*",
+    "replicator.v1.mittwald.de/*",
+    "kubed.appscode.com/*",
+    // The kubelet, the scheduler and container runtimes.
+    "kubernetes.io/config.*",
+    "scheduler.alpha.kubernetes.io/*",
+    "io.kubernetes.cri*",
+    "io.katacontainers.*",
+    "cdi.k8s.io/*",
+];
+
+/// The operator's limits on a tenant.
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    /// Patterns of annotations that stay off the host, besides [`DENIED_ANNOTATIONS`].
+    pub denied_annotations: Vec<String>,
+    /// Patterns of annotations that reach the host even though a list denies them.
+    pub allowed_annotations: Vec<String>,
+    /// Whether a Service may choose addresses outside the cluster, by `externalIPs` or `loadBalancerIP`.
+    pub allow_external_ips: bool,
+}
+
+impl Policy {
+    /// Whether an annotation stays off the host.
+    pub fn denies_annotation(&self, key: &str) -> bool {
+        let mut denied = DENIED_ANNOTATIONS.iter().copied().chain(self.denied_annotations.iter().map(String::as_str));
+        denied.any(|pattern| matches(pattern, key))
+            && !self.allowed_annotations.iter().any(|pattern| matches(pattern, key))
+    }
+}
+
+fn matches(pattern: &str, text: &str) -> bool {
+    let Some((head, rest)) = pattern.split_once('*') else { return pattern == text };
+    let (middle, tail) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let between = text.strip_prefix(head).and_then(|text| text.strip_suffix(tail));
+    between.is_some_and(|text| middle.split('*').try_fold(text, |text, part| Some(text.split_once(part)?.1)).is_some())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn operator_can_deny_more_annotations_or_allow_some() {
+        let policy = Policy {
+            denied_annotations: vec!["example.com/*-id".into()],
+            allowed_annotations: vec!["metallb.io/address-pool".into()],
+            ..Policy::default()
+        };
+        for (key, denied) in [
+            ("k8s.v1.cni.cncf.io/networks", true),
+            ("cni.projectcalico.org/ipAddrs", true),
+            ("volume.beta.kubernetes.io/storage-class", true),
+            ("volume.kubernetes.io/selected-node", true),
+            ("metallb.io/loadBalancerIPs", true),
+            ("metallb.io/address-pool", false),
+            ("example.com/vlan-id", true),
+            ("example.com/note", false),
+            ("service.beta.kubernetes.io/aws-load-balancer-internal", false),
+            ("prometheus.io/scrape", false),
+        ] {
+            assert_eq!(policy.denies_annotation(key), denied, "{key}");
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! Services. The host allocates addresses and node ports, and the virtual Service is made to show them.
+
+pub mod addresses;
+pub mod endpoints;
+pub mod links;
+pub mod webhook;
+
+use serde_json::{Value, json};
+
+use crate::diff::Diff;
+use crate::json::{Json, same};
+use crate::mirror::Rules;
+use crate::{Key, Kind, Meta, Object, Refusal, Settings, marks};
+
+/// How a Service is kept current. Its addresses are not among the fields: once given, they are the host's.
+pub const RULES: Rules = Rules {
+    kind: Kind::Service,
+    fields: &[
+        "spec/type",
+        "spec/ports",
+        "spec/selector",
+        "spec/externalName",
+        "spec/externalIPs",
+        "spec/sessionAffinity",
+        "spec/sessionAffinityConfig",
+        "spec/externalTrafficPolicy",
+        "spec/internalTrafficPolicy",
+        "spec/trafficDistribution",
+        "spec/publishNotReadyAddresses",
+        "spec/ipFamilyPolicy",
+        "spec/healthCheckNodePort",
+        "spec/allocateLoadBalancerNodePorts",
+        "spec/loadBalancerClass",
+        "spec/loadBalancerIP",
+        "spec/loadBalancerSourceRanges",
+    ],
+    needs_replacing,
+};
+
+const EXTERNAL_ADDRESSES: [&str; 2] = ["externalIPs", "loadBalancerIP"];
+
+/// A Service whose host address is written into pods, and so is reserved for good.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pinned {
+    /// `default/kubernetes`.
+    Api,
+    /// `kube-system/kube-dns`.
+    Dns,
+}
+
+impl Pinned {
+    /// Which one this is, if either.
+    pub fn of(key: &Key) -> Option<Self> {
+        [Self::Api, Self::Dns].into_iter().find(|pinned| pinned.parts() == (key.namespace(), key.name()))
+    }
+
+    /// Its name in the virtual cluster.
+    pub fn key(self) -> Key {
+        let (namespace, name) = self.parts();
+        Key::new(namespace, name)
+    }
+
+    fn parts(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Api => ("default", "kubernetes"),
+            Self::Dns => ("kube-system", "kube-dns"),
+        }
+    }
+
+    /// The host Service. Only DNS is the tenant's to define, and only while its Service has an address.
+    pub fn host_service(self, settings: &Settings, original: Option<&Object>) -> Object {
+        let original = original.filter(|original| has_address(&original.spec));
+        if let (Self::Dns, Some(original)) = (self, original) {
+            return host_service(settings, original);
+        }
+        let port =
+            |name, port: u16, protocol| json!({"name": name, "port": port, "targetPort": port, "protocol": protocol});
+        let ports = match self {
+            Self::Api => json!([port("https", 443, "TCP")]),
+            Self::Dns => json!([port("dns", 53, "UDP"), port("dns-tcp", 53, "TCP")]),
+        };
+        let (namespace, name) = self.parts();
+        let meta = Meta { namespace: namespace.into(), name: name.into(), ..Meta::default() };
+        let mut spec = json!({
+            "type": "ClusterIP", "ports": ports,
+            "sessionAffinity": "None", "internalTrafficPolicy": "Cluster", "ipFamilyPolicy": "SingleStack",
+        });
+        // If the host's Service is deleted, this asks for the address that running pods have.
+        spec.set("clusterIP", original.map(|original| original.spec["clusterIP"].clone()));
+        Object { metadata: marks::copy(settings, Kind::Service, &meta), spec, ..Object::default() }
+    }
+}
+
+/// The host's copy. It asks for the virtual Service's address and node ports, which spares a repair.
+pub fn host_service(settings: &Settings, original: &Object) -> Object {
+    let mut spec = original.spec.clone();
+    if !spec["selector"].is_blank() {
+        spec["selector"][marks::CLUSTER] = settings.cluster.as_str().into();
+        spec["selector"][marks::NAMESPACE] = original.metadata.namespace.as_str().into();
+    }
+    for field in EXTERNAL_ADDRESSES.iter().filter(|_| !settings.policy.allow_external_ips) {
+        spec.remove(field);
+    }
+    Object { metadata: marks::copy(settings, Kind::Service, &original.metadata), spec, ..Object::default() }
+}
+
+/// What was left out of the host's copy, which works without it.
+pub fn omission(settings: &Settings, original: &Object) -> Option<Refusal> {
+    let field =
+        EXTERNAL_ADDRESSES.iter().find(|field| !settings.policy.allow_external_ips && !original.spec[field].is_blank());
+    let refusal = field.map(|field| format!("spec.{field} has no effect: the operator does not allow it"));
+    refusal
+        .map(|message| Refusal::new(Refusal::POLICY, message))
+        .or_else(|| marks::omission(settings, &original.metadata))
+}
+
+/// Whether a Service has, or will be given, a cluster IP.
+pub fn has_address(spec: &Value) -> bool {
+    spec["type"] != "ExternalName" && spec["clusterIP"] != "None"
+}
+
+fn needs_replacing(wanted: &Object, found: &Object, _: &Diff) -> bool {
+    let class = |spec: &Value| (spec["type"] == "ExternalName", spec["clusterIP"] == "None");
+    class(&wanted.spec) != class(&found.spec)
+}
+
+/// The merge patch that shows the host's load balancer and any refusal on the virtual Service.
+pub fn status_patch(
+    original: &Object,
+    host: Option<&Object>,
+    refusal: Option<&Refusal>,
+    now: jiff::Timestamp,
+) -> Option<Value> {
+    let mut status = json!({});
+    let shown = &original.status["loadBalancer"]["ingress"];
+    if let Some(host) = host.filter(|_| original.spec["type"] == "LoadBalancer") {
+        let ingress = &host.status["loadBalancer"]["ingress"];
+        // A server older than `ipMode` drops it, and a newer one fills it in.
+        let core =
+            |list: &Value| list.items().iter().map(|one| one.pick(&["ip", "hostname", "ports"])).collect::<Value>();
+        if !same(&core(ingress), &core(shown)) {
+            status["loadBalancer"] = json!({"ingress": ingress});
+        }
+    }
+
+    let old = original.status["conditions"].find("type", marks::SYNCED);
+    if old.map(|old| (old["reason"].text(), old["message"].text()))
+        != refusal.map(|new| (new.reason, new.message.as_str()))
+    {
+        let others =
+            original.status["conditions"].items().iter().filter(|other| other["type"] != marks::SYNCED).cloned();
+        let new = refusal.map(|Refusal { reason, message }| {
+            let now = format!("{now:.0}");
+            json!({"type": marks::SYNCED, "status": "False", "reason": reason, "message": message, "lastTransitionTime": now})
+        });
+        status["conditions"] = others.chain(new).collect();
+    }
+    (!status.is_blank())
+        .then(|| json!({"metadata": {"resourceVersion": original.metadata.resource_version}, "status": status}))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::mirror::Step;
+    use crate::testing::{service, settings};
+
+    #[test]
+    fn selector_is_scoped_even_against_forged_marks_and_none_stays_none() {
+        let selector = |selector: Value| {
+            host_service(&settings(), &service(json!({"selector": selector}))).spec.remove("selector")
+        };
+        assert_eq!(
+            selector(json!({"app": "web", marks::CLUSTER: "other"})),
+            json!({"app": "web", marks::CLUSTER: "demo", marks::NAMESPACE: "shop"})
+        );
+        assert_eq!(selector(Value::Null), Value::Null);
+    }
+
+    #[test]
+    fn external_addresses_need_the_operators_leave() {
+        let (original, mut settings) = (service(json!({"externalIPs": ["192.0.2.1"]})), settings());
+        assert!(host_service(&settings, &original).spec["externalIPs"].is_null());
+        assert!(omission(&settings, &original).unwrap().message.contains("spec.externalIPs"));
+        settings.policy.allow_external_ips = true;
+        assert_eq!(host_service(&settings, &original).spec["externalIPs"][0], "192.0.2.1");
+    }
+
+    #[test]
+    fn only_gaining_or_losing_the_address_replaces_the_copy() {
+        let copy = |spec| host_service(&settings(), &service(spec));
+        let plan = |spec| RULES.plan(&settings(), Some(&copy(spec)), Some(&copy(json!({"clusterIP": "10.96.0.7"}))));
+        assert_eq!(plan(json!({"clusterIP": "10.96.0.8"})), Step::Settled);
+        assert!(matches!(plan(json!({"type": "NodePort"})), Step::Patch(_)));
+        assert_eq!(plan(json!({"type": "ExternalName"})), Step::Delete);
+        assert_eq!(plan(json!({"clusterIP": "None"})), Step::Delete);
+    }
+
+    #[test]
+    fn tenant_cannot_redirect_the_api_service_or_take_away_the_dns_address() {
+        let chosen = service(json!({"clusterIP": "10.96.0.7", "selector": {"app": "mine"}}));
+        assert!(Pinned::Api.host_service(&settings(), Some(&chosen)).spec["selector"].is_null());
+        assert!(has_address(&Pinned::Dns.host_service(&settings(), Some(&service(json!({"clusterIP": "None"})))).spec));
+    }
+}

@@ -1,0 +1,110 @@
+//! Service-link variables, kept in one host ConfigMap for each namespace that has pods.
+//!
+//! As on a plain cluster, a container reads them when it starts. A pod that switches links off uses a ConfigMap
+//! of no namespace, which has only the API server's.
+
+use serde_json::{Map, Value};
+
+use super::has_address;
+use crate::json::Json;
+use crate::mirror::Rules;
+use crate::{HostName, Object, Settings, marks};
+
+/// How the ConfigMaps are kept current.
+pub const RULES: &Rules = &crate::config::CONFIG_MAP;
+
+/// What pods get as `KUBERNETES_SERVICE_HOST`.
+pub(crate) const API_HOST: &str = "kubernetes.default.svc";
+
+/// The namespace whose links a pod gets; empty for none.
+pub fn namespace_of<'a>(namespace: &'a str, spec: &Value) -> &'a str {
+    if spec["enableServiceLinks"] == false { "" } else { namespace }
+}
+
+/// The name of a namespace's ConfigMap.
+pub fn name(settings: &Settings, namespace: &str) -> HostName {
+    HostName::own(&settings.cluster, format!("{namespace}.links").trim_start_matches('.'))
+}
+
+/// The namespace whose links a host ConfigMap holds, if it is one of these.
+pub fn namespace_in<'a>(settings: &Settings, host_name: &'a str) -> Option<&'a str> {
+    let role = host_name.strip_prefix(HostName::own(&settings.cluster, "").as_str())?;
+    if role == "links" { Some("") } else { role.strip_suffix(".links") }
+}
+
+/// The ConfigMap for a namespace with these Services.
+pub fn config_map(
+    settings: &Settings,
+    namespace: &str,
+    api_address: &str,
+    services: impl Iterator<Item = Object>,
+) -> Object {
+    let mut data = Map::new();
+    for service in services.filter(|service| has_address(&service.spec) && !service.spec["clusterIP"].is_blank()) {
+        add(&mut data, &service.metadata.name, service.spec["clusterIP"].text(), service.spec["ports"].items());
+    }
+    add(&mut data, "kubernetes", api_address, &[serde_json::json!({"name": "https", "port": 443})]);
+    data.insert("KUBERNETES_SERVICE_HOST".into(), API_HOST.into());
+    let metadata = marks::own(settings, &name(settings, namespace));
+    Object { metadata, rest: Map::from_iter([("data".into(), data.into())]), ..Object::default() }
+}
+
+/// The variables that a kubelet makes for one Service.
+fn add(data: &mut Map<String, Value>, service: &str, address: &str, ports: &[Value]) {
+    let upper = |name: &str| name.to_uppercase().replace('-', "_");
+    let mut set = |suffix: &str, value: &str| data.insert(format!("{}_{suffix}", upper(service)), value.into());
+    set("SERVICE_HOST", address);
+    for (at, port) in ports.iter().enumerate() {
+        let (number, protocol) = (port["port"].to_string(), port["protocol"].as_str().unwrap_or("TCP"));
+        let host = if address.contains(':') { format!("[{address}]") } else { address.to_owned() };
+        let url = format!("{}://{host}:{number}", protocol.to_lowercase());
+        if at == 0 {
+            set("SERVICE_PORT", &number);
+            set("PORT", &url);
+        }
+        if !port["name"].is_blank() {
+            set(&format!("SERVICE_PORT_{}", upper(port["name"].text())), &number);
+        }
+        for (suffix, value) in
+            [("", url.as_str()), ("_PROTO", &protocol.to_lowercase()), ("_PORT", &number), ("_ADDR", address)]
+        {
+            set(&format!("PORT_{number}_{protocol}{suffix}"), value);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::{service, settings};
+
+    #[test]
+    fn variables_are_the_kubelets() {
+        let services = [
+            service(json!({"clusterIP": "fd00::7", "ports": [{"name": "my-dns", "port": 53, "protocol": "UDP"}]})),
+            service(json!({"clusterIP": "None", "ports": [{"port": 80}]})),
+        ];
+        let map = config_map(&settings(), "shop", "10.96.0.9", services.into_iter());
+        let own: Value =
+            map.field("data").entries().filter(|(k, _)| k.starts_with("WEB")).map(|(k, v)| (k, v.clone())).collect();
+        assert_eq!(
+            own,
+            json!({
+                "WEB_SERVICE_HOST": "fd00::7", "WEB_SERVICE_PORT": "53", "WEB_SERVICE_PORT_MY_DNS": "53",
+                "WEB_PORT": "udp://[fd00::7]:53", "WEB_PORT_53_UDP": "udp://[fd00::7]:53",
+                "WEB_PORT_53_UDP_PROTO": "udp", "WEB_PORT_53_UDP_PORT": "53", "WEB_PORT_53_UDP_ADDR": "fd00::7",
+            })
+        );
+        assert_eq!(map.field("data")["KUBERNETES_PORT"], "tcp://10.96.0.9:443");
+    }
+
+    #[test]
+    fn name_leads_back_to_its_namespace() {
+        for namespace in ["", "shop", "links", "a-x-b-x-demo"] {
+            assert_eq!(namespace_in(&settings(), name(&settings(), namespace).as_str()), Some(namespace));
+        }
+        assert_eq!(namespace_in(&settings(), "podsyncer-demo.identity"), None);
+    }
+}

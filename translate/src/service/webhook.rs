@@ -1,0 +1,96 @@
+//! The admission webhook by which a new Service gets the host's address from the start.
+
+use serde_json::{Value, json};
+
+use super::{Pinned, addresses, has_address};
+use crate::json::Json;
+use crate::{Kind, Meta, Object, Settings, marks, name};
+
+/// The name of the webhook's configuration in the virtual cluster.
+pub const NAME: &str = "podsyncer";
+
+/// The configuration's `webhooks`. It fails open: the reconciler repairs what it misses.
+pub fn webhooks(url: &str, ca_bundle: &str) -> Value {
+    json!([{
+        "name": "services.podsyncer.dev",
+        "admissionReviewVersions": ["v1"],
+        "clientConfig": {"url": url, "caBundle": ca_bundle},
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["services"], "operations": ["CREATE"], "scope": "*"}],
+        "failurePolicy": "Ignore",
+        "sideEffects": "NoneOnDryRun",
+        "timeoutSeconds": 5,
+        "matchPolicy": "Equivalent",
+        "reinvocationPolicy": "Never",
+        "namespaceSelector": {},
+        "objectSelector": {},
+    }])
+}
+
+/// The Service of an admission request, if it needs an address. `suffix` completes a `generateName`.
+pub fn candidate(request: &Value, suffix: &str) -> Option<Object> {
+    let (object, namespace) = (&request["object"], request["namespace"].text());
+    let name = match (object["metadata"]["name"].text(), object["metadata"]["generateName"].text()) {
+        ("", "") => return None,
+        ("", prefix) => prefix.chars().take(63 - suffix.len()).chain(suffix.chars()).collect(),
+        (name, _) => name.to_owned(),
+    };
+    // Validation comes after this call, so nothing in the request is known to be valid.
+    let metadata = Meta { name: name::label(&name).ok()?, namespace: name::label(namespace).ok()?, ..Meta::default() };
+    let spec = &object["spec"];
+    let is_wanted =
+        request["operation"] == "CREATE" && request["dryRun"] != true && spec.is_object() && has_address(spec);
+    (is_wanted && spec["ports"].items().iter().all(Value::is_object)).then(|| Object {
+        metadata,
+        spec: spec.clone(),
+        ..Object::default()
+    })
+}
+
+/// The host Service that holds an address and ports for a create that may yet fail. It carries no traffic.
+pub fn reservation(settings: &Settings, service: &Object) -> Object {
+    let spec = &service.spec;
+    let mut reserved = spec.pick(&["ports", "clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy"]);
+    let has_node_ports = spec["type"] == "NodePort"
+        || (spec["type"] == "LoadBalancer" && spec["allocateLoadBalancerNodePorts"] != false);
+    reserved["type"] = if has_node_ports { "NodePort" } else { "ClusterIP" }.into();
+    Object { metadata: marks::copy(settings, Kind::Service, &service.metadata), spec: reserved, ..Object::default() }
+}
+
+/// The JSON Patch that gives the new Service its name and what the host reserved.
+pub fn patch(service: &Object, host: &Object) -> Value {
+    let mut spec = addresses::aligned(&service.spec, &host.spec);
+    if Pinned::of(&service.metadata.key()).is_none() {
+        spec.set("ipFamilyPolicy", service.spec["ipFamilyPolicy"].clone());
+    }
+    json!([
+        {"op": "add", "path": "/metadata/name", "value": service.metadata.name},
+        {"op": "add", "path": "/spec", "value": spec},
+    ])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{service, settings};
+
+    #[test]
+    fn only_a_real_create_of_a_service_with_an_address_is_a_candidate() {
+        let name = |metadata: Value, spec: Value, dry_run: bool| {
+            let object = json!({"metadata": metadata, "spec": spec});
+            let request = json!({"operation": "CREATE", "namespace": "shop", "dryRun": dry_run, "object": object});
+            candidate(&request, "abcde").map(|service| service.metadata.name)
+        };
+        assert_eq!(name(json!({"name": "web"}), json!({}), false).unwrap(), "web");
+        assert_eq!(name(json!({"generateName": "web-"}), json!({}), false).unwrap(), "web-abcde");
+        assert_eq!(name(json!({"generateName": "w".repeat(70)}), json!({}), false).unwrap().len(), 63);
+        assert_eq!(name(json!({"name": "web"}), json!({}), true), None);
+        assert_eq!(name(json!({"name": "../web"}), json!({}), false), None);
+        assert_eq!(name(json!({"name": "web"}), json!({"clusterIP": "None"}), false), None);
+    }
+
+    #[test]
+    fn reservation_selects_nothing_and_orders_no_load_balancer() {
+        let wanted = service(json!({"type": "LoadBalancer", "selector": {"app": "web"}, "ports": [{"port": 80}]}));
+        assert_eq!(reservation(&settings(), &wanted).spec, json!({"type": "NodePort", "ports": [{"port": 80}]}));
+    }
+}
