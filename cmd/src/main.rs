@@ -2,6 +2,7 @@
 
 mod cli;
 mod logging;
+mod policy;
 mod run;
 
 use std::process::ExitCode;

@@ -1,7 +1,9 @@
 //! `podsyncer run`: its flags, and the runtime and signals around the daemon.
 
 use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroU32;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
@@ -10,7 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use translate::node::Endpoint;
 use translate::{ClusterName, Settings, name};
 
-use crate::logging;
+use crate::{logging, policy};
 
 #[derive(Args)]
 pub struct Flags {
@@ -67,10 +69,26 @@ pub struct Flags {
     #[arg(long, env = "PODSYNCER_SYNC_DISRUPTION_BUDGETS")]
     sync_disruption_budgets: bool,
 
+    /// Share the work with other replicas: one syncs, and all serve the kubelet endpoint
+    #[arg(long, env = "PODSYNCER_LEADER_ELECT")]
+    leader_elect: bool,
+
+    /// How long a standby waits for a leader that has crashed
+    #[arg(long, env = "PODSYNCER_LEASE_SECONDS", value_name = "SECONDS", default_value_t = 15)]
+    #[arg(value_parser = clap::value_parser!(u64).range(3..=3600))]
+    lease_seconds: u64,
+
+    /// The most calls to the host's API server in a second [default: no cap]
+    #[arg(long, env = "PODSYNCER_HOST_QPS", value_name = "CALLS")]
+    host_qps: Option<NonZeroU32>,
+
     /// Accept the virtual cluster with this UID in place of the one on record, after a restore. Host pods that it
     /// lacks are deleted
     #[arg(long, env = "PODSYNCER_RESTORED_CLUSTER", value_name = "UID")]
     restored_cluster: Option<String>,
+
+    #[command(flatten)]
+    policy: policy::Flags,
 
     #[command(flatten)]
     logging: logging::Flags,
@@ -97,9 +115,12 @@ impl Flags {
             settings: Settings {
                 cluster_domain: self.cluster_domain,
                 helper_image: self.helper_image,
+                policy: self.policy.into(),
                 ..Settings::new(self.name, self.host_namespace)
             },
             api_endpoint: self.api_endpoint,
+            lease_duration: self.leader_elect.then_some(Duration::from_secs(self.lease_seconds)),
+            host_qps: self.host_qps,
             disruption_budgets: self.sync_disruption_budgets,
             virtual_kubeconfig: self.virtual_kubeconfig,
             host_kubeconfig: self.host_kubeconfig,

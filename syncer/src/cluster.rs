@@ -2,9 +2,13 @@
 
 mod connect;
 mod error;
+mod limit;
 mod pace;
 
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -16,16 +20,21 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::Value;
 use tokio::time::Instant;
+use tracing::{info, warn};
 
 use self::connect::Clients;
 pub use self::connect::ConnectError;
 pub use self::error::{Cause, Error};
+use self::limit::RateLimit;
 use self::pace::Pacer;
 use crate::metrics::Metrics;
 
 pub const JSON: &str = "application/json";
 /// Longer than an admission webhook's default time limit, so that its failure is reported as such.
 const DEADLINE: Duration = Duration::from_secs(15);
+
+/// How often the kubeconfig and the files that it names are checked for a change.
+const RELOAD_INTERVAL: Duration = Duration::from_secs(5);
 
 /// A call that changes something.
 pub struct Write {
@@ -34,13 +43,14 @@ pub struct Write {
     body: Vec<u8>,
     /// Equal for writes that ask for the same thing.
     intent: u64,
+    urgent: bool,
 }
 
 impl Write {
     fn new(verb: &'static str, content_type: &'static str, body: &impl Serialize) -> Self {
         // Only a map with keys that aren't strings can fail to serialize, and JSON has none.
         let body = serde_json::to_vec(body).unwrap_or_default();
-        Self { verb, content_type, intent: translate::fingerprint(&body), body }
+        Self { verb, content_type, intent: translate::fingerprint(&body), body, urgent: false }
     }
 
     pub fn create(body: &impl Serialize) -> Self {
@@ -64,6 +74,11 @@ impl Write {
         Self { intent: diff.fingerprint(), ..Self::json_patch(&diff.patch(found)) }
     }
 
+    /// Exempts the write from the cap on the rate of calls.
+    pub fn urgent(self) -> Self {
+        Self { urgent: true, ..self }
+    }
+
     /// A delete that applies to one UID only.
     pub fn delete(uid: &str, grace: Option<i64>) -> Self {
         Self::new("delete", JSON, &serde_json::json!({"preconditions": {"uid": uid}, "gracePeriodSeconds": grace}))
@@ -74,7 +89,11 @@ impl Write {
 pub struct Cluster {
     /// `virtual` or `host`.
     pub side: &'static str,
-    clients: Clients,
+    kubeconfig: Option<PathBuf>,
+    clients: Mutex<Arc<Clients>>,
+    /// A call got a 401, so a credential plugin may have a new certificate for us.
+    turned_away: AtomicBool,
+    limit: Option<RateLimit>,
     pacer: Mutex<Pacer>,
     metrics: Arc<Metrics>,
 }
@@ -83,19 +102,50 @@ impl Cluster {
     /// Reads a kubeconfig. Nothing is sent yet.
     pub async fn connect(
         side: &'static str,
-        kubeconfig: Option<&std::path::Path>,
+        kubeconfig: Option<&Path>,
         metrics: Arc<Metrics>,
     ) -> Result<Self, ConnectError> {
-        Ok(Self { side, clients: Clients::load(kubeconfig).await?, pacer: Mutex::default(), metrics })
+        let clients = Mutex::new(Arc::new(Clients::load(kubeconfig).await?));
+        let (kubeconfig, turned_away) = (kubeconfig.map(Path::to_owned), AtomicBool::new(false));
+        Ok(Self { side, kubeconfig, clients, turned_away, limit: None, pacer: Mutex::default(), metrics })
+    }
+
+    /// Caps the calls in a second. Watches and streams don't count.
+    pub fn capped(self, per_second: Option<NonZeroU32>) -> Self {
+        Self { limit: per_second.map(RateLimit::new), ..self }
+    }
+
+    /// Picks up rotated credentials and CAs, for ever. While the files are unusable, the old ones stay.
+    pub async fn keep_fresh(&self) {
+        loop {
+            tokio::time::sleep(RELOAD_INTERVAL).await;
+            let path = self.kubeconfig.as_deref();
+            if self.turned_away.swap(false, Ordering::Relaxed)
+                || connect::fingerprint(path) != self.clients().fingerprint
+            {
+                match Clients::load(path).await {
+                    Ok(clients) => {
+                        *self.clients.lock() = Arc::new(clients);
+                        info!(cluster = self.side, "read the kubeconfig again");
+                    }
+                    Err(error) => warn!(cluster = self.side, %error, "could not read the kubeconfig again"),
+                }
+            }
+        }
+    }
+
+    fn clients(&self) -> Arc<Clients> {
+        self.clients.lock().clone()
     }
 
     /// The server, as `host:port`.
     pub fn authority(&self) -> String {
-        self.clients.authority.clone()
+        self.clients().authority.clone()
     }
 
     /// Reads a path.
     pub async fn read(&self, verb: &'static str, path: &str, accept: &'static str) -> Result<Bytes, Error> {
+        self.wait_for_cap().await;
         self.call(verb, path, Request::get(path).header(ACCEPT, accept).body(Body::empty())).await
     }
 
@@ -123,14 +173,14 @@ impl Cluster {
     /// Opens a watch. Its body has no deadline.
     pub async fn watch(&self, path: &str, accept: &'static str) -> Result<Body, Error> {
         let request = Request::get(path).header(ACCEPT, accept).body(Body::empty());
-        let opened = async { Ok(send(&self.clients.watches, request).await?.into_body()) };
+        let opened = async { Ok(send(&self.clients().watches, request).await?.into_body()) };
         self.counted("watch", path, tokio::time::timeout(DEADLINE, opened).await.unwrap_or(Err(Cause::Timeout)))
     }
 
     /// Opens a log or an upgrade. A quiet log sends no headers either, so there is no deadline at all.
     pub async fn stream(&self, request: http::request::Builder) -> Result<Response<Body>, Error> {
         let path = request.uri_ref().map(|uri| uri.path().to_owned()).unwrap_or_default();
-        self.counted("connect", &path, send(&self.clients.calls, request.body(Body::empty())).await)
+        self.counted("connect", &path, send(&self.clients().calls, request.body(Body::empty())).await)
     }
 
     /// Parses a reply. Only the position of a fault is kept: the text near it may be a Secret's.
@@ -148,6 +198,9 @@ impl Cluster {
     }
 
     async fn send_write(&self, path: &str, write: Write) -> Result<Bytes, Error> {
+        if !write.urgent {
+            self.wait_for_cap().await;
+        }
         let method = match write.verb {
             "create" => Method::POST,
             "delete" => Method::DELETE,
@@ -157,9 +210,15 @@ impl Cluster {
         self.call(write.verb, path, request.header(CONTENT_TYPE, write.content_type).body(write.body.into())).await
     }
 
+    async fn wait_for_cap(&self) {
+        if let Some(limit) = &self.limit {
+            limit.wait().await;
+        }
+    }
+
     async fn call(&self, verb: &'static str, path: &str, request: http::Result<Request<Body>>) -> Result<Bytes, Error> {
         let exchange = async {
-            let body = send(&self.clients.calls, request).await?.into_body();
+            let body = send(&self.clients().calls, request).await?.into_body();
             Ok(body.collect().await.map_err(Cause::transport)?.to_bytes())
         };
         self.counted(verb, path, tokio::time::timeout(DEADLINE, exchange).await.unwrap_or(Err(Cause::Timeout)))
@@ -168,7 +227,11 @@ impl Cluster {
     fn counted<T>(&self, verb: &'static str, path: &str, result: Result<T, Cause>) -> Result<T, Error> {
         let label = result.as_ref().map_or_else(Cause::label, |_| "ok");
         self.metrics.api_requests.with_label_values(&[self.side, verb, label]).inc();
-        result.map_err(|cause| self.error(verb, path, cause))
+        let result = result.map_err(|cause| self.error(verb, path, cause));
+        if result.as_ref().is_err_and(|error| error.code() == Some(401)) {
+            self.turned_away.store(true, Ordering::Relaxed);
+        }
+        result
     }
 }
 

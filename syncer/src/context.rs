@@ -2,7 +2,7 @@
 
 mod sides;
 
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
 use translate::Settings;
@@ -33,8 +33,8 @@ pub struct Context {
     pub metrics: Arc<Metrics>,
     /// Set once every cache is loaded and the identity is checked.
     pub loaded: OnceLock<()>,
-    /// The virtual cluster's resource version when this process took charge.
-    pub took_charge_at: OnceLock<u64>,
+    /// The virtual cluster's resource version when this process took charge; the maximum until that is known.
+    pub took_charge_at: AtomicU64,
     /// The host has allocated an address or port that the virtual cluster can't show.
     pub ranges_differ: AtomicBool,
     /// Every cache, for starting them.
@@ -66,7 +66,7 @@ impl Context {
             health: Health::default(),
             metrics,
             loaded: OnceLock::new(),
-            took_charge_at: OnceLock::new(),
+            took_charge_at: AtomicU64::new(u64::MAX),
             ranges_differ: AtomicBool::new(false),
         }
     }

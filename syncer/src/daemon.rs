@@ -12,11 +12,15 @@ use tracing::info;
 use crate::cluster::{Cluster, ConnectError};
 use crate::context::Context;
 use crate::identity::{self, Mismatch};
+use crate::lease::{Candidate, Term};
 use crate::metrics::Metrics;
-use crate::{Options, admin, kubelet, permissions, reconcile, worker};
+use crate::{Options, admin, kubelet, permissions, worker};
 
 /// How long jobs and streams get to finish after the signal to stop.
 const DRAIN: Duration = Duration::from_secs(5);
+
+/// How long jobs get instead when a standby is waiting, which will redo whatever is cut short.
+const HAND_OVER: Duration = Duration::from_millis(500);
 
 /// Why the daemon could not start, or had to stop. Each message is one line that holds its cause.
 #[derive(Debug, thiserror::Error)]
@@ -43,7 +47,7 @@ enum Fault {
 pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(), Error> {
     let metrics = Arc::new(Metrics::new().map_err(Fault::from)?);
     let tenant = connect("virtual", Some(&options.virtual_kubeconfig), &metrics).await?;
-    let host = connect("host", options.host_kubeconfig.as_deref(), &metrics).await?;
+    let host = connect("host", options.host_kubeconfig.as_deref(), &metrics).await?.capped(options.host_qps);
     let certificate = kubelet::Certificate::new(options.tls.as_ref()).map_err(Fault::Certificate)?;
     let admin_listener = listen("--metrics-address", options.metrics_address).await?;
     // The IPv6 wildcard takes IPv4 too, where the machine has IPv6 at all.
@@ -53,38 +57,79 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
     };
 
     let cx = Arc::new(Context::new(options, tenant, host, certificate, metrics));
-    let running = TaskTracker::new();
-    let endpoint = kubelet::Endpoint::new(cx.clone(), running.clone()).map_err(Fault::from)?;
+    let (jobs, streams) = (TaskTracker::new(), TaskTracker::new());
+    let endpoint = kubelet::Endpoint::new(cx.clone(), streams.clone()).map_err(Fault::from)?;
     tokio::spawn(admin::serve(cx.clone(), admin_listener));
+    tokio::spawn(with(&cx, async |cx| tokio::join!(cx.tenant.cluster.keep_fresh(), cx.host.cluster.keep_fresh())));
     info!(cluster = %cx.settings.cluster, host_namespace = cx.settings.host_namespace, "starting");
 
+    let (candidate, mut term) = (Candidate::new(&cx), Term::until(None));
     let result = tokio::select! {
         () = stop => Ok(()),
         never = endpoint.serve(kubelet_listener) => match never {},
-        mismatch = sync(&cx, &running) => Err(Fault::from(mismatch).into()),
+        mismatch = sync(&cx, candidate.as_ref(), &mut term, &jobs) => Err(Fault::from(mismatch).into()),
     };
+
     let draining = cx.health.part("shutdown");
-    info!("draining");
-    running.close();
-    let _ = tokio::time::timeout(DRAIN, running.wait()).await;
-    drop(draining);
+    draining.failing("draining");
+    let hand_over = async {
+        finish(&jobs, if candidate.is_some() { HAND_OVER } else { DRAIN }).await;
+        term.end();
+        if let Some(candidate) = &candidate {
+            let _ = tokio::time::timeout(HAND_OVER * 2, candidate.release()).await;
+        }
+    };
+    tokio::join!(hand_over, finish(&streams, DRAIN));
     result
 }
 
-async fn sync(cx: &Arc<Context>, running: &TaskTracker) -> Mismatch {
+async fn finish(tasks: &TaskTracker, limit: Duration) {
+    tasks.close();
+    let _ = tokio::time::timeout(limit, tasks.wait()).await;
+}
+
+/// Leads, or with an election, leads and stands by in turn. `term` is always the latest.
+async fn sync(
+    cx: &Arc<Context>,
+    candidate: Option<&Candidate<'_>>,
+    term: &mut Arc<Term>,
+    jobs: &TaskTracker,
+) -> Mismatch {
     let starting = cx.health.part("start-up");
+    if let Err(mismatch) = load(cx).await {
+        return mismatch;
+    }
+    let Some(candidate) = candidate else {
+        cx.metrics.leader.set(1);
+        return worker::lead(cx, term, jobs, Some(starting)).await;
+    };
+    drop(starting);
+    loop {
+        *term = tokio::select! {
+            term = candidate.acquire() => term,
+            never = worker::stand_by(cx) => match never {},
+        };
+        cx.metrics.leader.set(1);
+        worker::queue_everything(cx);
+        tokio::select! {
+            mismatch = worker::lead(cx, term, jobs, None) => return mismatch,
+            () = candidate.hold(term) => cx.metrics.leader.set(0),
+        }
+    }
+}
+
+/// Waits for all that a leader and a standby both need, however long the servers take.
+async fn load(cx: &Arc<Context>) -> Result<(), Mismatch> {
     let loads: Vec<_> = cx.caches.iter().map(|cache| cache.clone().start(&cx.health)).collect();
     tokio::spawn(with(cx, async |cx| permissions::report_missing(&cx).await));
 
     let establish = || async {
         match cx.identity.establish(cx).await {
-            Err(identity::Error::Mismatch(mismatch)) => Ok(Some(mismatch)),
-            other => other.map(|_| None),
+            Err(identity::Error::Mismatch(mismatch)) => Ok(Err(mismatch)),
+            other => other.map(|_| Ok(())),
         }
     };
-    if let Some(mismatch) = cx.health.part("identity").persist(establish).await {
-        return mismatch;
-    }
+    cx.health.part("identity").persist(establish).await?;
     cx.health.part("host discovery").persist(|| cx.features.discover(&cx.host.cluster)).await;
     for load in loads {
         load.await;
@@ -92,12 +137,7 @@ async fn sync(cx: &Arc<Context>, running: &TaskTracker) -> Mismatch {
     cx.health.part("serving certificate").persist(|| cx.certificate.refresh(cx)).await;
     tokio::spawn(with(cx, async |cx| cx.certificate.keep_fresh(&cx).await));
     cx.loaded.get_or_init(|| ());
-
-    cx.health.part("reserved Services").persist(|| reconcile::prepare(cx)).await;
-    tokio::spawn(with(cx, async |cx| cx.tracker.recorder.run(&cx).await));
-    drop(starting);
-    info!("ready");
-    worker::work(cx, running).await
+    Ok(())
 }
 
 fn with<F: Future>(cx: &Arc<Context>, task: impl FnOnce(Arc<Context>) -> F) -> F {

@@ -3,9 +3,9 @@
 use serde::Deserialize;
 use serde_json::Value;
 use translate::json::Json;
-use translate::pod::{Memory, references, token};
+use translate::pod::{self, Memory, references, token};
 use translate::service::{endpoints, links};
-use translate::{HostName, Key, Kind, Settings, claim, marks, node};
+use translate::{HostName, Key, Kind, Meta, Settings, claim, marks, node};
 
 use crate::cache::{Change, Record, Source};
 use crate::job::Job;
@@ -40,9 +40,7 @@ impl Dispatcher<'_> {
                 priority = Priority::Interactive;
             }
         }
-        if change.gone && change.source == Source::Watch {
-            self.tracker.remember(key, |memory| memory.pod_deleted(&change.new.metadata().uid));
-        }
+        self.tracker.remember(key, |memory| observe_virtual_pod(memory, change));
         self.add(Job::new(Kind::Pod, key.clone()), priority);
     }
 
@@ -144,10 +142,7 @@ impl Dispatcher<'_> {
     pub fn host_copy(&self, change: &Change<HostName>) {
         let job = match (self.original(change), self.kind) {
             (Some(key), kind) => Some(Job::new(kind, key)),
-            (None, Kind::Secret) => change
-                .versions()
-                .find_map(|record| token::pod_key(&record.metadata()))
-                .map(|key| Job::new(Kind::Pod, key)),
+            (None, Kind::Secret) => self.token_secret(change),
             (None, Kind::ConfigMap) => links::namespace_in(self.settings, change.name.as_str()).map(Job::links),
             (None, Kind::EndpointSlice) => Some(Job::api_endpoints()),
             (None, _) => None,
@@ -158,6 +153,19 @@ impl Dispatcher<'_> {
             }
             self.add(job, host_priority(change));
         }
+    }
+
+    fn token_secret(&self, change: &Change<HostName>) -> Option<Job> {
+        let pod = change.versions().find_map(|record| token::pod_key(&record.metadata()))?;
+        // The cache has no data, but each of our own writes also moves the annotations.
+        let is_edit = |(old, new): (&Record, &Record)| {
+            old.version != new.version
+                && Meta { resource_version: new.version.to_string(), ..old.metadata() } == new.metadata()
+        };
+        if change.source != Source::Reply && change.old.as_deref().zip(change.present()).is_some_and(is_edit) {
+            self.tracker.remember(&pod, Memory::tokens_edited);
+        }
+        Some(Job::new(Kind::Pod, pod))
     }
 
     fn slices_of(&self, service: &Key) {
@@ -174,7 +182,7 @@ impl Dispatcher<'_> {
 
 /// A new object waits behind changes to existing ones.
 fn virtual_priority(change: &Change<Key>) -> Priority {
-    let is_new = change.old.is_none() && !change.gone && !change.new.deleting;
+    let is_new = (change.old.is_none() || change.source == Source::Load) && !change.gone && !change.new.deleting;
     if is_new { Priority::Bulk } else { Priority::Normal }
 }
 
@@ -188,13 +196,26 @@ fn needs(pod: &Key, spec: &Value, is_daemon: bool) -> Vec<Job> {
     referred.chain([Job::links(links::namespace_of(pod.namespace(), spec))]).chain(node).collect()
 }
 
+/// Notes what a later look at the virtual pod could no longer tell.
+pub fn observe_virtual_pod<N>(memory: &mut Memory, change: &Change<N>) {
+    if change.gone && change.source == Source::Watch {
+        memory.pod_deleted(&change.new.metadata().uid);
+    }
+}
+
 /// Notes what a later look at the host pod could no longer tell.
 pub fn observe_host_pod<N>(memory: &mut Memory, change: &Change<N>) {
     // A watch reports each deletion, so only a list or a reply can put one pod in another's place.
     let is_same = |old: &&Record| change.source == Source::Watch || old.metadata().uid == change.new.metadata().uid;
     match change.old.as_deref().filter(is_same) {
         None if !change.gone => memory.host_appeared(),
-        Some(old) if !old.deleting && (change.new.deleting || change.gone) => memory.host_deletion_began(&old.open()),
+        Some(old) if !old.deleting && (change.new.deleting || change.gone) => {
+            // Anything but the watch may have skipped the version in which the pod finished.
+            let before = old.open();
+            if change.source == Source::Watch || pod::is_finished(&before) == pod::is_finished(&change.new.open()) {
+                memory.host_deletion_began(&before);
+            }
+        }
         _ => {}
     }
     if change.gone {

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::{Request, StatusCode};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::CertificateDer;
@@ -30,6 +30,7 @@ use crate::context::Context;
 use crate::server::{self, Response};
 
 const MAX_CONNECTIONS: usize = 512;
+const MAX_BODY_BYTES: usize = 1024 * 1024;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Why a request is not served: the status and text of the answer.
@@ -38,6 +39,10 @@ struct Denial(StatusCode, String);
 impl Denial {
     fn new(status: StatusCode, text: impl Into<String>) -> Self {
         Self(status, text.into())
+    }
+
+    fn too_large() -> Self {
+        Self::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is larger than 1 MiB")
     }
 }
 
@@ -90,6 +95,9 @@ impl Endpoint {
     }
 
     async fn answer(&self, request: Request<Incoming>, peer: Arc<Peer>) -> Result<Response, Denial> {
+        if request.body().size_hint().lower() > MAX_BODY_BYTES as u64 {
+            return Err(Denial::too_large());
+        }
         if admission::is_for_us(&self.cx, request.uri().path()) {
             return admission::answer(&self.cx, request.into_body()).await;
         }

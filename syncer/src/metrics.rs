@@ -15,6 +15,7 @@ pub struct Metrics {
     pub errors: IntCounterVec,
     pub ephemeral_containers: IntCounterVec,
     pub open_streams: IntGaugeVec,
+    pub leader: IntGauge,
 }
 
 impl Metrics {
@@ -41,6 +42,10 @@ impl Metrics {
                 &["outcome"],
             )?,
             open_streams: gauge("open_streams", "Streams through the kubelet endpoint.", &["type"])?,
+            leader: add(
+                &registry,
+                IntGauge::with_opts(opts("leader", "1 while this replica syncs, 0 while it stands by."))?,
+            )?,
             registry,
         };
         // A series that exists from the start lets `rate` see its first increase.

@@ -1,7 +1,9 @@
 //! What the operator chose.
 
 use std::net::SocketAddr;
+use std::num::NonZeroU32;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use translate::Settings;
 use translate::node::Endpoint;
@@ -25,6 +27,10 @@ pub struct Options {
     pub api_endpoint: Option<String>,
     /// Whether disruption budgets go to the host.
     pub disruption_budgets: bool,
+    /// The duration of the leader's Lease; none for no election.
+    pub lease_duration: Option<Duration>,
+    /// The most calls to the host in a second.
+    pub host_qps: Option<NonZeroU32>,
     /// The UID of a restored virtual cluster that may take the place of the one on record.
     pub restored_cluster: Option<String>,
 }

@@ -30,7 +30,8 @@ const NEEDED: &[(&str, &str, &[&str])] = &[
 pub async fn report_missing(cx: &Context) {
     let namespace = &cx.settings.host_namespace;
     let budgets = cx.options.disruption_budgets.then_some(("policy", "poddisruptionbudgets", MANAGE));
-    for (group, path, verbs) in NEEDED.iter().chain(&budgets) {
+    let leases = cx.options.lease_duration.map(|_| ("coordination.k8s.io", "leases", &MANAGE[..5]));
+    for (group, path, verbs) in NEEDED.iter().chain(&budgets).chain(&leases) {
         let (resource, subresource) = path.split_once('/').unwrap_or((path, ""));
         for verb in *verbs {
             let asked = json!({

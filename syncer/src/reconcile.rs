@@ -150,6 +150,7 @@ impl<'a> Pass<'a> {
             warn!(kind, %object, %error, "sync failed");
         }
         self.next.lock().failed = true;
+        self.next.lock().throttled |= error.reason() == "throttled";
         if !matches!(error, Error::Refused(_)) {
             self.again_in(error.retry_in().unwrap_or_else(|| retry::delay(self.failures + 1)));
         }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 use translate::Key;
 use translate::pod::Memory;
@@ -42,6 +43,10 @@ impl Census {
         }
     }
 
+    pub fn queue_all(&self, queue: &Queue<Job>) {
+        self.0.lock().keys().for_each(|job| queue.add(job.clone(), Priority::Bulk));
+    }
+
     pub fn has(&self, job: &Job) -> bool {
         self.0.lock().contains_key(job)
     }
@@ -50,6 +55,7 @@ impl Census {
 pub struct Tracker {
     pub queue: Queue<Job>,
     pub recorder: Recorder,
+    pub lease_changed: Notify,
     /// What virtual pods need: the objects that they refer to, their service links, and their Nodes.
     pub needed: Census,
     /// The nodes that host pods are on.
@@ -69,6 +75,7 @@ impl Tracker {
         Self {
             queue: Queue::new(CONCURRENCY),
             recorder,
+            lease_changed: Notify::new(),
             needed: Census::default(),
             hosting: Census::default(),
             slices: Mutex::default(),

@@ -1,25 +1,79 @@
-//! Runs the queue's jobs until told to stop.
+//! Takes jobs from the queue: to run them while in charge, and to let them go while standing by.
 
+use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use tokio_util::task::TaskTracker;
+use tracing::info;
+use translate::Kind;
+use translate::json::Json;
 
+use crate::cache::collection;
 use crate::context::Context;
+use crate::health::Part;
 use crate::identity::Mismatch;
-use crate::reconcile::Pass;
+use crate::lease::Term;
+use crate::queue::Next;
+use crate::reconcile::{self, Pass};
 
-/// Starts each job on `running` as its turn comes. It ends only if the virtual cluster turns out to be another.
-pub async fn work(cx: &Arc<Context>, running: &TaskTracker) -> Mismatch {
-    cx.took_charge_at.get_or_init(|| cx.tenant.pods.watermark());
+/// Syncs for as long as it is polled and the term lasts. It ends only if the virtual cluster turns out to be
+/// another. `starting` is dropped once pods and Services can be served.
+pub async fn lead(cx: &Arc<Context>, term: &Arc<Term>, running: &TaskTracker, starting: Option<Part>) -> Mismatch {
+    cx.took_charge_at.store(u64::MAX, Ordering::Relaxed);
+    let chores = async {
+        let pods = format!("{}?limit=1", collection(Kind::Pod, ""));
+        let list = cx.health.part("virtual resource version").persist(|| cx.tenant.cluster.read_json(&pods)).await;
+        cx.took_charge_at
+            .store(list["metadata"]["resourceVersion"].text().parse().unwrap_or(u64::MAX), Ordering::Relaxed);
+        cx.health.part("reserved Services").persist(|| reconcile::prepare(cx)).await;
+        drop(starting);
+        info!("syncing");
+    };
+    let background = async {
+        term.bound(async { tokio::join!(chores, cx.tracker.recorder.run(cx)) }).await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        mismatch = work(cx, term, running) => mismatch,
+        never = background => never,
+    }
+}
+
+async fn work(cx: &Arc<Context>, term: &Arc<Term>, running: &TaskTracker) -> Mismatch {
     loop {
         let turn = cx.tracker.queue.next().await;
         if let Err(mismatch) = cx.identity.check_cached(cx) {
             return mismatch;
         }
-        let cx = cx.clone();
+        let (cx, term) = (cx.clone(), term.clone());
         running.spawn(async move {
-            let next = Pass::run(&cx, &turn).await;
+            let cut_short = Next { after: Some(Duration::from_secs(1)), ..Next::default() };
+            let next = term.bound(Pass::run(&cx, &turn)).await.unwrap_or(cut_short);
             cx.tracker.queue.done(turn, next);
         });
     }
+}
+
+/// Keeps the queue empty, and forgets what the leader has finished with.
+pub async fn stand_by(cx: &Context) -> Infallible {
+    loop {
+        let turn = cx.tracker.queue.next().await;
+        let key = &turn.job.key;
+        let is_gone =
+            || cx.tenant.pods.version(key).or(cx.host.pods.version(&cx.settings.host_name(Kind::Pod, key))).is_none();
+        if turn.job.kind == Kind::Pod && is_gone() {
+            cx.tracker.forget(key);
+        }
+        cx.tracker.end_grace(&turn.job);
+        cx.tracker.set_settled(&turn.job, None);
+        cx.tracker.queue.done(turn, Next::default());
+    }
+}
+
+/// Queues every object, since a standby can't know what the last leader left undone.
+pub fn queue_everything(cx: &Context) {
+    cx.caches.iter().for_each(|cache| cache.replay());
+    cx.tracker.needed.queue_all(&cx.tracker.queue);
 }

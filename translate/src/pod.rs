@@ -8,6 +8,7 @@ mod network;
 mod plan;
 pub mod references;
 mod scheduling;
+mod security;
 pub mod skew;
 mod status;
 pub mod token;
@@ -17,6 +18,7 @@ use serde_json::Value;
 
 pub use self::memory::{Memory, Task};
 pub use self::plan::{Deletion, Step, View, plan};
+pub use self::security::Level;
 pub use self::status::StatusPatch;
 pub use self::update::concession;
 use crate::json::Json;
@@ -25,6 +27,8 @@ use crate::{Kind, Meta, Object, Refusal, Settings, Strings, marks};
 
 /// The lists of containers that a pod is created with.
 const CONTAINER_LISTS: [&str; 2] = ["initContainers", "containers"];
+
+const ALL_CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", "ephemeralContainers"];
 
 /// Annotation: which scheduling gates are the tenant's.
 const SENT_GATES: &str = "podsyncer.dev/sent-gates";
@@ -59,14 +63,28 @@ pub fn host_pod(settings: &Settings, around: &Surroundings, pod: &Object) -> Res
     for field in VIRTUAL_ONLY {
         spec.remove(field);
     }
-    references::check_spec(&spec)?;
+    spec.set(
+        "priorityClassName",
+        settings.policy.priority_classes.iter().find(|class| pod.spec["priorityClassName"] == **class).cloned(),
+    );
+    references::check_spec(&settings.policy, &spec)?;
     references::rename_in_spec(settings, &pod.metadata, &mut spec);
     token::mount(settings, pod, &mut spec);
     downward::redirect(pod, &mut spec);
     spec["automountServiceAccountToken"] = false.into();
     scheduling::translate(settings, around, &pod.metadata, &mut spec);
     network::translate(settings, around, pod, &mut spec)?;
-    Ok(Object { metadata: host_metadata(settings, around.namespace_labels, pod), spec, ..Object::default() })
+    let metadata = host_metadata(settings, around.namespace_labels, pod);
+    security::check(settings.policy.level_in(&pod.metadata.namespace), &metadata.annotations, &spec)?;
+    Ok(Object { metadata, spec, ..Object::default() })
+}
+
+/// Checks a change to this `part` of a pod that is on the host. The level may have been raised since it was created:
+/// such a pod keeps running and can be relabelled, but gets no new code.
+pub fn check_change(settings: &Settings, pod: &Object, part: &str) -> Result<(), Refusal> {
+    let mut spec = if part == "images" { pod.spec.clone() } else { Value::Null };
+    spec.remove("ephemeralContainers");
+    security::check(settings.policy.level_in(&pod.metadata.namespace), &pod.metadata.annotations, &spec)
 }
 
 /// How the host pod will differ from what the tenant asked for, in ways that don't keep it from running.

@@ -1,5 +1,9 @@
 //! What the operator lets a tenant do on the host.
 
+pub use ipnet::IpNet;
+
+use crate::pod::Level;
+
 /// Annotations that host controllers obey in ways that reach past the tenant. `*` stands for any text.
 pub const DENIED_ANNOTATIONS: &[&str] = &[
     // Pod addresses and extra networks.
@@ -50,6 +54,20 @@ pub const DENIED_ANNOTATIONS: &[&str] = &[
 /// The operator's limits on a tenant.
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
+    /// The pod security level.
+    pub level: Level,
+    /// The virtual namespaces to which the level does not apply.
+    pub exempt_namespaces: Vec<String>,
+    /// The volume sources that are allowed besides those that stay within the pod.
+    pub volume_types: Vec<String>,
+    /// The host's priority classes that a pod may name.
+    pub priority_classes: Vec<String>,
+    /// The host's runtime classes that a pod may name.
+    pub runtime_classes: Vec<String>,
+    /// The host's resource claims and claim templates that a pod may name.
+    pub resource_claims: Vec<String>,
+    /// The ranges that a hand-written endpoint may not name, unless it is the tenant's own pod.
+    pub denied_endpoint_ranges: Vec<IpNet>,
     /// Patterns of annotations that stay off the host, besides [`DENIED_ANNOTATIONS`].
     pub denied_annotations: Vec<String>,
     /// Patterns of annotations that reach the host even though a list denies them.
@@ -59,6 +77,11 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// The pod security level of a virtual namespace.
+    pub fn level_in(&self, namespace: &str) -> Level {
+        if self.exempt_namespaces.iter().any(|exempt| exempt == namespace) { Level::Privileged } else { self.level }
+    }
+
     /// Whether an annotation stays off the host.
     pub fn denies_annotation(&self, key: &str) -> bool {
         let mut denied = DENIED_ANNOTATIONS.iter().copied().chain(self.denied_annotations.iter().map(String::as_str));

@@ -41,7 +41,9 @@ pub fn pod(patch: &Value) -> Object {
 
 /// The host's copy of a pod, with `patch` merged in.
 pub fn host_pod(original: &Object, patch: &Value) -> Object {
-    let mut copy = crate::pod::host_pod(&settings(), &surroundings(), original).unwrap();
+    let mut settings = settings();
+    settings.policy.level = crate::pod::Level::Privileged;
+    let mut copy = crate::pod::host_pod(&settings, &surroundings(), original).unwrap();
     copy.metadata.uid = "h1".into();
     copy.status = json!({"phase": "Pending"});
     merged(&copy, patch)

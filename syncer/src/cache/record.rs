@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use translate::{Meta, Object};
@@ -113,9 +112,10 @@ impl Record {
     }
 
     /// Packs an object that is already parsed.
+    #[cfg(test)]
     pub fn of(object: &Object) -> serde_json::Result<Self> {
         let json = serde_json::to_vec(object)?;
-        Ok(Self::pack(&serde_json::from_slice(&json)?, Shape::Whole, |_, _| IgnoredAny)?.1)
+        Ok(Self::pack(&serde_json::from_slice(&json)?, Shape::Whole, |_, _| ())?.1)
     }
 
     /// The object.

@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::record::Fields;
-use super::{Cache, Side, collection};
+use super::{Cache, Change, Side, Source, collection};
 use crate::cluster::{Cause, Error, JSON};
 use crate::health::{Health, Part};
 use crate::retry;
@@ -60,6 +60,9 @@ struct Event<'a> {
 pub(crate) trait Watched: Send + Sync {
     /// Starts the watch. The future resolves once the cache is loaded.
     fn start(self: Arc<Self>, health: &Health) -> Pin<Box<dyn Future<Output = ()> + Send>>;
+
+    /// Dispatches every object again, as if it had just been loaded.
+    fn replay(&self);
 }
 
 impl<S: Side> Watched for Cache<S> {
@@ -69,6 +72,13 @@ impl<S: Side> Watched for Cache<S> {
         let (loaded, on_loaded) = oneshot::channel();
         tokio::spawn(async move { self.follow(&part, loaded).await });
         Box::pin(async { on_loaded.await.unwrap_or_default() })
+    }
+
+    fn replay(&self) {
+        for (name, record) in self.store.lock().range(..) {
+            let (name, old, new) = (name.clone(), Some(record.clone()), record.clone());
+            (self.observer)(&Change { name, old, new, gone: false, source: Source::Load });
+        }
     }
 }
 

@@ -40,7 +40,6 @@ fn first_line(error: &impl ToString) -> String {
 }
 
 /// The two ways to one server.
-#[derive(Clone)]
 pub(super) struct Clients {
     /// HTTP/1.1, which upgrades need, and on which a call that times out takes only its own connection with it.
     pub calls: Client,
@@ -48,15 +47,29 @@ pub(super) struct Clients {
     pub watches: Client,
     /// The server, as `host:port`.
     pub authority: String,
+    /// The [`fingerprint`] from just before they were built.
+    pub fingerprint: u64,
 }
 
 impl Clients {
     pub async fn load(kubeconfig: Option<&Path>) -> Result<Self, ConnectError> {
-        let config = read(kubeconfig).await?;
+        let (fingerprint, config) = (fingerprint(kubeconfig), read(kubeconfig).await?);
         let url = &config.cluster_url;
         let authority = format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(443));
-        Ok(Self { authority, calls: build(&config, false)?, watches: build(&config, true)? })
+        Ok(Self { authority, fingerprint, calls: build(&config, false)?, watches: build(&config, true)? })
     }
+}
+
+/// Changes when the kubeconfig, or a file that it names, does. In a pod, kube itself follows the account's files.
+pub(super) fn fingerprint(path: Option<&Path>) -> u64 {
+    let file = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from).unwrap_or_default();
+    let users = file.auth_infos.iter().filter_map(|user| user.auth_info.as_ref());
+    let authorities =
+        file.clusters.iter().filter_map(|named| named.cluster.as_ref()).map(|it| &it.certificate_authority);
+    let named =
+        users.flat_map(|user| [&user.client_certificate, &user.client_key, &user.token_file]).chain(authorities);
+    let contents: Vec<_> = named.flatten().map(|path| std::fs::read(path).ok()).collect();
+    translate::fingerprint(&(serde_json::to_value(&file).ok(), contents))
 }
 
 async fn read(path: Option<&Path>) -> Result<Config, ConnectError> {

@@ -46,6 +46,8 @@ impl Pacer {
         let repeats = self.recent.get(&intent).filter(|recent| is_live(recent)).map_or(1, |recent| recent.repeats + 1);
         let failure = failure.filter(|failure| !failure.is_stale());
         let wait = match failure {
+            // An API server asks for a second with each 429.
+            Some(failure) if failure.code() == Some(429) => retry::delay(repeats).max(Duration::from_secs(1)),
             Some(_) => retry::delay(repeats),
             None if repeats > FREE_REPEATS => retry::delay(repeats - FREE_REPEATS + 2),
             None => Duration::ZERO,

@@ -39,6 +39,8 @@ pub struct HostSide {
     pub slices: Arc<Cache<Host>>,
     pub claims: Arc<Cache<Host>>,
     pub budgets: Option<Arc<Cache<Host>>>,
+    /// With an election, the leader's Lease.
+    pub leases: Option<Arc<Cache<Host>>>,
     /// Empty without leave to read them.
     pub nodes: Arc<Cache<Host>>,
 }
@@ -84,6 +86,7 @@ impl Wiring<'_> {
 
     pub fn host_side(&mut self, cluster: Arc<Cluster>) -> HostSide {
         let (namespace, budgets) = (self.settings.host_namespace.clone(), self.options.disruption_budgets);
+        let elects = self.options.lease_duration.is_some();
         let all = Scope { namespace, ..Scope::default() };
         let ours = Scope { label: Some((marks::CLUSTER, self.settings.cluster.to_string())), ..all.clone() };
 
@@ -100,6 +103,8 @@ impl Wiring<'_> {
             slices: cache(Kind::EndpointSlice, &ours, Shape::Whole, copy),
             claims: cache(Kind::PersistentVolumeClaim, &ours, Shape::Whole, copy),
             budgets: budgets.then(|| cache(Kind::PodDisruptionBudget, &ours, Shape::Whole, copy)),
+            leases: elects
+                .then(|| cache(Kind::Lease, &ours, Shape::Whole, |to, _| to.tracker.lease_changed.notify_one())),
             nodes: cache(Kind::Node, &Scope { optional: true, ..all }, Shape::HostNode, |to, change| {
                 to.host_node(change)
             }),

@@ -9,13 +9,12 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tracing::debug;
 
-use super::Denial;
+use super::{Denial, MAX_BODY_BYTES};
 use crate::cluster::JSON;
 use crate::context::Context;
 use crate::reconcile;
 use crate::server::{self, Response};
 
-const MAX_BODY_BYTES: usize = 1024 * 1024;
 const BODY_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(5);
 
 pub fn is_for_us(cx: &Context, path: &str) -> bool {
@@ -24,13 +23,9 @@ pub fn is_for_us(cx: &Context, path: &str) -> bool {
 }
 
 pub async fn answer(cx: &std::sync::Arc<Context>, body: Incoming) -> Result<Response, Denial> {
-    let too_large = || Denial::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is larger than 1 MiB");
-    if hyper::body::Body::size_hint(&body).lower() > MAX_BODY_BYTES as u64 {
-        return Err(too_large());
-    }
     let body = tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect()).await;
     let body = body.map_err(|_| Denial::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time"))?;
-    let review: Value = serde_json::from_slice(&body.map_err(|_| too_large())?.to_bytes())
+    let review: Value = serde_json::from_slice(&body.map_err(|_| Denial::too_large())?.to_bytes())
         .map_err(|error| Denial::new(StatusCode::BAD_REQUEST, format!("the body is not JSON: {error}")))?;
 
     let mut response = json!({"uid": review["request"]["uid"], "allowed": true});

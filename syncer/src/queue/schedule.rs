@@ -14,6 +14,10 @@ use tokio::time::Instant;
 /// Every so many turns the lowest priority goes first, so that none starves.
 const TURNS_PER_REVERSAL: u64 = 8;
 
+/// The fewest workers that still leave one for each priority.
+const FEWEST: usize = 4;
+const ADJUSTMENT_INTERVAL: Duration = Duration::from_millis(200);
+
 /// Something that can be queued.
 pub trait Item: Clone + Ord + Hash {
     /// The namespace whose share it uses.
@@ -58,6 +62,8 @@ pub struct Next {
     pub after: Option<Duration>,
     /// Whether the turn failed.
     pub failed: bool,
+    /// Whether a server asked us to slow down.
+    pub throttled: bool,
 }
 
 #[derive(Default)]
@@ -87,7 +93,10 @@ pub struct Schedule<J> {
     states: HashMap<J, State>,
     classes: [Class<J>; 3],
     timers: BTreeSet<(Instant, J)>,
+    /// How many jobs may run now: halved by a 429, and regained one at a time up to `most`.
     concurrency: usize,
+    most: usize,
+    adjusted: Option<Instant>,
     places: u64,
     turns: u64,
 }
@@ -97,7 +106,16 @@ impl<J: Item> Schedule<J> {
     pub fn new(concurrency: usize) -> Self {
         let classes =
             Priority::ALL.map(|_| Class { lanes: HashMap::new(), ring: VecDeque::new(), running: 0, depth: 0 });
-        Self { states: HashMap::new(), classes, timers: BTreeSet::new(), concurrency, places: 0, turns: 0 }
+        Self {
+            states: HashMap::new(),
+            classes,
+            timers: BTreeSet::new(),
+            concurrency,
+            most: concurrency,
+            adjusted: None,
+            places: 0,
+            turns: 0,
+        }
     }
 
     /// Asks for a turn. A job that is running gets one more; one that waits is at most promoted.
@@ -137,6 +155,7 @@ impl<J: Item> Schedule<J> {
 
     /// Ends a turn.
     pub fn done(&mut self, turn: Turn<J>, next: Next, now: Instant) {
+        self.adjust(next.throttled, now);
         let Turn { job, priority, .. } = turn;
         self.classes[priority as usize].finish(job.namespace());
         let Some(state) = self.states.get_mut(&job) else { return };
@@ -159,6 +178,17 @@ impl<J: Item> Schedule<J> {
 
     pub(super) fn depths(&self) -> [(Priority, usize); 3] {
         Priority::ALL.map(|priority| (priority, self.classes[priority as usize].depth))
+    }
+
+    fn adjust(&mut self, throttled: bool, now: Instant) {
+        // The jobs that were running together are all turned away together, and that counts once.
+        if (throttled || self.concurrency < self.most)
+            && self.adjusted.is_none_or(|last| now >= last + ADJUSTMENT_INTERVAL)
+        {
+            self.concurrency =
+                if throttled { (self.concurrency / 2).max(FEWEST) } else { self.concurrency + 1 }.min(self.most);
+            self.adjusted = Some(now);
+        }
     }
 
     fn pop_from(&mut self, priority: Priority) -> Option<Turn<J>> {

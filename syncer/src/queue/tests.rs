@@ -32,7 +32,7 @@ async fn key_added_while_running_runs_once_more() {
 #[tokio::test(start_paused = true)]
 async fn failed_job_returns_after_its_delay_or_as_soon_as_it_changes() {
     let (queue, start) = (Queue::new(8), Instant::now());
-    let failed = Next { after: Some(Duration::from_secs(5)), failed: true };
+    let failed = Next { after: Some(Duration::from_secs(5)), failed: true, throttled: false };
     queue.add(("a", 1), Priority::Normal);
     queue.done(queue.next().await, failed);
     queue.done(queue.next().await, failed);
@@ -73,4 +73,22 @@ fn no_priority_starves() {
         schedule.done(turn, Next::default(), Instant::now());
     }
     assert!(ran.contains(&1) && ran.contains(&2) && ran[0] == 0, "{ran:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn too_many_requests_halve_the_workers_until_calls_succeed_again() {
+    let mut schedule = Schedule::new(32);
+    let mut round = async |throttled| {
+        (0..100).for_each(|n| schedule.add(("a", n), Priority::Bulk, Instant::now()));
+        let turns = start_all(&mut schedule);
+        let started = turns.len();
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        turns.into_iter().for_each(|turn| schedule.done(turn, Next { throttled, ..Next::default() }, Instant::now()));
+        started
+    };
+    assert_eq!([round(true).await, round(true).await, round(true).await, round(true).await], [8, 4, 2, 1]);
+    for _ in 0..28 {
+        round(false).await;
+    }
+    assert_eq!(round(false).await, 8);
 }

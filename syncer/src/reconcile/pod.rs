@@ -4,6 +4,7 @@ mod debug;
 mod down;
 mod tokens;
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -82,7 +83,7 @@ impl Pair<'_> {
         let secret = pod.filter(|_| host.is_some()).map(|pod| token::secret_name(&pass.settings, &pod.metadata));
         let secret = secret.and_then(|name| pass.host.secrets.record(&name)).map(|record| record.metadata());
         let version = pod.and_then(|pod| pod.metadata.version());
-        let recent = version.zip(pass.took_charge_at.get()).is_some_and(|(version, since)| version > *since);
+        let recent = version > Some(pass.took_charge_at.load(Ordering::Relaxed));
         self.remember(|memory| {
             memory.look(pod, host, now);
             let (settings, token, live) = (&*pass.settings, secret.as_ref(), self.live);
@@ -107,7 +108,10 @@ impl Pair<'_> {
             (Step::Debug(container), Some(pod), Some(host)) => Box::pin(self.debug(pod, host, &container)).await?,
             (Step::IssueTokens, Some(pod), Some(host)) => Box::pin(self.issue_tokens(pod, host)).await?,
             (Step::Readiness(diff), Some(pod), Some(host)) => Box::pin(self.update(pod, host, "status", &diff)).await?,
-            (Step::Update(_, diff), Some(pod), Some(host)) => Box::pin(self.update(pod, host, "", &diff)).await?,
+            (Step::Update(part, diff), Some(pod), Some(host)) => {
+                pod::check_change(&pass.settings, pod, part)?;
+                Box::pin(self.update(pod, host, "", &diff)).await?;
+            }
             (Step::Resize(diff), Some(pod), Some(host)) => Box::pin(self.resize(pod, host, &diff)).await?,
             (Step::DeleteHost(deletion), ..) => {
                 if self.live {

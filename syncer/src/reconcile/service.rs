@@ -45,6 +45,13 @@ pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
 /// Brings the host's copy up to date. It asks for the virtual address and ports, and gives up each that is refused.
 async fn send(pass: &Pass<'_>) -> Result<Pair, Error> {
     let (mirror, pinned) = (Mirror::new(pass, &pass.host.services, &service::RULES), Pinned::of(&pass.job.key));
+    if pass.tenant.services.get(&pass.job.key).is_some_and(|original| service::endpoints::is_exposed(&original.spec)) {
+        // What an exposed Service may not lead to is taken away before it is exposed.
+        let slices = pass.tracker.slices.lock().get(&pass.job.key).cloned().unwrap_or_default();
+        for slice in slices {
+            pass.require(&Job::new(Kind::EndpointSlice, slice)).await?;
+        }
+    }
     let mut objections = String::new();
     loop {
         let wanted = |original: Option<&Object>, found: Option<&Object>| {

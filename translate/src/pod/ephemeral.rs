@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{CONTAINER_LISTS, downward, names, network, references};
+use super::{ALL_CONTAINER_LISTS, downward, names, network, references, security};
 use crate::json::Json;
 use crate::{Object, Refusal, Settings};
 
@@ -49,11 +49,15 @@ pub fn is_on_host(host: &Object, name: &str) -> bool {
 /// An ephemeral container as the host should run it.
 pub fn host_container(settings: &Settings, pod: &Object, host: &Object, container: &Value) -> Result<Value, Refusal> {
     let name = container["name"].text();
-    if CONTAINER_LISTS.iter().chain(&[LIST]).any(|list| host.spec[list].find("name", name).is_some()) {
+    if ALL_CONTAINER_LISTS.iter().any(|list| host.spec[list].find("name", name).is_some()) {
         let message = format!("the container name {name:?} is reserved on the host; choose another");
         return Err(Refusal::new(Refusal::NAME_TAKEN, message));
     }
     references::check_container(LIST, container)?;
+    // With the whole pod, whose namespaces and volumes it joins, but not with those that were refused before it.
+    let mut spec = pod.spec.clone();
+    spec[LIST] = json!([container]);
+    security::check(settings.policy.level_in(&pod.metadata.namespace), &pod.metadata.annotations, &spec)?;
     let mut container = container.clone();
     references::rename_in_container(settings, &pod.metadata, &mut container);
     // It starts once, so present values are all that it will ever read.

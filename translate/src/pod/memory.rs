@@ -48,6 +48,8 @@ pub struct Memory {
     pub(super) status_written: Option<(u64, u64)>,
     pub(super) problems: Vec<Problem>,
 
+    /// Something else changed the data of the token Secret.
+    pub(super) tokens_edited: bool,
     /// The host pod changed while this process watched.
     pub(super) host_changed: bool,
     /// Whether the host pod had finished when its deletion began, if that moment was seen.
@@ -94,6 +96,11 @@ impl Memory {
         self.last_host = Some(Box::new(last));
     }
 
+    /// Something else changed the data of the token Secret.
+    pub fn tokens_edited(&mut self) {
+        self.tokens_edited = true;
+    }
+
     /// A watch reported the virtual pod's deletion.
     pub fn pod_deleted(&mut self, uid: &str) {
         self.deleted_uid = Some(uid.into());
@@ -114,7 +121,7 @@ impl Memory {
         let problem = Problem { task, refusal, for_good };
         let is_news = !self.problems.contains(&problem);
         if is_news {
-            self.succeeded(&problem.task);
+            self.problems.retain(|old| old.task != problem.task);
             self.problems.push(problem);
         }
         is_news
@@ -122,6 +129,7 @@ impl Memory {
 
     /// A task was done.
     pub fn succeeded(&mut self, task: &Task) {
+        self.tokens_edited &= *task != Task::Tokens;
         self.problems.retain(|problem| problem.task != *task);
     }
 

@@ -247,7 +247,10 @@ fn going_down(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
 
     let mut renewal = None;
     if !is_finished(host) && token::is_needed(pod) {
-        renewal = view.token.and_then(|secret| token::renewal(secret, &host.metadata)).filter(|due| view.now < *due);
+        renewal = view
+            .token
+            .and_then(|secret| token::renewal(secret, &host.metadata))
+            .filter(|due| view.now < *due && !view.memory.tokens_edited);
         if renewal.is_none() && (view.token.is_some() || !pod.metadata.is_deleting()) {
             steps.push(Step::IssueTokens);
         }

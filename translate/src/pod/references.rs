@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+use super::ALL_CONTAINER_LISTS;
 use crate::json::{Json, each, each_mut};
+use crate::policy::Policy;
 use crate::{Key, Kind, Meta, Refusal, Settings};
 
 type Table = [(Kind, &'static [&'static str])];
@@ -35,8 +37,6 @@ const IN_CONTAINER: &Table = &[
     (Kind::ConfigMap, &["envFrom", "*", "configMapRef", "name"]),
 ];
 
-const ALL_CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", "ephemeralContainers"];
-
 // The sources whose references are all in the tables. Any other may name a host object, and is refused.
 const VOLUME_SOURCES: &[&str] = &[
     "configMap",
@@ -52,9 +52,6 @@ const VOLUME_SOURCES: &[&str] = &[
 const PROJECTION_SOURCES: &[&str] = &["configMap", "downwardAPI", "secret", "serviceAccountToken"];
 const ENV_SOURCES: &[&str] = &["configMapKeyRef", "fieldRef", "fileKeyRef", "resourceFieldRef", "secretKeyRef"];
 const ENV_FROM_SOURCES: &[&str] = &["configMapRef", "secretRef"];
-
-/// Fields that name a host object for which the virtual cluster has no counterpart to copy.
-const REFUSED: [&str; 2] = ["resourceClaims", "runtimeClassName"];
 
 /// The objects that a pod's spec names, in any type of container.
 pub fn in_spec(spec: &Value) -> BTreeSet<(Kind, &str)> {
@@ -113,13 +110,31 @@ fn rename(table: &Table, settings: &Settings, pod: &Meta, root: &mut Value) {
 }
 
 /// Refuses a spec that could name a host object in a way that the tables don't cover.
-pub(super) fn check_spec(spec: &Value) -> Result<(), Refusal> {
-    if let Some(field) = REFUSED.iter().find(|field| !spec[field].is_blank()) {
-        return Err(Refusal::new(Refusal::POLICY, format!("spec.{field} would name an object of the host cluster")));
+pub(super) fn check_spec(policy: &Policy, spec: &Value) -> Result<(), Refusal> {
+    // These name a host object for which the virtual cluster has no counterpart to copy.
+    let by_name: [(&[&str], _); 3] = [
+        (&["runtimeClassName"], &policy.runtime_classes),
+        (&["resourceClaims", "*", "resourceClaimName"], &policy.resource_claims),
+        (&["resourceClaims", "*", "resourceClaimTemplateName"], &policy.resource_claims),
+    ];
+    for (path, allowed) in by_name {
+        let mut refused = None;
+        each(spec, path, &mut |name| refused = refused.or((!allowed.iter().any(|one| name == one)).then_some(name)));
+        if let Some(name) = refused {
+            return Err(Refusal::new(Refusal::POLICY, format!("spec.{}: the operator does not allow {name}", path[0])));
+        }
     }
+    // Before 1.31 a claim was named in another field, which the paths above don't see.
+    spec["resourceClaims"]
+        .items()
+        .iter()
+        .try_for_each(|claim| check_source(claim, &[], &|| "spec.resourceClaims".into()))?;
+
+    let volume_sources: Vec<&str> =
+        VOLUME_SOURCES.iter().copied().chain(policy.volume_types.iter().map(String::as_str)).collect();
     for volume in spec["volumes"].items() {
         let place = || format!("spec.volumes[{}]", volume["name"].text());
-        check_source(volume, VOLUME_SOURCES, &place)?;
+        check_source(volume, &volume_sources, &place)?;
         for source in volume["projected"]["sources"].items() {
             check_source(source, PROJECTION_SOURCES, &|| format!("{}.projected.sources", place()))?;
         }

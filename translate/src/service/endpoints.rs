@@ -1,13 +1,13 @@
 //! EndpointSlices that no selector made: the tenant's own, and the one that leads to the virtual API server.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use serde_json::{Map, Value, json};
 
 use super::Pinned;
 use crate::json::Json;
 use crate::mirror::Rules;
-use crate::{HostName, Key, Kind, Meta, Object, Settings, marks};
+use crate::{HostName, Key, Kind, Meta, Object, Refusal, Settings, marks};
 
 const SERVICE_NAME: &str = "kubernetes.io/service-name";
 const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
@@ -38,6 +38,47 @@ pub fn host_slice(settings: &Settings, original: &Object, service: &Key) -> Obje
     copy
 }
 
+/// Whether a Service with this spec takes traffic from beyond the cluster.
+pub fn is_exposed(spec: &Value) -> bool {
+    matches!(spec["type"].text(), "NodePort" | "LoadBalancer") || !spec["externalIPs"].is_blank()
+}
+
+/// Removes the endpoints that a slice may not name, and says which. An exposed Service that led anywhere but to
+/// the tenant's own pods would open that place to the outside.
+pub fn restrict(
+    settings: &Settings,
+    slice: &mut Object,
+    exposed: bool,
+    is_own_pod: impl Fn(IpAddr) -> bool,
+) -> Option<Refusal> {
+    let ranges = &settings.policy.denied_endpoint_ranges;
+    let is_allowed = |address: &Value| match address.text().parse::<IpAddr>().map(|address| address.to_canonical()) {
+        Ok(address) => (!exposed && !ranges.iter().any(|range| range.contains(&address))) || is_own_pod(address),
+        // A name, or a spelling such as `010.0.0.1`, could stand for any address.
+        Err(_) => !exposed && ranges.is_empty(),
+    };
+    let mut removed = None;
+    slice.rest.get_mut("endpoints")?.list().retain(|endpoint| {
+        let refused = endpoint["addresses"].items().iter().find(|address| !is_allowed(address));
+        removed = removed.take().or(refused.cloned());
+        refused.is_none()
+    });
+    let rule = if exposed {
+        "a Service that is exposed beyond the cluster may lead only to your own pods"
+    } else {
+        "the operator denies its range"
+    };
+    removed.map(|address| Refusal::new(Refusal::POLICY, format!("the endpoint {address} gets no traffic: {rule}")))
+}
+
+/// Whether a host pod has this address to itself.
+pub fn is_address_of(pod: &Object, address: IpAddr) -> bool {
+    let mut addresses = pod.status["podIPs"].items().iter().map(|one| &one["ip"]).chain([&pod.status["podIP"]]);
+    addresses.any(|one| one.text().parse() == Ok(address))
+        && pod.spec["hostNetwork"] != true
+        && !crate::pod::is_finished(pod)
+}
+
 /// The name of the slice that leads to the virtual API server.
 pub fn api_name(settings: &Settings) -> HostName {
     HostName::own(&settings.cluster, "api")
@@ -61,4 +102,25 @@ pub fn api_slice(settings: &Settings, servers: &[SocketAddr], is_ipv6: bool) -> 
 fn attach(settings: &Settings, slice: &mut Meta, service: &Key) {
     slice.labels.insert(SERVICE_NAME.into(), settings.host_name(Kind::Service, service).to_string());
     slice.labels.insert(MANAGED_BY.into(), "podsyncer.dev".into());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{object, settings};
+
+    #[test]
+    fn endpoints_keep_out_of_denied_ranges_and_to_own_pods_when_exposed() {
+        let mut settings = settings();
+        settings.policy.denied_endpoint_ranges = vec!["10.0.0.0/8".parse().unwrap()];
+        for (exposed, wanted) in [(false, json!(["192.0.2.1", "10.0.0.7"])), (true, json!(["10.0.0.7"]))] {
+            let addresses = ["192.0.2.1", "10.0.0.7", "10.0.0.8", "::ffff:10.0.0.8", "010.0.0.8"];
+            let mut slice = object(json!({"endpoints": addresses.map(|address| json!({"addresses": [address]}))}));
+            assert!(restrict(&settings, &mut slice, exposed, |address| address.to_string() == "10.0.0.7").is_some());
+            assert_eq!(
+                slice.field("endpoints").items().iter().map(|one| one["addresses"][0].clone()).collect::<Value>(),
+                wanted
+            );
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! Hand-written EndpointSlices, and the one that leads pods to the virtual API server.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use translate::service::{Pinned, endpoints};
@@ -12,6 +12,9 @@ use crate::reconcile::{Error, Pass};
 /// How often the virtual API server's name is looked up again.
 const LOOKUP_INTERVAL: Duration = Duration::from_secs(15);
 
+/// How often an endpoint that is allowed only as the tenant's own pod is checked again.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(5);
+
 pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
     let wanted = |original: Option<&Object>, _: Option<&Object>| {
         let Some((original, service)) = original.and_then(|slice| Some((slice, endpoints::service(&slice.metadata)?)))
@@ -20,9 +23,31 @@ pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
         };
         // The cache holds only our own Services. A slice for any other would draw its traffic.
         let on_host = pass.host.services.get(&pass.settings.host_name(Kind::Service, &service));
-        Ok(on_host.map(|_| endpoints::host_slice(&pass.settings, original, &service)))
+        let Some(on_host) = on_host else { return Ok(None) };
+        let exposed =
+            pass.tenant.services.get(&service).iter().chain([&on_host]).any(|it| endpoints::is_exposed(&it.spec));
+        let mut copy = endpoints::host_slice(&pass.settings, original, &service);
+        if let Some(refusal) =
+            endpoints::restrict(&pass.settings, &mut copy, exposed, |address| is_own_pod(pass, address))
+        {
+            pass.tracker.recorder.warn(Kind::EndpointSlice, &original.metadata, &refusal);
+            pass.tenant
+                .services
+                .get(&service)
+                .inspect(|it| pass.tracker.recorder.warn(Kind::Service, &it.metadata, &refusal));
+        }
+        Ok(Some(copy))
     };
     Mirror::new(pass, &pass.host.slices, &endpoints::RULES).follow_aloud(&pass.tenant.slices, wanted).await.map(drop)
+}
+
+/// By the host's word: a tenant can write any address in a virtual pod's status.
+fn is_own_pod(pass: &Pass<'_>, address: IpAddr) -> bool {
+    // Pods come and go without telling the slices that name them.
+    pass.again_in(RECHECK_INTERVAL);
+    let quoted = format!("\"{address}\"");
+    let candidates = pass.host.pods.select(|_, record| record.mentions(&quoted));
+    candidates.iter().any(|(_, record)| endpoints::is_address_of(&record.open(), address))
 }
 
 /// The endpoints come from the operator's settings, never from the virtual cluster.

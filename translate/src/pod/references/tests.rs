@@ -101,9 +101,26 @@ fn unknown_source_is_refused_by_name() {
             json!({"containers": [{"name": "c", "env": [{"name": "A", "valueFrom": {"vaultRef": {}}}]}]}),
             "spec.containers[c].env.valueFrom.vaultRef",
         ),
-        (json!({"resourceClaims": [{"name": "gpu"}]}), "spec.resourceClaims"),
+        (json!({"resourceClaims": [{"resourceClaimName": "gpu"}]}), "spec.resourceClaims"),
+        (json!({"resourceClaims": [{"source": {"resourceClaimName": "gpu"}}]}), "spec.resourceClaims"),
+        (json!({"runtimeClassName": "runc"}), "spec.runtimeClassName"),
+        (json!({"volumes": [{"name": "v", "nfs": {}}]}), "spec.volumes[v].nfs"),
     ] {
-        let message = check_spec(&spec).unwrap_err().message;
+        let message = check_spec(&Policy::default(), &spec).unwrap_err().message;
         assert!(message.starts_with(field), "{message}");
     }
+}
+
+#[test]
+fn operator_can_allow_what_is_refused() {
+    let one = |name: &str| vec![name.to_owned()];
+    let policy = Policy {
+        volume_types: one("nfs"),
+        runtime_classes: one("gvisor"),
+        resource_claims: one("gpu"),
+        ..Policy::default()
+    };
+    let spec = json!({"runtimeClassName": "gvisor", "resourceClaims": [{"resourceClaimTemplateName": "gpu"}], "volumes": [{"nfs": {}}]});
+    assert_eq!(check_spec(&policy, &spec), Ok(()));
+    assert!(check_spec(&policy, &json!({"runtimeClassName": "runc"})).is_err());
 }

@@ -1,0 +1,68 @@
+//! The flags that limit what a tenant may do on the host.
+
+use clap::Args;
+use translate::name;
+use translate::pod::Level;
+use translate::policy::{IpNet, Policy};
+
+#[derive(Args)]
+#[group(id = "policy")]
+#[command(next_help_heading = "Isolation (lists are separated by commas)")]
+pub struct Flags {
+    /// The Pod Security Standard to enforce: privileged, baseline (which here allows SYS_PTRACE) or restricted
+    #[arg(long, env = "PODSYNCER_POD_SECURITY", value_name = "LEVEL", default_value_t)]
+    pod_security: Level,
+
+    /// Virtual namespaces whose pods may be privileged
+    #[arg(long, env = "PODSYNCER_EXEMPT_NAMESPACES", value_name = "NAMES", value_delimiter = ',', value_parser = name::label)]
+    exempt_namespaces: Vec<String>,
+
+    /// Volume types that reach past the pod and are allowed, such as nfs or csi
+    #[arg(long, env = "PODSYNCER_ALLOW_VOLUME_TYPES", value_name = "TYPES", value_delimiter = ',')]
+    allow_volume_types: Vec<String>,
+
+    /// Host priority classes that a pod may name. Any other name has no effect
+    #[arg(long, env = "PODSYNCER_ALLOW_PRIORITY_CLASSES", value_name = "NAMES", value_delimiter = ',')]
+    allow_priority_classes: Vec<String>,
+
+    /// Host runtime classes that a pod may name
+    #[arg(long, env = "PODSYNCER_ALLOW_RUNTIME_CLASSES", value_name = "NAMES", value_delimiter = ',')]
+    allow_runtime_classes: Vec<String>,
+
+    /// Resource claims and claim templates of the host namespace that a pod may name
+    #[arg(long, env = "PODSYNCER_ALLOW_RESOURCE_CLAIMS", value_name = "NAMES", value_delimiter = ',')]
+    allow_resource_claims: Vec<String>,
+
+    /// Let Services set externalIPs and loadBalancerIP
+    #[arg(long, env = "PODSYNCER_ALLOW_EXTERNAL_IPS")]
+    allow_external_ips: bool,
+
+    /// Annotations to keep off the host, besides the built-in list; * stands for any text
+    #[arg(long, env = "PODSYNCER_DENY_ANNOTATIONS", value_name = "PATTERNS", value_delimiter = ',')]
+    deny_annotations: Vec<String>,
+
+    /// Annotations that reach the host even though a list denies them
+    #[arg(long, env = "PODSYNCER_ALLOW_ANNOTATIONS", value_name = "PATTERNS", value_delimiter = ',')]
+    allow_annotations: Vec<String>,
+
+    /// Address ranges that hand-written endpoints may not name, apart from the tenant's own pods
+    #[arg(long, env = "PODSYNCER_DENY_ENDPOINT_RANGES", value_name = "CIDRS", value_delimiter = ',')]
+    deny_endpoint_ranges: Vec<IpNet>,
+}
+
+impl From<Flags> for Policy {
+    fn from(flags: Flags) -> Self {
+        Self {
+            level: flags.pod_security,
+            exempt_namespaces: flags.exempt_namespaces,
+            volume_types: flags.allow_volume_types,
+            priority_classes: flags.allow_priority_classes,
+            runtime_classes: flags.allow_runtime_classes,
+            resource_claims: flags.allow_resource_claims,
+            allow_external_ips: flags.allow_external_ips,
+            denied_annotations: flags.deny_annotations,
+            allowed_annotations: flags.allow_annotations,
+            denied_endpoint_ranges: flags.deny_endpoint_ranges,
+        }
+    }
+}

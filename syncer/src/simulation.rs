@@ -1,0 +1,91 @@
+//! Seeded histories of the real pod plan, store and schedule, under every fault at once.
+//!
+//! This is no stand-in for Kubernetes, which the end-to-end tests use. It explores orderings that real servers
+//! produce too rarely to test: stale caches, one side's events overtaking the other's, lost replies, deletes that
+//! arrive late, and crashes. `SIMULATION_HISTORIES` sets how many are tried.
+
+mod daemon;
+mod world;
+
+use fastrand::Rng;
+
+use self::daemon::Daemon;
+use self::world::World;
+
+const STEPS: usize = 120;
+
+/// Plays one history, and returns the first invariant that it breaks.
+fn play(seed: u64, honour_preconditions: bool) -> Result<(), String> {
+    let (mut rng, mut world) = (Rng::with_seed(seed), World::new(honour_preconditions));
+    let mut daemon = Daemon::start(&world);
+    // Each history has its own mix, so that some have a slow watch and others a slow worker.
+    let weights = [rng.u32(1..6), rng.u32(1..8), rng.u32(1..12), rng.u32(1..12), rng.u32(4..24), 1];
+    for _ in 0..STEPS {
+        let mut roll = rng.u32(..weights.iter().sum::<u32>());
+        match weights.iter().position(|weight| roll.checked_sub(*weight).map(|left| roll = left).is_none()) {
+            Some(0) => world.tenant_acts(&mut rng),
+            Some(1) => world.host_acts(&mut rng)?,
+            Some(2) => drop(daemon.hear_tenant(&world)),
+            Some(3) => drop(daemon.hear_host(&world)),
+            Some(4) => drop(daemon.work(&mut world, &mut rng, true)?),
+            _ => match rng.u8(..6) {
+                0 => daemon = Daemon::start(&world),
+                1 => daemon.relist_tenant(&world),
+                2 => daemon.relist_host(&world),
+                3 => world.seconds += 11,
+                _ => world.deliver_late_delete(&mut rng)?,
+            },
+        }
+    }
+
+    settle(&mut world, &mut daemon, &mut rng)?;
+    world.check_converged()?;
+    let writes = world.writes;
+    daemon = Daemon::start(&world);
+    settle(&mut world, &mut daemon, &mut rng)?;
+    if world.writes == writes { Ok(()) } else { Err("a restart of a settled cluster wrote".into()) }
+}
+
+/// Runs with no more faults until nothing changes, even as time passes.
+fn settle(world: &mut World, daemon: &mut Daemon, rng: &mut Rng) -> Result<(), String> {
+    let mut quiet_rounds = 0;
+    for _ in 0..40 {
+        let before = (world.writes, world.tenant.version, world.host.version);
+        world.host_catches_up(rng)?;
+        for turn in 0.. {
+            if !(daemon.hear_tenant(world) | daemon.hear_host(world) | daemon.work(world, rng, false)?) {
+                break;
+            } else if turn > 1000 {
+                return Err("the syncer never comes to rest".into());
+            }
+        }
+        world.seconds += 11;
+        quiet_rounds =
+            if before == (world.writes, world.tenant.version, world.host.version) { quiet_rounds + 1 } else { 0 };
+        if quiet_rounds == 2 {
+            return Ok(());
+        }
+    }
+    Err("writes never stop".into())
+}
+
+fn histories() -> u64 {
+    std::env::var("SIMULATION_HISTORIES").map_or(3000, |count| count.parse().unwrap())
+}
+
+#[test]
+fn every_history_keeps_the_invariants_and_settles() {
+    std::thread::scope(|scope| {
+        for parity in 0..2 {
+            scope.spawn(move || {
+                (parity..histories()).step_by(2).for_each(|seed| assert_eq!(play(seed, true), Ok(()), "seed {seed}"));
+            });
+        }
+    });
+}
+
+#[test]
+fn delete_without_its_uid_precondition_is_caught() {
+    let broken = (0..3000).find_map(|seed| play(seed, false).err());
+    assert!(broken.as_ref().is_some_and(|broken| broken.starts_with("deleted")), "{broken:?}");
+}

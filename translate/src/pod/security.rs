@@ -1,0 +1,232 @@
+//! Kubernetes' Pod Security Standards, as of 1.34, with `SYS_PTRACE` added to the baseline for `kubectl debug`.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde_json::Value;
+
+use super::ALL_CONTAINER_LISTS;
+use crate::json::{Json, each};
+use crate::{Refusal, Strings};
+
+/// How much of the host a pod may touch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    /// Anything.
+    Privileged,
+    /// No known way out of the container.
+    #[default]
+    Baseline,
+    /// Also no root and no capabilities.
+    Restricted,
+}
+
+const NAMES: [(Level, &str); 3] =
+    [(Level::Privileged, "privileged"), (Level::Baseline, "baseline"), (Level::Restricted, "restricted")];
+
+impl FromStr for Level {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        NAMES
+            .iter()
+            .find(|(_, name)| *name == text)
+            .map(|(level, _)| *level)
+            .ok_or("must be privileged, baseline or restricted")
+    }
+}
+
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(NAMES[*self as usize].1)
+    }
+}
+
+/// The values that a field may have if it is set.
+#[derive(Clone, Copy)]
+enum Allowed {
+    /// None but false, zero or empty.
+    Off,
+    OneOf(&'static [&'static str]),
+    /// Anything but this JSON.
+    Not(&'static str),
+}
+
+use Allowed::{Not, Off, OneOf};
+
+type Rule = (Level, &'static [&'static str], Allowed);
+
+const CAPABILITIES: &[&str] = &[
+    "AUDIT_WRITE",
+    "CHOWN",
+    "DAC_OVERRIDE",
+    "FOWNER",
+    "FSETID",
+    "KILL",
+    "MKNOD",
+    "NET_BIND_SERVICE",
+    "SETFCAP",
+    "SETGID",
+    "SETPCAP",
+    "SETUID",
+    "SYS_CHROOT",
+    "SYS_PTRACE",
+];
+const SYSCTLS: &[&str] = &[
+    "kernel.shm_rmid_forced",
+    "net.ipv4.ip_local_port_range",
+    "net.ipv4.ip_local_reserved_ports",
+    "net.ipv4.ip_unprivileged_port_start",
+    "net.ipv4.ping_group_range",
+    "net.ipv4.tcp_fin_timeout",
+    "net.ipv4.tcp_keepalive_intvl",
+    "net.ipv4.tcp_keepalive_probes",
+    "net.ipv4.tcp_keepalive_time",
+    "net.ipv4.tcp_rmem",
+    "net.ipv4.tcp_syncookies",
+    "net.ipv4.tcp_wmem",
+];
+const SELINUX_TYPES: &[&str] = &["", "container_t", "container_init_t", "container_kvm_t", "container_engine_t"];
+const CONFINED: Allowed = OneOf(&["RuntimeDefault", "Localhost"]);
+const RESTRICTED_VOLUMES: [&str; 10] = [
+    "name",
+    "configMap",
+    "csi",
+    "downwardAPI",
+    "emptyDir",
+    "ephemeral",
+    "image",
+    "persistentVolumeClaim",
+    "projected",
+    "secret",
+];
+
+const POD: &[Rule] = &[
+    (Level::Baseline, &["hostNetwork"], Off),
+    (Level::Baseline, &["hostPID"], Off),
+    (Level::Baseline, &["hostIPC"], Off),
+    (Level::Baseline, &["securityContext", "sysctls", "*", "name"], OneOf(SYSCTLS)),
+];
+
+const POD_AND_CONTAINER: &[Rule] = &[
+    (Level::Baseline, &["securityContext", "windowsOptions", "hostProcess"], Off),
+    (Level::Baseline, &["securityContext", "seLinuxOptions", "type"], OneOf(SELINUX_TYPES)),
+    (Level::Baseline, &["securityContext", "seLinuxOptions", "user"], Off),
+    (Level::Baseline, &["securityContext", "seLinuxOptions", "role"], Off),
+    (Level::Baseline, &["securityContext", "seccompProfile", "type"], CONFINED),
+    (Level::Baseline, &["securityContext", "appArmorProfile", "type"], CONFINED),
+    (Level::Restricted, &["securityContext", "runAsUser"], Not("0")),
+    (Level::Restricted, &["securityContext", "runAsNonRoot"], Not("false")),
+];
+
+const CONTAINER: &[Rule] = &[
+    (Level::Baseline, &["securityContext", "privileged"], Off),
+    (Level::Baseline, &["securityContext", "capabilities", "add", "*"], OneOf(CAPABILITIES)),
+    (Level::Baseline, &["securityContext", "procMount"], OneOf(&["Default"])),
+    (Level::Baseline, &["ports", "*", "hostPort"], Off),
+    // The kubelet would make these calls from the node's network.
+    (Level::Baseline, &["livenessProbe", "httpGet", "host"], Off),
+    (Level::Baseline, &["livenessProbe", "tcpSocket", "host"], Off),
+    (Level::Baseline, &["readinessProbe", "httpGet", "host"], Off),
+    (Level::Baseline, &["readinessProbe", "tcpSocket", "host"], Off),
+    (Level::Baseline, &["startupProbe", "httpGet", "host"], Off),
+    (Level::Baseline, &["startupProbe", "tcpSocket", "host"], Off),
+    (Level::Baseline, &["lifecycle", "postStart", "httpGet", "host"], Off),
+    (Level::Baseline, &["lifecycle", "postStart", "tcpSocket", "host"], Off),
+    (Level::Baseline, &["lifecycle", "preStop", "httpGet", "host"], Off),
+    (Level::Baseline, &["lifecycle", "preStop", "tcpSocket", "host"], Off),
+    (Level::Restricted, &["securityContext", "capabilities", "add", "*"], OneOf(&["NET_BIND_SERVICE"])),
+];
+
+/// How many violations one message lists.
+const MOST_LISTED: usize = 8;
+
+/// Refuses a pod that is beyond `level`, naming each field that makes it so.
+pub(super) fn check(level: Level, annotations: &Strings, spec: &Value) -> Result<(), Refusal> {
+    if level == Level::Privileged {
+        return Ok(());
+    }
+    let mut found = Findings { level, violations: Vec::new() };
+    found.annotations(annotations);
+    found.rules(POD.iter().chain(POD_AND_CONTAINER), &|| "spec".into(), spec);
+    for volume in spec["volumes"].items() {
+        let is_forbidden = |source: &str| {
+            source == "hostPath" || (level == Level::Restricted && !RESTRICTED_VOLUMES.contains(&source))
+        };
+        let sources = volume.entries().filter(|(source, _)| is_forbidden(source));
+        found.violations.extend(
+            sources.map(|(source, _)| format!("spec.volumes[{}].{source} is not allowed", volume["name"].text())),
+        );
+    }
+    for list in ALL_CONTAINER_LISTS {
+        for container in spec[list].items() {
+            let place = || format!("spec.{list}[{}]", container["name"].text());
+            found.rules(CONTAINER.iter().chain(POD_AND_CONTAINER), &place, container);
+            if level == Level::Restricted {
+                found.required(&place(), &spec["securityContext"], &container["securityContext"]);
+            }
+        }
+    }
+
+    found.violations.dedup();
+    found.violations.truncate(MOST_LISTED);
+    if found.violations.is_empty() {
+        return Ok(());
+    }
+    Err(Refusal::new(Refusal::POLICY, format!("the pod security level is {level}: {}", found.violations.join("; "))))
+}
+
+struct Findings {
+    level: Level,
+    violations: Vec<String>,
+}
+
+impl Findings {
+    fn rules<'a>(&mut self, rules: impl Iterator<Item = &'a Rule>, place: &dyn Fn() -> String, root: &Value) {
+        for (_, path, allowed) in rules.filter(|(level, ..)| *level <= self.level) {
+            each(root, path, &mut |value| {
+                let is_allowed = match allowed {
+                    Off => value.is_blank() || *value == false || *value == 0,
+                    OneOf(values) => values.contains(&value.text()),
+                    Not(forbidden) => value.to_string() != **forbidden,
+                };
+                if !is_allowed && !value.is_null() {
+                    self.violations.push(format!(
+                        "{}.{} must not be {value}",
+                        place(),
+                        path.join(".").replace(".*", "")
+                    ));
+                }
+            });
+        }
+    }
+
+    /// What the restricted level wants said outright, by the container or else by its pod.
+    fn required(&mut self, place: &str, pod: &Value, own: &Value) {
+        let is_set = |field: &str| !own[field].is_null() || !pod[field].is_null();
+        let demands = [
+            (own["allowPrivilegeEscalation"] == false, "allowPrivilegeEscalation must be false"),
+            (own["capabilities"]["drop"].items().contains(&"ALL".into()), "capabilities.drop must include ALL"),
+            (is_set("runAsNonRoot"), "runAsNonRoot must be true"),
+            (is_set("seccompProfile"), "seccompProfile.type must be RuntimeDefault or Localhost"),
+        ];
+        let unmet = demands.into_iter().filter(|(is_met, _)| !is_met);
+        self.violations.extend(unmet.map(|(_, demand)| format!("{place}.securityContext.{demand}")));
+    }
+
+    /// Older kubelets take these profiles from annotations.
+    fn annotations(&mut self, annotations: &Strings) {
+        let is_profile = |key: &str| {
+            key.starts_with("container.apparmor.security.beta.kubernetes.io/")
+                || key.contains("seccomp.security.alpha.kubernetes.io/")
+        };
+        let is_confined =
+            |value: &str| matches!(value, "" | "runtime/default" | "docker/default") || value.starts_with("localhost/");
+        let unconfined = annotations.iter().filter(|(key, value)| is_profile(key) && !is_confined(value));
+        self.violations
+            .extend(unconfined.map(|(key, value)| format!("metadata.annotations[{key}] must not be {value:?}")));
+    }
+}
+
+#[cfg(test)]
+mod tests;
