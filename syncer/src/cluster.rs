@@ -71,7 +71,12 @@ impl Write {
 
     /// The patch for a diff against `found`. The same diff against a later version counts as a repeat.
     pub fn diff(diff: &translate::diff::Diff, found: &translate::Meta) -> Self {
-        Self { intent: diff.fingerprint(), ..Self::json_patch(&diff.patch(found)) }
+        Self::json_patch(&diff.patch(found)).intending(&diff.fingerprint())
+    }
+
+    /// Says what makes this write a repeat of another, where its body holds a version.
+    pub fn intending(self, intent: &impl std::hash::Hash) -> Self {
+        Self { intent: translate::fingerprint(intent), ..self }
     }
 
     /// Exempts the write from the cap on the rate of calls.

@@ -13,6 +13,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 use tracing::debug;
 use translate::json::Json;
+use translate::pod::references;
 use translate::{HostName, Kind, Meta, Refusal, event, marks};
 
 use crate::cache::{Record, collection};
@@ -115,7 +116,14 @@ fn translate(cx: &Context, event: &Record) -> Option<Value> {
         copies.get(&HostName::reported(subject["name"].text())).filter(|copy| subject["uid"] == copy.metadata.uid)?;
     let original = originals.get(&marks::original_key(&cx.settings, kind, &copy.metadata)?)?;
     (copy.metadata.annotation(marks::UID) == Some(&original.metadata.uid)).then_some(())?;
-    event::from_host(&cx.settings, kind, &event, &original, &copy)
+
+    let mounted = references::in_spec(&copy.spec).into_iter().filter(|(kind, _)| *kind == Kind::PersistentVolumeClaim);
+    let claims = mounted.filter_map(|(kind, name)| {
+        let copy = cx.host.claims.get(&HostName::reported(name))?;
+        Some((cx.tenant.claims.get(&marks::original_key(&cx.settings, kind, &copy.metadata)?)?, copy))
+    });
+    let claims: Vec<_> = claims.collect();
+    event::from_host(&cx.settings, kind, &event, &(original, copy), &claims)
 }
 
 /// For each object with recent events, when its allowance will be whole again.

@@ -111,7 +111,7 @@ pub fn binding(claim: &Object) -> Option<Value> {
 /// The merge patch that brings a claim's status up. It holds only fields that every server stores.
 pub fn status_patch(settings: &Settings, claim: &Object, host: &Object) -> Option<Value> {
     let mut wanted = host.status.clone();
-    let glossary = glossary(settings, claim, &host.metadata, &host.spec);
+    let glossary = glossary(settings, claim, host);
     for condition in wanted.items_mut("conditions") {
         condition.set("message", glossary.translate(condition["message"].text()));
     }
@@ -122,11 +122,17 @@ pub fn status_patch(settings: &Settings, claim: &Object, host: &Object) -> Optio
 }
 
 /// The names that the host's messages about this claim may hold.
-pub fn glossary<'a>(settings: &'a Settings, claim: &'a Object, host: &Meta, host_spec: &Value) -> Glossary<'a> {
-    let mut glossary = Glossary::new(settings, Kind::PersistentVolumeClaim, &claim.metadata, Some(host));
-    glossary.add(HostName::reported(&own_volume_name(host)), volume_name(claim));
-    glossary.add(HostName::reported(host_spec["volumeName"].text()), volume_name(claim));
+pub(crate) fn glossary<'a>(settings: &'a Settings, claim: &'a Object, host: &Object) -> Glossary<'a> {
+    let mut glossary = Glossary::new(settings, Kind::PersistentVolumeClaim, &claim.metadata, Some(&host.metadata));
+    add_volume(&mut glossary, claim, host);
     glossary
+}
+
+/// Adds the host's volume for a claim, under the name that it has or is about to get.
+pub(crate) fn add_volume(glossary: &mut Glossary, claim: &Object, host: &Object) {
+    for name in [&own_volume_name(&host.metadata), host.spec["volumeName"].text()] {
+        glossary.add(HostName::reported(name), volume_name(claim));
+    }
 }
 
 #[cfg(test)]

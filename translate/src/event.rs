@@ -18,7 +18,14 @@ pub fn warning(kind: Kind, object: &Meta, refusal: &Refusal, now: Timestamp) -> 
 }
 
 /// The tenant's version of a host `event` about `copy`; none if it concerns only what the host added.
-pub fn from_host(settings: &Settings, kind: Kind, event: &Object, original: &Object, copy: &Object) -> Option<Value> {
+/// `claims` are those that a pod mounts, each with its copy.
+pub fn from_host(
+    settings: &Settings,
+    kind: Kind,
+    event: &Object,
+    (original, copy): &(Object, Object),
+    claims: &[(Object, Object)],
+) -> Option<Value> {
     let (message, part) = (event.field("message").text(), event.field("involvedObject")["fieldPath"].text());
     let container = part.split_once('{').map(|(_, rest)| rest.trim_end_matches('}'));
     // The kubelet may look for a token Secret a moment before it is there. A real failure has its own event.
@@ -26,11 +33,13 @@ pub fn from_host(settings: &Settings, kind: Kind, event: &Object, original: &Obj
     if is_token_race || container.is_some_and(|name| !pod::is_tenants_container(original, copy, name)) {
         return None;
     }
-    let glossary = match kind {
+    let mut glossary = match kind {
         Kind::Pod => pod::glossary(settings, original, Some(&copy.metadata)),
-        Kind::PersistentVolumeClaim => claim::glossary(settings, original, &copy.metadata, &copy.spec),
+        Kind::PersistentVolumeClaim => claim::glossary(settings, original, copy),
         _ => Glossary::new(settings, kind, &original.metadata, Some(&copy.metadata)),
     };
+
+    claims.iter().for_each(|(claim, copy)| claim::add_volume(&mut glossary, claim, copy));
 
     // Newer components count in a series and give times in microseconds.
     let first =
@@ -70,7 +79,7 @@ mod tests {
 
     fn mirrored(event: Value) -> Option<Value> {
         let original = pod(&json!({}));
-        from_host(&settings(), Kind::Pod, &object(event), &original, &host_pod(&original, &json!({})))
+        from_host(&settings(), Kind::Pod, &object(event), &(original.clone(), host_pod(&original, &json!({}))), &[])
     }
 
     #[test]

@@ -121,7 +121,13 @@ pub fn has_address(spec: &Value) -> bool {
 
 fn needs_replacing(wanted: &Object, found: &Object, _: &Diff) -> bool {
     let class = |spec: &Value| (spec["type"] == "ExternalName", spec["clusterIP"] == "None");
-    class(&wanted.spec) != class(&found.spec)
+    // A Service that loses its selector keeps its last endpoints, which the tenant could not remove from the host.
+    let key = Key::new(
+        wanted.metadata.label(marks::NAMESPACE).unwrap_or_default(),
+        wanted.metadata.annotation(marks::NAME).unwrap_or_default(),
+    );
+    let loses_selector = wanted.spec["selector"].is_blank() && !found.spec["selector"].is_blank();
+    class(&wanted.spec) != class(&found.spec) || (loses_selector && Pinned::of(&key).is_none())
 }
 
 /// The merge patch that shows the host's load balancer and any refusal on the virtual Service.
@@ -187,13 +193,15 @@ mod tests {
     }
 
     #[test]
-    fn only_gaining_or_losing_the_address_replaces_the_copy() {
+    fn only_a_change_of_address_class_or_a_lost_selector_replaces_the_copy() {
         let copy = |spec| host_service(&settings(), &service(spec));
         let plan = |spec| RULES.plan(&settings(), Some(&copy(spec)), Some(&copy(json!({"clusterIP": "10.96.0.7"}))));
         assert_eq!(plan(json!({"clusterIP": "10.96.0.8"})), Step::Settled);
         assert!(matches!(plan(json!({"type": "NodePort"})), Step::Patch(_)));
         assert_eq!(plan(json!({"type": "ExternalName"})), Step::Delete);
         assert_eq!(plan(json!({"clusterIP": "None"})), Step::Delete);
+        let selecting = copy(json!({"selector": {"app": "web"}}));
+        assert_eq!(RULES.plan(&settings(), Some(&copy(json!({}))), Some(&selecting)), Step::Delete);
     }
 
     #[test]

@@ -29,6 +29,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 
 /// How often leave to read an optional kind is asked for again.
 const FORBIDDEN_PAUSE: Duration = Duration::from_secs(15);
+const PATIENCE: u32 = 8;
 
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
@@ -99,7 +100,12 @@ impl<S: Side> Cache<S> {
             match round.await {
                 Ok(()) => {}
                 Err(error) if needs_relist(&error) => must_list = true,
-                Err(error) if self.scope.optional && error.code() == Some(403) => {
+                // A server that is starting forbids everything for a moment, so leave is not given up at once.
+                Err(error)
+                    if self.scope.optional
+                        && error.code() == Some(403)
+                        && (!self.is_readable() || failures >= PATIENCE) =>
+                {
                     self.readable.store(false, Ordering::Relaxed);
                     self.store.lock().begin_list();
                     self.apply(|store| store.end_list(0));

@@ -23,7 +23,15 @@ pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
         (None, Some(found)) if !claim::is_of_cluster(&found.metadata, cluster_uid) => Ok(Some(found.clone())),
         (None, _) => Ok(None),
     };
-    match mirror.follow_aloud(&pass.tenant.claims, wanted).await? {
+    let outcome = mirror.follow_aloud(&pass.tenant.claims, wanted).await;
+    if outcome.is_err()
+        && let Some((original, copy)) = mirror.cached_pair(&pass.tenant.claims)
+    {
+        // A refused change, such as an expansion, stops neither the status nor the pods that mount the claim.
+        show(pass, original, &copy).await?;
+        return if pass.required { Ok(()) } else { outcome.map(drop) };
+    }
+    match outcome? {
         (Some(original), Some(copy)) => show(pass, original, &copy).await,
         // A pod may wait on the host for a claim to come, but must not find another in its place.
         (None, _) if pass.required => match pass.host.claims.fetch(&mirror.name).await? {
@@ -65,12 +73,15 @@ async fn show(pass: &Pass<'_>, mut original: Object, copy: &Object) -> Result<()
         if let Some(binding) = claim::binding(&original) {
             let class = copy.spec["storageClassName"].text();
             show_class(pass, class).await?;
-            original = claims.write(key, "", Write::merge_patch(&binding)).await?;
             if original.spec["storageClassName"].is_null() && !class.is_empty() {
-                // The host chose its default. A server before 1.26 won't record that, and nothing else depends on it.
+                // The host chose its default, and expansion needs it on record. A server before 1.26 won't take it.
                 let patch = json!({"metadata": {"uid": original.metadata.uid}, "spec": {"storageClassName": class}});
-                original = claims.write(key, "", Write::merge_patch(&patch)).await.unwrap_or(original);
+                match claims.write(key, "", Write::merge_patch(&patch)).await {
+                    Err(error) if !error.is_rejection() => return Err(error.into()),
+                    _ => {}
+                }
             }
+            original = claims.write(key, "", Write::merge_patch(&binding)).await?;
         }
     }
     if let Some(patch) = claim::status_patch(&pass.settings, &original, copy) {

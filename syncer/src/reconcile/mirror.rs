@@ -117,6 +117,13 @@ impl<'a> Mirror<'a> {
         Err(Error::Waiting("the host object keeps changing"))
     }
 
+    /// The cached original and copy, if the one is the other's and is not on its way out.
+    pub fn cached_pair(&self, originals: &Cache<Virtual>) -> Option<(Object, Object)> {
+        originals.get(&self.pass.job.key).zip(self.cache.get(&self.name)).filter(|(original, copy)| {
+            copy.metadata.annotation(marks::UID) == Some(&original.metadata.uid) && !copy.metadata.is_deleting()
+        })
+    }
+
     /// Removes a host object that only pods need, once it has been without one for [`LINGER`].
     pub async fn remove_unused(&self) -> Result<(), Error> {
         let (tracker, job) = (&self.pass.tracker, self.pass.job);

@@ -21,8 +21,8 @@ pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
     let (name, is_hosting) = (HostName::reported(job.key.name()), pass.tracker.hosting.has(job));
     let found = nodes.get(&job.key);
     let is_ours = found.as_ref().is_some_and(|found| node::is_ours(&pass.settings, &found.metadata));
-    // A preset `nodeName` is the tenant's word only, so it takes a host pod to make a Node.
-    let is_wanted = is_ours || (is_hosting && pass.is_needed());
+    // A preset `nodeName` is the tenant's word only, so it takes a host pod or the host's own node to make one.
+    let is_wanted = is_ours || (pass.is_needed() && (is_hosting || pass.host.nodes.version(&name).is_some()));
     if !is_wanted {
         tracker.end_grace(job);
         return Ok(());

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use translate::json::Json;
 use translate::message::Glossary;
 use translate::service::{self, Pinned, addresses};
-use translate::{Kind, Object};
+use translate::{Kind, Object, marks};
 
 use super::mirror::{Mirror, Pair};
 use super::{Direction, Error, Pass};
@@ -18,13 +18,16 @@ use crate::job::Job;
 
 pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
     let (key, services) = (&pass.job.key, &pass.tenant.services);
-    let (copy, mut outcome) = match send(pass).await {
+    let mirror = Mirror::new(pass, &pass.host.services, &service::RULES);
+    let (copy, mut outcome) = match send(&mirror).await {
         Ok((_, copy)) => (copy, Ok(())),
         Err(error) => (None, Err(error)),
     };
     if let Some((original, copy)) = services.get(key).zip(copy.as_ref()) {
         outcome = repair::align(pass, original, copy).await;
     }
+    // A refused change does not stop the status.
+    let copy = copy.or_else(|| Some(mirror.cached_pair(services)?.1));
     let Some(original) = services.get(key) else { return outcome };
 
     let refusal = match &outcome {
@@ -43,8 +46,8 @@ pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
 }
 
 /// Brings the host's copy up to date. It asks for the virtual address and ports, and gives up each that is refused.
-async fn send(pass: &Pass<'_>) -> Result<Pair, Error> {
-    let (mirror, pinned) = (Mirror::new(pass, &pass.host.services, &service::RULES), Pinned::of(&pass.job.key));
+async fn send(mirror: &Mirror<'_>) -> Result<Pair, Error> {
+    let (pass, pinned) = (mirror.pass, Pinned::of(&mirror.pass.job.key));
     if pass.tenant.services.get(&pass.job.key).is_some_and(|original| service::endpoints::is_exposed(&original.spec)) {
         // What an exposed Service may not lead to is taken away before it is exposed.
         let slices = pass.tracker.slices.lock().get(&pass.job.key).cloned().unwrap_or_default();
@@ -66,11 +69,25 @@ async fn send(pass: &Pass<'_>) -> Result<Pair, Error> {
             Err(Error::Api(error))
                 if error.code().is_some() && addresses::objects_anew(error.message(), &objections) =>
             {
+                if pinned.is_none() && is_held_by_orphan(pass) {
+                    return Err(Error::Waiting("a deleted Service's copy still holds the address or port"));
+                }
                 objections = format!("{objections} {}", error.message());
             }
             outcome => return outcome,
         }
     }
+}
+
+/// Whether what this Service asks for is about to be free: held by one of our copies whose original is gone.
+fn is_held_by_orphan(pass: &Pass<'_>) -> bool {
+    let asked = pass.tenant.services.get(&pass.job.key).map(|it| addresses::held(&it.spec)).unwrap_or_default();
+    let holders = pass.host.services.select(|_, record| asked.iter().any(|one| record.mentions(one)));
+    holders.iter().map(|(_, record)| record.open()).any(|holder| {
+        let key = marks::original_key(&pass.settings, Kind::Service, &holder.metadata);
+        key.is_some_and(|key| Pinned::of(&key).is_none() && pass.tenant.services.version(&key).is_none())
+            && addresses::held(&holder.spec).iter().any(|one| asked.contains(one))
+    })
 }
 
 /// The host's address for the virtual API server or DNS.

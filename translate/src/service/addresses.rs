@@ -102,7 +102,7 @@ pub fn held(spec: &Value) -> Vec<String> {
 
 /// Whether going from one spec to the other changes an immutable field.
 pub fn needs_parking(from: &Value, to: &Value) -> bool {
-    from["clusterIP"] != to["clusterIP"] || from["healthCheckNodePort"] != to["healthCheckNodePort"]
+    ["clusterIP", "clusterIPs", "healthCheckNodePort"].iter().any(|field| from[field] != to[field])
 }
 
 /// The JSON Patch that makes a Service ExternalName for a moment.

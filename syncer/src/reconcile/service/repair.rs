@@ -15,7 +15,22 @@ use crate::reconcile::{Direction, Error, Pass};
 /// How many turns a Service waits for another to give up an address, before it asks the host for a new one.
 const PATIENCE: u32 = 5;
 
-pub async fn align(pass: &Pass<'_>, mut shown: Object, copy: &Object) -> Result<(), Error> {
+pub async fn align(pass: &Pass<'_>, shown: Object, copy: &Object) -> Result<(), Error> {
+    exchange(pass, shown, copy).await.map_err(|error| match error {
+        Error::Api(error) if error.side != "host" && error.is_rejection() => stuck(copy, error.message()),
+        other => other,
+    })
+}
+
+fn stuck(copy: &Object, cause: &str) -> Error {
+    let held = addresses::held(&copy.spec).join(", ");
+    Error::Blocked(Refusal::new(
+        Refusal::UNSUPPORTED,
+        format!("this Service is reachable at {held}, but can't show that yet: {cause}"),
+    ))
+}
+
+async fn exchange(pass: &Pass<'_>, mut shown: Object, copy: &Object) -> Result<(), Error> {
     let (key, services) = (&pass.job.key, &pass.tenant.services);
     let written = addresses::as_written(shown.clone()).spec;
     let wanted = addresses::aligned(&written, &copy.spec);
@@ -25,7 +40,7 @@ pub async fn align(pass: &Pass<'_>, mut shown: Object, copy: &Object) -> Result<
     if !addresses::is_parked(&shown) {
         check(pass, &wanted, copy).await?;
         if addresses::needs_parking(&written, &wanted) {
-            shown = services.write(key, "", Write::json_patch(&addresses::park(&shown))).await?;
+            shown = services.write(key, "", Write::json_patch(&addresses::park(&shown)).intending(&"park")).await?;
         }
     }
     match services.write(key, "", Write::json_patch(&addresses::settle(&shown, &wanted))).await {
@@ -65,7 +80,8 @@ async fn check(pass: &Pass<'_>, wanted: &Value, copy: &Object) -> Result<(), Err
             let name = pass.settings.host_name(Kind::Service, &pass.job.key);
             pass.host.services.delete(&name, &copy.metadata.uid, None).await?;
         }
-        return Err(Error::Waiting("another virtual Service holds the address or port that the host gave"));
+        let cause = "another Service of this cluster shows the same address or port";
+        return Err(if pass.failures < PATIENCE { Error::Waiting(cause) } else { stuck(copy, cause) });
     }
     let probe = json!({"metadata": {"name": "podsyncer-probe"}, "spec": {"clusterIP": wanted["clusterIP"], "ports": [{"port": 1}]}});
     match pass.tenant.cluster.ask(&format!("{}?dryRun=All", collection(Kind::Service, "default")), &probe).await {
