@@ -144,7 +144,7 @@ pub fn run(flags: Flags) -> anyhow::Result<()> {
                 _ = interrupt.recv() => {}
             }
         };
-        Ok(syncer::run(flags.options(), stop).await?)
+        Ok(Box::pin(syncer::run(flags.options(), stop)).await?)
     });
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();

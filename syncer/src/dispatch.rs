@@ -1,5 +1,7 @@
 //! Turns a change in a cache into jobs. Each function costs the same however many objects there are.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 use serde_json::Value;
 use translate::json::Json;
@@ -13,13 +15,13 @@ use crate::queue::Priority;
 use crate::tracker::Tracker;
 
 /// Hears of one cache's changes.
-pub struct Dispatcher<'a> {
-    pub tracker: &'a Tracker,
-    pub settings: &'a Settings,
+pub struct Dispatcher {
+    pub tracker: Arc<Tracker>,
+    pub settings: Arc<Settings>,
     pub kind: Kind,
 }
 
-impl Dispatcher<'_> {
+impl Dispatcher {
     fn add(&self, job: Job, priority: Priority) {
         self.tracker.queue.add(job, priority);
     }
@@ -143,7 +145,7 @@ impl Dispatcher<'_> {
         let job = match (self.original(change), self.kind) {
             (Some(key), kind) => Some(Job::new(kind, key)),
             (None, Kind::Secret) => self.token_secret(change),
-            (None, Kind::ConfigMap) => links::namespace_in(self.settings, change.name.as_str()).map(Job::links),
+            (None, Kind::ConfigMap) => links::namespace_in(&self.settings, change.name.as_str()).map(Job::links),
             (None, Kind::EndpointSlice) => Some(Job::api_endpoints()),
             (None, _) => None,
         };
@@ -176,7 +178,7 @@ impl Dispatcher<'_> {
 
     /// The key of a host object's original. If an edit removed the marks, the version before still has them.
     fn original(&self, change: &Change<HostName>) -> Option<Key> {
-        change.versions().find_map(|record| marks::original_key(self.settings, self.kind, &record.metadata()))
+        change.versions().find_map(|record| marks::original_key(&self.settings, self.kind, &record.metadata()))
     }
 }
 

@@ -117,10 +117,13 @@ fn translate(cx: &Context, event: &Record) -> Option<Value> {
     let original = originals.get(&marks::original_key(&cx.settings, kind, &copy.metadata)?)?;
     (copy.metadata.annotation(marks::UID) == Some(&original.metadata.uid)).then_some(())?;
 
-    let mounted = references::in_spec(&copy.spec).into_iter().filter(|(kind, _)| *kind == Kind::PersistentVolumeClaim);
-    let claims = mounted.filter_map(|(kind, name)| {
-        let copy = cx.host.claims.get(&HostName::reported(name))?;
-        Some((cx.tenant.claims.get(&marks::original_key(&cx.settings, kind, &copy.metadata)?)?, copy))
+    let named =
+        references::in_spec(&original.spec).into_iter().filter(|(kind, _)| *kind == Kind::PersistentVolumeClaim);
+    let mounted =
+        named.map(|(_, name)| name.to_owned()).chain(references::ephemeral_claims(&original.metadata, &original.spec));
+    let claims = mounted.filter_map(|name| {
+        let key = original.metadata.key().sibling(&name);
+        cx.tenant.claims.get(&key).zip(cx.host.claims.get(&cx.settings.host_name(Kind::PersistentVolumeClaim, &key)))
     });
     let claims: Vec<_> = claims.collect();
     event::from_host(&cx.settings, kind, &event, &(original, copy), &claims)

@@ -61,7 +61,8 @@ impl Api {
 
     /// The events of a watch on a collection, which begins with the objects that exist.
     pub fn watch(&self, path: &str) -> Result<impl Iterator<Item = Result<Value>> + use<>> {
-        let response = self.client.open("GET", &format!("{path}?watch=true"), &[], None)?;
+        let separator = if path.contains('?') { '&' } else { '?' };
+        let response = self.client.open("GET", &format!("{path}{separator}watch=true"), &[], None)?;
         ensure!(response.status().is_success(), "watch {path}: {}", response.status());
         let events = serde_json::Deserializer::from_reader(BufReader::new(response.into_body().into_reader()));
         Ok(events.into_iter().map(|event| event.context("read a watch event")))

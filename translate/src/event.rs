@@ -39,7 +39,9 @@ pub fn from_host(
         _ => Glossary::new(settings, kind, &original.metadata, Some(&copy.metadata)),
     };
 
-    claims.iter().for_each(|(claim, copy)| claim::add_volume(&mut glossary, claim, copy));
+    for (claim, copy) in claims {
+        claim::add_volume(&mut glossary, claim, copy);
+    }
 
     // Newer components count in a series and give times in microseconds.
     let first =

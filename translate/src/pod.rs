@@ -3,6 +3,7 @@
 mod downward;
 pub mod ephemeral;
 mod helper;
+mod host_spec;
 mod memory;
 mod network;
 mod plan;
@@ -16,6 +17,7 @@ mod update;
 
 use serde_json::Value;
 
+pub use self::host_spec::HostSpec;
 pub use self::memory::{Memory, Task};
 pub use self::plan::{Deletion, Step, View, plan};
 pub use self::security::Level;

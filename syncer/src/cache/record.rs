@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use translate::pod::HostSpec;
 use translate::{Meta, Object};
 
 /// An object's top-level fields, still unparsed.
@@ -19,6 +20,8 @@ pub enum Shape {
     Fleeting,
     /// A Node without its list of images, which is most of its size.
     HostNode,
+    /// A host pod with only the part of its spec that can change or that a decision reads.
+    HostPod,
     /// Only metadata, which is all that the server is asked for.
     Metadata,
     /// Only name, UID and version: an annotation may repeat a Secret's data.
@@ -32,13 +35,18 @@ impl Shape {
 
     /// Writes as much of a top-level field's value as is kept.
     fn write(self, field: &str, value: &RawValue, json: &mut Vec<u8>) -> serde_json::Result<()> {
-        if (self, field) == (Self::HostNode, "status") {
-            let mut status: Fields = serde_json::from_str(value.get())?;
-            status.remove("images");
-            return serde_json::to_writer(json, &status);
+        match (self, field) {
+            (Self::HostNode, "status") => {
+                let mut status: Fields = serde_json::from_str(value.get())?;
+                status.remove("images");
+                serde_json::to_writer(json, &status)
+            }
+            (Self::HostPod, "spec") => serde_json::to_writer(json, &HostSpec::read(value.get())?),
+            _ => {
+                json.extend(value.get().as_bytes());
+                Ok(())
+            }
         }
-        json.extend(value.get().as_bytes());
-        Ok(())
     }
 }
 

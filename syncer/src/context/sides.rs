@@ -67,18 +67,17 @@ impl Wiring<'_> {
         let mut cache =
             |kind, scope, shape, observer: Observer<Key>| self.cache(&cluster, kind, scope, shape, observer);
         TenantSide {
-            pods: cache(Kind::Pod, all(), Shape::Whole, |to, change| to.virtual_pod(change)),
-            config_maps: cache(Kind::ConfigMap, all(), Shape::Identity, |to, change| to.needed(change)),
-            secrets: cache(Kind::Secret, all(), Shape::Identity, |to, change| to.needed(change)),
-            services: cache(Kind::Service, all(), Shape::Whole, |to, change| to.service(change)),
-            slices: cache(Kind::EndpointSlice, hand_written, Shape::Whole, |to, change| to.slice(change)),
-            claims: cache(Kind::PersistentVolumeClaim, all(), Shape::Whole, |to, change| to.claim(change)),
-            volumes: cache(Kind::PersistentVolume, ours.clone(), Shape::Whole, |to, change| to.volume(change)),
-            budgets: budgets
-                .then(|| cache(Kind::PodDisruptionBudget, all(), Shape::Whole, |to, change| to.synced(change))),
-            namespaces: cache(Kind::Namespace, all(), Shape::Metadata, |to, change| to.namespace(change)),
-            nodes: cache(Kind::Node, all(), Shape::Whole, |to, change| to.synced(change)),
-            webhooks: cache(Kind::MutatingWebhookConfiguration, ours, Shape::Whole, |to, change| to.synced(change)),
+            pods: cache(Kind::Pod, all(), Shape::Whole, Dispatcher::virtual_pod),
+            config_maps: cache(Kind::ConfigMap, all(), Shape::Identity, Dispatcher::needed),
+            secrets: cache(Kind::Secret, all(), Shape::Identity, Dispatcher::needed),
+            services: cache(Kind::Service, all(), Shape::Whole, Dispatcher::service),
+            slices: cache(Kind::EndpointSlice, hand_written, Shape::Whole, Dispatcher::slice),
+            claims: cache(Kind::PersistentVolumeClaim, all(), Shape::Whole, Dispatcher::claim),
+            volumes: cache(Kind::PersistentVolume, ours.clone(), Shape::Whole, Dispatcher::volume),
+            budgets: budgets.then(|| cache(Kind::PodDisruptionBudget, all(), Shape::Whole, Dispatcher::synced)),
+            namespaces: cache(Kind::Namespace, all(), Shape::Metadata, Dispatcher::namespace),
+            nodes: cache(Kind::Node, all(), Shape::Whole, Dispatcher::synced),
+            webhooks: cache(Kind::MutatingWebhookConfiguration, ours, Shape::Whole, Dispatcher::synced),
             authentication: cache(Kind::ConfigMap, client_ca, Shape::Whole, |_, _| {}),
             cluster,
         }
@@ -93,10 +92,10 @@ impl Wiring<'_> {
         let mut cache = |kind, scope: &Scope, shape, observer: Observer<HostName>| {
             self.cache(&cluster, kind, scope.clone(), shape, observer)
         };
-        cache(Kind::Event, &all, Shape::Fleeting, |to, change| to.host_event(change));
-        let copy: Observer<HostName> = |to, change| to.host_copy(change);
+        cache(Kind::Event, &all, Shape::Fleeting, Dispatcher::host_event);
+        let copy: Observer<HostName> = Dispatcher::host_copy;
         HostSide {
-            pods: cache(Kind::Pod, &ours, Shape::Whole, |to, change| to.host_pod(change)),
+            pods: cache(Kind::Pod, &ours, Shape::HostPod, Dispatcher::host_pod),
             config_maps: cache(Kind::ConfigMap, &ours, Shape::Metadata, copy),
             secrets: cache(Kind::Secret, &ours, Shape::Metadata, copy),
             services: cache(Kind::Service, &ours, Shape::Whole, copy),
@@ -105,9 +104,7 @@ impl Wiring<'_> {
             budgets: budgets.then(|| cache(Kind::PodDisruptionBudget, &ours, Shape::Whole, copy)),
             leases: elects
                 .then(|| cache(Kind::Lease, &ours, Shape::Whole, |to, _| to.tracker.lease_changed.notify_one())),
-            nodes: cache(Kind::Node, &Scope { optional: true, ..all }, Shape::HostNode, |to, change| {
-                to.host_node(change)
-            }),
+            nodes: cache(Kind::Node, &Scope { optional: true, ..all }, Shape::HostNode, Dispatcher::host_node),
             cluster,
         }
     }
@@ -120,11 +117,8 @@ impl Wiring<'_> {
         shape: Shape,
         observer: Observer<S::Name>,
     ) -> Arc<Cache<S>> {
-        let (tracker, settings) = (self.tracker.clone(), self.settings.clone());
-        let observer = move |change: &Change<S::Name>| {
-            observer(&Dispatcher { tracker: &tracker, settings: &settings, kind }, change)
-        };
-        let cache = Cache::new(cluster, kind, scope, shape, observer);
+        let dispatcher = Dispatcher { tracker: self.tracker.clone(), settings: self.settings.clone(), kind };
+        let cache = Cache::new(cluster, kind, scope, shape, move |change| observer(&dispatcher, change));
         self.caches.push(cache.clone());
         cache
     }

@@ -83,7 +83,9 @@ async fn too_many_requests_halve_the_workers_until_calls_succeed_again() {
         let turns = start_all(&mut schedule);
         let started = turns.len();
         tokio::time::sleep(Duration::from_secs(1)).await;
-        turns.into_iter().for_each(|turn| schedule.done(turn, Next { throttled, ..Next::default() }, Instant::now()));
+        for turn in turns {
+            schedule.done(turn, Next { throttled, ..Next::default() }, Instant::now());
+        }
         started
     };
     assert_eq!([round(true).await, round(true).await, round(true).await, round(true).await], [8, 4, 2, 1]);

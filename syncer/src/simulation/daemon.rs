@@ -20,7 +20,7 @@ use crate::queue::{Next, Priority, Schedule, Turn};
 /// How far a turn has got.
 enum Stage {
     ReadTenant,
-    ReadHost(Option<Object>),
+    ReadHost(Box<Option<Object>>),
     /// The steps left to try, and the pods that they were planned for.
     Send(Vec<Step>, Box<[Option<Object>; 2]>),
     Reply(Step, Box<Object>),
@@ -154,12 +154,12 @@ impl Daemon {
             Some(Stage::ReadTenant) => {
                 let pod = world.tenant.pods.get(key).cloned();
                 self.replied(false, key, pod.as_ref());
-                Some(Stage::ReadHost(pod))
+                Some(Stage::ReadHost(Box::new(pod)))
             }
             Some(Stage::ReadHost(pod)) => {
                 let host = world.host.pods.get(key).cloned();
                 self.replied(true, key, host.as_ref());
-                Some(self.plan(world, key, [pod, host], true))
+                Some(self.plan(world, key, [*pod, host], true))
             }
             Some(Stage::Send(steps, _)) if steps.is_empty() => None,
             Some(Stage::Send(mut steps, pods)) => {

@@ -203,13 +203,13 @@ impl World {
         let wrong = match (on_host, pair) {
             (true, _) if original_uid(target).is_none() => Some("a foreign pod"),
             (true, Some((pod, _))) if !pod.metadata.is_deleting() => Some("a live host pod"),
-            (true, _) => None,
+
             (false, Some((pod, host))) if !host.metadata.is_deleting() && !pod.metadata.is_deleting() => {
                 Some("a live virtual pod")
             }
             (false, _) if is_finished(target) && !target.metadata.is_deleting() => Some("a finished pod's result"),
             (false, _) if deletion.grace == Some(0) && !is_finished(target) => Some("a pod without a terminal phase"),
-            (false, _) => None,
+            _ => None,
         };
         if let Some(wrong) = wrong {
             return Err(format!("deleted {wrong}"));

@@ -37,6 +37,7 @@ pub(super) struct Problem {
 
 /// Observations that the two current objects no longer show.
 #[derive(Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is an observation of its own, and any may hold with any other")]
 pub struct Memory {
     /// The virtual pod that the fields from here to `problems` are about.
     uid: Box<str>,

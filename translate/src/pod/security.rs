@@ -48,11 +48,11 @@ enum Allowed {
     /// None but false, zero or empty.
     Off,
     OneOf(&'static [&'static str]),
-    /// Anything but this JSON.
-    Not(&'static str),
+    /// Anything but false or zero.
+    On,
 }
 
-use Allowed::{Not, Off, OneOf};
+use Allowed::{Off, On, OneOf};
 
 type Rule = (Level, &'static [&'static str], Allowed);
 
@@ -115,8 +115,8 @@ const POD_AND_CONTAINER: &[Rule] = &[
     (Level::Baseline, &["securityContext", "seLinuxOptions", "role"], Off),
     (Level::Baseline, &["securityContext", "seccompProfile", "type"], CONFINED),
     (Level::Baseline, &["securityContext", "appArmorProfile", "type"], CONFINED),
-    (Level::Restricted, &["securityContext", "runAsUser"], Not("0")),
-    (Level::Restricted, &["securityContext", "runAsNonRoot"], Not("false")),
+    (Level::Restricted, &["securityContext", "runAsUser"], On),
+    (Level::Restricted, &["securityContext", "runAsNonRoot"], On),
 ];
 
 const CONTAINER: &[Rule] = &[
@@ -188,7 +188,7 @@ impl Findings {
                 let is_allowed = match allowed {
                     Off => value.is_blank() || *value == false || *value == 0,
                     OneOf(values) => values.contains(&value.text()),
-                    Not(forbidden) => value.to_string() != **forbidden,
+                    On => *value != false && *value != 0,
                 };
                 if !is_allowed && !value.is_null() {
                     self.violations.push(format!(

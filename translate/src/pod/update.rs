@@ -46,7 +46,9 @@ pub(super) fn general(
 
 fn all_general(settings: &Settings, namespace_labels: &Strings, pod: &Object, host: &Object) -> Diff {
     let mut all = Diff::default();
-    general(settings, namespace_labels, pod, host).into_iter().for_each(|(_, part)| all.extend(part));
+    for (_, part) in general(settings, namespace_labels, pod, host) {
+        all.extend(part);
+    }
     all
 }
 

@@ -70,7 +70,9 @@ pub fn aligned(spec: &Value, host: &Value) -> Value {
         return spec;
     }
     if spec["clusterIP"] != host["clusterIP"] || spec["clusterIPs"] != host["clusterIPs"] {
-        ADDRESS_FIELDS.iter().for_each(|field| spec.set(field, host[field].clone()));
+        for field in ADDRESS_FIELDS {
+            spec.set(field, host[field].clone());
+        }
     }
     if matches!(spec["type"].text(), "NodePort" | "LoadBalancer") {
         for port in spec.items_mut("ports") {

@@ -1,0 +1,40 @@
+//! Measures podsyncer against the same writes made directly on the host. Start it with `hack/bench`.
+
+mod copy;
+mod observer;
+mod pods;
+mod priority;
+mod report;
+mod rig;
+mod spread;
+
+use anyhow::{Context, Result, bail};
+use podsyncer_lab::Sandbox;
+use podsyncer_lab::plane::CURRENT;
+use podsyncer_lab::sandbox::NodeNeed;
+
+use self::rig::Rig;
+
+const USAGE: &str = "usage: hack/bench [pods [COUNT] | priority [COUNT] | spread [COUNT] | copy [MIB]]";
+
+fn main() -> Result<()> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let size = arguments.get(1).map(|size| size.parse::<usize>()).transpose().context(USAGE)?;
+    let all = ["pods", "priority", "spread", "copy"];
+    let chosen: Vec<&str> = arguments.first().map_or(all.into(), |one| vec![one]);
+    if arguments.len() > 2 || size == Some(0) || !all.contains(&chosen[0]) {
+        bail!(USAGE);
+    }
+
+    let sandbox =
+        Sandbox::enter(&[CURRENT], if chosen.contains(&"copy") { NodeNeed::Required } else { NodeNeed::Unused })?;
+    for scenario in chosen {
+        match scenario {
+            "pods" => pods::measure(&Rig::start(sandbox, scenario)?, size.unwrap_or(2000)),
+            "priority" => priority::measure(&Rig::start(sandbox, scenario)?, size.unwrap_or(5000)),
+            "spread" => spread::measure(&Rig::start(sandbox, scenario)?, size.unwrap_or(2000)),
+            _ => copy::measure(sandbox, size.unwrap_or(256)),
+        }?;
+    }
+    Ok(())
+}
