@@ -84,10 +84,31 @@ impl Api {
         Ok(serde_json::from_str(&accept("DELETE", path, self.client.send("DELETE", path, &[], None)?)?)?)
     }
 
+    /// Deletes a collection one object at a time, the only way for Services before Kubernetes 1.23.
+    pub fn delete_each(&self, path: &str) -> Result<()> {
+        for object in self.list(path)? {
+            let path = format!("{path}/{}", object["metadata"]["name"].text());
+            match self.client.send("DELETE", &path, &[], None)? {
+                // Someone else was quicker.
+                Reply { status: 404, .. } => {}
+                reply => drop(accept("DELETE", &path, reply)?),
+            }
+        }
+        Ok(())
+    }
+
     /// Deletes a pod or a collection of pods within `seconds`. Zero forces the deletion.
     pub fn delete_within(&self, path: &str, seconds: u32) -> Result<Value> {
         // Not in the body, which Kubernetes 1.25 cannot read when deleting a collection.
         self.delete(&format!("{path}?gracePeriodSeconds={seconds}"))
+    }
+
+    /// Gives `subject` the `rules` in the whole cluster, by a role and a binding called `name`.
+    pub fn grant_everywhere(&self, name: &str, subject: &Value, rules: &Value) -> Result<()> {
+        let rbac = "/apis/rbac.authorization.k8s.io/v1";
+        self.post(&format!("{rbac}/clusterroles"), &named(name, json!({"rules": rules})))?;
+        let binding = json!({"roleRef": {"kind": "ClusterRole", "name": name}, "subjects": [subject]});
+        self.post(&format!("{rbac}/clusterrolebindings"), &named(name, binding)).map(drop)
     }
 
     /// Creates a namespace and waits for what its pods will need.
@@ -103,6 +124,19 @@ impl Api {
         let reply = self.client.send(method, path, &[("Content-Type", content_type)], Some(body.to_string()))?;
         Ok(serde_json::from_str(&accept(method, path, reply)?)?)
     }
+}
+
+/// The path of a collection or object in a namespace, such as `deployments` or `pods/web`.
+pub fn namespaced(namespace: &str, object: &str) -> String {
+    let group = match object.split(['/', '?']).next().unwrap_or_default() {
+        "daemonsets" | "deployments" | "replicasets" | "statefulsets" => "apis/apps",
+        "endpointslices" => "apis/discovery.k8s.io",
+        "leases" => "apis/coordination.k8s.io",
+        "poddisruptionbudgets" => "apis/policy",
+        "roles" | "rolebindings" => "apis/rbac.authorization.k8s.io",
+        _ => "api",
+    };
+    format!("/{group}/v1/namespaces/{namespace}/{object}")
 }
 
 fn accept(method: &str, path: &str, reply: Reply) -> Result<String> {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
+use crate::api::namespaced;
 use crate::command::Run;
 use crate::objects::Fields;
 use crate::played::PlayedNode;
@@ -57,12 +58,12 @@ impl Case {
         PlayedNode(&self.host)
     }
 
-    /// The tenant's path of a core object or collection.
+    /// The tenant's path of an object or collection.
     pub fn path(&self, object: &str) -> String {
-        format!("/api/v1/namespaces/{}/{object}", self.namespace)
+        namespaced(&self.namespace, object)
     }
 
-    /// The host's path of a core object.
+    /// The host's path of an object.
     pub fn host_path(&self, object: &str) -> String {
         match (&self.tenant, object.split_once('/')) {
             (Some(tenant), Some((kind, name))) => {
@@ -174,11 +175,19 @@ impl Case {
         Ok(events.iter().map(line).collect::<Vec<_>>().join("\n"))
     }
 
-    /// Removes the namespace's workloads, to keep the node light.
+    /// Waits until an HTTP request from `pod` to `target` is answered with `wanted`.
+    #[track_caller]
+    pub fn until_answer(&self, pod: &str, target: &str, wanted: &str) -> Result<()> {
+        let request = format!("curl -sS --max-time 2 http://{target}");
+        wait::until_eq(&request, &wanted, || self.shell(pod, &request))
+    }
+
+    /// Removes the namespace's workloads, Services and claims, to keep the node light and the cluster fit for reuse.
     pub fn clear(&self) -> Result<()> {
-        for (group, kind) in [("apps", "deployments"), ("apps", "replicasets"), ("apps", "statefulsets")] {
-            self.api.delete(&format!("/apis/{group}/v1/namespaces/{}/{kind}", self.namespace))?;
+        for kind in ["daemonsets", "deployments", "replicasets", "statefulsets", "persistentvolumeclaims"] {
+            self.api.delete(&self.path(kind))?;
         }
+        self.api.delete_each(&self.path("services"))?;
         self.api.delete_within(&self.path("pods"), 0).map(drop)
     }
 

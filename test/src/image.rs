@@ -22,19 +22,25 @@ pub struct Image {
 }
 
 impl Image {
-    /// Begins an image with busybox's shell and utilities in `/bin`.
-    pub fn busybox(sandbox: &Sandbox) -> Result<Self> {
+    /// Begins an image with no files.
+    pub fn empty(sandbox: &Sandbox) -> Result<Self> {
         let directory = sandbox.state(&format!("image-{:08x}", fastrand::u32(..)))?;
         let root = directory.join("root");
         for (name, mode) in [("", 0o755), ("bin", 0o755), ("etc", 0o755), ("tmp", 0o1777)] {
             fs::create_dir(root.join(name))?;
             fs::set_permissions(root.join(name), Permissions::from_mode(mode))?;
         }
+        Ok(Self { directory, root })
+    }
+
+    /// Begins an image with busybox's shell and utilities in `/bin`.
+    pub fn busybox(sandbox: &Sandbox) -> Result<Self> {
+        let image = Self::empty(sandbox)?;
         let busybox = sandbox.tool(&catalog::busybox())?.join("busybox");
         for applet in Command::new(&busybox).arg("--list").read()?.lines().filter(|&applet| applet != "busybox") {
-            symlink("busybox", root.join("bin").join(applet))?;
+            symlink("busybox", image.root.join("bin").join(applet))?;
         }
-        Self { directory, root }.program(&busybox, "/bin/busybox")
+        image.program(&busybox, "/bin/busybox")
     }
 
     /// Adds the program `local` at the path `inside`, with the shared libraries it loads.
@@ -67,7 +73,8 @@ impl Image {
         Ok(fs::remove_dir_all(&self.directory)?)
     }
 
-    fn copy(&self, local: &Path, inside: &str) -> Result<()> {
+    /// Adds the file `local` at the path `inside`, and nothing else.
+    pub fn copy(&self, local: &Path, inside: &str) -> Result<()> {
         let target = self.root.join(inside.trim_start_matches('/'));
         target.parent().map_or(Ok(()), fs::create_dir_all)?;
         // Copying onto an applet's link would overwrite busybox.

@@ -161,16 +161,18 @@ impl Lab {
         Tenant::start(self.sandbox, &self.name("vc"), plane, Arc::clone(host), node).map(Arc::new)
     }
 
-    /// Ends a test's own tenant, and keeps its control plane, without pods or nodes, for the next test.
+    /// Ends a test's own tenant, and keeps its control plane, without pods, nodes or webhook, for the next test.
     fn retire(&self, tenant: &Tenant, flavor: Flavor) -> Result<()> {
         tenant.syncer.kill();
         tenant.host.api.delete_within(&tenant.host_collection("pods"), 0)?;
+        tenant.host.api.delete_each(&tenant.host_collection("services"))?;
         if flavor == Flavor::CURRENT {
             let api = &tenant.plane.api;
             for namespace in api.list("/api/v1/pods")?.iter().map(|pod| pod["metadata"]["namespace"].text()) {
                 api.delete_within(&format!("/api/v1/namespaces/{namespace}/pods"), 0)?;
             }
             api.delete("/api/v1/nodes")?;
+            api.delete("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations")?;
             lock(&self.spare_planes).push(Arc::clone(&tenant.plane));
         }
         Ok(())

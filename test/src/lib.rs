@@ -7,6 +7,7 @@
 pub mod api;
 pub mod case;
 pub mod command;
+pub mod dns;
 pub mod http;
 pub mod image;
 pub mod lab;

@@ -16,13 +16,15 @@ use crate::plane::CURRENT;
 use crate::process::Process;
 use crate::sandbox::{cgroups, mount};
 use crate::tools::catalog;
-use crate::{ControlPlane, Sandbox, syncer};
+use crate::{ControlPlane, Sandbox, dns, syncer};
 
 /// The name of the real node, and of a played one.
 pub const NODE_NAME: &str = "node-1";
 
 const PAUSE_IMAGE: &str = "lab.test/pause:1";
-const HELPER_IMAGE: &str = "lab.test/podsyncer-helper:1";
+
+/// The image that holds `/podsyncer-helper` and no other file, not even a C library.
+pub const HELPER_IMAGE: &str = "lab.test/podsyncer-helper:1";
 
 /// The running node. A sandbox has room for one, and its containers end with the sandbox.
 pub struct Node {
@@ -65,9 +67,12 @@ impl Node {
         self.import(Image::busybox(sandbox)?, PAUSE_IMAGE, &["sh", "-c", IDLE])?;
         let curl = sandbox.tool(&catalog::curl())?.join("curl");
         self.import(Image::busybox(sandbox)?.program(&curl, "/bin/curl")?, IMAGE, &["sh"])?;
+        let coredns = sandbox.tool(&catalog::coredns())?.join("coredns");
+        self.import(Image::empty(sandbox)?.program(&coredns, "/bin/coredns")?, dns::IMAGE, &["coredns"])?;
         let helper = syncer::program().map(|program| program.with_file_name("podsyncer-helper"));
         if let Some(helper) = helper.ok().filter(|helper| helper.exists()) {
-            let image = Image::busybox(sandbox)?.program(&helper, "/podsyncer-helper")?;
+            let image = Image::empty(sandbox)?;
+            image.copy(&helper, "/podsyncer-helper")?;
             self.import(image, HELPER_IMAGE, &["/podsyncer-helper"])?;
             self.helper_image = Some(HELPER_IMAGE);
         }
@@ -165,7 +170,7 @@ fn configure_kubelet(sandbox: &Sandbox, host: &ControlPlane, directory: &Path) -
         "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
         "cgroupDriver": "cgroupfs",
         "cgroupRoot": format!("/{}", sandbox.cgroup()),
-        "clusterDNS": ["10.96.0.10"],
+        "clusterDNS": [dns::ADDRESS],
         "clusterDomain": "cluster.local",
         "volumePluginDir": directory.join("volume-plugins"),
         // Mounted files follow their sources within seconds, not a minute.

@@ -22,6 +22,30 @@ pub fn pod(name: &str, container: Value) -> Value {
     named(name, json!({"spec": {"containers": Value::Array(vec![container])}}))
 }
 
+/// A pod that answers HTTP on port 8080 with its name, and has that name as its label `app`.
+pub fn server(name: &str) -> Value {
+    let script = format!("echo {name} > /tmp/index.html; httpd -p 8080 -h /tmp; {IDLE}");
+    pod(name, container("app", &script)).labelled(json!({"app": name}))
+}
+
+/// A Service from port 80 to port 8080, with `more` merged into its spec.
+pub fn service(name: &str, more: Value) -> Value {
+    named(name, json!({"spec": {"ports": [{"name": "http", "port": 80, "targetPort": 8080}]}})).with_spec(more)
+}
+
+/// A claim for 1 GiB of a storage class.
+pub fn claim(name: &str, class: &str) -> Value {
+    let resources = json!({"requests": {"storage": "1Gi"}});
+    named(name, json!({"spec": {"storageClassName": class, "accessModes": ["ReadWriteOnce"], "resources": resources}}))
+}
+
+/// A workload, such as a Deployment, of pods like `pod`. It selects them by all their labels.
+pub fn workload(name: &str, pod: &Value) -> Value {
+    let labels = &pod["metadata"]["labels"];
+    let template = json!({"metadata": {"labels": labels}, "spec": pod["spec"]});
+    named(name, json!({"spec": {"selector": {"matchLabels": labels}, "template": template}}))
+}
+
 /// `object`, with a name.
 pub fn named(name: &str, object: Value) -> Value {
     object.with(json!({"metadata": {"name": name}}))
@@ -38,7 +62,11 @@ pub trait Fields {
     #[must_use]
     fn with(self, more: Value) -> Value;
 
-    /// This pod with `more` merged into its spec.
+    /// This object with more labels.
+    #[must_use]
+    fn labelled(self, labels: Value) -> Value;
+
+    /// This object with `more` merged into its spec.
     #[must_use]
     fn with_spec(self, more: Value) -> Value;
 
@@ -73,6 +101,11 @@ impl Fields for Value {
             }
             (_, more) => more,
         }
+    }
+
+    fn labelled(mut self, labels: Value) -> Value {
+        self["metadata"]["labels"] = self["metadata"]["labels"].take().with(labels);
+        self
     }
 
     fn with_spec(mut self, more: Value) -> Value {

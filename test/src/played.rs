@@ -23,8 +23,14 @@ impl PlayedNode<'_> {
     /// Waits for a pod to exist, and binds it.
     #[track_caller]
     pub fn schedule(&self, path: &str) -> Result<Value> {
+        self.schedule_on(NODE_NAME, path)
+    }
+
+    /// Waits for a pod to exist, and binds it to another Node, which the test has made.
+    #[track_caller]
+    pub fn schedule_on(&self, node: &str, path: &str) -> Result<Value> {
         let pod = wait::retry("the pod to reach the host", || self.0.get(path))?;
-        let binding = named(pod["metadata"]["name"].text(), json!({"target": {"kind": "Node", "name": NODE_NAME}}));
+        let binding = named(pod["metadata"]["name"].text(), json!({"target": {"kind": "Node", "name": node}}));
         self.0.post(&format!("{path}/binding"), &binding)?;
         Ok(pod)
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use crate::api::namespaced;
 use crate::http::Client;
 use crate::objects::named;
 use crate::pki::Identity;
@@ -64,15 +65,24 @@ impl Tenant {
         format!("{name}-x-{namespace}-x-{}", self.name)
     }
 
-    /// The path of a collection of core objects, such as `pods`, in the host namespace.
+    /// The path of a collection, such as `pods`, in the host namespace.
     pub fn host_collection(&self, kind: &str) -> String {
-        format!("/api/v1/namespaces/{}/{kind}", self.host_namespace)
+        namespaced(&self.host_namespace, kind)
     }
 
     /// Replaces the rules of the syncer's Role on the host.
     pub fn grant(&self, rules: &Value) -> Result<()> {
         let role = format!("/apis/rbac.authorization.k8s.io/v1/namespaces/{}/roles/podsyncer", self.host_namespace);
         self.host.api.patch(&role, &json!({"rules": rules})).map(drop)
+    }
+
+    /// Lets the syncer read the host's Nodes, and waits until that applies.
+    pub fn grant_nodes(&self) -> Result<()> {
+        let user = host_user(&self.name);
+        let rules = json!([{"apiGroups": [""], "resources": ["nodes"], "verbs": ["get", "list", "watch"]}]);
+        self.host.api.grant_everywhere(&user, &json!({"kind": "User", "name": user}), &rules)?;
+        let reader = self.host.user(&user, Some(AUDITED_GROUP))?;
+        wait::retry("the ClusterRole to take effect", || reader.list("/api/v1/nodes")).map(drop)
     }
 
     /// Whether the host now lets the syncer do something to a core resource. A changed Role takes a moment to apply.

@@ -1,4 +1,5 @@
-//! Runs a pod in a virtual cluster, shows it on both sides and debugs it. Start it with `hack/demo`.
+//! Runs a pod in a virtual cluster, shows it on both sides, reaches it by name and debugs it.
+//! Start it with `hack/demo`.
 
 use std::env;
 use std::fs::{self, Permissions};
@@ -15,7 +16,7 @@ use podsyncer_lab::lab::NODE_HOST;
 use podsyncer_lab::plane::{CURRENT, Purpose};
 use podsyncer_lab::sandbox::NodeNeed;
 use podsyncer_lab::tools::catalog;
-use podsyncer_lab::{ControlPlane, Flavor, Node, Sandbox, Tenant, syncer, wait};
+use podsyncer_lab::{ControlPlane, Flavor, Node, Sandbox, Tenant, dns, syncer, wait};
 
 const SERVER: &str =
     "echo Hello from $HOSTNAME > /tmp/index.html; echo Listening on 8080; exec httpd -f -p 8080 -h /tmp";
@@ -34,6 +35,7 @@ fn main() -> Result<()> {
     })?;
     let tenant =
         step("Starting podsyncer", || Tenant::start(sandbox, "demo", plane.into(), Arc::new(host), Some(&node)))?;
+    step("Running CoreDNS in the virtual cluster", || dns::install(&tenant.plane.api))?;
 
     let desk = Desk::new(sandbox, &tenant)?;
     tour(&desk)?;
@@ -63,7 +65,13 @@ fn tour(desk: &Desk) -> Result<()> {
     println!("\n# It really runs on the host, in the tenant's one namespace there.");
     desk.show("host-kubectl get pods -o wide", "")?;
 
-    println!("\n# The tenant debugs it. The debug container sees the server's process and shares its network.");
+    println!("\n# A Service has the same address on both sides, and the tenant's own CoreDNS knows its name.");
+    desk.show("kubectl expose pod web --name=hello --port=80 --target-port=8080", "")?;
+    desk.show("host-kubectl get services", "")?;
+    // The node takes a moment to route a new Service.
+    desk.show("kubectl exec web -- curl -s -m 2 --retry 25 --retry-delay 1 --retry-all-errors http://hello", "")?;
+
+    println!("\n# The tenant debugs the pod. The debug container sees the server's process and shares its network.");
     let debug = format!("kubectl debug web -qi --image={IMAGE} --target=web --profile=general -c debugger -- sh");
     // The runtime drops output that is still on its way when a container exits.
     desk.show(&debug, "ps\ncurl -sS localhost:8080\nsleep 1; exit\n")?;

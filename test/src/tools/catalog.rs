@@ -80,6 +80,16 @@ pub fn busybox() -> Tool {
     Tool { id: "busybox".into(), programs: vec!["busybox"], version: Version::Any, sources }
 }
 
+/// The DNS server that a tenant runs.
+pub fn coredns() -> Tool {
+    let url = format!("https://github.com/coredns/coredns/releases/download/v1.12.1/coredns_1.12.1_linux_{ARCH}.tgz");
+    let sources = vec![
+        Source::Conda("coredns".into()),
+        Source::Release(vec![Download::Archive { checksums: format!("{url}.sha256"), url, depth: 0 }]),
+    ];
+    Tool { id: "coredns".into(), programs: vec!["coredns"], version: Version::Any, sources }
+}
+
 /// The HTTP client in the lab's images.
 pub fn curl() -> Tool {
     system("curl", "curl")
@@ -97,7 +107,7 @@ pub fn iptables() -> Tool {
 
 /// All that a real node needs besides Kubernetes itself.
 pub fn node() -> Vec<Tool> {
-    vec![containerd(), runc(), cni(), busybox(), curl(), iptables()]
+    vec![containerd(), runc(), cni(), busybox(), coredns(), curl(), iptables()]
 }
 
 fn system(program: &'static str, package: &'static str) -> Tool {

@@ -1,7 +1,7 @@
 //! Every change that a pod allows goes down.
 
 use anyhow::Result;
-use podsyncer_lab::objects::{Fields, app, container, pod};
+use podsyncer_lab::objects::{Fields, app, container, named, pod};
 use podsyncer_lab::{Case, Setup, wait};
 use serde_json::{Value, json};
 
@@ -17,7 +17,7 @@ tests! {
         deadline_is_set_and_shortened,
         tolerations_are_added,
     ],
-    Setup::PLAYED.synced() => [what_the_host_adds_stays_there_unseen],
+    Setup::PLAYED.synced() => [what_the_host_adds_stays_there_unseen, refused_toleration_does_not_block_a_label],
 }
 
 /// Requests and limits that make a pod Guaranteed.
@@ -136,4 +136,27 @@ fn what_the_host_adds_stays_there_unseen(case: &Case) -> Result<()> {
     assert_eq!(on_host["metadata"]["annotations"]["host.example/mark"], "yes");
     assert!(tolerates(&on_host, "host.example/pool"), "{on_host}");
     wait::stays("the tenant sees none of it", || Ok(!case.get("pods/web")?.to_string().contains("host.example")))
+}
+
+fn refused_toleration_does_not_block_a_label(case: &Case) -> Result<()> {
+    let (name, guarded) = (&case.namespace, json!({"guarded": case.namespace}));
+    case.run(&pod("web", app()).labelled(guarded.clone()))?;
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["pods"]});
+    let policy = json!({"spec": {
+        "matchConstraints": {"resourceRules": [rule], "objectSelector": {"matchLabels": guarded}},
+        "validations": [{"expression": "object.spec.tolerations.all(t, t.key != 'gpu')", "message": "no GPUs here"}],
+    }});
+    let binding = json!({"spec": {"policyName": name, "validationActions": ["Deny"]}});
+    let admission = "/apis/admissionregistration.k8s.io/v1";
+    case.host.post(&format!("{admission}/validatingadmissionpolicies"), &named(name, policy))?;
+    case.host.post(&format!("{admission}/validatingadmissionpolicybindings"), &named(name, binding))?;
+    let trial = format!("{}?dryRun=All", case.host_path("pods/web"));
+    wait::until_contains("no GPUs here", || Ok(format!("{:?}", case.host.patch(&trial, &tolerate("gpu")).err())))?;
+
+    case.patch("pods/web", &tolerate("gpu"))?;
+    wait::until_contains("no GPUs here", || case.events("web"))?;
+    case.patch("pods/web", &json!({"metadata": {"labels": {"after": "yes"}}}))?;
+    let on_host = case.until_on_host("pods/web", |pod| pod["metadata"]["labels"]["after"] == "yes")?;
+    assert!(!tolerates(&on_host, "gpu"), "{on_host}");
+    Ok(())
 }

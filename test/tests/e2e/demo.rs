@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use podsyncer_lab::image::IMAGE;
 use podsyncer_lab::terminal::Terminal;
 use podsyncer_lab::{Case, Setup, wait};
 use rustix::process::Signal;
 
 tests! {
-    Setup::NODE.synced() => [demo_debugs_a_pod_and_opens_a_shell_on_a_terminal, interrupted_demo_leaves_nothing_behind],
+    Setup::NODE.synced() => [demo_reaches_a_service_by_name_debugs_and_opens_a_shell, interrupted_demo_leaves_nothing_behind],
 }
 
 /// The demo, and the directory that it will keep its files in.
@@ -46,14 +47,21 @@ fn leaves_nothing(directory: &Path, end: impl FnOnce() -> Result<()>) -> Result<
     Ok(())
 }
 
-fn demo_debugs_a_pod_and_opens_a_shell_on_a_terminal(case: &Case) -> Result<()> {
+fn demo_reaches_a_service_by_name_debugs_and_opens_a_shell(case: &Case) -> Result<()> {
     let (command, directory) = demo(case)?;
     let mut terminal = Terminal::open(&command)?;
     for sight in ["Starting podsyncer", "web-x-default-x-demo", "Hello from web", "podsyncer demo$"] {
         terminal.shows(sight)?;
     }
-    terminal.enter("kubectl get pods -o name; host-kubectl get pods -o name")?;
+    terminal.shows("http://hello\r\nHello from web")?;
+    terminal.enter("kubectl get pods -o name; host-kubectl get pods -l run=web -o name")?;
     terminal.shows("pod/web\r\npod/web-x-default-x-demo\r\n")?;
+
+    // Only the helper gives a pod its full name.
+    let subdomain = r#"--overrides='{"spec":{"subdomain":"peers"}}'"#;
+    terminal.enter(&format!("kubectl run db --image={IMAGE} {subdomain} --restart=Never -- hostname -f"))?;
+    terminal.enter("kubectl wait --for=jsonpath={.status.phase}=Succeeded --timeout=90s pod/db; kubectl logs db")?;
+    terminal.shows("db.peers.default.svc.cluster.local")?;
     leaves_nothing(&directory, || {
         terminal.enter("exit")?;
         assert_eq!(terminal.wait()?, Some(0));

@@ -3,16 +3,26 @@
 #[macro_use]
 mod runner;
 
+mod addresses;
+mod budgets;
 mod changes;
+mod claims;
 mod config;
 mod daemon;
 mod deletion;
 mod demo;
+mod dns;
 mod downward;
+mod environment;
 mod ephemeral;
+mod events;
 mod kubelet_access;
 mod logs;
+mod nodes;
+mod odd_names;
 mod pods;
+mod scheduling;
+mod services;
 mod skew;
 mod streams;
 mod tokens;
@@ -22,12 +32,22 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
     let topics = [
         logs::tests,
         skew::tests,
+        nodes::tests,
+        addresses::tests,
         daemon::tests,
+        dns::tests,
+        claims::tests,
+        budgets::tests,
         deletion::tests,
         ephemeral::tests,
         config::tests,
         tokens::tests,
         demo::tests,
+        services::tests,
+        scheduling::tests,
+        environment::tests,
+        events::tests,
+        odd_names::tests,
         streams::tests,
         kubelet_access::tests,
         downward::tests,

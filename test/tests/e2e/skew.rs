@@ -16,7 +16,10 @@ tests! {
     Setup::private_host(Flavor::new("1.21.2", EPHEMERAL)) => [host_of_1_21_gets_debug_containers_by_the_legacy_api],
     Setup::private_host(Flavor::new("1.21.2", &[])) => [host_with_ephemeral_containers_disabled_says_so],
     Setup::private_host(Flavor::new("1.22.4", EPHEMERAL)) => [host_of_1_22_gets_debug_containers_by_the_current_api],
-    Setup::private_host(Flavor::new("1.25.3", &[])) => [host_that_cannot_resize_says_so_and_status_still_comes_up],
+    Setup::private_host(Flavor::new("1.25.3", &[])) => [
+        host_that_cannot_resize_says_so_and_status_still_comes_up,
+        sidecar_is_refused_by_a_host_that_would_drop_its_restart_policy,
+    ],
     Setup::private_host(Flavor::new("1.31.4", RESIZE)) => [host_of_1_31_is_resized_through_the_pod_itself],
     Setup::PLAYED.tenant(Flavor::new("1.21.2", EPHEMERAL)) => [tenant_of_1_21_debugs_by_the_legacy_api],
 }
@@ -69,6 +72,17 @@ fn host_that_cannot_resize_says_so_and_status_still_comes_up(case: &Case) -> Res
     case.until_on_host("pods/web", |pod| pod["metadata"]["labels"]["after"] == "yes")?;
     case.node().start(&path)?;
     case.until_ready("web").map(drop)
+}
+
+fn sidecar_is_refused_by_a_host_that_would_drop_its_restart_policy(case: &Case) -> Result<()> {
+    let sidecar = container("proxy", IDLE).with(json!({"restartPolicy": "Always"}));
+    case.create("pods", &pod("web", app()).with_spec(json!({"initContainers": [sidecar]})))?;
+    let field = "initContainers[].restartPolicy";
+    wait::until_contains(field, || case.events("web"))?;
+    case.until("pods/web", |pod| pod.condition("PodScheduled")["message"].text().contains(field))?;
+    assert_eq!(case.on_host("pods/web")?, None);
+
+    case.run(&pod("plain", app()).with_spec(json!({"initContainers": [container("prepare", "true")]}))).map(drop)
 }
 
 fn host_of_1_31_is_resized_through_the_pod_itself(case: &Case) -> Result<()> {

@@ -1,0 +1,65 @@
+//! The host's events reach the tenant, in its own names and at a bounded rate.
+
+use anyhow::Result;
+use podsyncer_lab::command::Run;
+use podsyncer_lab::node::NODE_NAME;
+use podsyncer_lab::objects::{app, claim, pod, service};
+use podsyncer_lab::{Case, Setup, wait};
+use serde_json::json;
+
+use crate::services::until_agreed;
+
+tests! {
+    Setup::NODE => [describe_shows_the_schedulers_and_kubelets_events],
+    Setup::PLAYED.synced() => [events_of_claims_and_services_use_virtual_names, flood_of_events_is_cut_short],
+}
+
+/// Records an event about the host's copy of `object`, as one of the host's controllers would.
+fn announce(case: &Case, object: &str, message: &str) -> Result<()> {
+    let copy = case.until_on_host(object, |_| true)?;
+    let meta = &copy["metadata"];
+    let subject =
+        json!({"kind": copy["kind"], "namespace": meta["namespace"], "name": meta["name"], "uid": meta["uid"]});
+    let event = json!({
+        "metadata": {"generateName": "announced-"}, "involvedObject": subject,
+        "type": "Normal", "reason": "Announced", "message": message,
+    });
+    case.host.post(&case.tenant()?.host_collection("events"), &event).map(drop)
+}
+
+fn describe_shows_the_schedulers_and_kubelets_events(case: &Case) -> Result<()> {
+    case.run(&pod("web", app()))?;
+    for sight in [&format!("Successfully assigned {}/web to {NODE_NAME}", case.namespace), "Started container"] {
+        wait::until_contains(sight, || case.kubectl(&["describe", "pod", "web"]).read())?;
+    }
+    let said = case.events("web")?;
+    assert!(!said.contains("-x-"), "{said}");
+    Ok(())
+}
+
+fn events_of_claims_and_services_use_virtual_names(case: &Case) -> Result<()> {
+    let tenant = case.tenant()?;
+    case.create("persistentvolumeclaims", &claim("data", "absent"))?;
+    case.create("services", &service("web", json!({})))?;
+    until_agreed(case, "web")?;
+    for (kind, name) in [("persistentvolumeclaims", "data"), ("services", "web")] {
+        let message = format!("working on {}/{}", tenant.host_namespace, tenant.host_name(&case.namespace, name));
+        announce(case, &format!("{kind}/{name}"), &message)?;
+        let wanted = format!("working on {}/{name}\n", case.namespace);
+        wait::until_contains(&wanted, || case.kubectl(&["describe", kind, name]).read())?;
+    }
+    wait::until_contains("ProvisioningFailed", || case.events("data")).map(drop)
+}
+
+fn flood_of_events_is_cut_short(case: &Case) -> Result<()> {
+    const FLOOD: usize = 100;
+    case.run(&pod("noisy", app()))?;
+    case.run(&pod("quiet", app()))?;
+    (0..FLOOD).try_for_each(|number| announce(case, "pods/noisy", &format!("number {number}")))?;
+    // Events are relayed in order, so the flood has been dealt with when this one arrives.
+    announce(case, "pods/quiet", "still heard")?;
+    wait::until_contains("still heard", || case.events("quiet"))?;
+    let relayed = case.events("noisy")?.lines().count();
+    assert!((25..FLOOD).contains(&relayed), "{relayed} events were relayed");
+    Ok(())
+}
