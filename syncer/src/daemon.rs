@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::net::TcpListener;
 use tokio_util::task::TaskTracker;
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::cluster::{Cluster, ConnectError};
 use crate::context::Context;
@@ -75,8 +75,10 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
     let hand_over = async {
         finish(&jobs, if candidate.is_some() { HAND_OVER } else { DRAIN }).await;
         term.end();
-        if let Some(candidate) = &candidate {
-            let _ = tokio::time::timeout(HAND_OVER * 2, candidate.release()).await;
+        if let Some(candidate) = &candidate
+            && !matches!(tokio::time::timeout(HAND_OVER * 2, candidate.release()).await, Ok(Ok(())))
+        {
+            warn!("could not hand the Lease over; a standby waits for it to lapse");
         }
     };
     tokio::join!(hand_over, finish(&streams, DRAIN));

@@ -10,6 +10,7 @@ use translate::service::{endpoints, links};
 use translate::{HostName, Key, Kind, Meta, Settings, claim, marks, node};
 
 use crate::cache::{Change, Record, Source};
+use crate::identity;
 use crate::job::Job;
 use crate::queue::Priority;
 use crate::tracker::Tracker;
@@ -145,6 +146,7 @@ impl Dispatcher {
         let job = match (self.original(change), self.kind) {
             (Some(key), kind) => Some(Job::new(kind, key)),
             (None, Kind::Secret) => self.token_secret(change),
+            (None, Kind::ConfigMap) if change.name == identity::name(&self.settings) => Some(Job::identity()),
             (None, Kind::ConfigMap) => links::namespace_in(&self.settings, change.name.as_str()).map(Job::links),
             (None, Kind::EndpointSlice) => Some(Job::api_endpoints()),
             (None, _) => None,

@@ -5,12 +5,14 @@
 
 use std::sync::OnceLock;
 
+use serde::Deserialize;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use tracing::{info, warn};
 use translate::json::Json;
-use translate::{HostName, Key, Object, Owner, marks};
+use translate::{HostName, Key, Kind, Meta, Object, Owner, Settings, marks};
 
+use crate::cache::collection;
 use crate::cluster::{self, Write};
 use crate::context::Context;
 
@@ -47,8 +49,9 @@ pub struct Identity {
     webhook_path: OnceLock<String>,
 }
 
-fn name(cx: &Context) -> HostName {
-    HostName::own(&cx.settings.cluster, "identity")
+/// The name of the record.
+pub fn name(settings: &Settings) -> HostName {
+    HostName::own(&settings.cluster, "identity")
 }
 
 fn kube_system() -> Key {
@@ -59,22 +62,47 @@ async fn live_uid(cx: &Context) -> Result<String, Error> {
     Ok(cx.tenant.namespaces.fetch(&kube_system()).await?.ok_or(Error::Unborn)?.metadata.uid)
 }
 
+/// With the record gone, the host's pods still tell whose they are: some must have their originals here.
+async fn check_pods(cx: &Context, found: &str) -> Result<(), Error> {
+    let (settings, pods) = (&cx.settings, collection(Kind::Pod, &cx.settings.host_namespace));
+    let path = format!("{pods}?limit=50&labelSelector={}%3D{}", marks::CLUSTER, settings.cluster);
+    let list = cx.host.cluster.read_json(&path).await?;
+    let copies = list["items"].items().iter().filter_map(|pod| Meta::deserialize(&pod["metadata"]).ok());
+    let mut are_orphans = false;
+    for copy in copies.filter(|copy| !copy.is_deleting()) {
+        let Some(key) = marks::original_key(settings, Kind::Pod, &copy) else { continue };
+        if cx.tenant.pods.fetch(&key).await?.is_some_and(|pod| copy.annotation(marks::UID) == Some(&pod.metadata.uid)) {
+            return Ok(());
+        }
+        are_orphans = true;
+    }
+    let mismatch = Mismatch { recorded: "whose record was deleted".into(), found: found.to_owned() };
+    if are_orphans { Err(mismatch.into()) } else { Ok(()) }
+}
+
 impl Identity {
     /// Checks the virtual cluster against the record, making one if there is none. Returns the record.
     pub async fn establish(&self, cx: &Context) -> Result<Object, Error> {
-        let (name, found) = (name(cx), live_uid(cx).await?);
+        let (name, found) = (name(&cx.settings), live_uid(cx).await?);
         self.check(&found)?;
         let mut record = if let Some(record) = cx.host.config_maps.fetch(&name).await? {
             record
         } else {
+            if self.cluster_uid.get().is_none() && cx.options.restored_cluster.as_ref() != Some(&found) {
+                check_pods(cx, &found).await?;
+            }
             info!(cluster_uid = found, "recording the virtual cluster's identity on the host");
             let record = json!({"metadata": marks::own(&cx.settings, &name), "data": {CLUSTER_UID: found}});
             cx.host.config_maps.create(&name, &record).await?
         };
-        if !marks::is_ours(&cx.settings, &record.metadata, None) {
-            return Err(Error::Foreign(name));
-        }
         let recorded = record.field("data")[CLUSTER_UID].text().to_owned();
+        if !marks::is_ours(&cx.settings, &record.metadata, None) {
+            if recorded != found {
+                return Err(Error::Foreign(name));
+            }
+            let metadata = Meta { uid: record.metadata.uid, ..marks::own(&cx.settings, &name) };
+            record = cx.host.config_maps.write(&name, "", Write::merge_patch(&json!({"metadata": metadata}))).await?;
+        }
         if recorded != found {
             if cx.options.restored_cluster.as_ref() != Some(&found) {
                 return Err(Mismatch { recorded, found }.into());
@@ -102,7 +130,7 @@ impl Identity {
 
     /// The controller of host pods. If the record was deleted it is made again, or the host would collect them.
     pub async fn owner(&self, cx: &Context) -> Result<Owner, Error> {
-        let record = match cx.host.config_maps.record(&name(cx)) {
+        let record = match cx.host.config_maps.record(&name(&cx.settings)) {
             Some(record) => record.metadata(),
             None => self.establish(cx).await?.metadata,
         };

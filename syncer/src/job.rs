@@ -30,6 +30,11 @@ impl Job {
         Self::new(Kind::EndpointSlice, Key::new("", ""))
     }
 
+    /// The record of the virtual cluster's identity.
+    pub fn identity() -> Self {
+        Self::new(Kind::Namespace, Key::new("", ""))
+    }
+
     pub fn webhook() -> Self {
         Self::new(Kind::MutatingWebhookConfiguration, Key::new("", webhook::NAME))
     }

@@ -23,6 +23,14 @@ use crate::context::Context;
 
 const RETRY: Duration = Duration::from_millis(500);
 
+#[derive(Debug, thiserror::Error)]
+enum Fault {
+    #[error(transparent)]
+    Api(#[from] Error),
+    #[error("the host Lease {0} lacks podsyncer's label; delete it")]
+    Foreign(HostName),
+}
+
 /// One spell in charge.
 pub struct Term {
     /// None if there is no election.
@@ -84,13 +92,14 @@ impl<'a> Candidate<'a> {
                 continue;
             }
             let sent = Instant::now();
-            match self.claim(lease.as_ref()).await {
-                Ok(()) => {
+            match timeout(self.duration / 5, self.claim(lease.as_ref())).await {
+                Ok(Ok(())) => {
                     info!(id = self.id, "became the leader");
                     return Term::until(Some(self.deadline(sent)));
                 }
-                Err(error) if error.is_stale() => part.ready(),
-                Err(error) => part.failing(error),
+                Ok(Err(Fault::Api(error))) if error.is_stale() => part.ready(),
+                Ok(Err(fault)) => part.failing(fault),
+                Err(_) => part.failing("the host did not answer in time"),
             }
             sleep(RETRY).await;
         }
@@ -104,7 +113,7 @@ impl<'a> Candidate<'a> {
             let renew = async {
                 sleep(pause).await;
                 let lease = self.leases.get(&self.name);
-                let is_ours = lease.as_ref().is_none_or(|lease| lease.spec["holderIdentity"] == self.id);
+                let is_ours = lease.as_ref().is_none_or(|lease| self.holds(lease));
                 let sent = Instant::now();
                 // One call that hangs must leave time for another.
                 Some((sent, is_ours.then(|| timeout(self.duration / 5, self.claim(lease.as_ref())))?.await))
@@ -124,12 +133,17 @@ impl<'a> Candidate<'a> {
 
     /// Hands the Lease over, if it is ours, so that a standby need not wait for it to lapse.
     pub async fn release(&self) -> Result<(), Error> {
-        let lease = self.leases.fetch(&self.name).await?.filter(|lease| lease.spec["holderIdentity"] == self.id);
-        if let Some(lease) = lease {
-            let patch = json!({"metadata": {"resourceVersion": lease.metadata.resource_version}, "spec": {"holderIdentity": null}});
-            self.leases.write(&self.name, "", Write::merge_patch(&patch).urgent()).await?;
-        }
-        Ok(())
+        let Some(lease) = self.leases.get(&self.name).filter(|lease| self.holds(lease)) else { return Ok(()) };
+        // Not tied to a version, which a renewal that is still on its way may change.
+        let patch = json!([
+            {"op": "test", "path": "/spec/holderIdentity", "value": lease.spec["holderIdentity"]},
+            {"op": "remove", "path": "/spec/holderIdentity"},
+        ]);
+        self.leases.write(&self.name, "", Write::json_patch(&patch).urgent()).await.map(drop)
+    }
+
+    fn holds(&self, lease: &Object) -> bool {
+        lease.spec["holderIdentity"] == self.id
     }
 
     /// How long after seeing this Lease it may be taken.
@@ -144,12 +158,26 @@ impl<'a> Candidate<'a> {
         sent + self.duration * 2 / 3
     }
 
-    async fn claim(&self, found: Option<&Object>) -> Result<(), Error> {
+    async fn claim(&self, found: Option<&Object>) -> Result<(), Fault> {
+        match self.write(found).await {
+            // The watch may have gone silent, or a reply been lost. Without our label, no cache shows the Lease.
+            Err(error) if error.is_stale() => match self.leases.fetch(&self.name).await? {
+                Some(lease) if self.holds(&lease) => Ok(self.write(Some(&lease)).await?),
+                Some(lease) if !marks::is_ours(&self.cx.settings, &lease.metadata, None) => {
+                    Err(Fault::Foreign(self.name.clone()))
+                }
+                _ => Err(error.into()),
+            },
+            written => Ok(written?),
+        }
+    }
+
+    async fn write(&self, found: Option<&Object>) -> Result<(), Error> {
         let now = format!("{:.6}", Timestamp::now());
         let spec =
             json!({"holderIdentity": self.id, "leaseDurationSeconds": self.duration.as_secs(), "renewTime": now});
         let mut lease = json!({"metadata": marks::own(&self.cx.settings, &self.name), "spec": spec});
-        if found.is_none_or(|found| found.spec["holderIdentity"] != self.id) {
+        if found.is_none_or(|found| !self.holds(found)) {
             lease["spec"]["acquireTime"] = now.into();
             lease["spec"]["leaseTransitions"] =
                 found.and_then(|it| it.spec["leaseTransitions"].as_u64()).map_or(0, |n| n + 1).into();
@@ -161,10 +189,6 @@ impl<'a> Candidate<'a> {
             }
             None => self.leases.create(&self.name, &lease).await,
         };
-        if written.as_ref().is_err_and(Error::is_stale) {
-            // The watch may have gone silent, or a reply been lost.
-            self.leases.fetch(&self.name).await?;
-        }
         written.map(drop)
     }
 }

@@ -104,6 +104,7 @@ impl<'a> Pass<'a> {
                 Kind::PodDisruptionBudget => budget::reconcile(self).await,
                 Kind::Node => node::reconcile(self).await,
                 Kind::Lease => node::heartbeat(self).await,
+                Kind::Namespace if self.job.is_derived() => Ok(self.identity.establish(self).await.map(drop)?),
                 Kind::Namespace => {
                     // Its labels are on each of its host pods.
                     for (pod, _) in self.tenant.pods.in_namespace(self.job.key.name()) {

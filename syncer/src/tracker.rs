@@ -62,6 +62,8 @@ pub struct Tracker {
     pub hosting: Census,
     /// The hand-written EndpointSlices of each Service.
     pub slices: Mutex<HashMap<Key, BTreeSet<Key>>>,
+    /// The pod names that are running on the host with no original in the cache.
+    orphans: Mutex<BTreeSet<Key>>,
     memories: Mutex<HashMap<Key, Memory>>,
     /// The versions of original and copy at which each job last found nothing to do.
     settled: Mutex<HashMap<Job, (u64, u64)>>,
@@ -79,6 +81,7 @@ impl Tracker {
             needed: Census::default(),
             hosting: Census::default(),
             slices: Mutex::default(),
+            orphans: Mutex::default(),
             memories: Mutex::default(),
             settled: Mutex::default(),
             unwanted_since: Mutex::default(),
@@ -92,6 +95,22 @@ impl Tracker {
 
     pub fn forget(&self, pod: &Key) {
         self.memories.lock().remove(pod);
+        self.set_orphan(pod, false);
+    }
+
+    pub fn set_orphan(&self, pod: &Key, is_orphan: bool) {
+        if is_orphan {
+            self.orphans.lock().insert(pod.clone())
+        } else {
+            self.orphans.lock().remove(pod)
+        };
+    }
+
+    /// Whether a pod runs in this namespace, or in any if it is empty, whose needs are unknown.
+    pub fn has_orphans(&self, namespace: &str) -> bool {
+        let orphans = self.orphans.lock();
+        let first = orphans.range(Key::new(namespace, "")..).next().or(orphans.first());
+        first.is_some_and(|pod| namespace.is_empty() || pod.namespace() == namespace)
     }
 
     pub fn is_settled(&self, job: &Job, versions: Option<(u64, u64)>) -> bool {

@@ -11,6 +11,9 @@ use crate::http::{Client, Reply};
 use crate::process::Process;
 use crate::{Sandbox, lock};
 
+/// How many of a syncer's flags, the last ones, differ between replicas.
+const OWN_FLAGS: usize = 3;
+
 /// The program under test: `$PODSYNCER`, or else the one that Cargo built along with the calling program.
 pub fn program() -> Result<PathBuf> {
     if let Some(path) = env::var_os("PODSYNCER") {
@@ -36,13 +39,25 @@ impl Syncer {
     /// Prepares a syncer with `flags` and ports of its own. `name` names its log.
     pub fn new(sandbox: &'static Sandbox, name: &str, mut flags: Vec<(&'static str, String)>) -> Result<Self> {
         let (kubelet_port, admin_port) = (sandbox.port()?, sandbox.port()?);
-        flags.extend([
+        let own: [_; OWN_FLAGS] = [
             ("--advertise-address", sandbox.address().to_string()),
             ("--kubelet-port", kubelet_port.to_string()),
             ("--metrics-address", format!("127.0.0.1:{admin_port}")),
-        ]);
+        ];
+        flags.extend(own);
         let admin = Client::local(admin_port)?;
         Ok(Self { kubelet_port, sandbox, name: name.into(), flags, admin, process: Mutex::new(None) })
+    }
+
+    /// Prepares another syncer for the same tenant.
+    pub fn replica(&self) -> Result<Self> {
+        let shared = self.flags[..self.flags.len() - OWN_FLAGS].to_vec();
+        Self::new(self.sandbox, &format!("{}-replica", self.name), shared)
+    }
+
+    /// Whether it is the one that syncs.
+    pub fn leads(&self) -> Result<bool> {
+        Ok(self.metric("podsyncer_leader", &[])? > 0.0)
     }
 
     /// The command line with `extra` arguments, which replace the lab's flags of the same name.

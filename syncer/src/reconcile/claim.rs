@@ -34,7 +34,7 @@ pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
     match outcome? {
         (Some(original), Some(copy)) => show(pass, original, &copy).await,
         // A pod may wait on the host for a claim to come, but must not find another in its place.
-        (None, _) if pass.required => match pass.host.claims.fetch(&mirror.name).await? {
+        _ if pass.required => match pass.host.claims.fetch(&mirror.name).await? {
             None => Ok(()),
             found => {
                 mirror.check_not_foreign(found.as_ref())?;

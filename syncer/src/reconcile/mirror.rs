@@ -128,7 +128,9 @@ impl<'a> Mirror<'a> {
     pub async fn remove_unused(&self) -> Result<(), Error> {
         let (tracker, job) = (&self.pass.tracker, self.pass.job);
         if let Some(found) = self.cache.get(&self.name) {
-            if let Some(left) = tracker.grace_left(job, LINGER) {
+            // The cache of virtual pods may be behind that of the host's.
+            let unsure = || tracker.has_orphans(job.key.namespace()).then_some(LINGER);
+            if let Some(left) = tracker.grace_left(job, LINGER).or_else(unsure) {
                 self.pass.again_in(left);
                 return Ok(());
             }

@@ -47,6 +47,8 @@ pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
     }
 
     pair.remember(|memory| memory.keep_problems(&steps));
+    let is_running = pair.host.as_ref().is_some_and(|host| !host.metadata.is_deleting());
+    pass.tracker.set_orphan(key, pair.pod.is_none() && is_running && !pair.live);
 
     for step in steps {
         if let Step::Revisit(time) = step {

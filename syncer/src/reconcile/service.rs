@@ -48,7 +48,8 @@ pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
 /// Brings the host's copy up to date. It asks for the virtual address and ports, and gives up each that is refused.
 async fn send(mirror: &Mirror<'_>) -> Result<Pair, Error> {
     let (pass, pinned) = (mirror.pass, Pinned::of(&mirror.pass.job.key));
-    if pass.tenant.services.get(&pass.job.key).is_some_and(|original| service::endpoints::is_exposed(&original.spec)) {
+    let original = pass.tenant.services.get(&pass.job.key).map(addresses::as_written);
+    if original.is_some_and(|original| service::endpoints::is_exposed(&original.spec)) {
         // What an exposed Service may not lead to is taken away before it is exposed.
         let slices = pass.tracker.slices.lock().get(&pass.job.key).cloned().unwrap_or_default();
         for slice in slices {

@@ -16,6 +16,8 @@ mod downward;
 mod environment;
 mod ephemeral;
 mod events;
+mod failover;
+mod identity;
 mod kubelet_access;
 mod logs;
 mod nodes;
@@ -32,6 +34,8 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
     let topics = [
         logs::tests,
         skew::tests,
+        failover::tests,
+        identity::tests,
         nodes::tests,
         addresses::tests,
         daemon::tests,

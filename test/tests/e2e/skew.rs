@@ -1,7 +1,7 @@
 //! Old API servers on either side.
 
 use anyhow::Result;
-use podsyncer_lab::objects::{Fields, IDLE, app, container, pod};
+use podsyncer_lab::objects::{Fields, IDLE, app, claim, container, named, pod, server, service};
 use podsyncer_lab::{Case, Flavor, Setup, wait};
 use serde_json::json;
 
@@ -22,6 +22,60 @@ tests! {
     ],
     Setup::private_host(Flavor::new("1.31.4", RESIZE)) => [host_of_1_31_is_resized_through_the_pod_itself],
     Setup::PLAYED.tenant(Flavor::new("1.21.2", EPHEMERAL)) => [tenant_of_1_21_debugs_by_the_legacy_api],
+    pair("1.21.2", "1.34.3") => [host_of_1_21_and_tenant_of_1_34_settle],
+    pair("1.25.3", "1.31.4") => [host_of_1_25_and_tenant_of_1_31_settle],
+    pair("1.31.4", "1.25.3") => [host_of_1_31_and_tenant_of_1_25_settle],
+    Setup::PLAYED.tenant(Flavor::new("1.21.2", &[])) => [host_of_1_34_and_tenant_of_1_21_settle],
+}
+
+const fn pair(host: &'static str, tenant: &'static str) -> Setup {
+    Setup::private_host(Flavor::new(host, &[])).tenant(Flavor::new(tenant, &[]))
+}
+
+/// One object of each kind goes down, and neither that nor a restart leaves anything to write.
+fn every_kind_settles(case: &Case) -> Result<()> {
+    let tenant = case.tenant()?;
+    case.create("configmaps", &named("settings", json!({"data": {"mode": "fast"}})))?;
+    case.create("secrets", &named("key", json!({"stringData": {"key": "value"}})))?;
+    case.create("persistentvolumeclaims", &claim("data", "slow"))?;
+    let front = case.create("services", &service("front", json!({"selector": {"app": "web"}, "type": "NodePort"})))?;
+    let volumes = json!([
+        {"name": "settings", "configMap": {"name": "settings"}},
+        {"name": "key", "secret": {"secretName": "key"}},
+        {"name": "data", "persistentVolumeClaim": {"claimName": "data"}},
+    ]);
+    case.run(&server("web").with_spec(json!({"volumes": volumes})))?;
+    case.until_on_host("services/front", |copy| copy["spec"]["clusterIP"] == front["spec"]["clusterIP"])?;
+    for object in ["configmaps/settings", "secrets/key", "persistentvolumeclaims/data"] {
+        case.until_on_host(object, |_| true)?;
+    }
+    settles(case)?;
+
+    let before = tenant.writes()?;
+    tenant.syncer.start(&[])?;
+    settles(case)?;
+    assert_eq!(tenant.writes()?, before, "a restart wrote something");
+
+    case.delete("pods/web")?;
+    case.until_on_host("pods/web", |pod| pod["metadata"]["deletionTimestamp"].is_string())?;
+    case.node().remove(&case.host_path("pods/web"))?;
+    case.until_gone("pods/web")
+}
+
+fn host_of_1_21_and_tenant_of_1_34_settle(case: &Case) -> Result<()> {
+    every_kind_settles(case)
+}
+
+fn host_of_1_25_and_tenant_of_1_31_settle(case: &Case) -> Result<()> {
+    every_kind_settles(case)
+}
+
+fn host_of_1_31_and_tenant_of_1_25_settle(case: &Case) -> Result<()> {
+    every_kind_settles(case)
+}
+
+fn host_of_1_34_and_tenant_of_1_21_settle(case: &Case) -> Result<()> {
+    every_kind_settles(case)
 }
 
 fn debug_containers_arrive(case: &Case) -> Result<()> {

@@ -2,13 +2,22 @@
 
 use serde_json::Value;
 use tracing::info;
-use translate::Object;
 use translate::json::Json;
 use translate::pod::ephemeral::{self, Api};
 use translate::pod::references;
+use translate::{Object, Refusal};
 
 use super::{Error, Pair};
-use crate::cluster::Write;
+use crate::cluster::{self, Write};
+
+/// A read that fails, even with a 403 from a server that is starting, says nothing of the container.
+fn unsure(error: cluster::Error) -> Error {
+    if error.is_rejection() {
+        Error::Blocked(Refusal::new(Refusal::UNAVAILABLE, "the host cluster can't be read; retrying"))
+    } else {
+        error.into()
+    }
+}
 
 impl Pair<'_> {
     pub(super) async fn debug(&self, pod: &Object, host: &Object, container: &Value) -> Result<(), Error> {
@@ -20,7 +29,7 @@ impl Pair<'_> {
         let mut result = self.add(believed, host, &translated).await;
         if result.as_ref().is_err_and(|error| error.is_final() || matches!(error, Error::Waiting(_))) {
             // A refusal can't be taken back, so rule out a changed API, and an earlier try whose reply was lost.
-            let actual = pass.features.discover(&pass.host.cluster).await?.ephemeral;
+            let actual = pass.features.discover(&pass.host.cluster).await.map_err(unsure)?.ephemeral;
             if actual != believed {
                 result = self.add(actual, host, &translated).await;
             }
@@ -51,7 +60,7 @@ impl Pair<'_> {
     }
 
     async fn has_arrived(&self, host: &Object, name: &str) -> Result<bool, Error> {
-        match self.pass.host.pods.fetch(&self.name).await? {
+        match self.pass.host.pods.fetch(&self.name).await.map_err(unsure)? {
             Some(now) if now.metadata.uid == host.metadata.uid => Ok(ephemeral::is_on_host(&now, name)),
             _ => Err(Error::Waiting("the host pod is gone")),
         }

@@ -1,6 +1,6 @@
 //! Creates and patches the host pod.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use tracing::info;
 use translate::diff::Diff;
 use translate::pod::{self, Memory, Surroundings, references, skew};
@@ -24,7 +24,8 @@ impl Pair<'_> {
         let mut wanted = self.translate(pod).await?;
         if skew::is_in_doubt(&wanted.spec, host.minor) {
             let path = format!("{}?dryRun=All", collection(Kind::Pod, &pass.settings.host_namespace));
-            skew::check(&wanted.spec, &pass.host.cluster.ask(&path, &json!(wanted)).await?["spec"])?;
+            let kept = pass.host.cluster.write(&path, Write::create(&wanted)).await?;
+            skew::check(&wanted.spec, &pass.host.cluster.decode::<Object>("create", &path, &kept)?.spec)?;
         }
         let claims: Vec<String> = references::ephemeral_claims(&pod.metadata, &pod.spec).collect();
         claims.iter().try_for_each(|claim| self.check_ephemeral_claim(pod, claim))?;

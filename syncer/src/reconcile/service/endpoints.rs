@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use translate::service::{Pinned, endpoints};
+use translate::service::{Pinned, addresses, endpoints};
 use translate::{Kind, Object, Refusal};
 
 use crate::reconcile::mirror::Mirror;
@@ -24,8 +24,14 @@ pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
         // The cache holds only our own Services. A slice for any other would draw its traffic.
         let on_host = pass.host.services.get(&pass.settings.host_name(Kind::Service, &service));
         let Some(on_host) = on_host else { return Ok(None) };
-        let exposed =
-            pass.tenant.services.get(&service).iter().chain([&on_host]).any(|it| endpoints::is_exposed(&it.spec));
+        let exposed = pass
+            .tenant
+            .services
+            .get(&service)
+            .map(addresses::as_written)
+            .iter()
+            .chain([&on_host])
+            .any(|it| endpoints::is_exposed(&it.spec));
         let mut copy = endpoints::host_slice(&pass.settings, original, &service);
         if let Some(refusal) =
             endpoints::restrict(&pass.settings, &mut copy, exposed, |address| is_own_pod(pass, address))
@@ -38,7 +44,13 @@ pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
         }
         Ok(Some(copy))
     };
-    Mirror::new(pass, &pass.host.slices, &endpoints::RULES).follow_aloud(&pass.tenant.slices, wanted).await.map(drop)
+    let mirror = Mirror::new(pass, &pass.host.slices, &endpoints::RULES);
+    let outcome = mirror.follow_aloud(&pass.tenant.slices, wanted).await;
+    if outcome.as_ref().is_err_and(Error::is_final) {
+        // A tenant can make the host refuse every change, and so keep an endpoint that is no longer allowed.
+        mirror.converge(None, mirror.cache.get(&mirror.name), true).await?;
+    }
+    outcome.map(drop)
 }
 
 /// By the host's word: a tenant can write any address in a virtual pod's status.

@@ -1,6 +1,7 @@
 //! Measures podsyncer against the same writes made directly on the host. Start it with `hack/bench`.
 
 mod copy;
+mod failover;
 mod observer;
 mod pods;
 mod priority;
@@ -15,12 +16,13 @@ use podsyncer_lab::sandbox::NodeNeed;
 
 use self::rig::Rig;
 
-const USAGE: &str = "usage: hack/bench [pods [COUNT] | priority [COUNT] | spread [COUNT] | copy [MIB]]";
+const USAGE: &str =
+    "usage: hack/bench [pods [COUNT] | priority [COUNT] | spread [COUNT] | failover [COUNT] | copy [MIB]]";
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let size = arguments.get(1).map(|size| size.parse::<usize>()).transpose().context(USAGE)?;
-    let all = ["pods", "priority", "spread", "copy"];
+    let all = ["pods", "priority", "spread", "failover", "copy"];
     let chosen: Vec<&str> = arguments.first().map_or(all.into(), |one| vec![one]);
     if arguments.len() > 2 || size == Some(0) || !all.contains(&chosen[0]) {
         bail!(USAGE);
@@ -33,6 +35,7 @@ fn main() -> Result<()> {
             "pods" => pods::measure(&Rig::start(sandbox, scenario)?, size.unwrap_or(2000)),
             "priority" => priority::measure(&Rig::start(sandbox, scenario)?, size.unwrap_or(5000)),
             "spread" => spread::measure(&Rig::start(sandbox, scenario)?, size.unwrap_or(2000)),
+            "failover" => failover::measure(&Rig::start(sandbox, scenario)?, size.unwrap_or(500)),
             _ => copy::measure(sandbox, size.unwrap_or(256)),
         }?;
     }

@@ -1,0 +1,58 @@
+//! A syncer that is pointed at another virtual cluster than the one on record.
+
+use anyhow::Result;
+use podsyncer_lab::objects::{Fields, app, claim, pod};
+use podsyncer_lab::plane::Purpose;
+use podsyncer_lab::{Case, ControlPlane, Flavor, Setup, wait};
+use serde_json::json;
+
+tests! {
+    Setup::PLAYED.own_tenant() => [another_cluster_changes_nothing_until_it_is_accepted, record_is_repaired],
+}
+
+fn record(case: &Case) -> Result<String> {
+    let tenant = case.tenant()?;
+    Ok(format!("{}/podsyncer-{}.identity", tenant.host_collection("configmaps"), tenant.name))
+}
+
+fn record_is_repaired(case: &Case) -> Result<()> {
+    let (record, label) = (record(case)?, "podsyncer.dev/cluster");
+    case.host.patch(&record, &json!({"metadata": {"labels": {label: null}}}))?;
+    wait::until("the label to return", || Ok(case.host.get(&record)?["metadata"]["labels"][label].is_string()))?;
+    case.host.delete(&record)?;
+    wait::retry("the record to return", || case.host.get(&record))?;
+    case.run(&pod("web", app())).map(drop)
+}
+
+fn another_cluster_changes_nothing_until_it_is_accepted(case: &Case) -> Result<()> {
+    let tenant = case.tenant()?;
+    case.run(&pod("web", app()))?;
+    case.create("persistentvolumeclaims", &claim("data", "slow"))?;
+    let data = case.until_on_host("persistentvolumeclaims/data", |_| true)?;
+    tenant.syncer.kill();
+    let writes = tenant.host.writes()?.into_iter().filter(|write| write.user.ends_with(&tenant.name)).count();
+
+    let name = format!("{}-empty", case.namespace);
+    let empty = ControlPlane::start(case.sandbox, &name, Flavor::CURRENT, Purpose::Virtual)?;
+    let system = wait::retry("kube-system", || empty.api.get("/api/v1/namespaces/kube-system"))?;
+    let accept = format!("--restored-cluster={}", system["metadata"]["uid"].text());
+    let kubeconfig = format!("--virtual-kubeconfig={}", empty.api.kubeconfig().display());
+    for flags in [&[&*kubeconfig][..], &[&kubeconfig, "--restored-cluster=another"]] {
+        tenant.syncer.launch(flags)?;
+        assert_eq!(tenant.syncer.process()?.wait()?.code(), Some(1));
+        assert!(tenant.syncer.log()?.contains(&accept), "{}", tenant.syncer.log()?);
+    }
+    assert_eq!(tenant.host.writes()?.into_iter().filter(|write| write.user.ends_with(&tenant.name)).count(), writes);
+
+    case.host.delete(&format!("{}?propagationPolicy=Orphan", record(case)?))?;
+    wait::until("the record to go", || Ok(case.host.find(&record(case)?)?.is_none()))?;
+    tenant.syncer.launch(&[&kubeconfig])?;
+    assert_eq!(tenant.syncer.process()?.wait()?.code(), Some(1), "the pods alone must show the mismatch");
+
+    tenant.syncer.start(&[&kubeconfig, &accept])?;
+    case.until_on_host("pods/web", |pod| pod["metadata"]["deletionTimestamp"].is_string())?;
+    wait::stays("the claim keeps its data", || {
+        let now = case.on_host("persistentvolumeclaims/data")?.unwrap_or_default();
+        Ok(now["metadata"]["uid"] == data["metadata"]["uid"] && now["metadata"]["deletionTimestamp"].is_null())
+    })
+}
