@@ -1,9 +1,13 @@
 //! A small blocking HTTP client.
 
-use std::io::Read;
+use std::io::{ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use ureq::http::{Request, Response};
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 use ureq::{Agent, Body};
@@ -35,10 +39,8 @@ impl Client {
             let chain = [Certificate::from_pem(identity.certificate.as_bytes())?];
             anyhow::Ok(ClientCert::new_with_certs(&chain, PrivateKey::from_pem(identity.key.as_bytes())?))
         });
-        #[allow(deprecated, reason = "the lab's traffic never leaves the machine and needs no post-quantum keys")]
-        let provider = rustls::crypto::ring::default_provider();
         let tls = TlsConfig::builder()
-            .unversioned_rustls_crypto_provider(Arc::new(provider))
+            .unversioned_rustls_crypto_provider(provider())
             .disable_verification(roots.is_none())
             .root_certs(RootCerts::new_with_certs(roots.as_slice()))
             .client_cert(certificate.transpose()?)
@@ -88,4 +90,28 @@ impl Client {
         }
         .with_context(|| format!("{method} {url}"))
     }
+}
+
+/// Sends `request` as it is over TLS, however unfinished, and returns all that comes back until the server hangs up.
+pub fn exchange(server: SocketAddr, authority: &[u8], request: &str) -> Result<String> {
+    let mut roots = RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_slice(authority)?)?;
+    let config = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    let config = Arc::new(config.with_root_certificates(roots).with_no_client_auth());
+    let socket = TcpStream::connect(server)?;
+    socket.set_read_timeout(Some(PATIENCE))?;
+    let mut stream = StreamOwned::new(ClientConnection::new(config, server.ip().into())?, socket);
+    stream.write_all(request.as_bytes())?;
+    let mut answer = Vec::new();
+    match stream.read_to_end(&mut answer) {
+        Err(error) if !matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset) => {
+            Err(error.into())
+        }
+        _ => Ok(String::from_utf8(answer)?),
+    }
+}
+
+#[allow(deprecated, reason = "the lab's traffic never leaves the machine and needs no post-quantum keys")]
+fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
 }

@@ -18,12 +18,15 @@ mod ephemeral;
 mod events;
 mod failover;
 mod identity;
+mod isolation;
 mod kubelet_access;
+mod listener;
 mod logs;
 mod nodes;
 mod odd_names;
 mod pods;
 mod scheduling;
+mod security;
 mod services;
 mod skew;
 mod streams;
@@ -39,6 +42,9 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         nodes::tests,
         addresses::tests,
         daemon::tests,
+        listener::tests,
+        isolation::tests,
+        security::tests,
         dns::tests,
         claims::tests,
         budgets::tests,

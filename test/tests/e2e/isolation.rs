@@ -1,0 +1,229 @@
+//! What a tenant can't reach on the host unless the operator allows it, and host objects that are not the syncer's.
+
+use anyhow::Result;
+use podsyncer_lab::objects::{Fields, app, claim, named, pod, service};
+use podsyncer_lab::plane::MASTERS;
+use podsyncer_lab::played::POD_IP;
+use podsyncer_lab::{Case, Setup, wait};
+use serde_json::{Value, json};
+
+use crate::config::{mounting, secret};
+use crate::security::{refused, until_told, until_warned};
+
+tests! {
+    Setup::PLAYED.own_tenant() => [
+        what_reaches_past_the_pod_needs_the_operators_flag,
+        endpoints_avoid_denied_ranges_and_when_exposed_lead_only_to_own_pods,
+    ],
+    Setup::PLAYED.synced() => [
+        foreign_objects_are_left_alone_and_hold_the_pod_until_they_go,
+        foreign_pod_is_left_alone_and_not_streamed_from,
+        host_objects_and_the_syncers_marks_are_out_of_reach,
+    ],
+}
+
+/// The volumes that name a Secret, a ConfigMap and a claim, each under its collection's name.
+fn volumes(name: &str) -> Value {
+    json!([
+        {"name": "secrets", "secret": {"secretName": name}},
+        {"name": "configmaps", "configMap": {"name": name}},
+        {"name": "persistentvolumeclaims", "persistentVolumeClaim": {"claimName": name}},
+    ])
+}
+
+/// An object for each of [`volumes`].
+fn mountable(name: &str, owner: &str) -> [(&'static str, Value); 3] {
+    [
+        ("secrets", secret(name, &json!({"owner": owner}))),
+        ("configmaps", named(name, json!({"data": {"owner": owner}}))),
+        ("persistentvolumeclaims", claim(name, owner)),
+    ]
+}
+
+fn host_objects_and_the_syncers_marks_are_out_of_reach(case: &Case) -> Result<()> {
+    let (tenant, name) = (case.tenant()?, case.namespace.as_str());
+    for (kind, object) in mountable(name, "host").into_iter().chain([("serviceaccounts", named(name, json!({})))]) {
+        case.host.post(&tenant.host_collection(kind), &object)?;
+    }
+    case.create("serviceaccounts", &named(name, json!({})))?;
+
+    let labels =
+        json!({"podsyncer.dev/cluster": "another", "podsyncer.dev/namespace": "another", "podsyncer.dev/x": "y"});
+    let annotations = json!({"podsyncer.dev/name": "another", "podsyncer.dev/uid": "another"});
+    let web = mounting("web", app().with(json!({"envFrom": [{"secretRef": {"name": name}}]})), &volumes(name))
+        .with(json!({"metadata": {"labels": labels, "annotations": annotations}}))
+        .with_spec(json!({"serviceAccountName": name, "imagePullSecrets": [{"name": name}]}));
+    let web = wait::retry("the account to be known", || case.create("pods", &web))?;
+
+    let on_host = case.until_on_host("pods/web", |_| true)?;
+    let (meta, spec, renamed) = (&on_host["metadata"], &on_host["spec"], tenant.host_name(name, name));
+    for volume in volumes(&renamed).items() {
+        let found = spec["volumes"].item("name", volume["name"].text());
+        assert_eq!(&found.clone().with(volume.clone()), found);
+    }
+    assert!(spec["containers"][0]["envFrom"].items().contains(&json!({"secretRef": {"name": renamed}})), "{spec}");
+    assert_eq!(spec["imagePullSecrets"].names(), [&renamed]);
+    assert_eq!(spec["serviceAccountName"], "default");
+    assert!(!spec["volumes"].to_string().contains("serviceAccountToken"), "{spec}");
+
+    assert_eq!(meta["labels"]["podsyncer.dev/cluster"], tenant.name);
+    assert_eq!(meta["labels"]["podsyncer.dev/namespace"], name);
+    assert_eq!(meta["labels"]["podsyncer.dev/x"], Value::Null);
+    assert_eq!(meta["annotations"]["podsyncer.dev/name"], "web");
+    assert_eq!(meta["annotations"]["podsyncer.dev/uid"], web["metadata"]["uid"]);
+    Ok(())
+}
+
+fn what_reaches_past_the_pod_needs_the_operators_flag(case: &Case) -> Result<()> {
+    let (class, networks, own) = (case.namespace.as_str(), "k8s.v1.cni.cncf.io/networks", "example.com/pool");
+    for api in [&case.api, &case.host] {
+        api.post("/apis/scheduling.k8s.io/v1/priorityclasses", &named(class, json!({"value": 1000})))?;
+    }
+    let volume = |source: Value| json!({"volumes": [source.with(json!({"name": "disk"}))]});
+    let gated = [
+        ("nfs", volume(json!({"nfs": {"server": "192.0.2.1", "path": "/"}})), "spec.volumes[disk].nfs"),
+        ("csi", volume(json!({"csi": {"driver": "disk.example.com"}})), "spec.volumes[disk].csi"),
+        ("gpu", json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}), "spec.resourceClaims"),
+    ];
+    for (name, spec, field) in &gated {
+        refused(case, &pod(name, app()).with_spec(spec.clone()), field)?;
+    }
+    let copy_of_eager_pod = |name: &str| {
+        let eager = pod(name, app()).with(json!({"metadata": {"annotations": {networks: "storage", own: "gold"}}}));
+        let eager = eager.with_spec(json!({"priorityClassName": class}));
+        wait::retry("the class to be known", || case.create("pods", &eager))?;
+        let copy = case.until_on_host(&format!("pods/{name}"), |_| true)?;
+        let annotations = &copy["metadata"]["annotations"];
+        anyhow::Ok(json!([copy["spec"]["priority"], annotations[networks], annotations[own]]))
+    };
+    assert_eq!(copy_of_eager_pod("before")?, json!([0, null, "gold"]));
+    until_warned(case, "before", "PolicyRefused", networks)?;
+    case.create("services", &service("outer", json!({"externalIPs": ["192.0.2.2"]})))?;
+    until_warned(case, "outer", "PolicyRefused", "spec.externalIPs")?;
+    assert_eq!(case.until_on_host("services/outer", |_| true)?["spec"]["externalIPs"], Value::Null);
+
+    case.tenant()?.syncer.start(&[
+        "--allow-volume-types=nfs,csi",
+        "--allow-resource-claims=gpu",
+        "--allow-external-ips",
+        &format!("--allow-priority-classes={class}"),
+        &format!("--allow-annotations={networks}"),
+        "--deny-annotations=example.com/*",
+    ])?;
+    for (name, ..) in gated {
+        case.until_on_host(&format!("pods/{name}"), |_| true)?;
+    }
+    assert_eq!(copy_of_eager_pod("after")?, json!([1000, "storage", null]));
+    case.until_on_host("services/outer", |it| it["spec"]["externalIPs"] == json!(["192.0.2.2"])).map(drop)
+}
+
+fn endpoints_avoid_denied_ranges_and_when_exposed_lead_only_to_own_pods(case: &Case) -> Result<()> {
+    let (outside, denied) = ("192.0.2.10", "198.51.100.10");
+    case.tenant()?.syncer.start(&[&format!("--deny-endpoint-ranges=198.51.100.0/24,{POD_IP}/32")])?;
+    case.run(&pod("web", app()))?;
+    // The tenant can write any address in a pod's status, which must not make that address its own.
+    case.create("pods", &pod("pretender", app()))?;
+    case.patch("pods/pretender/status", &json!({"status": {"podIP": denied, "podIPs": [{"ip": denied}]}}))?;
+
+    case.create("services", &service("db", json!({})))?;
+    let endpoints = [outside, denied, POD_IP].map(|address| json!({"addresses": [address]}));
+    let slice = json!({"addressType": "IPv4", "ports": [{"name": "http", "port": 8080}], "endpoints": endpoints});
+    case.create("endpointslices", &named("manual", slice).labelled(json!({"kubernetes.io/service-name": "db"})))?;
+    let until_routed_to = |wanted: &[&str]| {
+        wait::until_eq("the host's endpoints", &wanted, || {
+            let slice = case.host.get(&case.host_path("endpointslices/manual"))?;
+            Ok(slice["endpoints"].items().iter().map(|one| one["addresses"][0].clone()).collect::<Vec<_>>())
+        })
+    };
+    until_routed_to(&[outside, POD_IP])?;
+    until_warned(case, "db", "PolicyRefused", denied)?;
+
+    let table: [(_, &[_]); 3] =
+        [("NodePort", &[POD_IP]), ("ClusterIP", &[outside, POD_IP]), ("LoadBalancer", &[POD_IP])];
+    for (kind, wanted) in table {
+        case.patch("services/db", &json!({"spec": {"type": kind}}))?;
+        case.until_on_host("services/db", |it| it["spec"]["type"] == kind)?;
+        until_routed_to(wanted)?;
+    }
+    until_warned(case, "db", "PolicyRefused", "only to your own pods")?;
+
+    // The host may give the address to anyone now.
+    case.node().finish(&case.host_path("pods/web"), 0)?;
+    until_routed_to(&[])
+}
+
+/// Creates `object` on the host, under the name that the tenant's object of its name would get.
+fn squat(case: &Case, kind: &str, object: Value) -> Result<Value> {
+    let tenant = case.tenant()?;
+    let name = tenant.host_name(&case.namespace, object["metadata"]["name"].text());
+    case.host.post(&tenant.host_collection(kind), &named(&name, object))
+}
+
+/// Checks that the host's `object` is still as it was `before`, and deletes it.
+fn release(case: &Case, object: &str, before: &Value) -> Result<()> {
+    // The host's own controllers write a claim's status and finalizers.
+    let core = |it: &Value| {
+        let meta = ["uid", "labels", "annotations", "deletionTimestamp"].map(|field| &it["metadata"][field]);
+        json!([meta, it["spec"], it["data"]])
+    };
+    assert_eq!(core(&case.host.get(&case.host_path(object))?), core(before));
+    case.host.delete_within(&case.host_path(object), 0).map(drop)
+}
+
+fn foreign_objects_are_left_alone_and_hold_the_pod_until_they_go(case: &Case) -> Result<()> {
+    // One pod for each kind, so that none is held for the sake of another.
+    let mut foreign = Vec::new();
+    for ((kind, theirs), (_, ours)) in mountable("data", "host").into_iter().zip(mountable("data", "tenant")) {
+        foreign.push((kind, squat(case, kind, theirs)?));
+        case.create(kind, &ours)?;
+        case.create("pods", &mounting(kind, app(), &json!([volumes("data").item("name", kind)])))?;
+    }
+    let foreign_service = squat(case, "services", service("db", json!({"selector": {"owner": "host"}})))?;
+    case.create("services", &service("db", json!({"selector": {"owner": "tenant"}})))?;
+
+    for (kind, _) in &foreign {
+        until_told(case, kind, "NameTaken", "\"data\"")?;
+    }
+    until_warned(case, "db", "NameTaken", "\"db\"")?;
+    for (kind, before) in &foreign {
+        assert_eq!(case.on_host(&format!("pods/{kind}"))?, None);
+        release(case, &format!("{kind}/data"), before)?;
+    }
+    release(case, "services/db", &foreign_service)?;
+
+    for (kind, _) in &foreign {
+        case.until_on_host(&format!("pods/{kind}"), |_| true)?;
+        let copy = case.host.get(&case.host_path(&format!("{kind}/data")))?;
+        assert_eq!(copy["metadata"]["annotations"]["podsyncer.dev/name"], "data");
+    }
+    case.until_on_host("services/db", |it| it["spec"]["selector"]["owner"] == "tenant").map(drop)
+}
+
+fn foreign_pod_is_left_alone_and_not_streamed_from(case: &Case) -> Result<()> {
+    let (tenant, path) = (case.tenant()?, case.host_path("pods/web"));
+    squat(case, "pods", pod("web", app()))?;
+    case.node().schedule(&path)?;
+    case.node().start(&path)?;
+    let before = case.host.get(&path)?;
+
+    case.create("pods", &pod("web", app()))?;
+    until_told(case, "web", "NameTaken", "name")?;
+    let kubelet = tenant.kubelet(Some(&tenant.plane.authority.client("administrator", Some(MASTERS))?))?;
+    for (route, rest) in
+        [("containerLogs", "/app"), ("exec", "/app?command=id"), ("attach", "/app"), ("portForward", "")]
+    {
+        let reply = kubelet.get(&format!("/{route}/{}/web{rest}", case.namespace))?;
+        assert!(reply.status == 404 && reply.body.contains("is not on its node"), "{route}: {reply:?}");
+    }
+
+    // Deleting the tenant's pod must not take the other with it.
+    case.api.delete_within(&case.path("pods/web"), 0)?;
+    wait::stays("the foreign pod is untouched", || Ok(case.host.get(&path)? == before))?;
+    let second = case.create("pods", &pod("web", app()))?;
+    until_told(case, "web", "NameTaken", "name")?;
+    release(case, "pods/web", &before)?;
+    case.until_on_host("pods/web", |pod| {
+        pod["metadata"]["annotations"]["podsyncer.dev/uid"] == second["metadata"]["uid"]
+    })
+    .map(drop)
+}
