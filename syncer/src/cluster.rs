@@ -4,6 +4,7 @@ mod connect;
 mod error;
 mod limit;
 mod pace;
+mod secrecy;
 
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
@@ -212,7 +213,14 @@ impl Cluster {
             _ => Method::PATCH,
         };
         let request = Request::builder().method(method).uri(path).header(ACCEPT, JSON);
-        self.call(write.verb, path, request.header(CONTENT_TYPE, write.content_type).body(write.body.into())).await
+        let body = Bytes::from(write.body);
+        let request = request.header(CONTENT_TYPE, write.content_type).body(body.clone().into());
+        self.call(write.verb, path, request).await.map_err(|mut error| {
+            if path.contains("/secrets") {
+                secrecy::withhold(&mut error.cause, &body);
+            }
+            error
+        })
     }
 
     async fn wait_for_cap(&self) {

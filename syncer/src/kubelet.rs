@@ -95,6 +95,9 @@ impl Endpoint {
     }
 
     async fn answer(&self, request: Request<Incoming>, peer: Arc<Peer>) -> Result<Response, Denial> {
+        if server::has_too_many_headers(&request) {
+            return Err(Denial::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "the headers are larger than 80 KiB"));
+        }
         if request.body().size_hint().lower() > MAX_BODY_BYTES as u64 {
             return Err(Denial::too_large());
         }

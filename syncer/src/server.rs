@@ -51,6 +51,12 @@ pub fn http() -> http1::Builder {
     builder
 }
 
+/// Whether a request is past the limit. The library's own check lets one read overshoot it.
+pub fn has_too_many_headers<B>(request: &http::Request<B>) -> bool {
+    let headers: usize = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
+    headers + request.uri().path_and_query().map_or(0, |target| target.as_str().len()) > MAX_HEADER_BYTES
+}
+
 pub fn text(status: StatusCode, line: impl Display) -> Response {
     full(status, "text/plain; charset=utf-8", format!("{line}\n"))
 }

@@ -101,6 +101,10 @@ pub fn host_service(settings: &Settings, original: &Object) -> Object {
     for field in EXTERNAL_ADDRESSES.iter().filter(|_| !settings.policy.allow_external_ips) {
         spec.remove(field);
     }
+    if !endpoints::is_exposed(&spec) {
+        // It may have been defaulted for the addresses that were just removed.
+        spec.remove("externalTrafficPolicy");
+    }
     Object { metadata: marks::copy(settings, Kind::Service, &original.metadata), spec, ..Object::default() }
 }
 

@@ -16,6 +16,9 @@ use super::{Direction, Error, Pass};
 use crate::cluster::Write;
 use crate::job::Job;
 
+/// How many turns a taken address is asked for. An API server frees one only after it reports the Service's deletion.
+const PATIENCE: u32 = 4;
+
 pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
     let (key, services) = (&pass.job.key, &pass.tenant.services);
     let mirror = Mirror::new(pass, &pass.host.services, &service::RULES);
@@ -72,6 +75,9 @@ async fn send(mirror: &Mirror<'_>) -> Result<Pair, Error> {
             {
                 if pinned.is_none() && is_held_by_orphan(pass) {
                     return Err(Error::Waiting("a deleted Service's copy still holds the address or port"));
+                }
+                if !pass.required && pass.failures < PATIENCE {
+                    return Err(Error::Waiting("the host may be about to free the address or port"));
                 }
                 objections = format!("{objections} {}", error.message());
             }

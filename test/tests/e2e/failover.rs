@@ -55,7 +55,7 @@ fn standby_writes_nothing_and_is_handed_the_lease(case: &Case) -> Result<()> {
 }
 
 fn standby_takes_over_from_a_crash_and_catches_up(case: &Case) -> Result<()> {
-    let (leader, standby) = pair(case, 6)?;
+    let (leader, _standby) = pair(case, 6)?;
     for name in ["kept", "lost", "unwanted"] {
         case.run(&pod(name, app()))?;
     }

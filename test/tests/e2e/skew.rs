@@ -51,10 +51,13 @@ fn every_kind_settles(case: &Case) -> Result<()> {
     }
     settles(case)?;
 
-    let before = tenant.writes()?;
+    // The host repeats its complaint about the claim, and each repeat is passed on.
+    let writes =
+        || tenant.writes().map(|all| all.into_iter().filter(|it| !it.action.ends_with(" events")).collect::<Vec<_>>());
+    let before = writes()?;
     tenant.syncer.start(&[])?;
     settles(case)?;
-    assert_eq!(tenant.writes()?, before, "a restart wrote something");
+    assert_eq!(writes()?, before, "a restart wrote something");
 
     case.delete("pods/web")?;
     case.until_on_host("pods/web", |pod| pod["metadata"]["deletionTimestamp"].is_string())?;
