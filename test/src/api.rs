@@ -103,6 +103,12 @@ impl Api {
         self.delete(&format!("{path}?gracePeriodSeconds={seconds}"))
     }
 
+    /// Deletes a pod within `seconds`, unless its name has passed to one with another UID.
+    pub fn delete_exactly(&self, path: &str, uid: &str, seconds: u32) -> Result<Value> {
+        let options = json!({"gracePeriodSeconds": seconds, "preconditions": {"uid": uid}});
+        self.write("DELETE", path, "application/json", &options)
+    }
+
     /// Gives `subject` the `rules` in the whole cluster, by a role and a binding called `name`.
     pub fn grant_everywhere(&self, name: &str, subject: &Value, rules: &Value) -> Result<()> {
         let rbac = "/apis/rbac.authorization.k8s.io/v1";

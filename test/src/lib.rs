@@ -17,6 +17,7 @@ pub mod pki;
 pub mod plane;
 pub mod played;
 pub mod process;
+pub mod proxy;
 mod root;
 pub mod sandbox;
 pub mod syncer;
