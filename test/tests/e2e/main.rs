@@ -19,9 +19,11 @@ mod events;
 mod failover;
 mod identity;
 mod isolation;
+mod faults;
 mod kubelet_access;
 mod listener;
 mod logs;
+mod meddling;
 mod nodes;
 mod odd_names;
 mod pods;
@@ -36,6 +38,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
     // Tests start in this order, so the slowest topics come first.
     let topics = [
         logs::tests,
+        faults::tests,
         skew::tests,
         failover::tests,
         identity::tests,
@@ -45,6 +48,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         listener::tests,
         isolation::tests,
         security::tests,
+        meddling::tests,
         dns::tests,
         claims::tests,
         budgets::tests,
