@@ -1,21 +1,45 @@
 //! `podsyncer` runs a virtual Kubernetes cluster's pods on a host cluster.
 
+mod cleanup;
 mod cli;
+mod config;
+mod doctor;
+mod flags;
 mod logging;
+mod output;
+mod pods;
 mod policy;
+mod preview;
 mod run;
+mod yaml;
 
 use std::process::ExitCode;
 
+use cli::Command;
+
 fn main() -> ExitCode {
-    let result = match cli::parse() {
-        cli::Command::Run(flags) => run::run(flags),
-    };
+    let result = cli::parse().and_then(|(command, shaping)| match command {
+        Command::Run(flags) => run::run(flags, shaping),
+        Command::Translate(flags) => preview::run(flags, shaping),
+        Command::Doctor(flags) => doctor::run(flags, shaping),
+        Command::Pods(flags) => pods::run(&flags),
+        Command::Cleanup(flags) => cleanup::run(&flags),
+        Command::Completions { shell } => cli::print_completions(shell),
+    });
     match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error}");
+        Err(error) if !output::is_broken_pipe(&error) => {
+            eprintln!("error: {}", output::printable(&error.to_string()));
             ExitCode::FAILURE
         }
+        _ => ExitCode::SUCCESS,
     }
+}
+
+/// Runs a command's work on one thread: it waits on two API servers, and more would only add memory and wake-ups.
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(Box::pin(work));
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    result
 }

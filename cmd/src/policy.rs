@@ -25,6 +25,18 @@ pub struct Flags {
     #[arg(long, env = "PODSYNCER_ALLOW_PRIORITY_CLASSES", value_name = "NAMES", value_delimiter = ',')]
     allow_priority_classes: Vec<String>,
 
+    /// The host priority class of every pod that names no allowed or mapped one
+    #[arg(long, env = "PODSYNCER_PRIORITY_CLASS", value_name = "NAME")]
+    priority_class: Option<String>,
+
+    /// The host runtime class of every pod that names no allowed one
+    #[arg(long, env = "PODSYNCER_RUNTIME_CLASS", value_name = "NAME")]
+    runtime_class: Option<String>,
+
+    /// Host storage classes that a claim may name. One that names none gets the first [default: any]
+    #[arg(long, env = "PODSYNCER_ALLOW_STORAGE_CLASSES", value_name = "NAMES", value_delimiter = ',')]
+    allow_storage_classes: Vec<String>,
+
     /// Host runtime classes that a pod may name
     #[arg(long, env = "PODSYNCER_ALLOW_RUNTIME_CLASSES", value_name = "NAMES", value_delimiter = ',')]
     allow_runtime_classes: Vec<String>,
@@ -36,6 +48,10 @@ pub struct Flags {
     /// Let Services set externalIPs and loadBalancerIP
     #[arg(long, env = "PODSYNCER_ALLOW_EXTERNAL_IPS")]
     allow_external_ips: bool,
+
+    /// Labels to keep off the host, where no selector can then match them; * stands for any text
+    #[arg(long, env = "PODSYNCER_DENY_LABELS", value_name = "PATTERNS", value_delimiter = ',')]
+    deny_labels: Vec<String>,
 
     /// Annotations to keep off the host, besides the built-in list; * stands for any text
     #[arg(long, env = "PODSYNCER_DENY_ANNOTATIONS", value_name = "PATTERNS", value_delimiter = ',')]
@@ -57,6 +73,10 @@ impl From<Flags> for Policy {
             exempt_namespaces: flags.exempt_namespaces,
             volume_types: flags.allow_volume_types,
             priority_classes: flags.allow_priority_classes,
+            priority_class: flags.priority_class,
+            runtime_class: flags.runtime_class,
+            storage_classes: flags.allow_storage_classes,
+            denied_labels: flags.deny_labels,
             runtime_classes: flags.allow_runtime_classes,
             resource_claims: flags.allow_resource_claims,
             allow_external_ips: flags.allow_external_ips,

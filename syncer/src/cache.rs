@@ -16,7 +16,7 @@ use translate::{HostName, Key, Kind, Object};
 
 pub use self::record::{Record, Shape};
 pub use self::store::{Change, Source, Store};
-pub(crate) use self::watch::Watched;
+pub(crate) use self::watch::{METADATA_LIST, Watched};
 use crate::cluster::{Cluster, Error, JSON, Write};
 
 /// How one side names its objects. The types keep a virtual name from being sent to the host.

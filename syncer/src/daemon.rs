@@ -9,8 +9,9 @@ use tokio::net::TcpListener;
 use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
-use crate::cluster::{Cluster, ConnectError};
+use crate::cluster::Cluster;
 use crate::context::Context;
+use crate::error::{Error, Fault};
 use crate::identity::{self, Mismatch};
 use crate::lease::{Candidate, Term};
 use crate::metrics::Metrics;
@@ -22,30 +23,9 @@ const DRAIN: Duration = Duration::from_secs(5);
 /// How long jobs get instead when a standby is waiting, which will redo whatever is cut short.
 const HAND_OVER: Duration = Duration::from_millis(500);
 
-/// Why the daemon could not start, or had to stop. Each message is one line that holds its cause.
-#[derive(Debug, thiserror::Error)]
-#[error(transparent)]
-pub struct Error(#[from] Fault);
-
-#[derive(Debug, thiserror::Error)]
-enum Fault {
-    #[error("cannot use the {side} kubeconfig{path}: {source}")]
-    Kubeconfig { side: &'static str, path: String, source: ConnectError },
-    #[error("cannot listen on {address} ({flag}): {source}")]
-    Listen { flag: &'static str, address: SocketAddr, source: std::io::Error },
-    #[error("cannot use --tls-cert-file and --tls-key-file: {0}")]
-    Certificate(#[source] kubelet::CertificateError),
-    #[error("cannot set up TLS: {0}")]
-    Tls(#[from] rustls::Error),
-    #[error("cannot register metrics: {0}")]
-    Metrics(#[from] prometheus::Error),
-    #[error(transparent)]
-    Mismatch(#[from] Mismatch),
-}
-
 /// Syncs one virtual cluster until `stop` resolves, then drains. Background tasks end with the runtime.
 pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(), Error> {
-    let metrics = Arc::new(Metrics::new().map_err(Fault::from)?);
+    let metrics = Arc::new(Metrics::new()?);
     let tenant = connect("virtual", Some(&options.virtual_kubeconfig), &metrics).await?;
     let host = connect("host", options.host_kubeconfig.as_deref(), &metrics).await?.capped(options.host_qps);
     let certificate = kubelet::Certificate::new(options.tls.as_ref()).map_err(Fault::Certificate)?;
@@ -58,7 +38,7 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
 
     let cx = Arc::new(Context::new(options, tenant, host, certificate, metrics));
     let (jobs, streams) = (TaskTracker::new(), TaskTracker::new());
-    let endpoint = kubelet::Endpoint::new(cx.clone(), streams.clone()).map_err(Fault::from)?;
+    let endpoint = kubelet::Endpoint::new(cx.clone(), streams.clone())?;
     tokio::spawn(admin::serve(cx.clone(), admin_listener));
     tokio::spawn(with(&cx, async |cx| tokio::join!(cx.tenant.cluster.keep_fresh(), cx.host.cluster.keep_fresh())));
     info!(cluster = %cx.settings.cluster, host_namespace = cx.settings.host_namespace, "starting");
@@ -67,7 +47,7 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
     let result = tokio::select! {
         () = stop => Ok(()),
         never = endpoint.serve(kubelet_listener) => match never {},
-        mismatch = sync(&cx, candidate.as_ref(), &mut term, &jobs) => Err(Fault::from(mismatch).into()),
+        mismatch = sync(&cx, candidate.as_ref(), &mut term, &jobs) => Err(mismatch.into()),
     };
 
     let draining = cx.health.part("shutdown");
@@ -146,7 +126,7 @@ fn with<F: Future>(cx: &Arc<Context>, task: impl FnOnce(Arc<Context>) -> F) -> F
     task(cx.clone())
 }
 
-async fn connect(side: &'static str, path: Option<&Path>, metrics: &Arc<Metrics>) -> Result<Cluster, Fault> {
+pub async fn connect(side: &'static str, path: Option<&Path>, metrics: &Arc<Metrics>) -> Result<Cluster, Fault> {
     Cluster::connect(side, path, metrics.clone()).await.map_err(|source| Fault::Kubeconfig {
         side,
         path: path.map(|path| format!(" {}", path.display())).unwrap_or_default(),

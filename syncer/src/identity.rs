@@ -17,7 +17,7 @@ use crate::cluster::{self, Write};
 use crate::context::Context;
 
 /// The key in the ConfigMap's data. Part of the stored format.
-const CLUSTER_UID: &str = "virtual-cluster-uid";
+pub const CLUSTER_UID: &str = "virtual-cluster-uid";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

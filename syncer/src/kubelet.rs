@@ -25,6 +25,7 @@ use tracing::debug;
 
 use self::auth::Gate;
 pub use self::certificate::{Certificate, CertificateError};
+pub use self::route::ONLY_STREAMS;
 use self::route::Route;
 use crate::context::Context;
 use crate::server::{self, Response};

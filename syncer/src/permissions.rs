@@ -1,51 +1,103 @@
-//! Names each host permission that is missing, at start-up rather than when a tenant first needs it.
+//! What the syncer must be allowed on each side. `chart/rbac` grants the same.
 
 use serde_json::json;
 use tracing::{debug, error};
 
+use crate::Options;
+use crate::cluster::{Cluster, Error};
 use crate::context::Context;
 
 const REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
-const MANAGE: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
 
-/// What the Role in the host namespace must allow: API group, resource and verbs.
-const NEEDED: &[(&str, &str, &[&str])] = &[
+/// An API group, a resource and verbs.
+type Rule = (&'static str, &'static str, &'static str);
+
+const READ: &str = "get list watch";
+const MANAGE: &str = "get list watch create patch delete";
+
+const HOST: &[Rule] = &[
     ("", "pods", MANAGE),
     ("", "configmaps", MANAGE),
     ("", "secrets", MANAGE),
     ("", "services", MANAGE),
     ("", "persistentvolumeclaims", MANAGE),
     ("discovery.k8s.io", "endpointslices", MANAGE),
-    ("", "events", &["list", "watch"]),
-    ("", "pods/status", &["patch"]),
-    ("", "pods/ephemeralcontainers", &["patch"]),
-    ("", "pods/resize", &["patch"]),
-    ("", "pods/log", &["get"]),
-    ("", "pods/exec", &["get", "create"]),
-    ("", "pods/attach", &["get", "create"]),
-    ("", "pods/portforward", &["get", "create"]),
+    ("", "events", "list watch"),
+    ("", "pods/status", "patch"),
+    ("", "pods/ephemeralcontainers", "patch"),
+    ("", "pods/resize", "patch"),
+    ("", "pods/log", "get"),
+    ("", "pods/exec", "get create"),
+    ("", "pods/attach", "get create"),
+    ("", "pods/portforward", "get create"),
 ];
 
-/// Logs an error for each. What does not depend on it goes on working.
-pub async fn report_missing(cx: &Context) {
-    let namespace = &cx.settings.host_namespace;
-    let budgets = cx.options.disruption_budgets.then_some(("policy", "poddisruptionbudgets", MANAGE));
-    let leases = cx.options.lease_duration.map(|_| ("coordination.k8s.io", "leases", &MANAGE[..5]));
-    for (group, path, verbs) in NEEDED.iter().chain(&budgets).chain(&leases) {
+const VIRTUAL: &[Rule] = &[
+    ("", "pods", "get list watch delete"),
+    ("", "pods/binding", "create"),
+    ("", "pods/status", "patch"),
+    ("", "serviceaccounts/token", "create"),
+    ("", "configmaps", READ),
+    ("", "secrets", READ),
+    ("", "namespaces", READ),
+    ("", "services", "get list watch create patch"),
+    ("", "services/status", "patch"),
+    ("", "persistentvolumeclaims", "get list watch patch"),
+    ("", "persistentvolumeclaims/status", "patch"),
+    ("", "persistentvolumes", MANAGE),
+    ("", "persistentvolumes/status", "patch"),
+    ("", "nodes", MANAGE),
+    ("", "nodes/status", "patch"),
+    ("", "nodes/proxy", "get"),
+    ("", "events", "get create patch"),
+    ("discovery.k8s.io", "endpointslices", READ),
+    ("storage.k8s.io", "storageclasses", "create"),
+    ("coordination.k8s.io", "leases", "get create patch"),
+    ("admissionregistration.k8s.io", "mutatingwebhookconfigurations", "get list watch create patch"),
+    ("authentication.k8s.io", "tokenreviews", "create"),
+    ("authorization.k8s.io", "subjectaccessreviews", "create"),
+];
+
+fn rules(options: &Options, on_host: bool) -> Vec<Rule> {
+    let mut rules = if on_host { HOST } else { VIRTUAL }.to_vec();
+    if options.disruption_budgets {
+        rules.push(("policy", "poddisruptionbudgets", if on_host { MANAGE } else { READ }));
+    }
+    if on_host && options.lease_duration.is_some() {
+        rules.push(("coordination.k8s.io", "leases", "get list watch create patch"));
+    }
+    rules
+}
+
+/// What is not allowed on one side, each as a verb and a resource.
+pub async fn missing(options: &Options, cluster: &Cluster) -> Result<Vec<String>, Error> {
+    let on_host = cluster.side == "host";
+    let (namespace, mut missing) = (if on_host { &options.settings.host_namespace } else { "" }, Vec::new());
+    for (group, path, verbs) in rules(options, on_host) {
         let (resource, subresource) = path.split_once('/').unwrap_or((path, ""));
-        for verb in *verbs {
+        for verb in verbs.split(' ') {
             let asked = json!({
                 "namespace": namespace, "group": group, "resource": resource, "subresource": subresource, "verb": verb,
             });
-            match cx.host.cluster.ask(REVIEWS, &json!({"spec": {"resourceAttributes": asked}})).await {
-                Ok(review) if review["status"]["allowed"] == true => {}
-                Ok(_) => {
-                    cx.metrics.error("missing_permission");
-                    let permission = format!("{verb} {path}");
-                    error!(permission, namespace, "a host permission is missing; add it to the syncer's Role");
-                }
-                Err(error) => return debug!(%error, "could not check the host permissions"),
+            if cluster.ask(REVIEWS, &json!({"spec": {"resourceAttributes": asked}})).await?["status"]["allowed"] != true
+            {
+                missing.push(format!("{verb} {path}"));
             }
         }
+    }
+    Ok(missing)
+}
+
+/// Names each missing host permission at start-up, rather than when a tenant first needs it.
+pub async fn report_missing(cx: &Context) {
+    let namespace = &cx.settings.host_namespace;
+    match missing(&cx.options, &cx.host.cluster).await {
+        Ok(missing) => {
+            for permission in missing {
+                cx.metrics.error("missing_permission");
+                error!(permission, namespace, "a host permission is missing; add it to the syncer's Role");
+            }
+        }
+        Err(error) => debug!(%error, "could not check the host permissions"),
     }
 }

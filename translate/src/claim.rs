@@ -45,7 +45,7 @@ pub fn host_claim(settings: &Settings, cluster_uid: &str, original: &Object, exi
     }
 
     let mut spec = from.pick(&["accessModes", "resources", "storageClassName", "volumeMode"]);
-    if let Some(class) = meta.annotation(OLD_CLASS_KEY) {
+    if !exists && let Some(class) = host_class(settings, class(original))? {
         spec["storageClassName"] = class.into();
     }
     if let Some(source) = source {
@@ -55,6 +55,30 @@ pub fn host_claim(settings: &Settings, cluster_uid: &str, original: &Object, exi
     let mut metadata = marks::copy(settings, Kind::PersistentVolumeClaim, meta);
     metadata.annotate(CLUSTER_UID, cluster_uid);
     Ok(Object { metadata, spec, ..Object::default() })
+}
+
+/// The storage class that a claim names. Empty means none at all, and absent the default.
+fn class(claim: &Object) -> Option<&str> {
+    claim.metadata.annotation(OLD_CLASS_KEY).or(claim.spec["storageClassName"].as_str())
+}
+
+/// The storage class that the tenant is shown for a claim that the host has.
+pub fn shown_class<'a>(claim: &'a Object, host: &'a Object) -> &'a str {
+    class(claim).unwrap_or(host.spec["storageClassName"].text())
+}
+
+fn host_class<'a>(settings: &'a Settings, asked: Option<&'a str>) -> Result<Option<&'a str>, Refusal> {
+    let (map, allowed) = (&settings.shaping.storage_class_map, &settings.policy.storage_classes);
+    let Some(asked) = asked else { return Ok(allowed.first().map(String::as_str)) };
+    match map.get(asked) {
+        Some(mapped) => Ok(Some(mapped)),
+        None if allowed.is_empty() || allowed.iter().any(|class| class == asked) => Ok(Some(asked)),
+        None => {
+            let choice = allowed.iter().chain(map.keys()).map(String::as_str).collect::<Vec<_>>().join(", ");
+            let message = format!("spec.storageClassName: the operator does not allow {asked:?}; choose from {choice}");
+            Err(Refusal::new(Refusal::POLICY, message))
+        }
+    }
 }
 
 /// The claim of the same namespace that this one is a clone of.
@@ -81,7 +105,8 @@ pub fn volume_name(claim: &Object) -> String {
 pub fn volume(settings: &Settings, claim: &Object, host: &Object) -> Option<Object> {
     let (meta, name) = (&claim.metadata, volume_name(claim));
     (host.status["phase"] == "Bound").then_some(())?;
-    let mut spec = host.spec.pick(&["storageClassName", "volumeMode", "accessModes"]);
+    let mut spec = host.spec.pick(&["volumeMode", "accessModes"]);
+    spec.set("storageClassName", shown_class(claim, host));
     spec["capacity"] = host.status.get("capacity").unwrap_or(&host.spec["resources"]["requests"]).clone();
     spec["persistentVolumeReclaimPolicy"] = "Delete".into();
     spec["csi"] = json!({"driver": DRIVER, "volumeHandle": name});
@@ -168,5 +193,15 @@ mod tests {
             |cluster_uid| RULES.plan(&settings(), Some(&copy("u2", cluster_uid, &json!({})).unwrap()), Some(&found));
         assert_eq!(plan("c1"), Step::Delete);
         assert!(matches!(plan("c2"), Step::Patch(_)));
+    }
+
+    #[test]
+    fn storage_class_is_mapped_or_must_be_allowed() {
+        let mut settings = crate::testing::settings();
+        settings.policy.storage_classes = vec!["small".into(), "large".into()];
+        settings.shaping.storage_class_map.insert("standard".into(), "ssd".into());
+        let given = [None, Some("large"), Some("standard"), Some("ssd"), Some("")]
+            .map(|asked| host_class(&settings, asked).ok());
+        assert_eq!(given, [Some(Some("small")), Some(Some("large")), Some(Some("ssd")), None, None]);
     }
 }

@@ -11,6 +11,7 @@ mod digest;
 pub mod event;
 pub mod json;
 mod kind;
+pub mod manifest;
 pub mod marks;
 pub mod message;
 pub mod mirror;
@@ -23,6 +24,7 @@ mod refusal;
 pub mod selector;
 pub mod service;
 mod settings;
+pub mod shaping;
 #[cfg(test)]
 mod testing;
 

@@ -42,7 +42,7 @@ pub fn copy(settings: &Settings, kind: Kind, original: &Meta) -> Meta {
     };
     let mut meta = Meta {
         name: settings.host_name(kind, &original.key()).to_string(),
-        labels: passed(&original.labels, &|_| true),
+        labels: passed(&original.labels, &|key| !settings.policy.denies_label(key)),
         annotations: passed(&original.annotations, &|key| {
             key != LAST_APPLIED && !settings.policy.denies_annotation(key)
         }),
@@ -58,11 +58,13 @@ pub fn copy(settings: &Settings, kind: Kind, original: &Meta) -> Meta {
     meta
 }
 
-/// Tells the tenant of the annotations that policy kept off a copy.
+/// Tells the tenant of the labels and annotations that policy kept off a copy.
 pub(crate) fn omission(settings: &Settings, original: &Meta) -> Option<Refusal> {
-    let denied =
-        join(original.annotations.keys().map(String::as_str).filter(|key| settings.policy.denies_annotation(key)));
-    let message = || format!("these annotations have no effect, since the operator keeps them off the host: {denied}");
+    let labels = original.labels.keys().filter(|key| settings.policy.denies_label(key));
+    let annotations = original.annotations.keys().filter(|key| settings.policy.denies_annotation(key));
+    let denied = join(labels.chain(annotations).map(String::as_str));
+    let message =
+        || format!("the operator keeps these labels and annotations off the host, where they have no effect: {denied}");
     (!denied.is_empty()).then(|| Refusal::new(Refusal::POLICY, message()))
 }
 

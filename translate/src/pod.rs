@@ -4,14 +4,17 @@ mod downward;
 pub mod ephemeral;
 mod helper;
 mod host_spec;
+mod images;
 mod memory;
 mod network;
+mod operator;
 mod plan;
 pub mod references;
 mod scheduling;
 mod security;
 pub mod skew;
 mod status;
+pub mod summary;
 pub mod token;
 mod update;
 
@@ -65,20 +68,21 @@ pub fn host_pod(settings: &Settings, around: &Surroundings, pod: &Object) -> Res
     for field in VIRTUAL_ONLY {
         spec.remove(field);
     }
-    spec.set(
-        "priorityClassName",
-        settings.policy.priority_classes.iter().find(|class| pod.spec["priorityClassName"] == **class).cloned(),
-    );
     references::check_spec(&settings.policy, &spec)?;
     references::rename_in_spec(settings, &pod.metadata, &mut spec);
     token::mount(settings, pod, &mut spec);
     downward::redirect(pod, &mut spec);
     spec["automountServiceAccountToken"] = false.into();
     scheduling::translate(settings, around, &pod.metadata, &mut spec);
+    operator::enforce(settings, pod, &mut spec)?;
+    for list in CONTAINER_LISTS {
+        spec.items_mut(list).iter_mut().for_each(|container| images::rewrite(settings, container));
+    }
     network::translate(settings, around, pod, &mut spec)?;
-    let metadata = host_metadata(settings, around.namespace_labels, pod);
-    security::check(settings.policy.level_in(&pod.metadata.namespace), &metadata.annotations, &spec)?;
-    Ok(Object { metadata, spec, ..Object::default() })
+    let metadata = host_metadata(settings, around.namespace_labels, pod, None);
+    let host = operator::patch(settings, &pod.metadata, Object { metadata, spec, ..Object::default() })?;
+    security::check(settings.policy.level_in(&pod.metadata.namespace), &host.metadata.annotations, &host.spec)?;
+    Ok(host)
 }
 
 /// Checks a change to this `part` of a pod that is on the host. The level may have been raised since it was created:
@@ -94,10 +98,11 @@ pub fn warnings(settings: &Settings, pod: &Object) -> impl Iterator<Item = Refus
     [network::warning(settings, pod), marks::omission(settings, &pod.metadata)].into_iter().flatten()
 }
 
-fn host_metadata(settings: &Settings, namespace_labels: &Strings, pod: &Object) -> Meta {
+fn host_metadata(settings: &Settings, namespace_labels: &Strings, pod: &Object, host: Option<&Object>) -> Meta {
     let mut meta = marks::copy(settings, Kind::Pod, &pod.metadata);
     scheduling::label_with_namespace(namespace_labels, &mut meta);
     downward::annotate(pod, &mut meta);
+    images::record(settings, pod, host, &mut meta);
     if is_gated(pod) {
         meta.annotate(SENT_GATES, marks::join(names(&pod.spec["schedulingGates"])));
     }

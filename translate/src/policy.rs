@@ -62,6 +62,14 @@ pub struct Policy {
     pub volume_types: Vec<String>,
     /// The host's priority classes that a pod may name.
     pub priority_classes: Vec<String>,
+    /// The priority class of a pod that names none of those.
+    pub priority_class: Option<String>,
+    /// The runtime class of a pod that names none.
+    pub runtime_class: Option<String>,
+    /// The host's storage classes that a claim may name; any if empty.
+    pub storage_classes: Vec<String>,
+    /// Patterns of labels that stay off the host.
+    pub denied_labels: Vec<String>,
     /// The host's runtime classes that a pod may name.
     pub runtime_classes: Vec<String>,
     /// The host's resource claims and claim templates that a pod may name.
@@ -80,6 +88,11 @@ impl Policy {
     /// The pod security level of a virtual namespace.
     pub fn level_in(&self, namespace: &str) -> Level {
         if self.exempt_namespaces.iter().any(|exempt| exempt == namespace) { Level::Privileged } else { self.level }
+    }
+
+    /// Whether a label stays off the host.
+    pub fn denies_label(&self, key: &str) -> bool {
+        self.denied_labels.iter().any(|pattern| matches(pattern, key))
     }
 
     /// Whether an annotation stays off the host.

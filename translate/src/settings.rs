@@ -1,6 +1,7 @@
 //! The operator's choices that shape translation.
 
 use crate::policy::Policy;
+use crate::shaping::Shaping;
 use crate::{ClusterName, HostName, Key, Kind};
 
 /// What every translation depends on besides the object itself.
@@ -16,6 +17,8 @@ pub struct Settings {
     pub helper_image: Option<String>,
     /// The limits on the tenant.
     pub policy: Policy,
+    /// What the operator changes in the tenant's objects.
+    pub shaping: Shaping,
 }
 
 impl Settings {
@@ -27,6 +30,7 @@ impl Settings {
             cluster_domain: "cluster.local".into(),
             helper_image: None,
             policy: Policy::default(),
+            shaping: Shaping::default(),
         }
     }
 

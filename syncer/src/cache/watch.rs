@@ -31,7 +31,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 const FORBIDDEN_PAUSE: Duration = Duration::from_secs(15);
 const PATIENCE: u32 = 8;
 
-const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+pub(crate) const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 
 #[derive(Deserialize)]

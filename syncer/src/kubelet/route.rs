@@ -5,6 +5,9 @@ use translate::Key;
 
 use super::Denial;
 
+/// The answer to any other path.
+pub const ONLY_STREAMS: &str = "a virtual node serves only logs, exec, attach and port-forward";
+
 #[derive(Debug, PartialEq)]
 pub struct Route {
     /// The pod subresource.
@@ -24,10 +27,7 @@ impl Route {
             ["attach", namespace, pod, container] => ("attach", namespace, pod, Some(container)),
             ["portForward", namespace, pod] => ("portforward", namespace, pod, None),
             _ => {
-                return Err(Denial::new(
-                    StatusCode::NOT_FOUND,
-                    "a virtual node serves only logs, exec, attach and port-forward",
-                ));
+                return Err(Denial::new(StatusCode::NOT_FOUND, ONLY_STREAMS));
             }
         };
         // The names go into URLs.

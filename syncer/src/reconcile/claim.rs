@@ -71,7 +71,7 @@ async fn show(pass: &Pass<'_>, mut original: Object, copy: &Object) -> Result<()
     if let Some(volume) = claim::volume(&pass.settings, &original, copy).filter(|_| !original.metadata.is_deleting()) {
         show_volume(pass, &volume).await?;
         if let Some(binding) = claim::binding(&original) {
-            let class = copy.spec["storageClassName"].text();
+            let class = claim::shown_class(&original, copy);
             show_class(pass, class).await?;
             if original.spec["storageClassName"].is_null() && !class.is_empty() {
                 // The host chose its default, and expansion needs it on record. A server before 1.26 won't take it.

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{ALL_CONTAINER_LISTS, downward, names, network, references, security};
+use super::{ALL_CONTAINER_LISTS, downward, images, names, network, references, security};
 use crate::json::Json;
 use crate::{Object, Refusal, Settings};
 
@@ -63,6 +63,7 @@ pub fn host_container(settings: &Settings, pod: &Object, host: &Object, containe
     // It starts once, so present values are all that it will ever read.
     downward::inline(pod, &mut container, |_| true);
     network::add_links(settings, pod, &mut container);
+    images::rewrite(settings, &mut container);
     Ok(container)
 }
 

@@ -111,7 +111,7 @@ pub(super) fn runs(host: &Object, pod: &Object) -> bool {
 }
 
 /// Whether the tenant has seen the pod get a node or start. A preset `nodeName` is neither.
-fn is_placed(pod: &Object) -> bool {
+pub(super) fn is_placed(pod: &Object) -> bool {
     let scheduled = pod.status["conditions"].find("type", "PodScheduled").is_some_and(|c| c["status"] == "True");
     scheduled || !pod.status["startTime"].is_null() || !matches!(pod.status["phase"].text(), "" | "Pending")
 }

@@ -112,8 +112,9 @@ fn rename(table: &Table, settings: &Settings, pod: &Meta, root: &mut Value) {
 /// Refuses a spec that could name a host object in a way that the tables don't cover.
 pub(super) fn check_spec(policy: &Policy, spec: &Value) -> Result<(), Refusal> {
     // These name a host object for which the virtual cluster has no counterpart to copy.
+    let runtime_classes = policy.runtime_classes.iter().chain(&policy.runtime_class).cloned().collect();
     let by_name: [(&[&str], _); 3] = [
-        (&["runtimeClassName"], &policy.runtime_classes),
+        (&["runtimeClassName"], &runtime_classes),
         (&["resourceClaims", "*", "resourceClaimName"], &policy.resource_claims),
         (&["resourceClaims", "*", "resourceClaimTemplateName"], &policy.resource_claims),
     ];

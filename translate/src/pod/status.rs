@@ -110,7 +110,7 @@ fn from_host(view: &View, pod: &Object, host: &Object) -> Value {
         containers::hide_in_condition(pod, condition);
     }
     status["conditions"] = conditions;
-    containers::keep_tenants(pod, host, &mut status);
+    containers::keep_tenants(view.settings, pod, host, &mut status);
 
     let mut glossary = None;
     each_message(&mut status, &mut |message| {

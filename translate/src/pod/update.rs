@@ -16,14 +16,15 @@ pub(super) fn general(
     pod: &Object,
     host: &Object,
 ) -> [(&'static str, Diff); 5] {
-    let mut metadata = host_metadata(settings, namespace_labels, pod);
+    let mut metadata = host_metadata(settings, namespace_labels, pod, Some(host));
     // A pod gains no gates, so the record of the tenant's stays as it was made.
     if let Some(gates) = host.metadata.annotation(SENT_GATES) {
         metadata.annotate(SENT_GATES, gates);
     }
     let [mut images, mut deadline, mut tolerated, mut gates] = std::array::from_fn(|_| Diff::default());
     for (list, at, wanted, found) in pairs(pod, host) {
-        images.compare(format_args!("/spec/{list}/{at}/image"), &wanted["image"], &found["image"]);
+        let image = super::images::wanted(settings, wanted, list, Some(host));
+        images.compare(format_args!("/spec/{list}/{at}/image"), &image.into(), &found["image"]);
     }
 
     // A deadline can only be shortened, so a shorter one that the host set stands.

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::Object;
 use crate::json::{Json, each_mut};
-use crate::pod::{CONTAINER_LISTS, Memory, Task, ephemeral};
+use crate::pod::{CONTAINER_LISTS, Memory, Task, ephemeral, images};
+use crate::{Object, Settings};
 
 const EPHEMERAL: &str = "ephemeralContainerStatuses";
 
@@ -16,14 +16,17 @@ pub(super) const LISTS: [(&str, &str); 3] = [
 ];
 
 /// Drops the statuses of the host's own containers, and the mounts and resources that it gave the tenant's.
-pub(super) fn keep_tenants(pod: &Object, host: &Object, status: &mut Value) {
+pub(super) fn keep_tenants(settings: &Settings, pod: &Object, host: &Object, status: &mut Value) {
     for (statuses, containers) in LISTS {
         let mut list = status.remove(statuses);
         list.list().retain_mut(|entry| {
             let name = entry["name"].text();
             let is_hosts = statuses == EPHEMERAL && !ephemeral::is_on_host(host, name);
             let container = pod.spec[containers].find("name", name).filter(|_| !is_hosts);
-            container.inspect(|container| hide_additions(container, entry)).is_some()
+            let Some(container) = container else { return false };
+            hide_additions(container, entry);
+            images::hide(settings, container, entry);
+            true
         });
         status.set(statuses, list);
     }

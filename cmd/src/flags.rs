@@ -1,0 +1,68 @@
+//! The flags that several commands share.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use clap::Args;
+use clap::builder::NonEmptyStringValueParser;
+use translate::shaping::Shaping;
+use translate::{ClusterName, Settings, name};
+
+use crate::policy;
+
+/// A tenant's place on the host.
+#[derive(Args)]
+pub struct Host {
+    /// The virtual cluster's name. It ends each name on the host, so it can't change later
+    #[arg(long, env = "PODSYNCER_NAME")]
+    name: ClusterName,
+
+    /// The host namespace in which the pods run
+    #[arg(long, env = "PODSYNCER_HOST_NAMESPACE", value_name = "NAMESPACE", value_parser = name::label)]
+    host_namespace: String,
+
+    /// The kubeconfig of the host [default: the usual search, then the pod's service account]
+    #[arg(long, env = "PODSYNCER_HOST_KUBECONFIG", value_name = "FILE")]
+    pub host_kubeconfig: Option<PathBuf>,
+}
+
+impl Host {
+    pub fn settings(&self) -> Settings {
+        Settings::new(self.name.clone(), self.host_namespace.clone())
+    }
+}
+
+/// What decides the host's objects.
+#[derive(Args)]
+pub struct Translation {
+    /// An image that holds /podsyncer-helper and restic, for what must run inside a tenant's pod
+    #[arg(long, env = "PODSYNCER_HELPER_IMAGE", value_name = "IMAGE", value_parser = NonEmptyStringValueParser::new())]
+    helper_image: Option<String>,
+
+    /// The DNS domain of the virtual cluster
+    #[arg(long, env = "PODSYNCER_CLUSTER_DOMAIN", value_name = "DOMAIN", default_value = "cluster.local", value_parser = address)]
+    cluster_domain: String,
+
+    /// Copy disruption budgets to the host, so that a drain honours them. A tenant can then hold up a drain
+    #[arg(long, env = "PODSYNCER_SYNC_DISRUPTION_BUDGETS")]
+    pub sync_disruption_budgets: bool,
+
+    #[command(flatten)]
+    policy: policy::Flags,
+}
+
+impl Translation {
+    pub fn settings(self, place: Settings, shaping: Shaping) -> Settings {
+        let Self { helper_image, cluster_domain, policy, .. } = self;
+        Settings { helper_image, cluster_domain, policy: policy.into(), shaping, ..place }
+    }
+}
+
+pub fn address(text: &str) -> Result<String, &'static str> {
+    match text.parse::<IpAddr>() {
+        Ok(ip) if ip.is_unspecified() => Err("must be an address that others can reach"),
+        Ok(ip) => Ok(ip.to_string()),
+        Err(_) if text.split('.').all(|label| name::label(label).is_ok()) => Ok(text.to_owned()),
+        Err(_) => Err("must be an IP address or a DNS name, without a port"),
+    }
+}

@@ -1,0 +1,69 @@
+//! `podsyncer pods`.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use clap::{Args, ValueEnum};
+use syncer::inspect;
+use translate::pod::summary::Summary;
+
+use crate::flags::Host;
+use crate::output;
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Table,
+    Json,
+}
+
+#[derive(Args)]
+pub struct Flags {
+    /// Only this pod: NAME or NAMESPACE/NAME in the virtual cluster, or its name on the host
+    pod: Option<String>,
+
+    /// Only this virtual namespace
+    #[arg(short, long)]
+    namespace: Option<String>,
+
+    /// How to print them
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    output: Format,
+
+    /// The kubeconfig of the virtual cluster
+    #[arg(long, env = "PODSYNCER_VIRTUAL_KUBECONFIG", value_name = "FILE")]
+    virtual_kubeconfig: PathBuf,
+
+    #[command(flatten)]
+    host: Host,
+}
+
+impl Flags {
+    fn selects(&self, line: &Summary) -> bool {
+        let is_named =
+            |pod: &String| [&line.name, &line.host_name, &format!("{}/{}", line.namespace, line.name)].contains(&pod);
+        self.namespace.as_ref().is_none_or(|namespace| *namespace == line.namespace)
+            && self.pod.as_ref().is_none_or(is_named)
+    }
+}
+
+pub fn run(flags: &Flags) -> Result<()> {
+    let (settings, host) = (flags.host.settings(), flags.host.host_kubeconfig.as_deref());
+    let mut lines = crate::block_on(async { Ok(inspect::pods(&settings, &flags.virtual_kubeconfig, host).await?) })?;
+    lines.retain(|line| flags.selects(line));
+    if let Some(pod) = flags.pod.as_ref().filter(|_| lines.is_empty()) {
+        bail!("neither cluster has a pod {pod:?}");
+    }
+    let header = ["NAMESPACE", "NAME", "PHASE", "HOST POD", "HOST PHASE", "NODE", "STATE", "MESSAGE"];
+    match flags.output {
+        Format::Table => Ok(output::table(header, lines.into_iter().map(row))?),
+        Format::Json => Ok(writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(&lines)?)?),
+    }
+}
+
+fn row(line: Summary) -> [String; 8] {
+    let [phase, host_phase, node] =
+        [line.phase, line.host_phase, line.node].map(|cell| cell.unwrap_or_else(|| "-".into()));
+    let (state, message) = (format!("{:?}", line.state), line.message.unwrap_or_default());
+    [line.namespace, line.name, phase, line.host_name, host_phase, node, state, message]
+}

@@ -1,0 +1,144 @@
+//! Turns a manifest into the objects that a virtual cluster would hold for it.
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::{discovery, policy};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use translate::json::Json;
+use translate::{Kind, Object};
+
+use crate::yaml;
+
+/// Stands for what the API server would choose.
+const GENERATED: &str = "xxxxx";
+const UID: &str = "00000000-0000-0000-0000-000000000000";
+
+type Check = fn(&Value) -> Result<()>;
+
+/// The kinds that are read, each with the check of its fields' types, which translation takes for granted.
+const KINDS: [(Kind, Check); 8] = [
+    (Kind::Pod, conforms::<core::Pod>),
+    (Kind::Service, conforms::<core::Service>),
+    (Kind::ConfigMap, conforms::<core::ConfigMap>),
+    (Kind::Secret, conforms::<core::Secret>),
+    (Kind::PersistentVolumeClaim, conforms::<core::PersistentVolumeClaim>),
+    (Kind::Namespace, conforms::<core::Namespace>),
+    (Kind::EndpointSlice, conforms::<discovery::v1::EndpointSlice>),
+    (Kind::PodDisruptionBudget, conforms::<policy::v1::PodDisruptionBudget>),
+];
+
+/// One object of a manifest.
+pub struct Document {
+    /// Such as `Deployment shop/web`.
+    pub title: String,
+    /// The object or, for a workload, one of its pods or claims. None for any other kind.
+    pub object: Option<(Kind, Object)>,
+}
+
+pub fn read(text: &str, namespace: &str) -> Result<Vec<Document>> {
+    // JSON objects may follow each other with no `---`, as jq writes them.
+    let values: Vec<Value> = match serde_json::Deserializer::from_str(text).into_iter().collect() {
+        Ok(values) => values,
+        Err(_) => serde_saphyr::from_str_multiple_with_options(text, yaml::options())
+            .map_err(|error| yaml::explain(&error))?,
+    };
+    let mut documents = Vec::new();
+    for (at, mut value) in values.into_iter().filter(|value| !value.is_null()).enumerate() {
+        yaml::check_depth(&value)?;
+        drop_nulls(&mut value);
+        unpack(&value, "", namespace, &mut documents).map_err(|error| anyhow!("document {}: {error}", at + 1))?;
+    }
+    ensure!(!documents.is_empty() || text.contains("items"), "it holds no objects");
+    Ok(documents)
+}
+
+/// `implied` is the kind of a typed list's items, which don't repeat it.
+fn unpack(value: &Value, implied: &str, namespace: &str, into: &mut Vec<Document>) -> Result<()> {
+    let kind = value["kind"].as_str().unwrap_or(implied);
+    if value.is_array() || (kind.ends_with("List") && value["metadata"]["name"].is_null()) {
+        let items = value.get("items").unwrap_or(value).items();
+        return items.iter().try_for_each(|item| unpack(item, kind.trim_end_matches("List"), namespace, into));
+    }
+    ensure!(value.is_object() && !kind.is_empty(), "this is not a Kubernetes object: it has no kind");
+    let metadata = &value["metadata"];
+    let name = match (&metadata["name"], metadata["generateName"].as_str()) {
+        (Value::String(name), _) => name.clone(),
+        (Value::Null, Some(prefix)) => format!("{prefix}{GENERATED}"),
+        _ => bail!("the {kind} needs a metadata.name that is a string"),
+    };
+    let namespace = metadata["namespace"].as_str().filter(|own| !own.is_empty()).unwrap_or(namespace);
+    let title = if kind == "Namespace" { format!("{kind} {name}") } else { format!("{kind} {namespace}/{name}") };
+
+    // A custom resource may share its kind's name with a built-in one.
+    let group = value["apiVersion"].text().rsplit_once('/').map_or("", |(group, _)| group);
+    let is_built_in = !group.contains('.') || group == "discovery.k8s.io";
+    let parts =
+        if is_built_in { parts(kind, name, value).map_err(|error| anyhow!("{title}: {error}"))? } else { Vec::new() };
+    let before = into.len();
+    for (kind, name, value) in parts {
+        let Some((kind, check)) = KINDS.iter().find(|(known, _)| known.to_string() == kind) else { continue };
+        check(&value).map_err(|error| anyhow!("{title}: {error}"))?;
+        let mut object: Object = serde_json::from_value(value).map_err(|error| anyhow!("{title}: {error}"))?;
+        ensure!(*kind != Kind::Pod || !object.spec["containers"].is_blank(), "{title}: the pod has no containers");
+        (object.metadata.name, object.metadata.namespace) = (name, namespace.to_owned());
+        if object.metadata.uid.is_empty() {
+            object.metadata.uid = UID.into();
+        }
+        into.push(Document { title: title.clone(), object: Some((*kind, object)) });
+    }
+    if into.len() == before {
+        into.push(Document { title, object: None });
+    }
+    Ok(())
+}
+
+/// The kind, name and body of the object itself or, for a workload, of what its controller would make first.
+fn parts<'a>(kind: &'a str, name: String, value: &Value) -> Result<Vec<(&'a str, String, Value)>> {
+    let place = match kind {
+        "Deployment" | "ReplicaSet" | "ReplicationController" | "DaemonSet" | "Job" | "StatefulSet" => "/spec/template",
+        "CronJob" => "/spec/jobTemplate/spec/template",
+        "PodTemplate" => "/template",
+        _ => return Ok(vec![(kind, name, value.clone())]),
+    };
+    let template = value.pointer(place).filter(|template| template["spec"].is_object());
+    let mut pod = template.with_context(|| format!("it has no {}.spec", place[1..].replace('/', ".")))?.clone();
+    if kind != "StatefulSet" {
+        return Ok(vec![("Pod", format!("{name}-{GENERATED}"), pod)]);
+    }
+    let (name, mut parts) = (format!("{name}-0"), Vec::new());
+    pod["spec"]["hostname"] = name.as_str().into();
+    pod["spec"].set("subdomain", value["spec"]["serviceName"].clone());
+    for claim in value["spec"]["volumeClaimTemplates"].items() {
+        let volume = claim["metadata"]["name"].text();
+        let claim_name = format!("{volume}-{name}");
+        let volumes = pod["spec"]["volumes"].list();
+        volumes.retain(|other| other["name"] != volume);
+        volumes.push(json!({"name": volume, "persistentVolumeClaim": {"claimName": claim_name}}));
+        parts.push(("PersistentVolumeClaim", claim_name, claim.clone()));
+    }
+    parts.push(("Pod", name, pod));
+    Ok(parts)
+}
+
+fn conforms<T: DeserializeOwned>(value: &Value) -> Result<()> {
+    // An older version of a kind has the same fields, and a status is never read.
+    let body: Value = value
+        .entries()
+        .filter(|(field, _)| !matches!(field.as_str(), "apiVersion" | "kind" | "status"))
+        .map(|(field, value)| (field, value.clone()))
+        .collect();
+    serde_path_to_error::deserialize::<_, T>(body).map(drop).map_err(|error| anyhow!("{error}"))
+}
+
+/// An API server takes a null for an absent field.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Value::Object(fields) => fields.retain(|_, field| {
+            drop_nulls(field);
+            !field.is_null()
+        }),
+        _ => {}
+    }
+}

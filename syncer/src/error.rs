@@ -1,0 +1,36 @@
+//! Why a command could not start, or had to stop.
+
+use std::net::SocketAddr;
+
+use crate::cluster::{self, ConnectError};
+use crate::identity::Mismatch;
+use crate::kubelet::CertificateError;
+
+/// A failure whose message is one line that holds its cause.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(Fault);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("cannot use the {side} kubeconfig{path}: {source}")]
+    Kubeconfig { side: &'static str, path: String, source: ConnectError },
+    #[error("cannot listen on {address} ({flag}): {source}")]
+    Listen { flag: &'static str, address: SocketAddr, source: std::io::Error },
+    #[error("cannot use --tls-cert-file and --tls-key-file: {0}")]
+    Certificate(#[source] CertificateError),
+    #[error("cannot set up TLS: {0}")]
+    Tls(#[from] rustls::Error),
+    #[error("cannot register metrics: {0}")]
+    Metrics(#[from] prometheus::Error),
+    #[error(transparent)]
+    Mismatch(#[from] Mismatch),
+    #[error(transparent)]
+    Api(#[from] cluster::Error),
+}
+
+impl<F: Into<Fault>> From<F> for Error {
+    fn from(fault: F) -> Self {
+        Self(fault.into())
+    }
+}

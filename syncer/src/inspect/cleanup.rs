@@ -1,0 +1,70 @@
+//! Removes what a retired tenant left on the host.
+
+use std::path::Path;
+
+use jiff::Timestamp;
+use translate::json::Json;
+use translate::{Kind, Object, Settings};
+
+use super::{connect, list_ours};
+use crate::Error;
+use crate::cache::collection;
+use crate::cluster::{Cluster, Write};
+
+/// In order of deletion: pods before what they mount.
+const KINDS: [Kind; 8] = [
+    Kind::PodDisruptionBudget,
+    Kind::Pod,
+    Kind::EndpointSlice,
+    Kind::Service,
+    Kind::PersistentVolumeClaim,
+    Kind::Secret,
+    Kind::Lease,
+    Kind::ConfigMap,
+];
+
+/// The host objects that carry one virtual cluster's label.
+pub struct Leftovers {
+    host: Cluster,
+    /// What [`Self::delete`] will delete.
+    pub objects: Vec<(Kind, Object)>,
+}
+
+impl Leftovers {
+    /// Lists them.
+    pub async fn find(settings: &Settings, host_kubeconfig: Option<&Path>) -> Result<Self, Error> {
+        let (host, mut objects) = (connect("host", host_kubeconfig).await?, Vec::new());
+        for kind in KINDS {
+            match list_ours(&host, settings, kind).await {
+                // A syncer that could not list them made none.
+                Err(error) if error.code() == Some(403) && matches!(kind, Kind::Lease | Kind::PodDisruptionBudget) => {}
+                found => objects.extend(found?.into_iter().map(|object| (kind, object))),
+            }
+        }
+        objects.retain(|(_, object)| !object.metadata.is_deleting());
+        Ok(Self { host, objects })
+    }
+
+    /// Whether a syncer holds the Lease. It would take the deletions for evictions, and make everything again.
+    pub fn has_leader(&self) -> bool {
+        let is_held = |lease: &Object| {
+            let age =
+                lease.spec["renewTime"].text().parse().map(|time: Timestamp| time.duration_until(Timestamp::now()));
+            !lease.spec["holderIdentity"].is_blank()
+                && age.is_ok_and(|age| Some(age.as_secs()) < lease.spec["leaseDurationSeconds"].as_i64())
+        };
+        self.objects.iter().any(|(kind, object)| *kind == Kind::Lease && is_held(object))
+    }
+
+    /// Deletes exactly the objects that were listed, by their UIDs.
+    pub async fn delete(&self) -> Result<(), Error> {
+        for (kind, Object { metadata, .. }) in &self.objects {
+            let path = format!("{}/{}", collection(*kind, &metadata.namespace), metadata.name);
+            match self.host.write(&path, Write::delete(&metadata.uid, None)).await {
+                Err(error) if !error.is_stale() => return Err(error.into()),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,160 @@
+//! Checks everything that a syncer depends on, and says how to mend what is wrong.
+
+mod ranges;
+mod way_back;
+
+use jiff::Timestamp;
+use translate::json::Json;
+use translate::pod::ephemeral::Api;
+use translate::{Kind, Meta};
+
+use super::connect;
+use crate::cache::collection;
+use crate::cluster::{self, Cluster};
+use crate::features::{Discovered, Features};
+use crate::{Options, identity, permissions};
+
+const SUPPORTED: std::ops::RangeInclusive<u32> = 21..=34;
+
+/// How a check went.
+#[derive(Debug, PartialEq)]
+pub enum Verdict {
+    /// All is well.
+    Ok,
+    /// It may not work, or could not be checked; with what to do.
+    Warning(String),
+    /// It does not work; with the fix.
+    Failure(String),
+}
+
+/// The result of one check.
+#[derive(Debug)]
+pub struct Finding {
+    /// What was checked.
+    pub check: String,
+    /// What was seen.
+    pub seen: String,
+    /// What that means.
+    pub verdict: Verdict,
+}
+
+type Seen = (String, Verdict);
+type Checked = Result<Seen, cluster::Error>;
+
+fn ok(seen: impl Into<String>) -> Seen {
+    (seen.into(), Verdict::Ok)
+}
+
+fn warning(seen: impl Into<String>, advice: impl Into<String>) -> Seen {
+    (seen.into(), Verdict::Warning(advice.into()))
+}
+
+fn failure(seen: impl Into<String>, fix: impl Into<String>) -> Seen {
+    (seen.into(), Verdict::Failure(fix.into()))
+}
+
+/// Runs every check that the connections allow, and reports each as it ends.
+pub async fn doctor(options: &Options, mut report: impl FnMut(Finding)) {
+    let mut note = |check: &str, checked: Checked| {
+        let (seen, verdict) = checked.unwrap_or_else(|error| {
+            warning(format!("could not be checked: {error}"), "mend the failures above, and run the doctor again")
+        });
+        report(Finding { check: check.to_owned(), seen, verdict });
+    };
+    let mut clusters = Vec::new();
+    for (side, kubeconfig) in
+        [("virtual", Some(&*options.virtual_kubeconfig)), ("host", options.host_kubeconfig.as_deref())]
+    {
+        let reach = async {
+            let cluster = connect(side, kubeconfig).await?;
+            Ok::<_, crate::Error>((Features::default().discover(&cluster).await?, cluster))
+        };
+        match reach.await {
+            Ok((features, cluster)) => {
+                note(&format!("{side} connection"), Ok(ok(cluster.authority())));
+                note(&format!("{side} version"), Ok(version(&features)));
+                note(&format!("{side} permissions"), granted(options, &cluster).await);
+                note(&format!("{side} ephemeral containers"), Ok(ephemeral(side, &features)));
+                clusters.push(cluster);
+            }
+            Err(error) => {
+                let fix = format!("check the server, its CA and the credentials in --{side}-kubeconfig");
+                note(&format!("{side} connection"), Ok(failure(error.to_string(), fix)));
+            }
+        }
+    }
+    if let [tenant, host] = &clusters[..] {
+        note("cluster identity", same_cluster(options, tenant, host).await);
+        note("service range", ranges::addresses(options, tenant, host).await);
+        note("node port range", ranges::node_ports(options, tenant, host).await);
+        note("virtual scheduler", no_scheduler(tenant).await);
+        note("kubelet endpoint", way_back::check(options, tenant).await);
+    }
+}
+
+fn version(features: &Discovered) -> Seen {
+    let (first, last) = SUPPORTED.into_inner();
+    match features.minor {
+        minor if minor < first => failure(&features.version, format!("upgrade to Kubernetes 1.{first} or later")),
+        minor if minor > last => warning(&features.version, format!("podsyncer is tested up to Kubernetes 1.{last}")),
+        _ => ok(&features.version),
+    }
+}
+
+async fn granted(options: &Options, cluster: &Cluster) -> Checked {
+    let missing = permissions::missing(options, cluster).await?;
+    let role = match cluster.side {
+        "host" => format!("Role in the namespace {}", options.settings.host_namespace),
+        _ => "ClusterRole in the virtual cluster".into(),
+    };
+    Ok(if missing.is_empty() {
+        ok("all granted")
+    } else {
+        failure(format!("missing: {}", missing.join(", ")), format!("add them to podsyncer's {role}"))
+    })
+}
+
+fn ephemeral(side: &str, features: &Discovered) -> Seen {
+    match features.ephemeral {
+        Api::Pod => ok("served"),
+        Api::Legacy => ok("served by the API from before 1.22"),
+        Api::Disabled => failure(
+            "disabled, so kubectl debug can't work",
+            format!("pass --feature-gates=EphemeralContainers=true to the {side} cluster's components"),
+        ),
+    }
+}
+
+async fn same_cluster(options: &Options, tenant: &Cluster, host: &Cluster) -> Checked {
+    let (settings, system) = (&options.settings, tenant.read_json("/api/v1/namespaces/kube-system").await?);
+    let path = format!("{}/{}", collection(Kind::ConfigMap, &settings.host_namespace), identity::name(settings));
+    let found = system["metadata"]["uid"].text();
+    Ok(match host.read_json(&path).await {
+        Err(error) if error.is_gone() => ok("none on record yet"),
+        Ok(record) if record["data"][identity::CLUSTER_UID] == found => ok("matches the host's record"),
+        other => other.map(|_| {
+            let fix =
+                format!("check --virtual-kubeconfig and --name; after a restore, pass --restored-cluster={found}");
+            failure("the host's objects belong to another virtual cluster", fix)
+        })?,
+    })
+}
+
+/// A scheduler shows by its Lease or, without an election, by what it has written on pods that it could not place.
+async fn no_scheduler(tenant: &Cluster) -> Checked {
+    let lease = match tenant.read_json(&format!("{}/kube-scheduler", collection(Kind::Lease, "kube-system"))).await {
+        Err(error) if error.is_gone() => serde_json::Value::Null,
+        other => other?,
+    };
+    let renewed = lease["spec"]["renewTime"].text().parse::<Timestamp>();
+    let is_held = renewed.is_ok_and(|time| time.duration_until(Timestamp::now()).as_secs() < 60);
+    let pods = tenant.read_json("/api/v1/pods?limit=200&fieldSelector=status.phase%3DPending").await?;
+    let touched = pods["items"].items().iter().map(|pod| &pod["metadata"]);
+    let mut touched = touched.filter(|meta| meta["managedFields"].find("manager", "kube-scheduler").is_some());
+    let fix = "stop kube-scheduler in the virtual cluster: it binds pods to nodes that the host did not choose";
+    Ok(match touched.find_map(|meta| serde_json::from_value::<Meta>(meta.clone()).ok()) {
+        _ if is_held => failure("one holds the Lease kube-system/kube-scheduler", fix),
+        Some(pod) => failure(format!("one has worked on the pod {}", pod.key()), fix),
+        None => ok("no sign of one"),
+    })
+}

@@ -1,0 +1,69 @@
+//! Has the virtual API server call the kubelet endpoint, as it does for `kubectl logs`.
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use serde_json::json;
+use tokio::net::TcpListener;
+use translate::json::Json;
+
+use super::{Checked, failure, ok, warning};
+use crate::Options;
+use crate::cluster::{Cluster, Error, JSON, Write};
+use crate::kubelet::ONLY_STREAMS;
+
+const NODES: &str = "/api/v1/nodes";
+
+pub async fn check(options: &Options, tenant: &Cluster) -> Checked {
+    let endpoint = &options.endpoint;
+    let kind = if endpoint.address.parse::<std::net::IpAddr>().is_ok() { "InternalIP" } else { "Hostname" };
+    // A Node of its own, so that the address in the flags is tried, and not one that an earlier run left.
+    let node = json!({
+        "metadata": {"generateName": "podsyncer-doctor-"},
+        "spec": {"unschedulable": true, "taints": [{"key": "podsyncer.dev/doctor", "effect": "NoSchedule"}]},
+        "status": {
+            "addresses": [{"type": kind, "address": endpoint.address}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": endpoint.port}},
+        },
+    });
+    let node = tenant.ask(NODES, &node).await?;
+    let path = format!("{NODES}/{}", node["metadata"]["name"].text());
+    let seen = call(options, tenant, &path).await;
+    match tenant.write(&path, Write::delete(node["metadata"]["uid"].text(), None)).await {
+        Err(error) if !error.is_gone() => Err(error),
+        _ => seen,
+    }
+}
+
+async fn call(options: &Options, tenant: &Cluster, node: &str) -> Checked {
+    let (port, place) = (options.endpoint.port, format!("{} port {}", options.endpoint.address, options.endpoint.port));
+    // If the port is free, no syncer runs here yet, and the call's arrival is all that can be shown.
+    let listener = match TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).await {
+        Ok(listener) => Ok(listener),
+        Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await,
+    };
+    let arrival = async { listener.as_ref().ok()?.accept().await.ok() };
+    let path = format!("{node}/proxy/healthz");
+    let answer = tokio::select! {
+        Some(_) = arrival => return Ok(ok(format!("the virtual API server reaches {place}; podsyncer does not run there yet"))),
+        answer = tenant.read("get", &path, JSON) => answer,
+    };
+    let said = |error: &Error, text: &str| error.message().contains(text);
+    Ok(match answer {
+        Err(error) if said(&error, ONLY_STREAMS) => ok(format!("the virtual API server is served at {place}")),
+        Err(error) if said(&error, "cannot get resource") => return Err(error),
+        Err(error) if said(&error, "address not allowed") => {
+            warning("an API server does not proxy to a loopback address", "try kubectl logs on a pod")
+        }
+        Err(error) if matches!(error.code(), Some(401 | 403)) => failure(
+            format!("podsyncer turned the virtual API server away: {}", error.message()),
+            "give it a --kubelet-client-certificate from its --client-ca-file, whose user may use nodes/proxy",
+        ),
+        other => failure(
+            format!(
+                "the virtual API server does not reach podsyncer at {place}: {}",
+                other.map_or_else(|error| error.cause.to_string(), |_| "something else answers".into())
+            ),
+            "check --advertise-address and --kubelet-port, and any NetworkPolicy or firewall on the way",
+        ),
+    })
+}

@@ -1,0 +1,147 @@
+//! The operator's image rewrites.
+//!
+//! Changing a container's image restarts it. So a pod records the rewrites that it got, and keeps them when the
+//! operator's rules change.
+
+use serde_json::Value;
+
+use super::CONTAINER_LISTS;
+use crate::json::Json;
+use crate::{Meta, Object, Settings, digest, marks};
+
+/// Annotation: a digest of each virtual image together with the other one that the host runs for it.
+const REWRITTEN: &str = "podsyncer.dev/rewritten-images";
+
+/// Rewrites a new container's image.
+pub(super) fn rewrite(settings: &Settings, container: &mut Value) {
+    container.set("image", rewritten(settings, container["image"].text()));
+}
+
+/// The image that the `host` pod should have for one of the tenant's containers.
+pub(super) fn wanted(settings: &Settings, container: &Value, list: &str, host: Option<&Object>) -> String {
+    let own = container["image"].text();
+    let kept = host.and_then(|host| {
+        let found = host.spec[list].find("name", container["name"].text())?["image"].text();
+        (found == own || marks::listed(&host.metadata, REWRITTEN).any(|kept| kept == pair(own, found))).then_some(found)
+    });
+    kept.map_or_else(|| rewritten(settings, own), str::to_owned)
+}
+
+/// Notes on a pod's copy which of its images are not the tenant's own.
+pub(super) fn record(settings: &Settings, pod: &Object, host: Option<&Object>, copy: &mut Meta) {
+    let containers = CONTAINER_LISTS.iter().flat_map(|list| pod.spec[list].items().iter().map(move |one| (list, one)));
+    let images = containers.map(|(list, one)| (one["image"].text(), wanted(settings, one, list, host)));
+    let pairs: Vec<String> = images.filter(|(own, run)| own != run).map(|(own, run)| pair(own, &run)).collect();
+    if !pairs.is_empty() {
+        copy.annotate(REWRITTEN, pairs.join(","));
+    }
+}
+
+/// Undoes the rewrite of `container`'s image in its status, which tools compare with the spec.
+pub(super) fn hide(settings: &Settings, container: &Value, status: &mut Value) {
+    let rules = &settings.shaping.image_rewrites;
+    let Some(rule) = rules.iter().find(|rule| below(&rule.from, container["image"].text()).is_some()) else { return };
+    for field in ["image", "imageID"] {
+        if let Some(rest) = below(&rule.to, status[field].text()) {
+            status[field] = format!("{}{rest}", full_prefix(&rule.from)).into();
+        }
+    }
+}
+
+fn rewritten(settings: &Settings, image: &str) -> String {
+    let mut rules = settings.shaping.image_rewrites.iter();
+    let new = rules.find_map(|rule| Some(format!("{}{}", rule.to.trim_end_matches('/'), below(&rule.from, image)?)));
+    new.unwrap_or_else(|| image.to_owned())
+}
+
+/// What follows `prefix` in the image's full name. `example.com/app` is no prefix of `example.com/apple`.
+fn below(prefix: &str, image: &str) -> Option<String> {
+    let (prefix, full) = (full_prefix(prefix), full_name(image));
+    let ends: &[char] = if prefix.contains('/') { &['/', ':', '@'] } else { &['/'] };
+    full.strip_prefix(&prefix).filter(|rest| rest.is_empty() || rest.starts_with(ends)).map(str::to_owned)
+}
+
+fn full_prefix(prefix: &str) -> String {
+    let prefix = prefix.trim_end_matches('/');
+    let is_registry = !prefix.contains('/') && is_host(prefix.split(':').next().unwrap_or_default());
+    // `docker.io/bitnami` is taken for an organisation, not for a short form of `docker.io/library/bitnami`.
+    if is_registry || prefix.starts_with("docker.io/") { prefix.to_owned() } else { full_name(prefix) }
+}
+
+/// The name as a container runtime completes it.
+fn full_name(image: &str) -> String {
+    let (registry, path) = match image.split_once('/') {
+        Some(("index.docker.io", path)) => ("docker.io", path),
+        Some((first, path)) if is_host(first) => (first, path),
+        _ => ("docker.io", image),
+    };
+    let library = if registry == "docker.io" && !path.contains('/') { "library/" } else { "" };
+    format!("{registry}/{library}{path}")
+}
+
+fn is_host(text: &str) -> bool {
+    text.contains(['.', ':']) || text == "localhost"
+}
+
+fn pair(own: &str, run: &str) -> String {
+    digest::stable(&[own, run], 6)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::Strings;
+    use crate::pod::{host_pod, update};
+    use crate::testing::{apply, pod, settings, surroundings};
+
+    fn rewriting(from: &str, to: &str) -> Settings {
+        let shaping = serde_json::from_value(json!({"imageRewrites": [{"from": from, "to": to}]})).unwrap();
+        Settings { shaping, ..settings() }
+    }
+
+    #[test]
+    fn prefix_matches_whole_parts_of_the_full_name() {
+        for (from, image, wanted) in [
+            ("docker.io", "nginx:1.27", "m.test/library/nginx:1.27"),
+            ("docker.io/", "index.docker.io/grafana/loki", "m.test/grafana/loki"),
+            ("docker.io/library", "docker.io/nginx@sha256:ab", "m.test/nginx@sha256:ab"),
+            ("nginx", "docker.io/library/nginx:1", "m.test:1"),
+            ("localhost:5000", "localhost:5000/app", "m.test/app"),
+            ("docker.io", "quay.io/app", "quay.io/app"),
+            ("quay.io", "quay.io.example/app", "quay.io.example/app"),
+            ("quay.io", "quay.io:8443/app", "quay.io:8443/app"),
+            ("quay.io/app", "quay.io/apple", "quay.io/apple"),
+        ] {
+            assert_eq!(rewritten(&rewriting(from, "m.test/"), image), wanted, "{from} on {image}");
+        }
+    }
+
+    #[test]
+    fn new_rules_restart_nothing_and_apply_to_the_next_image() {
+        let (first, second, web) =
+            (rewriting("docker.io", "a.test"), rewriting("docker.io", "b.test"), pod(&json!({})));
+        let settle = |settings: &Settings, pod: &Object, host: &Object| {
+            let parts = update::general(settings, &Strings::new(), pod, host);
+            parts.iter().fold(host.clone(), |host, (_, diff)| apply(&host, diff))
+        };
+        let image = |host: &Object| host.spec["containers"][0]["image"].text().to_owned();
+        let host = host_pod(&first, &surroundings(), &web).unwrap();
+        assert_eq!(image(&host), "a.test/library/app:1");
+        assert_eq!([settle(&second, &web, &host), settle(&settings(), &web, &host)], [host.clone(), host.clone()]);
+
+        let mut edited = host.clone();
+        edited.spec["containers"][0]["image"] = "other".into();
+        assert_eq!(settle(&first, &web, &edited), host);
+        let newer = pod(&json!({"spec": {"containers": [{"name": "app", "image": "app:2"}]}}));
+        assert_eq!(image(&settle(&first, &newer, &settle(&second, &newer, &host))), "b.test/library/app:2");
+    }
+
+    #[test]
+    fn status_shows_the_tenants_registry() {
+        let mut status = json!({"image": "m.test/hub/library/app:1", "imageID": "m.test/hub/library/app@sha256:ab"});
+        hide(&rewriting("docker.io", "m.test/hub"), &json!({"image": "app:1"}), &mut status);
+        assert_eq!(status, json!({"image": "docker.io/library/app:1", "imageID": "docker.io/library/app@sha256:ab"}));
+    }
+}

@@ -1,0 +1,154 @@
+//! The operator's mark on a new host pod: where it runs, as what, and their own patches.
+
+use serde_json::{Value, json};
+
+use super::token;
+use crate::json::Json;
+use crate::shaping::Patch;
+use crate::{Meta, Object, Refusal, Settings, marks, selector};
+
+pub(super) fn enforce(settings: &Settings, pod: &Object, spec: &mut Value) -> Result<(), Refusal> {
+    let (shaping, policy) = (&settings.shaping, &settings.policy);
+    for (label, value) in &shaping.node_selector {
+        if spec["nodeSelector"].get(label).is_some_and(|own| own != value) {
+            let message = format!("spec.nodeSelector: the operator runs every pod where {label} is {value:?}");
+            return Err(Refusal::new(Refusal::POLICY, message));
+        }
+        spec["nodeSelector"][label] = value.as_str().into();
+    }
+    for toleration in shaping.tolerations.iter().map(|toleration| json!(toleration)) {
+        if !spec["tolerations"].items().contains(&toleration) {
+            spec["tolerations"].list().push(toleration);
+        }
+    }
+    if spec["runtimeClassName"].is_blank() {
+        spec.set("runtimeClassName", policy.runtime_class.clone());
+    }
+
+    let asked = pod.spec["priorityClassName"].text();
+    let allowed = || policy.priority_classes.iter().find(|class| *class == asked);
+    let class = shaping.priority_class_map.get(asked).or_else(allowed).or(policy.priority_class.as_ref());
+    spec.set("priorityClassName", class.cloned());
+
+    let own = (pod.metadata.namespace.as_str(), token::account(pod));
+    let account = shaping.service_accounts.iter().find(|account| (&*account.namespace, &*account.name) == own);
+    spec.set("serviceAccountName", account.map(|account| account.host.clone()));
+    Ok(())
+}
+
+/// Applies the patches that select `pod` to its copy. What they change counts as the host's from then on.
+pub(super) fn patch(settings: &Settings, pod: &Meta, mut host: Object) -> Result<Object, Refusal> {
+    let selects = |patch: &Patch| {
+        (patch.namespaces.is_empty() || patch.namespaces.contains(&pod.namespace))
+            && selector::matches(&json!(patch.selector), &pod.labels)
+    };
+    for (at, patch) in settings.shaping.patches.iter().enumerate().filter(|(_, patch)| selects(patch)) {
+        host = apply(patch, &host).map_err(|cause| {
+            Refusal::new(Refusal::POLICY, format!("the operator's patches[{at}] does not fit this pod: {cause}"))
+        })?;
+    }
+    Ok(host)
+}
+
+fn apply(patch: &Patch, before: &Object) -> Result<Object, String> {
+    let mut json = json!(before);
+    json_patch::merge(&mut json, &patch.merge.clone().into());
+    json_patch::patch(&mut json, &patch.json_patch).map_err(|error| error.to_string())?;
+    let after: Object = serde_json::from_value(json).map_err(|error| error.to_string())?;
+    if identity(&after.metadata) == identity(&before.metadata) && after.spec.is_object() {
+        Ok(after)
+    } else {
+        Err("it changes the name, the namespace or a key under podsyncer.dev/, or leaves no spec".into())
+    }
+}
+
+fn identity(meta: &Meta) -> (&str, &str, Vec<(&String, &String)>) {
+    let marks = meta.labels.iter().chain(&meta.annotations).filter(|(key, _)| marks::is_reserved(key));
+    (&meta.name, &meta.namespace, marks.collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{pod, settings, surroundings};
+
+    fn translate(shaping: Value, patch: &Value) -> Result<Object, Refusal> {
+        let mut settings = Settings { shaping: serde_json::from_value(shaping).unwrap(), ..settings() };
+        settings.policy.priority_classes = vec!["allowed".into()];
+        settings.policy.priority_class = Some("low".into());
+        settings.policy.runtime_class = Some("gvisor".into());
+        crate::pod::host_pod(&settings, &surroundings(), &pod(patch))
+    }
+
+    #[test]
+    fn placement_is_added_to_the_tenants_and_cannot_be_overridden() {
+        let shaping =
+            json!({"nodeSelector": {"pool": "shared"}, "tolerations": [{"key": "pool", "operator": "Exists"}]});
+        let own = json!({"spec": {"nodeSelector": {"disk": "ssd"}, "tolerations": [{"key": "own"}]}});
+        let wanted = json!({
+            "nodeSelector": {"disk": "ssd", "pool": "shared"},
+            "tolerations": [{"key": "own"}, {"key": "pool", "operator": "Exists"}],
+            "runtimeClassName": "gvisor",
+        });
+        let spec = translate(shaping.clone(), &own).unwrap().spec;
+        assert_eq!(spec.pick(&["nodeSelector", "tolerations", "runtimeClassName"]), wanted);
+
+        assert!(translate(shaping.clone(), &json!({"spec": {"runtimeClassName": "gvisor"}})).is_ok());
+        for escape in [json!({"nodeSelector": {"pool": "private"}}), json!({"runtimeClassName": "runc"})] {
+            assert_eq!(translate(shaping.clone(), &json!({"spec": escape})).unwrap_err().reason, Refusal::POLICY);
+        }
+    }
+
+    #[test]
+    fn priority_class_is_mapped_else_allowed_else_the_operators() {
+        for (asked, given) in [("urgent", "mid"), ("allowed", "allowed"), ("system-node-critical", "low"), ("", "low")]
+        {
+            let host = translate(
+                json!({"priorityClassMap": {"urgent": "mid"}}),
+                &json!({"spec": {"priorityClassName": asked}}),
+            );
+            assert_eq!(host.unwrap().spec["priorityClassName"], given);
+        }
+    }
+
+    #[test]
+    fn only_the_named_account_gets_the_hosts() {
+        let shaping = json!({"serviceAccounts": [{"namespace": "shop", "name": "uploader", "host": "s3-writer"}]});
+        for (namespace, name, given) in
+            [("shop", "uploader", "s3-writer"), ("shop", "s3-writer", ""), ("other", "uploader", "")]
+        {
+            let own = json!({"metadata": {"namespace": namespace}, "spec": {"serviceAccountName": name}});
+            let spec = translate(shaping.clone(), &own).unwrap().spec;
+            assert_eq!(
+                (spec["serviceAccountName"].text(), &spec["automountServiceAccountToken"]),
+                (given, &json!(false))
+            );
+        }
+    }
+
+    #[test]
+    fn patches_apply_in_order_to_the_pods_that_they_select() {
+        let shaping = json!({"patches": [
+            {"namespaces": ["shop"], "merge": {"spec": {"schedulerName": "first"}}},
+            {"selector": {"matchLabels": {"gpu": "yes"}}, "jsonPatch": [{"op": "add", "path": "/spec/schedulerName", "value": "second"}]},
+        ]});
+        for (metadata, scheduler) in
+            [(json!({}), "first"), (json!({"labels": {"gpu": "yes"}}), "second"), (json!({"namespace": "other"}), "")]
+        {
+            let host = translate(shaping.clone(), &json!({"metadata": metadata})).unwrap();
+            assert_eq!(host.spec["schedulerName"].text(), scheduler);
+        }
+    }
+
+    #[test]
+    fn patch_that_fails_or_breaks_a_rule_holds_the_pod() {
+        for (patch, cause) in [
+            (json!({"jsonPatch": [{"op": "remove", "path": "/spec/absent"}]}), "/spec/absent"),
+            (json!({"merge": {"metadata": {"labels": {marks::CLUSTER: null}}}}), "podsyncer.dev/"),
+            (json!({"merge": {"spec": {"hostPID": true}}}), "hostPID"),
+        ] {
+            let refusal = translate(json!({"patches": [patch]}), &json!({})).unwrap_err();
+            assert!(refusal.message.contains(cause), "{refusal}");
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! One pod name as an operator sees it: both sides, and how they stand to each other.
+
+use serde::Serialize;
+
+use super::{is_finished, plan};
+use crate::json::Json;
+use crate::{HostName, Key, Object, Refusal, marks};
+
+/// How a virtual pod stands to its copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum State {
+    /// Both exist, and show the same node and phase.
+    Synced,
+    /// Something has yet to cross.
+    Syncing,
+    /// The pod, or a change to it, was refused.
+    Refused,
+    /// One side's deletion has begun.
+    Deleting,
+    /// It ran to its end, and only its result is left.
+    Finished,
+    /// It had started, and its copy is gone.
+    Lost,
+    /// A host pod whose original is gone.
+    Orphan,
+}
+
+/// A line of `podsyncer pods`. Its fields are the JSON output.
+#[derive(Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[expect(missing_docs, reason = "the names say it")]
+pub struct Summary {
+    pub namespace: String,
+    pub name: String,
+    pub phase: Option<String>,
+    pub host_name: String,
+    pub host_phase: Option<String>,
+    pub node: Option<String>,
+    pub state: State,
+    pub message: Option<String>,
+}
+
+/// The lines for one name: two if the host pod is an earlier namesake's.
+pub fn of(key: &Key, host_name: &HostName, pod: Option<&Object>, host: Option<&Object>) -> Vec<Summary> {
+    let line = |pod: Option<&Object>, host: Option<&Object>| {
+        let phase = |pod: &Object| pod.status["phase"].text().to_owned();
+        let message = pod.and_then(refusal).map(str::to_owned);
+        Summary {
+            namespace: key.namespace().to_owned(),
+            name: key.name().to_owned(),
+            phase: pod.map(phase),
+            host_name: host_name.to_string(),
+            host_phase: host.map(phase),
+            node: host.or(pod).and_then(|pod| pod.spec["nodeName"].as_str()).map(str::to_owned),
+            state: state(pod, host),
+            message,
+        }
+    };
+    match pod.zip(host) {
+        Some((original, copy)) if !plan::runs(copy, original) => vec![line(pod, None), line(None, host)],
+        _ => vec![line(pod, host)],
+    }
+}
+
+fn state(pod: Option<&Object>, host: Option<&Object>) -> State {
+    let agree = |pod: &Object, host: &Object| {
+        pod.status["phase"] == host.status["phase"]
+            && (host.spec["nodeName"].is_null() || pod.spec["nodeName"] == host.spec["nodeName"])
+            && super::ephemeral::missing(pod, host).next().is_none()
+    };
+    match (pod, host) {
+        _ if pod.iter().chain(&host).any(|side| side.metadata.is_deleting()) => State::Deleting,
+        (None, _) => State::Orphan,
+        (Some(pod), _) if refusal(pod).is_some() => State::Refused,
+        (Some(pod), Some(host)) if agree(pod, host) => State::Synced,
+        (Some(pod), None) if is_finished(pod) => State::Finished,
+        (Some(pod), None) if plan::is_placed(pod) => State::Lost,
+        _ => State::Syncing,
+    }
+}
+
+fn refusal(pod: &Object) -> Option<&str> {
+    let conditions = ["PodScheduled", marks::SYNCED].map(|kind| pod.status["conditions"].find("type", kind));
+    let refused = conditions.into_iter().flatten().find(|one| Refusal::REASONS.contains(&one["reason"].text()));
+    refused.map(|condition| condition["message"].text())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::{host_pod, pod};
+
+    #[test]
+    fn state_follows_from_both_sides() {
+        let phase = |phase: &str| json!({"status": {"phase": phase}});
+        let refused = json!({"status": {"conditions": [{"type": "PodScheduled", "reason": Refusal::POLICY}]}});
+        let earlier = json!({"metadata": {"annotations": {marks::UID: "u0"}}});
+        for (original, copy, states) in [
+            (Some(phase("Running")), Some(phase("Running")), &[State::Synced][..]),
+            (Some(phase("Pending")), Some(phase("Running")), &[State::Syncing]),
+            (Some(phase("Running")), None, &[State::Lost]),
+            (Some(phase("Failed")), None, &[State::Finished]),
+            (Some(refused), None, &[State::Refused]),
+            (None, Some(json!({"metadata": {"deletionTimestamp": "now"}})), &[State::Deleting]),
+            (Some(phase("Pending")), Some(earlier), &[State::Syncing, State::Orphan]),
+        ] {
+            let (original, copy) = (original.as_ref().map(pod), copy.map(|patch| host_pod(&pod(&json!({})), &patch)));
+            let lines = of(&Key::new("shop", "web"), &HostName::reported("copy"), original.as_ref(), copy.as_ref());
+            assert_eq!(lines.iter().map(|line| line.state).collect::<Vec<_>>(), states);
+        }
+    }
+}

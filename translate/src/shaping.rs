@@ -1,0 +1,134 @@
+//! What the operator changes in everything that a tenant runs. These types are keys of the configuration file.
+
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value};
+
+use crate::Strings;
+
+/// Defines a part of the configuration file. Its doc comments are the reference and the schema's descriptions.
+macro_rules! configuration {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Debug, Deserialize, Serialize)]
+        #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+        $item
+    )*};
+}
+
+configuration! {
+    /// The keys that have no flag.
+    #[derive(Default)]
+    #[serde(default, rename_all = "camelCase")]
+    pub struct Shaping {
+        /// Node labels that every pod selects. A pod that asks for another value of one is refused
+        #[serde(deserialize_with = "or_empty")]
+        pub node_selector: Strings,
+        /// Tolerations that every pod gets
+        #[serde(deserialize_with = "or_empty")]
+        pub tolerations: Vec<Toleration>,
+        /// The host priority class for each virtual one
+        #[serde(deserialize_with = "or_empty")]
+        pub priority_class_map: Strings,
+        /// The host storage class for each virtual one
+        #[serde(deserialize_with = "or_empty")]
+        pub storage_class_map: Strings,
+        /// Prefixes of images to replace, in debug containers too. The first that matches applies
+        #[serde(deserialize_with = "or_empty")]
+        pub image_rewrites: Vec<ImageRewrite>,
+        /// Host service accounts for pods to run as, for cloud identity. Their tokens are not mounted
+        #[serde(deserialize_with = "or_empty")]
+        pub service_accounts: Vec<Account>,
+        /// Patches for new host pods, applied in order, before pod security is checked
+        #[serde(deserialize_with = "or_empty")]
+        pub patches: Vec<Patch>,
+    }
+
+    /// A toleration, as in a pod.
+    #[serde(deny_unknown_fields, rename_all = "camelCase")]
+    pub struct Toleration {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        key: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        operator: Option<TolerationOperator>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        value: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        effect: Option<Effect>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        toleration_seconds: Option<i64>,
+    }
+
+    enum TolerationOperator { Equal, Exists }
+
+    enum Effect { NoSchedule, PreferNoSchedule, NoExecute }
+
+    /// One prefix of images and its replacement.
+    #[serde(deny_unknown_fields)]
+    pub struct ImageRewrite {
+        /// A registry, repository or image, such as docker.io. `nginx` counts as `docker.io/library/nginx`
+        pub from: String,
+        /// What takes its place
+        pub to: String,
+    }
+
+    /// A virtual service account and the host's that stands for it.
+    #[serde(deny_unknown_fields)]
+    pub struct Account {
+        /// The virtual namespace
+        pub namespace: String,
+        /// The virtual service account
+        pub name: String,
+        /// The service account in the host namespace
+        pub host: String,
+    }
+
+    /// A change to some host pods.
+    #[serde(deny_unknown_fields, rename_all = "camelCase")]
+    pub struct Patch {
+        /// The virtual namespaces whose pods it applies to; all if empty
+        #[serde(default)]
+        pub namespaces: Vec<String>,
+        /// The labels of the virtual pods that it applies to
+        #[serde(default)]
+        pub selector: Selector,
+        /// A JSON Merge Patch (RFC 7386), which replaces lists whole
+        #[serde(default)]
+        pub merge: Map<String, Value>,
+        /// A JSON Patch (RFC 6902), applied after `merge`
+        #[serde(default)]
+        #[cfg_attr(feature = "schema", schemars(with = "Vec<Map<String, Value>>"))]
+        pub json_patch: json_patch::Patch,
+    }
+
+    /// A label selector, as in a Deployment.
+    #[derive(Default)]
+    #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+    pub struct Selector {
+        match_labels: Strings,
+        match_expressions: Vec<Requirement>,
+    }
+
+    #[serde(deny_unknown_fields)]
+    struct Requirement {
+        key: String,
+        operator: SelectorOperator,
+        #[serde(default)]
+        values: Vec<String>,
+    }
+
+    enum SelectorOperator { In, NotIn, Exists, DoesNotExist }
+}
+
+/// A key whose entries are all commented out is null.
+fn or_empty<'a, D: Deserializer<'a>, T: Deserialize<'a> + Default>(from: D) -> Result<T, D::Error> {
+    Option::deserialize(from).map(Option::unwrap_or_default)
+}
+
+impl Shaping {
+    /// The names of its fields in the file.
+    pub fn keys() -> Vec<String> {
+        match serde_json::json!(Self::default()) {
+            Value::Object(fields) => fields.into_iter().map(|(key, _)| key).collect(),
+            _ => Vec::new(),
+        }
+    }
+}
