@@ -49,7 +49,11 @@ pub fn options() -> Options {
 
 /// A parser's error in one line.
 pub fn explain(error: &Error) -> anyhow::Error {
-    let cause = match error {
+    let mut inner = error;
+    while let Error::AliasError { error, .. } = inner {
+        inner = error;
+    }
+    let cause = match inner {
         Error::SerdeUnknownField { field, expected, .. } => unknown("key", field, expected),
         Error::SerdeUnknownVariant { variant, expected, .. } => unknown("value", variant, expected),
         Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => too_deep(),

@@ -54,6 +54,15 @@ impl Image {
         Ok(self)
     }
 
+    /// Adds the machine's dynamic loader.
+    pub fn loader(self) -> Result<Self> {
+        let libraries = Command::new("ldd").arg("/bin/sh").read()?;
+        let loader = libraries.split_whitespace().find(|word| word.starts_with('/') && word.contains("/ld-"));
+        let loader = loader.context("find the dynamic loader")?;
+        self.copy(Path::new(loader), loader)?;
+        Ok(self)
+    }
+
     /// Writes the image in the format of `docker save`, and hands the archive to `import`.
     pub(crate) fn export(self, tag: &str, command: &[&str], import: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
         let tar = |arguments: &[&str]| Command::new("tar").current_dir(&self.directory).args(arguments).complete();

@@ -23,7 +23,7 @@ pub const NODE_NAME: &str = "node-1";
 
 const PAUSE_IMAGE: &str = "lab.test/pause:1";
 
-/// The image that holds `/podsyncer-helper` and no other file, not even a C library.
+/// The image that holds `/podsyncer-helper` and `restic` with its loader, but no shell and no C library.
 pub const HELPER_IMAGE: &str = "lab.test/podsyncer-helper:1";
 
 /// The running node. A sandbox has room for one, and its containers end with the sandbox.
@@ -73,6 +73,9 @@ impl Node {
         if let Some(helper) = helper.ok().filter(|helper| helper.exists()) {
             let image = Image::empty(sandbox)?;
             image.copy(&helper, "/podsyncer-helper")?;
+            image.copy(&sandbox.tool(&catalog::restic())?.join("restic"), "/bin/restic")?;
+            // conda-forge's restic starts through the dynamic loader, though ldd calls it static.
+            let image = image.loader()?;
             self.import(image, HELPER_IMAGE, &["/podsyncer-helper"])?;
             self.helper_image = Some(HELPER_IMAGE);
         }

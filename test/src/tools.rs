@@ -62,7 +62,11 @@ impl Tool {
         else {
             return true;
         };
-        let arguments: &[&str] = if program == "kubectl" { &["version", "--client"] } else { &["--version"] };
+        let arguments: &[&str] = match program {
+            "kubectl" => &["version", "--client"],
+            "restic" => &["version"],
+            _ => &["--version"],
+        };
         Command::new(directory.join(program)).args(arguments).read().is_ok_and(|banner| self.version.admits(&banner))
     }
 }

@@ -90,6 +90,39 @@ pub fn coredns() -> Tool {
     Tool { id: "coredns".into(), programs: vec!["coredns"], version: Version::Any, sources }
 }
 
+/// What backs volumes up.
+pub fn restic() -> Tool {
+    let sources = vec![Source::Conda("restic>=0.18".into())];
+    Tool { id: "restic".into(), programs: vec!["restic"], version: Version::AtLeast(0, 18), sources }
+}
+
+/// The server that backups go to.
+pub fn rclone() -> Tool {
+    let sources = vec![Source::Conda("rclone>=1.65".into())];
+    Tool { id: "rclone".into(), programs: vec!["rclone"], version: Version::AtLeast(1, 65), sources }
+}
+
+/// What installs the chart.
+pub fn helm() -> Tool {
+    let url = format!("https://get.helm.sh/helm-v3.18.4-linux-{ARCH}.tar.gz");
+    let sources = vec![
+        Source::Conda("kubernetes-helm".into()),
+        Source::Release(vec![Download::Archive { checksums: format!("{url}.sha256sum"), url, depth: 1 }]),
+    ];
+    Tool { id: "helm".into(), programs: vec!["helm"], version: Version::Any, sources }
+}
+
+/// What scrapes the metrics, and checks them and the alert rules.
+pub fn prometheus() -> Tool {
+    let release = "https://github.com/prometheus/prometheus/releases/download/v2.53.5";
+    let url = format!("{release}/prometheus-2.53.5.linux-{ARCH}.tar.gz");
+    let sources = vec![
+        Source::Deb { package: "prometheus", directories: &["usr/bin"] },
+        Source::Release(vec![Download::Archive { url, checksums: format!("{release}/sha256sums.txt"), depth: 1 }]),
+    ];
+    Tool { id: "prometheus".into(), programs: vec!["prometheus", "promtool"], version: Version::Any, sources }
+}
+
 /// The HTTP client in the lab's images.
 pub fn curl() -> Tool {
     system("curl", "curl")
@@ -105,9 +138,21 @@ pub fn iptables() -> Tool {
     system("iptables", "iptables")
 }
 
-/// All that a real node needs besides Kubernetes itself.
+/// All that a real node and the tests on it need besides Kubernetes itself.
 pub fn node() -> Vec<Tool> {
-    vec![containerd(), runc(), cni(), busybox(), coredns(), curl(), iptables()]
+    vec![
+        containerd(),
+        runc(),
+        cni(),
+        busybox(),
+        coredns(),
+        curl(),
+        iptables(),
+        restic(),
+        rclone(),
+        helm(),
+        prometheus(),
+    ]
 }
 
 fn system(program: &'static str, package: &'static str) -> Tool {
