@@ -9,7 +9,9 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use syncer::{Options, TlsFiles};
 use tokio::signal::unix::{SignalKind, signal};
+use translate::Settings;
 use translate::node::Endpoint;
+use translate::pod::checkpoint::Limits;
 use translate::shaping::Shaping;
 
 use crate::flags::{Host, Translation, address};
@@ -67,6 +69,19 @@ pub struct Flags {
     #[arg(long, env = "PODSYNCER_RESTORED_CLUSTER", value_name = "UID")]
     restored_cluster: Option<String>,
 
+    /// The most pods that may have a checkpoint; 0 switches checkpoints off
+    #[arg(long, env = "PODSYNCER_MAX_CHECKPOINTS", value_name = "COUNT", default_value_t = Limits::default().count)]
+    max_checkpoints: usize,
+
+    /// The largest that one checkpoint may be
+    #[arg(long, env = "PODSYNCER_MAX_CHECKPOINT_BYTES", value_name = "BYTES", default_value_t = Limits::default().bytes)]
+    max_checkpoint_bytes: usize,
+
+    /// How long a stand-in on another node serves while it waits for its replacement
+    #[arg(long, env = "PODSYNCER_STAND_IN_GRACE_SECONDS", value_name = "SECONDS")]
+    #[arg(default_value_t = Limits::default().grace_seconds)]
+    stand_in_grace_seconds: u32,
+
     #[command(flatten)]
     translation: Translation,
 
@@ -86,9 +101,14 @@ impl Flags {
             self.tls_cert_file.is_some() == self.tls_key_file.is_some(),
             "--tls-cert-file and --tls-key-file go together"
         );
+        let checkpoints = Limits {
+            count: self.max_checkpoints,
+            bytes: self.max_checkpoint_bytes,
+            grace_seconds: self.stand_in_grace_seconds,
+        };
         Ok(Options {
             disruption_budgets: self.translation.sync_disruption_budgets,
-            settings: self.translation.settings(self.host.settings(), shaping),
+            settings: self.translation.settings(Settings { checkpoints, ..self.host.settings() }, shaping),
             api_endpoint: self.api_endpoint,
             lease_duration: self.leader_elect.then_some(Duration::from_secs(self.lease_seconds)),
             host_qps: self.host_qps,

@@ -1,15 +1,32 @@
 //! `podsyncer-helper` runs inside tenant pods, for what a pod's spec alone can't say.
+//!
+//! Only podsyncer writes its arguments. Pods and checkpoints keep them, so they are part of the stored format.
 
+mod api;
 mod hosts;
+mod wait;
 
 use std::process::ExitCode;
 
-const USAGE: &str = "usage: podsyncer-helper hosts SHORT_NAME FULL_NAME FROM_FILE TO_FILE";
+const USAGE: &str = "usage:
+  podsyncer-helper hosts SHORT_NAME FULL_NAME FROM_FILE TO_FILE
+  podsyncer-helper install TO_FILE
+  podsyncer-helper wait ID ADDRESS CA_FILE TOKEN_FILE RESOURCES SECONDS REPORT_FILE [COMMAND...]
+  podsyncer-helper started ID";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
     let result = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["hosts", short, full, from, to] => hosts::write(short, full, from, to),
+        ["install", to] => wait::install(to),
+        ["wait", _id, address, authority, token, resources, seconds, report, ..] => {
+            // Not from `arguments`: a variable may have put bytes in them that are not UTF-8.
+            let command: Vec<_> = std::env::args_os().skip(9).collect();
+            wait::run(&api::Server { address, authority, token }, resources, seconds, &command).inspect_err(|cause| {
+                let _ = std::fs::write(report, cause);
+            })
+        }
+        ["started", id] => wait::has_started(id),
         _ => Err(USAGE.to_owned()),
     };
     result.map_or_else(

@@ -43,6 +43,7 @@ fn answer(cx: &Context, path: &str) -> Response {
             for (priority, depth) in cx.tracker.queue.depths() {
                 cx.metrics.queue_depth.with_label_values(&[priority.name()]).set(depth.try_into().unwrap_or(i64::MAX));
             }
+            cx.metrics.checkpoints.set(cx.tracker.checkpoints.lock().len().try_into().unwrap_or(i64::MAX));
             match cx.metrics.encode() {
                 Ok(text) => server::full(StatusCode::OK, prometheus::TEXT_FORMAT, text),
                 Err(error) => server::text(StatusCode::INTERNAL_SERVER_ERROR, error),

@@ -1,5 +1,6 @@
 //! The daemon's life: connect, load, work, drain.
 
+use std::convert::Infallible;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
@@ -78,8 +79,16 @@ async fn sync(
     jobs: &TaskTracker,
 ) -> Mismatch {
     let starting = cx.health.part("start-up");
-    if let Err(mismatch) = load(cx).await {
+    let mut bridged = false;
+    let loaded = tokio::select! {
+        loaded = load(cx) => loaded,
+        never = ride_out(cx, candidate, term, jobs, &mut bridged) => match never {},
+    };
+    if let Err(mismatch) = loaded {
         return mismatch;
+    }
+    if bridged {
+        worker::queue_everything(cx);
     }
     let Some(candidate) = candidate else {
         cx.metrics.leader.set(1);
@@ -96,6 +105,26 @@ async fn sync(
         tokio::select! {
             mismatch = worker::lead(cx, term, jobs, None) => return mismatch,
             () = candidate.hold(term) => cx.metrics.leader.set(0),
+        }
+    }
+}
+
+/// If the virtual API server is away at start-up, takes charge of the checkpoints, which need only the host.
+async fn ride_out(
+    cx: &Arc<Context>,
+    candidate: Option<&Candidate<'_>>,
+    term: &mut Arc<Term>,
+    jobs: &TaskTracker,
+    bridged: &mut bool,
+) -> Infallible {
+    worker::outage(cx).await;
+    *bridged = true;
+    let Some(candidate) = candidate else { return worker::bridge(cx, term, jobs).await };
+    loop {
+        *term = candidate.acquire().await;
+        tokio::select! {
+            never = worker::bridge(cx, term, jobs) => match never {},
+            () = candidate.hold(term) => {}
         }
     }
 }

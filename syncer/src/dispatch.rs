@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::Value;
 use translate::json::Json;
-use translate::pod::{self, Memory, references, token};
+use translate::pod::checkpoint::{self, saved};
+use translate::pod::{self, Memory, needs, references, token};
 use translate::service::{endpoints, links};
 use translate::{HostName, Key, Kind, Meta, Settings, claim, marks, node};
 
@@ -59,6 +60,7 @@ impl Dispatcher {
                 |record: &Record| serde_json::from_slice::<Placement>(record.spec()).ok().map(|at| Job::node(at.node));
             self.tracker.hosting.replace(&self.tracker.queue, old.and_then(node), new.and_then(node));
         }
+        self.recorded_needs(change);
         if let Some(key) = self.original(change) {
             self.tracker.remember(&key, |memory| observe_host_pod(memory, change));
             self.add(Job::new(Kind::Pod, key), host_priority(change));
@@ -145,7 +147,7 @@ impl Dispatcher {
     pub fn host_copy(&self, change: &Change<HostName>) {
         let job = match (self.original(change), self.kind) {
             (Some(key), kind) => Some(Job::new(kind, key)),
-            (None, Kind::Secret) => self.token_secret(change),
+            (None, Kind::Secret) => self.token_secret(change).or_else(|| self.checkpoint(change)),
             (None, Kind::ConfigMap) if change.name == identity::name(&self.settings) => Some(Job::identity()),
             (None, Kind::ConfigMap) => links::namespace_in(&self.settings, change.name.as_str()).map(Job::links),
             (None, Kind::EndpointSlice) => Some(Job::api_endpoints()),
@@ -170,6 +172,32 @@ impl Dispatcher {
             self.tracker.remember(&pod, Memory::tokens_edited);
         }
         Some(Job::new(Kind::Pod, pod))
+    }
+
+    fn checkpoint(&self, change: &Change<HostName>) -> Option<Job> {
+        let pod = change.versions().find_map(|record| saved::pod_key(&self.settings, &record.metadata()))?;
+        self.recorded_needs(change);
+        let mut checkpoints = self.tracker.checkpoints.lock();
+        if change.gone {
+            checkpoints.remove(&pod);
+        } else {
+            checkpoints.entry(pod.clone()).or_default();
+        }
+        Some(Job::new(Kind::Pod, pod))
+    }
+
+    /// Keeps on the host what a host pod or a checkpoint is on record as needing.
+    fn recorded_needs(&self, change: &Change<HostName>) {
+        let jobs = |record: Option<&Record>| {
+            let Some(meta) = record.filter(|it| it.mentions(needs::NEEDS)).map(Record::metadata) else {
+                return Vec::new();
+            };
+            let namespace = meta.label(marks::NAMESPACE).unwrap_or_default();
+            let named = needs::listed(&meta).map(|(kind, name)| Job::new(kind, Key::new(namespace, name)));
+            // A stand-in may outlive the last virtual pod of its namespace.
+            named.chain(meta.annotation(checkpoint::STAND_IN).map(|_| Job::links(namespace))).collect()
+        };
+        self.tracker.needed.replace(&self.tracker.queue, jobs(change.old.as_deref()), jobs(change.present()));
     }
 
     fn slices_of(&self, service: &Key) {

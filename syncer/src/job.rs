@@ -35,6 +35,11 @@ impl Job {
         Self::new(Kind::Namespace, Key::new("", ""))
     }
 
+    /// The checkpoints as a whole. It is never queued, only held while one is added.
+    pub fn checkpoints() -> Self {
+        Self::new(Kind::Pod, Key::new("", ""))
+    }
+
     pub fn webhook() -> Self {
         Self::new(Kind::MutatingWebhookConfiguration, Key::new("", webhook::NAME))
     }

@@ -3,7 +3,8 @@
 use prometheus::core::Collector;
 use prometheus::process_collector::ProcessCollector;
 use prometheus::{
-    HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder, exponential_buckets,
+    HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
+    exponential_buckets,
 };
 
 /// The metrics of one daemon.
@@ -16,6 +17,9 @@ pub struct Metrics {
     pub ephemeral_containers: IntCounterVec,
     pub open_streams: IntGaugeVec,
     pub leader: IntGauge,
+    pub waiting_pods: IntCounter,
+    pub checkpoints: IntGauge,
+    pub stand_ins: IntCounterVec,
 }
 
 impl Metrics {
@@ -46,11 +50,23 @@ impl Metrics {
                 &registry,
                 IntGauge::with_opts(opts("leader", "1 while this replica syncs, 0 while it stands by."))?,
             )?,
+            waiting_pods: add(
+                &registry,
+                IntCounter::with_opts(opts(
+                    "waiting_pods_total",
+                    "Pods that were made to wait for the virtual API server.",
+                ))?,
+            )?,
+            checkpoints: add(&registry, IntGauge::with_opts(opts("checkpoints", "Pods that have a checkpoint."))?)?,
+            stand_ins: counter("stand_ins_total", "What happened to pods started from a checkpoint.", &["outcome"])?,
             registry,
         };
         // A series that exists from the start lets `rate` see its first increase.
         for outcome in ["added", "delayed", "refused"] {
             metrics.ephemeral_containers.with_label_values(&[outcome]);
+        }
+        for outcome in ["started", "failed", "adopted", "handed_over", "retired"] {
+            metrics.stand_ins.with_label_values(&[outcome]);
         }
         for stream in ["logs", "exec", "attach", "portforward"] {
             metrics.open_streams.with_label_values(&[stream]);

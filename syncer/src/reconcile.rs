@@ -13,6 +13,7 @@ use std::ops::Deref;
 use std::pin::Pin;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::{debug, warn};
@@ -132,6 +133,10 @@ impl<'a> Pass<'a> {
     fn again_in(&self, delay: Duration) {
         let mut next = self.next.lock();
         next.after = Some(next.after.map_or(delay, |asked| asked.min(delay)));
+    }
+
+    fn again_at(&self, time: Timestamp) {
+        self.again_in(Timestamp::now().duration_until(time).try_into().unwrap_or_default());
     }
 
     /// Notes a successful write.

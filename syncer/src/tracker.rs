@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 use translate::Key;
 use translate::pod::Memory;
+use translate::pod::checkpoint::Losses;
 
 use crate::job::Job;
 use crate::queue::{Priority, Queue};
@@ -62,6 +63,8 @@ pub struct Tracker {
     pub hosting: Census,
     /// The hand-written EndpointSlices of each Service.
     pub slices: Mutex<HashMap<Key, BTreeSet<Key>>>,
+    /// The pod names that have a checkpoint.
+    pub checkpoints: Mutex<HashMap<Key, Losses>>,
     /// The pod names that are running on the host with no original in the cache.
     orphans: Mutex<BTreeSet<Key>>,
     memories: Mutex<HashMap<Key, Memory>>,
@@ -81,6 +84,7 @@ impl Tracker {
             needed: Census::default(),
             hosting: Census::default(),
             slices: Mutex::default(),
+            checkpoints: Mutex::default(),
             orphans: Mutex::default(),
             memories: Mutex::default(),
             settled: Mutex::default(),

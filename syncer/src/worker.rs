@@ -14,8 +14,9 @@ use crate::cache::collection;
 use crate::context::Context;
 use crate::health::Part;
 use crate::identity::Mismatch;
+use crate::job::Job;
 use crate::lease::Term;
-use crate::queue::Next;
+use crate::queue::{Next, Turn};
 use crate::reconcile::{self, Pass};
 
 /// Syncs for as long as it is polled and the term lasts. It ends only if the virtual cluster turns out to be
@@ -47,12 +48,42 @@ async fn work(cx: &Arc<Context>, term: &Arc<Term>, running: &TaskTracker) -> Mis
         if let Err(mismatch) = cx.identity.check_cached(cx) {
             return mismatch;
         }
-        let (cx, term) = (cx.clone(), term.clone());
-        running.spawn(async move {
-            let cut_short = Next { after: Some(Duration::from_secs(1)), ..Next::default() };
-            let next = term.bound(Pass::run(&cx, &turn)).await.unwrap_or(cut_short);
-            cx.tracker.queue.done(turn, next);
-        });
+        spawn(cx, term, running, turn);
+    }
+}
+
+fn spawn(cx: &Arc<Context>, term: &Arc<Term>, running: &TaskTracker, turn: Turn<Job>) {
+    let (cx, term) = (cx.clone(), term.clone());
+    running.spawn(async move {
+        let cut_short = Next { after: Some(Duration::from_secs(1)), ..Next::default() };
+        let next = term.bound(Pass::run(&cx, &turn)).await.unwrap_or(cut_short);
+        cx.tracker.queue.done(turn, next);
+    });
+}
+
+/// Resolves if there are checkpoints to act on and the virtual API server does not answer.
+pub async fn outage(cx: &Context) {
+    loop {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        let host = &cx.host;
+        let is_known =
+            [&host.pods, &host.secrets, &host.config_maps].into_iter().chain(&host.leases).all(|it| it.is_readable());
+        if is_known && !cx.tracker.checkpoints.lock().is_empty() && cx.identity.confirm(cx).await.is_err() {
+            return;
+        }
+    }
+}
+
+/// Looks after the checkpoints while the virtual cluster has yet to be loaded. Every other job is let go.
+pub async fn bridge(cx: &Arc<Context>, term: &Arc<Term>, running: &TaskTracker) -> Infallible {
+    info!("the virtual API server does not answer; keeping pods that have a checkpoint running");
+    loop {
+        let turn = cx.tracker.queue.next().await;
+        if turn.job.kind == Kind::Pod {
+            spawn(cx, term, running, turn);
+        } else {
+            cx.tracker.queue.done(turn, Next::default());
+        }
     }
 }
 

@@ -115,6 +115,11 @@ impl Meta {
         self.deletion_timestamp.is_some()
     }
 
+    /// The owner that manages the object.
+    pub fn controller(&self) -> Option<&Owner> {
+        self.owner_references.iter().find(|owner| owner.controller == Some(true))
+    }
+
     /// The namespace and name.
     pub fn key(&self) -> Key {
         Key::new(&self.namespace, &self.name)

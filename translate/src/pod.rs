@@ -1,11 +1,13 @@
 //! A virtual pod as the host should run it.
 
+pub mod checkpoint;
 mod downward;
 pub mod ephemeral;
 mod helper;
 mod host_spec;
 mod images;
 mod memory;
+pub mod needs;
 mod network;
 mod operator;
 mod plan;
@@ -17,6 +19,7 @@ mod status;
 pub mod summary;
 pub mod token;
 mod update;
+pub mod wait;
 
 use serde_json::Value;
 
@@ -64,23 +67,36 @@ pub struct Surroundings<'a> {
 
 /// The pod to create on the host.
 pub fn host_pod(settings: &Settings, around: &Surroundings, pod: &Object) -> Result<Object, Refusal> {
-    let mut spec = pod.spec.clone();
+    admit(settings, pod, translate(settings, around, pod)?)
+}
+
+/// The pod in the host's terms, before the operator has had a say.
+fn translate(settings: &Settings, around: &Surroundings, pod: &Object) -> Result<Object, Refusal> {
+    let (mut metadata, mut spec) = (host_metadata(settings, around.namespace_labels, pod, None), pod.spec.clone());
     for field in VIRTUAL_ONLY {
         spec.remove(field);
     }
-    references::check_spec(&settings.policy, &spec)?;
+    for list in CONTAINER_LISTS {
+        spec.items_mut(list).iter_mut().for_each(|container| images::rewrite(settings, container));
+    }
+    wait::inject(settings, around, pod, &mut spec)?;
+    if spec["volumes"].items().len() > pod.spec["volumes"].items().len() {
+        needs::record(&mut metadata, references::in_spec(&spec).difference(&references::in_spec(&pod.spec)).copied());
+    }
     references::rename_in_spec(settings, &pod.metadata, &mut spec);
     token::mount(settings, pod, &mut spec);
     downward::redirect(pod, &mut spec);
     spec["automountServiceAccountToken"] = false.into();
     scheduling::translate(settings, around, &pod.metadata, &mut spec);
-    operator::enforce(settings, pod, &mut spec)?;
-    for list in CONTAINER_LISTS {
-        spec.items_mut(list).iter_mut().for_each(|container| images::rewrite(settings, container));
-    }
     network::translate(settings, around, pod, &mut spec)?;
-    let metadata = host_metadata(settings, around.namespace_labels, pod, None);
-    let host = operator::patch(settings, &pod.metadata, Object { metadata, spec, ..Object::default() })?;
+    Ok(Object { metadata, spec, ..Object::default() })
+}
+
+/// The operator's say on the `copy` of a pod: what it may use, what it gets, and the security level of the result.
+fn admit(settings: &Settings, pod: &Object, mut copy: Object) -> Result<Object, Refusal> {
+    references::check_spec(&settings.policy, &copy.spec)?;
+    operator::enforce(settings, pod, &mut copy.spec)?;
+    let host = operator::patch(settings, &pod.metadata, copy)?;
     security::check(settings.policy.level_in(&pod.metadata.namespace), &host.metadata.annotations, &host.spec)?;
     Ok(host)
 }
@@ -95,7 +111,14 @@ pub fn check_change(settings: &Settings, pod: &Object, part: &str) -> Result<(),
 
 /// How the host pod will differ from what the tenant asked for, in ways that don't keep it from running.
 pub fn warnings(settings: &Settings, pod: &Object) -> impl Iterator<Item = Refusal> {
-    [network::warning(settings, pod), marks::omission(settings, &pod.metadata)].into_iter().flatten()
+    [
+        network::warning(settings, pod),
+        wait::warning(pod),
+        checkpoint::warning(&pod.metadata),
+        marks::omission(settings, &pod.metadata),
+    ]
+    .into_iter()
+    .flatten()
 }
 
 fn host_metadata(settings: &Settings, namespace_labels: &Strings, pod: &Object, host: Option<&Object>) -> Meta {
@@ -113,8 +136,8 @@ fn host_metadata(settings: &Settings, namespace_labels: &Strings, pod: &Object, 
 pub fn glossary<'a>(settings: &'a Settings, pod: &'a Object, host: Option<&Meta>) -> Glossary<'a> {
     let mut glossary = Glossary::new(settings, Kind::Pod, &pod.metadata, host);
     let key = pod.metadata.key();
-    for (kind, name) in references::in_spec(&pod.spec) {
-        glossary.add(settings.host_name(kind, &key.sibling(name)), name);
+    for (kind, name) in references::in_spec(&pod.spec).into_iter().chain(host.into_iter().flat_map(needs::listed)) {
+        glossary.add(settings.host_name(kind, &key.sibling(name)), name.to_owned());
     }
     for claim in references::ephemeral_claims(&pod.metadata, &pod.spec) {
         glossary.add(settings.host_name(Kind::PersistentVolumeClaim, &key.sibling(&claim)), claim);

@@ -26,10 +26,23 @@ impl Refusal {
 
     /// The virtual API server would not take the pod's Node or Binding.
     pub const BINDING: &str = "BindingRejected";
+    /// One of podsyncer's own annotations has a bad value.
+    pub const INVALID: &str = "InvalidAnnotation";
+    /// The wait for the virtual API server ran out of time.
+    pub const WAIT: &str = "WaitTimedOut";
 
     /// Every reason that a status can show.
-    pub(crate) const REASONS: [&str; 7] =
-        [Self::POLICY, Self::UNSUPPORTED, Self::HOST, Self::UNAVAILABLE, Self::NAME_TAKEN, Self::TOKEN, Self::BINDING];
+    pub(crate) const REASONS: [&str; 9] = [
+        Self::POLICY,
+        Self::UNSUPPORTED,
+        Self::HOST,
+        Self::UNAVAILABLE,
+        Self::NAME_TAKEN,
+        Self::TOKEN,
+        Self::BINDING,
+        Self::INVALID,
+        Self::WAIT,
+    ];
 
     /// A refusal.
     pub fn new(reason: &'static str, message: impl Into<String>) -> Self {

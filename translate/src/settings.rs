@@ -1,5 +1,6 @@
 //! The operator's choices that shape translation.
 
+use crate::pod::checkpoint::Limits;
 use crate::policy::Policy;
 use crate::shaping::Shaping;
 use crate::{ClusterName, HostName, Key, Kind};
@@ -19,6 +20,8 @@ pub struct Settings {
     pub policy: Policy,
     /// What the operator changes in the tenant's objects.
     pub shaping: Shaping,
+    /// The limits on checkpoints.
+    pub checkpoints: Limits,
 }
 
 impl Settings {
@@ -31,6 +34,7 @@ impl Settings {
             helper_image: None,
             policy: Policy::default(),
             shaping: Shaping::default(),
+            checkpoints: Limits::default(),
         }
     }
 

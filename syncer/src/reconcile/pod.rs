@@ -1,5 +1,6 @@
 //! Carries out the plan for one pod name, one write per turn, so that each step is planned on the last one's reply.
 
+mod checkpoint;
 mod debug;
 mod down;
 mod tokens;
@@ -34,6 +35,17 @@ pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
     let namespace_labels = namespace.map(|record| record.metadata().labels).unwrap_or_default();
     let (pod, host) = (pass.tenant.pods.get(key), pass.host.pods.get(&name));
     let mut pair = Pair { pass, name, pod, host, namespace_labels, live: false };
+    if pair.has_checkpoint() {
+        match Box::pin(pair.keep_checkpoint()).await {
+            Ok(true) => {}
+            Ok(false) => return Ok(()),
+            Err(error) => pass.failed(&error),
+        }
+    }
+    // Before the virtual cluster has answered, a checkpoint is all that can be acted on.
+    if pass.loaded.get().is_none() {
+        return Ok(());
+    }
     if pair.pod.is_none() && pair.host.is_none() {
         pass.tracker.forget(key);
         return Ok(());
@@ -48,11 +60,11 @@ pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
 
     pair.remember(|memory| memory.keep_problems(&steps));
     let is_running = pair.host.as_ref().is_some_and(|host| !host.metadata.is_deleting());
-    pass.tracker.set_orphan(key, pair.pod.is_none() && is_running && !pair.live);
+    pass.tracker.set_orphan(key, pair.pod.is_none() && is_running && !steps.is_empty() && !pair.live);
 
     for step in steps {
         if let Step::Revisit(time) = step {
-            pass.again_in(Timestamp::now().duration_until(time).try_into().unwrap_or_default());
+            pass.again_at(time);
             continue;
         }
         let task = step.task();

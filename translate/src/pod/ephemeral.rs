@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::checkpoint::stand_in::History;
 use super::{ALL_CONTAINER_LISTS, downward, images, names, network, references, security};
 use crate::json::Json;
 use crate::{Object, Refusal, Settings};
@@ -31,12 +32,17 @@ impl Api {
     }
 }
 
-/// The tenant's containers that are neither on the host nor refused for good, in order.
+/// The tenant's containers that have yet to reach the host and are not refused for good, in order.
 pub(super) fn missing<'a>(pod: &'a Object, host: &'a Object) -> impl Iterator<Item = &'a Value> {
     pod.spec[LIST].items().iter().filter(|container| {
         let name = container["name"].text();
-        !is_on_host(host, name) && refusal(pod, name).is_none()
+        !is_on_host(host, name) && refusal(pod, name).is_none() && !ran_before(host, name)
     })
+}
+
+/// Whether the container was lost with the pod that this host pod stood in for.
+pub(super) fn ran_before(host: &Object, name: &str) -> bool {
+    History::of(&host.metadata).is_some_and(|history| history.debugged.iter().any(|ran| ran == name))
 }
 
 /// Whether the host pod has an ephemeral container of this name that came from the tenant.

@@ -7,35 +7,39 @@ use serde_json::{Value, json};
 
 use super::CONTAINER_LISTS;
 use crate::json::Json;
-use crate::{Object, Refusal};
+use crate::{Object, Refusal, Settings};
 
-/// Where the helper's containers have the volume that they share with the tenant's.
+/// Where containers have the volume that the helper's share with the tenant's.
 pub(super) const DIRECTORY: &str = "/.podsyncer";
 const PREFIX: &str = "podsyncer-";
 const VOLUME: &str = "podsyncer-helper";
 const NOBODY: u32 = 65532;
 
-/// Adds an init container that runs the helper before any of the tenant's.
-pub(super) fn prepend_init(spec: &mut Value, image: &str, role: &str, arguments: &[&str]) -> Result<(), Refusal> {
-    let name = format!("{PREFIX}{role}");
-    let volume = json!({"name": VOLUME, "emptyDir": {}});
-    let has_volume = spec["volumes"].find("name", VOLUME).map(|found| *found == volume);
-    if has_volume == Some(false) || CONTAINER_LISTS.iter().any(|list| spec[list].find("name", &name).is_some()) {
-        let message = format!("the container name {name:?} and the volume name {VOLUME:?} are reserved");
-        return Err(Refusal::new(Refusal::NAME_TAKEN, message));
-    }
-    if has_volume.is_none() {
-        spec["volumes"].list().push(volume);
-    }
+/// The helper's image, or a refusal of the `feature` that needs it.
+pub(super) fn image<'a>(settings: &'a Settings, feature: &str) -> Result<&'a str, Refusal> {
+    let message = || format!("{feature} needs podsyncer's helper, and the operator has set no --helper-image");
+    settings.helper_image.as_deref().ok_or_else(|| Refusal::new(Refusal::UNSUPPORTED, message()))
+}
 
+/// The name of the container or volume that has this role.
+pub(super) fn name(role: &str) -> String {
+    format!("{PREFIX}{role}")
+}
+
+/// The words of a command, kept from the kubelet's expansion of `$(NAME)`.
+pub(super) fn literal<'a>(words: &'a [&str]) -> impl Iterator<Item = Value> + 'a {
+    words.iter().map(|word| word.replace('$', "$$").into())
+}
+
+/// A container for the pod `spec` that runs the helper.
+pub(super) fn container(spec: &Value, image: &str, role: &str, arguments: &[&str]) -> Value {
     // Requests equal to limits keep a Guaranteed pod so.
     let size = json!({"cpu": "50m", "memory": "32Mi"});
     let user = spec["securityContext"]["runAsUser"].as_u64().filter(|user| *user != 0).unwrap_or(NOBODY.into());
-    let command = [&["/podsyncer-helper"], arguments].concat();
-    let container = json!({
-        "name": name,
+    json!({
+        "name": name(role),
         "image": image,
-        "command": command,
+        "command": literal(&["/podsyncer-helper"]).chain(literal(arguments)).collect::<Value>(),
         "volumeMounts": [{"name": VOLUME, "mountPath": DIRECTORY}],
         "resources": {"requests": size, "limits": size},
         "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -47,9 +51,42 @@ pub(super) fn prepend_init(spec: &mut Value, image: &str, role: &str, arguments:
             "capabilities": {"drop": ["ALL"]},
             "seccompProfile": {"type": "RuntimeDefault"},
         },
-    });
-    spec["initContainers"].list().insert(0, container);
+    })
+}
+
+/// Puts one of the helper's containers at a position among the init containers.
+pub(super) fn insert(spec: &mut Value, at: usize, container: Value) -> Result<(), Refusal> {
+    let name = container["name"].text();
+    if CONTAINER_LISTS.iter().any(|list| spec[list].find("name", name).is_some()) {
+        return Err(reserved("container", name));
+    }
+    add_volume(spec, json!({"name": VOLUME, "emptyDir": {}}))?;
+    spec["initContainers"].list().insert(at, container);
     Ok(())
+}
+
+/// Adds a volume for the helper, unless the pod has this very one.
+pub(super) fn add_volume(spec: &mut Value, volume: Value) -> Result<(), Refusal> {
+    match spec["volumes"].find("name", volume["name"].text()) {
+        Some(found) if *found != volume => return Err(reserved("volume", volume["name"].text())),
+        Some(_) => {}
+        None => spec["volumes"].list().push(volume),
+    }
+    Ok(())
+}
+
+fn reserved(what: &str, name: &str) -> Refusal {
+    Refusal::new(Refusal::NAME_TAKEN, format!("the {what} name {name:?} is reserved; choose another"))
+}
+
+/// Mounts a volume, read-only.
+pub(super) fn mount(container: &mut Value, volume: &str, at: &str) {
+    container["volumeMounts"].list().push(json!({"name": volume, "mountPath": at, "readOnly": true}));
+}
+
+/// Shows one of the tenant's containers what the helper left in [`DIRECTORY`].
+pub(super) fn mount_directory(container: &mut Value) {
+    mount(container, VOLUME, DIRECTORY);
 }
 
 /// Mounts a file that the helper wrote, unless the tenant mounts its own there.
@@ -61,14 +98,19 @@ pub(super) fn mount_file(container: &mut Value, file: &str, at: &str) {
 
 /// Why one of the helper's containers is holding the pod up, if it is.
 pub(super) fn trouble(pod: &Object, host: &Object) -> Option<Refusal> {
-    let is_ours = |name: &str| name.starts_with(PREFIX) && pod.spec["initContainers"].find("name", name).is_none();
-    host.status["initContainerStatuses"].items().iter().filter(|entry| is_ours(entry["name"].text())).find_map(
-        |entry| {
-            let (state, detail) = entry["state"].entries().next()?;
-            let is_fine = state == "running"
-                || matches!(detail["reason"].text(), "PodInitializing" | "ContainerCreating" | "Completed");
-            let message = format!("podsyncer's helper did not run ({}); tell the operator", detail["reason"].text());
-            (!is_fine).then(|| Refusal::new(Refusal::HOST, message))
-        },
-    )
+    host.status["initContainerStatuses"].items().iter().find_map(|entry| {
+        let name = entry["name"].text();
+        let role = name.strip_prefix(PREFIX).filter(|_| pod.spec["initContainers"].find("name", name).is_none())?;
+        let (state, detail) = entry["state"].entries().next()?;
+        let reason = detail["reason"].text();
+        if matches!(reason, "PodInitializing" | "ContainerCreating" | "Completed") {
+            return None;
+        }
+        let last = if state == "terminated" { detail } else { &entry["lastState"]["terminated"] };
+        if role == super::wait::ROLE && last["exitCode"] == 1 {
+            return Some(Refusal::new(Refusal::WAIT, last["message"].text().trim()));
+        }
+        let message = format!("podsyncer's helper did not run ({reason}); tell the operator");
+        (state != "running").then(|| Refusal::new(Refusal::HOST, message))
+    })
 }

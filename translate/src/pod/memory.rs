@@ -5,6 +5,7 @@
 use jiff::Timestamp;
 
 use super::{Step, is_finished};
+use crate::json::Json;
 use crate::{Object, Refusal};
 
 /// A piece of work that can be refused on its own.
@@ -54,7 +55,7 @@ pub struct Memory {
     /// The host pod changed while this process watched.
     pub(super) host_changed: bool,
     /// Whether the host pod had finished when its deletion began, if that moment was seen.
-    pub(super) finished_first: Option<bool>,
+    finished_first: Option<bool>,
     /// The host pod as it was when it vanished, with its final exit codes.
     pub(super) last_host: Option<Box<Object>>,
     /// The UID of a virtual pod whose deletion was seen as it happened.
@@ -138,6 +139,17 @@ impl Memory {
     pub fn keep_problems(&mut self, steps: &[Step]) {
         let is_asked = |task: &Task| steps.iter().any(|step| step.task().as_ref() == Some(task));
         self.problems.retain(|problem| matches!(problem.task, Task::Debug(_)) || is_asked(&problem.task));
+    }
+
+    /// Whether a departing host pod ran to its end. An evicted one also turns Succeeded or Failed on its way out.
+    pub(super) fn finished_first(&self, host: &Object) -> bool {
+        self.finished_first.unwrap_or_else(|| {
+            // An API server gives no grace period to a pod that has already finished.
+            is_finished(host)
+                && host.metadata.deletion_grace_period_seconds == Some(0)
+                && host.spec["restartPolicy"] != "Always"
+                && host.status["conditions"].find("type", "DisruptionTarget").is_none()
+        })
     }
 
     pub(super) fn problem(&self, task: &Task) -> Option<&Problem> {

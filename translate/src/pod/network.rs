@@ -35,7 +35,8 @@ pub(super) fn translate(
         for list in CONTAINER_LISTS {
             spec.items_mut(list).iter_mut().for_each(|container| helper::mount_file(container, "hosts", "/etc/hosts"));
         }
-        helper::prepend_init(spec, image, "hosts", &arguments)?;
+        let writer = helper::container(spec, image, "hosts", &arguments);
+        helper::insert(spec, 0, writer)?;
     }
     Ok(())
 }

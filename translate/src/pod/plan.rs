@@ -3,6 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
+use super::checkpoint::stand_in::StandIn;
 use super::status::{self, StatusPatch};
 use super::{Memory, Task, ephemeral, is_finished, token, update};
 use crate::diff::Diff;
@@ -91,8 +92,16 @@ impl Step {
 pub fn plan(view: &View) -> Vec<Step> {
     let uid = view.pod.map(|pod| pod.metadata.uid.as_str());
     let host = view.host.filter(|host| marks::is_ours(view.settings, &host.metadata, uid));
+    // A stand-in is the checkpoint's business. One that won't be adopted leaves its parent as lost as it was.
+    let stand_in = host.and_then(|host| StandIn::of(&host.metadata));
+    let is_handing_over = stand_in.as_ref().is_some_and(|mark| mark.hand_over.is_some());
     match (view.pod, host) {
-        (Some(pod), Some(host)) if runs(host, pod) => paired(view, pod, host),
+        (Some(pod), Some(host)) if runs(host, pod) => match stand_in {
+            None => paired(view, pod, host),
+            Some(_) if is_handing_over || host.metadata.is_deleting() => alone(view, pod, None),
+            Some(_) => Vec::new(),
+        },
+        (None, _) if is_handing_over => Vec::new(),
         (pod, host) => {
             let mut steps = host.map_or_else(Vec::new, |host| orphan(view, host));
             steps.extend(pod.map_or_else(Vec::new, |pod| alone(view, pod, host)));
@@ -173,25 +182,14 @@ fn alone(view: &View, pod: &Object, predecessor: Option<&Object>) -> Vec<Step> {
 /// crash between the two, a lost pod is not taken for a finished one.
 fn end(view: &View, pod: &Object) -> Step {
     let meta = &pod.metadata;
-    let last = view.memory.last_host.as_deref().filter(|last| runs(last, pod));
+    let last = view.memory.last_host.as_deref().filter(|last| runs(last, pod) && StandIn::of(&last.metadata).is_none());
     if is_finished(pod) {
         Step::DeleteVirtual(deletion(meta, Some(0)))
-    } else if meta.is_deleting() || last.is_some_and(|last| finished_first(view, last)) {
+    } else if meta.is_deleting() || last.is_some_and(|last| view.memory.finished_first(last)) {
         Step::Status(status::ended(view, pod, last))
     } else {
         status::disrupted(view, pod).map_or_else(|| Step::DeleteVirtual(deletion(meta, None)), Step::Status)
     }
-}
-
-/// Whether a departing host pod ran to its end. An evicted one also turns Succeeded or Failed on its way out.
-fn finished_first(view: &View, host: &Object) -> bool {
-    view.memory.finished_first.unwrap_or_else(|| {
-        // An API server gives no grace period to a pod that has already finished.
-        is_finished(host)
-            && host.metadata.deletion_grace_period_seconds == Some(0)
-            && host.spec["restartPolicy"] != "Always"
-            && host.status["conditions"].find("type", "DisruptionTarget").is_none()
-    })
 }
 
 /// A virtual pod and its copy.
@@ -203,7 +201,7 @@ fn paired(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
         if !host_meta.is_deleting() || grace < host_meta.deletion_grace_period_seconds {
             steps.push(Step::DeleteHost(deletion(host_meta, grace)));
         }
-    } else if host_meta.is_deleting() && !is_finished(pod) && !finished_first(view, host) {
+    } else if host_meta.is_deleting() && !is_finished(pod) && !view.memory.finished_first(host) {
         if !is_placed(pod) {
             // The tenant never saw it start, so it is created again once the name is free.
             return steps;

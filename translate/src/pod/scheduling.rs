@@ -76,6 +76,19 @@ fn scope(settings: &Settings, pod: &Meta, term: &mut Value, mut conditions: Vec<
     }
 }
 
+/// Asks the host's scheduler to favour one node.
+pub(super) fn prefer(spec: &mut Value, node: &str) {
+    let term = json!({"weight": 100, "preference": {"matchFields": [requirement("metadata.name", "In", &[node])]}});
+    spec["affinity"]["nodeAffinity"][PREFERRED].list().push(term);
+}
+
+/// Whether a host pod can run on this node only.
+pub(super) fn is_pinned(spec: &Value, node: &str) -> bool {
+    let terms = spec["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"].items();
+    let named = requirement("metadata.name", "In", &[node]);
+    !terms.is_empty() && terms.iter().all(|term| term["matchFields"].items().contains(&named))
+}
+
 /// Asks the host's scheduler for one node, so that its taints and capacity still count.
 fn pin(spec: &mut Value, node: &str) {
     let terms = spec["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"].list();

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 pub use self::patch::StatusPatch;
+use super::checkpoint::stand_in::History;
 use super::{Task, View, is_finished, is_terminal};
 use crate::json::Json;
 use crate::marks::SYNCED;
@@ -111,6 +112,9 @@ fn from_host(view: &View, pod: &Object, host: &Object) -> Value {
     }
     status["conditions"] = conditions;
     containers::keep_tenants(view.settings, pod, host, &mut status);
+    if let Some(history) = History::of(&host.metadata) {
+        history.carry_forward(pod, &mut status);
+    }
 
     let mut glossary = None;
     each_message(&mut status, &mut |message| {

@@ -91,6 +91,19 @@ pub fn secret(settings: &Settings, pod: &Meta, host: &Meta, tokens: Vec<Issued>,
     Object { metadata, rest: Map::from_iter([("data".into(), data)]), ..Object::default() }
 }
 
+/// The merge patch that makes a checkpoint an owner of its pod's token Secret, and the present `host` pod too.
+pub fn keep(secret: &Meta, checkpoint: &Meta, host: Option<&Meta>) -> Option<Value> {
+    let host = host.filter(|host| !host.is_deleting()).map(|host| Owner::controller("Pod", &host.name, &host.uid));
+    let owners: Vec<Owner> = host.into_iter().chain([keeper(checkpoint)]).collect();
+    let is_kept = owners.iter().all(|owner| secret.owner_references.iter().any(|found| found.uid == owner.uid));
+    (!is_kept).then(|| json!({"metadata": {"uid": secret.uid, "ownerReferences": owners}}))
+}
+
+/// A checkpoint as an owner.
+pub fn keeper(checkpoint: &Meta) -> Owner {
+    Owner { controller: None, ..Owner::controller("Secret", &checkpoint.name, &checkpoint.uid) }
+}
+
 /// The virtual pod whose tokens a host Secret holds, if it is a token Secret.
 pub fn pod_key(secret: &Meta) -> Option<Key> {
     secret.name.rsplit_once('.').filter(|(_, role)| role.starts_with("token-"))?;

@@ -3,10 +3,13 @@
 use serde_json::Value;
 
 use super::status::HOST_CONDITIONS;
-use super::{CONTAINER_LISTS, SENT_GATES, host_metadata, is_gated};
+use super::{CONTAINER_LISTS, SENT_GATES, checkpoint, host_metadata, is_gated, needs};
 use crate::diff::Diff;
 use crate::json::Json;
 use crate::{Object, Settings, Strings, marks};
+
+/// Annotations that say how the host pod came to be, and so stay as they were written.
+const RECORDS: [&str; 4] = [SENT_GATES, needs::NEEDS, checkpoint::STAND_IN, checkpoint::ADOPTED];
 
 /// Changes to the pod itself, in parts that the host may refuse one by one. Lifting a gate comes last, so that
 /// the scheduler sees the rest.
@@ -17,9 +20,10 @@ pub(super) fn general(
     host: &Object,
 ) -> [(&'static str, Diff); 5] {
     let mut metadata = host_metadata(settings, namespace_labels, pod, Some(host));
-    // A pod gains no gates, so the record of the tenant's stays as it was made.
-    if let Some(gates) = host.metadata.annotation(SENT_GATES) {
-        metadata.annotate(SENT_GATES, gates);
+    for key in RECORDS {
+        if let Some(value) = host.metadata.annotation(key) {
+            metadata.annotate(key, value);
+        }
     }
     let [mut images, mut deadline, mut tolerated, mut gates] = std::array::from_fn(|_| Diff::default());
     for (list, at, wanted, found) in pairs(pod, host) {

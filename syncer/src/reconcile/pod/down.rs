@@ -3,7 +3,7 @@
 use serde_json::Value;
 use tracing::info;
 use translate::diff::Diff;
-use translate::pod::{self, Memory, Surroundings, references, skew};
+use translate::pod::{self, Memory, Surroundings, needs, references, skew, wait};
 use translate::service::{Pinned, links};
 use translate::{Kind, Object, Refusal, selector};
 
@@ -21,7 +21,7 @@ impl Pair<'_> {
             // This host would drop the gates and run the pod, so it stays here until they are lifted.
             return Err(Error::Waiting("the pod has scheduling gates"));
         }
-        let mut wanted = self.translate(pod).await?;
+        let mut wanted = self.in_surroundings(|around| pod::host_pod(&pass.settings, around, pod)).await?;
         if skew::is_in_doubt(&wanted.spec, host.minor) {
             let path = format!("{}?dryRun=All", collection(Kind::Pod, &pass.settings.host_namespace));
             let kept = pass.host.cluster.write(&path, Write::create(&wanted)).await?;
@@ -30,18 +30,29 @@ impl Pair<'_> {
         let claims: Vec<String> = references::ephemeral_claims(&pod.metadata, &pod.spec).collect();
         claims.iter().try_for_each(|claim| self.check_ephemeral_claim(pod, claim))?;
         let claims = claims.iter().map(|claim| (Kind::PersistentVolumeClaim, claim.as_str()));
-        self.provide(pod, references::in_spec(&pod.spec).into_iter().chain(claims).collect()).await?;
+        self.provide(
+            pod,
+            references::in_spec(&pod.spec).into_iter().chain(claims).chain(needs::listed(&wanted.metadata)).collect(),
+        )
+        .await?;
         wanted.metadata.owner_references = vec![pass.identity.owner(pass).await?];
 
         self.remember(Memory::creating);
         let reply = pass.host.pods.create(&self.name, &wanted).await?;
         info!(pod = %pass.job.key, host_pod = %self.name, "created host pod");
+        if pod.metadata.annotation(wait::CONTAINERS).is_some() {
+            pass.metrics.waiting_pods.inc();
+        }
         pod::warnings(&pass.settings, pod)
             .for_each(|warning| pass.tracker.recorder.warn(Kind::Pod, &pod.metadata, &warning));
         self.concede(pod, None, &reply).await
     }
 
-    async fn translate(&self, pod: &Object) -> Result<Object, Error> {
+    /// Runs a translation of the pod, with all that it depends on.
+    pub(super) async fn in_surroundings(
+        &self,
+        translate: impl FnOnce(&Surroundings) -> Result<Object, Refusal>,
+    ) -> Result<Object, Error> {
         let pass = self.pass;
         let (api_address, dns_address) =
             (pinned_address(pass, Pinned::Api).await?, pinned_address(pass, Pinned::Dns).await?);
@@ -52,7 +63,7 @@ impl Pair<'_> {
         };
         let (api_address, dns_address, namespace_labels) = (&api_address, &dns_address, &self.namespace_labels);
         let around = Surroundings { api_address, dns_address, namespace_labels, select_namespaces: &select_namespaces };
-        Ok(pod::host_pod(&pass.settings, &around, pod)?)
+        Ok(translate(&around)?)
     }
 
     /// A generic ephemeral volume must use the claim that was made for this very pod.

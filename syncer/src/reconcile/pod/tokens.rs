@@ -16,6 +16,8 @@ impl Pair<'_> {
         let (pass, secrets) = (self.pass, &self.pass.host.secrets);
         let now = Timestamp::now();
         let mut secret = token::secret(&pass.settings, &pod.metadata, &host.metadata, self.request(pod).await?, now);
+        let checkpoint = self.saved().filter(|saved| saved.annotation(marks::UID) == Some(&pod.metadata.uid));
+        secret.metadata.owner_references.extend(checkpoint.as_ref().map(token::keeper));
         let name = token::secret_name(&pass.settings, &pod.metadata);
 
         let found = match secrets.record(&name) {

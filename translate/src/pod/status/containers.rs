@@ -67,7 +67,7 @@ pub(super) fn hide_in_condition(pod: &Object, condition: &mut Value) {
     condition.set("message", message);
 }
 
-/// Adds a status for each ephemeral container that was refused.
+/// Adds a status for each ephemeral container that was refused, or lost with an earlier host pod.
 pub(super) fn add_refused(memory: &Memory, pod: &Object, host: &Object, status: &mut Value) {
     for container in pod.spec["ephemeralContainers"].items() {
         let name = container["name"].text();
@@ -76,6 +76,11 @@ pub(super) fn add_refused(memory: &Memory, pod: &Object, host: &Object, status: 
             shown
         } else if ephemeral::is_on_host(host, name) {
             None
+        } else if ephemeral::ran_before(host, name) {
+            shown.map(|mut entry| {
+                end(&mut entry);
+                entry
+            })
         } else {
             let problem = memory.problem(&Task::Debug(name.to_owned()));
             problem.map(|problem| ephemeral::refused_status(container, &problem.refusal, problem.for_good)).or(shown)
@@ -88,18 +93,24 @@ pub(super) fn add_refused(memory: &Memory, pod: &Object, host: &Object, status: 
     }
 }
 
-/// Ends every container the way a kubelet does when it can no longer find it.
+/// Ends every container.
 pub(super) fn end_all(status: &mut Value) {
     for (statuses, _) in LISTS {
-        for entry in status.items_mut(statuses).iter_mut().filter(|entry| entry["state"].get("terminated").is_none()) {
-            entry["state"] = json!({"terminated": {
-                "exitCode": 137,
-                "reason": "ContainerStatusUnknown",
-                "message": "the pod was removed from its node before this container reported a result",
-                "startedAt": entry["state"]["running"]["startedAt"],
-            }});
-            entry["ready"] = false.into();
-            entry["started"] = false.into();
-        }
+        status.items_mut(statuses).iter_mut().for_each(end);
+    }
+}
+
+/// Ends a container the way a kubelet does when it can no longer find it.
+fn end(entry: &mut Value) {
+    if entry["state"].get("terminated").is_none() {
+        entry["state"] = json!({"terminated": {
+            "exitCode": 137,
+            "reason": "ContainerStatusUnknown",
+            "message": "the pod was removed from its node before this container reported a result",
+            "startedAt": entry["state"]["running"].get("startedAt"),
+            "finishedAt": null,
+        }});
+        entry["ready"] = false.into();
+        entry["started"] = false.into();
     }
 }

@@ -1,0 +1,228 @@
+//! What a pod name's checkpoint and stand-in need next. The pod's own plan leaves an unadopted stand-in alone.
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+
+use super::stand_in::{self, HandOver, StandIn};
+use super::{is_wanted, refusal, saved};
+use crate::json::Json;
+use crate::pod::plan::runs;
+use crate::pod::{Deletion, Memory, is_finished, token};
+use crate::{Meta, Object, Refusal, Settings, marks};
+
+/// How often something that no watch reports is looked at again.
+const POLL: SignedDuration = SignedDuration::from_secs(2);
+/// How long a stand-in may go without a node before a replacement is the better hope.
+const SCHEDULING_SECONDS: i64 = 30;
+/// A loss this long after the last one is no repeat.
+const CALM: SignedDuration = SignedDuration::from_mins(10);
+
+/// The virtual pod of this name, as last heard.
+#[derive(Clone, Copy)]
+pub enum Parent<'a> {
+    /// The virtual API server has not answered since the syncer started.
+    Unknown,
+    /// There is none.
+    Absent,
+    /// This one.
+    Present(&'a Object),
+}
+
+/// How a live read of the parent went in this turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Contact {
+    /// None was tried.
+    Untried,
+    /// It succeeded, whether or not it found the pod.
+    Answered,
+    /// It failed.
+    Failed,
+}
+
+/// The stand-ins that one checkpoint has had lately.
+#[derive(Clone, Copy, Default)]
+pub struct Losses {
+    count: u32,
+    last: Timestamp,
+}
+
+impl Losses {
+    /// A stand-in was started.
+    pub fn note(&mut self, now: Timestamp) {
+        let earlier = if now.duration_since(self.last) < CALM { self.count } else { 0 };
+        *self = Self { count: earlier + 1, last: now };
+    }
+
+    /// When the next may be: the first at once, then after 5 s, doubling up to 5 minutes.
+    fn due(self) -> Timestamp {
+        let seconds = self.count.checked_sub(1).map_or(0, |repeats| (5 << repeats.min(6)).min(300));
+        self.last + SignedDuration::from_secs(seconds)
+    }
+}
+
+/// What is known about a pod name.
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    /// The operator's settings.
+    pub settings: &'a Settings,
+    /// The virtual pod.
+    pub parent: Parent<'a>,
+    /// Whether that is fresh.
+    pub contact: Contact,
+    /// The other pods of the controller that the parent has, or had.
+    pub siblings: &'a [Object],
+    /// Our pod of this name on the host.
+    pub host: Option<&'a Object>,
+    /// The checkpoint's Secret.
+    pub saved: Option<&'a Meta>,
+    /// The token Secret of the pod that was saved.
+    pub token: Option<&'a Meta>,
+    /// How many checkpoints there are.
+    pub count: usize,
+    /// This one's stand-ins so far.
+    pub losses: Losses,
+    /// What earlier looks saw.
+    pub memory: &'a Memory,
+    /// The time.
+    pub now: Timestamp,
+}
+
+/// The one thing to do next.
+#[derive(Debug, PartialEq)]
+pub enum Step {
+    /// Nothing, until something changes.
+    Rest,
+    /// Decide again at this time.
+    Revisit(Timestamp),
+    /// Read the parent live and decide again.
+    Ask,
+    /// Tell the tenant why there is no checkpoint, and decide again in a while.
+    Refuse(Refusal),
+    /// Write the checkpoint.
+    Save,
+    /// Patch the token Secret's owners, so that it outlives the host pod.
+    KeepToken(Value),
+    /// Delete the checkpoint.
+    Discard,
+    /// Create a stand-in from the checkpoint.
+    Start,
+    /// Patch the stand-in into its parent's host pod.
+    Adopt(Value),
+    /// Patch the stand-in to say that it serves only until its parent is replaced.
+    HandOver(Value),
+    /// Delete the stand-in.
+    Retire(Deletion),
+}
+
+/// Decides the next step.
+pub fn decide(view: &View) -> Step {
+    let upkeep = view.saved.and_then(|saved| upkeep(view, saved));
+    let stand_in = || view.host.and_then(|host| Some(standing_in(view, host, StandIn::of(&host.metadata)?)));
+    upkeep.or_else(stand_in).or_else(|| save(view)).unwrap_or(Step::Rest)
+}
+
+impl<'a> View<'a> {
+    fn pod(&self) -> Option<&'a Object> {
+        if let Parent::Present(pod) = self.parent { Some(pod) } else { None }
+    }
+
+    /// A step that only a fresh answer about the parent justifies.
+    fn confirmed(&self, step: impl FnOnce() -> Step) -> Step {
+        match self.contact {
+            Contact::Untried => Step::Ask,
+            Contact::Failed => Step::Revisit(self.now + POLL),
+            Contact::Answered => step(),
+        }
+    }
+}
+
+fn is_over(pod: &Object) -> bool {
+    pod.metadata.is_deleting() || is_finished(pod)
+}
+
+/// What an existing checkpoint needs, if anything.
+fn upkeep(view: &View, saved: &Meta) -> Option<Step> {
+    let uid = saved.annotation(marks::UID);
+    let is_its = |host: &&Object| host.metadata.annotation(marks::UID) == uid;
+    let (pod, host) = (view.pod().filter(|pod| Some(&*pod.metadata.uid) == uid), view.host.filter(is_its));
+    if let Some(patch) = view.token.and_then(|token| token::keep(token, saved, host.map(|host| &host.metadata))) {
+        return Some(Step::KeepToken(patch));
+    }
+
+    let ran_to_its_end = match host.or(view.memory.last_host.as_deref().filter(is_its)) {
+        Some(last) if host.is_none() || last.metadata.is_deleting() => view.memory.finished_first(last),
+        last => last.is_some_and(is_finished),
+    };
+    let is_handing_over = host.and_then(|host| StandIn::of(&host.metadata)?.hand_over).is_some();
+    let is_unwanted =
+        view.settings.checkpoints.count == 0 || pod.is_some_and(|pod| is_over(pod) || !is_wanted(&pod.metadata));
+    if ran_to_its_end || is_handing_over || is_unwanted {
+        return Some(Step::Discard);
+    }
+    if pod.is_none() && !matches!(view.parent, Parent::Unknown) {
+        return Some(view.confirmed(|| Step::Discard));
+    }
+    if view.host.is_some() {
+        return None;
+    }
+    Some(match view.contact {
+        Contact::Untried => Step::Ask,
+        // The pod's controller can replace it, as on any cluster.
+        Contact::Answered => Step::Discard,
+        Contact::Failed if view.now < view.losses.due() => Step::Revisit(view.losses.due()),
+        Contact::Failed => Step::Start,
+    })
+}
+
+/// Whether a checkpoint is due to be written.
+fn save(view: &View) -> Option<Step> {
+    let pod = view.pod().filter(|pod| is_wanted(&pod.metadata) && !is_over(pod) && pod.status["phase"] == "Running")?;
+    view.host.filter(|host| runs(host, pod) && !is_over(host))?;
+    let limit = view.settings.checkpoints.count;
+    Some(match view.saved {
+        Some(saved) if saved::is_current(saved, pod) => return None,
+        None if limit == 0 => Step::Refuse(refusal("the operator has switched checkpoints off")),
+        None if view.count >= limit => Step::Refuse(refusal(&format!("the operator allows only {limit} checkpoints"))),
+        _ => Step::Save,
+    })
+}
+
+/// What becomes of a stand-in.
+fn standing_in(view: &View, host: &Object, mut mark: StandIn) -> Step {
+    let (now, again) = (view.now.as_second(), Step::Revisit(view.now + POLL));
+    let retire = |grace| Step::Retire(Deletion { uid: host.metadata.uid.clone(), grace });
+    let pod = view.pod().filter(|pod| runs(host, pod));
+    if host.metadata.is_deleting() {
+        return Step::Rest;
+    }
+    if let Some(hand_over) = &mark.hand_over {
+        let is_in_the_way = view.pod().is_some() && pod.is_none();
+        let is_due = now >= hand_over.until || is_in_the_way || hand_over.is_done(view.siblings);
+        return if is_due { view.confirmed(|| retire(None)) } else { again };
+    }
+    view.confirmed(|| {
+        // Without its parent it is an orphan like any other: the pod's plan counts down, and asks once more.
+        let Some(pod) = pod else { return Step::Rest };
+        let controller = pod.metadata.controller();
+        let node = &host.spec["nodeName"];
+        if is_over(pod) {
+            retire(pod.metadata.deletion_grace_period_seconds)
+        } else if *node == pod.spec["nodeName"] || is_finished(host) {
+            Step::Adopt(stand_in::adoption(pod, &host.metadata))
+        } else if node.is_blank() && now < mark.since.saturating_add(SCHEDULING_SECONDS) {
+            again
+        } else if node.is_blank() || controller.is_some_and(|owner| owner.kind == "StatefulSet") {
+            retire(None)
+        } else {
+            mark.hand_over = Some(HandOver {
+                until: now + i64::from(view.settings.checkpoints.grace_seconds),
+                controller: controller.map(|owner| owner.uid.clone()).unwrap_or_default(),
+                others: stand_in::live(view.siblings).count(),
+            });
+            Step::HandOver(stand_in::remark(&host.metadata, &mark))
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests;

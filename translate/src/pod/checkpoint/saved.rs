@@ -1,0 +1,183 @@
+//! A checkpoint as it is stored: one host Secret for each pod name. This is part of the stored format.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, json};
+
+use super::{refusal, stand_in};
+use crate::json::Json;
+use crate::pod::{Surroundings, admit, needs, references, scheduling, translate};
+use crate::{HostName, Key, Meta, Object, Refusal, Settings, digest, marks};
+
+const ROLE: &str = "checkpoint-";
+/// Annotation: a digest of what the checkpoint was made from.
+const SOURCE: &str = "podsyncer.dev/source";
+/// The key in the Secret's data.
+const KEY: &str = "checkpoint.json";
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Checkpoint {
+    version: u32,
+    /// The node that the pod ran on.
+    node: String,
+    /// As much of the virtual pod as the operator's rules look at.
+    original: Object,
+    /// The translated pod, without what those rules add: they are applied as they are when it is used.
+    pod: Object,
+}
+
+/// The Secret of a virtual pod's checkpoint.
+pub fn name(settings: &Settings, pod: &Key) -> HostName {
+    HostName::own(&settings.cluster, &format!("{ROLE}{}", digest::stable(&[pod.namespace(), pod.name()], 16)))
+}
+
+/// The virtual pod that a host Secret is the checkpoint of, if it is one.
+pub fn pod_key(settings: &Settings, secret: &Meta) -> Option<Key> {
+    let key = Key::new(secret.label(marks::NAMESPACE)?, secret.annotation(marks::NAME)?);
+    (name(settings, &key).as_str() == secret.name).then_some(key)
+}
+
+/// Whether a checkpoint was made from the pod as it is now.
+pub(super) fn is_current(secret: &Meta, pod: &Object) -> bool {
+    secret.annotation(SOURCE) == Some(&source(pod))
+}
+
+fn source(pod: &Object) -> String {
+    let spec: Vec<_> = pod.spec.entries().filter(|(field, _)| *field != "ephemeralContainers").collect();
+    digest::stable(&[&json!([pod.metadata.uid, pod.metadata.labels, pod.metadata.annotations, spec]).to_string()], 16)
+}
+
+/// The checkpoint of a pod that runs as `host`, which must be whole and not from a cache.
+pub fn save(settings: &Settings, around: &Surroundings, pod: &Object, host: &Object) -> Result<Object, Refusal> {
+    let (meta, node, mut unbound) = (&pod.metadata, pod.spec["nodeName"].text(), pod.clone());
+    unbound.spec.remove("ephemeralContainers");
+    if !scheduling::is_pinned(&host.spec, node) {
+        unbound.spec.remove("nodeName");
+    }
+    let mut copy = translate(settings, around, &unbound).map_err(|cause| refusal(&cause.message))?;
+    needs::record(&mut copy.metadata, references::in_spec(&unbound.spec));
+
+    let mut metadata = marks::own(settings, &name(settings, &meta.key()));
+    metadata.labels.insert(marks::NAMESPACE.into(), meta.namespace.clone());
+    metadata.annotate(marks::NAME, &meta.name);
+    metadata.annotate(marks::UID, &meta.uid);
+    metadata.annotate(SOURCE, source(pod));
+    needs::record(&mut metadata, needs::listed(&copy.metadata));
+
+    let original = Object {
+        metadata: Meta { namespace: meta.namespace.clone(), labels: meta.labels.clone(), ..Meta::default() },
+        spec: pod.spec.pick(&["priorityClassName", "serviceAccountName"]),
+        ..Object::default()
+    };
+    let json = json!(Checkpoint { version: VERSION, node: node.into(), original, pod: copy }).to_string();
+    let (size, limit) = (json.len(), settings.checkpoints.bytes);
+    if size > limit {
+        return Err(refusal(&format!("it would take {size} bytes, and the operator allows {limit}")));
+    }
+    let data = json!({KEY: STANDARD.encode(json)});
+    Ok(Object { metadata, rest: Map::from_iter([("data".into(), data)]), ..Object::default() })
+}
+
+/// The stand-in for the checkpoint in `secret`, if today's policy admits it.
+pub fn restore(settings: &Settings, secret: &Object, now: Timestamp) -> Result<Object, Refusal> {
+    let unusable = |cause: String| Refusal::new(Refusal::UNSUPPORTED, format!("the checkpoint {cause}"));
+    let bytes = STANDARD.decode(secret.field("data")[KEY].text()).unwrap_or_default();
+    let json: serde_json::Value = serde_json::from_slice(&bytes).map_err(|_| unusable("is not JSON".into()))?;
+    if json["version"] != VERSION {
+        return Err(unusable(format!("has format {}, and this release reads {VERSION}", json["version"])));
+    }
+    let Checkpoint { node, original, mut pod, .. } =
+        serde_json::from_value(json).map_err(|_| unusable("lacks a part".into()))?;
+    let key = marks::original_key(settings, crate::Kind::Pod, &pod.metadata);
+    if key != pod_key(settings, &secret.metadata) || !pod.spec.is_object() {
+        return Err(unusable("is not this pod's".into()));
+    }
+
+    let policy = &settings.policy;
+    pod.metadata.labels.retain(|key, _| marks::is_reserved(key) || !policy.denies_label(key));
+    pod.metadata.annotations.retain(|key, _| marks::is_reserved(key) || !policy.denies_annotation(key));
+    stand_in::mark(&mut pod.metadata, now);
+    scheduling::prefer(&mut pod.spec, &node);
+    admit(settings, &original, pod)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Kind;
+    use crate::pod::Level;
+    use crate::testing::{host_pod, merged, object, pod, settings, surroundings};
+
+    fn saved(spec: &serde_json::Value, settings: &Settings) -> Result<Object, Refusal> {
+        let created = pod(&json!({"spec": spec}));
+        let running = json!({"spec": {"nodeName": "n1", "ephemeralContainers": [{"name": "debug"}]}, "status": {"phase": "Running"}});
+        let host = host_pod(&created, &json!({"spec": {"nodeName": "n1", "tolerations": [{"key": "hosts-own"}]}}));
+        save(settings, &surroundings(), &merged(&created, &running), &host)
+    }
+
+    #[test]
+    fn stand_in_is_the_translated_pod_and_prefers_its_old_node() {
+        let secret = saved(&json!({"volumes": [{"name": "v", "secret": {"secretName": "key"}}]}), &settings()).unwrap();
+        assert_eq!(pod_key(&settings(), &secret.metadata), Some(Key::new("shop", "web")));
+        assert_eq!(Vec::from_iter(needs::listed(&secret.metadata)), [(Kind::Secret, "key")]);
+        let stand_in = restore(&settings(), &secret, Timestamp::UNIX_EPOCH).unwrap();
+        assert_eq!(stand_in.metadata.name, "web-x-shop-x-demo");
+        assert_eq!(stand_in.spec["volumes"][0]["secret"]["secretName"], "key-x-shop-x-demo");
+        assert!(stand_in.status.is_null());
+        assert_eq!(stand_in.spec.pick(&["nodeName", "ephemeralContainers", "tolerations"]), json!({}));
+        let preference = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n1"]}]});
+        let preferred =
+            json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": preference}]});
+        assert_eq!(stand_in.spec["affinity"]["nodeAffinity"], preferred);
+    }
+
+    #[test]
+    fn node_that_the_tenant_chose_stays_required() {
+        let secret = saved(&json!({"nodeName": "n1"}), &settings()).unwrap();
+        assert!(scheduling::is_pinned(&restore(&settings(), &secret, Timestamp::UNIX_EPOCH).unwrap().spec, "n1"));
+    }
+
+    #[test]
+    fn todays_policy_applies() {
+        let (mut before, mut now) = (settings(), settings());
+        before.policy.priority_classes = vec!["high".into()];
+        let secret = saved(&json!({"priorityClassName": "high"}), &before).unwrap();
+        let class = |settings: &Settings| {
+            Ok(restore(settings, &secret, Timestamp::UNIX_EPOCH)?.spec["priorityClassName"].take())
+        };
+        assert_eq!(class(&before), Ok(json!("high")));
+        assert_eq!(class(&now), Ok(json!(null)));
+        now.policy.level = Level::Restricted;
+        assert_eq!(class(&now).map_err(|refusal: Refusal| refusal.reason), Err(Refusal::POLICY));
+    }
+
+    #[test]
+    fn oversized_checkpoint_is_refused() {
+        let mut settings = settings();
+        settings.checkpoints.bytes = 100;
+        assert!(saved(&json!({}), &settings).unwrap_err().message.ends_with("the operator allows 100"));
+    }
+
+    #[test]
+    fn format_one_opens_and_any_other_is_named() {
+        let stored = |version: u32| {
+            let metadata = |name: &str| {
+                let labels = json!({"podsyncer.dev/cluster": "demo", "podsyncer.dev/namespace": "shop"});
+                json!({"name": name, "labels": labels, "annotations": {"podsyncer.dev/name": "web", "podsyncer.dev/uid": "u1"}})
+            };
+            let body = json!({
+                "version": version, "node": "n1", "original": {"metadata": {"namespace": "shop"}},
+                "pod": {"metadata": metadata("web-x-shop-x-demo"), "spec": {"containers": [{"name": "app"}]}},
+            });
+            let metadata = metadata("podsyncer-demo.checkpoint-DIGEST");
+            let secret =
+                object(json!({"metadata": metadata, "data": {"checkpoint.json": STANDARD.encode(body.to_string())}}));
+            restore(&settings(), &secret, Timestamp::UNIX_EPOCH)
+        };
+        assert_eq!(stored(1).unwrap().spec["containers"][0]["name"], "app");
+        assert_eq!(stored(2).unwrap_err().message, "the checkpoint has format 2, and this release reads 1");
+    }
+}

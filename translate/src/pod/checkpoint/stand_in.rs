@@ -1,0 +1,114 @@
+//! The marks on a host pod that was started from a checkpoint. They are part of the stored format.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{ADOPTED, STAND_IN};
+use crate::json::Json;
+use crate::pod::{is_finished, names};
+use crate::{Meta, Object};
+
+const STATUS_LISTS: [&str; 2] = ["initContainerStatuses", "containerStatuses"];
+
+/// A stand-in that has not been adopted.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct StandIn {
+    /// When it was started, in Unix seconds.
+    pub(super) since: i64,
+    /// Set once it is known to be on another node than its parent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hand_over: Option<HandOver>,
+}
+
+/// What a stand-in that can't be adopted waits for.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HandOver {
+    /// When it goes in any case, in Unix seconds.
+    pub(super) until: i64,
+    /// The UID of its parent's controller; empty for none.
+    pub controller: String,
+    /// How many other pods that controller had.
+    pub(super) others: usize,
+}
+
+impl StandIn {
+    /// The mark on a host pod, if it has one.
+    pub fn of(host: &Meta) -> Option<Self> {
+        host.annotation(STAND_IN).map(|json| serde_json::from_str(json).unwrap_or_default())
+    }
+
+    /// When it was started.
+    pub fn started(&self) -> Timestamp {
+        Timestamp::from_second(self.since).unwrap_or_default()
+    }
+}
+
+impl HandOver {
+    /// Whether the controller has made up for the parent. `pods` are those that it has now, but for the parent.
+    pub(super) fn is_done(&self, pods: &[Object]) -> bool {
+        let is_ready =
+            |pod: &Object| pod.status["conditions"].find("type", "Ready").is_some_and(|it| it["status"] == "True");
+        // All of them, since several stand-ins may be waiting on the same controller.
+        live(pods).count() > self.others && live(pods).all(is_ready)
+    }
+}
+
+pub(super) fn live(pods: &[Object]) -> impl Iterator<Item = &Object> {
+    pods.iter().filter(|pod| !pod.metadata.is_deleting() && !is_finished(pod))
+}
+
+pub(super) fn mark(host: &mut Meta, now: Timestamp) {
+    host.annotate(STAND_IN, json!(StandIn { since: now.as_second(), hand_over: None }).to_string());
+}
+
+/// The merge patch that gives a stand-in a new mark.
+pub(super) fn remark(host: &Meta, mark: &StandIn) -> Value {
+    json!({"metadata": {"uid": host.uid, "annotations": {STAND_IN: json!(mark).to_string()}}})
+}
+
+/// What the tenant had seen of a pod when its stand-in was adopted.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(in crate::pod) struct History {
+    /// How often each container had been started.
+    starts: BTreeMap<String, u64>,
+    /// The ephemeral containers, which run only once.
+    pub debugged: Vec<String>,
+}
+
+impl History {
+    /// The history of a host pod, if it was adopted.
+    pub fn of(host: &Meta) -> Option<Self> {
+        serde_json::from_str(host.annotation(ADOPTED)?).ok()
+    }
+
+    /// Makes the stand-in's `status` follow on from the pod's, as if its containers had been restarted.
+    pub fn carry_forward(&self, pod: &Object, status: &mut Value) {
+        for list in STATUS_LISTS {
+            for entry in status.items_mut(list) {
+                let earlier = self.starts.get(entry["name"].text()).copied().unwrap_or_default();
+                entry["restartCount"] =
+                    entry["restartCount"].as_u64().unwrap_or_default().saturating_add(earlier).into();
+            }
+        }
+        status.set("startTime", pod.status["startTime"].clone());
+        if status["phase"] == "Pending" {
+            status["phase"] = pod.status["phase"].clone();
+        }
+    }
+}
+
+/// The merge patch that makes a stand-in the host pod of `pod`.
+pub(super) fn adoption(pod: &Object, host: &Meta) -> Value {
+    let entries = STATUS_LISTS.iter().flat_map(|list| pod.status[list].items());
+    let starts =
+        entries.map(|entry| (entry["name"].text().to_owned(), entry["restartCount"].as_u64().unwrap_or(0) + 1));
+    let debugged = names(&pod.status["ephemeralContainerStatuses"]).map(str::to_owned).collect();
+    let history = json!(History { starts: starts.collect(), debugged }).to_string();
+    json!({"metadata": {"uid": host.uid, "annotations": {STAND_IN: null, ADOPTED: history}}})
+}

@@ -1,0 +1,29 @@
+//! The record, on a host object, of virtual objects that it uses though no virtual pod's spec may say so: what the
+//! helper mounts, and all that a checkpoint or its stand-in refers to. They stay on the host while it is there.
+
+use crate::{Kind, Meta, marks};
+
+/// Annotation: a list of `Kind/name`, in the object's virtual namespace.
+pub const NEEDS: &str = "podsyncer.dev/needs";
+
+/// Adds to the record. A claim needs none, since it stays whether it is used or not.
+pub(crate) fn record<'a>(host: &mut Meta, needs: impl IntoIterator<Item = (Kind, &'a str)>) {
+    let mut all: Vec<String> = marks::listed(host, NEEDS).map(str::to_owned).collect();
+    // A reference is any text, but no object has a comma in its name.
+    let needs = needs.into_iter().filter(|(kind, name)| *kind != Kind::PersistentVolumeClaim && !name.contains(','));
+    all.extend(needs.map(|(kind, name)| format!("{kind}/{name}")));
+    all.sort();
+    all.dedup();
+    if !all.is_empty() {
+        host.annotate(NEEDS, all.join(","));
+    }
+}
+
+/// What is on record.
+pub fn listed(host: &Meta) -> impl Iterator<Item = (Kind, &str)> {
+    marks::listed(host, NEEDS).filter_map(|need| match need.split_once('/')? {
+        ("ConfigMap", name) => Some((Kind::ConfigMap, name)),
+        ("Secret", name) => Some((Kind::Secret, name)),
+        _ => None,
+    })
+}

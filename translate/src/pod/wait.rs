@@ -1,0 +1,163 @@
+//! `podsyncer.dev/wait-for-api`: containers that start their program only once the virtual API server is ready.
+
+use jiff::SignedDuration;
+use serde_json::{Value, json};
+
+use super::{CONTAINER_LISTS, Surroundings, helper};
+use crate::json::Json;
+use crate::{Object, Refusal, Settings, name};
+
+/// Annotation: the containers that wait, or `*`.
+pub const CONTAINERS: &str = "podsyncer.dev/wait-for-api";
+const RESOURCES: &str = "podsyncer.dev/wait-for-resources";
+const TIMEOUT: &str = "podsyncer.dev/wait-timeout";
+
+const DEFAULT_SECONDS: i64 = 5 * 60;
+const MOST_SECONDS: i64 = 7 * 24 * 60 * 60;
+
+/// The role of the init container that waits for containers which have no `command`.
+pub(super) const ROLE: &str = "wait";
+const INSTALLED: &str = "/.podsyncer/helper";
+const AUTHORITY: &str = "/.podsyncer-ca";
+const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+const PROBE_PERIOD: i64 = 2;
+
+/// What a pod's annotations ask for.
+struct Request<'a> {
+    containers: Vec<&'a Value>,
+    resources: Vec<&'a str>,
+    seconds: i64,
+}
+
+impl<'a> Request<'a> {
+    fn of(pod: &'a Object) -> Result<Option<Self>, Refusal> {
+        let listed = |key| pod.metadata.annotation(key).unwrap_or_default().split(',').map(str::trim);
+        let listed = |key| listed(key).filter(|item| !item.is_empty()).collect::<Vec<_>>();
+        let (names, resources) = (listed(CONTAINERS), listed(RESOURCES));
+        if names.is_empty() {
+            let is_meant = !resources.is_empty() || pod.metadata.annotation(TIMEOUT).is_some();
+            return if is_meant {
+                Err(invalid(CONTAINERS, "name the containers that wait, or \"*\""))
+            } else {
+                Ok(None)
+            };
+        }
+        let mut containers: Vec<&Value> = CONTAINER_LISTS.iter().flat_map(|list| pod.spec[list].items()).collect();
+        let is_known = |name: &str| name == "*" || containers.iter().any(|container| container["name"] == name);
+        if let Some(unknown) = names.iter().find(|name| !is_known(name)) {
+            return Err(invalid(CONTAINERS, &format!("the pod has no container {unknown:?}")));
+        }
+        containers.retain(|container| names.contains(&"*") || names.contains(&container["name"].text()));
+
+        if let Some(bad) = resources.iter().find(|resource| resource.split('.').any(|part| name::label(part).is_err()))
+        {
+            return Err(invalid(RESOURCES, &format!("{bad:?} is not a resource, such as widgets.example.com")));
+        }
+        if let Some(blind) = containers.iter().find(|container| !resources.is_empty() && account(container).is_none()) {
+            let cause =
+                format!("the container {} mounts no service-account token, which discovery needs", blind["name"]);
+            return Err(invalid(RESOURCES, &cause));
+        }
+        let seconds = pod.metadata.annotation(TIMEOUT).map_or(Ok(DEFAULT_SECONDS), |text| {
+            let seconds = text.trim().parse().ok().map(|duration: SignedDuration| duration.as_secs());
+            let cause = || format!("{text:?} is not a duration from 1s to 168h, such as 90s or 5m");
+            seconds.filter(|seconds| (1..=MOST_SECONDS).contains(seconds)).ok_or_else(|| invalid(TIMEOUT, &cause()))
+        })?;
+        Ok(Some(Self { containers, resources, seconds }))
+    }
+
+    /// An image's own entry point is unknown here, so only a container with a `command` can be wrapped.
+    fn unwrappable(&self) -> impl Iterator<Item = &'a Value> {
+        self.containers.iter().copied().filter(|container| container["command"].is_blank())
+    }
+}
+
+fn invalid(annotation: &str, cause: &str) -> Refusal {
+    Refusal::new(Refusal::INVALID, format!("the annotation {annotation}: {cause}"))
+}
+
+fn account(container: &Value) -> Option<&Value> {
+    container["volumeMounts"].items().iter().find(|mount| mount["mountPath"].text().trim_end_matches('/') == ACCOUNT)
+}
+
+/// Adds the wait to a spec that still has virtual names.
+pub(super) fn inject(
+    settings: &Settings,
+    around: &Surroundings,
+    pod: &Object,
+    spec: &mut Value,
+) -> Result<(), Refusal> {
+    let Some(request) = Request::of(pod)? else { return Ok(()) };
+    let (image, authority) = (helper::image(settings, CONTAINERS)?, helper::name("ca"));
+    helper::add_volume(spec, json!({"name": authority, "configMap": {"name": "kube-root-ca.crt"}}))?;
+    let (seconds, resources) = (request.seconds.to_string(), request.resources.join(","));
+    let files = [format!("{AUTHORITY}/ca.crt"), format!("{ACCOUNT}/token")];
+    let terms = [around.api_address, &files[0], &files[1], &resources, &seconds];
+
+    let mut is_wrapped = false;
+    for list in CONTAINER_LISTS {
+        let is_named = |own: &Value| request.containers.iter().any(|named| named["name"] == own["name"]);
+        for container in spec.items_mut(list).iter_mut().filter(|own| is_named(own) && !own["command"].is_blank()) {
+            let id = format!("{}/{}", pod.metadata.uid, container["name"].text());
+            wrap(container, &id, &terms);
+            helper::mount(container, &authority, AUTHORITY);
+            if list == "containers" || container["restartPolicy"] == "Always" {
+                hold_probes(container, &id, request.seconds);
+            }
+            is_wrapped = true;
+        }
+    }
+    if let Some(first) = request.unwrappable().next() {
+        let arguments = [&["wait", ROLE][..], &terms, &["/dev/termination-log"]].concat();
+        let mut waiter = helper::container(spec, image, ROLE, &arguments);
+        helper::mount(&mut waiter, &authority, AUTHORITY);
+        waiter["volumeMounts"].list().extend(account(first).cloned());
+        // As late as may be: the pod's network may depend on one of its sidecars.
+        let at = spec["initContainers"].items().iter().take_while(|other| other["name"] != first["name"]).count();
+        helper::insert(spec, at, waiter)?;
+    }
+    if is_wrapped {
+        let installer = helper::container(spec, image, "install", &["install", INSTALLED]);
+        helper::insert(spec, 0, installer)?;
+    }
+    Ok(())
+}
+
+/// Puts the helper in front of the container's command.
+fn wrap(container: &mut Value, id: &str, terms: &[&str]) {
+    let report = container["terminationMessagePath"].as_str().unwrap_or("/dev/termination-log").to_owned();
+    let words = [&[INSTALLED, "wait", id], terms, &[&report]].concat();
+    container["command"].list().splice(..0, helper::literal(&words));
+    helper::mount_directory(container);
+}
+
+/// A kubelet runs no other probe, and calls no container ready, until the startup probe has passed.
+fn hold_probes(container: &mut Value, id: &str, seconds: i64) {
+    let number = |probe: &Value, field: &str, default: i64| probe[field].as_i64().unwrap_or(default);
+    let (mut probe, mut delay) = (container["startupProbe"].take(), 0);
+    if probe.is_null() && number(&container["livenessProbe"], "initialDelaySeconds", 0) > 0 {
+        // The wait may use up that delay, so the program is instead left alone until it is first found alive.
+        probe = container["livenessProbe"].clone();
+        delay = probe.remove("initialDelaySeconds").as_i64().unwrap_or_default();
+    } else if probe.is_null() {
+        let command = [INSTALLED, "started", id];
+        probe = json!({"exec": {"command": command}, "periodSeconds": PROBE_PERIOD, "timeoutSeconds": 5});
+    }
+    let period = number(&probe, "periodSeconds", 10).max(1);
+    let failures = number(&probe, "failureThreshold", 3) + (seconds + delay + period - 1) / period;
+    probe["failureThreshold"] = failures.min(i32::MAX.into()).into();
+    container["startupProbe"] = probe;
+}
+
+/// Says which containers wait only before their first start.
+pub(super) fn warning(pod: &Object) -> Option<Refusal> {
+    let names: Vec<&str> = Request::of(pod).ok()??.unwrappable().map(|container| container["name"].text()).collect();
+    let message = format!(
+        "an init container waits for the API server in place of {}, which set no command; a restart will not wait",
+        names.join(", ")
+    );
+    (!names.is_empty()).then(|| Refusal::new("WaitInInitContainer", message))
+}
+
+#[cfg(test)]
+mod tests;

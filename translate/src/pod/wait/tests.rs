@@ -1,0 +1,111 @@
+use super::*;
+use crate::Kind;
+use crate::pod::{Level, host_pod, needs, warnings};
+use crate::testing::{pod, settings, surroundings};
+
+fn waiting(annotations: &Value, spec: &Value) -> Object {
+    pod(&json!({"metadata": {"annotations": annotations}, "spec": spec}))
+}
+
+fn translated(pod: &Object) -> Result<Object, Refusal> {
+    host_pod(&Settings { helper_image: Some("helper:1".into()), ..settings() }, &surroundings(), pod)
+}
+
+fn with_command(name: &str) -> Value {
+    json!({"name": name, "image": "app:1", "command": ["run", "$(MODE)"], "args": ["a b", "$$"]})
+}
+
+fn init_names(host: &Object) -> Vec<&str> {
+    crate::pod::names(&host.spec["initContainers"]).collect()
+}
+
+#[test]
+fn named_containers_are_wrapped_and_their_words_are_kept() {
+    let spec =
+        json!({"initContainers": [with_command("first")], "containers": [with_command("app"), with_command("other")]});
+    let host = translated(&waiting(&json!({CONTAINERS: " app, first,", TIMEOUT: "1m30s"}), &spec)).unwrap();
+    assert_eq!(init_names(&host), ["podsyncer-install", "first"]);
+    for wrapped in [&host.spec["initContainers"][1], &host.spec["containers"][0]] {
+        let command = wrapped["command"].items();
+        assert_eq!(command[0], INSTALLED);
+        assert_eq!(command[7..], ["90", "/dev/termination-log", "run", "$(MODE)"]);
+        assert_eq!(wrapped["args"], json!(["a b", "$$"]));
+    }
+    assert!(host.spec["initContainers"][1]["startupProbe"].is_null());
+    assert_eq!(host.spec["containers"][1]["command"], json!(["run", "$(MODE)"]));
+    assert_eq!(Vec::from_iter(needs::listed(&host.metadata)), [(Kind::ConfigMap, "kube-root-ca.crt")]);
+}
+
+#[test]
+fn container_without_a_command_gets_an_init_container_and_a_warning() {
+    let bare = json!({"name": "bare", "image": "app:1"});
+    for (names, wanted) in
+        [("app", ["mesh", "bare", "podsyncer-wait"]), ("app,bare", ["mesh", "podsyncer-wait", "bare"])]
+    {
+        let pod = waiting(&json!({CONTAINERS: names}), &json!({"initContainers": [with_command("mesh"), bare]}));
+        let host = translated(&pod).unwrap();
+        assert_eq!(init_names(&host), wanted);
+        assert!(host.spec["containers"][0]["command"].is_null());
+        assert!(warnings(&settings(), &pod).any(|warning| warning.message.contains("app, which set no command")));
+    }
+}
+
+#[test]
+fn startup_probe_outlasts_the_wait() {
+    let check = json!({"command": ["check"]});
+    let started = json!({"command": [INSTALLED, "started", "u1/app"]});
+    for (probes, handler, failures) in [
+        (json!({}), &started, 153),
+        (json!({"livenessProbe": {"exec": check}}), &started, 153),
+        (json!({"livenessProbe": {"exec": check, "initialDelaySeconds": 25}}), &check, 36),
+        (json!({"startupProbe": {"exec": check, "periodSeconds": 7, "failureThreshold": 2}}), &check, 45),
+        (json!({"startupProbe": {"exec": check, "failureThreshold": i32::MAX}}), &check, i32::MAX),
+    ] {
+        let mut app = with_command("app");
+        json_patch::merge(&mut app, &probes);
+        let host = translated(&waiting(&json!({CONTAINERS: "*"}), &json!({"containers": [app]}))).unwrap();
+        let app = &host.spec["containers"][0];
+        assert_eq!(
+            (&app["startupProbe"]["exec"], &app["startupProbe"]["failureThreshold"]),
+            (handler, &json!(failures))
+        );
+        assert_eq!(app["livenessProbe"], probes["livenessProbe"]);
+    }
+}
+
+#[test]
+fn bad_request_is_refused_with_its_cause() {
+    for (annotations, cause) in [
+        (json!({CONTAINERS: "app,wroker"}), "no container \"wroker\""),
+        (json!({CONTAINERS: "app", TIMEOUT: "5"}), "\"5\" is not a duration"),
+        (json!({CONTAINERS: "app", TIMEOUT: "-5m"}), "\"-5m\" is not a duration"),
+        (json!({CONTAINERS: "app", TIMEOUT: "0s"}), "\"0s\" is not a duration"),
+        (json!({CONTAINERS: "app", RESOURCES: "../secrets"}), "\"../secrets\" is not a resource"),
+        (json!({CONTAINERS: "app", RESOURCES: "pods"}), "mounts no service-account token"),
+        (json!({RESOURCES: "pods"}), "name the containers"),
+    ] {
+        let refusal = translated(&waiting(&annotations, &json!({}))).unwrap_err();
+        assert!(refusal.message.contains(cause), "{refusal}");
+    }
+    let without_image = host_pod(&settings(), &surroundings(), &waiting(&json!({CONTAINERS: "*"}), &json!({})));
+    assert!(without_image.unwrap_err().message.contains("--helper-image"));
+}
+
+#[test]
+fn wait_passes_the_restricted_level() {
+    let context = json!({
+        "runAsNonRoot": true, "allowPrivilegeEscalation": false,
+        "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
+    });
+    let containers = json!([
+        {"name": "app", "command": ["run"], "securityContext": context},
+        {"name": "bare", "securityContext": context},
+    ]);
+    let mut settings = Settings { helper_image: Some("helper:1".into()), ..settings() };
+    settings.policy.level = Level::Restricted;
+    let pod = waiting(&json!({CONTAINERS: "*"}), &json!({"containers": containers}));
+    assert_eq!(
+        init_names(&host_pod(&settings, &surroundings(), &pod).unwrap()),
+        ["podsyncer-install", "podsyncer-wait"]
+    );
+}
