@@ -4,6 +4,7 @@
 
 mod api;
 mod hosts;
+mod volume;
 mod wait;
 
 use std::process::ExitCode;
@@ -12,7 +13,8 @@ const USAGE: &str = "usage:
   podsyncer-helper hosts SHORT_NAME FULL_NAME FROM_FILE TO_FILE
   podsyncer-helper install TO_FILE
   podsyncer-helper wait ID ADDRESS CA_FILE TOKEN_FILE RESOURCES SECONDS REPORT_FILE [COMMAND...]
-  podsyncer-helper started ID";
+  podsyncer-helper started ID
+  podsyncer-helper restore|backup ORDERS_AS_JSON";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
@@ -27,6 +29,8 @@ fn main() -> ExitCode {
             })
         }
         ["started", id] => wait::has_started(id),
+        ["restore", orders] => volume::restore::run(orders),
+        ["backup", orders] => volume::backup::run(orders),
         _ => Err(USAGE.to_owned()),
     };
     result.map_or_else(

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 use translate::json::Json;
+use translate::pod::backup::progress;
 use translate::pod::checkpoint::{self, saved};
 use translate::pod::{self, Memory, needs, references, token};
 use translate::service::{endpoints, links};
@@ -63,6 +65,17 @@ impl Dispatcher {
         self.recorded_needs(change);
         if let Some(key) = self.original(change) {
             self.tracker.remember(&key, |memory| observe_host_pod(memory, change));
+            if change.new.mentions(progress::MARKS) {
+                if change.gone {
+                    self.tracker
+                        .departed
+                        .lock()
+                        .entry(key.clone())
+                        .or_default()
+                        .push_back((change.new.open(), Timestamp::now()));
+                }
+                self.add(Job::new(Kind::VolumeSync, key.clone()), host_priority(change));
+            }
             self.add(Job::new(Kind::Pod, key), host_priority(change));
         }
     }

@@ -1,7 +1,7 @@
 //! A unit of work: one virtual object, or one thing that the syncer derives.
 
 use translate::service::webhook;
-use translate::{Key, Kind};
+use translate::{Key, Kind, volume_sync};
 
 use crate::queue::Item;
 
@@ -38,6 +38,10 @@ impl Job {
     /// The checkpoints as a whole. It is never queued, only held while one is added.
     pub fn checkpoints() -> Self {
         Self::new(Kind::Pod, Key::new("", ""))
+    }
+
+    pub fn volume_sync_resource() -> Self {
+        Self::new(Kind::CustomResourceDefinition, Key::new("", volume_sync::RESOURCE))
     }
 
     pub fn webhook() -> Self {

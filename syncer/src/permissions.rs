@@ -58,10 +58,21 @@ const VIRTUAL: &[Rule] = &[
     ("authorization.k8s.io", "subjectaccessreviews", "create"),
 ];
 
+/// What VolumeSyncs need besides. The one CustomResourceDefinition may be granted by name, which is not checked.
+const VOLUME_SYNCS: &[Rule] = &[
+    ("apiextensions.k8s.io", "customresourcedefinitions", "create"),
+    ("podsyncer.dev", "volumesyncs", "get list"),
+    ("podsyncer.dev", "volumesyncs/status", "patch"),
+    ("", "secrets", "create"),
+];
+
 fn rules(options: &Options, on_host: bool) -> Vec<Rule> {
     let mut rules = if on_host { HOST } else { VIRTUAL }.to_vec();
     if options.disruption_budgets {
         rules.push(("policy", "poddisruptionbudgets", if on_host { MANAGE } else { READ }));
+    }
+    if !on_host && options.settings.helper_image.is_some() {
+        rules.extend(VOLUME_SYNCS);
     }
     if on_host && options.lease_duration.is_some() {
         rules.push(("coordination.k8s.io", "leases", "get list watch create patch"));

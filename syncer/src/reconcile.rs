@@ -8,6 +8,7 @@ mod mirror;
 mod node;
 mod pod;
 mod service;
+mod volume_sync;
 
 use std::ops::Deref;
 use std::pin::Pin;
@@ -61,9 +62,13 @@ pub async fn prepare(cx: &Context) -> Result<(), Error> {
         service::pinned_address(&pass, pinned).await?;
     }
     // Pods run without these, so a failure is left to the job's own turn.
-    for job in
-        [Job::new(Kind::Service, Pinned::Api.key()), Job::new(Kind::Service, Pinned::Dns.key()), webhook, api.clone()]
-    {
+    for job in [
+        Job::new(Kind::Service, Pinned::Api.key()),
+        Job::new(Kind::Service, Pinned::Dns.key()),
+        webhook,
+        api.clone(),
+        Job::volume_sync_resource(),
+    ] {
         let _ = pass.require(&job).await;
         cx.tracker.queue.add(job, Priority::Normal);
     }
@@ -103,6 +108,8 @@ impl<'a> Pass<'a> {
                 Kind::PersistentVolumeClaim => claim::reconcile(self).await,
                 Kind::PersistentVolume => claim::reconcile_volume(self).await,
                 Kind::PodDisruptionBudget => budget::reconcile(self).await,
+                Kind::CustomResourceDefinition => volume_sync::install(self).await,
+                Kind::VolumeSync => volume_sync::collect(self).await,
                 Kind::Node => node::reconcile(self).await,
                 Kind::Lease => node::heartbeat(self).await,
                 Kind::Namespace if self.job.is_derived() => Ok(self.identity.establish(self).await.map(drop)?),

@@ -1,16 +1,17 @@
 //! What is derived from the caches' changes: the queue, who needs what, and what was seen in passing.
 
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
-use translate::Key;
 use translate::pod::Memory;
 use translate::pod::checkpoint::Losses;
+use translate::{Key, Object};
 
 use crate::job::Job;
 use crate::queue::{Priority, Queue};
@@ -65,6 +66,8 @@ pub struct Tracker {
     pub slices: Mutex<HashMap<Key, BTreeSet<Key>>>,
     /// The pod names that have a checkpoint.
     pub checkpoints: Mutex<HashMap<Key, Losses>>,
+    /// Host pods with synced volumes that have vanished, and when, until their last reports are recorded.
+    pub departed: Mutex<HashMap<Key, VecDeque<(Object, Timestamp)>>>,
     /// The pod names that are running on the host with no original in the cache.
     orphans: Mutex<BTreeSet<Key>>,
     memories: Mutex<HashMap<Key, Memory>>,
@@ -85,6 +88,7 @@ impl Tracker {
             hosting: Census::default(),
             slices: Mutex::default(),
             checkpoints: Mutex::default(),
+            departed: Mutex::default(),
             orphans: Mutex::default(),
             memories: Mutex::default(),
             settled: Mutex::default(),
@@ -100,6 +104,17 @@ impl Tracker {
     pub fn forget(&self, pod: &Key) {
         self.memories.lock().remove(pod);
         self.set_orphan(pod, false);
+    }
+
+    pub fn next_departed(&self, pod: &Key) -> Option<(Object, Timestamp)> {
+        self.departed.lock().get(pod)?.front().cloned()
+    }
+
+    pub fn drop_departed(&self, pod: &Key) {
+        let mut departed = self.departed.lock();
+        if departed.get_mut(pod).is_some_and(|list| list.pop_front().is_none() || list.is_empty()) {
+            departed.remove(pod);
+        }
     }
 
     pub fn set_orphan(&self, pod: &Key, is_orphan: bool) {

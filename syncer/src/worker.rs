@@ -16,7 +16,7 @@ use crate::health::Part;
 use crate::identity::Mismatch;
 use crate::job::Job;
 use crate::lease::Term;
-use crate::queue::{Next, Turn};
+use crate::queue::{Next, Priority, Turn};
 use crate::reconcile::{self, Pass};
 
 /// Syncs for as long as it is polled and the term lasts. It ends only if the virtual cluster turns out to be
@@ -97,6 +97,9 @@ pub async fn stand_by(cx: &Context) -> Infallible {
         if turn.job.kind == Kind::Pod && is_gone() {
             cx.tracker.forget(key);
         }
+        if turn.job.kind == Kind::VolumeSync {
+            cx.tracker.departed.lock().remove(key);
+        }
         cx.tracker.end_grace(&turn.job);
         cx.tracker.set_settled(&turn.job, None);
         cx.tracker.queue.done(turn, Next::default());
@@ -107,4 +110,7 @@ pub async fn stand_by(cx: &Context) -> Infallible {
 pub fn queue_everything(cx: &Context) {
     cx.caches.iter().for_each(|cache| cache.replay());
     cx.tracker.needed.queue_all(&cx.tracker.queue);
+    for pod in cx.tracker.departed.lock().keys() {
+        cx.tracker.queue.add(Job::new(Kind::VolumeSync, pod.clone()), Priority::Bulk);
+    }
 }

@@ -7,6 +7,7 @@ use std::fmt;
 #[expect(missing_docs, reason = "the names are Kubernetes' own")]
 pub enum Kind {
     ConfigMap,
+    CustomResourceDefinition,
     EndpointSlice,
     Event,
     Lease,
@@ -21,17 +22,20 @@ pub enum Kind {
     Service,
     ServiceAccount,
     StorageClass,
+    VolumeSync,
 }
 
 impl Kind {
     /// The `apiVersion`. Each is served by every release from 1.21 on.
     pub fn api_version(self) -> &'static str {
         match self {
+            Self::CustomResourceDefinition => "apiextensions.k8s.io/v1",
             Self::EndpointSlice => "discovery.k8s.io/v1",
             Self::Lease => "coordination.k8s.io/v1",
             Self::MutatingWebhookConfiguration => "admissionregistration.k8s.io/v1",
             Self::PodDisruptionBudget => "policy/v1",
             Self::StorageClass => "storage.k8s.io/v1",
+            Self::VolumeSync => "podsyncer.dev/v1alpha1",
             _ => "v1",
         }
     }
@@ -40,6 +44,7 @@ impl Kind {
     pub fn plural(self) -> &'static str {
         match self {
             Self::ConfigMap => "configmaps",
+            Self::CustomResourceDefinition => "customresourcedefinitions",
             Self::EndpointSlice => "endpointslices",
             Self::Event => "events",
             Self::Lease => "leases",
@@ -54,6 +59,7 @@ impl Kind {
             Self::Service => "services",
             Self::ServiceAccount => "serviceaccounts",
             Self::StorageClass => "storageclasses",
+            Self::VolumeSync => "volumesyncs",
         }
     }
 
@@ -61,7 +67,8 @@ impl Kind {
     pub fn is_namespaced(self) -> bool {
         !matches!(
             self,
-            Self::MutatingWebhookConfiguration
+            Self::CustomResourceDefinition
+                | Self::MutatingWebhookConfiguration
                 | Self::Namespace
                 | Self::Node
                 | Self::PersistentVolume

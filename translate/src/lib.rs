@@ -27,6 +27,7 @@ mod settings;
 pub mod shaping;
 #[cfg(test)]
 mod testing;
+pub mod volume_sync;
 
 pub use digest::fingerprint;
 pub use kind::Kind;

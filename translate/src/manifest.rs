@@ -34,6 +34,11 @@ pub fn translate(settings: &Settings, objects: &[(Kind, Object)]) -> Vec<Outcome
     }
     let has_pods = of_kind(Kind::Pod).next().is_some();
     let namespaces: Vec<&Object> = of_kind(Kind::Namespace).collect();
+    let volume_syncs: Vec<Object> = of_kind(Kind::VolumeSync).cloned().collect();
+    for definition in &volume_syncs {
+        let named = ["credentialsSecret", "passwordSecret"].map(|field| definition.spec[field].text());
+        needed.extend(named.map(|name| (Kind::Secret, definition.metadata.key().sibling(name))));
+    }
     let exposed: BTreeSet<Key> =
         of_kind(Kind::Service).filter(|it| endpoints::is_exposed(&it.spec)).map(|it| it.metadata.key()).collect();
 
@@ -42,7 +47,7 @@ pub fn translate(settings: &Settings, objects: &[(Kind, Object)]) -> Vec<Outcome
         let copy = match kind {
             Kind::Pod => {
                 warnings = pod::warnings(settings, object).collect();
-                host_pod(settings, &namespaces, object)
+                host_pod(settings, &namespaces, &volume_syncs, object)
             }
             Kind::ConfigMap | Kind::Secret if has_pods && !needed.contains(&(*kind, object.metadata.key())) => {
                 return Outcome::Stays("no pod here refers to it");
@@ -62,6 +67,7 @@ pub fn translate(settings: &Settings, objects: &[(Kind, Object)]) -> Vec<Outcome
                 warnings.extend(endpoints::restrict(settings, &mut copy, exposed.contains(&service), |_| false));
                 Ok(copy)
             }
+            Kind::VolumeSync => return Outcome::Stays("it becomes part of the pods that it selects"),
             _ => return Outcome::Stays("its kind is not copied"),
         };
         copy.map_or_else(Outcome::Refused, |copy| Outcome::Copied(*kind, Box::new(copy), warnings))
@@ -69,7 +75,12 @@ pub fn translate(settings: &Settings, objects: &[(Kind, Object)]) -> Vec<Outcome
     objects.iter().map(outcome).collect()
 }
 
-fn host_pod(settings: &Settings, namespaces: &[&Object], pod: &Object) -> Result<Object, Refusal> {
+fn host_pod(
+    settings: &Settings,
+    namespaces: &[&Object],
+    volume_syncs: &[Object],
+    pod: &Object,
+) -> Result<Object, Refusal> {
     let own = namespaces.iter().find(|namespace| namespace.metadata.name == pod.metadata.namespace);
     let select_namespaces = |selector: &Value| {
         let selected = namespaces.iter().filter(|it| crate::selector::matches(selector, &it.metadata.labels));
@@ -80,6 +91,7 @@ fn host_pod(settings: &Settings, namespaces: &[&Object], pod: &Object) -> Result
         dns_address: DNS_ADDRESS,
         namespace_labels: &own.map_or_else(Strings::new, |namespace| namespace.metadata.labels.clone()),
         select_namespaces: &select_namespaces,
+        volume_syncs,
     };
     let mut host = pod::host_pod(settings, &around, pod)?;
     for container in pod.spec["ephemeralContainers"].items() {

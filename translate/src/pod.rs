@@ -1,5 +1,6 @@
 //! A virtual pod as the host should run it.
 
+pub mod backup;
 pub mod checkpoint;
 mod downward;
 pub mod ephemeral;
@@ -63,6 +64,8 @@ pub struct Surroundings<'a> {
     pub namespace_labels: &'a Strings,
     /// The namespaces that a label selector matches.
     pub select_namespaces: &'a dyn Fn(&Value) -> Vec<String>,
+    /// The VolumeSyncs of the pod's namespace.
+    pub volume_syncs: &'a [Object],
 }
 
 /// The pod to create on the host.
@@ -79,6 +82,7 @@ fn translate(settings: &Settings, around: &Surroundings, pod: &Object) -> Result
     for list in CONTAINER_LISTS {
         spec.items_mut(list).iter_mut().for_each(|container| images::rewrite(settings, container));
     }
+    backup::inject(settings, around, pod, &mut metadata, &mut spec)?;
     wait::inject(settings, around, pod, &mut spec)?;
     if spec["volumes"].items().len() > pod.spec["volumes"].items().len() {
         needs::record(&mut metadata, references::in_spec(&spec).difference(&references::in_spec(&pod.spec)).copied());

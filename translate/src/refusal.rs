@@ -30,9 +30,11 @@ impl Refusal {
     pub const INVALID: &str = "InvalidAnnotation";
     /// The wait for the virtual API server ran out of time.
     pub const WAIT: &str = "WaitTimedOut";
+    /// A VolumeSync does not fit the pod, or its restore or backup failed.
+    pub const VOLUME_SYNC: &str = "VolumeSyncFailed";
 
     /// Every reason that a status can show.
-    pub(crate) const REASONS: [&str; 9] = [
+    pub(crate) const REASONS: [&str; 10] = [
         Self::POLICY,
         Self::UNSUPPORTED,
         Self::HOST,
@@ -42,6 +44,7 @@ impl Refusal {
         Self::BINDING,
         Self::INVALID,
         Self::WAIT,
+        Self::VOLUME_SYNC,
     ];
 
     /// A refusal.

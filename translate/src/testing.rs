@@ -17,6 +17,7 @@ pub fn surroundings() -> Surroundings<'static> {
         dns_address: "10.96.0.53",
         namespace_labels: &NO_LABELS,
         select_namespaces: &|_| vec!["selected".into()],
+        volume_syncs: &[],
     }
 }
 

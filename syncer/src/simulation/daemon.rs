@@ -225,6 +225,7 @@ impl Daemon {
                     dns_address: "",
                     namespace_labels: &Strings::new(),
                     select_namespaces: &|_| Vec::new(),
+                    volume_syncs: &[],
                 };
                 let host = pod::host_pod(&world.settings, &around, &pod).unwrap();
                 let spec = host.spec.pick(&["containers", "restartPolicy"]);

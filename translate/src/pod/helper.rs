@@ -98,6 +98,9 @@ pub(super) fn mount_file(container: &mut Value, file: &str, at: &str) {
 
 /// Why one of the helper's containers is holding the pod up, if it is.
 pub(super) fn trouble(pod: &Object, host: &Object) -> Option<Refusal> {
+    if host.metadata.is_deleting() {
+        return None;
+    }
     host.status["initContainerStatuses"].items().iter().find_map(|entry| {
         let name = entry["name"].text();
         let role = name.strip_prefix(PREFIX).filter(|_| pod.spec["initContainers"].find("name", name).is_none())?;

@@ -25,6 +25,8 @@ pub enum Task {
     Resize,
     /// Sending the conditions of readiness gates.
     Readiness,
+    /// Restoring a volume, which the helper does and only reports on.
+    Restore,
     /// Adding the ephemeral container of this name.
     Debug(String),
 }
@@ -138,7 +140,8 @@ impl Memory {
     /// Forgets the refusals of work that is no longer asked for. A debug container's is kept until it has been shown.
     pub fn keep_problems(&mut self, steps: &[Step]) {
         let is_asked = |task: &Task| steps.iter().any(|step| step.task().as_ref() == Some(task));
-        self.problems.retain(|problem| matches!(problem.task, Task::Debug(_)) || is_asked(&problem.task));
+        self.problems
+            .retain(|problem| matches!(problem.task, Task::Debug(_) | Task::Restore) || is_asked(&problem.task));
     }
 
     /// Whether a departing host pod ran to its end. An evicted one also turns Succeeded or Failed on its way out.

@@ -3,6 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
+use super::backup::progress::extra_grace;
 use super::checkpoint::stand_in::StandIn;
 use super::status::{self, StatusPatch};
 use super::{Memory, Task, ephemeral, is_finished, token, update};
@@ -135,12 +136,15 @@ fn orphan(view: &View, host: &Object) -> Vec<Step> {
     // A virtual pod only vanishes ahead of its copy when it is forced to, and force goes down too.
     let forced = memory.deleted_uid.is_some() && memory.deleted_uid.as_deref() == meta.annotation(marks::UID);
     let due = memory.orphaned_since.unwrap_or(view.now) + SignedDuration::from_secs(mirror::ORPHAN_GRACE_SECONDS);
-    let step = if meta.is_deleting() && (!forced || meta.deletion_grace_period_seconds == Some(0)) {
-        return Vec::new();
+    // Force still leaves a last backup its time, and goes down once that is over.
+    let deadline = meta.deletion_timestamp.as_ref().and_then(|time| time.parse::<Timestamp>().ok());
+    let grace = if deadline.is_some_and(|deadline| deadline <= view.now) { 0 } else { extra_grace(meta) };
+    let step = if meta.is_deleting() && (!forced || meta.deletion_grace_period_seconds <= Some(grace)) {
+        return Vec::from_iter(deadline.filter(|_| forced && grace > 0).map(Step::Revisit));
     } else if !forced && view.now < due {
         Step::Revisit(due)
     } else if view.live {
-        Step::DeleteHost(deletion(meta, forced.then_some(0)))
+        Step::DeleteHost(deletion(meta, forced.then_some(grace)))
     } else {
         Step::Confirm
     };
@@ -197,7 +201,7 @@ fn paired(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
     let (meta, host_meta) = (&pod.metadata, &host.metadata);
     let mut steps = Vec::new();
     if meta.is_deleting() {
-        let grace = meta.deletion_grace_period_seconds;
+        let grace = meta.deletion_grace_period_seconds.map(|seconds| seconds.saturating_add(extra_grace(host_meta)));
         if !host_meta.is_deleting() || grace < host_meta.deletion_grace_period_seconds {
             steps.push(Step::DeleteHost(deletion(host_meta, grace)));
         }

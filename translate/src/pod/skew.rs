@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::Refusal;
-use crate::json::each;
+use crate::json::{Json, each};
 
 /// Each field, and the first minor release that keeps it by default.
 const FIELDS: [(&[&str], u32); 9] = [
@@ -32,6 +32,11 @@ pub fn is_in_doubt(spec: &Value, minor: u32) -> bool {
 
 /// Refuses a spec of which a dry run `kept` too little.
 pub fn check(spec: &Value, kept: &Value) -> Result<(), Refusal> {
+    let is_backup = |container: &Value| container["name"].text().starts_with("podsyncer-backup-");
+    if spec["initContainers"].items().iter().any(is_backup) && !uses(kept, FIELDS[0].0) {
+        let message = "a VolumeSync backs up from a native sidecar, and the host cluster has none before Kubernetes 1.29; only directions: [restore] works here";
+        return Err(Refusal::new(Refusal::UNSUPPORTED, message));
+    }
     FIELDS.iter().find(|(path, _)| uses(spec, path) && !uses(kept, path)).map_or(Ok(()), |(path, _)| {
         let field = path.join(".").replace(".*", "[]");
         Err(Refusal::new(Refusal::UNSUPPORTED, format!("spec.{field}: the host cluster does not support this field")))

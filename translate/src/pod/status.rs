@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 pub use self::patch::StatusPatch;
+use super::backup::progress;
 use super::checkpoint::stand_in::History;
 use super::{Task, View, is_finished, is_terminal};
 use crate::json::Json;
@@ -45,7 +46,11 @@ pub(super) fn current(view: &View, pod: &Object, host: &Object, pending: &[Task]
     let mut tasks = pending.iter().filter(|task| !matches!(task, Task::Debug(_))).peekable();
     let any_pending = tasks.peek().is_some();
     let refusal = tasks.find_map(|task| view.memory.problem(task)).map(|problem| &problem.refusal);
-    let trouble = super::helper::trouble(pod, host);
+    let restore = view.memory.problem(&Task::Restore).filter(|_| progress::is_restoring(host));
+    let trouble = restore
+        .map(|it| it.refusal.clone())
+        .or_else(|| progress::trouble(host))
+        .or_else(|| super::helper::trouble(pod, host));
     let synced = match refusal.or(trouble.as_ref()) {
         Some(refusal) => Some(condition(pod, SYNCED, "False", refusal.reason, &refusal.message, view.now)),
         // After a restart, what the tenant was told stands until the task has been tried again.

@@ -3,13 +3,14 @@
 use serde_json::Value;
 
 use super::status::HOST_CONDITIONS;
-use super::{CONTAINER_LISTS, SENT_GATES, checkpoint, host_metadata, is_gated, needs};
+use super::{CONTAINER_LISTS, SENT_GATES, backup, checkpoint, host_metadata, is_gated, needs};
 use crate::diff::Diff;
 use crate::json::Json;
 use crate::{Object, Settings, Strings, marks};
 
 /// Annotations that say how the host pod came to be, and so stay as they were written.
-const RECORDS: [&str; 4] = [SENT_GATES, needs::NEEDS, checkpoint::STAND_IN, checkpoint::ADOPTED];
+const RECORDS: [&str; 5] =
+    [SENT_GATES, backup::progress::MARKS, needs::NEEDS, checkpoint::STAND_IN, checkpoint::ADOPTED];
 
 /// Changes to the pod itself, in parts that the host may refuse one by one. Lifting a gate comes last, so that
 /// the scheduler sees the rest.

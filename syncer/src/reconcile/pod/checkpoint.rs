@@ -13,6 +13,7 @@ use translate::{HostName, Kind, Meta, Object, Refusal, marks};
 use super::{Direction, Error, Pair};
 use crate::cluster::Write;
 use crate::job::Job;
+use crate::reconcile::volume_sync;
 
 /// Less than a call's own deadline: a lost pod is waiting for the answer.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -137,7 +138,8 @@ impl Pair<'_> {
     async fn save(&self) -> Result<(), Error> {
         let (pass, secrets, name) = (self.pass, &self.pass.host.secrets, self.secret_name());
         let (Some(pod), Some(host)) = (&self.pod, pass.host.pods.fetch(&self.name).await?) else { return Ok(()) };
-        let secret = self.in_surroundings(|around| saved::save(&pass.settings, around, pod, &host)).await;
+        let definitions = volume_sync::definitions(pass, pod).await?;
+        let secret = self.in_surroundings(&definitions, |around| saved::save(&pass.settings, around, pod, &host)).await;
         // One at a time, or several pods could each take the last place.
         let store = async {
             match (secret, self.saved()) {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use tracing::info;
 use translate::diff::Diff;
-use translate::pod::{self, Memory, Surroundings, needs, references, skew, wait};
+use translate::pod::{self, Memory, Surroundings, backup, needs, references, skew, wait};
 use translate::service::{Pinned, links};
 use translate::{Kind, Object, Refusal, selector};
 
@@ -12,6 +12,7 @@ use crate::cache::collection;
 use crate::cluster::Write;
 use crate::job::Job;
 use crate::reconcile::service::pinned_address;
+use crate::reconcile::volume_sync;
 
 impl Pair<'_> {
     pub(super) async fn create(&self, pod: &Object) -> Result<(), Error> {
@@ -21,11 +22,16 @@ impl Pair<'_> {
             // This host would drop the gates and run the pod, so it stays here until they are lifted.
             return Err(Error::Waiting("the pod has scheduling gates"));
         }
-        let mut wanted = self.in_surroundings(|around| pod::host_pod(&pass.settings, around, pod)).await?;
+        let definitions = volume_sync::definitions(pass, pod).await?;
+        let mut wanted =
+            self.in_surroundings(&definitions, |around| pod::host_pod(&pass.settings, around, pod)).await?;
         if skew::is_in_doubt(&wanted.spec, host.minor) {
             let path = format!("{}?dryRun=All", collection(Kind::Pod, &pass.settings.host_namespace));
             let kept = pass.host.cluster.write(&path, Write::create(&wanted)).await?;
             skew::check(&wanted.spec, &pass.host.cluster.decode::<Object>("create", &path, &kept)?.spec)?;
+        }
+        for name in backup::progress::marks(&wanted.metadata).into_iter().filter_map(|mark| mark.generated_password) {
+            volume_sync::provide_password(pass, &pass.job.key.sibling(&name)).await?;
         }
         let claims: Vec<String> = references::ephemeral_claims(&pod.metadata, &pod.spec).collect();
         claims.iter().try_for_each(|claim| self.check_ephemeral_claim(pod, claim))?;
@@ -44,6 +50,7 @@ impl Pair<'_> {
             pass.metrics.waiting_pods.inc();
         }
         pod::warnings(&pass.settings, pod)
+            .chain(backup::misses(&definitions, pod))
             .for_each(|warning| pass.tracker.recorder.warn(Kind::Pod, &pod.metadata, &warning));
         self.concede(pod, None, &reply).await
     }
@@ -51,6 +58,7 @@ impl Pair<'_> {
     /// Runs a translation of the pod, with all that it depends on.
     pub(super) async fn in_surroundings(
         &self,
+        volume_syncs: &[Object],
         translate: impl FnOnce(&Surroundings) -> Result<Object, Refusal>,
     ) -> Result<Object, Error> {
         let pass = self.pass;
@@ -62,8 +70,17 @@ impl Pair<'_> {
             selected.into_iter().map(|(key, _)| key.name().to_owned()).collect()
         };
         let (api_address, dns_address, namespace_labels) = (&api_address, &dns_address, &self.namespace_labels);
-        let around = Surroundings { api_address, dns_address, namespace_labels, select_namespaces: &select_namespaces };
-        Ok(translate(&around)?)
+        let around = Surroundings {
+            api_address,
+            dns_address,
+            namespace_labels,
+            select_namespaces: &select_namespaces,
+            volume_syncs,
+        };
+        translate(&around).map_err(|refusal| {
+            // No watch tells when a definition is mended.
+            if refusal.reason == Refusal::VOLUME_SYNC { Error::Blocked(refusal) } else { refusal.into() }
+        })
     }
 
     /// A generic ephemeral volume must use the claim that was made for this very pod.

@@ -190,7 +190,7 @@ fn save(view: &View) -> Option<Step> {
 /// What becomes of a stand-in.
 fn standing_in(view: &View, host: &Object, mut mark: StandIn) -> Step {
     let (now, again) = (view.now.as_second(), Step::Revisit(view.now + POLL));
-    let retire = |grace| Step::Retire(Deletion { uid: host.metadata.uid.clone(), grace });
+    let retire = || Step::Retire(Deletion { uid: host.metadata.uid.clone(), grace: None });
     let pod = view.pod().filter(|pod| runs(host, pod));
     if host.metadata.is_deleting() {
         return Step::Rest;
@@ -198,7 +198,7 @@ fn standing_in(view: &View, host: &Object, mut mark: StandIn) -> Step {
     if let Some(hand_over) = &mark.hand_over {
         let is_in_the_way = view.pod().is_some() && pod.is_none();
         let is_due = now >= hand_over.until || is_in_the_way || hand_over.is_done(view.siblings);
-        return if is_due { view.confirmed(|| retire(None)) } else { again };
+        return if is_due { view.confirmed(retire) } else { again };
     }
     view.confirmed(|| {
         // Without its parent it is an orphan like any other: the pod's plan counts down, and asks once more.
@@ -206,13 +206,13 @@ fn standing_in(view: &View, host: &Object, mut mark: StandIn) -> Step {
         let controller = pod.metadata.controller();
         let node = &host.spec["nodeName"];
         if is_over(pod) {
-            retire(pod.metadata.deletion_grace_period_seconds)
+            retire()
         } else if *node == pod.spec["nodeName"] || is_finished(host) {
             Step::Adopt(stand_in::adoption(pod, &host.metadata))
         } else if node.is_blank() && now < mark.since.saturating_add(SCHEDULING_SECONDS) {
             again
         } else if node.is_blank() || controller.is_some_and(|owner| owner.kind == "StatefulSet") {
-            retire(None)
+            retire()
         } else {
             mark.hand_over = Some(HandOver {
                 until: now + i64::from(view.settings.checkpoints.grace_seconds),

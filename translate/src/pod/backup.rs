@@ -1,0 +1,214 @@
+//! The containers that restore a pod's volumes and back them up, as its VolumeSyncs ask.
+
+pub mod progress;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use self::progress::Mark;
+use super::{CONTAINER_LISTS, Level, Surroundings, helper};
+use crate::json::Json;
+use crate::volume_sync::protocol::{self, Orders, Restore};
+use crate::volume_sync::schedule::{self, Schedule};
+use crate::volume_sync::{self, Direction, Spec, status};
+use crate::{Meta, Object, Refusal, Settings};
+
+const LAST_BACKUP_SECONDS: u16 = 60;
+const DEFAULT_GRACE_SECONDS: i64 = 30;
+
+/// One definition that applies to one pod.
+struct Claim<'a> {
+    pod: &'a Object,
+    definition: &'a Object,
+    spec: Spec,
+    mark: Mark,
+}
+
+/// Adds the containers to a spec that still has virtual names, and records them in the host pod's metadata.
+pub(super) fn inject(
+    settings: &Settings,
+    around: &Surroundings,
+    pod: &Object,
+    metadata: &mut Meta,
+    spec: &mut Value,
+) -> Result<(), Refusal> {
+    let mut marks = Vec::new();
+    for claim in claims(around.volume_syncs, pod)? {
+        let image = helper::image(settings, "a VolumeSync")?;
+        claim.inject(settings, image, spec).map_err(|cause| volume_sync::refusal(&claim.mark.name, &cause))?;
+        marks.push(claim.mark);
+    }
+    if !marks.is_empty() {
+        metadata.annotate(progress::MARKS, json!(marks).to_string());
+        let grace = spec["terminationGracePeriodSeconds"].as_i64().unwrap_or(DEFAULT_GRACE_SECONDS);
+        spec["terminationGracePeriodSeconds"] = grace.saturating_add(progress::extra_grace(metadata)).into();
+    }
+    Ok(())
+}
+
+/// Says which definitions select the pod but name a volume that it lacks.
+pub fn misses<'a>(definitions: &'a [Object], pod: &'a Object) -> impl Iterator<Item = Refusal> + 'a {
+    let missed = definitions.iter().filter(|it| volume_sync::selects(it, &pod.metadata) && volume(it, pod).is_none());
+    missed.map(|it| {
+        volume_sync::refusal(
+            &it.metadata.name,
+            &format!("this pod has no volume {}, so nothing is synced", it.spec["volume"]),
+        )
+    })
+}
+
+fn volume<'a>(definition: &Object, pod: &'a Object) -> Option<&'a Value> {
+    pod.spec["volumes"].find("name", definition.spec["volume"].text())
+}
+
+fn claims<'a>(definitions: &'a [Object], pod: &'a Object) -> Result<Vec<Claim<'a>>, Refusal> {
+    let mut claims: Vec<Claim> = Vec::new();
+    for definition in
+        definitions.iter().filter(|it| volume_sync::selects(it, &pod.metadata) && volume(it, pod).is_some())
+    {
+        let refuse = |cause: String| volume_sync::refusal(&definition.metadata.name, &cause);
+        let claim = Claim::new(definition, pod, claims.len()).map_err(refuse)?;
+        for other in &claims {
+            if other.spec.volume == claim.spec.volume {
+                return Err(refuse(format!(
+                    "VolumeSync {} also claims the volume {:?}",
+                    other.mark.name, claim.spec.volume
+                )));
+            } else if other.mark.repository.trim_end_matches('/') == claim.mark.repository.trim_end_matches('/') {
+                return Err(refuse(format!(
+                    "VolumeSync {} has the same repository for another volume",
+                    other.mark.name
+                )));
+            }
+        }
+        claims.push(claim);
+    }
+    Ok(claims)
+}
+
+impl<'a> Claim<'a> {
+    fn new(definition: &'a Object, pod: &'a Object, index: usize) -> Result<Self, String> {
+        let (name, spec) =
+            (&definition.metadata.name, Spec::deserialize(&definition.spec).map_err(|error| error.to_string())?);
+        let schedule: Schedule = spec.schedule.as_deref().unwrap_or(schedule::DEFAULT).parse()?;
+        let seconds = spec.last_backup_seconds.unwrap_or(LAST_BACKUP_SECONDS);
+        let mark = Mark {
+            name: name.clone(),
+            index,
+            repository: spec.location(&pod.metadata)?,
+            generated_password: spec.password_secret.is_none().then(|| format!("volumesync-{name}")),
+            poll_seconds: schedule.poll_seconds(),
+            grace_seconds: if spec.has(Direction::Backup) { seconds } else { 0 },
+        };
+        Ok(Self { pod, definition, spec, mark })
+    }
+
+    fn inject(&self, settings: &Settings, image: &str, host: &mut Value) -> Result<(), String> {
+        let (spec, index) = (&self.spec, self.mark.index);
+        let mut at = match &spec.after_init_container {
+            None => 0,
+            Some(name) => {
+                let found = host["initContainers"].items().iter().position(|container| container["name"] == *name);
+                found.ok_or_else(|| format!("the pod has no init container {name:?}"))? + 1
+            }
+        };
+        let secrets = [
+            (
+                "password",
+                spec.password_secret.as_ref().or(self.mark.generated_password.as_ref()),
+                protocol::PASSWORD_DIRECTORY,
+            ),
+            ("credentials", spec.credentials_secret.as_ref(), protocol::CREDENTIALS_DIRECTORY),
+        ];
+        let orders = json!(self.orders()?).to_string();
+        for (direction, command) in [(Direction::Restore, "restore"), (Direction::Backup, "backup")] {
+            if !spec.has(direction) {
+                continue;
+            }
+            let mut container = helper::container(host, image, &self.mark.role(direction), &[command, &orders]);
+            self.run_as(settings, &mut container["securityContext"])?;
+            container["resources"] = self.resources();
+            container.set("restartPolicy", (direction == Direction::Backup).then_some("Always"));
+            let mut data =
+                json!({"name": spec.volume, "mountPath": protocol::DATA, "readOnly": direction == Direction::Backup});
+            data.set("subPath", spec.sub_path.as_str());
+            container["volumeMounts"].list().push(data);
+            // Files, not variables: a Secret that is corrected or rotated then reaches a running container.
+            for (role, secret, directory) in secrets {
+                let (Some(secret), volume) = (secret, helper::name(&format!("{role}-{index}"))) else { continue };
+                helper::mount(&mut container, &volume, directory);
+                helper::add_volume(host, json!({"name": volume, "secret": {"secretName": secret}}))
+                    .map_err(|it| it.message)?;
+            }
+            // Sidecars stop in reverse order, so this one outlasts all that start after it.
+            helper::insert(host, at, container).map_err(|refusal| refusal.message)?;
+            at += 1;
+        }
+        Ok(())
+    }
+
+    fn orders(&self) -> Result<Orders, String> {
+        let (spec, volume) = (&self.spec, volume(self.definition, self.pod).unwrap_or(&Value::Null));
+        let source = volume.entries().find(|(field, _)| *field != "name").map_or("emptyDir", |(field, _)| field);
+        if !matches!(source, "emptyDir" | "ephemeral" | "persistentVolumeClaim") {
+            return Err(format!(
+                "the volume {:?} is of type {source}; only an emptyDir or a claim can be synced",
+                spec.volume
+            ));
+        }
+        if volume[source]["readOnly"] == true && spec.has(Direction::Restore) {
+            return Err(format!("the volume {:?} is read-only, so it can't be restored", spec.volume));
+        }
+        // A running pod is being translated for its checkpoint, and its stand-in will be no first run.
+        let is_first_run =
+            self.pod.status["phase"] != "Running" && !status::has_run(self.definition, &self.mark.repository);
+        let restore = match source {
+            _ if is_first_run && spec.restore_on_first_run == Some(false) => Restore::Skip,
+            _ if spec.overwrite => Restore::Replace,
+            "emptyDir" => Restore::Merge,
+            _ => Restore::IfEmpty,
+        };
+        Ok(Orders {
+            repository: self.mark.repository.clone(),
+            scratch: format!("{}/sync-{}", helper::DIRECTORY, self.mark.index),
+            restore,
+            incomplete: spec.restore_incomplete,
+            empty: spec.back_up_empty,
+            schedule: spec.schedule.as_deref().unwrap_or(schedule::DEFAULT).into(),
+            retention: spec.retention.clone(),
+        })
+    }
+
+    /// Takes on the application's user. If only its image knows who that is, only root can be sure to serve.
+    fn run_as(&self, settings: &Settings, context: &mut Value) -> Result<(), String> {
+        let pod = &self.pod.spec;
+        let mut containers = CONTAINER_LISTS.iter().rev().flat_map(|list| pod[list].items());
+        let application = containers.find(|it| it["volumeMounts"].find("name", &self.spec.volume).is_some());
+        let own = &application.unwrap_or(&pod["containers"][0])["securityContext"];
+        let stated = |field: &str| own[field].as_u64().or(pod["securityContext"][field].as_u64());
+
+        let user = self.spec.run_as_user.or(stated("runAsUser"));
+        context["runAsUser"] = user.unwrap_or(0).into();
+        context.set("runAsGroup", self.spec.run_as_group.or(stated("runAsGroup")));
+        if user.unwrap_or(0) != 0 {
+            return Ok(());
+        }
+        if settings.policy.level_in(&self.pod.metadata.namespace) == Level::Restricted {
+            return Err("the pod security level is restricted, so restic can't be root; set runAsUser, here or in the pod, to the application's user".into());
+        }
+        context["runAsNonRoot"] = false.into();
+        context["capabilities"]["add"] = json!(["CHOWN", "DAC_OVERRIDE", "FOWNER"]);
+        Ok(())
+    }
+
+    fn resources(&self) -> Value {
+        if self.spec.resources.is_blank() {
+            json!({"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"cpu": "1", "memory": "512Mi"}})
+        } else {
+            self.spec.resources.clone()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

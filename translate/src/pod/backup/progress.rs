@@ -1,0 +1,110 @@
+//! What a host pod shows of its restores and backups.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::json::Json;
+use crate::pod::{helper, is_finished};
+use crate::volume_sync::protocol::{Outcome, Record, Report};
+use crate::volume_sync::{self, Direction};
+use crate::{Meta, Object, Refusal};
+
+/// Annotation: the pod's [`Mark`]s, as JSON.
+pub const MARKS: &str = "podsyncer.dev/volume-syncs";
+
+/// One synced volume of a host pod. It is part of the stored format.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Mark {
+    /// The name of the definition.
+    pub name: String,
+    /// Ends the names of its containers.
+    pub(super) index: usize,
+    /// The location.
+    pub repository: String,
+    /// The name of the password Secret, if the syncer is to make it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub generated_password: Option<String>,
+    /// How often the sidecar's log is worth reading.
+    pub poll_seconds: u64,
+    pub(super) grace_seconds: u16,
+}
+
+/// The synced volumes of a host pod.
+pub fn marks(host: &Meta) -> Vec<Mark> {
+    host.annotation(MARKS).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+}
+
+/// How much longer than its original a host pod gets to stop. Its last backups run one after another.
+pub(in crate::pod) fn extra_grace(host: &Meta) -> i64 {
+    marks(host).iter().map(|mark| i64::from(mark.grace_seconds)).sum()
+}
+
+/// Whether a restore is going on.
+pub(in crate::pod) fn is_restoring(host: &Object) -> bool {
+    marks(&host.metadata).iter().any(|mark| mark.running(host, Direction::Restore).is_some())
+}
+
+/// Why a stopped pod's last backup failed, if one did.
+pub(in crate::pod) fn trouble(host: &Object) -> Option<Refusal> {
+    marks(&host.metadata).iter().find_map(|mark| {
+        let failure = mark.reports(host).iter().rfind(|report| report.last && is_stopping(host))?.failure()?;
+        Some(volume_sync::refusal(&mark.name, &failure))
+    })
+}
+
+fn is_stopping(host: &Object) -> bool {
+    host.metadata.is_deleting() || is_finished(host)
+}
+
+impl Mark {
+    pub(super) fn role(&self, direction: Direction) -> String {
+        format!("{}-{}", if direction == Direction::Restore { "restore" } else { "backup" }, self.index)
+    }
+
+    fn entry<'a>(&self, host: &'a Object, direction: Direction) -> &'a Value {
+        host.status["initContainerStatuses"].find("name", &helper::name(&self.role(direction))).unwrap_or(&Value::Null)
+    }
+
+    /// The name of a container, if it is running. Its log then has its reports so far.
+    pub fn running<'a>(&self, host: &'a Object, direction: Direction) -> Option<&'a str> {
+        let entry = self.entry(host, direction);
+        entry["state"].get("running").map(|_| entry["name"].text())
+    }
+
+    /// The reports of the containers that have ended. One that was killed could not say so itself.
+    pub fn reports(&self, host: &Object) -> Vec<Report> {
+        let mut reports = Vec::new();
+        for direction in [Direction::Restore, Direction::Backup] {
+            let entry = self.entry(host, direction);
+            for (state, is_latest) in [("lastState", false), ("state", true)] {
+                let end = &entry[state]["terminated"];
+                let (said, last): (Vec<_>, _) =
+                    (Report::all_in(end["message"].text()).collect(), is_latest && is_stopping(host));
+                let is_cut_short = end["exitCode"] != 0 && !said.iter().any(|report| report.last);
+                reports.extend(said);
+                // A restore that is stopped along with its pod has lost nothing.
+                if let Ok(time) = end["finishedAt"].text().parse()
+                    && is_cut_short
+                    && !(last && direction == Direction::Restore)
+                {
+                    let cause =
+                        format!("its container was killed ({}, exit code {})", end["reason"].text(), end["exitCode"]);
+                    reports.push(failure(direction, last, time, cause));
+                }
+            }
+        }
+        reports
+    }
+
+    /// The report for a host pod that vanished at `time` with its sidecar still running.
+    pub fn unheard(&self, host: &Object, time: Timestamp) -> Option<Report> {
+        self.running(host, Direction::Backup)?;
+        Some(failure(Direction::Backup, true, time, "the pod was removed from the host before it reported".into()))
+    }
+}
+
+fn failure(direction: Direction, last: bool, time: Timestamp, message: String) -> Report {
+    Report { direction, last, record: Record { time, outcome: Outcome::Failed, snapshot: String::new(), message } }
+}
