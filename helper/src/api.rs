@@ -55,6 +55,10 @@ impl Server<'_> {
         })
     }
 
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but is far smaller than the provider that has"
+    )]
     fn agent(&self) -> Result<Agent, String> {
         let address = self.address.parse().map_err(|_| format!("{:?} is not an IP address", self.address))?;
         let pem = fs::read(self.authority).map_err(|error| format!("read {}: {error}", self.authority))?;

@@ -27,6 +27,7 @@ use self::auth::Gate;
 pub use self::certificate::{Certificate, CertificateError};
 pub use self::route::ONLY_STREAMS;
 use self::route::Route;
+pub use self::tls::provider;
 use crate::context::Context;
 use crate::server::{self, Response};
 

@@ -51,6 +51,14 @@ pub fn named(name: &str, object: Value) -> Value {
     object.with(json!({"metadata": {"name": name}}))
 }
 
+/// A container's security context that passes the restricted level.
+pub fn restricted(user: u32) -> Value {
+    json!({"securityContext": {
+        "runAsNonRoot": true, "runAsUser": user, "allowPrivilegeEscalation": false,
+        "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
+    }})
+}
+
 /// An environment variable from the downward API.
 pub fn field_variable(name: &str, path: &str) -> Value {
     json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}})
@@ -65,6 +73,10 @@ pub trait Fields {
     /// This object with more labels.
     #[must_use]
     fn labelled(self, labels: Value) -> Value;
+
+    /// This object with more annotations.
+    #[must_use]
+    fn annotated(self, annotations: Value) -> Value;
 
     /// This object with `more` merged into its spec.
     #[must_use]
@@ -105,6 +117,11 @@ impl Fields for Value {
 
     fn labelled(mut self, labels: Value) -> Value {
         self["metadata"]["labels"] = self["metadata"]["labels"].take().with(labels);
+        self
+    }
+
+    fn annotated(mut self, annotations: Value) -> Value {
+        self["metadata"]["annotations"] = self["metadata"]["annotations"].take().with(annotations);
         self
     }
 

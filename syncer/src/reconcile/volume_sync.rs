@@ -85,7 +85,7 @@ pub async fn provide_password(pass: &Pass<'_>, key: &Key) -> Result<(), Error> {
         return Ok(());
     }
     let mut bytes = [0; 32];
-    let random = rustls::crypto::ring::default_provider().secure_random;
+    let random = crate::kubelet::provider().secure_random;
     random.fill(&mut bytes).map_err(|_| Error::Waiting("the system has no random numbers"))?;
     match pass
         .tenant

@@ -4,8 +4,10 @@
 mod runner;
 
 mod addresses;
+mod backups;
 mod budgets;
 mod changes;
+mod checkpoints;
 mod claims;
 mod config;
 mod daemon;
@@ -33,12 +35,17 @@ mod services;
 mod skew;
 mod streams;
 mod tokens;
+mod waiting;
 
 fn main() -> anyhow::Result<std::process::ExitCode> {
     // Tests start in this order, so the slowest topics come first.
     let topics = [
         logs::tests,
         faults::tests,
+        backups::tests,
+        backups::faults::tests,
+        checkpoints::tests,
+        waiting::tests,
         skew::tests,
         failover::tests,
         identity::tests,

@@ -172,7 +172,7 @@ mod tests {
                 "version": version, "node": "n1", "original": {"metadata": {"namespace": "shop"}},
                 "pod": {"metadata": metadata("web-x-shop-x-demo"), "spec": {"containers": [{"name": "app"}]}},
             });
-            let metadata = metadata("podsyncer-demo.checkpoint-DIGEST");
+            let metadata = metadata("podsyncer-demo.checkpoint-7cb0d844a658ca77f191115ed826ae9f");
             let secret =
                 object(json!({"metadata": metadata, "data": {"checkpoint.json": STANDARD.encode(body.to_string())}}));
             restore(&settings(), &secret, Timestamp::UNIX_EPOCH)

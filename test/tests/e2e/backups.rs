@@ -1,0 +1,169 @@
+//! Volumes that are restored from a real S3 server and backed up to it.
+
+pub mod faults;
+mod store;
+
+use anyhow::Result;
+use podsyncer_lab::command::Run;
+use podsyncer_lab::objects::{Fields, IDLE, container, named, pod, restricted, workload};
+use podsyncer_lab::{Case, ControlPlane, Flavor, Setup, plane, wait};
+use serde_json::{Value, json};
+
+use self::store::{DEFINITION, Store, location, until_location};
+
+tests! {
+    Setup::NODE.own_tenant() => [
+        stateful_set_comes_back_in_a_new_cluster,
+        scheduled_backups_run_restricted_and_are_pruned,
+    ],
+    Setup::NODE.synced() => [
+        job_finishes_and_its_last_write_is_saved,
+        definition_that_does_not_fit_is_refused_aloud,
+    ],
+    Setup::private_host(Flavor::new("1.25.3", &[])) => [host_without_sidecars_refuses_clearly],
+}
+
+/// A pod labelled `app: notes` that runs `script` with the emptyDir `data` at `/data`.
+fn notes(name: &str, script: &str) -> Value {
+    let app = container("app", script).with(json!({"volumeMounts": [{"name": "data", "mountPath": "/data"}]}));
+    pod(name, app).labelled(json!({"app": "notes"})).with_spec(json!({"volumes": [{"name": "data", "emptyDir": {}}]}))
+}
+
+/// Deletes a pod and waits until it has stopped.
+fn stop(case: &Case, name: &str) -> Result<()> {
+    case.delete(&format!("pods/{name}"))?;
+    case.until_gone(&format!("pods/{name}"))
+}
+
+fn stateful_set_comes_back_in_a_new_cluster(case: &Case) -> Result<()> {
+    let (tenant, store) = (case.tenant()?, Store::start(case)?);
+    let definition = store.definition(&json!({"passwordSecret": null}));
+    let set = workload("db", &notes("db", IDLE)).with_spec(json!({"serviceName": "db"}));
+    case.create("volumesyncs", &definition)?;
+    case.create("statefulsets", &set)?;
+    assert_eq!(case.until_ready("db-0")?["status"]["initContainerStatuses"], Value::Null);
+    assert!(until_location(case, "db-0", |it| it["lastRestore"]["outcome"] == "Empty")?["lastBackup"].is_null());
+
+    let fill =
+        "cd /data; mkdir -p a/b empty; head -c 2000000 /dev/urandom > a/b/blob; echo é > 'a/odd name'; ln -s a/b link
+        echo private > .own; chown 1234:99 .own; chmod 600 .own; chown -R 42:42 a; chmod 750 a; chmod 555 a/b";
+    let survey = "cd /data; find . -mindepth 1 | sort | while read -r f; do stat -c '%N %F %u:%g %a' \"$f\"; done; md5sum a/b/blob .own";
+    case.shell("db-0", fill)?;
+    let before = case.shell("db-0", survey)?;
+    let password = case.get("secrets/volumesync-notes")?["data"].clone();
+    case.delete("statefulsets/db")?;
+    case.until_gone("pods/db-0")?;
+    until_location(case, "db-0", |it| it["lastBackup"]["outcome"] == "Done" && it["backupFailure"].is_null())?;
+    case.delete(DEFINITION)?;
+    assert_eq!(case.get("secrets/volumesync-notes")?["metadata"]["ownerReferences"], Value::Null);
+    let plain = store
+        .restic("db-0", &["dump", "latest", "/.own"])?
+        .env("RESTIC_PASSWORD", store::decode(&password["password"])?)
+        .read()?;
+    assert_eq!(plain, "private\n");
+
+    // Nothing is carried over but the manifests and the password.
+    tenant.syncer.kill();
+    let name = format!("rebuilt-{}", case.namespace);
+    let rebuilt = ControlPlane::start(case.sandbox, &name, Flavor::CURRENT, plane::Purpose::Virtual)?;
+    let api = &rebuilt.api;
+    let uid = api.get("/api/v1/namespaces/kube-system")?["metadata"]["uid"].text().to_owned();
+    let syncer = &tenant.syncer;
+    syncer.start(&[
+        &format!("--virtual-kubeconfig={}", api.kubeconfig().display()),
+        &format!("--restored-cluster={uid}"),
+    ])?;
+    api.create_namespace(&case.namespace)?;
+    api.post(&case.path("secrets"), &named("volumesync-notes", json!({"data": password})))?;
+    api.post(&case.path("secrets"), &Store::credentials())?;
+    api.post(&case.path("volumesyncs"), &definition)?;
+    api.post(&case.path("statefulsets"), &set)?;
+    let mut exec = api.kubectl();
+    exec.args(["--namespace", &case.namespace, "exec", "db-0", "--", "sh", "-c", survey]);
+    assert_eq!(wait::retry("the pod to run", || exec.read())?.trim(), before);
+    wait::until("the status", || Ok(api.get(&case.path(DEFINITION))?["status"]["lastRestoreTime"].is_string()))?;
+    syncer.kill();
+    Ok(())
+}
+
+fn scheduled_backups_run_restricted_and_are_pruned(case: &Case) -> Result<()> {
+    let (tenant, store) = (case.tenant()?, Store::start(case)?);
+    let enforced = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
+    case.host.patch(&format!("/api/v1/namespaces/{}", tenant.host_namespace), &enforced)?;
+    store.define(case, &json!({"schedule": "3s", "retention": {"keepLast": 1}, "subPath": "kept"}))?;
+    let mut web = notes("web", &format!("echo mine > /data/kept/a; echo no > /data/b; chmod 600 /data/kept/a; {IDLE}"));
+    web["spec"]["containers"][0] = web["spec"]["containers"][0].take().with(restricted(1000));
+    case.run(&web)?;
+
+    let first = until_location(case, "web", |it| it["lastBackup"]["outcome"] == "Done")?["lastBackup"].clone();
+    until_location(case, "web", |it| it["lastBackup"] != first)?;
+    let table = case.kubectl(&["get", "volumesyncs"]).read()?;
+    assert!(table.contains("BACKED UP") && table.contains("3s"), "{table}");
+    stop(case, "web")?;
+    let snapshots: Vec<Value> = store.snapshots("web")?.into_iter().filter(|it| it["tags"].is_null()).collect();
+    assert_eq!(snapshots.iter().map(|it| &it["uid"]).collect::<Vec<_>>(), [1000]);
+    assert_eq!(store.files("web")?, "/a");
+    Ok(())
+}
+
+fn job_finishes_and_its_last_write_is_saved(case: &Case) -> Result<()> {
+    let store = Store::start(case)?;
+    let repository = store.repository("{label:app}");
+    store.define(case, &json!({"repository": repository, "afterInitContainer": "seed"}))?;
+    let seed = notes("seed", "echo seed > /data/log")["spec"]["containers"][0].clone().with(json!({"name": "seed"}));
+    for run in ["one", "two"] {
+        let spec = json!({"restartPolicy": "Never", "initContainers": [seed]});
+        let template = notes(run, &format!("echo {run} >> /data/log")).with_spec(spec);
+        case.create("jobs", &named(run, json!({"spec": {"template": template}})))?;
+        case.until(&format!("jobs/{run}"), |job| job["status"]["succeeded"] == 1)?;
+    }
+    assert_eq!(store.restic("notes", &["dump", "latest", "/log"])?.read()?, "seed\none\ntwo\n");
+    let newest = store.snapshots("notes")?.pop().unwrap_or_default();
+    until_location(case, "notes", |it| it["lastBackup"]["snapshot"] == newest["id"]).map(drop)
+}
+
+fn definition_that_does_not_fit_is_refused_aloud(case: &Case) -> Result<()> {
+    let store = Store::start(case)?;
+    for (spec, field) in [
+        (json!({"repository": "/backups"}), "spec.repository"),
+        (json!({"repository": "s3:host/../other"}), "spec.repository"),
+        (json!({"subPath": "../etc"}), "spec.subPath"),
+        (json!({"volume": "kube-api-access-abcde"}), "spec.volume"),
+        (json!({"schedule": "often"}), "spec.schedule"),
+    ] {
+        let refusal = case.create("volumesyncs", &store.definition(&spec)).err().map(|error| error.to_string());
+        assert!(refusal.as_ref().is_some_and(|it| it.contains("422") && it.contains(field)), "{spec}: {refusal:?}");
+    }
+    let stored = store.define(case, &json!({}))?;
+    assert_eq!(
+        (&stored["spec"]["schedule"], &stored["spec"]["directions"]),
+        (&json!("15m"), &json!(["restore", "backup"]))
+    );
+
+    let secret = json!({"volumes": [{"name": "data", "secret": {"secretName": "store"}}]});
+    case.create("pods", &notes("secret", IDLE).with_spec(secret))?;
+    wait::until_contains("only an emptyDir or a claim can be synced", || case.events("secret"))?;
+
+    case.create("volumesyncs", &named("rival", store.definition(&json!({}))))?;
+    case.create("pods", &notes("torn", IDLE))?;
+    wait::until_contains("VolumeSync rival: VolumeSync notes also claims the volume", || case.events("torn"))?;
+    assert!(case.get("pods/torn")?["status"]["phase"] == "Pending" && case.on_host("pods/torn")?.is_none());
+    case.delete("volumesyncs/rival")?;
+    case.until_ready("torn")?;
+
+    let neighbour = case.neighbour(&format!("{}-next", case.namespace))?;
+    neighbour.run(&notes("apart", IDLE))?;
+    assert!(neighbour.until_on_host("pods/apart", |_| true)?["spec"]["initContainers"].is_null());
+    assert!(location(case, "apart")?.is_null());
+    neighbour.clear()?;
+    stop(case, "torn")
+}
+
+fn host_without_sidecars_refuses_clearly(case: &Case) -> Result<()> {
+    case.tenant()?.syncer.start(&["--helper-image=helper"])?;
+    let spec = json!({"podSelector": {}, "volume": "data", "repository": "s3:store.test/backups"});
+    case.create("volumesyncs", &named("notes", json!({"spec": spec})))?;
+    case.create("pods", &notes("web", IDLE))?;
+    case.until("pods/web", |pod| pod["status"]["message"].text().contains("backs up from a native sidecar"))?;
+    case.delete(DEFINITION).map(drop)
+}
