@@ -1,8 +1,8 @@
-//! Seeded histories of the real pod plan, store and schedule, under every fault at once.
+//! Seeded histories of the real pod plan, checkpoint machine, store and schedule, under every fault at once.
 //!
 //! This is no stand-in for Kubernetes, which the end-to-end tests use. It explores orderings that real servers
 //! produce too rarely to test: stale caches, one side's events overtaking the other's, lost replies, deletes that
-//! arrive late, and crashes. `SIMULATION_HISTORIES` sets how many are tried.
+//! arrive late, outages and crashes. `SIMULATION_HISTORIES` sets how many are tried.
 
 mod daemon;
 mod world;
@@ -14,13 +14,19 @@ use self::world::World;
 
 const STEPS: usize = 120;
 
-/// Plays one history, and returns the first invariant that it breaks.
-fn play(seed: u64, honour_preconditions: bool) -> Result<(), String> {
+/// Plays one history, and returns how many stand-ins it had, or the first invariant that it breaks.
+fn play(seed: u64, honour_preconditions: bool) -> Result<usize, String> {
     let (mut rng, mut world) = (Rng::with_seed(seed), World::new(honour_preconditions));
     let mut daemon = Daemon::start(&world);
     // Each history has its own mix, so that some have a slow watch and others a slow worker.
     let weights = [rng.u32(1..6), rng.u32(1..8), rng.u32(1..12), rng.u32(1..12), rng.u32(4..24), 1];
-    for _ in 0..STEPS {
+    // Half of them have a calm spell, in which pods come to run and be saved, and then an outage.
+let outage = rng.bool().then(|| rng.usize(..STEPS / 2));
+for step in 0..STEPS {
+if outage == Some(step) {
+settle(&mut world, &mut daemon, &mut rng)?;
+}
+world.is_away = outage.is_some_and(|began| (began + 3..began + STEPS / 2).contains(&step));
         let mut roll = rng.u32(..weights.iter().sum::<u32>());
         match weights.iter().position(|weight| roll.checked_sub(*weight).map(|left| roll = left).is_none()) {
             Some(0) => world.tenant_acts(&mut rng),
@@ -38,12 +44,13 @@ fn play(seed: u64, honour_preconditions: bool) -> Result<(), String> {
         }
     }
 
-    settle(&mut world, &mut daemon, &mut rng)?;
+    world.is_away = false;
+settle(&mut world, &mut daemon, &mut rng)?;
     world.check_converged()?;
     let writes = world.writes;
     daemon = Daemon::start(&world);
     settle(&mut world, &mut daemon, &mut rng)?;
-    if world.writes == writes { Ok(()) } else { Err("a restart of a settled cluster wrote".into()) }
+    if world.writes == writes { Ok(world.stand_ins) } else { Err("a restart of a settled cluster wrote".into()) }
 }
 
 /// Runs with no more faults until nothing changes, even as time passes.
@@ -78,7 +85,9 @@ fn every_history_keeps_the_invariants_and_settles() {
     std::thread::scope(|scope| {
         for parity in 0..2 {
             scope.spawn(move || {
-                (parity..histories()).step_by(2).for_each(|seed| assert_eq!(play(seed, true), Ok(()), "seed {seed}"));
+                let play = |seed| play(seed, true).unwrap_or_else(|broken| panic!("seed {seed}: {broken}"));
+let stand_ins: usize = (parity..histories()).step_by(2).map(play).sum();
+assert!(stand_ins >= 50, "only {stand_ins} stand-ins were tried");
             });
         }
     });

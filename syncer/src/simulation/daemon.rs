@@ -1,5 +1,7 @@
 //! The pod reconciler with each network round trip as a step of its own, so that anything can happen in between.
 
+mod checkpoints;
+
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -8,6 +10,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use tokio::time::Instant;
 use translate::json::Json;
+use translate::pod::checkpoint::{self, Contact};
 use translate::pod::{self, Memory, Step, Surroundings, View, ephemeral};
 use translate::{Key, Kind, Object, Strings, marks};
 
@@ -19,6 +22,9 @@ use crate::queue::{Next, Priority, Schedule, Turn};
 
 /// How far a turn has got.
 enum Stage {
+/// The checkpoint machine wants a live read.
+Ask,
+Keep(checkpoint::Step, Box<[Option<Object>; 2]>),
     ReadTenant,
     ReadHost(Box<Option<Object>>),
     /// The steps left to try, and the pods that they were planned for.
@@ -39,12 +45,19 @@ pub struct Daemon {
     schedule: Schedule<Job>,
     memories: HashMap<Key, Memory>,
     turns: Vec<(Turn<Job>, Next, Stage)>,
-    took_charge_at: u64,
+    /// The virtual cluster has been listed.
+is_loaded: bool,
+took_charge_at: u64,
     epoch: Instant,
 }
 
 fn record(pod: &Object) -> Record {
     Record::of(pod).unwrap()
+}
+
+fn surroundings() -> Surroundings<'static> {
+    static NO_LABELS: Strings = Strings::new();
+    Surroundings { api_address: "", dns_address: "", namespace_labels: &NO_LABELS, select_namespaces: &|_| Vec::new(), volume_syncs: &[] }
 }
 
 /// The host's watch selects by our label.
@@ -77,13 +90,22 @@ impl Daemon {
     pub fn start(world: &World) -> Self {
         let (tenant, host, memories, turns) = Default::default();
         let (schedule, took_charge_at, epoch) = (Schedule::new(8), world.tenant.version, Instant::now());
-        let mut daemon = Self { tenant, host, schedule, memories, turns, took_charge_at, epoch };
+        let mut daemon = Self { tenant, host, schedule, memories, turns, is_loaded: false, took_charge_at, epoch };
         daemon.relist_tenant(world);
         daemon.relist_host(world);
+daemon.queue_saved(world);
         daemon
     }
 
-    pub fn hear_tenant(&mut self, world: &World) -> bool {
+    fn queue_saved(&mut self, world: &World) {
+for key in world.saved.keys() { self.schedule.add(Job::new(Kind::Pod, key.clone()), Priority::Normal, self.epoch); }
+}
+
+pub fn hear_tenant(&mut self, world: &World) -> bool {
+if world.is_away { return false; } else if !self.is_loaded {
+self.relist_tenant(world);
+return true;
+}
         self.tenant.hear(&world.tenant).map(|changes| self.dispatch(changes, observe_virtual_pod)).is_some()
     }
 
@@ -92,7 +114,13 @@ impl Daemon {
     }
 
     pub fn relist_tenant(&mut self, world: &World) {
-        let changes = self.tenant.list(&world.tenant);
+        if world.is_away { return; }
+if !std::mem::replace(&mut self.is_loaded, true) {
+self.took_charge_at = world.tenant.version;
+self.queue_saved(world);
+for (key, _) in self.host.store.range(..) { self.schedule.add(Job::new(Kind::Pod, key.clone()), Priority::Normal, self.epoch); }
+}
+let changes = self.tenant.list(&world.tenant);
         self.dispatch(changes, observe_virtual_pod);
     }
 
@@ -145,11 +173,33 @@ impl Daemon {
         Ok(match stage {
             None => {
                 let pods = [&self.tenant, &self.host].map(|side| side.store.get(key).map(|record| record.open()));
-                if pods == [None, None] {
+                if pods == [None, None] && !world.saved.contains_key(key) {
                     self.memories.remove(key);
                     return Ok(None);
                 }
-                Some(self.plan(world, key, pods, false))
+                self.decide(world, key, pods, Contact::Untried)
+            }
+            Some(Stage::Ask) => {
+                again_in(1);
+                let cached = [&self.tenant, &self.host].map(|side| side.store.get(key).map(|record| record.open()));
+                if world.is_away || fault == 0 {
+                    return Ok(self.decide(world, key, cached, Contact::Failed));
+                }
+                let ([_, host], pod) = (cached, world.tenant.pods.get(key).cloned());
+                self.is_loaded.then(|| {
+                    self.replied(false, key, pod.as_ref());
+                    self.decide(world, key, [pod, host], Contact::Answered)
+                }).flatten()
+            }
+            Some(Stage::Keep(step, pods)) => {
+                again_in(1);
+                let reply = if fault == 0 { None } else { Self::keep(world, key, step, &pods)? };
+                self.replied(true, key, reply.as_ref().filter(|_| fault != 1));
+                None
+            }
+            Some(Stage::ReadTenant) if world.is_away => {
+                again_in(1);
+                None
             }
             Some(Stage::ReadTenant) => {
                 let pod = world.tenant.pods.get(key).cloned();
@@ -174,6 +224,7 @@ impl Daemon {
                         None
                     }
                     _ if fault == 0 => None,
+Step::Bind(_) | Step::Status(_) | Step::DeleteVirtual(_) if world.is_away => None,
                     step => self.send(world, key, &step, &pods)?.filter(|_| fault != 1).map(|reply| (step, reply)),
                 };
                 again_in(1);
@@ -220,14 +271,7 @@ impl Daemon {
         Ok(match step {
             Step::Create => {
                 self.memories.entry(key.clone()).or_default().creating();
-                let around = Surroundings {
-                    api_address: "",
-                    dns_address: "",
-                    namespace_labels: &Strings::new(),
-                    select_namespaces: &|_| Vec::new(),
-                    volume_syncs: &[],
-                };
-                let host = pod::host_pod(&world.settings, &around, &pod).unwrap();
+                let host = pod::host_pod(&world.settings, &surroundings(), &pod).unwrap();
                 let spec = host.spec.pick(&["containers", "restartPolicy"]);
                 actual
                     .is_none()
@@ -248,7 +292,7 @@ impl Daemon {
                         && pod.spec["nodeName"].is_null()
                         && !pod.metadata.is_deleting()
                 };
-                world.tenant.pods.get(key).is_some_and(can_bind).then(|| world.tenant.edit(key, bind)).flatten()
+                world.tenant.pods.get(key).is_some_and(can_bind).then(|| world.tenant.edit(key, |pod| bind(pod, "node"))).flatten()
             }
             Step::Status(patch) => world.patch_status(key, &patch.body),
             Step::DeleteHost(deletion) => world.delete(true, key, deletion)?,

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fastrand::Rng;
 use serde_json::{Value, json};
 use translate::json::Json;
+use translate::pod::checkpoint::{self, STAND_IN, WANTED};
 use translate::pod::{Deletion, is_finished};
 use translate::{Key, Kind, Object, Settings, marks};
 
@@ -60,14 +61,21 @@ pub struct World {
     pub settings: Settings,
     pub tenant: Server,
     pub host: Server,
-    pub seconds: u32,
+    /// The checkpoints on the host.
+pub saved: BTreeMap<Key, Object>,
+/// The virtual API server is down.
+pub is_away: bool,
+pub stand_ins: usize,
+pub seconds: u32,
     /// How many writes the syncer has sent.
     pub writes: usize,
     /// Deletes that the syncer gave up on, and that the network still holds; `true` for the host's.
     pub late: Vec<(bool, Key, Deletion)>,
     /// The virtual UIDs that the tenant saw start.
     seen_started: BTreeSet<String>,
-    honour_preconditions: bool,
+    /// The virtual UIDs that the syncer has shown as finished, or has stopped on the host.
+seen_over: BTreeSet<String>,
+honour_preconditions: bool,
 }
 
 fn any_key(rng: &mut Rng) -> Key {
@@ -78,15 +86,22 @@ fn original_uid(host: &Object) -> Option<&str> {
     host.metadata.annotation(marks::UID)
 }
 
+/// Whether a host pod was started from a checkpoint.
+fn stands_in(host: &Object) -> bool {
+[STAND_IN, "podsyncer.dev/adopted"].iter().any(|mark| host.metadata.annotation(mark).is_some())
+}
+
 impl World {
     pub fn new(honour_preconditions: bool) -> Self {
-        let settings = Settings::new("demo".parse().unwrap(), "tenant".into());
+        let mut settings = Settings::new("demo".parse().unwrap(), "tenant".into());
+settings.checkpoints.grace_seconds = 5;
         let (tenant, host) = Default::default();
         Self {
             settings,
             tenant,
             host,
-            seconds: 0,
+            saved: BTreeMap::new(), is_away: false, stand_ins: 0, seen_over: BTreeSet::new(),
+seconds: 0,
             writes: 0,
             late: Vec::new(),
             seen_started: BTreeSet::new(),
@@ -96,10 +111,11 @@ impl World {
 
     pub fn tenant_acts(&mut self, rng: &mut Rng) {
         let key = any_key(rng);
-        if !self.tenant.pods.contains_key(&key) {
+        if self.is_away { return; } else if !self.tenant.pods.contains_key(&key) {
             let mut spec = json!({"containers": [{"name": "app"}], "restartPolicy": "Never"});
             spec.set("nodeName", rng.bool().then_some("node"));
-            let pod = json!({"metadata": {"namespace": "shop", "name": key.name()}, "spec": spec, "status": {"phase": "Pending"}});
+            let metadata = json!({"namespace": "shop", "name": key.name(), "annotations": {WANTED: rng.bool().to_string()}});
+let pod = json!({"metadata": metadata, "spec": spec, "status": {"phase": "Pending"}});
             self.tenant.put(&key, serde_json::from_value(pod).unwrap());
             return;
         }
@@ -152,9 +168,10 @@ impl World {
         } else if pod.metadata.is_deleting() {
             self.host.edit(key, |pod| pod.status["phase"] = "Succeeded".into());
         } else if pod.spec["nodeName"].is_null() {
-            self.host.edit(key, bind);
+            let is_moved = stands_in(pod) && self.host.version.is_multiple_of(2);
+self.host.edit(key, |pod| bind(pod, if is_moved { "other" } else { "node" }));
         } else if pod.status["phase"] == "Pending" {
-            if self.seen_started.contains(uid) {
+            if self.seen_started.contains(uid) && !stands_in(pod) {
                 return Err(format!("started {uid} again, after the tenant saw it start"));
             }
             self.host.edit(key, |pod| pod.status["phase"] = "Running".into());
@@ -162,7 +179,17 @@ impl World {
         Ok(())
     }
 
-    /// The syncer's status patch.
+    /// The syncer's create of a stand-in. The name keeps a second from running beside the first.
+    pub fn start_stand_in(&mut self, key: &Key, pod: Object) -> Result<Option<Object>, String> {
+        let uid = original_uid(&pod).unwrap_or_default();
+        if self.seen_over.contains(uid) {
+            return Err(format!("started a stand-in for {uid}, which was over"));
+        }
+        self.stand_ins += 1;
+        Ok((!self.host.pods.contains_key(key)).then(|| self.host.put(key, pod)))
+    }
+
+/// The syncer's status patch.
     pub fn patch_status(&mut self, key: &Key, patch: &Value) -> Option<Object> {
         self.tenant.pods.get(key).filter(|pod| patch["metadata"]["uid"] == pod.metadata.uid)?;
         let pod = self.tenant.edit(key, |pod| {
@@ -178,7 +205,8 @@ impl World {
             }
             json_patch::merge(&mut pod.status, &changes);
         })?;
-        if pod.status["phase"] != "Pending" {
+        if is_finished(&pod) { self.seen_over.insert(pod.metadata.uid.clone()); }
+if pod.status["phase"] != "Pending" {
             self.seen_started.insert(pod.metadata.uid.clone());
         }
         Some(pod)
@@ -202,7 +230,10 @@ impl World {
         let pair = pod.zip(host).filter(|(pod, host)| original_uid(host) == Some(&pod.metadata.uid));
         let wrong = match (on_host, pair) {
             (true, _) if original_uid(target).is_none() => Some("a foreign pod"),
-            (true, Some((pod, _))) if !pod.metadata.is_deleting() => Some("a live host pod"),
+            // A stand-in that is not adopted yet may be retired, and a pod that was lost is still lost.
+(true, Some((_, host))) if host.metadata.annotation(STAND_IN).is_some() => None,
+(false, Some((pod, host))) if stands_in(host) && !is_finished(pod) && deletion.grace != Some(0) => None,
+(true, Some((pod, _))) if !pod.metadata.is_deleting() => Some("a live host pod"),
 
             (false, Some((pod, host))) if !host.metadata.is_deleting() && !pod.metadata.is_deleting() => {
                 Some("a live virtual pod")
@@ -214,7 +245,8 @@ impl World {
         if let Some(wrong) = wrong {
             return Err(format!("deleted {wrong}"));
         }
-        Ok(if on_host { &mut self.host } else { &mut self.tenant }.delete(key, deletion.grace))
+        if on_host && target.metadata.annotation(STAND_IN).is_none() { self.seen_over.extend(original_uid(target).map(str::to_owned)); }
+Ok(if on_host { &mut self.host } else { &mut self.tenant }.delete(key, deletion.grace))
     }
 
     pub fn check_converged(&self) -> Result<(), String> {
@@ -226,15 +258,16 @@ impl World {
                     let labels = host.metadata.labels.iter().filter(|(key, _)| !marks::is_reserved(key));
                     original_uid(host) == Some(&pod.metadata.uid)
                         && labels.eq(&pod.metadata.labels)
-                        && pod.spec["ephemeralContainers"].items().len()
-                            == host.spec["ephemeralContainers"].items().len()
+                        && host.metadata.annotation(STAND_IN).is_none()
+&& pod.spec["ephemeralContainers"].items().len() == host.spec["ephemeralContainers"].items().len()
                         && (&pod.spec["nodeName"], &pod.status["phase"])
                             == (&host.spec["nodeName"], &host.status["phase"])
                 }
                 (Some(pod), None) => is_finished(pod),
                 (None, host) => host.is_none(),
             };
-            if !agrees {
+            let is_due = pod.is_some_and(|pod| checkpoint::is_wanted(&pod.metadata) && pod.status["phase"] == "Running");
+if !agrees || is_due != self.saved.contains_key(&key) {
                 return Err(format!("the sides differ: {} against {}", json!(pod), json!(host)));
             }
         }
@@ -243,7 +276,7 @@ impl World {
 }
 
 /// What a Binding does.
-pub fn bind(pod: &mut Object) {
-    pod.spec["nodeName"] = "node".into();
+pub fn bind(pod: &mut Object, node: &str) {
+    pod.spec["nodeName"] = node.into();
     pod.status["conditions"] = json!([{"type": "PodScheduled", "status": "True"}]);
 }

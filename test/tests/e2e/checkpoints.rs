@@ -123,11 +123,11 @@ fn each_stand_in_meets_its_fate_when_the_api_returns(case: &Case) -> Result<()> 
     tenant.plane.kill();
     for name in ["bare", &db, "gone", &web] {
         let (stand_in, path) = (lose(case, name)?, case.host_path(&format!("pods/{name}")));
-        assert!(stand_in["spec"]["affinity"].to_string().contains(podsyncer_lab::played::NODE_NAME), "{stand_in}");
+        assert!(stand_in["spec"]["affinity"].to_string().contains(podsyncer_lab::node::NODE_NAME), "{stand_in}");
         case.node().schedule_on(&other, &path)?;
         case.node().start(&path)?;
     }
-    let is_serving = |name: &str| {
+    let is_serving = |name: &str| -> Result<bool> {
         Ok(case.on_host(&format!("pods/{name}"))?.is_some_and(|it| it["metadata"]["deletionTimestamp"].is_null()))
     };
     let until_retired = |name: &str| wait::until(&format!("{name} to be retired"), || Ok(!is_serving(name)?));

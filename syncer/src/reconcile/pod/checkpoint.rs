@@ -48,6 +48,7 @@ impl Pair<'_> {
             Step::Revisit(time) => pass.again_at(time),
             Step::Refuse(refusal) => self.refuse(&refusal),
             Step::Save => self.save().await?,
+Step::Discard => return self.discard().await,
             write => {
                 self.write(write).await?;
                 pass.wrote(Direction::Down);
@@ -169,20 +170,25 @@ impl Pair<'_> {
         })
     }
 
-    async fn write(&self, step: Step) -> Result<(), Error> {
+    /// It goes before the pod does, or a later outage could bring the pod back.
+    async fn discard(&self) -> Result<bool, Error> {
+        let Some(saved) = self.saved() else { return Ok(true) };
+        match self.pass.host.secrets.delete(&self.secret_name(), &saved.uid, None).await {
+            Err(error) if !error.is_rejection() => {
+                self.pass.failed(&error.into());
+                Ok(false)
+            }
+            done => Ok(done.map(|()| true)?),
+        }
+    }
+
+async fn write(&self, step: Step) -> Result<(), Error> {
         let (pass, secrets) = (self.pass, &self.pass.host.secrets);
         match (step, self.saved()) {
             (Step::KeepToken(patch), Some(saved)) => {
                 secrets.write(&self.token_name(&saved), "", Write::merge_patch(&patch)).await?;
             }
-            (Step::Discard, Some(saved)) => {
-                secrets.delete(&self.secret_name(), &saved.uid, None).await?;
-                // A delete's reply does not clear the cache. The watch will, and bring us back.
-                if self.saved().is_some() {
-                    return Err(Error::Waiting("the checkpoint is being deleted"));
-                }
-            }
-            (Step::Start, _) => self.start().await.inspect_err(|_| self.count("failed"))?,
+                        (Step::Start, _) => self.start().await.inspect_err(|_| self.count("failed"))?,
             (Step::Adopt(patch), _) => {
                 self.mark(&patch, "adopted").await?;
                 self.announce("StandInAdopted", "it is now this pod");
