@@ -21,12 +21,12 @@ fn play(seed: u64, honour_preconditions: bool) -> Result<usize, String> {
     // Each history has its own mix, so that some have a slow watch and others a slow worker.
     let weights = [rng.u32(1..6), rng.u32(1..8), rng.u32(1..12), rng.u32(1..12), rng.u32(4..24), 1];
     // Half of them have a calm spell, in which pods come to run and be saved, and then an outage.
-let outage = rng.bool().then(|| rng.usize(..STEPS / 2));
-for step in 0..STEPS {
-if outage == Some(step) {
-settle(&mut world, &mut daemon, &mut rng)?;
-}
-world.is_away = outage.is_some_and(|began| (began + 3..began + STEPS / 2).contains(&step));
+    let outage = rng.bool().then(|| rng.usize(..STEPS / 2));
+    for step in 0..STEPS {
+        if outage == Some(step) {
+            settle(&mut world, &mut daemon, &mut rng)?;
+        }
+        world.is_away = outage.is_some_and(|began| (began + 3..began + STEPS / 2).contains(&step));
         let mut roll = rng.u32(..weights.iter().sum::<u32>());
         match weights.iter().position(|weight| roll.checked_sub(*weight).map(|left| roll = left).is_none()) {
             Some(0) => world.tenant_acts(&mut rng),
@@ -45,7 +45,7 @@ world.is_away = outage.is_some_and(|began| (began + 3..began + STEPS / 2).contai
     }
 
     world.is_away = false;
-settle(&mut world, &mut daemon, &mut rng)?;
+    settle(&mut world, &mut daemon, &mut rng)?;
     world.check_converged()?;
     let writes = world.writes;
     daemon = Daemon::start(&world);
@@ -86,8 +86,8 @@ fn every_history_keeps_the_invariants_and_settles() {
         for parity in 0..2 {
             scope.spawn(move || {
                 let play = |seed| play(seed, true).unwrap_or_else(|broken| panic!("seed {seed}: {broken}"));
-let stand_ins: usize = (parity..histories()).step_by(2).map(play).sum();
-assert!(stand_ins >= 50, "only {stand_ins} stand-ins were tried");
+                let stand_ins: usize = (parity..histories()).step_by(2).map(play).sum();
+                assert!(stand_ins >= 50, "only {stand_ins} stand-ins were tried");
             });
         }
     });

@@ -22,9 +22,9 @@ use crate::queue::{Next, Priority, Schedule, Turn};
 
 /// How far a turn has got.
 enum Stage {
-/// The checkpoint machine wants a live read.
-Ask,
-Keep(checkpoint::Step, Box<[Option<Object>; 2]>),
+    /// The checkpoint machine wants a live read.
+    Ask,
+    Keep(checkpoint::Step, Box<[Option<Object>; 2]>),
     ReadTenant,
     ReadHost(Box<Option<Object>>),
     /// The steps left to try, and the pods that they were planned for.
@@ -46,8 +46,8 @@ pub struct Daemon {
     memories: HashMap<Key, Memory>,
     turns: Vec<(Turn<Job>, Next, Stage)>,
     /// The virtual cluster has been listed.
-is_loaded: bool,
-took_charge_at: u64,
+    is_loaded: bool,
+    took_charge_at: u64,
     epoch: Instant,
 }
 
@@ -57,7 +57,13 @@ fn record(pod: &Object) -> Record {
 
 fn surroundings() -> Surroundings<'static> {
     static NO_LABELS: Strings = Strings::new();
-    Surroundings { api_address: "", dns_address: "", namespace_labels: &NO_LABELS, select_namespaces: &|_| Vec::new(), volume_syncs: &[] }
+    Surroundings {
+        api_address: "",
+        dns_address: "",
+        namespace_labels: &NO_LABELS,
+        select_namespaces: &|_| Vec::new(),
+        volume_syncs: &[],
+    }
 }
 
 /// The host's watch selects by our label.
@@ -93,19 +99,23 @@ impl Daemon {
         let mut daemon = Self { tenant, host, schedule, memories, turns, is_loaded: false, took_charge_at, epoch };
         daemon.relist_tenant(world);
         daemon.relist_host(world);
-daemon.queue_saved(world);
+        daemon.queue_saved(world);
         daemon
     }
 
     fn queue_saved(&mut self, world: &World) {
-for key in world.saved.keys() { self.schedule.add(Job::new(Kind::Pod, key.clone()), Priority::Normal, self.epoch); }
-}
+        for key in world.saved.keys() {
+            self.schedule.add(Job::new(Kind::Pod, key.clone()), Priority::Normal, self.epoch);
+        }
+    }
 
-pub fn hear_tenant(&mut self, world: &World) -> bool {
-if world.is_away { return false; } else if !self.is_loaded {
-self.relist_tenant(world);
-return true;
-}
+    pub fn hear_tenant(&mut self, world: &World) -> bool {
+        if world.is_away {
+            return false;
+        } else if !self.is_loaded {
+            self.relist_tenant(world);
+            return true;
+        }
         self.tenant.hear(&world.tenant).map(|changes| self.dispatch(changes, observe_virtual_pod)).is_some()
     }
 
@@ -114,13 +124,17 @@ return true;
     }
 
     pub fn relist_tenant(&mut self, world: &World) {
-        if world.is_away { return; }
-if !std::mem::replace(&mut self.is_loaded, true) {
-self.took_charge_at = world.tenant.version;
-self.queue_saved(world);
-for (key, _) in self.host.store.range(..) { self.schedule.add(Job::new(Kind::Pod, key.clone()), Priority::Normal, self.epoch); }
-}
-let changes = self.tenant.list(&world.tenant);
+        if world.is_away {
+            return;
+        }
+        if !std::mem::replace(&mut self.is_loaded, true) {
+            self.took_charge_at = world.tenant.version;
+            self.queue_saved(world);
+            for (key, _) in self.host.store.range(..) {
+                self.schedule.add(Job::new(Kind::Pod, key.clone()), Priority::Normal, self.epoch);
+            }
+        }
+        let changes = self.tenant.list(&world.tenant);
         self.dispatch(changes, observe_virtual_pod);
     }
 
@@ -186,10 +200,12 @@ let changes = self.tenant.list(&world.tenant);
                     return Ok(self.decide(world, key, cached, Contact::Failed));
                 }
                 let ([_, host], pod) = (cached, world.tenant.pods.get(key).cloned());
-                self.is_loaded.then(|| {
-                    self.replied(false, key, pod.as_ref());
-                    self.decide(world, key, [pod, host], Contact::Answered)
-                }).flatten()
+                self.is_loaded
+                    .then(|| {
+                        self.replied(false, key, pod.as_ref());
+                        self.decide(world, key, [pod, host], Contact::Answered)
+                    })
+                    .flatten()
             }
             Some(Stage::Keep(step, pods)) => {
                 again_in(1);
@@ -224,7 +240,7 @@ let changes = self.tenant.list(&world.tenant);
                         None
                     }
                     _ if fault == 0 => None,
-Step::Bind(_) | Step::Status(_) | Step::DeleteVirtual(_) if world.is_away => None,
+                    Step::Bind(_) | Step::Status(_) | Step::DeleteVirtual(_) if world.is_away => None,
                     step => self.send(world, key, &step, &pods)?.filter(|_| fault != 1).map(|reply| (step, reply)),
                 };
                 again_in(1);
@@ -292,7 +308,13 @@ Step::Bind(_) | Step::Status(_) | Step::DeleteVirtual(_) if world.is_away => Non
                         && pod.spec["nodeName"].is_null()
                         && !pod.metadata.is_deleting()
                 };
-                world.tenant.pods.get(key).is_some_and(can_bind).then(|| world.tenant.edit(key, |pod| bind(pod, "node"))).flatten()
+                world
+                    .tenant
+                    .pods
+                    .get(key)
+                    .is_some_and(can_bind)
+                    .then(|| world.tenant.edit(key, |pod| bind(pod, "node")))
+                    .flatten()
             }
             Step::Status(patch) => world.patch_status(key, &patch.body),
             Step::DeleteHost(deletion) => world.delete(true, key, deletion)?,

@@ -62,11 +62,11 @@ pub struct World {
     pub tenant: Server,
     pub host: Server,
     /// The checkpoints on the host.
-pub saved: BTreeMap<Key, Object>,
-/// The virtual API server is down.
-pub is_away: bool,
-pub stand_ins: usize,
-pub seconds: u32,
+    pub saved: BTreeMap<Key, Object>,
+    /// The virtual API server is down.
+    pub is_away: bool,
+    pub stand_ins: usize,
+    pub seconds: u32,
     /// How many writes the syncer has sent.
     pub writes: usize,
     /// Deletes that the syncer gave up on, and that the network still holds; `true` for the host's.
@@ -74,8 +74,8 @@ pub seconds: u32,
     /// The virtual UIDs that the tenant saw start.
     seen_started: BTreeSet<String>,
     /// The virtual UIDs that the syncer has shown as finished, or has stopped on the host.
-seen_over: BTreeSet<String>,
-honour_preconditions: bool,
+    seen_over: BTreeSet<String>,
+    honour_preconditions: bool,
 }
 
 fn any_key(rng: &mut Rng) -> Key {
@@ -88,20 +88,23 @@ fn original_uid(host: &Object) -> Option<&str> {
 
 /// Whether a host pod was started from a checkpoint.
 fn stands_in(host: &Object) -> bool {
-[STAND_IN, "podsyncer.dev/adopted"].iter().any(|mark| host.metadata.annotation(mark).is_some())
+    [STAND_IN, "podsyncer.dev/adopted"].iter().any(|mark| host.metadata.annotation(mark).is_some())
 }
 
 impl World {
     pub fn new(honour_preconditions: bool) -> Self {
         let mut settings = Settings::new("demo".parse().unwrap(), "tenant".into());
-settings.checkpoints.grace_seconds = 5;
+        settings.checkpoints.grace_seconds = 5;
         let (tenant, host) = Default::default();
         Self {
             settings,
             tenant,
             host,
-            saved: BTreeMap::new(), is_away: false, stand_ins: 0, seen_over: BTreeSet::new(),
-seconds: 0,
+            saved: BTreeMap::new(),
+            is_away: false,
+            stand_ins: 0,
+            seen_over: BTreeSet::new(),
+            seconds: 0,
             writes: 0,
             late: Vec::new(),
             seen_started: BTreeSet::new(),
@@ -111,11 +114,14 @@ seconds: 0,
 
     pub fn tenant_acts(&mut self, rng: &mut Rng) {
         let key = any_key(rng);
-        if self.is_away { return; } else if !self.tenant.pods.contains_key(&key) {
+        if self.is_away {
+            return;
+        } else if !self.tenant.pods.contains_key(&key) {
             let mut spec = json!({"containers": [{"name": "app"}], "restartPolicy": "Never"});
             spec.set("nodeName", rng.bool().then_some("node"));
-            let metadata = json!({"namespace": "shop", "name": key.name(), "annotations": {WANTED: rng.bool().to_string()}});
-let pod = json!({"metadata": metadata, "spec": spec, "status": {"phase": "Pending"}});
+            let metadata =
+                json!({"namespace": "shop", "name": key.name(), "annotations": {WANTED: rng.bool().to_string()}});
+            let pod = json!({"metadata": metadata, "spec": spec, "status": {"phase": "Pending"}});
             self.tenant.put(&key, serde_json::from_value(pod).unwrap());
             return;
         }
@@ -169,7 +175,7 @@ let pod = json!({"metadata": metadata, "spec": spec, "status": {"phase": "Pendin
             self.host.edit(key, |pod| pod.status["phase"] = "Succeeded".into());
         } else if pod.spec["nodeName"].is_null() {
             let is_moved = stands_in(pod) && self.host.version.is_multiple_of(2);
-self.host.edit(key, |pod| bind(pod, if is_moved { "other" } else { "node" }));
+            self.host.edit(key, |pod| bind(pod, if is_moved { "other" } else { "node" }));
         } else if pod.status["phase"] == "Pending" {
             if self.seen_started.contains(uid) && !stands_in(pod) {
                 return Err(format!("started {uid} again, after the tenant saw it start"));
@@ -189,7 +195,7 @@ self.host.edit(key, |pod| bind(pod, if is_moved { "other" } else { "node" }));
         Ok((!self.host.pods.contains_key(key)).then(|| self.host.put(key, pod)))
     }
 
-/// The syncer's status patch.
+    /// The syncer's status patch.
     pub fn patch_status(&mut self, key: &Key, patch: &Value) -> Option<Object> {
         self.tenant.pods.get(key).filter(|pod| patch["metadata"]["uid"] == pod.metadata.uid)?;
         let pod = self.tenant.edit(key, |pod| {
@@ -205,8 +211,10 @@ self.host.edit(key, |pod| bind(pod, if is_moved { "other" } else { "node" }));
             }
             json_patch::merge(&mut pod.status, &changes);
         })?;
-        if is_finished(&pod) { self.seen_over.insert(pod.metadata.uid.clone()); }
-if pod.status["phase"] != "Pending" {
+        if is_finished(&pod) {
+            self.seen_over.insert(pod.metadata.uid.clone());
+        }
+        if pod.status["phase"] != "Pending" {
             self.seen_started.insert(pod.metadata.uid.clone());
         }
         Some(pod)
@@ -231,9 +239,9 @@ if pod.status["phase"] != "Pending" {
         let wrong = match (on_host, pair) {
             (true, _) if original_uid(target).is_none() => Some("a foreign pod"),
             // A stand-in that is not adopted yet may be retired, and a pod that was lost is still lost.
-(true, Some((_, host))) if host.metadata.annotation(STAND_IN).is_some() => None,
-(false, Some((pod, host))) if stands_in(host) && !is_finished(pod) && deletion.grace != Some(0) => None,
-(true, Some((pod, _))) if !pod.metadata.is_deleting() => Some("a live host pod"),
+            (true, Some((_, host))) if host.metadata.annotation(STAND_IN).is_some() => None,
+            (false, Some((pod, host))) if stands_in(host) && !is_finished(pod) && deletion.grace != Some(0) => None,
+            (true, Some((pod, _))) if !pod.metadata.is_deleting() => Some("a live host pod"),
 
             (false, Some((pod, host))) if !host.metadata.is_deleting() && !pod.metadata.is_deleting() => {
                 Some("a live virtual pod")
@@ -245,8 +253,10 @@ if pod.status["phase"] != "Pending" {
         if let Some(wrong) = wrong {
             return Err(format!("deleted {wrong}"));
         }
-        if on_host && target.metadata.annotation(STAND_IN).is_none() { self.seen_over.extend(original_uid(target).map(str::to_owned)); }
-Ok(if on_host { &mut self.host } else { &mut self.tenant }.delete(key, deletion.grace))
+        if on_host && target.metadata.annotation(STAND_IN).is_none() {
+            self.seen_over.extend(original_uid(target).map(str::to_owned));
+        }
+        Ok(if on_host { &mut self.host } else { &mut self.tenant }.delete(key, deletion.grace))
     }
 
     pub fn check_converged(&self) -> Result<(), String> {
@@ -259,15 +269,17 @@ Ok(if on_host { &mut self.host } else { &mut self.tenant }.delete(key, deletion.
                     original_uid(host) == Some(&pod.metadata.uid)
                         && labels.eq(&pod.metadata.labels)
                         && host.metadata.annotation(STAND_IN).is_none()
-&& pod.spec["ephemeralContainers"].items().len() == host.spec["ephemeralContainers"].items().len()
+                        && pod.spec["ephemeralContainers"].items().len()
+                            == host.spec["ephemeralContainers"].items().len()
                         && (&pod.spec["nodeName"], &pod.status["phase"])
                             == (&host.spec["nodeName"], &host.status["phase"])
                 }
                 (Some(pod), None) => is_finished(pod),
                 (None, host) => host.is_none(),
             };
-            let is_due = pod.is_some_and(|pod| checkpoint::is_wanted(&pod.metadata) && pod.status["phase"] == "Running");
-if !agrees || is_due != self.saved.contains_key(&key) {
+            let is_due =
+                pod.is_some_and(|pod| checkpoint::is_wanted(&pod.metadata) && pod.status["phase"] == "Running");
+            if !agrees || is_due != self.saved.contains_key(&key) {
                 return Err(format!("the sides differ: {} against {}", json!(pod), json!(host)));
             }
         }

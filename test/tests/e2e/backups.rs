@@ -162,7 +162,7 @@ fn definition_that_does_not_fit_is_refused_aloud(case: &Case) -> Result<()> {
 fn host_without_sidecars_refuses_clearly(case: &Case) -> Result<()> {
     case.tenant()?.syncer.start(&["--helper-image=helper"])?;
     let spec = json!({"podSelector": {}, "volume": "data", "repository": "s3:store.test/backups"});
-    case.create("volumesyncs", &named("notes", json!({"spec": spec})))?;
+    case.create("volumesyncs", &store::definition(spec))?;
     case.create("pods", &notes("web", IDLE))?;
     case.until("pods/web", |pod| pod["status"]["message"].text().contains("backs up from a native sidecar"))?;
     case.delete(DEFINITION).map(drop)

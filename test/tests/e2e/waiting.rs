@@ -37,7 +37,7 @@ fn define_widgets(case: &Case) -> Result<()> {
 }
 
 fn program_starts_as_pid_one_once_its_resource_is_served(case: &Case) -> Result<()> {
-    let script = format!(r#"printf '[%s]' "$$$$" "$(WORD)" "$@"; touch /tmp/alive; {IDLE}"#);
+    let script = format!(r#"printf '[%s]' "$$$$" "$(WORD)" "$@"; echo; touch /tmp/alive; {IDLE}"#);
     let operator = container("app", &script).with(json!({
         "args": ["sh", "two words", "", "--flag", "$(WORD)", "$$(WORD)"],
         "env": [{"name": "WORD", "value": "now"}],

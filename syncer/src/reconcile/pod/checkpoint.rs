@@ -48,7 +48,7 @@ impl Pair<'_> {
             Step::Revisit(time) => pass.again_at(time),
             Step::Refuse(refusal) => self.refuse(&refusal),
             Step::Save => self.save().await?,
-Step::Discard => return self.discard().await,
+            Step::Discard => return self.discard().await,
             write => {
                 self.write(write).await?;
                 pass.wrote(Direction::Down);
@@ -182,13 +182,13 @@ Step::Discard => return self.discard().await,
         }
     }
 
-async fn write(&self, step: Step) -> Result<(), Error> {
+    async fn write(&self, step: Step) -> Result<(), Error> {
         let (pass, secrets) = (self.pass, &self.pass.host.secrets);
         match (step, self.saved()) {
             (Step::KeepToken(patch), Some(saved)) => {
                 secrets.write(&self.token_name(&saved), "", Write::merge_patch(&patch)).await?;
             }
-                        (Step::Start, _) => self.start().await.inspect_err(|_| self.count("failed"))?,
+            (Step::Start, _) => self.start().await.inspect_err(|_| self.count("failed"))?,
             (Step::Adopt(patch), _) => {
                 self.mark(&patch, "adopted").await?;
                 self.announce("StandInAdopted", "it is now this pod");

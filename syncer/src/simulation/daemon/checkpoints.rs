@@ -10,7 +10,13 @@ use super::{Daemon, Stage, surroundings};
 use crate::simulation::world::World;
 
 impl Daemon {
-    pub(super) fn decide(&mut self, world: &World, key: &Key, pods: [Option<Object>; 2], contact: Contact) -> Option<Stage> {
+    pub(super) fn decide(
+        &mut self,
+        world: &World,
+        key: &Key,
+        pods: [Option<Object>; 2],
+        contact: Contact,
+    ) -> Option<Stage> {
         let parent = match &pods[0] {
             Some(pod) => Parent::Present(pod),
             None if self.is_loaded => Parent::Absent,
@@ -32,14 +38,20 @@ impl Daemon {
         match step {
             Step::Ask => Some(Stage::Ask),
             Step::Rest | Step::Revisit(_) | Step::Refuse(_) => {
-                (self.is_loaded && contact != Contact::Failed && pods != [None, None]).then(|| self.plan(world, key, pods, false))
+                (self.is_loaded && contact != Contact::Failed && pods != [None, None])
+                    .then(|| self.plan(world, key, pods, false))
             }
             step => Some(Stage::Keep(step, Box::new(pods))),
         }
     }
 
     /// Sends one of the machine's writes, and returns the host pod if the reply is one.
-    pub(super) fn keep(world: &mut World, key: &Key, step: Step, pods: &[Option<Object>; 2]) -> Result<Option<Object>, String> {
+    pub(super) fn keep(
+        world: &mut World,
+        key: &Key,
+        step: Step,
+        pods: &[Option<Object>; 2],
+    ) -> Result<Option<Object>, String> {
         world.writes += 1;
         Ok(match (step, pods) {
             (Step::Save, [Some(pod), Some(host)]) => {

@@ -71,7 +71,7 @@ impl Store {
             "podSelector": {"matchLabels": {"app": "notes"}}, "volume": "data", "repository": self.repository("{pod}"),
             "credentialsSecret": "store", "passwordSecret": "password",
         });
-        named("notes", json!({"spec": spec})).with_spec(more.clone())
+        definition(spec.with(more.clone()))
     }
 
     /// Makes or replaces that definition.
@@ -108,6 +108,10 @@ impl Store {
         let listing = self.restic(name, &["ls", "latest", "--tag=", "--no-lock"])?.read()?;
         Ok(listing.lines().filter(|line| line.starts_with('/')).collect::<Vec<_>>().join(" "))
     }
+}
+
+pub fn definition(spec: Value) -> Value {
+    named("notes", json!({"apiVersion": "podsyncer.dev/v1alpha1", "kind": "VolumeSync"})).with_spec(spec)
 }
 
 pub fn decode(value: &Value) -> Result<String> {
