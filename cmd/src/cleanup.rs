@@ -1,8 +1,8 @@
 //! `podsyncer cleanup`.
 
-use std::io;
+use std::io::{self, IsTerminal};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use syncer::inspect::Leftovers;
 use translate::{Kind, Object};
@@ -38,7 +38,9 @@ pub fn run(flags: &Flags) -> Result<()> {
             [if goes(it) { "delete" } else { "keep" }.into(), it.0.to_string(), it.1.metadata.name.clone()]
         };
         if !leftovers.objects.is_empty() {
-            output::table(["ACTION", "KIND", "NAME"], leftovers.objects.iter().map(row))?;
+            // Not an `io::Error`: a reader that left early must not pass for a cleanup that was done.
+            output::table(["ACTION", "KIND", "NAME"], leftovers.objects.iter().map(row))
+                .map_err(|error| anyhow!("nothing was deleted, since the list could not be printed: {error}"))?;
         }
         if !leftovers.objects.iter().all(goes) {
             println!("Claims are kept unless you pass --delete-claims.");
@@ -64,5 +66,9 @@ pub fn run(flags: &Flags) -> Result<()> {
 fn agrees(question: &str) -> io::Result<bool> {
     eprint!("{question} [y/N] ");
     let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+    if !io::stdin().is_terminal() {
+        // Nothing echoed the answer's line break.
+        eprintln!();
+    }
     Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }

@@ -19,7 +19,7 @@ enum Format {
 
 #[derive(Args)]
 pub struct Flags {
-    /// Only this pod: NAME or NAMESPACE/NAME in the virtual cluster, or its name on the host
+    /// Only this pod: its NAME or NAMESPACE/NAME in either cluster
     pod: Option<String>,
 
     /// Only this virtual namespace
@@ -39,9 +39,11 @@ pub struct Flags {
 }
 
 impl Flags {
-    fn selects(&self, line: &Summary) -> bool {
-        let is_named =
-            |pod: &String| [&line.name, &line.host_name, &format!("{}/{}", line.namespace, line.name)].contains(&pod);
+    fn selects(&self, line: &Summary, host_namespace: &str) -> bool {
+        let is_named = |pod: &String| match pod.split_once('/') {
+            Some(key) => key == (&line.namespace, &line.name) || key == (host_namespace, &line.host_name),
+            None => *pod == line.name || *pod == line.host_name,
+        };
         self.namespace.as_ref().is_none_or(|namespace| *namespace == line.namespace)
             && self.pod.as_ref().is_none_or(is_named)
     }
@@ -50,7 +52,7 @@ impl Flags {
 pub fn run(flags: &Flags) -> Result<()> {
     let (settings, host) = (flags.host.settings(), flags.host.host_kubeconfig.as_deref());
     let mut lines = crate::block_on(async { Ok(inspect::pods(&settings, &flags.virtual_kubeconfig, host).await?) })?;
-    lines.retain(|line| flags.selects(line));
+    lines.retain(|line| flags.selects(line, &settings.host_namespace));
     if let Some(pod) = flags.pod.as_ref().filter(|_| lines.is_empty()) {
         bail!("neither cluster has a pod {pod:?}");
     }

@@ -73,6 +73,19 @@ impl Syncer {
         Ok(command)
     }
 
+    /// Another command of the program, such as `doctor`, with this syncer's settings in its environment.
+    pub fn tool(&self, arguments: &[&str]) -> Result<Command> {
+        let variable = |flag: &str| format!("PODSYNCER_{}", flag[2..].replace('-', "_").to_uppercase());
+        let mut command = Command::new(program()?);
+        command.args(arguments).envs(self.flags.iter().map(|(flag, value)| (variable(flag), value)));
+        Ok(command)
+    }
+
+    /// Its metrics address.
+    pub fn metrics_address(&self) -> &str {
+        self.flags.last().map_or("", |(_, address)| address)
+    }
+
     /// Starts the syncer, killing the last one if it still runs, and does not wait for it.
     pub fn launch(&self, extra: &[&str]) -> Result<()> {
         self.kill();

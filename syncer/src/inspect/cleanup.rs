@@ -4,7 +4,7 @@ use std::path::Path;
 
 use jiff::Timestamp;
 use translate::json::Json;
-use translate::{Kind, Object, Settings};
+use translate::{HostName, Kind, Object, Settings, marks};
 
 use super::{connect, list_ours};
 use crate::Error;
@@ -23,7 +23,7 @@ const KINDS: [Kind; 8] = [
     Kind::ConfigMap,
 ];
 
-/// The host objects that carry one virtual cluster's label.
+/// The host objects that one virtual cluster's syncer made.
 pub struct Leftovers {
     host: Cluster,
     /// What [`Self::delete`] will delete.
@@ -41,7 +41,12 @@ impl Leftovers {
                 found => objects.extend(found?.into_iter().map(|object| (kind, object))),
             }
         }
-        objects.retain(|(_, object)| !object.metadata.is_deleting());
+        // The label alone proves nothing: an operator's clone of a pod has it too.
+        let own = HostName::own(&settings.cluster, "");
+        objects.retain(|(kind, Object { metadata, .. })| {
+            let is_copy = marks::original_key(settings, *kind, metadata).is_some();
+            (is_copy || metadata.name.starts_with(own.as_str())) && !metadata.is_deleting()
+        });
         Ok(Self { host, objects })
     }
 

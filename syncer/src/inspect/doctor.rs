@@ -132,6 +132,7 @@ async fn same_cluster(options: &Options, tenant: &Cluster, host: &Cluster) -> Ch
     Ok(match host.read_json(&path).await {
         Err(error) if error.is_gone() => ok("none on record yet"),
         Ok(record) if record["data"][identity::CLUSTER_UID] == found => ok("matches the host's record"),
+        Ok(_) if options.restored_cluster.as_deref() == Some(found) => ok("accepted by --restored-cluster"),
         other => other.map(|_| {
             let fix =
                 format!("check --virtual-kubeconfig and --name; after a restore, pass --restored-cluster={found}");
@@ -157,4 +158,14 @@ async fn no_scheduler(tenant: &Cluster) -> Checked {
         Some(pod) => failure(format!("one has worked on the pod {}", pod.key()), fix),
         None => ok("no sign of one"),
     })
+}
+
+#[test]
+fn older_release_fails_and_newer_one_warns() {
+    let verdict = |minor| {
+        version(&Discovered { ephemeral: Api::Pod, resize_subresource: false, minor, version: String::new() }).1
+    };
+    assert_eq!(verdict(20), Verdict::Failure("upgrade to Kubernetes 1.21 or later".into()));
+    assert_eq!([verdict(21), verdict(34)], [Verdict::Ok, Verdict::Ok]);
+    assert!(matches!(verdict(35), Verdict::Warning(_)));
 }

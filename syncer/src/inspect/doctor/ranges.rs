@@ -1,4 +1,4 @@
-//! Compares the two clusters' Service ranges. No API shows them to a Role, so dry runs find them out.
+//! Compares the two clusters' Service ranges. No API shows them to a Role, so dry runs and refusals find them out.
 
 use std::net::IpAddr;
 
@@ -33,7 +33,7 @@ fn compare(ranges: (Option<String>, Option<String>), flag: &str) -> super::Seen 
             format!("the virtual cluster has {tenant} and the host {host}"),
             format!("start the virtual API server with {flag}={host}"),
         ),
-        _ => warning("a dry run does not tell on this release", format!("compare both API servers' {flag}")),
+        _ => warning("an API server does not tell its range", format!("compare both API servers' {flag}")),
     }
 }
 
@@ -45,7 +45,11 @@ async fn dry_run(cluster: &Cluster, namespace: &str, spec: Value) -> Result<Valu
 /// A dry run is given some address of the range. The range is the largest network around it that is all accepted.
 async fn address_range(cluster: &Cluster, namespace: &str) -> Result<Option<String>, Error> {
     let sample = dry_run(cluster, namespace, json!({"ports": [{"port": 1}]})).await?;
-    let Ok(sample) = sample["spec"]["clusterIP"].text().parse::<IpAddr>() else { return Ok(None) };
+    let Ok(sample) = sample["spec"]["clusterIP"].text().parse::<IpAddr>() else {
+        // Old releases allocate nothing in a dry run. This address is set aside for documentation.
+        let spec = json!({"ports": [{"port": 1}], "clusterIP": "192.0.2.1"});
+        return range_in_refusal(cluster, namespace, spec, "valid IPs is ").await;
+    };
     let (bits, mut range) = (IpNet::from(sample).max_prefix_len(), None);
     for network in (3..=MOST_BITS).filter_map(|free| IpNet::new(sample, bits - free).ok()).map(|net| net.trunc()) {
         for address in [network.hosts().nth(1), network.hosts().nth_back(1)] {
@@ -61,12 +65,31 @@ async fn address_range(cluster: &Cluster, namespace: &str) -> Result<Option<Stri
     Ok(None)
 }
 
-/// The refusal of port 1 names the range.
+/// A dry run takes any node port.
 async fn port_range(cluster: &Cluster, namespace: &str) -> Result<Option<String>, Error> {
-    match dry_run(cluster, namespace, json!({"type": "NodePort", "ports": [{"port": 1, "nodePort": 1}]})).await {
-        Err(error) if error.code() == Some(422) => {
-            Ok(error.message().split_once("valid ports is ").map(|(_, range)| range.to_owned()))
+    let ports = [1, u16::MAX].map(|port| json!({"name": format!("p{port}"), "port": port, "nodePort": port}));
+    range_in_refusal(cluster, namespace, json!({"type": "NodePort", "ports": ports}), "valid ports is ").await
+}
+
+/// Asks in earnest for something out of range, and returns what follows `lead` in the refusal.
+async fn range_in_refusal(
+    cluster: &Cluster,
+    namespace: &str,
+    spec: Value,
+    lead: &str,
+) -> Result<Option<String>, Error> {
+    let services = collection(Kind::Service, namespace);
+    // The webhook reserves nothing for the first name, which is invalid. Old releases object to that before they look
+    // at the range.
+    for name in ["podsyncer.doctor", "podsyncer-doctor"] {
+        // An object that comes with a version is never stored, even if it is in range after all.
+        let service = json!({"metadata": {"name": name, "resourceVersion": "1"}, "spec": spec});
+        let Err(error) = cluster.ask(&services, &service).await else { continue };
+        match error.message().split_once(lead) {
+            Some((_, range)) => return Ok(Some(range.to_owned())),
+            None if error.code() == Some(422) || error.message().contains("resourceVersion") => {}
+            None => return Err(error),
         }
-        other => other.map(|_| None),
     }
+    Ok(None)
 }
