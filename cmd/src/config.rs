@@ -3,6 +3,7 @@
 #[cfg(test)]
 mod reference;
 
+use std::any::TypeId;
 use std::collections::HashMap;
 use std::error::Error as _;
 use std::fs::File;
@@ -12,6 +13,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::{Arg, ArgAction, Command};
 use serde_json::Value;
 use serde_saphyr::Spanned;
+use translate::ClusterName;
 use translate::shaping::Shaping;
 
 use crate::{cli, yaml};
@@ -79,6 +81,10 @@ fn is_list(flag: &Arg) -> bool {
     matches!(flag.get_action(), ArgAction::Append)
 }
 
+fn is_text(flag: &Arg) -> bool {
+    [TypeId::of::<String>(), TypeId::of::<ClusterName>()].iter().any(|text| flag.get_value_parser().type_id() == *text)
+}
+
 /// A value as the words that would follow its flag, each checked by that flag's own parser.
 fn words(flag: &Arg, value: &Value, directory: &Path) -> Result<Vec<String>> {
     let is_path = flag.get_value_names().is_some_and(|names| names == ["FILE"]);
@@ -88,6 +94,8 @@ fn words(flag: &Arg, value: &Value, directory: &Path) -> Result<Vec<String>> {
         }
         Value::String(text) => Ok(text.clone()),
         Value::Bool(_) if !flag.is_require_equals_set() => bail!("YAML reads this as {value}; put text in quotes"),
+        // `010` has become 8 by now, and `1.10` is 1.1.
+        Value::Number(_) if is_text(flag) => bail!("YAML reads this as the number {value}; put text in quotes"),
         Value::Bool(_) | Value::Number(_) => Ok(value.to_string()),
         _ => bail!("must be {}", if is_list(flag) { "a list of strings" } else { "a single value" }),
     };

@@ -5,6 +5,8 @@ use translate::name;
 use translate::pod::Level;
 use translate::policy::{IpNet, Policy};
 
+use crate::flags::object_name;
+
 #[derive(Args)]
 #[group(id = "policy")]
 #[command(next_help_heading = "Isolation (lists are separated by commas)")]
@@ -22,27 +24,27 @@ pub struct Flags {
     allow_volume_types: Vec<String>,
 
     /// Host priority classes that a pod may name. Any other name has no effect
-    #[arg(long, env = "PODSYNCER_ALLOW_PRIORITY_CLASSES", value_name = "NAMES", value_delimiter = ',')]
+    #[arg(long, env = "PODSYNCER_ALLOW_PRIORITY_CLASSES", value_name = "NAMES", value_delimiter = ',', value_parser = object_name)]
     allow_priority_classes: Vec<String>,
 
     /// The host priority class of every pod that names no allowed or mapped one
-    #[arg(long, env = "PODSYNCER_PRIORITY_CLASS", value_name = "NAME")]
+    #[arg(long, env = "PODSYNCER_PRIORITY_CLASS", value_name = "NAME", value_parser = object_name)]
     priority_class: Option<String>,
 
     /// The host runtime class of every pod that names no allowed one
-    #[arg(long, env = "PODSYNCER_RUNTIME_CLASS", value_name = "NAME")]
+    #[arg(long, env = "PODSYNCER_RUNTIME_CLASS", value_name = "NAME", value_parser = object_name)]
     runtime_class: Option<String>,
 
     /// Host storage classes that a claim may name. One that names none gets the first [default: any]
-    #[arg(long, env = "PODSYNCER_ALLOW_STORAGE_CLASSES", value_name = "NAMES", value_delimiter = ',')]
+    #[arg(long, env = "PODSYNCER_ALLOW_STORAGE_CLASSES", value_name = "NAMES", value_delimiter = ',', value_parser = object_name)]
     allow_storage_classes: Vec<String>,
 
     /// Host runtime classes that a pod may name
-    #[arg(long, env = "PODSYNCER_ALLOW_RUNTIME_CLASSES", value_name = "NAMES", value_delimiter = ',')]
+    #[arg(long, env = "PODSYNCER_ALLOW_RUNTIME_CLASSES", value_name = "NAMES", value_delimiter = ',', value_parser = object_name)]
     allow_runtime_classes: Vec<String>,
 
     /// Resource claims and claim templates of the host namespace that a pod may name
-    #[arg(long, env = "PODSYNCER_ALLOW_RESOURCE_CLAIMS", value_name = "NAMES", value_delimiter = ',')]
+    #[arg(long, env = "PODSYNCER_ALLOW_RESOURCE_CLAIMS", value_name = "NAMES", value_delimiter = ',', value_parser = object_name)]
     allow_resource_claims: Vec<String>,
 
     /// Let Services set externalIPs and loadBalancerIP

@@ -157,6 +157,10 @@ fn bad_input_gets_one_line_with_its_cause() {
         (POD.replace("image: nginx", "image: nginx, env: [{name: A, value: 1}]"), "spec.containers[0].env[0].value"),
         ("{kind: Pod, metadata: {name: a}, spec: [1]}".into(), "Pod default/a: spec"),
         ("{kind: Job, metadata: {name: a}}".into(), "no spec.template.spec"),
+        (POD.replace("Pod", "POD"), r#"nearest valid one is "Pod""#),
+        ("{kind: Deploymnet, metadata: {name: a}}".into(), r#"nearest valid one is "Deployment""#),
+        (POD.replace("name: web", "name: My Pod"), "metadata.name must"),
+        (POD.replace("name: web", "name: web\n  namespace: a.b"), "metadata.namespace must"),
     ] {
         let ran = translate(&input);
         assert!(ran.code == Some(1) && ran.err.lines().count() == 1 && ran.err.contains(cause), "{cause}: {}", ran.err);
@@ -200,6 +204,10 @@ fn mistake_in_the_file_is_named_with_its_line() {
         ("denyEndpointRanges: [10.0.0.0/8, ten]", &["line 2: denyEndpointRanges", "ten"]),
         ("nodeSelector: [a]", &["line 2:", "nodeSelector"]),
         ("patches:\n- jsonPatch: [{op: ad, path: /a}]", &["line 3:", "add"]),
+        ("runtimeClass: gVisor", &["line 2: runtimeClass", "lower-case"]),
+        ("hostNamespace: 010", &["line 2: hostNamespace", "quotes"]),
+        ("imageRewrites:\n- {from: docker.io/*, to: a.test}", &["line 3:", "wildcard"]),
+        ("imageRewrites:\n- {from: docker.io, to: 'https://a.test'}", &["line 3:", "scheme"]),
         ("name: twice", &["line 2:", "name"]),
     ] {
         let ran = configured(&format!("name: demo\n{mistake}"), &[], &[], POD);

@@ -1,5 +1,6 @@
 //! What the operator changes in everything that a tenant runs. These types are keys of the configuration file.
 
+use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
@@ -65,8 +66,10 @@ configuration! {
     #[serde(deny_unknown_fields)]
     pub struct ImageRewrite {
         /// A registry, repository or image, such as docker.io. `nginx` counts as `docker.io/library/nginx`
+        #[serde(deserialize_with = "image_prefix")]
         pub from: String,
         /// What takes its place
+        #[serde(deserialize_with = "image_prefix")]
         pub to: String,
     }
 
@@ -121,6 +124,17 @@ configuration! {
 /// A key whose entries are all commented out is null.
 fn or_empty<'a, D: Deserializer<'a>, T: Deserialize<'a> + Default>(from: D) -> Result<T, D::Error> {
     Option::deserialize(from).map(Option::unwrap_or_default)
+}
+
+/// A URL or a pattern would match no image, and nothing would say so.
+fn image_prefix<'a, D: Deserializer<'a>>(from: D) -> Result<String, D::Error> {
+    let text = String::deserialize(from)?;
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-:/@[]".contains(c);
+    if text.is_empty() || text.contains("//") || !text.chars().all(is_allowed) {
+        let cause = "must be the start of an image's name, such as docker.io, with no scheme or wildcard";
+        return Err(D::Error::custom(format!("bad value {text:?}: {cause}")));
+    }
+    Ok(text)
 }
 
 impl Shaping {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use translate::json::Json;
 use translate::{Kind, Object};
 
-use crate::yaml;
+use crate::{flags, yaml};
 
 /// Stands for what the API server would choose.
 const GENERATED: &str = "xxxxx";
@@ -26,6 +26,18 @@ const KINDS: [(Kind, Check); 8] = [
     (Kind::Namespace, conforms::<core::Namespace>),
     (Kind::EndpointSlice, conforms::<discovery::v1::EndpointSlice>),
     (Kind::PodDisruptionBudget, conforms::<policy::v1::PodDisruptionBudget>),
+];
+
+/// The kinds that make pods, each with the place of its template.
+const WORKLOADS: [(&str, &str); 8] = [
+    ("CronJob", "/spec/jobTemplate/spec/template"),
+    ("DaemonSet", "/spec/template"),
+    ("Deployment", "/spec/template"),
+    ("Job", "/spec/template"),
+    ("PodTemplate", "/template"),
+    ("ReplicaSet", "/spec/template"),
+    ("ReplicationController", "/spec/template"),
+    ("StatefulSet", "/spec/template"),
 ];
 
 /// One object of a manifest.
@@ -73,12 +85,14 @@ fn unpack(value: &Value, implied: &str, namespace: &str, into: &mut Vec<Document
     // A custom resource may share its kind's name with a built-in one.
     let group = value["apiVersion"].text().rsplit_once('/').map_or("", |(group, _)| group);
     let is_built_in = !group.contains('.') || group == "discovery.k8s.io";
-    let parts =
-        if is_built_in { parts(kind, name, value).map_err(|error| anyhow!("{title}: {error}"))? } else { Vec::new() };
+    let parts = if is_built_in { check_kind(kind).and_then(|()| parts(kind, name, value)) } else { Ok(Vec::new()) };
+    let parts = parts.map_err(|error| anyhow!("{title}: {error}"))?;
     let before = into.len();
     for (kind, name, value) in parts {
         let Some((kind, check)) = KINDS.iter().find(|(known, _)| known.to_string() == kind) else { continue };
         check(&value).map_err(|error| anyhow!("{title}: {error}"))?;
+        flags::object_name(&name).map_err(|error| anyhow!("{title}: metadata.name {error}"))?;
+        translate::name::label(namespace).map_err(|error| anyhow!("{title}: metadata.namespace {error}"))?;
         let mut object: Object = serde_json::from_value(value).map_err(|error| anyhow!("{title}: {error}"))?;
         ensure!(*kind != Kind::Pod || !object.spec["containers"].is_blank(), "{title}: the pod has no containers");
         (object.metadata.name, object.metadata.namespace) = (name, namespace.to_owned());
@@ -93,13 +107,20 @@ fn unpack(value: &Value, implied: &str, namespace: &str, into: &mut Vec<Document
     Ok(())
 }
 
+/// A misspelt kind would be skipped like any that is not copied, and so seem to pass the policy.
+fn check_kind(kind: &str) -> Result<()> {
+    let (copied, workloads) = (KINDS.map(|(kind, _)| kind.to_string()), WORKLOADS.map(|(kind, _)| kind.to_owned()));
+    let known = [&copied[..], &workloads].concat();
+    let is_near = |known: &String| strsim::damerau_levenshtein(&known.to_lowercase(), &kind.to_lowercase()) <= 1;
+    let is_misspelt = known.iter().any(is_near) || !kind.chars().all(|c| c.is_ascii_alphanumeric());
+    ensure!(!is_misspelt || known.iter().any(|known| known == kind), yaml::unknown("kind", kind, &known));
+    Ok(())
+}
+
 /// The kind, name and body of the object itself or, for a workload, of what its controller would make first.
 fn parts<'a>(kind: &'a str, name: String, value: &Value) -> Result<Vec<(&'a str, String, Value)>> {
-    let place = match kind {
-        "Deployment" | "ReplicaSet" | "ReplicationController" | "DaemonSet" | "Job" | "StatefulSet" => "/spec/template",
-        "CronJob" => "/spec/jobTemplate/spec/template",
-        "PodTemplate" => "/template",
-        _ => return Ok(vec![(kind, name, value.clone())]),
+    let Some((_, place)) = WORKLOADS.iter().find(|(workload, _)| *workload == kind) else {
+        return Ok(vec![(kind, name, value.clone())]);
     };
     let template = value.pointer(place).filter(|template| template["spec"].is_object());
     let mut pod = template.with_context(|| format!("it has no {}.spec", place[1..].replace('/', ".")))?.clone();

@@ -63,6 +63,8 @@ fn below(prefix: &str, image: &str) -> Option<String> {
 
 fn full_prefix(prefix: &str) -> String {
     let prefix = prefix.trim_end_matches('/');
+    let prefix =
+        prefix.strip_prefix("index.").filter(|rest| rest.split('/').next() == Some("docker.io")).unwrap_or(prefix);
     let is_registry = !prefix.contains('/') && is_host(prefix.split(':').next().unwrap_or_default());
     // `docker.io/bitnami` is taken for an organisation, not for a short form of `docker.io/library/bitnami`.
     if is_registry || prefix.starts_with("docker.io/") { prefix.to_owned() } else { full_name(prefix) }
@@ -107,6 +109,7 @@ mod tests {
             ("docker.io", "nginx:1.27", "m.test/library/nginx:1.27"),
             ("docker.io/", "index.docker.io/grafana/loki", "m.test/grafana/loki"),
             ("docker.io/library", "docker.io/nginx@sha256:ab", "m.test/nginx@sha256:ab"),
+            ("index.docker.io", "nginx", "m.test/library/nginx"),
             ("nginx", "docker.io/library/nginx:1", "m.test:1"),
             ("localhost:5000", "localhost:5000/app", "m.test/app"),
             ("docker.io", "quay.io/app", "quay.io/app"),
