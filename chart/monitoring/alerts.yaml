@@ -1,0 +1,84 @@
+# Prometheus alert rules for podsyncer. The replicas of one tenant's syncer are the targets that share a job and a
+# namespace, so each rule fires once for each tenant.
+groups:
+- name: podsyncer
+  rules:
+  # The first half needs no particular job name, and sees a target that has left service discovery. The second sees
+  # one that never answered, or has been silent for longer than the first remembers.
+  - alert: PodsyncerDown
+    expr: |
+      (
+        group by (job, namespace) (last_over_time(podsyncer_leader[1h]))
+        or group by (job, namespace) (up{job=~".*podsyncer.*"})
+      )
+      unless group by (job, namespace) (podsyncer_leader)
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: No replica of {{ $labels.namespace }}/{{ $labels.job }} answers
+      description: Running pods go on, but none starts, and logs and exec fail. Read the syncer's log.
+
+  - alert: PodsyncerNotSyncing
+    expr: sum by (job, namespace) (podsyncer_leader) == 0
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: No replica of {{ $labels.namespace }}/{{ $labels.job }} syncs
+      description: None has loaded its caches or can take the Lease. /readyz names the cause.
+
+  - alert: PodsyncerSeveralLeaders
+    expr: sum by (job, namespace) (podsyncer_leader) > 1
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: "{{ $value }} replicas of {{ $labels.namespace }}/{{ $labels.job }} sync at once"
+      description: Pass --leader-elect to each, or give each tenant a job or namespace of its own.
+
+  # A refusal is left out: a tenant can cause any number of them with pods that are over its quota.
+  - alert: PodsyncerApiFailing
+    expr: |
+      sum by (job, namespace, cluster) (
+        rate(podsyncer_api_requests_total{result=~"server_error|throttled|timeout|unreachable"}[5m])
+      )
+      / sum by (job, namespace, cluster) (rate(podsyncer_api_requests_total[5m])) > 0.2
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: The {{ $labels.cluster }} API server fails {{ $labels.namespace }}/{{ $labels.job }}
+      description: "{{ $value | humanizePercentage }} of the calls fail. Run podsyncer doctor."
+
+  - alert: PodsyncerSlow
+    expr: |
+      histogram_quantile(0.9, sum by (job, namespace, le) (rate(podsyncer_sync_duration_seconds_bucket[5m]))) > 10
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: Changes take over 10 s to cross {{ $labels.namespace }}/{{ $labels.job }}
+      description: Look at both API servers' latency, --host-qps and the syncer's CPU limit.
+
+  - alert: PodsyncerBacklog
+    expr: sum by (job, namespace) (podsyncer_queue_depth and on (job, namespace, instance) podsyncer_leader == 1) > 100
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $value }} objects wait in {{ $labels.namespace }}/{{ $labels.job }}"
+      description: Look at both API servers' latency, --host-qps and the syncer's CPU limit.
+
+  # Counted once, at start-up, so there is no increase to see.
+  - alert: PodsyncerPermissionMissing
+    expr: max by (job, namespace) (podsyncer_errors_total{reason="missing_permission"}) > 0
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.namespace }}/{{ $labels.job }} lacks {{ $value }} host permissions"
+      description: podsyncer doctor lists them. Add them to the Role and restart the syncer.
+
+  - alert: PodsyncerErrorsPersist
+    expr: |
+      sum by (job, namespace, reason) (
+        rate(podsyncer_errors_total{reason=~"certificate|contested|identity|too_many_connections"}[5m])
+      ) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.namespace }}/{{ $labels.job }} keeps failing: {{ $labels.reason }}"
+      description: This does not pass by itself. podsyncer's page on metrics explains each reason.
