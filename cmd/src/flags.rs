@@ -12,6 +12,7 @@ use crate::policy;
 
 /// A tenant's place on the host.
 #[derive(Args)]
+#[expect(clippy::struct_field_names, reason = "they are the flags' names")]
 pub struct Host {
     /// The virtual cluster's name. It ends each name on the host, so it can't change later
     #[arg(long, env = "PODSYNCER_NAME")]

@@ -55,6 +55,7 @@ configuration! {
         #[serde(skip_serializing_if = "Option::is_none")]
         effect: Option<Effect>,
         #[serde(skip_serializing_if = "Option::is_none")]
+        #[expect(clippy::struct_field_names, reason = "it is the name in a pod")]
         toleration_seconds: Option<i64>,
     }
 
