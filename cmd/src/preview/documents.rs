@@ -17,7 +17,7 @@ const UID: &str = "00000000-0000-0000-0000-000000000000";
 type Check = fn(&Value) -> Result<()>;
 
 /// The kinds that are read, each with the check of its fields' types, which translation takes for granted.
-const KINDS: [(Kind, Check); 8] = [
+const KINDS: [(Kind, Check); 9] = [
     (Kind::Pod, conforms::<core::Pod>),
     (Kind::Service, conforms::<core::Service>),
     (Kind::ConfigMap, conforms::<core::ConfigMap>),
@@ -26,6 +26,7 @@ const KINDS: [(Kind, Check); 8] = [
     (Kind::Namespace, conforms::<core::Namespace>),
     (Kind::EndpointSlice, conforms::<discovery::v1::EndpointSlice>),
     (Kind::PodDisruptionBudget, conforms::<policy::v1::PodDisruptionBudget>),
+    (Kind::VolumeSync, conforms::<Object>),
 ];
 
 /// The kinds that make pods, each with the place of its template.
@@ -84,7 +85,8 @@ fn unpack(value: &Value, implied: &str, namespace: &str, into: &mut Vec<Document
 
     // A custom resource may share its kind's name with a built-in one.
     let group = value["apiVersion"].text().rsplit_once('/').map_or("", |(group, _)| group);
-    let is_built_in = !group.contains('.') || group == "discovery.k8s.io";
+    let is_built_in =
+        !group.contains('.') || matches!((group, kind), ("discovery.k8s.io", _) | ("podsyncer.dev", "VolumeSync"));
     let parts = if is_built_in { check_kind(kind).and_then(|()| parts(kind, name, value)) } else { Ok(Vec::new()) };
     let parts = parts.map_err(|error| anyhow!("{title}: {error}"))?;
     let before = into.len();

@@ -271,8 +271,8 @@ impl World {
                         && host.metadata.annotation(STAND_IN).is_none()
                         && pod.spec["ephemeralContainers"].items().len()
                             == host.spec["ephemeralContainers"].items().len()
-                        && (&pod.spec["nodeName"], &pod.status["phase"])
-                            == (&host.spec["nodeName"], &host.status["phase"])
+                        && pod.status["phase"] == host.status["phase"]
+                        && (pod.spec["nodeName"] == host.spec["nodeName"] || (stands_in(host) && is_finished(host)))
                 }
                 (Some(pod), None) => is_finished(pod),
                 (None, host) => host.is_none(),

@@ -9,11 +9,13 @@ mod budgets;
 mod changes;
 mod checkpoints;
 mod claims;
+mod commands;
 mod config;
 mod daemon;
 mod deletion;
 mod demo;
 mod dns;
+mod doctor;
 mod downward;
 mod environment;
 mod ephemeral;
@@ -26,12 +28,15 @@ mod kubelet_access;
 mod listener;
 mod logs;
 mod meddling;
+mod monitoring;
 mod nodes;
 mod odd_names;
 mod pods;
+mod release;
 mod scheduling;
 mod security;
 mod services;
+mod shaping;
 mod skew;
 mod streams;
 mod tokens;
@@ -47,6 +52,11 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         checkpoints::tests,
         waiting::tests,
         skew::tests,
+        monitoring::tests,
+        doctor::tests,
+        shaping::tests,
+        commands::tests,
+        release::tests,
         failover::tests,
         identity::tests,
         nodes::tests,

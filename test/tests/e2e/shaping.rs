@@ -155,7 +155,6 @@ fn images_are_rewritten_in_debug_containers_too_and_new_rules_restart_nothing(ca
     settles(case)?;
     assert_eq!(case.host.get(&case.host_path("pods/web"))?["spec"], copy["spec"]);
     assert_eq!(copy["spec"]["containers"][0]["image"], IMAGE);
-    let now = case.get("pods/web")?.container_status("app").clone();
-    assert_eq!([&now["containerID"], &now["restartCount"]], [&first["containerID"], &json!(0)]);
+    assert_eq!(case.get("pods/web")?.container_status("app"), &first);
     Ok(())
 }

@@ -38,14 +38,26 @@ pub(super) fn record(settings: &Settings, pod: &Object, host: Option<&Object>, c
 }
 
 /// Undoes the rewrite of `container`'s image in its status, which tools compare with the spec.
-pub(super) fn hide(settings: &Settings, container: &Value, status: &mut Value) {
-    let rules = &settings.shaping.image_rewrites;
-    let Some(rule) = rules.iter().find(|rule| below(&rule.from, container["image"].text()).is_some()) else { return };
+pub(super) fn hide(settings: &Settings, container: &Value, list: &str, host: &Object, status: &mut Value) {
+    let own = container["image"].text();
+    let run = wanted(settings, container, list, Some(host));
+    // The rule that the pod got may be gone. The present one still covers an earlier image that is being replaced.
+    let (full_own, full_run) = (full_name(own), full_name(&run));
+    let got = (run != own).then(|| (repository(&full_own), repository(&full_run)));
+    let rule = settings.shaping.image_rewrites.iter().find(|rule| below(&rule.from, own).is_some());
+    let undo = [got, rule.map(|rule| (&*rule.from, &*rule.to))];
     for field in ["image", "imageID"] {
-        if let Some(rest) = below(&rule.to, status[field].text()) {
-            status[field] = format!("{}{rest}", full_prefix(&rule.from)).into();
+        let shown = |(from, to): &(&str, &str)| Some(full_prefix(from) + &below(to, status[field].text())?);
+        if let Some(shown) = undo.iter().flatten().find_map(shown) {
+            status[field] = shown.into();
         }
     }
+}
+
+/// A full name without its tag and digest.
+fn repository(full: &str) -> &str {
+    let last = full.rfind('/').unwrap_or(0);
+    full[last..].find([':', '@']).map_or(full, |end| &full[..last + end])
 }
 
 fn rewritten(settings: &Settings, image: &str) -> String {
@@ -142,9 +154,14 @@ mod tests {
     }
 
     #[test]
-    fn status_shows_the_tenants_registry() {
-        let mut status = json!({"image": "m.test/hub/library/app:1", "imageID": "m.test/hub/library/app@sha256:ab"});
-        hide(&rewriting("docker.io", "m.test/hub"), &json!({"image": "app:1"}), &mut status);
-        assert_eq!(status, json!({"image": "docker.io/library/app:1", "imageID": "docker.io/library/app@sha256:ab"}));
+    fn status_shows_the_tenants_registry_whatever_the_rules_have_become() {
+        let (first, web) = (rewriting("docker.io", "m.test/hub"), pod(&json!({})));
+        let host = host_pod(&first, &surroundings(), &web).unwrap();
+        let naming = |at: &str| json!({"image": format!("{at}/library/app:1"), "imageID": format!("{at}/library/app@sha256:ab")});
+        for settings in [first, rewriting("docker.io", "other.test"), settings()] {
+            let mut status = naming("m.test/hub");
+            hide(&settings, &web.spec["containers"][0], "containers", &host, &mut status);
+            assert_eq!(status, naming("docker.io"));
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! Kubernetes' Pod Security Standards, as of 1.34, with `SYS_PTRACE` added to the baseline for `kubectl debug`.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
@@ -168,7 +169,9 @@ pub(super) fn check(level: Level, annotations: &Strings, spec: &Value) -> Result
         }
     }
 
-    found.violations.dedup();
+    // Two levels may forbid the same value.
+    let mut seen = BTreeSet::new();
+    found.violations.retain(|violation| seen.insert(violation.clone()));
     found.violations.truncate(MOST_LISTED);
     if found.violations.is_empty() {
         return Ok(());

@@ -42,15 +42,7 @@ impl Store {
 
     pub fn serve(&mut self) -> Result<()> {
         let mut command = Command::new(self.sandbox.tool(&catalog::rclone())?.join("rclone"));
-        command.args([
-            "serve",
-            "s3",
-            "--auth-key=tenant,tenants-key",
-            "--config=",
-            "--dir-cache-time=0s",
-            "--addr",
-            &self.address,
-        ]);
+        command.args(["serve", "s3", "--auth-key=tenant,tenants-key", "--config=", "--addr", &self.address]);
         let server = self.sandbox.spawn("store", command.arg(self.bucket.join("..")))?;
         server.until_up("the store", || Ok(std::net::TcpStream::connect(&self.address).map(drop)?))?;
         self.server = Some(server);

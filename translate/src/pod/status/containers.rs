@@ -25,7 +25,7 @@ pub(super) fn keep_tenants(settings: &Settings, pod: &Object, host: &Object, sta
             let container = pod.spec[containers].find("name", name).filter(|_| !is_hosts);
             let Some(container) = container else { return false };
             hide_additions(container, entry);
-            images::hide(settings, container, entry);
+            images::hide(settings, container, containers, host, entry);
             true
         });
         status.set(statuses, list);
