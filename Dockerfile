@@ -1,0 +1,20 @@
+# The image that hack/image writes, for those who build with a container engine.
+
+FROM docker.io/library/rust:1-bookworm AS build
+WORKDIR /src
+COPY . .
+RUN cargo build --release --locked
+
+FROM docker.io/restic/restic:0.18.1 AS restic
+
+# The builder's C library, CA roots and /tmp, and no shell.
+FROM gcr.io/distroless/cc-debian12:nonroot
+COPY --from=restic /usr/bin/restic /usr/local/bin/restic
+COPY --from=build /src/target/release/podsyncer /usr/local/bin/podsyncer
+COPY --from=build /src/target/release/podsyncer-helper /podsyncer-helper
+COPY LICENSE /usr/share/licenses/podsyncer/LICENSE
+LABEL org.opencontainers.image.title=podsyncer org.opencontainers.image.licenses=Apache-2.0
+# By number, or a kubelet can't verify runAsNonRoot.
+USER 65532:65532
+WORKDIR /
+ENTRYPOINT ["podsyncer"]
