@@ -1,0 +1,117 @@
+{{/* The control plane's three containers. */}}
+
+{{- define "podsyncer.serviceCIDR" -}}
+{{- $range := .Values.controlPlane.serviceCIDR -}}
+{{- if and (not $range) (.Capabilities.APIVersions.Has "networking.k8s.io/v1/ServiceCIDR") -}}
+{{- $range = lookup "networking.k8s.io/v1" "ServiceCIDR" "" "kubernetes" | dig "spec" "cidrs" list | join "," -}}
+{{- end -}}
+{{ required "set controlPlane.serviceCIDR to the host's --service-cluster-ip-range; it can be read only from a live host of 1.33 or later" $range }}
+{{- end }}
+
+{{/* Takes a component's values and the capability that it keeps. */}}
+{{- define "podsyncer.planeContainer" -}}
+image: {{ (first .).image | quote }}
+{{- with (first .).extraArgs }}
+args: {{ toJson . }}
+{{- end }}
+resources: {{- toYaml (first .).resources | nindent 2 }}
+securityContext: {{- include "podsyncer.containerSecurity" (last .) | nindent 2 }}
+terminationMessagePolicy: FallbackToLogsOnError
+{{- end }}
+
+{{/*
+Its API is on a socket that only the API server mounts. A port would be open to the tenant's pods or, on loopback, to
+whatever the tenant can make its API server call. etcd names a socket by host and port, in its working directory.
+*/}}
+{{- define "podsyncer.etcd" -}}
+{{- /* Running out of space is no reason to restart. */ -}}
+{{- $health := dict "path" "/health?exclude=NOSPACE&serializable=true" "port" 2381 -}}
+name: etcd
+workingDir: /run/etcd
+command:
+- etcd
+- --name=default
+- --data-dir=/var/lib/etcd/data
+- --listen-client-urls=unix://localhost:2379
+- --advertise-client-urls=unix://localhost:2379
+- --listen-peer-urls=unix://localhost:2380
+- --initial-advertise-peer-urls=unix://localhost:2380
+- --initial-cluster=default=unix://localhost:2380
+- --enable-grpc-gateway=false
+- --listen-metrics-urls=http://0.0.0.0:2381
+- --snapshot-count=10000
+{{ include "podsyncer.planeContainer" (list .Values.controlPlane.etcd "") }}
+startupProbe: {{- include "podsyncer.startup" $health | nindent 2 }}
+livenessProbe: {{- include "podsyncer.liveness" $health | nindent 2 }}
+volumeMounts:
+- {name: data, mountPath: /var/lib/etcd}
+- {name: socket, mountPath: /run/etcd}
+{{- end }}
+
+{{- define "podsyncer.apiServer" -}}
+name: kube-apiserver
+command:
+- kube-apiserver
+- --advertise-address=$(POD_IP)
+- --secure-port=6443
+- --etcd-servers=unix:///run/etcd/localhost:2379
+- --service-cluster-ip-range={{ include "podsyncer.serviceCIDR" . }}
+- --service-node-port-range={{ .Values.controlPlane.nodePortRange }}
+- --authorization-mode=RBAC
+- --profiling=false
+# The syncer decides what may run, by config.podSecurity.
+- --allow-privileged=true
+- --client-ca-file=/pki/ca.crt
+- --token-auth-file=/pki/tokens.csv
+- --tls-cert-file=/pki/serving.crt
+- --tls-private-key-file=/pki/serving.key
+- --kubelet-client-certificate=/pki/kubelet-client.crt
+- --kubelet-client-key=/pki/kubelet-client.key
+- --service-account-issuer=https://kubernetes.default.svc.{{ include "podsyncer.clusterDomain" . }}
+- --service-account-key-file=/pki/service-accounts.key
+- --service-account-signing-key-file=/pki/service-accounts.key
+- --proxy-client-cert-file=/pki/front-proxy-client.crt
+- --proxy-client-key-file=/pki/front-proxy-client.key
+- --requestheader-client-ca-file=/pki/front-proxy-ca.crt
+- --requestheader-allowed-names=front-proxy-client
+- --requestheader-username-headers=X-Remote-User
+- --requestheader-group-headers=X-Remote-Group
+- --requestheader-extra-headers-prefix=X-Remote-Extra-
+{{ include "podsyncer.planeContainer" (list .Values.controlPlane.apiServer "NET_BIND_SERVICE") }}
+env:
+- name: POD_IP
+  valueFrom: {fieldRef: {fieldPath: status.podIP}}
+ports:
+- {name: https, containerPort: 6443}
+{{- $ready := dict "path" "/readyz" "port" 6443 "scheme" "HTTPS" }}
+startupProbe: {{- include "podsyncer.startup" $ready | nindent 2 }}
+readinessProbe:
+  httpGet: {{ toJson $ready }}
+  periodSeconds: 3
+  timeoutSeconds: 10
+  failureThreshold: 5
+livenessProbe: {{- include "podsyncer.liveness" (dict "path" "/livez?exclude=etcd" "port" 6443 "scheme" "HTTPS") | nindent 2 }}
+volumeMounts:
+- {name: api-server-pki, mountPath: /pki, readOnly: true}
+- {name: socket, mountPath: /run/etcd}
+{{- end }}
+
+{{- define "podsyncer.controllerManager" -}}
+name: kube-controller-manager
+command:
+- kube-controller-manager
+- --kubeconfig=/pki/controller-manager.kubeconfig
+- --use-service-account-credentials=true
+- --leader-elect=false
+- --profiling=false
+# Those that manage real machines and volumes are off.
+- --controllers=*,-nodeipam,-nodelifecycle,-persistentvolume-binder,-attachdetach,-persistentvolume-expander,-ttl,-taint-eviction-controller
+- --root-ca-file=/pki/ca.crt
+- --service-account-private-key-file=/pki/service-accounts.key
+- --cluster-signing-cert-file=/pki/ca.crt
+- --cluster-signing-key-file=/pki/ca.key
+{{ include "podsyncer.planeContainer" (list .Values.controlPlane.controllerManager "") }}
+livenessProbe: {{- include "podsyncer.liveness" (dict "path" "/healthz" "port" 10257 "scheme" "HTTPS") | nindent 2 }}
+volumeMounts:
+- {name: controller-manager-pki, mountPath: /pki, readOnly: true}
+{{- end }}

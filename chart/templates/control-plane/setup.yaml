@@ -1,0 +1,80 @@
+{{- /*
+Applies the syncer's RBAC and CoreDNS to the virtual cluster, on each install and upgrade. As a hook it would wait,
+under --wait, for a syncer that waits for it. As an init container it would let a tenant's broken admission webhook
+keep the API server or the syncer from starting.
+*/}}
+{{- if not .Values.existingCluster.secretName }}
+{{- $name := include "podsyncer.name" . }}
+{{- $self := list . "setup" }}
+{{- $metadata := include "podsyncer.metadata" (append $self "setup") }}
+{{- $plane := .Values.controlPlane }}
+apiVersion: v1
+kind: ConfigMap
+metadata: {{- $metadata | nindent 2 }}
+data:
+  # kubectl applies them by name, and these are in the order of need.
+  1-syncer.yaml: | {{- .Files.Get "rbac/virtual.yaml" | trim | nindent 4 }}
+  2-users.yaml: | {{- .Files.Get "virtual/users.yaml" | trim | nindent 4 }}
+  {{- if .Values.dns.enabled }}
+  3-dns.yaml: | {{- tpl (.Files.Get "virtual/dns.yaml") . | trim | nindent 4 }}
+  {{- end }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- $metadata | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- $metadata | nindent 2 }}
+rules:
+- apiGroups: [apps]
+  resources: [statefulsets]
+  resourceNames: [{{ $name }}-control-plane]
+  verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-setup}
+subjects:
+- {kind: ServiceAccount, name: {{ $name }}-setup, namespace: {{ .Release.Namespace | quote }}}
+---
+apiVersion: batch/v1
+kind: Job
+metadata: {{- include "podsyncer.metadata" (append $self (printf "setup-%d" .Release.Revision)) | nindent 2 }}
+spec:
+  backoffLimit: 20
+  template:
+    metadata:
+      labels: {{- include "podsyncer.labels" $self | nindent 8 }}
+    spec:
+      restartPolicy: OnFailure
+      serviceAccountName: {{ $name }}-setup
+      {{- include "podsyncer.podSettings" (list . (omit $plane "affinity")) | nindent 6 }}
+      initContainers:
+      # kubectl does not retry a refused connection, and a kubelet's retries soon come minutes apart.
+      - name: wait
+        command: [kubectl, rollout, status, statefulset/{{ $name }}-control-plane]
+        {{- include "podsyncer.planeContainer" (list $plane.setup "") | nindent 8 }}
+      containers:
+      - name: apply
+        command:
+        - kubectl
+        - apply
+        - --kubeconfig=/credentials/kubeconfig
+        - --server-side
+        - --force-conflicts
+        - --field-manager=podsyncer-setup
+        - --filename=/manifests
+        {{- include "podsyncer.planeContainer" (list $plane.setup "") | nindent 8 }}
+        volumeMounts:
+        - {name: credentials, mountPath: /credentials, readOnly: true}
+        - {name: manifests, mountPath: /manifests, readOnly: true}
+      volumes:
+      - name: credentials
+        secret:
+          secretName: {{ $name }}-credentials
+          items: [{key: setup.kubeconfig, path: kubeconfig}]
+      - name: manifests
+        configMap: {name: {{ $name }}-setup}
+{{- end }}

@@ -1,0 +1,68 @@
+{{- if not .Values.existingCluster.secretName }}
+{{- include "podsyncer.credentials" . }}
+{{- $name := include "podsyncer.name" . }}
+{{- $self := list . "control-plane" }}
+{{- /* The token file and the controller manager's kubeconfig are read only at start. */}}
+{{- $checksum := dict "podsyncer.dev/credentials" (toJson .credentials | sha256sum) }}
+{{- $servers := list (include "podsyncer.etcd" .) (include "podsyncer.apiServer" .) }}
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: {{- include "podsyncer.metadata" (append $self "control-plane") | nindent 2 }}
+spec:
+  replicas: 1
+  serviceName: {{ $name }}-control-plane
+  # Otherwise a pod that a bad flag keeps from starting is not replaced when the flag is corrected.
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels: {{- include "podsyncer.selector" $self | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "podsyncer.labels" $self | nindent 8 }}
+      annotations:
+        {{- merge $checksum .Values.controlPlane.podAnnotations | toYaml | nindent 8 }}
+    spec:
+      automountServiceAccountToken: false
+      {{- include "podsyncer.podSettings" (list . .Values.controlPlane) | nindent 6 }}
+      # An API server waits a minute for open watches to end. Its clients are better served by the next one.
+      terminationGracePeriodSeconds: 10
+      {{- if semverCompare ">=1.29-0" .Capabilities.KubeVersion.Version }}
+      # As sidecars, they start in order and stop in reverse.
+      initContainers:
+      {{- range $servers }}
+      - restartPolicy: Always
+        {{- . | nindent 8 }}
+      {{- end }}
+      containers:
+      {{- else }}
+      containers:
+      {{- range $servers }}
+      - {{ . | indent 8 | trim }}
+      {{- end }}
+      {{- end }}
+      - {{ include "podsyncer.controllerManager" . | indent 8 | trim }}
+      volumes:
+      - name: data
+        persistentVolumeClaim: {claimName: {{ $name }}-etcd}
+      - name: socket
+        emptyDir: {medium: Memory}
+      {{- range $volume, $secrets := dict
+        "api-server-pki" (dict
+          "authority" "ca.crt front-proxy-ca.crt service-accounts.key"
+          "credentials" "serving.crt serving.key kubelet-client.crt kubelet-client.key front-proxy-client.crt front-proxy-client.key tokens.csv")
+        "controller-manager-pki" (dict
+          "authority" "ca.crt ca.key service-accounts.key"
+          "credentials" "controller-manager.kubeconfig")
+      }}
+      - name: {{ $volume }}
+        projected:
+          sources:
+          {{- range $secret, $files := $secrets }}
+          - secret:
+              name: {{ $name }}-{{ $secret }}
+              items:
+              {{- range splitList " " $files }}
+              - {key: {{ . }}, path: {{ . }}}
+              {{- end }}
+          {{- end }}
+      {{- end }}
+{{- end }}

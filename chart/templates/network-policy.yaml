@@ -1,0 +1,72 @@
+{{- if .Values.networkPolicy.enabled }}
+{{- $hasPlane := not .Values.existingCluster.secretName }}
+{{- $tenant := dict "matchLabels" (dict "podsyncer.dev/cluster" (include "podsyncer.cluster" .)) | toJson }}
+{{- $plane := dict "matchLabels" (include "podsyncer.selector" (list . "control-plane") | fromYaml) | toJson }}
+{{- $syncer := dict "matchLabels" (include "podsyncer.selector" (list . "syncer") | fromYaml) | toJson }}
+{{- /* To any address: the resolver of the host or of its nodes can't be known here. */}}
+{{- $dns := "ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]" }}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "podsyncer.metadata" (list . "tenant" "tenant") | nindent 2 }}
+spec:
+  podSelector: {{ $tenant }}
+  policyTypes: [Ingress, Egress]
+  ingress:
+  - from:
+    - podSelector: {{ $tenant }}
+    {{- if $hasPlane }}
+    # For the tenant's webhooks and extension API servers.
+    - podSelector: {{ $plane }}
+    {{- end }}
+  {{- range .Values.networkPolicy.ingress }}
+  - {{ toJson . }}
+  {{- end }}
+  egress:
+  - to: [{podSelector: {{ $tenant }}}]
+  - {{ $dns }}
+  {{- if $hasPlane }}
+  - to: [{podSelector: {{ $plane }}}]
+    ports: [{port: 6443}]
+  {{- end }}
+  {{- range .Values.networkPolicy.egress }}
+  - {{ toJson . }}
+  {{- end }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "podsyncer.metadata" (list . "syncer" "syncer") | nindent 2 }}
+spec:
+  podSelector: {{ $syncer }}
+  policyTypes: [Ingress]
+  ingress:
+  - ports: [{port: {{ include "podsyncer.kubeletPort" . }}}]
+    {{- if $hasPlane }}
+    from: [{podSelector: {{ $plane }}}]
+    {{- end }}
+  # Any pod that is no tenant's.
+  - ports: [{port: {{ include "podsyncer.metricsPort" . }}}]
+    from:
+    - namespaceSelector: {}
+      podSelector:
+        matchExpressions: [{key: podsyncer.dev/cluster, operator: DoesNotExist}]
+{{- if $hasPlane }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "podsyncer.metadata" (list . "control-plane" "control-plane") | nindent 2 }}
+spec:
+  podSelector: {{ $plane }}
+  policyTypes: [Ingress, Egress]
+  ingress:
+  - ports: [{port: 6443}]
+  # A tenant can aim a webhook anywhere, so its API server may reach little more than its pods may.
+  egress:
+  - to: [{podSelector: {{ $tenant }}}]
+  - {{ $dns }}
+  - to: [{podSelector: {{ $syncer }}}]
+    ports: [{port: {{ include "podsyncer.kubeletPort" . }}}]
+  {{- range .Values.networkPolicy.egress }}
+  - {{ toJson . }}
+  {{- end }}
+{{- end }}
+{{- end }}

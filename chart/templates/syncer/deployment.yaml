@@ -1,0 +1,80 @@
+{{- $name := include "podsyncer.name" . }}
+{{- $self := list . "syncer" }}
+{{- $checksum := dict "podsyncer.dev/config" (include "podsyncer.config" . | sha256sum) }}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "podsyncer.metadata" (append $self "syncer") | nindent 2 }}
+spec:
+  replicas: {{ .Values.syncer.replicas }}
+  # A replica that refuses a new configuration never takes a working one's place.
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels: {{- include "podsyncer.selector" $self | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "podsyncer.labels" $self | nindent 8 }}
+      annotations: {{- merge $checksum .Values.syncer.podAnnotations | toYaml | nindent 8 }}
+    spec:
+      serviceAccountName: {{ $name }}-syncer
+      {{- include "podsyncer.podSettings" (list . .Values.syncer) | nindent 6 }}
+      topologySpreadConstraints:
+      - topologyKey: kubernetes.io/hostname
+        maxSkew: 1
+        whenUnsatisfiable: ScheduleAnyway
+        labelSelector:
+          matchLabels: {{- include "podsyncer.selector" $self | nindent 12 }}
+      containers:
+      - name: syncer
+        image: {{ include "podsyncer.image" . | quote }}
+        imagePullPolicy: {{ .Values.image.pullPolicy }}
+        args: [run]
+        env:
+        # Not a flag, so that `kubectl exec … podsyncer doctor` finds the file too.
+        - {name: PODSYNCER_CONFIG, value: /etc/podsyncer/config/podsyncer.yaml}
+        ports:
+        - {name: kubelet, containerPort: {{ include "podsyncer.kubeletPort" . }}}
+        - {name: metrics, containerPort: {{ include "podsyncer.metricsPort" . }}}
+        readinessProbe:
+          httpGet: {path: /readyz, port: metrics}
+          periodSeconds: 3
+          timeoutSeconds: 5
+        livenessProbe: {{- include "podsyncer.liveness" (dict "path" "/healthz" "port" "metrics") | nindent 10 }}
+        resources: {{- toYaml .Values.syncer.resources | nindent 10 }}
+        securityContext: {{- include "podsyncer.containerSecurity" "" | nindent 10 }}
+        terminationMessagePolicy: FallbackToLogsOnError
+        volumeMounts:
+        - {name: config, mountPath: /etc/podsyncer/config, readOnly: true}
+        - {name: virtual, mountPath: /etc/podsyncer/virtual, readOnly: true}
+        {{- range .Values.syncer.volumeMounts }}
+        - {{ toJson . }}
+        {{- end }}
+      volumes:
+      - name: config
+        configMap: {name: {{ $name }}-syncer}
+      - name: virtual
+        secret:
+          {{- if .Values.existingCluster.secretName }}
+          secretName: {{ .Values.existingCluster.secretName | quote }}
+          items: [{key: {{ .Values.existingCluster.key | quote }}, path: kubeconfig}]
+          {{- else }}
+          secretName: {{ $name }}-credentials
+          items: [{key: syncer.kubeconfig, path: kubeconfig}]
+          {{- end }}
+      {{- range .Values.syncer.volumes }}
+      - {{ toJson . }}
+      {{- end }}
+{{- if gt (int .Values.syncer.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "podsyncer.metadata" (append $self "syncer") | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  {{- if semverCompare ">=1.27-0" .Capabilities.KubeVersion.Version }}
+  # Both are unready while the virtual API server is down, which must not hold up a drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  {{- end }}
+  selector:
+    matchLabels: {{- include "podsyncer.selector" $self | nindent 6 }}
+{{- end }}

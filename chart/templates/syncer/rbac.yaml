@@ -1,0 +1,37 @@
+{{- $name := printf "%s-syncer" (include "podsyncer.name" .) }}
+{{- $metadata := include "podsyncer.metadata" (list . "syncer" "syncer") }}
+{{- $rules := (.Files.Get "rbac/host.yaml" | fromYaml).rules }}
+{{- if .Values.config.syncDisruptionBudgets }}
+{{- $rules = concat $rules (.Files.Get "rbac/host-budgets.yaml" | fromYaml).rules }}
+{{- end }}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- $metadata | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- $metadata | nindent 2 }}
+rules: {{- toYaml $rules | nindent 0 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+subjects:
+- {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
+{{- if .Values.syncer.readNodes }}
+{{- /* Releases in two namespaces may have one name. */}}
+{{- $global := dict "name" (printf "podsyncer:%s:%s" .Release.Namespace .Release.Name) "labels" (fromYaml $metadata).labels }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- toYaml $global | nindent 2 }}
+rules: {{- (.Files.Get "rbac/host-nodes.yaml" | fromYaml).rules | toYaml | nindent 0 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {{- toYaml $global | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $global.name | quote }}}
+subjects:
+- {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}

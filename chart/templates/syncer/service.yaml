@@ -1,0 +1,25 @@
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "podsyncer.metadata" (list . "syncer" "syncer") | nindent 2 }}
+  {{- with .Values.syncer.service.annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+spec:
+  type: {{ .Values.syncer.service.type }}
+  # Readiness means that every watch works. Logs, exec and the webhook are needed before that, and when one fails.
+  publishNotReadyAddresses: true
+  selector: {{- include "podsyncer.selector" (list . "syncer") | nindent 4 }}
+  ports:
+  - {name: kubelet, port: {{ include "podsyncer.kubeletPort" . }}, targetPort: kubelet}
+---
+# Apart from the other, so that a load balancer in front of that one does not publish the metrics.
+apiVersion: v1
+kind: Service
+metadata: {{- include "podsyncer.metadata" (list . "metrics" "metrics") | nindent 2 }}
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector: {{- include "podsyncer.selector" (list . "syncer") | nindent 4 }}
+  ports:
+  - {name: metrics, port: {{ include "podsyncer.metricsPort" . }}, targetPort: metrics}
