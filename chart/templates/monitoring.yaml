@@ -5,12 +5,14 @@ apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata: {{- merge $metadata (dict "labels" .Values.serviceMonitor.labels) | toYaml | nindent 2 }}
 spec:
-  # The job is `podsyncer` for every release, so one set of rules and one dashboard serve them all.
-  jobLabel: app.kubernetes.io/name
   selector:
     matchLabels: {{- include "podsyncer.selector" (list . "metrics") | nindent 6 }}
   endpoints:
-  - {port: metrics, interval: {{ .Values.serviceMonitor.interval }}}
+  - port: metrics
+    interval: {{ .Values.serviceMonitor.interval }}
+    # The alerts find syncers by this prefix, and tell tenants apart by job and namespace.
+    relabelings:
+    - {action: replace, targetLabel: job, replacement: podsyncer-{{ include "podsyncer.name" . }}}
 {{- end }}
 {{- if .Values.prometheusRule.enabled }}
 {{- $metadata := include "podsyncer.metadata" (list . "metrics" "syncer") | fromYaml }}

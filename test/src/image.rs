@@ -64,7 +64,7 @@ impl Image {
     }
 
     /// Writes the image in the format of `docker save`, and hands the archive to `import`.
-    pub(crate) fn export(self, tag: &str, command: &[&str], import: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    pub fn export(self, tag: &str, command: &[&str], import: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
         let tar = |arguments: &[&str]| Command::new("tar").current_dir(&self.directory).args(arguments).complete();
         tar(&["-cf", "layer.tar", "-C", "root", "."])?;
         let layer = format!("sha256:{}", sha256(&self.directory.join("layer.tar"))?);

@@ -1,0 +1,189 @@
+//! The Helm chart, installed on the real node with the image from `hack/image` and only the RBAC that it ships.
+
+mod release;
+mod rendering;
+mod stage;
+mod user;
+
+use anyhow::{Result, ensure};
+use podsyncer_lab::api::namespaced;
+use podsyncer_lab::command::Run;
+use podsyncer_lab::objects::{Fields, app, pod, server, service};
+use podsyncer_lab::plane::Purpose;
+use podsyncer_lab::{Case, ControlPlane, Flavor, Setup, wait};
+use serde_json::{Value, json};
+
+use release::{Release, checkout};
+use rendering::{bad_values_are_refused, every_option_renders_objects_that_the_host_accepts};
+use stage::{NAMESPACE, Stage, both};
+use user::User;
+
+tests! {
+    // Only a lab with a node has Helm.
+    Setup::NODE.synced() => [
+        tenants_live_from_install_to_uninstall,
+        every_option_renders_objects_that_the_host_accepts,
+        bad_values_are_refused,
+    ],
+}
+
+const NAME: &str = "demo";
+
+/// As long as Helm allows, and no valid start of a Service's name.
+const AWKWARD_NAME: &str = "2nd.tenant-with-the-longest-name-that-helm-will-allow";
+
+/// Calls the API server with the pod's token, at the address that every client library uses.
+const CALL_API: &str = r#"cd /var/run/secrets/kubernetes.io/serviceaccount
+    curl -sSf --max-time 3 --cacert ca.crt --oauth2-bearer "$(cat token)" "https://$KUBERNETES_SERVICE_HOST/api""#;
+
+/// One story, because each step needs the cluster that the ones before it leave.
+fn tenants_live_from_install_to_uninstall(case: &Case) -> Result<()> {
+    let stage = Stage(case);
+    stage.play(|| {
+        let mut release = install(&stage)?;
+        let user = first_use(case, &release)?;
+        let pods = tenant_pods(case)?;
+
+        both(
+            || second_tenant_attaches_in_the_same_namespace(case, &user),
+            || {
+                new_config_restarts_only_the_syncer(&mut release, &user)?;
+                standby_takes_over(case, &release, &user)
+            },
+        )?;
+        new_name_renews_the_certificates(case, &mut release, &user)?;
+        reinstall_finds_the_same_cluster(case, &release)?;
+        let now = tenant_pods(case)?;
+        ensure!(pods.iter().all(|pod| now.contains(pod)), "a tenant's pod was restarted: {pods:?} became {now:?}");
+
+        release.uninstall()?;
+        release.clean_up(NAME)?;
+        let kept = "configmap/kube-root-ca.crt\nsecret/demo-authority\npersistentvolumeclaim/demo-etcd\n";
+        let mut list = release.kubectl(&["get", "all,configmaps,secrets,pvc,leases,roles", "--output=name"]);
+        wait::until_eq("only the cluster's data to be left", &kept, || list.read())
+    })
+}
+
+fn install<'a>(stage: &Stage<'a>) -> Result<Release<'a>> {
+    stage.enforce("restricted")?;
+    let release = Release::install(stage.0, NAME, Stage::values())?;
+    wait::until("CoreDNS to reach the host", || Ok(!tenant_pods(stage.0)?.is_empty()))?;
+    stage.enforce("baseline")?;
+    release.until_healthy()?;
+    ensure!(release.exec(&["restic", "version"])?.read()?.starts_with("restic "));
+    Ok(release)
+}
+
+fn first_use<'a>(case: &'a Case, release: &Release) -> Result<User<'a>> {
+    let user = User::of(case, release, NAME)?;
+    let mut forward = release.kubectl(&["port-forward", "service/demo-api", "8443:443"]);
+    let forward = case.sandbox.spawn("chart-port-forward", &mut forward)?;
+    wait::until_contains("kube-system", || user.kubectl(&["get", "--raw=/api/v1/namespaces"]).read())?;
+    // kubectl gives up a forwarded port at the first connection that is reset, so the rest does without one.
+    drop(forward);
+    let user = user.direct(NAME, "localhost")?;
+
+    user.apply("Service", service("front", json!({"selector": {"app": "web"}})))?;
+    // A subdomain brings in the helper, from the same image as the syncer.
+    user.run(server("web").with_spec(json!({"subdomain": "peers"})))?;
+    user.debug()?;
+    user.until_says("hostname -f", "web.peers.default.svc.cluster.local")?;
+    user.until_says("curl -sS --max-time 2 http://front", "web")?;
+    user.until_says(CALL_API, "APIVersions")?;
+    let plane = release.first("pods", "control-plane")?;
+    // 7 is curl's code for a refused connection.
+    user.until_says(&format!("curl -s --max-time 2 {}:2379; echo code=$?", plane["status"]["podIP"].text()), "code=7")?;
+    Ok(user)
+}
+
+fn new_config_restarts_only_the_syncer(release: &mut Release, user: &User) -> Result<()> {
+    let lasting = |release: &Release| {
+        let secrets: Vec<_> = release.list("secrets", "")?.iter().map(|secret| secret["data"].clone()).collect();
+        anyhow::Ok((secrets, release.first("pods", "control-plane")?["metadata"]["uid"].take()))
+    };
+    let before = lasting(release)?;
+    let patch = json!({"merge": {"metadata": {"labels": {"billed-to": "demo"}}}});
+    let config = json!({"patches": [patch], "syncDisruptionBudgets": true});
+    release.upgrade(json!({"config": config, "syncer": {"replicas": 2, "readNodes": true}}))?;
+    ensure!(lasting(release)? == before, "the upgrade changed a Secret or restarted the control plane");
+    release.until_healthy()?;
+
+    user.run(pod("later", app()))?;
+    let billed = release.kubectl(&["get", "pods", "--selector=billed-to=demo", "--output=name"]).read()?;
+    ensure!(billed.trim() == "pod/later-x-default-x-demo", "the new patch reached {billed:?}");
+    wait::until_contains("kubernetes.io/hostname", || user.kubectl(&["get", "nodes", "--show-labels"]).read()).map(drop)
+}
+
+fn standby_takes_over(case: &Case, release: &Release, user: &User) -> Result<()> {
+    let leader = || {
+        let lease = case.host.get(&namespaced(NAMESPACE, "leases/podsyncer-demo.leader"))?;
+        anyhow::Ok(lease["spec"]["holderIdentity"].text().to_owned())
+    };
+    let mut names: Vec<_> =
+        release.list("pods", "syncer")?.iter().map(|pod| pod["metadata"]["name"].text().to_owned()).collect();
+    let holder = wait::retry("one of the replicas to lead", || {
+        let holder = leader()?;
+        ensure!(names.iter().any(|name| holder.starts_with(name)), "{holder:?} leads");
+        Ok(holder)
+    })?;
+    names.sort_by_key(|name| !holder.starts_with(name));
+    case.host.delete(&namespaced(NAMESPACE, &format!("pods/{}", names[0])))?;
+
+    // On a busy machine the replacement may beat the standby to it.
+    wait::until("another replica to lead", || leader().map(|now| !now.is_empty() && now != holder))?;
+    user.run(pod("after-failover", app()))?;
+    user.until_says("echo served", "served")
+}
+
+fn second_tenant_attaches_in_the_same_namespace(case: &Case, first: &User) -> Result<()> {
+    let plane = ControlPlane::start(case.sandbox, "chart-virtual", Flavor::CURRENT, Purpose::Virtual)?;
+    plane.api.kubectl().args(["apply", "--filename"]).arg(checkout().join("chart/rbac/virtual.yaml")).read()?;
+    let file = format!("--from-file=kubeconfig={}", plane.user("podsyncer", None)?.kubeconfig().display());
+    case.host.kubectl().args(["--namespace", NAMESPACE, "create", "secret", "generic", "existing", &file]).read()?;
+
+    let values = json!({"existingCluster": {"secretName": "existing"}, "config": {"name": "other"}});
+    let mut release = Release::install(case, AWKWARD_NAME, Stage::values().with(values))?;
+    // This API server is outside the host and can't resolve its names, like one that needs a load balancer.
+    let address = release.first("services", "syncer")?["spec"]["clusterIP"].take();
+    release.upgrade(json!({"config": {"advertiseAddress": address}}))?;
+    release.until_healthy()?;
+
+    // The same names and labels as the first tenant's.
+    let second = User { case, kubeconfig: plane.api.kubeconfig().into(), route: Vec::new() };
+    second.apply("Service", service("front", json!({"selector": {"app": "web"}})))?;
+    second.run(server("web"))?;
+    second.debug()?;
+    second.until_says("echo second > /tmp/index.html; curl -sS --max-time 2 http://$FRONT_SERVICE_HOST", "second")?;
+    first.until_says("for _ in 1 2 3 4 5 6; do curl -sS --max-time 2 http://front; done", &"web\n".repeat(6))?;
+
+    release.uninstall()?;
+    release.clean_up("other")?;
+    case.host.delete(&namespaced(NAMESPACE, "secrets/existing")).map(drop)
+}
+
+fn new_name_renews_the_certificates(case: &Case, release: &mut Release, old: &User) -> Result<()> {
+    let uid = old.get("pods/web")?["metadata"]["uid"].take();
+    release.upgrade(json!({"controlPlane": {"url": "https://demo.example"}, "syncer": {"replicas": 1}}))?;
+    let new = User::of(case, release, NAME)?.direct(NAME, "demo.example")?;
+    for user in [&new, old] {
+        wait::until_eq("the same pod", &uid, || Ok(user.get("pods/web")?["metadata"]["uid"].take()))?;
+    }
+    // The API server has a new pod, and so a new address.
+    new.until_says(CALL_API, "APIVersions")
+}
+
+fn reinstall_finds_the_same_cluster(case: &Case, release: &Release) -> Result<()> {
+    let user = User::of(case, release, NAME)?;
+    release.uninstall()?;
+    release.reinstall()?;
+    user.direct(NAME, "localhost")?.until_says("cat /tmp/index.html", "web")
+}
+
+/// What would differ in the first tenant's host pods if one were replaced or restarted.
+fn tenant_pods(case: &Case) -> Result<Vec<Value>> {
+    let pods = case.host.list(&namespaced(NAMESPACE, "pods?labelSelector=podsyncer.dev/cluster%3Ddemo"))?;
+    let life = |pod: &Value| {
+        json!([pod["metadata"]["name"], pod["metadata"]["uid"], pod["status"]["containerStatuses"][0]["containerID"]])
+    };
+    Ok(pods.iter().map(life).collect())
+}

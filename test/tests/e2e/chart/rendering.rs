@@ -1,0 +1,103 @@
+//! What the chart renders, including the options that the lab has nothing to run against.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use podsyncer_lab::Case;
+use podsyncer_lab::command::Run;
+use podsyncer_lab::objects::Fields;
+use serde_json::{Value, json};
+
+use super::AWKWARD_NAME;
+use super::release::{chart, checkout, helm};
+
+fn every_option() -> Value {
+    let placement = json!({
+        "podAnnotations": {"example.com/team": "a"}, "priorityClassName": "high", "nodeSelector": {"pool": "system"},
+        "tolerations": [{"operator": "Exists"}], "affinity": {"nodeAffinity": {}},
+        "service": {"type": "LoadBalancer", "annotations": {"example.com/internal": "true"}},
+    });
+    json!({
+        "image": {"digest": format!("sha256:{}", "0".repeat(64))},
+        "imagePullSecrets": [{"name": "registry"}],
+        "config": {"syncDisruptionBudgets": true, "kubeletPort": 10350, "metricsAddress": "[::]:9090"},
+        "syncer": placement.clone().with(json!({
+            "replicas": 2, "readNodes": true,
+            "volumes": [{"name": "tls", "secret": {"secretName": "tls"}}],
+            "volumeMounts": [{"name": "tls", "mountPath": "/tls"}],
+        })),
+        "controlPlane": placement.with(json!({
+            "serviceCIDR": "10.96.0.0/16,fd00::/108", "url": "https://[2001:db8::1]:6443",
+            "certificates": {"days": 30, "extraNames": ["api.example", "192.0.2.1"]},
+            "storage": {"className": "fast"}, "apiServer": {"extraArgs": ["--v=2"]},
+        })),
+        "podSecurityContext": {"runAsUser": null, "runAsGroup": null, "fsGroup": null},
+        "serviceMonitor": {"enabled": true, "labels": {"release": "prometheus"}},
+        "prometheusRule": {"enabled": true},
+        "networkPolicy": {"enabled": true, "ingress": [{"from": [{"namespaceSelector": {}}]}]},
+        "resourceQuota": {"enabled": true, "defaultLimits": {"memory": "1Gi"}},
+    })
+}
+
+pub fn every_option_renders_objects_that_the_host_accepts(case: &Case) -> Result<()> {
+    helm(case)?.args(["lint", "--strict"]).args(chart(case, &every_option())?).read()?;
+    let attached = every_option().with(json!({"existingCluster": {"secretName": "existing"}}));
+    // Before 1.29 the control plane has no sidecars. YAML would read the name `123` as a number.
+    for (name, version, values) in
+        [(AWKWARD_NAME, "1.34.0", every_option()), ("123", "1.21.0", every_option()), ("a", "1.34.0", attached)]
+    {
+        let (custom, built_in): (Vec<_>, Vec<_>) = render(case, name, version, &values)?
+            .into_iter()
+            .inspect(check_labels)
+            .partition(|object| object["apiVersion"] == "monitoring.coreos.com/v1");
+        let kinds: BTreeSet<_> = custom.iter().map(|object| object["kind"].text()).collect();
+        assert_eq!(kinds, BTreeSet::from(["PrometheusRule", "ServiceMonitor"]));
+        let has_alerts = custom.iter().any(|object| !object["spec"]["groups"].items().is_empty());
+        assert_eq!(has_alerts, checkout().join("chart/monitoring/alerts.yaml").exists());
+        let has_plane = built_in.iter().any(|object| object["kind"] == "StatefulSet");
+        assert_eq!(has_plane, values["existingCluster"].is_null());
+
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": built_in}).to_string();
+        let flags = ["create", "--dry-run=server", "--validate=strict", "--filename=-"];
+        let said = case.host.kubectl().args(flags).finish(&list)?;
+        ensure!(said.code == Some(0), "{name} on {version}: {}", said.stderr);
+    }
+    Ok(())
+}
+
+pub fn bad_values_are_refused(case: &Case) -> Result<()> {
+    for (bad, named) in [
+        (json!({"syncer": {"replica": 2}}), "replica"),
+        (json!({"syncer": {"replicas": "two"}}), "replicas"),
+        (json!({"config": {"hostNamespace": "elsewhere"}}), "hostNamespace"),
+        (json!({"controlPlane": {"serviceCIDR": "10.96.0.1"}}), "serviceCIDR"),
+        (json!({"controlPlane": {"storage": {"size": "5GB"}}}), "size"),
+        // With no host to ask, the range is not guessed.
+        (json!({"controlPlane": {"serviceCIDR": ""}}), "set controlPlane.serviceCIDR"),
+    ] {
+        let said = helm(case)?.arg("template").args(chart(case, &every_option().with(bad))?).finish("")?;
+        assert!(said.code == Some(1) && said.stderr.contains(named), "{named}: {}", said.stderr);
+    }
+    Ok(())
+}
+
+fn render(case: &Case, name: &str, version: &str, values: &Value) -> Result<Vec<Value>> {
+    let yaml = helm(case)?.args(["template", name, "--kube-version", version]).args(chart(case, values)?).read()?;
+    // Only to turn YAML into JSON.
+    let said =
+        case.host.kubectl().args(["annotate", "--local", "--filename=-", "--output=json", "a=b"]).finish(&yaml)?;
+    ensure!(said.code == Some(0), "{}", said.stderr);
+    Ok(serde_json::Deserializer::from_str(&said.stdout).into_iter().collect::<Result<_, _>>()?)
+}
+
+/// No selector can match a tenant's object by the tenant's choice, and the syncer takes nothing for its own.
+fn check_labels(value: &Value) {
+    assert!(value["labels"]["podsyncer.dev/cluster"].is_null(), "{value}");
+    for (key, child) in value.as_object().into_iter().flatten() {
+        if ["selector", "podSelector", "labelSelector"].contains(&key.as_str()) {
+            assert!(child.to_string().contains("\"podsyncer.dev/"), "{value}");
+        }
+        check_labels(child);
+    }
+    value.items().iter().for_each(check_labels);
+}
