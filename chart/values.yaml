@@ -61,23 +61,24 @@ controlPlane:
     size: 5Gi
     # The host's default class if empty.
     className: ""
+  # The requests cover what was measured in a nearly empty cluster. Raise them as it grows.
   etcd:
     image: registry.k8s.io/etcd:3.6.5-0
     extraArgs: []
     resources:
-      requests: {cpu: 20m, memory: 64Mi}
+      requests: {cpu: 25m, memory: 160Mi}
       limits: {memory: 1Gi}
   apiServer:
     image: registry.k8s.io/kube-apiserver:v1.34.3
     extraArgs: []
     resources:
-      requests: {cpu: 50m, memory: 320Mi}
+      requests: {cpu: 100m, memory: 320Mi}
       limits: {memory: 2Gi}
   controllerManager:
     image: registry.k8s.io/kube-controller-manager:v1.34.3
     extraArgs: []
     resources:
-      requests: {cpu: 20m, memory: 64Mi}
+      requests: {cpu: 25m, memory: 64Mi}
       limits: {memory: 1Gi}
   # The Job that applies the syncer's RBAC and CoreDNS to the virtual cluster.
   setup:

@@ -20,24 +20,30 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}
 
 {{/*
-Its API is on a socket that only the API server mounts. A port would be open to the tenant's pods or, on loopback, to
-whatever the tenant can make its API server call. etcd names a socket by host and port, in its working directory.
+Loopback keeps the tenant's pods out, and a CA of its own whatever a tenant can make its API server call or sign.
+The one open port serves only health and metrics.
 */}}
 {{- define "podsyncer.etcd" -}}
 {{- /* Running out of space is no reason to restart. */ -}}
 {{- $health := dict "path" "/health?exclude=NOSPACE&serializable=true" "port" 2381 -}}
 name: etcd
-workingDir: /run/etcd
 command:
 - etcd
 - --name=default
 - --data-dir=/var/lib/etcd/data
-- --listen-client-urls=unix://localhost:2379
-- --advertise-client-urls=unix://localhost:2379
-- --listen-peer-urls=unix://localhost:2380
-- --initial-advertise-peer-urls=unix://localhost:2380
-- --initial-cluster=default=unix://localhost:2380
-- --enable-grpc-gateway=false
+- --listen-client-urls=https://127.0.0.1:2379
+- --advertise-client-urls=https://127.0.0.1:2379
+- --listen-peer-urls=https://127.0.0.1:2380
+- --initial-advertise-peer-urls=https://127.0.0.1:2380
+- --initial-cluster=default=https://127.0.0.1:2380
+- --client-cert-auth=true
+- --trusted-ca-file=/pki/etcd-ca.crt
+- --cert-file=/pki/etcd.crt
+- --key-file=/pki/etcd.key
+- --peer-client-cert-auth=true
+- --peer-trusted-ca-file=/pki/etcd-ca.crt
+- --peer-cert-file=/pki/etcd.crt
+- --peer-key-file=/pki/etcd.key
 - --listen-metrics-urls=http://0.0.0.0:2381
 - --snapshot-count=10000
 {{ include "podsyncer.planeContainer" (list .Values.controlPlane.etcd "") }}
@@ -45,7 +51,7 @@ startupProbe: {{- include "podsyncer.startup" $health | nindent 2 }}
 livenessProbe: {{- include "podsyncer.liveness" $health | nindent 2 }}
 volumeMounts:
 - {name: data, mountPath: /var/lib/etcd}
-- {name: socket, mountPath: /run/etcd}
+- {name: etcd-pki, mountPath: /pki, readOnly: true}
 {{- end }}
 
 {{- define "podsyncer.apiServer" -}}
@@ -54,7 +60,10 @@ command:
 - kube-apiserver
 - --advertise-address=$(POD_IP)
 - --secure-port=6443
-- --etcd-servers=unix:///run/etcd/localhost:2379
+- --etcd-servers=https://127.0.0.1:2379
+- --etcd-cafile=/pki/etcd-ca.crt
+- --etcd-certfile=/pki/etcd-client.crt
+- --etcd-keyfile=/pki/etcd-client.key
 - --service-cluster-ip-range={{ include "podsyncer.serviceCIDR" . }}
 - --service-node-port-range={{ .Values.controlPlane.nodePortRange }}
 - --authorization-mode=RBAC
@@ -93,7 +102,6 @@ readinessProbe:
 livenessProbe: {{- include "podsyncer.liveness" (dict "path" "/livez?exclude=etcd" "port" 6443 "scheme" "HTTPS") | nindent 2 }}
 volumeMounts:
 - {name: api-server-pki, mountPath: /pki, readOnly: true}
-- {name: socket, mountPath: /run/etcd}
 {{- end }}
 
 {{- define "podsyncer.controllerManager" -}}

@@ -10,7 +10,7 @@ and print nothing. Each holds a Secret's `data`, in base64.
   {{- $data := (lookup "v1" "Secret" .Release.Namespace (printf "%s-authority" (include "podsyncer.name" .))).data -}}
   {{- if not $data -}}
     {{- $data = dict -}}
-    {{- range list "ca" "front-proxy-ca" -}}
+    {{- range list "ca" "etcd-ca" "front-proxy-ca" -}}
       {{- $ca := genCA (printf "%s-%s" (include "podsyncer.name" $) .) 3650 -}}
       {{- $_ := set $data (printf "%s.crt" .) (b64enc $ca.Cert) -}}
       {{- $_ := set $data (printf "%s.key" .) (b64enc $ca.Key) -}}
@@ -61,6 +61,7 @@ and print nothing. Each holds a Secret's `data`, in base64.
 {{- define "podsyncer.issue" -}}
 {{- $days := int .Values.controlPlane.certificates.days -}}
 {{- $ca := buildCustomCert (get .authority "ca.crt") (get .authority "ca.key") -}}
+{{- $etcdCA := buildCustomCert (get .authority "etcd-ca.crt") (get .authority "etcd-ca.key") -}}
 {{- $proxyCA := buildCustomCert (get .authority "front-proxy-ca.crt") (get .authority "front-proxy-ca.key") -}}
 {{- $addresses := list -}}
 {{- $names := list -}}
@@ -72,6 +73,8 @@ and print nothing. Each holds a Secret's `data`, in base64.
 {{- range $file, $pair := dict
   "serving" (genSignedCert "kube-apiserver" $addresses $names $days $ca)
   "kubelet-client" (genSignedCert "kube-apiserver-kubelet-client" nil nil $days $ca)
+  "etcd" (genSignedCert "etcd" (list "127.0.0.1") nil $days $etcdCA)
+  "etcd-client" (genSignedCert "kube-apiserver-etcd-client" nil nil $days $etcdCA)
   "front-proxy-client" (genSignedCert "front-proxy-client" nil nil $days $proxyCA)
 -}}
   {{- $_ := set $data (printf "%s.crt" $file) (b64enc $pair.Cert) -}}

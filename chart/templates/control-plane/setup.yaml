@@ -44,6 +44,8 @@ kind: Job
 metadata: {{- include "podsyncer.metadata" (append $self (printf "setup-%d" .Release.Revision)) | nindent 2 }}
 spec:
   backoffLimit: 20
+  # Helm deletes the last revision's Job, but not that of an upgrade that failed.
+  ttlSecondsAfterFinished: 86400
   template:
     metadata:
       labels: {{- include "podsyncer.labels" $self | nindent 8 }}

@@ -43,15 +43,19 @@ spec:
       volumes:
       - name: data
         persistentVolumeClaim: {claimName: {{ $name }}-etcd}
-      - name: socket
-        emptyDir: {medium: Memory}
+      {{- /* Each container gets only the keys that it uses. */}}
       {{- range $volume, $secrets := dict
+        "etcd-pki" (dict
+          "authority" (list "etcd-ca.crt")
+          "credentials" (list "etcd.crt" "etcd.key"))
         "api-server-pki" (dict
-          "authority" "ca.crt front-proxy-ca.crt service-accounts.key"
-          "credentials" "serving.crt serving.key kubelet-client.crt kubelet-client.key front-proxy-client.crt front-proxy-client.key tokens.csv")
+          "authority" (list "ca.crt" "etcd-ca.crt" "front-proxy-ca.crt" "service-accounts.key")
+          "credentials" (list
+            "serving.crt" "serving.key" "etcd-client.crt" "etcd-client.key" "kubelet-client.crt" "kubelet-client.key"
+            "front-proxy-client.crt" "front-proxy-client.key" "tokens.csv"))
         "controller-manager-pki" (dict
-          "authority" "ca.crt ca.key service-accounts.key"
-          "credentials" "controller-manager.kubeconfig")
+          "authority" (list "ca.crt" "ca.key" "service-accounts.key")
+          "credentials" (list "controller-manager.kubeconfig"))
       }}
       - name: {{ $volume }}
         projected:
@@ -60,7 +64,7 @@ spec:
           - secret:
               name: {{ $name }}-{{ $secret }}
               items:
-              {{- range splitList " " $files }}
+              {{- range $files }}
               - {key: {{ . }}, path: {{ . }}}
               {{- end }}
           {{- end }}
