@@ -18,7 +18,7 @@ use super::{Attempt, NOT_DATA, PLACEHOLDER, RESTORING, Stop, has_files, leave_wo
 /// Pods' names differ, and restic groups snapshots by this.
 const HOST: &str = "--host=podsyncer";
 /// A restic that is alive renews its lock every five minutes.
-const LOCK_RENEWAL: Duration = Duration::from_mins(6);
+const LOCK_RENEWAL: Duration = Duration::from_secs(6 * 60);
 
 pub fn run(orders: &str) -> Result<(), String> {
     let stop = Stop::on_signal()?;

@@ -7,6 +7,7 @@ mod addresses;
 mod backups;
 mod budgets;
 mod changes;
+mod chart;
 mod checkpoints;
 mod claims;
 mod commands;
@@ -45,6 +46,7 @@ mod waiting;
 fn main() -> anyhow::Result<std::process::ExitCode> {
     // Tests start in this order, so the slowest topics come first.
     let topics = [
+        chart::tests,
         logs::tests,
         faults::tests,
         backups::tests,

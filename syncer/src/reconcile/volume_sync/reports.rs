@@ -81,10 +81,10 @@ async fn record(pass: &Pass<'_>, mark: &Mark, reports: &[Report]) -> Result<(), 
         }
         _ => return Ok(()),
     };
-    let Some((patch, failures)) = status::update(&definition, &mark.repository, key.name(), reports) else {
+    let Some((change, failures)) = status::update(&definition, &mark.repository, key.name(), reports) else {
         return Ok(());
     };
-    pass.tenant.cluster.write(&format!("{path}/status"), Write::merge_patch(&patch)).await?;
+    pass.tenant.cluster.write(&format!("{path}/status"), Write::merge_patch(&change)).await?;
     pass.wrote(reconcile::Direction::Up);
     for failure in failures {
         pass.metrics.error("volume_sync");

@@ -22,18 +22,17 @@ tests! {
 }
 
 #[track_caller]
-fn until_held(case: &Case, name: &str, cause: &str) -> Result<()> {
-    let held = case.until(&format!("pods/{name}"), |pod| {
-        pod.condition("podsyncer.dev/Synced")["message"].text().contains(cause)
-    })?;
+fn until_held(case: &Case, name: &str, why: &str) -> Result<()> {
+    let held = case
+        .until(&format!("pods/{name}"), |pod| pod.condition("podsyncer.dev/Synced")["message"].text().contains(why))?;
     assert_eq!(held["status"]["phase"], "Pending");
-    wait::until_contains(cause, || case.events(name)).map(drop)
+    wait::until_contains(why, || case.events(name)).map(drop)
 }
 
 #[track_caller]
-fn until_backup_failed(case: &Case, name: &str, cause: &str) -> Result<()> {
-    until_location(case, name, |it| it["backupFailure"]["message"].text().contains(cause))?;
-    wait::until_contains(cause, || case.events("notes")).map(drop)
+fn until_backup_failed(case: &Case, name: &str, why: &str) -> Result<()> {
+    until_location(case, name, |it| it["backupFailure"]["message"].text().contains(why))?;
+    wait::until_contains(why, || case.events("notes")).map(drop)
 }
 
 fn unreachable_store_or_wrong_password_holds_the_pod(case: &Case) -> Result<()> {

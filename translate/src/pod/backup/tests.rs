@@ -42,7 +42,7 @@ fn containers_are_placed_as_asked() {
         (json!({"volume": "absent"}), &["seed", "migrate"], None),
     ] {
         let host = translated(&spec, &pod).unwrap();
-        assert_eq!(Vec::from_iter(names(&host.spec["initContainers"])), wanted, "{spec}");
+        assert_eq!(names(&host.spec["initContainers"]).collect::<Vec<_>>(), wanted, "{spec}");
         assert_eq!(host.spec["terminationGracePeriodSeconds"].as_i64(), grace, "{spec}");
     }
 }
@@ -52,7 +52,7 @@ fn only_the_tenants_own_secrets_and_namespace_count() {
     let pod = with_volume("emptyDir", &json!({}));
     let host = translated(&json!({"credentialsSecret": "keys"}), &pod).unwrap();
     assert_eq!(
-        Vec::from_iter(needs::listed(&host.metadata)),
+        needs::listed(&host.metadata).collect::<Vec<_>>(),
         [(Kind::Secret, "keys"), (Kind::Secret, "volumesync-notes")]
     );
     assert_eq!(

@@ -122,7 +122,7 @@ mod tests {
     fn stand_in_is_the_translated_pod_and_prefers_its_old_node() {
         let secret = saved(&json!({"volumes": [{"name": "v", "secret": {"secretName": "key"}}]}), &settings()).unwrap();
         assert_eq!(pod_key(&settings(), &secret.metadata), Some(Key::new("shop", "web")));
-        assert_eq!(Vec::from_iter(needs::listed(&secret.metadata)), [(Kind::Secret, "key")]);
+        assert_eq!(needs::listed(&secret.metadata).collect::<Vec<_>>(), [(Kind::Secret, "key")]);
         let stand_in = restore(&settings(), &secret, Timestamp::UNIX_EPOCH).unwrap();
         assert_eq!(stand_in.metadata.name, "web-x-shop-x-demo");
         assert_eq!(stand_in.spec["volumes"][0]["secret"]["secretName"], "key-x-shop-x-demo");

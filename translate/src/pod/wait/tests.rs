@@ -33,7 +33,7 @@ fn named_containers_are_wrapped_and_their_words_are_kept() {
     }
     assert!(host.spec["initContainers"][1]["startupProbe"].is_null());
     assert_eq!(host.spec["containers"][1]["command"], json!(["run", "$(MODE)"]));
-    assert_eq!(Vec::from_iter(needs::listed(&host.metadata)), [(Kind::ConfigMap, "kube-root-ca.crt")]);
+    assert_eq!(needs::listed(&host.metadata).collect::<Vec<_>>(), [(Kind::ConfigMap, "kube-root-ca.crt")]);
 }
 
 #[test]
