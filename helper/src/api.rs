@@ -44,8 +44,11 @@ impl Server<'_> {
         // Both files are read each time, since either may be replaced while we wait.
         let agent = self.agent().map_err(|cause| format!("the API server ({cause})"))?;
         let client = Client { agent, token: fs::read_to_string(self.token).ok() };
+        // A token that has run out is turned away even where none is needed.
+        let anonymously = |cause| Client { agent: client.agent.clone(), token: None }.get("/readyz").map_err(|_| cause);
         client
             .get("/readyz")
+            .or_else(|cause| if cause.ends_with("401") { anonymously(cause) } else { Err(cause) })
             .and_then(|body| body.ok_or("it has no /readyz".into()))
             .map_err(|cause| format!("the API server ({cause})"))?;
         resources.iter().try_for_each(|resource| match client.serves(resource) {

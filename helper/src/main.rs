@@ -13,22 +13,24 @@ const USAGE: &str = "usage:
   podsyncer-helper hosts SHORT_NAME FULL_NAME FROM_FILE TO_FILE
   podsyncer-helper install TO_FILE
   podsyncer-helper wait ID ADDRESS CA_FILE TOKEN_FILE RESOURCES SECONDS REPORT_FILE [COMMAND...]
-  podsyncer-helper started ID
+  podsyncer-helper started ID [COMMAND...]
   podsyncer-helper restore|backup ORDERS_AS_JSON";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+    // Not from `arguments`: a variable may have put bytes in them that are not UTF-8.
+    let command = |from| std::env::args_os().skip(from).collect::<Vec<_>>();
     let result = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["hosts", short, full, from, to] => hosts::write(short, full, from, to),
         ["install", to] => wait::install(to),
         ["wait", _id, address, authority, token, resources, seconds, report, ..] => {
-            // Not from `arguments`: a variable may have put bytes in them that are not UTF-8.
-            let command: Vec<_> = std::env::args_os().skip(9).collect();
-            wait::run(&api::Server { address, authority, token }, resources, seconds, &command).inspect_err(|cause| {
-                let _ = std::fs::write(report, cause);
-            })
+            wait::run(&api::Server { address, authority, token }, resources, seconds, &command(9)).inspect_err(
+                |cause| {
+                    let _ = std::fs::write(report, cause);
+                },
+            )
         }
-        ["started", id] => wait::has_started(id),
+        ["started", id, ..] => wait::has_started(id).and_then(|()| wait::turn_into(&command(3))),
         ["restore", orders] => volume::restore::run(orders),
         ["backup", orders] => volume::backup::run(orders),
         _ => Err(USAGE.to_owned()),

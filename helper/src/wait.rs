@@ -45,6 +45,11 @@ pub fn run(server: &Server, resources: &str, seconds: &str, command: &[OsString]
         thread::sleep(pause.mul_f32(0.5 + fastrand::f32() / 2.0).min(left));
         pause = (pause * 2).min(LONGEST_PAUSE);
     }
+    turn_into(command)
+}
+
+/// Replaces this process with `command`, if there is one.
+pub fn turn_into(command: &[OsString]) -> Result<(), String> {
     let Some((program, arguments)) = command.split_first() else { return Ok(()) };
     Err(format!("run {}: {}", program.display(), Command::new(program).args(arguments).exec()))
 }

@@ -37,6 +37,8 @@ pub struct Context {
     pub took_charge_at: AtomicU64,
     /// The host has allocated an address or port that the virtual cluster can't show.
     pub ranges_differ: AtomicBool,
+    /// Without a helper image: whether the virtual cluster has the VolumeSync resource all the same.
+    pub has_volume_syncs: tokio::sync::OnceCell<bool>,
     /// Every cache, for starting them.
     pub caches: Vec<Arc<dyn Watched>>,
 }
@@ -68,6 +70,7 @@ impl Context {
             loaded: OnceLock::new(),
             took_charge_at: AtomicU64::new(u64::MAX),
             ranges_differ: AtomicBool::new(false),
+            has_volume_syncs: tokio::sync::OnceCell::new(),
         }
     }
 }

@@ -29,6 +29,7 @@ pub const INCOMPLETE: &str = "incomplete";
 /// restic retries for a quarter of an hour. A store that can't even be opened is reported sooner.
 const FAILED_OPENS: usize = 3;
 const OPEN_DEADLINE: Duration = Duration::from_secs(120);
+const SKIPPED: [&str; 2] = ["failed to load snapshot", "could not load snapshots"];
 /// How long restic gets to release its lock.
 const TIDY_UP: Duration = Duration::from_secs(5);
 
@@ -116,10 +117,9 @@ impl Restic<'_> {
         }
         let mut command = Command::new("restic");
         command.args(arguments).args(["--json", "--quiet", "--repo", repository, "--password-file"]).arg(password);
-        // Service links could set any variable. An operator's cloud identity comes as one of ours.
-        command.env_clear().envs(
-            env::vars_os().filter(|(name, _)| name.to_str().is_some_and(|name| name == "PATH" || is_passed(name))),
-        );
+        // The host may inject a cloud identity into every container, whether or not it is this tenant's.
+        let is_inherited = |name: &str| name == "PATH" || (self.orders.host_identity && is_passed(name));
+        command.env_clear().envs(env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_inherited)));
         command
             .env("RESTIC_CACHE_DIR", self.scratch("cache")?)
             .env("TMPDIR", self.scratch("tmp")?)
@@ -183,7 +183,11 @@ impl Restic<'_> {
         }
         let status = child.wait().map_err(|error| format!("wait for restic: {error}"))?;
         match status.code() {
-            Some(0) => Ok(printed.join().unwrap_or_default()),
+            // restic only warns of a snapshot that it can't read, and an older one would then pass for the latest.
+            Some(0) => match said.iter().find(|line| SKIPPED.iter().any(|warning| line.contains(warning))) {
+                Some(line) => Err(format!("the repository can't be read whole: {}", plain(line)).into()),
+                None => Ok(printed.join().unwrap_or_default()),
+            },
             None => Err(format!("restic was killed ({status}); it may need more memory").into()),
             code => Err(Failure { code, cause: explain(code, said.make_contiguous()) }),
         }

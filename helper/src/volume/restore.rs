@@ -1,6 +1,7 @@
 //! The init container: puts the latest snapshot in the volume, and holds the pod until it has.
 
 use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use jiff::{SignedDuration, Timestamp};
@@ -17,8 +18,9 @@ pub fn run(orders: &str) -> Result<(), String> {
     let orders: Orders = serde_json::from_str(orders).map_err(|error| format!("read the orders: {error}"))?;
     let stop = Stop::on_signal()?;
     let restic = Restic { orders: &orders, stop: &stop };
-    // Init containers run again when a node restarts, and by then the volume is newer than any snapshot.
-    let done = restic.scratch("")?.join("restored");
+    // Init containers run again when a node restarts, and by then a volume on disk is newer than any snapshot.
+    let boot = orders.in_memory.then(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()).flatten();
+    let done = restic.scratch("")?.join(format!("restored{}", boot.unwrap_or_default().trim()));
     if let Ok(line) = fs::read_to_string(&done) {
         leave_word(&[&line]);
         return Ok(());
@@ -64,6 +66,7 @@ fn attempt(restic: &Restic) -> Attempt {
     };
 
     write_durably(&marker, &latest.id)?;
+    loosen(Path::new(DATA));
     let excluded = NOT_DATA.map(|name| format!("--exclude=/{name}"));
     // Security labels are the node's to set, and only it may.
     let mut arguments = vec!["restore", &latest.id, "--target", DATA, "--no-lock", "--exclude-xattr=security.*"];
@@ -72,6 +75,17 @@ fn attempt(restic: &Restic) -> Attempt {
     let flushed = File::open(DATA).and_then(|volume| Ok(rustix::fs::syncfs(volume)?));
     flushed.and_then(|()| fs::remove_file(&marker)).map_err(|error| format!("finish the restore: {error}"))?;
     Ok(record(Outcome::Done, &latest.id, ""))
+}
+
+/// Makes the directories below this one writable, as they must be for what is in them to be replaced. restic sets
+/// their modes again, and reports those that could not be changed.
+fn loosen(directory: &Path) {
+    for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
+        if let Some(found) = entry.metadata().ok().filter(fs::Metadata::is_dir) {
+            let _ = fs::set_permissions(entry.path(), fs::Permissions::from_mode(found.permissions().mode() | 0o700));
+            loosen(&entry.path());
+        }
+    }
 }
 
 fn write_durably(path: &Path, text: &str) -> Result<(), String> {

@@ -9,10 +9,12 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use jiff::Timestamp;
 use serde::Deserialize;
 use tracing::info;
 use translate::json::Json;
-use translate::{Key, Kind, Object, Refusal, volume_sync};
+use translate::pod::backup::progress;
+use translate::{Key, Kind, Object, Refusal, marks, volume_sync};
 
 pub use self::reports::collect;
 use super::{Error, Pass};
@@ -61,9 +63,36 @@ pub async fn install(pass: &Pass<'_>) -> Result<(), Error> {
     Err(Error::Waiting("the VolumeSync resource is not served yet"))
 }
 
+/// Without a helper there may be definitions from when there was one, whose pods must not start empty.
+async fn is_in_use(pass: &Pass<'_>) -> Result<bool, Error> {
+    let is_installed = async || match read(pass, &resource_path()).await {
+        Err(error) if error.code() == Some(403) => Ok(false),
+        found => found.map(|found| found.is_some()),
+    };
+    Ok(pass.settings.helper_image.is_some() || *pass.has_volume_syncs.get_or_try_init(is_installed).await?)
+}
+
+/// Holds a new pod while one that it replaces has yet to make its last backup. A ReplicaSet does not wait for that.
+pub fn check_predecessors(pass: &Pass<'_>, wanted: &Object) -> Result<(), Error> {
+    if wanted.metadata.annotation(progress::MARKS).is_none() {
+        return Ok(());
+    }
+    for (_, record) in pass.host.pods.select(|_, record| record.mentions(progress::MARKS)) {
+        let other = record.open();
+        let Some(key) = marks::original_key(&pass.settings, Kind::Pod, &other.metadata) else { continue };
+        let is_leaving = record.deleting || pass.tenant.pods.record(&key).is_none_or(|pod| pod.deleting);
+        if is_leaving && progress::is_still_saving(&other, &wanted.metadata, Timestamp::now()) {
+            let message =
+                format!("VolumeSync: waiting for the last backup of the pod {key}, which has the same repository");
+            return Err(Error::Blocked(Refusal::new(Refusal::VOLUME_SYNC, message)));
+        }
+    }
+    Ok(())
+}
+
 /// The definitions that may apply to a pod.
 pub async fn definitions(pass: &Pass<'_>, pod: &Object) -> Result<Vec<Object>, Error> {
-    if pass.settings.helper_image.is_none() || !volume_sync::may_apply(pod) {
+    if !volume_sync::may_apply(pod) || !is_in_use(pass).await? {
         return Ok(Vec::new());
     }
     let (cluster, path) = (&pass.tenant.cluster, collection(Kind::VolumeSync, &pod.metadata.namespace));

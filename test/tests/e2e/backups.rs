@@ -18,9 +18,10 @@ tests! {
     ],
     Setup::NODE.synced() => [
         job_finishes_and_its_last_write_is_saved,
+replacement_waits_for_its_predecessors_last_backup,
         definition_that_does_not_fit_is_refused_aloud,
     ],
-    Setup::private_host(Flavor::new("1.25.3", &[])) => [host_without_sidecars_refuses_clearly],
+    Setup::private_host(Flavor::new("1.25.3", &[])) => [host_without_sidecars_or_helper_refuses_clearly],
 }
 
 /// A pod labelled `app: notes` that runs `script` with the emptyDir `data` at `/data`.
@@ -46,7 +47,7 @@ fn stateful_set_comes_back_in_a_new_cluster(case: &Case) -> Result<()> {
 
     let fill =
         "cd /data; mkdir -p a/b empty; head -c 2000000 /dev/urandom > a/b/blob; echo é > 'a/odd name'; ln -s a/b link
-        echo private > .own; chown 1234:99 .own; chmod 600 .own; chown -R 42:42 a; chmod 750 a; chmod 555 a/b";
+        echo private > .own; chown 1234:99 .own; chmod 600 .own; chown -R 42:42 a; chmod 2750 a; chmod 555 a/b";
     let survey = "cd /data; find . -mindepth 1 | sort | while read -r f; do stat -c '%N %F %u:%g %a' \"$f\"; done; md5sum a/b/blob .own";
     case.shell("db-0", fill)?;
     let before = case.shell("db-0", survey)?;
@@ -122,6 +123,18 @@ fn job_finishes_and_its_last_write_is_saved(case: &Case) -> Result<()> {
     until_location(case, "notes", |it| it["lastBackup"]["snapshot"] == newest["id"]).map(drop)
 }
 
+fn replacement_waits_for_its_predecessors_last_backup(case: &Case) -> Result<()> {
+    let store = Store::start(case)?;
+    store.define(case, &json!({"repository": store.repository("shared")}))?;
+    let slow = "trap 'sleep 5; echo last > /data/word; exit' TERM; touch /tmp/up; sleep 86400 & wait";
+    case.run(&notes("old", slow))?;
+    wait::retry("the trap", || case.shell("old", "cat /tmp/up"))?;
+    case.delete("pods/old")?;
+    case.run(&notes("new", IDLE))?;
+    assert_eq!(case.shell("new", "cat /data/word")?, "last");
+    stop(case, "new")
+}
+
 fn definition_that_does_not_fit_is_refused_aloud(case: &Case) -> Result<()> {
     let store = Store::start(case)?;
     for (spec, field) in [
@@ -159,11 +172,14 @@ fn definition_that_does_not_fit_is_refused_aloud(case: &Case) -> Result<()> {
     stop(case, "torn")
 }
 
-fn host_without_sidecars_refuses_clearly(case: &Case) -> Result<()> {
+fn host_without_sidecars_or_helper_refuses_clearly(case: &Case) -> Result<()> {
     case.tenant()?.syncer.start(&["--helper-image=helper"])?;
     let spec = json!({"podSelector": {}, "volume": "data", "repository": "s3:store.test/backups"});
     case.create("volumesyncs", &store::definition(spec))?;
     case.create("pods", &notes("web", IDLE))?;
     case.until("pods/web", |pod| pod["status"]["message"].text().contains("backs up from a native sidecar"))?;
+
+    case.tenant()?.syncer.start(&[])?;
+    case.until("pods/web", |pod| pod["status"]["message"].text().contains("no --helper-image"))?;
     case.delete(DEFINITION).map(drop)
 }

@@ -138,6 +138,9 @@ fn each_stand_in_meets_its_fate_when_the_api_returns(case: &Case) -> Result<()> 
 
     // The StatefulSet's goes first, and its successor reaches the host only once it has gone.
     until_retired(&db)?;
+    let successor = |pod: &Value| pod["spec"]["nodeName"].is_null();
+    case.until("pods/db-0", successor)?;
+    wait::stays("it keeps its grace period", || Ok(case.on_host("pods/db-0")?.is_some_and(|pod| is_stand_in(&pod))))?;
     case.node().remove(&case.host_path("pods/db-0"))?;
     case.until_on_host("pods/db-0", |pod| !is_stand_in(pod))?;
     until_retired("gone")?;
@@ -147,11 +150,7 @@ fn each_stand_in_meets_its_fate_when_the_api_returns(case: &Case) -> Result<()> 
     start_member(case, "web", &web)?;
     until_retired(&web)?;
 
-    // Nothing replaces a bare pod, so its stand-in waits for the time on its mark.
-    let overdue = json!({"metadata": {"annotations": {STAND_IN: r#"{"handOver":{"until":1}}"#}}});
     assert!(is_serving("bare")?);
-    case.host.patch(&case.host_path("pods/bare"), &overdue)?;
-    until_retired("bare")?;
     case.host.delete(&format!("/api/v1/nodes/{other}")).map(drop)
 }
 
@@ -167,7 +166,7 @@ fn no_stand_in_for_a_pod_that_is_over_or_against_policy(case: &Case) -> Result<(
     case.until_on_host("pods/leaving", |pod| pod["metadata"]["deletionTimestamp"].is_string())?;
 
     tenant.plane.kill();
-    tenant.syncer.launch(&[])?;
+    tenant.syncer.launch(&["--stand-in-grace-seconds=2"])?;
     case.node().finish(&case.host_path("pods/done"), 0)?;
     until_saved(case, ["strong", "unlucky"])?;
     for name in ["done", "leaving", "strong"] {
@@ -181,7 +180,15 @@ fn no_stand_in_for_a_pod_that_is_over_or_against_policy(case: &Case) -> Result<(
     for name in ["done", "leaving", "strong"] {
         assert_eq!(case.on_host(&format!("pods/{name}"))?, None);
     }
-    tenant.plane.restart()
+
+    // Nothing replaces a bare pod, so its stand-in on another node goes when the grace period ends.
+    let other = format!("other-{}", case.namespace);
+    case.host.post("/api/v1/nodes", &named(&other, json!({})))?;
+    case.node().schedule_on(&other, &case.host_path("pods/unlucky"))?;
+    tenant.plane.restart()?;
+    case.until_on_host("pods/unlucky", |pod| pod["metadata"]["deletionTimestamp"].is_string())?;
+    wait::until_contains("StandInElsewhere", || case.events("unlucky"))?;
+    case.host.delete(&format!("/api/v1/nodes/{other}")).map(drop)
 }
 
 fn operator_caps_and_switches_off_checkpoints(case: &Case) -> Result<()> {

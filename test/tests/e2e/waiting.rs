@@ -70,7 +70,10 @@ fn container_without_a_command_waits_in_an_init_container(case: &Case) -> Result
     case.create("pods", &pod("late", bare.clone()).annotated(wanted.clone()).annotated(json!({TIMEOUT: "1s"})))?;
     let first = json!({"initContainers": [container("first", "echo ran")]});
     case.create("pods", &pod("bare", bare).annotated(wanted).with_spec(first))?;
-    wait::until_contains("an init container waits for the API server in place of app", || case.events("bare"))?;
+    wait::until_contains(
+        &format!("waits up to 300s for the API server and {} in place of app", widgets(case)),
+        || case.events("bare"),
+    )?;
     wait::until_contains("waiting for the resource", || case.logs("bare", "first"))?;
     let gave_up = format!("gave up after 1s of waiting for the resource {}", widgets(case));
     case.until("pods/late", |pod| pod.condition("podsyncer.dev/Synced")["message"] == gave_up)?;

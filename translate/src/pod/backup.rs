@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::progress::Mark;
-use super::{CONTAINER_LISTS, Level, Surroundings, helper};
+use super::{CONTAINER_LISTS, Level, Surroundings, helper, token};
 use crate::json::Json;
 use crate::volume_sync::protocol::{self, Orders, Restore};
 use crate::volume_sync::schedule::{self, Schedule};
@@ -120,7 +120,7 @@ impl<'a> Claim<'a> {
             ),
             ("credentials", spec.credentials_secret.as_ref(), protocol::CREDENTIALS_DIRECTORY),
         ];
-        let orders = json!(self.orders()?).to_string();
+        let orders = json!(self.orders(settings)?).to_string();
         for (direction, command) in [(Direction::Restore, "restore"), (Direction::Backup, "backup")] {
             if !spec.has(direction) {
                 continue;
@@ -147,7 +147,7 @@ impl<'a> Claim<'a> {
         Ok(())
     }
 
-    fn orders(&self) -> Result<Orders, String> {
+    fn orders(&self, settings: &Settings) -> Result<Orders, String> {
         let (spec, volume) = (&self.spec, volume(self.definition, self.pod).unwrap_or(&Value::Null));
         let source = volume.entries().find(|(field, _)| *field != "name").map_or("emptyDir", |(field, _)| field);
         if !matches!(source, "emptyDir" | "ephemeral" | "persistentVolumeClaim") {
@@ -162,16 +162,25 @@ impl<'a> Claim<'a> {
         // A running pod is being translated for its checkpoint, and its stand-in will be no first run.
         let is_first_run =
             self.pod.status["phase"] != "Running" && !status::has_run(self.definition, &self.mark.repository);
+        let is_seeded = spec.after_init_container.is_some() && spec.has(Direction::Restore);
         let restore = match source {
             _ if is_first_run && spec.restore_on_first_run == Some(false) => Restore::Skip,
             _ if spec.overwrite => Restore::Replace,
             "emptyDir" => Restore::Merge,
-            _ => Restore::IfEmpty,
+            "ephemeral" if is_seeded => Restore::Merge,
+_ if is_seeded => return Err("afterInitContainer on a claim needs overwrite, or what that container writes would pass for the claim's data".into()),
+_ => Restore::IfEmpty,
         };
         Ok(Orders {
             repository: self.mark.repository.clone(),
             scratch: format!("{}/sync-{}", helper::DIRECTORY, self.mark.index),
             restore,
+            in_memory: volume[source]["medium"] == "Memory",
+            host_identity: settings
+                .shaping
+                .service_accounts
+                .iter()
+                .any(|it| it.namespace == self.pod.metadata.namespace && it.name == token::account(self.pod)),
             incomplete: spec.restore_incomplete,
             empty: spec.back_up_empty,
             schedule: spec.schedule.as_deref().unwrap_or(schedule::DEFAULT).into(),
@@ -197,7 +206,8 @@ impl<'a> Claim<'a> {
             return Err("the pod security level is restricted, so restic can't be root; set runAsUser, here or in the pod, to the application's user".into());
         }
         context["runAsNonRoot"] = false.into();
-        context["capabilities"]["add"] = json!(["CHOWN", "DAC_OVERRIDE", "FOWNER"]);
+        // Without FSETID, a setgid bit is silently dropped from what belongs to another group.
+        context["capabilities"]["add"] = json!(["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID"]);
         Ok(())
     }
 

@@ -134,7 +134,9 @@ fn deletion(meta: &Meta, grace: Option<i64>) -> Deletion {
 fn orphan(view: &View, host: &Object) -> Vec<Step> {
     let (meta, memory) = (&host.metadata, view.memory);
     // A virtual pod only vanishes ahead of its copy when it is forced to, and force goes down too.
-    let forced = memory.deleted_uid.is_some() && memory.deleted_uid.as_deref() == meta.annotation(marks::UID);
+    // A stand-in's parent is the exception: it was ended by us.
+    let is_deleted = memory.deleted_uid.is_some() && memory.deleted_uid.as_deref() == meta.annotation(marks::UID);
+    let forced = is_deleted && StandIn::of(meta).is_none();
     let due = memory.orphaned_since.unwrap_or(view.now) + SignedDuration::from_secs(mirror::ORPHAN_GRACE_SECONDS);
     // Force still leaves a last backup its time, and goes down once that is over.
     let deadline = meta.deletion_timestamp.as_ref().and_then(|time| time.parse::<Timestamp>().ok());

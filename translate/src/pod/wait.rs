@@ -140,8 +140,11 @@ fn hold_probes(container: &mut Value, id: &str, seconds: i64) {
         probe = container["livenessProbe"].clone();
         delay = probe.remove("initialDelaySeconds").as_i64().unwrap_or_default();
     } else if probe.is_null() {
-        let command = [INSTALLED, "started", id];
-        probe = json!({"exec": {"command": command}, "periodSeconds": PROBE_PERIOD, "timeoutSeconds": 5});
+        probe = json!({"exec": {}, "periodSeconds": PROBE_PERIOD, "timeoutSeconds": 5});
+    }
+    // A command might pass with no program running.
+    if let Some(exec) = probe.get_mut("exec") {
+        exec["command"].list().splice(..0, [INSTALLED, "started", id].map(Value::from));
     }
     let period = number(&probe, "periodSeconds", 10).max(1);
     let failures = number(&probe, "failureThreshold", 3) + (seconds + delay + period - 1) / period;
@@ -151,9 +154,12 @@ fn hold_probes(container: &mut Value, id: &str, seconds: i64) {
 
 /// Says which containers wait only before their first start.
 pub(super) fn warning(pod: &Object) -> Option<Refusal> {
-    let names: Vec<&str> = Request::of(pod).ok()??.unwrappable().map(|container| container["name"].text()).collect();
+    let request = Request::of(pod).ok()??;
+    let names: Vec<&str> = request.unwrappable().map(|container| container["name"].text()).collect();
     let message = format!(
-        "an init container waits for the API server in place of {}, which set no command; a restart will not wait",
+        "an init container waits up to {}s for {} in place of {}, which set no command; a restart will not wait",
+        request.seconds,
+        [&["the API server"], &request.resources[..]].concat().join(" and "),
         names.join(", ")
     );
     (!names.is_empty()).then(|| Refusal::new("WaitInInitContainer", message))

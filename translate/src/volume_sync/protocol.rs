@@ -19,11 +19,16 @@ pub const CREDENTIALS_DIRECTORY: &str = "/secrets/credentials";
 /// The helper's one argument.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a setting of its own")]
 pub struct Orders {
     /// The location.
     pub repository: String,
     /// A directory that lasts as long as the pod.
     pub scratch: String,
+    /// Whether the volume is lost when its node restarts.
+    pub in_memory: bool,
+    /// Whether the operator has given the pod a host service account, whose cloud identity it may use.
+    pub host_identity: bool,
     /// How to treat what the volume holds at the start.
     pub restore: Restore,
     /// Whether a snapshot that lacks files may be restored.

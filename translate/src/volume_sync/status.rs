@@ -40,7 +40,10 @@ impl Location {
         }
         match report.failure() {
             // A failure that goes on keeps the time at which it began.
-            Some(message) if is_later(failure) && failure.as_ref().is_none_or(|known| known.message != message) => {
+            Some(message)
+                if is_later(failure)
+                    && (report.last || failure.as_ref().is_none_or(|known| known.message != message)) =>
+            {
                 *failure = Some(Record { message, ..report.record.clone() });
             }
             None if report.direction == Direction::Restore || report.record.outcome == Outcome::Done => {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::Value;
 use tracing::{info, warn};
+use translate::pod::backup::progress;
 use translate::pod::checkpoint::stand_in::StandIn;
 use translate::pod::checkpoint::{self, Contact, Parent, Step, View, saved};
 use translate::pod::{Deletion, token};
@@ -36,6 +37,8 @@ impl Pair<'_> {
             contact = Contact::Failed;
             if let Ok(Ok(pod)) = tokio::time::timeout(PATIENCE, self.ask()).await {
                 if pass.loaded.get().is_none() {
+                    // It may go away again before it is loaded.
+                    pass.again_in(Duration::from_secs(2));
                     return Ok(false);
                 }
                 (self.pod, contact) = (pod, Contact::Answered);
@@ -139,7 +142,8 @@ impl Pair<'_> {
     async fn save(&self) -> Result<(), Error> {
         let (pass, secrets, name) = (self.pass, &self.pass.host.secrets, self.secret_name());
         let (Some(pod), Some(host)) = (&self.pod, pass.host.pods.fetch(&self.name).await?) else { return Ok(()) };
-        let definitions = volume_sync::definitions(pass, pod).await?;
+        let (mut definitions, applied) = (volume_sync::definitions(pass, pod).await?, progress::marks(&host.metadata));
+        definitions.retain(|definition| applied.iter().any(|mark| mark.name == definition.metadata.name));
         let secret = self.in_surroundings(&definitions, |around| saved::save(&pass.settings, around, pod, &host)).await;
         // One at a time, or several pods could each take the last place.
         let store = async {

@@ -30,6 +30,7 @@ impl Pair<'_> {
             let kept = pass.host.cluster.write(&path, Write::create(&wanted)).await?;
             skew::check(&wanted.spec, &pass.host.cluster.decode::<Object>("create", &path, &kept)?.spec)?;
         }
+        volume_sync::check_predecessors(pass, &wanted)?;
         for name in backup::progress::marks(&wanted.metadata).into_iter().filter_map(|mark| mark.generated_password) {
             volume_sync::provide_password(pass, &pass.job.key.sibling(&name)).await?;
         }

@@ -18,6 +18,7 @@ tests! {
         claim_keeps_its_data_unless_told_or_half_restored,
         killed_upload_and_its_lock_harm_nobody,
         snapshot_with_unreadable_files_is_failed_and_passed_over,
+damaged_snapshot_is_not_taken_for_no_backup,
     ],
 }
 
@@ -146,4 +147,18 @@ fn snapshot_with_unreadable_files_is_failed_and_passed_over(case: &Case) -> Resu
         stop(case, "web")?;
     }
     Ok(())
+}
+
+fn damaged_snapshot_is_not_taken_for_no_backup(case: &Case) -> Result<()> {
+    let mut store = Store::start(case)?;
+    store.seed("web", &["old"])?;
+    store.stop();
+    for snapshot in fs::read_dir(store.bucket.join("web/snapshots"))? {
+        fs::write(snapshot?.path(), [0; 200])?;
+    }
+    store.serve()?;
+    store.define(case, &json!({}))?;
+    case.create("pods", &notes("web", IDLE))?;
+    until_held(case, "web", "the repository can't be read whole")?;
+    stop(case, "web")
 }

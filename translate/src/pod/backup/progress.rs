@@ -54,6 +54,22 @@ pub(in crate::pod) fn trouble(host: &Object) -> Option<Refusal> {
     })
 }
 
+/// A kubelet gives no time for a container that it lost track of, nor says whether that one had started.
+fn lost_at(host: &Object) -> Option<Timestamp> {
+    let conditions = &host.status["conditions"];
+    conditions.find("type", "Initialized").filter(|condition| condition["status"] == "True")?;
+    conditions.items().iter().filter_map(|condition| condition["lastTransitionTime"].text().parse().ok()).max()
+}
+
+/// Whether `other` may yet save data to a location that the new pod `host` is about to restore from.
+pub fn is_still_saving(other: &Object, host: &Meta, now: Timestamp) -> bool {
+    let deadline = other.metadata.deletion_timestamp.as_ref().and_then(|time| time.parse::<Timestamp>().ok());
+    let wanted = marks(host);
+    let is_wanted = |mark: &Mark| wanted.iter().any(|it| it.repository == mark.repository);
+    deadline.is_none_or(|deadline| now < deadline)
+        && marks(&other.metadata).iter().any(|mark| is_wanted(mark) && mark.running(other, Direction::Backup).is_some())
+}
+
 fn is_stopping(host: &Object) -> bool {
     host.metadata.is_deleting() || is_finished(host)
 }
@@ -85,7 +101,8 @@ impl Mark {
                 let is_cut_short = end["exitCode"] != 0 && !said.iter().any(|report| report.last);
                 reports.extend(said);
                 // A restore that is stopped along with its pod has lost nothing.
-                if let Ok(time) = end["finishedAt"].text().parse()
+                if let Some(time) =
+                    end["finishedAt"].text().parse().ok().or_else(|| lost_at(host).filter(|_| last && end.is_object()))
                     && is_cut_short
                     && !(last && direction == Direction::Restore)
                 {

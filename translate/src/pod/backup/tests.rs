@@ -70,6 +70,7 @@ fn data_in_a_claim_is_kept_unless_told() {
         ("emptyDir", json!({}), Restore::Merge),
         ("persistentVolumeClaim", json!({}), Restore::IfEmpty),
         ("ephemeral", json!({}), Restore::IfEmpty),
+        ("ephemeral", json!({"spec": {"afterInitContainer": "seed"}}), Restore::Merge),
         ("persistentVolumeClaim", json!({"spec": {"overwrite": true}}), Restore::Replace),
         ("emptyDir", json!({"spec": {"restoreOnFirstRun": false}}), Restore::Skip),
         ("emptyDir", json!({"spec": {"restoreOnFirstRun": false}, "status": known}), Restore::Merge),
@@ -102,7 +103,7 @@ fn restic_runs_as_the_application() {
     let root = context_at(Level::Baseline, &app).unwrap();
     assert_eq!(
         (&root["runAsUser"], &root["capabilities"]["add"]),
-        (&json!(0), &json!(["CHOWN", "DAC_OVERRIDE", "FOWNER"]))
+        (&json!(0), &json!(["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID"]))
     );
     app["securityContext"]["runAsUser"] = 1000.into();
     let own = context_at(Level::Restricted, &app).unwrap();
@@ -115,6 +116,7 @@ fn definition_that_does_not_fit_holds_the_pod() {
         ("hostPath", json!({}), "of type hostPath"),
         ("secret", json!({}), "of type secret"),
         ("projected", json!({}), "of type projected"),
+        ("persistentVolumeClaim", json!({"afterInitContainer": "seed"}), "needs overwrite"),
         ("emptyDir", json!({"afterInitContainer": "sed"}), "no init container \"sed\""),
         ("emptyDir", json!({"schedule": "often"}), "the schedule \"often\""),
     ] {
@@ -182,4 +184,18 @@ fn sidecar_that_was_killed_counts_as_a_failed_last_backup() {
     assert!(
         ended(137, "").unwrap().ends_with("the last backup failed: its container was killed (Error, exit code 137)")
     );
+}
+
+#[test]
+fn sidecar_that_an_eviction_lost_counts_as_a_failed_last_backup() {
+    let host = translated(&json!({}), &with_volume("emptyDir", &json!({}))).unwrap();
+    for (initialized, is_failure) in [("True", true), ("False", false)] {
+        let unknown = json!({"terminated": {"exitCode": 137, "reason": "ContainerStatusUnknown", "finishedAt": null}});
+        let status = json!({
+            "phase": "Failed",
+            "conditions": [{"type": "Initialized", "status": initialized, "lastTransitionTime": "2026-01-01T00:00:00Z"}],
+            "initContainerStatuses": [{"name": "podsyncer-backup-0", "state": unknown}],
+        });
+        assert_eq!(progress::trouble(&merged(&host, &json!({"status": status}))).is_some(), is_failure);
+    }
 }

@@ -110,7 +110,7 @@ pub enum Step {
     Adopt(Value),
     /// Patch the stand-in to say that it serves only until its parent is replaced.
     HandOver(Value),
-    /// Delete the stand-in.
+    /// Delete the stand-in, or a stopped pod that holds its name.
     Retire(Deletion),
 }
 
@@ -149,28 +149,32 @@ fn upkeep(view: &View, saved: &Meta) -> Option<Step> {
         return Some(Step::KeepToken(patch));
     }
 
-    let ran_to_its_end = match host.or(view.memory.last_host.as_deref().filter(is_its)) {
-        Some(last) if host.is_none() || last.metadata.is_deleting() => view.memory.finished_first(last),
-        last => last.is_some_and(is_finished),
-    };
+    // A pod that always restarts has no end to run to. If it has stopped, its kubelet evicted or rejected it.
+    let last = host.or(view.memory.last_host.as_deref().filter(is_its));
+    let ran_to_its_end = last.filter(|last| last.spec["restartPolicy"] != "Always").is_some_and(|last| {
+        if host.is_none() || last.metadata.is_deleting() { view.memory.finished_first(last) } else { is_finished(last) }
+    });
     let is_handing_over = host.and_then(|host| StandIn::of(&host.metadata)?.hand_over).is_some();
-    let is_unwanted =
-        view.settings.checkpoints.count == 0 || pod.is_some_and(|pod| is_over(pod) || !is_wanted(&pod.metadata));
+    let is_unwanted = view.count > view.settings.checkpoints.count
+        || pod.is_some_and(|pod| is_over(pod) || !is_wanted(&pod.metadata));
     if ran_to_its_end || is_handing_over || is_unwanted {
         return Some(Step::Discard);
     }
     if pod.is_none() && !matches!(view.parent, Parent::Unknown) {
         return Some(view.confirmed(|| Step::Discard));
     }
-    if view.host.is_some() {
+    let stopped = host.filter(|host| is_finished(host) && !host.metadata.is_deleting());
+    if view.host.is_some() && stopped.is_none() {
         return None;
     }
     Some(match view.contact {
         Contact::Untried => Step::Ask,
         // The pod's controller can replace it, as on any cluster.
         Contact::Answered => Step::Discard,
-        Contact::Failed if view.now < view.losses.due() => Step::Revisit(view.losses.due()),
-        Contact::Failed => Step::Start,
+        Contact::Failed if view.now < view.losses.due() => Step::Revisit(view.now + POLL),
+        Contact::Failed => {
+            stopped.map_or(Step::Start, |host| Step::Retire(Deletion { uid: host.metadata.uid.clone(), grace: None }))
+        }
     })
 }
 
@@ -180,7 +184,7 @@ fn save(view: &View) -> Option<Step> {
     view.host.filter(|host| runs(host, pod) && !is_over(host))?;
     let limit = view.settings.checkpoints.count;
     Some(match view.saved {
-        Some(saved) if saved::is_current(saved, pod) => return None,
+        Some(saved) if saved::is_current(view.settings, saved, pod) => return None,
         None if limit == 0 => Step::Refuse(refusal("the operator has switched checkpoints off")),
         None if view.count >= limit => Step::Refuse(refusal(&format!("the operator allows only {limit} checkpoints"))),
         _ => Step::Save,

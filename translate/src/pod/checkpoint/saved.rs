@@ -41,13 +41,17 @@ pub fn pod_key(settings: &Settings, secret: &Meta) -> Option<Key> {
 }
 
 /// Whether a checkpoint was made from the pod as it is now.
-pub(super) fn is_current(secret: &Meta, pod: &Object) -> bool {
-    secret.annotation(SOURCE) == Some(&source(pod))
+pub(super) fn is_current(settings: &Settings, secret: &Meta, pod: &Object) -> bool {
+    secret.annotation(SOURCE) == Some(&source(settings, pod))
 }
 
-fn source(pod: &Object) -> String {
+fn source(settings: &Settings, pod: &Object) -> String {
     let spec: Vec<_> = pod.spec.entries().filter(|(field, _)| *field != "ephemeralContainers").collect();
-    digest::stable(&[&json!([pod.metadata.uid, pod.metadata.labels, pod.metadata.annotations, spec]).to_string()], 16)
+    let rules = json!([settings.helper_image, settings.shaping.image_rewrites, settings.checkpoints.bytes]);
+    digest::stable(
+        &[&json!([pod.metadata.uid, pod.metadata.labels, pod.metadata.annotations, spec, rules]).to_string()],
+        16,
+    )
 }
 
 /// The checkpoint of a pod that runs as `host`, which must be whole and not from a cache.
@@ -64,7 +68,7 @@ pub fn save(settings: &Settings, around: &Surroundings, pod: &Object, host: &Obj
     metadata.labels.insert(marks::NAMESPACE.into(), meta.namespace.clone());
     metadata.annotate(marks::NAME, &meta.name);
     metadata.annotate(marks::UID, &meta.uid);
-    metadata.annotate(SOURCE, source(pod));
+    metadata.annotate(SOURCE, source(settings, pod));
     needs::record(&mut metadata, needs::listed(&copy.metadata));
 
     let original = Object {

@@ -11,7 +11,8 @@ use crate::json::Json;
 use crate::pod::{is_finished, names};
 use crate::{Meta, Object};
 
-const STATUS_LISTS: [&str; 2] = ["initContainerStatuses", "containerStatuses"];
+const STATUS_LISTS: [(&str, &str); 2] =
+    [("initContainerStatuses", "initContainers"), ("containerStatuses", "containers")];
 
 /// A stand-in that has not been adopted.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -89,11 +90,18 @@ impl History {
 
     /// Makes the stand-in's `status` follow on from the pod's, as if its containers had been restarted.
     pub fn carry_forward(&self, pod: &Object, status: &mut Value) {
-        for list in STATUS_LISTS {
+        for (list, containers) in STATUS_LISTS {
             for entry in status.items_mut(list) {
                 let earlier = self.starts.get(entry["name"].text()).copied().unwrap_or_default();
                 entry["restartCount"] =
                     entry["restartCount"].as_u64().unwrap_or_default().saturating_add(earlier).into();
+                let name = entry["name"].text();
+                let is_final = |shown: &&Value| is_final(pod, pod.spec[containers].find("name", name), shown);
+                if let Some(shown) = pod.status[list].find("name", name).filter(is_final)
+                    && entry["state"].get("terminated").is_none()
+                {
+                    entry.clone_from(shown);
+                }
             }
         }
         status.set("startTime", pod.status["startTime"].clone());
@@ -103,9 +111,19 @@ impl History {
     }
 }
 
+/// Whether an API server would refuse to show this container as running again.
+fn is_final(pod: &Object, container: Option<&Value>, shown: &Value) -> bool {
+    let Some(end) = shown["state"].get("terminated") else { return false };
+    match container.and_then(|it| it.get("restartPolicy")).unwrap_or(&pod.spec["restartPolicy"]).text() {
+        "Never" => true,
+        "OnFailure" => end["exitCode"] == 0,
+        _ => false,
+    }
+}
+
 /// The merge patch that makes a stand-in the host pod of `pod`.
 pub(super) fn adoption(pod: &Object, host: &Meta) -> Value {
-    let entries = STATUS_LISTS.iter().flat_map(|list| pod.status[list].items());
+    let entries = STATUS_LISTS.iter().flat_map(|(list, _)| pod.status[list].items());
     let starts =
         entries.map(|entry| (entry["name"].text().to_owned(), entry["restartCount"].as_u64().unwrap_or(0) + 1));
     let debugged = names(&pod.status["ephemeralContainerStatuses"]).map(str::to_owned).collect();

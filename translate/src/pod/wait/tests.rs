@@ -54,12 +54,13 @@ fn container_without_a_command_gets_an_init_container_and_a_warning() {
 fn startup_probe_outlasts_the_wait() {
     let check = json!({"command": ["check"]});
     let started = json!({"command": [INSTALLED, "started", "u1/app"]});
+    let checked = json!({"command": [INSTALLED, "started", "u1/app", "check"]});
     for (probes, handler, failures) in [
         (json!({}), &started, 153),
         (json!({"livenessProbe": {"exec": check}}), &started, 153),
-        (json!({"livenessProbe": {"exec": check, "initialDelaySeconds": 25}}), &check, 36),
-        (json!({"startupProbe": {"exec": check, "periodSeconds": 7, "failureThreshold": 2}}), &check, 45),
-        (json!({"startupProbe": {"exec": check, "failureThreshold": i32::MAX}}), &check, i32::MAX),
+        (json!({"livenessProbe": {"exec": check, "initialDelaySeconds": 25}}), &checked, 36),
+        (json!({"startupProbe": {"exec": check, "periodSeconds": 7, "failureThreshold": 2}}), &checked, 45),
+        (json!({"startupProbe": {"exec": check, "failureThreshold": i32::MAX}}), &checked, i32::MAX),
     ] {
         let mut app = with_command("app");
         json_patch::merge(&mut app, &probes);

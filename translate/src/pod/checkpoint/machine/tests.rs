@@ -141,6 +141,8 @@ fn checkpoint_follows_its_pod() {
                 "save",
             ),
             ("token is the pod's alone", |it| it.token = Some(Meta::default()), "keeptoken"),
+            ("new helper image", |it| it.settings.helper_image = Some("helper:2".into()), "save"),
+            ("cap lowered", |it| it.count = 101, "discard"),
             ("opted out", |it| it.pod(&json!({"metadata": {"annotations": {WANTED: "false"}}})), "discard"),
             ("switched off", |it| it.settings.checkpoints.count = 0, "discard"),
             ("terminating", |it| it.pod(&deleting()), "discard"),
@@ -165,6 +167,21 @@ fn stand_in_starts_only_for_a_live_pod_that_is_lost_in_an_outage() {
         |_| {},
         &[
             ("evicted", |it| it.lose("Running"), "discard or start"),
+            (
+                "stopped by its kubelet",
+                |it| {
+                    it.host(&json!({"spec": {"restartPolicy": "Always"}, "status": {"phase": "Failed"}}));
+                },
+                "discard or retire",
+            ),
+            (
+                "stopped and removed",
+                |it| {
+                    it.host(&json!({"spec": {"restartPolicy": "Always"}}));
+                    it.lose("Failed");
+                },
+                "discard or start",
+            ),
             ("lost unseen", |it| it.host = None, "discard or start"),
             ("syncer started in the outage", |it| (it.pod, it.host) = (None, None), "discard or start"),
             ("finished, then collected", |it| it.lose("Succeeded"), "discard"),
