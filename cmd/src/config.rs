@@ -49,7 +49,7 @@ impl Config {
             let words = words(flag, value, directory).map_err(|cause| anyhow!("line {line}: {name}: {cause}"))?;
             flags.extend(flag.get_env().filter(|_| !words.is_empty()).map(|variable| (variable.to_owned(), words)));
         }
-        let shaping = serde_saphyr::from_str_with_options(text, yaml::options()).map_err(|error| {
+        let shaping: Shaping = serde_saphyr::from_str_with_options(text, yaml::options()).map_err(|error| {
             let line = error.location().map_or(0, |at| at.line());
             let within = entries.iter().rfind(|(name, _)| name.referenced.line() <= line);
             anyhow!(
@@ -58,6 +58,10 @@ impl Config {
                 within.map(|(name, _)| format!(" (in {})", name.value)).unwrap_or_default()
             )
         })?;
+        if let Some((key, cause)) = shaping.fault() {
+            let line = entries.iter().find(|(name, _)| name.value == key).map_or(0, |(name, _)| name.referenced.line());
+            bail!("line {line}: {key}: {cause}");
+        }
         Ok(Self { flags, shaping })
     }
 

@@ -28,6 +28,11 @@ pub fn host_copy(settings: &Settings, kind: Kind, original: &Object) -> Object {
         copy.metadata.annotations.retain(|key, _| !key.starts_with("kubernetes.io/service-account."));
         marks::record_keys(&mut copy.metadata);
     }
+    // Helm knows its records by this label alone, and would run a tenant's manifest with the operator's rights.
+    if copy.metadata.label("owner") == Some("helm") {
+        copy.metadata.labels.remove("owner");
+        marks::record_keys(&mut copy.metadata);
+    }
     copy
 }
 
@@ -67,5 +72,16 @@ mod tests {
         let foreign = object(json!({"metadata": {"name": "key-x-shop-x-demo"}}));
         assert_eq!(SECRET.plan(&settings(), Some(&secret(json!({}))), Some(&foreign)), Step::Foreign);
         assert_eq!(SECRET.plan(&settings(), None, Some(&foreign)), Step::Settled);
+    }
+
+    #[test]
+    fn copy_cannot_pass_for_a_helm_release() {
+        let original = object(
+            json!({"metadata": {"name": "a", "namespace": "shop", "labels": {"owner": "helm", "name": "demo"}}}),
+        );
+        for kind in [Kind::Secret, Kind::ConfigMap] {
+            let copy = host_copy(&settings(), kind, &original).metadata;
+            assert_eq!((copy.label("owner"), copy.label("name")), (None, Some("demo")));
+        }
     }
 }

@@ -4,7 +4,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
-use crate::Strings;
+use crate::{Strings, name};
 
 /// Defines a part of the configuration file. Its doc comments are the reference and the schema's descriptions.
 macro_rules! configuration {
@@ -138,7 +138,50 @@ fn image_prefix<'a, D: Deserializer<'a>>(from: D) -> Result<String, D::Error> {
     Ok(text)
 }
 
+fn is_label_value(text: &str) -> bool {
+    let is_inner = |c: char| "-_.".contains(c);
+    text.len() <= 63
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || is_inner(c))
+        && text.trim_matches(is_inner) == text
+}
+
 impl Shaping {
+    /// The first key with a value that the host would refuse or that could match nothing, and what is wrong with it.
+    pub fn fault(&self) -> Option<(&'static str, String)> {
+        let is_key = |key: &str| {
+            key.split('/').count() <= 2
+                && key.rsplit('/').next().is_some_and(|name| !name.is_empty() && is_label_value(name))
+        };
+        if let Some((key, value)) =
+            self.node_selector.iter().find(|(key, value)| !is_key(key) || !is_label_value(value))
+        {
+            return Some(("nodeSelector", format!("{key:?}: {value:?} is not a valid label")));
+        }
+        for (key, map) in [("priorityClassMap", &self.priority_class_map), ("storageClassMap", &self.storage_class_map)]
+        {
+            if let Some(class) = map.values().find(|class| class.split('.').any(|part| name::label(part).is_err())) {
+                return Some((key, format!("{class:?} is not a valid name of a class")));
+            }
+        }
+        let is_unsound = |it: &Toleration| match it.operator {
+            Some(TolerationOperator::Exists) => it.value.as_ref().is_some_and(|value| !value.is_empty()),
+            _ => it.key.as_ref().is_none_or(String::is_empty),
+        };
+        if self.tolerations.iter().any(is_unsound) {
+            return Some((
+                "tolerations",
+                "one with the operator Exists takes no value, and any other needs a key".into(),
+            ));
+        }
+        let is_unsound = |it: &Requirement| {
+            it.values.is_empty() == matches!(it.operator, SelectorOperator::In | SelectorOperator::NotIn)
+        };
+        let mut requirements = self.patches.iter().flat_map(|patch| &patch.selector.match_expressions);
+        requirements
+            .any(is_unsound)
+            .then(|| ("patches", "In and NotIn need values, and the other operators take none".into()))
+    }
+
     /// The names of its fields in the file.
     pub fn keys() -> Vec<String> {
         match serde_json::json!(Self::default()) {

@@ -1,6 +1,6 @@
 {{- $name := include "podsyncer.name" . }}
 {{- $self := list . "syncer" }}
-{{- $checksum := dict "podsyncer.dev/config" (include "podsyncer.config" . | sha256sum) }}
+{{- $config := dict "podsyncer.dev/config" (include "podsyncer.config" .) }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "podsyncer.metadata" (append $self "syncer") | nindent 2 }}
@@ -14,7 +14,7 @@ spec:
   template:
     metadata:
       labels: {{- include "podsyncer.labels" $self | nindent 8 }}
-      annotations: {{- merge $checksum .Values.syncer.podAnnotations | toYaml | nindent 8 }}
+      annotations: {{- merge $config .Values.syncer.podAnnotations | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ $name }}-syncer
       {{- include "podsyncer.podSettings" (list . .Values.syncer) | nindent 6 }}
@@ -50,8 +50,11 @@ spec:
         - {{ toJson . }}
         {{- end }}
       volumes:
+      # From the pod itself, so that a running one keeps its file when an upgrade brings a bad one.
       - name: config
-        configMap: {name: {{ $name }}-syncer}
+        downwardAPI:
+          items:
+          - {path: podsyncer.yaml, fieldRef: {fieldPath: "metadata.annotations['podsyncer.dev/config']"}}
       - name: virtual
         secret:
           {{- if .Values.existingCluster.secretName }}

@@ -7,8 +7,6 @@ metadata:
   {{- end }}
 spec:
   type: {{ .Values.syncer.service.type }}
-  # Readiness means that every watch works. Logs, exec and the webhook are needed before that, and when one fails.
-  publishNotReadyAddresses: true
   selector: {{- include "podsyncer.selector" (list . "syncer") | nindent 4 }}
   ports:
   - {name: kubelet, port: {{ include "podsyncer.kubeletPort" . }}, targetPort: kubelet}
