@@ -9,12 +9,11 @@ mod wait;
 
 use std::process::ExitCode;
 
-const USAGE: &str = "usage:
-  podsyncer-helper hosts SHORT_NAME FULL_NAME FROM_FILE TO_FILE
-  podsyncer-helper install TO_FILE
-  podsyncer-helper wait ID ADDRESS CA_FILE TOKEN_FILE RESOURCES SECONDS REPORT_FILE [COMMAND...]
-  podsyncer-helper started ID [COMMAND...]
-  podsyncer-helper restore|backup ORDERS_AS_JSON";
+const USAGE: &str = "usage: podsyncer-helper hosts SHORT_NAME FULL_NAME FROM_FILE TO_FILE
+       podsyncer-helper install TO_FILE
+       podsyncer-helper wait ID ADDRESS CA_FILE TOKEN_FILE RESOURCES SECONDS REPORT_FILE [COMMAND...]
+       podsyncer-helper started ID [COMMAND...]
+       podsyncer-helper restore|backup ORDERS_AS_JSON";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();

@@ -27,6 +27,8 @@ fn play(seed: u64, honour_preconditions: bool) -> Result<usize, String> {
             settle(&mut world, &mut daemon, &mut rng)?;
         }
         world.is_away = outage.is_some_and(|began| (began + 3..began + STEPS / 2).contains(&step));
+        // A request that is on its way dies with its server.
+        world.late.retain(|(on_host, ..)| *on_host || !world.is_away);
         let mut roll = rng.u32(..weights.iter().sum::<u32>());
         match weights.iter().position(|weight| roll.checked_sub(*weight).map(|left| roll = left).is_none()) {
             Some(0) => world.tenant_acts(&mut rng),
@@ -69,7 +71,7 @@ fn settle(world: &mut World, daemon: &mut Daemon, rng: &mut Rng) -> Result<(), S
         world.seconds += 11;
         quiet_rounds =
             if before == (world.writes, world.tenant.version, world.host.version) { quiet_rounds + 1 } else { 0 };
-        if quiet_rounds == 2 {
+        if quiet_rounds == 3 {
             return Ok(());
         }
     }

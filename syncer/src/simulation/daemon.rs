@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use tokio::time::Instant;
 use translate::json::Json;
+use translate::pod::checkpoint::stand_in::StandIn;
 use translate::pod::checkpoint::{self, Contact};
 use translate::pod::{self, Memory, Step, Surroundings, View, ephemeral};
 use translate::{Key, Kind, Object, Strings, marks};
@@ -190,6 +191,10 @@ impl Daemon {
                 if pods == [None, None] && !world.saved.contains_key(key) {
                     self.memories.remove(key);
                     return Ok(None);
+                }
+                // No watch tells when a stand-in's time is up.
+                if pods[1].as_ref().is_some_and(|host| StandIn::of(&host.metadata).is_some()) {
+                    again_in(1);
                 }
                 self.decide(world, key, pods, Contact::Untried)
             }

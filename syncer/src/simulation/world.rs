@@ -251,7 +251,7 @@ impl World {
             _ => None,
         };
         if let Some(wrong) = wrong {
-            return Err(format!("deleted {wrong}"));
+            return Err(format!("deleted {wrong}: {} against {}", json!(pod), json!(host)));
         }
         if on_host && target.metadata.annotation(STAND_IN).is_none() {
             self.seen_over.extend(original_uid(target).map(str::to_owned));

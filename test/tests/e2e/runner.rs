@@ -9,7 +9,7 @@ use podsyncer_lab::sandbox::NodeNeed;
 use podsyncer_lab::{Case, Host, Lab, Sandbox, Setup, switch};
 
 /// Tests mostly wait, so more of them run at once than a small machine has cores.
-const THREADS: usize = 6;
+const THREADS: usize = 5;
 
 pub struct Test {
     pub name: &'static str,

@@ -76,7 +76,10 @@ fn data_in_a_claim_is_kept_unless_told() {
         ("emptyDir", json!({"spec": {"restoreOnFirstRun": false}, "status": known}), Restore::Merge),
     ] {
         let host = at_level(Level::Baseline, &[definition("notes", &more)], &with_volume(source, &json!({}))).unwrap();
-        let orders: Orders = serde_json::from_str(host.spec["initContainers"][0]["command"][2].text()).unwrap();
+        let orders: Orders = serde_json::from_str(
+            host.spec["initContainers"].find("name", "podsyncer-restore-0").unwrap()["command"][2].text(),
+        )
+        .unwrap();
         assert_eq!(orders.restore, wanted, "{source} {more}");
     }
 }
