@@ -35,7 +35,7 @@ const DIRECTORY: &str = "LAB_DIRECTORY";
 pub enum NodeNeed {
     /// It starts none.
     Unused,
-    /// It does less without one.
+    /// It does less without one, as the tests do.
     Wanted,
     /// It cannot run without one.
     Required,
@@ -133,6 +133,9 @@ fn prepare(versions: &[&str], node: NodeNeed) -> Result<Command> {
         tools.push(catalog::ip());
         if node != NodeNeed::Unused {
             tools.extend(catalog::node());
+        }
+        if node == NodeNeed::Wanted {
+            tools.extend(catalog::node_tests());
         }
     }
     let installer = Installer::from_env()?;

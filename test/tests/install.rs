@@ -118,6 +118,16 @@ fn archive_is_checked_against_its_own_line_of_a_checksum_list() -> Result<()> {
 }
 
 #[test]
+fn compressed_program_is_unpacked() -> Result<()> {
+    let world = World::new()?;
+    let bzip2 = Installer::from_env()?.provide(&catalog::system("bzip2", "bzip2"))?.join("bzip2");
+    Command::new(bzip2).arg(world.path("site/widget")).complete()?;
+    fs::write(world.path("site/widget.sha256"), sha256(&world.path("site/widget.bz2"))?)?;
+    let (url, checksums) = (format!("{}/widget.bz2", world.url), format!("{}/widget.sha256", world.url));
+    world.installs(&widget(Download::Program { url, checksums, name: "widget" }))
+}
+
+#[test]
 fn download_that_differs_from_its_checksum_is_refused() -> Result<()> {
     let world = World::new()?;
     write_widget(&world.path("site"), "6.6.6")?;

@@ -92,13 +92,23 @@ pub fn coredns() -> Tool {
 
 /// What backs volumes up.
 pub fn restic() -> Tool {
-    let sources = vec![Source::Conda("restic>=0.18".into())];
+    let release = "https://github.com/restic/restic/releases/download/v0.18.1";
+    let (url, checksums) = (format!("{release}/restic_0.18.1_linux_{ARCH}.bz2"), format!("{release}/SHA256SUMS"));
+    let sources = vec![
+        Source::Conda("restic>=0.18".into()),
+        Source::Release(vec![Download::Program { url, checksums, name: "restic" }]),
+    ];
     Tool { id: "restic".into(), programs: vec!["restic"], version: Version::AtLeast(0, 18), sources }
 }
 
 /// The server that backups go to.
 pub fn rclone() -> Tool {
-    let sources = vec![Source::Conda("rclone>=1.65".into())];
+    let release = "https://github.com/rclone/rclone/releases/download/v1.71.0";
+    let (url, checksums) = (format!("{release}/rclone-v1.71.0-linux-{ARCH}.zip"), format!("{release}/SHA256SUMS"));
+    let sources = vec![
+        Source::Conda("rclone>=1.65".into()),
+        Source::Release(vec![Download::Archive { url, checksums, depth: 1 }]),
+    ];
     Tool { id: "rclone".into(), programs: vec!["rclone"], version: Version::AtLeast(1, 65), sources }
 }
 
@@ -138,24 +148,18 @@ pub fn iptables() -> Tool {
     system("iptables", "iptables")
 }
 
-/// All that a real node and the tests on it need besides Kubernetes itself.
+/// All that a real node needs besides Kubernetes itself.
 pub fn node() -> Vec<Tool> {
-    vec![
-        containerd(),
-        runc(),
-        cni(),
-        busybox(),
-        coredns(),
-        curl(),
-        iptables(),
-        restic(),
-        rclone(),
-        helm(),
-        prometheus(),
-    ]
+    vec![containerd(), runc(), cni(), busybox(), coredns(), curl(), iptables(), restic()]
 }
 
-fn system(program: &'static str, package: &'static str) -> Tool {
+/// What only the tests on a real node need.
+pub fn node_tests() -> Vec<Tool> {
+    vec![rclone(), helm(), prometheus()]
+}
+
+/// A program that apt installs on the machine if it is missing.
+pub fn system(program: &'static str, package: &'static str) -> Tool {
     Tool { id: program.into(), programs: vec![program], version: Version::Any, sources: vec![Source::Apt(package)] }
 }
 

@@ -11,7 +11,7 @@ use crate::command::{Run, sha256};
 
 /// One file of a release.
 pub enum Download {
-    /// A program.
+    /// A program, which may be compressed with bzip2.
     Program {
         /// Where it is.
         url: String,
@@ -20,7 +20,7 @@ pub enum Download {
         /// What to call it.
         name: &'static str,
     },
-    /// A gzipped tar archive of programs.
+    /// A gzipped tar archive, or a zip file, of programs.
     Archive {
         /// Where it is.
         url: String,
@@ -52,10 +52,22 @@ impl Download {
         let found = sha256(&file)?;
         ensure!(found == wanted, "{url} has the checksum {found}, not the published {wanted}");
 
+        let extension = name.rsplit('.').next();
         match self {
             Self::Program { name, .. } => {
-                fs::set_permissions(&file, Permissions::from_mode(0o755))?;
-                fs::rename(&file, bin.join(name))?;
+                let program = bin.join(name);
+                if extension == Some("bz2") {
+                    let packed = program.with_extension("bz2");
+                    fs::rename(&file, &packed)?;
+                    Command::new("bzip2").arg("--decompress").arg(packed).complete()?;
+                } else {
+                    fs::rename(&file, &program)?;
+                }
+                fs::set_permissions(program, Permissions::from_mode(0o755))?;
+            }
+            Self::Archive { .. } if extension == Some("zip") => {
+                Command::new("unzip").arg("-qj").arg(&file).arg("-d").arg(&bin).complete()?;
+                fs::remove_file(&file)?;
             }
             Self::Archive { depth, .. } => {
                 let strip = format!("--strip-components={depth}");
