@@ -70,11 +70,7 @@ pub fn address(text: &str) -> Result<String, &'static str> {
 
 /// Checks that `text` is a DNS subdomain, as the name of a pod or a class is.
 pub fn object_name(text: &str) -> Result<String, &'static str> {
-    let is_word = |word: &str| {
-        let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-        !word.is_empty() && word.chars().all(allowed) && word.trim_matches('-') == word
-    };
-    (text.len() <= 253 && text.split('.').all(is_word))
+    (text.len() <= 253 && name::is_dotted(text))
         .then(|| text.to_owned())
         .ok_or("must be at most 253 lower-case letters, digits, '-' and '.', and begin and end with a letter or digit")
 }

@@ -28,6 +28,11 @@ pub fn label(text: &str) -> Result<String, NotALabel> {
     (text.len() <= LABEL_LIMIT && is_word(text)).then(|| text.to_owned()).ok_or(NotALabel)
 }
 
+/// Whether each part between dots is a word, as in a DNS subdomain. Length is the caller's to check.
+pub fn is_dotted(text: &str) -> bool {
+    text.split('.').all(is_word)
+}
+
 fn is_word(text: &str) -> bool {
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     !text.is_empty() && text.chars().all(allowed) && text.trim_matches('-') == text
@@ -65,7 +70,7 @@ impl HostName {
         let plain = parts.join(SEPARATOR);
         let needs_letter = kind == Kind::Service && !plain.starts_with(|c: char| c.is_ascii_lowercase());
         // A pod may refer to a name that no object can have.
-        let is_valid = plain.split('.').all(is_word);
+        let is_valid = is_dotted(&plain);
         if is_valid && plain.len() <= limit(kind) && separators(&plain) == 2 && !needs_letter {
             return Self(plain.into());
         }

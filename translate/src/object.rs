@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -113,6 +114,11 @@ impl Meta {
     /// Whether deletion has begun.
     pub fn is_deleting(&self) -> bool {
         self.deletion_timestamp.is_some()
+    }
+
+    /// When the grace period of a deletion ends.
+    pub fn deletion_deadline(&self) -> Option<Timestamp> {
+        self.deletion_timestamp.as_ref()?.parse().ok()
     }
 
     /// The owner that manages the object.

@@ -139,7 +139,7 @@ fn orphan(view: &View, host: &Object) -> Vec<Step> {
     let forced = is_deleted && StandIn::of(meta).is_none();
     let due = memory.orphaned_since.unwrap_or(view.now) + SignedDuration::from_secs(mirror::ORPHAN_GRACE_SECONDS);
     // Force still leaves a last backup its time, and goes down once that is over.
-    let deadline = meta.deletion_timestamp.as_ref().and_then(|time| time.parse::<Timestamp>().ok());
+    let deadline = meta.deletion_deadline();
     let grace = if deadline.is_some_and(|deadline| deadline <= view.now) { 0 } else { extra_grace(meta) };
     let step = if meta.is_deleting() && (!forced || meta.deletion_grace_period_seconds <= Some(grace)) {
         return Vec::from_iter(deadline.filter(|_| forced && grace > 0).map(Step::Revisit));
@@ -164,7 +164,7 @@ fn alone(view: &View, pod: &Object, predecessor: Option<&Object>) -> Vec<Step> {
         return vec![if view.live { end(view, pod) } else { Step::Confirm }];
     }
     if let Some(predecessor) = predecessor {
-        let deadline = predecessor.metadata.deletion_timestamp.as_ref().and_then(|time| time.parse::<Timestamp>().ok());
+        let deadline = predecessor.metadata.deletion_deadline();
         let stuck = Refusal::new(Refusal::NAME_TAKEN, "an earlier pod of this name is still being deleted on the host");
         return Vec::from_iter(match deadline.map(|deadline| deadline + SignedDuration::from_secs(5)) {
             Some(overdue) if view.now < overdue => Some(Step::Revisit(overdue)),

@@ -63,7 +63,7 @@ fn lost_at(host: &Object) -> Option<Timestamp> {
 
 /// Whether `other` may yet save data to a location that the new pod `host` is about to restore from.
 pub fn is_still_saving(other: &Object, host: &Meta, now: Timestamp) -> bool {
-    let deadline = other.metadata.deletion_timestamp.as_ref().and_then(|time| time.parse::<Timestamp>().ok());
+    let deadline = other.metadata.deletion_deadline();
     let wanted = marks(host);
     let is_wanted = |mark: &Mark| wanted.iter().any(|it| it.repository == mark.repository);
     deadline.is_none_or(|deadline| now < deadline)
