@@ -17,6 +17,10 @@ use std::process::ExitCode;
 
 use cli::Command;
 
+/// A pod's JSON is hundreds of small blocks, and the C library's allocator spent a fifth of the daemon's time on them.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let result = cli::parse().and_then(|(command, shaping)| match command {
         Command::Run(flags) => run::run(flags, shaping),

@@ -126,12 +126,12 @@ pub fn run(flags: Flags, shaping: Shaping) -> Result<()> {
     logging::init(&flags.logging);
     crate::block_on(async {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let stop = async {
+        let stop = async move {
             tokio::select! {
                 _ = terminate.recv() => {}
                 _ = interrupt.recv() => {}
             }
         };
-        Ok(Box::pin(syncer::run(flags.options(shaping)?, stop)).await?)
+        Ok(syncer::run(flags.options(shaping)?, Box::pin(stop)).await?)
     })
 }

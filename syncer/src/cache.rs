@@ -2,9 +2,11 @@
 //!
 //! The reply to every call goes into the store, so a reconciler sees its own write without waiting for the watch.
 
+mod opened;
 mod record;
 mod store;
 mod watch;
+mod wire;
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -14,10 +16,12 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use translate::{HostName, Key, Kind, Object};
 
+pub use self::opened::Opened;
 pub use self::record::{Record, Shape};
 pub use self::store::{Change, Source, Store};
 pub(crate) use self::watch::{METADATA_LIST, Watched};
-use crate::cluster::{Cluster, Error, JSON, Write};
+use self::wire::Wire;
+use crate::cluster::{Cause, Cluster, Error, JSON, Write};
 
 /// How one side names its objects. The types keep a virtual name from being sent to the host.
 pub(crate) trait Side: Send + Sync + 'static {
@@ -164,14 +168,29 @@ impl<S: Side> Cache<S> {
     }
 
     pub async fn create(&self, name: &S::Name, object: &impl Serialize) -> Result<Object, Error> {
-        let path = collection(self.kind, S::parts(name).0.unwrap_or(&self.scope.namespace));
+        let path = self.collection(name);
         self.reply("create", &path, &self.cluster.write(&path, Write::create(object)).await?)
+    }
+
+    /// [`Self::create`], for a caller that needs no more of the reply than the cache keeps.
+    pub async fn create_record(&self, name: &S::Name, object: &impl Serialize) -> Result<Arc<Record>, Error> {
+        let path = self.collection(name);
+        self.keep(
+            &self.cluster.decode("create", &path, &self.cluster.write(&path, Write::create(object)).await?)?,
+            &path,
+        )
     }
 
     /// Sends a write to the object, or to its `subresource` unless that is empty.
     pub async fn write(&self, name: &S::Name, subresource: &str, write: Write) -> Result<Object, Error> {
         let path = self.path(name, subresource);
         self.reply("write", &path, &self.cluster.write(&path, write).await?)
+    }
+
+    /// [`Self::write`], for a caller that needs no more of the reply than the cache keeps.
+    pub async fn write_record(&self, name: &S::Name, subresource: &str, write: Write) -> Result<Arc<Record>, Error> {
+        let path = self.path(name, subresource);
+        self.keep(&self.cluster.decode("write", &path, &self.cluster.write(&path, write).await?)?, &path)
     }
 
     /// Deletes the object if it has this UID. One that is already gone is no error.
@@ -183,9 +202,8 @@ impl<S: Side> Cache<S> {
     }
 
     pub fn path(&self, name: &S::Name, subresource: &str) -> String {
-        let (namespace, name) = S::parts(name);
-        let mut path = collection(self.kind, namespace.unwrap_or(&self.scope.namespace));
-        for segment in [name, subresource].into_iter().filter(|segment| !segment.is_empty()) {
+        let mut path = self.collection(name);
+        for segment in [S::parts(name).1, subresource].into_iter().filter(|segment| !segment.is_empty()) {
             path.push('/');
             path.extend(
                 form_urlencoded::byte_serialize(segment.as_bytes())
@@ -195,22 +213,35 @@ impl<S: Side> Cache<S> {
         path
     }
 
+    fn collection(&self, name: &S::Name) -> String {
+        collection(self.kind, S::parts(name).0.unwrap_or(&self.scope.namespace))
+    }
+
     fn reply(&self, verb: &'static str, path: &str, body: &[u8]) -> Result<Object, Error> {
         let object: Object = self.cluster.decode(verb, path, body)?;
-        // The watch would never report the end of an object that is outside its scope.
-        let in_scope = self.scope.query.is_none()
-            && self.scope.label.as_ref().is_none_or(|(key, value)| object.metadata.label(key) == Some(value));
-        let is_news = object.metadata.version() > Some(self.watermark());
-        if in_scope && is_news && object.field("kind").as_str() == Some(&self.kind.to_string()) {
-            let (name, record) = self.pack(&self.cluster.decode(verb, path, body)?, path)?;
-            self.apply(|store| store.replied(name, record));
+        if object.metadata.version() > Some(self.watermark()) {
+            self.keep(&self.cluster.decode(verb, path, body)?, path)?;
         }
         Ok(object)
     }
 
-    fn pack(&self, fields: &record::Fields, path: &str) -> Result<(S::Name, Record), Error> {
-        Record::pack(fields, self.shape, S::name)
-            .map_err(|error| self.cluster.error("read", path, crate::cluster::Cause::Decode { at: error.column() }))
+    /// Packs a reply, and stores it if it is news.
+    fn keep(&self, reply: &Wire, path: &str) -> Result<Arc<Record>, Error> {
+        let (name, record) = self.pack(reply, path)?;
+        let record = Arc::new(record);
+        // The watch would never report the end of an object that is outside its scope.
+        let in_scope =
+            self.scope.query.is_none() && self.scope.label.as_ref().is_none_or(|(key, it)| reply.has_label(key, it));
+        if in_scope && reply.kind == self.kind.to_string() {
+            self.apply(|store| store.replied(name, record.clone()));
+        }
+        Ok(record)
+    }
+
+    fn pack(&self, wire: &Wire, path: &str) -> Result<(S::Name, Record), Error> {
+        let record = Record::pack(wire, self.shape)
+            .map_err(|error| self.cluster.error("read", path, Cause::Decode { at: error.column() }))?;
+        Ok((S::name(wire.metadata.namespace, &wire.metadata.name), record))
     }
 
     fn apply<C: IntoIterator<Item = Change<S::Name>>>(&self, edit: impl FnOnce(&mut Store<S::Name>) -> C) {

@@ -196,7 +196,10 @@ impl Cluster {
         path: &str,
         body: &'a [u8],
     ) -> Result<T, Error> {
-        serde_json::from_slice(body).map_err(|error| self.error(verb, path, Cause::Decode { at: error.column() }))
+        let fault = |at| self.error(verb, path, Cause::Decode { at });
+        // Checked once, which is much quicker than for each string.
+        let text = str::from_utf8(body).map_err(|error| fault(error.valid_up_to()))?;
+        serde_json::from_str(text).map_err(|error| fault(error.column()))
     }
 
     pub fn error(&self, verb: &'static str, path: &str, cause: Cause) -> Error {

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,8 +25,15 @@ const DRAIN: Duration = Duration::from_secs(5);
 /// How long jobs get instead when a standby is waiting, which will redo whatever is cut short.
 const HAND_OVER: Duration = Duration::from_millis(500);
 
+/// A future that is not boxed is compiled into its caller, and the command line's crate is optimised for size.
+type Boxed<T> = Pin<Box<dyn Future<Output = T>>>;
+
 /// Syncs one virtual cluster until `stop` resolves, then drains. Background tasks end with the runtime.
-pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(), Error> {
+pub fn run(options: Options, stop: Boxed<()>) -> Boxed<Result<(), Error>> {
+    Box::pin(live(options, stop))
+}
+
+async fn live(options: Options, stop: Boxed<()>) -> Result<(), Error> {
     let metrics = Arc::new(Metrics::new()?);
     let tenant = connect("virtual", Some(&options.virtual_kubeconfig), &metrics).await?;
     let host = connect("host", options.host_kubeconfig.as_deref(), &metrics).await?.capped(options.host_qps);

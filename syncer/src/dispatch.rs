@@ -1,17 +1,17 @@
 //! Turns a change in a cache into jobs. Each function costs the same however many objects there are.
 
+mod pods;
+
 use std::sync::Arc;
 
-use jiff::Timestamp;
-use serde::Deserialize;
-use serde_json::Value;
 use translate::json::Json;
-use translate::pod::backup::progress;
 use translate::pod::checkpoint::{self, saved};
-use translate::pod::{self, Memory, needs, references, token};
+use translate::pod::{Memory, needs, token};
 use translate::service::{endpoints, links};
-use translate::{HostName, Key, Kind, Meta, Settings, claim, marks, node};
+use translate::{HostName, Key, Kind, Meta, Settings, claim, marks};
 
+#[cfg(test)]
+pub use self::pods::{observe_host_pod, observe_virtual_pod};
 use crate::cache::{Change, Record, Source};
 use crate::identity;
 use crate::job::Job;
@@ -28,56 +28,6 @@ pub struct Dispatcher {
 impl Dispatcher {
     fn add(&self, job: Job, priority: Priority) {
         self.tracker.queue.add(job, priority);
-    }
-
-    pub fn virtual_pod(&self, change: &Change<Key>) {
-        let (key, old, new) = (&change.name, change.old.as_deref(), change.present());
-        let mut priority = virtual_priority(change);
-        let is_daemon = |record: &Record| record.mentions("DaemonSet") && !node::keeps_in_use(&record.metadata());
-        let [old, new] = [old, new].map(|record| record.map(|record| (record.spec(), is_daemon(record))));
-        if old != new {
-            let parse = |(spec, is_daemon)| (serde_json::from_slice::<Value>(spec).unwrap_or_default(), is_daemon);
-            let (old, new) = (old.map(parse), new.map(parse));
-            let needs =
-                |pod: &Option<(Value, bool)>| pod.as_ref().map_or_else(Vec::new, |(spec, is)| needs(key, spec, *is));
-            self.tracker.needed.replace(&self.tracker.queue, needs(&old), needs(&new));
-            if old.zip(new).is_some_and(|((old, _), (new, _))| old["ephemeralContainers"] != new["ephemeralContainers"])
-            {
-                priority = Priority::Interactive;
-            }
-        }
-        self.tracker.remember(key, |memory| observe_virtual_pod(memory, change));
-        self.add(Job::new(Kind::Pod, key.clone()), priority);
-    }
-
-    pub fn host_pod(&self, change: &Change<HostName>) {
-        #[derive(Deserialize)]
-        struct Placement<'a> {
-            #[serde(rename = "nodeName")]
-            node: &'a str,
-        }
-        let (old, new) = (change.old.as_deref(), change.present());
-        if old.map(Record::spec) != new.map(Record::spec) {
-            let node =
-                |record: &Record| serde_json::from_slice::<Placement>(record.spec()).ok().map(|at| Job::node(at.node));
-            self.tracker.hosting.replace(&self.tracker.queue, old.and_then(node), new.and_then(node));
-        }
-        self.recorded_needs(change);
-        if let Some(key) = self.original(change) {
-            self.tracker.remember(&key, |memory| observe_host_pod(memory, change));
-            if change.new.mentions(progress::MARKS) {
-                if change.gone {
-                    self.tracker
-                        .departed
-                        .lock()
-                        .entry(key.clone())
-                        .or_default()
-                        .push_back((change.new.open(), Timestamp::now()));
-                }
-                self.add(Job::new(Kind::VolumeSync, key.clone()), host_priority(change));
-            }
-            self.add(Job::new(Kind::Pod, key), host_priority(change));
-        }
     }
 
     /// A virtual object that matters only while a pod needs it.
@@ -108,16 +58,8 @@ impl Dispatcher {
     }
 
     pub fn slice(&self, change: &Change<Key>) {
-        let service = |record: &Record| endpoints::service(&record.metadata());
-        let mut slices = self.tracker.slices.lock();
-        if let Some(old) = change.old.as_deref().and_then(service)
-            && slices.get_mut(&old).is_some_and(|set| set.remove(&change.name) && set.is_empty())
-        {
-            slices.remove(&old);
-        }
-        if let Some(new) = change.present().and_then(service) {
-            slices.entry(new).or_default().insert(change.name.clone());
-        }
+        let [old, new] = change.records().map(|record| endpoints::service(&record?.metadata()));
+        self.tracker.slices.replace(&change.name, old, new);
         self.synced(change);
     }
 
@@ -210,12 +152,13 @@ impl Dispatcher {
             // A stand-in may outlive the last virtual pod of its namespace.
             named.chain(meta.annotation(checkpoint::STAND_IN).map(|_| Job::links(namespace))).collect()
         };
-        self.tracker.needed.replace(&self.tracker.queue, jobs(change.old.as_deref()), jobs(change.present()));
+        let [old, new] = change.records().map(jobs);
+        self.tracker.needed.replace(&self.tracker.queue, old, new);
     }
 
     fn slices_of(&self, service: &Key) {
-        for slice in self.tracker.slices.lock().get(service).into_iter().flatten() {
-            self.add(Job::new(Kind::EndpointSlice, slice.clone()), Priority::Normal);
+        for slice in self.tracker.slices.find(service) {
+            self.add(Job::new(Kind::EndpointSlice, slice), Priority::Normal);
         }
     }
 
@@ -233,40 +176,4 @@ fn virtual_priority(change: &Change<Key>) -> Priority {
 
 fn host_priority(change: &Change<HostName>) -> Priority {
     if change.source == Source::Load { Priority::Bulk } else { Priority::Normal }
-}
-
-fn needs(pod: &Key, spec: &Value, is_daemon: bool) -> Vec<Job> {
-    let referred = references::in_spec(spec).into_iter().map(|(kind, name)| Job::new(kind, pod.sibling(name)));
-    let node = spec["nodeName"].as_str().filter(|_| !is_daemon).map(Job::node);
-    referred.chain([Job::links(links::namespace_of(pod.namespace(), spec))]).chain(node).collect()
-}
-
-/// Notes what a later look at the virtual pod could no longer tell.
-pub fn observe_virtual_pod<N>(memory: &mut Memory, change: &Change<N>) {
-    if change.gone && change.source == Source::Watch {
-        memory.pod_deleted(&change.new.metadata().uid);
-    }
-}
-
-/// Notes what a later look at the host pod could no longer tell.
-pub fn observe_host_pod<N>(memory: &mut Memory, change: &Change<N>) {
-    // A watch reports each deletion, so only a list or a reply can put one pod in another's place.
-    let is_same = |old: &&Record| change.source == Source::Watch || old.metadata().uid == change.new.metadata().uid;
-    match change.old.as_deref().filter(is_same) {
-        None if !change.gone => memory.host_appeared(),
-        Some(old) if !old.deleting && (change.new.deleting || change.gone) => {
-            // Anything but the watch may have skipped the version in which the pod finished.
-            let before = old.open();
-            if change.source == Source::Watch || pod::is_finished(&before) == pod::is_finished(&change.new.open()) {
-                memory.host_deletion_began(&before);
-            }
-        }
-        _ => {}
-    }
-    if change.gone {
-        memory.host_vanished(change.new.open());
-    }
-    if change.source != Source::Load {
-        memory.host_changed();
-    }
 }

@@ -144,7 +144,7 @@ impl Identity {
 
     /// Whether the cache has since shown another cluster behind the same address.
     pub fn check_cached(&self, cx: &Context) -> Result<(), Mismatch> {
-        cx.tenant.namespaces.record(&kube_system()).map_or(Ok(()), |record| self.check(&record.metadata().uid))
+        cx.tenant.namespaces.record(&kube_system()).map_or(Ok(()), |record| self.check(record.uid()))
     }
 
     fn check(&self, found: &str) -> Result<(), Mismatch> {

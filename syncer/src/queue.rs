@@ -42,6 +42,10 @@ impl<J: Item> Queue<J> {
         }
     }
 
+    pub fn extend(&self, turn: &mut Turn<J>, next: Next) -> bool {
+        self.schedule.lock().extend(turn, next, Instant::now())
+    }
+
     pub fn done(&self, turn: Turn<J>, next: Next) {
         self.schedule.lock().done(turn, next, Instant::now());
         self.changed.notify_one();

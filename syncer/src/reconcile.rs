@@ -35,7 +35,7 @@ enum Direction {
     Up,
 }
 
-/// One turn of one job.
+/// One round of one job's turn.
 pub struct Pass<'a> {
     cx: &'a Context,
     job: &'a Job,
@@ -77,17 +77,23 @@ pub async fn prepare(cx: &Context) -> Result<(), Error> {
 
 impl<'a> Pass<'a> {
     /// Reconciles a job, and says when it needs another turn.
-    pub async fn run(cx: &Context, turn: &Turn<Job>) -> Next {
-        let pass =
-            Pass { since: turn.since, failures: turn.failures, required: false, ..Pass::out_of_turn(cx, &turn.job) };
-        let result = match turn.job.kind {
-            Kind::Pod => pod::reconcile(&pass).await,
-            _ => pass.reconcile_other().await,
-        };
-        if let Err(error) = result {
-            pass.failed(&error);
+    pub async fn run(cx: &Context, turn: &mut Turn<Job>) -> Next {
+        let mut seen = pod::Seen::default();
+        loop {
+            let (since, failures) = (turn.since, turn.failures);
+            let pass = Pass { since, failures, required: false, ..Pass::out_of_turn(cx, &turn.job) };
+            let result = match turn.job.kind {
+                Kind::Pod => pod::reconcile(&pass, &mut seen).await,
+                _ => pass.reconcile_other().await,
+            };
+            if let Err(error) = result {
+                pass.failed(&error);
+            }
+            let next = pass.next.into_inner();
+            if !cx.tracker.queue.extend(turn, next) {
+                return next;
+            }
         }
-        pass.next.into_inner()
     }
 
     /// A pass that the queue knows nothing of. The job's own turn deals with any follow-up.

@@ -1,7 +1,10 @@
 //! What is derived from the caches' changes: the queue, who needs what, and what was seen in passing.
 
+mod index;
+
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,8 +14,9 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 use translate::pod::Memory;
 use translate::pod::checkpoint::Losses;
-use translate::{Key, Object};
+use translate::{HostName, Key, Object};
 
+use self::index::Index;
 use crate::job::Job;
 use crate::queue::{Priority, Queue};
 use crate::recorder::Recorder;
@@ -63,7 +67,13 @@ pub struct Tracker {
     /// The nodes that host pods are on.
     pub hosting: Census,
     /// The hand-written EndpointSlices of each Service.
-    pub slices: Mutex<HashMap<Key, BTreeSet<Key>>>,
+    pub slices: Index<Key, Key>,
+    /// The virtual pods of each controller, by its UID.
+    pub controlled: Index<String, Key>,
+    /// The host pods that have each address.
+    pub addresses: Index<IpAddr, HostName>,
+    /// The host pods that sync a volume with each repository.
+    pub repositories: Index<String, HostName>,
     /// The pod names that have a checkpoint.
     pub checkpoints: Mutex<HashMap<Key, Losses>>,
     /// Host pods with synced volumes that have vanished, and when, until their last reports are recorded.
@@ -86,7 +96,10 @@ impl Tracker {
             lease_changed: Notify::new(),
             needed: Census::default(),
             hosting: Census::default(),
-            slices: Mutex::default(),
+            slices: Index::default(),
+            controlled: Index::default(),
+            addresses: Index::default(),
+            repositories: Index::default(),
             checkpoints: Mutex::default(),
             departed: Mutex::default(),
             orphans: Mutex::default(),

@@ -52,11 +52,11 @@ async fn work(cx: &Arc<Context>, term: &Arc<Term>, running: &TaskTracker) -> Mis
     }
 }
 
-fn spawn(cx: &Arc<Context>, term: &Arc<Term>, running: &TaskTracker, turn: Turn<Job>) {
+fn spawn(cx: &Arc<Context>, term: &Arc<Term>, running: &TaskTracker, mut turn: Turn<Job>) {
     let (cx, term) = (cx.clone(), term.clone());
     running.spawn(async move {
         let cut_short = Next { after: Some(Duration::from_secs(1)), ..Next::default() };
-        let next = term.bound(Pass::run(&cx, &turn)).await.unwrap_or(cut_short);
+        let next = term.bound(Pass::run(&cx, &mut turn)).await.unwrap_or(cut_short);
         cx.tracker.queue.done(turn, next);
     });
 }

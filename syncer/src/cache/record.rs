@@ -1,15 +1,14 @@
 //! A cached object: compact JSON and the few fields that are needed without parsing it.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 use translate::pod::HostSpec;
 use translate::{Meta, Object};
 
-/// An object's top-level fields, still unparsed.
-pub(super) type Fields<'a> = BTreeMap<&'a str, &'a RawValue>;
+use super::wire::{Wire, WireMeta};
 
 /// How much of an object is kept. `managedFields` never is.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,7 +36,7 @@ impl Shape {
     fn write(self, field: &str, value: &RawValue, json: &mut Vec<u8>) -> serde_json::Result<()> {
         match (self, field) {
             (Self::HostNode, "status") => {
-                let mut status: Fields = serde_json::from_str(value.get())?;
+                let mut status: BTreeMap<&str, &RawValue> = serde_json::from_str(value.get())?;
                 status.remove("images");
                 serde_json::to_writer(json, &status)
             }
@@ -50,100 +49,115 @@ impl Shape {
     }
 }
 
-#[derive(Deserialize, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct WireMeta<'a> {
-    #[serde(borrow, default)]
-    name: Cow<'a, str>,
-    #[serde(default)]
-    namespace: &'a str,
-    #[serde(default)]
-    uid: &'a str,
-    #[serde(default)]
-    resource_version: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    generation: Option<i64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    deletion_timestamp: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    deletion_grace_period_seconds: Option<i64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    labels: Option<&'a RawValue>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    annotations: Option<&'a RawValue>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    owner_references: Option<&'a RawValue>,
-}
-
 /// One version of one object.
+#[derive(PartialEq)]
 pub struct Record {
     /// The resource version.
     pub version: u64,
     /// Whether deletion has begun.
     pub deleting: bool,
-    json: Box<[u8]>,
+    json: Box<str>,
     metadata_end: usize,
-    spec: std::ops::Range<usize>,
+    spec: Range<usize>,
+    status: Range<usize>,
 }
 
-const HEAD: &[u8] = b"{\"metadata\":";
+const HEAD: &str = r#"{"metadata":"#;
+const BEFORE_UID: &str = r#"{"metadata":{"uid":""#;
 
 impl Record {
-    /// Packs an object as a server sent it, and names it from its namespace and name.
-    pub(super) fn pack<N>(fields: &Fields, shape: Shape, name: fn(&str, &str) -> N) -> serde_json::Result<(N, Self)> {
-        let mut meta: WireMeta = serde_json::from_str(fields.get("metadata").map_or("{}", |raw| raw.get()))?;
+    /// Packs an object as a server sent it.
+    pub(super) fn pack(wire: &Wire, shape: Shape) -> serde_json::Result<Self> {
+        let mut meta = wire.metadata.clone();
         if shape == Shape::Identity {
-            (meta.labels, meta.annotations, meta.owner_references) = (None, None, None);
+            meta = WireMeta { labels: None, annotations: None, owner_references: None, ..meta };
         }
-        let mut json = Vec::with_capacity(fields.values().map(|raw| raw.get().len() + 32).sum());
-        json.extend(HEAD);
+        let mut json = Vec::with_capacity(4096);
+        json.extend(HEAD.as_bytes());
         serde_json::to_writer(&mut json, &meta)?;
-        let (metadata_end, mut spec) = (json.len(), 0..0);
+        let (metadata_end, mut spec, mut status) = (json.len(), 0..0, 0..0);
 
-        let is_kept = |field: &str| shape.has_body() && !matches!(field, "metadata" | "kind" | "apiVersion");
-        for (field, raw) in fields.iter().filter(|(field, _)| is_kept(field)) {
+        for &(field, raw) in wire.body.iter().filter(|_| shape.has_body()) {
             json.push(b',');
             serde_json::to_writer(&mut json, field)?;
             json.push(b':');
             let start = json.len();
             shape.write(field, raw, &mut json)?;
-            if *field == "spec" {
-                spec = start..json.len();
+            match field {
+                "spec" => spec = start..json.len(),
+                "status" => status = start..json.len(),
+                _ => {}
             }
         }
         json.push(b'}');
 
         let version = meta.resource_version.parse().map_err(serde::de::Error::custom)?;
-        let deleting = meta.deletion_timestamp.is_some();
         // Copied rather than shrunk, so that no sliver of the larger block is stranded.
-        Ok((name(meta.namespace, &meta.name), Self { version, deleting, json: json[..].into(), metadata_end, spec }))
+        let json = str::from_utf8(&json).map_err(serde::de::Error::custom)?.into();
+        Ok(Self { version, deleting: meta.deletion_timestamp.is_some(), json, metadata_end, spec, status })
     }
 
     /// Packs an object that is already parsed.
     #[cfg(test)]
     pub fn of(object: &Object) -> serde_json::Result<Self> {
-        let json = serde_json::to_vec(object)?;
-        Ok(Self::pack(&serde_json::from_slice(&json)?, Shape::Whole, |_, _| ())?.1)
+        Self::pack(&serde_json::from_str(&serde_json::to_string(object)?)?, Shape::Whole)
     }
 
     /// The object.
     pub fn open(&self) -> Object {
-        // The bytes were valid JSON when they were packed, and a server's metadata has the types that we expect.
-        serde_json::from_slice(&self.json).unwrap_or_else(|_| Object { metadata: self.metadata(), ..Object::default() })
+        self.parse(&self.json)
+    }
+
+    /// The object, given that `earlier` was opened as `object`. A spec that is unchanged is not parsed again.
+    pub(super) fn reopen(&self, earlier: &Self, object: Object) -> Object {
+        if self.spec.is_empty() || self.spec() != earlier.spec() {
+            return self.open();
+        }
+        let without_spec = [&self.json[..self.spec.start], "null", &self.json[self.spec.end..]].concat();
+        Object { spec: object.spec, ..self.parse(&without_spec) }
+    }
+
+    fn parse(&self, json: &str) -> Object {
+        // The text was valid JSON when it was packed, and a server's metadata has the types that we expect.
+        serde_json::from_str(json).unwrap_or_else(|_| Object { metadata: self.metadata(), ..Object::default() })
+    }
+
+    /// The object's UID.
+    pub fn uid(&self) -> &str {
+        self.json[BEFORE_UID.len()..].split('"').next().unwrap_or_default()
     }
 
     /// The object's metadata.
     pub fn metadata(&self) -> Meta {
-        serde_json::from_slice(&self.json[HEAD.len()..self.metadata_end]).unwrap_or_default()
+        self.metadata_as()
+    }
+
+    /// The few fields of the metadata that `T` has.
+    pub fn metadata_as<'a, T: Deserialize<'a> + Default>(&'a self) -> T {
+        self.part(HEAD.len()..self.metadata_end)
+    }
+
+    /// The few fields of the spec that `T` has.
+    pub fn spec_as<'a, T: Deserialize<'a> + Default>(&'a self) -> T {
+        self.part(self.spec.clone())
+    }
+
+    /// The few fields of the status that `T` has.
+    pub fn status_as<'a, T: Deserialize<'a> + Default>(&'a self) -> T {
+        self.part(self.status.clone())
+    }
+
+    fn part<'a, T: Deserialize<'a> + Default>(&'a self, range: Range<usize>) -> T {
+        serde_json::from_str(&self.json[range]).unwrap_or_default()
     }
 
     /// Whether the text occurs anywhere in the object: a quick way to rule most out before parsing.
     pub fn mentions(&self, text: &str) -> bool {
-        memchr::memmem::find(&self.json, text.as_bytes()).is_some()
+        self.json.contains(text)
     }
 
     /// The spec's JSON, for telling cheaply whether it changed.
-    pub fn spec(&self) -> &[u8] {
+    pub fn spec(&self) -> &str {
         &self.json[self.spec.clone()]
     }
 }
@@ -154,18 +168,16 @@ mod tests {
 
     #[test]
     fn each_shape_keeps_only_what_it_says() {
-        let json = r#"{"kind":"Secret","data":{"k":"private"},"metadata":{"name":"a","resourceVersion":"7",
+        let json = r#"{"kind":"Secret","data":{"k":"private"},"metadata":{"name":"a","uid":"u1","resourceVersion":"7",
             "annotations":{"last":"applied"},"managedFields":[{"manager":"kubectl"}]}}"#;
         for (shape, kept) in [
             (Shape::Whole, [true, true, false]),
             (Shape::Metadata, [false, true, false]),
             (Shape::Identity, [false, false, false]),
         ] {
-            let (name, record) =
-                Record::pack(&serde_json::from_str(json).unwrap(), shape, |_, n| n.to_owned()).unwrap();
-            let text = String::from_utf8_lossy(&record.json);
-            assert_eq!(["private", "applied", "kubectl"].map(|word| text.contains(word)), kept);
-            assert_eq!((name.as_str(), record.version, record.open().metadata.name.as_str()), ("a", 7, "a"));
+            let record = Record::pack(&serde_json::from_str(json).unwrap(), shape).unwrap();
+            assert_eq!(["private", "applied", "kubectl"].map(|word| record.mentions(word)), kept);
+            assert_eq!((record.uid(), record.version, record.open().metadata.name.as_str()), ("u1", 7, "a"));
         }
     }
 }

@@ -38,6 +38,11 @@ impl<N> Change<N> {
         (!self.gone).then_some(&self.new)
     }
 
+    /// The records before and after.
+    pub fn records(&self) -> [Option<&Record>; 2] {
+        [self.old.as_deref(), self.present()]
+    }
+
     /// The newest record, then the one before.
     pub fn versions(&self) -> impl Iterator<Item = &Record> {
         [Some(&*self.new), self.old.as_deref()].into_iter().flatten()
@@ -102,7 +107,7 @@ impl<N: Ord + Clone> Store<N> {
                 (entry.list, entry.from_reply) = (list, false);
                 None
             }
-            _ => Some(self.put(name, record, source)),
+            _ => Some(self.put(name, record.into(), source)),
         }
     }
 
@@ -130,7 +135,7 @@ impl<N: Ord + Clone> Store<N> {
             return None;
         }
         if !gone {
-            return Some(self.put(name, record, Source::Watch));
+            return Some(self.put(name, record.into(), Source::Watch));
         }
         let old = self.entries.remove(&name).map(|entry| entry.record);
         Some(Change { name, old, new: Arc::new(record), gone, source: Source::Watch })
@@ -142,13 +147,13 @@ impl<N: Ord + Clone> Store<N> {
     }
 
     /// A call returned an object. If the watch is already past it, it may since have been deleted.
-    pub fn replied(&mut self, name: N, record: Record) -> Option<Change<N>> {
+    pub fn replied(&mut self, name: N, record: impl Into<Arc<Record>>) -> Option<Change<N>> {
+        let record = record.into();
         let newest = self.get(&name).map_or(0, |known| known.version).max(self.watermark);
         (record.version > newest).then(|| self.put(name, record, Source::Reply))
     }
 
-    fn put(&mut self, name: N, record: Record, source: Source) -> Change<N> {
-        let new = Arc::new(record);
+    fn put(&mut self, name: N, new: Arc<Record>, source: Source) -> Change<N> {
         let entry = Entry { record: new.clone(), list: self.list, from_reply: source == Source::Reply };
         let old = self.entries.insert(name.clone(), entry).map(|entry| entry.record);
         Change { name, old, new, gone: false, source }

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::record::Fields;
+use super::wire::Wire;
 use super::{Cache, Change, Side, Source, collection};
 use crate::cluster::{Cause, Error, JSON};
 use crate::health::{Health, Part};
@@ -38,7 +38,7 @@ const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;
 struct Page<'a> {
     #[serde(borrow)]
     metadata: PageMeta<'a>,
-    items: Option<Vec<Fields<'a>>>,
+    items: Option<Vec<Wire<'a>>>,
 }
 
 #[derive(Deserialize)]
@@ -54,7 +54,7 @@ struct Event<'a> {
     #[serde(rename = "type")]
     kind: &'a str,
     #[serde(borrow)]
-    object: Fields<'a>,
+    object: Wire<'a>,
 }
 
 /// A cache of any side, as the daemon starts it.
@@ -181,8 +181,8 @@ impl<S: Side> Cache<S> {
     fn event(&self, line: &[u8], path: &str) -> Result<(), Error> {
         let event: Event = self.cluster.decode("watch", path, line)?;
         if event.kind == "ERROR" {
-            let code = event.object.get("code").and_then(|code| code.get().parse().ok());
-            let message = event.object.get("message").map_or("", |message| message.get());
+            let code = event.object.field("code").and_then(|code| code.parse().ok());
+            let message = event.object.field("message").unwrap_or_default();
             let cause = Cause::status(code.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), message.as_bytes());
             return Err(self.cluster.error("watch", path, cause));
         }

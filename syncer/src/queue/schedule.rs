@@ -14,6 +14,9 @@ use tokio::time::Instant;
 /// Every so many turns the lowest priority goes first, so that none starves.
 const TURNS_PER_REVERSAL: u64 = 8;
 
+/// The most rounds in one turn: enough for a new pod's writes, if the host has scheduled it meanwhile.
+const ROUNDS: u8 = 4;
+
 /// The fewest workers that still leave one for each priority.
 const FEWEST: usize = 4;
 const ADJUSTMENT_INTERVAL: Duration = Duration::from_millis(200);
@@ -53,6 +56,7 @@ pub struct Turn<J> {
     /// How many turns in a row have failed.
     pub failures: u32,
     priority: Priority,
+    round: u8,
 }
 
 /// What a job needs after its turn, if nothing changes meanwhile.
@@ -153,6 +157,18 @@ impl<J: Item> Schedule<J> {
         Some(turn)
     }
 
+    /// Lets a job that is getting on have its next turn at once, as another round of this one, a few times in a row.
+    /// If that is refused, the turn is [done](Self::done).
+    pub fn extend(&mut self, turn: &mut Turn<J>, next: Next, now: Instant) -> bool {
+        let may_go_on = next.after == Some(Duration::ZERO) && !next.failed && turn.round < ROUNDS;
+        let Some(state) = self.states.get_mut(&turn.job).filter(|_| may_go_on) else { return false };
+        // The round will see the changes that have come since the last one began.
+        let wanted = state.wanted.take().inspect(|(priority, ..)| self.classes[*priority as usize].depth -= 1);
+        state.failures = 0;
+        (turn.since, turn.failures, turn.round) = (wanted.map_or(now, |(_, since, _)| since), 0, turn.round + 1);
+        true
+    }
+
     /// Ends a turn.
     pub fn done(&mut self, turn: Turn<J>, next: Next, now: Instant) {
         self.adjust(next.throttled, now);
@@ -210,7 +226,7 @@ impl<J: Item> Schedule<J> {
         if let Some((due, _)) = state.timer.take() {
             self.timers.remove(&(due, job.clone()));
         }
-        Some(Turn { job, since, failures: state.failures, priority })
+        Some(Turn { job, since, failures: state.failures, priority, round: 1 })
     }
 }
 

@@ -61,6 +61,27 @@ fn backlog_leaves_workers_for_other_namespaces_and_for_debugging() {
 }
 
 #[test]
+fn turn_goes_on_for_a_few_rounds_and_takes_in_the_changes_meanwhile() {
+    let (mut schedule, now) = (Schedule::new(8), Instant::now());
+    let (at_once, later) = (Next { after: Some(Duration::ZERO), ..Next::default() }, now + Duration::from_secs(1));
+    schedule.add(("a", 1), Priority::Bulk, now);
+    let mut turn = schedule.pop(now).unwrap();
+    for stop in [Next::default(), Next { failed: true, ..at_once }, Next { after: Some(later - now), ..at_once }] {
+        assert!(!schedule.extend(&mut turn, stop, now));
+    }
+
+    schedule.add(("a", 1), Priority::Normal, later);
+    assert!(schedule.extend(&mut turn, at_once, now));
+    assert_eq!((turn.since, schedule.depths().map(|(_, depth)| depth)), (later, [0; 3]));
+    assert_eq!((0..10).filter(|_| schedule.extend(&mut turn, at_once, now)).count(), 2);
+
+    // Its place is now behind the others'.
+    schedule.add(("a", 2), Priority::Bulk, now);
+    schedule.done(turn, at_once, now);
+    assert_eq!(start_all(&mut schedule).iter().map(|turn| turn.job.1).collect::<Vec<_>>(), [2, 1]);
+}
+
+#[test]
 fn no_priority_starves() {
     let mut schedule = Schedule::new(1);
     schedule.add(("a", 1), Priority::Bulk, Instant::now());

@@ -1,40 +1,64 @@
-//! Carries out the plan for one pod name, one write per turn, so that each step is planned on the last one's reply.
+//! Carries out the plan for one pod name, one write per round, so that each step is planned on the last one's reply.
 
 mod checkpoint;
 mod debug;
 mod down;
 mod tokens;
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use tracing::info;
+use translate::diff::Diff;
 use translate::json::Json;
-use translate::pod::{self, Memory, Step, Task, View, token};
+use translate::pod::{self, Memory, StatusPatch, Step, Task, View, token};
 use translate::{HostName, Key, Kind, Object, Refusal, Strings};
 
 use super::{Direction, Error, Pass};
+use crate::cache::{Opened, Record};
 use crate::cluster::Write;
 use crate::job::Job;
 
-/// What the steps of one turn work on.
+/// What the rounds of one turn have parsed so far.
+#[derive(Default)]
+pub struct Seen {
+    pod: Opened,
+    host: Opened,
+    namespace: Opened,
+    token: Opened,
+}
+
+/// What the steps of one round work on.
 struct Pair<'a> {
     pass: &'a Pass<'a>,
     name: HostName,
-    pod: Option<Object>,
-    host: Option<Object>,
-    namespace_labels: Strings,
+    pod: &'a mut Opened,
+    host: &'a mut Opened,
+    token: &'a mut Opened,
+    namespace_labels: &'a Strings,
     live: bool,
 }
 
-pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
+/// A write that succeeded, with the reply if there is something to learn from it.
+enum Written {
+    /// The host pod was created, or patched with this diff.
+    Host(Option<Diff>, Arc<Record>),
+    Status(StatusPatch, Arc<Record>),
+    Other(Direction),
+}
+
+static NO_LABELS: Strings = Strings::new();
+
+pub async fn reconcile(pass: &Pass<'_>, Seen { pod, host, namespace, token }: &mut Seen) -> Result<(), Error> {
     let key = &pass.job.key;
     let name = pass.settings.host_name(Kind::Pod, key);
-    let namespace = pass.tenant.namespaces.record(&Key::new("", key.namespace()));
-    let namespace_labels = namespace.map(|record| record.metadata().labels).unwrap_or_default();
-    let (pod, host) = (pass.tenant.pods.get(key), pass.host.pods.get(&name));
-    let mut pair = Pair { pass, name, pod, host, namespace_labels, live: false };
+    pod.follow(pass.tenant.pods.record(key));
+    host.follow(pass.host.pods.record(&name));
+    namespace.follow(pass.tenant.namespaces.record(&Key::new("", key.namespace())));
+    let namespace_labels = namespace.as_ref().map_or(&NO_LABELS, |namespace| &namespace.metadata.labels);
+    let mut pair = Pair { pass, name, pod, host, token, namespace_labels, live: false };
     if pair.has_checkpoint() {
         match Box::pin(pair.keep_checkpoint()).await {
             Ok(true) => {}
@@ -52,9 +76,7 @@ pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
     }
     let mut steps = pair.plan();
     if steps == [Step::Confirm] {
-        pair.pod = pass.tenant.pods.fetch(key).await?;
-        pair.host = pass.host.pods.fetch(&pair.name).await?;
-        pair.live = true;
+        Box::pin(pair.read_live()).await?;
         steps = pair.plan();
     }
 
@@ -69,9 +91,9 @@ pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
         }
         let task = step.task();
         match pair.take(step).await {
-            Ok(direction) => {
+            Ok(written) => {
                 task.inspect(|task| pair.remember(|memory| memory.succeeded(task)));
-                pass.wrote(direction);
+                pair.learn(written).await?;
                 pass.again_in(Duration::ZERO);
                 break;
             }
@@ -92,55 +114,53 @@ impl Pair<'_> {
         self.pass.tracker.remember(&self.pass.job.key, edit)
     }
 
-    fn plan(&self) -> Vec<Step> {
+    async fn read_live(&mut self) -> Result<(), Error> {
+        *self.pod = self.pass.tenant.pods.fetch(&self.pass.job.key).await?.into();
+        *self.host = self.pass.host.pods.fetch(&self.name).await?.into();
+        self.live = true;
+        Ok(())
+    }
+
+    fn plan(&mut self) -> Vec<Step> {
         let (pass, pod, host, now) = (self.pass, self.pod.as_ref(), self.host.as_ref(), Timestamp::now());
         let secret = pod.filter(|_| host.is_some()).map(|pod| token::secret_name(&pass.settings, &pod.metadata));
-        let secret = secret.and_then(|name| pass.host.secrets.record(&name)).map(|record| record.metadata());
+        self.token.follow(secret.and_then(|name| pass.host.secrets.record(&name)));
         let version = pod.and_then(|pod| pod.metadata.version());
         let recent = version > Some(pass.took_charge_at.load(Ordering::Relaxed));
         self.remember(|memory| {
             memory.look(pod, host, now);
-            let (settings, token, live) = (&*pass.settings, secret.as_ref(), self.live);
-            pod::plan(&View {
-                settings,
-                pod,
-                host,
-                token,
-                namespace_labels: &self.namespace_labels,
-                memory,
-                live,
-                recent,
-                now,
-            })
+            let (settings, namespace_labels, live) = (&*pass.settings, self.namespace_labels, self.live);
+            let token = self.token.as_ref().map(|secret| &secret.metadata);
+            pod::plan(&View { settings, pod, host, token, namespace_labels, memory, live, recent, now })
         })
     }
 
-    async fn take(&self, step: Step) -> Result<Direction, Error> {
+    async fn take(&self, step: Step) -> Result<Written, Error> {
         let (pass, key) = (self.pass, &self.pass.job.key);
-        match (step, &self.pod, &self.host) {
-            (Step::Create, Some(pod), _) => Box::pin(self.create(pod)).await?,
+        match (step, self.pod.as_ref(), self.host.as_ref()) {
+            (Step::Create, Some(pod), _) => return Box::pin(self.create(pod)).await,
             (Step::Debug(container), Some(pod), Some(host)) => Box::pin(self.debug(pod, host, &container)).await?,
             (Step::IssueTokens, Some(pod), Some(host)) => Box::pin(self.issue_tokens(pod, host)).await?,
-            (Step::Readiness(diff), Some(pod), Some(host)) => Box::pin(self.update(pod, host, "status", &diff)).await?,
+            (Step::Readiness(diff), _, Some(host)) => return Box::pin(self.update(host, "status", diff)).await,
             (Step::Update(part, diff), Some(pod), Some(host)) => {
                 pod::check_change(&pass.settings, pod, part)?;
-                Box::pin(self.update(pod, host, "", &diff)).await?;
+                return Box::pin(self.update(host, "", diff)).await;
             }
-            (Step::Resize(diff), Some(pod), Some(host)) => Box::pin(self.resize(pod, host, &diff)).await?,
+            (Step::Resize(diff), _, Some(host)) => return Box::pin(self.resize(host, diff)).await,
             (Step::DeleteHost(deletion), ..) => {
                 if self.live {
-                    pass.identity.confirm(pass).await?;
+                    Box::pin(pass.identity.confirm(pass)).await?;
                 }
-                pass.host.pods.delete(&self.name, &deletion.uid, deletion.grace).await?;
+                Box::pin(pass.host.pods.delete(&self.name, &deletion.uid, deletion.grace)).await?;
                 info!(pod = %key, host_pod = %self.name, grace = deletion.grace, "deleted host pod");
             }
-            (step, Some(pod), _) => return self.take_up(step, pod).await.map(|()| Direction::Up),
+            (step, Some(pod), _) => return Box::pin(self.take_up(step, pod)).await,
             _ => return Err(Error::Waiting("the plan does not fit the pods")),
         }
-        Ok(Direction::Down)
+        Ok(Written::Other(Direction::Down))
     }
 
-    async fn take_up(&self, step: Step, pod: &Object) -> Result<(), Error> {
+    async fn take_up(&self, step: Step, pod: &Object) -> Result<Written, Error> {
         let (pass, key, pods) = (self.pass, &self.pass.job.key, &self.pass.tenant.pods);
         match step {
             Step::Bind(binding) => self.bind(&binding).await.map_err(|error| match error {
@@ -150,12 +170,11 @@ impl Pair<'_> {
                 other => other,
             })?,
             Step::Status(patch) => {
-                let reply = pods.write(key, "status", Write::strategic_patch(&patch.body)).await?;
-                self.remember(|memory| patch.written(memory, &reply));
-                patch
-                    .new_refusals(pod)
-                    .iter()
-                    .for_each(|refusal| pass.tracker.recorder.warn(Kind::Pod, &pod.metadata, refusal));
+                let reply = pods.write_record(key, "status", Write::strategic_patch(&patch.body)).await?;
+                for refusal in patch.new_refusals(pod) {
+                    pass.tracker.recorder.warn(Kind::Pod, &pod.metadata, &refusal);
+                }
+                return Ok(Written::Status(patch, reply));
             }
             Step::DeleteVirtual(deletion) => {
                 pods.delete(key, &deletion.uid, deletion.grace).await?;
@@ -165,6 +184,24 @@ impl Pair<'_> {
             }
             _ => return Err(Error::Waiting("the plan does not fit the pods")),
         }
+        Ok(Written::Other(Direction::Up))
+    }
+
+    /// Notes what a server made of a write, so that what it changed or dropped is not sent again.
+    async fn learn(&mut self, written: Written) -> Result<(), Error> {
+        match written {
+            Written::Host(sent, reply) => {
+                self.pass.wrote(Direction::Down);
+                self.host.follow(Some(reply));
+                self.concede(sent.as_ref()).await?;
+            }
+            Written::Status(patch, reply) => {
+                self.pass.wrote(Direction::Up);
+                self.pod.follow(Some(reply));
+                self.pod.as_ref().inspect(|reply| self.remember(|memory| patch.written(memory, reply)));
+            }
+            Written::Other(direction) => self.pass.wrote(direction),
+        }
         Ok(())
     }
 
@@ -173,14 +210,14 @@ impl Pair<'_> {
         if pass.tenant.nodes.version(&node.key).is_none() {
             pass.require(&node).await?;
         }
-        pass.tenant.pods.write(&pass.job.key, "binding", Write::create(binding)).await?;
+        pass.tenant.cluster.write(&pass.tenant.pods.path(&pass.job.key, "binding"), Write::create(binding)).await?;
         self.remember(Memory::bound);
         Ok(())
     }
 
     /// Remembers what the tenant should be told of a failed task. Returns whether that is news.
     fn note_refusal(&self, task: Task, error: &Error) -> bool {
-        let Some(pod) = &self.pod else { return false };
+        let Some(pod) = self.pod.as_ref() else { return false };
         let glossary = pod::glossary(&self.pass.settings, pod, self.host.as_ref().map(|host| &host.metadata));
         let Some(refusal) = error.refusal(&glossary) else { return false };
         let is_debug = matches!(task, Task::Debug(_));

@@ -6,7 +6,7 @@ mod repair;
 pub mod webhook;
 
 use jiff::Timestamp;
-use translate::json::Json;
+use serde::Deserialize;
 use translate::message::Glossary;
 use translate::service::{self, Pinned, addresses};
 use translate::{Kind, Object, marks};
@@ -54,8 +54,7 @@ async fn send(mirror: &Mirror<'_>) -> Result<Pair, Error> {
     let original = pass.tenant.services.get(&pass.job.key).map(addresses::as_written);
     if original.is_some_and(|original| service::endpoints::is_exposed(&original.spec)) {
         // What an exposed Service may not lead to is taken away before it is exposed.
-        let slices = pass.tracker.slices.lock().get(&pass.job.key).cloned().unwrap_or_default();
-        for slice in slices {
+        for slice in pass.tracker.slices.find(&pass.job.key) {
             pass.require(&Job::new(Kind::EndpointSlice, slice)).await?;
         }
     }
@@ -99,8 +98,13 @@ fn is_held_by_orphan(pass: &Pass<'_>) -> bool {
 
 /// The host's address for the virtual API server or DNS.
 pub async fn pinned_address(pass: &Pass<'_>, pinned: Pinned) -> Result<String, Error> {
+    #[derive(Default, Deserialize)]
+    struct Address {
+        #[serde(rename = "clusterIP")]
+        cluster_ip: String,
+    }
     let name = pass.settings.host_name(Kind::Service, &pinned.key());
-    let cached = || pass.host.services.get(&name).map(|service| service.spec["clusterIP"].text().to_owned());
+    let cached = || pass.host.services.record(&name).map(|service| service.spec_as::<Address>().cluster_ip);
     if let Some(address) = cached() {
         return Ok(address);
     }

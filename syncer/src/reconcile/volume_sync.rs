@@ -74,10 +74,9 @@ async fn is_in_use(pass: &Pass<'_>) -> Result<bool, Error> {
 
 /// Holds a new pod while one that it replaces has yet to make its last backup. A ReplicaSet does not wait for that.
 pub fn check_predecessors(pass: &Pass<'_>, wanted: &Object) -> Result<(), Error> {
-    if wanted.metadata.annotation(progress::MARKS).is_none() {
-        return Ok(());
-    }
-    for (_, record) in pass.host.pods.select(|_, record| record.mentions(progress::MARKS)) {
+    let users =
+        progress::marks(&wanted.metadata).into_iter().flat_map(|it| pass.tracker.repositories.find(&it.repository));
+    for record in users.filter_map(|name| pass.host.pods.record(&name)) {
         let other = record.open();
         let Some(key) = marks::original_key(&pass.settings, Kind::Pod, &other.metadata) else { continue };
         let is_leaving = record.deleting || pass.tenant.pods.record(&key).is_none_or(|pod| pod.deleting);

@@ -29,7 +29,7 @@ impl Pair<'_> {
             || self.pass.tracker.checkpoints.lock().contains_key(&self.pass.job.key)
     }
 
-    /// Takes the next step. Returns whether the pod's own plan can get anywhere in this turn.
+    /// Takes the next step. Returns whether the pod's own plan can get anywhere in this round.
     pub(super) async fn keep_checkpoint(&mut self) -> Result<bool, Error> {
         let (pass, mut contact) = (self.pass, Contact::Untried);
         let mut step = self.decide(contact);
@@ -41,9 +41,9 @@ impl Pair<'_> {
                     pass.again_in(Duration::from_secs(2));
                     return Ok(false);
                 }
-                (self.pod, contact) = (pod, Contact::Answered);
+                (*self.pod, contact) = (pod.into(), Contact::Answered);
             }
-            self.host = pass.host.pods.get(&self.name);
+            self.host.follow(pass.host.pods.record(&self.name));
             step = self.decide(contact);
         }
         match step {
@@ -85,7 +85,7 @@ impl Pair<'_> {
     fn decide(&self, contact: Contact) -> Step {
         let (pass, saved) = (self.pass, self.saved());
         let token = saved.as_ref().and_then(|saved| pass.host.secrets.get(&self.token_name(saved)));
-        let parent = match &self.pod {
+        let parent = match self.pod.as_ref() {
             Some(pod) => Parent::Present(pod),
             None if pass.loaded.get().is_some() => Parent::Absent,
             None => Parent::Unknown,
@@ -121,8 +121,9 @@ impl Pair<'_> {
             None => Some(self.pod.as_ref()?.metadata.controller()?.uid.clone()),
         });
         let Some(uid) = controller.filter(|uid| !uid.is_empty()) else { return Vec::new() };
-        let near = self.pass.tenant.pods.in_namespace(key.namespace());
-        let pods = near.iter().filter(|(name, record)| name != key && record.mentions(&uid)).map(|(_, it)| it.open());
+        let (pods, owned) = (&self.pass.tenant.pods, self.pass.tracker.controlled.find(&uid));
+        let others = owned.iter().filter(|other| *other != key && other.namespace() == key.namespace());
+        let pods = others.filter_map(|other| pods.get(other));
         pods.filter(|pod| pod.metadata.controller().is_some_and(|owner| owner.uid == uid)).collect()
     }
 
@@ -134,14 +135,16 @@ impl Pair<'_> {
     }
 
     fn tell(&self, news: &Refusal) {
-        if let Some(pod) = &self.pod {
+        if let Some(pod) = self.pod.as_ref() {
             self.pass.tracker.recorder.warn(Kind::Pod, &pod.metadata, news);
         }
     }
 
     async fn save(&self) -> Result<(), Error> {
         let (pass, secrets, name) = (self.pass, &self.pass.host.secrets, self.secret_name());
-        let (Some(pod), Some(host)) = (&self.pod, pass.host.pods.fetch(&self.name).await?) else { return Ok(()) };
+        let (Some(pod), Some(host)) = (self.pod.as_ref(), pass.host.pods.fetch(&self.name).await?) else {
+            return Ok(());
+        };
         let (mut definitions, applied) = (volume_sync::definitions(pass, pod).await?, progress::marks(&host.metadata));
         definitions.retain(|definition| applied.iter().any(|mark| mark.name == definition.metadata.name));
         let secret = self.in_surroundings(&definitions, |around| saved::save(&pass.settings, around, pod, &host)).await;

@@ -7,7 +7,7 @@ use translate::pod::{self, Memory, Surroundings, backup, needs, references, skew
 use translate::service::{Pinned, links};
 use translate::{Kind, Object, Refusal, selector};
 
-use super::{Error, Pair};
+use super::{Error, Pair, Written};
 use crate::cache::collection;
 use crate::cluster::Write;
 use crate::job::Job;
@@ -15,7 +15,7 @@ use crate::reconcile::service::pinned_address;
 use crate::reconcile::volume_sync;
 
 impl Pair<'_> {
-    pub(super) async fn create(&self, pod: &Object) -> Result<(), Error> {
+    pub(super) async fn create(&self, pod: &Object) -> Result<Written, Error> {
         let pass = self.pass;
         let host = pass.features.known(&pass.host.cluster).await?;
         if pod::is_gated(pod) && !host.has_scheduling_gates() {
@@ -45,7 +45,7 @@ impl Pair<'_> {
         wanted.metadata.owner_references = vec![pass.identity.owner(pass).await?];
 
         self.remember(Memory::creating);
-        let reply = pass.host.pods.create(&self.name, &wanted).await?;
+        let reply = pass.host.pods.create_record(&self.name, &wanted).await?;
         info!(pod = %pass.job.key, host_pod = %self.name, "created host pod");
         if pod.metadata.annotation(wait::CONTAINERS).is_some() {
             pass.metrics.waiting_pods.inc();
@@ -53,7 +53,7 @@ impl Pair<'_> {
         pod::warnings(&pass.settings, pod)
             .chain(backup::misses(&definitions, pod))
             .for_each(|warning| pass.tracker.recorder.warn(Kind::Pod, &pod.metadata, &warning));
-        self.concede(pod, None, &reply).await
+        Ok(Written::Host(None, reply))
     }
 
     /// Runs a translation of the pod, with all that it depends on.
@@ -70,7 +70,7 @@ impl Pair<'_> {
                 pass.tenant.namespaces.select(|_, record| selector::matches(chosen, &record.metadata().labels));
             selected.into_iter().map(|(key, _)| key.name().to_owned()).collect()
         };
-        let (api_address, dns_address, namespace_labels) = (&api_address, &dns_address, &self.namespace_labels);
+        let (api_address, dns_address, namespace_labels) = (&api_address, &dns_address, self.namespace_labels);
         let around = Surroundings {
             api_address,
             dns_address,
@@ -107,24 +107,19 @@ impl Pair<'_> {
         Ok(())
     }
 
-    pub(super) async fn update(
-        &self,
-        pod: &Object,
-        host: &Object,
-        subresource: &str,
-        diff: &Diff,
-    ) -> Result<(), Error> {
-        let reply = self.pass.host.pods.write(&self.name, subresource, Write::diff(diff, &host.metadata)).await?;
-        self.concede(pod, Some(diff), &reply).await
+    pub(super) async fn update(&self, host: &Object, subresource: &str, diff: Diff) -> Result<Written, Error> {
+        let reply =
+            self.pass.host.pods.write_record(&self.name, subresource, Write::diff(&diff, &host.metadata)).await?;
+        Ok(Written::Host(Some(diff), reply))
     }
 
-    pub(super) async fn resize(&self, pod: &Object, host: &Object, diff: &Diff) -> Result<(), Error> {
+    pub(super) async fn resize(&self, host: &Object, diff: Diff) -> Result<Written, Error> {
         let (features, cluster) = (&self.pass.features, &self.pass.host.cluster);
         // Resizes are rare, and a host's upgrade changes the way to them.
         if features.discover(cluster).await?.resize_subresource {
-            return self.update(pod, host, "resize", diff).await;
+            return self.update(host, "resize", diff).await;
         }
-        self.update(pod, host, "", diff).await.map_err(|error| match error {
+        self.update(host, "", diff).await.map_err(|error| match error {
             // The server's message is a page of diff, in host names.
             Error::Api(error) if error.message().contains("pod updates may not change fields") => {
                 Error::Blocked(Refusal::new(Refusal::UNSUPPORTED, "the host cluster can't resize a pod in place"))
@@ -133,9 +128,11 @@ impl Pair<'_> {
         })
     }
 
-    async fn concede(&self, pod: &Object, sent: Option<&Diff>, reply: &Object) -> Result<(), Error> {
-        if let Some(record) = pod::concession(&self.pass.settings, &self.namespace_labels, pod, sent, reply) {
-            self.pass.host.pods.write(&self.name, "", Write::merge_patch(&record)).await?;
+    /// Records what the host declined of a write, whose reply is now the host pod.
+    pub(super) async fn concede(&self, sent: Option<&Diff>) -> Result<(), Error> {
+        let Some((pod, reply)) = self.pod.as_ref().zip(self.host.as_ref()) else { return Ok(()) };
+        if let Some(record) = pod::concession(&self.pass.settings, self.namespace_labels, pod, sent, reply) {
+            Box::pin(self.pass.host.pods.write_record(&self.name, "", Write::merge_patch(&record))).await?;
         }
         Ok(())
     }

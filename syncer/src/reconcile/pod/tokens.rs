@@ -22,7 +22,7 @@ impl Pair<'_> {
 
         let found = match secrets.record(&name) {
             Some(record) => record.metadata(),
-            None => match secrets.create(&name, &secret).await {
+            None => match secrets.create_record(&name, &secret).await {
                 Err(error) if error.code() == Some(409) => secrets.fetch(&name).await?.ok_or(error)?.metadata,
                 result => return Ok(result.map(drop)?),
             },
@@ -33,7 +33,7 @@ impl Pair<'_> {
             return Err(Error::Blocked(Refusal::new(Refusal::NAME_TAKEN, message)));
         }
         secret.metadata.uid = found.uid;
-        secrets.write(&name, "", Write::merge_patch(&secret)).await?;
+        secrets.write_record(&name, "", Write::merge_patch(&secret)).await?;
         Ok(())
     }
 

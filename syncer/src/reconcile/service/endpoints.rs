@@ -57,9 +57,8 @@ pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
 fn is_own_pod(pass: &Pass<'_>, address: IpAddr) -> bool {
     // Pods come and go without telling the slices that name them.
     pass.again_in(RECHECK_INTERVAL);
-    let quoted = format!("\"{address}\"");
-    let candidates = pass.host.pods.select(|_, record| record.mentions(&quoted));
-    candidates.iter().any(|(_, record)| endpoints::is_address_of(&record.open(), address))
+    let holders = pass.tracker.addresses.find(&address);
+    holders.iter().filter_map(|name| pass.host.pods.get(name)).any(|pod| endpoints::is_address_of(&pod, address))
 }
 
 /// The endpoints come from the operator's settings, never from the virtual cluster.
