@@ -3,11 +3,12 @@
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use syncer::{Options, TlsFiles};
+use syncer::{Batching, Options, TlsFiles};
 use tokio::signal::unix::{SignalKind, signal};
 use translate::Settings;
 use translate::node::Endpoint;
@@ -124,7 +125,12 @@ impl Flags {
 
 pub fn run(flags: Flags, shaping: Shaping) -> Result<()> {
     logging::init(&flags.logging);
-    crate::block_on(async {
+    let batching = Arc::new(Batching::default());
+    let gather = {
+        let batching = batching.clone();
+        move || batching.gather()
+    };
+    crate::block_on_with(gather, async {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let stop = async move {
             tokio::select! {
@@ -132,6 +138,6 @@ pub fn run(flags: Flags, shaping: Shaping) -> Result<()> {
                 _ = interrupt.recv() => {}
             }
         };
-        Ok(syncer::run(flags.options(shaping)?, Box::pin(stop)).await?)
+        Ok(syncer::run(flags.options(shaping)?, batching, Box::pin(stop)).await?)
     })
 }

@@ -228,7 +228,6 @@ impl<S: Side> Cache<S> {
     /// Packs a reply, and stores it if it is news.
     fn keep(&self, reply: &Wire, path: &str) -> Result<Arc<Record>, Error> {
         let (name, record) = self.pack(reply, path)?;
-        let record = Arc::new(record);
         // The watch would never report the end of an object that is outside its scope.
         let in_scope =
             self.scope.query.is_none() && self.scope.label.as_ref().is_none_or(|(key, it)| reply.has_label(key, it));
@@ -238,10 +237,13 @@ impl<S: Side> Cache<S> {
         Ok(record)
     }
 
-    fn pack(&self, wire: &Wire, path: &str) -> Result<(S::Name, Record), Error> {
-        let record = Record::pack(wire, self.shape)
-            .map_err(|error| self.cluster.error("read", path, Cause::Decode { at: error.column() }))?;
-        Ok((S::name(wire.metadata.namespace, &wire.metadata.name), record))
+    fn pack(&self, wire: &Wire, path: &str) -> Result<(S::Name, Arc<Record>), Error> {
+        let (meta, name) = (&wire.metadata, S::name(wire.metadata.namespace, &wire.metadata.name));
+        // Each of our own writes comes twice: as a reply, and from the watch.
+        let known =
+            self.record(&name).filter(|it| meta.resource_version.parse() == Ok(it.version) && meta.uid == it.uid());
+        let record = known.map_or_else(|| Record::pack(wire, self.shape).map(Arc::new), Ok);
+        Ok((name, record.map_err(|error| self.cluster.error("read", path, Cause::Decode { at: error.column() }))?))
     }
 
     fn apply<C: IntoIterator<Item = Change<S::Name>>>(&self, edit: impl FnOnce(&mut Store<S::Name>) -> C) {

@@ -28,6 +28,7 @@ pub use self::connect::ConnectError;
 pub use self::error::{Cause, Error};
 use self::limit::RateLimit;
 use self::pace::Pacer;
+use crate::batching::Batching;
 use crate::metrics::Metrics;
 
 pub const JSON: &str = "application/json";
@@ -101,6 +102,7 @@ pub struct Cluster {
     turned_away: AtomicBool,
     limit: Option<RateLimit>,
     pacer: Mutex<Pacer>,
+    batching: Arc<Batching>,
     metrics: Arc<Metrics>,
 }
 
@@ -113,12 +115,18 @@ impl Cluster {
     ) -> Result<Self, ConnectError> {
         let clients = Mutex::new(Arc::new(Clients::load(kubeconfig).await?));
         let (kubeconfig, turned_away) = (kubeconfig.map(Path::to_owned), AtomicBool::new(false));
-        Ok(Self { side, kubeconfig, clients, turned_away, limit: None, pacer: Mutex::default(), metrics })
+        let (limit, pacer, batching) = Default::default();
+        Ok(Self { side, kubeconfig, clients, turned_away, limit, pacer, batching, metrics })
     }
 
     /// Caps the calls in a second. Watches and streams don't count.
     pub fn capped(self, per_second: Option<NonZeroU32>) -> Self {
         Self { limit: per_second.map(RateLimit::new), ..self }
+    }
+
+    /// Has `batching` hear of each call.
+    pub fn batched(self, batching: Arc<Batching>) -> Self {
+        Self { batching, ..self }
     }
 
     /// Picks up rotated credentials and CAs, for ever. While the files are unusable, the old ones stay.
@@ -233,6 +241,7 @@ impl Cluster {
     }
 
     async fn call(&self, verb: &'static str, path: &str, request: http::Result<Request<Body>>) -> Result<Bytes, Error> {
+        let _in_flight = self.batching.call();
         let exchange = async {
             let body = send(&self.clients().calls, request).await?.into_body();
             Ok(body.collect().await.map_err(Cause::transport)?.to_bytes())

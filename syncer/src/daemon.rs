@@ -17,7 +17,7 @@ use crate::error::{Error, Fault};
 use crate::identity::{self, Mismatch};
 use crate::lease::{Candidate, Term};
 use crate::metrics::Metrics;
-use crate::{Options, admin, kubelet, permissions, worker};
+use crate::{Batching, Options, admin, kubelet, permissions, worker};
 
 /// How long jobs and streams get to finish after the signal to stop.
 const DRAIN: Duration = Duration::from_secs(5);
@@ -29,14 +29,15 @@ const HAND_OVER: Duration = Duration::from_millis(500);
 type Boxed<T> = Pin<Box<dyn Future<Output = T>>>;
 
 /// Syncs one virtual cluster until `stop` resolves, then drains. Background tasks end with the runtime.
-pub fn run(options: Options, stop: Boxed<()>) -> Boxed<Result<(), Error>> {
-    Box::pin(live(options, stop))
+pub fn run(options: Options, batching: Arc<Batching>, stop: Boxed<()>) -> Boxed<Result<(), Error>> {
+    Box::pin(live(options, batching, stop))
 }
 
-async fn live(options: Options, stop: Boxed<()>) -> Result<(), Error> {
+async fn live(options: Options, batching: Arc<Batching>, stop: Boxed<()>) -> Result<(), Error> {
     let metrics = Arc::new(Metrics::new()?);
-    let tenant = connect("virtual", Some(&options.virtual_kubeconfig), &metrics).await?;
-    let host = connect("host", options.host_kubeconfig.as_deref(), &metrics).await?.capped(options.host_qps);
+    let tenant = connect("virtual", Some(&options.virtual_kubeconfig), &metrics).await?.batched(batching.clone());
+    let host = connect("host", options.host_kubeconfig.as_deref(), &metrics).await?;
+    let host = host.batched(batching).capped(options.host_qps);
     let certificate = kubelet::Certificate::new(options.tls.as_ref()).map_err(Fault::Certificate)?;
     let admin_listener = listen("--metrics-address", options.metrics_address).await?;
     // The IPv6 wildcard takes IPv4 too, where the machine has IPv6 at all.

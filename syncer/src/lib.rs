@@ -4,6 +4,7 @@
 //! `translate` what each job needs. The kubelet endpoint runs beside them.
 
 mod admin;
+mod batching;
 mod cache;
 mod cluster;
 mod context;
@@ -30,6 +31,7 @@ mod simulation;
 mod tracker;
 mod worker;
 
+pub use batching::Batching;
 pub use daemon::run;
 pub use error::Error;
 pub use options::{Options, TlsFiles};

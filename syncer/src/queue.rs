@@ -22,8 +22,9 @@ impl<J: Item> Queue<J> {
     }
 
     pub fn add(&self, job: J, priority: Priority) {
-        self.schedule.lock().add(job, priority, Instant::now());
-        self.changed.notify_one();
+        if self.schedule.lock().add(job, priority, Instant::now()) {
+            self.changed.notify_one();
+        }
     }
 
     /// Waits for a job that may run now. There is one caller.

@@ -62,7 +62,7 @@ mod tests {
             fields["metadata"] = json!({"resourceVersion": "7"});
             Some(serde_json::from_value::<Object>(fields).unwrap())
         });
-        let record = |object: &Option<Object>| object.as_ref().map(|object| Arc::new(Record::of(object).unwrap()));
+        let record = |object: &Option<Object>| object.as_ref().map(Record::of);
         let all = || objects.iter().chain([&None]);
         for (before, after) in all().flat_map(|before| all().map(move |after| (before, after))) {
             let (mut cached, mut live) = (Opened::default(), Opened::from(before.clone()));

@@ -99,8 +99,9 @@ impl Record {
 
     /// Packs an object that is already parsed.
     #[cfg(test)]
-    pub fn of(object: &Object) -> serde_json::Result<Self> {
-        Self::pack(&serde_json::from_str(&serde_json::to_string(object)?)?, Shape::Whole)
+    pub fn of(object: &Object) -> std::sync::Arc<Self> {
+        let json = serde_json::to_string(object).unwrap();
+        Self::pack(&serde_json::from_str(&json).unwrap(), Shape::Whole).unwrap().into()
     }
 
     /// The object.

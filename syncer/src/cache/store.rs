@@ -99,7 +99,7 @@ impl<N: Ord + Clone> Store<N> {
     }
 
     /// An item of the list.
-    pub fn listed(&mut self, name: N, record: Record) -> Option<Change<N>> {
+    pub fn listed(&mut self, name: N, record: Arc<Record>) -> Option<Change<N>> {
         let (list, source) = (self.list, self.list_source());
         match self.entries.get_mut(&name) {
             Some(entry) if entry.list == list && entry.record.version > record.version => None,
@@ -107,7 +107,7 @@ impl<N: Ord + Clone> Store<N> {
                 (entry.list, entry.from_reply) = (list, false);
                 None
             }
-            _ => Some(self.put(name, record.into(), source)),
+            _ => Some(self.put(name, record, source)),
         }
     }
 
@@ -127,7 +127,7 @@ impl<N: Ord + Clone> Store<N> {
     }
 
     /// The watch reported an object, or with `gone` its deletion.
-    pub fn watched(&mut self, name: N, record: Record, gone: bool) -> Option<Change<N>> {
+    pub fn watched(&mut self, name: N, record: Arc<Record>, gone: bool) -> Option<Change<N>> {
         self.watermark = record.version;
         let known = self.get(&name).map(|known| known.version);
         // A reply got here first.
@@ -135,10 +135,10 @@ impl<N: Ord + Clone> Store<N> {
             return None;
         }
         if !gone {
-            return Some(self.put(name, record.into(), Source::Watch));
+            return Some(self.put(name, record, Source::Watch));
         }
         let old = self.entries.remove(&name).map(|entry| entry.record);
-        Some(Change { name, old, new: Arc::new(record), gone, source: Source::Watch })
+        Some(Change { name, old, new: record, gone, source: Source::Watch })
     }
 
     /// The watch reported that nothing else happened up to `version`.
@@ -147,8 +147,7 @@ impl<N: Ord + Clone> Store<N> {
     }
 
     /// A call returned an object. If the watch is already past it, it may since have been deleted.
-    pub fn replied(&mut self, name: N, record: impl Into<Arc<Record>>) -> Option<Change<N>> {
-        let record = record.into();
+    pub fn replied(&mut self, name: N, record: Arc<Record>) -> Option<Change<N>> {
         let newest = self.get(&name).map_or(0, |known| known.version).max(self.watermark);
         (record.version > newest).then(|| self.put(name, record, Source::Reply))
     }
@@ -170,10 +169,10 @@ mod tests {
 
     use super::*;
 
-    fn at(version: u64) -> Record {
+    fn at(version: u64) -> Arc<Record> {
         let mut object = Object::default();
         object.metadata.resource_version = version.to_string();
-        Record::of(&object).unwrap()
+        Record::of(&object)
     }
 
     fn version(store: &Store<&'static str>, name: &'static str) -> Option<u64> {

@@ -14,8 +14,8 @@ use tokio::time::Instant;
 /// Every so many turns the lowest priority goes first, so that none starves.
 const TURNS_PER_REVERSAL: u64 = 8;
 
-/// The most rounds in one turn: enough for a new pod's writes, if the host has scheduled it meanwhile.
-const ROUNDS: u8 = 4;
+/// The most rounds in one turn: enough for a new pod's four steps and a last look, if the host is that quick.
+const ROUNDS: u8 = 5;
 
 /// The fewest workers that still leave one for each priority.
 const FEWEST: usize = 4;
@@ -123,10 +123,11 @@ impl<J: Item> Schedule<J> {
     }
 
     /// Asks for a turn. A job that is running gets one more; one that waits is at most promoted.
-    pub fn add(&mut self, job: J, priority: Priority, now: Instant) {
+    /// Returns whether that gave it a place in a lane.
+    pub fn add(&mut self, job: J, priority: Priority, now: Instant) -> bool {
         let state = self.states.entry(job.clone()).or_default();
         let since = match state.wanted {
-            Some((held, ..)) if held <= priority => return,
+            Some((held, ..)) if held <= priority => return false,
             Some((held, since, _)) => {
                 self.classes[held as usize].depth -= 1;
                 since
@@ -139,6 +140,7 @@ impl<J: Item> Schedule<J> {
         if !state.running {
             self.classes[priority as usize].line_up(job, self.places);
         }
+        !state.running
     }
 
     /// The next job that may run, if any.

@@ -73,7 +73,7 @@ fn turn_goes_on_for_a_few_rounds_and_takes_in_the_changes_meanwhile() {
     schedule.add(("a", 1), Priority::Normal, later);
     assert!(schedule.extend(&mut turn, at_once, now));
     assert_eq!((turn.since, schedule.depths().map(|(_, depth)| depth)), (later, [0; 3]));
-    assert_eq!((0..10).filter(|_| schedule.extend(&mut turn, at_once, now)).count(), 2);
+    assert_eq!((0..10).filter(|_| schedule.extend(&mut turn, at_once, now)).count(), 3);
 
     // Its place is now behind the others'.
     schedule.add(("a", 2), Priority::Bulk, now);
@@ -100,7 +100,7 @@ fn no_priority_starves() {
 async fn too_many_requests_halve_the_workers_until_calls_succeed_again() {
     let mut schedule = Schedule::new(32);
     let mut round = async |throttled| {
-        (0..100).for_each(|n| schedule.add(("a", n), Priority::Bulk, Instant::now()));
+        (0..100).for_each(|n| _ = schedule.add(("a", n), Priority::Bulk, Instant::now()));
         let turns = start_all(&mut schedule);
         let started = turns.len();
         tokio::time::sleep(Duration::from_secs(1)).await;

@@ -52,10 +52,6 @@ pub struct Daemon {
     epoch: Instant,
 }
 
-fn record(pod: &Object) -> Record {
-    Record::of(pod).unwrap()
-}
-
 fn surroundings() -> Surroundings<'static> {
     static NO_LABELS: Strings = Strings::new();
     Surroundings {
@@ -76,20 +72,23 @@ impl Watch {
     fn hear(&mut self, server: &Server) -> Option<Vec<Change<Key>>> {
         let (key, pod, gone) = server.log.get(self.heard)?;
         self.heard += 1;
-        Some(Vec::from_iter(is_watched(pod).then(|| self.store.watched(key.clone(), record(pod), *gone)).flatten()))
+        Some(Vec::from_iter(is_watched(pod).then(|| self.store.watched(key.clone(), Record::of(pod), *gone)).flatten()))
     }
 
     fn list(&mut self, server: &Server) -> Vec<Change<Key>> {
         self.store.begin_list();
         self.heard = server.log.len();
         let pods = server.pods.iter().filter(|(_, pod)| is_watched(pod));
-        let mut changes: Vec<_> = pods.filter_map(|(key, pod)| self.store.listed(key.clone(), record(pod))).collect();
+        let mut changes: Vec<_> =
+            pods.filter_map(|(key, pod)| self.store.listed(key.clone(), Record::of(pod))).collect();
         changes.extend(self.store.end_list(server.version));
         changes
     }
 
     fn reply(&mut self, key: &Key, pod: Option<&Object>) -> Vec<Change<Key>> {
-        Vec::from_iter(pod.filter(|pod| is_watched(pod)).and_then(|pod| self.store.replied(key.clone(), record(pod))))
+        Vec::from_iter(
+            pod.filter(|pod| is_watched(pod)).and_then(|pod| self.store.replied(key.clone(), Record::of(pod))),
+        )
     }
 }
 
