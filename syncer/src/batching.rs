@@ -2,7 +2,8 @@
 //!
 //! Much of what a reply or a watch event costs is waking up for it, with cold processor caches. So when many calls are
 //! waiting, the thread pauses before it looks for input, and finds several things to do at once. A network card does
-//! the same with its interrupts. With little to do, or with servers that answer quickly, nothing is delayed.
+//! the same with its interrupts. With little to do, with servers that answer quickly, or while someone has a terminal
+//! open, nothing is delayed.
 
 use std::time::Duration;
 
@@ -12,13 +13,15 @@ use tokio::time::Instant;
 /// With fewer calls in flight, a pause would gather too little.
 const BUSY: usize = 4;
 /// A pause is this part of the time that a call takes.
-const PARTS: u32 = 5;
-const SHORTEST: Duration = Duration::from_millis(2);
-const LONGEST: Duration = Duration::from_millis(20);
+const PARTS: u32 = 3;
+/// So servers that answer within 15 ms never cause one.
+const SHORTEST: Duration = Duration::from_millis(5);
+const LONGEST: Duration = Duration::from_millis(40);
 
 #[derive(Default)]
 struct Load {
     calls: usize,
+    tunnels: usize,
     /// A moving average.
     latency: Duration,
 }
@@ -41,9 +44,15 @@ impl Batching {
         InFlight { batching: self, began: Instant::now() }
     }
 
+    /// Rules out any pause until the guard is dropped: a tunnel may carry keystrokes.
+    pub(crate) fn tunnel(&self) -> OpenTunnel<'_> {
+        self.0.lock().tunnels += 1;
+        OpenTunnel(self)
+    }
+
     fn pause(&self) -> Option<Duration> {
         let load = self.0.lock();
-        Some(load.latency / PARTS).filter(|pause| load.calls >= BUSY && *pause >= SHORTEST)
+        Some(load.latency / PARTS).filter(|pause| load.calls >= BUSY && load.tunnels == 0 && *pause >= SHORTEST)
     }
 }
 
@@ -62,14 +71,23 @@ impl Drop for InFlight<'_> {
     }
 }
 
+/// See [`Batching::tunnel`].
+pub(crate) struct OpenTunnel<'a>(&'a Batching);
+
+impl Drop for OpenTunnel<'_> {
+    fn drop(&mut self) {
+        self.0.0.lock().tunnels -= 1;
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn pause_is_short_and_only_for_many_slow_calls() {
+    async fn pause_is_short_and_only_for_many_slow_calls_and_no_tunnel() {
         let batching = Batching::default();
-        for (latency, calls, pause) in [(60, 8, Some(12)), (60, 3, None), (15_000, 8, Some(20)), (5, 32, None)] {
+        for (latency, calls, pause) in [(60, 8, Some(20)), (60, 3, None), (15_000, 8, Some(40)), (14, 32, None)] {
             for _ in 0..50 {
                 let _call = batching.call();
                 tokio::time::advance(Duration::from_millis(latency)).await;
@@ -77,6 +95,9 @@ mod tests {
             let _waiting: Vec<_> = (0..calls).map(|_| batching.call()).collect();
             let rounded = batching.pause().map(|pause| (pause + Duration::from_micros(500)).as_millis());
             assert_eq!(rounded, pause, "{calls} calls of {latency} ms");
+
+            let _tunnel = batching.tunnel();
+            assert_eq!(batching.pause(), None);
         }
         assert_eq!(batching.0.lock().calls, 0);
     }

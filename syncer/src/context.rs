@@ -8,7 +8,6 @@ use std::sync::{Arc, OnceLock};
 use translate::Settings;
 
 pub use self::sides::{HostSide, TenantSide};
-use crate::Options;
 use crate::cache::Watched;
 use crate::cluster::Cluster;
 use crate::features::Features;
@@ -18,6 +17,7 @@ use crate::kubelet::Certificate;
 use crate::metrics::Metrics;
 use crate::recorder::Recorder;
 use crate::tracker::Tracker;
+use crate::{Batching, Options};
 
 pub struct Context {
     pub options: Options,
@@ -31,6 +31,7 @@ pub struct Context {
     pub certificate: Arc<Certificate>,
     pub health: Health,
     pub metrics: Arc<Metrics>,
+    pub batching: Arc<Batching>,
     /// Set once every cache is loaded and the identity is checked.
     pub loaded: OnceLock<()>,
     /// The virtual cluster's resource version when this process took charge; the maximum until that is known.
@@ -50,14 +51,15 @@ impl Context {
         host: Cluster,
         certificate: Certificate,
         metrics: Arc<Metrics>,
+        batching: Arc<Batching>,
     ) -> Self {
         let (settings, tracker) =
             (Arc::new(options.settings.clone()), Arc::new(Tracker::new(Recorder::new(metrics.clone()))));
         let mut wiring =
             sides::Wiring { options: &options, settings: &settings, tracker: &tracker, caches: Vec::new() };
         Self {
-            tenant: wiring.tenant_side(Arc::new(tenant)),
-            host: wiring.host_side(Arc::new(host)),
+            tenant: wiring.tenant_side(Arc::new(tenant.batched(batching.clone()))),
+            host: wiring.host_side(Arc::new(host.batched(batching.clone()))),
             caches: wiring.caches,
             options,
             settings,
@@ -67,6 +69,7 @@ impl Context {
             certificate: Arc::new(certificate),
             health: Health::default(),
             metrics,
+            batching,
             loaded: OnceLock::new(),
             took_charge_at: AtomicU64::new(u64::MAX),
             ranges_differ: AtomicBool::new(false),

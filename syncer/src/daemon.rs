@@ -35,9 +35,8 @@ pub fn run(options: Options, batching: Arc<Batching>, stop: Boxed<()>) -> Boxed<
 
 async fn live(options: Options, batching: Arc<Batching>, stop: Boxed<()>) -> Result<(), Error> {
     let metrics = Arc::new(Metrics::new()?);
-    let tenant = connect("virtual", Some(&options.virtual_kubeconfig), &metrics).await?.batched(batching.clone());
-    let host = connect("host", options.host_kubeconfig.as_deref(), &metrics).await?;
-    let host = host.batched(batching).capped(options.host_qps);
+    let tenant = connect("virtual", Some(&options.virtual_kubeconfig), &metrics).await?;
+    let host = connect("host", options.host_kubeconfig.as_deref(), &metrics).await?.capped(options.host_qps);
     let certificate = kubelet::Certificate::new(options.tls.as_ref()).map_err(Fault::Certificate)?;
     let admin_listener = listen("--metrics-address", options.metrics_address).await?;
     // The IPv6 wildcard takes IPv4 too, where the machine has IPv6 at all.
@@ -46,7 +45,7 @@ async fn live(options: Options, batching: Arc<Batching>, stop: Boxed<()>) -> Res
         Err(_) => listen("--kubelet-port", (Ipv4Addr::UNSPECIFIED, options.endpoint.port).into()).await?,
     };
 
-    let cx = Arc::new(Context::new(options, tenant, host, certificate, metrics));
+    let cx = Arc::new(Context::new(options, tenant, host, certificate, metrics, batching));
     let (jobs, streams) = (TaskTracker::new(), TaskTracker::new());
     let endpoint = kubelet::Endpoint::new(cx.clone(), streams.clone())?;
     tokio::spawn(admin::serve(cx.clone(), admin_listener));

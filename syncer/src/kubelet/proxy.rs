@@ -48,8 +48,9 @@ pub async fn forward(
 
     let mut response = if status == StatusCode::SWITCHING_PROTOCOLS {
         let (near, far) = (hyper::upgrade::on(&mut request), hyper::upgrade::on(&mut reply));
+        let batching = cx.batching.clone();
         tokio::spawn(async move {
-            let _held = (open, peer);
+            let _held = (open, peer, batching.tunnel());
             if let Err(error) = tunnel(near, far).await {
                 debug!(%error, "tunnel ended");
             }
