@@ -2,8 +2,8 @@
 //!
 //! Much of what a reply or a watch event costs is waking up for it, with cold processor caches. So when many calls are
 //! waiting, the thread pauses before it looks for input, and finds several things to do at once. A network card does
-//! the same with its interrupts. With little to do, with servers that answer quickly, or while someone has a terminal
-//! open, nothing is delayed.
+//! the same with its interrupts. With little to do, with servers that answer quickly, or while someone is waiting
+//! at a terminal, nothing is delayed.
 
 use std::time::Duration;
 
@@ -21,7 +21,8 @@ const LONGEST: Duration = Duration::from_millis(40);
 #[derive(Default)]
 struct Load {
     calls: usize,
-    tunnels: usize,
+    /// How many things are going on that someone is waiting for.
+    hurries: usize,
     /// A moving average.
     latency: Duration,
 }
@@ -44,15 +45,15 @@ impl Batching {
         InFlight { batching: self, began: Instant::now() }
     }
 
-    /// Rules out any pause until the guard is dropped: a tunnel may carry keystrokes.
-    pub(crate) fn tunnel(&self) -> OpenTunnel<'_> {
-        self.0.lock().tunnels += 1;
-        OpenTunnel(self)
+    /// Rules out any pause until the guard is dropped.
+    pub(crate) fn hurry(&self) -> Hurry<'_> {
+        self.0.lock().hurries += 1;
+        Hurry(self)
     }
 
     fn pause(&self) -> Option<Duration> {
         let load = self.0.lock();
-        Some(load.latency / PARTS).filter(|pause| load.calls >= BUSY && load.tunnels == 0 && *pause >= SHORTEST)
+        Some(load.latency / PARTS).filter(|pause| load.calls >= BUSY && load.hurries == 0 && *pause >= SHORTEST)
     }
 }
 
@@ -71,12 +72,12 @@ impl Drop for InFlight<'_> {
     }
 }
 
-/// See [`Batching::tunnel`].
-pub(crate) struct OpenTunnel<'a>(&'a Batching);
+/// See [`Batching::hurry`].
+pub(crate) struct Hurry<'a>(&'a Batching);
 
-impl Drop for OpenTunnel<'_> {
+impl Drop for Hurry<'_> {
     fn drop(&mut self) {
-        self.0.0.lock().tunnels -= 1;
+        self.0.0.lock().hurries -= 1;
     }
 }
 
@@ -85,7 +86,7 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn pause_is_short_and_only_for_many_slow_calls_and_no_tunnel() {
+    async fn pause_is_short_and_only_for_many_slow_calls_and_no_hurry() {
         let batching = Batching::default();
         for (latency, calls, pause) in [(60, 8, Some(20)), (60, 3, None), (15_000, 8, Some(40)), (14, 32, None)] {
             for _ in 0..50 {
@@ -96,7 +97,7 @@ mod tests {
             let rounded = batching.pause().map(|pause| (pause + Duration::from_micros(500)).as_millis());
             assert_eq!(rounded, pause, "{calls} calls of {latency} ms");
 
-            let _tunnel = batching.tunnel();
+            let _hurry = batching.hurry();
             assert_eq!(batching.pause(), None);
         }
         assert_eq!(batching.0.lock().calls, 0);

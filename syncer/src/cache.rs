@@ -175,10 +175,7 @@ impl<S: Side> Cache<S> {
     /// [`Self::create`], for a caller that needs no more of the reply than the cache keeps.
     pub async fn create_record(&self, name: &S::Name, object: &impl Serialize) -> Result<Arc<Record>, Error> {
         let path = self.collection(name);
-        self.keep(
-            &self.cluster.decode("create", &path, &self.cluster.write(&path, Write::create(object)).await?)?,
-            &path,
-        )
+        self.keep("create", &path, &self.cluster.write(&path, Write::create(object)).await?)
     }
 
     /// Sends a write to the object, or to its `subresource` unless that is empty.
@@ -190,7 +187,7 @@ impl<S: Side> Cache<S> {
     /// [`Self::write`], for a caller that needs no more of the reply than the cache keeps.
     pub async fn write_record(&self, name: &S::Name, subresource: &str, write: Write) -> Result<Arc<Record>, Error> {
         let path = self.path(name, subresource);
-        self.keep(&self.cluster.decode("write", &path, &self.cluster.write(&path, write).await?)?, &path)
+        self.keep("write", &path, &self.cluster.write(&path, write).await?)
     }
 
     /// Deletes the object if it has this UID. One that is already gone is no error.
@@ -220,14 +217,15 @@ impl<S: Side> Cache<S> {
     fn reply(&self, verb: &'static str, path: &str, body: &[u8]) -> Result<Object, Error> {
         let object: Object = self.cluster.decode(verb, path, body)?;
         if object.metadata.version() > Some(self.watermark()) {
-            self.keep(&self.cluster.decode(verb, path, body)?, path)?;
+            self.keep(verb, path, body)?;
         }
         Ok(object)
     }
 
     /// Packs a reply, and stores it if it is news.
-    fn keep(&self, reply: &Wire, path: &str) -> Result<Arc<Record>, Error> {
-        let (name, record) = self.pack(reply, path)?;
+    fn keep(&self, verb: &'static str, path: &str, body: &[u8]) -> Result<Arc<Record>, Error> {
+        let reply: Wire = self.cluster.decode(verb, path, body)?;
+        let (name, record) = self.pack(&reply, path)?;
         // The watch would never report the end of an object that is outside its scope.
         let in_scope =
             self.scope.query.is_none() && self.scope.label.as_ref().is_none_or(|(key, it)| reply.has_label(key, it));

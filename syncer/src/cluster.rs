@@ -26,7 +26,7 @@ use tracing::{info, warn};
 use self::connect::Clients;
 pub use self::connect::ConnectError;
 pub use self::error::{Cause, Error};
-use self::limit::RateLimit;
+use self::limit::{Precedence, RateLimit};
 use self::pace::Pacer;
 use crate::batching::Batching;
 use crate::metrics::Metrics;
@@ -45,14 +45,14 @@ pub struct Write {
     body: Vec<u8>,
     /// Equal for writes that ask for the same thing.
     intent: u64,
-    urgent: bool,
+    precedence: Precedence,
 }
 
 impl Write {
     fn new(verb: &'static str, content_type: &'static str, body: &impl Serialize) -> Self {
         // Only a map with keys that aren't strings can fail to serialize, and JSON has none.
         let body = serde_json::to_vec(body).unwrap_or_default();
-        Self { verb, content_type, intent: translate::fingerprint(&body), body, urgent: false }
+        Self { verb, content_type, intent: translate::fingerprint(&body), body, precedence: Precedence::Ordinary }
     }
 
     pub fn create(body: &impl Serialize) -> Self {
@@ -83,7 +83,12 @@ impl Write {
 
     /// Exempts the write from the cap on the rate of calls.
     pub fn urgent(self) -> Self {
-        Self { urgent: true, ..self }
+        Self { precedence: Precedence::Exempt, ..self }
+    }
+
+    /// Lets the write go ahead of the calls that wait for that cap.
+    pub fn interactive(self) -> Self {
+        Self { precedence: Precedence::Interactive, ..self }
     }
 
     /// A delete that applies to one UID only.
@@ -159,7 +164,7 @@ impl Cluster {
 
     /// Reads a path.
     pub async fn read(&self, verb: &'static str, path: &str, accept: &'static str) -> Result<Bytes, Error> {
-        self.wait_for_cap().await;
+        self.wait_for_cap(Precedence::Ordinary).await;
         self.call(verb, path, Request::get(path).header(ACCEPT, accept).body(Body::empty())).await
     }
 
@@ -215,9 +220,7 @@ impl Cluster {
     }
 
     async fn send_write(&self, path: &str, write: Write) -> Result<Bytes, Error> {
-        if !write.urgent {
-            self.wait_for_cap().await;
-        }
+        self.wait_for_cap(write.precedence).await;
         let method = match write.verb {
             "create" => Method::POST,
             "delete" => Method::DELETE,
@@ -234,9 +237,9 @@ impl Cluster {
         })
     }
 
-    async fn wait_for_cap(&self) {
+    async fn wait_for_cap(&self, precedence: Precedence) {
         if let Some(limit) = &self.limit {
-            limit.wait().await;
+            limit.wait(precedence).await;
         }
     }
 

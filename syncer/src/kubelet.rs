@@ -79,14 +79,17 @@ impl Endpoint {
     }
 
     async fn connection(self: Arc<Self>, stream: TcpStream, slot: OwnedSemaphorePermit) {
+        let hurry = self.cx.batching.hurry();
         let Ok(Ok(stream)) = tokio::time::timeout(HANDSHAKE_TIMEOUT, self.acceptor.accept(stream)).await else {
             return self.cx.metrics.error("handshake");
         };
+        drop(hurry);
         let certificates = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
         let peer = Arc::new(Peer { certificates, _slot: slot });
         let service = service_fn(|request| {
             let (endpoint, peer) = (self.clone(), peer.clone());
             async move {
+                let _hurry = endpoint.cx.batching.hurry();
                 let answer = endpoint.answer(request, peer).await;
                 Ok::<_, Infallible>(answer.unwrap_or_else(|Denial(status, text)| server::text(status, text)))
             }

@@ -77,9 +77,10 @@ pub async fn prepare(cx: &Context) -> Result<(), Error> {
 
 impl<'a> Pass<'a> {
     /// Reconciles a job, and says when it needs another turn.
-    pub async fn run(cx: &Context, turn: &mut Turn<Job>) -> Next {
+    pub async fn run(cx: &Context, turn: &mut Turn<Job>, may_go_on: impl Fn() -> bool) -> Next {
         let mut seen = pod::Seen::default();
         loop {
+            let _hurry = (turn.priority == Priority::Interactive).then(|| cx.batching.hurry());
             let (since, failures) = (turn.since, turn.failures);
             let pass = Pass { since, failures, required: false, ..Pass::out_of_turn(cx, &turn.job) };
             let result = match turn.job.kind {
@@ -90,7 +91,7 @@ impl<'a> Pass<'a> {
                 pass.failed(&error);
             }
             let next = pass.next.into_inner();
-            if !cx.tracker.queue.extend(turn, next) {
+            if !(may_go_on() && cx.tracker.queue.extend(turn, next)) {
                 return next;
             }
         }
@@ -129,7 +130,16 @@ impl<'a> Pass<'a> {
                 Kind::Pod | Kind::Event | Kind::ServiceAccount | Kind::StorageClass => Ok(()),
             }
         };
-        Box::pin(self.tracker.exclusively(self.job, work))
+        Box::pin(async {
+            let mut hold = self.tracker.holds.take(self.job).await;
+            // Pods that need the same thing at the same time share one look at it, and so one pair of live reads.
+            if self.required && hold.provided_as_of().is_some_and(|began| began > self.since) {
+                return Ok(());
+            }
+            let (began, result) = (Instant::now(), work.await);
+            hold.set_provided_as_of((self.required && result.is_ok()).then_some(began));
+            result
+        })
     }
 
     /// Reconciles, now, something that this job depends on.

@@ -1,11 +1,11 @@
 //! What is derived from the caches' changes: the queue, who needs what, and what was seen in passing.
 
+mod holds;
 mod index;
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -16,6 +16,7 @@ use translate::pod::Memory;
 use translate::pod::checkpoint::Losses;
 use translate::{HostName, Key, Object};
 
+use self::holds::Holds;
 use self::index::Index;
 use crate::job::Job;
 use crate::queue::{Priority, Queue};
@@ -61,6 +62,7 @@ impl Census {
 pub struct Tracker {
     pub queue: Queue<Job>,
     pub recorder: Recorder,
+    pub holds: Holds,
     pub lease_changed: Notify,
     /// What virtual pods need: the objects that they refer to, their service links, and their Nodes.
     pub needed: Census,
@@ -85,7 +87,6 @@ pub struct Tracker {
     settled: Mutex<HashMap<Job, (u64, u64)>>,
     /// Since when a host object has been without its original; none if that one's deletion was seen.
     unwanted_since: Mutex<HashMap<Job, Option<Instant>>>,
-    locks: Mutex<HashMap<Job, Arc<tokio::sync::Mutex<()>>>>,
 }
 
 impl Tracker {
@@ -106,7 +107,7 @@ impl Tracker {
             memories: Mutex::default(),
             settled: Mutex::default(),
             unwanted_since: Mutex::default(),
-            locks: Mutex::default(),
+            holds: Holds::default(),
         }
     }
 
@@ -169,18 +170,5 @@ impl Tracker {
 
     pub fn end_grace(&self, job: &Job) {
         self.unwanted_since.lock().remove(job);
-    }
-
-    /// Runs `work` while nothing else runs it for this job. A pod's worker does what its pod needs out of turn.
-    pub async fn exclusively<T>(&self, job: &Job, work: impl Future<Output = T>) -> T {
-        let lock = self.locks.lock().entry(job.clone()).or_default().clone();
-        let guard = lock.lock_owned().await;
-        let result = work.await;
-        drop(guard);
-        let mut locks = self.locks.lock();
-        if locks.get(job).is_some_and(|lock| Arc::strong_count(lock) == 1) {
-            locks.remove(job);
-        }
-        result
     }
 }

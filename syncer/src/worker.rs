@@ -53,10 +53,12 @@ async fn work(cx: &Arc<Context>, term: &Arc<Term>, running: &TaskTracker) -> Mis
 }
 
 fn spawn(cx: &Arc<Context>, term: &Arc<Term>, running: &TaskTracker, mut turn: Turn<Job>) {
-    let (cx, term) = (cx.clone(), term.clone());
+    let (cx, term, jobs) = (cx.clone(), term.clone(), running.clone());
     running.spawn(async move {
+        // What must hold for a turn to begin must hold for each of its rounds.
+        let may_go_on = || !jobs.is_closed() && cx.identity.check_cached(&cx).is_ok();
         let cut_short = Next { after: Some(Duration::from_secs(1)), ..Next::default() };
-        let next = term.bound(Pass::run(&cx, &mut turn)).await.unwrap_or(cut_short);
+        let next = term.bound(Pass::run(&cx, &mut turn, may_go_on)).await.unwrap_or(cut_short);
         cx.tracker.queue.done(turn, next);
     });
 }

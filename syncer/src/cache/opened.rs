@@ -57,7 +57,6 @@ mod tests {
             json!({"spec": {"a": 1}}),
             json!({"data": {"a": 1}}),
         ];
-        // After a restore from backup, even one version can stand for two states.
         let objects = versions.map(|mut fields| {
             fields["metadata"] = json!({"resourceVersion": "7"});
             Some(serde_json::from_value::<Object>(fields).unwrap())

@@ -157,6 +157,11 @@ impl Record {
         self.json.contains(text)
     }
 
+    /// The JSON of each field of the spec.
+    pub fn spec_fields(&self) -> BTreeMap<&str, &str> {
+        self.spec_as::<BTreeMap<&str, &RawValue>>().into_iter().map(|(field, value)| (field, value.get())).collect()
+    }
+
     /// The spec's JSON, for telling cheaply whether it changed.
     pub fn spec(&self) -> &str {
         &self.json[self.spec.clone()]

@@ -13,13 +13,15 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::wire::Wire;
-use super::{Cache, Change, Side, Source, collection};
+use super::{Cache, Change, Shape, Side, Source, collection};
 use crate::cluster::{Cause, Error, JSON};
 use crate::health::{Health, Part};
 use crate::retry;
 
 /// Small pages keep a relist from doubling the memory in use.
 const PAGE_SIZE: usize = 250;
+/// The metadata of a tenant's Secret or ConfigMap may repeat its data, in an annotation of up to 256 KiB.
+const SMALL_PAGE_SIZE: usize = 50;
 /// A server ends each watch after about this long, with a bookmark. One that is still open and silent well after
 /// that has stalled somewhere that pings don't reach.
 const WATCH_SECONDS: std::ops::Range<u64> = 20..30;
@@ -127,9 +129,10 @@ impl<S: Side> Cache<S> {
     async fn list(&self) -> Result<(), Error> {
         let accept = if self.shape.has_body() { JSON } else { METADATA_LIST };
         self.store.lock().begin_list();
+        let limit = if self.shape == Shape::Identity { SMALL_PAGE_SIZE } else { PAGE_SIZE }.to_string();
         let mut next = String::new();
         loop {
-            let path = self.query(&[("limit", &PAGE_SIZE.to_string()), ("continue", &next)]);
+            let path = self.query(&[("limit", &limit), ("continue", &next)]);
             let body = self.cluster.read("list", &path, accept).await?;
             let page: Page = self.cluster.decode("list", &path, &body)?;
             for item in page.items.iter().flatten() {

@@ -9,27 +9,51 @@ use tokio::time::Instant;
 /// After a quiet spell, this much time's worth of calls may go at once.
 const BURST: Duration = Duration::from_secs(1);
 
+/// How a call stands to the cap.
+#[derive(Clone, Copy)]
+pub(super) enum Precedence {
+    /// It waits for every call before it.
+    Ordinary,
+    /// It waits only for other interactive calls, and later ordinary ones make up for it.
+    Interactive,
+    /// It neither waits nor counts.
+    Exempt,
+}
+
 pub(super) struct RateLimit {
     interval: Duration,
     /// When the calls so far would have been over, had they been evenly spaced.
     paid_until: Mutex<Instant>,
+    /// The same for the interactive calls alone.
+    interactive_until: Mutex<Instant>,
 }
 
 impl RateLimit {
     pub fn new(per_second: NonZeroU32) -> Self {
-        Self { interval: Duration::from_secs(1) / per_second.get(), paid_until: Mutex::new(Instant::now()) }
+        let (interval, now) = (Duration::from_secs(1) / per_second.get(), Instant::now());
+        Self { interval, paid_until: Mutex::new(now), interactive_until: Mutex::new(now) }
     }
 
     /// Waits until one more call is within the cap.
-    pub async fn wait(&self) {
-        let wait = {
-            let (mut paid_until, now) = (self.paid_until.lock(), Instant::now());
-            *paid_until = now.max(*paid_until) + self.interval;
-            (*paid_until - now).saturating_sub(BURST)
+    pub async fn wait(&self, precedence: Precedence) {
+        let wait = match precedence {
+            Precedence::Ordinary => self.reserve(&self.paid_until),
+            Precedence::Interactive => {
+                self.reserve(&self.paid_until);
+                self.reserve(&self.interactive_until)
+            }
+            Precedence::Exempt => return,
         };
         if !wait.is_zero() {
             tokio::time::sleep(wait).await;
         }
+    }
+
+    /// Takes the next slot, and returns how far off it is.
+    fn reserve(&self, until: &Mutex<Instant>) -> Duration {
+        let (mut until, now) = (until.lock(), Instant::now());
+        *until = now.max(*until) + self.interval;
+        (*until - now).saturating_sub(BURST)
     }
 }
 
@@ -41,8 +65,25 @@ mod tests {
     async fn calls_beyond_the_burst_are_evenly_spaced() {
         let (limit, start) = (RateLimit::new(NonZeroU32::new(10).unwrap()), Instant::now());
         for _ in 0..40 {
-            limit.wait().await;
+            limit.wait(Precedence::Ordinary).await;
         }
         assert_eq!(start.elapsed(), Duration::from_secs(3));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn interactive_calls_go_first_and_are_made_up_for() {
+        let (limit, start) = (RateLimit::new(NonZeroU32::new(10).unwrap()), Instant::now());
+        for (precedence, calls, millis) in [
+            (Precedence::Ordinary, 10, 0),
+            (Precedence::Interactive, 10, 0),
+            (Precedence::Exempt, 50, 0),
+            (Precedence::Interactive, 1, 100),
+            (Precedence::Ordinary, 1, 1200),
+        ] {
+            for _ in 0..calls {
+                limit.wait(precedence).await;
+            }
+            assert_eq!(start.elapsed().as_millis(), millis);
+        }
     }
 }

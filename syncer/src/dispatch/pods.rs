@@ -6,7 +6,6 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
-use serde_json::value::RawValue;
 use translate::pod::backup::progress;
 use translate::pod::{self, Memory, references};
 use translate::service::links;
@@ -17,13 +16,15 @@ use crate::cache::{Change, Record, Source};
 use crate::job::Job;
 use crate::queue::Priority;
 
+const DEBUG: &str = "ephemeralContainers";
+
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Placement<'a> {
     node_name: Option<&'a str>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, PartialEq)]
 #[serde(default, rename_all = "camelCase")]
 struct Owners {
     owner_references: Vec<Owner>,
@@ -43,29 +44,41 @@ struct Address<'a> {
     ip: &'a str,
 }
 
+/// What a virtual pod's place in the tracker depends on. All is empty for a pod that does not exist.
+#[derive(Default)]
+struct Facts<'a> {
+    controller: Option<String>,
+    /// The Node that it keeps in use.
+    node: Option<Job>,
+    /// The JSON of each field of the spec but `nodeName`.
+    spec: Option<BTreeMap<&'a str, &'a str>>,
+}
+
+impl<'a> Facts<'a> {
+    fn of(pod: &'a Record) -> Self {
+        let meta = Meta { owner_references: pod.metadata_as::<Owners>().owner_references, ..Meta::default() };
+        let mut spec = pod.spec_fields();
+        let node = spec.remove("nodeName").and_then(|name| serde_json::from_str(name).ok());
+        let node = node.filter(|_| node::keeps_in_use(&meta)).map(Job::node);
+        Self { controller: meta.controller().map(|owner| owner.uid.clone()), node, spec: Some(spec) }
+    }
+}
+
 impl Dispatcher {
     pub fn virtual_pod(&self, change: &Change<Key>) {
         let (key, tracker, records) = (&change.name, &self.tracker, change.records());
-        let owners = records.map(|record| record.map(owners).unwrap_or_default());
-        let [old, new] = owners.each_ref().map(|meta| meta.controller().map(|owner| owner.uid.clone()));
-        tracker.controlled.replace(key, old, new);
-
         let mut priority = virtual_priority(change);
-        let keeps_node = owners.each_ref().map(node::keeps_in_use);
-        if records[0].map(Record::spec) != records[1].map(Record::spec) || keeps_node[0] != keeps_node[1] {
-            let mut specs = records.map(|record| record.map(spec_fields));
-            let nodes = specs.each_mut().map(|spec| serde_json::from_str(spec.as_mut()?.remove("nodeName")?).ok());
-            let [old, new] = [0, 1].map(|at| nodes[at].filter(|_| keeps_node[at]).map(Job::node));
-            tracker.needed.replace(&tracker.queue, old, new);
-
-            // A binding changes nothing else.
-            if specs[0] != specs[1] {
+        // Most changes are to the status alone.
+        let [old, new] = records.map(|record| record.map(|it| (it.spec(), it.metadata_as::<Owners>())));
+        if old != new {
+            let [old, new] = records.map(|record| record.map(Facts::of).unwrap_or_default());
+            tracker.controlled.replace(key, old.controller, new.controller);
+            tracker.needed.replace(&tracker.queue, old.node, new.node);
+            if old.spec != new.spec {
                 let [old, new] = records.map(|record| record.map(|record| needs(key, record)).unwrap_or_default());
                 tracker.needed.replace(&tracker.queue, old, new);
             }
-            if let [Some(old), Some(new)] = specs
-                && old.get("ephemeralContainers") != new.get("ephemeralContainers")
-            {
+            if old.spec.zip(new.spec).is_some_and(|(old, new)| old.get(DEBUG) != new.get(DEBUG)) {
                 priority = Priority::Interactive;
             }
         }
@@ -96,16 +109,6 @@ impl Dispatcher {
         }
         self.add(Job::new(Kind::Pod, key), host_priority(change));
     }
-}
-
-/// A pod's metadata, with nothing in it but its owners.
-fn owners(pod: &Record) -> Meta {
-    Meta { owner_references: pod.metadata_as::<Owners>().owner_references, ..Meta::default() }
-}
-
-/// The JSON of each field of a spec.
-fn spec_fields(pod: &Record) -> BTreeMap<&str, &str> {
-    pod.spec_as::<BTreeMap<&str, &RawValue>>().into_iter().map(|(field, value)| (field, value.get())).collect()
 }
 
 /// What a virtual pod refers to, and its service links.
@@ -154,3 +157,6 @@ pub fn observe_host_pod<N>(memory: &mut Memory, change: &Change<N>) {
         memory.host_changed();
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -50,7 +50,7 @@ pub async fn forward(
         let (near, far) = (hyper::upgrade::on(&mut request), hyper::upgrade::on(&mut reply));
         let batching = cx.batching.clone();
         tokio::spawn(async move {
-            let _held = (open, peer, batching.tunnel());
+            let _held = (open, peer, batching.hurry());
             if let Err(error) = tunnel(near, far).await {
                 debug!(%error, "tunnel ended");
             }

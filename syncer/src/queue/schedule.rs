@@ -1,8 +1,8 @@
 //! Which job runs next. Synchronous, and told the time, so that it can be simulated.
 //!
 //! A job never runs twice at once, and holds one place however often it is added. Each priority has a lane for
-//! each namespace, and the lanes take turns. No lane and no lower priority may take every worker, so there is
-//! always one free for a debug container or for another namespace.
+//! each namespace, and the lanes take turns. No lower priority may take every worker, and a priority's last worker is
+//! kept for a lane that has none, so busy namespaces leave room for a debug container and for a quiet namespace.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::hash::Hash;
@@ -19,6 +19,7 @@ const ROUNDS: u8 = 5;
 
 /// The fewest workers that still leave one for each priority.
 const FEWEST: usize = 4;
+/// The least time between two changes to the number of workers, and how long a priority rests after a 429.
 const ADJUSTMENT_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Something that can be queued.
@@ -41,6 +42,15 @@ pub enum Priority {
 impl Priority {
     const ALL: [Self; 3] = [Self::Interactive, Self::Normal, Self::Bulk];
 
+    /// How many of the workers this priority and those below it may have.
+    fn share(self, workers: usize) -> usize {
+        match self {
+            Self::Interactive => workers,
+            Self::Normal => (workers * 3 / 4).max(1),
+            Self::Bulk => (workers / 2).max(1),
+        }
+    }
+
     pub(crate) fn name(self) -> &'static str {
         ["interactive", "normal", "bulk"][self as usize]
     }
@@ -55,7 +65,10 @@ pub struct Turn<J> {
     pub since: Instant,
     /// How many turns in a row have failed.
     pub failures: u32,
-    priority: Priority,
+    /// The highest priority of the changes that it deals with.
+    pub priority: Priority,
+    /// The priority whose worker it has.
+    class: Priority,
     round: u8,
 }
 
@@ -70,10 +83,18 @@ pub struct Next {
     pub throttled: bool,
 }
 
+/// A turn that is owed.
+#[derive(Clone, Copy)]
+struct Wanted {
+    priority: Priority,
+    since: Instant,
+    /// Which of the job's places in the lanes is the valid one.
+    place: u64,
+}
+
 #[derive(Default)]
 struct State {
-    /// Set while a turn is owed: the priority, since when, and which place in a lane is the valid one.
-    wanted: Option<(Priority, Instant, u64)>,
+    wanted: Option<Wanted>,
     timer: Option<(Instant, Priority)>,
     running: bool,
     failures: u32,
@@ -90,6 +111,8 @@ struct Class<J> {
     ring: VecDeque<Arc<str>>,
     running: usize,
     depth: usize,
+    /// A 429 comes back at once, so even a single worker would go on to send hundreds of calls in a second.
+    resting_until: Option<Instant>,
 }
 
 /// The jobs that wait, run or sleep.
@@ -100,7 +123,8 @@ pub struct Schedule<J> {
     /// How many jobs may run now: halved by a 429, and regained one at a time up to `most`.
     concurrency: usize,
     most: usize,
-    adjusted: Option<Instant>,
+    lowered: Option<Instant>,
+    raised: Option<Instant>,
     places: u64,
     turns: u64,
 }
@@ -108,15 +132,21 @@ pub struct Schedule<J> {
 impl<J: Item> Schedule<J> {
     /// An empty schedule that runs at most `concurrency` jobs at once.
     pub fn new(concurrency: usize) -> Self {
-        let classes =
-            Priority::ALL.map(|_| Class { lanes: HashMap::new(), ring: VecDeque::new(), running: 0, depth: 0 });
+        let classes = Priority::ALL.map(|_| Class {
+            lanes: HashMap::new(),
+            ring: VecDeque::new(),
+            running: 0,
+            depth: 0,
+            resting_until: None,
+        });
         Self {
             states: HashMap::new(),
             classes,
             timers: BTreeSet::new(),
             concurrency,
             most: concurrency,
-            adjusted: None,
+            lowered: None,
+            raised: None,
             places: 0,
             turns: 0,
         }
@@ -127,15 +157,15 @@ impl<J: Item> Schedule<J> {
     pub fn add(&mut self, job: J, priority: Priority, now: Instant) -> bool {
         let state = self.states.entry(job.clone()).or_default();
         let since = match state.wanted {
-            Some((held, ..)) if held <= priority => return false,
-            Some((held, since, _)) => {
-                self.classes[held as usize].depth -= 1;
-                since
+            Some(held) if held.priority <= priority => return false,
+            Some(held) => {
+                self.classes[held.priority as usize].depth -= 1;
+                held.since
             }
             None => now,
         };
         self.places += 1;
-        state.wanted = Some((priority, since, self.places));
+        state.wanted = Some(Wanted { priority, since, place: self.places });
         self.classes[priority as usize].depth += 1;
         if !state.running {
             self.classes[priority as usize].line_up(job, self.places);
@@ -145,7 +175,10 @@ impl<J: Item> Schedule<J> {
 
     /// The next job that may run, if any.
     pub fn pop(&mut self, now: Instant) -> Option<Turn<J>> {
-        while self.next_due().is_some_and(|due| due <= now) {
+        for class in &mut self.classes {
+            class.resting_until.take_if(|until| *until <= now);
+        }
+        while self.timers.first().is_some_and(|(due, _)| *due <= now) {
             let (_, job) = self.timers.pop_first()?;
             let (_, priority) = self.states.get_mut(&job)?.timer.take()?;
             self.add(job, priority, now);
@@ -165,21 +198,27 @@ impl<J: Item> Schedule<J> {
         let may_go_on = next.after == Some(Duration::ZERO) && !next.failed && turn.round < ROUNDS;
         let Some(state) = self.states.get_mut(&turn.job).filter(|_| may_go_on) else { return false };
         // The round will see the changes that have come since the last one began.
-        let wanted = state.wanted.take().inspect(|(priority, ..)| self.classes[*priority as usize].depth -= 1);
-        state.failures = 0;
-        (turn.since, turn.failures, turn.round) = (wanted.map_or(now, |(_, since, _)| since), 0, turn.round + 1);
+        turn.since = now;
+        if let Some(wanted) = state.wanted.take() {
+            self.classes[wanted.priority as usize].depth -= 1;
+            (turn.since, turn.priority) = (wanted.since, turn.priority.min(wanted.priority));
+        }
+        (state.failures, turn.failures, turn.round) = (0, 0, turn.round + 1);
         true
     }
 
     /// Ends a turn.
     pub fn done(&mut self, turn: Turn<J>, next: Next, now: Instant) {
         self.adjust(next.throttled, now);
-        let Turn { job, priority, .. } = turn;
-        self.classes[priority as usize].finish(job.namespace());
+        let Turn { job, priority, class, .. } = turn;
+        self.classes[class as usize].finish(job.namespace());
+        if next.throttled && class != Priority::Interactive {
+            self.classes[class as usize].resting_until = Some(now + ADJUSTMENT_INTERVAL);
+        }
         let Some(state) = self.states.get_mut(&job) else { return };
         state.running = false;
         state.failures = if next.failed { state.failures.saturating_add(1) } else { 0 };
-        if let Some((priority, _, place)) = state.wanted {
+        if let Some(Wanted { priority, place, .. }) = state.wanted {
             self.classes[priority as usize].line_up(job, place);
         } else if let Some(after) = next.after {
             state.timer = Some((now + after, priority));
@@ -189,9 +228,10 @@ impl<J: Item> Schedule<J> {
         }
     }
 
-    /// When the earliest sleeping job wakes.
+    /// When the earliest sleeping job wakes, or a rest ends.
     pub fn next_due(&self) -> Option<Instant> {
-        self.timers.first().map(|(due, _)| *due)
+        let rests = self.classes.iter().filter_map(|class| class.resting_until);
+        rests.chain(self.timers.first().map(|(due, _)| *due)).min()
     }
 
     pub(super) fn depths(&self) -> [(Priority, usize); 3] {
@@ -199,36 +239,42 @@ impl<J: Item> Schedule<J> {
     }
 
     fn adjust(&mut self, throttled: bool, now: Instant) {
+        let is_past = |change: Option<Instant>| change.is_none_or(|last| now >= last + ADJUSTMENT_INTERVAL);
         // The jobs that were running together are all turned away together, and that counts once.
-        if (throttled || self.concurrency < self.most)
-            && self.adjusted.is_none_or(|last| now >= last + ADJUSTMENT_INTERVAL)
-        {
-            self.concurrency =
-                if throttled { (self.concurrency / 2).max(FEWEST) } else { self.concurrency + 1 }.min(self.most);
-            self.adjusted = Some(now);
+        if throttled && is_past(self.lowered) {
+            (self.concurrency, self.lowered) = ((self.concurrency / 2).max(FEWEST).min(self.most), Some(now));
+        } else if !throttled && self.concurrency < self.most && is_past(self.lowered) && is_past(self.raised) {
+            (self.concurrency, self.raised) = (self.concurrency + 1, Some(now));
         }
     }
 
+    /// How many more jobs of a priority may start.
+    fn room(&self, priority: Priority) -> usize {
+        let room = |level: Priority| {
+            let running = self.classes[level as usize..].iter().map(|class| class.running).sum();
+            level.share(self.concurrency).saturating_sub(running)
+        };
+        Priority::ALL.into_iter().filter(|level| *level <= priority).map(room).min().unwrap_or_default()
+    }
+
     fn pop_from(&mut self, priority: Priority) -> Option<Turn<J>> {
-        // A priority and those below it share a part of the workers: all, three quarters, or half.
-        let has_room = Priority::ALL.into_iter().filter(|level| *level <= priority).all(|level| {
-            let running: usize = self.classes[level as usize..].iter().map(|class| class.running).sum();
-            running < (self.concurrency * (4 - level as usize) / 4).max(1)
-        });
-        if !has_room {
-            return None;
-        }
-        let class = &mut self.classes[priority as usize];
-        let is_valid = |job: &J, place| self.states.get(job).and_then(|s| s.wanted).is_some_and(|held| held.2 == place);
-        let job = class.next((self.concurrency / 4).max(1), is_valid)?;
+        let lane_share = match self.room(priority) {
+            0 => return None,
+            1 => 1,
+            _ => (self.concurrency / 4).max(1),
+        };
+        let class = Some(&mut self.classes[priority as usize]).filter(|class| class.resting_until.is_none())?;
+        let is_valid =
+            |job: &J, place| self.states.get(job).and_then(|state| state.wanted).is_some_and(|it| it.place == place);
+        let job = class.next(lane_share, is_valid)?;
 
         let state = self.states.get_mut(&job)?;
-        let (_, since, _) = state.wanted.take()?;
+        let since = state.wanted.take()?.since;
         state.running = true;
         if let Some((due, _)) = state.timer.take() {
             self.timers.remove(&(due, job.clone()));
         }
-        Some(Turn { job, since, failures: state.failures, priority, round: 1 })
+        Some(Turn { job, since, failures: state.failures, priority, class: priority, round: 1 })
     }
 }
 

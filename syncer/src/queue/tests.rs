@@ -61,6 +61,31 @@ fn backlog_leaves_workers_for_other_namespaces_and_for_debugging() {
 }
 
 #[test]
+fn several_busy_namespaces_leave_a_worker_for_a_quiet_one() {
+    let mut schedule = Schedule::new(32);
+    for namespace in ["a", "b", "c"] {
+        (0..100).for_each(|n| _ = schedule.add((namespace, n), Priority::Bulk, Instant::now()));
+    }
+    assert_eq!(start_all(&mut schedule).len(), 15);
+    schedule.add(("quiet", 0), Priority::Bulk, Instant::now());
+    assert_eq!(schedule.pop(Instant::now()).unwrap().job, ("quiet", 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn backlog_is_not_raced_through_while_every_call_is_turned_away() {
+    let (queue, start) = (Queue::new(32), Instant::now());
+    let throttled = Next { after: Some(Duration::from_secs(1)), failed: true, throttled: true };
+    (0..1000).for_each(|n| queue.add(("a", n), Priority::Bulk));
+    for _ in 0..11 {
+        queue.done(queue.next().await, throttled);
+    }
+    assert_eq!(start.elapsed(), Duration::from_secs(2));
+
+    queue.add(("a", 999), Priority::Interactive);
+    assert_eq!((queue.next().await.job, start.elapsed()), (("a", 999), Duration::from_secs(2)));
+}
+
+#[test]
 fn turn_goes_on_for_a_few_rounds_and_takes_in_the_changes_meanwhile() {
     let (mut schedule, now) = (Schedule::new(8), Instant::now());
     let (at_once, later) = (Next { after: Some(Duration::ZERO), ..Next::default() }, now + Duration::from_secs(1));
@@ -75,10 +100,11 @@ fn turn_goes_on_for_a_few_rounds_and_takes_in_the_changes_meanwhile() {
     assert_eq!((turn.since, schedule.depths().map(|(_, depth)| depth)), (later, [0; 3]));
     assert_eq!((0..10).filter(|_| schedule.extend(&mut turn, at_once, now)).count(), 3);
 
-    // Its place is now behind the others'.
-    schedule.add(("a", 2), Priority::Bulk, now);
+    // Its place is now behind the others of the priority that it took in.
+    schedule.add(("a", 2), Priority::Normal, now);
+    schedule.add(("a", 3), Priority::Bulk, now);
     schedule.done(turn, at_once, now);
-    assert_eq!(start_all(&mut schedule).iter().map(|turn| turn.job.1).collect::<Vec<_>>(), [2, 1]);
+    assert_eq!(start_all(&mut schedule).iter().map(|turn| turn.job.1).collect::<Vec<_>>(), [2, 1, 3]);
 }
 
 #[test]
@@ -107,6 +133,7 @@ async fn too_many_requests_halve_the_workers_until_calls_succeed_again() {
         for turn in turns {
             schedule.done(turn, Next { throttled, ..Next::default() }, Instant::now());
         }
+        tokio::time::sleep(Duration::from_secs(1)).await;
         started
     };
     assert_eq!([round(true).await, round(true).await, round(true).await, round(true).await], [8, 4, 2, 1]);

@@ -90,12 +90,14 @@ pub async fn reconcile(pass: &Pass<'_>, Seen { pod, host, namespace, token }: &m
             continue;
         }
         let task = step.task();
-        match pair.take(step).await {
-            Ok(written) => {
+        let (is_written, result) = match pair.take(step).await {
+            Ok(written) => (true, pair.learn(written).await),
+            Err(error) => (false, Err(error)),
+        };
+        match result {
+            Ok(()) => {
                 task.inspect(|task| pair.remember(|memory| memory.succeeded(task)));
-                pair.learn(written).await?;
                 pass.again_in(Duration::ZERO);
-                break;
             }
             Err(error) => {
                 pass.failed(&error);
@@ -104,6 +106,10 @@ pub async fn reconcile(pass: &Pass<'_>, Seen { pod, host, namespace, token }: &m
                     pass.again_in(Duration::ZERO);
                 }
             }
+        }
+        // The other steps were planned for the pods as they were before.
+        if is_written {
+            break;
         }
     }
     Ok(())

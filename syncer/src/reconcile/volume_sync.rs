@@ -77,10 +77,9 @@ pub fn check_predecessors(pass: &Pass<'_>, wanted: &Object) -> Result<(), Error>
     let users =
         progress::marks(&wanted.metadata).into_iter().flat_map(|it| pass.tracker.repositories.find(&it.repository));
     for record in users.filter_map(|name| pass.host.pods.record(&name)) {
-        let other = record.open();
-        let Some(key) = marks::original_key(&pass.settings, Kind::Pod, &other.metadata) else { continue };
+        let Some(key) = marks::original_key(&pass.settings, Kind::Pod, &record.metadata()) else { continue };
         let is_leaving = record.deleting || pass.tenant.pods.record(&key).is_none_or(|pod| pod.deleting);
-        if is_leaving && progress::is_still_saving(&other, &wanted.metadata, Timestamp::now()) {
+        if is_leaving && progress::is_still_saving(&record.open(), &wanted.metadata, Timestamp::now()) {
             let message =
                 format!("VolumeSync: waiting for the last backup of the pod {key}, which has the same repository");
             return Err(Error::Blocked(Refusal::new(Refusal::VOLUME_SYNC, message)));

@@ -45,7 +45,8 @@ pub struct Daemon {
     host: Watch,
     schedule: Schedule<Job>,
     memories: HashMap<Key, Memory>,
-    turns: Vec<(Turn<Job>, Next, Stage)>,
+    /// A turn has no stage at the start of each round.
+    turns: Vec<(Turn<Job>, Next, Option<Stage>)>,
     /// The virtual cluster has been listed.
     is_loaded: bool,
     took_charge_at: u64,
@@ -158,16 +159,16 @@ impl Daemon {
     /// Begins a turn or moves one on. Returns whether there was anything to do.
     pub fn work(&mut self, world: &mut World, rng: &mut Rng, faulty: bool) -> Result<bool, String> {
         let now = self.epoch + Duration::from_secs(world.seconds.into());
-        let (turn, mut next, stage) = if let Some(turn) = self.schedule.pop(now) {
+        let (mut turn, mut next, stage) = if let Some(turn) = self.schedule.pop(now) {
             (turn, Next::default(), None)
         } else if self.turns.is_empty() {
             return Ok(false);
         } else {
-            let (turn, next, stage) = self.turns.swap_remove(rng.usize(..self.turns.len()));
-            (turn, next, Some(stage))
+            self.turns.swap_remove(rng.usize(..self.turns.len()))
         };
         match self.advance(world, &turn.job.key, stage, &mut next, if faulty { rng.u8(..12) } else { u8::MAX })? {
-            Some(stage) => self.turns.push((turn, next, stage)),
+            stage @ Some(_) => self.turns.push((turn, next, stage)),
+            None if self.schedule.extend(&mut turn, next, now) => self.turns.push((turn, Next::default(), None)),
             None => self.schedule.done(turn, next, now),
         }
         Ok(true)

@@ -170,7 +170,8 @@ impl Pair<'_> {
             }
             Ok(())
         };
-        pass.tracker.exclusively(&Job::checkpoints(), store).await.inspect_err(|error: &Error| {
+        let _hold = pass.tracker.holds.take(&Job::checkpoints()).await;
+        store.await.inspect_err(|error: &Error| {
             if let Some(refusal) = error.refusal(&translate::pod::glossary(&pass.settings, pod, None)) {
                 self.tell(&checkpoint::refusal(&refusal.message));
             }

@@ -56,7 +56,10 @@ pub async fn admit(cx: &Context, request: &Value) -> Result<Option<Value>, Error
             host.spec["ports"].take();
             host
         }),
-        None => cx.tracker.exclusively(&job, reserve(&pass, &service)).await?,
+        None => {
+            let _hold = cx.tracker.holds.take(&job).await;
+            reserve(&pass, &service).await?
+        }
     };
     Ok(reserved
         .filter(|host| !is_held_by_another(cx, &job.key, &host.spec))
