@@ -4,6 +4,7 @@
 mod runner;
 
 mod addresses;
+mod backlog;
 mod backups;
 mod budgets;
 mod changes;
@@ -64,6 +65,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         nodes::tests,
         addresses::tests,
         daemon::tests,
+        backlog::tests,
         listener::tests,
         isolation::tests,
         security::tests,

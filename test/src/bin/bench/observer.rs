@@ -15,6 +15,7 @@ pub enum Fact {
     Bound,
     Running,
     Debugged,
+    Deleted,
 }
 
 /// Pods go by their virtual name alone, so a measurement never uses one twice.
@@ -56,6 +57,7 @@ impl Observer {
             (Fact::Bound, !pod["spec"]["nodeName"].is_null()),
             (Fact::Running, pod["status"]["phase"] == "Running"),
             (Fact::Debugged, !pod["spec"]["ephemeralContainers"].is_null()),
+            (Fact::Deleted, !pod["metadata"]["deletionTimestamp"].is_null()),
         ];
         let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
         for (fact, _) in facts.into_iter().filter(|(_, holds)| *holds) {
@@ -68,7 +70,10 @@ impl Observer {
 /// Follows one watch to its end. None means that there is no use in another.
 fn follow(api: &Api, observer: &Weak<Observer>, version: &mut String) -> Option<()> {
     for event in api.watch(&format!("/api/v1/pods?resourceVersion={version}")).ok()?.map_while(Result::ok) {
-        (event["type"] != "ERROR").then_some(())?;
+        if event["type"] == "ERROR" {
+            eprintln!("the benchmark's own watch ended: {}", event["object"]["message"]);
+            return None;
+        }
         observer.upgrade()?.note(&event["object"], Instant::now());
         event["object"]["metadata"]["resourceVersion"].text().clone_into(version);
     }

@@ -77,7 +77,7 @@ fn one_life(rig: &Rig, route: Route, name: &str, number: usize) -> Result<[Durat
 }
 
 fn restart(rig: &Rig) -> Result<()> {
-    let (tenant, writes) = (&rig.tenant, rig.writes()?);
+    let (tenant, writes) = (&rig.tenant, rig.all_writes()?);
     tenant.syncer.kill();
     let list = |api: &Api, path: &str| {
         let began = Instant::now();
@@ -93,6 +93,6 @@ fn restart(rig: &Rig) -> Result<()> {
     }
     report::ratio("restart, over listing both sides' pods", began.elapsed(), listing);
     rest();
-    report::figure("writes on restart", rig.writes()? - writes, "");
+    report::figure("writes on restart", rig.all_writes()? - writes, "");
     Ok(())
 }

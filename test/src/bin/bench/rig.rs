@@ -105,6 +105,11 @@ impl Rig {
         api.patch(&format!("{pods}/{name}/ephemeralcontainers"), &patch)
     }
 
+    pub fn delete(&self, route: Route, name: &str) -> Result<Value> {
+        let (api, pods) = self.entrance(route);
+        api.delete(&format!("{pods}/{name}"))
+    }
+
     fn host_path(&self, route: Route, name: &str) -> String {
         match route {
             Route::Synced(namespace) => {
@@ -184,21 +189,27 @@ impl Rig {
 
     /// The writes to pods and what they need, by anyone, as the two API servers count them.
     pub fn writes(&self) -> Result<f64> {
-        let is_counted = |line: &&str| {
-            let has = |label: &str, values: &[&str]| {
-                values.iter().any(|value| line.contains(&format!(",{label}=\"{value}\"")))
-            };
-            line.starts_with("apiserver_request_total{")
-                && has("verb", &["POST", "PUT", "PATCH", "DELETE"])
-                && has("resource", &["pods", "secrets", "configmaps", "serviceaccounts", "services"])
-        };
-        let pages = self.tenant.plane.api.text("/metrics")? + &self.tenant.host.api.text("/metrics")?;
-        pages
-            .lines()
-            .filter(is_counted)
-            .map(|line| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?))
-            .sum()
+        let resources = ["pods", "secrets", "configmaps", "serviceaccounts", "services"];
+        Ok(writes(&self.tenant.plane.api, &resources)? + writes(&self.tenant.host.api, &resources)?)
     }
+
+    /// Those, and the writes to what podsyncer keeps for the cluster as a whole. Only Leases and events are left out.
+    pub fn all_writes(&self) -> Result<f64> {
+        let own = writes(&self.tenant.plane.api, &["nodes", "mutatingwebhookconfigurations"])?;
+        Ok(self.writes()? + own + writes(&self.tenant.host.api, &["endpointslices"])?)
+    }
+}
+
+fn writes(api: &Api, resources: &[&str]) -> Result<f64> {
+    let is_counted = |line: &&str| {
+        let has =
+            |label: &str, values: &[&str]| values.iter().any(|value| line.contains(&format!(",{label}=\"{value}\"")));
+        line.starts_with("apiserver_request_total{")
+            && has("verb", &["POST", "PUT", "PATCH", "DELETE"])
+            && has("resource", resources)
+    };
+    let count = |line: &str| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?);
+    api.text("/metrics")?.lines().filter(is_counted).map(count).sum()
 }
 
 /// Lets whatever is still on its way arrive.

@@ -13,7 +13,8 @@ use crate::rig::{Rig, Route, application, in_parallel, rest};
 const NAMESPACES: usize = 1000;
 const SERVICES: usize = 1000;
 const NODES: usize = 500;
-const UNUSED_SECRETS: usize = 200;
+/// Of Secrets, and of ConfigMaps.
+const UNUSED: usize = 256;
 
 pub fn measure(rig: &Rig, count: usize) -> Result<()> {
     report::heading(&format!("CPU per pod in bursts of {count}, over that in a plain cluster"));
@@ -47,12 +48,15 @@ pub fn measure(rig: &Rig, count: usize) -> Result<()> {
     rest();
     report::figure("writes for a change to that ConfigMap", rig.writes()? - before - 1.0, "");
 
-    let (before, data) = (rig.memory("VmRSS")?, json!({"stringData": {"key": "x".repeat(512 * 1024)}}));
-    in_parallel(UNUSED_SECRETS, |n| {
-        api.post(&in_shop("secrets"), &named(&format!("unused-{n}"), data.clone())).map(drop)
-    })?;
+    // `kubectl apply` repeats the data in an annotation.
+    let (before, text) = (rig.memory("VmRSS")?, "x".repeat(200 * 1024));
+    let metadata = json!({"annotations": {"kubectl.kubernetes.io/last-applied-configuration": text}});
+    for (kind, field) in [("secrets", "stringData"), ("configmaps", "data")] {
+        let object = json!({"metadata": metadata, field: {"key": text}});
+        in_parallel(UNUSED, |n| api.post(&in_shop(kind), &named(&format!("unused-{n}"), object.clone())).map(drop))?;
+    }
     rest();
-    report::figure("memory for 100 MiB of unused Secrets", rig.memory("VmRSS")? - before, "MiB");
+    report::figure("memory for 100 MiB of unused data", rig.memory("VmRSS")? - before, "MiB");
 
     let namespaces: Vec<String> = (0..NAMESPACES).map(|n| format!("team-{n}")).collect();
     in_parallel(NAMESPACES, |n| api.create_namespace(&namespaces[n]))?;

@@ -1,0 +1,52 @@
+//! What goes first while many pods wait. These check order and counts; `hack/bench` measures times.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use podsyncer_lab::objects::{Fields, app, container, pod};
+use podsyncer_lab::{Case, Setup, wait};
+use serde_json::json;
+
+tests! {
+    Setup::PLAYED.own_tenant() => [interactive_work_overtakes_a_backlog_within_the_rate_cap],
+}
+
+const CALLS_PER_SECOND: f64 = 5.0;
+/// At two calls to the host for each, they take a minute.
+const BACKLOG: usize = 150;
+
+fn interactive_work_overtakes_a_backlog_within_the_rate_cap(case: &Case) -> Result<()> {
+    let (tenant, quiet) = (case.tenant()?, case.neighbour("quiet")?);
+    case.run(&pod("debugged", app()))?;
+    case.run(&pod("finishing", app()))?;
+    case.run(&pod("doomed", app()))?;
+    quiet.run(&pod("first", app()))?;
+    tenant.syncer.stop()?;
+    // The backlog is made first, so that a slow machine can't work it off as it grows.
+    for n in 0..BACKLOG {
+        case.create("pods", &pod(&format!("waiting-{n}"), app()).with(json!({"metadata": {"labels": {"waits": ""}}})))?;
+    }
+    let began = Instant::now();
+    tenant.syncer.start(&["--host-qps", &CALLS_PER_SECOND.to_string()])?;
+    let waiting = format!("{}?labelSelector=waits", tenant.host_collection("pods"));
+    let arrived = || case.host.list(&waiting).map(|pods| pods.len());
+    wait::until("the backlog to begin", || Ok(arrived()? > 0))?;
+
+    case.debug("debugged", &[container("shell", "true")])?;
+    case.node().finish(&case.host_path("pods/finishing"), 0)?;
+    case.delete("pods/doomed")?;
+    quiet.create("pods", &pod("second", app()))?;
+    case.until_on_host("pods/debugged", |pod| pod["spec"]["ephemeralContainers"].names() == ["shell"])?;
+    case.until("pods/finishing", |pod| pod["status"]["phase"] == "Succeeded")?;
+    case.until_on_host("pods/doomed", |pod| pod["metadata"]["deletionTimestamp"].is_string())?;
+    quiet.until_on_host("pods/second", |_| true)?;
+    ensure!(arrived()? < BACKLOG, "the backlog went first");
+
+    let calls = |labels: &[&str]| tenant.syncer.metric("podsyncer_api_requests_total", labels);
+    let all = calls(&[r#"cluster="host""#])?;
+    let capped = all - calls(&[r#"cluster="host""#, r#"verb="watch""#])?;
+    // A second's worth may go at once, and the debug container is made up for later.
+    let allowed = CALLS_PER_SECOND * (began.elapsed().as_secs_f64() + 1.0) + 1.0;
+    ensure!(capped <= allowed, "{capped} calls, where the cap allows {allowed}");
+    Ok(())
+}
