@@ -23,7 +23,7 @@ use crate::queue::{Priority, Queue};
 use crate::recorder::Recorder;
 
 /// How many jobs run at once.
-const CONCURRENCY: usize = 32;
+const CONCURRENCY: usize = 64;
 
 /// How many pods there are for each job.
 #[derive(Default)]

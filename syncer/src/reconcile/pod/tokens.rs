@@ -3,20 +3,33 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
-use translate::json::Json;
+use serde::Deserialize;
 use translate::pod::token::{self, Issued};
 use translate::{Kind, Object, Refusal, marks};
 
 use super::{Error, Pair};
 use crate::cache::collection;
-use crate::cluster::{Cause, Write};
+use crate::cluster::Write;
+
+#[derive(Deserialize)]
+struct Reply {
+    status: Granted,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Granted {
+    token: String,
+    expiration_timestamp: Timestamp,
+}
 
 impl Pair<'_> {
     pub(super) async fn issue_tokens(&self, pod: &Object, host: &Object) -> Result<(), Error> {
         let (pass, secrets) = (self.pass, &self.pass.host.secrets);
         let now = Timestamp::now();
         let mut secret = token::secret(&pass.settings, &pod.metadata, &host.metadata, self.request(pod).await?, now);
-        let checkpoint = self.saved().filter(|saved| saved.annotation(marks::UID) == Some(&pod.metadata.uid));
+        let checkpoint = self.has_checkpoint().then(|| self.saved()).flatten();
+        let checkpoint = checkpoint.filter(|saved| saved.annotation(marks::UID) == Some(&pod.metadata.uid));
         secret.metadata.owner_references.extend(checkpoint.as_ref().map(token::keeper));
         let name = token::secret_name(&pass.settings, &pod.metadata);
 
@@ -51,10 +64,9 @@ impl Pair<'_> {
                     error.into()
                 }
             })?;
-            let status = cluster.decode::<Object>("create", &path, &reply)?.status;
-            let expires = status["expirationTimestamp"].text().parse();
-            let expires = expires.map_err(|_| cluster.error("create", &path, Cause::Decode { at: 0 }))?;
-            issued.push(Issued { key, encoded: STANDARD.encode(status["token"].text()), expires });
+            let Granted { token, expiration_timestamp: expires } =
+                cluster.decode::<Reply>("create", &path, &reply)?.status;
+            issued.push(Issued { key, encoded: STANDARD.encode(token), expires });
         }
         Ok(issued)
     }
