@@ -56,7 +56,7 @@ pub struct Memory {
     pub(super) tokens_edited: bool,
     /// The host pod changed while this process watched.
     pub(super) host_changed: bool,
-    /// Whether the host pod had finished when its deletion began, if that moment was seen.
+    /// Whether the host pod had finished when its deletion began, if that moment or its grace period was seen.
     finished_first: Option<bool>,
     /// The host pod as it was when it vanished, with its final exit codes.
     pub(super) last_host: Option<Box<Object>>,
@@ -77,6 +77,10 @@ impl Memory {
         }
         self.had_host |= host.is_some() || self.last_host.is_some();
         let is_orphan = host.is_some_and(|host| pod.is_none_or(|pod| !super::plan::runs(host, pod)));
+        // A grace period shows that the pod was still running, but only until the kubelet's own delete takes it away.
+        if !is_orphan && host.is_some_and(|host| host.metadata.deletion_grace_period_seconds > Some(0)) {
+            self.finished_first.get_or_insert(false);
+        }
         self.orphaned_since = is_orphan.then(|| self.orphaned_since.unwrap_or(now));
     }
 
