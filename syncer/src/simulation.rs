@@ -96,12 +96,6 @@ fn every_history_keeps_the_invariants_and_settles() {
 }
 
 #[test]
-fn eviction_that_began_before_a_restart_is_not_taken_for_a_finish() {
-    // In each, the kubelet's final delete comes while our own is still on its way.
-    assert_eq!([5280, 19385].map(|seed| play(seed, true).err()), [None, None]);
-}
-
-#[test]
 fn delete_without_its_uid_precondition_is_caught() {
     let broken = (0..3000).find_map(|seed| play(seed, false).err());
     assert!(broken.as_ref().is_some_and(|broken| broken.starts_with("deleted")), "{broken:?}");

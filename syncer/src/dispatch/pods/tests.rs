@@ -84,7 +84,8 @@ fn virtual_pod_needs_what_its_last_version_says_whatever_came_before() {
     for (first, ..) in &versions[..6] {
         for (second, needs, controller) in &versions {
             let mut listener = Listener::new();
-            [first, second].into_iter().for_each(|pod| listener.hear_virtual(pod));
+            listener.hear_virtual(first);
+            listener.hear_virtual(second);
             let tracker = &listener.dispatcher.tracker;
             let jobs = [secret("pull"), secret("debug"), Job::node("a"), Job::links("shop")];
             assert_eq!(jobs.map(|job| tracker.needed.has(&job)), *needs, "{first} then {second}");

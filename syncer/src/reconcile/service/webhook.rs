@@ -51,15 +51,14 @@ pub async fn admit(cx: &Context, request: &Value) -> Result<Option<Value>, Error
     };
     let job = Job::new(Kind::Service, service.metadata.key());
     let pass = Pass::out_of_turn(cx, &job);
-    let reserved = match Pinned::of(&job.key) {
-        Some(_) => cx.host.services.get(&cx.settings.host_name(Kind::Service, &job.key)).map(|mut host| {
+    let reserved = if Pinned::of(&job.key).is_some() {
+        cx.host.services.get(&cx.settings.host_name(Kind::Service, &job.key)).map(|mut host| {
             host.spec["ports"].take();
             host
-        }),
-        None => {
-            let _hold = cx.tracker.holds.take(&job).await;
-            reserve(&pass, &service).await?
-        }
+        })
+    } else {
+        let _hold = cx.tracker.holds.take(&job).await;
+        reserve(&pass, &service).await?
     };
     Ok(reserved
         .filter(|host| !is_held_by_another(cx, &job.key, &host.spec))

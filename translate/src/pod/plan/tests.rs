@@ -110,6 +110,17 @@ fn vanished_pod_is_judged_by_its_phase_before_deletion() {
 }
 
 #[test]
+fn eviction_that_began_before_a_restart_is_not_taken_for_a_finish() {
+    let (running, mut memory) = (pod(&phase("Running")), Memory::default());
+    let host = host_pod(&running, &phase("Succeeded"));
+    // The second is the kubelet's own delete, which comes before ours has succeeded.
+    for grace in [30, 0] {
+        let steps = steps(Some(&running), Some(&deleting(&host, grace)), &mut memory, true, 0);
+        assert!(steps.starts_with("delete virtual"), "with {grace} s: {steps}");
+    }
+}
+
+#[test]
 fn orphan_goes_after_a_grace_period_and_a_live_read() {
     let (host, mut memory) = (host_pod(&pod(&json!({})), &json!({})), Memory::default());
     assert_eq!(steps(None, Some(&host), &mut memory, true, 0), "revisit");
