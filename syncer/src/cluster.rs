@@ -26,7 +26,8 @@ use tracing::{info, warn};
 use self::connect::Clients;
 pub use self::connect::ConnectError;
 pub use self::error::{Cause, Error};
-use self::limit::{Precedence, RateLimit};
+pub use self::limit::Precedence;
+use self::limit::RateLimit;
 use self::pace::Pacer;
 use crate::batching::Batching;
 use crate::metrics::Metrics;
@@ -45,14 +46,13 @@ pub struct Write {
     body: Vec<u8>,
     /// Equal for writes that ask for the same thing.
     intent: u64,
-    precedence: Precedence,
 }
 
 impl Write {
     fn new(verb: &'static str, content_type: &'static str, body: &impl Serialize) -> Self {
         // Only a map with keys that aren't strings can fail to serialize, and JSON has none.
         let body = serde_json::to_vec(body).unwrap_or_default();
-        Self { verb, content_type, intent: translate::fingerprint(&body), body, precedence: Precedence::Ordinary }
+        Self { verb, content_type, intent: translate::fingerprint(&body), body }
     }
 
     pub fn create(body: &impl Serialize) -> Self {
@@ -79,16 +79,6 @@ impl Write {
     /// Says what makes this write a repeat of another, where its body holds a version.
     pub fn intending(self, intent: &impl std::hash::Hash) -> Self {
         Self { intent: translate::fingerprint(intent), ..self }
-    }
-
-    /// Exempts the write from the cap on the rate of calls.
-    pub fn urgent(self) -> Self {
-        Self { precedence: Precedence::Exempt, ..self }
-    }
-
-    /// Lets the write go ahead of the calls that wait for that cap.
-    pub fn interactive(self) -> Self {
-        Self { precedence: Precedence::Interactive, ..self }
     }
 
     /// A delete that applies to one UID only.
@@ -164,7 +154,7 @@ impl Cluster {
 
     /// Reads a path.
     pub async fn read(&self, verb: &'static str, path: &str, accept: &'static str) -> Result<Bytes, Error> {
-        self.wait_for_cap(Precedence::Ordinary).await;
+        self.wait_for_cap().await;
         self.call(verb, path, Request::get(path).header(ACCEPT, accept).body(Body::empty())).await
     }
 
@@ -177,7 +167,8 @@ impl Cluster {
     pub async fn write(&self, path: &str, write: Write) -> Result<Bytes, Error> {
         let (verb, intent) = (write.verb, translate::fingerprint(&(path, write.intent)));
         if let Some((wait, failure)) = self.pacer.lock().hold(intent, Instant::now()) {
-            return Err(failure.unwrap_or_else(|| self.error(verb, path, Cause::Paced)).retry_in(wait));
+            let failure = failure.unwrap_or_else(|| self.error(verb, path, Cause::Paced));
+            return Err(failure.held_back().retry_in(wait));
         }
         let result = self.send_write(path, write).await;
         let wait = self.pacer.lock().note(intent, result.as_ref().err(), Instant::now());
@@ -220,7 +211,7 @@ impl Cluster {
     }
 
     async fn send_write(&self, path: &str, write: Write) -> Result<Bytes, Error> {
-        self.wait_for_cap(write.precedence).await;
+        self.wait_for_cap().await;
         let method = match write.verb {
             "create" => Method::POST,
             "delete" => Method::DELETE,
@@ -237,9 +228,9 @@ impl Cluster {
         })
     }
 
-    async fn wait_for_cap(&self, precedence: Precedence) {
+    async fn wait_for_cap(&self) {
         if let Some(limit) = &self.limit {
-            limit.wait(precedence).await;
+            limit.wait().await;
         }
     }
 

@@ -28,6 +28,7 @@ pub use self::certificate::{Certificate, CertificateError};
 pub use self::route::ONLY_STREAMS;
 use self::route::Route;
 pub use self::tls::provider;
+use crate::cluster::Precedence;
 use crate::context::Context;
 use crate::server::{self, Response};
 
@@ -90,7 +91,7 @@ impl Endpoint {
             let (endpoint, peer) = (self.clone(), peer.clone());
             async move {
                 let _hurry = endpoint.cx.batching.hurry();
-                let answer = endpoint.answer(request, peer).await;
+                let answer = Precedence::Interactive.apply(endpoint.answer(request, peer)).await;
                 Ok::<_, Infallible>(answer.unwrap_or_else(|Denial(status, text)| server::text(status, text)))
             }
         });

@@ -18,7 +18,7 @@ use translate::json::Json;
 use translate::{HostName, Object, marks};
 
 use crate::cache::{Cache, Host};
-use crate::cluster::{Error, Write};
+use crate::cluster::{Error, Precedence, Write};
 use crate::context::Context;
 
 const RETRY: Duration = Duration::from_millis(500);
@@ -139,7 +139,7 @@ impl<'a> Candidate<'a> {
             {"op": "test", "path": "/spec/holderIdentity", "value": lease.spec["holderIdentity"]},
             {"op": "remove", "path": "/spec/holderIdentity"},
         ]);
-        self.leases.write(&self.name, "", Write::json_patch(&patch).urgent()).await.map(drop)
+        Precedence::Exempt.apply(self.leases.write(&self.name, "", Write::json_patch(&patch))).await.map(drop)
     }
 
     fn holds(&self, lease: &Object) -> bool {
@@ -159,6 +159,11 @@ impl<'a> Candidate<'a> {
     }
 
     async fn claim(&self, found: Option<&Object>) -> Result<(), Fault> {
+        // A term must not be lost to the cap on calls.
+        Precedence::Exempt.apply(self.write_or_confirm(found)).await
+    }
+
+    async fn write_or_confirm(&self, found: Option<&Object>) -> Result<(), Fault> {
         match self.write(found).await {
             // The watch may have gone silent, or a reply been lost. Without our label, no cache shows the Lease.
             Err(error) if error.is_stale() => match self.leases.fetch(&self.name).await? {
@@ -185,7 +190,7 @@ impl<'a> Candidate<'a> {
         let written = match found {
             Some(found) => {
                 lease["metadata"]["resourceVersion"] = found.metadata.resource_version.as_str().into();
-                self.leases.write(&self.name, "", Write::merge_patch(&lease).urgent()).await
+                self.leases.write(&self.name, "", Write::merge_patch(&lease)).await
             }
             None => self.leases.create(&self.name, &lease).await,
         };

@@ -23,6 +23,7 @@ use translate::service::Pinned;
 
 use self::error::Error;
 pub use self::service::webhook::admit;
+use crate::cluster::Precedence;
 use crate::context::Context;
 use crate::job::Job;
 use crate::queue::{Next, Priority, Turn};
@@ -80,11 +81,14 @@ impl<'a> Pass<'a> {
     pub async fn run(cx: &Context, turn: &mut Turn<Job>, may_go_on: impl Fn() -> bool) -> Next {
         let mut seen = pod::Seen::default();
         loop {
-            let _hurry = (turn.priority == Priority::Interactive).then(|| cx.batching.hurry());
+            let (precedence, _hurry) = match turn.priority {
+                Priority::Interactive => (Precedence::Interactive, Some(cx.batching.hurry())),
+                Priority::Normal | Priority::Bulk => (Precedence::Ordinary, None),
+            };
             let (since, failures) = (turn.since, turn.failures);
             let pass = Pass { since, failures, required: false, ..Pass::out_of_turn(cx, &turn.job) };
             let result = match turn.job.kind {
-                Kind::Pod => pod::reconcile(&pass, &mut seen).await,
+                Kind::Pod => precedence.apply(pod::reconcile(&pass, &mut seen)).await,
                 _ => pass.reconcile_other().await,
             };
             if let Err(error) = result {
@@ -179,7 +183,7 @@ impl<'a> Pass<'a> {
             warn!(kind, %object, %error, "sync failed");
         }
         self.next.lock().failed = true;
-        self.next.lock().throttled |= error.reason() == "throttled";
+        self.next.lock().throttled |= matches!(error, Error::Api(error) if error.is_throttling());
         if !matches!(error, Error::Refused(_)) {
             self.again_in(error.retry_in().unwrap_or_else(|| retry::delay(self.failures + 1)));
         }

@@ -21,6 +21,8 @@ pub struct Error {
     pub cause: Cause,
     /// When the same write may be sent again.
     pub retry_in: Option<Duration>,
+    /// The write was not sent, and the cause is that of its last try.
+    is_held_back: bool,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -77,11 +79,20 @@ impl Cause {
 impl Error {
     pub(super) fn new(side: &'static str, verb: &'static str, path: &str, cause: Cause) -> Self {
         let path = path.split_once('?').map_or(path, |(path, _query)| path);
-        Self { side, verb, path: path.into(), cause, retry_in: None }
+        Self { side, verb, path: path.into(), cause, retry_in: None, is_held_back: false }
     }
 
     pub(super) fn retry_in(self, wait: Duration) -> Self {
         Self { retry_in: Some(wait).filter(|wait| !wait.is_zero()), ..self }
+    }
+
+    pub(super) fn held_back(self) -> Self {
+        Self { is_held_back: true, ..self }
+    }
+
+    /// The server has just asked us to slow down.
+    pub fn is_throttling(&self) -> bool {
+        self.code() == Some(429) && !self.is_held_back
     }
 
     /// The HTTP status, if the server answered.

@@ -11,13 +11,24 @@ const BURST: Duration = Duration::from_secs(1);
 
 /// How a call stands to the cap.
 #[derive(Clone, Copy)]
-pub(super) enum Precedence {
+pub enum Precedence {
     /// It waits for every call before it.
     Ordinary,
     /// It waits only for other interactive calls, and later ordinary ones make up for it.
     Interactive,
     /// It neither waits nor counts.
     Exempt,
+}
+
+tokio::task_local! {
+    static PRECEDENCE: Precedence;
+}
+
+impl Precedence {
+    /// Gives this precedence to every call that `work` makes. Other calls are ordinary.
+    pub fn apply<F: Future>(self, work: F) -> impl Future<Output = F::Output> {
+        PRECEDENCE.scope(self, work)
+    }
 }
 
 pub(super) struct RateLimit {
@@ -35,8 +46,8 @@ impl RateLimit {
     }
 
     /// Waits until one more call is within the cap.
-    pub async fn wait(&self, precedence: Precedence) {
-        let wait = match precedence {
+    pub async fn wait(&self) {
+        let wait = match PRECEDENCE.try_get().unwrap_or(Precedence::Ordinary) {
             Precedence::Ordinary => self.reserve(&self.paid_until),
             Precedence::Interactive => {
                 self.reserve(&self.paid_until);
@@ -65,7 +76,7 @@ mod tests {
     async fn calls_beyond_the_burst_are_evenly_spaced() {
         let (limit, start) = (RateLimit::new(NonZeroU32::new(10).unwrap()), Instant::now());
         for _ in 0..40 {
-            limit.wait(Precedence::Ordinary).await;
+            limit.wait().await;
         }
         assert_eq!(start.elapsed(), Duration::from_secs(3));
     }
@@ -81,7 +92,7 @@ mod tests {
             (Precedence::Ordinary, 1, 1200),
         ] {
             for _ in 0..calls {
-                limit.wait(precedence).await;
+                precedence.apply(limit.wait()).await;
             }
             assert_eq!(start.elapsed().as_millis(), millis);
         }

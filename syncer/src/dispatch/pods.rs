@@ -150,6 +150,9 @@ pub fn observe_host_pod<N>(memory: &mut Memory, change: &Change<N>) {
         }
         _ => {}
     }
+    if change.new.deleting {
+        memory.host_deleting(&change.new.metadata());
+    }
     if change.gone {
         memory.host_vanished(change.new.open());
     }

@@ -81,6 +81,8 @@ pub struct Next {
     pub failed: bool,
     /// Whether a server asked us to slow down.
     pub throttled: bool,
+    /// Whether someone at a terminal is waiting for the next turn, whatever brought this one about.
+    pub interactive: bool,
 }
 
 /// A turn that is owed.
@@ -221,7 +223,7 @@ impl<J: Item> Schedule<J> {
         if let Some(Wanted { priority, place, .. }) = state.wanted {
             self.classes[priority as usize].line_up(job, place);
         } else if let Some(after) = next.after {
-            state.timer = Some((now + after, priority));
+            state.timer = Some((now + after, if next.interactive { Priority::Interactive } else { priority }));
             self.timers.insert((now + after, job));
         } else {
             self.states.remove(&job);

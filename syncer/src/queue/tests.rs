@@ -32,7 +32,7 @@ async fn key_added_while_running_runs_once_more() {
 #[tokio::test(start_paused = true)]
 async fn failed_job_returns_after_its_delay_or_as_soon_as_it_changes() {
     let (queue, start) = (Queue::new(8), Instant::now());
-    let failed = Next { after: Some(Duration::from_secs(5)), failed: true, throttled: false };
+    let failed = Next { after: Some(Duration::from_secs(5)), failed: true, ..Next::default() };
     queue.add(("a", 1), Priority::Normal);
     queue.done(queue.next().await, failed);
     queue.done(queue.next().await, failed);
@@ -43,6 +43,14 @@ async fn failed_job_returns_after_its_delay_or_as_soon_as_it_changes() {
     assert_eq!((start.elapsed(), turn.failures), (Duration::from_secs(5), 2));
     queue.done(turn, Next::default());
     assert_eq!(queue.schedule.lock().next_due(), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn retry_of_a_debug_container_stays_interactive() {
+    let queue = Queue::new(8);
+    queue.add(("a", 1), Priority::Normal);
+    queue.done(queue.next().await, Next { after: Some(Duration::from_secs(1)), interactive: true, ..Next::default() });
+    assert_eq!(queue.next().await.priority, Priority::Interactive);
 }
 
 #[test]
@@ -74,7 +82,7 @@ fn several_busy_namespaces_leave_a_worker_for_a_quiet_one() {
 #[tokio::test(start_paused = true)]
 async fn backlog_is_not_raced_through_while_every_call_is_turned_away() {
     let (queue, start) = (Queue::new(32), Instant::now());
-    let throttled = Next { after: Some(Duration::from_secs(1)), failed: true, throttled: true };
+    let throttled = Next { after: Some(Duration::from_secs(1)), failed: true, throttled: true, ..Next::default() };
     (0..1000).for_each(|n| queue.add(("a", n), Priority::Bulk));
     for _ in 0..11 {
         queue.done(queue.next().await, throttled);

@@ -101,6 +101,7 @@ pub async fn reconcile(pass: &Pass<'_>, Seen { pod, host, namespace, token }: &m
             }
             Err(error) => {
                 pass.failed(&error);
+                pass.next.lock().interactive |= matches!(task, Some(Task::Debug(_)));
                 if task.is_some_and(|task| pair.note_refusal(task, &error)) {
                     // The next plan shows it to the tenant.
                     pass.again_in(Duration::ZERO);

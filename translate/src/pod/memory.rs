@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{Step, is_finished};
 use crate::json::Json;
-use crate::{Object, Refusal};
+use crate::{Meta, Object, Refusal};
 
 /// A piece of work that can be refused on its own.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -77,10 +77,6 @@ impl Memory {
         }
         self.had_host |= host.is_some() || self.last_host.is_some();
         let is_orphan = host.is_some_and(|host| pod.is_none_or(|pod| !super::plan::runs(host, pod)));
-        // A grace period shows that the pod was still running, but only until the kubelet's own delete takes it away.
-        if !is_orphan && host.is_some_and(|host| host.metadata.deletion_grace_period_seconds > Some(0)) {
-            self.finished_first.get_or_insert(false);
-        }
         self.orphaned_since = is_orphan.then(|| self.orphaned_since.unwrap_or(now));
     }
 
@@ -97,6 +93,14 @@ impl Memory {
     /// The host pod's deletion began. `before` is its last state without a deletion timestamp.
     pub fn host_deletion_began(&mut self, before: &Object) {
         self.finished_first = Some(is_finished(before));
+    }
+
+    /// The host pod is being deleted. A grace period shows that it was still running when that began, but only until
+    /// the kubelet's own delete takes that away.
+    pub fn host_deleting(&mut self, host: &Meta) {
+        if host.deletion_grace_period_seconds > Some(0) {
+            self.finished_first.get_or_insert(false);
+        }
     }
 
     /// The host pod vanished.

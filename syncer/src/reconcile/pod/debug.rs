@@ -49,7 +49,7 @@ impl Pair<'_> {
             Api::Legacy => Write::json_patch(&ephemeral::legacy_patch(host, container)),
             Api::Disabled => return Err(ephemeral::disabled().into()),
         };
-        let reply = self.pass.host.pods.write(&self.name, "ephemeralcontainers", write.interactive()).await?;
+        let reply = self.pass.host.pods.write(&self.name, "ephemeralcontainers", write).await?;
         let name = container["name"].text();
         // The legacy API answers with a kind of its own, and with 200 even to a patch that it ignored.
         if ephemeral::is_on_host(&reply, name) || self.has_arrived(host, name).await? {

@@ -113,11 +113,9 @@ fn vanished_pod_is_judged_by_its_phase_before_deletion() {
 fn eviction_that_began_before_a_restart_is_not_taken_for_a_finish() {
     let (running, mut memory) = (pod(&phase("Running")), Memory::default());
     let host = host_pod(&running, &phase("Succeeded"));
-    // The second is the kubelet's own delete, which comes before ours has succeeded.
-    for grace in [30, 0] {
-        let steps = steps(Some(&running), Some(&deleting(&host, grace)), &mut memory, true, 0);
-        assert!(steps.starts_with("delete virtual"), "with {grace} s: {steps}");
-    }
+    memory.host_deleting(&deleting(&host, 30).metadata);
+    // The kubelet's own delete comes before ours has succeeded.
+    assert_eq!(steps(Some(&running), Some(&deleting(&host, 0)), &mut memory, true, 0), "delete virtual u1 1");
 }
 
 #[test]
