@@ -139,6 +139,8 @@ async fn ride_out(
 
 /// Waits for all that a leader and a standby both need, however long the servers take.
 async fn load(cx: &Arc<Context>) -> Result<(), Mismatch> {
+    // Lists are large and slow, and would only be slower for a pause between each piece.
+    let _hurry = cx.batching.hurry();
     let loads: Vec<_> = cx.caches.iter().map(|cache| cache.clone().start(&cx.health)).collect();
     tokio::spawn(with(cx, async |cx| permissions::report_missing(&cx).await));
 
