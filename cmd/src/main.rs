@@ -17,7 +17,7 @@ use std::process::ExitCode;
 
 use cli::Command;
 
-/// A pod's JSON is hundreds of small blocks, and the C library's allocator spent a fifth of the daemon's time on them.
+/// A pod's JSON is hundreds of small blocks, on which the C library's allocator is slow.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

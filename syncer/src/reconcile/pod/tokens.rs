@@ -28,8 +28,7 @@ impl Pair<'_> {
         let (pass, secrets) = (self.pass, &self.pass.host.secrets);
         let now = Timestamp::now();
         let mut secret = token::secret(&pass.settings, &pod.metadata, &host.metadata, self.request(pod).await?, now);
-        let checkpoint = self.has_checkpoint().then(|| self.saved()).flatten();
-        let checkpoint = checkpoint.filter(|saved| saved.annotation(marks::UID) == Some(&pod.metadata.uid));
+        let checkpoint = self.saved().filter(|saved| saved.annotation(marks::UID) == Some(&pod.metadata.uid));
         secret.metadata.owner_references.extend(checkpoint.as_ref().map(token::keeper));
         let name = token::secret_name(&pass.settings, &pod.metadata);
 
