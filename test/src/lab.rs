@@ -33,11 +33,13 @@ pub struct Setup {
     pub own_tenant: Option<Flavor>,
     /// Whether the test also holds on a plain cluster.
     pub holds_natively: bool,
+    /// Whether the tenant's syncer runs when the test begins.
+    pub started: bool,
 }
 
 impl Setup {
     /// A namespace of the shared tenant whose pods really run.
-    pub const NODE: Self = Self { host: Host::Node, own_tenant: None, holds_natively: true };
+    pub const NODE: Self = Self { host: Host::Node, own_tenant: None, holds_natively: true, started: true };
 
     /// A namespace of the shared tenant whose node the test plays. It needs no root.
     pub const PLAYED: Self = Self { host: Host::Played, ..Self::NODE };
@@ -52,6 +54,12 @@ impl Setup {
     #[must_use]
     pub const fn own_tenant(self) -> Self {
         self.tenant(Flavor::CURRENT)
+    }
+
+    /// Asks for a tenant of the test's own on which no syncer has ever run.
+    #[must_use]
+    pub const fn unstarted(self) -> Self {
+        Self { started: false, ..self.own_tenant() }
     }
 
     /// Asks for a tenant of the test's own, of the given flavor.
@@ -113,10 +121,10 @@ impl Lab {
         let (host, node) = self.host(setup.host)?;
         let tenant = match setup.own_tenant {
             _ if self.native => None,
-            Some(flavor) => Some(self.start_tenant(flavor, &host, node)?),
+            Some(flavor) => Some(self.tenant(flavor, setup.started, &host, node)?),
             None => {
                 let shared = if node.is_some() { &self.node_tenant } else { &self.played_tenant };
-                Some(Arc::clone(started(shared, || self.start_tenant(Flavor::CURRENT, &host, node))?))
+                Some(Arc::clone(started(shared, || self.tenant(Flavor::CURRENT, true, &host, node))?))
             }
         };
         let case = Case::open(self.sandbox, self.name("case"), host, tenant, node.is_none())?;
@@ -152,13 +160,20 @@ impl Lab {
         Ok(Arc::new(plane))
     }
 
-    fn start_tenant(&self, flavor: Flavor, host: &Arc<ControlPlane>, node: Option<&Node>) -> Result<Arc<Tenant>> {
-        let spare = if flavor == Flavor::CURRENT { lock(&self.spare_planes).pop() } else { None };
+    fn tenant(
+        &self,
+        flavor: Flavor,
+        start: bool,
+        host: &Arc<ControlPlane>,
+        node: Option<&Node>,
+    ) -> Result<Arc<Tenant>> {
+        let spare = if flavor == Flavor::CURRENT && start { lock(&self.spare_planes).pop() } else { None };
         let plane = match spare {
             Some(plane) => plane,
             None => Arc::new(ControlPlane::start(self.sandbox, &self.name("virtual"), flavor, Purpose::Virtual)?),
         };
-        Tenant::start(self.sandbox, &self.name("vc"), plane, Arc::clone(host), node).map(Arc::new)
+        let make = if start { Tenant::start } else { Tenant::prepare };
+        make(self.sandbox, &self.name("vc"), plane, Arc::clone(host), node).map(Arc::new)
     }
 
     /// Ends a test's own tenant, and keeps its control plane, without pods, nodes or webhook, for the next test.

@@ -30,7 +30,6 @@ pub const HELPER_IMAGE: &str = "lab.test/podsyncer-helper:1";
 pub struct Node {
     /// The image that holds `/podsyncer-helper`, if that program lies beside `podsyncer`.
     pub helper_image: Option<&'static str>,
-    ctr: PathBuf,
     processes: Vec<Process>,
 }
 
@@ -45,38 +44,26 @@ impl Node {
         cgroups::create(&sandbox.cgroup())?;
 
         let programs = sandbox.tool(&catalog::containerd())?;
-        let mut node = Self { helper_image: None, ctr: programs.join("ctr"), processes: Vec::new() };
+        let mut node = Self { helper_image: None, processes: Vec::new() };
         let mut command = Command::new(programs.join("containerd"));
         command.env("PATH", search_path(sandbox)?).arg("--config").arg(configure_containerd(sandbox, &directory)?);
         let containerd = sandbox.spawn("containerd", &mut command)?;
-        containerd.until_up("containerd", || Command::new(&node.ctr).arg("version").complete())?;
+        containerd.until_up("containerd", || Command::new(programs.join("ctr")).arg("version").complete())?;
         node.processes.push(containerd);
         node.import_images(sandbox)?;
         node.join(sandbox, host, &directory)?;
         Ok(node)
     }
 
-    /// Makes `image` available to pods as `tag`, with `command` as its default.
-    pub fn import(&self, image: Image, tag: &str, command: &[&str]) -> Result<()> {
-        image.export(tag, command, |archive| {
-            Command::new(&self.ctr).args(["--namespace=k8s.io", "images", "import"]).arg(archive).complete()
-        })
-    }
-
     fn import_images(&mut self, sandbox: &Sandbox) -> Result<()> {
-        self.import(Image::busybox(sandbox)?, PAUSE_IMAGE, &["sh", "-c", IDLE])?;
+        import(sandbox, Image::busybox(sandbox)?, PAUSE_IMAGE, &["sh", "-c", IDLE])?;
         let curl = sandbox.tool(&catalog::curl())?.join("curl");
-        self.import(Image::busybox(sandbox)?.program(&curl, "/bin/curl")?, IMAGE, &["sh"])?;
+        import(sandbox, Image::busybox(sandbox)?.program(&curl, "/bin/curl")?, IMAGE, &["sh"])?;
         let coredns = sandbox.tool(&catalog::coredns())?.join("coredns");
-        self.import(Image::empty(sandbox)?.program(&coredns, "/bin/coredns")?, dns::IMAGE, &["coredns"])?;
+        import(sandbox, Image::empty(sandbox)?.program(&coredns, "/bin/coredns")?, dns::IMAGE, &["coredns"])?;
         let helper = syncer::program().map(|program| program.with_file_name("podsyncer-helper"));
         if let Some(helper) = helper.ok().filter(|helper| helper.exists()) {
-            let image = Image::empty(sandbox)?;
-            image.copy(&helper, "/podsyncer-helper")?;
-            image.copy(&sandbox.tool(&catalog::restic())?.join("restic"), "/bin/restic")?;
-            // conda-forge's restic starts through the dynamic loader, though ldd calls it static.
-            let image = image.loader()?;
-            self.import(image, HELPER_IMAGE, &["/podsyncer-helper"])?;
+            import_helper(sandbox, &helper, HELPER_IMAGE)?;
             self.helper_image = Some(HELPER_IMAGE);
         }
         Ok(())
@@ -109,6 +96,27 @@ impl Node {
         self.processes.extend([kubelet, scheduler, proxy]);
         Ok(())
     }
+}
+
+/// `ctr images`, for the images of the running node.
+pub fn images(sandbox: &Sandbox) -> Result<Command> {
+    let mut command = Command::new(sandbox.tool(&catalog::containerd())?.join("ctr"));
+    command.args(["--namespace=k8s.io", "images"]);
+    Ok(command)
+}
+
+/// Makes `image` available to pods as `tag`, with `command` as its default.
+pub fn import(sandbox: &Sandbox, image: Image, tag: &str, command: &[&str]) -> Result<()> {
+    image.export(tag, command, |archive| images(sandbox)?.arg("import").arg(archive).complete())
+}
+
+/// Makes an image like [`HELPER_IMAGE`] of the program `helper`, and imports it as `tag`.
+pub fn import_helper(sandbox: &Sandbox, helper: &Path, tag: &str) -> Result<()> {
+    let image = Image::empty(sandbox)?;
+    image.copy(helper, "/podsyncer-helper")?;
+    image.copy(&sandbox.tool(&catalog::restic())?.join("restic"), "/bin/restic")?;
+    // conda-forge's restic starts through the dynamic loader, though ldd calls it static.
+    import(sandbox, image.loader()?, tag, &["/podsyncer-helper"])
 }
 
 /// Covers the paths that the node's programs insist on, so that the machine keeps its own files and settings.

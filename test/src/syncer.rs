@@ -24,6 +24,11 @@ pub fn program() -> Result<PathBuf> {
     candidates.find(|path| path.is_file()).context("podsyncer is not built: use hack/test, or set $PODSYNCER")
 }
 
+/// The source of the oldest release, with its programs in `bin`.
+pub fn released() -> Result<PathBuf> {
+    env::var_os("LAB_RELEASED").map(PathBuf::from).context("use hack/test, or set LAB_RELEASED=$(hack/released)")
+}
+
 /// A syncer that can be stopped and started again.
 pub struct Syncer {
     /// The port of its kubelet endpoint, on the sandbox's address.
@@ -88,8 +93,19 @@ impl Syncer {
 
     /// Starts the syncer, killing the last one if it still runs, and does not wait for it.
     pub fn launch(&self, extra: &[&str]) -> Result<()> {
+        self.spawn(&mut self.command(extra)?)
+    }
+
+    /// Starts the oldest release in its place, and waits until that is ready.
+    #[track_caller]
+    pub fn start_released(&self, extra: &[&str]) -> Result<()> {
+        self.spawn(Command::new(released()?.join("bin/podsyncer")).args(self.command(extra)?.get_args()))?;
+        self.until_ready()
+    }
+
+    fn spawn(&self, command: &mut Command) -> Result<()> {
         self.kill();
-        let process = self.sandbox.spawn(&format!("podsyncer-{}", self.name), &mut self.command(extra)?)?;
+        let process = self.sandbox.spawn(&format!("podsyncer-{}", self.name), command)?;
         *lock(&self.process) = Some(Arc::new(process));
         Ok(())
     }

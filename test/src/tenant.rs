@@ -37,6 +37,19 @@ impl Tenant {
         host: Arc<ControlPlane>,
         node: Option<&Node>,
     ) -> Result<Self> {
+        let tenant = Self::prepare(sandbox, name, plane, host, node)?;
+        tenant.syncer.start(&[])?;
+        Ok(tenant)
+    }
+
+    /// Makes room for `plane` on `host`, and starts no syncer.
+    pub fn prepare(
+        sandbox: &'static Sandbox,
+        name: &str,
+        plane: Arc<ControlPlane>,
+        host: Arc<ControlPlane>,
+        node: Option<&Node>,
+    ) -> Result<Self> {
         let host_namespace = format!("tenant-{name}");
         host.api.create_namespace(&host_namespace)?;
         let user = host_user(name);
@@ -56,7 +69,6 @@ impl Tenant {
         ];
         flags.extend(node.and_then(|node| node.helper_image).map(|image| ("--helper-image", image.to_owned())));
         let syncer = Syncer::new(sandbox, name, flags)?;
-        syncer.start(&[])?;
         Ok(Self { name: name.into(), host_namespace, syncer, plane, host, sandbox })
     }
 

@@ -1,7 +1,7 @@
 //! Volumes that are restored from a real S3 server and backed up to it.
 
 pub mod faults;
-mod store;
+pub mod store;
 
 use anyhow::Result;
 use podsyncer_lab::command::Run;
@@ -25,13 +25,13 @@ replacement_waits_for_its_predecessors_last_backup,
 }
 
 /// A pod labelled `app: notes` that runs `script` with the emptyDir `data` at `/data`.
-fn notes(name: &str, script: &str) -> Value {
+pub fn notes(name: &str, script: &str) -> Value {
     let app = container("app", script).with(json!({"volumeMounts": [{"name": "data", "mountPath": "/data"}]}));
     pod(name, app).labelled(json!({"app": "notes"})).with_spec(json!({"volumes": [{"name": "data", "emptyDir": {}}]}))
 }
 
 /// Deletes a pod and waits until it has stopped.
-fn stop(case: &Case, name: &str) -> Result<()> {
+pub fn stop(case: &Case, name: &str) -> Result<()> {
     case.delete(&format!("pods/{name}"))?;
     case.until_gone(&format!("pods/{name}"))
 }

@@ -3,6 +3,7 @@
 mod release;
 mod rendering;
 mod stage;
+mod upgrade;
 mod user;
 
 use anyhow::{Result, ensure};
@@ -33,7 +34,7 @@ const NAME: &str = "demo";
 const AWKWARD_NAME: &str = "2nd.tenant-with-the-longest-name-that-helm-will-allow";
 
 /// Calls the API server with the pod's token, at the address that every client library uses.
-const CALL_API: &str = r#"cd /var/run/secrets/kubernetes.io/serviceaccount
+pub const CALL_API: &str = r#"cd /var/run/secrets/kubernetes.io/serviceaccount
     curl -sSf --max-time 3 --cacert ca.crt --oauth2-bearer "$(cat token)" "https://$KUBERNETES_SERVICE_HOST/api""#;
 
 /// One story, because each step needs the cluster that the ones before it leave.
@@ -42,7 +43,7 @@ fn tenants_live_from_install_to_uninstall(case: &Case) -> Result<()> {
     stage.play(|| {
         let mut release = install(&stage)?;
         let user = first_use(case, &release)?;
-        let pods = tenant_pods(case)?;
+        let pods = tenant_pods(case, NAME)?;
 
         both(
             || second_tenant_attaches_in_the_same_namespace(case, &user),
@@ -53,21 +54,23 @@ fn tenants_live_from_install_to_uninstall(case: &Case) -> Result<()> {
         )?;
         new_name_renews_the_certificates(case, &mut release, &user)?;
         reinstall_finds_the_same_cluster(case, &release)?;
-        let now = tenant_pods(case)?;
+        let now = tenant_pods(case, NAME)?;
         ensure!(pods.iter().all(|pod| now.contains(pod)), "a tenant's pod was restarted: {pods:?} became {now:?}");
 
         release.uninstall()?;
         release.clean_up(NAME)?;
         let kept = "configmap/kube-root-ca.crt\nsecret/demo-authority\npersistentvolumeclaim/demo-etcd\n";
         let mut list = release.kubectl(&["get", "all,configmaps,secrets,pvc,leases,roles", "--output=name"]);
-        wait::until_eq("only the cluster's data to be left", &kept, || list.read())
+        wait::until_eq("only the cluster's data to be left", &kept, || list.read())?;
+
+        upgrade::oldest_release_is_upgraded_with_no_pod_restarted(&stage)
     })
 }
 
 fn install<'a>(stage: &Stage<'a>) -> Result<Release<'a>> {
     stage.enforce("restricted")?;
     let release = Release::install(stage.0, NAME, Stage::values())?;
-    wait::until("CoreDNS to reach the host", || Ok(!tenant_pods(stage.0)?.is_empty()))?;
+    wait::until("CoreDNS to reach the host", || Ok(!tenant_pods(stage.0, NAME)?.is_empty()))?;
     stage.enforce("baseline")?;
     release.until_healthy()?;
     ensure!(release.exec(&["restic", "version"])?.read()?.starts_with("restic "));
@@ -179,9 +182,10 @@ fn reinstall_finds_the_same_cluster(case: &Case, release: &Release) -> Result<()
     user.direct(NAME, "localhost")?.until_says("cat /tmp/index.html", "web")
 }
 
-/// What would differ in the first tenant's host pods if one were replaced or restarted.
-fn tenant_pods(case: &Case) -> Result<Vec<Value>> {
-    let pods = case.host.list(&namespaced(NAMESPACE, "pods?labelSelector=podsyncer.dev/cluster%3Ddemo"))?;
+/// What would differ in a tenant's host pods if one were replaced or restarted.
+fn tenant_pods(case: &Case, cluster: &str) -> Result<Vec<Value>> {
+    let pods =
+        case.host.list(&namespaced(NAMESPACE, &format!("pods?labelSelector=podsyncer.dev/cluster%3D{cluster}")))?;
     let life = |pod: &Value| {
         json!([pod["metadata"]["name"], pod["metadata"]["uid"], pod["status"]["containerStatuses"][0]["containerID"]])
     };

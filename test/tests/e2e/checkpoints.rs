@@ -17,7 +17,7 @@ tests! {
 
 const STAND_IN: &str = "podsyncer.dev/stand-in";
 
-fn vital(name: &str) -> Value {
+pub fn vital(name: &str) -> Value {
     pod(name, app()).annotated(json!({"podsyncer.dev/checkpoint": "true"}))
 }
 
@@ -37,13 +37,13 @@ fn saved(case: &Case) -> Result<Vec<String>> {
 }
 
 #[track_caller]
-fn until_saved<const N: usize>(case: &Case, names: [&str; N]) -> Result<()> {
+pub fn until_saved<const N: usize>(case: &Case, names: [&str; N]) -> Result<()> {
     wait::until_eq("the checkpoints", &names, || saved(case))
 }
 
 /// Removes a host pod, and returns the stand-in that takes its place.
 #[track_caller]
-fn lose(case: &Case, name: &str) -> Result<Value> {
+pub fn lose(case: &Case, name: &str) -> Result<Value> {
     let object = format!("pods/{name}");
     let lost = case.host.delete_within(&case.host_path(&object), 0)?;
     case.until_on_host(&object, |pod| pod["metadata"]["uid"] != lost["metadata"]["uid"] && is_stand_in(pod))

@@ -21,7 +21,7 @@ const DATA: &str = "persistentvolumeclaims/data";
 const VOLUMES: &str = "/api/v1/persistentvolumes";
 
 /// Gives the host a storage class named after the test's namespace, and one volume of it.
-fn offer_storage(case: &Case, binding_mode: &str) -> Result<()> {
+pub fn offer_storage(case: &Case, binding_mode: &str) -> Result<()> {
     let class = json!({
         "provisioner": "kubernetes.io/no-provisioner", "volumeBindingMode": binding_mode, "allowVolumeExpansion": true,
     });
@@ -55,7 +55,7 @@ fn volume_of(claim: &Value) -> String {
 }
 
 /// A pod with `source` mounted at `/data`.
-fn consumer(name: &str, source: Value) -> Value {
+pub fn consumer(name: &str, source: Value) -> Value {
     let container = app().with(json!({"volumeMounts": [{"name": "disk", "mountPath": "/data"}]}));
     pod(name, container).with_spec(json!({"volumes": [source.with(json!({"name": "disk"}))]}))
 }

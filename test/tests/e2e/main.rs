@@ -42,12 +42,14 @@ mod shaping;
 mod skew;
 mod streams;
 mod tokens;
+mod upgrade;
 mod waiting;
 
 fn main() -> anyhow::Result<std::process::ExitCode> {
     // Tests start in this order, so the slowest topics come first.
     let topics = [
         chart::tests,
+        upgrade::tests,
         logs::tests,
         faults::tests,
         backups::tests,

@@ -36,11 +36,17 @@ pub struct Release<'a> {
     case: &'a Case,
     name: &'static str,
     values: Value,
+    /// The checkout whose chart is used.
+    pub source: PathBuf,
 }
 
 impl<'a> Release<'a> {
     pub fn install(case: &'a Case, name: &'static str, values: Value) -> Result<Self> {
-        let release = Self { case, name, values };
+        Self::install_from(checkout(), case, name, values)
+    }
+
+    pub fn install_from(source: PathBuf, case: &'a Case, name: &'static str, values: Value) -> Result<Self> {
+        let release = Self { case, name, values, source };
         release.deploy("install")?;
         Ok(release)
     }
@@ -66,7 +72,8 @@ impl<'a> Release<'a> {
     }
 
     fn deploy(&self, verb: &str) -> Result<()> {
-        self.helm(verb)?.arg("--wait-for-jobs").args(chart(self.case, &self.values)?).complete()?;
+        let [_, values @ ..] = chart(self.case, &self.values)?;
+        self.helm(verb)?.arg("--wait-for-jobs").arg(self.source.join("chart")).args(values).complete()?;
         // Helm does not wait for the replicas that it replaced.
         let replicas = self.values["syncer"]["replicas"].as_u64().unwrap_or(1);
         wait::until("the old syncers to go", || Ok(self.list("pods", "syncer")?.len() as u64 == replicas))

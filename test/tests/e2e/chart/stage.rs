@@ -15,7 +15,7 @@ use podsyncer_lab::image::Image;
 use podsyncer_lab::objects::{Fields, named};
 use podsyncer_lab::plane::CURRENT;
 use podsyncer_lab::tools::catalog;
-use podsyncer_lab::{Case, dns, syncer, wait};
+use podsyncer_lab::{Case, dns, node, syncer, wait};
 use serde_json::{Value, json};
 
 use super::release::checkout;
@@ -23,7 +23,8 @@ use super::release::checkout;
 pub const NAMESPACE: &str = "chart";
 
 const REPOSITORY: &str = "lab.test/chart";
-const VOLUME: &str = "/api/v1/persistentvolumes/chart";
+/// One for each release that has a control plane.
+const VOLUMES: [&str; 2] = ["chart-1", "chart-2"];
 
 /// Runs two steps at once. Most of a step is waiting for a kubelet.
 pub fn both(one: impl FnOnce() -> Result<()> + Send, other: impl FnOnce() -> Result<()>) -> Result<()> {
@@ -39,9 +40,15 @@ pub struct Stage<'a>(pub &'a Case);
 impl Stage<'_> {
     /// Runs `test`, and then leaves the node as it was. A failure comes with the state of the host's pods.
     pub fn play(&self, test: impl FnOnce() -> Result<()>) -> Result<()> {
-        both(|| self.import_upstream(), || self.import_podsyncer().and_then(|()| dns::install(&self.0.host)))?;
+        both(
+            || self.import_upstream(),
+            || {
+                self.import_podsyncer(&checkout(), &syncer::program()?, "1")?;
+                dns::install(&self.0.host)
+            },
+        )?;
         self.0.host.create_namespace(NAMESPACE)?;
-        self.add_volume()?;
+        VOLUMES.iter().try_for_each(|name| self.add_volume(name))?;
         let outcome = test().map_err(|error| anyhow::anyhow!("{error:#}{}", self.describe()));
         outcome.and(self.clear())
     }
@@ -69,22 +76,21 @@ impl Stage<'_> {
     }
 
     fn images(&self) -> Result<Command> {
-        let mut command = Command::new(self.0.sandbox.tool(&catalog::containerd())?.join("ctr"));
-        command.args(["--namespace=k8s.io", "images"]);
-        Ok(command)
+        node::images(self.0.sandbox)
     }
 
     fn import(&self, archive: &Path) -> Result<()> {
         self.images()?.arg("import").arg(archive).complete()
     }
 
-    fn import_podsyncer(&self) -> Result<()> {
+    /// Builds the image of `program` with the script in `source`, and imports it with this tag.
+    pub fn import_podsyncer(&self, source: &Path, program: &Path, tag: &str) -> Result<()> {
         let (sandbox, archive) = (self.0.sandbox, self.state()?.join("podsyncer.tar"));
         let inherited = std::env::var_os("PATH").unwrap_or_default();
         let path = std::iter::once(sandbox.tool(&catalog::restic())?).chain(std::env::split_paths(&inherited));
-        let mut script = Command::new(checkout().join("hack/image"));
-        script.env("PODSYNCER", syncer::program()?).env("PATH", std::env::join_paths(path)?);
-        script.arg(format!("{REPOSITORY}/podsyncer:1")).arg(&archive).complete()?;
+        let mut script = Command::new(source.join("hack/image"));
+        script.env("PODSYNCER", program).env("PATH", std::env::join_paths(path)?);
+        script.arg(format!("{REPOSITORY}/podsyncer:{tag}")).arg(&archive).complete()?;
         self.import(&archive)?;
         Ok(fs::remove_file(archive)?)
     }
@@ -110,15 +116,15 @@ impl Stage<'_> {
         self.0.sandbox.state("chart")
     }
 
-    fn add_volume(&self) -> Result<()> {
-        let disk = self.0.sandbox.state("chart/disk")?;
+    fn add_volume(&self, name: &str) -> Result<()> {
+        let disk = self.0.sandbox.state(&format!("chart/{name}"))?;
         // A kubelet does not apply fsGroup to a host path.
         fs::set_permissions(&disk, Permissions::from_mode(0o777))?;
         let spec = json!({
             "storageClassName": "chart", "capacity": {"storage": "5Gi"}, "accessModes": ["ReadWriteOnce"],
             "hostPath": {"path": disk},
         });
-        self.0.host.post("/api/v1/persistentvolumes", &named("chart", json!({"spec": spec}))).map(drop)
+        self.0.host.post("/api/v1/persistentvolumes", &named(name, json!({"spec": spec}))).map(drop)
     }
 
     fn describe(&self) -> String {
@@ -148,8 +154,9 @@ impl Stage<'_> {
         for kind in ["clusterroles", "clusterrolebindings"] {
             host.delete(&format!("/apis/rbac.authorization.k8s.io/v1/{kind}/coredns"))?;
         }
-        host.delete(VOLUME)?;
-        for path in [&namespace, VOLUME] {
+        let volumes = VOLUMES.map(|name| format!("/api/v1/persistentvolumes/{name}"));
+        volumes.iter().try_for_each(|path| host.delete(path).map(drop))?;
+        for path in volumes.iter().chain([&namespace]) {
             wait::until(&format!("{path} to go"), || Ok(host.find(path)?.is_none()))?;
         }
         // The lab's state is in memory.

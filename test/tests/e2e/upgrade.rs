@@ -1,0 +1,141 @@
+//! Today's syncer takes over what the oldest release stored. `chart/upgrade.rs` does the same for a chart release.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use podsyncer_lab::command::Run;
+use podsyncer_lab::objects::{Fields, IDLE, app, claim, container, named, pod, server, service};
+use podsyncer_lab::{Case, Setup, node, syncer, wait};
+use serde_json::{Value, json};
+
+use crate::backups::store::Store;
+use crate::backups::{notes, stop};
+use crate::chart::CALL_API;
+use crate::checkpoints::{lose, until_saved, vital};
+use crate::claims::{consumer, offer_storage};
+use crate::services::reach;
+
+tests! {
+    Setup::NODE.unstarted() => [oldest_release_is_taken_over_with_nothing_restarted_or_lost],
+}
+
+const RELEASED_HELPER: &str = "lab.test/podsyncer-helper:released";
+
+fn oldest_release_is_taken_over_with_nothing_restarted_or_lost(case: &Case) -> Result<()> {
+    let tenant = case.tenant()?;
+    node::import_helper(case.sandbox, &syncer::released()?.join("bin/podsyncer-helper"), RELEASED_HELPER)?;
+    tenant.syncer.start_released(&[&format!("--helper-image={RELEASED_HELPER}")])?;
+    let (store, long) = (Store::start(case)?, "long".repeat(50));
+    populate(case, &store, &long)?;
+    let (before, address) = (inventory(case)?, case.get("services/front")?);
+
+    tenant.syncer.stop()?;
+    tenant.syncer.start(&[])?;
+    tenant.syncer.tool(&["doctor"])?.read()?;
+    // Each is a change that reaches the host only if today's syncer knows the pod for its own.
+    for name in ["web", &long, "db", "vital", "saving"] {
+        case.patch(&format!("pods/{name}"), &json!({}).labelled(json!({"taken": "over"})))?;
+    }
+    let relabelled = format!("{}?labelSelector=taken%3Dover", tenant.host_collection("pods"));
+    wait::until_eq("every pod to be relabelled", &5, || Ok(case.host.list(&relabelled)?.len()))?;
+    wait::stays("nothing is replaced", || {
+        let now = inventory(case)?;
+        let changed: Vec<_> = before.iter().filter(|(name, life)| now.get(*name) != Some(life)).collect();
+        anyhow::ensure!(changed.is_empty(), "these changed: {changed:?}");
+        Ok(true)
+    })?;
+
+    assert_eq!(reach(&case.get("services/front")?), reach(&address));
+    case.until_answer(&long, address["spec"]["clusterIP"].text(), "web")?;
+    assert!(case.shell("web", CALL_API)?.contains("APIVersions"));
+    assert_eq!(case.shell(&long, "echo $KEY")?, "kept");
+    case.debug("web", &[container("later", "echo debugged")])?;
+    wait::until_eq("the new debug container", &"debugged\n", || case.logs("web", "later"))?;
+
+    claim_keeps_its_data_and_still_goes_with_its_original(case)?;
+    backups_are_restored(case)?;
+    checkpoint_starts_a_stand_in(case)
+}
+
+/// One of everything that a release stores.
+fn populate(case: &Case, store: &Store, long: &str) -> Result<()> {
+    offer_storage(case, "Immediate")?;
+    store.define(case, &json!({}))?;
+    case.create("persistentvolumeclaims", &claim("data", &case.namespace))?;
+    case.create("services", &service("front", json!({"type": "NodePort", "selector": {"app": "web"}})))?;
+    case.create("services", &service(&long[..63], json!({"selector": {"app": "web"}})))?;
+    case.create("secrets", &named(&"key".repeat(84), json!({"stringData": {"KEY": "kept"}})))?;
+    let reader = app().with(json!({"envFrom": [{"secretRef": {"name": "key".repeat(84)}}]}));
+    let database = consumer("db", json!({"persistentVolumeClaim": {"claimName": "data"}}));
+    let pods =
+        [server("web"), pod(long, reader), database, vital("vital"), notes("saved", IDLE), notes("saving", IDLE)];
+    pods.iter().try_for_each(|pod| case.create("pods", pod).map(drop))?;
+    pods.iter().try_for_each(|pod| case.until_ready(pod["metadata"]["name"].text()).map(drop))?;
+
+    for name in ["db", "saved", "saving"] {
+        case.shell(name, &format!("echo {name} > /data/note"))?;
+    }
+    case.debug("web", &[container("earlier", IDLE)])?;
+    case.until("pods/web", |pod| pod.container_status("earlier")["state"]["running"].is_object())?;
+    until_saved(case, ["vital"])?;
+    stop(case, "saved")
+}
+
+/// For each object on the host and each virtual pod, what would differ if it were replaced or restarted.
+fn inventory(case: &Case) -> Result<BTreeMap<String, Value>> {
+    let tenant = case.tenant()?;
+    let mut lists = vec![("virtual pods", case.api.list(&case.path("pods"))?)];
+    for kind in ["pods", "services", "persistentvolumeclaims", "secrets", "configmaps"] {
+        lists.push((kind, case.host.list(&tenant.host_collection(kind))?));
+    }
+    let mut all = BTreeMap::new();
+    for (kind, object) in lists.iter().flat_map(|(kind, list)| list.iter().map(move |object| (kind, object))) {
+        let (meta, name) = (&object["metadata"], object["metadata"]["name"].text());
+        let statuses = ["initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses"];
+        let runs = statuses.iter().flat_map(|list| object["status"][list].items());
+        let runs: Vec<_> = runs.map(|status| json!([status["containerID"], status["restartCount"]])).collect();
+        // The host is still collecting the token of the pod that was stopped.
+        let is_leaving = name.contains(".token-") && meta["annotations"]["podsyncer.dev/name"] == "saved";
+        if !is_leaving {
+            all.insert(format!("{kind}/{name}"), json!([meta["uid"], meta["deletionTimestamp"], runs]));
+        }
+    }
+    Ok(all)
+}
+
+fn claim_keeps_its_data_and_still_goes_with_its_original(case: &Case) -> Result<()> {
+    stop(case, "db")?;
+    case.run(&consumer("reader", json!({"persistentVolumeClaim": {"claimName": "data"}})))?;
+    assert_eq!(case.shell("reader", "cat /data/note")?, "db");
+    stop(case, "reader")?;
+    case.delete("persistentvolumeclaims/data")?;
+    case.until_gone("persistentvolumeclaims/data")
+}
+
+/// One backup was made before the upgrade. The other is made after it, by the old helper that its pod still has.
+fn backups_are_restored(case: &Case) -> Result<()> {
+    stop(case, "saving")?;
+    for name in ["saved", "saving"] {
+        case.run(&notes(name, IDLE))?;
+        assert_eq!(case.shell(name, "cat /data/note")?, name);
+    }
+    ["saved", "saving"].iter().try_for_each(|name| stop(case, name))
+}
+
+/// Today's syncer has written the checkpoint anew, for the new label and helper. So the old release writes it last.
+fn checkpoint_starts_a_stand_in(case: &Case) -> Result<()> {
+    let tenant = case.tenant()?;
+    tenant.syncer.start_released(&[&format!("--helper-image={RELEASED_HELPER}")])?;
+    case.run(&vital("second"))?;
+    until_saved(case, ["second", "vital"])?;
+    let uid = case.get("pods/second")?["metadata"]["uid"].take();
+
+    tenant.syncer.kill();
+    tenant.plane.kill();
+    tenant.syncer.launch(&[])?;
+    lose(case, "second")?;
+    tenant.plane.restart()?;
+    let adopted = case.until("pods/second", |pod| pod.container_status("app")["restartCount"] == 1)?;
+    assert_eq!(adopted["metadata"]["uid"], uid);
+    Ok(())
+}
