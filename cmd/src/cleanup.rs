@@ -5,6 +5,7 @@ use std::io::{self, IsTerminal};
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use syncer::inspect::Leftovers;
+use translate::claim::Kept;
 use translate::{Kind, Object};
 
 use crate::flags::Host;
@@ -18,6 +19,10 @@ pub struct Flags {
     /// Delete the claims too, and with them the tenant's data
     #[arg(long)]
     delete_claims: bool,
+
+    /// Delete nothing but the claims that outlived the tenant's, or those of them that are named. The syncer may run
+    #[arg(long, value_name = "HOST_NAME", num_args = 0.., conflicts_with = "delete_claims")]
+    kept_claims: Option<Vec<String>>,
 
     /// Only list
     #[arg(long, conflicts_with = "yes")]
@@ -33,7 +38,11 @@ pub fn run(flags: &Flags) -> Result<()> {
     let (cluster, namespace) = (&settings.cluster, &settings.host_namespace);
     crate::block_on(async {
         let mut leftovers = Leftovers::find(&settings, flags.host.host_kubeconfig.as_deref()).await?;
-        let goes = |(kind, _): &(Kind, Object)| *kind != Kind::PersistentVolumeClaim || flags.delete_claims;
+        if let Some(names) = &flags.kept_claims {
+            choose_kept_claims(&mut leftovers.objects, names)?;
+        }
+        let deletes_claims = flags.delete_claims || flags.kept_claims.is_some();
+        let goes = |(kind, _): &(Kind, Object)| *kind != Kind::PersistentVolumeClaim || deletes_claims;
         let row = |it: &(Kind, Object)| {
             [if goes(it) { "delete" } else { "keep" }.into(), it.0.to_string(), it.1.metadata.name.clone()]
         };
@@ -56,11 +65,22 @@ pub fn run(flags: &Flags) -> Result<()> {
                 flags.yes || agrees(&format!("Delete these {count} objects of {cluster} in {namespace}?"))?,
                 "nothing was deleted; answer y, or pass --yes"
             );
-            leftovers.delete().await?;
-            println!("Deleted {count} objects.");
+            let spared = leftovers.delete().await?;
+            println!("Deleted {} objects.", count - spared.len());
+            ensure!(spared.is_empty(), "these claims changed after they were listed, and stay: {}", spared.join(", "));
         }
         Ok(())
     })
+}
+
+fn choose_kept_claims(objects: &mut Vec<(Kind, Object)>, names: &[String]) -> Result<()> {
+    objects.retain(|(kind, object)| *kind == Kind::PersistentVolumeClaim && Kept::of(&object.metadata).is_some());
+    for name in names {
+        let is_kept = objects.iter().any(|(_, object)| object.metadata.name == *name);
+        ensure!(is_kept, "{name} is not the host's name of a kept claim; --kept-claims --dry-run lists them");
+    }
+    objects.retain(|(_, object)| names.is_empty() || names.contains(&object.metadata.name));
+    Ok(())
 }
 
 fn agrees(question: &str) -> io::Result<bool> {

@@ -40,8 +40,9 @@ const PODS_EXAMPLES: &str = "Examples:
 const CLEANUP_EXAMPLES: &str = "Examples:
   podsyncer cleanup --name demo --host-namespace tenant
   podsyncer cleanup --name demo --host-namespace tenant --delete-claims --yes
+  podsyncer cleanup --name demo --host-namespace tenant --kept-claims
 
-Stop the syncer first.";
+Stop the syncer first, except for --kept-claims.";
 
 const COMPLETIONS_EXAMPLES: &str = "Examples:
   source <(podsyncer completions bash)";
@@ -76,7 +77,7 @@ pub enum Command {
     #[command(after_help = PODS_EXAMPLES)]
     Pods(pods::Flags),
 
-    /// Remove a retired tenant's objects from the host
+    /// Remove a retired tenant's objects, or a tenant's kept claims, from the host
     #[command(after_help = CLEANUP_EXAMPLES)]
     Cleanup(cleanup::Flags),
 

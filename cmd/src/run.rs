@@ -12,6 +12,7 @@ use syncer::{Batching, Options, TlsFiles};
 use tokio::signal::unix::{SignalKind, signal};
 use translate::Settings;
 use translate::node::Endpoint;
+use translate::pairing::Consent;
 use translate::pod::checkpoint::Limits;
 use translate::shaping::Shaping;
 
@@ -70,6 +71,11 @@ pub struct Flags {
     #[arg(long, env = "PODSYNCER_RESTORED_CLUSTER", value_name = "UID")]
     restored_cluster: Option<String>,
 
+    /// Go on with a name, host namespace or host other than the one on record, with the code that the refusal gave.
+    /// Pods that ran under the old pairing are deleted, and claims start empty
+    #[arg(long, env = "PODSYNCER_NEW_PAIRING", value_name = "CODE")]
+    new_pairing: Option<String>,
+
     /// The most pods that may have a checkpoint; 0 switches checkpoints off
     #[arg(long, env = "PODSYNCER_MAX_CHECKPOINTS", value_name = "COUNT", default_value_t = Limits::default().count)]
     max_checkpoints: usize,
@@ -118,7 +124,7 @@ impl Flags {
             endpoint: Endpoint { address: self.advertise_address, port: self.kubelet_port },
             metrics_address: self.metrics_address,
             tls: self.tls_cert_file.zip(self.tls_key_file).map(|(certificate, key)| TlsFiles { certificate, key }),
-            restored_cluster: self.restored_cluster,
+            consent: Consent { restored_cluster: self.restored_cluster, new_pairing: self.new_pairing },
         })
     }
 }

@@ -9,6 +9,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
+use translate::claim::Kept;
 
 use crate::context::Context;
 use crate::server::{self, Response};
@@ -44,6 +45,14 @@ fn answer(cx: &Context, path: &str) -> Response {
                 cx.metrics.queue_depth.with_label_values(&[priority.name()]).set(depth.try_into().unwrap_or(i64::MAX));
             }
             cx.metrics.checkpoints.set(cx.tracker.checkpoints.lock().len().try_into().unwrap_or(i64::MAX));
+            let kept = crate::claims::kept(cx);
+            for reason in Kept::ALL {
+                let count = kept.iter().filter(|it| Kept::of(&it.host.metadata) == Some(reason)).count();
+                cx.metrics
+                    .kept_claims
+                    .with_label_values(&[reason.as_label()])
+                    .set(count.try_into().unwrap_or(i64::MAX));
+            }
             match cx.metrics.encode() {
                 Ok(text) => server::full(StatusCode::OK, prometheus::TEXT_FORMAT, text),
                 Err(error) => server::text(StatusCode::INTERNAL_SERVER_ERROR, error),

@@ -14,7 +14,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use serde::Serialize;
-use translate::{HostName, Key, Kind, Object};
+use tracing::info;
+use translate::{Deletion, HostName, Key, Kind, Object};
 
 pub use self::opened::Opened;
 pub use self::record::{Record, Shape};
@@ -25,7 +26,7 @@ use crate::cluster::{Cause, Cluster, Error, JSON, Write};
 
 /// How one side names its objects. The types keep a virtual name from being sent to the host.
 pub(crate) trait Side: Send + Sync + 'static {
-    type Name: Clone + Ord + Send + Sync;
+    type Name: Clone + Ord + std::fmt::Display + Send + Sync;
     fn name(namespace: &str, name: &str) -> Self::Name;
     /// The namespace, unless it is the cache's own, and the name.
     fn parts(name: &Self::Name) -> (Option<&str>, &str);
@@ -94,6 +95,11 @@ pub(crate) fn collection(kind: Kind, namespace: &str) -> String {
     } else {
         format!("/{root}/{version}/namespaces/{namespace}/{plural}")
     }
+}
+
+/// The path of an object whose name is known to be valid.
+pub(crate) fn path(kind: Kind, key: &Key) -> String {
+    format!("{}/{}", collection(kind, key.namespace()), key.name())
 }
 
 impl<S: Side> Cache<S> {
@@ -190,12 +196,20 @@ impl<S: Side> Cache<S> {
         self.keep("write", &path, &self.cluster.write(&path, write).await?)
     }
 
-    /// Deletes the object if it has this UID. One that is already gone is no error.
-    pub async fn delete(&self, name: &S::Name, uid: &str, grace: Option<i64>) -> Result<(), Error> {
-        match self.write(name, "", Write::delete(uid, grace)).await {
-            Err(error) if !error.is_gone() => Err(error),
-            _ => Ok(()),
+    /// Deletes the object, and logs why. One that is already gone is no error. The daemon deletes in no other way.
+    pub async fn delete(&self, name: &S::Name, deletion: &Deletion) -> Result<(), Error> {
+        let (cluster, kind, Deletion { uid, grace, reason, .. }) = (self.cluster.side, self.kind.plural(), deletion);
+        match self.write(name, "", Write::delete(deletion)).await {
+            Ok(_) => info!(cluster, kind, %name, uid, grace, reason, "deleted"),
+            Err(error) if error.is_gone() => {}
+            Err(error) => {
+                if error.may_have_applied() {
+                    info!(cluster, kind, %name, uid, grace, reason, "asked to delete, and got no clear answer");
+                }
+                return Err(error);
+            }
         }
+        Ok(())
     }
 
     pub fn path(&self, name: &S::Name, subresource: &str) -> String {
@@ -237,9 +251,11 @@ impl<S: Side> Cache<S> {
 
     fn pack(&self, wire: &Wire, path: &str) -> Result<(S::Name, Arc<Record>), Error> {
         let (meta, name) = (&wire.metadata, S::name(wire.metadata.namespace, &wire.metadata.name));
-        // Each of our own writes comes twice: as a reply, and from the watch.
-        let known =
-            self.record(&name).filter(|it| meta.resource_version.parse() == Ok(it.version) && meta.uid == it.uid());
+        // Each of our own writes comes twice: as a reply, and from the watch. A list's item, which has no kind, is
+        // always read, since after a restore a version may stand for something else than it did.
+        let known = self.record(&name).filter(|it| {
+            !wire.kind.is_empty() && meta.resource_version.parse() == Ok(it.version) && meta.uid == it.uid()
+        });
         let record = known.map_or_else(|| Record::pack(wire, self.shape).map(Arc::new), Ok);
         Ok((name, record.map_err(|error| self.cluster.error("read", path, Cause::Decode { at: error.column() }))?))
     }

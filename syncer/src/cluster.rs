@@ -3,6 +3,7 @@
 mod connect;
 mod error;
 mod limit;
+mod list;
 mod pace;
 mod secrecy;
 
@@ -20,8 +21,10 @@ use kube::client::Body;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::Value;
+use tokio::sync::watch;
 use tokio::time::Instant;
 use tracing::{info, warn};
+use translate::{Deletion, Object};
 
 use self::connect::Clients;
 pub use self::connect::ConnectError;
@@ -82,8 +85,9 @@ impl Write {
     }
 
     /// A delete that applies to one UID only.
-    pub fn delete(uid: &str, grace: Option<i64>) -> Self {
-        Self::new("delete", JSON, &serde_json::json!({"preconditions": {"uid": uid}, "gracePeriodSeconds": grace}))
+    pub fn delete(Deletion { uid, version, grace, .. }: &Deletion) -> Self {
+        let preconditions = serde_json::json!({"uid": uid, "resourceVersion": version});
+        Self::new("delete", JSON, &serde_json::json!({"preconditions": preconditions, "gracePeriodSeconds": grace}))
     }
 }
 
@@ -95,6 +99,8 @@ pub struct Cluster {
     clients: Mutex<Arc<Clients>>,
     /// A call got a 401, so a credential plugin may have a new certificate for us.
     turned_away: AtomicBool,
+    /// Signals each time that the server's resource version is found to have gone back.
+    pub restored: watch::Sender<()>,
     limit: Option<RateLimit>,
     pacer: Mutex<Pacer>,
     batching: Arc<Batching>,
@@ -110,8 +116,8 @@ impl Cluster {
     ) -> Result<Self, ConnectError> {
         let clients = Mutex::new(Arc::new(Clients::load(kubeconfig).await?));
         let (kubeconfig, turned_away) = (kubeconfig.map(Path::to_owned), AtomicBool::new(false));
-        let (limit, pacer, batching) = Default::default();
-        Ok(Self { side, kubeconfig, clients, turned_away, limit, pacer, batching, metrics })
+        let (restored, limit, pacer, batching) = Default::default();
+        Ok(Self { side, kubeconfig, clients, turned_away, restored, limit, pacer, batching, metrics })
     }
 
     /// Caps the calls in a second. Watches and streams don't count.
@@ -161,6 +167,15 @@ impl Cluster {
     /// Reads a path as JSON.
     pub async fn read_json(&self, path: &str) -> Result<Value, Error> {
         self.decode("get", path, &self.read("get", path, JSON).await?)
+    }
+
+    /// Reads one object. None means that the server says it does not exist.
+    pub async fn find(&self, path: &str) -> Result<Option<Object>, Error> {
+        match self.read("get", path, JSON).await {
+            Ok(body) => self.decode("get", path, &body).map(Some),
+            Err(error) if error.is_gone() => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 
     /// Sends a write, unless it repeats an earlier one too soon.

@@ -10,14 +10,14 @@ use std::time::Duration;
 use tokio::net::TcpListener;
 use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
+use translate::pairing::Mismatch;
 
 use crate::cluster::Cluster;
 use crate::context::Context;
 use crate::error::{Error, Fault};
-use crate::identity::{self, Mismatch};
 use crate::lease::{Candidate, Term};
 use crate::metrics::Metrics;
-use crate::{Batching, Options, admin, kubelet, permissions, worker};
+use crate::{Batching, Options, admin, identity, kubelet, permissions, worker};
 
 /// How long jobs and streams get to finish after the signal to stop.
 const DRAIN: Duration = Duration::from_secs(5);
@@ -147,7 +147,7 @@ async fn load(cx: &Arc<Context>) -> Result<(), Mismatch> {
     let establish = || async {
         match cx.identity.establish(cx).await {
             Err(identity::Error::Mismatch(mismatch)) => Ok(Err(mismatch)),
-            other => other.map(|_| Ok(())),
+            other => other.map(Ok),
         }
     };
     cx.health.part("identity").persist(establish).await?;

@@ -1,19 +1,19 @@
 //! Turns a change in a cache into jobs. Each function costs the same however many objects there are.
 
+mod claims;
 mod pods;
 
 use std::sync::Arc;
 
-use translate::json::Json;
+use translate::pairing::HostRecord;
 use translate::pod::checkpoint::{self, saved};
 use translate::pod::{Memory, needs, token};
 use translate::service::{endpoints, links};
-use translate::{HostName, Key, Kind, Meta, Settings, claim, marks};
+use translate::{HostName, Key, Kind, Meta, Settings, marks};
 
 #[cfg(test)]
 pub use self::pods::{observe_host_pod, observe_virtual_pod};
 use crate::cache::{Change, Record, Source};
-use crate::identity;
 use crate::job::Job;
 use crate::queue::Priority;
 use crate::tracker::Tracker;
@@ -63,23 +63,6 @@ impl Dispatcher {
         self.synced(change);
     }
 
-    pub fn claim(&self, change: &Change<Key>) {
-        self.synced(change);
-        if let Some(old) = &change.old {
-            self.add(
-                Job::new(Kind::PersistentVolume, Key::new("", &claim::volume_name(&old.open()))),
-                Priority::Normal,
-            );
-        }
-    }
-
-    pub fn volume(&self, change: &Change<Key>) {
-        self.synced(change);
-        let claim = &change.new.open().spec["claimRef"];
-        let key = Key::new(claim["namespace"].text(), claim["name"].text());
-        self.add(Job::new(Kind::PersistentVolumeClaim, key), Priority::Normal);
-    }
-
     pub fn namespace(&self, change: &Change<Key>) {
         let labels = |record: &Record| record.metadata().labels;
         // Its pods may have been seen first, so a new namespace counts as a change of labels too.
@@ -103,7 +86,13 @@ impl Dispatcher {
         let job = match (self.original(change), self.kind) {
             (Some(key), kind) => Some(Job::new(kind, key)),
             (None, Kind::Secret) => self.token_secret(change).or_else(|| self.checkpoint(change)),
-            (None, Kind::ConfigMap) if change.name == identity::name(&self.settings) => Some(Job::identity()),
+            (None, Kind::ConfigMap) if change.name == HostRecord::name(&self.settings) => {
+                // The webhooks' paths derive from its UID.
+                for job in Job::webhooks() {
+                    self.add(job, Priority::Normal);
+                }
+                Some(Job::identity())
+            }
             (None, Kind::ConfigMap) => links::namespace_in(&self.settings, change.name.as_str()).map(Job::links),
             (None, Kind::EndpointSlice) => Some(Job::api_endpoints()),
             (None, _) => None,

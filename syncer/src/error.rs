@@ -2,8 +2,9 @@
 
 use std::net::SocketAddr;
 
+use translate::pairing::Mismatch;
+
 use crate::cluster::{self, ConnectError};
-use crate::identity::Mismatch;
 use crate::kubelet::CertificateError;
 
 /// A failure whose message is one line that holds its cause.

@@ -1,23 +1,19 @@
-//! The host's record of which virtual cluster its objects belong to. It is also their owner.
+//! The pairing of the two clusters: checked before the first write, and kept on record from then on.
 //!
-//! A cluster is known by the UID of its `kube-system` namespace. Against any other cluster, every host object
-//! would look like an orphan.
+//! [`translate::pairing`] decides. A virtual cluster is known by the UID of its `kube-system` namespace.
+
+mod survey;
 
 use std::sync::OnceLock;
 
-use serde::Deserialize;
-use serde_json::json;
-use sha2::{Digest, Sha256};
 use tracing::{info, warn};
-use translate::json::Json;
-use translate::{HostName, Key, Kind, Meta, Object, Owner, Settings, marks};
+use translate::pairing::{HostRecord, Mismatch, Verdict, VirtualRecord};
+use translate::{HostName, Key, Kind, marks};
 
-use crate::cache::collection;
-use crate::cluster::{self, Write};
+pub use self::survey::survey;
+use crate::cache::{collection, path};
+use crate::cluster::{self, Cluster, Write};
 use crate::context::Context;
-
-/// The key in the ConfigMap's data. Part of the stored format.
-pub const CLUSTER_UID: &str = "virtual-cluster-uid";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -31,115 +27,57 @@ pub enum Error {
     Mismatch(#[from] Mismatch),
 }
 
-/// The virtual cluster is not the one on record.
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "the host's objects belong to the virtual cluster {recorded}, but the virtual kubeconfig leads to {found}, so \
-     nothing was changed; check --virtual-kubeconfig and --name, or if that cluster is a restored copy, pass \
-     --restored-cluster={found}"
-)]
-pub struct Mismatch {
-    recorded: String,
-    found: String,
-}
-
+/// The pairing under which this process started.
 #[derive(Default)]
-pub struct Identity {
-    cluster_uid: OnceLock<String>,
-    webhook_path: OnceLock<String>,
-}
-
-/// The name of the record.
-pub fn name(settings: &Settings) -> HostName {
-    HostName::own(&settings.cluster, "identity")
-}
+pub struct Identity(OnceLock<HostRecord>);
 
 fn kube_system() -> Key {
     Key::new("", "kube-system")
 }
 
-async fn live_uid(cx: &Context) -> Result<String, Error> {
-    Ok(cx.tenant.namespaces.fetch(&kube_system()).await?.ok_or(Error::Unborn)?.metadata.uid)
-}
-
-/// With the record gone, the host's pods still tell whose they are: some must have their originals here.
-async fn check_pods(cx: &Context, found: &str) -> Result<(), Error> {
-    let (settings, pods) = (&cx.settings, collection(Kind::Pod, &cx.settings.host_namespace));
-    let path = format!("{pods}?limit=50&labelSelector={}%3D{}", marks::CLUSTER, settings.cluster);
-    let list = cx.host.cluster.read_json(&path).await?;
-    let copies = list["items"].items().iter().filter_map(|pod| Meta::deserialize(&pod["metadata"]).ok());
-    let mut are_orphans = false;
-    for copy in copies.filter(|copy| !copy.is_deleting()) {
-        let Some(key) = marks::original_key(settings, Kind::Pod, &copy) else { continue };
-        if cx.tenant.pods.fetch(&key).await?.is_some_and(|pod| copy.annotation(marks::UID) == Some(&pod.metadata.uid)) {
-            return Ok(());
-        }
-        are_orphans = true;
-    }
-    let mismatch = Mismatch { recorded: "whose record was deleted".into(), found: found.to_owned() };
-    if are_orphans { Err(mismatch.into()) } else { Ok(()) }
+async fn cluster_uid(tenant: &Cluster) -> Result<String, Error> {
+    Ok(tenant.find(&path(Kind::Namespace, &kube_system())).await?.ok_or(Error::Unborn)?.metadata.uid)
 }
 
 impl Identity {
-    /// Checks the virtual cluster against the record, making one if there is none. Returns the record.
-    pub async fn establish(&self, cx: &Context) -> Result<Object, Error> {
-        let (name, found) = (name(&cx.settings), live_uid(cx).await?);
-        self.check(&found)?;
-        let mut record = if let Some(record) = cx.host.config_maps.fetch(&name).await? {
-            record
-        } else {
-            if self.cluster_uid.get().is_none() && cx.options.restored_cluster.as_ref() != Some(&found) {
-                check_pods(cx, &found).await?;
-            }
-            info!(cluster_uid = found, "recording the virtual cluster's identity on the host");
-            let record = json!({"metadata": marks::own(&cx.settings, &name), "data": {CLUSTER_UID: found}});
-            cx.host.config_maps.create(&name, &record).await?
-        };
-        let recorded = record.field("data")[CLUSTER_UID].text().to_owned();
-        if !marks::is_ours(&cx.settings, &record.metadata, None) {
-            if recorded != found {
-                return Err(Error::Foreign(name));
-            }
-            let metadata = Meta { uid: record.metadata.uid, ..marks::own(&cx.settings, &name) };
-            record = cx.host.config_maps.write(&name, "", Write::merge_patch(&json!({"metadata": metadata}))).await?;
+    /// Checks the pairing, and only then records it.
+    pub async fn establish(&self, cx: &Context) -> Result<(), Error> {
+        let survey = survey(&cx.settings, &cx.tenant.cluster, &cx.host.cluster).await?;
+        let verdict = survey.judge(&cx.settings, &cx.options.consent)?;
+        let cluster_uid = &survey.cluster_uid;
+        match verdict {
+            Verdict::Same => {}
+            Verdict::First => info!(cluster_uid, "pairing the virtual cluster with the host namespace"),
+            Verdict::Restored => warn!(cluster_uid, "accepting a restored virtual cluster"),
+            Verdict::New => warn!(cluster_uid, "replacing the virtual cluster's pairing"),
         }
-        if recorded != found {
-            if cx.options.restored_cluster.as_ref() != Some(&found) {
-                return Err(Mismatch { recorded, found }.into());
-            }
-            warn!(recorded, found, "accepting a restored virtual cluster");
-            let version = &record.metadata.resource_version;
-            let patch = json!({"metadata": {"resourceVersion": version}, "data": {CLUSTER_UID: found}});
-            record = cx.host.config_maps.write(&name, "", Write::merge_patch(&patch)).await?;
+        let id = survey.id(verdict).map_or_else(|| format!("{:032x}", fastrand::u128(..)), str::to_owned);
+        let wanted = HostRecord { cluster_uid: cluster_uid.clone(), id: Some(id) };
+        let replaced = survey.host_record.as_ref().filter(|_| verdict == Verdict::Restored);
+        let stored = record_on_host(cx, &wanted, replaced).await?;
+        // The tenant's own admission may refuse this. Pods must run all the same, and the leader tries again.
+        if let Err(error) = record_in_virtual_cluster(cx, &stored).await {
+            warn!(%error, "could not record the pairing in the virtual cluster");
         }
-        self.cluster_uid.get_or_init(|| found);
-        // No tenant pod can learn the record's UID, and every replica can.
-        self.webhook_path.get_or_init(|| format!("/services/{:x}", Sha256::digest(&record.metadata.uid)));
-        Ok(record)
+        self.0.get_or_init(|| stored);
+        Ok(())
+    }
+
+    /// Puts back a record that was deleted or edited, or that a restore took away.
+    pub async fn repair(&self, cx: &Context) -> Result<(), Error> {
+        let Some(wanted) = self.0.get() else { return Ok(()) };
+        self.confirm(cx).await?;
+        Ok(record_in_virtual_cluster(cx, &record_on_host(cx, wanted, None).await?).await?)
     }
 
     /// The UID of the virtual cluster; empty until it is established.
     pub fn cluster_uid(&self) -> &str {
-        self.cluster_uid.get().map_or("", String::as_str)
-    }
-
-    /// The secret path of the Service webhook; empty until the identity is established.
-    pub fn webhook_path(&self) -> &str {
-        self.webhook_path.get().map_or("", String::as_str)
-    }
-
-    /// The controller of host pods. If the record was deleted it is made again, or the host would collect them.
-    pub async fn owner(&self, cx: &Context) -> Result<Owner, Error> {
-        let record = match cx.host.config_maps.record(&name(&cx.settings)) {
-            Some(record) => record.metadata(),
-            None => self.establish(cx).await?.metadata,
-        };
-        Ok(Owner::controller("ConfigMap", &record.name, &record.uid))
+        self.0.get().map_or("", |record| &record.cluster_uid)
     }
 
     /// Confirms by a live read that the server which just said "not found" is still our cluster's.
     pub async fn confirm(&self, cx: &Context) -> Result<(), Error> {
-        Ok(self.check(&live_uid(cx).await?)?)
+        Ok(self.check(&cluster_uid(&cx.tenant.cluster).await?)?)
     }
 
     /// Whether the cache has since shown another cluster behind the same address.
@@ -148,11 +86,47 @@ impl Identity {
     }
 
     fn check(&self, found: &str) -> Result<(), Mismatch> {
-        match self.cluster_uid.get() {
-            Some(recorded) if recorded != found => {
-                Err(Mismatch { recorded: recorded.clone(), found: found.to_owned() })
-            }
+        match self.0.get() {
+            Some(record) if record.cluster_uid != found => Err(Mismatch::other_cluster(&record.cluster_uid, found)),
             _ => Ok(()),
+        }
+    }
+}
+
+/// Returns the record as it is stored: an id that another replica has just written stands. The only other cluster's
+/// record that it overwrites is `replaced`.
+async fn record_on_host(cx: &Context, wanted: &HostRecord, replaced: Option<&HostRecord>) -> Result<HostRecord, Error> {
+    let (name, config_maps) = (HostRecord::name(&cx.settings), &cx.host.config_maps);
+    let Some(found) = config_maps.fetch(&name).await? else {
+        config_maps.create(&name, &wanted.object(&cx.settings)).await?;
+        return Ok(wanted.clone());
+    };
+    let (recorded, is_labelled) = (HostRecord::read(&found), marks::is_ours(&cx.settings, &found.metadata, None));
+    if recorded.cluster_uid != wanted.cluster_uid {
+        if !is_labelled {
+            return Err(Error::Foreign(name));
+        } else if replaced != Some(&recorded) {
+            return Err(Mismatch::other_cluster(&recorded.cluster_uid, &wanted.cluster_uid).into());
+        }
+    }
+    let stored = HostRecord { id: recorded.id.clone().or_else(|| wanted.id.clone()), ..wanted.clone() };
+    if stored != recorded || !is_labelled {
+        let mut patch = stored.object(&cx.settings);
+        patch["metadata"]["resourceVersion"] = found.metadata.resource_version.into();
+        config_maps.write(&name, "", Write::merge_patch(&patch)).await?;
+    }
+    Ok(stored)
+}
+
+async fn record_in_virtual_cluster(cx: &Context, host: &HostRecord) -> Result<(), cluster::Error> {
+    let (cluster, key) = (&cx.tenant.cluster, VirtualRecord::key());
+    let (wanted, lease) =
+        (VirtualRecord::new(&cx.settings, host.id.as_deref().unwrap_or_default()), path(Kind::Lease, &key));
+    match cluster.find(&lease).await? {
+        Some(found) if VirtualRecord::read(&found).as_ref() == Some(&wanted) => Ok(()),
+        Some(_) => cluster.write(&lease, Write::merge_patch(&wanted.object())).await.map(drop),
+        None => {
+            cluster.write(&collection(Kind::Lease, key.namespace()), Write::create(&wanted.object())).await.map(drop)
         }
     }
 }

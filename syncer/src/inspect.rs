@@ -7,7 +7,6 @@ mod pods;
 use std::path::Path;
 use std::sync::Arc;
 
-use serde::Deserialize;
 use translate::{Kind, Object, Settings, marks};
 
 pub use self::cleanup::Leftovers;
@@ -17,12 +16,6 @@ use crate::cache::{METADATA_LIST, collection};
 use crate::cluster::{self, Cluster, JSON};
 use crate::metrics::Metrics;
 use crate::{Error, daemon};
-
-#[derive(Deserialize)]
-struct Page {
-    metadata: serde_json::Value,
-    items: Option<Vec<Object>>,
-}
 
 async fn connect(side: &'static str, kubeconfig: Option<&Path>) -> Result<Cluster, Error> {
     Ok(daemon::connect(side, kubeconfig, &Arc::new(Metrics::new()?)).await?)
@@ -36,16 +29,5 @@ async fn list_ours(host: &Cluster, settings: &Settings, kind: Kind) -> Result<Ve
 /// Lists a collection page by page. Only pods and Leases come with more than their metadata.
 async fn list(cluster: &Cluster, kind: Kind, namespace: &str, labels: &str) -> Result<Vec<Object>, cluster::Error> {
     let accept = if matches!(kind, Kind::Pod | Kind::Lease) { JSON } else { METADATA_LIST };
-    let (mut objects, mut next) = (Vec::new(), String::new());
-    loop {
-        let pairs = [("limit", "500"), ("labelSelector", labels), ("continue", &next)];
-        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
-        let path = format!("{}?{query}", collection(kind, namespace));
-        let page: Page = cluster.decode("list", &path, &cluster.read("list", &path, accept).await?)?;
-        objects.extend(page.items.into_iter().flatten());
-        match page.metadata["continue"].as_str() {
-            Some(token) if !token.is_empty() => token.clone_into(&mut next),
-            _ => return Ok(objects),
-        }
-    }
+    cluster.list(&collection(kind, namespace), &[("labelSelector", labels)], accept).await
 }

@@ -44,8 +44,9 @@ impl Job {
         Self::new(Kind::CustomResourceDefinition, Key::new("", volume_sync::RESOURCE))
     }
 
-    pub fn webhook() -> Self {
-        Self::new(Kind::MutatingWebhookConfiguration, Key::new("", webhook::NAME))
+    pub fn webhooks() -> [Self; 2] {
+        [Kind::MutatingWebhookConfiguration, Kind::ValidatingWebhookConfiguration]
+            .map(|kind| Self::new(kind, Key::new("", webhook::NAME)))
     }
 
     pub fn is_derived(&self) -> bool {

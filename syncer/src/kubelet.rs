@@ -1,4 +1,4 @@
-//! The HTTPS listener that the virtual API server takes for a kubelet. It serves the Service webhook too.
+//! The HTTPS listener that the virtual API server takes for a kubelet. It serves the admission webhooks too.
 
 mod admission;
 mod auth;
@@ -107,8 +107,8 @@ impl Endpoint {
         if request.body().size_hint().lower() > MAX_BODY_BYTES as u64 {
             return Err(Denial::too_large());
         }
-        if admission::is_for_us(&self.cx, request.uri().path()) {
-            return admission::answer(&self.cx, request.into_body()).await;
+        if let Some(webhook) = admission::webhook_at(&self.cx, request.uri().path()) {
+            return admission::answer(&self.cx, webhook, request.into_body()).await;
         }
         let user = self.gate.authenticate(&self.cx, &peer.certificates, request.headers()).await?;
         let route = Route::parse(request.method(), request.uri());

@@ -6,6 +6,7 @@
 mod admin;
 mod batching;
 mod cache;
+mod claims;
 mod cluster;
 mod context;
 mod daemon;

@@ -20,6 +20,7 @@ pub struct Metrics {
     pub waiting_pods: IntCounter,
     pub checkpoints: IntGauge,
     pub stand_ins: IntCounterVec,
+    pub kept_claims: IntGaugeVec,
 }
 
 impl Metrics {
@@ -59,6 +60,7 @@ impl Metrics {
             )?,
             checkpoints: add(&registry, IntGauge::with_opts(opts("checkpoints", "Pods that have a checkpoint."))?)?,
             stand_ins: counter("stand_ins_total", "What happened to pods started from a checkpoint.", &["outcome"])?,
+            kept_claims: gauge("kept_claims", "Host claims whose data has outlived the tenant's claim.", &["reason"])?,
             registry,
         };
         // A series that exists from the start lets `rate` see its first increase.

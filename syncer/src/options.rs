@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use translate::Settings;
 use translate::node::Endpoint;
+use translate::pairing::Consent;
 
 /// Everything that [`crate::run`] needs.
 #[derive(Clone, Debug)]
@@ -31,8 +32,8 @@ pub struct Options {
     pub lease_duration: Option<Duration>,
     /// The most calls to the host in a second.
     pub host_qps: Option<NonZeroU32>,
-    /// The UID of a restored virtual cluster that may take the place of the one on record.
-    pub restored_cluster: Option<String>,
+    /// The differences from the pairing on record that the operator intends.
+    pub consent: Consent,
 }
 
 /// A certificate and its key, in PEM files.

@@ -51,9 +51,10 @@ const VIRTUAL: &[Rule] = &[
     ("", "nodes/proxy", "get"),
     ("", "events", "get create patch"),
     ("discovery.k8s.io", "endpointslices", READ),
-    ("storage.k8s.io", "storageclasses", "create"),
+    ("storage.k8s.io", "storageclasses", "get create"),
     ("coordination.k8s.io", "leases", "get create patch"),
     ("admissionregistration.k8s.io", "mutatingwebhookconfigurations", "get list watch create patch"),
+    ("admissionregistration.k8s.io", "validatingwebhookconfigurations", "get list watch create patch"),
     ("authentication.k8s.io", "tokenreviews", "create"),
     ("authorization.k8s.io", "subjectaccessreviews", "create"),
 ];
@@ -85,18 +86,21 @@ pub async fn missing(options: &Options, cluster: &Cluster) -> Result<Vec<String>
     let on_host = cluster.side == "host";
     let (namespace, mut missing) = (if on_host { &options.settings.host_namespace } else { "" }, Vec::new());
     for (group, path, verbs) in rules(options, on_host) {
-        let (resource, subresource) = path.split_once('/').unwrap_or((path, ""));
         for verb in verbs.split(' ') {
-            let asked = json!({
-                "namespace": namespace, "group": group, "resource": resource, "subresource": subresource, "verb": verb,
-            });
-            if cluster.ask(REVIEWS, &json!({"spec": {"resourceAttributes": asked}})).await?["status"]["allowed"] != true
-            {
+            if !is_allowed(cluster, namespace, (group, path, verb)).await? {
                 missing.push(format!("{verb} {path}"));
             }
         }
     }
     Ok(missing)
+}
+
+/// Asks a server whether it allows us a rule's one verb.
+pub async fn is_allowed(cluster: &Cluster, namespace: &str, (group, path, verb): Rule) -> Result<bool, Error> {
+    let (resource, subresource) = path.split_once('/').unwrap_or((path, ""));
+    let asked =
+        json!({"namespace": namespace, "group": group, "resource": resource, "subresource": subresource, "verb": verb});
+    Ok(cluster.ask(REVIEWS, &json!({"spec": {"resourceAttributes": asked}})).await?["status"]["allowed"] == true)
 }
 
 /// Names each missing host permission at start-up, rather than when a tenant first needs it.

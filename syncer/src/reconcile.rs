@@ -1,5 +1,6 @@
 //! One look at one job: read the caches, ask `translate` what is due, and do it.
 
+mod admission;
 mod budget;
 mod claim;
 mod config;
@@ -9,6 +10,7 @@ mod node;
 mod pod;
 mod service;
 mod volume_sync;
+mod webhooks;
 
 use std::ops::Deref;
 use std::pin::Pin;
@@ -21,8 +23,10 @@ use tracing::{debug, warn};
 use translate::Kind;
 use translate::service::Pinned;
 
-use self::error::Error;
+pub use self::admission::review;
+pub use self::error::Error;
 pub use self::service::webhook::admit;
+pub use self::webhooks::Webhook;
 use crate::cluster::Precedence;
 use crate::context::Context;
 use crate::job::Job;
@@ -57,7 +61,7 @@ impl Deref for Pass<'_> {
 
 /// Sets up what every pod and Service will need, and queues the jobs that no object stands for.
 pub async fn prepare(cx: &Context) -> Result<(), Error> {
-    let (api, webhook) = (Job::api_endpoints(), Job::webhook());
+    let (api, [mutating, validating]) = (Job::api_endpoints(), Job::webhooks());
     let pass = Pass::out_of_turn(cx, &api);
     for pinned in [Pinned::Api, Pinned::Dns] {
         service::pinned_address(&pass, pinned).await?;
@@ -66,8 +70,10 @@ pub async fn prepare(cx: &Context) -> Result<(), Error> {
     for job in [
         Job::new(Kind::Service, Pinned::Api.key()),
         Job::new(Kind::Service, Pinned::Dns.key()),
-        webhook,
+        mutating,
+        validating,
         api.clone(),
+        Job::identity(),
         Job::volume_sync_resource(),
     ] {
         let _ = pass.require(&job).await;
@@ -115,15 +121,17 @@ impl<'a> Pass<'a> {
                 Kind::Service => service::reconcile(self).await,
                 Kind::EndpointSlice if self.job.is_derived() => service::endpoints::reconcile_api(self).await,
                 Kind::EndpointSlice => service::endpoints::reconcile(self).await,
-                Kind::MutatingWebhookConfiguration => service::webhook::register(self).await,
+                Kind::MutatingWebhookConfiguration | Kind::ValidatingWebhookConfiguration => {
+                    webhooks::register(self).await
+                }
                 Kind::PersistentVolumeClaim => claim::reconcile(self).await,
-                Kind::PersistentVolume => claim::reconcile_volume(self).await,
+                Kind::PersistentVolume => claim::volume::reconcile(self).await,
                 Kind::PodDisruptionBudget => budget::reconcile(self).await,
                 Kind::CustomResourceDefinition => volume_sync::install(self).await,
                 Kind::VolumeSync => volume_sync::collect(self).await,
                 Kind::Node => node::reconcile(self).await,
                 Kind::Lease => node::heartbeat(self).await,
-                Kind::Namespace if self.job.is_derived() => Ok(self.identity.establish(self).await.map(drop)?),
+                Kind::Namespace if self.job.is_derived() => Ok(self.identity.repair(self).await?),
                 Kind::Namespace => {
                     // Its labels are on each of its host pods.
                     for (pod, _) in self.tenant.pods.in_namespace(self.job.key.name()) {

@@ -117,13 +117,10 @@ fn translate(cx: &Context, event: &Record) -> Option<Value> {
     let original = originals.get(&marks::original_key(&cx.settings, kind, &copy.metadata)?)?;
     (copy.metadata.annotation(marks::UID) == Some(&original.metadata.uid)).then_some(())?;
 
-    let named =
-        references::in_spec(&original.spec).into_iter().filter(|(kind, _)| *kind == Kind::PersistentVolumeClaim);
-    let mounted =
-        named.map(|(_, name)| name.to_owned()).chain(references::ephemeral_claims(&original.metadata, &original.spec));
-    let claims = mounted.filter_map(|name| {
+    let claims = references::claim_volumes(&original).filter_map(|(_, name)| {
         let key = original.metadata.key().sibling(&name);
-        cx.tenant.claims.get(&key).zip(cx.host.claims.get(&cx.settings.host_name(Kind::PersistentVolumeClaim, &key)))
+        let claim = cx.tenant.claims.get(&key)?;
+        crate::claims::copy_of(cx, &claim.metadata).map(|copy| (claim, copy))
     });
     let claims: Vec<_> = claims.collect();
     event::from_host(&cx.settings, kind, &event, &(original, copy), &claims)

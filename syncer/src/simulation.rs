@@ -2,7 +2,7 @@
 //!
 //! This is no stand-in for Kubernetes, which the end-to-end tests use. It explores orderings that real servers
 //! produce too rarely to test: stale caches, one side's events overtaking the other's, lost replies, deletes that
-//! arrive late, outages and crashes. `SIMULATION_HISTORIES` sets how many are tried.
+//! arrive late, outages, crashes, restores and wrong pairings. `SIMULATION_HISTORIES` sets how many are tried.
 
 mod daemon;
 mod world;
@@ -36,11 +36,14 @@ fn play(seed: u64, honour_preconditions: bool) -> Result<usize, String> {
             Some(2) => drop(daemon.hear_tenant(&world)),
             Some(3) => drop(daemon.hear_host(&world)),
             Some(4) => drop(daemon.work(&mut world, &mut rng, true)?),
-            _ => match rng.u8(..6) {
+            _ => match rng.u8(..9) {
                 0 => daemon = Daemon::start(&world),
                 1 => daemon.relist_tenant(&world),
                 2 => daemon.relist_host(&world),
                 3 => world.seconds += 11,
+                4 => world.back_up(),
+                5 if !world.is_away => restore(&mut world, &mut daemon, &mut rng)?,
+                6 => world.start_mispaired(&mut rng)?,
                 _ => world.deliver_late_delete(&mut rng)?,
             },
         }
@@ -53,6 +56,17 @@ fn play(seed: u64, honour_preconditions: bool) -> Result<usize, String> {
     daemon = Daemon::start(&world);
     settle(&mut world, &mut daemon, &mut rng)?;
     if world.writes == writes { Ok(world.stand_ins) } else { Err("a restart of a settled cluster wrote".into()) }
+}
+
+/// Restores the virtual cluster under a running syncer. A restore takes longer than any request.
+fn restore(world: &mut World, daemon: &mut Daemon, rng: &mut Rng) -> Result<(), String> {
+    while daemon.work(world, rng, false)? && daemon.is_busy() {}
+    while !world.late.is_empty() {
+        world.deliver_late_delete(rng)?;
+    }
+    world.restore();
+    daemon.relist_tenant(world);
+    Ok(())
 }
 
 /// Runs with no more faults until nothing changes, even as time passes.

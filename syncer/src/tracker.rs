@@ -1,5 +1,6 @@
 //! What is derived from the caches' changes: the queue, who needs what, and what was seen in passing.
 
+pub mod claims;
 mod holds;
 mod index;
 
@@ -16,6 +17,7 @@ use translate::pod::Memory;
 use translate::pod::checkpoint::Losses;
 use translate::{HostName, Key, Object};
 
+use self::claims::Claims;
 use self::holds::Holds;
 use self::index::Index;
 use crate::job::Job;
@@ -76,6 +78,7 @@ pub struct Tracker {
     pub addresses: Index<IpAddr, HostName>,
     /// The host pods that sync a volume with each repository.
     pub repositories: Index<String, HostName>,
+    pub claims: Claims,
     /// The pod names that have a checkpoint.
     pub checkpoints: Mutex<HashMap<Key, Losses>>,
     /// Host pods with synced volumes that have vanished, and when, until their last reports are recorded.
@@ -101,6 +104,7 @@ impl Tracker {
             controlled: Index::default(),
             addresses: Index::default(),
             repositories: Index::default(),
+            claims: Claims::default(),
             checkpoints: Mutex::default(),
             departed: Mutex::default(),
             orphans: Mutex::default(),

@@ -9,11 +9,11 @@ use tokio_util::task::TaskTracker;
 use tracing::info;
 use translate::Kind;
 use translate::json::Json;
+use translate::pairing::Mismatch;
 
 use crate::cache::collection;
 use crate::context::Context;
 use crate::health::Part;
-use crate::identity::Mismatch;
 use crate::job::Job;
 use crate::lease::Term;
 use crate::queue::{Next, Priority, Turn};
@@ -33,12 +33,22 @@ pub async fn lead(cx: &Arc<Context>, term: &Arc<Term>, running: &TaskTracker, st
         info!("syncing");
     };
     let background = async {
-        term.bound(async { tokio::join!(chores, cx.tracker.recorder.run(cx)) }).await;
+        term.bound(async { tokio::join!(chores, cx.tracker.recorder.run(cx), follow_restores(cx)) }).await;
         std::future::pending().await
     };
     tokio::select! {
         mismatch = work(cx, term, running) => mismatch,
         never = background => never,
+    }
+}
+
+/// A restore of the virtual cluster may undo what no watch covers: its record of the pairing, and the VolumeSync resource.
+async fn follow_restores(cx: &Context) {
+    let mut restored = cx.tenant.cluster.restored.subscribe();
+    while restored.changed().await.is_ok() {
+        for job in [Job::identity(), Job::volume_sync_resource()] {
+            cx.tracker.queue.add(job, Priority::Normal);
+        }
     }
 }
 
@@ -98,6 +108,9 @@ pub async fn stand_by(cx: &Context) -> Infallible {
             || cx.tenant.pods.version(key).or(cx.host.pods.version(&cx.settings.host_name(Kind::Pod, key))).is_none();
         if turn.job.kind == Kind::Pod && is_gone() {
             cx.tracker.forget(key);
+        }
+        if turn.job.kind == Kind::PersistentVolumeClaim {
+            crate::claims::forget_deletions(cx, key);
         }
         if turn.job.kind == Kind::VolumeSync {
             cx.tracker.departed.lock().remove(key);

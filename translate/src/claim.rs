@@ -1,60 +1,148 @@
 //! Claims: made on the host, and shown bound to a virtual volume that tells nothing of the real one.
+//!
+//! A Role can't touch the host's volumes, so the host claim is all that holds a tenant's data. It outlives its
+//! original unless that was seen to be deleted ([`fate`]), and may later pass to another claim ([`place`]).
+
+mod fate;
+mod placement;
+#[cfg(test)]
+mod tests;
+pub mod volume;
 
 use serde_json::{Value, json};
 
-use crate::diff::Diff;
+pub use self::fate::{Fate, Kept, fate};
+pub use self::placement::{KEPT_DATA, KeptClaim, Placement, place};
 use crate::json::{Json, same};
 use crate::message::Glossary;
 use crate::mirror::Rules;
-use crate::{HostName, Kind, Meta, Object, Refusal, Settings, marks};
+use crate::{HostName, Kind, Meta, Object, Refusal, Settings, marks, quantity};
 
-/// How a claim is kept current. Only its size can change.
-pub const RULES: Rules = Rules { kind: Kind::PersistentVolumeClaim, fields: &["spec/resources"], needs_replacing };
+/// How a claim is kept current. Only its size can change, and it is never replaced.
+pub const RULES: Rules =
+    Rules { kind: Kind::PersistentVolumeClaim, fields: &["spec/resources"], needs_replacing: |_, _, _| false };
 
-/// Annotation: the UID of the virtual cluster in which the original was. Part of the stored format.
+// Annotations on a host claim. They are part of the stored format.
+/// The UID of the virtual cluster in which the original was.
 const CLUSTER_UID: &str = "podsyncer.dev/cluster-uid";
-const OLD_CLASS_KEY: &str = "volume.beta.kubernetes.io/storage-class";
-const DRIVER: &str = "host.podsyncer.dev";
+/// The original's deletion was seen.
+const DELETED: &str = "podsyncer.dev/deleted";
+/// The virtual volume's reclaim policy is not `Delete`.
+const RETAIN: &str = "podsyncer.dev/retain";
+/// The name of the virtual volume, unless it is `pvc-` and the original's UID.
+const VOLUME: &str = "podsyncer.dev/volume";
 
-/// A claim under an earlier claim's name starts empty. After a restore every UID is new, and the data is kept.
-fn needs_replacing(wanted: &Object, found: &Object, _: &Diff) -> bool {
-    let differs =
-        |key| found.metadata.annotation(key).is_some_and(|found| Some(found) != wanted.metadata.annotation(key));
-    differs(marks::UID) && is_of_cluster(&found.metadata, wanted.metadata.annotation(CLUSTER_UID).unwrap_or_default())
-}
+const OLD_CLASS_KEY: &str = "volume.beta.kubernetes.io/storage-class";
 
 /// Whether a host claim was made for this virtual cluster. No other's tenant can have deleted its original.
 pub fn is_of_cluster(host: &Meta, cluster_uid: &str) -> bool {
     host.annotation(CLUSTER_UID) == Some(cluster_uid)
 }
 
-/// The host's claim. `exists` says that the host has one already, which settles what it is bound to.
-pub fn host_claim(settings: &Settings, cluster_uid: &str, original: &Object, exists: bool) -> Result<Object, Refusal> {
-    let (meta, from) = (&original.metadata, &original.spec);
-    let source = clone_source(original);
+/// Whether a host claim under this claim's key is its copy, and not an earlier namesake's.
+pub fn is_copy_of(host: &Meta, claim: &Meta) -> bool {
+    host.annotation(marks::UID).is_none_or(|uid| uid == claim.uid)
+}
+
+/// Whether a claim has a volume.
+pub fn is_bound(claim: &Object) -> bool {
+    claim.status["phase"] == "Bound"
+}
+
+/// The name for a claim's copy when kept data has the usual one.
+pub fn spare_name(settings: &Settings, claim: &Meta) -> HostName {
+    HostName::own(&settings.cluster, &format!("claim-{}", claim.uid))
+}
+
+/// What a host claim depends on besides its original.
+#[derive(Clone, Copy, Default)]
+pub struct Surroundings<'a> {
+    /// The UID of the virtual cluster.
+    pub cluster_uid: &'a str,
+    /// The host claim's name, if it may not be the usual one.
+    pub name: Option<&'a HostName>,
+    /// The host claim, if it exists. That settles what it is bound to.
+    pub found: Option<&'a Object>,
+    /// The virtual volume, if it exists.
+    pub volume: Option<&'a Object>,
+    /// The host's name for the [`clone_source`], if it may not be the usual one.
+    pub source: Option<&'a HostName>,
+}
+
+/// The host's claim.
+pub fn host_claim(settings: &Settings, around: &Surroundings, original: &Object) -> Result<Object, Refusal> {
+    let (meta, found) = (&original.metadata, around.found);
+    let spec = match found {
+        Some(found) => resized(original, found)?,
+        None => new_spec(settings, around, original)?,
+    };
+    let mut metadata = marks::copy(settings, Kind::PersistentVolumeClaim, meta);
+    metadata.annotate(CLUSTER_UID, around.cluster_uid);
+    if let Some(name) = around.name.filter(|name| name.as_str() != metadata.name) {
+        metadata.name = name.to_string();
+        metadata.annotate(marks::HOST_NAME, name.as_str());
+    }
+    if let Some(name) =
+        found.map(|found| volume::name(original, found)).filter(|name| *name != volume::own_name(&meta.uid))
+    {
+        metadata.annotate(VOLUME, name);
+    }
+    if found.is_some_and(|found| volume::retains(around.volume, &found.metadata)) {
+        metadata.annotate(RETAIN, "true");
+    }
+    if meta.is_deleting() {
+        metadata.annotate(DELETED, "true");
+    }
+    Ok(Object { metadata, spec, ..Object::default() })
+}
+
+fn new_spec(settings: &Settings, around: &Surroundings, original: &Object) -> Result<Value, Refusal> {
+    let (meta, from, source) = (&original.metadata, &original.spec, clone_source(original));
     let chooses = |field: &&str| match *field {
-        "volumeName" => !exists && !from[field].is_blank() && from[field] != own_volume_name(meta),
+        "volumeName" => !from[field].is_blank() && from[field] != volume::own_name(&meta.uid),
         "dataSource" | "dataSourceRef" => !from[field].is_blank() && source.is_none(),
         _ => !from[field].is_blank(),
     };
-    if let Some(field) =
-        ["volumeName", "selector", "dataSource", "dataSourceRef", "volumeAttributesClassName"].into_iter().find(chooses)
-    {
-        let message = format!("spec.{field} is not allowed: it would choose among the host's volumes or their sources");
-        return Err(Refusal::new(Refusal::POLICY, message));
+    if let Some(field) = ["volumeName", "selector", "dataSource", "dataSourceRef"].into_iter().find(chooses) {
+        return Err(chooses_on_host(field));
     }
-
+    check_change(original)?;
     let mut spec = from.pick(&["accessModes", "resources", "storageClassName", "volumeMode"]);
-    if !exists && let Some(class) = host_class(settings, class(original))? {
+    if let Some(class) = host_class(settings, class(original))? {
         spec["storageClassName"] = class.into();
     }
     if let Some(source) = source {
-        let name = settings.host_name(Kind::PersistentVolumeClaim, &meta.key().sibling(source));
-        spec["dataSource"] = json!({"kind": "PersistentVolumeClaim", "name": name.as_str()});
+        let usual = settings.host_name(Kind::PersistentVolumeClaim, &meta.key().sibling(source));
+        spec["dataSource"] = json!({"kind": "PersistentVolumeClaim", "name": around.source.unwrap_or(&usual).as_str()});
     }
-    let mut metadata = marks::copy(settings, Kind::PersistentVolumeClaim, meta);
-    metadata.annotate(CLUSTER_UID, cluster_uid);
-    Ok(Object { metadata, spec, ..Object::default() })
+    Ok(spec)
+}
+
+/// A claim that took over a larger one's volume leaves it its size: no host shrinks a claim.
+fn resized(original: &Object, found: &Object) -> Result<Value, Refusal> {
+    check_change(original)?;
+    let asked = requested(original);
+    let has_more = asked < requested(found) && asked <= capacity(found);
+    Ok(if has_more { found } else { original }.spec.pick(&["resources"]))
+}
+
+/// Checks the fields that can change once a claim exists.
+pub fn check_change(claim: &Object) -> Result<(), Refusal> {
+    let field = "volumeAttributesClassName";
+    if claim.spec[field].is_blank() { Ok(()) } else { Err(chooses_on_host(field)) }
+}
+
+fn chooses_on_host(field: &str) -> Refusal {
+    let message = format!("spec.{field} is not allowed: it would choose among the host's volumes or their sources");
+    Refusal::new(Refusal::POLICY, message)
+}
+
+fn requested(claim: &Object) -> f64 {
+    quantity::value(&claim.spec["resources"]["requests"]["storage"])
+}
+
+fn capacity(host: &Object) -> f64 {
+    host.status["capacity"].get("storage").map_or_else(|| requested(host), quantity::value)
 }
 
 /// The storage class that a claim names. Empty means none at all, and absent the default.
@@ -89,50 +177,6 @@ pub fn clone_source(claim: &Object) -> Option<&str> {
     is_own_claim.then(|| source["name"].text())
 }
 
-fn own_volume_name(claim: &Meta) -> String {
-    format!("pvc-{}", claim.uid)
-}
-
-/// The name of a claim's virtual volume.
-pub fn volume_name(claim: &Object) -> String {
-    claim.spec["volumeName"]
-        .as_str()
-        .filter(|name| !name.is_empty())
-        .map_or_else(|| own_volume_name(&claim.metadata), str::to_owned)
-}
-
-/// The virtual volume for a claim that the host has bound.
-pub fn volume(settings: &Settings, claim: &Object, host: &Object) -> Option<Object> {
-    let (meta, name) = (&claim.metadata, volume_name(claim));
-    (host.status["phase"] == "Bound").then_some(())?;
-    let mut spec = host.spec.pick(&["volumeMode", "accessModes"]);
-    spec.set("storageClassName", shown_class(claim, host));
-    spec["capacity"] = host.status.get("capacity").unwrap_or(&host.spec["resources"]["requests"]).clone();
-    spec["persistentVolumeReclaimPolicy"] = "Delete".into();
-    spec["csi"] = json!({"driver": DRIVER, "volumeHandle": name});
-    spec["claimRef"] = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": meta.namespace, "name": meta.name, "uid": meta.uid});
-    Some(Object { metadata: marks::own(settings, &HostName::reported(&name)), spec, ..Object::default() })
-}
-
-/// The changes that a virtual volume needs.
-pub fn volume_diff(wanted: &Object, found: &Object) -> Diff {
-    let mut diff = Diff::default();
-    diff.fields(&["spec/capacity", "spec/claimRef"], wanted, found);
-    diff
-}
-
-/// A storage class to show for one of the host's. Without one, the virtual cluster's admission forbids expansion.
-pub fn storage_class(name: &str) -> Value {
-    json!({"metadata": {"name": name}, "provisioner": DRIVER, "allowVolumeExpansion": true, "volumeBindingMode": "WaitForFirstConsumer"})
-}
-
-/// The merge patch that binds a virtual claim to its volume, if it is not bound yet.
-pub fn binding(claim: &Object) -> Option<Value> {
-    let annotations = json!({"pv.kubernetes.io/bind-completed": "yes", "pv.kubernetes.io/bound-by-controller": "yes"});
-    let patch = json!({"metadata": {"uid": claim.metadata.uid, "annotations": annotations}, "spec": {"volumeName": volume_name(claim)}});
-    claim.spec["volumeName"].is_blank().then_some(patch)
-}
-
 /// The merge patch that brings a claim's status up. It holds only fields that every server stores.
 pub fn status_patch(settings: &Settings, claim: &Object, host: &Object) -> Option<Value> {
     let mut wanted = host.status.clone();
@@ -153,55 +197,10 @@ pub(crate) fn glossary<'a>(settings: &'a Settings, claim: &'a Object, host: &Obj
     glossary
 }
 
-/// Adds the host's volume for a claim, under the name that it has or is about to get.
+/// Adds a claim's copy, and the host's volume under the name that it has or is about to get.
 pub(crate) fn add_volume(glossary: &mut Glossary, claim: &Object, host: &Object) {
-    for name in [&own_volume_name(&host.metadata), host.spec["volumeName"].text()] {
-        glossary.add(HostName::reported(name), volume_name(claim));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::mirror::Step;
-    use crate::testing::{object, settings};
-
-    fn copy(uid: &str, cluster_uid: &str, spec: &Value) -> Result<Object, Refusal> {
-        let claim = object(json!({"metadata": {"name": "data", "namespace": "shop", "uid": uid}, "spec": spec}));
-        host_claim(&settings(), cluster_uid, &claim, false)
-    }
-
-    #[test]
-    fn tenant_cannot_choose_a_host_volume_or_source() {
-        for (field, value) in [
-            ("volumeName", json!("disk")),
-            ("selector", json!({"matchLabels": {"a": "b"}})),
-            ("dataSource", json!({"apiGroup": "snapshot.storage.k8s.io", "kind": "VolumeSnapshot", "name": "s"})),
-            ("dataSourceRef", json!({"kind": "PersistentVolumeClaim", "name": "s", "namespace": "other"})),
-        ] {
-            assert!(copy("u", "c", &json!({field: value})).unwrap_err().message.contains(field));
-        }
-        let own = json!({"volumeName": "pvc-u", "dataSource": {"kind": "PersistentVolumeClaim", "name": "old"}});
-        let wanted = json!({"dataSource": {"kind": "PersistentVolumeClaim", "name": "old-x-shop-x-demo"}});
-        assert_eq!(copy("u", "c", &own).unwrap().spec, wanted);
-    }
-
-    #[test]
-    fn recreated_claim_starts_empty_but_a_restored_one_keeps_its_data() {
-        let found = copy("u1", "c1", &json!({})).unwrap();
-        let plan =
-            |cluster_uid| RULES.plan(&settings(), Some(&copy("u2", cluster_uid, &json!({})).unwrap()), Some(&found));
-        assert_eq!(plan("c1"), Step::Delete);
-        assert!(matches!(plan("c2"), Step::Patch(_)));
-    }
-
-    #[test]
-    fn storage_class_is_mapped_or_must_be_allowed() {
-        let mut settings = crate::testing::settings();
-        settings.policy.storage_classes = vec!["small".into(), "large".into()];
-        settings.shaping.storage_class_map.insert("standard".into(), "ssd".into());
-        let given = [None, Some("large"), Some("standard"), Some("ssd"), Some("")]
-            .map(|asked| host_class(&settings, asked).ok());
-        assert_eq!(given, [Some(Some("small")), Some(Some("large")), Some(Some("ssd")), None, None]);
+    glossary.add(HostName::reported(&host.metadata.name), claim.metadata.name.clone());
+    for name in [&volume::own_name(&host.metadata.uid), host.spec["volumeName"].text()] {
+        glossary.add(HostName::reported(name), volume::name(claim, host));
     }
 }

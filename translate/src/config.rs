@@ -63,8 +63,8 @@ mod tests {
         let plan = |wanted, found| SECRET.plan(&settings(), Some(&secret(wanted)), Some(&secret(found)));
         assert_eq!(plan(json!({"data": {}}), json!({})), Step::Settled);
         assert!(matches!(plan(json!({"data": {"a": "Mg=="}}), json!({"data": {"a": "MQ=="}})), Step::Patch(_)));
-        assert_eq!(plan(json!({"data": {"a": "Mg=="}}), json!({"immutable": true})), Step::Delete);
-        assert_eq!(plan(json!({"type": "kubernetes.io/tls"}), json!({"type": "Opaque"})), Step::Delete);
+        assert!(matches!(plan(json!({"data": {"a": "Mg=="}}), json!({"immutable": true})), Step::Delete(_)));
+        assert!(matches!(plan(json!({"type": "kubernetes.io/tls"}), json!({"type": "Opaque"})), Step::Delete(_)));
     }
 
     #[test]

@@ -72,6 +72,13 @@ impl Diff {
         self
     }
 
+    /// Leaves out the changes whose pointers fail a test.
+    #[must_use]
+    pub(crate) fn only(mut self, test: impl Fn(&str) -> bool) -> Self {
+        self.0.retain(|change| test(&change.pointer));
+        self
+    }
+
     /// Adds the changes of another diff.
     pub(crate) fn extend(&mut self, other: Self) {
         self.0.extend(other.0);
@@ -99,6 +106,11 @@ impl Diff {
     /// The JSON pointers of the changes.
     pub fn pointers(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|change| change.pointer.as_str())
+    }
+
+    /// The JSON pointer of each change, with the value that is there now.
+    pub(crate) fn found(&self) -> impl Iterator<Item = (&str, &Value)> {
+        self.0.iter().map(|change| (change.pointer.as_str(), &change.found))
     }
 
     /// Equal for two diffs that ask for the same values.

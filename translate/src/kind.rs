@@ -22,6 +22,7 @@ pub enum Kind {
     Service,
     ServiceAccount,
     StorageClass,
+    ValidatingWebhookConfiguration,
     VolumeSync,
 }
 
@@ -32,7 +33,9 @@ impl Kind {
             Self::CustomResourceDefinition => "apiextensions.k8s.io/v1",
             Self::EndpointSlice => "discovery.k8s.io/v1",
             Self::Lease => "coordination.k8s.io/v1",
-            Self::MutatingWebhookConfiguration => "admissionregistration.k8s.io/v1",
+            Self::MutatingWebhookConfiguration | Self::ValidatingWebhookConfiguration => {
+                "admissionregistration.k8s.io/v1"
+            }
             Self::PodDisruptionBudget => "policy/v1",
             Self::StorageClass => "storage.k8s.io/v1",
             Self::VolumeSync => "podsyncer.dev/v1alpha1",
@@ -59,6 +62,7 @@ impl Kind {
             Self::Service => "services",
             Self::ServiceAccount => "serviceaccounts",
             Self::StorageClass => "storageclasses",
+            Self::ValidatingWebhookConfiguration => "validatingwebhookconfigurations",
             Self::VolumeSync => "volumesyncs",
         }
     }
@@ -73,6 +77,7 @@ impl Kind {
                 | Self::Node
                 | Self::PersistentVolume
                 | Self::StorageClass
+                | Self::ValidatingWebhookConfiguration
         )
     }
 }

@@ -3,9 +3,11 @@
 //! Objects stay JSON below their metadata, so that fields newer than this program pass through. This crate is
 //! internal to podsyncer and makes no promise of a stable Rust API.
 
+pub mod admission;
 pub mod budget;
 pub mod claim;
 pub mod config;
+mod deletion;
 pub mod diff;
 mod digest;
 pub mod event;
@@ -18,8 +20,10 @@ pub mod mirror;
 pub mod name;
 pub mod node;
 mod object;
+pub mod pairing;
 pub mod pod;
 pub mod policy;
+mod quantity;
 mod refusal;
 pub mod selector;
 pub mod service;
@@ -29,6 +33,7 @@ pub mod shaping;
 mod testing;
 pub mod volume_sync;
 
+pub use deletion::Deletion;
 pub use digest::fingerprint;
 pub use kind::Kind;
 pub use name::{ClusterName, HostName};

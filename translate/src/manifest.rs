@@ -9,10 +9,6 @@ use crate::pod::{self, Surroundings, ephemeral, references};
 use crate::service::{self, endpoints};
 use crate::{Key, Kind, Object, Refusal, Settings, Strings, budget, claim, config, marks};
 
-// Stand-ins, from a range for documentation, for the addresses that a host would allocate.
-const API_ADDRESS: &str = "192.0.2.1";
-const DNS_ADDRESS: &str = "192.0.2.10";
-
 /// What becomes of one virtual object.
 #[derive(Debug)]
 pub enum Outcome {
@@ -54,10 +50,10 @@ pub fn translate(settings: &Settings, objects: &[(Kind, Object)]) -> Vec<Outcome
             }
             Kind::ConfigMap | Kind::Secret => Ok(config::host_copy(settings, *kind, object)),
             Kind::Service => {
-                warnings = Vec::from_iter(service::omission(settings, object));
+                warnings = service::omissions(settings, object).collect();
                 Ok(service::host_service(settings, object))
             }
-            Kind::PersistentVolumeClaim => claim::host_claim(settings, "", object, false),
+            Kind::PersistentVolumeClaim => claim::host_claim(settings, &claim::Surroundings::default(), object),
             Kind::PodDisruptionBudget => Ok(budget::host_budget(settings, object)),
             Kind::EndpointSlice => {
                 let Some(service) = endpoints::service(&object.metadata) else {
@@ -87,11 +83,10 @@ fn host_pod(
         selected.map(|namespace| namespace.metadata.name.clone()).collect()
     };
     let around = Surroundings {
-        api_address: API_ADDRESS,
-        dns_address: DNS_ADDRESS,
         namespace_labels: &own.map_or_else(Strings::new, |namespace| namespace.metadata.labels.clone()),
         select_namespaces: &select_namespaces,
         volume_syncs,
+        ..Surroundings::EXAMPLE
     };
     let mut host = pod::host_pod(settings, &around, pod)?;
     for container in pod.spec["ephemeralContainers"].items() {

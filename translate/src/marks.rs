@@ -10,6 +10,8 @@ pub const NAMESPACE: &str = "podsyncer.dev/namespace";
 pub const NAME: &str = "podsyncer.dev/name";
 /// Annotation: the original's UID.
 pub const UID: &str = "podsyncer.dev/uid";
+/// Annotation: a host claim's own name, where that does not follow from its original's.
+pub(crate) const HOST_NAME: &str = "podsyncer.dev/host-name";
 /// Annotation: which labels are the tenant's, so that one it removes can be told from one the host added.
 pub(crate) const SENT_LABELS: &str = "podsyncer.dev/sent-labels";
 /// Annotation: the same for annotations.
@@ -83,7 +85,9 @@ pub(crate) fn record_keys(meta: &mut Meta) {
 /// The key of a host object's original. A look-alike under another name has none.
 pub fn original_key(settings: &Settings, kind: Kind, host: &Meta) -> Option<Key> {
     let key = Key::new(host.label(NAMESPACE)?, host.annotation(NAME)?);
-    (settings.host_name(kind, &key).as_str() == host.name).then_some(key)
+    let is_named = settings.host_name(kind, &key).as_str() == host.name
+        || (kind == Kind::PersistentVolumeClaim && host.annotation(HOST_NAME) == Some(&host.name));
+    is_named.then_some(key)
 }
 
 /// Whether this cluster's syncer made a host object. If its labels were stripped, the UID of the original

@@ -15,7 +15,8 @@ impl<'a> Glossary<'a> {
     /// A glossary that knows the object itself and, given its copy, its UID.
     pub fn new(settings: &'a Settings, kind: Kind, original: &'a Meta, copy: Option<&Meta>) -> Self {
         let mut names = vec![(settings.host_name(kind, &original.key()), Cow::from(&original.name))];
-        names.extend(copy.map(|copy| (HostName::reported(&copy.uid), Cow::from(&original.uid))));
+        let known = copy.into_iter().flat_map(|copy| [(&copy.uid, &original.uid), (&copy.name, &original.name)]);
+        names.extend(known.map(|(host, original)| (HostName::reported(host), Cow::from(original))));
         Self { settings, namespace: &original.namespace, names }
     }
 

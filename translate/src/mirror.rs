@@ -2,7 +2,7 @@
 
 use crate::diff::Diff;
 use crate::marks::{self, UID};
-use crate::{Kind, Object, Settings};
+use crate::{Deletion, Kind, Object, Settings};
 
 /// How long a host object outlives an original whose deletion nobody saw.
 pub const ORPHAN_GRACE_SECONDS: i64 = 10;
@@ -27,7 +27,7 @@ pub enum Step {
     /// It differs in ways that a patch can mend.
     Patch(Diff),
     /// It has no original, or can't be patched to match. Confirm by a live read before acting.
-    Delete,
+    Delete(Deletion),
     /// It is on its way out, and holds the name until then.
     Wait,
     /// The name is taken by an object that is not ours.
@@ -40,7 +40,9 @@ impl Rules {
         let original_uid = wanted.and_then(|wanted| wanted.metadata.annotation(UID));
         let is_ours = |found: &Object| marks::is_ours(settings, &found.metadata, original_uid);
         match (wanted, found) {
-            (None, Some(found)) if is_ours(found) && !found.metadata.is_deleting() => Step::Delete,
+            (None, Some(found)) if is_ours(found) && !found.metadata.is_deleting() => {
+                Step::Delete(Deletion::of(&found.metadata, "its original is gone, or needs no copy"))
+            }
             (None, _) => Step::Settled,
             (Some(_), None) => Step::Create,
             (Some(_), Some(found)) if !is_ours(found) => Step::Foreign,
@@ -48,7 +50,7 @@ impl Rules {
             (Some(wanted), Some(found)) => {
                 let diff = self.diff(wanted, found).without_kept(&found.metadata);
                 if (self.needs_replacing)(wanted, found, &diff) {
-                    Step::Delete
+                    Step::Delete(Deletion::of(&found.metadata, "the host can't take its original's change in place"))
                 } else if diff.is_empty() {
                     Step::Settled
                 } else {

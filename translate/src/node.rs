@@ -62,9 +62,36 @@ pub fn virtual_node(settings: &Settings, endpoint: &Endpoint, host: &Object, now
     Object { metadata, spec: host.spec.pick(&["taints", "unschedulable"]), status, ..Object::default() }
 }
 
-/// Whether the syncer made or adopted this virtual Node.
-pub fn is_ours(settings: &Settings, node: &Meta) -> bool {
-    node.annotation(marks::CLUSTER) == Some(settings.cluster.as_str())
+/// Who runs the pods of a virtual Node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Keeper {
+    /// podsyncer made or adopted the Node.
+    Podsyncer,
+    /// Someone else made it, and it names no kubelet.
+    Nobody,
+    /// Someone else made it, and it has a kubelet of its own.
+    Kubelet,
+}
+
+impl Keeper {
+    /// A virtual cluster has one syncer, so a Node from before a new pairing is ours, whatever name it bears. So is
+    /// one that has lost its annotation but still leads to us.
+    pub fn of(node: &Object, endpoint: &Endpoint) -> Self {
+        let port = node.status["daemonEndpoints"]["kubeletEndpoint"]["Port"].as_u64().unwrap_or_default();
+        let leads_to_us = port == u64::from(endpoint.port)
+            && node.status["addresses"].find("address", &endpoint.address).is_some()
+            && node.status["nodeInfo"]["bootID"].is_blank();
+        match port {
+            _ if is_marked(&node.metadata) || leads_to_us => Self::Podsyncer,
+            0 => Self::Nobody,
+            _ => Self::Kubelet,
+        }
+    }
+}
+
+/// Whether a virtual Node has podsyncer's annotation.
+pub fn is_marked(node: &Meta) -> bool {
+    node.annotation(marks::CLUSTER).is_some()
 }
 
 /// Whether a pod bound to a Node keeps it in use. A DaemonSet's pod is only there because the Node is.

@@ -11,7 +11,10 @@ mod memory;
 pub mod needs;
 mod network;
 mod operator;
+pub mod owners;
+mod patched;
 mod plan;
+mod profile;
 pub mod references;
 mod scheduling;
 mod security;
@@ -26,7 +29,8 @@ use serde_json::Value;
 
 pub use self::host_spec::HostSpec;
 pub use self::memory::{Memory, Task};
-pub use self::plan::{Deletion, Step, View, plan};
+pub use self::patched::overridden;
+pub use self::plan::{Step, View, is_placed, plan};
 pub use self::security::Level;
 pub use self::status::StatusPatch;
 pub use self::update::concession;
@@ -68,6 +72,17 @@ pub struct Surroundings<'a> {
     pub volume_syncs: &'a [Object],
 }
 
+impl Surroundings<'static> {
+    /// For a translation that is only looked at. The addresses are from a range for documentation.
+    pub const EXAMPLE: Self = Self {
+        api_address: "192.0.2.1",
+        dns_address: "192.0.2.10",
+        namespace_labels: &Strings::new(),
+        select_namespaces: &|_| Vec::new(),
+        volume_syncs: &[],
+    };
+}
+
 /// The pod to create on the host.
 pub fn host_pod(settings: &Settings, around: &Surroundings, pod: &Object) -> Result<Object, Refusal> {
     admit(settings, pod, translate(settings, around, pod)?)
@@ -101,7 +116,14 @@ fn admit(settings: &Settings, pod: &Object, mut copy: Object) -> Result<Object, 
     references::check_spec(&settings.policy, &copy.spec)?;
     operator::enforce(settings, pod, &mut copy.spec)?;
     let host = operator::patch(settings, &pod.metadata, copy)?;
-    security::check(settings.policy.level_in(&pod.metadata.namespace), &host.metadata.annotations, &host.spec)?;
+    let (level, annotations) = (settings.policy.level_in(&pod.metadata.namespace), &host.metadata.annotations);
+    security::check(level, annotations, &host.spec).map_err(|refusal| {
+        // `kubectl debug --copy-to` gives its container this name, unless it is told another.
+        match names(&host.spec["containers"]).position(|name| name.starts_with("debugger")) {
+            Some(at) => profile::suggest(refusal, level, annotations, &host.spec, ("containers", at)),
+            None => refusal,
+        }
+    })?;
     Ok(host)
 }
 
@@ -114,9 +136,10 @@ pub fn check_change(settings: &Settings, pod: &Object, part: &str) -> Result<(),
 }
 
 /// How the host pod will differ from what the tenant asked for, in ways that don't keep it from running.
-pub fn warnings(settings: &Settings, pod: &Object) -> impl Iterator<Item = Refusal> {
+pub fn warnings(settings: &Settings, pod: &Object) -> impl Iterator<Item = Refusal> + use<> {
     [
         network::warning(settings, pod),
+        operator::warning(settings, pod),
         wait::warning(pod),
         checkpoint::warning(&pod.metadata),
         marks::omission(settings, &pod.metadata),
@@ -148,6 +171,11 @@ pub fn glossary<'a>(settings: &'a Settings, pod: &'a Object, host: Option<&Meta>
     }
     glossary.add(token::secret_name(settings, &pod.metadata), "service-account-token");
     glossary
+}
+
+/// The images of the containers that a pod is created with.
+pub fn images(pod: &Object) -> impl Iterator<Item = &str> {
+    CONTAINER_LISTS.iter().flat_map(|list| pod.spec[list].items()).map(|container| container["image"].text())
 }
 
 /// Whether the pod is Succeeded or Failed.

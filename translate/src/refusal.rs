@@ -33,8 +33,11 @@ impl Refusal {
     /// A VolumeSync does not fit the pod, or its restore or backup failed.
     pub const VOLUME_SYNC: &str = "VolumeSyncFailed";
 
+    /// A claim is being deleted, or waits for a volume or for a decision on kept data.
+    pub const CLAIM: &str = "ClaimUnavailable";
+
     /// Every reason that a status can show.
-    pub(crate) const REASONS: [&str; 10] = [
+    pub(crate) const REASONS: [&str; 11] = [
         Self::POLICY,
         Self::UNSUPPORTED,
         Self::HOST,
@@ -45,6 +48,7 @@ impl Refusal {
         Self::INVALID,
         Self::WAIT,
         Self::VOLUME_SYNC,
+        Self::CLAIM,
     ];
 
     /// A refusal.

@@ -3,6 +3,7 @@
 pub mod addresses;
 pub mod endpoints;
 pub mod links;
+pub mod parking;
 pub mod webhook;
 
 use serde_json::{Value, json};
@@ -109,13 +110,13 @@ pub fn host_service(settings: &Settings, original: &Object) -> Object {
 }
 
 /// What was left out of the host's copy, which works without it.
-pub fn omission(settings: &Settings, original: &Object) -> Option<Refusal> {
-    let field =
-        EXTERNAL_ADDRESSES.iter().find(|field| !settings.policy.allow_external_ips && !original.spec[field].is_blank());
-    let refusal = field.map(|field| format!("spec.{field} has no effect: the operator does not allow it"));
-    refusal
-        .map(|message| Refusal::new(Refusal::POLICY, message))
-        .or_else(|| marks::omission(settings, &original.metadata))
+pub fn omissions(settings: &Settings, original: &Object) -> impl Iterator<Item = Refusal> {
+    let fields = EXTERNAL_ADDRESSES
+        .iter()
+        .filter(|field| !settings.policy.allow_external_ips && !original.spec[field].is_blank());
+    let refusal =
+        |field| Refusal::new(Refusal::POLICY, format!("spec.{field} has no effect: the operator does not allow it"));
+    fields.map(refusal).chain(marks::omission(settings, &original.metadata))
 }
 
 /// Whether a Service has, or will be given, a cluster IP.
@@ -125,13 +126,17 @@ pub fn has_address(spec: &Value) -> bool {
 
 fn needs_replacing(wanted: &Object, found: &Object, _: &Diff) -> bool {
     let class = |spec: &Value| (spec["type"] == "ExternalName", spec["clusterIP"] == "None");
-    // A Service that loses its selector keeps its last endpoints, which the tenant could not remove from the host.
-    let key = Key::new(
-        wanted.metadata.label(marks::NAMESPACE).unwrap_or_default(),
-        wanted.metadata.annotation(marks::NAME).unwrap_or_default(),
-    );
-    let loses_selector = wanted.spec["selector"].is_blank() && !found.spec["selector"].is_blank();
-    class(&wanted.spec) != class(&found.spec) || (loses_selector && Pinned::of(&key).is_none())
+    class(&wanted.spec) != class(&found.spec)
+}
+
+/// A host Service that lost its selector would keep its last endpoints, which the tenant could not remove. Replacing
+/// it would lose its load balancer. So it gets a selector that no pod matches.
+pub fn keep_selecting(mut wanted: Object, found: Option<&Object>) -> Object {
+    let had_selector = found.is_some_and(|found| !found.spec["selector"].is_blank());
+    if had_selector && wanted.spec["selector"].is_blank() && wanted.spec["type"] != "ExternalName" {
+        wanted.spec["selector"] = json!({"podsyncer.dev/no-pod": "true"});
+    }
+    wanted
 }
 
 /// The merge patch that shows the host's load balancer and any refusal on the virtual Service.
@@ -191,7 +196,7 @@ mod tests {
     fn external_addresses_need_the_operators_leave() {
         let (original, mut settings) = (service(json!({"externalIPs": ["192.0.2.1"]})), settings());
         assert!(host_service(&settings, &original).spec["externalIPs"].is_null());
-        assert!(omission(&settings, &original).unwrap().message.contains("spec.externalIPs"));
+        assert!(omissions(&settings, &original).next().unwrap().message.contains("spec.externalIPs"));
         settings.policy.allow_external_ips = true;
         assert_eq!(host_service(&settings, &original).spec["externalIPs"][0], "192.0.2.1");
     }
@@ -202,10 +207,12 @@ mod tests {
         let plan = |spec| RULES.plan(&settings(), Some(&copy(spec)), Some(&copy(json!({"clusterIP": "10.96.0.7"}))));
         assert_eq!(plan(json!({"clusterIP": "10.96.0.8"})), Step::Settled);
         assert!(matches!(plan(json!({"type": "NodePort"})), Step::Patch(_)));
-        assert_eq!(plan(json!({"type": "ExternalName"})), Step::Delete);
-        assert_eq!(plan(json!({"clusterIP": "None"})), Step::Delete);
+        assert!(matches!(plan(json!({"type": "ExternalName"})), Step::Delete(_)));
+        assert!(matches!(plan(json!({"clusterIP": "None"})), Step::Delete(_)));
         let selecting = copy(json!({"selector": {"app": "web"}}));
-        assert_eq!(RULES.plan(&settings(), Some(&copy(json!({}))), Some(&selecting)), Step::Delete);
+        let unselecting = keep_selecting(copy(json!({})), Some(&selecting));
+        assert_eq!(unselecting.spec["selector"], json!({"podsyncer.dev/no-pod": "true"}));
+        assert!(matches!(RULES.plan(&settings(), Some(&unselecting), Some(&selecting)), Step::Patch(_)));
     }
 
     #[test]

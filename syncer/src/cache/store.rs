@@ -103,7 +103,7 @@ impl<N: Ord + Clone> Store<N> {
         let (list, source) = (self.list, self.list_source());
         match self.entries.get_mut(&name) {
             Some(entry) if entry.list == list && entry.record.version > record.version => None,
-            Some(entry) if entry.record.version == record.version => {
+            Some(entry) if entry.record == record => {
                 (entry.list, entry.from_reply) = (list, false);
                 None
             }

@@ -11,6 +11,8 @@ use http_body_util::BodyExt;
 use serde::Deserialize;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
+use tracing::warn;
+use translate::Kind;
 
 use super::wire::Wire;
 use super::{Cache, Change, Shape, Side, Source, collection};
@@ -32,6 +34,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 /// How often leave to read an optional kind is asked for again.
 const FORBIDDEN_PAUSE: Duration = Duration::from_secs(15);
 const PATIENCE: u32 = 8;
+const CATCH_UP_SECONDS: u64 = 1;
 
 pub(crate) const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
@@ -57,6 +60,16 @@ struct Event<'a> {
     kind: &'a str,
     #[serde(borrow)]
     object: Wire<'a>,
+}
+
+/// Where a cache's next round begins.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    List,
+    /// Contact was lost. The server may have been restored and have passed our version again since, which only a
+    /// list would show. But only a watch shows that something was deleted, so a short one comes first.
+    CatchUp,
+    Watch,
 }
 
 /// A cache of any side, as the daemon starts it.
@@ -87,21 +100,39 @@ impl<S: Side> Watched for Cache<S> {
 
 impl<S: Side> Cache<S> {
     async fn follow(&self, part: &Part, loaded: oneshot::Sender<()>) {
-        let (mut loaded, mut must_list, mut failures) = (Some(loaded), true, 0);
+        let mut restored = self.cluster.restored.subscribe();
+        let mut loaded = Some(loaded);
+        let mut stage = Stage::List;
+        let mut failures = 0;
         loop {
             let began = Instant::now();
             let round = async {
-                if must_list {
+                if stage == Stage::CatchUp {
+                    self.watch(CATCH_UP_SECONDS, || {}).await?;
+                    stage = Stage::List;
+                }
+                if stage == Stage::List {
+                    // This list is newer than any restore that is known so far.
+                    restored.mark_unchanged();
                     self.list().await?;
-                    must_list = false;
+                    stage = Stage::Watch;
                     self.readable.store(true, Ordering::Relaxed);
                     loaded.take().map(|loaded| loaded.send(()));
+                } else if self.kind == Kind::Pod {
+                    // One cache asks for all those of its server.
+                    self.check_version().await?;
                 }
-                self.watch(part).await
+                tokio::select! {
+                    ended = self.watch(fastrand::u64(WATCH_SECONDS), || part.ready()) => ended,
+                    _ = restored.changed() => {
+                        part.failing("the API server was restored; listing again");
+                        Ok(Stage::List)
+                    }
+                }
             };
             match round.await {
-                Ok(()) => {}
-                Err(error) if needs_relist(&error) => must_list = true,
+                Ok(next) => stage = next,
+                Err(error) if needs_relist(&error) => stage = Stage::List,
                 // A server that is starting forbids everything for a moment, so leave is not given up at once.
                 Err(error)
                     if self.scope.optional
@@ -113,10 +144,15 @@ impl<S: Side> Cache<S> {
                     self.apply(|store| store.end_list(0));
                     part.ready();
                     loaded.take().map(|loaded| loaded.send(()));
-                    must_list = true;
+                    stage = Stage::List;
                     tokio::time::sleep(FORBIDDEN_PAUSE).await;
                 }
-                Err(error) => part.failing(error),
+                Err(error) => {
+                    if stage == Stage::Watch && error.code().is_none_or(|code| code >= 500) {
+                        stage = Stage::CatchUp;
+                    }
+                    part.failing(error);
+                }
             }
             // Even a watch that ends cleanly must not be reopened in a tight loop.
             failures = if began.elapsed() > LONGEST_PAUSE { 0 } else { failures + 1 };
@@ -126,8 +162,26 @@ impl<S: Side> Cache<S> {
         }
     }
 
+    /// Asks for the server's present version. A watch from a version in the future is accepted, and stays silent.
+    async fn check_version(&self) -> Result<(), Error> {
+        let (seen, path) = (self.watermark(), self.query(&[("limit", "1")]));
+        let body = self.cluster.read("list", &path, METADATA_LIST).await?;
+        let page: Page = self.cluster.decode("list", &path, &body)?;
+        self.compare_versions(seen, self.cluster.decode("list", &path, page.metadata.version.as_bytes())?);
+        Ok(())
+    }
+
+    /// Has every cache of this server list again, if the server's version is behind one that it had reached.
+    fn compare_versions(&self, seen: u64, present: u64) {
+        if present < seen && self.kind == Kind::Pod {
+            warn!(cluster = self.cluster.side, seen, present, "the resource version went back, as after a restore");
+            self.cluster.restored.send_replace(());
+        }
+    }
+
     async fn list(&self) -> Result<(), Error> {
         let accept = if self.shape.has_body() { JSON } else { METADATA_LIST };
+        let seen = self.watermark();
         self.store.lock().begin_list();
         let limit = if self.shape == Shape::Identity { SMALL_PAGE_SIZE } else { PAGE_SIZE }.to_string();
         let mut next = String::new();
@@ -143,14 +197,15 @@ impl<S: Side> Cache<S> {
             if next.is_empty() {
                 let version = self.cluster.decode("list", &path, page.metadata.version.as_bytes())?;
                 self.apply(|store| store.end_list(version));
+                self.compare_versions(seen, version);
                 return Ok(());
             }
         }
     }
 
-    async fn watch(&self, part: &Part) -> Result<(), Error> {
+    /// Watches for this long, and returns what must come next.
+    async fn watch(&self, seconds: u64, opened: impl FnOnce()) -> Result<Stage, Error> {
         let accept = if self.shape.has_body() { JSON } else { METADATA };
-        let seconds = fastrand::u64(WATCH_SECONDS);
         let path = self.query(&[
             ("watch", "true"),
             ("allowWatchBookmarks", "true"),
@@ -158,7 +213,7 @@ impl<S: Side> Cache<S> {
             ("timeoutSeconds", &seconds.to_string()),
         ]);
         let mut body = self.cluster.watch(&path, accept).await?;
-        part.ready();
+        opened();
 
         let events = async {
             let mut partial = Vec::new();
@@ -176,9 +231,9 @@ impl<S: Side> Cache<S> {
                 }
                 partial.extend(chunk);
             }
-            Ok(())
+            Ok(Stage::Watch)
         };
-        tokio::time::timeout(Duration::from_secs(seconds) + STALL_MARGIN, events).await.unwrap_or(Ok(()))
+        tokio::time::timeout(Duration::from_secs(seconds) + STALL_MARGIN, events).await.unwrap_or(Ok(Stage::CatchUp))
     }
 
     fn event(&self, line: &[u8], path: &str) -> Result<(), Error> {

@@ -116,6 +116,11 @@ impl Error {
         matches!(self.cause, Cause::Paced)
     }
 
+    /// The request was sent, and nothing says that the server did not carry it out.
+    pub fn may_have_applied(&self) -> bool {
+        !self.is_held_back && self.code().is_none_or(|code| code >= 500)
+    }
+
     /// The API server itself says that the object does not exist. A proxy's 404 does not count.
     pub fn is_gone(&self) -> bool {
         matches!(self.cause, Cause::Status { code: StatusCode::NOT_FOUND, names_object: true, .. })

@@ -25,7 +25,9 @@ pub struct TenantSide {
     pub namespaces: Arc<Cache<Virtual>>,
     pub nodes: Arc<Cache<Virtual>>,
     /// Only ours.
-    pub webhooks: Arc<Cache<Virtual>>,
+    pub mutating_webhooks: Arc<Cache<Virtual>>,
+    /// Only ours. Empty under the first release's ClusterRole.
+    pub validating_webhooks: Arc<Cache<Virtual>>,
     /// Only the ConfigMap in which the API server publishes its client CA.
     pub authentication: Arc<Cache<Virtual>>,
 }
@@ -77,7 +79,18 @@ impl Wiring<'_> {
             budgets: budgets.then(|| cache(Kind::PodDisruptionBudget, all(), Shape::Whole, Dispatcher::synced)),
             namespaces: cache(Kind::Namespace, all(), Shape::Metadata, Dispatcher::namespace),
             nodes: cache(Kind::Node, all(), Shape::Whole, Dispatcher::synced),
-            webhooks: cache(Kind::MutatingWebhookConfiguration, ours, Shape::Whole, Dispatcher::synced),
+            mutating_webhooks: cache(
+                Kind::MutatingWebhookConfiguration,
+                ours.clone(),
+                Shape::Whole,
+                Dispatcher::synced,
+            ),
+            validating_webhooks: cache(
+                Kind::ValidatingWebhookConfiguration,
+                Scope { optional: true, ..ours },
+                Shape::Whole,
+                Dispatcher::synced,
+            ),
             authentication: cache(Kind::ConfigMap, client_ca, Shape::Whole, |_, _| {}),
             cluster,
         }
@@ -100,7 +113,7 @@ impl Wiring<'_> {
             secrets: cache(Kind::Secret, &ours, Shape::Metadata, copy),
             services: cache(Kind::Service, &ours, Shape::Whole, copy),
             slices: cache(Kind::EndpointSlice, &ours, Shape::Whole, copy),
-            claims: cache(Kind::PersistentVolumeClaim, &ours, Shape::Whole, copy),
+            claims: cache(Kind::PersistentVolumeClaim, &ours, Shape::Whole, Dispatcher::host_claim),
             budgets: budgets.then(|| cache(Kind::PodDisruptionBudget, &ours, Shape::Whole, copy)),
             leases: elects
                 .then(|| cache(Kind::Lease, &ours, Shape::Whole, |to, _| to.tracker.lease_changed.notify_one())),

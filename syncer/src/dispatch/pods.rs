@@ -76,6 +76,13 @@ impl Dispatcher {
             tracker.needed.replace(&tracker.queue, old.node, new.node);
             if old.spec != new.spec {
                 let [old, new] = records.map(|record| record.map(|record| needs(key, record)).unwrap_or_default());
+                let claims = |jobs: &[Job]| -> Vec<Key> {
+                    jobs.iter()
+                        .filter(|job| job.kind == Kind::PersistentVolumeClaim)
+                        .map(|job| job.key.clone())
+                        .collect()
+                };
+                tracker.claims.users.replace(key, claims(&old), claims(&new));
                 tracker.needed.replace(&tracker.queue, old, new);
             }
             if old.spec.zip(new.spec).is_some_and(|(old, new)| old.get(DEBUG) != new.get(DEBUG)) {

@@ -3,12 +3,13 @@
 use std::path::Path;
 
 use jiff::Timestamp;
+use translate::claim::Kept;
 use translate::json::Json;
-use translate::{HostName, Kind, Object, Settings, marks};
+use translate::{Deletion, HostName, Kind, Object, Settings, marks};
 
 use super::{connect, list_ours};
 use crate::Error;
-use crate::cache::collection;
+use crate::cache::path;
 use crate::cluster::{Cluster, Write};
 
 /// In order of deletion: pods before what they mount.
@@ -61,15 +62,19 @@ impl Leftovers {
         self.objects.iter().any(|(kind, object)| *kind == Kind::Lease && is_held(object))
     }
 
-    /// Deletes exactly the objects that were listed, by their UIDs.
-    pub async fn delete(&self) -> Result<(), Error> {
+    /// Deletes exactly the objects that were listed, by their UIDs. Returns the names of the kept claims that it
+    /// spared, because they changed meanwhile: a tenant may have taken one back.
+    pub async fn delete(&self) -> Result<Vec<&str>, Error> {
+        let mut spared = Vec::new();
         for (kind, Object { metadata, .. }) in &self.objects {
-            let path = format!("{}/{}", collection(*kind, &metadata.namespace), metadata.name);
-            match self.host.write(&path, Write::delete(&metadata.uid, None)).await {
+            let is_kept = *kind == Kind::PersistentVolumeClaim && Kept::of(metadata).is_some();
+            let deletion = if is_kept { Deletion::if_unchanged } else { Deletion::of }(metadata, "the operator asked");
+            match self.host.write(&path(*kind, &metadata.key()), Write::delete(&deletion)).await {
                 Err(error) if !error.is_stale() => return Err(error.into()),
+                Err(error) if is_kept && !error.is_gone() => spared.push(metadata.name.as_str()),
                 _ => {}
             }
         }
-        Ok(())
+        Ok(spared)
     }
 }

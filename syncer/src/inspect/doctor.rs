@@ -6,9 +6,9 @@ mod way_back;
 use jiff::Timestamp;
 use translate::json::Json;
 use translate::pod::ephemeral::Api;
-use translate::{Kind, Meta};
+use translate::{Kind, Meta, Object, claim, marks, pairing};
 
-use super::connect;
+use super::{connect, list_ours};
 use crate::cache::collection;
 use crate::cluster::{self, Cluster};
 use crate::features::{Discovered, Features};
@@ -84,7 +84,8 @@ pub async fn doctor(options: &Options, mut report: impl FnMut(Finding)) {
         }
     }
     if let [tenant, host] = &clusters[..] {
-        note("cluster identity", same_cluster(options, tenant, host).await);
+        note("cluster identity", paired(options, tenant, host).await);
+        note("kept claims", kept_claims(options, host).await);
         note("service range", ranges::addresses(options, tenant, host).await);
         note("node port range", ranges::node_ports(options, tenant, host).await);
         note("virtual scheduler", no_scheduler(tenant).await);
@@ -125,20 +126,38 @@ fn ephemeral(side: &str, features: &Discovered) -> Seen {
     }
 }
 
-async fn same_cluster(options: &Options, tenant: &Cluster, host: &Cluster) -> Checked {
-    let (settings, system) = (&options.settings, tenant.read_json("/api/v1/namespaces/kube-system").await?);
-    let path = format!("{}/{}", collection(Kind::ConfigMap, &settings.host_namespace), identity::name(settings));
-    let found = system["metadata"]["uid"].text();
-    Ok(match host.read_json(&path).await {
-        Err(error) if error.is_gone() => ok("none on record yet"),
-        Ok(record) if record["data"][identity::CLUSTER_UID] == found => ok("matches the host's record"),
-        Ok(_) if options.restored_cluster.as_deref() == Some(found) => ok("accepted by --restored-cluster"),
-        other => other.map(|_| {
-            let fix =
-                format!("check --virtual-kubeconfig and --name; after a restore, pass --restored-cluster={found}");
-            failure("the host's objects belong to another virtual cluster", fix)
-        })?,
+async fn paired(options: &Options, tenant: &Cluster, host: &Cluster) -> Checked {
+    let survey = match identity::survey(&options.settings, tenant, host).await {
+        Err(identity::Error::Api(error)) => return Err(error),
+        Err(error) => {
+            return Ok(warning(error.to_string(), "run the doctor again once the virtual cluster has started"));
+        }
+        Ok(survey) => survey,
+    };
+    Ok(match survey.judge(&options.settings, &options.consent) {
+        Ok(pairing::Verdict::First) => ok("none on record yet"),
+        Ok(pairing::Verdict::Same) => ok("matches the host's record"),
+        Ok(pairing::Verdict::Restored) => ok("accepted by --restored-cluster"),
+        Ok(pairing::Verdict::New) => ok("accepted by --new-pairing"),
+        Err(mismatch) => failure(mismatch.difference, mismatch.advice),
     })
+}
+
+async fn kept_claims(options: &Options, host: &Cluster) -> Checked {
+    let claims = list_ours(host, &options.settings, Kind::PersistentVolumeClaim).await?;
+    let describe = |Object { metadata, .. }: &Object| {
+        let (key, kept) = (
+            marks::original_key(&options.settings, Kind::PersistentVolumeClaim, metadata)?,
+            claim::Kept::of(metadata)?,
+        );
+        Some(format!("{} (it was {key}; {kept})", metadata.name))
+    };
+    let kept: Vec<String> = claims.iter().filter_map(describe).collect();
+    let advice = format!(
+        "a new claim of the old name gets the data with the annotation {}=reuse; podsyncer cleanup --kept-claims deletes it",
+        claim::KEPT_DATA
+    );
+    Ok(if kept.is_empty() { ok("none") } else { warning(kept.join(", "), advice) })
 }
 
 /// A scheduler shows by its Lease or, without an election, by what it has written on pods that it could not place.

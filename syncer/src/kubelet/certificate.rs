@@ -112,7 +112,9 @@ impl Certificate {
                 warn!(%error, "could not refresh the serving certificate");
             }
             if self.authority() != before {
-                cx.tracker.queue.add(Job::webhook(), Priority::Normal);
+                for job in Job::webhooks() {
+                    cx.tracker.queue.add(job, Priority::Normal);
+                }
             }
         }
     }

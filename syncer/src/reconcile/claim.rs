@@ -1,151 +1,125 @@
 //! Claims go down; their binding comes up, as a virtual volume.
 
-use serde_json::json;
-use translate::json::Json;
-use translate::{Key, Kind, Object, Refusal, claim, marks};
+mod leftovers;
+pub mod volume;
+
+use tracing::info;
+use translate::claim::{self, Placement, Surroundings};
+use translate::{HostName, Kind, Object, Refusal, marks};
 
 use super::mirror::Mirror;
-use super::{Direction, Error, Pass};
-use crate::cache::collection;
-use crate::cluster::Write;
+use super::{Error, Pass};
+use crate::cache::{METADATA_LIST, collection};
+use crate::claims;
 
 pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
-    let (mirror, cluster_uid) = (Mirror::new(pass, &pass.host.claims, &claim::RULES), pass.identity.cluster_uid());
-    let wanted = |original: Option<&Object>, found: Option<&Object>| match (original, found) {
-        (Some(original), None) if original.metadata.is_deleting() => Ok(None),
-        (Some(original), _) => {
-            if found.is_none() {
-                check_new(pass, original)?;
-            }
-            Ok(Some(claim::host_claim(&pass.settings, cluster_uid, original, found.is_some())?))
-        }
-        // It is from before a restore. Its absence from this cluster is no decision of the tenant's.
-        (None, Some(found)) if !claim::is_of_cluster(&found.metadata, cluster_uid) => Ok(Some(found.clone())),
-        (None, _) => Ok(None),
+    let (key, originals) = (&pass.job.key, &pass.tenant.claims);
+    // A pod that follows a deletion closely may be seen before it.
+    if pass.required && originals.fetch(key).await?.is_some_and(|it| it.metadata.is_deleting()) {
+        let message = format!("persistentvolumeclaim {:?} is being deleted", key.name());
+        return Err(Error::Blocked(Refusal::new(Refusal::CLAIM, message)));
+    }
+    leftovers::settle(pass).await?;
+    let usual = Mirror::new(pass, &pass.host.claims, &claim::RULES);
+    let Some(original) = originals.get(key) else {
+        return if pass.required { check_vacant(&usual).await } else { Ok(()) };
     };
-    let outcome = mirror.follow_aloud(&pass.tenant.claims, wanted).await;
-    if outcome.is_err()
-        && let Some((original, copy)) = mirror.cached_pair(&pass.tenant.claims)
-    {
+    let outcome = match claims::copy_of(pass, &original.metadata) {
+        Some(copy) => update(pass, &original, copy).await,
+        None if original.metadata.is_deleting() => Ok(()),
+        None => provide(&usual, &original).await,
+    };
+    let outcome = outcome.inspect_err(|error| usual.report(Some(&original), error));
+    match claims::copy_of(pass, &original.metadata).filter(|copy| !copy.metadata.is_deleting()) {
         // A refused change, such as an expansion, stops neither the status nor the pods that mount the claim.
-        show(pass, original, &copy).await?;
-        return if pass.required { Ok(()) } else { outcome.map(drop) };
-    }
-    match outcome? {
-        (Some(original), Some(copy)) => show(pass, original, &copy).await,
-        // A pod may wait on the host for a claim to come, but must not find another in its place.
-        _ if pass.required => match pass.host.claims.fetch(&mirror.name).await? {
-            None => Ok(()),
-            found => {
-                mirror.check_not_foreign(found.as_ref())?;
-                Err(mirror.blocked("it does not exist, and an earlier one's data is still on the host"))
-            }
-        },
-        _ => Ok(()),
+        Some(copy) => volume::show(pass, original, &copy).await.and(if pass.required { Ok(()) } else { outcome }),
+        None => outcome,
     }
 }
 
-/// Checks a claim that is about to be created on the host.
-fn check_new(pass: &Pass<'_>, original: &Object) -> Result<(), Error> {
-    if original.status["phase"] == "Bound" {
-        let lost = Refusal::new("ClaimLost", "the claim was deleted on the host, and is made again without its data");
-        pass.tracker.recorder.warn(Kind::PersistentVolumeClaim, &original.metadata, &lost);
-    }
-    // The cache holds only our own claims, so this also keeps a foreign one from being cloned.
-    let is_on_host = |name: &&str| {
-        pass.host
-            .claims
-            .version(&pass.settings.host_name(Kind::PersistentVolumeClaim, &pass.job.key.sibling(name)))
-            .is_some()
-    };
-    claim::clone_source(original).filter(|source| !is_on_host(source)).map_or(Ok(()), |source| {
-        Err(Error::Blocked(Refusal::new(
-            "ProvisioningFailed",
-            format!("the claim to clone, {source:?}, does not exist"),
-        )))
-    })
+/// A pod may wait on the host for a claim to come, but must not find another in its place.
+async fn check_vacant(usual: &Mirror<'_>) -> Result<(), Error> {
+    let Some(found) = usual.cache.fetch(&usual.name).await? else { return Ok(()) };
+    usual.check_not_foreign(Some(&found))?;
+    Err(usual.blocked("it does not exist, and an earlier one's data is still on the host"))
 }
 
-async fn show(pass: &Pass<'_>, mut original: Object, copy: &Object) -> Result<(), Error> {
-    let (key, claims) = (&pass.job.key, &pass.tenant.claims);
-    if let Some(volume) = claim::volume(&pass.settings, &original, copy).filter(|_| !original.metadata.is_deleting()) {
-        show_volume(pass, &volume).await?;
-        if let Some(binding) = claim::binding(&original) {
-            let class = claim::shown_class(&original, copy);
-            show_class(pass, class).await?;
-            if original.spec["storageClassName"].is_null() && !class.is_empty() {
-                // The host chose its default, and expansion needs it on record. A server before 1.26 won't take it.
-                let patch = json!({"metadata": {"uid": original.metadata.uid}, "spec": {"storageClassName": class}});
-                match claims.write(key, "", Write::merge_patch(&patch)).await {
-                    Err(error) if !error.is_rejection() => return Err(error.into()),
-                    _ => {}
-                }
-            }
-            original = claims.write(key, "", Write::merge_patch(&binding)).await?;
+/// Makes `found` the claim's copy. The patch names its version, so two claims can't both take it.
+async fn update(pass: &Pass<'_>, original: &Object, found: Object) -> Result<(), Error> {
+    let (name, volume) = (HostName::reported(&found.metadata.name), claims::volume_of(pass, &found.metadata));
+    let cluster_uid = pass.identity.cluster_uid();
+    let around =
+        Surroundings { cluster_uid, name: Some(&name), found: Some(&found), volume: volume.as_ref(), source: None };
+    let wanted = claim::host_claim(&pass.settings, &around, original)?;
+    Mirror { pass, cache: &pass.host.claims, rules: &claim::RULES, name }.apply(&wanted, Some(found)).await.map(drop)
+}
+
+/// Gives a claim that has no copy a new one, or kept data.
+async fn provide(usual: &Mirror<'_>, original: &Object) -> Result<(), Error> {
+    let (pass, cluster_uid) = (usual.pass, usual.pass.identity.cluster_uid());
+    if let Some(copy) = find_unlabelled(usual, original).await? {
+        return update(pass, original, copy).await;
+    }
+    let kept = claims::kept(pass);
+    match claim::place(&pass.settings, cluster_uid, original, &kept, claims::names_our_volume(pass, original))? {
+        Placement::Wait(refusal) => Err(Error::Blocked(refusal)),
+        Placement::Take(host) => {
+            update(pass, original, host.clone()).await?;
+            info!(claim = %pass.job.key, host_claim = host.metadata.name, "gave kept data to a claim");
+            Ok(())
         }
+        Placement::New => create(usual, original).await,
     }
-    if let Some(patch) = claim::status_patch(&pass.settings, &original, copy) {
-        claims.write(key, "status", Write::merge_patch(&patch)).await?;
-        pass.wrote(Direction::Up);
-    }
-    Ok(())
 }
 
-async fn show_volume(pass: &Pass<'_>, wanted: &Object) -> Result<(), Error> {
-    let (key, volumes) = (Key::new("", &wanted.metadata.name), &pass.tenant.volumes);
-    let mut found = match volumes.get(&key) {
-        Some(found) => found,
-        None => match volumes.fetch(&key).await? {
-            // The tenant's own, which a restored claim may name.
-            Some(found) if !marks::is_ours(&pass.settings, &found.metadata, None) => return Ok(()),
-            Some(found) => found,
-            None => volumes.create(&key, wanted).await?,
-        },
-    };
-    let diff = claim::volume_diff(wanted, &found);
-    if !diff.is_empty() {
-        found = volumes.write(&key, "", Write::diff(&diff, &found.metadata)).await?;
+/// A bound claim had a copy. If that has only lost our label, no cache shows it, whatever its name.
+async fn find_unlabelled(usual: &Mirror<'_>, original: &Object) -> Result<Option<Object>, Error> {
+    if !claim::is_bound(original) {
+        return Ok(None);
     }
-    if found.status["phase"] != "Bound" {
-        let patch = json!({"metadata": {"uid": found.metadata.uid}, "status": {"phase": "Bound"}});
-        volumes.write(&key, "status", Write::merge_patch(&patch)).await?;
-    }
-    Ok(())
-}
-
-async fn show_class(pass: &Pass<'_>, name: &str) -> Result<(), Error> {
-    if name.is_empty() {
-        return Ok(());
-    }
-    match pass
-        .tenant
+    let (pass, meta) = (usual.pass, &original.metadata);
+    let all = pass
+        .host
         .cluster
-        .write(&collection(Kind::StorageClass, ""), Write::create(&claim::storage_class(name)))
-        .await
-    {
-        // It exists, or the tenant's own admission forbids it.
-        Err(error) if error.code().is_none_or(|code| code >= 429) && !error.is_paced() => Err(error.into()),
-        _ => Ok(()),
-    }
+        .list(&collection(usual.rules.kind, &pass.settings.host_namespace), &[], METADATA_LIST)
+        .await?;
+    let is_its = |host: &&Object| {
+        let is_named =
+            host.metadata.name == usual.name.as_str() || claims::original_key(pass, &host.metadata).is_some();
+        is_named && host.metadata.annotation(marks::UID) == Some(&meta.uid)
+    };
+    let Some(found) = all.iter().find(is_its) else { return Ok(None) };
+    Ok(usual.cache.fetch(&HostName::reported(&found.metadata.name)).await?)
 }
 
-/// Removes a virtual volume whose claim is gone.
-pub async fn reconcile_volume(pass: &Pass<'_>) -> Result<(), Error> {
-    let (key, volumes, claims) = (&pass.job.key, &pass.tenant.volumes, &pass.tenant.claims);
-    let Some(volume) = volumes.get(key) else { return Ok(()) };
-    let owner = Key::new(volume.spec["claimRef"]["namespace"].text(), volume.spec["claimRef"]["name"].text());
-    let uses_it = |claim: Option<Object>| claim.is_some_and(|claim| claim::volume_name(&claim) == key.name());
-    if uses_it(claims.get(&owner)) || uses_it(claims.fetch(&owner).await?) {
-        return Ok(());
+async fn create(usual: &Mirror<'_>, original: &Object) -> Result<(), Error> {
+    let (pass, meta) = (usual.pass, &original.metadata);
+    let name = match usual.cache.record(&usual.name) {
+        None => usual.name.clone(),
+        Some(earlier) if earlier.deleting => return Err(usual.predecessor_is_leaving()),
+        Some(_) => claim::spare_name(&pass.settings, meta),
+    };
+    // The cache holds only our own claims, so this also keeps a foreign one from being cloned.
+    let source = claim::clone_source(original).map(|source| {
+        let missing = || Refusal::new("ProvisioningFailed", format!("the claim to clone, {source:?}, does not exist"));
+        claims::copy_name(pass, &pass.job.key.sibling(source)).ok_or_else(|| Error::Blocked(missing()))
+    });
+    let (cluster_uid, source) = (pass.identity.cluster_uid(), source.transpose()?);
+    let around = Surroundings { cluster_uid, name: Some(&name), source: source.as_ref(), ..Surroundings::default() };
+    let wanted = claim::host_claim(&pass.settings, &around, original)?;
+    if claim::is_bound(original) {
+        let lost = Refusal::new("ClaimLost", "the claim is gone from the host, and is made again without its data");
+        pass.tracker.recorder.warn(Kind::PersistentVolumeClaim, meta, &lost);
     }
-    // The virtual cluster's own protection lets go of a volume that is no longer Bound.
-    if volume.status["phase"] != "Released" {
-        let patch = json!({"metadata": {"uid": volume.metadata.uid}, "status": {"phase": "Released"}});
-        volumes.write(key, "status", Write::merge_patch(&patch)).await?;
+    let mirror = Mirror { name, ..*usual };
+    match mirror.apply(&wanted, None).await {
+        Err(Error::Api(error)) if error.is_stale() => match mirror.cache.fetch(&mirror.name).await? {
+            Some(found) if found.metadata.annotation(marks::UID) == Some(&meta.uid) => {
+                update(pass, original, found).await
+            }
+            // If it is ours, the cache has it now, and the next look decides afresh.
+            found => mirror.check_not_foreign(found.as_ref()).and(Err(error.into())),
+        },
+        created => created.map(drop),
     }
-    if !volume.metadata.is_deleting() {
-        volumes.delete(key, &volume.metadata.uid, None).await?;
-        pass.wrote(Direction::Up);
-    }
-    Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tracing::{debug, info};
+use tracing::debug;
 use translate::diff::Diff;
 use translate::message::Glossary;
 use translate::mirror::{ORPHAN_GRACE_SECONDS, Rules, Step};
@@ -85,36 +85,45 @@ impl<'a> Mirror<'a> {
     ) -> Result<Option<Object>, Error> {
         let Self { pass, cache, rules, name } = self;
         for _ in 0..ROUNDS {
-            let written = match (rules.plan(&pass.settings, wanted, found.as_ref()), wanted, &found) {
-                (Step::Create, Some(wanted), _) => cache.create(name, wanted).await.map(|reply| (wanted, None, reply)),
-                (Step::Patch(diff), Some(wanted), Some(found)) => {
-                    let reply = cache.write(name, "", Write::diff(&diff, &found.metadata)).await;
-                    reply.map(|reply| (wanted, Some(diff), reply))
-                }
-                (Step::Delete, ..) if !confirmed => return Err(Error::Unconfirmed),
-                (Step::Delete, _, Some(doomed)) => {
+            match (rules.plan(&pass.settings, wanted, found.as_ref()), wanted) {
+                (Step::Delete(_), _) if !confirmed => return Err(Error::Unconfirmed),
+                (Step::Delete(deletion), _) => {
                     pass.identity.confirm(pass).await?;
-                    cache.delete(name, &doomed.metadata.uid, None).await?;
+                    cache.delete(name, &deletion).await?;
                     pass.wrote(Direction::Down);
-                    info!(kind = rules.kind.plural(), host_name = %name, "deleted host object");
-                    found = cache.fetch(name).await?;
-                    continue;
                 }
-                (Step::Foreign, ..) => return Err(self.taken()),
-                (Step::Wait, ..) => return Err(self.blocked("its predecessor on the host is still being deleted")),
-                _ => return Ok(found),
-            };
-            match written {
-                Ok((wanted, sent, reply)) => {
-                    pass.wrote(Direction::Down);
-                    debug!(kind = rules.kind.plural(), host_name = %name, "wrote host object");
-                    return self.concede(wanted, sent.as_ref(), reply).await.map(Some);
-                }
-                Err(error) if error.is_stale() => found = cache.fetch(name).await?,
-                Err(error) => return Err(error.into()),
+                (step, Some(wanted)) => match self.take(step, wanted, found).await {
+                    Err(Error::Api(error)) if error.is_stale() => {}
+                    outcome => return outcome,
+                },
+                (_, None) => return Ok(found),
             }
+            found = cache.fetch(name).await?;
         }
         Err(Error::Waiting("the host object keeps changing"))
+    }
+
+    /// Creates `wanted`, or patches `found` to match it. Unlike [`Self::converge`], it fails if the host has moved on.
+    pub async fn apply(&self, wanted: &Object, found: Option<Object>) -> Result<Option<Object>, Error> {
+        self.take(self.rules.plan(&self.pass.settings, Some(wanted), found.as_ref()), wanted, found).await
+    }
+
+    async fn take(&self, step: Step, wanted: &Object, found: Option<Object>) -> Result<Option<Object>, Error> {
+        let Self { pass, cache, rules, name } = self;
+        let (sent, reply) = match (step, &found) {
+            (Step::Create, _) => (None, cache.create(name, wanted).await?),
+            (Step::Patch(diff), Some(found)) => {
+                let reply = cache.write(name, "", Write::diff(&diff, &found.metadata)).await?;
+                (Some(diff), reply)
+            }
+            (Step::Foreign, _) => return Err(self.taken()),
+            (Step::Wait, _) => return Err(self.predecessor_is_leaving()),
+            (Step::Delete(_), _) => return Err(Error::Unconfirmed),
+            _ => return Ok(found),
+        };
+        pass.wrote(Direction::Down);
+        debug!(kind = rules.kind.plural(), host_name = %name, "wrote host object");
+        self.concede(wanted, sent.as_ref(), reply).await.map(Some)
     }
 
     /// The cached original and copy, if the one is the other's and is not on its way out.
@@ -162,6 +171,10 @@ impl<'a> Mirror<'a> {
     pub fn blocked(&self, cause: &str) -> Error {
         let (kind, name) = (self.pass.job.kind, self.pass.job.key.name());
         Error::Blocked(Refusal::new(Refusal::NAME_TAKEN, format!("{kind} {name:?} can't be used: {cause}")))
+    }
+
+    pub fn predecessor_is_leaving(&self) -> Error {
+        self.blocked("its predecessor on the host is still being deleted")
     }
 
     fn taken(&self) -> Error {

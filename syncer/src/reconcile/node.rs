@@ -5,11 +5,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tracing::info;
 use translate::json::Json;
-use translate::{HostName, Kind, Meta, Object, node};
+use translate::node::{self, Keeper};
+use translate::{Deletion, HostName, Key, Kind, Meta, Object, pod};
 
 use super::{Direction, Error, Pass};
 use crate::cache::collection;
 use crate::cluster::Write;
+use crate::context::Context;
 use crate::job::Job;
 use crate::queue::Priority;
 
@@ -20,10 +22,11 @@ pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
     let (job, tracker, nodes) = (pass.job, &pass.tracker, &pass.tenant.nodes);
     let (name, is_hosting) = (HostName::reported(job.key.name()), pass.tracker.hosting.has(job));
     let found = nodes.get(&job.key);
-    let is_ours = found.as_ref().is_some_and(|found| node::is_ours(&pass.settings, &found.metadata));
+    let keeper = found.as_ref().map(|found| Keeper::of(found, &pass.options.endpoint));
+    let is_ours = keeper == Some(Keeper::Podsyncer);
     // A preset `nodeName` is the tenant's word only, so it takes a host pod or the host's own node to make one.
     let is_wanted = is_ours || (pass.is_needed() && (is_hosting || pass.host.nodes.version(&name).is_some()));
-    if !is_wanted {
+    if !is_wanted || keeper == Some(Keeper::Kubelet) || (keeper == Some(Keeper::Nobody) && has_others_pods(pass)) {
         tracker.end_grace(job);
         return Ok(());
     }
@@ -31,10 +34,10 @@ pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
     let host = pass.host.nodes.get(&name);
     if let Some(found) = found.as_ref().filter(|_| is_ours) {
         let may_be_gone = host.is_none() && !is_hosting && pass.host.nodes.is_readable();
-        if (may_be_gone && pass.host.nodes.fetch(&name).await?.is_none()) || is_unused(pass).await? {
-            nodes.delete(&job.key, &found.metadata.uid, None).await?;
-            info!(node = %name, "retired virtual node");
-            return Ok(());
+        let is_gone = may_be_gone && pass.host.nodes.fetch(&name).await?.is_none();
+        if is_gone || is_unused(pass).await? {
+            let reason = if is_gone { "the host no longer has this Node" } else { "no pod uses it" };
+            return Ok(nodes.delete(&job.key, &Deletion::of(&found.metadata, reason)).await?);
         }
     }
 
@@ -51,6 +54,26 @@ pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
         tracker.queue.add(heartbeat, Priority::Normal);
     }
     Ok(())
+}
+
+/// Who runs the Node of this name. One that the cache lacks is asked for only if `live`.
+pub async fn keeper(cx: &Context, name: &str, live: bool) -> Result<Keeper, Error> {
+    let key = Key::new("", name);
+    let found = match cx.tenant.nodes.record(&key) {
+        Some(record) if node::is_marked(&record.metadata()) => None,
+        Some(record) => Some(record.open()),
+        None if live => cx.tenant.nodes.fetch(&key).await?,
+        None => None,
+    };
+    Ok(found.map_or(Keeper::Podsyncer, |found| Keeper::of(&found, &cx.options.endpoint)))
+}
+
+/// Whether pods that we don't run have started on this job's Node. If we adopted it, they would pass for lost ones.
+fn has_others_pods(pass: &Pass<'_>) -> bool {
+    let name = pass.job.key.name();
+    let uncopied = |key: &Key| pass.host.pods.version(&pass.settings.host_name(Kind::Pod, key)).is_none();
+    let pods = pass.tenant.pods.select(|key, record| record.mentions(name) && uncopied(key));
+    pods.iter().map(|(_, record)| record.open()).any(|it| it.spec["nodeName"] == name && pod::is_placed(&it))
 }
 
 /// Deleting a Node has its pods collected, so the server is asked before that.

@@ -1,6 +1,7 @@
 //! Carries out the plan for one pod name, one write per round, so that each step is planned on the last one's reply.
 
 mod checkpoint;
+mod claims;
 mod debug;
 mod down;
 mod tokens;
@@ -10,13 +11,14 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tracing::info;
 use translate::diff::Diff;
 use translate::json::Json;
+use translate::node::Keeper;
 use translate::pod::{self, Memory, StatusPatch, Step, Task, View, token};
 use translate::{HostName, Key, Kind, Object, Refusal, Strings};
 
-use super::{Direction, Error, Pass};
+pub use self::down::check_skew;
+use super::{Direction, Error, Pass, node};
 use crate::cache::{Opened, Record};
 use crate::cluster::Write;
 use crate::job::Job;
@@ -74,10 +76,13 @@ pub async fn reconcile(pass: &Pass<'_>, Seen { pod, host, namespace, token }: &m
         pass.tracker.forget(key);
         return Ok(());
     }
-    let mut steps = pair.plan();
+    if let Err(error) = pair.repair_owners().await {
+        pass.failed(&error);
+    }
+    let mut steps = pair.plan().await?;
     if steps == [Step::Confirm] {
         Box::pin(pair.read_live()).await?;
-        steps = pair.plan();
+        steps = pair.plan().await?;
     }
 
     pair.remember(|memory| memory.keep_problems(&steps));
@@ -128,22 +133,36 @@ impl Pair<'_> {
         Ok(())
     }
 
-    fn plan(&mut self) -> Vec<Step> {
-        let (pass, pod, host, now) = (self.pass, self.pod.as_ref(), self.host.as_ref(), Timestamp::now());
+    async fn plan(&mut self) -> Result<Vec<Step>, Error> {
+        let (pass, pod, host) = (self.pass, self.pod.as_ref(), self.host.as_ref());
+        let node = node::keeper(pass, pod.map_or("", |pod| pod.spec["nodeName"].text()), self.live).await?;
+        let (has_stale_claim, now) = (self.has_stale_claim(), Timestamp::now());
         let secret = pod.filter(|_| host.is_some()).map(|pod| token::secret_name(&pass.settings, &pod.metadata));
         self.token.follow(secret.and_then(|name| pass.host.secrets.record(&name)));
         let version = pod.and_then(|pod| pod.metadata.version());
         let recent = version > Some(pass.took_charge_at.load(Ordering::Relaxed));
-        self.remember(|memory| {
+        Ok(self.remember(|memory| {
             memory.look(pod, host, now);
             let (settings, namespace_labels, live) = (&*pass.settings, self.namespace_labels, self.live);
             let token = self.token.as_ref().map(|secret| &secret.metadata);
-            pod::plan(&View { settings, pod, host, token, namespace_labels, memory, live, recent, now })
-        })
+            pod::plan(&View {
+                settings,
+                pod,
+                host,
+                token,
+                namespace_labels,
+                node,
+                has_stale_claim,
+                memory,
+                live,
+                recent,
+                now,
+            })
+        }))
     }
 
     async fn take(&self, step: Step) -> Result<Written, Error> {
-        let (pass, key) = (self.pass, &self.pass.job.key);
+        let pass = self.pass;
         match (step, self.pod.as_ref(), self.host.as_ref()) {
             (Step::Create, Some(pod), _) => return Box::pin(self.create(pod)).await,
             (Step::Debug(container), Some(pod), Some(host)) => Box::pin(self.debug(pod, host, &container)).await?,
@@ -158,8 +177,7 @@ impl Pair<'_> {
                 if self.live {
                     Box::pin(pass.identity.confirm(pass)).await?;
                 }
-                Box::pin(pass.host.pods.delete(&self.name, &deletion.uid, deletion.grace)).await?;
-                info!(pod = %key, host_pod = %self.name, grace = deletion.grace, "deleted host pod");
+                Box::pin(pass.host.pods.delete(&self.name, &deletion)).await?;
             }
             (step, Some(pod), _) => return Box::pin(self.take_up(step, pod)).await,
             _ => return Err(Error::Waiting("the plan does not fit the pods")),
@@ -183,12 +201,7 @@ impl Pair<'_> {
                 }
                 return Ok(Written::Status(patch, reply));
             }
-            Step::DeleteVirtual(deletion) => {
-                pods.delete(key, &deletion.uid, deletion.grace).await?;
-                if !pod.metadata.is_deleting() {
-                    info!(pod = %key, host_pod = %self.name, "host pod was evicted or lost; deleting the virtual pod");
-                }
-            }
+            Step::DeleteVirtual(deletion) => pods.delete(key, &deletion).await?,
             _ => return Err(Error::Waiting("the plan does not fit the pods")),
         }
         Ok(Written::Other(Direction::Up))
@@ -214,11 +227,20 @@ impl Pair<'_> {
 
     async fn bind(&self, binding: &serde_json::Value) -> Result<(), Error> {
         let (pass, node) = (self.pass, Job::node(binding["target"]["name"].text()));
-        if pass.tenant.nodes.version(&node.key).is_none() {
+        let is_ours = async || node::keeper(pass, node.key.name(), false).await.map(|it| it == Keeper::Podsyncer);
+        if pass.tenant.nodes.version(&node.key).is_none() || !is_ours().await? {
             pass.require(&node).await?;
+            // Its own kubelet would run the pod a second time.
+            if !is_ours().await? {
+                let message = format!(
+                    "the pod runs on the host's node {}, and a Node that is not podsyncer's has that name here",
+                    node.key
+                );
+                return Err(Error::Blocked(Refusal::new(Refusal::NAME_TAKEN, message)));
+            }
         }
         pass.tenant.cluster.write(&pass.tenant.pods.path(&pass.job.key, "binding"), Write::create(binding)).await?;
-        self.remember(Memory::bound);
+        self.remember(|memory| memory.bound(Timestamp::now()));
         Ok(())
     }
 

@@ -8,12 +8,13 @@ pub mod webhook;
 use jiff::Timestamp;
 use serde::Deserialize;
 use translate::message::Glossary;
-use translate::service::{self, Pinned, addresses};
+use translate::service::{self, Pinned, addresses, parking};
 use translate::{Kind, Object, marks};
 
 use super::mirror::{Mirror, Pair};
 use super::{Direction, Error, Pass};
 use crate::cluster::Write;
+use crate::context::Context;
 use crate::job::Job;
 
 /// How many turns a taken address is asked for. An API server frees one only after it reports the Service's deletion.
@@ -34,7 +35,7 @@ pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
     let Some(original) = services.get(key) else { return outcome };
 
     let refusal = match &outcome {
-        Ok(()) => service::omission(&pass.settings, &original),
+        Ok(()) => service::omissions(&pass.settings, &original).next(),
         Err(error) => match error.refusal(&Glossary::new(&pass.settings, Kind::Service, &original.metadata, None)) {
             None => return outcome,
             refusal => refusal,
@@ -51,7 +52,7 @@ pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
 /// Brings the host's copy up to date. It asks for the virtual address and ports, and gives up each that is refused.
 async fn send(mirror: &Mirror<'_>) -> Result<Pair, Error> {
     let (pass, pinned) = (mirror.pass, Pinned::of(&mirror.pass.job.key));
-    let original = pass.tenant.services.get(&pass.job.key).map(addresses::as_written);
+    let original = pass.tenant.services.get(&pass.job.key).map(|service| as_written(pass, service));
     if original.is_some_and(|original| service::endpoints::is_exposed(&original.spec)) {
         // What an exposed Service may not lead to is taken away before it is exposed.
         for slice in pass.tracker.slices.find(&pass.job.key) {
@@ -61,11 +62,14 @@ async fn send(mirror: &Mirror<'_>) -> Result<Pair, Error> {
     let mut objections = String::new();
     loop {
         let wanted = |original: Option<&Object>, found: Option<&Object>| {
-            let original = original.cloned().map(addresses::as_written);
-            let wanted = match pinned {
-                Some(pinned) => Some(pinned.host_service(&pass.settings, original.as_ref())),
-                None => original.map(|original| service::host_service(&pass.settings, &original)),
+            let written = original.map(|original| parking::as_written(&pass.settings, original.clone(), found));
+            let mut wanted = match pinned {
+                Some(pinned) => Some(pinned.host_service(&pass.settings, written.as_ref())),
+                None => written.map(|it| service::keep_selecting(service::host_service(&pass.settings, &it), found)),
             };
+            if let (Some(wanted), Some(original), Some(found)) = (&mut wanted, original, found) {
+                parking::keep_record(wanted, original, found);
+            }
             Ok(wanted.map(|wanted| addresses::relent(wanted, found, &objections)))
         };
         match mirror.follow(&pass.tenant.services, wanted).await {
@@ -83,6 +87,13 @@ async fn send(mirror: &Mirror<'_>) -> Result<Pair, Error> {
             outcome => return outcome,
         }
     }
+}
+
+/// A cached Service as the tenant wrote it, even halfway through a repair.
+fn as_written(cx: &Context, service: Object) -> Object {
+    let copy = || cx.host.services.get(&cx.settings.host_name(Kind::Service, &service.metadata.key()));
+    let copy = parking::is_parked(&service).then(copy).flatten();
+    parking::as_written(&cx.settings, service, copy.as_ref())
 }
 
 /// Whether what this Service asks for is about to be free: held by one of our copies whose original is gone.

@@ -28,14 +28,6 @@ struct List {
     items: Vec<Object>,
 }
 
-async fn read(pass: &Pass<'_>, path: &str) -> Result<Option<Object>, cluster::Error> {
-    match pass.tenant.cluster.read("get", path, JSON).await {
-        Ok(body) => pass.tenant.cluster.decode("get", path, &body).map(Some),
-        Err(error) if error.is_gone() => Ok(None),
-        Err(error) => Err(error),
-    }
-}
-
 fn resource_path() -> String {
     format!("{}/{}", collection(Kind::CustomResourceDefinition, ""), volume_sync::RESOURCE)
 }
@@ -52,7 +44,7 @@ pub async fn install(pass: &Pass<'_>) -> Result<(), Error> {
         found.status["conditions"].find("type", "Established").is_some_and(|it| it["status"] == "True")
     };
     for _ in 0..20 {
-        match read(pass, &path).await? {
+        match pass.tenant.cluster.find(&path).await? {
             None => drop(cluster.write(&collection(Kind::CustomResourceDefinition, ""), Write::create(&wanted)).await?),
             Some(found) if !is_current(&found) => drop(cluster.write(&path, Write::merge_patch(&wanted)).await?),
             Some(found) if is_served(&found) => return Ok(()),
@@ -65,7 +57,7 @@ pub async fn install(pass: &Pass<'_>) -> Result<(), Error> {
 
 /// Without a helper there may be definitions from when there was one, whose pods must not start empty.
 async fn is_in_use(pass: &Pass<'_>) -> Result<bool, Error> {
-    let is_installed = async || match read(pass, &resource_path()).await {
+    let is_installed = async || match pass.tenant.cluster.find(&resource_path()).await {
         Err(error) if error.code() == Some(403) => Ok(false),
         found => found.map(|found| found.is_some()),
     };
@@ -97,7 +89,7 @@ pub async fn definitions(pass: &Pass<'_>, pod: &Object) -> Result<Vec<Object>, E
     match cluster.read("list", &path, JSON).await {
         Ok(body) => Ok(cluster.decode::<List>("list", &path, &body)?.items),
         // A server that is starting also says 404, and a pod that went ahead then would run without its data.
-        Err(error) if error.code() == Some(404) && read(pass, &resource_path()).await?.is_none() => {
+        Err(error) if error.code() == Some(404) && pass.tenant.cluster.find(&resource_path()).await?.is_none() => {
             pass.tracker.queue.add(Job::volume_sync_resource(), Priority::Normal);
             Ok(Vec::new())
         }

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use tokio::time::Instant;
 use translate::json::Json;
+use translate::node::Keeper;
 use translate::pod::checkpoint::stand_in::StandIn;
 use translate::pod::checkpoint::{self, Contact};
 use translate::pod::{self, Memory, Step, Surroundings, View, ephemeral};
@@ -118,6 +119,10 @@ impl Daemon {
             return true;
         }
         self.tenant.hear(&world.tenant).map(|changes| self.dispatch(changes, observe_virtual_pod)).is_some()
+    }
+
+    pub fn is_busy(&self) -> bool {
+        !self.turns.is_empty()
     }
 
     pub fn hear_host(&mut self, world: &World) -> bool {
@@ -254,7 +259,7 @@ impl Daemon {
             Some(Stage::Reply(step, reply)) => {
                 let memory = self.memories.entry(key.clone()).or_default();
                 match &step {
-                    Step::Bind(_) => memory.bound(),
+                    Step::Bind(_) => memory.bound(Timestamp::from_second(world.seconds.into()).unwrap()),
                     Step::Status(patch) => patch.written(memory, &reply),
                     _ => {}
                 }
@@ -274,7 +279,19 @@ impl Daemon {
         memory.look(pod, host, now);
         let recent = pod.and_then(|pod| pod.metadata.version()) > Some(self.took_charge_at);
         let (settings, namespace_labels) = (&world.settings, &Strings::new());
-        let steps = pod::plan(&View { settings, pod, host, token: None, namespace_labels, memory, live, recent, now });
+        let steps = pod::plan(&View {
+            settings,
+            pod,
+            host,
+            token: None,
+            namespace_labels,
+            memory,
+            live,
+            recent,
+            now,
+            node: Keeper::Podsyncer,
+            has_stale_claim: false,
+        });
         if steps == [Step::Confirm] { Stage::ReadTenant } else { Stage::Send(steps, Box::new(pods)) }
     }
 

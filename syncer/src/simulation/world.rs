@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use fastrand::Rng;
 use serde_json::{Value, json};
 use translate::json::Json;
+use translate::pairing::{Consent, Copies, HostRecord, Survey, VirtualRecord};
 use translate::pod::checkpoint::{self, STAND_IN, WANTED};
-use translate::pod::{Deletion, is_finished};
-use translate::{Key, Kind, Object, Settings, marks};
+use translate::pod::{is_finished, is_placed};
+use translate::{Deletion, Key, Kind, Object, Settings, marks};
 
 /// Few names, so that they are reused often.
 const NAMES: [&str; 2] = ["a", "b"];
@@ -26,7 +27,7 @@ impl Server {
         self.version += 1;
         pod.metadata.resource_version = self.version.to_string();
         if pod.metadata.uid.is_empty() {
-            pod.metadata.uid = format!("uid-{}", self.version);
+            pod.metadata.uid = format!("uid-{}", self.log.len());
         }
         self.pods.insert(key.clone(), pod.clone());
         self.log.push((key.clone(), pod.clone(), false));
@@ -76,6 +77,8 @@ pub struct World {
     /// The virtual UIDs that the syncer has shown as finished, or has stopped on the host.
     seen_over: BTreeSet<String>,
     honour_preconditions: bool,
+    /// The virtual cluster's pods and version at its last backup.
+    backup: (BTreeMap<Key, Object>, u64),
 }
 
 fn any_key(rng: &mut Rng) -> Key {
@@ -109,6 +112,47 @@ impl World {
             late: Vec::new(),
             seen_started: BTreeSet::new(),
             honour_preconditions,
+            backup: Default::default(),
+        }
+    }
+
+    pub fn back_up(&mut self) {
+        self.backup = (self.tenant.pods.clone(), self.tenant.version);
+    }
+
+    /// Takes the virtual cluster back to its backup. No watch hears of it, and what the tenant saw since is forgotten.
+    pub fn restore(&mut self) {
+        (self.tenant.pods, self.tenant.version) = self.backup.clone();
+        let uids = |counts: fn(&Object) -> bool| {
+            self.backup.0.values().filter(move |pod| counts(pod)).map(|pod| pod.metadata.uid.clone())
+        };
+        self.seen_started = uids(|pod| pod.status["phase"] != "Pending").collect();
+        self.seen_over = uids(is_finished).collect();
+    }
+
+    /// Someone starts a syncer under another name, or against an empty namespace or host. It would take every pod
+    /// that has started for lost, so it must refuse, even if the tenant has deleted its record of the pairing.
+    pub fn start_mispaired(&self, rng: &mut Rng) -> Result<(), String> {
+        let started = self.tenant.pods.iter().filter(|(_, pod)| is_placed(pod) && !is_finished(pod));
+        let mut survey = Survey {
+            cluster_uid: "c1".into(),
+            virtual_record: rng.bool().then(|| VirtualRecord::new(&self.settings, "id1")),
+            copies: if rng.bool() { Copies::None } else { Copies::Anonymous },
+            workloads: started.map(|(key, _)| key.to_string()).collect(),
+            ..Survey::default()
+        };
+        let mut settings = self.settings.clone();
+        match rng.u8(..4) {
+            0 => settings.cluster = "typo".parse().unwrap(),
+            1 => settings.host_namespace = "typo".into(),
+            2 => survey.host_record = Some(HostRecord { cluster_uid: "c2".into(), id: None }),
+            _ => {}
+        }
+        match survey.judge(&settings, &Consent::default()) {
+            Ok(verdict) if !survey.workloads.is_empty() => {
+                Err(format!("a wrong pairing passed as {verdict:?}: {survey:?}"))
+            }
+            _ => Ok(()),
         }
     }
 
@@ -270,7 +314,7 @@ impl World {
                         && labels.eq(&pod.metadata.labels)
                         && host.metadata.annotation(STAND_IN).is_none()
                         && pod.spec["ephemeralContainers"].items().len()
-                            == host.spec["ephemeralContainers"].items().len()
+                            <= host.spec["ephemeralContainers"].items().len()
                         && pod.status["phase"] == host.status["phase"]
                         && (pod.spec["nodeName"] == host.spec["nodeName"] || (stands_in(host) && is_finished(host)))
                 }

@@ -2,6 +2,7 @@
 //!
 //! [`saved`] is the stored form, [`stand_in`] the marks on a pod made from it, and [`decide`] the state machine.
 
+mod accepted;
 mod machine;
 pub mod saved;
 pub mod stand_in;

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::checkpoint::stand_in::History;
-use super::{ALL_CONTAINER_LISTS, downward, images, names, network, references, security};
+use super::{ALL_CONTAINER_LISTS, downward, images, names, network, profile, references, security};
 use crate::json::Json;
 use crate::{Object, Refusal, Settings};
 
@@ -63,7 +63,9 @@ pub fn host_container(settings: &Settings, pod: &Object, host: &Object, containe
     // With the whole pod, whose namespaces and volumes it joins, but not with those that were refused before it.
     let mut spec = pod.spec.clone();
     spec[LIST] = json!([container]);
-    security::check(settings.policy.level_in(&pod.metadata.namespace), &pod.metadata.annotations, &spec)?;
+    let (level, annotations) = (settings.policy.level_in(&pod.metadata.namespace), &pod.metadata.annotations);
+    security::check(level, annotations, &spec)
+        .map_err(|refusal| profile::suggest(refusal, level, annotations, &spec, (LIST, 0)))?;
     let mut container = container.clone();
     references::rename_in_container(settings, &pod.metadata, &mut container);
     // It starts once, so present values are all that it will ever read.

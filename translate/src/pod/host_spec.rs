@@ -31,6 +31,14 @@ raw_fields! {
         scheduling_gates: Raw<'a>,
         node_selector: Raw<'a>,
         affinity: Raw<'a>,
+        volumes: Option<Vec<Volume<'a>>>,
+    }
+}
+
+raw_fields! {
+    struct Volume {
+        name: Raw<'a>,
+        persistent_volume_claim: Raw<'a>,
     }
 }
 
@@ -58,6 +66,9 @@ impl<'a> HostSpec<'a> {
             // They can change only while the pod is gated.
             (spec.node_selector, spec.affinity) = (None, None);
         }
+        // Only claims matter, and only until the pod is scheduled.
+        spec.volumes.iter_mut().for_each(|volumes| volumes.retain(|volume| volume.persistent_volume_claim.is_some()));
+        spec.volumes.take_if(|volumes| volumes.is_empty() || spec.node_name.is_some());
         Ok(spec)
     }
 }

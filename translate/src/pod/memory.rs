@@ -2,7 +2,7 @@
 //!
 //! Losing it is always safe: without it the plan reads live state, waits longer, or repeats a write.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{Step, is_finished};
 use crate::json::Json;
@@ -40,14 +40,13 @@ pub(super) struct Problem {
 
 /// Observations that the two current objects no longer show.
 #[derive(Debug, Default)]
-#[expect(clippy::struct_excessive_bools, reason = "each is an observation of its own, and any may hold with any other")]
 pub struct Memory {
     /// The virtual pod that the fields from here to `problems` are about.
     uid: Box<str>,
     /// A host pod may have existed, so a cached "not started" can't be trusted.
     pub(super) had_host: bool,
-    /// The binding was accepted, though the cache may not show it yet.
-    pub(super) bound: bool,
+    /// The binding was accepted, and the cache has until this time to show it. After a restore it never will.
+    pub(super) bound_until: Option<Timestamp>,
     /// Fingerprints of the last status that was asked for, and of what the server stored.
     pub(super) status_written: Option<(u64, u64)>,
     pub(super) problems: Vec<Problem>,
@@ -72,7 +71,7 @@ impl Memory {
         let uid = pod.map_or("", |pod| &pod.metadata.uid);
         if *self.uid != *uid {
             self.uid = uid.into();
-            (self.had_host, self.bound, self.status_written) = (false, false, None);
+            (self.had_host, self.bound_until, self.status_written) = (false, None, None);
             self.problems.clear();
         }
         self.had_host |= host.is_some() || self.last_host.is_some();
@@ -124,8 +123,8 @@ impl Memory {
     }
 
     /// The binding was accepted.
-    pub fn bound(&mut self) {
-        self.bound = true;
+    pub fn bound(&mut self, now: Timestamp) {
+        self.bound_until = Some(now + SignedDuration::from_secs(10));
     }
 
     /// A task was refused. Returns whether that is news.

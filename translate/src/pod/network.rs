@@ -50,7 +50,11 @@ pub(super) fn add_links(settings: &Settings, pod: &Object, container: &mut Value
 /// Where the pod's name will differ from a plain cluster's.
 pub(super) fn warning(settings: &Settings, pod: &Object) -> Option<Refusal> {
     let full = full_name(settings, pod)?;
-    let message = if settings.helper_image.is_none() {
+    let message = if settings.helper_image.is_none() && pod.spec["setHostnameAsFQDN"] == true {
+        format!(
+            "setHostnameAsFQDN has no effect: the hostname stays short, and with no --helper-image so does hostname -f, instead of {full}"
+        )
+    } else if settings.helper_image.is_none() {
         format!("hostname -f gives the short name and not {full}, because the operator has set no --helper-image")
     } else if pod.spec["setHostnameAsFQDN"] == true {
         format!("setHostnameAsFQDN has no effect: the hostname stays short, and hostname -f gives {full}")

@@ -2,10 +2,11 @@
 
 use serde_json::{Value, json};
 
+use super::patched::Patched;
 use super::token;
 use crate::json::Json;
 use crate::shaping::Patch;
-use crate::{Meta, Object, Refusal, Settings, marks, selector};
+use crate::{Meta, Object, Refusal, Settings, Strings, marks, selector};
 
 pub(super) fn enforce(settings: &Settings, pod: &Object, spec: &mut Value) -> Result<(), Refusal> {
     let (shaping, policy) = (&settings.shaping, &settings.policy);
@@ -25,9 +26,7 @@ pub(super) fn enforce(settings: &Settings, pod: &Object, spec: &mut Value) -> Re
         spec.set("runtimeClassName", policy.runtime_class.clone());
     }
 
-    let asked = pod.spec["priorityClassName"].text();
-    let allowed = || policy.priority_classes.iter().find(|class| *class == asked);
-    let class = shaping.priority_class_map.get(asked).or_else(allowed).or(policy.priority_class.as_ref());
+    let class = priority_class(settings, pod.spec["priorityClassName"].text()).or(policy.priority_class.as_ref());
     spec.set("priorityClassName", class.cloned());
 
     let own = (pod.metadata.namespace.as_str(), token::account(pod));
@@ -36,18 +35,52 @@ pub(super) fn enforce(settings: &Settings, pod: &Object, spec: &mut Value) -> Re
     Ok(())
 }
 
-/// Applies the patches that select `pod` to its copy. What they change counts as the host's from then on.
+/// The patches for a pod that has these labels, each with its position.
+fn numbered<'a>(
+    settings: &'a Settings,
+    namespace: &'a str,
+    labels: &'a Strings,
+) -> impl Iterator<Item = (usize, &'a Patch)> {
+    settings.shaping.patches.iter().enumerate().filter(move |(_, patch)| {
+        (patch.namespaces.is_empty() || patch.namespaces.iter().any(|listed| listed == namespace))
+            && selector::matches(&json!(patch.selector), labels)
+    })
+}
+
+pub(super) fn selecting<'a>(
+    settings: &'a Settings,
+    namespace: &'a str,
+    labels: &'a Strings,
+) -> impl Iterator<Item = &'a Patch> {
+    numbered(settings, namespace, labels).map(|(_, patch)| patch)
+}
+
+/// Applies the patches that select `pod` to its copy. What they set is the operator's from then on.
 pub(super) fn patch(settings: &Settings, pod: &Meta, mut host: Object) -> Result<Object, Refusal> {
-    let selects = |patch: &Patch| {
-        (patch.namespaces.is_empty() || patch.namespaces.contains(&pod.namespace))
-            && selector::matches(&json!(patch.selector), &pod.labels)
-    };
-    for (at, patch) in settings.shaping.patches.iter().enumerate().filter(|(_, patch)| selects(patch)) {
+    let patched = Patched::by(selecting(settings, &pod.namespace, &pod.labels), &host);
+    for (at, patch) in numbered(settings, &pod.namespace, &pod.labels) {
         host = apply(patch, &host).map_err(|cause| {
             Refusal::new(Refusal::POLICY, format!("the operator's patches[{at}] does not fit this pod: {cause}"))
         })?;
     }
+    patched.record(&mut host.metadata);
     Ok(host)
+}
+
+/// Says that the pod's priority class means nothing on the host.
+pub(super) fn warning(settings: &Settings, pod: &Object) -> Option<Refusal> {
+    let asked = pod.spec["priorityClassName"].text();
+    let is_lost = !asked.is_empty()
+        && priority_class(settings, asked).is_none()
+        && settings.policy.priority_class.as_deref() != Some(asked);
+    let message =
+        || format!("spec.priorityClassName has no effect: the operator neither allows nor maps the class {asked:?}");
+    is_lost.then(|| Refusal::new(Refusal::POLICY, message()))
+}
+
+fn priority_class<'a>(settings: &'a Settings, asked: &str) -> Option<&'a String> {
+    let allowed = || settings.policy.priority_classes.iter().find(|class| *class == asked);
+    settings.shaping.priority_class_map.get(asked).or_else(allowed)
 }
 
 fn apply(patch: &Patch, before: &Object) -> Result<Object, String> {

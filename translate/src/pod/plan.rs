@@ -9,7 +9,8 @@ use super::status::{self, StatusPatch};
 use super::{Memory, Task, ephemeral, is_finished, token, update};
 use crate::diff::Diff;
 use crate::json::Json;
-use crate::{Meta, Object, Refusal, Settings, Strings, marks, mirror};
+use crate::node::Keeper;
+use crate::{Deletion, Meta, Object, Refusal, Settings, Strings, marks, mirror};
 
 /// What is known about a pod name.
 #[derive(Clone, Copy)]
@@ -24,6 +25,10 @@ pub struct View<'a> {
     pub token: Option<&'a Meta>,
     /// The labels of the virtual namespace.
     pub namespace_labels: &'a Strings,
+    /// Who runs the Node that the virtual pod names. It is ours if there is none.
+    pub node: Keeper,
+    /// The host pod is not scheduled yet, and names a claim that is being deleted or is no longer the pod's.
+    pub has_stale_claim: bool,
     /// What earlier looks saw.
     pub memory: &'a Memory,
     /// Both pods were just read from their servers, the virtual one first.
@@ -32,15 +37,6 @@ pub struct View<'a> {
     pub recent: bool,
     /// The time.
     pub now: Timestamp,
-}
-
-/// A delete that applies to one UID only.
-#[derive(Debug, PartialEq)]
-pub struct Deletion {
-    /// The precondition.
-    pub uid: String,
-    /// The grace period in seconds, or the pod's own.
-    pub grace: Option<i64>,
 }
 
 /// One thing to do. Steps are independent: if one fails, the next may be tried.
@@ -91,6 +87,15 @@ impl Step {
 
 /// The steps that are due, most urgent first; none if the pod is settled.
 pub fn plan(view: &View) -> Vec<Step> {
+    let mut steps = due(view);
+    // A pod that has started on someone else's Node is theirs to end.
+    if view.node != Keeper::Podsyncer && view.pod.is_some_and(is_placed) {
+        steps.retain(|step| !matches!(step, Step::DeleteVirtual(_)));
+    }
+    steps
+}
+
+fn due(view: &View) -> Vec<Step> {
     let uid = view.pod.map(|pod| pod.metadata.uid.as_str());
     let host = view.host.filter(|host| marks::is_ours(view.settings, &host.metadata, uid));
     // A stand-in is the checkpoint's business. One that won't be adopted leaves its parent as lost as it was.
@@ -121,13 +126,9 @@ pub(super) fn runs(host: &Object, pod: &Object) -> bool {
 }
 
 /// Whether the tenant has seen the pod get a node or start. A preset `nodeName` is neither.
-pub(super) fn is_placed(pod: &Object) -> bool {
+pub fn is_placed(pod: &Object) -> bool {
     let scheduled = pod.status["conditions"].find("type", "PodScheduled").is_some_and(|c| c["status"] == "True");
     scheduled || !pod.status["startTime"].is_null() || !matches!(pod.status["phase"].text(), "" | "Pending")
-}
-
-fn deletion(meta: &Meta, grace: Option<i64>) -> Deletion {
-    Deletion { uid: meta.uid.clone(), grace }
 }
 
 /// A host pod whose original is gone.
@@ -146,7 +147,8 @@ fn orphan(view: &View, host: &Object) -> Vec<Step> {
     } else if !forced && view.now < due {
         Step::Revisit(due)
     } else if view.live {
-        Step::DeleteHost(deletion(meta, forced.then_some(grace)))
+        let reason = if forced { "its original was deleted by force" } else { "its original is gone" };
+        Step::DeleteHost(Deletion::of(meta, reason).within(forced.then_some(grace)))
     } else {
         Step::Confirm
     };
@@ -156,6 +158,9 @@ fn orphan(view: &View, host: &Object) -> Vec<Step> {
 /// A virtual pod with no copy on the host.
 fn alone(view: &View, pod: &Object, predecessor: Option<&Object>) -> Vec<Step> {
     let meta = &pod.metadata;
+    if view.node == Keeper::Kubelet || (view.node == Keeper::Nobody && is_placed(pod)) {
+        return Vec::new();
+    }
     let only_finalizers_remain = meta.deletion_grace_period_seconds == Some(0);
     if is_finished(pod) && (!meta.is_deleting() || only_finalizers_remain) {
         return Vec::new();
@@ -190,11 +195,12 @@ fn end(view: &View, pod: &Object) -> Step {
     let meta = &pod.metadata;
     let last = view.memory.last_host.as_deref().filter(|last| runs(last, pod) && StandIn::of(&last.metadata).is_none());
     if is_finished(pod) {
-        Step::DeleteVirtual(deletion(meta, Some(0)))
+        Step::DeleteVirtual(Deletion::of(meta, "it is being deleted, and has stopped").within(Some(0)))
     } else if meta.is_deleting() || last.is_some_and(|last| view.memory.finished_first(last)) {
         Step::Status(status::ended(view, pod, last))
     } else {
-        status::disrupted(view, pod).map_or_else(|| Step::DeleteVirtual(deletion(meta, None)), Step::Status)
+        let delete = || Step::DeleteVirtual(Deletion::of(meta, "its host pod is gone"));
+        status::disrupted(view, pod).map_or_else(delete, Step::Status)
     }
 }
 
@@ -205,7 +211,7 @@ fn paired(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
     if meta.is_deleting() {
         let grace = meta.deletion_grace_period_seconds.map(|seconds| seconds.saturating_add(extra_grace(host_meta)));
         if !host_meta.is_deleting() || grace < host_meta.deletion_grace_period_seconds {
-            steps.push(Step::DeleteHost(deletion(host_meta, grace)));
+            steps.push(Step::DeleteHost(Deletion::of(host_meta, "its original is being deleted").within(grace)));
         }
     } else if host_meta.is_deleting() && !is_finished(pod) && !view.memory.finished_first(host) {
         if !is_placed(pod) {
@@ -214,10 +220,16 @@ fn paired(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
         }
         // With no grace the virtual pod would vanish before it has a terminal phase.
         let grace = host_meta.deletion_grace_period_seconds.map(|seconds| seconds.max(1));
-        steps.push(Step::DeleteVirtual(deletion(meta, grace)));
+        steps.push(Step::DeleteVirtual(Deletion::of(meta, "its host pod was evicted or deleted").within(grace)));
         if is_finished(host) {
             return steps;
         }
+    } else if view.has_stale_claim && !host_meta.is_deleting() && !is_placed(pod) {
+        // The host's scheduler can't know, so the pod waits here instead. A binding changes the version.
+        return vec![Step::DeleteHost(Deletion::if_unchanged(
+            host_meta,
+            "it is not scheduled yet, and must wait for a claim",
+        ))];
     }
 
     steps.extend(going_down(view, pod, host));
@@ -226,7 +238,9 @@ fn paired(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
     let mut up = Vec::new();
     if node.is_empty() || !pod.spec["nodeName"].is_blank() {
         up.extend(status::current(view, pod, host, &tasks).map(Step::Status));
-    } else if !view.memory.bound && !meta.is_deleting() {
+    } else if let Some(until) = view.memory.bound_until.filter(|until| view.now < *until) {
+        up.push(Step::Revisit(until));
+    } else if !meta.is_deleting() {
         // The host's status waits for the binding, whose own change to the pod brings us back.
         let refused = view.memory.problem(&Task::Bind);
         up.extend(refused.and_then(|problem| status::held(view, pod, &problem.refusal)).map(Step::Status));
@@ -265,7 +279,7 @@ fn going_down(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
         steps.extend(pending(diff).map(|diff| Step::Update(part, diff)));
     }
     if !is_finished(host) {
-        steps.extend(pending(update::resize(pod, host)).map(Step::Resize));
+        steps.extend(pending(update::resize(view.settings, pod, host)).map(Step::Resize));
         steps.extend(pending(update::readiness(pod, host)).map(Step::Readiness));
     }
     steps.extend(renewal.map(Step::Revisit));

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::ALL_CONTAINER_LISTS;
 use crate::json::{Json, each, each_mut};
 use crate::policy::Policy;
-use crate::{Key, Kind, Meta, Refusal, Settings};
+use crate::{Key, Kind, Meta, Object, Refusal, Settings};
 
 type Table = [(Kind, &'static [&'static str])];
 
@@ -76,6 +76,26 @@ fn collect<'a>(table: &Table, root: &'a Value) -> BTreeSet<(Kind, &'a str)> {
 /// The claims that the virtual cluster's controller makes for a pod's generic ephemeral volumes.
 pub fn ephemeral_claims<'a>(pod: &'a Meta, spec: &'a Value) -> impl Iterator<Item = String> + 'a {
     spec["volumes"].items().iter().filter_map(|volume| ephemeral_claim(pod, volume))
+}
+
+/// Each volume that is a claim, generic ephemeral ones included: the volume's name, and the claim's.
+pub fn claim_volumes(pod: &Object) -> impl Iterator<Item = (&str, String)> {
+    pod.spec["volumes"].items().iter().filter_map(|volume| {
+        let named = volume["persistentVolumeClaim"]["claimName"].as_str().map(str::to_owned);
+        Some((volume["name"].text(), named.or_else(|| ephemeral_claim(&pod.metadata, volume))?))
+    })
+}
+
+/// The claim that a host pod mounts as this volume.
+pub fn mounted_claim<'a>(host: &'a Object, volume: &str) -> Option<&'a str> {
+    host.spec["volumes"].find("name", volume)?["persistentVolumeClaim"]["claimName"].as_str()
+}
+
+/// Points a host pod's volume at another claim.
+pub fn mount_claim(host: &mut Object, volume: &str, claim: &str) {
+    for found in host.spec.items_mut("volumes").iter_mut().filter(|found| found["name"] == volume) {
+        each_mut(found, &["persistentVolumeClaim", "claimName"], &mut |name| *name = claim.into());
+    }
 }
 
 fn ephemeral_claim(pod: &Meta, volume: &Value) -> Option<String> {

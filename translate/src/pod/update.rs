@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::patched::{PATCHED, Patched};
 use super::status::HOST_CONDITIONS;
 use super::{CONTAINER_LISTS, SENT_GATES, backup, checkpoint, host_metadata, is_gated, needs};
 use crate::diff::Diff;
@@ -9,8 +10,8 @@ use crate::json::Json;
 use crate::{Object, Settings, Strings, marks};
 
 /// Annotations that say how the host pod came to be, and so stay as they were written.
-const RECORDS: [&str; 5] =
-    [SENT_GATES, backup::progress::MARKS, needs::NEEDS, checkpoint::STAND_IN, checkpoint::ADOPTED];
+const RECORDS: [&str; 6] =
+    [PATCHED, SENT_GATES, backup::progress::MARKS, needs::NEEDS, checkpoint::STAND_IN, checkpoint::ADOPTED];
 
 /// Changes to the pod itself, in parts that the host may refuse one by one. Lifting a gate comes last, so that
 /// the scheduler sees the rest.
@@ -20,14 +21,16 @@ pub(super) fn general(
     pod: &Object,
     host: &Object,
 ) -> [(&'static str, Diff); 5] {
+    let patched = Patched::of(settings, pod, host);
     let mut metadata = host_metadata(settings, namespace_labels, pod, Some(host));
+    patched.keep_metadata(&mut metadata, &host.metadata);
     for key in RECORDS {
         if let Some(value) = host.metadata.annotation(key) {
             metadata.annotate(key, value);
         }
     }
     let [mut images, mut deadline, mut tolerated, mut gates] = std::array::from_fn(|_| Diff::default());
-    for (list, at, wanted, found) in pairs(pod, host) {
+    for (list, at, wanted, found) in pairs(pod, host).filter(|(_, _, wanted, _)| !patched.has_image(wanted)) {
         let image = super::images::wanted(settings, wanted, list, Some(host));
         images.compare(format_args!("/spec/{list}/{at}/image"), &image.into(), &found["image"]);
     }
@@ -50,16 +53,24 @@ pub(super) fn general(
     [("metadata", metadata), ("images", images), ("deadline", deadline), ("tolerations", tolerated), ("gates", gates)]
 }
 
-fn all_general(settings: &Settings, namespace_labels: &Strings, pod: &Object, host: &Object) -> Diff {
+fn all(settings: &Settings, namespace_labels: &Strings, pod: &Object, host: &Object) -> Diff {
     let mut all = Diff::default();
     for (_, part) in general(settings, namespace_labels, pod, host) {
         all.extend(part);
     }
+    all.extend(resize(settings, pod, host));
     all
 }
 
+/// The tenant's changes that the host pod lacks, because they were refused or are yet to be sent.
+pub(super) fn unsent(settings: &Settings, pod: &Object, host: &Object) -> Diff {
+    // The namespace's labels are no change to the pod.
+    let is_own = |pointer: &str| !pointer.starts_with("/metadata/labels/podsyncer.dev~1");
+    all(settings, &Strings::new(), pod, host).without_kept(&host.metadata).only(is_own)
+}
+
 /// Changes to containers' resources. What the host defaulted, say from a LimitRange, stays.
-pub(super) fn resize(pod: &Object, host: &Object) -> Diff {
+pub(super) fn resize(settings: &Settings, pod: &Object, host: &Object) -> Diff {
     let mut diff = Diff::default();
     for (list, at, wanted, found) in pairs(pod, host) {
         // The default that the host may have filled in is to restart nothing.
@@ -78,11 +89,13 @@ pub(super) fn resize(pod: &Object, host: &Object) -> Diff {
                 &found["resizePolicy"],
             );
         }
-        let (wanted, found) = (&wanted["resources"], &found["resources"]);
+        let (container, wanted, found) = (wanted, &wanted["resources"], &found["resources"]);
         if wanted != found {
-            let mut merged = found.clone();
+            let (mut merged, patched) = (found.clone(), Patched::of(settings, pod, host));
             for bound in ["requests", "limits"] {
-                wanted[bound].entries().for_each(|(resource, amount)| merged[bound][resource] = amount.clone());
+                let own =
+                    wanted[bound].entries().filter(|(resource, _)| !patched.has_resource(container, bound, resource));
+                own.for_each(|(resource, amount)| merged[bound][resource] = amount.clone());
             }
             diff.compare(format_args!("/spec/{list}/{at}/resources"), &merged, found);
         }
@@ -115,9 +128,7 @@ pub fn concession(
     sent: Option<&Diff>,
     reply: &Object,
 ) -> Option<Value> {
-    let mut left = all_general(settings, namespace_labels, pod, reply);
-    left.extend(resize(pod, reply));
-    left.concede(sent, &reply.metadata)
+    all(settings, namespace_labels, pod, reply).concede(sent, &reply.metadata)
 }
 
 /// Each of the tenant's containers with its namesake on the host, and that one's list and position.
@@ -196,12 +207,12 @@ mod tests {
         ] {
             let original = pod(&json!({"spec": {field: before}}));
             let host = host_pod(&original, &json!({"spec": {field: on_host}}));
-            assert!(all_general(&settings(), &Strings::new(), &original, &host).is_empty(), "{field}");
+            assert!(all(&settings(), &Strings::new(), &original, &host).is_empty(), "{field}");
 
             let changed = merged(&original, &json!({"spec": {field: after}}));
-            let patched = apply(&host, &all_general(&settings(), &Strings::new(), &changed, &host));
+            let patched = apply(&host, &all(&settings(), &Strings::new(), &changed, &host));
             assert_eq!(patched.spec[field], wanted);
-            assert!(all_general(&settings(), &Strings::new(), &changed, &patched).is_empty(), "{field}");
+            assert!(all(&settings(), &Strings::new(), &changed, &patched).is_empty(), "{field}");
         }
     }
 
@@ -210,9 +221,9 @@ mod tests {
         let sized = |resources: Value| json!({"spec": {"containers": [{"name": "app", "resources": resources}]}});
         let original = pod(&sized(json!({"requests": {"cpu": "1"}})));
         let host = host_pod(&original, &sized(json!({"requests": {"cpu": "1"}, "limits": {"memory": "1Gi"}})));
-        assert!(resize(&original, &host).is_empty());
+        assert!(resize(&settings(), &original, &host).is_empty());
 
-        let patched = apply(&host, &resize(&pod(&sized(json!({"requests": {"cpu": "2"}}))), &host));
+        let patched = apply(&host, &resize(&settings(), &pod(&sized(json!({"requests": {"cpu": "2"}}))), &host));
         let wanted = json!({"requests": {"cpu": "2"}, "limits": {"memory": "1Gi"}});
         assert_eq!(patched.spec["containers"][0]["resources"], wanted);
     }

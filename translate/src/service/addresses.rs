@@ -1,37 +1,12 @@
 //! Brings a virtual Service's address and node ports into line with the host's.
-//!
-//! A cluster IP is immutable, but a Service that becomes ExternalName and turns back may take another, and keeps
-//! its UID. Between the two writes its spec waits in an annotation, so a crash there loses nothing.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::has_address;
 use crate::json::Json;
 use crate::{Object, Refusal};
 
-/// Annotation on a virtual Service: the spec to turn back to. Part of the stored format.
-const RESTORE: &str = "podsyncer.dev/restore-spec";
 const ADDRESS_FIELDS: [&str; 4] = ["clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy"];
-
-/// The Service as the tenant wrote it, even halfway through a repair.
-pub fn as_written(mut service: Object) -> Object {
-    let saved = service.metadata.annotation(RESTORE).and_then(|saved| serde_json::from_str::<Value>(saved).ok());
-    if let Some(spec) = saved.filter(|spec| is_parked(&service) && is_plausible(spec)) {
-        service.spec = spec;
-    }
-    service
-}
-
-/// The tenant can write the annotation too, and no API server has validated it.
-fn is_plausible(spec: &Value) -> bool {
-    let is_object_or_absent = |value: &Value| value.is_null() || value.is_object();
-    spec.is_object() && is_object_or_absent(&spec["selector"]) && spec["ports"].items().iter().all(Value::is_object)
-}
-
-/// Whether the Service is halfway through a repair.
-pub fn is_parked(service: &Object) -> bool {
-    service.spec["type"] == "ExternalName" && service.metadata.annotations.contains_key(RESTORE)
-}
 
 /// The allocations that a host's rejection is about, as it names them.
 fn objections(message: &str) -> impl Iterator<Item = &str> {
@@ -102,32 +77,6 @@ pub fn held(spec: &Value) -> Vec<String> {
     held
 }
 
-/// Whether going from one spec to the other changes an immutable field.
-pub fn needs_parking(from: &Value, to: &Value) -> bool {
-    ["clusterIP", "clusterIPs", "healthCheckNodePort"].iter().any(|field| from[field] != to[field])
-}
-
-/// The JSON Patch that makes a Service ExternalName for a moment.
-pub fn park(service: &Object) -> Value {
-    let mut annotations = service.metadata.annotations.clone();
-    annotations.insert(RESTORE.into(), service.spec.to_string());
-    let mut spec = json!({"type": "ExternalName", "externalName": "changing-address.invalid"});
-    spec.set("selector", service.spec["selector"].clone());
-    spec["ports"] = service.spec["ports"]
-        .items()
-        .iter()
-        .map(|port| port.pick(&["name", "port", "protocol", "targetPort"]))
-        .collect();
-    rewrite(service, &json!(annotations), &spec)
-}
-
-/// The JSON Patch that gives a Service this spec, and ends a repair.
-pub fn settle(service: &Object, spec: &Value) -> Value {
-    let mut annotations = service.metadata.annotations.clone();
-    annotations.remove(RESTORE);
-    rewrite(service, &json!(annotations), spec)
-}
-
 /// A spec that leaves every allocation to the server.
 pub fn unallocated(spec: &Value) -> Value {
     let mut spec = spec.clone();
@@ -136,14 +85,6 @@ pub fn unallocated(spec: &Value) -> Value {
     }
     spec.items_mut("ports").iter_mut().for_each(|port| drop(port.remove("nodePort")));
     spec
-}
-
-fn rewrite(service: &Object, annotations: &Value, spec: &Value) -> Value {
-    json!([
-        {"op": "add", "path": "/metadata/resourceVersion", "value": service.metadata.resource_version},
-        {"op": "add", "path": "/metadata/annotations", "value": annotations},
-        {"op": "add", "path": "/spec", "value": spec},
-    ])
 }
 
 /// Tells the tenant which address or port was exchanged, if any was.
@@ -175,24 +116,20 @@ pub fn range_mismatch(host: &Value) -> Refusal {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
-    use crate::testing::{patched, service};
+    use crate::testing::service;
 
     fn node_port(address: &str, port: u16) -> Value {
         json!({"type": "NodePort", "clusterIP": address, "ports": [{"port": 80, "protocol": "TCP", "nodePort": port}]})
     }
 
     #[test]
-    fn repair_that_stops_halfway_loses_nothing() {
-        let original = service(node_port("10.96.0.7", 30007));
-        let parked = patched(&original, park(&original));
-        assert!(is_parked(&parked));
-        assert_eq!(as_written(parked.clone()).spec, original.spec);
-
-        let wanted = aligned(&original.spec, &node_port("10.96.0.8", 30008));
-        let repaired = patched(&parked, settle(&parked, &wanted));
-        assert_eq!((&repaired.spec, &repaired.metadata), (&node_port("10.96.0.8", 30008), &original.metadata));
-        assert!(exchange(&original.spec, &wanted).unwrap().message.contains("10.96.0.7, 30007"));
+    fn exchange_names_what_was_lost() {
+        let (from, host) = (node_port("10.96.0.7", 30007), node_port("10.96.0.8", 30008));
+        assert_eq!(aligned(&from, &host), host);
+        assert!(exchange(&from, &host).unwrap().message.contains("10.96.0.7, 30007"));
     }
 
     #[test]
@@ -203,14 +140,5 @@ mod tests {
         let (wanted, found) = (service(node_port("10.96.0.7", 30007)), service(node_port("10.96.0.7", 30009)));
         assert_eq!(held(&relent(wanted.clone(), Some(&found), port).spec), ["10.96.0.7", "30009"]);
         assert_eq!(held(&relent(wanted, None, address).spec), ["30007"]);
-    }
-
-    #[test]
-    fn forged_annotation_is_ignored() {
-        for forged in ["[1]", "{\"selector\": 1}", "{\"ports\": [1]}", "{"] {
-            let mut parked = service(json!({"type": "ExternalName"}));
-            parked.metadata.annotate(RESTORE, forged);
-            assert_eq!(as_written(parked).spec, json!({"type": "ExternalName"}));
-        }
     }
 }

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use serde_json::json;
 use tokio::net::TcpListener;
 use translate::json::Json;
+use translate::{Deletion, Meta};
 
 use super::{Checked, failure, ok, warning};
 use crate::Options;
@@ -28,7 +29,8 @@ pub async fn check(options: &Options, tenant: &Cluster) -> Checked {
     let node = tenant.ask(NODES, &node).await?;
     let path = format!("{NODES}/{}", node["metadata"]["name"].text());
     let seen = call(options, tenant, &path).await;
-    match tenant.write(&path, Write::delete(node["metadata"]["uid"].text(), None)).await {
+    let made = Meta { uid: node["metadata"]["uid"].text().into(), ..Meta::default() };
+    match tenant.write(&path, Write::delete(&Deletion::of(&made, "the check is over"))).await {
         Err(error) if !error.is_gone() => Err(error),
         _ => seen,
     }

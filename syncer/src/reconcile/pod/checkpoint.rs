@@ -8,8 +8,8 @@ use tracing::{info, warn};
 use translate::pod::backup::progress;
 use translate::pod::checkpoint::stand_in::StandIn;
 use translate::pod::checkpoint::{self, Contact, Parent, Step, View, saved};
-use translate::pod::{Deletion, token};
-use translate::{HostName, Kind, Meta, Object, Refusal, marks};
+use translate::pod::token;
+use translate::{Deletion, HostName, Kind, Meta, Object, Refusal, marks};
 
 use super::{Direction, Error, Pair};
 use crate::cluster::Write;
@@ -154,7 +154,9 @@ impl Pair<'_> {
                 (Err(Error::Refused(refusal)), outdated) => {
                     self.tell(&refusal);
                     if let Some(outdated) = outdated {
-                        secrets.delete(&name, &outdated.uid, None).await?;
+                        secrets
+                            .delete(&name, &Deletion::of(&outdated, "the pod has changed, and can no longer be saved"))
+                            .await?;
                     }
                 }
                 (Err(error), _) => return Err(error),
@@ -181,7 +183,13 @@ impl Pair<'_> {
     /// It goes before the pod does, or a later outage could bring the pod back.
     async fn discard(&self) -> Result<bool, Error> {
         let Some(saved) = self.saved() else { return Ok(true) };
-        match self.pass.host.secrets.delete(&self.secret_name(), &saved.uid, None).await {
+        match self
+            .pass
+            .host
+            .secrets
+            .delete(&self.secret_name(), &Deletion::of(&saved, "the pod is over, or may no longer have a checkpoint"))
+            .await
+        {
             Err(error) if !error.is_rejection() => {
                 self.pass.failed(&error.into());
                 Ok(false)
@@ -205,8 +213,8 @@ impl Pair<'_> {
                 self.mark(&patch, "handed_over").await?;
                 self.announce("StandInElsewhere", "it is on another node, and serves until this pod is replaced");
             }
-            (Step::Retire(Deletion { uid, grace }), _) => {
-                pass.host.pods.delete(&self.name, &uid, grace).await?;
+            (Step::Retire(deletion), _) => {
+                pass.host.pods.delete(&self.name, &deletion).await?;
                 self.count("retired");
             }
             _ => return Err(Error::Waiting("the checkpoint is gone")),
@@ -223,7 +231,7 @@ impl Pair<'_> {
             // The virtual API server's return announces itself to no watch.
             Error::Blocked(refusal)
         })?;
-        stand_in.metadata.owner_references = vec![pass.identity.owner(pass).await?];
+        stand_in.metadata.owner_references = self.owners();
         pass.host.pods.create(&self.name, &stand_in).await?;
         if let Some(losses) = pass.tracker.checkpoints.lock().get_mut(&pass.job.key) {
             losses.note(now);

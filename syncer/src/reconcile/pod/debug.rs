@@ -9,6 +9,7 @@ use translate::{Object, Refusal};
 
 use super::{Error, Pair};
 use crate::cluster::{self, Write};
+use crate::permissions;
 
 /// A read that fails, even with a 403 from a server that is starting, says nothing of the container.
 fn unsure(error: cluster::Error) -> Error {
@@ -30,7 +31,13 @@ impl Pair<'_> {
         if result.as_ref().is_err_and(|error| error.is_final() || matches!(error, Error::Waiting(_))) {
             // A refusal can't be taken back, so rule out a changed API, and an earlier try whose reply was lost.
             let actual = pass.features.discover(&pass.host.cluster).await.map_err(unsure)?.ephemeral;
-            if actual != believed {
+            let is_forbidden = matches!(&result, Err(Error::Api(error)) if error.code() == Some(403));
+            if is_forbidden {
+                self.check_role().await?;
+                // The Role may have been mended since, so only the next refusal counts. A repeat has to wait its turn.
+                tokio::time::sleep(result.as_ref().err().and_then(Error::retry_in).unwrap_or_default()).await;
+            }
+            if actual != believed || is_forbidden {
                 result = self.add(actual, host, &translated).await;
             }
             if result.is_err() && self.has_arrived(host, name).await? {
@@ -41,6 +48,16 @@ impl Pair<'_> {
         pass.metrics.ephemeral_containers.with_label_values(&["added"]).inc();
         info!(pod = %pass.job.key, container = name, "added ephemeral container");
         Ok(())
+    }
+
+    /// Authorization and admission both say 403, but a Role is something that the operator will mend.
+    async fn check_role(&self) -> Result<(), Error> {
+        let (pass, rule) = (self.pass, ("", "pods/ephemeralcontainers", "patch"));
+        if permissions::is_allowed(&pass.host.cluster, &pass.settings.host_namespace, rule).await.map_err(unsure)? {
+            return Ok(());
+        }
+        let message = "podsyncer's Role on the host lacks patch on pods/ephemeralcontainers; the container starts once the operator adds it";
+        Err(Error::Blocked(Refusal::new(Refusal::HOST, message)))
     }
 
     async fn add(&self, api: Api, host: &Object, container: &Value) -> Result<(), Error> {

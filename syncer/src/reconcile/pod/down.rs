@@ -1,18 +1,33 @@
 //! Creates and patches the host pod.
 
-use serde_json::Value;
+use std::time::Duration;
+
+use serde_json::{Value, json};
 use tracing::info;
 use translate::diff::Diff;
-use translate::pod::{self, Memory, Surroundings, backup, needs, references, skew, wait};
+use translate::pod::{self, Memory, Surroundings, backup, needs, owners, references, skew, wait};
 use translate::service::{Pinned, links};
-use translate::{Kind, Object, Refusal, selector};
+use translate::{Kind, Object, Owner, Refusal, marks, selector};
 
 use super::{Error, Pair, Written};
 use crate::cache::collection;
 use crate::cluster::Write;
+use crate::context::Context;
 use crate::job::Job;
 use crate::reconcile::service::pinned_address;
 use crate::reconcile::volume_sync;
+
+/// How soon a pod looks again for an owner that is being made anew.
+const OWNER_POLL: Duration = Duration::from_secs(3);
+
+/// Refuses a pod of which an older host would drop a part. Only a dry run tells.
+pub async fn check_skew(cx: &Context, wanted: &Object) -> Result<(), Error> {
+    if skew::is_in_doubt(&wanted.spec, cx.features.known(&cx.host.cluster).await?.minor) {
+        let path = format!("{}?dryRun=All", collection(Kind::Pod, &cx.settings.host_namespace));
+        skew::check(&wanted.spec, &cx.host.cluster.ask(&path, &json!(wanted)).await?["spec"])?;
+    }
+    Ok(())
+}
 
 impl Pair<'_> {
     pub(super) async fn create(&self, pod: &Object) -> Result<Written, Error> {
@@ -25,11 +40,7 @@ impl Pair<'_> {
         let definitions = volume_sync::definitions(pass, pod).await?;
         let mut wanted =
             self.in_surroundings(&definitions, |around| pod::host_pod(&pass.settings, around, pod)).await?;
-        if skew::is_in_doubt(&wanted.spec, host.minor) {
-            let path = format!("{}?dryRun=All", collection(Kind::Pod, &pass.settings.host_namespace));
-            let kept = pass.host.cluster.write(&path, Write::create(&wanted)).await?;
-            skew::check(&wanted.spec, &pass.host.cluster.decode::<Object>("create", &path, &kept)?.spec)?;
-        }
+        check_skew(pass, &wanted).await?;
         volume_sync::check_predecessors(pass, &wanted)?;
         for name in backup::progress::marks(&wanted.metadata).into_iter().filter_map(|mark| mark.generated_password) {
             volume_sync::provide_password(pass, &pass.job.key.sibling(&name)).await?;
@@ -42,7 +53,8 @@ impl Pair<'_> {
             references::in_spec(&pod.spec).into_iter().chain(claims).chain(needs::listed(&wanted.metadata)).collect(),
         )
         .await?;
-        wanted.metadata.owner_references = vec![pass.identity.owner(pass).await?];
+        self.point_at_claims(pod, &mut wanted)?;
+        wanted.metadata.owner_references = self.owners();
 
         self.remember(Memory::creating);
         let reply = pass.host.pods.create_record(&self.name, &wanted).await?;
@@ -54,6 +66,32 @@ impl Pair<'_> {
             .chain(backup::misses(&definitions, pod))
             .for_each(|warning| pass.tracker.recorder.warn(Kind::Pod, &pod.metadata, &warning));
         Ok(Written::Host(None, reply))
+    }
+
+    pub(super) fn owners(&self) -> Vec<Owner> {
+        let host = &self.pass.host;
+        owners::wanted(&self.pass.settings, |kind, name| {
+            let cache = if kind == Kind::Service { &host.services } else { &host.config_maps };
+            cache.record(name).filter(|record| !record.deleting).map(|record| record.uid().to_owned())
+        })
+    }
+
+    /// Gives the host pod the owners that it lacks: one was deleted and made again, or an older release made the pod.
+    pub(super) async fn repair_owners(&mut self) -> Result<(), Error> {
+        let (pass, wanted) = (self.pass, self.owners());
+        let is_copy = |host: &&Object| {
+            let original = self.pod.as_ref().map(|pod| pod.metadata.uid.as_str());
+            !host.metadata.is_deleting() && original.is_some() && host.metadata.annotation(marks::UID) == original
+        };
+        let Some(host) = self.host.as_ref().filter(is_copy) else { return Ok(()) };
+        if wanted.len() < owners::COUNT {
+            pass.again_in(OWNER_POLL);
+        }
+        if let Some(patch) = owners::patch(&host.metadata, &wanted) {
+            let write = pass.host.pods.write_record(&self.name, "", Write::strategic_patch(&patch));
+            self.host.follow(Some(Box::pin(write).await?));
+        }
+        Ok(())
     }
 
     /// Runs a translation of the pod, with all that it depends on.
@@ -82,19 +120,6 @@ impl Pair<'_> {
             // No watch tells when a definition is mended.
             if refusal.reason == Refusal::VOLUME_SYNC { Error::Blocked(refusal) } else { refusal.into() }
         })
-    }
-
-    /// A generic ephemeral volume must use the claim that was made for this very pod.
-    fn check_ephemeral_claim(&self, pod: &Object, name: &str) -> Result<(), Error> {
-        let claim = self.pass.tenant.claims.record(&self.pass.job.key.sibling(name));
-        let claim = claim.ok_or(Error::Waiting("the claim of an ephemeral volume does not exist yet"))?.metadata();
-        if claim.owner_references.iter().any(|owner| owner.uid == pod.metadata.uid) {
-            return Ok(());
-        }
-        Err(Error::Blocked(Refusal::new(
-            Refusal::NAME_TAKEN,
-            format!("the claim {name:?} was not created for this pod"),
-        )))
     }
 
     /// Puts what a pod refers to on the host first: a container reads an optional reference only once.

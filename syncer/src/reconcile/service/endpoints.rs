@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use translate::service::{Pinned, addresses, endpoints};
+use translate::service::{Pinned, endpoints};
 use translate::{Kind, Object, Refusal};
 
 use crate::reconcile::mirror::Mirror;
@@ -28,7 +28,7 @@ pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
             .tenant
             .services
             .get(&service)
-            .map(addresses::as_written)
+            .map(|service| super::as_written(pass, service))
             .iter()
             .chain([&on_host])
             .any(|it| endpoints::is_exposed(&it.spec));

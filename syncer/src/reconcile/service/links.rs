@@ -1,6 +1,6 @@
 //! The ConfigMap of a namespace's service links, kept while the namespace has pods.
 
-use translate::service::{Pinned, addresses, links};
+use translate::service::{Pinned, links};
 
 use crate::reconcile::mirror::Mirror;
 use crate::reconcile::{Error, Pass};
@@ -28,7 +28,7 @@ pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
     tracker.set_settled(job, working);
     let found = mirror.cache.fetch(&mirror.name).await?;
     let services = pass.tenant.services.in_namespace(namespace).into_iter();
-    let services = services.map(|(_, record)| addresses::as_written(record.open()));
+    let services = services.map(|(_, record)| super::as_written(pass, record.open()));
     let wanted = links::config_map(&pass.settings, namespace, &api_address, services);
     let copy = mirror.converge(Some(&wanted), found, true).await?;
     if tracker.is_settled(job, working) {

@@ -1,15 +1,14 @@
-//! The admission webhook for new Services: its registration, and the reservation that answers a call.
+//! The admission webhook for new Services: the reservation that answers a call.
 
 use std::sync::atomic::Ordering;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use serde_json::{Value, json};
+use serde_json::Value;
+use tracing::debug;
+use translate::message::Glossary;
 use translate::service::{self, Pinned, addresses, webhook};
-use translate::{HostName, Kind, Object, marks};
+use translate::{Kind, Object, Refusal, marks};
 
 use super::repair::is_held_by_another;
-use crate::cluster::Write;
 use crate::context::Context;
 use crate::job::Job;
 use crate::reconcile::mirror::Mirror;
@@ -18,31 +17,9 @@ use crate::reconcile::{Error, Pass};
 /// How many of the host's addresses are tried before the reconciler is left to it.
 const ATTEMPTS: usize = 3;
 
-pub async fn register(pass: &Pass<'_>) -> Result<(), Error> {
-    let (key, configurations, endpoint) = (&Job::webhook().key, &pass.tenant.webhooks, &pass.options.endpoint);
-    let host =
-        if endpoint.address.contains(':') { format!("[{}]", endpoint.address) } else { endpoint.address.clone() };
-    let url = format!("https://{host}:{}{}", endpoint.port, pass.identity.webhook_path());
-    let webhooks = webhook::webhooks(&url, &STANDARD.encode(pass.certificate.authority()));
-    let found = match configurations.get(key) {
-        None => configurations.fetch(key).await?,
-        cached => cached,
-    };
-    let wanted = json!({"metadata": marks::own(&pass.settings, &HostName::reported(key.name())), "webhooks": webhooks});
-    match found {
-        None => configurations.create(key, &wanted).await?,
-        Some(found)
-            if *found.field("webhooks") == webhooks && marks::is_ours(&pass.settings, &found.metadata, None) =>
-        {
-            found
-        }
-        Some(_) => configurations.write(key, "", Write::merge_patch(&wanted)).await?,
-    };
-    Ok(())
-}
-
-/// The JSON Patch for an admission request; none to let it pass as it is.
-pub async fn admit(cx: &Context, request: &Value) -> Result<Option<Value>, Error> {
+/// The JSON Patch for an admission request; none to let it pass as it is. An obstacle is only a warning: it may pass,
+/// and the reconciler tries again.
+pub async fn admit(cx: &Context, request: &Value) -> Result<Option<Value>, Refusal> {
     let suffix: String =
         (0..5).filter_map(|_| fastrand::choice(b"bcdfghjklmnpqrstvwxz2456789")).map(|b| char::from(*b)).collect();
     let Some(service) = webhook::candidate(request, &suffix).filter(|_| !cx.ranges_differ.load(Ordering::Relaxed))
@@ -58,7 +35,10 @@ pub async fn admit(cx: &Context, request: &Value) -> Result<Option<Value>, Error
         })
     } else {
         let _hold = cx.tracker.holds.take(&job).await;
-        reserve(&pass, &service).await?
+        reserve(&pass, &service).await.or_else(|error| {
+            debug!(%error, "could not reserve an address");
+            error.refusal(&Glossary::new(&cx.settings, Kind::Service, &service.metadata, None)).map_or(Ok(None), Err)
+        })?
     };
     Ok(reserved
         .filter(|host| !is_held_by_another(cx, &job.key, &host.spec))

@@ -74,9 +74,11 @@ async fn record(pass: &Pass<'_>, mark: &Mark, reports: &[Report]) -> Result<(), 
     if reports.is_empty() {
         return Ok(());
     }
-    let definition = match super::read(pass, &path).await {
+    let definition = match pass.tenant.cluster.find(&path).await {
         Ok(Some(definition)) => definition,
-        Err(error) if error.code() != Some(404) || super::read(pass, &super::resource_path()).await?.is_some() => {
+        Err(error)
+            if error.code() != Some(404) || pass.tenant.cluster.find(&super::resource_path()).await?.is_some() =>
+        {
             return Err(error.into());
         }
         _ => return Ok(()),

@@ -157,8 +157,19 @@ fn every_deletion_leaves_time_for_the_last_backup() {
         let (mut memory, now) = (Memory::default(), jiff::Timestamp::from_second(second).unwrap());
         memory.pod_deleted("u1");
         let (settings, namespace_labels, host) = (&settings(), &crate::Strings::new(), Some(host));
-        let view =
-            View { settings, pod, host, token: None, namespace_labels, memory: &memory, live: true, recent: true, now };
+        let view = View {
+            settings,
+            pod,
+            host,
+            token: None,
+            namespace_labels,
+            memory: &memory,
+            live: true,
+            recent: true,
+            now,
+            node: crate::node::Keeper::Podsyncer,
+            has_stale_claim: false,
+        };
         plan(&view).iter().find_map(|step| if let Step::DeleteHost(deletion) = step { deletion.grace } else { None })
     };
     assert_eq!(grace(Some(&deleting(&original, 30)), &host, 0), Some(90));

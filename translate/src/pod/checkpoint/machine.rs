@@ -7,8 +7,8 @@ use super::stand_in::{self, HandOver, StandIn};
 use super::{is_wanted, refusal, saved};
 use crate::json::Json;
 use crate::pod::plan::runs;
-use crate::pod::{Deletion, Memory, is_finished, token};
-use crate::{Meta, Object, Refusal, Settings, marks};
+use crate::pod::{Memory, is_finished, token};
+use crate::{Deletion, Meta, Object, Refusal, Settings, marks};
 
 /// How often something that no watch reports is looked at again.
 const POLL: SignedDuration = SignedDuration::from_secs(2);
@@ -172,19 +172,19 @@ fn upkeep(view: &View, saved: &Meta) -> Option<Step> {
         // The pod's controller can replace it, as on any cluster.
         Contact::Answered => Step::Discard,
         Contact::Failed if view.now < view.losses.due() => Step::Revisit(view.now + POLL),
-        Contact::Failed => {
-            stopped.map_or(Step::Start, |host| Step::Retire(Deletion { uid: host.metadata.uid.clone(), grace: None }))
-        }
+        Contact::Failed => stopped.map_or(Step::Start, |host| {
+            Step::Retire(Deletion::of(&host.metadata, "it has stopped, and a stand-in needs its name"))
+        }),
     })
 }
 
 /// Whether a checkpoint is due to be written.
 fn save(view: &View) -> Option<Step> {
     let pod = view.pod().filter(|pod| is_wanted(&pod.metadata) && !is_over(pod) && pod.status["phase"] == "Running")?;
-    view.host.filter(|host| runs(host, pod) && !is_over(host))?;
+    let host = view.host.filter(|host| runs(host, pod) && !is_over(host))?;
     let limit = view.settings.checkpoints.count;
     Some(match view.saved {
-        Some(saved) if saved::is_current(view.settings, saved, pod) => return None,
+        Some(saved) if saved::is_current(view.settings, saved, pod, host) => return None,
         None if limit == 0 => Step::Refuse(refusal("the operator has switched checkpoints off")),
         None if view.count >= limit => Step::Refuse(refusal(&format!("the operator allows only {limit} checkpoints"))),
         _ => Step::Save,
@@ -194,7 +194,7 @@ fn save(view: &View) -> Option<Step> {
 /// What becomes of a stand-in.
 fn standing_in(view: &View, host: &Object, mut mark: StandIn) -> Step {
     let (now, again) = (view.now.as_second(), Step::Revisit(view.now + POLL));
-    let retire = || Step::Retire(Deletion { uid: host.metadata.uid.clone(), grace: None });
+    let retire = || Step::Retire(Deletion::of(&host.metadata, "it is a stand-in that will not be adopted"));
     let pod = view.pod().filter(|pod| runs(host, pod));
     if host.metadata.is_deleting() {
         return Step::Rest;

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, json};
 
-use super::{refusal, stand_in};
+use super::{accepted, refusal, stand_in};
 use crate::json::Json;
 use crate::pod::{Surroundings, admit, needs, references, scheduling, translate};
 use crate::{HostName, Key, Meta, Object, Refusal, Settings, digest, marks};
@@ -40,18 +40,17 @@ pub fn pod_key(settings: &Settings, secret: &Meta) -> Option<Key> {
     (name(settings, &key).as_str() == secret.name).then_some(key)
 }
 
-/// Whether a checkpoint was made from the pod as it is now.
-pub(super) fn is_current(settings: &Settings, secret: &Meta, pod: &Object) -> bool {
-    secret.annotation(SOURCE) == Some(&source(settings, pod))
+/// Whether a checkpoint was made from the pod as it is now, on both sides.
+pub(super) fn is_current(settings: &Settings, secret: &Meta, pod: &Object, host: &Object) -> bool {
+    secret.annotation(SOURCE) == Some(&source(settings, pod, host))
 }
 
-fn source(settings: &Settings, pod: &Object) -> String {
+fn source(settings: &Settings, pod: &Object, host: &Object) -> String {
     let spec: Vec<_> = pod.spec.entries().filter(|(field, _)| *field != "ephemeralContainers").collect();
     let rules = json!([settings.helper_image, settings.shaping.image_rewrites, settings.checkpoints.bytes]);
-    digest::stable(
-        &[&json!([pod.metadata.uid, pod.metadata.labels, pod.metadata.annotations, spec, rules]).to_string()],
-        16,
-    )
+    let mut parts = json!([pod.metadata.uid, pod.metadata.labels, pod.metadata.annotations, spec, rules]);
+    parts.list().extend(accepted::lagging(settings, pod, host).into_iter().map(|field| json!(field)));
+    digest::stable(&[&parts.to_string()], 16)
 }
 
 /// The checkpoint of a pod that runs as `host`, which must be whole and not from a cache.
@@ -61,14 +60,15 @@ pub fn save(settings: &Settings, around: &Surroundings, pod: &Object, host: &Obj
     if !scheduling::is_pinned(&host.spec, node) {
         unbound.spec.remove("nodeName");
     }
-    let mut copy = translate(settings, around, &unbound).map_err(|cause| refusal(&cause.message))?;
+    let copy = translate(settings, around, &unbound).map_err(|cause| refusal(&cause.message))?;
+    let mut copy = accepted::restrict(settings, pod, host, copy);
     needs::record(&mut copy.metadata, references::in_spec(&unbound.spec));
 
     let mut metadata = marks::own(settings, &name(settings, &meta.key()));
     metadata.labels.insert(marks::NAMESPACE.into(), meta.namespace.clone());
     metadata.annotate(marks::NAME, &meta.name);
     metadata.annotate(marks::UID, &meta.uid);
-    metadata.annotate(SOURCE, source(settings, pod));
+    metadata.annotate(SOURCE, source(settings, pod, host));
     needs::record(&mut metadata, needs::listed(&copy.metadata));
 
     let original = Object {
@@ -136,6 +136,31 @@ mod tests {
         let preferred =
             json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": preference}]});
         assert_eq!(stand_in.spec["affinity"]["nodeAffinity"], preferred);
+    }
+
+    #[test]
+    fn change_that_the_host_lacks_is_not_saved_until_it_has_it() {
+        let sized =
+            |image: &str, cpu: &str| json!({"name": "app", "image": image, "resources": {"limits": {"cpu": cpu}}});
+        let version = |label: &str, image: &str, cpu: &str| {
+            pod(&json!({"metadata": {"labels": {"a/b": label}}, "spec": {"containers": [sized(image, cpu)]}}))
+        };
+        let (created, changed) = (version("old", "app:1", "1"), version("new", "app:2", "2"));
+        let mut refusing = host_pod(&created, &json!({}));
+        refusing.spec["containers"].list().insert(0, json!({"name": "injected"}));
+        let pending = json!({"conditions": [{"type": "PodResizePending"}], "containerStatuses": [sized("app:2", "1")]});
+        let (full, willing) = (host_pod(&changed, &json!({"status": pending})), host_pod(&changed, &json!({})));
+
+        for (host, wanted) in [(&refusing, &created), (&full, &version("new", "app:2", "1")), (&willing, &changed)] {
+            let secret = save(&settings(), &surroundings(), &changed, host).unwrap();
+            let stand_in = restore(&settings(), &secret, Timestamp::UNIX_EPOCH).unwrap();
+            assert_eq!(stand_in.metadata.label("a/b"), wanted.metadata.label("a/b"));
+            assert_eq!(
+                stand_in.spec["containers"][0].pick(&["name", "image", "resources"]),
+                wanted.spec["containers"][0]
+            );
+            assert_eq!(is_current(&settings(), &secret.metadata, &changed, &willing), host == &willing);
+        }
     }
 
     #[test]

@@ -19,7 +19,18 @@ fn brief(step: &Step) -> String {
 
 fn steps(pod: Option<&Object>, host: Option<&Object>, memory: &mut Memory, live: bool, second: i64) -> String {
     memory.look(pod, host, at(second));
-    let view = View {
+    edited_steps(pod, host, memory, live, second, |_| {})
+}
+
+fn edited_steps(
+    pod: Option<&Object>,
+    host: Option<&Object>,
+    memory: &Memory,
+    live: bool,
+    second: i64,
+    edit: impl Fn(&mut View),
+) -> String {
+    let mut view = View {
         settings: &settings(),
         pod,
         host,
@@ -28,8 +39,11 @@ fn steps(pod: Option<&Object>, host: Option<&Object>, memory: &mut Memory, live:
         memory,
         live,
         recent: true,
+        node: Keeper::Podsyncer,
+        has_stale_claim: false,
         now: at(second),
     };
+    edit(&mut view);
     plan(&view).iter().map(brief).collect::<Vec<_>>().join(", ")
 }
 
@@ -146,4 +160,28 @@ fn pending_change_does_not_stop_status() {
     let host = host_pod(&pod(&json!({})), &phase("Running"));
     let relabelled = merged(&pod(&phase("Pending")), &json!({"metadata": {"labels": {"a": "b"}}}));
     assert_eq!(both(Some(&relabelled), Some(&host))[0], "status Running, update");
+}
+
+#[test]
+fn pod_on_anothers_node_is_never_deleted() {
+    let (running, unstarted) = (pod(&phase("Running")), pod(&phase("Pending")));
+    let (ended, evicted) = (deleting(&pod(&phase("Failed")), 30), deleting(&host_pod(&running, &phase("Running")), 30));
+    for (keeper, pod, host, wanted) in [
+        (Keeper::Kubelet, &running, None, ""),
+        (Keeper::Kubelet, &unstarted, None, ""),
+        (Keeper::Kubelet, &running, Some(&evicted), ""),
+        (Keeper::Nobody, &running, None, ""),
+        (Keeper::Nobody, &ended, None, ""),
+        (Keeper::Nobody, &unstarted, None, "create"),
+    ] {
+        assert_eq!(edited_steps(Some(pod), host, &Memory::default(), true, 0, |view| view.node = keeper), wanted);
+    }
+}
+
+#[test]
+fn unscheduled_pod_is_withdrawn_from_a_claim_that_is_leaving() {
+    let pod = pod(&json!({}));
+    let host = host_pod(&pod, &json!({}));
+    let steps = edited_steps(Some(&pod), Some(&host), &Memory::default(), false, 0, |view| view.has_stale_claim = true);
+    assert_eq!(steps, "delete host h1 default");
 }

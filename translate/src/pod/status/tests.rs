@@ -14,6 +14,8 @@ fn patch(memory: &Memory, pod: &Object, host_status: &Value, pending: &[Task]) -
         memory,
         live: false,
         recent: true,
+        node: crate::node::Keeper::Podsyncer,
+        has_stale_claim: false,
         now,
     };
     current(&view, pod, &host, pending)

@@ -298,7 +298,19 @@ fn adopted_stand_in_carries_the_pods_history_on() {
         let (pod, host, namespace_labels) =
             (state.pod.as_ref().unwrap().as_ref(), state.host.as_ref(), &crate::Strings::new());
         let (token, live, recent, now) = (None, false, true, at(NOW));
-        crate::pod::plan(&crate::pod::View { settings, pod, host, token, namespace_labels, memory, live, recent, now })
+        crate::pod::plan(&crate::pod::View {
+            settings,
+            pod,
+            host,
+            token,
+            namespace_labels,
+            memory,
+            live,
+            recent,
+            now,
+            node: crate::node::Keeper::Podsyncer,
+            has_stale_claim: false,
+        })
     };
     assert_eq!(plan(&state), []);
 

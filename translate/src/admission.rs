@@ -1,0 +1,205 @@
+//! The validating webhook: what will be refused is refused in the tenant's own request, and what will have no effect
+//! gets a warning. It calls the functions that the reconcilers call, and those stay the authority: the webhook fails
+//! open, and the tenant can remove it.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::claim::{self, KeptClaim, Placement, volume};
+use crate::json::Json;
+use crate::pod::{self, Surroundings, ephemeral};
+use crate::service::{self, parking};
+use crate::{Meta, Object, Refusal, Settings, marks};
+
+/// Label on a virtual namespace: with the value `skip`, its objects are checked only after they are stored.
+pub const SKIP: &str = "podsyncer.dev/admission";
+
+/// The API groups, resources and operations that are reviewed. A deletion never is.
+const RULES: [(&str, &[&str], &[&str]); 6] = [
+    (
+        "",
+        &["pods", "pods/ephemeralcontainers", "pods/resize", "persistentvolumeclaims", "services"],
+        &["CREATE", "UPDATE"],
+    ),
+    ("", &["persistentvolumes"], &["CREATE"]),
+    ("apps", &["daemonsets", "deployments", "statefulsets"], &["CREATE", "UPDATE"]),
+    ("batch", &["cronjobs", "jobs"], &["CREATE", "UPDATE"]),
+    ("networking.k8s.io", &["networkpolicies"], &["CREATE", "UPDATE"]),
+    ("policy", &["poddisruptionbudgets"], &["CREATE"]),
+];
+
+/// The configuration's `webhooks`, with every default spelled out so that a stored one compares equal.
+pub fn webhooks(url: &str, ca_bundle: &str) -> Value {
+    let rules = RULES.map(|(group, resources, operations)| {
+        json!({"apiGroups": [group], "apiVersions": ["v1"], "resources": resources, "operations": operations, "scope": "*"})
+    });
+    json!([{
+        "name": "policy.podsyncer.dev",
+        "admissionReviewVersions": ["v1"],
+        "clientConfig": {"url": url, "caBundle": ca_bundle},
+        "rules": rules,
+        "failurePolicy": "Ignore",
+        "sideEffects": "None",
+        "timeoutSeconds": 3,
+        "matchPolicy": "Equivalent",
+        "namespaceSelector": {"matchExpressions": [{"key": SKIP, "operator": "NotIn", "values": ["skip"]}]},
+        "objectSelector": {},
+    }])
+}
+
+/// What is asked of the webhook.
+pub struct Request {
+    /// The resource, such as `pods`.
+    pub resource: String,
+    /// The object as it would be stored.
+    pub object: Object,
+    /// The object as it is, unless it is being created.
+    pub old: Option<Object>,
+}
+
+impl Request {
+    /// Reads an `AdmissionRequest`. None if there is nothing to review: an object that is being deleted, or of which
+    /// only finalizers or owners change, always passes.
+    pub fn read(request: &Value) -> Option<Self> {
+        let read = |field: &str| {
+            let mut object = Object::deserialize(&request[field]).ok()?;
+            request["namespace"].text().clone_into(&mut object.metadata.namespace);
+            Some(object)
+        };
+        let (object, old) = (read("object")?, read("oldObject"));
+        let is_unchanged = old.as_ref().is_some_and(|old| {
+            (&old.spec, &old.rest, &old.metadata.labels, &old.metadata.annotations)
+                == (&object.spec, &object.rest, &object.metadata.labels, &object.metadata.annotations)
+        });
+        let is_debugged = request["subResource"] == "ephemeralcontainers";
+        let is_exempt = is_unchanged || (object.metadata.is_deleting() && !is_debugged);
+        (!is_exempt).then(|| Self { resource: request["resource"]["resource"].text().into(), object, old })
+    }
+
+    /// The ephemeral containers that it adds. Before Kubernetes 1.22 they come in a kind of their own, with no spec.
+    pub fn new_containers(&self) -> Vec<&Value> {
+        fn list(object: &Object) -> &Value {
+            object.spec.get("ephemeralContainers").unwrap_or(object.field("ephemeralContainers"))
+        }
+        let is_new = |container: &&Value| {
+            self.old.as_ref().is_some_and(|old| list(old).find("name", container["name"].text()).is_none())
+        };
+        list(&self.object).items().iter().filter(is_new).collect()
+    }
+
+    /// The warnings about the new object that did not apply to the old one.
+    fn news<W: IntoIterator<Item = Refusal>>(&self, warnings: impl Fn(&Object) -> W) -> Vec<Refusal> {
+        let told: Vec<Refusal> = self.old.iter().flat_map(&warnings).collect();
+        warnings(&self.object).into_iter().filter(|warning| !told.contains(warning)).collect()
+    }
+}
+
+/// The warnings for a request that passes, or why it does not.
+pub type Verdict = Result<Vec<Refusal>, Refusal>;
+
+/// Reviews a new pod, and returns its copy if it could have one now.
+pub fn new_pod(
+    settings: &Settings,
+    pod: &Object,
+    volume_syncs: &[Object],
+) -> Result<(Option<Object>, Vec<Refusal>), Refusal> {
+    let mut warnings: Vec<Refusal> =
+        pod::warnings(settings, pod).chain(pod::backup::misses(volume_syncs, pod)).collect();
+    match pod::host_pod(settings, &Surroundings { volume_syncs, ..Surroundings::EXAMPLE }, pod) {
+        Ok(copy) => {
+            warnings.extend(pod::overridden(settings, pod, &copy));
+            Ok((Some(copy), warnings))
+        }
+        // The pod waits for its VolumeSync to be mended.
+        Err(refusal) if refusal.reason == Refusal::VOLUME_SYNC => Ok((None, [warnings, vec![refusal]].concat())),
+        Err(refusal) => Err(refusal),
+    }
+}
+
+/// Reviews a change to a pod whose copy, if it has one yet, is `host`. What was wrong before stops no other change.
+pub fn changed_pod(settings: &Settings, request: &Request, old: &Object, host: Option<&Object>) -> Verdict {
+    let pod = &request.object;
+    let check = |pod: &Object| match host {
+        Some(_) => pod::check_change(settings, pod, "metadata"),
+        None => pod::host_pod(settings, &Surroundings::EXAMPLE, pod).map(drop),
+    };
+    if check(old).is_ok() {
+        check(pod)?;
+    }
+    if host.is_some() && pod::images(pod).ne(pod::images(old)) {
+        pod::check_change(settings, pod, "images")?;
+    }
+    let overridden = |pod: &Object| host.map(|host| pod::overridden(settings, pod, host)).unwrap_or_default();
+    Ok(request.news(|pod| pod::warnings(settings, pod).chain(overridden(pod)).collect::<Vec<_>>()))
+}
+
+/// Reviews ephemeral containers for a pod whose copy, if it has one yet, is `host`.
+pub fn new_containers(settings: &Settings, pod: &Object, host: Option<&Object>, containers: &[&Value]) -> Verdict {
+    let nothing = Object::default();
+    containers
+        .iter()
+        .try_for_each(|it| ephemeral::host_container(settings, pod, host.unwrap_or(&nothing), it).map(drop))?;
+    Ok(Vec::new())
+}
+
+/// Reviews a claim; see [`claim::place`] for the other arguments.
+pub fn claim(
+    settings: &Settings,
+    request: &Request,
+    cluster_uid: &str,
+    kept: &[KeptClaim],
+    names_our_volume: bool,
+) -> Verdict {
+    let (claim, mut warnings) = (&request.object, request.news(|it| marks::omission(settings, &it.metadata)));
+    let place = |claim| claim::place(settings, cluster_uid, claim, kept, names_our_volume);
+    if let Some(old) = &request.old {
+        if claim::check_change(old).is_ok() {
+            claim::check_change(claim)?;
+        }
+        if place(old).is_ok() {
+            place(claim)?;
+        }
+        return Ok(warnings);
+    }
+    match place(claim)? {
+        Placement::New => drop(claim::host_claim(settings, &claim::Surroundings::default(), claim)?),
+        Placement::Take(_) => claim::check_change(claim)?,
+        Placement::Wait(cause) => warnings.push(cause),
+    }
+    Ok(warnings)
+}
+
+/// The warnings about an object of a kind that is never refused.
+pub fn warnings(settings: &Settings, request: &Request, syncs_budgets: bool) -> Vec<Refusal> {
+    let no_effect = |message: &str| vec![Refusal::new(Refusal::UNSUPPORTED, message)];
+    match request.resource.as_str() {
+        "services" => {
+            request.news(|it| service::omissions(settings, it).chain(parking::warning(it)).collect::<Vec<_>>())
+        }
+        "networkpolicies" => {
+            no_effect("this NetworkPolicy is not enforced: podsyncer does not copy it to the host, where the pods run")
+        }
+        "poddisruptionbudgets" if !syncs_budgets => no_effect(
+            "this budget does not hold up a drain of the host's nodes: the operator has not set --sync-disruption-budgets",
+        ),
+        "persistentvolumes" if !volume::is_ours(&request.object) => {
+            no_effect("no claim can use this PersistentVolume: claims get their volumes from the host")
+        }
+        _ => request.news(|workload| refused_template(settings, workload)),
+    }
+}
+
+/// Like Pod Security admission, warns of a workload whose pods the operator's policy will refuse.
+fn refused_template(settings: &Settings, workload: &Object) -> Option<Refusal> {
+    let template = workload.spec.pointer("/jobTemplate/spec/template").or(workload.spec.get("template"))?;
+    let Object { metadata, spec, .. } = Object::deserialize(template).ok()?;
+    let Meta { name, namespace, .. } = workload.metadata.clone();
+    let pod = Object { metadata: Meta { name, namespace, ..metadata }, spec, ..Object::default() };
+    // A template lacks what admission adds to a pod, which other checks may depend on.
+    let refusal =
+        pod::host_pod(settings, &Surroundings::EXAMPLE, &pod).err().filter(|it| it.reason == Refusal::POLICY)?;
+    Some(Refusal { message: format!("its pods will be refused: {}", refusal.message), ..refusal })
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,110 @@
+//! The virtual PersistentVolume that stands for a host claim, from its binding until it is reclaimed.
+
+use serde_json::{Value, json};
+
+use super::{Kept, RETAIN, VOLUME, is_bound, shown_class};
+use crate::diff::Diff;
+use crate::json::Json;
+use crate::{Deletion, HostName, Key, Meta, Object, Settings, marks};
+
+const DRIVER: &str = "host.podsyncer.dev";
+const POLICY: &str = "persistentVolumeReclaimPolicy";
+
+pub(super) fn own_name(claim_uid: &str) -> String {
+    format!("pvc-{claim_uid}")
+}
+
+/// The name of the virtual volume that a host claim has had so far. It stays with the data.
+pub fn name_on_record(host: &Meta) -> Option<String> {
+    host.annotation(VOLUME).map(str::to_owned).or_else(|| host.annotation(marks::UID).map(own_name))
+}
+
+/// The name of the volume of a claim whose copy is `host`.
+pub fn name(claim: &Object, host: &Object) -> String {
+    let named = claim.spec["volumeName"].as_str().filter(|name| !name.is_empty()).map(str::to_owned);
+    named.or_else(|| name_on_record(&host.metadata)).unwrap_or_else(|| own_name(&claim.metadata.uid))
+}
+
+/// Whether podsyncer made this volume. The tenant can put our label on any.
+pub fn is_ours(volume: &Object) -> bool {
+    volume.spec["csi"]["driver"] == DRIVER
+}
+
+/// The claim that a volume is, or was, bound to or reserved for.
+pub fn claim_key(volume: &Object) -> Option<Key> {
+    let claim = volume.spec.get("claimRef")?;
+    Some(Key::new(claim["namespace"].text(), claim["name"].text()))
+}
+
+/// The UID of the claim that a volume is or was bound to. A volume without one is available.
+pub fn claim_uid(volume: &Object) -> Option<&str> {
+    volume.spec["claimRef"]["uid"].as_str().filter(|uid| !uid.is_empty())
+}
+
+/// Whether the data must outlive its claim. The host claim remembers that, for when the volume is gone.
+pub(super) fn retains(volume: Option<&Object>, host: &Meta) -> bool {
+    volume.map_or(host.annotation(RETAIN).is_some(), |volume| volume.spec[POLICY] != "Delete")
+}
+
+/// The virtual volume for a claim that the host has bound.
+pub fn wanted(settings: &Settings, claim: &Object, host: &Object) -> Option<Object> {
+    let (meta, name) = (&claim.metadata, name(claim, host));
+    is_bound(host).then_some(())?;
+    let mut spec = host.spec.pick(&["volumeMode", "accessModes"]);
+    spec.set("storageClassName", shown_class(claim, host));
+    spec["capacity"] = host.status.get("capacity").unwrap_or(&host.spec["resources"]["requests"]).clone();
+    spec[POLICY] = if retains(None, &host.metadata) { "Retain" } else { "Delete" }.into();
+    spec["csi"] = json!({"driver": DRIVER, "volumeHandle": name});
+    spec["claimRef"] = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": meta.namespace, "name": meta.name, "uid": meta.uid});
+    Some(Object { metadata: marks::own(settings, &HostName::reported(&name)), spec, ..Object::default() })
+}
+
+/// Gives a new volume the `Retain` policy of its storage class, as a provisioner would.
+pub fn inherit_policy(volume: &mut Object, class: &Object) {
+    if class.field("reclaimPolicy") == "Retain" {
+        volume.spec[POLICY] = "Retain".into();
+    }
+}
+
+/// The changes that a virtual volume needs. Its reclaim policy is the tenant's.
+pub fn diff(wanted: &Object, found: &Object) -> Diff {
+    let mut diff = Diff::default();
+    diff.fields(&["spec/capacity", "spec/claimRef"], wanted, found);
+    diff
+}
+
+/// The merge patch that puts a volume in a phase, if it is in another.
+pub fn phase_patch(volume: &Object, phase: &str) -> Option<Value> {
+    let patch = json!({"metadata": {"resourceVersion": volume.metadata.resource_version}, "status": {"phase": phase}});
+    (volume.status["phase"] != phase).then_some(patch)
+}
+
+/// The phase of a volume that no claim uses.
+pub fn idle_phase(volume: &Object) -> &'static str {
+    if claim_uid(volume).is_some() { "Released" } else { "Available" }
+}
+
+/// The deletion of a volume that no claim uses, if it is due. It waits for the fate of its `host` claim, which
+/// depends on it.
+pub fn deletion(volume: &Object, host: Option<&Meta>) -> Option<Deletion> {
+    let is_decided = host.is_none_or(|host| host.is_deleting() || Kept::of(host) == Some(Kept::DeletionNotSeen));
+    let is_due = volume.spec[POLICY] == "Delete" && claim_uid(volume).is_some() && !volume.metadata.is_deleting();
+    (is_due && is_decided)
+        .then(|| Deletion::if_unchanged(&volume.metadata, "its claim is gone, and its reclaim policy is Delete"))
+}
+
+/// A storage class to show for one of the host's. Without one, the virtual cluster's admission forbids expansion.
+pub fn storage_class(name: &str) -> Value {
+    json!({"metadata": {"name": name}, "provisioner": DRIVER, "allowVolumeExpansion": true, "volumeBindingMode": "WaitForFirstConsumer"})
+}
+
+/// The merge patch that binds a virtual claim to the volume of this name, if it is not bound yet.
+pub fn binding(claim: &Object, name: &str) -> Option<Value> {
+    const COMPLETED: &str = "pv.kubernetes.io/bind-completed";
+    let mut annotations = json!({COMPLETED: "yes"});
+    let is_unnamed = claim.spec["volumeName"].is_blank();
+    annotations.set("pv.kubernetes.io/bound-by-controller", is_unnamed.then_some("yes"));
+    let patch =
+        json!({"metadata": {"uid": claim.metadata.uid, "annotations": annotations}, "spec": {"volumeName": name}});
+    (is_unnamed || claim.metadata.annotation(COMPLETED).is_none()).then_some(patch)
+}

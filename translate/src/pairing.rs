@@ -1,0 +1,260 @@
+//! Whether a syncer may start: is this the virtual cluster, the name and the host namespace that belong together?
+//!
+//! With any one of them wrong, every object on one side looks as if it had been deleted on the other. So each side
+//! has a record of the pairing, and both records are part of the stored format. The tenant can delete or forge its
+//! side's. That can keep its own syncer from starting, but never gets it another tenant's host objects.
+
+use serde_json::{Value, json};
+
+use crate::json::Json;
+use crate::{HostName, Key, Object, Settings, digest, marks};
+
+/// The keys of the host record's data.
+const CLUSTER_UID: &str = "virtual-cluster-uid";
+const ID: &str = "pairing";
+/// The annotations of the virtual record, besides [`marks::CLUSTER`].
+const HOST_NAMESPACE: &str = "podsyncer.dev/host-namespace";
+const PAIRING: &str = "podsyncer.dev/pairing";
+
+/// The host's record, a ConfigMap.
+#[derive(Clone, Debug, PartialEq)]
+pub struct HostRecord {
+    /// The UID of the virtual cluster's `kube-system` namespace.
+    pub cluster_uid: String,
+    /// A random value that both records hold. It tells two hosts apart. The first release wrote none.
+    pub id: Option<String>,
+}
+
+impl HostRecord {
+    /// The ConfigMap's name.
+    pub fn name(settings: &Settings) -> HostName {
+        HostName::own(&settings.cluster, "identity")
+    }
+
+    /// Reads the ConfigMap.
+    pub fn read(config_map: &Object) -> Self {
+        let data = config_map.field("data");
+        Self { cluster_uid: data[CLUSTER_UID].text().into(), id: data[ID].as_str().map(str::to_owned) }
+    }
+
+    /// The ConfigMap, which also serves as a merge patch.
+    pub fn object(&self, settings: &Settings) -> Value {
+        json!({"metadata": marks::own(settings, &Self::name(settings)), "data": {CLUSTER_UID: self.cluster_uid, ID: self.id}})
+    }
+}
+
+/// The virtual cluster's record. It is a Lease, which every release's ClusterRole may write, and it never expires.
+#[derive(Clone, Debug, PartialEq)]
+pub struct VirtualRecord {
+    /// The virtual cluster's name.
+    pub name: String,
+    /// The host namespace.
+    pub host_namespace: String,
+    /// See [`HostRecord::id`].
+    pub id: String,
+}
+
+impl VirtualRecord {
+    /// The Lease's namespace and name.
+    pub fn key() -> Key {
+        Key::new("kube-system", "podsyncer-pairing")
+    }
+
+    /// The record of a pairing with these settings.
+    pub fn new(settings: &Settings, id: &str) -> Self {
+        Self { name: settings.cluster.to_string(), host_namespace: settings.host_namespace.clone(), id: id.into() }
+    }
+
+    /// Reads the Lease. One that has lost a part records nothing.
+    pub fn read(lease: &Object) -> Option<Self> {
+        let part = |key| lease.metadata.annotation(key).map(str::to_owned);
+        Some(Self { name: part(marks::CLUSTER)?, host_namespace: part(HOST_NAMESPACE)?, id: part(PAIRING)? })
+    }
+
+    /// The Lease, which also serves as a merge patch.
+    pub fn object(&self) -> Value {
+        let annotations = json!({marks::CLUSTER: self.name, HOST_NAMESPACE: self.host_namespace, PAIRING: self.id});
+        json!({"metadata": {"name": Self::key().name(), "annotations": annotations}})
+    }
+}
+
+/// What the host namespace holds under this name. Where the host's record is missing, that speaks in its place.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Copies {
+    /// Nothing.
+    #[default]
+    None,
+    /// A syncer has run here, but nothing shows for which virtual cluster.
+    Anonymous,
+    /// Pods or claims of this virtual cluster.
+    OfThisCluster,
+    /// Pods, and none of them has its original in this virtual cluster.
+    OfAnotherCluster,
+}
+
+/// What was read from both sides, the virtual one first.
+#[derive(Clone, Debug, Default)]
+pub struct Survey {
+    /// The UID of the virtual cluster's `kube-system` namespace.
+    pub cluster_uid: String,
+    /// Whether both kubeconfigs lead to one cluster.
+    pub is_host: bool,
+    /// The virtual cluster's record.
+    pub virtual_record: Option<VirtualRecord>,
+    /// The host's record.
+    pub host_record: Option<HostRecord>,
+    /// What else the host has. It is read only if the host has no record.
+    pub copies: Copies,
+    /// A few of the virtual cluster's started pods and bound claims, such as `pod shop/web`. Likewise.
+    pub workloads: Vec<String>,
+}
+
+/// The operator's word that a difference is intended.
+#[derive(Clone, Debug, Default)]
+pub struct Consent {
+    /// The value of `--restored-cluster`.
+    pub restored_cluster: Option<String>,
+    /// The value of `--new-pairing`.
+    pub new_pairing: Option<String>,
+}
+
+/// Why a start may go ahead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// Nothing is on record, and nothing can be lost.
+    First,
+    /// It is the pairing from before.
+    Same,
+    /// The operator accepted a restored copy of the virtual cluster.
+    Restored,
+    /// The operator asked for a new pairing.
+    New,
+}
+
+/// Why a start must not go ahead.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{difference}, so nothing was changed; {advice}")]
+pub struct Mismatch {
+    /// What differs.
+    pub difference: String,
+    /// What to check, and how to go on deliberately.
+    pub advice: String,
+}
+
+impl Mismatch {
+    /// The host's objects belong to the virtual cluster `recorded`, and not to `found`.
+    pub fn other_cluster(recorded: &str, found: &str) -> Self {
+        Self {
+            difference: format!(
+                "the host's objects belong to the virtual cluster {recorded}, but the virtual kubeconfig leads to {found}"
+            ),
+            advice: format!(
+                "check --virtual-kubeconfig and --name, or if that cluster is a restored copy, pass --restored-cluster={found}"
+            ),
+        }
+    }
+}
+
+impl Survey {
+    /// Decides whether a syncer with these settings may start.
+    pub fn judge(&self, settings: &Settings, consent: &Consent) -> Result<Verdict, Mismatch> {
+        if self.is_host {
+            let difference = "the virtual kubeconfig leads to the host cluster itself".into();
+            return Err(Mismatch { difference, advice: "check --virtual-kubeconfig and --host-kubeconfig".into() });
+        }
+        let code = self.code(settings);
+        let refuse_unless_asked = |difference: String, check: &str| {
+            let advice = format!(
+                "check {check}, or to pair them all the same, pass --new-pairing={code}: pods that podsyncer ran \
+                 elsewhere are then deleted, and claims start empty"
+            );
+            let is_asked = consent.new_pairing.as_ref() == Some(&code);
+            if is_asked { Ok(Verdict::New) } else { Err(Mismatch { difference, advice }) }
+        };
+        let moved =
+            self.moved(settings).map(|(difference, check)| refuse_unless_asked(difference, check)).transpose()?;
+        if let Some(recorded) = self.other_cluster() {
+            let is_accepted = consent.restored_cluster.as_ref() == Some(&self.cluster_uid);
+            return is_accepted
+                .then_some(Verdict::Restored)
+                .ok_or_else(|| Mismatch::other_cluster(recorded, &self.cluster_uid));
+        }
+        match (moved, &self.virtual_record) {
+            (Some(verdict), _) => Ok(verdict),
+            (None, Some(record)) if !self.is_host_of(record) => {
+                let difference = format!(
+                    "the virtual cluster is paired with the namespace {} of another host, or that namespace has been emptied",
+                    settings.host_namespace
+                );
+                refuse_unless_asked(difference, "--host-kubeconfig")
+            }
+            (None, Some(_)) => Ok(Verdict::Same),
+            _ if self.host_record.is_some() || self.copies == Copies::OfThisCluster => Ok(Verdict::Same),
+            _ if self.workloads.is_empty() => Ok(Verdict::First),
+            _ => {
+                let difference = format!(
+                    "the virtual cluster has started pods or bound claims ({}) that podsyncer did not make under the \
+                     name {} in the host namespace {}",
+                    self.workloads.join(", "),
+                    settings.cluster,
+                    settings.host_namespace
+                );
+                refuse_unless_asked(difference, "both kubeconfigs, --name and --host-namespace")
+            }
+        }
+    }
+
+    /// The id that the pairing has, if it has one yet. A new pairing never takes the old host's.
+    pub fn id(&self, verdict: Verdict) -> Option<&str> {
+        let inherited = self.virtual_record.as_ref().filter(|_| verdict == Verdict::Same).map(|record| &*record.id);
+        self.host_record.as_ref().and_then(|record| record.id.as_deref()).or(inherited)
+    }
+
+    /// The value for `--new-pairing`. It covers the record that it replaces, so one that is left in a configuration
+    /// file does not excuse a later mistake.
+    fn code(&self, settings: &Settings) -> String {
+        let replaced = self.virtual_record.as_ref().map_or("", |record| &record.id);
+        // With a letter in front, YAML never reads it as a number.
+        format!(
+            "p{}",
+            digest::stable(&[&self.cluster_uid, settings.cluster.as_str(), &settings.host_namespace, replaced], 5)
+        )
+    }
+
+    /// How the name or the host namespace differs from the virtual record, and the flag to check.
+    fn moved(&self, settings: &Settings) -> Option<(String, &'static str)> {
+        let VirtualRecord { name, host_namespace, .. } = self.virtual_record.as_ref()?;
+        let check = match (*name == settings.cluster.as_str(), *host_namespace == settings.host_namespace) {
+            (true, true) => return None,
+            (false, true) => "--name",
+            (true, false) => "--host-namespace",
+            (false, false) => "--virtual-kubeconfig, --name and --host-namespace",
+        };
+        let difference = format!(
+            "the virtual cluster is paired under the name {name:?} with the host namespace {host_namespace:?}, not under \
+             \"{}\" with {:?}",
+            settings.cluster, settings.host_namespace
+        );
+        Some((difference, check))
+    }
+
+    /// The virtual cluster that the host's objects belong to, if it is another.
+    fn other_cluster(&self) -> Option<&str> {
+        match &self.host_record {
+            Some(record) => Some(&*record.cluster_uid).filter(|recorded| *recorded != self.cluster_uid),
+            None => (self.copies == Copies::OfAnotherCluster).then_some("whose record was deleted"),
+        }
+    }
+
+    fn is_host_of(&self, record: &VirtualRecord) -> bool {
+        match (&self.host_record, self.copies) {
+            (Some(host), _) => host.id.as_ref().is_none_or(|id| *id == record.id),
+            (None, Copies::OfThisCluster) => true,
+            (None, Copies::Anonymous) => self.workloads.is_empty(),
+            (None, _) => false,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,99 @@
+use super::*;
+use crate::testing::{object, settings};
+
+type Edit = fn(&mut Survey);
+
+/// The pairing of `settings()`, with a pod running.
+fn paired() -> Survey {
+    Survey {
+        cluster_uid: "c1".into(),
+        virtual_record: Some(VirtualRecord::new(&settings(), "id1")),
+        host_record: Some(HostRecord { cluster_uid: "c1".into(), id: Some("id1".into()) }),
+        workloads: vec!["pod shop/web".into()],
+        ..Survey::default()
+    }
+}
+
+fn edited(edit: Edit) -> Survey {
+    let mut survey = paired();
+    edit(&mut survey);
+    survey
+}
+
+fn judge(survey: &Survey) -> Result<Verdict, Mismatch> {
+    survey.judge(&settings(), &Consent::default())
+}
+
+fn offered_code(mismatch: &Mismatch) -> Consent {
+    let code = mismatch.advice.split_once("--new-pairing=").unwrap().1.split(':').next().unwrap();
+    Consent { new_pairing: Some(code.into()), ..Consent::default() }
+}
+
+#[test]
+fn pairing_from_before_starts_whichever_record_is_left() {
+    let table: [(&str, Edit); 6] = [
+        ("both", |_| {}),
+        ("the host's", |it| it.virtual_record = None),
+        ("the first release's", |it| (it.virtual_record, it.host_record.as_mut().unwrap().id) = (None, None)),
+        ("the tenant's, with copies", |it| (it.host_record, it.copies) = (None, Copies::OfThisCluster)),
+        ("the tenant's, idle", |it| (it.host_record, it.copies, it.workloads) = (None, Copies::Anonymous, Vec::new())),
+        ("neither", |it| (it.virtual_record, it.host_record, it.copies) = (None, None, Copies::OfThisCluster)),
+    ];
+    for (case, edit) in table {
+        assert_eq!(judge(&edited(edit)), Ok(Verdict::Same), "{case}");
+    }
+    assert_eq!(judge(&Survey::default()), Ok(Verdict::First));
+}
+
+#[test]
+fn each_difference_is_named_and_needs_its_own_code() {
+    let table: [(Edit, &str); 7] = [
+        (|it| it.virtual_record.as_mut().unwrap().name = "old".into(), "under the name \"old\""),
+        (|it| it.virtual_record.as_mut().unwrap().host_namespace = "old".into(), "host namespace \"old\""),
+        (|it| it.host_record = None, "another host"),
+        (|it| (it.host_record, it.workloads) = (None, Vec::new()), "another host"),
+        (|it| (it.host_record, it.copies) = (None, Copies::Anonymous), "another host"),
+        (|it| it.host_record.as_mut().unwrap().id = Some("id0".into()), "another host"),
+        (|it| (it.virtual_record, it.host_record) = (None, None), "(pod shop/web) that podsyncer did not make"),
+    ];
+    for (edit, wanted) in table {
+        let mut survey = edited(edit);
+        let mismatch = judge(&survey).unwrap_err();
+        assert!(mismatch.difference.contains(wanted), "{mismatch}");
+        let restored = Consent { restored_cluster: Some("c1".into()), ..Consent::default() };
+        assert_eq!(survey.judge(&settings(), &restored), Err(mismatch.clone()));
+        assert_eq!(survey.judge(&settings(), &offered_code(&mismatch)), Ok(Verdict::New));
+        assert_ne!(survey.id(Verdict::New).filter(|_| survey.host_record.is_none()), Some("id1"));
+
+        // The code is still in the configuration when the host is changed by mistake.
+        (survey.virtual_record, survey.host_record) = (Some(VirtualRecord::new(&settings(), "id2")), None);
+        assert!(survey.judge(&settings(), &offered_code(&mismatch)).is_err());
+    }
+}
+
+#[test]
+fn no_virtual_record_or_code_gets_another_clusters_host_objects() {
+    let mut survey =
+        edited(|it| (it.cluster_uid, it.virtual_record.as_mut().unwrap().name) = ("c2".into(), "old".into()));
+    let consent = offered_code(&judge(&survey).unwrap_err());
+    assert_eq!(survey.judge(&settings(), &consent), Err(Mismatch::other_cluster("c1", "c2")));
+
+    survey.virtual_record = paired().virtual_record;
+    assert_eq!(judge(&survey), Err(Mismatch::other_cluster("c1", "c2")));
+    let restored = Consent { restored_cluster: Some("c2".into()), ..Consent::default() };
+    assert_eq!(survey.judge(&settings(), &restored), Ok(Verdict::Restored));
+}
+
+#[test]
+fn host_is_never_its_own_tenant() {
+    assert!(judge(&edited(|it| it.is_host = true)).unwrap_err().difference.contains("the host cluster itself"));
+}
+
+#[test]
+fn records_are_read_as_they_were_written() {
+    let Survey { virtual_record, host_record, .. } = paired();
+    assert_eq!(VirtualRecord::read(&object(virtual_record.as_ref().unwrap().object())), virtual_record);
+    assert_eq!(Some(HostRecord::read(&object(host_record.as_ref().unwrap().object(&settings())))), host_record);
+    let first_release = HostRecord::read(&object(json!({"data": {"virtual-cluster-uid": "c1"}})));
+    assert_eq!(first_release, HostRecord { cluster_uid: "c1".into(), id: None });
+}

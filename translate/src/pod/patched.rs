@@ -1,0 +1,189 @@
+//! The fields of a host pod that an operator's patch sets, among those that a tenant can change later: labels,
+//! annotations, images and resources. They stay as the patch made them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use super::{CONTAINER_LISTS, operator};
+use crate::json::Json;
+use crate::shaping::Patch;
+use crate::{Meta, Object, Refusal, Settings, marks};
+
+/// Annotation: the fields that patches set when the pod was created, such as `labels/team` or `image/app`.
+pub(super) const PATCHED: &str = "podsyncer.dev/patched";
+/// A value that no patch would write.
+const UNTOUCHED: &str = "\0";
+
+/// The fields of one host pod that are the operator's.
+#[derive(Default)]
+pub(super) struct Patched(BTreeSet<String>);
+
+impl Patched {
+    /// The fields that these patches set or remove. A patch may write the very value that is there, so they are tried
+    /// on a pod whose fields all hold a marker.
+    pub fn by<'a>(patches: impl Iterator<Item = &'a Patch>, pod: &Object) -> Self {
+        let mut patches = patches.peekable();
+        if patches.peek().is_none() {
+            return Self::default();
+        }
+        let mut probe = json!({"metadata": pod.metadata, "spec": pod.spec});
+        each_field(&mut probe, &mut |_, value| *value = UNTOUCHED.into());
+        let before = fields(probe.clone());
+        for patch in patches {
+            json_patch::merge(&mut probe, &patch.merge.clone().into());
+            // One at a time: a `test` fails on the marker, and a cached pod lacks most paths.
+            patch.json_patch.chunks(1).for_each(|operation| drop(json_patch::patch(&mut probe, operation)));
+        }
+        let after = fields(probe);
+        Self(before.keys().chain(after.keys()).filter(|id| before.get(*id) != after.get(*id)).cloned().collect())
+    }
+
+    /// Those on a host pod's record, and those that today's patches set: the first release kept no record.
+    pub fn of(settings: &Settings, pod: &Object, host: &Object) -> Self {
+        let mut patched = Self::default();
+        if !settings.shaping.patches.is_empty() {
+            let mut both = host.clone();
+            both.metadata.labels.extend(pod.metadata.labels.clone());
+            both.metadata.annotations.extend(pod.metadata.annotations.clone());
+            patched = Self::by(operator::selecting(settings, &pod.metadata.namespace, &both.metadata.labels), &both);
+        }
+        patched.0.extend(marks::listed(&host.metadata, PATCHED).map(str::to_owned));
+        patched
+    }
+
+    pub fn record(&self, host: &mut Meta) {
+        if !self.0.is_empty() {
+            host.annotate(PATCHED, marks::join(self.0.iter().map(String::as_str)));
+        }
+    }
+
+    /// Gives each label and annotation that is the operator's the value that it has on the host.
+    pub fn keep_metadata(&self, wanted: &mut Meta, host: &Meta) {
+        for (field, key) in self.0.iter().filter_map(|id| id.split_once('/')) {
+            let (wanted, found) = match field {
+                "labels" => (&mut wanted.labels, &host.labels),
+                "annotations" => (&mut wanted.annotations, &host.annotations),
+                _ => continue,
+            };
+            match found.get(key) {
+                Some(value) => wanted.insert(key.into(), value.clone()),
+                None => wanted.remove(key),
+            };
+        }
+    }
+
+    pub fn has_image(&self, container: &Value) -> bool {
+        !self.0.is_empty() && self.0.contains(&image_id(container))
+    }
+
+    pub fn has_resource(&self, container: &Value, bound: &str, resource: &str) -> bool {
+        !self.0.is_empty() && self.0.contains(&resource_id(container["name"].text(), bound, resource))
+    }
+}
+
+/// Tells the tenant of each value of theirs that a patch overrides.
+pub fn overridden(settings: &Settings, pod: &Object, host: &Object) -> Vec<Refusal> {
+    let Patched(patched) = Patched::of(settings, pod, host);
+    if patched.is_empty() {
+        return Vec::new();
+    }
+    let (own, found) = (fields(json!(pod)), fields(json!(host)));
+    let lost = own.iter().filter(|(id, value)| patched.contains(*id) && found.get(*id) != Some(value));
+    let warn = |(id, value)| {
+        Refusal::new(
+            Refusal::POLICY,
+            format!("{id} is set by the operator on the host, so {value} has no effect there"),
+        )
+    };
+    lost.map(warn).collect()
+}
+
+fn image_id(container: &Value) -> String {
+    format!("image/{}", container["name"].text())
+}
+
+fn resource_id(container: &str, bound: &str, resource: &str) -> String {
+    format!("resources/{container}/{bound}/{resource}")
+}
+
+fn fields(mut pod: Value) -> BTreeMap<String, Value> {
+    let mut fields = BTreeMap::new();
+    each_field(&mut pod, &mut |id, value| drop(fields.insert(id, value.take())));
+    fields
+}
+
+fn each_field(pod: &mut Value, visit: &mut impl FnMut(String, &mut Value)) {
+    fn entries<'a>(
+        holder: &'a mut Value,
+        pointer: &str,
+    ) -> impl Iterator<Item = (&'a String, &'a mut Value)> + use<'a> {
+        holder.pointer_mut(pointer).and_then(Value::as_object_mut).into_iter().flatten()
+    }
+    for field in ["labels", "annotations"] {
+        for (key, value) in entries(pod, &format!("/metadata/{field}")).filter(|(key, _)| !marks::is_reserved(key)) {
+            visit(format!("{field}/{key}"), value);
+        }
+    }
+    let Some(spec) = pod.get_mut("spec") else { return };
+    for list in CONTAINER_LISTS {
+        for container in spec.items_mut(list) {
+            let (name, id) = (container["name"].text().to_owned(), image_id(container));
+            if let Some(image) = container.get_mut("image") {
+                visit(id, image);
+            }
+            for bound in ["requests", "limits"] {
+                for (resource, amount) in entries(container, &format!("/resources/{bound}")) {
+                    visit(resource_id(&name, bound, resource), amount);
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pod::{host_pod, update};
+    use crate::testing::{merged, pod, settings, surroundings};
+
+    fn sized(image: &str, cpu: &str, memory: &str) -> Value {
+        json!({"containers": [{"name": "app", "image": image, "resources": {"limits": {"cpu": cpu, "memory": memory}}}]})
+    }
+
+    #[test]
+    fn what_a_patch_sets_does_not_follow_the_tenant_and_the_rest_does() {
+        let mut operators = settings();
+        let patches = json!([{
+            "selector": {"matchLabels": {"app": "web"}},
+            "merge": {"metadata": {"labels": {"team": "a"}, "annotations": {"gone": null}}},
+            "jsonPatch": [
+                {"op": "test", "path": "/spec/containers/0/image", "value": "app:1"},
+                {"op": "replace", "path": "/spec/containers/0/image", "value": "vetted:1"},
+                {"op": "replace", "path": "/spec/containers/0/resources/limits/cpu", "value": "1"},
+            ],
+        }]);
+        operators.shaping.patches = serde_json::from_value(patches).unwrap();
+        // The label and the limit already have the patch's values.
+        let metadata = json!({"labels": {"app": "web", "team": "a"}, "annotations": {"gone": "1"}});
+        let created = pod(&json!({"metadata": metadata, "spec": sized("app:1", "1", "1Gi")}));
+        let on_record = host_pod(&operators, &surroundings(), &created).unwrap();
+        let by_first_release = merged(&on_record, &json!({"metadata": {"annotations": {PATCHED: null}}}));
+        let metadata = json!({"labels": {"app": null, "team": "b"}, "annotations": {"gone": "2"}});
+        let changed = merged(&created, &json!({"metadata": metadata, "spec": sized("app:2", "8", "2Gi")}));
+
+        for (settings, host) in [(&operators, &on_record), (&settings(), &on_record), (&operators, &by_first_release)] {
+            let now = crate::testing::apply(host, &update::unsent(settings, &changed, host));
+            let Object { metadata, spec, .. } = &now;
+            assert_eq!(
+                [metadata.label("app"), metadata.label("team"), metadata.annotation("gone")],
+                [None, Some("a"), None]
+            );
+            let fields = |spec: &Value| spec["containers"][0].pick(&["image", "resources"]);
+            assert_eq!(fields(spec), fields(&sized("vetted:1", "1", "2Gi")));
+        }
+        let told: Vec<String> = overridden(&operators, &changed, &on_record).into_iter().map(|it| it.message).collect();
+        let named: Vec<&str> = told.iter().filter_map(|message| message.split(' ').next()).collect();
+        assert_eq!(named, ["annotations/gone", "image/app", "labels/team", "resources/app/limits/cpu"]);
+    }
+}

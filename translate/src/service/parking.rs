@@ -1,0 +1,157 @@
+//! Parks a virtual Service as ExternalName for a moment, so that it can take another address.
+//!
+//! A cluster IP is immutable, but a Service that becomes ExternalName and turns back may take another, and keeps its
+//! UID. Between the two writes its spec waits in an annotation, so a crash there loses nothing. The tenant can write
+//! that annotation too, and neither validation nor a quota has seen it. So it counts only on the host's word.
+
+use serde_json::{Value, json};
+
+use super::{Pinned, RULES, addresses, has_address, host_service, keep_selecting};
+use crate::json::Json;
+use crate::mirror::Step;
+use crate::{Object, Refusal, Settings, digest, marks};
+
+/// Annotation on a virtual Service: the spec to turn back to. Part of the stored format.
+const RESTORE: &str = "podsyncer.dev/restore-spec";
+/// Annotation on a host Service: a digest of the spec with which we parked its original. Likewise.
+const PARKED: &str = "podsyncer.dev/parked";
+
+/// Whether the Service looks parked. It may be forged.
+pub fn is_parked(service: &Object) -> bool {
+    service.spec["type"] == "ExternalName" && service.metadata.annotations.contains_key(RESTORE)
+}
+
+/// The Service as the tenant wrote it, even halfway through a repair. `host` is its copy.
+pub fn as_written(settings: &Settings, mut service: Object, host: Option<&Object>) -> Object {
+    let saved = service.metadata.annotation(RESTORE).filter(|_| is_parked(&service));
+    if let Some((spec, host)) = saved.and_then(|saved| serde_json::from_str::<Value>(saved).ok()).zip(host)
+        && (is_on_record(&service, host) || (is_plausible(&spec) && is_what_host_runs(settings, &service, &spec, host)))
+    {
+        service.spec = spec;
+    }
+    service
+}
+
+/// Whether the host has it on record that we parked this Service, with the spec that it now holds.
+pub fn is_on_record(service: &Object, host: &Object) -> bool {
+    let saved = service.metadata.annotation(RESTORE).filter(|_| is_parked(service));
+    saved.is_some_and(|saved| host.metadata.annotation(PARKED) == Some(&seal(service, saved)))
+}
+
+fn seal(service: &Object, saved: &str) -> String {
+    digest::stable(&[&service.metadata.uid, saved], 16)
+}
+
+fn is_plausible(spec: &Value) -> bool {
+    let is_object_or_absent = |value: &Value| value.is_null() || value.is_object();
+    let is_well_formed = spec.is_object()
+        && is_object_or_absent(&spec["selector"])
+        && spec["ports"].items().iter().all(Value::is_object);
+    is_well_formed && has_address(spec)
+}
+
+/// The first release kept no record. A spec that asks the host for nothing new is safe to turn back to.
+fn is_what_host_runs(settings: &Settings, service: &Object, spec: &Value, host: &Object) -> bool {
+    if Pinned::of(&service.metadata.key()) == Some(Pinned::Api) {
+        return spec["type"] == "ClusterIP";
+    }
+    let saved = Object { spec: addresses::aligned(spec, &host.spec), ..service.clone() };
+    let wanted = keep_selecting(host_service(settings, &saved), Some(host));
+    host.metadata.annotation(marks::UID) == Some(&service.metadata.uid)
+        && match RULES.plan(settings, Some(&wanted), Some(host)) {
+            Step::Patch(diff) => diff.pointers().all(|pointer| pointer.starts_with("/metadata/")),
+            step => step == Step::Settled,
+        }
+}
+
+/// The merge patch that puts it on the host's record that this Service is about to be parked.
+pub fn record(service: &Object, host: &Object) -> Value {
+    json!({"metadata": {"uid": host.metadata.uid, "annotations": {PARKED: seal(service, &service.spec.to_string())}}})
+}
+
+/// Keeps that record on the `wanted` copy for as long as the Service is parked.
+pub fn keep_record(wanted: &mut Object, service: &Object, host: &Object) {
+    if let Some(seal) = host.metadata.annotation(PARKED).filter(|_| is_on_record(service, host)) {
+        wanted.metadata.annotate(PARKED, seal);
+    }
+}
+
+/// Tells a tenant who writes the annotation that it is not theirs.
+pub(crate) fn warning(service: &Object) -> Option<Refusal> {
+    let message =
+        || format!("the annotation {RESTORE} is podsyncer's own, and has no effect when anyone else writes it");
+    service.metadata.annotation(RESTORE).map(|_| Refusal::new(Refusal::INVALID, message()))
+}
+
+/// Whether going from one spec to the other changes an immutable field.
+pub fn is_needed(from: &Value, to: &Value) -> bool {
+    ["clusterIP", "clusterIPs", "healthCheckNodePort"].iter().any(|field| from[field] != to[field])
+}
+
+/// The JSON Patch that parks a Service.
+pub fn park(service: &Object) -> Value {
+    let mut annotations = service.metadata.annotations.clone();
+    annotations.insert(RESTORE.into(), service.spec.to_string());
+    let mut spec = json!({"type": "ExternalName", "externalName": "changing-address.invalid"});
+    spec.set("selector", service.spec["selector"].clone());
+    spec["ports"] = service.spec["ports"]
+        .items()
+        .iter()
+        .map(|port| port.pick(&["name", "port", "protocol", "targetPort"]))
+        .collect();
+    rewrite(service, &json!(annotations), &spec)
+}
+
+/// The JSON Patch that gives a Service this spec, and ends a repair.
+pub fn settle(service: &Object, spec: &Value) -> Value {
+    let mut annotations = service.metadata.annotations.clone();
+    annotations.remove(RESTORE);
+    rewrite(service, &json!(annotations), spec)
+}
+
+fn rewrite(service: &Object, annotations: &Value, spec: &Value) -> Value {
+    json!([
+        {"op": "add", "path": "/metadata/resourceVersion", "value": service.metadata.resource_version},
+        {"op": "add", "path": "/metadata/annotations", "value": annotations},
+        {"op": "add", "path": "/spec", "value": spec},
+    ])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{merged, patched, service, settings};
+
+    fn node_port(address: &str, port: u16) -> Value {
+        json!({"type": "NodePort", "clusterIP": address, "ports": [{"port": 80, "protocol": "TCP", "nodePort": port}]})
+    }
+
+    #[test]
+    fn repair_that_stops_halfway_loses_nothing() {
+        let original = service(node_port("10.96.0.7", 30007));
+        let parked = patched(&original, park(&original));
+        let by_first_release = host_service(&settings(), &service(node_port("10.96.0.8", 30008)));
+        let edited_since = merged(&by_first_release, &json!({"spec": {"sessionAffinity": "ClientIP"}}));
+        let on_record = merged(&edited_since, &record(&original, &edited_since));
+        for host in [&by_first_release, &on_record] {
+            assert_eq!(as_written(&settings(), parked.clone(), Some(host)).spec, original.spec);
+        }
+        let repaired = patched(&parked, settle(&parked, &on_record.spec));
+        assert_eq!((&repaired.spec, &repaired.metadata), (&on_record.spec, &original.metadata));
+    }
+
+    #[test]
+    fn forged_annotation_is_ignored() {
+        let original = service(node_port("10.96.0.7", 30007));
+        let host = host_service(&settings(), &original);
+        let host = merged(&host, &record(&original, &host));
+        let balancer = merged(&original, &json!({"spec": {"type": "LoadBalancer"}})).spec.to_string();
+        for forged in [&balancer, "[1]", "{\"selector\": 1}", "{\"ports\": [1]}", "{"] {
+            let mut parked = service(json!({"type": "ExternalName"}));
+            parked.metadata.annotate(RESTORE, forged);
+            for host in [None, Some(&host)] {
+                assert_eq!(as_written(&settings(), parked.clone(), host).spec, json!({"type": "ExternalName"}));
+            }
+        }
+    }
+}
