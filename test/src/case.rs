@@ -14,6 +14,9 @@ use crate::played::PlayedNode;
 use crate::process::tail;
 use crate::{Api, ControlPlane, Sandbox, Tenant, wait};
 
+/// The label by which a namespace opts out of podsyncer's validating webhook.
+pub const SKIP_ADMISSION: &str = "podsyncer.dev/admission";
+
 /// A namespace in a tenant's cluster. Objects are named as kubectl names them, such as `pods/web`.
 pub struct Case {
     /// The sandbox.
@@ -71,6 +74,18 @@ impl Case {
             }
             _ => self.path(object),
         }
+    }
+
+    /// Merges labels into the namespace's.
+    pub fn label_namespace(&self, labels: Value) -> Result<()> {
+        self.api.patch(&format!("/api/v1/namespaces/{}", self.namespace), &json!({}).labelled(labels)).map(drop)
+    }
+
+    /// Opts the namespace out of podsyncer's validating webhook, to reach the checks behind it.
+    pub fn skip_admission(&self) -> Result<()> {
+        self.label_namespace(json!({SKIP_ADMISSION: "skip"}))?;
+        let refused = crate::objects::claim("probe", "none").with_spec(json!({"volumeName": "chosen"}));
+        wait::retry("admission to be skipped", || self.create("persistentvolumeclaims?dryRun=All", &refused)).map(drop)
     }
 
     /// Creates an object in a collection such as `secrets`.

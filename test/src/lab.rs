@@ -176,7 +176,7 @@ impl Lab {
         make(self.sandbox, &self.name("vc"), plane, Arc::clone(host), node).map(Arc::new)
     }
 
-    /// Ends a test's own tenant, and keeps its control plane, without pods, nodes or webhook, for the next test.
+    /// Ends a test's own tenant, and keeps its control plane, without pods, nodes or webhooks, for the next test.
     fn retire(&self, tenant: &Tenant, flavor: Flavor) -> Result<()> {
         tenant.syncer.kill();
         tenant.host.api.delete_within(&tenant.host_collection("pods"), 0)?;
@@ -187,7 +187,16 @@ impl Lab {
                 api.delete_within(&format!("/api/v1/namespaces/{namespace}/pods"), 0)?;
             }
             api.delete("/api/v1/nodes")?;
-            api.delete("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations")?;
+            for kind in ["mutating", "validating"] {
+                api.delete(&format!("/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations"))?;
+            }
+            // A syncer refuses a cluster that is paired with another, or that has a bound claim.
+            api.delete("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases?fieldSelector=metadata.name%3Dpodsyncer-pairing")?;
+            if !(api.list("/api/v1/persistentvolumeclaims")?.is_empty()
+                && api.list("/api/v1/persistentvolumes")?.is_empty())
+            {
+                return Ok(());
+            }
             lock(&self.spare_planes).push(Arc::clone(&tenant.plane));
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! A control plane: etcd, kube-apiserver and kube-controller-manager.
 
 mod audit;
+mod etcd;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
+use self::etcd::Etcd;
 use crate::http::Client;
 use crate::pki::{Authority, Identity};
 use crate::process::Process;
@@ -75,7 +77,8 @@ pub struct ControlPlane {
     url: String,
     command: Mutex<Command>,
     server: Mutex<Option<Process>>,
-    others: Vec<Process>,
+    etcd: Etcd,
+    controllers: Mutex<Option<(Command, Process)>>,
 }
 
 impl ControlPlane {
@@ -85,20 +88,21 @@ impl ControlPlane {
         let directory = sandbox.state(name)?;
         let authority = Authority::new(name)?;
         write_credentials(sandbox, &directory, &authority)?;
-        let (etcd, etcd_url) = start_etcd(sandbox, name, &directory)?;
+        let etcd = Etcd::start(sandbox, name, &directory)?;
 
         let port = sandbox.port()?;
         let url = format!("https://{}:{port}", sandbox.address());
         let mut command = Command::new(programs.join("kube-apiserver"));
-        command.current_dir(&directory).args([format!("--etcd-servers={etcd_url}"), format!("--secure-port={port}")]);
+        command.current_dir(&directory).args([format!("--etcd-servers={}", etcd.url), format!("--secure-port={port}")]);
         command.args(server_flags(sandbox)).args(audit::configure(&directory)?).args(flavor.flags);
 
         let api = connect(sandbox, &directory, &url, &authority, "admin", Some(MASTERS))?;
         let (command, server) = (Mutex::new(command), Mutex::new(None));
-        let mut plane =
-            Self { api, authority, name: name.into(), sandbox, directory, url, command, server, others: vec![etcd] };
+        let controllers = Mutex::new(None);
+        let plane =
+            Self { api, authority, name: name.into(), sandbox, directory, url, command, server, etcd, controllers };
         plane.restart()?;
-        plane.others.push(plane.start_controllers(&programs, flavor, purpose)?);
+        plane.start_controllers(plane.controllers_command(&programs, flavor, purpose)?)?;
         Ok(plane)
     }
 
@@ -116,6 +120,20 @@ impl ControlPlane {
         Ok(())
     }
 
+    /// Saves a copy of etcd's data.
+    pub fn back_up(&self) -> Result<()> {
+        self.etcd.back_up()
+    }
+
+    /// Goes back to that copy, as Kubernetes' manual says to: with the API server stopped, and the controllers restarted.
+    pub fn restore(&self) -> Result<()> {
+        let command = lock(&self.controllers).take().map(|(command, _)| command).context("no controllers")?;
+        self.kill();
+        self.etcd.restore()?;
+        self.restart()?;
+        self.start_controllers(command)
+    }
+
     /// A client and kubeconfig for another user.
     pub fn user(&self, name: &str, group: Option<&str>) -> Result<Api> {
         connect(self.sandbox, &self.directory, &self.url, &self.authority, name, group)
@@ -131,7 +149,13 @@ impl ControlPlane {
         self.directory.join("ca.crt")
     }
 
-    fn start_controllers(&self, programs: &Path, flavor: Flavor, purpose: Purpose) -> Result<Process> {
+    fn start_controllers(&self, mut command: Command) -> Result<()> {
+        let process = self.sandbox.spawn(&format!("{}-controllers", self.name), &mut command)?;
+        *lock(&self.controllers) = Some((command, process));
+        Ok(())
+    }
+
+    fn controllers_command(&self, programs: &Path, flavor: Flavor, purpose: Purpose) -> Result<Command> {
         let mut command = Command::new(programs.join("kube-controller-manager"));
         command.current_dir(&self.directory).arg("--kubeconfig").arg(self.api.kubeconfig());
         command.args(["--controllers", purpose.controllers(), "--leader-elect=false", "--secure-port=0"]);
@@ -142,14 +166,15 @@ impl ControlPlane {
             // Old releases also listen on a fixed plain port.
             command.arg("--port=0");
         }
-        self.sandbox.spawn(&format!("{}-controllers", self.name), &mut command)
+        Ok(command)
     }
 }
 
 impl Drop for ControlPlane {
     fn drop(&mut self) {
         self.kill();
-        self.others.clear();
+        lock(&self.controllers).take();
+        self.etcd.kill();
         // The state is in memory, and etcd reserves over 100 MB of it.
         let _ = fs::remove_dir_all(&self.directory);
     }
@@ -188,18 +213,6 @@ fn write_credentials(sandbox: &Sandbox, directory: &Path, authority: &Authority)
     let accounts = rcgen::KeyPair::generate()?;
     fs::write(directory.join("accounts.key"), accounts.serialize_pem())?;
     Ok(fs::write(directory.join("accounts.pub"), accounts.public_key_pem())?)
-}
-
-fn start_etcd(sandbox: &Sandbox, name: &str, directory: &Path) -> Result<(Process, String)> {
-    let port = sandbox.port()?;
-    let (url, peer_url) = (format!("http://127.0.0.1:{port}"), format!("http://127.0.0.1:{}", sandbox.port()?));
-    let mut command = Command::new(sandbox.tool(&catalog::etcd())?.join("etcd"));
-    command.current_dir(directory).args(["--data-dir=etcd", "--listen-peer-urls", &peer_url]);
-    command.args(["--listen-client-urls", &url, "--advertise-client-urls", &url]);
-    let etcd = sandbox.spawn(&format!("{name}-etcd"), &mut command)?;
-    let client = Client::local(port)?;
-    etcd.until_up(&format!("the etcd of {name}"), || client.get("/health").map(drop))?;
-    Ok((etcd, url))
 }
 
 fn connect(

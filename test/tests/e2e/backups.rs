@@ -175,6 +175,7 @@ fn host_without_sidecars_or_helper_refuses_clearly(case: &Case) -> Result<()> {
     case.tenant()?.syncer.start(&["--helper-image=helper"])?;
     let spec = json!({"podSelector": {}, "volume": "data", "repository": "s3:store.test/backups"});
     case.create("volumesyncs", &store::definition(spec))?;
+    case.skip_admission()?;
     case.create("pods", &notes("web", IDLE))?;
     case.until("pods/web", |pod| pod["status"]["message"].text().contains("backs up from a native sidecar"))?;
 

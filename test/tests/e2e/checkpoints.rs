@@ -10,6 +10,7 @@ tests! {
     Setup::PLAYED.own_tenant() => [
         each_stand_in_meets_its_fate_when_the_api_returns,
         no_stand_in_for_a_pod_that_is_over_or_against_policy,
+        change_that_the_host_refused_is_not_in_the_stand_in,
         operator_caps_and_switches_off_checkpoints,
     ],
     Setup::PLAYED.synced() => [pod_lost_while_the_api_answers_is_replaced_as_usual],
@@ -220,4 +221,25 @@ fn pod_lost_while_the_api_answers_is_replaced_as_usual(case: &Case) -> Result<()
     case.node().remove(&case.host_path("pods/web"))?;
     case.until_gone("pods/web")?;
     until_saved(case, [])
+}
+
+fn change_that_the_host_refused_is_not_in_the_stand_in(case: &Case) -> Result<()> {
+    let tenant = case.tenant()?;
+    let before = case.run(&vital("web"))?;
+    until_saved(case, ["web"])?;
+    let rules = json!([
+        {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch", "create", "delete"]},
+        {"apiGroups": ["*"], "resources": ["secrets", "configmaps", "services", "endpointslices"], "verbs": ["patch"]},
+    ]);
+    tenant.grant(&rules)?;
+    wait::until("the host to refuse changes to pods", || Ok(!tenant.may("patch", "pods")?))?;
+    let change = json!({"spec": {"containers": [{"name": "app", "image": "refused:2"}]}}).labelled(json!({"a": "b"}));
+    case.patch("pods/web", &change)?;
+    case.until("pods/web", |pod| pod.condition("podsyncer.dev/Synced")["status"] == "False")?;
+
+    tenant.plane.kill();
+    let stand_in = lose(case, "web")?;
+    assert_eq!(stand_in["spec"]["containers"][0]["image"], before["spec"]["containers"][0]["image"]);
+    assert_eq!(stand_in["metadata"]["labels"]["a"], Value::Null);
+    tenant.plane.restart()
 }

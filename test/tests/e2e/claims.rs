@@ -17,7 +17,7 @@ tests! {
     ],
 }
 
-const DATA: &str = "persistentvolumeclaims/data";
+pub const DATA: &str = "persistentvolumeclaims/data";
 const VOLUMES: &str = "/api/v1/persistentvolumes";
 
 /// Gives the host a storage class named after the test's namespace, and one volume of it.
@@ -39,18 +39,18 @@ fn host_volume(case: &Case) -> String {
     format!("host-disk-{}", case.namespace)
 }
 
-fn is_bound(claim: &Value) -> bool {
+pub fn is_bound(claim: &Value) -> bool {
     claim["status"]["phase"] == "Bound"
 }
 
 /// Creates the claim `data` with `more` in its spec, and returns it once it is bound.
-fn bind(case: &Case, more: Value) -> Result<Value> {
+pub fn bind(case: &Case, more: Value) -> Result<Value> {
     offer_storage(case, "Immediate")?;
     case.create("persistentvolumeclaims", &claim("data", &case.namespace).with_spec(more))?;
     case.until(DATA, is_bound)
 }
 
-fn volume_of(claim: &Value) -> String {
+pub fn volume_of(claim: &Value) -> String {
     format!("{VOLUMES}/{}", claim["spec"]["volumeName"].text())
 }
 
@@ -94,6 +94,7 @@ fn host_claim_lasts_exactly_as_long_as_the_tenants(case: &Case) -> Result<()> {
     case.patch(DATA, &json!({"metadata": {"finalizers": ["example.com/hold"]}}))?;
     case.delete(DATA)?;
     tenant.syncer.start(&[])?;
+    case.until_on_host(DATA, |claim| claim["metadata"]["annotations"]["podsyncer.dev/deleted"] == "true")?;
     wait::stays("the host keeps its claim", || {
         let on_host = case.host.get(&case.host_path(DATA))?;
         Ok(on_host["metadata"]["uid"] == uid && on_host["metadata"]["deletionTimestamp"].is_null())
@@ -138,6 +139,7 @@ fn bound_claim_shows_a_volume_without_host_details(case: &Case) -> Result<()> {
 }
 
 fn claim_cannot_choose_a_host_volume_or_source(case: &Case) -> Result<()> {
+    case.skip_admission()?;
     offer_storage(case, "Immediate")?;
     let snapshot = json!({"apiGroup": "snapshot.storage.k8s.io", "kind": "VolumeSnapshot", "name": "nightly"});
     for (field, value) in [

@@ -49,7 +49,7 @@ fn failed(report: &str, check: &str, seen: &str, fix: &str) -> Result<()> {
 fn doctor_passes_healthy_clusters_and_names_each_fault_with_its_fix(case: &Case) -> Result<()> {
     let tenant = case.tenant()?;
     let report = doctor(case, &[])?;
-    assert!(report.lines().count() == 13 && report.lines().all(|line| line.starts_with("ok ")), "{report}");
+    assert!(report.lines().count() == 14 && report.lines().all(|line| line.starts_with("ok ")), "{report}");
     for seen in ["10.96.0.0/16 on both sides", "30000-32767 on both sides", "matches the host's", "is served at"] {
         assert!(report.contains(seen), "{seen}: {report}");
     }

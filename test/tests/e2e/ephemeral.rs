@@ -17,6 +17,7 @@ tests! {
         kubectl_debug_copies_a_pod,
         debug_containers_are_translated_like_any_other,
     ],
+    Setup::PLAYED.own_tenant() => [debug_container_waits_for_a_role_to_be_mended],
     Setup::PLAYED => [debug_containers_arrive_in_order_with_their_targets],
     Setup::PLAYED.synced() => [
         debug_container_added_before_the_host_pod_exists_arrives_too,
@@ -147,5 +148,18 @@ fn debug_container_waits_with_the_cause_while_a_refusal_may_pass(case: &Case) ->
     case.until("pods/web", |pod| message(pod).contains("inspector.example.com"))?;
 
     case.host.delete(&format!("{webhooks}/{}", case.namespace))?;
+    case.until_on_host("pods/web", |pod| debuggers(pod) == ["shell"]).map(drop)
+}
+
+fn debug_container_waits_for_a_role_to_be_mended(case: &Case) -> Result<()> {
+    let tenant = case.tenant()?;
+    case.run(&pod("web", app()))?;
+    let resources = ["pods", "configmaps", "secrets", "services", "persistentvolumeclaims", "endpointslices", "events"];
+    tenant.grant(&json!([{"apiGroups": ["*"], "resources": resources, "verbs": ["*"]}]))?;
+    wait::until("the Role to apply", || Ok(!tenant.may("patch", "pods/ephemeralcontainers")?))?;
+    case.debug("web", &[container("shell", IDLE)])?;
+    case.until("pods/web", |pod| pod.container_status("shell")["state"]["waiting"]["message"].text().contains("Role"))?;
+
+    tenant.grant(&podsyncer_lab::tenant::everything())?;
     case.until_on_host("pods/web", |pod| debuggers(pod) == ["shell"]).map(drop)
 }

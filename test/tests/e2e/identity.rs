@@ -6,8 +6,10 @@ use podsyncer_lab::plane::Purpose;
 use podsyncer_lab::{Case, ControlPlane, Flavor, Setup, wait};
 use serde_json::json;
 
+use crate::pairing::is_same;
+
 tests! {
-    Setup::PLAYED.own_tenant() => [another_cluster_changes_nothing_until_it_is_accepted, record_is_repaired],
+    Setup::PLAYED.own_tenant() => [another_cluster_changes_nothing_until_it_is_accepted, record_is_repaired, deleted_record_stops_no_pod_and_holds_up_no_namespace],
 }
 
 fn record(case: &Case) -> Result<String> {
@@ -22,6 +24,35 @@ fn record_is_repaired(case: &Case) -> Result<()> {
     case.host.delete(&record)?;
     wait::retry("the record to return", || case.host.get(&record))?;
     case.run(&pod("web", app())).map(drop)
+}
+
+fn deleted_record_stops_no_pod_and_holds_up_no_namespace(case: &Case) -> Result<()> {
+    let (tenant, record) = (case.tenant()?, record(case)?);
+    let web = case.run(&pod("web", app()))?;
+    let copy = case.host.get(&case.host_path("pods/web"))?;
+    let is_controlled = || {
+        let (record, pod) = (case.host.get(&record)?, case.host.get(&case.host_path("pods/web"))?);
+        Ok(pod["metadata"]["ownerReferences"].item("uid", record["metadata"]["uid"].text())["controller"] == true)
+    };
+    for policy in ["Background", "Foreground"] {
+        let old = case.host.get(&record)?;
+        case.host.delete(&format!("{record}?propagationPolicy={policy}"))?;
+        wait::until("a new record", || Ok(case.host.get(&record)?["metadata"]["uid"] != old["metadata"]["uid"]))?;
+        wait::until("the pod to have a controller again", is_controlled)?;
+    }
+    tenant.syncer.kill();
+    case.host.delete(&record)?;
+    case.until_on_host("pods/web", |pod| pod["metadata"]["ownerReferences"].items().len() == 1)?;
+    tenant.syncer.start(&[])?;
+    wait::until("the pod to have a controller again", is_controlled)?;
+    assert!(is_same(case.on_host("pods/web")?, &copy) && is_same(case.api.find(&case.path("pods/web"))?, &web));
+
+    tenant.syncer.kill();
+    let namespace = format!("/api/v1/namespaces/{}", tenant.host_namespace);
+    case.host.delete(&namespace)?;
+    case.until_on_host("pods/web", |pod| pod["metadata"]["deletionTimestamp"].is_string())?;
+    case.node().remove(&case.host_path("pods/web"))?;
+    wait::until("the namespace to go", || Ok(case.host.find(&namespace)?.is_none()))
 }
 
 fn another_cluster_changes_nothing_until_it_is_accepted(case: &Case) -> Result<()> {

@@ -4,8 +4,10 @@
 mod runner;
 
 mod addresses;
+mod admission;
 mod backlog;
 mod backups;
+mod balancers;
 mod budgets;
 mod changes;
 mod chart;
@@ -33,8 +35,11 @@ mod meddling;
 mod monitoring;
 mod nodes;
 mod odd_names;
+mod pairing;
 mod pods;
 mod release;
+mod restores;
+mod retention;
 mod scheduling;
 mod security;
 mod services;
@@ -63,6 +68,11 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         commands::tests,
         release::tests,
         failover::tests,
+        restores::tests,
+        pairing::tests,
+        retention::tests,
+        balancers::tests,
+        admission::tests,
         identity::tests,
         nodes::tests,
         addresses::tests,

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use podsyncer_lab::case::SKIP_ADMISSION;
 use podsyncer_lab::command::Run;
 use podsyncer_lab::image::IMAGE;
 use podsyncer_lab::node::NODE_NAME;
@@ -42,9 +43,13 @@ pub fn until_warned(case: &Case, name: &str, reason: &str, text: &str) -> Result
     })
 }
 
-/// Creates a pod, and checks that policy keeps it off the host for the sake of `field`.
+/// Checks that policy refuses a pod for the sake of `field`: at admission, and on the way to the host if that is skipped.
+/// It stays skipped.
 pub fn refused(case: &Case, pod: &Value, field: &str) -> Result<()> {
     let name = pod["metadata"]["name"].text();
+    case.label_namespace(json!({SKIP_ADMISSION: null}))?;
+    wait::until_contains(field, || Ok(format!("{:?}", case.create("pods?dryRun=All", pod).err())))?;
+    case.skip_admission()?;
     case.create("pods", pod)?;
     until_told(case, name, "PolicyRefused", field)?;
     assert_eq!(case.on_host(&format!("pods/{name}"))?, None);

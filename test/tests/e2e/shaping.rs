@@ -3,6 +3,7 @@
 use std::fs;
 
 use anyhow::Result;
+use podsyncer_lab::command::Run;
 use podsyncer_lab::image::IMAGE;
 use podsyncer_lab::objects::{Fields, IDLE, app, claim, container, named, pod};
 use podsyncer_lab::{Case, Setup, wait};
@@ -76,8 +77,19 @@ fn configuration_file_shapes_pods_and_claims_unseen_and_settles(case: &Case) -> 
     refused(case, &pod("astray", app()).with_spec(json!({"nodeSelector": {"pool": "private"}})), "nodeSelector")?;
     refused(case, &pod("misfit", app()).labelled(json!({"tier": "misfit"})), "patches[2]")?;
 
+    case.label_namespace(json!({podsyncer_lab::case::SKIP_ADMISSION: null}))?;
+    let mut relabel = case.kubectl(&["label", "--overwrite", "pod/batch", "cost-centre=free", "tier-", "own=yes"]);
+    let mut dry_run = case.kubectl(&["label", "--overwrite", "--dry-run=server", "pod/batch", "cost-centre=free"]);
+    wait::until_contains("labels/cost-centre is set by the operator", || Ok(dry_run.finish("")?.stderr))?;
+    relabel.read()?;
+    case.until_on_host("pods/batch", |pod| pod["metadata"]["labels"]["own"] == "yes")?;
+
     settles(case)?;
-    assert_eq!(case.host.get(&case.host_path("pods/earlier"))?, earlier);
+    // The namespace's labels came and went meanwhile.
+    let lasting = |pod: &Value| {
+        json!([pod["metadata"]["uid"], pod["metadata"]["labels"], pod["metadata"]["annotations"], pod["spec"]])
+    };
+    assert_eq!(lasting(&case.host.get(&case.host_path("pods/earlier"))?), lasting(&earlier));
     assert_eq!(case.get("pods/earlier")?.condition("podsyncer.dev/Synced"), &Value::Null);
     let labels = case.host.get(&case.host_path("pods/batch"))?["metadata"]["labels"].take();
     assert_eq!([&labels["cost-centre"], &labels["team"]], ["batch", "operators"], "the patch was undone");
@@ -124,6 +136,7 @@ fn chosen_pods_get_their_class_account_and_patch(case: &Case) -> Result<()> {
 }
 
 fn claims_get_mapped_or_allowed_classes(case: &Case) -> Result<()> {
+    case.skip_admission()?;
     for (name, asked, given) in
         [("mapped", Some("fast"), "ssd"), ("allowed", Some("hdd"), "hdd"), ("plain", None, "hdd")]
     {

@@ -108,6 +108,9 @@ fn host_of_1_22_gets_debug_containers_by_the_current_api(case: &Case) -> Result<
 
 fn host_with_ephemeral_containers_disabled_says_so(case: &Case) -> Result<()> {
     case.run(&pod("web", app()))?;
+    let refusal = format!("{:?}", case.debug("web", &[container("one", IDLE)]).err());
+    assert!(refusal.contains("disabled on the host"), "{refusal}");
+    case.skip_admission()?;
     case.debug("web", &[container("one", IDLE)])?;
     let web = case.until("pods/web", |pod| pod.container_status("one")["state"]["terminated"].is_object())?;
     assert!(web.container_status("one")["state"]["terminated"]["message"].text().contains("disabled"), "{web}");
@@ -133,8 +136,11 @@ fn host_that_cannot_resize_says_so_and_status_still_comes_up(case: &Case) -> Res
 
 fn sidecar_is_refused_by_a_host_that_would_drop_its_restart_policy(case: &Case) -> Result<()> {
     let sidecar = container("proxy", IDLE).with(json!({"restartPolicy": "Always"}));
-    case.create("pods", &pod("web", app()).with_spec(json!({"initContainers": [sidecar]})))?;
-    let field = "initContainers[].restartPolicy";
+    let (web, field) =
+        (pod("web", app()).with_spec(json!({"initContainers": [sidecar]})), "initContainers[].restartPolicy");
+    wait::until_contains(field, || Ok(format!("{:?}", case.create("pods?dryRun=All", &web).err())))?;
+    case.skip_admission()?;
+    case.create("pods", &web)?;
     wait::until_contains(field, || case.events("web"))?;
     case.until("pods/web", |pod| pod.condition("PodScheduled")["message"].text().contains(field))?;
     assert_eq!(case.on_host("pods/web")?, None);

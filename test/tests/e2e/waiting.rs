@@ -135,6 +135,7 @@ fn bad_request_is_refused_with_its_cause(case: &Case) -> Result<()> {
         ("time", json!({WAIT: "app", TIMEOUT: "soon"}), "\"soon\" is not a duration"),
         ("image", json!({WAIT: "app"}), "no --helper-image"),
     ];
+    case.skip_admission()?;
     for (name, annotations, cause) in cases {
         case.create("pods", &pod(name, app()).annotated(annotations))?;
         case.until(&format!("pods/{name}"), |pod| pod["status"]["message"].text().contains(cause))?;

@@ -56,6 +56,12 @@ impl<'a> Release<'a> {
         self.deploy("upgrade")
     }
 
+    /// Begins an upgrade that may never become ready. The next [`Self::upgrade`] goes back to the values from before.
+    pub fn try_upgrade(&self, more: Value) -> Result<()> {
+        let values = chart(self.case, &self.values.clone().with(more))?;
+        helm(self.case)?.args(["upgrade", self.name, "--namespace", NAMESPACE]).args(values).complete()
+    }
+
     pub fn reinstall(&self) -> Result<()> {
         self.deploy("install")
     }

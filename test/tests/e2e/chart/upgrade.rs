@@ -34,8 +34,16 @@ pub fn oldest_release_is_upgraded_with_no_pod_restarted(stage: &Stage) -> Result
     user.run(pod("later", app()))?;
     user.until_says("curl -sS --max-time 2 http://front", "web")?;
     user.until_says(CALL_API, "APIVersions")?;
+    other_name_is_refused(&mut release)?;
     wait::stays("no pod is restarted", || tenant_pods(case, NAME).map(|now| pods.iter().all(|pod| now.contains(pod))))?;
 
     release.uninstall()?;
     release.clean_up(NAME)
+}
+
+fn other_name_is_refused(release: &mut Release) -> Result<()> {
+    release.try_upgrade(json!({"config": {"name": "typo"}}))?;
+    let statuses = || Ok(release.list("pods", "syncer")?.iter().map(|pod| pod["status"].to_string()).collect());
+    wait::until_contains("--new-pairing=", statuses)?;
+    release.upgrade(json!({}))
 }

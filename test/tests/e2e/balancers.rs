@@ -1,0 +1,90 @@
+//! A load balancer on the host is never given up for a repair, and never made on an annotation's word.
+
+use anyhow::Result;
+use podsyncer_lab::objects::{Fields, named, service};
+use podsyncer_lab::{Case, Setup, wait};
+use serde_json::{Value, json};
+
+use crate::pairing::is_same;
+use crate::services::until_agreed;
+
+tests! {
+    Setup::PLAYED.own_tenant() => [swapped_node_ports_cost_no_load_balancer, parked_service_is_not_a_way_round_the_quota],
+    Setup::PLAYED.synced() => [load_balancer_outlives_its_selector_and_its_deletion_is_logged],
+}
+
+const RESTORE: &str = "podsyncer.dev/restore-spec";
+
+/// Creates a load balancer, and returns its copy.
+fn balancer(case: &Case, name: &str) -> Result<Value> {
+    case.create("services", &service(name, json!({"type": "LoadBalancer", "selector": {"app": name}})))?;
+    case.until_on_host(&format!("services/{name}"), |it| it["spec"]["type"] == "LoadBalancer")
+}
+
+fn swapped_node_ports_cost_no_load_balancer(case: &Case) -> Result<()> {
+    let syncer = &case.tenant()?.syncer;
+    let copies = [balancer(case, "one")?, balancer(case, "two")?];
+    let set_port = |name: &str, port: &Value| {
+        let patch = json!([{"op": "add", "path": "/spec/ports/0/nodePort", "value": port}]);
+        wait::retry("the port to be free", || case.patch(&format!("services/{name}"), &patch))
+    };
+    syncer.kill();
+    case.patch("services/one", &json!([{"op": "add", "path": "/spec/type", "value": "ClusterIP"}]))?;
+    set_port("two", &copies[0]["spec"]["ports"][0]["nodePort"])?;
+    let back = json!({"spec": {"type": "LoadBalancer", "ports": copies[1]["spec"]["ports"]}});
+    wait::retry("the port to be free", || case.patch("services/one", &back))?;
+    syncer.start(&[])?;
+
+    for (name, copy) in ["one", "two"].into_iter().zip(&copies) {
+        assert_eq!(until_agreed(case, name)?["spec"]["type"], "LoadBalancer");
+        assert!(is_same(case.on_host(&format!("services/{name}"))?, copy));
+        wait::until_contains("AddressChanged", || case.events(name))?;
+    }
+    Ok(())
+}
+
+fn parked_service_is_not_a_way_round_the_quota(case: &Case) -> Result<()> {
+    let syncer = &case.tenant()?.syncer;
+    let park = |name: &str| {
+        let (object, saved) = (format!("services/{name}"), case.get(&format!("services/{name}"))?["spec"].to_string());
+        let patch = json!([
+            {"op": "add", "path": "/metadata/annotations", "value": {RESTORE: saved}},
+            {"op": "add", "path": "/spec", "value": {"type": "ExternalName", "externalName": "example.test"}},
+        ]);
+        case.patch(&object, &patch)
+    };
+    // As the first release left a repair that was cut short.
+    let copy = balancer(case, "repaired")?;
+    syncer.kill();
+    park("repaired")?;
+    syncer.start(&[])?;
+    case.until("services/repaired", |it| it["spec"]["type"] == "LoadBalancer")?;
+    assert!(is_same(case.on_host("services/repaired")?, &copy));
+
+    // Parked by the tenant, it no longer counts against the quota, so it must not stay a load balancer.
+    syncer.kill();
+    park("repaired")?;
+    case.create("resourcequotas", &named("none", json!({"spec": {"hard": {"services.loadbalancers": "0"}}})))?;
+    case.until("resourcequotas/none", |quota| quota["status"]["used"]["services.loadbalancers"] == "0")?;
+    syncer.start(&[])?;
+    case.until_on_host("services/repaired", |it| it["spec"]["type"] == "ExternalName")?;
+
+    let forged = json!({"type": "LoadBalancer", "ports": [{"port": 80, "protocol": "TCP", "targetPort": 80}]});
+    let external = named("forged", json!({"spec": {"type": "ExternalName", "externalName": "example.test"}}));
+    case.create("services", &external.annotated(json!({RESTORE: forged.to_string()})))?;
+    assert_eq!(case.until_on_host("services/forged", |_| true)?["spec"]["type"], "ExternalName");
+    Ok(())
+}
+
+fn load_balancer_outlives_its_selector_and_its_deletion_is_logged(case: &Case) -> Result<()> {
+    let copy = balancer(case, "web")?;
+    case.patch("services/web", &json!({"spec": {"selector": null}}))?;
+    let now = case.until_on_host("services/web", |it| it["spec"]["selector"]["app"].is_null())?;
+    assert!(is_same(Some(now), &copy));
+
+    case.delete("services/web")?;
+    let log = wait::until_contains(copy["metadata"]["uid"].text(), || case.tenant()?.syncer.log())?;
+    let line = log.lines().find(|line| line.contains(copy["metadata"]["uid"].text())).unwrap_or_default();
+    assert!(line.contains("deleted") && line.contains("its original is gone"), "{line}");
+    Ok(())
+}
