@@ -161,13 +161,26 @@ impl<S: Side> Cache<S> {
 
     /// Reads the whole object from the server. None means that the server says it does not exist.
     pub async fn fetch(&self, name: &S::Name) -> Result<Option<Object>, Error> {
+        self.read(name, |path, body| self.reply("get", path, body)).await
+    }
+
+    /// The same, but the cache is left to the watch, which would drop the deletion of an earlier namesake as old news.
+    pub async fn peek(&self, name: &S::Name) -> Result<Option<Object>, Error> {
+        self.read(name, |path, body| self.cluster.decode("get", path, body)).await
+    }
+
+    async fn read(
+        &self,
+        name: &S::Name,
+        parse: impl Fn(&str, &[u8]) -> Result<Object, Error>,
+    ) -> Result<Option<Object>, Error> {
         // A reference is any text, and these can't be asked about: no object has such a name.
         if matches!(S::parts(name).1, "" | "." | "..") || S::parts(name).1.contains(['/', '%']) {
             return Ok(None);
         }
         let path = self.path(name, "");
         match self.cluster.read("get", &path, JSON).await {
-            Ok(body) => self.reply("get", &path, &body).map(Some),
+            Ok(body) => parse(&path, &body).map(Some),
             Err(error) if error.is_gone() => Ok(None),
             Err(error) => Err(error),
         }

@@ -139,6 +139,13 @@ impl Cluster {
                 || connect::fingerprint(path) != self.clients().fingerprint
             {
                 match Clients::load(path).await {
+                    // Only a start checks the pairing, and on another host every pod would look lost.
+                    Ok(clients) if self.side == "host" && clients.authority != self.authority() => {
+                        warn!(
+                            server = clients.authority,
+                            "the host kubeconfig names another server; restart to use it"
+                        );
+                    }
                     Ok(clients) => {
                         *self.clients.lock() = Arc::new(clients);
                         info!(cluster = self.side, "read the kubeconfig again");

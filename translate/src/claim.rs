@@ -99,6 +99,8 @@ pub fn host_claim(settings: &Settings, around: &Surroundings, original: &Object)
 fn new_spec(settings: &Settings, around: &Surroundings, original: &Object) -> Result<Value, Refusal> {
     let (meta, from, source) = (&original.metadata, &original.spec, clone_source(original));
     let chooses = |field: &&str| match *field {
+        // Its copy is lost. These chose the volume that it had, and never reach the host.
+        "volumeName" | "selector" if is_bound(original) => false,
         "volumeName" => !from[field].is_blank() && from[field] != volume::own_name(&meta.uid),
         "dataSource" | "dataSourceRef" => !from[field].is_blank() && source.is_none(),
         _ => !from[field].is_blank(),
@@ -130,6 +132,17 @@ fn resized(original: &Object, found: &Object) -> Result<Value, Refusal> {
 pub fn check_change(claim: &Object) -> Result<(), Refusal> {
     let field = "volumeAttributesClassName";
     if claim.spec[field].is_blank() { Ok(()) } else { Err(chooses_on_host(field)) }
+}
+
+/// Refuses a claim that names the volume of another host claim than its `copy`. It would show that volume, and mount
+/// its own.
+pub fn check_volume(claim: &Object, copy: &Meta, names_our_volume: bool) -> Result<(), Refusal> {
+    if names_our_volume && volume::name_on_record(copy).is_some_and(|own| claim.spec["volumeName"] != own) {
+        let message =
+            "spec.volumeName can't be set on a claim that is already on the host; create the claim anew with it";
+        return Err(Refusal::new(Refusal::UNSUPPORTED, message));
+    }
+    Ok(())
 }
 
 fn chooses_on_host(field: &str) -> Refusal {

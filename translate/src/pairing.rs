@@ -103,10 +103,12 @@ pub struct Survey {
     pub virtual_record: Option<VirtualRecord>,
     /// The host's record.
     pub host_record: Option<HostRecord>,
-    /// What else the host has. It is read only if the host has no record.
+    /// What else the host has. It is read only if a record is missing.
     pub copies: Copies,
     /// A few of the virtual cluster's started pods and bound claims, such as `pod shop/web`. Likewise.
     pub workloads: Vec<String>,
+    /// Whether pods have started, and none of the host's is a copy of one. Likewise.
+    pub pods_run_elsewhere: bool,
 }
 
 /// The operator's word that a difference is intended.
@@ -175,9 +177,18 @@ impl Survey {
             self.moved(settings).map(|(difference, check)| refuse_unless_asked(difference, check)).transpose()?;
         if let Some(recorded) = self.other_cluster() {
             let is_accepted = consent.restored_cluster.as_ref() == Some(&self.cluster_uid);
-            return is_accepted
-                .then_some(Verdict::Restored)
-                .ok_or_else(|| Mismatch::other_cluster(recorded, &self.cluster_uid));
+            // The flag may be left over from a restore that was for another host.
+            let is_other_host =
+                self.host_record.is_some() && self.virtual_record.as_ref().is_some_and(|it| !self.is_host_of(it));
+            if !is_accepted {
+                return Err(Mismatch::other_cluster(recorded, &self.cluster_uid));
+            } else if is_other_host {
+                refuse_unless_asked(
+                    "the restored virtual cluster is paired with another host".into(),
+                    "--host-kubeconfig",
+                )?;
+            }
+            return Ok(Verdict::Restored);
         }
         match (moved, &self.virtual_record) {
             (Some(verdict), _) => Ok(verdict),
@@ -189,7 +200,10 @@ impl Survey {
                 refuse_unless_asked(difference, "--host-kubeconfig")
             }
             (None, Some(_)) => Ok(Verdict::Same),
-            _ if self.host_record.is_some() || self.copies == Copies::OfThisCluster => Ok(Verdict::Same),
+            // An earlier mistake or pairing may have left both behind.
+            _ if (self.host_record.is_some() || self.copies == Copies::OfThisCluster) && !self.pods_run_elsewhere => {
+                Ok(Verdict::Same)
+            }
             _ if self.workloads.is_empty() => Ok(Verdict::First),
             _ => {
                 let difference = format!(

@@ -30,18 +30,18 @@ pub async fn survey(settings: &Settings, tenant: &Cluster, host: &Cluster) -> Re
     let is_host = here.zip(there).is_some_and(|(here, there)| here.metadata.uid == there.metadata.uid);
 
     let mut survey = Survey { cluster_uid, is_host, virtual_record, host_record, ..Survey::default() };
-    if survey.host_record.is_none() {
-        survey.workloads = workloads(tenant).await?;
-        survey.copies = copies(settings, &survey.cluster_uid, tenant, host).await?;
+    if survey.host_record.is_none() || survey.virtual_record.is_none() {
+        let running = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed";
+        let pods = examples(tenant, Kind::Pod, running, pod::is_placed).await?;
+        let claims = examples(tenant, Kind::PersistentVolumeClaim, "", claim::is_bound).await?;
+        let by_pods = pod_copies(settings, tenant, host).await?;
+        survey.pods_run_elsewhere = !pods.is_empty() && by_pods != Copies::OfThisCluster;
+        survey.copies = copies(settings, &survey.cluster_uid, host, by_pods).await?;
+        survey
+            .workloads
+            .extend(pods.iter().map(|key| format!("pod {key}")).chain(claims.iter().map(|key| format!("claim {key}"))));
     }
     Ok(survey)
-}
-
-async fn workloads(tenant: &Cluster) -> Result<Vec<String>, cluster::Error> {
-    let running = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed";
-    let pods = examples(tenant, Kind::Pod, running, pod::is_placed).await?;
-    let claims = examples(tenant, Kind::PersistentVolumeClaim, "", claim::is_bound).await?;
-    Ok(pods.iter().map(|key| format!("pod {key}")).chain(claims.iter().map(|key| format!("claim {key}"))).collect())
 }
 
 async fn examples(
@@ -58,27 +58,36 @@ async fn examples(
     tenant.visit(&collection(kind, ""), &[("fieldSelector", fields)], JSON, note).await.map(|()| found)
 }
 
-async fn copies(
-    settings: &Settings,
-    cluster_uid: &str,
-    tenant: &Cluster,
-    host: &Cluster,
-) -> Result<Copies, cluster::Error> {
-    let (namespace, label) = (&settings.host_namespace, format!("{}={}", marks::CLUSTER, settings.cluster));
-    let ours = async |kind| host.list(&collection(kind, namespace), &[("labelSelector", &label)], METADATA_LIST).await;
-    if ours(Kind::PersistentVolumeClaim).await?.iter().any(|copy| claim::is_of_cluster(&copy.metadata, cluster_uid)) {
-        return Ok(Copies::OfThisCluster);
-    }
+async fn ours(settings: &Settings, host: &Cluster, kind: Kind) -> Result<Vec<Object>, cluster::Error> {
+    let label = format!("{}={}", marks::CLUSTER, settings.cluster);
+    host.list(&collection(kind, &settings.host_namespace), &[("labelSelector", &label)], METADATA_LIST).await
+}
+
+async fn pod_copies(settings: &Settings, tenant: &Cluster, host: &Cluster) -> Result<Copies, cluster::Error> {
     let mut verdict = Copies::None;
-    for copy in ours(Kind::Pod).await?.into_iter().filter(|copy| !copy.metadata.is_deleting()).take(SAMPLE) {
+    for copy in ours(settings, host, Kind::Pod).await?.into_iter().take(SAMPLE) {
         let Some(key) = marks::original_key(settings, Kind::Pod, &copy.metadata) else { continue };
         let original = tenant.find(&path(Kind::Pod, &key)).await?;
         if original.is_some_and(|pod| copy.metadata.annotation(marks::UID) == Some(&pod.metadata.uid)) {
             return Ok(Copies::OfThisCluster);
+        } else if !copy.metadata.is_deleting() {
+            verdict = Copies::OfAnotherCluster;
         }
-        verdict = Copies::OfAnotherCluster;
     }
-    let api = Key::new(namespace, settings.host_name(Kind::Service, &Pinned::Api.key()).as_str());
-    let was_used = verdict == Copies::None && host.find(&path(Kind::Service, &api)).await?.is_some();
-    Ok(if was_used { Copies::Anonymous } else { verdict })
+    Ok(verdict)
+}
+
+async fn copies(
+    settings: &Settings,
+    cluster_uid: &str,
+    host: &Cluster,
+    by_pods: Copies,
+) -> Result<Copies, cluster::Error> {
+    let claims = ours(settings, host, Kind::PersistentVolumeClaim).await?;
+    if claims.iter().any(|copy| claim::is_of_cluster(&copy.metadata, cluster_uid)) {
+        return Ok(Copies::OfThisCluster);
+    }
+    let api = Key::new(&settings.host_namespace, settings.host_name(Kind::Service, &Pinned::Api.key()).as_str());
+    let was_used = by_pods == Copies::None && host.find(&path(Kind::Service, &api)).await?.is_some();
+    Ok(if was_used { Copies::Anonymous } else { by_pods })
 }

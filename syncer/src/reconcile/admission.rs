@@ -18,6 +18,10 @@ pub async fn review(cx: &Context, request: &Request) -> Result<Vec<Refusal>, Err
         "pods" => review_pod(&Pass::out_of_turn(cx, &Job::new(Kind::Pod, object.metadata.key())), request).await?,
         "persistentvolumeclaims" => {
             let (kept, names_our_volume) = (claims::kept(cx), claims::names_our_volume(cx, object));
+            let sets_volume = request.old.as_ref().is_some_and(|old| old.spec["volumeName"].is_blank());
+            if let Some(copy) = claims::copy_of(cx, &object.metadata).filter(|_| sets_volume) {
+                translate::claim::check_volume(object, &copy.metadata, names_our_volume)?;
+            }
             admission::claim(settings, request, cx.identity.cluster_uid(), &kept, names_our_volume)?
         }
         _ => admission::warnings(settings, request, cx.options.disruption_budgets),

@@ -5,7 +5,7 @@ pub mod volume;
 
 use tracing::info;
 use translate::claim::{self, Placement, Surroundings};
-use translate::{HostName, Kind, Object, Refusal, marks};
+use translate::{HostName, Kind, Meta, Object, Refusal, marks};
 
 use super::mirror::Mirror;
 use super::{Error, Pass};
@@ -14,10 +14,8 @@ use crate::claims;
 
 pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
     let (key, originals) = (&pass.job.key, &pass.tenant.claims);
-    // A pod that follows a deletion closely may be seen before it.
-    if pass.required && originals.fetch(key).await?.is_some_and(|it| it.metadata.is_deleting()) {
-        let message = format!("persistentvolumeclaim {:?} is being deleted", key.name());
-        return Err(Error::Blocked(Refusal::new(Refusal::CLAIM, message)));
+    if pass.required {
+        check_current(pass).await?;
     }
     leftovers::settle(pass).await?;
     let usual = Mirror::new(pass, &pass.host.claims, &claim::RULES);
@@ -25,7 +23,11 @@ pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
         return if pass.required { check_vacant(&usual).await } else { Ok(()) };
     };
     let outcome = match claims::copy_of(pass, &original.metadata) {
-        Some(copy) => update(pass, &original, copy).await,
+        Some(copy) => {
+            let checked = claim::check_volume(&original, &copy.metadata, claims::names_our_volume(pass, &original));
+            checked.map_err(Error::from).inspect_err(|error| usual.report(Some(&original), error))?;
+            update(pass, &original, copy).await
+        }
         None if original.metadata.is_deleting() => Ok(()),
         None => provide(&usual, &original).await,
     };
@@ -35,6 +37,18 @@ pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
         Some(copy) => volume::show(pass, original, &copy).await.and(if pass.required { Ok(()) } else { outcome }),
         None => outcome,
     }
+}
+
+/// A pod that closely follows a claim's deletion or creation may be seen before it.
+async fn check_current(pass: &Pass<'_>) -> Result<(), Error> {
+    let (key, originals) = (&pass.job.key, &pass.tenant.claims);
+    let live = originals.peek(key).await?.map(|claim| claim.metadata);
+    if live.as_ref().is_some_and(Meta::is_deleting) {
+        let message = format!("persistentvolumeclaim {:?} is being deleted", key.name());
+        return Err(Error::Blocked(Refusal::new(Refusal::CLAIM, message)));
+    }
+    let is_current = live.map(|live| live.uid) == originals.record(key).map(|cached| cached.uid().to_owned());
+    if is_current { Ok(()) } else { Err(Error::Waiting("the claim has just changed")) }
 }
 
 /// A pod may wait on the host for a claim to come, but must not find another in its place.
@@ -51,7 +65,10 @@ async fn update(pass: &Pass<'_>, original: &Object, found: Object) -> Result<(),
     let around =
         Surroundings { cluster_uid, name: Some(&name), found: Some(&found), volume: volume.as_ref(), source: None };
     let wanted = claim::host_claim(&pass.settings, &around, original)?;
-    Mirror { pass, cache: &pass.host.claims, rules: &claim::RULES, name }.apply(&wanted, Some(found)).await.map(drop)
+    let mirror = Mirror { pass, cache: &pass.host.claims, rules: &claim::RULES, name };
+    // The marks go first and alone: a size that the host refuses must not hold up the record of `Retain`.
+    let found = mirror.apply(&Object { spec: found.spec.clone(), ..wanted.clone() }, Some(found)).await?;
+    mirror.apply(&wanted, found).await.map(drop)
 }
 
 /// Gives a claim that has no copy a new one, or kept data.

@@ -41,6 +41,11 @@ pub async fn register(pass: &Pass<'_>) -> Result<(), Error> {
     if key.name() != service::webhook::NAME {
         return Ok(());
     }
+    if !configurations.is_readable() {
+        // The ClusterRole is an older release's, which `doctor` reports.
+        pass.again_in(std::time::Duration::from_secs(15));
+        return Ok(());
+    }
     let host =
         if endpoint.address.contains(':') { format!("[{}]", endpoint.address) } else { endpoint.address.clone() };
     let path = webhook.path(pass).ok_or(Error::Waiting("the host's record of the pairing is being made again"))?;

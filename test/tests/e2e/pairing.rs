@@ -68,6 +68,7 @@ fn other_name_namespace_or_host_is_refused_before_any_write(case: &Case) -> Resu
         let said = refusal(case, &flags.iter().map(String::as_str).collect::<Vec<_>>())?;
         assert!(said.contains(difference), "{said}");
     }
+    running_syncer_does_not_follow_its_kubeconfig_to(case, &elsewhere)?;
     assert!(elsewhere.api.list(&tenant.host_collection("services"))?.is_empty());
     drop(elsewhere);
 
@@ -86,6 +87,18 @@ fn other_name_namespace_or_host_is_refused_before_any_write(case: &Case) -> Resu
     assert!(refusal(case, &[])?.contains("under the name \"renamed\""));
     assert!(case.on_host("persistentvolumeclaims/data")?.is_some());
     Ok(())
+}
+
+fn running_syncer_does_not_follow_its_kubeconfig_to(case: &Case, elsewhere: &ControlPlane) -> Result<()> {
+    let (syncer, file) = (&case.tenant()?.syncer, case.sandbox.state(&case.namespace)?.join("host.kubeconfig"));
+    std::fs::copy(case.host.kubeconfig(), &file)?;
+    syncer.start(&[&format!("--host-kubeconfig={}", file.display())])?;
+    std::fs::copy(elsewhere.api.kubeconfig(), &file)?;
+    wait::until_contains("names another server", || syncer.log())?;
+    case.run(&pod("zeta", app()))?;
+    case.api.delete_within(&case.path("pods/zeta"), 0)?;
+    case.until_gone("pods/zeta")?;
+    syncer.stop().map(drop)
 }
 
 /// Gives the tenant's cluster a Node that podsyncer did not make, and a pod that runs on it.

@@ -12,11 +12,12 @@ use crate::backups::store::Store;
 use crate::backups::{notes, stop};
 use crate::chart::CALL_API;
 use crate::checkpoints::{lose, until_saved, vital};
-use crate::claims::{consumer, offer_storage};
+use crate::claims::{bind, consumer, offer_storage};
 use crate::services::reach;
 
 tests! {
     Setup::NODE.unstarted() => [oldest_release_is_taken_over_with_nothing_restarted_or_lost],
+    Setup::PLAYED.unstarted() => [oldest_releases_cluster_role_is_enough_to_run_pods_and_claims],
 }
 
 const RELEASED_HELPER: &str = "lab.test/podsyncer-helper:released";
@@ -138,4 +139,23 @@ fn checkpoint_starts_a_stand_in(case: &Case) -> Result<()> {
     let adopted = case.until("pods/second", |pod| pod.container_status("app")["restartCount"] == 1)?;
     assert_eq!(adopted["metadata"]["uid"], uid);
     Ok(())
+}
+
+fn oldest_releases_cluster_role_is_enough_to_run_pods_and_claims(case: &Case) -> Result<()> {
+    let tenant = case.tenant()?;
+    let grant = |source: std::path::PathBuf| {
+        case.kubectl(&["apply", "--filename"]).arg(source.join("chart/rbac/virtual.yaml")).read()
+    };
+    grant(syncer::released()?)?;
+    let flag = format!("--virtual-kubeconfig={}", tenant.plane.user("podsyncer", None)?.kubeconfig().display());
+    tenant.syncer.start(&[&flag])?;
+    case.run(&pod("web", app()))?;
+    bind(case, json!({}))?;
+    let report = tenant.syncer.tool(&["doctor", &flag])?.finish("")?.stdout;
+    assert!(report.contains("create validatingwebhookconfigurations"), "{report}");
+
+    grant(std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(".."))?;
+    let strong = pod("strong", app()).with_spec(json!({"hostPID": true}));
+    wait::until_contains("spec.hostPID", || Ok(format!("{:?}", case.create("pods?dryRun=All", &strong).err())))
+        .map(drop)
 }

@@ -40,7 +40,10 @@ pub fn place<'a>(
         return Err(Refusal::new(Refusal::INVALID, message));
     }
     let is_namesake = |it: &&KeptClaim| {
-        marks::original_key(settings, Kind::PersistentVolumeClaim, &it.host.metadata) == Some(claim.metadata.key())
+        let key = claim.metadata.key();
+        // A volume that is reserved for another claim has been given away.
+        it.volume.as_ref().and_then(volume::claim_key).is_none_or(|reserved| reserved == key)
+            && marks::original_key(settings, Kind::PersistentVolumeClaim, &it.host.metadata) == Some(key)
     };
     let named = claim.spec["volumeName"].text();
     if names_our_volume {
@@ -53,6 +56,10 @@ pub fn place<'a>(
         });
     }
 
+    // A generic ephemeral volume is always new.
+    if claim.metadata.controller().is_some_and(|owner| owner.kind == "Pod") {
+        return Ok(Placement::New);
+    }
     let namesakes = || kept.iter().filter(is_namesake);
     let unclaimed = || namesakes().filter(|it| Kept::of(&it.host.metadata) == Some(Kept::DeletionNotSeen));
     let latest =
@@ -66,9 +73,7 @@ pub fn place<'a>(
     if let Some(chosen) = chosen.or_else(|| available(claim, kept)) {
         return Ok(chosen.give_to(claim));
     }
-    // A generic ephemeral volume is always new.
-    let is_ephemeral = claim.metadata.controller().is_some_and(|owner| owner.kind == "Pod");
-    if answer.is_none() && !is_ephemeral && unclaimed().next().is_some() {
+    if answer.is_none() && unclaimed().next().is_some() {
         return Ok(wait(format!(
             "the data of an earlier claim of this name is kept, because podsyncer did not see it deleted; annotate this \
              claim with {KEPT_DATA}=reuse to get that data, or with {KEPT_DATA}=ignore to start empty"

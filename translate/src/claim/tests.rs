@@ -102,7 +102,8 @@ fn kept_data_goes_only_to_a_claim_that_asks_or_to_which_it_is_offered() {
         (&unseen, answer("reuse"), "take"),
         (&unseen, answer("ignore"), "new"),
         (&unseen, answer("yes"), "must be \"reuse\" or \"ignore\""),
-        (&unseen, of_pod, "new"),
+        (&unseen, of_pod.clone(), "new"),
+        (&restored, of_pod, "new"),
         (&unseen, other(json!({})), "new"),
         (&unseen, other(json!({"volumeName": "pvc-u1"})), "bound to another claim"),
         (&restored, json!({}), "take"),
@@ -114,7 +115,8 @@ fn kept_data_goes_only_to_a_claim_that_asks_or_to_which_it_is_offered() {
         (&available, other(json!({"resources": {"requests": {"storage": "2G"}}})), "new"),
         (&available, other(json!({"volumeName": "pvc-u1", "volumeMode": "Block"})), "spec.volumeMode asks"),
         (&reserved, other(json!({"storageClassName": null})), "take"),
-        (&reserved, json!({}), "new"),
+        (&reserved, answer("reuse"), "new"),
+        (&reserved, json!({"spec": {"volumeName": "pvc-u1"}}), "bound to another claim"),
     ] {
         let claim = claim("u2", &patch);
         let outcome =
@@ -142,4 +144,12 @@ fn claim_that_is_taken_over_keeps_its_name_volume_and_size() {
     assert_eq!((Kept::of(&metadata), metadata.annotation(DELETED)), (None, None));
     let clone = Meta { name: "operators-clone".into(), ..metadata };
     assert_eq!(marks::original_key(&settings(), Kind::PersistentVolumeClaim, &clone), None);
+}
+
+#[test]
+fn claim_on_a_volume_that_it_took_over_is_made_again_but_no_copy_changes_its_volume() {
+    let taker = claim("u2", &json!({"spec": {"volumeName": "pvc-u0"}, "status": {"phase": "Bound"}}));
+    assert_eq!(copy(&taker).unwrap().spec["volumeName"], Value::Null);
+    assert!(check_volume(&taker, &host(&json!({VOLUME: "pvc-u0"})).metadata, true).is_ok());
+    assert!(check_volume(&taker, &host(&json!({})).metadata, true).is_err());
 }

@@ -47,7 +47,7 @@ fn pairing_from_before_starts_whichever_record_is_left() {
 
 #[test]
 fn each_difference_is_named_and_needs_its_own_code() {
-    let table: [(Edit, &str); 7] = [
+    let table: [(Edit, &str); 8] = [
         (|it| it.virtual_record.as_mut().unwrap().name = "old".into(), "under the name \"old\""),
         (|it| it.virtual_record.as_mut().unwrap().host_namespace = "old".into(), "host namespace \"old\""),
         (|it| it.host_record = None, "another host"),
@@ -55,6 +55,7 @@ fn each_difference_is_named_and_needs_its_own_code() {
         (|it| (it.host_record, it.copies) = (None, Copies::Anonymous), "another host"),
         (|it| it.host_record.as_mut().unwrap().id = Some("id0".into()), "another host"),
         (|it| (it.virtual_record, it.host_record) = (None, None), "(pod shop/web) that podsyncer did not make"),
+        (|it| (it.virtual_record, it.pods_run_elsewhere) = (None, true), "that podsyncer did not make"),
     ];
     for (edit, wanted) in table {
         let mut survey = edited(edit);
@@ -82,6 +83,9 @@ fn no_virtual_record_or_code_gets_another_clusters_host_objects() {
     assert_eq!(judge(&survey), Err(Mismatch::other_cluster("c1", "c2")));
     let restored = Consent { restored_cluster: Some("c2".into()), ..Consent::default() };
     assert_eq!(survey.judge(&settings(), &restored), Ok(Verdict::Restored));
+
+    survey.host_record.as_mut().unwrap().id = Some("another tenant's".into());
+    assert!(survey.judge(&settings(), &restored).unwrap_err().difference.contains("another host"));
 }
 
 #[test]

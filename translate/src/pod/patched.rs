@@ -46,7 +46,11 @@ impl Patched {
             let mut both = host.clone();
             both.metadata.labels.extend(pod.metadata.labels.clone());
             both.metadata.annotations.extend(pod.metadata.annotations.clone());
-            patched = Self::by(operator::selecting(settings, &pod.metadata.namespace, &both.metadata.labels), &both);
+            let sides = [&host.metadata.labels, &pod.metadata.labels].into_iter();
+            patched = Self::by(
+                sides.flat_map(|labels| operator::selecting(settings, &pod.metadata.namespace, labels)),
+                &both,
+            );
         }
         patched.0.extend(marks::listed(&host.metadata, PATCHED).map(str::to_owned));
         patched
@@ -173,7 +177,8 @@ mod tests {
         let changed = merged(&created, &json!({"metadata": metadata, "spec": sized("app:2", "8", "2Gi")}));
 
         for (settings, host) in [(&operators, &on_record), (&settings(), &on_record), (&operators, &by_first_release)] {
-            let now = crate::testing::apply(host, &update::unsent(settings, &changed, host));
+            let synced = |host: &Object| crate::testing::apply(host, &update::unsent(settings, &changed, host));
+            let now = synced(&synced(host));
             let Object { metadata, spec, .. } = &now;
             assert_eq!(
                 [metadata.label("app"), metadata.label("team"), metadata.annotation("gone")],

@@ -49,6 +49,10 @@ pub(super) fn general(
     if is_gated(host) {
         gated(pod, host, &mut gates);
     }
+    if !Diff::metadata(&metadata, &host.metadata).is_empty() {
+        // This very change may take the pod out of a patch's selector.
+        patched.record(&mut metadata);
+    }
     let metadata = Diff::metadata(&metadata, &host.metadata);
     [("metadata", metadata), ("images", images), ("deadline", deadline), ("tolerations", tolerated), ("gates", gates)]
 }

@@ -98,12 +98,14 @@ pub async fn reconcile(pass: &Pass<'_>) -> Result<(), Error> {
         let original = claims::original_key(pass, host).and_then(|key| originals.record(&key));
         original.is_some_and(|original| claim::is_copy_of(host, &original.metadata()))
     };
-    if host.as_ref().is_some_and(has_original) {
+    // The host claim's fate depends on the volume, which may vanish as soon as it is released.
+    if host.as_ref().is_some_and(|host| has_original(host) || !(host.is_deleting() || claim::Kept::of(host).is_some()))
+    {
         return Ok(());
     }
     if let Some((owner, uid)) = volume::claim_key(&found).zip(volume::claim_uid(&found))
         && originals
-            .fetch(&owner)
+            .peek(&owner)
             .await?
             .is_some_and(|it| it.metadata.uid == uid || (host.is_none() && it.spec["volumeName"] == key.name()))
     {

@@ -40,8 +40,10 @@ impl Pair<'_> {
         let Some((pod, host)) = pods.filter(|(_, host)| host.spec["nodeName"].is_blank()) else { return false };
         references::claim_volumes(pod).any(|(volume, claim)| {
             let key = pass.job.key.sibling(&claim);
-            let is_ours =
-                |name: &HostName| *name == claims::usual_name(pass, &key) || pass.host.claims.version(name).is_some();
+            let is_ours = |name: &HostName| {
+                *name == claims::usual_name(pass, &key)
+                    || claims::filed_under(pass, &key).iter().any(|it| it.metadata.name == name.as_str())
+            };
             let mounted = references::mounted_claim(host, volume).map(HostName::reported).filter(is_ours);
             mounted.is_some() && mounted != claims::mountable(pass, &key)
         })
