@@ -4,6 +4,8 @@ kind: Role
 metadata:
   name: podsyncer-budgets
 rules:
+# Made from the code by `UPDATE_DOCS=1 hack/test generated`.
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
   verbs: [get, list, watch, create, patch, delete]
+# End of the generated part.

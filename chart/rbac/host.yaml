@@ -4,25 +4,26 @@ kind: Role
 metadata:
   name: podsyncer
 rules:
+# Made from the code by `UPDATE_DOCS=1 hack/test generated`.
 - apiGroups: [""]
-  resources: [pods, configmaps, secrets, services, persistentvolumeclaims]
-  verbs: [get, list, watch, create, patch, delete]
-- apiGroups: [discovery.k8s.io]
-  resources: [endpointslices]
+  resources: [pods/log]
+  verbs: [get]
+- apiGroups: [""]
+  resources: [pods/attach, pods/exec, pods/portforward]
+  verbs: [get, create]
+- apiGroups: [""]
+  resources: [configmaps, persistentvolumeclaims, pods, secrets, services]
   verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [""]
   resources: [events]
   verbs: [list, watch]
 - apiGroups: [""]
-  resources: [pods/status, pods/ephemeralcontainers, pods/resize]
+  resources: [pods/ephemeralcontainers, pods/resize, pods/status]
   verbs: [patch]
-- apiGroups: [""]
-  resources: [pods/log]
-  verbs: [get]
-- apiGroups: [""]
-  resources: [pods/exec, pods/attach, pods/portforward]
-  verbs: [get, create]
-# For --leader-elect.
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   verbs: [get, list, watch, create, patch]
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [get, list, watch, create, patch, delete]
+# End of the generated part.

@@ -170,7 +170,7 @@ pub fn claim(
 }
 
 /// The warnings about an object of a kind that is never refused.
-pub fn warnings(settings: &Settings, request: &Request, syncs_budgets: bool) -> Vec<Refusal> {
+pub fn warnings(settings: &Settings, request: &Request) -> Vec<Refusal> {
     let no_effect = |message: &str| vec![Refusal::new(Refusal::UNSUPPORTED, message)];
     match request.resource.as_str() {
         "services" => {
@@ -179,7 +179,7 @@ pub fn warnings(settings: &Settings, request: &Request, syncs_budgets: bool) -> 
         "networkpolicies" => {
             no_effect("this NetworkPolicy is not enforced: podsyncer does not copy it to the host, where the pods run")
         }
-        "poddisruptionbudgets" if !syncs_budgets => no_effect(
+        "poddisruptionbudgets" if !settings.enabled.contains(&crate::kinds::budget::RESOURCE) => no_effect(
             "this budget does not hold up a drain of the host's nodes: the operator has not set --sync-disruption-budgets",
         ),
         "persistentvolumes" if !volume::is_ours(&request.object) => {

@@ -9,18 +9,28 @@ mod placement;
 mod tests;
 pub mod volume;
 
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use serde_json::{Value, json};
 
 pub use self::fate::{Fate, Kept, fate};
 pub use self::placement::{KEPT_DATA, KeptClaim, Placement, place};
-use crate::json::{Json, same};
+use crate::descriptor::{Descriptor, Direction, Rule};
+use crate::json::Json;
 use crate::message::Glossary;
-use crate::mirror::Rules;
-use crate::{HostName, Kind, Meta, Object, Refusal, Settings, marks, quantity};
+use crate::{HostName, Meta, Object, Refusal, Settings, marks, quantity, resources};
 
-/// How a claim is kept current. Only its size can change, and it is never replaced.
-pub const RULES: Rules =
-    Rules { kind: Kind::PersistentVolumeClaim, fields: &["spec/resources"], needs_replacing: |_, _, _| false };
+/// Claims. Only the size can change, and a copy is never replaced.
+pub const DESCRIPTOR: Descriptor = Descriptor {
+    fields: &["spec/resources"],
+    // Those that every server stores.
+    status_fields: &["phase", "accessModes", "capacity", "conditions"],
+    holds_data: true,
+    extra_rules: &[
+        Rule::in_virtual(resources::CLAIM, "", "patch"),
+        Rule::in_virtual(resources::STORAGE_CLASS, "", "get create"),
+    ],
+    ..Descriptor::new::<PersistentVolumeClaim>(resources::CLAIM, Direction::Down, "Always")
+};
 
 // Annotations on a host claim. They are part of the stored format.
 /// The UID of the virtual cluster in which the original was.
@@ -76,7 +86,7 @@ pub fn host_claim(settings: &Settings, around: &Surroundings, original: &Object)
         Some(found) => resized(original, found)?,
         None => new_spec(settings, around, original)?,
     };
-    let mut metadata = marks::copy(settings, Kind::PersistentVolumeClaim, meta);
+    let mut metadata = marks::copy(settings, resources::CLAIM, meta);
     metadata.annotate(CLUSTER_UID, around.cluster_uid);
     if let Some(name) = around.name.filter(|name| name.as_str() != metadata.name) {
         metadata.name = name.to_string();
@@ -114,7 +124,7 @@ fn new_spec(settings: &Settings, around: &Surroundings, original: &Object) -> Re
         spec["storageClassName"] = class.into();
     }
     if let Some(source) = source {
-        let usual = settings.host_name(Kind::PersistentVolumeClaim, &meta.key().sibling(source));
+        let usual = settings.host_name(resources::CLAIM, &meta.key().sibling(source));
         spec["dataSource"] = json!({"kind": "PersistentVolumeClaim", "name": around.source.unwrap_or(&usual).as_str()});
     }
     Ok(spec)
@@ -190,22 +200,19 @@ pub fn clone_source(claim: &Object) -> Option<&str> {
     is_own_claim.then(|| source["name"].text())
 }
 
-/// The merge patch that brings a claim's status up. It holds only fields that every server stores.
+/// The merge patch that brings a claim's status up.
 pub fn status_patch(settings: &Settings, claim: &Object, host: &Object) -> Option<Value> {
     let mut wanted = host.status.clone();
     let glossary = glossary(settings, claim, host);
     for condition in wanted.items_mut("conditions") {
         condition.set("message", glossary.translate(condition["message"].text()));
     }
-    let fields = ["phase", "accessModes", "capacity", "conditions"].into_iter();
-    let status: Value =
-        fields.filter(|field| !same(&wanted[field], &claim.status[field])).map(|f| (f, wanted[f].clone())).collect();
-    (!status.is_blank()).then(|| json!({"metadata": {"uid": claim.metadata.uid}, "status": status}))
+    DESCRIPTOR.status_patch(claim, &wanted)
 }
 
 /// The names that the host's messages about this claim may hold.
 pub(crate) fn glossary<'a>(settings: &'a Settings, claim: &'a Object, host: &Object) -> Glossary<'a> {
-    let mut glossary = Glossary::new(settings, Kind::PersistentVolumeClaim, &claim.metadata, Some(&host.metadata));
+    let mut glossary = Glossary::new(settings, resources::CLAIM, &claim.metadata, Some(&host.metadata));
     add_volume(&mut glossary, claim, host);
     glossary
 }

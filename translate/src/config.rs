@@ -1,17 +1,26 @@
 //! Copies of the ConfigMaps and Secrets that pods refer to.
 
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+
+use crate::descriptor::{Descriptor, Direction};
 use crate::diff::Diff;
-use crate::mirror::Rules;
-use crate::{Kind, Object, Settings, marks};
+use crate::{Object, Resource, Settings, marks, resources};
 
 const TOKEN_TYPE: &str = "kubernetes.io/service-account-token";
 
-/// How a ConfigMap is kept current.
-pub const CONFIG_MAP: Rules =
-    Rules { kind: Kind::ConfigMap, fields: &["data", "binaryData", "immutable"], needs_replacing };
+/// ConfigMaps.
+pub const CONFIG_MAP: Descriptor = Descriptor {
+    fields: &["data", "binaryData", "immutable"],
+    needs_replacing,
+    ..Descriptor::new::<ConfigMap>(resources::CONFIG_MAP, Direction::Down, "While a pod refers to it")
+};
 
-/// How a Secret is kept current.
-pub const SECRET: Rules = Rules { kind: Kind::Secret, fields: &["data", "type", "immutable"], needs_replacing };
+/// Secrets.
+pub const SECRET: Descriptor = Descriptor {
+    fields: &["data", "type", "immutable"],
+    needs_replacing,
+    ..Descriptor::new::<Secret>(resources::SECRET, Direction::Down, "While a pod refers to it")
+};
 
 fn needs_replacing(_wanted: &Object, found: &Object, diff: &Diff) -> bool {
     let frozen = found.field("immutable") == true;
@@ -19,7 +28,7 @@ fn needs_replacing(_wanted: &Object, found: &Object, diff: &Diff) -> bool {
 }
 
 /// The host's copy of a ConfigMap or Secret.
-pub fn host_copy(settings: &Settings, kind: Kind, original: &Object) -> Object {
+pub fn host_copy(settings: &Settings, kind: Resource, original: &Object) -> Object {
     let mut copy = Object { metadata: marks::copy(settings, kind, &original.metadata), ..Object::default() };
     copy.copy_fields(original, &["data", "binaryData", "stringData", "type", "immutable"]);
     if copy.field("type") == TOKEN_TYPE {
@@ -41,13 +50,13 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::mirror::Step;
+    use crate::descriptor::Step;
     use crate::testing::{object, settings};
 
     fn secret(mut fields: Value) -> Object {
         fields["metadata"]["name"] = "key".into();
         fields["metadata"]["namespace"] = "shop".into();
-        host_copy(&settings(), Kind::Secret, &object(fields))
+        host_copy(&settings(), resources::SECRET, &object(fields))
     }
 
     #[test]
@@ -79,7 +88,7 @@ mod tests {
         let original = object(
             json!({"metadata": {"name": "a", "namespace": "shop", "labels": {"owner": "helm", "name": "demo"}}}),
         );
-        for kind in [Kind::Secret, Kind::ConfigMap] {
+        for kind in [resources::SECRET, resources::CONFIG_MAP] {
             let copy = host_copy(&settings(), kind, &original).metadata;
             assert_eq!((copy.label("owner"), copy.label("name")), (None, Some("demo")));
         }

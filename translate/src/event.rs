@@ -1,27 +1,18 @@
-//! Events for the virtual cluster: our own warnings, and the host's events in virtual names.
+//! The host's events, in the virtual cluster's names.
 
 use jiff::Timestamp;
+use model::event::about;
 use serde_json::{Value, json};
 
 use crate::json::Json;
 use crate::message::Glossary;
-use crate::{Kind, Meta, Object, Refusal, Settings, claim, digest, pod};
-
-/// The event that tells of a refusal. The same refusal always has the same name, so it is stored once.
-pub fn warning(kind: Kind, object: &Meta, refusal: &Refusal, now: Timestamp) -> Value {
-    let now = format!("{now:.0}");
-    let event = json!({
-        "type": "Warning", "reason": refusal.reason, "message": refusal.message, "source": {"component": "podsyncer"},
-        "count": 1, "firstTimestamp": now, "lastTimestamp": now,
-    });
-    about(kind, object, &[refusal.reason, &refusal.message], event)
-}
+use crate::{Object, Resource, Settings, claim, pod, resources};
 
 /// The tenant's version of a host `event` about `copy`; none if it concerns only what the host added.
 /// `claims` are those that a pod mounts, each with its copy.
 pub fn from_host(
     settings: &Settings,
-    kind: Kind,
+    kind: Resource,
     event: &Object,
     (original, copy): &(Object, Object),
     claims: &[(Object, Object)],
@@ -34,8 +25,8 @@ pub fn from_host(
         return None;
     }
     let mut glossary = match kind {
-        Kind::Pod => pod::glossary(settings, original, Some(&copy.metadata)),
-        Kind::PersistentVolumeClaim => claim::glossary(settings, original, copy),
+        resources::POD => pod::glossary(settings, original, Some(&copy.metadata)),
+        resources::CLAIM => claim::glossary(settings, original, copy),
         _ => Glossary::new(settings, kind, &original.metadata, Some(&copy.metadata)),
     };
 
@@ -61,19 +52,6 @@ pub fn from_host(
     Some(mirrored)
 }
 
-/// Attaches an event to a virtual object, and names it after what makes it `distinct`.
-fn about(kind: Kind, object: &Meta, distinct: &[&str], mut event: Value) -> Value {
-    let prefix: String = object.name.chars().take(200).collect();
-    let suffix = digest::stable(&[&[object.uid.as_str()], distinct].concat(), 8);
-    event["metadata"] =
-        json!({"name": format!("{}.{suffix}", prefix.trim_end_matches(['-', '.'])), "namespace": object.namespace});
-    event["involvedObject"] = json!({
-        "apiVersion": kind.api_version(), "kind": kind.to_string(),
-        "namespace": object.namespace, "name": object.name, "uid": object.uid,
-    });
-    event
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -81,7 +59,13 @@ mod tests {
 
     fn mirrored(event: Value) -> Option<Value> {
         let original = pod(&json!({}));
-        from_host(&settings(), Kind::Pod, &object(event), &(original.clone(), host_pod(&original, &json!({}))), &[])
+        from_host(
+            &settings(),
+            resources::POD,
+            &object(event),
+            &(original.clone(), host_pod(&original, &json!({}))),
+            &[],
+        )
     }
 
     #[test]

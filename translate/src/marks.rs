@@ -1,44 +1,14 @@
-//! The labels and annotations that tie a host object to its original. They are part of the stored format.
+//! The metadata of a copy: the marks that tie it to its original, and what the operator lets through of the rest.
 
-use crate::{HostName, Key, Kind, Meta, Refusal, Settings, Strings};
+pub use model::marks::*;
 
-/// Label: the virtual cluster's name.
-pub const CLUSTER: &str = "podsyncer.dev/cluster";
-/// Label: the original's namespace.
-pub const NAMESPACE: &str = "podsyncer.dev/namespace";
-/// Annotation: the original's name.
-pub const NAME: &str = "podsyncer.dev/name";
-/// Annotation: the original's UID.
-pub const UID: &str = "podsyncer.dev/uid";
-/// Annotation: a host claim's own name, where that does not follow from its original's.
-pub(crate) const HOST_NAME: &str = "podsyncer.dev/host-name";
-/// Annotation: which labels are the tenant's, so that one it removes can be told from one the host added.
-pub(crate) const SENT_LABELS: &str = "podsyncer.dev/sent-labels";
-/// Annotation: the same for annotations.
-pub(crate) const SENT_ANNOTATIONS: &str = "podsyncer.dev/sent-annotations";
-
-/// The condition, always False, that shows a refused change on a virtual object.
-pub(crate) const SYNCED: &str = "podsyncer.dev/Synced";
+use crate::{Meta, Refusal, Resource, Settings, Strings};
 
 /// It would repeat a Secret's data in the open, and describes an object that the host never saw.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-/// Whether only the syncer may set this label or annotation on the host.
-pub fn is_reserved(key: &str) -> bool {
-    key.starts_with("podsyncer.dev/")
-}
-
-/// The metadata of one of the syncer's own objects.
-pub fn own(settings: &Settings, name: &HostName) -> Meta {
-    Meta {
-        name: name.to_string(),
-        labels: Strings::from([(CLUSTER.into(), settings.cluster.to_string())]),
-        ..Meta::default()
-    }
-}
-
 /// The metadata of an object's copy. Owner references and finalizers stay behind.
-pub fn copy(settings: &Settings, kind: Kind, original: &Meta) -> Meta {
+pub fn copy(settings: &Settings, kind: Resource, original: &Meta) -> Meta {
     let passed = |strings: &Strings, keep: &dyn Fn(&str) -> bool| -> Strings {
         strings.iter().filter(|(key, _)| !is_reserved(key) && keep(key)).map(|(k, v)| (k.clone(), v.clone())).collect()
     };
@@ -70,49 +40,15 @@ pub(crate) fn omission(settings: &Settings, original: &Meta) -> Option<Refusal> 
     (!denied.is_empty()).then(|| Refusal::new(Refusal::POLICY, message()))
 }
 
-/// Notes which of the labels and annotations in `meta` were sent.
-pub(crate) fn record_keys(meta: &mut Meta) {
-    let keys = |strings: &Strings| join(strings.keys().map(String::as_str).filter(|key| !is_reserved(key)));
-    for (record, keys) in [(SENT_LABELS, keys(&meta.labels)), (SENT_ANNOTATIONS, keys(&meta.annotations))] {
-        if keys.is_empty() {
-            meta.annotations.remove(record);
-        } else {
-            meta.annotate(record, keys);
-        }
-    }
-}
-
-/// The key of a host object's original. A look-alike under another name has none.
-pub fn original_key(settings: &Settings, kind: Kind, host: &Meta) -> Option<Key> {
-    let key = Key::new(host.label(NAMESPACE)?, host.annotation(NAME)?);
-    let is_named = settings.host_name(kind, &key).as_str() == host.name
-        || (kind == Kind::PersistentVolumeClaim && host.annotation(HOST_NAME) == Some(&host.name));
-    is_named.then_some(key)
-}
-
-/// Whether this cluster's syncer made a host object. If its labels were stripped, the UID of the original
-/// still proves it; a matching name never does.
-pub fn is_ours(settings: &Settings, host: &Meta, original_uid: Option<&str>) -> bool {
-    host.label(CLUSTER) == Some(settings.cluster.as_str())
-        || original_uid.is_some_and(|uid| host.annotation(UID) == Some(uid))
-}
-
-/// Writes a list of keys as one annotation value. No key can hold a comma.
-pub(crate) fn join<'a>(keys: impl Iterator<Item = &'a str>) -> String {
-    keys.collect::<Vec<_>>().join(",")
-}
-
-/// Reads a list that [`join`] wrote.
-pub(crate) fn listed<'a>(meta: &'a Meta, annotation: &str) -> impl Iterator<Item = &'a str> + use<'a> {
-    meta.annotation(annotation).unwrap_or_default().split(',').filter(|key| !key.is_empty())
-}
-
+#[cfg(test)]
+mod diff_tests;
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
     use crate::testing::{object, settings};
+    use crate::{Key, resources};
 
     #[test]
     fn copy_records_its_original_and_takes_no_forged_marks() {
@@ -123,7 +59,7 @@ mod tests {
             "ownerReferences": [{"kind": "ReplicaSet", "name": "web", "uid": "u0"}],
         }}));
         assert_eq!(
-            json!(copy(&settings(), Kind::Pod, &original.metadata)),
+            json!(copy(&settings(), resources::POD, &original.metadata)),
             json!({
                 "name": "web-x-shop-x-demo",
                 "labels": {"app": "web", "podsyncer.dev/cluster": "demo", "podsyncer.dev/namespace": "shop"},
@@ -138,9 +74,9 @@ mod tests {
     #[test]
     fn clone_under_another_name_has_no_original() {
         let original = object(json!({"metadata": {"name": "web", "namespace": "shop", "uid": "u1"}}));
-        let mut host = copy(&settings(), Kind::Pod, &original.metadata);
-        assert_eq!(original_key(&settings(), Kind::Pod, &host), Some(Key::new("shop", "web")));
+        let mut host = copy(&settings(), resources::POD, &original.metadata);
+        assert_eq!(original_key(&settings(), resources::POD, &host), Some(Key::new("shop", "web")));
         host.name = "operators-copy".into();
-        assert_eq!(original_key(&settings(), Kind::Pod, &host), None);
+        assert_eq!(original_key(&settings(), resources::POD, &host), None);
     }
 }

@@ -5,9 +5,20 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use crate::descriptor::{Descriptor, Direction, Rule};
 use crate::diff::Diff;
 use crate::json::{Json, same};
-use crate::{Meta, Object, Settings, Strings, marks};
+use crate::{Meta, Object, Settings, Strings, marks, resources};
+
+/// Nodes. Reading the host's is optional, so it is not among the rules.
+pub const DESCRIPTOR: Descriptor = Descriptor {
+    // The proxy is for `podsyncer doctor`.
+    extra_rules: &[
+        Rule::in_virtual(resources::LEASE, "", "create patch"),
+        Rule::in_virtual(resources::NODE, "proxy", "get"),
+    ],
+    ..Descriptor::new::<Object>(resources::NODE, Direction::Up, "While one of the tenant's pods is on it")
+};
 
 /// Where the virtual API server reaches the kubelet endpoint.
 #[derive(Clone, Debug)]

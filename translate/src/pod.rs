@@ -33,10 +33,39 @@ pub use self::patched::overridden;
 pub use self::plan::{Step, View, is_placed, plan};
 pub use self::security::Level;
 pub use self::status::StatusPatch;
-pub use self::update::concession;
+pub use self::update::host_overrides;
+use crate::descriptor::{Descriptor, Direction, Rule};
 use crate::json::Json;
 use crate::message::Glossary;
-use crate::{Kind, Meta, Object, Refusal, Settings, Strings, marks};
+use crate::{Meta, Object, Refusal, Settings, Strings, marks, resources};
+
+/// Pods. What changes in them has [a plan of its own](plan).
+pub const DESCRIPTOR: Descriptor = Descriptor {
+    extra_rules: &[
+        Rule::on_host(resources::POD, "status", "patch"),
+        Rule::on_host(resources::POD, "ephemeralcontainers", "patch"),
+        Rule::on_host(resources::POD, "resize", "patch"),
+        Rule::on_host(resources::POD, "log", "get"),
+        Rule::on_host(resources::POD, "exec", "get create"),
+        Rule::on_host(resources::POD, "attach", "get create"),
+        Rule::on_host(resources::POD, "portforward", "get create"),
+        Rule::in_virtual(resources::POD, "", "delete"),
+        Rule::in_virtual(resources::POD, "binding", "create"),
+        Rule::in_virtual(resources::POD, "status", "patch"),
+        Rule::in_virtual(resources::SERVICE_ACCOUNT, "token", "create"),
+    ],
+    ..Descriptor::new::<k8s_openapi::api::core::v1::Pod>(resources::POD, Direction::Down, "Always")
+};
+
+/// Namespaces, whose labels go on their pods' copies.
+pub const NAMESPACES: Descriptor = Descriptor {
+    extra_rules: &[Rule::in_virtual(resources::NAMESPACE, "", crate::descriptor::READ)],
+    ..Descriptor::new::<k8s_openapi::api::core::v1::Namespace>(
+        resources::NAMESPACE,
+        Direction::Read,
+        "Its labels go on its pods",
+    )
+};
 
 /// The lists of containers that a pod is created with.
 const CONTAINER_LISTS: [&str; 2] = ["initContainers", "containers"];
@@ -149,7 +178,7 @@ pub fn warnings(settings: &Settings, pod: &Object) -> impl Iterator<Item = Refus
 }
 
 fn host_metadata(settings: &Settings, namespace_labels: &Strings, pod: &Object, host: Option<&Object>) -> Meta {
-    let mut meta = marks::copy(settings, Kind::Pod, &pod.metadata);
+    let mut meta = marks::copy(settings, resources::POD, &pod.metadata);
     scheduling::label_with_namespace(namespace_labels, &mut meta);
     downward::annotate(pod, &mut meta);
     images::record(settings, pod, host, &mut meta);
@@ -161,13 +190,13 @@ fn host_metadata(settings: &Settings, namespace_labels: &Strings, pod: &Object, 
 
 /// The names that the host's messages about this pod may hold.
 pub fn glossary<'a>(settings: &'a Settings, pod: &'a Object, host: Option<&Meta>) -> Glossary<'a> {
-    let mut glossary = Glossary::new(settings, Kind::Pod, &pod.metadata, host);
+    let mut glossary = Glossary::new(settings, resources::POD, &pod.metadata, host);
     let key = pod.metadata.key();
     for (kind, name) in references::in_spec(&pod.spec).into_iter().chain(host.into_iter().flat_map(needs::listed)) {
         glossary.add(settings.host_name(kind, &key.sibling(name)), name.to_owned());
     }
     for claim in references::ephemeral_claims(&pod.metadata, &pod.spec) {
-        glossary.add(settings.host_name(Kind::PersistentVolumeClaim, &key.sibling(&claim)), claim);
+        glossary.add(settings.host_name(resources::CLAIM, &key.sibling(&claim)), claim);
     }
     glossary.add(token::secret_name(settings, &pod.metadata), "service-account-token");
     glossary

@@ -6,16 +6,16 @@ pub mod links;
 pub mod parking;
 pub mod webhook;
 
+use k8s_openapi::api::core::v1::Service;
 use serde_json::{Value, json};
 
+use crate::descriptor::{Descriptor, Direction, Rule};
 use crate::diff::Diff;
 use crate::json::{Json, same};
-use crate::mirror::Rules;
-use crate::{Key, Kind, Meta, Object, Refusal, Settings, marks};
+use crate::{Key, Meta, Object, Refusal, Settings, marks, resources};
 
-/// How a Service is kept current. Its addresses are not among the fields: once given, they are the host's.
-pub const RULES: Rules = Rules {
-    kind: Kind::Service,
+/// Services. The addresses are not among the fields: once given, they are the host's.
+pub const DESCRIPTOR: Descriptor = Descriptor {
     fields: &[
         "spec/type",
         "spec/ports",
@@ -35,7 +35,11 @@ pub const RULES: Rules = Rules {
         "spec/loadBalancerIP",
         "spec/loadBalancerSourceRanges",
     ],
+    status_fields: &["loadBalancer"],
     needs_replacing,
+    // Creating one is only ever a dry run, which tells the virtual cluster's range.
+    extra_rules: &[Rule::in_virtual(resources::SERVICE, "", "create patch")],
+    ..Descriptor::new::<Service>(resources::SERVICE, Direction::Down, "Always")
 };
 
 const EXTERNAL_ADDRESSES: [&str; 2] = ["externalIPs", "loadBalancerIP"];
@@ -88,7 +92,7 @@ impl Pinned {
         });
         // If the host's Service is deleted, this asks for the address that running pods have.
         spec.set("clusterIP", original.map(|original| original.spec["clusterIP"].clone()));
-        Object { metadata: marks::copy(settings, Kind::Service, &meta), spec, ..Object::default() }
+        Object { metadata: marks::copy(settings, resources::SERVICE, &meta), spec, ..Object::default() }
     }
 }
 
@@ -106,7 +110,7 @@ pub fn host_service(settings: &Settings, original: &Object) -> Object {
         // It may have been defaulted for the addresses that were just removed.
         spec.remove("externalTrafficPolicy");
     }
-    Object { metadata: marks::copy(settings, Kind::Service, &original.metadata), spec, ..Object::default() }
+    Object { metadata: marks::copy(settings, resources::SERVICE, &original.metadata), spec, ..Object::default() }
 }
 
 /// What was left out of the host's copy, which works without it.
@@ -177,7 +181,7 @@ pub fn status_patch(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::mirror::Step;
+    use crate::descriptor::Step;
     use crate::testing::{service, settings};
 
     #[test]
@@ -204,7 +208,8 @@ mod tests {
     #[test]
     fn only_a_change_of_address_class_or_a_lost_selector_replaces_the_copy() {
         let copy = |spec| host_service(&settings(), &service(spec));
-        let plan = |spec| RULES.plan(&settings(), Some(&copy(spec)), Some(&copy(json!({"clusterIP": "10.96.0.7"}))));
+        let plan =
+            |spec| DESCRIPTOR.plan(&settings(), Some(&copy(spec)), Some(&copy(json!({"clusterIP": "10.96.0.7"}))));
         assert_eq!(plan(json!({"clusterIP": "10.96.0.8"})), Step::Settled);
         assert!(matches!(plan(json!({"type": "NodePort"})), Step::Patch(_)));
         assert!(matches!(plan(json!({"type": "ExternalName"})), Step::Delete(_)));
@@ -212,7 +217,7 @@ mod tests {
         let selecting = copy(json!({"selector": {"app": "web"}}));
         let unselecting = keep_selecting(copy(json!({})), Some(&selecting));
         assert_eq!(unselecting.spec["selector"], json!({"podsyncer.dev/no-pod": "true"}));
-        assert!(matches!(RULES.plan(&settings(), Some(&unselecting), Some(&selecting)), Step::Patch(_)));
+        assert!(matches!(DESCRIPTOR.plan(&settings(), Some(&unselecting), Some(&selecting)), Step::Patch(_)));
     }
 
     #[test]

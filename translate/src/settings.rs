@@ -1,17 +1,19 @@
 //! The operator's choices that shape translation.
 
+use std::ops::Deref;
+
 use crate::pod::checkpoint::Limits;
 use crate::policy::Policy;
 use crate::shaping::Shaping;
-use crate::{ClusterName, HostName, Key, Kind};
+use crate::{ClusterName, Resource, Tenancy};
 
 /// What every translation depends on besides the object itself.
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// The virtual cluster's name.
-    pub cluster: ClusterName,
-    /// The host namespace that holds every copy.
-    pub host_namespace: String,
+    /// The virtual cluster's place on the host.
+    pub tenancy: Tenancy,
+    /// The kinds that are off by default, and that the operator has switched on.
+    pub enabled: Vec<Resource>,
     /// The virtual cluster's DNS domain.
     pub cluster_domain: String,
     /// The image that holds `/podsyncer-helper`.
@@ -28,8 +30,8 @@ impl Settings {
     /// The defaults for one virtual cluster.
     pub fn new(cluster: ClusterName, host_namespace: String) -> Self {
         Self {
-            cluster,
-            host_namespace,
+            tenancy: Tenancy { cluster, host_namespace },
+            enabled: Vec::new(),
             cluster_domain: "cluster.local".into(),
             helper_image: None,
             policy: Policy::default(),
@@ -37,9 +39,13 @@ impl Settings {
             checkpoints: Limits::default(),
         }
     }
+}
 
-    /// The name of a virtual object's copy on the host.
-    pub fn host_name(&self, kind: Kind, key: &Key) -> HostName {
-        HostName::of(&self.cluster, kind, key)
+// Most of translation needs only these two settings, through functions of `model`.
+impl Deref for Settings {
+    type Target = Tenancy;
+
+    fn deref(&self) -> &Tenancy {
+        &self.tenancy
     }
 }

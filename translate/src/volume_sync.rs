@@ -12,8 +12,24 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::descriptor::{self, Descriptor, Rule};
 use crate::json::Json;
-use crate::{Meta, Object, Refusal, digest, selector};
+use crate::{Meta, Object, Refusal, digest, resources, selector};
+
+/// VolumeSyncs. The rest of what their CustomResourceDefinition needs may be granted by its name, so is not checked.
+pub const DESCRIPTOR: Descriptor = Descriptor {
+    extra_rules: &[
+        Rule::in_virtual(resources::DEFINITION, "", "create"),
+        Rule::in_virtual(resources::VOLUME_SYNC, "", "get list"),
+        Rule::in_virtual(resources::VOLUME_SYNC, "status", "patch"),
+        Rule::in_virtual(resources::SECRET, "", "create"),
+    ],
+    ..Descriptor::new::<Object>(
+        resources::VOLUME_SYNC,
+        descriptor::Direction::Read,
+        "It becomes part of the pods that it selects",
+    )
+};
 
 /// The name of the CustomResourceDefinition.
 pub const RESOURCE: &str = "volumesyncs.podsyncer.dev";

@@ -2,7 +2,7 @@
 
 use super::{Kept, capacity, class, clone_source, is_of_cluster, requested, volume};
 use crate::json::Json;
-use crate::{Kind, Object, Refusal, Settings, marks, selector};
+use crate::{Object, Refusal, Settings, marks, resources, selector};
 
 /// Annotation on a virtual claim: `reuse` asks for an earlier namesake's kept data, and `ignore` for an empty volume.
 pub const KEPT_DATA: &str = "podsyncer.dev/kept-data";
@@ -43,7 +43,7 @@ pub fn place<'a>(
         let key = claim.metadata.key();
         // A volume that is reserved for another claim has been given away.
         it.volume.as_ref().and_then(volume::claim_key).is_none_or(|reserved| reserved == key)
-            && marks::original_key(settings, Kind::PersistentVolumeClaim, &it.host.metadata) == Some(key)
+            && marks::original_key(settings, resources::CLAIM, &it.host.metadata) == Some(key)
     };
     let named = claim.spec["volumeName"].text();
     if names_our_volume {

@@ -137,13 +137,15 @@ fn claim_that_is_taken_over_keeps_its_name_volume_and_size() {
     let name = HostName::reported(&found.metadata.name);
     let around = Surroundings { cluster_uid: "c1", name: Some(&name), found: Some(&found), ..Surroundings::default() };
     let wanted = host_claim(&settings(), &around, &taker).unwrap();
-    let crate::mirror::Step::Patch(diff) = RULES.plan(&settings(), Some(&wanted), Some(&found)) else { panic!() };
+    let crate::descriptor::Step::Patch(diff) = DESCRIPTOR.plan(&settings(), Some(&wanted), Some(&found)) else {
+        panic!()
+    };
     let Object { metadata, spec, .. } = apply(&found, &diff);
-    assert_eq!(marks::original_key(&settings(), Kind::PersistentVolumeClaim, &metadata), Some(taker.metadata.key()));
+    assert_eq!(marks::original_key(&settings(), resources::CLAIM, &metadata), Some(taker.metadata.key()));
     assert_eq!((volume::name_on_record(&metadata).unwrap().as_str(), &spec), ("pvc-u1", &found.spec));
     assert_eq!((Kept::of(&metadata), metadata.annotation(DELETED)), (None, None));
     let clone = Meta { name: "operators-clone".into(), ..metadata };
-    assert_eq!(marks::original_key(&settings(), Kind::PersistentVolumeClaim, &clone), None);
+    assert_eq!(marks::original_key(&settings(), resources::CLAIM, &clone), None);
 }
 
 #[test]

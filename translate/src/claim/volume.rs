@@ -3,9 +3,19 @@
 use serde_json::{Value, json};
 
 use super::{Kept, RETAIN, VOLUME, is_bound, shown_class};
-use crate::diff::Diff;
+use crate::descriptor::{Descriptor, Direction};
 use crate::json::Json;
-use crate::{Deletion, HostName, Key, Meta, Object, Settings, marks};
+use crate::{Deletion, HostName, Key, Meta, Object, Settings, marks, resources};
+
+/// Virtual volumes. The reclaim policy is the tenant's to change.
+pub const DESCRIPTOR: Descriptor = Descriptor {
+    fields: &["spec/capacity", "spec/claimRef"],
+    ..Descriptor::new::<Object>(
+        resources::VOLUME,
+        Direction::Up,
+        "For each bound claim, with only its size, modes and class",
+    )
+};
 
 const DRIVER: &str = "host.podsyncer.dev";
 const POLICY: &str = "persistentVolumeReclaimPolicy";
@@ -64,13 +74,6 @@ pub fn inherit_policy(volume: &mut Object, class: &Object) {
     if class.field("reclaimPolicy") == "Retain" {
         volume.spec[POLICY] = "Retain".into();
     }
-}
-
-/// The changes that a virtual volume needs. Its reclaim policy is the tenant's.
-pub fn diff(wanted: &Object, found: &Object) -> Diff {
-    let mut diff = Diff::default();
-    diff.fields(&["spec/capacity", "spec/claimRef"], wanted, found);
-    diff
 }
 
 /// The merge patch that puts a volume in a phase, if it is in another.

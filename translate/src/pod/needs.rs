@@ -1,16 +1,16 @@
 //! The record, on a host object, of virtual objects that it uses though no virtual pod's spec may say so: what the
 //! helper mounts, and all that a checkpoint or its stand-in refers to. They stay on the host while it is there.
 
-use crate::{Kind, Meta, marks};
+use crate::{Meta, Resource, marks, resources};
 
 /// Annotation: a list of `Kind/name`, in the object's virtual namespace.
 pub const NEEDS: &str = "podsyncer.dev/needs";
 
 /// Adds to the record. A claim needs none, since it stays whether it is used or not.
-pub(crate) fn record<'a>(host: &mut Meta, needs: impl IntoIterator<Item = (Kind, &'a str)>) {
+pub(crate) fn record<'a>(host: &mut Meta, needs: impl IntoIterator<Item = (Resource, &'a str)>) {
     let mut all: Vec<String> = marks::listed(host, NEEDS).map(str::to_owned).collect();
     // A reference is any text, but no object has a comma in its name.
-    let needs = needs.into_iter().filter(|(kind, name)| *kind != Kind::PersistentVolumeClaim && !name.contains(','));
+    let needs = needs.into_iter().filter(|(kind, name)| *kind != resources::CLAIM && !name.contains(','));
     all.extend(needs.map(|(kind, name)| format!("{kind}/{name}")));
     all.sort();
     all.dedup();
@@ -20,10 +20,10 @@ pub(crate) fn record<'a>(host: &mut Meta, needs: impl IntoIterator<Item = (Kind,
 }
 
 /// What is on record.
-pub fn listed(host: &Meta) -> impl Iterator<Item = (Kind, &str)> {
+pub fn listed(host: &Meta) -> impl Iterator<Item = (Resource, &str)> {
     marks::listed(host, NEEDS).filter_map(|need| match need.split_once('/')? {
-        ("ConfigMap", name) => Some((Kind::ConfigMap, name)),
-        ("Secret", name) => Some((Kind::Secret, name)),
+        ("ConfigMap", name) => Some((resources::CONFIG_MAP, name)),
+        ("Secret", name) => Some((resources::SECRET, name)),
         _ => None,
     })
 }

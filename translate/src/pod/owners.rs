@@ -8,18 +8,18 @@ use serde_json::{Value, json};
 
 use crate::pairing::HostRecord;
 use crate::service::Pinned;
-use crate::{HostName, Kind, Meta, Owner, Settings};
+use crate::{HostName, Meta, Owner, Resource, Settings, resources};
 
 /// How many owners a host pod should have.
 pub const COUNT: usize = 2;
 
 /// The owners that exist. `uid` looks a host object up.
-pub fn wanted(settings: &Settings, uid: impl Fn(Kind, &HostName) -> Option<String>) -> Vec<Owner> {
+pub fn wanted(settings: &Settings, uid: impl Fn(Resource, &HostName) -> Option<String>) -> Vec<Owner> {
     let owners: [_; COUNT] = [
-        (Kind::ConfigMap, HostRecord::name(settings), Some(true)),
-        (Kind::Service, settings.host_name(Kind::Service, &Pinned::Api.key()), None),
+        (resources::CONFIG_MAP, HostRecord::name(settings), Some(true)),
+        (resources::SERVICE, settings.host_name(resources::SERVICE, &Pinned::Api.key()), None),
     ];
-    let reference = |(kind, name, controller): (Kind, HostName, _)| {
+    let reference = |(kind, name, controller): (Resource, HostName, _)| {
         Some(Owner { controller, ..Owner::controller(&kind.to_string(), name.as_str(), &uid(kind, &name)?) })
     };
     owners.into_iter().filter_map(reference).collect()

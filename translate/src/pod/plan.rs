@@ -10,7 +10,7 @@ use super::{Memory, Task, ephemeral, is_finished, token, update};
 use crate::diff::Diff;
 use crate::json::Json;
 use crate::node::Keeper;
-use crate::{Deletion, Meta, Object, Refusal, Settings, Strings, marks, mirror};
+use crate::{Deletion, Meta, Object, Refusal, Settings, Strings, descriptor, marks};
 
 /// What is known about a pod name.
 #[derive(Clone, Copy)]
@@ -138,7 +138,7 @@ fn orphan(view: &View, host: &Object) -> Vec<Step> {
     // A stand-in's parent is the exception: it was ended by us.
     let is_deleted = memory.deleted_uid.is_some() && memory.deleted_uid.as_deref() == meta.annotation(marks::UID);
     let forced = is_deleted && StandIn::of(meta).is_none();
-    let due = memory.orphaned_since.unwrap_or(view.now) + SignedDuration::from_secs(mirror::ORPHAN_GRACE_SECONDS);
+    let due = memory.orphaned_since.unwrap_or(view.now) + SignedDuration::from_secs(descriptor::ORPHAN_GRACE_SECONDS);
     // Force still leaves a last backup its time, and goes down once that is over.
     let deadline = meta.deletion_deadline();
     let grace = if deadline.is_some_and(|deadline| deadline <= view.now) { 0 } else { extra_grace(meta) };

@@ -7,34 +7,34 @@ use serde_json::Value;
 use super::ALL_CONTAINER_LISTS;
 use crate::json::{Json, each, each_mut};
 use crate::policy::Policy;
-use crate::{Key, Kind, Meta, Object, Refusal, Settings};
+use crate::{Key, Meta, Object, Refusal, Resource, Settings, resources};
 
-type Table = [(Kind, &'static [&'static str])];
+type Table = [(Resource, &'static [&'static str])];
 
 const IN_SPEC: &Table = &[
-    (Kind::Secret, &["imagePullSecrets", "*", "name"]),
-    (Kind::Secret, &["volumes", "*", "secret", "secretName"]),
-    (Kind::Secret, &["volumes", "*", "projected", "sources", "*", "secret", "name"]),
-    (Kind::ConfigMap, &["volumes", "*", "configMap", "name"]),
-    (Kind::ConfigMap, &["volumes", "*", "projected", "sources", "*", "configMap", "name"]),
-    (Kind::PersistentVolumeClaim, &["volumes", "*", "persistentVolumeClaim", "claimName"]),
+    (resources::SECRET, &["imagePullSecrets", "*", "name"]),
+    (resources::SECRET, &["volumes", "*", "secret", "secretName"]),
+    (resources::SECRET, &["volumes", "*", "projected", "sources", "*", "secret", "name"]),
+    (resources::CONFIG_MAP, &["volumes", "*", "configMap", "name"]),
+    (resources::CONFIG_MAP, &["volumes", "*", "projected", "sources", "*", "configMap", "name"]),
+    (resources::CLAIM, &["volumes", "*", "persistentVolumeClaim", "claimName"]),
     // Volume drivers' credentials.
-    (Kind::Secret, &["volumes", "*", "azureFile", "secretName"]),
-    (Kind::Secret, &["volumes", "*", "cephfs", "secretRef", "name"]),
-    (Kind::Secret, &["volumes", "*", "cinder", "secretRef", "name"]),
-    (Kind::Secret, &["volumes", "*", "csi", "nodePublishSecretRef", "name"]),
-    (Kind::Secret, &["volumes", "*", "flexVolume", "secretRef", "name"]),
-    (Kind::Secret, &["volumes", "*", "iscsi", "secretRef", "name"]),
-    (Kind::Secret, &["volumes", "*", "rbd", "secretRef", "name"]),
-    (Kind::Secret, &["volumes", "*", "scaleIO", "secretRef", "name"]),
-    (Kind::Secret, &["volumes", "*", "storageos", "secretRef", "name"]),
+    (resources::SECRET, &["volumes", "*", "azureFile", "secretName"]),
+    (resources::SECRET, &["volumes", "*", "cephfs", "secretRef", "name"]),
+    (resources::SECRET, &["volumes", "*", "cinder", "secretRef", "name"]),
+    (resources::SECRET, &["volumes", "*", "csi", "nodePublishSecretRef", "name"]),
+    (resources::SECRET, &["volumes", "*", "flexVolume", "secretRef", "name"]),
+    (resources::SECRET, &["volumes", "*", "iscsi", "secretRef", "name"]),
+    (resources::SECRET, &["volumes", "*", "rbd", "secretRef", "name"]),
+    (resources::SECRET, &["volumes", "*", "scaleIO", "secretRef", "name"]),
+    (resources::SECRET, &["volumes", "*", "storageos", "secretRef", "name"]),
 ];
 
 const IN_CONTAINER: &Table = &[
-    (Kind::Secret, &["env", "*", "valueFrom", "secretKeyRef", "name"]),
-    (Kind::Secret, &["envFrom", "*", "secretRef", "name"]),
-    (Kind::ConfigMap, &["env", "*", "valueFrom", "configMapKeyRef", "name"]),
-    (Kind::ConfigMap, &["envFrom", "*", "configMapRef", "name"]),
+    (resources::SECRET, &["env", "*", "valueFrom", "secretKeyRef", "name"]),
+    (resources::SECRET, &["envFrom", "*", "secretRef", "name"]),
+    (resources::CONFIG_MAP, &["env", "*", "valueFrom", "configMapKeyRef", "name"]),
+    (resources::CONFIG_MAP, &["envFrom", "*", "configMapRef", "name"]),
 ];
 
 // The sources whose references are all in the tables. Any other may name a host object, and is refused.
@@ -54,18 +54,18 @@ const ENV_SOURCES: &[&str] = &["configMapKeyRef", "fieldRef", "fileKeyRef", "res
 const ENV_FROM_SOURCES: &[&str] = &["configMapRef", "secretRef"];
 
 /// The objects that a pod's spec names, in any type of container.
-pub fn in_spec(spec: &Value) -> BTreeSet<(Kind, &str)> {
+pub fn in_spec(spec: &Value) -> BTreeSet<(Resource, &str)> {
     let mut found = collect(IN_SPEC, spec);
     found.extend(ALL_CONTAINER_LISTS.iter().flat_map(|list| spec[list].items()).flat_map(in_container));
     found
 }
 
 /// The objects that one container names.
-pub fn in_container(container: &Value) -> BTreeSet<(Kind, &str)> {
+pub fn in_container(container: &Value) -> BTreeSet<(Resource, &str)> {
     collect(IN_CONTAINER, container)
 }
 
-fn collect<'a>(table: &Table, root: &'a Value) -> BTreeSet<(Kind, &'a str)> {
+fn collect<'a>(table: &Table, root: &'a Value) -> BTreeSet<(Resource, &'a str)> {
     let mut found = BTreeSet::new();
     for (kind, path) in table {
         each(root, path, &mut |name| found.extend((!name.is_blank()).then(|| (*kind, name.text()))));

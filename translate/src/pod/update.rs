@@ -125,14 +125,14 @@ pub(super) fn readiness(pod: &Object, host: &Object) -> Diff {
 }
 
 /// The merge patch that records what the host declined in its `reply` to a write; see [`crate::diff`].
-pub fn concession(
+pub fn host_overrides(
     settings: &Settings,
     namespace_labels: &Strings,
     pod: &Object,
     sent: Option<&Diff>,
     reply: &Object,
 ) -> Option<Value> {
-    all(settings, namespace_labels, pod, reply).concede(sent, &reply.metadata)
+    all(settings, namespace_labels, pod, reply).record_overrides(sent, &reply.metadata)
 }
 
 /// Each of the tenant's containers with its namesake on the host, and that one's list and position.

@@ -8,24 +8,14 @@ use crate::{Object, Refusal};
 
 const ADDRESS_FIELDS: [&str; 4] = ["clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy"];
 
-/// The allocations that a host's rejection is about, as it names them.
-fn objections(message: &str) -> impl Iterator<Item = &str> {
-    let fields = message.split([' ', ':', ',']).map(|word| word.trim_start_matches('['));
-    let is_allocation = |field: &&str| {
-        field.starts_with("spec.")
-            && (field.contains("clusterIP") || field.contains("ipFamilies") || field.ends_with("odePort"))
-    };
-    fields.filter(is_allocation).chain(message.contains("HealthCheck NodePort").then_some("spec.healthCheckNodePort"))
+/// Whether a field that the host objects to, such as `spec.ports[0].nodePort`, is an address or a port.
+pub fn is_allocation(field: &str) -> bool {
+    field.contains("clusterIP") || field.contains("ipFamilies") || field.ends_with("odePort")
 }
 
-/// Whether the host's `message` objects to an address or port that its `earlier` messages did not.
-pub fn objects_anew(message: &str, earlier: &str) -> bool {
-    objections(message).any(|field| !objections(earlier).any(|known| known == field))
-}
-
-/// Stops asking for each address or port to which the host's `messages` object. What `found` has is kept.
-pub fn relent(mut wanted: Object, found: Option<&Object>, messages: &str) -> Object {
-    for field in objections(messages) {
+/// Stops asking for the addresses and ports in these fields, which the host has rejected. What `found` has is kept.
+pub fn drop_rejected_allocations(mut wanted: Object, found: Option<&Object>, fields: &[String]) -> Object {
+    for field in fields {
         let index = field.strip_prefix("spec.ports[").and_then(|rest| rest.split_once(']')?.0.parse::<usize>().ok());
         if let Some(port) = index.and_then(|at| wanted.spec.items_mut("ports").get_mut(at)) {
             port.set("nodePort", found.and_then(|found| twin(port, &found.spec)).map(|twin| twin["nodePort"].clone()));
@@ -134,11 +124,11 @@ mod tests {
 
     #[test]
     fn only_what_the_host_objects_to_is_given_up() {
-        let (port, address) = ("is invalid: spec.ports[0].nodePort: Invalid value", "[spec.clusterIPs: Invalid value]");
-        assert!(objects_anew(address, port) && !objects_anew(port, port) && !objects_anew("exceeded quota", ""));
+        let (port, address) = (&["spec.ports[0].nodePort".to_owned()], &["spec.clusterIPs".to_owned()]);
+        assert!(is_allocation(&port[0]) && is_allocation(&address[0]) && !is_allocation("spec.type"));
 
         let (wanted, found) = (service(node_port("10.96.0.7", 30007)), service(node_port("10.96.0.7", 30009)));
-        assert_eq!(held(&relent(wanted.clone(), Some(&found), port).spec), ["10.96.0.7", "30009"]);
-        assert_eq!(held(&relent(wanted, None, address).spec), ["30007"]);
+        assert_eq!(held(&drop_rejected_allocations(wanted.clone(), Some(&found), port).spec), ["10.96.0.7", "30009"]);
+        assert_eq!(held(&drop_rejected_allocations(wanted, None, address).spec), ["30007"]);
     }
 }

@@ -2,21 +2,22 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use k8s_openapi::api::discovery::v1::EndpointSlice;
 use serde_json::{Map, Value, json};
 
 use super::Pinned;
+use crate::descriptor::{Descriptor, Direction};
 use crate::json::Json;
-use crate::mirror::Rules;
-use crate::{HostName, Key, Kind, Meta, Object, Refusal, Settings, marks};
+use crate::{HostName, Key, Meta, Object, Refusal, Settings, marks, resources};
 
 const SERVICE_NAME: &str = "kubernetes.io/service-name";
 const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
 
-/// How a slice is kept current.
-pub const RULES: Rules = Rules {
-    kind: Kind::EndpointSlice,
+/// EndpointSlices.
+pub const DESCRIPTOR: Descriptor = Descriptor {
     fields: &["addressType", "endpoints", "ports"],
     needs_replacing: |_, _, diff| diff.pointers().any(|pointer| pointer == "/addressType"),
+    ..Descriptor::new::<EndpointSlice>(resources::ENDPOINT_SLICE, Direction::Down, "If no selector made it")
 };
 
 /// The Service to which a virtual slice adds endpoints that the host does not already know.
@@ -29,7 +30,7 @@ pub fn service(slice: &Meta) -> Option<Key> {
 /// The host's copy of a slice for `service`.
 pub fn host_slice(settings: &Settings, original: &Object, service: &Key) -> Object {
     let mut copy =
-        Object { metadata: marks::copy(settings, Kind::EndpointSlice, &original.metadata), ..Object::default() };
+        Object { metadata: marks::copy(settings, resources::ENDPOINT_SLICE, &original.metadata), ..Object::default() };
     attach(settings, &mut copy.metadata, service);
     copy.copy_fields(original, &["addressType", "ports"]);
     // The rest names objects of the virtual cluster.
@@ -100,7 +101,7 @@ pub fn api_slice(settings: &Settings, servers: &[SocketAddr], is_ipv6: bool) -> 
 }
 
 fn attach(settings: &Settings, slice: &mut Meta, service: &Key) {
-    slice.labels.insert(SERVICE_NAME.into(), settings.host_name(Kind::Service, service).to_string());
+    slice.labels.insert(SERVICE_NAME.into(), settings.host_name(resources::SERVICE, service).to_string());
     slice.labels.insert(MANAGED_BY.into(), "podsyncer.dev".into());
 }
 

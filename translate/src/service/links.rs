@@ -7,11 +7,7 @@ use serde_json::{Map, Value};
 
 use super::has_address;
 use crate::json::Json;
-use crate::mirror::Rules;
 use crate::{HostName, Object, Settings, marks};
-
-/// How the ConfigMaps are kept current.
-pub const RULES: &Rules = &crate::config::CONFIG_MAP;
 
 /// What pods get as `KUBERNETES_SERVICE_HOST`.
 pub(crate) const API_HOST: &str = "kubernetes.default.svc";

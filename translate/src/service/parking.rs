@@ -6,9 +6,9 @@
 
 use serde_json::{Value, json};
 
-use super::{Pinned, RULES, addresses, has_address, host_service, keep_selecting};
+use super::{DESCRIPTOR, Pinned, addresses, has_address, host_service, keep_selecting};
+use crate::descriptor::Step;
 use crate::json::Json;
-use crate::mirror::Step;
 use crate::{Object, Refusal, Settings, digest, marks};
 
 /// Annotation on a virtual Service: the spec to turn back to. Part of the stored format.
@@ -58,7 +58,7 @@ fn is_what_host_runs(settings: &Settings, service: &Object, spec: &Value, host: 
     let saved = Object { spec: addresses::aligned(spec, &host.spec), ..service.clone() };
     let wanted = keep_selecting(host_service(settings, &saved), Some(host));
     host.metadata.annotation(marks::UID) == Some(&service.metadata.uid)
-        && match RULES.plan(settings, Some(&wanted), Some(host)) {
+        && match DESCRIPTOR.plan(settings, Some(&wanted), Some(host)) {
             Step::Patch(diff) => diff.pointers().all(|pointer| pointer.starts_with("/metadata/")),
             step => step == Step::Settled,
         }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Pinned, addresses, has_address};
 use crate::json::Json;
-use crate::{Kind, Meta, Object, Settings, marks, name};
+use crate::{Meta, Object, Settings, marks, name, resources};
 
 /// The name of the webhook's configuration in the virtual cluster.
 pub const NAME: &str = "podsyncer";
@@ -53,7 +53,11 @@ pub fn reservation(settings: &Settings, service: &Object) -> Object {
     let has_node_ports = spec["type"] == "NodePort"
         || (spec["type"] == "LoadBalancer" && spec["allocateLoadBalancerNodePorts"] != false);
     reserved["type"] = if has_node_ports { "NodePort" } else { "ClusterIP" }.into();
-    Object { metadata: marks::copy(settings, Kind::Service, &service.metadata), spec: reserved, ..Object::default() }
+    Object {
+        metadata: marks::copy(settings, resources::SERVICE, &service.metadata),
+        spec: reserved,
+        ..Object::default()
+    }
 }
 
 /// The JSON Patch that gives the new Service its name and what the host reserved.

@@ -1,6 +1,6 @@
 use super::*;
-use crate::Kind;
 use crate::pod::{Memory, Step, View, host_pod, names, needs, plan, skew};
+use crate::resources;
 use crate::testing::{merged, object, pod, settings, surroundings};
 
 fn definition(name: &str, more: &Value) -> Object {
@@ -53,7 +53,7 @@ fn only_the_tenants_own_secrets_and_namespace_count() {
     let host = translated(&json!({"credentialsSecret": "keys"}), &pod).unwrap();
     assert_eq!(
         needs::listed(&host.metadata).collect::<Vec<_>>(),
-        [(Kind::Secret, "keys"), (Kind::Secret, "volumesync-notes")]
+        [(resources::SECRET, "keys"), (resources::SECRET, "volumesync-notes")]
     );
     assert_eq!(
         host.spec["volumes"].find("name", "podsyncer-credentials-0").unwrap()["secret"]["secretName"],

@@ -95,7 +95,7 @@ pub fn restore(settings: &Settings, secret: &Object, now: Timestamp) -> Result<O
     }
     let Checkpoint { node, original, mut pod, .. } =
         serde_json::from_value(json).map_err(|_| unusable("lacks a part".into()))?;
-    let key = marks::original_key(settings, crate::Kind::Pod, &pod.metadata);
+    let key = marks::original_key(settings, crate::resources::POD, &pod.metadata);
     if key != pod_key(settings, &secret.metadata) || !pod.spec.is_object() {
         return Err(unusable("is not this pod's".into()));
     }
@@ -111,8 +111,8 @@ pub fn restore(settings: &Settings, secret: &Object, now: Timestamp) -> Result<O
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Kind;
     use crate::pod::Level;
+    use crate::resources;
     use crate::testing::{host_pod, merged, object, pod, settings, surroundings};
 
     fn saved(spec: &serde_json::Value, settings: &Settings) -> Result<Object, Refusal> {
@@ -126,7 +126,7 @@ mod tests {
     fn stand_in_is_the_translated_pod_and_prefers_its_old_node() {
         let secret = saved(&json!({"volumes": [{"name": "v", "secret": {"secretName": "key"}}]}), &settings()).unwrap();
         assert_eq!(pod_key(&settings(), &secret.metadata), Some(Key::new("shop", "web")));
-        assert_eq!(needs::listed(&secret.metadata).collect::<Vec<_>>(), [(Kind::Secret, "key")]);
+        assert_eq!(needs::listed(&secret.metadata).collect::<Vec<_>>(), [(resources::SECRET, "key")]);
         let stand_in = restore(&settings(), &secret, Timestamp::UNIX_EPOCH).unwrap();
         assert_eq!(stand_in.metadata.name, "web-x-shop-x-demo");
         assert_eq!(stand_in.spec["volumes"][0]["secret"]["secretName"], "key-x-shop-x-demo");

@@ -1,6 +1,6 @@
 use super::*;
-use crate::Kind;
 use crate::pod::{Level, host_pod, needs, warnings};
+use crate::resources;
 use crate::testing::{pod, settings, surroundings};
 
 fn waiting(annotations: &Value, spec: &Value) -> Object {
@@ -33,7 +33,7 @@ fn named_containers_are_wrapped_and_their_words_are_kept() {
     }
     assert!(host.spec["initContainers"][1]["startupProbe"].is_null());
     assert_eq!(host.spec["containers"][1]["command"], json!(["run", "$(MODE)"]));
-    assert_eq!(needs::listed(&host.metadata).collect::<Vec<_>>(), [(Kind::ConfigMap, "kube-root-ca.crt")]);
+    assert_eq!(needs::listed(&host.metadata).collect::<Vec<_>>(), [(resources::CONFIG_MAP, "kube-root-ca.crt")]);
 }
 
 #[test]

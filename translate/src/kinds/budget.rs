@@ -1,21 +1,32 @@
 //! Disruption budgets, so that a drain of the host honours them.
 
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use serde_json::Value;
 
+use super::SyncedKind;
+use crate::descriptor::{Descriptor, Direction};
 use crate::json::Json;
-use crate::mirror::Rules;
-use crate::{Kind, Object, Settings, marks, selector};
+use crate::{Object, Resource, Settings, marks, selector};
 
-/// How a budget is kept current.
-pub const RULES: Rules = Rules {
-    kind: Kind::PodDisruptionBudget,
+/// The resource.
+pub const RESOURCE: Resource = Resource::of::<PodDisruptionBudget>();
+
+const DESCRIPTOR: Descriptor = Descriptor {
     fields: &["spec/minAvailable", "spec/maxUnavailable", "spec/selector", "spec/unhealthyPodEvictionPolicy"],
-    needs_replacing: |_, _, _| false,
+    ..Descriptor::new::<PodDisruptionBudget>(
+        RESOURCE,
+        Direction::Down,
+        "Always, with the number of pods that it needs now",
+    )
 };
+
+pub(super) const KIND: SyncedKind =
+    SyncedKind::mirrored(&DESCRIPTOR, |settings, original, _| Ok(Some(host_budget(settings, original))))
+        .behind("--sync-disruption-budgets", |settings| settings.enabled.contains(&RESOURCE));
 
 /// The host's budget, always an integer `minAvailable`. For any other form the host would look for the scale of
 /// the pods' controller, find none, and allow no disruption ever. The virtual cluster has done that sum.
-pub fn host_budget(settings: &Settings, original: &Object) -> Object {
+fn host_budget(settings: &Settings, original: &Object) -> Object {
     let mut spec = original.spec.pick(&["selector", "unhealthyPodEvictionPolicy"]);
     let count =
         [&original.spec["minAvailable"], &original.status["desiredHealthy"]].into_iter().find_map(Value::as_u64);
@@ -23,7 +34,7 @@ pub fn host_budget(settings: &Settings, original: &Object) -> Object {
     if let Some(chosen) = spec.get_mut("selector") {
         selector::scope(settings, chosen, [selector::in_namespaces(&[&original.metadata.namespace])]);
     }
-    Object { metadata: marks::copy(settings, Kind::PodDisruptionBudget, &original.metadata), spec, ..Object::default() }
+    Object { metadata: marks::copy(settings, RESOURCE, &original.metadata), spec, ..Object::default() }
 }
 
 #[cfg(test)]

@@ -160,7 +160,7 @@ impl Object {
     }
 
     /// Copies top-level fields other than spec and status from another object.
-    pub(crate) fn copy_fields(&mut self, from: &Object, names: &[&str]) {
+    pub fn copy_fields(&mut self, from: &Object, names: &[&str]) {
         self.rest.extend(names.iter().filter_map(|&name| Some((name.to_owned(), from.rest.get(name)?.clone()))));
     }
 }

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 /// The first `bytes` bytes of the SHA-256 of `parts`, in hex. Each part is preceded by its length, so
 /// different lists never share an encoding. Stored on the host: the result must never change.
-pub(crate) fn stable(parts: &[&str], bytes: usize) -> String {
+pub fn stable(parts: &[&str], bytes: usize) -> String {
     let mut hasher = Sha256::new();
     for part in parts {
         hasher.update((part.len() as u64).to_be_bytes());

@@ -91,7 +91,7 @@ pub fn same(a: &Value, b: &Value) -> bool {
 }
 
 /// Calls `visit` on every value at `path`, in which `*` stands for each element of an array.
-pub(crate) fn each<'a>(value: &'a Value, path: &[&str], visit: &mut impl FnMut(&'a Value)) {
+pub fn each<'a>(value: &'a Value, path: &[&str], visit: &mut impl FnMut(&'a Value)) {
     match path {
         [] => visit(value),
         ["*", rest @ ..] => value.items().iter().for_each(|item| each(item, rest, visit)),
@@ -100,7 +100,7 @@ pub(crate) fn each<'a>(value: &'a Value, path: &[&str], visit: &mut impl FnMut(&
 }
 
 /// Like [`each`], for editing.
-pub(crate) fn each_mut(value: &mut Value, path: &[&str], visit: &mut impl FnMut(&mut Value)) {
+pub fn each_mut(value: &mut Value, path: &[&str], visit: &mut impl FnMut(&mut Value)) {
     match path {
         [] => visit(value),
         ["*", rest @ ..] => value.as_array_mut().into_iter().flatten().for_each(|item| each_mut(item, rest, visit)),

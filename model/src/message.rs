@@ -2,25 +2,26 @@
 
 use std::borrow::Cow;
 
-use crate::{HostName, Kind, Meta, Settings, name};
+use crate::{HostName, Meta, Resource, Tenancy, name};
 
 /// The host names that messages about one virtual object may hold, and what the tenant calls each.
 pub struct Glossary<'a> {
-    settings: &'a Settings,
+    tenancy: &'a Tenancy,
     namespace: &'a str,
     names: Vec<(HostName, Cow<'a, str>)>,
 }
 
 impl<'a> Glossary<'a> {
     /// A glossary that knows the object itself and, given its copy, its UID.
-    pub fn new(settings: &'a Settings, kind: Kind, original: &'a Meta, copy: Option<&Meta>) -> Self {
-        let mut names = vec![(settings.host_name(kind, &original.key()), Cow::from(&original.name))];
+    pub fn new(tenancy: &'a Tenancy, resource: Resource, original: &'a Meta, copy: Option<&Meta>) -> Self {
+        let mut names = vec![(tenancy.host_name(resource, &original.key()), Cow::from(&original.name))];
         let known = copy.into_iter().flat_map(|copy| [(&copy.uid, &original.uid), (&copy.name, &original.name)]);
         names.extend(known.map(|(host, original)| (HostName::reported(host), Cow::from(original))));
-        Self { settings, namespace: &original.namespace, names }
+        Self { tenancy, namespace: &original.namespace, names }
     }
 
-    pub(crate) fn add(&mut self, host: HostName, original: impl Into<Cow<'a, str>>) {
+    /// Adds a host name, and what the tenant calls it.
+    pub fn add(&mut self, host: HostName, original: impl Into<Cow<'a, str>>) {
         self.names.push((host, original.into()));
     }
 
@@ -30,7 +31,7 @@ impl<'a> Glossary<'a> {
         let mut out = String::with_capacity(message.len());
         for (at, &(gap, word)) in pieces.iter().enumerate() {
             out.push_str(gap);
-            let is_namespace = word == self.settings.host_namespace && self.reads_as_namespace(&pieces, at);
+            let is_namespace = word == self.tenancy.host_namespace && self.reads_as_namespace(&pieces, at);
             out.push_str(if is_namespace { self.namespace } else { self.original(word).unwrap_or(word) });
         }
         out
@@ -42,7 +43,7 @@ impl<'a> Glossary<'a> {
             .iter()
             .find(|(host, _)| !word.is_empty() && host.as_str() == word)
             .map(|(_, original)| original.as_ref());
-        known.or_else(|| name::plain_original(&self.settings.cluster, word))
+        known.or_else(|| name::plain_original(&self.tenancy.cluster, word))
     }
 
     /// The host namespace may be an ordinary word, so it counts only as `ns/name`, `name_ns` or after a word
@@ -75,15 +76,16 @@ fn split(mut text: &str) -> Vec<(&str, &str)> {
 mod tests {
     use super::*;
     use crate::Key;
-    use crate::testing::settings;
 
     #[test]
     fn host_names_become_virtual_and_other_words_stay() {
-        let settings = settings();
+        let tenancy = Tenancy { cluster: "demo".parse().unwrap(), host_namespace: "tenant".into() };
         let original = Meta { name: "web".into(), namespace: "shop".into(), uid: "u-1".into(), ..Meta::default() };
         let copy = Meta { uid: "h-1".into(), ..Meta::default() };
-        let mut glossary = Glossary::new(&settings, Kind::Pod, &original, Some(&copy));
-        let hashed = settings.host_name(Kind::Secret, &Key::new("shop", "a-x-b"));
+        let mut glossary =
+            Glossary::new(&tenancy, Resource::of::<k8s_openapi::api::core::v1::Pod>(), &original, Some(&copy));
+        let hashed =
+            tenancy.host_name(Resource::of::<k8s_openapi::api::core::v1::Secret>(), &Key::new("shop", "a-x-b"));
         glossary.add(hashed.clone(), "a-x-b");
 
         for (host, tenant) in [

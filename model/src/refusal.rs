@@ -37,7 +37,7 @@ impl Refusal {
     pub const CLAIM: &str = "ClaimUnavailable";
 
     /// Every reason that a status can show.
-    pub(crate) const REASONS: [&str; 11] = [
+    pub const REASONS: [&str; 11] = [
         Self::POLICY,
         Self::UNSUPPORTED,
         Self::HOST,

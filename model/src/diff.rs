@@ -13,7 +13,7 @@ use crate::marks::{self, SENT_ANNOTATIONS, SENT_LABELS};
 use crate::{Meta, Object, Strings, digest, fingerprint};
 
 /// Annotation: digests of the differences that the host keeps.
-pub(crate) const HOST_KEEPS: &str = "podsyncer.dev/host-keeps";
+pub const HOST_KEEPS: &str = "podsyncer.dev/host-keeps";
 
 #[derive(Clone, PartialEq)]
 struct Change {
@@ -34,7 +34,7 @@ pub struct Diff(Vec<Change>);
 
 impl Diff {
     /// Compares labels and annotations. Those that the host added are left alone.
-    pub(crate) fn metadata(wanted: &Meta, found: &Meta) -> Self {
+    pub fn metadata(wanted: &Meta, found: &Meta) -> Self {
         let mut diff = Self::default();
         diff.strings("labels", &wanted.labels, &found.labels, marks::listed(found, SENT_LABELS));
         diff.strings("annotations", &wanted.annotations, &found.annotations, marks::listed(found, SENT_ANNOTATIONS));
@@ -42,14 +42,14 @@ impl Diff {
     }
 
     /// Compares the values at a JSON pointer.
-    pub(crate) fn compare(&mut self, pointer: impl fmt::Display, wanted: &Value, found: &Value) {
+    pub fn compare(&mut self, pointer: impl fmt::Display, wanted: &Value, found: &Value) {
         if !same(wanted, found) {
             self.push(pointer.to_string(), wanted.clone(), found.clone());
         }
     }
 
     /// Compares fields that are written `field` or `spec/field`.
-    pub(crate) fn fields(&mut self, fields: &[&str], wanted: &Object, found: &Object) {
+    pub fn fields(&mut self, fields: &[&str], wanted: &Object, found: &Object) {
         fn at<'a>(object: &'a Object, path: &str) -> &'a Value {
             let mut steps = path.split('/');
             let top = object.field(steps.next().unwrap_or_default());
@@ -62,7 +62,7 @@ impl Diff {
 
     /// Leaves out what the host is known to keep.
     #[must_use]
-    pub(crate) fn without_kept(mut self, found: &Meta) -> Self {
+    pub fn without_kept(mut self, found: &Meta) -> Self {
         if found.annotations.contains_key(HOST_KEEPS) {
             self.0.retain(|change| {
                 let digest = change.digest();
@@ -74,19 +74,19 @@ impl Diff {
 
     /// Leaves out the changes whose pointers fail a test.
     #[must_use]
-    pub(crate) fn only(mut self, test: impl Fn(&str) -> bool) -> Self {
+    pub fn only(mut self, test: impl Fn(&str) -> bool) -> Self {
         self.0.retain(|change| test(&change.pointer));
         self
     }
 
     /// Adds the changes of another diff.
-    pub(crate) fn extend(&mut self, other: Self) {
+    pub fn extend(&mut self, other: Self) {
         self.0.extend(other.0);
     }
 
     /// Given all that still differs in the reply to a write, the merge patch that records it as the host's.
     /// `sent` is the patch that was written, or none after a create: only what was asked for can have been declined.
-    pub(crate) fn concede(self, sent: Option<&Diff>, reply: &Meta) -> Option<Value> {
+    pub fn record_overrides(self, sent: Option<&Diff>, reply: &Meta) -> Option<Value> {
         let was_sent = |change: &Change| sent.is_none_or(|sent| sent.0.iter().any(|s| s.pointer == change.pointer));
         let was_kept = |digest: &str| marks::listed(reply, HOST_KEEPS).any(|kept| kept == digest);
         let kept = self.0.iter().map(|change| (change.digest(), was_sent(change)));
@@ -109,7 +109,7 @@ impl Diff {
     }
 
     /// The JSON pointer of each change, with the value that is there now.
-    pub(crate) fn found(&self) -> impl Iterator<Item = (&str, &Value)> {
+    pub fn found(&self) -> impl Iterator<Item = (&str, &Value)> {
         self.0.iter().map(|change| (change.pointer.as_str(), &change.found))
     }
 
@@ -161,50 +161,4 @@ impl fmt::Debug for Diff {
 
 fn pointer(field: &str, key: &str) -> String {
     format!("/metadata/{field}/{}", key.replace('~', "~0").replace('/', "~1"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::Kind;
-    use crate::testing::{apply, merged, object, settings};
-
-    fn copy_with(labels: &Value) -> Object {
-        let original = object(json!({"metadata": {"name": "a", "namespace": "b", "uid": "u", "labels": labels}}));
-        Object { metadata: marks::copy(&settings(), Kind::Pod, &original.metadata), ..Object::default() }
-    }
-
-    #[test]
-    fn removes_what_the_tenant_removed_and_keeps_what_the_host_added() {
-        let mut host = copy_with(&json!({"old/key": "1", "changed": "1"}));
-        host.metadata.labels.insert("mesh".into(), "on".into());
-        let wanted = copy_with(&json!({"changed": "2", "empty": ""}));
-
-        let patched = apply(&host, &Diff::metadata(&wanted.metadata, &host.metadata)).metadata;
-        let labels: Vec<_> = patched.labels.iter().filter(|(key, _)| !marks::is_reserved(key)).collect();
-        assert_eq!(json!(labels), json!([["changed", "2"], ["empty", ""], ["mesh", "on"]]));
-        assert!(Diff::metadata(&wanted.metadata, &patched).is_empty());
-    }
-
-    #[test]
-    fn conceded_difference_is_not_sent_again_until_a_side_changes() {
-        let wanted = copy_with(&json!({"team": "mine"}));
-        let reply = copy_with(&json!({"team": "hosts"}));
-        let pending = |wanted: &Object, host: &Object| {
-            Diff::metadata(&wanted.metadata, &host.metadata).without_kept(&host.metadata)
-        };
-
-        let mut host = merged(&reply, &pending(&wanted, &reply).concede(None, &reply.metadata).unwrap());
-        assert!(pending(&wanted, &host).is_empty());
-        assert!(!pending(&copy_with(&json!({"team": "new"})), &host).is_empty());
-        host.metadata.labels.insert("team".into(), "edited".into());
-        assert!(!pending(&wanted, &host).is_empty());
-    }
-
-    #[test]
-    fn what_was_not_sent_is_not_conceded() {
-        let (wanted, reply) = (copy_with(&json!({"team": "mine"})), copy_with(&json!({"team": "hosts"})));
-        let left = Diff::metadata(&wanted.metadata, &reply.metadata);
-        assert_eq!(left.concede(Some(&Diff::default()), &reply.metadata), None);
-    }
 }

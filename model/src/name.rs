@@ -7,7 +7,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use crate::{Key, Kind, digest};
+use crate::{Key, Naming, Resource, digest};
 
 const SEPARATOR: &str = "-x-";
 const LABEL_LIMIT: usize = 63;
@@ -59,19 +59,38 @@ impl fmt::Display for ClusterName {
     }
 }
 
+/// A virtual cluster's place on the host.
+#[derive(Clone, Debug)]
+pub struct Tenancy {
+    /// The virtual cluster's name.
+    pub cluster: ClusterName,
+    /// The host namespace that holds every copy.
+    pub host_namespace: String,
+}
+
+impl Tenancy {
+    /// The name of a virtual object's copy on the host.
+    pub fn host_name(&self, resource: Resource, key: &Key) -> HostName {
+        HostName::of(&self.cluster, resource.naming, key)
+    }
+}
+
 /// The name of an object on the host.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct HostName(Arc<str>);
 
 impl HostName {
     /// The name of a virtual object's copy: valid for its kind, and distinct for distinct inputs.
-    pub fn of(cluster: &ClusterName, kind: Kind, key: &Key) -> Self {
+    pub fn of(cluster: &ClusterName, naming: Naming, key: &Key) -> Self {
         let parts = [key.name(), key.namespace(), cluster.as_str()];
         let plain = parts.join(SEPARATOR);
-        let needs_letter = kind == Kind::Service && !plain.starts_with(|c: char| c.is_ascii_lowercase());
+        let fits = match naming {
+            Naming::Subdomain(limit) => plain.len() <= limit,
+            Naming::Label => plain.len() <= LABEL_LIMIT && plain.starts_with(|c: char| c.is_ascii_lowercase()),
+        };
         // A pod may refer to a name that no object can have.
         let is_valid = is_dotted(&plain);
-        if is_valid && plain.len() <= limit(kind) && separators(&plain) == 2 && !needs_letter {
+        if is_valid && fits && separators(&plain) == 2 {
             return Self(plain.into());
         }
         // Without a word "x", the prefix can't hold the separator.
@@ -110,7 +129,7 @@ impl fmt::Display for HostName {
 }
 
 /// The virtual name within a plain host name of this cluster.
-pub(crate) fn plain_original<'a>(cluster: &ClusterName, name: &'a str) -> Option<&'a str> {
+pub fn plain_original<'a>(cluster: &ClusterName, name: &'a str) -> Option<&'a str> {
     let rest = name.strip_suffix(cluster.as_str())?.strip_suffix(SEPARATOR)?;
     rest.split_once(SEPARATOR).map(|(name, _namespace)| name)
 }
@@ -120,22 +139,13 @@ fn separators(text: &str) -> usize {
     text.as_bytes().windows(SEPARATOR.len()).filter(|window| *window == SEPARATOR.as_bytes()).count()
 }
 
-fn limit(kind: Kind) -> usize {
-    match kind {
-        Kind::Service => LABEL_LIMIT,
-        // The kubelet logs to a directory `<namespace>_<name>_<uid>`, and a file name has 255 bytes.
-        Kind::Pod => 255 - LABEL_LIMIT - 36 - 2,
-        _ => 253,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::collections::HashMap;
 
     use super::*;
 
-    fn name(kind: Kind, name: &str, namespace: &str, cluster: &str) -> String {
+    fn name(kind: Naming, name: &str, namespace: &str, cluster: &str) -> String {
         HostName::of(&cluster.parse().unwrap(), kind, &Key::new(namespace, name)).to_string()
     }
 
@@ -152,29 +162,32 @@ mod tests {
 
     #[test]
     fn stored_names_never_change() {
-        assert_eq!(name(Kind::Pod, "web", "shop", "demo"), "web-x-shop-x-demo");
-        assert_eq!(name(Kind::Secret, "tls.crt", "shop", "demo"), "tls.crt-x-shop-x-demo");
-        assert_eq!(name(Kind::Pod, "a-x-b", "c", "demo"), "a-b-c-c70dbeb1c10a7409050588237808bb0a");
-        assert_eq!(name(Kind::Service, "1st", "shop", "demo"), "v1st-shop-049dd94e29496effaa400f4ca2490a5c");
+        assert_eq!(name(Naming::Subdomain(154), "web", "shop", "demo"), "web-x-shop-x-demo");
+        assert_eq!(name(Naming::Subdomain(253), "tls.crt", "shop", "demo"), "tls.crt-x-shop-x-demo");
+        assert_eq!(name(Naming::Subdomain(154), "a-x-b", "c", "demo"), "a-b-c-c70dbeb1c10a7409050588237808bb0a");
+        assert_eq!(name(Naming::Label, "1st", "shop", "demo"), "v1st-shop-049dd94e29496effaa400f4ca2490a5c");
         assert_eq!(HostName::own(&"demo".parse().unwrap(), "identity").as_str(), "podsyncer-demo.identity");
     }
 
     #[test]
     fn names_are_valid_and_distinct_for_all_valid_inputs() {
         let mut rng = fastrand::Rng::with_seed(2);
-        for kind in [Kind::Pod, Kind::Secret, Kind::Service] {
+        for kind in [Naming::Subdomain(154), Naming::Subdomain(253), Naming::Label] {
             let mut seen = HashMap::new();
             for _ in 0..20_000 {
-                let labels = if kind == Kind::Service { 1 } else { rng.usize(1..4) };
+                let labels = if kind == Naming::Label { 1 } else { rng.usize(1..4) };
                 let object = (0..labels).map(|_| random_label(&mut rng)).collect::<Vec<_>>().join(".");
                 let input = (object, random_label(&mut rng), random_label(&mut rng));
                 let host = name(kind, &input.0, &input.1, &input.2);
 
-                assert!(host.len() <= limit(kind), "{host} is too long");
+                assert!(
+                    host.len() <= if let Naming::Subdomain(limit) = kind { limit } else { LABEL_LIMIT },
+                    "{host} is too long"
+                );
                 for part in host.split('.') {
                     assert!(!part.is_empty() && part.trim_matches('-') == part, "{host} is no DNS name");
                 }
-                if kind == Kind::Service {
+                if kind == Naming::Label {
                     assert!(label(&host).is_ok() && !host.starts_with('7'), "{host} is no Service name");
                 }
                 let last = host.rsplit('.').next().unwrap();
@@ -187,7 +200,7 @@ mod tests {
     #[test]
     fn reference_that_is_no_name_cannot_reach_another_object() {
         for reference in ["podsyncer-demo.identity?", "regcred ", "../pods/a", "A-X-B", "a..b", "☃"] {
-            assert!(label(&name(Kind::ConfigMap, reference, "shop", "demo")).is_ok(), "{reference}");
+            assert!(label(&name(Naming::Subdomain(253), reference, "shop", "demo")).is_ok(), "{reference}");
         }
     }
 

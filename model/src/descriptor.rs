@@ -1,0 +1,183 @@
+//! All that generic code needs to know of a kind, and the one decision that every copy shares.
+
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::diff::Diff;
+use crate::json::{Json, same};
+use crate::marks::{self, UID};
+use crate::{Deletion, Object, Refusal, Resource, Side, Tenancy};
+
+/// How long a copy outlives an original whose deletion nobody saw.
+pub const ORPHAN_GRACE_SECONDS: i64 = 10;
+
+/// The verbs that a watch needs.
+pub const READ: &str = "get list watch";
+/// The verbs that keeping copies needs.
+pub const MANAGE: &str = "get list watch create patch delete";
+
+/// Which way a kind's objects go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// From the virtual cluster to the host.
+    Down,
+    /// From the host to the virtual cluster.
+    Up,
+    /// Neither: they are only read in the virtual cluster.
+    Read,
+}
+
+/// A permission: an RBAC rule for one resource or subresource on one side.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rule {
+    /// The side.
+    pub side: Side,
+    /// The resource.
+    pub resource: Resource,
+    /// The subresource, or `""`.
+    pub subresource: &'static str,
+    /// The verbs, with spaces between.
+    pub verbs: &'static str,
+}
+
+impl Rule {
+    /// A rule of the Role on the host.
+    pub const fn on_host(resource: Resource, subresource: &'static str, verbs: &'static str) -> Self {
+        Self { side: Side::Host, resource, subresource, verbs }
+    }
+
+    /// A rule of the ClusterRole in the virtual cluster.
+    pub const fn in_virtual(resource: Resource, subresource: &'static str, verbs: &'static str) -> Self {
+        Self { side: Side::Virtual, resource, subresource, verbs }
+    }
+
+    /// The resource as RBAC writes it, such as `pods/log`.
+    pub fn path(&self) -> String {
+        format!("{}/{}", self.resource.plural, self.subresource).trim_end_matches('/').to_owned()
+    }
+}
+
+/// One kind that podsyncer syncs.
+pub struct Descriptor {
+    /// The resource.
+    pub resource: Resource,
+    /// Which way its objects go.
+    pub direction: Direction,
+    /// When it is copied, as the manual says it.
+    pub summary: &'static str,
+    /// The fields that follow the original after creation, as `field` or `spec/field`.
+    pub fields: &'static [&'static str],
+    /// The fields of a copy's status that come back.
+    pub status_fields: &'static [&'static str],
+    /// Whether the copy can't take this diff as a patch, given the copy as it should be and as it is.
+    pub needs_replacing: fn(wanted: &Object, found: &Object, diff: &Diff) -> bool,
+    /// Whether deleting a copy destroys a tenant's data.
+    pub holds_data: bool,
+    /// The permissions that it needs besides those that follow from the rest.
+    pub extra_rules: &'static [Rule],
+    /// Checks the types of an object's fields, as an API server would.
+    pub check: fn(&Value) -> Result<(), String>,
+}
+
+/// All that a simple kind writes. It is pure.
+pub trait Mapping: Send + Sync + 'static {
+    /// The kind.
+    fn descriptor(&self) -> &'static Descriptor;
+
+    /// The copy that `source` should have, if any, given the one that it has.
+    fn desired(&self, source: &Object, existing: Option<&Object>) -> Result<Option<Object>, Refusal>;
+}
+
+/// What to do with a copy.
+#[derive(Debug, PartialEq)]
+pub enum Step {
+    /// It is as it should be.
+    Settled,
+    /// It is missing.
+    Create,
+    /// It differs in ways that a patch can mend.
+    Patch(Diff),
+    /// It has no original, or can't be patched to match. Confirm by a live read before acting.
+    Delete(Deletion),
+    /// It is being deleted, and holds the name until then.
+    Wait,
+    /// The name is taken by an object that is not ours.
+    Foreign,
+}
+
+impl Descriptor {
+    /// A kind whose objects are typed as `K`, with no field that follows its original and no extra permission.
+    pub const fn new<K: DeserializeOwned>(resource: Resource, direction: Direction, summary: &'static str) -> Self {
+        Self {
+            resource,
+            direction,
+            summary,
+            fields: &[],
+            status_fields: &[],
+            needs_replacing: |_, _, _| false,
+            holds_data: false,
+            extra_rules: &[],
+            check: |value| serde_path_to_error::deserialize::<_, K>(value).map(drop).map_err(|error| error.to_string()),
+        }
+    }
+
+    /// Every permission that the kind needs.
+    pub fn rules(&self) -> impl Iterator<Item = Rule> {
+        let (down, up) = (self.direction == Direction::Down, self.direction == Direction::Up);
+        let implied = [
+            (down, Rule::on_host(self.resource, "", MANAGE)),
+            (down, Rule::in_virtual(self.resource, "", READ)),
+            (up, Rule::in_virtual(self.resource, "", MANAGE)),
+            (up || !self.status_fields.is_empty(), Rule::in_virtual(self.resource, "status", "patch")),
+        ];
+        implied
+            .into_iter()
+            .filter_map(|(applies, rule)| applies.then_some(rule))
+            .chain(self.extra_rules.iter().copied())
+    }
+
+    /// Decides the next step for the copy `found`. In the virtual cluster anyone can write our marks, so there the
+    /// caller decides what is ours.
+    pub fn plan(&self, tenancy: &Tenancy, wanted: Option<&Object>, found: Option<&Object>) -> Step {
+        let original_uid = wanted.and_then(|wanted| wanted.metadata.annotation(UID));
+        let is_down = self.direction == Direction::Down;
+        let is_ours = |found: &Object| !is_down || marks::is_ours(tenancy, &found.metadata, original_uid);
+        match (wanted, found) {
+            (None, Some(found)) if is_ours(found) && !found.metadata.is_deleting() => {
+                Step::Delete(Deletion::of(&found.metadata, "its original is gone, or needs no copy"))
+            }
+            (None, _) => Step::Settled,
+            (Some(_), None) => Step::Create,
+            (Some(_), Some(found)) if !is_ours(found) => Step::Foreign,
+            (Some(_), Some(found)) if is_down && found.metadata.is_deleting() => Step::Wait,
+            (Some(wanted), Some(found)) => {
+                let diff = self.diff(wanted, found).without_kept(&found.metadata);
+                if (self.needs_replacing)(wanted, found, &diff) {
+                    Step::Delete(Deletion::of(&found.metadata, "its original's change can't be made in place"))
+                } else if diff.is_empty() {
+                    Step::Settled
+                } else {
+                    Step::Patch(diff)
+                }
+            }
+        }
+    }
+
+    /// The merge patch that records what the host overrode in its `reply` to a write; see [`crate::diff`].
+    pub fn host_overrides(&self, wanted: &Object, sent: Option<&Diff>, reply: &Object) -> Option<Value> {
+        (self.direction == Direction::Down).then(|| self.diff(wanted, reply).record_overrides(sent, &reply.metadata))?
+    }
+
+    /// The merge patch that gives an original this status, as far as that comes back.
+    pub fn status_patch(&self, original: &Object, status: &Value) -> Option<Value> {
+        let changed = self.status_fields.iter().filter(|field| !same(&status[field], &original.status[field]));
+        let changes: Value = changed.map(|field| (*field, status[field].clone())).collect();
+        (!changes.is_blank()).then(|| json!({"metadata": {"uid": original.metadata.uid}, "status": changes}))
+    }
+
+    fn diff(&self, wanted: &Object, found: &Object) -> Diff {
+        let mut diff = Diff::metadata(&wanted.metadata, &found.metadata);
+        diff.fields(self.fields, wanted, found);
+        diff
+    }
+}

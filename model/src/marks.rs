@@ -1,0 +1,72 @@
+//! The labels and annotations that tie a host object to its original. They are part of the stored format.
+
+use crate::{HostName, Key, Meta, Resource, Strings, Tenancy};
+
+/// Label: the virtual cluster's name.
+pub const CLUSTER: &str = "podsyncer.dev/cluster";
+/// Label: the original's namespace.
+pub const NAMESPACE: &str = "podsyncer.dev/namespace";
+/// Annotation: the original's name.
+pub const NAME: &str = "podsyncer.dev/name";
+/// Annotation: the original's UID.
+pub const UID: &str = "podsyncer.dev/uid";
+/// Annotation: a copy's own name, where that does not follow from its original's.
+pub const HOST_NAME: &str = "podsyncer.dev/host-name";
+/// Annotation: which labels are the tenant's, so that one it removes can be told from one the host added.
+pub const SENT_LABELS: &str = "podsyncer.dev/sent-labels";
+/// Annotation: the same for annotations.
+pub const SENT_ANNOTATIONS: &str = "podsyncer.dev/sent-annotations";
+
+/// The condition, always False, that shows a refused change on a virtual object.
+pub const SYNCED: &str = "podsyncer.dev/Synced";
+
+/// Whether only the syncer may set this label or annotation on the host.
+pub fn is_reserved(key: &str) -> bool {
+    key.starts_with("podsyncer.dev/")
+}
+
+/// The metadata of one of the syncer's own objects.
+pub fn own(tenancy: &Tenancy, name: &HostName) -> Meta {
+    Meta {
+        name: name.to_string(),
+        labels: Strings::from([(CLUSTER.into(), tenancy.cluster.to_string())]),
+        ..Meta::default()
+    }
+}
+
+/// Notes which of the labels and annotations in `meta` were sent.
+pub fn record_keys(meta: &mut Meta) {
+    let keys = |strings: &Strings| join(strings.keys().map(String::as_str).filter(|key| !is_reserved(key)));
+    for (record, keys) in [(SENT_LABELS, keys(&meta.labels)), (SENT_ANNOTATIONS, keys(&meta.annotations))] {
+        if keys.is_empty() {
+            meta.annotations.remove(record);
+        } else {
+            meta.annotate(record, keys);
+        }
+    }
+}
+
+/// The key of a host object's original. A look-alike under another name has none.
+pub fn original_key(tenancy: &Tenancy, resource: Resource, host: &Meta) -> Option<Key> {
+    let key = Key::new(host.label(NAMESPACE)?, host.annotation(NAME)?);
+    let is_named =
+        tenancy.host_name(resource, &key).as_str() == host.name || host.annotation(HOST_NAME) == Some(&host.name);
+    is_named.then_some(key)
+}
+
+/// Whether this cluster's syncer made a host object. If its labels were stripped, the UID of the original
+/// still proves it; a matching name never does.
+pub fn is_ours(tenancy: &Tenancy, host: &Meta, original_uid: Option<&str>) -> bool {
+    host.label(CLUSTER) == Some(tenancy.cluster.as_str())
+        || original_uid.is_some_and(|uid| host.annotation(UID) == Some(uid))
+}
+
+/// Writes a list of keys as one annotation value. No key can hold a comma.
+pub fn join<'a>(keys: impl Iterator<Item = &'a str>) -> String {
+    keys.collect::<Vec<_>>().join(",")
+}
+
+/// Reads a list that [`join`] wrote.
+pub fn listed<'a>(meta: &'a Meta, annotation: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+    meta.annotation(annotation).unwrap_or_default().split(',').filter(|key| !key.is_empty())
+}

@@ -1,0 +1,27 @@
+//! The resources that more than one part of podsyncer names. Every release from 1.21 on serves each.
+#![expect(missing_docs, reason = "the names are Kubernetes' own")]
+
+use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::{coordination, discovery, storage};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use model::{Naming, Resource};
+
+/// The kubelet logs to a directory `<namespace>_<name>_<uid>`, and a file name has 255 bytes.
+pub const POD: Resource = Resource { naming: Naming::Subdomain(255 - 63 - 36 - 2), ..Resource::of::<core::Pod>() };
+pub const SERVICE: Resource = Resource { naming: Naming::Label, ..Resource::of::<core::Service>() };
+pub const CLAIM: Resource = Resource::of::<core::PersistentVolumeClaim>();
+pub const CONFIG_MAP: Resource = Resource::of::<core::ConfigMap>();
+pub const DEFINITION: Resource = Resource::of::<CustomResourceDefinition>();
+pub const ENDPOINT_SLICE: Resource = Resource::of::<discovery::v1::EndpointSlice>();
+pub const EVENT: Resource = Resource::of::<core::Event>();
+pub const LEASE: Resource = Resource::of::<coordination::v1::Lease>();
+pub const MUTATING_WEBHOOK: Resource = Resource::of::<MutatingWebhookConfiguration>();
+pub const NAMESPACE: Resource = Resource::of::<core::Namespace>();
+pub const NODE: Resource = Resource::of::<core::Node>();
+pub const SECRET: Resource = Resource::of::<core::Secret>();
+pub const SERVICE_ACCOUNT: Resource = Resource::of::<core::ServiceAccount>();
+pub const STORAGE_CLASS: Resource = Resource::of::<storage::v1::StorageClass>();
+pub const VALIDATING_WEBHOOK: Resource = Resource::of::<ValidatingWebhookConfiguration>();
+pub const VOLUME: Resource = Resource::of::<core::PersistentVolume>();
+pub const VOLUME_SYNC: Resource = Resource::custom("podsyncer.dev/v1alpha1", "VolumeSync", "volumesyncs");
