@@ -4,9 +4,7 @@ use std::io::{self, IsTerminal};
 
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
-use syncer::inspect::Leftovers;
-use translate::claim::Kept;
-use translate::{Kind, Object};
+use syncer::inspect::{Leftover, Leftovers};
 
 use crate::flags::Host;
 use crate::output;
@@ -42,9 +40,9 @@ pub fn run(flags: &Flags) -> Result<()> {
             choose_kept_claims(&mut leftovers.objects, names)?;
         }
         let deletes_claims = flags.delete_claims || flags.kept_claims.is_some();
-        let goes = |(kind, _): &(Kind, Object)| *kind != Kind::PersistentVolumeClaim || deletes_claims;
-        let row = |it: &(Kind, Object)| {
-            [if goes(it) { "delete" } else { "keep" }.into(), it.0.to_string(), it.1.metadata.name.clone()]
+        let goes = |it: &Leftover| !it.holds_data || deletes_claims;
+        let row = |it: &Leftover| {
+            [if goes(it) { "delete" } else { "keep" }.into(), it.resource.to_string(), it.object.metadata.name.clone()]
         };
         if !leftovers.objects.is_empty() {
             // Not an `io::Error`: a reader that left early must not pass for a cleanup that was done.
@@ -73,13 +71,13 @@ pub fn run(flags: &Flags) -> Result<()> {
     })
 }
 
-fn choose_kept_claims(objects: &mut Vec<(Kind, Object)>, names: &[String]) -> Result<()> {
-    objects.retain(|(kind, object)| *kind == Kind::PersistentVolumeClaim && Kept::of(&object.metadata).is_some());
+fn choose_kept_claims(objects: &mut Vec<Leftover>, names: &[String]) -> Result<()> {
+    objects.retain(Leftover::is_kept);
     for name in names {
-        let is_kept = objects.iter().any(|(_, object)| object.metadata.name == *name);
+        let is_kept = objects.iter().any(|it| it.object.metadata.name == *name);
         ensure!(is_kept, "{name} is not the host's name of a kept claim; --kept-claims --dry-run lists them");
     }
-    objects.retain(|(_, object)| names.is_empty() || names.contains(&object.metadata.name));
+    objects.retain(|it| names.is_empty() || names.contains(&it.object.metadata.name));
     Ok(())
 }
 

@@ -111,7 +111,8 @@ pub fn parse() -> anyhow::Result<(Command, Shaping)> {
     // A first look only finds the file, which may hold what the flags lack.
     let lenient = definition().mut_subcommands(|command| command.mut_args(|flag| flag.required(false)));
     let first = lenient.try_get_matches().unwrap_or_else(|error| exit(&error));
-    let config = first.get_one::<PathBuf>("config").map(|path| Config::read(path)).transpose()?.unwrap_or_default();
+    let config =
+        first.get_one::<PathBuf>("config").map(|path| Config::read(path, &settings())).transpose()?.unwrap_or_default();
 
     let matches =
         definition().mut_subcommands(|command| command.mut_args(|flag| config.default_for(flag))).try_get_matches();

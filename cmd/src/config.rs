@@ -16,7 +16,7 @@ use serde_saphyr::Spanned;
 use translate::ClusterName;
 use translate::shaping::Shaping;
 
-use crate::{cli, yaml};
+use crate::yaml;
 
 #[derive(Default)]
 pub struct Config {
@@ -26,20 +26,21 @@ pub struct Config {
 }
 
 impl Config {
-    pub fn read(path: &Path) -> Result<Self> {
-        let read = || Self::parse(&yaml::text(File::open(path)?)?, path.parent().unwrap_or(path));
+    /// `settings` are the flags that may be keys.
+    pub fn read(path: &Path, settings: &[Arg]) -> Result<Self> {
+        let read = || Self::parse(&yaml::text(File::open(path)?)?, path.parent().unwrap_or(path), settings);
         read().map_err(|error| anyhow!("{}: {error}", path.display()))
     }
 
     /// Relative paths start at `directory`.
-    fn parse(text: &str, directory: &Path) -> Result<Self> {
+    fn parse(text: &str, directory: &Path, settings: &[Arg]) -> Result<Self> {
         let entries: Option<HashMap<Spanned<String>, Value>> =
             serde_saphyr::from_str_with_options(text, yaml::options()).map_err(|error| yaml::explain(&error))?;
         let Some(entries) = entries else { return Ok(Self::default()) };
         let mut entries = Vec::from_iter(entries);
         entries.sort_by_key(|(key, _)| (key.referenced.line(), key.referenced.column()));
 
-        let (settings, structured, mut flags) = (cli::settings(), Shaping::keys(), HashMap::new());
+        let (structured, mut flags) = (Shaping::keys(), HashMap::new());
         for (name, value) in entries.iter().filter(|(name, _)| !structured.contains(&name.value)) {
             let (line, name) = (name.referenced.line(), &name.value);
             let Some(flag) = settings.iter().find(|flag| key(flag) == *name) else {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use translate::shaping::Shaping;
-use translate::{ClusterName, Settings, name};
+use translate::{ClusterName, Settings, kinds, name};
 
 use crate::policy;
 
@@ -46,7 +46,7 @@ pub struct Translation {
 
     /// Copy disruption budgets to the host, so that a drain honours them. A tenant can then hold up a drain
     #[arg(long, env = "PODSYNCER_SYNC_DISRUPTION_BUDGETS")]
-    pub sync_disruption_budgets: bool,
+    sync_disruption_budgets: bool,
 
     #[command(flatten)]
     policy: policy::Flags,
@@ -54,8 +54,9 @@ pub struct Translation {
 
 impl Translation {
     pub fn settings(self, place: Settings, shaping: Shaping) -> Settings {
-        let Self { helper_image, cluster_domain, policy, .. } = self;
-        Settings { helper_image, cluster_domain, policy: policy.into(), shaping, ..place }
+        let Self { helper_image, cluster_domain, policy, sync_disruption_budgets } = self;
+        let enabled = Vec::from_iter(sync_disruption_budgets.then_some(kinds::budget::RESOURCE));
+        Settings { enabled, helper_image, cluster_domain, policy: policy.into(), shaping, ..place }
     }
 }
 

@@ -41,15 +41,7 @@ fn main() -> ExitCode {
 
 /// Runs a command's work on one thread: it waits on two API servers, and more would only add memory and wake-ups.
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    block_on_with(|| {}, work)
-}
-
-/// The same, with a call each time that the thread is about to wait for input.
-fn block_on_with<T>(
-    before_waiting: impl Fn() + Send + Sync + 'static,
-    work: impl Future<Output = anyhow::Result<T>>,
-) -> anyhow::Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().on_thread_park(before_waiting).build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(Box::pin(work));
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();

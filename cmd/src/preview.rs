@@ -9,9 +9,9 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow, ensure};
 use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
-use translate::manifest::{self, Outcome};
+use translate::manifest::{Manifest, Outcome};
 use translate::shaping::Shaping;
-use translate::{ClusterName, Kind, Settings, name};
+use translate::{ClusterName, Settings, name};
 
 use self::documents::Document;
 use crate::flags::Translation;
@@ -51,7 +51,7 @@ pub struct Flags {
 }
 
 pub fn run(flags: Flags, shaping: Shaping) -> Result<()> {
-    let (mut titles, mut objects) = (Vec::new(), Vec::new());
+    let (mut kinds, mut objects) = (Vec::new(), Vec::new());
     for path in &flags.filename {
         let read = || {
             let text = if path.as_os_str() == "-" { yaml::text(io::stdin()) } else { yaml::text(File::open(path)?) };
@@ -59,12 +59,9 @@ pub fn run(flags: Flags, shaping: Shaping) -> Result<()> {
         };
         for Document { title, object } in read().map_err(|error| anyhow!("{}: {error}", path.display()))? {
             match object {
-                Some((Kind::PodDisruptionBudget, _)) if !flags.translation.sync_disruption_budgets => {
-                    note("skipped", &title, "--sync-disruption-budgets is off");
-                }
-                Some(object) => {
-                    titles.push(title);
-                    objects.push(object);
+                Some((kind, object)) => {
+                    kinds.push((title, kind));
+                    objects.push((kind.descriptor.resource, object));
                 }
                 None => note("skipped", &title, "its kind is not copied"),
             }
@@ -73,20 +70,20 @@ pub fn run(flags: Flags, shaping: Shaping) -> Result<()> {
 
     let settings = flags.translation.settings(Settings::new(flags.name, flags.host_namespace), shaping);
     let (mut copies, mut refused) = (Vec::new(), 0);
-    for (title, outcome) in titles.iter().zip(manifest::translate(&settings, &objects)) {
-        match outcome {
-            Outcome::Copied(kind, mut copy, warnings) => {
+    for ((title, kind), (resource, object)) in kinds.iter().zip(&objects) {
+        match kind.preview(&Manifest { settings: &settings, objects: &objects }, object) {
+            Outcome::Copied(mut copy, warnings) => {
                 for warning in warnings {
                     note("warning", title, &warning.message);
                 }
                 copy.metadata.namespace.clone_from(&settings.host_namespace);
                 copy.rest.extend([
-                    ("apiVersion".into(), kind.api_version().into()),
-                    ("kind".into(), kind.to_string().into()),
+                    ("apiVersion".into(), resource.api_version.into()),
+                    ("kind".into(), resource.kind.into()),
                 ]);
                 copies.push(json!(copy));
             }
-            Outcome::Stays(reason) => note("skipped", title, reason),
+            Outcome::Stays(reason) => note("skipped", title, &reason),
             Outcome::Refused(refusal) => {
                 refused += 1;
                 note("refused", title, &refusal.message);

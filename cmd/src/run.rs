@@ -3,12 +3,11 @@
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use syncer::{Batching, Options, TlsFiles};
+use syncer::{Options, TlsFiles};
 use tokio::signal::unix::{SignalKind, signal};
 use translate::Settings;
 use translate::node::Endpoint;
@@ -114,7 +113,6 @@ impl Flags {
             grace_seconds: self.stand_in_grace_seconds,
         };
         Ok(Options {
-            disruption_budgets: self.translation.sync_disruption_budgets,
             settings: self.translation.settings(Settings { checkpoints, ..self.host.settings() }, shaping),
             api_endpoint: self.api_endpoint,
             lease_duration: self.leader_elect.then_some(Duration::from_secs(self.lease_seconds)),
@@ -131,12 +129,7 @@ impl Flags {
 
 pub fn run(flags: Flags, shaping: Shaping) -> Result<()> {
     logging::init(&flags.logging);
-    let batching = Arc::new(Batching::default());
-    let gather = {
-        let batching = batching.clone();
-        move || batching.gather()
-    };
-    crate::block_on_with(gather, async {
+    crate::block_on(async {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let stop = async move {
             tokio::select! {
@@ -144,6 +137,6 @@ pub fn run(flags: Flags, shaping: Shaping) -> Result<()> {
                 _ = interrupt.recv() => {}
             }
         };
-        Ok(syncer::run(flags.options(shaping)?, batching, Box::pin(stop)).await?)
+        Ok(syncer::run(flags.options(shaping)?, stop).await?)
     })
 }

@@ -2,10 +2,11 @@
 
 use std::net::SocketAddr;
 
+use engine::cluster::{self, ConnectError};
+use model::Side;
 use translate::pairing::Mismatch;
 
-use crate::cluster::{self, ConnectError};
-use crate::kubelet::CertificateError;
+use crate::certificate::CertificateError;
 
 /// A failure whose message is one line that holds its cause.
 #[derive(Debug, thiserror::Error)]
@@ -15,15 +16,13 @@ pub struct Error(Fault);
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
     #[error("cannot use the {side} kubeconfig{path}: {source}")]
-    Kubeconfig { side: &'static str, path: String, source: ConnectError },
+    Kubeconfig { side: Side, path: String, source: ConnectError },
     #[error("cannot listen on {address} ({flag}): {source}")]
     Listen { flag: &'static str, address: SocketAddr, source: std::io::Error },
     #[error("cannot use --tls-cert-file and --tls-key-file: {0}")]
     Certificate(#[source] CertificateError),
     #[error("cannot set up TLS: {0}")]
     Tls(#[from] rustls::Error),
-    #[error("cannot register metrics: {0}")]
-    Metrics(#[from] prometheus::Error),
     #[error(transparent)]
     Mismatch(#[from] Mismatch),
     #[error(transparent)]

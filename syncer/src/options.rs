@@ -26,8 +26,6 @@ pub struct Options {
     pub tls: Option<TlsFiles>,
     /// Where pods reach the virtual API server, as `host:port`; if none, the virtual kubeconfig's server.
     pub api_endpoint: Option<String>,
-    /// Whether disruption budgets go to the host.
-    pub disruption_budgets: bool,
     /// The duration of the leader's Lease; none for no election.
     pub lease_duration: Option<Duration>,
     /// The most calls to the host in a second.

@@ -1,70 +1,140 @@
-//! What the two listeners share: bounded accepting, HTTP limits and plain replies.
+//! The HTTPS listener that the virtual API server takes for a kubelet. It serves the admission webhooks too.
 
-use std::fmt::Display;
+pub mod admin;
+mod admission;
+mod auth;
+mod listener;
+mod proxy;
+mod route;
+mod tls;
+
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
-use http::{HeaderValue, StatusCode};
-use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full};
-use hyper::server::conn::http1;
-use hyper_util::rt::TokioTimer;
+use engine::cluster::Precedence;
+use engine::{Builder, Metrics};
+use http::{Request, StatusCode};
+use hyper::body::{Body, Incoming};
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::CertificateDer;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tower::BoxError;
-use tracing::warn;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::task::TaskTracker;
+use tracing::debug;
+use translate::Settings;
 
-use crate::context::Context;
+use self::admission::Admission;
+use self::auth::Auth;
+use self::listener::Response;
+use self::proxy::Proxy;
+pub use self::route::ONLY_STREAMS;
+use self::route::Route;
+use crate::certificate::Certificate;
+use crate::controllers::Controllers;
 
-/// Room for a request line with a long `exec` command. The HTTP library allows no longer a URI.
-const MAX_HEADER_BYTES: usize = 80 * 1024;
-/// How long a client may take over its headers, or leave a connection idle.
-const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_CONNECTIONS: usize = 512;
+const MAX_BODY_BYTES: usize = 1024 * 1024;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub type Response = http::Response<UnsyncBoxBody<Bytes, BoxError>>;
+/// Why a request is not served: the status and text of the answer.
+struct Denial(StatusCode, String);
 
-/// The next connection for which there is a slot. Others are closed at once.
-pub async fn accept(cx: &Context, listener: &TcpListener, slots: &Arc<Semaphore>) -> (TcpStream, OwnedSemaphorePermit) {
-    loop {
-        match listener.accept().await {
-            Ok((stream, _)) => match slots.clone().try_acquire_owned() {
-                Ok(slot) => {
-                    let _ = stream.set_nodelay(true);
-                    return (stream, slot);
-                }
-                Err(_) => cx.metrics.error("too_many_connections"),
-            },
-            Err(error) => {
-                warn!(%error, "could not accept a connection");
-                tokio::time::sleep(Duration::from_millis(200)).await;
-            }
-        }
+impl Denial {
+    fn new(status: StatusCode, text: impl Into<String>) -> Self {
+        Self(status, text.into())
+    }
+
+    fn too_large() -> Self {
+        Self::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is larger than 1 MiB")
     }
 }
 
-/// An HTTP/1.1 server with the limits set.
-pub fn http() -> http1::Builder {
-    let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEADER_BYTES);
-    builder
+/// One client's connection.
+struct Peer {
+    /// As presented, not yet verified.
+    certificates: Vec<CertificateDer<'static>>,
+    /// Held for as long as the connection, or the tunnel that it becomes.
+    _slot: OwnedSemaphorePermit,
 }
 
-/// Whether a request is past the limit. The library's own check lets one read overshoot it.
-pub fn has_too_many_headers<B>(request: &http::Request<B>) -> bool {
-    let headers: usize = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
-    headers + request.uri().path_and_query().map_or(0, |target| target.as_str().len()) > MAX_HEADER_BYTES
+pub struct Server {
+    acceptor: TlsAcceptor,
+    admission: Admission,
+    auth: Auth,
+    proxy: Proxy,
+    metrics: Arc<Metrics>,
 }
 
-pub fn text(status: StatusCode, line: impl Display) -> Response {
-    full(status, "text/plain; charset=utf-8", format!("{line}\n"))
-}
+impl Server {
+    pub fn new(
+        builder: &mut Builder,
+        settings: &Settings,
+        certificate: &Arc<Certificate>,
+        controllers: &Controllers,
+    ) -> Result<Arc<Self>, rustls::Error> {
+        let (settings, metrics) = (Arc::new(settings.clone()), builder.metrics.clone());
+        Ok(Arc::new(Self {
+            acceptor: tls::acceptor(certificate.clone())?,
+            admission: Admission {
+                settings: settings.clone(),
+                controllers: controllers.clone(),
+                metrics: metrics.clone(),
+            },
+            auth: Auth::new(builder),
+            proxy: Proxy::new(builder, settings),
+            metrics,
+        }))
+    }
 
-pub fn full(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
-    let mut response = Response::new(Full::new(body.into()).map_err(BoxError::from).boxed_unsync());
-    *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-    response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    response
+    /// The open streams, which a drain waits for.
+    pub fn streams(&self) -> &TaskTracker {
+        &self.proxy.streams
+    }
+
+    /// Accepts connections until the future is dropped.
+    pub async fn serve(self: Arc<Self>, socket: TcpListener) -> Infallible {
+        let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        loop {
+            let (stream, slot) = listener::accept(&self.metrics, &socket, &slots).await;
+            tokio::spawn(self.clone().connection(stream, slot));
+        }
+    }
+
+    async fn connection(self: Arc<Self>, stream: TcpStream, slot: OwnedSemaphorePermit) {
+        let Ok(Ok(stream)) = tokio::time::timeout(HANDSHAKE_TIMEOUT, self.acceptor.accept(stream)).await else {
+            return self.metrics.error("handshake");
+        };
+        let certificates = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
+        let peer = Arc::new(Peer { certificates, _slot: slot });
+        let service = service_fn(|request| {
+            let (endpoint, peer) = (self.clone(), peer.clone());
+            async move {
+                let answer = Precedence::Interactive.apply(endpoint.answer(request, peer)).await;
+                Ok::<_, Infallible>(answer.unwrap_or_else(|Denial(status, text)| listener::text(status, text)))
+            }
+        });
+        if let Err(error) = listener::builder().serve_connection(TokioIo::new(stream), service).with_upgrades().await {
+            debug!(%error, "kubelet connection ended");
+        }
+    }
+
+    async fn answer(&self, request: Request<Incoming>, peer: Arc<Peer>) -> Result<Response, Denial> {
+        if listener::has_too_many_headers(&request) {
+            return Err(Denial::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "the headers are larger than 80 KiB"));
+        }
+        if request.body().size_hint().lower() > MAX_BODY_BYTES as u64 {
+            return Err(Denial::too_large());
+        }
+        if let Some(webhook) = self.admission.webhook_at(request.uri().path()) {
+            return self.admission.answer(webhook, request.into_body()).await;
+        }
+        let user = self.auth.authenticate(&peer.certificates, request.headers()).await?;
+        let route = Route::parse(request.method(), request.uri());
+        // Before the route's own error, so that nobody learns anything without permission to use a kubelet.
+        self.auth.authorize(user, route.as_ref().ok()).await?;
+        self.proxy.forward(&route?, request, peer).await
+    }
 }

@@ -102,6 +102,6 @@ fn every_example_in_the_reference_is_valid() {
     let examples: Vec<&str> = page.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
     assert!(!examples.is_empty());
     for example in examples {
-        super::Config::parse(example, "".as_ref()).unwrap();
+        super::Config::parse(example, "".as_ref(), &cli::settings()).unwrap();
     }
 }

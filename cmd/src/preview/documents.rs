@@ -1,33 +1,17 @@
 //! Turns a manifest into the objects that a virtual cluster would hold for it.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use k8s_openapi::api::core::v1 as core;
-use k8s_openapi::api::{discovery, policy};
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use translate::descriptor::Direction;
 use translate::json::Json;
-use translate::{Kind, Object};
+use translate::kinds::{KINDS, SyncedKind};
+use translate::{Object, resources};
 
 use crate::{flags, yaml};
 
 /// Stands for what the API server would choose.
 const GENERATED: &str = "xxxxx";
 const UID: &str = "00000000-0000-0000-0000-000000000000";
-
-type Check = fn(&Value) -> Result<()>;
-
-/// The kinds that are read, each with the check of its fields' types, which translation takes for granted.
-const KINDS: [(Kind, Check); 9] = [
-    (Kind::Pod, conforms::<core::Pod>),
-    (Kind::Service, conforms::<core::Service>),
-    (Kind::ConfigMap, conforms::<core::ConfigMap>),
-    (Kind::Secret, conforms::<core::Secret>),
-    (Kind::PersistentVolumeClaim, conforms::<core::PersistentVolumeClaim>),
-    (Kind::Namespace, conforms::<core::Namespace>),
-    (Kind::EndpointSlice, conforms::<discovery::v1::EndpointSlice>),
-    (Kind::PodDisruptionBudget, conforms::<policy::v1::PodDisruptionBudget>),
-    (Kind::VolumeSync, conforms::<Object>),
-];
 
 /// The kinds that make pods, each with the place of its template.
 const WORKLOADS: [(&str, &str); 8] = [
@@ -46,7 +30,7 @@ pub struct Document {
     /// Such as `Deployment shop/web`.
     pub title: String,
     /// The object or, for a workload, one of its pods or claims. None for any other kind.
-    pub object: Option<(Kind, Object)>,
+    pub object: Option<(&'static SyncedKind, Object)>,
 }
 
 pub fn read(text: &str, namespace: &str) -> Result<Vec<Document>> {
@@ -85,23 +69,25 @@ fn unpack(value: &Value, implied: &str, namespace: &str, into: &mut Vec<Document
 
     // A custom resource may share its kind's name with a built-in one.
     let group = value["apiVersion"].text().rsplit_once('/').map_or("", |(group, _)| group);
-    let is_built_in =
-        !group.contains('.') || matches!((group, kind), ("discovery.k8s.io", _) | ("podsyncer.dev", "VolumeSync"));
-    let parts = if is_built_in { check_kind(kind).and_then(|()| parts(kind, name, value)) } else { Ok(Vec::new()) };
+    let is_known = !group.contains('.') || KINDS.iter().any(|known| known.descriptor.resource.group() == group);
+    let parts = if is_known { check_kind(kind).and_then(|()| parts(kind, name, value)) } else { Ok(Vec::new()) };
     let parts = parts.map_err(|error| anyhow!("{title}: {error}"))?;
     let before = into.len();
     for (kind, name, value) in parts {
-        let Some((kind, check)) = KINDS.iter().find(|(known, _)| known.to_string() == kind) else { continue };
-        check(&value).map_err(|error| anyhow!("{title}: {error}"))?;
+        let Some(kind) = read_kinds().find(|known| known.descriptor.resource.kind == kind) else { continue };
+        (kind.descriptor.check)(&body(&value)).map_err(|error| anyhow!("{title}: {error}"))?;
         flags::object_name(&name).map_err(|error| anyhow!("{title}: metadata.name {error}"))?;
         translate::name::label(namespace).map_err(|error| anyhow!("{title}: metadata.namespace {error}"))?;
         let mut object: Object = serde_json::from_value(value).map_err(|error| anyhow!("{title}: {error}"))?;
-        ensure!(*kind != Kind::Pod || !object.spec["containers"].is_blank(), "{title}: the pod has no containers");
+        ensure!(
+            kind.descriptor.resource != resources::POD || !object.spec["containers"].is_blank(),
+            "{title}: the pod has no containers"
+        );
         (object.metadata.name, object.metadata.namespace) = (name, namespace.to_owned());
         if object.metadata.uid.is_empty() {
             object.metadata.uid = UID.into();
         }
-        into.push(Document { title: title.clone(), object: Some((*kind, object)) });
+        into.push(Document { title: title.clone(), object: Some((kind, object)) });
     }
     if into.len() == before {
         into.push(Document { title, object: None });
@@ -109,10 +95,15 @@ fn unpack(value: &Value, implied: &str, namespace: &str, into: &mut Vec<Document
     Ok(())
 }
 
+/// The kinds that come from the tenant.
+fn read_kinds() -> impl Iterator<Item = &'static SyncedKind> {
+    KINDS.iter().filter(|kind| kind.descriptor.direction != Direction::Up)
+}
+
 /// A misspelt kind would be skipped like any that is not copied, and so seem to pass the policy.
 fn check_kind(kind: &str) -> Result<()> {
-    let (copied, workloads) = (KINDS.map(|(kind, _)| kind.to_string()), WORKLOADS.map(|(kind, _)| kind.to_owned()));
-    let known = [&copied[..], &workloads].concat();
+    let known = read_kinds().map(|known| known.descriptor.resource.kind).chain(WORKLOADS.map(|(kind, _)| kind));
+    let known: Vec<String> = known.map(String::from).collect();
     let is_near = |known: &String| strsim::damerau_levenshtein(&known.to_lowercase(), &kind.to_lowercase()) <= 1;
     let is_misspelt = known.iter().any(is_near) || !kind.chars().all(|c| c.is_ascii_alphanumeric());
     ensure!(!is_misspelt || known.iter().any(|known| known == kind), yaml::unknown("kind", kind, &known));
@@ -130,7 +121,7 @@ fn parts<'a>(kind: &'a str, name: String, value: &Value) -> Result<Vec<(&'a str,
         return Ok(vec![("Pod", format!("{name}-{GENERATED}"), pod)]);
     }
     let (name, mut parts) = (format!("{name}-0"), Vec::new());
-    pod["spec"]["hostname"] = name.as_str().into();
+    pod["spec"].set("hostname", name.as_str());
     pod["spec"].set("subdomain", value["spec"]["serviceName"].clone());
     for claim in value["spec"]["volumeClaimTemplates"].items() {
         let volume = claim["metadata"]["name"].text();
@@ -144,14 +135,10 @@ fn parts<'a>(kind: &'a str, name: String, value: &Value) -> Result<Vec<(&'a str,
     Ok(parts)
 }
 
-fn conforms<T: DeserializeOwned>(value: &Value) -> Result<()> {
-    // An older version of a kind has the same fields, and a status is never read.
-    let body: Value = value
-        .entries()
-        .filter(|(field, _)| !matches!(field.as_str(), "apiVersion" | "kind" | "status"))
-        .map(|(field, value)| (field, value.clone()))
-        .collect();
-    serde_path_to_error::deserialize::<_, T>(body).map(drop).map_err(|error| anyhow!("{error}"))
+/// The fields whose types translation takes for granted. An older version of a kind has the same, and no status is read.
+fn body(value: &Value) -> Value {
+    let fields = value.entries().filter(|(field, _)| !matches!(field.as_str(), "apiVersion" | "kind" | "status"));
+    fields.map(|(field, value)| (field, value.clone())).collect()
 }
 
 /// An API server takes a null for an absent field.

@@ -1,51 +1,62 @@
 //! Removes what a retired tenant left on the host.
 
 use std::path::Path;
+use std::sync::Arc;
 
-use jiff::Timestamp;
+use engine::cluster::Cluster;
+use engine::{Api, Host, Parts, clock, lease};
+use model::Side;
 use translate::claim::Kept;
-use translate::json::Json;
-use translate::{Deletion, HostName, Kind, Object, Settings, marks};
+use translate::resources::LEASE;
+use translate::{Deletion, HostName, Object, Resource, Settings, kinds, marks};
 
-use super::{connect, list_ours};
-use crate::Error;
-use crate::cache::path;
-use crate::cluster::{Cluster, Write};
+use super::connect;
+use crate::error::Error;
+use crate::survey::list_ours;
 
-/// In order of deletion: pods before what they mount.
-const KINDS: [Kind; 8] = [
-    Kind::PodDisruptionBudget,
-    Kind::Pod,
-    Kind::EndpointSlice,
-    Kind::Service,
-    Kind::PersistentVolumeClaim,
-    Kind::Secret,
-    Kind::Lease,
-    Kind::ConfigMap,
-];
+/// One object on the host.
+pub struct Leftover {
+    /// Its kind.
+    pub resource: Resource,
+    /// Whether deleting it destroys a tenant's data.
+    pub holds_data: bool,
+    /// Its metadata, and for a Lease its spec.
+    pub object: Object,
+}
+
+impl Leftover {
+    /// Whether it is data that has outlived its original.
+    pub fn is_kept(&self) -> bool {
+        self.holds_data && Kept::of(&self.object.metadata).is_some()
+    }
+}
 
 /// The host objects that one virtual cluster's syncer made.
 pub struct Leftovers {
-    host: Cluster,
-    /// What [`Self::delete`] will delete.
-    pub objects: Vec<(Kind, Object)>,
+    host: Arc<Cluster>,
+    /// What [`Self::delete`] will delete, in that order.
+    pub objects: Vec<Leftover>,
 }
 
 impl Leftovers {
     /// Lists them.
     pub async fn find(settings: &Settings, host_kubeconfig: Option<&Path>) -> Result<Self, Error> {
-        let (host, mut objects) = (connect("host", host_kubeconfig).await?, Vec::new());
-        for kind in KINDS {
-            match list_ours(&host, settings, kind).await {
+        let (host, mut objects) = (connect(Side::Host, host_kubeconfig).await?, Vec::new());
+        let copied =
+            kinds::copied().map(|kind| (kind.descriptor.resource, kind.descriptor.holds_data, kind.flag.is_some()));
+        for (resource, holds_data, is_optional) in copied.chain([(LEASE, false, true)]) {
+            match list_ours(settings, &host, resource, if resource == LEASE { Parts::All } else { Parts::Metadata })
+                .await
+            {
                 // A syncer that could not list them made none.
-                Err(error) if error.code() == Some(403) && matches!(kind, Kind::Lease | Kind::PodDisruptionBudget) => {}
-                found => objects.extend(found?.into_iter().map(|object| (kind, object))),
+                Err(error) if error.code() == Some(404) || (error.code() == Some(403) && is_optional) => {}
+                found => objects.extend(found?.into_iter().map(|object| Leftover { resource, holds_data, object })),
             }
         }
         // The label alone proves nothing: an operator's clone of a pod has it too.
         let own = HostName::own(&settings.cluster, "");
-        objects.retain(|(kind, Object { metadata, .. })| {
-            let is_copy = marks::original_key(settings, *kind, metadata).is_some();
+        objects.retain(|Leftover { resource, object: Object { metadata, .. }, .. }| {
+            let is_copy = marks::original_key(settings, *resource, metadata).is_some();
             (is_copy || metadata.name.starts_with(own.as_str())) && !metadata.is_deleting()
         });
         Ok(Self { host, objects })
@@ -53,25 +64,24 @@ impl Leftovers {
 
     /// Whether a syncer holds the Lease. It would take the deletions for evictions, and make everything again.
     pub fn has_leader(&self) -> bool {
-        let is_held = |lease: &Object| {
-            let age =
-                lease.spec["renewTime"].text().parse().map(|time: Timestamp| time.duration_until(Timestamp::now()));
-            !lease.spec["holderIdentity"].is_blank()
-                && age.is_ok_and(|age| Some(age.as_secs()) < lease.spec["leaseDurationSeconds"].as_i64())
-        };
-        self.objects.iter().any(|(kind, object)| *kind == Kind::Lease && is_held(object))
+        self.objects.iter().filter(|it| it.resource == LEASE).map(|it| lease::spec(&it.object)).any(|lease| {
+            let age = lease.renew_time.map(|time| time.0.duration_until(clock::now()).as_secs());
+            lease.holder_identity.is_some_and(|holder| !holder.is_empty())
+                && age.zip(lease.lease_duration_seconds).is_some_and(|(age, duration)| age < duration.into())
+        })
     }
 
     /// Deletes exactly the objects that were listed, by their UIDs. Returns the names of the kept claims that it
     /// spared, because they changed meanwhile: a tenant may have taken one back.
     pub async fn delete(&self) -> Result<Vec<&str>, Error> {
         let mut spared = Vec::new();
-        for (kind, Object { metadata, .. }) in &self.objects {
-            let is_kept = *kind == Kind::PersistentVolumeClaim && Kept::of(metadata).is_some();
-            let deletion = if is_kept { Deletion::if_unchanged } else { Deletion::of }(metadata, "the operator asked");
-            match self.host.write(&path(*kind, &metadata.key()), Write::delete(&deletion)).await {
+        for leftover @ Leftover { resource, object: Object { metadata, .. }, .. } in &self.objects {
+            let deletion =
+                if leftover.is_kept() { Deletion::if_unchanged } else { Deletion::of }(metadata, "the operator asked");
+            let api = Api::<Host>::new(&self.host, *resource, &metadata.namespace);
+            match api.delete(&HostName::reported(&metadata.name), &deletion).await {
                 Err(error) if !error.is_stale() => return Err(error.into()),
-                Err(error) if is_kept && !error.is_gone() => spared.push(metadata.name.as_str()),
+                Err(_) if leftover.is_kept() => spared.push(metadata.name.as_str()),
                 _ => {}
             }
         }

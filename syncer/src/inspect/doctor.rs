@@ -3,16 +3,23 @@
 mod ranges;
 mod way_back;
 
-use jiff::Timestamp;
-use translate::json::Json;
-use translate::pod::ephemeral::Api;
-use translate::{Kind, Meta, Object, claim, marks, pairing};
+use std::sync::Arc;
 
-use super::{connect, list_ours};
-use crate::cache::collection;
-use crate::cluster::{self, Cluster};
-use crate::features::{Discovered, Features};
-use crate::{Options, identity, permissions};
+use engine::cluster::{self, Cluster};
+use engine::{Api, Discovery, Parts, Server, Virtual, clock, lease};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::core::{ObjectList, PartialObjectMeta};
+use model::Side;
+use translate::pod::ephemeral;
+use translate::resources::{CLAIM, LEASE, POD};
+use translate::{Key, Object, claim, marks, pairing};
+
+use super::connect;
+use crate::controllers::api_of;
+use crate::error::Error;
+use crate::options::Options;
+use crate::permissions;
+use crate::survey::{list_ours, survey};
 
 const SUPPORTED: std::ops::RangeInclusive<u32> = 21..=34;
 
@@ -63,18 +70,18 @@ pub async fn doctor(options: &Options, mut report: impl FnMut(Finding)) {
     };
     let mut clusters = Vec::new();
     for (side, kubeconfig) in
-        [("virtual", Some(&*options.virtual_kubeconfig)), ("host", options.host_kubeconfig.as_deref())]
+        [(Side::Virtual, Some(&*options.virtual_kubeconfig)), (Side::Host, options.host_kubeconfig.as_deref())]
     {
         let reach = async {
             let cluster = connect(side, kubeconfig).await?;
-            Ok::<_, crate::Error>((Features::default().discover(&cluster).await?, cluster))
+            Ok::<_, Error>((Discovery::new(&cluster).refresh().await?, cluster))
         };
         match reach.await {
-            Ok((features, cluster)) => {
+            Ok((server, cluster)) => {
                 note(&format!("{side} connection"), Ok(ok(cluster.authority())));
-                note(&format!("{side} version"), Ok(version(&features)));
+                note(&format!("{side} version"), Ok(version(server.minor, &server.version)));
                 note(&format!("{side} permissions"), granted(options, &cluster).await);
-                note(&format!("{side} ephemeral containers"), Ok(ephemeral(side, &features)));
+                note(&format!("{side} ephemeral containers"), Ok(ephemeral(side, &server)));
                 clusters.push(cluster);
             }
             Err(error) => {
@@ -83,30 +90,30 @@ pub async fn doctor(options: &Options, mut report: impl FnMut(Finding)) {
             }
         }
     }
-    if let [tenant, host] = &clusters[..] {
-        note("cluster identity", paired(options, tenant, host).await);
+    if let [virtual_cluster, host] = &clusters[..] {
+        note("cluster identity", paired(options, virtual_cluster, host).await);
         note("kept claims", kept_claims(options, host).await);
-        note("service range", ranges::addresses(options, tenant, host).await);
-        note("node port range", ranges::node_ports(options, tenant, host).await);
-        note("virtual scheduler", no_scheduler(tenant).await);
-        note("kubelet endpoint", way_back::check(options, tenant).await);
+        note("service range", ranges::addresses(options, virtual_cluster, host).await);
+        note("node port range", ranges::node_ports(options, virtual_cluster, host).await);
+        note("virtual scheduler", no_scheduler(virtual_cluster).await);
+        note("kubelet endpoint", way_back::check(options, virtual_cluster).await);
     }
 }
 
-fn version(features: &Discovered) -> Seen {
+fn version(minor: u32, version: &str) -> Seen {
     let (first, last) = SUPPORTED.into_inner();
-    match features.minor {
-        minor if minor < first => failure(&features.version, format!("upgrade to Kubernetes 1.{first} or later")),
-        minor if minor > last => warning(&features.version, format!("podsyncer is tested up to Kubernetes 1.{last}")),
-        _ => ok(&features.version),
+    match minor {
+        minor if minor < first => failure(version, format!("upgrade to Kubernetes 1.{first} or later")),
+        minor if minor > last => warning(version, format!("podsyncer is tested up to Kubernetes 1.{last}")),
+        _ => ok(version),
     }
 }
 
 async fn granted(options: &Options, cluster: &Cluster) -> Checked {
     let missing = permissions::missing(options, cluster).await?;
     let role = match cluster.side {
-        "host" => format!("Role in the namespace {}", options.settings.host_namespace),
-        _ => "ClusterRole in the virtual cluster".into(),
+        Side::Host => format!("Role in the namespace {}", options.settings.host_namespace),
+        Side::Virtual => "ClusterRole in the virtual cluster".into(),
     };
     Ok(if missing.is_empty() {
         ok("all granted")
@@ -115,20 +122,20 @@ async fn granted(options: &Options, cluster: &Cluster) -> Checked {
     })
 }
 
-fn ephemeral(side: &str, features: &Discovered) -> Seen {
-    match features.ephemeral {
-        Api::Pod => ok("served"),
-        Api::Legacy => ok("served by the API from before 1.22"),
-        Api::Disabled => failure(
+fn ephemeral(side: Side, server: &Server) -> Seen {
+    match api_of(server) {
+        ephemeral::Api::Pod => ok("served"),
+        ephemeral::Api::Legacy => ok("served by the API from before 1.22"),
+        ephemeral::Api::Disabled => failure(
             "disabled, so kubectl debug can't work",
             format!("pass --feature-gates=EphemeralContainers=true to the {side} cluster's components"),
         ),
     }
 }
 
-async fn paired(options: &Options, tenant: &Cluster, host: &Cluster) -> Checked {
-    let survey = match identity::survey(&options.settings, tenant, host).await {
-        Err(identity::Error::Api(error)) => return Err(error),
+async fn paired(options: &Options, virtual_cluster: &Arc<Cluster>, host: &Arc<Cluster>) -> Checked {
+    let survey = match survey(&options.settings, virtual_cluster, host).await {
+        Err(engine::Error::Api(error)) => return Err(error),
         Err(error) => {
             return Ok(warning(error.to_string(), "run the doctor again once the virtual cluster has started"));
         }
@@ -143,13 +150,10 @@ async fn paired(options: &Options, tenant: &Cluster, host: &Cluster) -> Checked 
     })
 }
 
-async fn kept_claims(options: &Options, host: &Cluster) -> Checked {
-    let claims = list_ours(host, &options.settings, Kind::PersistentVolumeClaim).await?;
+async fn kept_claims(options: &Options, host: &Arc<Cluster>) -> Checked {
+    let claims = list_ours(&options.settings, host, CLAIM, Parts::Metadata).await?;
     let describe = |Object { metadata, .. }: &Object| {
-        let (key, kept) = (
-            marks::original_key(&options.settings, Kind::PersistentVolumeClaim, metadata)?,
-            claim::Kept::of(metadata)?,
-        );
+        let (key, kept) = (marks::original_key(&options.settings, CLAIM, metadata)?, claim::Kept::of(metadata)?);
         Some(format!("{} (it was {key}; {kept})", metadata.name))
     };
     let kept: Vec<String> = claims.iter().filter_map(describe).collect();
@@ -161,29 +165,32 @@ async fn kept_claims(options: &Options, host: &Cluster) -> Checked {
 }
 
 /// A scheduler shows by its Lease or, without an election, by what it has written on pods that it could not place.
-async fn no_scheduler(tenant: &Cluster) -> Checked {
-    let lease = match tenant.read_json(&format!("{}/kube-scheduler", collection(Kind::Lease, "kube-system"))).await {
-        Err(error) if error.is_gone() => serde_json::Value::Null,
-        other => other?,
+async fn no_scheduler(virtual_cluster: &Arc<Cluster>) -> Checked {
+    let lease =
+        Api::<Virtual>::new(virtual_cluster, LEASE, "").fetch(&Key::new("kube-system", "kube-scheduler")).await?;
+    let renewed = lease.and_then(|it| lease::spec(&it).renew_time);
+    let is_held = renewed.is_some_and(|time| time.0.duration_until(clock::now()).as_secs() < 60);
+    let pending = format!(
+        "{}?limit=200&fieldSelector=status.phase%3DPending",
+        Api::<Virtual>::new(virtual_cluster, POD, "").collection("")
+    );
+    let pods: ObjectList<PartialObjectMeta> = virtual_cluster.get_as(&pending).await?;
+    let is_touched = |pod: &ObjectMeta| {
+        pod.managed_fields.iter().flatten().any(|it| it.manager.as_deref() == Some("kube-scheduler"))
     };
-    let renewed = lease["spec"]["renewTime"].text().parse::<Timestamp>();
-    let is_held = renewed.is_ok_and(|time| time.duration_until(Timestamp::now()).as_secs() < 60);
-    let pods = tenant.read_json("/api/v1/pods?limit=200&fieldSelector=status.phase%3DPending").await?;
-    let touched = pods["items"].items().iter().map(|pod| &pod["metadata"]);
-    let mut touched = touched.filter(|meta| meta["managedFields"].find("manager", "kube-scheduler").is_some());
     let fix = "stop kube-scheduler in the virtual cluster: it binds pods to nodes that the host did not choose";
-    Ok(match touched.find_map(|meta| serde_json::from_value::<Meta>(meta.clone()).ok()) {
+    Ok(match pods.into_iter().map(|pod| pod.metadata).find(is_touched) {
         _ if is_held => failure("one holds the Lease kube-system/kube-scheduler", fix),
-        Some(pod) => failure(format!("one has worked on the pod {}", pod.key()), fix),
-        None => ok("no sign of one"),
+        Some(ObjectMeta { namespace: Some(namespace), name: Some(name), .. }) => {
+            failure(format!("one has worked on the pod {namespace}/{name}"), fix)
+        }
+        _ => ok("no sign of one"),
     })
 }
 
 #[test]
 fn older_release_fails_and_newer_one_warns() {
-    let verdict = |minor| {
-        version(&Discovered { ephemeral: Api::Pod, resize_subresource: false, minor, version: String::new() }).1
-    };
+    let verdict = |minor| version(minor, "").1;
     assert_eq!(verdict(20), Verdict::Failure("upgrade to Kubernetes 1.21 or later".into()));
     assert_eq!([verdict(21), verdict(34)], [Verdict::Ok, Verdict::Ok]);
     assert!(matches!(verdict(35), Verdict::Warning(_)));

@@ -1,51 +1,55 @@
 //! Compares the two clusters' Service ranges. No API shows them to a Role, so dry runs and refusals find them out.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
+use engine::cluster::{Cluster, Error};
+use engine::{Api, Virtual};
 use serde_json::{Value, json};
-use translate::Kind;
 use translate::json::Json;
 use translate::policy::IpNet;
+use translate::{Object, resources};
 
 use super::{Checked, failure, ok, warning};
-use crate::Options;
-use crate::cache::collection;
-use crate::cluster::{Cluster, Error};
+use crate::options::Options;
 
 /// An API server allows a range at most this many bits for its addresses, on IPv6; IPv4 ones are rarely larger.
 const MOST_BITS: u8 = 24;
 
-pub async fn addresses(options: &Options, tenant: &Cluster, host: &Cluster) -> Checked {
-    let ranges =
-        tokio::try_join!(address_range(tenant, "default"), address_range(host, &options.settings.host_namespace))?;
+pub async fn addresses(options: &Options, virtual_cluster: &Arc<Cluster>, host: &Arc<Cluster>) -> Checked {
+    let ranges = tokio::try_join!(
+        address_range(virtual_cluster, "default"),
+        address_range(host, &options.settings.host_namespace)
+    )?;
     Ok(compare(ranges, "--service-cluster-ip-range"))
 }
 
-pub async fn node_ports(options: &Options, tenant: &Cluster, host: &Cluster) -> Checked {
-    let ranges = tokio::try_join!(port_range(tenant, "default"), port_range(host, &options.settings.host_namespace))?;
+pub async fn node_ports(options: &Options, virtual_cluster: &Arc<Cluster>, host: &Arc<Cluster>) -> Checked {
+    let ranges =
+        tokio::try_join!(port_range(virtual_cluster, "default"), port_range(host, &options.settings.host_namespace))?;
     Ok(compare(ranges, "--service-node-port-range"))
 }
 
 fn compare(ranges: (Option<String>, Option<String>), flag: &str) -> super::Seen {
     match ranges {
-        (Some(tenant), Some(host)) if tenant == host => ok(format!("{host} on both sides")),
-        (Some(tenant), Some(host)) => failure(
-            format!("the virtual cluster has {tenant} and the host {host}"),
+        (Some(ours), Some(host)) if ours == host => ok(format!("{host} on both sides")),
+        (Some(ours), Some(host)) => failure(
+            format!("the virtual cluster has {ours} and the host {host}"),
             format!("start the virtual API server with {flag}={host}"),
         ),
         _ => warning("an API server does not tell its range", format!("compare both API servers' {flag}")),
     }
 }
 
-async fn dry_run(cluster: &Cluster, namespace: &str, spec: Value) -> Result<Value, Error> {
+async fn dry_run(cluster: &Arc<Cluster>, namespace: &str, spec: Value) -> Result<Object, Error> {
     let service = json!({"metadata": {"generateName": "podsyncer-doctor-"}, "spec": spec});
-    cluster.ask(&format!("{}?dryRun=All", collection(Kind::Service, namespace)), &service).await
+    Api::<Virtual>::new(cluster, resources::SERVICE, namespace).dry_run("", &service).await
 }
 
 /// A dry run is given some address of the range. The range is the largest network around it that is all accepted.
-async fn address_range(cluster: &Cluster, namespace: &str) -> Result<Option<String>, Error> {
+async fn address_range(cluster: &Arc<Cluster>, namespace: &str) -> Result<Option<String>, Error> {
     let sample = dry_run(cluster, namespace, json!({"ports": [{"port": 1}]})).await?;
-    let Ok(sample) = sample["spec"]["clusterIP"].text().parse::<IpAddr>() else {
+    let Ok(sample) = sample.spec["clusterIP"].text().parse::<IpAddr>() else {
         // Old releases allocate nothing in a dry run. This address is set aside for documentation.
         let spec = json!({"ports": [{"port": 1}], "clusterIP": "192.0.2.1"});
         return range_in_refusal(cluster, namespace, spec, "valid IPs is ").await;
@@ -66,25 +70,25 @@ async fn address_range(cluster: &Cluster, namespace: &str) -> Result<Option<Stri
 }
 
 /// A dry run takes any node port.
-async fn port_range(cluster: &Cluster, namespace: &str) -> Result<Option<String>, Error> {
+async fn port_range(cluster: &Arc<Cluster>, namespace: &str) -> Result<Option<String>, Error> {
     let ports = [1, u16::MAX].map(|port| json!({"name": format!("p{port}"), "port": port, "nodePort": port}));
     range_in_refusal(cluster, namespace, json!({"type": "NodePort", "ports": ports}), "valid ports is ").await
 }
 
 /// Asks in earnest for something out of range, and returns what follows `lead` in the refusal.
 async fn range_in_refusal(
-    cluster: &Cluster,
+    cluster: &Arc<Cluster>,
     namespace: &str,
     spec: Value,
     lead: &str,
 ) -> Result<Option<String>, Error> {
-    let services = collection(Kind::Service, namespace);
+    let services = Api::<Virtual>::new(cluster, resources::SERVICE, namespace).collection("");
     // The webhook reserves nothing for the first name, which is invalid. Old releases object to that before they look
     // at the range.
     for name in ["podsyncer.doctor", "podsyncer-doctor"] {
         // An object that comes with a version is never stored, even if it is in range after all.
         let service = json!({"metadata": {"name": name, "resourceVersion": "1"}, "spec": spec});
-        let Err(error) = cluster.ask(&services, &service).await else { continue };
+        let Err(error) = cluster.ask::<Object>(&services, &service).await else { continue };
         match error.message().split_once(lead) {
             Some((_, range)) => return Ok(Some(range.to_owned())),
             None if error.code() == Some(422) || error.message().contains("resourceVersion") => {}

@@ -1,20 +1,19 @@
 //! Has the virtual API server call the kubelet endpoint, as it does for `kubectl logs`.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
 
+use engine::cluster::{Cluster, Error};
+use engine::{Api, Virtual};
 use serde_json::json;
 use tokio::net::TcpListener;
-use translate::json::Json;
-use translate::{Deletion, Meta};
+use translate::{Deletion, Object, resources};
 
 use super::{Checked, failure, ok, warning};
-use crate::Options;
-use crate::cluster::{Cluster, Error, JSON, Write};
-use crate::kubelet::ONLY_STREAMS;
+use crate::options::Options;
+use crate::server::ONLY_STREAMS;
 
-const NODES: &str = "/api/v1/nodes";
-
-pub async fn check(options: &Options, tenant: &Cluster) -> Checked {
+pub async fn check(options: &Options, virtual_cluster: &Arc<Cluster>) -> Checked {
     let endpoint = &options.endpoint;
     let kind = if endpoint.address.parse::<std::net::IpAddr>().is_ok() { "InternalIP" } else { "Hostname" };
     // A Node of its own, so that the address in the flags is tried, and not one that an earlier run left.
@@ -26,17 +25,14 @@ pub async fn check(options: &Options, tenant: &Cluster) -> Checked {
             "daemonEndpoints": {"kubeletEndpoint": {"Port": endpoint.port}},
         },
     });
-    let node = tenant.ask(NODES, &node).await?;
-    let path = format!("{NODES}/{}", node["metadata"]["name"].text());
-    let seen = call(options, tenant, &path).await;
-    let made = Meta { uid: node["metadata"]["uid"].text().into(), ..Meta::default() };
-    match tenant.write(&path, Write::delete(&Deletion::of(&made, "the check is over"))).await {
-        Err(error) if !error.is_gone() => Err(error),
-        _ => seen,
-    }
+    let nodes = Api::<Virtual>::new(virtual_cluster, resources::NODE, "");
+    let Object { metadata: node, .. } = virtual_cluster.ask(&nodes.collection(""), &node).await?;
+    let seen = call(options, virtual_cluster, &nodes.path(&node.key(), "proxy/healthz")).await;
+    nodes.delete(&node.key(), &Deletion::of(&node, "the check is over")).await?;
+    seen
 }
 
-async fn call(options: &Options, tenant: &Cluster, node: &str) -> Checked {
+async fn call(options: &Options, virtual_cluster: &Cluster, path: &str) -> Checked {
     let (port, place) = (options.endpoint.port, format!("{} port {}", options.endpoint.address, options.endpoint.port));
     // If the port is free, no syncer runs here yet, and the call's arrival is all that can be shown.
     let listener = match TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).await {
@@ -44,10 +40,9 @@ async fn call(options: &Options, tenant: &Cluster, node: &str) -> Checked {
         Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await,
     };
     let arrival = async { listener.as_ref().ok()?.accept().await.ok() };
-    let path = format!("{node}/proxy/healthz");
     let answer = tokio::select! {
         Some(_) = arrival => return Ok(ok(format!("the virtual API server reaches {place}; podsyncer does not run there yet"))),
-        answer = tenant.read("get", &path, JSON) => answer,
+        answer = virtual_cluster.get(path) => answer,
     };
     let said = |error: &Error, text: &str| error.message().contains(text);
     Ok(match answer {

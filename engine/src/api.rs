@@ -1,0 +1,242 @@
+//! The calls for one resource on one side.
+
+use std::fmt::Display;
+use std::marker::PhantomData;
+use std::ops::ControlFlow;
+use std::sync::{Arc, Weak};
+
+use kube::api::{ApiResource, DynamicObject, ListParams};
+use kube::core::Request;
+use model::{Deletion, HostName, Key, Meta, Object, Resource, Side};
+use serde::{Deserialize, Serialize};
+use tracing::info;
+
+use crate::cluster::{Cluster, Error, Write};
+
+/// How one side names its objects. The types keep a virtual name from being sent to the host.
+pub trait ClusterSide: Send + Sync + 'static {
+    /// The side.
+    const SIDE: Side;
+    /// An object's name.
+    type Name: Clone + Ord + Display + Send + Sync;
+    /// The name of an object that the server reported.
+    fn name(namespace: &str, name: &str) -> Self::Name;
+    /// The namespace, which is empty for the host namespace, and the name.
+    fn parts(name: &Self::Name) -> (&str, &str);
+}
+
+/// The virtual cluster.
+pub enum Virtual {}
+
+impl ClusterSide for Virtual {
+    const SIDE: Side = Side::Virtual;
+    type Name = Key;
+    fn name(namespace: &str, name: &str) -> Key {
+        Key::new(namespace, name)
+    }
+    fn parts(key: &Key) -> (&str, &str) {
+        (key.namespace(), key.name())
+    }
+}
+
+/// The host.
+pub enum Host {}
+
+impl ClusterSide for Host {
+    const SIDE: Side = Side::Host;
+    type Name = HostName;
+    fn name(_namespace: &str, name: &str) -> HostName {
+        HostName::reported(name)
+    }
+    fn parts(name: &HostName) -> (&str, &str) {
+        ("", name.as_str())
+    }
+}
+
+/// How much of each object a list asks for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Parts {
+    /// Everything.
+    All,
+    /// Only metadata.
+    Metadata,
+}
+
+/// One page of a list.
+#[derive(Deserialize)]
+pub(crate) struct Page<T> {
+    pub metadata: kube::core::ListMeta,
+    pub items: Option<Vec<T>>,
+}
+
+/// A cache, which hears of the reply to each call.
+pub(crate) trait ReplySink: Send + Sync {
+    fn replied(&self, version: Option<u64>, body: &[u8]) -> Result<(), Error>;
+}
+
+/// A client for one resource.
+pub struct Api<S> {
+    /// The resource.
+    pub resource: Resource,
+    /// The server.
+    pub cluster: Arc<Cluster>,
+    /// The namespace of names that have none. Empty for all namespaces.
+    namespace: String,
+    pub(crate) sink: Option<Weak<dyn ReplySink>>,
+    side: PhantomData<S>,
+}
+
+impl<S: ClusterSide> Api<S> {
+    /// A client with no cache. `namespace` is that of names which have none.
+    pub fn new(cluster: &Arc<Cluster>, resource: Resource, namespace: &str) -> Self {
+        Self { resource, cluster: cluster.clone(), namespace: namespace.into(), sink: None, side: PhantomData }
+    }
+
+    /// The path of the collection in a namespace or, if that is empty, in the client's own.
+    pub fn collection(&self, namespace: &str) -> String {
+        let Resource { kind, plural, api_version, namespaced, .. } = self.resource;
+        let [group, version, api_version, kind, plural] =
+            [self.resource.group(), api_version.rsplit('/').next().unwrap_or_default(), api_version, kind, plural]
+                .map(String::from);
+        let namespace = [namespace, &self.namespace].into_iter().find(|namespace| namespaced && !namespace.is_empty());
+        <DynamicObject as kube::Resource>::url_path(
+            &ApiResource { group, version, api_version, kind, plural },
+            namespace,
+        )
+    }
+
+    /// The path of an object, or of its `subresource` unless that is empty. kube would not escape the name.
+    pub fn path(&self, name: &S::Name, subresource: &str) -> String {
+        let (namespace, name) = S::parts(name);
+        let name = form_urlencoded::byte_serialize(name.as_bytes()).collect::<String>().replace('+', "%20");
+        format!("{}/{name}/{subresource}", self.collection(namespace)).trim_end_matches('/').to_owned()
+    }
+
+    /// Reads the whole object from the server. None means that the server says it does not exist.
+    pub async fn fetch(&self, name: &S::Name) -> Result<Option<Object>, Error> {
+        self.read(name).await?.map(|body| self.reply("get", name, &body)).transpose()
+    }
+
+    /// The same, but a cache is left to its watch, which would drop the deletion of an earlier namesake as old news.
+    pub async fn peek(&self, name: &S::Name) -> Result<Option<Object>, Error> {
+        self.read(name).await?.map(|body| self.cluster.decode("get", &self.path(name, ""), &body)).transpose()
+    }
+
+    async fn read(&self, name: &S::Name) -> Result<Option<bytes::Bytes>, Error> {
+        // A reference is any text, and these can't be asked about: no object has such a name.
+        if matches!(S::parts(name).1, "" | "." | "..") || S::parts(name).1.contains(['/', '%']) {
+            return Ok(None);
+        }
+        self.cluster
+            .get(&self.path(name, ""))
+            .await
+            .map(Some)
+            .or_else(|error| if error.is_gone() { Ok(None) } else { Err(error) })
+    }
+
+    /// Creates an object.
+    pub async fn create(&self, name: &S::Name, object: &impl Serialize) -> Result<Object, Error> {
+        self.reply(
+            "create",
+            name,
+            &self.cluster.write(&self.collection(S::parts(name).0), Write::create(object)).await?,
+        )
+    }
+
+    /// What the server would store if this object were created in a namespace.
+    pub async fn dry_run(&self, namespace: &str, object: &impl Serialize) -> Result<Object, Error> {
+        self.cluster.ask(&format!("{}?dryRun=All", self.collection(namespace)), object).await
+    }
+
+    /// Sends a write to the object, or to its `subresource` unless that is empty.
+    pub async fn write(&self, name: &S::Name, subresource: &str, write: Write) -> Result<Object, Error> {
+        self.reply("write", name, &self.cluster.write(&self.path(name, subresource), write).await?)
+    }
+
+    /// Sends a JSON Merge Patch, likewise.
+    pub async fn merge(&self, name: &S::Name, subresource: &str, patch: &impl Serialize) -> Result<Object, Error> {
+        self.write(name, subresource, Write::merge_patch(patch)).await
+    }
+
+    /// Creates an object, or merges it into the one that was `found`. Either fails if someone else got there first.
+    pub async fn upsert(&self, name: &S::Name, object: &impl Serialize, found: Option<&Meta>) -> Result<Object, Error> {
+        let Some(found) = found else { return self.create(name, object).await };
+        let mut patch = serde_json::to_value(object).unwrap_or_default();
+        let intent = model::fingerprint(&patch);
+        if let Some(metadata) = patch.get_mut("metadata").and_then(serde_json::Value::as_object_mut) {
+            metadata.insert("resourceVersion".into(), found.resource_version.as_str().into());
+        }
+        self.write(name, "", Write::merge_patch(&patch).intending(&intent)).await
+    }
+
+    /// Deletes the object, and logs why. One that is already gone is no error. Nothing is deleted in any other way.
+    pub async fn delete(&self, name: &S::Name, deletion: &Deletion) -> Result<(), Error> {
+        let (cluster, kind, Deletion { uid, grace, reason, .. }) = (S::SIDE.as_label(), self.resource.plural, deletion);
+        match self.write(name, "", Write::delete(deletion)).await {
+            Ok(_) => info!(cluster, kind, %name, uid, grace, reason, "deleted"),
+            Err(error) if error.is_gone() => {}
+            Err(error) => {
+                if error.may_have_applied() {
+                    info!(cluster, kind, %name, uid, grace, reason, "asked to delete, and got no clear answer");
+                }
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    /// The objects of a namespace that `selectors` choose.
+    pub async fn list(&self, namespace: &str, selectors: ListParams, parts: Parts) -> Result<Vec<Object>, Error> {
+        let mut objects = Vec::new();
+        let collect = |object| {
+            objects.push(object);
+            ControlFlow::Continue(())
+        };
+        self.visit(namespace, selectors, parts, collect).await.map(|()| objects)
+    }
+
+    /// Shows them to `visit`, a page at a time, until it breaks off.
+    pub async fn visit(
+        &self,
+        namespace: &str,
+        selectors: ListParams,
+        parts: Parts,
+        mut visit: impl FnMut(Object) -> ControlFlow<()>,
+    ) -> Result<(), Error> {
+        let mut params = selectors.limit(250);
+        loop {
+            let page: Page<Object> = self.decode("list", &self.page(namespace, &params, parts).await?)?;
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if page.items.into_iter().flatten().try_for_each(&mut visit).is_break() || params.continue_token.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// The server's present resource version.
+    pub async fn present_version(&self) -> Result<u64, Error> {
+        let body = self.page("", &ListParams::default().limit(1), Parts::Metadata).await?;
+        self.version_of(&self.decode::<Page<serde::de::IgnoredAny>>("list", &body)?.metadata)
+    }
+
+    pub(crate) fn version_of(&self, list: &kube::core::ListMeta) -> Result<u64, Error> {
+        self.decode("list", list.resource_version.as_deref().unwrap_or_default().as_bytes())
+    }
+
+    pub(crate) async fn page(&self, namespace: &str, params: &ListParams, parts: Parts) -> Result<bytes::Bytes, Error> {
+        let request = Request::new(self.collection(namespace));
+        self.cluster
+            .read("list", if parts == Parts::All { request.list(params) } else { request.list_metadata(params) })
+            .await
+    }
+
+    pub(crate) fn decode<'a, T: Deserialize<'a>>(&self, verb: &'static str, body: &'a [u8]) -> Result<T, Error> {
+        self.cluster.decode(verb, self.resource.plural, body)
+    }
+
+    fn reply(&self, verb: &'static str, name: &S::Name, body: &[u8]) -> Result<Object, Error> {
+        let object: Object = self.cluster.decode(verb, S::parts(name).1, body)?;
+        let cache = self.sink.as_ref().and_then(Weak::upgrade);
+        cache.map_or(Ok(()), |cache| cache.replied(object.metadata.version(), body)).map(|()| object)
+    }
+}

@@ -1,0 +1,150 @@
+//! One resource on one side: what is known of its objects, and who wants to hear of their changes.
+//!
+//! The reply to every call goes into the store, so a controller sees its own write without waiting for the watch.
+
+mod record;
+mod reflector;
+mod spec;
+mod store;
+#[cfg(test)]
+mod tests;
+mod wire;
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use model::{ClusterName, Key, Object, marks};
+use parking_lot::Mutex;
+
+pub use self::record::{Record, Retention};
+pub(crate) use self::reflector::Reflector;
+pub use self::reflector::State;
+pub use self::spec::Watch;
+use self::store::Store;
+pub use self::store::{Change, Source};
+use self::wire::Wire;
+use crate::api::{Api, ClusterSide, ReplySink, Virtual};
+use crate::cluster::{Cause, Error};
+
+type Observer<N> = Box<dyn Fn(&Change<N>) + Send + Sync>;
+
+/// The objects that a [`Watch`] chooses. It is also an [`Api`] for their resource.
+pub struct Cache<S: ClusterSide> {
+    api: Api<S>,
+    pub(crate) watch: Watch<S>,
+    cluster_name: ClusterName,
+    store: Mutex<Store<S::Name>>,
+    observers: Mutex<Vec<Observer<S::Name>>>,
+    state: Mutex<State>,
+}
+
+impl<S: ClusterSide> Deref for Cache<S> {
+    type Target = Api<S>;
+
+    fn deref(&self) -> &Api<S> {
+        &self.api
+    }
+}
+
+impl<S: ClusterSide> Cache<S> {
+    pub(crate) fn new(mut api: Api<S>, watch: Watch<S>, cluster_name: ClusterName) -> Arc<Self> {
+        Arc::<Self>::new_cyclic(|this| {
+            api.sink = Some(this.clone());
+            let (store, observers, state) = Default::default();
+            Self { api, watch, cluster_name, store, observers, state }
+        })
+    }
+
+    /// Has `observer` hear of each change, in order and after those that subscribed earlier. It must not use this cache.
+    pub fn subscribe(&self, observer: impl Fn(&Change<S::Name>) + Send + Sync + 'static) {
+        self.observers.lock().push(Box::new(observer));
+    }
+
+    /// Whether the objects are known.
+    pub fn state(&self) -> State {
+        *self.state.lock()
+    }
+
+    /// The cached record.
+    pub fn record(&self, name: &S::Name) -> Option<Arc<Record>> {
+        self.store.lock().get(name).cloned()
+    }
+
+    /// The cached object, with as much of it as the cache retains.
+    pub fn get(&self, name: &S::Name) -> Option<Object> {
+        self.record(name).map(|record| record.open())
+    }
+
+    /// The cached object or, if there is none, the server's.
+    pub async fn get_or_fetch(&self, name: &S::Name) -> Result<Option<Object>, Error> {
+        match self.get(name) {
+            None => self.fetch(name).await,
+            cached => Ok(cached),
+        }
+    }
+
+    /// The cached object's resource version.
+    pub fn version(&self, name: &S::Name) -> Option<u64> {
+        self.store.lock().get(name).map(|record| record.version)
+    }
+
+    /// The records that pass a test. It looks at every one, so it is for rare events only.
+    pub fn select(&self, test: impl Fn(&S::Name, &Record) -> bool) -> Vec<(S::Name, Arc<Record>)> {
+        let store = self.store.lock();
+        store
+            .range(..)
+            .filter(|(name, record)| test(name, record))
+            .map(|(name, it)| (name.clone(), it.clone()))
+            .collect()
+    }
+
+    fn pack(&self, wire: &Wire) -> Result<(S::Name, Arc<Record>), Error> {
+        let (meta, name) = (&wire.metadata, S::name(&wire.metadata.namespace, &wire.metadata.name));
+        // Each of our own writes comes twice: as a reply, and from the watch. A list's item, which has no kind, is
+        // always read, since after a restore a version may stand for something else than it did.
+        let known = self.record(&name).filter(|it| {
+            !wire.kind.is_empty() && meta.resource_version.parse() == Ok(it.version) && meta.uid == it.uid()
+        });
+        let record = known.map_or_else(|| Record::pack(wire, self.watch.retention).map(Arc::new), Ok);
+        Ok((
+            name,
+            record.map_err(|error| self.cluster.error("read", self.resource.plural, Cause::Decode(error.column())))?,
+        ))
+    }
+
+    fn apply<C: IntoIterator<Item = Change<S::Name>>>(&self, edit: impl FnOnce(&mut Store<S::Name>) -> C) {
+        let mut store = self.store.lock();
+        for change in edit(&mut store) {
+            self.observers.lock().iter().for_each(|observer| observer(&change));
+            if matches!(self.watch.retention, Retention::None) {
+                store.discard(&change.name);
+            }
+        }
+    }
+}
+
+impl<S: ClusterSide> ReplySink for Cache<S> {
+    fn replied(&self, version: Option<u64>, body: &[u8]) -> Result<(), Error> {
+        // The watch would never report the end of an object that its selectors leave out.
+        if version <= Some(self.store.lock().watermark()) || self.watch.has_selectors() {
+            return Ok(());
+        }
+        let reply: Wire = self.decode("read", body)?;
+        if reply.kind == self.resource.kind
+            && (!self.watch.only_ours || reply.has_label(marks::CLUSTER, self.cluster_name.as_str()))
+        {
+            let (name, record) = self.pack(&reply)?;
+            self.apply(|store| store.replied(name, record));
+        }
+        Ok(())
+    }
+}
+
+impl Cache<Virtual> {
+    /// The records of one namespace.
+    pub fn in_namespace(&self, namespace: &str) -> Vec<(Key, Arc<Record>)> {
+        let store = self.store.lock();
+        let records = store.range(Key::new(namespace, "")..).take_while(|(key, _)| key.namespace() == namespace);
+        records.map(|(key, record)| (key.clone(), record.clone())).collect()
+    }
+}

@@ -1,0 +1,60 @@
+//! Which objects a cache holds, and how much of each.
+
+use std::marker::PhantomData;
+
+use model::Resource;
+
+use super::Retention;
+
+/// A description of a cache. Controllers that ask for the same objects share one, as the first of them described it.
+pub struct Watch<S> {
+    /// The resource.
+    pub resource: Resource,
+    /// Only the objects that have this virtual cluster's label.
+    pub only_ours: bool,
+    /// In the virtual cluster, only this namespace unless it is empty.
+    pub namespace: &'static str,
+    /// A label selector, or `""`.
+    pub labels: &'static str,
+    /// A field selector, or `""`.
+    pub fields: &'static str,
+    /// How much of each object is kept.
+    pub retention: Retention,
+    /// Whether controllers can do without permission to list them.
+    pub optional: bool,
+    /// Whether this cache checks, for all those of its server, that the resource version has not gone back.
+    pub detects_restores: bool,
+    /// The side.
+    pub side: PhantomData<S>,
+}
+
+impl<S> Watch<S> {
+    /// All of every object of a resource. On the host, that means those in the host namespace.
+    pub const fn all(resource: Resource) -> Self {
+        Self {
+            resource,
+            only_ours: false,
+            namespace: "",
+            labels: "",
+            fields: "",
+            retention: Retention::Whole,
+            optional: false,
+            detects_restores: false,
+            side: PhantomData,
+        }
+    }
+
+    /// All of every object that podsyncer made.
+    pub const fn ours(resource: Resource) -> Self {
+        Self { only_ours: true, ..Self::all(resource) }
+    }
+
+    pub(super) fn has_selectors(&self) -> bool {
+        !(self.labels.is_empty() && self.fields.is_empty())
+    }
+
+    pub(crate) fn chooses_same(&self, other: &Self) -> bool {
+        let objects = |it: &Self| (it.resource, it.only_ours, it.namespace, it.labels, it.fields);
+        objects(self) == objects(other)
+    }
+}

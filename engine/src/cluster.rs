@@ -1,0 +1,267 @@
+//! One API server: calls with a deadline, counted, and never retried here. Retries belong to the queue.
+
+mod connect;
+mod error;
+mod limit;
+mod pace;
+mod secrecy;
+mod write;
+
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{ACCEPT, CONTENT_TYPE};
+use http::{Method, Request, Response};
+use http_body_util::BodyExt;
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview};
+use kube::client::Body;
+use model::Side;
+use model::descriptor::Rule;
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+use tokio::time::Instant;
+use tracing::{info, warn};
+
+use self::connect::Clients;
+pub use self::connect::ConnectError;
+pub use self::error::{Cause, Error};
+pub use self::limit::Precedence;
+use self::limit::RateLimit;
+use self::pace::Pacer;
+pub use self::write::Write;
+use crate::metrics::Metrics;
+
+/// The media type of JSON.
+pub const JSON: &str = "application/json";
+
+/// A request as kube builds it.
+type Built = Result<Request<Vec<u8>>, kube::core::request::Error>;
+/// Longer than an admission webhook's default time limit, so that its failure is reported as such.
+const DEADLINE: Duration = Duration::from_secs(15);
+
+/// How often the kubeconfig and the files that it names are checked for a change.
+const RELOAD_INTERVAL: Duration = Duration::from_secs(5);
+
+/// The connection to one API server.
+pub struct Cluster {
+    /// Which one it is.
+    pub side: Side,
+    kubeconfig: Option<PathBuf>,
+    clients: Mutex<Arc<Clients>>,
+    /// A call got a 401, so a credential plugin may have a new certificate for us.
+    unauthorized: AtomicBool,
+    /// Signals each time that the server's resource version is found to have gone back.
+    pub restored: watch::Sender<()>,
+    limit: Option<RateLimit>,
+    pacer: Mutex<Pacer>,
+    pub(crate) metrics: Arc<Metrics>,
+}
+
+impl Cluster {
+    /// Reads a kubeconfig. Nothing is sent yet.
+    pub async fn connect(side: Side, kubeconfig: Option<&Path>, metrics: Arc<Metrics>) -> Result<Self, ConnectError> {
+        Ok(Self {
+            kubeconfig: kubeconfig.map(Path::to_owned),
+            ..Self::new(side, Clients::load(kubeconfig).await?, metrics)
+        })
+    }
+
+    /// Uses a client that is already made, such as one for an in-memory API.
+    pub fn with_client(side: Side, client: kube::Client, metrics: Arc<Metrics>) -> Self {
+        Self::new(
+            side,
+            Clients { calls: client.clone(), watches: client, authority: String::new(), fingerprint: 0 },
+            metrics,
+        )
+    }
+
+    fn new(side: Side, clients: Clients, metrics: Arc<Metrics>) -> Self {
+        let (kubeconfig, unauthorized, restored, limit, pacer) = Default::default();
+        Self { side, kubeconfig, clients: Mutex::new(Arc::new(clients)), unauthorized, restored, limit, pacer, metrics }
+    }
+
+    /// Caps the calls in a second. Watches and streams don't count.
+    #[must_use]
+    pub fn capped(self, per_second: Option<NonZeroU32>) -> Self {
+        Self { limit: per_second.map(RateLimit::new), ..self }
+    }
+
+    /// Picks up rotated credentials and CAs, for ever. While the files are unusable, the old ones stay.
+    pub async fn keep_fresh(&self) {
+        loop {
+            tokio::time::sleep(RELOAD_INTERVAL).await;
+            let path = self.kubeconfig.as_deref();
+            if self.unauthorized.swap(false, Ordering::Relaxed)
+                || connect::fingerprint(path) != self.clients().fingerprint
+            {
+                match Clients::load(path).await {
+                    // Only a start checks the pairing, and on another host every pod would look lost.
+                    Ok(clients) if self.side == Side::Host && clients.authority != self.authority() => {
+                        warn!(
+                            server = clients.authority,
+                            "the host kubeconfig names another server; restart to use it"
+                        );
+                    }
+                    Ok(clients) => {
+                        *self.clients.lock() = Arc::new(clients);
+                        info!(cluster = self.side.as_label(), "read the kubeconfig again");
+                    }
+                    Err(error) => warn!(cluster = self.side.as_label(), %error, "could not read the kubeconfig again"),
+                }
+            }
+        }
+    }
+
+    fn clients(&self) -> Arc<Clients> {
+        self.clients.lock().clone()
+    }
+
+    /// The server, as `host:port`.
+    pub fn authority(&self) -> String {
+        self.clients().authority.clone()
+    }
+
+    /// Sends a request that only reads.
+    pub(crate) async fn read(&self, verb: &'static str, request: Built) -> Result<Bytes, Error> {
+        self.wait_for_cap().await;
+        self.call(verb, request).await
+    }
+
+    /// Reads a path.
+    pub async fn get(&self, path: &str) -> Result<Bytes, Error> {
+        self.read("get", Request::get(path).body(Vec::new()).map_err(kube::core::request::Error::BuildRequest)).await
+    }
+
+    /// Reads a path as JSON.
+    pub async fn get_as<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
+        self.decode("get", path, &self.get(path).await?)
+    }
+
+    /// Sends a write, unless it repeats an earlier one too soon.
+    pub async fn write(&self, path: &str, write: Write) -> Result<Bytes, Error> {
+        let (verb, intent) = (write.verb, model::fingerprint(&(path, write.intent)));
+        if let Some((wait, failure)) = self.pacer.lock().hold(intent, Instant::now()) {
+            let failure = failure.unwrap_or_else(|| self.error(verb, path, Cause::Paced));
+            return Err(failure.held_back().retry_in(wait));
+        }
+        let result = self.send_write(path, write).await;
+        let wait = self.pacer.lock().note(intent, result.as_ref().err(), Instant::now());
+        result.map_err(|error| error.retry_in(wait))
+    }
+
+    /// Posts a request that stores nothing, and so may be repeated freely.
+    pub async fn ask<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T, Error> {
+        self.decode("create", path, &self.send_write(path, Write::create(body)).await?)
+    }
+
+    /// Posts a review, such as a `TokenReview`, and returns it with its status.
+    pub async fn review<K>(&self, review: &K) -> Result<K, Error>
+    where
+        K: kube::Resource<DynamicType = ()> + Serialize + DeserializeOwned,
+    {
+        self.ask(&K::url_path(&(), None), review).await
+    }
+
+    /// Whether the server allows us one verb of a rule.
+    pub async fn allows(&self, namespace: &str, rule: &Rule, verb: &str) -> Result<bool, Error> {
+        let [namespace, group, resource, subresource, verb] =
+            [namespace, rule.resource.group(), rule.resource.plural, rule.subresource, verb]
+                .map(|it| Some(it.to_owned()));
+        let asked =
+            ResourceAttributes { namespace, group, resource, subresource, verb, ..ResourceAttributes::default() };
+        let mut review = SelfSubjectAccessReview::default();
+        review.spec.resource_attributes = Some(asked);
+        Ok(self.review(&review).await?.status.is_some_and(|status| status.allowed))
+    }
+
+    /// Opens a watch. Its body has no deadline.
+    pub(crate) async fn watch(&self, request: Built) -> Result<Body, Error> {
+        let path = path_of(&request);
+        let opened = async { Ok(send(&self.clients().watches, request).await?.into_body()) };
+        self.counted("watch", &path, tokio::time::timeout(DEADLINE, opened).await.unwrap_or(Err(Cause::Timeout)))
+    }
+
+    /// Opens a log or an upgrade. A quiet log sends no headers either, so there is no deadline at all.
+    pub async fn stream(&self, request: http::request::Builder) -> Result<Response<Body>, Error> {
+        let request = request.body(Vec::new()).map_err(kube::core::request::Error::BuildRequest);
+        self.counted("connect", &path_of(&request), send(&self.clients().calls, request).await)
+    }
+
+    /// Parses a reply. Only the position of a fault is kept: the text near it may be a Secret's.
+    pub fn decode<'a, T: serde::Deserialize<'a>>(
+        &self,
+        verb: &'static str,
+        path: &str,
+        body: &'a [u8],
+    ) -> Result<T, Error> {
+        let fault = |at| self.error(verb, path, Cause::Decode(at));
+        // Checked once, which is much quicker than for each string.
+        let text = str::from_utf8(body).map_err(|error| fault(error.valid_up_to()))?;
+        serde_json::from_str(text).map_err(|error| fault(error.column()))
+    }
+
+    pub(crate) fn error(&self, verb: &'static str, path: &str, cause: Cause) -> Error {
+        Error::new(self.side, verb, path, cause)
+    }
+
+    async fn send_write(&self, path: &str, write: Write) -> Result<Bytes, Error> {
+        self.wait_for_cap().await;
+        let method = match write.verb {
+            "create" => Method::POST,
+            "delete" => Method::DELETE,
+            _ => Method::PATCH,
+        };
+        let request = Request::builder().method(method).uri(path).header(ACCEPT, JSON);
+        let request = request.header(CONTENT_TYPE, write.content_type).body(write.body.clone());
+        self.call(write.verb, request.map_err(kube::core::request::Error::BuildRequest)).await.map_err(|mut error| {
+            if path.contains("/secrets") {
+                secrecy::withhold(&mut error.cause, &write.body);
+            }
+            error
+        })
+    }
+
+    async fn wait_for_cap(&self) {
+        if let Some(limit) = &self.limit {
+            limit.wait().await;
+        }
+    }
+
+    async fn call(&self, verb: &'static str, request: Built) -> Result<Bytes, Error> {
+        let path = path_of(&request);
+        let exchange = async {
+            let body = send(&self.clients().calls, request).await?.into_body();
+            Ok(body.collect().await.map_err(Cause::transport)?.to_bytes())
+        };
+        self.counted(verb, &path, tokio::time::timeout(DEADLINE, exchange).await.unwrap_or(Err(Cause::Timeout)))
+    }
+
+    fn counted<T>(&self, verb: &'static str, path: &str, result: Result<T, Cause>) -> Result<T, Error> {
+        let label = result.as_ref().map_or_else(Cause::label, |_| "ok");
+        self.metrics.api_requests.with_label_values(&[self.side.as_label(), verb, label]).inc();
+        let result = result.map_err(|cause| self.error(verb, path, cause));
+        if result.as_ref().is_err_and(|error| error.code() == Some(401)) {
+            self.unauthorized.store(true, Ordering::Relaxed);
+        }
+        result
+    }
+}
+
+fn path_of(request: &Built) -> String {
+    request.as_ref().map(|request| request.uri().path().to_owned()).unwrap_or_default()
+}
+
+async fn send(client: &kube::Client, request: Built) -> Result<Response<Body>, Cause> {
+    let response = client.send(request.map_err(Cause::transport)?.map(Body::from)).await.map_err(Cause::transport)?;
+    let status = response.status();
+    if status.is_success() || status.is_informational() {
+        return Ok(response);
+    }
+    Err(Cause::status(status, &response.into_body().collect().await.map_err(Cause::transport)?.to_bytes()))
+}

@@ -1,0 +1,93 @@
+//! Slows down a write that keeps being repeated, because it is refused or because something undoes it.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::Error;
+use crate::retry;
+
+/// How often a write may succeed in quick succession before it is taken for a fight.
+const FREE_REPEATS: u32 = 3;
+/// A write that stays away for this long after its wait is no longer a repeat.
+const QUIET: Duration = Duration::from_secs(2);
+
+struct Recent {
+    repeats: u32,
+    not_before: Instant,
+    failure: Option<Box<Error>>,
+}
+
+/// The recent writes to one server, by intent.
+#[derive(Default)]
+pub(super) struct Pacer {
+    recent: HashMap<u64, Recent>,
+    swept: Option<Instant>,
+}
+
+impl Pacer {
+    /// If a write must wait: for how long, and how it failed last time.
+    pub fn hold(&self, intent: u64, now: Instant) -> Option<(Duration, Option<Error>)> {
+        let recent = self.recent.get(&intent).filter(|recent| now < recent.not_before)?;
+        Some((recent.not_before - now, recent.failure.as_deref().cloned()))
+    }
+
+    /// Notes a write's result, and returns how long its repeat must wait.
+    pub fn note(&mut self, intent: u64, failure: Option<&Error>, now: Instant) -> Duration {
+        // A slow call returns long after its wait ended, and is a repeat all the same.
+        let quiet = |failed: bool| if failed { QUIET + super::DEADLINE } else { QUIET };
+        let is_live = |recent: &Recent| now < recent.not_before + quiet(recent.failure.is_some());
+        if self.swept.is_none_or(|swept| now > swept + QUIET) {
+            self.recent.retain(|_, recent| is_live(recent));
+            self.recent.shrink_to(64);
+            self.swept = Some(now);
+        }
+        let repeats = self.recent.get(&intent).filter(|recent| is_live(recent)).map_or(1, |recent| recent.repeats + 1);
+        let failure = failure.filter(|failure| !failure.is_stale());
+        let wait = match failure {
+            // An API server asks for a second with each 429.
+            Some(failure) if failure.code() == Some(429) => retry::delay(repeats).max(Duration::from_secs(1)),
+            Some(_) => retry::delay(repeats),
+            None if repeats > FREE_REPEATS => retry::delay(repeats - FREE_REPEATS + 2),
+            None => Duration::ZERO,
+        };
+        self.recent.insert(intent, Recent { repeats, not_before: now + wait, failure: failure.cloned().map(Box::new) });
+        wait
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::Cause;
+
+    /// How many of a minute's attempts, one every `gap`, are let through.
+    fn sent(gap: Duration, failure: Option<&Error>) -> usize {
+        let (mut pacer, start) = (Pacer::default(), Instant::now());
+        let times = (0..).map(|n| start + gap * n).take_while(|now| *now < start + Duration::from_secs(60));
+        times.filter(|&now| pacer.hold(1, now).is_none().then(|| pacer.note(1, failure, now)).is_some()).count()
+    }
+
+    #[test]
+    fn fight_slows_to_a_write_every_ten_seconds() {
+        assert!((10..=16).contains(&sent(Duration::from_millis(10), None)));
+    }
+
+    #[test]
+    fn occasional_repeat_is_never_held() {
+        assert_eq!(sent(Duration::from_secs(3), None), 20);
+    }
+
+    #[test]
+    fn held_repeat_of_a_refused_write_gets_the_same_answer() {
+        let refused =
+            Error::new(model::Side::Host, "create", "/pods", Cause::status(http::StatusCode::FORBIDDEN, b"quota"));
+        assert!((10..=16).contains(&sent(Duration::from_millis(10), Some(&refused))));
+
+        let (mut pacer, now) = (Pacer::default(), Instant::now());
+        pacer.note(1, Some(&refused), now);
+        assert_eq!(pacer.hold(1, now).unwrap().1.unwrap().message(), "quota");
+        assert!(pacer.hold(2, now).is_none());
+    }
+}

@@ -1,0 +1,66 @@
+//! A call that changes something.
+
+use std::hash::Hash;
+
+use kube::api::{DeleteParams, Preconditions};
+use model::diff::Diff;
+use model::{Deletion, Meta, fingerprint};
+use serde::Serialize;
+
+/// The verb and body of a write.
+pub struct Write {
+    pub(super) verb: &'static str,
+    pub(super) content_type: &'static str,
+    pub(super) body: Vec<u8>,
+    /// Equal for writes that ask for the same thing.
+    pub(super) intent: u64,
+}
+
+impl Write {
+    fn new(verb: &'static str, content_type: &'static str, body: &impl Serialize) -> Self {
+        // Only a map with keys that aren't strings can fail to serialize, and JSON has none.
+        let body = serde_json::to_vec(body).unwrap_or_default();
+        Self { verb, content_type, intent: fingerprint(&body), body }
+    }
+
+    /// A POST.
+    pub fn create(body: &impl Serialize) -> Self {
+        Self::new("create", super::JSON, body)
+    }
+
+    /// A JSON Merge Patch.
+    pub fn merge_patch(body: &impl Serialize) -> Self {
+        Self::new("patch", "application/merge-patch+json", body)
+    }
+
+    /// A strategic merge patch.
+    pub fn strategic_patch(body: &impl Serialize) -> Self {
+        Self::new("patch", "application/strategic-merge-patch+json", body)
+    }
+
+    /// A JSON Patch.
+    pub fn json_patch(body: &impl Serialize) -> Self {
+        Self::new("patch", "application/json-patch+json", body)
+    }
+
+    /// The patch for a diff against `found`. The same diff against a later version counts as a repeat.
+    pub fn diff(diff: &Diff, found: &Meta) -> Self {
+        Self::json_patch(&diff.patch(found)).intending(&diff.fingerprint())
+    }
+
+    /// Says what makes this write a repeat of another, where its body holds a version.
+    #[must_use]
+    pub fn intending(self, intent: &impl Hash) -> Self {
+        Self { intent: fingerprint(intent), ..self }
+    }
+
+    pub(crate) fn delete(Deletion { uid, version, grace, .. }: &Deletion) -> Self {
+        let preconditions = Some(Preconditions { uid: Some(uid.clone()), resource_version: version.clone() });
+        let grace_period_seconds = grace.map(|seconds| seconds.try_into().unwrap_or(u32::MAX));
+        Self::new(
+            "delete",
+            super::JSON,
+            &DeleteParams { preconditions, grace_period_seconds, ..DeleteParams::default() },
+        )
+    }
+}

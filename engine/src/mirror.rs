@@ -1,0 +1,142 @@
+//! Makes a copy, on either side, what it should be. [`Descriptor::plan`] decides, and this carries it out.
+
+mod controller;
+mod originals;
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use model::descriptor::{Descriptor, Step};
+use model::{Object, Refusal, Tenancy, marks};
+use tracing::debug;
+
+pub use self::controller::MirrorController;
+use crate::api::ClusterSide;
+use crate::builder::Builder;
+use crate::cache::{Cache, Watch};
+use crate::cluster::Write;
+use crate::controller::Reconcile;
+use crate::error::Error;
+use crate::events::Recorder;
+use crate::identity::Identity;
+use crate::memo::Grace;
+
+/// Enough to learn that the name is taken, delete, and create.
+const ATTEMPTS: usize = 4;
+
+/// The copies of one kind on one side. It is also their [`Cache`].
+pub struct Mirror<S: ClusterSide> {
+    /// Since when each copy has been unwanted.
+    pub grace: Grace,
+    cache: Arc<Cache<S>>,
+    descriptor: &'static Descriptor,
+    tenancy: Tenancy,
+    identity: Arc<Identity>,
+    recorder: Arc<Recorder>,
+}
+
+impl<S: ClusterSide> Deref for Mirror<S> {
+    type Target = Cache<S>;
+
+    fn deref(&self) -> &Cache<S> {
+        &self.cache
+    }
+}
+
+impl<S: ClusterSide> Mirror<S> {
+    /// A mirror whose copies are those that `watch` chooses.
+    pub fn new(builder: &mut Builder, descriptor: &'static Descriptor, watch: Watch<S>) -> Arc<Self> {
+        let (cache, Builder { tenancy, identity, recorder, .. }) = (builder.watch(watch), &*builder);
+        let (tenancy, identity, recorder) = (tenancy.clone(), identity.clone(), recorder.clone());
+        Arc::new(Self { grace: Grace::default(), cache, descriptor, tenancy, identity, recorder })
+    }
+
+    /// Makes the object `wanted`, given that it is `found`, and returns it. This may delete it, so `wanted` must come
+    /// from a live read or from nothing that a cache could lag behind.
+    pub async fn converge(
+        &self,
+        run: &Reconcile,
+        name: &S::Name,
+        wanted: Option<&Object>,
+        mut found: Option<Object>,
+    ) -> Result<Option<Object>, Error> {
+        for _ in 0..ATTEMPTS {
+            match (self.plan(wanted, found.as_ref()), wanted) {
+                (Step::Delete(deletion), _) => {
+                    self.identity.confirm().await?;
+                    self.delete(name, &deletion).await?;
+                    run.wrote_to(S::SIDE);
+                }
+                (step, Some(wanted)) => match self.take(run, name, step, wanted, found).await {
+                    Err(Error::Api(error)) if error.is_stale() => {}
+                    outcome => return outcome.map(Some),
+                },
+                (_, None) => return Ok(found),
+            }
+            found = self.fetch(name).await?;
+        }
+        Err(Error::Waiting("the copy keeps changing"))
+    }
+
+    /// Deletes the copy that was `found`, if it is ours.
+    pub async fn remove(&self, run: &Reconcile, name: &S::Name, found: Option<Object>) -> Result<(), Error> {
+        self.converge(run, name, None, found).await.map(drop)
+    }
+
+    /// Creates `wanted`, or patches `found` to match it. It never deletes, and fails if the server has moved on.
+    pub async fn apply(
+        &self,
+        run: &Reconcile,
+        name: &S::Name,
+        wanted: &Object,
+        found: Option<Object>,
+    ) -> Result<Object, Error> {
+        self.take(run, name, self.plan(Some(wanted), found.as_ref()), wanted, found).await
+    }
+
+    /// Fails if something that is not ours has the name: a pod that refers to it would mount it.
+    pub fn check_not_foreign(&self, run: &Reconcile, found: Option<&Object>) -> Result<(), Error> {
+        let is_foreign = found.is_some_and(|found| !marks::is_ours(&self.tenancy, &found.metadata, None));
+        if is_foreign { Err(self.unusable(run, Self::FOREIGN)) } else { Ok(()) }
+    }
+
+    /// A cause for [`Self::unusable`].
+    pub const PREDECESSOR: &str = "its predecessor on the host is still being deleted";
+    const FOREIGN: &str = "another object has its name on the host";
+
+    /// Says that the reconciled object can't have its copy for now.
+    pub fn unusable(&self, run: &Reconcile, cause: &str) -> Error {
+        Error::blocked(Refusal::NAME_TAKEN, format!("{} {:?} can't be used: {cause}", self.resource, run.key.name()))
+    }
+
+    fn plan(&self, wanted: Option<&Object>, found: Option<&Object>) -> Step {
+        self.descriptor.plan(&self.tenancy, wanted, found)
+    }
+
+    async fn take(
+        &self,
+        run: &Reconcile,
+        name: &S::Name,
+        step: Step,
+        wanted: &Object,
+        found: Option<Object>,
+    ) -> Result<Object, Error> {
+        let (sent, reply) = match (step, found) {
+            (Step::Create, _) => (None, self.create(name, wanted).await?),
+            (Step::Patch(diff), Some(found)) => {
+                let reply = self.write(name, "", Write::diff(&diff, &found.metadata)).await?;
+                (Some(diff), reply)
+            }
+            (Step::Settled, Some(found)) => return Ok(found),
+            (Step::Foreign, _) => return Err(self.unusable(run, Self::FOREIGN)),
+            (Step::Wait, _) => return Err(self.unusable(run, Self::PREDECESSOR)),
+            _ => return Err(Error::Waiting("the copy must be replaced, which needs a live read first")),
+        };
+        run.wrote_to(S::SIDE);
+        debug!(%name, "wrote a copy");
+        match self.descriptor.host_overrides(wanted, sent.as_ref(), &reply) {
+            Some(record) => Ok(self.merge(name, "", &record).await?),
+            None => Ok(reply),
+        }
+    }
+}

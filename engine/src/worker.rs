@@ -1,0 +1,173 @@
+//! Runs the watches, and takes keys from the queue: to reconcile them as the leader, and to let them go on standby.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio_util::task::TaskTracker;
+
+use crate::cache::Reflector;
+use crate::cluster::Precedence;
+use crate::controller::{Controller, Erased, Handle, Reconcile, Request};
+use crate::error::ClusterChanged;
+use crate::events::Recorder;
+use crate::health::Health;
+use crate::identity::Identity;
+use crate::lease::Term;
+use crate::metrics::Metrics;
+use crate::queue::{Action, Priority, WorkItem, WorkQueue};
+
+/// How many reconciles run at once.
+const CONCURRENCY: usize = 64;
+
+/// Every cache and controller of one virtual cluster.
+pub struct Engine {
+    /// Readiness, to which each cache reports.
+    pub health: Health,
+    /// The reconciles that are running, which a shutdown waits for.
+    pub running: TaskTracker,
+    pub(crate) caches: Vec<Arc<dyn Reflector>>,
+    pub(crate) controllers: Vec<Arc<dyn Erased>>,
+    pub(crate) work: Arc<WorkQueue<Request>>,
+    pub(crate) states_changed: watch::Sender<()>,
+    /// The keys of controllers whose caches are not ready.
+    parked: Mutex<BTreeMap<Request, Priority>>,
+    identity: Arc<Identity>,
+    recorder: Arc<Recorder>,
+    metrics: Arc<Metrics>,
+}
+
+impl Engine {
+    pub(crate) fn new(identity: Arc<Identity>, recorder: Arc<Recorder>, metrics: Arc<Metrics>) -> Self {
+        let (health, running, caches, controllers, states_changed, parked) = Default::default();
+        let work = Arc::new(WorkQueue::new(CONCURRENCY));
+        Self { health, running, caches, controllers, work, states_changed, parked, identity, recorder, metrics }
+    }
+
+    /// Keeps the caches current, and lets each controller go on once its own are ready. Dropping it stops the watches.
+    pub async fn watch(&self) -> Infallible {
+        let mut changes = self.states_changed.subscribe();
+        let _watches: JoinSet<_> =
+            self.caches.iter().map(|cache| cache.clone().run(&self.health, self.states_changed.clone())).collect();
+        loop {
+            let _ = changes.changed().await;
+            self.unpark();
+        }
+    }
+
+    fn unpark(&self) {
+        self.parked.lock().retain(|request, priority| {
+            let is_ready = self.controllers[request.controller].is_ready();
+            if is_ready {
+                self.work.add(request.clone(), *priority);
+            }
+            !is_ready
+        });
+    }
+
+    /// Reconciles for as long as it is polled and the term lasts. It ends only if the virtual cluster is another.
+    pub async fn lead(&self, term: &Arc<Term>) -> ClusterChanged {
+        self.unpark();
+        let start = async {
+            let mut restored = self.identity.namespaces.cluster.restored.subscribe();
+            loop {
+                self.controllers.iter().for_each(|controller| controller.started());
+                let _ = restored.changed().await;
+            }
+        };
+        let reconcile = async {
+            loop {
+                let item = self.work.next().await;
+                if let Err(changed) = self.identity.check_cached() {
+                    return changed;
+                }
+                self.start_if(self.controllers[item.key.controller].is_ready(), item, term);
+            }
+        };
+        tokio::select! {
+            biased;
+            changed = start => changed,
+            changed = reconcile => changed,
+            Some(never) = term.bound(self.recorder.run()) => match never {},
+        }
+    }
+
+    /// Reconciles one controller's keys, whether or not its caches are ready, and no other's.
+    pub async fn lead_only<C: Controller>(&self, handle: &Handle<C>, term: &Arc<Term>) -> Infallible {
+        loop {
+            let item = self.work.next().await;
+            self.start_if(item.key.controller == handle.queue.controller, item, term);
+        }
+    }
+
+    /// Keeps the queue empty while another replica leads.
+    pub async fn stand_by(&self) -> Infallible {
+        loop {
+            let item = self.work.next().await;
+            self.controllers[item.key.controller].forget(&item.key.key);
+            self.work.done(item, Action::default());
+        }
+    }
+
+    /// Queues every object again, since a replica that did not lead can't know what was left undone.
+    pub fn replay(&self) {
+        self.caches.iter().for_each(|cache| cache.replay());
+    }
+
+    /// The metrics in Prometheus' text format.
+    pub fn metrics_page(&self) -> prometheus::Result<String> {
+        for (priority, depth) in self.work.depths() {
+            self.metrics.queue_depth.with_label_values(&[priority.name()]).set(depth.try_into().unwrap_or(i64::MAX));
+        }
+        self.controllers.iter().for_each(|controller| controller.update_metrics());
+        prometheus::TextEncoder::new().encode_to_string(&self.metrics.registry.gather())
+    }
+
+    fn start_if(&self, may_start: bool, mut item: WorkItem<Request>, term: &Arc<Term>) {
+        if !may_start {
+            self.parked.lock().insert(item.key.clone(), item.priority);
+            return self.work.done(item, Action::default());
+        }
+        let (controller, work, metrics) =
+            (self.controllers[item.key.controller].clone(), self.work.clone(), self.metrics.clone());
+        let (identity, running, term) = (self.identity.clone(), self.running.clone(), term.clone());
+        self.running.spawn(async move {
+            let rounds = async {
+                loop {
+                    let action = reconcile(&*controller, &item, &metrics).await;
+                    // What must hold for the first round must hold for each.
+                    if running.is_closed() || identity.check_cached().is_err() || !work.extend(&mut item, action) {
+                        return action;
+                    }
+                }
+            };
+            let cut_short = Action { requeue_after: Some(Duration::from_secs(1)), ..Action::default() };
+            let action = term.bound(rounds).await.unwrap_or(cut_short);
+            work.done(item, action);
+        });
+    }
+}
+
+async fn reconcile(controller: &dyn Erased, item: &WorkItem<Request>, metrics: &Arc<Metrics>) -> Action {
+    let precedence =
+        if item.priority == Priority::Interactive { Precedence::Interactive } else { Precedence::Ordinary };
+    let run = Reconcile {
+        since: item.since,
+        failures: item.failures,
+        ..Reconcile::new(controller.kind(), item.key.key.clone(), metrics)
+    };
+    if let Err(error) = precedence.apply(controller.reconcile(&run)).await {
+        run.failed(&error);
+    }
+    run.action.into_inner()
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.caches.iter().for_each(|cache| cache.unsubscribe_all());
+    }
+}

@@ -1,0 +1,107 @@
+//! The one list of controllers. Each is given handles to those that it depends on, so it comes after them.
+
+mod api_slice;
+mod claims;
+mod config;
+mod events;
+mod heartbeats;
+mod links;
+mod nodes;
+mod pairing;
+mod pods;
+mod reports;
+mod services;
+mod slices;
+mod usage;
+mod volume_syncs;
+mod volumes;
+mod webhooks;
+
+use std::sync::Arc;
+
+use engine::mirror::MirrorController;
+use engine::{Builder, Error, Handle};
+use translate::kinds;
+use translate::service::Pinned;
+
+use self::api_slice::ApiSlice;
+pub use self::claims::{ClaimIndex, Claims};
+use self::config::Config;
+use self::heartbeats::Heartbeats;
+use self::links::Links;
+use self::nodes::Nodes;
+pub use self::pairing::Pairing;
+use self::pods::Dependencies;
+pub use self::pods::{Pods, api_of};
+use self::reports::Reports;
+pub use self::services::{Services, reserve};
+use self::slices::Slices;
+use self::usage::Usage;
+use self::volume_syncs::VolumeSyncs;
+use self::volumes::Volumes;
+pub use self::webhooks::{Webhook, Webhooks};
+use crate::certificate::Certificate;
+use crate::options::Options;
+
+/// The controllers that the daemon or its server calls.
+#[derive(Clone)]
+pub struct Controllers {
+    pub pairing: Handle<Pairing>,
+    pub services: Handle<Services>,
+    pub claims: Handle<Claims>,
+    pub pods: Handle<Pods>,
+    pub webhooks: [Handle<Webhooks>; 2],
+    api_slice: Handle<ApiSlice>,
+    volume_syncs: Handle<VolumeSyncs>,
+}
+
+impl Controllers {
+    pub fn add(builder: &mut Builder, options: &Options, certificate: &Arc<Certificate>) -> Self {
+        let settings = &Arc::new(options.settings.clone());
+        let (usage, claim_index) = (Usage::share(builder, settings), ClaimIndex::share(builder, settings));
+
+        let pairing = Pairing::add(builder, settings, &options.consent);
+        let webhooks =
+            Webhook::ALL.map(|which| Webhooks::add(builder, which, settings, &options.endpoint, certificate));
+        let slices = Slices::add(builder, settings);
+        let services = Services::add(builder, settings, &slices);
+        let api_slice = ApiSlice::add(builder, settings, options.api_endpoint.clone(), &services);
+        let claims = Claims::add(builder, &claim_index);
+        Volumes::add(builder, &claim_index);
+        let heartbeats = Heartbeats::add(builder);
+        let volume_syncs = VolumeSyncs::add(builder, settings);
+        let dependencies = Dependencies {
+            secrets: Config::secrets(builder, settings, &usage),
+            config_maps: Config::config_maps(builder, settings, &usage),
+            links: Links::add(builder, settings, &usage, &services),
+            nodes: Nodes::add(builder, settings, &options.endpoint, &heartbeats),
+            services: services.clone(),
+            claims: claims.clone(),
+            volume_syncs: volume_syncs.clone(),
+            usage,
+        };
+        let pods = Pods::add(builder, settings, dependencies);
+        Reports::add(builder, settings, &pods, &volume_syncs);
+        events::relay(builder, settings, &claim_index);
+        for mapping in kinds::mappings(settings) {
+            MirrorController::add(builder, mapping);
+        }
+        Self { pairing, services, claims, pods, webhooks, api_slice, volume_syncs }
+    }
+
+    /// Sets up what every pod and Service will need, before this replica says that it is ready.
+    pub async fn prepare(&self) -> Result<(), Error> {
+        for pinned in [Pinned::Api, Pinned::Dns] {
+            services::pinned_address(&self.services, pinned).await?;
+            // Pods run without the rest, so a failure is left to the controller's own retries.
+            self.services.attempt(&pinned.key()).await;
+        }
+        for webhooks in &self.webhooks {
+            webhooks.attempt(&()).await;
+        }
+        self.api_slice.attempt(&()).await;
+        self.pairing.attempt(&()).await;
+        self.volume_syncs.attempt(&()).await;
+        Ok(())
+    }
+}

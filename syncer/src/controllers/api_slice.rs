@@ -1,0 +1,75 @@
+//! The EndpointSlice that leads pods to the virtual API server. Its endpoints come from the operator's settings, never
+//! from the virtual cluster.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use engine::mirror::Mirror;
+use engine::{Builder, Controller, Error, Handle, Host, Priority, Queue, Reconcile};
+use translate::service::{Pinned, endpoints};
+use translate::{Refusal, Settings, resources};
+
+use super::services::{Services, pinned_address};
+use crate::watches;
+
+/// How often the virtual API server's name is looked up again.
+const LOOKUP_INTERVAL: Duration = Duration::from_secs(15);
+
+pub struct ApiSlice {
+    settings: Arc<Settings>,
+    /// `--api-endpoint`.
+    server: Option<String>,
+    slices: Arc<Mirror<Host>>,
+    services: Handle<Services>,
+}
+
+impl ApiSlice {
+    pub fn add(
+        builder: &mut Builder,
+        settings: &Arc<Settings>,
+        server: Option<String>,
+        services: &Handle<Services>,
+    ) -> Handle<Self> {
+        let this = builder.add(resources::ENDPOINT_SLICE, |builder, _| Self {
+            settings: settings.clone(),
+            server,
+            slices: Mirror::new(builder, &endpoints::DESCRIPTOR, watches::HOST_SLICES),
+            services: builder.depends_on(services),
+        });
+        this.on(&this.slices, |this, queue, change| {
+            if change.name == endpoints::api_name(&this.settings) {
+                queue.add(&(), change.priority());
+            }
+        });
+        this
+    }
+}
+
+impl Controller for ApiSlice {
+    type Key = ();
+
+    async fn reconcile(&self, (): &(), run: &Reconcile) -> Result<(), Error> {
+        let server = self.server.clone().unwrap_or_else(|| self.services.originals.cluster.authority());
+        let unusable = |cause: &str| {
+            let message = format!("pods can't reach the virtual API server at {server}: {cause}; set --api-endpoint");
+            Error::blocked(Refusal::UNSUPPORTED, message)
+        };
+        let found = tokio::net::lookup_host(&server).await.map_err(|error| unusable(&error.to_string()))?;
+        let mut servers: Vec<SocketAddr> = found.filter(|server| !server.ip().is_loopback()).collect();
+        servers.sort();
+        servers.dedup();
+
+        let is_ipv6 = pinned_address(&self.services, Pinned::Api).await?.contains(':');
+        let wanted = endpoints::api_slice(&self.settings, &servers, is_ipv6);
+        let wanted = wanted.ok_or_else(|| unusable("it has no address of the host's family but a loopback one"))?;
+        let name = endpoints::api_name(&self.settings);
+        self.slices.converge(run, &name, Some(&wanted), self.slices.get(&name)).await?;
+        run.requeue_after(LOOKUP_INTERVAL);
+        Ok(())
+    }
+
+    fn started(&self, queue: &Queue<()>) {
+        queue.add(&(), Priority::Normal);
+    }
+}

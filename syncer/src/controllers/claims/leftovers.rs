@@ -1,0 +1,48 @@
+//! Deletes or keeps the host claims whose originals are gone.
+
+use engine::{Error, Reconcile};
+use model::Side;
+use tracing::warn;
+use translate::claim::{self, Fate, volume};
+use translate::{HostName, Key, Meta, Object};
+
+use super::Claims;
+
+impl Claims {
+    pub(super) async fn settle_leftovers(&self, run: &Reconcile) -> Result<(), Error> {
+        let (key, index) = (&run.key, &self.index);
+        for Object { metadata: host, .. } in index.filed_under(key) {
+            if self.fate(key, &host, index.originals.get(key).as_ref(), index.volume_of(&host).as_ref())
+                == Fate::Settled
+            {
+                continue;
+            }
+            // Live, and the volume last: its policy may have been changed just before the claim was deleted.
+            let original = index.originals.fetch(key).await?;
+            let volume = match volume::name_on_record(&host) {
+                Some(name) => index.volumes.fetch(&Key::new("", &name)).await?,
+                None => None,
+            };
+            self.identity.confirm().await?;
+            let name = HostName::reported(&host.name);
+            match self.fate(key, &host, original.as_ref(), volume.as_ref()) {
+                Fate::Settled => continue,
+                Fate::Keep(reason, patch) => {
+                    index.copies.merge(&name, "", &patch).await?;
+                    warn!(claim = %key, host_claim = %name, %reason, "keeping the data of a claim that is gone");
+                }
+                Fate::Delete(deletion) => index.copies.delete(&name, &deletion).await?,
+            }
+            run.wrote_to(Side::Host);
+        }
+        index.forget_deletions(key);
+        Ok(())
+    }
+
+    fn fate(&self, key: &Key, host: &Meta, original: Option<&Object>, volume: Option<&Object>) -> Fate {
+        if original.is_some_and(|original| claim::is_copy_of(host, &original.metadata)) {
+            return Fate::Settled;
+        }
+        claim::fate(self.cluster_uid(), host, volume, self.index.saw_deletion(key, host))
+    }
+}

@@ -1,0 +1,76 @@
+//! Gives a claim that has no copy a new one, or kept data.
+
+use engine::mirror::Mirror;
+use engine::{Error, Host, Parts, Reconcile};
+use kube::api::ListParams;
+use tracing::info;
+use translate::claim::{self, Placement, Surroundings};
+use translate::{HostName, Object, Refusal, marks, resources};
+
+use super::Claims;
+
+impl Claims {
+    pub(super) async fn provision(&self, run: &Reconcile, original: &Object) -> Result<(), Error> {
+        if let Some(copy) = self.find_unlabelled(original).await? {
+            return self.update(run, original, copy).await;
+        }
+        let (index, kept) = (&self.index, self.index.kept());
+        match claim::place(&index.settings, self.cluster_uid(), original, &kept, index.names_our_volume(original))? {
+            Placement::Wait(refusal) => Err(Error::Blocked(refusal)),
+            Placement::Take(host) => {
+                self.update(run, original, host.clone()).await?;
+                info!(claim = %run.key, host_claim = host.metadata.name, "gave kept data to a claim");
+                Ok(())
+            }
+            Placement::New => self.create(run, original).await,
+        }
+    }
+
+    /// A bound claim had a copy. If that has only lost our label, no cache shows it, whatever its name.
+    async fn find_unlabelled(&self, original: &Object) -> Result<Option<Object>, Error> {
+        if !claim::is_bound(original) {
+            return Ok(None);
+        }
+        let (copies, usual) = (self.copies(), self.copies().name_of(&original.metadata.key()));
+        let is_its = |Object { metadata: host, .. }: &&Object| {
+            let is_named = host.name == usual.as_str() || self.index.original_key(host).is_some();
+            is_named && host.annotation(marks::UID) == Some(&original.metadata.uid)
+        };
+        let all = copies.list("", ListParams::default(), Parts::Metadata).await?;
+        let Some(found) = all.iter().find(is_its) else { return Ok(None) };
+        Ok(copies.fetch(&HostName::reported(&found.metadata.name)).await?)
+    }
+
+    async fn create(&self, run: &Reconcile, original: &Object) -> Result<(), Error> {
+        let (copies, settings, meta) = (self.copies(), &*self.index.settings, &original.metadata);
+        let name = match copies.record(&copies.name_of(&run.key)) {
+            None => copies.name_of(&run.key),
+            Some(earlier) if earlier.deleting => return Err(copies.unusable(run, Mirror::<Host>::PREDECESSOR)),
+            Some(_) => claim::spare_name(settings, meta),
+        };
+        // The cache holds only our own claims, so this also keeps a foreign one from being cloned.
+        let source = claim::clone_source(original).map(|source| {
+            let missing =
+                || Error::blocked("ProvisioningFailed", format!("the claim to clone, {source:?}, does not exist"));
+            self.index.copy_name(&run.key.sibling(source)).ok_or_else(missing)
+        });
+        let (cluster_uid, source) = (self.cluster_uid(), source.transpose()?);
+        let around =
+            Surroundings { cluster_uid, name: Some(&name), source: source.as_ref(), ..Surroundings::default() };
+        let wanted = claim::host_claim(settings, &around, original)?;
+        if claim::is_bound(original) {
+            let lost = Refusal::new("ClaimLost", "the claim is gone from the host, and is made again without its data");
+            self.recorder.warn(resources::CLAIM, meta, &lost);
+        }
+        match copies.apply(run, &name, &wanted, None).await {
+            Err(Error::Api(error)) if error.is_stale() => match copies.fetch(&name).await? {
+                Some(found) if found.metadata.annotation(marks::UID) == Some(&meta.uid) => {
+                    self.update(run, original, found).await
+                }
+                // If it is ours, the cache has it now, and the next reconcile decides afresh.
+                found => copies.check_not_foreign(run, found.as_ref()).and(Err(error.into())),
+            },
+            created => created.map(drop),
+        }
+    }
+}

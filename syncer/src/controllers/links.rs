@@ -1,0 +1,94 @@
+//! The ConfigMap of a namespace's service links, kept while the namespace has pods.
+
+use std::sync::Arc;
+
+use engine::mirror::Mirror;
+use engine::{Builder, Controller, Error, Handle, Host, Memo, Priority, Queue, QueueKey, Reconcile, Shared};
+use translate::service::{Pinned, links};
+use translate::{Settings, config, resources};
+
+use super::services::{Services, pinned_address};
+use super::usage::{LinksOf, Usage};
+use crate::watches;
+
+pub struct Links {
+    settings: Arc<Settings>,
+    config_maps: Arc<Mirror<Host>>,
+    usage: Shared<Usage>,
+    services: Handle<Services>,
+    /// The API server's address and the ConfigMap's version when it was last current. A Service's change clears it.
+    in_sync: Memo<(u64, u64)>,
+}
+
+impl Links {
+    pub fn add(
+        builder: &mut Builder,
+        settings: &Arc<Settings>,
+        usage: &Shared<Usage>,
+        services: &Handle<Services>,
+    ) -> Handle<Self> {
+        let this = builder.add(resources::SERVICE, |builder, _| Self {
+            settings: settings.clone(),
+            config_maps: Mirror::new(builder, &config::CONFIG_MAP, watches::HOST_CONFIG_MAPS),
+            usage: builder.uses(usage),
+            services: builder.depends_on(services),
+            in_sync: Memo::default(),
+        });
+        usage.links.notify(&this.queue);
+        this.on(&services.originals, |this, queue, change| {
+            let links = LinksOf(change.name.namespace().into());
+            this.in_sync.set(&links.to_key(), None);
+            if this.usage.links.has(&links) {
+                queue.add(&links, Priority::Bulk);
+            }
+        });
+        this.on(&this.config_maps, |this, queue, change| {
+            if let Some(namespace) = links::namespace_in(&this.settings, change.name.as_str()) {
+                queue.add(&LinksOf(namespace.into()), change.priority());
+            }
+        });
+        this
+    }
+}
+
+impl Controller for Links {
+    type Key = LinksOf;
+
+    async fn reconcile(&self, links: &LinksOf, run: &Reconcile) -> Result<(), Error> {
+        let (key, LinksOf(namespace), config_maps) = (&run.key, links, &self.config_maps);
+        let name = links::name(&self.settings, namespace);
+        if !(run.required || self.usage.links.has(links)) {
+            self.in_sync.set(key, None);
+            return self.usage.remove_unused(run, config_maps, &name).await;
+        }
+        config_maps.grace.reset(key);
+        let api_address = pinned_address(&self.services, Pinned::Api).await?;
+        let at = |version: Option<u64>| version.map(|version| (translate::fingerprint(&api_address), version));
+        if self.in_sync.is(key, at(config_maps.version(&name))) {
+            return Ok(());
+        }
+
+        // If this mark is gone after the write, a Service changed meanwhile.
+        let writing = at(Some(0));
+        self.in_sync.set(key, writing);
+        let found = config_maps.fetch(&name).await?;
+        let services = self.services.originals.in_namespace(namespace).into_iter();
+        let services =
+            services.map(|(_, record)| super::slices::as_written(&self.settings, &self.services.copies, record.open()));
+        let wanted = links::config_map(&self.settings, namespace, &api_address, services);
+        let copy = config_maps.converge(run, &name, Some(&wanted), found).await?;
+        if self.in_sync.is(key, writing) {
+            self.in_sync.set(key, at(copy.and_then(|copy| copy.metadata.version())));
+        }
+        Ok(())
+    }
+
+    fn started(&self, _: &Queue<LinksOf>) {
+        self.usage.links.enqueue_all();
+    }
+
+    fn forget(&self, links: &LinksOf) {
+        self.config_maps.grace.reset(&links.to_key());
+        self.in_sync.set(&links.to_key(), None);
+    }
+}

@@ -1,0 +1,183 @@
+//! A virtual Node for each host node in use, until it is gone or unused.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use engine::cache::{Cache, Record, State, Watch};
+use engine::cluster::Write;
+use engine::{
+    Builder, Controller, Discovery, Error, Grace, Handle, Host, Parts, Queue, Reconcile, RefCounts, Virtual, clock,
+};
+use kube::api::ListParams;
+use model::Side;
+use serde::Deserialize;
+use tracing::info;
+use translate::node::{self, Endpoint, Keeper};
+use translate::resources::{NODE, POD};
+use translate::{Deletion, HostName, Key, Meta, Object, Settings, pod};
+
+use super::heartbeats::Heartbeats;
+use crate::watches;
+
+/// How long an unused Node stays, so that one pod's replacement does not restart every DaemonSet's.
+const UNUSED_GRACE: Duration = Duration::from_secs(15);
+
+pub struct Nodes {
+    settings: Arc<Settings>,
+    endpoint: Endpoint,
+    discovery: Arc<Discovery>,
+    heartbeats: Handle<Heartbeats>,
+    pub nodes: Arc<Cache<Virtual>>,
+    host_nodes: Arc<Cache<Host>>,
+    pods: Arc<Cache<Virtual>>,
+    host_pods: Arc<Cache<Host>>,
+    /// The Nodes that virtual pods keep in use.
+    used: RefCounts<Key>,
+    /// The nodes that host pods are on.
+    hosting: RefCounts<Key>,
+    unused: Grace,
+}
+
+impl Nodes {
+    pub fn add(
+        builder: &mut Builder,
+        settings: &Arc<Settings>,
+        endpoint: &Endpoint,
+        heartbeats: &Handle<Heartbeats>,
+    ) -> Handle<Self> {
+        let this = builder.add(NODE, |builder, _| Self {
+            settings: settings.clone(),
+            endpoint: endpoint.clone(),
+            discovery: builder.host_discovery.clone(),
+            heartbeats: builder.depends_on(heartbeats),
+            nodes: builder.watch(Watch::all(NODE)),
+            host_nodes: builder.watch(watches::HOST_NODES),
+            pods: builder.watch(watches::PODS),
+            host_pods: builder.watch(watches::HOST_PODS),
+            used: RefCounts::default(),
+            hosting: RefCounts::default(),
+            unused: Grace::default(),
+        });
+        this.used.notify(&this.queue);
+        this.hosting.notify(&this.queue);
+        this.on(&this.nodes, |_, queue, change| queue.add(&change.name, change.priority_as_original()));
+        this.on(&this.host_nodes, |_, queue, change| queue.add(&Key::new("", change.name.as_str()), change.priority()));
+        this.on(&this.pods, |this, _, change| {
+            let [old, new] =
+                change.records().map(|pod| pod.filter(|it| node::keeps_in_use(&it.metadata())).and_then(node_of));
+            this.used.replace(old, new);
+        });
+        this.on(&this.host_pods, |this, _, change| {
+            if let Some([old, new]) = change.records_if_spec_changed() {
+                this.hosting.replace(old.and_then(node_of), new.and_then(node_of));
+            }
+        });
+        this
+    }
+
+    /// Who runs the Node of this name. One that the cache lacks is asked for only if `live`.
+    pub async fn keeper(&self, name: &str, live: bool) -> Result<Keeper, Error> {
+        let key = Key::new("", name);
+        let found = match self.nodes.record(&key) {
+            Some(record) if node::is_marked(&record.metadata()) => None,
+            Some(record) => Some(record.open()),
+            None if live => self.nodes.fetch(&key).await?,
+            None => None,
+        };
+        Ok(found.map_or(Keeper::Podsyncer, |found| Keeper::of(&found, &self.endpoint)))
+    }
+
+    /// Whether pods that we don't run have started on a Node. If we adopted it, they would pass for lost ones.
+    fn has_others_pods(&self, node: &Key) -> bool {
+        let uncopied = |key: &Key| self.host_pods.version(&self.settings.host_name(POD, key)).is_none();
+        let pods = self.pods.select(|key, pod| node_of(pod).as_ref() == Some(node) && uncopied(key));
+        pods.iter().any(|(_, record)| pod::is_placed(&record.open()))
+    }
+
+    /// Deleting a Node has its pods collected, so the server is asked before that.
+    async fn is_unused(&self, run: &Reconcile) -> Result<bool, Error> {
+        if run.required || self.used.has(&run.key) {
+            self.unused.reset(&run.key);
+            return Ok(false);
+        }
+        if let Some(left) = self.unused.left(&run.key, UNUSED_GRACE) {
+            run.requeue_after(left);
+            return Ok(false);
+        }
+        let on_node = ListParams::default().fields(&format!("spec.nodeName={}", run.key.name()));
+        Ok(!self.pods.list("", on_node, Parts::Metadata).await?.iter().any(|pod| node::keeps_in_use(&pod.metadata)))
+    }
+
+    async fn show(&self, run: &Reconcile, wanted: &Object, found: Option<Object>) -> Result<Meta, Error> {
+        let mut found = if let Some(found) = found {
+            found
+        } else {
+            let created = self.nodes.create(&run.key, wanted).await?;
+            info!(node = %run.key, "created virtual node");
+            run.wrote_to(Side::Virtual);
+            created
+        };
+        for (subresource, diff) in [("", node::diff as fn(&Object, &Object) -> _), ("status", node::status_diff)] {
+            let diff = diff(wanted, &found);
+            if !diff.is_empty() {
+                found = self.nodes.write(&run.key, subresource, Write::diff(&diff, &found.metadata)).await?;
+                run.wrote_to(Side::Virtual);
+            }
+        }
+        Ok(found.metadata)
+    }
+}
+
+impl Controller for Nodes {
+    type Key = Key;
+
+    async fn reconcile(&self, key: &Key, run: &Reconcile) -> Result<(), Error> {
+        let (name, is_hosting, found) = (HostName::reported(key.name()), self.hosting.has(key), self.nodes.get(key));
+        let (keeper, host) =
+            (found.as_ref().map(|found| Keeper::of(found, &self.endpoint)), self.host_nodes.get(&name));
+        let is_ours = keeper == Some(Keeper::Podsyncer);
+        // A preset `nodeName` is the tenant's word only, so it takes a host pod or the host's own node to make one.
+        let is_wanted = is_ours || ((run.required || self.used.has(key)) && (is_hosting || host.is_some()));
+        if !is_wanted
+            || keeper == Some(Keeper::Kubelet)
+            || (keeper == Some(Keeper::Nobody) && self.has_others_pods(key))
+        {
+            self.unused.reset(key);
+            return Ok(());
+        }
+
+        if let Some(found) = found.as_ref().filter(|_| is_ours) {
+            let may_be_gone = host.is_none() && !is_hosting && self.host_nodes.state() == State::Loaded;
+            let is_gone = may_be_gone && self.host_nodes.fetch(&name).await?.is_none();
+            if is_gone || self.is_unused(run).await? {
+                let reason = if is_gone { "the host no longer has this Node" } else { "no pod uses it" };
+                return Ok(self.nodes.delete(key, &Deletion::of(&found.metadata, reason)).await?);
+            }
+        }
+
+        let host = match host {
+            Some(host) => host,
+            None => node::stand_in(name.as_str(), &self.discovery.known().await?.version),
+        };
+        let wanted = node::virtual_node(&self.settings, &self.endpoint, &host, clock::now());
+        self.heartbeats.begin(&self.show(run, &wanted, found).await?);
+        Ok(())
+    }
+
+    fn started(&self, _: &Queue<Key>) {
+        self.used.enqueue_all();
+    }
+
+    fn forget(&self, key: &Key) {
+        self.unused.reset(key);
+    }
+}
+
+fn node_of(pod: &Record) -> Option<Key> {
+    #[derive(Default, Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Spec<'a> {
+        node_name: Option<&'a str>,
+    }
+    pod.spec_as::<Spec>().node_name.map(|name| Key::new("", name))
+}

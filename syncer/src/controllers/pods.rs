@@ -1,0 +1,161 @@
+//! Pods go down, and their status comes up. [`translate::pod::plan`] decides; [`pair`] carries it out.
+
+mod admission;
+mod checkpoint;
+mod claims;
+mod debug;
+mod down;
+mod metrics;
+mod observe;
+mod pair;
+mod tokens;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use engine::cache::Cache;
+use engine::{
+    Api, Builder, Controller, Discovery, Error, Handle, Host, Identity, Reconcile, Recorder, Shared, Virtual, cluster,
+};
+use parking_lot::Mutex;
+use translate::pod::Memory;
+use translate::resources::{POD, SERVICE_ACCOUNT};
+use translate::{Key, Settings};
+
+use self::checkpoint::Checkpoints;
+pub use self::debug::api_of;
+use self::metrics::PodMetrics;
+use self::pair::Pair;
+use super::claims::Claims;
+use super::config::Config;
+use super::links::Links;
+use super::nodes::Nodes;
+use super::services::Services;
+use super::usage::Usage;
+use super::volume_syncs::VolumeSyncs;
+use crate::watches;
+
+/// The controllers whose objects must exist before a pod does.
+pub struct Dependencies {
+    pub secrets: Handle<Config>,
+    pub config_maps: Handle<Config>,
+    pub links: Handle<Links>,
+    pub services: Handle<Services>,
+    pub claims: Handle<Claims>,
+    pub nodes: Handle<Nodes>,
+    pub volume_syncs: Handle<VolumeSyncs>,
+    pub usage: Shared<Usage>,
+}
+
+/// What it reads in the virtual cluster.
+struct InVirtual {
+    pods: Arc<Cache<Virtual>>,
+    namespaces: Arc<Cache<Virtual>>,
+    accounts: Api<Virtual>,
+    identity: Arc<Identity>,
+}
+
+/// What it reads on the host.
+struct OnHost {
+    pods: Arc<Cache<Host>>,
+    /// For tokens and checkpoints.
+    secrets: Arc<Cache<Host>>,
+    /// For the pods' owner.
+    config_maps: Arc<Cache<Host>>,
+    discovery: Arc<Discovery>,
+}
+
+pub struct Pods {
+    settings: Arc<Settings>,
+    in_virtual: InVirtual,
+    on_host: OnHost,
+    deps: Dependencies,
+    recorder: Arc<Recorder>,
+    metrics: PodMetrics,
+    checkpoints: Checkpoints,
+    /// What was seen of each pod that its objects no longer show.
+    memories: Mutex<HashMap<Key, Memory>>,
+    /// The pairing is checked and the caches are loaded. Until then, only a checkpoint can be acted on.
+    is_loaded: AtomicBool,
+    /// The virtual cluster's resource version when this replica began to lead; the maximum until that is known.
+    leading_since: AtomicU64,
+}
+
+impl Pods {
+    pub fn add(builder: &mut Builder, settings: &Arc<Settings>, deps: Dependencies) -> Handle<Self> {
+        let this = builder.add(POD, |builder, _| Self {
+            settings: settings.clone(),
+            in_virtual: InVirtual {
+                pods: builder.watch(watches::PODS),
+                namespaces: builder.watch(Builder::NAMESPACES),
+                accounts: builder.api(SERVICE_ACCOUNT),
+                identity: builder.identity.clone(),
+            },
+            on_host: OnHost {
+                pods: builder.watch(watches::HOST_PODS),
+                secrets: builder.watch(watches::HOST_SECRETS),
+                config_maps: builder.watch(watches::HOST_CONFIG_MAPS),
+                discovery: builder.host_discovery.clone(),
+            },
+            deps: Dependencies {
+                secrets: builder.depends_on(&deps.secrets),
+                config_maps: builder.depends_on(&deps.config_maps),
+                links: builder.depends_on(&deps.links),
+                services: builder.depends_on(&deps.services),
+                claims: builder.depends_on(&deps.claims),
+                nodes: builder.depends_on(&deps.nodes),
+                volume_syncs: builder.depends_on(&deps.volume_syncs),
+                usage: builder.uses(&deps.usage),
+            },
+            recorder: builder.recorder.clone(),
+            metrics: PodMetrics::new(&builder.metrics),
+            checkpoints: Checkpoints::default(),
+            memories: Mutex::default(),
+            is_loaded: AtomicBool::new(false),
+            leading_since: AtomicU64::new(u64::MAX),
+        });
+        observe::subscribe(&this);
+        this
+    }
+
+    /// Reads or edits what is remembered of a pod.
+    pub fn remember<T>(&self, pod: &Key, edit: impl FnOnce(&mut Memory) -> T) -> T {
+        edit(self.memories.lock().entry(pod.clone()).or_default())
+    }
+
+    pub fn is_loaded(&self) -> bool {
+        self.is_loaded.load(Ordering::Relaxed)
+    }
+
+    pub fn set_loaded(&self) {
+        self.is_loaded.store(true, Ordering::Relaxed);
+    }
+
+    /// Notes which pods are newer than this replica's lead. No earlier leader can have made a host pod for those.
+    pub async fn note_start_of_lead(&self) -> Result<(), cluster::Error> {
+        self.leading_since.store(u64::MAX, Ordering::Relaxed);
+        self.leading_since.store(self.in_virtual.pods.present_version().await?, Ordering::Relaxed);
+        Ok(())
+    }
+}
+
+impl Controller for Pods {
+    type Key = Key;
+
+    async fn reconcile(&self, _: &Key, run: &Reconcile) -> Result<(), Error> {
+        Pair::cached(self, run).reconcile().await
+    }
+
+    fn forget(&self, key: &Key) {
+        if self.in_virtual.pods.version(key).or(self.on_host.pods.version(&self.settings.host_name(POD, key))).is_none()
+        {
+            self.memories.lock().remove(key);
+            self.deps.usage.set_orphan(key, false);
+        }
+    }
+
+    fn update_metrics(&self) {
+        self.metrics.checkpoints.set(self.checkpoints.count().try_into().unwrap_or(i64::MAX));
+    }
+}

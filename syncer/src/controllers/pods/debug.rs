@@ -1,0 +1,91 @@
+//! Adds an ephemeral container to the host pod, through whichever API the host has.
+
+use engine::cluster::{self, Write};
+use engine::{Error, Server};
+use serde_json::Value;
+use tracing::info;
+use translate::descriptor::Rule;
+use translate::json::Json;
+use translate::pod::ephemeral::{self, Api};
+use translate::pod::references;
+use translate::{Object, Refusal, resources};
+
+use super::pair::Pair;
+
+/// The API by which a server takes ephemeral containers.
+pub fn api_of(server: &Server) -> Api {
+    Api::of_kind(server.kind_of("pods/ephemeralcontainers"))
+}
+
+/// A read that fails, even with a 403 from a server that is starting, says nothing of the container.
+fn unsure(error: cluster::Error) -> Error {
+    if error.is_rejection() {
+        Error::blocked(Refusal::UNAVAILABLE, "the host cluster can't be read; retrying")
+    } else {
+        error.into()
+    }
+}
+
+impl Pair<'_> {
+    pub(super) async fn debug(&self, pod: &Object, host: &Object, container: &Value) -> Result<(), Error> {
+        let name = container["name"].text();
+        let translated = ephemeral::host_container(&self.settings, pod, host, container)?;
+        self.require_references(pod, references::in_container(container).into_iter().collect()).await?;
+
+        let believed = api_of(&*self.on_host.discovery.known().await?);
+        let mut result = self.add(believed, host, &translated).await;
+        if result.as_ref().is_err_and(|error| error.is_final() || matches!(error, Error::Waiting(_))) {
+            // A refusal can't be taken back, so rule out a changed API, and an earlier try whose reply was lost.
+            let actual = api_of(&*self.on_host.discovery.refresh().await.map_err(unsure)?);
+            let is_forbidden = matches!(&result, Err(Error::Api(error)) if error.code() == Some(403));
+            if is_forbidden {
+                self.check_role().await?;
+                // The Role may have been mended since, so only the next refusal counts. A repeated write is held back.
+                tokio::time::sleep(result.as_ref().err().and_then(Error::retry_in).unwrap_or_default()).await;
+            }
+            if actual != believed || is_forbidden {
+                result = self.add(actual, host, &translated).await;
+            }
+            if result.is_err() && self.has_arrived(host, name).await? {
+                result = Ok(());
+            }
+        }
+        result?;
+        self.metrics.ephemeral_containers.with_label_values(&["added"]).inc();
+        info!(pod = %self.key, container = name, "added ephemeral container");
+        Ok(())
+    }
+
+    /// Authorization and admission both say 403, but a Role is something that the operator will mend.
+    async fn check_role(&self) -> Result<(), Error> {
+        let rule = Rule::on_host(resources::POD, "ephemeralcontainers", "patch");
+        if self.on_host.pods.cluster.allows(&self.settings.host_namespace, &rule, rule.verbs).await.map_err(unsure)? {
+            return Ok(());
+        }
+        let message = "podsyncer's Role on the host lacks patch on pods/ephemeralcontainers; the container starts once the operator adds it";
+        Err(Error::blocked(Refusal::HOST, message))
+    }
+
+    async fn add(&self, api: Api, host: &Object, container: &Value) -> Result<(), Error> {
+        let write = match api {
+            Api::Pod => Write::strategic_patch(&ephemeral::patch(host, container)),
+            Api::Legacy => Write::json_patch(&ephemeral::legacy_patch(host, container)),
+            Api::Disabled => return Err(ephemeral::disabled().into()),
+        };
+        let reply = self.on_host.pods.write(&self.name, "ephemeralcontainers", write).await?;
+        let name = container["name"].text();
+        // The legacy API answers with a kind of its own, and with 200 even to a patch that it ignored.
+        if ephemeral::is_on_host(&reply, name) || self.has_arrived(host, name).await? {
+            Ok(())
+        } else {
+            Err(Error::Waiting("the host accepted the ephemeral container but did not add it"))
+        }
+    }
+
+    async fn has_arrived(&self, host: &Object, name: &str) -> Result<bool, Error> {
+        match self.on_host.pods.fetch(&self.name).await.map_err(unsure)? {
+            Some(now) if now.metadata.uid == host.metadata.uid => Ok(ephemeral::is_on_host(&now, name)),
+            _ => Err(Error::Waiting("the host pod is gone")),
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Creates and patches the host pod.
+
+use std::time::Duration;
+
+use engine::Error;
+use engine::cluster::Write;
+use serde_json::Value;
+use tracing::info;
+use translate::diff::Diff;
+use translate::pod::{self, Memory, Surroundings, backup, needs, owners, references, skew, wait};
+use translate::resources::{CLAIM, CONFIG_MAP, POD, SECRET, SERVICE};
+use translate::service::{Pinned, links};
+use translate::{Object, Owner, Refusal, Resource, marks, selector};
+
+use super::Pods;
+use super::pair::{Pair, Written};
+use crate::controllers::services::pinned_address;
+use crate::controllers::usage::LinksOf;
+
+/// How soon a pod looks again for an owner that is being made anew.
+const OWNER_POLL: Duration = Duration::from_secs(3);
+/// The first release in which scheduling gates are on by default.
+const GATES_SINCE: u32 = 27;
+
+impl Pods {
+    /// Refuses a pod of which an older host would drop a part. Only a dry run tells.
+    pub(super) async fn check_skew(&self, wanted: &Object) -> Result<(), Error> {
+        if skew::is_in_doubt(&wanted.spec, self.on_host.discovery.known().await?.minor) {
+            skew::check(&wanted.spec, &self.on_host.pods.dry_run("", wanted).await?.spec)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn owners(&self) -> Vec<Owner> {
+        owners::wanted(&self.settings, |kind, name| {
+            let record = if kind == SERVICE {
+                self.deps.services.copies.record(name)
+            } else {
+                self.on_host.config_maps.record(name)
+            };
+            record.filter(|record| !record.deleting).map(|record| record.uid().to_owned())
+        })
+    }
+}
+
+impl Pair<'_> {
+    pub(super) async fn create(&self, pod: &Object) -> Result<Written, Error> {
+        if pod::is_gated(pod) && self.on_host.discovery.known().await?.minor < GATES_SINCE {
+            // This host would drop the gates and run the pod, so it stays here until they are lifted.
+            return Err(Error::Waiting("the pod has scheduling gates"));
+        }
+        let volume_syncs = &self.deps.volume_syncs;
+        let definitions = volume_syncs.definitions(pod).await?;
+        let mut wanted =
+            self.in_surroundings(&definitions, |around| pod::host_pod(&self.settings, around, pod)).await?;
+        self.check_skew(&wanted).await?;
+        volume_syncs.check_predecessors(&wanted)?;
+        for name in backup::progress::marks(&wanted.metadata).into_iter().filter_map(|mark| mark.generated_password) {
+            volume_syncs.ensure_password(&self.key.sibling(&name)).await?;
+        }
+        let claims: Vec<String> = references::ephemeral_claims(&pod.metadata, &pod.spec).collect();
+        claims.iter().try_for_each(|claim| self.check_ephemeral_claim(pod, claim))?;
+        let claims = claims.iter().map(|claim| (CLAIM, claim.as_str()));
+        let needed = references::in_spec(&pod.spec).into_iter().chain(claims).chain(needs::listed(&wanted.metadata));
+        self.require_references(pod, needed.collect()).await?;
+        self.point_at_claims(pod, &mut wanted)?;
+        wanted.metadata.owner_references = self.owners();
+
+        self.memory(Memory::creating);
+        let reply = self.on_host.pods.create(&self.name, &wanted).await?;
+        info!(pod = %self.key, host_pod = %self.name, "created host pod");
+        if pod.metadata.annotation(wait::CONTAINERS).is_some() {
+            self.metrics.waiting_pods.inc();
+        }
+        let warnings = pod::warnings(&self.settings, pod).chain(backup::misses(&definitions, pod));
+        warnings.for_each(|warning| self.recorder.warn(POD, &pod.metadata, &warning));
+        Ok(Written::Host(None, reply))
+    }
+
+    /// Gives the host pod the owners that it lacks: one was deleted and made again, or an older release made the pod.
+    pub(super) async fn repair_owners(&mut self) -> Result<(), Error> {
+        let (Some(pod), Some(Object { metadata: host, .. })) = (&self.pod, &self.host) else { return Ok(()) };
+        if host.is_deleting() || host.annotation(marks::UID) != Some(&pod.metadata.uid) {
+            return Ok(());
+        }
+        let wanted = self.owners();
+        if wanted.len() < owners::COUNT {
+            self.run.requeue_after(OWNER_POLL);
+        }
+        if let Some(patch) = owners::patch(host, &wanted) {
+            self.host = Some(self.on_host.pods.write(&self.name, "", Write::strategic_patch(&patch)).await?);
+        }
+        Ok(())
+    }
+
+    /// Runs a translation of the pod, with all that it depends on.
+    pub(super) async fn in_surroundings(
+        &self,
+        volume_syncs: &[Object],
+        translate: impl FnOnce(&Surroundings) -> Result<Object, Refusal>,
+    ) -> Result<Object, Error> {
+        let api_address = &pinned_address(&self.deps.services, Pinned::Api).await?;
+        let dns_address = &pinned_address(&self.deps.services, Pinned::Dns).await?;
+        let select_namespaces = &|chosen: &Value| {
+            let selected = self.in_virtual.namespaces.select(|_, it| selector::matches(chosen, &it.metadata().labels));
+            selected.into_iter().map(|(key, _)| key.name().to_owned()).collect()
+        };
+        let namespace_labels = &self.namespace_labels;
+        translate(&Surroundings { api_address, dns_address, namespace_labels, select_namespaces, volume_syncs })
+            .map_err(|refusal| {
+                // No watch tells when a definition is mended.
+                if refusal.reason == Refusal::VOLUME_SYNC { Error::Blocked(refusal) } else { refusal.into() }
+            })
+    }
+
+    /// Puts what a pod refers to on the host first: a container reads an optional reference only once.
+    pub(super) async fn require_references(&self, pod: &Object, needed: Vec<(Resource, &str)>) -> Result<(), Error> {
+        let blocker = |error: Error| error.into_blocker(&pod::glossary(&self.settings, pod, None));
+        for (kind, name) in needed {
+            let key = self.key.sibling(name);
+            let outcome = match kind {
+                SECRET => self.deps.secrets.require(&key).await,
+                CONFIG_MAP => self.deps.config_maps.require(&key).await,
+                CLAIM => self.deps.claims.require(&key).await,
+                _ => Ok(()),
+            };
+            outcome.map_err(blocker)?;
+        }
+        self.deps
+            .links
+            .require(&LinksOf(links::namespace_of(self.key.namespace(), &pod.spec).into()))
+            .await
+            .map_err(blocker)
+    }
+
+    pub(super) async fn update(&self, host: &Object, subresource: &str, diff: Diff) -> Result<Written, Error> {
+        let reply = self.on_host.pods.write(&self.name, subresource, Write::diff(&diff, &host.metadata)).await?;
+        Ok(Written::Host(Some(diff), reply))
+    }
+
+    pub(super) async fn resize(&self, host: &Object, diff: Diff) -> Result<Written, Error> {
+        // Resizes are rare, and a host's upgrade changes the way to them.
+        if self.on_host.discovery.refresh().await?.kind_of("pods/resize").is_some() {
+            return self.update(host, "resize", diff).await;
+        }
+        self.update(host, "", diff).await.map_err(|error| match error {
+            // The spec as a whole may not change. The server's message is a page of diff, in host names.
+            Error::Api(error) if error.causes().any(|cause| cause.field == "spec") => {
+                Error::blocked(Refusal::UNSUPPORTED, "the host cluster can't resize a pod in place")
+            }
+            other => other,
+        })
+    }
+}

@@ -1,0 +1,147 @@
+//! Which changes queue a pod, and what is noted of them because a later read could no longer tell.
+
+use engine::cache::{Change, Record, Source};
+use engine::{Handle, Priority, Queue};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use translate::pod::checkpoint::saved;
+use translate::pod::{self, Memory, token};
+use translate::resources::{POD, SECRET};
+use translate::{HostName, Key, Meta, marks};
+
+use super::Pods;
+
+pub fn subscribe(pods: &Handle<Pods>) {
+    pods.on(&pods.in_virtual.pods, Pods::pod_changed);
+    pods.on(&pods.in_virtual.namespaces, Pods::namespace_changed);
+    pods.on(&pods.on_host.pods, Pods::host_pod_changed);
+    pods.on(&pods.on_host.secrets, Pods::host_secret_changed);
+    let claims = &pods.deps.claims.index;
+    pods.on(&claims.originals, |pods, queue, change| pods.claim_changed(queue, &change.name, change.source));
+    pods.on(&claims.copies, |pods, queue, change| {
+        let claims = change.versions().filter_map(|host| pods.deps.claims.index.original_key(&host.metadata()));
+        claims.for_each(|claim| pods.claim_changed(queue, &claim, change.source));
+    });
+}
+
+impl Pods {
+    fn pod_changed(&self, queue: &Queue<Key>, change: &Change<Key>) {
+        let [old, new] = change.records().map(|pod| Some(pod?.metadata().controller()?.uid.clone()));
+        self.checkpoints.pods_by_controller.replace(&change.name, old, new);
+        if change.gone && change.source == Source::Watch {
+            self.remember(&change.name, |memory| memory.pod_deleted(change.new.uid()));
+        }
+        queue.add(&change.name, priority(change));
+    }
+
+    /// A namespace's labels are on each of its host pods.
+    fn namespace_changed(&self, queue: &Queue<Key>, change: &Change<Key>) {
+        let [old, new] = change.records().map(|namespace| namespace.map(|it| it.metadata().labels));
+        // Its pods may have been seen first, so a new namespace counts as a change of labels too.
+        if change.source != Source::Load && old != new {
+            let pods = self.in_virtual.pods.in_namespace(change.name.name());
+            pods.iter().for_each(|(pod, _)| queue.add(pod, Priority::Bulk));
+        }
+    }
+
+    /// A pod that is not scheduled yet may have to wait for the claim, or need no longer.
+    fn claim_changed(&self, queue: &Queue<Key>, claim: &Key, source: Source) {
+        if source != Source::Load {
+            self.deps.usage.claim_users.find(claim).iter().for_each(|pod| queue.add(pod, Priority::Normal));
+        }
+    }
+
+    fn host_pod_changed(&self, queue: &Queue<Key>, change: &Change<HostName>) {
+        if let Some(key) = change.versions().find_map(|pod| marks::original_key(&self.settings, POD, &pod.metadata())) {
+            self.remember(&key, |memory| note_host_pod(memory, change));
+            queue.add(&key, change.priority());
+        }
+    }
+
+    fn host_secret_changed(&self, queue: &Queue<Key>, change: &Change<HostName>) {
+        let versions: Vec<Meta> = change.versions().map(Record::metadata).collect();
+        if versions.iter().any(|secret| marks::original_key(&self.settings, SECRET, secret).is_some()) {
+            return;
+        }
+        if let Some(pod) = versions.iter().find_map(token::pod_key) {
+            // The cache has no data, but each of our own writes also moves the annotations.
+            if let [new, old] = &versions[..]
+                && new != old
+                && *new == (Meta { resource_version: new.resource_version.clone(), ..old.clone() })
+                && change.source != Source::Reply
+                && !change.gone
+            {
+                self.remember(&pod, Memory::tokens_edited);
+            }
+            queue.add(&pod, change.priority());
+        } else if let Some(pod) = versions.iter().find_map(|secret| saved::pod_key(&self.settings, secret)) {
+            self.checkpoints.set_stored(&pod, !change.gone);
+            queue.add(&pod, change.priority());
+        }
+    }
+}
+
+/// Someone at a terminal waits for a new debug container.
+fn priority(change: &Change<Key>) -> Priority {
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct Spec {
+        ephemeral_containers: Vec<IgnoredAny>,
+    }
+    let count = |pod: &Record| pod.spec_as::<Spec>().ephemeral_containers.len();
+    match change.records_if_spec_changed() {
+        Some([Some(old), Some(new)]) if count(old) != count(new) => Priority::Interactive,
+        _ => change.priority_as_original(),
+    }
+}
+
+fn note_host_pod(memory: &mut Memory, change: &Change<HostName>) {
+    // A watch reports each deletion, so only a list or a reply can put one pod in another's place.
+    let is_same = |old: &&Record| change.source == Source::Watch || old.uid() == change.new.uid();
+    match change.old.as_deref().filter(is_same) {
+        None if !change.gone => memory.host_appeared(),
+        Some(old) if !old.deleting && (change.new.deleting || change.gone) => {
+            // Anything but the watch may have skipped the version in which the pod finished.
+            let before = old.open();
+            if change.source == Source::Watch || pod::is_finished(&before) == pod::is_finished(&change.new.open()) {
+                memory.host_deletion_began(&before);
+            }
+        }
+        _ => {}
+    }
+    if change.new.deleting {
+        memory.host_deleting(&change.new.metadata());
+    }
+    if change.gone {
+        memory.host_vanished(change.new.open());
+    }
+    if change.source != Source::Load {
+        memory.host_changed();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn new_pod_waits_behind_changes_and_a_debug_container_goes_first() {
+        let record = |spec: &Value| {
+            Record::of(&json!({"metadata": {"resourceVersion": "1"}, "spec": spec}).to_string()).unwrap()
+        };
+        let (new, bound) = (json!({}), json!({"nodeName": "a"}));
+        let debugged = json!({"nodeName": "a", "ephemeralContainers": [{"name": "debug"}]});
+        for (old, new, wanted) in [
+            (None, &new, Priority::Bulk),
+            (None, &debugged, Priority::Bulk),
+            (Some(&new), &bound, Priority::Normal),
+            (Some(&bound), &debugged, Priority::Interactive),
+            (Some(&debugged), &debugged, Priority::Normal),
+        ] {
+            let (name, old, new) = (Key::new("shop", "web"), old.map(record), record(new));
+            assert_eq!(priority(&Change { name, old, new, gone: false, source: Source::Watch }), wanted);
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Issues a pod's service-account tokens in the virtual cluster and stores them on the host.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use engine::cluster::Write;
+use engine::{Error, clock};
+use k8s_openapi::api::authentication::v1::{TokenRequest, TokenRequestStatus};
+use translate::pod::token::{self, Issued};
+use translate::{Object, Refusal, marks};
+
+use super::pair::Pair;
+
+impl Pair<'_> {
+    pub(super) async fn issue_tokens(&self, pod: &Object, host: &Object) -> Result<(), Error> {
+        let (secrets, now) = (&self.on_host.secrets, clock::now());
+        let mut secret = token::secret(&self.settings, &pod.metadata, &host.metadata, self.request(pod).await?, now);
+        let checkpoint = self.saved().filter(|saved| saved.annotation(marks::UID) == Some(&pod.metadata.uid));
+        secret.metadata.owner_references.extend(checkpoint.as_ref().map(token::keeper));
+        let name = token::secret_name(&self.settings, &pod.metadata);
+
+        let found = match secrets.record(&name) {
+            Some(record) => record.metadata(),
+            None => match secrets.create(&name, &secret).await {
+                Err(error) if error.code() == Some(409) => secrets.fetch(&name).await?.ok_or(error)?.metadata,
+                result => return Ok(result.map(drop)?),
+            },
+        };
+        let is_pods = found.owner_references.iter().any(|owner| owner.uid == host.metadata.uid);
+        if !is_pods && !marks::is_ours(&self.settings, &found, None) {
+            let message = "another object has the name of this pod's token Secret on the host";
+            return Err(Error::blocked(Refusal::NAME_TAKEN, message));
+        }
+        secret.metadata.uid = found.uid;
+        secrets.merge(&name, "", &secret).await?;
+        Ok(())
+    }
+
+    async fn request(&self, pod: &Object) -> Result<Vec<Issued>, Error> {
+        let (accounts, account) = (&self.in_virtual.accounts, token::account(pod));
+        let (cluster, path) = (&accounts.cluster, accounts.path(&self.key.sibling(account), "token"));
+        let mut issued = Vec::new();
+        for (key, request) in token::requests(pod) {
+            let reply = cluster.write(&path, Write::create(&request)).await.map_err(|error| {
+                // A 404 may also be about the pod, whose deletion needs no report.
+                if error.is_rejection()
+                    || (error.is_gone() && error.details().is_some_and(|it| it.kind == accounts.resource.plural))
+                {
+                    let message = format!("no token for the service account {account:?}: {}", error.message());
+                    Error::blocked(Refusal::TOKEN, message)
+                } else {
+                    error.into()
+                }
+            })?;
+            let granted = cluster.decode::<TokenRequest>("create", &path, &reply)?.status;
+            let TokenRequestStatus { token, expiration_timestamp } =
+                granted.ok_or(Error::Waiting("no token was issued"))?;
+            issued.push(Issued { key, encoded: STANDARD.encode(token), expires: expiration_timestamp.0 });
+        }
+        Ok(issued)
+    }
+}

@@ -1,0 +1,173 @@
+//! Carries what one pod's restores and backups report on the host into the status of their VolumeSyncs.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use engine::cache::{Cache, Change};
+use engine::{
+    Builder, Controller, Error, Handle, Host, Memo, Metrics, Priority, Queue, Reconcile, Recorder, Virtual, clock,
+};
+use jiff::Timestamp;
+use model::Side;
+use parking_lot::Mutex;
+use translate::pod::Task;
+use translate::pod::backup::progress::{self, Mark};
+use translate::resources::{POD, VOLUME_SYNC};
+use translate::volume_sync::protocol::Report;
+use translate::volume_sync::{self, Direction, status};
+use translate::{HostName, Key, Object, Settings, marks};
+
+use super::pods::Pods;
+use super::volume_syncs::VolumeSyncs;
+use crate::watches;
+
+/// A restore holds its pod, so its log is read more often than a sidecar's.
+const RESTORE_POLL: Duration = Duration::from_secs(3);
+
+pub struct Reports {
+    settings: Arc<Settings>,
+    recorder: Arc<Recorder>,
+    metrics: Arc<Metrics>,
+    pods: Handle<Pods>,
+    volume_syncs: Handle<VolumeSyncs>,
+    virtual_pods: Arc<Cache<Virtual>>,
+    host_pods: Arc<Cache<Host>>,
+    /// Host pods with synced volumes that have vanished, and when, until their last reports are recorded.
+    departed: Mutex<HashMap<Key, VecDeque<(Object, Timestamp)>>>,
+    /// A fingerprint of the reports that were last recorded.
+    recorded: Memo<u64>,
+}
+
+impl Reports {
+    pub fn add(
+        builder: &mut Builder,
+        settings: &Arc<Settings>,
+        pods: &Handle<Pods>,
+        volume_syncs: &Handle<VolumeSyncs>,
+    ) -> Handle<Self> {
+        let this = builder.add(VOLUME_SYNC, |builder, _| Self {
+            settings: settings.clone(),
+            recorder: builder.recorder.clone(),
+            metrics: builder.metrics.clone(),
+            pods: builder.depends_on(pods),
+            volume_syncs: builder.depends_on(volume_syncs),
+            virtual_pods: builder.watch(watches::PODS),
+            host_pods: builder.watch(watches::HOST_PODS),
+            departed: Mutex::default(),
+            recorded: Memo::default(),
+        });
+        this.on(&this.host_pods, Self::host_pod_changed);
+        this
+    }
+
+    fn host_pod_changed(&self, queue: &Queue<Key>, change: &Change<HostName>) {
+        if change.new.mentions(progress::MARKS)
+            && let Some(key) =
+                change.versions().find_map(|pod| marks::original_key(&self.settings, POD, &pod.metadata()))
+        {
+            if change.gone {
+                self.departed.lock().entry(key.clone()).or_default().push_back((change.new.open(), clock::now()));
+            }
+            queue.add(&key, change.priority());
+        }
+    }
+
+    async fn record_departed(&self, run: &Reconcile) -> Result<(), Error> {
+        let next = || self.departed.lock().get(&run.key)?.front().cloned();
+        while let Some((host, time)) = next() {
+            for mark in progress::marks(&host.metadata) {
+                self.record(run, &mark, &[mark.reports(&host), Vec::from_iter(mark.unheard(&host, time))].concat())
+                    .await?;
+            }
+            self.departed.lock().get_mut(&run.key).map(VecDeque::pop_front);
+        }
+        self.departed.lock().remove(&run.key);
+        Ok(())
+    }
+
+    /// The reports of the container that is running. A log that can't be read now is read at the next poll.
+    async fn logged(&self, run: &Reconcile, name: &HostName, host: &Object, mark: &Mark) -> Vec<Report> {
+        let restoring = mark.running(host, Direction::Restore);
+        let Some(container) = restoring.or(mark.running(host, Direction::Backup)) else { return Vec::new() };
+        run.requeue_after(if restoring.is_some() {
+            RESTORE_POLL
+        } else {
+            Duration::from_secs(mark.poll_seconds.max(1))
+        });
+        let path = format!("{}?container={container}&tailLines=20&limitBytes=65536", self.host_pods.path(name, "log"));
+        let log = self.host_pods.cluster.get(&path).await.unwrap_or_default();
+        let reports: Vec<Report> = Report::all_in(&String::from_utf8_lossy(&log)).collect();
+
+        if let Some(failure) = restoring.and(reports.last()).and_then(Report::failure) {
+            let refusal = volume_sync::refusal(&mark.name, &failure);
+            if self.pods.remember(&run.key, |memory| memory.refused(Task::Restore, refusal, false)) {
+                self.pods.queue.add(&run.key, Priority::Normal);
+            }
+        }
+        reports
+    }
+
+    async fn record(&self, run: &Reconcile, mark: &Mark, reports: &[Report]) -> Result<(), Error> {
+        let (pod, key, api) = (&run.key, run.key.sibling(&mark.name), &self.volume_syncs.api);
+        if reports.is_empty() {
+            return Ok(());
+        }
+        let definition = match api.fetch(&key).await {
+            Err(error) if self.volume_syncs.is_uninstalled(&error).await? => None,
+            found => found?,
+        };
+        let Some(definition) = definition else { return Ok(()) };
+        let Some((change, failures)) = status::update(&definition, &mark.repository, pod.name(), reports) else {
+            return Ok(());
+        };
+        api.merge(&key, "status", &change).await?;
+        run.wrote_to(Side::Virtual);
+        for failure in failures {
+            self.metrics.error("volume_sync");
+            let of_pod = volume_sync::refusal(&mark.name, &format!("pod {}: {failure}", pod.name()));
+            self.recorder.warn(VOLUME_SYNC, &definition.metadata, &of_pod);
+            if let Some(pod) = self.virtual_pods.record(pod) {
+                self.recorder.warn(POD, &pod.metadata(), &volume_sync::refusal(&mark.name, &failure));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Controller for Reports {
+    /// The pod's.
+    type Key = Key;
+
+    async fn reconcile(&self, key: &Key, run: &Reconcile) -> Result<(), Error> {
+        self.record_departed(run).await?;
+        let name = self.settings.host_name(POD, key);
+        let Some(host) = self.host_pods.get(&name) else {
+            self.recorded.set(key, None);
+            return Ok(());
+        };
+        let mut all = Vec::new();
+        for mark in progress::marks(&host.metadata) {
+            all.push(([mark.reports(&host), self.logged(run, &name, &host, &mark).await].concat(), mark));
+        }
+        let times: Vec<Timestamp> =
+            all.iter().flat_map(|(reports, _)| reports).map(|report| report.record.time).collect();
+        let seen = Some(translate::fingerprint(&times));
+        if !self.recorded.is(key, seen) {
+            for (reports, mark) in &all {
+                self.record(run, mark, reports).await?;
+            }
+            self.recorded.set(key, seen);
+        }
+        Ok(())
+    }
+
+    fn started(&self, queue: &Queue<Key>) {
+        self.departed.lock().keys().for_each(|pod| queue.add(pod, Priority::Bulk));
+    }
+
+    fn forget(&self, key: &Key) {
+        self.departed.lock().remove(key);
+        self.recorded.set(key, None);
+    }
+}

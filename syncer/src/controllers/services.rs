@@ -1,0 +1,163 @@
+//! Services go down; their addresses and load balancers come up.
+
+mod repair;
+mod reserve;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use engine::cache::Cache;
+use engine::mirror::Mirror;
+use engine::{Builder, Controller, Error, Handle, Host, Priority, Queue, Reconcile, Recorder, Virtual, clock, cluster};
+use k8s_openapi::api::core::v1::ServiceSpec;
+use model::Side;
+use translate::message::Glossary;
+use translate::resources::SERVICE;
+use translate::service::{self, Pinned, addresses, parking};
+use translate::{Key, Object, Settings};
+
+pub use self::reserve::reserve;
+use super::slices::{Slices, as_written};
+use crate::watches;
+
+/// How many times a taken address is asked for. An API server frees one only after it reports the Service's deletion.
+const ATTEMPTS: u32 = 4;
+
+pub struct Services {
+    settings: Arc<Settings>,
+    recorder: Arc<Recorder>,
+    queue: Queue<Key>,
+    pub originals: Arc<Cache<Virtual>>,
+    pub copies: Arc<Mirror<Host>>,
+    /// Not waited for: Services, and so pods, work on a server that has no EndpointSlices.
+    slices: Handle<Slices>,
+    /// The host has allocated an address or port that the virtual cluster can't show.
+    ranges_differ: AtomicBool,
+}
+
+impl Services {
+    pub fn add(builder: &mut Builder, settings: &Arc<Settings>, slices: &Handle<Slices>) -> Handle<Self> {
+        builder.add(SERVICE, |builder, queue| {
+            let originals = builder.watch(watches::SERVICES);
+            let copies = Mirror::new(builder, &service::DESCRIPTOR, watches::HOST_SERVICES);
+            copies.enqueue_both(&originals, queue);
+            let (settings, recorder, queue, slices) =
+                (settings.clone(), builder.recorder.clone(), queue.clone(), slices.clone());
+            Self { settings, recorder, queue, originals, copies, slices, ranges_differ: AtomicBool::new(false) }
+        })
+    }
+
+    /// Brings the host's copy up to date. It asks for the virtual address and ports, and gives up each that is refused.
+    async fn send(&self, run: &Reconcile) -> Result<Option<Object>, Error> {
+        let (settings, pinned) = (&*self.settings, Pinned::of(&run.key));
+        self.restrict_slices(&run.key).await?;
+        let mut rejected = Vec::new();
+        loop {
+            let wanted = |original: Option<&Object>, found: Option<&Object>| {
+                let written = original.map(|original| parking::as_written(settings, original.clone(), found));
+                let mut wanted = match pinned {
+                    Some(pinned) => Some(pinned.host_service(settings, written.as_ref())),
+                    None => written.map(|it| service::keep_selecting(service::host_service(settings, &it), found)),
+                };
+                if let (Some(wanted), Some(original), Some(found)) = (&mut wanted, original, found) {
+                    parking::keep_record(wanted, original, found);
+                }
+                Ok(wanted.map(|wanted| addresses::drop_rejected_allocations(wanted, found, &rejected)))
+            };
+            let outcome = self.copies.sync(run, &self.originals, wanted).await;
+            let fields = outcome.as_ref().err().and_then(Error::api).map(rejected_allocations).unwrap_or_default();
+            if fields.iter().all(|field| rejected.contains(field)) {
+                return outcome;
+            } else if pinned.is_none() && self.is_held_by_orphan(&run.key) {
+                return Err(Error::Waiting("a deleted Service's copy still holds the address or port"));
+            } else if !run.required && run.failures < ATTEMPTS {
+                return Err(Error::Waiting("the host may be about to free the address or port"));
+            }
+            rejected.extend(fields);
+        }
+    }
+
+    /// What an exposed Service may not lead to is taken away before it is exposed.
+    async fn restrict_slices(&self, key: &Key) -> Result<(), Error> {
+        let original = self.originals.get(key).map(|service| as_written(&self.settings, &self.copies, service));
+        if original.is_some_and(|original| service::endpoints::is_exposed(&original.spec)) && !self.slices.is_parked() {
+            if !self.slices.is_ready() {
+                return Err(Error::Waiting("the EndpointSlices are not loaded yet"));
+            }
+            for slice in self.slices.by_service.find(key) {
+                self.slices.require(&slice).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether what this Service asks for is about to be free: held by one of our copies whose original is gone.
+    fn is_held_by_orphan(&self, key: &Key) -> bool {
+        let asked = self.originals.get(key).map(|it| addresses::held(&it.spec)).unwrap_or_default();
+        let holders = self.copies.select(|_, record| repair::holds_any(record, &asked));
+        let mut originals = holders
+            .iter()
+            .filter_map(|(_, it)| translate::marks::original_key(&self.settings, SERVICE, &it.metadata()));
+        originals.any(|key| Pinned::of(&key).is_none() && self.originals.version(&key).is_none())
+    }
+}
+
+impl Controller for Services {
+    type Key = Key;
+
+    async fn reconcile(&self, key: &Key, run: &Reconcile) -> Result<(), Error> {
+        let (copy, mut outcome) = match self.send(run).await {
+            Ok(copy) => (copy, Ok(())),
+            Err(error) => (None, Err(error)),
+        };
+        if let Some((original, copy)) = self.originals.get(key).zip(copy.as_ref()) {
+            outcome = self.repair(run, original, copy).await;
+        }
+        // A refused change does not stop the status.
+        let copy = copy.or_else(|| Some(self.copies.cached_pair(key, &self.originals)?.1));
+        let Some(original) = self.originals.get(key) else { return outcome };
+
+        let refusal = match &outcome {
+            Ok(()) => service::omissions(&self.settings, &original).next(),
+            Err(error) => match error.refusal(&Glossary::new(&self.settings, SERVICE, &original.metadata, None)) {
+                None => return outcome,
+                refusal => refusal,
+            },
+        };
+        if let Some(patch) = service::status_patch(&original, copy.as_ref(), refusal.as_ref(), clock::now()) {
+            self.originals.merge(key, "status", &patch).await?;
+            run.wrote_to(Side::Virtual);
+            refusal.inspect(|refusal| self.recorder.warn(SERVICE, &original.metadata, refusal));
+        }
+        outcome
+    }
+
+    fn started(&self, queue: &Queue<Key>) {
+        for pinned in [Pinned::Api, Pinned::Dns] {
+            queue.add(&pinned.key(), Priority::Normal);
+        }
+    }
+
+    fn forget(&self, key: &Key) {
+        self.copies.grace.reset(key);
+    }
+}
+
+/// The fields whose address or port a server would not allocate.
+fn rejected_allocations(error: &cluster::Error) -> Vec<String> {
+    let fields = error.causes().map(|cause| cause.field.as_str()).filter(|field| addresses::is_allocation(field));
+    // An API server reports this one as an internal error, which names no field.
+    let health_check = error.message().contains("HealthCheck NodePort").then_some("spec.healthCheckNodePort");
+    fields.chain(health_check).map(String::from).collect()
+}
+
+/// The host's address for the virtual API server or DNS.
+pub async fn pinned_address(services: &Handle<Services>, pinned: Pinned) -> Result<String, Error> {
+    let name = services.copies.name_of(&pinned.key());
+    let cached = || services.copies.record(&name)?.spec_as::<ServiceSpec>().cluster_ip;
+    if let Some(address) = cached() {
+        return Ok(address);
+    }
+    let outcome = services.require(&pinned.key()).await;
+    cached().ok_or_else(|| outcome.err().unwrap_or(Error::Waiting("a reserved Service is missing on the host")))
+}

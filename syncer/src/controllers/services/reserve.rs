@@ -1,0 +1,74 @@
+//! Reserves an address on the host for a Service that is being created, so that it has the right one from the start.
+
+use std::sync::atomic::Ordering;
+
+use engine::{Error, Handle, Reconcile};
+use serde_json::Value;
+use tracing::debug;
+use translate::json::Json;
+use translate::message::Glossary;
+use translate::service::{Pinned, addresses, webhook};
+use translate::{Object, Refusal, marks, resources};
+
+use super::Services;
+
+/// How many of the host's addresses are tried before it is left to the repair.
+const ATTEMPTS: usize = 3;
+
+/// The JSON Patch for an admission request; none to let it pass as it is. An error is only a warning: its cause may
+/// pass, and the controller tries again.
+pub async fn reserve(services: &Handle<Services>, request: &Value) -> Result<Option<Value>, Refusal> {
+    let suffix: String =
+        (0..5).filter_map(|_| fastrand::choice(b"bcdfghjklmnpqrstvwxz2456789")).map(|b| char::from(*b)).collect();
+    let service = webhook::candidate(request, &suffix).filter(|_| !services.ranges_differ.load(Ordering::Relaxed));
+    let Some(service) = service else { return Ok(None) };
+    let key = service.metadata.key();
+    let reserved = if Pinned::of(&key).is_some() {
+        services.copies.get(&services.copies.name_of(&key)).map(|mut host| {
+            host.spec.remove("ports");
+            host
+        })
+    } else {
+        let (run, _guard) = services.lock(&key).await;
+        services.reservation(&run, &service).await.or_else(|error| {
+            debug!(%error, "could not reserve an address");
+            let glossary = Glossary::new(&services.settings, resources::SERVICE, &service.metadata, None);
+            error.refusal(&glossary).map_or(Ok(None), Err)
+        })?
+    };
+    Ok(reserved
+        .filter(|host| services.other_holders(&key, &host.spec).is_empty())
+        .map(|host| webhook::patch(&service, &host)))
+}
+
+impl Services {
+    /// A reservation that is never adopted is an orphan like any other, and is removed like one.
+    async fn reservation(&self, run: &Reconcile, service: &Object) -> Result<Option<Object>, Error> {
+        let (key, name) = (&run.key, self.copies.name_of(&run.key));
+        let is_free = |spec: &Value| self.other_holders(key, spec).is_empty();
+        // The virtual API server is about to reject these two, in its own words.
+        if !is_free(&service.spec) || self.originals.fetch(key).await?.is_some() {
+            return Ok(None);
+        }
+        let wanted = webhook::reservation(&self.settings, service);
+        // Another create of this name may be in flight, so a reservation that suits is shared.
+        let suits = |host: &Object| {
+            let is_reservation =
+                host.metadata.annotation(marks::UID).is_none() && host.spec["type"] == wanted.spec["type"];
+            let offered = addresses::held(&host.spec);
+            is_reservation
+                && addresses::held(&wanted.spec).iter().all(|asked| offered.contains(asked))
+                && is_free(&host.spec)
+        };
+        let mut found = self.copies.get(&name);
+        for _ in 0..ATTEMPTS {
+            if found.as_ref().is_some_and(suits) {
+                self.copies.grace.reset(key);
+                return Ok(found);
+            }
+            self.copies.remove(run, &name, found).await?;
+            found = Some(self.copies.create(&name, &wanted).await?);
+        }
+        Ok(None)
+    }
+}

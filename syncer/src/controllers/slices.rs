@@ -1,0 +1,133 @@
+//! Hand-written EndpointSlices. The host makes its own for a Service that has a selector.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use engine::cache::{Cache, Record, Watch};
+use engine::mirror::Mirror;
+use engine::{Builder, Controller, Error, Handle, Host, Index, Priority, Queue, Reconcile, Recorder, Virtual};
+use k8s_openapi::api::core::v1::PodIP;
+use serde::Deserialize;
+use translate::resources::{ENDPOINT_SLICE, SERVICE};
+use translate::service::{endpoints, parking};
+use translate::{HostName, Key, Object, Settings, marks};
+
+use crate::watches;
+
+/// How often an endpoint that is allowed only as the tenant's own pod is checked again.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(5);
+
+const HAND_WRITTEN: Watch<Virtual> = Watch {
+    labels: "endpointslice.kubernetes.io/managed-by!=endpointslice-controller.k8s.io",
+    ..Watch::all(ENDPOINT_SLICE)
+};
+
+pub struct Slices {
+    settings: Arc<Settings>,
+    recorder: Arc<Recorder>,
+    originals: Arc<Cache<Virtual>>,
+    copies: Arc<Mirror<Host>>,
+    services: Arc<Cache<Virtual>>,
+    host_services: Arc<Cache<Host>>,
+    host_pods: Arc<Cache<Host>>,
+    pub by_service: Index<Key, Key>,
+    pods_by_address: Index<IpAddr, HostName>,
+}
+
+impl Slices {
+    pub fn add(builder: &mut Builder, settings: &Arc<Settings>) -> Handle<Self> {
+        let this = builder.add(ENDPOINT_SLICE, |builder, _| Self {
+            settings: settings.clone(),
+            recorder: builder.recorder.clone(),
+            originals: builder.watch(HAND_WRITTEN),
+            copies: Mirror::new(builder, &endpoints::DESCRIPTOR, watches::HOST_SLICES),
+            services: builder.watch(watches::SERVICES),
+            host_services: builder.watch(watches::HOST_SERVICES),
+            host_pods: builder.watch(watches::HOST_PODS),
+            by_service: Index::default(),
+            pods_by_address: Index::default(),
+        });
+        this.copies.enqueue_both(&this.originals, &this.queue);
+        this.on(&this.originals, |this, _, change| {
+            let [old, new] = change.records().map(|slice| endpoints::service(&slice?.metadata()));
+            this.by_service.replace(&change.name, old, new);
+        });
+        this.on(&this.services, |this, queue, change| this.enqueue_slices(queue, &change.name));
+        this.on(&this.host_services, |this, queue, change| {
+            let service = change.versions().find_map(|it| marks::original_key(&this.settings, SERVICE, &it.metadata()));
+            service.inspect(|service| this.enqueue_slices(queue, service));
+        });
+        this.on(&this.host_pods, |this, _, change| {
+            let [old, new] = change.records().map(|pod| pod.map(addresses).unwrap_or_default());
+            this.pods_by_address.replace(&change.name, old, new);
+        });
+        this
+    }
+
+    fn enqueue_slices(&self, queue: &Queue<Key>, service: &Key) {
+        self.by_service.find(service).iter().for_each(|slice| queue.add(slice, Priority::Normal));
+    }
+
+    fn wanted(&self, run: &Reconcile, original: &Object) -> Option<Object> {
+        let (settings, key) = (&*self.settings, endpoints::service(&original.metadata)?);
+        // The cache holds only our own Services. A slice for any other would draw its traffic.
+        let on_host = self.host_services.get(&settings.host_name(SERVICE, &key))?;
+        let service = self.services.get(&key).map(|service| as_written(settings, &self.host_services, service));
+        let is_exposed = service.iter().chain([&on_host]).any(|it| endpoints::is_exposed(&it.spec));
+        let mut copy = endpoints::host_slice(settings, original, &key);
+        if let Some(refusal) = endpoints::restrict(settings, &mut copy, is_exposed, |it| self.is_own_pod(run, it)) {
+            self.recorder.warn(ENDPOINT_SLICE, &original.metadata, &refusal);
+            service.inspect(|service| self.recorder.warn(SERVICE, &service.metadata, &refusal));
+        }
+        Some(copy)
+    }
+
+    /// The host decides, since a tenant can write any address in a virtual pod's status.
+    fn is_own_pod(&self, run: &Reconcile, address: IpAddr) -> bool {
+        // Pods come and go without queueing the slices that name them.
+        run.requeue_after(RECHECK_INTERVAL);
+        let holders = self.pods_by_address.find(&address);
+        holders.iter().filter_map(|name| self.host_pods.get(name)).any(|pod| endpoints::is_address_of(&pod, address))
+    }
+}
+
+impl Controller for Slices {
+    type Key = Key;
+
+    async fn reconcile(&self, key: &Key, run: &Reconcile) -> Result<(), Error> {
+        let wanted = |original: Option<&Object>, _: Option<&Object>| Ok(original.and_then(|it| self.wanted(run, it)));
+        let Err(error) = self.copies.sync(run, &self.originals, wanted).await else { return Ok(()) };
+        self.copies.report(self.originals.get(key).as_ref(), &error);
+        if error.is_final() {
+            // A tenant can make the host refuse every change, and so keep an endpoint that is no longer allowed.
+            let name = self.copies.name_of(key);
+            self.copies.remove(run, &name, self.copies.get(&name)).await?;
+        }
+        Err(error)
+    }
+
+    fn forget(&self, key: &Key) {
+        self.copies.grace.reset(key);
+    }
+}
+
+/// A cached Service as the tenant wrote it, even halfway through a repair of its address.
+pub fn as_written(settings: &Settings, host_services: &Cache<Host>, service: Object) -> Object {
+    let copy = || host_services.get(&settings.host_name(SERVICE, &service.metadata.key()));
+    let copy = parking::is_parked(&service).then(copy).flatten();
+    parking::as_written(settings, service, copy.as_ref())
+}
+
+fn addresses(host_pod: &Record) -> Vec<IpAddr> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Status {
+        #[serde(rename = "podIP")]
+        first: String,
+        #[serde(rename = "podIPs")]
+        all: Vec<PodIP>,
+    }
+    let Status { first, all } = host_pod.status_as();
+    all.into_iter().map(|one| one.ip).chain([first]).filter_map(|address| address.parse().ok()).collect()
+}

@@ -1,0 +1,145 @@
+//! What pods refer to. A Secret, a ConfigMap or a namespace's service links are on the host only while one does.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use engine::cache::{Change, Record};
+use engine::mirror::Mirror;
+use engine::{Builder, Error, Host, Index, QueueKey, Reconcile, RefCounts, Shared};
+use parking_lot::Mutex;
+use serde_json::Value;
+use translate::pod::checkpoint::{self, saved};
+use translate::pod::{needs, references};
+use translate::resources::{CLAIM, CONFIG_MAP, SECRET};
+use translate::service::links;
+use translate::{HostName, Key, Resource, Settings, marks};
+
+use crate::watches;
+
+/// How long a copy outlives its last user, so that the next pod of a rollout finds it in place.
+const LINGER: Duration = Duration::from_secs(5);
+
+/// The namespace whose service links a pod gets; see [`links::namespace_of`].
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LinksOf(pub String);
+
+impl QueueKey for LinksOf {
+    fn to_key(&self) -> Key {
+        Key::new(&self.0, "")
+    }
+    fn from_key(key: &Key) -> Self {
+        Self(key.namespace().into())
+    }
+}
+
+#[derive(Default)]
+pub struct Usage {
+    pub secrets: RefCounts<Key>,
+    pub config_maps: RefCounts<Key>,
+    pub links: RefCounts<LinksOf>,
+    /// The virtual pods that name each claim.
+    pub claim_users: Index<Key, Key>,
+    /// The pods that run on the host with no original in the cache. What they refer to is unknown.
+    orphans: Mutex<BTreeSet<Key>>,
+}
+
+/// What one pod or checkpoint refers to.
+#[derive(Default)]
+struct References {
+    objects: Vec<(Resource, Key)>,
+    links: Option<LinksOf>,
+}
+
+impl References {
+    fn in_spec(key: &Key, pod: &Record) -> Self {
+        let spec: Value = pod.spec_as();
+        let objects = references::in_spec(&spec).into_iter().map(|(kind, name)| (kind, key.sibling(name))).collect();
+        Self { objects, links: Some(LinksOf(links::namespace_of(key.namespace(), &spec).into())) }
+    }
+
+    /// What a host pod or a checkpoint is on record as needing.
+    fn on_record(host: &Record) -> Self {
+        let Some(meta) = host.mentions(needs::NEEDS).then(|| host.metadata()) else { return Self::default() };
+        let namespace = meta.label(marks::NAMESPACE).unwrap_or_default();
+        let objects = needs::listed(&meta).map(|(kind, name)| (kind, Key::new(namespace, name))).collect();
+        // A stand-in may outlive the last virtual pod of its namespace.
+        Self { objects, links: meta.annotation(checkpoint::STAND_IN).map(|_| LinksOf(namespace.into())) }
+    }
+
+    fn to(&self, kind: Resource) -> impl Iterator<Item = Key> {
+        self.objects.iter().filter(move |(its, _)| *its == kind).map(|(_, key)| key.clone())
+    }
+}
+
+impl Usage {
+    pub fn share(builder: &mut Builder, settings: &Arc<Settings>) -> Shared<Self> {
+        let usage = builder.share(|builder| {
+            drop((
+                builder.watch(watches::PODS),
+                builder.watch(watches::HOST_PODS),
+                builder.watch(watches::HOST_SECRETS),
+            ));
+            Self::default()
+        });
+        usage.on(&builder.watch(watches::PODS), Self::pod_changed);
+        usage.on(&builder.watch(watches::HOST_PODS), Self::record_changed);
+        let (this, settings) = (usage.clone(), settings.clone());
+        builder.watch(watches::HOST_SECRETS).subscribe(move |change| {
+            if change.versions().any(|secret| saved::pod_key(&settings, &secret.metadata()).is_some()) {
+                this.record_changed(change);
+            }
+        });
+        usage
+    }
+
+    fn pod_changed(&self, change: &Change<Key>) {
+        if let Some(records) = change.records_if_spec_changed() {
+            let [old, new] =
+                records.map(|pod| pod.map(|pod| References::in_spec(&change.name, pod)).unwrap_or_default());
+            self.claim_users.replace(&change.name, old.to(CLAIM), new.to(CLAIM));
+            self.replace(old, new);
+        }
+    }
+
+    fn record_changed(&self, change: &Change<HostName>) {
+        let [old, new] = change.records().map(|host| host.map(References::on_record).unwrap_or_default());
+        self.replace(old, new);
+    }
+
+    fn replace(&self, old: References, new: References) {
+        self.secrets.replace(old.to(SECRET), new.to(SECRET));
+        self.config_maps.replace(old.to(CONFIG_MAP), new.to(CONFIG_MAP));
+        self.links.replace(old.links, new.links);
+    }
+
+    pub fn set_orphan(&self, pod: &Key, is_orphan: bool) {
+        let mut orphans = self.orphans.lock();
+        if is_orphan {
+            orphans.insert(pod.clone())
+        } else {
+            orphans.remove(pod)
+        };
+    }
+
+    /// Whether an orphan runs in this namespace, or in any if it is empty.
+    fn has_orphans(&self, namespace: &str) -> bool {
+        self.orphans.lock().iter().any(|pod| namespace.is_empty() || pod.namespace() == namespace)
+    }
+
+    /// Deletes a copy that no pod refers to, after a while.
+    pub async fn remove_unused(&self, run: &Reconcile, copies: &Mirror<Host>, name: &HostName) -> Result<(), Error> {
+        if let Some(found) = copies.get(name) {
+            // The cache of virtual pods may be behind that of the host's.
+            let unsure = || self.has_orphans(run.key.namespace()).then_some(LINGER);
+            if let Some(left) = copies.grace.left(&run.key, LINGER).or_else(unsure) {
+                run.requeue_after(left);
+                return Ok(());
+            }
+            // A pod that the cache has yet to show gets the object made again before it is created.
+            copies.remove(run, name, Some(found)).await?;
+        }
+        copies.grace.reset(&run.key);
+        Ok(())
+    }
+}

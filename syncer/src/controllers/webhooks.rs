@@ -1,0 +1,114 @@
+//! Registers the two admission webhooks in the virtual cluster.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use engine::cache::{Cache, State, Watch};
+use engine::{Builder, Controller, Error, Handle, Host, Priority, Queue, Reconcile, Virtual};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use translate::node::Endpoint;
+use translate::pairing::HostRecord;
+use translate::resources::{MUTATING_WEBHOOK, VALIDATING_WEBHOOK};
+use translate::service::webhook::NAME;
+use translate::{HostName, Key, Settings, admission, marks, service};
+
+use crate::certificate::Certificate;
+use crate::watches;
+
+/// One of the two.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Webhook {
+    /// The mutating one, which gives a new Service the host's address.
+    Addresses,
+    /// The validating one, which refuses and warns.
+    Policy,
+}
+
+impl Webhook {
+    pub const ALL: [Self; 2] = [Self::Addresses, Self::Policy];
+}
+
+/// Keeps one webhook's configuration.
+pub struct Webhooks {
+    pub which: Webhook,
+    settings: Arc<Settings>,
+    endpoint: Endpoint,
+    certificate: Arc<Certificate>,
+    configurations: Arc<Cache<Virtual>>,
+    host_config_maps: Arc<Cache<Host>>,
+}
+
+impl Webhooks {
+    pub fn add(
+        builder: &mut Builder,
+        which: Webhook,
+        settings: &Arc<Settings>,
+        endpoint: &Endpoint,
+        certificate: &Arc<Certificate>,
+    ) -> Handle<Self> {
+        let watch = match which {
+            Webhook::Addresses => Watch::ours(MUTATING_WEBHOOK),
+            // The first release's ClusterRole does not allow it, which `doctor` reports.
+            Webhook::Policy => Watch { optional: true, ..Watch::ours(VALIDATING_WEBHOOK) },
+        };
+        let this = builder.add(watch.resource, |builder, _| Self {
+            which,
+            settings: settings.clone(),
+            endpoint: endpoint.clone(),
+            certificate: certificate.clone(),
+            configurations: builder.watch(watch),
+            host_config_maps: builder.watch(watches::HOST_CONFIG_MAPS),
+        });
+        this.on(&this.configurations, |_, queue, change| queue.add(&(), change.priority()));
+        this.on(&this.host_config_maps, |this, queue, change| {
+            if change.name == HostRecord::name(&this.settings) {
+                queue.add(&(), Priority::Normal);
+            }
+        });
+        this
+    }
+
+    /// Its secret path. No tenant pod can learn the UID of the host's record, and every replica can.
+    pub fn path(&self) -> Option<String> {
+        let record = self.host_config_maps.record(&HostRecord::name(&self.settings))?;
+        let root = if self.which == Webhook::Addresses { "services" } else { "policy" };
+        Some(format!("/{root}/{:x}", Sha256::digest(record.uid())))
+    }
+}
+
+impl Controller for Webhooks {
+    type Key = ();
+
+    async fn reconcile(&self, (): &(), run: &Reconcile) -> Result<(), Error> {
+        if self.configurations.state() == State::Forbidden {
+            run.requeue_after(Duration::from_secs(15));
+            return Ok(());
+        }
+        let Endpoint { address, port } = &self.endpoint;
+        let host = if address.contains(':') { format!("[{address}]") } else { address.clone() };
+        let path = self.path().ok_or(Error::Waiting("the host's record of the pairing is being made again"))?;
+        let (url, authority) = (format!("https://{host}:{port}{path}"), STANDARD.encode(self.certificate.authority()));
+        let webhooks = match self.which {
+            Webhook::Addresses => service::webhook::webhooks(&url, &authority),
+            Webhook::Policy => admission::webhooks(&url, &authority),
+        };
+        let key = Key::new("", NAME);
+        let found = self.configurations.get_or_fetch(&key).await?;
+        if !found
+            .as_ref()
+            .is_some_and(|it| *it.field("webhooks") == webhooks && marks::is_ours(&self.settings, &it.metadata, None))
+        {
+            let wanted =
+                json!({"metadata": marks::own(&self.settings, &HostName::reported(NAME)), "webhooks": webhooks});
+            self.configurations.upsert(&key, &wanted, found.as_ref().map(|found| &found.metadata)).await?;
+        }
+        Ok(())
+    }
+
+    fn started(&self, queue: &Queue<()>) {
+        queue.add(&(), Priority::Normal);
+    }
+}

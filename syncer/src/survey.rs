@@ -1,0 +1,98 @@
+//! Reads what decides whether two clusters are paired. It writes nothing, and needs no cache.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use engine::cluster::{self, Cluster};
+use engine::{Api, Error, Host, Identity, Parts, Virtual};
+use kube::api::ListParams;
+use translate::pairing::{Copies, HostRecord, Survey, VirtualRecord};
+use translate::resources::{CLAIM, CONFIG_MAP, LEASE, NAMESPACE, POD, SERVICE};
+use translate::service::Pinned;
+use translate::{HostName, Key, Object, Resource, Settings, claim, marks, pod};
+
+/// How many pods and how many claims a refusal names.
+const EXAMPLES: usize = 2;
+/// How many host pods are looked up in the virtual cluster before it is taken for another.
+const SAMPLE: usize = 50;
+
+/// Surveys both sides. The host's record is written first, so it is read last: another replica that is pairing them
+/// at this moment then can't make it look missing.
+pub async fn survey(settings: &Settings, virtual_cluster: &Arc<Cluster>, host: &Arc<Cluster>) -> Result<Survey, Error> {
+    let in_virtual = |resource| Api::<Virtual>::new(virtual_cluster, resource, "");
+    let config_maps = Api::<Host>::new(host, CONFIG_MAP, &settings.host_namespace);
+    let cluster_uid = Identity::read(&in_virtual(NAMESPACE)).await?;
+    let virtual_record = in_virtual(LEASE).fetch(&VirtualRecord::key()).await?.as_ref().and_then(VirtualRecord::read);
+    let host_record = config_maps.fetch(&HostRecord::name(settings)).await?.as_ref().map(HostRecord::read);
+    // Every namespace has this ConfigMap, and a Role may read it.
+    let here = in_virtual(CONFIG_MAP).fetch(&Key::new(&settings.host_namespace, "kube-root-ca.crt")).await?;
+    let there = config_maps.fetch(&HostName::reported("kube-root-ca.crt")).await?;
+    let is_host = here.zip(there).is_some_and(|(here, there)| here.metadata.uid == there.metadata.uid);
+
+    let mut survey = Survey { cluster_uid, is_host, virtual_record, host_record, ..Survey::default() };
+    if survey.host_record.is_none() || survey.virtual_record.is_none() {
+        let running = ListParams::default().fields("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed");
+        let pods = examples(&in_virtual(POD), running, pod::is_placed).await?;
+        let claims = examples(&in_virtual(CLAIM), ListParams::default(), claim::is_bound).await?;
+        let by_pods = pod_copies(settings, &in_virtual(POD), host).await?;
+        survey.pods_run_elsewhere = !pods.is_empty() && by_pods != Copies::OfThisCluster;
+        survey.copies = copies(settings, &survey.cluster_uid, host, by_pods).await?;
+        survey
+            .workloads
+            .extend(pods.iter().map(|key| format!("pod {key}")).chain(claims.iter().map(|key| format!("claim {key}"))));
+    }
+    Ok(survey)
+}
+
+/// Lists what this cluster's syncer made on the host.
+pub async fn list_ours(
+    settings: &Settings,
+    host: &Arc<Cluster>,
+    resource: Resource,
+    parts: Parts,
+) -> Result<Vec<Object>, cluster::Error> {
+    let ours = ListParams::default().labels(&format!("{}={}", marks::CLUSTER, settings.cluster));
+    Api::<Host>::new(host, resource, &settings.host_namespace).list("", ours, parts).await
+}
+
+async fn examples(
+    api: &Api<Virtual>,
+    selectors: ListParams,
+    counts: fn(&Object) -> bool,
+) -> Result<Vec<Key>, cluster::Error> {
+    let mut found = Vec::new();
+    let note = |object: Object| {
+        found.extend(counts(&object).then(|| object.metadata.key()));
+        if found.len() < EXAMPLES { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    };
+    api.visit("", selectors, Parts::All, note).await.map(|()| found)
+}
+
+async fn pod_copies(settings: &Settings, pods: &Api<Virtual>, host: &Arc<Cluster>) -> Result<Copies, cluster::Error> {
+    let mut verdict = Copies::None;
+    for copy in list_ours(settings, host, POD, Parts::Metadata).await?.into_iter().take(SAMPLE) {
+        let Some(key) = marks::original_key(settings, POD, &copy.metadata) else { continue };
+        if pods.fetch(&key).await?.is_some_and(|pod| copy.metadata.annotation(marks::UID) == Some(&pod.metadata.uid)) {
+            return Ok(Copies::OfThisCluster);
+        } else if !copy.metadata.is_deleting() {
+            verdict = Copies::OfAnotherCluster;
+        }
+    }
+    Ok(verdict)
+}
+
+async fn copies(
+    settings: &Settings,
+    cluster_uid: &str,
+    host: &Arc<Cluster>,
+    by_pods: Copies,
+) -> Result<Copies, cluster::Error> {
+    let claims = list_ours(settings, host, CLAIM, Parts::Metadata).await?;
+    if claims.iter().any(|copy| claim::is_of_cluster(&copy.metadata, cluster_uid)) {
+        return Ok(Copies::OfThisCluster);
+    }
+    let (services, api) =
+        (Api::<Host>::new(host, SERVICE, &settings.host_namespace), settings.host_name(SERVICE, &Pinned::Api.key()));
+    let was_used = by_pods == Copies::None && services.fetch(&api).await?.is_some();
+    Ok(if was_used { Copies::Anonymous } else { by_pods })
+}

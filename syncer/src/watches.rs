@@ -1,0 +1,36 @@
+//! The watches that more than one controller asks for. Those that ask for the same objects share one cache.
+
+use std::collections::BTreeMap;
+
+use engine::cache::{Retention, Watch};
+use engine::{Host, Virtual};
+use serde_json::value::RawValue;
+use translate::pod::HostSpec;
+use translate::resources::{CONFIG_MAP, ENDPOINT_SLICE, NODE, POD, SECRET, SERVICE};
+
+pub const PODS: Watch<Virtual> = Watch { detects_restores: true, ..Watch::all(POD) };
+pub const SERVICES: Watch<Virtual> = Watch::all(SERVICE);
+pub const SECRETS: Watch<Virtual> = Watch { retention: Retention::Identity, ..Watch::all(SECRET) };
+pub const CONFIG_MAPS: Watch<Virtual> = Watch { retention: Retention::Identity, ..Watch::all(CONFIG_MAP) };
+
+/// With only the part of the spec that can change or that a decision reads.
+pub const HOST_PODS: Watch<Host> = Watch {
+    retention: Retention::Trimmed("spec", |spec| serde_json::to_string(&HostSpec::read(spec)?)),
+    detects_restores: true,
+    ..Watch::ours(POD)
+};
+pub const HOST_SERVICES: Watch<Host> = Watch::ours(SERVICE);
+pub const HOST_SLICES: Watch<Host> = Watch::ours(ENDPOINT_SLICE);
+pub const HOST_SECRETS: Watch<Host> = Watch { retention: Retention::Metadata, ..Watch::ours(SECRET) };
+pub const HOST_CONFIG_MAPS: Watch<Host> = Watch { retention: Retention::Metadata, ..Watch::ours(CONFIG_MAP) };
+
+/// A Role can't grant these, so they only add detail.
+pub const HOST_NODES: Watch<Host> =
+    Watch { retention: Retention::Trimmed("status", without_images), optional: true, ..Watch::all(NODE) };
+
+/// The list of images is most of a Node's size.
+fn without_images(status: &str) -> serde_json::Result<String> {
+    let mut status: BTreeMap<String, &RawValue> = serde_json::from_str(status)?;
+    status.remove("images");
+    serde_json::to_string(&status)
+}
