@@ -107,7 +107,7 @@ fn another_cluster_is_named(case: &Case) -> Result<()> {
     case.host.patch(&record, &json!({"data": {"virtual-cluster-uid": "another"}}))?;
     let system = case.api.get("/api/v1/namespaces/kube-system")?;
     let fix = format!("--restored-cluster={}", system["metadata"]["uid"].text());
-    failed(&doctor(case, &[])?, "cluster identity", "another virtual cluster", &fix)?;
+    failed(&doctor(case, &[])?, "cluster identity", "belong to the virtual cluster another", &fix)?;
     let report = doctor(case, &[&fix])?;
     ensure!(!report.contains("FAIL "), "the fix did not help:\n{report}");
     Ok(())
