@@ -3,32 +3,32 @@
 # The image from hack/image or the Dockerfile. It is also the default of config.helperImage.
 image:
   repository: localhost/podsyncer
-  # The chart's appVersion if empty.
+  # If empty, the chart's appVersion is used.
   tag: ""
-  # Takes the tag's place.
+  # If set, it is used instead of the tag.
   digest: ""
   pullPolicy: IfNotPresent
 
-# For the chart's own pods. A tenant's pods use those of the namespace's default service account.
+# For the chart's own pods. A tenant's pods use the pull Secrets of the host namespace's default service account.
 imagePullSecrets: []
 
 # podsyncer's configuration file: see docs/configuration.md.
 config: {}
 
 syncer:
-  # One syncs, and all serve logs and exec.
+  # Only one replica syncs at a time. Every replica serves logs and exec.
   replicas: 1
-  # Grants a ClusterRole to read the host's Nodes, so that virtual ones show real labels, taints and capacity.
+  # Grants a ClusterRole to read the host's Nodes, so that virtual Nodes show their labels, taints and capacity.
   readNodes: false
-  # Measured: 11 MiB idle, 28 MiB with 2,100 pods, and under 3 ms of CPU for each pod.
+  # Measured: 11 MiB idle, 29 MiB with 2,100 pods, and under 3 ms of CPU for each pod.
   resources:
     requests: {cpu: 10m, memory: 32Mi}
     limits: {memory: 256Mi}
-  # The kubelet endpoint and the webhook.
+  # The Service through which the virtual API server reaches podsyncer, for logs, exec and the webhook.
   service:
     type: ClusterIP
     annotations: {}
-  # For files that `config` names, such as tlsCertFile.
+  # Use these to mount files that `config` names, such as tlsCertFile.
   volumes: []
   volumeMounts: []
   podAnnotations: {}
@@ -37,13 +37,14 @@ syncer:
   tolerations: []
   affinity: {}
 
-# Name a Secret with a kubeconfig to attach to a virtual cluster that exists. `controlPlane` and `dns` are then unused.
+# To attach to an existing virtual cluster, name a Secret that holds its kubeconfig. The chart then ignores
+# `controlPlane` and `dns`.
 existingCluster:
   secretName: ""
   key: kubeconfig
 
 controlPlane:
-  # The host's --service-cluster-ip-range. If empty, it is read from a host of 1.33 or later.
+  # The host's --service-cluster-ip-range. If empty, the chart reads it from the host, which must be 1.33 or later.
   serviceCIDR: ""
   # The host's --service-node-port-range.
   nodePortRange: 30000-32767
@@ -53,15 +54,15 @@ controlPlane:
     type: ClusterIP
     annotations: {}
   certificates:
-    # An upgrade renews them once half of this has passed.
+    # How long the certificates last. A `helm upgrade` renews them once half of this time has passed.
     days: 730
-    # More names and addresses for the API server's certificate.
+    # More names and addresses for the virtual API server's certificate.
     extraNames: []
   storage:
     size: 5Gi
-    # The host's default class if empty.
+    # If empty, the host's default storage class is used.
     className: ""
-  # The requests cover what was measured in a nearly empty cluster. Raise them as it grows.
+  # The resource requests below were measured in a nearly empty virtual cluster. Raise them as the cluster grows.
   etcd:
     image: registry.k8s.io/etcd:3.6.5-0
     extraArgs: []
@@ -101,13 +102,13 @@ dns:
     requests: {cpu: 10m, memory: 32Mi}
     limits: {memory: 256Mi}
 
-# Who the chart's pods run as. Set each to null where the host assigns them.
+# The user and groups that the chart's pods run as. If the host assigns these itself, set each to null.
 podSecurityContext:
   runAsUser: 65532
   runAsGroup: 65532
   fsGroup: 65532
 
-# These two need the Prometheus Operator. `labels` are for its selectors.
+# serviceMonitor and prometheusRule need the Prometheus Operator. Set `labels` to match the Operator's selectors.
 serviceMonitor:
   enabled: false
   interval: 30s
@@ -116,19 +117,19 @@ prometheusRule:
   enabled: false
   labels: {}
 
-# Confines the tenant's pods and its control plane to each other, DNS, and the rules below.
+# Lets the tenant's pods and the virtual control plane reach only each other, DNS, and what the rules below allow.
 networkPolicy:
   enabled: false
   # Who else may reach the tenant's pods, such as an ingress controller.
   ingress: []
-  # What else they and the control plane may reach: by default, public IPv4 addresses.
+  # What else the tenant's pods and the control plane may reach: by default, public IPv4 addresses.
   egress:
   - to:
     - ipBlock:
         cidr: 0.0.0.0/0
         except: [10.0.0.0/8, 100.64.0.0/10, 169.254.0.0/16, 172.16.0.0/12, 192.168.0.0/16]
 
-# For the whole namespace, the chart's own pods included.
+# A quota for the whole host namespace. The chart's own pods count against it.
 resourceQuota:
   enabled: false
   hard:
@@ -138,6 +139,6 @@ resourceQuota:
     requests.storage: 100Gi
     services.loadbalancers: 0
     services.nodeports: 0
-  # A LimitRange gives these to containers that state none, which the quota would refuse.
+  # A LimitRange gives these defaults to containers that state no resources. The quota would otherwise refuse them.
   defaultRequests: {cpu: 10m, memory: 32Mi}
   defaultLimits: {}
