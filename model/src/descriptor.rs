@@ -130,10 +130,8 @@ impl Descriptor {
             (up, Rule::in_virtual(self.resource, "", MANAGE)),
             (up || !self.status_fields.is_empty(), Rule::in_virtual(self.resource, "status", "patch")),
         ];
-        implied
-            .into_iter()
-            .filter_map(|(applies, rule)| applies.then_some(rule))
-            .chain(self.extra_rules.iter().copied())
+        let implied = implied.into_iter().filter_map(|(applies, rule)| applies.then_some(rule));
+        implied.chain(self.extra_rules.iter().copied())
     }
 
     /// Decides the next step for the copy `found`. In the virtual cluster anyone can write our marks, so there the

@@ -26,6 +26,10 @@ impl Change {
     fn digest(&self) -> String {
         digest::stable(&[&self.pointer, &self.wanted.to_string(), &self.found.to_string()], 6)
     }
+
+    fn is_kept(&self, found: &Meta) -> bool {
+        marks::listed(found, HOST_KEEPS).any(|kept| kept == self.digest())
+    }
 }
 
 /// The changes that one version of an object needs.
@@ -63,12 +67,7 @@ impl Diff {
     /// Leaves out what the host is known to keep.
     #[must_use]
     pub fn without_kept(mut self, found: &Meta) -> Self {
-        if found.annotations.contains_key(HOST_KEEPS) {
-            self.0.retain(|change| {
-                let digest = change.digest();
-                !marks::listed(found, HOST_KEEPS).any(|kept| kept == digest)
-            });
-        }
+        self.0.retain(|change| !change.is_kept(found));
         self
     }
 
@@ -88,12 +87,9 @@ impl Diff {
     /// `sent` is the patch that was written, or none after a create: only what was asked for can have been declined.
     pub fn record_overrides(self, sent: Option<&Diff>, reply: &Meta) -> Option<Value> {
         let was_sent = |change: &Change| sent.is_none_or(|sent| sent.0.iter().any(|s| s.pointer == change.pointer));
-        let was_kept = |digest: &str| marks::listed(reply, HOST_KEEPS).any(|kept| kept == digest);
-        let kept = self.0.iter().map(|change| (change.digest(), was_sent(change)));
-        let kept: Vec<String> = kept.filter(|(digest, sent)| *sent || was_kept(digest)).map(|(d, _)| d).collect();
-        if kept.iter().all(|digest| was_kept(digest)) {
-            return None;
-        }
+        let kept = self.0.iter().filter(|change| was_sent(change) || change.is_kept(reply));
+        kept.clone().find(|change| !change.is_kept(reply))?;
+        let kept: Vec<String> = kept.map(Change::digest).collect();
         // Not tied to a version: if a race with the scheduler made it fail, the host's change would be undone.
         Some(json!({"metadata": {"uid": reply.uid, "annotations": {HOST_KEEPS: kept.join(",")}}}))
     }

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use crate::json::Json;
 use crate::{Meta, Refusal, Resource, digest};
 
 /// The event that tells of a refusal. The same refusal always has the same name, so it is stored once.
@@ -19,9 +20,9 @@ pub fn warning(resource: Resource, object: &Meta, refusal: &Refusal, now: Timest
 pub fn about(resource: Resource, object: &Meta, distinct: &[&str], mut event: Value) -> Value {
     let prefix: String = object.name.chars().take(200).collect();
     let suffix = digest::stable(&[&[object.uid.as_str()], distinct].concat(), 8);
-    event["metadata"] =
+    *event.entry("metadata") =
         json!({"name": format!("{}.{suffix}", prefix.trim_end_matches(['-', '.'])), "namespace": object.namespace});
-    event["involvedObject"] = json!({
+    *event.entry("involvedObject") = json!({
         "apiVersion": resource.api_version, "kind": resource.kind,
         "namespace": object.namespace, "name": object.name, "uid": object.uid,
     });

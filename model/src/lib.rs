@@ -8,6 +8,7 @@ pub mod descriptor;
 pub mod diff;
 pub mod digest;
 pub mod event;
+mod field;
 pub mod json;
 pub mod marks;
 pub mod message;
@@ -18,6 +19,7 @@ mod resource;
 
 pub use deletion::Deletion;
 pub use digest::fingerprint;
+pub use field::{Field, Path};
 pub use name::{ClusterName, HostName, Tenancy};
 pub use object::{Key, Meta, Object, Owner, Strings};
 pub use refusal::Refusal;

@@ -27,11 +27,21 @@ pub fn is_reserved(key: &str) -> bool {
 
 /// The metadata of one of the syncer's own objects.
 pub fn own(tenancy: &Tenancy, name: &HostName) -> Meta {
-    Meta {
-        name: name.to_string(),
-        labels: Strings::from([(CLUSTER.into(), tenancy.cluster.to_string())]),
-        ..Meta::default()
-    }
+    let labels = Strings::from([(CLUSTER.into(), tenancy.cluster.to_string())]);
+    Meta { name: name.to_string(), labels, ..Meta::default() }
+}
+
+/// The metadata of one of the syncer's own objects that serves one virtual object.
+pub fn own_for(tenancy: &Tenancy, name: &HostName, original: &Meta) -> Meta {
+    let mut meta = own(tenancy, name);
+    meta.labels.insert(NAMESPACE.into(), original.namespace.clone());
+    meta.annotate(NAME, &original.name);
+    meta
+}
+
+/// The key that a host object's marks give, whatever its name.
+pub fn recorded_key(host: &Meta) -> Option<Key> {
+    Some(Key::new(host.label(NAMESPACE)?, host.annotation(NAME)?))
 }
 
 /// Notes which of the labels and annotations in `meta` were sent.
@@ -48,10 +58,8 @@ pub fn record_keys(meta: &mut Meta) {
 
 /// The key of a host object's original. A look-alike under another name has none.
 pub fn original_key(tenancy: &Tenancy, resource: Resource, host: &Meta) -> Option<Key> {
-    let key = Key::new(host.label(NAMESPACE)?, host.annotation(NAME)?);
-    let is_named =
-        tenancy.host_name(resource, &key).as_str() == host.name || host.annotation(HOST_NAME) == Some(&host.name);
-    is_named.then_some(key)
+    let has_own_name = host.annotation(HOST_NAME) == Some(&host.name);
+    recorded_key(host).filter(|key| has_own_name || tenancy.host_name(resource, key).as_str() == host.name)
 }
 
 /// Whether this cluster's syncer made a host object. If its labels were stripped, the UID of the original

@@ -38,22 +38,16 @@ impl<'a> Glossary<'a> {
     }
 
     fn original<'b>(&'b self, word: &'b str) -> Option<&'b str> {
-        let known = self
-            .names
-            .iter()
-            .find(|(host, _)| !word.is_empty() && host.as_str() == word)
-            .map(|(_, original)| original.as_ref());
-        known.or_else(|| name::plain_original(&self.tenancy.cluster, word))
+        let known = self.names.iter().find(|(host, _)| !word.is_empty() && host.as_str() == word);
+        known.map(|(_, original)| original.as_ref()).or_else(|| name::plain_original(&self.tenancy.cluster, word))
     }
 
     /// The host namespace may be an ordinary word, so it counts only as `ns/name`, `name_ns` or after a word
     /// that announces one.
     fn reads_as_namespace(&self, pieces: &[(&str, &str)], at: usize) -> bool {
         let before = at.checked_sub(1).map_or("", |before| pieces[before].1);
-        let qualifies_next = pieces
-            .get(at + 1)
-            .is_some_and(|(gap, next)| gap.trim_matches(['"', '\\']) == "/" && self.original(next).is_some());
-        qualifies_next
+        let is_slash = |gap: &str| gap.trim_matches(['"', '\\']) == "/";
+        pieces.get(at + 1).is_some_and(|(gap, next)| is_slash(gap) && self.original(next).is_some())
             || ["namespace", "serviceaccount", "account"].iter().any(|lead| before.eq_ignore_ascii_case(lead))
             || (pieces[at].0 == "_" && self.original(before).is_some())
     }

@@ -150,12 +150,17 @@ pub struct Object {
 }
 
 impl Object {
+    /// An object with a spec and no status.
+    pub fn new(metadata: Meta, spec: Value) -> Self {
+        Self { metadata, spec, ..Self::default() }
+    }
+
     /// A top-level field; null if absent.
-    pub fn field(&self, name: &str) -> &Value {
-        match name {
+    pub fn field(&self, name: impl AsRef<str>) -> &Value {
+        match name.as_ref() {
             "spec" => &self.spec,
             "status" => &self.status,
-            _ => self.rest.get(name).unwrap_or(&Value::Null),
+            name => self.rest.get(name).unwrap_or(&Value::Null),
         }
     }
 

@@ -51,6 +51,11 @@ impl Refusal {
         Self::CLAIM,
     ];
 
+    /// A refusal by the operator's policy.
+    pub fn policy(message: impl Into<String>) -> Self {
+        Self::new(Self::POLICY, message)
+    }
+
     /// A refusal.
     pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
         Self { reason, message: message.into() }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::claim::{self, KeptClaim, Placement, volume};
-use crate::json::Json;
+use crate::fields::{Admission, CronJobSpec, JobSpec, Json, PodSpec};
 use crate::pod::{self, Surroundings, ephemeral};
 use crate::service::{self, parking};
 use crate::{Meta, Object, Refusal, Settings, marks};
@@ -14,17 +14,14 @@ use crate::{Meta, Object, Refusal, Settings, marks};
 /// Label on a virtual namespace: with the value `skip`, its objects are checked only after they are stored.
 pub const SKIP: &str = "podsyncer.dev/admission";
 
+const WRITES: &[&str] = &["CREATE", "UPDATE"];
 /// The API groups, resources and operations that are reviewed. A deletion never is.
 const RULES: [(&str, &[&str], &[&str]); 6] = [
-    (
-        "",
-        &["pods", "pods/ephemeralcontainers", "pods/resize", "persistentvolumeclaims", "services"],
-        &["CREATE", "UPDATE"],
-    ),
+    ("", &["pods", "pods/ephemeralcontainers", "pods/resize", "persistentvolumeclaims", "services"], WRITES),
     ("", &["persistentvolumes"], &["CREATE"]),
-    ("apps", &["daemonsets", "deployments", "statefulsets"], &["CREATE", "UPDATE"]),
-    ("batch", &["cronjobs", "jobs"], &["CREATE", "UPDATE"]),
-    ("networking.k8s.io", &["networkpolicies"], &["CREATE", "UPDATE"]),
+    ("apps", &["daemonsets", "deployments", "statefulsets"], WRITES),
+    ("batch", &["cronjobs", "jobs"], WRITES),
+    ("networking.k8s.io", &["networkpolicies"], WRITES),
     ("policy", &["poddisruptionbudgets"], &["CREATE"]),
 ];
 
@@ -61,30 +58,28 @@ impl Request {
     /// Reads an `AdmissionRequest`. None if there is nothing to review: an object that is being deleted, or of which
     /// only finalizers or owners change, always passes.
     pub fn read(request: &Value) -> Option<Self> {
-        let read = |field: &str| {
-            let mut object = Object::deserialize(&request[field]).ok()?;
-            request["namespace"].text().clone_into(&mut object.metadata.namespace);
+        let read = |object: &Value| {
+            let mut object = Object::deserialize(object).ok()?;
+            request[Admission::namespace].text().clone_into(&mut object.metadata.namespace);
             Some(object)
         };
-        let (object, old) = (read("object")?, read("oldObject"));
+        let (object, old) = (read(&request[Admission::object])?, read(&request[Admission::oldObject]));
         let is_unchanged = old.as_ref().is_some_and(|old| {
             (&old.spec, &old.rest, &old.metadata.labels, &old.metadata.annotations)
                 == (&object.spec, &object.rest, &object.metadata.labels, &object.metadata.annotations)
         });
-        let is_debugged = request["subResource"] == "ephemeralcontainers";
+        let is_debugged = request[Admission::subResource] == "ephemeralcontainers";
         let is_exempt = is_unchanged || (object.metadata.is_deleting() && !is_debugged);
-        (!is_exempt).then(|| Self { resource: request["resource"]["resource"].text().into(), object, old })
+        (!is_exempt).then(|| Self { resource: request[Admission::plural].text().into(), object, old })
     }
 
     /// The ephemeral containers that it adds. Before Kubernetes 1.22 they come in a kind of their own, with no spec.
     pub fn new_containers(&self) -> Vec<&Value> {
         fn list(object: &Object) -> &Value {
-            object.spec.get("ephemeralContainers").unwrap_or(object.field("ephemeralContainers"))
+            object.spec.lookup(PodSpec::ephemeralContainers).unwrap_or(object.field(PodSpec::ephemeralContainers))
         }
-        let is_new = |container: &&Value| {
-            self.old.as_ref().is_some_and(|old| list(old).find("name", container["name"].text()).is_none())
-        };
-        list(&self.object).items().iter().filter(is_new).collect()
+        let Some(old) = &self.old else { return Vec::new() };
+        list(&self.object).elements().filter(|container| list(old).named(container.name()).is_none()).collect()
     }
 
     /// The warnings about the new object that did not apply to the old one.
@@ -98,14 +93,9 @@ impl Request {
 pub type Verdict = Result<Vec<Refusal>, Refusal>;
 
 /// Reviews a new pod, and returns its copy if it could have one now.
-pub fn new_pod(
-    settings: &Settings,
-    pod: &Object,
-    volume_syncs: &[Object],
-) -> Result<(Option<Object>, Vec<Refusal>), Refusal> {
-    let mut warnings: Vec<Refusal> =
-        pod::warnings(settings, pod).chain(pod::backup::misses(volume_syncs, pod)).collect();
-    match pod::host_pod(settings, &Surroundings { volume_syncs, ..Surroundings::EXAMPLE }, pod) {
+pub fn new_pod(settings: &Settings, pod: &Object, syncs: &[Object]) -> Result<(Option<Object>, Vec<Refusal>), Refusal> {
+    let mut warnings: Vec<Refusal> = pod::warnings(settings, pod).chain(pod::backup::misses(syncs, pod)).collect();
+    match pod::host_pod(settings, &Surroundings { volume_syncs: syncs, ..Surroundings::EXAMPLE }, pod) {
         Ok(copy) => {
             warnings.extend(pod::overridden(settings, pod, &copy));
             Ok((Some(copy), warnings))
@@ -136,9 +126,8 @@ pub fn changed_pod(settings: &Settings, request: &Request, old: &Object, host: O
 /// Reviews ephemeral containers for a pod whose copy, if it has one yet, is `host`.
 pub fn new_containers(settings: &Settings, pod: &Object, host: Option<&Object>, containers: &[&Value]) -> Verdict {
     let nothing = Object::default();
-    containers
-        .iter()
-        .try_for_each(|it| ephemeral::host_container(settings, pod, host.unwrap_or(&nothing), it).map(drop))?;
+    let host = host.unwrap_or(&nothing);
+    containers.iter().try_for_each(|it| ephemeral::host_container(settings, pod, host, it).map(drop))?;
     Ok(Vec::new())
 }
 
@@ -191,7 +180,8 @@ pub fn warnings(settings: &Settings, request: &Request) -> Vec<Refusal> {
 
 /// Like Pod Security admission, warns of a workload whose pods the operator's policy will refuse.
 fn refused_template(settings: &Settings, workload: &Object) -> Option<Refusal> {
-    let template = workload.spec.pointer("/jobTemplate/spec/template").or(workload.spec.get("template"))?;
+    let template =
+        workload.spec[CronJobSpec::jobSpec].lookup(JobSpec::template).or(workload.spec.lookup(JobSpec::template))?;
     let Object { metadata, spec, .. } = Object::deserialize(template).ok()?;
     let Meta { name, namespace, .. } = workload.metadata.clone();
     let pod = Object { metadata: Meta { name, namespace, ..metadata }, spec, ..Object::default() };

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 pub use self::fate::{Fate, Kept, fate};
 pub use self::placement::{KEPT_DATA, KeptClaim, Placement, place};
 use crate::descriptor::{Descriptor, Direction, Rule};
-use crate::json::Json;
+use crate::fields::{ClaimSpec, ClaimStatus, Condition, DataSource, Field, Json, names};
 use crate::message::Glossary;
 use crate::{HostName, Meta, Object, Refusal, Settings, marks, quantity, resources};
 
@@ -56,7 +56,7 @@ pub fn is_copy_of(host: &Meta, claim: &Meta) -> bool {
 
 /// Whether a claim has a volume.
 pub fn is_bound(claim: &Object) -> bool {
-    claim.status["phase"] == "Bound"
+    claim.status[ClaimStatus::phase] == "Bound"
 }
 
 /// The name for a claim's copy when kept data has the usual one.
@@ -92,9 +92,8 @@ pub fn host_claim(settings: &Settings, around: &Surroundings, original: &Object)
         metadata.name = name.to_string();
         metadata.annotate(marks::HOST_NAME, name.as_str());
     }
-    if let Some(name) =
-        found.map(|found| volume::name(original, found)).filter(|name| *name != volume::own_name(&meta.uid))
-    {
+    let volume_name = found.map(|found| volume::name(original, found));
+    if let Some(name) = volume_name.filter(|name| *name != volume::own_name(&meta.uid)) {
         metadata.annotate(VOLUME, name);
     }
     if found.is_some_and(|found| volume::retains(around.volume, &found.metadata)) {
@@ -103,29 +102,30 @@ pub fn host_claim(settings: &Settings, around: &Surroundings, original: &Object)
     if meta.is_deleting() {
         metadata.annotate(DELETED, "true");
     }
-    Ok(Object { metadata, spec, ..Object::default() })
+    Ok(Object::new(metadata, spec))
 }
 
 fn new_spec(settings: &Settings, around: &Surroundings, original: &Object) -> Result<Value, Refusal> {
     let (meta, from, source) = (&original.metadata, &original.spec, clone_source(original));
-    let chooses = |field: &&str| match *field {
-        // Its copy is lost. These chose the volume that it had, and never reach the host.
-        "volumeName" | "selector" if is_bound(original) => false,
-        "volumeName" => !from[field].is_blank() && from[field] != volume::own_name(&meta.uid),
-        "dataSource" | "dataSourceRef" => !from[field].is_blank() && source.is_none(),
-        _ => !from[field].is_blank(),
-    };
-    if let Some(field) = ["volumeName", "selector", "dataSource", "dataSourceRef"].into_iter().find(chooses) {
+    let choices = [
+        // The copy of a bound claim is lost. These two chose the volume that it had, and never reach the host.
+        (ClaimSpec::volumeName, is_bound(original) || from[ClaimSpec::volumeName] == volume::own_name(&meta.uid)),
+        (ClaimSpec::selector, is_bound(original)),
+        (ClaimSpec::dataSource, source.is_some()),
+        (ClaimSpec::dataSourceRef, source.is_some()),
+    ];
+    if let Some((field, _)) = choices.into_iter().find(|&(field, is_allowed)| !is_allowed && !from[field].is_blank()) {
         return Err(chooses_on_host(field));
     }
     check_change(original)?;
-    let mut spec = from.pick(&["accessModes", "resources", "storageClassName", "volumeMode"]);
+    let mut spec = from.pick(&names!(ClaimSpec: accessModes, resources, storageClassName, volumeMode));
     if let Some(class) = host_class(settings, class(original))? {
-        spec["storageClassName"] = class.into();
+        spec[ClaimSpec::storageClassName] = class.into();
     }
     if let Some(source) = source {
         let usual = settings.host_name(resources::CLAIM, &meta.key().sibling(source));
-        spec["dataSource"] = json!({"kind": "PersistentVolumeClaim", "name": around.source.unwrap_or(&usual).as_str()});
+        spec[ClaimSpec::dataSource] =
+            json!({"kind": "PersistentVolumeClaim", "name": around.source.unwrap_or(&usual).as_str()});
     }
     Ok(spec)
 }
@@ -135,19 +135,19 @@ fn resized(original: &Object, found: &Object) -> Result<Value, Refusal> {
     check_change(original)?;
     let asked = requested(original);
     let has_more = asked < requested(found) && asked <= capacity(found);
-    Ok(if has_more { found } else { original }.spec.pick(&["resources"]))
+    Ok(if has_more { found } else { original }.spec.pick(&names!(ClaimSpec: resources)))
 }
 
 /// Checks the fields that can change once a claim exists.
 pub fn check_change(claim: &Object) -> Result<(), Refusal> {
-    let field = "volumeAttributesClassName";
+    let field = ClaimSpec::volumeAttributesClassName;
     if claim.spec[field].is_blank() { Ok(()) } else { Err(chooses_on_host(field)) }
 }
 
 /// Refuses a claim that names the volume of another host claim than its `copy`. It would show that volume, and mount
 /// its own.
 pub fn check_volume(claim: &Object, copy: &Meta, names_our_volume: bool) -> Result<(), Refusal> {
-    if names_our_volume && volume::name_on_record(copy).is_some_and(|own| claim.spec["volumeName"] != own) {
+    if names_our_volume && volume::name_on_record(copy).is_some_and(|own| claim.spec[ClaimSpec::volumeName] != own) {
         let message =
             "spec.volumeName can't be set on a claim that is already on the host; create the claim anew with it";
         return Err(Refusal::new(Refusal::UNSUPPORTED, message));
@@ -155,27 +155,26 @@ pub fn check_volume(claim: &Object, copy: &Meta, names_our_volume: bool) -> Resu
     Ok(())
 }
 
-fn chooses_on_host(field: &str) -> Refusal {
-    let message = format!("spec.{field} is not allowed: it would choose among the host's volumes or their sources");
-    Refusal::new(Refusal::POLICY, message)
+fn chooses_on_host(Field(field): Field) -> Refusal {
+    Refusal::policy(format!("spec.{field} is not allowed: it would choose among the host's volumes or their sources"))
 }
 
 fn requested(claim: &Object) -> f64 {
-    quantity::value(&claim.spec["resources"]["requests"]["storage"])
+    quantity::value(&claim.spec[ClaimSpec::storage])
 }
 
 fn capacity(host: &Object) -> f64 {
-    host.status["capacity"].get("storage").map_or_else(|| requested(host), quantity::value)
+    host.status[ClaimStatus::capacity].get("storage").map_or_else(|| requested(host), quantity::value)
 }
 
 /// The storage class that a claim names. Empty means none at all, and absent the default.
 fn class(claim: &Object) -> Option<&str> {
-    claim.metadata.annotation(OLD_CLASS_KEY).or(claim.spec["storageClassName"].as_str())
+    claim.metadata.annotation(OLD_CLASS_KEY).or(claim.spec[ClaimSpec::storageClassName].as_str())
 }
 
 /// The storage class that the tenant is shown for a claim that the host has.
 pub fn shown_class<'a>(claim: &'a Object, host: &'a Object) -> &'a str {
-    class(claim).unwrap_or(host.spec["storageClassName"].text())
+    class(claim).unwrap_or(host.spec[ClaimSpec::storageClassName].text())
 }
 
 fn host_class<'a>(settings: &'a Settings, asked: Option<&'a str>) -> Result<Option<&'a str>, Refusal> {
@@ -187,25 +186,24 @@ fn host_class<'a>(settings: &'a Settings, asked: Option<&'a str>) -> Result<Opti
         None => {
             let choice = allowed.iter().chain(map.keys()).map(String::as_str).collect::<Vec<_>>().join(", ");
             let message = format!("spec.storageClassName: the operator does not allow {asked:?}; choose from {choice}");
-            Err(Refusal::new(Refusal::POLICY, message))
+            Err(Refusal::policy(message))
         }
     }
 }
 
 /// The claim of the same namespace that this one is a clone of.
 pub fn clone_source(claim: &Object) -> Option<&str> {
-    let source = claim.spec.get("dataSourceRef").or(claim.spec.get("dataSource"))?;
-    let is_own_claim =
-        source["kind"] == "PersistentVolumeClaim" && source["apiGroup"].is_blank() && source["namespace"].is_blank();
-    is_own_claim.then(|| source["name"].text())
+    let source = claim.spec.lookup(ClaimSpec::dataSourceRef).or(claim.spec.lookup(ClaimSpec::dataSource))?;
+    let is_local = source[DataSource::apiGroup].is_blank() && source[DataSource::namespace].is_blank();
+    (is_local && source[DataSource::kind] == "PersistentVolumeClaim").then(|| source.name())
 }
 
 /// The merge patch that brings a claim's status up.
 pub fn status_patch(settings: &Settings, claim: &Object, host: &Object) -> Option<Value> {
     let mut wanted = host.status.clone();
     let glossary = glossary(settings, claim, host);
-    for condition in wanted.items_mut("conditions") {
-        condition.set("message", glossary.translate(condition["message"].text()));
+    for condition in wanted.items_mut(ClaimStatus::conditions) {
+        condition.set(Condition::message, glossary.translate(condition[Condition::message].text()));
     }
     DESCRIPTOR.status_patch(claim, &wanted)
 }
@@ -220,7 +218,7 @@ pub(crate) fn glossary<'a>(settings: &'a Settings, claim: &'a Object, host: &Obj
 /// Adds a claim's copy, and the host's volume under the name that it has or is about to get.
 pub(crate) fn add_volume(glossary: &mut Glossary, claim: &Object, host: &Object) {
     glossary.add(HostName::reported(&host.metadata.name), claim.metadata.name.clone());
-    for name in [&volume::own_name(&host.metadata.uid), host.spec["volumeName"].text()] {
+    for name in [&volume::own_name(&host.metadata.uid), host.spec[ClaimSpec::volumeName].text()] {
         glossary.add(HostName::reported(name), volume::name(claim, host));
     }
 }

@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 
 use crate::descriptor::{Descriptor, Direction};
 use crate::diff::Diff;
+use crate::fields::{Config, names};
 use crate::{Object, Resource, Settings, marks, resources};
 
 const TOKEN_TYPE: &str = "kubernetes.io/service-account-token";
@@ -23,17 +24,17 @@ pub const SECRET: Descriptor = Descriptor {
 };
 
 fn needs_replacing(_wanted: &Object, found: &Object, diff: &Diff) -> bool {
-    let frozen = found.field("immutable") == true;
+    let frozen = found.field(Config::immutable) == true;
     diff.pointers().any(|pointer| pointer == "/type" || (frozen && !pointer.starts_with("/metadata/")))
 }
 
 /// The host's copy of a ConfigMap or Secret.
 pub fn host_copy(settings: &Settings, kind: Resource, original: &Object) -> Object {
     let mut copy = Object { metadata: marks::copy(settings, kind, &original.metadata), ..Object::default() };
-    copy.copy_fields(original, &["data", "binaryData", "stringData", "type", "immutable"]);
-    if copy.field("type") == TOKEN_TYPE {
+    copy.copy_fields(original, &names!(Config: data, binaryData, stringData, type_, immutable));
+    if copy.field(Config::type_) == TOKEN_TYPE {
         // The host's token controller would fill it with a host token, or delete it.
-        copy.rest.insert("type".into(), "Opaque".into());
+        copy.rest.insert(Config::type_.0.into(), "Opaque".into());
         copy.metadata.annotations.retain(|key, _| !key.starts_with("kubernetes.io/service-account."));
         marks::record_keys(&mut copy.metadata);
     }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use model::event::about;
 use serde_json::{Value, json};
 
-use crate::json::Json;
+use crate::fields::{Event, EventSource, Json, Reference, Series, names};
 use crate::message::Glossary;
 use crate::{Object, Resource, Settings, claim, pod, resources};
 
@@ -17,7 +17,8 @@ pub fn from_host(
     (original, copy): &(Object, Object),
     claims: &[(Object, Object)],
 ) -> Option<Value> {
-    let (message, part) = (event.field("message").text(), event.field("involvedObject")["fieldPath"].text());
+    let (message, part) =
+        (event.field(Event::message).text(), event.field(Event::involvedObject)[Reference::fieldPath].text());
     let container = part.split_once('{').map(|(_, rest)| rest.trim_end_matches('}'));
     // The kubelet may look for a token Secret a moment before it is there. A real failure has its own event.
     let is_token_race = message.contains(pod::token::secret_name(settings, &original.metadata).as_str());
@@ -38,17 +39,19 @@ pub fn from_host(
     let first =
         |values: &[&Value]| values.iter().find(|value| !value.is_blank()).map_or(Value::Null, |value| (*value).clone());
     let time = |values: &[&Value]| first(values).text().parse::<Timestamp>().ok().map(|time| format!("{time:.0}"));
-    let (series, began) = (event.field("series"), event.field("eventTime"));
-    let mut source = event.field("source").pick(&["host"]);
-    source["component"] = first(&[&event.field("source")["component"], event.field("reportingComponent")]);
+    let (series, began) = (event.field(Event::series), event.field(Event::eventTime));
+    let mut source = event.field(Event::source).pick(&names!(EventSource: host));
+    source[EventSource::component] =
+        first(&[&event.field(Event::source)[EventSource::component], event.field(Event::reportingComponent)]);
     let mirrored = json!({
-        "type": event.field("type"), "reason": event.field("reason"), "message": glossary.translate(message), "source": source,
-        "count": first(&[&series["count"], event.field("count"), &json!(1)]),
-        "firstTimestamp": time(&[event.field("firstTimestamp"), began]),
-        "lastTimestamp": time(&[&series["lastObservedTime"], event.field("lastTimestamp"), began]),
+        "type": event.field(Event::type_), "reason": event.field(Event::reason),
+        "message": glossary.translate(message), "source": source,
+        "count": first(&[&series[Series::count], event.field(Event::count), &json!(1)]),
+        "firstTimestamp": time(&[event.field(Event::firstTimestamp), began]),
+        "lastTimestamp": time(&[&series[Series::lastObservedTime], event.field(Event::lastTimestamp), began]),
     });
     let mut mirrored = about(kind, &original.metadata, &[&event.metadata.uid], mirrored);
-    mirrored["involvedObject"].set("fieldPath", part);
+    mirrored[Event::involvedObject].set(Reference::fieldPath, part);
     Some(mirrored)
 }
 

@@ -6,6 +6,7 @@ pub mod admission;
 pub mod claim;
 pub mod config;
 pub mod event;
+pub mod fields;
 pub mod kinds;
 pub mod manifest;
 pub mod marks;
@@ -21,6 +22,8 @@ mod settings;
 pub mod shaping;
 #[cfg(test)]
 mod testing;
+#[cfg(test)]
+mod tests;
 pub mod volume_sync;
 
 pub use model::{

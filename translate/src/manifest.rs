@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::json::Json;
+use crate::fields::{Json, PodSpec, SyncSpec, names};
 use crate::pod::{self, Surroundings, ephemeral, references};
 use crate::service::{self, endpoints};
 use crate::{Object, Refusal, Resource, Settings, Strings, claim, config, marks, resources};
@@ -47,7 +47,7 @@ pub(crate) fn config(manifest: &Manifest, resource: Resource, object: &Object) -
     let is_near = |other: &&Object| other.metadata.namespace == meta.namespace;
     let mounts = |pod: &Object| references::in_spec(&pod.spec).contains(&(resource, &meta.name));
     let uses =
-        |sync: &Object| ["credentialsSecret", "passwordSecret"].iter().any(|field| sync.spec[field] == meta.name);
+        |sync: &Object| names!(SyncSpec: credentialsSecret, passwordSecret).iter().any(|it| sync.spec[it] == meta.name);
     let is_needed = manifest.all(resources::POD).filter(is_near).any(mounts)
         || (resource == resources::SECRET && manifest.all(resources::VOLUME_SYNC).filter(is_near).any(uses));
     if !is_needed && manifest.all(resources::POD).next().is_some() {
@@ -61,10 +61,8 @@ pub(crate) fn service(Manifest { settings, .. }: &Manifest, object: &Object) -> 
 }
 
 pub(crate) fn claim(Manifest { settings, .. }: &Manifest, object: &Object) -> Outcome {
-    Outcome::of(
-        claim::host_claim(settings, &claim::Surroundings::default(), object),
-        marks::omission(settings, &object.metadata),
-    )
+    let copy = claim::host_claim(settings, &claim::Surroundings::default(), object);
+    Outcome::of(copy, marks::omission(settings, &object.metadata))
 }
 
 pub(crate) fn slice(manifest: &Manifest, object: &Object) -> Outcome {
@@ -92,9 +90,9 @@ pub(crate) fn pod(manifest: &Manifest, pod: &Object) -> Outcome {
         ..Surroundings::EXAMPLE
     };
     let copy = pod::host_pod(settings, &around, pod).and_then(|mut host| {
-        for container in pod.spec["ephemeralContainers"].items() {
+        for container in pod.spec[PodSpec::ephemeralContainers].items() {
             let container = ephemeral::host_container(settings, pod, &host, container)?;
-            host.spec["ephemeralContainers"].list().push(container);
+            host.spec[PodSpec::ephemeralContainers].list().push(container);
         }
         Ok(host)
     });

@@ -12,18 +12,12 @@ pub fn copy(settings: &Settings, kind: Resource, original: &Meta) -> Meta {
     let passed = |strings: &Strings, keep: &dyn Fn(&str) -> bool| -> Strings {
         strings.iter().filter(|(key, _)| !is_reserved(key) && keep(key)).map(|(k, v)| (k.clone(), v.clone())).collect()
     };
-    let mut meta = Meta {
-        name: settings.host_name(kind, &original.key()).to_string(),
-        labels: passed(&original.labels, &|key| !settings.policy.denies_label(key)),
-        annotations: passed(&original.annotations, &|key| {
-            key != LAST_APPLIED && !settings.policy.denies_annotation(key)
-        }),
-        ..Meta::default()
-    };
+    let policy = &settings.policy;
+    let mut meta = own_for(settings, &settings.host_name(kind, &original.key()), original);
+    meta.labels.extend(passed(&original.labels, &|key| !policy.denies_label(key)));
+    meta.annotations
+        .extend(passed(&original.annotations, &|key| key != LAST_APPLIED && !policy.denies_annotation(key)));
     record_keys(&mut meta);
-    meta.labels.insert(CLUSTER.into(), settings.cluster.to_string());
-    meta.labels.insert(NAMESPACE.into(), original.namespace.clone());
-    meta.annotate(NAME, &original.name);
     if !original.uid.is_empty() {
         meta.annotate(UID, &original.uid);
     }
@@ -37,7 +31,7 @@ pub(crate) fn omission(settings: &Settings, original: &Meta) -> Option<Refusal> 
     let denied = join(labels.chain(annotations).map(String::as_str));
     let message =
         || format!("the operator keeps these labels and annotations off the host, where they have no effect: {denied}");
-    (!denied.is_empty()).then(|| Refusal::new(Refusal::POLICY, message()))
+    (!denied.is_empty()).then(|| Refusal::policy(message()))
 }
 
 #[cfg(test)]

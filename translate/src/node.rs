@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::descriptor::{Descriptor, Direction, Rule};
 use crate::diff::Diff;
-use crate::json::{Json, same};
+use crate::fields::{Json, NodeAddress, NodeCondition, NodeInfo, NodeSpec, NodeStatus, Taint, names, same};
 use crate::{Meta, Object, Settings, Strings, marks, resources};
 
 /// Nodes. Reading the host's is optional, so it is not among the rules.
@@ -39,7 +39,7 @@ const SENT_TAINTS: &str = "podsyncer.dev/sent-taints";
 const CORDON: &str = "cordon";
 /// Of a node's system information, what does not identify the machine.
 const INFO: [&str; 6] =
-    ["architecture", "operatingSystem", "osImage", "kernelVersion", "containerRuntimeVersion", "kubeletVersion"];
+    names!(NodeInfo: architecture, operatingSystem, osImage, kernelVersion, containerRuntimeVersion, kubeletVersion);
 
 /// A host node as it is assumed to be when it can't be read. Its hostname and architecture labels are unknown,
 /// and a wrong guess would make a selector that never matches.
@@ -55,22 +55,23 @@ pub fn virtual_node(settings: &Settings, endpoint: &Endpoint, host: &Object, now
         Meta { name: host.metadata.name.clone(), labels: host.metadata.labels.clone(), ..Meta::default() };
     marks::record_keys(&mut metadata);
     metadata.annotate(marks::CLUSTER, settings.cluster.as_str());
-    let taints = host.spec["taints"].items().iter().map(|taint| taint["key"].text());
-    metadata.annotate(SENT_TAINTS, marks::join(taints.chain((host.spec["unschedulable"] == true).then_some(CORDON))));
+    let taints = host.spec[NodeSpec::taints].elements().map(|taint| taint[Taint::key].text());
+    let cordon = (host.spec[NodeSpec::unschedulable] == true).then_some(CORDON);
+    metadata.annotate(SENT_TAINTS, marks::join(taints.chain(cordon)));
 
-    let mut status = host.status.pick(&["capacity", "allocatable"]);
+    let mut status = host.status.pick(&names!(NodeStatus: capacity, allocatable));
     let address_type = if endpoint.address.parse::<IpAddr>().is_ok() { "InternalIP" } else { "Hostname" };
-    status["addresses"] = json!([{"type": address_type, "address": endpoint.address}]);
-    status["daemonEndpoints"] = json!({"kubeletEndpoint": {"Port": endpoint.port}});
-    status["nodeInfo"] = host.status["nodeInfo"].pick(&INFO);
-    let mut ready = match host.status["conditions"].find("type", "Ready") {
-        Some(ready) => ready.pick(&["type", "status", "reason"]),
+    status[NodeStatus::addresses] = json!([{"type": address_type, "address": endpoint.address}]);
+    status[NodeStatus::daemonEndpoints] = json!({"kubeletEndpoint": {"Port": endpoint.port}});
+    status[NodeStatus::nodeInfo] = host.status[NodeStatus::nodeInfo].pick(&INFO);
+    let mut ready = match host.status.condition("Ready") {
+        Some(ready) => ready.pick(&names!(NodeCondition: type_, status, reason)),
         None => json!({"type": "Ready", "status": "True", "reason": "KubeletReady"}),
     };
-    ready["lastHeartbeatTime"] = format!("{now:.0}").into();
-    ready["lastTransitionTime"] = ready["lastHeartbeatTime"].clone();
-    status["conditions"] = json!([ready]);
-    Object { metadata, spec: host.spec.pick(&["taints", "unschedulable"]), status, ..Object::default() }
+    ready[NodeCondition::lastHeartbeatTime] = format!("{now:.0}").into();
+    ready[NodeCondition::lastTransitionTime] = ready[NodeCondition::lastHeartbeatTime].clone();
+    status[NodeStatus::conditions] = json!([ready]);
+    Object { metadata, spec: host.spec.pick(&names!(NodeSpec: taints, unschedulable)), status, ..Object::default() }
 }
 
 /// Who runs the pods of a virtual Node.
@@ -88,10 +89,10 @@ impl Keeper {
     /// A virtual cluster has one syncer, so a Node from before a new pairing is ours, whatever name it bears. So is
     /// one that has lost its annotation but still leads to us.
     pub fn of(node: &Object, endpoint: &Endpoint) -> Self {
-        let port = node.status["daemonEndpoints"]["kubeletEndpoint"]["Port"].as_u64().unwrap_or_default();
+        let port = node.status[NodeStatus::kubeletPort].as_u64().unwrap_or_default();
         let leads_to_us = port == u64::from(endpoint.port)
-            && node.status["addresses"].find("address", &endpoint.address).is_some()
-            && node.status["nodeInfo"]["bootID"].is_blank();
+            && node.status[NodeStatus::addresses].find(NodeAddress::address, &endpoint.address).is_some()
+            && node.status[NodeStatus::bootID].is_blank();
         match port {
             _ if is_marked(&node.metadata) || leads_to_us => Self::Podsyncer,
             0 => Self::Nobody,
@@ -113,18 +114,16 @@ pub fn keeps_in_use(pod: &Meta) -> bool {
 /// The changes to a Node's metadata and spec. The tenant's own labels, taints and cordon stay.
 pub fn diff(wanted: &Object, found: &Object) -> Diff {
     let mut diff = Diff::metadata(&wanted.metadata, &found.metadata);
-    let is_hosts = |key: &str| {
-        [wanted, found].iter().any(|node| marks::listed(&node.metadata, SENT_TAINTS).any(|sent| sent == key))
-    };
-    let own =
-        found.spec["taints"].items().iter().filter(|taint| taint["key"] != NOT_READY && !is_hosts(taint["key"].text()));
-    let taints: Vec<&Value> = own.chain(wanted.spec["taints"].items()).collect();
-    let shown = found.spec["taints"].items();
+    let sent = || [wanted, found].into_iter().flat_map(|node| marks::listed(&node.metadata, SENT_TAINTS));
+    let is_hosts = |key: &str| sent().any(|sent| sent == key);
+    let shown = found.spec[NodeSpec::taints].items();
+    let own = shown.iter().filter(|taint| taint[Taint::key] != NOT_READY && !is_hosts(taint[Taint::key].text()));
+    let taints: Vec<&Value> = own.chain(wanted.spec[NodeSpec::taints].items()).collect();
     if taints.len() != shown.len() || !taints.iter().all(|taint| shown.contains(taint)) {
-        diff.compare("/spec/taints", &json!(taints), &found.spec["taints"]);
+        diff.compare("/spec/taints", &json!(taints), &found.spec[NodeSpec::taints]);
     }
     if is_hosts(CORDON) {
-        diff.compare("/spec/unschedulable", &wanted.spec["unschedulable"], &found.spec["unschedulable"]);
+        diff.fields(&["spec/unschedulable"], wanted, found);
     }
     diff
 }
@@ -134,15 +133,16 @@ pub fn status_diff(wanted: &Object, found: &Object) -> Diff {
     let mut diff = Diff::default();
     diff.fields(&["status/addresses", "status/daemonEndpoints"], wanted, found);
     // A stand-in has no capacity of its own, and a server fills in `allocatable` from `capacity`.
-    for field in
-        ["status/capacity", "status/allocatable"].into_iter().filter(|field| !wanted.status[&field[7..]].is_blank())
-    {
-        diff.fields(&[field], wanted, found);
+    for (field, path) in [(NodeStatus::capacity, "status/capacity"), (NodeStatus::allocatable, "status/allocatable")] {
+        if !wanted.status[field].is_blank() {
+            diff.fields(&[path], wanted, found);
+        }
     }
-    if wanted.status["nodeInfo"].entries().any(|(field, value)| !same(value, &found.status["nodeInfo"][field])) {
+    let (info, shown) = (&wanted.status[NodeStatus::nodeInfo], &found.status[NodeStatus::nodeInfo]);
+    if info.entries().any(|(field, value)| !same(value, &shown[field])) {
         diff.fields(&["status/nodeInfo"], wanted, found);
     }
-    let ready = |node: &Object| node.status["conditions"].find("type", "Ready").map(|ready| ready["status"].clone());
+    let ready = |node: &Object| node.status.condition("Ready").map(|ready| ready[NodeCondition::status].clone());
     if ready(wanted) != ready(found) {
         diff.fields(&["status/conditions"], wanted, found);
     }

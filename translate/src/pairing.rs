@@ -6,7 +6,7 @@
 
 use serde_json::{Value, json};
 
-use crate::json::Json;
+use crate::fields::{Config, Json};
 use crate::{HostName, Key, Object, Settings, digest, marks};
 
 /// The keys of the host record's data.
@@ -33,7 +33,7 @@ impl HostRecord {
 
     /// Reads the ConfigMap.
     pub fn read(config_map: &Object) -> Self {
-        let data = config_map.field("data");
+        let data = config_map.field(Config::data);
         Self { cluster_uid: data[CLUSTER_UID].text().into(), id: data[ID].as_str().map(str::to_owned) }
     }
 
@@ -183,10 +183,8 @@ impl Survey {
             if !is_accepted {
                 return Err(Mismatch::other_cluster(recorded, &self.cluster_uid));
             } else if is_other_host {
-                refuse_unless_asked(
-                    "the restored virtual cluster is paired with another host".into(),
-                    "--host-kubeconfig",
-                )?;
+                let difference = "the restored virtual cluster is paired with another host".into();
+                refuse_unless_asked(difference, "--host-kubeconfig")?;
             }
             return Ok(Verdict::Restored);
         }
@@ -228,11 +226,9 @@ impl Survey {
     /// file does not excuse a later mistake.
     fn code(&self, settings: &Settings) -> String {
         let replaced = self.virtual_record.as_ref().map_or("", |record| &record.id);
+        let parts = [&self.cluster_uid, settings.cluster.as_str(), &settings.host_namespace, replaced];
         // With a letter in front, YAML never reads it as a number.
-        format!(
-            "p{}",
-            digest::stable(&[&self.cluster_uid, settings.cluster.as_str(), &settings.host_namespace, replaced], 5)
-        )
+        format!("p{}", digest::stable(&parts, 5))
     }
 
     /// How the name or the host namespace differs from the virtual record, and the flag to check.

@@ -25,18 +25,20 @@ pub mod token;
 mod update;
 pub mod wait;
 
+use k8s_openapi::api::core::v1::{Namespace, Pod};
 use serde_json::Value;
 
 pub use self::host_spec::HostSpec;
 pub use self::memory::{Memory, Task};
 pub use self::patched::overridden;
 pub use self::plan::{Step, View, is_placed, plan};
-pub use self::security::Level;
+
 pub use self::status::StatusPatch;
 pub use self::update::host_overrides;
 use crate::descriptor::{Descriptor, Direction, Rule};
-use crate::json::Json;
+use crate::fields::{Container, Field, Json, PodSpec, PodStatus, names};
 use crate::message::Glossary;
+pub use crate::policy::Level;
 use crate::{Meta, Object, Refusal, Settings, Strings, marks, resources};
 
 /// Pods. What changes in them has [a plan of its own](plan).
@@ -54,38 +56,36 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
         Rule::in_virtual(resources::POD, "status", "patch"),
         Rule::in_virtual(resources::SERVICE_ACCOUNT, "token", "create"),
     ],
-    ..Descriptor::new::<k8s_openapi::api::core::v1::Pod>(resources::POD, Direction::Down, "Always")
+    ..Descriptor::new::<Pod>(resources::POD, Direction::Down, "Always")
 };
 
 /// Namespaces, whose labels go on their pods' copies.
 pub const NAMESPACES: Descriptor = Descriptor {
     extra_rules: &[Rule::in_virtual(resources::NAMESPACE, "", crate::descriptor::READ)],
-    ..Descriptor::new::<k8s_openapi::api::core::v1::Namespace>(
-        resources::NAMESPACE,
-        Direction::Read,
-        "Its labels go on its pods",
-    )
+    ..Descriptor::new::<Namespace>(resources::NAMESPACE, Direction::Read, "Its labels go on its pods")
 };
 
 /// The lists of containers that a pod is created with.
-const CONTAINER_LISTS: [&str; 2] = ["initContainers", "containers"];
+const CONTAINER_LISTS: [&str; 2] = names!(PodSpec: initContainers, containers);
 
-const ALL_CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", "ephemeralContainers"];
+const ALL_CONTAINER_LISTS: [&str; 3] = names!(PodSpec: initContainers, containers, ephemeralContainers);
+
+/// Each list of statuses, and the list of containers that it describes.
+const STATUS_LISTS: [(Field, Field); 3] = [
+    (PodStatus::initContainerStatuses, PodSpec::initContainers),
+    (PodStatus::containerStatuses, PodSpec::containers),
+    (PodStatus::ephemeralContainerStatuses, PodSpec::ephemeralContainers),
+];
 
 /// Annotation: which scheduling gates are the tenant's.
 const SENT_GATES: &str = "podsyncer.dev/sent-gates";
 
 /// Fields that name an object of the virtual cluster, or that its admission derived from one.
-const VIRTUAL_ONLY: [&str; 7] = [
-    "serviceAccountName",
-    "serviceAccount",
-    "priorityClassName",
-    "priority",
-    "preemptionPolicy",
-    "overhead",
+const VIRTUAL_ONLY: [&str; 7] = names! { PodSpec:
+    serviceAccountName, serviceAccount, priorityClassName, priority, preemptionPolicy, overhead,
     // A pod can't be created with them; they follow through their subresource.
-    "ephemeralContainers",
-];
+    ephemeralContainers,
+};
 
 /// What a new host pod depends on in the rest of the virtual cluster.
 pub struct Surroundings<'a> {
@@ -123,21 +123,19 @@ fn translate(settings: &Settings, around: &Surroundings, pod: &Object) -> Result
     for field in VIRTUAL_ONLY {
         spec.remove(field);
     }
-    for list in CONTAINER_LISTS {
-        spec.items_mut(list).iter_mut().for_each(|container| images::rewrite(settings, container));
-    }
+    each_container(&mut spec, |container| images::rewrite(settings, container));
     backup::inject(settings, around, pod, &mut metadata, &mut spec)?;
     wait::inject(settings, around, pod, &mut spec)?;
-    if spec["volumes"].items().len() > pod.spec["volumes"].items().len() {
+    if spec[PodSpec::volumes].items().len() > pod.spec[PodSpec::volumes].items().len() {
         needs::record(&mut metadata, references::in_spec(&spec).difference(&references::in_spec(&pod.spec)).copied());
     }
     references::rename_in_spec(settings, &pod.metadata, &mut spec);
     token::mount(settings, pod, &mut spec);
     downward::redirect(pod, &mut spec);
-    spec["automountServiceAccountToken"] = false.into();
+    spec[PodSpec::automountServiceAccountToken] = false.into();
     scheduling::translate(settings, around, &pod.metadata, &mut spec);
     network::translate(settings, around, pod, &mut spec)?;
-    Ok(Object { metadata, spec, ..Object::default() })
+    Ok(Object::new(metadata, spec))
 }
 
 /// The operator's say on the `copy` of a pod: what it may use, what it gets, and the security level of the result.
@@ -148,8 +146,8 @@ fn admit(settings: &Settings, pod: &Object, mut copy: Object) -> Result<Object, 
     let (level, annotations) = (settings.policy.level_in(&pod.metadata.namespace), &host.metadata.annotations);
     security::check(level, annotations, &host.spec).map_err(|refusal| {
         // `kubectl debug --copy-to` gives its container this name, unless it is told another.
-        match names(&host.spec["containers"]).position(|name| name.starts_with("debugger")) {
-            Some(at) => profile::suggest(refusal, level, annotations, &host.spec, ("containers", at)),
+        match host.spec[PodSpec::containers].elements().position(|it| it.name().starts_with("debugger")) {
+            Some(at) => profile::suggest(refusal, level, annotations, &host.spec, (PodSpec::containers, at)),
             None => refusal,
         }
     })?;
@@ -160,21 +158,14 @@ fn admit(settings: &Settings, pod: &Object, mut copy: Object) -> Result<Object, 
 /// such a pod keeps running and can be relabelled, but gets no new code.
 pub fn check_change(settings: &Settings, pod: &Object, part: &str) -> Result<(), Refusal> {
     let mut spec = if part == "images" { pod.spec.clone() } else { Value::Null };
-    spec.remove("ephemeralContainers");
+    spec.remove(PodSpec::ephemeralContainers);
     security::check(settings.policy.level_in(&pod.metadata.namespace), &pod.metadata.annotations, &spec)
 }
 
 /// How the host pod will differ from what the tenant asked for, in ways that don't keep it from running.
 pub fn warnings(settings: &Settings, pod: &Object) -> impl Iterator<Item = Refusal> + use<> {
-    [
-        network::warning(settings, pod),
-        operator::warning(settings, pod),
-        wait::warning(pod),
-        checkpoint::warning(&pod.metadata),
-        marks::omission(settings, &pod.metadata),
-    ]
-    .into_iter()
-    .flatten()
+    let of_spec = [network::warning(settings, pod), operator::warning(settings, pod), wait::warning(pod)];
+    of_spec.into_iter().chain([checkpoint::warning(&pod.metadata), marks::omission(settings, &pod.metadata)]).flatten()
 }
 
 fn host_metadata(settings: &Settings, namespace_labels: &Strings, pod: &Object, host: Option<&Object>) -> Meta {
@@ -183,7 +174,7 @@ fn host_metadata(settings: &Settings, namespace_labels: &Strings, pod: &Object, 
     downward::annotate(pod, &mut meta);
     images::record(settings, pod, host, &mut meta);
     if is_gated(pod) {
-        meta.annotate(SENT_GATES, marks::join(names(&pod.spec["schedulingGates"])));
+        meta.annotate(SENT_GATES, marks::join(pod.spec[PodSpec::schedulingGates].elements().map(Json::name)));
     }
     meta
 }
@@ -204,32 +195,39 @@ pub fn glossary<'a>(settings: &'a Settings, pod: &'a Object, host: Option<&Meta>
 
 /// The images of the containers that a pod is created with.
 pub fn images(pod: &Object) -> impl Iterator<Item = &str> {
-    CONTAINER_LISTS.iter().flat_map(|list| pod.spec[list].items()).map(|container| container["image"].text())
+    containers(&pod.spec).map(|container| container[Container::image].text())
 }
 
 /// Whether the pod is Succeeded or Failed.
 pub fn is_finished(pod: &Object) -> bool {
-    is_terminal(&pod.status)
+    PodStatus::is_terminal(&pod.status)
 }
 
 /// Whether a scheduling gate holds the pod.
 pub fn is_gated(pod: &Object) -> bool {
-    !pod.spec["schedulingGates"].is_blank()
+    !pod.spec[PodSpec::schedulingGates].is_blank()
 }
 
 /// Whether the tenant may reach this container of the host pod. The host's own sidecars and debug containers are
 /// not the tenant's, even if it has a container of the same name.
 pub fn is_tenants_container(pod: &Object, host: &Object, name: &str) -> bool {
-    CONTAINER_LISTS.iter().any(|list| pod.spec[list].find("name", name).is_some())
-        || (pod.spec["ephemeralContainers"].find("name", name).is_some() && ephemeral::is_on_host(host, name))
+    has_container(&pod.spec, name)
+        || (pod.spec[PodSpec::ephemeralContainers].named(name).is_some() && ephemeral::is_on_host(host, name))
 }
 
-fn is_terminal(status: &Value) -> bool {
-    matches!(status["phase"].text(), "Succeeded" | "Failed")
+/// The containers that a pod is created with, init containers first.
+fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
+    CONTAINER_LISTS.iter().flat_map(|list| spec[list].items())
 }
 
-fn names(list: &Value) -> impl Iterator<Item = &str> {
-    list.items().iter().map(|item| item["name"].text())
+fn each_container(spec: &mut Value, mut edit: impl FnMut(&mut Value)) {
+    for list in CONTAINER_LISTS {
+        spec.items_mut(list).iter_mut().for_each(&mut edit);
+    }
+}
+
+fn has_container(spec: &Value, name: &str) -> bool {
+    CONTAINER_LISTS.iter().any(|list| spec[list].named(name).is_some())
 }
 
 #[cfg(test)]

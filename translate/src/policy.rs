@@ -1,8 +1,39 @@
 //! What the operator lets a tenant do on the host.
 
+use std::fmt;
+use std::str::FromStr;
+
 pub use ipnet::IpNet;
 
-use crate::pod::Level;
+/// How much of the host a pod may touch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    /// Anything.
+    Privileged,
+    /// No known way out of the container.
+    #[default]
+    Baseline,
+    /// Also no root and no capabilities.
+    Restricted,
+}
+
+const NAMES: [(Level, &str); 3] =
+    [(Level::Privileged, "privileged"), (Level::Baseline, "baseline"), (Level::Restricted, "restricted")];
+
+impl FromStr for Level {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let found = NAMES.into_iter().find(|(_, name)| *name == text);
+        found.map(|(level, _)| level).ok_or("must be privileged, baseline or restricted")
+    }
+}
+
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(NAMES[*self as usize].1)
+    }
+}
 
 /// Annotations that host controllers obey in ways that reach past the tenant. `*` stands for any text.
 pub const DENIED_ANNOTATIONS: &[&str] = &[

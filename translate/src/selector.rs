@@ -2,15 +2,15 @@
 
 use serde_json::{Value, json};
 
-use crate::json::Json;
+use crate::fields::{Json, Requirement, Selector};
 use crate::{Settings, Strings, marks};
 
 /// Whether a `LabelSelector` matches these labels. Null matches nothing, and `{}` everything.
 pub fn matches(selector: &Value, labels: &Strings) -> bool {
     let holds = |requirement: &Value| {
-        let found = labels.get(requirement["key"].text());
-        let is_listed = found.is_some_and(|found| requirement["values"].items().iter().any(|value| value == found));
-        match requirement["operator"].text() {
+        let (found, values) = (labels.get(requirement[Requirement::key].text()), &requirement[Requirement::values]);
+        let is_listed = found.is_some_and(|found| values.elements().any(|value| value == found));
+        match requirement[Requirement::operator].text() {
             "In" => is_listed,
             "NotIn" => !is_listed,
             "Exists" => found.is_some(),
@@ -23,8 +23,8 @@ pub fn matches(selector: &Value, labels: &Strings) -> bool {
 
 /// A selector's conditions, all as expressions.
 pub(crate) fn requirements(selector: &Value) -> impl Iterator<Item = Value> {
-    let labels = selector["matchLabels"].entries().map(|(key, value)| requirement(key, "In", &[value.text()]));
-    labels.chain(selector["matchExpressions"].items().iter().cloned())
+    let labels = selector[Selector::matchLabels].entries().map(|(key, value)| requirement(key, "In", &[value.text()]));
+    labels.chain(selector[Selector::matchExpressions].elements().cloned())
 }
 
 pub(crate) fn requirement(key: &str, operator: &str, values: &[impl AsRef<str>]) -> Value {
@@ -34,7 +34,7 @@ pub(crate) fn requirement(key: &str, operator: &str, values: &[impl AsRef<str>])
 /// Narrows a selector to this cluster's pods that also meet `more`. One that matches nothing stays so.
 pub(crate) fn scope(settings: &Settings, selector: &mut Value, more: impl IntoIterator<Item = Value>) {
     if !selector.is_null() {
-        let expressions = selector["matchExpressions"].list();
+        let expressions = selector[Selector::matchExpressions].list();
         expressions.push(requirement(marks::CLUSTER, "In", &[settings.cluster.as_str()]));
         expressions.extend(more);
     }

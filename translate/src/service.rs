@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::descriptor::{Descriptor, Direction, Rule};
 use crate::diff::Diff;
-use crate::json::{Json, same};
+use crate::fields::{Condition, Ingress, Json, ServiceSpec, ServiceStatus, names};
 use crate::{Key, Meta, Object, Refusal, Settings, marks, resources};
 
 /// Services. The addresses are not among the fields: once given, they are the host's.
@@ -42,7 +42,7 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
     ..Descriptor::new::<Service>(resources::SERVICE, Direction::Down, "Always")
 };
 
-const EXTERNAL_ADDRESSES: [&str; 2] = ["externalIPs", "loadBalancerIP"];
+const EXTERNAL_ADDRESSES: [&str; 2] = names!(ServiceSpec: externalIPs, loadBalancerIP);
 
 /// A Service whose host address is written into pods, and so is reserved for good.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,54 +91,51 @@ impl Pinned {
             "sessionAffinity": "None", "internalTrafficPolicy": "Cluster", "ipFamilyPolicy": "SingleStack",
         });
         // If the host's Service is deleted, this asks for the address that running pods have.
-        spec.set("clusterIP", original.map(|original| original.spec["clusterIP"].clone()));
-        Object { metadata: marks::copy(settings, resources::SERVICE, &meta), spec, ..Object::default() }
+        spec.set(ServiceSpec::clusterIP, original.map(|original| original.spec[ServiceSpec::clusterIP].clone()));
+        Object::new(marks::copy(settings, resources::SERVICE, &meta), spec)
     }
 }
 
 /// The host's copy. It asks for the virtual Service's address and node ports, which spares a repair.
 pub fn host_service(settings: &Settings, original: &Object) -> Object {
     let mut spec = original.spec.clone();
-    if !spec["selector"].is_blank() {
-        spec["selector"][marks::CLUSTER] = settings.cluster.as_str().into();
-        spec["selector"][marks::NAMESPACE] = original.metadata.namespace.as_str().into();
+    if !spec[ServiceSpec::selector].is_blank() {
+        *spec[ServiceSpec::selector].entry(marks::CLUSTER) = settings.cluster.as_str().into();
+        *spec[ServiceSpec::selector].entry(marks::NAMESPACE) = original.metadata.namespace.as_str().into();
     }
     for field in EXTERNAL_ADDRESSES.iter().filter(|_| !settings.policy.allow_external_ips) {
         spec.remove(field);
     }
     if !endpoints::is_exposed(&spec) {
         // It may have been defaulted for the addresses that were just removed.
-        spec.remove("externalTrafficPolicy");
+        spec.remove(ServiceSpec::externalTrafficPolicy);
     }
-    Object { metadata: marks::copy(settings, resources::SERVICE, &original.metadata), spec, ..Object::default() }
+    Object::new(marks::copy(settings, resources::SERVICE, &original.metadata), spec)
 }
 
 /// What was left out of the host's copy, which works without it.
 pub fn omissions(settings: &Settings, original: &Object) -> impl Iterator<Item = Refusal> {
-    let fields = EXTERNAL_ADDRESSES
-        .iter()
-        .filter(|field| !settings.policy.allow_external_ips && !original.spec[field].is_blank());
-    let refusal =
-        |field| Refusal::new(Refusal::POLICY, format!("spec.{field} has no effect: the operator does not allow it"));
-    fields.map(refusal).chain(marks::omission(settings, &original.metadata))
+    let is_dropped = |field: &&str| !settings.policy.allow_external_ips && !original.spec[field].is_blank();
+    let refusal = |field| Refusal::policy(format!("spec.{field} has no effect: the operator does not allow it"));
+    EXTERNAL_ADDRESSES.into_iter().filter(is_dropped).map(refusal).chain(marks::omission(settings, &original.metadata))
 }
 
 /// Whether a Service has, or will be given, a cluster IP.
 pub fn has_address(spec: &Value) -> bool {
-    spec["type"] != "ExternalName" && spec["clusterIP"] != "None"
+    spec[ServiceSpec::type_] != "ExternalName" && spec[ServiceSpec::clusterIP] != "None"
 }
 
 fn needs_replacing(wanted: &Object, found: &Object, _: &Diff) -> bool {
-    let class = |spec: &Value| (spec["type"] == "ExternalName", spec["clusterIP"] == "None");
+    let class = |spec: &Value| (spec[ServiceSpec::type_] == "ExternalName", spec[ServiceSpec::clusterIP] == "None");
     class(&wanted.spec) != class(&found.spec)
 }
 
 /// A host Service that lost its selector would keep its last endpoints, which the tenant could not remove. Replacing
 /// it would lose its load balancer. So it gets a selector that no pod matches.
 pub fn keep_selecting(mut wanted: Object, found: Option<&Object>) -> Object {
-    let had_selector = found.is_some_and(|found| !found.spec["selector"].is_blank());
-    if had_selector && wanted.spec["selector"].is_blank() && wanted.spec["type"] != "ExternalName" {
-        wanted.spec["selector"] = json!({"podsyncer.dev/no-pod": "true"});
+    let selects = |service: &Object| !service.spec[ServiceSpec::selector].is_blank();
+    if found.is_some_and(selects) && !selects(&wanted) && wanted.spec[ServiceSpec::type_] != "ExternalName" {
+        wanted.spec[ServiceSpec::selector] = json!({"podsyncer.dev/no-pod": "true"});
     }
     wanted
 }
@@ -151,28 +148,26 @@ pub fn status_patch(
     now: jiff::Timestamp,
 ) -> Option<Value> {
     let mut status = json!({});
-    let shown = &original.status["loadBalancer"]["ingress"];
-    if let Some(host) = host.filter(|_| original.spec["type"] == "LoadBalancer") {
-        let ingress = &host.status["loadBalancer"]["ingress"];
+    let shown = &original.status[ServiceStatus::ingress];
+    if let Some(host) = host.filter(|_| original.spec[ServiceSpec::type_] == "LoadBalancer") {
+        let ingress = &host.status[ServiceStatus::ingress];
         // A server older than `ipMode` drops it, and a newer one fills it in.
-        let core =
-            |list: &Value| list.items().iter().map(|one| one.pick(&["ip", "hostname", "ports"])).collect::<Value>();
-        if !same(&core(ingress), &core(shown)) {
-            status["loadBalancer"] = json!({"ingress": ingress});
+        let core = |one: &Value| one.pick(&names!(Ingress: ip, hostname, ports));
+        if ingress.elements().map(core).ne(shown.elements().map(core)) {
+            status[ServiceStatus::loadBalancer] = json!({"ingress": ingress});
         }
     }
 
-    let old = original.status["conditions"].find("type", marks::SYNCED);
-    if old.map(|old| (old["reason"].text(), old["message"].text()))
-        != refusal.map(|new| (new.reason, new.message.as_str()))
-    {
-        let others =
-            original.status["conditions"].items().iter().filter(|other| other["type"] != marks::SYNCED).cloned();
+    let old = original.status.condition(marks::SYNCED);
+    let old = old.map(|old| (old[Condition::reason].text(), old[Condition::message].text()));
+    if old != refusal.map(|new| (new.reason, new.message.as_str())) {
+        let all = original.status[ServiceStatus::conditions].elements();
+        let others = all.filter(|other| other[Condition::type_] != marks::SYNCED).cloned();
         let new = refusal.map(|Refusal { reason, message }| {
             let now = format!("{now:.0}");
             json!({"type": marks::SYNCED, "status": "False", "reason": reason, "message": message, "lastTransitionTime": now})
         });
-        status["conditions"] = others.chain(new).collect();
+        status[ServiceStatus::conditions] = others.chain(new).collect();
     }
     (!status.is_blank())
         .then(|| json!({"metadata": {"resourceVersion": original.metadata.resource_version}, "status": status}))

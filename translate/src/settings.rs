@@ -2,7 +2,6 @@
 
 use std::ops::Deref;
 
-use crate::pod::checkpoint::Limits;
 use crate::policy::Policy;
 use crate::shaping::Shaping;
 use crate::{ClusterName, Resource, Tenancy};
@@ -38,6 +37,23 @@ impl Settings {
             shaping: Shaping::default(),
             checkpoints: Limits::default(),
         }
+    }
+}
+
+/// The operator's limits on checkpoints.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// How many there may be. Zero switches them off.
+    pub count: usize,
+    /// How large one may be.
+    pub bytes: usize,
+    /// How long a stand-in on another node waits for its replacement.
+    pub grace_seconds: u32,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { count: 100, bytes: 128 * 1024, grace_seconds: 120 }
     }
 }
 

@@ -4,6 +4,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
+use crate::json::Json;
 use crate::{Strings, name};
 
 /// Defines a part of the configuration file. Its doc comments are the reference and the schema's descriptions.
@@ -152,9 +153,8 @@ impl Shaping {
             key.split('/').count() <= 2
                 && key.rsplit('/').next().is_some_and(|name| !name.is_empty() && is_label_value(name))
         };
-        if let Some((key, value)) =
-            self.node_selector.iter().find(|(key, value)| !is_key(key) || !is_label_value(value))
-        {
+        let mut labels = self.node_selector.iter();
+        if let Some((key, value)) = labels.find(|(key, value)| !is_key(key) || !is_label_value(value)) {
             return Some(("nodeSelector", format!("{key:?}: {value:?} is not a valid label")));
         }
         for (key, map) in [("priorityClassMap", &self.priority_class_map), ("storageClassMap", &self.storage_class_map)]
@@ -168,10 +168,8 @@ impl Shaping {
             _ => it.key.as_ref().is_none_or(String::is_empty),
         };
         if self.tolerations.iter().any(is_unsound) {
-            return Some((
-                "tolerations",
-                "one with the operator Exists takes no value, and any other needs a key".into(),
-            ));
+            let cause = "one with the operator Exists takes no value, and any other needs a key";
+            return Some(("tolerations", cause.into()));
         }
         let is_unsound = |it: &Requirement| {
             it.values.is_empty() == matches!(it.operator, SelectorOperator::In | SelectorOperator::NotIn)
@@ -184,9 +182,6 @@ impl Shaping {
 
     /// The names of its fields in the file.
     pub fn keys() -> Vec<String> {
-        match serde_json::json!(Self::default()) {
-            Value::Object(fields) => fields.into_iter().map(|(key, _)| key).collect(),
-            _ => Vec::new(),
-        }
+        serde_json::json!(Self::default()).entries().map(|(key, _)| key.clone()).collect()
     }
 }

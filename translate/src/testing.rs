@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::diff::Diff;
+use crate::json::Json;
 use crate::pod::Surroundings;
 use crate::{Object, Settings, Strings};
 
@@ -65,4 +66,9 @@ pub fn patched(found: &Object, patch: Value) -> Object {
     let patch: json_patch::Patch = serde_json::from_value(patch).unwrap();
     json_patch::patch(&mut value, &patch).unwrap();
     object(value)
+}
+
+/// The names of a list's elements.
+pub fn names(list: &Value) -> impl Iterator<Item = &str> {
+    list.elements().map(Json::name)
 }

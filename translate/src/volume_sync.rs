@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::descriptor::{self, Descriptor, Rule};
-use crate::json::Json;
+use crate::fields::{Json, PodSpec, SyncSpec};
 use crate::{Meta, Object, Refusal, digest, resources, selector};
 
 /// VolumeSyncs. The rest of what their CustomResourceDefinition needs may be granted by its name, so is not checked.
@@ -24,11 +24,7 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
         Rule::in_virtual(resources::VOLUME_SYNC, "status", "patch"),
         Rule::in_virtual(resources::SECRET, "", "create"),
     ],
-    ..Descriptor::new::<Object>(
-        resources::VOLUME_SYNC,
-        descriptor::Direction::Read,
-        "It becomes part of the pods that it selects",
-    )
+    ..Descriptor::new::<Object>(resources::VOLUME_SYNC, descriptor::Direction::Read, WHEN)
 };
 
 /// The name of the CustomResourceDefinition.
@@ -36,6 +32,7 @@ pub const RESOURCE: &str = "volumesyncs.podsyncer.dev";
 /// The key of the password in its Secret.
 pub const PASSWORD: &str = "password";
 
+const WHEN: &str = "It becomes part of the pods that it selects";
 const RESOURCE_SPEC: &str = include_str!("volume_sync/resource.json");
 /// restic's other back ends read the pod's own disk or run a program.
 const SCHEMES: [&str; 7] = ["s3:", "rest:http://", "rest:https://", "b2:", "azure:", "gs:", "swift:"];
@@ -44,7 +41,7 @@ const SCHEMES: [&str; 7] = ["s3:", "rest:http://", "rest:https://", "b2:", "azur
 pub fn resource() -> Object {
     let mut metadata = Meta { name: RESOURCE.into(), ..Meta::default() };
     metadata.annotate("podsyncer.dev/source", digest::stable(&[RESOURCE_SPEC], 16));
-    Object { metadata, spec: serde_json::from_str(RESOURCE_SPEC).unwrap_or_default(), ..Object::default() }
+    Object::new(metadata, serde_json::from_str(RESOURCE_SPEC).unwrap_or_default())
 }
 
 /// The Secret for a generated password. Nothing owns it: the backups are lost without it.
@@ -133,7 +130,7 @@ fn value<'a>(placeholder: &str, pod: &'a Meta) -> Result<&'a str, String> {
 
 /// Whether any definition could apply to a pod. The token volume that admission adds can't be named.
 pub fn may_apply(pod: &Object) -> bool {
-    pod.spec["volumes"].items().iter().any(|volume| !volume["name"].text().starts_with("kube-api-access-"))
+    pod.spec[PodSpec::volumes].elements().any(|volume| !volume.name().starts_with("kube-api-access-"))
 }
 
 /// Whether a definition selects a pod.
@@ -141,7 +138,7 @@ pub(crate) fn selects(definition: &Object, pod: &Meta) -> bool {
     let meta = &definition.metadata;
     meta.namespace == pod.namespace
         && !meta.is_deleting()
-        && selector::matches(&definition.spec["podSelector"], &pod.labels)
+        && selector::matches(&definition.spec[SyncSpec::podSelector], &pod.labels)
 }
 
 /// Says what is wrong with a definition, or with its backups.

@@ -1,7 +1,7 @@
 //! Whether a claim that has no copy gets a new one, takes over kept data, or waits.
 
 use super::{Kept, capacity, class, clone_source, is_of_cluster, requested, volume};
-use crate::json::Json;
+use crate::fields::{ClaimSpec, ClaimStatus, Json, VolumeSpec, names};
 use crate::{Object, Refusal, Settings, marks, resources, selector};
 
 /// Annotation on a virtual claim: `reuse` asks for an earlier namesake's kept data, and `ignore` for an empty volume.
@@ -45,7 +45,7 @@ pub fn place<'a>(
         it.volume.as_ref().and_then(volume::claim_key).is_none_or(|reserved| reserved == key)
             && marks::original_key(settings, resources::CLAIM, &it.host.metadata) == Some(key)
     };
-    let named = claim.spec["volumeName"].text();
+    let named = claim.spec[ClaimSpec::volumeName].text();
     if names_our_volume {
         let mut found = kept.iter().filter(|it| volume::name_on_record(&it.host.metadata).as_deref() == Some(named));
         return Ok(match found.find(|it| is_namesake(it) || it.is_offered_to(claim)) {
@@ -61,9 +61,9 @@ pub fn place<'a>(
         return Ok(Placement::New);
     }
     let namesakes = || kept.iter().filter(is_namesake);
-    let unclaimed = || namesakes().filter(|it| Kept::of(&it.host.metadata) == Some(Kept::DeletionNotSeen));
-    let latest =
-        |it: &&KeptClaim| (Kept::of(&it.host.metadata) == Some(Kept::DeletionNotSeen), it.host.metadata.version());
+    let is_unseen = |it: &&KeptClaim| Kept::of(&it.host.metadata) == Some(Kept::DeletionNotSeen);
+    let unclaimed = || namesakes().filter(is_unseen);
+    let latest = |it: &&KeptClaim| (is_unseen(it), it.host.metadata.version());
     let chosen = match answer {
         Some("reuse") => namesakes().max_by_key(latest),
         // The operator has asked, by accepting a restored cluster or by removing the host claim's mark.
@@ -89,13 +89,13 @@ fn wait(message: String) -> Placement<'static> {
 /// The volume that Kubernetes' own binder would choose: one reserved for the claim, or else the smallest that suits.
 fn available<'a>(claim: &Object, kept: &'a [KeptClaim]) -> Option<&'a KeptClaim> {
     let suits = |volume: &Object| {
-        let chosen = &claim.spec["selector"];
-        class(claim) == Some(volume.spec["storageClassName"].text())
+        let chosen = &claim.spec[ClaimSpec::selector];
+        class(claim) == Some(volume.spec[VolumeSpec::storageClassName].text())
             && (chosen.is_null() || selector::matches(chosen, &volume.metadata.labels))
             && clone_source(claim).is_none()
     };
     let is_reserved = |it: &KeptClaim| it.volume.as_ref().and_then(volume::claim_key).is_some();
-    let offered = kept.iter().filter(|it| claim.spec["volumeName"].is_blank() && it.is_offered_to(claim));
+    let offered = kept.iter().filter(|it| claim.spec[ClaimSpec::volumeName].is_blank() && it.is_offered_to(claim));
     let fitting =
         offered.filter(|it| it.misfit(claim).is_none() && (is_reserved(it) || it.volume.as_ref().is_some_and(suits)));
     fitting.min_by(|a, b| is_reserved(b).cmp(&is_reserved(a)).then(capacity(&a.host).total_cmp(&capacity(&b.host))))
@@ -114,22 +114,19 @@ impl KeptClaim {
     /// The field of a claim that this volume can't satisfy, if any.
     fn misfit(&self, claim: &Object) -> Option<&'static str> {
         let (asked, has) = (&claim.spec, &self.host.spec);
+        let modes = has[ClaimSpec::accessModes].items();
         let fits = [
-            ("accessModes", asked["accessModes"].items().iter().all(|mode| has["accessModes"].items().contains(mode))),
-            ("volumeMode", (asked["volumeMode"] == "Block") == (has["volumeMode"] == "Block")),
+            ("accessModes", asked[ClaimSpec::accessModes].elements().all(|mode| modes.contains(mode))),
+            ("volumeMode", (asked[ClaimSpec::volumeMode] == "Block") == (has[ClaimSpec::volumeMode] == "Block")),
             ("resources.requests.storage", requested(claim) <= capacity(&self.host).max(requested(&self.host))),
         ];
         fits.into_iter().find(|(_, fits)| !fits).map(|(field, _)| field)
     }
 
     fn give_to(&self, claim: &Object) -> Placement<'_> {
-        match self.misfit(claim) {
-            None => Placement::Take(&self.host),
-            Some(field) => {
-                let mut has = self.host.spec.pick(&["accessModes", "volumeMode"]);
-                has.set("capacity", self.host.status["capacity"].clone());
-                wait(format!("spec.{field} asks for what the kept volume lacks; it has {has}"))
-            }
-        }
+        let Some(field) = self.misfit(claim) else { return Placement::Take(&self.host) };
+        let mut has = self.host.spec.pick(&names!(ClaimSpec: accessModes, volumeMode));
+        has.set(VolumeSpec::capacity, self.host.status[ClaimStatus::capacity].clone());
+        wait(format!("spec.{field} asks for what the kept volume lacks; it has {has}"))
     }
 }

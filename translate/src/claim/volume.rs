@@ -4,21 +4,18 @@ use serde_json::{Value, json};
 
 use super::{Kept, RETAIN, VOLUME, is_bound, shown_class};
 use crate::descriptor::{Descriptor, Direction};
-use crate::json::Json;
+use crate::fields::{ClaimSpec, ClaimStatus, Field, Json, Reference, StorageClass, VolumeSpec, VolumeStatus, names};
 use crate::{Deletion, HostName, Key, Meta, Object, Settings, marks, resources};
 
 /// Virtual volumes. The reclaim policy is the tenant's to change.
 pub const DESCRIPTOR: Descriptor = Descriptor {
     fields: &["spec/capacity", "spec/claimRef"],
-    ..Descriptor::new::<Object>(
-        resources::VOLUME,
-        Direction::Up,
-        "For each bound claim, with only its size, modes and class",
-    )
+    ..Descriptor::new::<Object>(resources::VOLUME, Direction::Up, WHEN)
 };
 
+const WHEN: &str = "For each bound claim, with only its size, modes and class";
 const DRIVER: &str = "host.podsyncer.dev";
-const POLICY: &str = "persistentVolumeReclaimPolicy";
+const POLICY: Field = VolumeSpec::persistentVolumeReclaimPolicy;
 
 pub(super) fn own_name(claim_uid: &str) -> String {
     format!("pvc-{claim_uid}")
@@ -31,24 +28,24 @@ pub fn name_on_record(host: &Meta) -> Option<String> {
 
 /// The name of the volume of a claim whose copy is `host`.
 pub fn name(claim: &Object, host: &Object) -> String {
-    let named = claim.spec["volumeName"].as_str().filter(|name| !name.is_empty()).map(str::to_owned);
+    let named = claim.spec[ClaimSpec::volumeName].as_str().filter(|name| !name.is_empty()).map(str::to_owned);
     named.or_else(|| name_on_record(&host.metadata)).unwrap_or_else(|| own_name(&claim.metadata.uid))
 }
 
 /// Whether podsyncer made this volume. The tenant can put our label on any.
 pub fn is_ours(volume: &Object) -> bool {
-    volume.spec["csi"]["driver"] == DRIVER
+    volume.spec[VolumeSpec::driver] == DRIVER
 }
 
 /// The claim that a volume is, or was, bound to or reserved for.
 pub fn claim_key(volume: &Object) -> Option<Key> {
-    let claim = volume.spec.get("claimRef")?;
-    Some(Key::new(claim["namespace"].text(), claim["name"].text()))
+    let claim = volume.spec.lookup(VolumeSpec::claimRef)?;
+    Some(Key::new(claim[Reference::namespace].text(), claim.name()))
 }
 
 /// The UID of the claim that a volume is or was bound to. A volume without one is available.
 pub fn claim_uid(volume: &Object) -> Option<&str> {
-    volume.spec["claimRef"]["uid"].as_str().filter(|uid| !uid.is_empty())
+    volume.spec[VolumeSpec::claimUid].as_str().filter(|uid| !uid.is_empty())
 }
 
 /// Whether the data must outlive its claim. The host claim remembers that, for when the volume is gone.
@@ -60,18 +57,19 @@ pub(super) fn retains(volume: Option<&Object>, host: &Meta) -> bool {
 pub fn wanted(settings: &Settings, claim: &Object, host: &Object) -> Option<Object> {
     let (meta, name) = (&claim.metadata, name(claim, host));
     is_bound(host).then_some(())?;
-    let mut spec = host.spec.pick(&["volumeMode", "accessModes"]);
-    spec.set("storageClassName", shown_class(claim, host));
-    spec["capacity"] = host.status.get("capacity").unwrap_or(&host.spec["resources"]["requests"]).clone();
+    let mut spec = host.spec.pick(&names!(ClaimSpec: volumeMode, accessModes));
+    spec.set(VolumeSpec::storageClassName, shown_class(claim, host));
+    spec[VolumeSpec::capacity] =
+        host.status.lookup(ClaimStatus::capacity).unwrap_or(&host.spec[ClaimSpec::requests]).clone();
     spec[POLICY] = if retains(None, &host.metadata) { "Retain" } else { "Delete" }.into();
-    spec["csi"] = json!({"driver": DRIVER, "volumeHandle": name});
-    spec["claimRef"] = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": meta.namespace, "name": meta.name, "uid": meta.uid});
-    Some(Object { metadata: marks::own(settings, &HostName::reported(&name)), spec, ..Object::default() })
+    spec[VolumeSpec::csi] = json!({"driver": DRIVER, "volumeHandle": name});
+    spec[VolumeSpec::claimRef] = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": meta.namespace, "name": meta.name, "uid": meta.uid});
+    Some(Object::new(marks::own(settings, &HostName::reported(&name)), spec))
 }
 
 /// Gives a new volume the `Retain` policy of its storage class, as a provisioner would.
 pub fn inherit_policy(volume: &mut Object, class: &Object) {
-    if class.field("reclaimPolicy") == "Retain" {
+    if class.field(StorageClass::reclaimPolicy) == "Retain" {
         volume.spec[POLICY] = "Retain".into();
     }
 }
@@ -79,7 +77,7 @@ pub fn inherit_policy(volume: &mut Object, class: &Object) {
 /// The merge patch that puts a volume in a phase, if it is in another.
 pub fn phase_patch(volume: &Object, phase: &str) -> Option<Value> {
     let patch = json!({"metadata": {"resourceVersion": volume.metadata.resource_version}, "status": {"phase": phase}});
-    (volume.status["phase"] != phase).then_some(patch)
+    (volume.status[VolumeStatus::phase] != phase).then_some(patch)
 }
 
 /// The phase of a volume that no claim uses.
@@ -105,7 +103,7 @@ pub fn storage_class(name: &str) -> Value {
 pub fn binding(claim: &Object, name: &str) -> Option<Value> {
     const COMPLETED: &str = "pv.kubernetes.io/bind-completed";
     let mut annotations = json!({COMPLETED: "yes"});
-    let is_unnamed = claim.spec["volumeName"].is_blank();
+    let is_unnamed = claim.spec[ClaimSpec::volumeName].is_blank();
     annotations.set("pv.kubernetes.io/bound-by-controller", is_unnamed.then_some("yes"));
     let patch =
         json!({"metadata": {"uid": claim.metadata.uid, "annotations": annotations}, "spec": {"volumeName": name}});

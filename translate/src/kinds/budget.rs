@@ -5,19 +5,16 @@ use serde_json::Value;
 
 use super::SyncedKind;
 use crate::descriptor::{Descriptor, Direction};
-use crate::json::Json;
+use crate::fields::{BudgetSpec, BudgetStatus, Json, names};
 use crate::{Object, Resource, Settings, marks, selector};
 
 /// The resource.
 pub const RESOURCE: Resource = Resource::of::<PodDisruptionBudget>();
 
+const WHEN: &str = "Always, with the number of pods that it needs now";
 const DESCRIPTOR: Descriptor = Descriptor {
     fields: &["spec/minAvailable", "spec/maxUnavailable", "spec/selector", "spec/unhealthyPodEvictionPolicy"],
-    ..Descriptor::new::<PodDisruptionBudget>(
-        RESOURCE,
-        Direction::Down,
-        "Always, with the number of pods that it needs now",
-    )
+    ..Descriptor::new::<PodDisruptionBudget>(RESOURCE, Direction::Down, WHEN)
 };
 
 pub(super) const KIND: SyncedKind =
@@ -27,14 +24,14 @@ pub(super) const KIND: SyncedKind =
 /// The host's budget, always an integer `minAvailable`. For any other form the host would look for the scale of
 /// the pods' controller, find none, and allow no disruption ever. The virtual cluster has done that sum.
 fn host_budget(settings: &Settings, original: &Object) -> Object {
-    let mut spec = original.spec.pick(&["selector", "unhealthyPodEvictionPolicy"]);
-    let count =
-        [&original.spec["minAvailable"], &original.status["desiredHealthy"]].into_iter().find_map(Value::as_u64);
-    spec["minAvailable"] = count.unwrap_or(0).into();
-    if let Some(chosen) = spec.get_mut("selector") {
+    let mut spec = original.spec.pick(&names!(BudgetSpec: selector, unhealthyPodEvictionPolicy));
+    let count = original.spec[BudgetSpec::minAvailable].as_u64();
+    let count = count.or(original.status[BudgetStatus::desiredHealthy].as_u64());
+    spec[BudgetSpec::minAvailable] = count.unwrap_or(0).into();
+    if let Some(chosen) = spec.lookup_mut(BudgetSpec::selector) {
         selector::scope(settings, chosen, [selector::in_namespaces(&[&original.metadata.namespace])]);
     }
-    Object { metadata: marks::copy(settings, RESOURCE, &original.metadata), spec, ..Object::default() }
+    Object::new(marks::copy(settings, RESOURCE, &original.metadata), spec)
 }
 
 #[cfg(test)]

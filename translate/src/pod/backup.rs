@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use self::progress::Mark;
 use super::{CONTAINER_LISTS, Level, Surroundings, helper, token};
-use crate::json::Json;
+use crate::fields::{ClaimSource, Container, EmptyDir, Field, Json, Mount, PodSpec, PodStatus, Security, SyncSpec};
 use crate::volume_sync::protocol::{self, Orders, Restore};
 use crate::volume_sync::schedule::{self, Schedule};
 use crate::volume_sync::{self, Direction, Spec, status};
@@ -15,6 +15,8 @@ use crate::{Meta, Object, Refusal, Settings};
 
 const LAST_BACKUP_SECONDS: u16 = 60;
 const DEFAULT_GRACE_SECONDS: i64 = 30;
+const SEEDED_CLAIM: &str =
+    "afterInitContainer on a claim needs overwrite, or what that container writes would pass for the claim's data";
 
 /// One definition that applies to one pod.
 struct Claim<'a> {
@@ -40,8 +42,8 @@ pub(super) fn inject(
     }
     if !marks.is_empty() {
         metadata.annotate(progress::MARKS, json!(marks).to_string());
-        let grace = spec["terminationGracePeriodSeconds"].as_i64().unwrap_or(DEFAULT_GRACE_SECONDS);
-        spec["terminationGracePeriodSeconds"] = grace.saturating_add(progress::extra_grace(metadata)).into();
+        let grace = spec[PodSpec::terminationGracePeriodSeconds].as_i64().unwrap_or(DEFAULT_GRACE_SECONDS);
+        spec[PodSpec::terminationGracePeriodSeconds] = grace.saturating_add(progress::extra_grace(metadata)).into();
     }
     Ok(())
 }
@@ -49,36 +51,25 @@ pub(super) fn inject(
 /// Says which definitions select the pod but name a volume that it lacks.
 pub fn misses<'a>(definitions: &'a [Object], pod: &'a Object) -> impl Iterator<Item = Refusal> + 'a {
     let missed = definitions.iter().filter(|it| volume_sync::selects(it, &pod.metadata) && volume(it, pod).is_none());
-    missed.map(|it| {
-        volume_sync::refusal(
-            &it.metadata.name,
-            &format!("this pod has no volume {}, so nothing is synced", it.spec["volume"]),
-        )
-    })
+    let cause = |it: &Object| format!("this pod has no volume {}, so nothing is synced", it.spec[SyncSpec::volume]);
+    missed.map(move |it| volume_sync::refusal(&it.metadata.name, &cause(it)))
 }
 
 fn volume<'a>(definition: &Object, pod: &'a Object) -> Option<&'a Value> {
-    pod.spec["volumes"].find("name", definition.spec["volume"].text())
+    pod.spec[PodSpec::volumes].named(definition.spec[SyncSpec::volume].text())
 }
 
 fn claims<'a>(definitions: &'a [Object], pod: &'a Object) -> Result<Vec<Claim<'a>>, Refusal> {
     let mut claims: Vec<Claim> = Vec::new();
-    for definition in
-        definitions.iter().filter(|it| volume_sync::selects(it, &pod.metadata) && volume(it, pod).is_some())
-    {
+    let applies = |it: &&Object| volume_sync::selects(it, &pod.metadata) && volume(it, pod).is_some();
+    for definition in definitions.iter().filter(applies) {
         let refuse = |cause: String| volume_sync::refusal(&definition.metadata.name, &cause);
         let claim = Claim::new(definition, pod, claims.len()).map_err(refuse)?;
-        for other in &claims {
-            if other.spec.volume == claim.spec.volume {
-                return Err(refuse(format!(
-                    "VolumeSync {} also claims the volume {:?}",
-                    other.mark.name, claim.spec.volume
-                )));
-            } else if other.mark.repository.trim_end_matches('/') == claim.mark.repository.trim_end_matches('/') {
-                return Err(refuse(format!(
-                    "VolumeSync {} has the same repository for another volume",
-                    other.mark.name
-                )));
+        for Claim { spec: Spec { volume, .. }, mark: Mark { name, repository, .. }, .. } in &claims {
+            if *volume == claim.spec.volume {
+                return Err(refuse(format!("VolumeSync {name} also claims the volume {volume:?}")));
+            } else if repository.trim_end_matches('/') == claim.mark.repository.trim_end_matches('/') {
+                return Err(refuse(format!("VolumeSync {name} has the same repository for another volume")));
             }
         }
         claims.push(claim);
@@ -108,16 +99,14 @@ impl<'a> Claim<'a> {
         let mut at = match &spec.after_init_container {
             None => 0,
             Some(name) => {
-                let found = host["initContainers"].items().iter().position(|container| container["name"] == *name);
+                let found =
+                    host[PodSpec::initContainers].elements().position(|container| container[Container::name] == *name);
                 found.ok_or_else(|| format!("the pod has no init container {name:?}"))? + 1
             }
         };
+        let password = spec.password_secret.as_ref().or(self.mark.generated_password.as_ref());
         let secrets = [
-            (
-                "password",
-                spec.password_secret.as_ref().or(self.mark.generated_password.as_ref()),
-                protocol::PASSWORD_DIRECTORY,
-            ),
+            ("password", password, protocol::PASSWORD_DIRECTORY),
             ("credentials", spec.credentials_secret.as_ref(), protocol::CREDENTIALS_DIRECTORY),
         ];
         let orders = json!(self.orders(settings)?).to_string();
@@ -126,13 +115,13 @@ impl<'a> Claim<'a> {
                 continue;
             }
             let mut container = helper::container(host, image, &self.mark.role(direction), &[command, &orders]);
-            self.run_as(settings, &mut container["securityContext"])?;
-            container["resources"] = self.resources();
-            container.set("restartPolicy", (direction == Direction::Backup).then_some("Always"));
+            self.run_as(settings, &mut container[Container::securityContext])?;
+            container[Container::resources] = self.resources();
+            container.set(Container::restartPolicy, (direction == Direction::Backup).then_some("Always"));
             let mut data =
                 json!({"name": spec.volume, "mountPath": protocol::DATA, "readOnly": direction == Direction::Backup});
-            data.set("subPath", spec.sub_path.as_str());
-            container["volumeMounts"].list().push(data);
+            data.set(Mount::subPath, spec.sub_path.as_str());
+            container[Container::volumeMounts].list().push(data);
             // Files, not variables: a Secret that is corrected or rotated then reaches a running container.
             for (role, secret, directory) in secrets {
                 let (Some(secret), volume) = (secret, helper::name(&format!("{role}-{index}"))) else { continue };
@@ -149,38 +138,33 @@ impl<'a> Claim<'a> {
 
     fn orders(&self, settings: &Settings) -> Result<Orders, String> {
         let (spec, volume) = (&self.spec, volume(self.definition, self.pod).unwrap_or(&Value::Null));
+        let (name, accounts) = (&spec.volume, &settings.shaping.service_accounts);
         let source = volume.entries().find(|(field, _)| *field != "name").map_or("emptyDir", |(field, _)| field);
         if !matches!(source, "emptyDir" | "ephemeral" | "persistentVolumeClaim") {
-            return Err(format!(
-                "the volume {:?} is of type {source}; only an emptyDir or a claim can be synced",
-                spec.volume
-            ));
+            return Err(format!("the volume {name:?} is of type {source}; only an emptyDir or a claim can be synced"));
         }
-        if volume[source]["readOnly"] == true && spec.has(Direction::Restore) {
-            return Err(format!("the volume {:?} is read-only, so it can't be restored", spec.volume));
+        if volume[source][ClaimSource::readOnly] == true && spec.has(Direction::Restore) {
+            return Err(format!("the volume {name:?} is read-only, so it can't be restored"));
         }
         // A running pod is being translated for its checkpoint, and its stand-in will be no first run.
         let is_first_run =
-            self.pod.status["phase"] != "Running" && !status::has_run(self.definition, &self.mark.repository);
+            self.pod.status[PodStatus::phase] != "Running" && !status::has_run(self.definition, &self.mark.repository);
         let is_seeded = spec.after_init_container.is_some() && spec.has(Direction::Restore);
         let restore = match source {
             _ if is_first_run && spec.restore_on_first_run == Some(false) => Restore::Skip,
             _ if spec.overwrite => Restore::Replace,
             "emptyDir" => Restore::Merge,
             "ephemeral" if is_seeded => Restore::Merge,
-_ if is_seeded => return Err("afterInitContainer on a claim needs overwrite, or what that container writes would pass for the claim's data".into()),
-_ => Restore::IfEmpty,
+            _ if is_seeded => return Err(SEEDED_CLAIM.into()),
+            _ => Restore::IfEmpty,
         };
+        let own_account = (self.pod.metadata.namespace.as_str(), token::account(self.pod));
         Ok(Orders {
             repository: self.mark.repository.clone(),
             scratch: format!("{}/sync-{}", helper::DIRECTORY, self.mark.index),
             restore,
-            in_memory: volume[source]["medium"] == "Memory",
-            host_identity: settings
-                .shaping
-                .service_accounts
-                .iter()
-                .any(|it| it.namespace == self.pod.metadata.namespace && it.name == token::account(self.pod)),
+            in_memory: volume[source][EmptyDir::medium] == "Memory",
+            host_identity: accounts.iter().any(|it| (&*it.namespace, &*it.name) == own_account),
             incomplete: spec.restore_incomplete,
             empty: spec.back_up_empty,
             schedule: spec.schedule.as_deref().unwrap_or(schedule::DEFAULT).into(),
@@ -192,22 +176,22 @@ _ => Restore::IfEmpty,
     fn run_as(&self, settings: &Settings, context: &mut Value) -> Result<(), String> {
         let pod = &self.pod.spec;
         let mut containers = CONTAINER_LISTS.iter().rev().flat_map(|list| pod[list].items());
-        let application = containers.find(|it| it["volumeMounts"].find("name", &self.spec.volume).is_some());
-        let own = &application.unwrap_or(&pod["containers"][0])["securityContext"];
-        let stated = |field: &str| own[field].as_u64().or(pod["securityContext"][field].as_u64());
+        let application = containers.find(|it| it[Container::volumeMounts].named(&self.spec.volume).is_some());
+        let own = &application.unwrap_or(&pod[PodSpec::containers][0])[Container::securityContext];
+        let stated = |field: Field| own[field].as_u64().or(pod[PodSpec::securityContext][field].as_u64());
 
-        let user = self.spec.run_as_user.or(stated("runAsUser"));
-        context["runAsUser"] = user.unwrap_or(0).into();
-        context.set("runAsGroup", self.spec.run_as_group.or(stated("runAsGroup")));
+        let user = self.spec.run_as_user.or(stated(Security::runAsUser));
+        context[Security::runAsUser] = user.unwrap_or(0).into();
+        context.set(Security::runAsGroup, self.spec.run_as_group.or(stated(Security::runAsGroup)));
         if user.unwrap_or(0) != 0 {
             return Ok(());
         }
         if settings.policy.level_in(&self.pod.metadata.namespace) == Level::Restricted {
             return Err("the pod security level is restricted, so restic can't be root; set runAsUser, here or in the pod, to the application's user".into());
         }
-        context["runAsNonRoot"] = false.into();
+        context[Security::runAsNonRoot] = false.into();
         // Without FSETID, a setgid bit is silently dropped from what belongs to another group.
-        context["capabilities"]["add"] = json!(["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID"]);
+        context[Security::add] = json!(["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID"]);
         Ok(())
     }
 

@@ -8,6 +8,7 @@ pub mod saved;
 pub mod stand_in;
 
 pub use self::machine::{Contact, Losses, Parent, Step, View, decide};
+pub use crate::settings::Limits;
 use crate::{Meta, Refusal};
 
 /// Annotation on a virtual pod: `true` asks for a checkpoint.
@@ -16,23 +17,6 @@ pub const WANTED: &str = "podsyncer.dev/checkpoint";
 pub const STAND_IN: &str = "podsyncer.dev/stand-in";
 /// Annotation on a host pod: it was a stand-in, and this is what came before it.
 pub(super) const ADOPTED: &str = "podsyncer.dev/adopted";
-
-/// The operator's limits on checkpoints.
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    /// How many there may be. Zero switches them off.
-    pub count: usize,
-    /// How large one may be.
-    pub bytes: usize,
-    /// How long a stand-in on another node waits for its replacement.
-    pub grace_seconds: u32,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self { count: 100, bytes: 128 * 1024, grace_seconds: 120 }
-    }
-}
 
 /// Whether a virtual pod asks for a checkpoint.
 pub fn is_wanted(pod: &Meta) -> bool {

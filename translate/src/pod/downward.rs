@@ -7,14 +7,15 @@ use std::fmt::Write;
 
 use serde_json::Value;
 
-use super::CONTAINER_LISTS;
-use crate::json::{Json, each, each_mut};
+use super::{containers, each_container};
+use crate::fields::{Container, EnvVar, Json, each, each_mut};
 use crate::{Meta, Object, Strings, digest, marks};
 
 const IN_FILES: [&[&str]; 2] = [
     &["volumes", "*", "downwardAPI", "items", "*", "fieldRef", "fieldPath"],
     &["volumes", "*", "projected", "sources", "*", "downwardAPI", "items", "*", "fieldRef", "fieldPath"],
 ];
+const IN_ENV: &[&str] = &["env", "*", "valueFrom", "fieldRef", "fieldPath"];
 
 /// Points the spec's field references at virtual values.
 pub(super) fn redirect(pod: &Object, spec: &mut Value) {
@@ -26,12 +27,10 @@ pub(super) fn redirect(pod: &Object, spec: &mut Value) {
     for place in IN_FILES {
         each_mut(spec, place, &mut redirect_path);
     }
-    for list in CONTAINER_LISTS {
-        for container in spec.items_mut(list) {
-            inline(pod, container, |path| !can_change(path));
-            each_mut(container, &["env", "*", "valueFrom", "fieldRef", "fieldPath"], &mut redirect_path);
-        }
-    }
+    each_container(spec, |container| {
+        inline(pod, container, |path| !can_change(path));
+        each_mut(container, IN_ENV, &mut redirect_path);
+    });
 }
 
 /// Adds the annotations that [`redirect`] points at.
@@ -44,19 +43,17 @@ pub(super) fn annotate(pod: &Object, host: &mut Meta) {
     for place in IN_FILES {
         each(&pod.spec, place, &mut hold);
     }
-    for list in CONTAINER_LISTS {
-        each(&pod.spec, &[list, "*", "env", "*", "valueFrom", "fieldRef", "fieldPath"], &mut hold);
-    }
+    containers(&pod.spec).for_each(|container| each(container, IN_ENV, &mut hold));
 }
 
 /// Replaces the chosen references in a container's environment with their present values.
 pub(super) fn inline(pod: &Object, container: &mut Value, chosen: impl Fn(&str) -> bool) {
-    for variable in container.items_mut("env") {
-        let path = &variable.get("valueFrom").unwrap_or(&Value::Null)["fieldRef"]["fieldPath"];
+    for variable in container.items_mut(Container::env) {
+        let path = &variable[EnvVar::fieldPath];
         if let Some(value) = chosen(path.text()).then(|| value(pod, path.text())).flatten() {
-            variable.remove("valueFrom");
+            variable.remove(EnvVar::valueFrom);
             // The kubelet expands `$(NAME)` in a literal value, but not in a referenced one.
-            variable["value"] = value.replace('$', "$$").into();
+            variable[EnvVar::value] = value.replace('$', "$$").into();
         }
     }
 }
@@ -165,5 +162,12 @@ mod tests {
     fn values_are_quoted_as_go_quotes_them() {
         assert_eq!(go_escape("\"a\\b\"\n\t\x01\x7f'"), r#"\"a\\b\"\n\t\x01\x7f'"#);
         assert_eq!(go_escape("e\u{301}☃\u{a0}\u{200b}\u{e0001}"), "e\u{301}☃\\u00a0\\u200b\\U000e0001");
+    }
+
+    #[test]
+    fn every_path_is_in_the_schema() {
+        use crate::tests::schema::assert_exist;
+        assert_exist("PodSpec", IN_FILES);
+        assert_exist("Container", [IN_ENV]);
     }
 }

@@ -3,12 +3,11 @@
 use serde_json::{Value, json};
 
 use super::checkpoint::stand_in::History;
-use super::{ALL_CONTAINER_LISTS, downward, images, names, network, profile, references, security};
-use crate::json::Json;
+use super::{ALL_CONTAINER_LISTS, downward, images, network, profile, references, security};
+use crate::fields::{Container, ContainerStatus, Ended, EnvFrom, Field, Json, PodSpec, PodStatus};
 use crate::{Object, Refusal, Settings};
 
-const LIST: &str = "ephemeralContainers";
-const STATUSES: &str = "ephemeralContainerStatuses";
+const LIST: Field = PodSpec::ephemeralContainers;
 
 /// How a host takes ephemeral containers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,8 +33,8 @@ impl Api {
 
 /// The tenant's containers that have yet to reach the host and are not refused for good, in order.
 pub(super) fn missing<'a>(pod: &'a Object, host: &'a Object) -> impl Iterator<Item = &'a Value> {
-    pod.spec[LIST].items().iter().filter(|container| {
-        let name = container["name"].text();
+    pod.spec[LIST].elements().filter(|container| {
+        let name = container.name();
         !is_on_host(host, name) && refusal(pod, name).is_none() && !ran_before(host, name)
     })
 }
@@ -48,18 +47,19 @@ pub(super) fn ran_before(host: &Object, name: &str) -> bool {
 /// Whether the host pod has an ephemeral container of this name that came from the tenant.
 /// The service links that each of ours begins with tell it from one that an operator added.
 pub fn is_on_host(host: &Object, name: &str) -> bool {
-    let source = |container: &Value| container["envFrom"][0]["configMapRef"]["name"].text().starts_with("podsyncer-");
-    host.spec[LIST].find("name", name).is_some_and(source)
+    let source =
+        |container: &Value| container[Container::envFrom][0][EnvFrom::configMapRef].name().starts_with("podsyncer-");
+    host.spec[LIST].named(name).is_some_and(source)
 }
 
 /// An ephemeral container as the host should run it.
 pub fn host_container(settings: &Settings, pod: &Object, host: &Object, container: &Value) -> Result<Value, Refusal> {
-    let name = container["name"].text();
-    if ALL_CONTAINER_LISTS.iter().any(|list| host.spec[list].find("name", name).is_some()) {
+    let name = container.name();
+    if ALL_CONTAINER_LISTS.iter().any(|list| host.spec[list].named(name).is_some()) {
         let message = format!("the container name {name:?} is reserved on the host; choose another");
         return Err(Refusal::new(Refusal::NAME_TAKEN, message));
     }
-    references::check_container(LIST, container)?;
+    references::check_container(LIST.0, container)?;
     // With the whole pod, whose namespaces and volumes it joins, but not with those that were refused before it.
     let mut spec = pod.spec.clone();
     spec[LIST] = json!([container]);
@@ -78,10 +78,10 @@ pub fn host_container(settings: &Settings, pod: &Object, host: &Object, containe
 /// The strategic merge patch that appends a container through [`Api::Pod`].
 pub fn patch(host: &Object, container: &Value) -> Value {
     // Without an order, a strategic merge puts the new element first.
-    let order: Value = names(&host.spec[LIST]).chain([container["name"].text()]).map(|n| json!({"name": n})).collect();
+    let order: Value = host.spec[LIST].elements().chain([container]).map(|it| json!({"name": it.name()})).collect();
     json!({
         "metadata": {"uid": host.metadata.uid},
-        "spec": {"$setElementOrder/ephemeralContainers": order, LIST: [container]},
+        "spec": {"$setElementOrder/ephemeralContainers": order, LIST.0: [container]},
     })
 }
 
@@ -101,8 +101,8 @@ pub fn disabled() -> Refusal {
 
 /// The cause, if the pod's status says that this container was refused for good. It serves as the container's log.
 pub fn refusal<'a>(pod: &'a Object, name: &str) -> Option<&'a str> {
-    let terminated = &pod.status[STATUSES].find("name", name)?["state"]["terminated"];
-    Refusal::REASONS.contains(&terminated["reason"].text()).then(|| terminated["message"].text())
+    let terminated = &pod.status[PodStatus::ephemeralContainerStatuses].named(name)?[ContainerStatus::ended];
+    Refusal::REASONS.contains(&terminated[Ended::reason].text()).then(|| terminated[Ended::message].text())
 }
 
 /// The status of a container that the host does not run. `kubectl debug` waits for as long as it is `waiting`,
@@ -116,7 +116,7 @@ pub(super) fn refused_status(container: &Value, refusal: &Refusal, for_good: boo
         json!({"waiting": {"reason": refusal.reason, "message": refusal.message}})
     };
     json!({
-        "name": container["name"], "image": container["image"], "imageID": "",
+        "name": container[Container::name], "image": container[Container::image], "imageID": "",
         "ready": false, "restartCount": 0, "state": state, "lastState": {},
     })
 }
@@ -133,7 +133,7 @@ mod tests {
             {"name": "KEY", "valueFrom": {"secretKeyRef": {"name": "late", "key": "key"}}},
             {"name": "POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
         ]});
-        let original = pod(&json!({"spec": {LIST: [container]}}));
+        let original = pod(&json!({"spec": {LIST.0: [container]}}));
         let mut host = host_pod(&original, &json!({}));
         assert_eq!(missing(&original, &host).count(), 1);
 
@@ -141,7 +141,7 @@ mod tests {
         assert_eq!(sent["targetContainerName"], "app");
         assert_eq!(sent["env"][0]["valueFrom"]["secretKeyRef"]["name"], "late-x-shop-x-demo");
         assert_eq!(sent["env"][1]["value"], "web");
-        host.spec[LIST] = json!([sent]);
+        host.spec[LIST.0] = json!([sent]);
         assert_eq!(missing(&original, &host).count(), 0);
         assert!(is_tenants_container(&original, &host, "dbg"));
     }
@@ -149,8 +149,8 @@ mod tests {
     #[test]
     fn namesake_of_a_host_container_is_refused_and_opens_no_way_in() {
         let container = json!({"name": "proxy"});
-        let original = pod(&json!({"spec": {LIST: [container]}}));
-        for list in ["containers", "initContainers", LIST] {
+        let original = pod(&json!({"spec": {LIST.0: [container]}}));
+        for list in ["containers", "initContainers", LIST.0] {
             let host = host_pod(&original, &json!({"spec": {list: [container]}}));
             let refusal = host_container(&settings(), &original, &host, &container).unwrap_err();
             assert_eq!(refusal.reason, Refusal::NAME_TAKEN);
@@ -163,7 +163,9 @@ mod tests {
         let container = json!({"name": "dbg"});
         for for_good in [false, true] {
             let status = refused_status(&container, &disabled(), for_good);
-            let original = pod(&json!({"spec": {LIST: [container]}, "status": {STATUSES: [status]}}));
+            let original = pod(
+                &json!({"spec": {LIST.0: [container]}, "status": {PodStatus::ephemeralContainerStatuses.0: [status]}}),
+            );
             assert_eq!(missing(&original, &host_pod(&original, &json!({}))).count(), usize::from(!for_good));
             assert_eq!(refusal(&original, "dbg").is_some(), for_good);
         }

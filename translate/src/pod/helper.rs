@@ -5,8 +5,8 @@
 
 use serde_json::{Value, json};
 
-use super::CONTAINER_LISTS;
-use crate::json::Json;
+use super::has_container;
+use crate::fields::{Container, ContainerStatus, Ended, Json, Mount, PodSpec, PodStatus};
 use crate::{Object, Refusal, Settings};
 
 /// Where containers have the volume that the helper's share with the tenant's.
@@ -35,7 +35,7 @@ pub(super) fn literal<'a>(words: &'a [&str]) -> impl Iterator<Item = Value> + 'a
 pub(super) fn container(spec: &Value, image: &str, role: &str, arguments: &[&str]) -> Value {
     // Requests equal to limits keep a Guaranteed pod so.
     let size = json!({"cpu": "50m", "memory": "32Mi"});
-    let user = spec["securityContext"]["runAsUser"].as_u64().filter(|user| *user != 0).unwrap_or(NOBODY.into());
+    let user = spec[PodSpec::runAsUser].as_u64().filter(|user| *user != 0).unwrap_or(NOBODY.into());
     json!({
         "name": name(role),
         "image": image,
@@ -56,21 +56,21 @@ pub(super) fn container(spec: &Value, image: &str, role: &str, arguments: &[&str
 
 /// Puts one of the helper's containers at a position among the init containers.
 pub(super) fn insert(spec: &mut Value, at: usize, container: Value) -> Result<(), Refusal> {
-    let name = container["name"].text();
-    if CONTAINER_LISTS.iter().any(|list| spec[list].find("name", name).is_some()) {
+    let name = container.name();
+    if has_container(spec, name) {
         return Err(reserved("container", name));
     }
     add_volume(spec, json!({"name": VOLUME, "emptyDir": {}}))?;
-    spec["initContainers"].list().insert(at, container);
+    spec[PodSpec::initContainers].list().insert(at, container);
     Ok(())
 }
 
 /// Adds a volume for the helper, unless the pod has this very one.
 pub(super) fn add_volume(spec: &mut Value, volume: Value) -> Result<(), Refusal> {
-    match spec["volumes"].find("name", volume["name"].text()) {
-        Some(found) if *found != volume => return Err(reserved("volume", volume["name"].text())),
+    match spec[PodSpec::volumes].named(volume.name()) {
+        Some(found) if *found != volume => return Err(reserved("volume", volume.name())),
         Some(_) => {}
-        None => spec["volumes"].list().push(volume),
+        None => spec[PodSpec::volumes].list().push(volume),
     }
     Ok(())
 }
@@ -81,7 +81,7 @@ fn reserved(what: &str, name: &str) -> Refusal {
 
 /// Mounts a volume, read-only.
 pub(super) fn mount(container: &mut Value, volume: &str, at: &str) {
-    container["volumeMounts"].list().push(json!({"name": volume, "mountPath": at, "readOnly": true}));
+    container[Container::volumeMounts].list().push(json!({"name": volume, "mountPath": at, "readOnly": true}));
 }
 
 /// Shows one of the tenant's containers what the helper left in [`DIRECTORY`].
@@ -91,8 +91,8 @@ pub(super) fn mount_directory(container: &mut Value) {
 
 /// Mounts a file that the helper wrote, unless the tenant mounts its own there.
 pub(super) fn mount_file(container: &mut Value, file: &str, at: &str) {
-    if container["volumeMounts"].find("mountPath", at).is_none() {
-        container["volumeMounts"].list().push(json!({"name": VOLUME, "subPath": file, "mountPath": at}));
+    if container[Container::volumeMounts].find(Mount::mountPath, at).is_none() {
+        container[Container::volumeMounts].list().push(json!({"name": VOLUME, "subPath": file, "mountPath": at}));
     }
 }
 
@@ -101,17 +101,17 @@ pub(super) fn trouble(pod: &Object, host: &Object) -> Option<Refusal> {
     if host.metadata.is_deleting() {
         return None;
     }
-    host.status["initContainerStatuses"].items().iter().find_map(|entry| {
-        let name = entry["name"].text();
-        let role = name.strip_prefix(PREFIX).filter(|_| pod.spec["initContainers"].find("name", name).is_none())?;
-        let (state, detail) = entry["state"].entries().next()?;
-        let reason = detail["reason"].text();
+    host.status[PodStatus::initContainerStatuses].elements().find_map(|entry| {
+        let name = entry.name();
+        let role = name.strip_prefix(PREFIX).filter(|_| pod.spec[PodSpec::initContainers].named(name).is_none())?;
+        let (state, detail) = entry[ContainerStatus::state].entries().next()?;
+        let reason = detail[Ended::reason].text();
         if matches!(reason, "PodInitializing" | "ContainerCreating" | "Completed") {
             return None;
         }
-        let last = if state == "terminated" { detail } else { &entry["lastState"]["terminated"] };
-        if role == super::wait::ROLE && last["exitCode"] == 1 {
-            return Some(Refusal::new(Refusal::WAIT, last["message"].text().trim()));
+        let last = if state == "terminated" { detail } else { &entry[ContainerStatus::lastEnded] };
+        if role == super::wait::ROLE && last[Ended::exitCode] == 1 {
+            return Some(Refusal::new(Refusal::WAIT, last[Ended::message].text().trim()));
         }
         let message = format!("podsyncer's helper did not run ({reason}); tell the operator");
         (state != "running").then(|| Refusal::new(Refusal::HOST, message))

@@ -3,59 +3,29 @@
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-type Raw<'a> = Option<&'a RawValue>;
-
-/// Defines a struct of unparsed fields, each left out when it is absent.
+/// Defines structs of unparsed fields, each left out when it is absent. A field in brackets is a list of such structs.
 macro_rules! raw_fields {
-    ($(#[$doc:meta])* $visibility:vis struct $name:ident { $($field:ident: $kind:ty,)* }) => {
+    ($($(#[$doc:meta])* $visibility:vis $name:ident { $([$list:ident: $item:ident],)* $($field:ident),* })*) => {$(
         $(#[$doc])*
         #[derive(Deserialize, Serialize)]
         #[serde(rename_all = "camelCase")]
         $visibility struct $name<'a> {
-            $(#[serde(borrow, skip_serializing_if = "Option::is_none")] $field: $kind,)*
+            $(#[serde(borrow, skip_serializing_if = "Option::is_none")] $list: Option<Vec<$item<'a>>>,)*
+            $(#[serde(borrow, skip_serializing_if = "Option::is_none")] $field: Option<&'a RawValue>,)*
         }
-    };
+    )*};
 }
 
 raw_fields! {
     /// A decision that needs another field of the host pod's spec must add it here.
-    pub struct HostSpec {
-        init_containers: Option<Vec<Container<'a>>>,
-        containers: Option<Vec<Container<'a>>>,
-        ephemeral_containers: Option<Vec<EphemeralContainer<'a>>>,
-        node_name: Raw<'a>,
-        host_network: Raw<'a>,
-        restart_policy: Raw<'a>,
-        active_deadline_seconds: Raw<'a>,
-        tolerations: Raw<'a>,
-        scheduling_gates: Raw<'a>,
-        node_selector: Raw<'a>,
-        affinity: Raw<'a>,
-        volumes: Option<Vec<Volume<'a>>>,
+    pub HostSpec {
+        [init_containers: Container], [containers: Container], [ephemeral_containers: Ephemeral], [volumes: Volume],
+        node_name, host_network, restart_policy, active_deadline_seconds, tolerations, scheduling_gates, node_selector,
+        affinity
     }
-}
-
-raw_fields! {
-    struct Volume {
-        name: Raw<'a>,
-        persistent_volume_claim: Raw<'a>,
-    }
-}
-
-raw_fields! {
-    struct Container {
-        name: Raw<'a>,
-        image: Raw<'a>,
-        resources: Raw<'a>,
-        resize_policy: Raw<'a>,
-    }
-}
-
-raw_fields! {
-    struct EphemeralContainer {
-        name: Raw<'a>,
-        env_from: Raw<'a>,
-    }
+    Container { name, image, resources, resize_policy }
+    Ephemeral { name, env_from }
+    Volume { name, persistent_volume_claim }
 }
 
 impl<'a> HostSpec<'a> {

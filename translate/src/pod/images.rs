@@ -6,7 +6,7 @@
 use serde_json::Value;
 
 use super::CONTAINER_LISTS;
-use crate::json::Json;
+use crate::fields::{Container, ContainerStatus, Json};
 use crate::{Meta, Object, Settings, digest, marks};
 
 /// Annotation: a digest of each virtual image together with the other one that the host runs for it.
@@ -14,14 +14,14 @@ const REWRITTEN: &str = "podsyncer.dev/rewritten-images";
 
 /// Rewrites a new container's image.
 pub(super) fn rewrite(settings: &Settings, container: &mut Value) {
-    container.set("image", rewritten(settings, container["image"].text()));
+    container.set(Container::image, rewritten(settings, container[Container::image].text()));
 }
 
 /// The image that the `host` pod should have for one of the tenant's containers.
 pub(super) fn wanted(settings: &Settings, container: &Value, list: &str, host: Option<&Object>) -> String {
-    let own = container["image"].text();
+    let own = container[Container::image].text();
     let kept = host.and_then(|host| {
-        let found = host.spec[list].find("name", container["name"].text())?["image"].text();
+        let found = host.spec[list].named(container.name())?[Container::image].text();
         (found == own || marks::listed(&host.metadata, REWRITTEN).any(|kept| kept == pair(own, found))).then_some(found)
     });
     kept.map_or_else(|| rewritten(settings, own), str::to_owned)
@@ -29,8 +29,8 @@ pub(super) fn wanted(settings: &Settings, container: &Value, list: &str, host: O
 
 /// Notes on a pod's copy which of its images are not the tenant's own.
 pub(super) fn record(settings: &Settings, pod: &Object, host: Option<&Object>, copy: &mut Meta) {
-    let containers = CONTAINER_LISTS.iter().flat_map(|list| pod.spec[list].items().iter().map(move |one| (list, one)));
-    let images = containers.map(|(list, one)| (one["image"].text(), wanted(settings, one, list, host)));
+    let containers = CONTAINER_LISTS.iter().flat_map(|list| pod.spec[list].elements().map(move |one| (list, one)));
+    let images = containers.map(|(list, one)| (one[Container::image].text(), wanted(settings, one, list, host)));
     let pairs: Vec<String> = images.filter(|(own, run)| own != run).map(|(own, run)| pair(own, &run)).collect();
     if !pairs.is_empty() {
         copy.annotate(REWRITTEN, pairs.join(","));
@@ -39,14 +39,14 @@ pub(super) fn record(settings: &Settings, pod: &Object, host: Option<&Object>, c
 
 /// Undoes the rewrite of `container`'s image in its status, which tools compare with the spec.
 pub(super) fn hide(settings: &Settings, container: &Value, list: &str, host: &Object, status: &mut Value) {
-    let own = container["image"].text();
+    let own = container[Container::image].text();
     let run = wanted(settings, container, list, Some(host));
     // The rule that the pod got may be gone. The present one still covers an earlier image that is being replaced.
     let (full_own, full_run) = (full_name(own), full_name(&run));
     let got = (run != own).then(|| (repository(&full_own), repository(&full_run)));
     let rule = settings.shaping.image_rewrites.iter().find(|rule| below(&rule.from, own).is_some());
     let undo = [got, rule.map(|rule| (&*rule.from, &*rule.to))];
-    for field in ["image", "imageID"] {
+    for field in [ContainerStatus::image, ContainerStatus::imageID] {
         let shown = |(from, to): &(&str, &str)| Some(full_prefix(from) + &below(to, status[field].text())?);
         if let Some(shown) = undo.iter().flatten().find_map(shown) {
             status[field] = shown.into();

@@ -5,7 +5,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Step, is_finished};
-use crate::json::Json;
+use crate::fields::{Json, PodSpec};
 use crate::{Meta, Object, Refusal};
 
 /// A piece of work that can be refused on its own.
@@ -157,8 +157,8 @@ impl Memory {
             // An API server gives no grace period to a pod that has already finished.
             is_finished(host)
                 && host.metadata.deletion_grace_period_seconds == Some(0)
-                && host.spec["restartPolicy"] != "Always"
-                && host.status["conditions"].find("type", "DisruptionTarget").is_none()
+                && host.spec[PodSpec::restartPolicy] != "Always"
+                && host.status.condition("DisruptionTarget").is_none()
         })
     }
 

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{CONTAINER_LISTS, Surroundings, helper};
-use crate::json::Json;
+use super::{Surroundings, each_container, helper};
+use crate::fields::{Container, DnsConfig, Field, Json, PodSpec};
 use crate::service::links;
 use crate::{Object, Refusal, Settings};
 
@@ -16,25 +16,21 @@ pub(super) fn translate(
     pod: &Object,
     spec: &mut Value,
 ) -> Result<(), Refusal> {
-    spec["hostname"] = hostname(pod).into();
+    spec[PodSpec::hostname] = hostname(pod).into();
     // The host would complete the name with its own namespace.
-    spec.remove("subdomain");
-    spec.remove("setHostnameAsFQDN");
+    spec.remove(PodSpec::subdomain);
+    spec.remove(PodSpec::setHostnameAsFQDN);
 
-    spec["enableServiceLinks"] = false.into();
-    for list in CONTAINER_LISTS {
-        spec.items_mut(list).iter_mut().for_each(|container| add_links(settings, pod, container));
-    }
+    spec[PodSpec::enableServiceLinks] = false.into();
+    each_container(spec, |container| add_links(settings, pod, container));
     // By name, because the virtual API server's certificate has the usual names but not our address.
     let names = [links::API_HOST.to_owned(), format!("{}.{}", links::API_HOST, settings.cluster_domain)];
-    spec["hostAliases"].list().push(json!({"ip": around.api_address, "hostnames": names}));
+    spec[PodSpec::hostAliases].list().push(json!({"ip": around.api_address, "hostnames": names}));
     dns(settings, around, pod, spec);
 
     if let Some((full, image)) = full_name(settings, pod).zip(settings.helper_image.as_deref()) {
         let arguments = ["hosts", &hostname(pod), &full, "/etc/hosts", &format!("{}/hosts", helper::DIRECTORY)];
-        for list in CONTAINER_LISTS {
-            spec.items_mut(list).iter_mut().for_each(|container| helper::mount_file(container, "hosts", "/etc/hosts"));
-        }
+        each_container(spec, |container| helper::mount_file(container, "hosts", "/etc/hosts"));
         let writer = helper::container(spec, image, "hosts", &arguments);
         helper::insert(spec, 0, writer)?;
     }
@@ -44,60 +40,58 @@ pub(super) fn translate(
 /// Service links come first among a container's `envFrom`, which gives them the kubelet's own precedence.
 pub(super) fn add_links(settings: &Settings, pod: &Object, container: &mut Value) {
     let name = links::name(settings, links::namespace_of(&pod.metadata.namespace, &pod.spec));
-    container["envFrom"].list().insert(0, json!({"configMapRef": {"name": name.as_str()}}));
+    container[Container::envFrom].list().insert(0, json!({"configMapRef": {"name": name.as_str()}}));
 }
 
 /// Where the pod's name will differ from a plain cluster's.
 pub(super) fn warning(settings: &Settings, pod: &Object) -> Option<Refusal> {
+    const SHORT: &str = "setHostnameAsFQDN has no effect: the hostname stays short";
     let full = full_name(settings, pod)?;
-    let message = if settings.helper_image.is_none() && pod.spec["setHostnameAsFQDN"] == true {
-        format!(
-            "setHostnameAsFQDN has no effect: the hostname stays short, and with no --helper-image so does hostname -f, instead of {full}"
-        )
-    } else if settings.helper_image.is_none() {
-        format!("hostname -f gives the short name and not {full}, because the operator has set no --helper-image")
-    } else if pod.spec["setHostnameAsFQDN"] == true {
-        format!("setHostnameAsFQDN has no effect: the hostname stays short, and hostname -f gives {full}")
-    } else {
-        return None;
+    let message = match (&settings.helper_image, pod.spec[PodSpec::setHostnameAsFQDN] == true) {
+        (None, true) => format!("{SHORT}, and with no --helper-image so does hostname -f, instead of {full}"),
+        (None, false) => {
+            format!("hostname -f gives the short name and not {full}, because the operator has set no --helper-image")
+        }
+        (Some(_), true) => format!("{SHORT}, and hostname -f gives {full}"),
+        (Some(_), false) => return None,
     };
     Some(Refusal::new(Refusal::UNSUPPORTED, message))
 }
 
 /// What a kubelet would call the pod, except that the field takes no dots.
 fn hostname(pod: &Object) -> String {
-    let name = pod.spec["hostname"].as_str().filter(|name| !name.is_empty()).unwrap_or(&pod.metadata.name);
+    let name = pod.spec[PodSpec::hostname].as_str().filter(|name| !name.is_empty()).unwrap_or(&pod.metadata.name);
     let label: String = name.chars().take(63).map(|c| if c == '.' { '-' } else { c }).collect();
     label.trim_end_matches('-').to_owned()
 }
 
 fn full_name(settings: &Settings, pod: &Object) -> Option<String> {
-    let subdomain =
-        pod.spec["subdomain"].as_str().filter(|name| !name.is_empty() && pod.spec["hostNetwork"] != true)?;
+    let subdomain = pod.spec[PodSpec::subdomain].as_str().filter(|name| !name.is_empty())?;
+    (pod.spec[PodSpec::hostNetwork] != true).then_some(())?;
     Some(format!("{}.{subdomain}.{}.svc.{}", hostname(pod), pod.metadata.namespace, settings.cluster_domain))
 }
 
 /// Spells out what a kubelet would derive from the DNS policy, for the virtual cluster's DNS.
 fn dns(settings: &Settings, around: &Surroundings, pod: &Object, spec: &mut Value) {
-    match spec["dnsPolicy"].text() {
+    match spec[PodSpec::dnsPolicy].text() {
         "Default" | "None" => return,
-        "" | "ClusterFirst" if spec["hostNetwork"] == true => return spec.set("dnsPolicy", "Default"),
+        "" | "ClusterFirst" if spec[PodSpec::hostNetwork] == true => return spec.set(PodSpec::dnsPolicy, "Default"),
         _ => {}
     }
-    let (own, domain) = (spec.remove("dnsConfig"), &settings.cluster_domain);
-    let then_own = |first: Vec<Value>, field: &str| {
-        let more: Vec<Value> = own[field].items().iter().filter(|item| !first.contains(item)).cloned().collect();
+    let (own, domain) = (spec.remove(PodSpec::dnsConfig), &settings.cluster_domain);
+    let then_own = |first: Vec<Value>, field: Field| {
+        let more: Vec<Value> = own[field].elements().filter(|item| !first.contains(item)).cloned().collect();
         [first, more].concat()
     };
-    let mut nameservers = then_own(vec![around.dns_address.into()], "nameservers");
+    let mut nameservers = then_own(vec![around.dns_address.into()], DnsConfig::nameservers);
     nameservers.truncate(MAX_NAMESERVERS);
     let searches = [format!("{}.svc.{domain}", pod.metadata.namespace), format!("svc.{domain}"), domain.clone()];
-    let ndots = own["options"].find("name", "ndots").is_none().then(|| json!({"name": "ndots", "value": "5"}));
-    spec["dnsPolicy"] = "None".into();
-    spec["dnsConfig"] = json!({
+    let ndots = own[DnsConfig::options].named("ndots").is_none().then(|| json!({"name": "ndots", "value": "5"}));
+    spec[PodSpec::dnsPolicy] = "None".into();
+    spec[PodSpec::dnsConfig] = json!({
         "nameservers": nameservers,
-        "searches": then_own(searches.map(Value::from).into(), "searches"),
-        "options": then_own(ndots.into_iter().collect(), "options"),
+        "searches": then_own(searches.map(Value::from).into(), DnsConfig::searches),
+        "options": then_own(ndots.into_iter().collect(), DnsConfig::options),
     });
 }
 

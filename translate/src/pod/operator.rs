@@ -4,39 +4,40 @@ use serde_json::{Value, json};
 
 use super::patched::Patched;
 use super::token;
-use crate::json::Json;
+use crate::fields::{Json, PodSpec};
 use crate::shaping::Patch;
 use crate::{Meta, Object, Refusal, Settings, Strings, marks, selector};
 
 pub(super) fn enforce(settings: &Settings, pod: &Object, spec: &mut Value) -> Result<(), Refusal> {
     let (shaping, policy) = (&settings.shaping, &settings.policy);
     for (label, value) in &shaping.node_selector {
-        if spec["nodeSelector"].get(label).is_some_and(|own| own != value) {
+        if spec[PodSpec::nodeSelector].get(label).is_some_and(|own| own != value) {
             let message = format!("spec.nodeSelector: the operator runs every pod where {label} is {value:?}");
-            return Err(Refusal::new(Refusal::POLICY, message));
+            return Err(Refusal::policy(message));
         }
-        spec["nodeSelector"][label] = value.as_str().into();
+        *spec[PodSpec::nodeSelector].entry(label) = value.as_str().into();
     }
     for toleration in shaping.tolerations.iter().map(|toleration| json!(toleration)) {
-        if !spec["tolerations"].items().contains(&toleration) {
-            spec["tolerations"].list().push(toleration);
+        if !spec[PodSpec::tolerations].items().contains(&toleration) {
+            spec[PodSpec::tolerations].list().push(toleration);
         }
     }
-    if spec["runtimeClassName"].is_blank() {
-        spec.set("runtimeClassName", policy.runtime_class.clone());
+    if spec[PodSpec::runtimeClassName].is_blank() {
+        spec.set(PodSpec::runtimeClassName, policy.runtime_class.clone());
     }
 
-    let class = priority_class(settings, pod.spec["priorityClassName"].text()).or(policy.priority_class.as_ref());
-    spec.set("priorityClassName", class.cloned());
+    let class =
+        priority_class(settings, pod.spec[PodSpec::priorityClassName].text()).or(policy.priority_class.as_ref());
+    spec.set(PodSpec::priorityClassName, class.cloned());
 
     let own = (pod.metadata.namespace.as_str(), token::account(pod));
     let account = shaping.service_accounts.iter().find(|account| (&*account.namespace, &*account.name) == own);
-    spec.set("serviceAccountName", account.map(|account| account.host.clone()));
+    spec.set(PodSpec::serviceAccountName, account.map(|account| account.host.clone()));
     Ok(())
 }
 
 /// The patches for a pod that has these labels, each with its position.
-fn numbered<'a>(
+pub(super) fn selecting<'a>(
     settings: &'a Settings,
     namespace: &'a str,
     labels: &'a Strings,
@@ -47,21 +48,12 @@ fn numbered<'a>(
     })
 }
 
-pub(super) fn selecting<'a>(
-    settings: &'a Settings,
-    namespace: &'a str,
-    labels: &'a Strings,
-) -> impl Iterator<Item = &'a Patch> {
-    numbered(settings, namespace, labels).map(|(_, patch)| patch)
-}
-
 /// Applies the patches that select `pod` to its copy. What they set is the operator's from then on.
 pub(super) fn patch(settings: &Settings, pod: &Meta, mut host: Object) -> Result<Object, Refusal> {
     let patched = Patched::by(selecting(settings, &pod.namespace, &pod.labels), &host);
-    for (at, patch) in numbered(settings, &pod.namespace, &pod.labels) {
-        host = apply(patch, &host).map_err(|cause| {
-            Refusal::new(Refusal::POLICY, format!("the operator's patches[{at}] does not fit this pod: {cause}"))
-        })?;
+    for (at, patch) in selecting(settings, &pod.namespace, &pod.labels) {
+        host = apply(patch, &host)
+            .map_err(|cause| Refusal::policy(format!("the operator's patches[{at}] does not fit this pod: {cause}")))?;
     }
     patched.record(&mut host.metadata);
     Ok(host)
@@ -69,13 +61,13 @@ pub(super) fn patch(settings: &Settings, pod: &Meta, mut host: Object) -> Result
 
 /// Says that the pod's priority class means nothing on the host.
 pub(super) fn warning(settings: &Settings, pod: &Object) -> Option<Refusal> {
-    let asked = pod.spec["priorityClassName"].text();
+    let asked = pod.spec[PodSpec::priorityClassName].text();
     let is_lost = !asked.is_empty()
         && priority_class(settings, asked).is_none()
         && settings.policy.priority_class.as_deref() != Some(asked);
     let message =
         || format!("spec.priorityClassName has no effect: the operator neither allows nor maps the class {asked:?}");
-    is_lost.then(|| Refusal::new(Refusal::POLICY, message()))
+    is_lost.then(|| Refusal::policy(message()))
 }
 
 fn priority_class<'a>(settings: &'a Settings, asked: &str) -> Option<&'a String> {

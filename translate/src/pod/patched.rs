@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::{CONTAINER_LISTS, operator};
-use crate::json::Json;
+use super::{each_container, operator};
+use crate::fields::{AnyObject, Container, Json, Metadata, Resources, names};
 use crate::shaping::Patch;
 use crate::{Meta, Object, Refusal, Settings, marks};
 
@@ -22,7 +22,7 @@ pub(super) struct Patched(BTreeSet<String>);
 impl Patched {
     /// The fields that these patches set or remove. A patch may write the very value that is there, so they are tried
     /// on a pod whose fields all hold a marker.
-    pub fn by<'a>(patches: impl Iterator<Item = &'a Patch>, pod: &Object) -> Self {
+    pub fn by<'a>(patches: impl Iterator<Item = (usize, &'a Patch)>, pod: &Object) -> Self {
         let mut patches = patches.peekable();
         if patches.peek().is_none() {
             return Self::default();
@@ -30,7 +30,7 @@ impl Patched {
         let mut probe = json!({"metadata": pod.metadata, "spec": pod.spec});
         each_field(&mut probe, &mut |_, value| *value = UNTOUCHED.into());
         let before = fields(probe.clone());
-        for patch in patches {
+        for (_, patch) in patches {
             json_patch::merge(&mut probe, &patch.merge.clone().into());
             // One at a time: a `test` fails on the marker, and a cached pod lacks most paths.
             patch.json_patch.chunks(1).for_each(|operation| drop(json_patch::patch(&mut probe, operation)));
@@ -47,10 +47,8 @@ impl Patched {
             both.metadata.labels.extend(pod.metadata.labels.clone());
             both.metadata.annotations.extend(pod.metadata.annotations.clone());
             let sides = [&host.metadata.labels, &pod.metadata.labels].into_iter();
-            patched = Self::by(
-                sides.flat_map(|labels| operator::selecting(settings, &pod.metadata.namespace, labels)),
-                &both,
-            );
+            let patches = sides.flat_map(|labels| operator::selecting(settings, &pod.metadata.namespace, labels));
+            patched = Self::by(patches, &both);
         }
         patched.0.extend(marks::listed(&host.metadata, PATCHED).map(str::to_owned));
         patched
@@ -82,7 +80,7 @@ impl Patched {
     }
 
     pub fn has_resource(&self, container: &Value, bound: &str, resource: &str) -> bool {
-        !self.0.is_empty() && self.0.contains(&resource_id(container["name"].text(), bound, resource))
+        !self.0.is_empty() && self.0.contains(&resource_id(container.name(), bound, resource))
     }
 }
 
@@ -94,17 +92,12 @@ pub fn overridden(settings: &Settings, pod: &Object, host: &Object) -> Vec<Refus
     }
     let (own, found) = (fields(json!(pod)), fields(json!(host)));
     let lost = own.iter().filter(|(id, value)| patched.contains(*id) && found.get(*id) != Some(value));
-    let warn = |(id, value)| {
-        Refusal::new(
-            Refusal::POLICY,
-            format!("{id} is set by the operator on the host, so {value} has no effect there"),
-        )
-    };
-    lost.map(warn).collect()
+    let message = |(id, value)| format!("{id} is set by the operator on the host, so {value} has no effect there");
+    lost.map(message).map(Refusal::policy).collect()
 }
 
 fn image_id(container: &Value) -> String {
-    format!("image/{}", container["name"].text())
+    format!("image/{}", container.name())
 }
 
 fn resource_id(container: &str, bound: &str, resource: &str) -> String {
@@ -118,31 +111,26 @@ fn fields(mut pod: Value) -> BTreeMap<String, Value> {
 }
 
 fn each_field(pod: &mut Value, visit: &mut impl FnMut(String, &mut Value)) {
-    fn entries<'a>(
-        holder: &'a mut Value,
-        pointer: &str,
-    ) -> impl Iterator<Item = (&'a String, &'a mut Value)> + use<'a> {
-        holder.pointer_mut(pointer).and_then(Value::as_object_mut).into_iter().flatten()
+    fn entries(map: Option<&mut Value>) -> impl Iterator<Item = (&String, &mut Value)> {
+        map.and_then(Value::as_object_mut).into_iter().flatten()
     }
-    for field in ["labels", "annotations"] {
-        for (key, value) in entries(pod, &format!("/metadata/{field}")).filter(|(key, _)| !marks::is_reserved(key)) {
+    for field in names!(Metadata: labels, annotations) {
+        let strings = pod.lookup_mut(AnyObject::metadata).and_then(|metadata| metadata.lookup_mut(field));
+        for (key, value) in entries(strings).filter(|(key, _)| !marks::is_reserved(key)) {
             visit(format!("{field}/{key}"), value);
         }
     }
-    let Some(spec) = pod.get_mut("spec") else { return };
-    for list in CONTAINER_LISTS {
-        for container in spec.items_mut(list) {
-            let (name, id) = (container["name"].text().to_owned(), image_id(container));
-            if let Some(image) = container.get_mut("image") {
-                visit(id, image);
-            }
-            for bound in ["requests", "limits"] {
-                for (resource, amount) in entries(container, &format!("/resources/{bound}")) {
-                    visit(resource_id(&name, bound, resource), amount);
-                }
-            }
+    let Some(spec) = pod.lookup_mut(AnyObject::spec) else { return };
+    each_container(spec, |container| {
+        let (name, id) = (container.name().to_owned(), image_id(container));
+        if let Some(image) = container.lookup_mut(Container::image) {
+            visit(id, image);
         }
-    }
+        for bound in names!(Resources: requests, limits) {
+            let amounts = container.lookup_mut(Container::resources).and_then(|resources| resources.lookup_mut(bound));
+            entries(amounts).for_each(|(resource, amount)| visit(resource_id(&name, bound, resource), amount));
+        }
+    });
 }
 
 #[cfg(test)]

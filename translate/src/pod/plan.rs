@@ -8,7 +8,7 @@ use super::checkpoint::stand_in::StandIn;
 use super::status::{self, StatusPatch};
 use super::{Memory, Task, ephemeral, is_finished, token, update};
 use crate::diff::Diff;
-use crate::json::Json;
+use crate::fields::{Json, PodSpec, PodStatus};
 use crate::node::Keeper;
 use crate::{Deletion, Meta, Object, Refusal, Settings, Strings, descriptor, marks};
 
@@ -73,7 +73,7 @@ impl Step {
     pub fn task(&self) -> Option<Task> {
         match self {
             Self::Create => Some(Task::Create),
-            Self::Debug(container) => Some(Task::Debug(container["name"].text().to_owned())),
+            Self::Debug(container) => Some(Task::Debug(container.name().to_owned())),
             Self::IssueTokens => Some(Task::Tokens),
             Self::Update(part, _) => Some(Task::Update(part)),
             Self::Bind(_) => Some(Task::Bind),
@@ -121,14 +121,14 @@ pub(super) fn runs(host: &Object, pod: &Object) -> bool {
     match host.metadata.annotation(marks::UID) {
         Some(uid) => uid == pod.metadata.uid,
         // The annotation was edited away. The place that the tenant was shown still tells.
-        None => is_placed(pod) && host.spec["nodeName"] == pod.spec["nodeName"],
+        None => is_placed(pod) && host.spec[PodSpec::nodeName] == pod.spec[PodSpec::nodeName],
     }
 }
 
 /// Whether the tenant has seen the pod get a node or start. A preset `nodeName` is neither.
 pub fn is_placed(pod: &Object) -> bool {
-    let scheduled = pod.status["conditions"].find("type", "PodScheduled").is_some_and(|c| c["status"] == "True");
-    scheduled || !pod.status["startTime"].is_null() || !matches!(pod.status["phase"].text(), "" | "Pending")
+    let has_left_pending = !matches!(pod.status[PodStatus::phase].text(), "" | "Pending");
+    pod.status.is_true("PodScheduled") || !pod.status[PodStatus::startTime].is_null() || has_left_pending
 }
 
 /// A host pod whose original is gone.
@@ -171,7 +171,7 @@ fn alone(view: &View, pod: &Object, predecessor: Option<&Object>) -> Vec<Step> {
     if let Some(predecessor) = predecessor {
         let deadline = predecessor.metadata.deletion_deadline();
         let stuck = Refusal::new(Refusal::NAME_TAKEN, "an earlier pod of this name is still being deleted on the host");
-        return Vec::from_iter(match deadline.map(|deadline| deadline + SignedDuration::from_secs(5)) {
+        return Vec::from_iter(match deadline.map(|at| at.checked_add(SignedDuration::from_secs(5)).unwrap_or(at)) {
             Some(overdue) if view.now < overdue => Some(Step::Revisit(overdue)),
             Some(_) => status::held(view, pod, &stuck).map(Step::Status),
             None => None,
@@ -226,17 +226,15 @@ fn paired(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
         }
     } else if view.has_stale_claim && !host_meta.is_deleting() && !is_placed(pod) {
         // The host's scheduler can't know, so the pod waits here instead. A binding changes the version.
-        return vec![Step::DeleteHost(Deletion::if_unchanged(
-            host_meta,
-            "it is not scheduled yet, and must wait for a claim",
-        ))];
+        let reason = "it is not scheduled yet, and must wait for a claim";
+        return vec![Step::DeleteHost(Deletion::if_unchanged(host_meta, reason))];
     }
 
     steps.extend(going_down(view, pod, host));
     let tasks: Vec<Task> = steps.iter().filter_map(Step::task).collect();
-    let node = host.spec["nodeName"].text();
+    let node = host.spec[PodSpec::nodeName].text();
     let mut up = Vec::new();
-    if node.is_empty() || !pod.spec["nodeName"].is_blank() {
+    if node.is_empty() || !pod.spec[PodSpec::nodeName].is_blank() {
         up.extend(status::current(view, pod, host, &tasks).map(Step::Status));
     } else if let Some(until) = view.memory.bound_until.filter(|until| view.now < *until) {
         up.push(Step::Revisit(until));
@@ -257,18 +255,14 @@ fn paired(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
 
 /// The steps that bring the host pod up to date.
 fn going_down(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
-    let is_refused = |container: &Value| {
-        view.memory.problem(&Task::Debug(container["name"].text().to_owned())).is_some_and(|problem| problem.for_good)
-    };
-    let mut steps: Vec<Step> =
-        ephemeral::missing(pod, host).filter(|c| !is_refused(c)).cloned().map(Step::Debug).collect();
+    let problem = |container: &Value| view.memory.problem(&Task::Debug(container.name().to_owned()));
+    let missing = ephemeral::missing(pod, host).filter(|it| problem(it).is_none_or(|problem| !problem.for_good));
+    let mut steps: Vec<Step> = missing.cloned().map(Step::Debug).collect();
 
     let mut renewal = None;
     if !is_finished(host) && token::is_needed(pod) {
-        renewal = view
-            .token
-            .and_then(|secret| token::renewal(secret, &host.metadata))
-            .filter(|due| view.now < *due && !view.memory.tokens_edited);
+        let due = view.token.and_then(|secret| token::renewal(secret, &host.metadata));
+        renewal = due.filter(|due| view.now < *due && !view.memory.tokens_edited);
         if renewal.is_none() && (view.token.is_some() || !pod.metadata.is_deleting()) {
             steps.push(Step::IssueTokens);
         }

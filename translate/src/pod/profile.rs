@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::security::{self, Level};
-use crate::json::Json;
+use super::{Level, security};
+use crate::fields::{Container, Field, Json};
 use crate::{Refusal, Strings};
 
 /// Adds to a `refusal` of this spec the most capable profile with which its container at `list[at]` would pass.
@@ -12,7 +12,7 @@ pub(super) fn suggest(
     level: Level,
     annotations: &Strings,
     spec: &Value,
-    (list, at): (&str, usize),
+    (list, at): (Field, usize),
 ) -> Refusal {
     let restricted = json!({
         "runAsNonRoot": true, "allowPrivilegeEscalation": false,
@@ -20,10 +20,9 @@ pub(super) fn suggest(
     });
     let passes = |context: &Value| {
         let mut spec = spec.clone();
-        spec.items_mut(list)
-            .get_mut(at)
-            .into_iter()
-            .for_each(|container| container.set("securityContext", context.clone()));
+        if let Some(container) = spec.items_mut(list).get_mut(at) {
+            container.set(Container::securityContext, context.clone());
+        }
         security::check(level, annotations, &spec).is_ok()
     };
     let profiles = [

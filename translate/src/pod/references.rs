@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::ALL_CONTAINER_LISTS;
-use crate::json::{Json, each, each_mut};
+use crate::fields::{Container, EnvFrom, EnvVar, Json, PodSpec, Projection, ValueFrom, Volume, each, each_mut, names};
 use crate::policy::Policy;
 use crate::{Key, Meta, Object, Refusal, Resource, Settings, resources};
 
@@ -38,20 +38,12 @@ const IN_CONTAINER: &Table = &[
 ];
 
 // The sources whose references are all in the tables. Any other may name a host object, and is refused.
-const VOLUME_SOURCES: &[&str] = &[
-    "configMap",
-    "downwardAPI",
-    "emptyDir",
-    "ephemeral",
-    "hostPath",
-    "image",
-    "persistentVolumeClaim",
-    "projected",
-    "secret",
-];
-const PROJECTION_SOURCES: &[&str] = &["configMap", "downwardAPI", "secret", "serviceAccountToken"];
-const ENV_SOURCES: &[&str] = &["configMapKeyRef", "fieldRef", "fileKeyRef", "resourceFieldRef", "secretKeyRef"];
-const ENV_FROM_SOURCES: &[&str] = &["configMapRef", "secretRef"];
+const VOLUME_SOURCES: &[&str] = &names! { Volume:
+    configMap, downwardAPI, emptyDir, ephemeral, hostPath, image, persistentVolumeClaim, projected, secret,
+};
+const PROJECTION_SOURCES: &[&str] = &names!(Projection: configMap, downwardAPI, secret, serviceAccountToken);
+const ENV_SOURCES: &[&str] = &names!(ValueFrom: configMapKeyRef, fieldRef, fileKeyRef, resourceFieldRef, secretKeyRef);
+const ENV_FROM_SOURCES: &[&str] = &names!(EnvFrom: configMapRef, secretRef);
 
 /// The objects that a pod's spec names, in any type of container.
 pub fn in_spec(spec: &Value) -> BTreeSet<(Resource, &str)> {
@@ -75,38 +67,38 @@ fn collect<'a>(table: &Table, root: &'a Value) -> BTreeSet<(Resource, &'a str)> 
 
 /// The claims that the virtual cluster's controller makes for a pod's generic ephemeral volumes.
 pub fn ephemeral_claims<'a>(pod: &'a Meta, spec: &'a Value) -> impl Iterator<Item = String> + 'a {
-    spec["volumes"].items().iter().filter_map(|volume| ephemeral_claim(pod, volume))
+    spec[PodSpec::volumes].elements().filter_map(|volume| ephemeral_claim(pod, volume))
 }
 
 /// Each volume that is a claim, generic ephemeral ones included: the volume's name, and the claim's.
 pub fn claim_volumes(pod: &Object) -> impl Iterator<Item = (&str, String)> {
-    pod.spec["volumes"].items().iter().filter_map(|volume| {
-        let named = volume["persistentVolumeClaim"]["claimName"].as_str().map(str::to_owned);
-        Some((volume["name"].text(), named.or_else(|| ephemeral_claim(&pod.metadata, volume))?))
+    pod.spec[PodSpec::volumes].elements().filter_map(|volume| {
+        let named = volume[Volume::claimName].as_str().map(str::to_owned);
+        Some((volume.name(), named.or_else(|| ephemeral_claim(&pod.metadata, volume))?))
     })
 }
 
 /// The claim that a host pod mounts as this volume.
 pub fn mounted_claim<'a>(host: &'a Object, volume: &str) -> Option<&'a str> {
-    host.spec["volumes"].find("name", volume)?["persistentVolumeClaim"]["claimName"].as_str()
+    host.spec[PodSpec::volumes].named(volume)?[Volume::claimName].as_str()
 }
 
 /// Points a host pod's volume at another claim.
 pub fn mount_claim(host: &mut Object, volume: &str, claim: &str) {
-    for found in host.spec.items_mut("volumes").iter_mut().filter(|found| found["name"] == volume) {
-        each_mut(found, &["persistentVolumeClaim", "claimName"], &mut |name| *name = claim.into());
+    for found in host.spec.items_mut(PodSpec::volumes).iter_mut().filter(|found| found[Volume::name] == volume) {
+        each_mut(found, Volume::claimName.0, &mut |name| *name = claim.into());
     }
 }
 
 fn ephemeral_claim(pod: &Meta, volume: &Value) -> Option<String> {
-    volume.get("ephemeral").map(|_| format!("{}-{}", pod.name, volume["name"].text()))
+    volume.lookup(Volume::ephemeral).map(|_| format!("{}-{}", pod.name, volume.name()))
 }
 
 pub(super) fn rename_in_spec(settings: &Settings, pod: &Meta, spec: &mut Value) {
-    for volume in spec.items_mut("volumes") {
+    for volume in spec.items_mut(PodSpec::volumes) {
         if let Some(claim) = ephemeral_claim(pod, volume) {
-            volume.remove("ephemeral");
-            volume["persistentVolumeClaim"]["claimName"] = claim.into();
+            volume.remove(Volume::ephemeral);
+            volume[Volume::claimName] = claim.into();
         }
     }
     rename(IN_SPEC, settings, pod, spec);
@@ -133,51 +125,48 @@ fn rename(table: &Table, settings: &Settings, pod: &Meta, root: &mut Value) {
 pub(super) fn check_spec(policy: &Policy, spec: &Value) -> Result<(), Refusal> {
     // These name a host object for which the virtual cluster has no counterpart to copy.
     let runtime_classes = policy.runtime_classes.iter().chain(&policy.runtime_class).cloned().collect();
-    let by_name: [(&[&str], _); 3] = [
-        (&["runtimeClassName"], &runtime_classes),
-        (&["resourceClaims", "*", "resourceClaimName"], &policy.resource_claims),
-        (&["resourceClaims", "*", "resourceClaimTemplateName"], &policy.resource_claims),
+    let by_name = [
+        (&[PodSpec::runtimeClassName.0][..], &runtime_classes),
+        (PodSpec::claimNames.0, &policy.resource_claims),
+        (PodSpec::claimTemplateNames.0, &policy.resource_claims),
     ];
     for (path, allowed) in by_name {
         let mut refused = None;
         each(spec, path, &mut |name| refused = refused.or((!allowed.iter().any(|one| name == one)).then_some(name)));
         if let Some(name) = refused {
-            return Err(Refusal::new(Refusal::POLICY, format!("spec.{}: the operator does not allow {name}", path[0])));
+            return Err(Refusal::policy(format!("spec.{}: the operator does not allow {name}", path[0])));
         }
     }
     // Before 1.31 a claim was named in another field, which the paths above don't see.
-    spec["resourceClaims"]
-        .items()
-        .iter()
-        .try_for_each(|claim| check_source(claim, &[], &|| "spec.resourceClaims".into()))?;
+    for claim in spec[PodSpec::resourceClaims].items() {
+        check_source(claim, &[], &|| "spec.resourceClaims".into())?;
+    }
 
     let volume_sources: Vec<&str> =
         VOLUME_SOURCES.iter().copied().chain(policy.volume_types.iter().map(String::as_str)).collect();
-    for volume in spec["volumes"].items() {
-        let place = || format!("spec.volumes[{}]", volume["name"].text());
+    for volume in spec[PodSpec::volumes].items() {
+        let place = || format!("spec.volumes[{}]", volume.name());
         check_source(volume, &volume_sources, &place)?;
-        for source in volume["projected"]["sources"].items() {
+        for source in volume[Volume::sources].items() {
             check_source(source, PROJECTION_SOURCES, &|| format!("{}.projected.sources", place()))?;
         }
     }
-    ALL_CONTAINER_LISTS.iter().try_for_each(|list| spec[list].items().iter().try_for_each(|c| check_container(list, c)))
+    ALL_CONTAINER_LISTS.iter().try_for_each(|list| spec[list].elements().try_for_each(|c| check_container(list, c)))
 }
 
 pub(super) fn check_container(list: &str, container: &Value) -> Result<(), Refusal> {
-    let place = |field: &str| format!("spec.{list}[{}].{field}", container["name"].text());
-    for variable in container["env"].items() {
-        check_source(&variable["valueFrom"], ENV_SOURCES, &|| place("env.valueFrom"))?;
+    let place = |field: &str| format!("spec.{list}[{}].{field}", container.name());
+    for variable in container[Container::env].items() {
+        check_source(&variable[EnvVar::valueFrom], ENV_SOURCES, &|| place("env.valueFrom"))?;
     }
-    container["envFrom"].items().iter().try_for_each(|from| check_source(from, ENV_FROM_SOURCES, &|| place("envFrom")))
+    let mut sources = container[Container::envFrom].elements();
+    sources.try_for_each(|from| check_source(from, ENV_FROM_SOURCES, &|| place("envFrom")))
 }
 
 fn check_source(source: &Value, allowed: &[&str], place: &dyn Fn() -> String) -> Result<(), Refusal> {
-    match source.entries().find(|(name, value)| value.is_object() && !allowed.contains(&name.as_str())) {
-        Some((name, _)) => {
-            Err(Refusal::new(Refusal::POLICY, format!("{}.{name}: this source is not allowed on the host", place())))
-        }
-        None => Ok(()),
-    }
+    let found = source.entries().find(|(name, value)| value.is_object() && !allowed.contains(&name.as_str()));
+    let Some((name, _)) = found else { return Ok(()) };
+    Err(Refusal::policy(format!("{}.{name}: this source is not allowed on the host", place())))
 }
 
 #[cfg(test)]

@@ -3,27 +3,33 @@
 use serde_json::{Value, json};
 
 use super::Surroundings;
-use crate::json::{Json, each_mut};
+use crate::fields::{Json, NodeTerm, Path, PodSpec, PodTerm, Requirement, each_mut};
 use crate::selector::{self, in_namespaces, requirement};
 use crate::{Meta, Settings, Strings, digest, marks};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
+const POD_TERMS: [&[&str]; 4] = [
+    &["affinity", "podAffinity", REQUIRED, "*"],
+    &["affinity", "podAffinity", PREFERRED, "*", "podAffinityTerm"],
+    &["affinity", "podAntiAffinity", REQUIRED, "*"],
+    &["affinity", "podAntiAffinity", PREFERRED, "*", "podAffinityTerm"],
+];
+const REQUIRED_NODES: Path = Path(&["affinity", "nodeAffinity", REQUIRED, "nodeSelectorTerms"]);
+const PREFERRED_NODES: Path = Path(&["affinity", "nodeAffinity", PREFERRED]);
 const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 
 pub(super) fn translate(settings: &Settings, around: &Surroundings, pod: &Meta, spec: &mut Value) {
-    for rule in ["podAffinity", "podAntiAffinity"] {
-        let mut translate_term = |term: &mut Value| {
+    for path in POD_TERMS {
+        each_mut(spec, path, &mut |term| {
             let namespaces = namespaces(around, pod, term);
             scope(settings, pod, term, namespaces);
-        };
-        each_mut(spec, &["affinity", rule, REQUIRED, "*"], &mut translate_term);
-        each_mut(spec, &["affinity", rule, PREFERRED, "*", "podAffinityTerm"], &mut translate_term);
+        });
     }
-    for constraint in spec.items_mut("topologySpreadConstraints") {
+    for constraint in spec.items_mut(PodSpec::topologySpreadConstraints) {
         scope(settings, pod, constraint, vec![in_namespaces(&[&pod.namespace])]);
     }
-    let node = spec.remove("nodeName");
+    let node = spec.remove(PodSpec::nodeName);
     if !node.is_blank() {
         pin(spec, node.text());
     }
@@ -45,15 +51,15 @@ fn namespace_label(key: &str) -> String {
 
 /// Takes a term's choice of namespaces out of it, as conditions on pod labels.
 fn namespaces(around: &Surroundings, pod: &Meta, term: &mut Value) -> Vec<Value> {
-    let (listed, selected) = (term.remove("namespaces"), term.remove("namespaceSelector"));
-    let mut names: Vec<String> = listed.items().iter().map(|name| name.text().to_owned()).collect();
+    let (listed, selected) = (term.remove(PodTerm::namespaces), term.remove(PodTerm::namespaceSelector));
+    let mut names: Vec<String> = listed.elements().map(|name| name.text().to_owned()).collect();
     if selected.is_null() {
         return vec![if names.is_empty() { in_namespaces(&[&pod.namespace]) } else { in_namespaces(&names) }];
     }
     let mut conditions: Vec<Value> = selector::requirements(&selected).collect();
     if names.is_empty() || conditions.is_empty() {
         for condition in &mut conditions {
-            condition["key"] = namespace_label(condition["key"].text()).into();
+            condition[Requirement::key] = namespace_label(condition[Requirement::key].text()).into();
         }
         return conditions;
     }
@@ -64,14 +70,14 @@ fn namespaces(around: &Surroundings, pod: &Meta, term: &mut Value) -> Vec<Value>
 
 /// Merges a term's label keys into its selector and scopes it. The keys go, or the host would merge them again.
 fn scope(settings: &Settings, pod: &Meta, term: &mut Value, mut conditions: Vec<Value>) {
-    for (field, operator) in [("matchLabelKeys", "In"), ("mismatchLabelKeys", "NotIn")] {
-        for key in term.remove(field).items().iter().map(Json::text) {
-            let merged = term["labelSelector"]["matchExpressions"].items();
-            let is_merged = merged.iter().any(|old| old["key"] == key && old["operator"] == operator);
+    for (field, operator) in [(PodTerm::matchLabelKeys, "In"), (PodTerm::mismatchLabelKeys, "NotIn")] {
+        for key in term.remove(field).elements().map(Json::text) {
+            let mut merged = term[PodTerm::expressions].elements();
+            let is_merged = merged.any(|old| old[Requirement::key] == key && old[Requirement::operator] == operator);
             conditions.extend(pod.label(key).filter(|_| !is_merged).map(|value| requirement(key, operator, &[value])));
         }
     }
-    if let Some(selector) = term.get_mut("labelSelector") {
+    if let Some(selector) = term.lookup_mut(PodTerm::labelSelector) {
         selector::scope(settings, selector, conditions);
     }
 }
@@ -79,24 +85,24 @@ fn scope(settings: &Settings, pod: &Meta, term: &mut Value, mut conditions: Vec<
 /// Asks the host's scheduler to favour one node.
 pub(super) fn prefer(spec: &mut Value, node: &str) {
     let term = json!({"weight": 100, "preference": {"matchFields": [requirement("metadata.name", "In", &[node])]}});
-    spec["affinity"]["nodeAffinity"][PREFERRED].list().push(term);
+    spec[PREFERRED_NODES].list().push(term);
 }
 
 /// Whether a host pod can run on this node only.
 pub(super) fn is_pinned(spec: &Value, node: &str) -> bool {
-    let terms = spec["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"].items();
+    let terms = spec[REQUIRED_NODES].items();
     let named = requirement("metadata.name", "In", &[node]);
-    !terms.is_empty() && terms.iter().all(|term| term["matchFields"].items().contains(&named))
+    !terms.is_empty() && terms.iter().all(|term| term[NodeTerm::matchFields].items().contains(&named))
 }
 
 /// Asks the host's scheduler for one node, so that its taints and capacity still count.
 fn pin(spec: &mut Value, node: &str) {
-    let terms = spec["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"].list();
+    let terms = spec[REQUIRED_NODES].list();
     if terms.is_empty() {
         terms.push(json!({}));
     }
     for term in terms {
-        term["matchFields"].list().push(requirement("metadata.name", "In", &[node]));
+        term[NodeTerm::matchFields].list().push(requirement("metadata.name", "In", &[node]));
     }
 }
 
@@ -156,7 +162,14 @@ mod tests {
         let affinity = json!({"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [{}, {}]}}});
         let host = host_pod(&pod(&json!({"spec": {"nodeName": "n1", "affinity": affinity}})), &json!({}));
         let pinned = json!({"matchFields": [requirement("metadata.name", "In", &["n1"])]});
-        assert_eq!(host.spec["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"], json!([pinned, pinned]));
+        assert_eq!(host.spec[REQUIRED_NODES], json!([pinned, pinned]));
         assert!(host.spec["nodeName"].is_null());
+    }
+
+    #[test]
+    fn every_path_is_in_the_schema() {
+        use crate::tests::schema::assert_exist;
+        assert_exist("PodSpec", POD_TERMS);
+        assert_exist("PodSpec", [REQUIRED_NODES.0, PREFERRED_NODES.0]);
     }
 }

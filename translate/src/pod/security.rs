@@ -1,47 +1,12 @@
 //! Kubernetes' Pod Security Standards, as of 1.34, with `SYS_PTRACE` added to the baseline for `kubectl debug`.
 
 use std::collections::BTreeSet;
-use std::fmt;
-use std::str::FromStr;
 
 use serde_json::Value;
 
-use super::ALL_CONTAINER_LISTS;
-use crate::json::{Json, each};
+use super::{ALL_CONTAINER_LISTS, Level};
+use crate::fields::{Container, Field, Json, PodSpec, Security, Volume, each, names};
 use crate::{Refusal, Strings};
-
-/// How much of the host a pod may touch.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Level {
-    /// Anything.
-    Privileged,
-    /// No known way out of the container.
-    #[default]
-    Baseline,
-    /// Also no root and no capabilities.
-    Restricted,
-}
-
-const NAMES: [(Level, &str); 3] =
-    [(Level::Privileged, "privileged"), (Level::Baseline, "baseline"), (Level::Restricted, "restricted")];
-
-impl FromStr for Level {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        NAMES
-            .iter()
-            .find(|(_, name)| *name == text)
-            .map(|(level, _)| *level)
-            .ok_or("must be privileged, baseline or restricted")
-    }
-}
-
-impl fmt::Display for Level {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(NAMES[*self as usize].1)
-    }
-}
 
 /// The values that a field may have if it is set.
 #[derive(Clone, Copy)]
@@ -89,18 +54,9 @@ const SYSCTLS: &[&str] = &[
 ];
 const SELINUX_TYPES: &[&str] = &["", "container_t", "container_init_t", "container_kvm_t", "container_engine_t"];
 const CONFINED: Allowed = OneOf(&["RuntimeDefault", "Localhost"]);
-const RESTRICTED_VOLUMES: [&str; 10] = [
-    "name",
-    "configMap",
-    "csi",
-    "downwardAPI",
-    "emptyDir",
-    "ephemeral",
-    "image",
-    "persistentVolumeClaim",
-    "projected",
-    "secret",
-];
+const RESTRICTED_VOLUMES: [&str; 10] = names! { Volume:
+    name, configMap, csi, downwardAPI, emptyDir, ephemeral, image, persistentVolumeClaim, projected, secret,
+};
 
 const POD: &[Rule] = &[
     (Level::Baseline, &["hostNetwork"], Off),
@@ -150,21 +106,20 @@ pub(super) fn check(level: Level, annotations: &Strings, spec: &Value) -> Result
     let mut found = Findings { level, violations: Vec::new() };
     found.annotations(annotations);
     found.rules(POD.iter().chain(POD_AND_CONTAINER), &|| "spec".into(), spec);
-    for volume in spec["volumes"].items() {
-        let is_forbidden = |source: &str| {
-            source == "hostPath" || (level == Level::Restricted && !RESTRICTED_VOLUMES.contains(&source))
-        };
-        let sources = volume.entries().filter(|(source, _)| is_forbidden(source));
-        found.violations.extend(
-            sources.map(|(source, _)| format!("spec.volumes[{}].{source} is not allowed", volume["name"].text())),
-        );
+    for volume in spec[PodSpec::volumes].items() {
+        for (source, _) in volume.entries() {
+            if source == Volume::hostPath.0 || (level == Level::Restricted && !RESTRICTED_VOLUMES.contains(&&**source))
+            {
+                found.violations.push(format!("spec.volumes[{}].{source} is not allowed", volume.name()));
+            }
+        }
     }
     for list in ALL_CONTAINER_LISTS {
         for container in spec[list].items() {
-            let place = || format!("spec.{list}[{}]", container["name"].text());
+            let place = || format!("spec.{list}[{}]", container.name());
             found.rules(CONTAINER.iter().chain(POD_AND_CONTAINER), &place, container);
             if level == Level::Restricted {
-                found.required(&place(), &spec["securityContext"], &container["securityContext"]);
+                found.required(&place(), &spec[PodSpec::securityContext], &container[Container::securityContext]);
             }
         }
     }
@@ -176,7 +131,7 @@ pub(super) fn check(level: Level, annotations: &Strings, spec: &Value) -> Result
     if found.violations.is_empty() {
         return Ok(());
     }
-    Err(Refusal::new(Refusal::POLICY, format!("the pod security level is {level}: {}", found.violations.join("; "))))
+    Err(Refusal::policy(format!("the pod security level is {level}: {}", found.violations.join("; "))))
 }
 
 struct Findings {
@@ -194,11 +149,8 @@ impl Findings {
                     On => *value != false && *value != 0,
                 };
                 if !is_allowed && !value.is_null() {
-                    self.violations.push(format!(
-                        "{}.{} must not be {value}",
-                        place(),
-                        path.join(".").replace(".*", "")
-                    ));
+                    let field = path.join(".").replace(".*", "");
+                    self.violations.push(format!("{}.{field} must not be {value}", place()));
                 }
             });
         }
@@ -206,12 +158,12 @@ impl Findings {
 
     /// What the restricted level wants said outright, by the container or else by its pod.
     fn required(&mut self, place: &str, pod: &Value, own: &Value) {
-        let is_set = |field: &str| !own[field].is_null() || !pod[field].is_null();
+        let is_set = |field: Field| !own[field].is_null() || !pod[field].is_null();
         let demands = [
-            (own["allowPrivilegeEscalation"] == false, "allowPrivilegeEscalation must be false"),
-            (own["capabilities"]["drop"].items().contains(&"ALL".into()), "capabilities.drop must include ALL"),
-            (is_set("runAsNonRoot"), "runAsNonRoot must be true"),
-            (is_set("seccompProfile"), "seccompProfile.type must be RuntimeDefault or Localhost"),
+            (own[Security::allowPrivilegeEscalation] == false, "allowPrivilegeEscalation must be false"),
+            (own[Security::drop].items().contains(&"ALL".into()), "capabilities.drop must include ALL"),
+            (is_set(Security::runAsNonRoot), "runAsNonRoot must be true"),
+            (is_set(Security::seccompProfile), "seccompProfile.type must be RuntimeDefault or Localhost"),
         ];
         let unmet = demands.into_iter().filter(|(is_met, _)| !is_met);
         self.violations.extend(unmet.map(|(_, demand)| format!("{place}.securityContext.{demand}")));

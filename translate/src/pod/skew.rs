@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::Refusal;
-use crate::json::{Json, each};
+use crate::fields::{Json, PodSpec, each};
 
 /// Each field, and the first minor release that keeps it by default.
 const FIELDS: [(&[&str], u32); 9] = [
@@ -32,8 +32,8 @@ pub fn is_in_doubt(spec: &Value, minor: u32) -> bool {
 
 /// Refuses a spec of which a dry run `kept` too little.
 pub fn check(spec: &Value, kept: &Value) -> Result<(), Refusal> {
-    let is_backup = |container: &Value| container["name"].text().starts_with("podsyncer-backup-");
-    if spec["initContainers"].items().iter().any(is_backup) && !uses(kept, FIELDS[0].0) {
+    let is_backup = |container: &Value| container.name().starts_with("podsyncer-backup-");
+    if spec[PodSpec::initContainers].elements().any(is_backup) && !uses(kept, FIELDS[0].0) {
         let message = "a VolumeSync backs up from a native sidecar, and the host cluster has none before Kubernetes 1.29; only directions: [restore] works here";
         return Err(Refusal::new(Refusal::UNSUPPORTED, message));
     }
@@ -56,5 +56,11 @@ mod tests {
         assert_eq!(check(&spec, &spec), Ok(()));
         let refusal = check(&spec, &json!({"initContainers": [{"name": "log"}]})).unwrap_err();
         assert!(refusal.message.starts_with("spec.initContainers[].restartPolicy:"));
+    }
+
+    #[test]
+    fn every_path_is_in_the_schema() {
+        use crate::tests::schema::assert_exist;
+        assert_exist("PodSpec", FIELDS.map(|(path, _)| path));
     }
 }

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 pub use self::patch::StatusPatch;
 use super::backup::progress;
 use super::checkpoint::stand_in::History;
-use super::{Task, View, is_finished, is_terminal};
-use crate::json::Json;
+use super::{Task, View, is_finished};
+use crate::fields::{Condition, Json, PodSpec, PodStatus, names};
 use crate::marks::SYNCED;
 use crate::{Object, Refusal};
 
@@ -30,7 +30,7 @@ pub(super) const HOST_CONDITIONS: [&str; 10] = [
 
 /// Fields that describe a side's own spec, and so never cross.
 const OWN_FIELDS: [&str; 4] =
-    ["qosClass", "observedGeneration", "resourceClaimStatuses", "extendedResourceClaimStatus"];
+    names!(PodStatus: qosClass, observedGeneration, resourceClaimStatuses, extendedResourceClaimStatus);
 
 /// The patch that brings the host pod's status up, with the problems of the `pending` tasks.
 pub(super) fn current(view: &View, pod: &Object, host: &Object, pending: &[Task]) -> Option<StatusPatch> {
@@ -39,25 +39,24 @@ pub(super) fn current(view: &View, pod: &Object, host: &Object, pending: &[Task]
     }
     let mut wanted = from_host(view, pod, host);
     let caught_up = !pending.iter().any(|task| matches!(task, Task::Update(_) | Task::Resize));
-    if caught_up && host.metadata.generation.is_some_and(|generation| host.status["observedGeneration"] == generation) {
-        wanted.set("observedGeneration", pod.metadata.generation);
+    let observed = &host.status[PodStatus::observedGeneration];
+    if caught_up && host.metadata.generation.is_some_and(|generation| *observed == generation) {
+        wanted.set(PodStatus::observedGeneration, pod.metadata.generation);
     }
 
     let mut tasks = pending.iter().filter(|task| !matches!(task, Task::Debug(_))).peekable();
     let any_pending = tasks.peek().is_some();
     let refusal = tasks.find_map(|task| view.memory.problem(task)).map(|problem| &problem.refusal);
     let restore = view.memory.problem(&Task::Restore).filter(|_| progress::is_restoring(host));
-    let trouble = restore
-        .map(|it| it.refusal.clone())
-        .or_else(|| progress::trouble(host))
-        .or_else(|| super::helper::trouble(pod, host));
+    let trouble = restore.map(|it| it.refusal.clone()).or_else(|| progress::trouble(host));
+    let trouble = trouble.or_else(|| super::helper::trouble(pod, host));
     let synced = match refusal.or(trouble.as_ref()) {
         Some(refusal) => Some(condition(pod, SYNCED, "False", refusal.reason, &refusal.message, view.now)),
         // After a restart, what the tenant was told stands until the task has been tried again.
-        None => pod.status["conditions"].find("type", SYNCED).filter(|_| any_pending).cloned(),
+        None => pod.status.condition(SYNCED).filter(|_| any_pending).cloned(),
     };
     if let Some(synced) = synced {
-        wanted["conditions"].list().push(synced);
+        wanted[PodStatus::conditions].list().push(synced);
     }
     StatusPatch::new(view.memory, pod, wanted)
 }
@@ -65,15 +64,15 @@ pub(super) fn current(view: &View, pod: &Object, host: &Object, pending: &[Task]
 /// The patch that says why a pod is not on the host.
 pub(super) fn held(view: &View, pod: &Object, refusal: &Refusal) -> Option<StatusPatch> {
     let mut wanted = pod.status.clone();
-    wanted["reason"] = refusal.reason.into();
-    wanted["message"] = refusal.message.as_str().into();
+    wanted[PodStatus::reason] = refusal.reason.into();
+    wanted[PodStatus::message] = refusal.message.as_str().into();
     put(&mut wanted, condition(pod, "PodScheduled", "False", refusal.reason, &refusal.message, view.now));
     StatusPatch::new(view.memory, pod, wanted)
 }
 
 /// The patch that marks a lost pod as disrupted, so that a Job's failure policy need not count it.
 pub(super) fn disrupted(view: &View, pod: &Object) -> Option<StatusPatch> {
-    if pod.status["conditions"].find("type", "DisruptionTarget").is_some() {
+    if pod.status.condition("DisruptionTarget").is_some() {
         return None;
     }
     let mut wanted = pod.status.clone();
@@ -85,11 +84,11 @@ pub(super) fn disrupted(view: &View, pod: &Object) -> Option<StatusPatch> {
 /// The patch that gives a pod its terminal phase once the host pod is gone, from that one's `last` state if known.
 pub(super) fn ended(view: &View, pod: &Object, last: Option<&Object>) -> StatusPatch {
     let mut wanted = last.map_or_else(|| pod.status.clone(), |last| from_host(view, pod, last));
-    if !is_terminal(&wanted) {
-        wanted["phase"] = "Failed".into();
+    if !PodStatus::is_terminal(&wanted) {
+        wanted[PodStatus::phase] = "Failed".into();
         containers::end_all(&mut wanted);
         for kind in ["Ready", "ContainersReady"] {
-            if wanted["conditions"].find("type", kind).is_some() {
+            if wanted.condition(kind).is_some() {
                 put(&mut wanted, condition(pod, kind, "False", "PodFailed", "", view.now));
             }
         }
@@ -103,19 +102,19 @@ fn from_host(view: &View, pod: &Object, host: &Object) -> Value {
     for field in OWN_FIELDS {
         status.set(field, pod.status[field].clone());
     }
-    if !pod.spec["nodeName"].is_blank() {
-        status.remove("nominatedNodeName");
+    if !pod.spec[PodSpec::nodeName].is_blank() {
+        status.remove(PodStatus::nominatedNodeName);
     }
     if is_finished(pod) {
-        status["phase"] = pod.status["phase"].clone();
+        status[PodStatus::phase] = pod.status[PodStatus::phase].clone();
     }
-    let mut conditions = status.remove("conditions");
-    conditions.list().retain(|condition| HOST_CONDITIONS.contains(&condition["type"].text()));
+    let mut conditions = status.remove(PodStatus::conditions);
+    conditions.list().retain(|condition| HOST_CONDITIONS.contains(&condition[Condition::type_].text()));
     for condition in conditions.list() {
-        condition.remove("observedGeneration");
+        condition.remove(Condition::observedGeneration);
         containers::hide_in_condition(pod, condition);
     }
-    status["conditions"] = conditions;
+    status[PodStatus::conditions] = conditions;
     containers::keep_tenants(view.settings, pod, host, &mut status);
     if let Some(history) = History::of(&host.metadata) {
         history.carry_forward(pod, &mut status);
@@ -128,7 +127,7 @@ fn from_host(view: &View, pod: &Object, host: &Object) -> Value {
     });
 
     containers::add_refused(view.memory, pod, host, &mut status);
-    for own in pod.status["conditions"].items().iter().filter(|own| stays(own, &host.status)) {
+    for own in pod.status[PodStatus::conditions].elements().filter(|own| stays(own, &host.status)) {
         put(&mut status, own.clone());
     }
     status
@@ -136,11 +135,11 @@ fn from_host(view: &View, pod: &Object, host: &Object) -> Value {
 
 /// Whether a condition of the virtual pod stands, whatever the host says.
 fn stays(own: &Value, host_status: &Value) -> bool {
-    match own["type"].text() {
+    match own[Condition::type_].text() {
         // The binding set it. Taking the host's timestamp would cost a write.
-        "PodScheduled" => own["status"] == "True",
+        "PodScheduled" => own[Condition::status] == "True",
         // An eviction in the virtual cluster sets it too.
-        kind @ "DisruptionTarget" => host_status["conditions"].find("type", kind).is_none(),
+        kind @ "DisruptionTarget" => host_status.condition(kind).is_none(),
         kind => kind != SYNCED && !HOST_CONDITIONS.contains(&kind),
     }
 }
@@ -158,17 +157,17 @@ fn each_message(value: &mut Value, visit: &mut impl FnMut(&mut String)) {
 
 /// A condition of our own making. It keeps its transition time while its status stays.
 fn condition(pod: &Object, kind: &str, status: &str, reason: &str, message: &str, now: Timestamp) -> Value {
-    let old = pod.status["conditions"].find("type", kind).filter(|old| old["status"] == status);
-    let since = old.map_or_else(|| format!("{now:.0}").into(), |old| old["lastTransitionTime"].clone());
+    let old = pod.status.condition(kind).filter(|old| old[Condition::status] == status);
+    let since = old.map_or_else(|| format!("{now:.0}").into(), |old| old[Condition::lastTransitionTime].clone());
     let mut new =
         json!({"type": kind, "status": status, "reason": reason, "lastProbeTime": null, "lastTransitionTime": since});
-    new.set("message", message);
+    new.set(Condition::message, message);
     new
 }
 
 fn put(status: &mut Value, condition: Value) {
-    let conditions = status["conditions"].list();
-    match conditions.iter_mut().find(|old| old["type"] == condition["type"]) {
+    let conditions = status[PodStatus::conditions].list();
+    match conditions.iter_mut().find(|old| old[Condition::type_] == condition[Condition::type_]) {
         Some(old) => *old = condition,
         None => conditions.push(condition),
     }

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{is_finished, plan};
-use crate::json::Json;
+use crate::fields::{Condition, Json, PodSpec, PodStatus};
 use crate::{HostName, Key, Object, Refusal, marks};
 
 /// How a virtual pod stands to its copy.
@@ -43,7 +43,7 @@ pub struct Summary {
 /// The lines for one name: two if the host pod is an earlier namesake's.
 pub fn of(key: &Key, host_name: &HostName, pod: Option<&Object>, host: Option<&Object>) -> Vec<Summary> {
     let line = |pod: Option<&Object>, host: Option<&Object>| {
-        let phase = |pod: &Object| pod.status["phase"].text().to_owned();
+        let phase = |pod: &Object| pod.status[PodStatus::phase].text().to_owned();
         let message = pod.and_then(refusal).map(str::to_owned);
         Summary {
             namespace: key.namespace().to_owned(),
@@ -51,7 +51,7 @@ pub fn of(key: &Key, host_name: &HostName, pod: Option<&Object>, host: Option<&O
             phase: pod.map(phase),
             host_name: host_name.to_string(),
             host_phase: host.map(phase),
-            node: host.or(pod).and_then(|pod| pod.spec["nodeName"].as_str()).map(str::to_owned),
+            node: host.or(pod).and_then(|pod| pod.spec[PodSpec::nodeName].as_str()).map(str::to_owned),
             state: state(pod, host),
             message,
         }
@@ -64,8 +64,8 @@ pub fn of(key: &Key, host_name: &HostName, pod: Option<&Object>, host: Option<&O
 
 fn state(pod: Option<&Object>, host: Option<&Object>) -> State {
     let agree = |pod: &Object, host: &Object| {
-        pod.status["phase"] == host.status["phase"]
-            && (host.spec["nodeName"].is_null() || pod.spec["nodeName"] == host.spec["nodeName"])
+        pod.status[PodStatus::phase] == host.status[PodStatus::phase]
+            && (host.spec[PodSpec::nodeName].is_null() || pod.spec[PodSpec::nodeName] == host.spec[PodSpec::nodeName])
             && super::ephemeral::missing(pod, host).next().is_none()
     };
     match (pod, host) {
@@ -80,9 +80,9 @@ fn state(pod: Option<&Object>, host: Option<&Object>) -> State {
 }
 
 fn refusal(pod: &Object) -> Option<&str> {
-    let conditions = ["PodScheduled", marks::SYNCED].map(|kind| pod.status["conditions"].find("type", kind));
-    let refused = conditions.into_iter().flatten().find(|one| Refusal::REASONS.contains(&one["reason"].text()));
-    refused.map(|condition| condition["message"].text())
+    let mut conditions = ["PodScheduled", marks::SYNCED].into_iter().filter_map(|kind| pod.status.condition(kind));
+    let refused = conditions.find(|one| Refusal::REASONS.contains(&one[Condition::reason].text()));
+    refused.map(|condition| condition[Condition::message].text())
 }
 
 #[cfg(test)]

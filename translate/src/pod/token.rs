@@ -5,15 +5,13 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Map, Value, json};
 
-use crate::json::{Json, each, each_mut};
+use crate::fields::{Json, KeyToPath, PodSpec, Projected, Projection, TokenSource, TokenSpec, each, each_mut, names};
 use crate::{HostName, Key, Meta, Object, Owner, Settings, digest, marks};
 
 /// Annotation: when the first of a Secret's tokens expires. A default token's own `exp` says a year.
 const EXPIRES_AT: &str = "podsyncer.dev/expires-at";
 /// Annotation: when the tokens are due for renewal.
 const RENEW_AT: &str = "podsyncer.dev/renew-at";
-
-const SOURCES: &[&str] = &["volumes", "*", "projected", "sources", "*"];
 
 /// A token that the virtual cluster issued.
 pub struct Issued {
@@ -32,17 +30,18 @@ pub fn secret_name(settings: &Settings, pod: &Meta) -> HostName {
 
 /// The pod's service account in the virtual cluster.
 pub fn account(pod: &Object) -> &str {
-    pod.spec["serviceAccountName"].as_str().filter(|name| !name.is_empty()).unwrap_or("default")
+    pod.spec[PodSpec::serviceAccountName].as_str().filter(|name| !name.is_empty()).unwrap_or("default")
 }
 
 /// The TokenRequests that a pod needs, by their key in its Secret.
 pub fn requests(pod: &Object) -> BTreeMap<String, Value> {
     let mut requests = BTreeMap::new();
-    each(&pod.spec, SOURCES, &mut |source| {
-        if let Some(projection) = source.get("serviceAccountToken") {
-            let mut spec = projection.pick(&["expirationSeconds"]);
-            spec["audiences"] = projection.get("audience").filter(|a| !a.is_blank()).into_iter().cloned().collect();
-            spec["boundObjectRef"] =
+    each(&pod.spec, PodSpec::projections.0, &mut |source| {
+        if let Some(projection) = source.lookup(Projection::serviceAccountToken) {
+            let mut spec = projection.pick(&names!(TokenSource: expirationSeconds));
+            spec[TokenSpec::audiences] =
+                projection.lookup(TokenSource::audience).filter(|a| !a.is_blank()).into_iter().cloned().collect();
+            spec[TokenSpec::boundObjectRef] =
                 json!({"apiVersion": "v1", "kind": "Pod", "name": pod.metadata.name, "uid": pod.metadata.uid});
             requests.insert(key(projection), json!({"spec": spec}));
         }
@@ -52,23 +51,23 @@ pub fn requests(pod: &Object) -> BTreeMap<String, Value> {
 
 pub(super) fn is_needed(pod: &Object) -> bool {
     let mut needed = false;
-    each(&pod.spec, SOURCES, &mut |source| needed |= source.get("serviceAccountToken").is_some());
+    each(&pod.spec, PodSpec::projections.0, &mut |it| needed |= it.lookup(Projection::serviceAccountToken).is_some());
     needed
 }
 
 /// Turns each token projection into one of the Secret, so that the host never mounts a token of its own.
 pub(super) fn mount(settings: &Settings, pod: &Object, spec: &mut Value) {
-    let has_group = !spec["securityContext"]["fsGroup"].is_null();
-    each_mut(spec, &["volumes", "*", "projected"], &mut |volume| {
+    let has_group = !spec[PodSpec::fsGroup].is_null();
+    each_mut(spec, PodSpec::projectedVolumes.0, &mut |volume| {
         // A kubelet gives a token to the pod's user, but a Secret's files stay root's.
-        let is_private =
-            !has_group && volume.get("defaultMode").and_then(Value::as_u64).is_some_and(|mode| mode & 0o004 == 0);
-        for source in volume.items_mut("sources") {
-            let projection = source.remove("serviceAccountToken");
+        let is_private = !has_group && volume[Projected::defaultMode].as_u64().is_some_and(|mode| mode & 0o004 == 0);
+        for source in volume.items_mut(Projected::sources) {
+            let projection = source.remove(Projection::serviceAccountToken);
             if !projection.is_null() {
-                let mut item = json!({"key": key(&projection), "path": projection["path"]});
-                item.set("mode", is_private.then_some(0o644));
-                source["secret"] = json!({"name": secret_name(settings, &pod.metadata).as_str(), "items": [item]});
+                let mut item = json!({"key": key(&projection), "path": projection[TokenSource::path]});
+                item.set(KeyToPath::mode, is_private.then_some(0o644));
+                source[Projection::secret] =
+                    json!({"name": secret_name(settings, &pod.metadata).as_str(), "items": [item]});
             }
         }
     });
@@ -76,9 +75,7 @@ pub(super) fn mount(settings: &Settings, pod: &Object, spec: &mut Value) {
 
 /// The Secret for tokens issued at `now`. The host's garbage collector removes it with the host pod.
 pub fn secret(settings: &Settings, pod: &Meta, host: &Meta, tokens: Vec<Issued>, now: Timestamp) -> Object {
-    let mut metadata = marks::own(settings, &secret_name(settings, pod));
-    metadata.labels.insert(marks::NAMESPACE.into(), pod.namespace.clone());
-    metadata.annotate(marks::NAME, &pod.name);
+    let mut metadata = marks::own_for(settings, &secret_name(settings, pod), pod);
     metadata.owner_references = vec![Owner::controller("Pod", &host.name, &host.uid)];
 
     let expires = tokens.iter().map(|token| token.expires).min().unwrap_or(now);
@@ -107,7 +104,7 @@ pub fn keeper(checkpoint: &Meta) -> Owner {
 /// The virtual pod whose tokens a host Secret holds, if it is a token Secret.
 pub fn pod_key(secret: &Meta) -> Option<Key> {
     secret.name.rsplit_once('.').filter(|(_, role)| role.starts_with("token-"))?;
-    Some(Key::new(secret.label(marks::NAMESPACE)?, secret.annotation(marks::NAME)?))
+    marks::recorded_key(secret)
 }
 
 /// When a token Secret is due for renewal; none if it can't serve this host pod at all.
@@ -118,8 +115,8 @@ pub fn renewal(secret: &Meta, host: &Meta) -> Option<Timestamp> {
 
 /// Projections that ask for the same token share it.
 fn key(projection: &Value) -> String {
-    let life = projection["expirationSeconds"].to_string();
-    format!("token-{}", digest::stable(&[projection["audience"].text(), &life], 8))
+    let life = projection[TokenSource::expirationSeconds].to_string();
+    format!("token-{}", digest::stable(&[projection[TokenSource::audience].text(), &life], 8))
 }
 
 #[cfg(test)]

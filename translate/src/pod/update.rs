@@ -6,7 +6,9 @@ use super::patched::{PATCHED, Patched};
 use super::status::HOST_CONDITIONS;
 use super::{CONTAINER_LISTS, SENT_GATES, backup, checkpoint, host_metadata, is_gated, needs};
 use crate::diff::Diff;
-use crate::json::Json;
+use crate::fields::{
+    Affinity, Condition, Container, Gate, Json, PodSpec, PodStatus, ResizeRule, Resources, Toleration, names,
+};
 use crate::{Object, Settings, Strings, marks};
 
 /// Annotations that say how the host pod came to be, and so stay as they were written.
@@ -32,17 +34,17 @@ pub(super) fn general(
     let [mut images, mut deadline, mut tolerated, mut gates] = std::array::from_fn(|_| Diff::default());
     for (list, at, wanted, found) in pairs(pod, host).filter(|(_, _, wanted, _)| !patched.has_image(wanted)) {
         let image = super::images::wanted(settings, wanted, list, Some(host));
-        images.compare(format_args!("/spec/{list}/{at}/image"), &image.into(), &found["image"]);
+        images.compare(format_args!("/spec/{list}/{at}/image"), &image.into(), &found[Container::image]);
     }
 
     // A deadline can only be shortened, so a shorter one that the host set stands.
-    let (wanted, found) = (&pod.spec["activeDeadlineSeconds"], &host.spec["activeDeadlineSeconds"]);
+    let (wanted, found) = (&pod.spec[PodSpec::activeDeadlineSeconds], &host.spec[PodSpec::activeDeadlineSeconds]);
     if wanted.as_i64().is_some_and(|wanted| found.as_i64().is_none_or(|found| wanted < found)) {
         deadline.compare("/spec/activeDeadlineSeconds", wanted, found);
     }
 
-    let (wanted, found) = (&pod.spec["tolerations"], &host.spec["tolerations"]);
-    if !wanted.items().iter().all(|toleration| found.items().contains(toleration)) {
+    let (wanted, found) = (&pod.spec[PodSpec::tolerations], &host.spec[PodSpec::tolerations]);
+    if !wanted.elements().all(|toleration| found.items().contains(toleration)) {
         tolerated.compare("/spec/tolerations", &tolerations(wanted.items(), found.items()), found);
     }
 
@@ -78,28 +80,18 @@ pub(super) fn resize(settings: &Settings, pod: &Object, host: &Object) -> Diff {
     let mut diff = Diff::default();
     for (list, at, wanted, found) in pairs(pod, host) {
         // The default that the host may have filled in is to restart nothing.
-        let restarts = |container: &Value| -> Vec<Value> {
-            container["resizePolicy"]
-                .items()
-                .iter()
-                .filter(|rule| rule["restartPolicy"] != "NotRequired")
-                .cloned()
-                .collect()
-        };
-        if restarts(wanted) != restarts(found) {
-            diff.compare(
-                format_args!("/spec/{list}/{at}/resizePolicy"),
-                &wanted["resizePolicy"],
-                &found["resizePolicy"],
-            );
+        let restarts = |rule: &&Value| rule[ResizeRule::restartPolicy] != "NotRequired";
+        let (policy, found_policy) = (&wanted[Container::resizePolicy], &found[Container::resizePolicy]);
+        if policy.elements().filter(restarts).ne(found_policy.elements().filter(restarts)) {
+            diff.compare(format_args!("/spec/{list}/{at}/resizePolicy"), policy, found_policy);
         }
-        let (container, wanted, found) = (wanted, &wanted["resources"], &found["resources"]);
+        let (container, wanted, found) = (wanted, &wanted[Container::resources], &found[Container::resources]);
         if wanted != found {
             let (mut merged, patched) = (found.clone(), Patched::of(settings, pod, host));
-            for bound in ["requests", "limits"] {
+            for bound in names!(Resources: requests, limits) {
                 let own =
                     wanted[bound].entries().filter(|(resource, _)| !patched.has_resource(container, bound, resource));
-                own.for_each(|(resource, amount)| merged[bound][resource] = amount.clone());
+                own.for_each(|(resource, amount)| *merged.entry(bound).entry(resource) = amount.clone());
             }
             diff.compare(format_args!("/spec/{list}/{at}/resources"), &merged, found);
         }
@@ -110,15 +102,15 @@ pub(super) fn resize(settings: &Settings, pod: &Object, host: &Object) -> Diff {
 /// Changes to the conditions of the tenant's readiness gates, which go to the host pod's status.
 pub(super) fn readiness(pod: &Object, host: &Object) -> Diff {
     let mut diff = Diff::default();
-    let gates = pod.spec["readinessGates"].items().iter().map(|gate| gate["conditionType"].text());
+    let gates = pod.spec[PodSpec::readinessGates].elements().map(|gate| gate[Gate::conditionType].text());
     let gates: Vec<&str> = gates.filter(|kind| !HOST_CONDITIONS.contains(kind)).collect();
-    let (own, found) = (&pod.status["conditions"], &host.status["conditions"]);
-    let state = |list: &Value, kind: &str| list.find("type", kind).map(|condition| condition["status"].clone());
-    if gates.iter().any(|kind| state(own, kind) != state(found, kind)) {
-        let is_gate = |condition: &&Value| gates.contains(&condition["type"].text());
-        let sent =
-            own.items().iter().filter(is_gate).map(|one| one.pick(&["type", "status", "reason", "lastTransitionTime"]));
-        let wanted = found.items().iter().filter(|one| !is_gate(one)).cloned().chain(sent).collect();
+    let (own, found) = (&pod.status[PodStatus::conditions], &host.status[PodStatus::conditions]);
+    let state = |pod: &Object, kind: &str| pod.status.condition(kind).map(|it| it[Condition::status].clone());
+    if gates.iter().any(|kind| state(pod, kind) != state(host, kind)) {
+        let is_gate = |condition: &&Value| gates.contains(&condition[Condition::type_].text());
+        let essentials = |one: &Value| one.pick(&names!(Condition: type_, status, reason, lastTransitionTime));
+        let sent = own.elements().filter(is_gate).map(essentials);
+        let wanted = found.elements().filter(|one| !is_gate(one)).cloned().chain(sent).collect();
         diff.compare("/status/conditions", &wanted, found);
     }
     diff
@@ -138,14 +130,14 @@ pub fn host_overrides(
 /// Each of the tenant's containers with its namesake on the host, and that one's list and position.
 fn pairs<'a>(pod: &'a Object, host: &'a Object) -> impl Iterator<Item = (&'static str, usize, &'a Value, &'a Value)> {
     CONTAINER_LISTS.into_iter().flat_map(move |list| {
-        let found = host.spec[list].items().iter().enumerate();
-        found.filter_map(move |(at, found)| Some((list, at, pod.spec[list].find("name", found["name"].text())?, found)))
+        let found = host.spec[list].elements().enumerate();
+        found.filter_map(move |(at, found)| Some((list, at, pod.spec[list].named(found.name())?, found)))
     })
 }
 
 /// The host's list with the tenant's added. Of an existing toleration, only the seconds may change.
 fn tolerations(wanted: &[Value], found: &[Value]) -> Value {
-    let subject = |toleration: &Value| toleration.pick(&["key", "operator", "value", "effect"]);
+    let subject = |toleration: &Value| toleration.pick(&names!(Toleration: key, operator, value, effect));
     let mut merged = found.to_vec();
     for new in wanted.iter().filter(|toleration| !found.contains(toleration)) {
         match merged.iter_mut().find(|old| subject(old) == subject(new) && !wanted.contains(old)) {
@@ -158,22 +150,22 @@ fn tolerations(wanted: &[Value], found: &[Value]) -> Value {
 
 /// While gated, a pod may narrow its choice of nodes. That goes in the same patch as the gate's removal.
 fn gated(pod: &Object, host: &Object, diff: &mut Diff) {
-    let found = &host.spec["schedulingGates"];
+    let found = &host.spec[PodSpec::schedulingGates];
     let is_lifted = |name: &str| {
         marks::listed(&host.metadata, SENT_GATES).any(|sent| sent == name)
-            && pod.spec["schedulingGates"].find("name", name).is_none()
+            && pod.spec[PodSpec::schedulingGates].named(name).is_none()
     };
-    let left = found.items().iter().filter(|gate| !is_lifted(gate["name"].text())).cloned().collect();
+    let left = found.elements().filter(|gate| !is_lifted(gate.name())).cloned().collect();
     diff.compare("/spec/schedulingGates", &left, found);
 
-    let mut selector = host.spec["nodeSelector"].clone();
-    pod.spec["nodeSelector"].entries().for_each(|(key, value)| selector[key] = value.clone());
-    diff.compare("/spec/nodeSelector", &selector, &host.spec["nodeSelector"]);
+    let mut selector = host.spec[PodSpec::nodeSelector].clone();
+    pod.spec[PodSpec::nodeSelector].entries().for_each(|(key, value)| *selector.entry(key) = value.clone());
+    diff.compare("/spec/nodeSelector", &selector, &host.spec[PodSpec::nodeSelector]);
 
-    if let Some(wanted) = pod.spec["affinity"].get("nodeAffinity") {
-        let mut affinity = host.spec["affinity"].clone();
-        affinity["nodeAffinity"] = wanted.clone();
-        diff.compare("/spec/affinity", &affinity, &host.spec["affinity"]);
+    if let Some(wanted) = pod.spec[PodSpec::affinity].lookup(Affinity::nodeAffinity) {
+        let mut affinity = host.spec[PodSpec::affinity].clone();
+        affinity[Affinity::nodeAffinity] = wanted.clone();
+        diff.compare("/spec/affinity", &affinity, &host.spec[PodSpec::affinity]);
     }
 }
 

@@ -1,10 +1,11 @@
 //! `podsyncer.dev/wait-for-api`: containers that start their program only once the virtual API server is ready.
 
 use jiff::SignedDuration;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{CONTAINER_LISTS, Surroundings, helper};
-use crate::json::Json;
+use crate::fields::{Container, Exec, Json, Mount, PodSpec, Probe};
 use crate::{Object, Refusal, Settings, name};
 
 /// Annotation: the containers that wait, or `*`.
@@ -36,26 +37,23 @@ impl<'a> Request<'a> {
         let (names, resources) = (listed(CONTAINERS), listed(RESOURCES));
         if names.is_empty() {
             let is_meant = !resources.is_empty() || pod.metadata.annotation(TIMEOUT).is_some();
-            return if is_meant {
-                Err(invalid(CONTAINERS, "name the containers that wait, or \"*\""))
-            } else {
-                Ok(None)
-            };
+            let unnamed = || invalid(CONTAINERS, "name the containers that wait, or \"*\"");
+            return if is_meant { Err(unnamed()) } else { Ok(None) };
         }
-        let mut containers: Vec<&Value> = CONTAINER_LISTS.iter().flat_map(|list| pod.spec[list].items()).collect();
-        let is_known = |name: &str| name == "*" || containers.iter().any(|container| container["name"] == name);
+        let mut containers: Vec<&Value> = super::containers(&pod.spec).collect();
+        let is_known = |name: &str| name == "*" || containers.iter().any(|it| it[Container::name] == name);
         if let Some(unknown) = names.iter().find(|name| !is_known(name)) {
             return Err(invalid(CONTAINERS, &format!("the pod has no container {unknown:?}")));
         }
-        containers.retain(|container| names.contains(&"*") || names.contains(&container["name"].text()));
+        containers.retain(|container| names.contains(&"*") || names.contains(&container.name()));
 
         if let Some(bad) = resources.iter().find(|resource| resource.split('.').any(|part| name::label(part).is_err()))
         {
             return Err(invalid(RESOURCES, &format!("{bad:?} is not a resource, such as widgets.example.com")));
         }
         if let Some(blind) = containers.iter().find(|container| !resources.is_empty() && account(container).is_none()) {
-            let cause =
-                format!("the container {} mounts no service-account token, which discovery needs", blind["name"]);
+            let name = &blind[Container::name];
+            let cause = format!("the container {name} mounts no service-account token, which discovery needs");
             return Err(invalid(RESOURCES, &cause));
         }
         let seconds = pod.metadata.annotation(TIMEOUT).map_or(Ok(DEFAULT_SECONDS), |text| {
@@ -68,7 +66,7 @@ impl<'a> Request<'a> {
 
     /// An image's own entry point is unknown here, so only a container with a `command` can be wrapped.
     fn unwrappable(&self) -> impl Iterator<Item = &'a Value> {
-        self.containers.iter().copied().filter(|container| container["command"].is_blank())
+        self.containers.iter().copied().filter(|container| container[Container::command].is_blank())
     }
 }
 
@@ -77,7 +75,8 @@ fn invalid(annotation: &str, cause: &str) -> Refusal {
 }
 
 fn account(container: &Value) -> Option<&Value> {
-    container["volumeMounts"].items().iter().find(|mount| mount["mountPath"].text().trim_end_matches('/') == ACCOUNT)
+    let mut mounts = container[Container::volumeMounts].elements();
+    mounts.find(|mount| mount[Mount::mountPath].text().trim_end_matches('/') == ACCOUNT)
 }
 
 /// Adds the wait to a spec that still has virtual names.
@@ -96,12 +95,13 @@ pub(super) fn inject(
 
     let mut is_wrapped = false;
     for list in CONTAINER_LISTS {
-        let is_named = |own: &Value| request.containers.iter().any(|named| named["name"] == own["name"]);
-        for container in spec.items_mut(list).iter_mut().filter(|own| is_named(own) && !own["command"].is_blank()) {
-            let id = format!("{}/{}", pod.metadata.uid, container["name"].text());
+        let has_command = |own: &Value| !own[Container::command].is_blank();
+        let is_named = |own: &Value| request.containers.iter().any(|named| named.name() == own.name());
+        for container in spec.items_mut(list).iter_mut().filter(|own| is_named(own) && has_command(own)) {
+            let id = format!("{}/{}", pod.metadata.uid, container.name());
             wrap(container, &id, &terms);
             helper::mount(container, &authority, AUTHORITY);
-            if list == "containers" || container["restartPolicy"] == "Always" {
+            if list == PodSpec::containers.0 || container[Container::restartPolicy] == "Always" {
                 hold_probes(container, &id, request.seconds);
             }
             is_wrapped = true;
@@ -111,9 +111,9 @@ pub(super) fn inject(
         let arguments = [&["wait", ROLE][..], &terms, &["/dev/termination-log"]].concat();
         let mut waiter = helper::container(spec, image, ROLE, &arguments);
         helper::mount(&mut waiter, &authority, AUTHORITY);
-        waiter["volumeMounts"].list().extend(account(first).cloned());
+        waiter[Container::volumeMounts].list().extend(account(first).cloned());
         // As late as may be: the pod's network may depend on one of its sidecars.
-        let at = spec["initContainers"].items().iter().take_while(|other| other["name"] != first["name"]).count();
+        let at = spec[PodSpec::initContainers].elements().take_while(|other| other.name() != first.name()).count();
         helper::insert(spec, at, waiter)?;
     }
     if is_wrapped {
@@ -125,37 +125,38 @@ pub(super) fn inject(
 
 /// Puts the helper in front of the container's command.
 fn wrap(container: &mut Value, id: &str, terms: &[&str]) {
-    let report = container["terminationMessagePath"].as_str().unwrap_or("/dev/termination-log").to_owned();
+    let report = container[Container::terminationMessagePath].as_str().unwrap_or("/dev/termination-log").to_owned();
     let words = [&[INSTALLED, "wait", id], terms, &[&report]].concat();
-    container["command"].list().splice(..0, helper::literal(&words));
+    container[Container::command].list().splice(..0, helper::literal(&words));
     helper::mount_directory(container);
 }
 
 /// A kubelet runs no other probe, and calls no container ready, until the startup probe has passed.
 fn hold_probes(container: &mut Value, id: &str, seconds: i64) {
-    let number = |probe: &Value, field: &str, default: i64| probe[field].as_i64().unwrap_or(default);
-    let (mut probe, mut delay) = (container["startupProbe"].take(), 0);
-    if probe.is_null() && number(&container["livenessProbe"], "initialDelaySeconds", 0) > 0 {
+    // The API's numbers have 32 bits, so the sums below can't overflow.
+    let number = |value: &Value, default| i32::deserialize(value).map_or(default, i64::from);
+    let (mut probe, mut delay) = (container[Container::startupProbe].take(), 0);
+    if probe.is_null() && number(&container[Container::livenessProbe][Probe::initialDelaySeconds], 0) > 0 {
         // The wait may use up that delay, so the program is instead left alone until it is first found alive.
-        probe = container["livenessProbe"].clone();
-        delay = probe.remove("initialDelaySeconds").as_i64().unwrap_or_default();
+        probe = container[Container::livenessProbe].clone();
+        delay = number(&probe.remove(Probe::initialDelaySeconds), 0);
     } else if probe.is_null() {
         probe = json!({"exec": {}, "periodSeconds": PROBE_PERIOD, "timeoutSeconds": 5});
     }
     // A command might pass with no program running.
-    if let Some(exec) = probe.get_mut("exec") {
-        exec["command"].list().splice(..0, [INSTALLED, "started", id].map(Value::from));
+    if let Some(exec) = probe.lookup_mut(Probe::exec) {
+        exec[Exec::command].list().splice(..0, [INSTALLED, "started", id].map(Value::from));
     }
-    let period = number(&probe, "periodSeconds", 10).max(1);
-    let failures = number(&probe, "failureThreshold", 3) + (seconds + delay + period - 1) / period;
-    probe["failureThreshold"] = failures.min(i32::MAX.into()).into();
-    container["startupProbe"] = probe;
+    let period = number(&probe[Probe::periodSeconds], 10).max(1);
+    let failures = number(&probe[Probe::failureThreshold], 3) + (seconds + delay + period - 1) / period;
+    probe[Probe::failureThreshold] = failures.min(i32::MAX.into()).into();
+    container[Container::startupProbe] = probe;
 }
 
 /// Says which containers wait only before their first start.
 pub(super) fn warning(pod: &Object) -> Option<Refusal> {
     let request = Request::of(pod).ok()??;
-    let names: Vec<&str> = request.unwrappable().map(|container| container["name"].text()).collect();
+    let names: Vec<&str> = request.unwrappable().map(|container| container.name()).collect();
     let message = format!(
         "an init container waits up to {}s for {} in place of {}, which set no command; a restart will not wait",
         request.seconds,

@@ -1,12 +1,17 @@
 //! Brings a virtual Service's address and node ports into line with the host's.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use super::has_address;
-use crate::json::Json;
+use crate::fields::{Json, Port, ServiceSpec, names};
 use crate::{Object, Refusal};
 
-const ADDRESS_FIELDS: [&str; 4] = ["clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy"];
+const ADDRESS_FIELDS: [&str; 4] = names!(ServiceSpec: clusterIP, clusterIPs, ipFamilies, ipFamilyPolicy);
+
+/// The allocations that can't be changed in place.
+pub(super) const IMMUTABLE: [&str; 3] = names!(ServiceSpec: clusterIP, clusterIPs, healthCheckNodePort);
 
 /// Whether a field that the host objects to, such as `spec.ports[0].nodePort`, is an address or a port.
 pub fn is_allocation(field: &str) -> bool {
@@ -17,10 +22,12 @@ pub fn is_allocation(field: &str) -> bool {
 pub fn drop_rejected_allocations(mut wanted: Object, found: Option<&Object>, fields: &[String]) -> Object {
     for field in fields {
         let index = field.strip_prefix("spec.ports[").and_then(|rest| rest.split_once(']')?.0.parse::<usize>().ok());
-        if let Some(port) = index.and_then(|at| wanted.spec.items_mut("ports").get_mut(at)) {
-            port.set("nodePort", found.and_then(|found| twin(port, &found.spec)).map(|twin| twin["nodePort"].clone()));
+        if let Some(port) = index.and_then(|at| wanted.spec.items_mut(ServiceSpec::ports).get_mut(at)) {
+            let kept = found.and_then(|found| twin(port, &found.spec));
+            port.set(Port::nodePort, kept.map(|twin| twin[Port::nodePort].clone()));
         } else if field == "spec.healthCheckNodePort" {
-            wanted.spec.set("healthCheckNodePort", found.map(|found| found.spec["healthCheckNodePort"].clone()));
+            let kept = found.map(|found| found.spec[ServiceSpec::healthCheckNodePort].clone());
+            wanted.spec.set(ServiceSpec::healthCheckNodePort, kept);
         } else {
             ADDRESS_FIELDS[..3].iter().for_each(|field| drop(wanted.spec.remove(field)));
         }
@@ -34,46 +41,45 @@ pub fn aligned(spec: &Value, host: &Value) -> Value {
     if !has_address(&spec) || !has_address(host) {
         return spec;
     }
-    if spec["clusterIP"] != host["clusterIP"] || spec["clusterIPs"] != host["clusterIPs"] {
+    if names!(ServiceSpec: clusterIP, clusterIPs).iter().any(|field| spec[field] != host[field]) {
         for field in ADDRESS_FIELDS {
             spec.set(field, host[field].clone());
         }
     }
-    if matches!(spec["type"].text(), "NodePort" | "LoadBalancer") {
-        for port in spec.items_mut("ports") {
-            if let Some(node_port) = twin(port, host).and_then(|twin| twin.get("nodePort")) {
-                port["nodePort"] = node_port.clone();
+    if matches!(spec[ServiceSpec::type_].text(), "NodePort" | "LoadBalancer") {
+        for port in spec.items_mut(ServiceSpec::ports) {
+            if let Some(node_port) = twin(port, host).and_then(|twin| twin.lookup(Port::nodePort)) {
+                port[Port::nodePort] = node_port.clone();
             }
         }
     }
-    if !spec["healthCheckNodePort"].is_null() && !host["healthCheckNodePort"].is_null() {
-        spec["healthCheckNodePort"] = host["healthCheckNodePort"].clone();
+    if !spec[ServiceSpec::healthCheckNodePort].is_null() && !host[ServiceSpec::healthCheckNodePort].is_null() {
+        spec[ServiceSpec::healthCheckNodePort] = host[ServiceSpec::healthCheckNodePort].clone();
     }
     spec
 }
 
 fn twin<'a>(port: &Value, spec: &'a Value) -> Option<&'a Value> {
-    spec["ports"].items().iter().find(|twin| twin["port"] == port["port"] && twin["protocol"] == port["protocol"])
+    let is_same = |twin: &&Value| [Port::port, Port::protocol].iter().all(|&field| twin[field] == port[field]);
+    spec[ServiceSpec::ports].elements().find(is_same)
 }
 
 /// The addresses and node ports that a Service holds, as text.
 pub fn held(spec: &Value) -> Vec<String> {
-    let addresses = spec["clusterIPs"].items().iter().chain([&spec["clusterIP"]]).filter_map(Value::as_str);
-    let ports = spec["ports"].items().iter().map(|port| &port["nodePort"]).chain([&spec["healthCheckNodePort"]]);
+    let addresses = spec[ServiceSpec::clusterIPs].elements().chain([&spec[ServiceSpec::clusterIP]]).map(Json::text);
+    let ports = spec[ServiceSpec::ports].elements().map(|port| &port[Port::nodePort]);
+    let ports = ports.chain([&spec[ServiceSpec::healthCheckNodePort]]).filter_map(Value::as_u64);
     let addresses = addresses.filter(|address| !matches!(*address, "" | "None")).map(str::to_owned);
-    let mut held: Vec<String> = addresses.chain(ports.filter_map(|port| Some(port.as_u64()?.to_string()))).collect();
-    held.sort();
-    held.dedup();
-    held
+    Vec::from_iter(addresses.chain(ports.map(|port| port.to_string())).collect::<BTreeSet<_>>())
 }
 
 /// A spec that leaves every allocation to the server.
 pub fn unallocated(spec: &Value) -> Value {
     let mut spec = spec.clone();
-    for field in ["clusterIP", "clusterIPs", "healthCheckNodePort"] {
+    for field in IMMUTABLE {
         spec.remove(field);
     }
-    spec.items_mut("ports").iter_mut().for_each(|port| drop(port.remove("nodePort")));
+    spec.items_mut(ServiceSpec::ports).iter_mut().for_each(|port| drop(port.remove(Port::nodePort)));
     spec
 }
 

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::Pinned;
 use crate::descriptor::{Descriptor, Direction};
-use crate::json::Json;
+use crate::fields::{Endpoint, Json, PodIp, PodSpec, PodStatus, ServiceSpec, Slice, names};
 use crate::{HostName, Key, Meta, Object, Refusal, Settings, marks, resources};
 
 const SERVICE_NAME: &str = "kubernetes.io/service-name";
@@ -32,16 +32,16 @@ pub fn host_slice(settings: &Settings, original: &Object, service: &Key) -> Obje
     let mut copy =
         Object { metadata: marks::copy(settings, resources::ENDPOINT_SLICE, &original.metadata), ..Object::default() };
     attach(settings, &mut copy.metadata, service);
-    copy.copy_fields(original, &["addressType", "ports"]);
+    copy.copy_fields(original, &names!(Slice: addressType, ports));
     // The rest names objects of the virtual cluster.
-    let portable = |endpoint: &Value| endpoint.pick(&["addresses", "conditions", "hostname", "nodeName", "zone"]);
-    copy.rest.insert("endpoints".into(), original.field("endpoints").items().iter().map(portable).collect());
+    let portable = |endpoint: &Value| endpoint.pick(&names!(Endpoint: addresses, conditions, hostname, nodeName, zone));
+    copy.rest.insert(Slice::endpoints.0.into(), original.field(Slice::endpoints).elements().map(portable).collect());
     copy
 }
 
 /// Whether a Service with this spec takes traffic from beyond the cluster.
 pub fn is_exposed(spec: &Value) -> bool {
-    matches!(spec["type"].text(), "NodePort" | "LoadBalancer") || !spec["externalIPs"].is_blank()
+    matches!(spec[ServiceSpec::type_].text(), "NodePort" | "LoadBalancer") || !spec[ServiceSpec::externalIPs].is_blank()
 }
 
 /// Removes the endpoints that a slice may not name, and says which. An exposed Service that led anywhere but to
@@ -59,8 +59,8 @@ pub fn restrict(
         Err(_) => !exposed && ranges.is_empty(),
     };
     let mut removed = None;
-    slice.rest.get_mut("endpoints")?.list().retain(|endpoint| {
-        let refused = endpoint["addresses"].items().iter().find(|address| !is_allowed(address));
+    slice.rest.get_mut(Slice::endpoints.0)?.list().retain(|endpoint| {
+        let refused = endpoint[Endpoint::addresses].elements().find(|address| !is_allowed(address));
         removed = removed.take().or(refused.cloned());
         refused.is_none()
     });
@@ -69,15 +69,16 @@ pub fn restrict(
     } else {
         "the operator denies its range"
     };
-    removed.map(|address| Refusal::new(Refusal::POLICY, format!("the endpoint {address} gets no traffic: {rule}")))
+    removed.map(|address| Refusal::policy(format!("the endpoint {address} gets no traffic: {rule}")))
 }
 
 /// Whether a host pod has this address to itself.
 pub fn is_address_of(pod: &Object, address: IpAddr) -> bool {
-    let mut addresses = pod.status["podIPs"].items().iter().map(|one| &one["ip"]).chain([&pod.status["podIP"]]);
+    let mut addresses =
+        pod.status[PodStatus::podIPs].elements().map(|one| &one[PodIp::ip]).chain([&pod.status[PodStatus::podIP]]);
     addresses.any(|one| one.text().parse() == Ok(address))
-        && pod.spec["hostNetwork"] != true
-        && !crate::pod::is_finished(pod)
+        && pod.spec[PodSpec::hostNetwork] != true
+        && !PodStatus::is_terminal(&pod.status)
 }
 
 /// The name of the slice that leads to the virtual API server.

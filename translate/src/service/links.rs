@@ -6,7 +6,7 @@
 use serde_json::{Map, Value};
 
 use super::has_address;
-use crate::json::Json;
+use crate::fields::{Json, PodSpec, Port, ServiceSpec};
 use crate::{HostName, Object, Settings, marks};
 
 /// What pods get as `KUBERNETES_SERVICE_HOST`.
@@ -14,7 +14,7 @@ pub(crate) const API_HOST: &str = "kubernetes.default.svc";
 
 /// The namespace whose links a pod gets; empty for none.
 pub fn namespace_of<'a>(namespace: &'a str, spec: &Value) -> &'a str {
-    if spec["enableServiceLinks"] == false { "" } else { namespace }
+    if spec[PodSpec::enableServiceLinks] == false { "" } else { namespace }
 }
 
 /// The name of a namespace's ConfigMap.
@@ -36,8 +36,10 @@ pub fn config_map(
     services: impl Iterator<Item = Object>,
 ) -> Object {
     let mut data = Map::new();
-    for service in services.filter(|service| has_address(&service.spec) && !service.spec["clusterIP"].is_blank()) {
-        add(&mut data, &service.metadata.name, service.spec["clusterIP"].text(), service.spec["ports"].items());
+    for Object { metadata, spec, .. } in services {
+        if has_address(&spec) && !spec[ServiceSpec::clusterIP].is_blank() {
+            add(&mut data, &metadata.name, spec[ServiceSpec::clusterIP].text(), spec[ServiceSpec::ports].items());
+        }
     }
     add(&mut data, "kubernetes", api_address, &[serde_json::json!({"name": "https", "port": 443})]);
     data.insert("KUBERNETES_SERVICE_HOST".into(), API_HOST.into());
@@ -51,19 +53,18 @@ fn add(data: &mut Map<String, Value>, service: &str, address: &str, ports: &[Val
     let mut set = |suffix: &str, value: &str| data.insert(format!("{}_{suffix}", upper(service)), value.into());
     set("SERVICE_HOST", address);
     for (at, port) in ports.iter().enumerate() {
-        let (number, protocol) = (port["port"].to_string(), port["protocol"].as_str().unwrap_or("TCP"));
+        let (number, protocol) = (port[Port::port].to_string(), port[Port::protocol].as_str().unwrap_or("TCP"));
         let host = if address.contains(':') { format!("[{address}]") } else { address.to_owned() };
         let url = format!("{}://{host}:{number}", protocol.to_lowercase());
         if at == 0 {
             set("SERVICE_PORT", &number);
             set("PORT", &url);
         }
-        if !port["name"].is_blank() {
-            set(&format!("SERVICE_PORT_{}", upper(port["name"].text())), &number);
+        if !port[Port::name].is_blank() {
+            set(&format!("SERVICE_PORT_{}", upper(port.name())), &number);
         }
-        for (suffix, value) in
-            [("", url.as_str()), ("_PROTO", &protocol.to_lowercase()), ("_PORT", &number), ("_ADDR", address)]
-        {
+        let parts = [("", url.as_str()), ("_PROTO", &protocol.to_lowercase()), ("_PORT", &number), ("_ADDR", address)];
+        for (suffix, value) in parts {
             set(&format!("PORT_{number}_{protocol}{suffix}"), value);
         }
     }

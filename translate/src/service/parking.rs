@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{DESCRIPTOR, Pinned, addresses, has_address, host_service, keep_selecting};
 use crate::descriptor::Step;
-use crate::json::Json;
+use crate::fields::{Json, Port, ServiceSpec, names};
 use crate::{Object, Refusal, Settings, digest, marks};
 
 /// Annotation on a virtual Service: the spec to turn back to. Part of the stored format.
@@ -18,7 +18,7 @@ const PARKED: &str = "podsyncer.dev/parked";
 
 /// Whether the Service looks parked. It may be forged.
 pub fn is_parked(service: &Object) -> bool {
-    service.spec["type"] == "ExternalName" && service.metadata.annotations.contains_key(RESTORE)
+    service.spec[ServiceSpec::type_] == "ExternalName" && service.metadata.annotations.contains_key(RESTORE)
 }
 
 /// The Service as the tenant wrote it, even halfway through a repair. `host` is its copy.
@@ -43,17 +43,14 @@ fn seal(service: &Object, saved: &str) -> String {
 }
 
 fn is_plausible(spec: &Value) -> bool {
-    let is_object_or_absent = |value: &Value| value.is_null() || value.is_object();
-    let is_well_formed = spec.is_object()
-        && is_object_or_absent(&spec["selector"])
-        && spec["ports"].items().iter().all(Value::is_object);
-    is_well_formed && has_address(spec)
+    let (selector, mut ports) = (&spec[ServiceSpec::selector], spec[ServiceSpec::ports].elements());
+    spec.is_object() && (selector.is_null() || selector.is_object()) && ports.all(Value::is_object) && has_address(spec)
 }
 
 /// The first release kept no record. A spec that asks the host for nothing new is safe to turn back to.
 fn is_what_host_runs(settings: &Settings, service: &Object, spec: &Value, host: &Object) -> bool {
     if Pinned::of(&service.metadata.key()) == Some(Pinned::Api) {
-        return spec["type"] == "ClusterIP";
+        return spec[ServiceSpec::type_] == "ClusterIP";
     }
     let saved = Object { spec: addresses::aligned(spec, &host.spec), ..service.clone() };
     let wanted = keep_selecting(host_service(settings, &saved), Some(host));
@@ -85,7 +82,7 @@ pub(crate) fn warning(service: &Object) -> Option<Refusal> {
 
 /// Whether going from one spec to the other changes an immutable field.
 pub fn is_needed(from: &Value, to: &Value) -> bool {
-    ["clusterIP", "clusterIPs", "healthCheckNodePort"].iter().any(|field| from[field] != to[field])
+    addresses::IMMUTABLE.iter().any(|field| from[field] != to[field])
 }
 
 /// The JSON Patch that parks a Service.
@@ -93,12 +90,9 @@ pub fn park(service: &Object) -> Value {
     let mut annotations = service.metadata.annotations.clone();
     annotations.insert(RESTORE.into(), service.spec.to_string());
     let mut spec = json!({"type": "ExternalName", "externalName": "changing-address.invalid"});
-    spec.set("selector", service.spec["selector"].clone());
-    spec["ports"] = service.spec["ports"]
-        .items()
-        .iter()
-        .map(|port| port.pick(&["name", "port", "protocol", "targetPort"]))
-        .collect();
+    spec.set(ServiceSpec::selector, service.spec[ServiceSpec::selector].clone());
+    let unallocated = |port: &Value| port.pick(&names!(Port: name, port, protocol, targetPort));
+    spec[ServiceSpec::ports] = service.spec[ServiceSpec::ports].elements().map(unallocated).collect();
     rewrite(service, &json!(annotations), &spec)
 }
 

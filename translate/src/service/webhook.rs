@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Pinned, addresses, has_address};
-use crate::json::Json;
+use crate::fields::{Admission, AnyObject, Json, Metadata, ServiceSpec, names};
 use crate::{Meta, Object, Settings, marks, name, resources};
 
 /// The name of the webhook's configuration in the virtual cluster.
@@ -28,43 +28,39 @@ pub fn webhooks(url: &str, ca_bundle: &str) -> Value {
 
 /// The Service of an admission request, if it needs an address. `suffix` completes a `generateName`.
 pub fn candidate(request: &Value, suffix: &str) -> Option<Object> {
-    let (object, namespace) = (&request["object"], request["namespace"].text());
-    let name = match (object["metadata"]["name"].text(), object["metadata"]["generateName"].text()) {
+    let (object, namespace) = (&request[Admission::object], request[Admission::namespace].text());
+    let sent = &object[AnyObject::metadata];
+    let name = match (sent.name(), sent[Metadata::generateName].text()) {
         ("", "") => return None,
         ("", prefix) => prefix.chars().take(63 - suffix.len()).chain(suffix.chars()).collect(),
         (name, _) => name.to_owned(),
     };
     // Validation comes after this call, so nothing in the request is known to be valid.
     let metadata = Meta { name: name::label(&name).ok()?, namespace: name::label(namespace).ok()?, ..Meta::default() };
-    let spec = &object["spec"];
-    let is_wanted =
-        request["operation"] == "CREATE" && request["dryRun"] != true && spec.is_object() && has_address(spec);
-    (is_wanted && spec["ports"].items().iter().all(Value::is_object)).then(|| Object {
-        metadata,
-        spec: spec.clone(),
-        ..Object::default()
-    })
+    let spec = &object[AnyObject::spec];
+    let is_wanted = request[Admission::operation] == "CREATE"
+        && request[Admission::dryRun] != true
+        && spec.is_object()
+        && has_address(spec);
+    (is_wanted && spec[ServiceSpec::ports].elements().all(Value::is_object))
+        .then(|| Object::new(metadata, spec.clone()))
 }
 
 /// The host Service that holds an address and ports for a create that may yet fail. It carries no traffic.
 pub fn reservation(settings: &Settings, service: &Object) -> Object {
     let spec = &service.spec;
-    let mut reserved = spec.pick(&["ports", "clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy"]);
-    let has_node_ports = spec["type"] == "NodePort"
-        || (spec["type"] == "LoadBalancer" && spec["allocateLoadBalancerNodePorts"] != false);
-    reserved["type"] = if has_node_ports { "NodePort" } else { "ClusterIP" }.into();
-    Object {
-        metadata: marks::copy(settings, resources::SERVICE, &service.metadata),
-        spec: reserved,
-        ..Object::default()
-    }
+    let mut reserved = spec.pick(&names!(ServiceSpec: ports, clusterIP, clusterIPs, ipFamilies, ipFamilyPolicy));
+    let has_node_ports = spec[ServiceSpec::type_] == "NodePort"
+        || (spec[ServiceSpec::type_] == "LoadBalancer" && spec[ServiceSpec::allocateLoadBalancerNodePorts] != false);
+    reserved[ServiceSpec::type_] = if has_node_ports { "NodePort" } else { "ClusterIP" }.into();
+    Object::new(marks::copy(settings, resources::SERVICE, &service.metadata), reserved)
 }
 
 /// The JSON Patch that gives the new Service its name and what the host reserved.
 pub fn patch(service: &Object, host: &Object) -> Value {
     let mut spec = addresses::aligned(&service.spec, &host.spec);
     if Pinned::of(&service.metadata.key()).is_none() {
-        spec.set("ipFamilyPolicy", service.spec["ipFamilyPolicy"].clone());
+        spec.set(ServiceSpec::ipFamilyPolicy, service.spec[ServiceSpec::ipFamilyPolicy].clone());
     }
     json!([
         {"op": "add", "path": "/metadata/name", "value": service.metadata.name},

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::Direction;
 use super::protocol::{Outcome, Record, Report};
 use crate::Object;
-use crate::json::Json;
+use crate::fields::{Json, SyncStatus};
 
 /// Each pod of a Job may have a location of its own, so the longest quiet ones make room.
 const MOST_LOCATIONS: usize = 200;
@@ -67,14 +67,13 @@ impl Location {
 }
 
 fn locations(definition: &Object) -> Vec<Location> {
-    definition.status["locations"].items().iter().filter_map(|entry| Location::deserialize(entry).ok()).collect()
+    definition.status[SyncStatus::locations].elements().filter_map(|entry| Location::deserialize(entry).ok()).collect()
 }
 
 /// Whether a pod has got as far as running with this location.
 pub(crate) fn has_run(definition: &Object, repository: &str) -> bool {
-    locations(definition)
-        .iter()
-        .any(|it| it.repository == repository && (it.last_restore.is_some() || it.last_backup.is_some()))
+    let mut all = locations(definition).into_iter();
+    all.any(|it| it.repository == repository && (it.last_restore.is_some() || it.last_backup.is_some()))
 }
 
 /// The merge patch that adds what `pod` reported of one location, and the failures that it is the first to show.

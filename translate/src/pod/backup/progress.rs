@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::json::Json;
+use crate::fields::{Condition, ContainerStatus, Ended, Json, PodStatus, State};
 use crate::pod::{helper, is_finished};
 use crate::volume_sync::protocol::{Outcome, Record, Report};
 use crate::volume_sync::{self, Direction};
@@ -56,9 +56,8 @@ pub(in crate::pod) fn trouble(host: &Object) -> Option<Refusal> {
 
 /// A kubelet gives no time for a container that it lost track of, nor says whether that one had started.
 fn lost_at(host: &Object) -> Option<Timestamp> {
-    let conditions = &host.status["conditions"];
-    conditions.find("type", "Initialized").filter(|condition| condition["status"] == "True")?;
-    conditions.items().iter().filter_map(|condition| condition["lastTransitionTime"].text().parse().ok()).max()
+    let time = |condition: &Value| condition[Condition::lastTransitionTime].text().parse().ok();
+    host.status[PodStatus::conditions].elements().filter_map(time).max().filter(|_| host.status.is_true("Initialized"))
 }
 
 /// Whether `other` may yet save data to a location that the new pod `host` is about to restore from.
@@ -80,13 +79,14 @@ impl Mark {
     }
 
     fn entry<'a>(&self, host: &'a Object, direction: Direction) -> &'a Value {
-        host.status["initContainerStatuses"].find("name", &helper::name(&self.role(direction))).unwrap_or(&Value::Null)
+        let name = helper::name(&self.role(direction));
+        host.status[PodStatus::initContainerStatuses].named(&name).unwrap_or(&Value::Null)
     }
 
     /// The name of a container, if it is running. Its log then has its reports so far.
     pub fn running<'a>(&self, host: &'a Object, direction: Direction) -> Option<&'a str> {
         let entry = self.entry(host, direction);
-        entry["state"].get("running").map(|_| entry["name"].text())
+        entry[ContainerStatus::state].lookup(State::running).map(|_| entry.name())
     }
 
     /// The reports of the containers that have ended. One that was killed could not say so itself.
@@ -94,20 +94,20 @@ impl Mark {
         let mut reports = Vec::new();
         for direction in [Direction::Restore, Direction::Backup] {
             let entry = self.entry(host, direction);
-            for (state, is_latest) in [("lastState", false), ("state", true)] {
-                let end = &entry[state]["terminated"];
+            for (state, is_latest) in [(ContainerStatus::lastState, false), (ContainerStatus::state, true)] {
+                let end = &entry[state][State::terminated];
                 let (said, last): (Vec<_>, _) =
-                    (Report::all_in(end["message"].text()).collect(), is_latest && is_stopping(host));
-                let is_cut_short = end["exitCode"] != 0 && !said.iter().any(|report| report.last);
+                    (Report::all_in(end[Ended::message].text()).collect(), is_latest && is_stopping(host));
+                let is_cut_short = end[Ended::exitCode] != 0 && !said.iter().any(|report| report.last);
                 reports.extend(said);
+                let time = end[Ended::finishedAt].text().parse().ok();
                 // A restore that is stopped along with its pod has lost nothing.
-                if let Some(time) =
-                    end["finishedAt"].text().parse().ok().or_else(|| lost_at(host).filter(|_| last && end.is_object()))
+                if let Some(time) = time.or_else(|| lost_at(host).filter(|_| last && end.is_object()))
                     && is_cut_short
                     && !(last && direction == Direction::Restore)
                 {
-                    let cause =
-                        format!("its container was killed ({}, exit code {})", end["reason"].text(), end["exitCode"]);
+                    let (reason, code) = (end[Ended::reason].text(), &end[Ended::exitCode]);
+                    let cause = format!("its container was killed ({reason}, exit code {code})");
                     reports.push(failure(direction, last, time, cause));
                 }
             }

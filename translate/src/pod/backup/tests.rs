@@ -1,5 +1,5 @@
 use super::*;
-use crate::pod::{Memory, Step, View, host_pod, names, needs, plan, skew};
+use crate::pod::{Memory, Step, View, host_pod, needs, plan, skew};
 use crate::resources;
 use crate::testing::{merged, object, pod, settings, surroundings};
 
@@ -42,7 +42,7 @@ fn containers_are_placed_as_asked() {
         (json!({"volume": "absent"}), &["seed", "migrate"], None),
     ] {
         let host = translated(&spec, &pod).unwrap();
-        assert_eq!(names(&host.spec["initContainers"]).collect::<Vec<_>>(), wanted, "{spec}");
+        assert_eq!(crate::testing::names(&host.spec["initContainers"]).collect::<Vec<_>>(), wanted, "{spec}");
         assert_eq!(host.spec["terminationGracePeriodSeconds"].as_i64(), grace, "{spec}");
     }
 }

@@ -3,8 +3,8 @@
 
 use serde_json::{Value, json};
 
-use crate::json::Json;
-use crate::pod::{CONTAINER_LISTS, references, update};
+use crate::fields::{AnyObject, Container, ContainerStatus, Json, PodStatus};
+use crate::pod::{STATUS_LISTS, references, update};
 use crate::{Object, Settings};
 
 /// Each field in which the host pod lags behind its original: a JSON pointer into it, and the value in force.
@@ -12,12 +12,12 @@ pub(super) fn lagging(settings: &Settings, pod: &Object, host: &Object) -> Vec<(
     let mut fields: Vec<_> =
         update::unsent(settings, pod, host).found().map(|(at, value)| (at.to_owned(), value.clone())).collect();
     // The host's API server took a resize, but its node has no room for it.
-    if host.status["conditions"].find("type", "PodResizePending").is_some() || host.status["resize"] == "Infeasible" {
-        for (list, statuses) in CONTAINER_LISTS.into_iter().zip(["initContainerStatuses", "containerStatuses"]) {
-            for (at, container) in host.spec[list].items().iter().enumerate() {
+    if host.status.condition("PodResizePending").is_some() || host.status[PodStatus::resize] == "Infeasible" {
+        for &(statuses, list) in &STATUS_LISTS[..2] {
+            for (at, container) in host.spec[list].elements().enumerate() {
                 let running =
-                    host.status[statuses].find("name", container["name"].text()).and_then(|it| it.get("resources"));
-                fields.extend(running.map(|running| (format!("/spec/{list}/{at}/resources"), running.clone())));
+                    host.status[statuses].named(container.name()).and_then(|it| it.lookup(ContainerStatus::resources));
+                fields.extend(running.map(|running| (format!("/spec/{}/{at}/resources", list.0), running.clone())));
             }
         }
     }
@@ -35,19 +35,15 @@ pub(super) fn restrict(settings: &Settings, pod: &Object, host: &Object, mut cop
         // The host may have added containers, so one is found by its name.
         let holder = match parent.split('/').collect::<Vec<_>>()[..] {
             ["", "spec", list, at] => {
-                let name = at.parse().map_or(&Value::Null, |at: usize| &host.spec[list][at]["name"]);
-                json["spec"].items_mut(list).iter_mut().find(|container| container["name"] == *name)
+                let name = at.parse().map_or(&Value::Null, |at: usize| &host.spec[list][at][Container::name]);
+                json[AnyObject::spec].items_mut(list).iter_mut().find(|container| container[Container::name] == *name)
             }
             _ => json.pointer_mut(parent),
         };
         let (Some(Value::Object(holder)), field) = (holder, field.replace("~1", "/").replace("~0", "~")) else {
             continue;
         };
-        if value.is_null() {
-            holder.remove(&field)
-        } else {
-            holder.insert(field, value)
-        };
+        drop(if value.is_null() { holder.remove(&field) } else { holder.insert(field, value) });
     }
     serde_json::from_value(json).unwrap_or(copy)
 }

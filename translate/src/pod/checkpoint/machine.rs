@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::stand_in::{self, HandOver, StandIn};
 use super::{is_wanted, refusal, saved};
-use crate::json::Json;
+use crate::fields::{Json, PodSpec, PodStatus};
 use crate::pod::plan::runs;
 use crate::pod::{Memory, is_finished, token};
 use crate::{Deletion, Meta, Object, Refusal, Settings, marks};
@@ -151,7 +151,7 @@ fn upkeep(view: &View, saved: &Meta) -> Option<Step> {
 
     // A pod that always restarts has no end to run to. If it has stopped, its kubelet evicted or rejected it.
     let last = host.or(view.memory.last_host.as_deref().filter(is_its));
-    let ran_to_its_end = last.filter(|last| last.spec["restartPolicy"] != "Always").is_some_and(|last| {
+    let ran_to_its_end = last.filter(|last| last.spec[PodSpec::restartPolicy] != "Always").is_some_and(|last| {
         if host.is_none() || last.metadata.is_deleting() { view.memory.finished_first(last) } else { is_finished(last) }
     });
     let is_handing_over = host.and_then(|host| StandIn::of(&host.metadata)?.hand_over).is_some();
@@ -180,8 +180,9 @@ fn upkeep(view: &View, saved: &Meta) -> Option<Step> {
 
 /// Whether a checkpoint is due to be written.
 fn save(view: &View) -> Option<Step> {
-    let pod = view.pod().filter(|pod| is_wanted(&pod.metadata) && !is_over(pod) && pod.status["phase"] == "Running")?;
-    let host = view.host.filter(|host| runs(host, pod) && !is_over(host))?;
+    let pod = view.pod().filter(|pod| is_wanted(&pod.metadata) && !is_over(pod))?;
+    let host =
+        view.host.filter(|host| runs(host, pod) && !is_over(host) && pod.status[PodStatus::phase] == "Running")?;
     let limit = view.settings.checkpoints.count;
     Some(match view.saved {
         Some(saved) if saved::is_current(view.settings, saved, pod, host) => return None,
@@ -208,10 +209,10 @@ fn standing_in(view: &View, host: &Object, mut mark: StandIn) -> Step {
         // Without its parent it is an orphan like any other: the pod's plan counts down, and asks once more.
         let Some(pod) = pod else { return Step::Rest };
         let controller = pod.metadata.controller();
-        let node = &host.spec["nodeName"];
+        let node = &host.spec[PodSpec::nodeName];
         if is_over(pod) {
             retire()
-        } else if *node == pod.spec["nodeName"] || is_finished(host) {
+        } else if *node == pod.spec[PodSpec::nodeName] || is_finished(host) {
             Step::Adopt(stand_in::adoption(pod, &host.metadata))
         } else if node.is_blank() && now < mark.since.saturating_add(SCHEDULING_SECONDS) {
             again

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, json};
 
 use super::{accepted, refusal, stand_in};
-use crate::json::Json;
+use crate::fields::{Config, Json, PodSpec, names};
 use crate::pod::{Surroundings, admit, needs, references, scheduling, translate};
 use crate::{HostName, Key, Meta, Object, Refusal, Settings, digest, marks};
 
@@ -36,8 +36,7 @@ pub fn name(settings: &Settings, pod: &Key) -> HostName {
 
 /// The virtual pod that a host Secret is the checkpoint of, if it is one.
 pub fn pod_key(settings: &Settings, secret: &Meta) -> Option<Key> {
-    let key = Key::new(secret.label(marks::NAMESPACE)?, secret.annotation(marks::NAME)?);
-    (name(settings, &key).as_str() == secret.name).then_some(key)
+    marks::recorded_key(secret).filter(|key| name(settings, key).as_str() == secret.name)
 }
 
 /// Whether a checkpoint was made from the pod as it is now, on both sides.
@@ -46,7 +45,7 @@ pub(super) fn is_current(settings: &Settings, secret: &Meta, pod: &Object, host:
 }
 
 fn source(settings: &Settings, pod: &Object, host: &Object) -> String {
-    let spec: Vec<_> = pod.spec.entries().filter(|(field, _)| *field != "ephemeralContainers").collect();
+    let spec: Vec<_> = pod.spec.entries().filter(|(field, _)| *field != PodSpec::ephemeralContainers.0).collect();
     let rules = json!([settings.helper_image, settings.shaping.image_rewrites, settings.checkpoints.bytes]);
     let mut parts = json!([pod.metadata.uid, pod.metadata.labels, pod.metadata.annotations, spec, rules]);
     parts.list().extend(accepted::lagging(settings, pod, host).into_iter().map(|field| json!(field)));
@@ -55,27 +54,22 @@ fn source(settings: &Settings, pod: &Object, host: &Object) -> String {
 
 /// The checkpoint of a pod that runs as `host`, which must be whole and not from a cache.
 pub fn save(settings: &Settings, around: &Surroundings, pod: &Object, host: &Object) -> Result<Object, Refusal> {
-    let (meta, node, mut unbound) = (&pod.metadata, pod.spec["nodeName"].text(), pod.clone());
-    unbound.spec.remove("ephemeralContainers");
+    let (meta, node, mut unbound) = (&pod.metadata, pod.spec[PodSpec::nodeName].text(), pod.clone());
+    unbound.spec.remove(PodSpec::ephemeralContainers);
     if !scheduling::is_pinned(&host.spec, node) {
-        unbound.spec.remove("nodeName");
+        unbound.spec.remove(PodSpec::nodeName);
     }
     let copy = translate(settings, around, &unbound).map_err(|cause| refusal(&cause.message))?;
     let mut copy = accepted::restrict(settings, pod, host, copy);
     needs::record(&mut copy.metadata, references::in_spec(&unbound.spec));
 
-    let mut metadata = marks::own(settings, &name(settings, &meta.key()));
-    metadata.labels.insert(marks::NAMESPACE.into(), meta.namespace.clone());
-    metadata.annotate(marks::NAME, &meta.name);
+    let mut metadata = marks::own_for(settings, &name(settings, &meta.key()), meta);
     metadata.annotate(marks::UID, &meta.uid);
     metadata.annotate(SOURCE, source(settings, pod, host));
     needs::record(&mut metadata, needs::listed(&copy.metadata));
 
-    let original = Object {
-        metadata: Meta { namespace: meta.namespace.clone(), labels: meta.labels.clone(), ..Meta::default() },
-        spec: pod.spec.pick(&["priorityClassName", "serviceAccountName"]),
-        ..Object::default()
-    };
+    let original = Meta { namespace: meta.namespace.clone(), labels: meta.labels.clone(), ..Meta::default() };
+    let original = Object::new(original, pod.spec.pick(&names!(PodSpec: priorityClassName, serviceAccountName)));
     let json = json!(Checkpoint { version: VERSION, node: node.into(), original, pod: copy }).to_string();
     let (size, limit) = (json.len(), settings.checkpoints.bytes);
     if size > limit {
@@ -88,7 +82,7 @@ pub fn save(settings: &Settings, around: &Surroundings, pod: &Object, host: &Obj
 /// The stand-in for the checkpoint in `secret`, if today's policy admits it.
 pub fn restore(settings: &Settings, secret: &Object, now: Timestamp) -> Result<Object, Refusal> {
     let unusable = |cause: String| Refusal::new(Refusal::UNSUPPORTED, format!("the checkpoint {cause}"));
-    let bytes = STANDARD.decode(secret.field("data")[KEY].text()).unwrap_or_default();
+    let bytes = STANDARD.decode(secret.field(Config::data)[KEY].text()).unwrap_or_default();
     let json: serde_json::Value = serde_json::from_slice(&bytes).map_err(|_| unusable("is not JSON".into()))?;
     if json["version"] != VERSION {
         return Err(unusable(format!("has format {}, and this release reads {VERSION}", json["version"])));

@@ -7,12 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{ADOPTED, STAND_IN};
-use crate::json::Json;
-use crate::pod::{is_finished, names};
+use crate::fields::{Container, ContainerStatus, Ended, Json, PodSpec, PodStatus, State};
+use crate::pod::{STATUS_LISTS, is_finished};
 use crate::{Meta, Object};
-
-const STATUS_LISTS: [(&str, &str); 2] =
-    [("initContainerStatuses", "initContainers"), ("containerStatuses", "containers")];
 
 /// A stand-in that has not been adopted.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -52,10 +49,8 @@ impl StandIn {
 impl HandOver {
     /// Whether the controller has made up for the parent. `pods` are those that it has now, but for the parent.
     pub(super) fn is_done(&self, pods: &[Object]) -> bool {
-        let is_ready =
-            |pod: &Object| pod.status["conditions"].find("type", "Ready").is_some_and(|it| it["status"] == "True");
         // All of them, since several stand-ins may be waiting on the same controller.
-        live(pods).count() > self.others && live(pods).all(is_ready)
+        live(pods).count() > self.others && live(pods).all(|pod| pod.status.is_true("Ready"))
     }
 }
 
@@ -90,43 +85,46 @@ impl History {
 
     /// Makes the stand-in's `status` follow on from the pod's, as if its containers had been restarted.
     pub fn carry_forward(&self, pod: &Object, status: &mut Value) {
-        for (list, containers) in STATUS_LISTS {
+        for &(list, containers) in &STATUS_LISTS[..2] {
             for entry in status.items_mut(list) {
-                let earlier = self.starts.get(entry["name"].text()).copied().unwrap_or_default();
-                entry["restartCount"] =
-                    entry["restartCount"].as_u64().unwrap_or_default().saturating_add(earlier).into();
-                let name = entry["name"].text();
-                let is_final = |shown: &&Value| is_final(pod, pod.spec[containers].find("name", name), shown);
-                if let Some(shown) = pod.status[list].find("name", name).filter(is_final)
-                    && entry["state"].get("terminated").is_none()
+                let earlier = self.starts.get(entry.name()).copied().unwrap_or_default();
+                entry[ContainerStatus::restartCount] = restarts(entry).saturating_add(earlier).into();
+                let name = entry.name();
+                let is_final = |shown: &&Value| is_final(pod, pod.spec[containers].named(name), shown);
+                if let Some(shown) = pod.status[list].named(name).filter(is_final)
+                    && entry[ContainerStatus::state].lookup(State::terminated).is_none()
                 {
                     entry.clone_from(shown);
                 }
             }
         }
-        status.set("startTime", pod.status["startTime"].clone());
-        if status["phase"] == "Pending" {
-            status["phase"] = pod.status["phase"].clone();
+        status.set(PodStatus::startTime, pod.status[PodStatus::startTime].clone());
+        if status[PodStatus::phase] == "Pending" {
+            status[PodStatus::phase] = pod.status[PodStatus::phase].clone();
         }
     }
 }
 
+fn restarts(entry: &Value) -> u64 {
+    entry[ContainerStatus::restartCount].as_u64().unwrap_or_default()
+}
+
 /// Whether an API server would refuse to show this container as running again.
 fn is_final(pod: &Object, container: Option<&Value>, shown: &Value) -> bool {
-    let Some(end) = shown["state"].get("terminated") else { return false };
-    match container.and_then(|it| it.get("restartPolicy")).unwrap_or(&pod.spec["restartPolicy"]).text() {
+    let Some(end) = shown[ContainerStatus::state].lookup(State::terminated) else { return false };
+    let own = container.and_then(|it| it.lookup(Container::restartPolicy));
+    match own.unwrap_or(&pod.spec[PodSpec::restartPolicy]).text() {
         "Never" => true,
-        "OnFailure" => end["exitCode"] == 0,
+        "OnFailure" => end[Ended::exitCode] == 0,
         _ => false,
     }
 }
 
 /// The merge patch that makes a stand-in the host pod of `pod`.
 pub(super) fn adoption(pod: &Object, host: &Meta) -> Value {
-    let entries = STATUS_LISTS.iter().flat_map(|(list, _)| pod.status[list].items());
-    let starts =
-        entries.map(|entry| (entry["name"].text().to_owned(), entry["restartCount"].as_u64().unwrap_or(0) + 1));
-    let debugged = names(&pod.status["ephemeralContainerStatuses"]).map(str::to_owned).collect();
+    let entries = STATUS_LISTS[..2].iter().flat_map(|&(list, _)| pod.status[list].items());
+    let starts = entries.map(|entry| (entry.name().to_owned(), restarts(entry).saturating_add(1)));
+    let debugged = pod.status[PodStatus::ephemeralContainerStatuses].elements().map(|it| it.name().into()).collect();
     let history = json!(History { starts: starts.collect(), debugged }).to_string();
     json!({"metadata": {"uid": host.uid, "annotations": {STAND_IN: null, ADOPTED: history}}})
 }

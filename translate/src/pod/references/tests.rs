@@ -124,3 +124,10 @@ fn operator_can_allow_what_is_refused() {
     assert_eq!(check_spec(&policy, &spec), Ok(()));
     assert!(check_spec(&policy, &json!({"runtimeClassName": "runc"})).is_err());
 }
+
+#[test]
+fn every_path_is_in_the_schema() {
+    use crate::tests::schema::assert_exist;
+    assert_exist("PodSpec", IN_SPEC.iter().map(|(_, path)| *path));
+    assert_exist("Container", IN_CONTAINER.iter().map(|(_, path)| *path));
+}

@@ -13,7 +13,9 @@ fn confined() -> Value {
 
 /// The loosest level that refuses a spec, with its message.
 fn refused_from(spec: &Value) -> Option<(Level, String)> {
-    NAMES.into_iter().find_map(|(level, _)| Some((level, check(level, &Strings::new(), spec).err()?.message)))
+    [Level::Privileged, Level::Baseline, Level::Restricted]
+        .into_iter()
+        .find_map(|level| Some((level, check(level, &Strings::new(), spec).err()?.message)))
 }
 
 #[test]
@@ -113,4 +115,11 @@ fn helper_passes_the_restricted_level_and_an_exempt_namespace_passes_any() {
     assert!(translate(&settings, json!({"hostPID": true})).is_err());
     settings.policy.exempt_namespaces = vec!["shop".into()];
     assert!(translate(&settings, json!({"hostPID": true})).is_ok());
+}
+
+#[test]
+fn every_path_is_in_the_schema() {
+    use crate::tests::schema::assert_exist;
+    assert_exist("PodSpec", POD.iter().chain(POD_AND_CONTAINER).map(|(_, path, _)| *path));
+    assert_exist("Container", CONTAINER.iter().chain(POD_AND_CONTAINER).map(|(_, path, _)| *path));
 }

@@ -2,30 +2,23 @@
 
 use serde_json::{Value, json};
 
-use crate::json::{Json, each_mut};
-use crate::pod::{CONTAINER_LISTS, Memory, Task, ephemeral, images};
+use crate::fields::{Condition, Container, ContainerStatus, Field, Json, PodSpec, PodStatus, Resources, State};
+use crate::pod::{Memory, STATUS_LISTS, Task, ephemeral, has_container, images};
 use crate::{Object, Settings};
 
-const EPHEMERAL: &str = "ephemeralContainerStatuses";
-
-/// Each list of statuses, and the list of containers that it describes.
-pub(super) const LISTS: [(&str, &str); 3] = [
-    ("initContainerStatuses", "initContainers"),
-    ("containerStatuses", "containers"),
-    (EPHEMERAL, "ephemeralContainers"),
-];
+const EPHEMERAL: Field = PodStatus::ephemeralContainerStatuses;
 
 /// Drops the statuses of the host's own containers, and the mounts and resources that it gave the tenant's.
 pub(super) fn keep_tenants(settings: &Settings, pod: &Object, host: &Object, status: &mut Value) {
-    for (statuses, containers) in LISTS {
+    for (statuses, containers) in STATUS_LISTS {
         let mut list = status.remove(statuses);
         list.list().retain_mut(|entry| {
-            let name = entry["name"].text();
-            let is_hosts = statuses == EPHEMERAL && !ephemeral::is_on_host(host, name);
-            let container = pod.spec[containers].find("name", name).filter(|_| !is_hosts);
+            let name = entry.name();
+            let is_hosts = statuses.0 == EPHEMERAL.0 && !ephemeral::is_on_host(host, name);
+            let container = pod.spec[containers].named(name).filter(|_| !is_hosts);
             let Some(container) = container else { return false };
             hide_additions(container, entry);
-            images::hide(settings, container, containers, host, entry);
+            images::hide(settings, container, containers.0, host, entry);
             true
         });
         status.set(statuses, list);
@@ -33,45 +26,45 @@ pub(super) fn keep_tenants(settings: &Settings, pod: &Object, host: &Object, sta
 }
 
 fn hide_additions(container: &Value, entry: &mut Value) {
-    let mut mounts = entry.remove("volumeMounts");
-    mounts.list().retain(|mount| container["volumeMounts"].find("name", mount["name"].text()).is_some());
-    entry.set("volumeMounts", mounts);
+    let mut mounts = entry.remove(ContainerStatus::volumeMounts);
+    mounts.list().retain(|mount| container[Container::volumeMounts].named(mount.name()).is_some());
+    entry.set(ContainerStatus::volumeMounts, mounts);
 
-    let keep_asked = |holder: &mut Value, field: &str, bound: &str| {
+    let keep_asked = |holder: &mut Value, field: Field, bound: Field| {
         let mut amounts = holder.remove(field);
         if let Some(amounts) = amounts.as_object_mut() {
-            amounts.retain(|resource, _| container["resources"][bound].get(resource).is_some());
+            amounts.retain(|resource, _| container[Container::resources][bound].get(resource).is_some());
         }
         holder.set(field, amounts);
     };
-    keep_asked(entry, "allocatedResources", "requests");
-    each_mut(entry, &["resources"], &mut |resources| {
-        keep_asked(resources, "requests", "requests");
-        keep_asked(resources, "limits", "limits");
-    });
+    keep_asked(entry, ContainerStatus::allocatedResources, Resources::requests);
+    if let Some(resources) = entry.lookup_mut(ContainerStatus::resources) {
+        keep_asked(resources, Resources::requests, Resources::requests);
+        keep_asked(resources, Resources::limits, Resources::limits);
+    }
 }
 
 /// Takes the host's containers out of a message such as `containers with unready status: [app proxy]`.
 pub(super) fn hide_in_condition(pod: &Object, condition: &mut Value) {
-    let message = condition.get("message").map_or("", Json::text);
+    let message = condition.lookup(Condition::message).map_or("", Json::text);
     if !message.starts_with("containers with ") {
         return;
     }
-    let is_tenants = |name: &&str| CONTAINER_LISTS.iter().any(|list| pod.spec[list].find("name", name).is_some());
+
     let clauses = message.split(", ").filter_map(|clause| {
         let (lead, names) = clause.strip_suffix(']')?.split_once('[')?;
-        let names: Vec<&str> = names.split(' ').filter(is_tenants).collect();
+        let names: Vec<&str> = names.split(' ').filter(|name| has_container(&pod.spec, name)).collect();
         (!names.is_empty()).then(|| format!("{lead}[{}]", names.join(" ")))
     });
     let message = clauses.collect::<Vec<_>>().join(", ");
-    condition.set("message", message);
+    condition.set(Condition::message, message);
 }
 
 /// Adds a status for each ephemeral container that was refused, or lost with an earlier host pod.
 pub(super) fn add_refused(memory: &Memory, pod: &Object, host: &Object, status: &mut Value) {
-    for container in pod.spec["ephemeralContainers"].items() {
-        let name = container["name"].text();
-        let shown = pod.status[EPHEMERAL].find("name", name).cloned();
+    for container in pod.spec[PodSpec::ephemeralContainers].items() {
+        let name = container.name();
+        let shown = pod.status[EPHEMERAL].named(name).cloned();
         let entry = if ephemeral::refusal(pod, name).is_some() {
             shown
         } else if ephemeral::is_on_host(host, name) {
@@ -87,7 +80,7 @@ pub(super) fn add_refused(memory: &Memory, pod: &Object, host: &Object, status: 
         };
         if let Some(entry) = entry {
             let list = status[EPHEMERAL].list();
-            list.retain(|other| other["name"] != name);
+            list.retain(|other| other[ContainerStatus::name] != name);
             list.push(entry);
         }
     }
@@ -95,22 +88,22 @@ pub(super) fn add_refused(memory: &Memory, pod: &Object, host: &Object, status: 
 
 /// Ends every container.
 pub(super) fn end_all(status: &mut Value) {
-    for (statuses, _) in LISTS {
+    for (statuses, _) in STATUS_LISTS {
         status.items_mut(statuses).iter_mut().for_each(end);
     }
 }
 
 /// Ends a container the way a kubelet does when it can no longer find it.
 fn end(entry: &mut Value) {
-    if entry["state"].get("terminated").is_none() {
-        entry["state"] = json!({"terminated": {
+    if entry[ContainerStatus::state].lookup(State::terminated).is_none() {
+        entry[ContainerStatus::state] = json!({"terminated": {
             "exitCode": 137,
             "reason": "ContainerStatusUnknown",
             "message": "the pod was removed from its node before this container reported a result",
-            "startedAt": entry["state"]["running"].get("startedAt"),
+            "startedAt": entry[ContainerStatus::state][State::runningSince],
             "finishedAt": null,
         }});
-        entry["ready"] = false.into();
-        entry["started"] = false.into();
+        entry[ContainerStatus::ready] = false.into();
+        entry[ContainerStatus::started] = false.into();
     }
 }

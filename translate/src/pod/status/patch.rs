@@ -2,28 +2,17 @@
 
 use serde_json::{Map, Value, json};
 
-use super::containers::LISTS;
-use crate::json::{Json, same};
-use crate::pod::Memory;
+use crate::fields::{AnyObject, Condition, ContainerStatus, Json, PodStatus, names, same};
+use crate::pod::{Memory, STATUS_LISTS};
 use crate::{Object, Refusal, fingerprint};
 
 // What every supported server stores. An older one silently drops the rest.
-const POD_FIELDS: [&str; 12] = [
-    "phase",
-    "conditions",
-    "message",
-    "reason",
-    "nominatedNodeName",
-    "hostIP",
-    "podIP",
-    "podIPs",
-    "startTime",
-    "initContainerStatuses",
-    "containerStatuses",
-    "ephemeralContainerStatuses",
-];
+const POD_FIELDS: [&str; 12] = names! { PodStatus:
+    phase, conditions, message, reason, nominatedNodeName, hostIP, podIP, podIPs, startTime,
+    initContainerStatuses, containerStatuses, ephemeralContainerStatuses,
+};
 const CONTAINER_FIELDS: [&str; 9] =
-    ["name", "state", "lastState", "ready", "restartCount", "image", "imageID", "containerID", "started"];
+    names!(ContainerStatus: name, state, lastState, ready, restartCount, image, imageID, containerID, started);
 
 /// A write to a virtual pod's status.
 #[derive(Debug, PartialEq)]
@@ -59,9 +48,9 @@ impl StatusPatch {
 
     fn of(pod: &Object, changes: Map<String, Value>, wanted: &Value) -> Self {
         let mut body = json!({"metadata": {"uid": pod.metadata.uid}});
-        body["status"] = changes.into();
+        body[AnyObject::status] = changes.into();
         // Conditions are merged by type, so their order is the server's business.
-        let conditions = wanted["conditions"].items().iter().fold(0, |all, one| all ^ fingerprint(one));
+        let conditions = wanted[PodStatus::conditions].elements().fold(0, |all, one| all ^ fingerprint(one));
         let rest: Vec<_> = wanted.entries().filter(|(field, _)| *field != "conditions").collect();
         Self { body, wanted: fingerprint(&(conditions, rest)) }
     }
@@ -74,19 +63,19 @@ impl StatusPatch {
     /// The refusals that this patch is the first to show `pod`'s tenant. Each deserves an event.
     pub fn new_refusals(&self, pod: &Object) -> Vec<Refusal> {
         let shown = refusals(&pod.status);
-        refusals(&self.body["status"]).into_iter().filter(|refusal| !shown.contains(refusal)).collect()
+        refusals(&self.body[AnyObject::status]).into_iter().filter(|refusal| !shown.contains(refusal)).collect()
     }
 }
 
 fn refusals(status: &Value) -> Vec<Refusal> {
     let refusal = |holder: &Value, lead: &str| {
-        let reason = Refusal::REASONS.into_iter().find(|reason| holder["reason"] == *reason)?;
-        Some(Refusal::new(reason, format!("{lead}{}", holder["message"].text())))
+        let reason = Refusal::REASONS.into_iter().find(|reason| holder[Condition::reason] == *reason)?;
+        Some(Refusal::new(reason, format!("{lead}{}", holder[Condition::message].text())))
     };
-    let of_containers = status["ephemeralContainerStatuses"].items().iter().filter_map(|entry| {
-        refusal(entry["state"].entries().next()?.1, &format!("ephemeral container {}: ", entry["name"].text()))
+    let of_containers = status[PodStatus::ephemeralContainerStatuses].elements().filter_map(|entry| {
+        refusal(entry[ContainerStatus::state].entries().next()?.1, &format!("ephemeral container {}: ", entry.name()))
     });
-    status["conditions"].items().iter().filter_map(|condition| refusal(condition, "")).chain(of_containers).collect()
+    status[PodStatus::conditions].elements().filter_map(|it| refusal(it, "")).chain(of_containers).collect()
 }
 
 fn changes(wanted: &Value, found: &Value) -> Map<String, Value> {
@@ -94,10 +83,10 @@ fn changes(wanted: &Value, found: &Value) -> Map<String, Value> {
     let gone = found.entries().filter(|(field, _)| wanted.get(field).is_none()).map(|(field, _)| (field, &Value::Null));
     for (field, value) in wanted.entries().chain(gone).filter(|(field, value)| !same(value, &found[field])) {
         let change = match field.as_str() {
-            "conditions" => merge_by("type", value, &found[field]),
+            "conditions" => merge_by(Condition::type_.0, value, &found[field]),
             // The order of addresses matters, so they are replaced whole.
             "podIPs" | "hostIPs" if !value.is_blank() && !found[field].is_blank() => {
-                value.items().iter().cloned().chain([json!({"$patch": "replace"})]).collect()
+                value.elements().cloned().chain([json!({"$patch": "replace"})]).collect()
             }
             _ => value.clone(),
         };
@@ -110,14 +99,14 @@ fn changes(wanted: &Value, found: &Value) -> Map<String, Value> {
 
 /// The elements that turn one list into another when the server merges them by `key`.
 fn merge_by(key: &str, wanted: &Value, found: &Value) -> Value {
-    let changed = wanted.items().iter().filter_map(|new| match found.find(key, new[key].text()) {
+    let changed = wanted.elements().filter_map(|new| match found.find(key, new[key].text()) {
         Some(old) if old == new => None,
         old => {
             let cleared = old.into_iter().flat_map(Json::entries).map(|(field, _)| (field, Value::Null));
             Some(cleared.chain(new.entries().map(|(field, value)| (field, value.clone()))).collect())
         }
     });
-    let removed = found.items().iter().filter(|old| wanted.find(key, old[key].text()).is_none());
+    let removed = found.elements().filter(|old| wanted.find(key, old[key].text()).is_none());
     changed.chain(removed.map(|old| json!({key: old[key], "$patch": "delete"}))).collect()
 }
 
@@ -128,7 +117,7 @@ fn forget_unstored(wanted: &mut Value, found: &Value) {
         }
     };
     forget(wanted, found, &POD_FIELDS);
-    for (list, _) in LISTS {
+    for (list, _) in STATUS_LISTS {
         for (entry, shown) in wanted.items_mut(list).iter_mut().zip(found[list].items()) {
             forget(entry, shown, &CONTAINER_FIELDS);
         }

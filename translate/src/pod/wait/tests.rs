@@ -16,7 +16,7 @@ fn with_command(name: &str) -> Value {
 }
 
 fn init_names(host: &Object) -> Vec<&str> {
-    crate::pod::names(&host.spec["initContainers"]).collect()
+    crate::testing::names(&host.spec["initContainers"]).collect()
 }
 
 #[test]

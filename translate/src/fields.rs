@@ -1,0 +1,135 @@
+//! Every field that podsyncer reads or writes, declared once. A misspelt one does not compile, and a test checks each
+//! against Kubernetes' schema.
+//!
+//! `spec[PodSpec::nodeName]` reads a field, or writes it. A place begins with a kind, or with a name declared here.
+
+pub use model::json::{Json, each, each_mut, same};
+pub use model::{Field, Path, names};
+
+model::fields! {
+    AnyObject in Pod { metadata, spec, status }
+    Metadata in Pod.metadata { annotations, generateName, labels }
+    Condition in PodCondition { lastTransitionTime, message, observedGeneration, reason, status, type_ = type }
+    Selector in LabelSelector { matchExpressions, matchLabels }
+    Requirement in Selector.matchExpressions.* { key, operator, values }
+    Reference in Event.involvedObject { fieldPath, namespace }
+    Admission in AdmissionRequest {
+        dryRun, namespace, object, oldObject, operation, subResource, plural = resource.resource,
+    }
+
+    PodSpec in Pod.spec {
+        activeDeadlineSeconds, affinity, automountServiceAccountToken, containers, dnsConfig, dnsPolicy,
+        enableServiceLinks, ephemeralContainers, hostAliases, hostNetwork, hostname, initContainers, nodeName,
+        nodeSelector, overhead, preemptionPolicy, priority, priorityClassName, readinessGates, resourceClaims,
+        restartPolicy, runtimeClassName, schedulingGates, securityContext, serviceAccount, serviceAccountName,
+        setHostnameAsFQDN, subdomain, terminationGracePeriodSeconds, tolerations, topologySpreadConstraints, volumes,
+        claimTemplateNames = resourceClaims.*.resourceClaimTemplateName, fsGroup = securityContext.fsGroup,
+        claimNames = resourceClaims.*.resourceClaimName, runAsUser = securityContext.runAsUser,
+        projectedVolumes = volumes.*.projected, projections = volumes.*.projected.sources.*,
+    }
+    Container in PodSpec.containers.* {
+        command, env, envFrom, image, livenessProbe, name, resizePolicy, resources, restartPolicy, securityContext,
+        startupProbe, terminationMessagePath, volumeMounts,
+    }
+    Security in Container.securityContext {
+        allowPrivilegeEscalation, runAsGroup, runAsNonRoot, runAsUser, seccompProfile, add = capabilities.add,
+        drop = capabilities.drop,
+    }
+    Resources in Container.resources { limits, requests }
+    Probe in Container.startupProbe { exec, failureThreshold, initialDelaySeconds, periodSeconds }
+    EnvVar in Container.env.* { value, valueFrom, fieldPath = valueFrom.fieldRef.fieldPath }
+    ValueFrom in EnvVar.valueFrom { configMapKeyRef, fieldRef, fileKeyRef, resourceFieldRef, secretKeyRef }
+    EnvFrom in Container.envFrom.* { configMapRef, secretRef }
+    Mount in Container.volumeMounts.* { mountPath, subPath }
+    Exec in Probe.exec { command }
+    Affinity in PodSpec.affinity { nodeAffinity }
+    ClaimSource in Volume.persistentVolumeClaim { readOnly }
+    EmptyDir in Volume.emptyDir { medium }
+    ResizeRule in Container.resizePolicy.* { restartPolicy }
+    Volume in PodSpec.volumes.* {
+        configMap, csi, downwardAPI, emptyDir, ephemeral, hostPath, image, name, persistentVolumeClaim, projected,
+        secret, claimName = persistentVolumeClaim.claimName, sources = projected.sources,
+    }
+    Projection in Volume.projected.sources.* { configMap, downwardAPI, secret, serviceAccountToken }
+    TokenSource in Projection.serviceAccountToken { audience, expirationSeconds, path }
+    DnsConfig in PodSpec.dnsConfig { nameservers, options, searches }
+    Toleration in PodSpec.tolerations.* { effect, key, operator, value }
+    Gate in PodSpec.readinessGates.* { conditionType }
+    PodTerm in PodAffinityTerm {
+        labelSelector, matchLabelKeys, mismatchLabelKeys, namespaceSelector, namespaces,
+        expressions = labelSelector.matchExpressions,
+    }
+    NodeTerm in NodeSelectorTerm { matchFields }
+    Projected in Volume.projected { defaultMode, sources }
+    KeyToPath in Volume.secret.items.* { mode }
+
+    PodStatus in Pod.status {
+        conditions, containerStatuses, ephemeralContainerStatuses, extendedResourceClaimStatus, hostIP,
+        initContainerStatuses, message, nominatedNodeName, observedGeneration, phase, podIP, podIPs, qosClass, reason,
+        resize, resourceClaimStatuses, startTime,
+    }
+    PodIp in PodStatus.podIPs.* { ip }
+    ContainerStatus in PodStatus.containerStatuses.* {
+        allocatedResources, containerID, image, imageID, lastState, name, ready, resources, restartCount, started,
+        state, volumeMounts, ended = state.terminated, lastEnded = lastState.terminated,
+    }
+    State in ContainerStatus.state { running, terminated, runningSince = running.startedAt }
+    Ended in State.terminated { exitCode, finishedAt, message, reason }
+
+    ServiceSpec in Service.spec {
+        allocateLoadBalancerNodePorts, clusterIP, clusterIPs, externalIPs, externalTrafficPolicy, healthCheckNodePort,
+        ipFamilies, ipFamilyPolicy, loadBalancerIP, ports, selector, type_ = type,
+    }
+    Port in ServiceSpec.ports.* { name, nodePort, port, protocol, targetPort }
+    ServiceStatus in Service.status { conditions, loadBalancer, ingress = loadBalancer.ingress }
+    Ingress in ServiceStatus.loadBalancer.ingress.* { hostname, ip, ports }
+    Slice in EndpointSlice { addressType, endpoints, ports }
+    Endpoint in EndpointSlice.endpoints.* { addresses, conditions, hostname, nodeName, zone }
+
+    ClaimSpec in PersistentVolumeClaim.spec {
+        accessModes, dataSource, dataSourceRef, resources, selector, storageClassName, volumeAttributesClassName,
+        volumeMode, volumeName, requests = resources.requests, storage = resources.requests.storage,
+    }
+    ClaimStatus in PersistentVolumeClaim.status { capacity, conditions, phase }
+    DataSource in ClaimSpec.dataSourceRef { apiGroup, kind, namespace }
+    VolumeSpec in PersistentVolume.spec {
+        capacity, claimRef, csi, persistentVolumeReclaimPolicy, storageClassName, claimUid = claimRef.uid,
+        driver = csi.driver,
+    }
+    VolumeStatus in PersistentVolume.status { phase }
+    StorageClass in StorageClass { reclaimPolicy }
+    SyncSpec in VolumeSync.spec { credentialsSecret, passwordSecret, podSelector, volume }
+    SyncStatus in VolumeSync.status { locations }
+
+    NodeSpec in Node.spec { taints, unschedulable }
+    Taint in NodeSpec.taints.* { key }
+    NodeStatus in Node.status {
+        addresses, allocatable, capacity, conditions, daemonEndpoints, nodeInfo, bootID = nodeInfo.bootID,
+        kubeletPort = daemonEndpoints.kubeletEndpoint.Port,
+    }
+    NodeAddress in NodeStatus.addresses.* { address }
+    NodeCondition in NodeStatus.conditions.* { lastHeartbeatTime, lastTransitionTime, reason, status, type_ = type }
+    NodeInfo in NodeStatus.nodeInfo {
+        architecture, containerRuntimeVersion, kernelVersion, kubeletVersion, operatingSystem, osImage,
+    }
+
+    Config in Secret { binaryData, data, immutable, stringData, type_ = type }
+    Event in Event {
+        count, eventTime, firstTimestamp, involvedObject, lastTimestamp, message, reason, reportingComponent, series,
+        source, type_ = type,
+    }
+    EventSource in Event.source { component, host }
+    Series in Event.series { count, lastObservedTime }
+    TokenSpec in TokenRequest.spec { audiences, boundObjectRef }
+    JobSpec in Job.spec { template }
+    CronJobSpec in CronJob.spec { jobSpec = jobTemplate.spec }
+    BudgetSpec in PodDisruptionBudget.spec { minAvailable, selector, unhealthyPodEvictionPolicy }
+    BudgetStatus in PodDisruptionBudget.status { desiredHealthy }
+}
+
+impl PodStatus {
+    /// Whether a pod with this status is Succeeded or Failed.
+    pub fn is_terminal(status: &serde_json::Value) -> bool {
+        matches!(status[Self::phase].text(), "Succeeded" | "Failed")
+    }
+}

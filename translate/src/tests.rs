@@ -1,0 +1,6 @@
+//! Tests of the crate as a whole.
+
+mod entry_points;
+mod imports;
+pub(crate) mod schema;
+mod shapes;

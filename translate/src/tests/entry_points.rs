@@ -1,0 +1,217 @@
+//! Calls the public entry points on objects of any shape. The property tests and the targets in `fuzz/` share this
+//! file, so it uses only the public API. Results are dropped: all that counts is that nothing panics.
+#![allow(unused_must_use, reason = "results are dropped")]
+
+use base64::Engine;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::json::Json;
+use crate::pod::checkpoint::{self, saved};
+use crate::pod::{self, Memory, Surroundings, ephemeral, token};
+use crate::service::{self, addresses, endpoints, links, parking, webhook};
+use crate::{
+    Object, Refusal, Settings, Strings, admission, claim, event, kinds, manifest, node, resources, volume_sync,
+};
+
+const NOW: Timestamp = Timestamp::constant(1_735_689_610, 0);
+
+/// Valid objects of each kind that belong together, by role.
+pub fn world() -> Value {
+    serde_json::from_str(include_str!("world.json")).unwrap()
+}
+
+/// The JSON pointer of every value in a document.
+pub fn pointers(value: &Value) -> Vec<String> {
+    let fields = value.entries().map(|(key, inner)| (key.replace('/', "~1"), inner));
+    let children = fields.chain(value.elements().enumerate().map(|(at, inner)| (at.to_string(), inner)));
+    let below =
+        children.flat_map(|(step, inner)| pointers(inner).into_iter().map(move |rest| format!("/{step}{rest}")));
+    below.chain([String::new()]).collect()
+}
+
+/// Settings with every feature on.
+pub fn settings() -> Settings {
+    let mut settings = Settings::new("demo".parse().unwrap(), "tenant".into());
+    settings.helper_image = Some("helper:1".into());
+    settings.enabled.push(kinds::budget::RESOURCE);
+    settings.shaping = serde_json::from_value(json!({
+        "nodeSelector": {"pool": "a"}, "tolerations": [{"operator": "Exists"}],
+        "imageRewrites": [{"from": "docker.io", "to": "mirror.example"}],
+        "patches": [{"merge": {"metadata": {"labels": {"team": "a"}}}}],
+    }))
+    .unwrap();
+    settings
+}
+
+/// An object whose metadata is malformed never gets past a cache, so an empty one takes its place.
+fn object(value: &Value) -> Object {
+    serde_json::from_value(value.clone()).unwrap_or_default()
+}
+
+/// Calls every entry point that takes the object with this role.
+pub fn with_role(role: &str, world: &Value) {
+    match role {
+        "pod" | "hostPod" | "deletion" | "volumeSync" => {
+            pods(world);
+            checkpoints(world);
+        }
+        "claim" | "hostClaim" | "volume" => claims(world),
+        "service" | "hostService" | "slice" => services(world),
+        "node" => nodes(world),
+        _ => {}
+    }
+    let (settings, changed) = (settings(), object(&world[role]));
+    for kind in kinds::KINDS {
+        let (descriptor, objects) = (kind.descriptor, [(kind.descriptor.resource, changed.clone())]);
+        kind.preview(&manifest::Manifest { settings: &settings, objects: &objects }, &changed);
+        descriptor.host_overrides(&changed, None, &object(&world["hostService"]));
+        descriptor.plan(&settings, Some(&changed), Some(&object(&world["hostService"])));
+        descriptor.status_patch(&changed, &changed.spec);
+    }
+    let (pair, claim) = (["pod", "hostPod"], ["claim", "hostClaim"]);
+    let [pair, claim] = [pair, claim].map(|[original, copy]| (object(&world[original]), object(&world[copy])));
+    event::from_host(&settings, resources::POD, &object(&world["event"]), &pair, &[claim]);
+    review(&json!({"operation": "CREATE", "namespace": "shop", "object": world[role], "oldObject": world["secret"]}));
+}
+
+/// Translates a pod, and plans for it in each state of deletion.
+pub fn pods(world: &Value) {
+    let (settings, syncs, labels) = (settings(), [object(&world["volumeSync"])], Strings::new());
+    let (pod, host) = (object(&world["pod"]), object(&world["hostPod"]));
+    if let Ok(copy) = pod::host_pod(&settings, &Surroundings { volume_syncs: &syncs, ..Surroundings::EXAMPLE }, &pod) {
+        pod::skew::check(&copy.spec, &host.spec);
+    }
+    pod::host_overrides(&settings, &labels, &pod, None, &host);
+    pod::summary::of(&pod.metadata.key(), &token::secret_name(&settings, &pod.metadata), Some(&pod), Some(&host));
+    token::requests(&pod);
+    ephemeral::patch(&host, &pod.spec["ephemeralContainers"][0]);
+    pod::HostSpec::read(&host.spec.to_string());
+    for mark in pod::backup::progress::marks(&host.metadata) {
+        volume_sync::status::update(&syncs[0], "s3:example.com/web", "web", &mark.reports(&host));
+    }
+
+    let deletion = object(&json!({"metadata": world["deletion"]})).metadata;
+    let deleting = |mut pod: Object| {
+        pod.metadata.deletion_timestamp.clone_from(&deletion.deletion_timestamp);
+        pod.metadata.deletion_grace_period_seconds = deletion.deletion_grace_period_seconds;
+        pod
+    };
+    let (leaving, evicted) = (deleting(pod.clone()), deleting(host.clone()));
+    let mut successor = Object::new(pod.metadata.clone(), pod.spec.clone());
+    successor.metadata.uid = "u2".into();
+    let mut memory = Memory::default();
+    memory.refused(pod::Task::Create, Refusal::policy("no"), false);
+    let (pod, host, leaving, evicted) = (Some(&pod), Some(&host), Some(&leaving), Some(&evicted));
+    for (pod, host) in [(pod, host), (pod, None), (leaving, None), (leaving, evicted), (Some(&successor), evicted)] {
+        pod::plan(&pod::View {
+            settings: &settings,
+            pod,
+            host,
+            token: None,
+            namespace_labels: &labels,
+            node: node::Keeper::Podsyncer,
+            has_stale_claim: false,
+            memory: &memory,
+            live: true,
+            recent: true,
+            now: NOW,
+        });
+    }
+}
+
+/// Saves and restores a checkpoint, and decides on its stand-in.
+fn checkpoints(world: &Value) {
+    let (settings, pod, mut host) = (settings(), object(&world["pod"]), object(&world["hostPod"]));
+    let secret = saved::save(&settings, &Surroundings::EXAMPLE, &pod, &host).unwrap_or_default();
+    saved::restore(&settings, &secret, NOW);
+    host.metadata.annotate(checkpoint::STAND_IN, "{}");
+    checkpoint::decide(&checkpoint::View {
+        settings: &settings,
+        parent: checkpoint::Parent::Present(&pod),
+        contact: checkpoint::Contact::Answered,
+        siblings: &[],
+        host: Some(&host),
+        saved: Some(&secret.metadata),
+        token: None,
+        count: 1,
+        losses: checkpoint::Losses::default(),
+        memory: &Memory::default(),
+        now: NOW,
+    });
+}
+
+/// The Secret that holds the checkpoint of the valid pod, and the JSON in it.
+pub fn stored_checkpoint() -> (Object, Value) {
+    let world = world();
+    let secret = saved::save(&settings(), &Surroundings::EXAMPLE, &object(&world["pod"]), &object(&world["hostPod"]));
+    let secret = secret.unwrap();
+    let json = base64::prelude::BASE64_STANDARD.decode(secret.field("data")["checkpoint.json"].text()).unwrap();
+    (secret, serde_json::from_slice(&json).unwrap())
+}
+
+/// Restores from a checkpoint's Secret that has been given other contents.
+pub fn restore(mut secret: Object, contents: &[u8]) {
+    secret.rest.insert("data".into(), json!({"checkpoint.json": base64::prelude::BASE64_STANDARD.encode(contents)}));
+    saved::restore(&settings(), &secret, NOW);
+}
+
+/// Places, copies and binds a claim.
+pub fn claims(world: &Value) {
+    let (settings, [claim, host, volume]) = (settings(), ["claim", "hostClaim", "volume"].map(|it| object(&world[it])));
+    let kept = [claim::KeptClaim { host: host.clone(), volume: Some(volume.clone()) }];
+    for (names_our_volume, found) in [(false, None), (true, Some(&host))] {
+        claim::place(&settings, "v1", &claim, &kept, names_our_volume);
+        let around = claim::Surroundings { found, volume: Some(&volume), ..claim::Surroundings::default() };
+        claim::host_claim(&settings, &around, &claim);
+    }
+    claim::check_volume(&claim, &host.metadata, true);
+    claim::status_patch(&settings, &claim, &host);
+    claim::fate("v1", &host.metadata, Some(&volume), true);
+    claim::volume::wanted(&settings, &claim, &host);
+    claim::volume::inherit_policy(&mut volume.clone(), &volume);
+    claim::volume::deletion(&volume, Some(&host.metadata));
+    claim::volume::binding(&claim, "pvc-1");
+}
+
+fn services(world: &Value) {
+    let settings = settings();
+    let [mut service, host, slice] = ["service", "hostService", "slice"].map(|it| object(&world[it]));
+    let wanted = service::keep_selecting(service::host_service(&settings, &service), Some(&host));
+    let rejected = ["spec.ports[0].nodePort", "spec.healthCheckNodePort", "spec.clusterIP"].map(String::from);
+    addresses::drop_rejected_allocations(wanted, Some(&host), &rejected);
+    addresses::exchange(&addresses::unallocated(&service.spec), &addresses::aligned(&service.spec, &host.spec));
+    service::Pinned::Api.host_service(&settings, Some(&service));
+    service::status_patch(&service, Some(&host), None, NOW);
+    links::config_map(&settings, "shop", "192.0.2.1", [service.clone()].into_iter());
+    webhook::patch(&service, &host);
+    let mut copy = endpoints::host_slice(&settings, &slice, &service.metadata.key());
+    endpoints::restrict(&settings, &mut copy, true, |address| endpoints::is_address_of(&host, address));
+
+    parking::park(&service);
+    service.metadata.annotate("podsyncer.dev/restore-spec", service.spec.to_string());
+    service.spec = json!({"type": "ExternalName"});
+    parking::as_written(&settings, service, Some(&host));
+}
+
+fn nodes(world: &Value) {
+    let (endpoint, host) = (node::Endpoint { address: "192.0.2.1".into(), port: 10250 }, object(&world["node"]));
+    let wanted = node::virtual_node(&settings(), &endpoint, &host, NOW);
+    node::diff(&wanted, &host).patch(&host.metadata);
+    node::status_diff(&wanted, &host);
+    node::Keeper::of(&host, &endpoint);
+}
+
+/// Reviews an `AdmissionRequest` as if it were for each kind.
+pub fn review(request: &Value) {
+    let settings = settings();
+    if let Some(service) = webhook::candidate(request, "abcde") {
+        webhook::patch(&service, &webhook::reservation(&settings, &service));
+    }
+    let Some(request) = admission::Request::read(request) else { return };
+    admission::new_pod(&settings, &request.object, &[]);
+    admission::new_containers(&settings, &request.object, request.old.as_ref(), &request.new_containers());
+    request.old.iter().for_each(|old| drop(admission::changed_pod(&settings, &request, old, Some(old))));
+    admission::claim(&settings, &request, "v1", &[], false);
+    admission::warnings(&settings, &request);
+}

@@ -1,0 +1,114 @@
+//! No import cycle among the top-level modules of any crate. It reads the sources as text, and skips test code.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+const CRATES: [&str; 6] = ["model", "translate", "engine", "syncer", "cmd", "helper"];
+
+type Graph = BTreeMap<String, BTreeSet<String>>;
+
+/// The words and punctuation of a file, without comment lines and without the items under `#[cfg(test)]` or `#[test]`.
+/// It relies on rustfmt: an item ends at the first line with its own indentation that ends in `;` or `}`.
+fn tokens(source: &str) -> Vec<&str> {
+    let (mut tokens, mut skipping) = (Vec::new(), None);
+    for line in source.lines().filter(|line| !line.trim_start().starts_with("//")) {
+        let indent = line.len() - line.trim_start().len();
+        if let Some(own) = skipping {
+            skipping = skipping.filter(|_| indent != own || !line.ends_with([';', '}', ',']));
+        } else if ["#[cfg(test)]", "#[test]", "#[tokio::test"].iter().any(|mark| line.trim_start().starts_with(mark)) {
+            skipping = Some(indent);
+        } else {
+            let is_gap = |c: char| !c.is_alphanumeric() && c != '_';
+            for piece in line.split_inclusive(is_gap) {
+                let (word, gap) = piece.split_at(piece.trim_end_matches(is_gap).len());
+                tokens.extend([word, gap.trim()].into_iter().filter(|token| !token.is_empty()));
+            }
+        }
+    }
+    tokens
+}
+
+/// The first step of each path in `a::b` or `{a::b, c}`.
+fn first_steps<'a>(tokens: &[&'a str]) -> Vec<&'a str> {
+    let (mut steps, mut depth) = (tokens[..1].to_vec(), 0);
+    for pair in tokens.windows(2) {
+        depth += i32::from(pair[0] == "{") - i32::from(pair[0] == "}");
+        match (depth, pair[0]) {
+            (0, _) => break,
+            (1, "{" | ",") => steps.push(pair[1]),
+            _ => {}
+        }
+    }
+    steps
+}
+
+fn declared_modules<'a>(tokens: &[&'a str]) -> Vec<&'a str> {
+    tokens.windows(3).filter(|it| it[0] == "mod" && it[2] == ";").map(|it| it[1]).collect()
+}
+
+/// The names at the crate's root that a module and its children use. `depth` is 1 for a top-level module.
+fn root_names(module: &Path, depth: usize) -> BTreeSet<String> {
+    let source = fs::read_to_string(module.with_extension("rs")).or_else(|_| fs::read_to_string(module.join("mod.rs")));
+    let source = source.unwrap_or_else(|error| panic!("{}: {error}", module.display()));
+    let (tokens, mut names) = (tokens(&source), BTreeSet::new());
+    for prefix in [vec!["crate", ":", ":"], ["super", ":", ":"].repeat(depth)] {
+        let starts = (0..tokens.len()).filter(|at| tokens[*at..].starts_with(&prefix));
+        names.extend(starts.flat_map(|at| first_steps(&tokens[at + prefix.len()..])).map(str::to_owned));
+    }
+    names.extend(declared_modules(&tokens).into_iter().flat_map(|child| root_names(&module.join(child), depth + 1)));
+    names
+}
+
+fn graph(root: &Path) -> Graph {
+    let source = fs::read_to_string(root).unwrap();
+    let tokens = tokens(&source);
+    let modules = declared_modules(&tokens);
+    // What the root imports from a module, such as `Settings`, counts as that module.
+    let mut homes: BTreeMap<&str, &str> = modules.iter().map(|module| (*module, *module)).collect();
+    for statement in tokens.split(|token| *token == ";") {
+        let path = statement.iter().skip_while(|token| **token != "use");
+        let mut words = path.filter(|it| it.starts_with(char::is_alphabetic) && !["use", "self", "crate"].contains(it));
+        if let Some(module) = words.next().filter(|first| modules.contains(first)) {
+            homes.extend(words.filter(|word| !modules.contains(word)).map(|word| (*word, *module)));
+        }
+    }
+    let uses = |module: &str| {
+        let names = root_names(&root.with_file_name(module), 1);
+        names.iter().filter_map(|name| homes.get(&**name)).filter(|it| **it != module).map(|&it| it.into()).collect()
+    };
+    modules.iter().map(|&module| (module.into(), uses(module))).collect()
+}
+
+/// What is left once every module that uses no other, or that no other uses, has been taken away.
+fn cycles(mut graph: Graph) -> Graph {
+    loop {
+        let before = graph.clone();
+        graph.retain(|module, used| {
+            used.retain(|other| before.contains_key(other));
+            !used.is_empty() && before.values().any(|used| used.contains(module))
+        });
+        if graph == before {
+            return graph;
+        }
+    }
+}
+
+#[test]
+fn no_crate_has_an_import_cycle() {
+    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let roots = CRATES.iter().flat_map(|name| ["lib.rs", "main.rs"].map(|file| Path::new(name).join("src").join(file)));
+    let found =
+        roots.filter(|root| workspace.join(root).exists()).map(|root| (cycles(graph(&workspace.join(&root))), root));
+    let found: Vec<(Graph, PathBuf)> = found.filter(|(cycles, _)| !cycles.is_empty()).collect();
+    assert!(found.is_empty(), "these modules use each other: {found:?}");
+}
+
+#[test]
+fn cycle_through_a_re_export_is_found() {
+    let mut graph = graph(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src/lib.rs"));
+    assert!(graph["pod"].contains("settings"), "pod uses crate::Settings");
+    assert!(!graph.contains_key("testing"));
+    graph.get_mut("settings").unwrap().insert("pod".into());
+    assert!(cycles(graph).contains_key("pod"));
+}
