@@ -48,7 +48,7 @@ impl Diff {
     /// Compares the values at a JSON pointer.
     pub fn compare(&mut self, pointer: impl fmt::Display, wanted: &Value, found: &Value) {
         if !same(wanted, found) {
-            self.push(pointer.to_string(), wanted.clone(), found.clone());
+            self.0.push(Change { pointer: pointer.to_string(), wanted: wanted.clone(), found: found.clone() });
         }
     }
 
@@ -133,17 +133,13 @@ impl Diff {
         steps.into()
     }
 
-    fn push(&mut self, pointer: String, wanted: Value, found: Value) {
-        self.0.push(Change { pointer, wanted, found });
-    }
-
     fn strings<'a>(&mut self, field: &str, wanted: &Strings, found: &'a Strings, sent: impl Iterator<Item = &'a str>) {
         for (key, value) in wanted.iter().filter(|(key, value)| found.get(*key) != Some(value)) {
-            self.push(pointer(field, key), json!(value), json!(found.get(key)));
+            self.0.push(Change { pointer: pointer(field, key), wanted: json!(value), found: json!(found.get(key)) });
         }
         let reserved = found.keys().map(String::as_str).filter(|key| marks::is_reserved(key) && *key != HOST_KEEPS);
         for key in sent.chain(reserved).filter(|key| found.contains_key(*key) && !wanted.contains_key(*key)) {
-            self.push(pointer(field, key), Value::Null, json!(found[key]));
+            self.0.push(Change { pointer: pointer(field, key), wanted: Value::Null, found: json!(found[key]) });
         }
     }
 }

@@ -7,6 +7,7 @@ mod deletion;
 pub mod descriptor;
 pub mod diff;
 pub mod digest;
+mod display;
 pub mod event;
 mod field;
 pub mod json;

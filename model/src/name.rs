@@ -3,7 +3,6 @@
 //! The three forms can't collide. After its last dot, a plain name has `-x-` twice; a hashed name has no dot
 //! and no `-x-`; one of the syncer's own has a dot, and no `-x-` after the last.
 
-use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -46,24 +45,15 @@ impl FromStr for ClusterName {
     }
 }
 
-macro_rules! text {
-    ($($name:ident),*) => {$(
-        impl $name {
-            /// The name as text.
-            pub fn as_str(&self) -> &str {
-                &self.0
-            }
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str(&self.0)
-            }
-        }
-    )*};
+impl ClusterName {
+    /// The name as text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
 }
 
-text!(ClusterName, HostName);
+crate::display!(ClusterName, |name| &name.0);
+crate::display!(HostName, |name| &name.0);
 
 /// A virtual cluster's place on the host.
 #[derive(Clone, Debug)]
@@ -120,6 +110,11 @@ impl HostName {
     /// A name that the host itself reported.
     pub fn reported(name: &str) -> Self {
         Self(name.into())
+    }
+
+    /// The name as text.
+    pub fn as_str(&self) -> &str {
+        &self.0
     }
 }
 

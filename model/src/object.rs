@@ -38,11 +38,7 @@ impl Key {
     }
 }
 
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0.trim_start_matches('/'))
-    }
-}
+crate::display!(Key, |key| key.0.trim_start_matches('/'));
 
 /// An owner reference.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

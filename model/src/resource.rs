@@ -1,7 +1,5 @@
 //! An API resource, and the two clusters that may serve it.
 
-use std::fmt;
-
 use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope};
 
 /// One of the two clusters.
@@ -23,11 +21,7 @@ impl Side {
     }
 }
 
-impl fmt::Display for Side {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_label())
-    }
-}
+crate::display!(Side, |side| side.as_label());
 
 /// Which names a resource's objects may have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -84,8 +78,4 @@ impl Resource {
     }
 }
 
-impl fmt::Display for Resource {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.kind)
-    }
-}
+crate::display!(Resource, |resource| resource.kind);

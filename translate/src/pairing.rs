@@ -7,7 +7,7 @@
 use serde_json::{Value, json};
 
 use crate::fields::{Config, Json};
-use crate::{HostName, Key, Object, Settings, digest, marks};
+use crate::{HostName, Key, Object, Settings, Tenancy, digest, marks};
 
 /// The keys of the host record's data.
 const CLUSTER_UID: &str = "virtual-cluster-uid";
@@ -204,12 +204,10 @@ impl Survey {
             }
             _ if self.workloads.is_empty() => Ok(Verdict::First),
             _ => {
+                let (workloads, Tenancy { cluster, host_namespace }) = (self.workloads.join(", "), &settings.tenancy);
                 let difference = format!(
-                    "the virtual cluster has started pods or bound claims ({}) that podsyncer did not make under the \
-                     name {} in the host namespace {}",
-                    self.workloads.join(", "),
-                    settings.cluster,
-                    settings.host_namespace
+                    "the virtual cluster has started pods or bound claims ({workloads}) that podsyncer did not make \
+                     under the name {cluster} in the host namespace {host_namespace}"
                 );
                 refuse_unless_asked(difference, "both kubeconfigs, --name and --host-namespace")
             }

@@ -119,13 +119,14 @@ pub fn host_pod(settings: &Settings, around: &Surroundings, pod: &Object) -> Res
 
 /// The pod in the host's terms, before the operator has had a say.
 fn translate(settings: &Settings, around: &Surroundings, pod: &Object) -> Result<Object, Refusal> {
-    let (mut metadata, mut spec) = (host_metadata(settings, around.namespace_labels, pod, None), pod.spec.clone());
+    let mut copy = Object::new(host_metadata(settings, around.namespace_labels, pod, None), pod.spec.clone());
     for field in VIRTUAL_ONLY {
-        spec.remove(field);
+        copy.spec.remove(field);
     }
-    each_container(&mut spec, |container| images::rewrite(settings, container));
-    backup::inject(settings, around, pod, &mut metadata, &mut spec)?;
-    wait::inject(settings, around, pod, &mut spec)?;
+    each_container(&mut copy.spec, |container| images::rewrite(settings, container));
+    backup::inject(settings, around.volume_syncs, pod, &mut copy)?;
+    let Object { mut metadata, mut spec, .. } = copy;
+    wait::inject(settings, around.api_address, pod, &mut spec)?;
     if spec[PodSpec::volumes].items().len() > pod.spec[PodSpec::volumes].items().len() {
         needs::record(&mut metadata, references::in_spec(&spec).difference(&references::in_spec(&pod.spec)).copied());
     }
@@ -147,7 +148,7 @@ fn admit(settings: &Settings, pod: &Object, mut copy: Object) -> Result<Object, 
     security::check(level, annotations, &host.spec).map_err(|refusal| {
         // `kubectl debug --copy-to` gives its container this name, unless it is told another.
         match host.spec[PodSpec::containers].elements().position(|it| it.name().starts_with("debugger")) {
-            Some(at) => profile::suggest(refusal, level, annotations, &host.spec, (PodSpec::containers, at)),
+            Some(at) => profile::suggest(refusal, level, &host, PodSpec::containers, at),
             None => refusal,
         }
     })?;
@@ -201,6 +202,10 @@ pub fn images(pod: &Object) -> impl Iterator<Item = &str> {
 /// Whether the pod is Succeeded or Failed.
 pub fn is_finished(pod: &Object) -> bool {
     PodStatus::is_terminal(&pod.status)
+}
+
+fn is_stopping(pod: &Object) -> bool {
+    pod.metadata.is_deleting() || is_finished(pod)
 }
 
 /// Whether a scheduling gate holds the pod.

@@ -1,6 +1,5 @@
 //! What the operator lets a tenant do on the host.
 
-use std::fmt;
 use std::str::FromStr;
 
 pub use ipnet::IpNet;
@@ -29,11 +28,7 @@ impl FromStr for Level {
     }
 }
 
-impl fmt::Display for Level {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(NAMES[*self as usize].1)
-    }
-}
+model::display!(Level, |level| NAMES[*level as usize].1);
 
 /// Annotations that host controllers obey in ways that reach past the tenant. `*` stands for any text.
 pub const DENIED_ANNOTATIONS: &[&str] = &[

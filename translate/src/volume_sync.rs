@@ -33,6 +33,7 @@ pub const RESOURCE: &str = "volumesyncs.podsyncer.dev";
 pub const PASSWORD: &str = "password";
 
 const WHEN: &str = "It becomes part of the pods that it selects";
+const PLACEHOLDERS: &str = "{namespace}, {pod}, {label:KEY} and {annotation:KEY}";
 const RESOURCE_SPEC: &str = include_str!("volume_sync/resource.json");
 /// restic's other back ends read the pod's own disk or run a program.
 const SCHEMES: [&str; 7] = ["s3:", "rest:http://", "rest:https://", "b2:", "azure:", "gs:", "swift:"];
@@ -111,11 +112,7 @@ fn value<'a>(placeholder: &str, pod: &'a Meta) -> Result<&'a str, String> {
         None if placeholder == "pod" => &pod.name,
         Some(("label", key)) => pod.label(key).unwrap_or_default(),
         Some(("annotation", key)) => pod.annotation(key).unwrap_or_default(),
-        _ => {
-            return Err(format!(
-                "{{{placeholder}}} is none of {{namespace}}, {{pod}}, {{label:KEY}} and {{annotation:KEY}}"
-            ));
-        }
+        _ => return Err(format!("{{{placeholder}}} is none of {PLACEHOLDERS}")),
     };
     // One path segment, so that a value can't lead to another pod's backups or another server.
     let is_plain = value.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));

@@ -1,7 +1,5 @@
 //! What becomes of a host claim whose original is gone. Absence alone never deletes it: a restore looks the same.
 
-use std::fmt;
-
 use serde_json::{Value, json};
 
 use super::{DELETED, RETAIN, is_of_cluster, volume};
@@ -38,14 +36,10 @@ impl Kept {
     }
 }
 
-impl fmt::Display for Kept {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::DeletionNotSeen => "podsyncer did not see it deleted",
-            Self::Retained => "its volume is retained",
-        })
-    }
-}
+model::display!(Kept, |kept| match kept {
+    Kept::DeletionNotSeen => "podsyncer did not see it deleted",
+    Kept::Retained => "its volume is retained",
+});
 
 /// What to do with such a claim. Confirm by live reads before acting.
 #[derive(Debug, PartialEq)]

@@ -6,12 +6,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::progress::Mark;
-use super::{CONTAINER_LISTS, Level, Surroundings, helper, token};
+use super::{CONTAINER_LISTS, Level, helper, token};
 use crate::fields::{ClaimSource, Container, EmptyDir, Field, Json, Mount, PodSpec, PodStatus, Security, SyncSpec};
 use crate::volume_sync::protocol::{self, Orders, Restore};
 use crate::volume_sync::schedule::{self, Schedule};
 use crate::volume_sync::{self, Direction, Spec, status};
-use crate::{Meta, Object, Refusal, Settings};
+use crate::{Object, Refusal, Settings};
 
 const LAST_BACKUP_SECONDS: u16 = 60;
 const DEFAULT_GRACE_SECONDS: i64 = 30;
@@ -27,15 +27,9 @@ struct Claim<'a> {
 }
 
 /// Adds the containers to a spec that still has virtual names, and records them in the host pod's metadata.
-pub(super) fn inject(
-    settings: &Settings,
-    around: &Surroundings,
-    pod: &Object,
-    metadata: &mut Meta,
-    spec: &mut Value,
-) -> Result<(), Refusal> {
-    let mut marks = Vec::new();
-    for claim in claims(around.volume_syncs, pod)? {
+pub(super) fn inject(settings: &Settings, syncs: &[Object], pod: &Object, copy: &mut Object) -> Result<(), Refusal> {
+    let (metadata, spec, mut marks) = (&mut copy.metadata, &mut copy.spec, Vec::new());
+    for claim in claims(syncs, pod)? {
         let image = helper::image(settings, "a VolumeSync")?;
         claim.inject(settings, image, spec).map_err(|cause| volume_sync::refusal(&claim.mark.name, &cause))?;
         marks.push(claim.mark);
@@ -99,8 +93,7 @@ impl<'a> Claim<'a> {
         let mut at = match &spec.after_init_container {
             None => 0,
             Some(name) => {
-                let found =
-                    host[PodSpec::initContainers].elements().position(|container| container[Container::name] == *name);
+                let found = host[PodSpec::initContainers].elements().position(|it| it[Container::name] == *name);
                 found.ok_or_else(|| format!("the pod has no init container {name:?}"))? + 1
             }
         };

@@ -33,10 +33,8 @@ impl Api {
 
 /// The tenant's containers that have yet to reach the host and are not refused for good, in order.
 pub(super) fn missing<'a>(pod: &'a Object, host: &'a Object) -> impl Iterator<Item = &'a Value> {
-    pod.spec[LIST].elements().filter(|container| {
-        let name = container.name();
-        !is_on_host(host, name) && refusal(pod, name).is_none() && !ran_before(host, name)
-    })
+    let is_missing = |name: &str| !is_on_host(host, name) && refusal(pod, name).is_none() && !ran_before(host, name);
+    pod.spec[LIST].elements().filter(move |container| is_missing(container.name()))
 }
 
 /// Whether the container was lost with the pod that this host pod stood in for.
@@ -61,11 +59,10 @@ pub fn host_container(settings: &Settings, pod: &Object, host: &Object, containe
     }
     references::check_container(LIST.0, container)?;
     // With the whole pod, whose namespaces and volumes it joins, but not with those that were refused before it.
-    let mut spec = pod.spec.clone();
-    spec[LIST] = json!([container]);
-    let (level, annotations) = (settings.policy.level_in(&pod.metadata.namespace), &pod.metadata.annotations);
-    security::check(level, annotations, &spec)
-        .map_err(|refusal| profile::suggest(refusal, level, annotations, &spec, (LIST, 0)))?;
+    let (mut joined, level) = (pod.clone(), settings.policy.level_in(&pod.metadata.namespace));
+    joined.spec[LIST] = json!([container]);
+    security::check(level, &pod.metadata.annotations, &joined.spec)
+        .map_err(|refusal| profile::suggest(refusal, level, &joined, LIST, 0))?;
     let mut container = container.clone();
     references::rename_in_container(settings, &pod.metadata, &mut container);
     // It starts once, so present values are all that it will ever read.

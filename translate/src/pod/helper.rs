@@ -9,10 +9,11 @@ use super::has_container;
 use crate::fields::{Container, ContainerStatus, Ended, Json, Mount, PodSpec, PodStatus};
 use crate::{Object, Refusal, Settings};
 
-/// Where containers have the volume that the helper's share with the tenant's.
+/// The volume that the helper shares with the virtual pod's containers.
+pub(super) const VOLUME: &str = "podsyncer-helper";
+/// Where every container mounts [`VOLUME`].
 pub(super) const DIRECTORY: &str = "/.podsyncer";
 const PREFIX: &str = "podsyncer-";
-const VOLUME: &str = "podsyncer-helper";
 const NOBODY: u32 = 65532;
 
 /// The helper's image, or a refusal of the `feature` that needs it.
@@ -82,11 +83,6 @@ fn reserved(what: &str, name: &str) -> Refusal {
 /// Mounts a volume, read-only.
 pub(super) fn mount(container: &mut Value, volume: &str, at: &str) {
     container[Container::volumeMounts].list().push(json!({"name": volume, "mountPath": at, "readOnly": true}));
-}
-
-/// Shows one of the tenant's containers what the helper left in [`DIRECTORY`].
-pub(super) fn mount_directory(container: &mut Value) {
-    mount(container, VOLUME, DIRECTORY);
 }
 
 /// Mounts a file that the helper wrote, unless the tenant mounts its own there.

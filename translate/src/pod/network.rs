@@ -10,12 +10,7 @@ use crate::{Object, Refusal, Settings};
 /// The most that a resolver uses, and that the host accepts.
 const MAX_NAMESERVERS: usize = 3;
 
-pub(super) fn translate(
-    settings: &Settings,
-    around: &Surroundings,
-    pod: &Object,
-    spec: &mut Value,
-) -> Result<(), Refusal> {
+pub fn translate(settings: &Settings, around: &Surroundings, pod: &Object, spec: &mut Value) -> Result<(), Refusal> {
     spec[PodSpec::hostname] = hostname(pod).into();
     // The host would complete the name with its own namespace.
     spec.remove(PodSpec::subdomain);

@@ -4,26 +4,20 @@ use serde_json::{Value, json};
 
 use super::{Level, security};
 use crate::fields::{Container, Field, Json};
-use crate::{Refusal, Strings};
+use crate::{Object, Refusal};
 
-/// Adds to a `refusal` of this spec the most capable profile with which its container at `list[at]` would pass.
-pub(super) fn suggest(
-    mut refusal: Refusal,
-    level: Level,
-    annotations: &Strings,
-    spec: &Value,
-    (list, at): (Field, usize),
-) -> Refusal {
+/// Adds to a `refusal` of this pod the most capable profile with which its container at `list[at]` would pass.
+pub(super) fn suggest(mut refusal: Refusal, level: Level, pod: &Object, list: Field, at: usize) -> Refusal {
     let restricted = json!({
         "runAsNonRoot": true, "allowPrivilegeEscalation": false,
         "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
     });
     let passes = |context: &Value| {
-        let mut spec = spec.clone();
+        let mut spec = pod.spec.clone();
         if let Some(container) = spec.items_mut(list).get_mut(at) {
             container.set(Container::securityContext, context.clone());
         }
-        security::check(level, annotations, &spec).is_ok()
+        security::check(level, &pod.metadata.annotations, &spec).is_ok()
     };
     let profiles = [
         ("general or --profile=baseline", json!({"capabilities": {"add": ["SYS_PTRACE"]}})),

@@ -37,10 +37,9 @@ pub fn check(spec: &Value, kept: &Value) -> Result<(), Refusal> {
         let message = "a VolumeSync backs up from a native sidecar, and the host cluster has none before Kubernetes 1.29; only directions: [restore] works here";
         return Err(Refusal::new(Refusal::UNSUPPORTED, message));
     }
-    FIELDS.iter().find(|(path, _)| uses(spec, path) && !uses(kept, path)).map_or(Ok(()), |(path, _)| {
-        let field = path.join(".").replace(".*", "[]");
-        Err(Refusal::new(Refusal::UNSUPPORTED, format!("spec.{field}: the host cluster does not support this field")))
-    })
+    let Some((path, _)) = FIELDS.iter().find(|(path, _)| uses(spec, path) && !uses(kept, path)) else { return Ok(()) };
+    let field = path.join(".").replace(".*", "[]");
+    Err(Refusal::new(Refusal::UNSUPPORTED, format!("spec.{field}: the host cluster does not support this field")))
 }
 
 #[cfg(test)]

@@ -44,7 +44,7 @@ pub struct Summary {
 pub fn of(key: &Key, host_name: &HostName, pod: Option<&Object>, host: Option<&Object>) -> Vec<Summary> {
     let line = |pod: Option<&Object>, host: Option<&Object>| {
         let phase = |pod: &Object| pod.status[PodStatus::phase].text().to_owned();
-        let message = pod.and_then(refusal).map(str::to_owned);
+
         Summary {
             namespace: key.namespace().to_owned(),
             name: key.name().to_owned(),
@@ -53,7 +53,7 @@ pub fn of(key: &Key, host_name: &HostName, pod: Option<&Object>, host: Option<&O
             host_phase: host.map(phase),
             node: host.or(pod).and_then(|pod| pod.spec[PodSpec::nodeName].as_str()).map(str::to_owned),
             state: state(pod, host),
-            message,
+            message: pod.and_then(refusal).map(str::to_owned),
         }
     };
     match pod.zip(host) {

@@ -15,14 +15,12 @@ use crate::{Object, Settings, Strings, marks};
 const RECORDS: [&str; 6] =
     [PATCHED, SENT_GATES, backup::progress::MARKS, needs::NEEDS, checkpoint::STAND_IN, checkpoint::ADOPTED];
 
+/// The changes that go in one patch, under the name by which a refusal of them is remembered.
+type Part = (&'static str, Diff);
+
 /// Changes to the pod itself, in parts that the host may refuse one by one. Lifting a gate comes last, so that
 /// the scheduler sees the rest.
-pub(super) fn general(
-    settings: &Settings,
-    namespace_labels: &Strings,
-    pod: &Object,
-    host: &Object,
-) -> [(&'static str, Diff); 5] {
+pub(super) fn general(settings: &Settings, namespace_labels: &Strings, pod: &Object, host: &Object) -> [Part; 5] {
     let patched = Patched::of(settings, pod, host);
     let mut metadata = host_metadata(settings, namespace_labels, pod, Some(host));
     patched.keep_metadata(&mut metadata, &host.metadata);

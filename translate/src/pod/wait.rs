@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{CONTAINER_LISTS, Surroundings, helper};
+use super::{CONTAINER_LISTS, helper};
 use crate::fields::{Container, Exec, Json, Mount, PodSpec, Probe};
 use crate::{Object, Refusal, Settings, name};
 
@@ -80,18 +80,13 @@ fn account(container: &Value) -> Option<&Value> {
 }
 
 /// Adds the wait to a spec that still has virtual names.
-pub(super) fn inject(
-    settings: &Settings,
-    around: &Surroundings,
-    pod: &Object,
-    spec: &mut Value,
-) -> Result<(), Refusal> {
+pub(super) fn inject(settings: &Settings, api_address: &str, pod: &Object, spec: &mut Value) -> Result<(), Refusal> {
     let Some(request) = Request::of(pod)? else { return Ok(()) };
     let (image, authority) = (helper::image(settings, CONTAINERS)?, helper::name("ca"));
     helper::add_volume(spec, json!({"name": authority, "configMap": {"name": "kube-root-ca.crt"}}))?;
     let (seconds, resources) = (request.seconds.to_string(), request.resources.join(","));
     let files = [format!("{AUTHORITY}/ca.crt"), format!("{ACCOUNT}/token")];
-    let terms = [around.api_address, &files[0], &files[1], &resources, &seconds];
+    let terms = [api_address, &files[0], &files[1], &resources, &seconds];
 
     let mut is_wrapped = false;
     for list in CONTAINER_LISTS {
@@ -128,7 +123,7 @@ fn wrap(container: &mut Value, id: &str, terms: &[&str]) {
     let report = container[Container::terminationMessagePath].as_str().unwrap_or("/dev/termination-log").to_owned();
     let words = [&[INSTALLED, "wait", id], terms, &[&report]].concat();
     container[Container::command].list().splice(..0, helper::literal(&words));
-    helper::mount_directory(container);
+    helper::mount(container, helper::VOLUME, helper::DIRECTORY);
 }
 
 /// A kubelet runs no other probe, and calls no container ready, until the startup probe has passed.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::fields::{Condition, ContainerStatus, Ended, Json, PodStatus, State};
-use crate::pod::{helper, is_finished};
+use crate::pod::{helper, is_stopping};
 use crate::volume_sync::protocol::{Outcome, Record, Report};
 use crate::volume_sync::{self, Direction};
 use crate::{Meta, Object, Refusal};
@@ -67,10 +67,6 @@ pub fn is_still_saving(other: &Object, host: &Meta, now: Timestamp) -> bool {
     let is_wanted = |mark: &Mark| wanted.iter().any(|it| it.repository == mark.repository);
     deadline.is_none_or(|deadline| now < deadline)
         && marks(&other.metadata).iter().any(|mark| is_wanted(mark) && mark.running(other, Direction::Backup).is_some())
-}
-
-fn is_stopping(host: &Object) -> bool {
-    host.metadata.is_deleting() || is_finished(host)
 }
 
 impl Mark {

@@ -7,7 +7,7 @@ use super::stand_in::{self, HandOver, StandIn};
 use super::{is_wanted, refusal, saved};
 use crate::fields::{Json, PodSpec, PodStatus};
 use crate::pod::plan::runs;
-use crate::pod::{Memory, is_finished, token};
+use crate::pod::{Memory, is_finished, is_stopping, token};
 use crate::{Deletion, Meta, Object, Refusal, Settings, marks};
 
 /// How often something that no watch reports is looked at again.
@@ -136,10 +136,6 @@ impl<'a> View<'a> {
     }
 }
 
-fn is_over(pod: &Object) -> bool {
-    pod.metadata.is_deleting() || is_finished(pod)
-}
-
 /// What an existing checkpoint needs, if anything.
 fn upkeep(view: &View, saved: &Meta) -> Option<Step> {
     let uid = saved.annotation(marks::UID);
@@ -156,7 +152,7 @@ fn upkeep(view: &View, saved: &Meta) -> Option<Step> {
     });
     let is_handing_over = host.and_then(|host| StandIn::of(&host.metadata)?.hand_over).is_some();
     let is_unwanted = view.count > view.settings.checkpoints.count
-        || pod.is_some_and(|pod| is_over(pod) || !is_wanted(&pod.metadata));
+        || pod.is_some_and(|pod| is_stopping(pod) || !is_wanted(&pod.metadata));
     if ran_to_its_end || is_handing_over || is_unwanted {
         return Some(Step::Discard);
     }
@@ -180,9 +176,9 @@ fn upkeep(view: &View, saved: &Meta) -> Option<Step> {
 
 /// Whether a checkpoint is due to be written.
 fn save(view: &View) -> Option<Step> {
-    let pod = view.pod().filter(|pod| is_wanted(&pod.metadata) && !is_over(pod))?;
-    let host =
-        view.host.filter(|host| runs(host, pod) && !is_over(host) && pod.status[PodStatus::phase] == "Running")?;
+    let pod = view.pod().filter(|pod| is_wanted(&pod.metadata) && !is_stopping(pod))?;
+    (pod.status[PodStatus::phase] == "Running").then_some(())?;
+    let host = view.host.filter(|host| runs(host, pod) && !is_stopping(host))?;
     let limit = view.settings.checkpoints.count;
     Some(match view.saved {
         Some(saved) if saved::is_current(view.settings, saved, pod, host) => return None,
@@ -210,7 +206,7 @@ fn standing_in(view: &View, host: &Object, mut mark: StandIn) -> Step {
         let Some(pod) = pod else { return Step::Rest };
         let controller = pod.metadata.controller();
         let node = &host.spec[PodSpec::nodeName];
-        if is_over(pod) {
+        if is_stopping(pod) {
             retire()
         } else if *node == pod.spec[PodSpec::nodeName] || is_finished(host) {
             Step::Adopt(stand_in::adoption(pod, &host.metadata))

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{ADOPTED, STAND_IN};
 use crate::fields::{Container, ContainerStatus, Ended, Json, PodSpec, PodStatus, State};
-use crate::pod::{STATUS_LISTS, is_finished};
+use crate::pod::{STATUS_LISTS, is_stopping};
 use crate::{Meta, Object};
 
 /// A stand-in that has not been adopted.
@@ -55,7 +55,7 @@ impl HandOver {
 }
 
 pub(super) fn live(pods: &[Object]) -> impl Iterator<Item = &Object> {
-    pods.iter().filter(|pod| !pod.metadata.is_deleting() && !is_finished(pod))
+    pods.iter().filter(|pod| !is_stopping(pod))
 }
 
 pub(super) fn mark(host: &mut Meta, now: Timestamp) {
