@@ -67,7 +67,7 @@ pub struct Descriptor {
     pub summary: &'static str,
     /// The fields that follow the original after creation, as `field` or `spec/field`.
     pub fields: &'static [&'static str],
-    /// The fields of a copy's status that come back.
+    /// The fields of a copy's status that are copied to its original.
     pub status_fields: &'static [&'static str],
     /// Whether the copy can't take this diff as a patch, given the copy as it should be and as it is.
     pub needs_replacing: fn(wanted: &Object, found: &Object, diff: &Diff) -> bool,
@@ -166,10 +166,10 @@ impl Descriptor {
         (self.direction == Direction::Down).then(|| self.diff(wanted, reply).record_overrides(sent, &reply.metadata))?
     }
 
-    /// The merge patch that gives an original this status, as far as that comes back.
+    /// The merge patch that gives an original this status, limited to [`Self::status_fields`].
     pub fn status_patch(&self, original: &Object, status: &Value) -> Option<Value> {
-        let changed = self.status_fields.iter().filter(|field| !same(&status[field], &original.status[field]));
-        let changes: Value = changed.map(|field| (*field, status[field].clone())).collect();
+        let differing = self.status_fields.iter().filter(|field| !same(&status[field], &original.status[field]));
+        let changes: Value = differing.map(|field| (*field, status[field].clone())).collect();
         (!changes.is_blank()).then(|| json!({"metadata": {"uid": original.metadata.uid}, "status": changes}))
     }
 

@@ -1,10 +1,10 @@
-//! Rewrites the host's messages so that they speak of the tenant's objects.
+//! Rewrites the host's messages so that they name the virtual objects.
 
 use std::borrow::Cow;
 
 use crate::{HostName, Meta, Resource, Tenancy, name};
 
-/// The host names that messages about one virtual object may hold, and what the tenant calls each.
+/// The host names that messages about one virtual object may hold, and the virtual name of each.
 pub struct Glossary<'a> {
     tenancy: &'a Tenancy,
     namespace: &'a str,
@@ -20,7 +20,7 @@ impl<'a> Glossary<'a> {
         Self { tenancy, namespace: &original.namespace, names }
     }
 
-    /// Adds a host name, and what the tenant calls it.
+    /// Adds a host name, and its virtual name.
     pub fn add(&mut self, host: HostName, original: impl Into<Cow<'a, str>>) {
         self.names.push((host, original.into()));
     }

@@ -83,7 +83,7 @@ impl Request {
     }
 
     /// The warnings about the new object that did not apply to the old one.
-    fn news<W: IntoIterator<Item = Refusal>>(&self, warnings: impl Fn(&Object) -> W) -> Vec<Refusal> {
+    fn new_warnings<W: IntoIterator<Item = Refusal>>(&self, warnings: impl Fn(&Object) -> W) -> Vec<Refusal> {
         let told: Vec<Refusal> = self.old.iter().flat_map(&warnings).collect();
         warnings(&self.object).into_iter().filter(|warning| !told.contains(warning)).collect()
     }
@@ -120,7 +120,7 @@ pub fn changed_pod(settings: &Settings, request: &Request, old: &Object, host: O
         pod::check_change(settings, pod, "images")?;
     }
     let overridden = |pod: &Object| host.map(|host| pod::overridden(settings, pod, host)).unwrap_or_default();
-    Ok(request.news(|pod| pod::warnings(settings, pod).chain(overridden(pod)).collect::<Vec<_>>()))
+    Ok(request.new_warnings(|pod| pod::warnings(settings, pod).chain(overridden(pod)).collect::<Vec<_>>()))
 }
 
 /// Reviews ephemeral containers for a pod whose copy, if it has one yet, is `host`.
@@ -139,7 +139,7 @@ pub fn claim(
     kept: &[KeptClaim],
     names_our_volume: bool,
 ) -> Verdict {
-    let (claim, mut warnings) = (&request.object, request.news(|it| marks::omission(settings, &it.metadata)));
+    let (claim, mut warnings) = (&request.object, request.new_warnings(|it| marks::omission(settings, &it.metadata)));
     let place = |claim| claim::place(settings, cluster_uid, claim, kept, names_our_volume);
     if let Some(old) = &request.old {
         if claim::check_change(old).is_ok() {
@@ -163,7 +163,7 @@ pub fn warnings(settings: &Settings, request: &Request) -> Vec<Refusal> {
     let no_effect = |message: &str| vec![Refusal::new(Refusal::UNSUPPORTED, message)];
     match request.resource.as_str() {
         "services" => {
-            request.news(|it| service::omissions(settings, it).chain(parking::warning(it)).collect::<Vec<_>>())
+            request.new_warnings(|it| service::omissions(settings, it).chain(parking::warning(it)).collect::<Vec<_>>())
         }
         "networkpolicies" => {
             no_effect("this NetworkPolicy is not enforced: podsyncer does not copy it to the host, where the pods run")
@@ -174,7 +174,7 @@ pub fn warnings(settings: &Settings, request: &Request) -> Vec<Refusal> {
         "persistentvolumes" if !volume::is_ours(&request.object) => {
             no_effect("no claim can use this PersistentVolume: claims get their volumes from the host")
         }
-        _ => request.news(|workload| refused_template(settings, workload)),
+        _ => request.new_warnings(|workload| refused_template(settings, workload)),
     }
 }
 

@@ -44,12 +44,12 @@ const VOLUME: &str = "podsyncer.dev/volume";
 
 const OLD_CLASS_KEY: &str = "volume.beta.kubernetes.io/storage-class";
 
-/// Whether a host claim was made for this virtual cluster. No other's tenant can have deleted its original.
+/// Whether a host claim was made for this virtual cluster. If not, its original was not deleted here.
 pub fn is_of_cluster(host: &Meta, cluster_uid: &str) -> bool {
     host.annotation(CLUSTER_UID) == Some(cluster_uid)
 }
 
-/// Whether a host claim under this claim's key is its copy, and not an earlier namesake's.
+/// Whether a host claim under this claim's key is its copy, and not that of an earlier claim with the same name.
 pub fn is_copy_of(host: &Meta, claim: &Meta) -> bool {
     host.annotation(marks::UID).is_none_or(|uid| uid == claim.uid)
 }
@@ -198,7 +198,7 @@ pub fn clone_source(claim: &Object) -> Option<&str> {
     (is_local && source[DataSource::kind] == "PersistentVolumeClaim").then(|| source.name())
 }
 
-/// The merge patch that brings a claim's status up.
+/// The merge patch that copies the host claim's status to the virtual claim.
 pub fn status_patch(settings: &Settings, claim: &Object, host: &Object) -> Option<Value> {
     let mut wanted = host.status.clone();
     let glossary = glossary(settings, claim, host);

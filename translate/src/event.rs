@@ -8,7 +8,7 @@ use crate::fields::{Event, EventSource, Json, Reference, Series, names};
 use crate::message::Glossary;
 use crate::{Object, Resource, Settings, claim, pod, resources};
 
-/// The tenant's version of a host `event` about `copy`; none if it concerns only what the host added.
+/// The virtual version of a host `event` about `copy`; none if it concerns only what the host added.
 /// `claims` are those that a pod mounts, each with its copy.
 pub fn from_host(
     settings: &Settings,
@@ -22,7 +22,7 @@ pub fn from_host(
     let container = part.split_once('{').map(|(_, rest)| rest.trim_end_matches('}'));
     // The kubelet may look for a token Secret a moment before it is there. A real failure has its own event.
     let is_token_race = message.contains(pod::token::secret_name(settings, &original.metadata).as_str());
-    if is_token_race || container.is_some_and(|name| !pod::is_tenants_container(original, copy, name)) {
+    if is_token_race || container.is_some_and(|name| !pod::is_virtual_container(original, copy, name)) {
         return None;
     }
     let mut glossary = match kind {

@@ -76,7 +76,7 @@ pub fn virtual_node(settings: &Settings, endpoint: &Endpoint, host: &Object, now
 
 /// Who runs the pods of a virtual Node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Keeper {
+pub enum NodeOwner {
     /// podsyncer made or adopted the Node.
     Podsyncer,
     /// Someone else made it, and it names no kubelet.
@@ -85,7 +85,7 @@ pub enum Keeper {
     Kubelet,
 }
 
-impl Keeper {
+impl NodeOwner {
     /// A virtual cluster has one syncer, so a Node from before a new pairing is ours, whatever name it bears. So is
     /// one that has lost its annotation but still leads to us.
     pub fn of(node: &Object, endpoint: &Endpoint) -> Self {

@@ -78,7 +78,7 @@ impl VirtualRecord {
     }
 }
 
-/// What the host namespace holds under this name. Where the host's record is missing, that speaks in its place.
+/// What the host namespace holds under this name. Where the host's record is missing, this is used instead.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Copies {
     /// Nothing.
@@ -111,7 +111,7 @@ pub struct Survey {
     pub pods_run_elsewhere: bool,
 }
 
-/// The operator's word that a difference is intended.
+/// The operator's confirmation that a difference is intended.
 #[derive(Clone, Debug, Default)]
 pub struct Consent {
     /// The value of `--restored-cluster`.

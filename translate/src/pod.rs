@@ -102,7 +102,7 @@ pub struct Surroundings<'a> {
 }
 
 impl Surroundings<'static> {
-    /// For a translation that is only looked at. The addresses are from a range for documentation.
+    /// For a translation that is never sent to the host. The addresses are from a range for documentation.
     pub const EXAMPLE: Self = Self {
         api_address: "192.0.2.1",
         dns_address: "192.0.2.10",
@@ -117,7 +117,7 @@ pub fn host_pod(settings: &Settings, around: &Surroundings, pod: &Object) -> Res
     admit(settings, pod, translate(settings, around, pod)?)
 }
 
-/// The pod in the host's terms, before the operator has had a say.
+/// The pod in the host's terms, before the operator's policy and patches apply.
 fn translate(settings: &Settings, around: &Surroundings, pod: &Object) -> Result<Object, Refusal> {
     let mut copy = Object::new(host_metadata(settings, around.namespace_labels, pod, None), pod.spec.clone());
     for field in VIRTUAL_ONLY {
@@ -139,7 +139,7 @@ fn translate(settings: &Settings, around: &Surroundings, pod: &Object) -> Result
     Ok(Object::new(metadata, spec))
 }
 
-/// The operator's say on the `copy` of a pod: what it may use, what it gets, and the security level of the result.
+/// Applies the operator's rules to a pod's `copy`: what it may use, what it gets, and the result's security level.
 fn admit(settings: &Settings, pod: &Object, mut copy: Object) -> Result<Object, Refusal> {
     references::check_spec(&settings.policy, &copy.spec)?;
     operator::enforce(settings, pod, &mut copy.spec)?;
@@ -215,7 +215,7 @@ pub fn is_gated(pod: &Object) -> bool {
 
 /// Whether the tenant may reach this container of the host pod. The host's own sidecars and debug containers are
 /// not the tenant's, even if it has a container of the same name.
-pub fn is_tenants_container(pod: &Object, host: &Object, name: &str) -> bool {
+pub fn is_virtual_container(pod: &Object, host: &Object, name: &str) -> bool {
     has_container(&pod.spec, name)
         || (pod.spec[PodSpec::ephemeralContainers].named(name).is_some() && ephemeral::is_on_host(host, name))
 }

@@ -46,17 +46,17 @@ const EXTERNAL_ADDRESSES: [&str; 2] = names!(ServiceSpec: externalIPs, loadBalan
 
 /// A Service whose host address is written into pods, and so is reserved for good.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pinned {
+pub enum Reserved {
     /// `default/kubernetes`.
     Api,
     /// `kube-system/kube-dns`.
     Dns,
 }
 
-impl Pinned {
+impl Reserved {
     /// Which one this is, if either.
     pub fn of(key: &Key) -> Option<Self> {
-        [Self::Api, Self::Dns].into_iter().find(|pinned| pinned.parts() == (key.namespace(), key.name()))
+        [Self::Api, Self::Dns].into_iter().find(|reserved| reserved.parts() == (key.namespace(), key.name()))
     }
 
     /// Its name in the virtual cluster.
@@ -218,7 +218,9 @@ mod tests {
     #[test]
     fn tenant_cannot_redirect_the_api_service_or_take_away_the_dns_address() {
         let chosen = service(json!({"clusterIP": "10.96.0.7", "selector": {"app": "mine"}}));
-        assert!(Pinned::Api.host_service(&settings(), Some(&chosen)).spec["selector"].is_null());
-        assert!(has_address(&Pinned::Dns.host_service(&settings(), Some(&service(json!({"clusterIP": "None"})))).spec));
+        assert!(Reserved::Api.host_service(&settings(), Some(&chosen)).spec["selector"].is_null());
+        assert!(has_address(
+            &Reserved::Dns.host_service(&settings(), Some(&service(json!({"clusterIP": "None"})))).spec
+        ));
     }
 }

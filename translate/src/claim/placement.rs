@@ -96,8 +96,8 @@ fn available<'a>(claim: &Object, kept: &'a [KeptClaim]) -> Option<&'a KeptClaim>
     };
     let is_reserved = |it: &KeptClaim| it.volume.as_ref().and_then(volume::claim_key).is_some();
     let offered = kept.iter().filter(|it| claim.spec[ClaimSpec::volumeName].is_blank() && it.is_offered_to(claim));
-    let fitting =
-        offered.filter(|it| it.misfit(claim).is_none() && (is_reserved(it) || it.volume.as_ref().is_some_and(suits)));
+    let fitting = offered
+        .filter(|it| it.unmet_field(claim).is_none() && (is_reserved(it) || it.volume.as_ref().is_some_and(suits)));
     fitting.min_by(|a, b| is_reserved(b).cmp(&is_reserved(a)).then(capacity(&a.host).total_cmp(&capacity(&b.host))))
 }
 
@@ -112,7 +112,7 @@ impl KeptClaim {
     }
 
     /// The field of a claim that this volume can't satisfy, if any.
-    fn misfit(&self, claim: &Object) -> Option<&'static str> {
+    fn unmet_field(&self, claim: &Object) -> Option<&'static str> {
         let (asked, has) = (&claim.spec, &self.host.spec);
         let modes = has[ClaimSpec::accessModes].items();
         let fits = [
@@ -124,7 +124,7 @@ impl KeptClaim {
     }
 
     fn give_to(&self, claim: &Object) -> Placement<'_> {
-        let Some(field) = self.misfit(claim) else { return Placement::Take(&self.host) };
+        let Some(field) = self.unmet_field(claim) else { return Placement::Take(&self.host) };
         let mut has = self.host.spec.pick(&names!(ClaimSpec: accessModes, volumeMode));
         has.set(VolumeSpec::capacity, self.host.status[ClaimStatus::capacity].clone());
         wait(format!("spec.{field} asks for what the kept volume lacks; it has {has}"))

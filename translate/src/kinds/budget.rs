@@ -1,7 +1,6 @@
 //! Disruption budgets, so that a drain of the host honours them.
 
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use serde_json::Value;
 
 use super::SyncedKind;
 use crate::descriptor::{Descriptor, Direction};

@@ -80,7 +80,7 @@ fn manual_lists_the_kinds_and_their_permissions() {
     check("docs/compatibility.md", PAGE_MARKS, &(kinds + "\n"));
 
     let mut permissions = String::from("\n| Resources | Verbs | Only with |\n|---|---|---|\n");
-    let flags = [None].into_iter().chain(copied().map(|kind| kind.flag).filter(Option::is_some));
+    let flags = [None].into_iter().chain(copied().filter_map(|kind| kind.flag).map(Some));
     let roles =
         flags.map(|flag| (flag, rules_behind(flag).collect())).chain([(Some("--leader-elect"), vec![ELECTION_RULE])]);
     for (flag, rules) in roles {

@@ -19,7 +19,7 @@ const SEEDED_CLAIM: &str =
     "afterInitContainer on a claim needs overwrite, or what that container writes would pass for the claim's data";
 
 /// One definition that applies to one pod.
-struct Claim<'a> {
+struct Synced<'a> {
     pod: &'a Object,
     definition: &'a Object,
     spec: Spec,
@@ -29,10 +29,10 @@ struct Claim<'a> {
 /// Adds the containers to a spec that still has virtual names, and records them in the host pod's metadata.
 pub(super) fn inject(settings: &Settings, syncs: &[Object], pod: &Object, copy: &mut Object) -> Result<(), Refusal> {
     let (metadata, spec, mut marks) = (&mut copy.metadata, &mut copy.spec, Vec::new());
-    for claim in claims(syncs, pod)? {
+    for synced in all_synced(syncs, pod)? {
         let image = helper::image(settings, "a VolumeSync")?;
-        claim.inject(settings, image, spec).map_err(|cause| volume_sync::refusal(&claim.mark.name, &cause))?;
-        marks.push(claim.mark);
+        synced.inject(settings, image, spec).map_err(|cause| volume_sync::refusal(&synced.mark.name, &cause))?;
+        marks.push(synced.mark);
     }
     if !marks.is_empty() {
         metadata.annotate(progress::MARKS, json!(marks).to_string());
@@ -53,25 +53,25 @@ fn volume<'a>(definition: &Object, pod: &'a Object) -> Option<&'a Value> {
     pod.spec[PodSpec::volumes].named(definition.spec[SyncSpec::volume].text())
 }
 
-fn claims<'a>(definitions: &'a [Object], pod: &'a Object) -> Result<Vec<Claim<'a>>, Refusal> {
-    let mut claims: Vec<Claim> = Vec::new();
+fn all_synced<'a>(definitions: &'a [Object], pod: &'a Object) -> Result<Vec<Synced<'a>>, Refusal> {
+    let mut all_synced: Vec<Synced> = Vec::new();
     let applies = |it: &&Object| volume_sync::selects(it, &pod.metadata) && volume(it, pod).is_some();
     for definition in definitions.iter().filter(applies) {
         let refuse = |cause: String| volume_sync::refusal(&definition.metadata.name, &cause);
-        let claim = Claim::new(definition, pod, claims.len()).map_err(refuse)?;
-        for Claim { spec: Spec { volume, .. }, mark: Mark { name, repository, .. }, .. } in &claims {
-            if *volume == claim.spec.volume {
+        let synced = Synced::new(definition, pod, all_synced.len()).map_err(refuse)?;
+        for Synced { spec: Spec { volume, .. }, mark: Mark { name, repository, .. }, .. } in &all_synced {
+            if *volume == synced.spec.volume {
                 return Err(refuse(format!("VolumeSync {name} also claims the volume {volume:?}")));
-            } else if repository.trim_end_matches('/') == claim.mark.repository.trim_end_matches('/') {
+            } else if repository.trim_end_matches('/') == synced.mark.repository.trim_end_matches('/') {
                 return Err(refuse(format!("VolumeSync {name} has the same repository for another volume")));
             }
         }
-        claims.push(claim);
+        all_synced.push(synced);
     }
-    Ok(claims)
+    Ok(all_synced)
 }
 
-impl<'a> Claim<'a> {
+impl<'a> Synced<'a> {
     fn new(definition: &'a Object, pod: &'a Object, index: usize) -> Result<Self, String> {
         let (name, spec) =
             (&definition.metadata.name, Spec::deserialize(&definition.spec).map_err(|error| error.to_string())?);

@@ -31,7 +31,7 @@ impl Api {
     }
 }
 
-/// The tenant's containers that have yet to reach the host and are not refused for good, in order.
+/// The virtual containers that have yet to reach the host and are not refused for good, in order.
 pub(super) fn missing<'a>(pod: &'a Object, host: &'a Object) -> impl Iterator<Item = &'a Value> {
     let is_missing = |name: &str| !is_on_host(host, name) && refusal(pod, name).is_none() && !ran_before(host, name);
     pod.spec[LIST].elements().filter(move |container| is_missing(container.name()))
@@ -121,7 +121,7 @@ pub(super) fn refused_status(container: &Value, refusal: &Refusal, for_good: boo
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pod::is_tenants_container;
+    use crate::pod::is_virtual_container;
     use crate::testing::{host_pod, pod, settings};
 
     #[test]
@@ -140,7 +140,7 @@ mod tests {
         assert_eq!(sent["env"][1]["value"], "web");
         host.spec[LIST.0] = json!([sent]);
         assert_eq!(missing(&original, &host).count(), 0);
-        assert!(is_tenants_container(&original, &host, "dbg"));
+        assert!(is_virtual_container(&original, &host, "dbg"));
     }
 
     #[test]
@@ -151,7 +151,7 @@ mod tests {
             let host = host_pod(&original, &json!({"spec": {list: [container]}}));
             let refusal = host_container(&settings(), &original, &host, &container).unwrap_err();
             assert_eq!(refusal.reason, Refusal::NAME_TAKEN);
-            assert!(!is_tenants_container(&original, &host, "proxy"));
+            assert!(!is_virtual_container(&original, &host, "proxy"));
         }
     }
 

@@ -93,7 +93,7 @@ pub(super) fn mount_file(container: &mut Value, file: &str, at: &str) {
 }
 
 /// Why one of the helper's containers is holding the pod up, if it is.
-pub(super) fn trouble(pod: &Object, host: &Object) -> Option<Refusal> {
+pub(super) fn failure_cause(pod: &Object, host: &Object) -> Option<Refusal> {
     if host.metadata.is_deleting() {
         return None;
     }

@@ -17,7 +17,7 @@ pub(super) fn rewrite(settings: &Settings, container: &mut Value) {
     container.set(Container::image, rewritten(settings, container[Container::image].text()));
 }
 
-/// The image that the `host` pod should have for one of the tenant's containers.
+/// The image that the `host` pod should have for a virtual container.
 pub(super) fn wanted(settings: &Settings, container: &Value, list: &str, host: Option<&Object>) -> String {
     let own = container[Container::image].text();
     let kept = host.and_then(|host| {
@@ -27,7 +27,7 @@ pub(super) fn wanted(settings: &Settings, container: &Value, list: &str, host: O
     kept.map_or_else(|| rewritten(settings, own), str::to_owned)
 }
 
-/// Notes on a pod's copy which of its images are not the tenant's own.
+/// Notes on a pod's copy which of its images differ from the virtual pod's.
 pub(super) fn record(settings: &Settings, pod: &Object, host: Option<&Object>, copy: &mut Meta) {
     let containers = CONTAINER_LISTS.iter().flat_map(|list| pod.spec[list].elements().map(move |one| (list, one)));
     let images = containers.map(|(list, one)| (one[Container::image].text(), wanted(settings, one, list, host)));

@@ -1,4 +1,4 @@
-//! What the syncer remembers about one pod name between looks at it.
+//! What the syncer remembers about one pod name between reconciles.
 //!
 //! Losing it is always safe: without it the plan reads live state, waits longer, or repeats a write.
 
@@ -67,7 +67,7 @@ pub struct Memory {
 
 impl Memory {
     /// Notes the state that a plan is about to be made for. A new pod under the name starts afresh.
-    pub fn look(&mut self, pod: Option<&Object>, host: Option<&Object>, now: Timestamp) {
+    pub fn observe(&mut self, pod: Option<&Object>, host: Option<&Object>, now: Timestamp) {
         let uid = pod.map_or("", |pod| &pod.metadata.uid);
         if *self.uid != *uid {
             self.uid = uid.into();
@@ -127,7 +127,7 @@ impl Memory {
         self.bound_until = Some(now + SignedDuration::from_secs(10));
     }
 
-    /// A task was refused. Returns whether that is news.
+    /// A task was refused. Returns whether the refusal is new.
     pub fn refused(&mut self, task: Task, refusal: Refusal, for_good: bool) -> bool {
         let problem = Problem { task, refusal, for_good };
         let is_news = !self.problems.contains(&problem);

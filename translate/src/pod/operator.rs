@@ -1,4 +1,4 @@
-//! The operator's mark on a new host pod: where it runs, as what, and their own patches.
+//! What the operator sets on a new host pod: where it runs, as what, and their own patches.
 
 use serde_json::{Value, json};
 

@@ -7,7 +7,7 @@
 use serde_json::{Value, json};
 
 use crate::pairing::HostRecord;
-use crate::service::Pinned;
+use crate::service::Reserved;
 use crate::{HostName, Meta, Owner, Resource, Settings, resources};
 
 /// How many owners a host pod should have.
@@ -17,7 +17,7 @@ pub const COUNT: usize = 2;
 pub fn wanted(settings: &Settings, uid: impl Fn(Resource, &HostName) -> Option<String>) -> Vec<Owner> {
     let owners: [_; COUNT] = [
         (resources::CONFIG_MAP, HostRecord::name(settings), Some(true)),
-        (resources::SERVICE, settings.host_name(resources::SERVICE, &Pinned::Api.key()), None),
+        (resources::SERVICE, settings.host_name(resources::SERVICE, &Reserved::Api.key()), None),
     ];
     let reference = |(kind, name, controller): (Resource, HostName, _)| {
         Some(Owner { controller, ..Owner::controller(&kind.to_string(), name.as_str(), &uid(kind, &name)?) })

@@ -47,8 +47,8 @@ impl Patched {
             both.metadata.labels.extend(pod.metadata.labels.clone());
             both.metadata.annotations.extend(pod.metadata.annotations.clone());
             let sides = [&host.metadata.labels, &pod.metadata.labels].into_iter();
-            let patches = sides.flat_map(|labels| operator::selecting(settings, &pod.metadata.namespace, labels));
-            patched = Self::by(patches, &both);
+            let selected = sides.flat_map(|labels| operator::selecting(settings, &pod.metadata.namespace, labels));
+            patched = Self::by(selected, &both);
         }
         patched.0.extend(marks::listed(&host.metadata, PATCHED).map(str::to_owned));
         patched

@@ -9,7 +9,7 @@ use super::status::{self, StatusPatch};
 use super::{Memory, Task, ephemeral, is_finished, token, update};
 use crate::diff::Diff;
 use crate::fields::{Json, PodSpec, PodStatus};
-use crate::node::Keeper;
+use crate::node::NodeOwner;
 use crate::{Deletion, Meta, Object, Refusal, Settings, Strings, descriptor, marks};
 
 /// What is known about a pod name.
@@ -26,14 +26,14 @@ pub struct View<'a> {
     /// The labels of the virtual namespace.
     pub namespace_labels: &'a Strings,
     /// Who runs the Node that the virtual pod names. It is ours if there is none.
-    pub node: Keeper,
+    pub node: NodeOwner,
     /// The host pod is not scheduled yet, and names a claim that is being deleted or is no longer the pod's.
     pub has_stale_claim: bool,
-    /// What earlier looks saw.
+    /// What earlier reconciles saw.
     pub memory: &'a Memory,
     /// Both pods were just read from their servers, the virtual one first.
     pub live: bool,
-    /// The virtual pod was written after this process took charge, so it shows all that an earlier one did.
+    /// The virtual pod was written after this process became the leader, so it shows every earlier leader's writes.
     pub recent: bool,
     /// The time.
     pub now: Timestamp,
@@ -45,7 +45,7 @@ pub enum Step {
     /// Read both pods live and plan again.
     Confirm,
     /// Plan again at this time.
-    Revisit(Timestamp),
+    RequeueAt(Timestamp),
     /// Translate the pod and create it on the host.
     Create,
     /// Add this ephemeral container of the virtual spec to the host pod.
@@ -80,7 +80,7 @@ impl Step {
             Self::Resize(_) => Some(Task::Resize),
             Self::Readiness(_) => Some(Task::Readiness),
             Self::DeleteHost(_) => Some(Task::Delete),
-            Self::Confirm | Self::Revisit(_) | Self::Status(_) | Self::DeleteVirtual(_) => None,
+            Self::Confirm | Self::RequeueAt(_) | Self::Status(_) | Self::DeleteVirtual(_) => None,
         }
     }
 }
@@ -89,7 +89,7 @@ impl Step {
 pub fn plan(view: &View) -> Vec<Step> {
     let mut steps = due(view);
     // A pod that has started on someone else's Node is theirs to end.
-    if view.node != Keeper::Podsyncer && view.pod.is_some_and(is_placed) {
+    if view.node != NodeOwner::Podsyncer && view.pod.is_some_and(is_placed) {
         steps.retain(|step| !matches!(step, Step::DeleteVirtual(_)));
     }
     steps
@@ -98,19 +98,19 @@ pub fn plan(view: &View) -> Vec<Step> {
 fn due(view: &View) -> Vec<Step> {
     let uid = view.pod.map(|pod| pod.metadata.uid.as_str());
     let host = view.host.filter(|host| marks::is_ours(view.settings, &host.metadata, uid));
-    // A stand-in is the checkpoint's business. One that won't be adopted leaves its parent as lost as it was.
+    // `checkpoint::decide` handles a stand-in. If it won't be adopted, its parent counts as having no copy.
     let stand_in = host.and_then(|host| StandIn::of(&host.metadata));
     let is_handing_over = stand_in.as_ref().is_some_and(|mark| mark.hand_over.is_some());
     match (view.pod, host) {
         (Some(pod), Some(host)) if runs(host, pod) => match stand_in {
-            None => paired(view, pod, host),
-            Some(_) if is_handing_over || host.metadata.is_deleting() => alone(view, pod, None),
+            None => with_copy(view, pod, host),
+            Some(_) if is_handing_over || host.metadata.is_deleting() => without_copy(view, pod, None),
             Some(_) => Vec::new(),
         },
         (None, _) if is_handing_over => Vec::new(),
         (pod, host) => {
             let mut steps = host.map_or_else(Vec::new, |host| orphan(view, host));
-            steps.extend(pod.map_or_else(Vec::new, |pod| alone(view, pod, host)));
+            steps.extend(pod.map_or_else(Vec::new, |pod| without_copy(view, pod, host)));
             if steps.contains(&Step::Confirm) { vec![Step::Confirm] } else { steps }
         }
     }
@@ -120,7 +120,7 @@ fn due(view: &View) -> Vec<Step> {
 pub(super) fn runs(host: &Object, pod: &Object) -> bool {
     match host.metadata.annotation(marks::UID) {
         Some(uid) => uid == pod.metadata.uid,
-        // The annotation was edited away. The place that the tenant was shown still tells.
+        // The annotation was edited away. The node that the virtual pod is bound to still identifies it.
         None => is_placed(pod) && host.spec[PodSpec::nodeName] == pod.spec[PodSpec::nodeName],
     }
 }
@@ -134,18 +134,18 @@ pub fn is_placed(pod: &Object) -> bool {
 /// A host pod whose original is gone.
 fn orphan(view: &View, host: &Object) -> Vec<Step> {
     let (meta, memory) = (&host.metadata, view.memory);
-    // A virtual pod only vanishes ahead of its copy when it is forced to, and force goes down too.
+    // A virtual pod vanishes before its copy only if it was force-deleted, and then the copy is force-deleted too.
     // A stand-in's parent is the exception: it was ended by us.
     let is_deleted = memory.deleted_uid.is_some() && memory.deleted_uid.as_deref() == meta.annotation(marks::UID);
     let forced = is_deleted && StandIn::of(meta).is_none();
     let due = memory.orphaned_since.unwrap_or(view.now) + SignedDuration::from_secs(descriptor::ORPHAN_GRACE_SECONDS);
-    // Force still leaves a last backup its time, and goes down once that is over.
+    // A last backup still gets its grace period. Only after that is the copy deleted with none.
     let deadline = meta.deletion_deadline();
     let grace = if deadline.is_some_and(|deadline| deadline <= view.now) { 0 } else { extra_grace(meta) };
     let step = if meta.is_deleting() && (!forced || meta.deletion_grace_period_seconds <= Some(grace)) {
-        return Vec::from_iter(deadline.filter(|_| forced && grace > 0).map(Step::Revisit));
+        return Vec::from_iter(deadline.filter(|_| forced && grace > 0).map(Step::RequeueAt));
     } else if !forced && view.now < due {
-        Step::Revisit(due)
+        Step::RequeueAt(due)
     } else if view.live {
         let reason = if forced { "its original was deleted by force" } else { "its original is gone" };
         Step::DeleteHost(Deletion::of(meta, reason).within(forced.then_some(grace)))
@@ -156,9 +156,9 @@ fn orphan(view: &View, host: &Object) -> Vec<Step> {
 }
 
 /// A virtual pod with no copy on the host.
-fn alone(view: &View, pod: &Object, predecessor: Option<&Object>) -> Vec<Step> {
+fn without_copy(view: &View, pod: &Object, predecessor: Option<&Object>) -> Vec<Step> {
     let meta = &pod.metadata;
-    if view.node == Keeper::Kubelet || (view.node == Keeper::Nobody && is_placed(pod)) {
+    if view.node == NodeOwner::Kubelet || (view.node == NodeOwner::Nobody && is_placed(pod)) {
         return Vec::new();
     }
     let only_finalizers_remain = meta.deletion_grace_period_seconds == Some(0);
@@ -172,8 +172,8 @@ fn alone(view: &View, pod: &Object, predecessor: Option<&Object>) -> Vec<Step> {
         let deadline = predecessor.metadata.deletion_deadline();
         let stuck = Refusal::new(Refusal::NAME_TAKEN, "an earlier pod of this name is still being deleted on the host");
         return Vec::from_iter(match deadline.map(|at| at.checked_add(SignedDuration::from_secs(5)).unwrap_or(at)) {
-            Some(overdue) if view.now < overdue => Some(Step::Revisit(overdue)),
-            Some(_) => status::held(view, pod, &stuck).map(Step::Status),
+            Some(overdue) if view.now < overdue => Some(Step::RequeueAt(overdue)),
+            Some(_) => status::unscheduled(view, pod, &stuck).map(Step::Status),
             None => None,
         });
     }
@@ -183,9 +183,10 @@ fn alone(view: &View, pod: &Object, predecessor: Option<&Object>) -> Vec<Step> {
     }
     let taken = Refusal::new(Refusal::NAME_TAKEN, "another object has this pod's name on the host");
     let refusal = view.host.map(|_| &taken).or(view.memory.problem(&Task::Create).map(|problem| &problem.refusal));
-    let held = refusal.and_then(|refusal| status::held(view, pod, refusal)).map(Step::Status);
+    let held = refusal.and_then(|refusal| status::unscheduled(view, pod, refusal)).map(Step::Status);
     // No watch reports when a foreign object leaves.
-    let next = if view.host.is_some() { Step::Revisit(view.now + SignedDuration::from_secs(10)) } else { Step::Create };
+    let next =
+        if view.host.is_some() { Step::RequeueAt(view.now + SignedDuration::from_secs(10)) } else { Step::Create };
     held.into_iter().chain([next]).collect()
 }
 
@@ -205,7 +206,7 @@ fn end(view: &View, pod: &Object) -> Step {
 }
 
 /// A virtual pod and its copy.
-fn paired(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
+fn with_copy(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
     let (meta, host_meta) = (&pod.metadata, &host.metadata);
     let mut steps = Vec::new();
     if meta.is_deleting() {
@@ -225,23 +226,23 @@ fn paired(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
             return steps;
         }
     } else if view.has_stale_claim && !host_meta.is_deleting() && !is_placed(pod) {
-        // The host's scheduler can't know, so the pod waits here instead. A binding changes the version.
+        // The host's scheduler can't see the wait. If it binds the pod first, the version changes and this fails.
         let reason = "it is not scheduled yet, and must wait for a claim";
         return vec![Step::DeleteHost(Deletion::if_unchanged(host_meta, reason))];
     }
 
-    steps.extend(going_down(view, pod, host));
+    steps.extend(host_updates(view, pod, host));
     let tasks: Vec<Task> = steps.iter().filter_map(Step::task).collect();
     let node = host.spec[PodSpec::nodeName].text();
     let mut up = Vec::new();
     if node.is_empty() || !pod.spec[PodSpec::nodeName].is_blank() {
         up.extend(status::current(view, pod, host, &tasks).map(Step::Status));
     } else if let Some(until) = view.memory.bound_until.filter(|until| view.now < *until) {
-        up.push(Step::Revisit(until));
+        up.push(Step::RequeueAt(until));
     } else if !meta.is_deleting() {
-        // The host's status waits for the binding, whose own change to the pod brings us back.
+        // The host's status waits for the binding, whose change to the pod triggers the next reconcile.
         let refused = view.memory.problem(&Task::Bind);
-        up.extend(refused.and_then(|problem| status::held(view, pod, &problem.refusal)).map(Step::Status));
+        up.extend(refused.and_then(|problem| status::unscheduled(view, pod, &problem.refusal)).map(Step::Status));
         let target = json!({"kind": "Node", "name": node});
         up.push(Step::Bind(json!({"metadata": {"name": meta.name, "uid": meta.uid}, "target": target})));
     }
@@ -254,7 +255,7 @@ fn paired(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
 }
 
 /// The steps that bring the host pod up to date.
-fn going_down(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
+fn host_updates(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
     let problem = |container: &Value| view.memory.problem(&Task::Debug(container.name().to_owned()));
     let missing = ephemeral::missing(pod, host).filter(|it| problem(it).is_none_or(|problem| !problem.for_good));
     let mut steps: Vec<Step> = missing.cloned().map(Step::Debug).collect();
@@ -276,7 +277,7 @@ fn going_down(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
         steps.extend(pending(update::resize(view.settings, pod, host)).map(Step::Resize));
         steps.extend(pending(update::readiness(pod, host)).map(Step::Readiness));
     }
-    steps.extend(renewal.map(Step::Revisit));
+    steps.extend(renewal.map(Step::RequeueAt));
     steps
 }
 

@@ -28,11 +28,11 @@ pub(super) const HOST_CONDITIONS: [&str; 10] = [
     "AllContainersRestarting",
 ];
 
-/// Fields that describe a side's own spec, and so never cross.
+/// Fields that describe a side's own spec, and so are never copied.
 const OWN_FIELDS: [&str; 4] =
     names!(PodStatus: qosClass, observedGeneration, resourceClaimStatuses, extendedResourceClaimStatus);
 
-/// The patch that brings the host pod's status up, with the problems of the `pending` tasks.
+/// The patch that copies the host pod's status to the virtual pod, with the problems of the `pending` tasks.
 pub(super) fn current(view: &View, pod: &Object, host: &Object, pending: &[Task]) -> Option<StatusPatch> {
     if is_finished(pod) && !is_finished(host) {
         return None;
@@ -48,9 +48,9 @@ pub(super) fn current(view: &View, pod: &Object, host: &Object, pending: &[Task]
     let any_pending = tasks.peek().is_some();
     let refusal = tasks.find_map(|task| view.memory.problem(task)).map(|problem| &problem.refusal);
     let restore = view.memory.problem(&Task::Restore).filter(|_| progress::is_restoring(host));
-    let trouble = restore.map(|it| it.refusal.clone()).or_else(|| progress::trouble(host));
-    let trouble = trouble.or_else(|| super::helper::trouble(pod, host));
-    let synced = match refusal.or(trouble.as_ref()) {
+    let failure = restore.map(|it| it.refusal.clone()).or_else(|| progress::failure_cause(host));
+    let failure = failure.or_else(|| super::helper::failure_cause(pod, host));
+    let synced = match refusal.or(failure.as_ref()) {
         Some(refusal) => Some(condition(pod, SYNCED, "False", refusal.reason, &refusal.message, view.now)),
         // After a restart, what the tenant was told stands until the task has been tried again.
         None => pod.status.condition(SYNCED).filter(|_| any_pending).cloned(),
@@ -62,7 +62,7 @@ pub(super) fn current(view: &View, pod: &Object, host: &Object, pending: &[Task]
 }
 
 /// The patch that says why a pod is not on the host.
-pub(super) fn held(view: &View, pod: &Object, refusal: &Refusal) -> Option<StatusPatch> {
+pub(super) fn unscheduled(view: &View, pod: &Object, refusal: &Refusal) -> Option<StatusPatch> {
     let mut wanted = pod.status.clone();
     wanted[PodStatus::reason] = refusal.reason.into();
     wanted[PodStatus::message] = refusal.message.as_str().into();
@@ -115,7 +115,7 @@ fn from_host(view: &View, pod: &Object, host: &Object) -> Value {
         containers::hide_in_condition(pod, condition);
     }
     status[PodStatus::conditions] = conditions;
-    containers::keep_tenants(view.settings, pod, host, &mut status);
+    containers::keep_virtual(view.settings, pod, host, &mut status);
     if let Some(history) = History::of(&host.metadata) {
         history.carry_forward(pod, &mut status);
     }

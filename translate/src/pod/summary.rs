@@ -11,7 +11,7 @@ use crate::{HostName, Key, Object, Refusal, marks};
 pub enum State {
     /// Both exist, and show the same node and phase.
     Synced,
-    /// Something has yet to cross.
+    /// A change has yet to be synced.
     Syncing,
     /// The pod, or a change to it, was refused.
     Refused,

@@ -1,4 +1,4 @@
-//! The changes to a running pod that go down.
+//! The changes to a running pod that are sent to the host.
 
 use serde_json::Value;
 
@@ -125,7 +125,7 @@ pub fn host_overrides(
     all(settings, namespace_labels, pod, reply).record_overrides(sent, &reply.metadata)
 }
 
-/// Each of the tenant's containers with its namesake on the host, and that one's list and position.
+/// Each virtual container with the host's of the same name, and that one's list and position.
 fn pairs<'a>(pod: &'a Object, host: &'a Object) -> impl Iterator<Item = (&'static str, usize, &'a Value, &'a Value)> {
     CONTAINER_LISTS.into_iter().flat_map(move |list| {
         let found = host.spec[list].elements().enumerate();

@@ -151,7 +151,7 @@ fn hold_probes(container: &mut Value, id: &str, seconds: i64) {
 /// Says which containers wait only before their first start.
 pub(super) fn warning(pod: &Object) -> Option<Refusal> {
     let request = Request::of(pod).ok()??;
-    let names: Vec<&str> = request.unwrappable().map(|container| container.name()).collect();
+    let names: Vec<&str> = request.unwrappable().map(Json::name).collect();
     let message = format!(
         "an init container waits up to {}s for {} in place of {}, which set no command; a restart will not wait",
         request.seconds,

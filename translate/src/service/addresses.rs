@@ -23,8 +23,8 @@ pub fn drop_rejected_allocations(mut wanted: Object, found: Option<&Object>, fie
     for field in fields {
         let index = field.strip_prefix("spec.ports[").and_then(|rest| rest.split_once(']')?.0.parse::<usize>().ok());
         if let Some(port) = index.and_then(|at| wanted.spec.items_mut(ServiceSpec::ports).get_mut(at)) {
-            let kept = found.and_then(|found| twin(port, &found.spec));
-            port.set(Port::nodePort, kept.map(|twin| twin[Port::nodePort].clone()));
+            let kept = found.and_then(|found| same_port(port, &found.spec));
+            port.set(Port::nodePort, kept.map(|other| other[Port::nodePort].clone()));
         } else if field == "spec.healthCheckNodePort" {
             let kept = found.map(|found| found.spec[ServiceSpec::healthCheckNodePort].clone());
             wanted.spec.set(ServiceSpec::healthCheckNodePort, kept);
@@ -48,7 +48,7 @@ pub fn aligned(spec: &Value, host: &Value) -> Value {
     }
     if matches!(spec[ServiceSpec::type_].text(), "NodePort" | "LoadBalancer") {
         for port in spec.items_mut(ServiceSpec::ports) {
-            if let Some(node_port) = twin(port, host).and_then(|twin| twin.lookup(Port::nodePort)) {
+            if let Some(node_port) = same_port(port, host).and_then(|other| other.lookup(Port::nodePort)) {
                 port[Port::nodePort] = node_port.clone();
             }
         }
@@ -59,8 +59,8 @@ pub fn aligned(spec: &Value, host: &Value) -> Value {
     spec
 }
 
-fn twin<'a>(port: &Value, spec: &'a Value) -> Option<&'a Value> {
-    let is_same = |twin: &&Value| [Port::port, Port::protocol].iter().all(|&field| twin[field] == port[field]);
+fn same_port<'a>(port: &Value, spec: &'a Value) -> Option<&'a Value> {
+    let is_same = |other: &&Value| [Port::port, Port::protocol].iter().all(|&field| other[field] == port[field]);
     spec[ServiceSpec::ports].elements().find(is_same)
 }
 

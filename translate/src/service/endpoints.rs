@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use serde_json::{Map, Value, json};
 
-use super::Pinned;
+use super::Reserved;
 use crate::descriptor::{Descriptor, Direction};
 use crate::fields::{Endpoint, Json, PodIp, PodSpec, PodStatus, ServiceSpec, Slice, names};
 use crate::{HostName, Key, Meta, Object, Refusal, Settings, marks, resources};
@@ -24,7 +24,7 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
 pub fn service(slice: &Meta) -> Option<Key> {
     let key = Key::new(&slice.namespace, slice.label(SERVICE_NAME)?);
     let from_selector = slice.label(MANAGED_BY) == Some("endpointslice-controller.k8s.io");
-    (!from_selector && Pinned::of(&key) != Some(Pinned::Api)).then_some(key)
+    (!from_selector && Reserved::of(&key) != Some(Reserved::Api)).then_some(key)
 }
 
 /// The host's copy of a slice for `service`.
@@ -90,7 +90,7 @@ pub fn api_name(settings: &Settings) -> HostName {
 pub fn api_slice(settings: &Settings, servers: &[SocketAddr], is_ipv6: bool) -> Option<Object> {
     let servers: Vec<_> = servers.iter().filter(|server| server.is_ipv6() == is_ipv6).collect();
     let mut metadata = marks::own(settings, &api_name(settings));
-    attach(settings, &mut metadata, &Pinned::Api.key());
+    attach(settings, &mut metadata, &Reserved::Api.key());
     let endpoint =
         |server: &&SocketAddr| json!({"addresses": [server.ip().to_string()], "conditions": {"ready": true}});
     let rest = Map::from_iter([

@@ -63,8 +63,8 @@ fn add(data: &mut Map<String, Value>, service: &str, address: &str, ports: &[Val
         if !port[Port::name].is_blank() {
             set(&format!("SERVICE_PORT_{}", upper(port.name())), &number);
         }
-        let parts = [("", url.as_str()), ("_PROTO", &protocol.to_lowercase()), ("_PORT", &number), ("_ADDR", address)];
-        for (suffix, value) in parts {
+        let fields = [("", url.as_str()), ("_PROTO", &protocol.to_lowercase()), ("_PORT", &number), ("_ADDR", address)];
+        for (suffix, value) in fields {
             set(&format!("PORT_{number}_{protocol}{suffix}"), value);
         }
     }

@@ -2,11 +2,11 @@
 //!
 //! A cluster IP is immutable, but a Service that becomes ExternalName and turns back may take another, and keeps its
 //! UID. Between the two writes its spec waits in an annotation, so a crash there loses nothing. The tenant can write
-//! that annotation too, and neither validation nor a quota has seen it. So it counts only on the host's word.
+//! that annotation too, and neither validation nor a quota has seen it. So the host's copy must confirm it.
 
 use serde_json::{Value, json};
 
-use super::{DESCRIPTOR, Pinned, addresses, has_address, host_service, keep_selecting};
+use super::{DESCRIPTOR, Reserved, addresses, has_address, host_service, keep_selecting};
 use crate::descriptor::Step;
 use crate::fields::{Json, Port, ServiceSpec, names};
 use crate::{Object, Refusal, Settings, digest, marks};
@@ -35,10 +35,10 @@ pub fn as_written(settings: &Settings, mut service: Object, host: Option<&Object
 /// Whether the host has it on record that we parked this Service, with the spec that it now holds.
 pub fn is_on_record(service: &Object, host: &Object) -> bool {
     let saved = service.metadata.annotation(RESTORE).filter(|_| is_parked(service));
-    saved.is_some_and(|saved| host.metadata.annotation(PARKED) == Some(&seal(service, saved)))
+    saved.is_some_and(|saved| host.metadata.annotation(PARKED) == Some(&digest_of(service, saved)))
 }
 
-fn seal(service: &Object, saved: &str) -> String {
+fn digest_of(service: &Object, saved: &str) -> String {
     digest::stable(&[&service.metadata.uid, saved], 16)
 }
 
@@ -49,7 +49,7 @@ fn is_plausible(spec: &Value) -> bool {
 
 /// The first release kept no record. A spec that asks the host for nothing new is safe to turn back to.
 fn is_what_host_runs(settings: &Settings, service: &Object, spec: &Value, host: &Object) -> bool {
-    if Pinned::of(&service.metadata.key()) == Some(Pinned::Api) {
+    if Reserved::of(&service.metadata.key()) == Some(Reserved::Api) {
         return spec[ServiceSpec::type_] == "ClusterIP";
     }
     let saved = Object { spec: addresses::aligned(spec, &host.spec), ..service.clone() };
@@ -63,13 +63,13 @@ fn is_what_host_runs(settings: &Settings, service: &Object, spec: &Value, host: 
 
 /// The merge patch that puts it on the host's record that this Service is about to be parked.
 pub fn record(service: &Object, host: &Object) -> Value {
-    json!({"metadata": {"uid": host.metadata.uid, "annotations": {PARKED: seal(service, &service.spec.to_string())}}})
+    json!({"metadata": {"uid": host.metadata.uid, "annotations": {PARKED: digest_of(service, &service.spec.to_string())}}})
 }
 
 /// Keeps that record on the `wanted` copy for as long as the Service is parked.
 pub fn keep_record(wanted: &mut Object, service: &Object, host: &Object) {
-    if let Some(seal) = host.metadata.annotation(PARKED).filter(|_| is_on_record(service, host)) {
-        wanted.metadata.annotate(PARKED, seal);
+    if let Some(recorded) = host.metadata.annotation(PARKED).filter(|_| is_on_record(service, host)) {
+        wanted.metadata.annotate(PARKED, recorded);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Pinned, addresses, has_address};
+use super::{Reserved, addresses, has_address};
 use crate::fields::{Admission, AnyObject, Json, Metadata, ServiceSpec, names};
 use crate::{Meta, Object, Settings, marks, name, resources};
 
@@ -59,7 +59,7 @@ pub fn reservation(settings: &Settings, service: &Object) -> Object {
 /// The JSON Patch that gives the new Service its name and what the host reserved.
 pub fn patch(service: &Object, host: &Object) -> Value {
     let mut spec = addresses::aligned(&service.spec, &host.spec);
-    if Pinned::of(&service.metadata.key()).is_none() {
+    if Reserved::of(&service.metadata.key()).is_none() {
         spec.set(ServiceSpec::ipFamilyPolicy, service.spec[ServiceSpec::ipFamilyPolicy].clone());
     }
     json!([

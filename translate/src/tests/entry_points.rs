@@ -110,7 +110,7 @@ pub fn pods(world: &Value) {
             host,
             token: None,
             namespace_labels: &labels,
-            node: node::Keeper::Podsyncer,
+            node: node::NodeOwner::Podsyncer,
             has_stale_claim: false,
             memory: &memory,
             live: true,
@@ -129,7 +129,7 @@ fn checkpoints(world: &Value) {
     checkpoint::decide(&checkpoint::View {
         settings: &settings,
         parent: checkpoint::Parent::Present(&pod),
-        contact: checkpoint::Contact::Answered,
+        contact: checkpoint::LiveRead::Answered,
         siblings: &[],
         host: Some(&host),
         saved: Some(&secret.metadata),
@@ -181,7 +181,7 @@ fn services(world: &Value) {
     let rejected = ["spec.ports[0].nodePort", "spec.healthCheckNodePort", "spec.clusterIP"].map(String::from);
     addresses::drop_rejected_allocations(wanted, Some(&host), &rejected);
     addresses::exchange(&addresses::unallocated(&service.spec), &addresses::aligned(&service.spec, &host.spec));
-    service::Pinned::Api.host_service(&settings, Some(&service));
+    service::Reserved::Api.host_service(&settings, Some(&service));
     service::status_patch(&service, Some(&host), None, NOW);
     links::config_map(&settings, "shop", "192.0.2.1", [service.clone()].into_iter());
     webhook::patch(&service, &host);
@@ -199,7 +199,7 @@ fn nodes(world: &Value) {
     let wanted = node::virtual_node(&settings(), &endpoint, &host, NOW);
     node::diff(&wanted, &host).patch(&host.metadata);
     node::status_diff(&wanted, &host);
-    node::Keeper::of(&host, &endpoint);
+    node::NodeOwner::of(&host, &endpoint);
 }
 
 /// Reviews an `AdmissionRequest` as if it were for each kind.

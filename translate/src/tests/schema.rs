@@ -102,7 +102,7 @@ fn objects_that_we_author_have_only_fields_of_the_schema() {
         ("Node", json!(node::virtual_node(&settings, &endpoint, &node::stand_in("n1", "v1.34.0"), now))),
         ("StorageClass", claim::volume::storage_class("fast")),
         ("PersistentVolume", json!(claim::volume::wanted(&settings, &claim, &host_claim).unwrap())),
-        ("Service", json!(service::Pinned::Dns.host_service(&settings, None))),
+        ("Service", json!(service::Reserved::Dns.host_service(&settings, None))),
         ("EndpointSlice", json!(service::endpoints::api_slice(&settings, &[([192, 0, 2, 1], 443).into()], false))),
         ("TokenRequest", pod::token::requests(&pod).into_values().next().unwrap()),
         ("Event", model::event::warning(crate::resources::POD, meta, &crate::Refusal::policy("no"), now)),

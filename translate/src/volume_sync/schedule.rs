@@ -46,7 +46,7 @@ impl Schedule {
         }
     }
 
-    /// How often the syncer looks for news of a backup, in seconds.
+    /// How often the syncer polls the sidecar's log for reports, in seconds.
     pub(crate) fn poll_seconds(&self) -> u64 {
         match self {
             Self::Every(interval) => (interval.as_secs() / 2).clamp(3, 60).unsigned_abs(),

@@ -9,7 +9,7 @@ use super::protocol::{Outcome, Record, Report};
 use crate::Object;
 use crate::fields::{Json, SyncStatus};
 
-/// Each pod of a Job may have a location of its own, so the longest quiet ones make room.
+/// Each pod of a Job may have a location of its own, so those with the oldest reports are dropped.
 const MOST_LOCATIONS: usize = 200;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -28,7 +28,7 @@ struct Location {
 }
 
 impl Location {
-    /// Returns whether the report is news. Reports come more than once, and in any order.
+    /// Returns whether the report changed anything. Reports come more than once, and in any order.
     fn note(&mut self, report: &Report) -> bool {
         let (success, failure) = match report.direction {
             Direction::Restore => (&mut self.last_restore, &mut self.restore_failure),

@@ -47,7 +47,7 @@ pub(in crate::pod) fn is_restoring(host: &Object) -> bool {
 }
 
 /// Why a stopped pod's last backup failed, if one did.
-pub(in crate::pod) fn trouble(host: &Object) -> Option<Refusal> {
+pub(in crate::pod) fn failure_cause(host: &Object) -> Option<Refusal> {
     marks(&host.metadata).iter().find_map(|mark| {
         let failure = mark.reports(host).iter().rfind(|report| report.last && is_stopping(host))?.failure()?;
         Some(volume_sync::refusal(&mark.name, &failure))

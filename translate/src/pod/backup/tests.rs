@@ -1,4 +1,5 @@
 use super::*;
+use crate::pod::Surroundings;
 use crate::pod::{Memory, Step, View, host_pod, needs, plan, skew};
 use crate::resources;
 use crate::testing::{merged, object, pod, settings, surroundings};
@@ -167,7 +168,7 @@ fn every_deletion_leaves_time_for_the_last_backup() {
             live: true,
             recent: true,
             now,
-            node: crate::node::Keeper::Podsyncer,
+            node: crate::node::NodeOwner::Podsyncer,
             has_stale_claim: false,
         };
         plan(&view).iter().find_map(|step| if let Step::DeleteHost(deletion) = step { deletion.grace } else { None })
@@ -187,8 +188,11 @@ fn sidecar_that_was_killed_counts_as_a_failed_last_backup() {
         let end =
             json!({"exitCode": code, "reason": "Error", "message": message, "finishedAt": "2026-01-01T00:00:00Z"});
         let statuses = json!([{"name": "podsyncer-backup-0", "state": {"terminated": end}}]);
-        progress::trouble(&merged(&host, &json!({"status": {"phase": "Succeeded", "initContainerStatuses": statuses}})))
-            .map(|it| it.message)
+        progress::failure_cause(&merged(
+            &host,
+            &json!({"status": {"phase": "Succeeded", "initContainerStatuses": statuses}}),
+        ))
+        .map(|it| it.message)
     };
     let said = |outcome: &str| {
         json!({"direction": "backup", "last": true, "time": "2026-01-01T00:00:00Z", "outcome": outcome, "message": "full"}).to_string()
@@ -210,6 +214,6 @@ fn sidecar_that_an_eviction_lost_counts_as_a_failed_last_backup() {
             "conditions": [{"type": "Initialized", "status": initialized, "lastTransitionTime": "2026-01-01T00:00:00Z"}],
             "initContainerStatuses": [{"name": "podsyncer-backup-0", "state": unknown}],
         });
-        assert_eq!(progress::trouble(&merged(&host, &json!({"status": status}))).is_some(), is_failure);
+        assert_eq!(progress::failure_cause(&merged(&host, &json!({"status": status}))).is_some(), is_failure);
     }
 }

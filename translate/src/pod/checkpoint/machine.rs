@@ -10,14 +10,14 @@ use crate::pod::plan::runs;
 use crate::pod::{Memory, is_finished, is_stopping, token};
 use crate::{Deletion, Meta, Object, Refusal, Settings, marks};
 
-/// How often something that no watch reports is looked at again.
+/// How often something that no watch reports is polled.
 const POLL: SignedDuration = SignedDuration::from_secs(2);
-/// How long a stand-in may go without a node before a replacement is the better hope.
+/// How long a stand-in may go without a node before it is deleted in favour of a replacement pod.
 const SCHEDULING_SECONDS: i64 = 30;
-/// A loss this long after the last one is no repeat.
-const CALM: SignedDuration = SignedDuration::from_mins(10);
+/// The back-off starts again if this much time has passed since the last stand-in.
+const BACKOFF_RESET: SignedDuration = SignedDuration::from_mins(10);
 
-/// The virtual pod of this name, as last heard.
+/// The virtual pod of this name, as last seen.
 #[derive(Clone, Copy)]
 pub enum Parent<'a> {
     /// The virtual API server has not answered since the syncer started.
@@ -28,9 +28,9 @@ pub enum Parent<'a> {
     Present(&'a Object),
 }
 
-/// How a live read of the parent went in this turn.
+/// How a live read of the parent went in this reconcile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Contact {
+pub enum LiveRead {
     /// None was tried.
     Untried,
     /// It succeeded, whether or not it found the pod.
@@ -49,7 +49,7 @@ pub struct Losses {
 impl Losses {
     /// A stand-in was started.
     pub fn note(&mut self, now: Timestamp) {
-        let earlier = if now.duration_since(self.last) < CALM { self.count } else { 0 };
+        let earlier = if now.duration_since(self.last) < BACKOFF_RESET { self.count } else { 0 };
         *self = Self { count: earlier + 1, last: now };
     }
 
@@ -68,7 +68,7 @@ pub struct View<'a> {
     /// The virtual pod.
     pub parent: Parent<'a>,
     /// Whether that is fresh.
-    pub contact: Contact,
+    pub contact: LiveRead,
     /// The other pods of the controller that the parent has, or had.
     pub siblings: &'a [Object],
     /// Our pod of this name on the host.
@@ -81,7 +81,7 @@ pub struct View<'a> {
     pub count: usize,
     /// This one's stand-ins so far.
     pub losses: Losses,
-    /// What earlier looks saw.
+    /// What earlier reconciles saw.
     pub memory: &'a Memory,
     /// The time.
     pub now: Timestamp,
@@ -91,11 +91,11 @@ pub struct View<'a> {
 #[derive(Debug, PartialEq)]
 pub enum Step {
     /// Nothing, until something changes.
-    Rest,
+    Settled,
     /// Decide again at this time.
-    Revisit(Timestamp),
+    RequeueAt(Timestamp),
     /// Read the parent live and decide again.
-    Ask,
+    Confirm,
     /// Tell the tenant why there is no checkpoint, and decide again in a while.
     Refuse(Refusal),
     /// Write the checkpoint.
@@ -111,14 +111,14 @@ pub enum Step {
     /// Patch the stand-in to say that it serves only until its parent is replaced.
     HandOver(Value),
     /// Delete the stand-in, or a stopped pod that holds its name.
-    Retire(Deletion),
+    DeleteHost(Deletion),
 }
 
 /// Decides the next step.
 pub fn decide(view: &View) -> Step {
-    let upkeep = view.saved.and_then(|saved| upkeep(view, saved));
-    let stand_in = || view.host.and_then(|host| Some(standing_in(view, host, StandIn::of(&host.metadata)?)));
-    upkeep.or_else(stand_in).or_else(|| save(view)).unwrap_or(Step::Rest)
+    let maintenance = view.saved.and_then(|saved| maintenance(view, saved));
+    let stand_in = || view.host.and_then(|host| Some(decide_stand_in(view, host, StandIn::of(&host.metadata)?)));
+    maintenance.or_else(stand_in).or_else(|| save(view)).unwrap_or(Step::Settled)
 }
 
 impl<'a> View<'a> {
@@ -129,15 +129,15 @@ impl<'a> View<'a> {
     /// A step that only a fresh answer about the parent justifies.
     fn confirmed(&self, step: impl FnOnce() -> Step) -> Step {
         match self.contact {
-            Contact::Untried => Step::Ask,
-            Contact::Failed => Step::Revisit(self.now + POLL),
-            Contact::Answered => step(),
+            LiveRead::Untried => Step::Confirm,
+            LiveRead::Failed => Step::RequeueAt(self.now + POLL),
+            LiveRead::Answered => step(),
         }
     }
 }
 
 /// What an existing checkpoint needs, if anything.
-fn upkeep(view: &View, saved: &Meta) -> Option<Step> {
+fn maintenance(view: &View, saved: &Meta) -> Option<Step> {
     let uid = saved.annotation(marks::UID);
     let is_its = |host: &&Object| host.metadata.annotation(marks::UID) == uid;
     let (pod, host) = (view.pod().filter(|pod| Some(&*pod.metadata.uid) == uid), view.host.filter(is_its));
@@ -164,12 +164,12 @@ fn upkeep(view: &View, saved: &Meta) -> Option<Step> {
         return None;
     }
     Some(match view.contact {
-        Contact::Untried => Step::Ask,
+        LiveRead::Untried => Step::Confirm,
         // The pod's controller can replace it, as on any cluster.
-        Contact::Answered => Step::Discard,
-        Contact::Failed if view.now < view.losses.due() => Step::Revisit(view.now + POLL),
-        Contact::Failed => stopped.map_or(Step::Start, |host| {
-            Step::Retire(Deletion::of(&host.metadata, "it has stopped, and a stand-in needs its name"))
+        LiveRead::Answered => Step::Discard,
+        LiveRead::Failed if view.now < view.losses.due() => Step::RequeueAt(view.now + POLL),
+        LiveRead::Failed => stopped.map_or(Step::Start, |host| {
+            Step::DeleteHost(Deletion::of(&host.metadata, "it has stopped, and a stand-in needs its name"))
         }),
     })
 }
@@ -189,38 +189,38 @@ fn save(view: &View) -> Option<Step> {
 }
 
 /// What becomes of a stand-in.
-fn standing_in(view: &View, host: &Object, mut mark: StandIn) -> Step {
-    let (now, again) = (view.now.as_second(), Step::Revisit(view.now + POLL));
-    let retire = || Step::Retire(Deletion::of(&host.metadata, "it is a stand-in that will not be adopted"));
+fn decide_stand_in(view: &View, host: &Object, mut mark: StandIn) -> Step {
+    let (now, again) = (view.now.as_second(), Step::RequeueAt(view.now + POLL));
+    let delete = || Step::DeleteHost(Deletion::of(&host.metadata, "it is a stand-in that will not be adopted"));
     let pod = view.pod().filter(|pod| runs(host, pod));
     if host.metadata.is_deleting() {
-        return Step::Rest;
+        return Step::Settled;
     }
     if let Some(hand_over) = &mark.hand_over {
         let is_in_the_way = view.pod().is_some() && pod.is_none();
         let is_due = now >= hand_over.until || is_in_the_way || hand_over.is_done(view.siblings);
-        return if is_due { view.confirmed(retire) } else { again };
+        return if is_due { view.confirmed(delete) } else { again };
     }
     view.confirmed(|| {
         // Without its parent it is an orphan like any other: the pod's plan counts down, and asks once more.
-        let Some(pod) = pod else { return Step::Rest };
+        let Some(pod) = pod else { return Step::Settled };
         let controller = pod.metadata.controller();
         let node = &host.spec[PodSpec::nodeName];
         if is_stopping(pod) {
-            retire()
+            delete()
         } else if *node == pod.spec[PodSpec::nodeName] || is_finished(host) {
             Step::Adopt(stand_in::adoption(pod, &host.metadata))
         } else if node.is_blank() && now < mark.since.saturating_add(SCHEDULING_SECONDS) {
             again
         } else if node.is_blank() || controller.is_some_and(|owner| owner.kind == "StatefulSet") {
-            retire()
+            delete()
         } else {
             mark.hand_over = Some(HandOver {
                 until: now + i64::from(view.settings.checkpoints.grace_seconds),
                 controller: controller.map(|owner| owner.uid.clone()).unwrap_or_default(),
                 others: stand_in::live(view.siblings).count(),
             });
-            Step::HandOver(stand_in::remark(&host.metadata, &mark))
+            Step::HandOver(stand_in::mark_patch(&host.metadata, &mark))
         }
     })
 }

@@ -23,7 +23,7 @@ struct Checkpoint {
     version: u32,
     /// The node that the pod ran on.
     node: String,
-    /// As much of the virtual pod as the operator's rules look at.
+    /// As much of the virtual pod as the operator's rules read.
     original: Object,
     /// The translated pod, without what those rules add: they are applied as they are when it is used.
     pod: Object,

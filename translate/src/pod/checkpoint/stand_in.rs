@@ -63,11 +63,11 @@ pub(super) fn mark(host: &mut Meta, now: Timestamp) {
 }
 
 /// The merge patch that gives a stand-in a new mark.
-pub(super) fn remark(host: &Meta, mark: &StandIn) -> Value {
+pub(super) fn mark_patch(host: &Meta, mark: &StandIn) -> Value {
     json!({"metadata": {"uid": host.uid, "annotations": {STAND_IN: json!(mark).to_string()}}})
 }
 
-/// What the tenant had seen of a pod when its stand-in was adopted.
+/// What the virtual pod's status showed when its stand-in was adopted.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(in crate::pod) struct History {

@@ -18,7 +18,7 @@ fn brief(step: &Step) -> String {
 }
 
 fn steps(pod: Option<&Object>, host: Option<&Object>, memory: &mut Memory, live: bool, second: i64) -> String {
-    memory.look(pod, host, at(second));
+    memory.observe(pod, host, at(second));
     edited_steps(pod, host, memory, live, second, |_| {})
 }
 
@@ -39,7 +39,7 @@ fn edited_steps(
         memory,
         live,
         recent: true,
-        node: Keeper::Podsyncer,
+        node: NodeOwner::Podsyncer,
         has_stale_claim: false,
         now: at(second),
     };
@@ -167,12 +167,12 @@ fn pod_on_anothers_node_is_never_deleted() {
     let (running, unstarted) = (pod(&phase("Running")), pod(&phase("Pending")));
     let (ended, evicted) = (deleting(&pod(&phase("Failed")), 30), deleting(&host_pod(&running, &phase("Running")), 30));
     for (keeper, pod, host, wanted) in [
-        (Keeper::Kubelet, &running, None, ""),
-        (Keeper::Kubelet, &unstarted, None, ""),
-        (Keeper::Kubelet, &running, Some(&evicted), ""),
-        (Keeper::Nobody, &running, None, ""),
-        (Keeper::Nobody, &ended, None, ""),
-        (Keeper::Nobody, &unstarted, None, "create"),
+        (NodeOwner::Kubelet, &running, None, ""),
+        (NodeOwner::Kubelet, &unstarted, None, ""),
+        (NodeOwner::Kubelet, &running, Some(&evicted), ""),
+        (NodeOwner::Nobody, &running, None, ""),
+        (NodeOwner::Nobody, &ended, None, ""),
+        (NodeOwner::Nobody, &unstarted, None, "create"),
     ] {
         assert_eq!(edited_steps(Some(pod), host, &Memory::default(), true, 0, |view| view.node = keeper), wanted);
     }

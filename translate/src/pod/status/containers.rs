@@ -1,4 +1,4 @@
-//! Container statuses: only the tenant's containers, and only what the tenant gave them.
+//! Container statuses: only the virtual pod's containers, with only the mounts and resources of its spec.
 
 use serde_json::{Value, json};
 
@@ -8,8 +8,8 @@ use crate::{Object, Settings};
 
 const EPHEMERAL: Field = PodStatus::ephemeralContainerStatuses;
 
-/// Drops the statuses of the host's own containers, and the mounts and resources that it gave the tenant's.
-pub(super) fn keep_tenants(settings: &Settings, pod: &Object, host: &Object, status: &mut Value) {
+/// Drops the statuses of the host's own containers, and the mounts and resources that it added to the rest.
+pub(super) fn keep_virtual(settings: &Settings, pod: &Object, host: &Object, status: &mut Value) {
     for (statuses, containers) in STATUS_LISTS {
         let mut list = status.remove(statuses);
         list.list().retain_mut(|entry| {

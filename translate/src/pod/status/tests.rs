@@ -14,7 +14,7 @@ fn patch(memory: &Memory, pod: &Object, host_status: &Value, pending: &[Task]) -
         memory,
         live: false,
         recent: true,
-        node: crate::node::Keeper::Podsyncer,
+        node: crate::node::NodeOwner::Podsyncer,
         has_stale_claim: false,
         now,
     };

@@ -59,7 +59,7 @@ impl State {
         self.memory.host_vanished(self.host.take().unwrap());
     }
 
-    fn decide(&self, contact: Contact) -> Step {
+    fn decide(&self, contact: LiveRead) -> Step {
         let parent =
             self.pod.as_ref().map_or(Parent::Unknown, |pod| pod.as_ref().map_or(Parent::Absent, Parent::Present));
         let Self { settings, siblings, memory, .. } = self;
@@ -71,8 +71,8 @@ impl State {
     /// The step; or if that is to ask, the steps after an answer and after none.
     fn outcome(&self) -> String {
         let brief = |contact| format!("{:?}", self.decide(contact)).split('(').next().unwrap().to_lowercase();
-        match brief(Contact::Untried) {
-            ask if ask == "ask" => format!("{} or {}", brief(Contact::Answered), brief(Contact::Failed)),
+        match brief(LiveRead::Untried) {
+            ask if ask == "ask" => format!("{} or {}", brief(LiveRead::Answered), brief(LiveRead::Failed)),
             step => step,
         }
     }
@@ -172,7 +172,7 @@ fn stand_in_starts_only_for_a_live_pod_that_is_lost_in_an_outage() {
                 |it| {
                     it.host(&json!({"spec": {"restartPolicy": "Always"}, "status": {"phase": "Failed"}}));
                 },
-                "discard or retire",
+                "discard or delete",
             ),
             (
                 "stopped and removed",
@@ -243,16 +243,16 @@ fn stand_in_meets_its_parent() {
             ),
             ("another node", |_| {}, "handover or revisit"),
             ("a ReplicaSet's", |it| it.pod(&owned_by("ReplicaSet")), "handover or revisit"),
-            ("a StatefulSet's", |it| it.pod(&owned_by("StatefulSet")), "retire or revisit"),
+            ("a StatefulSet's", |it| it.pod(&owned_by("StatefulSet")), "delete or revisit"),
             ("about to be scheduled", |it| it.stand_in_on(None, &json!({"since": NOW - 29})), "revisit or revisit"),
-            ("unschedulable", |it| it.stand_in_on(None, &json!({"since": NOW - 30})), "retire or revisit"),
+            ("unschedulable", |it| it.stand_in_on(None, &json!({"since": NOW - 30})), "delete or revisit"),
             (
                 "parent terminating",
                 |it| {
                     it.saved = None;
                     it.pod(&deleting());
                 },
-                "retire or revisit",
+                "delete or revisit",
             ),
             ("parent gone", |it| (it.saved, it.pod) = (None, Some(None)), "rest or revisit"),
             ("being evicted", |it| it.host(&deleting()), "rest"),
@@ -274,10 +274,10 @@ fn stand_in_elsewhere_serves_until_it_is_replaced() {
         &[
             ("no replacement yet", |_| {}, "revisit"),
             ("replacement starting", |it| it.siblings.push(sibling("False")), "revisit"),
-            ("replacement ready", |it| it.siblings.push(sibling("True")), "retire or revisit"),
+            ("replacement ready", |it| it.siblings.push(sibling("True")), "delete or revisit"),
             ("another's replacement ready", |it| it.siblings.extend([sibling("True"), sibling("False")]), "revisit"),
-            ("grace over", |it| handing_over(it, NOW), "retire or revisit"),
-            ("name needed", |it| it.pod = Some(Some(pod(&json!({"metadata": {"uid": "u2"}})))), "retire or revisit"),
+            ("grace over", |it| handing_over(it, NOW), "delete or revisit"),
+            ("name needed", |it| it.pod = Some(Some(pod(&json!({"metadata": {"uid": "u2"}})))), "delete or revisit"),
         ],
     );
 }
@@ -308,13 +308,13 @@ fn adopted_stand_in_carries_the_pods_history_on() {
             live,
             recent,
             now,
-            node: crate::node::Keeper::Podsyncer,
+            node: crate::node::NodeOwner::Podsyncer,
             has_stale_claim: false,
         })
     };
     assert_eq!(plan(&state), []);
 
-    let Step::Adopt(patch) = state.decide(Contact::Answered) else { panic!("not adopted") };
+    let Step::Adopt(patch) = state.decide(LiveRead::Answered) else { panic!("not adopted") };
     state.host(&patch);
     assert_eq!(state.outcome(), "rest");
     let [crate::pod::Step::Status(patch)] = &plan(&state)[..] else { panic!("{:?}", plan(&state)) };
