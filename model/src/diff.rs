@@ -26,6 +26,10 @@ impl Change {
     fn digest(&self) -> String {
         digest::stable(&[&self.pointer, &self.wanted.to_string(), &self.found.to_string()], 6)
     }
+
+    fn is_kept(&self, found: &Meta) -> bool {
+        marks::listed(found, HOST_KEEPS).any(|kept| kept == self.digest())
+    }
 }
 
 /// The changes that one version of an object needs.
@@ -44,7 +48,7 @@ impl Diff {
     /// Compares the values at a JSON pointer.
     pub fn compare(&mut self, pointer: impl fmt::Display, wanted: &Value, found: &Value) {
         if !same(wanted, found) {
-            self.push(pointer.to_string(), wanted.clone(), found.clone());
+            self.0.push(Change { pointer: pointer.to_string(), wanted: wanted.clone(), found: found.clone() });
         }
     }
 
@@ -63,12 +67,7 @@ impl Diff {
     /// Leaves out what the host is known to keep.
     #[must_use]
     pub fn without_kept(mut self, found: &Meta) -> Self {
-        if found.annotations.contains_key(HOST_KEEPS) {
-            self.0.retain(|change| {
-                let digest = change.digest();
-                !marks::listed(found, HOST_KEEPS).any(|kept| kept == digest)
-            });
-        }
+        self.0.retain(|change| !change.is_kept(found));
         self
     }
 
@@ -88,12 +87,9 @@ impl Diff {
     /// `sent` is the patch that was written, or none after a create: only what was asked for can have been declined.
     pub fn record_overrides(self, sent: Option<&Diff>, reply: &Meta) -> Option<Value> {
         let was_sent = |change: &Change| sent.is_none_or(|sent| sent.0.iter().any(|s| s.pointer == change.pointer));
-        let was_kept = |digest: &str| marks::listed(reply, HOST_KEEPS).any(|kept| kept == digest);
-        let kept = self.0.iter().map(|change| (change.digest(), was_sent(change)));
-        let kept: Vec<String> = kept.filter(|(digest, sent)| *sent || was_kept(digest)).map(|(d, _)| d).collect();
-        if kept.iter().all(|digest| was_kept(digest)) {
-            return None;
-        }
+        let kept = self.0.iter().filter(|change| was_sent(change) || change.is_kept(reply));
+        kept.clone().find(|change| !change.is_kept(reply))?;
+        let kept: Vec<String> = kept.map(Change::digest).collect();
         // Not tied to a version: if a race with the scheduler made it fail, the host's change would be undone.
         Some(json!({"metadata": {"uid": reply.uid, "annotations": {HOST_KEEPS: kept.join(",")}}}))
     }
@@ -137,17 +133,13 @@ impl Diff {
         steps.into()
     }
 
-    fn push(&mut self, pointer: String, wanted: Value, found: Value) {
-        self.0.push(Change { pointer, wanted, found });
-    }
-
     fn strings<'a>(&mut self, field: &str, wanted: &Strings, found: &'a Strings, sent: impl Iterator<Item = &'a str>) {
         for (key, value) in wanted.iter().filter(|(key, value)| found.get(*key) != Some(value)) {
-            self.push(pointer(field, key), json!(value), json!(found.get(key)));
+            self.0.push(Change { pointer: pointer(field, key), wanted: json!(value), found: json!(found.get(key)) });
         }
         let reserved = found.keys().map(String::as_str).filter(|key| marks::is_reserved(key) && *key != HOST_KEEPS);
         for key in sent.chain(reserved).filter(|key| found.contains_key(*key) && !wanted.contains_key(*key)) {
-            self.push(pointer(field, key), Value::Null, json!(found[key]));
+            self.0.push(Change { pointer: pointer(field, key), wanted: Value::Null, found: json!(found[key]) });
         }
     }
 }

@@ -7,7 +7,9 @@ mod deletion;
 pub mod descriptor;
 pub mod diff;
 pub mod digest;
+mod display;
 pub mod event;
+mod field;
 pub mod json;
 pub mod marks;
 pub mod message;
@@ -18,6 +20,7 @@ mod resource;
 
 pub use deletion::Deletion;
 pub use digest::fingerprint;
+pub use field::{Field, Path};
 pub use name::{ClusterName, HostName, Tenancy};
 pub use object::{Key, Meta, Object, Owner, Strings};
 pub use refusal::Refusal;

@@ -3,7 +3,6 @@
 //! The three forms can't collide. After its last dot, a plain name has `-x-` twice; a hashed name has no dot
 //! and no `-x-`; one of the syncer's own has a dot, and no `-x-` after the last.
 
-use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -53,11 +52,8 @@ impl ClusterName {
     }
 }
 
-impl fmt::Display for ClusterName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
+crate::display!(ClusterName, |name| &name.0);
+crate::display!(HostName, |name| &name.0);
 
 /// A virtual cluster's place on the host.
 #[derive(Clone, Debug)]
@@ -119,12 +115,6 @@ impl HostName {
     /// The name as text.
     pub fn as_str(&self) -> &str {
         &self.0
-    }
-}
-
-impl fmt::Display for HostName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 

@@ -6,8 +6,8 @@
 
 use serde_json::{Value, json};
 
-use crate::json::Json;
-use crate::{HostName, Key, Object, Settings, digest, marks};
+use crate::fields::{Config, Json};
+use crate::{HostName, Key, Object, Settings, Tenancy, digest, marks};
 
 /// The keys of the host record's data.
 const CLUSTER_UID: &str = "virtual-cluster-uid";
@@ -33,7 +33,7 @@ impl HostRecord {
 
     /// Reads the ConfigMap.
     pub fn read(config_map: &Object) -> Self {
-        let data = config_map.field("data");
+        let data = config_map.field(Config::data);
         Self { cluster_uid: data[CLUSTER_UID].text().into(), id: data[ID].as_str().map(str::to_owned) }
     }
 
@@ -78,7 +78,7 @@ impl VirtualRecord {
     }
 }
 
-/// What the host namespace holds under this name. Where the host's record is missing, that speaks in its place.
+/// What the host namespace holds under this name. Where the host's record is missing, this is used instead.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Copies {
     /// Nothing.
@@ -111,7 +111,7 @@ pub struct Survey {
     pub pods_run_elsewhere: bool,
 }
 
-/// The operator's word that a difference is intended.
+/// The operator's confirmation that a difference is intended.
 #[derive(Clone, Debug, Default)]
 pub struct Consent {
     /// The value of `--restored-cluster`.
@@ -183,10 +183,8 @@ impl Survey {
             if !is_accepted {
                 return Err(Mismatch::other_cluster(recorded, &self.cluster_uid));
             } else if is_other_host {
-                refuse_unless_asked(
-                    "the restored virtual cluster is paired with another host".into(),
-                    "--host-kubeconfig",
-                )?;
+                let difference = "the restored virtual cluster is paired with another host".into();
+                refuse_unless_asked(difference, "--host-kubeconfig")?;
             }
             return Ok(Verdict::Restored);
         }
@@ -206,12 +204,10 @@ impl Survey {
             }
             _ if self.workloads.is_empty() => Ok(Verdict::First),
             _ => {
+                let (workloads, Tenancy { cluster, host_namespace }) = (self.workloads.join(", "), &settings.tenancy);
                 let difference = format!(
-                    "the virtual cluster has started pods or bound claims ({}) that podsyncer did not make under the \
-                     name {} in the host namespace {}",
-                    self.workloads.join(", "),
-                    settings.cluster,
-                    settings.host_namespace
+                    "the virtual cluster has started pods or bound claims ({workloads}) that podsyncer did not make \
+                     under the name {cluster} in the host namespace {host_namespace}"
                 );
                 refuse_unless_asked(difference, "both kubeconfigs, --name and --host-namespace")
             }
@@ -228,11 +224,9 @@ impl Survey {
     /// file does not excuse a later mistake.
     fn code(&self, settings: &Settings) -> String {
         let replaced = self.virtual_record.as_ref().map_or("", |record| &record.id);
+        let parts = [&self.cluster_uid, settings.cluster.as_str(), &settings.host_namespace, replaced];
         // With a letter in front, YAML never reads it as a number.
-        format!(
-            "p{}",
-            digest::stable(&[&self.cluster_uid, settings.cluster.as_str(), &settings.host_namespace, replaced], 5)
-        )
+        format!("p{}", digest::stable(&parts, 5))
     }
 
     /// How the name or the host namespace differs from the virtual record, and the flag to check.

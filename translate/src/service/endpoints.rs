@@ -5,9 +5,9 @@ use std::net::{IpAddr, SocketAddr};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use serde_json::{Map, Value, json};
 
-use super::Pinned;
+use super::Reserved;
 use crate::descriptor::{Descriptor, Direction};
-use crate::json::Json;
+use crate::fields::{Endpoint, Json, PodIp, PodSpec, PodStatus, ServiceSpec, Slice, names};
 use crate::{HostName, Key, Meta, Object, Refusal, Settings, marks, resources};
 
 const SERVICE_NAME: &str = "kubernetes.io/service-name";
@@ -24,7 +24,7 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
 pub fn service(slice: &Meta) -> Option<Key> {
     let key = Key::new(&slice.namespace, slice.label(SERVICE_NAME)?);
     let from_selector = slice.label(MANAGED_BY) == Some("endpointslice-controller.k8s.io");
-    (!from_selector && Pinned::of(&key) != Some(Pinned::Api)).then_some(key)
+    (!from_selector && Reserved::of(&key) != Some(Reserved::Api)).then_some(key)
 }
 
 /// The host's copy of a slice for `service`.
@@ -32,16 +32,16 @@ pub fn host_slice(settings: &Settings, original: &Object, service: &Key) -> Obje
     let mut copy =
         Object { metadata: marks::copy(settings, resources::ENDPOINT_SLICE, &original.metadata), ..Object::default() };
     attach(settings, &mut copy.metadata, service);
-    copy.copy_fields(original, &["addressType", "ports"]);
+    copy.copy_fields(original, &names!(Slice: addressType, ports));
     // The rest names objects of the virtual cluster.
-    let portable = |endpoint: &Value| endpoint.pick(&["addresses", "conditions", "hostname", "nodeName", "zone"]);
-    copy.rest.insert("endpoints".into(), original.field("endpoints").items().iter().map(portable).collect());
+    let portable = |endpoint: &Value| endpoint.pick(&names!(Endpoint: addresses, conditions, hostname, nodeName, zone));
+    copy.rest.insert(Slice::endpoints.0.into(), original.field(Slice::endpoints).elements().map(portable).collect());
     copy
 }
 
 /// Whether a Service with this spec takes traffic from beyond the cluster.
 pub fn is_exposed(spec: &Value) -> bool {
-    matches!(spec["type"].text(), "NodePort" | "LoadBalancer") || !spec["externalIPs"].is_blank()
+    matches!(spec[ServiceSpec::type_].text(), "NodePort" | "LoadBalancer") || !spec[ServiceSpec::externalIPs].is_blank()
 }
 
 /// Removes the endpoints that a slice may not name, and says which. An exposed Service that led anywhere but to
@@ -59,8 +59,8 @@ pub fn restrict(
         Err(_) => !exposed && ranges.is_empty(),
     };
     let mut removed = None;
-    slice.rest.get_mut("endpoints")?.list().retain(|endpoint| {
-        let refused = endpoint["addresses"].items().iter().find(|address| !is_allowed(address));
+    slice.rest.get_mut(Slice::endpoints.0)?.list().retain(|endpoint| {
+        let refused = endpoint[Endpoint::addresses].elements().find(|address| !is_allowed(address));
         removed = removed.take().or(refused.cloned());
         refused.is_none()
     });
@@ -69,15 +69,16 @@ pub fn restrict(
     } else {
         "the operator denies its range"
     };
-    removed.map(|address| Refusal::new(Refusal::POLICY, format!("the endpoint {address} gets no traffic: {rule}")))
+    removed.map(|address| Refusal::policy(format!("the endpoint {address} gets no traffic: {rule}")))
 }
 
 /// Whether a host pod has this address to itself.
 pub fn is_address_of(pod: &Object, address: IpAddr) -> bool {
-    let mut addresses = pod.status["podIPs"].items().iter().map(|one| &one["ip"]).chain([&pod.status["podIP"]]);
+    let mut addresses =
+        pod.status[PodStatus::podIPs].elements().map(|one| &one[PodIp::ip]).chain([&pod.status[PodStatus::podIP]]);
     addresses.any(|one| one.text().parse() == Ok(address))
-        && pod.spec["hostNetwork"] != true
-        && !crate::pod::is_finished(pod)
+        && pod.spec[PodSpec::hostNetwork] != true
+        && !PodStatus::is_terminal(&pod.status)
 }
 
 /// The name of the slice that leads to the virtual API server.
@@ -89,7 +90,7 @@ pub fn api_name(settings: &Settings) -> HostName {
 pub fn api_slice(settings: &Settings, servers: &[SocketAddr], is_ipv6: bool) -> Option<Object> {
     let servers: Vec<_> = servers.iter().filter(|server| server.is_ipv6() == is_ipv6).collect();
     let mut metadata = marks::own(settings, &api_name(settings));
-    attach(settings, &mut metadata, &Pinned::Api.key());
+    attach(settings, &mut metadata, &Reserved::Api.key());
     let endpoint =
         |server: &&SocketAddr| json!({"addresses": [server.ip().to_string()], "conditions": {"ready": true}});
     let rest = Map::from_iter([

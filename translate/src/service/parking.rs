@@ -2,13 +2,13 @@
 //!
 //! A cluster IP is immutable, but a Service that becomes ExternalName and turns back may take another, and keeps its
 //! UID. Between the two writes its spec waits in an annotation, so a crash there loses nothing. The tenant can write
-//! that annotation too, and neither validation nor a quota has seen it. So it counts only on the host's word.
+//! that annotation too, and neither validation nor a quota has seen it. So the host's copy must confirm it.
 
 use serde_json::{Value, json};
 
-use super::{DESCRIPTOR, Pinned, addresses, has_address, host_service, keep_selecting};
+use super::{DESCRIPTOR, Reserved, addresses, has_address, host_service, keep_selecting};
 use crate::descriptor::Step;
-use crate::json::Json;
+use crate::fields::{Json, Port, ServiceSpec, names};
 use crate::{Object, Refusal, Settings, digest, marks};
 
 /// Annotation on a virtual Service: the spec to turn back to. Part of the stored format.
@@ -18,7 +18,7 @@ const PARKED: &str = "podsyncer.dev/parked";
 
 /// Whether the Service looks parked. It may be forged.
 pub fn is_parked(service: &Object) -> bool {
-    service.spec["type"] == "ExternalName" && service.metadata.annotations.contains_key(RESTORE)
+    service.spec[ServiceSpec::type_] == "ExternalName" && service.metadata.annotations.contains_key(RESTORE)
 }
 
 /// The Service as the tenant wrote it, even halfway through a repair. `host` is its copy.
@@ -35,25 +35,22 @@ pub fn as_written(settings: &Settings, mut service: Object, host: Option<&Object
 /// Whether the host has it on record that we parked this Service, with the spec that it now holds.
 pub fn is_on_record(service: &Object, host: &Object) -> bool {
     let saved = service.metadata.annotation(RESTORE).filter(|_| is_parked(service));
-    saved.is_some_and(|saved| host.metadata.annotation(PARKED) == Some(&seal(service, saved)))
+    saved.is_some_and(|saved| host.metadata.annotation(PARKED) == Some(&digest_of(service, saved)))
 }
 
-fn seal(service: &Object, saved: &str) -> String {
+fn digest_of(service: &Object, saved: &str) -> String {
     digest::stable(&[&service.metadata.uid, saved], 16)
 }
 
 fn is_plausible(spec: &Value) -> bool {
-    let is_object_or_absent = |value: &Value| value.is_null() || value.is_object();
-    let is_well_formed = spec.is_object()
-        && is_object_or_absent(&spec["selector"])
-        && spec["ports"].items().iter().all(Value::is_object);
-    is_well_formed && has_address(spec)
+    let (selector, mut ports) = (&spec[ServiceSpec::selector], spec[ServiceSpec::ports].elements());
+    spec.is_object() && (selector.is_null() || selector.is_object()) && ports.all(Value::is_object) && has_address(spec)
 }
 
 /// The first release kept no record. A spec that asks the host for nothing new is safe to turn back to.
 fn is_what_host_runs(settings: &Settings, service: &Object, spec: &Value, host: &Object) -> bool {
-    if Pinned::of(&service.metadata.key()) == Some(Pinned::Api) {
-        return spec["type"] == "ClusterIP";
+    if Reserved::of(&service.metadata.key()) == Some(Reserved::Api) {
+        return spec[ServiceSpec::type_] == "ClusterIP";
     }
     let saved = Object { spec: addresses::aligned(spec, &host.spec), ..service.clone() };
     let wanted = keep_selecting(host_service(settings, &saved), Some(host));
@@ -66,13 +63,13 @@ fn is_what_host_runs(settings: &Settings, service: &Object, spec: &Value, host: 
 
 /// The merge patch that puts it on the host's record that this Service is about to be parked.
 pub fn record(service: &Object, host: &Object) -> Value {
-    json!({"metadata": {"uid": host.metadata.uid, "annotations": {PARKED: seal(service, &service.spec.to_string())}}})
+    json!({"metadata": {"uid": host.metadata.uid, "annotations": {PARKED: digest_of(service, &service.spec.to_string())}}})
 }
 
 /// Keeps that record on the `wanted` copy for as long as the Service is parked.
 pub fn keep_record(wanted: &mut Object, service: &Object, host: &Object) {
-    if let Some(seal) = host.metadata.annotation(PARKED).filter(|_| is_on_record(service, host)) {
-        wanted.metadata.annotate(PARKED, seal);
+    if let Some(recorded) = host.metadata.annotation(PARKED).filter(|_| is_on_record(service, host)) {
+        wanted.metadata.annotate(PARKED, recorded);
     }
 }
 
@@ -85,7 +82,7 @@ pub(crate) fn warning(service: &Object) -> Option<Refusal> {
 
 /// Whether going from one spec to the other changes an immutable field.
 pub fn is_needed(from: &Value, to: &Value) -> bool {
-    ["clusterIP", "clusterIPs", "healthCheckNodePort"].iter().any(|field| from[field] != to[field])
+    addresses::IMMUTABLE.iter().any(|field| from[field] != to[field])
 }
 
 /// The JSON Patch that parks a Service.
@@ -93,12 +90,9 @@ pub fn park(service: &Object) -> Value {
     let mut annotations = service.metadata.annotations.clone();
     annotations.insert(RESTORE.into(), service.spec.to_string());
     let mut spec = json!({"type": "ExternalName", "externalName": "changing-address.invalid"});
-    spec.set("selector", service.spec["selector"].clone());
-    spec["ports"] = service.spec["ports"]
-        .items()
-        .iter()
-        .map(|port| port.pick(&["name", "port", "protocol", "targetPort"]))
-        .collect();
+    spec.set(ServiceSpec::selector, service.spec[ServiceSpec::selector].clone());
+    let unallocated = |port: &Value| port.pick(&names!(Port: name, port, protocol, targetPort));
+    spec[ServiceSpec::ports] = service.spec[ServiceSpec::ports].elements().map(unallocated).collect();
     rewrite(service, &json!(annotations), &spec)
 }
 
