@@ -8,6 +8,7 @@ mod heartbeats;
 mod links;
 mod nodes;
 mod pairing;
+mod parked;
 mod pods;
 mod reports;
 mod services;

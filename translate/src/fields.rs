@@ -14,7 +14,7 @@ model::fields! {
     Requirement in Selector.matchExpressions.* { key, operator, values }
     Reference in Event.involvedObject { fieldPath, namespace }
     Admission in AdmissionRequest {
-        dryRun, namespace, object, oldObject, operation, subResource, plural = resource.resource,
+        dryRun, namespace, object, oldObject, operation, subResource, uid, plural = resource.resource,
     }
 
     PodSpec in Pod.spec {
@@ -54,6 +54,7 @@ model::fields! {
     TokenSource in Projection.serviceAccountToken { audience, expirationSeconds, path }
     DnsConfig in PodSpec.dnsConfig { nameservers, options, searches }
     Toleration in PodSpec.tolerations.* { effect, key, operator, value }
+    Binding in Binding { node = target.name }
     Gate in PodSpec.readinessGates.* { conditionType }
     PodTerm in PodAffinityTerm {
         labelSelector, matchLabelKeys, mismatchLabelKeys, namespaceSelector, namespaces,

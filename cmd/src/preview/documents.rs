@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Value, json};
 use translate::descriptor::Direction;
-use translate::json::Json;
+use translate::fields::{AnyObject, Json, PodSpec};
 use translate::kinds::{KINDS, SyncedKind};
 use translate::{Object, resources};
 
@@ -80,7 +80,7 @@ fn unpack(value: &Value, implied: &str, namespace: &str, into: &mut Vec<Document
         translate::name::label(namespace).map_err(|error| anyhow!("{title}: metadata.namespace {error}"))?;
         let mut object: Object = serde_json::from_value(value).map_err(|error| anyhow!("{title}: {error}"))?;
         ensure!(
-            kind.descriptor.resource != resources::POD || !object.spec["containers"].is_blank(),
+            kind.descriptor.resource != resources::POD || !object.spec[PodSpec::containers].is_blank(),
             "{title}: the pod has no containers"
         );
         (object.metadata.name, object.metadata.namespace) = (name, namespace.to_owned());
@@ -121,12 +121,12 @@ fn parts<'a>(kind: &'a str, name: String, value: &Value) -> Result<Vec<(&'a str,
         return Ok(vec![("Pod", format!("{name}-{GENERATED}"), pod)]);
     }
     let (name, mut parts) = (format!("{name}-0"), Vec::new());
-    pod["spec"].set("hostname", name.as_str());
-    pod["spec"].set("subdomain", value["spec"]["serviceName"].clone());
+    pod[AnyObject::spec].set(PodSpec::hostname, name.as_str());
+    pod[AnyObject::spec].set(PodSpec::subdomain, value["spec"]["serviceName"].clone());
     for claim in value["spec"]["volumeClaimTemplates"].items() {
         let volume = claim["metadata"]["name"].text();
         let claim_name = format!("{volume}-{name}");
-        let volumes = pod["spec"]["volumes"].list();
+        let volumes = pod[AnyObject::spec][PodSpec::volumes].list();
         volumes.retain(|other| other["name"] != volume);
         volumes.push(json!({"name": volume, "persistentVolumeClaim": {"claimName": claim_name}}));
         parts.push(("PersistentVolumeClaim", claim_name, claim.clone()));

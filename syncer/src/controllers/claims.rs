@@ -12,7 +12,7 @@ use engine::{Api, Builder, Controller, Error, Handle, Host, Identity, Priority, 
 use prometheus::IntGaugeVec;
 use translate::admission::{self, Request};
 use translate::claim::{self, Kept, Surroundings, volume};
-use translate::json::Json;
+use translate::fields::{ClaimSpec, Json};
 use translate::{HostName, Key, Meta, Object, Refusal, resources};
 
 pub use self::index::ClaimIndex;
@@ -51,7 +51,7 @@ impl Claims {
     pub fn review(&self, request: &Request) -> Result<Vec<Refusal>, Refusal> {
         let (index, claim) = (&self.index, &request.object);
         let names_our_volume = index.names_our_volume(claim);
-        let sets_volume = request.old.as_ref().is_some_and(|old| old.spec["volumeName"].is_blank());
+        let sets_volume = request.old.as_ref().is_some_and(|old| old.spec[ClaimSpec::volumeName].is_blank());
         if let Some(copy) = index.copy_of(&claim.metadata).filter(|_| sets_volume) {
             claim::check_volume(claim, &copy.metadata, names_our_volume)?;
         }

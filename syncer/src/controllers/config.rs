@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use engine::cache::{Cache, Watch};
 use engine::mirror::Mirror;
-use engine::{Builder, Controller, Error, Handle, Host, Memo, Priority, Reconcile, RefCounts, Shared, Virtual};
+use engine::{Builder, Controller, Error, Handle, Host, Memo, Priority, Queue, Reconcile, RefCounts, Shared, Virtual};
 use translate::descriptor::Descriptor;
 use translate::{Key, Object, Settings, config};
 
@@ -93,7 +93,7 @@ impl Controller for Config {
         Ok(())
     }
 
-    fn started(&self, _: &engine::Queue<Key>) {
+    fn started(&self, _: &Queue<Key>) {
         (self.users)(&self.usage).enqueue_all();
     }
 

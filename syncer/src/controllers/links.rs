@@ -7,6 +7,7 @@ use engine::{Builder, Controller, Error, Handle, Host, Memo, Priority, Queue, Qu
 use translate::service::{Pinned, links};
 use translate::{Settings, config, resources};
 
+use super::parked::as_written;
 use super::services::{Services, pinned_address};
 use super::usage::{LinksOf, Usage};
 use crate::watches;
@@ -73,8 +74,7 @@ impl Controller for Links {
         self.in_sync.set(key, writing);
         let found = config_maps.fetch(&name).await?;
         let services = self.services.originals.in_namespace(namespace).into_iter();
-        let services =
-            services.map(|(_, record)| super::slices::as_written(&self.settings, &self.services.copies, record.open()));
+        let services = services.map(|(_, record)| as_written(&self.settings, &self.services.copies, record.open()));
         let wanted = links::config_map(&self.settings, namespace, &api_address, services);
         let copy = config_maps.converge(run, &name, Some(&wanted), found).await?;
         if self.in_sync.is(key, writing) {

@@ -17,7 +17,8 @@ use translate::service::{self, Pinned, addresses, parking};
 use translate::{Key, Object, Settings};
 
 pub use self::reserve::reserve;
-use super::slices::{Slices, as_written};
+use super::parked::as_written;
+use super::slices::Slices;
 use crate::watches;
 
 /// How many times a taken address is asked for. An API server frees one only after it reports the Service's deletion.

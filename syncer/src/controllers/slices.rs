@@ -10,9 +10,10 @@ use engine::{Builder, Controller, Error, Handle, Host, Index, Priority, Queue, R
 use k8s_openapi::api::core::v1::PodIP;
 use serde::Deserialize;
 use translate::resources::{ENDPOINT_SLICE, SERVICE};
-use translate::service::{endpoints, parking};
+use translate::service::endpoints;
 use translate::{HostName, Key, Object, Settings, marks};
 
+use super::parked::as_written;
 use crate::watches;
 
 /// How often an endpoint that is allowed only as the tenant's own pod is checked again.
@@ -110,13 +111,6 @@ impl Controller for Slices {
     fn forget(&self, key: &Key) {
         self.copies.grace.reset(key);
     }
-}
-
-/// A cached Service as the tenant wrote it, even halfway through a repair of its address.
-pub fn as_written(settings: &Settings, host_services: &Cache<Host>, service: Object) -> Object {
-    let copy = || host_services.get(&settings.host_name(SERVICE, &service.metadata.key()));
-    let copy = parking::is_parked(&service).then(copy).flatten();
-    parking::as_written(settings, service, copy.as_ref())
 }
 
 fn addresses(host_pod: &Record) -> Vec<IpAddr> {

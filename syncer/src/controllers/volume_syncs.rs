@@ -137,12 +137,9 @@ impl Controller for VolumeSyncs {
         let is_current = |found: &Object| {
             wanted.metadata.annotations.iter().all(|(key, it)| found.metadata.annotation(key) == Some(it))
         };
-        let is_served = |found: &Object| {
-            found.status["conditions"].find("type", "Established").is_some_and(|it| it["status"] == "True")
-        };
         for _ in 0..20 {
             match self.crd().await? {
-                Some(found) if is_current(&found) && is_served(&found) => return Ok(()),
+                Some(found) if is_current(&found) && found.status.is_true("Established") => return Ok(()),
                 // It takes a moment, and a tenant may use it as soon as we are ready.
                 Some(found) if is_current(&found) => tokio::time::sleep(Duration::from_millis(100)).await,
                 found => drop(

@@ -4,6 +4,7 @@ use engine::{Builder, Controller, Error, Handle, Priority, Reconcile, Shared};
 use k8s_openapi::api::core::v1::PersistentVolumeClaimSpec;
 use model::Side;
 use translate::claim::{self, Kept, volume};
+use translate::fields::ClaimSpec;
 use translate::{Key, Meta, resources};
 
 use super::claims::ClaimIndex;
@@ -49,7 +50,7 @@ impl Controller for Volumes {
         }
         if let Some((owner, uid)) = volume::claim_key(&found).zip(volume::claim_uid(&found))
             && let Some(claim) = claims.peek(&owner).await?
-            && (claim.metadata.uid == uid || (host.is_none() && claim.spec["volumeName"] == key.name()))
+            && (claim.metadata.uid == uid || (host.is_none() && claim.spec[ClaimSpec::volumeName] == key.name()))
         {
             return Ok(());
         }

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tracing::debug;
 use translate::admission::{self, Request};
-use translate::json::Json;
+use translate::fields::{self, Json};
 use translate::resources::{CLAIM, POD};
 use translate::{Refusal, Settings};
 
@@ -52,7 +52,7 @@ impl Admission {
         let mut review: Value = serde_json::from_slice(&body.map_err(|_| Denial::too_large())?.to_bytes())
             .map_err(|error| Denial::new(StatusCode::BAD_REQUEST, format!("the body is not JSON: {error}")))?;
         let request = review.remove("request");
-        let uid = request["uid"].clone();
+        let uid = request[fields::Admission::uid].clone();
         let verdict = match webhook {
             Webhook::Addresses => self.reserve(request).await,
             Webhook::Policy => self.validate(&request).await,

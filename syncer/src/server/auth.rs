@@ -20,7 +20,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;
-use translate::json::Json;
+use translate::fields::{Json, PodSpec};
 use translate::{Key, resources};
 use x509_cert::der::Decode;
 use x509_cert::der::oid::db::rfc4519::{COMMON_NAME, ORGANIZATION_NAME};
@@ -90,7 +90,9 @@ impl Auth {
             version: text("v1"),
             resource: text("nodes"),
             subresource: text("proxy"),
-            name: route.and_then(|route| self.pods.get(&route.pod)).and_then(|pod| text(pod.spec["nodeName"].text())),
+            name: route
+                .and_then(|route| self.pods.get(&route.pod))
+                .and_then(|pod| text(pod.spec[PodSpec::nodeName].text())),
             ..ResourceAttributes::default()
         });
         let spec =

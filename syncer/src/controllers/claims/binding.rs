@@ -4,6 +4,7 @@ use engine::{Error, Reconcile};
 use model::Side;
 use serde_json::json;
 use translate::claim::{self, volume};
+use translate::fields::ClaimSpec;
 use translate::{Key, Object, marks};
 
 use super::Claims;
@@ -18,7 +19,7 @@ impl Claims {
             self.show_volume(run, volume, class).await?;
             if let Some(binding) = binding {
                 self.show_class(class).await?;
-                if original.spec["storageClassName"].is_null() && !class.is_empty() {
+                if original.spec[ClaimSpec::storageClassName].is_null() && !class.is_empty() {
                     // The host chose its default, and expansion needs it on record. A server before 1.26 won't take it.
                     let patch =
                         json!({"metadata": {"uid": original.metadata.uid}, "spec": {"storageClassName": class}});

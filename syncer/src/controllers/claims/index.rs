@@ -7,6 +7,7 @@ use engine::cache::{Cache, Record, Source, Watch};
 use engine::mirror::Mirror;
 use engine::{Builder, Host, Index, Shared, Virtual};
 use translate::claim::{self, Kept, KeptClaim, volume};
+use translate::fields::ClaimSpec;
 use translate::resources::{CLAIM, VOLUME};
 use translate::{HostName, Key, Meta, Object, Settings, marks};
 
@@ -118,7 +119,7 @@ impl ClaimIndex {
 
     /// Whether a claim names the volume of one of our host claims.
     pub fn names_our_volume(&self, claim: &Object) -> bool {
-        claim.spec["volumeName"].as_str().is_some_and(|name| self.behind(name).is_some())
+        claim.spec[ClaimSpec::volumeName].as_str().is_some_and(|name| self.behind(name).is_some())
     }
 
     /// Whether we saw the deletion of the claim, under this key, of which this is the copy.

@@ -1,7 +1,7 @@
 //! Which host claims a pod mounts.
 
 use engine::Error;
-use translate::json::Json;
+use translate::fields::{Json, PodSpec};
 use translate::pod::references;
 use translate::{HostName, Object, Refusal};
 
@@ -35,7 +35,7 @@ impl Pair<'_> {
     /// See [`translate::pod::View::has_stale_claim`].
     pub(super) fn has_stale_claim(&self) -> bool {
         let (index, pods) = (&self.deps.claims.index, self.pod.as_ref().zip(self.host.as_ref()));
-        let Some((pod, host)) = pods.filter(|(_, host)| host.spec["nodeName"].is_blank()) else { return false };
+        let Some((pod, host)) = pods.filter(|(_, host)| host.spec[PodSpec::nodeName].is_blank()) else { return false };
         references::claim_volumes(pod).any(|(volume, claim)| {
             let key = self.key.sibling(&claim);
             let is_ours = |name: &HostName| {

@@ -5,7 +5,7 @@ use engine::{Error, Server};
 use serde_json::Value;
 use tracing::info;
 use translate::descriptor::Rule;
-use translate::json::Json;
+use translate::fields::Json;
 use translate::pod::ephemeral::{self, Api};
 use translate::pod::references;
 use translate::{Object, Refusal, resources};
@@ -28,7 +28,7 @@ fn unsure(error: cluster::Error) -> Error {
 
 impl Pair<'_> {
     pub(super) async fn debug(&self, pod: &Object, host: &Object, container: &Value) -> Result<(), Error> {
-        let name = container["name"].text();
+        let name = container.name();
         let translated = ephemeral::host_container(&self.settings, pod, host, container)?;
         self.require_references(pod, references::in_container(container).into_iter().collect()).await?;
 
@@ -73,7 +73,7 @@ impl Pair<'_> {
             Api::Disabled => return Err(ephemeral::disabled().into()),
         };
         let reply = self.on_host.pods.write(&self.name, "ephemeralcontainers", write).await?;
-        let name = container["name"].text();
+        let name = container.name();
         // The legacy API answers with a kind of its own, and with 200 even to a patch that it ignored.
         if ephemeral::is_on_host(&reply, name) || self.has_arrived(host, name).await? {
             Ok(())

@@ -9,7 +9,7 @@ use engine::{Controller, Error, Reconcile, clock};
 use model::Side;
 use serde_json::Value;
 use translate::diff::Diff;
-use translate::json::Json;
+use translate::fields::{Binding, Json, PodSpec};
 use translate::node::Keeper;
 use translate::pod::{self, Memory, StatusPatch, Step, Task, View, token};
 use translate::resources::POD;
@@ -100,7 +100,7 @@ impl<'a> Pair<'a> {
 
     async fn plan(&self) -> Result<Vec<Step>, Error> {
         let (settings, pod, host, live) = (&*self.settings, self.pod.as_ref(), self.host.as_ref(), self.live);
-        let node = self.deps.nodes.keeper(pod.map_or("", |pod| pod.spec["nodeName"].text()), live).await?;
+        let node = self.deps.nodes.keeper(pod.map_or("", |pod| pod.spec[PodSpec::nodeName].text()), live).await?;
         let (has_stale_claim, namespace_labels, now) = (self.has_stale_claim(), &self.namespace_labels, clock::now());
         let secret = pod.filter(|_| host.is_some()).map(|pod| token::secret_name(settings, &pod.metadata));
         let secret = secret.and_then(|name| self.on_host.secrets.record(&name)).map(|secret| secret.metadata());
@@ -221,7 +221,7 @@ impl<'a> Pair<'a> {
     }
 
     async fn bind(&self, binding: &Value) -> Result<(), Error> {
-        let (nodes, node) = (&self.deps.nodes, Key::new("", binding["target"]["name"].text()));
+        let (nodes, node) = (&self.deps.nodes, Key::new("", binding[Binding::node].text()));
         if nodes.nodes.version(&node).is_none() || nodes.keeper(node.name(), false).await? != Keeper::Podsyncer {
             nodes.require(&node).await?;
             // Its own kubelet would run the pod a second time.

@@ -9,6 +9,7 @@ use engine::{Error, Priority, Reconcile};
 use model::Side;
 use serde_json::{Value, json};
 use tracing::{error, info};
+use translate::fields::ServiceSpec;
 use translate::resources::SERVICE;
 use translate::service::{Pinned, addresses, parking};
 use translate::{HostName, Key, Object, Refusal};
@@ -113,7 +114,7 @@ impl Services {
         if self.ranges_differ.load(Ordering::Relaxed) {
             return Err(addresses::range_mismatch(&copy.spec).into());
         }
-        let spec = json!({"clusterIP": wanted["clusterIP"], "ports": [{"port": 1}]});
+        let spec = json!({"clusterIP": wanted[ServiceSpec::clusterIP], "ports": [{"port": 1}]});
         match self.originals.dry_run("default", &json!({"metadata": {"name": "podsyncer-probe"}, "spec": spec})).await {
             Err(error) if is_out_of_range(&error) => Err(self.note_range_mismatch(copy)),
             _ => Ok(()),

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use engine::{Error, Handle, Reconcile};
 use serde_json::Value;
 use tracing::debug;
-use translate::json::Json;
+use translate::fields::{Json, ServiceSpec};
 use translate::message::Glossary;
 use translate::service::{Pinned, addresses, webhook};
 use translate::{Object, Refusal, marks, resources};
@@ -25,7 +25,7 @@ pub async fn reserve(services: &Handle<Services>, request: &Value) -> Result<Opt
     let key = service.metadata.key();
     let reserved = if Pinned::of(&key).is_some() {
         services.copies.get(&services.copies.name_of(&key)).map(|mut host| {
-            host.spec.remove("ports");
+            host.spec.remove(ServiceSpec::ports);
             host
         })
     } else {
@@ -53,8 +53,8 @@ impl Services {
         let wanted = webhook::reservation(&self.settings, service);
         // Another create of this name may be in flight, so a reservation that suits is shared.
         let suits = |host: &Object| {
-            let is_reservation =
-                host.metadata.annotation(marks::UID).is_none() && host.spec["type"] == wanted.spec["type"];
+            let is_reservation = host.metadata.annotation(marks::UID).is_none()
+                && host.spec[ServiceSpec::type_] == wanted.spec[ServiceSpec::type_];
             let offered = addresses::held(&host.spec);
             is_reservation
                 && addresses::held(&wanted.spec).iter().all(|asked| offered.contains(asked))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use engine::cluster::{Cluster, Error};
 use engine::{Api, Virtual};
 use serde_json::{Value, json};
-use translate::json::Json;
+use translate::fields::{Json, ServiceSpec};
 use translate::policy::IpNet;
 use translate::{Object, resources};
 
@@ -49,7 +49,7 @@ async fn dry_run(cluster: &Arc<Cluster>, namespace: &str, spec: Value) -> Result
 /// A dry run is given some address of the range. The range is the largest network around it that is all accepted.
 async fn address_range(cluster: &Arc<Cluster>, namespace: &str) -> Result<Option<String>, Error> {
     let sample = dry_run(cluster, namespace, json!({"ports": [{"port": 1}]})).await?;
-    let Ok(sample) = sample.spec["clusterIP"].text().parse::<IpAddr>() else {
+    let Ok(sample) = sample.spec[ServiceSpec::clusterIP].text().parse::<IpAddr>() else {
         // Old releases allocate nothing in a dry run. This address is set aside for documentation.
         let spec = json!({"ports": [{"port": 1}], "clusterIP": "192.0.2.1"});
         return range_in_refusal(cluster, namespace, spec, "valid IPs is ").await;
