@@ -138,7 +138,7 @@ impl<T: Send + Sync + 'static> Shared<T> {
     }
 
     /// Whether a server lacks an API that it needs.
-    pub fn is_parked(&self) -> bool {
+    fn is_parked(&self) -> bool {
         self.inputs.caches.iter().any(|cache| cache.state() == State::NotServed)
     }
 
@@ -210,6 +210,7 @@ impl<C: Controller> Handle<C> {
 pub(crate) trait Erased: Send + Sync {
     fn kind(&self) -> &'static str;
     fn is_ready(&self) -> bool;
+    fn is_parked(&self) -> bool;
     /// Boxed, so that one controller's future does not hold those of all that it requires.
     fn reconcile<'a>(&'a self, run: &'a Reconcile) -> Boxed<'a, Result<(), Error>>;
     fn started(&self);
@@ -224,6 +225,10 @@ impl<C: Controller> Erased for Handle<C> {
 
     fn is_ready(&self) -> bool {
         self.inputs.are_ready()
+    }
+
+    fn is_parked(&self) -> bool {
+        self.shared.is_parked()
     }
 
     fn reconcile<'a>(&'a self, run: &'a Reconcile) -> Boxed<'a, Result<(), Error>> {

@@ -23,7 +23,7 @@ pub enum Error {
     /// A call failed.
     #[error(transparent)]
     Api(#[from] cluster::Error),
-    /// The two clusters are not, or are no longer, paired.
+    /// The two clusters are not paired, or their pairing can't be read or recorded.
     #[error(transparent)]
     Identity(Box<dyn std::error::Error + Send + Sync>),
     /// Translation or policy said no. Only a change to the object or the settings will alter that.

@@ -75,7 +75,7 @@ impl Recorder {
                 self.added.notified().await;
                 continue;
             };
-            let Ok(event) = serde_json::from_value(event) else { continue };
+            let Ok(event) = serde_json::from_value(event).inspect_err(|_| self.count_dropped()) else { continue };
             if let Err(error) = self.write(&event, &mut allowances).await {
                 self.count_dropped();
                 debug!(%error, "could not record an event");

@@ -26,8 +26,8 @@ impl Identity {
 
     /// Reads the UID of the cluster that has these namespaces.
     pub async fn read(namespaces: &Api<Virtual>) -> Result<String, Error> {
-        let unborn = Error::Waiting("the virtual cluster has no kube-system namespace yet");
-        Ok(namespaces.peek(&kube_system()).await?.ok_or(unborn)?.metadata.uid)
+        let too_early = Error::Waiting("the virtual cluster has no kube-system namespace yet");
+        Ok(namespaces.peek(&kube_system()).await?.ok_or(too_early)?.metadata.uid)
     }
 
     /// Settles which cluster it is, for the life of the process.
@@ -42,7 +42,7 @@ impl Identity {
 
     /// Confirms by a live read that the server which just said "not found" is still our cluster's.
     pub async fn confirm(&self) -> Result<(), Error> {
-        Ok(self.check(&Self::read(&self.namespaces).await?)?)
+        Ok(self.check(&Self::read(&self.namespaces).await.map_err(|error| Error::Identity(error.into()))?)?)
     }
 
     /// Whether the cache has since shown another cluster behind the same address.

@@ -1,6 +1,6 @@
 //! Runs the watches, and takes keys from the queue: to reconcile them as the leader, and to let them go on standby.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -34,8 +34,10 @@ pub struct Engine {
     pub(crate) controllers: Vec<Arc<dyn Erased>>,
     pub(crate) work: Arc<WorkQueue<Request>>,
     pub(crate) states_changed: watch::Sender<()>,
-    /// The keys of controllers whose caches are not ready.
-    parked: Mutex<BTreeMap<Request, Priority>>,
+    /// The keys of controllers whose caches are still loading.
+    waiting: Mutex<BTreeMap<Request, Priority>>,
+    /// The controllers that lack an API. Their keys are dropped, since it may never come.
+    parked: Mutex<BTreeSet<usize>>,
     identity: Arc<Identity>,
     recorder: Arc<Recorder>,
     metrics: Arc<Metrics>,
@@ -43,9 +45,21 @@ pub struct Engine {
 
 impl Engine {
     pub(crate) fn new(identity: Arc<Identity>, recorder: Arc<Recorder>, metrics: Arc<Metrics>) -> Self {
-        let (health, running, caches, controllers, states_changed, parked) = Default::default();
+        let (health, running, caches, controllers, states_changed, waiting, parked) = Default::default();
         let work = Arc::new(WorkQueue::new(CONCURRENCY));
-        Self { health, running, caches, controllers, work, states_changed, parked, identity, recorder, metrics }
+        Self {
+            health,
+            running,
+            caches,
+            controllers,
+            work,
+            states_changed,
+            waiting,
+            parked,
+            identity,
+            recorder,
+            metrics,
+        }
     }
 
     /// Keeps the caches current, and lets each controller go on once its own are ready. Dropping it stops the watches.
@@ -60,7 +74,14 @@ impl Engine {
     }
 
     fn unpark(&self) {
-        self.parked.lock().retain(|request, priority| {
+        let resumed: Vec<usize> =
+            self.parked.lock().iter().copied().filter(|at| self.controllers[*at].is_ready()).collect();
+        self.parked.lock().retain(|at| !resumed.contains(at));
+        if !resumed.is_empty() {
+            self.replay();
+            resumed.iter().for_each(|at| self.controllers[*at].started());
+        }
+        self.waiting.lock().retain(|request, priority| {
             let is_ready = self.controllers[request.controller].is_ready();
             if is_ready {
                 self.work.add(request.clone(), *priority);
@@ -129,7 +150,13 @@ impl Engine {
 
     fn start_if(&self, may_start: bool, mut item: WorkItem<Request>, term: &Arc<Term>) {
         if !may_start {
-            self.parked.lock().insert(item.key.clone(), item.priority);
+            let Request { controller, key } = &item.key;
+            if self.controllers[*controller].is_parked() {
+                self.controllers[*controller].forget(key);
+                self.parked.lock().insert(*controller);
+            } else {
+                self.waiting.lock().insert(item.key.clone(), item.priority);
+            }
             return self.work.done(item, Action::default());
         }
         let (controller, work, metrics) =

@@ -149,7 +149,8 @@ impl Descriptor {
             (Some(_), Some(found)) if !is_ours(found) => Step::Foreign,
             (Some(_), Some(found)) if is_down && found.metadata.is_deleting() => Step::Wait,
             (Some(wanted), Some(found)) => {
-                let diff = self.diff(wanted, found).without_kept(&found.metadata);
+                let diff = self.diff(wanted, found);
+                let diff = if is_down { diff.without_kept(&found.metadata) } else { diff };
                 if (self.needs_replacing)(wanted, found, &diff) {
                     Step::Delete(Deletion::of(&found.metadata, "its original's change can't be made in place"))
                 } else if diff.is_empty() {

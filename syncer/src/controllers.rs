@@ -1,6 +1,7 @@
 //! The one list of controllers. Each is given handles to those that it depends on, so it comes after them.
 
 mod api_slice;
+mod as_written;
 mod claims;
 mod config;
 mod events;
@@ -8,7 +9,6 @@ mod heartbeats;
 mod links;
 mod nodes;
 mod pairing;
-mod parked;
 mod pods;
 mod reports;
 mod services;

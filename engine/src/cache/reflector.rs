@@ -38,7 +38,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 /// How often a resource that is forbidden or not served is tried again.
 const UNAVAILABLE_PAUSE: Duration = Duration::from_secs(15);
 /// A server that is starting forbids everything for a moment, so only this many failures in a row count.
-const FAILURES_UNTIL_FORBIDDEN: u32 = 8;
+const FAILURES_UNTIL_UNAVAILABLE: u32 = 8;
 
 /// Whether a cache's objects are known.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -178,9 +178,9 @@ impl<S: ClusterSide> Cache<S> {
     /// The state that a failure puts the cache in, if it is one that podsyncer can run with.
     fn unavailable(&self, error: &Error, failures: u32) -> Option<State> {
         match error.code()? {
-            403 if self.watch.optional && (self.state() != State::Loaded || failures >= FAILURES_UNTIL_FORBIDDEN) => {
-                Some(State::Forbidden)
-            }
+            // A server that is restarting may give either answer for a moment.
+            _ if self.state() == State::Loaded && failures < FAILURES_UNTIL_UNAVAILABLE => None,
+            403 if self.watch.optional => Some(State::Forbidden),
             // Every server has the core group, so a 404 for that is some proxy's.
             404 if !self.resource.group().is_empty() => Some(State::NotServed),
             _ => None,

@@ -7,7 +7,7 @@ use engine::{Builder, Controller, Error, Handle, Host, Memo, Priority, Queue, Qu
 use translate::service::{Pinned, links};
 use translate::{Settings, config, resources};
 
-use super::parked::as_written;
+use super::as_written::as_written;
 use super::services::{Services, pinned_address};
 use super::usage::{LinksOf, Usage};
 use crate::watches;

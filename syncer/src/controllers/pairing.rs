@@ -112,7 +112,8 @@ impl Controller for Pairing {
     async fn reconcile(&self, (): &(), _: &Reconcile) -> Result<(), Error> {
         let Some(wanted) = self.established.get() else { return Ok(()) };
         self.identity.confirm().await?;
-        self.record_in_virtual_cluster(&self.record_on_host(wanted, None).await?).await
+        let record = async { self.record_in_virtual_cluster(&self.record_on_host(wanted, None).await?).await };
+        record.await.map_err(|error| Error::Identity(error.into()))
     }
 
     fn started(&self, queue: &Queue<()>) {

@@ -17,7 +17,7 @@ use translate::service::{self, Pinned, addresses, parking};
 use translate::{Key, Object, Settings};
 
 pub use self::reserve::reserve;
-use super::parked::as_written;
+use super::as_written::as_written;
 use super::slices::Slices;
 use crate::watches;
 
@@ -81,13 +81,14 @@ impl Services {
     /// What an exposed Service may not lead to is taken away before it is exposed.
     async fn restrict_slices(&self, key: &Key) -> Result<(), Error> {
         let original = self.originals.get(key).map(|service| as_written(&self.settings, &self.copies, service));
-        if original.is_some_and(|original| service::endpoints::is_exposed(&original.spec)) && !self.slices.is_parked() {
-            if !self.slices.is_ready() {
-                return Err(Error::Waiting("the EndpointSlices are not loaded yet"));
-            }
-            for slice in self.slices.by_service.find(key) {
-                self.slices.require(&slice).await?;
-            }
+        if !original.is_some_and(|original| service::endpoints::is_exposed(&original.spec)) {
+            return Ok(());
+        } else if !self.slices.is_ready() {
+            let is_safe = self.slices.has_no_copy_for(&self.copies.name_of(key));
+            return if is_safe { Ok(()) } else { Err(Error::Waiting("the Service's EndpointSlices can't be checked")) };
+        }
+        for slice in self.slices.by_service.find(key) {
+            self.slices.require(&slice).await?;
         }
         Ok(())
     }

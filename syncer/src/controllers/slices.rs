@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use engine::cache::{Cache, Record, Watch};
+use engine::cache::{Cache, Record, State, Watch};
 use engine::mirror::Mirror;
 use engine::{Builder, Controller, Error, Handle, Host, Index, Priority, Queue, Reconcile, Recorder, Virtual};
 use k8s_openapi::api::core::v1::PodIP;
@@ -13,7 +13,7 @@ use translate::resources::{ENDPOINT_SLICE, SERVICE};
 use translate::service::endpoints;
 use translate::{HostName, Key, Object, Settings, marks};
 
-use super::parked::as_written;
+use super::as_written::as_written;
 use crate::watches;
 
 /// How often an endpoint that is allowed only as the tenant's own pod is checked again.
@@ -64,6 +64,12 @@ impl Slices {
             this.pods_by_address.replace(&change.name, old, new);
         });
         this
+    }
+
+    /// Whether the host is known to have no slice of ours for this Service, whatever the virtual cluster serves.
+    pub fn has_no_copy_for(&self, service: &HostName) -> bool {
+        matches!(self.copies.state(), State::Loaded | State::NotServed)
+            && self.copies.select(|_, slice| slice.mentions(service.as_str())).is_empty()
     }
 
     fn enqueue_slices(&self, queue: &Queue<Key>, service: &Key) {

@@ -49,7 +49,9 @@ impl Leftovers {
                 .await
             {
                 // A syncer that could not list them made none.
-                Err(error) if error.code() == Some(404) || (error.code() == Some(403) && is_optional) => {}
+                Err(error) if error.code() == Some(403) && is_optional => {}
+                // A host may lack an API group. It can't lack the core one, or Leases.
+                Err(error) if error.code() == Some(404) && !resource.group().is_empty() && resource != LEASE => {}
                 found => objects.extend(found?.into_iter().map(|object| Leftover { resource, holds_data, object })),
             }
         }

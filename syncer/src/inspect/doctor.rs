@@ -1,7 +1,7 @@
 //! Checks everything that a syncer depends on, and says how to mend what is wrong.
 
+mod endpoint;
 mod ranges;
-mod way_back;
 
 use std::sync::Arc;
 
@@ -96,7 +96,7 @@ pub async fn doctor(options: &Options, mut report: impl FnMut(Finding)) {
         note("service range", ranges::addresses(options, virtual_cluster, host).await);
         note("node port range", ranges::node_ports(options, virtual_cluster, host).await);
         note("virtual scheduler", no_scheduler(virtual_cluster).await);
-        note("kubelet endpoint", way_back::check(options, virtual_cluster).await);
+        note("kubelet endpoint", endpoint::check(options, virtual_cluster).await);
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use engine::cache::{Cache, Watch};
+use engine::cache::{Cache, State, Watch};
 use engine::{Builder, Metrics, Virtual};
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, StatusCode};
@@ -72,6 +72,9 @@ impl Auth {
             if let Some(user) = self.review(&self.users, &review, user).await? {
                 return Ok(user);
             }
+        }
+        if !chain.is_empty() && self.client_ca.state() != State::Loaded {
+            return Err(Denial::new(StatusCode::SERVICE_UNAVAILABLE, "the client CA is not loaded yet"));
         }
         self.metrics.error("unauthenticated");
         Err(Denial::new(StatusCode::UNAUTHORIZED, "Unauthorized"))

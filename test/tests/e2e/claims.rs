@@ -109,7 +109,7 @@ fn host_claim_lasts_exactly_as_long_as_the_tenants(case: &Case) -> Result<()> {
 fn claim_is_expanded(case: &Case) -> Result<()> {
     let (bound, larger) = (bind(case, json!({}))?, json!({"storage": "2Gi"}));
     // Admission may not have seen the storage class yet.
-    wait::retry("leave to expand", || case.patch(DATA, &json!({"spec": {"resources": {"requests": larger}}})))?;
+    wait::retry("permission to expand", || case.patch(DATA, &json!({"spec": {"resources": {"requests": larger}}})))?;
     case.until_on_host(DATA, |claim| claim["spec"]["resources"]["requests"] == larger)?;
     assert_eq!(case.get(DATA)?["status"]["capacity"]["storage"], "1Gi");
 

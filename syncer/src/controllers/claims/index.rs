@@ -13,7 +13,7 @@ use translate::{HostName, Key, Meta, Object, Settings, marks};
 
 /// Something by which a host claim is found.
 #[derive(Hash)]
-enum Term {
+enum Lookup {
     /// The key of its original, present or past.
     Original(Key),
     /// The name of its virtual volume.
@@ -27,7 +27,7 @@ pub struct ClaimIndex {
     pub originals: Arc<Cache<Virtual>>,
     pub copies: Arc<Mirror<Host>>,
     pub volumes: Arc<Mirror<Virtual>>,
-    by_term: Index<Term, HostName>,
+    by_lookup: Index<Lookup, HostName>,
     /// The UIDs of the claims under each key that were seen to be deleted, for as long as their copies remain.
     deleted: Index<Key, String>,
 }
@@ -39,7 +39,7 @@ impl ClaimIndex {
             originals: builder.watch(Watch::all(CLAIM)),
             copies: Mirror::new(builder, &claim::DESCRIPTOR, Watch::ours(CLAIM)),
             volumes: Mirror::new(builder, &volume::DESCRIPTOR, Watch::ours(VOLUME)),
-            by_term: Index::default(),
+            by_lookup: Index::default(),
             deleted: Index::default(),
         });
         this.on(&this.originals, |this, change| {
@@ -49,26 +49,26 @@ impl ClaimIndex {
             this.deleted.replace(&change.new.uid().to_owned(), key.clone(), key.filter(|_| is_deleted));
         });
         this.on(&this.copies, |this, change| {
-            let [old, new] = change.records().map(|host| host.map(|host| this.terms(host)).unwrap_or_default());
-            this.by_term.replace(&change.name, old, new);
+            let [old, new] = change.records().map(|host| host.map(|host| this.lookups(host)).unwrap_or_default());
+            this.by_lookup.replace(&change.name, old, new);
         });
         this
     }
 
-    fn terms(&self, host: &Record) -> Vec<Term> {
+    fn lookups(&self, host: &Record) -> Vec<Lookup> {
         let host = host.metadata();
         let Some(key) = self.original_key(&host) else { return Vec::new() };
-        let more = [volume::name_on_record(&host).map(Term::Volume), Kept::of(&host).map(|_| Term::Kept)];
-        more.into_iter().flatten().chain([Term::Original(key)]).collect()
+        let more = [volume::name_on_record(&host).map(Lookup::Volume), Kept::of(&host).map(|_| Lookup::Kept)];
+        more.into_iter().flatten().chain([Lookup::Original(key)]).collect()
     }
 
-    fn find(&self, term: &Term) -> Vec<Object> {
-        self.by_term.find(term).iter().filter_map(|name| self.copies.get(name)).collect()
+    fn find(&self, lookup: &Lookup) -> Vec<Object> {
+        self.by_lookup.find(lookup).iter().filter_map(|name| self.copies.get(name)).collect()
     }
 
     /// The host claims of the claims that have, or had, this key.
     pub fn filed_under(&self, key: &Key) -> Vec<Object> {
-        let mut found = self.find(&Term::Original(key.clone()));
+        let mut found = self.find(&Lookup::Original(key.clone()));
         found.retain(|host| self.original_key(&host.metadata).as_ref() == Some(key));
         // One whose marks were edited away is still known by its name.
         found.extend(
@@ -108,12 +108,12 @@ impl ClaimIndex {
 
     /// The host claim of a virtual volume.
     pub fn behind(&self, volume: &str) -> Option<Object> {
-        self.find(&Term::Volume(volume.into())).pop()
+        self.find(&Lookup::Volume(volume.into())).pop()
     }
 
     /// Every kept claim.
     pub fn kept(&self) -> Vec<KeptClaim> {
-        let kept = self.find(&Term::Kept).into_iter().filter(|host| Kept::of(&host.metadata).is_some());
+        let kept = self.find(&Lookup::Kept).into_iter().filter(|host| Kept::of(&host.metadata).is_some());
         kept.map(|host| KeptClaim { volume: self.volume_of(&host.metadata), host }).collect()
     }
 
