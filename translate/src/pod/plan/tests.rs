@@ -13,6 +13,7 @@ fn brief(step: &Step) -> String {
         Step::DeleteVirtual(deletion) => format!("delete virtual {} {}", deletion.uid, grace(deletion)),
         Step::Status(patch) => format!("status {}", patch.body["status"]["phase"].text()).trim().into(),
         Step::Bind(binding) => format!("bind {}", binding["target"]["name"].text()),
+        Step::RequeueAt(_) => "revisit".into(),
         other => format!("{other:?}").split('(').next().unwrap().to_lowercase(),
     }
 }

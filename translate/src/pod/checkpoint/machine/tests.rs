@@ -70,7 +70,13 @@ impl State {
 
     /// The step; or if that is to ask, the steps after an answer and after none.
     fn outcome(&self) -> String {
-        let brief = |contact| format!("{:?}", self.decide(contact)).split('(').next().unwrap().to_lowercase();
+        let brief = |contact| match self.decide(contact) {
+            Step::Settled => "rest".to_owned(),
+            Step::RequeueAt(_) => "revisit".to_owned(),
+            Step::Confirm => "ask".to_owned(),
+            Step::DeleteHost(_) => "retire".to_owned(),
+            other => format!("{other:?}").split('(').next().unwrap().to_lowercase(),
+        };
         match brief(LiveRead::Untried) {
             ask if ask == "ask" => format!("{} or {}", brief(LiveRead::Answered), brief(LiveRead::Failed)),
             step => step,
@@ -172,7 +178,7 @@ fn stand_in_starts_only_for_a_live_pod_that_is_lost_in_an_outage() {
                 |it| {
                     it.host(&json!({"spec": {"restartPolicy": "Always"}, "status": {"phase": "Failed"}}));
                 },
-                "discard or delete",
+                "discard or retire",
             ),
             (
                 "stopped and removed",
@@ -243,16 +249,16 @@ fn stand_in_meets_its_parent() {
             ),
             ("another node", |_| {}, "handover or revisit"),
             ("a ReplicaSet's", |it| it.pod(&owned_by("ReplicaSet")), "handover or revisit"),
-            ("a StatefulSet's", |it| it.pod(&owned_by("StatefulSet")), "delete or revisit"),
+            ("a StatefulSet's", |it| it.pod(&owned_by("StatefulSet")), "retire or revisit"),
             ("about to be scheduled", |it| it.stand_in_on(None, &json!({"since": NOW - 29})), "revisit or revisit"),
-            ("unschedulable", |it| it.stand_in_on(None, &json!({"since": NOW - 30})), "delete or revisit"),
+            ("unschedulable", |it| it.stand_in_on(None, &json!({"since": NOW - 30})), "retire or revisit"),
             (
                 "parent terminating",
                 |it| {
                     it.saved = None;
                     it.pod(&deleting());
                 },
-                "delete or revisit",
+                "retire or revisit",
             ),
             ("parent gone", |it| (it.saved, it.pod) = (None, Some(None)), "rest or revisit"),
             ("being evicted", |it| it.host(&deleting()), "rest"),
@@ -274,10 +280,10 @@ fn stand_in_elsewhere_serves_until_it_is_replaced() {
         &[
             ("no replacement yet", |_| {}, "revisit"),
             ("replacement starting", |it| it.siblings.push(sibling("False")), "revisit"),
-            ("replacement ready", |it| it.siblings.push(sibling("True")), "delete or revisit"),
+            ("replacement ready", |it| it.siblings.push(sibling("True")), "retire or revisit"),
             ("another's replacement ready", |it| it.siblings.extend([sibling("True"), sibling("False")]), "revisit"),
-            ("grace over", |it| handing_over(it, NOW), "delete or revisit"),
-            ("name needed", |it| it.pod = Some(Some(pod(&json!({"metadata": {"uid": "u2"}})))), "delete or revisit"),
+            ("grace over", |it| handing_over(it, NOW), "retire or revisit"),
+            ("name needed", |it| it.pod = Some(Some(pod(&json!({"metadata": {"uid": "u2"}})))), "retire or revisit"),
         ],
     );
 }
