@@ -137,6 +137,6 @@ pub fn run(flags: Flags, shaping: Shaping) -> Result<()> {
                 _ = interrupt.recv() => {}
             }
         };
-        Ok(syncer::run(flags.options(shaping)?, stop).await?)
+        Ok(Box::pin(syncer::run(flags.options(shaping)?, stop)).await?)
     })
 }

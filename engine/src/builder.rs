@@ -111,6 +111,9 @@ impl Builder {
     }
 
     /// Builds a controller. Its metrics and logs go under the name of `resource`.
+    ///
+    /// # Panics
+    /// If `build` adds another controller.
     pub fn add<C: Controller>(
         &mut self,
         resource: Resource,

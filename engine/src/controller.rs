@@ -173,11 +173,13 @@ impl<C: Controller> Deref for Handle<C> {
     }
 }
 
+type Observer<C, N> = fn(&C, &Queue<<C as Controller>::Key>, &Change<N>);
+
 pub(crate) type Boxed<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 impl<C: Controller> Handle<C> {
     /// Calls a method, with the controller's queue, for each change of a cache; see [`Cache::subscribe`].
-    pub fn on<S: ClusterSide>(&self, cache: &Cache<S>, observer: fn(&C, &Queue<C::Key>, &Change<S::Name>)) {
+    pub fn on<S: ClusterSide>(&self, cache: &Cache<S>, observer: Observer<C, S::Name>) {
         let (controller, queue) = (self.value.clone(), self.queue.clone());
         cache.subscribe(move |change| observer(&controller, &queue, change));
     }

@@ -58,14 +58,18 @@ impl Metrics {
     /// Adds a counter. A series for each of `values` exists from the start, so that `rate` sees its first increase.
     pub fn counters(&self, name: &str, help: &str, label: &str, values: &[&str]) -> IntCounterVec {
         let counters = register(&self.registry, IntCounterVec::new(opts(name, help), &[label]));
-        values.iter().for_each(|value| drop(counters.with_label_values(&[value])));
+        for value in values {
+            counters.with_label_values(&[value]);
+        }
         counters
     }
 
     /// Adds a gauge, likewise.
     pub fn gauges(&self, name: &str, help: &str, label: &str, values: &[&str]) -> IntGaugeVec {
         let gauges = register(&self.registry, IntGaugeVec::new(opts(name, help), &[label]));
-        values.iter().for_each(|value| drop(gauges.with_label_values(&[value])));
+        for value in values {
+            gauges.with_label_values(&[value]);
+        }
         gauges
     }
 

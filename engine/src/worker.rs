@@ -79,7 +79,9 @@ impl Engine {
         self.parked.lock().retain(|at| !resumed.contains(at));
         if !resumed.is_empty() {
             self.replay();
-            resumed.iter().for_each(|at| self.controllers[*at].started());
+        }
+        for at in resumed {
+            self.controllers[at].started();
         }
         self.waiting.lock().retain(|request, priority| {
             let is_ready = self.controllers[request.controller].is_ready();

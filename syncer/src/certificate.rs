@@ -18,7 +18,7 @@ use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use serde_json::{Value, json};
 use tracing::{info, warn};
-use translate::json::Json;
+use translate::fields::{Config, Json};
 use translate::{HostName, Object, Tenancy, marks};
 
 use self::issue::Bundle;
@@ -159,7 +159,7 @@ fn certified_key(bundle: &Bundle) -> Result<CertifiedKey, CertificateError> {
 }
 
 fn decode(secret: &Object) -> Bundle {
-    let text = |key| String::from_utf8(STANDARD.decode(secret.field("data")[key].text()).ok()?).ok();
+    let text = |key: &str| String::from_utf8(STANDARD.decode(secret.field(Config::data)[key].text()).ok()?).ok();
     let [certificate, key, ca, ca_key] = KEYS.map(|key| text(key).unwrap_or_default());
     Bundle { certificate, key, ca, ca_key }
 }

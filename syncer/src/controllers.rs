@@ -23,7 +23,7 @@ use std::sync::Arc;
 use engine::mirror::MirrorController;
 use engine::{Builder, Error, Handle};
 use translate::kinds;
-use translate::service::Pinned;
+use translate::service::Reserved;
 
 use self::api_slice::ApiSlice;
 pub use self::claims::{ClaimIndex, Claims};
@@ -81,7 +81,7 @@ impl Controllers {
             volume_syncs: volume_syncs.clone(),
             usage,
         };
-        let pods = Pods::add(builder, settings, dependencies);
+        let pods = Pods::add(builder, settings, &dependencies);
         Reports::add(builder, settings, &pods, &volume_syncs);
         events::relay(builder, settings, &claim_index);
         for mapping in kinds::mappings(settings) {
@@ -92,10 +92,10 @@ impl Controllers {
 
     /// Sets up what every pod and Service will need, before this replica says that it is ready.
     pub async fn prepare(&self) -> Result<(), Error> {
-        for pinned in [Pinned::Api, Pinned::Dns] {
-            services::pinned_address(&self.services, pinned).await?;
+        for reserved in [Reserved::Api, Reserved::Dns] {
+            services::reserved_address(&self.services, reserved).await?;
             // Pods run without the rest, so a failure is left to the controller's own retries.
-            self.services.attempt(&pinned.key()).await;
+            self.services.attempt(&reserved.key()).await;
         }
         for webhooks in &self.webhooks {
             webhooks.attempt(&()).await;

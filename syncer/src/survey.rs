@@ -8,7 +8,7 @@ use engine::{Api, Error, Host, Identity, Parts, Virtual};
 use kube::api::ListParams;
 use translate::pairing::{Copies, HostRecord, Survey, VirtualRecord};
 use translate::resources::{CLAIM, CONFIG_MAP, LEASE, NAMESPACE, POD, SERVICE};
-use translate::service::Pinned;
+use translate::service::Reserved;
 use translate::{HostName, Key, Object, Resource, Settings, claim, marks, pod};
 
 /// How many pods and how many claims a refusal names.
@@ -92,7 +92,7 @@ async fn copies(
         return Ok(Copies::OfThisCluster);
     }
     let (services, api) =
-        (Api::<Host>::new(host, SERVICE, &settings.host_namespace), settings.host_name(SERVICE, &Pinned::Api.key()));
+        (Api::<Host>::new(host, SERVICE, &settings.host_namespace), settings.host_name(SERVICE, &Reserved::Api.key()));
     let was_used = by_pods == Copies::None && services.fetch(&api).await?.is_some();
     Ok(if was_used { Copies::Anonymous } else { by_pods })
 }

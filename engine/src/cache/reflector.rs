@@ -193,7 +193,7 @@ impl<S: ClusterSide> Cache<S> {
         match (before, state) {
             _ if before == state => return,
             (_, State::NotServed) => {
-                warn!(cluster, kind, "the API server does not serve this resource; it is not synced")
+                warn!(cluster, kind, "the API server does not serve this resource; it is not synced");
             }
             (State::NotServed, State::Loaded) => info!(cluster, kind, "the API server now serves this resource"),
             (_, State::Forbidden) => self.apply(|store| {

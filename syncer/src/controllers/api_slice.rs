@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use engine::mirror::Mirror;
 use engine::{Builder, Controller, Error, Handle, Host, Priority, Queue, Reconcile};
-use translate::service::{Pinned, endpoints};
+use translate::service::{Reserved, endpoints};
 use translate::{Refusal, Settings, resources};
 
-use super::services::{Services, pinned_address};
+use super::services::{Services, reserved_address};
 use crate::watches;
 
 /// How often the virtual API server's name is looked up again.
@@ -60,7 +60,7 @@ impl Controller for ApiSlice {
         servers.sort();
         servers.dedup();
 
-        let is_ipv6 = pinned_address(&self.services, Pinned::Api).await?.contains(':');
+        let is_ipv6 = reserved_address(&self.services, Reserved::Api).await?.contains(':');
         let wanted = endpoints::api_slice(&self.settings, &servers, is_ipv6);
         let wanted = wanted.ok_or_else(|| unusable("it has no address of the host's family but a loopback one"))?;
         let name = endpoints::api_name(&self.settings);

@@ -22,7 +22,7 @@ pub struct Claims {
     identity: Arc<Identity>,
     recorder: Arc<Recorder>,
     classes: Api<Virtual>,
-    kept_claims: IntGaugeVec,
+    kept: IntGaugeVec,
 }
 
 impl Claims {
@@ -33,7 +33,7 @@ impl Claims {
             identity: builder.identity.clone(),
             recorder: builder.recorder.clone(),
             classes: builder.api(resources::STORAGE_CLASS),
-            kept_claims: builder.metrics.gauges("kept_claims", help, "reason", &[]),
+            kept: builder.metrics.gauges("kept_claims", help, "reason", &[]),
         });
         this.on(&index.originals, |_, queue, change| queue.add(&change.name, change.priority_as_original()));
         this.on(&index.copies, |this, queue, change| {
@@ -140,7 +140,7 @@ impl Controller for Claims {
         let kept = self.index.kept();
         for reason in Kept::ALL {
             let count = kept.iter().filter(|it| Kept::of(&it.host.metadata) == Some(reason)).count();
-            self.kept_claims.with_label_values(&[reason.as_label()]).set(count.try_into().unwrap_or(i64::MAX));
+            self.kept.with_label_values(&[reason.as_label()]).set(count.try_into().unwrap_or(i64::MAX));
         }
     }
 }

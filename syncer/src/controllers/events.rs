@@ -14,10 +14,12 @@ use translate::{HostName, Object, Settings, event, marks};
 use super::claims::ClaimIndex;
 use crate::watches;
 
+/// The originals and copies of a kind whose events are passed on.
+type Subject = (Arc<Cache<Virtual>>, Arc<Cache<Host>>);
+
 struct Relay {
     settings: Arc<Settings>,
-    /// The originals and copies of each kind whose events are passed on.
-    subjects: [(Arc<Cache<Virtual>>, Arc<Cache<Host>>); 3],
+    subjects: [Subject; 3],
     claims: Shared<ClaimIndex>,
 }
 

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use engine::mirror::Mirror;
 use engine::{Builder, Controller, Error, Handle, Host, Memo, Priority, Queue, QueueKey, Reconcile, Shared};
-use translate::service::{Pinned, links};
+use translate::service::{Reserved, links};
 use translate::{Settings, config, resources};
 
 use super::as_written::as_written;
-use super::services::{Services, pinned_address};
+use super::services::{Services, reserved_address};
 use super::usage::{LinksOf, Usage};
 use crate::watches;
 
@@ -63,7 +63,7 @@ impl Controller for Links {
             return self.usage.remove_unused(run, config_maps, &name).await;
         }
         config_maps.grace.reset(key);
-        let api_address = pinned_address(&self.services, Pinned::Api).await?;
+        let api_address = reserved_address(&self.services, Reserved::Api).await?;
         let at = |version: Option<u64>| version.map(|version| (translate::fingerprint(&api_address), version));
         if self.in_sync.is(key, at(config_maps.version(&name))) {
             return Ok(());

@@ -12,7 +12,7 @@ use kube::api::ListParams;
 use model::Side;
 use serde::Deserialize;
 use tracing::info;
-use translate::node::{self, Endpoint, Keeper};
+use translate::node::{self, Endpoint, NodeOwner};
 use translate::resources::{NODE, POD};
 use translate::{Deletion, HostName, Key, Meta, Object, Settings, pod};
 
@@ -27,8 +27,9 @@ pub struct Nodes {
     endpoint: Endpoint,
     discovery: Arc<Discovery>,
     heartbeats: Handle<Heartbeats>,
-    pub nodes: Arc<Cache<Virtual>>,
-    host_nodes: Arc<Cache<Host>>,
+    /// The virtual Nodes.
+    pub shown: Arc<Cache<Virtual>>,
+    on_host: Arc<Cache<Host>>,
     pods: Arc<Cache<Virtual>>,
     host_pods: Arc<Cache<Host>>,
     /// The Nodes that virtual pods keep in use.
@@ -50,8 +51,8 @@ impl Nodes {
             endpoint: endpoint.clone(),
             discovery: builder.host_discovery.clone(),
             heartbeats: builder.depends_on(heartbeats),
-            nodes: builder.watch(Watch::all(NODE)),
-            host_nodes: builder.watch(watches::HOST_NODES),
+            shown: builder.watch(Watch::all(NODE)),
+            on_host: builder.watch(watches::HOST_NODES),
             pods: builder.watch(watches::PODS),
             host_pods: builder.watch(watches::HOST_PODS),
             used: RefCounts::default(),
@@ -60,8 +61,8 @@ impl Nodes {
         });
         this.used.notify(&this.queue);
         this.hosting.notify(&this.queue);
-        this.on(&this.nodes, |_, queue, change| queue.add(&change.name, change.priority_as_original()));
-        this.on(&this.host_nodes, |_, queue, change| queue.add(&Key::new("", change.name.as_str()), change.priority()));
+        this.on(&this.shown, |_, queue, change| queue.add(&change.name, change.priority_as_original()));
+        this.on(&this.on_host, |_, queue, change| queue.add(&Key::new("", change.name.as_str()), change.priority()));
         this.on(&this.pods, |this, _, change| {
             let [old, new] =
                 change.records().map(|pod| pod.filter(|it| node::keeps_in_use(&it.metadata())).and_then(node_of));
@@ -76,15 +77,15 @@ impl Nodes {
     }
 
     /// Who runs the Node of this name. One that the cache lacks is asked for only if `live`.
-    pub async fn keeper(&self, name: &str, live: bool) -> Result<Keeper, Error> {
+    pub async fn owner(&self, name: &str, live: bool) -> Result<NodeOwner, Error> {
         let key = Key::new("", name);
-        let found = match self.nodes.record(&key) {
+        let found = match self.shown.record(&key) {
             Some(record) if node::is_marked(&record.metadata()) => None,
             Some(record) => Some(record.open()),
-            None if live => self.nodes.fetch(&key).await?,
+            None if live => self.shown.fetch(&key).await?,
             None => None,
         };
-        Ok(found.map_or(Keeper::Podsyncer, |found| Keeper::of(&found, &self.endpoint)))
+        Ok(found.map_or(NodeOwner::Podsyncer, |found| NodeOwner::of(&found, &self.endpoint)))
     }
 
     /// Whether pods that we don't run have started on a Node. If we adopted it, they would pass for lost ones.
@@ -112,7 +113,7 @@ impl Nodes {
         let mut found = if let Some(found) = found {
             found
         } else {
-            let created = self.nodes.create(&run.key, wanted).await?;
+            let created = self.shown.create(&run.key, wanted).await?;
             info!(node = %run.key, "created virtual node");
             run.wrote_to(Side::Virtual);
             created
@@ -120,7 +121,7 @@ impl Nodes {
         for (subresource, diff) in [("", node::diff as fn(&Object, &Object) -> _), ("status", node::status_diff)] {
             let diff = diff(wanted, &found);
             if !diff.is_empty() {
-                found = self.nodes.write(&run.key, subresource, Write::diff(&diff, &found.metadata)).await?;
+                found = self.shown.write(&run.key, subresource, Write::diff(&diff, &found.metadata)).await?;
                 run.wrote_to(Side::Virtual);
             }
         }
@@ -132,26 +133,25 @@ impl Controller for Nodes {
     type Key = Key;
 
     async fn reconcile(&self, key: &Key, run: &Reconcile) -> Result<(), Error> {
-        let (name, is_hosting, found) = (HostName::reported(key.name()), self.hosting.has(key), self.nodes.get(key));
-        let (keeper, host) =
-            (found.as_ref().map(|found| Keeper::of(found, &self.endpoint)), self.host_nodes.get(&name));
-        let is_ours = keeper == Some(Keeper::Podsyncer);
+        let (name, is_hosting, found) = (HostName::reported(key.name()), self.hosting.has(key), self.shown.get(key));
+        let (owner, host) = (found.as_ref().map(|found| NodeOwner::of(found, &self.endpoint)), self.on_host.get(&name));
+        let is_ours = owner == Some(NodeOwner::Podsyncer);
         // A preset `nodeName` is the tenant's word only, so it takes a host pod or the host's own node to make one.
         let is_wanted = is_ours || ((run.required || self.used.has(key)) && (is_hosting || host.is_some()));
         if !is_wanted
-            || keeper == Some(Keeper::Kubelet)
-            || (keeper == Some(Keeper::Nobody) && self.has_others_pods(key))
+            || owner == Some(NodeOwner::Kubelet)
+            || (owner == Some(NodeOwner::Nobody) && self.has_others_pods(key))
         {
             self.unused.reset(key);
             return Ok(());
         }
 
         if let Some(found) = found.as_ref().filter(|_| is_ours) {
-            let may_be_gone = host.is_none() && !is_hosting && self.host_nodes.state() == State::Loaded;
-            let is_gone = may_be_gone && self.host_nodes.fetch(&name).await?.is_none();
+            let may_be_gone = host.is_none() && !is_hosting && self.on_host.state() == State::Loaded;
+            let is_gone = may_be_gone && self.on_host.fetch(&name).await?.is_none();
             if is_gone || self.is_unused(run).await? {
                 let reason = if is_gone { "the host no longer has this Node" } else { "no pod uses it" };
-                return Ok(self.nodes.delete(key, &Deletion::of(&found.metadata, reason)).await?);
+                return Ok(self.shown.delete(key, &Deletion::of(&found.metadata, reason)).await?);
             }
         }
 

@@ -83,7 +83,7 @@ pub struct Pods {
 }
 
 impl Pods {
-    pub fn add(builder: &mut Builder, settings: &Arc<Settings>, deps: Dependencies) -> Handle<Self> {
+    pub fn add(builder: &mut Builder, settings: &Arc<Settings>, deps: &Dependencies) -> Handle<Self> {
         let this = builder.add(POD, |builder, _| Self {
             settings: settings.clone(),
             in_virtual: InVirtual {

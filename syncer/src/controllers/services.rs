@@ -13,7 +13,7 @@ use k8s_openapi::api::core::v1::ServiceSpec;
 use model::Side;
 use translate::message::Glossary;
 use translate::resources::SERVICE;
-use translate::service::{self, Pinned, addresses, parking};
+use translate::service::{self, Reserved, addresses, parking};
 use translate::{Key, Object, Settings};
 
 pub use self::reserve::reserve;
@@ -50,14 +50,14 @@ impl Services {
 
     /// Brings the host's copy up to date. It asks for the virtual address and ports, and gives up each that is refused.
     async fn send(&self, run: &Reconcile) -> Result<Option<Object>, Error> {
-        let (settings, pinned) = (&*self.settings, Pinned::of(&run.key));
+        let (settings, reserved) = (&*self.settings, Reserved::of(&run.key));
         self.restrict_slices(&run.key).await?;
         let mut rejected = Vec::new();
         loop {
             let wanted = |original: Option<&Object>, found: Option<&Object>| {
                 let written = original.map(|original| parking::as_written(settings, original.clone(), found));
-                let mut wanted = match pinned {
-                    Some(pinned) => Some(pinned.host_service(settings, written.as_ref())),
+                let mut wanted = match reserved {
+                    Some(reserved) => Some(reserved.host_service(settings, written.as_ref())),
                     None => written.map(|it| service::keep_selecting(service::host_service(settings, &it), found)),
                 };
                 if let (Some(wanted), Some(original), Some(found)) = (&mut wanted, original, found) {
@@ -69,7 +69,7 @@ impl Services {
             let fields = outcome.as_ref().err().and_then(Error::api).map(rejected_allocations).unwrap_or_default();
             if fields.iter().all(|field| rejected.contains(field)) {
                 return outcome;
-            } else if pinned.is_none() && self.is_held_by_orphan(&run.key) {
+            } else if reserved.is_none() && self.is_held_by_orphan(&run.key) {
                 return Err(Error::Waiting("a deleted Service's copy still holds the address or port"));
             } else if !run.required && run.failures < ATTEMPTS {
                 return Err(Error::Waiting("the host may be about to free the address or port"));
@@ -100,7 +100,7 @@ impl Services {
         let mut originals = holders
             .iter()
             .filter_map(|(_, it)| translate::marks::original_key(&self.settings, SERVICE, &it.metadata()));
-        originals.any(|key| Pinned::of(&key).is_none() && self.originals.version(&key).is_none())
+        originals.any(|key| Reserved::of(&key).is_none() && self.originals.version(&key).is_none())
     }
 }
 
@@ -135,8 +135,8 @@ impl Controller for Services {
     }
 
     fn started(&self, queue: &Queue<Key>) {
-        for pinned in [Pinned::Api, Pinned::Dns] {
-            queue.add(&pinned.key(), Priority::Normal);
+        for reserved in [Reserved::Api, Reserved::Dns] {
+            queue.add(&reserved.key(), Priority::Normal);
         }
     }
 
@@ -154,12 +154,12 @@ fn rejected_allocations(error: &cluster::Error) -> Vec<String> {
 }
 
 /// The host's address for the virtual API server or DNS.
-pub async fn pinned_address(services: &Handle<Services>, pinned: Pinned) -> Result<String, Error> {
-    let name = services.copies.name_of(&pinned.key());
+pub async fn reserved_address(services: &Handle<Services>, reserved: Reserved) -> Result<String, Error> {
+    let name = services.copies.name_of(&reserved.key());
     let cached = || services.copies.record(&name)?.spec_as::<ServiceSpec>().cluster_ip;
     if let Some(address) = cached() {
         return Ok(address);
     }
-    let outcome = services.require(&pinned.key()).await;
+    let outcome = services.require(&reserved.key()).await;
     cached().ok_or_else(|| outcome.err().unwrap_or(Error::Waiting("a reserved Service is missing on the host")))
 }

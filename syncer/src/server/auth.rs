@@ -20,7 +20,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;
-use translate::fields::{Json, PodSpec};
+use translate::fields::{Config, Json, PodSpec};
 use translate::{Key, resources};
 use x509_cert::der::Decode;
 use x509_cert::der::oid::db::rfc4519::{COMMON_NAME, ORGANIZATION_NAME};
@@ -135,7 +135,7 @@ fn certified_user(client_ca: &Cache<Virtual>, chain: &[CertificateDer<'_>]) -> O
     let (leaf, intermediates) = chain.split_first()?;
     let published = client_ca.get(&Key::new("kube-system", "extension-apiserver-authentication"))?;
     let mut roots = RootCertStore::empty();
-    let bundle = published.field("data")["client-ca-file"].text();
+    let bundle = published.field(Config::data)["client-ca-file"].text();
     roots.add_parsable_certificates(CertificateDer::pem_slice_iter(bundle.as_bytes()).flatten());
     let verifier =
         WebPkiClientVerifier::builder_with_provider(Arc::new(roots), certificate::provider()).build().ok()?;

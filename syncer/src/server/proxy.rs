@@ -112,7 +112,7 @@ fn check_owner(route: &Route, pod: &Object, host: Option<Object>) -> Result<Obje
     let host = host.filter(|host| host.metadata.annotation(marks::UID) == Some(&pod.metadata.uid));
     let host = host.ok_or_else(|| Denial::new(StatusCode::NOT_FOUND, format!("pod {name:?} is not on its node")))?;
     match &route.container {
-        Some(container) if !pod::is_tenants_container(pod, &host, container) => {
+        Some(container) if !pod::is_virtual_container(pod, &host, container) => {
             let text = format!("container {container:?} in pod {name:?} is not available");
             Err(Denial::new(StatusCode::NOT_FOUND, text))
         }

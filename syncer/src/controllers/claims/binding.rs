@@ -1,4 +1,4 @@
-//! Shows a host claim's binding as a virtual volume and its StorageClass.
+//! Shows a host claim's binding as a virtual volume and its storage class.
 
 use engine::{Error, Reconcile};
 use model::Side;

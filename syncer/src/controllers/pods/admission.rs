@@ -3,7 +3,7 @@
 use engine::Error;
 use translate::admission::{self, Request};
 use translate::fields::{Json, PodSpec};
-use translate::node::Keeper;
+use translate::node::NodeOwner;
 use translate::pod::ephemeral::{self, Api};
 use translate::{Object, Refusal, marks, resources};
 
@@ -17,7 +17,7 @@ impl Pods {
         // Before 1.22, a request for an ephemeral container does not hold its pod.
         let stored = if request.object.spec.is_null() { self.in_virtual.pods.fetch(&key).await? } else { None };
         let pod = stored.as_ref().unwrap_or(&request.object);
-        if self.deps.nodes.keeper(pod.spec[PodSpec::nodeName].text(), false).await? == Keeper::Kubelet {
+        if self.deps.nodes.owner(pod.spec[PodSpec::nodeName].text(), false).await? == NodeOwner::Kubelet {
             return Ok(Vec::new());
         }
         let Some(old) = &request.old else { return self.review_new(pod).await };

@@ -11,7 +11,7 @@ use serde_json::Value;
 use tracing::{info, warn};
 use translate::pod::backup::progress;
 use translate::pod::checkpoint::stand_in::StandIn;
-use translate::pod::checkpoint::{self, Contact, Losses, Parent, Step, View, saved};
+use translate::pod::checkpoint::{self, LiveRead, Losses, Parent, Step, View, saved};
 use translate::pod::token;
 use translate::resources::POD;
 use translate::{Deletion, HostName, Key, Meta, Object, Refusal, marks};
@@ -68,24 +68,24 @@ impl Pair<'_> {
 
     /// Takes the next step. Returns whether the pod's own plan can get anywhere in this reconcile.
     pub(super) async fn keep_checkpoint(&mut self) -> Result<bool, Error> {
-        let mut contact = Contact::Untried;
+        let mut contact = LiveRead::Untried;
         let mut step = self.decide(contact);
-        if step == Step::Ask {
-            contact = Contact::Failed;
+        if step == Step::Confirm {
+            contact = LiveRead::Failed;
             if let Ok(Ok(pod)) = tokio::time::timeout(ASK_TIMEOUT, self.ask()).await {
                 if !self.is_loaded() {
                     // It may go away again before it is loaded.
                     self.run.requeue_after(Duration::from_secs(2));
                     return Ok(false);
                 }
-                (self.pod, contact) = (pod, Contact::Answered);
+                (self.pod, contact) = (pod, LiveRead::Answered);
             }
             self.host = self.on_host.pods.get(&self.name);
             step = self.decide(contact);
         }
         match step {
-            Step::Rest | Step::Ask => {}
-            Step::Revisit(time) => self.run.requeue_at(time),
+            Step::Settled | Step::Confirm => {}
+            Step::RequeueAt(time) => self.run.requeue_at(time),
             Step::Refuse(refusal) => self.refuse(&refusal),
             Step::Save => self.save().await?,
             Step::Discard => return self.discard().await,
@@ -96,7 +96,7 @@ impl Pair<'_> {
                 return Ok(false);
             }
         }
-        Ok(contact != Contact::Failed)
+        Ok(contact != LiveRead::Failed)
     }
 
     async fn ask(&self) -> Result<Option<Object>, Error> {
@@ -119,7 +119,7 @@ impl Pair<'_> {
         token::secret_name(&self.settings, &pod)
     }
 
-    fn decide(&self, contact: Contact) -> Step {
+    fn decide(&self, contact: LiveRead) -> Step {
         let saved = self.saved();
         let token = saved.as_ref().and_then(|saved| self.on_host.secrets.get(&self.token_name(saved)));
         let parent = match self.pod.as_ref() {
@@ -247,7 +247,7 @@ impl Pair<'_> {
                 self.mark(&patch, "handed_over").await?;
                 self.announce("StandInElsewhere", "it is on another node, and serves until this pod is replaced");
             }
-            (Step::Retire(deletion), _) => {
+            (Step::DeleteHost(deletion), _) => {
                 self.on_host.pods.delete(&self.name, &deletion).await?;
                 self.count("retired");
             }

@@ -9,12 +9,12 @@ use tracing::info;
 use translate::diff::Diff;
 use translate::pod::{self, Memory, Surroundings, backup, needs, owners, references, skew, wait};
 use translate::resources::{CLAIM, CONFIG_MAP, POD, SECRET, SERVICE};
-use translate::service::{Pinned, links};
+use translate::service::{Reserved, links};
 use translate::{Object, Owner, Refusal, Resource, marks, selector};
 
 use super::Pods;
 use super::pair::{Pair, Written};
-use crate::controllers::services::pinned_address;
+use crate::controllers::services::reserved_address;
 use crate::controllers::usage::LinksOf;
 
 /// How soon a pod looks again for an owner that is being made anew.
@@ -99,8 +99,8 @@ impl Pair<'_> {
         volume_syncs: &[Object],
         translate: impl FnOnce(&Surroundings) -> Result<Object, Refusal>,
     ) -> Result<Object, Error> {
-        let api_address = &pinned_address(&self.deps.services, Pinned::Api).await?;
-        let dns_address = &pinned_address(&self.deps.services, Pinned::Dns).await?;
+        let api_address = &reserved_address(&self.deps.services, Reserved::Api).await?;
+        let dns_address = &reserved_address(&self.deps.services, Reserved::Dns).await?;
         let select_namespaces = &|chosen: &Value| {
             let selected = self.in_virtual.namespaces.select(|_, it| selector::matches(chosen, &it.metadata().labels));
             selected.into_iter().map(|(key, _)| key.name().to_owned()).collect()

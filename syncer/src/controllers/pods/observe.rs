@@ -39,8 +39,9 @@ impl Pods {
         let [old, new] = change.records().map(|namespace| namespace.map(|it| it.metadata().labels));
         // Its pods may have been seen first, so a new namespace counts as a change of labels too.
         if change.source != Source::Load && old != new {
-            let pods = self.in_virtual.pods.in_namespace(change.name.name());
-            pods.iter().for_each(|(pod, _)| queue.add(pod, Priority::Bulk));
+            for (pod, _) in self.in_virtual.pods.in_namespace(change.name.name()) {
+                queue.add(&pod, Priority::Bulk);
+            }
         }
     }
 

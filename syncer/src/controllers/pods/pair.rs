@@ -10,7 +10,7 @@ use model::Side;
 use serde_json::Value;
 use translate::diff::Diff;
 use translate::fields::{Binding, Json, PodSpec};
-use translate::node::Keeper;
+use translate::node::NodeOwner;
 use translate::pod::{self, Memory, StatusPatch, Step, Task, View, token};
 use translate::resources::POD;
 use translate::{HostName, Key, Object, Refusal, Strings};
@@ -100,7 +100,7 @@ impl<'a> Pair<'a> {
 
     async fn plan(&self) -> Result<Vec<Step>, Error> {
         let (settings, pod, host, live) = (&*self.settings, self.pod.as_ref(), self.host.as_ref(), self.live);
-        let node = self.deps.nodes.keeper(pod.map_or("", |pod| pod.spec[PodSpec::nodeName].text()), live).await?;
+        let node = self.deps.nodes.owner(pod.map_or("", |pod| pod.spec[PodSpec::nodeName].text()), live).await?;
         let (has_stale_claim, namespace_labels, now) = (self.has_stale_claim(), &self.namespace_labels, clock::now());
         let secret = pod.filter(|_| host.is_some()).map(|pod| token::secret_name(settings, &pod.metadata));
         let secret = secret.and_then(|name| self.on_host.secrets.record(&name)).map(|secret| secret.metadata());
@@ -109,7 +109,7 @@ impl<'a> Pair<'a> {
             pod.and_then(|pod| pod.metadata.version()) > Some(self.leading_since.load(Ordering::Relaxed)),
         );
         Ok(self.memory(|memory| {
-            memory.look(pod, host, now);
+            memory.observe(pod, host, now);
             pod::plan(&View {
                 settings,
                 pod,
@@ -128,7 +128,7 @@ impl<'a> Pair<'a> {
 
     /// Takes a step and notes how it went. Returns whether it wrote.
     async fn try_step(&mut self, step: Step) -> bool {
-        if let Step::Revisit(time) = step {
+        if let Step::RequeueAt(time) = step {
             self.run.requeue_at(time);
             return false;
         }
@@ -186,7 +186,7 @@ impl<'a> Pair<'a> {
                 self.bind(&binding).await.map_err(|error| match error.rejection_by(Side::Virtual) {
                     Some(rejection) => Error::blocked(Refusal::BINDING, rejection.message()),
                     None => error,
-                })?
+                })?;
             }
             Step::Status(patch) => {
                 let reply = self.in_virtual.pods.write(self.key, "status", Write::strategic_patch(&patch.body)).await?;
@@ -222,10 +222,10 @@ impl<'a> Pair<'a> {
 
     async fn bind(&self, binding: &Value) -> Result<(), Error> {
         let (nodes, node) = (&self.deps.nodes, Key::new("", binding[Binding::node].text()));
-        if nodes.nodes.version(&node).is_none() || nodes.keeper(node.name(), false).await? != Keeper::Podsyncer {
+        if nodes.shown.version(&node).is_none() || nodes.owner(node.name(), false).await? != NodeOwner::Podsyncer {
             nodes.require(&node).await?;
             // Its own kubelet would run the pod a second time.
-            if nodes.keeper(node.name(), false).await? != Keeper::Podsyncer {
+            if nodes.owner(node.name(), false).await? != NodeOwner::Podsyncer {
                 let message = format!(
                     "the pod runs on the host's node {node}, and a Node that is not podsyncer's has that name here"
                 );

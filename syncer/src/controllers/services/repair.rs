@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tracing::{error, info};
 use translate::fields::ServiceSpec;
 use translate::resources::SERVICE;
-use translate::service::{Pinned, addresses, parking};
+use translate::service::{Reserved, addresses, parking};
 use translate::{HostName, Key, Object, Refusal};
 
 use super::Services;
@@ -44,7 +44,9 @@ impl Services {
             if self.waits_for_itself(key, &in_the_way) {
                 // Parked, it holds nothing, so the others can go first. The host's Services are never given up for this.
                 self.park(&shown, copy).await?;
-                in_the_way.iter().for_each(|other| self.queue.add(other, Priority::Normal));
+                for other in &in_the_way {
+                    self.queue.add(other, Priority::Normal);
+                }
                 return Ok(());
             } else if !in_the_way.is_empty() {
                 // The other is most likely about to be repaired too.
@@ -66,7 +68,7 @@ impl Services {
             Err(error) => return Err(error.into()),
         }
         info!(service = %key, "gave the virtual Service the host's addresses");
-        if let Some(exchange) = addresses::exchange(&written, &wanted).filter(|_| Pinned::of(key).is_none()) {
+        if let Some(exchange) = addresses::exchange(&written, &wanted).filter(|_| Reserved::of(key).is_none()) {
             self.recorder.warn(SERVICE, &shown.metadata, &exchange);
         }
         Ok(())

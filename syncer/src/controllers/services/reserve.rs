@@ -7,7 +7,7 @@ use serde_json::Value;
 use tracing::debug;
 use translate::fields::{Json, ServiceSpec};
 use translate::message::Glossary;
-use translate::service::{Pinned, addresses, webhook};
+use translate::service::{Reserved, addresses, webhook};
 use translate::{Object, Refusal, marks, resources};
 
 use super::Services;
@@ -23,7 +23,7 @@ pub async fn reserve(services: &Handle<Services>, request: &Value) -> Result<Opt
     let service = webhook::candidate(request, &suffix).filter(|_| !services.ranges_differ.load(Ordering::Relaxed));
     let Some(service) = service else { return Ok(None) };
     let key = service.metadata.key();
-    let reserved = if Pinned::of(&key).is_some() {
+    let reserved = if Reserved::of(&key).is_some() {
         services.copies.get(&services.copies.name_of(&key)).map(|mut host| {
             host.spec.remove(ServiceSpec::ports);
             host
