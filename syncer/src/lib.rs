@@ -13,6 +13,8 @@ mod leader;
 mod options;
 mod permissions;
 mod server;
+#[cfg(test)]
+mod simulation;
 mod survey;
 mod watches;
 

@@ -1,0 +1,103 @@
+//! No pod runs twice, no live pod is deleted, and a finished pod keeps its result.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fake_api::Verb;
+use serde_json::Value;
+
+use super::{Change, Facts, Milestone, Verdict, require};
+use crate::simulation::control_plane::GARBAGE_COLLECTOR;
+use crate::simulation::json::{claim_of, is_deleting, is_finished, is_from_checkpoint, mark, original_uid, phase, uid};
+use crate::simulation::world::{CLAIMS, Clusters, Side};
+
+/// What has happened to the virtual pods so far, by UID.
+#[derive(Default)]
+pub(super) struct Record {
+    /// The tenant saw them start.
+    started: BTreeSet<String>,
+    /// The syncer has shown them as finished, or has stopped them on the host.
+    over: BTreeSet<String>,
+    /// They have, or had, a host pod.
+    copied: BTreeSet<String>,
+    /// The claim that was already being deleted when the pod was created.
+    doomed_claims: BTreeMap<String, String>,
+}
+
+impl Record {
+    pub fn check(&mut self, facts: &mut Facts, change: &Change) -> Verdict {
+        let is_delete = change.write.verb == Verb::Delete;
+        match (change.side, change.before, change.after) {
+            (Side::Virtual, None, Some(pod)) => self.note_claim(&facts.clusters, pod),
+            (Side::Virtual, Some(pod), _) if is_delete && change.is_by_syncer => {
+                self.check_delete(&facts.clusters, pod, change.write.body["gracePeriodSeconds"] == 0)?;
+            }
+            (Side::Virtual, Some(before), Some(after)) => {
+                require(!is_finished(before) || phase(before) == phase(after), "changed a finished pod's result")?;
+                self.started.extend((phase(after) != "Pending").then(|| uid(after).into()));
+                self.over.extend(is_finished(after).then(|| uid(after).into()));
+            }
+            (Side::Host, None, Some(copy)) if change.is_by_syncer => self.check_create(facts, copy)?,
+            (Side::Host, Some(copy), _) if is_delete && change.is_by_syncer => self.check_host_delete(facts, copy)?,
+            (Side::Host, Some(_), _) if is_delete => {
+                require(&*change.write.user != GARBAGE_COLLECTOR, "let the garbage collector delete a host pod")?;
+            }
+            (Side::Host, Some(before), Some(after)) => {
+                let starts = phase(before) == "Pending" && phase(after) == "Running" && !is_from_checkpoint(after);
+                require(!(starts && self.started.contains(original_uid(after))), "ran a pod twice")?;
+                facts.milestones.extend(mark(after, "adopted").map(|_| Milestone::StandInAdopted));
+                if change.write.subresource == "ephemeralcontainers" {
+                    facts.milestones.insert(Milestone::DebugContainerAdded);
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn note_claim(&mut self, clusters: &Clusters, pod: &Value) {
+        let claim = claim_of(pod).and_then(|name| clusters.in_virtual(CLAIMS).get(name));
+        if let Some(claim) = claim.filter(|claim| is_deleting(claim)) {
+            self.doomed_claims.insert(uid(pod).into(), uid(&claim).into());
+        }
+    }
+
+    fn check_create(&mut self, facts: &mut Facts, copy: &Value) -> Verdict {
+        let original = original_uid(copy);
+        self.copied.insert(original.into());
+        if is_from_checkpoint(copy) {
+            facts.milestones.insert(Milestone::StandInStarted);
+            return require(!self.over.contains(original), "started a stand-in for a pod that was over");
+        }
+        let claim = claim_of(copy).and_then(|name| facts.clusters.on_host(CLAIMS).get(name));
+        let is_doomed = claim.zip(self.doomed_claims.get(original)).is_some_and(|(it, uid)| original_uid(&it) == uid);
+        require(!is_doomed, "gave a new pod a claim that was being deleted")
+    }
+
+    fn check_host_delete(&mut self, facts: &Facts, copy: &Value) -> Verdict {
+        // A stand-in that is not adopted may be retired, and a pod with no node yet may go back to wait for a claim.
+        if mark(copy, "stand-in").is_some() || (copy["spec"]["nodeName"].is_null() && claim_of(copy).is_some()) {
+            return Ok(());
+        }
+        self.over.insert(original_uid(copy).into());
+        require(facts.removed.contains(original_uid(copy)), "deleted a live host pod")
+    }
+
+    fn check_delete(&self, clusters: &Clusters, pod: &Value, is_forced: bool) -> Verdict {
+        require(!is_forced || is_finished(pod), "deleted a pod without a terminal phase")?;
+        if is_deleting(pod) {
+            return Ok(());
+        }
+        require(!is_finished(pod), "deleted a finished pod's result")?;
+        // A pod that was lost is still lost, even if a stand-in has been started since.
+        let is_lost = clusters.copy_of("pods", pod).is_none_or(|copy| is_deleting(&copy) || is_from_checkpoint(&copy));
+        require(is_lost && self.copied.contains(uid(pod)), "deleted a live virtual pod")
+    }
+
+    pub fn restored(&mut self, clusters: &Clusters) {
+        let pods = clusters.in_virtual("pods").list();
+        let uids = |counts: fn(&Value) -> bool| pods.iter().filter(|it| counts(it)).map(|it| uid(it).into()).collect();
+        self.started = uids(|pod| phase(pod) != "Pending");
+        self.over = uids(is_finished);
+        self.doomed_claims.clear();
+    }
+}
