@@ -13,6 +13,8 @@ mod pods;
 mod reports;
 mod services;
 mod slices;
+#[cfg(test)]
+mod tests;
 mod usage;
 mod volume_syncs;
 mod volumes;

@@ -1,0 +1,73 @@
+//! The controller of claims destroys data only on evidence.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::{clusters, copy, run, wait};
+use crate::controllers::{ClaimIndex, Claims};
+use crate::simulation::world::{CLAIMS, Clusters, VOLUMES};
+
+fn create_claim(clusters: &Clusters) -> Arc<Value> {
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    clusters.in_virtual(CLAIMS).create(json!({"metadata": {"name": "data"}, "spec": spec})).unwrap()
+}
+
+fn delete_claim(clusters: &Clusters) {
+    let claims = clusters.in_virtual(CLAIMS);
+    claims.delete("data", None).unwrap();
+    claims.patch("data", json!({"metadata": {"finalizers": null}})).unwrap();
+}
+
+/// Starts the controller, and has it bind the claim `data`.
+async fn bind_claim(clusters: &Clusters) {
+    create_claim(clusters);
+    run(clusters, |builder, settings| {
+        let index = ClaimIndex::share(builder, settings);
+        Claims::add(builder, &index)
+    })
+    .await;
+    let status = json!({"status": {"phase": "Bound", "capacity": {"storage": "1Gi"}}});
+    clusters.on_host(CLAIMS).subresource("status").patch("data-x-shop-x-demo", status).unwrap();
+    wait(1).await;
+    assert_eq!(clusters.in_virtual(CLAIMS).get("data").unwrap()["status"]["phase"], "Bound");
+}
+
+fn host_metadata(clusters: &Clusters) -> Value {
+    copy(clusters, CLAIMS, "data").unwrap()["metadata"].clone()
+}
+
+#[tokio::test(start_paused = true)]
+async fn deleted_claim_takes_its_data_along_unless_its_volume_is_retained() {
+    for (policy, is_deleted, kept) in [("Delete", true, Value::Null), ("Retain", false, json!("retained"))] {
+        let clusters = clusters();
+        bind_claim(&clusters).await;
+        let volumes = clusters.in_virtual(VOLUMES);
+        let patch = json!({"spec": {"persistentVolumeReclaimPolicy": policy}});
+        volumes.patch(volumes.list()[0]["metadata"]["name"].as_str().unwrap(), patch).unwrap();
+        delete_claim(&clusters);
+        wait(1).await;
+
+        let host = host_metadata(&clusters);
+        assert_eq!(host["deletionTimestamp"].is_string(), is_deleted, "{policy}");
+        assert_eq!(host["annotations"]["podsyncer.dev/kept"], kept);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn data_of_a_claim_that_a_restore_lost_is_kept_until_a_namesake_asks_for_it() {
+    let clusters = clusters();
+    let backup = clusters.virtual_cluster.back_up();
+    bind_claim(&clusters).await;
+    clusters.virtual_cluster.restore(&backup);
+    wait(10).await;
+    let namesake = create_claim(&clusters);
+    wait(10).await;
+    assert_eq!(host_metadata(&clusters)["annotations"]["podsyncer.dev/kept"], "deletion_not_seen");
+    assert_eq!(clusters.copy_of(CLAIMS, &namesake), None);
+
+    let answer = json!({"metadata": {"annotations": {"podsyncer.dev/kept-data": "reuse"}}});
+    clusters.in_virtual(CLAIMS).patch("data", answer).unwrap();
+    wait(1).await;
+    assert_eq!(host_metadata(&clusters)["annotations"]["podsyncer.dev/uid"], namesake["metadata"]["uid"]);
+}

@@ -1,0 +1,41 @@
+//! A Secret is on the host only while a pod refers to it.
+
+use serde_json::json;
+
+use super::{clusters, copy, run, wait};
+use crate::controllers::config::Config;
+use crate::controllers::usage::Usage;
+
+#[tokio::test(start_paused = true)]
+async fn secret_is_copied_for_as_long_as_a_pod_or_its_debug_container_needs_it() {
+    let clusters = clusters();
+    let (pods, secrets) = (clusters.in_virtual("pods"), clusters.in_virtual("secrets"));
+    let names = ["pull", "debug", "unused"];
+    for name in names {
+        secrets.create(json!({"metadata": {"name": name}, "data": {"key": "MQ=="}})).unwrap();
+    }
+    let copied = || names.map(|name| copy(&clusters, "secrets", name).is_some());
+    run(&clusters, |builder, settings| {
+        let usage = Usage::share(builder, settings);
+        Config::secrets(builder, settings, &usage)
+    })
+    .await;
+
+    let spec = json!({"containers": [{"name": "app"}], "imagePullSecrets": [{"name": "pull"}]});
+    pods.create(json!({"metadata": {"name": "web"}, "spec": spec})).unwrap();
+    wait(1).await;
+    assert_eq!(copied(), [true, false, false]);
+
+    let debug = json!({"name": "debug", "envFrom": [{"secretRef": {"name": "debug"}}]});
+    pods.subresource("ephemeralcontainers").patch("web", json!({"spec": {"ephemeralContainers": [debug]}})).unwrap();
+    secrets.patch("pull", json!({"data": {"key": "Mg=="}})).unwrap();
+    wait(1).await;
+    assert_eq!(copied(), [true, true, false]);
+    assert_eq!(copy(&clusters, "secrets", "pull").unwrap()["data"]["key"], "Mg==");
+
+    pods.delete("web", None).unwrap();
+    wait(1).await;
+    assert_eq!(copied(), [true, true, false], "the next pod of a rollout should find them in place");
+    wait(10).await;
+    assert_eq!(copied(), [false; 3]);
+}

@@ -1,0 +1,56 @@
+//! The controller of Services settles clashing addresses, and never at the cost of a load balancer.
+
+use engine::Handle;
+use fake_api::Verb;
+use serde_json::{Value, json};
+
+use super::{SYNCER, clusters, copy, run, wait};
+use crate::controllers::slices::Slices;
+use crate::controllers::{Services, reserve};
+use crate::simulation::world::Clusters;
+
+const ADDRESS: &str = "10.96.0.7";
+
+async fn start(clusters: &Clusters) -> Handle<Services> {
+    run(clusters, |builder, settings| {
+        let slices = Slices::add(builder, settings);
+        Services::add(builder, settings, &slices)
+    })
+    .await
+}
+
+fn load_balancer(address: Option<&str>) -> Value {
+    json!({"metadata": {"name": "web"}, "spec": {"type": "LoadBalancer", "clusterIP": address, "ports": [{"port": 80}]}})
+}
+
+#[tokio::test(start_paused = true)]
+async fn service_whose_address_is_taken_on_the_host_gets_the_hosts_and_stays_the_same_object() {
+    let clusters = clusters();
+    clusters.host.api("services", "default").create(load_balancer(Some(ADDRESS))).unwrap();
+    let created = clusters.in_virtual("services").create(load_balancer(Some(ADDRESS))).unwrap();
+    start(&clusters).await;
+    wait(30).await;
+
+    let (shown, host) =
+        (clusters.in_virtual("services").get("web").unwrap(), copy(&clusters, "services", "web").unwrap());
+    assert_ne!(host["spec"]["clusterIP"], ADDRESS);
+    for field in ["type", "clusterIP", "ports"] {
+        assert_eq!(shown["spec"][field], host["spec"][field]);
+    }
+    assert_eq!(shown["metadata"]["uid"], created["metadata"]["uid"]);
+    assert!(!clusters.host.writes().iter().any(|write| &*write.user == SYNCER && write.verb == Verb::Delete));
+}
+
+#[tokio::test(start_paused = true)]
+async fn reservation_that_no_service_adopts_is_removed() {
+    let clusters = clusters();
+    let request = json!({"operation": "CREATE", "namespace": "shop", "object": load_balancer(None)});
+    let patch = reserve(&start(&clusters).await, &request).await.unwrap().unwrap();
+    wait(1).await;
+    let reserved = copy(&clusters, "services", "web").unwrap();
+    assert!(patch.to_string().contains(&reserved["spec"]["clusterIP"].to_string()), "{patch}");
+    assert_eq!(reserved["spec"]["type"], "NodePort", "a reservation must not cost a load balancer");
+
+    wait(15).await;
+    assert_eq!(copy(&clusters, "services", "web"), None);
+}
