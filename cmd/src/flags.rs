@@ -1,5 +1,7 @@
 //! The flags that several commands share.
 
+mod policy;
+
 use std::net::IpAddr;
 use std::path::PathBuf;
 
@@ -7,8 +9,6 @@ use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use translate::shaping::Shaping;
 use translate::{ClusterName, Settings, kinds, name};
-
-use crate::policy;
 
 /// A tenant's place on the host.
 #[derive(Args)]

@@ -8,7 +8,6 @@ mod flags;
 mod logging;
 mod output;
 mod pods;
-mod policy;
 mod preview;
 mod run;
 mod yaml;

@@ -17,19 +17,9 @@ pub fn text(file: impl Read) -> Result<String> {
     let mut bytes = Vec::new();
     file.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() <= MOST_BYTES, "it is larger than the limit of {MOST_MIB} MiB");
-    let wide = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, rest) = bytes.as_chunks();
-        let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-        String::from_utf16(&units).ok().filter(|_| rest.is_empty()).ok_or_else(|| anyhow!("it is not valid UTF-16"))
-    };
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] => wide(&bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] => wide(&bytes, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes).map_err(|error| {
-            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            anyhow!("line {}: it is not UTF-8; save it as that", valid.split(|byte| *byte == b'\n').count())
-        })?,
-    };
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    let line = || text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default().split('\n').count();
+    ensure!(!is_malformed, "line {}: it is not {}; save it as UTF-8", line(), encoding.name());
     // Each of several files that were joined may have brought its own mark.
     Ok(text.replace("\r\n", "\n").replace("\n\u{feff}", "\n").trim_start_matches('\u{feff}').to_owned())
 }

@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use std::ops::ControlFlow;
 use std::sync::{Arc, Weak};
 
+use kube::Resource as _;
 use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::core::Request;
 use model::{Deletion, HostName, Key, Meta, Object, Resource, Side};
@@ -71,7 +72,7 @@ pub(crate) struct Page<T> {
 
 /// A cache, which hears of the reply to each call.
 pub(crate) trait ReplySink: Send + Sync {
-    fn replied(&self, version: Option<u64>, body: &[u8]) -> Result<(), Error>;
+    fn replied(&self, reply: &Object, body: &[u8]) -> Result<(), Error>;
 }
 
 /// A client for one resource.
@@ -99,10 +100,7 @@ impl<S: ClusterSide> Api<S> {
             [self.resource.group(), api_version.rsplit('/').next().unwrap_or_default(), api_version, kind, plural]
                 .map(String::from);
         let namespace = [namespace, &self.namespace].into_iter().find(|namespace| namespaced && !namespace.is_empty());
-        <DynamicObject as kube::Resource>::url_path(
-            &ApiResource { group, version, api_version, kind, plural },
-            namespace,
-        )
+        DynamicObject::url_path(&ApiResource { group, version, api_version, kind, plural }, namespace)
     }
 
     /// The path of an object, or of its `subresource` unless that is empty. kube would not escape the name.
@@ -127,20 +125,15 @@ impl<S: ClusterSide> Api<S> {
         if matches!(S::parts(name).1, "" | "." | "..") || S::parts(name).1.contains(['/', '%']) {
             return Ok(None);
         }
-        self.cluster
-            .get(&self.path(name, ""))
-            .await
-            .map(Some)
-            .or_else(|error| if error.is_gone() { Ok(None) } else { Err(error) })
+        match self.cluster.get(&self.path(name, "")).await {
+            Err(error) if error.is_gone() => Ok(None),
+            found => found.map(Some),
+        }
     }
 
     /// Creates an object.
     pub async fn create(&self, name: &S::Name, object: &impl Serialize) -> Result<Object, Error> {
-        self.reply(
-            "create",
-            name,
-            &self.cluster.write(&self.collection(S::parts(name).0), Write::create(object)).await?,
-        )
+        self.send(name, &self.collection(S::parts(name).0), Write::create(object)).await
     }
 
     /// What the server would store if this object were created in a namespace.
@@ -150,7 +143,12 @@ impl<S: ClusterSide> Api<S> {
 
     /// Sends a write to the object, or to its `subresource` unless that is empty.
     pub async fn write(&self, name: &S::Name, subresource: &str, write: Write) -> Result<Object, Error> {
-        self.reply("write", name, &self.cluster.write(&self.path(name, subresource), write).await?)
+        self.send(name, &self.path(name, subresource), write).await
+    }
+
+    async fn send(&self, name: &S::Name, path: &str, mut write: Write) -> Result<Object, Error> {
+        write.confidential = self.resource.confidential;
+        self.reply(write.verb, name, &self.cluster.write(path, write).await?)
     }
 
     /// Sends a JSON Merge Patch, likewise.
@@ -225,9 +223,8 @@ impl<S: ClusterSide> Api<S> {
 
     pub(crate) async fn page(&self, namespace: &str, params: &ListParams, parts: Parts) -> Result<bytes::Bytes, Error> {
         let request = Request::new(self.collection(namespace));
-        self.cluster
-            .read("list", if parts == Parts::All { request.list(params) } else { request.list_metadata(params) })
-            .await
+        let request = if parts == Parts::All { request.list(params) } else { request.list_metadata(params) };
+        self.cluster.read("list", request).await
     }
 
     pub(crate) fn decode<'a, T: Deserialize<'a>>(&self, verb: &'static str, body: &'a [u8]) -> Result<T, Error> {
@@ -237,6 +234,6 @@ impl<S: ClusterSide> Api<S> {
     fn reply(&self, verb: &'static str, name: &S::Name, body: &[u8]) -> Result<Object, Error> {
         let object: Object = self.cluster.decode(verb, S::parts(name).1, body)?;
         let cache = self.sink.as_ref().and_then(Weak::upgrade);
-        cache.map_or(Ok(()), |cache| cache.replied(object.metadata.version(), body)).map(|()| object)
+        cache.map_or(Ok(()), |cache| cache.replied(&object, body)).map(|()| object)
     }
 }

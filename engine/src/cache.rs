@@ -8,7 +8,6 @@ mod spec;
 mod store;
 #[cfg(test)]
 mod tests;
-mod wire;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -16,13 +15,13 @@ use std::sync::Arc;
 use model::{ClusterName, Key, Object, marks};
 use parking_lot::Mutex;
 
+use self::record::Wire;
 pub use self::record::{Record, Retention};
 pub(crate) use self::reflector::Reflector;
 pub use self::reflector::State;
 pub use self::spec::Watch;
 use self::store::Store;
 pub use self::store::{Change, Source};
-use self::wire::Wire;
 use crate::api::{Api, ClusterSide, ReplySink, Virtual};
 use crate::cluster::{Cause, Error};
 
@@ -91,25 +90,14 @@ impl<S: ClusterSide> Cache<S> {
     /// The records that pass a test. It looks at every one, so it is for rare events only.
     pub fn select(&self, test: impl Fn(&S::Name, &Record) -> bool) -> Vec<(S::Name, Arc<Record>)> {
         let store = self.store.lock();
-        store
-            .range(..)
-            .filter(|(name, record)| test(name, record))
-            .map(|(name, it)| (name.clone(), it.clone()))
-            .collect()
+        let chosen = store.range(..).filter(|(name, record)| test(name, record));
+        chosen.map(|(name, record)| (name.clone(), record.clone())).collect()
     }
 
-    fn pack(&self, wire: &Wire) -> Result<(S::Name, Arc<Record>), Error> {
-        let (meta, name) = (&wire.metadata, S::name(&wire.metadata.namespace, &wire.metadata.name));
-        // Each of our own writes comes twice: as a reply, and from the watch. A list's item, which has no kind, is
-        // always read, since after a restore a version may stand for something else than it did.
-        let known = self.record(&name).filter(|it| {
-            !wire.kind.is_empty() && meta.resource_version.parse() == Ok(it.version) && meta.uid == it.uid()
-        });
-        let record = known.map_or_else(|| Record::pack(wire, self.watch.retention).map(Arc::new), Ok);
-        Ok((
-            name,
-            record.map_err(|error| self.cluster.error("read", self.resource.plural, Cause::Decode(error.column())))?,
-        ))
+    fn pack(&self, wire: Wire) -> Result<(S::Name, Arc<Record>), Error> {
+        let unreadable = |at| self.cluster.error("read", self.resource.plural, Cause::Decode(at));
+        let (meta, record) = Record::pack(wire, self.watch.retention).map_err(|error| unreadable(error.column()))?;
+        Ok((S::name(&meta.namespace, &meta.name), record))
     }
 
     fn apply<C: IntoIterator<Item = Change<S::Name>>>(&self, edit: impl FnOnce(&mut Store<S::Name>) -> C) {
@@ -124,16 +112,13 @@ impl<S: ClusterSide> Cache<S> {
 }
 
 impl<S: ClusterSide> ReplySink for Cache<S> {
-    fn replied(&self, version: Option<u64>, body: &[u8]) -> Result<(), Error> {
+    fn replied(&self, reply: &Object, body: &[u8]) -> Result<(), Error> {
         // The watch would never report the end of an object that its selectors leave out.
-        if version <= Some(self.store.lock().watermark()) || self.watch.has_selectors() {
-            return Ok(());
-        }
-        let reply: Wire = self.decode("read", body)?;
-        if reply.kind == self.resource.kind
-            && (!self.watch.only_ours || reply.has_label(marks::CLUSTER, self.cluster_name.as_str()))
-        {
-            let (name, record) = self.pack(&reply)?;
+        let is_watched = reply.field("kind") == self.resource.kind
+            && !self.watch.has_selectors()
+            && (!self.watch.only_ours || reply.metadata.label(marks::CLUSTER) == Some(self.cluster_name.as_str()));
+        if is_watched && reply.metadata.version() > Some(self.store.lock().watermark()) {
+            let (name, record) = self.pack(self.decode("read", body)?)?;
             self.apply(|store| store.replied(name, record));
         }
         Ok(())

@@ -1,9 +1,20 @@
 //! The time of day, for decisions and for what is written.
 
-use jiff::Timestamp;
+use std::cell::Cell;
 
-/// The time. It moves with tokio's clock, so a test that pauses and advances that one also moves this.
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+thread_local! {
+    static SET_AT: Cell<Option<(Timestamp, Instant)>> = const { Cell::new(None) };
+}
+
+/// The time.
 pub fn now() -> Timestamp {
-    let (tokio, system) = (tokio::time::Instant::now().into_std(), std::time::Instant::now());
-    Timestamp::now() + tokio.saturating_duration_since(system) - system.saturating_duration_since(tokio)
+    SET_AT.get().map_or_else(Timestamp::now, |(time, instant)| time + instant.elapsed())
+}
+
+/// Sets this thread's clock, for a test. It then moves only with tokio's, so a run on paused time can be repeated.
+pub fn set(time: Timestamp) {
+    SET_AT.set(Some((time, Instant::now())));
 }

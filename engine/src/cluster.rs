@@ -31,7 +31,7 @@ use tracing::{info, warn};
 use self::connect::Clients;
 pub use self::connect::ConnectError;
 pub use self::error::{Cause, Error};
-pub use self::limit::Precedence;
+pub use self::limit::CallPriority;
 use self::limit::RateLimit;
 use self::pace::Pacer;
 pub use self::write::Write;
@@ -66,23 +66,17 @@ pub struct Cluster {
 impl Cluster {
     /// Reads a kubeconfig. Nothing is sent yet.
     pub async fn connect(side: Side, kubeconfig: Option<&Path>, metrics: Arc<Metrics>) -> Result<Self, ConnectError> {
-        Ok(Self {
-            kubeconfig: kubeconfig.map(Path::to_owned),
-            ..Self::new(side, Clients::load(kubeconfig).await?, metrics)
-        })
+        Ok(Self::new(side, kubeconfig.map(Path::to_owned), Clients::load(kubeconfig).await?, metrics))
     }
 
     /// Uses a client that is already made, such as one for an in-memory API.
     pub fn with_client(side: Side, client: kube::Client, metrics: Arc<Metrics>) -> Self {
-        Self::new(
-            side,
-            Clients { calls: client.clone(), watches: client, authority: String::new(), fingerprint: 0 },
-            metrics,
-        )
+        let clients = Clients { calls: client.clone(), watches: client, authority: String::new(), fingerprint: 0 };
+        Self::new(side, None, clients, metrics)
     }
 
-    fn new(side: Side, clients: Clients, metrics: Arc<Metrics>) -> Self {
-        let (kubeconfig, unauthorized, restored, limit, pacer) = Default::default();
+    fn new(side: Side, kubeconfig: Option<PathBuf>, clients: Clients, metrics: Arc<Metrics>) -> Self {
+        let (unauthorized, restored, limit, pacer) = Default::default();
         Self { side, kubeconfig, clients: Mutex::new(Arc::new(clients)), unauthorized, restored, limit, pacer, metrics }
     }
 
@@ -220,7 +214,7 @@ impl Cluster {
         let request = Request::builder().method(method).uri(path).header(ACCEPT, JSON);
         let request = request.header(CONTENT_TYPE, write.content_type).body(write.body.clone());
         self.call(write.verb, request.map_err(kube::core::request::Error::BuildRequest)).await.map_err(|mut error| {
-            if path.contains("/secrets") {
+            if write.confidential {
                 secrecy::withhold(&mut error.cause, &write.body);
             }
             error

@@ -4,7 +4,6 @@ mod reconcile;
 
 use std::marker::PhantomData;
 use std::ops::Deref;
-use std::pin::Pin;
 use std::sync::Arc;
 
 use model::Key;
@@ -13,6 +12,7 @@ use tokio::time::Instant;
 use tracing::{Instrument, info_span};
 
 pub use self::reconcile::Reconcile;
+use crate::Boxed;
 use crate::api::ClusterSide;
 use crate::cache::{Cache, Change, Reflector, State};
 use crate::error::Error;
@@ -29,7 +29,9 @@ pub trait Controller: Send + Sync + 'static {
     fn reconcile(&self, key: &Self::Key, run: &Reconcile) -> impl Future<Output = Result<(), Error>> + Send;
 
     /// This replica has begun to lead, or the virtual cluster was restored. Queue the keys that no cache will report.
-    fn started(&self, _queue: &Queue<Self::Key>) {}
+    fn started(&self, queue: &Queue<Self::Key>) {
+        Self::Key::ONLY.inspect(|key| queue.add(key, Priority::Normal));
+    }
 
     /// Another replica reconciles this key. Drop what is remembered about it and is no longer needed.
     fn forget(&self, _key: &Self::Key) {}
@@ -40,6 +42,8 @@ pub trait Controller: Send + Sync + 'static {
 
 /// A controller's key. All controllers share one queue, in which each namespace gets a fair share.
 pub trait QueueKey: Clone + Send + Sync + 'static {
+    /// The one key of this type, if there is no other.
+    const ONLY: Option<Self> = None;
     /// The namespace and name under which it is queued and logged.
     fn to_key(&self) -> Key;
     /// The reverse.
@@ -57,6 +61,7 @@ impl QueueKey for Key {
 
 /// The key of a controller that keeps just one thing.
 impl QueueKey for () {
+    const ONLY: Option<Self> = Some(());
     fn to_key(&self) -> Key {
         Key::new("", "")
     }
@@ -174,8 +179,6 @@ impl<C: Controller> Deref for Handle<C> {
 }
 
 type Observer<C, N> = fn(&C, &Queue<<C as Controller>::Key>, &Change<N>);
-
-pub(crate) type Boxed<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 impl<C: Controller> Handle<C> {
     /// Calls a method, with the controller's queue, for each change of a cache; see [`Cache::subscribe`].

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use model::message::Glossary;
+use model::message::NameMap;
 use model::{Refusal, Side};
 
 use crate::cluster;
@@ -90,12 +90,12 @@ impl Error {
     }
 
     /// What to tell the tenant; nothing for a failure that a quick retry hides.
-    pub fn refusal(&self, glossary: &Glossary) -> Option<Refusal> {
+    pub fn refusal(&self, name_map: &NameMap) -> Option<Refusal> {
         let error = match self {
             Self::Refused(refusal) | Self::Blocked(refusal) => return Some(refusal.clone()),
             _ => self.api().filter(|error| error.side == Side::Host && !error.is_stale() && !error.is_paced())?,
         };
-        let said = glossary.translate(error.message());
+        let said = name_map.translate(error.message());
         match error.code() {
             // A transport error would give away the host's address.
             None => Some(Refusal::new(Refusal::UNAVAILABLE, "the host cluster does not answer; retrying")),
@@ -107,7 +107,7 @@ impl Error {
 
     /// Marks the failure of something that a step depends on: whatever it is, the step itself may yet succeed.
     #[must_use]
-    pub fn into_blocker(self, glossary: &Glossary) -> Self {
-        self.refusal(glossary).map_or(self, Self::Blocked)
+    pub fn into_blocker(self, name_map: &NameMap) -> Self {
+        self.refusal(name_map).map_or(self, Self::Blocked)
     }
 }

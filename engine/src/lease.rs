@@ -22,7 +22,7 @@ use tracing::{info, warn};
 use crate::api::Host;
 use crate::cache::{Cache, Watch};
 use crate::clock;
-use crate::cluster::{Error, Precedence, Write};
+use crate::cluster::{CallPriority, Error, Write};
 use crate::health::Health;
 
 /// The leader's Lease, among podsyncer's own on the host.
@@ -157,7 +157,7 @@ impl Candidate {
             {"op": "test", "path": "/spec/holderIdentity", "value": self.id},
             {"op": "remove", "path": "/spec/holderIdentity"},
         ]);
-        Precedence::Exempt.apply(self.leases.write(&self.name, "", Write::json_patch(&patch))).await.map(drop)
+        CallPriority::Exempt.apply(self.leases.write(&self.name, "", Write::json_patch(&patch))).await.map(drop)
     }
 
     fn holds(&self, lease: &Object) -> bool {
@@ -181,7 +181,7 @@ impl Candidate {
 
     async fn claim(&self, found: Option<&Object>) -> Result<(), ClaimError> {
         // A term must not be lost to the cap on calls.
-        Precedence::Exempt.apply(self.write_or_confirm(found)).await
+        CallPriority::Exempt.apply(self.write_or_confirm(found)).await
     }
 
     async fn write_or_confirm(&self, found: Option<&Object>) -> Result<(), ClaimError> {

@@ -40,3 +40,5 @@ pub use metrics::Metrics;
 pub use queue::Priority;
 pub use ref_counts::RefCounts;
 pub use worker::Engine;
+
+type Boxed<'a, T> = std::pin::Pin<Box<dyn Future<Output = T> + Send + 'a>>;

@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use tokio_util::task::TaskTracker;
 
 use crate::cache::Reflector;
-use crate::cluster::Precedence;
+use crate::cluster::CallPriority;
 use crate::controller::{Controller, Erased, Handle, Reconcile, Request};
 use crate::error::ClusterChanged;
 use crate::events::Recorder;
@@ -182,14 +182,14 @@ impl Engine {
 }
 
 async fn reconcile(controller: &dyn Erased, item: &WorkItem<Request>, metrics: &Arc<Metrics>) -> Action {
-    let precedence =
-        if item.priority == Priority::Interactive { Precedence::Interactive } else { Precedence::Ordinary };
+    let priority =
+        if item.priority == Priority::Interactive { CallPriority::Interactive } else { CallPriority::Ordinary };
     let run = Reconcile {
         since: item.since,
         failures: item.failures,
         ..Reconcile::new(controller.kind(), item.key.key.clone(), metrics)
     };
-    if let Err(error) = precedence.apply(controller.reconcile(&run)).await {
+    if let Err(error) = priority.apply(controller.reconcile(&run)).await {
         run.failed(&error);
     }
     run.action.into_inner()

@@ -142,7 +142,8 @@ impl Descriptor {
         let is_ours = |found: &Object| !is_down || marks::is_ours(tenancy, &found.metadata, original_uid);
         match (wanted, found) {
             (None, Some(found)) if is_ours(found) && !found.metadata.is_deleting() => {
-                Step::Delete(Deletion::of(&found.metadata, "its original is gone, or needs no copy"))
+                // A new original may adopt the copy while the delete is on its way.
+                Step::Delete(Deletion::if_unchanged(&found.metadata, "its original is gone, or needs no copy"))
             }
             (None, _) => Step::Settled,
             (Some(_), None) => Step::Create,
@@ -152,7 +153,10 @@ impl Descriptor {
                 let diff = self.diff(wanted, found);
                 let diff = if is_down { diff.without_kept(&found.metadata) } else { diff };
                 if (self.needs_replacing)(wanted, found, &diff) {
-                    Step::Delete(Deletion::of(&found.metadata, "its original's change can't be made in place"))
+                    Step::Delete(Deletion::if_unchanged(
+                        &found.metadata,
+                        "its original's change can't be made in place",
+                    ))
                 } else if diff.is_empty() {
                     Step::Settled
                 } else {

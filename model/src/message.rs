@@ -5,14 +5,14 @@ use std::borrow::Cow;
 use crate::{HostName, Meta, Resource, Tenancy, name};
 
 /// The host names that messages about one virtual object may hold, and the virtual name of each.
-pub struct Glossary<'a> {
+pub struct NameMap<'a> {
     tenancy: &'a Tenancy,
     namespace: &'a str,
     names: Vec<(HostName, Cow<'a, str>)>,
 }
 
-impl<'a> Glossary<'a> {
-    /// A glossary that knows the object itself and, given its copy, its UID.
+impl<'a> NameMap<'a> {
+    /// A map that knows the object itself and, given its copy, its UID.
     pub fn new(tenancy: &'a Tenancy, resource: Resource, original: &'a Meta, copy: Option<&Meta>) -> Self {
         let mut names = vec![(tenancy.host_name(resource, &original.key()), Cow::from(&original.name))];
         let known = copy.into_iter().flat_map(|copy| [(&copy.uid, &original.uid), (&copy.name, &original.name)]);
@@ -76,11 +76,11 @@ mod tests {
         let tenancy = Tenancy { cluster: "demo".parse().unwrap(), host_namespace: "tenant".into() };
         let original = Meta { name: "web".into(), namespace: "shop".into(), uid: "u-1".into(), ..Meta::default() };
         let copy = Meta { uid: "h-1".into(), ..Meta::default() };
-        let mut glossary =
-            Glossary::new(&tenancy, Resource::of::<k8s_openapi::api::core::v1::Pod>(), &original, Some(&copy));
+        let mut name_map =
+            NameMap::new(&tenancy, Resource::of::<k8s_openapi::api::core::v1::Pod>(), &original, Some(&copy));
         let hashed =
             tenancy.host_name(Resource::of::<k8s_openapi::api::core::v1::Secret>(), &Key::new("shop", "a-x-b"));
-        glossary.add(hashed.clone(), "a-x-b");
+        name_map.add(hashed.clone(), "a-x-b");
 
         for (host, tenant) in [
             ("assigned tenant/web-x-shop-x-demo to node-1", "assigned shop/web to node-1"),
@@ -95,7 +95,7 @@ mod tests {
             ("pull tenant/image for the tenant — ünïcode", "pull tenant/image for the tenant — ünïcode"),
             ("web-x-shop-x-demo2", "web-x-shop-x-demo2"),
         ] {
-            assert_eq!(glossary.translate(host), tenant);
+            assert_eq!(name_map.translate(host), tenant);
         }
     }
 }

@@ -45,6 +45,8 @@ pub struct Resource {
     pub namespaced: bool,
     /// Which names its copies get.
     pub naming: Naming,
+    /// Whether its objects' `data` must stay out of logs and events.
+    pub confidential: bool,
 }
 
 /// The scope of a built-in resource.
@@ -69,7 +71,7 @@ impl Resource {
 
     /// A namespaced custom resource.
     pub const fn custom(api_version: &'static str, kind: &'static str, plural: &'static str) -> Self {
-        Self { kind, plural, api_version, namespaced: true, naming: Naming::Subdomain(253) }
+        Self { kind, plural, api_version, namespaced: true, naming: Naming::Subdomain(253), confidential: false }
     }
 
     /// The API group, which is empty for the core one.

@@ -1,6 +1,6 @@
 //! The daemon's life: connect, listen, sync, drain.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ use crate::error::{Error, Fault};
 use crate::leader::Replica;
 use crate::options::Options;
 use crate::permissions;
-use crate::server::{Server, admin};
+use crate::server::{Server, admin, any_address};
 
 /// How long reconciles and streams get to finish after the signal to stop.
 const DRAIN: Duration = Duration::from_secs(5);
@@ -35,12 +35,8 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
     let controllers = Controllers::add(&mut builder, &options, &certificate);
     let server = Server::new(&mut builder, settings, &certificate, &controllers)?;
 
-    let admin_listener = listen("--metrics-address", options.metrics_address).await?;
-    // The IPv6 wildcard takes IPv4 too, where the machine has IPv6 at all.
-    let kubelet_listener = match TcpListener::bind((Ipv6Addr::UNSPECIFIED, options.endpoint.port)).await {
-        Ok(listener) => listener,
-        Err(_) => listen("--kubelet-port", (Ipv4Addr::UNSPECIFIED, options.endpoint.port).into()).await?,
-    };
+    let admin_listener = listen("--metrics-address", &[options.metrics_address]).await?;
+    let kubelet_listener = listen("--kubelet-port", &any_address(options.endpoint.port)).await?;
     for cluster in [Side::Virtual, Side::Host].map(|side| builder.cluster(side).clone()) {
         tokio::spawn(async move { cluster.keep_fresh().await });
     }
@@ -74,6 +70,10 @@ async fn finish(tasks: &TaskTracker, limit: Duration) {
     let _ = tokio::time::timeout(limit, tasks.wait()).await;
 }
 
-async fn listen(flag: &'static str, address: SocketAddr) -> Result<TcpListener, Fault> {
-    TcpListener::bind(address).await.map_err(|source| Fault::Listen { flag, address, source })
+async fn listen(flag: &'static str, choices: &[SocketAddr]) -> Result<TcpListener, Fault> {
+    TcpListener::bind(choices).await.map_err(|source| Fault::Listen {
+        flag,
+        address: choices[choices.len() - 1],
+        source,
+    })
 }

@@ -8,6 +8,7 @@ mod connect;
 mod controllers;
 mod daemon;
 mod error;
+mod evidence;
 pub mod inspect;
 mod leader;
 mod options;
@@ -15,7 +16,6 @@ mod permissions;
 mod server;
 #[cfg(test)]
 mod simulation;
-mod survey;
 mod watches;
 
 pub use daemon::run;

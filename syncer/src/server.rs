@@ -12,7 +12,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use engine::cluster::Precedence;
+use engine::cluster::CallPriority;
 use engine::{Builder, Metrics};
 use http::{Request, StatusCode};
 use hyper::body::{Body, Incoming};
@@ -29,6 +29,7 @@ use translate::Settings;
 use self::admission::Admission;
 use self::auth::Auth;
 use self::listener::Response;
+pub use self::listener::any_address;
 use self::proxy::Proxy;
 pub use self::route::ONLY_STREAMS;
 use self::route::Route;
@@ -112,7 +113,7 @@ impl Server {
         let service = service_fn(|request| {
             let (endpoint, peer) = (self.clone(), peer.clone());
             async move {
-                let answer = Precedence::Interactive.apply(endpoint.answer(request, peer)).await;
+                let answer = CallPriority::Interactive.apply(endpoint.answer(request, peer)).await;
                 Ok::<_, Infallible>(answer.unwrap_or_else(|Denial(status, text)| listener::text(status, text)))
             }
         });

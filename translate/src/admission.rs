@@ -7,34 +7,35 @@ use serde_json::{Value, json};
 
 use crate::claim::{self, KeptClaim, Placement, volume};
 use crate::fields::{Admission, CronJobSpec, JobSpec, Json, PodSpec};
-use crate::pod::{self, Surroundings, ephemeral};
+use crate::pod::{self, Inputs, ephemeral};
 use crate::service::{self, parking};
-use crate::{Meta, Object, Refusal, Settings, marks};
+use crate::{Meta, Object, Refusal, Settings, kinds, marks};
 
 /// Label on a virtual namespace: with the value `skip`, its objects are checked only after they are stored.
 pub const SKIP: &str = "podsyncer.dev/admission";
 
 const WRITES: &[&str] = &["CREATE", "UPDATE"];
 /// The API groups, resources and operations that are reviewed. A deletion never is.
-const RULES: [(&str, &[&str], &[&str]); 6] = [
+const RULES: [(&str, &[&str], &[&str]); 5] = [
     ("", &["pods", "pods/ephemeralcontainers", "pods/resize", "persistentvolumeclaims", "services"], WRITES),
     ("", &["persistentvolumes"], &["CREATE"]),
     ("apps", &["daemonsets", "deployments", "statefulsets"], WRITES),
     ("batch", &["cronjobs", "jobs"], WRITES),
     ("networking.k8s.io", &["networkpolicies"], WRITES),
-    ("policy", &["poddisruptionbudgets"], &["CREATE"]),
 ];
 
 /// The configuration's `webhooks`, with every default spelled out so that a stored one compares equal.
 pub fn webhooks(url: &str, ca_bundle: &str) -> Value {
-    let rules = RULES.map(|(group, resources, operations)| {
+    let optional = kinds::copied().filter(|kind| kind.flag.is_some()).map(|kind| &kind.descriptor.resource);
+    let optional = optional.map(|resource| (resource.group(), std::slice::from_ref(&resource.plural), &["CREATE"][..]));
+    let rules = RULES.into_iter().chain(optional).map(|(group, resources, operations)| {
         json!({"apiGroups": [group], "apiVersions": ["v1"], "resources": resources, "operations": operations, "scope": "*"})
     });
     json!([{
         "name": "policy.podsyncer.dev",
         "admissionReviewVersions": ["v1"],
         "clientConfig": {"url": url, "caBundle": ca_bundle},
-        "rules": rules,
+        "rules": rules.collect::<Value>(),
         "failurePolicy": "Ignore",
         "sideEffects": "None",
         "timeoutSeconds": 3,
@@ -95,7 +96,7 @@ pub type Verdict = Result<Vec<Refusal>, Refusal>;
 /// Reviews a new pod, and returns its copy if it could have one now.
 pub fn new_pod(settings: &Settings, pod: &Object, syncs: &[Object]) -> Result<(Option<Object>, Vec<Refusal>), Refusal> {
     let mut warnings: Vec<Refusal> = pod::warnings(settings, pod).chain(pod::backup::misses(syncs, pod)).collect();
-    match pod::host_pod(settings, &Surroundings { volume_syncs: syncs, ..Surroundings::EXAMPLE }, pod) {
+    match pod::host_pod(settings, &Inputs { volume_syncs: syncs, ..Inputs::EXAMPLE }, pod) {
         Ok(copy) => {
             warnings.extend(pod::overridden(settings, pod, &copy));
             Ok((Some(copy), warnings))
@@ -111,7 +112,7 @@ pub fn changed_pod(settings: &Settings, request: &Request, old: &Object, host: O
     let pod = &request.object;
     let check = |pod: &Object| match host {
         Some(_) => pod::check_change(settings, pod, "metadata"),
-        None => pod::host_pod(settings, &Surroundings::EXAMPLE, pod).map(drop),
+        None => pod::host_pod(settings, &Inputs::EXAMPLE, pod).map(drop),
     };
     if check(old).is_ok() {
         check(pod)?;
@@ -151,7 +152,7 @@ pub fn claim(
         return Ok(warnings);
     }
     match place(claim)? {
-        Placement::New => drop(claim::host_claim(settings, &claim::Surroundings::default(), claim)?),
+        Placement::New => drop(claim::host_claim(settings, &claim::Inputs::default(), claim)?),
         Placement::Take(_) => claim::check_change(claim)?,
         Placement::Wait(cause) => warnings.push(cause),
     }
@@ -161,6 +162,12 @@ pub fn claim(
 /// The warnings about an object of a kind that is never refused.
 pub fn warnings(settings: &Settings, request: &Request) -> Vec<Refusal> {
     let no_effect = |message: &str| vec![Refusal::new(Refusal::UNSUPPORTED, message)];
+    if let Some(kind) = kinds::copied().find(|kind| kind.descriptor.resource.plural == request.resource)
+        && let Some(flag) = kind.missing_flag(settings)
+    {
+        let kind = kind.descriptor.resource;
+        return no_effect(&format!("this {kind} has no effect on the host: the operator has not set {flag}"));
+    }
     match request.resource.as_str() {
         "services" => {
             request.new_warnings(|it| service::omissions(settings, it).chain(parking::warning(it)).collect::<Vec<_>>())
@@ -168,9 +175,6 @@ pub fn warnings(settings: &Settings, request: &Request) -> Vec<Refusal> {
         "networkpolicies" => {
             no_effect("this NetworkPolicy is not enforced: podsyncer does not copy it to the host, where the pods run")
         }
-        "poddisruptionbudgets" if !settings.enabled.contains(&crate::kinds::budget::RESOURCE) => no_effect(
-            "this budget does not hold up a drain of the host's nodes: the operator has not set --sync-disruption-budgets",
-        ),
         "persistentvolumes" if !volume::is_ours(&request.object) => {
             no_effect("no claim can use this PersistentVolume: claims get their volumes from the host")
         }
@@ -186,8 +190,7 @@ fn refused_template(settings: &Settings, workload: &Object) -> Option<Refusal> {
     let Meta { name, namespace, .. } = workload.metadata.clone();
     let pod = Object { metadata: Meta { name, namespace, ..metadata }, spec, ..Object::default() };
     // A template lacks what admission adds to a pod, which other checks may depend on.
-    let refusal =
-        pod::host_pod(settings, &Surroundings::EXAMPLE, &pod).err().filter(|it| it.reason == Refusal::POLICY)?;
+    let refusal = pod::host_pod(settings, &Inputs::EXAMPLE, &pod).err().filter(|it| it.reason == Refusal::POLICY)?;
     Some(Refusal { message: format!("its pods will be refused: {}", refusal.message), ..refusal })
 }
 

@@ -1,10 +1,10 @@
 //! Claims: made on the host, and shown bound to a virtual volume that tells nothing of the real one.
 //!
 //! A Role can't touch the host's volumes, so the host claim is all that holds a tenant's data. It outlives its
-//! original unless that was seen to be deleted ([`fate`]), and may later pass to another claim ([`place`]).
+//! original unless that was seen to be deleted ([`reclaim`]), and may later pass to another claim ([`place`]).
 
-mod fate;
 mod placement;
+mod reclaim;
 #[cfg(test)]
 mod tests;
 pub mod volume;
@@ -12,11 +12,11 @@ pub mod volume;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use serde_json::{Value, json};
 
-pub use self::fate::{Fate, Kept, fate};
 pub use self::placement::{KEPT_DATA, KeptClaim, Placement, place};
+pub use self::reclaim::{Kept, Reclaim, reclaim};
 use crate::descriptor::{Descriptor, Direction, Rule};
 use crate::fields::{ClaimSpec, ClaimStatus, Condition, DataSource, Field, Json, names};
-use crate::message::Glossary;
+use crate::message::NameMap;
 use crate::{HostName, Meta, Object, Refusal, Settings, marks, quantity, resources};
 
 /// Claims. Only the size can change, and a copy is never replaced.
@@ -66,7 +66,7 @@ pub fn spare_name(settings: &Settings, claim: &Meta) -> HostName {
 
 /// What a host claim depends on besides its original.
 #[derive(Clone, Copy, Default)]
-pub struct Surroundings<'a> {
+pub struct Inputs<'a> {
     /// The UID of the virtual cluster.
     pub cluster_uid: &'a str,
     /// The host claim's name, if it may not be the usual one.
@@ -80,15 +80,15 @@ pub struct Surroundings<'a> {
 }
 
 /// The host's claim.
-pub fn host_claim(settings: &Settings, around: &Surroundings, original: &Object) -> Result<Object, Refusal> {
-    let (meta, found) = (&original.metadata, around.found);
+pub fn host_claim(settings: &Settings, inputs: &Inputs, original: &Object) -> Result<Object, Refusal> {
+    let (meta, found) = (&original.metadata, inputs.found);
     let spec = match found {
         Some(found) => resized(original, found)?,
-        None => new_spec(settings, around, original)?,
+        None => new_spec(settings, inputs, original)?,
     };
     let mut metadata = marks::copy(settings, resources::CLAIM, meta);
-    metadata.annotate(CLUSTER_UID, around.cluster_uid);
-    if let Some(name) = around.name.filter(|name| name.as_str() != metadata.name) {
+    metadata.annotate(CLUSTER_UID, inputs.cluster_uid);
+    if let Some(name) = inputs.name.filter(|name| name.as_str() != metadata.name) {
         metadata.name = name.to_string();
         metadata.annotate(marks::HOST_NAME, name.as_str());
     }
@@ -96,7 +96,7 @@ pub fn host_claim(settings: &Settings, around: &Surroundings, original: &Object)
     if let Some(name) = volume_name.filter(|name| *name != volume::own_name(&meta.uid)) {
         metadata.annotate(VOLUME, name);
     }
-    if found.is_some_and(|found| volume::retains(around.volume, &found.metadata)) {
+    if found.is_some_and(|found| volume::retains(inputs.volume, &found.metadata)) {
         metadata.annotate(RETAIN, "true");
     }
     if meta.is_deleting() {
@@ -105,7 +105,7 @@ pub fn host_claim(settings: &Settings, around: &Surroundings, original: &Object)
     Ok(Object::new(metadata, spec))
 }
 
-fn new_spec(settings: &Settings, around: &Surroundings, original: &Object) -> Result<Value, Refusal> {
+fn new_spec(settings: &Settings, inputs: &Inputs, original: &Object) -> Result<Value, Refusal> {
     let (meta, from, source) = (&original.metadata, &original.spec, clone_source(original));
     let choices = [
         // The copy of a bound claim is lost. These two chose the volume that it had, and never reach the host.
@@ -125,7 +125,7 @@ fn new_spec(settings: &Settings, around: &Surroundings, original: &Object) -> Re
     if let Some(source) = source {
         let usual = settings.host_name(resources::CLAIM, &meta.key().sibling(source));
         spec[ClaimSpec::dataSource] =
-            json!({"kind": "PersistentVolumeClaim", "name": around.source.unwrap_or(&usual).as_str()});
+            json!({"kind": "PersistentVolumeClaim", "name": inputs.source.unwrap_or(&usual).as_str()});
     }
     Ok(spec)
 }
@@ -201,24 +201,24 @@ pub fn clone_source(claim: &Object) -> Option<&str> {
 /// The merge patch that copies the host claim's status to the virtual claim.
 pub fn status_patch(settings: &Settings, claim: &Object, host: &Object) -> Option<Value> {
     let mut wanted = host.status.clone();
-    let glossary = glossary(settings, claim, host);
+    let name_map = name_map(settings, claim, host);
     for condition in wanted.items_mut(ClaimStatus::conditions) {
-        condition.set(Condition::message, glossary.translate(condition[Condition::message].text()));
+        condition.set(Condition::message, name_map.translate(condition[Condition::message].text()));
     }
     DESCRIPTOR.status_patch(claim, &wanted)
 }
 
 /// The names that the host's messages about this claim may hold.
-pub(crate) fn glossary<'a>(settings: &'a Settings, claim: &'a Object, host: &Object) -> Glossary<'a> {
-    let mut glossary = Glossary::new(settings, resources::CLAIM, &claim.metadata, Some(&host.metadata));
-    add_volume(&mut glossary, claim, host);
-    glossary
+pub(crate) fn name_map<'a>(settings: &'a Settings, claim: &'a Object, host: &Object) -> NameMap<'a> {
+    let mut name_map = NameMap::new(settings, resources::CLAIM, &claim.metadata, Some(&host.metadata));
+    add_volume(&mut name_map, claim, host);
+    name_map
 }
 
 /// Adds a claim's copy, and the host's volume under the name that it has or is about to get.
-pub(crate) fn add_volume(glossary: &mut Glossary, claim: &Object, host: &Object) {
-    glossary.add(HostName::reported(&host.metadata.name), claim.metadata.name.clone());
+pub(crate) fn add_volume(name_map: &mut NameMap, claim: &Object, host: &Object) {
+    name_map.add(HostName::reported(&host.metadata.name), claim.metadata.name.clone());
     for name in [&volume::own_name(&host.metadata.uid), host.spec[ClaimSpec::volumeName].text()] {
-        glossary.add(HostName::reported(name), volume::name(claim, host));
+        name_map.add(HostName::reported(name), volume::name(claim, host));
     }
 }

@@ -5,7 +5,7 @@ use model::event::about;
 use serde_json::{Value, json};
 
 use crate::fields::{Event, EventSource, Json, Reference, Series, names};
-use crate::message::Glossary;
+use crate::message::NameMap;
 use crate::{Object, Resource, Settings, claim, pod, resources};
 
 /// The virtual version of a host `event` about `copy`; none if it concerns only what the host added.
@@ -25,14 +25,14 @@ pub fn from_host(
     if is_token_race || container.is_some_and(|name| !pod::is_virtual_container(original, copy, name)) {
         return None;
     }
-    let mut glossary = match kind {
-        resources::POD => pod::glossary(settings, original, Some(&copy.metadata)),
-        resources::CLAIM => claim::glossary(settings, original, copy),
-        _ => Glossary::new(settings, kind, &original.metadata, Some(&copy.metadata)),
+    let mut name_map = match kind {
+        resources::POD => pod::name_map(settings, original, Some(&copy.metadata)),
+        resources::CLAIM => claim::name_map(settings, original, copy),
+        _ => NameMap::new(settings, kind, &original.metadata, Some(&copy.metadata)),
     };
 
     for (claim, copy) in claims {
-        claim::add_volume(&mut glossary, claim, copy);
+        claim::add_volume(&mut name_map, claim, copy);
     }
 
     // Newer components count in a series and give times in microseconds.
@@ -45,7 +45,7 @@ pub fn from_host(
         first(&[&event.field(Event::source)[EventSource::component], event.field(Event::reportingComponent)]);
     let mirrored = json!({
         "type": event.field(Event::type_), "reason": event.field(Event::reason),
-        "message": glossary.translate(message), "source": source,
+        "message": name_map.translate(message), "source": source,
         "count": first(&[&series[Series::count], event.field(Event::count), &json!(1)]),
         "firstTimestamp": time(&[event.field(Event::firstTimestamp), began]),
         "lastTimestamp": time(&[&series[Series::lastObservedTime], event.field(Event::lastTimestamp), began]),

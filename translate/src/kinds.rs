@@ -82,10 +82,15 @@ impl SyncedKind {
         Self { flag: Some(flag), is_on, ..self }
     }
 
+    /// The flag that would switch it on, if it is off.
+    pub fn missing_flag(&self, settings: &Settings) -> Option<&'static str> {
+        self.flag.filter(|_| !(self.is_on)(settings))
+    }
+
     /// What becomes of one object of a manifest.
     pub fn preview(&self, manifest: &Manifest, object: &Object) -> Outcome {
         let settings = manifest.settings;
-        match (&self.handling, self.flag.filter(|_| !(self.is_on)(settings))) {
+        match (&self.handling, self.missing_flag(settings)) {
             (Handling::Own(preview), _) => preview(manifest, object),
             (Handling::Mirrored(_), Some(flag)) => Outcome::Stays(format!("{flag} is off")),
             (Handling::Mirrored(desired), None) => match desired(settings, object, None).transpose() {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::fields::{Json, PodSpec, SyncSpec, names};
-use crate::pod::{self, Surroundings, ephemeral, references};
+use crate::pod::{self, Inputs, ephemeral, references};
 use crate::service::{self, endpoints};
 use crate::{Object, Refusal, Resource, Settings, Strings, claim, config, marks, resources};
 
@@ -61,7 +61,7 @@ pub(crate) fn service(Manifest { settings, .. }: &Manifest, object: &Object) -> 
 }
 
 pub(crate) fn claim(Manifest { settings, .. }: &Manifest, object: &Object) -> Outcome {
-    let copy = claim::host_claim(settings, &claim::Surroundings::default(), object);
+    let copy = claim::host_claim(settings, &claim::Inputs::default(), object);
     Outcome::of(copy, marks::omission(settings, &object.metadata))
 }
 
@@ -83,13 +83,13 @@ pub(crate) fn pod(manifest: &Manifest, pod: &Object) -> Outcome {
         let selected = namespaces().filter(|it| crate::selector::matches(selector, &it.metadata.labels));
         selected.map(|namespace| namespace.metadata.name.clone()).collect()
     };
-    let around = Surroundings {
+    let inputs = Inputs {
         namespace_labels: &own.map_or_else(Strings::new, |namespace| namespace.metadata.labels.clone()),
         select_namespaces: &select_namespaces,
         volume_syncs: &manifest.all(resources::VOLUME_SYNC).cloned().collect::<Vec<_>>(),
-        ..Surroundings::EXAMPLE
+        ..Inputs::EXAMPLE
     };
-    let copy = pod::host_pod(settings, &around, pod).and_then(|mut host| {
+    let copy = pod::host_pod(settings, &inputs, pod).and_then(|mut host| {
         for container in pod.spec[PodSpec::ephemeralContainers].items() {
             let container = ephemeral::host_container(settings, pod, &host, container)?;
             host.spec[PodSpec::ephemeralContainers].list().push(container);

@@ -94,7 +94,7 @@ pub enum Copies {
 
 /// What was read from both sides, the virtual one first.
 #[derive(Clone, Debug, Default)]
-pub struct Survey {
+pub struct Evidence {
     /// The UID of the virtual cluster's `kube-system` namespace.
     pub cluster_uid: String,
     /// Whether both kubeconfigs lead to one cluster.
@@ -157,7 +157,7 @@ impl Mismatch {
     }
 }
 
-impl Survey {
+impl Evidence {
     /// Decides whether a syncer with these settings may start.
     pub fn judge(&self, settings: &Settings, consent: &Consent) -> Result<Verdict, Mismatch> {
         if self.is_host {

@@ -7,9 +7,9 @@ pub mod ephemeral;
 mod helper;
 mod host_spec;
 mod images;
-mod memory;
 pub mod needs;
 mod network;
+mod observed;
 mod operator;
 pub mod owners;
 mod patched;
@@ -29,7 +29,7 @@ use k8s_openapi::api::core::v1::{Namespace, Pod};
 use serde_json::Value;
 
 pub use self::host_spec::HostSpec;
-pub use self::memory::{Memory, Task};
+pub use self::observed::{Observed, Task};
 pub use self::patched::overridden;
 pub use self::plan::{Step, View, is_placed, plan};
 
@@ -37,7 +37,7 @@ pub use self::status::StatusPatch;
 pub use self::update::host_overrides;
 use crate::descriptor::{Descriptor, Direction, Rule};
 use crate::fields::{Container, Field, Json, PodSpec, PodStatus, names};
-use crate::message::Glossary;
+use crate::message::NameMap;
 pub use crate::policy::Level;
 use crate::{Meta, Object, Refusal, Settings, Strings, marks, resources};
 
@@ -88,7 +88,7 @@ const VIRTUAL_ONLY: [&str; 7] = names! { PodSpec:
 };
 
 /// What a new host pod depends on in the rest of the virtual cluster.
-pub struct Surroundings<'a> {
+pub struct Inputs<'a> {
     /// The host's address for the virtual API server.
     pub api_address: &'a str,
     /// The host's address for the virtual cluster's DNS.
@@ -101,7 +101,7 @@ pub struct Surroundings<'a> {
     pub volume_syncs: &'a [Object],
 }
 
-impl Surroundings<'static> {
+impl Inputs<'static> {
     /// For a translation that is never sent to the host. The addresses are from a range for documentation.
     pub const EXAMPLE: Self = Self {
         api_address: "192.0.2.1",
@@ -113,20 +113,20 @@ impl Surroundings<'static> {
 }
 
 /// The pod to create on the host.
-pub fn host_pod(settings: &Settings, around: &Surroundings, pod: &Object) -> Result<Object, Refusal> {
-    admit(settings, pod, translate(settings, around, pod)?)
+pub fn host_pod(settings: &Settings, inputs: &Inputs, pod: &Object) -> Result<Object, Refusal> {
+    admit(settings, pod, translate(settings, inputs, pod)?)
 }
 
 /// The pod in the host's terms, before the operator's policy and patches apply.
-fn translate(settings: &Settings, around: &Surroundings, pod: &Object) -> Result<Object, Refusal> {
-    let mut copy = Object::new(host_metadata(settings, around.namespace_labels, pod, None), pod.spec.clone());
+fn translate(settings: &Settings, inputs: &Inputs, pod: &Object) -> Result<Object, Refusal> {
+    let mut copy = Object::new(host_metadata(settings, inputs.namespace_labels, pod, None), pod.spec.clone());
     for field in VIRTUAL_ONLY {
         copy.spec.remove(field);
     }
     each_container(&mut copy.spec, |container| images::rewrite(settings, container));
-    backup::inject(settings, around.volume_syncs, pod, &mut copy)?;
+    backup::inject(settings, inputs.volume_syncs, pod, &mut copy)?;
     let Object { mut metadata, mut spec, .. } = copy;
-    wait::inject(settings, around.api_address, pod, &mut spec)?;
+    wait::inject(settings, inputs.api_address, pod, &mut spec)?;
     if spec[PodSpec::volumes].items().len() > pod.spec[PodSpec::volumes].items().len() {
         needs::record(&mut metadata, references::in_spec(&spec).difference(&references::in_spec(&pod.spec)).copied());
     }
@@ -134,8 +134,8 @@ fn translate(settings: &Settings, around: &Surroundings, pod: &Object) -> Result
     token::mount(settings, pod, &mut spec);
     downward::redirect(pod, &mut spec);
     spec[PodSpec::automountServiceAccountToken] = false.into();
-    scheduling::translate(settings, around, &pod.metadata, &mut spec);
-    network::translate(settings, around, pod, &mut spec)?;
+    scheduling::translate(settings, inputs, &pod.metadata, &mut spec);
+    network::translate(settings, inputs, pod, &mut spec)?;
     Ok(Object::new(metadata, spec))
 }
 
@@ -181,17 +181,17 @@ fn host_metadata(settings: &Settings, namespace_labels: &Strings, pod: &Object, 
 }
 
 /// The names that the host's messages about this pod may hold.
-pub fn glossary<'a>(settings: &'a Settings, pod: &'a Object, host: Option<&Meta>) -> Glossary<'a> {
-    let mut glossary = Glossary::new(settings, resources::POD, &pod.metadata, host);
+pub fn name_map<'a>(settings: &'a Settings, pod: &'a Object, host: Option<&Meta>) -> NameMap<'a> {
+    let mut name_map = NameMap::new(settings, resources::POD, &pod.metadata, host);
     let key = pod.metadata.key();
     for (kind, name) in references::in_spec(&pod.spec).into_iter().chain(host.into_iter().flat_map(needs::listed)) {
-        glossary.add(settings.host_name(kind, &key.sibling(name)), name.to_owned());
+        name_map.add(settings.host_name(kind, &key.sibling(name)), name.to_owned());
     }
     for claim in references::ephemeral_claims(&pod.metadata, &pod.spec) {
-        glossary.add(settings.host_name(resources::CLAIM, &key.sibling(&claim)), claim);
+        name_map.add(settings.host_name(resources::CLAIM, &key.sibling(&claim)), claim);
     }
-    glossary.add(token::secret_name(settings, &pod.metadata), "service-account-token");
-    glossary
+    name_map.add(token::secret_name(settings, &pod.metadata), "service-account-token");
+    name_map
 }
 
 /// The images of the containers that a pod is created with.

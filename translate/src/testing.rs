@@ -4,16 +4,16 @@ use serde_json::{Value, json};
 
 use crate::diff::Diff;
 use crate::json::Json;
-use crate::pod::Surroundings;
+use crate::pod::Inputs;
 use crate::{Object, Settings, Strings};
 
 pub fn settings() -> Settings {
     Settings::new("demo".parse().unwrap(), "tenant".into())
 }
 
-pub fn surroundings() -> Surroundings<'static> {
+pub fn surroundings() -> Inputs<'static> {
     static NO_LABELS: Strings = Strings::new();
-    Surroundings {
+    Inputs {
         api_address: "10.96.0.9",
         dns_address: "10.96.0.53",
         namespace_labels: &NO_LABELS,

@@ -1,9 +1,7 @@
 //! Keeps a cache current: list, then watch, until it is stopped.
 
 use std::any::Any;
-use std::borrow::Cow;
 use std::convert::Infallible;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,12 +15,11 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use super::wire::Wire;
-use super::{Cache, Change, Retention, Source};
+use super::{Cache, Change, Retention, Source, Wire};
 use crate::api::{ClusterSide, Page, Parts};
 use crate::cluster::{Cause, Error};
 use crate::health::{Health, Part};
-use crate::retry;
+use crate::{Boxed, retry};
 
 /// Small pages keep a relist from doubling the memory in use.
 const PAGE_SIZE: u32 = 250;
@@ -65,20 +62,16 @@ enum Stage {
 }
 
 #[derive(Deserialize)]
-struct Event<'a, T> {
-    #[serde(borrow, rename = "type")]
-    kind: Cow<'a, str>,
+struct Event<T> {
+    #[serde(rename = "type")]
+    kind: String,
     object: T,
 }
 
 /// A cache of any side, as the engine runs it.
 pub(crate) trait Reflector: Any + Send + Sync {
     /// Lists and watches until the future is dropped. `changed` signals each change of [`State`].
-    fn run(
-        self: Arc<Self>,
-        health: &Health,
-        changed: watch::Sender<()>,
-    ) -> Pin<Box<dyn Future<Output = Infallible> + Send>>;
+    fn run(self: Arc<Self>, health: &Health, changed: watch::Sender<()>) -> Boxed<'static, Infallible>;
     fn state(&self) -> State;
     /// Tells the observers of every object again, as if it had just been loaded.
     fn replay(&self);
@@ -87,11 +80,7 @@ pub(crate) trait Reflector: Any + Send + Sync {
 }
 
 impl<S: ClusterSide> Reflector for Cache<S> {
-    fn run(
-        self: Arc<Self>,
-        health: &Health,
-        changed: watch::Sender<()>,
-    ) -> Pin<Box<dyn Future<Output = Infallible> + Send>> {
+    fn run(self: Arc<Self>, health: &Health, changed: watch::Sender<()>) -> Boxed<'static, Infallible> {
         let which = if self.watch.has_selectors() { "selected " } else { "" };
         let part = health.part(format!("{which}{} {}", S::SIDE, self.resource.plural));
         Box::pin(async move { self.follow(&part, &changed).await })
@@ -103,14 +92,8 @@ impl<S: ClusterSide> Reflector for Cache<S> {
 
     fn replay(&self) {
         self.apply(|store| {
-            let again = |(name, record): (&S::Name, &Arc<_>)| Change {
-                name: name.clone(),
-                old: Some(Arc::clone(record)),
-                new: Arc::clone(record),
-                gone: false,
-                source: Source::Load,
-            };
-            store.range(..).map(again).collect::<Vec<_>>()
+            let all = store.range(..).map(|(name, record)| (name.clone(), Some(record.clone()), record.clone()));
+            all.map(|(name, old, new)| Change { name, old, new, gone: false, source: Source::Load }).collect::<Vec<_>>()
         });
     }
 
@@ -242,7 +225,7 @@ impl<S: ClusterSide> Cache<S> {
     /// Stores one page of a list.
     pub(super) fn listed(&self, body: &[u8]) -> Result<kube::core::ListMeta, Error> {
         let page: Page<Wire> = self.decode("list", body)?;
-        for item in page.items.iter().flatten() {
+        for item in page.items.into_iter().flatten() {
             let (name, record) = self.pack(item)?;
             self.apply(|store| store.listed(name, record));
         }
@@ -284,11 +267,11 @@ impl<S: ClusterSide> Cache<S> {
         let event: Event<Wire> = self.decode("watch", line)?;
         if event.kind == "ERROR" {
             let status = self.decode::<Event<&RawValue>>("watch", line)?.object.get();
-            let code = event.object.field("code").and_then(|code| code.parse().ok());
+            let code = event.object.get("code").and_then(|code| code.get().parse().ok());
             let cause = Cause::status(code.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), status.as_bytes());
             return Err(self.cluster.error("watch", &self.collection(""), cause));
         }
-        let (name, record) = self.pack(&event.object)?;
+        let (name, record) = self.pack(event.object)?;
         if event.kind == "BOOKMARK" {
             self.store.lock().bookmark(record.version);
         } else {

@@ -46,7 +46,7 @@ impl<N> Change<N> {
 
     /// The same, unless only metadata or status changed, as in most changes.
     pub fn records_if_spec_changed(&self) -> Option<[Option<&Record>; 2]> {
-        Some(self.records()).filter(|[old, new]| old.map(Record::spec) != new.map(Record::spec))
+        Some(self.records()).filter(|[old, new]| old.map(|it| &it.spec) != new.map(|it| &it.spec))
     }
 
     /// The newest record, then the one before.

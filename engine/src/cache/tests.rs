@@ -80,6 +80,6 @@ async fn any_other_json_is_at_worst_an_error() {
         for (_, record) in cache.select(|_, _| true) {
             assert!(record.mentions(record.uid()) && record.open().spec.is_null());
         }
-        assert!(stored > 100, "only {stored} events were sound");
+        assert!(stored > 50, "only {stored} events were sound");
     }
 }

@@ -9,9 +9,9 @@ use tokio::time::Instant;
 /// After a quiet spell, this much time's worth of calls may go at once.
 const BURST: Duration = Duration::from_secs(1);
 
-/// How a call stands to the cap.
+/// How long a call waits for the cap.
 #[derive(Clone, Copy)]
-pub enum Precedence {
+pub enum CallPriority {
     /// It waits for every call before it.
     Ordinary,
     /// It waits only for other interactive calls, and later ordinary ones make up for it.
@@ -21,13 +21,13 @@ pub enum Precedence {
 }
 
 tokio::task_local! {
-    static PRECEDENCE: Precedence;
+    static PRIORITY: CallPriority;
 }
 
-impl Precedence {
-    /// Gives this precedence to every call that `work` makes. Other calls are ordinary.
+impl CallPriority {
+    /// Gives this priority to every call that `work` makes. Other calls are ordinary.
     pub fn apply<F: Future>(self, work: F) -> impl Future<Output = F::Output> {
-        PRECEDENCE.scope(self, work)
+        PRIORITY.scope(self, work)
     }
 }
 
@@ -47,13 +47,13 @@ impl RateLimit {
 
     /// Waits until one more call is within the cap.
     pub async fn wait(&self) {
-        let wait = match PRECEDENCE.try_get().unwrap_or(Precedence::Ordinary) {
-            Precedence::Ordinary => self.reserve(&self.paid_until),
-            Precedence::Interactive => {
+        let wait = match PRIORITY.try_get().unwrap_or(CallPriority::Ordinary) {
+            CallPriority::Ordinary => self.reserve(&self.paid_until),
+            CallPriority::Interactive => {
                 self.reserve(&self.paid_until);
                 self.reserve(&self.interactive_until)
             }
-            Precedence::Exempt => return,
+            CallPriority::Exempt => return,
         };
         if !wait.is_zero() {
             tokio::time::sleep(wait).await;
@@ -84,15 +84,15 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn interactive_calls_go_first_and_are_made_up_for() {
         let (limit, start) = (RateLimit::new(NonZeroU32::new(10).unwrap()), Instant::now());
-        for (precedence, calls, millis) in [
-            (Precedence::Ordinary, 10, 0),
-            (Precedence::Interactive, 10, 0),
-            (Precedence::Exempt, 50, 0),
-            (Precedence::Interactive, 1, 100),
-            (Precedence::Ordinary, 1, 1200),
+        for (priority, calls, millis) in [
+            (CallPriority::Ordinary, 10, 0),
+            (CallPriority::Interactive, 10, 0),
+            (CallPriority::Exempt, 50, 0),
+            (CallPriority::Interactive, 1, 100),
+            (CallPriority::Ordinary, 1, 1200),
         ] {
             for _ in 0..calls {
-                precedence.apply(limit.wait()).await;
+                priority.apply(limit.wait()).await;
             }
             assert_eq!(start.elapsed().as_millis(), millis);
         }

@@ -1,4 +1,4 @@
-//! Keeps a Secret's data out of errors. An admission policy may quote the object that it refuses.
+//! Keeps confidential data out of errors. An admission policy may quote the object that it refuses.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -12,7 +12,7 @@ const SHORTEST: usize = 4;
 /// Only this much of a value is looked for, since a message may be cut short.
 const LONGEST: usize = 24;
 
-/// Withholds a server's message if it holds any of the data in `sent`: a Secret, or a patch for one.
+/// Withholds a server's message if it holds any of the data in `sent`: an object, or a patch for one.
 pub(super) fn withhold(cause: &mut Cause, sent: &[u8]) {
     let Cause::Status(status) = cause else { return };
     let message = &mut std::sync::Arc::make_mut(status).message;

@@ -9,18 +9,20 @@ use serde::Serialize;
 
 /// The verb and body of a write.
 pub struct Write {
-    pub(super) verb: &'static str,
+    pub(crate) verb: &'static str,
     pub(super) content_type: &'static str,
     pub(super) body: Vec<u8>,
     /// Equal for writes that ask for the same thing.
     pub(super) intent: u64,
+    /// Whether an error that quotes the body's data is withheld.
+    pub(crate) confidential: bool,
 }
 
 impl Write {
     fn new(verb: &'static str, content_type: &'static str, body: &impl Serialize) -> Self {
         // Only a map with keys that aren't strings can fail to serialize, and JSON has none.
         let body = serde_json::to_vec(body).unwrap_or_default();
-        Self { verb, content_type, intent: fingerprint(&body), body }
+        Self { verb, content_type, intent: fingerprint(&body), body, confidential: false }
     }
 
     /// A POST.
@@ -57,10 +59,7 @@ impl Write {
     pub(crate) fn delete(Deletion { uid, version, grace, .. }: &Deletion) -> Self {
         let preconditions = Some(Preconditions { uid: Some(uid.clone()), resource_version: version.clone() });
         let grace_period_seconds = grace.map(|seconds| seconds.try_into().unwrap_or(u32::MAX));
-        Self::new(
-            "delete",
-            super::JSON,
-            &DeleteParams { preconditions, grace_period_seconds, ..DeleteParams::default() },
-        )
+        let options = DeleteParams { preconditions, grace_period_seconds, ..DeleteParams::default() };
+        Self::new("delete", super::JSON, &options)
     }
 }

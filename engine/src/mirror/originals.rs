@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use model::descriptor::{ORPHAN_GRACE_SECONDS, Step};
-use model::message::Glossary;
+use model::message::NameMap;
 use model::{HostName, Key, Object, marks};
 
 use super::Mirror;
@@ -86,7 +86,7 @@ impl Mirror<Host> {
     /// Puts a failure in an event on the original.
     pub fn report(&self, original: Option<&Object>, error: &Error) {
         if let Some(Object { metadata, .. }) = original
-            && let Some(refusal) = error.refusal(&Glossary::new(&self.tenancy, self.resource, metadata, None))
+            && let Some(refusal) = error.refusal(&NameMap::new(&self.tenancy, self.resource, metadata, None))
         {
             self.recorder.warn(self.resource, metadata, &refusal);
         }

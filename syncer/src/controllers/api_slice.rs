@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use engine::mirror::Mirror;
-use engine::{Builder, Controller, Error, Handle, Host, Priority, Queue, Reconcile};
+use engine::{Builder, Controller, Error, Handle, Host, Reconcile};
 use translate::service::{Reserved, endpoints};
 use translate::{Refusal, Settings, resources};
 
@@ -67,9 +67,5 @@ impl Controller for ApiSlice {
         self.slices.converge(run, &name, Some(&wanted), self.slices.get(&name)).await?;
         run.requeue_after(LOOKUP_INTERVAL);
         Ok(())
-    }
-
-    fn started(&self, queue: &Queue<()>) {
-        queue.add(&(), Priority::Normal);
     }
 }

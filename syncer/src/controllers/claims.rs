@@ -11,7 +11,7 @@ use engine::mirror::Mirror;
 use engine::{Api, Builder, Controller, Error, Handle, Host, Identity, Priority, Reconcile, Recorder, Shared, Virtual};
 use prometheus::IntGaugeVec;
 use translate::admission::{self, Request};
-use translate::claim::{self, Kept, Surroundings, volume};
+use translate::claim::{self, Inputs, Kept, volume};
 use translate::fields::{ClaimSpec, Json};
 use translate::{HostName, Key, Meta, Object, Refusal, resources};
 
@@ -90,9 +90,9 @@ impl Claims {
     async fn update(&self, run: &Reconcile, original: &Object, found: Object) -> Result<(), Error> {
         let (name, volume) = (HostName::reported(&found.metadata.name), self.index.volume_of(&found.metadata));
         let cluster_uid = self.cluster_uid();
-        let around =
-            Surroundings { cluster_uid, name: Some(&name), found: Some(&found), volume: volume.as_ref(), source: None };
-        let wanted = claim::host_claim(&self.index.settings, &around, original)?;
+        let inputs =
+            Inputs { cluster_uid, name: Some(&name), found: Some(&found), volume: volume.as_ref(), source: None };
+        let wanted = claim::host_claim(&self.index.settings, &inputs, original)?;
         // The marks go first and alone: a size that the host refuses must not hold up the record of `Retain`.
         let marked = Object { spec: found.spec.clone(), ..wanted.clone() };
         let found = self.copies().apply(run, &name, &marked, Some(found)).await?;

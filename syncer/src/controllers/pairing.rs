@@ -5,12 +5,12 @@
 use std::sync::{Arc, OnceLock};
 
 use engine::cache::Cache;
-use engine::{Api, Builder, Controller, Error, Handle, Host, Identity, Priority, Queue, Reconcile, Virtual};
+use engine::{Api, Builder, Controller, Error, Handle, Host, Identity, Reconcile, Virtual};
 use tracing::{info, warn};
 use translate::pairing::{Consent, HostRecord, Mismatch, Verdict, VirtualRecord};
 use translate::{Refusal, Settings, marks, resources};
 
-use crate::survey::survey;
+use crate::evidence::gather;
 use crate::watches;
 
 pub struct Pairing {
@@ -43,9 +43,9 @@ impl Pairing {
 
     /// Checks the pairing, and only then records it. A mismatch is final, and any other failure worth a retry.
     pub async fn establish(&self) -> Result<Result<(), Mismatch>, Error> {
-        let survey = survey(&self.settings, &self.leases.cluster, &self.host_config_maps.cluster).await?;
-        let (cluster_uid, verdict) = match survey.judge(&self.settings, &self.consent) {
-            Ok(verdict) => (&survey.cluster_uid, verdict),
+        let evidence = gather(&self.settings, &self.leases.cluster, &self.host_config_maps.cluster).await?;
+        let (cluster_uid, verdict) = match evidence.judge(&self.settings, &self.consent) {
+            Ok(verdict) => (&evidence.cluster_uid, verdict),
             Err(mismatch) => return Ok(Err(mismatch)),
         };
         match verdict {
@@ -54,9 +54,9 @@ impl Pairing {
             Verdict::Restored => warn!(cluster_uid, "accepting a restored virtual cluster"),
             Verdict::New => warn!(cluster_uid, "replacing the virtual cluster's pairing"),
         }
-        let id = survey.id(verdict).map_or_else(|| format!("{:032x}", fastrand::u128(..)), str::to_owned);
+        let id = evidence.id(verdict).map_or_else(|| format!("{:032x}", fastrand::u128(..)), str::to_owned);
         let wanted = HostRecord { cluster_uid: cluster_uid.clone(), id: Some(id) };
-        let replaced = survey.host_record.as_ref().filter(|_| verdict == Verdict::Restored);
+        let replaced = evidence.host_record.as_ref().filter(|_| verdict == Verdict::Restored);
         let stored = self.record_on_host(&wanted, replaced).await?;
         // The tenant's own admission may refuse this. Pods must run all the same, and the leader tries again.
         if let Err(error) = self.record_in_virtual_cluster(&stored).await {
@@ -114,9 +114,5 @@ impl Controller for Pairing {
         self.identity.confirm().await?;
         let record = async { self.record_in_virtual_cluster(&self.record_on_host(wanted, None).await?).await };
         record.await.map_err(|error| Error::Identity(error.into()))
-    }
-
-    fn started(&self, queue: &Queue<()>) {
-        queue.add(&(), Priority::Normal);
     }
 }

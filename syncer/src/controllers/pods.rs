@@ -19,7 +19,7 @@ use engine::{
     Api, Builder, Controller, Discovery, Error, Handle, Host, Identity, Reconcile, Recorder, Shared, Virtual, cluster,
 };
 use parking_lot::Mutex;
-use translate::pod::Memory;
+use translate::pod::Observed;
 use translate::resources::{POD, SERVICE_ACCOUNT};
 use translate::{Key, Settings};
 
@@ -75,7 +75,7 @@ pub struct Pods {
     metrics: PodMetrics,
     checkpoints: Checkpoints,
     /// What was seen of each pod that its objects no longer show.
-    memories: Mutex<HashMap<Key, Memory>>,
+    observations: Mutex<HashMap<Key, Observed>>,
     /// The pairing is checked and the caches are loaded. Until then, only a checkpoint can be acted on.
     is_loaded: AtomicBool,
     /// The virtual cluster's resource version when this replica began to lead; the maximum until that is known.
@@ -111,7 +111,7 @@ impl Pods {
             recorder: builder.recorder.clone(),
             metrics: PodMetrics::new(&builder.metrics),
             checkpoints: Checkpoints::default(),
-            memories: Mutex::default(),
+            observations: Mutex::default(),
             is_loaded: AtomicBool::new(false),
             leading_since: AtomicU64::new(u64::MAX),
         });
@@ -120,8 +120,8 @@ impl Pods {
     }
 
     /// Reads or edits what is remembered of a pod.
-    pub fn remember<T>(&self, pod: &Key, edit: impl FnOnce(&mut Memory) -> T) -> T {
-        edit(self.memories.lock().entry(pod.clone()).or_default())
+    pub fn remember<T>(&self, pod: &Key, edit: impl FnOnce(&mut Observed) -> T) -> T {
+        edit(self.observations.lock().entry(pod.clone()).or_default())
     }
 
     pub fn is_loaded(&self) -> bool {
@@ -150,7 +150,7 @@ impl Controller for Pods {
     fn forget(&self, key: &Key) {
         if self.in_virtual.pods.version(key).or(self.on_host.pods.version(&self.settings.host_name(POD, key))).is_none()
         {
-            self.memories.lock().remove(key);
+            self.observations.lock().remove(key);
             self.deps.usage.set_orphan(key, false);
         }
     }

@@ -101,7 +101,7 @@ impl Reports {
 
         if let Some(failure) = restoring.and(reports.last()).and_then(Report::failure) {
             let refusal = volume_sync::refusal(&mark.name, &failure);
-            if self.pods.remember(&run.key, |memory| memory.refused(Task::Restore, refusal, false)) {
+            if self.pods.remember(&run.key, |observed| observed.refused(Task::Restore, refusal, false)) {
                 self.pods.queue.add(&run.key, Priority::Normal);
             }
         }

@@ -11,7 +11,7 @@ use engine::mirror::Mirror;
 use engine::{Builder, Controller, Error, Handle, Host, Priority, Queue, Reconcile, Recorder, Virtual, clock, cluster};
 use k8s_openapi::api::core::v1::ServiceSpec;
 use model::Side;
-use translate::message::Glossary;
+use translate::message::NameMap;
 use translate::resources::SERVICE;
 use translate::service::{self, Reserved, addresses, parking};
 use translate::{Key, Object, Settings};
@@ -121,7 +121,7 @@ impl Controller for Services {
 
         let refusal = match &outcome {
             Ok(()) => service::omissions(&self.settings, &original).next(),
-            Err(error) => match error.refusal(&Glossary::new(&self.settings, SERVICE, &original.metadata, None)) {
+            Err(error) => match error.refusal(&NameMap::new(&self.settings, SERVICE, &original.metadata, None)) {
                 None => return outcome,
                 refusal => refusal,
             },

@@ -149,10 +149,6 @@ impl Controller for VolumeSyncs {
         }
         Err(Error::Waiting("the VolumeSync resource is not served yet"))
     }
-
-    fn started(&self, queue: &Queue<()>) {
-        queue.add(&(), Priority::Normal);
-    }
 }
 
 fn repositories(host_pod: &Record) -> Vec<String> {

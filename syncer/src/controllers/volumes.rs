@@ -1,5 +1,7 @@
 //! Releases a virtual volume whose claim is gone, and removes it if its policy says so.
 
+use std::time::Duration;
+
 use engine::{Builder, Controller, Error, Handle, Priority, Reconcile, Shared};
 use k8s_openapi::api::core::v1::PersistentVolumeClaimSpec;
 use model::Side;
@@ -8,6 +10,8 @@ use translate::fields::ClaimSpec;
 use translate::{Key, Meta, resources};
 
 use super::claims::ClaimIndex;
+
+const RECHECK_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Volumes {
     index: Shared<ClaimIndex>,
@@ -30,7 +34,7 @@ impl Volumes {
         this
     }
 
-    /// The host claim's fate depends on the volume, which may vanish as soon as it is released.
+    /// Whether the host claim is kept depends on the volume, which may vanish as soon as it is released.
     fn still_needs_volume(&self, host: &Meta) -> bool {
         let original = self.index.original_key(host).and_then(|key| self.index.originals.record(&key));
         original.is_some_and(|it| claim::is_copy_of(host, &it.metadata()))
@@ -52,6 +56,8 @@ impl Controller for Volumes {
             && let Some(claim) = claims.peek(&owner).await?
             && (claim.metadata.uid == uid || (host.is_none() && claim.spec[ClaimSpec::volumeName] == key.name()))
         {
+            // If the cache never shows this claim as the volume's, no change will tell of its end.
+            run.requeue_after(RECHECK_INTERVAL);
             return Ok(());
         }
         // The virtual cluster's own protection lets go of a volume that is no longer Bound.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use engine::cache::{Cache, State, Watch};
-use engine::{Builder, Controller, Error, Handle, Host, Priority, Queue, Reconcile, Virtual};
+use engine::{Builder, Controller, Error, Handle, Host, Priority, Reconcile, Virtual};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use translate::node::Endpoint;
@@ -106,9 +106,5 @@ impl Controller for Webhooks {
             self.configurations.upsert(&key, &wanted, found.as_ref().map(|found| &found.metadata)).await?;
         }
         Ok(())
-    }
-
-    fn started(&self, queue: &Queue<()>) {
-        queue.add(&(), Priority::Normal);
     }
 }

@@ -12,7 +12,7 @@ use translate::{Deletion, HostName, Object, Resource, Settings, kinds, marks};
 
 use super::connect;
 use crate::error::Error;
-use crate::survey::list_ours;
+use crate::evidence::list_ours;
 
 /// One object on the host.
 pub struct Leftover {

@@ -17,9 +17,9 @@ use translate::{Key, Object, claim, marks, pairing};
 use super::connect;
 use crate::controllers::api_of;
 use crate::error::Error;
+use crate::evidence::{gather, list_ours};
 use crate::options::Options;
 use crate::permissions;
-use crate::survey::{list_ours, survey};
 
 const SUPPORTED: std::ops::RangeInclusive<u32> = 21..=34;
 
@@ -134,14 +134,14 @@ fn ephemeral(side: Side, server: &Server) -> Seen {
 }
 
 async fn paired(options: &Options, virtual_cluster: &Arc<Cluster>, host: &Arc<Cluster>) -> Checked {
-    let survey = match survey(&options.settings, virtual_cluster, host).await {
+    let evidence = match gather(&options.settings, virtual_cluster, host).await {
         Err(engine::Error::Api(error)) => return Err(error),
         Err(error) => {
             return Ok(warning(error.to_string(), "run the doctor again once the virtual cluster has started"));
         }
-        Ok(survey) => survey,
+        Ok(evidence) => evidence,
     };
-    Ok(match survey.judge(&options.settings, &options.consent) {
+    Ok(match evidence.judge(&options.settings, &options.consent) {
         Ok(pairing::Verdict::First) => ok("none on record yet"),
         Ok(pairing::Verdict::Same) => ok("matches the host's record"),
         Ok(pairing::Verdict::Restored) => ok("accepted by --restored-cluster"),

@@ -12,7 +12,7 @@ use translate::{Key, Object, Settings, marks};
 
 use super::connect;
 use crate::error::Error;
-use crate::survey::list_ours;
+use crate::evidence::list_ours;
 
 /// Every pod of the virtual cluster and every host pod made for it, in order of virtual name.
 pub async fn pods(

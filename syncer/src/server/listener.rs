@@ -1,6 +1,7 @@
 //! What the two listeners share: bounded accepting, HTTP limits and plain replies.
 
 use std::fmt::Display;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +24,11 @@ const MAX_HEADER_BYTES: usize = 80 * 1024;
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub type Response = http::Response<UnsyncBoxBody<Bytes, BoxError>>;
+
+/// The wildcard addresses, to be tried in turn. IPv6's takes IPv4 too, where the machine has IPv6 at all.
+pub fn any_address(port: u16) -> [SocketAddr; 2] {
+    [(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()]
+}
 
 /// The next connection for which there is a slot. Others are closed at once.
 pub async fn accept(

@@ -138,7 +138,7 @@ fn protocol_headers(headers: &HeaderMap) -> HeaderMap {
 
 /// The host's error, in virtual names.
 fn denial(settings: &Settings, pod: &Object, host: &Object, error: &cluster::Error) -> Denial {
-    let text = pod::glossary(settings, pod, Some(&host.metadata)).translate(error.message());
+    let text = pod::name_map(settings, pod, Some(&host.metadata)).translate(error.message());
     match error.code().and_then(|code| StatusCode::from_u16(code).ok()) {
         // It is the syncer that was turned away, not the caller.
         Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {

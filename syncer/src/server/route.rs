@@ -26,9 +26,7 @@ impl Route {
             ["exec", namespace, pod, container] => ("exec", namespace, pod, Some(container)),
             ["attach", namespace, pod, container] => ("attach", namespace, pod, Some(container)),
             ["portForward", namespace, pod] => ("portforward", namespace, pod, None),
-            _ => {
-                return Err(Denial::new(StatusCode::NOT_FOUND, ONLY_STREAMS));
-            }
+            _ => return Err(Denial::new(StatusCode::NOT_FOUND, ONLY_STREAMS)),
         };
         // The names go into URLs.
         let is_name = |name: &str| {

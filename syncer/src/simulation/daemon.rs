@@ -26,6 +26,11 @@ pub fn now() -> Timestamp {
     engine::clock::now()
 }
 
+/// Starts that clock at the same time in every run.
+pub fn reset_clock() {
+    engine::clock::set("2030-01-01T00:00:00Z".parse().unwrap());
+}
+
 /// The flags that say which host objects are this virtual cluster's.
 #[derive(Clone, Copy)]
 pub struct Pairing {

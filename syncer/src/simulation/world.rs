@@ -48,6 +48,7 @@ pub struct Clusters {
 impl Clusters {
     /// Two clusters in which nothing has happened yet.
     pub fn new(seed: u64, ignores_delete_preconditions: bool) -> Self {
+        daemon::reset_clock();
         let [virtual_cluster, host] = [0, 1].map(|side| {
             let (seed, now) = (seed.wrapping_mul(2) + side, daemon::now());
             let (cluster_ips, node_ports) = (CLUSTER_IPS, NODE_PORTS);

@@ -8,7 +8,7 @@ fn claim(uid: &str, patch: &Value) -> Object {
 }
 
 fn copy(claim: &Object) -> Result<Object, Refusal> {
-    host_claim(&settings(), &Surroundings { cluster_uid: "c1", ..Surroundings::default() }, claim)
+    host_claim(&settings(), &Inputs { cluster_uid: "c1", ..Inputs::default() }, claim)
 }
 
 /// The bound copy of the claim `u1`, with these annotations.
@@ -75,10 +75,10 @@ fn data_is_deleted_only_on_evidence_and_never_against_its_policy() {
         ("its released volume is to go", &kept(Kept::Retained), &delete, false, "delete"),
         ("available with the policy Delete", &kept(Kept::Retained), &offered, true, "settled"),
     ] {
-        let outcome = match fate("c1", &host(annotations).metadata, volume.as_ref(), saw) {
-            Fate::Settled => "settled",
-            Fate::Keep(reason, _) => reason.as_label(),
-            Fate::Delete(_) => "delete",
+        let outcome = match reclaim("c1", &host(annotations).metadata, volume.as_ref(), saw) {
+            Reclaim::Settled => "settled",
+            Reclaim::Keep(reason, _) => reason.as_label(),
+            Reclaim::Delete(_) => "delete",
         };
         assert_eq!(outcome, wanted, "{case}");
     }
@@ -135,8 +135,8 @@ fn claim_that_is_taken_over_keeps_its_name_volume_and_size() {
     let taker =
         claim("u2", &json!({"metadata": {"name": "other"}, "spec": {"resources": {"requests": {"storage": "1Mi"}}}}));
     let name = HostName::reported(&found.metadata.name);
-    let around = Surroundings { cluster_uid: "c1", name: Some(&name), found: Some(&found), ..Surroundings::default() };
-    let wanted = host_claim(&settings(), &around, &taker).unwrap();
+    let inputs = Inputs { cluster_uid: "c1", name: Some(&name), found: Some(&found), ..Inputs::default() };
+    let wanted = host_claim(&settings(), &inputs, &taker).unwrap();
     let crate::descriptor::Step::Patch(diff) = DESCRIPTOR.plan(&settings(), Some(&wanted), Some(&found)) else {
         panic!()
     };

@@ -85,8 +85,8 @@ pub fn idle_phase(volume: &Object) -> &'static str {
     if claim_uid(volume).is_some() { "Released" } else { "Available" }
 }
 
-/// The deletion of a volume that no claim uses, if it is due. It waits for the fate of its `host` claim, which
-/// depends on it.
+/// The deletion of a volume that no claim uses, if it is due. It waits until its `host` claim is either
+/// kept or deleted, since that decision reads the volume.
 pub fn deletion(volume: &Object, host: Option<&Meta>) -> Option<Deletion> {
     let is_decided = host.is_none_or(|host| host.is_deleting() || Kept::of(host) == Some(Kept::DeletionNotSeen));
     let is_due = volume.spec[POLICY] == "Delete" && claim_uid(volume).is_some() && !volume.metadata.is_deleting();

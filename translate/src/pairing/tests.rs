@@ -1,27 +1,27 @@
 use super::*;
 use crate::testing::{object, settings};
 
-type Edit = fn(&mut Survey);
+type Edit = fn(&mut Evidence);
 
 /// The pairing of `settings()`, with a pod running.
-fn paired() -> Survey {
-    Survey {
+fn paired() -> Evidence {
+    Evidence {
         cluster_uid: "c1".into(),
         virtual_record: Some(VirtualRecord::new(&settings(), "id1")),
         host_record: Some(HostRecord { cluster_uid: "c1".into(), id: Some("id1".into()) }),
         workloads: vec!["pod shop/web".into()],
-        ..Survey::default()
+        ..Evidence::default()
     }
 }
 
-fn edited(edit: Edit) -> Survey {
-    let mut survey = paired();
-    edit(&mut survey);
-    survey
+fn edited(edit: Edit) -> Evidence {
+    let mut evidence = paired();
+    edit(&mut evidence);
+    evidence
 }
 
-fn judge(survey: &Survey) -> Result<Verdict, Mismatch> {
-    survey.judge(&settings(), &Consent::default())
+fn judge(evidence: &Evidence) -> Result<Verdict, Mismatch> {
+    evidence.judge(&settings(), &Consent::default())
 }
 
 fn offered_code(mismatch: &Mismatch) -> Consent {
@@ -42,7 +42,7 @@ fn pairing_from_before_starts_whichever_record_is_left() {
     for (case, edit) in table {
         assert_eq!(judge(&edited(edit)), Ok(Verdict::Same), "{case}");
     }
-    assert_eq!(judge(&Survey::default()), Ok(Verdict::First));
+    assert_eq!(judge(&Evidence::default()), Ok(Verdict::First));
 }
 
 #[test]
@@ -58,34 +58,34 @@ fn each_difference_is_named_and_needs_its_own_code() {
         (|it| (it.virtual_record, it.pods_run_elsewhere) = (None, true), "that podsyncer did not make"),
     ];
     for (edit, wanted) in table {
-        let mut survey = edited(edit);
-        let mismatch = judge(&survey).unwrap_err();
+        let mut evidence = edited(edit);
+        let mismatch = judge(&evidence).unwrap_err();
         assert!(mismatch.difference.contains(wanted), "{mismatch}");
         let restored = Consent { restored_cluster: Some("c1".into()), ..Consent::default() };
-        assert_eq!(survey.judge(&settings(), &restored), Err(mismatch.clone()));
-        assert_eq!(survey.judge(&settings(), &offered_code(&mismatch)), Ok(Verdict::New));
-        assert_ne!(survey.id(Verdict::New).filter(|_| survey.host_record.is_none()), Some("id1"));
+        assert_eq!(evidence.judge(&settings(), &restored), Err(mismatch.clone()));
+        assert_eq!(evidence.judge(&settings(), &offered_code(&mismatch)), Ok(Verdict::New));
+        assert_ne!(evidence.id(Verdict::New).filter(|_| evidence.host_record.is_none()), Some("id1"));
 
         // The code is still in the configuration when the host is changed by mistake.
-        (survey.virtual_record, survey.host_record) = (Some(VirtualRecord::new(&settings(), "id2")), None);
-        assert!(survey.judge(&settings(), &offered_code(&mismatch)).is_err());
+        (evidence.virtual_record, evidence.host_record) = (Some(VirtualRecord::new(&settings(), "id2")), None);
+        assert!(evidence.judge(&settings(), &offered_code(&mismatch)).is_err());
     }
 }
 
 #[test]
 fn no_virtual_record_or_code_gets_another_clusters_host_objects() {
-    let mut survey =
+    let mut evidence =
         edited(|it| (it.cluster_uid, it.virtual_record.as_mut().unwrap().name) = ("c2".into(), "old".into()));
-    let consent = offered_code(&judge(&survey).unwrap_err());
-    assert_eq!(survey.judge(&settings(), &consent), Err(Mismatch::other_cluster("c1", "c2")));
+    let consent = offered_code(&judge(&evidence).unwrap_err());
+    assert_eq!(evidence.judge(&settings(), &consent), Err(Mismatch::other_cluster("c1", "c2")));
 
-    survey.virtual_record = paired().virtual_record;
-    assert_eq!(judge(&survey), Err(Mismatch::other_cluster("c1", "c2")));
+    evidence.virtual_record = paired().virtual_record;
+    assert_eq!(judge(&evidence), Err(Mismatch::other_cluster("c1", "c2")));
     let restored = Consent { restored_cluster: Some("c2".into()), ..Consent::default() };
-    assert_eq!(survey.judge(&settings(), &restored), Ok(Verdict::Restored));
+    assert_eq!(evidence.judge(&settings(), &restored), Ok(Verdict::Restored));
 
-    survey.host_record.as_mut().unwrap().id = Some("another tenant's".into());
-    assert!(survey.judge(&settings(), &restored).unwrap_err().difference.contains("another host"));
+    evidence.host_record.as_mut().unwrap().id = Some("another tenant's".into());
+    assert!(evidence.judge(&settings(), &restored).unwrap_err().difference.contains("another host"));
 }
 
 #[test]
@@ -95,7 +95,7 @@ fn host_is_never_its_own_tenant() {
 
 #[test]
 fn records_are_read_as_they_were_written() {
-    let Survey { virtual_record, host_record, .. } = paired();
+    let Evidence { virtual_record, host_record, .. } = paired();
     assert_eq!(VirtualRecord::read(&object(virtual_record.as_ref().unwrap().object())), virtual_record);
     assert_eq!(Some(HostRecord::read(&object(host_record.as_ref().unwrap().object(&settings())))), host_record);
     let first_release = HostRecord::read(&object(json!({"data": {"virtual-cluster-uid": "c1"}})));

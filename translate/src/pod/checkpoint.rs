@@ -7,7 +7,7 @@ mod machine;
 pub mod saved;
 pub mod stand_in;
 
-pub use self::machine::{LiveRead, Losses, Parent, Step, View, decide};
+pub use self::machine::{LiveRead, Losses, Original, Step, View, decide};
 pub use crate::settings::Limits;
 use crate::{Meta, Refusal};
 

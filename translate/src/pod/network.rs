@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Surroundings, each_container, helper};
+use super::{Inputs, each_container, helper};
 use crate::fields::{Container, DnsConfig, Field, Json, PodSpec};
 use crate::service::links;
 use crate::{Object, Refusal, Settings};
@@ -10,7 +10,7 @@ use crate::{Object, Refusal, Settings};
 /// The most that a resolver uses, and that the host accepts.
 const MAX_NAMESERVERS: usize = 3;
 
-pub fn translate(settings: &Settings, around: &Surroundings, pod: &Object, spec: &mut Value) -> Result<(), Refusal> {
+pub fn translate(settings: &Settings, inputs: &Inputs, pod: &Object, spec: &mut Value) -> Result<(), Refusal> {
     spec[PodSpec::hostname] = hostname(pod).into();
     // The host would complete the name with its own namespace.
     spec.remove(PodSpec::subdomain);
@@ -20,8 +20,8 @@ pub fn translate(settings: &Settings, around: &Surroundings, pod: &Object, spec:
     each_container(spec, |container| add_links(settings, pod, container));
     // By name, because the virtual API server's certificate has the usual names but not our address.
     let names = [links::API_HOST.to_owned(), format!("{}.{}", links::API_HOST, settings.cluster_domain)];
-    spec[PodSpec::hostAliases].list().push(json!({"ip": around.api_address, "hostnames": names}));
-    dns(settings, around, pod, spec);
+    spec[PodSpec::hostAliases].list().push(json!({"ip": inputs.api_address, "hostnames": names}));
+    dns(settings, inputs, pod, spec);
 
     if let Some((full, image)) = full_name(settings, pod).zip(settings.helper_image.as_deref()) {
         let arguments = ["hosts", &hostname(pod), &full, "/etc/hosts", &format!("{}/hosts", helper::DIRECTORY)];
@@ -67,7 +67,7 @@ fn full_name(settings: &Settings, pod: &Object) -> Option<String> {
 }
 
 /// Spells out what a kubelet would derive from the DNS policy, for the virtual cluster's DNS.
-fn dns(settings: &Settings, around: &Surroundings, pod: &Object, spec: &mut Value) {
+fn dns(settings: &Settings, inputs: &Inputs, pod: &Object, spec: &mut Value) {
     match spec[PodSpec::dnsPolicy].text() {
         "Default" | "None" => return,
         "" | "ClusterFirst" if spec[PodSpec::hostNetwork] == true => return spec.set(PodSpec::dnsPolicy, "Default"),
@@ -78,7 +78,7 @@ fn dns(settings: &Settings, around: &Surroundings, pod: &Object, spec: &mut Valu
         let more: Vec<Value> = own[field].elements().filter(|item| !first.contains(item)).cloned().collect();
         [first, more].concat()
     };
-    let mut nameservers = then_own(vec![around.dns_address.into()], DnsConfig::nameservers);
+    let mut nameservers = then_own(vec![inputs.dns_address.into()], DnsConfig::nameservers);
     nameservers.truncate(MAX_NAMESERVERS);
     let searches = [format!("{}.svc.{domain}", pod.metadata.namespace), format!("svc.{domain}"), domain.clone()];
     let ndots = own[DnsConfig::options].named("ndots").is_none().then(|| json!({"name": "ndots", "value": "5"}));

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::backup::progress::extra_grace;
 use super::checkpoint::stand_in::StandIn;
 use super::status::{self, StatusPatch};
-use super::{Memory, Task, ephemeral, is_finished, token, update};
+use super::{Observed, Task, ephemeral, is_finished, token, update};
 use crate::diff::Diff;
 use crate::fields::{Json, PodSpec, PodStatus};
 use crate::node::NodeOwner;
@@ -30,7 +30,7 @@ pub struct View<'a> {
     /// The host pod is not scheduled yet, and names a claim that is being deleted or is no longer the pod's.
     pub has_stale_claim: bool,
     /// What earlier reconciles saw.
-    pub memory: &'a Memory,
+    pub observed: &'a Observed,
     /// Both pods were just read from their servers, the virtual one first.
     pub live: bool,
     /// The virtual pod was written after this process became the leader, so it shows every earlier leader's writes.
@@ -98,7 +98,7 @@ pub fn plan(view: &View) -> Vec<Step> {
 fn due(view: &View) -> Vec<Step> {
     let uid = view.pod.map(|pod| pod.metadata.uid.as_str());
     let host = view.host.filter(|host| marks::is_ours(view.settings, &host.metadata, uid));
-    // `checkpoint::decide` handles a stand-in. If it won't be adopted, its parent counts as having no copy.
+    // `checkpoint::decide` handles a stand-in. If it won't be adopted, its original counts as having no copy.
     let stand_in = host.and_then(|host| StandIn::of(&host.metadata));
     let is_handing_over = stand_in.as_ref().is_some_and(|mark| mark.hand_over.is_some());
     match (view.pod, host) {
@@ -133,12 +133,12 @@ pub fn is_placed(pod: &Object) -> bool {
 
 /// A host pod whose original is gone.
 fn orphan(view: &View, host: &Object) -> Vec<Step> {
-    let (meta, memory) = (&host.metadata, view.memory);
+    let (meta, observed) = (&host.metadata, view.observed);
     // A virtual pod vanishes before its copy only if it was force-deleted, and then the copy is force-deleted too.
-    // A stand-in's parent is the exception: it was ended by us.
-    let is_deleted = memory.deleted_uid.is_some() && memory.deleted_uid.as_deref() == meta.annotation(marks::UID);
+    // A stand-in's original is the exception: it was ended by us.
+    let is_deleted = observed.deleted_uid.is_some() && observed.deleted_uid.as_deref() == meta.annotation(marks::UID);
     let forced = is_deleted && StandIn::of(meta).is_none();
-    let due = memory.orphaned_since.unwrap_or(view.now) + SignedDuration::from_secs(descriptor::ORPHAN_GRACE_SECONDS);
+    let due = observed.orphaned_since.unwrap_or(view.now) + SignedDuration::from_secs(descriptor::ORPHAN_GRACE_SECONDS);
     // A last backup still gets its grace period. Only after that is the copy deleted with none.
     let deadline = meta.deletion_deadline();
     let grace = if deadline.is_some_and(|deadline| deadline <= view.now) { 0 } else { extra_grace(meta) };
@@ -178,11 +178,11 @@ fn without_copy(view: &View, pod: &Object, predecessor: Option<&Object>) -> Vec<
         });
     }
     // A stale cache may hide that the tenant saw this pod start.
-    if !view.live && (view.memory.had_host || !view.recent) {
+    if !view.live && (view.observed.had_host || !view.recent) {
         return vec![Step::Confirm];
     }
     let taken = Refusal::new(Refusal::NAME_TAKEN, "another object has this pod's name on the host");
-    let refusal = view.host.map(|_| &taken).or(view.memory.problem(&Task::Create).map(|problem| &problem.refusal));
+    let refusal = view.host.map(|_| &taken).or(view.observed.problem(&Task::Create).map(|problem| &problem.refusal));
     let held = refusal.and_then(|refusal| status::unscheduled(view, pod, refusal)).map(Step::Status);
     // No watch reports when a foreign object leaves.
     let next =
@@ -194,10 +194,11 @@ fn without_copy(view: &View, pod: &Object, predecessor: Option<&Object>) -> Vec<
 /// crash between the two, a lost pod is not taken for a finished one.
 fn end(view: &View, pod: &Object) -> Step {
     let meta = &pod.metadata;
-    let last = view.memory.last_host.as_deref().filter(|last| runs(last, pod) && StandIn::of(&last.metadata).is_none());
+    let last =
+        view.observed.last_host.as_deref().filter(|last| runs(last, pod) && StandIn::of(&last.metadata).is_none());
     if is_finished(pod) {
         Step::DeleteVirtual(Deletion::of(meta, "it is being deleted, and has stopped").within(Some(0)))
-    } else if meta.is_deleting() || last.is_some_and(|last| view.memory.finished_first(last)) {
+    } else if meta.is_deleting() || last.is_some_and(|last| view.observed.finished_first(last)) {
         Step::Status(status::ended(view, pod, last))
     } else {
         let delete = || Step::DeleteVirtual(Deletion::of(meta, "its host pod is gone"));
@@ -214,7 +215,7 @@ fn with_copy(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
         if !host_meta.is_deleting() || grace < host_meta.deletion_grace_period_seconds {
             steps.push(Step::DeleteHost(Deletion::of(host_meta, "its original is being deleted").within(grace)));
         }
-    } else if host_meta.is_deleting() && !is_finished(pod) && !view.memory.finished_first(host) {
+    } else if host_meta.is_deleting() && !is_finished(pod) && !view.observed.finished_first(host) {
         if !is_placed(pod) {
             // The tenant never saw it start, so it is created again once the name is free.
             return steps;
@@ -237,11 +238,11 @@ fn with_copy(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
     let mut up = Vec::new();
     if node.is_empty() || !pod.spec[PodSpec::nodeName].is_blank() {
         up.extend(status::current(view, pod, host, &tasks).map(Step::Status));
-    } else if let Some(until) = view.memory.bound_until.filter(|until| view.now < *until) {
+    } else if let Some(until) = view.observed.bound_until.filter(|until| view.now < *until) {
         up.push(Step::RequeueAt(until));
     } else if !meta.is_deleting() {
         // The host's status waits for the binding, whose change to the pod triggers the next reconcile.
-        let refused = view.memory.problem(&Task::Bind);
+        let refused = view.observed.problem(&Task::Bind);
         up.extend(refused.and_then(|problem| status::unscheduled(view, pod, &problem.refusal)).map(Step::Status));
         let target = json!({"kind": "Node", "name": node});
         up.push(Step::Bind(json!({"metadata": {"name": meta.name, "uid": meta.uid}, "target": target})));
@@ -256,14 +257,14 @@ fn with_copy(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
 
 /// The steps that bring the host pod up to date.
 fn host_updates(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
-    let problem = |container: &Value| view.memory.problem(&Task::Debug(container.name().to_owned()));
+    let problem = |container: &Value| view.observed.problem(&Task::Debug(container.name().to_owned()));
     let missing = ephemeral::missing(pod, host).filter(|it| problem(it).is_none_or(|problem| !problem.for_good));
     let mut steps: Vec<Step> = missing.cloned().map(Step::Debug).collect();
 
     let mut renewal = None;
     if !is_finished(host) && token::is_needed(pod) {
         let due = view.token.and_then(|secret| token::renewal(secret, &host.metadata));
-        renewal = due.filter(|due| view.now < *due && !view.memory.tokens_edited);
+        renewal = due.filter(|due| view.now < *due && !view.observed.tokens_edited);
         if renewal.is_none() && (view.token.is_some() || !pod.metadata.is_deleting()) {
             steps.push(Step::IssueTokens);
         }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::Surroundings;
+use super::Inputs;
 use crate::fields::{Json, NodeTerm, Path, PodSpec, PodTerm, Requirement, each_mut};
 use crate::selector::{self, in_namespaces, requirement};
 use crate::{Meta, Settings, Strings, digest, marks};
@@ -19,10 +19,10 @@ const REQUIRED_NODES: Path = Path(&["affinity", "nodeAffinity", REQUIRED, "nodeS
 const PREFERRED_NODES: Path = Path(&["affinity", "nodeAffinity", PREFERRED]);
 const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 
-pub(super) fn translate(settings: &Settings, around: &Surroundings, pod: &Meta, spec: &mut Value) {
+pub(super) fn translate(settings: &Settings, inputs: &Inputs, pod: &Meta, spec: &mut Value) {
     for path in POD_TERMS {
         each_mut(spec, path, &mut |term| {
-            let namespaces = namespaces(around, pod, term);
+            let namespaces = namespaces(inputs, pod, term);
             scope(settings, pod, term, namespaces);
         });
     }
@@ -50,7 +50,7 @@ fn namespace_label(key: &str) -> String {
 }
 
 /// Takes a term's choice of namespaces out of it, as conditions on pod labels.
-fn namespaces(around: &Surroundings, pod: &Meta, term: &mut Value) -> Vec<Value> {
+fn namespaces(inputs: &Inputs, pod: &Meta, term: &mut Value) -> Vec<Value> {
     let (listed, selected) = (term.remove(PodTerm::namespaces), term.remove(PodTerm::namespaceSelector));
     let mut names: Vec<String> = listed.elements().map(|name| name.text().to_owned()).collect();
     if selected.is_null() {
@@ -64,7 +64,7 @@ fn namespaces(around: &Surroundings, pod: &Meta, term: &mut Value) -> Vec<Value>
         return conditions;
     }
     // One selector can't say "listed or selected", so the selected ones are those of this moment.
-    names.extend((around.select_namespaces)(&selected));
+    names.extend((inputs.select_namespaces)(&selected));
     vec![in_namespaces(&names)]
 }
 

@@ -46,8 +46,8 @@ pub(super) fn current(view: &View, pod: &Object, host: &Object, pending: &[Task]
 
     let mut tasks = pending.iter().filter(|task| !matches!(task, Task::Debug(_))).peekable();
     let any_pending = tasks.peek().is_some();
-    let refusal = tasks.find_map(|task| view.memory.problem(task)).map(|problem| &problem.refusal);
-    let restore = view.memory.problem(&Task::Restore).filter(|_| progress::is_restoring(host));
+    let refusal = tasks.find_map(|task| view.observed.problem(task)).map(|problem| &problem.refusal);
+    let restore = view.observed.problem(&Task::Restore).filter(|_| progress::is_restoring(host));
     let failure = restore.map(|it| it.refusal.clone()).or_else(|| progress::failure_cause(host));
     let failure = failure.or_else(|| super::helper::failure_cause(pod, host));
     let synced = match refusal.or(failure.as_ref()) {
@@ -58,7 +58,7 @@ pub(super) fn current(view: &View, pod: &Object, host: &Object, pending: &[Task]
     if let Some(synced) = synced {
         wanted[PodStatus::conditions].list().push(synced);
     }
-    StatusPatch::new(view.memory, pod, wanted)
+    StatusPatch::new(view.observed, pod, wanted)
 }
 
 /// The patch that says why a pod is not on the host.
@@ -67,7 +67,7 @@ pub(super) fn unscheduled(view: &View, pod: &Object, refusal: &Refusal) -> Optio
     wanted[PodStatus::reason] = refusal.reason.into();
     wanted[PodStatus::message] = refusal.message.as_str().into();
     put(&mut wanted, condition(pod, "PodScheduled", "False", refusal.reason, &refusal.message, view.now));
-    StatusPatch::new(view.memory, pod, wanted)
+    StatusPatch::new(view.observed, pod, wanted)
 }
 
 /// The patch that marks a lost pod as disrupted, so that a Job's failure policy need not count it.
@@ -78,7 +78,7 @@ pub(super) fn disrupted(view: &View, pod: &Object) -> Option<StatusPatch> {
     let mut wanted = pod.status.clone();
     let message = "the pod was evicted or deleted on the host";
     put(&mut wanted, condition(pod, "DisruptionTarget", "True", "HostPodLost", message, view.now));
-    StatusPatch::new(view.memory, pod, wanted)
+    StatusPatch::new(view.observed, pod, wanted)
 }
 
 /// The patch that gives a pod its terminal phase once the host pod is gone, from that one's `last` state if known.
@@ -120,13 +120,13 @@ fn from_host(view: &View, pod: &Object, host: &Object) -> Value {
         history.carry_forward(pod, &mut status);
     }
 
-    let mut glossary = None;
+    let mut name_map = None;
     each_message(&mut status, &mut |message| {
-        let glossary = glossary.get_or_insert_with(|| super::glossary(view.settings, pod, Some(&host.metadata)));
-        *message = glossary.translate(message);
+        let name_map = name_map.get_or_insert_with(|| super::name_map(view.settings, pod, Some(&host.metadata)));
+        *message = name_map.translate(message);
     });
 
-    containers::add_refused(view.memory, pod, host, &mut status);
+    containers::add_refused(view.observed, pod, host, &mut status);
     for own in pod.status[PodStatus::conditions].elements().filter(|own| stays(own, &host.status)) {
         put(&mut status, own.clone());
     }

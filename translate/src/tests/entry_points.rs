@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::json::Json;
 use crate::pod::checkpoint::{self, saved};
-use crate::pod::{self, Memory, Surroundings, ephemeral, token};
+use crate::pod::{self, Inputs, Observed, ephemeral, token};
 use crate::service::{self, addresses, endpoints, links, parking, webhook};
 use crate::{
     Object, Refusal, Settings, Strings, admission, claim, event, kinds, manifest, node, resources, volume_sync,
@@ -79,7 +79,7 @@ pub fn with_role(role: &str, world: &Value) {
 pub fn pods(world: &Value) {
     let (settings, syncs, labels) = (settings(), [object(&world["volumeSync"])], Strings::new());
     let (pod, host) = (object(&world["pod"]), object(&world["hostPod"]));
-    if let Ok(copy) = pod::host_pod(&settings, &Surroundings { volume_syncs: &syncs, ..Surroundings::EXAMPLE }, &pod) {
+    if let Ok(copy) = pod::host_pod(&settings, &Inputs { volume_syncs: &syncs, ..Inputs::EXAMPLE }, &pod) {
         pod::skew::check(&copy.spec, &host.spec);
     }
     pod::host_overrides(&settings, &labels, &pod, None, &host);
@@ -100,8 +100,8 @@ pub fn pods(world: &Value) {
     let (leaving, evicted) = (deleting(pod.clone()), deleting(host.clone()));
     let mut successor = Object::new(pod.metadata.clone(), pod.spec.clone());
     successor.metadata.uid = "u2".into();
-    let mut memory = Memory::default();
-    memory.refused(pod::Task::Create, Refusal::policy("no"), false);
+    let mut observed = Observed::default();
+    observed.refused(pod::Task::Create, Refusal::policy("no"), false);
     let (pod, host, leaving, evicted) = (Some(&pod), Some(&host), Some(&leaving), Some(&evicted));
     for (pod, host) in [(pod, host), (pod, None), (leaving, None), (leaving, evicted), (Some(&successor), evicted)] {
         pod::plan(&pod::View {
@@ -112,7 +112,7 @@ pub fn pods(world: &Value) {
             namespace_labels: &labels,
             node: node::NodeOwner::Podsyncer,
             has_stale_claim: false,
-            memory: &memory,
+            observed: &observed,
             live: true,
             recent: true,
             now: NOW,
@@ -123,12 +123,12 @@ pub fn pods(world: &Value) {
 /// Saves and restores a checkpoint, and decides on its stand-in.
 fn checkpoints(world: &Value) {
     let (settings, pod, mut host) = (settings(), object(&world["pod"]), object(&world["hostPod"]));
-    let secret = saved::save(&settings, &Surroundings::EXAMPLE, &pod, &host).unwrap_or_default();
+    let secret = saved::save(&settings, &Inputs::EXAMPLE, &pod, &host).unwrap_or_default();
     saved::restore(&settings, &secret, NOW);
     host.metadata.annotate(checkpoint::STAND_IN, "{}");
     checkpoint::decide(&checkpoint::View {
         settings: &settings,
-        parent: checkpoint::Parent::Present(&pod),
+        original: checkpoint::Original::Present(&pod),
         contact: checkpoint::LiveRead::Answered,
         siblings: &[],
         host: Some(&host),
@@ -136,7 +136,7 @@ fn checkpoints(world: &Value) {
         token: None,
         count: 1,
         losses: checkpoint::Losses::default(),
-        memory: &Memory::default(),
+        observed: &Observed::default(),
         now: NOW,
     });
 }
@@ -144,7 +144,7 @@ fn checkpoints(world: &Value) {
 /// The Secret that holds the checkpoint of the valid pod, and the JSON in it.
 pub fn stored_checkpoint() -> (Object, Value) {
     let world = world();
-    let secret = saved::save(&settings(), &Surroundings::EXAMPLE, &object(&world["pod"]), &object(&world["hostPod"]));
+    let secret = saved::save(&settings(), &Inputs::EXAMPLE, &object(&world["pod"]), &object(&world["hostPod"]));
     let secret = secret.unwrap();
     let json = base64::prelude::BASE64_STANDARD.decode(secret.field("data")["checkpoint.json"].text()).unwrap();
     (secret, serde_json::from_slice(&json).unwrap())
@@ -162,12 +162,12 @@ pub fn claims(world: &Value) {
     let kept = [claim::KeptClaim { host: host.clone(), volume: Some(volume.clone()) }];
     for (names_our_volume, found) in [(false, None), (true, Some(&host))] {
         claim::place(&settings, "v1", &claim, &kept, names_our_volume);
-        let around = claim::Surroundings { found, volume: Some(&volume), ..claim::Surroundings::default() };
-        claim::host_claim(&settings, &around, &claim);
+        let inputs = claim::Inputs { found, volume: Some(&volume), ..claim::Inputs::default() };
+        claim::host_claim(&settings, &inputs, &claim);
     }
     claim::check_volume(&claim, &host.metadata, true);
     claim::status_patch(&settings, &claim, &host);
-    claim::fate("v1", &host.metadata, Some(&volume), true);
+    claim::reclaim("v1", &host.metadata, Some(&volume), true);
     claim::volume::wanted(&settings, &claim, &host);
     claim::volume::inherit_policy(&mut volume.clone(), &volume);
     claim::volume::deletion(&volume, Some(&host.metadata));

@@ -92,10 +92,10 @@ fn objects_that_we_author_have_only_fields_of_the_schema() {
     let [pod, sync, claim, host_claim] =
         ["pod", "volumeSync", "claim", "hostClaim"].map(|it| testing::object(world[it].clone()));
     let (meta, now) = (&pod.metadata, jiff::Timestamp::UNIX_EPOCH);
-    let around = pod::Surroundings { volume_syncs: &[sync], ..pod::Surroundings::EXAMPLE };
+    let inputs = pod::Inputs { volume_syncs: &[sync], ..pod::Inputs::EXAMPLE };
     let endpoint = node::Endpoint { address: "192.0.2.1".into(), port: 10250 };
     for (kind, authored) in [
-        ("Pod", json!(pod::host_pod(&settings, &around, &pod).unwrap())),
+        ("Pod", json!(pod::host_pod(&settings, &inputs, &pod).unwrap())),
         ("ValidatingWebhook", admission::webhooks("", "")[0].clone()),
         ("MutatingWebhook", service::webhook::webhooks("", "")[0].clone()),
         ("Lease", node::lease(meta, now)),

@@ -3,7 +3,7 @@
 use engine::{Error, Reconcile};
 use model::Side;
 use tracing::warn;
-use translate::claim::{self, Fate, volume};
+use translate::claim::{self, Reclaim, volume};
 use translate::{HostName, Key, Meta, Object};
 
 use super::Claims;
@@ -12,8 +12,8 @@ impl Claims {
     pub(super) async fn settle_leftovers(&self, run: &Reconcile) -> Result<(), Error> {
         let (key, index) = (&run.key, &self.index);
         for Object { metadata: host, .. } in index.filed_under(key) {
-            if self.fate(key, &host, index.originals.get(key).as_ref(), index.volume_of(&host).as_ref())
-                == Fate::Settled
+            if self.reclaim(key, &host, index.originals.get(key).as_ref(), index.volume_of(&host).as_ref())
+                == Reclaim::Settled
             {
                 continue;
             }
@@ -25,13 +25,13 @@ impl Claims {
             };
             self.identity.confirm().await?;
             let name = HostName::reported(&host.name);
-            match self.fate(key, &host, original.as_ref(), volume.as_ref()) {
-                Fate::Settled => continue,
-                Fate::Keep(reason, patch) => {
+            match self.reclaim(key, &host, original.as_ref(), volume.as_ref()) {
+                Reclaim::Settled => continue,
+                Reclaim::Keep(reason, patch) => {
                     index.copies.merge(&name, "", &patch).await?;
                     warn!(claim = %key, host_claim = %name, %reason, "keeping the data of a claim that is gone");
                 }
-                Fate::Delete(deletion) => index.copies.delete(&name, &deletion).await?,
+                Reclaim::Delete(deletion) => index.copies.delete(&name, &deletion).await?,
             }
             run.wrote_to(Side::Host);
         }
@@ -39,10 +39,10 @@ impl Claims {
         Ok(())
     }
 
-    fn fate(&self, key: &Key, host: &Meta, original: Option<&Object>, volume: Option<&Object>) -> Fate {
+    fn reclaim(&self, key: &Key, host: &Meta, original: Option<&Object>, volume: Option<&Object>) -> Reclaim {
         if original.is_some_and(|original| claim::is_copy_of(host, &original.metadata)) {
-            return Fate::Settled;
+            return Reclaim::Settled;
         }
-        claim::fate(self.cluster_uid(), host, volume, self.index.saw_deletion(key, host))
+        claim::reclaim(self.cluster_uid(), host, volume, self.index.saw_deletion(key, host))
     }
 }

@@ -4,7 +4,7 @@ use engine::mirror::Mirror;
 use engine::{Error, Host, Parts, Reconcile};
 use kube::api::ListParams;
 use tracing::info;
-use translate::claim::{self, Placement, Surroundings};
+use translate::claim::{self, Inputs, Placement};
 use translate::{HostName, Object, Refusal, marks, resources};
 
 use super::Claims;
@@ -55,9 +55,8 @@ impl Claims {
             self.index.copy_name(&run.key.sibling(source)).ok_or_else(missing)
         });
         let (cluster_uid, source) = (self.cluster_uid(), source.transpose()?);
-        let around =
-            Surroundings { cluster_uid, name: Some(&name), source: source.as_ref(), ..Surroundings::default() };
-        let wanted = claim::host_claim(settings, &around, original)?;
+        let inputs = Inputs { cluster_uid, name: Some(&name), source: source.as_ref(), ..Inputs::default() };
+        let wanted = claim::host_claim(settings, &inputs, original)?;
         if claim::is_bound(original) {
             let lost = Refusal::new("ClaimLost", "the claim is gone from the host, and is made again without its data");
             self.recorder.warn(resources::CLAIM, meta, &lost);

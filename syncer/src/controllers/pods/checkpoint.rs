@@ -11,7 +11,7 @@ use serde_json::Value;
 use tracing::{info, warn};
 use translate::pod::backup::progress;
 use translate::pod::checkpoint::stand_in::StandIn;
-use translate::pod::checkpoint::{self, LiveRead, Losses, Parent, Step, View, saved};
+use translate::pod::checkpoint::{self, LiveRead, Losses, Original, Step, View, saved};
 use translate::pod::token;
 use translate::resources::POD;
 use translate::{Deletion, HostName, Key, Meta, Object, Refusal, marks};
@@ -122,19 +122,19 @@ impl Pair<'_> {
     fn decide(&self, contact: LiveRead) -> Step {
         let saved = self.saved();
         let token = saved.as_ref().and_then(|saved| self.on_host.secrets.get(&self.token_name(saved)));
-        let parent = match self.pod.as_ref() {
-            Some(pod) => Parent::Present(pod),
-            None if self.is_loaded() => Parent::Absent,
-            None => Parent::Unknown,
+        let original = match self.pod.as_ref() {
+            Some(pod) => Original::Present(pod),
+            None if self.is_loaded() => Original::Absent,
+            None => Original::Unknown,
         };
         let count = self.checkpoints.count();
         let losses = self.checkpoints.stored.lock().get(self.key).copied().unwrap_or_default();
         let (settings, siblings, host, now) = (&*self.settings, &self.siblings(), self.host.as_ref(), clock::now());
         let (saved, token) = (saved.as_ref(), token.as_ref().map(|token| &token.metadata));
-        self.memory(|memory| {
+        self.observed(|observed| {
             checkpoint::decide(&View {
                 settings,
-                parent,
+                original,
                 contact,
                 siblings,
                 host,
@@ -142,7 +142,7 @@ impl Pair<'_> {
                 token,
                 count,
                 losses,
-                memory,
+                observed,
                 now,
             })
         })
@@ -183,7 +183,7 @@ impl Pair<'_> {
         let (mut definitions, applied) =
             (self.deps.volume_syncs.definitions(pod).await?, progress::marks(&host.metadata));
         definitions.retain(|definition| applied.iter().any(|mark| mark.name == definition.metadata.name));
-        let secret = self.in_surroundings(&definitions, |around| saved::save(&self.settings, around, pod, &host)).await;
+        let secret = self.with_inputs(&definitions, |inputs| saved::save(&self.settings, inputs, pod, &host)).await;
         let store = async {
             match (secret, self.saved()) {
                 (Err(Error::Refused(refusal)), outdated) => {
@@ -209,7 +209,7 @@ impl Pair<'_> {
         };
         let _adding = self.checkpoints.adding.lock().await;
         store.await.inspect_err(|error: &Error| {
-            if let Some(refusal) = error.refusal(&translate::pod::glossary(&self.settings, pod, None)) {
+            if let Some(refusal) = error.refusal(&translate::pod::name_map(&self.settings, pod, None)) {
                 self.tell(&checkpoint::refusal(&refusal.message));
             }
         })
@@ -280,13 +280,13 @@ impl Pair<'_> {
         Ok(())
     }
 
-    fn announce(&self, reason: &'static str, fate: &str) {
+    fn announce(&self, reason: &'static str, outcome: &str) {
         let since = self.host.as_ref().and_then(|host| StandIn::of(&host.metadata)).map(|mark| mark.started());
         let lead = format!(
             "the pod was lost while the API server was away, and a stand-in started at {}",
             since.unwrap_or_default()
         );
-        self.tell(&Refusal::new(reason, format!("{lead}; {fate}")));
+        self.tell(&Refusal::new(reason, format!("{lead}; {outcome}")));
     }
 
     fn count(&self, outcome: &str) {

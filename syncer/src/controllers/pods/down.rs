@@ -7,7 +7,7 @@ use engine::cluster::Write;
 use serde_json::Value;
 use tracing::info;
 use translate::diff::Diff;
-use translate::pod::{self, Memory, Surroundings, backup, needs, owners, references, skew, wait};
+use translate::pod::{self, Inputs, Observed, backup, needs, owners, references, skew, wait};
 use translate::resources::{CLAIM, CONFIG_MAP, POD, SECRET, SERVICE};
 use translate::service::{Reserved, links};
 use translate::{Object, Owner, Refusal, Resource, marks, selector};
@@ -51,8 +51,7 @@ impl Pair<'_> {
         }
         let volume_syncs = &self.deps.volume_syncs;
         let definitions = volume_syncs.definitions(pod).await?;
-        let mut wanted =
-            self.in_surroundings(&definitions, |around| pod::host_pod(&self.settings, around, pod)).await?;
+        let mut wanted = self.with_inputs(&definitions, |inputs| pod::host_pod(&self.settings, inputs, pod)).await?;
         self.check_skew(&wanted).await?;
         volume_syncs.check_predecessors(&wanted)?;
         for name in backup::progress::marks(&wanted.metadata).into_iter().filter_map(|mark| mark.generated_password) {
@@ -66,7 +65,7 @@ impl Pair<'_> {
         self.point_at_claims(pod, &mut wanted)?;
         wanted.metadata.owner_references = self.owners();
 
-        self.memory(Memory::creating);
+        self.observed(Observed::creating);
         let reply = self.on_host.pods.create(&self.name, &wanted).await?;
         info!(pod = %self.key, host_pod = %self.name, "created host pod");
         if pod.metadata.annotation(wait::CONTAINERS).is_some() {
@@ -94,10 +93,10 @@ impl Pair<'_> {
     }
 
     /// Runs a translation of the pod, with all that it depends on.
-    pub(super) async fn in_surroundings(
+    pub(super) async fn with_inputs(
         &self,
         volume_syncs: &[Object],
-        translate: impl FnOnce(&Surroundings) -> Result<Object, Refusal>,
+        translate: impl FnOnce(&Inputs) -> Result<Object, Refusal>,
     ) -> Result<Object, Error> {
         let api_address = &reserved_address(&self.deps.services, Reserved::Api).await?;
         let dns_address = &reserved_address(&self.deps.services, Reserved::Dns).await?;
@@ -106,16 +105,17 @@ impl Pair<'_> {
             selected.into_iter().map(|(key, _)| key.name().to_owned()).collect()
         };
         let namespace_labels = &self.namespace_labels;
-        translate(&Surroundings { api_address, dns_address, namespace_labels, select_namespaces, volume_syncs })
-            .map_err(|refusal| {
+        translate(&Inputs { api_address, dns_address, namespace_labels, select_namespaces, volume_syncs }).map_err(
+            |refusal| {
                 // No watch tells when a definition is mended.
                 if refusal.reason == Refusal::VOLUME_SYNC { Error::Blocked(refusal) } else { refusal.into() }
-            })
+            },
+        )
     }
 
     /// Puts what a pod refers to on the host first: a container reads an optional reference only once.
     pub(super) async fn require_references(&self, pod: &Object, needed: Vec<(Resource, &str)>) -> Result<(), Error> {
-        let blocker = |error: Error| error.into_blocker(&pod::glossary(&self.settings, pod, None));
+        let blocker = |error: Error| error.into_blocker(&pod::name_map(&self.settings, pod, None));
         for (kind, name) in needed {
             let key = self.key.sibling(name);
             let outcome = match kind {

@@ -5,7 +5,7 @@ use engine::{Handle, Priority, Queue};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use translate::pod::checkpoint::saved;
-use translate::pod::{self, Memory, token};
+use translate::pod::{self, Observed, token};
 use translate::resources::{POD, SECRET};
 use translate::{HostName, Key, Meta, marks};
 
@@ -29,7 +29,7 @@ impl Pods {
         let [old, new] = change.records().map(|pod| Some(pod?.metadata().controller()?.uid.clone()));
         self.checkpoints.pods_by_controller.replace(&change.name, old, new);
         if change.gone && change.source == Source::Watch {
-            self.remember(&change.name, |memory| memory.pod_deleted(change.new.uid()));
+            self.remember(&change.name, |observed| observed.pod_deleted(change.new.uid()));
         }
         queue.add(&change.name, priority(change));
     }
@@ -54,7 +54,7 @@ impl Pods {
 
     fn host_pod_changed(&self, queue: &Queue<Key>, change: &Change<HostName>) {
         if let Some(key) = change.versions().find_map(|pod| marks::original_key(&self.settings, POD, &pod.metadata())) {
-            self.remember(&key, |memory| note_host_pod(memory, change));
+            self.remember(&key, |observed| note_host_pod(observed, change));
             queue.add(&key, change.priority());
         }
     }
@@ -72,7 +72,7 @@ impl Pods {
                 && change.source != Source::Reply
                 && !change.gone
             {
-                self.remember(&pod, Memory::tokens_edited);
+                self.remember(&pod, Observed::tokens_edited);
             }
             queue.add(&pod, change.priority());
         } else if let Some(pod) = versions.iter().find_map(|secret| saved::pod_key(&self.settings, secret)) {
@@ -96,28 +96,28 @@ fn priority(change: &Change<Key>) -> Priority {
     }
 }
 
-fn note_host_pod(memory: &mut Memory, change: &Change<HostName>) {
+fn note_host_pod(observed: &mut Observed, change: &Change<HostName>) {
     // A watch reports each deletion, so only a list or a reply can put one pod in another's place.
     let is_same = |old: &&Record| change.source == Source::Watch || old.uid() == change.new.uid();
     match change.old.as_deref().filter(is_same) {
-        None if !change.gone => memory.host_appeared(),
+        None if !change.gone => observed.host_appeared(),
         Some(old) if !old.deleting && (change.new.deleting || change.gone) => {
             // Anything but the watch may have skipped the version in which the pod finished.
             let before = old.open();
             if change.source == Source::Watch || pod::is_finished(&before) == pod::is_finished(&change.new.open()) {
-                memory.host_deletion_began(&before);
+                observed.host_deletion_began(&before);
             }
         }
         _ => {}
     }
     if change.new.deleting {
-        memory.host_deleting(&change.new.metadata());
+        observed.host_deleting(&change.new.metadata());
     }
     if change.gone {
-        memory.host_vanished(change.new.open());
+        observed.host_vanished(change.new.open());
     }
     if change.source != Source::Load {
-        memory.host_changed();
+        observed.host_changed();
     }
 }
 

@@ -11,7 +11,7 @@ use serde_json::Value;
 use translate::diff::Diff;
 use translate::fields::{Binding, Json, PodSpec};
 use translate::node::NodeOwner;
-use translate::pod::{self, Memory, StatusPatch, Step, Task, View, token};
+use translate::pod::{self, Observed, StatusPatch, Step, Task, View, token};
 use translate::resources::POD;
 use translate::{HostName, Key, Object, Refusal, Strings};
 
@@ -82,7 +82,7 @@ impl<'a> Pair<'a> {
             steps = self.plan().await?;
         }
 
-        self.memory(|memory| memory.keep_problems(&steps));
+        self.observed(|observed| observed.keep_problems(&steps));
         let is_running = self.host.as_ref().is_some_and(|host| !host.metadata.is_deleting());
         self.deps.usage.set_orphan(self.key, self.pod.is_none() && is_running && !steps.is_empty() && !self.live);
         for step in steps {
@@ -94,7 +94,7 @@ impl<'a> Pair<'a> {
         Ok(())
     }
 
-    pub fn memory<T>(&self, edit: impl FnOnce(&mut Memory) -> T) -> T {
+    pub fn observed<T>(&self, edit: impl FnOnce(&mut Observed) -> T) -> T {
         self.remember(self.key, edit)
     }
 
@@ -108,8 +108,8 @@ impl<'a> Pair<'a> {
             secret.as_ref(),
             pod.and_then(|pod| pod.metadata.version()) > Some(self.leading_since.load(Ordering::Relaxed)),
         );
-        Ok(self.memory(|memory| {
-            memory.observe(pod, host, now);
+        Ok(self.observed(|observed| {
+            observed.observe(pod, host, now);
             pod::plan(&View {
                 settings,
                 pod,
@@ -118,7 +118,7 @@ impl<'a> Pair<'a> {
                 namespace_labels,
                 node,
                 has_stale_claim,
-                memory,
+                observed,
                 live,
                 recent,
                 now,
@@ -139,7 +139,7 @@ impl<'a> Pair<'a> {
         };
         match result {
             Ok(()) => {
-                task.inspect(|task| self.memory(|memory| memory.succeeded(task)));
+                task.inspect(|task| self.observed(|observed| observed.succeeded(task)));
                 self.run.requeue_after(Duration::ZERO);
             }
             Err(error) => {
@@ -213,7 +213,7 @@ impl<'a> Pair<'a> {
             (Written::Host(..), None) => self.run.wrote_to(Side::Host),
             (Written::Status(patch, reply), _) => {
                 self.run.wrote_to(Side::Virtual);
-                self.memory(|memory| patch.written(memory, &reply));
+                self.observed(|observed| patch.written(observed, &reply));
             }
             (Written::Other(side), _) => self.run.wrote_to(side),
         }
@@ -234,17 +234,17 @@ impl<'a> Pair<'a> {
         }
         let pods = &self.in_virtual.pods;
         pods.cluster.write(&pods.path(self.key, "binding"), Write::create(binding)).await?;
-        self.memory(|memory| memory.bound(clock::now()));
+        self.observed(|observed| observed.bound(clock::now()));
         Ok(())
     }
 
     /// Remembers what the tenant should be told of a failed task. Returns whether that is news.
     fn note_refusal(&self, task: Task, error: &Error) -> bool {
         let Some(pod) = self.pod.as_ref() else { return false };
-        let glossary = pod::glossary(&self.settings, pod, self.host.as_ref().map(|host| &host.metadata));
-        let Some(refusal) = error.refusal(&glossary) else { return false };
+        let name_map = pod::name_map(&self.settings, pod, self.host.as_ref().map(|host| &host.metadata));
+        let Some(refusal) = error.refusal(&name_map) else { return false };
         let is_debug = matches!(task, Task::Debug(_));
-        let is_news = self.memory(|memory| memory.refused(task, refusal, error.is_final()));
+        let is_news = self.observed(|observed| observed.refused(task, refusal, error.is_final()));
         if is_debug && is_news {
             let outcome = if error.is_final() { "refused" } else { "delayed" };
             self.metrics.ephemeral_containers.with_label_values(&[outcome]).inc();

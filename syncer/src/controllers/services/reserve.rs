@@ -6,7 +6,7 @@ use engine::{Error, Handle, Reconcile};
 use serde_json::Value;
 use tracing::debug;
 use translate::fields::{Json, ServiceSpec};
-use translate::message::Glossary;
+use translate::message::NameMap;
 use translate::service::{Reserved, addresses, webhook};
 use translate::{Object, Refusal, marks, resources};
 
@@ -32,8 +32,8 @@ pub async fn reserve(services: &Handle<Services>, request: &Value) -> Result<Opt
         let (run, _guard) = services.lock(&key).await;
         services.reservation(&run, &service).await.or_else(|error| {
             debug!(%error, "could not reserve an address");
-            let glossary = Glossary::new(&services.settings, resources::SERVICE, &service.metadata, None);
-            error.refusal(&glossary).map_or(Ok(None), Err)
+            let name_map = NameMap::new(&services.settings, resources::SERVICE, &service.metadata, None);
+            error.refusal(&name_map).map_or(Ok(None), Err)
         })?
     };
     Ok(reserved

@@ -1,6 +1,5 @@
 //! Has the virtual API server call the kubelet endpoint, as it does for `kubectl logs`.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
 use engine::cluster::{Cluster, Error};
@@ -11,7 +10,7 @@ use translate::{Deletion, Object, resources};
 
 use super::{Checked, failure, ok, warning};
 use crate::options::Options;
-use crate::server::ONLY_STREAMS;
+use crate::server::{ONLY_STREAMS, any_address};
 
 pub async fn check(options: &Options, virtual_cluster: &Arc<Cluster>) -> Checked {
     let endpoint = &options.endpoint;
@@ -35,10 +34,7 @@ pub async fn check(options: &Options, virtual_cluster: &Arc<Cluster>) -> Checked
 async fn call(options: &Options, virtual_cluster: &Cluster, path: &str) -> Checked {
     let (port, place) = (options.endpoint.port, format!("{} port {}", options.endpoint.address, options.endpoint.port));
     // If the port is free, no syncer runs here yet, and the call's arrival is all that can be shown.
-    let listener = match TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).await {
-        Ok(listener) => Ok(listener),
-        Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await,
-    };
+    let listener = TcpListener::bind(&any_address(port)[..]).await;
     let arrival = async { listener.as_ref().ok()?.accept().await.ok() };
     let answer = tokio::select! {
         Some(_) = arrival => return Ok(ok(format!("the virtual API server reaches {place}; podsyncer does not run there yet"))),

@@ -1,6 +1,6 @@
 use super::*;
-use crate::pod::Surroundings;
-use crate::pod::{Memory, Step, View, host_pod, needs, plan, skew};
+use crate::pod::Inputs;
+use crate::pod::{Observed, Step, View, host_pod, needs, plan, skew};
 use crate::resources;
 use crate::testing::{merged, object, pod, settings, surroundings};
 
@@ -20,7 +20,7 @@ fn with_volume(source: &str, more: &Value) -> Object {
 fn at_level(level: Level, definitions: &[Object], pod: &Object) -> Result<Object, Refusal> {
     let mut settings = Settings { helper_image: Some("helper:1".into()), ..settings() };
     settings.policy.level = level;
-    host_pod(&settings, &Surroundings { volume_syncs: definitions, ..surroundings() }, pod)
+    host_pod(&settings, &Inputs { volume_syncs: definitions, ..surroundings() }, pod)
 }
 
 fn translated(spec: &Value, pod: &Object) -> Result<Object, Refusal> {
@@ -155,8 +155,8 @@ fn every_deletion_leaves_time_for_the_last_backup() {
         )
     };
     let grace = |pod: Option<&Object>, host: &Object, second: i64| {
-        let (mut memory, now) = (Memory::default(), jiff::Timestamp::from_second(second).unwrap());
-        memory.pod_deleted("u1");
+        let (mut observed, now) = (Observed::default(), jiff::Timestamp::from_second(second).unwrap());
+        observed.pod_deleted("u1");
         let (settings, namespace_labels, host) = (&settings(), &crate::Strings::new(), Some(host));
         let view = View {
             settings,
@@ -164,7 +164,7 @@ fn every_deletion_leaves_time_for_the_last_backup() {
             host,
             token: None,
             namespace_labels,
-            memory: &memory,
+            observed: &observed,
             live: true,
             recent: true,
             now,

@@ -7,7 +7,7 @@ use super::stand_in::{self, HandOver, StandIn};
 use super::{is_wanted, refusal, saved};
 use crate::fields::{Json, PodSpec, PodStatus};
 use crate::pod::plan::runs;
-use crate::pod::{Memory, is_finished, is_stopping, token};
+use crate::pod::{Observed, is_finished, is_stopping, token};
 use crate::{Deletion, Meta, Object, Refusal, Settings, marks};
 
 /// How often something that no watch reports is polled.
@@ -19,7 +19,7 @@ const BACKOFF_RESET: SignedDuration = SignedDuration::from_mins(10);
 
 /// The virtual pod of this name, as last seen.
 #[derive(Clone, Copy)]
-pub enum Parent<'a> {
+pub enum Original<'a> {
     /// The virtual API server has not answered since the syncer started.
     Unknown,
     /// There is none.
@@ -28,7 +28,7 @@ pub enum Parent<'a> {
     Present(&'a Object),
 }
 
-/// How a live read of the parent went in this reconcile.
+/// How a live read of the original went in this reconcile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LiveRead {
     /// None was tried.
@@ -66,10 +66,10 @@ pub struct View<'a> {
     /// The operator's settings.
     pub settings: &'a Settings,
     /// The virtual pod.
-    pub parent: Parent<'a>,
+    pub original: Original<'a>,
     /// Whether that is fresh.
     pub contact: LiveRead,
-    /// The other pods of the controller that the parent has, or had.
+    /// The other pods of the controller that the original has, or had.
     pub siblings: &'a [Object],
     /// Our pod of this name on the host.
     pub host: Option<&'a Object>,
@@ -82,7 +82,7 @@ pub struct View<'a> {
     /// This one's stand-ins so far.
     pub losses: Losses,
     /// What earlier reconciles saw.
-    pub memory: &'a Memory,
+    pub observed: &'a Observed,
     /// The time.
     pub now: Timestamp,
 }
@@ -94,7 +94,7 @@ pub enum Step {
     Settled,
     /// Decide again at this time.
     RequeueAt(Timestamp),
-    /// Read the parent live and decide again.
+    /// Read the original live and decide again.
     Confirm,
     /// Tell the tenant why there is no checkpoint, and decide again in a while.
     Refuse(Refusal),
@@ -106,9 +106,9 @@ pub enum Step {
     Discard,
     /// Create a stand-in from the checkpoint.
     Start,
-    /// Patch the stand-in into its parent's host pod.
+    /// Patch the stand-in into its original's host pod.
     Adopt(Value),
-    /// Patch the stand-in to say that it serves only until its parent is replaced.
+    /// Patch the stand-in to say that it serves only until its original is replaced.
     HandOver(Value),
     /// Delete the stand-in, or a stopped pod that holds its name.
     DeleteHost(Deletion),
@@ -123,10 +123,10 @@ pub fn decide(view: &View) -> Step {
 
 impl<'a> View<'a> {
     fn pod(&self) -> Option<&'a Object> {
-        if let Parent::Present(pod) = self.parent { Some(pod) } else { None }
+        if let Original::Present(pod) = self.original { Some(pod) } else { None }
     }
 
-    /// A step that only a fresh answer about the parent justifies.
+    /// A step that only a fresh answer about the original justifies.
     fn confirmed(&self, step: impl FnOnce() -> Step) -> Step {
         match self.contact {
             LiveRead::Untried => Step::Confirm,
@@ -146,9 +146,13 @@ fn maintenance(view: &View, saved: &Meta) -> Option<Step> {
     }
 
     // A pod that always restarts has no end to run to. If it has stopped, its kubelet evicted or rejected it.
-    let last = host.or(view.memory.last_host.as_deref().filter(is_its));
+    let last = host.or(view.observed.last_host.as_deref().filter(is_its));
     let ran_to_its_end = last.filter(|last| last.spec[PodSpec::restartPolicy] != "Always").is_some_and(|last| {
-        if host.is_none() || last.metadata.is_deleting() { view.memory.finished_first(last) } else { is_finished(last) }
+        if host.is_none() || last.metadata.is_deleting() {
+            view.observed.finished_first(last)
+        } else {
+            is_finished(last)
+        }
     });
     let is_handing_over = host.and_then(|host| StandIn::of(&host.metadata)?.hand_over).is_some();
     let is_unwanted = view.count > view.settings.checkpoints.count
@@ -156,7 +160,7 @@ fn maintenance(view: &View, saved: &Meta) -> Option<Step> {
     if ran_to_its_end || is_handing_over || is_unwanted {
         return Some(Step::Discard);
     }
-    if pod.is_none() && !matches!(view.parent, Parent::Unknown) {
+    if pod.is_none() && !matches!(view.original, Original::Unknown) {
         return Some(view.confirmed(|| Step::Discard));
     }
     let stopped = host.filter(|host| is_finished(host) && !host.metadata.is_deleting());
@@ -202,7 +206,7 @@ fn decide_stand_in(view: &View, host: &Object, mut mark: StandIn) -> Step {
         return if is_due { view.confirmed(delete) } else { again };
     }
     view.confirmed(|| {
-        // Without its parent it is an orphan like any other: the pod's plan counts down, and asks once more.
+        // Without its original it is an orphan like any other: the pod's plan counts down, and asks once more.
         let Some(pod) = pod else { return Step::Settled };
         let controller = pod.metadata.controller();
         let node = &host.spec[PodSpec::nodeName];

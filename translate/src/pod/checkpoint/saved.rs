@@ -8,7 +8,7 @@ use serde_json::{Map, json};
 
 use super::{accepted, refusal, stand_in};
 use crate::fields::{Config, Json, PodSpec, names};
-use crate::pod::{Surroundings, admit, needs, references, scheduling, translate};
+use crate::pod::{Inputs, admit, needs, references, scheduling, translate};
 use crate::{HostName, Key, Meta, Object, Refusal, Settings, digest, marks};
 
 const ROLE: &str = "checkpoint-";
@@ -53,13 +53,13 @@ fn source(settings: &Settings, pod: &Object, host: &Object) -> String {
 }
 
 /// The checkpoint of a pod that runs as `host`, which must be whole and not from a cache.
-pub fn save(settings: &Settings, around: &Surroundings, pod: &Object, host: &Object) -> Result<Object, Refusal> {
+pub fn save(settings: &Settings, inputs: &Inputs, pod: &Object, host: &Object) -> Result<Object, Refusal> {
     let (meta, node, mut unbound) = (&pod.metadata, pod.spec[PodSpec::nodeName].text(), pod.clone());
     unbound.spec.remove(PodSpec::ephemeralContainers);
     if !scheduling::is_pinned(&host.spec, node) {
         unbound.spec.remove(PodSpec::nodeName);
     }
-    let copy = translate(settings, around, &unbound).map_err(|cause| refusal(&cause.message))?;
+    let copy = translate(settings, inputs, &unbound).map_err(|cause| refusal(&cause.message))?;
     let mut copy = accepted::restrict(settings, pod, host, copy);
     needs::record(&mut copy.metadata, references::in_spec(&unbound.spec));
 

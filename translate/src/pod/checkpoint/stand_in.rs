@@ -17,7 +17,7 @@ use crate::{Meta, Object};
 pub struct StandIn {
     /// When it was started, in Unix seconds.
     pub(super) since: i64,
-    /// Set once it is known to be on another node than its parent.
+    /// Set once it is known to be on another node than its original.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hand_over: Option<HandOver>,
 }
@@ -28,7 +28,7 @@ pub struct StandIn {
 pub struct HandOver {
     /// When it goes in any case, in Unix seconds.
     pub(super) until: i64,
-    /// The UID of its parent's controller; empty for none.
+    /// The UID of its original's controller; empty for none.
     pub controller: String,
     /// How many other pods that controller had.
     pub(super) others: usize,
@@ -47,7 +47,7 @@ impl StandIn {
 }
 
 impl HandOver {
-    /// Whether the controller has made up for the parent. `pods` are those that it has now, but for the parent.
+    /// Whether the controller has made up for the original. `pods` are those that it has now, but for the original.
     pub(super) fn is_done(&self, pods: &[Object]) -> bool {
         // All of them, since several stand-ins may be waiting on the same controller.
         live(pods).count() > self.others && live(pods).all(|pod| pod.status.is_true("Ready"))

@@ -18,15 +18,15 @@ fn brief(step: &Step) -> String {
     }
 }
 
-fn steps(pod: Option<&Object>, host: Option<&Object>, memory: &mut Memory, live: bool, second: i64) -> String {
-    memory.observe(pod, host, at(second));
-    edited_steps(pod, host, memory, live, second, |_| {})
+fn steps(pod: Option<&Object>, host: Option<&Object>, observed: &mut Observed, live: bool, second: i64) -> String {
+    observed.observe(pod, host, at(second));
+    edited_steps(pod, host, observed, live, second, |_| {})
 }
 
 fn edited_steps(
     pod: Option<&Object>,
     host: Option<&Object>,
-    memory: &Memory,
+    observed: &Observed,
     live: bool,
     second: i64,
     edit: impl Fn(&mut View),
@@ -37,7 +37,7 @@ fn edited_steps(
         host,
         token: None,
         namespace_labels: &crate::Strings::new(),
-        memory,
+        observed,
         live,
         recent: true,
         node: NodeOwner::Podsyncer,
@@ -50,7 +50,7 @@ fn edited_steps(
 
 /// The plan from the cache, and from a live read.
 fn both(pod: Option<&Object>, host: Option<&Object>) -> [String; 2] {
-    [false, true].map(|live| steps(pod, host, &mut Memory::default(), live, 0))
+    [false, true].map(|live| steps(pod, host, &mut Observed::default(), live, 0))
 }
 
 fn phase(phase: &str) -> Value {
@@ -84,10 +84,10 @@ fn pod_without_a_copy_is_created_only_if_it_never_started() {
 
 #[test]
 fn second_create_waits_for_a_live_read() {
-    let (pod, mut memory) = (pod(&json!({})), Memory::default());
-    assert_eq!(steps(Some(&pod), None, &mut memory, false, 0), "create");
-    memory.creating();
-    assert_eq!(steps(Some(&pod), None, &mut memory, false, 0), "confirm");
+    let (pod, mut observed) = (pod(&json!({})), Observed::default());
+    assert_eq!(steps(Some(&pod), None, &mut observed, false, 0), "create");
+    observed.creating();
+    assert_eq!(steps(Some(&pod), None, &mut observed, false, 0), "confirm");
 }
 
 #[test]
@@ -117,36 +117,36 @@ fn pair_moves_by_what_each_side_shows() {
 fn vanished_pod_is_judged_by_its_phase_before_deletion() {
     let running = pod(&phase("Running"));
     for (before, wanted) in [("Succeeded", "status Succeeded"), ("Running", "status")] {
-        let mut memory = Memory::default();
-        memory.host_deletion_began(&host_pod(&running, &phase(before)));
-        memory.host_vanished(deleting(&host_pod(&running, &phase("Succeeded")), 0));
-        assert_eq!(steps(Some(&running), None, &mut memory, true, 0), wanted);
+        let mut observed = Observed::default();
+        observed.host_deletion_began(&host_pod(&running, &phase(before)));
+        observed.host_vanished(deleting(&host_pod(&running, &phase("Succeeded")), 0));
+        assert_eq!(steps(Some(&running), None, &mut observed, true, 0), wanted);
     }
 }
 
 #[test]
 fn eviction_that_began_before_a_restart_is_not_taken_for_a_finish() {
-    let (running, mut memory) = (pod(&phase("Running")), Memory::default());
+    let (running, mut observed) = (pod(&phase("Running")), Observed::default());
     let host = host_pod(&running, &phase("Succeeded"));
-    memory.host_deleting(&deleting(&host, 30).metadata);
+    observed.host_deleting(&deleting(&host, 30).metadata);
     // The kubelet's own delete comes before ours has succeeded.
-    assert_eq!(steps(Some(&running), Some(&deleting(&host, 0)), &mut memory, true, 0), "delete virtual u1 1");
+    assert_eq!(steps(Some(&running), Some(&deleting(&host, 0)), &mut observed, true, 0), "delete virtual u1 1");
 }
 
 #[test]
 fn orphan_goes_after_a_grace_period_and_a_live_read() {
-    let (host, mut memory) = (host_pod(&pod(&json!({})), &json!({})), Memory::default());
-    assert_eq!(steps(None, Some(&host), &mut memory, true, 0), "revisit");
-    assert_eq!(steps(None, Some(&host), &mut memory, false, 10), "confirm");
-    assert_eq!(steps(None, Some(&host), &mut memory, true, 10), "delete host h1 default");
+    let (host, mut observed) = (host_pod(&pod(&json!({})), &json!({})), Observed::default());
+    assert_eq!(steps(None, Some(&host), &mut observed, true, 0), "revisit");
+    assert_eq!(steps(None, Some(&host), &mut observed, false, 10), "confirm");
+    assert_eq!(steps(None, Some(&host), &mut observed, true, 10), "delete host h1 default");
 }
 
 #[test]
 fn forced_deletion_goes_down_at_once_and_frees_the_name_for_a_successor() {
-    let (host, mut memory) = (host_pod(&pod(&json!({})), &json!({})), Memory::default());
+    let (host, mut observed) = (host_pod(&pod(&json!({})), &json!({})), Observed::default());
     let successor = pod(&json!({"metadata": {"uid": "u2"}}));
-    memory.pod_deleted("u1");
-    assert_eq!(steps(Some(&successor), Some(&host), &mut memory, true, 0), "delete host h1 0");
+    observed.pod_deleted("u1");
+    assert_eq!(steps(Some(&successor), Some(&host), &mut observed, true, 0), "delete host h1 0");
 }
 
 #[test]
@@ -175,7 +175,7 @@ fn pod_on_anothers_node_is_never_deleted() {
         (NodeOwner::Nobody, &ended, None, ""),
         (NodeOwner::Nobody, &unstarted, None, "create"),
     ] {
-        assert_eq!(edited_steps(Some(pod), host, &Memory::default(), true, 0, |view| view.node = keeper), wanted);
+        assert_eq!(edited_steps(Some(pod), host, &Observed::default(), true, 0, |view| view.node = keeper), wanted);
     }
 }
 
@@ -183,6 +183,7 @@ fn pod_on_anothers_node_is_never_deleted() {
 fn unscheduled_pod_is_withdrawn_from_a_claim_that_is_leaving() {
     let pod = pod(&json!({}));
     let host = host_pod(&pod, &json!({}));
-    let steps = edited_steps(Some(&pod), Some(&host), &Memory::default(), false, 0, |view| view.has_stale_claim = true);
+    let steps =
+        edited_steps(Some(&pod), Some(&host), &Observed::default(), false, 0, |view| view.has_stale_claim = true);
     assert_eq!(steps, "delete host h1 default");
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::fields::{Condition, Container, ContainerStatus, Field, Json, PodSpec, PodStatus, Resources, State};
-use crate::pod::{Memory, STATUS_LISTS, Task, ephemeral, has_container, images};
+use crate::pod::{Observed, STATUS_LISTS, Task, ephemeral, has_container, images};
 use crate::{Object, Settings};
 
 const EPHEMERAL: Field = PodStatus::ephemeralContainerStatuses;
@@ -61,7 +61,7 @@ pub(super) fn hide_in_condition(pod: &Object, condition: &mut Value) {
 }
 
 /// Adds a status for each ephemeral container that was refused, or lost with an earlier host pod.
-pub(super) fn add_refused(memory: &Memory, pod: &Object, host: &Object, status: &mut Value) {
+pub(super) fn add_refused(observed: &Observed, pod: &Object, host: &Object, status: &mut Value) {
     for container in pod.spec[PodSpec::ephemeralContainers].items() {
         let name = container.name();
         let shown = pod.status[EPHEMERAL].named(name).cloned();
@@ -75,7 +75,7 @@ pub(super) fn add_refused(memory: &Memory, pod: &Object, host: &Object, status: 
                 entry
             })
         } else {
-            let problem = memory.problem(&Task::Debug(name.to_owned()));
+            let problem = observed.problem(&Task::Debug(name.to_owned()));
             problem.map(|problem| ephemeral::refused_status(container, &problem.refusal, problem.for_good)).or(shown)
         };
         if let Some(entry) = entry {

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::fields::{AnyObject, Condition, ContainerStatus, Json, PodStatus, names, same};
-use crate::pod::{Memory, STATUS_LISTS};
+use crate::pod::{Observed, STATUS_LISTS};
 use crate::{Object, Refusal, fingerprint};
 
 // What every supported server stores. An older one silently drops the rest.
@@ -24,16 +24,16 @@ pub struct StatusPatch {
 
 impl StatusPatch {
     /// The patch, unless the pod has this status or as much of it as its server will store.
-    pub(super) fn new(memory: &Memory, pod: &Object, mut wanted: Value) -> Option<Self> {
+    pub(super) fn new(observed: &Observed, pod: &Object, mut wanted: Value) -> Option<Self> {
         let changes = changes(&wanted, &pod.status);
         if changes.is_empty() {
             return None;
         }
         let patch = Self::of(pod, changes, &wanted);
-        let is_futile = match memory.status_written {
+        let is_futile = match observed.status_written {
             Some(written) => written == (patch.wanted, fingerprint(&pod.status)),
             // Nothing has happened since start-up, so a newer field that is missing was dropped before.
-            None if !memory.host_changed => {
+            None if !observed.host_changed => {
                 forget_unstored(&mut wanted, &pod.status);
                 self::changes(&wanted, &pod.status).is_empty()
             }
@@ -56,8 +56,8 @@ impl StatusPatch {
     }
 
     /// Notes the server's reply, so that what it dropped is not sent again.
-    pub fn written(&self, memory: &mut Memory, reply: &Object) {
-        memory.status_written = Some((self.wanted, fingerprint(&reply.status)));
+    pub fn written(&self, observed: &mut Observed, reply: &Object) {
+        observed.status_written = Some((self.wanted, fingerprint(&reply.status)));
     }
 
     /// The refusals that this patch is the first to show `pod`'s tenant. Each deserves an event.

@@ -1,8 +1,8 @@
 use super::*;
-use crate::pod::Memory;
+use crate::pod::Observed;
 use crate::testing::{host_pod, pod, settings};
 
-fn patch(memory: &Memory, pod: &Object, host_status: &Value, pending: &[Task]) -> Option<StatusPatch> {
+fn patch(observed: &Observed, pod: &Object, host_status: &Value, pending: &[Task]) -> Option<StatusPatch> {
     let host = host_pod(pod, &json!({"status": host_status}));
     let now = Timestamp::UNIX_EPOCH;
     let view = View {
@@ -11,7 +11,7 @@ fn patch(memory: &Memory, pod: &Object, host_status: &Value, pending: &[Task]) -
         host: None,
         token: None,
         namespace_labels: &crate::Strings::new(),
-        memory,
+        observed,
         live: false,
         recent: true,
         node: crate::node::NodeOwner::Podsyncer,
@@ -37,7 +37,7 @@ fn what_the_host_added_is_hidden_and_messages_use_virtual_names() {
     });
     let original = pod(&json!({"status": {"qosClass": "BestEffort", "conditions": [{"type": "example.com/own"}]}}));
     assert_eq!(
-        patch(&Memory::default(), &original, &host_status, &[]).unwrap().body,
+        patch(&Observed::default(), &original, &host_status, &[]).unwrap().body,
         json!({"metadata": {"uid": "u1"}, "status": {
             "conditions": [unready("app")],
             "containerStatuses": [{"name": "app", "state": waiting("key")}],
@@ -49,7 +49,7 @@ fn what_the_host_added_is_hidden_and_messages_use_virtual_names() {
 fn binding_alone_needs_no_status_write() {
     let scheduled =
         |time: &str| json!({"conditions": [{"type": "PodScheduled", "status": "True", "lastTransitionTime": time}]});
-    assert_eq!(patch(&Memory::default(), &pod(&json!({"status": scheduled("2")})), &scheduled("1"), &[]), None);
+    assert_eq!(patch(&Observed::default(), &pod(&json!({"status": scheduled("2")})), &scheduled("1"), &[]), None);
 }
 
 #[test]
@@ -58,7 +58,7 @@ fn fields_and_conditions_that_the_host_cleared_are_cleared() {
     let original = pod(&json!({"status": {"reason": "HostRefused", "conditions": conditions}}));
     let host_status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
     assert_eq!(
-        patch(&Memory::default(), &original, &host_status, &[]).unwrap().body["status"],
+        patch(&Observed::default(), &original, &host_status, &[]).unwrap().body["status"],
         json!({"reason": null, "conditions": [
             {"type": "Ready", "status": "True", "reason": null},
             {"type": "PodResizePending", "$patch": "delete"},
@@ -69,25 +69,25 @@ fn fields_and_conditions_that_the_host_cleared_are_cleared() {
 #[test]
 fn field_that_the_server_drops_is_sent_once_and_not_after_a_restart() {
     let (original, host_status) = (pod(&json!({})), json!({"hostIPs": [{"ip": "10.0.0.1"}]}));
-    let mut memory = Memory::default();
-    assert_eq!(patch(&memory, &original, &host_status, &[]), None);
+    let mut observed = Observed::default();
+    assert_eq!(patch(&observed, &original, &host_status, &[]), None);
 
-    memory.host_changed();
-    patch(&memory, &original, &host_status, &[]).unwrap().written(&mut memory, &original);
-    assert_eq!(patch(&memory, &original, &host_status, &[]), None);
-    assert!(patch(&memory, &original, &json!({"hostIPs": [{"ip": "10.0.0.2"}]}), &[]).is_some());
+    observed.host_changed();
+    patch(&observed, &original, &host_status, &[]).unwrap().written(&mut observed, &original);
+    assert_eq!(patch(&observed, &original, &host_status, &[]), None);
+    assert!(patch(&observed, &original, &json!({"hostIPs": [{"ip": "10.0.0.2"}]}), &[]).is_some());
 }
 
 #[test]
 fn refused_change_shows_for_as_long_as_it_is_pending() {
-    let (refusal, mut memory) = (Refusal::new(Refusal::HOST, "no"), Memory::default());
+    let (refusal, mut observed) = (Refusal::new(Refusal::HOST, "no"), Observed::default());
     let mut original = pod(&json!({}));
-    memory.refused(Task::Resize, refusal.clone(), false);
-    let shown = patch(&memory, &original, &json!({}), &[Task::Resize]).unwrap();
+    observed.refused(Task::Resize, refusal.clone(), false);
+    let shown = patch(&observed, &original, &json!({}), &[Task::Resize]).unwrap();
     assert_eq!(shown.new_refusals(&original), [refusal]);
 
     original.status["conditions"] = shown.body["status"]["conditions"].clone();
-    assert_eq!(patch(&Memory::default(), &original, &json!({}), &[Task::Resize]), None);
-    let cleared = patch(&memory, &original, &json!({}), &[]).unwrap();
+    assert_eq!(patch(&Observed::default(), &original, &json!({}), &[Task::Resize]), None);
+    let cleared = patch(&observed, &original, &json!({}), &[]).unwrap();
     assert_eq!(cleared.body["status"]["conditions"], json!([{"type": SYNCED, "$patch": "delete"}]));
 }

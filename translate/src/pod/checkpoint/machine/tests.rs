@@ -22,7 +22,7 @@ struct State {
     token: Option<Meta>,
     count: usize,
     losses: Losses,
-    memory: Memory,
+    observed: Observed,
 }
 
 type Edit = fn(&mut State);
@@ -34,9 +34,9 @@ impl State {
         let (pod, host) = (merged(&created, &running), host_pod(&created, &running));
         let saved =
             Meta { uid: "c1".into(), ..saved::save(&settings(), &surroundings(), &pod, &host).unwrap().metadata };
-        let (siblings, token, losses, memory) = Default::default();
+        let (siblings, token, losses, observed) = Default::default();
         let (pod, host, saved) = (Some(Some(pod)), Some(host), Some(saved));
-        Self { settings: settings(), pod, siblings, host, saved, token, count: 1, losses, memory }
+        Self { settings: settings(), pod, siblings, host, saved, token, count: 1, losses, observed }
     }
 
     fn pod(&mut self, patch: &Value) {
@@ -54,18 +54,30 @@ impl State {
     /// The host pod's deletion begins while it is in one phase, and it vanishes as Succeeded.
     fn lose(&mut self, before: &str) {
         self.host(&phase(before));
-        self.memory.host_deletion_began(self.host.as_ref().unwrap());
+        self.observed.host_deletion_began(self.host.as_ref().unwrap());
         self.host(&phase("Succeeded"));
-        self.memory.host_vanished(self.host.take().unwrap());
+        self.observed.host_vanished(self.host.take().unwrap());
     }
 
     fn decide(&self, contact: LiveRead) -> Step {
-        let parent =
-            self.pod.as_ref().map_or(Parent::Unknown, |pod| pod.as_ref().map_or(Parent::Absent, Parent::Present));
-        let Self { settings, siblings, memory, .. } = self;
+        let original =
+            self.pod.as_ref().map_or(Original::Unknown, |pod| pod.as_ref().map_or(Original::Absent, Original::Present));
+        let Self { settings, siblings, observed, .. } = self;
         let (host, saved, token) = (self.host.as_ref(), self.saved.as_ref(), self.token.as_ref());
         let (count, losses) = (self.count, self.losses);
-        decide(&View { settings, parent, contact, siblings, host, saved, token, count, losses, memory, now: at(NOW) })
+        decide(&View {
+            settings,
+            original,
+            contact,
+            siblings,
+            host,
+            saved,
+            token,
+            count,
+            losses,
+            observed,
+            now: at(NOW),
+        })
     }
 
     /// The step; or if that is to ask, the steps after an answer and after none.
@@ -134,7 +146,7 @@ fn checkpoint_follows_its_pod() {
         |_| {},
         &[
             ("settled", |_| {}, "rest"),
-            ("parent unknown", |it| it.pod = None, "rest"),
+            ("original unknown", |it| it.pod = None, "rest"),
             ("debugged", |it| it.pod(&json!({"spec": {"ephemeralContainers": [{"name": "debug"}]}})), "rest"),
             ("being evicted", |it| it.host(&deleting()), "rest"),
             ("relabelled", |it| it.pod(&json!({"metadata": {"labels": {"a": "b"}}})), "save"),
@@ -161,8 +173,8 @@ fn checkpoint_follows_its_pod() {
                 },
                 "discard",
             ),
-            ("parent gone", |it| it.pod = Some(None), "discard or revisit"),
-            ("parent replaced", |it| it.pod(&json!({"metadata": {"uid": "u2"}})), "discard or revisit"),
+            ("original gone", |it| it.pod = Some(None), "discard or revisit"),
+            ("original replaced", |it| it.pod(&json!({"metadata": {"uid": "u2"}})), "discard or revisit"),
         ],
     );
 }
@@ -199,7 +211,7 @@ fn stand_in_starts_only_for_a_live_pod_that_is_lost_in_an_outage() {
                 },
                 "discard",
             ),
-            ("parent gone", |it| (it.pod, it.host) = (Some(None), None), "discard or revisit"),
+            ("original gone", |it| (it.pod, it.host) = (Some(None), None), "discard or revisit"),
             ("switched off", |it| (it.settings.checkpoints.count, it.host) = (0, None), "discard"),
             (
                 "lost again at once",
@@ -253,14 +265,14 @@ fn stand_in_meets_its_parent() {
             ("about to be scheduled", |it| it.stand_in_on(None, &json!({"since": NOW - 29})), "revisit or revisit"),
             ("unschedulable", |it| it.stand_in_on(None, &json!({"since": NOW - 30})), "retire or revisit"),
             (
-                "parent terminating",
+                "original terminating",
                 |it| {
                     it.saved = None;
                     it.pod(&deleting());
                 },
                 "retire or revisit",
             ),
-            ("parent gone", |it| (it.saved, it.pod) = (None, Some(None)), "rest or revisit"),
+            ("original gone", |it| (it.saved, it.pod) = (None, Some(None)), "rest or revisit"),
             ("being evicted", |it| it.host(&deleting()), "rest"),
         ],
     );
@@ -300,7 +312,7 @@ fn adopted_stand_in_carries_the_pods_history_on() {
     state.stand_in_on(Some("n1"), &json!({}));
     state.host(&json!({"status": {"phase": "Pending", "containerStatuses": statuses(1)}}));
     let plan = |state: &State| {
-        let State { settings, memory, .. } = state;
+        let State { settings, observed, .. } = state;
         let (pod, host, namespace_labels) =
             (state.pod.as_ref().unwrap().as_ref(), state.host.as_ref(), &crate::Strings::new());
         let (token, live, recent, now) = (None, false, true, at(NOW));
@@ -310,7 +322,7 @@ fn adopted_stand_in_carries_the_pods_history_on() {
             host,
             token,
             namespace_labels,
-            memory,
+            observed,
             live,
             recent,
             now,

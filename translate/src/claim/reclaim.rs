@@ -43,7 +43,7 @@ model::display!(Kept, |kept| match kept {
 
 /// What to do with such a claim. Confirm by live reads before acting.
 #[derive(Debug, PartialEq)]
-pub enum Fate {
+pub enum Reclaim {
     /// Nothing: it is on record as kept, or on its way out.
     Settled,
     /// Record that it is kept, by this merge patch.
@@ -53,9 +53,9 @@ pub enum Fate {
 }
 
 /// Decides, given the claim's virtual volume and whether this process saw its original being deleted.
-pub fn fate(cluster_uid: &str, host: &Meta, volume: Option<&Object>, saw_deletion: bool) -> Fate {
+pub fn reclaim(cluster_uid: &str, host: &Meta, volume: Option<&Object>, saw_deletion: bool) -> Reclaim {
     if host.is_deleting() {
-        return Fate::Settled;
+        return Reclaim::Settled;
     }
     let was_retained = Kept::of(host) == Some(Kept::Retained);
     let was_deleted = saw_deletion || host.annotation(DELETED).is_some();
@@ -67,15 +67,18 @@ pub fn fate(cluster_uid: &str, host: &Meta, volume: Option<&Object>, saw_deletio
     } else if !is_of_cluster(host, cluster_uid) {
         Kept::DeletionNotSeen
     } else if was_retained {
-        return Fate::Delete(Deletion::if_unchanged(host, "its released volume was given the reclaim policy Delete"));
+        return Reclaim::Delete(Deletion::if_unchanged(
+            host,
+            "its released volume was given the reclaim policy Delete",
+        ));
     } else if was_deleted {
-        return Fate::Delete(Deletion::if_unchanged(host, "its original was seen to be deleted"));
+        return Reclaim::Delete(Deletion::if_unchanged(host, "its original was seen to be deleted"));
     } else {
         Kept::DeletionNotSeen
     };
     if Kept::of(host) == Some(kept) {
-        return Fate::Settled;
+        return Reclaim::Settled;
     }
     let annotations = json!({KEPT: kept.as_label(), RETAIN: retains.then_some("true")});
-    Fate::Keep(kept, json!({"metadata": {"resourceVersion": host.resource_version, "annotations": annotations}}))
+    Reclaim::Keep(kept, json!({"metadata": {"resourceVersion": host.resource_version, "annotations": annotations}}))
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use engine::cluster::{self, Cluster};
 use engine::{Api, Error, Host, Identity, Parts, Virtual};
 use kube::api::ListParams;
-use translate::pairing::{Copies, HostRecord, Survey, VirtualRecord};
+use translate::pairing::{Copies, Evidence, HostRecord, VirtualRecord};
 use translate::resources::{CLAIM, CONFIG_MAP, LEASE, NAMESPACE, POD, SERVICE};
 use translate::service::Reserved;
 use translate::{HostName, Key, Object, Resource, Settings, claim, marks, pod};
@@ -16,9 +16,13 @@ const EXAMPLES: usize = 2;
 /// How many host pods are looked up in the virtual cluster before it is taken for another.
 const SAMPLE: usize = 50;
 
-/// Surveys both sides. The host's record is written first, so it is read last: another replica that is pairing them
+/// Reads both sides. The host's record is written first, so it is read last: another replica that is pairing them
 /// at this moment then can't make it look missing.
-pub async fn survey(settings: &Settings, virtual_cluster: &Arc<Cluster>, host: &Arc<Cluster>) -> Result<Survey, Error> {
+pub async fn gather(
+    settings: &Settings,
+    virtual_cluster: &Arc<Cluster>,
+    host: &Arc<Cluster>,
+) -> Result<Evidence, Error> {
     let in_virtual = |resource| Api::<Virtual>::new(virtual_cluster, resource, "");
     let config_maps = Api::<Host>::new(host, CONFIG_MAP, &settings.host_namespace);
     let cluster_uid = Identity::read(&in_virtual(NAMESPACE)).await?;
@@ -29,19 +33,19 @@ pub async fn survey(settings: &Settings, virtual_cluster: &Arc<Cluster>, host: &
     let there = config_maps.fetch(&HostName::reported("kube-root-ca.crt")).await?;
     let is_host = here.zip(there).is_some_and(|(here, there)| here.metadata.uid == there.metadata.uid);
 
-    let mut survey = Survey { cluster_uid, is_host, virtual_record, host_record, ..Survey::default() };
-    if survey.host_record.is_none() || survey.virtual_record.is_none() {
+    let mut evidence = Evidence { cluster_uid, is_host, virtual_record, host_record, ..Evidence::default() };
+    if evidence.host_record.is_none() || evidence.virtual_record.is_none() {
         let running = ListParams::default().fields("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed");
         let pods = examples(&in_virtual(POD), running, pod::is_placed).await?;
         let claims = examples(&in_virtual(CLAIM), ListParams::default(), claim::is_bound).await?;
         let by_pods = pod_copies(settings, &in_virtual(POD), host).await?;
-        survey.pods_run_elsewhere = !pods.is_empty() && by_pods != Copies::OfThisCluster;
-        survey.copies = copies(settings, &survey.cluster_uid, host, by_pods).await?;
-        survey
+        evidence.pods_run_elsewhere = !pods.is_empty() && by_pods != Copies::OfThisCluster;
+        evidence.copies = copies(settings, &evidence.cluster_uid, host, by_pods).await?;
+        evidence
             .workloads
             .extend(pods.iter().map(|key| format!("pod {key}")).chain(claims.iter().map(|key| format!("claim {key}"))));
     }
-    Ok(survey)
+    Ok(evidence)
 }
 
 /// Lists what this cluster's syncer made on the host.

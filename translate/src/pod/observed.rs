@@ -40,7 +40,7 @@ pub(super) struct Problem {
 
 /// Observations that the two current objects no longer show.
 #[derive(Debug, Default)]
-pub struct Memory {
+pub struct Observed {
     /// The virtual pod that the fields from here to `problems` are about.
     uid: Box<str>,
     /// A host pod may have existed, so a cached "not started" can't be trusted.
@@ -65,7 +65,7 @@ pub struct Memory {
     pub(super) orphaned_since: Option<Timestamp>,
 }
 
-impl Memory {
+impl Observed {
     /// Notes the state that a plan is about to be made for. A new pod under the name starts afresh.
     pub fn observe(&mut self, pod: Option<&Object>, host: Option<&Object>, now: Timestamp) {
         let uid = pod.map_or("", |pod| &pod.metadata.uid);

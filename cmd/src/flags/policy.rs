@@ -5,7 +5,7 @@ use translate::name;
 use translate::pod::Level;
 use translate::policy::{IpNet, Policy};
 
-use crate::flags::object_name;
+use super::object_name;
 
 #[derive(Args)]
 #[group(id = "policy")]
