@@ -114,3 +114,17 @@ tests:
       exp_annotations:
         summary: "a/sync keeps failing: contested"
         description: This does not pass by itself. podsyncer's page on metrics explains each reason.
+
+- name: a debug container is old after a day
+  interval: 1m
+  input_series:
+  - {series: 'podsyncer_oldest_debug_container_age_seconds{job="sync", namespace="a"}', values: 86300+60x5}
+  - {series: 'podsyncer_oldest_debug_container_age_seconds{job="sync", namespace="b"}', values: 3600+60x5}
+  alert_rule_test:
+  - alertname: PodsyncerOldDebugContainer
+    eval_time: 5m
+    exp_alerts:
+    - exp_labels: {severity: warning, job: sync, namespace: a}
+      exp_annotations:
+        summary: A debug container in a/sync has run for over a day
+        description: It still holds whatever it inherited. podsyncer pods --debugging lists it.

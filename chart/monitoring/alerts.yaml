@@ -82,3 +82,10 @@ groups:
     annotations:
       summary: "{{ $labels.namespace }}/{{ $labels.job }} keeps failing: {{ $labels.reason }}"
       description: This does not pass by itself. podsyncer's page on metrics explains each reason.
+
+  - alert: PodsyncerOldDebugContainer
+    expr: max by (job, namespace) (podsyncer_oldest_debug_container_age_seconds) > 24 * 3600
+    labels: {severity: warning}
+    annotations:
+      summary: A debug container in {{ $labels.namespace }}/{{ $labels.job }} has run for over a day
+      description: It still holds whatever it inherited. podsyncer pods --debugging lists it.

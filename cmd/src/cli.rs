@@ -35,6 +35,7 @@ It takes the flags of `run`, and exits 1 if a check fails.";
 const PODS_EXAMPLES: &str = "Examples:
   podsyncer pods --config podsyncer.yaml
   podsyncer pods --config podsyncer.yaml shop/web
+  podsyncer pods --config podsyncer.yaml --debugging
   podsyncer pods --config podsyncer.yaml web-x-shop-x-demo -o json";
 
 const CLEANUP_EXAMPLES: &str = "Examples:

@@ -1,10 +1,17 @@
 //! Structured logs on standard error.
 
+use std::fmt;
+
 use clap::{Args, ValueEnum};
+use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::field::MakeExt;
 use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::{Writer, debug_fn};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
+
+use crate::output::printable;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Format {
@@ -27,10 +34,17 @@ pub struct Flags {
 
 pub fn init(flags: &Flags) {
     // Libraries stay silent at every level: some of them log request and response bodies.
-    let logs = tracing_subscriber::registry().with(Targets::new().with_target("podsyncer", flags.log_level));
+    let targets = Targets::new().with_target("podsyncer", flags.log_level);
+    let logs = tracing_subscriber::registry().with(targets.with_target(syncer::AUDIT_TARGET, LevelFilter::INFO));
     let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     match flags.log_format {
-        Format::Text => logs.with(layer).init(),
+        Format::Text => logs.with(layer.fmt_fields(debug_fn(write_field).delimited(" "))).init(),
         Format::Json => logs.with(layer.json().flatten_event(true)).init(),
     }
+}
+
+/// An error may quote a tenant's text, in which a line break would begin a forged record.
+fn write_field(out: &mut Writer, field: &Field, value: &dyn fmt::Debug) -> fmt::Result {
+    let value = printable(&format!("{value:?}"));
+    if field.name() == "message" { out.write_str(&value) } else { write!(out, "{field}={value}") }
 }

@@ -25,7 +25,7 @@ fn main() -> ExitCode {
         Command::Run(flags) => run::run(flags, shaping),
         Command::Translate(flags) => preview::run(flags, shaping),
         Command::Doctor(flags) => doctor::run(flags, shaping),
-        Command::Pods(flags) => pods::run(&flags),
+        Command::Pods(flags) => pods::run(&flags, shaping),
         Command::Cleanup(flags) => cleanup::run(&flags),
         Command::Completions { shell } => cli::print_completions(shell),
     });

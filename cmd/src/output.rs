@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 /// Escapes what a terminal would obey. The text may be a tenant's.
 pub fn printable(text: &str) -> String {
-    let is_directional = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let is_layout = |c: char| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars()
-        .map(|c| if c.is_control() || is_directional(c) { c.escape_default().to_string() } else { c.into() })
+        .map(|c| if c.is_control() || is_layout(c) { c.escape_default().to_string() } else { c.into() })
         .collect()
 }
 

@@ -48,6 +48,11 @@ pub struct Flags {
     #[arg(long, env = "PODSYNCER_TLS_KEY_FILE", value_name = "FILE")]
     tls_key_file: Option<PathBuf>,
 
+    /// The CA of the client certificate with which the virtual API server posts audit events to /audit. The audit log
+    /// then takes users' names from those [default: names come from admission requests]
+    #[arg(long, env = "PODSYNCER_AUDIT_CLIENT_CA_FILE", value_name = "FILE")]
+    audit_client_ca_file: Option<PathBuf>,
+
     /// Where pods reach the virtual API server itself: not loopback, nor a cluster IP of the host [default: the server in the virtual kubeconfig]
     #[arg(long, env = "PODSYNCER_API_ENDPOINT", value_name = "HOST:PORT", value_parser = endpoint)]
     api_endpoint: Option<String>,
@@ -114,6 +119,7 @@ impl Flags {
         };
         Ok(Options {
             settings: self.translation.settings(Settings { checkpoints, ..self.host.settings() }, shaping),
+            audit_client_ca: self.audit_client_ca_file,
             api_endpoint: self.api_endpoint,
             lease_duration: self.leader_elect.then_some(Duration::from_secs(self.lease_seconds)),
             host_qps: self.host_qps,

@@ -116,6 +116,11 @@ impl Cluster {
         self.clients.lock().clone()
     }
 
+    /// kube's own client, for exec and attach. Its calls have no deadline, and are not counted.
+    pub fn kube_client(&self) -> kube::Client {
+        self.clients().calls.clone()
+    }
+
     /// The server, as `host:port`.
     pub fn authority(&self) -> String {
         self.clients().authority.clone()

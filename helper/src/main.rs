@@ -4,6 +4,7 @@
 
 mod api;
 mod hosts;
+mod stop;
 mod volume;
 mod wait;
 
@@ -13,6 +14,7 @@ const USAGE: &str = "usage: podsyncer-helper hosts SHORT_NAME FULL_NAME FROM_FIL
        podsyncer-helper install TO_FILE
        podsyncer-helper wait ID ADDRESS CA_FILE TOKEN_FILE RESOURCES SECONDS REPORT_FILE [COMMAND...]
        podsyncer-helper started ID [COMMAND...]
+       podsyncer-helper stop CONTAINER_ID
        podsyncer-helper restore|backup ORDERS_AS_JSON";
 
 fn main() -> ExitCode {
@@ -30,6 +32,7 @@ fn main() -> ExitCode {
             )
         }
         ["started", id, ..] => wait::has_started(id).and_then(|()| wait::turn_into(&command(3))),
+        ["stop", id] => stop::run(id),
         ["restore", orders] => volume::restore::run(orders),
         ["backup", orders] => volume::backup::run(orders),
         _ => Err(USAGE.to_owned()),

@@ -36,8 +36,13 @@ impl Refusal {
     /// A claim is being deleted, or waits for a volume or for a decision on kept data.
     pub const CLAIM: &str = "ClaimUnavailable";
 
+    /// One of podsyncer's own environment variables has a bad value.
+    pub const INVALID_VARIABLE: &str = "InvalidVariable";
+    /// A debug container will never run.
+    pub const CANNOT_START: &str = "CannotStart";
+
     /// Every reason that a status can show.
-    pub const REASONS: [&str; 11] = [
+    pub const REASONS: [&str; 13] = [
         Self::POLICY,
         Self::UNSUPPORTED,
         Self::HOST,
@@ -49,6 +54,8 @@ impl Refusal {
         Self::WAIT,
         Self::VOLUME_SYNC,
         Self::CLAIM,
+        Self::INVALID_VARIABLE,
+        Self::CANNOT_START,
     ];
 
     /// A refusal by the operator's policy.

@@ -43,12 +43,14 @@ use self::usage::Usage;
 use self::volume_syncs::VolumeSyncs;
 use self::volumes::Volumes;
 pub use self::webhooks::{Webhook, Webhooks};
+use crate::audit::Audit;
 use crate::certificate::Certificate;
 use crate::options::Options;
 
 /// The controllers that the daemon or its server calls.
 #[derive(Clone)]
 pub struct Controllers {
+    pub audit: Arc<Audit>,
     pub pairing: Handle<Pairing>,
     pub services: Handle<Services>,
     pub claims: Handle<Claims>,
@@ -83,13 +85,14 @@ impl Controllers {
             volume_syncs: volume_syncs.clone(),
             usage,
         };
-        let pods = Pods::add(builder, settings, &dependencies);
+        let audit = Audit::new(builder.tenancy.clone());
+        let pods = Pods::add(builder, settings, &dependencies, &audit);
         Reports::add(builder, settings, &pods, &volume_syncs);
         events::relay(builder, settings, &claim_index);
         for mapping in kinds::mappings(settings) {
             MirrorController::add(builder, mapping);
         }
-        Self { pairing, services, claims, pods, webhooks, api_slice, volume_syncs }
+        Self { audit, pairing, services, claims, pods, webhooks, api_slice, volume_syncs }
     }
 
     /// Sets up what every pod and Service will need, before this replica says that it is ready.

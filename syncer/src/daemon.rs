@@ -33,7 +33,8 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
     let mut builder = Builder::new(settings.tenancy.clone(), virtual_cluster, host);
     let certificate = Certificate::new(&mut builder, &options).map_err(Fault::Certificate)?;
     let controllers = Controllers::add(&mut builder, &options, &certificate);
-    let server = Server::new(&mut builder, settings, &certificate, &controllers)?;
+    let server = Server::new(&mut builder, &options, &certificate, &controllers)?;
+    let audit = controllers.audit.clone();
 
     let admin_listener = listen("--metrics-address", &[options.metrics_address]).await?;
     let kubelet_listener = listen("--kubelet-port", &any_address(options.endpoint.port)).await?;
@@ -62,6 +63,7 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
         }
     };
     tokio::join!(hand_over, finish(server.streams(), DRAIN));
+    audit.flush();
     result
 }
 

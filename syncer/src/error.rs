@@ -21,6 +21,8 @@ pub enum Fault {
     Listen { flag: &'static str, address: SocketAddr, source: std::io::Error },
     #[error("cannot use --tls-cert-file and --tls-key-file: {0}")]
     Certificate(#[source] CertificateError),
+    #[error("cannot use --audit-client-ca-file {path}: {cause}")]
+    AuditAuthority { path: String, cause: String },
     #[error("cannot set up TLS: {0}")]
     Tls(#[from] rustls::Error),
     #[error(transparent)]

@@ -3,6 +3,7 @@
 //!
 //! `engine` runs the controllers, and each of them asks `translate` what its objects need.
 
+mod audit;
 mod certificate;
 mod connect;
 mod controllers;
@@ -18,6 +19,7 @@ mod server;
 mod simulation;
 mod watches;
 
+pub use audit::TARGET as AUDIT_TARGET;
 pub use daemon::run;
 pub use error::Error;
 pub use options::{Options, TlsFiles};

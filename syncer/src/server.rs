@@ -1,10 +1,12 @@
-//! The HTTPS listener that the virtual API server takes for a kubelet. It serves the admission webhooks too.
+//! The HTTPS listener that the virtual API server takes for a kubelet. It serves the webhooks for admission and
+//! for audit events too.
 
 pub mod admin;
 mod admission;
 mod auth;
 mod listener;
 mod proxy;
+mod requests;
 mod route;
 mod tls;
 
@@ -24,17 +26,19 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::TaskTracker;
 use tracing::debug;
-use translate::Settings;
 
 use self::admission::Admission;
 use self::auth::Auth;
 use self::listener::Response;
 pub use self::listener::any_address;
 use self::proxy::Proxy;
+use self::requests::Requests;
 pub use self::route::ONLY_STREAMS;
 use self::route::Route;
 use crate::certificate::Certificate;
 use crate::controllers::Controllers;
+use crate::error::Fault;
+use crate::options::Options;
 
 const MAX_CONNECTIONS: usize = 512;
 const MAX_BODY_BYTES: usize = 1024 * 1024;
@@ -66,26 +70,30 @@ pub struct Server {
     admission: Admission,
     auth: Auth,
     proxy: Proxy,
+    requests: Arc<Requests>,
     metrics: Arc<Metrics>,
 }
 
 impl Server {
     pub fn new(
         builder: &mut Builder,
-        settings: &Settings,
+        options: &Options,
         certificate: &Arc<Certificate>,
         controllers: &Controllers,
-    ) -> Result<Arc<Self>, rustls::Error> {
-        let (settings, metrics) = (Arc::new(settings.clone()), builder.metrics.clone());
+    ) -> Result<Arc<Self>, Fault> {
+        let (settings, metrics) = (Arc::new(options.settings.clone()), builder.metrics.clone());
+        let requests = Arc::new(Requests::new(controllers.audit.clone(), options.audit_client_ca.as_deref())?);
         Ok(Arc::new(Self {
             acceptor: tls::acceptor(certificate.clone())?,
             admission: Admission {
                 settings: settings.clone(),
                 controllers: controllers.clone(),
+                requests: requests.clone(),
                 metrics: metrics.clone(),
             },
             auth: Auth::new(builder),
-            proxy: Proxy::new(builder, settings),
+            proxy: Proxy::new(builder, settings, controllers.audit.clone()),
+            requests,
             metrics,
         }))
     }
@@ -131,11 +139,14 @@ impl Server {
         }
         if let Some(webhook) = self.admission.webhook_at(request.uri().path()) {
             return self.admission.answer(webhook, request.into_body()).await;
+        } else if request.uri().path() == requests::PATH {
+            return self.requests.receive(&peer.certificates, request.into_body()).await;
         }
         let user = self.auth.authenticate(&peer.certificates, request.headers()).await?;
         let route = Route::parse(request.method(), request.uri());
+        let caller = user.username.clone().unwrap_or_default();
         // Before the route's own error, so that nobody learns anything without permission to use a kubelet.
         self.auth.authorize(user, route.as_ref().ok()).await?;
-        self.proxy.forward(&route?, request, peer).await
+        self.proxy.forward(&route?, request, peer, caller).await
     }
 }

@@ -15,6 +15,9 @@ use crate::tools::catalog;
 /// The image that tests and the demo run: busybox and curl.
 pub const IMAGE: &str = "lab.test/toolbox:1";
 
+/// An image with an HTTP server at `/bin/httpd`, and no shell.
+pub const DISTROLESS: &str = "lab.test/distroless:1";
+
 /// An image being put together.
 pub struct Image {
     directory: PathBuf,
@@ -41,6 +44,14 @@ impl Image {
             symlink("busybox", image.root.join("bin").join(applet))?;
         }
         image.program(&busybox, "/bin/busybox")
+    }
+
+    /// The files of [`DISTROLESS`]. busybox acts as whichever applet it is named after.
+    pub fn distroless(sandbox: &Sandbox) -> Result<Self> {
+        let image = Self::empty(sandbox)?;
+        fs::create_dir(image.root.join("www"))?;
+        fs::write(image.root.join("www/index.html"), "from the image\n")?;
+        image.program(&sandbox.tool(&catalog::busybox())?.join("busybox"), "/bin/httpd")
     }
 
     /// Adds the program `local` at the path `inside`, with the shared libraries it loads.

@@ -10,7 +10,7 @@ use anyhow::{Result, bail, ensure};
 use serde_json::json;
 
 use crate::command::Run;
-use crate::image::{IMAGE, Image};
+use crate::image::{DISTROLESS, IMAGE, Image};
 use crate::objects::{Fields, IDLE};
 use crate::plane::CURRENT;
 use crate::process::Process;
@@ -59,6 +59,7 @@ impl Node {
         import(sandbox, Image::busybox(sandbox)?, PAUSE_IMAGE, &["sh", "-c", IDLE])?;
         let curl = sandbox.tool(&catalog::curl())?.join("curl");
         import(sandbox, Image::busybox(sandbox)?.program(&curl, "/bin/curl")?, IMAGE, &["sh"])?;
+        import(sandbox, Image::distroless(sandbox)?, DISTROLESS, &["httpd", "-f", "-p", "8080", "-h", "/www"])?;
         let coredns = sandbox.tool(&catalog::coredns())?.join("coredns");
         import(sandbox, Image::empty(sandbox)?.program(&coredns, "/bin/coredns")?, dns::IMAGE, &["coredns"])?;
         let helper = syncer::program().map(|program| program.with_file_name("podsyncer-helper"));

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::claim::{self, KeptClaim, Placement, volume};
 use crate::fields::{Admission, CronJobSpec, JobSpec, Json, PodSpec};
-use crate::pod::{self, Inputs, ephemeral};
+use crate::pod::{self, Inputs, debug, ephemeral};
 use crate::service::{self, parking};
 use crate::{Meta, Object, Refusal, Settings, kinds, marks};
 
@@ -16,8 +16,10 @@ pub const SKIP: &str = "podsyncer.dev/admission";
 
 const WRITES: &[&str] = &["CREATE", "UPDATE"];
 /// The API groups, resources and operations that are reviewed. A deletion never is.
-const RULES: [(&str, &[&str], &[&str]); 5] = [
+const RULES: [(&str, &[&str], &[&str]); 6] = [
     ("", &["pods", "pods/ephemeralcontainers", "pods/resize", "persistentvolumeclaims", "services"], WRITES),
+    // These are never refused. They tell the audit log who opens a stream.
+    ("", &["pods/attach", "pods/exec", "pods/portforward"], &["CONNECT"]),
     ("", &["persistentvolumes"], &["CREATE"]),
     ("apps", &["daemonsets", "deployments", "statefulsets"], WRITES),
     ("batch", &["cronjobs", "jobs"], WRITES),
@@ -43,6 +45,25 @@ pub fn webhooks(url: &str, ca_bundle: &str) -> Value {
         "namespaceSelector": {"matchExpressions": [{"key": SKIP, "operator": "NotIn", "values": ["skip"]}]},
         "objectSelector": {},
     }])
+}
+
+/// The mutating webhook by which a debug container inherits. It does not skip any namespace, since nothing can do its
+/// work later.
+pub fn inheriting_webhook(url: &str, ca_bundle: &str) -> Value {
+    let resources = ["pods/ephemeralcontainers"];
+    json!({
+        "name": "debug.podsyncer.dev",
+        "admissionReviewVersions": ["v1"],
+        "clientConfig": {"url": url, "caBundle": ca_bundle},
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": resources, "operations": ["UPDATE"], "scope": "*"}],
+        "failurePolicy": "Ignore",
+        "sideEffects": "None",
+        "timeoutSeconds": 5,
+        "matchPolicy": "Equivalent",
+        "reinvocationPolicy": "Never",
+        "namespaceSelector": {},
+        "objectSelector": {},
+    })
 }
 
 /// What is asked of the webhook.
@@ -74,13 +95,25 @@ impl Request {
         (!is_exempt).then(|| Self { resource: request[Admission::plural].text().into(), object, old })
     }
 
-    /// The ephemeral containers that it adds. Before Kubernetes 1.22 they come in a kind of their own, with no spec.
+    /// Whether it is for the API from before Kubernetes 1.22, where ephemeral containers come in a kind of their own.
+    pub fn is_legacy(&self) -> bool {
+        self.object.spec.is_null()
+    }
+
+    /// The ephemeral containers that it adds.
     pub fn new_containers(&self) -> Vec<&Value> {
-        fn list(object: &Object) -> &Value {
-            object.spec.lookup(PodSpec::ephemeralContainers).unwrap_or(object.field(PodSpec::ephemeralContainers))
-        }
-        let Some(old) = &self.old else { return Vec::new() };
-        list(&self.object).elements().filter(|container| list(old).named(container.name()).is_none()).collect()
+        let Some(old) = self.old.as_ref().map(ephemeral_containers) else { return Vec::new() };
+        ephemeral_containers(&self.object)
+            .elements()
+            .filter(|container| old.named(container.name()).is_none())
+            .collect()
+    }
+
+    /// The JSON Patch operation that puts a container in its namesake's place.
+    pub fn replace_container(&self, container: &Value) -> Value {
+        let at = ephemeral_containers(&self.object).elements().position(|it| it.name() == container.name());
+        let path = format!("{}/ephemeralContainers/{}", if self.is_legacy() { "" } else { "/spec" }, at.unwrap_or(0));
+        json!({"op": "replace", "path": path, "value": container})
     }
 
     /// The warnings about the new object that did not apply to the old one.
@@ -88,6 +121,10 @@ impl Request {
         let told: Vec<Refusal> = self.old.iter().flat_map(&warnings).collect();
         warnings(&self.object).into_iter().filter(|warning| !told.contains(warning)).collect()
     }
+}
+
+fn ephemeral_containers(object: &Object) -> &Value {
+    object.spec.lookup(PodSpec::ephemeralContainers).unwrap_or(object.field(PodSpec::ephemeralContainers))
 }
 
 /// The warnings for a request that passes, or why it does not.
@@ -121,7 +158,8 @@ pub fn changed_pod(settings: &Settings, request: &Request, old: &Object, host: O
         pod::check_change(settings, pod, "images")?;
     }
     let overridden = |pod: &Object| host.map(|host| pod::overridden(settings, pod, host)).unwrap_or_default();
-    Ok(request.new_warnings(|pod| pod::warnings(settings, pod).chain(overridden(pod)).collect::<Vec<_>>()))
+    let warnings = request.new_warnings(|pod| pod::warnings(settings, pod).chain(overridden(pod)).collect::<Vec<_>>());
+    Ok([debug::stop::review(settings, pod, old)?, warnings].concat())
 }
 
 /// Reviews ephemeral containers for a pod whose copy, if it has one yet, is `host`.
@@ -129,7 +167,7 @@ pub fn new_containers(settings: &Settings, pod: &Object, host: Option<&Object>, 
     let nothing = Object::default();
     let host = host.unwrap_or(&nothing);
     containers.iter().try_for_each(|it| ephemeral::host_container(settings, pod, host, it).map(drop))?;
-    Ok(Vec::new())
+    Ok(containers.iter().flat_map(|container| debug::warnings(settings, pod, host, container)).collect())
 }
 
 /// Reviews a claim; see [`claim::place`] for the other arguments.

@@ -14,33 +14,39 @@ model::fields! {
     Requirement in Selector.matchExpressions.* { key, operator, values }
     Reference in Event.involvedObject { fieldPath, namespace }
     Admission in AdmissionRequest {
-        dryRun, namespace, object, oldObject, operation, subResource, uid, plural = resource.resource,
+        dryRun, namespace, object, oldObject, operation, subResource, uid, plural = resource.resource, name,
+        username = userInfo.username,
     }
 
     PodSpec in Pod.spec {
         activeDeadlineSeconds, affinity, automountServiceAccountToken, containers, dnsConfig, dnsPolicy,
-        enableServiceLinks, ephemeralContainers, hostAliases, hostNetwork, hostname, initContainers, nodeName,
+        enableServiceLinks, ephemeralContainers, hostAliases, hostNetwork, hostPID, hostname, initContainers, nodeName,
         nodeSelector, overhead, preemptionPolicy, priority, priorityClassName, readinessGates, resourceClaims,
         restartPolicy, runtimeClassName, schedulingGates, securityContext, serviceAccount, serviceAccountName,
-        setHostnameAsFQDN, subdomain, terminationGracePeriodSeconds, tolerations, topologySpreadConstraints, volumes,
+        setHostnameAsFQDN, shareProcessNamespace, subdomain, terminationGracePeriodSeconds, tolerations,
+        topologySpreadConstraints, volumes,
         claimTemplateNames = resourceClaims.*.resourceClaimTemplateName, fsGroup = securityContext.fsGroup,
         claimNames = resourceClaims.*.resourceClaimName, runAsUser = securityContext.runAsUser,
         projectedVolumes = volumes.*.projected, projections = volumes.*.projected.sources.*,
     }
     Container in PodSpec.containers.* {
-        command, env, envFrom, image, livenessProbe, name, resizePolicy, resources, restartPolicy, securityContext,
-        startupProbe, terminationMessagePath, volumeMounts,
+        args, command, env, envFrom, image, imagePullPolicy, livenessProbe, name, resizePolicy, resources,
+        restartPolicy, restartPolicyRules, securityContext, startupProbe, stdin, terminationMessagePath, tty,
+        volumeDevices, volumeMounts,
     }
+    DebugContainer in PodSpec.ephemeralContainers.* { targetContainerName }
     Security in Container.securityContext {
         allowPrivilegeEscalation, runAsGroup, runAsNonRoot, runAsUser, seccompProfile, add = capabilities.add,
         drop = capabilities.drop,
     }
     Resources in Container.resources { limits, requests }
     Probe in Container.startupProbe { exec, failureThreshold, initialDelaySeconds, periodSeconds }
-    EnvVar in Container.env.* { value, valueFrom, fieldPath = valueFrom.fieldRef.fieldPath }
+    EnvVar in Container.env.* { name, value, valueFrom, fieldPath = valueFrom.fieldRef.fieldPath }
+    ResourceRef in ValueFrom.resourceFieldRef { containerName }
     ValueFrom in EnvVar.valueFrom { configMapKeyRef, fieldRef, fileKeyRef, resourceFieldRef, secretKeyRef }
-    EnvFrom in Container.envFrom.* { configMapRef, secretRef }
-    Mount in Container.volumeMounts.* { mountPath, subPath }
+    EnvFrom in Container.envFrom.* { configMapRef, prefix, secretRef }
+    Mount in Container.volumeMounts.* { mountPath, mountPropagation, subPath, subPathExpr }
+    Device in Container.volumeDevices.* { devicePath }
     Exec in Probe.exec { command }
     Affinity in PodSpec.affinity { nodeAffinity }
     ClaimSource in Volume.persistentVolumeClaim { readOnly }
@@ -72,9 +78,11 @@ model::fields! {
     PodIp in PodStatus.podIPs.* { ip }
     ContainerStatus in PodStatus.containerStatuses.* {
         allocatedResources, containerID, image, imageID, lastState, name, ready, resources, restartCount, started,
-        state, volumeMounts, ended = state.terminated, lastEnded = lastState.terminated,
+        state, volumeMounts, ended = state.terminated, lastEnded = lastState.terminated, gid = user.linux.gid,
+        uid = user.linux.uid,
     }
-    State in ContainerStatus.state { running, terminated, runningSince = running.startedAt }
+    State in ContainerStatus.state { running, terminated, waiting, runningSince = running.startedAt }
+    Waiting in State.waiting { message, reason }
     Ended in State.terminated { exitCode, finishedAt, message, reason }
 
     ServiceSpec in Service.spec {

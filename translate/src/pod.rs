@@ -2,6 +2,7 @@
 
 pub mod backup;
 pub mod checkpoint;
+pub mod debug;
 mod downward;
 pub mod ephemeral;
 mod helper;
@@ -123,7 +124,9 @@ fn translate(settings: &Settings, inputs: &Inputs, pod: &Object) -> Result<Objec
     for field in VIRTUAL_ONLY {
         copy.spec.remove(field);
     }
-    each_container(&mut copy.spec, |container| images::rewrite(settings, container));
+    for list in CONTAINER_LISTS {
+        copy.spec.items_mut(list).iter_mut().for_each(|container| images::rewrite(settings, list, container));
+    }
     backup::inject(settings, inputs.volume_syncs, pod, &mut copy)?;
     let Object { mut metadata, mut spec, .. } = copy;
     wait::inject(settings, inputs.api_address, pod, &mut spec)?;
@@ -146,13 +149,17 @@ fn admit(settings: &Settings, pod: &Object, mut copy: Object) -> Result<Object, 
     let host = operator::patch(settings, &pod.metadata, copy)?;
     let (level, annotations) = (settings.policy.level_in(&pod.metadata.namespace), &host.metadata.annotations);
     security::check(level, annotations, &host.spec).map_err(|refusal| {
-        // `kubectl debug --copy-to` gives its container this name, unless it is told another.
-        match host.spec[PodSpec::containers].elements().position(|it| it.name().starts_with("debugger")) {
-            Some(at) => profile::suggest(refusal, level, &host, PodSpec::containers, at),
+        match host.spec[PodSpec::containers].elements().position(is_debugger_of_copy) {
+            Some(at) => profile::suggest(refusal, level, &host, PodSpec::containers, at, &[]),
             None => refusal,
         }
     })?;
     Ok(host)
+}
+
+/// `kubectl debug --copy-to` gives its container such a name, unless it is told another.
+fn is_debugger_of_copy(container: &Value) -> bool {
+    container.name().starts_with("debugger")
 }
 
 /// Checks a change to this `part` of a pod that is on the host. The level may have been raised since it was created:
@@ -166,7 +173,8 @@ pub fn check_change(settings: &Settings, pod: &Object, part: &str) -> Result<(),
 /// How the host pod will differ from what the tenant asked for, in ways that don't keep it from running.
 pub fn warnings(settings: &Settings, pod: &Object) -> impl Iterator<Item = Refusal> + use<> {
     let of_spec = [network::warning(settings, pod), operator::warning(settings, pod), wait::warning(pod)];
-    of_spec.into_iter().chain([checkpoint::warning(&pod.metadata), marks::omission(settings, &pod.metadata)]).flatten()
+    let of_metadata = [checkpoint::warning(&pod.metadata), marks::omission(settings, &pod.metadata)];
+    of_spec.into_iter().chain([debug::misplaced_option(pod)]).chain(of_metadata).flatten()
 }
 
 fn host_metadata(settings: &Settings, namespace_labels: &Strings, pod: &Object, host: Option<&Object>) -> Meta {
@@ -218,6 +226,11 @@ pub fn is_gated(pod: &Object) -> bool {
 pub fn is_virtual_container(pod: &Object, host: &Object, name: &str) -> bool {
     has_container(&pod.spec, name)
         || (pod.spec[PodSpec::ephemeralContainers].named(name).is_some() && ephemeral::is_on_host(host, name))
+}
+
+/// The container of this name, of any type.
+pub fn container<'a>(pod: &'a Object, name: &str) -> Option<&'a Value> {
+    ALL_CONTAINER_LISTS.iter().find_map(|list| pod.spec[list].named(name))
 }
 
 /// The containers that a pod is created with, init containers first.

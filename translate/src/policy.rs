@@ -129,7 +129,8 @@ impl Policy {
     }
 }
 
-fn matches(pattern: &str, text: &str) -> bool {
+/// Whether a text fits a pattern in which `*` stands for any text.
+pub(crate) fn matches(pattern: &str, text: &str) -> bool {
     let Some((head, rest)) = pattern.split_once('*') else { return pattern == text };
     let (middle, tail) = rest.rsplit_once('*').unwrap_or(("", rest));
     let between = text.strip_prefix(head).and_then(|text| text.strip_suffix(tail));

@@ -16,6 +16,8 @@ macro_rules! configuration {
     )*};
 }
 
+pub mod debug;
+
 configuration! {
     /// The keys that have no flag.
     #[derive(Default)]
@@ -42,6 +44,9 @@ configuration! {
         /// Patches for new host pods, applied in order, before pod security is checked
         #[serde(deserialize_with = "or_empty")]
         pub patches: Vec<Patch>,
+        /// The policy for debug containers
+        #[serde(deserialize_with = "or_empty")]
+        pub debug: debug::DebugPolicy,
     }
 
     /// A toleration, as in a pod.
@@ -149,6 +154,9 @@ fn is_label_value(text: &str) -> bool {
 impl Shaping {
     /// The first key with a value that the host would refuse or that could match nothing, and what is wrong with it.
     pub fn fault(&self) -> Option<(&'static str, String)> {
+        if let Some(cause) = self.debug.fault() {
+            return Some(("debug", cause));
+        }
         let is_key = |key: &str| {
             key.split('/').count() <= 2
                 && key.rsplit('/').next().is_some_and(|name| !name.is_empty() && is_label_value(name))

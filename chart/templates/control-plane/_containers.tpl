@@ -86,6 +86,16 @@ command:
 - --requestheader-username-headers=X-Remote-User
 - --requestheader-group-headers=X-Remote-Group
 - --requestheader-extra-headers-prefix=X-Remote-Extra-
+{{- if include "podsyncer.audits" . }}
+- --audit-policy-file=/audit/policy.yaml
+- --audit-webhook-config-file=/audit/kubeconfig
+- --audit-webhook-batch-max-wait=1s
+- --audit-webhook-initial-backoff=1s
+# The syncer takes at most 1 MiB in a request.
+- --audit-webhook-truncate-enabled=true
+- --audit-webhook-truncate-max-batch-size=1000000
+- --audit-webhook-truncate-max-event-size=250000
+{{- end }}
 {{ include "podsyncer.planeContainer" (list .Values.controlPlane.apiServer "NET_BIND_SERVICE") }}
 env:
 - name: POD_IP
@@ -102,6 +112,9 @@ readinessProbe:
 livenessProbe: {{- include "podsyncer.liveness" (dict "path" "/livez?exclude=etcd" "port" 6443 "scheme" "HTTPS") | nindent 2 }}
 volumeMounts:
 - {name: api-server-pki, mountPath: /pki, readOnly: true}
+{{- if include "podsyncer.audits" . }}
+- {name: audit, mountPath: /audit, readOnly: true}
+{{- end }}
 {{- end }}
 
 {{- define "podsyncer.controllerManager" -}}

@@ -2,8 +2,9 @@
 {{- include "podsyncer.credentials" . }}
 {{- $name := include "podsyncer.name" . }}
 {{- $self := list . "control-plane" }}
-{{- /* The token file and the controller manager's kubeconfig are read only at start. */}}
+{{- /* The token file, the controller manager's kubeconfig and the audit files are read only at start. */}}
 {{- $checksum := dict "podsyncer.dev/credentials" (toJson .credentials | sha256sum) }}
+{{- $_ := set $checksum "podsyncer.dev/audit" (include "podsyncer.auditFiles" . | sha256sum) }}
 {{- $servers := list (include "podsyncer.etcd" .) (include "podsyncer.apiServer" .) }}
 apiVersion: apps/v1
 kind: StatefulSet
@@ -43,6 +44,10 @@ spec:
       volumes:
       - name: data
         persistentVolumeClaim: {claimName: {{ $name }}-etcd}
+      {{- if include "podsyncer.audits" . }}
+      - name: audit
+        configMap: {name: {{ $name }}-audit}
+      {{- end }}
       {{- /* Each container gets only the keys that it uses. */}}
       {{- range $volume, $secrets := dict
         "etcd-pki" (dict

@@ -32,6 +32,9 @@ spec:
         env:
         # Not a flag, so that `kubectl exec … podsyncer doctor` finds the file too.
         - {name: PODSYNCER_CONFIG, value: /etc/podsyncer/config/podsyncer.yaml}
+        {{- if include "podsyncer.audits" . }}
+        - {name: PODSYNCER_AUDIT_CLIENT_CA_FILE, value: /etc/podsyncer/audit/ca.crt}
+        {{- end }}
         ports:
         - {name: kubelet, containerPort: {{ include "podsyncer.kubeletPort" . }}}
         - {name: metrics, containerPort: {{ include "podsyncer.metricsPort" . }}}
@@ -46,6 +49,9 @@ spec:
         volumeMounts:
         - {name: config, mountPath: /etc/podsyncer/config, readOnly: true}
         - {name: virtual, mountPath: /etc/podsyncer/virtual, readOnly: true}
+        {{- if include "podsyncer.audits" . }}
+        - {name: podsyncer-audit, mountPath: /etc/podsyncer/audit, readOnly: true}
+        {{- end }}
         {{- range .Values.syncer.volumeMounts }}
         - {{ toJson . }}
         {{- end }}
@@ -64,6 +70,12 @@ spec:
           secretName: {{ $name }}-credentials
           items: [{key: syncer.kubeconfig, path: kubeconfig}]
           {{- end }}
+      {{- if include "podsyncer.audits" . }}
+      - name: podsyncer-audit
+        secret:
+          secretName: {{ $name }}-authority
+          items: [{key: etcd-ca.crt, path: ca.crt}]
+      {{- end }}
       {{- range .Values.syncer.volumes }}
       - {{ toJson . }}
       {{- end }}

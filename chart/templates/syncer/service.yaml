@@ -7,6 +7,8 @@ metadata:
   {{- end }}
 spec:
   type: {{ .Values.syncer.service.type }}
+  # A stream and the news of who opened it must reach the same replica, to make one audit record.
+  sessionAffinity: ClientIP
   selector: {{- include "podsyncer.selector" (list . "syncer") | nindent 4 }}
   ports:
   - {name: kubelet, port: {{ include "podsyncer.kubeletPort" . }}, targetPort: kubelet}

@@ -67,11 +67,12 @@ fn tables() -> String {
     for name in Shaping::keys() {
         let property = &schema["properties"][&name];
         writeln!(text, "| `{name}` | {} |", property["description"].text()).unwrap();
-        let item =
-            schema.pointer(property["items"]["$ref"].text().trim_start_matches('#')).filter(|item| **item != schema);
+        let (reference, list) =
+            if property["items"].is_null() { (&property["allOf"][0], "") } else { (&property["items"], "[]") };
+        let item = schema.pointer(reference["$ref"].text().trim_start_matches('#')).filter(|item| **item != schema);
         for (field, inner) in item.into_iter().flat_map(|item| item["properties"].entries()) {
             if let Some(description) = inner["description"].as_str() {
-                writeln!(text, "| `{name}[].{field}` | {description} |").unwrap();
+                writeln!(text, "| `{name}{list}.{field}` | {description} |").unwrap();
             }
         }
     }
@@ -98,7 +99,7 @@ fn schema_and_reference_match_the_code() {
 
 #[test]
 fn every_example_in_the_reference_is_valid() {
-    let page = include_str!("../../../docs/configuration.md");
+    let page = concat!(include_str!("../../../docs/configuration.md"), include_str!("../../../docs/debug-policy.md"));
     let examples: Vec<&str> = page.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
     assert!(!examples.is_empty());
     for example in examples {

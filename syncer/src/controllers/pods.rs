@@ -8,6 +8,7 @@ mod down;
 mod metrics;
 mod observe;
 mod pair;
+mod stop;
 mod tokens;
 
 use std::collections::HashMap;
@@ -34,6 +35,7 @@ use super::nodes::Nodes;
 use super::services::Services;
 use super::usage::Usage;
 use super::volume_syncs::VolumeSyncs;
+use crate::audit::Audit;
 use crate::watches;
 
 /// The controllers whose objects must exist before a pod does.
@@ -72,6 +74,7 @@ pub struct Pods {
     on_host: OnHost,
     deps: Dependencies,
     recorder: Arc<Recorder>,
+    audit: Arc<Audit>,
     metrics: PodMetrics,
     checkpoints: Checkpoints,
     /// What was seen of each pod that its objects no longer show.
@@ -83,7 +86,12 @@ pub struct Pods {
 }
 
 impl Pods {
-    pub fn add(builder: &mut Builder, settings: &Arc<Settings>, deps: &Dependencies) -> Handle<Self> {
+    pub fn add(
+        builder: &mut Builder,
+        settings: &Arc<Settings>,
+        deps: &Dependencies,
+        audit: &Arc<Audit>,
+    ) -> Handle<Self> {
         let this = builder.add(POD, |builder, _| Self {
             settings: settings.clone(),
             in_virtual: InVirtual {
@@ -109,6 +117,7 @@ impl Pods {
                 usage: builder.uses(&deps.usage),
             },
             recorder: builder.recorder.clone(),
+            audit: audit.clone(),
             metrics: PodMetrics::new(&builder.metrics),
             checkpoints: Checkpoints::default(),
             observations: Mutex::default(),
@@ -157,5 +166,6 @@ impl Controller for Pods {
 
     fn update_metrics(&self) {
         self.metrics.checkpoints.set(self.checkpoints.count().try_into().unwrap_or(i64::MAX));
+        self.metrics.count_debug_containers(&self.on_host.pods);
     }
 }

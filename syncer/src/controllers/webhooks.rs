@@ -21,14 +21,14 @@ use crate::watches;
 /// One of the two.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Webhook {
-    /// The mutating one, which gives a new Service the host's address.
-    Addresses,
-    /// The validating one, which refuses and warns.
-    Policy,
+    /// It gives a new Service the host's address, and a debug container what it inherits.
+    Mutating,
+    /// It refuses and warns.
+    Validating,
 }
 
 impl Webhook {
-    pub const ALL: [Self; 2] = [Self::Addresses, Self::Policy];
+    pub const ALL: [Self; 2] = [Self::Mutating, Self::Validating];
 }
 
 /// Keeps one webhook's configuration.
@@ -50,9 +50,9 @@ impl Webhooks {
         certificate: &Arc<Certificate>,
     ) -> Handle<Self> {
         let watch = match which {
-            Webhook::Addresses => Watch::ours(MUTATING_WEBHOOK),
+            Webhook::Mutating => Watch::ours(MUTATING_WEBHOOK),
             // The first release's ClusterRole does not allow it, which `doctor` reports.
-            Webhook::Policy => Watch { optional: true, ..Watch::ours(VALIDATING_WEBHOOK) },
+            Webhook::Validating => Watch { optional: true, ..Watch::ours(VALIDATING_WEBHOOK) },
         };
         let this = builder.add(watch.resource, |builder, _| Self {
             which,
@@ -74,7 +74,7 @@ impl Webhooks {
     /// Its secret path. No tenant pod can learn the UID of the host's record, and every replica can.
     pub fn path(&self) -> Option<String> {
         let record = self.host_config_maps.record(&HostRecord::name(&self.settings))?;
-        let root = if self.which == Webhook::Addresses { "services" } else { "policy" };
+        let root = if self.which == Webhook::Mutating { "services" } else { "policy" };
         Some(format!("/{root}/{:x}", Sha256::digest(record.uid())))
     }
 }
@@ -92,8 +92,10 @@ impl Controller for Webhooks {
         let path = self.path().ok_or(Error::Waiting("the host's record of the pairing is being made again"))?;
         let (url, authority) = (format!("https://{host}:{port}{path}"), STANDARD.encode(self.certificate.authority()));
         let webhooks = match self.which {
-            Webhook::Addresses => service::webhook::webhooks(&url, &authority),
-            Webhook::Policy => admission::webhooks(&url, &authority),
+            Webhook::Mutating => {
+                json!([service::webhook::webhook(&url, &authority), admission::inheriting_webhook(&url, &authority)])
+            }
+            Webhook::Validating => admission::webhooks(&url, &authority),
         };
         let key = Key::new("", NAME);
         let found = self.configurations.get_or_fetch(&key).await?;

@@ -35,6 +35,6 @@ pub async fn pods(
             pairs.entry(key).or_default()[1] = Some(copy);
         }
     }
-    let lines = |(key, [pod, copy]): (Key, [_; 2])| summary::of(&key, &settings.host_name(POD, &key), pod, copy);
+    let lines = |(key, [pod, copy]): (Key, [_; 2])| summary::of(settings, &key, pod, copy);
     Ok(pairs.into_iter().flat_map(lines).collect())
 }

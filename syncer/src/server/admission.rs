@@ -1,14 +1,12 @@
 //! The HTTP side of the admission webhooks. A call has no credentials: knowing the path is the proof.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use engine::cluster::JSON;
 use engine::{Error, Metrics};
 use http::StatusCode;
-use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -18,23 +16,21 @@ use translate::fields::{self, Json};
 use translate::resources::{CLAIM, POD};
 use translate::{Refusal, Settings};
 
+use super::Denial;
 use super::listener::{self, Response};
-use super::{Denial, MAX_BODY_BYTES};
+use super::requests::Requests;
 use crate::controllers::{Controllers, Webhook, reserve};
-
-const BODY_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Admission {
     pub settings: Arc<Settings>,
     pub controllers: Controllers,
+    pub requests: Arc<Requests>,
     pub metrics: Arc<Metrics>,
 }
 
 enum Verdict {
-    /// With these warnings.
-    Allow(Vec<Refusal>),
-    /// Allowed, with this JSON Patch.
-    Patch(Value),
+    /// With these warnings, and perhaps a JSON Patch.
+    Allow(Vec<Refusal>, Option<Value>),
     Deny(Refusal),
 }
 
@@ -47,24 +43,21 @@ impl Admission {
     }
 
     pub(super) async fn answer(&self, webhook: Webhook, body: Incoming) -> Result<Response, Denial> {
-        let body = tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect()).await;
-        let body = body.map_err(|_| Denial::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time"))?;
-        let mut review: Value = serde_json::from_slice(&body.map_err(|_| Denial::too_large())?.to_bytes())
-            .map_err(|error| Denial::new(StatusCode::BAD_REQUEST, format!("the body is not JSON: {error}")))?;
-        let request = review.remove("request");
+        let request = listener::json::<Value>(body).await?.remove("request");
         let uid = request[fields::Admission::uid].clone();
         let verdict = match webhook {
-            Webhook::Addresses => self.reserve(request).await,
-            Webhook::Policy => self.validate(&request).await,
+            Webhook::Mutating if request[fields::Admission::plural] == POD.plural => self.inherit(&request).await,
+            Webhook::Mutating => self.reserve(request).await,
+            Webhook::Validating => self.validate(&request).await,
         };
         let response = match verdict {
-            Verdict::Allow(warnings) => {
+            Verdict::Allow(warnings, patch) => {
                 // An API server drops a warning that has a control character.
                 let warnings: Vec<_> = warnings.iter().map(|it| it.message.replace(char::is_control, " ")).collect();
-                json!({"uid": uid, "allowed": true, "warnings": warnings})
-            }
-            Verdict::Patch(patch) => {
-                json!({"uid": uid, "allowed": true, "patchType": "JSONPatch", "patch": STANDARD.encode(patch.to_string())})
+                let mut response = json!({"uid": uid, "allowed": true, "warnings": warnings});
+                response.set("patchType", patch.as_ref().map(|_| "JSONPatch"));
+                response.set("patch", patch.map(|patch| STANDARD.encode(patch.to_string())));
+                response
             }
             Verdict::Deny(Refusal { message, .. }) => {
                 self.metrics.error("policy");
@@ -79,14 +72,22 @@ impl Admission {
         let services = self.controllers.services.clone();
         // A task of its own, so that a caller who hangs up does not cut a reservation short.
         match tokio::spawn(async move { reserve(&services, &request).await }).await {
-            Ok(Ok(Some(patch))) => Verdict::Patch(patch),
-            Ok(Err(obstacle)) => Verdict::Allow(vec![obstacle]),
-            _ => Verdict::Allow(Vec::new()),
+            Ok(Err(obstacle)) => Verdict::Allow(vec![obstacle], None),
+            reserved => Verdict::Allow(Vec::new(), reserved.ok().and_then(Result::ok).flatten()),
+        }
+    }
+
+    async fn inherit(&self, request: &Value) -> Verdict {
+        let Some(request) = Request::read(request) else { return Verdict::Allow(Vec::new(), None) };
+        match self.controllers.pods.inherit(&request).await {
+            Ok((patch, warnings)) => Verdict::Allow(warnings, (!patch.is_empty()).then(|| patch.into())),
+            Err(error) => error.into(),
         }
     }
 
     async fn validate(&self, request: &Value) -> Verdict {
-        let outcome = match Request::read(request) {
+        let is_stream = request[fields::Admission::operation] == "CONNECT";
+        let outcome = match Request::read(request).filter(|_| !is_stream) {
             Some(request) if request.resource == POD.plural => self.controllers.pods.review(&request).await,
             Some(request) if request.resource == CLAIM.plural => {
                 self.controllers.claims.review(&request).map_err(Error::from)
@@ -94,13 +95,20 @@ impl Admission {
             Some(request) => Ok(admission::warnings(&self.settings, &request)),
             None => Ok(Vec::new()),
         };
-        match outcome {
-            Ok(warnings) => Verdict::Allow(warnings),
-            Err(Error::Refused(refusal)) => Verdict::Deny(refusal),
-            Err(error) => {
-                debug!(%error, "could not review a request, and let it pass");
-                Verdict::Allow(Vec::new())
-            }
+        let verdict = outcome.map_or_else(Verdict::from, |warnings| Verdict::Allow(warnings, None));
+        if matches!(verdict, Verdict::Allow(..)) {
+            self.requests.admitted(request);
         }
+        verdict
+    }
+}
+
+impl From<Error> for Verdict {
+    fn from(error: Error) -> Self {
+        let Error::Refused(refusal) = error else {
+            debug!(%error, "could not review a request, and let it pass");
+            return Self::Allow(Vec::new(), None);
+        };
+        Self::Deny(refusal)
     }
 }

@@ -61,7 +61,10 @@ impl Auth {
         chain: &[CertificateDer<'_>],
         headers: &HeaderMap,
     ) -> Result<UserInfo, Denial> {
-        if let Some(user) = certified_user(&self.client_ca, chain) {
+        let published = self.client_ca.get(&Key::new("kube-system", "extension-apiserver-authentication"));
+        if let Some(user) =
+            published.and_then(|it| certified_user(it.field(Config::data)["client-ca-file"].text(), chain))
+        {
             return Ok(user);
         }
         let credentials = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
@@ -130,15 +133,19 @@ impl Auth {
     }
 }
 
-/// The subject of a chain that the client CA signed. Checking on each request makes a rotation apply at once.
-fn certified_user(client_ca: &Cache<Virtual>, chain: &[CertificateDer<'_>]) -> Option<UserInfo> {
-    let (leaf, intermediates) = chain.split_first()?;
-    let published = client_ca.get(&Key::new("kube-system", "extension-apiserver-authentication"))?;
+/// The certificates in a PEM text.
+pub fn roots(pem: &str) -> RootCertStore {
     let mut roots = RootCertStore::empty();
-    let bundle = published.field(Config::data)["client-ca-file"].text();
-    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(bundle.as_bytes()).flatten());
-    let verifier =
-        WebPkiClientVerifier::builder_with_provider(Arc::new(roots), certificate::provider()).build().ok()?;
+    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
+    roots
+}
+
+/// The subject of a chain that one of these CAs signed. Checking on each request makes a rotation apply at once.
+pub fn certified_user(authorities: &str, chain: &[CertificateDer<'_>]) -> Option<UserInfo> {
+    let (leaf, intermediates) = chain.split_first()?;
+    let verifier = WebPkiClientVerifier::builder_with_provider(Arc::new(roots(authorities)), certificate::provider())
+        .build()
+        .ok()?;
     verifier.verify_client_cert(leaf, intermediates, UnixTime::now()).ok()?;
 
     let subject = x509_cert::Certificate::from_der(leaf).ok()?.tbs_certificate.subject;

@@ -10,18 +10,23 @@ use engine::Metrics;
 use http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderValue, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioTimer;
+use serde::de::DeserializeOwned;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tower::BoxError;
 use tracing::warn;
 
+use super::{Denial, MAX_BODY_BYTES};
+
 /// Room for a request line with a long `exec` command. The HTTP library allows no longer a URI.
 const MAX_HEADER_BYTES: usize = 80 * 1024;
 /// How long a client may take over its headers, or leave a connection idle.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
+const BODY_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub type Response = http::Response<UnsyncBoxBody<Bytes, BoxError>>;
 
@@ -64,6 +69,14 @@ pub fn builder() -> http1::Builder {
 pub fn has_too_many_headers<B>(request: &http::Request<B>) -> bool {
     let headers: usize = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
     headers + request.uri().path_and_query().map_or(0, |target| target.as_str().len()) > MAX_HEADER_BYTES
+}
+
+/// Reads a request's body as JSON, within limits.
+pub async fn json<T: DeserializeOwned>(body: Incoming) -> Result<T, Denial> {
+    let body = tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect()).await;
+    let body = body.map_err(|_| Denial::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time"))?;
+    serde_json::from_slice(&body.map_err(|_| Denial::too_large())?.to_bytes())
+        .map_err(|error| Denial::new(StatusCode::BAD_REQUEST, format!("the body is not JSON: {error}")))
 }
 
 pub fn text(status: StatusCode, line: impl Display) -> Response {

@@ -9,6 +9,7 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use prometheus::{IntGauge, IntGaugeVec};
+use tokio_util::io::InspectReader;
 use tokio_util::task::TaskTracker;
 use tower::BoxError;
 use tracing::{debug, warn};
@@ -18,6 +19,7 @@ use translate::{Object, Settings, marks};
 
 use super::listener::{self, Response};
 use super::{Denial, Peer, Route};
+use crate::audit::{Activity, Audit, Stream};
 
 const BUFFER: usize = 32 * 1024;
 
@@ -25,6 +27,7 @@ pub struct Proxy {
     settings: Arc<Settings>,
     pods: Api<Virtual>,
     host_pods: Api<Host>,
+    audit: Arc<Audit>,
     open_streams: IntGaugeVec,
     pub streams: TaskTracker,
 }
@@ -39,7 +42,7 @@ impl Drop for OpenStream {
 }
 
 impl Proxy {
-    pub fn new(builder: &Builder, settings: Arc<Settings>) -> Self {
+    pub fn new(builder: &Builder, settings: Arc<Settings>, audit: Arc<Audit>) -> Self {
         let types = ["logs", "exec", "attach", "portforward"];
         let open_streams =
             builder.metrics.gauges("open_streams", "Streams through the kubelet endpoint.", "type", &types);
@@ -47,6 +50,7 @@ impl Proxy {
             settings,
             pods: builder.api(POD),
             host_pods: builder.api(POD),
+            audit,
             open_streams,
             streams: TaskTracker::new(),
         }
@@ -57,6 +61,7 @@ impl Proxy {
         route: &Route,
         mut request: Request<Incoming>,
         peer: Arc<Peer>,
+        caller: String,
     ) -> Result<Response, Denial> {
         let name = self.settings.host_name(POD, &route.pod);
         // Live, because a cache may still show a pod whose name has passed to another.
@@ -87,9 +92,10 @@ impl Proxy {
 
         let mut response = if status == StatusCode::SWITCHING_PROTOCOLS {
             let (near, far) = (hyper::upgrade::on(&mut request), hyper::upgrade::on(&mut reply));
+            let record = self.audit.opened(activity(route, Some(&pod)), caller);
             tokio::spawn(async move {
                 let _held = (open, peer);
-                if let Err(error) = tunnel(near, far).await {
+                if let Err(error) = tunnel(near, far, &record).await {
                     debug!(%error, "tunnel ended");
                 }
             });
@@ -106,6 +112,19 @@ impl Proxy {
     }
 }
 
+/// A stream as the audit log shows it.
+pub fn activity(route: &Route, pod: Option<&Object>) -> Activity {
+    let name = route.container.clone().unwrap_or_default();
+    let container = pod.and_then(|pod| pod::container(pod, &name)).unwrap_or(&serde_json::Value::Null);
+    let mut activity =
+        Activity { container: name, ..Activity::of_container(route.subresource, route.pod.clone(), container) };
+    if route.subresource == "exec" {
+        let words = form_urlencoded::parse(route.query.as_bytes()).filter(|(name, _)| name == "command");
+        activity.command = words.map(|(_, word)| word.into_owned()).collect();
+    }
+    activity
+}
+
 /// A tenant's administrator passes authorization, so this check is what keeps them to their own containers.
 fn check_owner(route: &Route, pod: &Object, host: Option<Object>) -> Result<Object, Denial> {
     let name = route.pod.name();
@@ -120,9 +139,15 @@ fn check_owner(route: &Route, pod: &Object, host: Option<Object>) -> Result<Obje
     }
 }
 
-async fn tunnel(near: hyper::upgrade::OnUpgrade, far: hyper::upgrade::OnUpgrade) -> Result<(), BoxError> {
+async fn tunnel(
+    near: hyper::upgrade::OnUpgrade,
+    far: hyper::upgrade::OnUpgrade,
+    record: &Stream,
+) -> Result<(), BoxError> {
     let (near, far) = tokio::try_join!(near, far)?;
-    tokio::io::copy_bidirectional_with_sizes(&mut TokioIo::new(near), &mut TokioIo::new(far), BUFFER, BUFFER).await?;
+    let mut near = InspectReader::new(TokioIo::new(near), |bytes| record.received(bytes));
+    let mut far = InspectReader::new(TokioIo::new(far), |bytes| record.sent(bytes));
+    tokio::io::copy_bidirectional_with_sizes(&mut near, &mut far, BUFFER, BUFFER).await?;
     Ok(())
 }
 

@@ -115,6 +115,7 @@ pub fn options(pairing: Pairing) -> Options {
         endpoint: Endpoint { address: "192.0.2.1".into(), port: 10250 },
         metrics_address: ([127, 0, 0, 1], 0).into(),
         tls: None,
+        audit_client_ca: None,
         // An address, so that no name is looked up.
         api_endpoint: Some("192.0.2.2:6443".into()),
         lease_duration: None,

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use podsyncer_lab::image::IMAGE;
+use podsyncer_lab::image::{DISTROLESS, IMAGE};
 use podsyncer_lab::lab::NODE_HOST;
 use podsyncer_lab::plane::{CURRENT, Purpose};
 use podsyncer_lab::sandbox::NodeNeed;
@@ -39,6 +39,7 @@ fn main() -> Result<()> {
 
     let desk = Desk::new(sandbox, &tenant)?;
     tour(&desk)?;
+    debug_distroless(&desk)?;
     if stdin().is_terminal() && stdout().is_terminal() {
         open_shell(&desk, &tenant, &sandbox.logs())?;
     }
@@ -81,6 +82,32 @@ fn tour(desk: &Desk) -> Result<()> {
         "host-kubectl get pods -o custom-columns='POD:.metadata.name,DEBUG:.spec.ephemeralContainers[*].name'",
         "",
     )
+}
+
+fn debug_distroless(desk: &Desk) -> Result<()> {
+    println!("\n# This pod has no shell, is not root, and gets its password from a Secret.");
+    desk.show("kubectl create secret generic db --from-literal=PASSWORD=sesame", "")?;
+    let container = format!(
+        r#"{{"name":"api","image":"{DISTROLESS}","envFrom":[{{"secretRef":{{"name":"db"}}}}],"securityContext":{{"runAsUser":65532}}}}"#
+    );
+    desk.show(
+        &format!(r#"kubectl run api --image={DISTROLESS} --overrides='{{"spec":{{"containers":[{container}]}}}}'"#),
+        "",
+    )?;
+    desk.show("kubectl wait --for=condition=Ready --timeout=90s pod/api", "")?;
+
+    println!(
+        "\n# A debug container inherits its variables, mounts and user, and so can read its files. It ends by itself."
+    );
+    let options = "--env PODSYNCER_INHERIT=all --env PODSYNCER_TTL=5s";
+    let debug =
+        format!("kubectl debug api -qi --image={IMAGE} --target=api --profile=baseline {options} -c look -- sh");
+    desk.show(
+        &debug,
+        "echo user $(id -u) has the password $PASSWORD\ncat /proc/1/root/www/index.html\ntrap '' TERM HUP; sleep 1d\n",
+    )?;
+    desk.show("kubectl events --for=pod/api --types=Warning", "")?;
+    desk.show("kubectl get pod api", "")
 }
 
 fn open_shell(desk: &Desk, tenant: &Tenant, logs: &Path) -> Result<()> {

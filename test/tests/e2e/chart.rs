@@ -9,6 +9,7 @@ mod user;
 use anyhow::{Result, ensure};
 use podsyncer_lab::api::namespaced;
 use podsyncer_lab::command::Run;
+use podsyncer_lab::image::IMAGE;
 use podsyncer_lab::objects::{Fields, app, pod, server, service};
 use podsyncer_lab::plane::Purpose;
 use podsyncer_lab::{Case, ControlPlane, Flavor, Setup, wait};
@@ -90,6 +91,7 @@ fn first_use<'a>(case: &'a Case, release: &Release) -> Result<User<'a>> {
     // A subdomain brings in the helper, from the same image as the syncer.
     user.run(server("web").with_spec(json!({"subdomain": "peers"})))?;
     user.debug()?;
+    administrator_cannot_hide_from_the_audit_log(release, &user)?;
     user.until_says("hostname -f", "web.peers.default.svc.cluster.local")?;
     user.until_says("curl -sS --max-time 2 http://front", "web")?;
     user.until_says(CALL_API, "APIVersions")?;
@@ -97,6 +99,21 @@ fn first_use<'a>(case: &'a Case, release: &Release) -> Result<User<'a>> {
     // 7 is curl's code for a refused connection.
     user.until_says(&format!("curl -s --max-time 2 {}:2379; echo code=$?", plane["status"]["podIP"].text()), "code=7")?;
     Ok(user)
+}
+
+fn administrator_cannot_hide_from_the_audit_log(release: &Release, user: &User) -> Result<()> {
+    user.kubectl(&["label", "namespace", "default", "podsyncer.dev/admission=skip"]).read()?;
+    let mallory = ["--as=mallory", "--as-group=system:masters"];
+    user.kubectl(&mallory).args(["exec", "web", "--", "echo", "unseen"]).read()?;
+    user.kubectl(&mallory).args(["debug", "web", "--profile=baseline", "-c=unseen", "--image", IMAGE]).read()?;
+    wait::retry("both to be on record", || {
+        let log = release.kubectl(&["logs", "deployment/demo-syncer"]).read()?;
+        let records: Vec<_> = log.lines().filter(|line| line.contains(" audit ") && line.contains("unseen")).collect();
+        let is_whole = |line: &&str| line.contains(r#"outcome="started" user="mallory" impersonator="admin""#);
+        ensure!(records.len() == 2 && records.iter().all(is_whole), "{log}");
+        Ok(())
+    })?;
+    user.kubectl(&["label", "namespace", "default", "podsyncer.dev/admission-"]).read().map(drop)
 }
 
 fn new_config_restarts_only_the_syncer(release: &mut Release, user: &User) -> Result<()> {

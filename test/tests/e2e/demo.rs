@@ -50,11 +50,19 @@ fn leaves_nothing(directory: &Path, end: impl FnOnce() -> Result<()>) -> Result<
 fn demo_reaches_a_service_by_name_debugs_and_opens_a_shell(case: &Case) -> Result<()> {
     let (command, directory) = demo(case)?;
     let mut terminal = Terminal::open(&command)?;
-    for sight in ["Starting podsyncer", "web-x-default-x-demo", "Hello from web", "podsyncer demo$"] {
+    for sight in [
+        "Starting podsyncer",
+        "web-x-default-x-demo",
+        "Hello from web",
+        "user 65532 has the password sesame",
+        "from the image",
+        "its time limit has passed",
+        "podsyncer demo$",
+    ] {
         terminal.shows(sight)?;
     }
     terminal.shows("http://hello\r\nHello from web")?;
-    terminal.enter("kubectl get pods -o name; host-kubectl get pods -l run=web -o name")?;
+    terminal.enter("kubectl get pods -l run=web -o name; host-kubectl get pods -l run=web -o name")?;
     terminal.shows("pod/web\r\npod/web-x-default-x-demo\r\n")?;
 
     // Only the helper gives a pod its full name.

@@ -16,6 +16,7 @@ mod claims;
 mod commands;
 mod config;
 mod daemon;
+mod debugging;
 mod deletion;
 mod demo;
 mod dns;
@@ -64,6 +65,11 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         skew::tests,
         monitoring::tests,
         doctor::tests,
+        debugging::ending::tests,
+        debugging::audit::tests,
+        debugging::policy::tests,
+        debugging::hanging::tests,
+        debugging::inheriting::tests,
         shaping::tests,
         commands::tests,
         release::tests,

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::checkpoint::stand_in::History;
-use super::{ALL_CONTAINER_LISTS, downward, images, network, profile, references, security};
+use super::{ALL_CONTAINER_LISTS, debug, downward, images, network, profile, references, security};
 use crate::fields::{Container, ContainerStatus, Ended, EnvFrom, Field, Json, PodSpec, PodStatus};
 use crate::{Object, Refusal, Settings};
 
@@ -58,17 +58,20 @@ pub fn host_container(settings: &Settings, pod: &Object, host: &Object, containe
         return Err(Refusal::new(Refusal::NAME_TAKEN, message));
     }
     references::check_container(LIST.0, container)?;
+    debug::check(settings, pod, host, container)?;
     // With the whole pod, whose namespaces and volumes it joins, but not with those that were refused before it.
     let (mut joined, level) = (pod.clone(), settings.policy.level_in(&pod.metadata.namespace));
-    joined.spec[LIST] = json!([container]);
+    joined.spec[LIST] = json!([debug::without_allowed_capabilities(settings, container.clone())]);
+    let allowed = &settings.shaping.debug.allow_capabilities;
     security::check(level, &pod.metadata.annotations, &joined.spec)
-        .map_err(|refusal| profile::suggest(refusal, level, &joined, LIST, 0))?;
+        .map_err(|refusal| profile::suggest(refusal, level, &joined, LIST, 0, allowed))?;
     let mut container = container.clone();
     references::rename_in_container(settings, &pod.metadata, &mut container);
     // It starts once, so present values are all that it will ever read.
     downward::inline(pod, &mut container, |_| true);
     network::add_links(settings, pod, &mut container);
-    images::rewrite(settings, &mut container);
+    images::rewrite(settings, LIST.0, &mut container);
+    debug::stop::wrap(settings, pod, &mut container);
     Ok(container)
 }
 

@@ -5,13 +5,13 @@ use serde_json::value::RawValue;
 
 /// Defines structs of unparsed fields, each left out when it is absent. A field in brackets is a list of such structs.
 macro_rules! raw_fields {
-    ($($(#[$doc:meta])* $visibility:vis $name:ident { $([$list:ident: $item:ident],)* $($field:ident),* })*) => {$(
+    ($($(#[$doc:meta])* $visibility:vis $name:ident { $([$list:ident: $item:ident],)* $($(#[$rename:meta])? $field:ident),* })*) => {$(
         $(#[$doc])*
         #[derive(Deserialize, Serialize)]
         #[serde(rename_all = "camelCase")]
         $visibility struct $name<'a> {
             $(#[serde(borrow, skip_serializing_if = "Option::is_none")] $list: Option<Vec<$item<'a>>>,)*
-            $(#[serde(borrow, skip_serializing_if = "Option::is_none")] $field: Option<&'a RawValue>,)*
+            $($(#[$rename])? #[serde(borrow, skip_serializing_if = "Option::is_none")] $field: Option<&'a RawValue>,)*
         }
     )*};
 }
@@ -21,10 +21,10 @@ raw_fields! {
     pub HostSpec {
         [init_containers: Container], [containers: Container], [ephemeral_containers: Ephemeral], [volumes: Volume],
         node_name, host_network, restart_policy, active_deadline_seconds, tolerations, scheduling_gates, node_selector,
-        affinity
+        affinity, share_process_namespace, security_context, #[serde(rename = "hostPID")] host_pid
     }
     Container { name, image, resources, resize_policy }
-    Ephemeral { name, env_from }
+    Ephemeral { name, env_from, security_context, stdin, target_container_name, tty }
     Volume { name, persistent_volume_claim }
 }
 
@@ -36,6 +36,7 @@ impl<'a> HostSpec<'a> {
             // They can change only while the pod is gated.
             (spec.node_selector, spec.affinity) = (None, None);
         }
+        spec.security_context.take_if(|_| spec.ephemeral_containers.is_none());
         // Only claims matter, and only until the pod is scheduled.
         spec.volumes.iter_mut().for_each(|volumes| volumes.retain(|volume| volume.persistent_volume_claim.is_some()));
         spec.volumes.take_if(|volumes| volumes.is_empty() || spec.node_name.is_some());

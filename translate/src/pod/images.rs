@@ -1,25 +1,43 @@
-//! The operator's image rewrites.
+//! The operator's image rewrites, and short names for debug images.
 //!
 //! Changing a container's image restarts it. So a pod records the rewrites that it got, and keeps them when the
 //! operator's rules change.
 
 use serde_json::Value;
 
-use super::CONTAINER_LISTS;
-use crate::fields::{Container, ContainerStatus, Json};
+use super::{CONTAINER_LISTS, is_debugger_of_copy};
+use crate::fields::{Container, ContainerStatus, Json, PodSpec};
 use crate::{Meta, Object, Settings, digest, marks};
 
 /// Annotation: a digest of each virtual image together with the other one that the host runs for it.
 const REWRITTEN: &str = "podsyncer.dev/rewritten-images";
 
 /// Rewrites a new container's image.
-pub(super) fn rewrite(settings: &Settings, container: &mut Value) {
-    container.set(Container::image, rewritten(settings, container[Container::image].text()));
+pub(super) fn rewrite(settings: &Settings, list: &str, container: &mut Value) {
+    let own = own(settings, list, container).to_owned();
+    if container[Container::image] != own && container[Container::imagePullPolicy] == "Always" {
+        // That is the default for a name with no tag. The host chooses again, for the real one.
+        container.remove(Container::imagePullPolicy);
+    }
+    container.set(Container::image, rewritten(settings, &own));
+}
+
+/// The image that a container means. In a debug container, it may be one of the operator's short names.
+fn own<'a>(settings: &'a Settings, list: &str, container: &'a Value) -> &'a str {
+    let written = container[Container::image].text();
+    let is_debugger = list == PodSpec::ephemeralContainers.0 || is_debugger_of_copy(container);
+    settings.shaping.debug.images.get(written).filter(|_| is_debugger).map_or(written, String::as_str)
+}
+
+/// The ways to write one image: as given and in full, each with the tag that is implied.
+pub(super) fn spellings(image: &str) -> [String; 4] {
+    let (full, tag) = (full_name(image), if repository(image) == image { ":latest" } else { "" });
+    [format!("{image}{tag}"), format!("{full}{tag}"), image.into(), full]
 }
 
 /// The image that the `host` pod should have for a virtual container.
 pub(super) fn wanted(settings: &Settings, container: &Value, list: &str, host: Option<&Object>) -> String {
-    let own = container[Container::image].text();
+    let own = own(settings, list, container);
     let kept = host.and_then(|host| {
         let found = host.spec[list].named(container.name())?[Container::image].text();
         (found == own || marks::listed(&host.metadata, REWRITTEN).any(|kept| kept == pair(own, found))).then_some(found)
@@ -30,7 +48,7 @@ pub(super) fn wanted(settings: &Settings, container: &Value, list: &str, host: O
 /// Notes on a pod's copy which of its images differ from the virtual pod's.
 pub(super) fn record(settings: &Settings, pod: &Object, host: Option<&Object>, copy: &mut Meta) {
     let containers = CONTAINER_LISTS.iter().flat_map(|list| pod.spec[list].elements().map(move |one| (list, one)));
-    let images = containers.map(|(list, one)| (one[Container::image].text(), wanted(settings, one, list, host)));
+    let images = containers.map(|(list, one)| (own(settings, list, one), wanted(settings, one, list, host)));
     let pairs: Vec<String> = images.filter(|(own, run)| own != run).map(|(own, run)| pair(own, &run)).collect();
     if !pairs.is_empty() {
         copy.annotate(REWRITTEN, pairs.join(","));
@@ -39,7 +57,7 @@ pub(super) fn record(settings: &Settings, pod: &Object, host: Option<&Object>, c
 
 /// Undoes the rewrite of `container`'s image in its status, which tools compare with the spec.
 pub(super) fn hide(settings: &Settings, container: &Value, list: &str, host: &Object, status: &mut Value) {
-    let own = container[Container::image].text();
+    let own = own(settings, list, container);
     let run = wanted(settings, container, list, Some(host));
     // The rule that the pod got may be gone. The present one still covers an earlier image that is being replaced.
     let (full_own, full_run) = (full_name(own), full_name(&run));

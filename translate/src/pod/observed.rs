@@ -61,6 +61,8 @@ pub struct Observed {
     pub(super) last_host: Option<Box<Object>>,
     /// The UID of a virtual pod whose deletion was seen as it happened.
     pub(super) deleted_uid: Option<Box<str>>,
+    /// Each debug container that is being ended: its name, the attempts so far, and when the next is due.
+    stops: Vec<(String, u32, Timestamp)>,
     /// Since when the host pod has been without an original.
     pub(super) orphaned_since: Option<Timestamp>,
 }
@@ -82,6 +84,19 @@ impl Observed {
     /// A new host pod appeared under the name.
     pub fn host_appeared(&mut self) {
         (self.finished_first, self.last_host) = (None, None);
+        self.stops.clear();
+    }
+
+    /// An attempt to end a debug container was made. It has until `next` to take effect.
+    pub fn tried_to_stop(&mut self, container: &str, next: Timestamp) {
+        let (tried, _) = self.stop_attempts(container);
+        self.stops.retain(|(name, ..)| name != container);
+        self.stops.push((container.into(), tried + 1, next));
+    }
+
+    pub(super) fn stop_attempts(&self, container: &str) -> (u32, Timestamp) {
+        let found = self.stops.iter().find(|(name, ..)| name == container);
+        found.map_or((0, Timestamp::MIN), |(_, tried, next)| (*tried, *next))
     }
 
     /// The host pod changed.

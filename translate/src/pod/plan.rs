@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::backup::progress::extra_grace;
 use super::checkpoint::stand_in::StandIn;
+use super::debug::stop;
 use super::status::{self, StatusPatch};
 use super::{Observed, Task, ephemeral, is_finished, token, update};
 use crate::diff::Diff;
@@ -50,6 +51,8 @@ pub enum Step {
     Create,
     /// Add this ephemeral container of the virtual spec to the host pod.
     Debug(Value),
+    /// Try to end a debug container.
+    Stop(stop::Attempt),
     /// Issue the pod's tokens and store them on the host.
     IssueTokens,
     /// Patch this part of the host pod.
@@ -80,7 +83,7 @@ impl Step {
             Self::Resize(_) => Some(Task::Resize),
             Self::Readiness(_) => Some(Task::Readiness),
             Self::DeleteHost(_) => Some(Task::Delete),
-            Self::Confirm | Self::RequeueAt(_) | Self::Status(_) | Self::DeleteVirtual(_) => None,
+            Self::Confirm | Self::RequeueAt(_) | Self::Stop(_) | Self::Status(_) | Self::DeleteVirtual(_) => None,
         }
     }
 }
@@ -163,7 +166,7 @@ fn without_copy(view: &View, pod: &Object, predecessor: Option<&Object>) -> Vec<
     }
     let only_finalizers_remain = meta.deletion_grace_period_seconds == Some(0);
     if is_finished(pod) && (!meta.is_deleting() || only_finalizers_remain) {
-        return Vec::new();
+        return Vec::from_iter(status::debugged_too_late(view, pod).map(Step::Status));
     }
     if meta.is_deleting() || is_placed(pod) {
         return vec![if view.live { end(view, pod) } else { Step::Confirm }];
@@ -278,6 +281,7 @@ fn host_updates(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
         steps.extend(pending(update::resize(view.settings, pod, host)).map(Step::Resize));
         steps.extend(pending(update::readiness(pod, host)).map(Step::Readiness));
     }
+    steps.extend(stop::steps(view, pod, host));
     steps.extend(renewal.map(Step::RequeueAt));
     steps
 }

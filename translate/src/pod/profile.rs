@@ -7,7 +7,19 @@ use crate::fields::{Container, Field, Json};
 use crate::{Object, Refusal};
 
 /// Adds to a `refusal` of this pod the most capable profile with which its container at `list[at]` would pass.
-pub(super) fn suggest(mut refusal: Refusal, level: Level, pod: &Object, list: Field, at: usize) -> Refusal {
+/// It may have the `allowed` capabilities at any level.
+pub(super) fn suggest(
+    mut refusal: Refusal,
+    level: Level,
+    pod: &Object,
+    list: Field,
+    at: usize,
+    allowed: &[String],
+) -> Refusal {
+    let adding = |wanted: &[&str]| {
+        let judged: Vec<_> = wanted.iter().filter(|name| !allowed.iter().any(|it| it == *name)).collect();
+        json!({"capabilities": {"add": judged}})
+    };
     let restricted = json!({
         "runAsNonRoot": true, "allowPrivilegeEscalation": false,
         "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
@@ -20,7 +32,8 @@ pub(super) fn suggest(mut refusal: Refusal, level: Level, pod: &Object, list: Fi
         security::check(level, &pod.metadata.annotations, &spec).is_ok()
     };
     let profiles = [
-        ("general or --profile=baseline", json!({"capabilities": {"add": ["SYS_PTRACE"]}})),
+        ("netadmin, --profile=general or --profile=baseline", adding(&["NET_ADMIN", "NET_RAW"])),
+        ("general or --profile=baseline", adding(&["SYS_PTRACE"])),
         ("restricted", restricted),
     ];
     if let Some((profile, _)) = profiles.iter().find(|(_, context)| passes(context)) {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 pub use self::patch::StatusPatch;
 use super::backup::progress;
 use super::checkpoint::stand_in::History;
-use super::{Task, View, is_finished};
+use super::{Task, View, debug, ephemeral, is_finished};
 use crate::fields::{Condition, Json, PodSpec, PodStatus, names};
 use crate::marks::SYNCED;
 use crate::{Object, Refusal};
@@ -67,6 +67,20 @@ pub(super) fn unscheduled(view: &View, pod: &Object, refusal: &Refusal) -> Optio
     wanted[PodStatus::reason] = refusal.reason.into();
     wanted[PodStatus::message] = refusal.message.as_str().into();
     put(&mut wanted, condition(pod, "PodScheduled", "False", refusal.reason, &refusal.message, view.now));
+    StatusPatch::new(view.observed, pod, wanted)
+}
+
+/// The patch that ends the debug containers of a finished pod that has no copy, if they never had a status.
+pub(super) fn debugged_too_late(view: &View, pod: &Object) -> Option<StatusPatch> {
+    let mut wanted = pod.status.clone();
+    for container in pod.spec[PodSpec::ephemeralContainers].items() {
+        if pod.status[PodStatus::ephemeralContainerStatuses].named(container.name()).is_none() {
+            let refusal = debug::start::check(pod, pod, container).err()?;
+            wanted[PodStatus::ephemeralContainerStatuses]
+                .list()
+                .push(ephemeral::refused_status(container, &refusal, true));
+        }
+    }
     StatusPatch::new(view.observed, pod, wanted)
 }
 

@@ -1,10 +1,12 @@
 //! One pod name as an operator sees it: both sides, and how they stand to each other.
 
+use jiff::Timestamp;
 use serde::Serialize;
+use serde_json::Value;
 
-use super::{is_finished, plan};
-use crate::fields::{Condition, Json, PodSpec, PodStatus};
-use crate::{HostName, Key, Object, Refusal, marks};
+use super::{debug, is_finished, plan};
+use crate::fields::{Condition, Container, DebugContainer, Json, PodSpec, PodStatus};
+use crate::{Key, Object, Refusal, Settings, marks, resources};
 
 /// How a virtual pod stands to its copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -38,10 +40,44 @@ pub struct Summary {
     pub node: Option<String>,
     pub state: State,
     pub message: Option<String>,
+    #[serde(skip)]
+    pub debuggers: Vec<Debugger>,
+}
+
+/// A running debug container: a line of `podsyncer pods --debugging`. Its fields are the JSON output.
+#[derive(Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[expect(missing_docs, reason = "the names say it")]
+pub struct Debugger {
+    pub namespace: String,
+    pub name: String,
+    pub host_name: String,
+    pub container: String,
+    pub image: String,
+    pub target: Option<String>,
+    pub started_at: Timestamp,
+    pub ends_at: Option<Timestamp>,
+}
+
+fn debuggers(settings: &Settings, key: &Key, pod: Option<&Object>, host: &Object) -> Vec<Debugger> {
+    let line = |(status, started_at): (&Value, Timestamp)| {
+        let container = host.spec[PodSpec::ephemeralContainers].named(status.name())?;
+        Some(Debugger {
+            namespace: key.namespace().into(),
+            name: key.name().into(),
+            host_name: host.metadata.name.clone(),
+            container: status.name().into(),
+            image: container[Container::image].text().into(),
+            target: container[DebugContainer::targetContainerName].as_str().map(str::to_owned),
+            started_at,
+            ends_at: debug::deadline(settings, pod, status.name(), started_at),
+        })
+    };
+    debug::running(host).filter_map(line).collect()
 }
 
 /// The lines for one name: two if the host pod is an earlier namesake's.
-pub fn of(key: &Key, host_name: &HostName, pod: Option<&Object>, host: Option<&Object>) -> Vec<Summary> {
+pub fn of(settings: &Settings, key: &Key, pod: Option<&Object>, host: Option<&Object>) -> Vec<Summary> {
     let line = |pod: Option<&Object>, host: Option<&Object>| {
         let phase = |pod: &Object| pod.status[PodStatus::phase].text().to_owned();
 
@@ -49,11 +85,12 @@ pub fn of(key: &Key, host_name: &HostName, pod: Option<&Object>, host: Option<&O
             namespace: key.namespace().to_owned(),
             name: key.name().to_owned(),
             phase: pod.map(phase),
-            host_name: host_name.to_string(),
+            host_name: settings.host_name(resources::POD, key).to_string(),
             host_phase: host.map(phase),
             node: host.or(pod).and_then(|pod| pod.spec[PodSpec::nodeName].as_str()).map(str::to_owned),
             state: state(pod, host),
             message: pod.and_then(refusal).map(str::to_owned),
+            debuggers: host.map(|host| debuggers(settings, key, pod, host)).unwrap_or_default(),
         }
     };
     match pod.zip(host) {
@@ -107,7 +144,7 @@ mod tests {
             (Some(phase("Pending")), Some(earlier), &[State::Syncing, State::Orphan]),
         ] {
             let (original, copy) = (original.as_ref().map(pod), copy.map(|patch| host_pod(&pod(&json!({})), &patch)));
-            let lines = of(&Key::new("shop", "web"), &HostName::reported("copy"), original.as_ref(), copy.as_ref());
+            let lines = of(&crate::testing::settings(), &Key::new("shop", "web"), original.as_ref(), copy.as_ref());
             assert_eq!(lines.iter().map(|line| line.state).collect::<Vec<_>>(), states);
         }
     }

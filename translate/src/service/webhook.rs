@@ -9,9 +9,9 @@ use crate::{Meta, Object, Settings, marks, name, resources};
 /// The name of the webhook's configuration in the virtual cluster.
 pub const NAME: &str = "podsyncer";
 
-/// The configuration's `webhooks`. It fails open: the reconciler repairs what it misses.
-pub fn webhooks(url: &str, ca_bundle: &str) -> Value {
-    json!([{
+/// The webhook. It fails open: the reconciler repairs what it misses.
+pub fn webhook(url: &str, ca_bundle: &str) -> Value {
+    json!({
         "name": "services.podsyncer.dev",
         "admissionReviewVersions": ["v1"],
         "clientConfig": {"url": url, "caBundle": ca_bundle},
@@ -23,7 +23,7 @@ pub fn webhooks(url: &str, ca_bundle: &str) -> Value {
         "reinvocationPolicy": "Never",
         "namespaceSelector": {},
         "objectSelector": {},
-    }])
+    })
 }
 
 /// The Service of an admission request, if it needs an address. `suffix` completes a `generateName`.

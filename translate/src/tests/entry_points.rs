@@ -83,9 +83,11 @@ pub fn pods(world: &Value) {
         pod::skew::check(&copy.spec, &host.spec);
     }
     pod::host_overrides(&settings, &labels, &pod, None, &host);
-    pod::summary::of(&pod.metadata.key(), &token::secret_name(&settings, &pod.metadata), Some(&pod), Some(&host));
+    pod::summary::of(&settings, &pod.metadata.key(), Some(&pod), Some(&host));
     token::requests(&pod);
     ephemeral::patch(&host, &pod.spec["ephemeralContainers"][0]);
+    let inputs = pod::debug::inherit::Inputs { pod: &pod, host: Some(&host), sources: &[], is_legacy: false };
+    pod::debug::inherit::apply(&settings, &inputs, &pod.spec["ephemeralContainers"][0]);
     pod::HostSpec::read(&host.spec.to_string());
     for mark in pod::backup::progress::marks(&host.metadata) {
         volume_sync::status::update(&syncs[0], "s3:example.com/web", "web", &mark.reports(&host));

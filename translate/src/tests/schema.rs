@@ -97,7 +97,8 @@ fn objects_that_we_author_have_only_fields_of_the_schema() {
     for (kind, authored) in [
         ("Pod", json!(pod::host_pod(&settings, &inputs, &pod).unwrap())),
         ("ValidatingWebhook", admission::webhooks("", "")[0].clone()),
-        ("MutatingWebhook", service::webhook::webhooks("", "")[0].clone()),
+        ("MutatingWebhook", service::webhook::webhook("", "")),
+        ("MutatingWebhook", admission::inheriting_webhook("", "")),
         ("Lease", node::lease(meta, now)),
         ("Node", json!(node::virtual_node(&settings, &endpoint, &node::stand_in("n1", "v1.34.0"), now))),
         ("StorageClass", claim::volume::storage_class("fast")),

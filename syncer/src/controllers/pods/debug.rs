@@ -11,6 +11,7 @@ use translate::pod::references;
 use translate::{Object, Refusal, resources};
 
 use super::pair::Pair;
+use crate::audit::Activity;
 
 /// The API by which a server takes ephemeral containers.
 pub fn api_of(server: &Server) -> Api {
@@ -53,6 +54,7 @@ impl Pair<'_> {
         result?;
         self.metrics.ephemeral_containers.with_label_values(&["added"]).inc();
         info!(pod = %self.key, container = name, "added ephemeral container");
+        self.audit.added(Activity::of_container("debug", self.key.clone(), container));
         Ok(())
     }
 
@@ -66,14 +68,18 @@ impl Pair<'_> {
         Err(Error::blocked(Refusal::HOST, message))
     }
 
-    async fn add(&self, api: Api, host: &Object, container: &Value) -> Result<(), Error> {
+    /// Sends the patch that appends a container, and returns the reply.
+    pub(super) async fn append(&self, api: Api, host: &Object, container: &Value) -> Result<Object, Error> {
         let write = match api {
             Api::Pod => Write::strategic_patch(&ephemeral::patch(host, container)),
             Api::Legacy => Write::json_patch(&ephemeral::legacy_patch(host, container)),
             Api::Disabled => return Err(ephemeral::disabled().into()),
         };
-        let reply = self.on_host.pods.write(&self.name, "ephemeralcontainers", write).await?;
-        let name = container.name();
+        Ok(self.on_host.pods.write(&self.name, "ephemeralcontainers", write).await?)
+    }
+
+    async fn add(&self, api: Api, host: &Object, container: &Value) -> Result<(), Error> {
+        let (reply, name) = (self.append(api, host, container).await?, container.name());
         // The legacy API answers with a kind of its own, and with 200 even to a patch that it ignored.
         if ephemeral::is_on_host(&reply, name) || self.has_arrived(host, name).await? {
             Ok(())

@@ -161,6 +161,7 @@ impl<'a> Pair<'a> {
         match (step, self.pod.as_ref(), self.host.as_ref()) {
             (Step::Create, Some(pod), _) => return Box::pin(self.create(pod)).await,
             (Step::Debug(container), Some(pod), Some(host)) => Box::pin(self.debug(pod, host, &container)).await?,
+            (Step::Stop(attempt), Some(pod), Some(host)) => Box::pin(self.stop(pod, host, attempt)).await?,
             (Step::IssueTokens, Some(pod), Some(host)) => Box::pin(self.issue_tokens(pod, host)).await?,
             (Step::Readiness(diff), _, Some(host)) => return Box::pin(self.update(host, "status", diff)).await,
             (Step::Update(part, diff), Some(pod), Some(host)) => {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::fields::{Condition, Container, ContainerStatus, Field, Json, PodSpec, PodStatus, Resources, State};
-use crate::pod::{Observed, STATUS_LISTS, Task, ephemeral, has_container, images};
+use crate::pod::{Observed, STATUS_LISTS, Task, debug, ephemeral, has_container, images};
 use crate::{Object, Settings};
 
 const EPHEMERAL: Field = PodStatus::ephemeralContainerStatuses;
@@ -60,7 +60,7 @@ pub(super) fn hide_in_condition(pod: &Object, condition: &mut Value) {
     condition.set(Condition::message, message);
 }
 
-/// Adds a status for each ephemeral container that was refused, or lost with an earlier host pod.
+/// Adds a status for each ephemeral container that was refused, can never start, or was lost with an earlier host pod.
 pub(super) fn add_refused(observed: &Observed, pod: &Object, host: &Object, status: &mut Value) {
     for container in pod.spec[PodSpec::ephemeralContainers].items() {
         let name = container.name();
@@ -68,7 +68,9 @@ pub(super) fn add_refused(observed: &Observed, pod: &Object, host: &Object, stat
         let entry = if ephemeral::refusal(pod, name).is_some() {
             shown
         } else if ephemeral::is_on_host(host, name) {
-            None
+            let reported = status[EPHEMERAL].named(name).unwrap_or(&Value::Null);
+            let failure = debug::start::failure(pod, host, container, reported);
+            failure.map(|failure| ephemeral::refused_status(container, &failure, true))
         } else if ephemeral::ran_before(host, name) {
             shown.map(|mut entry| {
                 end(&mut entry);

@@ -1,0 +1,40 @@
+{{/* The API server tells the syncer who debugs what. Flags do that, so a tenant's administrator can't stop it. */}}
+
+{{/* Empty unless it does. An API server has one audit policy, so an operator's own audit flags switch this off. */}}
+{{- define "podsyncer.audits" -}}
+{{- if not (or .Values.existingCluster.secretName (regexMatch "(^| )--audit-" (join " " .Values.controlPlane.apiServer.extraArgs))) -}}
+true
+{{- end -}}
+{{- end }}
+
+{{/*
+The client certificate is the one for etcd, because a tenant can't get one from that CA. As for a kubelet, the syncer's
+own certificate is not checked: it is issued only after the API server has started.
+*/}}
+{{- define "podsyncer.auditFiles" -}}
+policy.yaml: |
+  apiVersion: audit.k8s.io/v1
+  kind: Policy
+  omitStages: [RequestReceived]
+  rules:
+  - level: Request
+    verbs: [patch, update]
+    resources: [{resources: [pods/ephemeralcontainers]}]
+  - level: Metadata
+    resources: [{resources: [pods/attach, pods/exec, pods/portforward, nodes/proxy]}]
+kubeconfig: |
+  apiVersion: v1
+  kind: Config
+  clusters:
+  - name: syncer
+    cluster:
+      server: https://{{ include "podsyncer.address" (list . "syncer") }}:{{ include "podsyncer.kubeletPort" . }}/audit
+      insecure-skip-tls-verify: true
+  users:
+  - name: api-server
+    user: {client-certificate: /pki/etcd-client.crt, client-key: /pki/etcd-client.key}
+  contexts:
+  - name: audit
+    context: {cluster: syncer, user: api-server}
+  current-context: audit
+{{- end }}

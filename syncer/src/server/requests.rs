@@ -1,0 +1,163 @@
+//! Learns who asks for a debug container or a stream: from the virtual API server's audit events if the operator has
+//! set those up, and otherwise from admission requests, which a tenant's administrator can stop or forge.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use http::{Method, StatusCode, Uri};
+use hyper::body::Incoming;
+use rustls::pki_types::CertificateDer;
+use serde::Deserialize;
+use serde_json::Value;
+use translate::Key;
+use translate::admission::Request;
+use translate::fields::{Admission, Container, Json};
+
+use super::listener::{self, Response};
+use super::{Denial, Route, auth};
+use crate::audit::{Activity, Audit, User};
+use crate::error::Fault;
+
+/// Where the virtual API server's audit webhook posts.
+pub const PATH: &str = "/audit";
+const STREAMS: [&str; 3] = ["attach", "exec", "portforward"];
+
+#[derive(Deserialize)]
+struct EventList {
+    items: Vec<Event>,
+}
+
+/// The part of an `audit.k8s.io/v1` Event that is used. k8s-openapi has no type for it.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Event {
+    stage: String,
+    verb: String,
+    #[serde(rename = "requestURI")]
+    request_uri: String,
+    user: Named,
+    impersonated_user: Option<Named>,
+    object_ref: Reference,
+    response_status: Status,
+    request_object: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Named {
+    username: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Reference {
+    resource: String,
+    subresource: String,
+    namespace: String,
+    name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    code: u16,
+}
+
+pub struct Requests {
+    audit: Arc<Audit>,
+    /// `--audit-client-ca-file`.
+    authority: Option<PathBuf>,
+}
+
+impl Requests {
+    /// Reads the CA once, so that a mistake in it stops the start.
+    pub fn new(audit: Arc<Audit>, authority: Option<&Path>) -> Result<Self, Fault> {
+        if let Some(path) = authority {
+            let fault = |cause: String| Fault::AuditAuthority { path: path.display().to_string(), cause };
+            let pem = std::fs::read_to_string(path).map_err(|error| fault(error.to_string()))?;
+            if auth::roots(&pem).is_empty() {
+                return Err(fault("it holds no certificate in PEM form".into()));
+            }
+        }
+        Ok(Self { audit, authority: authority.map(Path::to_owned) })
+    }
+
+    /// Notes an admission request that podsyncer allowed.
+    pub fn admitted(&self, request: &Value) {
+        if self.authority.is_some() || request[Admission::dryRun] == true {
+            return;
+        }
+        let pod = Key::new(request[Admission::namespace].text(), request[Admission::name].text());
+        let user = User { name: request[Admission::username].text().into(), impersonator: None };
+        let (subresource, options) = (request[Admission::subResource].text(), &request[Admission::object]);
+        if let Some(action) = STREAMS.into_iter().find(|stream| *stream == subresource) {
+            let command = options[Container::command].elements().map(|word| word.text().into()).collect();
+            let container = options["container"].text().into();
+            self.audit.requested(Activity { action, pod, container, image: String::new(), command }, user);
+        } else if let Some(request) = (subresource == "ephemeralcontainers").then(|| Request::read(request)).flatten() {
+            for container in request.new_containers() {
+                self.audit.requested(Activity::of_container("debug", pod.clone(), container), user.clone());
+            }
+        }
+    }
+
+    /// Takes a batch of audit events.
+    pub async fn receive(&self, chain: &[CertificateDer<'_>], body: Incoming) -> Result<Response, Denial> {
+        let pem = self.authority.as_ref().and_then(|path| std::fs::read_to_string(path).ok()).unwrap_or_default();
+        if auth::certified_user(&pem, chain).is_none() {
+            let text = "audit events need a client certificate from --audit-client-ca-file";
+            return Err(Denial::new(StatusCode::UNAUTHORIZED, text));
+        }
+        for event in listener::json::<EventList>(body).await?.items {
+            let user = match &event.impersonated_user {
+                Some(as_user) => {
+                    User { name: as_user.username.clone(), impersonator: Some(event.user.username.clone()) }
+                }
+                None => User { name: event.user.username.clone(), impersonator: None },
+            };
+            event.activities().into_iter().for_each(|activity| self.audit.requested(activity, user.clone()));
+        }
+        Ok(listener::text(StatusCode::OK, "ok"))
+    }
+}
+
+impl Event {
+    /// What the API server allowed in this event.
+    fn activities(&self) -> Vec<Activity> {
+        let Reference { resource, subresource, namespace, name } = &self.object_ref;
+        let (pod, uri) = (Key::new(namespace, name), self.request_uri.parse::<Uri>().unwrap_or_default());
+        let query = |wanted: &'static str| {
+            let pairs = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
+            pairs.filter(move |(name, _)| name == wanted).map(|(_, value)| value.into_owned())
+        };
+        match (self.stage.as_str(), self.response_status.code, resource.as_str(), subresource.as_str()) {
+            ("ResponseStarted", 101, "nodes", "proxy") => {
+                let kubelet_uri = self.request_uri.split_once("/proxy").and_then(|(_, rest)| rest.parse().ok());
+                let route = kubelet_uri.and_then(|uri| Route::parse(&Method::GET, &uri).ok());
+                Vec::from_iter(route.map(|route| super::proxy::activity(&route, None)))
+            }
+            ("ResponseStarted", 101, "pods", stream) => {
+                let (container, command) = (query("container").next().unwrap_or_default(), query("command").collect());
+                let action = STREAMS.into_iter().find(|it| *it == stream);
+                Vec::from_iter(action.map(|action| Activity { action, pod, container, image: String::new(), command }))
+            }
+            ("ResponseComplete", 200, "pods", "ephemeralcontainers") if self.verb != "get" => {
+                // An API server leaves out a body that is too large.
+                let mut containers = if self.request_object.is_null() { vec![&Value::Null] } else { Vec::new() };
+                find_containers(&self.request_object, &mut containers);
+                let stored = containers.into_iter().filter(|_| query("dryRun").next().is_none());
+                stored.map(|container| Activity::of_container("debug", pod.clone(), container)).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// The ephemeral containers in a request's body, which is an object or any kind of patch.
+fn find_containers<'a>(value: &'a Value, found: &mut Vec<&'a Value>) {
+    if value[Container::image].is_string() {
+        return found.push(value);
+    }
+    let on_the_way = ["spec", "ephemeralContainers", "value"].into_iter().filter_map(|field| value.get(field));
+    value.elements().chain(on_the_way).for_each(|inner| find_containers(inner, found));
+}

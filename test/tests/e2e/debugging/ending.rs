@@ -1,0 +1,171 @@
+//! `PODSYNCER_TTL`, `podsyncer.dev/stop-debug` and `debug.maxDuration`.
+
+use anyhow::Result;
+use podsyncer_lab::command::Run;
+use podsyncer_lab::image::DISTROLESS;
+use podsyncer_lab::objects::{Fields, IDLE, app, container, pod, restricted};
+use podsyncer_lab::terminal::Terminal;
+use podsyncer_lab::{Case, Setup, wait};
+use serde_json::{Value, json};
+
+use super::{assert_says, configure, debug, kubectl_debug, refusal, until_state};
+use crate::ephemeral::enforce_on_host;
+
+tests! {
+    Setup::NODE.own_tenant() => [
+        operators_limit_outlasts_a_restart_and_a_longer_ttl,
+        operator_chooses_what_becomes_of_a_container_that_cannot_be_ended,
+        helper_ends_a_debug_container_that_has_no_shell,
+    ],
+    Setup::NODE.synced() => [
+        ttl_ends_a_stubborn_container_and_its_children_and_nothing_else,
+        annotation_ends_only_the_containers_that_it_names,
+        ttl_ends_a_container_that_has_no_target,
+        idle_shell_that_is_process_1_is_hung_up_on,
+    ],
+}
+
+/// It ignores every signal that it can, and has a child in a session of its own.
+const STUBBORN: &str = "trap '' TERM HUP INT; setsid sleep 4242 & while :; do sleep 1; done";
+/// It leaves a file behind if it gets a signal.
+const WITNESS: &str = "trap 'touch /tmp/signalled' TERM HUP INT; while :; do sleep 1 & wait; done";
+
+fn assert_untouched(case: &Case, containers: &[&str]) -> Result<()> {
+    let web = case.get("pods/web")?;
+    for name in containers {
+        let status = web.container_status(name);
+        assert!(status["state"]["running"].is_object() && status["restartCount"] == 0, "{status}");
+        case.kubectl(&["exec", "web", "-c", name, "--", "test", "!", "-e", "/tmp/signalled"]).read()?;
+    }
+    Ok(())
+}
+
+fn ttl_ends_a_stubborn_container_and_its_children_and_nothing_else(case: &Case) -> Result<()> {
+    case.run(&pod("web", container("app", WITNESS)))?;
+    debug(case, "web", "other", "--target=app", WITNESS)?;
+    let warnings = debug(case, "web", "brief", "--target=app --env PODSYNCER_TTL=3s", STUBBORN)?;
+    assert!(!warnings.contains("Warning"), "{warnings}");
+    assert_eq!(until_state(case, "web", "brief", "terminated")?["exitCode"], 137);
+    assert_eq!(case.shell("web", "ps | grep -c 'sleep 424[2]' || true")?, "0");
+    wait::until_contains("brief: its time limit has passed", || case.events("web"))?;
+    assert_eq!(case.host.get(&case.host_path("pods/web"))?["spec"]["ephemeralContainers"].names(), ["other", "brief"]);
+    assert_untouched(case, &["app", "other"])
+}
+
+fn annotation_ends_only_the_containers_that_it_names(case: &Case) -> Result<()> {
+    case.run(&pod("web", container("app", WITNESS)).with_spec(json!({"shareProcessNamespace": true})))?;
+    for (name, script) in [("one", STUBBORN), ("two", STUBBORN), ("other", WITNESS)] {
+        debug(case, "web", name, "", script)?;
+        until_state(case, "web", name, "running")?;
+    }
+    let stop = |names: &str| {
+        case.kubectl(&["annotate", "pod", "web", &format!("podsyncer.dev/stop-debug={names}")]).finish("")
+    };
+    assert_says(&stop("app")?.stderr, &["podsyncer.dev/stop-debug", "not a debug container", "one, two, other"]);
+    assert_eq!(stop("one, two")?.code, Some(0));
+    for name in ["one", "two"] {
+        until_state(case, "web", name, "terminated")?;
+    }
+    assert_untouched(case, &["app", "other"])
+}
+
+fn ttl_ends_a_container_that_has_no_target(case: &Case) -> Result<()> {
+    case.run(&pod("web", container("app", WITNESS)))?;
+    debug(case, "web", "shell", "--env PODSYNCER_TTL=2s", STUBBORN)?;
+    kubectl_debug(case, "web", "sleeper", "--env PODSYNCER_TTL=2s -- sleep 1d").read()?;
+    for name in ["shell", "sleeper"] {
+        until_state(case, "web", name, "terminated")?;
+    }
+    assert_untouched(case, &["app"])?;
+
+    // The shell that is process 1 passes on input, the exit code, Ctrl-C and SIGTERM.
+    let mut piped = kubectl_debug(case, "web", "piped", "-qi -- sh");
+    piped.finish("exit 7\n")?;
+    assert_eq!(until_state(case, "web", "piped", "terminated")?["exitCode"], 7);
+    let terminal = Terminal::open(&kubectl_debug(case, "web", "typed", "-it -- sh"))?;
+    terminal.ask("echo $((6 * 7))nd", "42nd")?;
+    terminal.enter("echo $((6 * 8))th; sleep 1d")?;
+    terminal.shows("48th")?;
+    terminal.ask("\x03echo $((6 * 9))th", "54th")?;
+    debug(case, "web", "polite", "", "trap 'exit 5' TERM; echo ready; sleep 1d & wait")?;
+    wait::until_contains("ready", || case.logs("web", "polite"))?;
+    case.kubectl(&["exec", "web", "-c", "polite", "--", "kill", "1"]).finish("")?;
+    assert_eq!(until_state(case, "web", "polite", "terminated")?["exitCode"], 5);
+    Ok(())
+}
+
+fn idle_shell_that_is_process_1_is_hung_up_on(case: &Case) -> Result<()> {
+    case.run(&pod("web", app()))?;
+    let mut terminal = Terminal::open(&kubectl_debug(case, "web", "shell", "-it --env PODSYNCER_TTL=3s"))?;
+    terminal.shows("may be unable to end this container")?;
+    terminal.wait()?;
+    until_state(case, "web", "shell", "terminated").map(drop)
+}
+
+fn operators_limit_outlasts_a_restart_and_a_longer_ttl(case: &Case) -> Result<()> {
+    let (syncer, config) = (&case.tenant()?.syncer, configure(case, "", &[])?);
+    case.run(&pod("web", app()))?;
+    debug(case, "web", "earlier", "--target=app", STUBBORN)?;
+    debug(case, "web", "brief", "--target=app --env PODSYNCER_TTL=1h", STUBBORN)?;
+    for name in ["earlier", "brief"] {
+        until_state(case, "web", name, "running")?;
+    }
+    wait::until_eq("two to be counted", &2.0, || syncer.metric("podsyncer_debug_containers", &[]))?;
+    wait::until("them to age", || Ok(syncer.metric("podsyncer_oldest_debug_container_age_seconds", &[])? >= 2.0))?;
+    let listed: Value = serde_json::from_str(&syncer.tool(&["pods", "--debugging", "-o", "json", &config])?.read()?)?;
+    let ends = |name| listed.item("container", name)["endsAt"].is_string();
+    assert_eq!((listed.items().len(), ends("earlier"), ends("brief")), (2, false, true), "{listed}");
+    assert_says(&syncer.tool(&["pods", "--debugging"])?.read()?, &["ENDS IN", "earlier", "lab.test/toolbox:1"]);
+
+    configure(case, "debug: {maxDuration: 5s}", &[])?;
+    assert_says(&debug(case, "web", "long", "--target=app --env PODSYNCER_TTL=1h", STUBBORN)?, &["after 5s"]);
+    until_state(case, "web", "long", "running")?;
+    configure(case, "debug: {maxDuration: 5s}", &[])?;
+    for name in ["earlier", "brief", "long"] {
+        until_state(case, "web", name, "terminated")?;
+    }
+    for metric in ["podsyncer_debug_containers", "podsyncer_oldest_debug_container_age_seconds"] {
+        wait::until_eq(metric, &0.0, || syncer.metric(metric, &[]))?;
+    }
+    Ok(())
+}
+
+fn helper_ends_a_debug_container_that_has_no_shell(case: &Case) -> Result<()> {
+    case.run(&pod("web", container("app", WITNESS)))?;
+    let flags = format!("--target=app --image={DISTROLESS} --env PODSYNCER_TTL=2s");
+    kubectl_debug(case, "web", "bare", &flags).read()?;
+    until_state(case, "web", "bare", "terminated")?;
+    assert_eq!(case.get("pods/web")?["status"]["ephemeralContainerStatuses"].names(), ["bare"]);
+    assert_untouched(case, &["app"])?;
+
+    enforce_on_host(case, "restricted")?;
+    case.run(&pod("strict", app().with(restricted(1000))))?;
+    kubectl_debug(case, "strict", "bare", &format!("{flags} --profile=restricted --env PODSYNCER_INHERIT=user"))
+        .read()?;
+    until_state(case, "strict", "bare", "running")?;
+    until_state(case, "strict", "bare", "terminated")?;
+    Ok(())
+}
+
+fn operator_chooses_what_becomes_of_a_container_that_cannot_be_ended(case: &Case) -> Result<()> {
+    // Without a terminal, the image's own shell waits for input for ever, as process 1.
+    let flags = "-i --attach=false --env PODSYNCER_TTL=1s";
+    case.run(&pod("web", app()))?;
+    let warnings = kubectl_debug(case, "web", "stuck", flags).finish("")?.stderr;
+    assert_says(&warnings, &["may be unable to end", "add --target"]);
+    wait::until_contains("DebugContainerNotStopped", || case.events("web"))?;
+    until_state(case, "web", "stuck", "running")?;
+
+    configure(case, "debug: {unstoppable: refuse}", &[])?;
+    assert_says(&refusal(case, "web", flags)?, &["the operator requires", "add --target"]);
+
+    configure(case, "debug: {unstoppable: evict}", &[])?;
+    case.run(&pod("spared", app()))?;
+    debug(case, "spared", "brief", "--env PODSYNCER_TTL=1s", IDLE)?;
+    assert_says(&kubectl_debug(case, "web", "doomed", flags).finish("")?.stderr, &["the whole pod is evicted"]);
+    case.until("pods/web", |pod| pod["metadata"]["deletionTimestamp"].is_string())?;
+    wait::until_contains("DebugContainerEviction", || case.events("web"))?;
+    until_state(case, "spared", "brief", "terminated")?;
+    assert_eq!(case.until_ready("spared")?["metadata"]["deletionTimestamp"], Value::Null);
+    Ok(())
+}

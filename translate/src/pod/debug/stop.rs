@@ -1,0 +1,201 @@
+//! Ends a debug container, for which Kubernetes has no API.
+//!
+//! A script that runs in the container signals the processes of its own cgroup, and no others. If the image has no
+//! shell, the helper does the same from another ephemeral container. Neither can kill process 1 of a container that has
+//! its own PID namespace: the kernel ignores even SIGKILL from inside. So there a shell is made process 1, where the
+//! command is known, and it exits when its child does.
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use super::{deadline, running, security, time_limit};
+use crate::fields::{Container, ContainerStatus, DebugContainer, Json, PodSpec, Security};
+use crate::pod::{Step, View, ephemeral, helper, is_stopping};
+use crate::shaping::debug::Unstoppable;
+use crate::{Deletion, Object, Refusal, Settings, digest};
+
+/// Annotation on a virtual pod: the debug containers to end, with commas between.
+const STOP: &str = "podsyncer.dev/stop-debug";
+
+pub(super) const SHELL: &str = "sh";
+const SCRIPT: &str = include_str!("stop.sh");
+/// On a terminal the child must be in the foreground, or Ctrl-C would not reach it.
+const PARENT_ON_TERMINAL: &str = r#""$@"; exit $?"#;
+/// Elsewhere the parent passes SIGTERM on, so that a pod that is deleted does not wait out its grace period.
+const PARENT: &str =
+    r#"exec 3<&0; "$@" <&3 3<&- & trap 'kill $!' TERM; while wait $!; c=$?; kill -0 $! 2>&-; do :; done; exit $c"#;
+
+/// One attempt to end a container.
+#[derive(Debug, PartialEq)]
+pub struct Attempt {
+    /// The container's name.
+    pub container: String,
+    /// What to do.
+    pub method: Method,
+    /// What to tell the tenant, if there is news.
+    pub event: Option<Refusal>,
+    /// How long to wait for the effect.
+    pub patience: SignedDuration,
+}
+
+/// A way to end a container.
+#[derive(Debug, PartialEq)]
+pub enum Method {
+    /// Run this command in it.
+    Exec(Vec<&'static str>),
+    /// Type Ctrl-C and Ctrl-D on its terminal, which ends an idle shell.
+    HangUp,
+    /// Add this ephemeral container to the host pod.
+    Helper(Value),
+    /// Evict the pod by this deletion.
+    Evict(Deletion),
+    /// Everything has been tried. Count that, and wait before trying again.
+    GiveUp,
+}
+
+/// Whether a container's process 1 is another container's.
+fn shares_processes(pod: &Object, container: &Value) -> bool {
+    !container[DebugContainer::targetContainerName].is_blank()
+        || [PodSpec::shareProcessNamespace, PodSpec::hostPID].iter().any(|&field| pod.spec[field] == true)
+}
+
+/// The shell that becomes process 1 of a container, if it needs one and can have one. Without a time limit it gets one
+/// only if its own command proves that the image has a shell.
+fn parent<'a>(settings: &Settings, pod: &Object, container: &'a Value) -> Option<&'a str> {
+    let program = container[Container::command][0].as_str().filter(|_| !shares_processes(pod, container))?;
+    let is_shell = matches!(program.rsplit('/').next(), Some("sh" | "ash" | "bash" | "dash"));
+    if is_shell { Some(program) } else { time_limit(settings, container).map(|_| SHELL) }
+}
+
+fn is_stoppable(settings: &Settings, pod: &Object, container: &Value) -> bool {
+    shares_processes(pod, container) || parent(settings, pod, container).is_some()
+}
+
+/// Puts the parent shell in front of a container's command.
+pub(in crate::pod) fn wrap(settings: &Settings, pod: &Object, container: &mut Value) {
+    if let Some(shell) = parent(settings, pod, container).map(str::to_owned) {
+        let script = if container[Container::tty] == true { PARENT_ON_TERMINAL } else { PARENT };
+        container[Container::command].list().splice(..0, helper::literal(&[&shell, "-c", script, "podsyncer"]));
+    }
+}
+
+const UNSTOPPABLE: &str = "podsyncer may be unable to end this container: with no --target and no command, its image's \
+    own program is process 1, which can't be killed";
+const ADVICE: &str = "add --target, or name a command such as -- sh";
+
+/// Refuses a new container that would be ended at once, or that might outlive its limit.
+pub(super) fn check(settings: &Settings, pod: &Object, container: &Value) -> Result<(), Refusal> {
+    if requested(pod).any(|name| name == container.name()) {
+        return Err(Refusal::new(Refusal::CANNOT_START, format!("the pod's annotation {STOP} names this container")));
+    }
+    let is_refused = settings.shaping.debug.unstoppable == Unstoppable::Refuse;
+    warning(settings, pod, container).filter(|_| is_refused).map_or(Ok(()), Err)
+}
+
+/// Says that a new container might outlive its limit.
+pub(super) fn warning(settings: &Settings, pod: &Object, container: &Value) -> Option<Refusal> {
+    let limit = time_limit(settings, container).filter(|_| !is_stoppable(settings, pod, container))?;
+    let consequence = match settings.shaping.debug.unstoppable {
+        Unstoppable::Warn => format!("it may run for longer than {limit:#}"),
+        Unstoppable::Refuse => format!("the operator requires that it can be ended after {limit:#}"),
+        Unstoppable::Evict => format!("if it does not end after {limit:#}, the whole pod is evicted"),
+    };
+    Some(Refusal::policy(format!("{UNSTOPPABLE}; {consequence}; {ADVICE}")))
+}
+
+fn requested(pod: &Object) -> impl Iterator<Item = &str> {
+    pod.metadata.annotation(STOP).unwrap_or_default().split(',').map(str::trim).filter(|name| !name.is_empty())
+}
+
+/// Reviews the names that a change adds to the annotation.
+pub(crate) fn review(settings: &Settings, pod: &Object, old: &Object) -> Result<Vec<Refusal>, Refusal> {
+    let (containers, mut warnings) = (&pod.spec[PodSpec::ephemeralContainers], Vec::new());
+    for name in requested(pod).filter(|name| !requested(old).any(|old| old == *name)) {
+        let container = containers.named(name).ok_or_else(|| {
+            let valid: Vec<&str> = containers.elements().map(Json::name).collect();
+            let valid = if valid.is_empty() { "none".into() } else { valid.join(", ") };
+            let message = format!("the annotation {STOP}: {name:?} is not a debug container; this pod has {valid}");
+            Refusal::new(Refusal::INVALID, message)
+        })?;
+        if !is_stoppable(settings, pod, container) {
+            let message = format!(
+                "podsyncer may be unable to end {name:?}: it has no --target, so its program is process 1, which can't \
+                 be killed; an event on the pod will say so if it goes on"
+            );
+            warnings.push(Refusal::new(Refusal::UNSUPPORTED, message));
+        }
+    }
+    Ok(warnings)
+}
+
+/// The next step for each running container that has a reason to end, now or later.
+pub(in crate::pod) fn steps(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
+    let step = |(status, started): (&Value, Timestamp)| {
+        let name = status.name();
+        let deadline = deadline(view.settings, Some(pod), name, started);
+        let is_overdue = deadline.is_some_and(|deadline| deadline <= view.now);
+        let cause = match () {
+            () if is_overdue => "its time limit has passed",
+            () if requested(pod).any(|it| it == name) => "the pod's annotation asks for that",
+            () if ephemeral::refusal(pod, name).is_some() => "it was already shown as ended",
+            () => return deadline.map(Step::RequeueAt),
+        };
+        let (tried, next) = view.observed.stop_attempts(name);
+        if view.now < next {
+            return Some(Step::RequeueAt(next));
+        }
+        let may_evict = is_overdue && view.settings.shaping.debug.unstoppable == Unstoppable::Evict;
+        Some(Step::Stop(attempt(view.settings, host, status, tried, may_evict, cause)))
+    };
+    running(host).filter(|_| !is_stopping(host)).filter_map(step).collect()
+}
+
+/// The attempt that follows `tried` others: the script, then the other way that suits the container, then the last resort.
+fn attempt(settings: &Settings, host: &Object, status: &Value, tried: u32, may_evict: bool, cause: &str) -> Attempt {
+    let name = status.name();
+    let container = host.spec[PodSpec::ephemeralContainers].named(name).unwrap_or(&Value::Null);
+    let is_shared = shares_processes(host, container);
+    let script = || Method::Exec(vec![SHELL, "-c", SCRIPT, "podsyncer", if is_shared { "shared" } else { "own" }]);
+    let (method, seconds) = match (tried % 3, helper_container(settings, host, container, status)) {
+        (0, _) => (script(), 4),
+        // Its image may have to be pulled.
+        (1, Some(helper)) if is_shared => (Method::Helper(helper), 45),
+        (1, _) if container[Container::tty] == true && container[Container::stdin] == true => (Method::HangUp, 10),
+        (1, _) => (script(), 10),
+        _ if may_evict => {
+            let reason = "a debug container outlived its time limit, and could not be ended";
+            (Method::Evict(Deletion::if_unchanged(&host.metadata, reason)), 0)
+        }
+        _ => (Method::GiveUp, 300),
+    };
+    let event = match method {
+        Method::Evict(_) => Some(("DebugContainerEviction", "it did not end, so the pod is evicted")),
+        Method::GiveUp => {
+            Some(("DebugContainerNotStopped", "it did not end, and runs until it exits or the pod is deleted"))
+        }
+        _ => (tried == 0).then_some(("DebugContainerStopping", "podsyncer is ending it")),
+    };
+    let event = event.map(|(reason, news)| Refusal::new(reason, format!("debug container {name}: {cause}; {news}")));
+    Attempt { container: name.into(), method, event, patience: SignedDuration::from_secs(seconds) }
+}
+
+/// The helper, as an ephemeral container that sees this one's processes and may signal them. It runs only once.
+fn helper_container(settings: &Settings, host: &Object, container: &Value, status: &Value) -> Option<Value> {
+    let (_, id) = status[ContainerStatus::containerID].text().split_once("://")?;
+    let name = helper::name(&format!("stop-{}", digest::stable(&[id], 5)));
+    let mut context = json!({
+        "allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true,
+        "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
+    });
+    let user = status[ContainerStatus::uid].as_u64().or(security(host, container, Security::runAsUser).as_u64());
+    let user = user.unwrap_or(0);
+    (context[Security::runAsUser], context[Security::runAsNonRoot]) = (user.into(), (user != 0).into());
+    if user == 0 {
+        context[Security::add] = json!(["KILL"]);
+    }
+    let command = ["/podsyncer-helper", "stop", id];
+    let mut helper =
+        json!({"name": name, "image": settings.helper_image.as_ref()?, "command": command, "securityContext": context});
+    helper.set(DebugContainer::targetContainerName, container[DebugContainer::targetContainerName].clone());
+    host.spec[PodSpec::ephemeralContainers].named(&name).is_none().then_some(helper)
+}
