@@ -18,6 +18,8 @@ use translate::{HostName, Key, Tenancy, resources};
 pub const TARGET: &str = "podsyncer::audit";
 /// How long a half waits for the other. An API server sends its audit events in batches.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// A debug container may wait long for its pod to reach the host. Its request is logged, and then kept for the name.
+const DEBUG_PATIENCE: Duration = Duration::from_secs(3600);
 /// Beyond this many waiting halves, the oldest is logged alone.
 const MOST_WAITING: usize = 1024;
 
@@ -40,10 +42,11 @@ impl Activity {
         Self { action, pod, container: container.name().into(), image, command }
     }
 
-    fn answers(&self, request: &Self) -> bool {
-        (self.action, &self.pod) == (request.action, &request.pod)
-            && (request.container.is_empty() || request.container == self.container)
-            && (self.action != "exec" || self.command == request.command)
+    /// How well this action fits a request: 2 with the same command, 1 with another, and 0 if not at all.
+    fn fit(&self, request: &Self) -> u8 {
+        let is_same_place = (self.action, &self.pod) == (request.action, &request.pod)
+            && (request.container.is_empty() || request.container == self.container);
+        u8::from(is_same_place) * if self.action != "exec" || self.command == request.command { 2 } else { 1 }
     }
 }
 
@@ -53,14 +56,17 @@ pub struct User {
     pub name: String,
     /// Who acted under that name, with `kubectl --as`.
     pub impersonator: Option<String>,
+    /// Whether the API server carried the request out. One that is seen at admission may yet be refused.
+    pub was_allowed: bool,
 }
 
-/// One half. It is logged when its last holder drops it, unless it is a request that an action has taken over.
+/// One half. It is logged when its last holder drops it, at the latest.
 struct Record {
     activity: Activity,
     host_pod: HostName,
     is_action: bool,
-    is_paired: AtomicBool,
+    /// It has been logged, or an action has taken it over.
+    is_done: AtomicBool,
     user: OnceLock<User>,
     /// For a stream: who called the kubelet endpoint, which is usually the virtual API server.
     caller: Option<String>,
@@ -70,7 +76,13 @@ struct Record {
 
 impl Drop for Record {
     fn drop(&mut self) {
-        if !self.is_action && self.is_paired.load(Ordering::Relaxed) {
+        self.log();
+    }
+}
+
+impl Record {
+    fn log(&self) {
+        if self.is_done.swap(true, Ordering::Relaxed) {
             return;
         }
         let (Activity { action, pod, container, image, command }, user) = (&self.activity, self.user.get());
@@ -157,22 +169,25 @@ impl Audit {
     }
 
     fn record(&self, activity: Activity, is_action: bool, caller: Option<String>) -> Arc<Record> {
-        let (host_pod, (is_paired, user, length, bytes)) =
+        let (host_pod, (is_done, user, length, bytes)) =
             (self.tenancy.host_name(resources::POD, &activity.pod), Default::default());
-        Arc::new(Record { activity, host_pod, is_action, is_paired, user, caller, length, bytes })
+        Arc::new(Record { activity, host_pod, is_action, is_done, user, caller, length, bytes })
     }
 
     fn pair(self: &Arc<Self>, new: &Arc<Record>) {
         let mut waiting = self.waiting.lock();
-        let partner = if new.is_action {
-            // The newest: an older request may be one that the API server went on to refuse.
-            waiting.iter().rposition(|other| !other.is_action && new.activity.answers(&other.activity))
-        } else {
-            waiting.iter().position(|other| other.is_action && other.activity.answers(&new.activity))
+        let rank = |(at, other): (usize, &Arc<Record>)| {
+            let (action, request) = if new.is_action { (new, other) } else { (other, new) };
+            let was_allowed = request.user.get()?.was_allowed;
+            // An API server may read a query differently, so a request that it carried out can stand for another command.
+            let fit = Some(action.activity.fit(&request.activity)).filter(|fit| *fit > u8::from(!was_allowed))?;
+            // The oldest, unless that may be a request which the API server went on to refuse.
+            Some((fit, if was_allowed || other.is_action { MOST_WAITING - at } else { at }, at))
         };
-        if let Some(other) = partner.map(|at| waiting.remove(at)) {
+        let others = waiting.iter().enumerate().filter(|(_, other)| other.is_action != new.is_action);
+        if let Some(other) = others.filter_map(rank).max().map(|(.., at)| waiting.remove(at)) {
             let (action, request) = if new.is_action { (new, &other) } else { (&other, new) };
-            request.is_paired.store(true, Ordering::Relaxed);
+            request.is_done.store(true, Ordering::Relaxed);
             request.user.get().inspect(|user| _ = action.user.set((*user).clone()));
             return;
         }
@@ -183,6 +198,10 @@ impl Audit {
         let (this, expired) = (self.clone(), Arc::downgrade(new));
         tokio::spawn(async move {
             tokio::time::sleep(PATIENCE).await;
+            let is_debug_request = |it: &Arc<Record>| !it.is_action && it.activity.action == "debug";
+            if expired.upgrade().filter(is_debug_request).inspect(|request| request.log()).is_some() {
+                tokio::time::sleep(DEBUG_PATIENCE).await;
+            }
             this.waiting.lock().retain(|it| !std::ptr::eq(Arc::as_ptr(it), expired.as_ptr()));
         });
     }
@@ -200,7 +219,9 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn action_takes_the_user_of_its_own_request_whichever_comes_first() {
         let audit = Audit::new(Tenancy { cluster: "demo".parse().unwrap(), host_namespace: "tenant".into() });
-        let request = |activity, name: &str| audit.requested(activity, User { name: name.into(), impersonator: None });
+        let request = |activity, name: &str| {
+            audit.requested(activity, User { name: name.into(), impersonator: None, was_allowed: false });
+        };
         let user = |stream: &Stream| stream.record.user.get().map(|user| user.name.clone());
 
         request(exec("app", "sh"), "refused");

@@ -7,8 +7,10 @@ metadata:
   {{- end }}
 spec:
   type: {{ .Values.syncer.service.type }}
+  {{- if and (gt (int .Values.syncer.replicas) 1) (ne .Values.syncer.service.type "LoadBalancer") }}
   # A stream and the news of who opened it must reach the same replica, to make one audit record.
   sessionAffinity: ClientIP
+  {{- end }}
   selector: {{- include "podsyncer.selector" (list . "syncer") | nindent 4 }}
   ports:
   - {name: kubelet, port: {{ include "podsyncer.kubeletPort" . }}, targetPort: kubelet}

@@ -9,6 +9,7 @@ use hyper::body::Incoming;
 use rustls::pki_types::CertificateDer;
 use serde::Deserialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 use translate::Key;
 use translate::admission::Request;
 use translate::fields::{Admission, Container, Json};
@@ -22,9 +23,10 @@ use crate::error::Fault;
 pub const PATH: &str = "/audit";
 const STREAMS: [&str; 3] = ["attach", "exec", "portforward"];
 
+/// Each event is parsed apart, so that one which a tenant has made unreadable does not take the others with it.
 #[derive(Deserialize)]
 struct EventList {
-    items: Vec<Event>,
+    items: Vec<Box<RawValue>>,
 }
 
 /// The part of an `audit.k8s.io/v1` Event that is used. k8s-openapi has no type for it.
@@ -39,7 +41,7 @@ struct Event {
     impersonated_user: Option<Named>,
     object_ref: Reference,
     response_status: Status,
-    request_object: Value,
+    request_object: Option<Box<RawValue>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -88,7 +90,7 @@ impl Requests {
             return;
         }
         let pod = Key::new(request[Admission::namespace].text(), request[Admission::name].text());
-        let user = User { name: request[Admission::username].text().into(), impersonator: None };
+        let user = User { name: request[Admission::username].text().into(), impersonator: None, was_allowed: false };
         let (subresource, options) = (request[Admission::subResource].text(), &request[Admission::object]);
         if let Some(action) = STREAMS.into_iter().find(|stream| *stream == subresource) {
             let command = options[Container::command].elements().map(|word| word.text().into()).collect();
@@ -108,13 +110,11 @@ impl Requests {
             let text = "audit events need a client certificate from --audit-client-ca-file";
             return Err(Denial::new(StatusCode::UNAUTHORIZED, text));
         }
-        for event in listener::json::<EventList>(body).await?.items {
-            let user = match &event.impersonated_user {
-                Some(as_user) => {
-                    User { name: as_user.username.clone(), impersonator: Some(event.user.username.clone()) }
-                }
-                None => User { name: event.user.username.clone(), impersonator: None },
-            };
+        let items = listener::json::<EventList>(body).await?.items;
+        for event in items.iter().filter_map(|item| serde_json::from_str::<Event>(item.get()).ok()) {
+            let name = event.impersonated_user.as_ref().unwrap_or(&event.user).username.clone();
+            let impersonator = event.impersonated_user.as_ref().map(|_| event.user.username.clone());
+            let user = User { name, impersonator, was_allowed: true };
             event.activities().into_iter().for_each(|activity| self.audit.requested(activity, user.clone()));
         }
         Ok(listener::text(StatusCode::OK, "ok"))
@@ -132,7 +132,9 @@ impl Event {
         };
         match (self.stage.as_str(), self.response_status.code, resource.as_str(), subresource.as_str()) {
             ("ResponseStarted", 101, "nodes", "proxy") => {
-                let kubelet_uri = self.request_uri.split_once("/proxy").and_then(|(_, rest)| rest.parse().ok());
+                let path = percent_encoding::percent_decode_str(uri.path()).decode_utf8_lossy();
+                let path = path.split_once("/proxy/").map_or("", |(_, rest)| rest);
+                let kubelet_uri = format!("/{path}?{}", uri.query().unwrap_or_default()).parse().ok();
                 let route = kubelet_uri.and_then(|uri| Route::parse(&Method::GET, &uri).ok());
                 Vec::from_iter(route.map(|route| super::proxy::activity(&route, None)))
             }
@@ -142,9 +144,13 @@ impl Event {
                 Vec::from_iter(action.map(|action| Activity { action, pod, container, image: String::new(), command }))
             }
             ("ResponseComplete", 200, "pods", "ephemeralcontainers") if self.verb != "get" => {
-                // An API server leaves out a body that is too large.
-                let mut containers = if self.request_object.is_null() { vec![&Value::Null] } else { Vec::new() };
-                find_containers(&self.request_object, &mut containers);
+                let body = self.request_object.as_ref().and_then(|body| serde_json::from_str(body.get()).ok());
+                let (body, mut containers) = (body.unwrap_or_default(), Vec::new());
+                find_containers(&body, &mut containers);
+                if self.verb == "update" || containers.is_empty() {
+                    // An update repeats the earlier containers. A body that shows none still tells of the user.
+                    containers = vec![containers.pop().unwrap_or(&Value::Null)];
+                }
                 let stored = containers.into_iter().filter(|_| query("dryRun").next().is_none());
                 stored.map(|container| Activity::of_container("debug", pod.clone(), container)).collect()
             }
@@ -160,4 +166,30 @@ fn find_containers<'a>(value: &'a Value, found: &mut Vec<&'a Value>) {
     }
     let on_the_way = ["spec", "ephemeralContainers", "value"].into_iter().filter_map(|field| value.get(field));
     value.elements().chain(on_the_way).for_each(|inner| find_containers(inner, found));
+}
+
+#[test]
+fn odd_requests_still_tell_of_their_user() {
+    let summary = |stage, code, reference: &str, rest: &str| {
+        let event = format!(
+            r#"{{"stage": "{stage}", "responseStatus": {{"code": {code}}}, "objectRef": {{{reference}}}, {rest}}}"#
+        );
+        let activities = serde_json::from_str::<Event>(&event).unwrap().activities();
+        activities.iter().map(|it| format!("{} {} {}", it.action, it.pod, it.container)).collect::<Vec<_>>()
+    };
+    let pod = r#""resource": "pods", "subresource": "ephemeralcontainers", "namespace": "a", "name": "b""#;
+    let deep = format!(r#""requestObject": {}{}"#, "[".repeat(200), "]".repeat(200));
+    let both = r#""requestObject": {"spec": {"ephemeralContainers": [{"name": "c", "image": "i"}, {"name": "d", "image": "i"}]}}"#;
+    for (rest, wanted) in [
+        (both, &["debug a/b c", "debug a/b d"][..]),
+        (&format!(r#""verb": "update", {both}"#), &["debug a/b d"]),
+        (&format!(r#""requestURI": "/?dryRun=All", {both}"#), &[]),
+        (r#""requestObject": [{"op": "copy"}, "\ud800"]"#, &["debug a/b "]),
+        (&deep, &["debug a/b "]),
+    ] {
+        assert_eq!(summary("ResponseComplete", 200, pod, rest), wanted, "{rest}");
+    }
+    let (node, uri) =
+        (r#""resource": "nodes", "subresource": "proxy""#, r#""requestURI": "/api/v1/nodes/n/proxy/%65xec/a/b/c""#);
+    assert_eq!(summary("ResponseStarted", 101, node, uri), ["exec a/b c"]);
 }

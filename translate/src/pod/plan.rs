@@ -251,7 +251,10 @@ fn with_copy(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
         up.push(Step::Bind(json!({"metadata": {"name": meta.name, "uid": meta.uid}, "target": target})));
     }
     let urgent = steps.iter().take_while(|step| {
-        matches!(step, Step::Debug(_) | Step::IssueTokens | Step::DeleteHost(_) | Step::DeleteVirtual(_))
+        matches!(
+            step,
+            Step::Debug(_) | Step::Stop(_) | Step::IssueTokens | Step::DeleteHost(_) | Step::DeleteVirtual(_)
+        )
     });
     let at = urgent.count();
     steps.splice(at..at, up);
@@ -263,6 +266,11 @@ fn host_updates(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
     let problem = |container: &Value| view.observed.problem(&Task::Debug(container.name().to_owned()));
     let missing = ephemeral::missing(pod, host).filter(|it| problem(it).is_none_or(|problem| !problem.for_good));
     let mut steps: Vec<Step> = missing.cloned().map(Step::Debug).collect();
+
+    // Early, so that a pod which never stops changing can't put them off.
+    let (attempts, deadlines): (Vec<_>, _) =
+        stop::steps(view, pod, host).into_iter().partition(|it| matches!(it, Step::Stop(_)));
+    steps.extend(attempts);
 
     let mut renewal = None;
     if !is_finished(host) && token::is_needed(pod) {
@@ -281,7 +289,7 @@ fn host_updates(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
         steps.extend(pending(update::resize(view.settings, pod, host)).map(Step::Resize));
         steps.extend(pending(update::readiness(pod, host)).map(Step::Readiness));
     }
-    steps.extend(stop::steps(view, pod, host));
+    steps.extend(deadlines);
     steps.extend(renewal.map(Step::RequeueAt));
     steps
 }

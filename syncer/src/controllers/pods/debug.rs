@@ -36,7 +36,7 @@ impl Pair<'_> {
         let believed = api_of(&*self.on_host.discovery.known().await?);
         let mut result = self.add(believed, host, &translated).await;
         if result.as_ref().is_err_and(|error| error.is_final() || matches!(error, Error::Waiting(_))) {
-            // A refusal can't be taken back, so rule out a changed API, and an earlier try whose reply was lost.
+            // A refusal can't be taken back, so rule out a changed API.
             let actual = api_of(&*self.on_host.discovery.refresh().await.map_err(unsure)?);
             let is_forbidden = matches!(&result, Err(Error::Api(error)) if error.code() == Some(403));
             if is_forbidden {
@@ -47,9 +47,11 @@ impl Pair<'_> {
             if actual != believed || is_forbidden {
                 result = self.add(actual, host, &translated).await;
             }
-            if result.is_err() && self.has_arrived(host, name).await? {
-                result = Ok(());
-            }
+        }
+        // The host may have added it and the reply been lost.
+        let is_in_doubt = |error: &Error| error.api().is_none_or(|it| it.may_have_applied() || it.is_rejection());
+        if result.as_ref().is_err_and(is_in_doubt) && self.has_arrived(host, name).await? {
+            result = Ok(());
         }
         result?;
         self.metrics.ephemeral_containers.with_label_values(&["added"]).inc();

@@ -3,22 +3,27 @@
 use std::time::Duration;
 
 use engine::{Error, clock};
+use http::StatusCode;
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{Api, AttachParams};
+use kube::api::{Api, AttachParams, AttachedProcess};
+use kube::client::UpgradeConnectionError;
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
+use tokio::time::timeout;
 use tracing::{debug, info, warn};
-use translate::Object;
 use translate::fields::{Container, Json};
 use translate::pod::debug::stop::{Attempt, Method};
 use translate::pod::ephemeral;
 use translate::resources::POD;
+use translate::{Object, Refusal};
 
 use super::debug::api_of;
 use super::pair::Pair;
 
 /// The script takes two seconds, but the shell that runs it is the tenant's.
 const STREAM_TIMEOUT: Duration = Duration::from_secs(8);
+/// With the queue's back-off, about five minutes.
+const MOST_FAILURES: u32 = 36;
 /// Ctrl-C, to drop a half-typed line, then Ctrl-D.
 const HANG_UP: [u8; 2] = [3, 4];
 
@@ -26,8 +31,8 @@ impl Pair<'_> {
     pub(super) async fn stop(&self, pod: &Object, host: &Object, attempt: Attempt) -> Result<(), Error> {
         let Attempt { container, method, event, patience } = attempt;
         match method {
-            Method::Exec(command) => self.within_limit(self.exec(&container, command)).await?,
-            Method::HangUp => self.within_limit(self.hang_up(&container)).await?,
+            Method::Exec(command) => self.exec(&container, command).await?,
+            Method::HangUp => self.hang_up(&container).await?,
             Method::Helper(helper) => self.add_helper(host, helper).await?,
             Method::Evict(deletion) => self.on_host.pods.delete(&self.name, &deletion).await?,
             Method::GiveUp => {
@@ -43,36 +48,47 @@ impl Pair<'_> {
         Ok(())
     }
 
-    /// An attempt counts unless the host could not be reached: an outage must not bring an eviction nearer.
-    async fn within_limit(&self, stream: impl Future<Output = kube::Result<()>>) -> Result<(), Error> {
-        match tokio::time::timeout(STREAM_TIMEOUT, stream).await {
-            Ok(Err(kube::Error::Service(_) | kube::Error::HyperError(_))) => {
-                return Err(Error::Waiting("the host does not answer"));
+    /// Opens a stream, or returns none if the attempt counts as failed. An outage must not bring an eviction nearer, so
+    /// it counts only if the host refuses it, or has failed for minutes.
+    async fn open(
+        &self,
+        opening: impl Future<Output = kube::Result<AttachedProcess>>,
+    ) -> Result<Option<AttachedProcess>, Error> {
+        let (status, cause) = match timeout(STREAM_TIMEOUT, opening).await {
+            Ok(Ok(process)) => return Ok(Some(process)),
+            Ok(Err(kube::Error::UpgradeConnection(UpgradeConnectionError::ProtocolSwitch(status)))) => {
+                (Some(status), status.to_string())
             }
-            Ok(Err(error)) => warn!(pod = %self.key, %error, "could not reach a debug container to end it"),
-            Ok(Ok(())) | Err(_) => {}
+            Ok(Err(error)) => (None, error.to_string()),
+            Err(_) => (None, "no answer in time".into()),
+        };
+        let is_final =
+            status.is_some_and(|status| status == StatusCode::FORBIDDEN || self.run.failures >= MOST_FAILURES);
+        if !is_final {
+            return Err(Error::blocked(Refusal::UNAVAILABLE, format!("reach a debug container to end it: {cause}")));
         }
-        Ok(())
+        warn!(pod = %self.key, cause, "the host gives no way into a debug container to end it");
+        Ok(None)
     }
 
     fn host_api(&self) -> Api<Pod> {
         Api::namespaced(self.on_host.pods.cluster.kube_client(), &self.settings.host_namespace)
     }
 
-    async fn exec(&self, container: &str, command: Vec<&str>) -> kube::Result<()> {
+    async fn exec(&self, container: &str, command: Vec<&str>) -> Result<(), Error> {
         let params = AttachParams::default().container(container).stderr(false);
-        let mut process = self.host_api().exec(self.name.as_str(), command, &params).await?;
-        if let Some(status) = process.take_status() {
-            let said = status.await.and_then(|status| status.message);
+        let mut process = self.open(self.host_api().exec(self.name.as_str(), command, &params)).await?;
+        if let Some(status) = process.as_mut().and_then(AttachedProcess::take_status) {
+            let said = timeout(STREAM_TIMEOUT, status).await.ok().flatten().and_then(|status| status.message);
             debug!(container, said, "ran the script that ends a container");
         }
         Ok(())
     }
 
-    async fn hang_up(&self, container: &str) -> kube::Result<()> {
+    async fn hang_up(&self, container: &str) -> Result<(), Error> {
         let params = AttachParams::interactive_tty().container(container);
-        let mut process = self.host_api().attach(self.name.as_str(), &params).await?;
-        let Some(mut keyboard) = process.stdin() else { return Ok(()) };
+        let mut process = self.open(self.host_api().attach(self.name.as_str(), &params)).await?;
+        let Some(mut keyboard) = process.as_mut().and_then(AttachedProcess::stdin) else { return Ok(()) };
         for key in HANG_UP {
             // The write fails if the first key has ended the container.
             let _ = keyboard.write_all(&[key]).await;

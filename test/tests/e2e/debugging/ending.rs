@@ -5,7 +5,7 @@ use podsyncer_lab::command::Run;
 use podsyncer_lab::image::DISTROLESS;
 use podsyncer_lab::objects::{Fields, IDLE, app, container, pod, restricted};
 use podsyncer_lab::terminal::Terminal;
-use podsyncer_lab::{Case, Setup, wait};
+use podsyncer_lab::{Case, Flavor, Setup, wait};
 use serde_json::{Value, json};
 
 use super::{assert_says, configure, debug, kubectl_debug, refusal, until_state};
@@ -22,6 +22,10 @@ tests! {
         annotation_ends_only_the_containers_that_it_names,
         ttl_ends_a_container_that_has_no_target,
         idle_shell_that_is_process_1_is_hung_up_on,
+        long_grace_period_does_not_put_off_a_deadline,
+    ],
+    Setup::NODE.tenant(Flavor::new("1.21.2", &["--feature-gates=EphemeralContainers=true"])) => [
+        tenant_of_1_21_gets_time_limits_early_answers_and_audit_records,
     ],
 }
 
@@ -162,10 +166,39 @@ fn operator_chooses_what_becomes_of_a_container_that_cannot_be_ended(case: &Case
     configure(case, "debug: {unstoppable: evict}", &[])?;
     case.run(&pod("spared", app()))?;
     debug(case, "spared", "brief", "--env PODSYNCER_TTL=1s", IDLE)?;
-    assert_says(&kubectl_debug(case, "web", "doomed", flags).finish("")?.stderr, &["the whole pod is evicted"]);
-    case.until("pods/web", |pod| pod["metadata"]["deletionTimestamp"].is_string())?;
-    wait::until_contains("DebugContainerEviction", || case.events("web"))?;
+    case.run(&pod("doomed", app()))?;
+    assert_says(&kubectl_debug(case, "doomed", "stuck", flags).finish("")?.stderr, &["the whole pod is evicted"]);
+    case.until("pods/doomed", |pod| pod["metadata"]["deletionTimestamp"].is_string())?;
+    wait::until_contains("DebugContainerEviction", || case.events("doomed"))?;
     until_state(case, "spared", "brief", "terminated")?;
     assert_eq!(case.until_ready("spared")?["metadata"]["deletionTimestamp"], Value::Null);
+    Ok(())
+}
+
+fn long_grace_period_does_not_put_off_a_deadline(case: &Case) -> Result<()> {
+    case.run(&pod("web", container("app", STUBBORN.replace("4242", "1d").as_str())))?;
+    debug(case, "web", "brief", "--target=app --env PODSYNCER_TTL=8s", STUBBORN)?;
+    until_state(case, "web", "brief", "running")?;
+    case.api.delete_within(&case.path("pods/web"), 100_000)?;
+    // A kubelet reports nothing more until the whole pod has stopped.
+    wait::until_eq("its processes to go", &"0", || case.shell("web", "ps | grep -c 'sleep 424[2]' || true"))
+}
+
+fn tenant_of_1_21_gets_time_limits_early_answers_and_audit_records(case: &Case) -> Result<()> {
+    case.run(&pod("web", app()))?;
+    // Today's kubectl no longer speaks this API.
+    let add = |container: Value| {
+        case.patch(
+            "pods/web/ephemeralcontainers",
+            &json!([{"op": "add", "path": "/ephemeralContainers/-", "value": container}]),
+        )
+    };
+    let brief = |ttl| container("brief", STUBBORN).with(json!({"env": [{"name": "PODSYNCER_TTL", "value": ttl}]}));
+    assert_says(&format!("{:?}", add(brief("soon")).err()), &["PODSYNCER_TTL", "30m"]);
+    add(brief("2s"))?;
+    add(container("typo", "").with(json!({"command": ["bsah"]})))?;
+    assert_eq!(until_state(case, "web", "brief", "terminated")?["exitCode"], 137);
+    assert_says(until_state(case, "web", "typo", "terminated")?["message"].text(), &["bsah"]);
+    assert_says(&case.tenant()?.syncer.log()?, &[r#"audit action="debug" outcome="started" user="admin""#]);
     Ok(())
 }

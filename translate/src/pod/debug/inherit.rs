@@ -15,6 +15,7 @@ use crate::{Object, Refusal, Settings};
 
 /// Variable that the webhook adds: the target's name. Whoever forges it gets a container that has inherited nothing.
 const INHERITED_FROM: &str = "PODSYNCER_INHERITED_FROM";
+const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 const PARTS: [&str; 3] = ["env", "mounts", "user"];
 
 /// What inheriting depends on besides the container.
@@ -61,6 +62,7 @@ pub(super) fn check(settings: &Settings, container: &Value) -> Result<(), Refusa
 fn target<'a>(pod: &'a Object, container: &Value) -> Result<&'a Value, Refusal> {
     let found = match (container[DebugContainer::targetContainerName].text(), pod.spec[PodSpec::containers].items()) {
         ("", [only]) => Some(only),
+        ("", _) => containers(&pod.spec).find(|it| Some(it.name()) == pod.metadata.annotation(DEFAULT_CONTAINER)),
         (name, _) => containers(&pod.spec).find(|it| it.name() == name),
     };
     found.ok_or_else(|| {
@@ -87,13 +89,12 @@ pub fn apply(
     if names("all") || names("mounts") {
         notes.extend(mounts(inputs.pod, target, &mut container));
     }
-    if (names("all") || names("user"))
-        && let Err(cause) = user(inputs, target, &mut container)
-    {
-        if names("user") {
-            return Err(Refusal::new(Refusal::UNSUPPORTED, format!("the variable {INHERIT}: {cause}")));
+    if names("all") || names("user") {
+        match user(inputs, target, &mut container) {
+            Ok(note) => notes.extend(note),
+            Err(cause) if names("all") => notes.push(cause),
+            Err(cause) => return Err(Refusal::new(Refusal::UNSUPPORTED, format!("the variable {INHERIT}: {cause}"))),
         }
-        notes.push(cause);
     }
     let variables = container[Container::env].list();
     variables.retain(|variable| variable.name() != INHERITED_FROM);
@@ -137,8 +138,8 @@ fn sub_path_note(pod: &Object, target: &Value, container: &Value, path: &str) ->
     format!("{path} is not mounted, because Kubernetes forbids subPath in a debug container; {place}")
 }
 
-/// The container's own user or group wins.
-fn user(inputs: &Inputs, target: &Value, container: &mut Value) -> Result<(), String> {
+/// The container's own user or group wins. Returns a note if only the user is known.
+fn user(inputs: &Inputs, target: &Value, container: &mut Value) -> Result<Option<String>, String> {
     let (pod, name) = (inputs.pod, target.name());
     let status = inputs.host.map_or(&Value::Null, |host| status_of(host, name));
     let ids = [(Security::runAsUser, ContainerStatus::uid), (Security::runAsGroup, ContainerStatus::gid)];
@@ -151,7 +152,12 @@ fn user(inputs: &Inputs, target: &Value, container: &mut Value) -> Result<(), St
                 return Err("the user is not inherited: before Kubernetes 1.22, a debug container can't set one".into());
             }
             Some(id) => container[Container::securityContext][field] = id.into(),
-            None if field.0 == Security::runAsGroup.0 => {}
+            None if field.0 == Security::runAsGroup.0 => {
+                return Ok(Some(format!(
+                    "the group of {name:?} is not known; if /proc/1/root can't be read, set runAsGroup with --custom to the \
+                     Gid in /proc/1/status"
+                )));
+            }
             None => {
                 return Err(format!(
                     "the user is not inherited: only the image of {name:?} names it, and the node has not reported it; set \
@@ -160,5 +166,5 @@ fn user(inputs: &Inputs, target: &Value, container: &mut Value) -> Result<(), St
             }
         }
     }
-    Ok(())
+    Ok(None)
 }

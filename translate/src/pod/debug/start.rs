@@ -103,6 +103,10 @@ pub(in crate::pod) fn failure(pod: &Object, host: &Object, container: &Value, st
     let message = state[State::waiting][Waiting::message].text();
     match state[State::waiting][Waiting::reason].text() {
         "InvalidImageName" => Some(never(message.into())),
+        // CRI-O looks for the command before it creates the container.
+        "CreateContainerError" if message.contains("executable file") || message.contains("no command specified") => {
+            Some(failed_command(container, message))
+        }
         // Only the words tell this from a missing Secret, which may yet be created.
         "CreateContainerConfigError" if message.contains("runAsNonRoot") => {
             Some(not_root("its image runs as root, or names its user by name"))

@@ -10,17 +10,20 @@ use serde_json::{Value, json};
 
 use super::{deadline, running, security, time_limit};
 use crate::fields::{Container, ContainerStatus, DebugContainer, Json, PodSpec, Security};
-use crate::pod::{Step, View, ephemeral, helper, is_stopping};
+use crate::pod::backup::progress::extra_grace;
+use crate::pod::{Step, View, ephemeral, helper, is_finished};
 use crate::shaping::debug::Unstoppable;
 use crate::{Deletion, Object, Refusal, Settings, digest};
 
 /// Annotation on a virtual pod: the debug containers to end, with commas between.
 const STOP: &str = "podsyncer.dev/stop-debug";
 
+const EVICTION_GRACE_SECONDS: i64 = 30;
+
 pub(super) const SHELL: &str = "sh";
 const SCRIPT: &str = include_str!("stop.sh");
 /// On a terminal the child must be in the foreground, or Ctrl-C would not reach it.
-const PARENT_ON_TERMINAL: &str = r#""$@"; exit $?"#;
+const PARENT_ON_TERMINAL: &str = r#"trap : INT; "$@"; exit $?"#;
 /// Elsewhere the parent passes SIGTERM on, so that a pod that is deleted does not wait out its grace period.
 const PARENT: &str =
     r#"exec 3<&0; "$@" <&3 3<&- & trap 'kill $!' TERM; while wait $!; c=$?; kill -0 $! 2>&-; do :; done; exit $c"#;
@@ -63,8 +66,11 @@ fn shares_processes(pod: &Object, container: &Value) -> bool {
 /// only if its own command proves that the image has a shell.
 fn parent<'a>(settings: &Settings, pod: &Object, container: &'a Value) -> Option<&'a str> {
     let program = container[Container::command][0].as_str().filter(|_| !shares_processes(pod, container))?;
-    let is_shell = matches!(program.rsplit('/').next(), Some("sh" | "ash" | "bash" | "dash"));
-    if is_shell { Some(program) } else { time_limit(settings, container).map(|_| SHELL) }
+    if is_shell(program) { Some(program) } else { time_limit(settings, container).map(|_| SHELL) }
+}
+
+fn is_shell(program: &str) -> bool {
+    matches!(program.rsplit('/').next(), Some("sh" | "ash" | "bash" | "dash"))
 }
 
 fn is_stoppable(settings: &Settings, pod: &Object, container: &Value) -> bool {
@@ -89,11 +95,35 @@ pub(super) fn check(settings: &Settings, pod: &Object, container: &Value) -> Res
         return Err(Refusal::new(Refusal::CANNOT_START, format!("the pod's annotation {STOP} names this container")));
     }
     let is_refused = settings.shaping.debug.unstoppable == Unstoppable::Refuse;
-    warning(settings, pod, container).filter(|_| is_refused).map_or(Ok(()), Err)
+    unstoppable(settings, pod, container).filter(|_| is_refused).map_or(Ok(()), Err)
 }
 
-/// Says that a new container might outlive its limit.
+/// What a time limit may fail to do for a new container, or may cost it.
 pub(super) fn warning(settings: &Settings, pod: &Object, container: &Value) -> Option<Refusal> {
+    let program = container[Container::command][0].text();
+    let evicts = settings.shaping.debug.unstoppable == Unstoppable::Evict;
+    time_limit(settings, container).filter(|_| !is_shell(program))?;
+    let is_plain = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let odd_name = container[Container::env].elements().map(Json::name).find(|name| !is_plain(name));
+    let message = match (shares_processes(pod, container), odd_name) {
+        (true, _) if settings.helper_image.is_none() && (evicts || !program.is_empty()) => {
+            let otherwise = if evicts { "the whole pod is evicted" } else { "it outlives its time limit" };
+            format!(
+                "with no --helper-image, podsyncer can end this container only if its image has sh; otherwise {otherwise}"
+            )
+        }
+        (false, Some(name)) if !program.is_empty() => {
+            format!(
+                "for its time limit the command runs under sh, which may drop a variable such as {name}; add --target"
+            )
+        }
+        _ => return unstoppable(settings, pod, container),
+    };
+    Some(Refusal::new(Refusal::UNSUPPORTED, message))
+}
+
+/// Says that a new container is of the one kind that might outlive its limit whatever its image.
+fn unstoppable(settings: &Settings, pod: &Object, container: &Value) -> Option<Refusal> {
     let limit = time_limit(settings, container).filter(|_| !is_stoppable(settings, pod, container))?;
     let consequence = match settings.shaping.debug.unstoppable {
         Unstoppable::Warn => format!("it may run for longer than {limit:#}"),
@@ -147,7 +177,7 @@ pub(in crate::pod) fn steps(view: &View, pod: &Object, host: &Object) -> Vec<Ste
         let may_evict = is_overdue && view.settings.shaping.debug.unstoppable == Unstoppable::Evict;
         Some(Step::Stop(attempt(view.settings, host, status, tried, may_evict, cause)))
     };
-    running(host).filter(|_| !is_stopping(host)).filter_map(step).collect()
+    running(host).filter(|_| !is_finished(host)).filter_map(step).collect()
 }
 
 /// The attempt that follows `tried` others: the script, then the other way that suits the container, then the last resort.
@@ -160,11 +190,13 @@ fn attempt(settings: &Settings, host: &Object, status: &Value, tried: u32, may_e
         (0, _) => (script(), 4),
         // Its image may have to be pulled.
         (1, Some(helper)) if is_shared => (Method::Helper(helper), 45),
-        (1, _) if container[Container::tty] == true && container[Container::stdin] == true => (Method::HangUp, 10),
-        (1, _) => (script(), 10),
+        (1, _) if container[Container::tty] == true && container[Container::stdin] == true => (Method::HangUp, 15),
+        (1, _) => (script(), 15),
         _ if may_evict => {
             let reason = "a debug container outlived its time limit, and could not be ended";
-            (Method::Evict(Deletion::if_unchanged(&host.metadata, reason)), 0)
+            // Not the pod's own grace period, which is the tenant's to choose.
+            let grace = EVICTION_GRACE_SECONDS + extra_grace(&host.metadata);
+            (Method::Evict(Deletion::if_unchanged(&host.metadata, reason).within(Some(grace))), grace)
         }
         _ => (Method::GiveUp, 300),
     };

@@ -160,7 +160,7 @@ fn pod_is_evicted_only_at_a_deadline_and_after_both_ways_have_failed() {
     let targeted = json!({"env": brief, "targetContainerName": "app"});
     assert_eq!(attempts(&settings, targeted, &nothing), [(110, "exec"), (114, "helper"), (159, "evict")]);
     let typed = json!({"tty": true, "stdin": true});
-    assert_eq!(attempts(&settings, typed, &asked), [(100, "exec"), (104, "hang up"), (114, "give up")]);
+    assert_eq!(attempts(&settings, typed, &asked), [(100, "exec"), (104, "hang up"), (119, "give up")]);
 }
 
 #[test]
