@@ -18,8 +18,8 @@ config: {}
 syncer:
   # Only one replica syncs at a time. Every replica serves logs and exec.
   replicas: 1
-  # Grants a ClusterRole to read the host's Nodes, so that virtual Nodes show their labels, taints and capacity.
-  readNodes: false
+  # Grants a ClusterRole to read the host's Nodes and classes. Turn it off if you may not create a ClusterRole.
+  readNodes: true
   # Measured: 11 MiB idle, 29 MiB with 2,100 pods, and under 3 ms of CPU for each pod.
   resources:
     requests: {cpu: 10m, memory: 32Mi}

@@ -57,6 +57,14 @@ pub struct Flags {
     #[arg(long, env = "PODSYNCER_API_ENDPOINT", value_name = "HOST:PORT", value_parser = endpoint)]
     api_endpoint: Option<String>,
 
+    /// Show every host Node that nodeSelector allows, with or without the tenant's pods. It needs permission to read them
+    #[arg(long, env = "PODSYNCER_ALL_NODES")]
+    all_nodes: bool,
+
+    /// Don't register metrics.k8s.io in the virtual cluster, even if the host has it
+    #[arg(long, env = "PODSYNCER_DISABLE_METRICS_API")]
+    disable_metrics_api: bool,
+
     /// Share the work with other replicas: one syncs, and all serve the kubelet endpoint
     #[arg(long, env = "PODSYNCER_LEADER_ELECT")]
     leader_elect: bool,
@@ -118,8 +126,11 @@ impl Flags {
             grace_seconds: self.stand_in_grace_seconds,
         };
         Ok(Options {
-            settings: self.translation.settings(Settings { checkpoints, ..self.host.settings() }, shaping),
+            settings: self
+                .translation
+                .settings(Settings { checkpoints, all_nodes: self.all_nodes, ..self.host.settings() }, shaping),
             audit_client_ca: self.audit_client_ca_file,
+            metrics_api: !self.disable_metrics_api,
             api_endpoint: self.api_endpoint,
             lease_duration: self.leader_elect.then_some(Duration::from_secs(self.lease_seconds)),
             host_qps: self.host_qps,

@@ -128,7 +128,7 @@ impl Descriptor {
             (down, Rule::on_host(self.resource, "", MANAGE)),
             (down, Rule::in_virtual(self.resource, "", READ)),
             (up, Rule::in_virtual(self.resource, "", MANAGE)),
-            (up || !self.status_fields.is_empty(), Rule::in_virtual(self.resource, "status", "patch")),
+            (!self.status_fields.is_empty(), Rule::in_virtual(self.resource, "status", "patch")),
         ];
         let implied = implied.into_iter().filter_map(|(applies, rule)| applies.then_some(rule));
         implied.chain(self.extra_rules.iter().copied())

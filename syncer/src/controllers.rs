@@ -3,10 +3,14 @@
 mod api_slice;
 mod as_written;
 mod claims;
+mod classes;
 mod config;
 mod events;
+mod evictions;
 mod heartbeats;
 mod links;
+mod metrics_api;
+mod node_rules;
 mod nodes;
 mod pairing;
 mod pods;
@@ -24,15 +28,21 @@ use std::sync::Arc;
 
 use engine::mirror::MirrorController;
 use engine::{Builder, Error, Handle};
+use translate::classes::{INGRESS, PRIORITY, RUNTIME, STORAGE};
 use translate::kinds;
 use translate::service::Reserved;
 
 use self::api_slice::ApiSlice;
 pub use self::claims::{ClaimIndex, Claims};
+use self::classes::Classes;
 use self::config::Config;
+use self::evictions::Evictions;
 use self::heartbeats::Heartbeats;
 use self::links::Links;
+use self::metrics_api::MetricsApi;
+use self::node_rules::NodeRules;
 use self::nodes::Nodes;
+pub use self::nodes::node_of;
 pub use self::pairing::Pairing;
 use self::pods::Dependencies;
 pub use self::pods::{Pods, api_of};
@@ -56,6 +66,7 @@ pub struct Controllers {
     pub claims: Handle<Claims>,
     pub pods: Handle<Pods>,
     pub webhooks: [Handle<Webhooks>; 2],
+    pub metrics_api: Handle<MetricsApi>,
     api_slice: Handle<ApiSlice>,
     volume_syncs: Handle<VolumeSyncs>,
 }
@@ -64,6 +75,8 @@ impl Controllers {
     pub fn add(builder: &mut Builder, options: &Options, certificate: &Arc<Certificate>) -> Self {
         let settings = &Arc::new(options.settings.clone());
         let (usage, claim_index) = (Usage::share(builder, settings), ClaimIndex::share(builder, settings));
+
+        let node_rules = NodeRules::share(builder, settings);
 
         let pairing = Pairing::add(builder, settings, &options.consent);
         let webhooks =
@@ -75,6 +88,9 @@ impl Controllers {
         Volumes::add(builder, &claim_index);
         let heartbeats = Heartbeats::add(builder);
         let volume_syncs = VolumeSyncs::add(builder, settings);
+        let [runtime_classes, ..] =
+            [&RUNTIME, &STORAGE, &INGRESS, &PRIORITY].map(|kind| Classes::add(builder, settings, kind));
+        let metrics_api = MetricsApi::add(builder, options);
         let dependencies = Dependencies {
             secrets: Config::secrets(builder, settings, &usage),
             config_maps: Config::config_maps(builder, settings, &usage),
@@ -84,15 +100,18 @@ impl Controllers {
             claims: claims.clone(),
             volume_syncs: volume_syncs.clone(),
             usage,
+            node_rules: node_rules.clone(),
+            runtime_classes,
         };
         let audit = Audit::new(builder.tenancy.clone());
         let pods = Pods::add(builder, settings, &dependencies, &audit);
+        Evictions::add(builder, &node_rules, &pods.queue);
         Reports::add(builder, settings, &pods, &volume_syncs);
         events::relay(builder, settings, &claim_index);
         for mapping in kinds::mappings(settings) {
             MirrorController::add(builder, mapping);
         }
-        Self { audit, pairing, services, claims, pods, webhooks, api_slice, volume_syncs }
+        Self { audit, pairing, services, claims, pods, webhooks, metrics_api, api_slice, volume_syncs }
     }
 
     /// Sets up what every pod and Service will need, before this replica says that it is ready.

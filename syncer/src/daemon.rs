@@ -34,7 +34,7 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
     let certificate = Certificate::new(&mut builder, &options).map_err(Fault::Certificate)?;
     let controllers = Controllers::add(&mut builder, &options, &certificate);
     let server = Server::new(&mut builder, &options, &certificate, &controllers)?;
-    let audit = controllers.audit.clone();
+    let (audit, metrics_api) = (controllers.audit.clone(), controllers.metrics_api.clone());
 
     let admin_listener = listen("--metrics-address", &[options.metrics_address]).await?;
     let kubelet_listener = listen("--kubelet-port", &any_address(options.endpoint.port)).await?;
@@ -58,6 +58,8 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
     draining.failing("draining");
     let hand_over = async {
         finish(&replica.engine.running, if options.lease_duration.is_some() { HAND_OVER } else { DRAIN }).await;
+        // Before the Lease is free, or this could remove what the next leader has just found in place.
+        let _ = tokio::time::timeout(HAND_OVER * 2, metrics_api.withdraw("podsyncer is stopping")).await;
         if !matches!(tokio::time::timeout(HAND_OVER * 2, replica.resign()).await, Ok(Ok(()))) {
             warn!("could not hand the Lease over; a standby waits for it to lapse");
         }

@@ -28,6 +28,8 @@ pub struct Options {
     pub audit_client_ca: Option<PathBuf>,
     /// Where pods reach the virtual API server, as `host:port`; if none, the virtual kubeconfig's server.
     pub api_endpoint: Option<String>,
+    /// Whether `metrics.k8s.io` is registered in the virtual cluster when the host has it.
+    pub metrics_api: bool,
     /// The duration of the leader's Lease; none for no election.
     pub lease_duration: Option<Duration>,
     /// The most calls to the host in a second.

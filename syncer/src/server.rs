@@ -1,13 +1,16 @@
-//! The HTTPS listener that the virtual API server takes for a kubelet. It serves the webhooks for admission and
-//! for audit events too.
+//! The HTTPS listener that the virtual API server takes for a kubelet. It also serves the metrics API, and
+//! the webhooks for admission and for audit events.
 
 pub mod admin;
 mod admission;
 mod auth;
 mod listener;
+mod metrics_api;
+mod node_pages;
 mod proxy;
 mod requests;
 mod route;
+mod samples;
 mod tls;
 
 use std::convert::Infallible;
@@ -31,10 +34,11 @@ use self::admission::Admission;
 use self::auth::Auth;
 use self::listener::Response;
 pub use self::listener::any_address;
+use self::node_pages::Page;
 use self::proxy::Proxy;
 use self::requests::Requests;
-pub use self::route::ONLY_STREAMS;
 use self::route::Route;
+use self::samples::Samples;
 use crate::certificate::Certificate;
 use crate::controllers::Controllers;
 use crate::error::Fault;
@@ -70,6 +74,7 @@ pub struct Server {
     admission: Admission,
     auth: Auth,
     proxy: Proxy,
+    samples: Samples,
     requests: Arc<Requests>,
     metrics: Arc<Metrics>,
 }
@@ -92,6 +97,7 @@ impl Server {
                 metrics: metrics.clone(),
             },
             auth: Auth::new(builder),
+            samples: Samples::new(builder, settings.clone()),
             proxy: Proxy::new(builder, settings, controllers.audit.clone()),
             requests,
             metrics,
@@ -141,12 +147,26 @@ impl Server {
             return self.admission.answer(webhook, request.into_body()).await;
         } else if request.uri().path() == requests::PATH {
             return self.requests.receive(&peer.certificates, request.into_body()).await;
+        } else if metrics_api::serves(request.uri().path()) {
+            return Ok(self.answer_metrics(&request.map(drop), &peer).await.unwrap_or_else(metrics_api::status));
         }
         let user = self.auth.authenticate(&peer.certificates, request.headers()).await?;
+        if let Some(page) = Page::of(&request) {
+            let node = node_pages::node(&self.samples, &request);
+            self.auth.authorize_page(&user, page.subresource(), node.as_ref().map(ToString::to_string)).await?;
+            return page.answer(&self.samples, node).await;
+        }
         let route = Route::parse(request.method(), request.uri());
-        let caller = user.username.clone().unwrap_or_default();
         // Before the route's own error, so that nobody learns anything without permission to use a kubelet.
-        self.auth.authorize(user, route.as_ref().ok()).await?;
-        self.proxy.forward(&route?, request, peer, caller).await
+        self.auth.authorize_stream(&user, route.as_ref().ok()).await?;
+        self.proxy.forward(&route?, request, peer, user.username.unwrap_or_default()).await
+    }
+
+    async fn answer_metrics(&self, request: &Request<()>, peer: &Peer) -> Result<Response, Denial> {
+        let user = match self.auth.proxied_user(&peer.certificates, request.headers()) {
+            Some(user) => user,
+            None => self.auth.authenticate(&peer.certificates, request.headers()).await?,
+        };
+        metrics_api::answer(&self.auth, &self.samples, user, request).await
     }
 }

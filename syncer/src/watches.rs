@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use engine::cache::{Retention, Watch};
 use engine::{Host, Virtual};
 use serde_json::value::RawValue;
+use translate::Key;
 use translate::pod::HostSpec;
 use translate::resources::{CONFIG_MAP, ENDPOINT_SLICE, NODE, POD, SECRET, SERVICE};
 
@@ -12,6 +13,17 @@ pub const PODS: Watch<Virtual> = Watch { detects_restores: true, ..Watch::all(PO
 pub const SERVICES: Watch<Virtual> = Watch::all(SERVICE);
 pub const SECRETS: Watch<Virtual> = Watch { retention: Retention::Identity, ..Watch::all(SECRET) };
 pub const CONFIG_MAPS: Watch<Virtual> = Watch { retention: Retention::Identity, ..Watch::all(CONFIG_MAP) };
+
+/// The ConfigMap in which the API server publishes the CAs of its clients and of its front proxy.
+pub const AUTHENTICATION: Watch<Virtual> = Watch {
+    namespace: "kube-system",
+    fields: "metadata.name=extension-apiserver-authentication",
+    ..Watch::all(CONFIG_MAP)
+};
+
+pub fn authentication_key() -> Key {
+    Key::new("kube-system", "extension-apiserver-authentication")
+}
 
 /// With only the part of the spec that can change or that a decision reads.
 pub const HOST_PODS: Watch<Host> = Watch {

@@ -140,6 +140,7 @@ pub fn namespaced(namespace: &str, object: &str) -> String {
         "leases" => "apis/coordination.k8s.io",
         "poddisruptionbudgets" => "apis/policy",
         "roles" | "rolebindings" => "apis/rbac.authorization.k8s.io",
+        "horizontalpodautoscalers" => "apis/autoscaling",
         "jobs" => "apis/batch",
         "volumesyncs" => return format!("/apis/podsyncer.dev/v1alpha1/namespaces/{namespace}/{object}"),
         _ => "api",

@@ -112,6 +112,6 @@ pub fn exchange(server: SocketAddr, authority: &[u8], request: &str) -> Result<S
 }
 
 #[allow(deprecated, reason = "the lab's traffic never leaves the machine and needs no post-quantum keys")]
-fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+pub(crate) fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }

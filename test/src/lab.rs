@@ -8,7 +8,8 @@ use anyhow::{Result, anyhow};
 use crate::objects::Fields;
 use crate::plane::Purpose;
 use crate::played::PlayedNode;
-use crate::{Case, ControlPlane, Flavor, Node, Sandbox, Tenant, lock};
+use crate::process::Process;
+use crate::{Case, ControlPlane, Flavor, Node, Sandbox, Tenant, lock, metrics_server};
 
 /// The flavor of a host with a real node, whose name no resolver knows.
 pub const NODE_HOST: Flavor = Flavor::new(crate::plane::CURRENT, &["--kubelet-preferred-address-types=InternalIP"]);
@@ -20,6 +21,8 @@ pub enum Host {
     Node,
     /// The shared one where tests play the node.
     Played,
+    /// The shared one with a real scheduler and two Nodes, which have no kubelet. No test may change them.
+    TwoNodes,
     /// One for this test alone, which plays its node and may kill its API server.
     Private(Flavor),
 }
@@ -43,6 +46,9 @@ impl Setup {
 
     /// A namespace of the shared tenant whose node the test plays. It needs no root.
     pub const PLAYED: Self = Self { host: Host::Played, ..Self::NODE };
+
+    /// A tenant of the test's own on a host with two Nodes.
+    pub const TWO_NODES: Self = Self { host: Host::TwoNodes, ..Self::NODE }.own_tenant();
 
     /// Marks a test of something that only a virtual cluster does.
     #[must_use]
@@ -94,6 +100,7 @@ pub struct Lab {
     serial: AtomicU32,
     node_host: Lazy<(Arc<ControlPlane>, Node)>,
     played_host: Lazy<Arc<ControlPlane>>,
+    two_nodes_host: Lazy<(Arc<ControlPlane>, Process)>,
     node_tenant: Lazy<Arc<Tenant>>,
     played_tenant: Lazy<Arc<Tenant>>,
     /// Virtual control planes that earlier tests have finished with. One can serve only one syncer at a time.
@@ -110,6 +117,7 @@ impl Lab {
             serial: AtomicU32::new(1),
             node_host: Lazy::new(),
             played_host: Lazy::new(),
+            two_nodes_host: Lazy::new(),
             node_tenant: Lazy::new(),
             played_tenant: Lazy::new(),
             spare_planes: Mutex::default(),
@@ -142,12 +150,22 @@ impl Lab {
                 let (plane, node) = started(&self.node_host, || {
                     let plane = ControlPlane::start(self.sandbox, "node-host", NODE_HOST, Purpose::Host)?;
                     let node = Node::start(self.sandbox, &plane)?;
+                    metrics_server::start(self.sandbox, &plane)?;
                     Ok((Arc::new(plane), node))
                 })?;
                 Ok((Arc::clone(plane), Some(node)))
             }
             Host::Played => {
                 let plane = started(&self.played_host, || self.start_played_host("played-host", Flavor::CURRENT))?;
+                Ok((Arc::clone(plane), None))
+            }
+            Host::TwoNodes => {
+                let (plane, _) = started(&self.two_nodes_host, || {
+                    let plane = ControlPlane::start(self.sandbox, "two-nodes-host", Flavor::CURRENT, Purpose::Host)?;
+                    PlayedNode(&plane.api).register_two()?;
+                    let scheduler = plane.start_scheduler()?;
+                    Ok((Arc::new(plane), scheduler))
+                })?;
                 Ok((Arc::clone(plane), None))
             }
             Host::Private(flavor) => Ok((self.start_played_host(&self.name("host"), flavor)?, None)),
@@ -176,7 +194,7 @@ impl Lab {
         make(self.sandbox, &self.name("vc"), plane, Arc::clone(host), node).map(Arc::new)
     }
 
-    /// Ends a test's own tenant, and keeps its control plane, without pods, nodes or webhooks, for the next test.
+    /// Ends a test's own tenant, and keeps its control plane, without pods, nodes, classes or webhooks, for the next test.
     fn retire(&self, tenant: &Tenant, flavor: Flavor) -> Result<()> {
         tenant.syncer.kill();
         tenant.host.api.delete_within(&tenant.host_collection("pods"), 0)?;
@@ -190,6 +208,14 @@ impl Lab {
             for kind in ["mutating", "validating"] {
                 api.delete(&format!("/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations"))?;
             }
+            api.delete(
+                "/apis/apiregistration.k8s.io/v1/apiservices?fieldSelector=metadata.name%3Dv1beta1.metrics.k8s.io",
+            )?;
+            api.delete("/api/v1/namespaces/kube-system/services?fieldSelector=metadata.name%3Dpodsyncer-metrics")?;
+            for (group, kind) in [("networking", "ingress"), ("node", "runtime"), ("storage", "storage")] {
+                api.delete(&format!("/apis/{group}.k8s.io/v1/{kind}classes"))?;
+            }
+            api.delete("/apis/scheduling.k8s.io/v1/priorityclasses?labelSelector=podsyncer.dev%2Fcluster")?;
             // A syncer refuses a cluster that is paired with another, or that has a bound claim.
             api.delete("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases?fieldSelector=metadata.name%3Dpodsyncer-pairing")?;
             if !(api.list("/api/v1/persistentvolumeclaims")?.is_empty()

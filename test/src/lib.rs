@@ -11,6 +11,7 @@ pub mod dns;
 pub mod http;
 pub mod image;
 pub mod lab;
+pub mod metrics_server;
 pub mod node;
 pub mod objects;
 pub mod pki;

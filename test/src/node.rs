@@ -80,11 +80,13 @@ impl Node {
         let name = format!("--hostname-override={NODE_NAME}");
         let config = format!("--config={}", configure_kubelet(sandbox, host, directory)?.display());
         let kubelet = spawn("kubelet", &[&name, &config, &format!("--node-ip={}", sandbox.address())])?;
-        let scheduler = spawn("kube-scheduler", &["--leader-elect=false", "--secure-port=0"])?;
+        let scheduler = host.start_scheduler()?;
         // Zeroes leave the machine's connection tracking as it is.
         let conntrack = ["max-per-core", "tcp-timeout-established", "tcp-timeout-close-wait"];
         let [size, open, closing] = conntrack.map(|setting| format!("--conntrack-{setting}=0"));
-        let proxy = spawn("kube-proxy", &[&name, "--proxy-mode=iptables", "--masquerade-all", &size, &open, &closing])?;
+        let own = format!("--nodeport-addresses={}/32", sandbox.address());
+        let flags = [&name, "--proxy-mode=iptables", "--masquerade-all", &own, &size, &open, &closing];
+        let proxy = spawn("kube-proxy", &flags)?;
 
         let path = format!("/api/v1/nodes/{NODE_NAME}");
         kubelet.until_up("the node to be Ready", || {
@@ -147,7 +149,8 @@ fn configure_containerd(sandbox: &Sandbox, directory: &Path) -> Result<PathBuf> 
     let ipam = json!({"type": "host-local", "subnet": "10.214.0.0/24"});
     let bridge =
         json!({"type": "bridge", "bridge": "pods0", "isDefaultGateway": true, "hairpinMode": true, "ipam": ipam});
-    let network = json!({"cniVersion": "0.4.0", "name": "pods", "plugins": [bridge]});
+    let host_ports = json!({"type": "portmap", "capabilities": {"portMappings": true}});
+    let network = json!({"cniVersion": "0.4.0", "name": "pods", "plugins": [bridge, host_ports]});
     fs::write(networks.join("pods.conflist"), network.to_string())?;
 
     // A JSON string is a TOML string too.

@@ -149,6 +149,13 @@ impl ControlPlane {
         self.directory.join("ca.crt")
     }
 
+    /// Starts a scheduler of the current release, which runs until the result is dropped.
+    pub fn start_scheduler(&self) -> Result<Process> {
+        let mut command = Command::new(self.sandbox.tool(&catalog::kubernetes(CURRENT))?.join("kube-scheduler"));
+        command.arg("--kubeconfig").arg(self.api.kubeconfig()).args(["--leader-elect=false", "--secure-port=0"]);
+        self.sandbox.spawn(&format!("{}-scheduler", self.name), &mut command)
+    }
+
     fn start_controllers(&self, mut command: Command) -> Result<()> {
         let process = self.sandbox.spawn(&format!("{}-controllers", self.name), &mut command)?;
         *lock(&self.controllers) = Some((command, process));
@@ -161,6 +168,9 @@ impl ControlPlane {
         command.args(["--controllers", purpose.controllers(), "--leader-elect=false", "--secure-port=0"]);
         command.args(["--root-ca-file=ca.crt", "--service-account-private-key-file=accounts.key"]);
         command.args(["--kube-api-qps=500", "--kube-api-burst=500", "--flex-volume-plugin-dir=plugins"]);
+        // An autoscaler acts within seconds, not minutes.
+        let hurry = ["sync-period=3s", "downscale-stabilization=5s", "cpu-initialization-period=1s"];
+        command.args(hurry.map(|setting| format!("--horizontal-pod-autoscaler-{setting}")));
         let minor: u32 = flavor.version.split('.').nth(1).context("no minor version")?.parse()?;
         if minor < 24 {
             // Old releases also listen on a fixed plain port.
@@ -189,6 +199,13 @@ fn server_flags(sandbox: &Sandbox) -> Vec<String> {
         "--client-ca-file=ca.crt",
         "--kubelet-client-certificate=kubelet-client.crt",
         "--kubelet-client-key=kubelet-client.key",
+        "--proxy-client-cert-file=front-proxy.crt",
+        "--proxy-client-key-file=front-proxy.key",
+        "--requestheader-allowed-names=front-proxy",
+        "--requestheader-client-ca-file=front-proxy-ca.crt",
+        "--requestheader-extra-headers-prefix=X-Remote-Extra-",
+        "--requestheader-group-headers=X-Remote-Group",
+        "--requestheader-username-headers=X-Remote-User",
         "--service-account-issuer=https://kubernetes.default.svc.cluster.local",
         "--service-account-key-file=accounts.pub",
         "--service-account-signing-key-file=accounts.key",
@@ -210,6 +227,9 @@ fn write_credentials(sandbox: &Sandbox, directory: &Path, authority: &Authority)
     let names = ["kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"];
     authority.server(&[&names[..], &[&address, "10.96.0.1"]].concat())?.save(directory, "serving")?;
     authority.client("kube-apiserver", Some(MASTERS))?.save(directory, "kubelet-client")?;
+    let front_proxy = Authority::new("front-proxy-ca")?;
+    fs::write(directory.join("front-proxy-ca.crt"), front_proxy.certificate())?;
+    front_proxy.client("front-proxy", None)?.save(directory, "front-proxy")?;
     let accounts = rcgen::KeyPair::generate()?;
     fs::write(directory.join("accounts.key"), accounts.serialize_pem())?;
     Ok(fs::write(directory.join("accounts.pub"), accounts.public_key_pem())?)

@@ -6,10 +6,14 @@ use serde_json::{Value, json};
 
 use crate::node::NODE_NAME;
 use crate::objects::{Fields, named};
+use crate::tools::catalog::ARCH;
 use crate::{Api, wait};
 
 /// The address of every played pod.
 pub const POD_IP: &str = "10.214.0.99";
+
+/// The Nodes of [`crate::Host::TwoNodes`].
+pub const TWO_NODES: [&str; 2] = ["left", "right"];
 
 /// A Node object with nothing behind it. Its methods take the path of a pod on the host.
 pub struct PlayedNode<'a>(pub &'a Api);
@@ -18,6 +22,25 @@ impl PlayedNode<'_> {
     /// Creates the Node, without which the host would collect the pods bound to it.
     pub fn register(&self) -> Result<()> {
         self.0.post("/api/v1/nodes", &named(NODE_NAME, json!({}))).map(drop)
+    }
+
+    /// Creates [`TWO_NODES`], on which a real scheduler will place pods. Each is in a zone of its own name.
+    pub fn register_two(&self) -> Result<()> {
+        for (name, address) in TWO_NODES.into_iter().zip(["10.213.0.11", "10.213.0.12"]) {
+            let labels = json!({
+                "kubernetes.io/hostname": name, "kubernetes.io/arch": ARCH, "kubernetes.io/os": "linux",
+                "topology.kubernetes.io/zone": name,
+            });
+            let status = json!({
+                "capacity": {"cpu": "8", "memory": "32Gi", "pods": "500"},
+                "addresses": [{"type": "InternalIP", "address": address}],
+                "images": [{"names": ["lab.test/another-tenants:1"]}],
+            });
+            self.0.post("/api/v1/nodes", &named(name, json!({"status": status})).labelled(labels))?;
+            // The controller that would lift the taint of a new node is off.
+            self.0.patch(&format!("/api/v1/nodes/{name}"), &json!({"spec": {"taints": null}}))?;
+        }
+        Ok(())
     }
 
     /// Waits for a pod to exist, and binds it.

@@ -10,6 +10,7 @@ mod supervisor;
 use std::collections::BTreeMap;
 use std::env;
 use std::net::{Ipv4Addr, TcpListener};
+use std::ops::Range;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
@@ -80,11 +81,26 @@ impl Sandbox {
         if self.unisolated.is_some() { Ipv4Addr::LOCALHOST } else { namespaces::ADDRESS }
     }
 
+    /// The address at which syncers are reached. It is not the node's, unless there are no namespaces.
+    pub fn syncer_address(&self) -> Ipv4Addr {
+        if self.unisolated.is_some() { Ipv4Addr::LOCALHOST } else { namespaces::SYNCER_ADDRESS }
+    }
+
     /// A port that is free and has not been handed out. It lies below the ranges of node ports and outgoing
     /// connections, so nothing takes it before it is used or while its server restarts.
     pub fn port(&self) -> Result<u16> {
-        std::iter::repeat_with(|| 20_000 + self.ports_tried.fetch_add(1, Ordering::Relaxed) % 10_000)
-            .take(10_000)
+        self.port_in(&(20_000..30_000))
+    }
+
+    /// A port like that, which answers only at [`Self::syncer_address`].
+    pub fn syncer_port(&self) -> Result<u16> {
+        self.port_in(&namespaces::SYNCER_PORTS)
+    }
+
+    fn port_in(&self, range: &Range<u16>) -> Result<u16> {
+        let next = || range.start + self.ports_tried.fetch_add(1, Ordering::Relaxed) % (range.end - range.start);
+        std::iter::repeat_with(next)
+            .take(range.len())
             .find(|&port| TcpListener::bind((self.address(), port)).is_ok())
             .context("no free port")
     }

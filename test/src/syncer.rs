@@ -31,7 +31,7 @@ pub fn released() -> Result<PathBuf> {
 
 /// A syncer that can be stopped and started again.
 pub struct Syncer {
-    /// The port of its kubelet endpoint, on the sandbox's address.
+    /// The port of its kubelet endpoint, on [`Sandbox::syncer_address`].
     pub kubelet_port: u16,
     sandbox: &'static Sandbox,
     name: String,
@@ -43,9 +43,9 @@ pub struct Syncer {
 impl Syncer {
     /// Prepares a syncer with `flags` and ports of its own. `name` names its log.
     pub fn new(sandbox: &'static Sandbox, name: &str, mut flags: Vec<(&'static str, String)>) -> Result<Self> {
-        let (kubelet_port, admin_port) = (sandbox.port()?, sandbox.port()?);
+        let (kubelet_port, admin_port) = (sandbox.syncer_port()?, sandbox.port()?);
         let own: [_; OWN_FLAGS] = [
-            ("--advertise-address", sandbox.address().to_string()),
+            ("--advertise-address", sandbox.syncer_address().to_string()),
             ("--kubelet-port", kubelet_port.to_string()),
             ("--metrics-address", format!("127.0.0.1:{admin_port}")),
         ];

@@ -88,10 +88,11 @@ impl Tenant {
         self.host.api.patch(&role, &json!({"rules": rules})).map(drop)
     }
 
-    /// Lets the syncer read the host's Nodes, and waits until that applies.
+    /// Lets the syncer read the host's Nodes and classes, and waits until that applies.
     pub fn grant_nodes(&self) -> Result<()> {
         let user = host_user(&self.name);
-        let rules = json!([{"apiGroups": [""], "resources": ["nodes"], "verbs": ["get", "list", "watch"]}]);
+        let resources = ["nodes", "ingressclasses", "priorityclasses", "runtimeclasses", "storageclasses"];
+        let rules = json!([{"apiGroups": ["*"], "resources": resources, "verbs": ["get", "list", "watch"]}]);
         self.host.api.grant_everywhere(&user, &json!({"kind": "User", "name": user}), &rules)?;
         let reader = self.host.user(&user, Some(AUDITED_GROUP))?;
         wait::retry("the ClusterRole to take effect", || reader.list("/api/v1/nodes")).map(drop)
@@ -107,7 +108,7 @@ impl Tenant {
 
     /// A client of the syncer's kubelet endpoint.
     pub fn kubelet(&self, identity: Option<&Identity>) -> Result<Client> {
-        Client::new(format!("https://{}:{}", self.sandbox.address(), self.syncer.kubelet_port), None, identity)
+        Client::new(format!("https://{}:{}", self.sandbox.syncer_address(), self.syncer.kubelet_port), None, identity)
     }
 
     /// The syncer's writes to the virtual cluster and then those to the host, by the API servers' records.

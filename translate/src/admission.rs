@@ -9,17 +9,18 @@ use crate::claim::{self, KeptClaim, Placement, volume};
 use crate::fields::{Admission, CronJobSpec, JobSpec, Json, PodSpec};
 use crate::pod::{self, Inputs, debug, ephemeral};
 use crate::service::{self, parking};
-use crate::{Meta, Object, Refusal, Settings, kinds, marks};
+use crate::{Meta, Object, Refusal, Settings, kinds, marks, node};
 
 /// Label on a virtual namespace: with the value `skip`, its objects are checked only after they are stored.
 pub const SKIP: &str = "podsyncer.dev/admission";
 
 const WRITES: &[&str] = &["CREATE", "UPDATE"];
 /// The API groups, resources and operations that are reviewed. A deletion never is.
-const RULES: [(&str, &[&str], &[&str]); 6] = [
+const RULES: [(&str, &[&str], &[&str]); 7] = [
     ("", &["pods", "pods/ephemeralcontainers", "pods/resize", "persistentvolumeclaims", "services"], WRITES),
     // These are never refused. They tell the audit log who opens a stream.
     ("", &["pods/attach", "pods/exec", "pods/portforward"], &["CONNECT"]),
+    ("", &["nodes"], &["UPDATE"]),
     ("", &["persistentvolumes"], &["CREATE"]),
     ("apps", &["daemonsets", "deployments", "statefulsets"], WRITES),
     ("batch", &["cronjobs", "jobs"], WRITES),
@@ -131,9 +132,10 @@ fn ephemeral_containers(object: &Object) -> &Value {
 pub type Verdict = Result<Vec<Refusal>, Refusal>;
 
 /// Reviews a new pod, and returns its copy if it could have one now.
-pub fn new_pod(settings: &Settings, pod: &Object, syncs: &[Object]) -> Result<(Option<Object>, Vec<Refusal>), Refusal> {
+pub fn new_pod(settings: &Settings, pod: &Object, inputs: &Inputs) -> Result<(Option<Object>, Vec<Refusal>), Refusal> {
+    let syncs = inputs.volume_syncs;
     let mut warnings: Vec<Refusal> = pod::warnings(settings, pod).chain(pod::backup::misses(syncs, pod)).collect();
-    match pod::host_pod(settings, &Inputs { volume_syncs: syncs, ..Inputs::EXAMPLE }, pod) {
+    match pod::host_pod(settings, inputs, pod) {
         Ok(copy) => {
             warnings.extend(pod::overridden(settings, pod, &copy));
             Ok((Some(copy), warnings))
@@ -210,6 +212,7 @@ pub fn warnings(settings: &Settings, request: &Request) -> Vec<Refusal> {
         "services" => {
             request.new_warnings(|it| service::omissions(settings, it).chain(parking::warning(it)).collect::<Vec<_>>())
         }
+        "nodes" => Vec::from_iter(request.old.as_ref().and_then(|old| node::undone(&request.object, old))),
         "networkpolicies" => {
             no_effect("this NetworkPolicy is not enforced: podsyncer does not copy it to the host, where the pods run")
         }
@@ -224,7 +227,9 @@ pub fn warnings(settings: &Settings, request: &Request) -> Vec<Refusal> {
 fn refused_template(settings: &Settings, workload: &Object) -> Option<Refusal> {
     let template =
         workload.spec[CronJobSpec::jobSpec].lookup(JobSpec::template).or(workload.spec.lookup(JobSpec::template))?;
-    let Object { metadata, spec, .. } = Object::deserialize(template).ok()?;
+    let Object { metadata, mut spec, .. } = Object::deserialize(template).ok()?;
+    // It may be a class of the tenant's own, which need not exist yet.
+    spec.remove(PodSpec::runtimeClassName);
     let Meta { name, namespace, .. } = workload.metadata.clone();
     let pod = Object { metadata: Meta { name, namespace, ..metadata }, spec, ..Object::default() };
     // A template lacks what admission adds to a pod, which other checks may depend on.

@@ -35,6 +35,8 @@ pub fn from_host(
         claim::add_volume(&mut name_map, claim, copy);
     }
 
+    let is_unschedulable = event.field(Event::reason) == "FailedScheduling";
+    let message = if is_unschedulable { &pod::placement::explain(&copy.metadata, message) } else { message };
     // Newer components count in a series and give times in microseconds.
     let first =
         |values: &[&Value]| values.iter().find(|value| !value.is_blank()).map_or(Value::Null, |value| (*value).clone());

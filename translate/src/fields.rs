@@ -49,6 +49,12 @@ model::fields! {
     Device in Container.volumeDevices.* { devicePath }
     Exec in Probe.exec { command }
     Affinity in PodSpec.affinity { nodeAffinity }
+    NodeAffinity in Affinity.nodeAffinity {
+        preferred = preferredDuringSchedulingIgnoredDuringExecution,
+        required = requiredDuringSchedulingIgnoredDuringExecution,
+        terms = requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms,
+    }
+    Preference in PreferredSchedulingTerm { preference, weight }
     ClaimSource in Volume.persistentVolumeClaim { readOnly }
     EmptyDir in Volume.emptyDir { medium }
     ResizeRule in Container.resizePolicy.* { restartPolicy }
@@ -59,19 +65,19 @@ model::fields! {
     Projection in Volume.projected.sources.* { configMap, downwardAPI, secret, serviceAccountToken }
     TokenSource in Projection.serviceAccountToken { audience, expirationSeconds, path }
     DnsConfig in PodSpec.dnsConfig { nameservers, options, searches }
-    Toleration in PodSpec.tolerations.* { effect, key, operator, value }
+    Toleration in PodSpec.tolerations.* { effect, key, operator, tolerationSeconds, value }
     Binding in Binding { node = target.name }
     Gate in PodSpec.readinessGates.* { conditionType }
     PodTerm in PodAffinityTerm {
         labelSelector, matchLabelKeys, mismatchLabelKeys, namespaceSelector, namespaces,
         expressions = labelSelector.matchExpressions,
     }
-    NodeTerm in NodeSelectorTerm { matchFields }
+    NodeTerm in NodeSelectorTerm { matchExpressions, matchFields }
     Projected in Volume.projected { defaultMode, sources }
     KeyToPath in Volume.secret.items.* { mode }
 
     PodStatus in Pod.status {
-        conditions, containerStatuses, ephemeralContainerStatuses, extendedResourceClaimStatus, hostIP,
+        conditions, containerStatuses, ephemeralContainerStatuses, extendedResourceClaimStatus, hostIP, hostIPs,
         initContainerStatuses, message, nominatedNodeName, observedGeneration, phase, podIP, podIPs, qosClass, reason,
         resize, resourceClaimStatuses, startTime,
     }
@@ -106,17 +112,20 @@ model::fields! {
         driver = csi.driver,
     }
     VolumeStatus in PersistentVolume.status { phase }
-    StorageClass in StorageClass { reclaimPolicy }
+    StorageClass in StorageClass { allowVolumeExpansion, provisioner, reclaimPolicy, volumeBindingMode }
+    IngressClassSpec in IngressClass.spec { controller }
+    PriorityClass in PriorityClass { globalDefault, preemptionPolicy, value }
+    RuntimeClass in RuntimeClass { handler }
     SyncSpec in VolumeSync.spec { credentialsSecret, passwordSecret, podSelector, volume }
     SyncStatus in VolumeSync.status { locations }
 
     NodeSpec in Node.spec { taints, unschedulable }
-    Taint in NodeSpec.taints.* { key }
+    Taint in NodeSpec.taints.* { effect, key, value }
     NodeStatus in Node.status {
         addresses, allocatable, capacity, conditions, daemonEndpoints, nodeInfo, bootID = nodeInfo.bootID,
         kubeletPort = daemonEndpoints.kubeletEndpoint.Port,
     }
-    NodeAddress in NodeStatus.addresses.* { address }
+    NodeAddress in NodeStatus.addresses.* { address, type_ = type }
     NodeCondition in NodeStatus.conditions.* { lastHeartbeatTime, lastTransitionTime, reason, status, type_ = type }
     NodeInfo in NodeStatus.nodeInfo {
         architecture, containerRuntimeVersion, kernelVersion, kubeletVersion, operatingSystem, osImage,

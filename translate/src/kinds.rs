@@ -12,7 +12,9 @@ use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 
 use crate::descriptor::{Descriptor, Direction, Mapping, Rule};
 use crate::manifest::{self, Manifest, Outcome};
-use crate::{Object, Refusal, Resource, Settings, claim, config, marks, node, pod, resources, service, volume_sync};
+use crate::{
+    Object, Refusal, Resource, Settings, claim, classes, config, marks, node, pod, resources, service, volume_sync,
+};
 
 /// In the order in which `cleanup` deletes: pods before what they mount.
 pub const KINDS: &[SyncedKind] = &[
@@ -25,6 +27,10 @@ pub const KINDS: &[SyncedKind] = &[
     SyncedKind::new(&config::CONFIG_MAP, |manifest, map| manifest::config(manifest, resources::CONFIG_MAP, map)),
     SyncedKind::new(&node::DESCRIPTOR, manifest::not_copied),
     SyncedKind::new(&claim::volume::DESCRIPTOR, manifest::not_copied),
+    SyncedKind::new(&classes::STORAGE.descriptor, manifest::not_copied),
+    SyncedKind::new(&classes::INGRESS.descriptor, manifest::not_copied),
+    SyncedKind::new(&classes::RUNTIME.descriptor, manifest::not_copied),
+    SyncedKind::new(&classes::PRIORITY.descriptor, manifest::not_copied),
     SyncedKind::new(&pod::NAMESPACES, manifest::not_copied),
     SyncedKind::new(&volume_sync::DESCRIPTOR, |_, _| {
         Outcome::Stays("it becomes part of the pods that it selects".into())
@@ -32,10 +38,11 @@ pub const KINDS: &[SyncedKind] = &[
     .behind("--helper-image", |settings| settings.helper_image.is_some()),
 ];
 
-/// What the daemon needs whatever it syncs: for events, the pairing, its webhooks and the kubelet endpoint.
+/// What the daemon needs whatever it syncs: for events, the pairing, its webhooks, the metrics API and the kubelet endpoint.
 const DAEMON_RULES: &[Rule] = &[
     Rule::on_host(resources::EVENT, "", "list watch"),
     Rule::in_virtual(resources::EVENT, "", "get create patch"),
+    Rule::in_virtual(resources::API_SERVICE, "", "get create patch delete"),
     Rule::in_virtual(resources::LEASE, "", "get create patch"),
     Rule::in_virtual(resources::MUTATING_WEBHOOK, "", "get list watch create patch"),
     Rule::in_virtual(resources::VALIDATING_WEBHOOK, "", "get list watch create patch"),

@@ -4,6 +4,7 @@
 
 pub mod admission;
 pub mod claim;
+pub mod classes;
 pub mod config;
 pub mod event;
 pub mod fields;
@@ -24,6 +25,7 @@ pub mod shaping;
 mod testing;
 #[cfg(test)]
 mod tests;
+pub mod usage;
 pub mod volume_sync;
 
 pub use model::{

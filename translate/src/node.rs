@@ -1,5 +1,8 @@
 //! The virtual Nodes that stand for the host's.
 
+pub mod rules;
+
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use jiff::Timestamp;
@@ -8,16 +11,17 @@ use serde_json::{Value, json};
 use crate::descriptor::{Descriptor, Direction, Rule};
 use crate::diff::Diff;
 use crate::fields::{Json, NodeAddress, NodeCondition, NodeInfo, NodeSpec, NodeStatus, Taint, names, same};
-use crate::{Meta, Object, Settings, Strings, marks, resources};
+use crate::{Meta, Object, Refusal, Settings, Strings, marks, quantity, resources};
 
 /// Nodes. Reading the host's is optional, so it is not among the rules.
 pub const DESCRIPTOR: Descriptor = Descriptor {
-    // The proxy is for `podsyncer doctor`.
+    // The proxy shows whether the virtual API server reaches the kubelet endpoint.
     extra_rules: &[
         Rule::in_virtual(resources::LEASE, "", "create patch"),
+        Rule::in_virtual(resources::NODE, "status", "patch"),
         Rule::in_virtual(resources::NODE, "proxy", "get"),
     ],
-    ..Descriptor::new::<Object>(resources::NODE, Direction::Up, "While one of the tenant's pods is on it")
+    ..Descriptor::new::<Object>(resources::NODE, Direction::Up, "While the tenant has a pod on it or has changed it")
 };
 
 /// Where the virtual API server reaches the kubelet endpoint.
@@ -29,6 +33,11 @@ pub struct Endpoint {
     pub port: u16,
 }
 
+/// A Node's subresource that no kubelet serves.
+pub const PROBE_PATH: &str = "proxy/podsyncer";
+/// How the kubelet endpoint's answer to it begins, in every release.
+pub const PROBE_ANSWER: &str = "a virtual node serves only";
+
 /// How long a node's Lease lasts. It is renewed four times in that span, as a kubelet does.
 pub const LEASE_SECONDS: u64 = 40;
 
@@ -37,41 +46,118 @@ const NOT_READY: &str = "node.kubernetes.io/not-ready";
 /// Annotation: the keys of the taints that are the host's, and `cordon` if the host cordoned the node.
 const SENT_TAINTS: &str = "podsyncer.dev/sent-taints";
 const CORDON: &str = "cordon";
+/// Annotation: the extended resources that are the host's.
+const SENT_RESOURCES: &str = "podsyncer.dev/sent-resources";
+
+/// The label with a node's name. The host's may have another value.
+pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
+/// Large, since an API server refuses to resize a pod beyond its Node.
+const ASSUMED_CAPACITY: [(&str, &str); 4] =
+    [("cpu", "64"), ("memory", "256Gi"), ("ephemeral-storage", "500Gi"), ("pods", "110")];
+/// The conditions that a kubelet reports, each as on a healthy node.
+const CONDITIONS: [(&str, &str, &str); 4] = [
+    ("MemoryPressure", "False", "KubeletHasSufficientMemory"),
+    ("DiskPressure", "False", "KubeletHasNoDiskPressure"),
+    ("PIDPressure", "False", "KubeletHasSufficientPID"),
+    ("Ready", "True", "KubeletReady"),
+];
 /// Of a node's system information, what does not identify the machine.
 const INFO: [&str; 6] =
     names!(NodeInfo: architecture, operatingSystem, osImage, kernelVersion, containerRuntimeVersion, kubeletVersion);
 
-/// A host node as it is assumed to be when it can't be read. Its hostname and architecture labels are unknown,
-/// and a wrong guess would make a selector that never matches.
-pub fn stand_in(name: &str, version: &str) -> Object {
-    let labels = Strings::from([("kubernetes.io/os".into(), "linux".into())]);
-    let status = json!({"nodeInfo": {"kubeletVersion": version, "operatingSystem": "linux"}});
+/// A host node as it is assumed to be when it can't be read. Its `addresses` are those that its pods report.
+pub fn assumed(settings: &Settings, name: &str, version: &str, addresses: &[String]) -> Object {
+    let (shaping, mut labels) = (&settings.shaping, Strings::new());
+    labels.extend(shaping.assumed_nodes.labels.clone().into_iter().chain(shaping.node_selector.clone()));
+    let own_architecture = match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        other => other,
+    };
+    let [os, architecture] = [("os", "linux"), ("arch", own_architecture)].map(|(key, usual)| {
+        let value = labels.entry(format!("kubernetes.io/{key}")).or_insert_with(|| usual.into()).clone();
+        labels.insert(format!("beta.kubernetes.io/{key}"), value.clone());
+        value
+    });
+    labels.extend((name.len() <= 63).then(|| (HOSTNAME.into(), name.into())));
+
+    let configured = shaping.assumed_nodes.capacity.iter().map(|(name, amount)| (name.as_str(), amount.as_str()));
+    let capacity: Value = ASSUMED_CAPACITY.into_iter().chain(configured).collect();
+    let status = json!({
+        "addresses": addresses.iter().map(|address| json!({"type": "InternalIP", "address": address})).collect::<Value>(),
+        "allocatable": capacity, "capacity": capacity,
+        "nodeInfo": {"kubeletVersion": version, "operatingSystem": os, "architecture": architecture},
+    });
     Object { metadata: Meta { name: name.into(), labels, ..Meta::default() }, status, ..Object::default() }
 }
 
+/// Whether `--all-nodes` shows this host Node.
+pub fn is_offered(settings: &Settings, host: &Meta) -> bool {
+    settings.all_nodes && settings.shaping.node_selector.iter().all(|(key, value)| host.label(key) == Some(value))
+}
+
 /// The virtual Node for a host node. Its kubelet is the syncer.
-pub fn virtual_node(settings: &Settings, endpoint: &Endpoint, host: &Object, now: Timestamp) -> Object {
+///
+/// With `real_addresses`, the syncer's address is only its `Hostname`, which an API server tries first by default.
+pub fn virtual_node(
+    settings: &Settings,
+    endpoint: &Endpoint,
+    host: &Object,
+    real_addresses: bool,
+    now: Timestamp,
+) -> Object {
     let mut metadata =
         Meta { name: host.metadata.name.clone(), labels: host.metadata.labels.clone(), ..Meta::default() };
     marks::record_keys(&mut metadata);
     metadata.annotate(marks::CLUSTER, settings.cluster.as_str());
-    let taints = host.spec[NodeSpec::taints].elements().map(|taint| taint[Taint::key].text());
-    let cordon = (host.spec[NodeSpec::unschedulable] == true).then_some(CORDON);
-    metadata.annotate(SENT_TAINTS, marks::join(taints.chain(cordon)));
+
+    // Every host pod tolerates these. Shown, they would keep DaemonSets off, and have the virtual cluster evict pods.
+    let tolerations: Vec<Value> = settings.shaping.tolerations.iter().map(|toleration| json!(toleration)).collect();
+    let taints = host.spec[NodeSpec::taints]
+        .elements()
+        .filter(|taint| rules::tolerated_for(&tolerations, taint) != Some(i64::MAX));
+    let mut spec = host.spec.pick(&names!(NodeSpec: unschedulable));
+    spec.set(NodeSpec::taints, taints.cloned().collect::<Value>());
+    let cordon = (spec[NodeSpec::unschedulable] == true).then_some(CORDON);
+    let keys = spec[NodeSpec::taints].elements().map(|taint| taint[Taint::key].text());
+    metadata.annotate(SENT_TAINTS, marks::join(keys.chain(cordon)));
+    metadata.annotate(SENT_RESOURCES, marks::join(extended(host)));
 
     let mut status = host.status.pick(&names!(NodeStatus: capacity, allocatable));
-    let address_type = if endpoint.address.parse::<IpAddr>().is_ok() { "InternalIP" } else { "Hostname" };
-    status[NodeStatus::addresses] = json!([{"type": address_type, "address": endpoint.address}]);
+    let is_ip = |address: &&Value| matches!(address[NodeAddress::type_].text(), "InternalIP" | "ExternalIP");
+    let mut addresses: Vec<Value> = host.status[NodeStatus::addresses].elements().filter(is_ip).cloned().collect();
+    addresses.retain(|_| real_addresses);
+    let own_type =
+        if addresses.is_empty() && endpoint.address.parse::<IpAddr>().is_ok() { "InternalIP" } else { "Hostname" };
+    addresses.push(json!({"type": own_type, "address": endpoint.address}));
+    status[NodeStatus::addresses] = addresses.into();
     status[NodeStatus::daemonEndpoints] = json!({"kubeletEndpoint": {"Port": endpoint.port}});
     status[NodeStatus::nodeInfo] = host.status[NodeStatus::nodeInfo].pick(&INFO);
-    let mut ready = match host.status.condition("Ready") {
-        Some(ready) => ready.pick(&names!(NodeCondition: type_, status, reason)),
-        None => json!({"type": "Ready", "status": "True", "reason": "KubeletReady"}),
-    };
-    ready[NodeCondition::lastHeartbeatTime] = format!("{now:.0}").into();
-    ready[NodeCondition::lastTransitionTime] = ready[NodeCondition::lastHeartbeatTime].clone();
-    status[NodeStatus::conditions] = json!([ready]);
-    Object { metadata, spec: host.spec.pick(&names!(NodeSpec: taints, unschedulable)), status, ..Object::default() }
+    let conditions = CONDITIONS.map(|(kind, status, reason)| {
+        let mut condition = match host.status.condition(kind) {
+            Some(condition) => condition.pick(&names!(NodeCondition: type_, status, reason)),
+            None => json!({"type": kind, "status": status, "reason": reason}),
+        };
+        for field in [NodeCondition::lastHeartbeatTime, NodeCondition::lastTransitionTime] {
+            condition[field] = format!("{now:.0}").into();
+        }
+        condition
+    });
+    status[NodeStatus::conditions] = conditions.into();
+    Object { metadata, spec, status, ..Object::default() }
+}
+
+/// The machine's own internal addresses on a virtual Node; none if it shows only the syncer's.
+pub fn real_addresses(node: &Object) -> Vec<String> {
+    let addresses = &node.status[NodeStatus::addresses];
+    let internal =
+        addresses.elements().filter(|it| it[NodeAddress::type_] == "InternalIP" && addresses.items().len() > 1);
+    internal.map(|it| it[NodeAddress::address].text().into()).collect()
+}
+
+/// The names of a Node's extended resources.
+fn extended(node: &Object) -> impl Iterator<Item = &str> {
+    node.status[NodeStatus::capacity].entries().map(|(name, _)| name.as_str()).filter(|name| name.contains('/'))
 }
 
 /// Who runs the pods of a virtual Node.
@@ -113,7 +199,13 @@ pub fn keeps_in_use(pod: &Meta) -> bool {
 
 /// The changes to a Node's metadata and spec. The tenant's own labels, taints and cordon stay.
 pub fn diff(wanted: &Object, found: &Object) -> Diff {
-    let mut diff = Diff::metadata(&wanted.metadata, &found.metadata);
+    // A resource that the host has lost stays on record until it has left the status, or it would pass for the tenant's.
+    let leaving =
+        extended(found).filter(|name| marks::listed(&found.metadata, SENT_RESOURCES).any(|sent| sent == *name));
+    let mut metadata = wanted.metadata.clone();
+    metadata
+        .annotate(SENT_RESOURCES, marks::join(extended(wanted).chain(leaving).collect::<BTreeSet<_>>().into_iter()));
+    let mut diff = Diff::metadata(&metadata, &found.metadata);
     let sent = || [wanted, found].into_iter().flat_map(|node| marks::listed(&node.metadata, SENT_TAINTS));
     let is_hosts = |key: &str| sent().any(|sent| sent == key);
     let shown = found.spec[NodeSpec::taints].items();
@@ -128,25 +220,53 @@ pub fn diff(wanted: &Object, found: &Object) -> Diff {
     diff
 }
 
-/// The changes to a Node's status.
+/// The changes to a Node's status. The tenant's own resources and conditions stay.
 pub fn status_diff(wanted: &Object, found: &Object) -> Diff {
     let mut diff = Diff::default();
     diff.fields(&["status/addresses", "status/daemonEndpoints"], wanted, found);
-    // A stand-in has no capacity of its own, and a server fills in `allocatable` from `capacity`.
-    for (field, path) in [(NodeStatus::capacity, "status/capacity"), (NodeStatus::allocatable, "status/allocatable")] {
-        if !wanted.status[field].is_blank() {
-            diff.fields(&[path], wanted, found);
+    for field in [NodeStatus::capacity, NodeStatus::allocatable] {
+        let (mut amounts, shown) = (wanted.status[field].clone(), &found.status[field]);
+        // As a kubelet does, all of such a resource is made allocatable.
+        rules::own_resources(found).for_each(|(name, amount)| *amounts.entry(name) = amount.clone());
+        // A server rewrites 1024Mi as 1Gi, and fills in `allocatable` from `capacity`.
+        let values = |amounts: &Value| {
+            amounts.entries().map(|(name, it)| (name.clone(), quantity::count(it, 1e-3))).collect::<Vec<_>>()
+        };
+        if values(&amounts) != values(shown) && !wanted.status[field].is_blank() {
+            diff.compare(format_args!("/status/{}", field.0), &amounts, shown);
         }
     }
     let (info, shown) = (&wanted.status[NodeStatus::nodeInfo], &found.status[NodeStatus::nodeInfo]);
     if info.entries().any(|(field, value)| !same(value, &shown[field])) {
         diff.fields(&["status/nodeInfo"], wanted, found);
     }
-    let ready = |node: &Object| node.status.condition("Ready").map(|ready| ready[NodeCondition::status].clone());
-    if ready(wanted) != ready(found) {
-        diff.fields(&["status/conditions"], wanted, found);
+    let (wanted, shown) = (&wanted.status[NodeStatus::conditions], &found.status[NodeStatus::conditions]);
+    let current = |new: &Value| {
+        let old = shown.find(NodeCondition::type_, new[NodeCondition::type_].text());
+        old.filter(|old| old[NodeCondition::status] == new[NodeCondition::status])
+    };
+    if wanted.elements().any(|new| current(new).is_none()) {
+        let own = shown
+            .elements()
+            .filter(|old| wanted.find(NodeCondition::type_, old[NodeCondition::type_].text()).is_none());
+        let merged = own.chain(wanted.elements().map(|new| current(new).unwrap_or(new))).cloned().collect();
+        diff.compare("/status/conditions", &merged, shown);
     }
     diff
+}
+
+/// Tells a tenant who changes what is the host's on a Node that the change will be undone.
+pub(crate) fn undone(new: &Object, old: &Object) -> Option<Refusal> {
+    let labels = marks::listed(&new.metadata, marks::SENT_LABELS)
+        .filter(|key| old.metadata.label(key).is_some_and(|value| new.metadata.label(key) != Some(value)));
+    let has = |node: &Object, key: &str| match key {
+        CORDON => node.spec[NodeSpec::unschedulable] == true,
+        key => node.spec[NodeSpec::taints].find(Taint::key, key).is_some(),
+    };
+    let taints = marks::listed(&new.metadata, SENT_TAINTS).filter(|key| has(old, key) && !has(new, key));
+    let changed = marks::join(labels.chain(taints));
+    let message = || format!("these come from the host's Node, and podsyncer will put them back: {changed}");
+    (!changed.is_empty()).then(|| Refusal::new(Refusal::UNSUPPORTED, message()))
 }
 
 /// A Node's Lease as of `now`. The garbage collector removes it with the Node.
@@ -165,7 +285,7 @@ mod tests {
     fn node(host_spec: &Value) -> Object {
         let endpoint = Endpoint { address: "syncer.example".into(), port: 1 };
         let host = object(json!({"metadata": {"name": "n1"}, "spec": host_spec}));
-        virtual_node(&settings(), &endpoint, &host, Timestamp::UNIX_EPOCH)
+        virtual_node(&settings(), &endpoint, &host, true, Timestamp::UNIX_EPOCH)
     }
 
     #[test]
@@ -182,5 +302,24 @@ mod tests {
 
         shown.spec["unschedulable"] = true.into();
         assert!(diff(&plain, &shown).is_empty() && status_diff(&plain, &shown).is_empty());
+    }
+
+    #[test]
+    fn hosts_resource_never_passes_for_the_tenants() {
+        let with = |capacity| {
+            let (endpoint, status) =
+                (Endpoint { address: "syncer.example".into(), port: 1 }, json!({"capacity": capacity}));
+            virtual_node(&settings(), &endpoint, &object(json!({"status": status})), true, Timestamp::UNIX_EPOCH)
+        };
+        let mut shown = with(json!({"cpu": "1"}));
+        shown.status["capacity"]["example.com/own"] = "2".into();
+        for wanted in [with(json!({"cpu": "1", "example.com/gpu": "1"})), with(json!({"cpu": "1000m"}))] {
+            for step in [diff, status_diff, diff] {
+                shown = apply(&shown, &step(&wanted, &shown));
+                assert_eq!(rules::own_resources(&shown).map(|(name, _)| name).collect::<Vec<_>>(), ["example.com/own"]);
+            }
+            assert!(diff(&wanted, &shown).is_empty() && status_diff(&wanted, &shown).is_empty());
+        }
+        assert_eq!(shown.status["capacity"], json!({"cpu": "1000m", "example.com/own": "2"}));
     }
 }

@@ -14,6 +14,7 @@ mod observed;
 mod operator;
 pub mod owners;
 mod patched;
+pub mod placement;
 mod plan;
 mod profile;
 pub mod references;
@@ -34,7 +35,7 @@ pub use self::observed::{Observed, Task};
 pub use self::patched::overridden;
 pub use self::plan::{Step, View, is_placed, plan};
 
-pub use self::status::StatusPatch;
+pub use self::status::{StatusPatch, disruption_patch};
 pub use self::update::host_overrides;
 use crate::descriptor::{Descriptor, Direction, Rule};
 use crate::fields::{Container, Field, Json, PodSpec, PodStatus, names};
@@ -100,6 +101,10 @@ pub struct Inputs<'a> {
     pub select_namespaces: &'a dyn Fn(&Value) -> Vec<String>,
     /// The VolumeSyncs of the pod's namespace.
     pub volume_syncs: &'a [Object],
+    /// Where the pod may go, if the virtual Nodes have a say in that.
+    pub placement: Option<&'a placement::Placement>,
+    /// The host's runtime class, if the pod names one of the tenant's own.
+    pub runtime_class: Option<&'a str>,
 }
 
 impl Inputs<'static> {
@@ -110,6 +115,8 @@ impl Inputs<'static> {
         namespace_labels: &Strings::new(),
         select_namespaces: &|_| Vec::new(),
         volume_syncs: &[],
+        placement: None,
+        runtime_class: None,
     };
 }
 
@@ -124,6 +131,8 @@ fn translate(settings: &Settings, inputs: &Inputs, pod: &Object) -> Result<Objec
     for field in VIRTUAL_ONLY {
         copy.spec.remove(field);
     }
+    inputs.placement.inspect(|placement| placement.apply(&mut copy));
+    inputs.runtime_class.inspect(|class| copy.spec.set(PodSpec::runtimeClassName, *class));
     for list in CONTAINER_LISTS {
         copy.spec.items_mut(list).iter_mut().for_each(|container| images::rewrite(settings, list, container));
     }

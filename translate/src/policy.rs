@@ -96,6 +96,8 @@ pub struct Policy {
     pub storage_classes: Vec<String>,
     /// Patterns of labels that stay off the host.
     pub denied_labels: Vec<String>,
+    /// The host's ingress classes that the tenant is shown.
+    pub ingress_classes: Vec<String>,
     /// The host's runtime classes that a pod may name.
     pub runtime_classes: Vec<String>,
     /// The host's resource claims and claim templates that a pod may name.

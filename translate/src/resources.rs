@@ -1,24 +1,30 @@
-//! The resources that more than one part of podsyncer names. Every release from 1.21 on serves each.
+//! The resources that more than one part of podsyncer names. Every release from 1.21 on serves the built-in ones.
 #![expect(missing_docs, reason = "the names are Kubernetes' own")]
 
 use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
 use k8s_openapi::api::core::v1 as core;
-use k8s_openapi::api::{coordination, discovery, storage};
+use k8s_openapi::api::{coordination, discovery, networking, node, scheduling, storage};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 use model::{Naming, Resource};
 
 /// The kubelet logs to a directory `<namespace>_<name>_<uid>`, and a file name has 255 bytes.
 pub const POD: Resource = Resource { naming: Naming::Subdomain(255 - 63 - 36 - 2), ..Resource::of::<core::Pod>() };
 pub const SERVICE: Resource = Resource { naming: Naming::Label, ..Resource::of::<core::Service>() };
+pub const API_SERVICE: Resource = Resource::of::<APIService>();
 pub const CLAIM: Resource = Resource::of::<core::PersistentVolumeClaim>();
 pub const CONFIG_MAP: Resource = Resource::of::<core::ConfigMap>();
 pub const DEFINITION: Resource = Resource::of::<CustomResourceDefinition>();
 pub const ENDPOINT_SLICE: Resource = Resource::of::<discovery::v1::EndpointSlice>();
 pub const EVENT: Resource = Resource::of::<core::Event>();
+pub const INGRESS_CLASS: Resource = Resource::of::<networking::v1::IngressClass>();
 pub const LEASE: Resource = Resource::of::<coordination::v1::Lease>();
 pub const MUTATING_WEBHOOK: Resource = Resource::of::<MutatingWebhookConfiguration>();
 pub const NAMESPACE: Resource = Resource::of::<core::Namespace>();
 pub const NODE: Resource = Resource::of::<core::Node>();
+pub const POD_METRICS: Resource = Resource::custom("metrics.k8s.io/v1beta1", "PodMetrics", "pods");
+pub const PRIORITY_CLASS: Resource = Resource::of::<scheduling::v1::PriorityClass>();
+pub const RUNTIME_CLASS: Resource = Resource::of::<node::v1::RuntimeClass>();
 pub const SECRET: Resource = Resource { confidential: true, ..Resource::of::<core::Secret>() };
 pub const SERVICE_ACCOUNT: Resource = Resource::of::<core::ServiceAccount>();
 pub const STORAGE_CLASS: Resource = Resource::of::<storage::v1::StorageClass>();

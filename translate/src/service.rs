@@ -140,6 +140,17 @@ pub fn keep_selecting(mut wanted: Object, found: Option<&Object>) -> Object {
     wanted
 }
 
+/// Whether the virtual Service shows a load balancer's address, and its copy has none.
+pub fn lacks_shown_address(original: &Object, host: &Object) -> bool {
+    host.status[ServiceStatus::ingress].is_blank() && !original.status[ServiceStatus::ingress].is_blank()
+}
+
+/// Whether podsyncer wrote the address that a Service shows, going by its `managedFields`.
+pub fn wrote_shown_address(service: &Value) -> bool {
+    let mut own = service["metadata"]["managedFields"].elements().filter(|entry| entry["manager"] == "podsyncer");
+    own.any(|entry| entry.pointer("/fieldsV1/f:status/f:loadBalancer/f:ingress").is_some())
+}
+
 /// The merge patch that shows the host's load balancer and any refusal on the virtual Service.
 pub fn status_patch(
     original: &Object,

@@ -13,6 +13,8 @@ pub struct Settings {
     pub tenancy: Tenancy,
     /// The kinds that are off by default, and that the operator has switched on.
     pub enabled: Vec<Resource>,
+    /// Whether a host Node is shown even if the tenant has no pod on it.
+    pub all_nodes: bool,
     /// The virtual cluster's DNS domain.
     pub cluster_domain: String,
     /// The image that holds `/podsyncer-helper`.
@@ -31,6 +33,7 @@ impl Settings {
         Self {
             tenancy: Tenancy { cluster, host_namespace },
             enabled: Vec::new(),
+            all_nodes: false,
             cluster_domain: "cluster.local".into(),
             helper_image: None,
             policy: Policy::default(),

@@ -5,7 +5,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
 use crate::json::Json;
-use crate::{Strings, name};
+use crate::{Strings, name, quantity};
 
 /// Defines a part of the configuration file. Its doc comments are the reference and the schema's descriptions.
 macro_rules! configuration {
@@ -44,9 +44,25 @@ configuration! {
         /// Patches for new host pods, applied in order, before pod security is checked
         #[serde(deserialize_with = "or_empty")]
         pub patches: Vec<Patch>,
+        /// What a virtual Node shows if podsyncer may not read the host's
+        #[serde(deserialize_with = "or_empty")]
+        pub assumed_nodes: AssumedNodes,
         /// The policy for debug containers
         #[serde(deserialize_with = "or_empty")]
         pub debug: debug::DebugPolicy,
+    }
+
+    /// What is true of every host Node.
+    #[derive(Default)]
+    #[serde(default, deny_unknown_fields)]
+    pub struct AssumedNodes {
+        /// Labels, besides the hostname, the operating system and podsyncer's own architecture, which this can override
+        #[serde(deserialize_with = "or_empty")]
+        pub labels: Strings,
+        /// Capacity, over the default of 64 CPUs, 256Gi of memory, 500Gi of ephemeral storage and 110 pods
+        #[serde(deserialize_with = "or_empty")]
+        #[cfg_attr(feature = "schema", schemars(with = "Map<String, Value>"))]
+        pub capacity: Strings,
     }
 
     /// A toleration, as in a pod.
@@ -161,9 +177,17 @@ impl Shaping {
             key.split('/').count() <= 2
                 && key.rsplit('/').next().is_some_and(|name| !name.is_empty() && is_label_value(name))
         };
-        let mut labels = self.node_selector.iter();
-        if let Some((key, value)) = labels.find(|(key, value)| !is_key(key) || !is_label_value(value)) {
-            return Some(("nodeSelector", format!("{key:?}: {value:?} is not a valid label")));
+        for (name, labels) in [("nodeSelector", &self.node_selector), ("assumedNodes", &self.assumed_nodes.labels)] {
+            if let Some((key, value)) = labels.iter().find(|(key, value)| !is_key(key) || !is_label_value(value)) {
+                return Some((name, format!("{key:?}: {value:?} is not a valid label")));
+            }
+        }
+        let mut capacity = self.assumed_nodes.capacity.iter();
+        if let Some((key, value)) = capacity.find(|(key, value)| !is_key(key) || !quantity::is_positive(value)) {
+            return Some((
+                "assumedNodes",
+                format!("{key:?}: {value:?} is not an amount of a resource, such as 8 or 32Gi"),
+            ));
         }
         for (key, map) in [("priorityClassMap", &self.priority_class_map), ("storageClassMap", &self.storage_class_map)]
         {

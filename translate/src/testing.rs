@@ -18,7 +18,7 @@ pub fn surroundings() -> Inputs<'static> {
         dns_address: "10.96.0.53",
         namespace_labels: &NO_LABELS,
         select_namespaces: &|_| vec!["selected".into()],
-        volume_syncs: &[],
+        ..Inputs::EXAMPLE
     }
 }
 

@@ -4,6 +4,10 @@
 {{- if .Values.config.syncDisruptionBudgets }}
 {{- $rules = concat $rules (.Files.Get "rbac/host-budgets.yaml" | fromYaml).rules }}
 {{- end }}
+{{- /* A namespace's administrator has this right, and so may grant it, only where the host has the API. */}}
+{{- if or .Values.syncer.readNodes (.Capabilities.APIVersions.Has "metrics.k8s.io/v1beta1") }}
+{{- $rules = concat $rules (.Files.Get "rbac/host-metrics.yaml" | fromYaml).rules }}
+{{- end }}
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- $metadata | nindent 2 }}

@@ -39,7 +39,11 @@ pub struct Flags {
     #[arg(long, env = "PODSYNCER_ALLOW_STORAGE_CLASSES", value_name = "NAMES", value_delimiter = ',', value_parser = object_name)]
     allow_storage_classes: Vec<String>,
 
-    /// Host runtime classes that a pod may name
+    /// Host ingress classes to list in the virtual cluster, if their controller watches it. Ingresses are not copied
+    #[arg(long, env = "PODSYNCER_ALLOW_INGRESS_CLASSES", value_name = "NAMES", value_delimiter = ',', value_parser = object_name)]
+    allow_ingress_classes: Vec<String>,
+
+    /// Host runtime classes that a pod may name, directly or through a class of the tenant's that has the same handler
     #[arg(long, env = "PODSYNCER_ALLOW_RUNTIME_CLASSES", value_name = "NAMES", value_delimiter = ',', value_parser = object_name)]
     allow_runtime_classes: Vec<String>,
 
@@ -78,6 +82,7 @@ impl From<Flags> for Policy {
             priority_class: flags.priority_class,
             runtime_class: flags.runtime_class,
             storage_classes: flags.allow_storage_classes,
+            ingress_classes: flags.allow_ingress_classes,
             denied_labels: flags.deny_labels,
             runtime_classes: flags.allow_runtime_classes,
             resource_claims: flags.allow_resource_claims,

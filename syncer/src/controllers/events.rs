@@ -1,18 +1,22 @@
 //! Passes on the host's events about pods, Services and claims. It has no keys to reconcile, so it is no controller.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use engine::cache::{Cache, Retention, Watch};
-use engine::{Builder, Host, Shared, Virtual};
+use engine::cache::{Cache, Record, Retention, Watch};
+use engine::{Builder, Host, Recorder, Shared, Virtual};
 use k8s_openapi::api::core::v1::ObjectReference;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
 use translate::pod::references;
 use translate::resources::{CLAIM, EVENT};
-use translate::{HostName, Object, Settings, event, marks};
+use translate::{HostName, Settings, event, marks};
 
 use super::claims::ClaimIndex;
 use crate::watches;
+
+const MOST_EARLY: usize = 256;
 
 /// The originals and copies of a kind whose events are passed on.
 type Subject = (Arc<Cache<Virtual>>, Arc<Cache<Host>>);
@@ -21,6 +25,10 @@ struct Relay {
     settings: Arc<Settings>,
     subjects: [Subject; 3],
     claims: Shared<ClaimIndex>,
+    recorder: Arc<Recorder>,
+    /// The latest events whose object no cache had, by its UID. A scheduler's event can overtake the pod that it is about,
+    /// and may never be repeated.
+    early: Mutex<VecDeque<(String, Arc<Record>)>>,
 }
 
 pub fn relay(builder: &mut Builder, settings: &Arc<Settings>, claims: &Shared<ClaimIndex>) {
@@ -30,21 +38,49 @@ pub fn relay(builder: &mut Builder, settings: &Arc<Settings>, claims: &Shared<Cl
         (Watch::all(CLAIM), Watch::ours(CLAIM)),
     ];
     let subjects = subjects.map(|(originals, copies)| (builder.watch(originals), builder.watch(copies)));
-    let relay = Arc::new(Relay { settings: settings.clone(), subjects, claims: claims.clone() });
-    let recorder = builder.recorder.clone();
+    let (settings, recorder) = (settings.clone(), builder.recorder.clone());
+    let relay = Arc::new(Relay { settings, recorder, subjects, claims: claims.clone(), early: Mutex::default() });
+    for (_, copies) in &relay.subjects {
+        let relay = relay.clone();
+        copies.subscribe(move |change| {
+            if change.old.as_ref().is_none_or(|old| old.uid() != change.new.uid()) {
+                relay.subject_appeared(change.new.uid());
+            }
+        });
+    }
     builder.watch(Watch::<Host> { retention: Retention::None, ..Watch::all(EVENT) }).subscribe(move |change| {
         if !change.gone {
-            let (relay, event) = (relay.clone(), change.new.clone());
-            recorder.relay(move || relay.translate(&event.open()));
+            relay.pass_on(change.new.clone());
         }
     });
 }
 
 impl Relay {
-    fn translate(&self, event: &Object) -> Option<Value> {
+    fn pass_on(self: &Arc<Self>, event: Arc<Record>) {
+        let this = self.clone();
+        self.recorder.relay(move || this.translate(&event));
+    }
+
+    fn subject_appeared(self: &Arc<Self>, uid: &str) {
+        self.early.lock().retain(|(its, event)| {
+            if its == uid {
+                self.pass_on(event.clone());
+            }
+            its != uid
+        });
+    }
+
+    fn translate(&self, record: &Arc<Record>) -> Option<Value> {
+        let event = &record.open();
         let ObjectReference { kind, name, uid, .. } = Deserialize::deserialize(event.field("involvedObject")).ok()?;
         let (originals, copies) = self.subjects.iter().find(|(it, _)| Some(it.resource.kind) == kind.as_deref())?;
-        let copy = copies.get(&HostName::reported(&name?)).filter(|copy| Some(&copy.metadata.uid) == uid.as_ref())?;
+        let uid = uid?;
+        let Some(copy) = copies.get(&HostName::reported(&name?)).filter(|copy| copy.metadata.uid == uid) else {
+            let mut early = self.early.lock();
+            early.truncate(MOST_EARLY - 1);
+            early.push_front((uid, record.clone()));
+            return None;
+        };
         let original = originals.get(&marks::original_key(&self.settings, originals.resource, &copy.metadata)?);
         let original =
             original.filter(|original| copy.metadata.annotation(marks::UID) == Some(&original.metadata.uid))?;

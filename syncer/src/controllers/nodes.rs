@@ -1,21 +1,26 @@
 //! A virtual Node for each host node in use, until it is gone or unused.
 
+mod addresses;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use engine::cache::{Cache, Record, State, Watch};
 use engine::cluster::Write;
 use engine::{
-    Builder, Controller, Discovery, Error, Grace, Handle, Host, Parts, Queue, Reconcile, RefCounts, Virtual, clock,
+    Builder, Controller, Discovery, Error, Grace, Handle, Host, Parts, Priority, Queue, Reconcile, RefCounts, Virtual,
+    clock,
 };
 use kube::api::ListParams;
 use model::Side;
 use serde::Deserialize;
-use tracing::info;
+use tracing::{info, warn};
+use translate::node::rules::Rules;
 use translate::node::{self, Endpoint, NodeOwner};
 use translate::resources::{NODE, POD};
-use translate::{Deletion, HostName, Key, Meta, Object, Settings, pod};
+use translate::{Deletion, HostName, Key, Object, Settings, pod};
 
+use self::addresses::Addresses;
 use super::heartbeats::Heartbeats;
 use crate::watches;
 
@@ -37,6 +42,8 @@ pub struct Nodes {
     /// The nodes that host pods are on.
     hosting: RefCounts<Key>,
     unused: Grace,
+    addresses: Addresses,
+    queue: Queue<Key>,
 }
 
 impl Nodes {
@@ -46,7 +53,7 @@ impl Nodes {
         endpoint: &Endpoint,
         heartbeats: &Handle<Heartbeats>,
     ) -> Handle<Self> {
-        let this = builder.add(NODE, |builder, _| Self {
+        let this = builder.add(NODE, |builder, queue| Self {
             settings: settings.clone(),
             endpoint: endpoint.clone(),
             discovery: builder.host_discovery.clone(),
@@ -58,6 +65,8 @@ impl Nodes {
             used: RefCounts::default(),
             hosting: RefCounts::default(),
             unused: Grace::default(),
+            addresses: Addresses::default(),
+            queue: queue.clone(),
         });
         this.used.notify(&this.queue);
         this.hosting.notify(&this.queue);
@@ -68,7 +77,10 @@ impl Nodes {
                 change.records().map(|pod| pod.filter(|it| node::keeps_in_use(&it.metadata())).and_then(node_of));
             this.used.replace(old, new);
         });
-        this.on(&this.host_pods, |this, _, change| {
+        this.on(&this.host_pods, |this, queue, change| {
+            if let Some(node) = this.addresses.learn(change) {
+                queue.add(&node, change.priority());
+            }
             if let Some([old, new]) = change.records_if_spec_changed() {
                 this.hosting.replace(old.and_then(node_of), new.and_then(node_of));
             }
@@ -96,8 +108,8 @@ impl Nodes {
     }
 
     /// Deleting a Node has its pods collected, so the server is asked before that.
-    async fn is_unused(&self, run: &Reconcile) -> Result<bool, Error> {
-        if run.required || self.used.has(&run.key) {
+    async fn is_unused(&self, run: &Reconcile, is_kept: bool) -> Result<bool, Error> {
+        if is_kept || run.required || self.used.has(&run.key) {
             self.unused.reset(&run.key);
             return Ok(false);
         }
@@ -109,7 +121,7 @@ impl Nodes {
         Ok(!self.pods.list("", on_node, Parts::Metadata).await?.iter().any(|pod| node::keeps_in_use(&pod.metadata)))
     }
 
-    async fn show(&self, run: &Reconcile, wanted: &Object, found: Option<Object>) -> Result<Meta, Error> {
+    async fn show(&self, run: &Reconcile, wanted: &Object, found: Option<Object>) -> Result<Object, Error> {
         let mut found = if let Some(found) = found {
             found
         } else {
@@ -125,7 +137,7 @@ impl Nodes {
                 run.wrote_to(Side::Virtual);
             }
         }
-        Ok(found.metadata)
+        Ok(found)
     }
 }
 
@@ -137,7 +149,9 @@ impl Controller for Nodes {
         let (owner, host) = (found.as_ref().map(|found| NodeOwner::of(found, &self.endpoint)), self.on_host.get(&name));
         let is_ours = owner == Some(NodeOwner::Podsyncer);
         // A preset `nodeName` is the tenant's word only, so it takes a host pod or the host's own node to make one.
-        let is_wanted = is_ours || ((run.required || self.used.has(key)) && (is_hosting || host.is_some()));
+        let is_offered = host.as_ref().is_some_and(|host| node::is_offered(&self.settings, &host.metadata));
+        let is_wanted =
+            is_ours || is_offered || ((run.required || self.used.has(key)) && (is_hosting || host.is_some()));
         if !is_wanted
             || owner == Some(NodeOwner::Kubelet)
             || (owner == Some(NodeOwner::Nobody) && self.has_others_pods(key))
@@ -149,23 +163,45 @@ impl Controller for Nodes {
         if let Some(found) = found.as_ref().filter(|_| is_ours) {
             let may_be_gone = host.is_none() && !is_hosting && self.on_host.state() == State::Loaded;
             let is_gone = may_be_gone && self.on_host.fetch(&name).await?.is_none();
-            if is_gone || self.is_unused(run).await? {
+            // A cordon or a taint would be lost with the Node.
+            if is_gone || self.is_unused(run, is_offered || Rules::of(found).is_some()).await? {
+                self.addresses.forget(key);
                 let reason = if is_gone { "the host no longer has this Node" } else { "no pod uses it" };
                 return Ok(self.shown.delete(key, &Deletion::of(&found.metadata, reason)).await?);
             }
         }
 
-        let host = match host {
-            Some(host) => host,
-            None => node::stand_in(name.as_str(), &self.discovery.known().await?.version),
+        let host = if let Some(host) = host {
+            host
+        } else {
+            let (version, addresses) = (&self.discovery.known().await?.version, self.addresses.of(key, found.as_ref()));
+            node::assumed(&self.settings, name.as_str(), version, &addresses)
         };
-        let wanted = node::virtual_node(&self.settings, &self.endpoint, &host, clock::now());
-        self.heartbeats.begin(&self.show(run, &wanted, found).await?);
+        let wanted =
+            |real_addresses| node::virtual_node(&self.settings, &self.endpoint, &host, real_addresses, clock::now());
+        // A pod's binding must not wait for a trial.
+        let trial = self.addresses.begin_trial().filter(|_| !run.required);
+        let mut shown =
+            self.show(run, &wanted(trial.is_some() || self.addresses.may_show(found.as_ref())), found).await?;
+        self.heartbeats.begin(&shown.metadata);
+        if trial.is_some() && !node::real_addresses(&shown).is_empty() {
+            if !self.addresses.conclude_trial(&self.shown, key, &self.endpoint).await? {
+                shown = self.show(run, &wanted(false), Some(shown)).await?;
+            }
+            for (other, _) in self.shown.select(|other, _| other.name() != shown.metadata.name) {
+                self.queue.add(&other, Priority::Bulk);
+            }
+        } else if self.addresses.is_untried() && !node::real_addresses(&wanted(true)).is_empty() {
+            run.requeue_after(Duration::from_secs(1));
+        }
         Ok(())
     }
 
     fn started(&self, _: &Queue<Key>) {
         self.used.enqueue_all();
+        if self.settings.all_nodes && self.on_host.state() == State::Forbidden {
+            warn!("--all-nodes has no effect until podsyncer may read the host's Nodes");
+        }
     }
 
     fn forget(&self, key: &Key) {
@@ -173,7 +209,8 @@ impl Controller for Nodes {
     }
 }
 
-fn node_of(pod: &Record) -> Option<Key> {
+/// The node that a pod is bound to.
+pub fn node_of(pod: &Record) -> Option<Key> {
     #[derive(Default, Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Spec<'a> {

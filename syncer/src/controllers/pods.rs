@@ -29,8 +29,10 @@ pub use self::debug::api_of;
 use self::metrics::PodMetrics;
 use self::pair::Pair;
 use super::claims::Claims;
+use super::classes::Classes;
 use super::config::Config;
 use super::links::Links;
+use super::node_rules::NodeRules;
 use super::nodes::Nodes;
 use super::services::Services;
 use super::usage::Usage;
@@ -48,6 +50,9 @@ pub struct Dependencies {
     pub nodes: Handle<Nodes>,
     pub volume_syncs: Handle<VolumeSyncs>,
     pub usage: Shared<Usage>,
+    pub node_rules: Shared<NodeRules>,
+    /// Not waited for: most pods name no class.
+    pub runtime_classes: Handle<Classes>,
 }
 
 /// What it reads in the virtual cluster.
@@ -115,6 +120,8 @@ impl Pods {
                 nodes: builder.depends_on(&deps.nodes),
                 volume_syncs: builder.depends_on(&deps.volume_syncs),
                 usage: builder.uses(&deps.usage),
+                node_rules: builder.uses(&deps.node_rules),
+                runtime_classes: deps.runtime_classes.clone(),
             },
             recorder: builder.recorder.clone(),
             audit: audit.clone(),

@@ -14,6 +14,7 @@ use model::Side;
 use translate::message::NameMap;
 use translate::resources::SERVICE;
 use translate::service::{self, Reserved, addresses, parking};
+use translate::usage::metrics_api;
 use translate::{Key, Object, Settings};
 
 pub use self::reserve::reserve;
@@ -108,6 +109,9 @@ impl Controller for Services {
     type Key = Key;
 
     async fn reconcile(&self, key: &Key, run: &Reconcile) -> Result<(), Error> {
+        if *key == metrics_api::service_key() {
+            return Ok(());
+        }
         let (copy, mut outcome) = match self.send(run).await {
             Ok(copy) => (copy, Ok(())),
             Err(error) => (None, Err(error)),
@@ -116,8 +120,14 @@ impl Controller for Services {
             outcome = self.repair(run, original, copy).await;
         }
         // A refused change does not stop the status.
-        let copy = copy.or_else(|| Some(self.copies.cached_pair(key, &self.originals)?.1));
+        let mut copy = copy.or_else(|| Some(self.copies.cached_pair(key, &self.originals)?.1));
         let Some(original) = self.originals.get(key) else { return outcome };
+
+        if copy.as_ref().is_some_and(|copy| service::lacks_shown_address(&original, copy)) {
+            // Either the host has withdrawn its address, or this one is from a controller of the tenant's, and stays.
+            let stored = self.originals.cluster.get_as(&self.originals.path(key, "")).await?;
+            copy.take_if(|_| !service::wrote_shown_address(&stored));
+        }
 
         let refusal = match &outcome {
             Ok(()) => service::omissions(&self.settings, &original).next(),

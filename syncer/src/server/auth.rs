@@ -1,10 +1,10 @@
 //! Who is calling, and whether they may: decided by the virtual cluster, as a kubelet has it decided.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use engine::cache::{Cache, State, Watch};
+use engine::cache::{Cache, State};
 use engine::{Builder, Metrics, Virtual};
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, StatusCode};
@@ -21,19 +21,12 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 use translate::fields::{Config, Json, PodSpec};
-use translate::{Key, resources};
 use x509_cert::der::Decode;
 use x509_cert::der::oid::db::rfc4519::{COMMON_NAME, ORGANIZATION_NAME};
 
 use super::{Denial, Route, proxy};
 use crate::{certificate, watches};
 
-/// The ConfigMap in which the API server publishes its client CA.
-const CLIENT_CA: Watch<Virtual> = Watch {
-    namespace: "kube-system",
-    fields: "metadata.name=extension-apiserver-authentication",
-    ..Watch::all(resources::CONFIG_MAP)
-};
 /// How long an answer is reused, and so how long a revoked right lasts.
 const REVIEW_LIFE: Duration = Duration::from_secs(10);
 const MAX_REVIEWS: usize = 1024;
@@ -52,7 +45,7 @@ pub struct Auth {
 impl Auth {
     pub fn new(builder: &mut Builder) -> Self {
         let (client_ca, pods, metrics) =
-            (builder.watch(CLIENT_CA), builder.watch(watches::PODS), builder.metrics.clone());
+            (builder.watch(watches::AUTHENTICATION), builder.watch(watches::PODS), builder.metrics.clone());
         Self { client_ca, pods, metrics, users: Mutex::default(), decisions: Mutex::default() }
     }
 
@@ -61,7 +54,7 @@ impl Auth {
         chain: &[CertificateDer<'_>],
         headers: &HeaderMap,
     ) -> Result<UserInfo, Denial> {
-        let published = self.client_ca.get(&Key::new("kube-system", "extension-apiserver-authentication"));
+        let published = self.client_ca.get(&watches::authentication_key());
         if let Some(user) =
             published.and_then(|it| certified_user(it.field(Config::data)["client-ca-file"].text(), chain))
         {
@@ -83,35 +76,70 @@ impl Auth {
         Err(Denial::new(StatusCode::UNAUTHORIZED, "Unauthorized"))
     }
 
-    pub(super) async fn authorize(&self, user: UserInfo, route: Option<&Route>) -> Result<(), Denial> {
+    /// The user that the virtual API server's aggregation layer speaks for, if this is a call from it.
+    pub(super) fn proxied_user(&self, chain: &[CertificateDer<'_>], headers: &HeaderMap) -> Option<UserInfo> {
+        let published = self.client_ca.get(&watches::authentication_key())?;
+        let setting = |name: &str| published.field(Config::data)[format!("requestheader-{name}")].text();
+        let list = |name| serde_json::from_str::<Vec<String>>(setting(name)).unwrap_or_default();
+        let (proxy, allowed) = (certified_user(setting("client-ca-file"), chain)?.username?, list("allowed-names"));
+        (allowed.is_empty() || allowed.contains(&proxy)).then_some(())?;
+
+        let text = |value: &http::HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
+        let values = |name| {
+            list(name).into_iter().flat_map(|header| headers.get_all(header).iter().map(text).collect::<Vec<_>>())
+        };
+        let (prefixes, mut extra) = (list("extra-headers-prefix"), BTreeMap::<String, Vec<String>>::new());
+        for (header, value) in headers {
+            if let Some(key) = prefixes.iter().find_map(|prefix| header.as_str().strip_prefix(&prefix.to_lowercase())) {
+                extra
+                    .entry(percent_encoding::percent_decode_str(key).decode_utf8_lossy().into())
+                    .or_default()
+                    .push(text(value));
+            }
+        }
+        let (username, uid) = (Some(values("username-headers").next()?), values("uid-headers").next());
+        Some(UserInfo { username, uid, groups: Some(values("group-headers").collect()), extra: Some(extra) })
+    }
+
+    /// Checks a request for a stream, or for a path that is not served.
+    pub(super) async fn authorize_stream(&self, user: &UserInfo, route: Option<&Route>) -> Result<(), Denial> {
         // A stream into a container is never a read, even when it is opened with GET.
         let verb = if route.is_none_or(Route::is_log) { "get" } else { "create" };
-        let (UserInfo { username: user, uid, groups, extra }, text) = (user, |text: &str| Some(text.to_owned()));
-        let denial = format!(
-            "Forbidden (user={}, verb={verb}, resource=nodes, subresource=proxy)",
-            user.as_deref().unwrap_or_default()
-        );
-        let resource_attributes = Some(ResourceAttributes {
-            verb: text(verb),
-            version: text("v1"),
-            resource: text("nodes"),
-            subresource: text("proxy"),
-            name: route
-                .and_then(|route| self.pods.get(&route.pod))
-                .and_then(|pod| text(pod.spec[PodSpec::nodeName].text())),
-            ..ResourceAttributes::default()
-        });
-        let spec =
-            SubjectAccessReviewSpec { user, uid, groups, extra, resource_attributes, non_resource_attributes: None };
-        let is_allowed = |reply: SubjectAccessReview| reply.status.is_some_and(|status| status.allowed);
-        if self
-            .review(&self.decisions, &SubjectAccessReview { spec, ..SubjectAccessReview::default() }, is_allowed)
-            .await?
-        {
+        let node =
+            route.and_then(|route| self.pods.get(&route.pod)).map(|pod| pod.spec[PodSpec::nodeName].text().into());
+        self.authorize(user, on_node(verb, "proxy", node)).await
+    }
+
+    /// Checks a request for one of a Node's pages.
+    pub(super) async fn authorize_page(
+        &self,
+        user: &UserInfo,
+        subresource: &str,
+        node: Option<String>,
+    ) -> Result<(), Denial> {
+        if self.allows(user, on_node("get", "proxy", node.clone())).await? {
+            return Ok(());
+        }
+        self.authorize(user, on_node("get", subresource, node)).await
+    }
+
+    pub(super) async fn authorize(&self, user: &UserInfo, asked: ResourceAttributes) -> Result<(), Denial> {
+        let [name, verb, resource, subresource] = [&user.username, &asked.verb, &asked.resource, &asked.subresource]
+            .map(|it| it.as_deref().unwrap_or_default());
+        let denial = format!("Forbidden (user={name}, verb={verb}, resource={resource}, subresource={subresource})");
+        if self.allows(user, asked).await? {
             return Ok(());
         }
         self.metrics.error("unauthorized");
         Err(Denial::new(StatusCode::FORBIDDEN, denial))
+    }
+
+    async fn allows(&self, user: &UserInfo, asked: ResourceAttributes) -> Result<bool, Denial> {
+        let (UserInfo { username: user, uid, groups, extra }, resource_attributes) = (user.clone(), Some(asked));
+        let spec =
+            SubjectAccessReviewSpec { user, uid, groups, extra, resource_attributes, non_resource_attributes: None };
+        let is_allowed = |reply: SubjectAccessReview| reply.status.is_some_and(|status| status.allowed);
+        self.review(&self.decisions, &SubjectAccessReview { spec, ..SubjectAccessReview::default() }, is_allowed).await
     }
 
     async fn review<K, A: Clone>(&self, answers: &Answers<A>, review: &K, read: fn(K) -> A) -> Result<A, Denial>
@@ -131,6 +159,11 @@ impl Auth {
         }
         Ok(answer)
     }
+}
+
+fn on_node(verb: &str, subresource: &str, name: Option<String>) -> ResourceAttributes {
+    let [verb, version, resource, subresource] = [verb, "v1", "nodes", subresource].map(|it| Some(it.into()));
+    ResourceAttributes { name, resource, subresource, verb, version, ..ResourceAttributes::default() }
 }
 
 /// The certificates in a PEM text.

@@ -1,12 +1,10 @@
-//! The four kubelet paths that are served, and the pod subresource that each becomes on the host.
+//! The kubelet's four paths for streams, and the pod subresource that each becomes on the host.
 
 use http::{Method, StatusCode, Uri};
 use translate::Key;
+use translate::node::PROBE_ANSWER;
 
 use super::Denial;
-
-/// The answer to any other path.
-pub const ONLY_STREAMS: &str = "a virtual node serves only logs, exec, attach and port-forward";
 
 #[derive(Debug, PartialEq)]
 pub struct Route {
@@ -26,7 +24,10 @@ impl Route {
             ["exec", namespace, pod, container] => ("exec", namespace, pod, Some(container)),
             ["attach", namespace, pod, container] => ("attach", namespace, pod, Some(container)),
             ["portForward", namespace, pod] => ("portforward", namespace, pod, None),
-            _ => return Err(Denial::new(StatusCode::NOT_FOUND, ONLY_STREAMS)),
+            _ => {
+                let served = "logs, exec, attach, port-forward, /healthz, /pods, /metrics/resource and /stats/summary";
+                return Err(Denial::new(StatusCode::NOT_FOUND, format!("{PROBE_ANSWER} {served}")));
+            }
         };
         // The names go into URLs.
         let is_name = |name: &str| {

@@ -118,6 +118,7 @@ pub fn options(pairing: Pairing) -> Options {
         audit_client_ca: None,
         // An address, so that no name is looked up.
         api_endpoint: Some("192.0.2.2:6443".into()),
+        metrics_api: true,
         lease_duration: None,
         host_qps: None,
         consent: Consent::default(),

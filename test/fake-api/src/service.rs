@@ -78,6 +78,9 @@ impl Server {
         if let Some(description) = discovery::describe(&state, request.uri.path()) {
             return Ok(json_reply(200, &description?));
         }
+        if request.uri.path().starts_with("/api/v1/nodes/") && request.uri.path().contains("/proxy/") {
+            return Err(Status { message: state.config.kubelet_answer.into(), ..Status::no_such_api() });
+        }
         let call = Call::parse(request, body, |plural| state.resources.get(plural).copied())?;
         let (verb, resource, metadata_only) = (call.verb, call.rbac_resource(), call.metadata_only);
         if !state.allows(verb.as_str(), &resource) {

@@ -29,6 +29,8 @@ pub struct Config {
     pub node_ports: RangeInclusive<u16>,
     /// A broken server, with which a test can show that it would notice a delete without its UID.
     pub ignores_delete_preconditions: bool,
+    /// The message of the 404 with which every Node's kubelet answers through the proxy.
+    pub kubelet_answer: &'static str,
 }
 
 impl Default for Config {
@@ -39,6 +41,7 @@ impl Default for Config {
             cluster_ips: Ipv4Addr::new(10, 96, 0, 1)..=Ipv4Addr::new(10, 96, 0, 254),
             node_ports: 30000..=30255,
             ignores_delete_preconditions: false,
+            kubelet_answer: "404 page not found",
         }
     }
 }

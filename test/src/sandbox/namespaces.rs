@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::Ipv4Addr;
+use std::ops::Range;
 use std::path::Path;
 use std::process::Command;
 
@@ -16,6 +17,12 @@ pub const UNSHARE: [&str; 7] = ["unshare", "--net", "--mount", "--pid", "--fork"
 
 /// The sandbox's own address, on a link that leads nowhere.
 pub const ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 213, 0, 1);
+
+/// The syncers' address on that link.
+pub const SYNCER_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 213, 0, 2);
+
+/// The ports of the syncers' kubelet endpoints. They can't be reached at [`ADDRESS`], which is the node's.
+pub const SYNCER_PORTS: Range<u16> = 19_000..20_000;
 
 pub fn furnish(sandbox: &Sandbox) -> Result<()> {
     // Often a link into /run, which is about to be hidden.
@@ -48,6 +55,11 @@ pub fn furnish(sandbox: &Sandbox) -> Result<()> {
         "link set lo up",
         "link add lab0 up type bridge",
         &format!("address add {ADDRESS}/24 dev lab0"),
+        &format!("address add {SYNCER_ADDRESS}/24 dev lab0"),
+        // A syncer listens on every address. This rule has to come before the one that delivers local packets.
+        &format!("rule add pref 1 to {ADDRESS} dport {}-{} unreachable", SYNCER_PORTS.start, SYNCER_PORTS.end - 1),
+        "rule add pref 2 lookup local",
+        "rule delete pref 0",
         // A packet for a Service needs some route before iptables can redirect it.
         "route add default dev lab0",
     ] {

@@ -71,7 +71,8 @@ pub fn cni() -> Tool {
         Source::Deb { package: "containernetworking-plugins", directories: &["usr/lib/cni"] },
         Source::Release(vec![Download::Archive { checksums: format!("{url}.sha256"), url, depth: 0 }]),
     ];
-    Tool { id: "cni".into(), programs: vec!["bridge", "host-local", "loopback"], version: Version::Any, sources }
+    let programs = vec!["bridge", "host-local", "loopback", "portmap"];
+    Tool { id: "cni".into(), programs, version: Version::Any, sources }
 }
 
 /// The shell and utilities in the lab's images.

@@ -10,7 +10,10 @@ use crate::services::until_agreed;
 
 tests! {
     Setup::PLAYED.own_tenant() => [swapped_node_ports_cost_no_load_balancer, parked_service_is_not_a_way_round_the_quota],
-    Setup::PLAYED.synced() => [load_balancer_outlives_its_selector_and_its_deletion_is_logged],
+    Setup::PLAYED.synced() => [
+        load_balancer_outlives_its_selector_and_its_deletion_is_logged,
+        tenants_own_address_stays_while_the_host_gives_none,
+    ],
 }
 
 const RESTORE: &str = "podsyncer.dev/restore-spec";
@@ -87,4 +90,20 @@ fn load_balancer_outlives_its_selector_and_its_deletion_is_logged(case: &Case) -
     let line = log.lines().find(|line| line.contains(copy["metadata"]["uid"].text())).unwrap_or_default();
     assert!(line.contains("deleted") && line.contains("its original is gone"), "{line}");
     Ok(())
+}
+
+fn tenants_own_address_stays_while_the_host_gives_none(case: &Case) -> Result<()> {
+    balancer(case, "web")?;
+    let status = |ip: &str| json!({"status": {"loadBalancer": {"ingress": [{"ip": ip}]}}});
+    let shown = || anyhow::Ok(case.get("services/web")?["status"]["loadBalancer"]["ingress"][0]["ip"].clone());
+    case.patch("services/web/status", &status("192.0.2.7"))?;
+    case.patch("services/web", &json!({}).labelled(json!({"seen": "yes"})))?;
+    case.until_on_host("services/web", |it| it["metadata"]["labels"]["seen"] == "yes")?;
+    wait::stays("the tenant's address", || Ok(shown()? == "192.0.2.7"))?;
+
+    let on_host = case.host_path("services/web") + "/status";
+    case.host.patch(&on_host, &status("192.0.2.8"))?;
+    wait::until_eq("the host's address", &"192.0.2.8", shown)?;
+    case.host.patch(&on_host, &json!({"status": {"loadBalancer": {"ingress": null}}}))?;
+    wait::until_eq("the host's address to go", &Value::Null, shown)
 }

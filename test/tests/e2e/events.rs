@@ -3,7 +3,8 @@
 use anyhow::Result;
 use podsyncer_lab::command::Run;
 use podsyncer_lab::node::NODE_NAME;
-use podsyncer_lab::objects::{app, claim, pod, service};
+use podsyncer_lab::objects::{Fields, app, claim, pod, service};
+use podsyncer_lab::proxy::{Fault, Proxies};
 use podsyncer_lab::{Case, Setup, wait};
 use serde_json::json;
 
@@ -12,6 +13,7 @@ use crate::services::until_agreed;
 tests! {
     Setup::NODE => [describe_shows_the_schedulers_and_kubelets_events],
     Setup::PLAYED.synced() => [events_of_claims_and_services_use_virtual_names, flood_of_events_is_cut_short],
+    Setup::TWO_NODES => [schedulers_event_that_overtakes_its_pod_arrives],
 }
 
 /// Records an event about the host's copy of `object`, as one of the host's controllers would.
@@ -62,4 +64,14 @@ fn flood_of_events_is_cut_short(case: &Case) -> Result<()> {
     let relayed = case.events("noisy")?.lines().count();
     assert!((25..FLOOD).contains(&relayed), "{relayed} events were relayed");
     Ok(())
+}
+
+fn schedulers_event_that_overtakes_its_pod_arrives(case: &Case) -> Result<()> {
+    let proxies = Proxies::insert(case, 1)?;
+    case.tenant()?.syncer.start(&proxies.flags())?;
+    // Neither the reply nor the watch tells of the new pod. Only a retry does, after the scheduler has spoken.
+    proxies.host.inject(Fault::Silence, 1.0, "/pods?");
+    proxies.host.inject(Fault::LoseReply, 1.0, "/pods");
+    case.create("pods", &pod("web", app()).with_spec(json!({"nodeSelector": {"disk": "none"}})))?;
+    wait::until_contains("FailedScheduling", || case.events("web")).map(drop)
 }

@@ -98,7 +98,7 @@ fn other_kubelet_paths_are_refused(case: &Case) -> Result<()> {
     let kubelet = administrator(case)?;
     let (run, checkpoint) =
         (format!("/run/{}/web/app?cmd=id", case.namespace), format!("/checkpoint/{}/web/app", case.namespace));
-    for path in ["/", "/pods", "/runningpods/", "/configz", "/logs/", "/metrics", "/stats/summary", &run, &checkpoint] {
+    for path in ["/", "/runningpods/", "/configz", "/logs/", "/metrics", "/metrics/cadvisor", &run, &checkpoint] {
         for (method, body) in [("GET", None), ("POST", Some(String::new()))] {
             let reply = kubelet.send(method, path, &[], body)?;
             assert!([403, 404, 405].contains(&reply.status), "{method} {path}: {reply:?}");

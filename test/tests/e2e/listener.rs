@@ -27,7 +27,7 @@ tests! {
 const MAX_CONNECTIONS: usize = 512;
 
 fn listener(case: &Case) -> Result<SocketAddr> {
-    Ok((case.sandbox.address(), case.tenant()?.syncer.kubelet_port).into())
+    Ok((case.sandbox.syncer_address(), case.tenant()?.syncer.kubelet_port).into())
 }
 
 fn listener_refuses_past_its_limits_while_a_stream_goes_on(case: &Case) -> Result<()> {

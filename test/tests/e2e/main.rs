@@ -13,6 +13,7 @@ mod changes;
 mod chart;
 mod checkpoints;
 mod claims;
+mod classes;
 mod commands;
 mod config;
 mod daemon;
@@ -37,6 +38,7 @@ mod monitoring;
 mod nodes;
 mod odd_names;
 mod pairing;
+mod placement;
 mod pods;
 mod release;
 mod restores;
@@ -49,6 +51,7 @@ mod skew;
 mod streams;
 mod tokens;
 mod upgrade;
+mod usage;
 mod waiting;
 
 fn main() -> anyhow::Result<std::process::ExitCode> {
@@ -56,6 +59,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
     let topics = [
         chart::tests,
         upgrade::tests,
+        usage::tests,
         logs::tests,
         faults::tests,
         backups::tests,
@@ -81,6 +85,9 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         admission::tests,
         identity::tests,
         nodes::tests,
+        nodes::addresses::tests,
+        placement::tests,
+        classes::tests,
         addresses::tests,
         daemon::tests,
         backlog::tests,

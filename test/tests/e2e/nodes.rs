@@ -1,11 +1,19 @@
 //! The virtual Nodes: what they show, their heartbeat and their retirement.
 
+pub mod addresses;
+
 use anyhow::{Context, Result, ensure};
 use podsyncer_lab::api::namespaced;
+use podsyncer_lab::command::Run;
 use podsyncer_lab::node::NODE_NAME;
 use podsyncer_lab::objects::{Fields, app, named, pod, server, workload};
+use podsyncer_lab::played::TWO_NODES;
+use podsyncer_lab::tools::catalog::ARCH;
 use podsyncer_lab::{Case, Setup, wait};
 use serde_json::{Value, json};
+
+use crate::placement::{on, placed, quick};
+use crate::shaping::restart_with;
 
 tests! {
     Setup::PLAYED.own_tenant() => [
@@ -13,10 +21,14 @@ tests! {
         readable_node_shows_its_labels_taints_and_capacity,
         node_that_left_the_host_is_retired,
     ],
+    Setup::TWO_NODES => [
+        all_nodes_that_the_operator_allows_are_shown_and_nothing_of_other_tenants,
+        unreadable_node_is_as_configured_and_selectors_on_it_work,
+    ],
     Setup::PLAYED.synced() => [stand_in_is_schedulable_and_has_a_heartbeat],
 }
 
-fn path(node: &str) -> String {
+pub fn path(node: &str) -> String {
     format!("/api/v1/nodes/{node}")
 }
 
@@ -46,7 +58,7 @@ fn finish_on(case: &Case, node: &str) -> Result<()> {
 }
 
 #[track_caller]
-fn until_node(case: &Case, name: &str, check: impl Fn(&Value) -> bool) -> Result<Value> {
+pub fn until_node(case: &Case, name: &str, check: impl Fn(&Value) -> bool) -> Result<Value> {
     wait::retry(name, || {
         let node = case.api.get(&path(name))?;
         ensure!(check(&node), "it is still {node}");
@@ -64,7 +76,12 @@ fn stand_in_is_schedulable_and_has_a_heartbeat(case: &Case) -> Result<()> {
     let node = until_node(case, NODE_NAME, |node| node["spec"]["taints"].is_null())?;
     assert_eq!(node.condition("Ready")["status"], "True");
     assert_eq!(node["spec"]["unschedulable"], Value::Null);
-    assert_eq!(node["metadata"]["labels"], json!({"kubernetes.io/os": "linux"}));
+    let labels =
+        ["arch", "hostname", "os"].map(|key| node["metadata"]["labels"][format!("kubernetes.io/{key}")].text());
+    assert_eq!(labels, [ARCH, NODE_NAME, "linux"]);
+    assert_eq!(node.condition("MemoryPressure")["status"], "False");
+    let description = case.kubectl(&["describe", "node", NODE_NAME]).read()?;
+    assert!(description.contains("(0%)") && !description.contains("(-"), "{description}");
 
     let lease = namespaced("kube-node-lease", &format!("leases/{NODE_NAME}"));
     let renewed = || anyhow::Ok(case.api.get(&lease)?["spec"]["renewTime"].text().to_owned());
@@ -112,7 +129,7 @@ fn readable_node_shows_its_labels_taints_and_capacity(case: &Case) -> Result<()>
     let node = until_node(case, &name, |node| node["spec"]["taints"] == taints)?;
     assert_eq!(node["metadata"]["labels"]["zone"], "a");
     assert_eq!([&node["status"]["capacity"], &node["status"]["allocatable"]], [&capacity; 2]);
-    assert!(!node.to_string().contains("10.213.0.77"), "{node}");
+    until_node(case, &name, |node| node["status"]["addresses"].item("type", "InternalIP")["address"] == "10.213.0.77")?;
 
     let cordon = json!({"spec": {"taints": null, "unschedulable": true}});
     case.host.patch(&path(&name), &cordon.labelled(json!({"zone": "b"})))?;
@@ -130,4 +147,38 @@ fn node_that_left_the_host_is_retired(case: &Case) -> Result<()> {
     finish_on(case, &name)?;
     case.host.delete(&path(&name))?;
     until_retired(case, &name)
+}
+
+fn until_agents_on(case: &Case, nodes: &[&str]) -> Result<()> {
+    wait::until_eq("the DaemonSet's pods", &nodes, || {
+        let pods = case.api.list(&case.path("pods?labelSelector=app%3Dagent"))?;
+        let mut found: Vec<_> = pods.iter().map(|pod| pod["spec"]["nodeName"].text().to_owned()).collect();
+        found.sort();
+        Ok(found)
+    })
+}
+
+fn all_nodes_that_the_operator_allows_are_shown_and_nothing_of_other_tenants(case: &Case) -> Result<()> {
+    case.tenant()?.grant_nodes()?;
+    restart_with(case, "{allNodes: true, nodeSelector: {topology.kubernetes.io/zone: right}}")?;
+    let node = until_node(case, "right", |node| node["status"]["capacity"]["cpu"] == "8")?;
+    assert!(!node.to_string().contains("another-tenants"), "{node}");
+    wait::stays("the other Node is hidden", || Ok(case.api.find(&path("left"))?.is_none()))?;
+
+    restart_with(case, "allNodes: true")?;
+    case.create("daemonsets", &workload("agent", &quick("agent")))?;
+    until_agents_on(case, &TWO_NODES)
+}
+
+fn unreadable_node_is_as_configured_and_selectors_on_it_work(case: &Case) -> Result<()> {
+    restart_with(case, "assumedNodes: {labels: {pool: shared}, capacity: {cpu: 12, memory: 2048Mi}}")?;
+    assert_eq!(placed(case, &quick("web").with_spec(on("left")))?, "left");
+    let node = until_node(case, "left", |node| node["metadata"]["labels"]["pool"] == "shared")?;
+    let allocatable = &node["status"]["allocatable"];
+    assert_eq!(["cpu", "memory", "pods"].map(|resource| allocatable[resource].text()), ["12", "2Gi", "110"]);
+
+    // No host Node has the label `pool`.
+    let selector = json!({"nodeSelector": {"pool": "shared", "kubernetes.io/arch": ARCH}});
+    case.create("daemonsets", &workload("agent", &quick("agent").with_spec(selector)))?;
+    until_agents_on(case, &["left"])
 }

@@ -17,7 +17,6 @@ tests! {
     Setup::NODE.own_tenant() => [images_are_rewritten_in_debug_containers_too_and_new_rules_restart_nothing],
 }
 
-/// Classes belong to the whole cluster, so `CASE` stands for the test's namespace.
 const CONFIGURATION: &str = "
 nodeSelector: {pool: tenants}
 tolerations:
@@ -44,7 +43,8 @@ patches:
   - {op: remove, path: /spec/absent}
 ";
 
-fn restart_with(case: &Case, configuration: &str) -> Result<()> {
+/// Starts the syncer again with a configuration file, in which `CASE` stands for the test's namespace.
+pub fn restart_with(case: &Case, configuration: &str) -> Result<()> {
     let file = case.sandbox.state(&case.namespace)?.join("podsyncer.yaml");
     fs::write(&file, configuration.replace("CASE", &case.namespace))?;
     case.tenant()?.syncer.start(&[&format!("--config={}", file.display())])

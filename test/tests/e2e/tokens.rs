@@ -59,6 +59,7 @@ fn mounted_credentials_are_those_of_the_pods_own_cluster(case: &Case) -> Result<
     let user = &review(case, &json!({"token": read("token")?}))?["user"];
     assert_eq!(user["username"], format!("system:serviceaccount:{}:robot", case.namespace));
     assert_eq!(user["extra"]["authentication.kubernetes.io/pod-uid"][0], web["metadata"]["uid"]);
+    assert_eq!(user["extra"]["authentication.kubernetes.io/node-name"][0], web["spec"]["nodeName"]);
     assert_eq!(read("namespace")?, case.namespace);
     assert_eq!(read("ca.crt")?, case.get("configmaps/kube-root-ca.crt")?["data"]["ca.crt"].text().trim());
     Ok(())

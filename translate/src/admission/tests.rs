@@ -64,7 +64,7 @@ fn only_added_containers_are_reviewed_in_either_api() {
 #[test]
 fn warning_is_given_once() {
     let old = pod(&json!({"spec": {"priorityClassName": "high"}}));
-    assert!(new_pod(&settings(), &old, &[]).unwrap().1[0].message.contains("\"high\""));
+    assert!(new_pod(&settings(), &old, &crate::pod::Inputs::EXAMPLE).unwrap().1[0].message.contains("\"high\""));
     let new = merged(&old, &json!({"metadata": {"annotations": {"iam.gke.io/account": "x"}}}));
     let warnings = changed_pod(&settings(), &request("pods", Some(&old), &new).unwrap(), &old, None).unwrap();
     assert!(matches!(&warnings[..], [one] if one.message.ends_with("iam.gke.io/account")), "{warnings:?}");

@@ -3,18 +3,20 @@
 use serde_json::{Value, json};
 
 use super::{Kept, RETAIN, VOLUME, is_bound, shown_class};
-use crate::descriptor::{Descriptor, Direction};
+use crate::descriptor::{Descriptor, Direction, Rule};
 use crate::fields::{ClaimSpec, ClaimStatus, Field, Json, Reference, StorageClass, VolumeSpec, VolumeStatus, names};
 use crate::{Deletion, HostName, Key, Meta, Object, Settings, marks, resources};
 
 /// Virtual volumes. The reclaim policy is the tenant's to change.
 pub const DESCRIPTOR: Descriptor = Descriptor {
     fields: &["spec/capacity", "spec/claimRef"],
+    extra_rules: &[Rule::in_virtual(resources::VOLUME, "status", "patch")],
     ..Descriptor::new::<Object>(resources::VOLUME, Direction::Up, WHEN)
 };
 
 const WHEN: &str = "For each bound claim, with only its size, modes and class";
-const DRIVER: &str = "host.podsyncer.dev";
+/// The provisioner and CSI driver of what podsyncer shows. Nothing runs under that name.
+pub(crate) const DRIVER: &str = "host.podsyncer.dev";
 const POLICY: Field = VolumeSpec::persistentVolumeReclaimPolicy;
 
 pub(super) fn own_name(claim_uid: &str) -> String {

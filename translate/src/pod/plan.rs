@@ -9,7 +9,7 @@ use super::debug::stop;
 use super::status::{self, StatusPatch};
 use super::{Observed, Task, ephemeral, is_finished, token, update};
 use crate::diff::Diff;
-use crate::fields::{Json, PodSpec, PodStatus};
+use crate::fields::{Condition, Json, PodSpec, PodStatus};
 use crate::node::NodeOwner;
 use crate::{Deletion, Meta, Object, Refusal, Settings, Strings, descriptor, marks};
 
@@ -28,8 +28,8 @@ pub struct View<'a> {
     pub namespace_labels: &'a Strings,
     /// Who runs the Node that the virtual pod names. It is ours if there is none.
     pub node: NodeOwner,
-    /// The host pod is not scheduled yet, and names a claim that is being deleted or is no longer the pod's.
-    pub has_stale_claim: bool,
+    /// Why the host pod, which has not started, must be made again: its claims or its placement are out of date.
+    pub withdrawal: Option<&'static str>,
     /// What earlier reconciles saw.
     pub observed: &'a Observed,
     /// Both pods were just read from their servers, the virtual one first.
@@ -134,6 +134,13 @@ pub fn is_placed(pod: &Object) -> bool {
     pod.status.is_true("PodScheduled") || !pod.status[PodStatus::startTime].is_null() || has_left_pending
 }
 
+/// Whether a pod that names its node can't have its host port there. A kubelet fails such a pod, and a StatefulSet
+/// counts on that.
+fn has_port_conflict(pod: &Object, host: &Object) -> bool {
+    let message = host.status.condition("PodScheduled").map_or("", |it| it[Condition::message].text());
+    !pod.spec[PodSpec::nodeName].is_blank() && message.contains("didn't have free ports")
+}
+
 /// A host pod whose original is gone.
 fn orphan(view: &View, host: &Object) -> Vec<Step> {
     let (meta, observed) = (&host.metadata, view.observed);
@@ -170,6 +177,9 @@ fn without_copy(view: &View, pod: &Object, predecessor: Option<&Object>) -> Vec<
     }
     if meta.is_deleting() || is_placed(pod) {
         return vec![if view.live { end(view, pod) } else { Step::Confirm }];
+    }
+    if view.observed.last_host.as_deref().is_some_and(|last| runs(last, pod) && has_port_conflict(pod, last)) {
+        return vec![Step::Status(status::rejected_for_ports(pod))];
     }
     if let Some(predecessor) = predecessor {
         let deadline = predecessor.metadata.deletion_deadline();
@@ -229,9 +239,12 @@ fn with_copy(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
         if is_finished(host) {
             return steps;
         }
-    } else if view.has_stale_claim && !host_meta.is_deleting() && !is_placed(pod) {
-        // The host's scheduler can't see the wait. If it binds the pod first, the version changes and this fails.
-        let reason = "it is not scheduled yet, and must wait for a claim";
+    } else if let Some(reason) =
+        view.withdrawal.or(has_port_conflict(pod, host).then_some("its node's host port is taken"))
+        && !host_meta.is_deleting()
+        && !is_placed(pod)
+    {
+        // If the host goes ahead with the pod first, the version changes and this fails.
         return vec![Step::DeleteHost(Deletion::if_unchanged(host_meta, reason))];
     }
 
@@ -273,7 +286,10 @@ fn host_updates(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
     steps.extend(attempts);
 
     let mut renewal = None;
-    if !is_finished(host) && token::is_needed(pod) {
+    // A token names its pod's node, so the first waits for the binding. The kubelet takes longer to ask for it.
+    let observed = view.observed;
+    let is_bound = !pod.spec[PodSpec::nodeName].is_blank() || observed.bound_until.is_some();
+    if !is_finished(host) && token::is_needed(pod) && (is_bound || observed.problem(&Task::Bind).is_some()) {
         let due = view.token.and_then(|secret| token::renewal(secret, &host.metadata));
         renewal = due.filter(|due| view.now < *due && !view.observed.tokens_edited);
         if renewal.is_none() && (view.token.is_some() || !pod.metadata.is_deleting()) {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 pub use self::patch::StatusPatch;
 use super::backup::progress;
 use super::checkpoint::stand_in::History;
-use super::{Task, View, debug, ephemeral, is_finished};
+use super::{Task, View, debug, ephemeral, is_finished, placement};
 use crate::fields::{Condition, Json, PodSpec, PodStatus, names};
 use crate::marks::SYNCED;
 use crate::{Object, Refusal};
@@ -84,6 +84,20 @@ pub(super) fn debugged_too_late(view: &View, pod: &Object) -> Option<StatusPatch
     StatusPatch::new(view.observed, pod, wanted)
 }
 
+/// The patch that fails a pod as a kubelet does when its host port is taken.
+pub(super) fn rejected_for_ports(pod: &Object) -> StatusPatch {
+    let message =
+        "Pod was rejected: Predicate NodePorts failed: node(s) didn't have free ports for the requested pod ports";
+    let qos = &pod.status[PodStatus::qosClass];
+    StatusPatch::always(pod, &json!({"phase": "Failed", "reason": "NodePorts", "message": message, "qosClass": qos}))
+}
+
+/// The strategic merge patch that tells a Job's failure policy why podsyncer is about to delete a pod.
+pub fn disruption_patch(pod: &Object, cause: &Refusal, now: Timestamp) -> Value {
+    let disruption = condition(pod, "DisruptionTarget", "True", cause.reason, &cause.message, now);
+    json!({"metadata": {"uid": pod.metadata.uid}, "status": {"conditions": [disruption]}})
+}
+
 /// The patch that marks a lost pod as disrupted, so that a Job's failure policy need not count it.
 pub(super) fn disrupted(view: &View, pod: &Object) -> Option<StatusPatch> {
     if pod.status.condition("DisruptionTarget").is_some() {
@@ -127,6 +141,10 @@ fn from_host(view: &View, pod: &Object, host: &Object) -> Value {
     for condition in conditions.list() {
         condition.remove(Condition::observedGeneration);
         containers::hide_in_condition(pod, condition);
+        if condition[Condition::reason] == "Unschedulable" {
+            condition[Condition::message] =
+                placement::explain(&host.metadata, condition[Condition::message].text()).into();
+        }
     }
     status[PodStatus::conditions] = conditions;
     containers::keep_virtual(view.settings, pod, host, &mut status);

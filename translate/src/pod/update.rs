@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::patched::{PATCHED, Patched};
+use super::placement::{PLACEMENT, Record};
 use super::status::HOST_CONDITIONS;
 use super::{CONTAINER_LISTS, SENT_GATES, backup, checkpoint, host_metadata, is_gated, needs};
 use crate::diff::Diff;
@@ -12,8 +13,8 @@ use crate::fields::{
 use crate::{Object, Settings, Strings, marks};
 
 /// Annotations that say how the host pod came to be, and so stay as they were written.
-const RECORDS: [&str; 6] =
-    [PATCHED, SENT_GATES, backup::progress::MARKS, needs::NEEDS, checkpoint::STAND_IN, checkpoint::ADOPTED];
+const RECORDS: [&str; 7] =
+    [PATCHED, PLACEMENT, SENT_GATES, backup::progress::MARKS, needs::NEEDS, checkpoint::STAND_IN, checkpoint::ADOPTED];
 
 /// The changes that go in one patch, under the name by which a refusal of them is remembered.
 type Part = (&'static str, Diff);
@@ -86,9 +87,11 @@ pub(super) fn resize(settings: &Settings, pod: &Object, host: &Object) -> Diff {
         let (container, wanted, found) = (wanted, &wanted[Container::resources], &found[Container::resources]);
         if wanted != found {
             let (mut merged, patched) = (found.clone(), Patched::of(settings, pod, host));
+            let granted = Record::of(&host.metadata).and_then(|record| record.grant).unwrap_or_default().resources;
             for bound in names!(Resources: requests, limits) {
-                let own =
-                    wanted[bound].entries().filter(|(resource, _)| !patched.has_resource(container, bound, resource));
+                let own = wanted[bound].entries().filter(|(resource, _)| {
+                    !granted.contains_key(*resource) && !patched.has_resource(container, bound, resource)
+                });
                 own.for_each(|(resource, amount)| *merged.entry(bound).entry(resource) = amount.clone());
             }
             diff.compare(format_args!("/spec/{list}/{at}/resources"), &merged, found);
@@ -156,6 +159,10 @@ fn gated(pod: &Object, host: &Object, diff: &mut Diff) {
     let left = found.elements().filter(|gate| !is_lifted(gate.name())).cloned().collect();
     diff.compare("/spec/schedulingGates", &left, found);
 
+    if host.metadata.annotation(PLACEMENT).is_some() {
+        // Such a pod is made again when its choice of nodes changes.
+        return;
+    }
     let mut selector = host.spec[PodSpec::nodeSelector].clone();
     pod.spec[PodSpec::nodeSelector].entries().for_each(|(key, value)| *selector.entry(key) = value.clone());
     diff.compare("/spec/nodeSelector", &selector, &host.spec[PodSpec::nodeSelector]);

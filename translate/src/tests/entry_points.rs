@@ -113,7 +113,7 @@ pub fn pods(world: &Value) {
             token: None,
             namespace_labels: &labels,
             node: node::NodeOwner::Podsyncer,
-            has_stale_claim: false,
+            withdrawal: None,
             observed: &observed,
             live: true,
             recent: true,
@@ -198,7 +198,7 @@ fn services(world: &Value) {
 
 fn nodes(world: &Value) {
     let (endpoint, host) = (node::Endpoint { address: "192.0.2.1".into(), port: 10250 }, object(&world["node"]));
-    let wanted = node::virtual_node(&settings(), &endpoint, &host, NOW);
+    let wanted = node::virtual_node(&settings(), &endpoint, &host, true, NOW);
     node::diff(&wanted, &host).patch(&host.metadata);
     node::status_diff(&wanted, &host);
     node::NodeOwner::of(&host, &endpoint);
@@ -211,7 +211,7 @@ pub fn review(request: &Value) {
         webhook::patch(&service, &webhook::reservation(&settings, &service));
     }
     let Some(request) = admission::Request::read(request) else { return };
-    admission::new_pod(&settings, &request.object, &[]);
+    admission::new_pod(&settings, &request.object, &crate::pod::Inputs::EXAMPLE);
     admission::new_containers(&settings, &request.object, request.old.as_ref(), &request.new_containers());
     request.old.iter().for_each(|old| drop(admission::changed_pod(&settings, &request, old, Some(old))));
     admission::claim(&settings, &request, "v1", &[], false);

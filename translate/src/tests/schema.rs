@@ -3,7 +3,9 @@
 use std::sync::LazyLock;
 
 use k8s_openapi::api::admissionregistration::v1 as webhooks;
-use k8s_openapi::api::{authentication, batch, coordination, core::v1 as core, discovery, policy, storage};
+use k8s_openapi::api::{
+    authentication, batch, coordination, core::v1 as core, discovery, networking, policy, scheduling, storage,
+};
 use serde_json::{Value, json};
 
 use crate::fields::{DECLARED, Json};
@@ -22,8 +24,10 @@ static DEFINITIONS: LazyLock<Value> = LazyLock::new(|| {
     type Storage = (core::PersistentVolume, core::PersistentVolumeClaim, storage::v1::StorageClass);
     type Webhooks = (webhooks::MutatingWebhook, webhooks::ValidatingWebhook, authentication::v1::TokenRequest);
     type Rest = (batch::v1::CronJob, batch::v1::Job, discovery::v1::EndpointSlice, policy::v1::PodDisruptionBudget);
+    type Classes =
+        (networking::v1::IngressClass, k8s_openapi::api::node::v1::RuntimeClass, scheduling::v1::PriorityClass);
     let mut all =
-        json!(schemars::schema_for!((Core, Storage, Webhooks, Rest, coordination::v1::Lease))).remove("$defs");
+        json!(schemars::schema_for!((Core, Storage, Webhooks, Rest, Classes, coordination::v1::Lease))).remove("$defs");
     all[".VolumeSync"] = volume_sync::resource().spec["versions"][0]["schema"]["openAPIV3Schema"].clone();
     all
 });
@@ -100,7 +104,10 @@ fn objects_that_we_author_have_only_fields_of_the_schema() {
         ("MutatingWebhook", service::webhook::webhook("", "")),
         ("MutatingWebhook", admission::inheriting_webhook("", "")),
         ("Lease", node::lease(meta, now)),
-        ("Node", json!(node::virtual_node(&settings, &endpoint, &node::stand_in("n1", "v1.34.0"), now))),
+        (
+            "Node",
+            json!(node::virtual_node(&settings, &endpoint, &node::assumed(&settings, "n1", "v1.34.0", &[]), true, now)),
+        ),
         ("StorageClass", claim::volume::storage_class("fast")),
         ("PersistentVolume", json!(claim::volume::wanted(&settings, &claim, &host_claim).unwrap())),
         ("Service", json!(service::Reserved::Dns.host_service(&settings, None))),

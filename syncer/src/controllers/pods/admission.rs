@@ -5,6 +5,7 @@ use serde_json::Value;
 use translate::admission::{self, Request};
 use translate::fields::{Json, PodSpec};
 use translate::node::NodeOwner;
+use translate::pod::Inputs;
 use translate::pod::debug::inherit;
 use translate::pod::ephemeral::{self, Api};
 use translate::{Object, Refusal, marks, resources};
@@ -70,7 +71,11 @@ impl Pods {
 
     async fn review_new(&self, pod: &Object) -> Result<Vec<Refusal>, Error> {
         let definitions = self.deps.volume_syncs.definitions(pod).await?;
-        let (copy, warnings) = admission::new_pod(&self.settings, pod, &definitions)?;
+        let class = self.deps.runtime_classes.host_class_for(pod).await?;
+        let (copy, warnings) = {
+            let inputs = Inputs { volume_syncs: &definitions, runtime_class: class.as_deref(), ..Inputs::EXAMPLE };
+            admission::new_pod(&self.settings, pod, &inputs)?
+        };
         if let Some(copy) = copy
             && let Err(refusal @ Error::Refused(_)) = self.check_skew(&copy).await
         {

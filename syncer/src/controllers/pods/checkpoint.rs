@@ -183,7 +183,9 @@ impl Pair<'_> {
         let (mut definitions, applied) =
             (self.deps.volume_syncs.definitions(pod).await?, progress::marks(&host.metadata));
         definitions.retain(|definition| applied.iter().any(|mark| mark.name == definition.metadata.name));
-        let secret = self.with_inputs(&definitions, |inputs| saved::save(&self.settings, inputs, pod, &host)).await;
+        let secret = self
+            .with_inputs(pod, Some(&host), &definitions, |inputs| saved::save(&self.settings, inputs, pod, &host))
+            .await;
         let store = async {
             match (secret, self.saved()) {
                 (Err(Error::Refused(refusal)), outdated) => {

@@ -51,7 +51,9 @@ impl Pair<'_> {
         }
         let volume_syncs = &self.deps.volume_syncs;
         let definitions = volume_syncs.definitions(pod).await?;
-        let mut wanted = self.with_inputs(&definitions, |inputs| pod::host_pod(&self.settings, inputs, pod)).await?;
+        let _granting = self.deps.node_rules.lock_for(pod).await;
+        let mut wanted =
+            self.with_inputs(pod, None, &definitions, |inputs| pod::host_pod(&self.settings, inputs, pod)).await?;
         self.check_skew(&wanted).await?;
         volume_syncs.check_predecessors(&wanted)?;
         for name in backup::progress::marks(&wanted.metadata).into_iter().filter_map(|mark| mark.generated_password) {
@@ -92,25 +94,37 @@ impl Pair<'_> {
         Ok(())
     }
 
-    /// Runs a translation of the pod, with all that it depends on.
+    /// Runs a translation of the pod, with all that it depends on. `running` is its copy, if it has one.
     pub(super) async fn with_inputs(
         &self,
+        pod: &Object,
+        running: Option<&Object>,
         volume_syncs: &[Object],
         translate: impl FnOnce(&Inputs) -> Result<Object, Refusal>,
     ) -> Result<Object, Error> {
         let api_address = &reserved_address(&self.deps.services, Reserved::Api).await?;
         let dns_address = &reserved_address(&self.deps.services, Reserved::Dns).await?;
+        let runtime_class = self.deps.runtime_classes.host_class_for(pod).await?;
+        let placement = self.deps.node_rules.placement(pod, running);
+        let (runtime_class, placement) = (runtime_class.as_deref(), placement.as_ref());
         let select_namespaces = &|chosen: &Value| {
             let selected = self.in_virtual.namespaces.select(|_, it| selector::matches(chosen, &it.metadata().labels));
             selected.into_iter().map(|(key, _)| key.name().to_owned()).collect()
         };
         let namespace_labels = &self.namespace_labels;
-        translate(&Inputs { api_address, dns_address, namespace_labels, select_namespaces, volume_syncs }).map_err(
-            |refusal| {
-                // No watch tells when a definition is mended.
-                if refusal.reason == Refusal::VOLUME_SYNC { Error::Blocked(refusal) } else { refusal.into() }
-            },
-        )
+        translate(&Inputs {
+            api_address,
+            dns_address,
+            namespace_labels,
+            select_namespaces,
+            volume_syncs,
+            placement,
+            runtime_class,
+        })
+        .map_err(|refusal| {
+            // No watch tells when a definition is mended.
+            if refusal.reason == Refusal::VOLUME_SYNC { Error::Blocked(refusal) } else { refusal.into() }
+        })
     }
 
     /// Puts what a pod refers to on the host first: a container reads an optional reference only once.

@@ -10,12 +10,21 @@ use translate::resources::{POD, SECRET};
 use translate::{HostName, Key, Meta, marks};
 
 use super::Pods;
+use crate::controllers::node_of;
+use crate::controllers::node_rules::NodeRules;
 
 pub fn subscribe(pods: &Handle<Pods>) {
     pods.on(&pods.in_virtual.pods, Pods::pod_changed);
     pods.on(&pods.in_virtual.namespaces, Pods::namespace_changed);
     pods.on(&pods.on_host.pods, Pods::host_pod_changed);
     pods.on(&pods.on_host.secrets, Pods::host_secret_changed);
+    pods.on(&pods.deps.node_rules.shown, |pods, queue, change| {
+        if change.source != Source::Load && NodeRules::differ(change) {
+            let waiting = pods.on_host.pods.select(|_, pod| node_of(pod).is_none());
+            let keys = waiting.iter().filter_map(|(_, pod)| marks::original_key(&pods.settings, POD, &pod.metadata()));
+            keys.for_each(|key| queue.add(&key, Priority::Normal));
+        }
+    });
     let claims = &pods.deps.claims.index;
     pods.on(&claims.originals, |pods, queue, change| pods.claim_changed(queue, &change.name, change.source));
     pods.on(&claims.copies, |pods, queue, change| {

@@ -11,7 +11,7 @@ use serde_json::Value;
 use translate::diff::Diff;
 use translate::fields::{Binding, Json, PodSpec};
 use translate::node::NodeOwner;
-use translate::pod::{self, Observed, StatusPatch, Step, Task, View, token};
+use translate::pod::{self, Observed, StatusPatch, Step, Task, View, placement, token};
 use translate::resources::POD;
 use translate::{HostName, Key, Object, Refusal, Strings};
 
@@ -101,7 +101,7 @@ impl<'a> Pair<'a> {
     async fn plan(&self) -> Result<Vec<Step>, Error> {
         let (settings, pod, host, live) = (&*self.settings, self.pod.as_ref(), self.host.as_ref(), self.live);
         let node = self.deps.nodes.owner(pod.map_or("", |pod| pod.spec[PodSpec::nodeName].text()), live).await?;
-        let (has_stale_claim, namespace_labels, now) = (self.has_stale_claim(), &self.namespace_labels, clock::now());
+        let (withdrawal, namespace_labels, now) = (self.withdrawal(), &self.namespace_labels, clock::now());
         let secret = pod.filter(|_| host.is_some()).map(|pod| token::secret_name(settings, &pod.metadata));
         let secret = secret.and_then(|name| self.on_host.secrets.record(&name)).map(|secret| secret.metadata());
         let (token, recent) = (
@@ -117,13 +117,28 @@ impl<'a> Pair<'a> {
                 token,
                 namespace_labels,
                 node,
-                has_stale_claim,
+                withdrawal,
                 observed,
                 live,
                 recent,
                 now,
             })
         }))
+    }
+
+    /// See [`View::withdrawal`].
+    fn withdrawal(&self) -> Option<&'static str> {
+        let (pod, host) = self
+            .pod
+            .as_ref()
+            .zip(self.host.as_ref())
+            .filter(|(pod, host)| !pod::is_placed(pod) && placement::is_open(host))?;
+        if self.has_stale_claim() {
+            return Some("it is not scheduled yet, and must wait for a claim");
+        }
+        let scheduled = Some(host).filter(|host| !host.spec[PodSpec::nodeName].is_blank());
+        let is_outdated = placement::is_outdated(host, self.deps.node_rules.placement(pod, scheduled).as_ref());
+        is_outdated.then_some("it has not started, and the Nodes that it may use have changed")
     }
 
     /// Takes a step and notes how it went. Returns whether it wrote.

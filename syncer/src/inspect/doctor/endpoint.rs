@@ -6,11 +6,12 @@ use engine::cluster::{Cluster, Error};
 use engine::{Api, Virtual};
 use serde_json::json;
 use tokio::net::TcpListener;
+use translate::node::{PROBE_ANSWER, PROBE_PATH};
 use translate::{Deletion, Object, resources};
 
 use super::{Checked, failure, ok, warning};
 use crate::options::Options;
-use crate::server::{ONLY_STREAMS, any_address};
+use crate::server::any_address;
 
 pub async fn check(options: &Options, virtual_cluster: &Arc<Cluster>) -> Checked {
     let endpoint = &options.endpoint;
@@ -26,7 +27,7 @@ pub async fn check(options: &Options, virtual_cluster: &Arc<Cluster>) -> Checked
     });
     let nodes = Api::<Virtual>::new(virtual_cluster, resources::NODE, "");
     let Object { metadata: node, .. } = virtual_cluster.ask(&nodes.collection(""), &node).await?;
-    let seen = call(options, virtual_cluster, &nodes.path(&node.key(), "proxy/healthz")).await;
+    let seen = call(options, virtual_cluster, &nodes.path(&node.key(), PROBE_PATH)).await;
     nodes.delete(&node.key(), &Deletion::of(&node, "the check is over")).await?;
     seen
 }
@@ -42,7 +43,7 @@ async fn call(options: &Options, virtual_cluster: &Cluster, path: &str) -> Check
     };
     let said = |error: &Error, text: &str| error.message().contains(text);
     Ok(match answer {
-        Err(error) if said(&error, ONLY_STREAMS) => ok(format!("the virtual API server is served at {place}")),
+        Err(error) if said(&error, PROBE_ANSWER) => ok(format!("the virtual API server is served at {place}")),
         Err(error) if said(&error, "cannot get resource") => return Err(error),
         Err(error) if said(&error, "address not allowed") => {
             warning("an API server does not proxy to a loopback address", "try kubectl logs on a pod")

@@ -169,7 +169,7 @@ fn every_deletion_leaves_time_for_the_last_backup() {
             recent: true,
             now,
             node: crate::node::NodeOwner::Podsyncer,
-            has_stale_claim: false,
+            withdrawal: None,
         };
         plan(&view).iter().find_map(|step| if let Step::DeleteHost(deletion) = step { deletion.grace } else { None })
     };

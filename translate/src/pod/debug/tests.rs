@@ -129,7 +129,7 @@ fn attempts(settings: &Settings, mut container: Value, patch: &Value) -> Vec<(i6
             token: None,
             namespace_labels: &Strings::new(),
             node: NodeOwner::Podsyncer,
-            has_stale_claim: false,
+            withdrawal: None,
             observed: &observed,
             live: false,
             recent: true,

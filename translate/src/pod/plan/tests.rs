@@ -41,7 +41,7 @@ fn edited_steps(
         live,
         recent: true,
         node: NodeOwner::Podsyncer,
-        has_stale_claim: false,
+        withdrawal: None,
         now: at(second),
     };
     edit(&mut view);
@@ -184,6 +184,6 @@ fn unscheduled_pod_is_withdrawn_from_a_claim_that_is_leaving() {
     let pod = pod(&json!({}));
     let host = host_pod(&pod, &json!({}));
     let steps =
-        edited_steps(Some(&pod), Some(&host), &Observed::default(), false, 0, |view| view.has_stale_claim = true);
+        edited_steps(Some(&pod), Some(&host), &Observed::default(), false, 0, |view| view.withdrawal = Some("stale"));
     assert_eq!(steps, "delete host h1 default");
 }

@@ -15,7 +15,7 @@ fn patch(observed: &Observed, pod: &Object, host_status: &Value, pending: &[Task
         live: false,
         recent: true,
         node: crate::node::NodeOwner::Podsyncer,
-        has_stale_claim: false,
+        withdrawal: None,
         now,
     };
     current(&view, pod, &host, pending)

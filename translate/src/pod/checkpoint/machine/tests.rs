@@ -327,7 +327,7 @@ fn adopted_stand_in_carries_the_pods_history_on() {
             recent,
             now,
             node: crate::node::NodeOwner::Podsyncer,
-            has_stale_claim: false,
+            withdrawal: None,
         })
     };
     assert_eq!(plan(&state), []);

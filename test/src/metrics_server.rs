@@ -1,0 +1,104 @@
+//! Plays metrics-server, which can't be installed here: serves the host's `metrics.k8s.io` from the real kubelet's figures.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::thread;
+
+use anyhow::{Context, Result};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
+use serde_json::{Value, json};
+
+use crate::node::NODE_NAME;
+use crate::objects::{Fields, named};
+use crate::{Api, ControlPlane, Sandbox, http, wait};
+
+/// The path of the API.
+pub const API: &str = "/apis/metrics.k8s.io/v1beta1";
+
+/// While a host namespace has this label, requests for its metrics get no answer.
+pub const HANG: &str = "lab.test/metrics-hang";
+
+/// Serves the API until the program ends, and registers it in `host`.
+pub fn start(sandbox: &Sandbox, host: &ControlPlane) -> Result<()> {
+    let (address, port) = (sandbox.address().to_string(), sandbox.port()?);
+    let identity = host.authority.server(&[&address])?;
+    let config = ServerConfig::builder_with_provider(http::provider()).with_safe_default_protocol_versions()?;
+    let config = Arc::new(config.with_no_client_auth().with_single_cert(
+        vec![CertificateDer::from_pem_slice(identity.certificate.as_bytes())?],
+        PrivateKeyDer::from_pem_slice(identity.key.as_bytes())?,
+    )?);
+    let (listener, api) = (TcpListener::bind((sandbox.address(), port))?, host.api.clone());
+    thread::spawn(move || {
+        for socket in listener.incoming().flatten() {
+            let (config, api) = (Arc::clone(&config), api.clone());
+            thread::spawn(move || serve(socket, config, &api));
+        }
+    });
+
+    let service = named("metrics-server", json!({"spec": {"type": "ExternalName", "externalName": address}}));
+    host.api.post("/api/v1/namespaces/kube-system/services", &service)?;
+    let spec = json!({
+        "group": "metrics.k8s.io", "version": "v1beta1", "groupPriorityMinimum": 100, "versionPriority": 100,
+        "insecureSkipTLSVerify": true, "service": {"namespace": "kube-system", "name": "metrics-server", "port": port},
+    });
+    let registration = named("v1beta1.metrics.k8s.io", json!({"spec": spec}));
+    host.api.post("/apis/apiregistration.k8s.io/v1/apiservices", &registration)?;
+    wait::retry("the host's metrics API", || host.api.get(API)).map(drop)
+}
+
+fn serve(socket: TcpStream, config: Arc<ServerConfig>, host: &Api) -> Result<()> {
+    let mut stream = BufReader::new(StreamOwned::new(ServerConnection::new(config)?, socket));
+    let head: Vec<String> = (&mut stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let path = head.first().and_then(|line| line.split(' ').nth(1)).context("no request")?;
+    let (status, body) = match answer(host, path) {
+        Ok(Some(body)) => (200, body.to_string()),
+        Ok(None) => (404, String::new()),
+        Err(error) => (500, error.to_string()),
+    };
+    let headers = format!("Content-Type: application/json\r\nContent-Length: {}\r\nConnection: close", body.len());
+    write!(stream.get_mut(), "HTTP/1.1 {status} \r\n{headers}\r\n\r\n{body}")?;
+    Ok(stream.get_mut().flush()?)
+}
+
+fn answer(host: &Api, path: &str) -> Result<Option<Value>> {
+    let (path, query) = path.split_once('?').unwrap_or((path, ""));
+    let Some(path) = path.strip_prefix(API) else { return Ok(None) };
+    let Some(namespace) = path.strip_suffix("/pods") else {
+        let pods = json!({"name": "pods", "namespaced": true, "kind": "PodMetrics", "verbs": ["list"]});
+        let list = json!({"kind": "APIResourceList", "groupVersion": "metrics.k8s.io/v1beta1", "resources": [pods]});
+        return Ok(path.is_empty().then_some(list));
+    };
+    wait::until("the hang to end", || {
+        Ok(host.get(&format!("/api/v1{namespace}"))?["metadata"]["labels"][HANG].is_null())
+    })?;
+
+    let pods = host.list(&format!("/api/v1{path}?{query}"))?;
+    let mut items = Vec::new();
+    if !pods.is_empty() {
+        let summary = host.get(&format!("/api/v1/nodes/{NODE_NAME}/proxy/stats/summary?only_cpu_and_memory=true"))?;
+        for stats in summary["pods"].items() {
+            let pod = pods.iter().find(|pod| pod["metadata"]["uid"] == stats["podRef"]["uid"]);
+            items.extend(pod.and_then(|pod| pod_metrics(&pod["metadata"], stats)));
+        }
+    }
+    Ok(Some(json!({"apiVersion": "metrics.k8s.io/v1beta1", "kind": "PodMetricsList", "metadata": {}, "items": items})))
+}
+
+/// None until the kubelet has a rate for each container.
+fn pod_metrics(pod: &Value, stats: &Value) -> Option<Value> {
+    let container = |stats: &Value| {
+        let (cpu, bytes) = (stats["cpu"]["usageNanoCores"].as_u64()?, stats["memory"]["workingSetBytes"].as_u64()?);
+        Some(
+            json!({"name": stats["name"], "usage": {"cpu": format!("{cpu}n"), "memory": format!("{}Ki", bytes / 1024)}}),
+        )
+    };
+    Some(json!({
+        "metadata": {"name": pod["name"], "namespace": pod["namespace"], "labels": pod["labels"]},
+        "timestamp": stats["containers"][0]["cpu"]["time"].as_str()?,
+        "window": "10s",
+        "containers": stats["containers"].items().iter().map(container).collect::<Option<Value>>()?,
+    }))
+}

@@ -1,0 +1,158 @@
+//! Applies what the tenant wrote on its Nodes, by naming nodes in the host pod's affinity. The host's scheduler still
+//! chooses, and the operator's own placement is added afterwards.
+//!
+//! A pod's affinity can't change. So a host pod records the placement that it was given, and one that is not scheduled yet
+//! is made again when that is out of date.
+
+pub mod resources;
+mod terms;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use self::resources::Grant;
+use self::terms::{Rewriter, name_requirement};
+use super::each_container;
+use crate::fields::{
+    Affinity, Container, Json, NodeAffinity, NodeTerm, PodSpec, PodStatus, Preference, Resources, names,
+};
+use crate::node::rules::Rules;
+use crate::{Meta, Object, Settings, digest};
+
+/// Annotation: a [`Record`], as JSON. Part of the stored format.
+pub(super) const PLACEMENT: &str = "podsyncer.dev/placement";
+
+/// The virtual Nodes, as far as they differ from the host's.
+#[derive(Clone, Copy)]
+pub struct Nodes<'a> {
+    /// Those that the tenant has written on.
+    pub rules: &'a [Rules],
+    /// Whether podsyncer may not read the host's, so that their labels are assumed.
+    pub are_assumed: bool,
+}
+
+/// What a host pod keeps of its placement.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Record {
+    /// A digest of its node selector and affinity.
+    digest: String,
+    /// Why nodes were left out, to add to the host scheduler's message.
+    note: String,
+    /// The tenant's resources that it holds. They are not in its spec.
+    pub grant: Option<Grant>,
+}
+
+impl Record {
+    pub fn of(host: &Meta) -> Option<Self> {
+        serde_json::from_str(host.annotation(PLACEMENT)?).ok()
+    }
+}
+
+/// Where one pod may go, in terms that the host understands.
+#[derive(Debug)]
+pub struct Placement {
+    selector: Value,
+    affinity: Value,
+    excluded: Vec<String>,
+    record: Record,
+}
+
+impl Placement {
+    /// None if the pod's own spec says it all. `grant` is its share of the tenant's resources.
+    pub fn of(settings: &Settings, nodes: Nodes, pod: &Object, grant: Option<Grant>) -> Option<Self> {
+        let (own_selector, own_affinity) =
+            (&pod.spec[PodSpec::nodeSelector], &pod.spec[PodSpec::affinity][Affinity::nodeAffinity]);
+        if nodes.rules.is_empty() && (!nodes.are_assumed || (own_selector.is_blank() && own_affinity.is_blank())) {
+            return None;
+        }
+        let (mut excluded, mut obstacles) = (Vec::new(), BTreeMap::<String, usize>::new());
+        for (node, obstacle) in nodes.rules.iter().filter_map(|node| Some((node, node.obstacle(pod)?))) {
+            excluded.push(node.name.clone());
+            *obstacles.entry(obstacle).or_default() += 1;
+        }
+        let rewriter = Rewriter { settings, nodes };
+        let (selector, mut terms) = rewriter.required(pod);
+        for term in &mut terms {
+            for name in &excluded {
+                term[NodeTerm::matchFields].list().push(name_requirement("NotIn", name));
+            }
+        }
+        if let Some(grant) = &grant {
+            terms = grant
+                .nodes
+                .iter()
+                .flat_map(|name| terms.iter().map(|term| terms::on_node(term.clone(), name)))
+                .collect();
+        }
+
+        let mut affinity = json!({});
+        // A term with no requirement is one that every node meets, but the host would take it to match none.
+        if !terms.iter().any(Json::is_blank) {
+            affinity[NodeAffinity::terms] = terms.into();
+        }
+        affinity.set(NodeAffinity::preferred, preferences(&rewriter, pod, own_affinity));
+        if crate::json::same(&affinity, own_affinity) && crate::json::same(&selector, own_selector) {
+            return None;
+        }
+        let note: Vec<String> =
+            obstacles.iter().map(|(obstacle, count)| format!("{count} node(s) {obstacle}")).collect();
+        let digest = digest::stable(&[&selector.to_string(), &affinity.to_string()], 8);
+        Some(Self { selector, affinity, excluded, record: Record { digest, note: note.join(", "), grant } })
+    }
+
+    /// Puts it into a new host pod.
+    pub(super) fn apply(&self, copy: &mut Object) {
+        copy.spec.set(PodSpec::nodeSelector, self.selector.clone());
+        copy.spec[PodSpec::affinity].set(Affinity::nodeAffinity, self.affinity.clone());
+        for name in self.record.grant.iter().flat_map(|grant| grant.resources.keys()) {
+            each_container(&mut copy.spec, |container| {
+                for bound in names!(Resources: requests, limits) {
+                    let amounts = container.lookup_mut(Container::resources).and_then(|it| it.lookup_mut(bound));
+                    amounts.map(|amounts| amounts.remove(name));
+                }
+            });
+        }
+        copy.metadata.annotate(PLACEMENT, json!(self.record).to_string());
+    }
+}
+
+fn preferences(rewriter: &Rewriter, pod: &Object, own: &Value) -> Vec<Value> {
+    let mut all = Vec::new();
+    for preference in own[NodeAffinity::preferred].items() {
+        let terms = rewriter.term(&preference[Preference::preference]).into_iter().filter(|term| !term.is_blank());
+        all.extend(terms.map(|term| json!({"weight": preference[Preference::weight], "preference": term})));
+    }
+    let discouraged = rewriter.nodes.rules.iter().filter(|node| node.discourages(pod));
+    let others: Value = discouraged.map(|node| name_requirement("NotIn", &node.name)).collect();
+    all.extend((!others.is_blank()).then(|| json!({"weight": 100, "preference": {"matchFields": others}})));
+    all
+}
+
+/// Whether a host pod can still be made again without a trace.
+pub fn is_open(host: &Object) -> bool {
+    host.status[PodStatus::startTime].is_null()
+}
+
+/// Whether a host pod that [is open](is_open) must be made again, given the placement that it would get now.
+pub fn is_outdated(host: &Object, wanted: Option<&Placement>) -> bool {
+    let has_changed = Record::of(&host.metadata).as_ref() != wanted.map(|wanted| &wanted.record);
+    match host.spec[PodSpec::nodeName].text() {
+        "" => has_changed,
+        // The pod and the change to its Node came by different watches, and the pod won.
+        node => has_changed && wanted.is_some_and(|wanted| wanted.excluded.iter().any(|name| name == node)),
+    }
+}
+
+/// The host scheduler's message for a pod that fits nowhere, with the reasons that it can't know.
+pub(crate) fn explain(host: &Meta, message: &str) -> String {
+    match Record::of(host).filter(|record| !record.note.is_empty()) {
+        Some(Record { note, .. }) => format!("{message} Of those that didn't match the node affinity, {note}."),
+        None => message.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,113 @@
+use super::resources::{Consumer, Ledger};
+use super::*;
+use crate::selector::holds;
+use crate::testing::{object, pod, settings};
+use crate::{Strings, marks};
+
+fn node(name: &str, more: &Value) -> Rules {
+    let annotations = json!({marks::CLUSTER: "demo", marks::SENT_LABELS: "zone", "podsyncer.dev/sent-resources": ""});
+    let base = object(json!({"metadata": {"name": name, "labels": {"zone": "z"}, "annotations": annotations}}));
+    Rules::of(&crate::testing::merged(&base, more)).unwrap()
+}
+
+/// Which of the host's nodes a, b and c its scheduler could choose. Their hostname labels are not their names.
+fn allowed(settings: &Settings, nodes: Nodes, spec: &Value) -> String {
+    let mut copy = pod(&json!({"spec": spec}));
+    Placement::of(settings, nodes, &copy, None).inspect(|placement| placement.apply(&mut copy));
+    let fits = |name: &&str| {
+        let labels =
+            Strings::from([("zone".into(), "z".into()), ("kubernetes.io/hostname".into(), format!("host-{name}"))]);
+        let fields = Strings::from([("metadata.name".into(), (*name).into())]);
+        let terms = &copy.spec["affinity"]["nodeAffinity"][NodeAffinity::terms];
+        let fits = |term: &Value| {
+            !term.is_blank()
+                && term["matchExpressions"].elements().all(|it| holds(it, &labels))
+                && term["matchFields"].elements().all(|it| holds(it, &fields))
+        };
+        copy.spec["nodeSelector"].entries().all(|(key, value)| labels.get(key).is_some_and(|found| value == found))
+            && (terms.is_null() || terms.elements().any(fits))
+    };
+    ["a", "b", "c"].into_iter().filter(fits).collect()
+}
+
+fn requiring(key: &str, operator: &str, values: &[&str]) -> Value {
+    let mut spec = json!({});
+    spec["affinity"]["nodeAffinity"][NodeAffinity::terms] =
+        json!([{"matchExpressions": [{"key": key, "operator": operator, "values": values}]}]);
+    spec
+}
+
+#[test]
+fn selectors_hold_on_the_host_where_they_hold_on_the_virtual_nodes() {
+    let mut settings = settings();
+    settings.shaping.assumed_nodes.labels.insert("pool".into(), "main".into());
+    let labelled = |name, rank| node(name, &json!({"metadata": {"labels": {"rank": rank}}}));
+    let nodes = Nodes { rules: &[labelled("a", "1"), labelled("b", "5")], are_assumed: true };
+    for (spec, wanted) in [
+        (json!({}), "abc"),
+        (json!({"nodeSelector": {"rank": "1", "zone": "z"}}), "a"),
+        (json!({"nodeSelector": {"rank": "1", "zone": "other"}}), ""),
+        (json!({"nodeSelector": {"rank": "9"}}), ""),
+        (json!({"nodeSelector": {"pool": "main"}}), "abc"),
+        (json!({"nodeSelector": {"kubernetes.io/hostname": "c"}}), "c"),
+        (json!({"nodeSelector": {"kubernetes.io/hostname": "host-c"}}), "c"),
+        (json!({"nodeSelector": {"kubernetes.io/hostname": "a", "rank": "5"}}), ""),
+        (requiring("kubernetes.io/hostname", "NotIn", &["b"]), "ac"),
+        (requiring("rank", "NotIn", &["1"]), "bc"),
+        (requiring("rank", "Exists", &[]), "ab"),
+        (requiring("rank", "DoesNotExist", &[]), "c"),
+        (requiring("rank", "Gt", &["2"]), "b"),
+    ] {
+        assert_eq!(allowed(&settings, nodes, &spec), wanted, "{spec}");
+    }
+    assert!(Placement::of(&settings, nodes, &pod(&json!({"spec": requiring("zone", "In", &["z"])})), None).is_none());
+}
+
+#[test]
+fn cordon_and_taints_keep_off_the_pods_that_do_not_tolerate_them() {
+    let taint = json!({"spec": {"taints": [{"key": "k", "value": "v", "effect": "NoExecute"}]}});
+    let rules = [node("a", &json!({"spec": {"unschedulable": true}})), node("b", &taint)];
+    for (spec, wanted, stays) in [
+        (json!({}), "c", Some(0)),
+        (json!({"nodeName": "a"}), "ac", Some(0)),
+        (json!({"tolerations": [{"operator": "Exists"}]}), "abc", None),
+        (json!({"tolerations": [{"key": "k", "value": "v", "tolerationSeconds": 7}]}), "bc", Some(7)),
+        (json!({"tolerations": [{"key": "k", "value": "other"}]}), "c", Some(0)),
+        (json!({"tolerations": [{"key": "k", "operator": "Exists", "effect": "NoSchedule"}]}), "c", Some(0)),
+    ] {
+        assert_eq!(allowed(&settings(), Nodes { rules: &rules, are_assumed: false }, &spec), wanted, "{spec}");
+        assert_eq!(rules[1].lets_stay(&pod(&json!({"spec": spec}))), stays, "{spec}");
+    }
+}
+
+#[test]
+fn preemption_evicts_only_the_lesser_pods_that_it_must() {
+    let rules = [node("a", &json!({"status": {"capacity": {"example.com/x": "1000"}}}))];
+    let (settings, nodes) = (settings(), Nodes { rules: &rules, are_assumed: false });
+    let wanting = |priority: i64, amount: &str| {
+        let container = json!({"name": "app", "resources": {"limits": {"example.com/x": amount}}});
+        pod(
+            &json!({"metadata": {"uid": format!("u{priority}")}, "spec": {"priority": priority, "containers": [container]}}),
+        )
+    };
+    let mut consumers = Vec::new();
+    for pod in [wanting(1, "200"), wanting(2, "300"), wanting(3, "450"), wanting(0, "50")] {
+        let (grant, mut host) = (Ledger { settings: &settings, nodes, consumers: &consumers }.grant(&pod), pod.clone());
+        Placement::of(&settings, nodes, &pod, grant).unwrap().apply(&mut host);
+        assert_eq!(host.spec["containers"][0]["resources"]["limits"], json!({}));
+        host.spec["nodeName"] = "a".into();
+        consumers.extend(Consumer::new(nodes, pod, Some(&host)));
+    }
+    consumers
+        .extend([wanting(9, "1001"), wanting(4, "500")].into_iter().filter_map(|pod| Consumer::new(nodes, pod, None)));
+    let ledger = Ledger { settings: &settings, nodes, consumers: &consumers };
+    let (winner, victims) = ledger.preemption().unwrap();
+    let uids: Vec<&str> = [winner].iter().chain(&victims).map(|pod| pod.metadata.uid.as_str()).collect();
+    assert_eq!(uids, ["u4", "u2", "u1"]);
+
+    // The room is kept for the winner, though the victims' replacements come first.
+    consumers.drain(..2);
+    let ledger = Ledger { settings: &settings, nodes, consumers: &consumers };
+    assert!(ledger.grant(&wanting(1, "200")).is_none() && ledger.grant(&wanting(4, "500")).is_some());
+    assert!(ledger.preemption().is_none());
+}

@@ -1,0 +1,79 @@
+//! `metrics.k8s.io`: its objects, and its registration in the virtual cluster. k8s-openapi has no types for the former.
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{Amounts, NodeUsage, PodUsage};
+use crate::fields::Json;
+use crate::node::Endpoint;
+use crate::{Key, Meta, Object, resources};
+
+/// The API group.
+pub const GROUP: &str = "metrics.k8s.io";
+/// The group and version.
+pub const API_VERSION: &str = resources::POD_METRICS.api_version;
+
+/// The APIService's key.
+pub fn registration_key() -> Key {
+    Key::new("", "v1beta1.metrics.k8s.io")
+}
+
+/// The virtual Service that leads the API server to podsyncer. It has no copy on the host.
+pub fn service_key() -> Key {
+    Key::new("kube-system", "podsyncer-metrics")
+}
+
+/// That Service's spec.
+pub fn service_spec(endpoint: &Endpoint) -> Value {
+    json!({"type": "ExternalName", "externalName": endpoint.address})
+}
+
+/// The APIService's spec. As for the kubelet endpoint, podsyncer's certificate is not checked: it lacks the Service's name.
+pub fn registration_spec(endpoint: &Endpoint) -> Value {
+    let key = service_key();
+    json!({
+        "group": GROUP, "version": "v1beta1", "groupPriorityMinimum": 100, "versionPriority": 100,
+        "insecureSkipTLSVerify": true, "service": {"namespace": key.namespace(), "name": key.name(), "port": endpoint.port},
+    })
+}
+
+/// Whether an APIService leads to podsyncer, and not to a metrics server of the tenant's own.
+pub fn is_ours(registration: &Object) -> bool {
+    let service = &registration.spec["service"];
+    Key::new(service["namespace"].text(), service.name()) == service_key()
+}
+
+/// The discovery document. It names no `delete`, so the namespace controller leaves these resources alone.
+pub fn discovery() -> Value {
+    let resources = [("nodes", "NodeMetrics"), ("pods", "PodMetrics")].map(|(name, kind)| {
+        json!({"name": name, "singularName": "", "namespaced": name == "pods", "kind": kind, "verbs": ["get", "list"]})
+    });
+    json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": API_VERSION, "resources": resources})
+}
+
+fn usage(amounts: Amounts) -> Value {
+    json!({"cpu": format!("{}n", amounts.nano_cores), "memory": format!("{}Ki", amounts.bytes / 1024)})
+}
+
+fn object(kind: &str, meta: &Meta, time: Timestamp, window: jiff::SignedDuration) -> Value {
+    let time = format!("{time:.0}");
+    let mut metadata = json!({"name": meta.name, "labels": meta.labels, "creationTimestamp": time});
+    metadata.set("namespace", meta.namespace.as_str());
+    json!({"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "timestamp": time, "window": format!("{}s", window.as_secs_f64())})
+}
+
+/// A `PodMetrics`.
+pub fn pod(pod: &PodUsage) -> Value {
+    let mut metrics = object("PodMetrics", &pod.pod, pod.time, pod.window);
+    *metrics.entry("containers") =
+        pod.containers.iter().map(|(name, it)| json!({"name": name, "usage": usage(*it)})).collect();
+    metrics
+}
+
+/// A `NodeMetrics`: the sum of the tenant's pods there.
+pub fn node(node: &NodeUsage) -> Value {
+    let window = node.pods.iter().map(|pod| pod.window).max().unwrap_or_default();
+    let mut metrics = object("NodeMetrics", &node.node, node.time, window);
+    *metrics.entry("usage") = usage(node.total());
+    metrics
+}
