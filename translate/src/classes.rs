@@ -131,7 +131,12 @@ impl ClassKind {
     pub fn wanted(&self, settings: &Settings, host: Option<&[Object]>, shown: &[Object]) -> Vec<Object> {
         let own = || shown.iter().filter(|class| !is_ours(settings, class));
         let (names, default) = self.allowed(settings, host.unwrap_or_default());
-        let default = default.filter(|_| !own().any(|class| self.is_default(class)));
+        let is_tenants_default = |class: &Object| {
+            let has_our_mark = self.default_mark.is_empty()
+                || marks::listed(&class.metadata, marks::SENT_ANNOTATIONS).any(|key| key == self.default_mark);
+            self.is_default(class) && !(is_ours(settings, class) && has_our_mark)
+        };
+        let default = default.filter(|_| !shown.iter().any(is_tenants_default));
         let show = |(name, on_host): (&String, &String)| {
             let mut rest: Map<String, Value> = serde_json::from_value((self.fields)(&find(host, on_host)?)).ok()?;
             let mut metadata = marks::own(settings, &HostName::reported(name));

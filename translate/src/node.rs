@@ -1,5 +1,6 @@
 //! The virtual Nodes that stand for the host's.
 
+pub mod probe;
 pub mod rules;
 
 use std::collections::BTreeSet;
@@ -32,11 +33,6 @@ pub struct Endpoint {
     /// The port.
     pub port: u16,
 }
-
-/// A Node's subresource that no kubelet serves.
-pub const PROBE_PATH: &str = "proxy/podsyncer";
-/// How the kubelet endpoint's answer to it begins, in every release.
-pub const PROBE_ANSWER: &str = "a virtual node serves only";
 
 /// How long a node's Lease lasts. It is renewed four times in that span, as a kubelet does.
 pub const LEASE_SECONDS: u64 = 40;
@@ -91,9 +87,9 @@ pub fn assumed(settings: &Settings, name: &str, version: &str, addresses: &[Stri
     Object { metadata: Meta { name: name.into(), labels, ..Meta::default() }, status, ..Object::default() }
 }
 
-/// Whether `--all-nodes` shows this host Node.
-pub fn is_offered(settings: &Settings, host: &Meta) -> bool {
-    settings.all_nodes && settings.shaping.node_selector.iter().all(|(key, value)| host.label(key) == Some(value))
+/// Whether the operator's selector lets the tenant's pods onto this host Node.
+pub fn is_allowed(settings: &Settings, host: &Meta) -> bool {
+    settings.shaping.node_selector.iter().all(|(key, value)| host.label(key) == Some(value))
 }
 
 /// The virtual Node for a host node. Its kubelet is the syncer.
@@ -197,8 +193,29 @@ pub fn keeps_in_use(pod: &Meta) -> bool {
     !pod.owner_references.iter().any(|owner| owner.kind == "DaemonSet" && owner.controller == Some(true))
 }
 
+/// Whether a Node has a taint with this key, or the cordon.
+fn has(node: &Object, key: &str) -> bool {
+    match key {
+        CORDON => node.spec[NodeSpec::unschedulable] == true,
+        key => node.spec[NodeSpec::taints].find(Taint::key, key).is_some(),
+    }
+}
+
+/// A cordon or taint that the tenant set before the host did stays the tenant's, or it would go when the host's does.
+fn without_what_the_tenant_set_first(wanted: &Object, found: &Object) -> Object {
+    let is_tenants = |key: &str| {
+        key != NOT_READY && has(found, key) && !marks::listed(&found.metadata, SENT_TAINTS).any(|sent| sent == key)
+    };
+    let mut rest = wanted.clone();
+    let sent = marks::listed(&wanted.metadata, SENT_TAINTS).filter(|key| !is_tenants(key));
+    rest.metadata.annotate(SENT_TAINTS, marks::join(sent));
+    rest.spec[NodeSpec::taints].list().retain(|taint| !is_tenants(taint[Taint::key].text()));
+    rest
+}
+
 /// The changes to a Node's metadata and spec. The tenant's own labels, taints and cordon stay.
 pub fn diff(wanted: &Object, found: &Object) -> Diff {
+    let wanted = &without_what_the_tenant_set_first(wanted, found);
     // A resource that the host has lost stays on record until it has left the status, or it would pass for the tenant's.
     let leaving =
         extended(found).filter(|name| marks::listed(&found.metadata, SENT_RESOURCES).any(|sent| sent == *name));
@@ -259,10 +276,6 @@ pub fn status_diff(wanted: &Object, found: &Object) -> Diff {
 pub(crate) fn undone(new: &Object, old: &Object) -> Option<Refusal> {
     let labels = marks::listed(&new.metadata, marks::SENT_LABELS)
         .filter(|key| old.metadata.label(key).is_some_and(|value| new.metadata.label(key) != Some(value)));
-    let has = |node: &Object, key: &str| match key {
-        CORDON => node.spec[NodeSpec::unschedulable] == true,
-        key => node.spec[NodeSpec::taints].find(Taint::key, key).is_some(),
-    };
     let taints = marks::listed(&new.metadata, SENT_TAINTS).filter(|key| has(old, key) && !has(new, key));
     let changed = marks::join(labels.chain(taints));
     let message = || format!("these come from the host's Node, and podsyncer will put them back: {changed}");
@@ -302,6 +315,12 @@ mod tests {
 
         shown.spec["unschedulable"] = true.into();
         assert!(diff(&plain, &shown).is_empty() && status_diff(&plain, &shown).is_empty());
+
+        let (own, same) = (shown.spec.clone(), node(&json!({"taints": [taint("own")], "unschedulable": true})));
+        for host in [same, plain] {
+            shown = apply(&shown, &diff(&host, &shown));
+            assert_eq!(shown.spec, own);
+        }
     }
 
     #[test]

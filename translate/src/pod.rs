@@ -122,7 +122,9 @@ impl Inputs<'static> {
 
 /// The pod to create on the host.
 pub fn host_pod(settings: &Settings, inputs: &Inputs, pod: &Object) -> Result<Object, Refusal> {
-    admit(settings, pod, translate(settings, inputs, pod)?)
+    let mut host = admit(settings, pod, translate(settings, inputs, pod)?)?;
+    inputs.placement.inspect(|placement| placement.reassert(&mut host));
+    Ok(host)
 }
 
 /// The pod in the host's terms, before the operator's policy and patches apply.
@@ -131,7 +133,7 @@ fn translate(settings: &Settings, inputs: &Inputs, pod: &Object) -> Result<Objec
     for field in VIRTUAL_ONLY {
         copy.spec.remove(field);
     }
-    inputs.placement.inspect(|placement| placement.apply(&mut copy));
+    inputs.placement.map(|placement| placement.apply(&mut copy)).transpose()?;
     inputs.runtime_class.inspect(|class| copy.spec.set(PodSpec::runtimeClassName, *class));
     for list in CONTAINER_LISTS {
         copy.spec.items_mut(list).iter_mut().for_each(|container| images::rewrite(settings, list, container));

@@ -146,10 +146,13 @@ impl Controller for Nodes {
 
     async fn reconcile(&self, key: &Key, run: &Reconcile) -> Result<(), Error> {
         let (name, is_hosting, found) = (HostName::reported(key.name()), self.hosting.has(key), self.shown.get(key));
-        let (owner, host) = (found.as_ref().map(|found| NodeOwner::of(found, &self.endpoint)), self.on_host.get(&name));
+        let owner = found.as_ref().map(|found| NodeOwner::of(found, &self.endpoint));
+        // A tenant can name any Node, and must learn nothing of those that it may not use.
+        let host =
+            self.on_host.get(&name).filter(|host| is_hosting || node::is_allowed(&self.settings, &host.metadata));
         let is_ours = owner == Some(NodeOwner::Podsyncer);
         // A preset `nodeName` is the tenant's word only, so it takes a host pod or the host's own node to make one.
-        let is_offered = host.as_ref().is_some_and(|host| node::is_offered(&self.settings, &host.metadata));
+        let is_offered = self.settings.all_nodes && host.is_some();
         let is_wanted =
             is_ours || is_offered || ((run.required || self.used.has(key)) && (is_hosting || host.is_some()));
         if !is_wanted
@@ -184,14 +187,15 @@ impl Controller for Nodes {
         let mut shown =
             self.show(run, &wanted(trial.is_some() || self.addresses.may_show(found.as_ref())), found).await?;
         self.heartbeats.begin(&shown.metadata);
-        if trial.is_some() && !node::real_addresses(&shown).is_empty() {
-            if !self.addresses.conclude_trial(&self.shown, key, &self.endpoint).await? {
+        if let Some(mut trials) = trial.filter(|_| !node::real_addresses(&shown).is_empty()) {
+            if !self.addresses.conclude_trial(&mut trials, &self.shown, &shown, &self.endpoint).await {
                 shown = self.show(run, &wanted(false), Some(shown)).await?;
             }
             for (other, _) in self.shown.select(|other, _| other.name() != shown.metadata.name) {
                 self.queue.add(&other, Priority::Bulk);
             }
-        } else if self.addresses.is_untried() && !node::real_addresses(&wanted(true)).is_empty() {
+        }
+        if self.addresses.is_untried() && !node::real_addresses(&wanted(true)).is_empty() {
             run.requeue_after(Duration::from_secs(1));
         }
         Ok(())

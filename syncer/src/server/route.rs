@@ -2,7 +2,7 @@
 
 use http::{Method, StatusCode, Uri};
 use translate::Key;
-use translate::node::PROBE_ANSWER;
+use translate::node::probe;
 
 use super::Denial;
 
@@ -26,7 +26,7 @@ impl Route {
             ["portForward", namespace, pod] => ("portforward", namespace, pod, None),
             _ => {
                 let served = "logs, exec, attach, port-forward, /healthz, /pods, /metrics/resource and /stats/summary";
-                return Err(Denial::new(StatusCode::NOT_FOUND, format!("{PROBE_ANSWER} {served}")));
+                return Err(Denial::new(StatusCode::NOT_FOUND, format!("{} {served}", probe::ANSWER)));
             }
         };
         // The names go into URLs.

@@ -51,7 +51,7 @@ impl Clusters {
         daemon::reset_clock();
         let [virtual_cluster, host] = [0, 1].map(|side| {
             let (seed, now) = (seed.wrapping_mul(2) + side, daemon::now());
-            let (cluster_ips, node_ports, kubelet_answer) = (CLUSTER_IPS, NODE_PORTS, translate::node::PROBE_ANSWER);
+            let (cluster_ips, node_ports, kubelet_answer) = (CLUSTER_IPS, NODE_PORTS, translate::node::probe::ANSWER);
             Server::new(Config { seed, now, cluster_ips, node_ports, ignores_delete_preconditions, kubelet_answer })
         });
         let clusters = Self { virtual_cluster: virtual_cluster.as_user("tenant"), host: host.as_user("operator") };

@@ -44,6 +44,13 @@ fn classes_come_from_the_configuration_and_then_from_the_host(case: &Case) -> Re
     assert!(is_default(shown(STORAGE, "hdd")?) && !is_default(shown(STORAGE, "ssd")?));
     assert_eq!(shown(PRIORITY, "low")?["globalDefault"], true);
 
+    // The tenant's choice of a default replaces the operator's, for as long as it stands.
+    case.kubectl(&["annotate", "storageclass", "ssd", "storageclass.kubernetes.io/is-default-class=true"]).read()?;
+    wait::until_eq("hdd's mark", &false, || Ok(is_default(shown(STORAGE, "hdd")?)))?;
+    assert!(is_default(shown(STORAGE, "ssd")?));
+    case.kubectl(&["annotate", "storageclass", "ssd", "storageclass.kubernetes.io/is-default-class-"]).read()?;
+    wait::until_eq("hdd's mark", &true, || Ok(is_default(shown(STORAGE, "hdd")?)))?;
+
     let disks = json!({"provisioner": "disks.example.com", "parameters": {"key": "operators-secret"}});
     for (kind, class) in [
         (STORAGE, named("nvme", disks.clone()).annotated(default)),

@@ -21,6 +21,8 @@ pub struct Rules {
     pub(crate) all_labels: Strings,
     /// The tenant's taints. A cordon is one of them.
     taints: Vec<Value>,
+    /// The host's taints and cordon.
+    host_taints: Vec<Value>,
     /// The capacity of the tenant's resources.
     pub resources: BTreeMap<String, u64>,
 }
@@ -32,15 +34,17 @@ impl Rules {
         let (all_labels, mut labels) = (node.metadata.labels.clone(), node.metadata.labels.clone());
         labels.retain(|key, _| !is_hosts(marks::SENT_LABELS, key) && !marks::is_reserved(key));
         let is_own = |key: &str| key != NOT_READY && !is_hosts(SENT_TAINTS, key);
-        let mut taints: Vec<Value> =
-            node.spec[NodeSpec::taints].elements().filter(|taint| is_own(taint[Taint::key].text())).cloned().collect();
-        if node.spec[NodeSpec::unschedulable] == true && is_own(CORDON) {
-            taints.insert(0, json!({"key": CORDON_TAINT, "effect": "NoSchedule"}));
+        let (mut taints, mut host_taints): (Vec<Value>, Vec<Value>) =
+            node.spec[NodeSpec::taints].elements().cloned().partition(|taint| is_own(taint[Taint::key].text()));
+        host_taints.retain(|taint| is_hosts(SENT_TAINTS, taint[Taint::key].text()));
+        if node.spec[NodeSpec::unschedulable] == true {
+            let owners = if is_own(CORDON) { &mut taints } else { &mut host_taints };
+            owners.insert(0, json!({"key": CORDON_TAINT, "effect": "NoSchedule"}));
         }
         let resources: BTreeMap<_, _> =
             own_resources(node).map(|(name, it)| (name.into(), quantity::count(it, 1.0))).collect();
         let is_empty = labels.is_empty() && taints.is_empty() && resources.is_empty();
-        let rules = Self { name: node.metadata.name.clone(), labels, all_labels, taints, resources };
+        let rules = Self { name: node.metadata.name.clone(), labels, all_labels, taints, host_taints, resources };
         (is_marked(&node.metadata) && !is_empty).then_some(rules)
     }
 
@@ -60,6 +64,15 @@ impl Rules {
             CORDON_TAINT => "were unschedulable".into(),
             key => format!("had untolerated taint {{{key}: {}}}", taint[Taint::value].text()),
         })
+    }
+
+    /// Whether the host's scheduler would let a pod past the host's own taints and cordon.
+    pub(crate) fn host_admits(&self, pod: &Object) -> bool {
+        let is_passable = |taint: &Value| {
+            taint[Taint::effect] == "PreferNoSchedule"
+                || tolerated_for(pod.spec[PodSpec::tolerations].items(), taint).is_some()
+        };
+        !pod.spec[PodSpec::nodeName].is_blank() || self.host_taints.iter().all(is_passable)
     }
 
     /// Whether a new pod should go elsewhere if it can.

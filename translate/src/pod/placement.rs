@@ -19,10 +19,13 @@ use crate::fields::{
     Affinity, Container, Json, NodeAffinity, NodeTerm, PodSpec, PodStatus, Preference, Resources, names,
 };
 use crate::node::rules::Rules;
-use crate::{Meta, Object, Settings, digest};
+use crate::{Meta, Object, Refusal, Settings, digest};
 
 /// Annotation: a [`Record`], as JSON. Part of the stored format.
 pub(super) const PLACEMENT: &str = "podsyncer.dev/placement";
+
+/// The most that a pod's node affinity may come to, in bytes, if it is repeated for each Node.
+const LARGEST: usize = 4 << 20;
 
 /// The virtual Nodes, as far as they differ from the host's.
 #[derive(Clone, Copy)]
@@ -52,8 +55,9 @@ impl Record {
 }
 
 /// Where one pod may go, in terms that the host understands.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Placement {
+    is_too_large: bool,
     selector: Value,
     affinity: Value,
     excluded: Vec<String>,
@@ -68,15 +72,19 @@ impl Placement {
         if nodes.rules.is_empty() && (!nodes.are_assumed || (own_selector.is_blank() && own_affinity.is_blank())) {
             return None;
         }
+        let rewriter = Rewriter { settings, nodes };
+        if rewriter.size(pod) > LARGEST {
+            return Some(Self { is_too_large: true, ..Self::default() });
+        }
         let (mut excluded, mut obstacles) = (Vec::new(), BTreeMap::<String, usize>::new());
         for (node, obstacle) in nodes.rules.iter().filter_map(|node| Some((node, node.obstacle(pod)?))) {
             excluded.push(node.name.clone());
             *obstacles.entry(obstacle).or_default() += 1;
         }
-        let rewriter = Rewriter { settings, nodes };
         let (selector, mut terms) = rewriter.required(pod);
         for term in &mut terms {
-            for name in &excluded {
+            let open: Vec<_> = excluded.iter().filter(|name| terms::admits(term, name)).collect();
+            for name in open {
                 term[NodeTerm::matchFields].list().push(name_requirement("NotIn", name));
             }
         }
@@ -84,8 +92,9 @@ impl Placement {
             terms = grant
                 .nodes
                 .iter()
-                .flat_map(|name| terms.iter().map(|term| terms::on_node(term.clone(), name)))
+                .flat_map(|name| terms.iter().filter_map(|term| terms::on_node(term, name)))
                 .collect();
+            terms.extend(terms.is_empty().then(terms::nowhere));
         }
 
         let mut affinity = json!({});
@@ -100,11 +109,17 @@ impl Placement {
         let note: Vec<String> =
             obstacles.iter().map(|(obstacle, count)| format!("{count} node(s) {obstacle}")).collect();
         let digest = digest::stable(&[&selector.to_string(), &affinity.to_string()], 8);
-        Some(Self { selector, affinity, excluded, record: Record { digest, note: note.join(", "), grant } })
+        let record = Record { digest, note: note.join(", "), grant };
+        Some(Self { is_too_large: false, selector, affinity, excluded, record })
     }
 
     /// Puts it into a new host pod.
-    pub(super) fn apply(&self, copy: &mut Object) {
+    pub(super) fn apply(&self, copy: &mut Object) -> Result<(), Refusal> {
+        if self.is_too_large {
+            let message = "spec.affinity.nodeAffinity: with spec.nodeSelector, it would exceed 4 MiB once it is written \
+                           out for each Node that it names or that you have changed";
+            return Err(Refusal::new(Refusal::UNSUPPORTED, message));
+        }
         copy.spec.set(PodSpec::nodeSelector, self.selector.clone());
         copy.spec[PodSpec::affinity].set(Affinity::nodeAffinity, self.affinity.clone());
         for name in self.record.grant.iter().flat_map(|grant| grant.resources.keys()) {
@@ -116,6 +131,21 @@ impl Placement {
             });
         }
         copy.metadata.annotate(PLACEMENT, json!(self.record).to_string());
+        Ok(())
+    }
+
+    /// Adds its terms to those that an operator's patch has put in their place. Without them the pod could land on a Node
+    /// that evicts it, and so could each replacement.
+    pub(super) fn reassert(&self, host: &mut Object) {
+        let own = self.affinity[NodeAffinity::terms].items();
+        let patched = host.spec[PodSpec::affinity][Affinity::nodeAffinity][NodeAffinity::terms].items();
+        if !own.is_empty() && patched != own {
+            let terms: Vec<Value> = match patched {
+                [] => own.to_vec(),
+                patched => patched.iter().flat_map(|term| terms::both(term, own)).collect(),
+            };
+            host.spec[PodSpec::affinity][Affinity::nodeAffinity][NodeAffinity::terms] = terms.into();
+        }
     }
 }
 

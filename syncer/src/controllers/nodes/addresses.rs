@@ -1,27 +1,42 @@
 //! Whether virtual Nodes can show their machines' addresses, and what those are where the host's Nodes can't be read.
 //!
-//! An API server calls a kubelet at the first address in the order of `--kubelet-preferred-address-types`. By default that
-//! is the `Hostname`, which leaves the `InternalIP` free to be the real one. No API shows the flag, so one Node is tried.
+//! By default an API server calls a kubelet at its `Hostname`, which leaves the `InternalIP` free to be the real one. One
+//! Node is tried, to see whether this server does.
 
 use std::collections::HashMap;
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use engine::cache::Change;
-use engine::{Api, Error, Virtual};
+use engine::{Api, Virtual};
 use k8s_openapi::api::core::v1::HostIP;
 use parking_lot::Mutex;
 use serde::Deserialize;
+use tokio::sync::MutexGuard;
+use tokio::time::Instant;
 use tracing::warn;
+use translate::node::probe::{self, Callee};
 use translate::node::{self, Endpoint};
 use translate::{HostName, Key, Object};
 
 use super::node_of;
 
+/// A trial may break one Node's streams while it lasts, so those that show nothing are few and far apart.
+const MOST_TRIALS: u32 = 4;
+const TRIAL_PAUSE: Duration = Duration::from_secs(20);
+
+/// The trials so far.
+#[derive(Default)]
+pub struct Trials {
+    count: u32,
+    last: Option<Instant>,
+}
+
 #[derive(Default)]
 pub struct Addresses {
     /// Each node's addresses, as a pod on it last reported them.
     reported: Mutex<HashMap<Key, Vec<String>>>,
-    trial: tokio::sync::Mutex<()>,
+    trials: tokio::sync::Mutex<Trials>,
     /// Whether the virtual API server still reaches us when a Node shows its machine's addresses.
     verdict: OnceLock<bool>,
 }
@@ -63,35 +78,36 @@ impl Addresses {
         self.verdict.get().is_none()
     }
 
-    /// Lets the caller try its Node, unless there is a verdict or another is being tried.
-    pub fn begin_trial(&self) -> Option<impl Sized> {
-        self.trial.try_lock().ok().filter(|_| self.is_untried())
+    /// Lets the caller try its Node, unless there is a verdict or another trial is too near.
+    pub fn begin_trial(&self) -> Option<MutexGuard<'_, Trials>> {
+        let is_due = |trials: &Trials| trials.last.is_none_or(|last| last.elapsed() >= TRIAL_PAUSE * trials.count);
+        self.trials.try_lock().ok().filter(|trials| self.is_untried() && is_due(trials))
     }
 
     /// Has the API server call a Node that shows its machine's addresses, and returns whether it chose ours.
-    pub async fn conclude_trial(&self, nodes: &Api<Virtual>, node: &Key, endpoint: &Endpoint) -> Result<bool, Error> {
-        let Endpoint { address, port } = endpoint;
-        let failure = nodes.cluster.get(&nodes.path(node, node::PROBE_PATH)).await.err();
-        // It may also have chosen ours and failed, as it does while our Service has no ready endpoint.
-        let signs = [
-            node::PROBE_ANSWER.into(),
-            format!(" {address}:{port}:"),
-            format!(" [{address}]:{port}:"),
-            format!("lookup {address}"),
-        ];
-        let chose_ours = failure.as_ref().is_some_and(|error| signs.iter().any(|sign| error.message().contains(sign)));
-        if !chose_ours {
-            // It says nothing if the API server itself was failing.
-            nodes.peek(node).await?;
-            if let Some(error) = failure.clone().filter(|error| error.code() == Some(429)) {
-                return Err(error.into());
-            }
+    pub async fn conclude_trial(
+        &self,
+        trials: &mut Trials,
+        nodes: &Api<Virtual>,
+        node: &Object,
+        endpoint: &Endpoint,
+    ) -> bool {
+        let failure = nodes.cluster.get(&nodes.path(&node.metadata.key(), probe::PATH)).await.err();
+        let callee = failure
+            .as_ref()
+            .map_or(Some(Callee::Machine), |error| probe::callee(node, endpoint, error.code(), error.message()));
+        *trials = Trials { count: trials.count + 1, last: Some(Instant::now()) };
+        if callee == Some(Callee::Podsyncer) {
+            return *self.verdict.get_or_init(|| true);
+        }
+        if callee.is_some() || trials.count == MOST_TRIALS {
             warn!(
                 cause = failure.map(|error| error.cause.to_string()),
                 "Nodes show podsyncer's address as their InternalIP; to show the real one, put Hostname first in the \
                  virtual API server's --kubelet-preferred-address-types, and restart podsyncer"
             );
+            self.verdict.get_or_init(|| false);
         }
-        Ok(*self.verdict.get_or_init(|| chose_ours))
+        false
     }
 }

@@ -6,7 +6,7 @@ use engine::cluster::{Cluster, Error};
 use engine::{Api, Virtual};
 use serde_json::json;
 use tokio::net::TcpListener;
-use translate::node::{PROBE_ANSWER, PROBE_PATH};
+use translate::node::probe;
 use translate::{Deletion, Object, resources};
 
 use super::{Checked, failure, ok, warning};
@@ -27,7 +27,7 @@ pub async fn check(options: &Options, virtual_cluster: &Arc<Cluster>) -> Checked
     });
     let nodes = Api::<Virtual>::new(virtual_cluster, resources::NODE, "");
     let Object { metadata: node, .. } = virtual_cluster.ask(&nodes.collection(""), &node).await?;
-    let seen = call(options, virtual_cluster, &nodes.path(&node.key(), PROBE_PATH)).await;
+    let seen = call(options, virtual_cluster, &nodes.path(&node.key(), probe::PATH)).await;
     nodes.delete(&node.key(), &Deletion::of(&node, "the check is over")).await?;
     seen
 }
@@ -43,7 +43,7 @@ async fn call(options: &Options, virtual_cluster: &Cluster, path: &str) -> Check
     };
     let said = |error: &Error, text: &str| error.message().contains(text);
     Ok(match answer {
-        Err(error) if said(&error, PROBE_ANSWER) => ok(format!("the virtual API server is served at {place}")),
+        Err(error) if said(&error, probe::ANSWER) => ok(format!("the virtual API server is served at {place}")),
         Err(error) if said(&error, "cannot get resource") => return Err(error),
         Err(error) if said(&error, "address not allowed") => {
             warning("an API server does not proxy to a loopback address", "try kubectl logs on a pod")

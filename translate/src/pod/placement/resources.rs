@@ -117,7 +117,9 @@ pub struct Ledger<'a> {
 
 impl<'a> Ledger<'a> {
     fn allows(&self, pod: &Object, node: &Rules) -> bool {
-        node.obstacle(pod).is_none() && Rewriter { settings: self.settings, nodes: self.nodes }.selects(pod, node)
+        node.obstacle(pod).is_none()
+            && node.host_admits(pod)
+            && Rewriter { settings: self.settings, nodes: self.nodes }.selects(pod, node)
     }
 
     /// The pods that a pod must leave room for on a Node: those that hold there, and more important ones that will.

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde_json::{Value, json};
 
 use super::Nodes;
-use crate::fields::{Affinity, Json, NodeAffinity, NodeTerm, PodSpec, Requirement};
+use crate::fields::{Affinity, Field, Json, NodeAffinity, NodeTerm, PodSpec, Preference, Requirement};
 use crate::node::HOSTNAME;
 use crate::node::rules::Rules;
 use crate::selector::{holds, requirement};
@@ -16,9 +16,43 @@ pub(super) fn name_requirement(operator: &str, node: &str) -> Value {
     requirement("metadata.name", operator, &[node])
 }
 
-pub(super) fn on_node(mut term: Value, node: &str) -> Value {
-    term[NodeTerm::matchFields].list().push(name_requirement("In", node));
-    term
+/// A term that no node meets.
+pub(super) fn nowhere() -> Value {
+    json!({"matchFields": [name_requirement("In", "none"), name_requirement("NotIn", "none")]})
+}
+
+/// Whether a term's requirements on names allow a node.
+pub(super) fn admits(term: &Value, node: &str) -> bool {
+    let fields = Strings::from([("metadata.name".into(), node.into())]);
+    term[NodeTerm::matchFields].elements().all(|it| holds(it, &fields))
+}
+
+/// A term narrowed to one node, unless it rules that node out.
+pub(super) fn on_node(term: &Value, node: &str) -> Option<Value> {
+    admits(term, node).then(|| {
+        let mut narrowed = term.pick(&[NodeTerm::matchExpressions.0]);
+        narrowed[NodeTerm::matchFields] = json!([name_requirement("In", node)]);
+        narrowed
+    })
+}
+
+/// The terms of which one holds where `term` and one of `others` both do.
+pub(super) fn both(term: &Value, others: &[Value]) -> Vec<Value> {
+    let lists = [NodeTerm::matchExpressions, NodeTerm::matchFields];
+    let missing = |other: &Value, list: Field| -> Vec<Value> {
+        other[list].elements().filter(|it| !term[list].items().contains(it)).cloned().collect()
+    };
+    if term.is_blank() || others.iter().any(|other| lists.iter().all(|list| missing(other, *list).is_empty())) {
+        return vec![term.clone()];
+    }
+    let joined = |other: &Value| {
+        let mut joined = json!({});
+        for list in lists {
+            joined.set(list, [term[list].items(), &missing(other, list)].concat());
+        }
+        joined
+    };
+    others.iter().map(joined).collect()
 }
 
 fn key(requirement: &Value) -> &str {
@@ -28,7 +62,6 @@ fn key(requirement: &Value) -> &str {
 /// A pod's required terms, of which one must hold. One empty term stands for no affinity.
 fn own_terms(pod: &Object) -> Vec<Value> {
     let affinity = &pod.spec[PodSpec::affinity][Affinity::nodeAffinity];
-    let nowhere = || json!({"matchFields": [name_requirement("In", "none"), name_requirement("NotIn", "none")]});
     let terms =
         affinity[NodeAffinity::terms].elements().map(|term| if term.is_blank() { nowhere() } else { term.clone() });
     if affinity[NodeAffinity::required].is_null() { vec![json!({})] } else { terms.collect() }
@@ -51,6 +84,18 @@ impl Rewriter<'_> {
 
     fn is_tenants(&self, key: &str) -> bool {
         self.nodes.rules.iter().any(|node| node.labels.contains_key(key))
+    }
+
+    /// A bound on the bytes that a pod's selector and affinity grow to, since each may be repeated for each node.
+    pub fn size(&self, pod: &Object) -> usize {
+        let affinity = &pod.spec[PodSpec::affinity][Affinity::nodeAffinity];
+        let preferred = affinity[NodeAffinity::preferred].elements().map(|it| &it[Preference::preference]);
+        let terms = affinity[NodeAffinity::terms].elements().chain(preferred);
+        let requirements = terms.flat_map(|term| term[NodeTerm::matchExpressions].items());
+        let by_hostname = requirements.filter(|it| self.nodes.are_assumed && key(it) == HOSTNAME);
+        let named: usize = by_hostname.map(|it| it[Requirement::values].items().len()).sum();
+        let selector = pod.spec[PodSpec::nodeSelector].to_string().len() * own_terms(pod).len();
+        (affinity.to_string().len() + selector).saturating_mul(self.nodes.rules.len() + named + 1)
     }
 
     /// The node selector that the host can judge, and the required terms, which take over the rest of it.
@@ -85,7 +130,7 @@ impl Rewriter<'_> {
         for (node, labels) in self.virtual_labels(&requirements) {
             terms[0][NodeTerm::matchFields].list().push(name_requirement("NotIn", node));
             if requirements.iter().all(|it| !labels.contains_key(key(it)) || holds(it, &labels)) {
-                terms.push(on_node(without(&labels), node));
+                terms.extend(on_node(&without(&labels), node));
             }
         }
         terms
@@ -114,11 +159,7 @@ impl Rewriter<'_> {
         let is_unknown =
             |key: &str| self.nodes.are_assumed && !node.all_labels.contains_key(key) && !self.is_tenants(key);
         let may_hold = |requirement: &Value| is_unknown(key(requirement)) || holds(requirement, &node.all_labels);
-        let fields = Strings::from([("metadata.name".into(), node.name.clone())]);
-        let fits = |term: &Value| {
-            term[NodeTerm::matchExpressions].elements().all(may_hold)
-                && term[NodeTerm::matchFields].elements().all(|it| holds(it, &fields))
-        };
+        let fits = |term: &Value| term[NodeTerm::matchExpressions].elements().all(may_hold) && admits(term, &node.name);
         ["", &node.name].contains(&pod.spec[PodSpec::nodeName].text())
             && pod.spec[PodSpec::nodeSelector]
                 .entries()

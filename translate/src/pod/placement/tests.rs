@@ -1,5 +1,6 @@
 use super::resources::{Consumer, Ledger};
 use super::*;
+use crate::pod::{Inputs, host_pod};
 use crate::selector::holds;
 use crate::testing::{object, pod, settings};
 use crate::{Strings, marks};
@@ -10,10 +11,15 @@ fn node(name: &str, more: &Value) -> Rules {
     Rules::of(&crate::testing::merged(&base, more)).unwrap()
 }
 
+fn translate(settings: &Settings, nodes: Nodes, spec: &Value) -> Result<Object, Refusal> {
+    let pod = pod(&json!({"spec": spec}));
+    let placement = Placement::of(settings, nodes, &pod, None);
+    host_pod(settings, &Inputs { placement: placement.as_ref(), ..Inputs::EXAMPLE }, &pod)
+}
+
 /// Which of the host's nodes a, b and c its scheduler could choose. Their hostname labels are not their names.
 fn allowed(settings: &Settings, nodes: Nodes, spec: &Value) -> String {
-    let mut copy = pod(&json!({"spec": spec}));
-    Placement::of(settings, nodes, &copy, None).inspect(|placement| placement.apply(&mut copy));
+    let copy = translate(settings, nodes, spec).unwrap();
     let fits = |name: &&str| {
         let labels =
             Strings::from([("zone".into(), "z".into()), ("kubernetes.io/hostname".into(), format!("host-{name}"))]);
@@ -81,6 +87,41 @@ fn cordon_and_taints_keep_off_the_pods_that_do_not_tolerate_them() {
 }
 
 #[test]
+fn cordon_holds_under_an_operators_patch_of_the_affinity() {
+    let nodes = Nodes { rules: &[node("a", &json!({"spec": {"unschedulable": true}}))], are_assumed: false };
+    for (spec, wanted) in
+        [(requiring("kubernetes.io/hostname", "NotIn", &["host-b"]), "c"), (json!({"affinity": null}), "bc")]
+    {
+        let mut settings = settings();
+        settings.shaping.patches = serde_json::from_value(json!([{"merge": {"spec": spec}}])).unwrap();
+        assert_eq!(allowed(&settings, nodes, &json!({})), wanted, "{spec}");
+    }
+}
+
+#[test]
+fn affinity_that_would_grow_too_large_is_refused() {
+    let naming = |count: usize| {
+        let names: Vec<String> = (0..count).map(|at| format!("node-{at}")).collect();
+        let spec = requiring("kubernetes.io/hostname", "In", &names.iter().map(String::as_str).collect::<Vec<_>>());
+        translate(&settings(), Nodes { rules: &[], are_assumed: true }, &spec)
+    };
+    assert!(naming(300).is_ok());
+    assert!(naming(100_000).unwrap_err().message.contains("4 MiB"));
+}
+
+#[test]
+fn node_that_the_host_has_cordoned_grants_nothing() {
+    let wanting =
+        pod(&json!({"spec": {"containers": [{"name": "app", "resources": {"limits": {"example.com/x": "1"}}}]}}));
+    let open = json!({"status": {"capacity": {"example.com/x": "1"}}});
+    let mut cordoned = open.clone();
+    cordoned["spec"] = json!({"unschedulable": true});
+    cordoned["metadata"] = json!({"annotations": {"podsyncer.dev/sent-taints": "cordon"}});
+    let nodes = Nodes { rules: &[node("a", &cordoned), node("b", &open)], are_assumed: false };
+    assert_eq!(Ledger { settings: &settings(), nodes, consumers: &[] }.grant(&wanting).unwrap().nodes, ["b"]);
+}
+
+#[test]
 fn preemption_evicts_only_the_lesser_pods_that_it_must() {
     let rules = [node("a", &json!({"status": {"capacity": {"example.com/x": "1000"}}}))];
     let (settings, nodes) = (settings(), Nodes { rules: &rules, are_assumed: false });
@@ -93,7 +134,7 @@ fn preemption_evicts_only_the_lesser_pods_that_it_must() {
     let mut consumers = Vec::new();
     for pod in [wanting(1, "200"), wanting(2, "300"), wanting(3, "450"), wanting(0, "50")] {
         let (grant, mut host) = (Ledger { settings: &settings, nodes, consumers: &consumers }.grant(&pod), pod.clone());
-        Placement::of(&settings, nodes, &pod, grant).unwrap().apply(&mut host);
+        Placement::of(&settings, nodes, &pod, grant).unwrap().apply(&mut host).unwrap();
         assert_eq!(host.spec["containers"][0]["resources"]["limits"], json!({}));
         host.spec["nodeName"] = "a".into();
         consumers.extend(Consumer::new(nodes, pod, Some(&host)));
