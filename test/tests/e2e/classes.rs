@@ -29,8 +29,10 @@ priorityClass: low
 fn until_listed(case: &Case, wanted: &[&str]) -> Result<()> {
     let kinds = "storageclasses,ingressclasses,runtimeclasses,priorityclasses";
     wait::until_eq("the classes", &wanted, || {
-        let names = case.kubectl(&["get", kinds, "--output=jsonpath={..metadata.name}"]).read()?;
-        Ok(names.split_whitespace().filter(|name| !name.starts_with("system-")).map(String::from).collect::<Vec<_>>())
+        // An earlier test on this API server may have left a class of its own.
+        let flags = ["--selector=podsyncer.dev/cluster", "--output=jsonpath={..metadata.name}"];
+        let names = case.kubectl(&["get", kinds]).args(flags).read()?;
+        Ok(names.split_whitespace().map(String::from).collect::<Vec<_>>())
     })
 }
 

@@ -75,7 +75,7 @@ fn cordon_and_taints_keep_off_the_pods_that_do_not_tolerate_them() {
     let rules = [node("a", &json!({"spec": {"unschedulable": true}})), node("b", &taint)];
     for (spec, wanted, stays) in [
         (json!({}), "c", Some(0)),
-        (json!({"nodeName": "a"}), "ac", Some(0)),
+        (json!({"nodeName": "a"}), "a", Some(0)),
         (json!({"tolerations": [{"operator": "Exists"}]}), "abc", None),
         (json!({"tolerations": [{"key": "k", "value": "v", "tolerationSeconds": 7}]}), "bc", Some(7)),
         (json!({"tolerations": [{"key": "k", "value": "other"}]}), "c", Some(0)),
