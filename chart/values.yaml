@@ -1,4 +1,4 @@
-# docs/install.md explains these values, and values.schema.json checks them.
+# docs/values.md explains these values, and values.schema.json checks them.
 
 # The image from hack/image or the Dockerfile. It is also the default of config.helperImage.
 image:
@@ -53,9 +53,37 @@ controlPlane:
   service:
     type: ClusterIP
     annotations: {}
+    # If 0, the host chooses one.
+    nodePort: 0
+    loadBalancerSourceRanges: []
+  # Each of these two routes the DNS name in `url` to the API server, and needs a controller that passes TLS through.
+  ingress:
+    enabled: false
+    className: ""
+    # Besides those with which ingress-nginx passes TLS through.
+    annotations: {}
+  tlsRoute:
+    enabled: false
+    parentRefs: []
+  # More than one needs externalEtcd.
+  replicas: 1
+  # An etcd that you run, in place of the chart's own.
+  externalEtcd:
+    # Such as https://etcd-0.example:2379.
+    endpoints: []
+    # A Secret with ca.crt, tls.crt and tls.key.
+    secretName: ""
+    # If empty, /podsyncer/<namespace>/<release>.
+    prefix: ""
+    # With networkPolicy.enabled: where it is, as the peers of an egress rule.
+    peers: []
   certificates:
-    # How long the certificates last. A `helm upgrade` renews them once half of this time has passed.
+    # How long the certificates last. The syncer renews each when half of this time has passed.
     days: 730
+    # The same in minutes or hours, such as 90m. If set, it is used instead of `days`.
+    lifetime: ""
+    # A Secret with the tls.crt and tls.key of your own CA, which then signs the API server's certificate.
+    caSecret: ""
     # More names and addresses for the virtual API server's certificate.
     extraNames: []
   storage:
@@ -66,21 +94,29 @@ controlPlane:
   etcd:
     image: registry.k8s.io/etcd:3.6.5-0
     extraArgs: []
+    env: []
+    volumeMounts: []
     resources:
       requests: {cpu: 25m, memory: 160Mi}
       limits: {memory: 1Gi}
   apiServer:
     image: registry.k8s.io/kube-apiserver:v1.34.3
     extraArgs: []
+    env: []
+    volumeMounts: []
     resources:
       requests: {cpu: 100m, memory: 320Mi}
       limits: {memory: 2Gi}
   controllerManager:
     image: registry.k8s.io/kube-controller-manager:v1.34.3
     extraArgs: []
+    env: []
+    volumeMounts: []
     resources:
       requests: {cpu: 25m, memory: 64Mi}
       limits: {memory: 1Gi}
+  # For the volumeMounts above. The folder `examples` shows an audit policy and encryption at rest.
+  volumes: []
   # The Job that applies the syncer's RBAC and CoreDNS to the virtual cluster.
   setup:
     image: registry.k8s.io/kubectl:v1.34.3
@@ -92,6 +128,21 @@ controlPlane:
   nodeSelector: {}
   tolerations: []
   affinity: {}
+
+# Backs the control plane's data and keys up to a restic repository.
+backup:
+  # In cron's form, such as "17 3 * * *". If empty, there are no backups.
+  schedule: ""
+  # A Secret with RESTIC_REPOSITORY, RESTIC_PASSWORD and whatever else restic needs in its environment.
+  secretName: ""
+  # How many of the latest backups are kept.
+  keep: 14
+  resources:
+    requests: {cpu: 10m, memory: 128Mi}
+    limits: {memory: 1Gi}
+  # For a repository on a volume.
+  volumes: []
+  volumeMounts: []
 
 # CoreDNS, as a workload of the virtual cluster.
 dns:
@@ -129,7 +180,7 @@ networkPolicy:
         cidr: 0.0.0.0/0
         except: [10.0.0.0/8, 100.64.0.0/10, 169.254.0.0/16, 172.16.0.0/12, 192.168.0.0/16]
 
-# A quota for the whole host namespace. The chart's own pods count against it.
+# The tenant's quota in the host namespace.
 resourceQuota:
   enabled: false
   hard:
@@ -137,8 +188,16 @@ resourceQuota:
     requests.cpu: 8
     requests.memory: 16Gi
     requests.storage: 100Gi
+    requests.ephemeral-storage: 100Gi
+    configmaps: 500
+    # Each pod's token is a Secret too.
+    secrets: 1000
+    services: 200
     services.loadbalancers: 0
     services.nodeports: 0
+  # Gives the chart's pods a PriorityClass, by which the quota leaves them out. If null, it follows syncer.readNodes,
+  # which needs cluster-wide rights too.
+  createPriorityClass: null
   # A LimitRange gives these defaults to containers that state no resources. The quota would otherwise refuse them.
   defaultRequests: {cpu: 10m, memory: 32Mi}
   defaultLimits: {}

@@ -128,3 +128,71 @@ tests:
       exp_annotations:
         summary: A debug container in a/sync has run for over a day
         description: It still holds whatever it inherited. podsyncer pods --debugging lists it.
+
+- name: a dead virtual API server is critical within five minutes
+  interval: 30s
+  input_series:
+  - {series: 'podsyncer_api_requests_total{job="sync", namespace="dead", cluster="virtual", result="ok"}', values: 9x20}
+  - {series: 'podsyncer_api_requests_total{job="sync", namespace="dead", cluster="virtual", result="unreachable"}', values: 0+5x20}
+  - {series: 'podsyncer_api_requests_total{job="sync", namespace="shaky", cluster="virtual", result="ok"}', values: 0+1x20}
+  - {series: 'podsyncer_api_requests_total{job="sync", namespace="shaky", cluster="virtual", result="timeout"}', values: 0+5x20}
+  - {series: 'up{job="virtual-apiserver-podsyncer", namespace="unscraped"}', values: 0x20}
+  - {series: 'up{job="virtual-apiserver-a", namespace="half", instance="a"}', values: 0x20}
+  - {series: 'up{job="virtual-apiserver-a", namespace="half", instance="b"}', values: 1x20}
+  alert_rule_test:
+  - {alertname: PodsyncerDown, eval_time: 9m}
+  - alertname: PodsyncerVirtualApiDown
+    eval_time: 5m
+    exp_alerts:
+    - exp_labels: {severity: critical, job: sync, namespace: dead}
+      exp_annotations:
+        summary: The virtual API server of dead/sync does not answer
+        description: &dead Running pods go on, but the tenant can change nothing. podsyncer doctor names the cause.
+    - exp_labels: {severity: critical, job: virtual-apiserver-podsyncer, namespace: unscraped}
+      exp_annotations:
+        summary: The virtual API server of unscraped/virtual-apiserver-podsyncer does not answer
+        description: *dead
+
+- name: late renewals, failed backups and a full etcd are reported
+  interval: 1m
+  input_series:
+  - {series: 'podsyncer_certificate_timestamp_seconds{job="sync", namespace="bad", event="renewal"}', values: 0x60}
+  - {series: 'podsyncer_certificate_timestamp_seconds{job="sync", namespace="bad", event="expiry"}', values: 3600x60}
+  - {series: 'podsyncer_certificate_timestamp_seconds{job="sync", namespace="good", event="renewal"}', values: 9000x60}
+  - {series: 'podsyncer_certificate_timestamp_seconds{job="sync", namespace="good", event="expiry"}', values: 18000x60}
+  - {series: 'podsyncer_backup_timestamp_seconds{job="sync", namespace="bad", event="scheduled"}', values: 60x60}
+  - {series: 'podsyncer_backup_timestamp_seconds{job="sync", namespace="bad", event="succeeded"}', values: 0x60}
+  - {series: 'podsyncer_backup_timestamp_seconds{job="sync", namespace="good", event="scheduled"}', values: 60x60}
+  - {series: 'podsyncer_backup_timestamp_seconds{job="sync", namespace="good", event="succeeded"}', values: 0x5 360x55}
+  - {series: 'etcd_mvcc_db_total_size_in_bytes{job="virtual-store-a", namespace="bad"}', values: 90x60}
+  - {series: 'etcd_server_quota_backend_bytes{job="virtual-store-a", namespace="bad"}', values: 100x60}
+  - {series: 'etcd_mvcc_db_total_size_in_bytes{job="virtual-store-a", namespace="good"}', values: 10x60}
+  - {series: 'etcd_server_quota_backend_bytes{job="virtual-store-a", namespace="good"}', values: 100x60}
+  alert_rule_test:
+  - {alertname: PodsyncerCertificateExpiring, eval_time: 20m}
+  - alertname: PodsyncerCertificateNotRenewed
+    eval_time: 20m
+    exp_alerts:
+    - exp_labels: {severity: warning, job: sync, namespace: bad}
+      exp_annotations:
+        summary: A certificate of bad/sync is overdue for renewal
+        description: The syncer's log says why. If it names no failure, your own CA is nearing its expiry.
+  - alertname: PodsyncerCertificateExpiring
+    eval_time: 35m
+    exp_alerts:
+    - exp_labels: {severity: critical, job: sync, namespace: bad}
+      exp_annotations:
+        summary: A certificate of bad/sync is about to expire
+        description: The virtual API server stops working when it does. podsyncer doctor shows the date.
+  - alertname: PodsyncerBackupFailed
+    eval_time: 35m
+    exp_alerts:
+    - exp_labels: {severity: warning, job: sync, namespace: bad}
+      exp_annotations: {summary: The latest backup of bad/sync failed, description: Read the log of its Job's pod.}
+  - alertname: PodsyncerStoreNearlyFull
+    eval_time: 35m
+    exp_alerts:
+    - exp_labels: {severity: warning, job: virtual-store-a, namespace: bad}
+      exp_annotations:
+        summary: The etcd of bad/virtual-store-a is nearly full
+        description: When it is full, the virtual cluster takes no more writes. Raise its --quota-backend-bytes.

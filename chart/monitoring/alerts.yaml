@@ -9,7 +9,7 @@ groups:
     expr: |
       (
         group by (job, namespace) (last_over_time(podsyncer_leader[1h]))
-        or group by (job, namespace) (up{job=~".*podsyncer.*"})
+        or group by (job, namespace) (up{job=~".*podsyncer.*", job!~"virtual-.*"})
       )
       unless group by (job, namespace) (podsyncer_leader)
     for: 5m
@@ -33,6 +33,60 @@ groups:
     annotations:
       summary: "{{ $value }} replicas of {{ $labels.namespace }}/{{ $labels.job }} sync at once"
       description: Pass --leader-elect to each, or give each tenant a job or namespace of its own.
+
+  # The first half is the syncer's view, which needs no scrape of the API server and outlasts its pod.
+  - alert: PodsyncerVirtualApiDown
+    expr: |
+      (
+        sum by (job, namespace) (
+          rate(podsyncer_api_requests_total{cluster="virtual", result=~"server_error|timeout|unreachable"}[2m])
+        ) > 0
+        unless sum by (job, namespace) (rate(podsyncer_api_requests_total{cluster="virtual", result="ok"}[2m])) > 0
+      )
+      or max by (job, namespace) (up{job=~"virtual-apiserver-.*"}) == 0
+    for: 2m
+    labels: {severity: critical}
+    annotations:
+      summary: The virtual API server of {{ $labels.namespace }}/{{ $labels.job }} does not answer
+      description: Running pods go on, but the tenant can change nothing. podsyncer doctor names the cause.
+
+  - alert: PodsyncerStoreNearlyFull
+    expr: |
+      max by (job, namespace) (
+        etcd_mvcc_db_total_size_in_bytes{job=~"virtual-store-.*"} / etcd_server_quota_backend_bytes
+      ) > 0.8
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: The etcd of {{ $labels.namespace }}/{{ $labels.job }} is nearly full
+      description: When it is full, the virtual cluster takes no more writes. Raise its --quota-backend-bytes.
+
+  # Both follow the certificates' lifetime: one fires when a renewal is late, the other when half of the margin is gone.
+  - alert: PodsyncerCertificateNotRenewed
+    expr: time() > min by (job, namespace) (podsyncer_certificate_timestamp_seconds{event="renewal"})
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: A certificate of {{ $labels.namespace }}/{{ $labels.job }} is overdue for renewal
+      description: The syncer's log says why. If it names no failure, your own CA is nearing its expiry.
+
+  - alert: PodsyncerCertificateExpiring
+    expr: time() > avg by (job, namespace) (podsyncer_certificate_timestamp_seconds)
+    labels: {severity: critical}
+    annotations:
+      summary: A certificate of {{ $labels.namespace }}/{{ $labels.job }} is about to expire
+      description: The virtual API server stops working when it does. podsyncer doctor shows the date.
+
+  # A backup's Job gives up after 25 minutes.
+  - alert: PodsyncerBackupFailed
+    expr: |
+      max by (job, namespace) (podsyncer_backup_timestamp_seconds{event="scheduled"})
+      > max by (job, namespace) (podsyncer_backup_timestamp_seconds{event="succeeded"})
+    for: 30m
+    labels: {severity: warning}
+    annotations:
+      summary: The latest backup of {{ $labels.namespace }}/{{ $labels.job }} failed
+      description: Read the log of its Job's pod.
 
   # A refusal is left out: a tenant can cause any number of them with pods that are over its quota.
   - alert: PodsyncerApiFailing

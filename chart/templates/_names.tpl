@@ -53,3 +53,18 @@ labels:
   app.kubernetes.io/managed-by: {{ $root.Release.Service }}
   helm.sh/chart: {{ printf "%s-%s" $root.Chart.Name $root.Chart.Version | replace "+" "_" }}
 {{- end }}
+
+{{/* The part of a Service's spec that says who can reach it. Takes its values, and their path for an error. */}}
+{{- define "podsyncer.exposure" -}}
+{{- $service := first . -}}
+{{- if and $service.nodePort (eq $service.type "ClusterIP") }}
+{{- fail (printf "%s.nodePort needs the type NodePort or LoadBalancer" (last .)) }}
+{{- end }}
+{{- if and $service.loadBalancerSourceRanges (ne $service.type "LoadBalancer") }}
+{{- fail (printf "%s.loadBalancerSourceRanges needs the type LoadBalancer" (last .)) }}
+{{- end -}}
+type: {{ $service.type }}
+{{- with $service.loadBalancerSourceRanges }}
+loadBalancerSourceRanges: {{ toJson . }}
+{{- end }}
+{{- end }}

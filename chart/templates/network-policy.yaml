@@ -3,6 +3,8 @@
 {{- $tenant := dict "matchLabels" (dict "podsyncer.dev/cluster" (include "podsyncer.cluster" .)) | toJson }}
 {{- $plane := dict "matchLabels" (include "podsyncer.selector" (list . "control-plane") | fromYaml) | toJson }}
 {{- $syncer := dict "matchLabels" (include "podsyncer.selector" (list . "syncer") | fromYaml) | toJson }}
+{{- /* Any pod that is no tenant's. */}}
+{{- $others := "[{namespaceSelector: {}, podSelector: {matchExpressions: [{key: podsyncer.dev/cluster, operator: DoesNotExist}]}}]" }}
 {{- /* To any address: the resolver of the host or of its nodes can't be known here. */}}
 {{- $dns := "ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]" }}
 apiVersion: networking.k8s.io/v1
@@ -43,12 +45,8 @@ spec:
     {{- if $hasPlane }}
     from: [{podSelector: {{ $plane }}}]
     {{- end }}
-  # Any pod that is no tenant's.
   - ports: [{port: {{ include "podsyncer.metricsPort" . }}}]
-    from:
-    - namespaceSelector: {}
-      podSelector:
-        matchExpressions: [{key: podsyncer.dev/cluster, operator: DoesNotExist}]
+    from: {{ $others }}
 {{- if $hasPlane }}
 ---
 apiVersion: networking.k8s.io/v1
@@ -59,12 +57,21 @@ spec:
   policyTypes: [Ingress, Egress]
   ingress:
   - ports: [{port: 6443}]
+  - ports: [{port: 2381}]
+    from: {{ $others }}
   # A tenant can aim a webhook anywhere, so its API server may reach little more than its pods may.
   egress:
   - to: [{podSelector: {{ $tenant }}}]
   - {{ $dns }}
   - to: [{podSelector: {{ $syncer }}}]
     ports: [{port: {{ include "podsyncer.kubeletPort" . }}}]
+  {{- with (.Values.controlPlane.externalEtcd).endpoints }}
+  - to: {{ $.Values.controlPlane.externalEtcd.peers | default nil | required "with networkPolicy.enabled, controlPlane.externalEtcd.peers must say where etcd is" | toJson }}
+    ports:
+    {{- range . }}
+    - port: {{ splitList ":" . | last }}
+    {{- end }}
+  {{- end }}
   {{- range .Values.networkPolicy.egress }}
   - {{ toJson . }}
   {{- end }}

@@ -1,7 +1,8 @@
 {{- if .Values.resourceQuota.enabled }}
 {{- $metadata := include "podsyncer.metadata" (list . "tenant" "tenant") }}
-{{- /* The chart's own Services come on top of the tenant's. */}}
 {{- $hard := deepCopy .Values.resourceQuota.hard }}
+
+{{- /* The chart's own Services come on top of the tenant's. */}}
 {{- $own := list .Values.syncer.service.type (ternary .Values.controlPlane.service.type "" (not .Values.existingCluster.secretName)) }}
 {{- range $key, $types := dict "services.loadbalancers" (list "LoadBalancer") "services.nodeports" (list "LoadBalancer" "NodePort") }}
 {{- range $own }}
@@ -9,6 +10,49 @@
 {{- $_ := set $hard $key (add1 (get $hard $key)) }}
 {{- end }}
 {{- end }}
+{{- end }}
+
+{{- /* The syncer holds the tenant to these counts. The rest is room for the chart, and for Helm's record of each revision. */}}
+{{- range $key, $room := dict "configmaps" 10 "secrets" 50 "services" 10 }}
+{{- with include "podsyncer.count" (get $hard $key) }}
+{{- $_ := set $hard $key (add (atoi .) $room) }}
+{{- end }}
+{{- end }}
+
+{{- /* The chart's pods are told from the tenant's by a priority class that the tenant can't get. */}}
+{{- $config := .Values.config }}
+{{- $tenants := concat (list $config.priorityClass) (values ($config.priorityClassMap | default dict)) (toStrings ($config.allowPriorityClasses | default list)) }}
+{{- $classes := list .Values.syncer.priorityClassName .Values.controlPlane.priorityClassName }}
+{{- with include "podsyncer.priorityClass" . }}
+{{- $classes = concat $classes (list . (printf "%s.keys" .)) }}
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata: {{- dict "name" . "labels" (fromYaml $metadata).labels | toYaml | nindent 2 }}
+description: Keeps a virtual cluster's own pods out of its tenant's quota.
+value: 0
+---
+{{- end }}
+{{- $exempt := list }}
+{{- range $classes | compact | uniq }}
+{{- if not (has . $tenants) }}{{ $exempt = append $exempt . }}{{ end }}
+{{- end }}
+{{- $ofPods := dict }}
+{{- range $key, $limit := ternary $hard dict (not (empty $exempt)) }}
+{{- if regexMatch "^((count/)?pods|(requests\\.|limits\\.)?(cpu|memory))$" $key }}
+{{- $_ := set $ofPods $key $limit }}
+{{- end }}
+{{- end }}
+{{- with $ofPods }}
+{{- range keys . }}{{ $_ := unset $hard . }}{{ end }}
+apiVersion: v1
+kind: ResourceQuota
+metadata: {{- include "podsyncer.metadata" (list $ "tenant" "tenant-pods") | nindent 2 }}
+spec:
+  hard: {{- toYaml . | nindent 4 }}
+  scopeSelector:
+    matchExpressions:
+    - {scopeName: PriorityClass, operator: NotIn, values: {{ toJson $exempt }}}
+---
 {{- end }}
 apiVersion: v1
 kind: ResourceQuota

@@ -1,4 +1,4 @@
-# Helm's certificates can name no group, so their users are bound one by one.
+# The first release's certificates name no group, so these two users are bound by name.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
@@ -14,6 +14,49 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: system:kubelet-api-admin}
 subjects:
 - {apiGroup: rbac.authorization.k8s.io, kind: User, name: kube-apiserver-kubelet-client}
+---
+# The groups of `podsyncer connect --role`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: podsyncer:role:admin
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cluster-admin}
+subjects:
+- {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "podsyncer:admin"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: podsyncer:role:edit
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: edit}
+subjects:
+- {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "podsyncer:edit"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: podsyncer:role:view
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: view}
+subjects:
+- {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "podsyncer:view"}
+---
+# Kubernetes' own `edit` can't add a debug container.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: podsyncer:debug
+rules:
+- apiGroups: [""]
+  resources: [pods/ephemeralcontainers]
+  verbs: [get, patch, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: podsyncer:role:debug
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "podsyncer:debug"}
+subjects:
+- {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "podsyncer:edit"}
 ---
 # As metrics-server does, let everyone who may view a namespace run `kubectl top` there.
 apiVersion: rbac.authorization.k8s.io/v1

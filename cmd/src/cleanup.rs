@@ -1,10 +1,8 @@
 //! `podsyncer cleanup`.
 
-use std::io::{self, IsTerminal};
-
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
-use syncer::inspect::{Leftover, Leftovers};
+use syncer::inspect::{Access, Leftover, Leftovers};
 
 use crate::flags::Host;
 use crate::output;
@@ -35,19 +33,21 @@ pub fn run(flags: &Flags) -> Result<()> {
     let settings = flags.host.settings();
     let (cluster, namespace) = (&settings.cluster, &settings.host_namespace);
     crate::block_on(async {
-        let mut leftovers = Leftovers::find(&settings, flags.host.host_kubeconfig.as_deref()).await?;
+        let host = match flags.host.host_kubeconfig.as_deref() {
+            // The current context may be a tenant's, which then stands for its host's.
+            None => lifecycle::Host::new(None, None).await?.access(),
+            file => Access::Kubeconfig(file),
+        };
+        let mut leftovers = Leftovers::find(&settings, &host).await?;
         if let Some(names) = &flags.kept_claims {
             choose_kept_claims(&mut leftovers.objects, names)?;
         }
         let deletes_claims = flags.delete_claims || flags.kept_claims.is_some();
         let goes = |it: &Leftover| !it.holds_data || deletes_claims;
-        let row = |it: &Leftover| {
-            [if goes(it) { "delete" } else { "keep" }.into(), it.resource.to_string(), it.object.metadata.name.clone()]
-        };
         if !leftovers.objects.is_empty() {
-            // Not an `io::Error`: a reader that left early must not pass for a cleanup that was done.
-            output::table(["ACTION", "KIND", "NAME"], leftovers.objects.iter().map(row))
-                .map_err(|error| anyhow!("nothing was deleted, since the list could not be printed: {error}"))?;
+            output::deletions(
+                leftovers.objects.iter().map(|it| (goes(it), it.resource.to_string(), &*it.object.metadata.name)),
+            )?;
         }
         if !leftovers.objects.iter().all(goes) {
             println!("Claims are kept unless you pass --delete-claims.");
@@ -60,7 +60,7 @@ pub fn run(flags: &Flags) -> Result<()> {
         } else if !flags.dry_run {
             ensure!(!leftovers.has_leader(), "a syncer for {cluster} holds its Lease; stop it first");
             ensure!(
-                flags.yes || agrees(&format!("Delete these {count} objects of {cluster} in {namespace}?"))?,
+                flags.yes || output::agrees(&format!("Delete these {count} objects of {cluster} in {namespace}?"))?,
                 "nothing was deleted; answer y, or pass --yes"
             );
             let spared = leftovers.delete().await?;
@@ -79,14 +79,4 @@ fn choose_kept_claims(objects: &mut Vec<Leftover>, names: &[String]) -> Result<(
     }
     objects.retain(|it| names.is_empty() || names.contains(&it.object.metadata.name));
     Ok(())
-}
-
-fn agrees(question: &str) -> io::Result<bool> {
-    eprint!("{question} [y/N] ");
-    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-    if !io::stdin().is_terminal() {
-        // Nothing echoed the answer's line break.
-        eprintln!();
-    }
-    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }

@@ -1,21 +1,65 @@
 //! The command line.
 
+mod release;
+
 use std::io::Write;
 use std::path::PathBuf;
 
-use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
 use translate::shaping::Shaping;
 
 use crate::config::Config;
-use crate::{cleanup, pods, preview, run};
+use crate::run::settings;
+use crate::tenant::{backup, connect, destroy, install, list};
+use crate::{cleanup, doctor, pods, preview, run};
 
 const EXAMPLES: &str = "Examples:
-  podsyncer run --config podsyncer.yaml
-  podsyncer doctor --config podsyncer.yaml
+  podsyncer create demo --image registry.example.com/podsyncer:0.1.0
+  podsyncer doctor demo
   podsyncer translate -f deployment.yaml
+  podsyncer run --config podsyncer.yaml
 
 A flag beats its environment variable, which beats the configuration file.";
+
+const CREATE_EXAMPLES: &str = "Examples:
+  podsyncer create demo --image registry.example.com/podsyncer:0.1.0
+  podsyncer create demo -n team-a -f values.yaml --set resourceQuota.enabled=true
+
+It needs helm on your PATH. After a failure, run it again.";
+
+const CONNECT_EXAMPLES: &str = "Examples:
+  podsyncer connect demo
+  podsyncer connect demo -- kubectl get pods
+  podsyncer connect demo --role edit --user alice --ttl 8h --print > alice.kubeconfig";
+
+const LIST_EXAMPLES: &str = "Examples:
+  podsyncer list
+  podsyncer list -n team-a -o json";
+
+const UPGRADE_EXAMPLES: &str = "Examples:
+  podsyncer upgrade demo --image registry.example.com/podsyncer:0.2.0
+  podsyncer upgrade demo --set syncer.replicas=2
+
+The release keeps the values that it has. Set one to null to go without it.";
+
+const BACKUP_EXAMPLES: &str = "Examples:
+  podsyncer backup demo --output demo.backup
+
+The file holds the virtual cluster's keys and Secrets, and none of its volumes' data.";
+
+const RESTORE_EXAMPLES: &str = "Examples:
+  podsyncer restore demo --from demo.backup
+  podsyncer restore demo -n elsewhere --from demo.backup --yes
+
+If there is no such tenant, it is created with the backup's values. If a restore is cut off, run it again.";
+
+const REVOKE_EXAMPLES: &str = "Examples:
+  podsyncer revoke demo";
+
+const DELETE_EXAMPLES: &str = "Examples:
+  podsyncer delete demo
+  podsyncer delete demo --delete-claims --yes";
 
 const RUN_EXAMPLES: &str = "Examples:
   podsyncer run --name demo --virtual-kubeconfig virtual.yaml --host-namespace tenant --advertise-address 10.0.0.5
@@ -23,19 +67,21 @@ const RUN_EXAMPLES: &str = "Examples:
 
 const TRANSLATE_EXAMPLES: &str = "Examples:
   podsyncer translate -f deployment.yaml --pod-security restricted
+  podsyncer translate -f deployment.yaml --values values.yaml
   kubectl get pods -o yaml | podsyncer translate --config podsyncer.yaml -f -
 
 It exits 1 if anything is refused.";
 
 const DOCTOR_EXAMPLES: &str = "Examples:
+  podsyncer doctor demo
   podsyncer doctor --config podsyncer.yaml
 
-It takes the flags of `run`, and exits 1 if a check fails.";
+Without a tenant's name, it takes the flags of `run`. It exits 1 if a check fails.";
 
 const PODS_EXAMPLES: &str = "Examples:
-  podsyncer pods --config podsyncer.yaml
-  podsyncer pods --config podsyncer.yaml shop/web
-  podsyncer pods --config podsyncer.yaml --debugging
+  podsyncer pods demo
+  podsyncer pods demo shop/web
+  podsyncer pods demo --debugging
   podsyncer pods --config podsyncer.yaml web-x-shop-x-demo -o json";
 
 const CLEANUP_EXAMPLES: &str = "Examples:
@@ -62,6 +108,38 @@ struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Create a tenant, and switch to a context for it
+    #[command(after_help = CREATE_EXAMPLES)]
+    Create(install::Flags),
+
+    /// Add a context for a tenant, print a kubeconfig, or run one command there
+    #[command(after_help = CONNECT_EXAMPLES)]
+    Connect(connect::Flags),
+
+    /// Show every tenant
+    #[command(after_help = LIST_EXAMPLES)]
+    List(list::Flags),
+
+    /// Change a tenant's values, and bring it to this program's chart
+    #[command(after_help = UPGRADE_EXAMPLES)]
+    Upgrade(install::Flags),
+
+    /// Save a tenant's control plane: its data and keys
+    #[command(after_help = BACKUP_EXAMPLES)]
+    Backup(backup::Flags),
+
+    /// Set a tenant's control plane back to a backup
+    #[command(after_help = RESTORE_EXAMPLES)]
+    Restore(backup::RestoreFlags),
+
+    /// Make every kubeconfig and token of a tenant worthless
+    #[command(after_help = REVOKE_EXAMPLES)]
+    Revoke(destroy::RevokeFlags),
+
+    /// Remove a tenant, but not its claims unless told
+    #[command(after_help = DELETE_EXAMPLES)]
+    Delete(destroy::DeleteFlags),
+
     /// Sync one virtual cluster until stopped
     #[command(after_help = RUN_EXAMPLES)]
     Run(run::Flags),
@@ -72,7 +150,7 @@ pub enum Command {
 
     /// Check both clusters and the way between them
     #[command(after_help = DOCTOR_EXAMPLES)]
-    Doctor(run::Flags),
+    Doctor(doctor::Flags),
 
     /// Show virtual and host pods side by side
     #[command(after_help = PODS_EXAMPLES)]
@@ -88,37 +166,45 @@ pub enum Command {
         /// The shell
         shell: Shell,
     },
+
+    /// The chart's hook
+    #[command(hide = true)]
+    Keys(install::KeysFlags),
+
+    /// The credential plugin of a context from `connect`
+    #[command(hide = true)]
+    Credential,
+
+    /// The tunnel that the plugin starts
+    #[command(hide = true)]
+    Tunnel,
+}
+
+/// What the program was asked to do.
+pub struct Invocation {
+    pub command: Command,
+    pub shaping: Shaping,
+    /// Whether the settings come from a release, whose name is then the first argument of `doctor` or `pods`.
+    pub names_tenant: bool,
 }
 
 fn definition() -> clap::Command {
-    // `--leader-elect=false` lets a flag undo what the environment or the file switched on.
-    let negatable = |flag: Arg| match (flag.get_action(), flag.get_env()) {
-        (ArgAction::SetTrue, Some(_)) => {
-            let flag = flag.action(ArgAction::Set).num_args(0..=1).require_equals(true).value_name("BOOL");
-            flag.default_value("false").default_missing_value("true").hide_possible_values(true)
-        }
-        _ => flag,
-    };
-    Cli::command().mut_subcommands(|command| command.mut_args(negatable))
-}
-
-/// The flags that are also keys of the configuration file: those of `run`.
-pub fn settings() -> Vec<Arg> {
-    definition().find_subcommand("run").into_iter().flat_map(clap::Command::get_arguments).cloned().collect()
+    Cli::command().mut_subcommands(|command| command.mut_args(run::negatable))
 }
 
 /// Parses the arguments and the configuration file. Help and bad flags end the program here.
-pub fn parse() -> anyhow::Result<(Command, Shaping)> {
+pub fn parse() -> anyhow::Result<Invocation> {
     // A first look only finds the file, which may hold what the flags lack.
     let lenient = definition().mut_subcommands(|command| command.mut_args(|flag| flag.required(false)));
     let first = lenient.try_get_matches().unwrap_or_else(|error| exit(&error));
-    let config =
-        first.get_one::<PathBuf>("config").map(|path| Config::read(path, &settings())).transpose()?.unwrap_or_default();
+    let file = first.get_one::<PathBuf>("config").map(|path| Config::read(path, &settings())).transpose()?;
+    let released = release::config(&first, file.as_ref(), &settings())?;
+    let (names_tenant, config) = (released.is_some(), released.or(file).unwrap_or_default());
 
     let matches =
         definition().mut_subcommands(|command| command.mut_args(|flag| config.default_for(flag))).try_get_matches();
     let cli = matches.and_then(|matches| Cli::from_arg_matches(&matches)).unwrap_or_else(|error| exit(&error));
-    Ok((cli.command, config.shaping))
+    Ok(Invocation { command: cli.command, shaping: config.shaping, names_tenant })
 }
 
 fn exit(error: &clap::Error) -> ! {

@@ -32,6 +32,16 @@ impl Config {
         read().map_err(|error| anyhow!("{}: {error}", path.display()))
     }
 
+    /// The file that the chart renders from its value `config`. Nobody has seen its lines, so an error names none.
+    pub fn of_chart(text: &str, settings: &[Arg]) -> Result<Self> {
+        Self::parse(text, Path::new("/"), settings).map_err(|error| {
+            let error = error.to_string();
+            let cause =
+                error.split_once(": ").filter(|(at, _)| at.starts_with("line ")).map_or(&*error, |(_, cause)| cause);
+            anyhow!("the chart's value `config`: {cause}")
+        })
+    }
+
     /// Relative paths start at `directory`.
     fn parse(text: &str, directory: &Path, settings: &[Arg]) -> Result<Self> {
         let entries: Option<HashMap<Spanned<String>, Value>> =

@@ -1,14 +1,35 @@
 //! `podsyncer doctor`.
 
 use anyhow::{Result, ensure};
-use syncer::inspect::{self, Finding, Verdict};
+use clap::Args;
+use lifecycle::Tenant;
+use syncer::inspect::{self, Access, Finding, Verdict};
 use translate::shaping::Shaping;
 
 use crate::output::printable;
-use crate::run::Flags;
+use crate::run;
+use crate::tenant::{self, Cluster};
+
+#[derive(Args)]
+#[group(id = "doctor")]
+pub struct Flags {
+    /// A tenant that the chart installed. The settings are then read from its release
+    #[arg(value_name = "NAME", value_parser = tenant::name, conflicts_with_all = ["virtual_kubeconfig", "host_kubeconfig"])]
+    tenant: Option<String>,
+
+    /// That tenant's host namespace [default: its name]
+    #[arg(short, long, requires = "tenant", value_parser = translate::name::label)]
+    namespace: Option<String>,
+
+    #[command(flatten)]
+    cluster: Cluster,
+
+    #[command(flatten)]
+    settings: run::Flags,
+}
 
 pub fn run(flags: Flags, shaping: Shaping) -> Result<()> {
-    let (options, mut failures) = (flags.options(shaping)?, 0);
+    let (options, mut failures) = (flags.settings.options(shaping)?, 0);
     let report = |Finding { check, seen, verdict }| {
         let (word, fix) = match verdict {
             Verdict::Ok => ("ok", None),
@@ -24,7 +45,14 @@ pub fn run(flags: Flags, shaping: Shaping) -> Result<()> {
         }
     };
     crate::block_on(async {
-        inspect::doctor(&options, report).await;
+        if let Some(name) = &flags.tenant {
+            let tenant = Tenant::get(&flags.cluster.place(name, flags.namespace.as_deref()).await?).await?;
+            return Ok(lifecycle::doctor::run(&tenant, &options, report).await?);
+        }
+        flags.cluster.refuse()?;
+        let virtual_cluster = Access::Kubeconfig(Some(&options.virtual_kubeconfig));
+        inspect::doctor(&options, &virtual_cluster, &Access::Kubeconfig(options.host_kubeconfig.as_deref()), report)
+            .await;
         Ok(())
     })?;
     ensure!(failures == 0, "{failures} of the checks failed");

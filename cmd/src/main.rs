@@ -10,22 +10,34 @@ mod output;
 mod pods;
 mod preview;
 mod run;
+mod tenant;
 mod yaml;
 
 use std::process::ExitCode;
 
-use cli::Command;
+use cli::{Command, Invocation};
 
 /// A pod's JSON is hundreds of small blocks, on which the C library's allocator is slow.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let result = cli::parse().and_then(|(command, shaping)| match command {
+    let result = cli::parse().and_then(|Invocation { command, shaping, names_tenant }| match command {
+        Command::Create(flags) => tenant::install::create(&flags),
+        Command::Connect(flags) => tenant::connect::run(&flags),
+        Command::List(flags) => tenant::list::run(&flags),
+        Command::Upgrade(flags) => tenant::install::upgrade(&flags),
+        Command::Backup(flags) => tenant::backup::run(&flags),
+        Command::Restore(flags) => tenant::backup::restore(&flags),
+        Command::Revoke(flags) => tenant::destroy::revoke(&flags),
+        Command::Delete(flags) => tenant::destroy::delete(&flags),
+        Command::Keys(flags) => tenant::install::configure_keys(&flags),
+        Command::Credential => tenant::connect::credential(),
+        Command::Tunnel => tenant::connect::tunnel(),
         Command::Run(flags) => run::run(flags, shaping),
         Command::Translate(flags) => preview::run(flags, shaping),
         Command::Doctor(flags) => doctor::run(flags, shaping),
-        Command::Pods(flags) => pods::run(&flags, shaping),
+        Command::Pods(flags) => pods::run(&flags, shaping, names_tenant),
         Command::Cleanup(flags) => cleanup::run(&flags),
         Command::Completions { shell } => cli::print_completions(shell),
     });

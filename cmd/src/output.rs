@@ -1,6 +1,15 @@
 //! Text for a terminal.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
+
+use clap::ValueEnum;
+use serde::Serialize;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+}
 
 /// Escapes what a terminal would obey. The text may be a tenant's.
 pub fn printable(text: &str) -> String {
@@ -20,6 +29,38 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [Stri
         let cells: Vec<String> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
         writeln!(out, "{}", cells.join("   ").trim_end())
     })
+}
+
+/// Prints lines as a table or as JSON.
+pub fn print<T: Serialize, const N: usize>(
+    format: Format,
+    header: [&str; N],
+    lines: Vec<T>,
+    row: fn(T) -> [String; N],
+) -> anyhow::Result<()> {
+    match format {
+        Format::Table => Ok(table(header, lines.into_iter().map(row))?),
+        Format::Json => Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&lines)?)?),
+    }
+}
+
+/// Prints what is about to be deleted or kept, each as whether it goes, its kind and its name.
+pub fn deletions<'a>(objects: impl Iterator<Item = (bool, String, &'a str)>) -> anyhow::Result<()> {
+    let rows = objects.map(|(goes, kind, name)| [if goes { "delete" } else { "keep" }.into(), kind, name.into()]);
+    // Not an `io::Error`: a reader that left early must not pass for a deletion that was done.
+    table(["ACTION", "KIND", "NAME"], rows)
+        .map_err(|error| anyhow::anyhow!("nothing was deleted, since the list could not be printed: {error}"))
+}
+
+/// Asks a question whose answer is no by default.
+pub fn agrees(question: &str) -> io::Result<bool> {
+    eprint!("{} [y/N] ", printable(question));
+    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+    if !io::stdin().is_terminal() {
+        // Nothing echoed the answer's line break.
+        eprintln!();
+    }
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
 /// Whether the reader has left, as `head` does.

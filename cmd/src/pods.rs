@@ -1,32 +1,30 @@
 //! `podsyncer pods`.
 
-use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
-use clap::{Args, ValueEnum};
+use anyhow::{Result, bail, ensure};
+use clap::Args;
 use jiff::{SignedDuration, Timestamp};
-use serde::Serialize;
-use syncer::inspect;
+use lifecycle::Tenant;
+use syncer::inspect::{self, Access};
 use translate::Settings;
 use translate::pod::summary::{Debugger, Summary};
 use translate::shaping::Shaping;
 
 use crate::flags::Host;
-use crate::output;
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Table,
-    Json,
-}
+use crate::output::{self, Format};
+use crate::tenant::Cluster;
 
 #[derive(Args)]
 pub struct Flags {
+    /// A tenant that the chart installed. Leave it out with --config or --virtual-kubeconfig
+    #[arg(value_name = "NAME")]
+    tenant: Option<String>,
+
     /// Only this pod: its NAME or NAMESPACE/NAME in either cluster
     pod: Option<String>,
 
-    /// Only this virtual namespace
+    /// The tenant's host namespace [default: its name]. With no tenant: only this virtual namespace
     #[arg(short, long)]
     namespace: Option<String>,
 
@@ -43,44 +41,63 @@ pub struct Flags {
     virtual_kubeconfig: PathBuf,
 
     #[command(flatten)]
+    cluster: Cluster,
+
+    #[command(flatten)]
     host: Host,
 }
 
-impl Flags {
-    fn selects(&self, line: &Summary, host_namespace: &str) -> bool {
-        let is_named = |pod: &String| match pod.split_once('/') {
-            Some(key) => key == (&line.namespace, &line.name) || key == (host_namespace, &line.host_name),
-            None => *pod == line.name || *pod == line.host_name,
-        };
-        self.namespace.as_ref().is_none_or(|namespace| *namespace == line.namespace)
-            && self.pod.as_ref().is_none_or(is_named)
+fn is_named(line: &Summary, pod: &str, host_namespace: &str) -> bool {
+    match pod.split_once('/') {
+        Some(key) => key == (&line.namespace, &line.name) || key == (host_namespace, &line.host_name),
+        None => pod == line.name || pod == line.host_name,
     }
 }
 
-pub fn run(flags: &Flags, shaping: Shaping) -> Result<()> {
-    let (settings, host) = (Settings { shaping, ..flags.host.settings() }, flags.host.host_kubeconfig.as_deref());
-    let mut lines = crate::block_on(async { Ok(inspect::pods(&settings, &flags.virtual_kubeconfig, host).await?) })?;
-    lines.retain(|line| flags.selects(line, &settings.host_namespace));
-    if let Some(pod) = flags.pod.as_ref().filter(|_| lines.is_empty()) {
-        bail!("neither cluster has a pod {pod:?}");
+async fn of_tenant(flags: &Flags, settings: &Settings) -> Result<Vec<Summary>> {
+    ensure!(flags.host.host_kubeconfig.is_none(), "with a tenant's name, the host's kubeconfig is --kubeconfig");
+    let place = flags.cluster.place(flags.tenant.as_deref().unwrap_or_default(), flags.namespace.as_deref()).await?;
+    let clients = Tenant::get(&place).await?.ready_clients().await?;
+    Ok(inspect::pods(settings, &clients.virtual_cluster, &clients.host).await?)
+}
+
+async fn of_kubeconfigs(flags: &Flags, settings: &Settings) -> Result<Vec<Summary>> {
+    flags.cluster.refuse()?;
+    ensure!(flags.pod.is_none(), "with --config or --virtual-kubeconfig, the only argument is a pod");
+    let (virtual_cluster, host) = (Some(&*flags.virtual_kubeconfig), flags.host.host_kubeconfig.as_deref());
+    let mut lines = inspect::pods(settings, &Access::Kubeconfig(virtual_cluster), &Access::Kubeconfig(host)).await?;
+    lines.retain(|line| flags.namespace.as_ref().is_none_or(|namespace| *namespace == line.namespace));
+    Ok(lines)
+}
+
+pub fn run(flags: &Flags, shaping: Shaping, names_tenant: bool) -> Result<()> {
+    let settings = Settings { shaping, ..flags.host.settings() };
+    let (mut lines, pod) = if names_tenant {
+        (crate::block_on(of_tenant(flags, &settings))?, &flags.pod)
+    } else {
+        (crate::block_on(of_kubeconfigs(flags, &settings))?, &flags.tenant)
+    };
+    if let Some(pod) = pod {
+        lines.retain(|line| is_named(line, pod, &settings.host_namespace));
+        if lines.is_empty() {
+            bail!("neither cluster has a pod {pod:?}");
+        }
     }
     if flags.debugging {
         let header = ["NAMESPACE", "NAME", "CONTAINER", "IMAGE", "TARGET", "AGE", "ENDS IN", "HOST POD"];
-        return print(flags.output, header, lines.into_iter().flat_map(|line| line.debuggers).collect(), debugger_row);
+        return output::print(
+            flags.output,
+            header,
+            lines.into_iter().flat_map(|line| line.debuggers).collect(),
+            debugger_row,
+        );
     }
-    print(
+    output::print(
         flags.output,
         ["NAMESPACE", "NAME", "PHASE", "HOST POD", "HOST PHASE", "NODE", "STATE", "MESSAGE"],
         lines,
         row,
     )
-}
-
-fn print<T: Serialize>(format: Format, header: [&str; 8], lines: Vec<T>, row: fn(T) -> [String; 8]) -> Result<()> {
-    match format {
-        Format::Table => Ok(output::table(header, lines.into_iter().map(row))?),
-        Format::Json => Ok(writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(&lines)?)?),
-    }
 }
 
 fn debugger_row(line: Debugger) -> [String; 8] {

@@ -30,6 +30,10 @@ pub struct Flags {
     #[arg(short, long, value_name = "FILE", required = true)]
     filename: Vec<PathBuf>,
 
+    /// Take the settings from a values file of the chart. It needs helm on your PATH. May be repeated
+    #[arg(long, value_name = "FILE")]
+    values: Vec<PathBuf>,
+
     /// The virtual namespace of objects that name none
     #[arg(short, long, default_value = "default", value_parser = name::label)]
     namespace: String,

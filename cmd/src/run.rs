@@ -6,14 +6,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use clap::Args;
+use clap::{Arg, ArgAction, Args, Command};
 use syncer::{Options, TlsFiles};
 use tokio::signal::unix::{SignalKind, signal};
-use translate::Settings;
 use translate::node::Endpoint;
 use translate::pairing::Consent;
 use translate::pod::checkpoint::Limits;
 use translate::shaping::Shaping;
+use translate::{Settings, name};
 
 use crate::flags::{Host, Translation, address};
 use crate::logging;
@@ -78,6 +78,16 @@ pub struct Flags {
     #[arg(long, env = "PODSYNCER_HOST_QPS", value_name = "CALLS")]
     host_qps: Option<NonZeroU32>,
 
+    /// The most ConfigMaps, Secrets or Services to make on the host, as in secrets=500. Unlike a ResourceQuota, it
+    /// leaves room for others in the namespace [default: no limit]
+    #[arg(long, env = "PODSYNCER_MAX_HOST_OBJECTS", value_name = "RESOURCE=COUNT", value_delimiter = ',', value_parser = object_limit)]
+    max_host_objects: Vec<(String, usize)>,
+
+    /// What the names of the chart's objects begin with, if it installed the control plane. podsyncer then renews that
+    /// control plane's certificates
+    #[arg(long, env = "PODSYNCER_CHART_PREFIX", value_name = "NAME", value_parser = name::label)]
+    chart_prefix: Option<String>,
+
     /// Accept the virtual cluster with this UID in place of the one on record, after a restore. Host pods that it
     /// lacks are deleted
     #[arg(long, env = "PODSYNCER_RESTORED_CLUSTER", value_name = "UID")]
@@ -108,10 +118,35 @@ pub struct Flags {
     logging: logging::Flags,
 }
 
+/// `--leader-elect=false` lets a flag undo what the environment or the file switched on.
+pub fn negatable(flag: Arg) -> Arg {
+    match (flag.get_action(), flag.get_env()) {
+        (ArgAction::SetTrue, Some(_)) => {
+            let flag = flag.action(ArgAction::Set).num_args(0..=1).require_equals(true).value_name("BOOL");
+            flag.default_value("false").default_missing_value("true").hide_possible_values(true)
+        }
+        _ => flag,
+    }
+}
+
+/// These flags are also the keys of the configuration file.
+pub fn settings() -> Vec<Arg> {
+    Flags::augment_args(Command::new("run")).mut_args(negatable).get_arguments().cloned().collect()
+}
+
 fn endpoint(text: &str) -> Result<String, &'static str> {
     let (host, _) =
         text.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).ok_or("must end with a port")?;
     address(host.trim_matches(['[', ']'])).map(|_| text.to_owned())
+}
+
+fn object_limit(text: &str) -> Result<(String, usize), &'static str> {
+    match text.split_once('=') {
+        Some((resource @ ("configmaps" | "secrets" | "services"), count)) => {
+            Ok((resource.into(), count.parse().map_err(|_| "must end with a whole number")?))
+        }
+        _ => Err("must begin with configmaps=, secrets= or services="),
+    }
 }
 
 impl Flags {
@@ -134,6 +169,8 @@ impl Flags {
             api_endpoint: self.api_endpoint,
             lease_duration: self.leader_elect.then_some(Duration::from_secs(self.lease_seconds)),
             host_qps: self.host_qps,
+            host_limits: self.max_host_objects.into_iter().collect(),
+            control_plane: self.chart_prefix,
             virtual_kubeconfig: self.virtual_kubeconfig,
             host_kubeconfig: self.host.host_kubeconfig,
             endpoint: Endpoint { address: self.advertise_address, port: self.kubelet_port },

@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use std::ops::ControlFlow;
 use std::sync::{Arc, Weak};
 
+use http::StatusCode;
 use kube::Resource as _;
 use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::core::Request;
@@ -12,7 +13,7 @@ use model::{Deletion, HostName, Key, Meta, Object, Resource, Side};
 use serde::{Deserialize, Serialize};
 use tracing::info;
 
-use crate::cluster::{Cluster, Error, Write};
+use crate::cluster::{Cause, Cluster, Error, Write};
 
 /// How one side names its objects. The types keep a virtual name from being sent to the host.
 pub trait ClusterSide: Send + Sync + 'static {
@@ -73,6 +74,8 @@ pub(crate) struct Page<T> {
 /// A cache, which hears of the reply to each call.
 pub(crate) trait ReplySink: Send + Sync {
     fn replied(&self, reply: &Object, body: &[u8]) -> Result<(), Error>;
+    /// How many objects it holds.
+    fn count(&self) -> usize;
 }
 
 /// A client for one resource.
@@ -84,13 +87,16 @@ pub struct Api<S> {
     /// The namespace of names that have none. Empty for all namespaces.
     namespace: String,
     pub(crate) sink: Option<Weak<dyn ReplySink>>,
+    /// Each create that is under way holds a clone.
+    creating: Arc<()>,
     side: PhantomData<S>,
 }
 
 impl<S: ClusterSide> Api<S> {
     /// A client with no cache. `namespace` is that of names which have none.
     pub fn new(cluster: &Arc<Cluster>, resource: Resource, namespace: &str) -> Self {
-        Self { resource, cluster: cluster.clone(), namespace: namespace.into(), sink: None, side: PhantomData }
+        let (cluster, namespace) = (cluster.clone(), namespace.into());
+        Self { resource, cluster, namespace, sink: None, creating: Arc::default(), side: PhantomData }
     }
 
     /// The path of the collection in a namespace or, if that is empty, in the client's own.
@@ -133,7 +139,20 @@ impl<S: ClusterSide> Api<S> {
 
     /// Creates an object.
     pub async fn create(&self, name: &S::Name, object: &impl Serialize) -> Result<Object, Error> {
-        self.send(name, &self.collection(S::parts(name).0), Write::create(object)).await
+        let (path, _under_way) = (self.collection(S::parts(name).0), self.creating.clone());
+        self.check_limit(&path)?;
+        self.send(name, &path, Write::create(object)).await
+    }
+
+    fn check_limit(&self, path: &str) -> Result<(), Error> {
+        let (plural, under_way) = (self.resource.plural, Arc::strong_count(&self.creating) - 1);
+        match (self.cluster.object_limits.get(plural), self.sink.as_ref().and_then(Weak::upgrade)) {
+            (Some(limit), Some(cache)) if cache.count() + under_way > *limit => {
+                let message = format!("exceeded quota: requested: {plural}=1, limited: {plural}={limit}");
+                Err(self.cluster.error("create", path, Cause::status(StatusCode::FORBIDDEN, message.as_bytes())))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// What the server would store if this object were created in a namespace.

@@ -123,6 +123,10 @@ impl<S: ClusterSide> ReplySink for Cache<S> {
         }
         Ok(())
     }
+
+    fn count(&self) -> usize {
+        self.store.lock().range(..).count()
+    }
 }
 
 impl Cache<Virtual> {

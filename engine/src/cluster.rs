@@ -7,6 +7,7 @@ mod pace;
 mod secrecy;
 mod write;
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -59,6 +60,8 @@ pub struct Cluster {
     /// Signals each time that the server's resource version is found to have gone back.
     pub restored: watch::Sender<()>,
     limit: Option<RateLimit>,
+    /// The most objects that may be made, by the resource's plural name.
+    pub(crate) object_limits: BTreeMap<String, usize>,
     pacer: Mutex<Pacer>,
     pub(crate) metrics: Arc<Metrics>,
 }
@@ -76,14 +79,31 @@ impl Cluster {
     }
 
     fn new(side: Side, kubeconfig: Option<PathBuf>, clients: Clients, metrics: Arc<Metrics>) -> Self {
-        let (unauthorized, restored, limit, pacer) = Default::default();
-        Self { side, kubeconfig, clients: Mutex::new(Arc::new(clients)), unauthorized, restored, limit, pacer, metrics }
+        let (unauthorized, restored, limit, object_limits, pacer) = Default::default();
+        Self {
+            side,
+            kubeconfig,
+            clients: Mutex::new(Arc::new(clients)),
+            unauthorized,
+            restored,
+            limit,
+            object_limits,
+            pacer,
+            metrics,
+        }
     }
 
     /// Caps the calls in a second. Watches and streams don't count.
     #[must_use]
     pub fn capped(self, per_second: Option<NonZeroU32>) -> Self {
         Self { limit: per_second.map(RateLimit::new), ..self }
+    }
+
+    /// Refuses to create an object once a cache holds this many of its resource, as a quota would. Unlike a quota, that
+    /// leaves room for other writers in the namespace.
+    #[must_use]
+    pub fn limited(self, object_limits: BTreeMap<String, usize>) -> Self {
+        Self { object_limits, ..self }
     }
 
     /// Picks up rotated credentials and CAs, for ever. While the files are unusable, the old ones stay.

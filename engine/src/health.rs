@@ -3,13 +3,18 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use tracing::{info, warn};
 
 use crate::retry;
 
 const STARTING: &str = "starting";
+/// How long a part may wait for its first success before that is worth a warning. In a new install, the syncer starts
+/// before the virtual API server does.
+const START_UP: Duration = Duration::from_secs(180);
 
 /// The problems of all parts.
 #[derive(Clone, Default)]
@@ -18,7 +23,7 @@ pub struct Health(Arc<Mutex<BTreeMap<String, String>>>);
 impl Health {
     /// Registers a part, which is not ready until it says so or is dropped.
     pub fn part(&self, name: impl Into<String>) -> Part {
-        let part = Part { health: self.clone(), name: name.into() };
+        let part = Part { health: self.clone(), name: name.into(), starting_since: Mutex::new(Some(Instant::now())) };
         self.0.lock().insert(part.name.clone(), STARTING.into());
         part
     }
@@ -33,11 +38,14 @@ impl Health {
 pub struct Part {
     health: Health,
     name: String,
+    /// None once it has been ready, or has been warned about.
+    starting_since: Mutex<Option<Instant>>,
 }
 
 impl Part {
     /// The part works.
     pub fn ready(&self) {
+        self.starting_since.lock().take();
         if self.health.0.lock().remove(&self.name).is_some_and(|problem| problem != STARTING) {
             info!(part = self.name, "recovered");
         }
@@ -46,7 +54,12 @@ impl Part {
     /// The part does not work. A problem is logged once, however often it is reported.
     pub fn failing(&self, problem: impl Display) {
         let problem = problem.to_string();
-        if self.health.0.lock().insert(self.name.clone(), problem.clone()).as_ref() != Some(&problem) {
+        let is_new = self.health.0.lock().insert(self.name.clone(), problem.clone()).as_ref() != Some(&problem);
+        let mut starting_since = self.starting_since.lock();
+        let is_overdue = starting_since.take_if(|since| since.elapsed() > START_UP).is_some();
+        if is_new && starting_since.is_some() {
+            info!(part = self.name, problem, "not ready; retrying");
+        } else if is_new || is_overdue {
             warn!(part = self.name, problem, "not ready; retrying");
         }
     }

@@ -1,7 +1,6 @@
 //! The Prometheus metrics. No label holds the name of a tenant's object.
 
 use prometheus::core::Collector;
-use prometheus::process_collector::ProcessCollector;
 use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry, exponential_buckets};
 
 /// The registry of one process, with the engine's own metrics.
@@ -26,7 +25,8 @@ impl Default for Metrics {
     fn default() -> Self {
         let registry = Registry::new();
         // It can only fail as a duplicate.
-        let _ = registry.register(Box::new(ProcessCollector::for_self()));
+        #[cfg(target_os = "linux")]
+        let _ = registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()));
         let counter = |name, help, labels: &[&str]| register(&registry, IntCounterVec::new(opts(name, help), labels));
         let duration = opts("sync_duration_seconds", "Time from seeing a change to the write that carries it over.");
         let duration =

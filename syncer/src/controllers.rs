@@ -90,7 +90,7 @@ impl Controllers {
         let volume_syncs = VolumeSyncs::add(builder, settings);
         let [runtime_classes, ..] =
             [&RUNTIME, &STORAGE, &INGRESS, &PRIORITY].map(|kind| Classes::add(builder, settings, kind));
-        let metrics_api = MetricsApi::add(builder, options);
+        let metrics_api = MetricsApi::add(builder, options, certificate);
         let dependencies = Dependencies {
             secrets: Config::secrets(builder, settings, &usage),
             config_maps: Config::config_maps(builder, settings, &usage),

@@ -16,8 +16,8 @@ use crate::controllers::Controllers;
 use crate::error::{Error, Fault};
 use crate::leader::Replica;
 use crate::options::Options;
-use crate::permissions;
 use crate::server::{Server, admin, any_address};
+use crate::{control_plane, permissions};
 
 /// How long reconciles and streams get to finish after the signal to stop.
 const DRAIN: Duration = Duration::from_secs(5);
@@ -29,7 +29,8 @@ const HAND_OVER: Duration = Duration::from_millis(500);
 pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(), Error> {
     let (settings, metrics) = (&options.settings, Arc::<Metrics>::default());
     let virtual_cluster = connect(Side::Virtual, Some(&options.virtual_kubeconfig), &metrics).await?;
-    let host = connect(Side::Host, options.host_kubeconfig.as_deref(), &metrics).await?.capped(options.host_qps);
+    let host = connect(Side::Host, options.host_kubeconfig.as_deref(), &metrics).await?;
+    let host = host.capped(options.host_qps).limited(options.host_limits.clone());
     let mut builder = Builder::new(settings.tenancy.clone(), virtual_cluster, host);
     let certificate = Certificate::new(&mut builder, &options).map_err(Fault::Certificate)?;
     let controllers = Controllers::add(&mut builder, &options, &certificate);
@@ -42,6 +43,10 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
         tokio::spawn(async move { cluster.keep_fresh().await });
     }
     tokio::spawn(permissions::report_missing(options.clone(), builder.cluster(Side::Host).clone(), metrics.clone()));
+    if let Some(prefix) = options.control_plane.clone() {
+        let (host, namespace) = (builder.cluster(Side::Host).clone(), settings.host_namespace.clone());
+        tokio::spawn(control_plane::tend(host, namespace, prefix, metrics.clone()));
+    }
     let replica = Replica::new(builder, controllers, certificate, options.lease_duration);
     let engine = replica.engine.clone();
     tokio::spawn(admin::serve(engine.clone(), metrics, admin_listener));

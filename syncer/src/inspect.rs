@@ -11,10 +11,21 @@ use engine::cluster::Cluster;
 use model::Side;
 
 pub use self::cleanup::{Leftover, Leftovers};
-pub use self::doctor::{Finding, Verdict, doctor};
+pub use self::doctor::{Finding, Ranges, Verdict, doctor};
 pub use self::pods::pods;
 use crate::error::Error;
 
-async fn connect(side: Side, kubeconfig: Option<&Path>) -> Result<Arc<Cluster>, Error> {
-    Ok(Arc::new(crate::connect::connect(side, kubeconfig, &Arc::default()).await?))
+/// The way to one of the clusters.
+pub enum Access<'a> {
+    /// A kubeconfig; if none, the usual search, then the in-cluster account.
+    Kubeconfig(Option<&'a Path>),
+    /// A client that is already made, and what to call the way that it takes.
+    Client(kube::Client, &'a str),
+}
+
+async fn connect(side: Side, access: &Access<'_>) -> Result<Arc<Cluster>, Error> {
+    Ok(Arc::new(match access {
+        Access::Kubeconfig(path) => crate::connect::connect(side, *path, &Arc::default()).await?,
+        Access::Client(client, _) => Cluster::with_client(side, client.clone(), Arc::default()),
+    }))
 }

@@ -6,6 +6,7 @@
 mod audit;
 mod certificate;
 mod connect;
+mod control_plane;
 mod controllers;
 mod daemon;
 mod error;

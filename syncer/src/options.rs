@@ -1,5 +1,6 @@
 //! What the operator chose.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
@@ -34,6 +35,10 @@ pub struct Options {
     pub lease_duration: Option<Duration>,
     /// The most calls to the host in a second.
     pub host_qps: Option<NonZeroU32>,
+    /// The most objects that may be made on the host, by the resource's plural name.
+    pub host_limits: BTreeMap<String, usize>,
+    /// What the names of the chart's objects begin with, if the chart installed the control plane.
+    pub control_plane: Option<String>,
     /// The differences from the pairing on record that the operator intends.
     pub consent: Consent,
 }

@@ -19,13 +19,14 @@ use std::time::Duration;
 
 use engine::cluster::CallPriority;
 use engine::{Builder, Metrics};
-use http::{Request, StatusCode};
+use http::{HeaderValue, Request, StatusCode, header};
 use hyper::body::{Body, Incoming};
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::CertificateDer;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::Instant;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::TaskTracker;
 use tracing::debug;
@@ -46,6 +47,9 @@ use crate::options::Options;
 
 const MAX_CONNECTIONS: usize = 512;
 const MAX_BODY_BYTES: usize = 1024 * 1024;
+/// A connection that is older takes no further request. Its client then shows its present certificate, and does not
+/// go on with one that is about to expire.
+const REUSE_LIMIT: Duration = Duration::from_secs(20);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Why a request is not served: the status and text of the answer.
@@ -124,11 +128,16 @@ impl Server {
         };
         let certificates = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
         let peer = Arc::new(Peer { certificates, _slot: slot });
+        let opened = Instant::now();
         let service = service_fn(|request| {
             let (endpoint, peer) = (self.clone(), peer.clone());
             async move {
                 let answer = CallPriority::Interactive.apply(endpoint.answer(request, peer)).await;
-                Ok::<_, Infallible>(answer.unwrap_or_else(|Denial(status, text)| listener::text(status, text)))
+                let mut response = answer.unwrap_or_else(|Denial(status, text)| listener::text(status, text));
+                if opened.elapsed() > REUSE_LIMIT && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+                    response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+                }
+                Ok::<_, Infallible>(response)
             }
         });
         if let Err(error) = listener::builder().serve_connection(TokioIo::new(stream), service).with_upgrades().await {

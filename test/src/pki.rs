@@ -34,6 +34,11 @@ impl Authority {
         self.0.pem()
     }
 
+    /// Its private key, as PEM.
+    pub fn key(&self) -> String {
+        self.0.key().serialize_pem()
+    }
+
     /// Issues a client certificate, which Kubernetes reads as `user` in `group`.
     pub fn client(&self, user: &str, group: Option<&str>) -> Result<Identity> {
         let mut params = CertificateParams::default();

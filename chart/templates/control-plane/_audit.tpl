@@ -7,10 +7,7 @@ true
 {{- end -}}
 {{- end }}
 
-{{/*
-The client certificate is the one for etcd, because a tenant can't get one from that CA. As for a kubelet, the syncer's
-own certificate is not checked: it is issued only after the API server has started.
-*/}}
+{{/* The client certificate is the one for etcd, because a tenant can't get one from that CA. */}}
 {{- define "podsyncer.auditFiles" -}}
 policy.yaml: |
   apiVersion: audit.k8s.io/v1
@@ -29,7 +26,11 @@ kubeconfig: |
   - name: syncer
     cluster:
       server: https://{{ include "podsyncer.address" (list . "syncer") }}:{{ include "podsyncer.kubeletPort" . }}/audit
+      {{- if include "podsyncer.verifiesSyncer" . }}
+      certificate-authority: /pki/kubelet-ca.crt
+      {{- else }}
       insecure-skip-tls-verify: true
+      {{- end }}
   users:
   - name: api-server
     user: {client-certificate: /pki/etcd-client.crt, client-key: /pki/etcd-client.key}

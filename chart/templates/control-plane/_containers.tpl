@@ -8,15 +8,35 @@
 {{ required "set controlPlane.serviceCIDR to the host's --service-cluster-ip-range; it can be read only from a live host of 1.33 or later" $range }}
 {{- end }}
 
-{{/* Takes a component's values and the capability that it keeps. */}}
+{{/* Takes the root, a component's values and the capability that it keeps. */}}
 {{- define "podsyncer.planeContainer" -}}
-image: {{ (first .).image | quote }}
-{{- with (first .).extraArgs }}
+{{- $values := index . 1 -}}
+image: {{ $values.image | quote }}
+{{- with $values.extraArgs }}
 args: {{ toJson . }}
 {{- end }}
-resources: {{- toYaml (first .).resources | nindent 2 }}
-securityContext: {{- include "podsyncer.containerSecurity" (last .) | nindent 2 }}
+resources: {{ include "podsyncer.resources" (list (first .) $values.resources) }}
+securityContext: {{- include "podsyncer.containerSecurity" (index . 2) | nindent 2 }}
 terminationMessagePolicy: FallbackToLogsOnError
+{{- end }}
+
+{{/* Takes a component's values, and the chart's own environment variables. */}}
+{{- define "podsyncer.env" -}}
+{{- with concat (rest .) ((first .).env | default list) }}
+env: {{ toJson . }}
+{{- end }}
+{{- end }}
+
+{{/* Empty unless the data is in an etcd outside the release. */}}
+{{- define "podsyncer.hasExternalEtcd" -}}
+{{- if (.Values.controlPlane.externalEtcd).endpoints }}true{{ end -}}
+{{- end }}
+
+{{/* The way into an outside etcd for `podsyncer backup` and `restore`, which can only forward a pod's port. */}}
+{{- define "podsyncer.etcdGateway" -}}
+name: etcd
+command: [etcd, gateway, start, --listen-addr=127.0.0.1:2379, {{ printf "--endpoints=%s" (first .Values.controlPlane.externalEtcd.endpoints) | quote }}]
+{{ include "podsyncer.planeContainer" (list . (set (pick .Values.controlPlane.etcd "image") "resources" .Values.syncer.resources) "") }}
 {{- end }}
 
 {{/*
@@ -46,12 +66,14 @@ command:
 - --peer-key-file=/pki/etcd.key
 - --listen-metrics-urls=http://0.0.0.0:2381
 - --snapshot-count=10000
-{{ include "podsyncer.planeContainer" (list .Values.controlPlane.etcd "") }}
+{{ include "podsyncer.planeContainer" (list . .Values.controlPlane.etcd "") }}
+{{- include "podsyncer.env" (list .Values.controlPlane.etcd) }}
 startupProbe: {{- include "podsyncer.startup" $health | nindent 2 }}
 livenessProbe: {{- include "podsyncer.liveness" $health | nindent 2 }}
 volumeMounts:
 - {name: data, mountPath: /var/lib/etcd}
 - {name: etcd-pki, mountPath: /pki, readOnly: true}
+{{- include "podsyncer.items" .Values.controlPlane.etcd.volumeMounts }}
 {{- end }}
 
 {{- define "podsyncer.apiServer" -}}
@@ -60,24 +82,38 @@ command:
 - kube-apiserver
 - --advertise-address=$(POD_IP)
 - --secure-port=6443
+{{- if include "podsyncer.hasExternalEtcd" . }}
+{{- $etcd := .Values.controlPlane.externalEtcd }}
+- --etcd-servers={{ join "," $etcd.endpoints }}
+- --etcd-prefix={{ $etcd.prefix | default (printf "/podsyncer/%s/%s" .Release.Namespace .Release.Name) }}
+{{- if $etcd.secretName }}
+- --etcd-cafile=/external-etcd/ca.crt
+- --etcd-certfile=/external-etcd/tls.crt
+- --etcd-keyfile=/external-etcd/tls.key
+{{- end }}
+{{- else }}
 - --etcd-servers=https://127.0.0.1:2379
 - --etcd-cafile=/pki/etcd-ca.crt
 - --etcd-certfile=/pki/etcd-client.crt
 - --etcd-keyfile=/pki/etcd-client.key
+{{- end }}
 - --service-cluster-ip-range={{ include "podsyncer.serviceCIDR" . }}
 - --service-node-port-range={{ .Values.controlPlane.nodePortRange }}
 - --authorization-mode=RBAC
 - --profiling=false
 # The syncer decides what may run, by config.podSecurity.
 - --allow-privileged=true
-- --client-ca-file=/pki/ca.crt
-- --token-auth-file=/pki/tokens.csv
+- --client-ca-file=/pki/client-ca.crt
+- --token-auth-file=/pki/static-tokens.csv
 - --tls-cert-file=/pki/serving.crt
 - --tls-private-key-file=/pki/serving.key
 - --kubelet-client-certificate=/pki/kubelet-client.crt
 - --kubelet-client-key=/pki/kubelet-client.key
+{{- if include "podsyncer.verifiesSyncer" . }}
+- --kubelet-certificate-authority=/pki/kubelet-ca.crt
+{{- end }}
 - --service-account-issuer=https://kubernetes.default.svc.{{ include "podsyncer.clusterDomain" . }}
-- --service-account-key-file=/pki/service-accounts.key
+- --service-account-key-file=/pki/service-accounts.pub
 - --service-account-signing-key-file=/pki/service-accounts.key
 - --proxy-client-cert-file=/pki/front-proxy-client.crt
 - --proxy-client-key-file=/pki/front-proxy-client.key
@@ -96,10 +132,8 @@ command:
 - --audit-webhook-truncate-max-batch-size=1000000
 - --audit-webhook-truncate-max-event-size=250000
 {{- end }}
-{{ include "podsyncer.planeContainer" (list .Values.controlPlane.apiServer "NET_BIND_SERVICE") }}
-env:
-- name: POD_IP
-  valueFrom: {fieldRef: {fieldPath: status.podIP}}
+{{ include "podsyncer.planeContainer" (list . .Values.controlPlane.apiServer "NET_BIND_SERVICE") }}
+{{- include "podsyncer.env" (list .Values.controlPlane.apiServer (fromYaml "{name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}")) }}
 ports:
 - {name: https, containerPort: 6443}
 {{- $ready := dict "path" "/readyz" "port" 6443 "scheme" "HTTPS" }}
@@ -115,24 +149,30 @@ volumeMounts:
 {{- if include "podsyncer.audits" . }}
 - {name: audit, mountPath: /audit, readOnly: true}
 {{- end }}
+{{- if (.Values.controlPlane.externalEtcd).secretName }}
+- {name: external-etcd, mountPath: /external-etcd, readOnly: true}
+{{- end }}
+{{- include "podsyncer.items" .Values.controlPlane.apiServer.volumeMounts }}
 {{- end }}
 
 {{- define "podsyncer.controllerManager" -}}
 name: kube-controller-manager
 command:
 - kube-controller-manager
-- --kubeconfig=/pki/controller-manager.kubeconfig
+- --kubeconfig=/pki/controller-manager-token.kubeconfig
 - --use-service-account-credentials=true
-- --leader-elect=false
+- --leader-elect={{ include "podsyncer.hasExternalEtcd" . | default "false" }}
 - --profiling=false
 # Those that manage real machines and volumes are off.
 - --controllers=*,-nodeipam,-nodelifecycle,-persistentvolume-binder,-attachdetach,-persistentvolume-expander,-ttl,-taint-eviction-controller
 - --root-ca-file=/pki/ca.crt
 - --service-account-private-key-file=/pki/service-accounts.key
-- --cluster-signing-cert-file=/pki/ca.crt
-- --cluster-signing-key-file=/pki/ca.key
-{{ include "podsyncer.planeContainer" (list .Values.controlPlane.controllerManager "") }}
+- --cluster-signing-cert-file=/pki/client-ca.crt
+- --cluster-signing-key-file=/pki/client-ca.key
+{{ include "podsyncer.planeContainer" (list . .Values.controlPlane.controllerManager "") }}
+{{- include "podsyncer.env" (list .Values.controlPlane.controllerManager) }}
 livenessProbe: {{- include "podsyncer.liveness" (dict "path" "/healthz" "port" 10257 "scheme" "HTTPS") | nindent 2 }}
 volumeMounts:
 - {name: controller-manager-pki, mountPath: /pki, readOnly: true}
+{{- include "podsyncer.items" .Values.controlPlane.controllerManager.volumeMounts }}
 {{- end }}

@@ -41,7 +41,9 @@ subjects:
 ---
 apiVersion: batch/v1
 kind: Job
-metadata: {{- include "podsyncer.metadata" (append $self (printf "setup-%d" .Release.Revision)) | nindent 2 }}
+{{- /* A Job can't be changed, and under `helm template` the revision is always 1. */}}
+{{- $inputs := list .Values .Chart.Version | toJson | sha256sum | trunc 5 }}
+metadata: {{- include "podsyncer.metadata" (append $self (printf "setup-%d-%s" .Release.Revision $inputs)) | nindent 2 }}
 spec:
   backoffLimit: 20
   # Helm deletes the last revision's Job, but not that of an upgrade that failed.
@@ -57,7 +59,7 @@ spec:
       # kubectl does not retry a refused connection, and a kubelet's retries soon come minutes apart.
       - name: wait
         command: [kubectl, rollout, status, statefulset/{{ $name }}-control-plane]
-        {{- include "podsyncer.planeContainer" (list $plane.setup "") | nindent 8 }}
+        {{- include "podsyncer.planeContainer" (list . $plane.setup "") | nindent 8 }}
       containers:
       - name: apply
         command:
@@ -68,7 +70,7 @@ spec:
         - --force-conflicts
         - --field-manager=podsyncer-setup
         - --filename=/manifests
-        {{- include "podsyncer.planeContainer" (list $plane.setup "") | nindent 8 }}
+        {{- include "podsyncer.planeContainer" (list . $plane.setup "") | nindent 8 }}
         volumeMounts:
         - {name: credentials, mountPath: /credentials, readOnly: true}
         - {name: manifests, mountPath: /manifests, readOnly: true}
@@ -76,7 +78,7 @@ spec:
       - name: credentials
         secret:
           secretName: {{ $name }}-credentials
-          items: [{key: setup.kubeconfig, path: kubeconfig}]
+          items: [{key: setup-token.kubeconfig, path: kubeconfig}]
       - name: manifests
         configMap: {name: {{ $name }}-setup}
 {{- end }}

@@ -1,16 +1,19 @@
 {{- if not .Values.existingCluster.secretName }}
-{{- include "podsyncer.credentials" . }}
 {{- $name := include "podsyncer.name" . }}
 {{- $self := list . "control-plane" }}
-{{- /* The token file, the controller manager's kubeconfig and the audit files are read only at start. */}}
-{{- $checksum := dict "podsyncer.dev/credentials" (toJson .credentials | sha256sum) }}
-{{- $_ := set $checksum "podsyncer.dev/audit" (include "podsyncer.auditFiles" . | sha256sum) }}
-{{- $servers := list (include "podsyncer.etcd" .) (include "podsyncer.apiServer" .) }}
+{{- $replicas := int (.Values.controlPlane.replicas | default 1) }}
+{{- $isExternal := include "podsyncer.hasExternalEtcd" . }}
+{{- if and (gt $replicas 1) (not $isExternal) }}
+{{- fail "controlPlane.replicas above 1 needs controlPlane.externalEtcd.endpoints" }}
+{{- end }}
+{{- /* The audit files are read only at start. */}}
+{{- $checksum := dict "podsyncer.dev/audit" (include "podsyncer.auditFiles" . | sha256sum) }}
+{{- $servers := list (include (ternary "podsyncer.etcd" "podsyncer.etcdGateway" (not $isExternal)) .) (include "podsyncer.apiServer" .) }}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata: {{- include "podsyncer.metadata" (append $self "control-plane") | nindent 2 }}
 spec:
-  replicas: 1
+  replicas: {{ $replicas }}
   serviceName: {{ $name }}-control-plane
   # Otherwise a pod that a bad flag keeps from starting is not replaced when the flag is corrected.
   podManagementPolicy: Parallel
@@ -24,6 +27,9 @@ spec:
     spec:
       automountServiceAccountToken: false
       {{- include "podsyncer.podSettings" (list . .Values.controlPlane) | nindent 6 }}
+      {{- if gt $replicas 1 }}
+      {{- include "podsyncer.spread" $self | nindent 6 }}
+      {{- end }}
       # An API server waits a minute for open watches to end. Its clients are better served by the next one.
       terminationGracePeriodSeconds: 10
       {{- if semverCompare ">=1.29-0" .Capabilities.KubeVersion.Version }}
@@ -42,8 +48,15 @@ spec:
       {{- end }}
       - {{ include "podsyncer.controllerManager" . | indent 8 | trim }}
       volumes:
+      {{- if not $isExternal }}
       - name: data
         persistentVolumeClaim: {claimName: {{ $name }}-etcd}
+      {{- end }}
+      {{- with (.Values.controlPlane.externalEtcd).secretName }}
+      - name: external-etcd
+        secret: {secretName: {{ quote . }}}
+      {{- end }}
+      {{- include "podsyncer.items" .Values.controlPlane.volumes | indent 6 }}
       {{- if include "podsyncer.audits" . }}
       - name: audit
         configMap: {name: {{ $name }}-audit}
@@ -54,13 +67,14 @@ spec:
           "authority" (list "etcd-ca.crt")
           "credentials" (list "etcd.crt" "etcd.key"))
         "api-server-pki" (dict
-          "authority" (list "ca.crt" "etcd-ca.crt" "front-proxy-ca.crt" "service-accounts.key")
+          "authority" (list
+            "client-ca.crt" "etcd-ca.crt" "front-proxy-ca.crt" "kubelet-ca.crt" "service-accounts.key" "service-accounts.pub")
           "credentials" (list
-            "serving.crt" "serving.key" "etcd-client.crt" "etcd-client.key" "kubelet-client.crt" "kubelet-client.key"
-            "front-proxy-client.crt" "front-proxy-client.key" "tokens.csv"))
+            "ca.crt" "serving.crt" "serving.key" "etcd-client.crt" "etcd-client.key" "kubelet-client.crt" "kubelet-client.key"
+            "front-proxy-client.crt" "front-proxy-client.key" "static-tokens.csv"))
         "controller-manager-pki" (dict
-          "authority" (list "ca.crt" "ca.key" "service-accounts.key")
-          "credentials" (list "controller-manager.kubeconfig"))
+          "authority" (list "client-ca.crt" "client-ca.key" "service-accounts.key")
+          "credentials" (list "ca.crt" "controller-manager-token.kubeconfig"))
       }}
       - name: {{ $volume }}
         projected:
@@ -74,4 +88,8 @@ spec:
               {{- end }}
           {{- end }}
       {{- end }}
+{{- if gt $replicas 1 }}
+---
+{{ include "podsyncer.disruptionBudget" $self }}
+{{- end }}
 {{- end }}

@@ -21,11 +21,28 @@
 {{- $_ := set $config "leaderElect" true -}}
 {{- if not .Values.existingCluster.secretName -}}
 {{- $_ := set $config "apiEndpoint" (printf "%s:6443" (include "podsyncer.address" (list . "control-plane"))) -}}
+{{- $_ := set $config "chartPrefix" (include "podsyncer.name" .) -}}
+{{- end -}}
+{{- if include "podsyncer.verifiesSyncer" . -}}
+{{- $_ := merge $config (dict "tlsCertFile" "/etc/podsyncer/serving/tls.crt" "tlsKeyFile" "/etc/podsyncer/serving/tls.key") -}}
+{{- end -}}
+{{- if .Values.resourceQuota.enabled -}}
+{{- $limits := list -}}
+{{- range $resource, $count := pick .Values.resourceQuota.hard "configmaps" "secrets" "services" -}}
+{{- with include "podsyncer.count" $count }}{{ $limits = append $limits (printf "%s=%s" $resource .) }}{{ end -}}
+{{- end -}}
+{{- $_ := set $config "maxHostObjects" $limits -}}
 {{- end -}}
 {{- range $key, $value := .Values.config -}}
 {{- if not (kindIs "invalid" $value) }}{{ $_ := set $config $key $value }}{{ end -}}
 {{- end -}}
 {{ toYaml $config }}
+{{- end }}
+
+{{/* Takes a quantity, and prints it as a whole number. Empty for a form other than 500 or 2k. */}}
+{{- define "podsyncer.count" -}}
+{{- $text := ternary . (int . | toString) (kindIs "string" .) -}}
+{{- if regexMatch "^[0-9]+k?$" $text }}{{ replace "k" "000" $text }}{{ end -}}
 {{- end }}
 
 {{- define "podsyncer.kubeletPort" -}}

@@ -18,17 +18,11 @@ spec:
     spec:
       serviceAccountName: {{ $name }}-syncer
       {{- include "podsyncer.podSettings" (list . .Values.syncer) | nindent 6 }}
-      topologySpreadConstraints:
-      - topologyKey: kubernetes.io/hostname
-        maxSkew: 1
-        whenUnsatisfiable: ScheduleAnyway
-        labelSelector:
-          matchLabels: {{- include "podsyncer.selector" $self | nindent 12 }}
+      {{- include "podsyncer.spread" $self | nindent 6 }}
       containers:
       - name: syncer
-        image: {{ include "podsyncer.image" . | quote }}
-        imagePullPolicy: {{ .Values.image.pullPolicy }}
         args: [run]
+        {{- include "podsyncer.ownContainer" (list . .Values.syncer.resources) | nindent 8 }}
         env:
         # Not a flag, so that `kubectl exec … podsyncer doctor` finds the file too.
         - {name: PODSYNCER_CONFIG, value: /etc/podsyncer/config/podsyncer.yaml}
@@ -43,18 +37,16 @@ spec:
           periodSeconds: 3
           timeoutSeconds: 5
         livenessProbe: {{- include "podsyncer.liveness" (dict "path" "/healthz" "port" "metrics") | nindent 10 }}
-        resources: {{- toYaml .Values.syncer.resources | nindent 10 }}
-        securityContext: {{- include "podsyncer.containerSecurity" "" | nindent 10 }}
-        terminationMessagePolicy: FallbackToLogsOnError
         volumeMounts:
         - {name: config, mountPath: /etc/podsyncer/config, readOnly: true}
         - {name: virtual, mountPath: /etc/podsyncer/virtual, readOnly: true}
         {{- if include "podsyncer.audits" . }}
         - {name: podsyncer-audit, mountPath: /etc/podsyncer/audit, readOnly: true}
         {{- end }}
-        {{- range .Values.syncer.volumeMounts }}
-        - {{ toJson . }}
+        {{- if include "podsyncer.verifiesSyncer" . }}
+        - {name: podsyncer-serving, mountPath: /etc/podsyncer/serving, readOnly: true}
         {{- end }}
+        {{- include "podsyncer.items" .Values.syncer.volumeMounts | indent 8 }}
       volumes:
       # From the pod itself, so that a running one keeps its file when an upgrade brings a bad one.
       - name: config
@@ -76,20 +68,14 @@ spec:
           secretName: {{ $name }}-authority
           items: [{key: etcd-ca.crt, path: ca.crt}]
       {{- end }}
-      {{- range .Values.syncer.volumes }}
-      - {{ toJson . }}
+      {{- if include "podsyncer.verifiesSyncer" . }}
+      - name: podsyncer-serving
+        secret:
+          secretName: {{ $name }}-credentials
+          items: [{key: syncer-serving.crt, path: tls.crt}, {key: syncer-serving.key, path: tls.key}]
       {{- end }}
+      {{- include "podsyncer.items" .Values.syncer.volumes | indent 6 }}
 {{- if gt (int .Values.syncer.replicas) 1 }}
 ---
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata: {{- include "podsyncer.metadata" (append $self "syncer") | nindent 2 }}
-spec:
-  maxUnavailable: 1
-  {{- if semverCompare ">=1.27-0" .Capabilities.KubeVersion.Version }}
-  # Both are unready while the virtual API server is down, which must not hold up a drain.
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  {{- end }}
-  selector:
-    matchLabels: {{- include "podsyncer.selector" $self | nindent 6 }}
+{{ include "podsyncer.disruptionBudget" $self }}
 {{- end }}

@@ -8,6 +8,13 @@
 {{- if or .Values.syncer.readNodes (.Capabilities.APIVersions.Has "metrics.k8s.io/v1beta1") }}
 {{- $rules = concat $rules (.Files.Get "rbac/host-metrics.yaml" | fromYaml).rules }}
 {{- end }}
+{{- if not .Values.existingCluster.secretName }}
+{{- /* It renews the control plane's certificates, and reports its backups. */}}
+{{- $prefix := include "podsyncer.name" . }}
+{{- $keys := list (printf "%s-authority" $prefix) (printf "%s-credentials" $prefix) (printf "%s-kubeconfig" $prefix) }}
+{{- $rules = append $rules (dict "apiGroups" (list "") "resources" (list "secrets") "resourceNames" $keys "verbs" (list "update")) }}
+{{- $rules = append $rules (dict "apiGroups" (list "batch") "resources" (list "cronjobs") "verbs" (list "get")) }}
+{{- end }}
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- $metadata | nindent 2 }}

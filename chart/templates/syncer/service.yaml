@@ -6,14 +6,19 @@ metadata:
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}
 spec:
-  type: {{ .Values.syncer.service.type }}
+  {{- include "podsyncer.exposure" (list .Values.syncer.service "syncer.service") | nindent 2 }}
   {{- if and (gt (int .Values.syncer.replicas) 1) (ne .Values.syncer.service.type "LoadBalancer") }}
   # A stream and the news of who opened it must reach the same replica, to make one audit record.
   sessionAffinity: ClientIP
   {{- end }}
   selector: {{- include "podsyncer.selector" (list . "syncer") | nindent 4 }}
   ports:
-  - {name: kubelet, port: {{ include "podsyncer.kubeletPort" . }}, targetPort: kubelet}
+  - name: kubelet
+    port: {{ include "podsyncer.kubeletPort" . }}
+    targetPort: kubelet
+    {{- with .Values.syncer.service.nodePort }}
+    nodePort: {{ int . }}
+    {{- end }}
 ---
 # Apart from the other, so that a load balancer in front of that one does not publish the metrics.
 apiVersion: v1

@@ -9,7 +9,7 @@ use translate::json::Json;
 use translate::shaping::Shaping;
 
 use super::{is_list, key};
-use crate::cli;
+use crate::run;
 
 const BEGIN: &str = "<!-- Made from the code by `UPDATE_DOCS=1 hack/test reference`. -->\n";
 const END: &str = "<!-- End of the generated part. -->";
@@ -43,7 +43,7 @@ fn schema() -> Value {
     schema["title"] = "podsyncer's configuration file".into();
     schema["additionalProperties"] = false.into();
     schema.remove("description");
-    for flag in cli::settings() {
+    for flag in run::settings() {
         schema["properties"][key(&flag)] = property(&flag);
     }
     schema
@@ -51,7 +51,7 @@ fn schema() -> Value {
 
 fn tables() -> String {
     let mut text = String::from("\n| Key | Flag | Default | Meaning |\n|---|---|---|---|\n");
-    for flag in cli::settings() {
+    for flag in run::settings() {
         let (help, default) = help(&flag);
         writeln!(
             text,
@@ -103,6 +103,6 @@ fn every_example_in_the_reference_is_valid() {
     let examples: Vec<&str> = page.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
     assert!(!examples.is_empty());
     for example in examples {
-        super::Config::parse(example, "".as_ref(), &cli::settings()).unwrap();
+        super::Config::parse(example, "".as_ref(), &run::settings()).unwrap();
     }
 }

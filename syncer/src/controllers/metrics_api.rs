@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use engine::cache::Cache;
 use engine::{Api, Builder, Controller, Error, Grace, Handle, Host, Parts, Reconcile, Virtual};
 use kube::api::ListParams;
@@ -17,6 +19,7 @@ use translate::resources::{API_SERVICE, POD_METRICS};
 use translate::usage::metrics_api::{self, registration_key, service_key};
 use translate::{Deletion, Key, Object};
 
+use crate::certificate::Certificate;
 use crate::options::Options;
 use crate::watches;
 
@@ -28,6 +31,7 @@ const UNAVAILABLE_PAUSE: Duration = Duration::from_secs(600);
 
 pub struct MetricsApi {
     endpoint: Endpoint,
+    certificate: Arc<Certificate>,
     is_enabled: bool,
     on_host: Api<Host>,
     registrations: Api<Virtual>,
@@ -39,9 +43,10 @@ pub struct MetricsApi {
 }
 
 impl MetricsApi {
-    pub fn add(builder: &mut Builder, options: &Options) -> Handle<Self> {
+    pub fn add(builder: &mut Builder, options: &Options, certificate: &Arc<Certificate>) -> Handle<Self> {
         builder.add(API_SERVICE, |builder, _| Self {
             endpoint: options.endpoint.clone(),
+            certificate: certificate.clone(),
             // An ExternalName can't hold an IPv6 address.
             is_enabled: options.metrics_api && !options.endpoint.address.contains(':'),
             on_host: builder.api(POD_METRICS),
@@ -114,7 +119,10 @@ impl Controller for MetricsApi {
             }
             let service = self.services.get(&service_key());
             ensure(&self.services, &service_key(), metrics_api::service_spec(&self.endpoint), service.as_ref()).await?;
-            let spec = metrics_api::registration_spec(&self.endpoint);
+            let chain = self.certificate.authority();
+            let ca_bundle =
+                keys::covers(&chain, &[metrics_api::server_name()]).unwrap_or(false).then(|| STANDARD.encode(chain));
+            let spec = metrics_api::registration_spec(&self.endpoint, ca_bundle.as_deref());
             ensure(&self.registrations, &registration_key(), spec, found.as_ref()).await?;
         }
         run.requeue_after(POLL_INTERVAL);

@@ -1,6 +1,5 @@
 //! Removes what a retired tenant left on the host.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use engine::cluster::Cluster;
@@ -10,7 +9,7 @@ use translate::claim::Kept;
 use translate::resources::LEASE;
 use translate::{Deletion, HostName, Object, Resource, Settings, kinds, marks};
 
-use super::connect;
+use super::{Access, connect};
 use crate::error::Error;
 use crate::evidence::list_ours;
 
@@ -40,8 +39,8 @@ pub struct Leftovers {
 
 impl Leftovers {
     /// Lists them.
-    pub async fn find(settings: &Settings, host_kubeconfig: Option<&Path>) -> Result<Self, Error> {
-        let (host, mut objects) = (connect(Side::Host, host_kubeconfig).await?, Vec::new());
+    pub async fn find(settings: &Settings, host: &Access<'_>) -> Result<Self, Error> {
+        let (host, mut objects) = (connect(Side::Host, host).await?, Vec::new());
         let copied =
             kinds::copied().map(|kind| (kind.descriptor.resource, kind.descriptor.holds_data, kind.flag.is_some()));
         for (resource, holds_data, is_optional) in copied.chain([(LEASE, false, true)]) {

@@ -14,7 +14,8 @@ use translate::pod::ephemeral;
 use translate::resources::{CLAIM, LEASE, POD};
 use translate::{Key, Object, claim, marks, pairing};
 
-use super::connect;
+pub use self::ranges::Ranges;
+use super::{Access, connect};
 use crate::controllers::api_of;
 use crate::error::Error;
 use crate::evidence::{gather, list_ours};
@@ -61,7 +62,12 @@ fn failure(seen: impl Into<String>, fix: impl Into<String>) -> Seen {
 }
 
 /// Runs every check that the connections allow, and reports each as it ends.
-pub async fn doctor(options: &Options, mut report: impl FnMut(Finding)) {
+pub async fn doctor(
+    options: &Options,
+    virtual_cluster: &Access<'_>,
+    host: &Access<'_>,
+    mut report: impl FnMut(Finding),
+) {
     let mut note = |check: &str, checked: Checked| {
         let (seen, verdict) = checked.unwrap_or_else(|error| {
             warning(format!("could not be checked: {error}"), "mend the failures above, and run the doctor again")
@@ -69,23 +75,27 @@ pub async fn doctor(options: &Options, mut report: impl FnMut(Finding)) {
         report(Finding { check: check.to_owned(), seen, verdict });
     };
     let mut clusters = Vec::new();
-    for (side, kubeconfig) in
-        [(Side::Virtual, Some(&*options.virtual_kubeconfig)), (Side::Host, options.host_kubeconfig.as_deref())]
-    {
+    for (side, access) in [(Side::Virtual, virtual_cluster), (Side::Host, host)] {
         let reach = async {
-            let cluster = connect(side, kubeconfig).await?;
+            let cluster = connect(side, access).await?;
             Ok::<_, Error>((Discovery::new(&cluster).refresh().await?, cluster))
         };
         match reach.await {
             Ok((server, cluster)) => {
-                note(&format!("{side} connection"), Ok(ok(cluster.authority())));
+                let way = if let Access::Client(_, way) = access { (*way).to_owned() } else { cluster.authority() };
+                note(&format!("{side} connection"), Ok(ok(way)));
                 note(&format!("{side} version"), Ok(version(server.minor, &server.version)));
                 note(&format!("{side} permissions"), granted(options, &cluster).await);
                 note(&format!("{side} ephemeral containers"), Ok(ephemeral(side, &server)));
                 clusters.push(cluster);
             }
             Err(error) => {
-                let fix = format!("check the server, its CA and the credentials in --{side}-kubeconfig");
+                let fix = match access {
+                    Access::Kubeconfig(_) => {
+                        format!("check the server, its CA and the credentials in --{side}-kubeconfig")
+                    }
+                    Access::Client(_, way) => format!("mend the failures above; this was tried {way}"),
+                };
                 note(&format!("{side} connection"), Ok(failure(error.to_string(), fix)));
             }
         }

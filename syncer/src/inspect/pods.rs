@@ -1,7 +1,6 @@
 //! Both sides' pods, paired by name.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use engine::{Api, Parts, Virtual};
 use kube::api::ListParams;
@@ -10,18 +9,14 @@ use translate::pod::summary::{self, Summary};
 use translate::resources::POD;
 use translate::{Key, Object, Settings, marks};
 
-use super::connect;
+use super::{Access, connect};
 use crate::error::Error;
 use crate::evidence::list_ours;
 
 /// Every pod of the virtual cluster and every host pod made for it, in order of virtual name.
-pub async fn pods(
-    settings: &Settings,
-    virtual_kubeconfig: &Path,
-    host_kubeconfig: Option<&Path>,
-) -> Result<Vec<Summary>, Error> {
-    let pods = Api::<Virtual>::new(&connect(Side::Virtual, Some(virtual_kubeconfig)).await?, POD, "");
-    let host = connect(Side::Host, host_kubeconfig).await?;
+pub async fn pods(settings: &Settings, virtual_cluster: &Access<'_>, host: &Access<'_>) -> Result<Vec<Summary>, Error> {
+    let pods = Api::<Virtual>::new(&connect(Side::Virtual, virtual_cluster).await?, POD, "");
+    let host = connect(Side::Host, host).await?;
     let (originals, copies) = tokio::try_join!(
         pods.list("", ListParams::default(), Parts::All),
         list_ours(settings, &host, POD, Parts::All)

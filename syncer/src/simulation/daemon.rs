@@ -121,6 +121,8 @@ pub fn options(pairing: Pairing) -> Options {
         metrics_api: true,
         lease_duration: None,
         host_qps: None,
+        host_limits: std::collections::BTreeMap::new(),
+        control_plane: None,
         consent: Consent::default(),
     }
 }

@@ -123,6 +123,21 @@ pub fn helm() -> Tool {
     Tool { id: "helm".into(), programs: vec!["helm"], version: Version::Any, sources }
 }
 
+/// What checks the release workflow.
+pub fn actionlint() -> Tool {
+    let release = "https://github.com/rhysd/actionlint/releases/download/v1.7.7";
+    let url = format!("{release}/actionlint_1.7.7_linux_{ARCH}.tar.gz");
+    let sources = vec![
+        Source::Conda("actionlint".into()),
+        Source::Release(vec![Download::Archive {
+            url,
+            checksums: format!("{release}/actionlint_1.7.7_checksums.txt"),
+            depth: 0,
+        }]),
+    ];
+    Tool { id: "actionlint".into(), programs: vec!["actionlint"], version: Version::Any, sources }
+}
+
 /// What scrapes the metrics, and checks them and the alert rules.
 pub fn prometheus() -> Tool {
     let release = "https://github.com/prometheus/prometheus/releases/download/v2.53.5";
@@ -156,7 +171,7 @@ pub fn node() -> Vec<Tool> {
 
 /// What only the tests on a real node need.
 pub fn node_tests() -> Vec<Tool> {
-    vec![rclone(), helm(), prometheus()]
+    vec![rclone(), helm(), actionlint(), prometheus()]
 }
 
 /// A program that apt installs on the machine if it is missing.

@@ -1,5 +1,9 @@
 //! The Helm chart, installed on the real node with the image from `hack/image` and only the RBAC that it ships.
 
+mod availability;
+mod day_two;
+mod keys;
+mod operator;
 mod release;
 mod rendering;
 mod stage;
@@ -15,16 +19,27 @@ use podsyncer_lab::plane::Purpose;
 use podsyncer_lab::{Case, ControlPlane, Flavor, Setup, wait};
 use serde_json::{Value, json};
 
+use availability::api_servers_on_an_outside_etcd_outlive_one_of_them;
+use day_two::commands_go_from_nothing_to_debug_backup_restore_and_delete;
+use keys::certificates_renew_under_load_and_stay_revoked;
 use release::{Release, checkout};
-use rendering::{bad_values_are_refused, every_option_renders_objects_that_the_host_accepts};
+use rendering::{
+    bad_values_are_refused, every_option_renders_objects_that_the_host_accepts, release_workflow_passes_actionlint,
+    renderings_are_identical_and_hold_no_key,
+};
 use stage::{NAMESPACE, Stage, both};
 use user::User;
 
 tests! {
     // Only a lab with a node has Helm.
     Setup::NODE.synced() => [
+        commands_go_from_nothing_to_debug_backup_restore_and_delete,
+        certificates_renew_under_load_and_stay_revoked,
         tenants_live_from_install_to_uninstall,
+        api_servers_on_an_outside_etcd_outlive_one_of_them,
         every_option_renders_objects_that_the_host_accepts,
+        renderings_are_identical_and_hold_no_key,
+        release_workflow_passes_actionlint,
         bad_values_are_refused,
     ],
 }
@@ -40,14 +55,14 @@ pub const CALL_API: &str = r#"cd /var/run/secrets/kubernetes.io/serviceaccount
 
 /// One story, because each step needs the cluster that the ones before it leave.
 fn tenants_live_from_install_to_uninstall(case: &Case) -> Result<()> {
-    let stage = Stage(case);
-    stage.play(|| {
-        let mut release = install(&stage)?;
+    Stage::play(case, NAMESPACE, 2, |stage| {
+        case.host.create_namespace(NAMESPACE)?;
+        let mut release = install(stage)?;
         let user = first_use(case, &release)?;
         let pods = tenant_pods(case, NAME)?;
 
         both(
-            || second_tenant_attaches_in_the_same_namespace(case, &user),
+            || second_tenant_attaches_in_the_same_namespace(stage, &user),
             || {
                 new_config_restarts_only_the_syncer(&mut release, &user)?;
                 standby_takes_over(case, &release, &user)
@@ -60,18 +75,19 @@ fn tenants_live_from_install_to_uninstall(case: &Case) -> Result<()> {
 
         release.uninstall()?;
         release.clean_up(NAME)?;
-        let kept = "configmap/kube-root-ca.crt\nsecret/demo-authority\npersistentvolumeclaim/demo-etcd\n";
+        let kept = "configmap/kube-root-ca.crt\nsecret/demo-authority\nsecret/demo-credentials\nsecret/demo-kubeconfig\n\
+            persistentvolumeclaim/demo-etcd\n";
         let mut list = release.kubectl(&["get", "all,configmaps,secrets,pvc,leases,roles", "--output=name"]);
         wait::until_eq("only the cluster's data to be left", &kept, || list.read())?;
 
-        upgrade::oldest_release_is_upgraded_with_no_pod_restarted(&stage)
+        upgrade::oldest_release_is_upgraded_with_no_pod_restarted(stage)
     })
 }
 
 fn install<'a>(stage: &Stage<'a>) -> Result<Release<'a>> {
     stage.enforce("restricted")?;
-    let release = Release::install(stage.0, NAME, Stage::values())?;
-    wait::until("CoreDNS to reach the host", || Ok(!tenant_pods(stage.0, NAME)?.is_empty()))?;
+    let release = Release::install(stage.case, NAME, stage.values())?;
+    wait::until("CoreDNS to reach the host", || Ok(!tenant_pods(stage.case, NAME)?.is_empty()))?;
     stage.enforce("baseline")?;
     release.until_healthy()?;
     ensure!(release.exec(&["restic", "version"])?.read()?.starts_with("restic "));
@@ -118,7 +134,7 @@ fn administrator_cannot_hide_from_the_audit_log(release: &Release, user: &User) 
 
 fn new_config_restarts_only_the_syncer(release: &mut Release, user: &User) -> Result<()> {
     let lasting = |release: &Release| {
-        let secrets: Vec<_> = release.list("secrets", "")?.iter().map(|secret| secret["data"].clone()).collect();
+        let secrets = release.keys()?;
         anyhow::Ok((secrets, release.first("pods", "control-plane")?["metadata"]["uid"].take()))
     };
     let before = lasting(release)?;
@@ -155,14 +171,15 @@ fn standby_takes_over(case: &Case, release: &Release, user: &User) -> Result<()>
     user.until_says("echo served", "served")
 }
 
-fn second_tenant_attaches_in_the_same_namespace(case: &Case, first: &User) -> Result<()> {
+fn second_tenant_attaches_in_the_same_namespace(stage: &Stage, first: &User) -> Result<()> {
+    let case = stage.case;
     let plane = ControlPlane::start(case.sandbox, "chart-virtual", Flavor::CURRENT, Purpose::Virtual)?;
     plane.api.kubectl().args(["apply", "--filename"]).arg(checkout().join("chart/rbac/virtual.yaml")).read()?;
     let file = format!("--from-file=kubeconfig={}", plane.user("podsyncer", None)?.kubeconfig().display());
     case.host.kubectl().args(["--namespace", NAMESPACE, "create", "secret", "generic", "existing", &file]).read()?;
 
     let values = json!({"existingCluster": {"secretName": "existing"}, "config": {"name": "other"}});
-    let mut release = Release::install(case, AWKWARD_NAME, Stage::values().with(values))?;
+    let mut release = Release::install(case, AWKWARD_NAME, stage.values().with(values))?;
     // This API server is outside the host and can't resolve its names, like one that needs a load balancer.
     let address = release.first("services", "syncer")?["spec"]["clusterIP"].take();
     release.upgrade(json!({"config": {"advertiseAddress": address}}))?;
@@ -188,7 +205,6 @@ fn new_name_renews_the_certificates(case: &Case, release: &mut Release, old: &Us
     for user in [&new, old] {
         wait::until_eq("the same pod", &uid, || Ok(user.get("pods/web")?["metadata"]["uid"].take()))?;
     }
-    // The API server has a new pod, and so a new address.
     new.until_says(CALL_API, "APIVersions")
 }
 
@@ -201,8 +217,7 @@ fn reinstall_finds_the_same_cluster(case: &Case, release: &Release) -> Result<()
 
 /// What would differ in a tenant's host pods if one were replaced or restarted.
 fn tenant_pods(case: &Case, cluster: &str) -> Result<Vec<Value>> {
-    let pods =
-        case.host.list(&namespaced(NAMESPACE, &format!("pods?labelSelector=podsyncer.dev/cluster%3D{cluster}")))?;
+    let pods = case.host.list(&format!("/api/v1/pods?labelSelector=podsyncer.dev/cluster%3D{cluster}"))?;
     let life = |pod: &Value| {
         json!([pod["metadata"]["name"], pod["metadata"]["uid"], pod["status"]["containerStatuses"][0]["containerID"]])
     };

@@ -19,6 +19,10 @@ const ALERT_TESTS: &str = include_str!("../../../chart/monitoring/alerts.test.ya
 const DASHBOARD: &str = include_str!("../../../chart/monitoring/dashboard.json");
 const MANUAL: &str = include_str!("../../../docs/metrics.md");
 
+/// The chart's tests check that these are served.
+pub const ONLY_WITH_THE_CHART: [&str; 2] =
+    ["podsyncer_backup_timestamp_seconds", "podsyncer_certificate_timestamp_seconds"];
+
 tests! {
     Setup::NODE.synced() => [
         every_dashboard_query_returns_data_from_a_real_prometheus,
@@ -120,7 +124,8 @@ fn served_metrics_pass_promtool_and_match_the_manual_and_the_alerts(case: &Case)
     }
     // promtool's tests bring their own series, so they would not notice a metric that was renamed.
     for name in ALERTS.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|it| it.starts_with("podsyncer_")) {
-        assert!(served.contains(&name.trim_end_matches("_bucket")), "an alert uses {name}, which is not served");
+        let is_served = served.contains(&name.trim_end_matches("_bucket")) || ONLY_WITH_THE_CHART.contains(&name);
+        assert!(is_served, "an alert uses {name}, which is not served");
     }
     Ok(())
 }

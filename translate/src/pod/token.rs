@@ -113,6 +113,11 @@ pub fn renewal(secret: &Meta, host: &Meta) -> Option<Timestamp> {
     secret.annotation(RENEW_AT)?.parse().ok()
 }
 
+/// The merge patch that makes a token Secret due for renewal.
+pub fn renew_now() -> Value {
+    json!({"metadata": {"annotations": {RENEW_AT: Timestamp::UNIX_EPOCH}}})
+}
+
 /// Projections that ask for the same token share it.
 fn key(projection: &Value) -> String {
     let life = projection[TokenSource::expirationSeconds].to_string();

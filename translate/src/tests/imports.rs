@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const CRATES: [&str; 6] = ["model", "translate", "engine", "syncer", "cmd", "helper"];
+const CRATES: [&str; 8] = ["model", "translate", "engine", "keys", "syncer", "lifecycle", "cmd", "helper"];
 
 type Graph = BTreeMap<String, BTreeSet<String>>;
 

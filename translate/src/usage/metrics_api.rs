@@ -28,12 +28,18 @@ pub fn service_spec(endpoint: &Endpoint) -> Value {
     json!({"type": "ExternalName", "externalName": endpoint.address})
 }
 
-/// The APIService's spec. As for the kubelet endpoint, podsyncer's certificate is not checked: it lacks the Service's name.
-pub fn registration_spec(endpoint: &Endpoint) -> Value {
+/// The name that the API server looks for on podsyncer's certificate.
+pub fn server_name() -> String {
+    format!("{}.{}.svc", service_key().name(), service_key().namespace())
+}
+
+/// The APIService's spec. `ca_bundle` is none if podsyncer's certificate lacks [`server_name`], and so can't be checked.
+pub fn registration_spec(endpoint: &Endpoint, ca_bundle: Option<&str>) -> Value {
     let key = service_key();
     json!({
         "group": GROUP, "version": "v1beta1", "groupPriorityMinimum": 100, "versionPriority": 100,
-        "insecureSkipTLSVerify": true, "service": {"namespace": key.namespace(), "name": key.name(), "port": endpoint.port},
+        "caBundle": ca_bundle, "insecureSkipTLSVerify": ca_bundle.is_none().then_some(true),
+        "service": {"namespace": key.namespace(), "name": key.name(), "port": endpoint.port},
     })
 }
 

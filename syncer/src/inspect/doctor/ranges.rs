@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use engine::cluster::{Cluster, Error};
 use engine::{Api, Virtual};
+use model::Side;
 use serde_json::{Value, json};
 use translate::fields::{Json, ServiceSpec};
 use translate::policy::IpNet;
@@ -15,6 +16,23 @@ use crate::options::Options;
 
 /// An API server allows a range at most this many bits for its addresses, on IPv6; IPv4 ones are rarely larger.
 const MOST_BITS: u8 = 24;
+
+/// A host's ranges, as far as it tells them.
+pub struct Ranges {
+    /// Its `--service-cluster-ip-range`; of two, the first.
+    pub addresses: Option<String>,
+    /// Its `--service-node-port-range`.
+    pub node_ports: Option<String>,
+}
+
+impl Ranges {
+    /// Asks in a namespace in which the client may create Services. None is created.
+    pub async fn of_host(client: kube::Client, namespace: &str) -> Self {
+        let host = Arc::new(Cluster::with_client(Side::Host, client, Arc::default()));
+        let (addresses, node_ports) = tokio::join!(address_range(&host, namespace), port_range(&host, namespace));
+        Self { addresses: addresses.ok().flatten(), node_ports: node_ports.ok().flatten() }
+    }
+}
 
 pub async fn addresses(options: &Options, virtual_cluster: &Arc<Cluster>, host: &Arc<Cluster>) -> Checked {
     let ranges = tokio::try_join!(

@@ -1,5 +1,6 @@
 //! One release of the chart, as its operator sees it: through Helm and the host.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -91,6 +92,17 @@ impl<'a> Release<'a> {
         let mut found = self.case.host.list(&namespaced(NAMESPACE, &path))?;
         found.retain(|it| component.is_empty() || it["metadata"]["labels"]["podsyncer.dev/component"] == component);
         Ok(found)
+    }
+
+    /// The data of its Secrets, but for the API server's certificate, which gains the address of a new Service.
+    pub fn keys(&self) -> Result<BTreeMap<String, Value>> {
+        let secrets = self.list("secrets", "")?;
+        let files = secrets.iter().flat_map(|secret| {
+            let files =
+                secret["data"].as_object().into_iter().flatten().filter(|(file, _)| !file.starts_with("serving."));
+            files.map(|(file, data)| (format!("{}/{file}", secret["metadata"]["name"].text()), data.clone()))
+        });
+        Ok(files.collect())
     }
 
     /// Its first object of one kind and component.

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use podsyncer_lab::Case;
 use podsyncer_lab::command::Run;
 use podsyncer_lab::objects::Fields;
+use podsyncer_lab::tools::catalog;
 use serde_json::{Value, json};
 
 use super::AWKWARD_NAME;
@@ -17,7 +18,11 @@ fn every_option() -> Value {
         "tolerations": [{"operator": "Exists"}], "affinity": {"nodeAffinity": {}},
         "service": {"type": "LoadBalancer", "annotations": {"example.com/internal": "true"}},
     });
+    let container = json!({
+        "extraArgs": ["--v=2"], "env": [{"name": "A", "value": "b"}], "volumeMounts": [{"name": "more", "mountPath": "/more"}],
+    });
     json!({
+        "backup": {"schedule": "17 3 * * *", "secretName": "restic"},
         "image": {"digest": format!("sha256:{}", "0".repeat(64))},
         "imagePullSecrets": [{"name": "registry"}],
         "config": {"syncDisruptionBudgets": true, "kubeletPort": 10350, "metricsAddress": "[::]:9090"},
@@ -29,29 +34,44 @@ fn every_option() -> Value {
         "controlPlane": placement.with(json!({
             "serviceCIDR": "10.96.0.0/16,fd00::/108", "url": "https://[2001:db8::1]:6443",
             "certificates": {"days": 30, "extraNames": ["api.example", "192.0.2.1"]},
-            "storage": {"className": "fast"}, "apiServer": {"extraArgs": ["--v=2"]},
+            "service": {"nodePort": 32767, "loadBalancerSourceRanges": ["192.0.2.0/24"]},
+            "volumes": [{"name": "more", "emptyDir": {}}], "etcd": container, "controllerManager": container,
+            "storage": {"className": "fast"}, "apiServer": container,
         })),
         "podSecurityContext": {"runAsUser": null, "runAsGroup": null, "fsGroup": null},
         "serviceMonitor": {"enabled": true, "labels": {"release": "prometheus"}},
         "prometheusRule": {"enabled": true},
         "networkPolicy": {"enabled": true, "ingress": [{"from": [{"namespaceSelector": {}}]}]},
-        "resourceQuota": {"enabled": true, "defaultLimits": {"memory": "1Gi"}},
+        "resourceQuota": {"enabled": true, "hard": {"secrets": "1k"}, "defaultLimits": {"memory": "1Gi"}},
     })
 }
 
 pub fn every_option_renders_objects_that_the_host_accepts(case: &Case) -> Result<()> {
     helm(case)?.args(["lint", "--strict"]).args(chart(case, &every_option())?).read()?;
     let attached = every_option().with(json!({"existingCluster": {"secretName": "existing"}}));
+    let routed = every_option().with(json!({"controlPlane": {
+        "url": "https://api.example", "ingress": {"enabled": true, "className": "nginx"},
+        "tlsRoute": {"enabled": true, "parentRefs": [{"name": "public"}]},
+        "replicas": 3, "externalEtcd": {"peers": [{"ipBlock": {"cidr": "192.0.2.0/24"}}], "endpoints": ["https://a:2379", "https://b:2379"], "secretName": "etcd"},
+    }}));
     // Before 1.29 the control plane has no sidecars. YAML would read the name `123` as a number.
-    for (name, version, values) in
-        [(AWKWARD_NAME, "1.34.0", every_option()), ("123", "1.21.0", every_option()), ("a", "1.34.0", attached)]
-    {
+    for (name, version, values) in [
+        (AWKWARD_NAME, "1.34.0", every_option()),
+        ("123", "1.21.0", every_option()),
+        ("a", "1.34.0", attached),
+        ("b", "1.34.0", routed),
+    ] {
         let (custom, built_in): (Vec<_>, Vec<_>) = render(case, name, version, &values)?
             .into_iter()
             .inspect(check_labels)
-            .partition(|object| object["apiVersion"] == "monitoring.coreos.com/v1");
+            .partition(|object| object["apiVersion"] == "monitoring.coreos.com/v1" || object["kind"] == "TLSRoute");
         let kinds: BTreeSet<_> = custom.iter().map(|object| object["kind"].text()).collect();
-        assert_eq!(kinds, BTreeSet::from(["PrometheusRule", "ServiceMonitor"]));
+        let is_routed = values["controlPlane"]["tlsRoute"].is_object();
+        assert_eq!(
+            kinds,
+            ["PrometheusRule", "ServiceMonitor"].into_iter().chain(is_routed.then_some("TLSRoute")).collect()
+        );
+        assert_eq!(built_in.iter().any(|object| object["spec"]["rules"][0]["host"] == "api.example"), is_routed);
         let has_alerts = custom.iter().any(|object| !object["spec"]["groups"].items().is_empty());
         assert_eq!(has_alerts, checkout().join("chart/monitoring/alerts.yaml").exists());
         let has_plane = built_in.iter().any(|object| object["kind"] == "StatefulSet");
@@ -72,12 +92,33 @@ pub fn bad_values_are_refused(case: &Case) -> Result<()> {
         (json!({"config": {"hostNamespace": "elsewhere"}}), "hostNamespace"),
         (json!({"controlPlane": {"serviceCIDR": "10.96.0.1"}}), "serviceCIDR"),
         (json!({"controlPlane": {"storage": {"size": "5GB"}}}), "size"),
+        (json!({"controlPlane": {"replicas": 2}}), "externalEtcd"),
+        (json!({"controlPlane": {"certificates": {"lifetime": "1m"}}}), "lifetime"),
+        (json!({"controlPlane": {"service": {"type": "ClusterIP"}}}), "nodePort needs the type"),
+        (json!({"controlPlane": {"ingress": {"enabled": true}}}), "need a DNS name"),
+        (json!({"backup": {"secretName": ""}}), "backup.secretName"),
         // With no host to ask, the range is not guessed.
         (json!({"controlPlane": {"serviceCIDR": ""}}), "set controlPlane.serviceCIDR"),
     ] {
         let said = helm(case)?.arg("template").args(chart(case, &every_option().with(bad))?).finish("")?;
         assert!(said.code == Some(1) && said.stderr.contains(named), "{named}: {}", said.stderr);
     }
+    Ok(())
+}
+
+pub fn renderings_are_identical_and_hold_no_key(case: &Case) -> Result<()> {
+    let [first, second] = [(); 2].map(|()| render(case, "demo", "1.34.0", &every_option()));
+    let objects = first?;
+    assert_eq!(objects, second?);
+    assert!(objects.iter().all(|object| object["kind"] != "Secret"));
+    assert!(objects.iter().any(|object| object["spec"]["hard"]["secrets"] == 1050));
+    Ok(())
+}
+
+pub fn release_workflow_passes_actionlint(case: &Case) -> Result<()> {
+    let mut command = std::process::Command::new(case.sandbox.tool(&catalog::actionlint())?.join("actionlint"));
+    let said = command.arg(checkout().join(".github/workflows/release.yaml")).finish("")?;
+    ensure!(said.code == Some(0), "{}{}", said.stdout, said.stderr);
     Ok(())
 }
 

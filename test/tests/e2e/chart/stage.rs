@@ -6,6 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::{Mutex, PoisonError};
 use std::thread;
 
 use anyhow::Result;
@@ -22,9 +23,10 @@ use super::release::checkout;
 
 pub const NAMESPACE: &str = "chart";
 
-const REPOSITORY: &str = "lab.test/chart";
-/// One for each release that has a control plane.
-const VOLUMES: [&str; 2] = ["chart-1", "chart-2"];
+pub const REPOSITORY: &str = "lab.test/chart";
+
+/// How many tests are on the stage. The first sets it up, and the last clears it.
+static PLAYERS: Mutex<usize> = Mutex::new(0);
 
 /// Runs two steps at once. Most of a step is waiting for a kubelet.
 pub fn both(one: impl FnOnce() -> Result<()> + Send, other: impl FnOnce() -> Result<()>) -> Result<()> {
@@ -35,32 +37,50 @@ pub fn both(one: impl FnOnce() -> Result<()> + Send, other: impl FnOnce() -> Res
 }
 
 /// The shared node with those additions.
-pub struct Stage<'a>(pub &'a Case);
+pub struct Stage<'a> {
+    pub case: &'a Case,
+    /// The storage class of this test's volumes, and what the names of its host namespaces begin with.
+    pub name: &'static str,
+}
 
-impl Stage<'_> {
-    /// Runs `test`, and then leaves the node as it was. A failure comes with the state of the host's pods.
-    pub fn play(&self, test: impl FnOnce() -> Result<()>) -> Result<()> {
-        both(
-            || self.import_upstream(),
-            || {
-                self.import_podsyncer(&checkout(), &syncer::program()?, "1")?;
-                dns::install(&self.0.host)
-            },
-        )?;
-        self.0.host.create_namespace(NAMESPACE)?;
-        VOLUMES.iter().try_for_each(|name| self.add_volume(name))?;
-        let outcome = test().map_err(|error| anyhow::anyhow!("{error:#}{}", self.describe()));
-        outcome.and(self.clear())
+impl<'a> Stage<'a> {
+    /// Runs `test` with this many volumes, and then leaves the node as it was. A failure comes with the state of the
+    /// test's pods.
+    pub fn play(
+        case: &'a Case,
+        name: &'static str,
+        volumes: usize,
+        test: impl FnOnce(&Self) -> Result<()>,
+    ) -> Result<()> {
+        let stage = Self { case, name };
+        stage.enter()?;
+        let volumes: Vec<_> = (0..volumes).map(|number| format!("{name}-{number}")).collect();
+        volumes.iter().try_for_each(|name| stage.add_volume(name))?;
+        let outcome = test(&stage).map_err(|error| anyhow::anyhow!("{error:#}{}", stage.describe()));
+        outcome.and(stage.leave(&volumes))
+    }
+
+    fn enter(&self) -> Result<()> {
+        let mut players = PLAYERS.lock().unwrap_or_else(PoisonError::into_inner);
+        if *players == 0 {
+            let own = || {
+                self.import_podsyncer(&checkout(), &syncer::program()?, "1")
+                    .and_then(|()| dns::install(&self.case.host))
+            };
+            both(|| self.import_upstream(), own)?;
+        }
+        *players += 1;
+        Ok(())
     }
 
     /// The values that point a release at all that.
-    pub fn values() -> Value {
+    pub fn values(&self) -> Value {
         let image = |program: &str| json!({"image": format!("{REPOSITORY}/{program}:1")});
         json!({
             "image": {"repository": format!("{REPOSITORY}/podsyncer"), "tag": "1"},
             "dns": image("coredns"),
             "controlPlane": {
-                "storage": {"className": "chart"},
+                "storage": {"className": self.name},
                 "etcd": image("etcd"),
                 "apiServer": image("kube-apiserver"),
                 "controllerManager": image("kube-controller-manager"),
@@ -72,11 +92,11 @@ impl Stage<'_> {
     /// Has the host refuse any new pod that is below a Pod Security Standard.
     pub fn enforce(&self, level: &str) -> Result<()> {
         let labels = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": level}}});
-        self.0.host.patch(&format!("/api/v1/namespaces/{NAMESPACE}"), &labels).map(drop)
+        self.case.host.patch(&format!("/api/v1/namespaces/{NAMESPACE}"), &labels).map(drop)
     }
 
     fn images(&self) -> Result<Command> {
-        node::images(self.0.sandbox)
+        node::images(self.case.sandbox)
     }
 
     fn import(&self, archive: &Path) -> Result<()> {
@@ -85,7 +105,7 @@ impl Stage<'_> {
 
     /// Builds the image of `program` with the script in `source`, and imports it with this tag.
     pub fn import_podsyncer(&self, source: &Path, program: &Path, tag: &str) -> Result<()> {
-        let (sandbox, archive) = (self.0.sandbox, self.state()?.join("podsyncer.tar"));
+        let (sandbox, archive) = (self.case.sandbox, self.state()?.join(format!("podsyncer-{tag}.tar")));
         let inherited = std::env::var_os("PATH").unwrap_or_default();
         let path = std::iter::once(sandbox.tool(&catalog::restic())?).chain(std::env::split_paths(&inherited));
         let mut script = Command::new(source.join("hack/image"));
@@ -97,7 +117,7 @@ impl Stage<'_> {
 
     /// Stand-ins for upstream's images. Each holds one program and no shell.
     fn import_upstream(&self) -> Result<()> {
-        let sandbox = self.0.sandbox;
+        let sandbox = self.case.sandbox;
         for (tool, program, directory) in [
             (catalog::etcd(), "etcd", "/bin"),
             (catalog::kubernetes(CURRENT), "kube-apiserver", "/bin"),
@@ -112,56 +132,75 @@ impl Stage<'_> {
         Ok(())
     }
 
-    fn state(&self) -> Result<PathBuf> {
-        self.0.sandbox.state("chart")
+    pub fn state(&self) -> Result<PathBuf> {
+        self.case.sandbox.state(self.name)
     }
 
     fn add_volume(&self, name: &str) -> Result<()> {
-        let disk = self.0.sandbox.state(&format!("chart/{name}"))?;
+        let disk = self.case.sandbox.state(&format!("{}/{name}", self.name))?;
         // A kubelet does not apply fsGroup to a host path.
         fs::set_permissions(&disk, Permissions::from_mode(0o777))?;
         let spec = json!({
-            "storageClassName": "chart", "capacity": {"storage": "5Gi"}, "accessModes": ["ReadWriteOnce"],
+            "storageClassName": self.name, "capacity": {"storage": "5Gi"}, "accessModes": ["ReadWriteOnce"],
             "hostPath": {"path": disk},
         });
-        self.0.host.post("/api/v1/persistentvolumes", &named(name, json!({"spec": spec}))).map(drop)
+        self.case.host.post("/api/v1/persistentvolumes", &named(name, json!({"spec": spec}))).map(drop)
+    }
+
+    fn namespaces(&self) -> Result<Vec<String>> {
+        let all = self.case.host.list("/api/v1/namespaces")?;
+        Ok(all
+            .iter()
+            .map(|it| it["metadata"]["name"].text().to_owned())
+            .filter(|it| it.starts_with(self.name))
+            .collect())
     }
 
     fn describe(&self) -> String {
-        let (host, mut report) = (&self.0.host, String::new());
-        for pod in host.list(&namespaced(NAMESPACE, "pods")).unwrap_or_default() {
+        self.namespaces().unwrap_or_default().iter().map(|namespace| self.describe_namespace(namespace)).collect()
+    }
+
+    fn describe_namespace(&self, namespace: &str) -> String {
+        let (host, mut report) = (&self.case.host, String::new());
+        for pod in host.list(&namespaced(namespace, "pods")).unwrap_or_default() {
             let name = pod["metadata"]["name"].text();
             let _ = write!(report, "\nhost pod {name}: {}", pod.condition("Ready"));
             for container in ["initContainers", "containers"].iter().flat_map(|list| pod["spec"][list].names()) {
                 let log =
-                    host.text(&namespaced(NAMESPACE, &format!("pods/{name}/log?container={container}&tailLines=8")));
+                    host.text(&namespaced(namespace, &format!("pods/{name}/log?container={container}&tailLines=8")));
                 let state = &pod.container_status(container)["state"];
                 let _ = write!(report, "\n{container}: {state}\n{}", log.unwrap_or_default());
             }
         }
-        for event in host.list(&namespaced(NAMESPACE, "events?fieldSelector=type%3DWarning")).unwrap_or_default() {
+        for event in host.list(&namespaced(namespace, "events?fieldSelector=type%3DWarning")).unwrap_or_default() {
             let _ = write!(report, "\n{}: {}", event["involvedObject"]["name"].text(), event["message"].text());
         }
         report
     }
 
+    fn leave(&self, volumes: &[String]) -> Result<()> {
+        let host = &self.case.host;
+        let namespaces = self.namespaces()?.into_iter().map(|name| format!("/api/v1/namespaces/{name}"));
+        for path in namespaces.chain(volumes.iter().map(|name| format!("/api/v1/persistentvolumes/{name}"))) {
+            host.delete(&path)?;
+            wait::until(&format!("{path} to go"), || Ok(host.find(&path)?.is_none()))?;
+        }
+        // The lab's state is in memory.
+        fs::remove_dir_all(self.state()?)?;
+        let mut players = PLAYERS.lock().unwrap_or_else(PoisonError::into_inner);
+        *players -= 1;
+        if *players == 0 { self.clear() } else { Ok(()) }
+    }
+
     fn clear(&self) -> Result<()> {
-        let (host, namespace) = (&self.0.host, format!("/api/v1/namespaces/{NAMESPACE}"));
-        host.delete(&namespace)?;
+        let host = &self.case.host;
         for object in ["deployments/coredns", "services/kube-dns", "configmaps/coredns", "serviceaccounts/coredns"] {
             host.delete(&namespaced("kube-system", object))?;
         }
         for kind in ["clusterroles", "clusterrolebindings"] {
             host.delete(&format!("/apis/rbac.authorization.k8s.io/v1/{kind}/coredns"))?;
         }
-        let volumes = VOLUMES.map(|name| format!("/api/v1/persistentvolumes/{name}"));
-        volumes.iter().try_for_each(|path| host.delete(path).map(drop))?;
-        for path in volumes.iter().chain([&namespace]) {
-            wait::until(&format!("{path} to go"), || Ok(host.find(path)?.is_none()))?;
-        }
-        // The lab's state is in memory.
         let ours = self.images()?.args(["list", "--quiet", &format!("name~={REPOSITORY:?}")]).read()?;
-        self.images()?.arg("remove").args(ours.lines()).complete()?;
-        Ok(fs::remove_dir_all(self.state()?)?)
+        self.images()?.arg("remove").args(ours.lines()).complete()
     }
 }

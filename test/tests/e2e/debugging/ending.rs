@@ -195,8 +195,10 @@ fn tenant_of_1_21_gets_time_limits_early_answers_and_audit_records(case: &Case) 
     };
     let brief = |ttl| container("brief", STUBBORN).with(json!({"env": [{"name": "PODSYNCER_TTL", "value": ttl}]}));
     assert_says(&format!("{:?}", add(brief("soon")).err()), &["PODSYNCER_TTL", "30m"]);
-    add(brief("2s"))?;
-    add(container("typo", "").with(json!({"command": ["bsah"]})))?;
+    // On 1.21, this patch conflicts with any status that is written meanwhile.
+    for container in [brief("2s"), container("typo", "").with(json!({"command": ["bsah"]}))] {
+        wait::retry("the container to be added", || add(container.clone()))?;
+    }
     assert_eq!(until_state(case, "web", "brief", "terminated")?["exitCode"], 137);
     assert_says(until_state(case, "web", "typo", "terminated")?["message"].text(), &["bsah"]);
     assert_says(&case.tenant()?.syncer.log()?, &[r#"audit action="debug" outcome="started" user="admin""#]);

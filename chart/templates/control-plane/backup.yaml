@@ -1,0 +1,61 @@
+{{- if and (.Values.backup).schedule (not .Values.existingCluster.secretName) }}
+{{- $name := include "podsyncer.name" . }}
+{{- $self := list . "backup" }}
+{{- $metadata := include "podsyncer.metadata" (append $self "backup") }}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- $metadata | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- $metadata | nindent 2 }}
+rules:
+- apiGroups: [""]
+  resources: [configmaps, pods, secrets]
+  verbs: [get, list]
+- apiGroups: [""]
+  resources: [pods/portforward]
+  verbs: [get, create]
+- apiGroups: [apps]
+  resources: [deployments, statefulsets]
+  verbs: [get, list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-backup}
+subjects:
+- {kind: ServiceAccount, name: {{ $name }}-backup, namespace: {{ .Release.Namespace | quote }}}
+---
+apiVersion: batch/v1
+kind: CronJob
+metadata: {{- $metadata | nindent 2 }}
+spec:
+  schedule: {{ quote .Values.backup.schedule }}
+  concurrencyPolicy: Forbid
+  successfulJobsHistoryLimit: 1
+  jobTemplate:
+    spec:
+      backoffLimit: 2
+      activeDeadlineSeconds: 1500
+      template:
+        metadata:
+          labels: {{- include "podsyncer.labels" $self | nindent 12 }}
+          annotations: {{ toJson .Values.syncer.podAnnotations }}
+        spec:
+          restartPolicy: Never
+          serviceAccountName: {{ $name }}-backup
+          {{- include "podsyncer.podSettings" (list . (omit .Values.syncer "affinity")) | nindent 10 }}
+          containers:
+          - name: backup
+            args: [backup, {{ quote .Release.Name }}, --namespace={{ .Release.Namespace }}, --restic, --keep={{ int (.Values.backup.keep | default 14) }}]
+            {{- include "podsyncer.ownContainer" (list . .Values.backup.resources) | nindent 12 }}
+            envFrom:
+            - secretRef: {name: {{ required "backup.secretName must name a Secret with RESTIC_REPOSITORY and RESTIC_PASSWORD" .Values.backup.secretName | quote }}}
+            volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+            {{- include "podsyncer.items" .Values.backup.volumeMounts | indent 12 }}
+          volumes:
+          - {name: tmp, emptyDir: {}}
+          {{- include "podsyncer.items" .Values.backup.volumes | indent 10 }}
+{{- end }}

@@ -1,0 +1,100 @@
+//! `podsyncer connect`, and the two commands that its contexts run.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use lifecycle::connect::{Connection, Grant, plugin};
+use rustix::fs::{FileType, Mode, fchmod, fstat};
+
+use super::{Target, duration, progress};
+
+const DEFAULT_TTL: Duration = Duration::from_secs(8 * 3600);
+/// What X.509 allows a common name.
+const LONGEST_USER: usize = 64;
+
+#[derive(Args)]
+pub struct Flags {
+    #[command(flatten)]
+    target: Target,
+
+    /// Print a kubeconfig, and change none
+    #[arg(long, conflicts_with = "command")]
+    print: bool,
+
+    /// Issue credentials with this role in all namespaces. edit can also debug; admin is cluster-admin
+    #[arg(long, value_parser = ["view", "edit", "admin"])]
+    role: Option<String>,
+
+    /// Issue them under this name, which the audit log shows [default: podsyncer:ROLE]
+    #[arg(long, value_parser = user)]
+    user: Option<String>,
+
+    /// Issue them for this long [default: 8h]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    ttl: Option<Duration>,
+
+    /// Run this with KUBECONFIG set to the tenant, and return its exit code
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+fn user(text: &str) -> Result<String, &'static str> {
+    let is_valid = (1..=LONGEST_USER).contains(&text.chars().count()) && !text.contains(char::is_control);
+    is_valid.then(|| text.to_owned()).ok_or("must be from 1 to 64 printable characters")
+}
+
+impl Flags {
+    fn grant(&self) -> Result<Option<Grant>> {
+        let lifetime = self.ttl.unwrap_or(DEFAULT_TTL).try_into()?;
+        let grant =
+            Grant { role: self.role.clone().unwrap_or_else(|| "admin".into()), user: self.user.clone(), lifetime };
+        Ok((self.role.is_some() || self.user.is_some() || self.ttl.is_some()).then_some(grant))
+    }
+}
+
+pub fn run(flags: &Flags) -> Result<()> {
+    let status = crate::block_on(async {
+        let tenant = flags.target.tenant().await?;
+        let connection = Connection::new(&tenant, flags.grant()?.as_ref()).await?;
+        if let Some((program, arguments)) = flags.command.split_first() {
+            return Ok(Some(connection.run(program, arguments).await?));
+        } else if flags.print {
+            print_privately(&connection.print()?)?;
+            if !connection.is_exposed() {
+                progress(
+                    "controlPlane.url is not set, so this kubeconfig works only with this program and your access to the host",
+                );
+            }
+        } else {
+            progress(&format!("Your current context is now {}", connection.add_context().await?));
+        }
+        Ok(None)
+    })?;
+    // As a shell reports it.
+    let code = status.and_then(|status| status.code().or_else(|| Some(128 + status.signal()?)));
+    code.map_or(Ok(()), |code| std::process::exit(code))
+}
+
+/// If the shell has sent standard output to a file, makes that its owner's alone.
+pub fn restrict_output() -> io::Result<()> {
+    if FileType::from_raw_mode(fstat(io::stdout())?.st_mode) == FileType::RegularFile {
+        fchmod(io::stdout(), Mode::RUSR | Mode::WUSR)?;
+    }
+    Ok(())
+}
+
+fn print_privately(text: &str) -> io::Result<()> {
+    restrict_output().and_then(|()| io::stdout().write_all(text.as_bytes()))
+}
+
+pub fn credential() -> Result<()> {
+    crate::block_on(async { Ok(print_privately(&plugin::credential(progress).await?.to_string())?) })
+}
+
+pub fn tunnel() -> Result<()> {
+    crate::block_on(async { Ok(plugin::tunnel().await?) })
+}

@@ -1,0 +1,208 @@
+//! Removes a tenant from the host. A run that is cut off can be repeated.
+
+use std::time::Duration;
+
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::{Namespace, PersistentVolumeClaim, Pod, Secret, ServiceAccount};
+use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
+use k8s_openapi::api::scheduling::v1::PriorityClass;
+use kube::discovery::{Discovery, Scope, verbs};
+use serde_json::Value;
+use syncer::inspect::{Leftover, Leftovers};
+use translate::pairing::HostRecord;
+use translate::{Settings, marks};
+
+use crate::error::{During, Result, require};
+use crate::helm::{self, Record};
+use crate::host::{COMPONENT, Place};
+use crate::install::CREATED_FOR;
+use crate::objects::{Metadata, Objects};
+use crate::restore::{Maintenance, scale_syncer};
+use crate::tenant::{self, Tenant};
+use crate::wait::Wait;
+use crate::{contexts, etcd};
+
+/// Annotation of etcd's claim: the virtual cluster's name.
+const CLUSTER_NAME: &str = "podsyncer.dev/cluster-name";
+
+/// One line of what a deletion would do.
+pub struct Item {
+    /// False if it is kept.
+    pub goes: bool,
+    /// Its kind.
+    pub kind: String,
+    /// Its name.
+    pub name: String,
+}
+
+/// A deletion that has yet to be confirmed.
+pub struct Deletion {
+    place: Place,
+    tenant: Option<Tenant>,
+    has_record: bool,
+    settings: Settings,
+    deletes_data: bool,
+    /// What it deletes and keeps.
+    pub items: Vec<Item>,
+}
+
+impl Deletion {
+    /// Finds what there is of a tenant. Claims and an outside etcd's keys go only with `deletes_data`.
+    pub async fn plan(place: &Place, deletes_data: bool) -> Result<Self> {
+        let (tenant, has_record) = (Tenant::find(place).await?, !Record::all(place).await?.is_empty());
+        require!(
+            has_record || tenant.is_none(),
+            "{} was not installed by Helm; remove it with the tool that installed it, and then run this again",
+            place.name
+        );
+        let remains = remains(place).await?;
+        let recorded = remains.iter().map(|(_, object)| object.annotation(CLUSTER_NAME)).find(|name| !name.is_empty());
+        let prefix = remains.iter().find_map(|(_, object)| object.object_name().strip_suffix("-authority"));
+        let settings = match &tenant {
+            Some(tenant) => tenant.settings()?,
+            None => tenant::settings(place, recorded.or(prefix).unwrap_or(&place.name))?,
+        };
+
+        let mut this = Self { place: place.clone(), tenant, has_record, settings, deletes_data, items: Vec::new() };
+        let item = |goes, kind: &str, name: &str| Item { goes, kind: kind.into(), name: name.into() };
+        let mut items = Vec::from_iter(has_record.then(|| item(true, "Helm release", &place.name)));
+        for it in Leftovers::find(&this.settings, &place.host.access()).await?.objects {
+            items.push(item(this.takes(&it), it.resource.kind, &it.object.metadata.name));
+        }
+        items.extend(
+            remains.iter().map(|(api, object)| item(this.takes_remains(api), api.kind(), object.object_name())),
+        );
+        items.extend(this.outside_etcd().map(|(_, endpoint)| item(deletes_data, "Data in etcd", endpoint)));
+        if items.is_empty() {
+            return Err(tenant::missing(place));
+        }
+        this.items = items;
+        Ok(this)
+    }
+
+    /// Carries it out. `limit` is for each step.
+    pub async fn run(&self, limit: Duration) -> Result<()> {
+        let (place, mut wait) = (&self.place, Wait::new(&self.place, limit));
+        if let Some(tenant) = &self.tenant {
+            place.say("Stopping the syncer");
+            let mark = Some(tenant.syncer.annotation(tenant::RESTORING).to_owned()).filter(|mark| !mark.is_empty());
+            scale_syncer(tenant, 0, mark).await?;
+        }
+        wait.for_no_pods(&place.selector("syncer")).await?;
+        let unled = async || {
+            let leftovers = Leftovers::find(&self.settings, &place.host.access()).await?;
+            require!(!leftovers.has_leader(), "a syncer for {} holds its Lease", self.settings.cluster);
+            Ok(leftovers)
+        };
+        let mut leftovers = wait.until("the syncer to stop", unled).await?;
+        place.say("Deleting the tenant's objects");
+        leftovers.objects.retain(|it| self.takes(it));
+        let spared = leftovers.delete().await?;
+        require!(
+            spared.is_empty(),
+            "these claims changed while they were being deleted, and stay: {}",
+            spared.join(", ")
+        );
+
+        if let Some((tenant, _)) = self.outside_etcd().filter(|_| self.deletes_data) {
+            Maintenance::begin(tenant, &mut wait).await?.etcd(&mut wait).await?.clear().await?;
+        }
+        if self.has_record {
+            place.say("Uninstalling the Helm release");
+            helm::uninstall(place).await?;
+        }
+        self.delete_hooks_class().await;
+        for (api, object) in remains(place).await?.iter().filter(|(api, _)| self.takes_remains(api)) {
+            api.delete(object, None).await?;
+        }
+        contexts::remove(&place.host.own_kubeconfig, &place.route())?;
+        wait.for_no_pods(&place.selector("")).await?;
+        wait.for_no_pods(&format!("{}={}", marks::CLUSTER, self.settings.cluster)).await?;
+        self.delete_namespace_if_empty().await
+    }
+
+    /// The host's record of the pairing stays with the data, so that `create` brings the same cluster back.
+    fn takes(&self, leftover: &Leftover) -> bool {
+        let is_pairing = leftover.object.metadata.name == HostRecord::name(&self.settings).as_str();
+        self.deletes_data || !(leftover.holds_data || is_pairing)
+    }
+
+    fn takes_remains(&self, api: &Objects) -> bool {
+        self.deletes_data || api.kind() != "PersistentVolumeClaim"
+    }
+
+    fn outside_etcd(&self) -> Option<(&Tenant, &str)> {
+        let tenant = self.tenant.as_ref()?;
+        Some((tenant, etcd::outside_endpoint(tenant.control_plane.as_ref()?)?))
+    }
+
+    /// Only a hook that failed leaves one, and only someone who may delete it can have made it.
+    async fn delete_hooks_class(&self) {
+        let classes = Objects::of::<PriorityClass>(&self.place.host.client, "");
+        let in_namespace = format!("podsyncer.{}.", self.place.namespace);
+        for class in classes.list_metadata(&self.place.selector("keys")).await.unwrap_or_default() {
+            if class.object_name().starts_with(&in_namespace)
+                && let Err(error) = classes.delete(&class, None).await
+            {
+                self.place.say(error.to_string());
+            }
+        }
+    }
+
+    async fn delete_namespace_if_empty(&self) -> Result<()> {
+        let (place, namespaces) = (&self.place, Objects::of::<Namespace>(&self.place.host.client, ""));
+        let Ok(Some(namespace)) = namespaces.find(&place.namespace).await else { return Ok(()) };
+        if namespace.label(CREATED_FOR) != place.name || self.items.iter().any(|item| !item.goes) {
+            return Ok(());
+        }
+        let reason = match occupant(place).await {
+            Ok(None) => return namespaces.delete(&namespace, None).await,
+            Ok(Some(object)) => format!("it holds the {object}"),
+            Err(error) => format!("it could not be shown to be empty: {error}"),
+        };
+        place.say(format!("The namespace {} stays, because {reason}", place.namespace));
+        Ok(())
+    }
+}
+
+/// The release's objects that `helm uninstall` leaves: the keys, etcd's claim, and what a failed upgrade or restore made.
+async fn remains(place: &Place) -> Result<Vec<(Objects, Value)>> {
+    let mut found = Vec::new();
+    for (api, component) in [
+        (place.objects::<Job>(), ""),
+        (place.objects::<RoleBinding>(), "keys"),
+        (place.objects::<Role>(), "keys"),
+        (place.objects::<ServiceAccount>(), "keys"),
+        (place.objects::<Pod>(), "maintenance"),
+        (place.objects::<Secret>(), ""),
+        (place.objects::<PersistentVolumeClaim>(), ""),
+    ] {
+        let objects = api.list_metadata(&place.selector(component)).await?.into_iter();
+        found.extend(
+            objects.filter(|it| !it.is_deleting() && !it.label(COMPONENT).is_empty()).map(|it| (api.clone(), it)),
+        );
+    }
+    Ok(found)
+}
+
+/// An object in the namespace that somebody put there.
+async fn occupant(place: &Place) -> Result<Option<String>> {
+    let discovery = Discovery::new(place.host.client.clone()).run().await.during("discover the host's kinds")?;
+    for (resource, can) in discovery.groups().flat_map(kube::discovery::ApiGroup::resources_by_stability) {
+        let is_stored = can.scope == Scope::Namespaced && can.supports_operation(verbs::DELETE);
+        if !is_stored || resource.kind == "Event" {
+            continue;
+        }
+        let is_automatic = |object: &Value| {
+            matches!(
+                (&*resource.kind, object.object_name()),
+                ("ServiceAccount", "default") | ("ConfigMap", "kube-root-ca.crt")
+            ) || object.annotation("kubernetes.io/service-account.name") == "default"
+        };
+        let objects = Objects::new(&place.host.client, &resource, &place.namespace).list_metadata("").await?;
+        if let Some(object) = objects.iter().find(|object| !object.is_deleting() && !is_automatic(object)) {
+            return Ok(Some(format!("{} {}", resource.kind, object.object_name())));
+        }
+    }
+    Ok(None)
+}

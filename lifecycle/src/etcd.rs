@@ -1,0 +1,142 @@
+//! The virtual cluster's etcd, through its JSON gateway and a forwarded port.
+//!
+//! Keys are read and written one by one, and never as a snapshot. That works on an outside etcd which others share,
+//! needs no tool in etcd's image, and never sets the revision back, which clients could not notice.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use kube::{Client, Config};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use translate::json::Json;
+
+use crate::error::{During, Result, unmet};
+use crate::tenant::{Tenant, api_server_flag};
+use crate::tunnel::{Destination, Tunnel};
+
+/// In the control plane's pod. With an outside etcd, that container is a gateway to it.
+pub const LIVE: Destination = Destination { component: "control-plane", container: "etcd", port: 2379 };
+
+const PAGE: usize = 100;
+/// Within etcd's default limits of 128 operations and 1.5 MiB in a request.
+const BATCH_OPERATIONS: usize = 100;
+const BATCH_BYTES: usize = 1 << 20;
+
+/// One object as the API server stored it.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct Entry {
+    /// Without the API server's `--etcd-prefix`.
+    pub key: String,
+    /// In base64.
+    pub value: String,
+}
+
+pub struct Etcd {
+    client: Client,
+    prefix: String,
+    /// Writes that wait for [`Self::flush`], and their size.
+    batch: (Vec<Value>, usize),
+    _tunnel: Tunnel,
+}
+
+/// The first endpoint, if the control plane's etcd is outside the release.
+pub fn outside_endpoint(control_plane: &Value) -> Option<&str> {
+    let first = api_server_flag(control_plane, "--etcd-servers")?.split(',').next();
+    first.filter(|_| control_plane["spec"]["template"]["spec"]["volumes"].named("data").is_none())
+}
+
+impl Etcd {
+    pub async fn open(tenant: &Tenant, destination: Destination) -> Result<Self> {
+        let control_plane = tenant.control_plane()?;
+        let outside = outside_endpoint(control_plane);
+        let mut config =
+            Config::new(outside.unwrap_or("https://127.0.0.1:2379").parse().during("read etcd's address")?);
+        config.tls_server_name = config.cluster_url.host().map(|host| host.trim_matches(['[', ']']).to_owned());
+        let [authority, certificate, key] = if let Some(volume) = Tenant::volume_secret(control_plane, "external-etcd")
+        {
+            let mut files = tenant.secret(volume["secretName"].text()).await?;
+            ["ca.crt", "tls.crt", "tls.key"].map(|name| files.remove(name))
+        } else {
+            let (mut files, authority) = (tenant.keys().credentials().await?, tenant.keys().authority().await?);
+            [Some(authority.etcd_ca()?), files.remove("etcd-client.crt"), files.remove("etcd-client.key")]
+        };
+        config.root_cert = Some(keys::certificates(&authority.unwrap_or_default()));
+        config.auth_info.client_certificate_data = certificate.map(|pem| STANDARD.encode(pem));
+        config.auth_info.client_key_data = key.map(|pem| STANDARD.encode(pem).into());
+
+        destination.dial(&tenant.place).await?;
+        let tunnel = Tunnel::open(&tenant.place, destination).await?;
+        let prefix =
+            api_server_flag(control_plane, "--etcd-prefix").unwrap_or("/registry").trim_end_matches('/').into();
+        Ok(Self { client: tunnel.client(config)?, prefix, batch: Default::default(), _tunnel: tunnel })
+    }
+
+    /// Visits every object as of one moment. Those that expire by themselves, which are events and the API servers'
+    /// own addresses, are left out.
+    pub async fn visit(&self, mut visitor: impl FnMut(Entry) -> Result<()>) -> Result<()> {
+        let mut request = self.whole_range();
+        request["limit"] = PAGE.into();
+        loop {
+            let (page, mut last) = (self.call("range", &request).await?, String::new());
+            for found in page["kvs"].items() {
+                let key = STANDARD.decode(found["key"].text()).ok().and_then(|key| String::from_utf8(key).ok());
+                last = key.ok_or_else(|| unmet!("etcd holds a key that is not text"))?;
+                if matches!(found["lease"].text(), "" | "0") {
+                    let key = last.strip_prefix(&self.prefix).unwrap_or(&last).to_owned();
+                    visitor(Entry { key, value: found["value"].text().into() })?;
+                }
+            }
+            if page["more"] != true {
+                return Ok(());
+            }
+            request["key"] = STANDARD.encode(last + "\0").into();
+            if request["revision"].is_null() {
+                request["revision"] = page["header"]["revision"].clone();
+            }
+        }
+    }
+
+    pub async fn put(&mut self, Entry { key, value }: &Entry) -> Result<()> {
+        self.queue(json!({"request_put": {"key": self.encode(key), "value": value}}), key.len() + value.len()).await
+    }
+
+    pub async fn delete(&mut self, key: &str) -> Result<()> {
+        self.queue(json!({"request_delete_range": {"key": self.encode(key)}}), key.len()).await
+    }
+
+    /// Sends the writes that wait.
+    pub async fn flush(&mut self) -> Result<()> {
+        let (operations, _) = std::mem::take(&mut self.batch);
+        if operations.is_empty() { Ok(()) } else { self.call("txn", &json!({"success": operations})).await.map(drop) }
+    }
+
+    /// Deletes all of this virtual cluster's keys.
+    pub async fn clear(&self) -> Result<()> {
+        self.call("deleterange", &self.whole_range()).await.map(drop)
+    }
+
+    async fn queue(&mut self, operation: Value, size: usize) -> Result<()> {
+        if self.batch.0.len() == BATCH_OPERATIONS || self.batch.1 + size > BATCH_BYTES {
+            self.flush().await?;
+        }
+        self.batch.0.push(operation);
+        self.batch.1 += size;
+        Ok(())
+    }
+
+    /// `0` is the character after `/`.
+    fn whole_range(&self) -> Value {
+        json!({"key": self.encode("/"), "range_end": self.encode("0")})
+    }
+
+    fn encode(&self, key: &str) -> String {
+        STANDARD.encode(format!("{}{key}", self.prefix))
+    }
+
+    async fn call(&self, method: &str, body: &Value) -> Result<Value> {
+        let step = format!("call etcd's {method}");
+        let request =
+            http::Request::post(format!("/v3/kv/{method}")).body(body.to_string().into_bytes()).during(&step)?;
+        self.client.request(request).await.during(&step)
+    }
+}

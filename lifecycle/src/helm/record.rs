@@ -1,0 +1,73 @@
+//! Helm's record of a release: one Secret for each revision. It is read without Helm, which the image does not hold.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use flate2::read::GzDecoder;
+use k8s_openapi::api::core::v1::Secret;
+use serde_json::Value;
+use translate::json::Json;
+
+use crate::error::{During, Result, require};
+use crate::host::Place;
+use crate::objects::Metadata;
+
+/// One revision.
+pub struct Record {
+    secret: Value,
+    release: Value,
+}
+
+impl Record {
+    /// Every revision, the oldest first. It fails if the release is of another chart.
+    pub async fn all(place: &Place) -> Result<Vec<Self>> {
+        let secrets = place.objects::<Secret>().list(&format!("owner=helm,name={}", place.name)).await?;
+        let mut records = secrets.into_iter().map(Self::read).collect::<Result<Vec<_>>>()?;
+        records.sort_by_key(Self::revision);
+        if let Some(chart) = records.last().map(|latest| latest.release["chart"]["metadata"].name()) {
+            require!(
+                chart == "podsyncer",
+                "the Helm release {} in the namespace {} is of the chart {chart}, and not podsyncer's",
+                place.name,
+                place.namespace
+            );
+        }
+        Ok(records)
+    }
+
+    fn read(secret: Value) -> Result<Self> {
+        let step = format!("read Helm's Secret {}", secret.object_name());
+        let packed =
+            STANDARD.decode(secret["data"]["release"].text()).and_then(|it| STANDARD.decode(it)).during(&step)?;
+        Ok(Self {
+            release: serde_json::from_reader(std::io::BufReader::new(GzDecoder::new(&packed[..]))).during(&step)?,
+            secret,
+        })
+    }
+
+    pub fn revision(&self) -> u64 {
+        self.release["version"].as_u64().unwrap_or(0)
+    }
+
+    /// Such as `deployed`, `failed` or `pending-install`.
+    pub fn status(&self) -> &str {
+        self.release["info"]["status"].text()
+    }
+
+    /// The values that the operator gave.
+    pub fn values(&self) -> &Value {
+        &self.release["config"]
+    }
+
+    /// Whether it is a revision of the first chart, which rendered the keys.
+    pub fn holds_keys(&self) -> bool {
+        self.release["manifest"].text().contains("\n  ca.key: ")
+    }
+
+    pub fn has_cluster_role(&self) -> bool {
+        self.release["manifest"].text().contains("\nkind: ClusterRole\n")
+    }
+
+    pub async fn delete(&self, place: &Place) -> Result<()> {
+        place.objects::<Secret>().delete(&self.secret, None).await
+    }
+}

@@ -1,0 +1,141 @@
+//! Creates a tenant, or upgrades one, and waits until it works.
+
+mod preflight;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::batch::v1::Job;
+use keys::{Change, Store};
+use serde_json::Value;
+use translate::json::Json;
+
+pub(crate) use self::preflight::CREATED_FOR;
+use crate::error::{During, Result, require, unmet};
+use crate::helm::{self, Record, Values};
+use crate::host::Place;
+use crate::ready::until_usable;
+use crate::revoke::hand_out_new_keys;
+use crate::tenant::{self, Tenant};
+use crate::wait::Wait;
+
+/// How long an install that Helm has begun may take to end, before it counts as cut off.
+const PENDING_LIMIT: Duration = Duration::from_secs(20);
+
+/// Values that the chart has accepted. Nothing has been changed yet.
+pub struct Install {
+    place: Place,
+    values: Values,
+    rendered: Vec<Value>,
+    /// Whether the release already grants a ClusterRole.
+    reads_nodes: bool,
+    /// Whether the release exists, in whatever state.
+    pub exists: bool,
+}
+
+impl Install {
+    /// Lays the values over those that the release already has, and renders the chart.
+    pub async fn prepare(place: &Place, values: &Values) -> Result<Self> {
+        Tenant::find(place).await?.iter().try_for_each(Tenant::require_no_restore)?;
+        Self::prepare_for_restore(place, values).await
+    }
+
+    /// The same, even if a restore was cut off.
+    pub(crate) async fn prepare_for_restore(place: &Place, values: &Values) -> Result<Self> {
+        let (tenant, records) = (Tenant::find(place).await?, Record::all(place).await?);
+        require!(
+            tenant.is_none() || !records.is_empty(),
+            "{} was not installed by Helm; change it with the tool that installed it",
+            place.name
+        );
+        // What a failed upgrade tried is forgotten. What a failed install tried need not be typed again.
+        let previous = records.iter().rfind(|it| it.status() == "deployed").or(records.last());
+        let values = values.over(previous.map_or(&Value::Null, Record::values));
+        let rendered = values.render(&place.name, &place.namespace).await?;
+        let reads_nodes = previous.is_some_and(|it| it.status() == "deployed" && it.has_cluster_role());
+        Ok(Self { place: place.clone(), values, rendered, reads_nodes, exists: !records.is_empty() })
+    }
+
+    /// The configuration file that the syncer would get.
+    pub fn config(&self) -> &str {
+        tenant::config_of(self.rendered("Deployment"))
+    }
+
+    pub(crate) fn rendered(&self, kind: &str) -> &Value {
+        self.rendered.iter().find(|object| object["kind"] == kind).unwrap_or(&Value::Null)
+    }
+
+    /// Checks the host, runs Helm and waits until the tenant works. `limit` is for each step.
+    pub async fn run(&self, limit: Duration) -> Result<Tenant> {
+        let known_keys = async |tenant: &Tenant| {
+            let mut files = tenant.keys().credentials().await.unwrap_or_default();
+            keys::READ_AT_START.map(|file| files.remove(file))
+        };
+        let before = match Tenant::find(&self.place).await? {
+            Some(tenant) => known_keys(&tenant).await,
+            None => [None, None],
+        };
+        let (tenant, mut wait) = (self.run_to_control_plane(limit).await?, Wait::new(&self.place, limit));
+        if before.iter().all(Option::is_some) && before != known_keys(&tenant).await {
+            self.place
+                .say("The keys have changed. Connect again, and restart the tenant's pods that call its API server");
+            hand_out_new_keys(&tenant, &mut wait).await?;
+        }
+        until_usable(&tenant, &mut wait).await.map(|()| tenant)
+    }
+
+    /// The same, but it does not wait for the syncer, which refuses an empty cluster in place of one that it knew.
+    pub async fn run_to_control_plane(&self, limit: Duration) -> Result<Tenant> {
+        let place = &self.place;
+        place.say("Checking the host");
+        let found = preflight::check(self).await?;
+        self.clear_pending().await?;
+
+        let mut wait = Wait::new(place, limit);
+        place.say(if self.exists { "Upgrading the Helm release" } else { "Installing the Helm release" });
+        helm::apply(place, &self.values.over(&found), &mut wait).await?;
+        let tenant = Tenant::get(place).await?;
+        if tenant.control_plane.is_some() {
+            place.say("Waiting for the control plane");
+            wait.for_control_plane(&tenant).await?;
+            wait.on(&["setup"]).until("the setup Job", async || is_set_up(place).await).await?;
+        }
+        Ok(tenant)
+    }
+
+    /// Helm refuses to touch a release that an earlier run left pending.
+    async fn clear_pending(&self) -> Result<()> {
+        let place = &self.place;
+        let pending =
+            async || Result::Ok(Record::all(place).await?.pop().filter(|it| it.status().starts_with("pending")));
+        let has_ended = async || pending().await?.map_or(Ok(()), |_| Err(unmet!("Helm has not finished")));
+        if Wait::new(place, PENDING_LIMIT).until("Helm", has_ended).await.is_ok() {
+            return Ok(());
+        }
+        let Some(record) = pending().await? else { return Ok(()) };
+        require!(
+            record.status() == "pending-install",
+            "Helm is changing {0}, or was cut off; if it was, run `helm rollback {0} --namespace {1}` first",
+            place.name,
+            place.namespace
+        );
+        place.say("Taking over an install that was cut off");
+        record.delete(place).await
+    }
+}
+
+async fn is_set_up(place: &Place) -> Result<()> {
+    let jobs = place.objects::<Job>().list(&place.selector("setup")).await?;
+    let latest = jobs.iter().max_by_key(|job| job["metadata"]["creationTimestamp"].text());
+    require!(latest.is_some_and(|job| job["status"].is_true("Complete")), "it has not completed");
+    Ok(())
+}
+
+/// What the chart's hook does: creates the keys, or has them follow new values. `spec` is the chart's JSON.
+pub async fn configure_keys(place: &Place, prefix: &str, spec: &str) -> Result<Timestamp> {
+    let (spec, store) = (
+        serde_json::from_str(spec).during("read the chart's values")?,
+        Store::new(place.host.client.clone(), &place.namespace, prefix),
+    );
+    Ok(store.renew(Change::Configure(&spec), Timestamp::now()).await?.expires)
+}

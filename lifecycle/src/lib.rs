@@ -1,0 +1,32 @@
+//! What an operator does to a tenant from outside. This crate is internal and makes no promise of a stable Rust API.
+//!
+//! The chart is the one definition of a tenant. These commands drive `helm` with it, and find out the rest from the
+//! objects that it made, so they also work on a release that Helm or Argo CD installed.
+
+mod archive;
+pub mod backup;
+pub mod connect;
+mod contexts;
+pub mod delete;
+mod dns;
+pub mod doctor;
+mod error;
+mod etcd;
+mod helm;
+mod host;
+pub mod install;
+pub mod list;
+mod objects;
+mod ready;
+pub mod restore;
+pub mod revoke;
+mod route;
+mod tenant;
+mod trouble;
+mod tunnel;
+mod wait;
+
+pub use error::Error;
+pub use helm::Values;
+pub use host::{Host, Place};
+pub use tenant::{Clients, Tenant};

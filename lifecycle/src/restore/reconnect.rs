@@ -1,0 +1,102 @@
+//! Fits a restored virtual cluster to the release and the host that it is in now, before the syncer sees it.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod};
+use kube::Client;
+use kube::api::{ApiResource, GroupVersionKind, TypeMeta};
+use serde_json::{Value, json};
+use translate::json::Json;
+use translate::pairing::{HostRecord, VirtualRecord};
+use translate::{Object, marks};
+
+use crate::error::{During, Result};
+use crate::objects::{Metadata, Objects};
+use crate::revoke::publish_authorities;
+use crate::tenant::Tenant;
+use crate::wait::Wait;
+
+pub async fn run(tenant: &Tenant, wait: &mut Wait<'_>) -> Result<()> {
+    let session = tenant.as_administrator().await?;
+    wait.until("the pairing to be recorded", async || pair(tenant, &session.client).await).await?;
+    wait.until("the CAs to be published", async || publish_authorities(tenant, &session.client).await).await?;
+    // A tenant's own admission webhook may refuse this until its pods run, which takes the syncer.
+    if let Err(error) = set_up(tenant, &session.client).await {
+        tenant.place.say(format!(
+            "Could not apply the chart's RBAC and DNS; run `podsyncer upgrade {}` later: {error}",
+            tenant.place
+        ));
+    }
+    recreate_bare_pods(tenant, &session.client).await
+}
+
+/// The operator has asked for this pairing, which is what `--restored-cluster` and `--new-pairing` would say.
+async fn pair(tenant: &Tenant, client: &Client) -> Result<()> {
+    let (settings, config_maps) = (tenant.settings()?, tenant.place.objects::<ConfigMap>());
+    let found = config_maps.find(HostRecord::name(&settings).as_str()).await?;
+    let found = found.and_then(|found| serde_json::from_value::<Object>(found).ok());
+    let id =
+        found.and_then(|found| HostRecord::read(&found).id).unwrap_or_else(|| format!("{:032x}", fastrand::u128(..)));
+    let cluster_uid = Objects::of::<Namespace>(client, "").get("kube-system").await?["metadata"]["uid"].text().into();
+    config_maps.upsert(&HostRecord { cluster_uid, id: Some(id.clone()) }.object(&settings)).await?;
+    let leases = Objects::of::<Lease>(client, VirtualRecord::key().namespace());
+    leases.upsert(&VirtualRecord::new(&settings, &id).object()).await.map(drop)
+}
+
+/// Does the setup Job's work again, because the backup may be from another version of the chart.
+async fn set_up(tenant: &Tenant, client: &Client) -> Result<()> {
+    let manifests = tenant.place.objects::<ConfigMap>().get(&format!("{}-setup", tenant.prefix)).await?;
+    for (file, text) in manifests["data"].entries() {
+        let step = format!("read the setup Job's {file}");
+        for object in serde_saphyr::from_multiple::<Value>(text.text()).during(&step)? {
+            let kind: TypeMeta = serde_json::from_value(object.clone()).during(&step)?;
+            let resource = ApiResource::from_gvk(&GroupVersionKind::try_from(kind).during(&step)?);
+            Objects::new(client, &resource, object["metadata"]["namespace"].text())
+                .apply("podsyncer-setup", &object)
+                .await?;
+        }
+    }
+    Ok(())
+}
+
+/// The syncer deletes a running pod whose host pod is gone, and leaves it to its controller to make another. A pod with
+/// no controller would be lost, where a kubelet would start it again.
+async fn recreate_bare_pods(tenant: &Tenant, client: &Client) -> Result<()> {
+    let ours = format!("{}={}", marks::CLUSTER, tenant.settings()?.cluster);
+    let copies = tenant.place.objects::<Pod>().list_metadata(&ours).await?;
+    let running: BTreeSet<_> =
+        copies.iter().filter(|it| !it.is_deleting()).map(|it| it.annotation(marks::UID)).collect();
+    for pod in Objects::of::<Pod>(client, "").list("").await? {
+        let Some(new) = replacement(&pod).filter(|_| !running.contains(pod["metadata"]["uid"].text())) else {
+            continue;
+        };
+        let (namespace, name) = (pod["metadata"]["namespace"].text(), pod.object_name());
+        let pods = Objects::of::<Pod>(client, namespace);
+        match pods.dry_run(&new).await {
+            // Admission comes before the conflict.
+            Err(error) if error.code() == Some(409) => {
+                pods.merge(name, &json!({"metadata": {"finalizers": null}})).await?;
+                pods.delete(&pod, Some(0)).await?;
+                pods.create(&new).await?;
+            }
+            Err(error) => tenant.place.say(format!("The pod {namespace}/{name} can't be started again: {error}")),
+            Ok(_) => {}
+        }
+    }
+    Ok(())
+}
+
+/// The pod as its author would create it, if it has no controller and is meant to keep running.
+fn replacement(pod: &Value) -> Option<Value> {
+    let has_controller = pod["metadata"]["ownerReferences"].items().iter().any(|owner| owner["controller"] == true);
+    let is_live = matches!(pod["status"]["phase"].text(), "Running" | "Pending") && !pod.is_deleting();
+    if has_controller || !is_live || pod["spec"]["restartPolicy"] == "Never" || !pod["status"].is_true("PodScheduled") {
+        return None;
+    }
+    let mut spec = pod["spec"].clone();
+    (spec["nodeName"], spec["ephemeralContainers"]) = (Value::Null, Value::Null);
+    let metadata =
+        pod["metadata"].pick(&["name", "namespace", "labels", "annotations", "ownerReferences", "finalizers"]);
+    Some(json!({"metadata": metadata, "spec": spec}))
+}

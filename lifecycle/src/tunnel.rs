@@ -1,0 +1,126 @@
+//! A local port that leads to a pod's, through the host's API server.
+//!
+//! Unlike `kubectl port-forward`, each connection chooses its pod and has a stream of its own. So neither a reset
+//! connection nor a replaced pod affects the next one.
+
+use std::net::Ipv4Addr;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::Portforwarder;
+use kube::{Api, Client, Config};
+use serde_json::Value;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinHandle;
+use translate::json::Json;
+
+use crate::error::{During, Result, unmet};
+use crate::host::Place;
+use crate::objects::Metadata;
+
+/// A container's port in the pods of one of the release's components.
+#[derive(Clone, Copy)]
+pub struct Destination {
+    pub component: &'static str,
+    pub container: &'static str,
+    pub port: u16,
+}
+
+pub const API_SERVER: Destination = Destination { component: "control-plane", container: "kube-apiserver", port: 6443 };
+
+impl Destination {
+    /// The name of a pod in which the container is ready.
+    pub async fn pod(self, place: &Place) -> Result<String> {
+        let serves = |pod: &&Value| {
+            let mut statuses = ["initContainerStatuses", "containerStatuses"].into_iter();
+            let status = statuses.find_map(|list| pod["status"][list].named(self.container));
+            !pod.is_deleting() && status.is_some_and(|status| status["ready"] == true)
+        };
+        let pods = place.objects::<Pod>().list(&place.selector(self.component)).await?;
+        let chosen = fastrand::choice(pods.iter().filter(serves).collect::<Vec<_>>());
+        let none = || unmet!("{}'s {} is not ready; `podsyncer doctor {place}` says why", place.name, self.container);
+        Ok(chosen.ok_or_else(none)?.object_name().into())
+    }
+
+    pub async fn dial(self, place: &Place) -> Result<Stream> {
+        Stream::open(place, &self.pod(place).await?, self.port).await
+    }
+}
+
+/// One connection to a pod's port.
+pub struct Stream {
+    pub io: Box<dyn Duplex>,
+    forwarder: Portforwarder,
+}
+
+pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
+
+impl Stream {
+    pub async fn open(place: &Place, pod: &str, port: u16) -> Result<Self> {
+        let pods = Api::<Pod>::namespaced(place.host.client.clone(), &place.namespace);
+        let mut forwarder = pods.portforward(pod, &[port]).await.during(format!("forward a port of the pod {pod}"))?;
+        let io = forwarder.take_stream(port).ok_or_else(|| unmet!("the host opened no stream to the pod {pod}"))?;
+        Ok(Self { io: Box::new(io), forwarder })
+    }
+
+    /// Relays until either side closes. A failure shows at both ends as a closed connection.
+    pub async fn relay(mut self, mut local: TcpStream) {
+        let _ = local.set_nodelay(true);
+        let _ = tokio::io::copy_bidirectional(&mut local, &mut self.io).await;
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.forwarder.abort();
+    }
+}
+
+/// Takes connections until it is dropped.
+pub struct Tunnel {
+    port: u16,
+    task: JoinHandle<()>,
+}
+
+impl Tunnel {
+    pub async fn open(place: &Place, destination: Destination) -> Result<Self> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.during("listen on a local port")?;
+        let (port, place) = (listener.local_addr().during("listen on a local port")?.port(), place.clone());
+        let task = tokio::spawn(async move {
+            while let Ok((local, _)) = listener.accept().await {
+                let place = place.clone();
+                tokio::spawn(async move {
+                    if let Ok(stream) = destination.dial(&place).await {
+                        stream.relay(local).await;
+                    }
+                });
+            }
+        });
+        Ok(Self { port, task })
+    }
+
+    pub fn url(&self) -> String {
+        url(self.port)
+    }
+
+    /// A client with the credentials and the scheme of `config`, and the tunnel in place of its server.
+    pub fn client(&self, mut config: Config) -> Result<Client> {
+        let scheme = config.cluster_url.scheme_str().unwrap_or("https");
+        config.cluster_url = format!("{scheme}://127.0.0.1:{}", self.port).parse().during("make the tunnel's URL")?;
+        (config.proxy_url, config.default_retry) = (None, false);
+        config.read_timeout = Some(std::time::Duration::from_secs(60));
+        Client::try_from(config).during("load the release's credentials")
+    }
+}
+
+impl Drop for Tunnel {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+/// The API server's URL through a tunnel. Its certificate covers this address.
+pub fn url(port: u16) -> String {
+    format!("https://127.0.0.1:{port}")
+}

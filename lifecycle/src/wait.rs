@@ -1,0 +1,156 @@
+//! Waits for a tenant's parts, tells the operator what holds them up, and gives up early on what won't mend itself.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
+use k8s_openapi::api::core::v1::{Event, Pod};
+use serde_json::Value;
+use tokio::time::{Instant, sleep, timeout};
+use translate::json::Json;
+
+use crate::error::{Result, require, unmet};
+use crate::host::{COMPONENT, Place};
+use crate::objects::Metadata;
+use crate::tenant::Tenant;
+use crate::trouble::{self, Trouble};
+
+const POLL: Duration = Duration::from_millis(500);
+const PROBE_LIMIT: Duration = Duration::from_secs(20);
+/// A step that is this quick has its passing troubles left unsaid.
+const QUIET: Duration = Duration::from_secs(8);
+/// How long a pod may have a lasting trouble. A registry may fail once, and an upgrade takes a moment to replace a pod.
+const PATIENCE: Duration = Duration::from_secs(20);
+const EVENT_REASONS: [&str; 5] =
+    ["FailedAttachVolume", "FailedCreate", "FailedCreatePodSandBox", "FailedMount", "ProvisioningFailed"];
+
+/// One command's waiting.
+pub struct Wait<'a> {
+    place: &'a Place,
+    /// The limit for each step.
+    pub limit: Duration,
+    /// Selectors for the pods whose troubles count.
+    pub pods: Vec<String>,
+    lasting_since: BTreeMap<String, Instant>,
+    /// The events from before, by UID and version; none until they were first listed.
+    old_events: Option<BTreeSet<String>>,
+    said: BTreeSet<String>,
+}
+
+impl<'a> Wait<'a> {
+    pub fn new(place: &'a Place, limit: Duration) -> Self {
+        let (lasting_since, said) = Default::default();
+        Self { place, limit, pods: Vec::new(), lasting_since, old_events: None, said }
+    }
+
+    /// From now on, only these components' troubles count.
+    pub fn on(&mut self, components: &[&str]) -> &mut Self {
+        self.pods = components.iter().map(|component| self.place.selector(component)).collect();
+        self
+    }
+
+    /// Repeats `probe` until it succeeds. Its error says what is still missing.
+    pub async fn until<T>(&mut self, what: &str, mut probe: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+        let (start, mut looked) = (Instant::now(), Instant::now());
+        let mut troubles = Vec::new();
+        loop {
+            let last = match timeout(PROBE_LIMIT, probe()).await {
+                Ok(Ok(value)) => return Ok(value),
+                Ok(Err(error)) => error.to_string(),
+                Err(_) => "no answer in time".into(),
+            };
+            if looked.elapsed() > POLL * 4 {
+                (troubles, looked) = (timeout(PROBE_LIMIT, self.troubles()).await.unwrap_or_default(), Instant::now());
+                self.judge(&troubles, start.elapsed() > QUIET)?;
+            }
+            let cause = troubles.first().map_or(&last, |(_, trouble)| &trouble.text);
+            require!(
+                start.elapsed() < self.limit,
+                "gave up waiting for {what} after {}s: {cause}",
+                self.limit.as_secs()
+            );
+            sleep(POLL).await;
+        }
+    }
+
+    fn judge(&mut self, troubles: &[(String, Trouble)], is_slow: bool) -> Result<()> {
+        for (uid, Trouble { text, is_lasting }) in troubles {
+            if *is_lasting && self.lasting_since.entry(uid.clone()).or_insert_with(Instant::now).elapsed() > PATIENCE {
+                return Err(unmet!("{text}"));
+            } else if is_slow && self.said.insert(text.clone()) {
+                self.place.say(format!("  still waiting: {text}"));
+            }
+        }
+        Ok(())
+    }
+
+    /// What is wrong now, each with its object's UID. A failure to look shows in the probe too.
+    pub async fn troubles(&mut self) -> Vec<(String, Trouble)> {
+        let mut found = Vec::new();
+        for selector in &self.pods {
+            let pods = self.place.objects::<Pod>().list(selector).await.unwrap_or_default();
+            // An older one may be what an upgrade is replacing.
+            let newest = pods.iter().max_by_key(|pod| pod["metadata"]["creationTimestamp"].text());
+            found.extend(newest.and_then(|pod| Some((pod["metadata"]["uid"].text().to_owned(), trouble::of(pod)?))));
+        }
+        let events = self.place.objects::<Event>().list("").await.unwrap_or_default();
+        let id = |event: &Value| format!("{}/{}", event["metadata"]["uid"], event["metadata"]["resourceVersion"]);
+        let old = self.old_events.get_or_insert_with(|| events.iter().map(id).collect());
+        for event in events.iter().filter(|it| EVENT_REASONS.contains(&it["reason"].text()) && !old.contains(&id(it))) {
+            let object = event["involvedObject"].name();
+            if object.contains(&self.place.name) {
+                let text = format!("{object}: {}", event["message"].text());
+                found.push((id(event), Trouble { text, is_lasting: false }));
+            }
+        }
+        found
+    }
+
+    /// Waits until the control plane's pods are up to date and ready.
+    pub async fn for_control_plane(&mut self, tenant: &Tenant) -> Result<()> {
+        let (place, name) = (self.place, tenant.control_plane()?.object_name());
+        let probe = async || rolled_out(place, &place.objects::<StatefulSet>().get(name).await?).await;
+        self.on(&["control-plane"]).until("the control plane", probe).await
+    }
+
+    /// Likewise for the syncer's.
+    pub async fn for_syncer(&mut self, tenant: &Tenant) -> Result<()> {
+        let (place, name) = (self.place, tenant.syncer.object_name());
+        let probe = async || rolled_out(place, &place.objects::<Deployment>().get(name).await?).await;
+        self.on(&["syncer"]).until("the syncer", probe).await
+    }
+
+    /// Waits until no pod matches a selector.
+    pub async fn for_no_pods(&mut self, selector: &str) -> Result<()> {
+        let pods = self.place.objects::<Pod>();
+        let probe = async || match pods.list_metadata(selector).await?.first() {
+            Some(pod) => Err(unmet!("the pod {} is still there", pod.object_name())),
+            None => Ok(()),
+        };
+        self.on(&[]).until("pods to stop", probe).await
+    }
+}
+
+/// Succeeds if a Deployment or StatefulSet has all its pods, and no others.
+async fn rolled_out(place: &Place, workload: &Value) -> Result<()> {
+    let count = |value: &Value| value.as_u64().unwrap_or(0);
+    let (status, wanted) = (&workload["status"], count(&workload["spec"]["replicas"]));
+    require!(
+        count(&status["observedGeneration"]) >= count(&workload["metadata"]["generation"])
+            && count(&status["updatedReplicas"]) == wanted,
+        "{} has yet to create its new pods",
+        workload.object_name()
+    );
+    // The status lags behind a pod that was just deleted.
+    let pods = place.objects::<Pod>().list(&place.selector(workload.label(COMPONENT))).await?;
+    let live: Vec<_> =
+        pods.iter().filter(|pod| !matches!(pod["status"]["phase"].text(), "Failed" | "Succeeded")).collect();
+    let ready = live.iter().filter(|pod| pod.is_ready()).count();
+    require!(
+        ready == live.len() && ready as u64 == wanted,
+        "{ready} of {}'s {} pods are ready",
+        workload.object_name(),
+        live.len()
+    );
+    Ok(())
+}

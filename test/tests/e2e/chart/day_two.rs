@@ -1,0 +1,193 @@
+//! A tenant's whole life, with podsyncer's own commands alone.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use anyhow::{Result, ensure};
+use podsyncer_lab::api::namespaced;
+use podsyncer_lab::command::Run;
+use podsyncer_lab::image::IMAGE;
+use podsyncer_lab::objects::{Fields, app, claim, named, pod, server, service};
+use podsyncer_lab::{Case, wait};
+use serde_json::{Value, json};
+
+use super::CALL_API;
+use super::operator::Operator;
+use super::stage::{REPOSITORY, Stage, both};
+use super::user::User;
+
+const NAME: &str = "team";
+
+pub fn commands_go_from_nothing_to_debug_backup_restore_and_delete(case: &Case) -> Result<()> {
+    Stage::play(case, NAME, 3, |stage| {
+        let operator = Operator::new(stage, NAME, NAME)?;
+        let host_context = operator.user().kubectl(&["config", "current-context"]).read()?;
+        create_fails_clearly_and_is_retried(stage, &operator)?;
+        first_use(&operator)?;
+        both(|| lesser_credentials(&operator), || inspection(&operator))?;
+
+        let life = operator.life_of_web()?;
+        restore_is_checked_cut_off_and_repeated(stage, &operator)?;
+        both(|| restore_makes_a_copy_in_a_new_namespace(stage, &operator), || full_quota_blocks_no_upgrade(&operator))?;
+        ensure!(operator.life_of_web()? == life, "the pod web was restarted");
+
+        delete_keeps_claims_unless_told(stage, &operator)?;
+        ensure!(operator.user().kubectl(&["config", "current-context"]).read()? == host_context);
+        Ok(())
+    })
+}
+
+fn create_fails_clearly_and_is_retried(stage: &Stage, operator: &Operator) -> Result<()> {
+    let quota = json!({"enabled": true, "hard": {"pods": 4, "services": 4}});
+    let values = &operator.values(&stage.values().with(json!({"resourceQuota": quota})))?;
+    for (set, cause) in [
+        ("--set=syncer.replica=2", "replica"),
+        ("--set=config.podSecurty=baseline", r#"the nearest valid one is "podSecurity""#),
+        ("--set=controlPlane.storage.className=none", "no StorageClass none"),
+    ] {
+        operator.fails(&["create", values, set], cause)?;
+    }
+    ensure!(operator.case.host.find(&format!("/api/v1/namespaces/{NAME}"))?.is_none(), "a refusal left a namespace");
+    operator.fails(&["create", values, "--set=controlPlane.serviceCIDR=10.1.0.0/16"], "the host's Service range is")?;
+    operator
+        .fails(&["create", values, "--image=lab.test/absent:1", "--set=image.pullPolicy=Never"], "lab.test/absent:1")?;
+    ensure!(operator.listed()?["state"] == "Failing");
+    operator.run(&["create", "--image", &format!("{REPOSITORY}/podsyncer:1")]).map(drop)
+}
+
+fn first_use(operator: &Operator) -> Result<()> {
+    let user = operator.user();
+    // No retry: `create` has promised that this works.
+    user.kubectl(&["run", "bare", "--image", IMAGE, "--", "sleep", "3600"]).read()?;
+    user.run(server("web"))?;
+    user.debug()?;
+    let by_address = "KUBERNETES_SERVICE_HOST=$KUBERNETES_PORT_443_TCP_ADDR";
+    user.until_says(&format!("{by_address}; {CALL_API}"), "APIVersions")?;
+    let log = operator.on_host(&["logs", "deployment/team-syncer"]).read()?;
+    ensure!(log.contains("syncing") && !log.contains("WARN"), "{log}");
+    ensure!(mode(&user) == 0o600);
+    Ok(())
+}
+
+fn mode(user: &User) -> u32 {
+    fs::metadata(&user.kubeconfig).map_or(0, |found| found.permissions().mode() & 0o777)
+}
+
+fn lesser_credentials(operator: &Operator) -> Result<()> {
+    let may = |user: &User, words: &[&str]| anyhow::Ok(user.kubectl(&["auth", "can-i"]).args(words).finish("")?.stdout);
+    let (viewer, editor) = (operator.printed(&["--role=view"])?, operator.printed(&["--role=edit", "--user=alice"])?);
+    ensure!(mode(&viewer) == 0o600);
+    ensure!([may(&viewer, &["list", "pods"])?, may(&viewer, &["get", "secrets"])?] == ["yes\n", "no\n"]);
+    ensure!(may(&editor, &["create", "clusterrolebindings"])? == "no\n");
+    editor.debug()?;
+    ensure!(editor.kubectl(&["auth", "whoami"]).read()?.contains("alice"));
+    operator.fails(&["connect", "--role=view", "--user=admin"], "rights of its own")?;
+    let brief = operator.printed(&["--ttl=2s"])?;
+    wait::until_contains("expired", || Ok(brief.kubectl(&["get", "pods"]).finish("")?.stderr))?;
+
+    ensure!(operator.run(&["connect", "--", "kubectl", "get", "pods"])?.contains("web"));
+    let exit =
+        operator.command(&["connect", "--", "kubectl", "exec", "web", "--", "sh", "-c", "exit 7"])?.finish("")?;
+    ensure!(exit.code == Some(7), "{exit:?}");
+    Ok(())
+}
+
+fn inspection(operator: &Operator) -> Result<()> {
+    operator.until_healthy()?;
+    let line = operator.listed()?;
+    ensure!(line["state"] == "Running" && line["pods"] == 3 && line["certificatesExpire"].is_string(), "{line}");
+    ensure!(operator.run(&["pods", "default/web"])?.contains("web-x-default-x-team"));
+
+    let values = operator.values(&json!({"config": {"podSecurity": "restricted"}}))?;
+    let manifest = server("web").with(json!({"apiVersion": "v1", "kind": "Pod"})).to_string();
+    let said = operator.podsyncer()?.args(["translate", "-f", "-", &values]).finish(&manifest)?;
+    ensure!(said.code == Some(1) && said.stderr.contains("restricted"), "{said:?}");
+    Ok(())
+}
+
+fn note(user: &User) -> Result<Value> {
+    Ok(user.get("configmaps/note")?["data"]["text"].take())
+}
+
+fn restore_is_checked_cut_off_and_repeated(stage: &Stage, operator: &Operator) -> Result<()> {
+    let user = operator.user();
+    user.apply("ConfigMap", named("note", json!({"data": {"text": "before"}})))?;
+    operator.run(&["backup", "--output=team.backup"])?;
+    operator.fails(&["backup", "--output=kubeconfig"], "is not a podsyncer backup")?;
+    user.apply("ConfigMap", named("note", json!({"data": {"text": "after"}})))?;
+    user.apply("PersistentVolumeClaim", claim("data", stage.name))?;
+    user.kubectl(&["delete", "pod", "bare", "--now"]).read()?;
+    wait::until_eq("the claim", &"Bound", || Ok(user.get("persistentvolumeclaims/data")?["status"]["phase"].take()))?;
+
+    let whole = fs::read(operator.home.join("team.backup"))?;
+    fs::write(operator.home.join("cut.backup"), &whole[..whole.len() - 1])?;
+    operator.fails(&["restore", "--from=cut.backup", "--yes"], "damaged or incomplete")?;
+    operator.fails(&["restore", "--from=team.backup"], "nothing was changed")?;
+    let restore = ["restore", "--from=team.backup", "--yes"];
+    let first_try = operator.case.sandbox.spawn("restore", &mut operator.command(&restore)?)?;
+    wait::until("etcd to run alone", || Ok(!operator.own_pods("maintenance")?.is_empty()))?;
+    first_try.kill();
+    ensure!(operator.listed()?["state"] == "Restoring");
+    operator.fails(&["upgrade"], "was cut off")?;
+    operator.run(&[&restore[..], &["--set=backup.keep=3"]].concat())?;
+
+    // Through the context from before, though the control plane has a new pod.
+    ensure!(note(&user)? == "before");
+    user.kubectl(&["wait", "--for=condition=Ready", "--timeout=3m", "pod/bare", "pod/web"]).read()?;
+    ensure!(user.get("persistentvolumeclaims/data").is_err());
+    wait::until_contains("data-x-default-x-team (it was default/data", || operator.run(&["doctor"])).map(drop)
+}
+
+fn restore_makes_a_copy_in_a_new_namespace(stage: &Stage, original: &Operator) -> Result<()> {
+    let copy = Operator::new(stage, NAME, "team-copy")?;
+    copy.run(&["restore", "--yes", &format!("--from={}", original.home.join("team.backup").display())])?;
+    ensure!(note(&copy.user())? == "before");
+    copy.user().until_says(CALL_API, "APIVersions")?;
+    let [old, new] = [original, &copy]
+        .map(|it| it.on_host(&["get", "secret/team-authority", r"-o=jsonpath={.data.client-ca\.key}"]).read());
+    ensure!(old? == new?, "the copy does not accept the original's users");
+
+    copy.on_host(&["create", "configmap", "someone-elses"]).read()?;
+    copy.run(&["delete", "--yes", "--delete-claims"])?;
+    let left = copy.on_host(&["get", "all,configmaps,secrets,pvc,leases,roles", "--output=name"]).read()?;
+    ensure!(left.replace("configmap/kube-root-ca.crt\n", "") == "configmap/someone-elses\n", "{left}");
+    Ok(())
+}
+
+fn full_quota_blocks_no_upgrade(operator: &Operator) -> Result<()> {
+    let user = operator.user();
+    user.run(pod("fourth", app()))?;
+    user.apply("Pod", pod("fifth", app()))?;
+    wait::until_contains("exceeded quota", || Ok(user.get("pods/fifth")?["status"].to_string()))?;
+    for name in ["a", "b", "c"] {
+        user.apply("Service", service(name, json!({})))?;
+    }
+    wait::until_contains("limited: services=4", || user.kubectl(&["get", "events"]).read())?;
+    user.kubectl(&["delete", "service", "a", "b", "c"]).read()?;
+
+    // This replaces the syncer's pod with one that crashes, and runs two Jobs.
+    let mistake = ["upgrade", "--set=config.tlsCertFile=/absent", "--set=config.tlsKeyFile=/absent"];
+    let upgrade = operator.case.sandbox.spawn("upgrade", &mut operator.command(&mistake)?)?;
+    wait::retry("the doctor to name the cause", || operator.fails(&["doctor"], "read /absent"))?;
+    upgrade.kill();
+    wait::until_contains("fourth-x-default-x-team", || operator.run(&["pods"]))?;
+    operator.run(&["upgrade", "--set=config.tlsCertFile=null,config.tlsKeyFile=null,syncer.replicas=2"])?;
+    ensure!(operator.own_pods("syncer")?.len() == 2);
+    user.kubectl(&["delete", "pod", "fourth", "fifth", "--now"]).read().map(drop)
+}
+
+fn delete_keeps_claims_unless_told(stage: &Stage, operator: &Operator) -> Result<()> {
+    operator.fails(&["delete"], "nothing was deleted")?;
+    let listed = operator.run(&["delete", "--yes"])?;
+    ensure!(listed.lines().any(|line| line.starts_with("keep") && line.ends_with("data-x-default-x-team")), "{listed}");
+    let left = operator.on_host(&["get", "all,secrets,pvc,leases,roles", "--output=name"]).read()?;
+    ensure!(left == "persistentvolumeclaim/data-x-default-x-team\npersistentvolumeclaim/team-etcd\n", "{left}");
+    ensure!(operator.listed()?.is_null());
+
+    operator.run(&["create", &operator.values(&stage.values())?])?;
+    ensure!(note(&operator.user())? == "before");
+    operator.run(&["delete", "--yes", "--delete-claims"])?;
+    let host = &operator.case.host;
+    ensure!(host.list(&namespaced(NAME, "pods"))?.is_empty());
+    wait::until("the namespace to go", || Ok(host.find(&format!("/api/v1/namespaces/{NAME}"))?.is_none()))
+}
