@@ -99,9 +99,14 @@ impl<S: ClusterSide> Api<S> {
         Self { resource, cluster, namespace, sink: None, creating: Arc::default(), side: PhantomData }
     }
 
+    /// Its resource as the server has it; see [`Cluster::resolve`].
+    pub fn served(&self) -> Resource {
+        self.cluster.served(self.resource)
+    }
+
     /// The path of the collection in a namespace or, if that is empty, in the client's own.
     pub fn collection(&self, namespace: &str) -> String {
-        let Resource { kind, plural, api_version, namespaced, .. } = self.resource;
+        let Resource { kind, plural, api_version, namespaced, .. } = self.served();
         let [group, version, api_version, kind, plural] =
             [self.resource.group(), api_version.rsplit('/').next().unwrap_or_default(), api_version, kind, plural]
                 .map(String::from);

@@ -114,7 +114,7 @@ impl<S: ClusterSide> Cache<S> {
 impl<S: ClusterSide> ReplySink for Cache<S> {
     fn replied(&self, reply: &Object, body: &[u8]) -> Result<(), Error> {
         // The watch would never report the end of an object that its selectors leave out.
-        let is_watched = reply.field("kind") == self.resource.kind
+        let is_watched = reply.field("kind") == self.served().kind
             && !self.watch.has_selectors()
             && (!self.watch.only_ours || reply.metadata.label(marks::CLUSTER) == Some(self.cluster_name.as_str()));
         if is_watched && reply.metadata.version() > Some(self.store.lock().watermark()) {

@@ -20,8 +20,8 @@ use http::{Method, Request, Response};
 use http_body_util::BodyExt;
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview};
 use kube::client::Body;
-use model::Side;
 use model::descriptor::Rule;
+use model::{Resource, Side};
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -62,6 +62,8 @@ pub struct Cluster {
     limit: Option<RateLimit>,
     /// The most objects that may be made, by the resource's plural name.
     pub(crate) object_limits: BTreeMap<String, usize>,
+    /// What each resource whose kind and version were not known at the start has turned out to be.
+    resolved: Mutex<BTreeMap<Resource, Resource>>,
     pacer: Mutex<Pacer>,
     pub(crate) metrics: Arc<Metrics>,
 }
@@ -79,7 +81,7 @@ impl Cluster {
     }
 
     fn new(side: Side, kubeconfig: Option<PathBuf>, clients: Clients, metrics: Arc<Metrics>) -> Self {
-        let (unauthorized, restored, limit, object_limits, pacer) = Default::default();
+        let (unauthorized, restored, limit, object_limits, resolved, pacer) = Default::default();
         Self {
             side,
             kubeconfig,
@@ -88,6 +90,7 @@ impl Cluster {
             restored,
             limit,
             object_limits,
+            resolved,
             pacer,
             metrics,
         }
@@ -104,6 +107,16 @@ impl Cluster {
     #[must_use]
     pub fn limited(self, object_limits: BTreeMap<String, usize>) -> Self {
         Self { object_limits, ..self }
+    }
+
+    /// From now on, calls for `configured` go to `served`. Until then they fail as for any resource that is not served.
+    pub fn resolve(&self, configured: Resource, served: Resource) {
+        self.resolved.lock().insert(configured, served);
+    }
+
+    /// A resource as the server has it.
+    pub fn served(&self, resource: Resource) -> Resource {
+        self.resolved.lock().get(&resource).copied().unwrap_or(resource)
     }
 
     /// Picks up rotated credentials and CAs, for ever. While the files are unusable, the old ones stay.
