@@ -5,14 +5,15 @@
 {{- $syncer := dict "matchLabels" (include "podsyncer.selector" (list . "syncer") | fromYaml) | toJson }}
 {{- /* Any pod that is no tenant's. */}}
 {{- $others := "[{namespaceSelector: {}, podSelector: {matchExpressions: [{key: podsyncer.dev/cluster, operator: DoesNotExist}]}}]" }}
-{{- /* To any address: the resolver of the host or of its nodes can't be known here. */}}
-{{- $dns := "ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]" }}
+{{- $dns := include "podsyncer.dnsRule" . }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {{- include "podsyncer.metadata" (list . "tenant" "tenant") | nindent 2 }}
 spec:
   podSelector: {{ $tenant }}
   policyTypes: [Ingress, Egress]
+  {{- /* Policies add up, so these rules would cancel a tenant's own. If those are synced, the syncer writes all rules. */}}
+  {{- if not (include "podsyncer.syncsPolicies" .) }}
   ingress:
   - from:
     - podSelector: {{ $tenant }}
@@ -32,6 +33,7 @@ spec:
   {{- end }}
   {{- range .Values.networkPolicy.egress }}
   - {{ toJson . }}
+  {{- end }}
   {{- end }}
 ---
 apiVersion: networking.k8s.io/v1

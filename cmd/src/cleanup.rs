@@ -3,6 +3,8 @@
 use anyhow::{Result, ensure};
 use clap::Args;
 use syncer::inspect::{Access, Leftover, Leftovers};
+use translate::Settings;
+use translate::shaping::Shaping;
 
 use crate::flags::Host;
 use crate::output;
@@ -12,11 +14,11 @@ pub struct Flags {
     #[command(flatten)]
     host: Host,
 
-    /// Delete the claims too, and with them the tenant's data
+    /// Delete the claims, snapshots and custom resources too, and with them the tenant's data
     #[arg(long)]
     delete_claims: bool,
 
-    /// Delete nothing but the claims that outlived the tenant's, or those of them that are named. The syncer may run
+    /// Delete nothing but the claims, snapshots and custom resources that outlived the tenant's, or those of them that are named. The syncer may run
     #[arg(long, value_name = "HOST_NAME", num_args = 0.., conflicts_with = "delete_claims")]
     kept_claims: Option<Vec<String>>,
 
@@ -29,8 +31,8 @@ pub struct Flags {
     yes: bool,
 }
 
-pub fn run(flags: &Flags) -> Result<()> {
-    let settings = flags.host.settings();
+pub fn run(flags: &Flags, shaping: Shaping) -> Result<()> {
+    let settings = Settings { shaping, ..flags.host.settings() };
     let (cluster, namespace) = (&settings.cluster, &settings.host_namespace);
     crate::block_on(async {
         let host = match flags.host.host_kubeconfig.as_deref() {
@@ -50,7 +52,7 @@ pub fn run(flags: &Flags) -> Result<()> {
             )?;
         }
         if !leftovers.objects.iter().all(goes) {
-            println!("Claims are kept unless you pass --delete-claims.");
+            println!("Claims are kept unless you pass --delete-claims, as is all else that holds data.");
         }
         leftovers.objects.retain(goes);
 

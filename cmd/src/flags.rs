@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
+use translate::policy::Policy;
 use translate::shaping::Shaping;
 use translate::{ClusterName, Settings, kinds, name};
 
@@ -56,7 +57,9 @@ impl Translation {
     pub fn settings(self, place: Settings, shaping: Shaping) -> Settings {
         let Self { helper_image, cluster_domain, policy, sync_disruption_budgets } = self;
         let enabled = Vec::from_iter(sync_disruption_budgets.then_some(kinds::budget::RESOURCE));
-        Settings { enabled, helper_image, cluster_domain, policy: policy.into(), shaping, ..place }
+        let (mut policy, ingresses): (Policy, _) = (policy.into(), &shaping.sync.ingresses);
+        policy.ingress_classes.extend(ingresses.classes.iter().filter(|_| ingresses.enabled).cloned());
+        Settings { enabled, helper_image, cluster_domain, policy, shaping, ..place }
     }
 }
 

@@ -38,7 +38,7 @@ fn main() -> ExitCode {
         Command::Translate(flags) => preview::run(flags, shaping),
         Command::Doctor(flags) => doctor::run(flags, shaping),
         Command::Pods(flags) => pods::run(&flags, shaping, names_tenant),
-        Command::Cleanup(flags) => cleanup::run(&flags),
+        Command::Cleanup(flags) => cleanup::run(&flags, shaping),
         Command::Completions { shell } => cli::print_completions(shell),
     });
     match result {

@@ -11,6 +11,7 @@ use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 use translate::manifest::{Manifest, Outcome};
 use translate::shaping::Shaping;
+use translate::shaping::sync::ANY_VERSION;
 use translate::{ClusterName, Settings, name};
 
 use self::documents::Document;
@@ -55,11 +56,12 @@ pub struct Flags {
 }
 
 pub fn run(flags: Flags, shaping: Shaping) -> Result<()> {
+    let settings = flags.translation.settings(Settings::new(flags.name, flags.host_namespace), shaping);
     let (mut kinds, mut objects) = (Vec::new(), Vec::new());
     for path in &flags.filename {
         let read = || {
             let text = if path.as_os_str() == "-" { yaml::text(io::stdin()) } else { yaml::text(File::open(path)?) };
-            documents::read(&text?, &flags.namespace)
+            documents::read(&settings, &text?, &flags.namespace)
         };
         for Document { title, object } in read().map_err(|error| anyhow!("{}: {error}", path.display()))? {
             match object {
@@ -72,7 +74,6 @@ pub fn run(flags: Flags, shaping: Shaping) -> Result<()> {
         }
     }
 
-    let settings = flags.translation.settings(Settings::new(flags.name, flags.host_namespace), shaping);
     let (mut copies, mut refused) = (Vec::new(), 0);
     for ((title, kind), (resource, object)) in kinds.iter().zip(&objects) {
         match kind.preview(&Manifest { settings: &settings, objects: &objects }, object) {
@@ -85,6 +86,9 @@ pub fn run(flags: Flags, shaping: Shaping) -> Result<()> {
                     ("apiVersion".into(), resource.api_version.into()),
                     ("kind".into(), resource.kind.into()),
                 ]);
+                if resource.api_version.ends_with(ANY_VERSION) {
+                    copy.copy_fields(object, &["apiVersion", "kind"]);
+                }
                 copies.push(json!(copy));
             }
             Outcome::Stays(reason) => note("skipped", title, &reason),

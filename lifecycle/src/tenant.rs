@@ -90,9 +90,11 @@ impl Tenant {
         config_of(&self.syncer)
     }
 
-    /// As much of the configuration as decides the names on the host.
+    /// As much of the configuration as decides which objects the host has.
     pub(crate) fn settings(&self) -> Result<Settings> {
-        settings(&self.place, &setting(&self.syncer, "name").unwrap_or_default())
+        // A mistake in the rest must not keep a tenant from being deleted.
+        let shaping = serde_saphyr::from_str(self.config()).unwrap_or_default();
+        Ok(Settings { shaping, ..settings(&self.place, &setting(&self.syncer, "name").unwrap_or_default())? })
     }
 
     pub(crate) fn cluster_domain(&self) -> String {

@@ -84,6 +84,8 @@ pub struct Meta {
     pub annotations: Strings,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub owner_references: Vec<Owner>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub finalizers: Vec<String>,
 }
 
 impl Meta {

@@ -74,6 +74,11 @@ impl Resource {
         Self { kind, plural, api_version, namespaced: true, naming: Naming::Subdomain(253), confidential: false }
     }
 
+    /// The name of its definition, such as `certificates.cert-manager.io`.
+    pub fn qualified_name(self) -> String {
+        format!("{}.{}", self.plural, self.group())
+    }
+
     /// The API group, which is empty for the core one.
     pub fn group(self) -> &'static str {
         self.api_version.split_once('/').map_or("", |(group, _)| group)

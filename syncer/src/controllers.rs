@@ -5,11 +5,14 @@ mod as_written;
 mod claims;
 mod classes;
 mod config;
+mod definitions;
 mod events;
 mod evictions;
+mod from_host;
 mod heartbeats;
 mod links;
 mod metrics_api;
+mod network_policies;
 mod node_rules;
 mod nodes;
 mod pairing;
@@ -19,6 +22,7 @@ mod services;
 mod slices;
 #[cfg(test)]
 mod tests;
+mod translated;
 mod usage;
 mod volume_syncs;
 mod volumes;
@@ -29,17 +33,21 @@ use std::sync::Arc;
 use engine::mirror::MirrorController;
 use engine::{Builder, Error, Handle};
 use translate::classes::{INGRESS, PRIORITY, RUNTIME, STORAGE};
-use translate::kinds;
+use translate::kinds::{self, SyncedKind};
+use translate::resources::RESOURCE_CLAIM;
 use translate::service::Reserved;
 
 use self::api_slice::ApiSlice;
 pub use self::claims::{ClaimIndex, Claims};
 use self::classes::Classes;
 use self::config::Config;
+use self::definitions::Definitions;
 use self::evictions::Evictions;
+use self::from_host::FromHost;
 use self::heartbeats::Heartbeats;
 use self::links::Links;
 use self::metrics_api::MetricsApi;
+use self::network_policies::NetworkPolicies;
 use self::node_rules::NodeRules;
 use self::nodes::Nodes;
 pub use self::nodes::node_of;
@@ -49,6 +57,7 @@ pub use self::pods::{Pods, api_of};
 use self::reports::Reports;
 pub use self::services::{Services, reserve};
 use self::slices::Slices;
+use self::translated::Translated;
 use self::usage::Usage;
 use self::volume_syncs::VolumeSyncs;
 use self::volumes::Volumes;
@@ -67,6 +76,7 @@ pub struct Controllers {
     pub pods: Handle<Pods>,
     pub webhooks: [Handle<Webhooks>; 2],
     pub metrics_api: Handle<MetricsApi>,
+    pub translated: Vec<Handle<Translated>>,
     api_slice: Handle<ApiSlice>,
     volume_syncs: Handle<VolumeSyncs>,
 }
@@ -81,8 +91,8 @@ impl Controllers {
         let pairing = Pairing::add(builder, settings, &options.consent);
         let webhooks =
             Webhook::ALL.map(|which| Webhooks::add(builder, which, settings, &options.endpoint, certificate));
-        let slices = Slices::add(builder, settings);
-        let services = Services::add(builder, settings, &slices);
+        let slices = Slices::add(builder, settings, &usage);
+        let services = Services::add(builder, settings, &slices, &usage);
         let api_slice = ApiSlice::add(builder, settings, options.api_endpoint.clone(), &services);
         let claims = Claims::add(builder, &claim_index);
         Volumes::add(builder, &claim_index);
@@ -91,9 +101,29 @@ impl Controllers {
         let [runtime_classes, ..] =
             [&RUNTIME, &STORAGE, &INGRESS, &PRIORITY].map(|kind| Classes::add(builder, settings, kind));
         let metrics_api = MetricsApi::add(builder, options, certificate);
+        let (secrets, config_maps) =
+            (Config::secrets(builder, settings, &usage), Config::config_maps(builder, settings, &usage));
+        let referred = translated::Dependencies {
+            secrets,
+            config_maps,
+            slices,
+            claims: claim_index.clone(),
+            usage: usage.clone(),
+        };
+        let parts = |kind: SyncedKind| Some((kind.descriptor, kind.translator()?));
+        let translated: Vec<_> = kinds::enabled(settings)
+            .filter_map(parts)
+            .map(|kind| Translated::add(builder, settings, kind, &referred))
+            .collect();
+        for kind in kinds::from_host::ALL.into_iter().filter(|kind| kind.is_used(settings)) {
+            FromHost::add(builder, settings, kind, &usage);
+        }
+        Definitions::add(builder, settings);
         let dependencies = Dependencies {
-            secrets: Config::secrets(builder, settings, &usage),
-            config_maps: Config::config_maps(builder, settings, &usage),
+            secrets: referred.secrets,
+            config_maps: referred.config_maps,
+            network_policies: kinds::network_policy::is_on(settings).then(|| NetworkPolicies::add(builder, settings)),
+            resource_claims: translated.iter().find(|it| it.resource() == RESOURCE_CLAIM).cloned(),
             links: Links::add(builder, settings, &usage, &services),
             nodes: Nodes::add(builder, settings, &options.endpoint, &heartbeats),
             services: services.clone(),
@@ -111,7 +141,7 @@ impl Controllers {
         for mapping in kinds::mappings(settings) {
             MirrorController::add(builder, mapping);
         }
-        Self { audit, pairing, services, claims, pods, webhooks, metrics_api, api_slice, volume_syncs }
+        Self { audit, pairing, services, claims, pods, webhooks, metrics_api, translated, api_slice, volume_syncs }
     }
 
     /// Sets up what every pod and Service will need, before this replica says that it is ready.

@@ -17,7 +17,7 @@ use crate::error::{Error, Fault};
 use crate::leader::Replica;
 use crate::options::Options;
 use crate::server::{Server, admin, any_address};
-use crate::{control_plane, permissions};
+use crate::{control_plane, permissions, served};
 
 /// How long reconciles and streams get to finish after the signal to stop.
 const DRAIN: Duration = Duration::from_secs(5);
@@ -47,10 +47,16 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
         let (host, namespace) = (builder.cluster(Side::Host).clone(), settings.host_namespace.clone());
         tokio::spawn(control_plane::tend(host, namespace, prefix, metrics.clone()));
     }
+    let [virtual_cluster, host] = [Side::Virtual, Side::Host].map(|side| builder.cluster(side).clone());
     let replica = Replica::new(builder, controllers, certificate, options.lease_duration);
     let engine = replica.engine.clone();
     tokio::spawn(admin::serve(engine.clone(), metrics, admin_listener));
-    tokio::spawn(async move { engine.watch().await });
+    let own = settings.clone();
+    tokio::spawn(async move {
+        // First, or the watches of custom resources would begin by finding them missing.
+        let has_all = served::resolve(&own, &virtual_cluster, &host).await;
+        tokio::join!(engine.watch(), served::keep_resolved(&own, &virtual_cluster, &host, has_all))
+    });
     info!(cluster = %settings.cluster, host_namespace = settings.host_namespace, "starting");
 
     let result = tokio::select! {

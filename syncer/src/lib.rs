@@ -15,6 +15,7 @@ pub mod inspect;
 mod leader;
 mod options;
 mod permissions;
+mod served;
 mod server;
 #[cfg(test)]
 mod simulation;

@@ -5,14 +5,19 @@ use std::collections::BTreeMap;
 use engine::cache::{Retention, Watch};
 use engine::{Host, Virtual};
 use serde_json::value::RawValue;
-use translate::Key;
 use translate::pod::HostSpec;
 use translate::resources::{CONFIG_MAP, ENDPOINT_SLICE, NODE, POD, SECRET, SERVICE};
+use translate::{Key, Resource};
 
 pub const PODS: Watch<Virtual> = Watch { detects_restores: true, ..Watch::all(POD) };
 pub const SERVICES: Watch<Virtual> = Watch::all(SERVICE);
 pub const SECRETS: Watch<Virtual> = Watch { retention: Retention::Identity, ..Watch::all(SECRET) };
 pub const CONFIG_MAPS: Watch<Virtual> = Watch { retention: Retention::Identity, ..Watch::all(CONFIG_MAP) };
+
+/// The virtual objects of a resource, in the cache that others use too.
+pub fn in_virtual(resource: Resource) -> Watch<Virtual> {
+    [SECRETS, CONFIG_MAPS].into_iter().find(|watch| watch.resource == resource).unwrap_or(Watch::all(resource))
+}
 
 /// The ConfigMap in which the API server publishes the CAs of its clients and of its front proxy.
 pub const AUTHENTICATION: Watch<Virtual> = Watch {

@@ -73,9 +73,15 @@ impl Api {
         self.write("POST", path, "application/json", object)
     }
 
-    /// Applies a strategic merge patch or, if `change` is an array, a JSON Patch.
+    /// Applies a strategic merge patch or, if `change` is an array, a JSON Patch. A custom resource takes a merge patch.
     pub fn patch(&self, path: &str, change: &Value) -> Result<Value> {
-        let kind = if change.is_array() { "json-patch" } else { "strategic-merge-patch" };
+        let is_custom =
+            ["example.com", "gateway.", "snapshot."].iter().any(|it| path.starts_with(&format!("/apis/{it}")));
+        let kind = match change {
+            Value::Array(_) => "json-patch",
+            _ if is_custom => "merge-patch",
+            _ => "strategic-merge-patch",
+        };
         self.write("PATCH", path, &format!("application/{kind}+json"), change)
     }
 
@@ -142,6 +148,12 @@ pub fn namespaced(namespace: &str, object: &str) -> String {
         "roles" | "rolebindings" => "apis/rbac.authorization.k8s.io",
         "horizontalpodautoscalers" => "apis/autoscaling",
         "jobs" => "apis/batch",
+        "ingresses" | "networkpolicies" => "apis/networking.k8s.io",
+        "gateways" | "grpcroutes" | "httproutes" => "apis/gateway.networking.k8s.io",
+        "resourceclaims" | "resourceclaimtemplates" => "apis/resource.k8s.io",
+        "volumesnapshots" => "apis/snapshot.storage.k8s.io",
+        "referencegrants" => return format!("/apis/gateway.networking.k8s.io/v1beta1/namespaces/{namespace}/{object}"),
+        "caches" => return format!("/apis/example.com/v1alpha1/namespaces/{namespace}/{object}"),
         "volumesyncs" => return format!("/apis/podsyncer.dev/v1alpha1/namespaces/{namespace}/{object}"),
         _ => "api",
     };

@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 
 use crate::claim::{self, KeptClaim, Placement, volume};
 use crate::fields::{Admission, CronJobSpec, JobSpec, Json, PodSpec};
+use crate::kinds::{SyncedKind, devices, network_policy};
 use crate::pod::{self, Inputs, debug, ephemeral};
 use crate::service::{self, parking};
-use crate::{Meta, Object, Refusal, Settings, kinds, marks, node};
+use crate::{Meta, Object, Refusal, Resource, Settings, kinds, marks, node, resources};
 
 /// Label on a virtual namespace: with the value `skip`, its objects are checked only after they are stored.
 pub const SKIP: &str = "podsyncer.dev/admission";
@@ -28,12 +29,18 @@ const RULES: [(&str, &[&str], &[&str]); 7] = [
 ];
 
 /// The configuration's `webhooks`, with every default spelled out so that a stored one compares equal.
-pub fn webhooks(url: &str, ca_bundle: &str) -> Value {
-    let optional = kinds::copied().filter(|kind| kind.flag.is_some()).map(|kind| &kind.descriptor.resource);
+pub fn webhooks(settings: &Settings, url: &str, ca_bundle: &str) -> Value {
+    let optional = kinds::copied()
+        .filter(|kind| kind.flag.is_some() && !kind.is_configured())
+        .map(|kind| &kind.descriptor.resource);
     let optional = optional.map(|resource| (resource.group(), std::slice::from_ref(&resource.plural), &["CREATE"][..]));
     let rules = RULES.into_iter().chain(optional).map(|(group, resources, operations)| {
         json!({"apiGroups": [group], "apiVersions": ["v1"], "resources": resources, "operations": operations, "scope": "*"})
     });
+    let is_reviewed = |kind: &SyncedKind| kind.translator().is_some() || kind.descriptor.resource == devices::TEMPLATE;
+    let rules = rules.chain(kinds::enabled(settings).filter(is_reviewed).map(|kind| kind.descriptor.resource).map(|it| {
+        json!({"apiGroups": [it.group()], "apiVersions": ["*"], "resources": [it.plural], "operations": WRITES, "scope": "*"})
+    }));
     json!([{
         "name": "policy.podsyncer.dev",
         "admissionReviewVersions": ["v1"],
@@ -71,6 +78,8 @@ pub fn inheriting_webhook(url: &str, ca_bundle: &str) -> Value {
 pub struct Request {
     /// The resource, such as `pods`.
     pub resource: String,
+    /// Its API group.
+    pub group: String,
     /// The object as it would be stored.
     pub object: Object,
     /// The object as it is, unless it is being created.
@@ -93,7 +102,13 @@ impl Request {
         });
         let is_debugged = request[Admission::subResource] == "ephemeralcontainers";
         let is_exempt = is_unchanged || (object.metadata.is_deleting() && !is_debugged);
-        (!is_exempt).then(|| Self { resource: request[Admission::plural].text().into(), object, old })
+        let [resource, group] = [Admission::plural, Admission::group].map(|field| request[field].text().into());
+        (!is_exempt).then_some(Self { resource, group, object, old })
+    }
+
+    /// Whether it is for an object of this resource.
+    pub fn is_for(&self, resource: Resource) -> bool {
+        self.resource == resource.plural && self.group == resource.group()
     }
 
     /// Whether it is for the API from before Kubernetes 1.22, where ephemeral containers come in a kind of their own.
@@ -199,10 +214,23 @@ pub fn claim(
     Ok(warnings)
 }
 
+/// Reviews an object of a kind that needs nothing else to be judged.
+pub fn other(settings: &Settings, request: &Request) -> Verdict {
+    let object = &request.object;
+    if request.is_for(resources::NETWORK_POLICY) && network_policy::is_on(settings) {
+        network_policy::check(settings, object)?;
+        Ok(network_policy::translate(settings, &network_policy::ApiServer::default(), object).warnings)
+    } else if request.is_for(devices::TEMPLATE) {
+        devices::check(settings, &object.spec["spec"]).map(|()| Vec::new())
+    } else {
+        Ok(warnings(settings, request))
+    }
+}
+
 /// The warnings about an object of a kind that is never refused.
 pub fn warnings(settings: &Settings, request: &Request) -> Vec<Refusal> {
     let no_effect = |message: &str| vec![Refusal::new(Refusal::UNSUPPORTED, message)];
-    if let Some(kind) = kinds::copied().find(|kind| kind.descriptor.resource.plural == request.resource)
+    if let Some(kind) = kinds::copied().find(|kind| request.is_for(kind.descriptor.resource) && !kind.is_configured())
         && let Some(flag) = kind.missing_flag(settings)
     {
         let kind = kind.descriptor.resource;
@@ -214,7 +242,7 @@ pub fn warnings(settings: &Settings, request: &Request) -> Vec<Refusal> {
         }
         "nodes" => Vec::from_iter(request.old.as_ref().and_then(|old| node::undone(&request.object, old))),
         "networkpolicies" => {
-            no_effect("this NetworkPolicy is not enforced: podsyncer does not copy it to the host, where the pods run")
+            no_effect("this NetworkPolicy is not enforced: the operator has not set sync.networkPolicies")
         }
         "persistentvolumes" if !volume::is_ours(&request.object) => {
             no_effect("no claim can use this PersistentVolume: claims get their volumes from the host")

@@ -107,12 +107,13 @@ pub fn host_claim(settings: &Settings, inputs: &Inputs, original: &Object) -> Re
 
 fn new_spec(settings: &Settings, inputs: &Inputs, original: &Object) -> Result<Value, Refusal> {
     let (meta, from, source) = (&original.metadata, &original.spec, clone_source(original));
+    let snapshot = source_snapshot(settings, original);
     let choices = [
         // The copy of a bound claim is lost. These two chose the volume that it had, and never reach the host.
         (ClaimSpec::volumeName, is_bound(original) || from[ClaimSpec::volumeName] == volume::own_name(&meta.uid)),
         (ClaimSpec::selector, is_bound(original)),
-        (ClaimSpec::dataSource, source.is_some()),
-        (ClaimSpec::dataSourceRef, source.is_some()),
+        (ClaimSpec::dataSource, source.or(snapshot).is_some()),
+        (ClaimSpec::dataSourceRef, source.or(snapshot).is_some()),
     ];
     if let Some((field, _)) = choices.into_iter().find(|&(field, is_allowed)| !is_allowed && !from[field].is_blank()) {
         return Err(chooses_on_host(field));
@@ -126,6 +127,11 @@ fn new_spec(settings: &Settings, inputs: &Inputs, original: &Object) -> Result<V
         let usual = settings.host_name(resources::CLAIM, &meta.key().sibling(source));
         spec[ClaimSpec::dataSource] =
             json!({"kind": "PersistentVolumeClaim", "name": inputs.source.unwrap_or(&usual).as_str()});
+    }
+    if let Some(snapshot) = snapshot {
+        let (kind, name) =
+            (resources::SNAPSHOT, settings.host_name(resources::SNAPSHOT, &meta.key().sibling(snapshot)));
+        spec[ClaimSpec::dataSource] = json!({"apiGroup": kind.group(), "kind": kind.kind, "name": name.as_str()});
     }
     Ok(spec)
 }
@@ -221,4 +227,13 @@ pub(crate) fn add_volume(name_map: &mut NameMap, claim: &Object, host: &Object) 
     for name in [&volume::own_name(&host.metadata.uid), host.spec[ClaimSpec::volumeName].text()] {
         name_map.add(HostName::reported(name), volume::name(claim, host));
     }
+}
+
+/// The snapshot of the same namespace that a claim is made from, if snapshots are synced.
+pub fn source_snapshot<'a>(settings: &Settings, claim: &'a Object) -> Option<&'a str> {
+    let source = claim.spec.lookup("dataSourceRef").or(claim.spec.lookup("dataSource"))?;
+    let is_snapshot = source["apiGroup"] == resources::SNAPSHOT.group()
+        && source["kind"] == resources::SNAPSHOT.kind
+        && source["namespace"].is_blank();
+    (is_snapshot && settings.shaping.sync.volume_snapshots.enabled).then(|| source.name())
 }

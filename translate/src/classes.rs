@@ -104,7 +104,10 @@ impl ClassKind {
                 (&policy.priority_classes, policy.priority_class.as_ref(), &shaping.priority_class_map)
             }
             resources::RUNTIME_CLASS => (&policy.runtime_classes, policy.runtime_class.as_ref(), &none),
-            _ => (&policy.ingress_classes, None, &none),
+            _ => {
+                let synced = &shaping.sync.ingresses;
+                (&policy.ingress_classes, synced.classes.first().filter(|_| synced.enabled), &none)
+            }
         };
         let is_open = self.descriptor.resource == resources::STORAGE_CLASS && listed.is_empty();
         let all = host.iter().filter(|_| is_open).map(|class| &class.metadata.name);

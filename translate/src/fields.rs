@@ -14,7 +14,7 @@ model::fields! {
     Requirement in Selector.matchExpressions.* { key, operator, values }
     Reference in Event.involvedObject { fieldPath, namespace }
     Admission in AdmissionRequest {
-        dryRun, namespace, object, oldObject, operation, subResource, uid, plural = resource.resource, name,
+        dryRun, namespace, object, oldObject, operation, subResource, uid, plural = resource.resource, group = resource.group, name,
         username = userInfo.username,
     }
 

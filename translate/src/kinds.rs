@@ -2,14 +2,28 @@
 //! follow from it, and so does the controller of each simple kind.
 
 pub mod budget;
+pub mod custom;
+pub mod definition;
+pub mod devices;
+mod draft;
+pub mod from_host;
 #[cfg(test)]
 mod generated;
+mod hosts;
+mod ingress;
+pub mod network_policy;
+mod preview;
+mod route;
+mod snapshot;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
 use k8s_openapi::api::authentication::v1::TokenReview;
 use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 
+pub use self::draft::{Draft, Input, Pair, Translator, World, leads_outside};
 use crate::descriptor::{Descriptor, Direction, Mapping, Rule};
 use crate::manifest::{self, Manifest, Outcome};
 use crate::{
@@ -18,13 +32,22 @@ use crate::{
 
 /// In the order in which `cleanup` deletes: pods before what they mount.
 pub const KINDS: &[SyncedKind] = &[
+    ingress::KIND,
+    route::HTTP,
+    route::GRPC,
+    route::GRANTS,
+    from_host::GATEWAYS,
     budget::KIND,
     SyncedKind::new(&pod::DESCRIPTOR, manifest::pod),
+    network_policy::KIND,
+    devices::CLAIMS,
+    devices::TEMPLATES,
+    snapshot::KIND,
     SyncedKind::new(&service::endpoints::DESCRIPTOR, manifest::slice),
     SyncedKind::new(&service::DESCRIPTOR, manifest::service),
     SyncedKind::new(&claim::DESCRIPTOR, manifest::claim),
-    SyncedKind::new(&config::SECRET, |manifest, secret| manifest::config(manifest, resources::SECRET, secret)),
-    SyncedKind::new(&config::CONFIG_MAP, |manifest, map| manifest::config(manifest, resources::CONFIG_MAP, map)),
+    SyncedKind::new(&config::SECRET, |manifest, secret| preview::config(manifest, resources::SECRET, secret)),
+    SyncedKind::new(&config::CONFIG_MAP, |manifest, map| preview::config(manifest, resources::CONFIG_MAP, map)),
     SyncedKind::new(&node::DESCRIPTOR, manifest::not_copied),
     SyncedKind::new(&claim::volume::DESCRIPTOR, manifest::not_copied),
     SyncedKind::new(&classes::STORAGE.descriptor, manifest::not_copied),
@@ -58,18 +81,22 @@ type Desired = fn(&Settings, &Object, Option<&Object>) -> Result<Option<Object>,
 type Preview = fn(&Manifest, &Object) -> Outcome;
 
 /// One line of the list.
+#[derive(Clone, Copy)]
 pub struct SyncedKind {
     /// What it is.
     pub descriptor: &'static Descriptor,
-    /// The flag without which it is off.
+    /// The flag or key without which it is off.
     pub flag: Option<&'static str>,
     is_on: fn(&Settings) -> bool,
     handling: Handling,
 }
 
+#[derive(Clone, Copy)]
 enum Handling {
     /// The generic controller keeps its copies.
     Mirrored(Desired),
+    /// Likewise, but its copies depend on other objects, and are withdrawn when they are refused.
+    Translated(&'static Translator),
     /// It has a controller of its own.
     Own(Preview),
 }
@@ -78,6 +105,21 @@ impl SyncedKind {
     /// A simple kind: one function gives each object's copy.
     const fn mirrored(descriptor: &'static Descriptor, desired: Desired) -> Self {
         Self { descriptor, flag: None, is_on: |_| true, handling: Handling::Mirrored(desired) }
+    }
+
+    /// A kind that refers to other objects.
+    const fn translated(descriptor: &'static Descriptor, translator: &'static Translator) -> Self {
+        Self { descriptor, flag: None, is_on: |_| true, handling: Handling::Translated(translator) }
+    }
+
+    /// Its functions, if it is such a kind.
+    pub fn translator(&self) -> Option<&'static Translator> {
+        if let Handling::Translated(translator) = self.handling { Some(translator) } else { None }
+    }
+
+    /// Whether it is switched on by the key `sync`.
+    pub fn is_configured(&self) -> bool {
+        self.flag.is_some_and(|flag| flag.starts_with("sync."))
     }
 
     /// A kind that has a controller of its own.
@@ -98,9 +140,25 @@ impl SyncedKind {
     pub fn preview(&self, manifest: &Manifest, object: &Object) -> Outcome {
         let settings = manifest.settings;
         match (&self.handling, self.missing_flag(settings)) {
+            (_, Some(flag)) if self.descriptor.direction == Direction::Down => Outcome::Stays(format!("{flag} is off")),
             (Handling::Own(preview), _) => preview(manifest, object),
-            (Handling::Mirrored(_), Some(flag)) => Outcome::Stays(format!("{flag} is off")),
-            (Handling::Mirrored(desired), None) => match desired(settings, object, None).transpose() {
+            (Handling::Translated(translator), _) => {
+                let input = Input {
+                    settings,
+                    world: manifest,
+                    resource: self.descriptor.resource,
+                    original: object,
+                    existing: None,
+                };
+                match (translator.copy)(&input) {
+                    Ok(Draft { copy: Some(copy), warnings, .. }) => Outcome::Copied(Box::new(copy), warnings),
+                    Ok(Draft { mut warnings, .. }) => {
+                        Outcome::Stays(warnings.pop().map_or_else(|| "it needs no copy".into(), |it| it.message))
+                    }
+                    Err(refusal) => Outcome::Refused(refusal),
+                }
+            }
+            (Handling::Mirrored(desired), _) => match desired(settings, object, None).transpose() {
                 Some(copy) => Outcome::of(copy, marks::omission(settings, &object.metadata)),
                 None => Outcome::Stays("it needs no copy".into()),
             },
@@ -113,10 +171,32 @@ pub fn copied() -> impl Iterator<Item = &'static SyncedKind> {
     KINDS.iter().filter(|kind| kind.descriptor.direction == Direction::Down)
 }
 
+/// The list, and the custom resources in these settings.
+pub fn all(settings: &Settings) -> impl Iterator<Item = SyncedKind> {
+    settings
+        .shaping
+        .sync
+        .custom_resources
+        .iter()
+        .map(|custom| custom::kind(&custom.resource))
+        .chain(KINDS.iter().copied())
+}
+
+/// Those of them that are switched on.
+pub fn enabled(settings: &Settings) -> impl Iterator<Item = SyncedKind> {
+    all(settings).filter(|kind| (kind.is_on)(settings))
+}
+
 /// Every permission that these settings need, but for [`ELECTION_RULE`].
 pub fn rules(settings: &Settings) -> impl Iterator<Item = Rule> {
-    let enabled = KINDS.iter().filter(|kind| (kind.is_on)(settings));
-    enabled.flat_map(|kind| kind.descriptor.rules()).chain(DAEMON_RULES.iter().copied())
+    let shared =
+        from_host::ALL.into_iter().filter(|kind| kind.is_used(settings)).flat_map(from_host::SharedKind::rules);
+    let definitions = definition::needed(settings).next().map(|_| definition::RULE);
+    enabled(settings)
+        .flat_map(|kind| kind.descriptor.rules())
+        .chain(shared)
+        .chain(definitions)
+        .chain(DAEMON_RULES.iter().copied())
 }
 
 /// The simple kinds that are switched on.
@@ -125,7 +205,7 @@ pub fn mappings(settings: &Arc<Settings>) -> impl Iterator<Item = impl Mapping +
         Handling::Mirrored(desired) => {
             Some(Mirrored { settings: settings.clone(), descriptor: kind.descriptor, desired })
         }
-        Handling::Own(_) => None,
+        Handling::Translated(_) | Handling::Own(_) => None,
     })
 }
 

@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use crate::fields::{Json, PodSpec, SyncSpec, names};
-use crate::pod::{self, Inputs, ephemeral, references};
+use crate::fields::{Json, PodSpec};
+use crate::pod::{self, Inputs, ephemeral};
 use crate::service::{self, endpoints};
-use crate::{Object, Refusal, Resource, Settings, Strings, claim, config, marks, resources};
+use crate::{Object, Refusal, Resource, Settings, Strings, claim, marks, resources};
 
 /// Objects that are translated together, since one may decide what becomes of another.
 pub struct Manifest<'a> {
@@ -16,7 +16,7 @@ pub struct Manifest<'a> {
 }
 
 impl Manifest<'_> {
-    fn all(&self, resource: Resource) -> impl Iterator<Item = &Object> {
+    pub(crate) fn all(&self, resource: Resource) -> impl Iterator<Item = &Object> {
         self.objects.iter().filter(move |(its, _)| *its == resource).map(|(_, object)| object)
     }
 }
@@ -40,20 +40,6 @@ impl Outcome {
 
 pub(crate) fn not_copied(_: &Manifest, _: &Object) -> Outcome {
     Outcome::Stays("its kind is not copied".into())
-}
-
-pub(crate) fn config(manifest: &Manifest, resource: Resource, object: &Object) -> Outcome {
-    let (meta, settings) = (&object.metadata, manifest.settings);
-    let is_near = |other: &&Object| other.metadata.namespace == meta.namespace;
-    let mounts = |pod: &Object| references::in_spec(&pod.spec).contains(&(resource, &meta.name));
-    let uses =
-        |sync: &Object| names!(SyncSpec: credentialsSecret, passwordSecret).iter().any(|it| sync.spec[it] == meta.name);
-    let is_needed = manifest.all(resources::POD).filter(is_near).any(mounts)
-        || (resource == resources::SECRET && manifest.all(resources::VOLUME_SYNC).filter(is_near).any(uses));
-    if !is_needed && manifest.all(resources::POD).next().is_some() {
-        return Outcome::Stays("no pod here refers to it".into());
-    }
-    Outcome::of(Ok(config::host_copy(settings, resource, object)), marks::omission(settings, meta))
 }
 
 pub(crate) fn service(Manifest { settings, .. }: &Manifest, object: &Object) -> Outcome {

@@ -3,6 +3,7 @@
 pub mod backup;
 pub mod checkpoint;
 pub mod debug;
+pub mod devices;
 mod downward;
 pub mod ephemeral;
 mod helper;
@@ -18,7 +19,7 @@ pub mod placement;
 mod plan;
 mod profile;
 pub mod references;
-mod scheduling;
+pub(crate) mod scheduling;
 mod security;
 pub mod skew;
 mod status;
@@ -146,6 +147,7 @@ fn translate(settings: &Settings, inputs: &Inputs, pod: &Object) -> Result<Objec
     }
     references::rename_in_spec(settings, &pod.metadata, &mut spec);
     token::mount(settings, pod, &mut spec);
+    devices::rename(settings, pod, &mut spec);
     downward::redirect(pod, &mut spec);
     spec[PodSpec::automountServiceAccountToken] = false.into();
     scheduling::translate(settings, inputs, &pod.metadata, &mut spec);
@@ -155,7 +157,7 @@ fn translate(settings: &Settings, inputs: &Inputs, pod: &Object) -> Result<Objec
 
 /// Applies the operator's rules to a pod's `copy`: what it may use, what it gets, and the result's security level.
 fn admit(settings: &Settings, pod: &Object, mut copy: Object) -> Result<Object, Refusal> {
-    references::check_spec(&settings.policy, &copy.spec)?;
+    references::check_spec(settings, &copy.spec)?;
     operator::enforce(settings, pod, &mut copy.spec)?;
     let host = operator::patch(settings, &pod.metadata, copy)?;
     let (level, annotations) = (settings.policy.level_in(&pod.metadata.namespace), &host.metadata.annotations);

@@ -1,4 +1,4 @@
-//! The resources that more than one part of podsyncer names. Every release from 1.21 on serves the built-in ones.
+//! The resources that more than one part of podsyncer names.
 #![expect(missing_docs, reason = "the names are Kubernetes' own")]
 
 use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
@@ -17,16 +17,24 @@ pub const CONFIG_MAP: Resource = Resource::of::<core::ConfigMap>();
 pub const DEFINITION: Resource = Resource::of::<CustomResourceDefinition>();
 pub const ENDPOINT_SLICE: Resource = Resource::of::<discovery::v1::EndpointSlice>();
 pub const EVENT: Resource = Resource::of::<core::Event>();
+pub const GATEWAY: Resource = Resource::custom("gateway.networking.k8s.io/v1", "Gateway", "gateways");
+pub const GRPC_ROUTE: Resource = Resource::custom("gateway.networking.k8s.io/v1", "GRPCRoute", "grpcroutes");
+pub const HTTP_ROUTE: Resource = Resource::custom("gateway.networking.k8s.io/v1", "HTTPRoute", "httproutes");
 pub const INGRESS_CLASS: Resource = Resource::of::<networking::v1::IngressClass>();
 pub const LEASE: Resource = Resource::of::<coordination::v1::Lease>();
 pub const MUTATING_WEBHOOK: Resource = Resource::of::<MutatingWebhookConfiguration>();
 pub const NAMESPACE: Resource = Resource::of::<core::Namespace>();
+pub const NETWORK_POLICY: Resource = Resource::of::<networking::v1::NetworkPolicy>();
 pub const NODE: Resource = Resource::of::<core::Node>();
 pub const POD_METRICS: Resource = Resource::custom("metrics.k8s.io/v1beta1", "PodMetrics", "pods");
 pub const PRIORITY_CLASS: Resource = Resource::of::<scheduling::v1::PriorityClass>();
+pub const REFERENCE_GRANT: Resource =
+    Resource::custom("gateway.networking.k8s.io/v1beta1", "ReferenceGrant", "referencegrants");
+pub const RESOURCE_CLAIM: Resource = Resource::custom("resource.k8s.io/v1", "ResourceClaim", "resourceclaims");
 pub const RUNTIME_CLASS: Resource = Resource::of::<node::v1::RuntimeClass>();
 pub const SECRET: Resource = Resource { confidential: true, ..Resource::of::<core::Secret>() };
 pub const SERVICE_ACCOUNT: Resource = Resource::of::<core::ServiceAccount>();
+pub const SNAPSHOT: Resource = Resource::custom("snapshot.storage.k8s.io/v1", "VolumeSnapshot", "volumesnapshots");
 pub const STORAGE_CLASS: Resource = Resource::of::<storage::v1::StorageClass>();
 pub const VALIDATING_WEBHOOK: Resource = Resource::of::<ValidatingWebhookConfiguration>();
 pub const VOLUME: Resource = Resource::of::<core::PersistentVolume>();

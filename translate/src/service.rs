@@ -120,13 +120,18 @@ pub fn omissions(settings: &Settings, original: &Object) -> impl Iterator<Item =
     EXTERNAL_ADDRESSES.into_iter().filter(is_dropped).map(refusal).chain(marks::omission(settings, &original.metadata))
 }
 
+/// Whether a Service is only another name for something.
+pub fn is_external_name(spec: &Value) -> bool {
+    spec[ServiceSpec::type_] == "ExternalName"
+}
+
 /// Whether a Service has, or will be given, a cluster IP.
 pub fn has_address(spec: &Value) -> bool {
-    spec[ServiceSpec::type_] != "ExternalName" && spec[ServiceSpec::clusterIP] != "None"
+    !is_external_name(spec) && spec[ServiceSpec::clusterIP] != "None"
 }
 
 fn needs_replacing(wanted: &Object, found: &Object, _: &Diff) -> bool {
-    let class = |spec: &Value| (spec[ServiceSpec::type_] == "ExternalName", spec[ServiceSpec::clusterIP] == "None");
+    let class = |spec: &Value| (is_external_name(spec), spec[ServiceSpec::clusterIP] == "None");
     class(&wanted.spec) != class(&found.spec)
 }
 

@@ -17,6 +17,7 @@ macro_rules! configuration {
 }
 
 pub mod debug;
+pub mod sync;
 
 configuration! {
     /// The keys that have no flag.
@@ -50,6 +51,9 @@ configuration! {
         /// The policy for debug containers
         #[serde(deserialize_with = "or_empty")]
         pub debug: debug::DebugPolicy,
+        /// The kinds that are synced only if they are switched on here; see [More kinds](more-kinds.md)
+        #[serde(deserialize_with = "or_empty")]
+        pub sync: sync::Synced,
     }
 
     /// What is true of every host Node.
@@ -172,6 +176,9 @@ impl Shaping {
     pub fn fault(&self) -> Option<(&'static str, String)> {
         if let Some(cause) = self.debug.fault() {
             return Some(("debug", cause));
+        }
+        if let Some(cause) = self.sync.fault() {
+            return Some(("sync", cause));
         }
         let is_key = |key: &str| {
             key.split('/').count() <= 2

@@ -36,6 +36,9 @@
 {{- range $key, $value := .Values.config -}}
 {{- if not (kindIs "invalid" $value) }}{{ $_ := set $config $key $value }}{{ end -}}
 {{- end -}}
+{{- if include "podsyncer.syncsPolicies" . -}}
+{{- $_ := set $config "sync" (set (deepCopy $config.sync) "networkPolicies" (include "podsyncer.networkPolicies" . | fromJson)) -}}
+{{- end -}}
 {{ toYaml $config }}
 {{- end }}
 

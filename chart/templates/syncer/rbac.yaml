@@ -4,6 +4,12 @@
 {{- if .Values.config.syncDisruptionBudgets }}
 {{- $rules = concat $rules (.Files.Get "rbac/host-budgets.yaml" | fromYaml).rules }}
 {{- end }}
+{{- range $key := list "httpRoutes" "ingresses" "networkPolicies" "resourceClaims" "volumeSnapshots" }}
+{{- if (get ($.Values.config.sync | default dict) $key | default dict).enabled }}
+{{- $rules = concat $rules ($.Files.Get (printf "rbac/host-%s.yaml" $key) | fromYaml).rules }}
+{{- end }}
+{{- end }}
+{{- $rules = concat $rules (include "podsyncer.customRules" (list . (splitList " " "get list watch create patch delete") "") | fromJsonArray) }}
 {{- /* A namespace's administrator has this right, and so may grant it, only where the host has the API. */}}
 {{- if or .Values.syncer.readNodes (.Capabilities.APIVersions.Has "metrics.k8s.io/v1beta1") }}
 {{- $rules = concat $rules (.Files.Get "rbac/host-metrics.yaml" | fromYaml).rules }}
@@ -38,6 +44,9 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {{- toYaml $global | nindent 2 }}
 rules: {{- (.Files.Get "rbac/host-nodes.yaml" | fromYaml).rules | toYaml | nindent 0 }}
+{{- with include "podsyncer.definitions" . | fromJsonArray }}
+- {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], resourceNames: {{ toJson . }}, verbs: [get]}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

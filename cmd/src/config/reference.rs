@@ -99,7 +99,11 @@ fn schema_and_reference_match_the_code() {
 
 #[test]
 fn every_example_in_the_reference_is_valid() {
-    let page = concat!(include_str!("../../../docs/configuration.md"), include_str!("../../../docs/debug-policy.md"));
+    let page = concat!(
+        include_str!("../../../docs/configuration.md"),
+        include_str!("../../../docs/debug-policy.md"),
+        include_str!("../../../docs/more-kinds.md")
+    );
     let examples: Vec<&str> = page.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
     assert!(!examples.is_empty());
     for example in examples {

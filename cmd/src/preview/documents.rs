@@ -4,8 +4,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Value, json};
 use translate::descriptor::Direction;
 use translate::fields::{AnyObject, Json, PodSpec};
+use translate::kinds::custom;
 use translate::kinds::{KINDS, SyncedKind};
-use translate::{Object, resources};
+use translate::{Object, Settings, resources};
 
 use crate::{flags, yaml};
 
@@ -30,10 +31,10 @@ pub struct Document {
     /// Such as `Deployment shop/web`.
     pub title: String,
     /// The object or, for a workload, one of its pods or claims. None for any other kind.
-    pub object: Option<(&'static SyncedKind, Object)>,
+    pub object: Option<(SyncedKind, Object)>,
 }
 
-pub fn read(text: &str, namespace: &str) -> Result<Vec<Document>> {
+pub fn read(settings: &Settings, text: &str, namespace: &str) -> Result<Vec<Document>> {
     // JSON objects may follow each other with no `---`, as jq writes them.
     let values: Vec<Value> = match serde_json::Deserializer::from_str(text).into_iter().collect() {
         Ok(values) => values,
@@ -44,18 +45,21 @@ pub fn read(text: &str, namespace: &str) -> Result<Vec<Document>> {
     for (at, mut value) in values.into_iter().filter(|value| !value.is_null()).enumerate() {
         yaml::check_depth(&value)?;
         drop_nulls(&mut value);
-        unpack(&value, "", namespace, &mut documents).map_err(|error| anyhow!("document {}: {error}", at + 1))?;
+        unpack(settings, &value, "", namespace, &mut documents)
+            .map_err(|error| anyhow!("document {}: {error}", at + 1))?;
     }
     ensure!(!documents.is_empty() || text.contains("items"), "it holds no objects");
     Ok(documents)
 }
 
 /// `implied` is the kind of a typed list's items, which don't repeat it.
-fn unpack(value: &Value, implied: &str, namespace: &str, into: &mut Vec<Document>) -> Result<()> {
+fn unpack(settings: &Settings, value: &Value, implied: &str, namespace: &str, into: &mut Vec<Document>) -> Result<()> {
     let kind = value["kind"].as_str().unwrap_or(implied);
     if value.is_array() || (kind.ends_with("List") && value["metadata"]["name"].is_null()) {
         let items = value.get("items").unwrap_or(value).items();
-        return items.iter().try_for_each(|item| unpack(item, kind.trim_end_matches("List"), namespace, into));
+        return items
+            .iter()
+            .try_for_each(|item| unpack(settings, item, kind.trim_end_matches("List"), namespace, into));
     }
     ensure!(value.is_object() && !kind.is_empty(), "this is not a Kubernetes object: it has no kind");
     let metadata = &value["metadata"];
@@ -70,11 +74,20 @@ fn unpack(value: &Value, implied: &str, namespace: &str, into: &mut Vec<Document
     // A custom resource may share its kind's name with a built-in one.
     let group = value["apiVersion"].text().rsplit_once('/').map_or("", |(group, _)| group);
     let is_known = !group.contains('.') || KINDS.iter().any(|known| known.descriptor.resource.group() == group);
-    let parts = if is_known { check_kind(kind).and_then(|()| parts(kind, name, value)) } else { Ok(Vec::new()) };
+    let mut customs = settings.shaping.sync.custom_resources.iter().map(|it| &it.resource);
+    let custom = customs.find(|it| it.resource().group() == group && it.has_kind(kind)).map(custom::kind);
+    let parts = match (custom, is_known) {
+        (Some(_), _) => Ok(vec![(kind, name, value.clone())]),
+        (None, true) => check_kind(kind).and_then(|()| parts(kind, name, value)),
+        (None, false) => Ok(Vec::new()),
+    };
     let parts = parts.map_err(|error| anyhow!("{title}: {error}"))?;
     let before = into.len();
     for (kind, name, value) in parts {
-        let Some(kind) = read_kinds().find(|known| known.descriptor.resource.kind == kind) else { continue };
+        let Some(kind) = custom.or_else(|| read_kinds().find(|known| known.descriptor.resource.kind == kind).copied())
+        else {
+            continue;
+        };
         (kind.descriptor.check)(&body(&value)).map_err(|error| anyhow!("{title}: {error}"))?;
         flags::object_name(&name).map_err(|error| anyhow!("{title}: metadata.name {error}"))?;
         translate::name::label(namespace).map_err(|error| anyhow!("{title}: metadata.namespace {error}"))?;
@@ -97,7 +110,9 @@ fn unpack(value: &Value, implied: &str, namespace: &str, into: &mut Vec<Document
 
 /// The kinds that come from the tenant.
 fn read_kinds() -> impl Iterator<Item = &'static SyncedKind> {
-    KINDS.iter().filter(|kind| kind.descriptor.direction != Direction::Up)
+    KINDS.iter().filter(|kind| {
+        kind.descriptor.direction != Direction::Up || kind.descriptor.resource == resources::INGRESS_CLASS
+    })
 }
 
 /// A misspelt kind would be skipped like any that is not copied, and so seem to pass the policy.

@@ -22,6 +22,7 @@ pub struct Claims {
     identity: Arc<Identity>,
     recorder: Arc<Recorder>,
     classes: Api<Virtual>,
+    snapshots: (Api<Virtual>, Api<Host>),
     kept: IntGaugeVec,
 }
 
@@ -33,6 +34,7 @@ impl Claims {
             identity: builder.identity.clone(),
             recorder: builder.recorder.clone(),
             classes: builder.api(resources::STORAGE_CLASS),
+            snapshots: (builder.api(resources::SNAPSHOT), builder.api(resources::SNAPSHOT)),
             kept: builder.metrics.gauges("kept_claims", help, "reason", &[]),
         });
         this.on(&index.originals, |_, queue, change| queue.add(&change.name, change.priority_as_original()));

@@ -1,4 +1,4 @@
-//! Passes on the host's events about pods, Services and claims. It has no keys to reconcile, so it is no controller.
+//! Passes on the host's events about pods, Services, claims and the kinds under `sync`. It has no keys to reconcile, so it is no controller.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use translate::pod::references;
 use translate::resources::{CLAIM, EVENT};
-use translate::{HostName, Settings, event, marks};
+use translate::{HostName, Resource, Settings, event, kinds, marks};
 
 use super::claims::ClaimIndex;
 use crate::watches;
@@ -23,7 +23,7 @@ type Subject = (Arc<Cache<Virtual>>, Arc<Cache<Host>>);
 
 struct Relay {
     settings: Arc<Settings>,
-    subjects: [Subject; 3],
+    subjects: Vec<Subject>,
     claims: Shared<ClaimIndex>,
     recorder: Arc<Recorder>,
     /// The latest events whose object no cache had, by its UID. A scheduler's event can overtake the pod that it is about,
@@ -37,7 +37,10 @@ pub fn relay(builder: &mut Builder, settings: &Arc<Settings>, claims: &Shared<Cl
         (watches::SERVICES, watches::HOST_SERVICES),
         (Watch::all(CLAIM), Watch::ours(CLAIM)),
     ];
-    let subjects = subjects.map(|(originals, copies)| (builder.watch(originals), builder.watch(copies)));
+    let translated =
+        kinds::enabled(settings).filter(|kind| kind.translator().is_some()).map(|kind| kind.descriptor.resource);
+    let subjects = subjects.into_iter().chain(translated.map(|resource| (Watch::all(resource), Watch::ours(resource))));
+    let subjects = subjects.map(|(originals, copies)| (builder.watch(originals), builder.watch(copies))).collect();
     let (settings, recorder) = (settings.clone(), builder.recorder.clone());
     let relay = Arc::new(Relay { settings, recorder, subjects, claims: claims.clone(), early: Mutex::default() });
     for (_, copies) in &relay.subjects {
@@ -72,8 +75,11 @@ impl Relay {
 
     fn translate(&self, record: &Arc<Record>) -> Option<Value> {
         let event = &record.open();
-        let ObjectReference { kind, name, uid, .. } = Deserialize::deserialize(event.field("involvedObject")).ok()?;
-        let (originals, copies) = self.subjects.iter().find(|(it, _)| Some(it.resource.kind) == kind.as_deref())?;
+        let ObjectReference { api_version, kind, name, uid, .. } =
+            Deserialize::deserialize(event.field("involvedObject")).ok()?;
+        let group = api_version.as_deref().and_then(|it| it.split_once('/')).map(|(group, _)| group);
+        let is_about = |it: Resource| Some(it.kind) == kind.as_deref() && group.is_none_or(|group| group == it.group());
+        let (originals, copies) = self.subjects.iter().find(|(it, _)| is_about(it.served()))?;
         let uid = uid?;
         let Some(copy) = copies.get(&HostName::reported(&name?)).filter(|copy| copy.metadata.uid == uid) else {
             let mut early = self.early.lock();
@@ -90,6 +96,6 @@ impl Relay {
             self.claims.copy_of(&claim.metadata).map(|copy| (claim, copy))
         });
         let claims: Vec<_> = claims.collect();
-        event::from_host(&self.settings, originals.resource, event, &(original, copy), &claims)
+        event::from_host(&self.settings, originals.served(), event, &(original, copy), &claims)
     }
 }

@@ -32,9 +32,11 @@ use super::claims::Claims;
 use super::classes::Classes;
 use super::config::Config;
 use super::links::Links;
+use super::network_policies::NetworkPolicies;
 use super::node_rules::NodeRules;
 use super::nodes::Nodes;
 use super::services::Services;
+use super::translated::Translated;
 use super::usage::Usage;
 use super::volume_syncs::VolumeSyncs;
 use crate::audit::Audit;
@@ -53,6 +55,9 @@ pub struct Dependencies {
     pub node_rules: Shared<NodeRules>,
     /// Not waited for: most pods name no class.
     pub runtime_classes: Handle<Classes>,
+    /// These two are none unless they are synced, and only a new pod waits for them.
+    pub network_policies: Option<Handle<NetworkPolicies>>,
+    pub resource_claims: Option<Handle<Translated>>,
 }
 
 /// What it reads in the virtual cluster.
@@ -122,6 +127,8 @@ impl Pods {
                 usage: builder.uses(&deps.usage),
                 node_rules: builder.uses(&deps.node_rules),
                 runtime_classes: deps.runtime_classes.clone(),
+                network_policies: deps.network_policies.clone(),
+                resource_claims: deps.resource_claims.clone(),
             },
             recorder: builder.recorder.clone(),
             audit: audit.clone(),

@@ -8,18 +8,21 @@ use std::sync::atomic::AtomicBool;
 
 use engine::cache::Cache;
 use engine::mirror::Mirror;
-use engine::{Builder, Controller, Error, Handle, Host, Priority, Queue, Reconcile, Recorder, Virtual, clock, cluster};
+use engine::{
+    Builder, Controller, Error, Handle, Host, Priority, Queue, Reconcile, Recorder, Shared, Virtual, clock, cluster,
+};
 use k8s_openapi::api::core::v1::ServiceSpec;
 use model::Side;
 use translate::message::NameMap;
 use translate::resources::SERVICE;
 use translate::service::{self, Reserved, addresses, parking};
 use translate::usage::metrics_api;
-use translate::{Key, Object, Settings};
+use translate::{Key, Object, Refusal, Settings};
 
 pub use self::reserve::reserve;
 use super::as_written::as_written;
 use super::slices::Slices;
+use super::usage::Usage;
 use crate::watches;
 
 /// How many times a taken address is asked for. An API server frees one only after it reports the Service's deletion.
@@ -33,19 +36,34 @@ pub struct Services {
     pub copies: Arc<Mirror<Host>>,
     /// Not waited for: Services, and so pods, work on a server that has no EndpointSlices.
     slices: Handle<Slices>,
+    usage: Shared<Usage>,
     /// The host has allocated an address or port that the virtual cluster can't show.
     ranges_differ: AtomicBool,
 }
 
 impl Services {
-    pub fn add(builder: &mut Builder, settings: &Arc<Settings>, slices: &Handle<Slices>) -> Handle<Self> {
+    pub fn add(
+        builder: &mut Builder,
+        settings: &Arc<Settings>,
+        slices: &Handle<Slices>,
+        usage: &Shared<Usage>,
+    ) -> Handle<Self> {
         builder.add(SERVICE, |builder, queue| {
             let originals = builder.watch(watches::SERVICES);
             let copies = Mirror::new(builder, &service::DESCRIPTOR, watches::HOST_SERVICES);
             copies.enqueue_both(&originals, queue);
             let (settings, recorder, queue, slices) =
                 (settings.clone(), builder.recorder.clone(), queue.clone(), slices.clone());
-            Self { settings, recorder, queue, originals, copies, slices, ranges_differ: AtomicBool::new(false) }
+            Self {
+                settings,
+                recorder,
+                queue,
+                originals,
+                copies,
+                slices,
+                usage: usage.clone(),
+                ranges_differ: AtomicBool::new(false),
+            }
         })
     }
 
@@ -61,6 +79,12 @@ impl Services {
                     Some(reserved) => Some(reserved.host_service(settings, written.as_ref())),
                     None => written.map(|it| service::keep_selecting(service::host_service(settings, &it), found)),
                 };
+                let is_alias = |service: Option<&Object>| service.is_some_and(|it| service::is_external_name(&it.spec));
+                if is_alias(wanted.as_ref()) && !is_alias(found) && self.usage.is_backend(&run.key) {
+                    let message =
+                        "the Service can't become an ExternalName while a copy on the host still refers to it";
+                    return Err(Error::blocked(Refusal::POLICY, message));
+                }
                 if let (Some(wanted), Some(original), Some(found)) = (&mut wanted, original, found) {
                     parking::keep_record(wanted, original, found);
                 }

@@ -6,18 +6,19 @@ use std::time::Duration;
 
 use engine::cache::{Cache, Record, State, Watch};
 use engine::mirror::Mirror;
-use engine::{Builder, Controller, Error, Handle, Host, Index, Priority, Queue, Reconcile, Recorder, Virtual};
+use engine::{Builder, Controller, Error, Handle, Host, Index, Priority, Queue, Reconcile, Recorder, Shared, Virtual};
 use k8s_openapi::api::core::v1::PodIP;
 use serde::Deserialize;
 use translate::resources::{ENDPOINT_SLICE, SERVICE};
 use translate::service::endpoints;
-use translate::{HostName, Key, Object, Settings, marks};
+use translate::{HostName, Key, Object, Settings, kinds, marks};
 
 use super::as_written::as_written;
+use super::usage::Usage;
 use crate::watches;
 
 /// How often an endpoint that is allowed only as the tenant's own pod is checked again.
-const RECHECK_INTERVAL: Duration = Duration::from_secs(5);
+pub const RECHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 const HAND_WRITTEN: Watch<Virtual> = Watch {
     labels: "endpointslice.kubernetes.io/managed-by!=endpointslice-controller.k8s.io",
@@ -32,12 +33,14 @@ pub struct Slices {
     services: Arc<Cache<Virtual>>,
     host_services: Arc<Cache<Host>>,
     host_pods: Arc<Cache<Host>>,
+    usage: Shared<Usage>,
     pub by_service: Index<Key, Key>,
+    copies_by_service: Index<HostName, HostName>,
     pods_by_address: Index<IpAddr, HostName>,
 }
 
 impl Slices {
-    pub fn add(builder: &mut Builder, settings: &Arc<Settings>) -> Handle<Self> {
+    pub fn add(builder: &mut Builder, settings: &Arc<Settings>, usage: &Shared<Usage>) -> Handle<Self> {
         let this = builder.add(ENDPOINT_SLICE, |builder, _| Self {
             settings: settings.clone(),
             recorder: builder.recorder.clone(),
@@ -46,13 +49,19 @@ impl Slices {
             services: builder.watch(watches::SERVICES),
             host_services: builder.watch(watches::HOST_SERVICES),
             host_pods: builder.watch(watches::HOST_PODS),
+            usage: usage.clone(),
             by_service: Index::default(),
+            copies_by_service: Index::default(),
             pods_by_address: Index::default(),
         });
         this.copies.enqueue_both(&this.originals, &this.queue);
         this.on(&this.originals, |this, _, change| {
             let [old, new] = change.records().map(|slice| endpoints::service(&slice?.metadata()));
             this.by_service.replace(&change.name, old, new);
+        });
+        this.on(&this.copies, |this, _, change| {
+            let [old, new] = change.records().map(|slice| endpoints::host_service(&slice?.metadata()));
+            this.copies_by_service.replace(&change.name, old, new);
         });
         this.on(&this.services, |this, queue, change| this.enqueue_slices(queue, &change.name));
         this.on(&this.host_services, |this, queue, change| {
@@ -72,6 +81,40 @@ impl Slices {
             && self.copies.select(|_, slice| slice.mentions(service.as_str())).is_empty()
     }
 
+    /// Why traffic to a Service could leave the tenant, by what either side has now or is about to get.
+    pub fn leak(&self, key: &Key, on_own_pod: impl Fn()) -> Option<&'static str> {
+        let on_host = self.host_services.get(&self.settings.host_name(SERVICE, key));
+        let service = self.services.get(key).map(|service| as_written(&self.settings, &self.host_services, service));
+        let originals = self.by_service.find(key).into_iter().filter_map(|slice| self.originals.get(&slice));
+        let copies = self.copies_by_service.find(&self.settings.host_name(SERVICE, key));
+        let slices: Vec<_> = originals.chain(copies.iter().filter_map(|name| self.copies.get(name))).collect();
+        let is_own_pod = |address| {
+            on_own_pod();
+            self.has_pod_at(address)
+        };
+        kinds::leads_outside(service.iter().chain(&on_host), slices.iter(), is_own_pod)
+    }
+
+    /// Has `observer` hear of each Service for which [`Self::leak`] may have changed, but for a pod's address.
+    pub fn on_change(&self, observer: impl Fn(&Key) + Clone + Send + Sync + 'static) {
+        let (tell, settings) = (observer.clone(), self.settings.clone());
+        self.services.subscribe(move |change| tell(&change.name));
+        let tell = observer.clone();
+        self.originals.subscribe(move |change| {
+            change.versions().filter_map(|it| endpoints::service(&it.metadata())).for_each(|it| tell(&it));
+        });
+        let tell = observer.clone();
+        let service_of = move |host: &Record| marks::original_key(&settings, SERVICE, &host.metadata());
+        self.host_services.subscribe(move |change| change.versions().filter_map(&service_of).for_each(|it| tell(&it)));
+        let services = self.host_services.clone();
+        self.copies.subscribe(move |change| {
+            let names = change.versions().filter_map(|slice| endpoints::host_service(&slice.metadata()));
+            names
+                .filter_map(|name| marks::recorded_key(&services.record(&name)?.metadata()))
+                .for_each(|it| observer(&it));
+        });
+    }
+
     fn enqueue_slices(&self, queue: &Queue<Key>, service: &Key) {
         self.by_service.find(service).iter().for_each(|slice| queue.add(slice, Priority::Normal));
     }
@@ -81,7 +124,8 @@ impl Slices {
         // The cache holds only our own Services. A slice for any other would draw its traffic.
         let on_host = self.host_services.get(&settings.host_name(SERVICE, &key))?;
         let service = self.services.get(&key).map(|service| as_written(settings, &self.host_services, service));
-        let is_exposed = service.iter().chain([&on_host]).any(|it| endpoints::is_exposed(&it.spec));
+        let is_exposed =
+            service.iter().chain([&on_host]).any(|it| endpoints::is_exposed(&it.spec)) || self.usage.is_backend(&key);
         let mut copy = endpoints::host_slice(settings, original, &key);
         if let Some(refusal) = endpoints::restrict(settings, &mut copy, is_exposed, |it| self.is_own_pod(run, it)) {
             self.recorder.warn(ENDPOINT_SLICE, &original.metadata, &refusal);
@@ -94,6 +138,10 @@ impl Slices {
     fn is_own_pod(&self, run: &Reconcile, address: IpAddr) -> bool {
         // Pods come and go without queueing the slices that name them.
         run.requeue_after(RECHECK_INTERVAL);
+        self.has_pod_at(address)
+    }
+
+    fn has_pod_at(&self, address: IpAddr) -> bool {
         let holders = self.pods_by_address.find(&address);
         holders.iter().filter_map(|name| self.host_pods.get(name)).any(|pod| endpoints::is_address_of(&pod, address))
     }

@@ -1,14 +1,16 @@
-//! What pods refer to. A Secret, a ConfigMap or a namespace's service links are on the host only while one does.
+//! What pods and other copies refer to. A Secret, a ConfigMap or a namespace's service links are on the host only while
+//! one does.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use engine::cache::{Change, Record};
+use engine::cache::{Cache, Change, Record, State};
 use engine::mirror::Mirror;
 use engine::{Builder, Error, Host, Index, QueueKey, Reconcile, RefCounts, Shared};
 use parking_lot::Mutex;
 use serde_json::Value;
+use translate::kinds::Draft;
 use translate::pod::checkpoint::{self, saved};
 use translate::pod::{needs, references};
 use translate::resources::{CLAIM, CONFIG_MAP, SECRET};
@@ -38,6 +40,12 @@ pub struct Usage {
     pub secrets: RefCounts<Key>,
     pub config_maps: RefCounts<Key>,
     pub links: RefCounts<LinksOf>,
+    /// The Services to which a copy on the host, such as an Ingress, sends traffic.
+    backends: RefCounts<Key>,
+    /// The Secrets that the host makes for such a copy.
+    pub made_secrets: RefCounts<Key>,
+    /// The caches of those copies. They are not waited for, since the host may not serve them.
+    referrers: Mutex<Vec<Arc<Cache<Host>>>>,
     /// The virtual pods that name each claim.
     pub claim_users: Index<Key, Key>,
     /// The pods that run on the host with no original in the cache. What they refer to is unknown.
@@ -93,6 +101,26 @@ impl Usage {
         usage
     }
 
+    /// Counts the references that are on the record of these copies.
+    pub fn follow(this: &Shared<Self>, copies: &Arc<Cache<Host>>) {
+        this.referrers.lock().push(copies.clone());
+        this.on(copies, |this, change| {
+            this.record_changed(change);
+            let [old, new] = change.records().map(|copy| copy.map(Record::metadata).unwrap_or_default());
+            this.backends.replace(Draft::backends_of(&old), Draft::backends_of(&new));
+            this.made_secrets.replace(Draft::makes_of(&old), Draft::makes_of(&new));
+        });
+    }
+
+    /// Whether the host may be sending a Service traffic from outside, on behalf of such a copy.
+    pub fn is_backend(&self, service: &Key) -> bool {
+        self.backends.has(service) || self.is_loading()
+    }
+
+    fn is_loading(&self) -> bool {
+        self.referrers.lock().iter().any(|copies| copies.state() == State::Loading)
+    }
+
     fn pod_changed(&self, change: &Change<Key>) {
         if let Some(records) = change.records_if_spec_changed() {
             let [old, new] =
@@ -131,7 +159,7 @@ impl Usage {
     pub async fn remove_unused(&self, run: &Reconcile, copies: &Mirror<Host>, name: &HostName) -> Result<(), Error> {
         if let Some(found) = copies.get(name) {
             // The cache of virtual pods may be behind that of the host's.
-            let unsure = || self.has_orphans(run.key.namespace()).then_some(LINGER);
+            let unsure = || (self.has_orphans(run.key.namespace()) || self.is_loading()).then_some(LINGER);
             if let Some(left) = copies.grace.left(&run.key, LINGER).or_else(unsure) {
                 run.requeue_after(left);
                 return Ok(());

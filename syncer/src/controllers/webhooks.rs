@@ -95,7 +95,7 @@ impl Controller for Webhooks {
             Webhook::Mutating => {
                 json!([service::webhook::webhook(&url, &authority), admission::inheriting_webhook(&url, &authority)])
             }
-            Webhook::Validating => admission::webhooks(&url, &authority),
+            Webhook::Validating => admission::webhooks(&self.settings, &url, &authority),
         };
         let key = Key::new("", NAME);
         let found = self.configurations.get_or_fetch(&key).await?;

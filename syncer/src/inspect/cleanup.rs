@@ -4,14 +4,19 @@ use std::sync::Arc;
 
 use engine::cluster::Cluster;
 use engine::{Api, Host, Parts, clock, lease};
+use kube::api::ListParams;
 use model::Side;
 use translate::claim::Kept;
-use translate::resources::LEASE;
+use translate::descriptor::Direction;
+use translate::kinds::{Draft, definition};
+use translate::resources::{LEASE, SECRET};
+use translate::shaping::sync::ANY_VERSION;
 use translate::{Deletion, HostName, Object, Resource, Settings, kinds, marks};
 
 use super::{Access, connect};
 use crate::error::Error;
 use crate::evidence::list_ours;
+use crate::served;
 
 /// One object on the host.
 pub struct Leftover {
@@ -41,9 +46,15 @@ impl Leftovers {
     /// Lists them.
     pub async fn find(settings: &Settings, host: &Access<'_>) -> Result<Self, Error> {
         let (host, mut objects) = (connect(Side::Host, host).await?, Vec::new());
-        let copied =
-            kinds::copied().map(|kind| (kind.descriptor.resource, kind.descriptor.holds_data, kind.flag.is_some()));
-        for (resource, holds_data, is_optional) in copied.chain([(LEASE, false, true)]) {
+        for resource in
+            definition::needed(settings).filter(|it| it.api_version.ends_with(ANY_VERSION)).collect::<Vec<_>>()
+        {
+            served::discover(&host, None, resource).await?;
+        }
+        let copied = kinds::all(settings).filter(|kind| kind.descriptor.direction == Direction::Down);
+        let copied: Vec<_> =
+            copied.map(|kind| (kind.descriptor.resource, kind.descriptor.holds_data, kind.flag.is_some())).collect();
+        for (resource, holds_data, is_optional) in copied.into_iter().chain([(LEASE, false, true)]) {
             match list_ours(settings, &host, resource, if resource == LEASE { Parts::All } else { Parts::Metadata })
                 .await
             {
@@ -51,9 +62,19 @@ impl Leftovers {
                 Err(error) if error.code() == Some(403) && is_optional => {}
                 // A host may lack an API group. It can't lack the core one, or Leases.
                 Err(error) if error.code() == Some(404) && !resource.group().is_empty() && resource != LEASE => {}
-                found => objects.extend(found?.into_iter().map(|object| Leftover { resource, holds_data, object })),
+                found => objects.extend(found?.into_iter().map(|object| Leftover {
+                    resource: host.served(resource),
+                    holds_data,
+                    object,
+                })),
             }
         }
+        // The host made these, so they have no label of ours.
+        let secrets = Api::<Host>::new(&host, SECRET, &settings.host_namespace)
+            .list("", ListParams::default(), Parts::Metadata)
+            .await?;
+        let made = secrets.into_iter().filter(|secret| secret.metadata.name.starts_with(&Draft::made_prefix(settings)));
+        objects.extend(made.map(|object| Leftover { resource: SECRET, holds_data: true, object }));
         // The label alone proves nothing: an operator's clone of a pod has it too.
         let own = HostName::own(&settings.cluster, "");
         objects.retain(|Leftover { resource, object: Object { metadata, .. }, .. }| {

@@ -1,6 +1,7 @@
 //! Checks everything that a syncer depends on, and says how to mend what is wrong.
 
 mod endpoint;
+mod kinds;
 mod ranges;
 
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use engine::{Api, Discovery, Parts, Server, Virtual, clock, lease};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::{ObjectList, PartialObjectMeta};
 use model::Side;
+use translate::kinds::{SyncedKind, definition, from_host};
 use translate::pod::ephemeral;
 use translate::resources::{CLAIM, LEASE, POD};
 use translate::{Key, Object, claim, marks, pairing};
@@ -103,6 +105,18 @@ pub async fn doctor(
     if let [virtual_cluster, host] = &clusters[..] {
         note("cluster identity", paired(options, virtual_cluster, host).await);
         note("kept claims", kept_claims(options, host).await);
+        for kind in translate::kinds::enabled(&options.settings).filter(SyncedKind::is_configured).collect::<Vec<_>>() {
+            let resource = kind.descriptor.resource;
+            if !definition::is_only_virtual(resource) {
+                note(&resource.qualified_name(), kinds::check(&options.settings, host, resource).await);
+            }
+        }
+        for kind in from_host::ALL.into_iter().filter(|kind| !(kind.shares)(&options.settings).is_empty()) {
+            note(
+                &format!("shared {}", kind.descriptor.resource.plural),
+                kinds::shares(&options.settings, host, kind).await,
+            );
+        }
         note("service range", ranges::addresses(options, virtual_cluster, host).await);
         note("node port range", ranges::node_ports(options, virtual_cluster, host).await);
         note("virtual scheduler", no_scheduler(virtual_cluster).await);

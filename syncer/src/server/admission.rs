@@ -88,11 +88,13 @@ impl Admission {
     async fn validate(&self, request: &Value) -> Verdict {
         let is_stream = request[fields::Admission::operation] == "CONNECT";
         let outcome = match Request::read(request).filter(|_| !is_stream) {
-            Some(request) if request.resource == POD.plural => self.controllers.pods.review(&request).await,
-            Some(request) if request.resource == CLAIM.plural => {
-                self.controllers.claims.review(&request).map_err(Error::from)
-            }
-            Some(request) => Ok(admission::warnings(&self.settings, &request)),
+            Some(request) if request.is_for(POD) => self.controllers.pods.review(&request).await,
+            Some(request) if request.is_for(CLAIM) => self.controllers.claims.review(&request).map_err(Error::from),
+            Some(request) => match self.controllers.translated.iter().find(|it| request.is_for(it.resource())) {
+                Some(kind) if kind.is_ready() => kind.review(&request).map_err(Error::from),
+                Some(_) => Err(Error::Waiting("a cache is not loaded yet")),
+                None => admission::other(&self.settings, &request).map_err(Error::from),
+            },
             None => Ok(Vec::new()),
         };
         let verdict = outcome.map_or_else(Verdict::from, |warnings| Verdict::Allow(warnings, None));

@@ -138,6 +138,21 @@ pub fn actionlint() -> Tool {
     Tool { id: "actionlint".into(), programs: vec!["actionlint"], version: Version::Any, sources }
 }
 
+/// The host's ingress controller and Gateway.
+pub fn traefik() -> Tool {
+    let release = "https://github.com/traefik/traefik/releases/download/v3.5.0";
+    let url = format!("{release}/traefik_v3.5.0_linux_{ARCH}.tar.gz");
+    let sources = vec![
+        Source::Conda("traefik>=3.5".into()),
+        Source::Release(vec![Download::Archive {
+            url,
+            checksums: format!("{release}/traefik_v3.5.0_checksums.txt"),
+            depth: 0,
+        }]),
+    ];
+    Tool { id: "traefik".into(), programs: vec!["traefik"], version: Version::Any, sources }
+}
+
 /// What scrapes the metrics, and checks them and the alert rules.
 pub fn prometheus() -> Tool {
     let release = "https://github.com/prometheus/prometheus/releases/download/v2.53.5";
@@ -171,7 +186,7 @@ pub fn node() -> Vec<Tool> {
 
 /// What only the tests on a real node need.
 pub fn node_tests() -> Vec<Tool> {
-    vec![rclone(), helm(), actionlint(), prometheus()]
+    vec![rclone(), helm(), actionlint(), prometheus(), traefik()]
 }
 
 /// A program that apt installs on the machine if it is missing.

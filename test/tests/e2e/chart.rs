@@ -24,8 +24,9 @@ use day_two::commands_go_from_nothing_to_debug_backup_restore_and_delete;
 use keys::certificates_renew_under_load_and_stay_revoked;
 use release::{Release, checkout};
 use rendering::{
-    bad_values_are_refused, every_option_renders_objects_that_the_host_accepts, release_workflow_passes_actionlint,
-    renderings_are_identical_and_hold_no_key,
+    bad_values_are_refused, every_kind, every_option_renders_objects_that_the_host_accepts,
+    release_workflow_passes_actionlint, renderings_are_identical_and_hold_no_key,
+    role_and_confinement_follow_what_is_synced,
 };
 use stage::{NAMESPACE, Stage, both};
 use user::User;
@@ -39,6 +40,7 @@ tests! {
         api_servers_on_an_outside_etcd_outlive_one_of_them,
         every_option_renders_objects_that_the_host_accepts,
         renderings_are_identical_and_hold_no_key,
+        role_and_confinement_follow_what_is_synced,
         release_workflow_passes_actionlint,
         bad_values_are_refused,
     ],
@@ -139,7 +141,7 @@ fn new_config_restarts_only_the_syncer(release: &mut Release, user: &User) -> Re
     };
     let before = lasting(release)?;
     let patch = json!({"merge": {"metadata": {"labels": {"billed-to": "demo"}}}});
-    let config = json!({"patches": [patch], "syncDisruptionBudgets": true});
+    let config = json!({"patches": [patch], "syncDisruptionBudgets": true, "sync": every_kind()});
     release.upgrade(json!({"config": config, "syncer": {"replicas": 2, "readNodes": true}}))?;
     ensure!(lasting(release)? == before, "the upgrade changed a Secret or restarted the control plane");
     release.until_healthy()?;

@@ -49,6 +49,7 @@ mod services;
 mod shaping;
 mod skew;
 mod streams;
+mod sync;
 mod tokens;
 mod upgrade;
 mod usage;
@@ -60,6 +61,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         chart::tests,
         upgrade::tests,
         usage::tests,
+        sync::tests,
         logs::tests,
         faults::tests,
         backups::tests,

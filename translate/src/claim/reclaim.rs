@@ -27,6 +27,11 @@ impl Kept {
         Self::ALL.into_iter().find(|reason| reason.as_label() == recorded)
     }
 
+    /// The merge patch that puts it on record.
+    pub fn record(self, host: &Meta) -> Value {
+        json!({"metadata": {"resourceVersion": host.resource_version, "annotations": {KEPT: self.as_label()}}})
+    }
+
     /// The value of the annotation, and of the metric's label.
     pub fn as_label(self) -> &'static str {
         match self {
@@ -79,6 +84,7 @@ pub fn reclaim(cluster_uid: &str, host: &Meta, volume: Option<&Object>, saw_dele
     if Kept::of(host) == Some(kept) {
         return Reclaim::Settled;
     }
-    let annotations = json!({KEPT: kept.as_label(), RETAIN: retains.then_some("true")});
-    Reclaim::Keep(kept, json!({"metadata": {"resourceVersion": host.resource_version, "annotations": annotations}}))
+    let mut patch = kept.record(host);
+    patch["metadata"]["annotations"][RETAIN] = retains.then_some("true").into();
+    Reclaim::Keep(kept, patch)
 }

@@ -56,11 +56,12 @@ fn check(file: &str, [begin, end]: [&str; 2], part: &str) {
 #[test]
 fn chart_grants_what_the_kinds_need() {
     let all = KINDS.iter().flat_map(|kind| kind.descriptor.rules()).chain(DAEMON_RULES.iter().copied());
+    let all = all.chain(from_host::ALL.into_iter().flat_map(from_host::SharedKind::rules)).chain([definition::RULE]);
     check("chart/rbac/virtual.yaml", YAML_MARKS, &yaml(Side::Virtual, all));
     check("chart/rbac/host.yaml", YAML_MARKS, &yaml(Side::Host, rules_behind(None).chain([ELECTION_RULE])));
     // An optional kind has a Role of its own, named after its flag's last word.
     for flag in copied().filter_map(|kind| kind.flag) {
-        let file = format!("chart/rbac/host-{}.yaml", flag.rsplit('-').next().unwrap());
+        let file = format!("chart/rbac/host-{}.yaml", flag.rsplit(['-', '.']).next().unwrap());
         check(&file, YAML_MARKS, &yaml(Side::Host, rules_behind(Some(flag))));
     }
 }
@@ -80,9 +81,12 @@ fn manual_lists_the_kinds_and_their_permissions() {
     check("docs/compatibility.md", PAGE_MARKS, &(kinds + "\n"));
 
     let mut permissions = String::from("\n| Resources | Verbs | Only with |\n|---|---|---|\n");
-    let flags = [None].into_iter().chain(copied().filter_map(|kind| kind.flag).map(Some));
-    let roles =
-        flags.map(|flag| (flag, rules_behind(flag).collect())).chain([(Some("--leader-elect"), vec![ELECTION_RULE])]);
+    let mut flags: Vec<_> = [None].into_iter().chain(copied().filter_map(|kind| kind.flag).map(Some)).collect();
+    flags.dedup();
+    let roles = flags
+        .into_iter()
+        .map(|flag| (flag, rules_behind(flag).collect()))
+        .chain([(Some("--leader-elect"), vec![ELECTION_RULE])]);
     for (flag, rules) in roles {
         for ((_, verbs), paths) in grouped(Side::Host, rules.into_iter()) {
             let flag = flag.map(|flag| format!("`{flag}`")).unwrap_or_default();

@@ -6,7 +6,6 @@ use serde_json::Value;
 
 use super::ALL_CONTAINER_LISTS;
 use crate::fields::{Container, EnvFrom, EnvVar, Json, PodSpec, Projection, ValueFrom, Volume, each, each_mut, names};
-use crate::policy::Policy;
 use crate::{Key, Meta, Object, Refusal, Resource, Settings, resources};
 
 type Table = [(Resource, &'static [&'static str])];
@@ -122,7 +121,8 @@ fn rename(table: &Table, settings: &Settings, pod: &Meta, root: &mut Value) {
 }
 
 /// Refuses a spec that could name a host object in a way that the tables don't cover.
-pub(super) fn check_spec(policy: &Policy, spec: &Value) -> Result<(), Refusal> {
+pub(super) fn check_spec(settings: &Settings, spec: &Value) -> Result<(), Refusal> {
+    let policy = &settings.policy;
     // These name a host object for which the virtual cluster has no counterpart to copy.
     let runtime_classes = policy.runtime_classes.iter().chain(&policy.runtime_class).cloned().collect();
     let by_name = [
@@ -130,7 +130,11 @@ pub(super) fn check_spec(policy: &Policy, spec: &Value) -> Result<(), Refusal> {
         (PodSpec::claimNames.0, &policy.resource_claims),
         (PodSpec::claimTemplateNames.0, &policy.resource_claims),
     ];
-    for (path, allowed) in by_name {
+    // If claims are synced, each name but a listed one has become that of a copy.
+    for (path, allowed) in by_name
+        .into_iter()
+        .filter(|(path, _)| *path != PodSpec::claimNames.0 || !settings.shaping.sync.resource_claims.enabled)
+    {
         let mut refused = None;
         each(spec, path, &mut |name| refused = refused.or((!allowed.iter().any(|one| name == one)).then_some(name)));
         if let Some(name) = refused {

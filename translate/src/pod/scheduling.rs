@@ -41,7 +41,8 @@ pub(super) fn label_with_namespace(namespace: &Strings, host: &mut Meta) {
     host.labels.extend(labels.map(|(key, value)| (namespace_label(key), value.clone())));
 }
 
-fn namespace_label(key: &str) -> String {
+/// The label of a host pod that holds a label of its virtual namespace.
+pub(crate) fn namespace_label(key: &str) -> String {
     if key == NAMESPACE_NAME {
         marks::NAMESPACE.into()
     } else {

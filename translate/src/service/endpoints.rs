@@ -13,6 +13,9 @@ use crate::{HostName, Key, Meta, Object, Refusal, Settings, marks, resources};
 const SERVICE_NAME: &str = "kubernetes.io/service-name";
 const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
 
+/// The manager of the virtual slice of a Service that the host shares.
+const SHARED: &str = "from-host.podsyncer.dev";
+
 /// EndpointSlices.
 pub const DESCRIPTOR: Descriptor = Descriptor {
     fields: &["addressType", "endpoints", "ports"],
@@ -23,8 +26,13 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
 /// The Service to which a virtual slice adds endpoints that the host does not already know.
 pub fn service(slice: &Meta) -> Option<Key> {
     let key = Key::new(&slice.namespace, slice.label(SERVICE_NAME)?);
-    let from_selector = slice.label(MANAGED_BY) == Some("endpointslice-controller.k8s.io");
-    (!from_selector && Reserved::of(&key) != Some(Reserved::Api)).then_some(key)
+    let is_known = matches!(slice.label(MANAGED_BY), Some("endpointslice-controller.k8s.io" | SHARED));
+    (!is_known && Reserved::of(&key) != Some(Reserved::Api)).then_some(key)
+}
+
+/// The host Service of a slice on the host.
+pub fn host_service(slice: &Meta) -> Option<HostName> {
+    slice.label(SERVICE_NAME).map(HostName::reported)
 }
 
 /// The host's copy of a slice for `service`.
@@ -99,6 +107,11 @@ pub fn api_slice(settings: &Settings, servers: &[SocketAddr], is_ipv6: bool) -> 
         ("ports".into(), json!([{"name": "https", "port": servers.first()?.port(), "protocol": "TCP"}])),
     ]);
     Some(Object { metadata, rest, ..Object::default() })
+}
+
+/// Labels a virtual slice as that of a Service which the host shares.
+pub(crate) fn mark_shared(slice: &mut Meta, service: &str) {
+    slice.labels.extend([(SERVICE_NAME.into(), service.into()), (MANAGED_BY.into(), SHARED.into())]);
 }
 
 fn attach(settings: &Settings, slice: &mut Meta, service: &Key) {

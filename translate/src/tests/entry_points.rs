@@ -39,6 +39,10 @@ pub fn settings() -> Settings {
         "nodeSelector": {"pool": "a"}, "tolerations": [{"operator": "Exists"}],
         "imageRewrites": [{"from": "docker.io", "to": "mirror.example"}],
         "patches": [{"merge": {"metadata": {"labels": {"team": "a"}}}}],
+        "sync": {
+            "ingresses": {"enabled": true, "classes": ["a"]}, "httpRoutes": {"enabled": true}, "networkPolicies": {"enabled": true},
+            "volumeSnapshots": {"enabled": true}, "resourceClaims": {"enabled": true},
+        },
     }))
     .unwrap();
     settings

@@ -18,16 +18,22 @@ const NOT_IN_SCHEMA: [(&str, &str); 2] = [
     ("Config.binaryData", "`Config` serves ConfigMaps too, and only they have it"),
 ];
 
+/// Groups whose schemas are not Kubernetes' own.
+const ADD_ONS: [&str; 2] = ["gateway.networking.k8s.io", "snapshot.storage.k8s.io"];
+
 /// The definition of each type, by its full name.
 static DEFINITIONS: LazyLock<Value> = LazyLock::new(|| {
     type Core = (core::Pod, core::Service, core::Node, core::Event, core::Secret, core::ConfigMap, core::Binding);
     type Storage = (core::PersistentVolume, core::PersistentVolumeClaim, storage::v1::StorageClass);
     type Webhooks = (webhooks::MutatingWebhook, webhooks::ValidatingWebhook, authentication::v1::TokenRequest);
     type Rest = (batch::v1::CronJob, batch::v1::Job, discovery::v1::EndpointSlice, policy::v1::PodDisruptionBudget);
+    type Network =
+        (networking::v1::Ingress, networking::v1::NetworkPolicy, k8s_openapi::api::resource::v1::ResourceClaim);
     type Classes =
         (networking::v1::IngressClass, k8s_openapi::api::node::v1::RuntimeClass, scheduling::v1::PriorityClass);
     let mut all =
-        json!(schemars::schema_for!((Core, Storage, Webhooks, Rest, Classes, coordination::v1::Lease))).remove("$defs");
+        json!(schemars::schema_for!((Core, Storage, Webhooks, Rest, Network, Classes, coordination::v1::Lease)))
+            .remove("$defs");
     all[".VolumeSync"] = volume_sync::resource().spec["versions"][0]["schema"]["openAPIV3Schema"].clone();
     all
 });
@@ -43,6 +49,10 @@ fn step(schema: &'static Value, step: &str) -> Option<&'static Value> {
     if step == "*" { schema.get("items") } else { field() }
 }
 
+fn of_type(kind: &str) -> Option<&'static Value> {
+    DEFINITIONS.entries().find(|(name, _)| name.ends_with(&format!(".{kind}"))).map(|(_, schema)| schema)
+}
+
 /// The schema at a dotted path that begins with a declared place, or else with a type.
 fn at(path: &str) -> Option<&'static Value> {
     let path = path.replace([' ', '\n'], "");
@@ -50,7 +60,7 @@ fn at(path: &str) -> Option<&'static Value> {
     let first = steps.next()?;
     let root = match DECLARED.iter().find(|(owner, place, _)| *owner == first && *place != first) {
         Some((_, place, _)) => at(place)?,
-        None => DEFINITIONS.entries().find(|(name, _)| name.ends_with(&format!(".{first}")))?.1,
+        None => of_type(first)?,
     };
     steps.try_fold(root, step)
 }
@@ -74,10 +84,16 @@ fn every_declared_field_is_in_the_schema() {
 
 #[test]
 fn every_field_of_a_descriptor_is_in_the_schema() {
-    for descriptor in kinds::KINDS.iter().map(|kind| kind.descriptor) {
+    for descriptor in
+        kinds::KINDS.iter().map(|kind| kind.descriptor).filter(|it| !ADD_ONS.contains(&it.resource.group()))
+    {
         let fields = descriptor.fields.iter().map(|field| field.split('/').collect::<Vec<_>>());
         let fields: Vec<_> = fields.chain(descriptor.status_fields.iter().map(|field| vec!["status", field])).collect();
-        assert_exist(descriptor.resource.kind, fields.iter().map(Vec::as_slice));
+        let kind = descriptor.resource.kind;
+        for path in fields {
+            let found = of_type(kind).and_then(|root| path.iter().copied().try_fold(root, step));
+            assert!(found.is_some(), "{kind}.{} is not in the schema", path.join("."));
+        }
     }
 }
 
@@ -100,7 +116,7 @@ fn objects_that_we_author_have_only_fields_of_the_schema() {
     let endpoint = node::Endpoint { address: "192.0.2.1".into(), port: 10250 };
     for (kind, authored) in [
         ("Pod", json!(pod::host_pod(&settings, &inputs, &pod).unwrap())),
-        ("ValidatingWebhook", admission::webhooks("", "")[0].clone()),
+        ("ValidatingWebhook", admission::webhooks(&settings, "", "")[0].clone()),
         ("MutatingWebhook", service::webhook::webhook("", "")),
         ("MutatingWebhook", admission::inheriting_webhook("", "")),
         ("Lease", node::lease(meta, now)),

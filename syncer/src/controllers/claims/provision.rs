@@ -41,6 +41,25 @@ impl Claims {
         Ok(copies.fetch(&HostName::reported(&found.metadata.name)).await?)
     }
 
+    /// The name on the host may be that of a kept or a foreign snapshot.
+    async fn check_snapshot(&self, run: &Reconcile, claim: &Object) -> Result<(), Error> {
+        let (settings, (originals, copies)) = (&self.index.settings, &self.snapshots);
+        let Some(key) = claim::source_snapshot(settings, claim).map(|name| run.key.sibling(name)) else {
+            return Ok(());
+        };
+        let pair =
+            originals.fetch(&key).await?.zip(copies.fetch(&settings.host_name(resources::SNAPSHOT, &key)).await?);
+        let is_there =
+            pair.is_some_and(|(original, copy)| copy.metadata.annotation(marks::UID) == Some(&original.metadata.uid));
+        let missing = || {
+            Error::blocked(
+                "ProvisioningFailed",
+                format!("the snapshot {:?} does not exist, or is not on the host yet", key.name()),
+            )
+        };
+        is_there.then_some(()).ok_or_else(missing)
+    }
+
     async fn create(&self, run: &Reconcile, original: &Object) -> Result<(), Error> {
         let (copies, settings, meta) = (self.copies(), &*self.index.settings, &original.metadata);
         let name = match copies.record(&copies.name_of(&run.key)) {
@@ -57,6 +76,7 @@ impl Claims {
         let (cluster_uid, source) = (self.cluster_uid(), source.transpose()?);
         let inputs = Inputs { cluster_uid, name: Some(&name), source: source.as_ref(), ..Inputs::default() };
         let wanted = claim::host_claim(settings, &inputs, original)?;
+        self.check_snapshot(run, original).await?;
         if claim::is_bound(original) {
             let lost = Refusal::new("ClaimLost", "the claim is gone from the host, and is made again without its data");
             self.recorder.warn(resources::CLAIM, meta, &lost);

@@ -7,6 +7,7 @@ use engine::cluster::Write;
 use serde_json::Value;
 use tracing::info;
 use translate::diff::Diff;
+use translate::pod::devices::{self, PodClaim};
 use translate::pod::{self, Inputs, Observed, backup, needs, owners, references, skew, wait};
 use translate::resources::{CLAIM, CONFIG_MAP, POD, SECRET, SERVICE};
 use translate::service::{Reserved, links};
@@ -14,6 +15,7 @@ use translate::{Object, Owner, Refusal, Resource, marks, selector};
 
 use super::Pods;
 use super::pair::{Pair, Written};
+use crate::controllers::network_policies::NetworkPolicies;
 use crate::controllers::services::reserved_address;
 use crate::controllers::usage::LinksOf;
 
@@ -65,6 +67,10 @@ impl Pair<'_> {
         let needed = references::in_spec(&pod.spec).into_iter().chain(claims).chain(needs::listed(&wanted.metadata));
         self.require_references(pod, needed.collect()).await?;
         self.point_at_claims(pod, &mut wanted)?;
+        self.require_resource_claims(pod).await?;
+        if let Some(policies) = &self.deps.network_policies {
+            NetworkPolicies::protect(policies, self.key.namespace()).await?;
+        }
         wanted.metadata.owner_references = self.owners();
 
         self.observed(Observed::creating);
@@ -145,6 +151,21 @@ impl Pair<'_> {
             .require(&LinksOf(links::namespace_of(self.key.namespace(), &pod.spec).into()))
             .await
             .map_err(blocker)
+    }
+
+    async fn require_resource_claims(&self, pod: &Object) -> Result<(), Error> {
+        let Some(claims) = &self.deps.resource_claims else { return Ok(()) };
+        for claim in devices::of_pod(&self.settings, pod).collect::<Vec<_>>() {
+            let outcome = match claim {
+                PodClaim::OfHost => Ok(()),
+                PodClaim::Pending => {
+                    Err(Error::Waiting("the pod's ResourceClaim has yet to be made from its template"))
+                }
+                PodClaim::Named(name) => claims.require(&self.key.sibling(name)).await,
+            };
+            outcome.map_err(|error| error.into_blocker(&pod::name_map(&self.settings, pod, None)))?;
+        }
+        Ok(())
     }
 
     pub(super) async fn update(&self, host: &Object, subresource: &str, diff: Diff) -> Result<Written, Error> {

@@ -13,8 +13,9 @@ const ADDRESS: &str = "10.96.0.7";
 
 async fn start(clusters: &Clusters) -> Handle<Services> {
     run(clusters, |builder, settings| {
-        let slices = Slices::add(builder, settings);
-        Services::add(builder, settings, &slices)
+        let usage = crate::controllers::usage::Usage::share(builder, settings);
+        let slices = Slices::add(builder, settings, &usage);
+        Services::add(builder, settings, &slices, &usage)
     })
     .await
 }

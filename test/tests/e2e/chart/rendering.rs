@@ -12,6 +12,17 @@ use serde_json::{Value, json};
 use super::AWKWARD_NAME;
 use super::release::{chart, checkout, helm};
 
+/// The key `sync`, with everything switched on.
+pub fn every_kind() -> Value {
+    let (hosts, classes) = (json!(["*.demo.example"]), json!({"enabled": true, "classes": ["a"]}));
+    json!({
+        "ingresses": classes.clone().with(json!({"hosts": hosts})), "volumeSnapshots": classes, "resourceClaims": classes,
+        "httpRoutes": {"enabled": true, "gateways": ["default/public"], "hosts": hosts},
+        "networkPolicies": {"enabled": true}, "customResources": [{"resource": "caches.example.com"}],
+        "fromHost": {"configMaps": [{"from": "kube-public/kube-root-ca.crt", "to": "default/host-ca"}]},
+    })
+}
+
 fn every_option() -> Value {
     let placement = json!({
         "podAnnotations": {"example.com/team": "a"}, "priorityClassName": "high", "nodeSelector": {"pool": "system"},
@@ -25,7 +36,7 @@ fn every_option() -> Value {
         "backup": {"schedule": "17 3 * * *", "secretName": "restic"},
         "image": {"digest": format!("sha256:{}", "0".repeat(64))},
         "imagePullSecrets": [{"name": "registry"}],
-        "config": {"syncDisruptionBudgets": true, "kubeletPort": 10350, "metricsAddress": "[::]:9090"},
+        "config": {"sync": every_kind(), "syncDisruptionBudgets": true, "kubeletPort": 10350, "metricsAddress": "[::]:9090"},
         "syncer": placement.clone().with(json!({
             "replicas": 2, "readNodes": true,
             "volumes": [{"name": "tls", "secret": {"secretName": "tls"}}],
@@ -112,6 +123,32 @@ pub fn renderings_are_identical_and_hold_no_key(case: &Case) -> Result<()> {
     assert_eq!(objects, second?);
     assert!(objects.iter().all(|object| object["kind"] != "Secret"));
     assert!(objects.iter().any(|object| object["spec"]["hard"]["secrets"] == 1050));
+    Ok(())
+}
+
+pub fn role_and_confinement_follow_what_is_synced(case: &Case) -> Result<()> {
+    let rendered = |sync: Value| {
+        let values = json!({"config": {"sync": sync}, "networkPolicy": {"enabled": true}, "controlPlane": {"serviceCIDR": "10.96.0.0/16"}});
+        let objects = render(case, "demo", "1.34.0", &values)?;
+        let find = |kind: &str, name: &str| {
+            objects.iter().find(|it| it["kind"] == kind && it["metadata"]["name"] == name).cloned()
+        };
+        anyhow::Ok(
+            [("Role", "demo-syncer"), ("NetworkPolicy", "demo-tenant"), ("Deployment", "demo-syncer")]
+                .map(|(kind, name)| find(kind, name).unwrap_or_default()),
+        )
+    };
+    let ([plain_role, plain_policy, _], [role, policy, syncer]) =
+        (rendered(json!({}))?, rendered(json!({"networkPolicies": {"enabled": true}}))?);
+    let added: Vec<_> =
+        role["rules"].items().iter().filter(|rule| !plain_role["rules"].items().contains(rule)).collect();
+    assert!(added.len() == 1 && added[0]["resources"] == json!(["networkpolicies"]), "{added:?}");
+    assert!(
+        plain_policy["spec"]["egress"].is_array()
+            && policy["spec"]["egress"].is_null()
+            && policy["spec"]["ingress"].is_null()
+    );
+    assert!(syncer.to_string().contains("169.254.0.0/16"), "the syncer does not get the bounds");
     Ok(())
 }
 

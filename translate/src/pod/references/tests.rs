@@ -1,6 +1,7 @@
 use serde_json::json;
 
 use super::*;
+use crate::policy::Policy;
 use crate::testing::{pod, settings};
 
 /// Name-like fields that are not in the tables, and why each may stay out.
@@ -106,7 +107,7 @@ fn unknown_source_is_refused_by_name() {
         (json!({"runtimeClassName": "runc"}), "spec.runtimeClassName"),
         (json!({"volumes": [{"name": "v", "nfs": {}}]}), "spec.volumes[v].nfs"),
     ] {
-        let message = check_spec(&Policy::default(), &spec).unwrap_err().message;
+        let message = check_spec(&crate::testing::settings(), &spec).unwrap_err().message;
         assert!(message.starts_with(field), "{message}");
     }
 }
@@ -121,6 +122,7 @@ fn operator_can_allow_what_is_refused() {
         ..Policy::default()
     };
     let spec = json!({"runtimeClassName": "gvisor", "resourceClaims": [{"resourceClaimTemplateName": "gpu"}], "volumes": [{"nfs": {}}]});
+    let policy = Settings { policy, ..crate::testing::settings() };
     assert_eq!(check_spec(&policy, &spec), Ok(()));
     assert!(check_spec(&policy, &json!({"runtimeClassName": "runc"})).is_err());
 }

@@ -1,0 +1,46 @@
+{{/* What follows from config.sync. */}}
+
+{{- define "podsyncer.syncsPolicies" -}}
+{{- if ((.Values.config.sync).networkPolicies).enabled }}true{{ end -}}
+{{- end }}
+
+{{/* The rule by which any pod reaches DNS. It is to any address: the resolver of the host or its nodes can't be known here. */}}
+{{- define "podsyncer.dnsRule" -}}
+{"ports": [{"port": 53, "protocol": "UDP"}, {"port": 53, "protocol": "TCP"}]}
+{{- end }}
+
+{{/* config.sync.networkPolicies, with the chart's confinement as its bounds. */}}
+{{- define "podsyncer.networkPolicies" -}}
+{{- $policies := deepCopy .Values.config.sync.networkPolicies -}}
+{{- if not .Values.existingCluster.secretName -}}
+{{- $_ := set $policies "apiServerLabels" (include "podsyncer.selector" (list . "control-plane") | fromYaml) -}}
+{{- end -}}
+{{- if .Values.networkPolicy.enabled -}}
+{{- if hasKey $policies "bounds" }}{{ fail "with networkPolicy.enabled, the bounds are networkPolicy.ingress and .egress" }}{{ end -}}
+{{- $egress := append (.Values.networkPolicy.egress | default list) (include "podsyncer.dnsRule" . | fromJson) -}}
+{{- $_ := set $policies "bounds" (dict "ingress" (.Values.networkPolicy.ingress | default list) "egress" $egress) -}}
+{{- end -}}
+{{ toJson $policies }}
+{{- end }}
+
+{{/* Takes the root, a list of verbs and a subresource or "". Prints a rule for each custom resource, as a JSON list. */}}
+{{- define "podsyncer.customRules" -}}
+{{- $rules := list -}}
+{{- range ((first .).Values.config.sync).customResources -}}
+{{- $parts := splitList "." .resource -}}
+{{- $rules = append $rules (dict "apiGroups" (list (join "." (rest $parts))) "resources" (list (print (first $parts) (last $))) "verbs" (index $ 1)) -}}
+{{- end -}}
+{{ toJson $rules }}
+{{- end }}
+
+{{/* The definitions whose schemas the tenant should get, as a JSON list. */}}
+{{- define "podsyncer.definitions" -}}
+{{- $sync := .Values.config.sync | default dict -}}
+{{- $names := list -}}
+{{- range $sync.customResources }}{{ $names = append $names .resource }}{{ end -}}
+{{- if ($sync.httpRoutes).enabled -}}
+{{- range list "gateways" "grpcroutes" "httproutes" "referencegrants" }}{{ $names = append $names (print . ".gateway.networking.k8s.io") }}{{ end -}}
+{{- end -}}
+{{- if ($sync.volumeSnapshots).enabled }}{{ $names = append $names "volumesnapshots.snapshot.storage.k8s.io" }}{{ end -}}
+{{ toJson $names }}
+{{- end }}

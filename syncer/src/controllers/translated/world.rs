@@ -1,0 +1,81 @@
+//! Answers a translator's questions from the caches, and queues its object again when an answer may have changed.
+
+use std::collections::HashMap;
+
+use engine::{Index, Priority, Queue, Reconcile};
+use parking_lot::Mutex;
+use translate::kinds::World;
+use translate::resources::{CLAIM, SERVICE};
+use translate::{HostName, Key, Object, Resource};
+
+use super::Translated;
+use crate::controllers::slices::RECHECK_INTERVAL;
+
+/// An object or, with no name, all those of a namespace.
+type Read = (Resource, Key);
+
+/// What each object's latest draft was made from.
+pub struct Reads {
+    readers: Index<Read, Key>,
+    by_reader: Mutex<HashMap<Key, Vec<Read>>>,
+    queue: Queue<Key>,
+}
+
+impl Reads {
+    pub fn new(queue: &Queue<Key>) -> Self {
+        Self { readers: Index::default(), by_reader: Mutex::default(), queue: queue.clone() }
+    }
+
+    pub fn changed(&self, resource: Resource, key: &Key) {
+        let readers = [key.clone(), key.sibling("")].into_iter().flat_map(|key| self.readers.find(&(resource, key)));
+        readers.for_each(|reader| self.queue.add(&reader, Priority::Normal));
+    }
+
+    pub fn forget(&self, reader: &Key) {
+        let reads = self.by_reader.lock().remove(reader);
+        self.readers.replace(reader, reads.unwrap_or_default(), []);
+    }
+}
+
+pub struct Reader<'a> {
+    pub controller: &'a Translated,
+    /// None for a review, which is not repeated.
+    pub run: Option<&'a Reconcile>,
+}
+
+impl Reader<'_> {
+    /// Before the read itself, so that no change can fall between the two.
+    fn note(&self, resource: Resource, key: &Key) {
+        if let (Some(run), reads) = (self.run, &self.controller.reads) {
+            reads.readers.replace(&run.key, [], [(resource, key.clone())]);
+            reads.by_reader.lock().entry(run.key.clone()).or_default().push((resource, key.clone()));
+        }
+    }
+}
+
+impl World for Reader<'_> {
+    fn get(&self, resource: Resource, key: &Key) -> Option<Object> {
+        self.note(resource, key);
+        self.controller.others.iter().find(|cache| cache.resource == resource)?.get(key)
+    }
+
+    fn list(&self, resource: Resource, namespace: &str) -> Vec<Object> {
+        self.note(resource, &Key::new(namespace, ""));
+        let caches = self.controller.others.iter().filter(|cache| cache.resource == resource);
+        caches.flat_map(|cache| cache.in_namespace(namespace)).map(|(_, record)| record.open()).collect()
+    }
+
+    fn leak(&self, service: &Key) -> Option<&'static str> {
+        self.note(SERVICE, service);
+        self.controller
+            .deps
+            .slices
+            .leak(service, || self.run.iter().for_each(|run| run.requeue_after(RECHECK_INTERVAL)))
+    }
+
+    fn host_claim(&self, claim: &Key) -> Option<HostName> {
+        self.note(CLAIM, claim);
+        let claims = &self.controller.deps.claims;
+        claims.copy_of(&claims.originals.get(claim)?.metadata).map(|copy| HostName::reported(&copy.metadata.name))
+    }
+}

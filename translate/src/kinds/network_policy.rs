@@ -1,0 +1,173 @@
+//! NetworkPolicies: on the host, exactly what the tenant's policies allow, within the operator's bounds.
+//!
+//! Policies add up, so the bounds can't be a policy of their own. They are cut into each of the tenant's rules. A pod
+//! that none of the tenant's policies selects gets the bounds themselves, from policies that select just such pods.
+
+mod ports;
+mod rules;
+mod selection;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::networking::v1::NetworkPolicy;
+use serde_json::{Value, json};
+
+pub use self::rules::ApiServer;
+use self::rules::{Rewriter, Way};
+use super::SyncedKind;
+use crate::descriptor::{Descriptor, Direction};
+use crate::json::Json;
+use crate::manifest::Outcome;
+use crate::resources::NETWORK_POLICY;
+use crate::selector::{self, in_namespaces, requirement};
+use crate::{HostName, Object, Refusal, Settings, digest, marks};
+
+/// NetworkPolicies.
+pub const DESCRIPTOR: Descriptor = Descriptor {
+    fields: &["spec/podSelector", "spec/policyTypes", "spec/ingress", "spec/egress"],
+    ..Descriptor::new::<NetworkPolicy>(NETWORK_POLICY, Direction::Down, "Always, within the operator's bounds")
+};
+pub(super) const KIND: SyncedKind = SyncedKind::new(&DESCRIPTOR, |manifest, policy| {
+    let copy = translate(manifest.settings, &ApiServer::default(), policy);
+    Outcome::of(check(manifest.settings, policy).map(|()| copy.object), copy.warnings)
+})
+.behind("sync.networkPolicies", is_on);
+
+/// Whether they are synced.
+pub fn is_on(settings: &Settings) -> bool {
+    settings.shaping.sync.network_policies.enabled
+}
+
+/// A policy for the host.
+pub struct HostPolicy {
+    /// The policy.
+    pub object: Object,
+    /// The virtual namespace whose pods it selects; empty for several.
+    pub namespace: String,
+    /// What the author of its original should know.
+    pub warnings: Vec<Refusal>,
+}
+
+/// Refuses a policy that selects by a label which the host's pods don't get.
+pub fn check(settings: &Settings, policy: &Object) -> Result<(), Refusal> {
+    let peers =
+        Way::BOTH.iter().flat_map(|way| policy.spec[way.rules].elements().flat_map(|rule| rule[way.peers].elements()));
+    let selectors = peers.map(|peer| &peer["podSelector"]).chain([&policy.spec["podSelector"]]);
+    let hidden = selectors.flat_map(selector::requirements).find(|it| is_hidden(settings, it));
+    hidden.map_or(Ok(()), |it| {
+        Err(Refusal::policy(format!("the label {} stays off the host, so a policy can't select by it", it["key"])))
+    })
+}
+
+fn is_hidden(settings: &Settings, requirement: &Value) -> bool {
+    marks::is_reserved(requirement["key"].text()) || settings.policy.denies_label(requirement["key"].text())
+}
+
+/// What a policy asks of the pods that it isolates. Without a hidden label it isolates more of them, never fewer.
+fn subjects(settings: &Settings, policy: &Object) -> Vec<Value> {
+    selector::requirements(&policy.spec["podSelector"]).filter(|it| !is_hidden(settings, it)).collect()
+}
+
+/// A manifest may leave `policyTypes` out.
+fn isolates(policy: &Object, way: &Way) -> bool {
+    match policy.spec["policyTypes"].items() {
+        [] => way.kind == "Ingress" || !policy.spec[way.rules].is_blank(),
+        listed => listed.iter().any(|kind| kind == way.kind),
+    }
+}
+
+/// A policy's copy. If the policy is refused, the copy isolates its pods and allows nothing.
+pub fn translate(settings: &Settings, api: &ApiServer, policy: &Object) -> HostPolicy {
+    let (namespace, refusal) = (policy.metadata.namespace.clone(), check(settings, policy).err());
+    let mut rewriter = Rewriter { settings, api, namespace: &namespace, warnings: Vec::new() };
+    let mut spec = json!({"podSelector": scoped(settings, subjects(settings, policy).into_iter().chain([in_namespaces(&[&namespace])]))});
+    for way in Way::BOTH.iter().filter(|way| isolates(policy, way)) {
+        spec.entry("policyTypes").list().push(way.kind.into());
+        let rules = policy.spec[way.rules].elements().filter(|_| refusal.is_none());
+        spec.set(way.rules, rules.flat_map(|rule| rewriter.rule(way, rule)).collect::<Value>());
+    }
+    let closed =
+        refusal.map(|it| Refusal { message: format!("{}; it allows nothing until you mend it", it.message), ..it });
+    let mut warnings: Vec<_> = rewriter.warnings.into_iter().chain(closed).collect();
+    warnings.dedup();
+    HostPolicy {
+        object: Object::new(marks::copy(settings, NETWORK_POLICY, &policy.metadata), spec),
+        namespace,
+        warnings,
+    }
+}
+
+/// What stands in for a copy that the host will not take.
+pub fn closed(copy: &Object) -> Object {
+    Object::new(copy.metadata.clone(), copy.spec.pick(&["podSelector", "policyTypes"]))
+}
+
+/// The policies besides the copies, in the order in which to write them so that no pod loses a connection that it keeps.
+pub fn defaults(settings: &Settings, api: &ApiServer, policies: &[Object]) -> Vec<HostPolicy> {
+    if settings.shaping.sync.network_policies.bounds.is_none() {
+        return Vec::new();
+    }
+    let mut all = Vec::new();
+    for way in &Way::BOTH {
+        let mut selected = BTreeMap::<&str, Vec<Vec<Value>>>::new();
+        for policy in policies.iter().filter(|policy| isolates(policy, way)) {
+            selected.entry(&policy.metadata.namespace).or_default().push(subjects(settings, policy));
+        }
+        let open = |role: &str, namespace: &str, requirements: Vec<Value>| {
+            let mut spec = json!({"podSelector": scoped(settings, requirements), "policyTypes": [way.kind]});
+            spec.set(way.rules, Rewriter { settings, api, namespace, warnings: Vec::new() }.rule(way, &json!({})));
+            own(settings, &format!("open-{}{role}", way.rules), namespace, spec)
+        };
+        for (namespace, selectors) in &selected {
+            let Some(others) = selection::complement(selectors) else {
+                let message = "the policies of this namespace select pods in too many ways, so the pods that none selects are isolated too";
+                let spec =
+                    json!({"podSelector": scoped(settings, [in_namespaces(&[namespace])]), "policyTypes": [way.kind]});
+                let policy = own(
+                    settings,
+                    &format!("closed-{}-{}", way.rules, digest::stable(&[namespace], 8)),
+                    namespace,
+                    spec,
+                );
+                all.push(HostPolicy { warnings: vec![Refusal::new(Refusal::UNSUPPORTED, message)], ..policy });
+                continue;
+            };
+            for mut requirements in others {
+                requirements.push(in_namespaces(&[namespace]));
+                all.push(open(
+                    &format!("-{}", digest::stable(&[&json!(requirements).to_string()], 8)),
+                    namespace,
+                    requirements,
+                ));
+            }
+        }
+        let namespaces: Vec<_> = selected.keys().collect();
+        all.push(open(
+            "",
+            "",
+            Vec::from_iter((!namespaces.is_empty()).then(|| requirement(marks::NAMESPACE, "NotIn", &namespaces))),
+        ));
+    }
+    // While the others change, no pod is left unselected, and so unconfined.
+    all.push(own(
+        settings,
+        "isolate",
+        "",
+        json!({"podSelector": scoped(settings, []), "policyTypes": ["Ingress", "Egress"]}),
+    ));
+    all
+}
+
+fn own(settings: &Settings, role: &str, namespace: &str, spec: Value) -> HostPolicy {
+    let object = Object::new(marks::own(settings, &HostName::own(&settings.cluster, role)), spec);
+    HostPolicy { object, namespace: namespace.into(), warnings: Vec::new() }
+}
+
+/// A selector for those of the tenant's pods that meet these requirements.
+fn scoped(settings: &Settings, requirements: impl IntoIterator<Item = Value>) -> Value {
+    let mut chosen = json!({});
+    selector::scope(settings, &mut chosen, requirements);
+    chosen
+}

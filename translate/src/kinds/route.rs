@@ -1,0 +1,171 @@
+//! HTTPRoutes and GRPCRoutes, for Gateways of the host.
+//!
+//! All copies share one namespace, where every reference is local. So ReferenceGrants are enforced here.
+
+use serde_json::{Value, json};
+
+use super::draft::only_fields;
+use super::hosts::{check_host, check_text};
+use super::{Draft, Input, Pair, SyncedKind, Translator};
+use crate::descriptor::{Descriptor, Direction, READ, Rule};
+use crate::json::Json;
+use crate::resources::{GRPC_ROUTE, HTTP_ROUTE, REFERENCE_GRANT};
+use crate::{HostName, Key, Refusal, Settings, manifest, resources};
+
+const GROUP: &str = "gateway.networking.k8s.io";
+pub(super) const KEY: &str = "sync.httpRoutes";
+/// The reason of the warning, and of the condition, for a backend that no ReferenceGrant allows.
+const NOT_PERMITTED: &str = "RefNotPermitted";
+/// The filters that name nothing on the host, besides a mirror's backend.
+const FILTERS: [&str; 7] = [
+    "type",
+    "cors",
+    "requestHeaderModifier",
+    "requestMirror",
+    "requestRedirect",
+    "responseHeaderModifier",
+    "urlRewrite",
+];
+
+const WHEN: &str = "If it names a Gateway of the host";
+const HTTP_DESCRIPTOR: Descriptor = Descriptor {
+    fields: &["spec"],
+    extra_rules: &[Rule::in_virtual(HTTP_ROUTE, "status", "patch")],
+    ..Descriptor::new::<Value>(HTTP_ROUTE, Direction::Down, WHEN)
+};
+const GRPC_DESCRIPTOR: Descriptor = Descriptor {
+    resource: GRPC_ROUTE,
+    extra_rules: &[Rule::in_virtual(GRPC_ROUTE, "status", "patch")],
+    ..HTTP_DESCRIPTOR
+};
+const GRANT_DESCRIPTOR: Descriptor = Descriptor {
+    extra_rules: &[Rule::in_virtual(REFERENCE_GRANT, "", READ)],
+    ..Descriptor::new::<Value>(REFERENCE_GRANT, Direction::Read, "podsyncer enforces it")
+};
+const TRANSLATOR: Translator = Translator { copy, status, reads: &[REFERENCE_GRANT] };
+
+pub(super) const HTTP: SyncedKind = SyncedKind::translated(&HTTP_DESCRIPTOR, &TRANSLATOR).behind(KEY, is_on);
+pub(super) const GRPC: SyncedKind = SyncedKind::translated(&GRPC_DESCRIPTOR, &TRANSLATOR).behind(KEY, is_on);
+pub(super) const GRANTS: SyncedKind = SyncedKind::new(&GRANT_DESCRIPTOR, manifest::not_copied).behind(KEY, is_on);
+
+pub(super) fn is_on(settings: &Settings) -> bool {
+    settings.shaping.sync.http_routes.enabled
+}
+
+/// The reference in full, if it is to one of the host's Gateways.
+fn host_parent(input: &Input, parent: &Value) -> Option<Value> {
+    let namespace = parent["namespace"].as_str().unwrap_or(&input.original.metadata.namespace);
+    let is_gateway = parent["group"].as_str().is_none_or(|it| it == GROUP)
+        && parent["kind"].as_str().is_none_or(|it| it == "Gateway");
+    let is_named = input.settings.shaping.sync.http_routes.gateways.contains(&format!("{namespace}/{}", parent.name()));
+    let mut full = json!({"group": GROUP, "kind": "Gateway", "namespace": namespace, "name": parent.name()});
+    full.set("sectionName", parent["sectionName"].clone());
+    full.set("port", parent["port"].clone());
+    (is_gateway && is_named).then_some(full)
+}
+
+fn copy(input: &Input) -> Result<Draft, Refusal> {
+    let (allowed, mut spec) = (&input.settings.shaping.sync.http_routes, input.original.spec.clone());
+    let parents: Vec<Value> = spec["parentRefs"].elements().filter_map(|parent| host_parent(input, parent)).collect();
+    if parents.is_empty() {
+        let gateways = allowed.gateways.join(", ");
+        return Ok(Draft::stays_home(Some(format!(
+            "it names none of the host's Gateways ({gateways}), so only a controller of your own can serve it"
+        ))));
+    }
+    only_fields("spec", &spec, &["parentRefs", "hostnames", "rules"])?;
+    let hosts = if spec["hostnames"].items().is_empty() { &json!([""]) } else { &spec["hostnames"] };
+    hosts.elements().try_for_each(|host| check_host("spec.hostnames", &allowed.hosts, host.text()))?;
+    spec.set("parentRefs", parents);
+
+    let mut draft = Draft::default();
+    for rule in spec.items_mut("rules") {
+        only_fields(
+            "spec.rules",
+            rule,
+            &["backendRefs", "filters", "matches", "name", "retry", "sessionPersistence", "timeouts"],
+        )?;
+        check_texts(&rule["matches"])?;
+        filters(input, &mut draft, rule)?;
+        for reference in rule.items_mut("backendRefs") {
+            filters(input, &mut draft, reference)?;
+            backend(input, &mut draft, reference)?;
+        }
+    }
+    Ok(draft.finish(input, spec))
+}
+
+fn check_texts(value: &Value) -> Result<(), Refusal> {
+    check_text("spec.rules.matches", value.text(), "`")?;
+    value.elements().chain(value.entries().map(|(_, field)| field)).try_for_each(check_texts)
+}
+
+fn filters(input: &Input, draft: &mut Draft, owner: &mut Value) -> Result<(), Refusal> {
+    for filter in owner.items_mut("filters") {
+        only_fields("spec.rules.filters", filter, &FILTERS)?;
+        if let Some(mirror) = filter.lookup_mut("requestMirror") {
+            backend(input, draft, mirror.entry("backendRef"))?;
+        }
+    }
+    Ok(())
+}
+
+fn backend(input: &Input, draft: &mut Draft, reference: &mut Value) -> Result<(), Refusal> {
+    let (place, own) = ("spec.rules.backendRefs", &input.original.metadata.namespace);
+    only_fields(place, reference, &["filters", "group", "kind", "name", "namespace", "port", "weight"])?;
+    if !reference["group"].is_blank() || reference["kind"].as_str().is_some_and(|kind| kind != "Service") {
+        return Err(Refusal::policy(format!("{place}: a backend must be a Service")));
+    }
+    let namespace = reference.remove("namespace");
+    let service = Key::new(namespace.as_str().unwrap_or(own), reference.name());
+    let name = if service.namespace() == own || is_granted(input, &service) {
+        draft.backend(input, place, &service)?
+    } else {
+        // The Gateway API has such a backend's share of the requests fail, and so does a Service that can't exist.
+        let message = format!("no ReferenceGrant lets this route use the Service {service}, so its requests fail");
+        draft.warnings.push(Refusal::new(NOT_PERMITTED, message));
+        HostName::own(&input.settings.cluster, "not-permitted").as_str().into()
+    };
+    reference.set("name", name);
+    Ok(())
+}
+
+fn is_granted(input: &Input, service: &Key) -> bool {
+    let is_from = |it: &Value| {
+        it["group"] == GROUP
+            && it["kind"] == input.resource.kind
+            && it["namespace"] == *input.original.metadata.namespace
+    };
+    let is_to = |it: &Value| {
+        it["group"].is_blank()
+            && it["kind"] == resources::SERVICE.kind
+            && (it["name"].is_blank() || it.name() == service.name())
+    };
+    let grants = input.world.list(REFERENCE_GRANT, service.namespace());
+    grants.iter().any(|grant| grant.spec["from"].elements().any(is_from) && grant.spec["to"].elements().any(is_to))
+}
+
+/// The host's verdict for each of its Gateways, beside those of the tenant's own controllers.
+fn status(pair: &Pair) -> Option<Value> {
+    let (input, host) = (&pair.input, pair.translated_status().unwrap_or_default());
+    let shown = &input.original.status["parents"];
+    let mut parents: Vec<Value> =
+        shown.elements().filter(|it| host_parent(input, &it["parentRef"]).is_none()).cloned().collect();
+    let denial = pair.draft.iter().flat_map(|draft| &draft.warnings).find(|warning| warning.reason == NOT_PERMITTED);
+    for mut verdict in host["parents"].elements().cloned() {
+        let is_its = |written: &&Value| {
+            host_parent(input, written).is_some_and(|it| Some(it) == host_parent(input, &verdict["parentRef"]))
+        };
+        let Some(written) = input.original.spec["parentRefs"].elements().find(is_its) else { continue };
+        verdict.set("parentRef", written.clone());
+        if let Some(denial) = denial {
+            for condition in verdict.items_mut("conditions").iter_mut().filter(|it| it["type"] == "ResolvedRefs") {
+                for (field, value) in [("status", "False"), ("reason", NOT_PERMITTED), ("message", &denial.message)] {
+                    condition.set(field, value);
+                }
+            }
+        }
+        parents.push(verdict);
+    }
+    (parents != shown.items()).then(|| json!({"parents": parents}))
+}
