@@ -6,6 +6,7 @@ mod config;
 mod doctor;
 mod flags;
 mod logging;
+mod open_files;
 mod output;
 mod pods;
 mod preview;

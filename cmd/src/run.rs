@@ -183,6 +183,7 @@ impl Flags {
 
 pub fn run(flags: Flags, shaping: Shaping) -> Result<()> {
     logging::init(&flags.logging);
+    crate::open_files::raise_limit();
     crate::block_on(async {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let stop = async move {

@@ -13,7 +13,7 @@ use model::{Deletion, HostName, Key, Meta, Object, Resource, Side};
 use serde::{Deserialize, Serialize};
 use tracing::info;
 
-use crate::cluster::{Cause, Cluster, Error, Write};
+use crate::cluster::{Built, Cause, Cluster, Error, Write};
 
 /// How one side names its objects. The types keep a virtual name from being sent to the host.
 pub trait ClusterSide: Send + Sync + 'static {
@@ -245,10 +245,13 @@ impl<S: ClusterSide> Api<S> {
         self.decode("list", list.resource_version.as_deref().unwrap_or_default().as_bytes())
     }
 
-    pub(crate) async fn page(&self, namespace: &str, params: &ListParams, parts: Parts) -> Result<bytes::Bytes, Error> {
+    async fn page(&self, namespace: &str, params: &ListParams, parts: Parts) -> Result<bytes::Bytes, Error> {
+        self.cluster.read("list", self.list_request(namespace, params, parts)).await
+    }
+
+    pub(crate) fn list_request(&self, namespace: &str, params: &ListParams, parts: Parts) -> Built {
         let request = Request::new(self.collection(namespace));
-        let request = if parts == Parts::All { request.list(params) } else { request.list_metadata(params) };
-        self.cluster.read("list", request).await
+        if parts == Parts::All { request.list(params) } else { request.list_metadata(params) }
     }
 
     pub(crate) fn decode<'a, T: Deserialize<'a>>(&self, verb: &'static str, body: &'a [u8]) -> Result<T, Error> {

@@ -2,6 +2,7 @@
 //!
 //! The reply to every call goes into the store, so a controller sees its own write without waiting for the watch.
 
+mod page_size;
 mod record;
 mod reflector;
 mod spec;

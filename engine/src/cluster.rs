@@ -17,7 +17,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, Request, Response};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview};
 use kube::client::Body;
 use model::descriptor::Rule;
@@ -42,7 +42,7 @@ use crate::metrics::Metrics;
 pub const JSON: &str = "application/json";
 
 /// A request as kube builds it.
-type Built = Result<Request<Vec<u8>>, kube::core::request::Error>;
+pub(crate) type Built = Result<Request<Vec<u8>>, kube::core::request::Error>;
 /// Longer than an admission webhook's default time limit, so that its failure is reported as such.
 const DEADLINE: Duration = Duration::from_secs(15);
 
@@ -161,8 +161,13 @@ impl Cluster {
 
     /// Sends a request that only reads.
     pub(crate) async fn read(&self, verb: &'static str, request: Built) -> Result<Bytes, Error> {
+        self.read_at_most(usize::MAX, verb, request).await
+    }
+
+    /// Likewise, but gives up on a reply of more than so many bytes.
+    pub(crate) async fn read_at_most(&self, bytes: usize, verb: &'static str, request: Built) -> Result<Bytes, Error> {
         self.wait_for_cap().await;
-        self.call(verb, request).await
+        self.call(verb, request, bytes).await
     }
 
     /// Reads a path.
@@ -251,12 +256,14 @@ impl Cluster {
         };
         let request = Request::builder().method(method).uri(path).header(ACCEPT, JSON);
         let request = request.header(CONTENT_TYPE, write.content_type).body(write.body.clone());
-        self.call(write.verb, request.map_err(kube::core::request::Error::BuildRequest)).await.map_err(|mut error| {
-            if write.confidential {
-                secrecy::withhold(&mut error.cause, &write.body);
-            }
-            error
-        })
+        self.call(write.verb, request.map_err(kube::core::request::Error::BuildRequest), usize::MAX).await.map_err(
+            |mut error| {
+                if write.confidential {
+                    secrecy::withhold(&mut error.cause, &write.body);
+                }
+                error
+            },
+        )
     }
 
     async fn wait_for_cap(&self) {
@@ -265,11 +272,15 @@ impl Cluster {
         }
     }
 
-    async fn call(&self, verb: &'static str, request: Built) -> Result<Bytes, Error> {
+    async fn call(&self, verb: &'static str, request: Built, most_bytes: usize) -> Result<Bytes, Error> {
         let path = path_of(&request);
         let exchange = async {
             let body = send(&self.clients().calls, request).await?.into_body();
-            Ok(body.collect().await.map_err(Cause::transport)?.to_bytes())
+            match Limited::new(body, most_bytes).collect().await {
+                Ok(body) => Ok(body.to_bytes()),
+                Err(error) if error.is::<LengthLimitError>() => Err(Cause::TooLarge),
+                Err(error) => Err(Cause::Transport(error.into())),
+            }
         };
         self.counted(verb, &path, tokio::time::timeout(DEADLINE, exchange).await.unwrap_or(Err(Cause::Timeout)))
     }
@@ -295,5 +306,6 @@ async fn send(client: &kube::Client, request: Built) -> Result<Response<Body>, C
     if status.is_success() || status.is_informational() {
         return Ok(response);
     }
-    Err(Cause::status(status, &response.into_body().collect().await.map_err(Cause::transport)?.to_bytes()))
+    let (head, body) = response.into_parts();
+    Err(Cause::status(status, &body.collect().await.map_err(Cause::transport)?.to_bytes()).with_headers(&head.headers))
 }

@@ -45,7 +45,8 @@ use crate::controllers::Controllers;
 use crate::error::Fault;
 use crate::options::Options;
 
-const MAX_CONNECTIONS: usize = 512;
+/// Room for 512 streams, and for the webhook calls that admit them.
+const MAX_CONNECTIONS: usize = 512 + 64;
 const MAX_BODY_BYTES: usize = 1024 * 1024;
 /// A connection that is older takes no further request. Its client then shows its present certificate, and does not
 /// go on with one that is about to expire.

@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::StatusCode;
 use http_body_util::BodyExt;
 use kube::api::{ListParams, WatchParams};
@@ -15,16 +16,13 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use super::{Cache, Change, Retention, Source, Wire};
+use super::page_size::PageSize;
+use super::{Cache, Change, Source, Wire};
 use crate::api::{ClusterSide, Page, Parts};
 use crate::cluster::{Cause, Error};
 use crate::health::{Health, Part};
 use crate::{Boxed, retry};
 
-/// Small pages keep a relist from doubling the memory in use.
-const PAGE_SIZE: u32 = 250;
-/// The metadata of a tenant's Secret or ConfigMap may repeat its data, in an annotation of up to 256 KiB.
-const SMALL_PAGE_SIZE: u32 = 50;
 /// A server ends each watch after about this long, with a bookmark. One that is still open and silent well after
 /// that has stalled somewhere that pings don't reach.
 const WATCH_SECONDS: std::ops::Range<u32> = 20..30;
@@ -106,7 +104,7 @@ impl<S: ClusterSide> Cache<S> {
     async fn follow(&self, part: &Part, changed: &watch::Sender<()>) -> Infallible {
         let mut restored = self.cluster.restored.subscribe();
         let mut stage = Stage::List;
-        let mut failures = 0;
+        let (mut failures, mut page_size) = (0, PageSize::new(&self.watch.retention));
         loop {
             let began = Instant::now();
             let round = async {
@@ -117,7 +115,7 @@ impl<S: ClusterSide> Cache<S> {
                 if stage == Stage::List {
                     // This list is newer than any restore that is known so far.
                     restored.mark_unchanged();
-                    self.list_all().await?;
+                    self.list_all(&mut page_size).await?;
                     stage = Stage::Watch;
                     self.set_state(State::Loaded, changed);
                 } else if self.watch.detects_restores {
@@ -134,6 +132,7 @@ impl<S: ClusterSide> Cache<S> {
                     ended = self.watch(fastrand::u32(WATCH_SECONDS), || part.ready()) => ended,
                 }
             };
+            let mut asked = Duration::ZERO;
             match round.await {
                 Ok(next) => stage = next,
                 Err(error) if needs_relist(&error) => stage = Stage::List,
@@ -147,13 +146,14 @@ impl<S: ClusterSide> Cache<S> {
                     } else if stage == Stage::Watch && error.code().is_none_or(|code| code >= 500) {
                         stage = Stage::CatchUp;
                     }
-                    part.failing(error);
+                    part.failing(&error);
+                    asked = error.retry_after();
                 }
             }
             // Even a watch that ends cleanly must not be reopened in a tight loop.
             failures = if began.elapsed() > LONGEST_PAUSE { 0 } else { failures + 1 };
-            if failures > 0 {
-                tokio::time::sleep(retry::delay(failures).min(LONGEST_PAUSE)).await;
+            if failures > 0 || !asked.is_zero() {
+                tokio::time::sleep(retry::delay(failures).min(LONGEST_PAUSE).max(asked)).await;
             }
         }
     }
@@ -206,12 +206,11 @@ impl<S: ClusterSide> Cache<S> {
         }
     }
 
-    async fn list_all(&self) -> Result<(), Error> {
+    async fn list_all(&self, size: &mut PageSize) -> Result<(), Error> {
         let seen = self.store.lock().begin_list();
-        let limit = if matches!(self.watch.retention, Retention::Identity) { SMALL_PAGE_SIZE } else { PAGE_SIZE };
-        let mut params = self.selectors().limit(limit);
+        let mut params = self.selectors();
         loop {
-            let list = self.listed(&self.page("", &params, self.watch.retention.parts()).await?)?;
+            let list = self.listed(&self.next_page(&params, size).await?)?;
             params.continue_token = list.continue_.clone().filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 let version = self.version_of(&list)?;
@@ -219,6 +218,24 @@ impl<S: ClusterSide> Cache<S> {
                 self.compare_versions(seen, version);
                 return Ok(());
             }
+        }
+    }
+
+    async fn next_page(&self, params: &ListParams, size: &mut PageSize) -> Result<Bytes, Error> {
+        loop {
+            let request = self.list_request("", &params.clone().limit(size.objects), self.watch.retention.parts());
+            let page = self.cluster.read_at_most(size.most_bytes(), "list", request).await;
+            match page.as_ref().map_err(|error| &error.cause) {
+                Ok(body) => size.arrived(body.len()),
+                Err(Cause::TooLarge) => {
+                    size.shrink();
+                    continue;
+                }
+                // The server may be down, which must be reported before the next try.
+                Err(Cause::Timeout) => size.shrink(),
+                Err(_) => {}
+            }
+            return page;
         }
     }
 

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::StatusCode;
+use http::header::RETRY_AFTER;
+use http::{HeaderMap, StatusCode};
 use kube::core::response::{Status, StatusCause, StatusDetails};
 use model::Side;
 
 /// An event's message may be no longer, and a server's may quote a whole object.
 const LONGEST_MESSAGE: usize = 1000;
+/// A longer `Retry-After` is cut to this, so that one odd answer can't stop the syncing for hours.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
 
 /// A failed call: which server, what was asked, and why it failed.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -39,6 +42,9 @@ pub enum Cause {
     /// The deadline passed.
     #[error("no answer in time")]
     Timeout,
+    /// The reply was longer than the caller would take.
+    #[error("the reply is too large")]
+    TooLarge,
     /// The reply could not be parsed at this byte.
     #[error("the reply is not the JSON that was expected, at byte {0}")]
     Decode(usize),
@@ -70,6 +76,17 @@ impl Cause {
         Self::Status(Arc::new(status))
     }
 
+    /// Takes in a reply's `Retry-After`. An API server repeats it in the body, but a proxy does not.
+    pub(super) fn with_headers(mut self, headers: &HeaderMap) -> Self {
+        let seconds = headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        if let (Self::Status(status), Some(seconds)) = (&mut self, seconds) {
+            let (name, group, kind, uid, causes) = Default::default();
+            let blank = StatusDetails { name, group, kind, uid, causes, retry_after_seconds: 0 };
+            Arc::make_mut(status).details.get_or_insert(blank).retry_after_seconds = seconds;
+        }
+        self
+    }
+
     /// The `result` label of the request metric.
     pub(super) fn label(&self) -> &'static str {
         match self {
@@ -82,6 +99,7 @@ impl Cause {
                 _ => "rejected",
             },
             Self::Timeout => "timeout",
+            Self::TooLarge => "too_large",
             Self::Transport(_) | Self::Decode(_) | Self::Paced => "unreachable",
         }
     }
@@ -104,6 +122,12 @@ impl Error {
     /// The server has just asked us to slow down.
     pub fn is_throttling(&self) -> bool {
         self.code() == Some(429) && !self.is_held_back
+    }
+
+    /// How long the server asked us to wait; zero if it did not.
+    pub fn retry_after(&self) -> Duration {
+        let seconds = self.details().map_or(0, |details| details.retry_after_seconds);
+        Duration::from_secs(seconds.into()).min(LONGEST_RETRY_AFTER)
     }
 
     fn status(&self) -> Option<&Status> {

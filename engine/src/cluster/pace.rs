@@ -52,6 +52,7 @@ impl Pacer {
             None if repeats > FREE_REPEATS => retry::delay(repeats - FREE_REPEATS + 2),
             None => Duration::ZERO,
         };
+        let wait = wait.max(failure.map(Error::retry_after).unwrap_or_default());
         self.recent.insert(intent, Recent { repeats, not_before: now + wait, failure: failure.cloned().map(Box::new) });
         wait
     }
@@ -72,6 +73,17 @@ mod tests {
     #[test]
     fn fight_slows_to_a_write_every_ten_seconds() {
         assert!((10..=16).contains(&sent(Duration::from_millis(10), None)));
+    }
+
+    #[test]
+    fn write_waits_as_long_as_the_server_asks() {
+        let sent_after = |body: &str, header: &str| {
+            let headers = [(http::header::RETRY_AFTER, header.parse().unwrap())].into_iter().collect();
+            let cause = Cause::status(http::StatusCode::TOO_MANY_REQUESTS, body.as_bytes()).with_headers(&headers);
+            sent(Duration::from_millis(10), Some(&Error::new(model::Side::Host, "create", "/pods", cause)))
+        };
+        assert_eq!(sent_after("busy", "16"), 4);
+        assert_eq!(sent_after(r#"{"details": {"retryAfterSeconds": 25}}"#, "soon"), 3);
     }
 
     #[test]

@@ -77,7 +77,8 @@ impl Reconcile {
         self.action.lock().failed = true;
         self.action.lock().throttled |= error.api().is_some_and(crate::cluster::Error::is_throttling);
         if !matches!(error, Error::Refused(_)) {
-            self.requeue_after(error.retry_in().unwrap_or_else(|| retry::delay(self.failures + 1)));
+            let asked = error.api().map(crate::cluster::Error::retry_after).unwrap_or_default();
+            self.requeue_after(error.retry_in().unwrap_or_else(|| retry::delay(self.failures + 1).max(asked)));
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use engine::cluster::JSON;
+use engine::cluster::{CallPriority, JSON};
 use engine::{Error, Metrics};
 use http::StatusCode;
 use hyper::body::Incoming;
@@ -71,7 +71,7 @@ impl Admission {
     async fn reserve(&self, request: Value) -> Verdict {
         let services = self.controllers.services.clone();
         // A task of its own, so that a caller who hangs up does not cut a reservation short.
-        match tokio::spawn(async move { reserve(&services, &request).await }).await {
+        match tokio::spawn(CallPriority::Interactive.apply(async move { reserve(&services, &request).await })).await {
             Ok(Err(obstacle)) => Verdict::Allow(vec![obstacle], None),
             reserved => Verdict::Allow(Vec::new(), reserved.ok().and_then(Result::ok).flatten()),
         }

@@ -8,7 +8,10 @@ use podsyncer_lab::{Case, Setup, wait};
 use serde_json::json;
 
 tests! {
-    Setup::PLAYED.own_tenant() => [interactive_work_overtakes_a_backlog_within_the_rate_cap],
+    Setup::PLAYED.own_tenant() => [
+        interactive_work_overtakes_a_backlog_within_the_rate_cap,
+        large_pods_are_listed_in_smaller_pages,
+    ],
 }
 
 const CALLS_PER_SECOND: f64 = 5.0;
@@ -48,5 +51,19 @@ fn interactive_work_overtakes_a_backlog_within_the_rate_cap(case: &Case) -> Resu
     // A second's worth may go at once, and the debug container is made up for later.
     let allowed = CALLS_PER_SECOND * (began.elapsed().as_secs_f64() + 1.0) + 1.0;
     ensure!(capped <= allowed, "{capped} calls, where the cap allows {allowed}");
+    Ok(())
+}
+
+fn large_pods_are_listed_in_smaller_pages(case: &Case) -> Result<()> {
+    let syncer = &case.tenant()?.syncer;
+    syncer.stop()?;
+    let large = app().with(json!({"env": [{"name": "FILLER", "value": "x".repeat(1_000_000)}]}));
+    for n in 0..18 {
+        case.create("pods", &pod(&format!("large-{n}"), large.clone()).with_spec(json!({"hostNetwork": true})))?;
+    }
+    case.create("pods", &pod("small", app()))?;
+    syncer.start(&[])?;
+    case.until_on_host("pods/small", |_| true)?;
+    ensure!(syncer.metric("podsyncer_api_requests_total", &[r#"result="too_large""#])? > 0.0, "no page was too large");
     Ok(())
 }

@@ -24,7 +24,7 @@ tests! {
     ],
 }
 
-const MAX_CONNECTIONS: usize = 512;
+const MAX_CONNECTIONS: usize = 576;
 
 fn listener(case: &Case) -> Result<SocketAddr> {
     Ok((case.sandbox.syncer_address(), case.tenant()?.syncer.kubelet_port).into())

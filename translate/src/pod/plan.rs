@@ -263,11 +263,11 @@ fn with_copy(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
         let target = json!({"kind": "Node", "name": node});
         up.push(Step::Bind(json!({"metadata": {"name": meta.name, "uid": meta.uid}, "target": target})));
     }
-    let urgent = steps.iter().take_while(|step| {
-        matches!(
-            step,
-            Step::Debug(_) | Step::Stop(_) | Step::IssueTokens | Step::DeleteHost(_) | Step::DeleteVirtual(_)
-        )
+    // Each debug container takes a reconcile, so a queue of them would freeze the status for as long as it lasts.
+    let has_queue = steps.iter().filter(|step| matches!(step, Step::Debug(_))).count() > 1;
+    let urgent = steps.iter().take_while(|step| match step {
+        Step::Debug(_) => !has_queue,
+        _ => matches!(step, Step::Stop(_) | Step::IssueTokens | Step::DeleteHost(_) | Step::DeleteVirtual(_)),
     });
     let at = urgent.count();
     steps.splice(at..at, up);

@@ -187,3 +187,15 @@ fn unscheduled_pod_is_withdrawn_from_a_claim_that_is_leaving() {
         edited_steps(Some(&pod), Some(&host), &Observed::default(), false, 0, |view| view.withdrawal = Some("stale"));
     assert_eq!(steps, "delete host h1 default");
 }
+
+#[test]
+fn status_waits_for_one_debug_container_but_not_for_a_queue() {
+    let running = pod(&phase("Running"));
+    let host =
+        host_pod(&running, &json!({"spec": {"nodeName": "n1"}, "status": {"phase": "Running", "message": "news"}}));
+    for (names, wanted) in [(&["a"][..], "debug, status"), (&["a", "b"], "status, debug, debug")] {
+        let containers: Value = names.iter().map(|name| json!({"name": name, "image": "busybox"})).collect();
+        let debugged = merged(&running, &json!({"spec": {"ephemeralContainers": containers}}));
+        assert_eq!(steps(Some(&debugged), Some(&host), &mut Observed::default(), false, 0), wanted);
+    }
+}
