@@ -68,6 +68,7 @@ pub async fn apply(place: &Place, values: &Values, wait: &mut Wait<'_>) -> Resul
     let limit = format!("--timeout={}s", wait.limit.as_secs() + 60);
     let mut helm = Helm::at(place, &["upgrade", "--install", "--reset-values", &place.name, &limit])?;
     helm.add_chart(values)?;
+    wait.disregard("keys").await?;
     let mut child = helm.spawn()?;
     let probe = async || child.try_wait().during("wait for helm")?.ok_or_else(|| unmet!("helm is still running"));
     match wait.on(&["keys"]).until("the keys", probe).await {

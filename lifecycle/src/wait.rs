@@ -32,6 +32,8 @@ pub struct Wait<'a> {
     /// Selectors for the pods whose troubles count.
     pub pods: Vec<String>,
     lasting_since: BTreeMap<String, Instant>,
+    /// The UIDs of pods that an earlier run left, and that are about to be replaced.
+    old_pods: BTreeSet<String>,
     /// The events from before, by UID and version; none until they were first listed.
     old_events: Option<BTreeSet<String>>,
     said: BTreeSet<String>,
@@ -39,14 +41,21 @@ pub struct Wait<'a> {
 
 impl<'a> Wait<'a> {
     pub fn new(place: &'a Place, limit: Duration) -> Self {
-        let (lasting_since, said) = Default::default();
-        Self { place, limit, pods: Vec::new(), lasting_since, old_events: None, said }
+        let (lasting_since, old_pods, said) = Default::default();
+        Self { place, limit, pods: Vec::new(), lasting_since, old_pods, old_events: None, said }
     }
 
     /// From now on, only these components' troubles count.
     pub fn on(&mut self, components: &[&str]) -> &mut Self {
         self.pods = components.iter().map(|component| self.place.selector(component)).collect();
         self
+    }
+
+    /// The pods that a component has now don't count from here on, however long it takes to replace them.
+    pub async fn disregard(&mut self, component: &str) -> Result<()> {
+        let pods = self.place.objects::<Pod>().list(&self.place.selector(component)).await?;
+        self.old_pods.extend(pods.iter().map(|pod| pod["metadata"]["uid"].text().to_owned()));
+        Ok(())
     }
 
     /// Repeats `probe` until it succeeds. Its error says what is still missing.
@@ -88,7 +97,8 @@ impl<'a> Wait<'a> {
     pub async fn troubles(&mut self) -> Vec<(String, Trouble)> {
         let mut found = Vec::new();
         for selector in &self.pods {
-            let pods = self.place.objects::<Pod>().list(selector).await.unwrap_or_default();
+            let mut pods = self.place.objects::<Pod>().list(selector).await.unwrap_or_default();
+            pods.retain(|pod| !self.old_pods.contains(pod["metadata"]["uid"].text()));
             // An older one may be what an upgrade is replacing.
             let newest = pods.iter().max_by_key(|pod| pod["metadata"]["creationTimestamp"].text());
             found.extend(newest.and_then(|pod| Some((pod["metadata"]["uid"].text().to_owned(), trouble::of(pod)?))));
