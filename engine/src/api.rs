@@ -74,6 +74,8 @@ pub(crate) struct Page<T> {
 /// A cache, which hears of the reply to each call.
 pub(crate) trait ReplySink: Send + Sync {
     fn replied(&self, reply: &Object, body: &[u8]) -> Result<(), Error>;
+    /// An object is about to be deleted.
+    fn deleting(&self, namespace: &str, name: &str);
     /// How many objects it holds.
     fn count(&self) -> usize;
 }
@@ -194,6 +196,10 @@ impl<S: ClusterSide> Api<S> {
     /// Deletes the object, and logs why. One that is already gone is no error. Nothing is deleted in any other way.
     pub async fn delete(&self, name: &S::Name, deletion: &Deletion) -> Result<(), Error> {
         let (cluster, kind, Deletion { uid, grace, reason, .. }) = (S::SIDE.as_label(), self.resource.plural, deletion);
+        if let Some(cache) = self.sink.as_ref().and_then(Weak::upgrade) {
+            let (namespace, name) = S::parts(name);
+            cache.deleting(namespace, name);
+        }
         match self.write(name, "", Write::delete(deletion)).await {
             Ok(_) => info!(cluster, kind, %name, uid, grace, reason, "deleted"),
             Err(error) if error.is_gone() => {}

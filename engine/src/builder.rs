@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{Event, Namespace};
 use model::{Resource, Side, Tenancy};
-use tokio::sync::watch;
 
 use crate::api::{Api, ClusterSide, Virtual};
 use crate::cache::{Cache, Reflector, Retention, Watch};
@@ -107,7 +106,7 @@ impl Builder {
         let asked = std::mem::replace(&mut self.asked, outer);
         let caches =
             self.engine.caches.iter().filter(|cache| asked.iter().any(|it| Arc::ptr_eq(it, cache))).cloned().collect();
-        Shared { value, inputs: Inputs { caches, changed: watch::Sender::clone(&self.engine.states_changed) } }
+        Shared { value, inputs: Inputs { caches, changed: self.engine.states_changed.clone() } }
     }
 
     /// Builds a controller. Its metrics and logs go under the name of `resource`.

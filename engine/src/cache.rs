@@ -125,6 +125,10 @@ impl<S: ClusterSide> ReplySink for Cache<S> {
         Ok(())
     }
 
+    fn deleting(&self, namespace: &str, name: &str) {
+        self.store.lock().deleting(&S::name(namespace, name));
+    }
+
     fn count(&self) -> usize {
         self.store.lock().range(..).count()
     }

@@ -25,7 +25,6 @@ use model::{Resource, Side};
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::watch;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
@@ -37,6 +36,7 @@ use self::limit::RateLimit;
 use self::pace::Pacer;
 pub use self::write::Write;
 use crate::metrics::Metrics;
+use crate::signal::Signal;
 
 /// The media type of JSON.
 pub const JSON: &str = "application/json";
@@ -58,7 +58,7 @@ pub struct Cluster {
     /// A call got a 401, so a credential plugin may have a new certificate for us.
     unauthorized: AtomicBool,
     /// Signals each time that the server's resource version is found to have gone back.
-    pub restored: watch::Sender<()>,
+    pub(crate) restored: Signal,
     limit: Option<RateLimit>,
     /// The most objects that may be made, by the resource's plural name.
     pub(crate) object_limits: BTreeMap<String, usize>,

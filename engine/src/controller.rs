@@ -7,7 +7,6 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use model::Key;
-use tokio::sync::watch;
 use tokio::time::Instant;
 use tracing::{Instrument, info_span};
 
@@ -19,6 +18,7 @@ use crate::error::Error;
 use crate::keyed_mutex::KeyedMutex;
 use crate::metrics::Metrics;
 use crate::queue::{Namespaced, Priority, WorkQueue};
+use crate::signal::Signal;
 
 /// Makes the world match one kind of key.
 pub trait Controller: Send + Sync + 'static {
@@ -101,7 +101,7 @@ impl<K: QueueKey> Queue<K> {
 #[derive(Clone)]
 pub(crate) struct Inputs {
     pub caches: Arc<[Arc<dyn Reflector>]>,
-    pub changed: watch::Sender<()>,
+    pub changed: Signal,
 }
 
 impl Inputs {
@@ -149,7 +149,7 @@ impl<T: Send + Sync + 'static> Shared<T> {
 
     /// Waits until it is ready.
     pub async fn ready(&self) {
-        let _ = self.inputs.changed.subscribe().wait_for(|()| self.is_ready()).await;
+        self.inputs.changed.until(|| self.is_ready()).await;
     }
 }
 
@@ -197,7 +197,7 @@ impl<C: Controller> Handle<C> {
 
     /// Reconciles a key as soon as the caches allow. A failure is left to the key's own reconcile.
     pub async fn attempt(&self, key: &C::Key) {
-        let _ = self.inputs.changed.subscribe().wait_for(|()| self.is_ready() || self.is_parked()).await;
+        self.inputs.changed.until(|| self.is_ready() || self.is_parked()).await;
         let _ = self.require(key).await;
     }
 

@@ -24,6 +24,7 @@ pub mod mirror;
 mod queue;
 mod ref_counts;
 mod retry;
+mod signal;
 mod worker;
 
 pub use api::{Api, ClusterSide, Host, Parts, Virtual};

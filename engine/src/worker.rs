@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::task::TaskTracker;
 
@@ -20,6 +19,7 @@ use crate::identity::Identity;
 use crate::lease::Term;
 use crate::metrics::Metrics;
 use crate::queue::{Action, Priority, WorkItem, WorkQueue};
+use crate::signal::Signal;
 
 /// How many reconciles run at once.
 const CONCURRENCY: usize = 64;
@@ -33,7 +33,7 @@ pub struct Engine {
     pub(crate) caches: Vec<Arc<dyn Reflector>>,
     pub(crate) controllers: Vec<Arc<dyn Erased>>,
     pub(crate) work: Arc<WorkQueue<Request>>,
-    pub(crate) states_changed: watch::Sender<()>,
+    pub(crate) states_changed: Signal,
     /// The keys of controllers whose caches are still loading.
     waiting: Mutex<BTreeMap<Request, Priority>>,
     /// The controllers that lack an API. Their keys are dropped, since it may never come.
@@ -68,7 +68,7 @@ impl Engine {
         let _watches: JoinSet<_> =
             self.caches.iter().map(|cache| cache.clone().run(&self.health, self.states_changed.clone())).collect();
         loop {
-            let _ = changes.changed().await;
+            let _ = changes.recv().await;
             self.unpark();
         }
     }
@@ -99,7 +99,7 @@ impl Engine {
             let mut restored = self.identity.namespaces.cluster.restored.subscribe();
             loop {
                 self.controllers.iter().for_each(|controller| controller.started());
-                let _ = restored.changed().await;
+                let _ = restored.recv().await;
             }
         };
         let reconcile = async {

@@ -46,11 +46,13 @@ impl Replica {
     pub async fn sync(&self) -> Mismatch {
         let starting = self.engine.health.part("start-up");
         tokio::select! {
+            biased;
             loaded = self.load() => if let Err(mismatch) = loaded { return mismatch },
             never = self.bridge_outage() => match never {},
         }
         let register = || self.controllers.webhooks.iter().for_each(|it| it.queue.add(&(), Priority::Normal));
         tokio::select! {
+            biased;
             ClusterChanged { recorded, found } = self.lead_or_stand_by(starting) => Mismatch::other_cluster(&recorded, &found),
             never = self.certificate.keep_fresh(register) => match never {},
         }
@@ -87,8 +89,9 @@ impl Replica {
             let term = self.begin_term().await;
             info!("the virtual API server does not answer; keeping pods that have a checkpoint running");
             tokio::select! {
-                never = self.engine.lead_only(pods, &term) => match never {},
+                biased;
                 () = self.hold(&term) => {}
+                never = self.engine.lead_only(pods, &term) => match never {},
             }
         }
     }

@@ -12,7 +12,6 @@ use kube::api::{ListParams, WatchParams};
 use model::marks;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tokio::sync::watch;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
@@ -21,6 +20,7 @@ use super::{Cache, Change, Source, Wire};
 use crate::api::{ClusterSide, Page, Parts};
 use crate::cluster::{Cause, Error};
 use crate::health::{Health, Part};
+use crate::signal::Signal;
 use crate::{Boxed, retry};
 
 /// A server ends each watch after about this long, with a bookmark. One that is still open and silent well after
@@ -69,7 +69,7 @@ struct Event<T> {
 /// A cache of any side, as the engine runs it.
 pub(crate) trait Reflector: Any + Send + Sync {
     /// Lists and watches until the future is dropped. `changed` signals each change of [`State`].
-    fn run(self: Arc<Self>, health: &Health, changed: watch::Sender<()>) -> Boxed<'static, Infallible>;
+    fn run(self: Arc<Self>, health: &Health, changed: Signal) -> Boxed<'static, Infallible>;
     fn state(&self) -> State;
     /// Tells the observers of every object again, as if it had just been loaded.
     fn replay(&self);
@@ -78,7 +78,7 @@ pub(crate) trait Reflector: Any + Send + Sync {
 }
 
 impl<S: ClusterSide> Reflector for Cache<S> {
-    fn run(self: Arc<Self>, health: &Health, changed: watch::Sender<()>) -> Boxed<'static, Infallible> {
+    fn run(self: Arc<Self>, health: &Health, changed: Signal) -> Boxed<'static, Infallible> {
         let which = if self.watch.has_selectors() { "selected " } else { "" };
         let part = health.part(format!("{which}{} {}", S::SIDE, self.resource.plural));
         Box::pin(async move { self.follow(&part, &changed).await })
@@ -101,7 +101,7 @@ impl<S: ClusterSide> Reflector for Cache<S> {
 }
 
 impl<S: ClusterSide> Cache<S> {
-    async fn follow(&self, part: &Part, changed: &watch::Sender<()>) -> Infallible {
+    async fn follow(&self, part: &Part, changed: &Signal) -> Infallible {
         let mut restored = self.cluster.restored.subscribe();
         let mut stage = Stage::List;
         let (mut failures, mut page_size) = (0, PageSize::new(&self.watch.retention));
@@ -114,7 +114,7 @@ impl<S: ClusterSide> Cache<S> {
                 }
                 if stage == Stage::List {
                     // This list is newer than any restore that is known so far.
-                    restored.mark_unchanged();
+                    restored = restored.resubscribe();
                     self.list_all(&mut page_size).await?;
                     stage = Stage::Watch;
                     self.set_state(State::Loaded, changed);
@@ -125,7 +125,7 @@ impl<S: ClusterSide> Cache<S> {
                 }
                 tokio::select! {
                     biased;
-                    _ = restored.changed() => {
+                    _ = restored.recv() => {
                         part.failing("the API server was restored; listing again");
                         Ok(Stage::List)
                     }
@@ -170,7 +170,7 @@ impl<S: ClusterSide> Cache<S> {
         }
     }
 
-    fn set_state(&self, state: State, changed: &watch::Sender<()>) {
+    fn set_state(&self, state: State, changed: &Signal) {
         let (cluster, kind) = (S::SIDE.as_label(), self.resource.plural);
         let before = std::mem::replace(&mut *self.state.lock(), state);
         match (before, state) {
@@ -185,14 +185,14 @@ impl<S: ClusterSide> Cache<S> {
             }),
             _ => {}
         }
-        changed.send_replace(());
+        changed.raise();
     }
 
     /// Has every cache of this server list again, if the server's version is behind one that it had reached.
     fn compare_versions(&self, seen: u64, present: u64) {
         if present < seen && self.watch.detects_restores {
             warn!(cluster = S::SIDE.as_label(), seen, present, "the resource version went back, as after a restore");
-            self.cluster.restored.send_replace(());
+            self.cluster.restored.raise();
         }
     }
 

@@ -71,6 +71,8 @@ struct Entry {
     /// The list during or after which this entry was last confirmed.
     list: u32,
     from_reply: bool,
+    /// We asked for its deletion, and have heard nothing of it since.
+    is_doomed: bool,
 }
 
 /// The objects of one kind, in order of name.
@@ -103,6 +105,13 @@ impl<N: Ord + Clone> Store<N> {
         self.entries.remove(name);
     }
 
+    /// An object is about to be deleted. If a restore undoes that unseen, the next list must report it, though unchanged.
+    pub fn deleting(&mut self, name: &N) {
+        if let Some(entry) = self.entries.get_mut(name) {
+            entry.is_doomed = true;
+        }
+    }
+
     /// The version up to which every change has been seen.
     pub fn watermark(&self) -> u64 {
         self.watermark
@@ -120,7 +129,7 @@ impl<N: Ord + Clone> Store<N> {
         let (list, source) = (self.list, self.list_source());
         match self.entries.get_mut(&name) {
             Some(entry) if entry.list == list && entry.record.version > record.version => None,
-            Some(entry) if entry.record == record => {
+            Some(entry) if entry.record == record && !entry.is_doomed => {
                 (entry.list, entry.from_reply) = (list, false);
                 None
             }
@@ -170,7 +179,8 @@ impl<N: Ord + Clone> Store<N> {
     }
 
     fn put(&mut self, name: N, new: Arc<Record>, source: Source) -> Change<N> {
-        let entry = Entry { record: new.clone(), list: self.list, from_reply: source == Source::Reply };
+        let entry =
+            Entry { record: new.clone(), list: self.list, from_reply: source == Source::Reply, is_doomed: false };
         let old = self.entries.insert(name.clone(), entry).map(|entry| entry.record);
         Change { name, old, new, gone: false, source }
     }
@@ -211,6 +221,17 @@ mod tests {
         store.watched("a", at(6), true);
         assert!(store.replied("a", at(5)).is_none());
         assert_eq!(version(&store, "a"), None);
+    }
+
+    #[test]
+    fn relist_reports_an_object_whose_deletion_was_undone() {
+        let mut store = Store::default();
+        store.watched("deleted", at(1), false);
+        store.watched("untouched", at(2), false);
+        store.deleting(&"deleted");
+        store.begin_list();
+        assert!(store.listed("deleted", at(1)).is_some());
+        assert!(store.listed("untouched", at(2)).is_none());
     }
 
     #[test]

@@ -26,7 +26,14 @@ pub(crate) struct Change {
 struct Table {
     objects: Objects,
     changes: Vec<Change>,
-    changed: watch::Sender<()>,
+    /// One for each watch, since a shared one wakes its receivers in a random order.
+    watches: Vec<watch::Sender<()>>,
+}
+
+impl Table {
+    fn wake_watches(&self) {
+        self.watches.iter().for_each(|watch| watch.send_replace(()));
+    }
 }
 
 /// All that a server stored at one moment, like a snapshot of etcd.
@@ -98,16 +105,19 @@ impl Store {
             None => table.objects.remove(&key),
         };
         table.changes.push(Change { version: self.version, at: Instant::now(), key, before, after });
-        table.changed.send_replace(());
+        table.wake_watches();
     }
 
     pub fn subscribe(&mut self, plural: &'static str) -> watch::Receiver<()> {
-        self.tables.entry(plural).or_default().changed.subscribe()
+        let (watches, (sender, receiver)) = (&mut self.tables.entry(plural).or_default().watches, watch::channel(()));
+        watches.retain(|sender| !sender.is_closed());
+        watches.push(sender);
+        receiver
     }
 
     /// Makes every watch look at the server again.
     pub fn wake_watches(&self) {
-        self.tables.values().for_each(|table| table.changed.send_replace(()));
+        self.tables.values().for_each(Table::wake_watches);
     }
 
     pub fn compact(&mut self) {
