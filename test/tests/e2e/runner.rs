@@ -1,7 +1,7 @@
 //! Chooses the tests to run, enters a sandbox with what they need, and runs several at a time.
 
 use std::process::ExitCode;
-use std::sync::Arc;
+use std::sync::{Arc, RwLock};
 
 use anyhow::Result;
 use libtest_mimic::{Arguments, Completion, Trial};
@@ -10,6 +10,9 @@ use podsyncer_lab::{Case, Host, Lab, Sandbox, Setup, switch};
 
 /// Tests mostly wait, so more of them run at once than a small machine has cores.
 const THREADS: usize = 5;
+/// The chart's tests come first, and hold this while they run. Their control planes take all of a small machine, and with
+/// more beside them, Leases lapse.
+static CHART_TESTS: RwLock<()> = RwLock::new(());
 
 pub struct Test {
     pub name: &'static str,
@@ -61,7 +64,13 @@ pub fn run(mut tests: Vec<Test>) -> Result<ExitCode> {
         Trial::ignorable_test(test.name, move || match sandbox.unisolated().filter(|_| needs_node(&test)) {
             Some(reason) if switch("CI") => Err(format!("CI may skip nothing, and {reason}").into()),
             Some(_) => Ok(Completion::ignored_with("skipped: needs a real node")),
-            None => Ok(lab.run(test.setup, test.body).map(|()| Completion::Completed).map_err(|e| format!("{e:#}"))?),
+            None => {
+                let running = test.name.starts_with("chart::").then(|| CHART_TESTS.read());
+                if running.is_none() {
+                    drop(CHART_TESTS.write());
+                }
+                Ok(lab.run(test.setup, test.body).map(|()| Completion::Completed).map_err(|e| format!("{e:#}"))?)
+            }
         })
     };
     let conclusion = libtest_mimic::run(&arguments, tests.into_iter().map(trial).collect());
