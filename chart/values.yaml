@@ -129,6 +129,11 @@ controlPlane:
   tolerations: []
   affinity: {}
 
+# See docs/sleep.md.
+sleep:
+  # How long the tenant may be idle before its pods and control plane are stopped, such as 1h. If empty, for ever.
+  afterIdle: ""
+
 # Backs the control plane's data and keys up to a restic repository.
 backup:
   # In cron's form, such as "17 3 * * *". If empty, there are no backups.

@@ -22,10 +22,27 @@ tests:
     - exp_labels: {severity: critical, job: podsyncer, namespace: never}
       exp_annotations: {summary: No replica of never/podsyncer answers, description: *down}
 
+- name: a tenant may sleep for long, but not take long to wake
+  interval: 1m
+  input_series:
+  - {series: 'podsyncer_sleep_state{job="sync", namespace="asleep", state="asleep"}', values: 1x20}
+  - {series: 'podsyncer_sleep_state{job="sync", namespace="asleep", state="waking"}', values: 0x20}
+  - {series: 'podsyncer_sleep_state{job="sync", namespace="stuck", state="waking"}', values: 1x20}
+  alert_rule_test:
+  - alertname: PodsyncerStuckBetweenStates
+    eval_time: 16m
+    exp_alerts:
+    - exp_labels: {severity: warning, job: sync, namespace: stuck, state: waking}
+      exp_annotations:
+        summary: stuck/sync is still waking
+        description: A pod does not stop, or the control plane does not start. podsyncer doctor names the cause.
+
 - name: exactly one replica of each tenant should lead
   interval: 1m
   input_series:
   - {series: 'podsyncer_leader{job="sync", namespace="none"}', values: 0x10}
+  - {series: 'podsyncer_leader{job="sync", namespace="asleep"}', values: 0x10}
+  - {series: 'podsyncer_sleep_state{job="sync", namespace="asleep", state="asleep"}', values: 1x10}
   - {series: 'podsyncer_leader{job="sync", namespace="one", instance="a"}', values: 1x10}
   - {series: 'podsyncer_leader{job="sync", namespace="one", instance="b"}', values: 0x10}
   - {series: 'podsyncer_leader{job="sync", namespace="two", instance="a"}', values: 1x10}

@@ -19,12 +19,22 @@ groups:
       description: Running pods go on, but none starts, and logs and exec fail. Read the syncer's log.
 
   - alert: PodsyncerNotSyncing
-    expr: sum by (job, namespace) (podsyncer_leader) == 0
+    expr: |
+      sum by (job, namespace) (podsyncer_leader) == 0
+      unless on (job, namespace) podsyncer_sleep_state{state="asleep"} == 1
     for: 5m
     labels: {severity: critical}
     annotations:
       summary: No replica of {{ $labels.namespace }}/{{ $labels.job }} syncs
       description: None has loaded its caches or can take the Lease. /readyz names the cause.
+
+  - alert: PodsyncerStuckBetweenStates
+    expr: max by (job, namespace, state) (podsyncer_sleep_state{state=~"falling_asleep|waking"}) == 1
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.namespace }}/{{ $labels.job }} is still {{ $labels.state }}"
+      description: A pod does not stop, or the control plane does not start. podsyncer doctor names the cause.
 
   - alert: PodsyncerSeveralLeaders
     expr: sum by (job, namespace) (podsyncer_leader) > 1
@@ -111,7 +121,9 @@ groups:
       description: Look at both API servers' latency, --host-qps and the syncer's CPU limit.
 
   - alert: PodsyncerBacklog
-    expr: sum by (job, namespace) (podsyncer_queue_depth and on (job, namespace, instance) podsyncer_leader == 1) > 100
+    expr: |
+      sum by (job, namespace) (podsyncer_queue_depth and on (job, namespace, instance) podsyncer_leader == 1) > 100
+      unless on (job, namespace) podsyncer_sleep_state{state="asleep"} == 1
     for: 15m
     labels: {severity: warning}
     annotations:

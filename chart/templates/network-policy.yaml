@@ -46,6 +46,8 @@ spec:
   - ports: [{port: {{ include "podsyncer.kubeletPort" . }}}]
     {{- if $hasPlane }}
     from: [{podSelector: {{ $plane }}}]
+  # The API's requests, while the tenant sleeps.
+  - ports: [{port: 6443}]
     {{- end }}
   - ports: [{port: {{ include "podsyncer.metricsPort" . }}}]
     from: {{ $others }}

@@ -11,7 +11,7 @@ use translate::shaping::Shaping;
 
 use crate::config::Config;
 use crate::run::settings;
-use crate::tenant::{backup, connect, destroy, install, list};
+use crate::tenant::{backup, connect, destroy, install, list, sleep};
 use crate::{cleanup, doctor, pods, preview, run};
 
 const EXAMPLES: &str = "Examples:
@@ -42,6 +42,17 @@ const UPGRADE_EXAMPLES: &str = "Examples:
   podsyncer upgrade demo --set syncer.replicas=2
 
 The release keeps the values that it has. Set one to null to go without it.";
+
+const SLEEP_EXAMPLES: &str = "Examples:
+  podsyncer sleep demo
+  podsyncer upgrade demo --set sleep.afterIdle=1h
+
+Objects, claims and Service addresses stay. Pods lose their logs, and whatever they wrote outside a claim.";
+
+const WAKE_EXAMPLES: &str = "Examples:
+  podsyncer wake demo
+
+Any kubectl command wakes a tenant too. This one also waits until its DNS answers.";
 
 const BACKUP_EXAMPLES: &str = "Examples:
   podsyncer backup demo --output demo.backup
@@ -123,6 +134,14 @@ pub enum Command {
     /// Change a tenant's values, and bring it to this program's chart
     #[command(after_help = UPGRADE_EXAMPLES)]
     Upgrade(install::Flags),
+
+    /// Stop a tenant's pods and control plane until it is used again
+    #[command(after_help = SLEEP_EXAMPLES)]
+    Sleep(sleep::SleepFlags),
+
+    /// Start a sleeping tenant
+    #[command(after_help = WAKE_EXAMPLES)]
+    Wake(sleep::WakeFlags),
 
     /// Save a tenant's control plane: its data and keys
     #[command(after_help = BACKUP_EXAMPLES)]

@@ -4,12 +4,16 @@ mod policy;
 
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
+use jiff::SignedDuration;
 use translate::policy::Policy;
 use translate::shaping::Shaping;
 use translate::{ClusterName, Settings, kinds, name};
+
+const LONGEST_DURATION: SignedDuration = SignedDuration::from_hours(24 * 3650);
 
 /// A tenant's place on the host.
 #[derive(Args)]
@@ -77,4 +81,11 @@ pub fn object_name(text: &str) -> Result<String, &'static str> {
     (text.len() <= 253 && name::is_dotted(text))
         .then(|| text.to_owned())
         .ok_or("must be at most 253 lower-case letters, digits, '-' and '.', and begin and end with a letter or digit")
+}
+
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    let parsed = text.parse().ok().filter(|it| (SignedDuration::from_secs(1)..=LONGEST_DURATION).contains(it));
+    parsed
+        .map(SignedDuration::unsigned_abs)
+        .ok_or("must be from a second to ten years, in hours at most, as in 90s or 720h")
 }

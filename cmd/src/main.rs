@@ -28,6 +28,8 @@ fn main() -> ExitCode {
         Command::Connect(flags) => tenant::connect::run(&flags),
         Command::List(flags) => tenant::list::run(&flags),
         Command::Upgrade(flags) => tenant::install::upgrade(&flags),
+        Command::Sleep(flags) => tenant::sleep::sleep(&flags),
+        Command::Wake(flags) => tenant::sleep::wake(&flags),
         Command::Backup(flags) => tenant::backup::run(&flags),
         Command::Restore(flags) => tenant::backup::restore(&flags),
         Command::Revoke(flags) => tenant::destroy::revoke(&flags),

@@ -7,15 +7,15 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::{Arg, ArgAction, Args, Command};
-use syncer::{Options, TlsFiles};
+use syncer::{LeaseDurations, Options, TlsFiles};
 use tokio::signal::unix::{SignalKind, signal};
 use translate::node::Endpoint;
 use translate::pairing::Consent;
 use translate::pod::checkpoint::Limits;
 use translate::shaping::Shaping;
-use translate::{Settings, name};
+use translate::{ApiPods, Settings, Strings, name};
 
-use crate::flags::{Host, Translation, address};
+use crate::flags::{Host, Translation, address, duration};
 use crate::logging;
 
 #[derive(Args)]
@@ -57,6 +57,11 @@ pub struct Flags {
     #[arg(long, env = "PODSYNCER_API_ENDPOINT", value_name = "HOST:PORT", value_parser = endpoint)]
     api_endpoint: Option<String>,
 
+    /// The labels of the virtual API server's pods, if they are in the host namespace. The host's Service for the API
+    /// then selects them, on the port of --api-endpoint
+    #[arg(long, env = "PODSYNCER_API_SELECTOR", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = own_label)]
+    api_selector: Vec<(String, String)>,
+
     /// Show every host Node that nodeSelector allows, with or without the tenant's pods. It needs permission to read them
     #[arg(long, env = "PODSYNCER_ALL_NODES")]
     all_nodes: bool,
@@ -69,10 +74,10 @@ pub struct Flags {
     #[arg(long, env = "PODSYNCER_LEADER_ELECT")]
     leader_elect: bool,
 
-    /// How long a standby waits for a leader that has crashed
-    #[arg(long, env = "PODSYNCER_LEASE_SECONDS", value_name = "SECONDS", default_value_t = 15)]
+    /// How long a standby waits for a leader that has crashed [default: 15, or 60 for a replica that starts after the crash]
+    #[arg(long, env = "PODSYNCER_LEASE_SECONDS", value_name = "SECONDS")]
     #[arg(value_parser = clap::value_parser!(u64).range(3..=3600))]
-    lease_seconds: u64,
+    lease_seconds: Option<u64>,
 
     /// The most calls to the host's API server in a second [default: no cap]
     #[arg(long, env = "PODSYNCER_HOST_QPS", value_name = "CALLS")]
@@ -83,10 +88,20 @@ pub struct Flags {
     #[arg(long, env = "PODSYNCER_MAX_HOST_OBJECTS", value_name = "RESOURCE=COUNT", value_delimiter = ',', value_parser = object_limit)]
     max_host_objects: Vec<(String, usize)>,
 
+    /// This process's memory limit. New pods are refused while the cached objects take over two thirds of it
+    /// [default: no limit]
+    #[arg(long, env = "PODSYNCER_MEMORY_LIMIT", value_name = "BYTES", value_parser = clap::value_parser!(u64).range(1 << 20..))]
+    memory_limit: Option<u64>,
+
     /// What the names of the chart's objects begin with, if it installed the control plane. podsyncer then renews that
-    /// control plane's certificates
+    /// control plane's certificates, and lets it sleep
     #[arg(long, env = "PODSYNCER_CHART_PREFIX", value_name = "NAME", value_parser = name::label)]
     chart_prefix: Option<String>,
+
+    /// Put the tenant to sleep when it has been idle for this long, such as 30m. It needs the chart's control plane
+    /// [default: never]
+    #[arg(long, env = "PODSYNCER_SLEEP_AFTER_IDLE", value_name = "DURATION", value_parser = duration)]
+    sleep_after_idle: Option<Duration>,
 
     /// Accept the virtual cluster with this UID in place of the one on record, after a restore. Host pods that it
     /// lacks are deleted
@@ -140,6 +155,14 @@ fn endpoint(text: &str) -> Result<String, &'static str> {
     address(host.trim_matches(['[', ']'])).map(|_| text.to_owned())
 }
 
+/// A tenant's pod could have any other label, and would then get the API's traffic.
+fn own_label(text: &str) -> Result<(String, String), &'static str> {
+    let label =
+        text.split_once('=').filter(|(key, _)| matches!(*key, "podsyncer.dev/release" | "podsyncer.dev/component"));
+    let (key, value) = label.ok_or("must begin with podsyncer.dev/release= or podsyncer.dev/component=")?;
+    Ok((key.into(), value.into()))
+}
+
 fn object_limit(text: &str) -> Result<(String, usize), &'static str> {
     match text.split_once('=') {
         Some((resource @ ("configmaps" | "secrets" | "services"), count)) => {
@@ -155,22 +178,34 @@ impl Flags {
             self.tls_cert_file.is_some() == self.tls_key_file.is_some(),
             "--tls-cert-file and --tls-key-file go together"
         );
+        ensure!(
+            self.sleep_after_idle.is_none() || (self.chart_prefix.is_some() && self.audit_client_ca_file.is_some()),
+            "--sleep-after-idle needs the chart's control plane and its audit events; set the chart's sleep.afterIdle"
+        );
+        let port = self.api_endpoint.as_ref().and_then(|endpoint| endpoint.rsplit_once(':')?.1.parse().ok());
+        ensure!(self.api_selector.is_empty() || port.is_some(), "--api-selector needs --api-endpoint, for its port");
+        let selector: Strings = self.api_selector.into_iter().collect();
+        let api_pods = port.filter(|_| !selector.is_empty()).map(|port| ApiPods { selector, port });
+        let [shared, alone] = [15, 60].map(|usual| Duration::from_secs(self.lease_seconds.unwrap_or(usual)));
         let checkpoints = Limits {
             count: self.max_checkpoints,
             bytes: self.max_checkpoint_bytes,
             grace_seconds: self.stand_in_grace_seconds,
         };
         Ok(Options {
-            settings: self
-                .translation
-                .settings(Settings { checkpoints, all_nodes: self.all_nodes, ..self.host.settings() }, shaping),
+            settings: self.translation.settings(
+                Settings { checkpoints, api_pods, all_nodes: self.all_nodes, ..self.host.settings() },
+                shaping,
+            ),
             audit_client_ca: self.audit_client_ca_file,
             metrics_api: !self.disable_metrics_api,
             api_endpoint: self.api_endpoint,
-            lease_duration: self.leader_elect.then_some(Duration::from_secs(self.lease_seconds)),
+            lease_duration: self.leader_elect.then_some(LeaseDurations { shared, alone }),
             host_qps: self.host_qps,
             host_limits: self.max_host_objects.into_iter().collect(),
+            memory_limit: self.memory_limit,
             control_plane: self.chart_prefix,
+            sleep_after_idle: self.sleep_after_idle.map(TryInto::try_into).transpose()?,
             virtual_kubeconfig: self.virtual_kubeconfig,
             host_kubeconfig: self.host.host_kubeconfig,
             endpoint: Endpoint { address: self.advertise_address, port: self.kubelet_port },

@@ -5,6 +5,7 @@ pub mod connect;
 pub mod destroy;
 pub mod install;
 pub mod list;
+pub mod sleep;
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -14,16 +15,15 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
-use jiff::SignedDuration;
 use lifecycle::{Host, Place, Tenant, Values};
 use serde_json::Value;
 
+use crate::flags::duration;
 use crate::output::printable;
 use crate::yaml;
 
 /// Helm's limit.
 const LONGEST_NAME: usize = 53;
-const LONGEST_DURATION: SignedDuration = SignedDuration::from_hours(24 * 3650);
 
 /// The way to the host.
 #[derive(Args)]
@@ -138,11 +138,4 @@ pub fn name(text: &str) -> Result<String, &'static str> {
     (text.len() <= LONGEST_NAME && translate::name::is_dotted(text))
         .then(|| text.to_owned())
         .ok_or("must be at most 53 lower-case letters, digits, '-' and '.', and begin and end with a letter or digit")
-}
-
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let parsed = text.parse().ok().filter(|it| (SignedDuration::from_secs(1)..=LONGEST_DURATION).contains(it));
-    parsed
-        .map(SignedDuration::unsigned_abs)
-        .ok_or("must be from a second to ten years, in hours at most, as in 90s or 720h")
 }

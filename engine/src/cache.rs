@@ -95,6 +95,11 @@ impl<S: ClusterSide> Cache<S> {
         chosen.map(|(name, record)| (name.clone(), record.clone())).collect()
     }
 
+    /// Whether a record passes a test. Likewise.
+    pub fn any(&self, test: impl Fn(&Record) -> bool) -> bool {
+        self.store.lock().range(..).any(|(_, record)| test(record))
+    }
+
     fn pack(&self, wire: Wire) -> Result<(S::Name, Arc<Record>), Error> {
         let unreadable = |at| self.cluster.error("read", self.resource.plural, Cause::Decode(at));
         let (meta, record) = Record::pack(wire, self.watch.retention).map_err(|error| unreadable(error.column()))?;
@@ -107,6 +112,9 @@ impl<S: ClusterSide> Cache<S> {
             self.observers.lock().iter().for_each(|observer| observer(&change));
             if matches!(self.watch.retention, Retention::None) {
                 store.discard(&change.name);
+            } else {
+                let [old, new] = change.records().map(|it| it.map_or(0, |it| it.bytes().try_into().unwrap_or(0)));
+                self.cluster.metrics.cache_bytes.add(new - old);
             }
         }
     }
@@ -130,7 +138,7 @@ impl<S: ClusterSide> ReplySink for Cache<S> {
     }
 
     fn count(&self) -> usize {
-        self.store.lock().range(..).count()
+        self.store.lock().count()
     }
 }
 

@@ -3,7 +3,9 @@
 mod connect;
 mod error;
 mod limit;
+mod outage;
 mod pace;
+mod presence;
 mod secrecy;
 mod write;
 
@@ -33,9 +35,11 @@ pub use self::connect::ConnectError;
 pub use self::error::{Cause, Error};
 pub use self::limit::CallPriority;
 use self::limit::RateLimit;
+use self::outage::Outage;
 use self::pace::Pacer;
 pub use self::write::Write;
 use crate::metrics::Metrics;
+use crate::siblings::Siblings;
 use crate::signal::Signal;
 
 /// The media type of JSON.
@@ -59,6 +63,11 @@ pub struct Cluster {
     unauthorized: AtomicBool,
     /// Signals each time that the server's resource version is found to have gone back.
     pub(crate) restored: Signal,
+    /// What its watches tell each other.
+    pub(crate) watches: Siblings,
+    is_stopped: AtomicBool,
+    started: Signal,
+    outage: Mutex<Outage>,
     limit: Option<RateLimit>,
     /// The most objects that may be made, by the resource's plural name.
     pub(crate) object_limits: BTreeMap<String, usize>,
@@ -82,12 +91,17 @@ impl Cluster {
 
     fn new(side: Side, kubeconfig: Option<PathBuf>, clients: Clients, metrics: Arc<Metrics>) -> Self {
         let (unauthorized, restored, limit, object_limits, resolved, pacer) = Default::default();
+        let (watches, is_stopped, started, outage) = Default::default();
         Self {
             side,
             kubeconfig,
             clients: Mutex::new(Arc::new(clients)),
             unauthorized,
             restored,
+            watches,
+            is_stopped,
+            started,
+            outage,
             limit,
             object_limits,
             resolved,
@@ -166,7 +180,6 @@ impl Cluster {
 
     /// Likewise, but gives up on a reply of more than so many bytes.
     pub(crate) async fn read_at_most(&self, bytes: usize, verb: &'static str, request: Built) -> Result<Bytes, Error> {
-        self.wait_for_cap().await;
         self.call(verb, request, bytes).await
     }
 
@@ -220,6 +233,7 @@ impl Cluster {
     /// Opens a watch. Its body has no deadline.
     pub(crate) async fn watch(&self, request: Built) -> Result<Body, Error> {
         let path = path_of(&request);
+        self.clearance("watch", &path).await?;
         let opened = async { Ok(send(&self.clients().watches, request).await?.into_body()) };
         self.counted("watch", &path, tokio::time::timeout(DEADLINE, opened).await.unwrap_or(Err(Cause::Timeout)))
     }
@@ -248,7 +262,6 @@ impl Cluster {
     }
 
     async fn send_write(&self, path: &str, write: Write) -> Result<Bytes, Error> {
-        self.wait_for_cap().await;
         let method = match write.verb {
             "create" => Method::POST,
             "delete" => Method::DELETE,
@@ -266,14 +279,12 @@ impl Cluster {
         )
     }
 
-    async fn wait_for_cap(&self) {
+    async fn call(&self, verb: &'static str, request: Built, most_bytes: usize) -> Result<Bytes, Error> {
+        let path = path_of(&request);
+        self.clearance(verb, &path).await?;
         if let Some(limit) = &self.limit {
             limit.wait().await;
         }
-    }
-
-    async fn call(&self, verb: &'static str, request: Built, most_bytes: usize) -> Result<Bytes, Error> {
-        let path = path_of(&request);
         let exchange = async {
             let body = send(&self.clients().calls, request).await?.into_body();
             match Limited::new(body, most_bytes).collect().await {
@@ -292,6 +303,7 @@ impl Cluster {
         if result.as_ref().is_err_and(|error| error.code() == Some(401)) {
             self.unauthorized.store(true, Ordering::Relaxed);
         }
+        self.note_presence(result.as_ref().err());
         result
     }
 }

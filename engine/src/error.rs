@@ -74,6 +74,15 @@ impl Error {
         matches!(self, Self::Waiting(_)) || self.api().is_some_and(cluster::Error::is_stale)
     }
 
+    /// Whether this only repeats what an earlier failure has told the operator.
+    pub(crate) fn is_repeat(&self) -> bool {
+        match self {
+            Self::Api(error) => error.is_held_back() && !error.is_paced(),
+            Self::Blocked(refusal) => refusal.reason == Refusal::UNAVAILABLE,
+            _ => false,
+        }
+    }
+
     /// The call that this side's API server rejected, if that is the cause.
     pub fn rejection_by(&self, side: Side) -> Option<&cluster::Error> {
         self.api().filter(|error| error.side == side && error.is_rejection())

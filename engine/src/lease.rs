@@ -3,32 +3,48 @@
 //! Each write of the Lease carries its resource version, so two replicas can't both win. No clocks are compared:
 //! a leader stops two thirds of the duration after it *sent* its last renewal, and a standby waits the whole
 //! duration after it *saw* one.
+//!
+//! A leader that has no standby takes a longer Lease, and so renews it less often. A standby makes itself known by an
+//! annotation, which the leader removes now and then to see whether it comes back.
 
-use std::pin::pin;
+mod term;
+
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use model::{HostName, Object, Resource, Tenancy, marks};
-use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
+pub use self::term::Term;
 use crate::api::Host;
 use crate::cache::{Cache, Watch};
-use crate::clock;
 use crate::cluster::{CallPriority, Error, Write};
 use crate::health::Health;
+use crate::{clock, retry};
 
 /// The leader's Lease, among podsyncer's own on the host.
 pub const LEASES: Watch<Host> = Watch::ours(Resource::of::<Lease>());
 
 const RETRY: Duration = Duration::from_millis(500);
+/// Annotation of the Lease: a replica is waiting for it.
+const STANDBY: &str = "podsyncer.dev/standby";
+/// How often the leader removes that annotation.
+const ROLL_CALL: Duration = Duration::from_secs(300);
+
+/// How long the Lease lasts.
+#[derive(Clone, Copy, Debug)]
+pub struct Durations {
+    /// While a standby is waiting.
+    pub shared: Duration,
+    /// While none is. It is no shorter than the other.
+    pub alone: Duration,
+}
 
 #[derive(Debug, thiserror::Error)]
 enum ClaimError {
@@ -38,38 +54,25 @@ enum ClaimError {
     Foreign(HostName),
 }
 
-/// One period as the leader.
-pub struct Term {
-    /// None if there is no election.
-    deadline: Mutex<Option<Instant>>,
-}
-
-impl Term {
-    /// A term that lasts until its deadline or, with none, until it is ended.
-    pub fn until(deadline: Option<Instant>) -> Arc<Self> {
-        Arc::new(Self { deadline: Mutex::new(deadline) })
-    }
-
-    /// Ends it now.
-    pub fn end(&self) {
-        *self.deadline.lock() = Some(Instant::now());
-    }
-
-    /// Runs `work` only while the term lasts. The clock is read before each step of it, so a process that was
-    /// frozen sends nothing more when it wakes.
-    pub async fn bound<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        let mut work = pin!(work);
-        std::future::poll_fn(|waker| {
-            let is_over = self.deadline.lock().is_some_and(|deadline| Instant::now() >= deadline);
-            if is_over { Poll::Ready(None) } else { work.as_mut().poll(waker).map(Some) }
-        })
-        .await
-    }
-}
-
 /// The spec of a Lease.
 pub fn spec(lease: &Object) -> LeaseSpec {
     LeaseSpec::deserialize(&lease.spec).unwrap_or_default()
+}
+
+fn has_standby(lease: &Object) -> bool {
+    lease.metadata.annotation(STANDBY).is_some()
+}
+
+/// When a leader stops that `sent` a renewal.
+fn deadline(sent: Instant, duration: Duration) -> Instant {
+    sent + duration * 2 / 3
+}
+
+/// What a write of the Lease does with a standby's annotation.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Standby {
+    Keep,
+    Forget,
 }
 
 /// This replica as a candidate.
@@ -79,72 +82,102 @@ pub struct Candidate {
     tenancy: Tenancy,
     name: HostName,
     id: String,
-    duration: Duration,
+    seat: Option<String>,
+    durations: Durations,
 }
 
 impl Candidate {
-    /// A candidate for terms of this duration. `leases` is the cache of [`LEASES`].
-    pub fn new(leases: Arc<Cache<Host>>, tenancy: Tenancy, duration: Duration) -> Self {
+    /// A candidate. `leases` is the cache of [`LEASES`]. `seat` names something that this process holds and no other
+    /// can, so that a leader which had the same seat is known to be dead.
+    pub fn new(leases: Arc<Cache<Host>>, tenancy: Tenancy, durations: Durations, seat: Option<String>) -> Self {
         let machine = std::env::var("HOSTNAME").unwrap_or_else(|_| "podsyncer".into());
-        let (id, changed) = (format!("{machine}_{:016x}", fastrand::u64(..)), Arc::new(Notify::new()));
+        let id = format!("{machine}_{:016x}{}", fastrand::u64(..), seat.as_deref().unwrap_or_default());
+        let changed = Arc::new(Notify::new());
         let observer = changed.clone();
         leases.subscribe(move |_| observer.notify_one());
-        Self { leases, changed, name: HostName::own(&tenancy.cluster, "leader"), tenancy, id, duration }
+        Self { leases, changed, name: HostName::own(&tenancy.cluster, "leader"), tenancy, id, seat, durations }
     }
 
     /// Waits until the Lease is free or has lapsed, and takes it.
     pub async fn acquire(&self, health: &Health) -> Arc<Term> {
-        let part = health.part("leader election");
+        let (part, duration) = (health.part("leader election"), self.durations.shared);
         part.ready();
-        let (mut seen, mut seen_at) = (self.leases.get(&self.name), Instant::now());
+        let (mut seen, mut seen_at, mut failures) = (None, Instant::now(), 0);
         loop {
             let lease = self.leases.get(&self.name);
             // A Lease that was deleted may still have a holder who believes in it.
-            if lease.is_some() && lease != seen {
-                (seen, seen_at) = (lease.clone(), Instant::now());
+            if let Some(spec) = lease.as_ref().map(spec).filter(|spec| Some(spec) != seen.as_ref()) {
+                (seen, seen_at) = (Some(spec), Instant::now());
             }
             let lapses = seen_at + seen.as_ref().map_or(Duration::ZERO, |seen| self.wait_for(seen));
-            if timeout_at(lapses, self.changed.notified()).await.is_ok() {
+            let announce = async {
+                self.announce(lease.as_ref().filter(|_| Instant::now() < lapses)).await;
+                self.changed.notified().await;
+            };
+            if timeout_at(lapses, announce).await.is_ok() {
                 continue;
             }
             let sent = Instant::now();
-            match timeout(self.duration / 5, self.claim(lease.as_ref())).await {
+            match timeout(duration / 5, self.claim(lease.as_ref(), duration, Standby::Forget)).await {
                 Ok(Ok(())) => {
                     info!(id = self.id, "became the leader");
-                    return Term::until(Some(self.deadline(sent)));
+                    return Term::until(Some(deadline(sent, duration)));
                 }
                 Ok(Err(ClaimError::Api(error))) if error.is_stale() => part.ready(),
                 Ok(Err(error)) => part.failing(error),
                 Err(_) => part.failing("the host did not answer in time"),
             }
-            sleep(RETRY).await;
+            failures += 1;
+            sleep(retry::delay(failures).clamp(RETRY, RETRY.max(duration / 5))).await;
+        }
+    }
+
+    /// Tells the leader that there is a standby. If that fails, the leader's next renewal brings another try.
+    async fn announce(&self, lease: Option<&Object>) {
+        if self.durations.alone > self.durations.shared && lease.is_some_and(|lease| !has_standby(lease)) {
+            let patch = json!({"metadata": {"annotations": {STANDBY: self.id}}});
+            let _ = CallPriority::Exempt.apply(self.leases.merge(&self.name, "", &patch)).await;
         }
     }
 
     /// Renews the Lease until the term is over.
     pub async fn hold(&self, term: &Term) {
-        let mut pause = self.duration / 5;
+        let Durations { shared, alone } = self.durations;
+        let (mut pause, mut roll_call) = (shared / 5, Instant::now() + ROLL_CALL);
         loop {
-            let deadline = term.deadline.lock().unwrap_or_else(Instant::now);
-            let renew = async {
-                sleep(pause).await;
-                let lease = self.leases.get(&self.name);
-                let is_ours = lease.as_ref().is_none_or(|lease| self.holds(lease));
-                let sent = Instant::now();
-                // One call that hangs must leave time for another.
-                Some((sent, is_ours.then(|| timeout(self.duration / 5, self.claim(lease.as_ref())))?.await))
-            };
-            match timeout_at(deadline, renew).await {
-                Ok(Some((sent, Ok(Ok(()))))) if Instant::now() < deadline => {
-                    *term.deadline.lock() = Some(self.deadline(sent));
-                    pause = self.duration / 5;
-                }
-                Ok(Some(_)) => pause = RETRY,
-                Ok(None) | Err(_) => break,
+            let mut ends = term.deadline().unwrap_or_else(Instant::now);
+            let _ = timeout_at(ends.min(Instant::now() + pause), self.until_wanted_shorter(pause)).await;
+            let (lease, sent) = (self.leases.get(&self.name), Instant::now());
+            if sent >= ends || lease.as_ref().is_some_and(|lease| !self.holds(lease)) {
+                break;
             }
+            let duration = if lease.as_ref().is_some_and(has_standby) { shared } else { alone };
+            // A standby may see the shorter duration even if we see no reply.
+            ends = ends.min(deadline(sent, duration));
+            term.end_at(ends);
+            let standby = if duration < alone && roll_call <= sent { Standby::Forget } else { Standby::Keep };
+            // One call that hangs must leave time for another.
+            let renewal = timeout_at(ends.min(sent + shared / 5), self.claim(lease.as_ref(), duration, standby));
+            pause = if matches!(renewal.await, Ok(Ok(()))) && Instant::now() < ends {
+                term.end_at(deadline(sent, duration));
+                if standby == Standby::Forget {
+                    roll_call = sent + ROLL_CALL;
+                }
+                if duration > shared { duration / 3 } else { duration / 5 }
+            } else {
+                RETRY
+            };
         }
         term.end();
         warn!(id = self.id, "lost the Lease; standing by");
+    }
+
+    /// Resolves if a standby appears during a `pause` that is too long for one.
+    async fn until_wanted_shorter(&self, pause: Duration) {
+        let is_long = pause > RETRY.max(self.durations.shared / 5);
+        while !(is_long && self.leases.get(&self.name).is_some_and(|lease| has_standby(&lease))) {
+            self.changed.notified().await;
+        }
     }
 
     /// Hands the Lease over, if it is ours, so that a standby need not wait for it to lapse.
@@ -165,70 +198,49 @@ impl Candidate {
     }
 
     /// How long after seeing this Lease it may be taken.
-    fn wait_for(&self, lease: &Object) -> Duration {
-        let spec = spec(lease);
-        match spec.holder_identity.unwrap_or_default() {
-            holder if holder.is_empty() || holder == self.id => Duration::ZERO,
-            _ => spec
-                .lease_duration_seconds
-                .map_or(self.duration, |seconds| Duration::from_secs(seconds.unsigned_abs().into())),
+    fn wait_for(&self, spec: &LeaseSpec) -> Duration {
+        let holder = spec.holder_identity.as_deref().unwrap_or_default();
+        if holder.is_empty() || holder == self.id || self.seat.as_ref().is_some_and(|seat| holder.ends_with(seat)) {
+            return Duration::ZERO;
         }
+        let stated = spec.lease_duration_seconds.map(|seconds| Duration::from_secs(seconds.unsigned_abs().into()));
+        stated.unwrap_or(self.durations.shared)
     }
 
-    fn deadline(&self, sent: Instant) -> Instant {
-        sent + self.duration * 2 / 3
-    }
-
-    async fn claim(&self, found: Option<&Object>) -> Result<(), ClaimError> {
+    async fn claim(&self, found: Option<&Object>, duration: Duration, standby: Standby) -> Result<(), ClaimError> {
+        let write_or_confirm = async {
+            match self.write(found, duration, standby).await {
+                // The watch may have gone silent, or a reply been lost. Without our label, no cache shows the Lease.
+                Err(error) if error.is_stale() => match self.leases.fetch(&self.name).await? {
+                    Some(lease) if self.holds(&lease) => Ok(self.write(Some(&lease), duration, standby).await?),
+                    Some(lease) if !marks::is_ours(&self.tenancy, &lease.metadata, None) => {
+                        Err(ClaimError::Foreign(self.name.clone()))
+                    }
+                    _ => Err(error.into()),
+                },
+                written => Ok(written?),
+            }
+        };
         // A term must not be lost to the cap on calls.
-        CallPriority::Exempt.apply(self.write_or_confirm(found)).await
+        CallPriority::Exempt.apply(write_or_confirm).await
     }
 
-    async fn write_or_confirm(&self, found: Option<&Object>) -> Result<(), ClaimError> {
-        match self.write(found).await {
-            // The watch may have gone silent, or a reply been lost. Without our label, no cache shows the Lease.
-            Err(error) if error.is_stale() => match self.leases.fetch(&self.name).await? {
-                Some(lease) if self.holds(&lease) => Ok(self.write(Some(&lease)).await?),
-                Some(lease) if !marks::is_ours(&self.tenancy, &lease.metadata, None) => {
-                    Err(ClaimError::Foreign(self.name.clone()))
-                }
-                _ => Err(error.into()),
-            },
-            written => Ok(written?),
-        }
-    }
-
-    async fn write(&self, found: Option<&Object>) -> Result<(), Error> {
+    async fn write(&self, found: Option<&Object>, duration: Duration, standby: Standby) -> Result<(), Error> {
         let (now, is_renewal) = (Some(MicroTime(clock::now())), found.is_some_and(|found| self.holds(found)));
         let transitions =
             found.and_then(|found| spec(found).lease_transitions).map_or(0, |count| count.saturating_add(1));
         let spec = LeaseSpec {
             holder_identity: Some(self.id.clone()),
-            lease_duration_seconds: self.duration.as_secs().try_into().ok(),
+            lease_duration_seconds: duration.as_secs().try_into().ok(),
             acquire_time: now.clone().filter(|_| !is_renewal),
             renew_time: now,
             lease_transitions: (!is_renewal).then_some(transitions),
             ..LeaseSpec::default()
         };
-        let lease = json!({"metadata": marks::own(&self.tenancy, &self.name), "spec": spec});
+        let mut lease = json!({"metadata": marks::own(&self.tenancy, &self.name), "spec": spec});
+        if standby == Standby::Forget && found.is_some_and(has_standby) {
+            lease["metadata"]["annotations"] = json!({STANDBY: null});
+        }
         self.leases.upsert(&self.name, &lease, found.map(|found| &found.metadata)).await.map(drop)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test(start_paused = true)]
-    async fn work_takes_no_step_after_the_term_is_over() {
-        let (term, mut steps) = (Term::until(Some(Instant::now() + Duration::from_millis(2500))), 0);
-        let work = async {
-            for _ in 0..10 {
-                sleep(Duration::from_secs(1)).await;
-                steps += 1;
-            }
-        };
-        assert_eq!(term.bound(work).await, None);
-        assert_eq!(steps, 2);
     }
 }

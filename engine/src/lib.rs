@@ -24,6 +24,7 @@ pub mod mirror;
 mod queue;
 mod ref_counts;
 mod retry;
+mod siblings;
 mod signal;
 mod worker;
 

@@ -1,7 +1,9 @@
 //! The Prometheus metrics. No label holds the name of a tenant's object.
 
 use prometheus::core::Collector;
-use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry, exponential_buckets};
+use prometheus::{
+    HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, exponential_buckets,
+};
 
 /// The registry of one process, with the engine's own metrics.
 pub struct Metrics {
@@ -9,6 +11,7 @@ pub struct Metrics {
     pub(crate) sync_duration: HistogramVec,
     pub(crate) queue_depth: IntGaugeVec,
     pub(crate) api_requests: IntCounterVec,
+    pub(crate) cache_bytes: IntGauge,
     errors: IntCounterVec,
 }
 
@@ -39,6 +42,10 @@ impl Default for Metrics {
             ),
             queue_depth: register(&registry, depth),
             api_requests: counter("api_requests_total", "Calls to an API server.", &["cluster", "verb", "result"]),
+            cache_bytes: register(
+                &registry,
+                IntGauge::with_opts(opts("cache_bytes", "The size of the cached objects.")),
+            ),
             errors: counter("errors_total", "Failed steps, refused connections and dropped work.", &["reason"]),
             registry,
         };
@@ -53,6 +60,11 @@ impl Metrics {
     /// Counts a failure.
     pub fn error(&self, reason: &str) {
         self.errors.with_label_values(&[reason]).inc();
+    }
+
+    /// The size of the objects in all caches.
+    pub fn cached_bytes(&self) -> u64 {
+        self.cache_bytes.get().unsigned_abs()
     }
 
     /// Adds a counter. A series for each of `values` exists from the start, so that `rate` sees its first increase.

@@ -24,7 +24,8 @@ const TOKENS: &str = "static-tokens.csv";
 pub const READ_AT_START: [&str; 2] = [TOKENS, TRUST];
 
 const ADMIN: &str = "admin";
-const SYNCER: &str = "podsyncer";
+/// The syncer's user in the virtual cluster.
+pub const SYNCER: &str = "podsyncer";
 const SETUP: &str = "podsyncer-setup";
 const SCRAPER: &str = "podsyncer-metrics";
 const KUBELET_CLIENT: &str = "kube-apiserver-kubelet-client";

@@ -52,6 +52,10 @@ pub struct Renewal {
     pub due: Timestamp,
     /// Whether anything was issued.
     pub changed: bool,
+    /// The API server's certificate.
+    pub serving: Pair,
+    /// The CA of its clients.
+    pub client_ca: String,
 }
 
 /// One release's Secrets.
@@ -145,7 +149,10 @@ impl Store {
             self.update_mounts(&spec, now).await?;
         }
         self.restart_if_pending(&spec, issued).await?;
-        Ok(Renewal { expires, due, changed: files != old_files })
+        let [certificate, key] =
+            ["serving.crt", "serving.key"].map(|name| files.get(name).cloned().unwrap_or_default());
+        let (serving, client_ca) = (Pair { certificate, key }, authority.client_ca()?);
+        Ok(Renewal { expires, due, changed: files != old_files, serving, client_ca })
     }
 
     fn spec(&self, change: Change, stored: Option<&Secret>) -> Result<Spec, Error> {

@@ -3,6 +3,7 @@
 use std::io::{BufWriter, Seek, Write};
 use std::path::Path;
 use std::process::Stdio;
+use std::time::Duration;
 
 use flate2::Compression;
 use jiff::Timestamp;
@@ -10,14 +11,19 @@ use serde_json::Value;
 use tempfile::NamedTempFile;
 use tokio::process::Command;
 use translate::json::Json;
+use translate::sleep::State;
 
 use crate::archive::{Header, Reader, Writer};
 use crate::error::{During, Result, require};
-use crate::etcd::{self, Etcd};
+use crate::etcd::{self, Entry, Etcd};
+use crate::etcd_pod;
 use crate::helm::Record;
 use crate::tenant::{Tenant, api_server_flag, container};
 use crate::tunnel::API_SERVER;
+use crate::wait::Wait;
 
+/// A sleeping tenant can't wake while its etcd runs alone, so the host ends that if the backup is cut off.
+const LONGEST_READ: Duration = Duration::from_secs(300);
 /// restic's exit code for a repository that does not exist.
 const NO_REPOSITORY: i32 = 10;
 
@@ -82,9 +88,22 @@ async fn write(tenant: &Tenant, out: impl Write, compression: Compression) -> Re
         values: records.iter().rfind(|it| it.status() == "deployed").map_or(Value::Null, |it| it.values().clone()),
         authority: tenant.keys().authority().await?.0,
     };
-    let etcd = Etcd::open(tenant, etcd::LIVE).await?;
     let (mut writer, mut count) = (Writer::new(BufWriter::new(out), &header, compression)?, 0);
-    etcd.visit(|entry| writer.line(&entry).map(|()| count += 1)).await?;
+    visit(tenant, |entry| writer.line(&entry).map(|()| count += 1)).await?;
     require!(count > 0, "{}'s etcd is empty", place.name);
     writer.finish().map(|()| count)
+}
+
+/// Visits etcd's content. A sleeping tenant stays asleep.
+async fn visit(tenant: &Tenant, each: impl FnMut(Entry) -> Result<()>) -> Result<()> {
+    let mut wait = Wait::new(&tenant.place, LONGEST_READ);
+    match tenant.sleep_state() {
+        State::Asleep => {
+            wait.for_no_pods(&tenant.place.selector("control-plane")).await?;
+            let read = async { etcd_pod::start(tenant, Some(LONGEST_READ), &mut wait).await?.visit(each).await }.await;
+            read.and(etcd_pod::stop(tenant, &mut wait).await)
+        }
+        State::Waking => wait.until("etcd", async || Etcd::open(tenant, etcd::LIVE).await).await?.visit(each).await,
+        State::Awake | State::FallingAsleep => Etcd::open(tenant, etcd::LIVE).await?.visit(each).await,
+    }
 }

@@ -20,7 +20,7 @@ use crate::contexts;
 use crate::error::{During, Result, require, unmet};
 use crate::route::Route;
 use crate::tenant::Tenant;
-use crate::tunnel::{self, API_SERVER, Tunnel};
+use crate::tunnel::{self, API, Tunnel};
 
 /// The chart's default for `controlPlane.url`, which stands for an API server that is not exposed.
 const UNEXPOSED: &str = "https://localhost:8443";
@@ -96,7 +96,7 @@ impl<'a> Connection<'a> {
     /// Runs a program with `KUBECONFIG` set to the tenant, through a tunnel that ends with it.
     pub async fn run(&self, program: &OsString, arguments: &[OsString]) -> Result<ExitStatus> {
         self.check().await?;
-        let (tunnel, step) = (Tunnel::open(&self.tenant.place, API_SERVER).await?, "write a temporary kubeconfig");
+        let (tunnel, step) = (Tunnel::open(&self.tenant.place, API).await?, "write a temporary kubeconfig");
         let mut file = tempfile::NamedTempFile::new().during(step)?;
         file.write_all(Kubeconfig { server: tunnel.url(), ..self.kubeconfig.clone() }.write()?.as_bytes())
             .during(step)?;
@@ -126,7 +126,7 @@ impl<'a> Connection<'a> {
     /// A tunnel could only show this as a closed connection.
     async fn check(&self) -> Result<()> {
         plugin::await_api_server(&self.tenant.place).await?;
-        API_SERVER.dial(&self.tenant.place).await.map(drop)
+        API.dial(&self.tenant.place).await.map(drop)
     }
 
     fn context_name(&self) -> String {

@@ -8,7 +8,8 @@ use syncer::Options;
 use syncer::inspect::{self, Access, Finding, Verdict};
 use translate::json::Json;
 use translate::resources;
-use translate::service::{Reserved, endpoints};
+use translate::service::Reserved;
+use translate::sleep::State;
 
 use crate::dns::Dns;
 use crate::error::{During, Result, require, unmet};
@@ -27,12 +28,18 @@ pub async fn run(tenant: &Tenant, options: &Options, mut report: impl FnMut(Find
     if let Err(error) = tenant.require_no_restore() {
         report(finding("restore", Err(error), "run the restore again"));
     }
+    let is_asleep = tenant.sleep_state() == State::Asleep;
     if has_control_plane {
         let fix = logs(format!("statefulset/{}-control-plane --all-containers", tenant.prefix));
-        report(finding("control plane", pods(tenant, "control-plane").await, &fix));
+        let asleep = format!("asleep; after `podsyncer wake {place}`, the virtual cluster can be checked too");
+        let seen = if is_asleep { Ok(asleep) } else { pods(tenant, "control-plane").await };
+        report(finding("control plane", seen, &fix));
         report(certificates(tenant, &upgrade).await);
     }
     report(finding("syncer", pods(tenant, "syncer").await, &logs(format!("deployment/{}-syncer", tenant.prefix))));
+    if is_asleep {
+        return Ok(());
+    }
 
     let clients = tenant.clients().await?;
     inspect::doctor(options, &clients.virtual_cluster, &as_syncer(tenant)?, &mut report).await;
@@ -108,9 +115,11 @@ async fn pods_reach_api(tenant: &Tenant, dns: Option<&Dns<'_>>) -> Result<String
     let (place, settings) = (&tenant.place, tenant.settings()?);
     let service = settings.host_name(resources::SERVICE, &Reserved::Api.key());
     let address = place.objects::<Service>().get(service.as_str()).await?["spec"]["clusterIP"].text().to_owned();
-    let slice = place.objects::<EndpointSlice>().get(endpoints::api_name(&settings).as_str()).await?;
+    let slices = place.objects::<EndpointSlice>().list(&format!("kubernetes.io/service-name={service}")).await?;
     let servers = place.objects::<Pod>().list(&place.selector("control-plane")).await?;
-    let leads_to = |ip: &serde_json::Value| slice["endpoints"].items().iter().any(|it| it["addresses"][0] == *ip);
+    let leads_to = |ip: &serde_json::Value| {
+        slices.iter().flat_map(|slice| slice["endpoints"].items()).any(|it| it["addresses"][0] == *ip)
+    };
     require!(
         servers.iter().any(|pod| pod.is_ready() && leads_to(&pod["status"]["podIP"])),
         "the host's Service {service} leads to no ready API server"

@@ -15,7 +15,7 @@ use crate::tenant::{Tenant, api_server_flag};
 use crate::tunnel::{Destination, Tunnel};
 
 /// In the control plane's pod. With an outside etcd, that container is a gateway to it.
-pub const LIVE: Destination = Destination { component: "control-plane", container: "etcd", port: 2379 };
+pub const LIVE: Destination = Destination { component: "control-plane", container: "etcd", port: 2379, wakes: false };
 
 const PAGE: usize = 100;
 /// Within etcd's default limits of 128 operations and 1.5 MiB in a request.

@@ -16,6 +16,7 @@ use crate::helm::{self, Record, Values};
 use crate::host::Place;
 use crate::ready::until_usable;
 use crate::revoke::hand_out_new_keys;
+use crate::sleep::begin_waking;
 use crate::tenant::{self, Tenant};
 use crate::wait::Wait;
 
@@ -96,6 +97,7 @@ impl Install {
         helm::apply(place, &self.values.over(&found), &mut wait).await?;
         let tenant = Tenant::get(place).await?;
         if tenant.control_plane.is_some() {
+            begin_waking(&tenant).await?;
             place.say("Waiting for the control plane");
             wait.for_control_plane(&tenant).await?;
             wait.on(&["setup"]).until("the setup Job", async || is_set_up(place).await).await?;

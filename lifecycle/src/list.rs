@@ -10,11 +10,11 @@ use kube::Resource;
 use serde::Serialize;
 use serde_json::Value;
 use translate::json::Json;
-use translate::marks;
+use translate::{marks, sleep};
 
 use crate::error::Result;
 use crate::host::{COMPONENT, Host, RELEASE};
-use crate::objects::{Metadata, Objects};
+use crate::objects::{Metadata, Objects, parsed};
 use crate::tenant::{RESTORING, container, setting};
 use crate::trouble;
 
@@ -31,6 +31,12 @@ pub enum State {
     Stopped,
     /// A restore is under way, or was cut off.
     Restoring,
+    /// Its pods are being stopped for sleep.
+    FallingAsleep,
+    /// Only the syncer runs, and a request wakes the rest.
+    Asleep,
+    /// The control plane is starting after sleep.
+    Waking,
 }
 
 /// One tenant.
@@ -118,9 +124,14 @@ fn state(syncer: &Value, control_plane: Option<&Value>, is_failing: bool) -> Sta
         State::Failing
     } else if syncer["spec"]["replicas"] == 0 {
         State::Stopped
-    } else if is_ready(syncer) && control_plane.is_none_or(is_ready) {
-        State::Running
     } else {
-        State::NotReady
+        match control_plane.map_or(sleep::State::Awake, |set| sleep::State::of(&parsed(set))) {
+            _ if !is_ready(syncer) => State::NotReady,
+            sleep::State::FallingAsleep => State::FallingAsleep,
+            sleep::State::Asleep => State::Asleep,
+            sleep::State::Waking => State::Waking,
+            sleep::State::Awake if control_plane.is_none_or(is_ready) => State::Running,
+            sleep::State::Awake => State::NotReady,
+        }
     }
 }

@@ -4,11 +4,12 @@ use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, Pat
 use kube::{Api, Client, Resource};
 use serde_json::{Value, json};
 use translate::json::Json;
+use translate::{Object, sleep};
 
 use crate::error::{During, Result};
 
 /// The field manager of every write.
-pub const MANAGER: &str = "podsyncer-command";
+const MANAGER: &str = "podsyncer-command";
 
 #[derive(Clone)]
 pub struct Objects {
@@ -46,6 +47,11 @@ impl Metadata for Value {
     fn is_ready(&self) -> bool {
         self["status"].is_true("Ready") && !self.is_deleting()
     }
+}
+
+/// The object as the translation takes it.
+pub fn parsed(object: &Value) -> Object {
+    serde_json::from_value(object.clone()).unwrap_or_default()
 }
 
 impl Objects {
@@ -107,6 +113,18 @@ impl Objects {
     pub async fn merge(&self, name: &str, patch: &Value) -> Result<Value> {
         let parameters = PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() };
         Ok(json!(self.api.patch(name, &parameters, &Patch::Merge(patch)).await.during(self.step("patch", name))?))
+    }
+
+    /// Patches an object, and leaves its spec to Helm; see [`sleep::disowning`].
+    pub async fn merge_unowned(&self, name: &str, patch: &Value) -> Result<()> {
+        let mut stored = self.merge(name, patch).await?;
+        while let Some(patch) = sleep::disowning(&stored, MANAGER) {
+            match self.merge(name, &patch).await {
+                Err(error) if error.code() == Some(409) => stored = self.get(name).await?,
+                result => return result.map(drop),
+            }
+        }
+        Ok(())
     }
 
     /// Merges an object into the one of its name, or creates it.

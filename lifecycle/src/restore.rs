@@ -22,6 +22,7 @@ pub(crate) use self::maintenance::{Maintenance, scale_syncer};
 use crate::archive::{Header, Reader};
 use crate::error::{During, Result, require};
 use crate::etcd::{Entry, Etcd};
+use crate::etcd_pod;
 use crate::helm::Values;
 use crate::host::Place;
 use crate::install::Install;
@@ -148,7 +149,7 @@ impl Backup {
             let mut wait = Wait::new(&tenant.place, limit);
             let maintenance = Maintenance::begin(tenant, &mut wait).await?;
             self.rewrite(maintenance.etcd(&mut wait).await?).await?;
-            maintenance.stop_etcd(&mut wait).await?;
+            etcd_pod::stop(tenant, &mut wait).await?;
         }
         Ok(())
     }

@@ -15,6 +15,7 @@ use crate::error::{Result, require};
 use crate::helm::Record;
 use crate::objects::{Metadata, Objects};
 use crate::ready::until_usable;
+use crate::sleep::begin_waking;
 use crate::tenant::Tenant;
 use crate::wait::Wait;
 
@@ -35,6 +36,7 @@ pub async fn run(tenant: &Tenant, limit: Duration) -> Result<()> {
     }
     place.say("Replacing the keys and restarting the control plane");
     tenant.keys().renew(Change::Revoke, Timestamp::now()).await?;
+    begin_waking(tenant).await?;
     let mut wait = Wait::new(place, limit);
     wait.for_control_plane(tenant).await?;
 

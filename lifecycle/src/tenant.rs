@@ -9,10 +9,11 @@ use serde_json::Value;
 use syncer::inspect::Access;
 use translate::Settings;
 use translate::json::Json;
+use translate::sleep::State;
 
 use crate::error::{During, Result, require, unmet};
 use crate::host::Place;
-use crate::objects::Metadata;
+use crate::objects::{Metadata, parsed};
 use crate::tunnel::{API_SERVER, Tunnel};
 
 /// Annotation of the syncer's Deployment while a restore has it stopped: the replicas to go back to.
@@ -115,6 +116,11 @@ impl Tenant {
         Ok(self.place.objects::<PersistentVolumeClaim>().find(name).await?.is_none())
     }
 
+    /// Whether it sleeps.
+    pub(crate) fn sleep_state(&self) -> State {
+        self.control_plane.as_ref().map_or(State::Awake, |set| State::of(&parsed(set)))
+    }
+
     /// Whether a restore is under way, or was cut off.
     pub(crate) fn is_restoring(&self) -> bool {
         !self.syncer.annotation(RESTORING).is_empty()
@@ -172,6 +178,8 @@ impl Tenant {
 
     /// Both clusters, the virtual one as the syncer sees it. It fails unless the API server can be reached.
     pub async fn ready_clients(&self) -> Result<Clients> {
+        let place = &self.place;
+        require!(self.sleep_state() != State::Asleep, "{} is asleep; `podsyncer wake {place}` wakes it", place.name);
         if self.control_plane.is_some() {
             API_SERVER.dial(&self.place).await?;
         }

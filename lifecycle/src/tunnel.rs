@@ -13,6 +13,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 use translate::json::Json;
+use translate::sleep::SERVES_API;
 
 use crate::error::{During, Result, unmet};
 use crate::host::Place;
@@ -24,9 +25,14 @@ pub struct Destination {
     pub component: &'static str,
     pub container: &'static str,
     pub port: u16,
+    /// Whether the syncer takes the connection while the tenant sleeps, so that a request wakes it.
+    pub wakes: bool,
 }
 
-pub const API_SERVER: Destination = Destination { component: "control-plane", container: "kube-apiserver", port: 6443 };
+pub const API_SERVER: Destination =
+    Destination { component: "control-plane", container: "kube-apiserver", port: 6443, wakes: false };
+/// The API server as the tenant's users reach it.
+pub const API: Destination = Destination { wakes: true, ..API_SERVER };
 
 impl Destination {
     /// The name of a pod in which the container is ready.
@@ -37,7 +43,12 @@ impl Destination {
             !pod.is_deleting() && status.is_some_and(|status| status["ready"] == true)
         };
         let pods = place.objects::<Pod>().list(&place.selector(self.component)).await?;
-        let chosen = fastrand::choice(pods.iter().filter(serves).collect::<Vec<_>>());
+        let mut ready: Vec<_> = pods.iter().filter(serves).cloned().collect();
+        if ready.is_empty() && self.wakes {
+            ready = place.objects::<Pod>().list(&format!("{},{SERVES_API}", place.selector("syncer"))).await?;
+            ready.retain(Metadata::is_ready);
+        }
+        let chosen = fastrand::choice(ready);
         let none = || unmet!("{}'s {} is not ready; `podsyncer doctor {place}` says why", place.name, self.container);
         Ok(chosen.ok_or_else(none)?.object_name().into())
     }

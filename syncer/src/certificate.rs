@@ -95,7 +95,7 @@ impl Certificate {
         }
         let old = found.as_ref().map(decode).unwrap_or_default();
         let secret = match found {
-            Some(found) if old.serves(address, now) && certified_key(&old).is_ok() => found,
+            Some(found) if old.serves(address, now) && certified_key(&old.certificate, &old.key).is_ok() => found,
             found => {
                 let (metadata, data) = (marks::own(&self.tenancy, &name), encode(&old.renew(address, now)?));
                 let secret = json!({"metadata": metadata, "type": "kubernetes.io/tls", "data": data});
@@ -138,7 +138,7 @@ impl Certificate {
     }
 
     fn load(&self, bundle: Bundle, version: Option<u64>) -> Result<(), CertificateError> {
-        let key = Arc::new(certified_key(&bundle)?);
+        let key = Arc::new(certified_key(&bundle.certificate, &bundle.key)?);
         *self.loaded.lock() = Some(Loaded { key, bundle, version });
         Ok(())
     }
@@ -149,12 +149,12 @@ pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
 }
 
-fn certified_key(bundle: &Bundle) -> Result<CertifiedKey, CertificateError> {
-    let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(bundle.certificate.as_bytes()).collect();
+/// Both are in PEM form.
+pub fn certified_key(certificate: &str, key: &str) -> Result<CertifiedKey, CertificateError> {
+    let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(certificate.as_bytes()).collect();
     let chain = chain.and_then(|chain| if chain.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(chain) });
     let chain = chain.map_err(|error| CertificateError::Pem("certificate", error))?;
-    let key =
-        PrivateKeyDer::from_pem_slice(bundle.key.as_bytes()).map_err(|error| CertificateError::Pem("key", error))?;
+    let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|error| CertificateError::Pem("key", error))?;
     Ok(CertifiedKey::from_der(chain, key, &provider())?)
 }
 

@@ -12,12 +12,15 @@ use tracing::{info, warn};
 
 use crate::certificate::Certificate;
 use crate::connect::connect;
+use crate::control_plane::Caretaker;
 use crate::controllers::Controllers;
 use crate::error::{Error, Fault};
 use crate::leader::Replica;
 use crate::options::Options;
+use crate::server::wake::{self, WakeListener};
 use crate::server::{Server, admin, any_address};
-use crate::{control_plane, permissions, served};
+use crate::sleep_driver::Driver;
+use crate::{permissions, served};
 
 /// How long reconciles and streams get to finish after the signal to stop.
 const DRAIN: Duration = Duration::from_secs(5);
@@ -43,14 +46,21 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
         tokio::spawn(async move { cluster.keep_fresh().await });
     }
     tokio::spawn(permissions::report_missing(options.clone(), builder.cluster(Side::Host).clone(), metrics.clone()));
-    if let Some(prefix) = options.control_plane.clone() {
-        let (host, namespace) = (builder.cluster(Side::Host).clone(), settings.host_namespace.clone());
-        tokio::spawn(control_plane::tend(host, namespace, prefix, metrics.clone()));
+    let (sleep, mut driver) = (controllers.pods.sleep.clone(), None);
+    if let Some(prefix) = &options.control_plane {
+        let (socket, listener) =
+            (listen("--chart-prefix", &any_address(wake::PORT)).await?, WakeListener::new(sleep.clone()));
+        tokio::spawn(Caretaker::new(&mut builder, prefix, listener.clone()).run());
+        tokio::spawn(listener.serve(metrics.clone(), socket));
+        driver = Some(Driver::share(&mut builder, prefix, options.sleep_after_idle, &controllers.pods));
     }
     let [virtual_cluster, host] = [Side::Virtual, Side::Host].map(|side| builder.cluster(side).clone());
-    let replica = Replica::new(builder, controllers, certificate, options.lease_duration);
+    let replica = Replica::new(builder, controllers, certificate, options.lease_duration, seat(&admin_listener));
     let engine = replica.engine.clone();
-    tokio::spawn(admin::serve(engine.clone(), metrics, admin_listener));
+    tokio::spawn(admin::serve(engine.clone(), sleep, metrics, admin_listener));
+    if let Some(driver) = driver {
+        tokio::spawn(Driver::run(driver, engine.clone(), server.streams().clone()));
+    }
     let own = settings.clone();
     tokio::spawn(async move {
         // First, or the watches of custom resources would begin by finding them missing.
@@ -78,6 +88,13 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
     tokio::join!(hand_over, finish(server.streams(), DRAIN));
     audit.flush();
     result
+}
+
+/// Names a socket that this process holds until it ends. A leader that held the same one is dead.
+fn seat(listener: &TcpListener) -> Option<String> {
+    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+    let (network, address) = (std::fs::read_link("/proc/self/ns/net").ok()?, listener.local_addr().ok()?);
+    Some(format!("_{}", translate::digest::stable(&[&boot, network.to_str()?, &address.to_string()], 8)))
 }
 
 async fn finish(tasks: &TaskTracker, limit: Duration) {

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use engine::lease::{Candidate, LEASES, Term};
+use engine::lease::{Candidate, Durations, LEASES, Term};
 use engine::{Builder, ClusterChanged, Discovery, Engine, Part, Priority, Shared, cluster};
 use parking_lot::Mutex;
 use prometheus::IntGauge;
@@ -32,10 +32,11 @@ impl Replica {
         mut builder: Builder,
         controllers: Controllers,
         certificate: Arc<Certificate>,
-        lease: Option<Duration>,
+        lease: Option<Durations>,
+        seat: Option<String>,
     ) -> Self {
-        let candidate =
-            lease.map(|duration| builder.share(|it| Candidate::new(it.watch(LEASES), it.tenancy.clone(), duration)));
+        let candidate = lease
+            .map(|duration| builder.share(|it| Candidate::new(it.watch(LEASES), it.tenancy.clone(), duration, seat)));
         let is_leader =
             builder.metrics.single("leader", "1 while this replica syncs, 0 while it stands by.", IntGauge::with_opts);
         let (host_discovery, term) = (builder.host_discovery.clone(), Mutex::new(Term::until(None)));

@@ -19,9 +19,12 @@ mod served;
 mod server;
 #[cfg(test)]
 mod simulation;
+mod sleep;
+mod sleep_driver;
 mod watches;
 
 pub use audit::TARGET as AUDIT_TARGET;
 pub use daemon::run;
+pub use engine::lease::Durations as LeaseDurations;
 pub use error::Error;
 pub use options::{Options, TlsFiles};

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
-use std::time::Duration;
 
+use engine::lease::Durations;
+use jiff::SignedDuration;
 use translate::Settings;
 use translate::node::Endpoint;
 use translate::pairing::Consent;
@@ -32,13 +33,17 @@ pub struct Options {
     /// Whether `metrics.k8s.io` is registered in the virtual cluster when the host has it.
     pub metrics_api: bool,
     /// The duration of the leader's Lease; none for no election.
-    pub lease_duration: Option<Duration>,
+    pub lease_duration: Option<Durations>,
     /// The most calls to the host in a second.
     pub host_qps: Option<NonZeroU32>,
     /// The most objects that may be made on the host, by the resource's plural name.
     pub host_limits: BTreeMap<String, usize>,
+    /// The process's memory limit in bytes, if it has one.
+    pub memory_limit: Option<u64>,
     /// What the names of the chart's objects begin with, if the chart installed the control plane.
     pub control_plane: Option<String>,
+    /// How long that control plane's tenant may be idle before it is put to sleep; none for ever.
+    pub sleep_after_idle: Option<SignedDuration>,
     /// The differences from the pairing on record that the operator intends.
     pub consent: Consent,
 }

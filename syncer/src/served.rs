@@ -66,7 +66,7 @@ pub async fn resolve(settings: &Settings, virtual_cluster: &Cluster, host: &Clus
     let mut has_all = true;
     for resource in definition::needed(settings).filter(|it| it.api_version.ends_with(ANY_VERSION)).collect::<Vec<_>>()
     {
-        let found = discover(host, Some(virtual_cluster), resource)
+        let found = discover(host, Some(virtual_cluster).filter(|it| !it.is_stopped()), resource)
             .await
             .inspect_err(|error| debug!(%error, "could not discover a resource"));
         match found {
@@ -85,7 +85,11 @@ pub async fn keep_resolved(
     mut has_all: bool,
 ) -> Infallible {
     loop {
-        tokio::time::sleep(INTERVALS[usize::from(has_all)]).await;
+        if virtual_cluster.is_stopped() {
+            virtual_cluster.until_started().await;
+        } else {
+            tokio::time::sleep(INTERVALS[usize::from(has_all)]).await;
+        }
         has_all = resolve(settings, virtual_cluster, host).await;
     }
 }

@@ -12,6 +12,7 @@ mod requests;
 mod route;
 mod samples;
 mod tls;
+pub mod wake;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -61,8 +62,8 @@ impl Denial {
         Self(status, text.into())
     }
 
-    fn too_large() -> Self {
-        Self::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is larger than 1 MiB")
+    fn too_large(limit: usize) -> Self {
+        Self::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is larger than {} MiB", limit >> 20))
     }
 }
 
@@ -92,7 +93,11 @@ impl Server {
         controllers: &Controllers,
     ) -> Result<Arc<Self>, Fault> {
         let (settings, metrics) = (Arc::new(options.settings.clone()), builder.metrics.clone());
-        let requests = Arc::new(Requests::new(controllers.audit.clone(), options.audit_client_ca.as_deref())?);
+        let requests = Arc::new(Requests::new(
+            controllers.audit.clone(),
+            controllers.pods.sleep.clone(),
+            options.audit_client_ca.as_deref(),
+        )?);
         Ok(Arc::new(Self {
             acceptor: tls::acceptor(certificate.clone())?,
             admission: Admission {
@@ -100,6 +105,7 @@ impl Server {
                 controllers: controllers.clone(),
                 requests: requests.clone(),
                 metrics: metrics.clone(),
+                memory_limit: options.memory_limit,
             },
             auth: Auth::new(builder),
             samples: Samples::new(builder, settings.clone()),
@@ -150,10 +156,12 @@ impl Server {
         if listener::has_too_many_headers(&request) {
             return Err(Denial::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "the headers are larger than 80 KiB"));
         }
-        if request.body().size_hint().lower() > MAX_BODY_BYTES as u64 {
-            return Err(Denial::too_large());
+        let webhook = self.admission.webhook_at(request.uri().path());
+        let limit = if webhook.is_some() { admission::MAX_REVIEW_BYTES } else { MAX_BODY_BYTES };
+        if request.body().size_hint().lower() > limit as u64 {
+            return Err(Denial::too_large(limit));
         }
-        if let Some(webhook) = self.admission.webhook_at(request.uri().path()) {
+        if let Some(webhook) = webhook {
             return self.admission.answer(webhook, request.into_body()).await;
         } else if request.uri().path() == requests::PATH {
             return self.requests.receive(&peer.certificates, request.into_body()).await;

@@ -9,7 +9,7 @@ use translate::pod::HostSpec;
 use translate::resources::{CONFIG_MAP, ENDPOINT_SLICE, NODE, POD, SECRET, SERVICE};
 use translate::{Key, Resource};
 
-pub const PODS: Watch<Virtual> = Watch { detects_restores: true, ..Watch::all(POD) };
+pub const PODS: Watch<Virtual> = Watch { is_sentinel: true, ..Watch::all(POD) };
 pub const SERVICES: Watch<Virtual> = Watch::all(SERVICE);
 pub const SECRETS: Watch<Virtual> = Watch { retention: Retention::Identity, ..Watch::all(SECRET) };
 pub const CONFIG_MAPS: Watch<Virtual> = Watch { retention: Retention::Identity, ..Watch::all(CONFIG_MAP) };
@@ -33,13 +33,20 @@ pub fn authentication_key() -> Key {
 /// With only the part of the spec that can change or that a decision reads.
 pub const HOST_PODS: Watch<Host> = Watch {
     retention: Retention::Trimmed("spec", |spec| serde_json::to_string(&HostSpec::read(spec)?)),
-    detects_restores: true,
+    is_sentinel: true,
     ..Watch::ours(POD)
 };
 pub const HOST_SERVICES: Watch<Host> = Watch::ours(SERVICE);
 pub const HOST_SLICES: Watch<Host> = Watch::ours(ENDPOINT_SLICE);
 pub const HOST_SECRETS: Watch<Host> = Watch { retention: Retention::Metadata, ..Watch::ours(SECRET) };
 pub const HOST_CONFIG_MAPS: Watch<Host> = Watch { retention: Retention::Metadata, ..Watch::ours(CONFIG_MAP) };
+
+/// The chart's own pods, of every release in the host namespace.
+pub const CHART_PODS: Watch<Host> = Watch {
+    labels: "podsyncer.dev/component in (control-plane,syncer)",
+    retention: Retention::Trimmed("spec", |_| Ok("{}".into())),
+    ..Watch::all(POD)
+};
 
 /// A Role can't grant these, so they only add detail.
 pub const HOST_NODES: Watch<Host> =

@@ -21,6 +21,7 @@ pub mod process;
 pub mod proxy;
 mod root;
 pub mod sandbox;
+pub mod stage;
 pub mod syncer;
 pub mod tenant;
 pub mod terminal;

@@ -95,6 +95,8 @@ impl ControlPlane {
         let mut command = Command::new(programs.join("kube-apiserver"));
         command.current_dir(&directory).args([format!("--etcd-servers={}", etcd.url), format!("--secure-port={port}")]);
         command.args(server_flags(sandbox)).args(audit::configure(&directory)?).args(flavor.flags);
+        // The lab has more memory than CPU to spare.
+        command.env("GOGC", "250");
 
         let api = connect(sandbox, &directory, &url, &authority, "admin", Some(MASTERS))?;
         let (command, server) = (Mutex::new(command), Mutex::new(None));

@@ -100,18 +100,23 @@ impl Proxies {
     }
 }
 
+/// A kubeconfig for a server that speaks plain HTTP and asks for no credentials.
+pub fn kubeconfig(address: SocketAddr) -> String {
+    let config = json!({
+        "clusters": [{"name": "proxy", "cluster": {"server": format!("http://{address}")}}],
+        "users": [{"name": "proxy", "user": {}}],
+        "contexts": [{"name": "proxy", "context": {"cluster": "proxy", "user": "proxy"}}],
+        "current-context": "proxy",
+    });
+    config.to_string()
+}
+
 impl Proxy {
     fn start(sandbox: &Sandbox, name: &str, upstream: Api, seed: u64) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, sandbox.port()?))?;
         let address = listener.local_addr()?;
         let kubeconfig = sandbox.state(name)?.join("kubeconfig");
-        let config = json!({
-            "clusters": [{"name": "proxy", "cluster": {"server": format!("http://{address}")}}],
-            "users": [{"name": "proxy", "user": {}}],
-            "contexts": [{"name": "proxy", "context": {"cluster": "proxy", "user": "proxy"}}],
-            "current-context": "proxy",
-        });
-        fs::write(&kubeconfig, config.to_string())?;
+        fs::write(&kubeconfig, self::kubeconfig(address))?;
 
         let dice = Mutex::new(Dice { rng: fastrand::Rng::with_seed(seed), rules: Vec::new(), injected: [0; _] });
         let shared = Arc::new(Shared { upstream: upstream.client, dice, closed: AtomicBool::new(false) });

@@ -139,6 +139,8 @@ model::fields! {
     EventSource in Event.source { component, host }
     Series in Event.series { count, lastObservedTime }
     TokenSpec in TokenRequest.spec { audiences, boundObjectRef }
+    SetSpec in StatefulSet.spec { replicas }
+    SetStatus in StatefulSet.status { observedGeneration }
     JobSpec in Job.spec { template }
     CronJobSpec in CronJob.spec { jobSpec = jobTemplate.spec }
     BudgetSpec in PodDisruptionBudget.spec { minAvailable, selector, unhealthyPodEvictionPolicy }

@@ -21,6 +21,7 @@ pub mod selector;
 pub mod service;
 mod settings;
 pub mod shaping;
+pub mod sleep;
 #[cfg(test)]
 mod testing;
 #[cfg(test)]
@@ -32,4 +33,4 @@ pub use model::{
     ClusterName, Deletion, HostName, Key, Meta, Object, Owner, Refusal, Resource, Strings, Tenancy, descriptor, diff,
     digest, fingerprint, json, message, name,
 };
-pub use settings::Settings;
+pub use settings::{ApiPods, Settings};

@@ -22,6 +22,7 @@ pub mod references;
 pub(crate) mod scheduling;
 mod security;
 pub mod skew;
+pub mod sleep;
 mod status;
 pub mod summary;
 pub mod token;
@@ -125,6 +126,7 @@ impl Inputs<'static> {
 pub fn host_pod(settings: &Settings, inputs: &Inputs, pod: &Object) -> Result<Object, Refusal> {
     let mut host = admit(settings, pod, translate(settings, inputs, pod)?)?;
     inputs.placement.inspect(|placement| placement.reassert(&mut host));
+    sleep::follow_on(pod, &mut host);
     Ok(host)
 }
 

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::descriptor::{Descriptor, Direction, Rule};
 use crate::diff::Diff;
-use crate::fields::{Condition, Ingress, Json, ServiceSpec, ServiceStatus, names};
+use crate::fields::{Condition, Ingress, Json, Port, ServiceSpec, ServiceStatus, names};
 use crate::{Key, Meta, Object, Refusal, Settings, marks, resources};
 
 /// Services. The addresses are not among the fields: once given, they are the host's.
@@ -90,6 +90,10 @@ impl Reserved {
             "type": "ClusterIP", "ports": ports,
             "sessionAffinity": "None", "internalTrafficPolicy": "Cluster", "ipFamilyPolicy": "SingleStack",
         });
+        if let (Self::Api, Some(pods)) = (self, &settings.api_pods) {
+            spec[ServiceSpec::selector] = json!(pods.selector);
+            spec[ServiceSpec::ports][0][Port::targetPort] = pods.port.into();
+        }
         // If the host's Service is deleted, this asks for the address that running pods have.
         spec.set(ServiceSpec::clusterIP, original.map(|original| original.spec[ServiceSpec::clusterIP].clone()));
         Object::new(marks::copy(settings, resources::SERVICE, &meta), spec)

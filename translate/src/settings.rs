@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use crate::policy::Policy;
 use crate::shaping::Shaping;
-use crate::{ClusterName, Resource, Tenancy};
+use crate::{ClusterName, Resource, Strings, Tenancy};
 
 /// What every translation depends on besides the object itself.
 #[derive(Clone, Debug)]
@@ -17,6 +17,8 @@ pub struct Settings {
     pub all_nodes: bool,
     /// The virtual cluster's DNS domain.
     pub cluster_domain: String,
+    /// The virtual API server's pods, if they are in the host namespace.
+    pub api_pods: Option<ApiPods>,
     /// The image that holds `/podsyncer-helper`.
     pub helper_image: Option<String>,
     /// The limits on the tenant.
@@ -35,12 +37,22 @@ impl Settings {
             enabled: Vec::new(),
             all_nodes: false,
             cluster_domain: "cluster.local".into(),
+            api_pods: None,
             helper_image: None,
             policy: Policy::default(),
             shaping: Shaping::default(),
             checkpoints: Limits::default(),
         }
     }
+}
+
+/// The pods of the virtual API server.
+#[derive(Clone, Debug)]
+pub struct ApiPods {
+    /// Their labels.
+    pub selector: Strings,
+    /// Their port.
+    pub port: u16,
 }
 
 /// The operator's limits on checkpoints.

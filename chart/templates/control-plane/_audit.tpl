@@ -7,6 +7,16 @@ true
 {{- end -}}
 {{- end }}
 
+{{/* sleep.afterIdle. Only audit events show whether a tenant is idle. */}}
+{{- define "podsyncer.afterIdle" -}}
+{{- with (.Values.sleep).afterIdle -}}
+{{- if not (include "podsyncer.audits" $) -}}
+{{- fail "sleep.afterIdle needs the chart's own control plane and audit policy, so no existingCluster and no --audit- flags" -}}
+{{- end -}}
+{{ . }}
+{{- end -}}
+{{- end }}
+
 {{/* The client certificate is the one for etcd, because a tenant can't get one from that CA. */}}
 {{- define "podsyncer.auditFiles" -}}
 policy.yaml: |
@@ -19,6 +29,13 @@ policy.yaml: |
     resources: [{resources: [pods/ephemeralcontainers]}]
   - level: Metadata
     resources: [{resources: [pods/attach, pods/exec, pods/portforward, nodes/proxy]}]
+  {{- if include "podsyncer.afterIdle" . }}
+  - level: None
+    users: [podsyncer, podsyncer-metrics, "system:anonymous", "system:apiserver", "system:kube-controller-manager"]
+  - level: None
+    nonResourceURLs: [/healthz*, /livez*, /readyz*, /metrics*]
+  - level: Metadata
+  {{- end }}
 kubeconfig: |
   apiVersion: v1
   kind: Config

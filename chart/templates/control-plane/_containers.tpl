@@ -20,11 +20,18 @@ securityContext: {{- include "podsyncer.containerSecurity" (index . 2) | nindent
 terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}
 
-{{/* Takes a component's values, and the chart's own environment variables. */}}
+{{/*
+Takes a component's values, its GOMAXPROCS, and further variables of the chart's. Go collects garbage sooner than by
+default, and does not size itself for all the cores of a large node. A variable in the values replaces either setting.
+*/}}
 {{- define "podsyncer.env" -}}
-{{- with concat (rest .) ((first .).env | default list) }}
-env: {{ toJson . }}
+{{- $env := concat (slice . 2) ((first .).env | default list) -}}
+{{- $names := dict -}}
+{{- range $env }}{{ $_ := set $names .name true }}{{ end -}}
+{{- range $name, $value := dict "GOGC" 40 "GOMAXPROCS" (index . 1) -}}
+{{- if not (hasKey $names $name) }}{{ $env = append $env (dict "name" $name "value" (toString $value)) }}{{ end -}}
 {{- end }}
+env: {{ toJson $env }}
 {{- end }}
 
 {{/* Empty unless the data is in an etcd outside the release. */}}
@@ -67,7 +74,7 @@ command:
 - --listen-metrics-urls=http://0.0.0.0:2381
 - --snapshot-count=10000
 {{ include "podsyncer.planeContainer" (list . .Values.controlPlane.etcd "") }}
-{{- include "podsyncer.env" (list .Values.controlPlane.etcd) }}
+{{- include "podsyncer.env" (list .Values.controlPlane.etcd 2) }}
 startupProbe: {{- include "podsyncer.startup" $health | nindent 2 }}
 livenessProbe: {{- include "podsyncer.liveness" $health | nindent 2 }}
 volumeMounts:
@@ -133,7 +140,7 @@ command:
 - --audit-webhook-truncate-max-event-size=250000
 {{- end }}
 {{ include "podsyncer.planeContainer" (list . .Values.controlPlane.apiServer "NET_BIND_SERVICE") }}
-{{- include "podsyncer.env" (list .Values.controlPlane.apiServer (fromYaml "{name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}")) }}
+{{- include "podsyncer.env" (list .Values.controlPlane.apiServer 4 (fromYaml "{name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}")) }}
 ports:
 - {name: https, containerPort: 6443}
 {{- $ready := dict "path" "/readyz" "port" 6443 "scheme" "HTTPS" }}
@@ -170,7 +177,7 @@ command:
 - --cluster-signing-cert-file=/pki/client-ca.crt
 - --cluster-signing-key-file=/pki/client-ca.key
 {{ include "podsyncer.planeContainer" (list . .Values.controlPlane.controllerManager "") }}
-{{- include "podsyncer.env" (list .Values.controlPlane.controllerManager) }}
+{{- include "podsyncer.env" (list .Values.controlPlane.controllerManager 2) }}
 livenessProbe: {{- include "podsyncer.liveness" (dict "path" "/healthz" "port" 10257 "scheme" "HTTPS") | nindent 2 }}
 volumeMounts:
 - {name: controller-manager-pki, mountPath: /pki, readOnly: true}

@@ -9,7 +9,10 @@ metadata:
   {{- end }}
 spec:
   {{- include "podsyncer.exposure" (list .Values.controlPlane.service "controlPlane.service") | nindent 2 }}
-  selector: {{- include "podsyncer.selector" $self | nindent 4 }}
+  # While the tenant sleeps, the syncer gives its own pods this label.
+  selector:
+    podsyncer.dev/release: {{ quote .Release.Name }}
+    podsyncer.dev/serves-api: "true"
   ports:
   - name: https
     port: 443
@@ -18,13 +21,12 @@ spec:
     nodePort: {{ int . }}
     {{- end }}
 ---
-# The syncer's --api-endpoint. What this name resolves to becomes an endpoint, which a cluster IP can't be.
+# The StatefulSet's own Service, by which Prometheus finds its pods.
 apiVersion: v1
 kind: Service
 metadata: {{- include "podsyncer.metadata" (append $self "control-plane") | nindent 2 }}
 spec:
   clusterIP: None
-  # The syncer learns a sole pod's address while that pod starts. Of several, only those that are ready count.
   publishNotReadyAddresses: {{ le (int .Values.controlPlane.replicas) 1 }}
   selector: {{- include "podsyncer.selector" $self | nindent 4 }}
   ports:

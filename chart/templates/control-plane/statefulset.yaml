@@ -11,9 +11,15 @@
 {{- $servers := list (include (ternary "podsyncer.etcd" "podsyncer.etcdGateway" (not $isExternal)) .) (include "podsyncer.apiServer" .) }}
 apiVersion: apps/v1
 kind: StatefulSet
-metadata: {{- include "podsyncer.metadata" (append $self "control-plane") | nindent 2 }}
+metadata:
+  {{- include "podsyncer.metadata" (append $self "control-plane") | nindent 2 }}
+  # What it is scaled to after sleep.
+  annotations: {podsyncer.dev/replicas: {{ quote $replicas }}}
 spec:
+  {{- /* Left to its default where possible, or a GitOps tool would undo every automatic sleep. */}}
+  {{- if or (gt $replicas 1) (not (include "podsyncer.afterIdle" .)) }}
   replicas: {{ $replicas }}
+  {{- end }}
   serviceName: {{ $name }}-control-plane
   # Otherwise a pod that a bad flag keeps from starting is not replaced when the flag is corrected.
   podManagementPolicy: Parallel
@@ -21,7 +27,9 @@ spec:
     matchLabels: {{- include "podsyncer.selector" $self | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "podsyncer.labels" $self | nindent 8 }}
+      labels:
+        {{- include "podsyncer.labels" $self | nindent 8 }}
+        podsyncer.dev/serves-api: "true"
       annotations:
         {{- merge $checksum .Values.controlPlane.podAnnotations | toYaml | nindent 8 }}
     spec:

@@ -21,8 +21,12 @@
 {{- $_ := set $config "leaderElect" true -}}
 {{- if not .Values.existingCluster.secretName -}}
 {{- $_ := set $config "apiEndpoint" (printf "%s:6443" (include "podsyncer.address" (list . "control-plane"))) -}}
+{{- if not .Values.config.apiEndpoint -}}
+{{- $_ := set $config "apiSelector" (list (print "podsyncer.dev/release=" .Release.Name) "podsyncer.dev/component=control-plane") -}}
+{{- end -}}
 {{- $_ := set $config "chartPrefix" (include "podsyncer.name" .) -}}
 {{- end -}}
+{{- with include "podsyncer.afterIdle" . }}{{ $_ := set $config "sleepAfterIdle" . }}{{ end -}}
 {{- if include "podsyncer.verifiesSyncer" . -}}
 {{- $_ := merge $config (dict "tlsCertFile" "/etc/podsyncer/serving/tls.crt" "tlsKeyFile" "/etc/podsyncer/serving/tls.key") -}}
 {{- end -}}

@@ -26,12 +26,18 @@ spec:
         env:
         # Not a flag, so that `kubectl exec … podsyncer doctor` finds the file too.
         - {name: PODSYNCER_CONFIG, value: /etc/podsyncer/config/podsyncer.yaml}
+        {{- if and ((.Values.syncer.resources).limits).memory (not .Values.config.memoryLimit) }}
+        - {name: PODSYNCER_MEMORY_LIMIT, valueFrom: {resourceFieldRef: {resource: limits.memory}}}
+        {{- end }}
         {{- if include "podsyncer.audits" . }}
         - {name: PODSYNCER_AUDIT_CLIENT_CA_FILE, value: /etc/podsyncer/audit/ca.crt}
         {{- end }}
         ports:
         - {name: kubelet, containerPort: {{ include "podsyncer.kubeletPort" . }}}
         - {name: metrics, containerPort: {{ include "podsyncer.metricsPort" . }}}
+        {{- if not .Values.existingCluster.secretName }}
+        - {name: wake, containerPort: 6443}
+        {{- end }}
         readinessProbe:
           httpGet: {path: /readyz, port: metrics}
           periodSeconds: 3

@@ -15,11 +15,14 @@
 {{- $rules = concat $rules (.Files.Get "rbac/host-metrics.yaml" | fromYaml).rules }}
 {{- end }}
 {{- if not .Values.existingCluster.secretName }}
-{{- /* It renews the control plane's certificates, and reports its backups. */}}
+{{- /* It renews the control plane's certificates, reports its backups, and scales it for sleep. */}}
 {{- $prefix := include "podsyncer.name" . }}
 {{- $keys := list (printf "%s-authority" $prefix) (printf "%s-credentials" $prefix) (printf "%s-kubeconfig" $prefix) }}
 {{- $rules = append $rules (dict "apiGroups" (list "") "resources" (list "secrets") "resourceNames" $keys "verbs" (list "update")) }}
 {{- $rules = append $rules (dict "apiGroups" (list "batch") "resources" (list "cronjobs") "verbs" (list "get")) }}
+{{- $sets := dict "apiGroups" (list "apps") "resources" (list "statefulsets") }}
+{{- $rules = append $rules (merge (dict "verbs" (list "get" "list" "watch")) $sets) }}
+{{- $rules = append $rules (merge (dict "resourceNames" (list (printf "%s-control-plane" $prefix)) "verbs" (list "patch")) $sets) }}
 {{- end }}
 apiVersion: v1
 kind: ServiceAccount

@@ -99,6 +99,12 @@ impl Record {
         parse(&self.status)
     }
 
+    /// How much memory it takes.
+    pub(super) fn bytes(&self) -> usize {
+        size_of::<Self>()
+            + [&self.uid, &self.metadata, &self.spec, &self.status, &self.rest].map(|it| it.len()).iter().sum::<usize>()
+    }
+
     /// Whether the text occurs in the metadata or the spec: a quick way to rule most objects out before parsing.
     pub fn mentions(&self, text: &str) -> bool {
         self.metadata.contains(text) || self.spec.contains(text)

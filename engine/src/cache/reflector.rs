@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::convert::Infallible;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use bytes::Bytes;
 use http::StatusCode;
 use http_body_util::BodyExt;
 use kube::api::{ListParams, WatchParams};
-use model::marks;
+use model::{Side, marks};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
@@ -25,13 +26,18 @@ use crate::{Boxed, retry};
 
 /// A server ends each watch after about this long, with a bookmark. One that is still open and silent well after
 /// that has stalled somewhere that pings don't reach.
-const WATCH_SECONDS: std::ops::Range<u32> = 20..30;
+const WATCH_SECONDS: Range<u32> = 25..30;
+/// The host has many tenants, so there only the sentinel's watch is that short.
+const LONG_WATCH_SECONDS: Range<u32> = 300..600;
+/// How often the host's sentinel asks for the resource version when nothing suggests a restore.
+const VERSION_INTERVAL: Duration = Duration::from_secs(300);
+const LONGEST_LAG: Duration = Duration::from_secs(15);
 const CATCH_UP_SECONDS: u32 = 1;
 const STALL_MARGIN: Duration = Duration::from_secs(5);
 /// Lower than the usual cap: until the watch is back, nothing on its side is noticed.
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
-/// How often a resource that is forbidden or not served is tried again.
-const UNAVAILABLE_PAUSE: Duration = Duration::from_secs(15);
+/// How often a resource that is not served is tried again.
+const NOT_SERVED_PAUSE: Duration = Duration::from_secs(15);
 /// A server that is starting forbids everything for a moment, so only this many failures in a row count.
 const FAILURES_UNTIL_UNAVAILABLE: u32 = 8;
 
@@ -105,6 +111,7 @@ impl<S: ClusterSide> Cache<S> {
         let mut restored = self.cluster.restored.subscribe();
         let mut stage = Stage::List;
         let (mut failures, mut page_size) = (0, PageSize::new(&self.watch.retention));
+        let mut version_due = Instant::now();
         loop {
             let began = Instant::now();
             let round = async {
@@ -118,18 +125,30 @@ impl<S: ClusterSide> Cache<S> {
                     self.list_all(&mut page_size).await?;
                     stage = Stage::Watch;
                     self.set_state(State::Loaded, changed);
-                } else if self.watch.detects_restores {
+                } else if self.watch.is_sentinel && (S::SIDE == Side::Virtual || version_due <= began) {
                     // A watch from a version in the future is accepted, and stays silent.
                     let seen = self.store.lock().watermark();
                     self.compare_versions(seen, self.present_version().await?);
+                    version_due = began + VERSION_INTERVAL;
                 }
+                let is_long = S::SIDE == Side::Host && !self.watch.is_sentinel;
+                let seconds = fastrand::u32(if is_long { LONG_WATCH_SECONDS } else { WATCH_SECONDS });
+                let mut stalled = self.cluster.watches.stalled.subscribe();
                 tokio::select! {
                     biased;
                     _ = restored.recv() => {
                         part.failing("the API server was restored; listing again");
                         Ok(Stage::List)
                     }
-                    ended = self.watch(fastrand::u32(WATCH_SECONDS), || part.ready()) => ended,
+                    _ = stalled.recv(), if is_long => Ok(Stage::CatchUp),
+                    () = self.until_overtaken(), if is_long => Ok(Stage::CatchUp),
+                    ended = self.watch(seconds, || part.ready()) => {
+                        // A server that shuts down ends its watches early, and may come back restored.
+                        if began.elapsed() < Duration::from_secs(seconds.into()) {
+                            version_due = began;
+                        }
+                        ended
+                    }
                 }
             };
             let mut asked = Duration::ZERO;
@@ -141,12 +160,17 @@ impl<S: ClusterSide> Cache<S> {
                         stage = Stage::List;
                         self.set_state(state, changed);
                         part.ready();
-                        tokio::time::sleep(UNAVAILABLE_PAUSE).await;
+                        match state {
+                            State::Forbidden => self.cluster.watches.await_permission().await,
+                            _ => tokio::time::sleep(NOT_SERVED_PAUSE).await,
+                        }
                         continue;
                     } else if stage == Stage::Watch && error.code().is_none_or(|code| code >= 500) {
                         stage = Stage::CatchUp;
                     }
-                    part.failing(&error);
+                    if !self.cluster.is_stopped() {
+                        part.failing(&error);
+                    }
                     asked = error.retry_after();
                 }
             }
@@ -154,6 +178,17 @@ impl<S: ClusterSide> Cache<S> {
             failures = if began.elapsed() > LONGEST_PAUSE { 0 } else { failures + 1 };
             if failures > 0 || !asked.is_zero() {
                 tokio::time::sleep(retry::delay(failures).min(LONGEST_PAUSE).max(asked)).await;
+            }
+        }
+    }
+
+    /// Resolves if the watch fails to report what a reply has shown, which means that it has gone silent.
+    async fn until_overtaken(&self) {
+        loop {
+            let awaited = self.store.lock().newest_reply();
+            tokio::time::sleep(LONGEST_LAG).await;
+            if self.store.lock().watermark() < awaited {
+                return;
             }
         }
     }
@@ -179,6 +214,7 @@ impl<S: ClusterSide> Cache<S> {
                 warn!(cluster, kind, "the API server does not serve this resource; it is not synced");
             }
             (State::NotServed, State::Loaded) => info!(cluster, kind, "the API server now serves this resource"),
+            (State::Forbidden, State::Loaded) => self.cluster.watches.permitted.raise(),
             (_, State::Forbidden) => self.apply(|store| {
                 store.begin_list();
                 store.end_list(0)
@@ -190,7 +226,7 @@ impl<S: ClusterSide> Cache<S> {
 
     /// Has every cache of this server list again, if the server's version is behind one that it had reached.
     fn compare_versions(&self, seen: u64, present: u64) {
-        if present < seen && self.watch.detects_restores {
+        if present < seen && self.watch.is_sentinel {
             warn!(cluster = S::SIDE.as_label(), seen, present, "the resource version went back, as after a restore");
             self.cluster.restored.raise();
         }
@@ -274,9 +310,11 @@ impl<S: ClusterSide> Cache<S> {
             }
             Ok(Stage::Watch)
         };
-        tokio::time::timeout(Duration::from_secs(seconds.into()) + STALL_MARGIN, events)
-            .await
-            .unwrap_or(Ok(Stage::CatchUp))
+        let ended = tokio::time::timeout(Duration::from_secs(seconds.into()) + STALL_MARGIN, events).await;
+        if ended.is_err() && self.watch.is_sentinel {
+            self.cluster.watches.stalled.raise();
+        }
+        ended.unwrap_or(Ok(Stage::CatchUp))
     }
 
     /// Stores one event of a watch.

@@ -22,8 +22,9 @@ pub struct Watch<S> {
     pub retention: Retention,
     /// Whether controllers can do without permission to list them.
     pub optional: bool,
-    /// Whether this cache checks, for all those of its server, that the resource version has not gone back.
-    pub detects_restores: bool,
+    /// Whether this cache checks, for all those of its server, that the watches have not gone silent, and that the
+    /// resource version has not gone back.
+    pub is_sentinel: bool,
     /// The side.
     pub side: PhantomData<S>,
 }
@@ -39,7 +40,7 @@ impl<S> Watch<S> {
             fields: "",
             retention: Retention::Whole,
             optional: false,
-            detects_restores: false,
+            is_sentinel: false,
             side: PhantomData,
         }
     }

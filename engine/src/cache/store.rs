@@ -79,13 +79,15 @@ struct Entry {
 pub struct Store<N> {
     entries: BTreeMap<N, Entry>,
     watermark: u64,
+    /// The newest version that a reply has shown since the last list.
+    newest_reply: u64,
     list: u32,
     loaded: bool,
 }
 
 impl<N> Default for Store<N> {
     fn default() -> Self {
-        Self { entries: BTreeMap::new(), watermark: 0, list: 0, loaded: false }
+        Self { entries: BTreeMap::new(), watermark: 0, newest_reply: 0, list: 0, loaded: false }
     }
 }
 
@@ -98,6 +100,11 @@ impl<N: Ord + Clone> Store<N> {
     /// The records under a range of names.
     pub fn range(&self, names: impl std::ops::RangeBounds<N>) -> impl Iterator<Item = (&N, &Arc<Record>)> {
         self.entries.range(names).map(|(name, entry)| (name, &entry.record))
+    }
+
+    /// How many records there are.
+    pub fn count(&self) -> usize {
+        self.entries.len()
     }
 
     /// Drops a record without reporting a change.
@@ -117,9 +124,14 @@ impl<N: Ord + Clone> Store<N> {
         self.watermark
     }
 
+    /// A version that the watch is bound to reach.
+    pub fn newest_reply(&self) -> u64 {
+        self.newest_reply
+    }
+
     /// A list is about to be requested. Returns the watermark so far.
     pub fn begin_list(&mut self) -> u64 {
-        self.list += 1;
+        (self.list, self.newest_reply) = (self.list + 1, 0);
         // After a restore from backup, versions start lower.
         std::mem::take(&mut self.watermark)
     }
@@ -175,6 +187,7 @@ impl<N: Ord + Clone> Store<N> {
     /// A call returned an object. If the watch is already past it, it may since have been deleted.
     pub fn replied(&mut self, name: N, record: Arc<Record>) -> Option<Change<N>> {
         let newest = self.get(&name).map_or(0, |known| known.version).max(self.watermark);
+        self.newest_reply = self.newest_reply.max(record.version);
         (record.version > newest).then(|| self.put(name, record, Source::Reply))
     }
 

@@ -26,7 +26,6 @@ pub struct Error {
     pub cause: Cause,
     /// When the same write may be sent again.
     pub retry_in: Option<Duration>,
-    /// The write was not sent, and the cause is that of its last try.
     is_held_back: bool,
 }
 
@@ -117,6 +116,22 @@ impl Error {
 
     pub(super) fn held_back(self) -> Self {
         Self { is_held_back: true, ..self }
+    }
+
+    /// The call was not sent. The cause is that of its last try, or of another call during an outage.
+    pub(crate) fn is_held_back(&self) -> bool {
+        self.is_held_back
+    }
+
+    /// The server could not be reached, or a proxy in front of it says so.
+    pub(super) fn is_outage(&self) -> bool {
+        matches!(self.cause, Cause::Transport(_)) || matches!(self.code(), Some(502 | 503))
+    }
+
+    /// The quota that has no room, and what was asked of it. An API server says so in its message alone.
+    pub(super) fn exceeded_quota(&self) -> Option<&str> {
+        let (_, rest) = self.message().split_once("exceeded quota: ").filter(|_| self.code() == Some(403))?;
+        rest.split(", used: ").next()
     }
 
     /// The server has just asked us to slow down.

@@ -9,8 +9,8 @@ use tokio::time::Instant;
 /// After a quiet spell, this much time's worth of calls may go at once.
 const BURST: Duration = Duration::from_secs(1);
 
-/// How long a call waits for the cap.
-#[derive(Clone, Copy)]
+/// How long a call waits for the cap. During an outage, only ordinary calls are held back.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum CallPriority {
     /// It waits for every call before it.
     Ordinary,
@@ -28,6 +28,10 @@ impl CallPriority {
     /// Gives this priority to every call that `work` makes. Other calls are ordinary.
     pub fn apply<F: Future>(self, work: F) -> impl Future<Output = F::Output> {
         PRIORITY.scope(self, work)
+    }
+
+    pub(super) fn current() -> Self {
+        PRIORITY.try_get().unwrap_or(Self::Ordinary)
     }
 }
 
@@ -47,7 +51,7 @@ impl RateLimit {
 
     /// Waits until one more call is within the cap.
     pub async fn wait(&self) {
-        let wait = match PRIORITY.try_get().unwrap_or(CallPriority::Ordinary) {
+        let wait = match CallPriority::current() {
             CallPriority::Ordinary => self.reserve(&self.paid_until),
             CallPriority::Interactive => {
                 self.reserve(&self.paid_until);

@@ -13,6 +13,9 @@ const FREE_REPEATS: u32 = 3;
 /// A write that stays away for this long after its wait is no longer a repeat.
 const QUIET: Duration = Duration::from_secs(2);
 
+/// How often one of the writes that wait for the same room in a quota is tried.
+const QUOTA_PAUSE: Duration = Duration::from_secs(5);
+
 struct Recent {
     repeats: u32,
     not_before: Instant,
@@ -23,13 +26,24 @@ struct Recent {
 #[derive(Default)]
 pub(super) struct Pacer {
     recent: HashMap<u64, Recent>,
+    /// When the next try is due, for each quota that is exceeded and each amount that is asked of it.
+    quotas: HashMap<String, Instant>,
     swept: Option<Instant>,
 }
 
 impl Pacer {
     /// If a write must wait: for how long, and how it failed last time.
-    pub fn hold(&self, intent: u64, now: Instant) -> Option<(Duration, Option<Error>)> {
-        let recent = self.recent.get(&intent).filter(|recent| now < recent.not_before)?;
+    pub fn hold(&mut self, intent: u64, now: Instant) -> Option<(Duration, Option<Error>)> {
+        let recent = self.recent.get_mut(&intent)?;
+        if now >= recent.not_before {
+            let due = self.quotas.get_mut(recent.failure.as_ref()?.exceeded_quota()?)?;
+            if now >= *due {
+                *due = now + QUOTA_PAUSE;
+                return None;
+            }
+            recent.repeats += 1;
+            recent.not_before = now + retry::delay(recent.repeats);
+        }
         Some((recent.not_before - now, recent.failure.as_deref().cloned()))
     }
 
@@ -41,7 +55,14 @@ impl Pacer {
         if self.swept.is_none_or(|swept| now > swept + QUIET) {
             self.recent.retain(|_, recent| is_live(recent));
             self.recent.shrink_to(64);
+            self.quotas.retain(|_, due| now < *due + retry::LONGEST);
             self.swept = Some(now);
+        }
+        if let Some(quota) = failure.and_then(Error::exceeded_quota) {
+            self.quotas.insert(quota.into(), now + QUOTA_PAUSE);
+        } else if let Some(quota) = self.recent.get(&intent).and_then(|it| it.failure.as_ref()?.exceeded_quota()) {
+            // There is room again, perhaps for the next one too.
+            self.quotas.insert(quota.into(), now);
         }
         let repeats = self.recent.get(&intent).filter(|recent| is_live(recent)).map_or(1, |recent| recent.repeats + 1);
         let failure = failure.filter(|failure| !failure.is_stale());
@@ -84,6 +105,29 @@ mod tests {
         };
         assert_eq!(sent_after("busy", "16"), 4);
         assert_eq!(sent_after(r#"{"details": {"retryAfterSeconds": 25}}"#, "soon"), 3);
+    }
+
+    #[test]
+    fn writes_that_wait_for_one_quota_take_turns_and_all_go_once_it_has_room() {
+        let (mut pacer, start) = (Pacer::default(), Instant::now());
+        let full = |n: u64| {
+            let message = format!("pod {n} is forbidden: exceeded quota: q, requested: pods=1, used: pods=9");
+            let cause = Cause::status(http::StatusCode::FORBIDDEN, message.as_bytes());
+            Error::new(model::Side::Host, "create", "/pods", cause)
+        };
+        let (mut waiting, mut refused): (Vec<u64>, _) = ((0..100).collect(), 0);
+        for now in (0..750).map(|n| start + Duration::from_millis(100) * n) {
+            let is_full = now < start + Duration::from_secs(60);
+            waiting.retain(|&n| {
+                pacer.hold(n, now).is_some() || {
+                    pacer.note(n, Some(&full(n)).filter(|_| is_full), now);
+                    refused += usize::from(is_full);
+                    is_full
+                }
+            });
+        }
+        assert!((101..=112).contains(&refused), "{refused}");
+        assert_eq!(waiting, [0; 0]);
     }
 
     #[test]

@@ -69,7 +69,7 @@ impl Reconcile {
         let (kind, object) = (self.kind, &self.key);
         self.metrics.error(error.as_label());
         // A run of failures is logged when it begins, and ever more rarely after that.
-        if error.is_routine() || !(self.failures + 1).is_power_of_two() {
+        if error.is_routine() || error.is_repeat() || !(self.failures + 1).is_power_of_two() {
             debug!(kind, %object, %error, "sync failed");
         } else {
             warn!(kind, %object, %error, "sync failed");

@@ -17,7 +17,7 @@ use crate::error::{During, Error, Result, require, unmet};
 use crate::host::{Host, Place};
 use crate::route::{PLUGIN_API, Route, VARIABLE};
 use crate::tenant::Tenant;
-use crate::tunnel::API_SERVER;
+use crate::tunnel::API;
 
 const IDLE_LIMIT: Duration = Duration::from_secs(600);
 /// A client that runs for long asks again after this, and so before a tunnel that it left idle has ended.
@@ -49,14 +49,14 @@ pub async fn credential(progress: fn(&str)) -> Result<Value> {
 
 pub(super) async fn await_api_server(place: &Place) -> Result<()> {
     for second in 0..RESTART_SECONDS {
-        match API_SERVER.pod(place).await {
+        match API.pod(place).await {
             Err(Error::Unmet(_)) if second == 0 => place.say(format!("Waiting for {}'s API server", place.name)),
             Err(Error::Unmet(_)) => {}
             other => return other.map(drop),
         }
         sleep(Duration::from_secs(1)).await;
     }
-    API_SERVER.pod(place).await.map(drop)
+    API.pod(place).await.map(drop)
 }
 
 /// The tunnel gets its socket already listening, so kubectl need not wait for it, and two plugins can't start two.
@@ -98,13 +98,13 @@ async fn serve(local: tokio::net::TcpStream, route: Arc<Route>, shared: Arc<Mute
         return Ok(());
     }
     let known = shared.lock().await.clone();
-    let stream = if let Ok(Ok(stream)) = timeout(DIAL_LIMIT, API_SERVER.dial(&known)).await {
+    let stream = if let Ok(Ok(stream)) = timeout(DIAL_LIMIT, API.dial(&known)).await {
         stream
     } else {
         // The operator may have signed in to the host again since.
         let fresh = place(&route, |_| ()).await?;
         shared.lock().await.clone_from(&fresh);
-        timeout(DIAL_LIMIT * 4, API_SERVER.dial(&fresh)).await.during("reach the host")??
+        timeout(DIAL_LIMIT * 4, API.dial(&fresh)).await.during("reach the host")??
     };
     stream.relay(local).await;
     Ok(())

@@ -1,5 +1,5 @@
 //! The EndpointSlice that leads pods to the virtual API server. Its endpoints come from the operator's settings, never
-//! from the virtual cluster.
+//! from the virtual cluster. If those settings give a selector, the host keeps the slices, and this one is removed.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use std::time::Duration;
 use engine::mirror::Mirror;
 use engine::{Builder, Controller, Error, Handle, Host, Reconcile};
 use translate::service::{Reserved, endpoints};
-use translate::{Refusal, Settings, resources};
+use translate::{Deletion, Refusal, Settings, resources};
 
 use super::services::{Services, reserved_address};
 use crate::watches;
@@ -50,6 +50,14 @@ impl Controller for ApiSlice {
     type Key = ();
 
     async fn reconcile(&self, (): &(), run: &Reconcile) -> Result<(), Error> {
+        let name = endpoints::api_name(&self.settings);
+        if self.settings.api_pods.is_some() {
+            self.services.require(&Reserved::Api.key()).await?;
+            if let Some(found) = self.slices.get(&name) {
+                self.slices.delete(&name, &Deletion::of(&found.metadata, "its Service now has a selector")).await?;
+            }
+            return Ok(());
+        }
         let server = self.server.clone().unwrap_or_else(|| self.services.originals.cluster.authority());
         let unusable = |cause: &str| {
             let message = format!("pods can't reach the virtual API server at {server}: {cause}; set --api-endpoint");
@@ -63,7 +71,6 @@ impl Controller for ApiSlice {
         let is_ipv6 = reserved_address(&self.services, Reserved::Api).await?.contains(':');
         let wanted = endpoints::api_slice(&self.settings, &servers, is_ipv6);
         let wanted = wanted.ok_or_else(|| unusable("it has no address of the host's family but a loopback one"))?;
-        let name = endpoints::api_name(&self.settings);
         self.slices.converge(run, &name, Some(&wanted), self.slices.get(&name)).await?;
         run.requeue_after(LOOKUP_INTERVAL);
         Ok(())

@@ -11,7 +11,9 @@ use base64::engine::general_purpose::STANDARD;
 use engine::cache::Cache;
 use engine::{Api, Builder, Controller, Error, Grace, Handle, Host, Parts, Reconcile, Virtual};
 use kube::api::ListParams;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 use tracing::{info, warn};
 use translate::fields::{Config, Json};
 use translate::node::Endpoint;
@@ -24,6 +26,8 @@ use crate::options::Options;
 use crate::watches;
 
 /// A Role can't watch the host's APIServices, so the host is asked this often.
+const HOST_INTERVAL: Duration = Duration::from_secs(55);
+/// How often the registration is checked.
 const POLL_INTERVAL: Duration = Duration::from_secs(20);
 /// How long the virtual API server may fail to reach us, and how long the API then stays away.
 const UNAVAILABLE_LIMIT: Duration = Duration::from_secs(90);
@@ -40,6 +44,8 @@ pub struct MetricsApi {
     /// This replica leads, and has yet to see that no APIService leads to it.
     may_be_registered: AtomicBool,
     unavailable: Grace,
+    /// The last answer from the host, and when it was asked.
+    host_has_it: Mutex<Option<(Option<bool>, Instant)>>,
 }
 
 impl MetricsApi {
@@ -55,6 +61,7 @@ impl MetricsApi {
             authentication: builder.watch(watches::AUTHENTICATION),
             may_be_registered: AtomicBool::new(false),
             unavailable: Grace::default(),
+            host_has_it: Mutex::default(),
         })
     }
 
@@ -83,10 +90,16 @@ impl MetricsApi {
         if !self.is_enabled || published.field(Config::data)["requestheader-client-ca-file"].is_blank() {
             return Some(false);
         }
-        match self.on_host.list("", ListParams::default().labels("podsyncer.dev/no-pod"), Parts::All).await {
+        if let Some((answer, _)) = self.host_has_it.lock().filter(|(_, asked)| asked.elapsed() < HOST_INTERVAL) {
+            return answer;
+        }
+        let answer = match self.on_host.list("", ListParams::default().labels("podsyncer.dev/no-pod"), Parts::All).await
+        {
             Ok(_) => Some(true),
             Err(error) => matches!(error.code(), Some(403 | 404)).then_some(false),
-        }
+        };
+        *self.host_has_it.lock() = Some((answer, Instant::now()));
+        answer
     }
 }
 

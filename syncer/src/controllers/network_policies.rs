@@ -49,7 +49,7 @@ impl NetworkPolicies {
         this.on(&this.originals, |this, queue, _| this.outdate(queue));
         this.on(&this.copies, |this, queue, _| this.outdate(queue));
         this.on(&this.host_slices, |this, queue, change| {
-            if change.name == endpoints::api_name(&this.settings) {
+            if change.versions().any(|slice| endpoints::leads_to_api(&this.settings, &slice.metadata())) {
                 this.outdate(queue);
             }
         });
@@ -87,15 +87,17 @@ impl NetworkPolicies {
     fn api_server(&self) -> ApiServer {
         let service =
             self.host_services.get(&self.settings.host_name(SERVICE, &Reserved::Api.key())).unwrap_or_default();
-        let slice = self.host_slices.get(&endpoints::api_name(&self.settings)).unwrap_or_default();
+        let slices = self.host_slices.select(|_, slice| endpoints::leads_to_api(&self.settings, &slice.metadata()));
+        let slices: Vec<Object> = slices.iter().map(|(_, slice)| slice.open()).collect();
+        let port = slices.iter().find_map(|slice| slice.field("ports")[0]["port"].as_u64()?.try_into().ok());
         ApiServer {
             service: service.spec["clusterIP"].text().parse().ok(),
-            endpoints: slice
-                .field("endpoints")
-                .elements()
+            endpoints: slices
+                .iter()
+                .flat_map(|slice| slice.field("endpoints").elements())
                 .filter_map(|it| it["addresses"][0].text().parse().ok())
                 .collect(),
-            port: slice.field("ports")[0]["port"].as_u64().and_then(|port| port.try_into().ok()).unwrap_or_default(),
+            port: port.unwrap_or_default(),
         }
     }
 

@@ -107,6 +107,14 @@ impl Nodes {
         pods.iter().any(|(_, record)| pod::is_placed(&record.open()))
     }
 
+    /// Whether pods that a Node had when the tenant fell asleep have yet to wake, or have woken on another node.
+    fn has_sleepers(&self, node: &Key) -> bool {
+        self.pods.select(|_, pod| node_of(pod).as_ref() == Some(node)).iter().any(|(key, record)| {
+            let (pod, copy) = (record.open(), self.host_pods.get(&self.settings.host_name(POD, key)));
+            pod::sleep::is_asleep(&pod) || copy.is_some_and(|copy| pod::sleep::has_moved(&pod, &copy))
+        })
+    }
+
     /// Deleting a Node has its pods collected, so the server is asked before that.
     async fn is_unused(&self, run: &Reconcile, is_kept: bool) -> Result<bool, Error> {
         if is_kept || run.required || self.used.has(&run.key) {
@@ -165,7 +173,7 @@ impl Controller for Nodes {
 
         if let Some(found) = found.as_ref().filter(|_| is_ours) {
             let may_be_gone = host.is_none() && !is_hosting && self.on_host.state() == State::Loaded;
-            let is_gone = may_be_gone && self.on_host.fetch(&name).await?.is_none();
+            let is_gone = may_be_gone && !self.has_sleepers(key) && self.on_host.fetch(&name).await?.is_none();
             // A cordon or a taint would be lost with the Node.
             if is_gone || self.is_unused(run, is_offered || Rules::of(found).is_some()).await? {
                 self.addresses.forget(key);

@@ -8,6 +8,7 @@ mod down;
 mod metrics;
 mod observe;
 mod pair;
+mod sleep;
 mod stop;
 mod tokens;
 
@@ -40,6 +41,7 @@ use super::translated::Translated;
 use super::usage::Usage;
 use super::volume_syncs::VolumeSyncs;
 use crate::audit::Audit;
+use crate::sleep::Sleep;
 use crate::watches;
 
 /// The controllers whose objects must exist before a pod does.
@@ -79,6 +81,7 @@ struct OnHost {
 }
 
 pub struct Pods {
+    pub sleep: Arc<Sleep>,
     settings: Arc<Settings>,
     in_virtual: InVirtual,
     on_host: OnHost,
@@ -103,6 +106,7 @@ impl Pods {
         audit: &Arc<Audit>,
     ) -> Handle<Self> {
         let this = builder.add(POD, |builder, _| Self {
+            sleep: Arc::default(),
             settings: settings.clone(),
             in_virtual: InVirtual {
                 pods: builder.watch(watches::PODS),
@@ -158,6 +162,7 @@ impl Pods {
     /// Notes which pods are newer than this replica's lead. No earlier leader can have made a host pod for those.
     pub async fn note_start_of_lead(&self) -> Result<(), cluster::Error> {
         self.leading_since.store(u64::MAX, Ordering::Relaxed);
+        self.observations.lock().values_mut().for_each(Observed::lead_began);
         self.leading_since.store(self.in_virtual.pods.present_version().await?, Ordering::Relaxed);
         Ok(())
     }

@@ -76,7 +76,10 @@ impl Services {
             let wanted = |original: Option<&Object>, found: Option<&Object>| {
                 let written = original.map(|original| parking::as_written(settings, original.clone(), found));
                 let mut wanted = match reserved {
-                    Some(reserved) => Some(reserved.host_service(settings, written.as_ref())),
+                    Some(Reserved::Api) => {
+                        Some(service::keep_selecting(Reserved::Api.host_service(settings, written.as_ref()), found))
+                    }
+                    Some(Reserved::Dns) => Some(Reserved::Dns.host_service(settings, written.as_ref())),
                     None => written.map(|it| service::keep_selecting(service::host_service(settings, &it), found)),
                 };
                 let is_alias = |service: Option<&Object>| service.is_some_and(|it| service::is_external_name(&it.spec));

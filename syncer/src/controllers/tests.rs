@@ -3,6 +3,7 @@
 mod claims;
 mod config;
 mod missing_apis;
+mod quiet;
 mod services;
 
 use std::sync::Arc;

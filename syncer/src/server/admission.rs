@@ -21,11 +21,15 @@ use super::listener::{self, Response};
 use super::requests::Requests;
 use crate::controllers::{Controllers, Webhook, reserve};
 
+/// An API server takes no larger a request.
+pub const MAX_REVIEW_BYTES: usize = 3 << 20;
+
 pub struct Admission {
     pub settings: Arc<Settings>,
     pub controllers: Controllers,
     pub requests: Arc<Requests>,
     pub metrics: Arc<Metrics>,
+    pub memory_limit: Option<u64>,
 }
 
 enum Verdict {
@@ -43,7 +47,7 @@ impl Admission {
     }
 
     pub(super) async fn answer(&self, webhook: Webhook, body: Incoming) -> Result<Response, Denial> {
-        let request = listener::json::<Value>(body).await?.remove("request");
+        let request = listener::json::<Value>(body, MAX_REVIEW_BYTES).await?.remove("request");
         let uid = request[fields::Admission::uid].clone();
         let verdict = match webhook {
             Webhook::Mutating if request[fields::Admission::plural] == POD.plural => self.inherit(&request).await,
@@ -85,10 +89,17 @@ impl Admission {
         }
     }
 
+    async fn review_pod(&self, request: &Request) -> Result<Vec<Refusal>, Error> {
+        if let Some(limit) = self.memory_limit.filter(|_| request.old.is_none()) {
+            admission::check_room(self.metrics.cached_bytes(), limit)?;
+        }
+        self.controllers.pods.review(request).await
+    }
+
     async fn validate(&self, request: &Value) -> Verdict {
         let is_stream = request[fields::Admission::operation] == "CONNECT";
         let outcome = match Request::read(request).filter(|_| !is_stream) {
-            Some(request) if request.is_for(POD) => self.controllers.pods.review(&request).await,
+            Some(request) if request.is_for(POD) => self.review_pod(&request).await,
             Some(request) if request.is_for(CLAIM) => self.controllers.claims.review(&request).map_err(Error::from),
             Some(request) => match self.controllers.translated.iter().find(|it| request.is_for(it.resource())) {
                 Some(kind) if kind.is_ready() => kind.review(&request).map_err(Error::from),

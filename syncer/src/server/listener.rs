@@ -20,7 +20,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tower::BoxError;
 use tracing::warn;
 
-use super::{Denial, MAX_BODY_BYTES};
+use super::Denial;
 
 /// Room for a request line with a long `exec` command. The HTTP library allows no longer a URI.
 const MAX_HEADER_BYTES: usize = 80 * 1024;
@@ -72,10 +72,10 @@ pub fn has_too_many_headers<B>(request: &http::Request<B>) -> bool {
 }
 
 /// Reads a request's body as JSON, within limits.
-pub async fn json<T: DeserializeOwned>(body: Incoming) -> Result<T, Denial> {
-    let body = tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect()).await;
+pub async fn json<T: DeserializeOwned>(body: Incoming, limit: usize) -> Result<T, Denial> {
+    let body = tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, limit).collect()).await;
     let body = body.map_err(|_| Denial::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time"))?;
-    serde_json::from_slice(&body.map_err(|_| Denial::too_large())?.to_bytes())
+    serde_json::from_slice(&body.map_err(|_| Denial::too_large(limit))?.to_bytes())
         .map_err(|error| Denial::new(StatusCode::BAD_REQUEST, format!("the body is not JSON: {error}")))
 }
 

@@ -1,6 +1,8 @@
 //! Learns who asks for a debug container or a stream: from the virtual API server's audit events if the operator has
 //! set those up, and otherwise from admission requests, which a tenant's administrator can stop or forge.
+//! Audit events also show whether the tenant is in use.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -15,9 +17,10 @@ use translate::admission::Request;
 use translate::fields::{Admission, Container, Json};
 
 use super::listener::{self, Response};
-use super::{Denial, Route, auth};
+use super::{Denial, MAX_BODY_BYTES, Route, auth};
 use crate::audit::{Activity, Audit, User};
 use crate::error::Fault;
+use crate::sleep::Sleep;
 
 /// Where the virtual API server's audit webhook posts.
 pub const PATH: &str = "/audit";
@@ -38,6 +41,7 @@ struct Event {
     #[serde(rename = "requestURI")]
     request_uri: String,
     user: Named,
+    user_agent: String,
     impersonated_user: Option<Named>,
     object_ref: Reference,
     response_status: Status,
@@ -48,6 +52,7 @@ struct Event {
 #[serde(default)]
 struct Named {
     username: String,
+    extra: BTreeMap<String, Vec<String>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -67,13 +72,14 @@ struct Status {
 
 pub struct Requests {
     audit: Arc<Audit>,
+    sleep: Arc<Sleep>,
     /// `--audit-client-ca-file`.
     authority: Option<PathBuf>,
 }
 
 impl Requests {
     /// Reads the CA once, so that a mistake in it stops the start.
-    pub fn new(audit: Arc<Audit>, authority: Option<&Path>) -> Result<Self, Fault> {
+    pub fn new(audit: Arc<Audit>, sleep: Arc<Sleep>, authority: Option<&Path>) -> Result<Self, Fault> {
         if let Some(path) = authority {
             let fault = |cause: String| Fault::AuditAuthority { path: path.display().to_string(), cause };
             let pem = std::fs::read_to_string(path).map_err(|error| fault(error.to_string()))?;
@@ -81,7 +87,7 @@ impl Requests {
                 return Err(fault("it holds no certificate in PEM form".into()));
             }
         }
-        Ok(Self { audit, authority: authority.map(Path::to_owned) })
+        Ok(Self { audit, sleep, authority: authority.map(Path::to_owned) })
     }
 
     /// Notes an admission request that podsyncer allowed.
@@ -110,8 +116,11 @@ impl Requests {
             let text = "audit events need a client certificate from --audit-client-ca-file";
             return Err(Denial::new(StatusCode::UNAUTHORIZED, text));
         }
-        let items = listener::json::<EventList>(body).await?.items;
+        let items = listener::json::<EventList>(body, MAX_BODY_BYTES).await?.items;
         for event in items.iter().filter_map(|item| serde_json::from_str::<Event>(item.get()).ok()) {
+            if event.is_from_outside() {
+                self.sleep.note_use();
+            }
             let name = event.impersonated_user.as_ref().unwrap_or(&event.user).username.clone();
             let impersonator = event.impersonated_user.as_ref().map(|_| event.user.username.clone());
             let user = User { name, impersonator, was_allowed: true };
@@ -122,6 +131,17 @@ impl Requests {
 }
 
 impl Event {
+    /// Whether a person or a client outside the virtual cluster made the request. The chart's audit policy leaves out
+    /// the control plane's own users. A watch counts when it opens, and not when it ends.
+    fn is_from_outside(&self) -> bool {
+        let Named { username, extra } = &self.user;
+        let is_controller =
+            username.starts_with("system:serviceaccount:") && self.user_agent.starts_with("kube-controller-manager/");
+        let is_pod = extra.contains_key("authentication.kubernetes.io/pod-name");
+        let is_unknown = matches!(username.as_str(), "" | "system:anonymous");
+        !(is_controller || is_pod || is_unknown || (self.verb == "watch" && self.stage == "ResponseComplete"))
+    }
+
     /// What the API server allowed in this event.
     fn activities(&self) -> Vec<Activity> {
         let Reference { resource, subresource, namespace, name } = &self.object_ref;
@@ -192,4 +212,23 @@ fn odd_requests_still_tell_of_their_user() {
     let (node, uri) =
         (r#""resource": "nodes", "subresource": "proxy""#, r#""requestURI": "/api/v1/nodes/n/proxy/%65xec/a/b/c""#);
     assert_eq!(summary("ResponseStarted", 101, node, uri), ["exec a/b c"]);
+}
+
+#[test]
+fn only_people_and_outside_clients_count_as_use() {
+    use serde_json::json;
+    let account = json!({"username": "system:serviceaccount:kube-system:deployer"});
+    let in_pod =
+        json!({"username": "system:serviceaccount:a:b", "extra": {"authentication.kubernetes.io/pod-name": ["p"]}});
+    for (event, wanted) in [
+        (json!({"user": {"username": "admin"}}), true),
+        (json!({"user": account, "userAgent": "argocd"}), true),
+        (json!({"user": account, "userAgent": "kube-controller-manager/v1.34.3"}), false),
+        (json!({"user": in_pod}), false),
+        (json!({"user": {}}), false),
+        (json!({"user": account, "verb": "watch", "stage": "ResponseStarted"}), true),
+        (json!({"user": account, "verb": "watch", "stage": "ResponseComplete"}), false),
+    ] {
+        assert_eq!(serde_json::from_str::<Event>(&event.to_string()).unwrap().is_from_outside(), wanted, "{event}");
+    }
 }

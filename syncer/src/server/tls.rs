@@ -5,13 +5,14 @@ use std::sync::Arc;
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::server::ResolvesServerCert;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme};
 use tokio_rustls::TlsAcceptor;
 
-use crate::certificate::{Certificate, provider};
+use crate::certificate::provider;
 
-pub fn acceptor(certificate: Arc<Certificate>) -> Result<TlsAcceptor, Error> {
+pub fn acceptor(certificate: Arc<dyn ResolvesServerCert>) -> Result<TlsAcceptor, Error> {
     let provider = provider();
     let verifier = Arc::new(KeyHolder(provider.signature_verification_algorithms));
     let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;

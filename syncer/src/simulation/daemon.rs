@@ -53,11 +53,15 @@ pub struct Daemon {
 
 impl Daemon {
     pub fn start(clusters: &Clusters, user: &str, pairing: Pairing) -> Self {
-        let (options, crashed) = (options(pairing), CancellationToken::new());
+        Self::with(clusters, user, &options(pairing))
+    }
+
+    pub fn with(clusters: &Clusters, user: &str, options: &Options) -> Self {
+        let crashed = CancellationToken::new();
         let mut builder = builder(&options.settings, clusters, user, &crashed);
-        let certificate = Certificate::new(&mut builder, &options).unwrap();
-        let controllers = Controllers::add(&mut builder, &options, &certificate);
-        let replica = Replica::new(builder, controllers, certificate, options.lease_duration);
+        let certificate = Certificate::new(&mut builder, options).unwrap();
+        let controllers = Controllers::add(&mut builder, options, &certificate);
+        let replica = Replica::new(builder, controllers, certificate, options.lease_duration, None);
 
         let daemon =
             Self { engine: replica.engine.clone(), exit: Arc::default(), _alive: crashed.clone().drop_guard() };
@@ -75,6 +79,10 @@ impl Daemon {
     /// Why it has exited, if it has.
     pub fn exit(&self) -> Option<String> {
         self.exit.lock().clone()
+    }
+
+    pub fn metrics(&self) -> String {
+        self.engine.metrics_page().unwrap()
     }
 
     /// What `/readyz` would complain of.
@@ -122,7 +130,9 @@ pub fn options(pairing: Pairing) -> Options {
         lease_duration: None,
         host_qps: None,
         host_limits: std::collections::BTreeMap::new(),
+        memory_limit: None,
         control_plane: None,
+        sleep_after_idle: None,
         consent: Consent::default(),
     }
 }

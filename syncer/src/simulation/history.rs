@@ -20,7 +20,9 @@ use super::world::{Clusters, IDENTITY, Side, World};
 use super::{control_plane, convergence, host};
 
 const STEPS: usize = 150;
-/// Longer than a silent watch can go unnoticed, together with the grace period of an orphan.
+/// The longest that a single silent watch of the host can go unnoticed.
+const LONGEST_WATCH: Duration = Duration::from_secs(605);
+/// Longer than any other can, together with the grace period of an orphan.
 const QUIET: Duration = Duration::from_secs(50);
 /// How long the writes may go on once the faults are over.
 const SETTLING: Duration = Duration::from_secs(400);
@@ -154,6 +156,7 @@ impl History {
         set_faults(&self.world.clusters, calm);
         self.mend(Instant::now() + SETTLING);
         host::remove_foreign_pods(&self.world.clusters);
+        sleep(LONGEST_WATCH).await;
         self.settle().await?;
         convergence::check(&self.world.clusters)?;
         if let Some(problem) = self.daemon.iter().flat_map(Daemon::problems).next() {

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use podsyncer_lab::objects::{Fields, app, container, pod};
+use podsyncer_lab::objects::{Fields, app, container, named, pod};
 use podsyncer_lab::{Case, Setup, wait};
 use serde_json::json;
 
@@ -11,6 +11,8 @@ tests! {
     Setup::PLAYED.own_tenant() => [
         interactive_work_overtakes_a_backlog_within_the_rate_cap,
         large_pods_are_listed_in_smaller_pages,
+        pods_past_the_memory_limit_are_refused_until_some_go,
+        pods_that_wait_for_a_quota_take_turns_and_then_all_start,
     ],
 }
 
@@ -66,4 +68,42 @@ fn large_pods_are_listed_in_smaller_pages(case: &Case) -> Result<()> {
     case.until_on_host("pods/small", |_| true)?;
     ensure!(syncer.metric("podsyncer_api_requests_total", &[r#"result="too_large""#])? > 0.0, "no page was too large");
     Ok(())
+}
+
+fn pods_past_the_memory_limit_are_refused_until_some_go(case: &Case) -> Result<()> {
+    case.tenant()?.syncer.start(&["--memory-limit=3000000"])?;
+    let large = |name| pod(name, app().with(json!({"env": [{"name": "FILLER", "value": "x".repeat(1_200_000)}]})));
+    for name in ["a", "b"] {
+        case.create("pods", &large(name))?;
+    }
+    let try_one = || case.api.post(&case.path("pods?dryRun=All"), &large("c")).map_err(|error| format!("{error:#}"));
+    wait::until_contains("podsyncer has room for 2 MiB", || Ok(try_one().err().unwrap_or_default()))?;
+    case.api.delete_within(&case.path("pods/a"), 0)?;
+    wait::until("there to be room", || Ok(try_one().is_ok()))
+}
+
+fn pods_that_wait_for_a_quota_take_turns_and_then_all_start(case: &Case) -> Result<()> {
+    const WAITING: u8 = 30;
+    let tenant = case.tenant()?;
+    let quota = format!("{}/full", tenant.host_collection("resourcequotas"));
+    case.host
+        .post(&tenant.host_collection("resourcequotas"), &named("full", json!({"spec": {"hard": {"pods": "0"}}})))?;
+    wait::until("the quota to count", || Ok(case.host.get(&quota)?["status"]["used"]["pods"] == "0"))?;
+    for n in 0..WAITING {
+        case.create("pods", &pod(&format!("waiting-{n}"), app()))?;
+    }
+    for n in 0..WAITING {
+        case.until(&format!("pods/waiting-{n}"), |pod| pod["status"]["message"].text().contains("exceeded quota"))?;
+    }
+
+    let metric = |name, labels: &[&str]| tenant.syncer.metric(name, labels);
+    let calls = || metric("podsyncer_api_requests_total", &[r#"cluster="host""#]);
+    let retries = || metric("podsyncer_errors_total", &[r#"reason="refused""#]);
+    let (calls_before, retries_before) = (calls()?, retries()?);
+    wait::until("each pod to be retried twice", || Ok(retries()? - retries_before >= f64::from(WAITING) * 2.0))?;
+    let made = calls()? - calls_before;
+    ensure!(made < f64::from(WAITING), "{made} calls");
+
+    case.host.delete(&quota)?;
+    (0..WAITING).try_for_each(|n| case.until_on_host(&format!("pods/waiting-{n}"), |_| true).map(drop))
 }

@@ -6,7 +6,7 @@ mod keys;
 mod operator;
 mod release;
 mod rendering;
-mod stage;
+mod sleep;
 mod upgrade;
 mod user;
 
@@ -16,19 +16,20 @@ use podsyncer_lab::command::Run;
 use podsyncer_lab::image::IMAGE;
 use podsyncer_lab::objects::{Fields, app, pod, server, service};
 use podsyncer_lab::plane::Purpose;
+use podsyncer_lab::stage::{Stage, both, checkout};
 use podsyncer_lab::{Case, ControlPlane, Flavor, Setup, wait};
 use serde_json::{Value, json};
 
 use availability::api_servers_on_an_outside_etcd_outlive_one_of_them;
 use day_two::commands_go_from_nothing_to_debug_backup_restore_and_delete;
 use keys::certificates_renew_under_load_and_stay_revoked;
-use release::{Release, checkout};
+use release::Release;
 use rendering::{
     bad_values_are_refused, every_kind, every_option_renders_objects_that_the_host_accepts,
     release_workflow_passes_actionlint, renderings_are_identical_and_hold_no_key,
     role_and_confinement_follow_what_is_synced,
 };
-use stage::{NAMESPACE, Stage, both};
+use sleep::tenant_sleeps_and_wakes_with_nothing_lost;
 use user::User;
 
 tests! {
@@ -37,6 +38,7 @@ tests! {
         commands_go_from_nothing_to_debug_backup_restore_and_delete,
         certificates_renew_under_load_and_stay_revoked,
         tenants_live_from_install_to_uninstall,
+        tenant_sleeps_and_wakes_with_nothing_lost,
         api_servers_on_an_outside_etcd_outlive_one_of_them,
         every_option_renders_objects_that_the_host_accepts,
         renderings_are_identical_and_hold_no_key,
@@ -46,6 +48,7 @@ tests! {
     ],
 }
 
+const NAMESPACE: &str = "chart";
 const NAME: &str = "demo";
 
 /// As long as Helm allows, and no valid start of a Service's name.

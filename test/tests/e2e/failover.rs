@@ -13,6 +13,8 @@ tests! {
         standby_writes_nothing_and_is_handed_the_lease,
         standby_takes_over_from_a_crash_and_catches_up,
         frozen_leader_stands_by_when_it_wakes,
+        lease_is_long_until_a_standby_appears,
+        restarted_leader_need_not_wait_for_its_own_lease,
     ],
     Setup::NODE.own_tenant() => [standby_serves_the_kubelet_endpoint],
 }
@@ -101,6 +103,25 @@ fn standby_serves_the_kubelet_endpoint(case: &Case) -> Result<()> {
     let url = format!("https://{}:{}", case.sandbox.syncer_address(), standby.kubelet_port);
     let client = Client::new(url, None, Some(&administrator))?;
     wait::until_contains("hello", || Ok(client.get(&format!("/containerLogs/{}/web/app", case.namespace))?.body))?;
+    assert!(!standby.leads()?);
+    Ok(())
+}
+
+fn lease_is_long_until_a_standby_appears(case: &Case) -> Result<()> {
+    let (tenant, leader) = (case.tenant()?, &case.tenant()?.syncer);
+    let lease = format!("{}/podsyncer-{}.leader", tenant.host_collection("leases"), tenant.name);
+    let duration = || Ok(case.host.get(&lease)?["spec"]["leaseDurationSeconds"].take());
+    leader.start(&["--leader-elect"])?;
+    wait::until_eq("a long Lease", &60, duration)?;
+    let standby = leader.replica()?;
+    standby.start(&["--leader-elect"])?;
+    wait::until_eq("a short Lease", &15, duration)
+}
+
+fn restarted_leader_need_not_wait_for_its_own_lease(case: &Case) -> Result<()> {
+    let (leader, standby) = pair(case, 3600)?;
+    leader.start(&["--leader-elect", "--lease-seconds=3600"])?;
+    wait::until("it to lead again", || leader.leads())?;
     assert!(!standby.leads()?);
     Ok(())
 }

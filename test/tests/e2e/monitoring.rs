@@ -20,8 +20,8 @@ const DASHBOARD: &str = include_str!("../../../chart/monitoring/dashboard.json")
 const MANUAL: &str = include_str!("../../../docs/metrics.md");
 
 /// The chart's tests check that these are served.
-pub const ONLY_WITH_THE_CHART: [&str; 2] =
-    ["podsyncer_backup_timestamp_seconds", "podsyncer_certificate_timestamp_seconds"];
+pub const ONLY_WITH_THE_CHART: [&str; 3] =
+    ["podsyncer_backup_timestamp_seconds", "podsyncer_certificate_timestamp_seconds", "podsyncer_sleep_state"];
 
 tests! {
     Setup::NODE.synced() => [

@@ -40,11 +40,14 @@ pub(super) struct Problem {
 
 /// Observations that the two current objects no longer show.
 #[derive(Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent observations")]
 pub struct Observed {
     /// The virtual pod that the fields from here to `problems` are about.
     uid: Box<str>,
     /// A host pod may have existed, so a cached "not started" can't be trusted.
     pub(super) had_host: bool,
+    /// The last create was refused and no host pod has appeared since, so the next needs no live read.
+    pub(super) was_refused: bool,
     /// The binding was accepted, and the cache has until this time to show it. After a restore it never will.
     pub(super) bound_until: Option<Timestamp>,
     /// Fingerprints of the last status that was asked for, and of what the server stored.
@@ -75,7 +78,9 @@ impl Observed {
             self.uid = uid.into();
             (self.had_host, self.bound_until, self.status_written) = (false, None, None);
             self.problems.clear();
+            self.was_refused = false;
         }
+        self.was_refused &= host.is_none();
         self.had_host |= host.is_some() || self.last_host.is_some();
         let is_orphan = host.is_some_and(|host| pod.is_none_or(|pod| !super::plan::runs(host, pod)));
         self.orphaned_since = is_orphan.then(|| self.orphaned_since.unwrap_or(now));
@@ -83,7 +88,7 @@ impl Observed {
 
     /// A new host pod appeared under the name.
     pub fn host_appeared(&mut self) {
-        (self.finished_first, self.last_host) = (None, None);
+        (self.finished_first, self.last_host, self.was_refused) = (None, None, false);
         self.stops.clear();
     }
 
@@ -134,7 +139,17 @@ impl Observed {
 
     /// A create is about to be sent. It may take effect even if no reply comes.
     pub fn creating(&mut self) {
-        self.had_host = true;
+        (self.had_host, self.was_refused) = (true, false);
+    }
+
+    /// That create certainly had no effect.
+    pub fn create_refused(&mut self) {
+        self.was_refused = true;
+    }
+
+    /// Another replica may have led since the last reconcile.
+    pub fn lead_began(&mut self) {
+        self.was_refused = false;
     }
 
     /// The binding was accepted.

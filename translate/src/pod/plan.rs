@@ -7,7 +7,7 @@ use super::backup::progress::extra_grace;
 use super::checkpoint::stand_in::StandIn;
 use super::debug::stop;
 use super::status::{self, StatusPatch};
-use super::{Observed, Task, ephemeral, is_finished, token, update};
+use super::{Observed, Task, ephemeral, is_finished, sleep, token, update};
 use crate::diff::Diff;
 use crate::fields::{Condition, Json, PodSpec, PodStatus};
 use crate::node::NodeOwner;
@@ -30,6 +30,8 @@ pub struct View<'a> {
     pub node: NodeOwner,
     /// Why the host pod, which has not started, must be made again: its claims or its placement are out of date.
     pub withdrawal: Option<&'static str>,
+    /// The tenant sleeps or is going to, so this pod is not to run.
+    pub asleep: bool,
     /// What earlier reconciles saw.
     pub observed: &'a Observed,
     /// Both pods were just read from their servers, the virtual one first.
@@ -104,13 +106,17 @@ fn due(view: &View) -> Vec<Step> {
     // `checkpoint::decide` handles a stand-in. If it won't be adopted, its original counts as having no copy.
     let stand_in = host.and_then(|host| StandIn::of(&host.metadata));
     let is_handing_over = stand_in.as_ref().is_some_and(|mark| mark.hand_over.is_some());
+    let pair = view.pod.zip(host).filter(|(pod, host)| runs(host, pod));
+    if let Some(steps) = pair.and_then(|(pod, host)| sleep::with_copy(view, pod, host)) {
+        return steps;
+    }
     match (view.pod, host) {
         (Some(pod), Some(host)) if runs(host, pod) => match stand_in {
             None => with_copy(view, pod, host),
             Some(_) if is_handing_over || host.metadata.is_deleting() => without_copy(view, pod, None),
             Some(_) => Vec::new(),
         },
-        (None, _) if is_handing_over => Vec::new(),
+        (None, _) if is_handing_over && !view.asleep => Vec::new(),
         (pod, host) => {
             let mut steps = host.map_or_else(Vec::new, |host| orphan(view, host));
             steps.extend(pod.map_or_else(Vec::new, |pod| without_copy(view, pod, host)));
@@ -175,10 +181,13 @@ fn without_copy(view: &View, pod: &Object, predecessor: Option<&Object>) -> Vec<
     if is_finished(pod) && (!meta.is_deleting() || only_finalizers_remain) {
         return Vec::from_iter(status::debugged_too_late(view, pod).map(Step::Status));
     }
-    if meta.is_deleting() || is_placed(pod) {
+    if meta.is_deleting() || (is_placed(pod) && !sleep::is_asleep(pod)) {
         return vec![if view.live { end(view, pod) } else { Step::Confirm }];
+    } else if view.asleep {
+        return Vec::new();
     }
-    if view.observed.last_host.as_deref().is_some_and(|last| runs(last, pod) && has_port_conflict(pod, last)) {
+    let was_in_conflict = |last: &Object| runs(last, pod) && has_port_conflict(pod, last) && !sleep::is_asleep(pod);
+    if view.observed.last_host.as_deref().is_some_and(was_in_conflict) {
         return vec![Step::Status(status::rejected_for_ports(pod))];
     }
     if let Some(predecessor) = predecessor {
@@ -191,7 +200,7 @@ fn without_copy(view: &View, pod: &Object, predecessor: Option<&Object>) -> Vec<
         });
     }
     // A stale cache may hide that the tenant saw this pod start.
-    if !view.live && (view.observed.had_host || !view.recent) {
+    if !view.live && !view.observed.was_refused && (view.observed.had_host || !view.recent) {
         return vec![Step::Confirm];
     }
     let taken = Refusal::new(Refusal::NAME_TAKEN, "another object has this pod's name on the host");

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 pub use self::patch::StatusPatch;
 use super::backup::progress;
 use super::checkpoint::stand_in::History;
+use super::sleep::ASLEEP;
 use super::{Task, View, debug, ephemeral, is_finished, placement};
 use crate::fields::{Condition, Json, PodSpec, PodStatus, names};
 use crate::marks::SYNCED;
@@ -109,6 +110,28 @@ pub(super) fn disrupted(view: &View, pod: &Object) -> Option<StatusPatch> {
     StatusPatch::new(view.observed, pod, wanted)
 }
 
+/// The patch that shows a pod as stopped for sleep. Its addresses go, since other pods will get them.
+pub(super) fn asleep(view: &View, pod: &Object) -> StatusPatch {
+    let (mut wanted, message) =
+        (pod.status.clone(), "the cluster was put to sleep; the pod starts again when it wakes");
+    containers::pause_all(&mut wanted, message);
+    for field in [PodStatus::podIP, PodStatus::podIPs] {
+        wanted.remove(field);
+    }
+    for (kind, status) in [(ASLEEP, "True"), ("Ready", "False"), ("ContainersReady", "False")] {
+        put(&mut wanted, condition(pod, kind, status, "Asleep", message, view.now));
+    }
+    StatusPatch::always(pod, &wanted)
+}
+
+/// The patch that says why a pod has not come back from sleep, in the words of the host's scheduler.
+pub(super) fn waking(view: &View, pod: &Object, host: &Object, cause: &str) -> Option<StatusPatch> {
+    let name_map = super::name_map(view.settings, pod, Some(&host.metadata));
+    let (mut wanted, message) = (pod.status.clone(), name_map.translate(&placement::explain(&host.metadata, cause)));
+    put(&mut wanted, condition(pod, ASLEEP, "True", "Unschedulable", &message, view.now));
+    StatusPatch::new(view.observed, pod, wanted)
+}
+
 /// The patch that gives a pod its terminal phase once the host pod is gone, from that one's `last` state if known.
 pub(super) fn ended(view: &View, pod: &Object, last: Option<&Object>) -> StatusPatch {
     let mut wanted = last.map_or_else(|| pod.status.clone(), |last| from_host(view, pod, last));
@@ -172,7 +195,7 @@ fn stays(own: &Value, host_status: &Value) -> bool {
         "PodScheduled" => own[Condition::status] == "True",
         // An eviction in the virtual cluster sets it too.
         kind @ "DisruptionTarget" => host_status.condition(kind).is_none(),
-        kind => kind != SYNCED && !HOST_CONDITIONS.contains(&kind),
+        kind => kind != SYNCED && kind != ASLEEP && !HOST_CONDITIONS.contains(&kind),
     }
 }
 

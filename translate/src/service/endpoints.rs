@@ -94,7 +94,12 @@ pub fn api_name(settings: &Settings) -> HostName {
     HostName::own(&settings.cluster, "api")
 }
 
-/// That slice, for the servers of one address family that share a port.
+/// Whether a host slice leads to the virtual API server: that one, or one that the host made for the Service's selector.
+pub fn leads_to_api(settings: &Settings, slice: &Meta) -> bool {
+    slice.label(SERVICE_NAME) == Some(settings.host_name(resources::SERVICE, &Reserved::Api.key()).as_str())
+}
+
+/// podsyncer's slice, for the servers of one address family that share a port.
 pub fn api_slice(settings: &Settings, servers: &[SocketAddr], is_ipv6: bool) -> Option<Object> {
     let servers: Vec<_> = servers.iter().filter(|server| server.is_ipv6() == is_ipv6).collect();
     let mut metadata = marks::own(settings, &api_name(settings));

@@ -118,6 +118,7 @@ pub fn pods(world: &Value) {
             namespace_labels: &labels,
             node: node::NodeOwner::Podsyncer,
             withdrawal: None,
+            asleep: false,
             observed: &observed,
             live: true,
             recent: true,

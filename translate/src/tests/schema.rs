@@ -27,12 +27,13 @@ static DEFINITIONS: LazyLock<Value> = LazyLock::new(|| {
     type Storage = (core::PersistentVolume, core::PersistentVolumeClaim, storage::v1::StorageClass);
     type Webhooks = (webhooks::MutatingWebhook, webhooks::ValidatingWebhook, authentication::v1::TokenRequest);
     type Rest = (batch::v1::CronJob, batch::v1::Job, discovery::v1::EndpointSlice, policy::v1::PodDisruptionBudget);
+    type Sets = k8s_openapi::api::apps::v1::StatefulSet;
     type Network =
         (networking::v1::Ingress, networking::v1::NetworkPolicy, k8s_openapi::api::resource::v1::ResourceClaim);
     type Classes =
         (networking::v1::IngressClass, k8s_openapi::api::node::v1::RuntimeClass, scheduling::v1::PriorityClass);
     let mut all =
-        json!(schemars::schema_for!((Core, Storage, Webhooks, Rest, Network, Classes, coordination::v1::Lease)))
+        json!(schemars::schema_for!((Core, Storage, Webhooks, Rest, Sets, Network, Classes, coordination::v1::Lease)))
             .remove("$defs");
     all[".VolumeSync"] = volume_sync::resource().spec["versions"][0]["schema"]["openAPIV3Schema"].clone();
     all

@@ -51,7 +51,7 @@ impl Pair<'_> {
             // This host would drop the gates and run the pod, so it stays here until they are lifted.
             return Err(Error::Waiting("the pod has scheduling gates"));
         }
-        let volume_syncs = &self.deps.volume_syncs;
+        let (pod, volume_syncs) = (&*pod::sleep::to_create(pod), &self.deps.volume_syncs);
         let definitions = volume_syncs.definitions(pod).await?;
         let _granting = self.deps.node_rules.lock_for(pod).await;
         let mut wanted =
@@ -74,7 +74,11 @@ impl Pair<'_> {
         wanted.metadata.owner_references = self.owners();
 
         self.observed(Observed::creating);
-        let reply = self.on_host.pods.create(&self.name, &wanted).await?;
+        let reply = self.on_host.pods.create(&self.name, &wanted).await.inspect_err(|error| {
+            if error.is_rejection() {
+                self.observed(Observed::create_refused);
+            }
+        })?;
         info!(pod = %self.key, host_pod = %self.name, "created host pod");
         if pod.metadata.annotation(wait::CONTAINERS).is_some() {
             self.metrics.waiting_pods.inc();

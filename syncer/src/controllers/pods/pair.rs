@@ -58,7 +58,8 @@ impl<'a> Pair<'a> {
     }
 
     pub async fn reconcile(&mut self) -> Result<(), Error> {
-        if self.has_checkpoint() {
+        // A pod that was stopped for sleep is not lost, and gets no stand-in.
+        if self.has_checkpoint() && self.sleep.is_awake() && !self.pod.as_ref().is_some_and(pod::sleep::is_asleep) {
             match Box::pin(self.keep_checkpoint()).await {
                 Ok(true) => {}
                 Ok(false) => return Ok(()),
@@ -102,6 +103,7 @@ impl<'a> Pair<'a> {
         let (settings, pod, host, live) = (&*self.settings, self.pod.as_ref(), self.host.as_ref(), self.live);
         let node = self.deps.nodes.owner(pod.map_or("", |pod| pod.spec[PodSpec::nodeName].text()), live).await?;
         let (withdrawal, namespace_labels, now) = (self.withdrawal(), &self.namespace_labels, clock::now());
+        let asleep = self.must_sleep();
         let secret = pod.filter(|_| host.is_some()).map(|pod| token::secret_name(settings, &pod.metadata));
         let secret = secret.and_then(|name| self.on_host.secrets.record(&name)).map(|secret| secret.metadata());
         let (token, recent) = (
@@ -118,6 +120,7 @@ impl<'a> Pair<'a> {
                 namespace_labels,
                 node,
                 withdrawal,
+                asleep,
                 observed,
                 live,
                 recent,

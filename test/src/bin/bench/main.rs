@@ -2,12 +2,15 @@
 
 mod copy;
 mod failover;
+mod idle;
 mod observer;
 mod pods;
 mod priority;
+mod process;
 mod report;
 mod rig;
 mod spread;
+mod tenant;
 
 use anyhow::{Context, Result, bail};
 use podsyncer_lab::Sandbox;
@@ -16,22 +19,23 @@ use podsyncer_lab::sandbox::NodeNeed;
 
 use self::rig::Rig;
 
-const USAGE: &str =
-    "usage: hack/bench [pods [COUNT] | priority [COUNT] | spread [COUNT] | failover [COUNT] | copy [MIB]]";
+const USAGE: &str = "usage: hack/bench [tenant [MINUTES] | idle [COUNT] | pods [COUNT] | priority [COUNT] | spread [COUNT] | failover [COUNT] | copy [MIB]]";
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let size = arguments.get(1).map(|size| size.parse::<usize>()).transpose().context(USAGE)?;
-    let all = ["pods", "priority", "spread", "failover", "copy"];
+    let all = ["tenant", "idle", "pods", "priority", "spread", "failover", "copy"];
     let chosen: Vec<&str> = arguments.first().map_or(all.into(), |one| vec![one]);
     if arguments.len() > 2 || size == Some(0) || !all.contains(&chosen[0]) {
         bail!(USAGE);
     }
 
-    let sandbox =
-        Sandbox::enter(&[CURRENT], if chosen.contains(&"copy") { NodeNeed::Required } else { NodeNeed::Unused })?;
+    let needs_node = chosen.contains(&"tenant") || chosen.contains(&"copy");
+    let sandbox = Sandbox::enter(&[CURRENT], if needs_node { NodeNeed::Required } else { NodeNeed::Unused })?;
     for scenario in chosen {
         match scenario {
+            "tenant" => tenant::measure(sandbox, size.unwrap_or(10)),
+            "idle" => idle::measure(sandbox, size.unwrap_or(50)),
             "pods" => pods::measure(&Rig::start(sandbox, scenario)?, size.unwrap_or(2000)),
             "priority" => priority::measure(&Rig::start(sandbox, scenario)?, size.unwrap_or(5000)),
             "spread" => spread::measure(&Rig::start(sandbox, scenario)?, size.unwrap_or(2000)),

@@ -1,17 +1,17 @@
 //! Two real API servers with podsyncer between them. The benchmark plays the host's scheduler and kubelets.
 
-use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use podsyncer_lab::objects::{Fields, app, field_variable, named, pod};
 use podsyncer_lab::plane::{CURRENT, MASTERS, Purpose};
 use podsyncer_lab::{Api, ControlPlane, Flavor, Sandbox, Tenant};
 use serde_json::{Value, json};
 
 use crate::observer::{Fact, Observer};
+use crate::process;
 
 /// The lab audits only podsyncer's writes, which would make them dearer than the floor's.
 const UNAUDITED: Flavor = Flavor::new(CURRENT, &["--audit-log-path="]);
@@ -170,21 +170,12 @@ impl Rig {
 
     /// The CPU time that podsyncer has used.
     pub fn cpu(&self) -> Result<Duration> {
-        let ticks = |field: &str| field.parse::<u64>().unwrap_or_default();
-        let stat = self.process_file("stat")?;
-        let (_, fields) = stat.rsplit_once(") ").context("no process name")?;
-        Ok(Duration::from_millis(10 * fields.split(' ').skip(11).take(2).map(ticks).sum::<u64>()))
+        process::cpu(self.tenant.syncer.process()?.id())
     }
 
     /// podsyncer's `VmRSS` or `VmHWM`, in MiB.
     pub fn memory(&self, field: &str) -> Result<f64> {
-        let status = self.process_file("status")?;
-        let line = status.lines().find(|line| line.starts_with(field)).context("no such field")?;
-        Ok(line.split_whitespace().nth(1).context("no figure")?.parse::<f64>()? / 1024.0)
-    }
-
-    fn process_file(&self, name: &str) -> Result<String> {
-        Ok(fs::read_to_string(format!("/proc/{}/{name}", self.tenant.syncer.process()?.id()))?)
+        process::memory(self.tenant.syncer.process()?.id(), field)
     }
 
     /// The writes to pods and what they need, by anyone, as the two API servers count them.
@@ -210,6 +201,13 @@ fn writes(api: &Api, resources: &[&str]) -> Result<f64> {
     };
     let count = |line: &str| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?);
     api.text("/metrics")?.lines().filter(is_counted).map(count).sum()
+}
+
+/// The calls that an API server has taken from the clients of one flow schema.
+pub fn calls(api: &Api, flow_schema: &str) -> Result<f64> {
+    let series = format!("apiserver_flowcontrol_dispatched_requests_total{{flow_schema=\"{flow_schema}\"");
+    let count = |line: &str| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?);
+    api.text("/metrics")?.lines().filter(|line| line.starts_with(&series)).map(count).sum()
 }
 
 /// Lets whatever is still on its way arrive.

@@ -10,13 +10,13 @@ use podsyncer_lab::http::Client;
 use podsyncer_lab::objects::{Fields, named, server, workload};
 use podsyncer_lab::pki::Authority;
 use podsyncer_lab::process::Process;
+use podsyncer_lab::stage::Stage;
 use podsyncer_lab::tools::catalog;
 use podsyncer_lab::{Case, wait};
 use serde_json::{Value, json};
 
 use super::CALL_API;
 use super::operator::Operator;
-use super::stage::Stage;
 
 const NAME: &str = "twins";
 

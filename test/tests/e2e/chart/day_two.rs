@@ -8,12 +8,12 @@ use podsyncer_lab::api::namespaced;
 use podsyncer_lab::command::Run;
 use podsyncer_lab::image::IMAGE;
 use podsyncer_lab::objects::{Fields, app, claim, named, pod, server, service};
+use podsyncer_lab::stage::{REPOSITORY, Stage, both};
 use podsyncer_lab::{Case, wait};
 use serde_json::{Value, json};
 
 use super::CALL_API;
 use super::operator::Operator;
-use super::stage::{REPOSITORY, Stage, both};
 use super::user::User;
 
 const NAME: &str = "team";

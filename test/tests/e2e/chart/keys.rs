@@ -11,14 +11,13 @@ use podsyncer_lab::command::Run;
 use podsyncer_lab::http::Client;
 use podsyncer_lab::objects::{Fields, claim, named, server, service};
 use podsyncer_lab::pki::Authority;
+use podsyncer_lab::stage::{Stage, both, checkout};
 use podsyncer_lab::tools::catalog;
 use podsyncer_lab::{Case, wait};
 use serde_json::{Value, json};
 
 use super::CALL_API;
 use super::operator::Operator;
-use super::release::checkout;
-use super::stage::{Stage, both};
 use crate::monitoring::ONLY_WITH_THE_CHART;
 
 const NAME: &str = "brief";
@@ -141,21 +140,16 @@ fn control_plane_can_be_scraped(operator: &Operator, company: &Authority) -> Res
     let get = |path| client.send("GET", path, &[("Authorization", &token)], None);
     wait::until_contains("apiserver_request_total", || Ok(get("/metrics")?.body))?;
     ensure!(get("/api/v1/secrets")?.status == 403);
-    let page = metrics(operator, "control-plane", 2381)?;
+    let page = operator.metrics("control-plane", 2381)?;
     ensure!(page.contains("etcd_mvcc_db_total_size_in_bytes") && page.contains("etcd_server_quota_backend_bytes"));
     Ok(())
-}
-
-fn metrics(operator: &Operator, component: &str, port: u16) -> Result<String> {
-    let address = operator.own_pods(component)?[0]["status"]["podIP"].take();
-    Ok(Client::new(format!("http://{}:{port}", address.text()), None, None)?.get("/metrics")?.body)
 }
 
 fn backup_is_scheduled(stage: &Stage, operator: &Operator) -> Result<()> {
     wait::until_contains("Z", || {
         operator.on_host(&["get", "cronjob/brief-backup", "-o=jsonpath={.status.lastSuccessfulTime}"]).read()
     })?;
-    let page = wait::until_contains(r#"{event="succeeded"} 1"#, || metrics(operator, "syncer", 8080))?;
+    let page = wait::until_contains(r#"{event="succeeded"} 1"#, || operator.metrics("syncer", 8080))?;
     ensure!(ONLY_WITH_THE_CHART.iter().all(|name| page.contains(name)), "{page}");
     operator.on_host(&["patch", "cronjob/brief-backup", r#"--patch={"spec": {"suspend": true}}"#]).read()?;
 

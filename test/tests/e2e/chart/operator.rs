@@ -7,13 +7,13 @@ use std::process::{Command, Stdio};
 use anyhow::{Result, ensure};
 use podsyncer_lab::api::namespaced;
 use podsyncer_lab::command::Run;
+use podsyncer_lab::http::Client;
 use podsyncer_lab::objects::Fields;
-use podsyncer_lab::tools::catalog;
-use podsyncer_lab::{Case, syncer, wait};
+use podsyncer_lab::stage::{self, Stage};
+use podsyncer_lab::{Case, wait};
 use serde_json::Value;
 
 use super::release;
-use super::stage::Stage;
 use super::user::User;
 
 pub struct Operator<'a> {
@@ -25,19 +25,13 @@ pub struct Operator<'a> {
 
 impl<'a> Operator<'a> {
     pub fn new(stage: &Stage<'a>, name: &'static str, namespace: &'static str) -> Result<Self> {
-        let home = stage.case.sandbox.state(&format!("{}/home-{namespace}", stage.name))?;
-        let flat = stage.case.host.kubectl().args(["config", "view", "--flatten"]).read()?;
-        fs::write(home.join("kubeconfig"), flat)?;
+        let home = stage.home(namespace)?;
         Ok(Self { case: stage.case, name, namespace, home })
     }
 
     /// The program alone.
     pub fn podsyncer(&self) -> Result<Command> {
-        let tools = [self.case.sandbox.tool(&catalog::helm())?, self.case.sandbox.tool(&catalog::kubectl())?];
-        let mut command = Command::new(syncer::program()?);
-        command.env_clear().env("PATH", std::env::join_paths(tools)?).env("HOME", &self.home);
-        command.env("KUBECONFIG", self.home.join("kubeconfig")).current_dir(&self.home);
-        Ok(command)
+        stage::podsyncer(self.case.sandbox, &self.home)
     }
 
     /// A command and its arguments, for this tenant.
@@ -106,6 +100,11 @@ impl<'a> Operator<'a> {
     pub fn own_pods(&self, component: &str) -> Result<Vec<Value>> {
         let selector = format!("podsyncer.dev/release%3D{},podsyncer.dev/component%3D{component}", self.name);
         self.case.host.list(&namespaced(self.namespace, &format!("pods?labelSelector={selector}")))
+    }
+
+    pub fn metrics(&self, component: &str, port: u16) -> Result<String> {
+        let pod = self.own_pods(component)?.pop().unwrap_or_default();
+        Ok(Client::new(format!("http://{}:{port}", pod["status"]["podIP"].text()), None, None)?.get("/metrics")?.body)
     }
 
     /// What would differ in the host pod of the tenant's pod `web` if it were replaced or restarted.

@@ -2,22 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use podsyncer_lab::api::namespaced;
 use podsyncer_lab::command::Run;
 use podsyncer_lab::objects::Fields;
+use podsyncer_lab::stage::checkout;
 use podsyncer_lab::tools::catalog;
 use podsyncer_lab::{Case, syncer, wait};
 use serde_json::Value;
 
-use super::stage::NAMESPACE;
-
-pub fn checkout() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
-}
+use super::NAMESPACE;
 
 /// Helm on the host, with none of the developer's settings. It keeps its files under the name of the case.
 pub fn helm(case: &Case) -> Result<Command> {

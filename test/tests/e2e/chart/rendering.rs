@@ -6,11 +6,12 @@ use anyhow::{Result, ensure};
 use podsyncer_lab::Case;
 use podsyncer_lab::command::Run;
 use podsyncer_lab::objects::Fields;
+use podsyncer_lab::stage::checkout;
 use podsyncer_lab::tools::catalog;
 use serde_json::{Value, json};
 
 use super::AWKWARD_NAME;
-use super::release::{chart, checkout, helm};
+use super::release::{chart, helm};
 
 /// The key `sync`, with everything switched on.
 pub fn every_kind() -> Value {
@@ -60,7 +61,7 @@ fn every_option() -> Value {
 pub fn every_option_renders_objects_that_the_host_accepts(case: &Case) -> Result<()> {
     helm(case)?.args(["lint", "--strict"]).args(chart(case, &every_option())?).read()?;
     let attached = every_option().with(json!({"existingCluster": {"secretName": "existing"}}));
-    let routed = every_option().with(json!({"controlPlane": {
+    let routed = every_option().with(json!({"sleep": {"afterIdle": "1h30m"}, "controlPlane": {
         "url": "https://api.example", "ingress": {"enabled": true, "className": "nginx"},
         "tlsRoute": {"enabled": true, "parentRefs": [{"name": "public"}]},
         "replicas": 3, "externalEtcd": {"peers": [{"ipBlock": {"cidr": "192.0.2.0/24"}}], "endpoints": ["https://a:2379", "https://b:2379"], "secretName": "etcd"},
@@ -107,6 +108,8 @@ pub fn bad_values_are_refused(case: &Case) -> Result<()> {
         (json!({"controlPlane": {"certificates": {"lifetime": "1m"}}}), "lifetime"),
         (json!({"controlPlane": {"service": {"type": "ClusterIP"}}}), "nodePort needs the type"),
         (json!({"controlPlane": {"ingress": {"enabled": true}}}), "need a DNS name"),
+        (json!({"sleep": {"afterIdle": "1 day"}}), "afterIdle"),
+        (json!({"sleep": {"afterIdle": "1h"}, "existingCluster": {"secretName": "a"}}), "sleep.afterIdle needs"),
         (json!({"backup": {"secretName": ""}}), "backup.secretName"),
         // With no host to ask, the range is not guessed.
         (json!({"controlPlane": {"serviceCIDR": ""}}), "set controlPlane.serviceCIDR"),

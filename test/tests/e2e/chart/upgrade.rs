@@ -3,12 +3,13 @@
 use anyhow::{Result, ensure};
 use podsyncer_lab::command::Run;
 use podsyncer_lab::objects::{Fields, app, pod, server, service};
+use podsyncer_lab::stage::{REPOSITORY, Stage, checkout};
 use podsyncer_lab::{syncer, wait};
 use serde_json::json;
 
+use super::NAMESPACE;
 use super::operator::Operator;
-use super::release::{Release, checkout};
-use super::stage::{NAMESPACE, REPOSITORY, Stage};
+use super::release::Release;
 use super::user::User;
 use super::{CALL_API, tenant_pods};
 

@@ -13,8 +13,8 @@ use podsyncer_lab::terminal::Terminal;
 use podsyncer_lab::{Case, wait};
 use serde_json::{Value, json};
 
+use super::NAMESPACE;
 use super::release::Release;
-use super::stage::NAMESPACE;
 
 pub struct User<'a> {
     pub case: &'a Case,
@@ -52,7 +52,7 @@ impl<'a> User<'a> {
     /// Repeated because a new cluster has no default service account at first.
     #[track_caller]
     pub fn apply(&self, kind: &str, object: Value) -> Result<()> {
-        let object = object.with(json!({"apiVersion": "v1", "kind": kind})).to_string();
+        let object = json!({"apiVersion": "v1", "kind": kind}).with(object).to_string();
         wait::retry(&object, || {
             let said = self.kubectl(&["apply", "--validate=false", "--filename=-"]).finish(&object)?;
             ensure!(said.code == Some(0), "{}", said.stderr);

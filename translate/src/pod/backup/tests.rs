@@ -170,6 +170,7 @@ fn every_deletion_leaves_time_for_the_last_backup() {
             now,
             node: crate::node::NodeOwner::Podsyncer,
             withdrawal: None,
+            asleep: false,
         };
         plan(&view).iter().find_map(|step| if let Step::DeleteHost(deletion) = step { deletion.grace } else { None })
     };

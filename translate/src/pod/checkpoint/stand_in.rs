@@ -67,7 +67,7 @@ pub(super) fn mark_patch(host: &Meta, mark: &StandIn) -> Value {
     json!({"metadata": {"uid": host.uid, "annotations": {STAND_IN: json!(mark).to_string()}}})
 }
 
-/// What the virtual pod's status showed when its stand-in was adopted.
+/// What the virtual pod's status showed when its stand-in was adopted, or when it woke from sleep.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(in crate::pod) struct History {
@@ -98,7 +98,9 @@ impl History {
                 }
             }
         }
-        status.set(PodStatus::startTime, pod.status[PodStatus::startTime].clone());
+        if !pod.status[PodStatus::startTime].is_null() {
+            status[PodStatus::startTime] = pod.status[PodStatus::startTime].clone();
+        }
         if status[PodStatus::phase] == "Pending" {
             status[PodStatus::phase] = pod.status[PodStatus::phase].clone();
         }
@@ -122,9 +124,17 @@ fn is_final(pod: &Object, container: Option<&Value>, shown: &Value) -> bool {
 
 /// The merge patch that makes a stand-in the host pod of `pod`.
 pub(super) fn adoption(pod: &Object, host: &Meta) -> Value {
+    json!({"metadata": {"uid": host.uid, "annotations": {STAND_IN: null, ADOPTED: history(pod, 1)}}})
+}
+
+/// Has a new host pod go on from `pod`'s status, and count no restart.
+pub(in crate::pod) fn record_history(pod: &Object, host: &mut Meta) {
+    host.annotate(ADOPTED, history(pod, 0));
+}
+
+fn history(pod: &Object, further_restarts: u64) -> String {
     let entries = STATUS_LISTS[..2].iter().flat_map(|&(list, _)| pod.status[list].items());
-    let starts = entries.map(|entry| (entry.name().to_owned(), restarts(entry).saturating_add(1)));
+    let starts = entries.map(|entry| (entry.name().to_owned(), restarts(entry).saturating_add(further_restarts)));
     let debugged = pod.status[PodStatus::ephemeralContainerStatuses].elements().map(|it| it.name().into()).collect();
-    let history = json!(History { starts: starts.collect(), debugged }).to_string();
-    json!({"metadata": {"uid": host.uid, "annotations": {STAND_IN: null, ADOPTED: history}}})
+    json!(History { starts: starts.collect(), debugged }).to_string()
 }

@@ -42,6 +42,7 @@ fn edited_steps(
         recent: true,
         node: NodeOwner::Podsyncer,
         withdrawal: None,
+        asleep: false,
         now: at(second),
     };
     edit(&mut view);
@@ -198,4 +199,43 @@ fn status_waits_for_one_debug_container_but_not_for_a_queue() {
         let debugged = merged(&running, &json!({"spec": {"ephemeralContainers": containers}}));
         assert_eq!(steps(Some(&debugged), Some(&host), &mut Observed::default(), false, 0), wanted);
     }
+}
+
+fn stopped_for_sleep(owner: &str) -> Object {
+    let metadata = json!({"ownerReferences": [{"kind": owner, "controller": true}]});
+    let status = json!({"phase": "Running", "conditions": [{"type": sleep::ASLEEP, "status": "True"}]});
+    pod(&json!({"metadata": metadata, "spec": {"nodeName": "n1", "restartPolicy": "Always"}, "status": status}))
+}
+
+#[test]
+fn sleep_marks_a_pod_before_it_deletes_the_copy_and_is_no_eviction() {
+    let (running, marked, new) = (pod(&phase("Running")), stopped_for_sleep("ReplicaSet"), pod(&json!({})));
+    let (copy, done) = (host_pod(&running, &phase("Running")), host_pod(&running, &phase("Succeeded")));
+    let killed = deleting(&host_pod(&running, &phase("Failed")), 30);
+    let crowded =
+        json!({"status": {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}});
+    let (unschedulable, stop) = (host_pod(&marked, &crowded), format!("delete host {} default", copy.metadata.uid));
+    for (pod, host, asleep, wanted) in [
+        (&running, Some(&copy), true, "status"),
+        (&marked, Some(&copy), true, &stop),
+        (&marked, Some(&killed), true, ""),
+        (&marked, None, true, ""),
+        (&new, None, true, ""),
+        (&running, Some(&done), true, "status Succeeded"),
+        (&pod(&phase("Succeeded")), Some(&done), true, &stop),
+        (&marked, Some(&killed), false, ""),
+        (&marked, Some(&copy), false, "status"),
+        (&marked, None, false, "create"),
+        (&marked, Some(&unschedulable), false, "delete virtual u1 default"),
+        (&stopped_for_sleep("Job"), Some(&unschedulable), false, "status"),
+    ] {
+        let steps = edited_steps(Some(pod), host, &Observed::default(), true, 0, |view| view.asleep = asleep);
+        assert_eq!(steps, wanted, "{} beside {:?}, asleep: {asleep}", pod.status, host.map(|it| &it.status));
+    }
+}
+
+#[test]
+fn only_a_pod_that_nothing_would_replace_may_wake_on_another_node() {
+    let node = |owner| sleep::to_create(&stopped_for_sleep(owner)).spec["nodeName"].clone();
+    assert_eq!([node("StatefulSet"), node("Job")], [json!("n1"), Value::Null]);
 }

@@ -95,6 +95,18 @@ pub(super) fn end_all(status: &mut Value) {
     }
 }
 
+/// Shows every container that will run again as waiting. A debug container will not.
+pub(super) fn pause_all(status: &mut Value, message: &str) {
+    status.items_mut(EPHEMERAL).iter_mut().for_each(end);
+    for &(statuses, _) in &STATUS_LISTS[..2] {
+        for entry in status.items_mut(statuses).iter_mut().filter(|entry| entry[ContainerStatus::ended].is_null()) {
+            entry[ContainerStatus::state] = json!({"waiting": {"reason": "Asleep", "message": message}});
+            entry[ContainerStatus::ready] = false.into();
+            entry[ContainerStatus::started] = false.into();
+        }
+    }
+}
+
 /// Ends a container the way a kubelet does when it can no longer find it.
 fn end(entry: &mut Value) {
     if entry[ContainerStatus::state].lookup(State::terminated).is_none() {

@@ -10,23 +10,35 @@ use std::sync::{Mutex, PoisonError};
 use std::thread;
 
 use anyhow::Result;
-use podsyncer_lab::api::namespaced;
-use podsyncer_lab::command::Run;
-use podsyncer_lab::image::Image;
-use podsyncer_lab::objects::{Fields, named};
-use podsyncer_lab::plane::CURRENT;
-use podsyncer_lab::tools::catalog;
-use podsyncer_lab::{Case, dns, node, syncer, wait};
 use serde_json::{Value, json};
 
-use super::release::checkout;
+use crate::api::namespaced;
+use crate::command::Run;
+use crate::image::Image;
+use crate::objects::{Fields, named};
+use crate::plane::CURRENT;
+use crate::tools::catalog;
+use crate::{Case, Sandbox, dns, node, syncer, wait};
 
-pub const NAMESPACE: &str = "chart";
-
+/// Where the images are.
 pub const REPOSITORY: &str = "lab.test/chart";
 
 /// How many tests are on the stage. The first sets it up, and the last clears it.
 static PLAYERS: Mutex<usize> = Mutex::new(0);
+
+/// The repository's root.
+pub fn checkout() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
+}
+
+/// The program as an operator runs it from a [`Stage::home`], with only Helm and kubectl besides.
+pub fn podsyncer(sandbox: &Sandbox, home: &Path) -> Result<Command> {
+    let tools = [sandbox.tool(&catalog::helm())?, sandbox.tool(&catalog::kubectl())?];
+    let mut command = Command::new(syncer::program()?);
+    command.env_clear().env("PATH", std::env::join_paths(tools)?).env("HOME", home);
+    command.env("KUBECONFIG", home.join("kubeconfig")).current_dir(home);
+    Ok(command)
+}
 
 /// Runs two steps at once. Most of a step is waiting for a kubelet.
 pub fn both(one: impl FnOnce() -> Result<()> + Send, other: impl FnOnce() -> Result<()>) -> Result<()> {
@@ -38,6 +50,7 @@ pub fn both(one: impl FnOnce() -> Result<()> + Send, other: impl FnOnce() -> Res
 
 /// The shared node with those additions.
 pub struct Stage<'a> {
+    /// The case that has the node.
     pub case: &'a Case,
     /// The storage class of this test's volumes, and what the names of its host namespaces begin with.
     pub name: &'static str,
@@ -89,10 +102,17 @@ impl<'a> Stage<'a> {
         })
     }
 
-    /// Has the host refuse any new pod that is below a Pod Security Standard.
+    /// Has the host refuse any new pod that is below a Pod Security Standard, in the namespace of this name.
     pub fn enforce(&self, level: &str) -> Result<()> {
         let labels = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": level}}});
-        self.case.host.patch(&format!("/api/v1/namespaces/{NAMESPACE}"), &labels).map(drop)
+        self.case.host.patch(&format!("/api/v1/namespaces/{}", self.name), &labels).map(drop)
+    }
+
+    /// A directory that holds nothing but `kubeconfig`, which is the host's.
+    pub fn home(&self, name: &str) -> Result<PathBuf> {
+        let home = self.case.sandbox.state(&format!("{}/home-{name}", self.name))?;
+        fs::write(home.join("kubeconfig"), self.case.host.kubectl().args(["config", "view", "--flatten"]).read()?)?;
+        Ok(home)
     }
 
     fn images(&self) -> Result<Command> {
@@ -132,6 +152,7 @@ impl<'a> Stage<'a> {
         Ok(())
     }
 
+    /// A directory for the test's files.
     pub fn state(&self) -> Result<PathBuf> {
         self.case.sandbox.state(self.name)
     }

@@ -1,0 +1,109 @@
+//! Puts a tenant to sleep, and wakes it. A command takes the first step, and the syncer the others.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::core::v1::{Namespace, Pod};
+use serde_json::Value;
+use translate::sleep::{self, Hold, State};
+use translate::{Object, marks};
+
+use crate::error::{Result, require};
+use crate::objects::{Metadata, Objects, parsed};
+use crate::ready::until_usable;
+use crate::tenant::Tenant;
+use crate::wait::Wait;
+
+/// How often a write starts over because the StatefulSet has changed.
+const ATTEMPTS: usize = 10;
+
+/// Puts a tenant to sleep, and waits until only its syncer runs. `limit` is for each step.
+pub async fn sleep(tenant: &Tenant, force: bool, limit: Duration) -> Result<()> {
+    tenant.require_own_keys().and_then(|()| tenant.require_no_restore())?;
+    let (place, mut wait) = (&tenant.place, Wait::new(&tenant.place, limit));
+    require!(tenant.syncer["spec"]["replicas"] != 0, "{}'s syncer is stopped, so nothing would wake it", place.name);
+    if tenant.sleep_state() == State::Waking {
+        until_state(tenant, State::Awake, &mut wait).await?;
+    }
+    if !force && matches!(tenant.sleep_state(), State::Awake | State::Waking) {
+        let holds = Vec::from_iter(holds(tenant).await?).join("; ");
+        require!(holds.is_empty(), "{} stays awake: {holds}. Pass --force to stop it all the same", place.name);
+    }
+    if change(tenant, sleep::ask_to_sleep).await? {
+        place.say("Stopping the tenant's pods");
+    }
+    let asleep = until_state(tenant, State::Asleep, &mut wait).await;
+    asleep.map_err(|error| crate::error::unmet!("{error}. `podsyncer wake {place}` calls the sleep off"))?;
+    wait.for_no_pods(&place.selector("control-plane")).await
+}
+
+/// Wakes a tenant, and waits until it works. `limit` is for each step.
+pub async fn wake(tenant: &Tenant, limit: Duration) -> Result<()> {
+    tenant.require_own_keys().and_then(|()| tenant.require_no_restore())?;
+    let mut wait = Wait::new(&tenant.place, limit);
+    begin_waking(tenant).await?;
+    wait.for_control_plane(tenant).await?;
+    if tenant.syncer["spec"]["replicas"] != 0 {
+        until_state(tenant, State::Awake, &mut wait).await?;
+    }
+    until_usable(tenant, &mut wait).await
+}
+
+/// Starts the control plane if it is stopped, and calls off a sleep that has begun.
+pub(crate) async fn begin_waking(tenant: &Tenant) -> Result<()> {
+    if change(tenant, sleep::ask_to_wake).await? {
+        tenant.place.say(format!("Waking {}", tenant.place.name));
+    }
+    Ok(())
+}
+
+/// Sends the patch that `decide` has for the StatefulSet as it is now. Returns whether there was one.
+async fn change(tenant: &Tenant, decide: fn(&Object, Timestamp) -> Option<Value>) -> Result<bool> {
+    let (sets, name) = (tenant.place.objects::<StatefulSet>(), tenant.control_plane()?.object_name());
+    let mut attempts = 1..ATTEMPTS;
+    loop {
+        let Some(patch) = decide(&parsed(&sets.get(name).await?), Timestamp::now()) else { return Ok(false) };
+        match sets.merge_unowned(name, &patch).await {
+            Err(error) if error.code() == Some(409) && attempts.next().is_some() => {}
+            result => return result.map(|()| true),
+        }
+    }
+}
+
+async fn until_state(tenant: &Tenant, wanted: State, wait: &mut Wait<'_>) -> Result<()> {
+    let (place, name) = (&tenant.place, tenant.control_plane()?.object_name());
+    let selector = format!("{}={}", marks::CLUSTER, tenant.settings()?.cluster);
+    let probe = async || {
+        let state = State::of(&parsed(&place.objects::<StatefulSet>().get(name).await?));
+        if state == State::FallingAsleep {
+            let pods = place.objects::<Pod>().list_metadata(&selector).await?;
+            require!(pods.is_empty(), "the pod {} is still there", pods[0].object_name());
+        }
+        Ok(state)
+    };
+    // Any other state than the one on the way there means that someone else has turned it round.
+    let on_the_way = if wanted == State::Asleep { State::FallingAsleep } else { State::Waking };
+    let arrived = async || {
+        let state = probe().await?;
+        require!(state != on_the_way, "the syncer has yet to take the next step");
+        Ok(state)
+    };
+    let reached = wait.on(&["syncer"]).until("the syncer", arrived).await?;
+    require!(
+        reached == wanted,
+        "a request or another command has made {} {}",
+        place.name,
+        reached.as_label().replace('_', " ")
+    );
+    Ok(())
+}
+
+async fn holds(tenant: &Tenant) -> Result<BTreeSet<String>> {
+    let session = tenant.as_administrator().await?;
+    let pods = Objects::of::<Pod>(&session.client, "").list("").await?;
+    let namespaces = Objects::of::<Namespace>(&session.client, "").list_metadata("").await?;
+    let of_namespaces = namespaces.iter().filter_map(|namespace| Hold::of_namespace(&parsed(namespace).metadata));
+    Ok(pods.iter().filter_map(|pod| Hold::of_pod(&parsed(pod))).chain(of_namespaces).map(|it| it.to_string()).collect())
+}

@@ -1,0 +1,59 @@
+//! What sleep needs to know of the pods, and which of them stop when.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use engine::clock;
+use engine::cluster::Cluster;
+use jiff::SignedDuration;
+use translate::sleep::Hold;
+use translate::{Meta, marks};
+
+use super::Pods;
+use super::pair::Pair;
+
+/// How long after its grace period a pod is waited for. On a node that is down, it would never go.
+const PATIENCE: SignedDuration = SignedDuration::from_secs(30);
+/// It has the DNS server, which the other pods' last backups need.
+const STOPS_LAST: &str = "kube-system";
+
+impl Pods {
+    pub fn virtual_cluster(&self) -> &Arc<Cluster> {
+        &self.in_virtual.pods.cluster
+    }
+
+    /// Whether a host pod that passes a test has yet to stop.
+    pub fn has_host_pods(&self, test: impl Fn(&Meta) -> bool) -> bool {
+        let now = clock::now();
+        self.on_host.pods.any(|pod| {
+            let meta = pod.metadata();
+            let is_overdue = meta.deletion_deadline().is_some_and(|deadline| now.duration_since(deadline) > PATIENCE);
+            !is_overdue
+                && marks::original_key(&self.settings, self.on_host.pods.resource, &meta).is_some()
+                && test(&meta)
+        })
+    }
+
+    /// Whether something in the virtual cluster keeps it awake, or that is not known yet.
+    pub fn holds_off_sleep(&self) -> bool {
+        !self.is_loaded()
+            || self.in_virtual.namespaces.any(|namespace| Hold::of_namespace(&namespace.metadata()).is_some())
+            || self.in_virtual.pods.any(|pod| Hold::of_pod(&pod.open()).is_some())
+    }
+}
+
+impl Pair<'_> {
+    /// See [`translate::pod::View::asleep`].
+    pub(super) fn must_sleep(&self) -> bool {
+        if self.sleep.is_awake() {
+            return false;
+        }
+        let is_needed = self.key.namespace() == STOPS_LAST
+            && self.host.is_some()
+            && self.has_host_pods(|other| other.label(marks::NAMESPACE) != Some(STOPS_LAST));
+        if is_needed {
+            self.run.requeue_after(Duration::from_millis(500));
+        }
+        !is_needed
+    }
+}

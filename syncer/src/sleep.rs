@@ -1,0 +1,72 @@
+//! Whether the tenant sleeps, as the pods' controller and the listeners need to know it.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use engine::clock;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use translate::sleep::State;
+
+/// What the driver last saw.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Status {
+    pub state: State,
+    /// The address of an API server that is ready, and is not about to be stopped.
+    pub api_server: Option<IpAddr>,
+}
+
+/// Only [`crate::sleep_driver`] changes the status. Without the chart's control plane there is none, and the tenant stays awake.
+pub struct Sleep {
+    status: watch::Sender<Status>,
+    last_used: Mutex<Option<Timestamp>>,
+    /// Each request that waits for the API server holds a clone.
+    callers: Arc<()>,
+    /// The driver has something new to look at.
+    pub news: Notify,
+}
+
+impl Default for Sleep {
+    fn default() -> Self {
+        let (last_used, callers, news) = Default::default();
+        Self { status: watch::Sender::new(Status { state: State::Awake, api_server: None }), last_used, callers, news }
+    }
+}
+
+impl Sleep {
+    pub fn status(&self) -> Status {
+        *self.status.borrow()
+    }
+
+    pub fn is_awake(&self) -> bool {
+        self.status().state == State::Awake
+    }
+
+    /// A person or an outside client has just used the tenant.
+    pub fn note_use(&self) {
+        *self.last_used.lock() = Some(clock::now());
+    }
+
+    pub fn last_used(&self) -> Option<Timestamp> {
+        *self.last_used.lock()
+    }
+
+    /// Whether a request waits for the API server.
+    pub fn has_caller(&self) -> bool {
+        Arc::strong_count(&self.callers) > 1
+    }
+
+    /// Returns the status before.
+    pub fn publish(&self, status: Status) -> Status {
+        self.status.send_replace(status)
+    }
+
+    /// Wakes the tenant, and resolves when its API server is ready.
+    pub async fn wake(&self) {
+        let _caller = self.callers.clone();
+        self.note_use();
+        self.news.notify_one();
+        let _ = self.status.subscribe().wait_for(|status| status.api_server.is_some()).await;
+    }
+}

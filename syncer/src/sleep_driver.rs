@@ -1,0 +1,206 @@
+//! Carries out [`translate::sleep::decide`]. Every replica does, since it needs neither the Lease nor the virtual cluster.
+
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use engine::cache::{Cache, Watch};
+use engine::cluster::{CallPriority, Error, Write};
+use engine::{Builder, Engine, Handle, Host, Shared, clock};
+use jiff::{SignedDuration, Timestamp};
+use prometheus::IntGaugeVec;
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+use tokio_util::task::TaskTracker;
+use tracing::{info, warn};
+use translate::fields::{ContainerStatus, Json, PodStatus};
+use translate::resources::STATEFUL_SET;
+use translate::sleep::{self as plan, SERVES_API, State, Step, View};
+use translate::{HostName, Object};
+
+use crate::controllers::Pods;
+use crate::sleep::{Sleep, Status};
+use crate::watches;
+
+const RELEASE: &str = "podsyncer.dev/release";
+const COMPONENT: &str = "podsyncer.dev/component";
+const CONTROL_PLANES: Watch<Host> =
+    Watch { labels: "podsyncer.dev/component=control-plane", ..Watch::all(STATEFUL_SET) };
+/// Before the control plane stops: time for the host to route to the syncer, and for the last backups' reports.
+const HAND_OVER: Duration = Duration::from_secs(2);
+const RETRY: Duration = Duration::from_secs(2);
+
+pub struct Driver {
+    sleep: Arc<Sleep>,
+    name: HostName,
+    after_idle: Option<SignedDuration>,
+    started: Timestamp,
+    sets: Arc<Cache<Host>>,
+    chart_pods: Arc<Cache<Host>>,
+    /// Not waited for: it needs the virtual cluster.
+    pods: Handle<Pods>,
+    states: IntGaugeVec,
+}
+
+impl Driver {
+    /// `prefix` is what the names of the release's objects begin with.
+    pub fn share(
+        builder: &mut Builder,
+        prefix: &str,
+        after_idle: Option<SignedDuration>,
+        pods: &Handle<Pods>,
+    ) -> Shared<Self> {
+        let help = "1 for the state that the tenant is in, and 0 for the others.";
+        let this = builder.share(|builder| {
+            builder.watch(watches::HOST_PODS);
+            Self {
+                sleep: pods.sleep.clone(),
+                name: HostName::reported(&format!("{prefix}-control-plane")),
+                after_idle,
+                started: clock::now(),
+                sets: builder.watch(CONTROL_PLANES),
+                chart_pods: builder.watch(watches::CHART_PODS),
+                pods: pods.clone(),
+                states: builder.metrics.gauges("sleep_state", help, "state", &State::ALL.map(State::as_label)),
+            }
+        });
+        for cache in [&this.sets, &this.chart_pods] {
+            this.on(cache, |this, _| this.sleep.news.notify_one());
+        }
+        // Until the state is known, no call may take a sleeping API server for one that is down.
+        this.pods.virtual_cluster().set_stopped(true);
+        this
+    }
+
+    /// `streams` are those of the kubelet endpoint, each of which keeps the tenant in use.
+    pub async fn run(this: Shared<Self>, engine: Arc<Engine>, streams: TaskTracker) -> Infallible {
+        this.ready().await;
+        let (mut has_disowned, mut failures) = (false, 0_u32);
+        loop {
+            if !streams.is_empty() {
+                this.sleep.note_use();
+            }
+            let set = this.sets.get(&this.name);
+            has_disowned &= !this.publish(set.as_ref(), &engine);
+            let step = async {
+                let Some(set) = &set else { return Ok(None) };
+                let pause = this.step(set).await?;
+                if !has_disowned {
+                    this.disown().await?;
+                    has_disowned = true;
+                }
+                Ok::<_, Error>(pause)
+            };
+            match CallPriority::Interactive.apply(step).await {
+                Ok(pause) => {
+                    failures = 0;
+                    let _ = timeout(pause.unwrap_or(Duration::MAX), this.sleep.news.notified()).await;
+                }
+                Err(error) if error.is_stale() => drop(timeout(RETRY, this.sleep.news.notified()).await),
+                Err(error) => {
+                    failures = failures.saturating_add(1);
+                    if failures.is_power_of_two() {
+                        warn!(%error, "could not take the next step of sleeping or waking");
+                    }
+                    sleep(RETRY).await;
+                }
+            }
+        }
+    }
+
+    /// Tells the rest of the syncer what the StatefulSet shows. Returns whether the state has changed.
+    fn publish(&self, set: Option<&Object>, engine: &Engine) -> bool {
+        let state = set.map_or(State::Awake, State::of);
+        let api_server = set.and_then(|set| self.servers(set).iter().find_map(api_server_address));
+        let before = self.sleep.publish(Status { state, api_server }).state;
+        self.pods.virtual_cluster().set_stopped(state.lacks_api());
+        for other in State::ALL {
+            self.states.with_label_values(&[other.as_label()]).set((other == state).into());
+        }
+        if state != before {
+            info!(state = state.as_label(), "the tenant's state has changed");
+            if !state.lacks_api() {
+                engine.replay();
+            }
+        }
+        state != before
+    }
+
+    /// Returns how long to wait if nothing changes.
+    async fn step(&self, set: &Object) -> Result<Option<Duration>, Error> {
+        let step = self.decide(set);
+        self.take_requests(set, State::of(set).lacks_api() || matches!(step, Step::Stop(_))).await?;
+        let patch = match step {
+            Step::Wait(pause) => return Ok(pause.map(SignedDuration::unsigned_abs)),
+            Step::Patch(patch) => patch,
+            Step::Stop(patch) => {
+                sleep(HAND_OVER).await;
+                if !matches!(self.decide(set), Step::Stop(_)) {
+                    return Ok(Some(Duration::ZERO));
+                }
+                patch
+            }
+        };
+        self.sets.merge(&self.name, "", &patch).await?;
+        Ok(Some(RETRY))
+    }
+
+    fn decide(&self, set: &Object) -> Step {
+        plan::decide(&View {
+            set,
+            after_idle: self.after_idle,
+            last_used: self.sleep.last_used(),
+            started: self.started,
+            has_caller: self.sleep.has_caller(),
+            is_serving: self.servers(set).iter().any(|pod| pod.status.is_true("Ready")),
+            has_pods: &|| self.pods.has_host_pods(|_| true),
+            is_held: &|| self.pods.holds_off_sleep(),
+            now: clock::now(),
+        })
+    }
+
+    /// Puts the syncer's pods behind the API's Service, or takes them out.
+    async fn take_requests(&self, set: &Object, is_wanted: bool) -> Result<(), Error> {
+        for pod in self.pods_of(set, "syncer") {
+            if pod.metadata.label(SERVES_API).is_some() != is_wanted {
+                let patch = json!({"metadata": {"labels": {SERVES_API: is_wanted.then_some("true")}}});
+                let write = Write::merge_patch(&patch).intending(&pod.metadata.resource_version);
+                self.chart_pods.write(&HostName::reported(&pod.metadata.name), "", write).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// After each change of state and each start, so that a crash can't leave it undone.
+    async fn disown(&self) -> Result<(), Error> {
+        let stored: Value = self.sets.cluster.get_as(&self.sets.path(&self.name, "")).await?;
+        if let Some(patch) = plan::disowning(&stored, "podsyncer") {
+            self.sets.merge(&self.name, "", &patch).await?;
+        }
+        Ok(())
+    }
+
+    /// The control plane's pods that are there to stay.
+    fn servers(&self, set: &Object) -> Vec<Object> {
+        let is_stopping = State::of(set) == State::Asleep || !plan::is_observed(set);
+        if is_stopping { Vec::new() } else { self.pods_of(set, "control-plane") }
+    }
+
+    fn pods_of(&self, set: &Object, component: &str) -> Vec<Object> {
+        let chosen = self.chart_pods.select(|_, pod| {
+            let meta = pod.metadata();
+            !pod.deleting
+                && meta.label(COMPONENT) == Some(component)
+                && meta.label(RELEASE) == set.metadata.label(RELEASE)
+        });
+        chosen.iter().map(|(_, pod)| pod.open()).collect()
+    }
+}
+
+/// The API server is ready a moment before its pod is.
+fn api_server_address(pod: &Object) -> Option<IpAddr> {
+    let lists = [PodStatus::initContainerStatuses, PodStatus::containerStatuses];
+    let container = lists.into_iter().find_map(|list| pod.status[list].named("kube-apiserver"))?;
+    pod.status[PodStatus::podIP].text().parse().ok().filter(|_| container[ContainerStatus::ready] == true)
+}

@@ -1,0 +1,202 @@
+//! Whether a tenant is awake, and what comes next on its way to sleep or back.
+//!
+//! The state is on the control plane's StatefulSet, so that it changes in one write with the replicas. Every patch
+//! carries the version that it was decided on. Any replica and any command may therefore take any step, and whoever
+//! scales the StatefulSet up, such as Helm, has woken the tenant.
+
+mod hold;
+#[cfg(test)]
+mod tests;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+pub use self::hold::{Hold, KEEP_AWAKE};
+use crate::Object;
+use crate::fields::{Json, SetSpec, SetStatus};
+
+/// Annotation of the StatefulSet, unless the tenant is awake: a [`Record`], as JSON.
+const SLEEP: &str = "podsyncer.dev/sleep";
+/// Annotation of the StatefulSet: when the tenant was last in use, to within [`resolution`].
+const LAST_USED: &str = "podsyncer.dev/last-used";
+/// Annotation of the StatefulSet, from the chart: its replicas while it is awake.
+const REPLICAS: &str = "podsyncer.dev/replicas";
+/// Label of the pods to which the API's Service leads: the control plane's or, in their absence, the syncer's.
+pub const SERVES_API: &str = "podsyncer.dev/serves-api";
+
+/// Where a tenant is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// Everything runs.
+    Awake,
+    /// The control plane runs, and the tenant's pods are being stopped.
+    FallingAsleep,
+    /// Only the syncer runs.
+    Asleep,
+    /// The control plane is starting.
+    Waking,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Record {
+    /// When the tenant began to fall asleep.
+    since: Timestamp,
+    /// Nobody asked for it, so a request calls it off.
+    automatic: bool,
+    /// The control plane was scaled to zero.
+    stopped: bool,
+}
+
+fn record(set: &Object) -> Option<Record> {
+    set.metadata.annotation(SLEEP).map(|json| serde_json::from_str(json).unwrap_or_default())
+}
+
+impl State {
+    /// All of them.
+    pub const ALL: [Self; 4] = [Self::Awake, Self::FallingAsleep, Self::Asleep, Self::Waking];
+
+    /// The state that the control plane's StatefulSet shows.
+    pub fn of(set: &Object) -> Self {
+        match record(set) {
+            None => Self::Awake,
+            Some(_) if set.spec[SetSpec::replicas] == 0 => Self::Asleep,
+            Some(Record { stopped: true, .. }) => Self::Waking,
+            Some(_) => Self::FallingAsleep,
+        }
+    }
+
+    /// Whether there is no API server to talk to.
+    pub fn lacks_api(self) -> bool {
+        matches!(self, Self::Asleep | Self::Waking)
+    }
+
+    /// Its name in metrics and logs.
+    pub fn as_label(self) -> &'static str {
+        ["awake", "falling_asleep", "asleep", "waking"][self as usize]
+    }
+}
+
+/// The control plane's replicas while it is awake.
+pub fn replicas(set: &Object) -> u64 {
+    let running = set.spec[SetSpec::replicas].as_u64().filter(|count| *count > 0);
+    running.or_else(|| set.metadata.annotation(REPLICAS)?.parse().ok()).unwrap_or(1)
+}
+
+/// Whether the StatefulSet's controller has acted on its spec. Until then, a ready pod may be about to be deleted.
+pub fn is_observed(set: &Object) -> bool {
+    set.status[SetStatus::observedGeneration].as_i64() >= set.metadata.generation
+}
+
+/// How finely use is recorded: a tenant in use costs the host one write in this time.
+pub fn resolution(after_idle: SignedDuration) -> SignedDuration {
+    (after_idle / 10).clamp(SignedDuration::from_secs(1), SignedDuration::from_mins(5))
+}
+
+fn patch(set: &Object, annotations: &Value) -> Value {
+    json!({"metadata": {"resourceVersion": set.metadata.resource_version, "annotations": annotations}})
+}
+
+fn recording(set: &Object, record: &Record) -> Value {
+    patch(set, &json!({SLEEP: json!(record).to_string()}))
+}
+
+/// The merge patch with which an operator puts a tenant to sleep; none if it is on its way already.
+pub fn ask_to_sleep(set: &Object, now: Timestamp) -> Option<Value> {
+    let is_asked = record(set).is_some_and(|record| !record.automatic && !record.stopped);
+    (State::of(set) != State::Asleep && !is_asked).then(|| recording(set, &Record { since: now, ..Record::default() }))
+}
+
+/// The merge patch that wakes a tenant; none if it is awake or on its way.
+pub fn ask_to_wake(set: &Object, now: Timestamp) -> Option<Value> {
+    if set.spec[SetSpec::replicas] == 0 {
+        let mut patch = recording(set, &Record { stopped: true, ..record(set).unwrap_or_default() });
+        patch["spec"] = json!({"replicas": replicas(set)});
+        return Some(patch);
+    }
+    (State::of(set) == State::FallingAsleep).then(|| awake(set, now))
+}
+
+fn awake(set: &Object, now: Timestamp) -> Value {
+    patch(set, &json!({SLEEP: null, LAST_USED: now}))
+}
+
+/// The merge patch by which a field `manager` gives up what it wrote in an object, if it wrote anything. Otherwise
+/// Helm's next server-side apply of the replicas would be a conflict.
+pub fn disowning(object: &Value, manager: &str) -> Option<Value> {
+    let (metadata, is_ours) = (&object["metadata"], |entry: &&Value| entry["manager"] == manager);
+    let (ours, others): (Vec<_>, Vec<_>) = metadata["managedFields"].elements().partition(is_ours);
+    let owns_spec = ours.iter().any(|entry| entry["fieldsV1"].get("f:spec").is_some());
+    owns_spec.then(|| json!({"metadata": {"resourceVersion": metadata["resourceVersion"], "managedFields": others}}))
+}
+
+/// What one replica knows.
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    /// The control plane's StatefulSet.
+    pub set: &'a Object,
+    /// How long an idle tenant stays awake; none for ever.
+    pub after_idle: Option<SignedDuration>,
+    /// When this replica last saw the tenant in use.
+    pub last_used: Option<Timestamp>,
+    /// When this replica started. It can't know of the use that an earlier one saw and had yet to record.
+    pub started: Timestamp,
+    /// Whether a request waits here for the API server.
+    pub has_caller: bool,
+    /// Whether a pod of the control plane is ready.
+    pub is_serving: bool,
+    /// Whether the tenant has pods on the host.
+    pub has_pods: &'a dyn Fn() -> bool,
+    /// Whether a [`Hold`] applies, or that is not known.
+    pub is_held: &'a dyn Fn() -> bool,
+    /// The time.
+    pub now: Timestamp,
+}
+
+/// What to do next. Each patch is a merge patch for the StatefulSet.
+#[derive(Debug, PartialEq)]
+pub enum Step {
+    /// Nothing, until something changes or this much time has passed.
+    Wait(Option<SignedDuration>),
+    /// Send this patch.
+    Patch(Value),
+    /// Have the syncer take the API's requests, and then send this patch, which stops the control plane.
+    Stop(Value),
+}
+
+/// Decides the next step.
+pub fn decide(view: &View) -> Step {
+    let (set, record) = (view.set, record(view.set).unwrap_or_default());
+    let was_in_use = |(used, idle): (Timestamp, _)| record.automatic && record.since.duration_since(used) < idle;
+    match State::of(set) {
+        State::Awake => view.after_idle.map_or(Step::Wait(None), |after_idle| while_awake(view, after_idle)),
+        State::FallingAsleep if view.last_used.zip(view.after_idle).is_some_and(was_in_use) => {
+            Step::Patch(awake(set, view.now))
+        }
+        State::FallingAsleep if (view.has_pods)() => Step::Wait(Some(SignedDuration::from_millis(500))),
+        State::FallingAsleep => {
+            let mut patch = recording(set, &Record { stopped: true, ..record });
+            patch["spec"] = json!({"replicas": 0});
+            Step::Stop(patch)
+        }
+        State::Asleep => ask_to_wake(set, view.now).filter(|_| view.has_caller).map_or(Step::Wait(None), Step::Patch),
+        State::Waking if view.is_serving => Step::Patch(awake(set, view.now)),
+        State::Waking => Step::Wait(None),
+    }
+}
+
+fn while_awake(view: &View, after_idle: SignedDuration) -> Step {
+    let (set, resolution) = (view.set, resolution(after_idle));
+    let recorded =
+        set.metadata.annotation(LAST_USED).and_then(|time| time.parse().ok()).unwrap_or(Timestamp::UNIX_EPOCH);
+    if let Some(used) = view.last_used.filter(|used| used.duration_since(recorded) > resolution) {
+        return Step::Patch(patch(set, &json!({LAST_USED: used})));
+    }
+    // Another replica may have seen a use up to the resolution after the recorded one.
+    let idle = (view.now.duration_since(recorded) - resolution).min(view.now.duration_since(view.started));
+    if idle >= after_idle && view.is_serving && !(view.is_held)() {
+        return Step::Patch(recording(set, &Record { since: view.now, automatic: true, stopped: false }));
+    }
+    Step::Wait(Some(resolution.min(SignedDuration::from_secs(10))))
+}

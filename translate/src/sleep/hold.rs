@@ -1,0 +1,50 @@
+//! What keeps a tenant from falling asleep by itself: work that would be lost, and the tenant's own wish.
+
+use std::fmt;
+
+use crate::fields::{ContainerStatus, Json, PodStatus, State};
+use crate::pod::{is_finished, is_placed};
+use crate::{Meta, Object};
+
+/// Annotation of a virtual pod or namespace.
+pub const KEEP_AWAKE: &str = "podsyncer.dev/keep-awake";
+
+/// One reason to stay awake.
+#[derive(Debug)]
+pub struct Hold(String);
+
+/// Any value but `false` counts, so that a mistyped one does no harm.
+fn asks(object: &Meta) -> bool {
+    object.annotation(KEEP_AWAKE).is_some_and(|value| !value.trim().eq_ignore_ascii_case("false"))
+}
+
+impl Hold {
+    /// The hold of a virtual pod, if it is one.
+    pub fn of_pod(pod: &Object) -> Option<Self> {
+        let (meta, name) = (&pod.metadata, pod.metadata.key());
+        if is_finished(pod) || meta.is_deleting() {
+            return None;
+        }
+        let mut debuggers = pod.status[PodStatus::ephemeralContainerStatuses].elements();
+        let debugger = debuggers.find(|it| it[ContainerStatus::state].lookup(State::running).is_some());
+        Some(Self(match (debugger, meta.controller()) {
+            _ if asks(meta) => format!("the pod {name} has the annotation {KEEP_AWAKE}"),
+            (Some(debugger), _) => format!("the debug container {} runs in the pod {name}", debugger.name()),
+            _ if !is_placed(pod) => return None,
+            (_, None) => format!("the pod {name} runs, and has no controller"),
+            (_, Some(owner)) if owner.kind == "Job" => format!("the Job {} runs", name.sibling(&owner.name)),
+            _ => return None,
+        }))
+    }
+
+    /// The hold of a virtual namespace, if it is one.
+    pub fn of_namespace(namespace: &Meta) -> Option<Self> {
+        asks(namespace).then(|| Self(format!("the namespace {} has the annotation {KEEP_AWAKE}", namespace.name)))
+    }
+}
+
+impl fmt::Display for Hold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

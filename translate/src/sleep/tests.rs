@@ -1,0 +1,102 @@
+use super::*;
+use crate::testing::{merged, object, pod};
+
+fn at(second: i64) -> Timestamp {
+    Timestamp::from_second(1_000_000 + second).unwrap()
+}
+
+fn awake_set() -> Object {
+    object(json!({"metadata": {"annotations": {REPLICAS: "2"}}, "spec": {"replicas": 2}}))
+}
+
+/// Takes steps until one says to wait. The tenant sleeps after 100 s, and the replica started at 0.
+fn settle(mut set: Object, second: i64, edit: impl Fn(&mut View)) -> Object {
+    for _ in 0..5 {
+        let mut view = View {
+            set: &set,
+            after_idle: Some(SignedDuration::from_secs(100)),
+            last_used: None,
+            started: at(0),
+            has_caller: false,
+            is_serving: true,
+            has_pods: &|| true,
+            is_held: &|| false,
+            now: at(second),
+        };
+        edit(&mut view);
+        match decide(&view) {
+            Step::Wait(_) => return set,
+            Step::Patch(patch) | Step::Stop(patch) => set = merged(&set, &patch),
+        }
+    }
+    panic!("it never settles");
+}
+
+fn asleep_set() -> Object {
+    settle(awake_set(), 100, |view| view.has_pods = &|| false)
+}
+
+#[test]
+fn idle_tenant_falls_asleep_unless_it_is_held_or_broken() {
+    let state = |second, edit: fn(&mut View)| State::of(&settle(awake_set(), second, edit));
+    assert_eq!(state(99, |_| {}), State::Awake);
+    assert_eq!(state(100, |_| {}), State::FallingAsleep);
+    assert_eq!(state(100, |view| view.is_held = &|| true), State::Awake);
+    assert_eq!(state(100, |view| view.is_serving = false), State::Awake);
+    assert_eq!(state(100, |view| view.after_idle = None), State::Awake);
+    assert_eq!((State::of(&asleep_set()), asleep_set().spec["replicas"].as_u64()), (State::Asleep, Some(0)));
+}
+
+#[test]
+fn use_that_one_replica_saw_counts_for_the_other() {
+    let recorded = settle(awake_set(), 50, |view| view.last_used = Some(at(50)));
+    let unrecorded = settle(recorded.clone(), 60, |view| view.last_used = Some(at(60)));
+    assert_eq!(unrecorded, recorded);
+    assert_eq!(
+        [159, 160].map(|now| State::of(&settle(recorded.clone(), now, |_| {}))),
+        [State::Awake, State::FallingAsleep]
+    );
+}
+
+#[test]
+fn request_calls_off_an_automatic_sleep_but_not_an_operators() {
+    let automatic = settle(awake_set(), 100, |_| {});
+    let asked = merged(&automatic, &ask_to_sleep(&automatic, at(100)).unwrap());
+    let after_request = |set| State::of(&settle(set, 101, |view| view.last_used = Some(at(99))));
+    assert_eq!([after_request(automatic), after_request(asked)], [State::Awake, State::FallingAsleep]);
+}
+
+#[test]
+fn caller_or_anyone_who_scales_it_up_wakes_it() {
+    assert_eq!(settle(asleep_set(), 500, |_| {}), asleep_set());
+    let called = settle(asleep_set(), 500, |view| (view.has_caller, view.is_serving) = (true, false));
+    assert_eq!(called.spec["replicas"], 2);
+    for set in [called, merged(&asleep_set(), &json!({"spec": {"replicas": 1}}))] {
+        assert_eq!(State::of(&set), State::Waking);
+        assert_eq!(ask_to_wake(&set, at(500)), None);
+        assert_eq!(State::of(&settle(settle(set, 510, |_| {}), 600, |_| {})), State::Awake);
+    }
+}
+
+#[test]
+fn work_that_would_be_lost_holds_sleep_off() {
+    let owned = |kind| json!({"ownerReferences": [{"kind": kind, "name": "x", "controller": true}]});
+    let (running, debugger) = (json!({"phase": "Running"}), json!({"name": "dbg", "state": {"running": {}}}));
+    let with_debugger = json!({"phase": "Running", "ephemeralContainerStatuses": [debugger]});
+    for (metadata, status, wanted) in [
+        (json!({}), &running, "the pod shop/web runs, and has no controller"),
+        (owned("Job"), &running, "the Job shop/x runs"),
+        (owned("ReplicaSet"), &with_debugger, "the debug container dbg runs in the pod shop/web"),
+        (
+            json!({"annotations": {KEEP_AWAKE: "True"}}),
+            &json!({}),
+            "the pod shop/web has the annotation podsyncer.dev/keep-awake",
+        ),
+        (json!({"annotations": {KEEP_AWAKE: "false"}}), &json!({}), ""),
+        (owned("ReplicaSet"), &running, ""),
+        (owned("Job"), &json!({"phase": "Succeeded"}), ""),
+    ] {
+        let hold = Hold::of_pod(&pod(&json!({"metadata": metadata, "status": status})));
+        assert_eq!(hold.map(|hold| hold.to_string()).unwrap_or_default(), wanted);
+    }
+}
