@@ -146,7 +146,7 @@ impl Candidate {
         let (mut pause, mut roll_call) = (shared / 5, Instant::now() + ROLL_CALL);
         loop {
             let mut ends = term.deadline().unwrap_or_else(Instant::now);
-            let _ = timeout_at(ends.min(Instant::now() + pause), self.until_wanted_shorter(pause)).await;
+            let _ = timeout_at(ends.min(Instant::now() + pause), self.until_contested(pause)).await;
             let (lease, sent) = (self.leases.get(&self.name), Instant::now());
             if sent >= ends || lease.as_ref().is_some_and(|lease| !self.holds(lease)) {
                 break;
@@ -172,10 +172,10 @@ impl Candidate {
         warn!(id = self.id, "lost the Lease; standing by");
     }
 
-    /// Resolves if a standby appears during a `pause` that is too long for one.
-    async fn until_wanted_shorter(&self, pause: Duration) {
+    /// Cuts a long `pause` short if a standby appears, or if the Lease is deleted or taken.
+    async fn until_contested(&self, pause: Duration) {
         let is_long = pause > RETRY.max(self.durations.shared / 5);
-        while !(is_long && self.leases.get(&self.name).is_some_and(|lease| has_standby(&lease))) {
+        while !(is_long && self.leases.get(&self.name).is_none_or(|lease| has_standby(&lease) || !self.holds(&lease))) {
             self.changed.notified().await;
         }
     }

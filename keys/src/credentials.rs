@@ -96,6 +96,12 @@ pub fn needs_restart(old: (&Authority, &Files), new: (&Authority, &Files)) -> bo
         || authority::ALL.iter().any(|name| differs(&old.0.0, &new.0.0, &format!("{name}.crt")))
 }
 
+/// The API server's certificate among the Secret's files.
+pub fn serving(files: &Files) -> Pair {
+    let [certificate, key] = ["serving.crt", "serving.key"].map(|name| files.get(name).cloned().unwrap_or_default());
+    Pair { certificate, key }
+}
+
 fn chain(first: &str, rest: &str) -> String {
     format!("{}\n{rest}", first.trim_end())
 }

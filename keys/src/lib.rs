@@ -16,7 +16,7 @@ mod tests;
 
 pub use authority::Authority;
 pub use certificate::{Pair, Subject, certificates, covers, expiry};
-pub use credentials::{READ_AT_START, RESERVED_USERS, SETUP_KUBECONFIG, SYNCER};
+pub use credentials::{READ_AT_START, RESERVED_USERS, SETUP_KUBECONFIG, SYNCER, serving};
 pub use error::Error;
 pub use kubeconfig::{Kubeconfig, User};
 pub use spec::Spec;

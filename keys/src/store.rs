@@ -149,9 +149,7 @@ impl Store {
             self.update_mounts(&spec, now).await?;
         }
         self.restart_if_pending(&spec, issued).await?;
-        let [certificate, key] =
-            ["serving.crt", "serving.key"].map(|name| files.get(name).cloned().unwrap_or_default());
-        let (serving, client_ca) = (Pair { certificate, key }, authority.client_ca()?);
+        let (serving, client_ca) = (credentials::serving(&files), authority.client_ca()?);
         Ok(Renewal { expires, due, changed: files != old_files, serving, client_ca })
     }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use flate2::Compression;
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 use tokio::process::Command;
@@ -96,14 +97,24 @@ async fn write(tenant: &Tenant, out: impl Write, compression: Compression) -> Re
 
 /// Visits etcd's content. A sleeping tenant stays asleep.
 async fn visit(tenant: &Tenant, each: impl FnMut(Entry) -> Result<()>) -> Result<()> {
-    let mut wait = Wait::new(&tenant.place, LONGEST_READ);
-    match tenant.sleep_state() {
-        State::Asleep => {
-            wait.for_no_pods(&tenant.place.selector("control-plane")).await?;
-            let read = async { etcd_pod::start(tenant, Some(LONGEST_READ), &mut wait).await?.visit(each).await }.await;
-            read.and(etcd_pod::stop(tenant, &mut wait).await)
-        }
-        State::Waking => wait.until("etcd", async || Etcd::open(tenant, etcd::LIVE).await).await?.visit(each).await,
-        State::Awake | State::FallingAsleep => Etcd::open(tenant, etcd::LIVE).await?.visit(each).await,
+    if !tenant.sleep_state().lacks_api() {
+        return Etcd::open(tenant, etcd::LIVE).await?.visit(each).await;
     }
+    let (place, mut wait) = (&tenant.place, Wait::new(&tenant.place, LONGEST_READ));
+    let pods = place.objects::<Pod>();
+    // It may be woken at any moment.
+    let own_pod = async || {
+        let now = Tenant::get(place).await?;
+        now.require_no_restore()?;
+        if now.sleep_state() != State::Asleep {
+            return Etcd::open(tenant, etcd::LIVE).await.map(|_| None);
+        }
+        require!(pods.list_metadata(&place.selector("control-plane")).await?.is_empty(), "it is still stopping");
+        etcd_pod::create(tenant, Some(LONGEST_READ)).await.map(Some)
+    };
+    let Some(pod) = wait.until("the control plane", own_pod).await? else {
+        return Etcd::open(tenant, etcd::LIVE).await?.visit(each).await;
+    };
+    let read = async { etcd_pod::open(tenant, &mut wait).await?.visit(each).await }.await;
+    read.and(pods.delete(&pod, None).await)
 }

@@ -7,9 +7,9 @@ use kube::Client;
 use syncer::Options;
 use syncer::inspect::{self, Access, Finding, Verdict};
 use translate::json::Json;
-use translate::resources;
 use translate::service::Reserved;
 use translate::sleep::State;
+use translate::{marks, resources};
 
 use crate::dns::Dns;
 use crate::error::{During, Result, require, unmet};
@@ -37,7 +37,15 @@ pub async fn run(tenant: &Tenant, options: &Options, mut report: impl FnMut(Find
         report(certificates(tenant, &upgrade).await);
     }
     report(finding("syncer", pods(tenant, "syncer").await, &logs(format!("deployment/{}-syncer", tenant.prefix))));
-    if is_asleep {
+    if tenant.sleep_state() == State::FallingAsleep {
+        let pods =
+            place.objects::<Pod>().list_metadata(&format!("{}={}", marks::CLUSTER, tenant.settings()?.cluster)).await?;
+        let left: Vec<_> = pods.iter().take(3).map(Metadata::object_name).collect();
+        let seen =
+            format!("it is falling asleep, and {} pods have yet to stop, such as {}", pods.len(), left.join(", "));
+        let verdict = Verdict::Warning(format!("wait, or call it off with `podsyncer wake {place}`"));
+        report(Finding { check: "sleep".into(), seen, verdict });
+    } else if is_asleep {
         return Ok(());
     }
 

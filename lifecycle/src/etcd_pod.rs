@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
+use translate::json::Json;
 
 use crate::error::Result;
 use crate::etcd::{self, Etcd};
@@ -14,9 +15,9 @@ use crate::wait::Wait;
 
 const ALONE: Destination = Destination { component: "maintenance", ..etcd::LIVE };
 
-/// Starts the control plane's pod with only its etcd. The host ends it after `lifetime`, if there is one.
-pub async fn start(tenant: &Tenant, lifetime: Option<Duration>, wait: &mut Wait<'_>) -> Result<Etcd> {
-    stop(tenant, wait).await?;
+/// Creates the control plane's pod with only its etcd, and returns it. This fails while there is such a pod, unless that
+/// has ended. The host ends it after `lifetime`, if there is one.
+pub async fn create(tenant: &Tenant, lifetime: Option<Duration>) -> Result<Value> {
     let (place, control_plane) = (&tenant.place, tenant.control_plane()?);
     let (template, mut etcd) = (&control_plane["spec"]["template"], container(control_plane, ALONE.container).clone());
     etcd["restartPolicy"].take();
@@ -28,11 +29,19 @@ pub async fn start(tenant: &Tenant, lifetime: Option<Duration>, wait: &mut Wait<
         "labels": {RELEASE: place.name, COMPONENT: ALONE.component},
         "annotations": template["metadata"]["annotations"],
     });
-    place.objects::<Pod>().create(&json!({"metadata": metadata, "spec": spec})).await?;
+    let pods = place.objects::<Pod>();
+    if let Some(ended) = pods.find(metadata.name()).await?.filter(|pod| pod["status"]["phase"] == "Failed") {
+        pods.delete(&ended, None).await?;
+    }
+    pods.create(&json!({"metadata": metadata, "spec": spec})).await
+}
+
+/// Waits until that pod's etcd answers.
+pub async fn open(tenant: &Tenant, wait: &mut Wait<'_>) -> Result<Etcd> {
     wait.on(&[ALONE.component]).until("etcd", async || Etcd::open(tenant, ALONE).await).await
 }
 
-/// Deletes that pod, if there is one.
+/// Deletes that pod, whoever made it.
 pub async fn stop(tenant: &Tenant, wait: &mut Wait<'_>) -> Result<()> {
     let (pods, selector) = (tenant.place.objects::<Pod>(), tenant.place.selector(ALONE.component));
     for pod in pods.list_metadata(&selector).await? {

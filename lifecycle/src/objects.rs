@@ -115,6 +115,12 @@ impl Objects {
         Ok(json!(self.api.patch(name, &parameters, &Patch::Merge(patch)).await.during(self.step("patch", name))?))
     }
 
+    /// Sends a strategic merge patch to an object's status.
+    pub async fn patch_status(&self, name: &str, patch: &Value) -> Result<()> {
+        let patched = self.api.patch_status(name, &PatchParams::default(), &Patch::Strategic(patch)).await;
+        patched.during(self.step("patch", name)).map(drop)
+    }
+
     /// Patches an object, and leaves its spec to Helm; see [`sleep::disowning`].
     pub async fn merge_unowned(&self, name: &str, patch: &Value) -> Result<()> {
         let mut stored = self.merge(name, patch).await?;

@@ -16,6 +16,9 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tower::BoxError;
 use tracing::{info, warn};
+use translate::HostName;
+use translate::resources::SERVICE;
+use translate::service::Reserved;
 
 use crate::server::wake::WakeListener;
 use crate::watches;
@@ -32,6 +35,9 @@ pub struct Caretaker {
     /// What the names of the release's objects begin with.
     prefix: String,
     pods: Arc<Cache<Host>>,
+    services: Arc<Cache<Host>>,
+    /// The API server's certificate covers its address.
+    api_service: HostName,
     listener: Arc<WakeListener>,
     metrics: Arc<Metrics>,
     certificates: IntGaugeVec,
@@ -46,13 +52,21 @@ impl Caretaker {
         let help = "When a backup was last scheduled, and when one last succeeded.";
         let backups = metrics.gauges("backup_timestamp_seconds", help, "event", &[]);
         let (namespace, pods) = (builder.tenancy.host_namespace.clone(), builder.watch(watches::CHART_PODS));
-        Self { namespace, prefix: prefix.into(), pods, listener, metrics, certificates, backups }
+        let (services, api_service) =
+            (builder.watch(watches::HOST_SERVICES), builder.tenancy.host_name(SERVICE, &Reserved::Api.key()));
+        Self { namespace, prefix: prefix.into(), pods, services, api_service, listener, metrics, certificates, backups }
     }
 
     pub async fn run(self) -> Infallible {
         let changed = Arc::new(Notify::new());
         let observer = changed.clone();
         self.pods.subscribe(move |_| observer.notify_one());
+        let (observer, name) = (changed.clone(), self.api_service.clone());
+        self.services.subscribe(move |change| {
+            if change.name == name {
+                observer.notify_one();
+            }
+        });
         loop {
             let pause = timeout(TIME_LIMIT, self.check()).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
             let pause = pause.unwrap_or_else(|error| {
@@ -68,8 +82,15 @@ impl Caretaker {
     /// Returns how long it is until the next check.
     async fn check(&self) -> Result<Duration, BoxError> {
         let (client, now) = (self.pods.cluster.kube_client(), clock::now());
-        let renewal = Store::new(client.clone(), &self.namespace, &self.prefix).renew(Change::None, now).await?;
-        self.listener.set_keys(&renewal.serving, &renewal.client_ca)?;
+        let store = Store::new(client.clone(), &self.namespace, &self.prefix);
+        let renewal = store.renew(Change::None, now).await;
+        // A tenant must be able to wake even while its certificates can't be renewed.
+        let (serving, client_ca) = match &renewal {
+            Ok(renewal) => (renewal.serving.clone(), renewal.client_ca.clone()),
+            Err(_) => (keys::serving(&store.credentials().await?), store.authority().await?.client_ca()?),
+        };
+        self.listener.set_keys(&serving, &client_ca)?;
+        let renewal = renewal?;
         self.certificates.with_label_values(&["expiry"]).set(renewal.expires.as_second());
         self.certificates.with_label_values(&["renewal"]).set(renewal.due.as_second());
         if renewal.changed {

@@ -17,7 +17,7 @@ use tracing::{info, warn};
 use translate::fields::{ContainerStatus, Json, PodStatus};
 use translate::resources::STATEFUL_SET;
 use translate::sleep::{self as plan, SERVES_API, State, Step, View};
-use translate::{HostName, Object};
+use translate::{HostName, Meta, Object};
 
 use crate::controllers::Pods;
 use crate::sleep::{Sleep, Status};
@@ -134,6 +134,10 @@ impl Driver {
         let patch = match step {
             Step::Wait(pause) => return Ok(pause.map(SignedDuration::unsigned_abs)),
             Step::Patch(patch) => patch,
+            Step::GiveUp(patch) => {
+                warn!("a pod could not be stopped, so the tenant stays awake");
+                patch
+            }
             Step::Stop(patch) => {
                 sleep(HAND_OVER).await;
                 if !matches!(self.decide(set), Step::Stop(_)) {
@@ -155,6 +159,7 @@ impl Driver {
             has_caller: self.sleep.has_caller(),
             is_serving: self.servers(set).iter().any(|pod| pod.status.is_true("Ready")),
             has_pods: &|| self.pods.has_host_pods(|_| true),
+            has_stopping_pods: &|| self.pods.has_host_pods(Meta::is_deleting),
             is_held: &|| self.pods.holds_off_sleep(),
             now: clock::now(),
         })

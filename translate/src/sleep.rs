@@ -25,6 +25,9 @@ const REPLICAS: &str = "podsyncer.dev/replicas";
 /// Label of the pods to which the API's Service leads: the control plane's or, in their absence, the syncer's.
 pub const SERVES_API: &str = "podsyncer.dev/serves-api";
 
+/// How long a pod may keep a tenant from falling asleep, besides its grace period.
+const GIVE_UP: SignedDuration = SignedDuration::from_mins(5);
+
 /// Where a tenant is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
@@ -148,8 +151,10 @@ pub struct View<'a> {
     pub is_serving: bool,
     /// Whether the tenant has pods on the host.
     pub has_pods: &'a dyn Fn() -> bool,
-    /// Whether a [`Hold`] applies, or that is not known.
-    pub is_held: &'a dyn Fn() -> bool,
+    /// Whether one of them is within its grace period.
+    pub has_stopping_pods: &'a dyn Fn() -> bool,
+    /// Whether a [`Hold`] applies; none until the virtual cluster's pods are known.
+    pub is_held: &'a dyn Fn() -> Option<bool>,
     /// The time.
     pub now: Timestamp,
 }
@@ -163,6 +168,8 @@ pub enum Step {
     Patch(Value),
     /// Have the syncer take the API's requests, and then send this patch, which stops the control plane.
     Stop(Value),
+    /// Send this patch, which calls the sleep off, since a pod can't be stopped.
+    GiveUp(Value),
 }
 
 /// Decides the next step.
@@ -174,7 +181,16 @@ pub fn decide(view: &View) -> Step {
         State::FallingAsleep if view.last_used.zip(view.after_idle).is_some_and(was_in_use) => {
             Step::Patch(awake(set, view.now))
         }
-        State::FallingAsleep if (view.has_pods)() => Step::Wait(Some(SignedDuration::from_millis(500))),
+        State::FallingAsleep if (view.has_pods)() => {
+            let is_stuck = view.now.duration_since(record.since) > GIVE_UP && !(view.has_stopping_pods)();
+            if is_stuck {
+                Step::GiveUp(awake(set, view.now))
+            } else {
+                Step::Wait(Some(SignedDuration::from_millis(500)))
+            }
+        }
+        // A CronJob may have begun a Job meanwhile.
+        State::FallingAsleep if record.automatic && (view.is_held)() == Some(true) => Step::Patch(awake(set, view.now)),
         State::FallingAsleep => {
             let mut patch = recording(set, &Record { stopped: true, ..record });
             patch["spec"] = json!({"replicas": 0});
@@ -195,7 +211,7 @@ fn while_awake(view: &View, after_idle: SignedDuration) -> Step {
     }
     // Another replica may have seen a use up to the resolution after the recorded one.
     let idle = (view.now.duration_since(recorded) - resolution).min(view.now.duration_since(view.started));
-    if idle >= after_idle && view.is_serving && !(view.is_held)() {
+    if idle >= after_idle && view.is_serving && (view.is_held)() == Some(false) {
         return Step::Patch(recording(set, &Record { since: view.now, automatic: true, stopped: false }));
     }
     Step::Wait(Some(resolution.min(SignedDuration::from_secs(10))))

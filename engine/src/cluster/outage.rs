@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Error;
+use super::{Cause, Error};
 use crate::retry;
 
 /// How many calls in a row must fail. One broken connection is no outage.
@@ -41,6 +41,10 @@ impl Outage {
 
     /// Notes the result of a call that was sent.
     pub fn note(&mut self, failure: Option<&Error>, now: Instant) -> Option<Turn> {
+        // One slow webhook can cause these, and they come slowly enough.
+        if failure.is_some_and(|failure| matches!(failure.cause, Cause::Timeout)) {
+            return None;
+        }
         let Some(failure) = failure.filter(|failure| failure.is_outage()) else {
             return std::mem::take(self).held.map(|_| Turn::Ended);
         };
@@ -58,7 +62,6 @@ mod tests {
     use http::StatusCode;
 
     use super::*;
-    use crate::cluster::Cause;
 
     fn failure(code: StatusCode, body: &str) -> Error {
         Error::new(model::Side::Host, "get", "/pods", Cause::status(code, body.as_bytes()))

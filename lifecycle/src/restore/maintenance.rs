@@ -42,7 +42,9 @@ impl<'a> Maintenance<'a> {
 
     /// Runs the control plane's pod with only its etcd.
     pub async fn etcd(&self, wait: &mut Wait<'_>) -> Result<Etcd> {
-        etcd_pod::start(self.tenant, None, wait).await
+        etcd_pod::stop(self.tenant, wait).await?;
+        etcd_pod::create(self.tenant, None).await?;
+        etcd_pod::open(self.tenant, wait).await
     }
 
     pub async fn start_control_plane(&self, wait: &mut Wait<'_>) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod};
 use kube::Client;
@@ -9,10 +10,12 @@ use kube::api::{ApiResource, GroupVersionKind, TypeMeta};
 use serde_json::{Value, json};
 use translate::json::Json;
 use translate::pairing::{HostRecord, VirtualRecord};
+use translate::pod::sleep;
+use translate::sleep::State;
 use translate::{Object, marks};
 
 use crate::error::{During, Result};
-use crate::objects::{Metadata, Objects};
+use crate::objects::{Metadata, Objects, parsed};
 use crate::revoke::publish_authorities;
 use crate::tenant::Tenant;
 use crate::wait::Wait;
@@ -28,7 +31,7 @@ pub async fn run(tenant: &Tenant, wait: &mut Wait<'_>) -> Result<()> {
             tenant.place
         ));
     }
-    recreate_bare_pods(tenant, &session.client).await
+    save_stopped_pods(tenant, &session.client).await
 }
 
 /// The operator has asked for this pairing, which is what `--restored-cluster` and `--new-pairing` would say.
@@ -61,18 +64,26 @@ async fn set_up(tenant: &Tenant, client: &Client) -> Result<()> {
 }
 
 /// The syncer deletes a running pod whose host pod is gone, and leaves it to its controller to make another. A pod with
-/// no controller would be lost, where a kubelet would start it again.
-async fn recreate_bare_pods(tenant: &Tenant, client: &Client) -> Result<()> {
+/// no controller would be lost, where a kubelet would start it again. If sleep took the host pods, none is lost.
+async fn save_stopped_pods(tenant: &Tenant, client: &Client) -> Result<()> {
     let ours = format!("{}={}", marks::CLUSTER, tenant.settings()?.cluster);
     let copies = tenant.place.objects::<Pod>().list_metadata(&ours).await?;
     let running: BTreeSet<_> =
         copies.iter().filter(|it| !it.is_deleting()).map(|it| it.annotation(marks::UID)).collect();
     for pod in Objects::of::<Pod>(client, "").list("").await? {
-        let Some(new) = replacement(&pod).filter(|_| !running.contains(pod["metadata"]["uid"].text())) else {
+        let original = parsed(&pod);
+        if running.contains(original.metadata.uid.as_str()) || sleep::is_asleep(&original) {
             continue;
-        };
+        }
         let (namespace, name) = (pod["metadata"]["namespace"].text(), pod.object_name());
         let pods = Objects::of::<Pod>(client, namespace);
+        if let Some(mark) = sleep::mark(&original, Timestamp::now()).filter(|_| tenant.sleep_state() != State::Awake) {
+            if let Err(error) = pods.patch_status(name, &mark).await {
+                tenant.place.say(format!("The pod {namespace}/{name} can't be started again: {error}"));
+            }
+            continue;
+        }
+        let Some(new) = replacement(&pod) else { continue };
         match pods.dry_run(&new).await {
             // Admission comes before the conflict.
             Err(error) if error.code() == Some(409) => {

@@ -83,9 +83,11 @@ impl WakeListener {
     /// `user` is the holder of a client certificate. Only the API server can check a token, so any token wakes it.
     async fn answer(&self, request: Request<Incoming>, user: Option<&str>) -> Response {
         let first_segment = request.uri().path().split('/').nth(1).unwrap_or_default();
+        let scheme = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let has_token = scheme.is_some_and(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
         if matches!(first_segment, "healthz" | "livez" | "readyz") {
             return listener::text(StatusCode::OK, "ok");
-        } else if user.is_none() && !request.headers().contains_key(AUTHORIZATION) {
+        } else if user.is_none() && !has_token {
             return status(StatusCode::UNAUTHORIZED, "Unauthorized", "Unauthorized");
         } else if first_segment == "metrics" || user == Some(keys::SYNCER) {
             return status(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", "the cluster is asleep");

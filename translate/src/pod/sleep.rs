@@ -5,18 +5,23 @@
 
 use std::borrow::Cow;
 
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+
 use super::checkpoint::stand_in::{self, History, StandIn};
 use super::plan::runs;
-use super::{Step, View, is_finished, is_placed, scheduling, status};
+use super::{Step, View, is_finished, is_placed, is_stopping, scheduling, status};
 use crate::fields::{Condition, Json, PodSpec};
-use crate::{Deletion, Object};
+use crate::{Deletion, Object, digest};
 
 /// The condition.
 pub(super) const ASLEEP: &str = "podsyncer.dev/Asleep";
+/// How long after its grace period a host pod is waited for.
+pub const PATIENCE: SignedDuration = SignedDuration::from_secs(30);
 
 /// Whether a virtual pod was stopped for sleep, and has yet to come back.
 pub fn is_asleep(pod: &Object) -> bool {
-    pod.status.is_true(ASLEEP) && !is_finished(pod) && !pod.metadata.is_deleting()
+    pod.status.is_true(ASLEEP) && !is_stopping(pod)
 }
 
 /// Whether a pod runs on another node than its spec says, because it woke there.
@@ -30,28 +35,69 @@ fn is_replaceable(pod: &Object) -> bool {
     pod.metadata.controller().is_some_and(|owner| owner.kind != "Job") && pod.spec[PodSpec::restartPolicy] == "Always"
 }
 
+/// The condition's message. It names the host pod that is being stopped, which no later one is then taken for.
+pub(super) fn message(host_uid: &str) -> String {
+    let run = digest::stable(&[host_uid], 4);
+    format!("the cluster was put to sleep, which ended run {run}; the pod starts again when it wakes")
+}
+
+/// The strategic merge patch for the status of a running pod whose host pod sleep has already deleted.
+pub fn mark(pod: &Object, now: Timestamp) -> Option<Value> {
+    let is_running = is_placed(pod) && !is_stopping(pod) && !is_asleep(pod);
+    is_running.then(|| status::asleep(pod, "", now).body)
+}
+
 /// The steps for a pod that has a copy, unless sleep has no bearing on them.
 pub(super) fn with_copy(view: &View, pod: &Object, host: &Object) -> Option<Vec<Step>> {
-    let stop = Step::DeleteHost(Deletion::of(&host.metadata, "the tenant is going to sleep"));
-    let is_stand_in = StandIn::of(&host.metadata).is_some();
-    if host.metadata.is_deleting() {
-        return is_asleep(pod).then(Vec::new);
-    } else if pod.metadata.is_deleting() || (is_finished(host) && !is_finished(pod) && !is_stand_in) {
+    const REASON: &str = "the tenant is going to sleep";
+    let (meta, has_node) = (&host.metadata, !host.spec[PodSpec::nodeName].is_blank());
+    let is_marked =
+        is_asleep(pod) && pod.status.condition(ASLEEP).is_some_and(|it| it[Condition::message] == message(&meta.uid));
+    let is_stand_in = StandIn::of(meta).is_some();
+    let step = if meta.is_deleting() {
+        return is_asleep(pod).then(|| Vec::from_iter(while_stopping(view, pod, host)));
+    } else if is_marked {
+        // Even if the sleep was called off: a delete may be on its way, and debug containers are shown as ended.
+        Step::DeleteHost(Deletion::of(meta, REASON))
+    } else if !view.asleep {
+        return (is_asleep(pod) && !has_node).then(|| Vec::from_iter(while_unscheduled(view, pod, host)));
+    } else if is_stand_in && is_stopping(pod) {
+        Step::DeleteHost(Deletion::of(meta, REASON))
+    } else if pod.metadata.is_deleting() || (!is_stand_in && is_finished(host) && !is_finished(pod)) {
         return None;
-    } else if view.asleep {
-        let must_mark = is_placed(pod) && !is_finished(pod) && !is_asleep(pod);
-        return Some(vec![if must_mark { Step::Status(status::asleep(view, pod)) } else { stop }]);
-    } else if !is_asleep(pod) || !host.spec[PodSpec::nodeName].is_blank() {
+    } else if is_finished(pod) {
+        Step::DeleteHost(Deletion::of(meta, REASON))
+    } else if is_placed(pod) {
+        Step::Status(status::asleep(pod, &meta.uid, view.now))
+    } else if has_node {
+        // Its binding may be on its way, and it would then count as lost.
         return None;
+    } else {
+        Step::DeleteHost(Deletion::if_unchanged(meta, REASON))
+    };
+    Some(vec![step])
+}
+
+/// A host pod whose node is down never goes, and its name is not free for the next.
+fn while_stopping(view: &View, pod: &Object, host: &Object) -> Option<Step> {
+    let overdue = host.metadata.deletion_deadline().filter(|_| !view.asleep)?.checked_add(PATIENCE).ok()?;
+    if view.now < overdue {
+        Some(Step::RequeueAt(overdue))
+    } else if is_replaceable(pod) {
+        Some(Step::DeleteVirtual(Deletion::of(&pod.metadata, "its host pod has not stopped since sleep")))
+    } else {
+        status::waking(view, pod, host, "its last run is still being deleted on the host").map(Step::Status)
     }
+}
+
+fn while_unscheduled(view: &View, pod: &Object, host: &Object) -> Option<Step> {
     let unschedulable = host.status.condition("PodScheduled").filter(|it| it[Condition::reason] == "Unschedulable");
-    Some(Vec::from_iter(match unschedulable {
-        Some(_) if is_replaceable(pod) => {
-            Some(Step::DeleteVirtual(Deletion::of(&pod.metadata, "its node can't take it back after sleep")))
-        }
-        Some(cause) => status::waking(view, pod, host, cause[Condition::message].text()).map(Step::Status),
-        None => None,
-    }))
+    let cause = unschedulable?[Condition::message].text();
+    if is_replaceable(pod) {
+        Some(Step::DeleteVirtual(Deletion::of(&pod.metadata, "its node can't take it back after sleep")))
+    } else {
+        status::waking(view, pod, host, cause).map(Step::Status)
+    }
 }
 
 /// The pod to translate for a new host pod. One that nothing would replace only prefers its node, which may be gone.

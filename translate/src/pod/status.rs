@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 pub use self::patch::StatusPatch;
 use super::backup::progress;
 use super::checkpoint::stand_in::History;
-use super::sleep::ASLEEP;
+use super::sleep::{self, ASLEEP};
 use super::{Task, View, debug, ephemeral, is_finished, placement};
 use crate::fields::{Condition, Json, PodSpec, PodStatus, names};
 use crate::marks::SYNCED;
@@ -111,24 +111,23 @@ pub(super) fn disrupted(view: &View, pod: &Object) -> Option<StatusPatch> {
 }
 
 /// The patch that shows a pod as stopped for sleep. Its addresses go, since other pods will get them.
-pub(super) fn asleep(view: &View, pod: &Object) -> StatusPatch {
-    let (mut wanted, message) =
-        (pod.status.clone(), "the cluster was put to sleep; the pod starts again when it wakes");
+pub(super) fn asleep(pod: &Object, host_uid: &str, now: Timestamp) -> StatusPatch {
+    let (mut wanted, message) = (pod.status.clone(), &sleep::message(host_uid));
     containers::pause_all(&mut wanted, message);
     for field in [PodStatus::podIP, PodStatus::podIPs] {
         wanted.remove(field);
     }
     for (kind, status) in [(ASLEEP, "True"), ("Ready", "False"), ("ContainersReady", "False")] {
-        put(&mut wanted, condition(pod, kind, status, "Asleep", message, view.now));
+        put(&mut wanted, condition(pod, kind, status, "Asleep", message, now));
     }
     StatusPatch::always(pod, &wanted)
 }
 
-/// The patch that says why a pod has not come back from sleep, in the words of the host's scheduler.
+/// The patch that says why a pod has not come back from sleep.
 pub(super) fn waking(view: &View, pod: &Object, host: &Object, cause: &str) -> Option<StatusPatch> {
     let name_map = super::name_map(view.settings, pod, Some(&host.metadata));
     let (mut wanted, message) = (pod.status.clone(), name_map.translate(&placement::explain(&host.metadata, cause)));
-    put(&mut wanted, condition(pod, ASLEEP, "True", "Unschedulable", &message, view.now));
+    put(&mut wanted, condition(pod, ASLEEP, "True", "Delayed", &message, view.now));
     StatusPatch::new(view.observed, pod, wanted)
 }
 

@@ -30,8 +30,7 @@ impl Hold {
         Some(Self(match (debugger, meta.controller()) {
             _ if asks(meta) => format!("the pod {name} has the annotation {KEEP_AWAKE}"),
             (Some(debugger), _) => format!("the debug container {} runs in the pod {name}", debugger.name()),
-            _ if !is_placed(pod) => return None,
-            (_, None) => format!("the pod {name} runs, and has no controller"),
+            (_, None) if is_placed(pod) => format!("the pod {name} runs, and has no controller"),
             (_, Some(owner)) if owner.kind == "Job" => format!("the Job {} runs", name.sibling(&owner.name)),
             _ => return None,
         }))

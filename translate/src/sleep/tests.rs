@@ -20,13 +20,14 @@ fn settle(mut set: Object, second: i64, edit: impl Fn(&mut View)) -> Object {
             has_caller: false,
             is_serving: true,
             has_pods: &|| true,
-            is_held: &|| false,
+            has_stopping_pods: &|| false,
+            is_held: &|| Some(false),
             now: at(second),
         };
         edit(&mut view);
         match decide(&view) {
             Step::Wait(_) => return set,
-            Step::Patch(patch) | Step::Stop(patch) => set = merged(&set, &patch),
+            Step::Patch(patch) | Step::Stop(patch) | Step::GiveUp(patch) => set = merged(&set, &patch),
         }
     }
     panic!("it never settles");
@@ -41,7 +42,7 @@ fn idle_tenant_falls_asleep_unless_it_is_held_or_broken() {
     let state = |second, edit: fn(&mut View)| State::of(&settle(awake_set(), second, edit));
     assert_eq!(state(99, |_| {}), State::Awake);
     assert_eq!(state(100, |_| {}), State::FallingAsleep);
-    assert_eq!(state(100, |view| view.is_held = &|| true), State::Awake);
+    assert_eq!(state(100, |view| view.is_held = &|| Some(true)), State::Awake);
     assert_eq!(state(100, |view| view.is_serving = false), State::Awake);
     assert_eq!(state(100, |view| view.after_idle = None), State::Awake);
     assert_eq!((State::of(&asleep_set()), asleep_set().spec["replicas"].as_u64()), (State::Asleep, Some(0)));
@@ -64,6 +65,15 @@ fn request_calls_off_an_automatic_sleep_but_not_an_operators() {
     let asked = merged(&automatic, &ask_to_sleep(&automatic, at(100)).unwrap());
     let after_request = |set| State::of(&settle(set, 101, |view| view.last_used = Some(at(99))));
     assert_eq!([after_request(automatic), after_request(asked)], [State::Awake, State::FallingAsleep]);
+}
+
+#[test]
+fn sleep_is_called_off_if_a_pod_cannot_be_stopped_or_a_job_has_begun() {
+    let state = |second, edit: fn(&mut View)| State::of(&settle(settle(awake_set(), 100, |_| {}), second, edit));
+    assert_eq!(state(400, |_| {}), State::FallingAsleep);
+    assert_eq!(state(401, |_| {}), State::Awake);
+    assert_eq!(state(401, |view| view.has_stopping_pods = &|| true), State::FallingAsleep);
+    assert_eq!(state(101, |view| (view.has_pods, view.is_held) = (&|| false, &|| Some(true))), State::Awake);
 }
 
 #[test]
@@ -93,6 +103,7 @@ fn work_that_would_be_lost_holds_sleep_off() {
             "the pod shop/web has the annotation podsyncer.dev/keep-awake",
         ),
         (json!({"annotations": {KEEP_AWAKE: "false"}}), &json!({}), ""),
+        (owned("Job"), &json!({}), "the Job shop/x runs"),
         (owned("ReplicaSet"), &running, ""),
         (owned("Job"), &json!({"phase": "Succeeded"}), ""),
     ] {

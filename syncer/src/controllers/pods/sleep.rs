@@ -5,15 +5,13 @@ use std::time::Duration;
 
 use engine::clock;
 use engine::cluster::Cluster;
-use jiff::SignedDuration;
+use translate::pod::sleep::PATIENCE;
 use translate::sleep::Hold;
 use translate::{Meta, marks};
 
 use super::Pods;
 use super::pair::Pair;
 
-/// How long after its grace period a pod is waited for. On a node that is down, it would never go.
-const PATIENCE: SignedDuration = SignedDuration::from_secs(30);
 /// It has the DNS server, which the other pods' last backups need.
 const STOPS_LAST: &str = "kube-system";
 
@@ -22,7 +20,7 @@ impl Pods {
         &self.in_virtual.pods.cluster
     }
 
-    /// Whether a host pod that passes a test has yet to stop.
+    /// Whether a host pod that passes a test has yet to stop. One on a node that is down never would, and is given up.
     pub fn has_host_pods(&self, test: impl Fn(&Meta) -> bool) -> bool {
         let now = clock::now();
         self.on_host.pods.any(|pod| {
@@ -34,11 +32,12 @@ impl Pods {
         })
     }
 
-    /// Whether something in the virtual cluster keeps it awake, or that is not known yet.
-    pub fn holds_off_sleep(&self) -> bool {
-        !self.is_loaded()
-            || self.in_virtual.namespaces.any(|namespace| Hold::of_namespace(&namespace.metadata()).is_some())
-            || self.in_virtual.pods.any(|pod| Hold::of_pod(&pod.open()).is_some())
+    /// Whether something in the virtual cluster keeps it awake; none until that is known.
+    pub fn holds_off_sleep(&self) -> Option<bool> {
+        self.is_loaded().then(|| {
+            self.in_virtual.namespaces.any(|namespace| Hold::of_namespace(&namespace.metadata()).is_some())
+                || self.in_virtual.pods.any(|pod| Hold::of_pod(&pod.open()).is_some())
+        })
     }
 }
 

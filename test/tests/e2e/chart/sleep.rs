@@ -41,6 +41,9 @@ pub fn tenant_sleeps_and_wakes_with_nothing_lost(case: &Case) -> Result<()> {
         workloads_come_back(&user)?;
         ensure!(identities(&user)? == before, "{before:?} became {:?}", identities(&user)?);
 
+        restore_of_a_sleeping_tenant_loses_no_pod(&operator)?;
+        ensure!(identities(&user)? == before, "a restore made {before:?} into {:?}", identities(&user)?);
+
         idle_tenant_sleeps_once_nothing_holds_it(&operator)?;
         // Through the context's tunnel.
         ensure!(user.kubectl(&["get", "deployments", "--output=name"]).read()? == "deployment.apps/front\n");
@@ -157,6 +160,13 @@ fn workloads_come_back(user: &User) -> Result<()> {
     ensure!(job["status"]["failed"].is_null() && job["status"]["active"] == 1, "{job}");
     ensure!(web.container_status("idler")["state"]["terminated"].is_object(), "{web}");
     Ok(())
+}
+
+fn restore_of_a_sleeping_tenant_loses_no_pod(operator: &Operator) -> Result<()> {
+    operator.run(&["backup", "--output=awake.backup"])?;
+    operator.run(&["sleep", "--force"])?;
+    operator.run(&["restore", "--from=awake.backup", "--yes"])?;
+    workloads_come_back(&operator.user())
 }
 
 fn idle_tenant_sleeps_once_nothing_holds_it(operator: &Operator) -> Result<()> {

@@ -203,7 +203,7 @@ fn status_waits_for_one_debug_container_but_not_for_a_queue() {
 
 fn stopped_for_sleep(owner: &str) -> Object {
     let metadata = json!({"ownerReferences": [{"kind": owner, "controller": true}]});
-    let status = json!({"phase": "Running", "conditions": [{"type": sleep::ASLEEP, "status": "True"}]});
+    let status = json!({"phase": "Running", "conditions": [{"type": sleep::ASLEEP, "status": "True", "message": sleep::message("h1")}]});
     pod(&json!({"metadata": metadata, "spec": {"nodeName": "n1", "restartPolicy": "Always"}, "status": status}))
 }
 
@@ -214,17 +214,23 @@ fn sleep_marks_a_pod_before_it_deletes_the_copy_and_is_no_eviction() {
     let killed = deleting(&host_pod(&running, &phase("Failed")), 30);
     let crowded =
         json!({"status": {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}});
-    let (unschedulable, stop) = (host_pod(&marked, &crowded), format!("delete host {} default", copy.metadata.uid));
+    let next = |host: Object| merged(&host, &json!({"metadata": {"uid": "h2"}}));
+    let (unschedulable, stop) = (next(host_pod(&marked, &crowded)), "delete host h1 default");
+    let stuck = merged(&killed, &json!({"metadata": {"deletionTimestamp": "1969-01-01T00:00:00Z"}}));
     for (pod, host, asleep, wanted) in [
         (&running, Some(&copy), true, "status"),
-        (&marked, Some(&copy), true, &stop),
+        (&marked, Some(&copy), true, stop),
         (&marked, Some(&killed), true, ""),
         (&marked, None, true, ""),
         (&new, None, true, ""),
         (&running, Some(&done), true, "status Succeeded"),
-        (&pod(&phase("Succeeded")), Some(&done), true, &stop),
-        (&marked, Some(&killed), false, ""),
-        (&marked, Some(&copy), false, "status"),
+        (&pod(&phase("Succeeded")), Some(&done), true, stop),
+        (&marked, Some(&killed), false, "revisit"),
+        (&marked, Some(&stuck), false, "delete virtual u1 default"),
+        (&marked, Some(&copy), false, stop),
+        (&marked, Some(&next(copy.clone())), false, "status"),
+        (&new, Some(&host_pod(&new, &phase("Pending"))), true, "bind n1"),
+        (&new, Some(&host_pod(&new, &json!({}))), true, stop),
         (&marked, None, false, "create"),
         (&marked, Some(&unschedulable), false, "delete virtual u1 default"),
         (&stopped_for_sleep("Job"), Some(&unschedulable), false, "status"),
