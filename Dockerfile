@@ -1,6 +1,6 @@
 # The image that hack/image writes, for those who build with a container engine.
 
-FROM docker.io/library/rust:1-bookworm AS build
+FROM docker.io/library/rust:1-trixie AS build
 WORKDIR /src
 COPY . .
 RUN cargo build --release --locked
@@ -8,7 +8,7 @@ RUN cargo build --release --locked
 FROM docker.io/restic/restic:0.18.1 AS restic
 
 # The builder's C library, CA roots and /tmp, and no shell.
-FROM gcr.io/distroless/cc-debian12:nonroot
+FROM gcr.io/distroless/cc-debian13:nonroot
 COPY --from=restic /usr/bin/restic /usr/local/bin/restic
 COPY --from=build /src/target/release/podsyncer /usr/local/bin/podsyncer
 COPY --from=build /src/target/release/podsyncer-helper /podsyncer-helper

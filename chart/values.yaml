@@ -9,7 +9,8 @@ image:
   digest: ""
   pullPolicy: IfNotPresent
 
-# For the chart's own pods. A tenant's pods use the pull Secrets of the host namespace's default service account.
+# For the chart's own pods, and the default of config.helperPullSecrets. A tenant's pod that has no pull Secret of its own
+# uses those of the host namespace's default service account.
 imagePullSecrets: []
 
 # podsyncer's configuration file: see docs/configuration.md.
@@ -158,7 +159,8 @@ dns:
     requests: {cpu: 10m, memory: 32Mi}
     limits: {memory: 256Mi}
 
-# The user and groups that the chart's pods run as. If the host assigns these itself, set each to null.
+# The user and groups that the chart's pods run as. On OpenShift, 65532 is left out. If another host assigns these
+# itself, set each to null.
 podSecurityContext:
   runAsUser: 65532
   runAsGroup: 65532

@@ -3,8 +3,10 @@
 {{- define "podsyncer.podSecurity" -}}
 runAsNonRoot: true
 seccompProfile: {type: RuntimeDefault}
+{{- /* OpenShift gives each namespace a range of ids, and fills them in. The default is outside every such range. */}}
+{{- $isAssigned := .Capabilities.APIVersions.Has "security.openshift.io/v1" }}
 {{- range $field, $value := .Values.podSecurityContext }}
-{{- if not (kindIs "invalid" $value) }}
+{{- if not (or (kindIs "invalid" $value) (and $isAssigned (eq (int $value) 65532))) }}
 {{ $field }}: {{ toJson $value }}
 {{- end }}
 {{- end }}

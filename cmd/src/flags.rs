@@ -45,6 +45,11 @@ pub struct Translation {
     #[arg(long, env = "PODSYNCER_HELPER_IMAGE", value_name = "IMAGE", value_parser = NonEmptyStringValueParser::new())]
     helper_image: Option<String>,
 
+    /// Secrets in the host namespace that can pull that image. They are added to a pod that needs the helper and has pull
+    /// Secrets of its own, so its other images can be pulled with them too
+    #[arg(long, env = "PODSYNCER_HELPER_PULL_SECRETS", value_name = "NAME", value_delimiter = ',', value_parser = object_name)]
+    helper_pull_secrets: Vec<String>,
+
     /// The DNS domain of the virtual cluster
     #[arg(long, env = "PODSYNCER_CLUSTER_DOMAIN", value_name = "DOMAIN", default_value = "cluster.local", value_parser = address)]
     cluster_domain: String,
@@ -59,11 +64,11 @@ pub struct Translation {
 
 impl Translation {
     pub fn settings(self, place: Settings, shaping: Shaping) -> Settings {
-        let Self { helper_image, cluster_domain, policy, sync_disruption_budgets } = self;
+        let Self { helper_image, helper_pull_secrets, cluster_domain, policy, sync_disruption_budgets } = self;
         let enabled = Vec::from_iter(sync_disruption_budgets.then_some(kinds::budget::RESOURCE));
         let (mut policy, ingresses): (Policy, _) = (policy.into(), &shaping.sync.ingresses);
         policy.ingress_classes.extend(ingresses.classes.iter().filter(|_| ingresses.enabled).cloned());
-        Settings { enabled, helper_image, cluster_domain, policy, shaping, ..place }
+        Settings { enabled, helper_image, helper_pull_secrets, cluster_domain, policy, shaping, ..place }
     }
 }
 

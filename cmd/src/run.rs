@@ -36,8 +36,8 @@ pub struct Flags {
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     kubelet_port: u16,
 
-    /// Where /metrics, /healthz and /readyz are served
-    #[arg(long, env = "PODSYNCER_METRICS_ADDRESS", value_name = "IP:PORT", default_value = "0.0.0.0:8080")]
+    /// Where /metrics, /healthz and /readyz are served. [::] stands for every address of both families
+    #[arg(long, env = "PODSYNCER_METRICS_ADDRESS", value_name = "IP:PORT", default_value = "[::]:8080")]
     metrics_address: SocketAddr,
 
     /// The serving certificate, read again when it changes [default: one is issued and kept in a host Secret]

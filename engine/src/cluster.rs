@@ -31,7 +31,7 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 
 use self::connect::Clients;
-pub use self::connect::ConnectError;
+pub use self::connect::{ConnectError, VERSION_1_ADVICE, is_version_1};
 pub use self::error::{Cause, Error};
 pub use self::limit::CallPriority;
 use self::limit::RateLimit;

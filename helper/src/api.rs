@@ -58,21 +58,21 @@ impl Server<'_> {
         })
     }
 
-    #[expect(
-        deprecated,
-        reason = "ring has no post-quantum key exchange, but is far smaller than the provider that has"
-    )]
     fn agent(&self) -> Result<Agent, String> {
         let address = self.address.parse().map_err(|_| format!("{:?} is not an IP address", self.address))?;
         let pem = fs::read(self.authority).map_err(|error| format!("read {}: {error}", self.authority))?;
         let roots = parse_pem(&pem)
             .filter_map(|item| if let Ok(PemItem::Certificate(root)) = item { Some(root) } else { None });
-        let tls = TlsConfig::builder()
-            .root_certs(RootCerts::from(roots))
-            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
+        let tls =
+            TlsConfig::builder().root_certs(RootCerts::from(roots)).unversioned_rustls_crypto_provider(provider());
         let config = Agent::config_builder().tls_config(tls.build()).proxy(None).max_redirects(0);
         Ok(Agent::with_parts(config.timeout_global(Some(DEADLINE)).build(), DefaultConnector::new(), Fixed(address)))
     }
+}
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but is far smaller than the provider that has")]
+pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 struct Client {

@@ -4,6 +4,7 @@
 
 mod api;
 mod hosts;
+mod probe;
 mod stop;
 mod volume;
 mod wait;
@@ -14,6 +15,7 @@ const USAGE: &str = "usage: podsyncer-helper hosts SHORT_NAME FULL_NAME FROM_FIL
        podsyncer-helper install TO_FILE
        podsyncer-helper wait ID ADDRESS CA_FILE TOKEN_FILE RESOURCES SECONDS REPORT_FILE [COMMAND...]
        podsyncer-helper started ID [COMMAND...]
+       podsyncer-helper probe PORT [SCHEME PATH [HEADER VALUE]...]
        podsyncer-helper stop CONTAINER_ID
        podsyncer-helper restore|backup ORDERS_AS_JSON";
 
@@ -32,6 +34,8 @@ fn main() -> ExitCode {
             )
         }
         ["started", id, ..] => wait::has_started(id).and_then(|()| wait::turn_into(&command(3))),
+        ["probe", port] => probe::connect(port),
+        ["probe", port, scheme, path, ref headers @ ..] => probe::fetch(port, scheme, path, headers),
         ["stop", id] => stop::run(id),
         ["restore", orders] => volume::restore::run(orders),
         ["backup", orders] => volume::backup::run(orders),

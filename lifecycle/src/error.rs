@@ -39,6 +39,7 @@ impl Error {
 fn explain(error: &(dyn StdError + 'static)) -> String {
     match error.downcast_ref() {
         Some(kube::Error::Api(status)) => status.message.clone(),
+        Some(error) if syncer::is_version_1(error) => syncer::VERSION_1_ADVICE.into(),
         Some(_) => std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error).to_string(),
         // A parser's error goes on to quote its input, which may hold credentials.
         None => error.to_string().lines().next().unwrap_or_default().to_owned(),

@@ -40,7 +40,11 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
     let server = Server::new(&mut builder, &options, &certificate, &controllers)?;
     let (audit, metrics_api) = (controllers.audit.clone(), controllers.metrics_api.clone());
 
-    let admin_listener = listen("--metrics-address", &[options.metrics_address]).await?;
+    let admin_addresses = match options.metrics_address {
+        SocketAddr::V6(address) if address.ip().is_unspecified() => any_address(address.port()).into(),
+        address => vec![address],
+    };
+    let admin_listener = listen("--metrics-address", &admin_addresses).await?;
     let kubelet_listener = listen("--kubelet-port", &any_address(options.endpoint.port)).await?;
     for cluster in [Side::Virtual, Side::Host].map(|side| builder.cluster(side).clone()) {
         tokio::spawn(async move { cluster.keep_fresh().await });

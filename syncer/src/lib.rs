@@ -25,6 +25,7 @@ mod watches;
 
 pub use audit::TARGET as AUDIT_TARGET;
 pub use daemon::run;
+pub use engine::cluster::{VERSION_1_ADVICE, is_version_1};
 pub use engine::lease::Durations as LeaseDurations;
 pub use error::Error;
 pub use options::{Options, TlsFiles};

@@ -16,9 +16,10 @@ pub mod wake;
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use engine::cluster::CallPriority;
+use engine::cluster::{CallPriority, VERSION_1_ADVICE};
 use engine::{Builder, Metrics};
 use http::{HeaderValue, Request, StatusCode, header};
 use hyper::body::{Body, Incoming};
@@ -30,7 +31,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::TaskTracker;
-use tracing::debug;
+use tracing::{debug, warn};
 
 use self::admission::Admission;
 use self::auth::Auth;
@@ -83,6 +84,8 @@ pub struct Server {
     samples: Samples,
     requests: Arc<Requests>,
     metrics: Arc<Metrics>,
+    /// Whether a certificate of version 1 has been logged. Anyone can show one, so that is done once.
+    has_advised: AtomicBool,
 }
 
 impl Server {
@@ -112,6 +115,7 @@ impl Server {
             proxy: Proxy::new(builder, settings, controllers.audit.clone()),
             requests,
             metrics,
+            has_advised: AtomicBool::new(false),
         }))
     }
 
@@ -134,6 +138,10 @@ impl Server {
             return self.metrics.error("handshake");
         };
         let certificates = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
+        // An API server shows its user only "Unauthorized".
+        if certificates.first().is_some_and(tls::is_version_1) && !self.has_advised.swap(true, Ordering::Relaxed) {
+            warn!(cause = VERSION_1_ADVICE, "a client of the kubelet endpoint can't sign in");
+        }
         let peer = Arc::new(Peer { certificates, _slot: slot });
         let opened = Instant::now();
         let service = service_fn(|request| {

@@ -5,19 +5,16 @@ use serde_json::json;
 
 use crate::api::namespaced;
 use crate::objects::{Fields, named, pod, workload};
-use crate::{Api, wait};
+use crate::{Api, Sandbox, wait};
 
 /// The image that holds `CoreDNS`.
 pub const IMAGE: &str = "lab.test/coredns:1";
-
-/// The name server that the real node's kubelet gives its pods. In a virtual cluster the Service gets another address.
-pub const ADDRESS: &str = "10.96.0.10";
 
 /// No cache and no upstream: an answer is never stale, and no query leaves the lab.
 const COREFILE: &str = ".:1053 {\n  errors\n  ready\n  kubernetes cluster.local\n}\n";
 
 /// Installs it in the cluster of `api`, and waits until it is ready.
-pub fn install(api: &Api) -> Result<()> {
+pub fn install(sandbox: &Sandbox, api: &Api) -> Result<()> {
     let path = |object: &str| namespaced("kube-system", object);
     api.post(&path("serviceaccounts"), &named("coredns", json!({})))?;
     let account = json!({"kind": "ServiceAccount", "namespace": "kube-system", "name": "coredns"});
@@ -30,7 +27,7 @@ pub fn install(api: &Api) -> Result<()> {
 
     let labels = json!({"k8s-app": "kube-dns"});
     let port = |name: &str, protocol: &str| json!({"name": name, "protocol": protocol, "port": 53, "targetPort": 1053});
-    let spec = json!({"clusterIP": ADDRESS, "selector": labels, "ports": [port("dns", "UDP"), port("dns-tcp", "TCP")]});
+    let spec = json!({"clusterIP": sandbox.families[0].dns, "selector": labels, "ports": [port("dns", "UDP"), port("dns-tcp", "TCP")]});
     api.post(&path("services"), &named("kube-dns", json!({"spec": spec})))?;
 
     let container = json!({

@@ -12,6 +12,7 @@ pub mod http;
 pub mod image;
 pub mod lab;
 pub mod metrics_server;
+pub mod network;
 pub mod node;
 pub mod objects;
 pub mod pki;

@@ -1,7 +1,7 @@
 //! Plays metrics-server, which can't be installed here: serves the host's `metrics.k8s.io` from the real kubelet's figures.
 
 use std::io::{BufRead, BufReader, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::thread;
 
@@ -23,14 +23,14 @@ pub const HANG: &str = "lab.test/metrics-hang";
 
 /// Serves the API until the program ends, and registers it in `host`.
 pub fn start(sandbox: &Sandbox, host: &ControlPlane) -> Result<()> {
-    let (address, port) = (sandbox.address().to_string(), sandbox.port()?);
+    let (address, port) = (Ipv4Addr::LOCALHOST.to_string(), sandbox.port()?);
     let identity = host.authority.server(&[&address])?;
     let config = ServerConfig::builder_with_provider(http::provider()).with_safe_default_protocol_versions()?;
     let config = Arc::new(config.with_no_client_auth().with_single_cert(
         vec![CertificateDer::from_pem_slice(identity.certificate.as_bytes())?],
         PrivateKeyDer::from_pem_slice(identity.key.as_bytes())?,
     )?);
-    let (listener, api) = (TcpListener::bind((sandbox.address(), port))?, host.api.clone());
+    let (listener, api) = (TcpListener::bind((Ipv4Addr::LOCALHOST, port))?, host.api.clone());
     thread::spawn(move || {
         for socket in listener.incoming().flatten() {
             let (config, api) = (Arc::clone(&config), api.clone());

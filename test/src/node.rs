@@ -79,12 +79,15 @@ impl Node {
         };
         let name = format!("--hostname-override={NODE_NAME}");
         let config = format!("--config={}", configure_kubelet(sandbox, host, directory)?.display());
-        let kubelet = spawn("kubelet", &[&name, &config, &format!("--node-ip={}", sandbox.address())])?;
+        let addresses = format!("--node-ip={}", sandbox.for_each_family(|family| family.node.to_string()));
+        let kubelet = spawn("kubelet", &[&name, &config, &addresses])?;
         let scheduler = host.start_scheduler()?;
         // Zeroes leave the machine's connection tracking as it is.
         let conntrack = ["max-per-core", "tcp-timeout-established", "tcp-timeout-close-wait"];
         let [size, open, closing] = conntrack.map(|setting| format!("--conntrack-{setting}=0"));
-        let own = format!("--nodeport-addresses={}/32", sandbox.address());
+        let own = sandbox
+            .for_each_family(|family| format!("{}/{}", family.node, if family.node.is_ipv6() { 128 } else { 32 }));
+        let own = format!("--nodeport-addresses={own}");
         let flags = [&name, "--proxy-mode=iptables", "--masquerade-all", &own, &size, &open, &closing];
         let proxy = spawn("kube-proxy", &flags)?;
 
@@ -146,7 +149,8 @@ fn search_path(sandbox: &Sandbox) -> Result<OsString> {
 
 fn configure_containerd(sandbox: &Sandbox, directory: &Path) -> Result<PathBuf> {
     let networks = sandbox.state("node/networks")?;
-    let ipam = json!({"type": "host-local", "subnet": "10.214.0.0/24"});
+    let ranges: Vec<_> = sandbox.families.iter().map(|family| json!([{"subnet": family.pods}])).collect();
+    let ipam = json!({"type": "host-local", "ranges": ranges});
     let bridge =
         json!({"type": "bridge", "bridge": "pods0", "isDefaultGateway": true, "hairpinMode": true, "ipam": ipam});
     let host_ports = json!({"type": "portmap", "capabilities": {"portMappings": true}});
@@ -185,7 +189,7 @@ fn configure_kubelet(sandbox: &Sandbox, host: &ControlPlane, directory: &Path) -
         "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
         "cgroupDriver": "cgroupfs",
         "cgroupRoot": format!("/{}", sandbox.cgroup()),
-        "clusterDNS": [dns::ADDRESS],
+        "clusterDNS": [sandbox.families[0].dns],
         "clusterDomain": "cluster.local",
         "volumePluginDir": directory.join("volume-plugins"),
         // Mounted files follow their sources within seconds, not a minute.

@@ -90,8 +90,8 @@ impl ControlPlane {
         write_credentials(sandbox, &directory, &authority)?;
         let etcd = Etcd::start(sandbox, name, &directory)?;
 
-        let port = sandbox.port()?;
-        let url = format!("https://{}:{port}", sandbox.address());
+        let socket = sandbox.socket()?;
+        let (url, port) = (format!("https://{socket}"), socket.port());
         let mut command = Command::new(programs.join("kube-apiserver"));
         command.current_dir(&directory).args([format!("--etcd-servers={}", etcd.url), format!("--secure-port={port}")]);
         command.args(server_flags(sandbox)).args(audit::configure(&directory)?).args(flavor.flags);
@@ -195,6 +195,7 @@ impl Drop for ControlPlane {
 fn server_flags(sandbox: &Sandbox) -> Vec<String> {
     let address = sandbox.address();
     let mut flags = vec![format!("--bind-address={address}"), format!("--advertise-address={address}")];
+    flags.push(format!("--service-cluster-ip-range={}", sandbox.for_each_family(|family| family.services.into())));
     let fixed = [
         "--allow-privileged",
         "--authorization-mode=Node,RBAC",
@@ -211,7 +212,6 @@ fn server_flags(sandbox: &Sandbox) -> Vec<String> {
         "--service-account-issuer=https://kubernetes.default.svc.cluster.local",
         "--service-account-key-file=accounts.pub",
         "--service-account-signing-key-file=accounts.key",
-        "--service-cluster-ip-range=10.96.0.0/16",
         "--tls-cert-file=serving.crt",
         "--tls-private-key-file=serving.key",
     ];
@@ -227,7 +227,7 @@ fn write_credentials(sandbox: &Sandbox, directory: &Path, authority: &Authority)
     fs::write(directory.join("ca.crt"), authority.certificate())?;
     let address = sandbox.address().to_string();
     let names = ["kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"];
-    authority.server(&[&names[..], &[&address, "10.96.0.1"]].concat())?.save(directory, "serving")?;
+    authority.server(&[&names[..], &[&address, sandbox.families[0].api]].concat())?.save(directory, "serving")?;
     authority.client("kube-apiserver", Some(MASTERS))?.save(directory, "kubelet-client")?;
     let front_proxy = Authority::new("front-proxy-ca")?;
     fs::write(directory.join("front-proxy-ca.crt"), front_proxy.certificate())?;

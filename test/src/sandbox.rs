@@ -9,7 +9,7 @@ mod supervisor;
 
 use std::collections::BTreeMap;
 use std::env;
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::ops::Range;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -19,6 +19,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use anyhow::{Context, Result};
 
 use crate::command::Run;
+use crate::network::{self, Family};
 use crate::process::Process;
 use crate::root;
 use crate::tools::{Installer, Tool, catalog};
@@ -44,6 +45,8 @@ pub enum NodeNeed {
 
 /// The inside of the sandbox.
 pub struct Sandbox {
+    /// Its address families, the primary one first.
+    pub families: &'static [Family],
     directory: PathBuf,
     tools: BTreeMap<String, PathBuf>,
     unisolated: Option<String>,
@@ -54,6 +57,7 @@ impl Sandbox {
     /// Installs the given Kubernetes releases and continues inside the sandbox. Call it first: whatever the program
     /// does before, it does three times.
     pub fn enter(versions: &[&str], node: NodeNeed) -> Result<&'static Self> {
+        let families = network::chosen()?;
         let Ok(tools) = env::var(TOOLS) else {
             return Err(prepare(versions, node)?.exec()).context("start the sandbox's supervisor");
         };
@@ -63,8 +67,13 @@ impl Sandbox {
         };
         // Labs on loopback share their ports, so each starts somewhere else.
         let ports_tried = AtomicU16::new(fastrand::u16(..10_000));
-        let sandbox =
-            Self { directory: directory.into(), tools: serde_json::from_str(&tools)?, unisolated, ports_tried };
+        let sandbox = Self {
+            families,
+            directory: directory.into(),
+            tools: serde_json::from_str(&tools)?,
+            unisolated,
+            ports_tried,
+        };
         if sandbox.unisolated.is_none() {
             namespaces::furnish(&sandbox)?;
         }
@@ -77,13 +86,23 @@ impl Sandbox {
     }
 
     /// The address that servers listen on. Pods can reach it too.
-    pub fn address(&self) -> Ipv4Addr {
-        if self.unisolated.is_some() { Ipv4Addr::LOCALHOST } else { namespaces::ADDRESS }
+    pub fn address(&self) -> IpAddr {
+        if self.unisolated.is_some() { Ipv4Addr::LOCALHOST.into() } else { self.families[0].node }
+    }
+
+    /// That address with a free port.
+    pub fn socket(&self) -> Result<SocketAddr> {
+        Ok((self.address(), self.port()?).into())
+    }
+
+    /// A setting with a value for each family, as Kubernetes' flags take it.
+    pub fn for_each_family(&self, value: impl Fn(&Family) -> String) -> String {
+        self.families.iter().map(value).collect::<Vec<_>>().join(",")
     }
 
     /// The address at which syncers are reached. It is not the node's, unless there are no namespaces.
-    pub fn syncer_address(&self) -> Ipv4Addr {
-        if self.unisolated.is_some() { Ipv4Addr::LOCALHOST } else { namespaces::SYNCER_ADDRESS }
+    pub fn syncer_address(&self) -> IpAddr {
+        if self.unisolated.is_some() { Ipv4Addr::LOCALHOST.into() } else { self.families[0].syncer }
     }
 
     /// A port that is free and has not been handed out. It lies below the ranges of node ports and outgoing

@@ -78,7 +78,7 @@ impl<'a> Stage<'a> {
         if *players == 0 {
             let own = || {
                 self.import_podsyncer(&checkout(), &syncer::program()?, "1")
-                    .and_then(|()| dns::install(&self.case.host))
+                    .and_then(|()| dns::install(self.case.sandbox, &self.case.host))
             };
             both(|| self.import_upstream(), own)?;
         }

@@ -1,6 +1,7 @@
 //! The `podsyncer` process of one tenant.
 
 use std::env;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 use std::sync::{Arc, Mutex};
@@ -84,6 +85,11 @@ impl Syncer {
         let mut command = Command::new(program()?);
         command.args(arguments).envs(self.flags.iter().map(|(flag, value)| (variable(flag), value)));
         Ok(command)
+    }
+
+    /// Its kubelet endpoint.
+    pub fn kubelet_url(&self) -> String {
+        format!("https://{}", SocketAddr::new(self.sandbox.syncer_address(), self.kubelet_port))
     }
 
     /// Its metrics address.

@@ -25,7 +25,6 @@ pub struct Tenant {
     pub plane: Arc<ControlPlane>,
     /// The host's control plane.
     pub host: Arc<ControlPlane>,
-    sandbox: &'static Sandbox,
 }
 
 impl Tenant {
@@ -69,7 +68,7 @@ impl Tenant {
         ];
         flags.extend(node.and_then(|node| node.helper_image).map(|image| ("--helper-image", image.to_owned())));
         let syncer = Syncer::new(sandbox, name, flags)?;
-        Ok(Self { name: name.into(), host_namespace, syncer, plane, host, sandbox })
+        Ok(Self { name: name.into(), host_namespace, syncer, plane, host })
     }
 
     /// The host's name for an object whose own name is short and unambiguous.
@@ -108,7 +107,7 @@ impl Tenant {
 
     /// A client of the syncer's kubelet endpoint.
     pub fn kubelet(&self, identity: Option<&Identity>) -> Result<Client> {
-        Client::new(format!("https://{}:{}", self.sandbox.syncer_address(), self.syncer.kubelet_port), None, identity)
+        Client::new(self.syncer.kubelet_url(), None, identity)
     }
 
     /// The syncer's writes to the virtual cluster and then those to the host, by the API servers' records.

@@ -211,6 +211,15 @@ pub fn status_patch(settings: &Settings, claim: &Object, host: &Object) -> Optio
     for condition in wanted.items_mut(ClaimStatus::conditions) {
         condition.set(Condition::message, name_map.translate(condition[Condition::message].text()));
     }
+    // From 1.37, each cluster's own controller keeps this condition, and writes it again if it is removed.
+    let is_own = |condition: &Value| condition[Condition::type_] == "Unused";
+    let (shown, mut conditions) = (&claim.status[ClaimStatus::conditions], wanted.remove(ClaimStatus::conditions));
+    conditions.list().retain(|condition| !is_own(condition));
+    if let Some((at, own)) = shown.elements().enumerate().find(|(_, condition)| is_own(condition)) {
+        let at = at.min(conditions.items().len());
+        conditions.list().insert(at, own.clone());
+    }
+    wanted.set(ClaimStatus::conditions, conditions);
     DESCRIPTOR.status_patch(claim, &wanted)
 }
 

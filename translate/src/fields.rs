@@ -20,9 +20,9 @@ model::fields! {
 
     PodSpec in Pod.spec {
         activeDeadlineSeconds, affinity, automountServiceAccountToken, containers, dnsConfig, dnsPolicy,
-        enableServiceLinks, ephemeralContainers, hostAliases, hostNetwork, hostPID, hostname, initContainers, nodeName,
-        nodeSelector, overhead, preemptionPolicy, priority, priorityClassName, readinessGates, resourceClaims,
-        restartPolicy, runtimeClassName, schedulingGates, securityContext, serviceAccount, serviceAccountName,
+        enableServiceLinks, ephemeralContainers, evictionResponders, hostAliases, hostNetwork, hostPID, hostname, hostnameOverride, imagePullSecrets, initContainers, nodeName,
+        nodeSelector, overhead, preemptionPolicy, priority, priorityClassName, readinessGates, resourceClaims, resources,
+        restartPolicy, runtimeClassName, schedulingGates, schedulingGroup, securityContext, serviceAccount, serviceAccountName,
         setHostnameAsFQDN, shareProcessNamespace, subdomain, terminationGracePeriodSeconds, tolerations,
         topologySpreadConstraints, volumes,
         claimTemplateNames = resourceClaims.*.resourceClaimTemplateName, fsGroup = securityContext.fsGroup,
@@ -31,7 +31,7 @@ model::fields! {
     }
     Container in PodSpec.containers.* {
         args, command, env, envFrom, image, imagePullPolicy, livenessProbe, name, resizePolicy, resources,
-        restartPolicy, restartPolicyRules, securityContext, startupProbe, stdin, terminationMessagePath, tty,
+        ports, restartPolicy, restartPolicyRules, securityContext, startupProbe, stdin, terminationMessagePath, tty,
         volumeDevices, volumeMounts,
     }
     DebugContainer in PodSpec.ephemeralContainers.* { targetContainerName }
@@ -40,7 +40,9 @@ model::fields! {
         drop = capabilities.drop,
     }
     Resources in Container.resources { limits, requests }
-    Probe in Container.startupProbe { exec, failureThreshold, initialDelaySeconds, periodSeconds }
+    Probe in Container.startupProbe { exec, failureThreshold, httpGet, initialDelaySeconds, periodSeconds, tcpSocket, timeoutSeconds }
+    HttpGet in Probe.httpGet { host, httpHeaders, path, port, protocol, scheme }
+    ContainerPort in Container.ports.* { containerPort }
     EnvVar in Container.env.* { name, value, valueFrom, fieldPath = valueFrom.fieldRef.fieldPath }
     ResourceRef in ValueFrom.resourceFieldRef { containerName }
     ValueFrom in EnvVar.valueFrom { configMapKeyRef, fieldRef, fileKeyRef, resourceFieldRef, secretKeyRef }
@@ -62,8 +64,10 @@ model::fields! {
         configMap, csi, downwardAPI, emptyDir, ephemeral, hostPath, image, name, persistentVolumeClaim, projected,
         secret, claimName = persistentVolumeClaim.claimName, sources = projected.sources,
     }
-    Projection in Volume.projected.sources.* { configMap, downwardAPI, secret, serviceAccountToken }
-    TokenSource in Projection.serviceAccountToken { audience, expirationSeconds, path }
+    Projection in Volume.projected.sources.* { clusterTrustBundle, configMap, downwardAPI, secret, serviceAccountToken }
+    BundleSource in Projection.clusterTrustBundle { labelSelector, name, optional, path, signerName, user }
+    BundleSpec in ClusterTrustBundle.spec { signerName, trustBundle }
+    TokenSource in Projection.serviceAccountToken { audience, expirationSeconds, path, user }
     DnsConfig in PodSpec.dnsConfig { nameservers, options, searches }
     Toleration in PodSpec.tolerations.* { effect, key, operator, tolerationSeconds, value }
     Binding in Binding { node = target.name }
@@ -73,12 +77,12 @@ model::fields! {
         expressions = labelSelector.matchExpressions,
     }
     NodeTerm in NodeSelectorTerm { matchExpressions, matchFields }
-    Projected in Volume.projected { defaultMode, sources }
-    KeyToPath in Volume.secret.items.* { mode }
+    Projected in Volume.projected { defaultMode, defaultUser, sources }
+    KeyToPath in Volume.secret.items.* { mode, user }
 
     PodStatus in Pod.status {
         conditions, containerStatuses, ephemeralContainerStatuses, extendedResourceClaimStatus, hostIP, hostIPs,
-        initContainerStatuses, message, nominatedNodeName, observedGeneration, phase, podIP, podIPs, qosClass, reason,
+        initContainerStatuses, message, nodeAllocatableResourceClaimStatuses, nominatedNodeName, observedGeneration, phase, podIP, podIPs, qosClass, reason,
         resize, resourceClaimStatuses, startTime,
     }
     PodIp in PodStatus.podIPs.* { ip }
@@ -93,8 +97,9 @@ model::fields! {
 
     ServiceSpec in Service.spec {
         allocateLoadBalancerNodePorts, clusterIP, clusterIPs, externalIPs, externalTrafficPolicy, healthCheckNodePort,
-        ipFamilies, ipFamilyPolicy, loadBalancerIP, ports, selector, type_ = type,
+        ipFamilies, ipFamilyPolicy, loadBalancerClass, loadBalancerIP, ports, selector, type_ = type,
     }
+    RangeSpec in ServiceCIDR.spec { cidrs }
     Port in ServiceSpec.ports.* { name, nodePort, port, protocol, targetPort }
     ServiceStatus in Service.status { conditions, loadBalancer, ingress = loadBalancer.ingress }
     Ingress in ServiceStatus.loadBalancer.ingress.* { hostname, ip, ports }
@@ -122,7 +127,7 @@ model::fields! {
     NodeSpec in Node.spec { taints, unschedulable }
     Taint in NodeSpec.taints.* { effect, key, value }
     NodeStatus in Node.status {
-        addresses, allocatable, capacity, conditions, daemonEndpoints, nodeInfo, bootID = nodeInfo.bootID,
+        addresses, allocatable, capacity, conditions, daemonEndpoints, declaredFeatures, nodeInfo, bootID = nodeInfo.bootID,
         kubeletPort = daemonEndpoints.kubeletEndpoint.Port,
     }
     NodeAddress in NodeStatus.addresses.* { address, type_ = type }

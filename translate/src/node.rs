@@ -57,6 +57,18 @@ const CONDITIONS: [(&str, &str, &str); 4] = [
     ("PIDPressure", "False", "KubeletHasSufficientPID"),
     ("Ready", "True", "KubeletReady"),
 ];
+/// The features that a Node declares and that work through podsyncer, in order. An API server refuses a resize for lack
+/// of the first three. It would change how it streams for another, which is therefore not here.
+const FEATURES: [&str; 6] = [
+    "GuaranteedQoSPodCPUResize",
+    "InPlacePodLevelResourcesVerticalScaling",
+    "InPlacePodVerticalScalingInitContainers",
+    "RestartAllContainersOnContainerExits",
+    "UserNamespacesHostNetworkSupport",
+    "VolumeBindMountOptions",
+];
+/// The first minor release that stores them by default, and whose kubelets have those for a resize.
+pub const FEATURES_SINCE: u32 = 36;
 /// Of a node's system information, what does not identify the machine.
 const INFO: [&str; 6] =
     names!(NodeInfo: architecture, operatingSystem, osImage, kernelVersion, containerRuntimeVersion, kubeletVersion);
@@ -79,7 +91,9 @@ pub fn assumed(settings: &Settings, name: &str, version: &str, addresses: &[Stri
 
     let configured = shaping.assumed_nodes.capacity.iter().map(|(name, amount)| (name.as_str(), amount.as_str()));
     let capacity: Value = ASSUMED_CAPACITY.into_iter().chain(configured).collect();
+    let minor = version.split('.').nth(1).and_then(|minor| minor.parse().ok());
     let status = json!({
+        "declaredFeatures": if minor >= Some(FEATURES_SINCE) { &FEATURES[1..3] } else { &[] },
         "addresses": addresses.iter().map(|address| json!({"type": "InternalIP", "address": address})).collect::<Value>(),
         "allocatable": capacity, "capacity": capacity,
         "nodeInfo": {"kubeletVersion": version, "operatingSystem": os, "architecture": architecture},
@@ -128,6 +142,8 @@ pub fn virtual_node(
     addresses.push(json!({"type": own_type, "address": endpoint.address}));
     status[NodeStatus::addresses] = addresses.into();
     status[NodeStatus::daemonEndpoints] = json!({"kubeletEndpoint": {"Port": endpoint.port}});
+    let is_declared = |feature: &&str| host.status[NodeStatus::declaredFeatures].elements().any(|it| it == feature);
+    status.set(NodeStatus::declaredFeatures, FEATURES.into_iter().filter(is_declared).collect::<Value>());
     status[NodeStatus::nodeInfo] = host.status[NodeStatus::nodeInfo].pick(&INFO);
     let conditions = CONDITIONS.map(|(kind, status, reason)| {
         let mut condition = match host.status.condition(kind) {
@@ -240,7 +256,7 @@ pub fn diff(wanted: &Object, found: &Object) -> Diff {
 /// The changes to a Node's status. The tenant's own resources and conditions stay.
 pub fn status_diff(wanted: &Object, found: &Object) -> Diff {
     let mut diff = Diff::default();
-    diff.fields(&["status/addresses", "status/daemonEndpoints"], wanted, found);
+    diff.fields(&["status/addresses", "status/daemonEndpoints", "status/declaredFeatures"], wanted, found);
     for field in [NodeStatus::capacity, NodeStatus::allocatable] {
         let (mut amounts, shown) = (wanted.status[field].clone(), &found.status[field]);
         // As a kubelet does, all of such a resource is made allocatable.
@@ -299,6 +315,15 @@ mod tests {
         let endpoint = Endpoint { address: "syncer.example".into(), port: 1 };
         let host = object(json!({"metadata": {"name": "n1"}, "spec": host_spec}));
         virtual_node(&settings(), &endpoint, &host, true, Timestamp::UNIX_EPOCH)
+    }
+
+    #[test]
+    fn node_declares_only_the_hosts_features_that_work_through_podsyncer() {
+        let (resize, endpoint) = ("InPlacePodLevelResourcesVerticalScaling", Endpoint { address: "a".into(), port: 1 });
+        let host = object(json!({"status": {"declaredFeatures": ["ExtendWebSocketsToKubelet", resize]}}));
+        let shown = virtual_node(&settings(), &endpoint, &host, true, Timestamp::UNIX_EPOCH);
+        assert_eq!(shown.status["declaredFeatures"], json!([resize]));
+        assert!(status_diff(&shown, &node(&json!({}))).pointers().any(|it| it == "/status/declaredFeatures"));
     }
 
     #[test]

@@ -6,6 +6,7 @@ pub mod debug;
 pub mod devices;
 mod downward;
 pub mod ephemeral;
+mod eviction;
 mod helper;
 mod host_spec;
 mod images;
@@ -26,12 +27,14 @@ pub mod sleep;
 mod status;
 pub mod summary;
 pub mod token;
+pub mod trust;
 mod update;
 pub mod wait;
 
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use serde_json::Value;
 
+pub use self::helper::without_own_user;
 pub use self::host_spec::HostSpec;
 pub use self::observed::{Observed, Task};
 pub use self::patched::overridden;
@@ -59,6 +62,7 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
         Rule::in_virtual(resources::POD, "binding", "create"),
         Rule::in_virtual(resources::POD, "status", "patch"),
         Rule::in_virtual(resources::SERVICE_ACCOUNT, "token", "create"),
+        Rule::in_virtual(resources::TRUST_BUNDLE, "", "list"),
     ],
     ..Descriptor::new::<Pod>(resources::POD, Direction::Down, "Always")
 };
@@ -85,8 +89,8 @@ const STATUS_LISTS: [(Field, Field); 3] = [
 const SENT_GATES: &str = "podsyncer.dev/sent-gates";
 
 /// Fields that name an object of the virtual cluster, or that its admission derived from one.
-const VIRTUAL_ONLY: [&str; 7] = names! { PodSpec:
-    serviceAccountName, serviceAccount, priorityClassName, priority, preemptionPolicy, overhead,
+const VIRTUAL_ONLY: [&str; 8] = names! { PodSpec:
+    serviceAccountName, serviceAccount, priorityClassName, priority, preemptionPolicy, overhead, evictionResponders,
     // A pod can't be created with them; they follow through their subresource.
     ephemeralContainers,
 };
@@ -154,6 +158,7 @@ fn translate(settings: &Settings, inputs: &Inputs, pod: &Object) -> Result<Objec
     spec[PodSpec::automountServiceAccountToken] = false.into();
     scheduling::translate(settings, inputs, &pod.metadata, &mut spec);
     network::translate(settings, inputs, pod, &mut spec)?;
+    helper::add_pull_secrets(settings, pod, &mut spec);
     Ok(Object::new(metadata, spec))
 }
 
@@ -194,6 +199,7 @@ pub fn warnings(settings: &Settings, pod: &Object) -> impl Iterator<Item = Refus
 
 fn host_metadata(settings: &Settings, namespace_labels: &Strings, pod: &Object, host: Option<&Object>) -> Meta {
     let mut meta = marks::copy(settings, resources::POD, &pod.metadata);
+    eviction::allow(pod, &mut meta);
     scheduling::label_with_namespace(namespace_labels, &mut meta);
     downward::annotate(pod, &mut meta);
     images::record(settings, pod, host, &mut meta);

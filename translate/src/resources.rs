@@ -3,7 +3,7 @@
 
 use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
 use k8s_openapi::api::core::v1 as core;
-use k8s_openapi::api::{apps, coordination, discovery, networking, node, scheduling, storage};
+use k8s_openapi::api::{apps, certificates, coordination, discovery, networking, node, scheduling, storage};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 use model::{Naming, Resource};
@@ -34,9 +34,11 @@ pub const RESOURCE_CLAIM: Resource = Resource::custom("resource.k8s.io/v1", "Res
 pub const RUNTIME_CLASS: Resource = Resource::of::<node::v1::RuntimeClass>();
 pub const SECRET: Resource = Resource { confidential: true, ..Resource::of::<core::Secret>() };
 pub const SERVICE_ACCOUNT: Resource = Resource::of::<core::ServiceAccount>();
+pub const SERVICE_RANGE: Resource = Resource::of::<networking::v1::ServiceCIDR>();
 pub const SNAPSHOT: Resource = Resource::custom("snapshot.storage.k8s.io/v1", "VolumeSnapshot", "volumesnapshots");
 pub const STATEFUL_SET: Resource = Resource::of::<apps::v1::StatefulSet>();
 pub const STORAGE_CLASS: Resource = Resource::of::<storage::v1::StorageClass>();
+pub const TRUST_BUNDLE: Resource = Resource::of::<certificates::v1::ClusterTrustBundle>();
 pub const VALIDATING_WEBHOOK: Resource = Resource::of::<ValidatingWebhookConfiguration>();
 pub const VOLUME: Resource = Resource::of::<core::PersistentVolume>();
 pub const VOLUME_SYNC: Resource = Resource::custom("podsyncer.dev/v1alpha1", "VolumeSync", "volumesyncs");

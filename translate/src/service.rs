@@ -4,6 +4,7 @@ pub mod addresses;
 pub mod endpoints;
 pub mod links;
 pub mod parking;
+pub mod range;
 pub mod webhook;
 
 use k8s_openapi::api::core::v1::Service;
@@ -38,7 +39,10 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
     status_fields: &["loadBalancer"],
     needs_replacing,
     // Creating one is only ever a dry run, which tells the virtual cluster's range.
-    extra_rules: &[Rule::in_virtual(resources::SERVICE, "", "create patch")],
+    extra_rules: &[
+        Rule::in_virtual(resources::SERVICE, "", "create patch"),
+        Rule::in_virtual(resources::SERVICE_RANGE, "", "list create"),
+    ],
     ..Descriptor::new::<Service>(resources::SERVICE, Direction::Down, "Always")
 };
 
@@ -136,7 +140,23 @@ pub fn has_address(spec: &Value) -> bool {
 
 fn needs_replacing(wanted: &Object, found: &Object, _: &Diff) -> bool {
     let class = |spec: &Value| (is_external_name(spec), spec[ServiceSpec::clusterIP] == "None");
-    class(&wanted.spec) != class(&found.spec)
+    // A host's webhook may give a load balancer its class only when it is created.
+    let was_reserved = found.metadata.annotation(marks::UID).is_none() && !is_balanced(&found.spec);
+    class(&wanted.spec) != class(&found.spec) || (was_reserved && is_balanced(&wanted.spec))
+}
+
+fn is_balanced(spec: &Value) -> bool {
+    spec[ServiceSpec::type_] == "LoadBalancer"
+}
+
+/// Keeps the class that the host gave a load balancer which named none. It can't be changed.
+pub fn keep_class(mut wanted: Object, found: Option<&Object>) -> Object {
+    if let Some(found) =
+        found.filter(|_| is_balanced(&wanted.spec) && wanted.spec[ServiceSpec::loadBalancerClass].is_null())
+    {
+        wanted.spec.set(ServiceSpec::loadBalancerClass, found.spec[ServiceSpec::loadBalancerClass].clone());
+    }
+    wanted
 }
 
 /// A host Service that lost its selector would keep its last endpoints, which the tenant could not remove. Replacing

@@ -21,6 +21,8 @@ pub struct Settings {
     pub api_pods: Option<ApiPods>,
     /// The image that holds `/podsyncer-helper`.
     pub helper_image: Option<String>,
+    /// The host's Secrets with which that image is pulled.
+    pub helper_pull_secrets: Vec<String>,
     /// The limits on the tenant.
     pub policy: Policy,
     /// What the operator changes in the tenant's objects.
@@ -39,6 +41,7 @@ impl Settings {
             cluster_domain: "cluster.local".into(),
             api_pods: None,
             helper_image: None,
+            helper_pull_secrets: Vec::new(),
             policy: Policy::default(),
             shaping: Shaping::default(),
             checkpoints: Limits::default(),

@@ -14,9 +14,12 @@
   "virtualKubeconfig" "/etc/podsyncer/virtual/kubeconfig"
   "advertiseAddress" (include "podsyncer.address" (list . "syncer"))
   "kubeletPort" 10250
-  "metricsAddress" "0.0.0.0:8080"
+  "metricsAddress" "[::]:8080"
   "helperImage" (include "podsyncer.image" .)
 -}}
+{{- $secrets := list -}}
+{{- range .Values.imagePullSecrets }}{{ $secrets = append $secrets .name }}{{ end -}}
+{{- if $secrets }}{{ $_ := set $config "helperPullSecrets" $secrets }}{{ end -}}
 {{- /* Even with one replica, two run during a rollout. */ -}}
 {{- $_ := set $config "leaderElect" true -}}
 {{- if not .Values.existingCluster.secretName -}}

@@ -6,7 +6,12 @@
 
 {{/* The rule by which any pod reaches DNS. It is to any address: the resolver of the host or its nodes can't be known here. */}}
 {{- define "podsyncer.dnsRule" -}}
-{"ports": [{"port": 53, "protocol": "UDP"}, {"port": 53, "protocol": "TCP"}]}
+{{- $ports := list -}}
+{{- /* A policy applies to a pod's own port, and OpenShift's DNS pods listen on 5353. */ -}}
+{{- range ternary (list 53 5353) (list 53) (.Capabilities.APIVersions.Has "security.openshift.io/v1") -}}
+{{- $ports = concat $ports (list (dict "port" . "protocol" "UDP") (dict "port" . "protocol" "TCP")) -}}
+{{- end -}}
+{{ dict "ports" $ports | toJson }}
 {{- end }}
 
 {{/* config.sync.networkPolicies, with the chart's confinement as its bounds. */}}

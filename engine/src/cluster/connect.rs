@@ -19,6 +19,15 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const PING_INTERVAL: Duration = Duration::from_secs(10);
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// What to say of a client certificate that Go takes and rustls does not.
+pub const VERSION_1_ADVICE: &str = "the client certificate is of X.509 version 1, and podsyncer needs version 3; sign it \
+    again with an extension, as by `openssl x509 -req -extfile <(echo extendedKeyUsage=clientAuth)`";
+
+/// Whether that is why kube could not build a client. It reports an invalid private key, and gives no type to test.
+pub fn is_version_1(error: &kube::Error) -> bool {
+    format!("{error:?}").contains("UnsupportedCertVersion")
+}
+
 /// Why a kubeconfig is of no use.
 #[derive(Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "each variant's message says it")]
@@ -29,6 +38,8 @@ pub enum ConnectError {
     NotFound,
     #[error("{}", first_line(.0))]
     Credentials(#[source] Box<kube::Error>),
+    #[error("{VERSION_1_ADVICE}")]
+    OldCertificate,
     #[error("tls-server-name is not a DNS name or IP address")]
     ServerName,
     #[error("proxy-url is not supported")]
@@ -94,7 +105,9 @@ async fn read(path: Option<&Path>) -> Result<Config, ConnectError> {
 }
 
 fn build(config: &Config, http2: bool) -> Result<Client, ConnectError> {
-    let unusable = |error| ConnectError::Credentials(Box::new(error));
+    let unusable = |error| {
+        if is_version_1(&error) { ConnectError::OldCertificate } else { ConnectError::Credentials(Box::new(error)) }
+    };
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);

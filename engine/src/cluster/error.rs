@@ -129,7 +129,7 @@ impl Error {
     }
 
     /// The quota that has no room, and what was asked of it. An API server says so in its message alone.
-    pub(super) fn exceeded_quota(&self) -> Option<&str> {
+    pub fn exceeded_quota(&self) -> Option<&str> {
         let (_, rest) = self.message().split_once("exceeded quota: ").filter(|_| self.code() == Some(403))?;
         rest.split(", used: ").next()
     }

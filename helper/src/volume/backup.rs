@@ -96,8 +96,17 @@ impl Backups<'_> {
 
         let (tag, excluded) = (format!("--tag={INCOMPLETE}"), format!("--exclude={DATA}/lost+found"));
         let made = self.past_locks(&source, &["backup", ".", HOST, &tag, &excluded])?;
-        let sealed = self.past_locks(&source, &["tag", "--remove", INCOMPLETE, &field(&made, "snapshot_id")?])?;
-        Ok(record(Outcome::Done, &field(&sealed, "new_snapshot_id")?, ""))
+        Ok(record(Outcome::Done, &self.seal(&source, &field(&made, "snapshot_id")?)?, ""))
+    }
+
+    /// Takes the tag off a snapshot, and returns its new id.
+    fn seal(&mut self, source: &Path, id: &str) -> Result<String, String> {
+        let sealed = self.past_locks(source, &["tag", "--remove", INCOMPLETE, id])?;
+        field(&sealed, "new_snapshot_id").or_else(|_| {
+            // restic saves a copy and then deletes the original. If an append-only store refuses that, it prints no id.
+            let copy = self.open()?.into_iter().find(|it| it.is_complete && it.original == id);
+            copy.map(|copy| copy.id).ok_or_else(|| format!("restic could not mark the snapshot {id} as whole"))
+        })
     }
 
     /// A location has one writer, so a lock that stays is one that a killed pod left behind.

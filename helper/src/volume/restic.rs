@@ -63,6 +63,8 @@ impl From<String> for Failure {
 
 pub struct Snapshot {
     pub id: String,
+    /// The id that it had before its tags were changed.
+    pub original: String,
     pub is_complete: bool,
     pub has_files: bool,
 }
@@ -92,6 +94,7 @@ impl Restic<'_> {
         entries.sort_by_key(|entry| std::cmp::Reverse(entry["time"].text().parse::<Timestamp>().ok()));
         let snapshot = |entry: &Value| Snapshot {
             id: entry["id"].text().into(),
+            original: entry["original"].text().into(),
             is_complete: !entry["tags"].items().contains(&INCOMPLETE.into()),
             has_files: entry["summary"]["total_files_processed"] != 0,
         };

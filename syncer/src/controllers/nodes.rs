@@ -15,6 +15,7 @@ use kube::api::ListParams;
 use model::Side;
 use serde::Deserialize;
 use tracing::{info, warn};
+use translate::fields::{Json, NodeStatus};
 use translate::node::rules::Rules;
 use translate::node::{self, Endpoint, NodeOwner};
 use translate::resources::{NODE, POD};
@@ -31,6 +32,8 @@ pub struct Nodes {
     settings: Arc<Settings>,
     endpoint: Endpoint,
     discovery: Arc<Discovery>,
+    /// The virtual cluster's.
+    own_discovery: Discovery,
     heartbeats: Handle<Heartbeats>,
     /// The virtual Nodes.
     pub shown: Arc<Cache<Virtual>>,
@@ -57,6 +60,7 @@ impl Nodes {
             settings: settings.clone(),
             endpoint: endpoint.clone(),
             discovery: builder.host_discovery.clone(),
+            own_discovery: Discovery::new(builder.cluster(Side::Virtual)),
             heartbeats: builder.depends_on(heartbeats),
             shown: builder.watch(Watch::all(NODE)),
             on_host: builder.watch(watches::HOST_NODES),
@@ -129,7 +133,20 @@ impl Nodes {
         Ok(!self.pods.list("", on_node, Parts::Metadata).await?.iter().any(|pod| node::keeps_in_use(&pod.metadata)))
     }
 
-    async fn show(&self, run: &Reconcile, wanted: &Object, found: Option<Object>) -> Result<Object, Error> {
+    /// Leaves out the declared features if the virtual API server would drop them, or they would be sent for ever.
+    async fn storable(&self, mut wanted: Object, found: Option<&Object>) -> Result<Object, Error> {
+        let declares = |node: &Object| !node.status[NodeStatus::declaredFeatures].is_blank();
+        if declares(&wanted)
+            && !found.is_some_and(declares)
+            && self.own_discovery.refresh().await?.minor < node::FEATURES_SINCE
+        {
+            wanted.status.remove(NodeStatus::declaredFeatures);
+        }
+        Ok(wanted)
+    }
+
+    async fn show(&self, run: &Reconcile, wanted: Object, found: Option<Object>) -> Result<Object, Error> {
+        let wanted = &self.storable(wanted, found.as_ref()).await?;
         let mut found = if let Some(found) = found {
             found
         } else {
@@ -193,11 +210,11 @@ impl Controller for Nodes {
         // A pod's binding must not wait for a trial.
         let trial = self.addresses.begin_trial().filter(|_| !run.required);
         let mut shown =
-            self.show(run, &wanted(trial.is_some() || self.addresses.may_show(found.as_ref())), found).await?;
+            self.show(run, wanted(trial.is_some() || self.addresses.may_show(found.as_ref())), found).await?;
         self.heartbeats.begin(&shown.metadata);
         if let Some(mut trials) = trial.filter(|_| !node::real_addresses(&shown).is_empty()) {
             if !self.addresses.conclude_trial(&mut trials, &self.shown, &shown, &self.endpoint).await {
-                shown = self.show(run, &wanted(false), Some(shown)).await?;
+                shown = self.show(run, wanted(false), Some(shown)).await?;
             }
             for (other, _) in self.shown.select(|other, _| other.name() != shown.metadata.name) {
                 self.queue.add(&other, Priority::Bulk);

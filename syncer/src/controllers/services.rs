@@ -1,5 +1,6 @@
 //! Services go down; their addresses and load balancers come up.
 
+mod ranges;
 mod repair;
 mod reserve;
 
@@ -9,12 +10,13 @@ use std::sync::atomic::AtomicBool;
 use engine::cache::Cache;
 use engine::mirror::Mirror;
 use engine::{
-    Builder, Controller, Error, Handle, Host, Priority, Queue, Reconcile, Recorder, Shared, Virtual, clock, cluster,
+    Api, Builder, Controller, Error, Handle, Host, Priority, Queue, Reconcile, Recorder, Shared, Virtual, clock,
+    cluster,
 };
 use k8s_openapi::api::core::v1::ServiceSpec;
 use model::Side;
 use translate::message::NameMap;
-use translate::resources::SERVICE;
+use translate::resources::{SERVICE, SERVICE_RANGE};
 use translate::service::{self, Reserved, addresses, parking};
 use translate::usage::metrics_api;
 use translate::{Key, Object, Refusal, Settings};
@@ -37,6 +39,7 @@ pub struct Services {
     /// Not waited for: Services, and so pods, work on a server that has no EndpointSlices.
     slices: Handle<Slices>,
     usage: Shared<Usage>,
+    ranges: Api<Virtual>,
     /// The host has allocated an address or port that the virtual cluster can't show.
     ranges_differ: AtomicBool,
 }
@@ -62,6 +65,7 @@ impl Services {
                 copies,
                 slices,
                 usage: usage.clone(),
+                ranges: builder.api(SERVICE_RANGE),
                 ranges_differ: AtomicBool::new(false),
             }
         })
@@ -80,7 +84,9 @@ impl Services {
                         Some(service::keep_selecting(Reserved::Api.host_service(settings, written.as_ref()), found))
                     }
                     Some(Reserved::Dns) => Some(Reserved::Dns.host_service(settings, written.as_ref())),
-                    None => written.map(|it| service::keep_selecting(service::host_service(settings, &it), found)),
+                    None => written.map(|it| {
+                        service::keep_class(service::keep_selecting(service::host_service(settings, &it), found), found)
+                    }),
                 };
                 let is_alias = |service: Option<&Object>| service.is_some_and(|it| service::is_external_name(&it.spec));
                 if is_alias(wanted.as_ref()) && !is_alias(found) && self.usage.is_backend(&run.key) {

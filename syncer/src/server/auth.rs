@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use engine::cache::{Cache, State};
+use engine::cluster::VERSION_1_ADVICE;
 use engine::{Builder, Metrics, Virtual};
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, StatusCode};
@@ -24,7 +25,7 @@ use translate::fields::{Config, Json, PodSpec};
 use x509_cert::der::Decode;
 use x509_cert::der::oid::db::rfc4519::{COMMON_NAME, ORGANIZATION_NAME};
 
-use super::{Denial, Route, proxy};
+use super::{Denial, Route, proxy, tls};
 use crate::{certificate, watches};
 
 /// How long an answer is reused, and so how long a revoked right lasts.
@@ -63,7 +64,7 @@ impl Auth {
         let credentials = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         if let Some((_, token)) = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) {
             let mut review = TokenReview::default();
-            review.spec.token = Some(token.trim().into());
+            review.spec.token = token.trim().into();
             let user = |reply: TokenReview| reply.status.filter(|status| status.authenticated == Some(true))?.user;
             if let Some(user) = self.review(&self.users, &review, user).await? {
                 return Ok(user);
@@ -73,6 +74,9 @@ impl Auth {
             return Err(Denial::new(StatusCode::SERVICE_UNAVAILABLE, "the client CA is not loaded yet"));
         }
         self.metrics.error("unauthenticated");
+        if chain.first().is_some_and(tls::is_version_1) {
+            return Err(Denial::new(StatusCode::UNAUTHORIZED, format!("Unauthorized: {VERSION_1_ADVICE}")));
+        }
         Err(Denial::new(StatusCode::UNAUTHORIZED, "Unauthorized"))
     }
 
@@ -175,7 +179,7 @@ pub fn roots(pem: &str) -> RootCertStore {
 
 /// The subject of a chain that one of these CAs signed. Checking on each request makes a rotation apply at once.
 pub fn certified_user(authorities: &str, chain: &[CertificateDer<'_>]) -> Option<UserInfo> {
-    let (leaf, intermediates) = chain.split_first()?;
+    let (leaf, intermediates) = chain.split_first().filter(|(leaf, _)| !tls::is_version_1(leaf))?;
     let verifier = WebPkiClientVerifier::builder_with_provider(Arc::new(roots(authorities)), certificate::provider())
         .build()
         .ok()?;

@@ -9,6 +9,8 @@ use rustls::server::ResolvesServerCert;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme};
 use tokio_rustls::TlsAcceptor;
+use x509_cert::Version;
+use x509_cert::der::Decode;
 
 use crate::certificate::provider;
 
@@ -20,6 +22,20 @@ pub fn acceptor(certificate: Arc<dyn ResolvesServerCert>) -> Result<TlsAcceptor,
     // Upgrades exist only in HTTP/1.1.
     config.alpn_protocols = vec![b"http/1.1".to_vec()];
     Ok(Arc::new(config).into())
+}
+
+/// Whether a certificate is of X.509 version 1, which rustls can't read.
+pub fn is_version_1(certificate: &CertificateDer) -> bool {
+    x509_cert::Certificate::from_der(certificate).is_ok_and(|it| it.tbs_certificate.version == Version::V1)
+}
+
+/// Lets the handshake pass unchecked for such a certificate, so that its holder can be told what is wrong with it.
+/// `auth` never takes it for anyone's.
+fn unless_version_1(
+    certificate: &CertificateDer,
+    verify: impl FnOnce() -> Result<HandshakeSignatureValid, Error>,
+) -> Result<HandshakeSignatureValid, Error> {
+    if is_version_1(certificate) { Ok(HandshakeSignatureValid::assertion()) } else { verify() }
 }
 
 /// Proves only that the client holds the key of the certificate that it shows.
@@ -50,7 +66,7 @@ impl ClientCertVerifier for KeyHolder {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, certificate, signature, &self.0)
+        unless_version_1(certificate, || verify_tls12_signature(message, certificate, signature, &self.0))
     }
 
     fn verify_tls13_signature(
@@ -59,7 +75,7 @@ impl ClientCertVerifier for KeyHolder {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, certificate, signature, &self.0)
+        unless_version_1(certificate, || verify_tls13_signature(message, certificate, signature, &self.0))
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

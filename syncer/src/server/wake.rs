@@ -76,6 +76,8 @@ impl WakeListener {
         let stream = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await??;
         let chain: Vec<CertificateDer> = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
         let user = auth::certified_user(&client_ca, &chain).and_then(|user| user.username);
+        // The API server takes these, and we can't check them.
+        let user = user.or_else(|| chain.first().filter(|leaf| tls::is_version_1(leaf)).map(|_| "unverified".into()));
         let service = service_fn(async |request| Ok::<_, Infallible>(self.answer(request, user.as_deref()).await));
         Ok(listener::builder().keep_alive(false).serve_connection(TokioIo::new(stream), service).await?)
     }

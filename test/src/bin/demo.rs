@@ -35,7 +35,7 @@ fn main() -> Result<()> {
     })?;
     let tenant =
         step("Starting podsyncer", || Tenant::start(sandbox, "demo", plane.into(), Arc::new(host), Some(&node)))?;
-    step("Running CoreDNS in the virtual cluster", || dns::install(&tenant.plane.api))?;
+    step("Running CoreDNS in the virtual cluster", || dns::install(sandbox, &tenant.plane.api))?;
 
     let desk = Desk::new(sandbox, &tenant)?;
     tour(&desk)?;

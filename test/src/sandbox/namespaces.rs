@@ -1,7 +1,6 @@
 //! Makes fresh network and mount namespaces fit to run clusters in.
 
 use std::fs;
-use std::net::Ipv4Addr;
 use std::ops::Range;
 use std::path::Path;
 use std::process::Command;
@@ -10,18 +9,13 @@ use anyhow::Result;
 
 use super::Sandbox;
 use crate::command::Run;
+use crate::network::Family;
 use crate::tools::catalog;
 
 /// Runs the rest of its command line in new namespaces, with mounts that do not spread to the machine.
 pub const UNSHARE: [&str; 7] = ["unshare", "--net", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child"];
 
-/// The sandbox's own address, on a link that leads nowhere.
-pub const ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 213, 0, 1);
-
-/// The syncers' address on that link.
-pub const SYNCER_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 213, 0, 2);
-
-/// The ports of the syncers' kubelet endpoints. They can't be reached at [`ADDRESS`], which is the node's.
+/// The ports of the syncers' kubelet endpoints. They can't be reached at the node's address.
 pub const SYNCER_PORTS: Range<u16> = 19_000..20_000;
 
 pub fn furnish(sandbox: &Sandbox) -> Result<()> {
@@ -50,20 +44,36 @@ pub fn furnish(sandbox: &Sandbox) -> Result<()> {
         mount(&["--bind", "-o", "ro", settings], settings)?;
     }
 
-    let ip = sandbox.tool(&catalog::ip())?.join("ip");
-    for step in [
-        "link set lo up",
-        "link add lab0 up type bridge",
-        &format!("address add {ADDRESS}/24 dev lab0"),
-        &format!("address add {SYNCER_ADDRESS}/24 dev lab0"),
-        // A syncer listens on every address. This rule has to come before the one that delivers local packets.
-        &format!("rule add pref 1 to {ADDRESS} dport {}-{} unreachable", SYNCER_PORTS.start, SYNCER_PORTS.end - 1),
-        "rule add pref 2 lookup local",
-        "rule delete pref 0",
-        // A packet for a Service needs some route before iptables can redirect it.
-        "route add default dev lab0",
-    ] {
-        Command::new(&ip).args(step.split(' ')).complete()?;
+    connect(sandbox)
+}
+
+fn connect(sandbox: &Sandbox) -> Result<()> {
+    let program = sandbox.tool(&catalog::ip())?.join("ip");
+    let ip = |step: &str| Command::new(&program).args(step.split(' ')).complete();
+    if sandbox.families.iter().any(|family| family.node.is_ipv6()) {
+        // An address is of no use until it has been checked for duplicates.
+        fs::write("/proc/sys/net/ipv6/conf/default/accept_dad", "0")?;
+    }
+    ip("link set lo up")?;
+    ip("link add lab0 up type bridge")?;
+    for Family { node, syncer, .. } in sandbox.families {
+        let (version, prefix) = if node.is_ipv6() { ("-6", 64) } else { ("-4", 24) };
+        let mut addresses = [node, syncer];
+        // Connections come from the node's address. Linux takes the oldest for IPv4, and the newest for IPv6.
+        if node.is_ipv6() {
+            addresses.reverse();
+        }
+        addresses.iter().try_for_each(|address| ip(&format!("address add {address}/{prefix} dev lab0")))?;
+        for step in [
+            // A syncer listens on every address. This rule has to come before the one that delivers local packets.
+            &format!("rule add pref 1 to {node} dport {}-{} unreachable", SYNCER_PORTS.start, SYNCER_PORTS.end - 1),
+            "rule add pref 2 lookup local",
+            "rule delete pref 0",
+            // A packet for a Service needs some route before iptables can redirect it.
+            "route add default dev lab0",
+        ] {
+            ip(&format!("{version} {step}"))?;
+        }
     }
     Ok(())
 }

@@ -18,7 +18,7 @@ tests! {
     ],
     Setup::NODE.synced() => [
         job_finishes_and_its_last_write_is_saved,
-replacement_waits_for_its_predecessors_last_backup,
+        replacement_waits_for_its_predecessors_last_backup,
         definition_that_does_not_fit_is_refused_aloud,
     ],
     Setup::private_host(Flavor::new("1.25.3", &[])) => [host_without_sidecars_or_helper_refuses_clearly],

@@ -14,6 +14,7 @@ use anyhow::{Result, ensure};
 use podsyncer_lab::api::namespaced;
 use podsyncer_lab::command::Run;
 use podsyncer_lab::image::IMAGE;
+use podsyncer_lab::network::in_url;
 use podsyncer_lab::objects::{Fields, app, pod, server, service};
 use podsyncer_lab::plane::Purpose;
 use podsyncer_lab::stage::{Stage, both, checkout};
@@ -26,8 +27,8 @@ use keys::certificates_renew_under_load_and_stay_revoked;
 use release::Release;
 use rendering::{
     bad_values_are_refused, every_kind, every_option_renders_objects_that_the_host_accepts,
-    release_workflow_passes_actionlint, renderings_are_identical_and_hold_no_key,
-    role_and_confinement_follow_what_is_synced,
+    openshift_assigns_the_users_and_has_dns_on_5353, release_workflow_passes_actionlint,
+    renderings_are_identical_and_hold_no_key, role_and_confinement_follow_what_is_synced,
 };
 use sleep::tenant_sleeps_and_wakes_with_nothing_lost;
 use user::User;
@@ -43,6 +44,7 @@ tests! {
         every_option_renders_objects_that_the_host_accepts,
         renderings_are_identical_and_hold_no_key,
         role_and_confinement_follow_what_is_synced,
+        openshift_assigns_the_users_and_has_dns_on_5353,
         release_workflow_passes_actionlint,
         bad_values_are_refused,
     ],
@@ -118,7 +120,13 @@ fn first_use<'a>(case: &'a Case, release: &Release) -> Result<User<'a>> {
     user.until_says(CALL_API, "APIVersions")?;
     let plane = release.first("pods", "control-plane")?;
     // 7 is curl's code for a refused connection.
-    user.until_says(&format!("curl -s --max-time 2 {}:2379; echo code=$?", plane["status"]["podIP"].text()), "code=7")?;
+    user.until_says(
+        &format!("curl -s --max-time 2 {}:2379; echo code=$?", in_url(plane["status"]["podIP"].text())),
+        "code=7",
+    )?;
+    // OpenShift refuses a slice of pod addresses, and Amazon's network policies pass only to a Service that selects.
+    let api = case.host.get(&namespaced(NAMESPACE, "services/kubernetes-x-default-x-demo"))?;
+    ensure!(api["spec"]["selector"].is_object(), "{api}");
     Ok(user)
 }
 
@@ -195,7 +203,7 @@ fn second_tenant_attaches_in_the_same_namespace(stage: &Stage, first: &User) -> 
     second.apply("Service", service("front", json!({"selector": {"app": "web"}})))?;
     second.run(server("web"))?;
     second.debug()?;
-    second.until_says("echo second > /tmp/index.html; curl -sS --max-time 2 http://$FRONT_SERVICE_HOST", "second")?;
+    second.until_says("echo second > /tmp/index.html; curl -sS --max-time 2 http://${FRONT_PORT#tcp://}", "second")?;
     first.until_says("for _ in 1 2 3 4 5 6; do curl -sS --max-time 2 http://front; done", &"web\n".repeat(6))?;
 
     release.uninstall()?;

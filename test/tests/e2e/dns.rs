@@ -22,7 +22,8 @@ tests! {
 /// Runs `CoreDNS` in the real node's shared tenant, once, and returns its Service's address.
 fn name_server(case: &Case) -> Result<String> {
     static INSTALLED: OnceLock<Result<(), String>> = OnceLock::new();
-    let installed = INSTALLED.get_or_init(|| dns::install(&case.api).map_err(|error| format!("{error:#}")));
+    let installed =
+        INSTALLED.get_or_init(|| dns::install(case.sandbox, &case.api).map_err(|error| format!("{error:#}")));
     installed.as_ref().map_err(|error| anyhow!("{error}"))?;
     Ok(case.api.get("/api/v1/namespaces/kube-system/services/kube-dns")?["spec"]["clusterIP"].text().into())
 }

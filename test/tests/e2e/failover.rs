@@ -100,8 +100,7 @@ fn standby_serves_the_kubelet_endpoint(case: &Case) -> Result<()> {
     let (_, standby) = pair(case, 3600)?;
     case.run(&pod("web", podsyncer_lab::objects::container("app", "echo hello; sleep 86400")))?;
     let administrator = case.tenant()?.plane.authority.client("reader", Some(MASTERS))?;
-    let url = format!("https://{}:{}", case.sandbox.syncer_address(), standby.kubelet_port);
-    let client = Client::new(url, None, Some(&administrator))?;
+    let client = Client::new(standby.kubelet_url(), None, Some(&administrator))?;
     wait::until_contains("hello", || Ok(client.get(&format!("/containerLogs/{}/web/app", case.namespace))?.body))?;
     assert!(!standby.leads()?);
     Ok(())

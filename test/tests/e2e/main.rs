@@ -28,6 +28,7 @@ mod ephemeral;
 mod events;
 mod failover;
 mod faults;
+mod hosts;
 mod identity;
 mod isolation;
 mod kubelet_access;
@@ -69,6 +70,10 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         checkpoints::tests,
         waiting::tests,
         skew::tests,
+        hosts::tests,
+        hosts::certificates::tests,
+        hosts::families::tests,
+        hosts::newer::tests,
         monitoring::tests,
         doctor::tests,
         debugging::ending::tests,

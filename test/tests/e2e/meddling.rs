@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::daemon::settles;
 
-const MUTATING_HOST: Flavor = Flavor::new(
+pub const MUTATING_HOST: Flavor = Flavor::new(
     plane::CURRENT,
     &["--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true"],
 );

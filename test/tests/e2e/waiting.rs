@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use podsyncer_lab::node::HELPER_IMAGE;
-use podsyncer_lab::objects::{Fields, IDLE, app, container, named, pod, restricted};
+use podsyncer_lab::objects::{Fields, IDLE, app, container, named, pod, restricted, server};
 use podsyncer_lab::{Case, Setup, wait};
 use serde_json::{Value, json};
 
@@ -12,6 +12,7 @@ tests! {
         program_starts_as_pid_one_once_its_resource_is_served,
         container_without_a_command_waits_in_an_init_container,
         wait_ends_on_timeout_and_on_sigterm,
+        startup_probe_that_a_sidecar_answers_does_not_end_the_wait,
         server_with_another_authority_is_not_trusted,
     ],
     Setup::PLAYED.synced() => [bad_request_is_refused_with_its_cause],
@@ -62,6 +63,30 @@ fn program_starts_as_pid_one_once_its_resource_is_served(case: &Case) -> Result<
     wait::until_contains("[1][now][two words][][--flag][now][$(WORD)]", || case.logs("operator", "app"))?;
     case.shell("operator", "rm /tmp/alive")?;
     case.until("pods/operator", |pod| pod.container_status("app")["restartCount"] == 1).map(drop)
+}
+
+fn startup_probe_that_a_sidecar_answers_does_not_end_the_wait(case: &Case) -> Result<()> {
+    let often = |probe: Value| probe.with(json!({"periodSeconds": 1, "timeoutSeconds": 30}));
+    let probed = |name: &str, startup: Value| {
+        let alive = often(json!({"exec": {"command": ["test", "-f", "/tmp/alive"]}, "failureThreshold": 30}));
+        container(name, &format!("touch /tmp/alive; {IDLE}"))
+            .with(json!({"startupProbe": often(startup), "livenessProbe": alive}))
+    };
+    let containers = json!([
+        server("proxy")["spec"]["containers"][0],
+        probed("http", json!({"httpGet": {"port": 8080, "path": "/index.html"}})),
+        probed("tcp", json!({"tcpSocket": {"port": 8080}})),
+    ]);
+    let wanted = json!({WAIT: "http,tcp", RESOURCES: widgets(case)});
+    case.create("pods", &pod("web", app()).with_spec(json!({"containers": containers})).annotated(wanted))?;
+    wait::until_contains("waiting for the resource", || case.logs("web", "tcp"))?;
+    case.until_answer("web", "localhost:8080", "proxy")?;
+    wait::stays("neither counts as started", || {
+        let web = case.get("pods/web")?;
+        Ok(["http", "tcp"].iter().all(|name| web.container_status(name)["started"] != true))
+    })?;
+    define_widgets(case)?;
+    case.until_ready("web").map(drop)
 }
 
 fn container_without_a_command_waits_in_an_init_container(case: &Case) -> Result<()> {

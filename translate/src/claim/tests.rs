@@ -155,3 +155,14 @@ fn claim_on_a_volume_that_it_took_over_is_made_again_but_no_copy_changes_its_vol
     assert!(check_volume(&taker, &host(&json!({VOLUME: "pvc-u0"})).metadata, true).is_ok());
     assert!(check_volume(&taker, &host(&json!({})).metadata, true).is_err());
 }
+
+#[test]
+fn each_cluster_keeps_its_own_unused_condition() {
+    let with = |conditions: serde_json::Value| crate::testing::object(json!({"status": {"conditions": conditions}}));
+    let (unused, resizing) = (|status| json!({"type": "Unused", "status": status}), json!({"type": "Resizing"}));
+    let patch = |own, host| status_patch(&crate::testing::settings(), &with(own), &with(host));
+    assert_eq!(patch(json!([unused("True")]), json!([])), None);
+    assert_eq!(patch(json!([]), json!([unused("True")])), None);
+    let changed = patch(json!([unused("True")]), json!([resizing, unused("False")])).unwrap();
+    assert_eq!(changed["status"]["conditions"], json!([unused("True"), resizing]));
+}

@@ -190,7 +190,9 @@ impl<'a> Synced<'a> {
 
     fn resources(&self) -> Value {
         if self.spec.resources.is_blank() {
-            json!({"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"cpu": "1", "memory": "512Mi"}})
+            let usual =
+                json!({"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"cpu": "1", "memory": "512Mi"}});
+            helper::within_budget(&self.pod.spec, usual)
         } else {
             self.spec.resources.clone()
         }

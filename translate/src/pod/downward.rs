@@ -17,10 +17,14 @@ const IN_FILES: [&[&str]; 2] = [
 ];
 const IN_ENV: &[&str] = &["env", "*", "valueFrom", "fieldRef", "fieldPath"];
 
+/// From 1.35, an API server puts these labels on a pod as it binds it. The virtual pod's would come after it has started.
+const SET_AT_BINDING: [&str; 2] =
+    ["metadata.labels['topology.kubernetes.io/zone']", "metadata.labels['topology.kubernetes.io/region']"];
+
 /// Points the spec's field references at virtual values.
 pub(super) fn redirect(pod: &Object, spec: &mut Value) {
     let mut redirect_path = |path: &mut Value| {
-        if path.text().starts_with("metadata.") {
+        if path.text().starts_with("metadata.") && !SET_AT_BINDING.contains(&path.text()) {
             *path = host_path(path.text()).into();
         }
     };

@@ -6,7 +6,7 @@
 use serde_json::{Value, json};
 
 use super::has_container;
-use crate::fields::{Container, ContainerStatus, Ended, Json, Mount, PodSpec, PodStatus};
+use crate::fields::{Container, ContainerStatus, Ended, Json, Mount, PodSpec, PodStatus, Resources, Security};
 use crate::{Object, Refusal, Settings};
 
 /// The volume that the helper shares with the virtual pod's containers.
@@ -42,7 +42,7 @@ pub(super) fn container(spec: &Value, image: &str, role: &str, arguments: &[&str
         "image": image,
         "command": literal(&["/podsyncer-helper"]).chain(literal(arguments)).collect::<Value>(),
         "volumeMounts": [{"name": VOLUME, "mountPath": DIRECTORY}],
-        "resources": {"requests": size, "limits": size},
+        "resources": within_budget(spec, json!({"requests": size, "limits": size})),
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": {
             "runAsNonRoot": true,
@@ -53,6 +53,47 @@ pub(super) fn container(spec: &Value, image: &str, role: &str, arguments: &[&str
             "seccompProfile": {"type": "RuntimeDefault"},
         },
     })
+}
+
+/// A helper's resources in the pod `spec`. What the pod has a budget for, the helper shares with its other containers. A
+/// request of zero, unlike none, keeps a LimitRange from filling one in.
+pub(super) fn within_budget(spec: &Value, mut resources: Value) -> Value {
+    let budget = &spec[PodSpec::resources];
+    for name in ["cpu", "memory"] {
+        if [Resources::requests, Resources::limits].into_iter().any(|bound| budget[bound].get(name).is_some()) {
+            *resources[Resources::requests].entry(name) = "0".into();
+            resources[Resources::limits].remove(name);
+        }
+    }
+    resources
+}
+
+fn is_helper(pod: &Object, container: &Value) -> bool {
+    container.name().starts_with(PREFIX) && !has_container(&pod.spec, container.name())
+}
+
+/// Lets a host pod pull the helper. One with no pull Secret of its own gets those of the host's service account.
+pub(super) fn add_pull_secrets(settings: &Settings, pod: &Object, spec: &mut Value) {
+    let has_helper = spec[PodSpec::initContainers].elements().any(|container| is_helper(pod, container));
+    if has_helper && !pod.spec[PodSpec::imagePullSecrets].is_blank() {
+        let secrets = settings.helper_pull_secrets.iter().map(|name| json!({"name": name}));
+        spec[PodSpec::imagePullSecrets].list().extend(secrets);
+    }
+}
+
+/// The same host pod with no user of podsyncer's choosing, for a host that assigns users itself, as OpenShift does.
+/// None if it has no such user.
+pub fn without_own_user(pod: &Object, host: &Object) -> Option<Object> {
+    let mut changed = host.clone();
+    for container in changed.spec.items_mut(PodSpec::initContainers).iter_mut().filter(|it| is_helper(pod, it)) {
+        let context = &mut container[Container::securityContext];
+        if [0, NOBODY].iter().any(|user| context[Security::runAsUser] == *user) {
+            context[Security::runAsNonRoot] = true.into();
+            context.remove(Security::runAsUser);
+            context["capabilities"].remove("add");
+        }
+    }
+    (changed != *host).then_some(changed)
 }
 
 /// Puts one of the helper's containers at a position among the init containers.
@@ -112,4 +153,30 @@ pub(super) fn failure_cause(pod: &Object, host: &Object) -> Option<Refusal> {
         let message = format!("podsyncer's helper did not run ({reason}); tell the operator");
         (state != "running").then(|| Refusal::new(Refusal::HOST, message))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::Settings;
+    use crate::testing::{pod, settings, surroundings};
+
+    #[test]
+    fn pull_secrets_go_only_to_a_pod_that_has_the_helper_and_secrets_of_its_own() {
+        let settings =
+            Settings { helper_image: Some("helper".into()), helper_pull_secrets: vec!["ours".into()], ..settings() };
+        let (own, renamed) = (json!([{"name": "own"}]), json!({"name": "own-x-shop-x-demo"}));
+        for (spec, wanted) in [
+            (json!({"subdomain": "db", "imagePullSecrets": own}), json!([renamed, {"name": "ours"}])),
+            (json!({"imagePullSecrets": own}), json!([renamed])),
+            (json!({"subdomain": "db"}), json!(null)),
+        ] {
+            assert_eq!(
+                crate::pod::host_pod(&settings, &surroundings(), &pod(&json!({"spec": spec}))).unwrap().spec["imagePullSecrets"],
+                wanted,
+                "{spec}"
+            );
+        }
+    }
 }

@@ -21,7 +21,7 @@ raw_fields! {
     pub HostSpec {
         [init_containers: Container], [containers: Container], [ephemeral_containers: Ephemeral], [volumes: Volume],
         node_name, host_network, restart_policy, active_deadline_seconds, tolerations, scheduling_gates, node_selector,
-        affinity, share_process_namespace, security_context, #[serde(rename = "hostPID")] host_pid
+        affinity, resources, share_process_namespace, security_context, #[serde(rename = "hostPID")] host_pid
     }
     Container { name, image, resources, resize_policy }
     Ephemeral { name, env_from, security_context, stdin, target_container_name, tty }

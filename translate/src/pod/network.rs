@@ -62,7 +62,7 @@ fn hostname(pod: &Object) -> String {
 
 fn full_name(settings: &Settings, pod: &Object) -> Option<String> {
     let subdomain = pod.spec[PodSpec::subdomain].as_str().filter(|name| !name.is_empty())?;
-    (pod.spec[PodSpec::hostNetwork] != true).then_some(())?;
+    (pod.spec[PodSpec::hostNetwork] != true && pod.spec[PodSpec::hostnameOverride].is_blank()).then_some(())?;
     Some(format!("{}.{subdomain}.{}.svc.{}", hostname(pod), pod.metadata.namespace, settings.cluster_domain))
 }
 

@@ -40,7 +40,8 @@ const IN_CONTAINER: &Table = &[
 const VOLUME_SOURCES: &[&str] = &names! { Volume:
     configMap, downwardAPI, emptyDir, ephemeral, hostPath, image, persistentVolumeClaim, projected, secret,
 };
-const PROJECTION_SOURCES: &[&str] = &names!(Projection: configMap, downwardAPI, secret, serviceAccountToken);
+const PROJECTION_SOURCES: &[&str] =
+    &names!(Projection: clusterTrustBundle, configMap, downwardAPI, secret, serviceAccountToken);
 const ENV_SOURCES: &[&str] = &names!(ValueFrom: configMapKeyRef, fieldRef, fileKeyRef, resourceFieldRef, secretKeyRef);
 const ENV_FROM_SOURCES: &[&str] = &names!(EnvFrom: configMapRef, secretRef);
 
@@ -140,6 +141,12 @@ pub(super) fn check_spec(settings: &Settings, spec: &Value) -> Result<(), Refusa
         if let Some(name) = refused {
             return Err(Refusal::policy(format!("spec.{}: the operator does not allow {name}", path[0])));
         }
+    }
+    // 1.35 has the first of these, and later releases the second.
+    if let Some(field) = ["workloadRef", PodSpec::schedulingGroup.0].into_iter().find(|field| !spec[field].is_null()) {
+        let message =
+            format!("spec.{field}: groups of pods are not copied to the host, whose scheduler would need them");
+        return Err(Refusal::new(Refusal::UNSUPPORTED, message));
     }
     // Before 1.31 a claim was named in another field, which the paths above don't see.
     for claim in spec[PodSpec::resourceClaims].items() {

@@ -5,8 +5,11 @@ use serde_json::Value;
 use crate::Refusal;
 use crate::fields::{Json, PodSpec, each};
 
+/// For a field that no known release keeps by default.
+const NOT_YET: u32 = u32::MAX;
+
 /// Each field, and the first minor release that keeps it by default.
-const FIELDS: [(&[&str], u32); 9] = [
+const FIELDS: [(&[&str], u32); 15] = [
     (&["initContainers", "*", "restartPolicy"], 29),
     (&["securityContext", "appArmorProfile"], 30),
     (&["containers", "*", "securityContext", "appArmorProfile"], 30),
@@ -16,6 +19,12 @@ const FIELDS: [(&[&str], u32); 9] = [
     (&["resources"], 34),
     (&["containers", "*", "restartPolicy"], 35),
     (&["volumes", "*", "image"], 35),
+    (&["hostnameOverride"], 35),
+    (&["containers", "*", "volumeMounts", "*", "bindMountOptions"], NOT_YET),
+    (&["volumes", "*", "emptyDir", "mode"], NOT_YET),
+    (&["volumes", "*", "projected", "defaultUser"], NOT_YET),
+    (&["volumes", "*", "projected", "sources", "*", "secret", "items", "*", "user"], NOT_YET),
+    (&["volumes", "*", "secret", "defaultUser"], NOT_YET),
 ];
 
 fn uses(spec: &Value, path: &[&str]) -> bool {

@@ -30,8 +30,9 @@ pub(super) const HOST_CONDITIONS: [&str; 10] = [
 ];
 
 /// Fields that describe a side's own spec, and so are never copied.
-const OWN_FIELDS: [&str; 4] =
-    names!(PodStatus: qosClass, observedGeneration, resourceClaimStatuses, extendedResourceClaimStatus);
+const OWN_FIELDS: [&str; 5] = names! { PodStatus:
+    qosClass, observedGeneration, resourceClaimStatuses, extendedResourceClaimStatus, nodeAllocatableResourceClaimStatuses,
+};
 
 /// The patch that copies the host pod's status to the virtual pod, with the problems of the `pending` tasks.
 pub(super) fn current(view: &View, pod: &Object, host: &Object, pending: &[Task]) -> Option<StatusPatch> {

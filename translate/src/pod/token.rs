@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Map, Value, json};
 
+use super::trust;
 use crate::fields::{Json, KeyToPath, PodSpec, Projected, Projection, TokenSource, TokenSpec, each, each_mut, names};
 use crate::{HostName, Key, Meta, Object, Owner, Settings, digest, marks};
 
@@ -13,13 +14,13 @@ const EXPIRES_AT: &str = "podsyncer.dev/expires-at";
 /// Annotation: when the tokens are due for renewal.
 const RENEW_AT: &str = "podsyncer.dev/renew-at";
 
-/// A token that the virtual cluster issued.
+/// A token that the virtual cluster issued, or a trust bundle.
 pub struct Issued {
     /// Its key in the Secret.
     pub key: String,
-    /// The token, in base64.
+    /// In base64.
     pub encoded: String,
-    /// The `status.expirationTimestamp` of the TokenRequest.
+    /// The `status.expirationTimestamp` of the TokenRequest, or when the bundle is out of date.
     pub expires: Timestamp,
 }
 
@@ -51,21 +52,32 @@ pub fn requests(pod: &Object) -> BTreeMap<String, Value> {
 
 pub(super) fn is_needed(pod: &Object) -> bool {
     let mut needed = false;
-    each(&pod.spec, PodSpec::projections.0, &mut |it| needed |= it.lookup(Projection::serviceAccountToken).is_some());
+    let is_ours = |source: &Value| {
+        names!(Projection: serviceAccountToken, clusterTrustBundle).iter().any(|it| source.get(it).is_some())
+    };
+    each(&pod.spec, PodSpec::projections.0, &mut |source| needed |= is_ours(source));
     needed
 }
 
-/// Turns each token projection into one of the Secret, so that the host never mounts a token of its own.
+/// Turns each projection of a token or a trust bundle into one of the Secret, so that the host never mounts its own.
 pub(super) fn mount(settings: &Settings, pod: &Object, spec: &mut Value) {
     let has_group = !spec[PodSpec::fsGroup].is_null();
     each_mut(spec, PodSpec::projectedVolumes.0, &mut |volume| {
         // A kubelet gives a token to the pod's user, but a Secret's files stay root's.
         let is_private = !has_group && volume[Projected::defaultMode].as_u64().is_some_and(|mode| mode & 0o004 == 0);
+        let has_owner = !volume[Projected::defaultUser].is_null();
         for source in volume.items_mut(Projected::sources) {
-            let projection = source.remove(Projection::serviceAccountToken);
+            let [token, bundle] =
+                [Projection::serviceAccountToken, Projection::clusterTrustBundle].map(|it| source.remove(it));
+            let (key, projection) =
+                if token.is_null() { (trust::key as fn(&Value) -> _, bundle) } else { (key as _, token) };
             if !projection.is_null() {
-                let mut item = json!({"key": key(&projection), "path": projection[TokenSource::path]});
-                item.set(KeyToPath::mode, is_private.then_some(0o644));
+                let (mut item, user) = (
+                    json!({"key": key(&projection), "path": projection[TokenSource::path]}),
+                    &projection[TokenSource::user],
+                );
+                item.set(KeyToPath::mode, (is_private && !has_owner && user.is_null()).then_some(0o644));
+                item.set(KeyToPath::user, user.clone());
                 source[Projection::secret] =
                     json!({"name": secret_name(settings, &pod.metadata).as_str(), "items": [item]});
             }
@@ -146,6 +158,15 @@ mod tests {
         assert_eq!((&asked(2)["audiences"], &asked(2)["boundObjectRef"]["uid"]), (&json!([]), &json!("u1")));
         assert_eq!(mounted[0]["secret"]["name"], "podsyncer-demo.token-u1");
         assert!(!host.spec.to_string().contains("serviceAccountToken"));
+    }
+
+    #[test]
+    fn token_keeps_the_owner_that_it_names() {
+        let projected =
+            json!({"defaultMode": 0o400, "sources": [{"serviceAccountToken": {"path": "a", "user": 1000}}]});
+        let host = host_pod(&pod(&json!({"spec": {"volumes": [{"name": "t", "projected": projected}]}})), &json!({}));
+        let item = &host.spec["volumes"][0]["projected"]["sources"][0]["secret"]["items"][0];
+        assert_eq!((&item["user"], &item["mode"]), (&json!(1000), &Value::Null));
     }
 
     #[test]

@@ -74,9 +74,15 @@ pub(super) fn unsent(settings: &Settings, pod: &Object, host: &Object) -> Diff {
     all(settings, &Strings::new(), pod, host).without_kept(&host.metadata).only(is_own)
 }
 
-/// Changes to containers' resources. What the host defaulted, say from a LimitRange, stays.
+/// Changes to the resources of the pod and its containers. What the host defaulted, say from a LimitRange, stays.
 pub(super) fn resize(settings: &Settings, pod: &Object, host: &Object) -> Diff {
-    let mut diff = Diff::default();
+    let (mut diff, found) = (Diff::default(), &host.spec[PodSpec::resources]);
+    let mut budget = found.clone();
+    for bound in names!(Resources: requests, limits) {
+        let own = pod.spec[PodSpec::resources][bound].entries();
+        own.for_each(|(resource, amount)| *budget.entry(bound).entry(resource) = amount.clone());
+    }
+    diff.compare("/spec/resources", &budget, found);
     for (list, at, wanted, found) in pairs(pod, host) {
         // The default that the host may have filled in is to restart nothing.
         let restarts = |rule: &&Value| rule[ResizeRule::restartPolicy] != "NotRequired";
@@ -215,6 +221,18 @@ mod tests {
             assert_eq!(patched.spec[field], wanted);
             assert!(all(&settings(), &Strings::new(), &changed, &patched).is_empty(), "{field}");
         }
+    }
+
+    #[test]
+    fn resize_of_the_pods_own_budget_reaches_the_host() {
+        let budget = |cpu: &str| json!({"spec": {"resources": {"limits": {"cpu": cpu}}}});
+        let mut host = host_pod(&pod(&budget("1")), &json!({}));
+        host.spec = json!(crate::pod::HostSpec::read(&host.spec.to_string()).unwrap());
+        assert!(resize(&settings(), &pod(&budget("1")), &host).is_empty());
+        assert_eq!(
+            apply(&host, &resize(&settings(), &pod(&budget("2")), &host)).spec["resources"]["limits"]["cpu"],
+            "2"
+        );
     }
 
     #[test]

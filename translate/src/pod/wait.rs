@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{CONTAINER_LISTS, helper};
-use crate::fields::{Container, Exec, Json, Mount, PodSpec, Probe};
+use crate::fields::{Container, ContainerPort, EnvVar, Exec, HttpGet, Json, Mount, PodSpec, Probe};
 use crate::{Object, Refusal, Settings, name};
 
 /// Annotation: the containers that wait, or `*`.
@@ -138,7 +138,12 @@ fn hold_probes(container: &mut Value, id: &str, seconds: i64) {
     } else if probe.is_null() {
         probe = json!({"exec": {}, "periodSeconds": PROBE_PERIOD, "timeoutSeconds": 5});
     }
-    // A command might pass with no program running.
+    // Any probe might pass with no program running: a command by itself, and a connection if a sidecar takes it.
+    if let Some(command) = as_command(container, &probe) {
+        probe.remove(Probe::httpGet);
+        probe.remove(Probe::tcpSocket);
+        probe[Probe::exec] = json!({"command": command});
+    }
     if let Some(exec) = probe.lookup_mut(Probe::exec) {
         exec[Exec::command].list().splice(..0, [INSTALLED, "started", id].map(Value::from));
     }
@@ -146,6 +151,25 @@ fn hold_probes(container: &mut Value, id: &str, seconds: i64) {
     let failures = number(&probe[Probe::failureThreshold], 3) + (seconds + delay + period - 1) / period;
     probe[Probe::failureThreshold] = failures.min(i32::MAX.into()).into();
     container[Container::startupProbe] = probe;
+}
+
+/// The helper's command that does what an HTTP or TCP probe does. None for a probe that it can't stand in for.
+fn as_command(container: &Value, probe: &Value) -> Option<Value> {
+    let (action, is_http) = match probe.lookup(Probe::httpGet) {
+        Some(action) => (action, true),
+        None => (probe.lookup(Probe::tcpSocket)?, false),
+    };
+    let named = container[Container::ports].named(action[HttpGet::port].text());
+    let port = named.map_or(&action[HttpGet::port], |port| &port[ContainerPort::containerPort]).as_u64()?;
+    (action[HttpGet::host].is_blank() && action[HttpGet::protocol].is_blank()).then_some(())?;
+    let mut words = vec![INSTALLED.to_owned(), "probe".into(), port.to_string()];
+    if is_http {
+        let scheme = action[HttpGet::scheme].as_str().unwrap_or("HTTP").to_lowercase();
+        words.extend([scheme, action[HttpGet::path].text().trim_start_matches('/').into()]);
+        let headers = action[HttpGet::httpHeaders].elements();
+        words.extend(headers.flat_map(|header| [header.name(), header[EnvVar::value].text()]).map(String::from));
+    }
+    Some(helper::literal(&words.iter().map(String::as_str).collect::<Vec<_>>()).collect())
 }
 
 /// Says which containers wait only before their first start.

@@ -36,7 +36,10 @@ pub fn candidate(request: &Value, suffix: &str) -> Option<Object> {
         (name, _) => name.to_owned(),
     };
     // Validation comes after this call, so nothing in the request is known to be valid.
-    let metadata = Meta { name: name::label(&name).ok()?, namespace: name::label(namespace).ok()?, ..Meta::default() };
+    let (name, namespace) = (name::label(&name).ok()?, name::label(namespace).ok()?);
+    let [labels, annotations] = [Metadata::labels, Metadata::annotations]
+        .map(|field| serde_json::from_value(sent[field].clone()).unwrap_or_default());
+    let metadata = Meta { name, namespace, labels, annotations, ..Meta::default() };
     let spec = &object[AnyObject::spec];
     let is_wanted = request[Admission::operation] == "CREATE"
         && request[Admission::dryRun] != true
@@ -46,7 +49,8 @@ pub fn candidate(request: &Value, suffix: &str) -> Option<Object> {
         .then(|| Object::new(metadata, spec.clone()))
 }
 
-/// The host Service that holds an address and ports for a create that may yet fail. It carries no traffic.
+/// The host Service that holds an address and ports for a create that may yet fail. It carries no traffic. That of
+/// a load balancer is later replaced, and any other becomes the copy.
 pub fn reservation(settings: &Settings, service: &Object) -> Object {
     let spec = &service.spec;
     let mut reserved = spec.pick(&names!(ServiceSpec: ports, clusterIP, clusterIPs, ipFamilies, ipFamilyPolicy));

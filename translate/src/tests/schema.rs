@@ -4,7 +4,8 @@ use std::sync::LazyLock;
 
 use k8s_openapi::api::admissionregistration::v1 as webhooks;
 use k8s_openapi::api::{
-    authentication, batch, coordination, core::v1 as core, discovery, networking, policy, scheduling, storage,
+    apps, authentication, batch, certificates, coordination, core::v1 as core, discovery, networking, policy,
+    scheduling, storage,
 };
 use serde_json::{Value, json};
 
@@ -22,19 +23,27 @@ const NOT_IN_SCHEMA: [(&str, &str); 2] = [
 const ADD_ONS: [&str; 2] = ["gateway.networking.k8s.io", "snapshot.storage.k8s.io"];
 
 /// The definition of each type, by its full name.
-static DEFINITIONS: LazyLock<Value> = LazyLock::new(|| {
+pub(super) static DEFINITIONS: LazyLock<Value> = LazyLock::new(|| {
     type Core = (core::Pod, core::Service, core::Node, core::Event, core::Secret, core::ConfigMap, core::Binding);
     type Storage = (core::PersistentVolume, core::PersistentVolumeClaim, storage::v1::StorageClass);
     type Webhooks = (webhooks::MutatingWebhook, webhooks::ValidatingWebhook, authentication::v1::TokenRequest);
     type Rest = (batch::v1::CronJob, batch::v1::Job, discovery::v1::EndpointSlice, policy::v1::PodDisruptionBudget);
-    type Sets = k8s_openapi::api::apps::v1::StatefulSet;
+    type Others = (apps::v1::StatefulSet, networking::v1::ServiceCIDR, certificates::v1::ClusterTrustBundle);
     type Network =
         (networking::v1::Ingress, networking::v1::NetworkPolicy, k8s_openapi::api::resource::v1::ResourceClaim);
     type Classes =
         (networking::v1::IngressClass, k8s_openapi::api::node::v1::RuntimeClass, scheduling::v1::PriorityClass);
-    let mut all =
-        json!(schemars::schema_for!((Core, Storage, Webhooks, Rest, Sets, Network, Classes, coordination::v1::Lease)))
-            .remove("$defs");
+    let mut all = json!(schemars::schema_for!((
+        Core,
+        Storage,
+        Webhooks,
+        Rest,
+        Others,
+        Network,
+        Classes,
+        coordination::v1::Lease
+    )))
+    .remove("$defs");
     all[".VolumeSync"] = volume_sync::resource().spec["versions"][0]["schema"]["openAPIV3Schema"].clone();
     all
 });
@@ -50,7 +59,7 @@ fn step(schema: &'static Value, step: &str) -> Option<&'static Value> {
     if step == "*" { schema.get("items") } else { field() }
 }
 
-fn of_type(kind: &str) -> Option<&'static Value> {
+pub(super) fn of_type(kind: &str) -> Option<&'static Value> {
     DEFINITIONS.entries().find(|(name, _)| name.ends_with(&format!(".{kind}"))).map(|(_, schema)| schema)
 }
 

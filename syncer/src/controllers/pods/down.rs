@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use engine::Error;
-use engine::cluster::Write;
+use engine::cluster::{self, Write};
 use serde_json::Value;
 use tracing::info;
 use translate::diff::Diff;
@@ -74,7 +74,7 @@ impl Pair<'_> {
         wanted.metadata.owner_references = self.owners();
 
         self.observed(Observed::creating);
-        let reply = self.on_host.pods.create(&self.name, &wanted).await.inspect_err(|error| {
+        let reply = self.send(pod, &wanted).await.inspect_err(|error| {
             if error.is_rejection() {
                 self.observed(Observed::create_refused);
             }
@@ -86,6 +86,17 @@ impl Pair<'_> {
         let warnings = pod::warnings(&self.settings, pod).chain(backup::misses(&definitions, pod));
         warnings.for_each(|warning| self.recorder.warn(POD, &pod.metadata, &warning));
         Ok(Written::Host(None, reply))
+    }
+
+    /// Only a refusal shows that the host assigns users itself.
+    async fn send(&self, pod: &Object, wanted: &Object) -> Result<Object, cluster::Error> {
+        match self.on_host.pods.create(&self.name, wanted).await {
+            Err(error) if error.is_rejection() && error.exceeded_quota().is_none() => {
+                let Some(second) = pod::without_own_user(pod, wanted) else { return Err(error) };
+                self.on_host.pods.create(&self.name, &second).await
+            }
+            outcome => outcome,
+        }
     }
 
     /// Gives the host pod the owners that it lacks: one was deleted and made again, or an older release made the pod.

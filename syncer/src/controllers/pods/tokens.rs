@@ -1,12 +1,15 @@
-//! Issues a pod's service-account tokens in the virtual cluster and stores them on the host.
+//! Issues a pod's service-account tokens in the virtual cluster, and stores them on the host with its trust bundles.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use engine::cluster::Write;
-use engine::{Error, clock};
+use engine::{Api, Error, Parts, Virtual, clock};
 use k8s_openapi::api::authentication::v1::{TokenRequest, TokenRequestStatus};
+use kube::api::ListParams;
 use translate::pod::token::{self, Issued};
-use translate::{Object, Refusal, marks};
+use translate::pod::trust;
+use translate::resources::TRUST_BUNDLE;
+use translate::{Object, Refusal, Resource, marks};
 
 use super::pair::Pair;
 
@@ -52,10 +55,29 @@ impl Pair<'_> {
                 }
             })?;
             let granted = cluster.decode::<TokenRequest>("create", &path, &reply)?.status;
-            let TokenRequestStatus { token, expiration_timestamp } =
-                granted.ok_or(Error::Waiting("no token was issued"))?;
-            issued.push(Issued { key, encoded: STANDARD.encode(token), expires: expiration_timestamp.0 });
+            let Some(TokenRequestStatus { token: Some(token), expiration_timestamp: Some(expires) }) = granted else {
+                return Err(Error::Waiting("no token was issued"));
+            };
+            issued.push(Issued { key, encoded: STANDARD.encode(token), expires: expires.0 });
+        }
+        let projections = trust::projections(pod);
+        let bundles = if projections.is_empty() { Vec::new() } else { self.trust_bundles().await? };
+        for (key, projection) in projections {
+            let file = trust::file(projection, &bundles).map_err(Error::Blocked)?;
+            issued.push(Issued { key, encoded: STANDARD.encode(file), expires: clock::now() + trust::REFRESH });
         }
         Ok(issued)
+    }
+
+    async fn trust_bundles(&self) -> Result<Vec<Object>, Error> {
+        for api_version in trust::API_VERSIONS {
+            let bundles = Api::<Virtual>::new(self.virtual_cluster(), Resource { api_version, ..TRUST_BUNDLE }, "");
+            match bundles.list("", ListParams::default(), Parts::All).await {
+                Err(error) if error.code() == Some(404) => {}
+                Err(error) if error.is_rejection() => return Err(Error::blocked(Refusal::TOKEN, error.message())),
+                listed => return Ok(listed?),
+            }
+        }
+        Ok(Vec::new())
     }
 }

@@ -7,14 +7,14 @@ use engine::cache::Record;
 use engine::cluster::{self, Write};
 use engine::{Error, Priority, Reconcile};
 use model::Side;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tracing::{error, info};
 use translate::fields::ServiceSpec;
 use translate::resources::SERVICE;
 use translate::service::{Reserved, addresses, parking};
 use translate::{HostName, Key, Object, Refusal};
 
-use super::Services;
+use super::{Services, ranges};
 
 /// How many retries a Service waits for another to give up an address, before the tenant is told.
 const RETRIES: u32 = 5;
@@ -116,11 +116,11 @@ impl Services {
         if self.ranges_differ.load(Ordering::Relaxed) {
             return Err(addresses::range_mismatch(&copy.spec).into());
         }
-        let spec = json!({"clusterIP": wanted[ServiceSpec::clusterIP], "ports": [{"port": 1}]});
-        match self.originals.dry_run("default", &json!({"metadata": {"name": "podsyncer-probe"}, "spec": spec})).await {
-            Err(error) if is_out_of_range(&error) => Err(self.note_range_mismatch(copy)),
-            _ => Ok(()),
+        self.follow_ranges(&copy.spec).await?;
+        if ranges::is_out_of_range(&self.originals, "default", &wanted[ServiceSpec::clusterIP]).await {
+            return Err(self.note_range_mismatch(copy));
         }
+        Ok(())
     }
 
     fn note_range_mismatch(&self, copy: &Object) -> Error {

@@ -64,6 +64,7 @@ impl Services {
         for _ in 0..ATTEMPTS {
             if found.as_ref().is_some_and(suits) {
                 self.copies.grace.reset(key);
+                self.follow_ranges(found.as_ref().map_or(&Value::Null, |host| &host.spec)).await?;
                 return Ok(found);
             }
             self.copies.remove(run, &name, found).await?;

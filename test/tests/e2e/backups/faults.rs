@@ -18,7 +18,8 @@ tests! {
         claim_keeps_its_data_unless_told_or_half_restored,
         killed_upload_and_its_lock_harm_nobody,
         snapshot_with_unreadable_files_is_failed_and_passed_over,
-damaged_snapshot_is_not_taken_for_no_backup,
+        damaged_snapshot_is_not_taken_for_no_backup,
+        append_only_store_takes_backups,
     ],
 }
 
@@ -161,4 +162,17 @@ fn damaged_snapshot_is_not_taken_for_no_backup(case: &Case) -> Result<()> {
     case.create("pods", &notes("web", IDLE))?;
     until_held(case, "web", "the repository can't be read whole")?;
     stop(case, "web")
+}
+
+fn append_only_store_takes_backups(case: &Case) -> Result<()> {
+    let mut store = Store::start(case)?;
+    store.make_append_only()?;
+    store.define(case, &json!({}))?;
+    case.run(&notes("web", IDLE))?;
+    case.shell("web", "echo kept > /data/note")?;
+    stop(case, "web")?;
+    until_location(case, "web", |it| it["lastBackup"]["outcome"] == "Done" && it["backupFailure"].is_null())?;
+    case.run(&notes("web", IDLE))?;
+    assert_eq!(case.shell("web", "cat /data/note")?, "kept");
+    Ok(())
 }

@@ -21,6 +21,7 @@ pub struct Store {
     pub bucket: PathBuf,
     sandbox: &'static Sandbox,
     address: String,
+    is_append_only: bool,
     server: Option<Process>,
 }
 
@@ -29,7 +30,7 @@ impl Store {
     pub fn start(case: &Case) -> Result<Self> {
         let (sandbox, bucket) = (case.sandbox, case.sandbox.state(&format!("store-{}/backups", case.namespace))?);
         let mut store =
-            Self { bucket, sandbox, address: format!("{}:{}", sandbox.address(), sandbox.port()?), server: None };
+            Self { bucket, sandbox, address: sandbox.socket()?.to_string(), is_append_only: false, server: None };
         store.serve()?;
         case.create("secrets", &Self::credentials())?;
         case.create("secrets", &named("password", json!({"stringData": {"password": PASSWORD}})))?;
@@ -42,11 +43,20 @@ impl Store {
 
     pub fn serve(&mut self) -> Result<()> {
         let mut command = Command::new(self.sandbox.tool(&catalog::rclone())?.join("rclone"));
-        command.args(["serve", "s3", "--auth-key=tenant,tenants-key", "--config=", "--addr", &self.address]);
+        let protocol =
+            if self.is_append_only { ["restic", "--append-only"] } else { ["s3", "--auth-key=tenant,tenants-key"] };
+        command.arg("serve").args(protocol).args(["--config=", "--addr", &self.address]);
         let server = self.sandbox.spawn("store", command.arg(self.bucket.join("..")))?;
         server.until_up("the store", || Ok(std::net::TcpStream::connect(&self.address).map(drop)?))?;
         self.server = Some(server);
         Ok(())
+    }
+
+    /// Serves the same files by restic's own protocol, and lets no client delete one.
+    pub fn make_append_only(&mut self) -> Result<()> {
+        self.stop();
+        self.is_append_only = true;
+        self.serve()
     }
 
     pub fn stop(&mut self) {
@@ -54,7 +64,7 @@ impl Store {
     }
 
     pub fn repository(&self, name: &str) -> String {
-        format!("s3:http://{}/backups/{name}", self.address)
+        format!("{}:http://{}/backups/{name}", if self.is_append_only { "rest" } else { "s3" }, self.address)
     }
 
     /// The definition `notes`, with `more` merged into its spec.

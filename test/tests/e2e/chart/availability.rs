@@ -81,7 +81,7 @@ fn start_etcd(stage: &Stage) -> Result<(String, Client, Process)> {
     let data = json!({"ca.crt": authority.certificate(), "tls.crt": client.certificate, "tls.key": client.key});
     stage.case.host.post(&namespaced(NAME, "secrets"), &named("etcd", json!({"stringData": data})))?;
 
-    let url = format!("https://{address}:{}", sandbox.port()?);
+    let url = format!("https://{}", sandbox.socket()?);
     let mut command = Command::new(sandbox.tool(&catalog::etcd())?.join("etcd"));
     fs::create_dir(directory.join("data"))?;
     command

@@ -155,6 +155,20 @@ pub fn role_and_confinement_follow_what_is_synced(case: &Case) -> Result<()> {
     Ok(())
 }
 
+pub fn openshift_assigns_the_users_and_has_dns_on_5353(case: &Case) -> Result<()> {
+    let rendered = |apis: &str, user: u32| {
+        let values = json!({"podSecurityContext": {"runAsUser": user}});
+        let mut helm = helm(case)?;
+        helm.args(["template", "demo", "--kube-version=1.34.0", "--api-versions", apis]);
+        helm.args(chart(case, &every_option().with(values))?).read()
+    };
+    let (plain, openshift) = (rendered("example.com/v1", 65532)?, rendered("security.openshift.io/v1", 65532)?);
+    assert!(plain.contains(": 65532") && !plain.contains(r#""port":5353"#), "{plain}");
+    assert!(!openshift.contains(": 65532") && openshift.contains(r#""port":5353"#), "{openshift}");
+    assert!(rendered("security.openshift.io/v1", 1234)?.contains("runAsUser: 1234"));
+    Ok(())
+}
+
 pub fn release_workflow_passes_actionlint(case: &Case) -> Result<()> {
     let mut command = std::process::Command::new(case.sandbox.tool(&catalog::actionlint())?.join("actionlint"));
     let said = command.arg(checkout().join(".github/workflows/release.yaml")).finish("")?;

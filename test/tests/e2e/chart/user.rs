@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use podsyncer_lab::api::namespaced;
 use podsyncer_lab::command::Run;
 use podsyncer_lab::image::IMAGE;
+use podsyncer_lab::network::in_url;
 use podsyncer_lab::objects::Fields;
 use podsyncer_lab::terminal::Terminal;
 use podsyncer_lab::{Case, wait};
@@ -35,7 +36,7 @@ impl<'a> User<'a> {
     /// The same user at the release's cluster IP, which unlike a forwarded port outlives the API server's pod.
     pub fn direct(self, name: &str, server_name: &str) -> Result<Self> {
         let service = self.case.host.get(&namespaced(NAMESPACE, &format!("services/{name}-api")))?;
-        let server = format!("--server=https://{}", service["spec"]["clusterIP"].text());
+        let server = format!("--server=https://{}", in_url(service["spec"]["clusterIP"].text()));
         Ok(Self { route: vec![server, format!("--tls-server-name={server_name}")], ..self })
     }
 

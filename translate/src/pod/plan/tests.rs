@@ -228,7 +228,7 @@ fn sleep_marks_a_pod_before_it_deletes_the_copy_and_is_no_eviction() {
         (&marked, Some(&killed), false, "revisit"),
         (&marked, Some(&stuck), false, "delete virtual u1 default"),
         (&marked, Some(&copy), false, stop),
-        (&marked, Some(&next(copy.clone())), false, "status"),
+        (&marked, Some(&next(host_pod(&marked, &phase("Running")))), false, "status"),
         (&new, Some(&host_pod(&new, &phase("Pending"))), true, "bind n1"),
         (&new, Some(&host_pod(&new, &json!({}))), true, stop),
         (&marked, None, false, "create"),

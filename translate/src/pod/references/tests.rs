@@ -5,12 +5,14 @@ use crate::policy::Policy;
 use crate::testing::{pod, settings};
 
 /// Name-like fields that are not in the tables, and why each may stay out.
-const ACCOUNTED_FOR: [(&str, &str); 23] = [
+const ACCOUNTED_FOR: [(&str, &str); 25] = [
     ("serviceAccountName", "dropped"),
     ("priorityClassName", "dropped"),
+    ("evictionResponders.", "dropped"),
     ("runtimeClassName", "refused"),
+    ("schedulingGroup.", "refused"),
     ("resourceClaims.", "refused"),
-    ("volumes.*.projected.sources.*.clusterTrustBundle.", "refused"),
+    ("volumes.*.projected.sources.*.clusterTrustBundle.", "read in the virtual cluster"),
     ("volumes.*.projected.sources.*.podCertificate.", "refused"),
     ("volumes.*.ephemeral.", "becomes a claim in the virtual cluster"),
     ("volumes.*.name", "local to the pod"),
@@ -95,8 +97,8 @@ fn unknown_source_is_refused_by_name() {
     for (spec, field) in [
         (json!({"volumes": [{"name": "v", "novel": {}}]}), "spec.volumes[v].novel"),
         (
-            json!({"volumes": [{"name": "v", "projected": {"sources": [{"clusterTrustBundle": {}}]}}]}),
-            "spec.volumes[v].projected.sources.clusterTrustBundle",
+            json!({"volumes": [{"name": "v", "projected": {"sources": [{"podCertificate": {}}]}}]}),
+            "spec.volumes[v].projected.sources.podCertificate",
         ),
         (
             json!({"containers": [{"name": "c", "env": [{"name": "A", "valueFrom": {"vaultRef": {}}}]}]}),
@@ -105,6 +107,8 @@ fn unknown_source_is_refused_by_name() {
         (json!({"resourceClaims": [{"resourceClaimName": "gpu"}]}), "spec.resourceClaims"),
         (json!({"resourceClaims": [{"source": {"resourceClaimName": "gpu"}}]}), "spec.resourceClaims"),
         (json!({"runtimeClassName": "runc"}), "spec.runtimeClassName"),
+        (json!({"workloadRef": {"name": "gang"}}), "spec.workloadRef"),
+        (json!({"schedulingGroup": {"podGroupName": "gang"}}), "spec.schedulingGroup"),
         (json!({"volumes": [{"name": "v", "nfs": {}}]}), "spec.volumes[v].nfs"),
     ] {
         let message = check_spec(&crate::testing::settings(), &spec).unwrap_err().message;

@@ -55,7 +55,12 @@ fn startup_probe_outlasts_the_wait() {
     let check = json!({"command": ["check"]});
     let started = json!({"command": [INSTALLED, "started", "u1/app"]});
     let checked = json!({"command": [INSTALLED, "started", "u1/app", "check"]});
+    let ports = json!([{"name": "web", "containerPort": 8080}]);
+    let fetch = json!({"httpGet": {"port": "web", "path": "/up", "httpHeaders": [{"name": "A", "value": "$(b)"}]}});
+    let fetched =
+        json!({"command": [INSTALLED, "started", "u1/app", INSTALLED, "probe", "8080", "http", "up", "A", "$$(b)"]});
     for (probes, handler, failures) in [
+        (json!({"ports": ports, "startupProbe": fetch}), &fetched, 33),
         (json!({}), &started, 153),
         (json!({"livenessProbe": {"exec": check}}), &started, 153),
         (json!({"livenessProbe": {"exec": check, "initialDelaySeconds": 25}}), &checked, 36),

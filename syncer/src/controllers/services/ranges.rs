@@ -1,0 +1,53 @@
+//! Carries out [`translate::service::range`].
+
+use std::time::Duration;
+
+use engine::cluster::Error;
+use engine::{Api, ClusterSide, Parts};
+use kube::api::ListParams;
+use serde_json::{Value, json};
+use tracing::info;
+use translate::fields::ServiceSpec;
+use translate::service::{addresses, range};
+
+use super::Services;
+
+/// How often, and how far apart, the virtual API server is asked whether it has noticed a new range.
+const POLLS: u32 = 40;
+const POLL: Duration = Duration::from_millis(50);
+
+impl Services {
+    /// Has the virtual cluster accept the addresses in a host Service's spec, if it can be made to.
+    pub(super) async fn follow_ranges(&self, host: &Value) -> Result<(), Error> {
+        let ranges = match self.ranges.list("", ListParams::default(), Parts::All).await {
+            // Before 1.33, or with the first release's ClusterRole.
+            Err(error) if matches!(error.code(), Some(403 | 404)) => return Ok(()),
+            listed => listed?,
+        };
+        let missing = range::missing(&ranges, host);
+        if missing.is_empty() || is_out_of_range(&self.copies, "", &json!(range::sample(&ranges))).await {
+            return Ok(());
+        }
+        for (name, range) in missing {
+            match self.ranges.create(&name, &range).await {
+                Ok(added) => info!(range = %added.spec, "the host has a further Service range; added it"),
+                Err(error) if error.code() == Some(409) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        for _ in 0..POLLS {
+            if !is_out_of_range(&self.originals, "default", &host[ServiceSpec::clusterIP]).await {
+                break;
+            }
+            tokio::time::sleep(POLL).await;
+        }
+        Ok(())
+    }
+}
+
+/// Whether a server says that an address is outside its ranges.
+pub(super) async fn is_out_of_range<S: ClusterSide>(services: &Api<S>, namespace: &str, address: &Value) -> bool {
+    let probe =
+        json!({"metadata": {"name": "podsyncer-probe"}, "spec": {"clusterIP": address, "ports": [{"port": 1}]}});
+    services.dry_run(namespace, &probe).await.is_err_and(|error| addresses::is_out_of_range(error.message()))
+}
