@@ -55,7 +55,7 @@ pub use self::pairing::Pairing;
 use self::pods::Dependencies;
 pub use self::pods::{Pods, api_of};
 use self::reports::Reports;
-pub use self::services::{Services, reserve};
+pub use self::services::{Services, is_out_of_range, reserve};
 use self::slices::Slices;
 use self::translated::Translated;
 use self::usage::Usage;

@@ -199,7 +199,7 @@ pub fn warnings(settings: &Settings, pod: &Object) -> impl Iterator<Item = Refus
 
 fn host_metadata(settings: &Settings, namespace_labels: &Strings, pod: &Object, host: Option<&Object>) -> Meta {
     let mut meta = marks::copy(settings, resources::POD, &pod.metadata);
-    eviction::allow(pod, &mut meta);
+    eviction::allow(settings, pod, &mut meta);
     scheduling::label_with_namespace(namespace_labels, &mut meta);
     downward::annotate(pod, &mut meta);
     images::record(settings, pod, host, &mut meta);

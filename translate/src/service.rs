@@ -140,9 +140,13 @@ pub fn has_address(spec: &Value) -> bool {
 
 fn needs_replacing(wanted: &Object, found: &Object, _: &Diff) -> bool {
     let class = |spec: &Value| (is_external_name(spec), spec[ServiceSpec::clusterIP] == "None");
-    // A host's webhook may give a load balancer its class only when it is created.
-    let was_reserved = found.metadata.annotation(marks::UID).is_none() && !is_balanced(&found.spec);
-    class(&wanted.spec) != class(&found.spec) || (was_reserved && is_balanced(&wanted.spec))
+    // A host's webhook may give a load balancer its class only when it is created. So a new one does not take over a
+    // reservation or an earlier Service's copy, unless pods depend on that one's address.
+    let is_new_balancer = is_balanced(&wanted.spec)
+        && !is_balanced(&found.spec)
+        && found.metadata.annotation(marks::UID) != wanted.metadata.annotation(marks::UID)
+        && marks::recorded_key(&wanted.metadata).and_then(|key| Reserved::of(&key)).is_none();
+    class(&wanted.spec) != class(&found.spec) || is_new_balancer
 }
 
 fn is_balanced(spec: &Value) -> bool {
@@ -253,6 +257,19 @@ mod tests {
         let unselecting = keep_selecting(copy(json!({})), Some(&selecting));
         assert_eq!(unselecting.spec["selector"], json!({"podsyncer.dev/no-pod": "true"}));
         assert!(matches!(DESCRIPTOR.plan(&settings(), Some(&unselecting), Some(&selecting)), Step::Patch(_)));
+    }
+
+    #[test]
+    fn new_load_balancer_is_created_as_one_unless_it_is_the_dns() {
+        for (namespace, name, is_replaced) in [("shop", "web", true), ("kube-system", "kube-dns", false)] {
+            let copy = |uid: &str, kind: &str| {
+                let meta = Meta { namespace: namespace.into(), name: name.into(), uid: uid.into(), ..Meta::default() };
+                host_service(&settings(), &Object::new(meta, json!({"type": kind})))
+            };
+            let replaces =
+                |uid| needs_replacing(&copy("new", "LoadBalancer"), &copy(uid, "NodePort"), &Diff::default());
+            assert_eq!(["", "old", "new"].map(replaces), [is_replaced, is_replaced, false], "{name}");
+        }
     }
 
     #[test]

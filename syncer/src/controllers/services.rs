@@ -21,6 +21,7 @@ use translate::service::{self, Reserved, addresses, parking};
 use translate::usage::metrics_api;
 use translate::{Key, Object, Refusal, Settings};
 
+pub use self::ranges::is_out_of_range;
 pub use self::reserve::reserve;
 use super::as_written::as_written;
 use super::slices::Slices;
@@ -83,7 +84,9 @@ impl Services {
                     Some(Reserved::Api) => {
                         Some(service::keep_selecting(Reserved::Api.host_service(settings, written.as_ref()), found))
                     }
-                    Some(Reserved::Dns) => Some(Reserved::Dns.host_service(settings, written.as_ref())),
+                    Some(Reserved::Dns) => {
+                        Some(service::keep_class(Reserved::Dns.host_service(settings, written.as_ref()), found))
+                    }
                     None => written.map(|it| {
                         service::keep_class(service::keep_selecting(service::host_service(settings, &it), found), found)
                     }),

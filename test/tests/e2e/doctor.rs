@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 const MISCONFIGURED: Flavor = Flavor::new(
     CURRENT,
     &[
-        "--service-cluster-ip-range=10.96.0.0/20",
+        "--service-cluster-ip-range=10.97.0.0/20",
         "--service-node-port-range=31000-31999",
         // Not a client's certificate.
         "--kubelet-client-certificate=serving.crt",
@@ -137,7 +137,7 @@ fn doctor_names_the_api_server_flags_to_change(case: &Case) -> Result<()> {
     let report = doctor(case, &[])?;
     assert!(report.contains("ok    host version: v1.21.2"), "{report}");
     failed(&report, "host ephemeral containers", "disabled", "--feature-gates=EphemeralContainers=true")?;
-    failed(&report, "service range", "10.96.0.0/20", "--service-cluster-ip-range=10.96.0.0/16")?;
+    failed(&report, "service range", "10.97.0.0/20", "--service-cluster-ip-range=10.96.0.0/16")?;
     failed(&report, "node port range", "31000-31999", "--service-node-port-range=30000-32767")?;
     if case.sandbox.address().is_loopback() {
         assert!(report.contains("warn  kubelet endpoint"), "{report}");

@@ -5,6 +5,7 @@ pub mod families;
 pub mod newer;
 
 use anyhow::Result;
+use podsyncer_lab::command::Run;
 use podsyncer_lab::objects::{Fields, app, named, pod, service, workload};
 use podsyncer_lab::plane::CURRENT;
 use podsyncer_lab::{Case, Flavor, Setup, wait};
@@ -61,15 +62,19 @@ fn services_follow_the_host_into_a_second_range(case: &Case) -> Result<()> {
     let range = named("more", json!({"spec": {"cidrs": ["10.97.0.0/20"]}}));
     case.host.post("/apis/networking.k8s.io/v1/servicecidrs", &range)?;
     // The host picks a range at random for each.
+    let mut in_second = 0;
     for number in 0..500 {
         let name = format!("s{number}");
         let created = case.create("services", &service(&name, json!({})))?;
         assert_eq!(reach(&until_agreed(case, &name)?), reach(&created));
-        if created["spec"]["clusterIP"].text().starts_with("10.97.") {
+        in_second += usize::from(created["spec"]["clusterIP"].text().starts_with("10.97."));
+        if in_second == 10 {
+            let report = case.tenant()?.syncer.tool(&["doctor"])?.finish("")?.stdout;
+            assert!(report.contains("ok    service range: 10.96.0.0/16 on both sides"), "{report}");
             return Ok(());
         }
     }
-    anyhow::bail!("the host never used its second range")
+    anyhow::bail!("the host used its second range {in_second} times")
 }
 
 /// OpenShift refuses a user outside the namespace's range. It also fills one in, which the pod here does itself.
@@ -78,9 +83,10 @@ fn helper_runs_where_the_host_assigns_users(case: &Case) -> Result<()> {
     let selector =
         json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": tenant.host_namespace}}});
     let in_range = "object.spec.?initContainers.orValue([]).all(c, c.?securityContext.?runAsUser.orValue(1000650000) >= 1000650000)";
+    let refusal = "unable to validate against any security context constraint";
     let policy = json!({"spec": {
         "matchConstraints": on_create("pods").with(selector),
-        "validations": [{"expression": in_range, "reason": "Forbidden", "message": "must be in the ranges"}],
+        "validations": [{"expression": in_range, "reason": "Forbidden", "message": refusal}],
     }});
     case.host.post(&format!("{admission}/validatingadmissionpolicies"), &named(&case.namespace, policy))?;
     let binding = json!({"spec": {"policyName": case.namespace, "validationActions": ["Deny"]}});
@@ -88,7 +94,7 @@ fn helper_runs_where_the_host_assigns_users(case: &Case) -> Result<()> {
     let first = app().with(json!({"name": "first", "securityContext": {"runAsUser": 65534}}));
     let outside = pod("trial", app()).with_spec(json!({"initContainers": [first]}));
     let trial = tenant.host_collection("pods?dryRun=All");
-    wait::until_contains("must be in the ranges", || Ok(format!("{:?}", case.host.post(&trial, &outside))))?;
+    wait::until_contains(refusal, || Ok(format!("{:?}", case.host.post(&trial, &outside))))?;
 
     case.run(
         &pod("web", app()).with_spec(json!({"subdomain": "db", "securityContext": {"runAsUser": 1_000_650_000}})),

@@ -1,13 +1,14 @@
 //! Tells the host's Cluster Autoscaler which pods it may move. It would move none, since their controller is a ConfigMap.
 
 use crate::fields::{EmptyDir, Json, PodSpec, Volume};
-use crate::{Meta, Object, marks};
+use crate::{Meta, Object, Settings, marks};
 
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+const OF_DAEMON_SET: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
 const DISPOSABLE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
 
 /// Marks the copy of a pod that the autoscaler would move on a plain cluster, unless the tenant has said otherwise.
-pub(super) fn allow(pod: &Object, host: &mut Meta) {
+pub(super) fn allow(settings: &Settings, pod: &Object, host: &mut Meta) {
     let Some(owner) = pod.metadata.controller().filter(|_| pod.metadata.annotation(SAFE_TO_EVICT).is_none()) else {
         return;
     };
@@ -17,9 +18,13 @@ pub(super) fn allow(pod: &Object, host: &mut Meta) {
         (is_on_disk || volume.lookup(Volume::hostPath).is_some())
             && !disposable.split(',').any(|it| it.trim() == volume.name())
     });
-    if !holds_data || owner.kind == "DaemonSet" {
-        host.annotate(SAFE_TO_EVICT, "true");
-        marks::record_keys(host);
+    // A DaemonSet's pod fits on no other node, and need not.
+    let is_daemon = owner.kind == "DaemonSet";
+    for (key, applies) in [(SAFE_TO_EVICT, !holds_data || is_daemon), (OF_DAEMON_SET, is_daemon)] {
+        if applies && !settings.policy.denies_annotation(key) {
+            host.annotate(key, "true");
+            marks::record_keys(host);
+        }
     }
 }
 
@@ -41,4 +46,13 @@ fn only_a_pod_that_would_be_replaced_with_nothing_lost_may_be_moved() {
             json!({"metadata": {"ownerReferences": owners, "annotations": annotations}, "spec": {"volumes": volumes}});
         assert_eq!(host_pod(&pod(&patch), &json!({})).metadata.annotation(SAFE_TO_EVICT), wanted, "{patch}");
     }
+}
+
+#[test]
+fn daemon_is_marked_as_one_and_the_operator_may_deny_either_mark() {
+    let owners = serde_json::json!({"metadata": {"ownerReferences": [{"kind": "DaemonSet", "controller": true}]}});
+    let (mut settings, mut host) = (crate::testing::settings(), Meta::default());
+    settings.policy.denied_annotations.push(SAFE_TO_EVICT.into());
+    allow(&settings, &crate::testing::pod(&owners), &mut host);
+    assert_eq!([SAFE_TO_EVICT, OF_DAEMON_SET].map(|key| host.annotation(key)), [None, Some("true")]);
 }

@@ -7,13 +7,14 @@ use serde_json::{Value, json};
 
 use super::has_container;
 use crate::fields::{Container, ContainerStatus, Ended, Json, Mount, PodSpec, PodStatus, Resources, Security};
-use crate::{Object, Refusal, Settings};
+use crate::{Object, Refusal, Settings, quantity};
 
 /// The volume that the helper shares with the virtual pod's containers.
 pub(super) const VOLUME: &str = "podsyncer-helper";
 /// Where every container mounts [`VOLUME`].
 pub(super) const DIRECTORY: &str = "/.podsyncer";
 const PREFIX: &str = "podsyncer-";
+const PROGRAM: &str = "/podsyncer-helper";
 const NOBODY: u32 = 65532;
 
 /// The helper's image, or a refusal of the `feature` that needs it.
@@ -40,7 +41,7 @@ pub(super) fn container(spec: &Value, image: &str, role: &str, arguments: &[&str
     json!({
         "name": name(role),
         "image": image,
-        "command": literal(&["/podsyncer-helper"]).chain(literal(arguments)).collect::<Value>(),
+        "command": literal(&[PROGRAM]).chain(literal(arguments)).collect::<Value>(),
         "volumeMounts": [{"name": VOLUME, "mountPath": DIRECTORY}],
         "resources": within_budget(spec, json!({"requests": size, "limits": size})),
         "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -62,30 +63,35 @@ pub(super) fn within_budget(spec: &Value, mut resources: Value) -> Value {
     for name in ["cpu", "memory"] {
         if [Resources::requests, Resources::limits].into_iter().any(|bound| budget[bound].get(name).is_some()) {
             *resources[Resources::requests].entry(name) = "0".into();
-            resources[Resources::limits].remove(name);
+        }
+        if let Some(limit) = budget[Resources::limits].get(name)
+            && quantity::value(limit) < quantity::value(&resources[Resources::limits][name])
+        {
+            *resources[Resources::limits].entry(name) = limit.clone();
         }
     }
     resources
 }
 
-fn is_helper(pod: &Object, container: &Value) -> bool {
-    container.name().starts_with(PREFIX) && !has_container(&pod.spec, container.name())
+fn is_helper(container: &Value) -> bool {
+    container.name().starts_with(PREFIX) && container[Container::command][0] == PROGRAM
 }
 
 /// Lets a host pod pull the helper. One with no pull Secret of its own gets those of the host's service account.
 pub(super) fn add_pull_secrets(settings: &Settings, pod: &Object, spec: &mut Value) {
-    let has_helper = spec[PodSpec::initContainers].elements().any(|container| is_helper(pod, container));
+    let has_helper =
+        spec[PodSpec::initContainers].elements().any(|it| is_helper(it) && !has_container(&pod.spec, it.name()));
     if has_helper && !pod.spec[PodSpec::imagePullSecrets].is_blank() {
         let secrets = settings.helper_pull_secrets.iter().map(|name| json!({"name": name}));
         spec[PodSpec::imagePullSecrets].list().extend(secrets);
     }
 }
 
-/// The same host pod with no user of podsyncer's choosing, for a host that assigns users itself, as OpenShift does.
-/// None if it has no such user.
-pub fn without_own_user(pod: &Object, host: &Object) -> Option<Object> {
-    let mut changed = host.clone();
-    for container in changed.spec.items_mut(PodSpec::initContainers).iter_mut().filter(|it| is_helper(pod, it)) {
+/// The same host pod with no user of podsyncer's choosing, if the host's `refusal` shows that it assigns users itself,
+/// as OpenShift does. None if the pod has no such user.
+pub fn without_own_user(host: &Object, refusal: &str) -> Option<Object> {
+    let mut changed = refusal.contains("security context constraint").then(|| host.clone())?;
+    for container in changed.spec.items_mut(PodSpec::initContainers).iter_mut().filter(|it| is_helper(it)) {
         let context = &mut container[Container::securityContext];
         if [0, NOBODY].iter().any(|user| context[Security::runAsUser] == *user) {
             context[Security::runAsNonRoot] = true.into();
@@ -161,6 +167,24 @@ mod tests {
 
     use crate::Settings;
     use crate::testing::{pod, settings, surroundings};
+
+    #[test]
+    fn helper_requests_nothing_of_a_budget_and_stays_under_its_limit() {
+        let budget = json!({"resources": {"requests": {"cpu": "5m"}, "limits": {"memory": "16Mi"}}});
+        assert_eq!(
+            super::container(&budget, "helper", "wait", &[])["resources"],
+            json!({"requests": {"cpu": "0", "memory": "0"}, "limits": {"cpu": "50m", "memory": "16Mi"}})
+        );
+    }
+
+    #[test]
+    fn own_user_is_given_up_only_to_a_host_that_assigns_one() {
+        let helper = super::container(&json!({}), "helper", "wait", &[]);
+        let host = pod(&json!({"spec": {"initContainers": [helper]}}));
+        assert!(super::without_own_user(&host, "violates PodSecurity").is_none());
+        let second = super::without_own_user(&host, "unable to validate against any security context constraint");
+        assert!(second.unwrap().spec["initContainers"][0]["securityContext"]["runAsUser"].is_null());
+    }
 
     #[test]
     fn pull_secrets_go_only_to_a_pod_that_has_the_helper_and_secrets_of_its_own() {

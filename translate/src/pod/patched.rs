@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::{each_container, operator};
-use crate::fields::{AnyObject, Container, Json, Metadata, Resources, names};
+use crate::fields::{AnyObject, Container, Json, Metadata, PodSpec, Resources, names};
 use crate::shaping::Patch;
 use crate::{Meta, Object, Refusal, Settings, marks};
 
@@ -79,8 +79,9 @@ impl Patched {
         !self.0.is_empty() && self.0.contains(&image_id(container))
     }
 
-    pub fn has_resource(&self, container: &Value, bound: &str, resource: &str) -> bool {
-        !self.0.is_empty() && self.0.contains(&resource_id(container.name(), bound, resource))
+    /// Whether an amount of this container, or with none of the pod itself, is the operator's.
+    pub fn has_resource(&self, container: Option<&str>, bound: &str, resource: &str) -> bool {
+        !self.0.is_empty() && self.0.contains(&resource_id(container, bound, resource))
     }
 }
 
@@ -100,8 +101,9 @@ fn image_id(container: &Value) -> String {
     format!("image/{}", container.name())
 }
 
-fn resource_id(container: &str, bound: &str, resource: &str) -> String {
-    format!("resources/{container}/{bound}/{resource}")
+fn resource_id(container: Option<&str>, bound: &str, resource: &str) -> String {
+    container
+        .map_or_else(|| format!("resources.{bound}/{resource}"), |name| format!("resources/{name}/{bound}/{resource}"))
 }
 
 fn fields(mut pod: Value) -> BTreeMap<String, Value> {
@@ -121,6 +123,10 @@ fn each_field(pod: &mut Value, visit: &mut impl FnMut(String, &mut Value)) {
         }
     }
     let Some(spec) = pod.lookup_mut(AnyObject::spec) else { return };
+    for bound in names!(Resources: requests, limits) {
+        let amounts = spec.lookup_mut(PodSpec::resources).and_then(|resources| resources.lookup_mut(bound));
+        entries(amounts).for_each(|(resource, amount)| visit(resource_id(None, bound, resource), amount));
+    }
     each_container(spec, |container| {
         let (name, id) = (container.name().to_owned(), image_id(container));
         if let Some(image) = container.lookup_mut(Container::image) {
@@ -128,7 +134,7 @@ fn each_field(pod: &mut Value, visit: &mut impl FnMut(String, &mut Value)) {
         }
         for bound in names!(Resources: requests, limits) {
             let amounts = container.lookup_mut(Container::resources).and_then(|resources| resources.lookup_mut(bound));
-            entries(amounts).for_each(|(resource, amount)| visit(resource_id(&name, bound, resource), amount));
+            entries(amounts).for_each(|(resource, amount)| visit(resource_id(Some(&name), bound, resource), amount));
         }
     });
 }
@@ -141,6 +147,18 @@ mod tests {
 
     fn sized(image: &str, cpu: &str, memory: &str) -> Value {
         json!({"containers": [{"name": "app", "image": image, "resources": {"limits": {"cpu": cpu, "memory": memory}}}]})
+    }
+
+    #[test]
+    fn pod_level_amount_that_a_patch_sets_is_not_resized() {
+        let mut operators = settings();
+        let budget =
+            |cpu: &str, memory: &str| json!({"spec": {"resources": {"limits": {"cpu": cpu, "memory": memory}}}});
+        let patches = json!([{"merge": {"spec": {"resources": {"limits": {"cpu": "1"}}}}}]);
+        operators.shaping.patches = serde_json::from_value(patches).unwrap();
+        let host = host_pod(&operators, &surroundings(), &pod(&budget("2", "1Gi"))).unwrap();
+        let now = crate::testing::apply(&host, &update::resize(&operators, &pod(&budget("8", "2Gi")), &host));
+        assert_eq!(now.spec["resources"], budget("1", "2Gi")["spec"]["resources"]);
     }
 
     #[test]

@@ -9,7 +9,7 @@ use crate::fields::{Json, PodSpec, each};
 const NOT_YET: u32 = u32::MAX;
 
 /// Each field, and the first minor release that keeps it by default.
-const FIELDS: [(&[&str], u32); 15] = [
+const FIELDS: [(&[&str], u32); 22] = [
     (&["initContainers", "*", "restartPolicy"], 29),
     (&["securityContext", "appArmorProfile"], 30),
     (&["containers", "*", "securityContext", "appArmorProfile"], 30),
@@ -24,7 +24,14 @@ const FIELDS: [(&[&str], u32); 15] = [
     (&["volumes", "*", "emptyDir", "mode"], NOT_YET),
     (&["volumes", "*", "projected", "defaultUser"], NOT_YET),
     (&["volumes", "*", "projected", "sources", "*", "secret", "items", "*", "user"], NOT_YET),
+    (&["volumes", "*", "projected", "sources", "*", "configMap", "items", "*", "user"], NOT_YET),
+    (&["volumes", "*", "projected", "sources", "*", "downwardAPI", "items", "*", "user"], NOT_YET),
     (&["volumes", "*", "secret", "defaultUser"], NOT_YET),
+    (&["volumes", "*", "secret", "items", "*", "user"], NOT_YET),
+    (&["volumes", "*", "configMap", "defaultUser"], NOT_YET),
+    (&["volumes", "*", "configMap", "items", "*", "user"], NOT_YET),
+    (&["volumes", "*", "downwardAPI", "defaultUser"], NOT_YET),
+    (&["volumes", "*", "downwardAPI", "items", "*", "user"], NOT_YET),
 ];
 
 fn uses(spec: &Value, path: &[&str]) -> bool {

@@ -80,6 +80,7 @@ pub(super) fn resize(settings: &Settings, pod: &Object, host: &Object) -> Diff {
     let mut budget = found.clone();
     for bound in names!(Resources: requests, limits) {
         let own = pod.spec[PodSpec::resources][bound].entries();
+        let own = own.filter(|(resource, _)| !Patched::of(settings, pod, host).has_resource(None, bound, resource));
         own.for_each(|(resource, amount)| *budget.entry(bound).entry(resource) = amount.clone());
     }
     diff.compare("/spec/resources", &budget, found);
@@ -96,7 +97,7 @@ pub(super) fn resize(settings: &Settings, pod: &Object, host: &Object) -> Diff {
             let granted = Record::of(&host.metadata).and_then(|record| record.grant).unwrap_or_default().resources;
             for bound in names!(Resources: requests, limits) {
                 let own = wanted[bound].entries().filter(|(resource, _)| {
-                    !granted.contains_key(*resource) && !patched.has_resource(container, bound, resource)
+                    !granted.contains_key(*resource) && !patched.has_resource(Some(container.name()), bound, resource)
                 });
                 own.for_each(|(resource, amount)| *merged.entry(bound).entry(resource) = amount.clone());
             }

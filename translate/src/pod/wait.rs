@@ -22,6 +22,8 @@ const INSTALLED: &str = "/.podsyncer/helper";
 const AUTHORITY: &str = "/.podsyncer-ca";
 const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const PROBE_PERIOD: i64 = 2;
+/// The time that a probe is given to start a process in the container.
+const EXEC_SECONDS: i64 = 5;
 
 /// What a pod's annotations ask for.
 struct Request<'a> {
@@ -136,13 +138,15 @@ fn hold_probes(container: &mut Value, id: &str, seconds: i64) {
         probe = container[Container::livenessProbe].clone();
         delay = number(&probe.remove(Probe::initialDelaySeconds), 0);
     } else if probe.is_null() {
-        probe = json!({"exec": {}, "periodSeconds": PROBE_PERIOD, "timeoutSeconds": 5});
+        probe = json!({"exec": {}, "periodSeconds": PROBE_PERIOD, "timeoutSeconds": EXEC_SECONDS});
     }
     // Any probe might pass with no program running: a command by itself, and a connection if a sidecar takes it.
     if let Some(command) = as_command(container, &probe) {
         probe.remove(Probe::httpGet);
         probe.remove(Probe::tcpSocket);
         probe[Probe::exec] = json!({"command": command});
+        probe[Probe::timeoutSeconds] =
+            (number(&probe[Probe::timeoutSeconds], 1) + EXEC_SECONDS).min(i32::MAX.into()).into();
     }
     if let Some(exec) = probe.lookup_mut(Probe::exec) {
         exec[Exec::command].list().splice(..0, [INSTALLED, "started", id].map(Value::from));

@@ -40,9 +40,14 @@ pub fn missing(ranges: &[Object], host: &Value) -> Vec<(Key, Value)> {
     addresses.filter(|address| !present.iter().any(|it| offers(it, *address))).filter_map(around).map(range).collect()
 }
 
+/// The range that the virtual API server was started with; of two, the first.
+pub fn own(ranges: &[Object]) -> Option<IpNet> {
+    networks(ranges.iter().find(|range| range.metadata.name == FROM_FLAG)?).next()
+}
+
 /// An address of the virtual cluster's own range. If the host won't take it, the two were never given the same range.
 pub fn sample(ranges: &[Object]) -> Option<IpAddr> {
-    networks(ranges.iter().find(|range| range.metadata.name == FROM_FLAG)?).next()?.hosts().nth(1)
+    own(ranges)?.hosts().nth(1)
 }
 
 #[test]

@@ -268,7 +268,7 @@ impl Pair<'_> {
             Error::Blocked(refusal)
         })?;
         stand_in.metadata.owner_references = self.owners();
-        self.on_host.pods.create(&self.name, &stand_in).await?;
+        self.send(&stand_in).await?;
         if let Some(losses) = self.checkpoints.stored.lock().get_mut(self.key) {
             losses.note(now);
         }

@@ -28,7 +28,11 @@ impl Pods {
     /// Refuses a pod of which an older host would drop a part. Only a dry run tells.
     pub(super) async fn check_skew(&self, wanted: &Object) -> Result<(), Error> {
         if skew::is_in_doubt(&wanted.spec, self.on_host.discovery.known().await?.minor) {
-            skew::check(&wanted.spec, &self.on_host.pods.dry_run("", wanted).await?.spec)?;
+            let kept = match self.on_host.pods.dry_run("", wanted).await {
+                Err(error) => self.on_host.pods.dry_run("", &second_try(wanted, error)?).await?,
+                Ok(kept) => kept,
+            };
+            skew::check(&wanted.spec, &kept.spec)?;
         }
         Ok(())
     }
@@ -74,7 +78,7 @@ impl Pair<'_> {
         wanted.metadata.owner_references = self.owners();
 
         self.observed(Observed::creating);
-        let reply = self.send(pod, &wanted).await.inspect_err(|error| {
+        let reply = self.send(&wanted).await.inspect_err(|error| {
             if error.is_rejection() {
                 self.observed(Observed::create_refused);
             }
@@ -88,14 +92,10 @@ impl Pair<'_> {
         Ok(Written::Host(None, reply))
     }
 
-    /// Only a refusal shows that the host assigns users itself.
-    async fn send(&self, pod: &Object, wanted: &Object) -> Result<Object, cluster::Error> {
+    pub(super) async fn send(&self, wanted: &Object) -> Result<Object, cluster::Error> {
         match self.on_host.pods.create(&self.name, wanted).await {
-            Err(error) if error.is_rejection() && error.exceeded_quota().is_none() => {
-                let Some(second) = pod::without_own_user(pod, wanted) else { return Err(error) };
-                self.on_host.pods.create(&self.name, &second).await
-            }
-            outcome => outcome,
+            Err(error) => self.on_host.pods.create(&self.name, &second_try(wanted, error)?).await,
+            created => created,
         }
     }
 
@@ -201,4 +201,9 @@ impl Pair<'_> {
             other => other,
         })
     }
+}
+
+/// What to send after the host refused a pod, or else the refusal. Only that shows that the host assigns users itself.
+fn second_try(refused: &Object, error: cluster::Error) -> Result<Object, cluster::Error> {
+    pod::without_own_user(refused, error.message()).ok_or(error)
 }

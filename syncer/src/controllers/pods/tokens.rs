@@ -62,8 +62,13 @@ impl Pair<'_> {
         }
         let projections = trust::projections(pod);
         let bundles = if projections.is_empty() { Vec::new() } else { self.trust_bundles().await? };
+        let is_renewal = self.on_host.secrets.record(&token::secret_name(&self.settings, &pod.metadata)).is_some();
         for (key, projection) in projections {
-            let file = trust::file(projection, &bundles).map_err(Error::Blocked)?;
+            let file = match trust::file(projection, &bundles) {
+                // The pod keeps the last bundle, as under a kubelet, and its tokens must not expire for that.
+                Err(_) if is_renewal => continue,
+                file => file.map_err(Error::Blocked)?,
+            };
             issued.push(Issued { key, encoded: STANDARD.encode(file), expires: clock::now() + trust::REFRESH });
         }
         Ok(issued)

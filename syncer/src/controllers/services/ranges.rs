@@ -7,6 +7,7 @@ use engine::{Api, ClusterSide, Parts};
 use kube::api::ListParams;
 use serde_json::{Value, json};
 use tracing::info;
+use translate::Object;
 use translate::fields::ServiceSpec;
 use translate::service::{addresses, range};
 
@@ -46,8 +47,13 @@ impl Services {
 }
 
 /// Whether a server says that an address is outside its ranges.
-pub(super) async fn is_out_of_range<S: ClusterSide>(services: &Api<S>, namespace: &str, address: &Value) -> bool {
-    let probe =
-        json!({"metadata": {"name": "podsyncer-probe"}, "spec": {"clusterIP": address, "ports": [{"port": 1}]}});
-    services.dry_run(namespace, &probe).await.is_err_and(|error| addresses::is_out_of_range(error.message()))
+pub async fn is_out_of_range<S: ClusterSide>(services: &Api<S>, namespace: &str, address: &Value) -> bool {
+    let spec = json!({"clusterIP": address, "ports": [{"port": 1}]});
+    let says_so = |answer: Result<Object, Error>| answer.is_err_and(|it| addresses::is_out_of_range(it.message()));
+    // A dry run tries only one of the ranges, picked at random, so its refusal is checked by a real create. That one
+    // has an invalid name and a version: the webhook reserves nothing for it, and it is never stored.
+    let trial = json!({"metadata": {"name": "podsyncer-probe"}, "spec": spec});
+    let real = json!({"metadata": {"name": "podsyncer.probe", "resourceVersion": "1"}, "spec": spec});
+    says_so(services.dry_run(namespace, &trial).await)
+        && says_so(services.cluster.ask(&services.collection(namespace), &real).await)
 }

@@ -4,14 +4,17 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use engine::cluster::{Cluster, Error};
-use engine::{Api, Virtual};
+use engine::{Api, Parts, Virtual};
+use kube::api::ListParams;
 use model::Side;
 use serde_json::{Value, json};
 use translate::fields::{Json, ServiceSpec};
 use translate::policy::IpNet;
+use translate::service::range;
 use translate::{Object, resources};
 
 use super::{Checked, failure, ok, warning};
+use crate::controllers::is_out_of_range;
 use crate::options::Options;
 
 /// An API server allows a range at most this many bits for its addresses, on IPv6; IPv4 ones are rarely larger.
@@ -29,17 +32,25 @@ impl Ranges {
     /// Asks in a namespace in which the client may create Services. None is created.
     pub async fn of_host(client: kube::Client, namespace: &str) -> Self {
         let host = Arc::new(Cluster::with_client(Side::Host, client, Arc::default()));
-        let (addresses, node_ports) = tokio::join!(address_range(&host, namespace), port_range(&host, namespace));
+        let (addresses, node_ports) = tokio::join!(address_range(&host, namespace, None), port_range(&host, namespace));
         Self { addresses: addresses.ok().flatten(), node_ports: node_ports.ok().flatten() }
     }
 }
 
 pub async fn addresses(options: &Options, virtual_cluster: &Arc<Cluster>, host: &Arc<Cluster>) -> Checked {
-    let ranges = tokio::try_join!(
-        address_range(virtual_cluster, "default"),
-        address_range(host, &options.settings.host_namespace)
-    )?;
-    Ok(compare(ranges, "--service-cluster-ip-range"))
+    let listed = Api::<Virtual>::new(virtual_cluster, resources::SERVICE_RANGE, "");
+    // Where these can be listed, podsyncer adds to them whatever else the host has.
+    let listed = listed.list("", ListParams::default(), Parts::All).await.unwrap_or_default();
+    let theirs = address_range(host, &options.settings.host_namespace, range::sample(&listed)).await?;
+    let wider = theirs.as_deref().and_then(|it| it.parse::<IpNet>().ok());
+    let ours = match (range::own(&listed), wider) {
+        (Some(own), Some(wider)) if own != wider && wider.contains(&own) => {
+            return Ok(ok(format!("the virtual cluster has {own}, and follows the host into the rest of {wider}")));
+        }
+        (Some(own), _) => Some(own.to_string()),
+        (None, _) => address_range(virtual_cluster, "default", None).await?,
+    };
+    Ok(compare((ours, theirs), "--service-cluster-ip-range"))
 }
 
 pub async fn node_ports(options: &Options, virtual_cluster: &Arc<Cluster>, host: &Arc<Cluster>) -> Checked {
@@ -59,27 +70,28 @@ fn compare(ranges: (Option<String>, Option<String>), flag: &str) -> super::Seen 
     }
 }
 
-async fn dry_run(cluster: &Arc<Cluster>, namespace: &str, spec: Value) -> Result<Object, Error> {
-    let service = json!({"metadata": {"generateName": "podsyncer-doctor-"}, "spec": spec});
-    Api::<Virtual>::new(cluster, resources::SERVICE, namespace).dry_run("", &service).await
-}
-
-/// A dry run is given some address of the range. The range is the largest network around it that is all accepted.
-async fn address_range(cluster: &Arc<Cluster>, namespace: &str) -> Result<Option<String>, Error> {
-    let sample = dry_run(cluster, namespace, json!({"ports": [{"port": 1}]})).await?;
-    let Ok(sample) = sample.spec[ServiceSpec::clusterIP].text().parse::<IpAddr>() else {
+/// The largest network that is all accepted, around the `likely` address or else around one that a dry run is given.
+async fn address_range(
+    cluster: &Arc<Cluster>,
+    namespace: &str,
+    likely: Option<IpAddr>,
+) -> Result<Option<String>, Error> {
+    let services = Api::<Virtual>::new(cluster, resources::SERVICE, namespace);
+    let trial = json!({"metadata": {"generateName": "podsyncer-doctor-"}, "spec": {"ports": [{"port": 1}]}});
+    let Ok(given) = services.dry_run("", &trial).await?.spec[ServiceSpec::clusterIP].text().parse::<IpAddr>() else {
         // Old releases allocate nothing in a dry run. This address is set aside for documentation.
         let spec = json!({"ports": [{"port": 1}], "clusterIP": "192.0.2.1"});
         return range_in_refusal(cluster, namespace, spec, "valid IPs is ").await;
     };
+    let sample = match likely.filter(|likely| likely.is_ipv6() == given.is_ipv6()) {
+        Some(likely) if !is_out_of_range(&services, "", &json!(likely)).await => likely,
+        _ => given,
+    };
     let (bits, mut range) = (IpNet::from(sample).max_prefix_len(), None);
     for network in (3..=MOST_BITS).filter_map(|free| IpNet::new(sample, bits - free).ok()).map(|net| net.trunc()) {
         for address in [network.hosts().nth(1), network.hosts().nth_back(1)] {
-            let spec = json!({"ports": [{"port": 1}], "clusterIP": address});
-            match dry_run(cluster, namespace, spec).await {
-                Err(error) if error.message().contains("already allocated") => {}
-                Err(error) if error.message().contains("failed to allocate") => return Ok(range),
-                other => drop(other?),
+            if is_out_of_range(&services, "", &json!(address)).await {
+                return Ok(range);
             }
         }
         range = Some(network.to_string());

@@ -61,7 +61,7 @@ fn first_use(operator: &Operator) -> Result<()> {
     user.kubectl(&["run", "bare", "--image", IMAGE, "--", "sleep", "3600"]).read()?;
     user.run(server("web"))?;
     user.debug()?;
-    let by_address = "KUBERNETES_SERVICE_HOST=$KUBERNETES_PORT_443_TCP_ADDR";
+    let by_address = "KUBERNETES_SERVICE_HOST=${KUBERNETES_PORT#tcp://}";
     user.until_says(&format!("{by_address}; {CALL_API}"), "APIVersions")?;
     let log = operator.on_host(&["logs", "deployment/team-syncer"]).read()?;
     ensure!(log.contains("syncing") && !log.contains("WARN"), "{log}");
