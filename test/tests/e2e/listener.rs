@@ -73,8 +73,8 @@ fn requests_past_the_limits_are_refused(case: &Case) -> Result<()> {
         ("large headers", padded(79 << 10), Some("401")),
         ("headers that are too large", padded(96 << 10), Some("431")),
         ("headers that never end", "GET / HTTP/1.1\r\n".into(), None),
-        ("a body that is too large", promising((1 << 20) + 1), Some("413")),
-        ("a body that never comes", promising(1 << 20), Some("408")),
+        ("a body that is too large", promising((3 << 20) + 1), Some("413")),
+        ("a body that never comes", promising(3 << 20), Some("408")),
     ];
     thread::scope(|scope| {
         let answers = table.each_ref().map(|(_, request, _)| scope.spawn(|| exchange(server, &authority, request)));
