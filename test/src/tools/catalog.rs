@@ -181,12 +181,12 @@ pub fn iptables() -> Tool {
 
 /// All that a real node needs besides Kubernetes itself.
 pub fn node() -> Vec<Tool> {
-    vec![containerd(), runc(), cni(), busybox(), coredns(), curl(), iptables(), restic()]
+    vec![containerd(), runc(), cni(), busybox(), coredns(), curl(), iptables(), restic(), helm()]
 }
 
 /// What only the tests on a real node need.
 pub fn node_tests() -> Vec<Tool> {
-    vec![rclone(), helm(), actionlint(), prometheus(), traefik()]
+    vec![rclone(), actionlint(), prometheus(), traefik()]
 }
 
 /// A program that apt installs on the machine if it is missing.
