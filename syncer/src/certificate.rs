@@ -11,7 +11,8 @@ use base64::engine::general_purpose::STANDARD;
 use engine::cache::Cache;
 use engine::{Builder, Host, Metrics, clock, cluster};
 use parking_lot::Mutex;
-use rustls::crypto::{CryptoProvider, ring};
+use rustls::crypto::CryptoProvider;
+use rustls::crypto::ring::{self, kx_group};
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
@@ -144,9 +145,11 @@ impl Certificate {
     }
 }
 
+/// ring's own order puts P-384 first, whose handshakes are by far the slowest. A burst opens dozens of connections.
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is far smaller than the provider that has")]
 pub fn provider() -> Arc<CryptoProvider> {
-    Arc::new(ring::default_provider())
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    Arc::new(CryptoProvider { kx_groups, ..ring::default_provider() })
 }
 
 /// Both are in PEM form.

@@ -10,7 +10,7 @@ use tokio::net::TcpListener;
 use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
-use crate::certificate::Certificate;
+use crate::certificate::{self, Certificate};
 use crate::connect::connect;
 use crate::control_plane::Caretaker;
 use crate::controllers::Controllers;
@@ -30,6 +30,8 @@ const HAND_OVER: Duration = Duration::from_millis(500);
 
 /// Syncs one virtual cluster until `stop` resolves, then drains. Background tasks end with the runtime.
 pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(), Error> {
+    // kube's clients take the process's provider. This fails only if it has one already.
+    let _ = Arc::unwrap_or_clone(certificate::provider()).install_default();
     let (settings, metrics) = (&options.settings, Arc::<Metrics>::default());
     let virtual_cluster = connect(Side::Virtual, Some(&options.virtual_kubeconfig), &metrics).await?;
     let host = connect(Side::Host, options.host_kubeconfig.as_deref(), &metrics).await?;

@@ -87,7 +87,7 @@ fn start_of_api_server(host: &Api) -> Result<Duration> {
 /// programs' code, and the lab keeps etcd's disk in memory.
 fn usage(host: &Api) -> Result<BTreeMap<String, [f64; 2]>> {
     wait::retry("the kubelet's figures", || {
-        let summary = host.get(&format!("/api/v1/nodes/{NODE_NAME}/proxy/stats/summary"))?;
+        let summary = host.get(&format!("/api/v1/nodes/{NODE_NAME}/proxy/stats/summary?only_cpu_and_memory=true"))?;
         let pods = summary["pods"].items().iter().filter(|pod| pod["podRef"]["namespace"] == NAME);
         let containers = pods.flat_map(|pod| pod["containers"].items());
         let figures = containers.filter_map(|container| {
