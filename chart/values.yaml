@@ -21,9 +21,9 @@ syncer:
   replicas: 1
   # Grants a ClusterRole to read the host's Nodes and classes. Turn it off if you may not create a ClusterRole.
   readNodes: true
-  # Measured: 11 MiB idle, 29 MiB with 2,100 pods, and under 3 ms of CPU for each pod.
+  # The request is for an idle tenant. docs/performance.md has the figures for a busy one.
   resources:
-    requests: {cpu: 10m, memory: 32Mi}
+    requests: {cpu: 5m, memory: 16Mi}
     limits: {memory: 256Mi}
   # The Service through which the virtual API server reaches podsyncer, for logs, exec and the webhook.
   service:
@@ -98,7 +98,7 @@ controlPlane:
     env: []
     volumeMounts: []
     resources:
-      requests: {cpu: 25m, memory: 160Mi}
+      requests: {cpu: 20m, memory: 48Mi}
       limits: {memory: 1Gi}
   apiServer:
     image: registry.k8s.io/kube-apiserver:v1.34.3
@@ -106,7 +106,7 @@ controlPlane:
     env: []
     volumeMounts: []
     resources:
-      requests: {cpu: 100m, memory: 320Mi}
+      requests: {cpu: 40m, memory: 192Mi}
       limits: {memory: 2Gi}
   controllerManager:
     image: registry.k8s.io/kube-controller-manager:v1.34.3
@@ -114,7 +114,7 @@ controlPlane:
     env: []
     volumeMounts: []
     resources:
-      requests: {cpu: 25m, memory: 64Mi}
+      requests: {cpu: 15m, memory: 48Mi}
       limits: {memory: 1Gi}
   # For the volumeMounts above. The folder `examples` shows an audit policy and encryption at rest.
   volumes: []

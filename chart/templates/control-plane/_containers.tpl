@@ -28,7 +28,7 @@ default, and does not size itself for all the cores of a large node. A variable 
 {{- $env := concat (slice . 2) ((first .).env | default list) -}}
 {{- $names := dict -}}
 {{- range $env }}{{ $_ := set $names .name true }}{{ end -}}
-{{- range $name, $value := dict "GOGC" 40 "GOMAXPROCS" (index . 1) -}}
+{{- range $name, $value := dict "GOGC" 30 "GOMAXPROCS" (index . 1) -}}
 {{- if not (hasKey $names $name) }}{{ $env = append $env (dict "name" $name "value" (toString $value)) }}{{ end -}}
 {{- end }}
 env: {{ toJson $env }}

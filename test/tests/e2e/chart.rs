@@ -115,7 +115,8 @@ fn first_use<'a>(case: &'a Case, release: &Release) -> Result<User<'a>> {
     user.run(server("web").with_spec(json!({"subdomain": "peers"})))?;
     user.debug()?;
     administrator_cannot_hide_from_the_audit_log(release, &user)?;
-    user.until_says("hostname -f", "web.peers.default.svc.cluster.local")?;
+    // BusyBox's `hostname -f` knows only IPv4.
+    user.until_says("grep -F .default. /etc/hosts", "web.peers.default.svc.cluster.local")?;
     user.until_says("curl -sS --max-time 2 http://front", "web")?;
     user.until_says(CALL_API, "APIVersions")?;
     let plane = release.first("pods", "control-plane")?;
