@@ -265,10 +265,15 @@ impl<K: Namespaced> Schedule<K> {
             1 => 1,
             _ => (self.concurrency / 4).max(1),
         };
-        let class = Some(&mut self.classes[priority as usize]).filter(|class| class.resting_until.is_none())?;
+        let (higher, rest) = self.classes.split_at_mut(priority as usize);
+        let class = rest.first_mut().filter(|class| class.resting_until.is_none())?;
+        // Each new pod brings several status changes. Made at full speed, new pods would outrun those.
+        let is_behind =
+            |namespace: &str| higher.get(Priority::Normal as usize).is_some_and(|it| it.is_waiting(namespace));
+        let share = |namespace: &str| if is_behind(namespace) { 1 } else { lane_share };
         let is_valid =
             |key: &K, place| self.states.get(key).and_then(|state| state.pending).is_some_and(|it| it.place == place);
-        let key = class.next(lane_share, is_valid)?;
+        let key = class.next(share, is_valid)?;
 
         let state = self.states.get_mut(&key)?;
         let since = state.pending.take()?.since;
@@ -290,13 +295,18 @@ impl<K: Namespaced> Class<K> {
         lane.places.push_back((key, place));
     }
 
+    fn is_waiting(&self, namespace: &str) -> bool {
+        self.lanes.get(namespace).is_some_and(|lane| !lane.places.is_empty())
+    }
+
     /// Takes a key from the next lane that is under its `share`, dropping places that a promotion left behind.
-    fn next(&mut self, share: usize, is_valid: impl Fn(&K, u64) -> bool) -> Option<K> {
+    fn next(&mut self, share: impl Fn(&str) -> usize, is_valid: impl Fn(&K, u64) -> bool) -> Option<K> {
         for _ in 0..self.ring.len() {
             let namespace = self.ring.pop_front()?;
             let lane = self.lanes.get_mut(&namespace)?;
             let mut places = std::iter::from_fn(|| lane.places.pop_front());
-            let found = (lane.running < share).then(|| places.find(|(key, place)| is_valid(key, *place))).flatten();
+            let found =
+                (lane.running < share(&namespace)).then(|| places.find(|(key, place)| is_valid(key, *place))).flatten();
             lane.running += usize::from(found.is_some());
             if !lane.places.is_empty() {
                 self.ring.push_back(namespace);

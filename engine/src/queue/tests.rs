@@ -62,13 +62,24 @@ fn backlog_leaves_workers_for_other_namespaces_and_for_debugging() {
     for n in 0..1000 {
         schedule.add(("busy", n), if n % 2 == 0 { Priority::Bulk } else { Priority::Normal }, Instant::now());
     }
-    assert_eq!(start_all(&mut schedule).len(), 16);
+    assert_eq!(start_all(&mut schedule).len(), 9);
 
     schedule.add(("quiet", 0), Priority::Bulk, Instant::now());
     schedule.add(("busy", 998), Priority::Interactive, Instant::now());
     let mut started: Vec<Key> = start_all(&mut schedule).into_iter().map(|item| item.key).collect();
     started.sort_unstable();
     assert_eq!(started, [("busy", 998), ("quiet", 0)]);
+}
+
+#[test]
+fn new_objects_get_one_worker_while_their_namespaces_changes_wait() {
+    for (changes, expected) in [(100, 1), (4, 8)] {
+        let mut schedule = Schedule::new(32);
+        (0..changes).for_each(|n| _ = schedule.add(("busy", n), Priority::Normal, Instant::now()));
+        (100..200).for_each(|n| _ = schedule.add(("busy", n), Priority::Bulk, Instant::now()));
+        let started = start_all(&mut schedule);
+        assert_eq!(started.iter().filter(|item| item.priority == Priority::Bulk).count(), expected);
+    }
 }
 
 #[test]
