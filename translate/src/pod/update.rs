@@ -1,5 +1,7 @@
 //! The changes to a running pod that are sent to the host.
 
+use std::cell::LazyCell;
+
 use serde_json::Value;
 
 use super::patched::{PATCHED, Patched};
@@ -77,10 +79,11 @@ pub(super) fn unsent(settings: &Settings, pod: &Object, host: &Object) -> Diff {
 /// Changes to the resources of the pod and its containers. What the host defaulted, say from a LimitRange, stays.
 pub(super) fn resize(settings: &Settings, pod: &Object, host: &Object) -> Diff {
     let (mut diff, found) = (Diff::default(), &host.spec[PodSpec::resources]);
+    let patched = LazyCell::new(|| Patched::of(settings, pod, host));
     let mut budget = found.clone();
     for bound in names!(Resources: requests, limits) {
         let own = pod.spec[PodSpec::resources][bound].entries();
-        let own = own.filter(|(resource, _)| !Patched::of(settings, pod, host).has_resource(None, bound, resource));
+        let own = own.filter(|(resource, _)| !patched.has_resource(None, bound, resource));
         own.for_each(|(resource, amount)| *budget.entry(bound).entry(resource) = amount.clone());
     }
     diff.compare("/spec/resources", &budget, found);
@@ -93,7 +96,7 @@ pub(super) fn resize(settings: &Settings, pod: &Object, host: &Object) -> Diff {
         }
         let (container, wanted, found) = (wanted, &wanted[Container::resources], &found[Container::resources]);
         if wanted != found {
-            let (mut merged, patched) = (found.clone(), Patched::of(settings, pod, host));
+            let mut merged = found.clone();
             let granted = Record::of(&host.metadata).and_then(|record| record.grant).unwrap_or_default().resources;
             for bound in names!(Resources: requests, limits) {
                 let own = wanted[bound].entries().filter(|(resource, _)| {
