@@ -9,11 +9,13 @@ use http::StatusCode;
 use kube::Resource as _;
 use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::core::Request;
+use model::json::Json;
 use model::{Deletion, HostName, Key, Meta, Object, Resource, Side};
 use serde::{Deserialize, Serialize};
 use tracing::info;
 
 use crate::cluster::{Built, Cause, Cluster, Error, Write};
+use crate::wire::Wire;
 
 /// How one side names its objects. The types keep a virtual name from being sent to the host.
 pub trait ClusterSide: Send + Sync + 'static {
@@ -73,7 +75,7 @@ pub(crate) struct Page<T> {
 
 /// A cache, which hears of the reply to each call.
 pub(crate) trait ReplySink: Send + Sync {
-    fn replied(&self, reply: &Object, body: &[u8]) -> Result<(), Error>;
+    fn replied(&self, kind: &str, reply: Wire) -> Result<(), Error>;
     /// An object is about to be deleted.
     fn deleting(&self, namespace: &str, name: &str);
     /// How many objects it holds.
@@ -264,9 +266,14 @@ impl<S: ClusterSide> Api<S> {
         self.cluster.decode(verb, self.resource.plural, body)
     }
 
+    pub(crate) fn unreadable(&self, error: &serde_json::Error) -> Error {
+        self.cluster.error("read", self.resource.plural, Cause::Decode(error.column()))
+    }
+
     fn reply(&self, verb: &'static str, name: &S::Name, body: &[u8]) -> Result<Object, Error> {
-        let object: Object = self.cluster.decode(verb, S::parts(name).1, body)?;
+        let wire: Wire = self.cluster.decode(verb, S::parts(name).1, body)?;
+        let object = wire.to_object().map_err(|error| self.unreadable(&error))?;
         let cache = self.sink.as_ref().and_then(Weak::upgrade);
-        cache.map_or(Ok(()), |cache| cache.replied(&object, body)).map(|()| object)
+        cache.map_or(Ok(()), |cache| cache.replied(object.field("kind").text(), wire)).map(|()| object)
     }
 }

@@ -2,7 +2,9 @@
 //!
 //! The reply to every call goes into the store, so a controller sees its own write without waiting for the watch.
 
+mod packed;
 mod page_size;
+mod recent;
 mod record;
 mod reflector;
 mod spec;
@@ -16,7 +18,7 @@ use std::sync::Arc;
 use model::{ClusterName, Key, Object, marks};
 use parking_lot::Mutex;
 
-use self::record::Wire;
+use self::recent::Recent;
 pub use self::record::{Record, Retention};
 pub(crate) use self::reflector::Reflector;
 pub use self::reflector::State;
@@ -24,7 +26,8 @@ pub use self::spec::Watch;
 use self::store::Store;
 pub use self::store::{Change, Source};
 use crate::api::{Api, ClusterSide, ReplySink, Virtual};
-use crate::cluster::{Cause, Error};
+use crate::cluster::Error;
+use crate::wire::Wire;
 
 type Observer<N> = Box<dyn Fn(&Change<N>) + Send + Sync>;
 
@@ -34,6 +37,7 @@ pub struct Cache<S: ClusterSide> {
     pub(crate) watch: Watch<S>,
     cluster_name: ClusterName,
     store: Mutex<Store<S::Name>>,
+    recent: Mutex<Recent>,
     observers: Mutex<Vec<Observer<S::Name>>>,
     state: Mutex<State>,
 }
@@ -50,8 +54,8 @@ impl<S: ClusterSide> Cache<S> {
     pub(crate) fn new(mut api: Api<S>, watch: Watch<S>, cluster_name: ClusterName) -> Arc<Self> {
         Arc::<Self>::new_cyclic(|this| {
             api.sink = Some(this.clone());
-            let (store, observers, state) = Default::default();
-            Self { api, watch, cluster_name, store, observers, state }
+            let (store, recent, observers, state) = Default::default();
+            Self { api, watch, cluster_name, store, recent, observers, state }
         })
     }
 
@@ -67,12 +71,17 @@ impl<S: ClusterSide> Cache<S> {
 
     /// The cached record.
     pub fn record(&self, name: &S::Name) -> Option<Arc<Record>> {
-        self.store.lock().get(name).cloned()
+        self.store.lock().get(name).cloned().inspect(|record| self.recent.lock().keep(record.unpacked()))
     }
 
     /// The cached object, with as much of it as the cache retains.
     pub fn get(&self, name: &S::Name) -> Option<Object> {
-        self.record(name).map(|record| record.open())
+        self.store.lock().get(name).map(|record| record.open())
+    }
+
+    /// The same, only to read, and not parsed again if it was a moment ago.
+    pub fn shared(&self, name: &S::Name) -> Option<Arc<Object>> {
+        self.record(name).map(|record| record.shared())
     }
 
     /// The cached object or, if there is none, the server's.
@@ -100,35 +109,45 @@ impl<S: ClusterSide> Cache<S> {
         self.store.lock().range(..).any(|(_, record)| test(record))
     }
 
-    fn pack(&self, wire: Wire) -> Result<(S::Name, Arc<Record>), Error> {
-        let unreadable = |at| self.cluster.error("read", self.resource.plural, Cause::Decode(at));
-        let (meta, record) = Record::pack(wire, self.watch.retention).map_err(|error| unreadable(error.column()))?;
-        Ok((S::name(&meta.namespace, &meta.name), record))
+    /// Packs an object, for `edit` to put in the store.
+    fn store_with(
+        &self,
+        wire: Wire,
+        edit: impl FnOnce(&mut Store<S::Name>, S::Name, Arc<Record>) -> Option<Change<S::Name>>,
+    ) -> Result<(), Error> {
+        let name = S::name(&wire.metadata.namespace, &wire.metadata.name);
+        let (record, _unpacked) = Record::pack(wire, self.watch.retention).map_err(|error| self.unreadable(&error))?;
+        self.apply(|store| edit(store, name, record));
+        Ok(())
     }
 
     fn apply<C: IntoIterator<Item = Change<S::Name>>>(&self, edit: impl FnOnce(&mut Store<S::Name>) -> C) {
         let mut store = self.store.lock();
         for change in edit(&mut store) {
+            // Held, so that the observers share them.
+            let _unpacked: Vec<_> = change.versions().map(Record::unpacked).collect();
             self.observers.lock().iter().for_each(|observer| observer(&change));
             if matches!(self.watch.retention, Retention::None) {
                 store.discard(&change.name);
-            } else {
-                let [old, new] = change.records().map(|it| it.map_or(0, |it| it.bytes().try_into().unwrap_or(0)));
-                self.cluster.metrics.cache_bytes.add(new - old);
+                continue;
             }
+            let [old, new] = change.records();
+            old.inspect(|old| self.recent.lock().release(&old.unpacked()));
+            new.filter(|_| change.source != Source::Load).inspect(|new| self.recent.lock().keep(new.unpacked()));
+            let [old, new] = [old, new].map(|it| it.map_or(0, |it| it.bytes().try_into().unwrap_or(0)));
+            self.cluster.metrics.cache_bytes.add(new - old);
         }
     }
 }
 
 impl<S: ClusterSide> ReplySink for Cache<S> {
-    fn replied(&self, reply: &Object, body: &[u8]) -> Result<(), Error> {
+    fn replied(&self, kind: &str, reply: Wire) -> Result<(), Error> {
         // The watch would never report the end of an object that its selectors leave out.
-        let is_watched = reply.field("kind") == self.served().kind
+        let is_watched = kind == self.served().kind
             && !self.watch.has_selectors()
             && (!self.watch.only_ours || reply.metadata.label(marks::CLUSTER) == Some(self.cluster_name.as_str()));
         if is_watched && reply.metadata.version() > Some(self.store.lock().watermark()) {
-            let (name, record) = self.pack(self.decode("read", body)?)?;
-            self.apply(|store| store.replied(name, record));
+            self.store_with(reply, Store::replied)?;
         }
         Ok(())
     }

@@ -26,6 +26,7 @@ mod ref_counts;
 mod retry;
 mod siblings;
 mod signal;
+mod wire;
 mod worker;
 
 pub use api::{Api, ClusterSide, Host, Parts, Virtual};

@@ -44,7 +44,7 @@ impl Default for Metrics {
             api_requests: counter("api_requests_total", "Calls to an API server.", &["cluster", "verb", "result"]),
             cache_bytes: register(
                 &registry,
-                IntGauge::with_opts(opts("cache_bytes", "The size of the cached objects.")),
+                IntGauge::with_opts(opts("cache_bytes", "The size of the cached objects, as JSON.")),
             ),
             errors: counter("errors_total", "Failed steps, refused connections and dropped work.", &["reason"]),
             registry,

@@ -1,16 +1,15 @@
-//! A cached object. It is kept as JSON text, which takes a fraction of the memory of parsed JSON.
+//! A cached object. It is stored [packed](super::packed), and those who read it at the same time share one parse.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 
 use model::{Meta, Object};
-use serde::Deserialize;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
+use super::packed::{Packed, Text};
 use crate::api::Parts;
-
-/// An object as a server sent it. Its top-level fields are left unparsed, so no value in them can fail a list.
-pub(super) type Wire<'a> = BTreeMap<String, &'a RawValue>;
+use crate::wire::Wire;
 
 /// How much of an object is kept. `managedFields` never is.
 #[derive(Clone, Copy)]
@@ -34,49 +33,94 @@ impl Retention {
 }
 
 /// One version of one object.
-#[derive(PartialEq)]
 pub struct Record {
     /// The resource version.
     pub version: u64,
     /// Whether deletion has begun.
     pub deleting: bool,
     uid: Box<str>,
-    metadata: Box<str>,
-    pub(super) spec: Box<str>,
-    status: Box<str>,
-    rest: Box<str>,
+    packed: Packed,
+    unpacked: Mutex<Weak<Unpacked>>,
+}
+
+/// A record's text, and what has been parsed of it. While anyone holds this, the record reads from it.
+#[derive(Default)]
+pub(super) struct Unpacked {
+    text: Text,
+    metadata: OnceLock<Arc<Meta>>,
+    object: OnceLock<Arc<Object>>,
+}
+
+impl Unpacked {
+    /// The length of the text.
+    pub fn length(&self) -> usize {
+        let Text { metadata, spec, status, rest } = &self.text;
+        metadata.len() + spec.len() + status.len() + rest.len()
+    }
+
+    fn metadata(&self) -> &Arc<Meta> {
+        self.metadata.get_or_init(|| Arc::new(parse(&self.text.metadata)))
+    }
+
+    fn parse(&self) -> Object {
+        let Text { spec, status, rest, .. } = &self.text;
+        Object { metadata: Meta::clone(self.metadata()), spec: parse(spec), status: parse(status), rest: parse(rest) }
+    }
+}
+
+impl PartialEq for Record {
+    fn eq(&self, other: &Self) -> bool {
+        self.packed == other.packed
+    }
 }
 
 impl Record {
-    /// Packs an object, and returns its metadata too.
-    pub(super) fn pack(mut wire: Wire, retention: Retention) -> serde_json::Result<(Meta, Arc<Self>)> {
-        let mut meta: Meta = serde_json::from_str(wire.remove("metadata").map_or("", RawValue::get))?;
+    /// Packs an object, and returns it unpacked too.
+    pub(super) fn pack(wire: Wire, retention: Retention) -> serde_json::Result<(Arc<Self>, Arc<Unpacked>)> {
+        let Wire { metadata: mut meta, mut fields } = wire;
         if matches!(retention, Retention::Identity) {
             (meta.labels, meta.annotations, meta.owner_references) = Default::default();
         }
-        wire.retain(|field, _| retention.parts() == Parts::All && field != "apiVersion" && field != "kind");
+        fields.retain(|field, _| retention.parts() == Parts::All && field != "apiVersion" && field != "kind");
         let [spec, status] = ["spec", "status"].map(|field| {
-            let json = wire.remove(field).map_or("", RawValue::get);
+            let json = fields.remove(field).map_or("", RawValue::get);
             match retention {
                 // What can't be trimmed is kept whole: an error would fail every list for as long as the object lives.
-                Retention::Trimmed(trimmed, trim) if field == trimmed => trim(json).as_deref().unwrap_or(json).into(),
+                Retention::Trimmed(trimmed, trim) if field == trimmed => trim(json).unwrap_or_else(|_| json.into()),
                 _ => json.into(),
             }
         });
-        let [metadata, rest] = [serde_json::to_string(&meta)?, serde_json::to_string(&wire)?].map(|it| it[..].into());
+        let text =
+            Text { metadata: serde_json::to_string(&meta)?, spec, status, rest: serde_json::to_string(&fields)? };
         let version = meta.resource_version.parse().map_err(serde::de::Error::custom)?;
-        let (uid, deleting) = (meta.uid[..].into(), meta.is_deleting());
-        Ok((meta, Arc::new(Self { version, deleting, uid, metadata, spec, status, rest })))
+        let (uid, deleting, packed) = (meta.uid[..].into(), meta.is_deleting(), Packed::new(&text));
+        let unpacked = Arc::new(Unpacked { text, metadata: Arc::new(meta).into(), object: OnceLock::new() });
+        Ok((Arc::new(Self { version, deleting, uid, packed, unpacked: Arc::downgrade(&unpacked).into() }), unpacked))
     }
 
     /// Packs the whole of an object's JSON.
     pub fn of(json: &str) -> serde_json::Result<Arc<Self>> {
-        Ok(Self::pack(serde_json::from_str(json)?, Retention::Whole)?.1)
+        Ok(Self::pack(serde_json::from_str(json)?, Retention::Whole)?.0)
     }
 
-    /// The object. A part that is nested past the parser's limit reads as absent.
+    pub(super) fn unpacked(&self) -> Arc<Unpacked> {
+        let mut held = self.unpacked.lock();
+        held.upgrade().unwrap_or_else(|| {
+            let unpacked = Arc::new(Unpacked { text: self.packed.unpack(), ..Unpacked::default() });
+            *held = Arc::downgrade(&unpacked);
+            unpacked
+        })
+    }
+
+    /// The object, to edit or keep. A part that is nested past the parser's limit reads as absent.
     pub fn open(&self) -> Object {
-        Object { metadata: self.metadata(), spec: self.spec_as(), status: self.status_as(), rest: parse(&self.rest) }
+        self.unpacked().parse()
+    }
+
+    /// The same, only to read.
+    pub fn shared(&self) -> Arc<Object> {
+        let unpacked = self.unpacked();
+        unpacked.object.get_or_init(|| Arc::new(unpacked.parse())).clone()
     }
 
     /// The object's UID.
@@ -85,32 +129,36 @@ impl Record {
     }
 
     /// The object's metadata.
-    pub fn metadata(&self) -> Meta {
-        parse(&self.metadata)
+    pub fn metadata(&self) -> Arc<Meta> {
+        self.unpacked().metadata().clone()
     }
 
     /// The few fields of the spec that `T` has.
-    pub fn spec_as<'a, T: Deserialize<'a> + Default>(&'a self) -> T {
-        parse(&self.spec)
+    pub fn spec_as<T: DeserializeOwned + Default>(&self) -> T {
+        parse(&self.unpacked().text.spec)
     }
 
     /// The few fields of the status that `T` has.
-    pub fn status_as<'a, T: Deserialize<'a> + Default>(&'a self) -> T {
-        parse(&self.status)
+    pub fn status_as<T: DeserializeOwned + Default>(&self) -> T {
+        parse(&self.unpacked().text.status)
     }
 
-    /// How much memory it takes.
+    pub(super) fn has_spec_of(&self, other: &Self) -> bool {
+        self.unpacked().text.spec == other.unpacked().text.spec
+    }
+
+    /// How much memory it would take as text. A tenant can fill an object with what does not compress.
     pub(super) fn bytes(&self) -> usize {
-        size_of::<Self>()
-            + [&self.uid, &self.metadata, &self.spec, &self.status, &self.rest].map(|it| it.len()).iter().sum::<usize>()
+        size_of::<Self>() + self.uid.len() + self.packed.length()
     }
 
     /// Whether the text occurs in the metadata or the spec: a quick way to rule most objects out before parsing.
     pub fn mentions(&self, text: &str) -> bool {
-        self.metadata.contains(text) || self.spec.contains(text)
+        let Text { metadata, spec, .. } = &self.unpacked().text;
+        metadata.contains(text) || spec.contains(text)
     }
 }
 
-fn parse<'a, T: Deserialize<'a> + Default>(json: &'a str) -> T {
+fn parse<T: DeserializeOwned + Default>(json: &str) -> T {
     serde_json::from_str(json).unwrap_or_default()
 }

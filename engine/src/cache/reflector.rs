@@ -17,11 +17,12 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::page_size::PageSize;
-use super::{Cache, Change, Source, Wire};
+use super::{Cache, Change, Source, Store};
 use crate::api::{ClusterSide, Page, Parts};
 use crate::cluster::{Cause, Error};
 use crate::health::{Health, Part};
 use crate::signal::Signal;
+use crate::wire::Wire;
 use crate::{Boxed, retry};
 
 /// A server ends each watch after about this long, with a bookmark. One that is still open and silent well after
@@ -279,8 +280,7 @@ impl<S: ClusterSide> Cache<S> {
     pub(super) fn listed(&self, body: &[u8]) -> Result<kube::core::ListMeta, Error> {
         let page: Page<Wire> = self.decode("list", body)?;
         for item in page.items.into_iter().flatten() {
-            let (name, record) = self.pack(item)?;
-            self.apply(|store| store.listed(name, record));
+            self.store_with(item, Store::listed)?;
         }
         Ok(page.metadata)
     }
@@ -322,17 +322,19 @@ impl<S: ClusterSide> Cache<S> {
         let event: Event<Wire> = self.decode("watch", line)?;
         if event.kind == "ERROR" {
             let status = self.decode::<Event<&RawValue>>("watch", line)?.object.get();
-            let code = event.object.get("code").and_then(|code| code.get().parse().ok());
+            let code = event.object.fields.get("code").and_then(|code| code.get().parse().ok());
             let cause = Cause::status(code.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), status.as_bytes());
             return Err(self.cluster.error("watch", &self.collection(""), cause));
         }
-        let (name, record) = self.pack(event.object)?;
-        if event.kind == "BOOKMARK" {
-            self.store.lock().bookmark(record.version);
-        } else {
-            self.apply(|store| store.watched(name, record, event.kind == "DELETED"));
+        let (meta, gone) = (&event.object.metadata, event.kind == "DELETED");
+        let version = self.decode("watch", meta.resource_version.as_bytes())?;
+        // Most of our own writes are known from their replies.
+        let is_known = || !gone && self.version(&S::name(&meta.namespace, &meta.name)) == Some(version);
+        if event.kind == "BOOKMARK" || is_known() {
+            self.store.lock().bookmark(version);
+            return Ok(());
         }
-        Ok(())
+        self.store_with(event.object, |store, name, record| store.watched(name, record, gone))
     }
 }
 

@@ -46,7 +46,11 @@ impl<N> Change<N> {
 
     /// The same, unless only metadata or status changed, as in most changes.
     pub fn records_if_spec_changed(&self) -> Option<[Option<&Record>; 2]> {
-        Some(self.records()).filter(|[old, new]| old.map(|it| &it.spec) != new.map(|it| &it.spec))
+        match self.records() {
+            [None, None] => None,
+            [Some(old), Some(new)] if old.has_spec_of(new) => None,
+            changed => Some(changed),
+        }
     }
 
     /// The newest record, then the one before.

@@ -77,9 +77,10 @@ impl Nodes {
         this.on(&this.shown, |_, queue, change| queue.add(&change.name, change.priority_as_original()));
         this.on(&this.on_host, |_, queue, change| queue.add(&Key::new("", change.name.as_str()), change.priority()));
         this.on(&this.pods, |this, _, change| {
-            let [old, new] =
-                change.records().map(|pod| pod.filter(|it| node::keeps_in_use(&it.metadata())).and_then(node_of));
-            this.used.replace(old, new);
+            let [old, new] = change.records().map(|pod| pod.filter(|it| node::keeps_in_use(&it.metadata())));
+            if old.is_some() != new.is_some() || change.records_if_spec_changed().is_some() {
+                this.used.replace(old.and_then(node_of), new.and_then(node_of));
+            }
         });
         this.on(&this.host_pods, |this, queue, change| {
             if let Some(node) = this.addresses.learn(change) {
@@ -242,8 +243,8 @@ impl Controller for Nodes {
 pub fn node_of(pod: &Record) -> Option<Key> {
     #[derive(Default, Deserialize)]
     #[serde(rename_all = "camelCase")]
-    struct Spec<'a> {
-        node_name: Option<&'a str>,
+    struct Spec {
+        node_name: Option<String>,
     }
-    pod.spec_as::<Spec>().node_name.map(|name| Key::new("", name))
+    pod.spec_as::<Spec>().node_name.map(|name| Key::new("", &name))
 }

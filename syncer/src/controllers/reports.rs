@@ -62,7 +62,7 @@ impl Reports {
     }
 
     fn host_pod_changed(&self, queue: &Queue<Key>, change: &Change<HostName>) {
-        if change.new.mentions(progress::MARKS)
+        if change.new.metadata().annotation(progress::MARKS).is_some()
             && let Some(key) =
                 change.versions().find_map(|pod| marks::original_key(&self.settings, POD, &pod.metadata()))
         {

@@ -9,7 +9,6 @@ use engine::cache::{Cache, Change, Record, State};
 use engine::mirror::Mirror;
 use engine::{Builder, Error, Host, Index, QueueKey, Reconcile, RefCounts, Shared};
 use parking_lot::Mutex;
-use serde_json::Value;
 use translate::kinds::Draft;
 use translate::pod::checkpoint::{self, saved};
 use translate::pod::{needs, references};
@@ -61,14 +60,14 @@ struct References {
 
 impl References {
     fn in_spec(key: &Key, pod: &Record) -> Self {
-        let spec: Value = pod.spec_as();
-        let objects = references::in_spec(&spec).into_iter().map(|(kind, name)| (kind, key.sibling(name))).collect();
-        Self { objects, links: Some(LinksOf(links::namespace_of(key.namespace(), &spec).into())) }
+        let spec = &pod.shared().spec;
+        let objects = references::in_spec(spec).into_iter().map(|(kind, name)| (kind, key.sibling(name))).collect();
+        Self { objects, links: Some(LinksOf(links::namespace_of(key.namespace(), spec).into())) }
     }
 
     /// What a host pod or a checkpoint is on record as needing.
     fn on_record(host: &Record) -> Self {
-        let Some(meta) = host.mentions(needs::NEEDS).then(|| host.metadata()) else { return Self::default() };
+        let meta = host.metadata();
         let namespace = meta.label(marks::NAMESPACE).unwrap_or_default();
         let objects = needs::listed(&meta).map(|(kind, name)| (kind, Key::new(namespace, name))).collect();
         // A stand-in may outlive the last virtual pod of its namespace.

@@ -1,7 +1,6 @@
 //! VolumeSyncs: their CustomResourceDefinition, and what a new pod needs of them.
-//!
-//! No cache holds them. They are read when a pod is created, since no watch could promise to have shown one that
-//! was made a moment before.
+
+mod listings;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,6 +18,7 @@ use translate::json::Json;
 use translate::pod::backup::progress;
 use translate::{HostName, Key, Object, Refusal, Settings, marks, resources, volume_sync};
 
+use self::listings::{Definitions, Listings};
 use crate::{certificate, watches};
 
 pub struct VolumeSyncs {
@@ -30,6 +30,7 @@ pub struct VolumeSyncs {
     pods: Arc<Cache<Virtual>>,
     host_pods: Arc<Cache<Host>>,
     pods_by_repository: Index<String, HostName>,
+    listings: Listings,
     /// Without a helper image: whether the virtual cluster has the resource all the same.
     is_installed: OnceCell<bool>,
 }
@@ -45,6 +46,7 @@ impl VolumeSyncs {
             pods: builder.watch(watches::PODS),
             host_pods: builder.watch(watches::HOST_PODS),
             pods_by_repository: Index::default(),
+            listings: Listings::default(),
             is_installed: OnceCell::new(),
         });
         this.on(&this.host_pods, |this, _, change| {
@@ -74,11 +76,28 @@ impl VolumeSyncs {
     }
 
     /// The definitions that may apply to a pod.
-    pub async fn definitions(&self, pod: &Object) -> Result<Vec<Object>, Error> {
-        if !volume_sync::may_apply(pod) || !self.is_in_use().await? {
-            return Ok(Vec::new());
+    pub async fn definitions(&self, pod: &Object) -> Result<Definitions, Error> {
+        if !self.may_apply(pod).await? {
+            return Ok(Definitions::default());
         }
-        match self.api.list(&pod.metadata.namespace, ListParams::default(), Parts::All).await {
+        self.listings.of(&pod.metadata, self.list(&pod.metadata.namespace)).await
+    }
+
+    /// The same for a pod that is being admitted. They then serve for its creation too.
+    pub async fn admit(&self, pod: &Object) -> Result<Definitions, Error> {
+        let definitions = self.definitions(pod).await?;
+        if self.may_apply(pod).await? {
+            self.listings.admitted(&pod.metadata, definitions.clone());
+        }
+        Ok(definitions)
+    }
+
+    async fn may_apply(&self, pod: &Object) -> Result<bool, Error> {
+        Ok(volume_sync::may_apply(pod) && self.is_in_use().await?)
+    }
+
+    async fn list(&self, namespace: &str) -> Result<Vec<Object>, Error> {
+        match self.api.list(namespace, ListParams::default(), Parts::All).await {
             Err(error) if self.is_uninstalled(&error).await? => {
                 self.queue.add(&(), Priority::Normal);
                 Ok(Vec::new())
@@ -152,8 +171,7 @@ impl Controller for VolumeSyncs {
 }
 
 fn repositories(host_pod: &Record) -> Vec<String> {
-    let marks = host_pod.mentions(progress::MARKS).then(|| progress::marks(&host_pod.metadata()));
-    marks.into_iter().flatten().map(|mark| mark.repository).collect()
+    progress::marks(&host_pod.metadata()).into_iter().map(|mark| mark.repository).collect()
 }
 
 fn blocked(what: &str, error: &cluster::Error) -> Error {

@@ -1,5 +1,7 @@
 //! Serves `metrics.k8s.io` to the virtual API server, as an aggregated API.
 
+use std::sync::Arc;
+
 use engine::cluster::JSON;
 use http::{Method, Request, StatusCode};
 use k8s_openapi::api::authentication::v1::UserInfo;
@@ -119,7 +121,8 @@ pub(super) async fn answer<B>(
             snapshot.pods.iter().filter(|usage| query.selects(&usage.pod)).map(metrics_api::pod).collect(),
         )
     } else {
-        let nodes = samples.nodes.select(|_, _| true).into_iter().map(|(_, node)| node.metadata());
+        let nodes =
+            samples.nodes.select(|_, _| true).into_iter().map(|(_, node)| Arc::unwrap_or_clone(node.metadata()));
         let nodes = nodes.filter(|node| node::is_marked(node) && query.selects(node));
         ("NodeMetricsList", nodes.map(|node| metrics_api::node(&snapshot.node(node))).collect())
     };

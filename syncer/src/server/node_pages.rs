@@ -1,5 +1,7 @@
 //! The kubelet's pages about a whole Node, with only the tenant's pods on them.
 
+use std::sync::Arc;
+
 use engine::cluster::JSON;
 use http::{Method, Request, StatusCode};
 use serde_json::json;
@@ -37,7 +39,8 @@ impl Page {
     }
 
     pub(super) async fn answer(self, samples: &Samples, node: Option<Key>) -> Result<Response, Denial> {
-        let found = node.as_ref().and_then(|node| samples.nodes.record(node)).map(|node| node.metadata());
+        let found =
+            node.as_ref().and_then(|node| samples.nodes.record(node)).map(|node| Arc::unwrap_or_clone(node.metadata()));
         let unknown = || Denial::new(StatusCode::NOT_FOUND, "all Nodes share this address; name one with ?node=NAME");
         let (content_type, body) = match self {
             Self::Health => ("text/plain; charset=utf-8", "ok".into()),

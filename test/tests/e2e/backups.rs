@@ -15,6 +15,7 @@ tests! {
     Setup::NODE.own_tenant() => [
         stateful_set_comes_back_in_a_new_cluster,
         scheduled_backups_run_restricted_and_are_pruned,
+        definition_made_just_before_a_pod_applies_without_a_second_list,
     ],
     Setup::NODE.synced() => [
         job_finishes_and_its_last_write_is_saved,
@@ -169,6 +170,28 @@ fn definition_that_does_not_fit_is_refused_aloud(case: &Case) -> Result<()> {
     assert!(location(case, "apart")?.is_null());
     neighbour.clear()?;
     stop(case, "torn")
+}
+
+fn definition_made_just_before_a_pod_applies_without_a_second_list(case: &Case) -> Result<()> {
+    let lists = || -> Result<usize> {
+        let (page, labels) = (case.api.text("/metrics")?, [r#""volumesyncs",scope="namespace""#, r#"verb="LIST""#]);
+        let is_counted = |it: &&str| it.starts_with("apiserver_request_total") && labels.iter().all(|l| it.contains(l));
+        page.lines().filter(is_counted).map(|it| Ok(it.rsplit(' ').next().unwrap_or_default().parse::<usize>()?)).sum()
+    };
+    let (names, before) = (["a", "b", "c", "d", "e", "f"], lists()?);
+    for name in names {
+        let (labels, repository) = (json!({"app": name}), format!("s3:store.test/{name}"));
+        let spec = json!({"podSelector": {"matchLabels": labels}, "volume": "data", "repository": repository});
+        case.create("volumesyncs", &named(name, store::definition(spec)))?;
+        let gated = json!({"schedulingGates": [{"name": "test.example/never"}]});
+        case.create("pods", &notes(name, IDLE).labelled(labels).with_spec(gated))?;
+        let copy = case.until_on_host(&format!("pods/{name}"), |_| true)?;
+        assert!(copy["spec"]["initContainers"].to_string().contains(&repository), "{copy}");
+    }
+    let lists = lists()? - before;
+    // A pod whose creation is slow gets a new list, so some may.
+    assert!((names.len()..names.len() * 2).contains(&lists), "{lists} lists");
+    Ok(())
 }
 
 fn host_without_sidecars_or_helper_refuses_clearly(case: &Case) -> Result<()> {

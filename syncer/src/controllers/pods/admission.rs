@@ -1,5 +1,7 @@
 //! Gathers what [`translate::admission`] needs to review a request for a pod. It only reads.
 
+use std::sync::Arc;
+
 use engine::{Error, Virtual};
 use serde_json::Value;
 use translate::admission::{self, Request};
@@ -23,7 +25,7 @@ impl Pods {
         }
         let Some(old) = &request.old else { return self.review_new(pod).await };
         let host = self.copy_of(pod);
-        let host = host.as_ref();
+        let host = host.as_deref();
         let containers = request.new_containers();
         if containers.is_empty() {
             return Ok(admission::changed_pod(settings, request, old, host)?);
@@ -50,7 +52,7 @@ impl Pods {
                 let found = api.fetch(&pod.metadata.key().sibling(name)).await?;
                 sources.extend(found.map(|found| inherit::Source::new(resource, &found)));
             }
-            let inputs = inherit::Inputs { pod, host: host.as_ref(), sources: &sources, is_legacy };
+            let inputs = inherit::Inputs { pod, host: host.as_deref(), sources: &sources, is_legacy };
             if let Some((container, notes)) = inherit::apply(&self.settings, &inputs, container)? {
                 patch.push(request.replace_container(&container));
                 warnings.extend(notes);
@@ -64,13 +66,13 @@ impl Pods {
         Ok(if request.is_legacy() { self.in_virtual.pods.fetch(&request.object.metadata.key()).await? } else { None })
     }
 
-    fn copy_of(&self, pod: &Object) -> Option<Object> {
-        let host = self.on_host.pods.get(&self.settings.host_name(resources::POD, &pod.metadata.key()));
+    fn copy_of(&self, pod: &Object) -> Option<Arc<Object>> {
+        let host = self.on_host.pods.shared(&self.settings.host_name(resources::POD, &pod.metadata.key()));
         host.filter(|host| host.metadata.annotation(marks::UID) == Some(&pod.metadata.uid))
     }
 
     async fn review_new(&self, pod: &Object) -> Result<Vec<Refusal>, Error> {
-        let definitions = self.deps.volume_syncs.definitions(pod).await?;
+        let definitions = self.deps.volume_syncs.admit(pod).await?;
         let class = self.deps.runtime_classes.host_class_for(pod).await?;
         let (copy, warnings) = {
             let inputs = Inputs { volume_syncs: &definitions, runtime_class: class.as_deref(), ..Inputs::EXAMPLE };

@@ -1,6 +1,7 @@
 //! Carries out the checkpoint machine's decisions for one pod name.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use engine::cache::State;
@@ -61,8 +62,8 @@ impl Pods {
 impl Pair<'_> {
     /// Whether a checkpoint is asked for, stored, or standing in.
     pub(super) fn has_checkpoint(&self) -> bool {
-        self.pod.as_ref().is_some_and(|pod| checkpoint::is_wanted(&pod.metadata))
-            || self.host.as_ref().is_some_and(|host| host.metadata.annotation(checkpoint::STAND_IN).is_some())
+        self.pod.as_deref().is_some_and(|pod| checkpoint::is_wanted(&pod.metadata))
+            || self.host.as_deref().is_some_and(|host| host.metadata.annotation(checkpoint::STAND_IN).is_some())
             || self.checkpoints.stored.lock().contains_key(self.key)
     }
 
@@ -78,9 +79,9 @@ impl Pair<'_> {
                     self.run.requeue_after(Duration::from_secs(2));
                     return Ok(false);
                 }
-                (self.pod, contact) = (pod, LiveRead::Answered);
+                (self.pod, contact) = (pod.map(Arc::new), LiveRead::Answered);
             }
-            self.host = self.on_host.pods.get(&self.name);
+            self.host = self.on_host.pods.shared(&self.name);
             step = self.decide(contact);
         }
         match step {
@@ -110,7 +111,7 @@ impl Pair<'_> {
     }
 
     /// The checkpoint's Secret, without its data.
-    pub(super) fn saved(&self) -> Option<Meta> {
+    pub(super) fn saved(&self) -> Option<Arc<Meta>> {
         self.on_host.secrets.record(&self.secret_name()).map(|record| record.metadata())
     }
 
@@ -122,15 +123,15 @@ impl Pair<'_> {
     fn decide(&self, contact: LiveRead) -> Step {
         let saved = self.saved();
         let token = saved.as_ref().and_then(|saved| self.on_host.secrets.get(&self.token_name(saved)));
-        let original = match self.pod.as_ref() {
+        let original = match self.pod.as_deref() {
             Some(pod) => Original::Present(pod),
             None if self.is_loaded() => Original::Absent,
             None => Original::Unknown,
         };
         let count = self.checkpoints.count();
         let losses = self.checkpoints.stored.lock().get(self.key).copied().unwrap_or_default();
-        let (settings, siblings, host, now) = (&*self.settings, &self.siblings(), self.host.as_ref(), clock::now());
-        let (saved, token) = (saved.as_ref(), token.as_ref().map(|token| &token.metadata));
+        let (settings, siblings, host, now) = (&*self.settings, &self.siblings(), self.host.as_deref(), clock::now());
+        let (saved, token) = (saved.as_deref(), token.as_ref().map(|token| &token.metadata));
         self.observed(|observed| {
             checkpoint::decide(&View {
                 settings,
@@ -150,10 +151,10 @@ impl Pair<'_> {
 
     /// The pods among which a stand-in's replacement will be.
     fn siblings(&self) -> Vec<Object> {
-        let (key, mark) = (self.key, self.host.as_ref().and_then(|host| StandIn::of(&host.metadata)));
+        let (key, mark) = (self.key, self.host.as_deref().and_then(|host| StandIn::of(&host.metadata)));
         let controller = mark.and_then(|mark| match mark.hand_over {
             Some(hand_over) => Some(hand_over.controller),
-            None => Some(self.pod.as_ref()?.metadata.controller()?.uid.clone()),
+            None => Some(self.pod.as_deref()?.metadata.controller()?.uid.clone()),
         });
         let Some(uid) = controller.filter(|uid| !uid.is_empty()) else { return Vec::new() };
         let (pods, owned) = (&self.in_virtual.pods, self.checkpoints.pods_by_controller.find(&uid));
@@ -170,18 +171,18 @@ impl Pair<'_> {
     }
 
     fn tell(&self, news: &Refusal) {
-        if let Some(pod) = self.pod.as_ref() {
+        if let Some(pod) = self.pod.as_deref() {
             self.recorder.warn(POD, &pod.metadata, news);
         }
     }
 
     async fn save(&self) -> Result<(), Error> {
         let (secrets, name) = (&self.on_host.secrets, self.secret_name());
-        let (Some(pod), Some(host)) = (self.pod.as_ref(), self.on_host.pods.fetch(&self.name).await?) else {
+        let (Some(pod), Some(host)) = (self.pod.as_deref(), self.on_host.pods.fetch(&self.name).await?) else {
             return Ok(());
         };
         let (mut definitions, applied) =
-            (self.deps.volume_syncs.definitions(pod).await?, progress::marks(&host.metadata));
+            (self.deps.volume_syncs.definitions(pod).await?.to_vec(), progress::marks(&host.metadata));
         definitions.retain(|definition| applied.iter().any(|mark| mark.name == definition.metadata.name));
         let secret = self
             .with_inputs(pod, Some(&host), &definitions, |inputs| saved::save(&self.settings, inputs, pod, &host))
@@ -198,7 +199,7 @@ impl Pair<'_> {
                 }
                 (Err(error), _) => return Err(error),
                 (Ok(mut secret), Some(found)) => {
-                    secret.metadata.uid = found.uid;
+                    secret.metadata.uid.clone_from(&found.uid);
                     secrets.merge(&name, "", &secret).await?;
                 }
                 (Ok(secret), None) if self.checkpoints.count() < self.settings.checkpoints.count => {
@@ -283,7 +284,7 @@ impl Pair<'_> {
     }
 
     fn announce(&self, reason: &'static str, outcome: &str) {
-        let since = self.host.as_ref().and_then(|host| StandIn::of(&host.metadata)).map(|mark| mark.started());
+        let since = self.host.as_deref().and_then(|host| StandIn::of(&host.metadata)).map(|mark| mark.started());
         let lead = format!(
             "the pod was lost while the API server was away, and a stand-in started at {}",
             since.unwrap_or_default()

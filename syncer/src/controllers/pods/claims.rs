@@ -34,7 +34,7 @@ impl Pair<'_> {
 
     /// Whether the host pod is not scheduled yet, and names a claim that is being deleted or is no longer the pod's.
     pub(super) fn has_stale_claim(&self) -> bool {
-        let (index, pods) = (&self.deps.claims.index, self.pod.as_ref().zip(self.host.as_ref()));
+        let (index, pods) = (&self.deps.claims.index, self.pod.as_deref().zip(self.host.as_deref()));
         let Some((pod, host)) = pods.filter(|(_, host)| host.spec[PodSpec::nodeName].is_blank()) else { return false };
         references::claim_volumes(pod).any(|(volume, claim)| {
             let key = self.key.sibling(&claim);

@@ -101,7 +101,7 @@ impl Pair<'_> {
 
     /// Gives the host pod the owners that it lacks: one was deleted and made again, or an older release made the pod.
     pub(super) async fn repair_owners(&mut self) -> Result<(), Error> {
-        let (Some(pod), Some(Object { metadata: host, .. })) = (&self.pod, &self.host) else { return Ok(()) };
+        let (Some(pod), Some(Object { metadata: host, .. })) = (&self.pod, self.host.as_deref()) else { return Ok(()) };
         if host.is_deleting() || host.annotation(marks::UID) != Some(&pod.metadata.uid) {
             return Ok(());
         }
@@ -110,7 +110,7 @@ impl Pair<'_> {
             self.run.requeue_after(OWNER_POLL);
         }
         if let Some(patch) = owners::patch(host, &wanted) {
-            self.host = Some(self.on_host.pods.write(&self.name, "", Write::strategic_patch(&patch)).await?);
+            self.host = Some(self.on_host.pods.write(&self.name, "", Write::strategic_patch(&patch)).await?.into());
         }
         Ok(())
     }

@@ -2,8 +2,7 @@
 
 use engine::cache::{Change, Record, Source};
 use engine::{Handle, Priority, Queue};
-use serde::Deserialize;
-use serde::de::IgnoredAny;
+use translate::fields::{Json, PodSpec};
 use translate::pod::checkpoint::saved;
 use translate::pod::{self, Observed, token};
 use translate::resources::{POD, SECRET};
@@ -45,7 +44,7 @@ impl Pods {
 
     /// A namespace's labels are on each of its host pods.
     fn namespace_changed(&self, queue: &Queue<Key>, change: &Change<Key>) {
-        let [old, new] = change.records().map(|namespace| namespace.map(|it| it.metadata().labels));
+        let [old, new] = change.records().map(|namespace| namespace.map(|it| it.metadata().labels.clone()));
         // Its pods may have been seen first, so a new namespace counts as a change of labels too.
         if change.source != Source::Load && old != new {
             for (pod, _) in self.in_virtual.pods.in_namespace(change.name.name()) {
@@ -69,15 +68,15 @@ impl Pods {
     }
 
     fn host_secret_changed(&self, queue: &Queue<Key>, change: &Change<HostName>) {
-        let versions: Vec<Meta> = change.versions().map(Record::metadata).collect();
+        let versions: Vec<_> = change.versions().map(Record::metadata).collect();
         if versions.iter().any(|secret| marks::original_key(&self.settings, SECRET, secret).is_some()) {
             return;
         }
-        if let Some(pod) = versions.iter().find_map(token::pod_key) {
+        if let Some(pod) = versions.iter().find_map(|secret| token::pod_key(secret)) {
             // The cache has no data, but each of our own writes also moves the annotations.
             if let [new, old] = &versions[..]
                 && new != old
-                && *new == (Meta { resource_version: new.resource_version.clone(), ..old.clone() })
+                && **new == (Meta { resource_version: new.resource_version.clone(), ..Meta::clone(old) })
                 && change.source != Source::Reply
                 && !change.gone
             {
@@ -93,12 +92,7 @@ impl Pods {
 
 /// Someone at a terminal waits for a new debug container.
 fn priority(change: &Change<Key>) -> Priority {
-    #[derive(Default, Deserialize)]
-    #[serde(default, rename_all = "camelCase")]
-    struct Spec {
-        ephemeral_containers: Vec<IgnoredAny>,
-    }
-    let count = |pod: &Record| pod.spec_as::<Spec>().ephemeral_containers.len();
+    let count = |pod: &Record| pod.shared().spec[PodSpec::ephemeralContainers].items().len();
     match change.records_if_spec_changed() {
         Some([Some(old), Some(new)]) if count(old) != count(new) => Priority::Interactive,
         _ => change.priority_as_original(),

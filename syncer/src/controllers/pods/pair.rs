@@ -1,6 +1,7 @@
 //! Carries out the plan for one pod name, one write per reconcile, so that each step is planned on the last one's reply.
 
 use std::ops::Deref;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -23,8 +24,8 @@ pub struct Pair<'a> {
     pub run: &'a Reconcile,
     pub key: &'a Key,
     pub name: HostName,
-    pub pod: Option<Object>,
-    pub host: Option<Object>,
+    pub pod: Option<Arc<Object>>,
+    pub host: Option<Arc<Object>>,
     pub namespace_labels: Strings,
     /// Whether both come from a live read.
     live: bool,
@@ -52,14 +53,14 @@ impl<'a> Pair<'a> {
     pub fn cached(controller: &'a Pods, run: &'a Reconcile) -> Self {
         let (key, name) = (&run.key, controller.settings.host_name(POD, &run.key));
         let namespace = controller.in_virtual.namespaces.record(&Key::new("", key.namespace()));
-        let namespace_labels = namespace.map(|namespace| namespace.metadata().labels).unwrap_or_default();
-        let (pod, host) = (controller.in_virtual.pods.get(key), controller.on_host.pods.get(&name));
+        let namespace_labels = namespace.map(|namespace| namespace.metadata().labels.clone()).unwrap_or_default();
+        let (pod, host) = (controller.in_virtual.pods.shared(key), controller.on_host.pods.shared(&name));
         Self { controller, run, key, name, pod, host, namespace_labels, live: false }
     }
 
     pub async fn reconcile(&mut self) -> Result<(), Error> {
         // A pod that was stopped for sleep is not lost, and gets no stand-in.
-        if self.has_checkpoint() && self.sleep.is_awake() && !self.pod.as_ref().is_some_and(pod::sleep::is_asleep) {
+        if self.has_checkpoint() && self.sleep.is_awake() && !self.pod.as_deref().is_some_and(pod::sleep::is_asleep) {
             match Box::pin(self.keep_checkpoint()).await {
                 Ok(true) => {}
                 Ok(false) => return Ok(()),
@@ -77,14 +78,14 @@ impl<'a> Pair<'a> {
         }
         let mut steps = self.plan().await?;
         if steps == [Step::Confirm] {
-            self.pod = self.in_virtual.pods.fetch(self.key).await?;
-            self.host = self.on_host.pods.fetch(&self.name).await?;
+            self.pod = self.in_virtual.pods.fetch(self.key).await?.map(Arc::new);
+            self.host = self.on_host.pods.fetch(&self.name).await?.map(Arc::new);
             self.live = true;
             steps = self.plan().await?;
         }
 
         self.observed(|observed| observed.keep_problems(&steps));
-        let is_running = self.host.as_ref().is_some_and(|host| !host.metadata.is_deleting());
+        let is_running = self.host.as_deref().is_some_and(|host| !host.metadata.is_deleting());
         self.deps.usage.set_orphan(self.key, self.pod.is_none() && is_running && !steps.is_empty() && !self.live);
         for step in steps {
             // After a write, the other steps are out of date.
@@ -100,14 +101,14 @@ impl<'a> Pair<'a> {
     }
 
     async fn plan(&self) -> Result<Vec<Step>, Error> {
-        let (settings, pod, host, live) = (&*self.settings, self.pod.as_ref(), self.host.as_ref(), self.live);
+        let (settings, pod, host, live) = (&*self.settings, self.pod.as_deref(), self.host.as_deref(), self.live);
         let node = self.deps.nodes.owner(pod.map_or("", |pod| pod.spec[PodSpec::nodeName].text()), live).await?;
         let (withdrawal, namespace_labels, now) = (self.withdrawal(), &self.namespace_labels, clock::now());
         let asleep = self.must_sleep();
         let secret = pod.filter(|_| host.is_some()).map(|pod| token::secret_name(settings, &pod.metadata));
         let secret = secret.and_then(|name| self.on_host.secrets.record(&name)).map(|secret| secret.metadata());
         let (token, recent) = (
-            secret.as_ref(),
+            secret.as_deref(),
             pod.and_then(|pod| pod.metadata.version()) > Some(self.leading_since.load(Ordering::Relaxed)),
         );
         Ok(self.observed(|observed| {
@@ -133,8 +134,8 @@ impl<'a> Pair<'a> {
     fn withdrawal(&self) -> Option<&'static str> {
         let (pod, host) = self
             .pod
-            .as_ref()
-            .zip(self.host.as_ref())
+            .as_deref()
+            .zip(self.host.as_deref())
             .filter(|(pod, host)| !pod::is_placed(pod) && placement::is_open(host))?;
         if self.has_stale_claim() {
             return Some("it is not scheduled yet, and must wait for a claim");
@@ -176,7 +177,7 @@ impl<'a> Pair<'a> {
 
     /// The steps are boxed, so that the future of a reconcile is not as large as the largest of them.
     async fn take(&self, step: Step) -> Result<Written, Error> {
-        match (step, self.pod.as_ref(), self.host.as_ref()) {
+        match (step, self.pod.as_deref(), self.host.as_deref()) {
             (Step::Create, Some(pod), _) => return Box::pin(self.create(pod)).await,
             (Step::Debug(container), Some(pod), Some(host)) => Box::pin(self.debug(pod, host, &container)).await?,
             (Step::Stop(attempt), Some(pod), Some(host)) => Box::pin(self.stop(pod, host, attempt)).await?,
@@ -259,8 +260,8 @@ impl<'a> Pair<'a> {
 
     /// Remembers what the tenant should be told of a failed task. Returns whether that is news.
     fn note_refusal(&self, task: Task, error: &Error) -> bool {
-        let Some(pod) = self.pod.as_ref() else { return false };
-        let name_map = pod::name_map(&self.settings, pod, self.host.as_ref().map(|host| &host.metadata));
+        let Some(pod) = self.pod.as_deref() else { return false };
+        let name_map = pod::name_map(&self.settings, pod, self.host.as_deref().map(|host| &host.metadata));
         let Some(refusal) = error.refusal(&name_map) else { return false };
         let is_debug = matches!(task, Task::Debug(_));
         let is_news = self.observed(|observed| observed.refused(task, refusal, error.is_final()));

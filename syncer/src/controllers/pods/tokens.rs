@@ -18,13 +18,13 @@ impl Pair<'_> {
         let (secrets, now) = (&self.on_host.secrets, clock::now());
         let mut secret = token::secret(&self.settings, &pod.metadata, &host.metadata, self.request(pod).await?, now);
         let checkpoint = self.saved().filter(|saved| saved.annotation(marks::UID) == Some(&pod.metadata.uid));
-        secret.metadata.owner_references.extend(checkpoint.as_ref().map(token::keeper));
+        secret.metadata.owner_references.extend(checkpoint.as_deref().map(token::keeper));
         let name = token::secret_name(&self.settings, &pod.metadata);
 
         let found = match secrets.record(&name) {
             Some(record) => record.metadata(),
             None => match secrets.create(&name, &secret).await {
-                Err(error) if error.code() == Some(409) => secrets.fetch(&name).await?.ok_or(error)?.metadata,
+                Err(error) if error.code() == Some(409) => secrets.fetch(&name).await?.ok_or(error)?.metadata.into(),
                 result => return Ok(result.map(drop)?),
             },
         };
@@ -33,7 +33,7 @@ impl Pair<'_> {
             let message = "another object has the name of this pod's token Secret on the host";
             return Err(Error::blocked(Refusal::NAME_TAKEN, message));
         }
-        secret.metadata.uid = found.uid;
+        secret.metadata.uid.clone_from(&found.uid);
         secrets.merge(&name, "", &secret).await?;
         Ok(())
     }

@@ -1,0 +1,68 @@
+//! Keeps a cache's most recent records unpacked. One change is read by several observers and a few reconciles in a row.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::record::Unpacked;
+
+/// Of JSON: about 40 pods. Parsed, they take ten times that.
+const MOST_BYTES: usize = 128 << 10;
+
+#[derive(Default)]
+pub(super) struct Recent {
+    /// Oldest first.
+    held: VecDeque<Arc<Unpacked>>,
+    bytes: usize,
+}
+
+impl Recent {
+    pub fn keep(&mut self, unpacked: Arc<Unpacked>) {
+        if unpacked.length() > MOST_BYTES {
+            return;
+        }
+        self.release(&unpacked);
+        self.bytes += unpacked.length();
+        self.held.push_back(unpacked);
+        while self.bytes > MOST_BYTES
+            && let Some(oldest) = self.held.pop_front()
+        {
+            self.bytes -= oldest.length();
+        }
+    }
+
+    pub fn release(&mut self, unpacked: &Arc<Unpacked>) {
+        if let Some(at) = self.held.iter().rposition(|held| Arc::ptr_eq(held, unpacked)) {
+            self.held.remove(at);
+            self.bytes -= unpacked.length();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::cache::Record;
+
+    fn record(bytes: usize) -> Arc<Record> {
+        Record::of(&json!({"metadata": {"resourceVersion": "1"}, "spec": "x".repeat(bytes)}).to_string()).unwrap()
+    }
+
+    fn is_parsed_once(record: &Record) -> bool {
+        Arc::ptr_eq(&record.shared(), &record.shared())
+    }
+
+    #[test]
+    fn only_the_records_last_used_stay_parsed() {
+        let (mut recent, records) = (Recent::default(), [(); 3].map(|()| record(MOST_BYTES * 2 / 5)));
+        for at in [0, 1, 0, 2] {
+            recent.keep(records[at].unpacked());
+        }
+        assert_eq!(records.each_ref().map(|it| is_parsed_once(it)), [true, false, true]);
+
+        recent.keep(record(MOST_BYTES).unpacked());
+        recent.release(&records[0].unpacked());
+        assert_eq!(records.each_ref().map(|it| is_parsed_once(it)), [false, false, true]);
+    }
+}
