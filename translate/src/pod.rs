@@ -192,9 +192,9 @@ pub fn check_change(settings: &Settings, pod: &Object, part: &str) -> Result<(),
 
 /// How the host pod will differ from what the tenant asked for, in ways that don't keep it from running.
 pub fn warnings(settings: &Settings, pod: &Object) -> impl Iterator<Item = Refusal> + use<> {
-    let of_spec = [network::warning(settings, pod), operator::warning(settings, pod), wait::warning(pod)];
+    let of_spec = [network::warning(settings, pod), operator::warning(settings, pod), debug::misplaced_option(pod)];
     let of_metadata = [checkpoint::warning(&pod.metadata), marks::omission(settings, &pod.metadata)];
-    of_spec.into_iter().chain([debug::misplaced_option(pod)]).chain(of_metadata).flatten()
+    of_spec.into_iter().chain(wait::warnings(pod)).chain(of_metadata).flatten()
 }
 
 fn host_metadata(settings: &Settings, namespace_labels: &Strings, pod: &Object, host: Option<&Object>) -> Meta {

@@ -1,11 +1,12 @@
 //! `podsyncer.dev/wait-for-api`: containers that start their program only once the virtual API server is ready.
 
+mod probes;
+
 use jiff::SignedDuration;
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{CONTAINER_LISTS, helper};
-use crate::fields::{Container, ContainerPort, EnvVar, Exec, HttpGet, Json, Mount, PodSpec, Probe};
+use crate::fields::{Container, Json, Mount, PodSpec};
 use crate::{Object, Refusal, Settings, name};
 
 /// Annotation: the containers that wait, or `*`.
@@ -21,9 +22,6 @@ pub(super) const ROLE: &str = "wait";
 const INSTALLED: &str = "/.podsyncer/helper";
 const AUTHORITY: &str = "/.podsyncer-ca";
 const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
-const PROBE_PERIOD: i64 = 2;
-/// The time that a probe is given to start a process in the container.
-const EXEC_SECONDS: i64 = 5;
 
 /// What a pod's annotations ask for.
 struct Request<'a> {
@@ -99,7 +97,7 @@ pub(super) fn inject(settings: &Settings, api_address: &str, pod: &Object, spec:
             wrap(container, &id, &terms);
             helper::mount(container, &authority, AUTHORITY);
             if list == PodSpec::containers.0 || container[Container::restartPolicy] == "Always" {
-                hold_probes(container, &id, request.seconds);
+                probes::hold(container, &id, request.seconds);
             }
             is_wrapped = true;
         }
@@ -128,57 +126,25 @@ fn wrap(container: &mut Value, id: &str, terms: &[&str]) {
     helper::mount(container, helper::VOLUME, helper::DIRECTORY);
 }
 
-/// A kubelet runs no other probe, and calls no container ready, until the startup probe has passed.
-fn hold_probes(container: &mut Value, id: &str, seconds: i64) {
-    // The API's numbers have 32 bits, so the sums below can't overflow.
-    let number = |value: &Value, default| i32::deserialize(value).map_or(default, i64::from);
-    let (mut probe, mut delay) = (container[Container::startupProbe].take(), 0);
-    if probe.is_null() && number(&container[Container::livenessProbe][Probe::initialDelaySeconds], 0) > 0 {
-        // The wait may use up that delay, so the program is instead left alone until it is first found alive.
-        probe = container[Container::livenessProbe].clone();
-        delay = number(&probe.remove(Probe::initialDelaySeconds), 0);
-    } else if probe.is_null() {
-        probe = json!({"exec": {}, "periodSeconds": PROBE_PERIOD, "timeoutSeconds": EXEC_SECONDS});
-    }
-    // Any probe might pass with no program running: a command by itself, and a connection if a sidecar takes it.
-    if let Some(command) = as_command(container, &probe) {
-        probe.remove(Probe::httpGet);
-        probe.remove(Probe::tcpSocket);
-        probe[Probe::exec] = json!({"command": command});
-        probe[Probe::timeoutSeconds] =
-            (number(&probe[Probe::timeoutSeconds], 1) + EXEC_SECONDS).min(i32::MAX.into()).into();
-    }
-    if let Some(exec) = probe.lookup_mut(Probe::exec) {
-        exec[Exec::command].list().splice(..0, [INSTALLED, "started", id].map(Value::from));
-    }
-    let period = number(&probe[Probe::periodSeconds], 10).max(1);
-    let failures = number(&probe[Probe::failureThreshold], 3) + (seconds + delay + period - 1) / period;
-    probe[Probe::failureThreshold] = failures.min(i32::MAX.into()).into();
-    container[Container::startupProbe] = probe;
+/// Says where the wait protects less than it could.
+pub(super) fn warnings(pod: &Object) -> [Option<Refusal>; 2] {
+    let Ok(Some(request)) = Request::of(pod) else { return [None, None] };
+    [first_start_only(&request), unguarded_probes(&request, pod)]
 }
 
-/// The helper's command that does what an HTTP or TCP probe does. None for a probe that it can't stand in for.
-fn as_command(container: &Value, probe: &Value) -> Option<Value> {
-    let (action, is_http) = match probe.lookup(Probe::httpGet) {
-        Some(action) => (action, true),
-        None => (probe.lookup(Probe::tcpSocket)?, false),
-    };
-    let named = container[Container::ports].named(action[HttpGet::port].text());
-    let port = named.map_or(&action[HttpGet::port], |port| &port[ContainerPort::containerPort]).as_u64()?;
-    (action[HttpGet::host].is_blank() && action[HttpGet::protocol].is_blank()).then_some(())?;
-    let mut words = vec![INSTALLED.to_owned(), "probe".into(), port.to_string()];
-    if is_http {
-        let scheme = action[HttpGet::scheme].as_str().unwrap_or("HTTP").to_lowercase();
-        words.extend([scheme, action[HttpGet::path].text().trim_start_matches('/').into()]);
-        let headers = action[HttpGet::httpHeaders].elements();
-        words.extend(headers.flat_map(|header| [header.name(), header[EnvVar::value].text()]).map(String::from));
-    }
-    Some(helper::literal(&words.iter().map(String::as_str).collect::<Vec<_>>()).collect())
+fn unguarded_probes(request: &Request, pod: &Object) -> Option<Refusal> {
+    let is_unguarded = |it: &&Value| !it[Container::command].is_blank() && probes::is_unguarded(it);
+    let names: Vec<&str> = request.containers.iter().copied().filter(is_unguarded).map(Json::name).collect();
+    let message = format!(
+        "if anything else answers the first probe of {} during the wait, the other probes begin too early; use an exec \
+         probe, or an HTTP or TCP one without a host",
+        names.join(", ")
+    );
+    let has_others = super::containers(&pod.spec).count() > 1;
+    (has_others && !names.is_empty()).then(|| Refusal::new("WaitProbeUnguarded", message))
 }
 
-/// Says which containers wait only before their first start.
-pub(super) fn warning(pod: &Object) -> Option<Refusal> {
-    let request = Request::of(pod).ok()??;
+fn first_start_only(request: &Request) -> Option<Refusal> {
     let names: Vec<&str> = request.unwrappable().map(Json::name).collect();
     let message = format!(
         "an init container waits up to {}s for {} in place of {}, which set no command; a restart will not wait",
