@@ -26,7 +26,7 @@ impl Services {
             listed => listed?,
         };
         let missing = range::missing(&ranges, host);
-        if missing.is_empty() || is_out_of_range(&self.copies, "", &json!(range::sample(&ranges))).await {
+        if missing.is_empty() || is_out_of_range(&self.copies, "", &json!(range::sample(&ranges))).await? {
             return Ok(());
         }
         for (name, range) in missing {
@@ -37,7 +37,7 @@ impl Services {
             }
         }
         for _ in 0..POLLS {
-            if !is_out_of_range(&self.originals, "default", &host[ServiceSpec::clusterIP]).await {
+            if !is_out_of_range(&self.originals, "default", &host[ServiceSpec::clusterIP]).await? {
                 break;
             }
             tokio::time::sleep(POLL).await;
@@ -46,14 +46,24 @@ impl Services {
     }
 }
 
-/// Whether a server says that an address is outside its ranges.
-pub async fn is_out_of_range<S: ClusterSide>(services: &Api<S>, namespace: &str, address: &Value) -> bool {
+/// Whether a server says that an address is outside its ranges. A call that it did not judge is an error.
+pub async fn is_out_of_range<S: ClusterSide>(
+    services: &Api<S>,
+    namespace: &str,
+    address: &Value,
+) -> Result<bool, Error> {
     let spec = json!({"clusterIP": address, "ports": [{"port": 1}]});
-    let says_so = |answer: Result<Object, Error>| answer.is_err_and(|it| addresses::is_out_of_range(it.message()));
+    let says_so = |answer: Result<Object, Error>| match answer {
+        Err(error) if addresses::is_out_of_range(error.message()) => Ok(true),
+        Err(error) if error.is_rejection() || error.code() == Some(409) => Ok(false),
+        // An API server calls this a fault of its own.
+        Err(error) if error.message().contains("resourceVersion") => Ok(false),
+        answer => answer.map(|_| false),
+    };
     // A dry run tries only one of the ranges, picked at random, so its refusal is checked by a real create. That one
     // has an invalid name and a version: the webhook reserves nothing for it, and it is never stored.
     let trial = json!({"metadata": {"name": "podsyncer-probe"}, "spec": spec});
     let real = json!({"metadata": {"name": "podsyncer.probe", "resourceVersion": "1"}, "spec": spec});
-    says_so(services.dry_run(namespace, &trial).await)
-        && says_so(services.cluster.ask(&services.collection(namespace), &real).await)
+    Ok(says_so(services.dry_run(namespace, &trial).await)?
+        && says_so(services.cluster.ask(&services.collection(namespace), &real).await)?)
 }

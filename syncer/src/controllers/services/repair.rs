@@ -117,7 +117,7 @@ impl Services {
             return Err(addresses::range_mismatch(&copy.spec).into());
         }
         self.follow_ranges(&copy.spec).await?;
-        if ranges::is_out_of_range(&self.originals, "default", &wanted[ServiceSpec::clusterIP]).await {
+        if ranges::is_out_of_range(&self.originals, "default", &wanted[ServiceSpec::clusterIP]).await? {
             return Err(self.note_range_mismatch(copy));
         }
         Ok(())

@@ -84,13 +84,13 @@ async fn address_range(
         return range_in_refusal(cluster, namespace, spec, "valid IPs is ").await;
     };
     let sample = match likely.filter(|likely| likely.is_ipv6() == given.is_ipv6()) {
-        Some(likely) if !is_out_of_range(&services, "", &json!(likely)).await => likely,
+        Some(likely) if !is_out_of_range(&services, "", &json!(likely)).await? => likely,
         _ => given,
     };
     let (bits, mut range) = (IpNet::from(sample).max_prefix_len(), None);
     for network in (3..=MOST_BITS).filter_map(|free| IpNet::new(sample, bits - free).ok()).map(|net| net.trunc()) {
         for address in [network.hosts().nth(1), network.hosts().nth_back(1)] {
-            if is_out_of_range(&services, "", &json!(address)).await {
+            if is_out_of_range(&services, "", &json!(address)).await? {
                 return Ok(range);
             }
         }
