@@ -47,6 +47,8 @@ impl Node {
         let mut node = Self { helper_image: None, processes: Vec::new() };
         let mut command = Command::new(programs.join("containerd"));
         command.env("PATH", search_path(sandbox)?).arg("--config").arg(configure_containerd(sandbox, &directory)?);
+        // Its shims would put their files there, and the lab's own /run hides that directory.
+        command.env_remove("XDG_RUNTIME_DIR");
         let containerd = sandbox.spawn("containerd", &mut command)?;
         containerd.until_up("containerd", || Command::new(programs.join("ctr")).arg("version").complete())?;
         node.processes.push(containerd);
