@@ -120,7 +120,8 @@ fn first_use<'a>(case: &'a Case, release: &Release) -> Result<User<'a>> {
     user.debug()?;
     administrator_cannot_hide_from_the_audit_log(release, &user)?;
     // BusyBox's `hostname -f` knows only IPv4.
-    user.until_says("grep -F .default. /etc/hosts", "web.peers.default.svc.cluster.local")?;
+    let own_name = if case.sandbox.address().is_ipv6() { "grep -F .default. /etc/hosts" } else { "hostname -f" };
+    user.until_says(own_name, "web.peers.default.svc.cluster.local")?;
     user.until_says("curl -sS --max-time 2 http://front", "web")?;
     user.until_says(CALL_API, "APIVersions")?;
     let plane = release.first("pods", "control-plane")?;
