@@ -58,7 +58,7 @@ pub struct Flags {
     api_endpoint: Option<String>,
 
     /// The labels of the virtual API server's pods, if they are in the host namespace. The host's Service for the API
-    /// then selects them, on the port of --api-endpoint
+    /// then selects them, on the port of --api-endpoint. The keys are podsyncer.dev/release or podsyncer.dev/component
     #[arg(long, env = "PODSYNCER_API_SELECTOR", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = own_label)]
     api_selector: Vec<(String, String)>,
 
@@ -74,7 +74,7 @@ pub struct Flags {
     #[arg(long, env = "PODSYNCER_LEADER_ELECT")]
     leader_elect: bool,
 
-    /// How long a standby waits for a leader that has crashed [default: 15, or 60 for a replica that starts after the crash]
+    /// How long a standby waits for a leader that has crashed [default: 15, or 60 while the leader has no standby]
     #[arg(long, env = "PODSYNCER_LEASE_SECONDS", value_name = "SECONDS")]
     #[arg(value_parser = clap::value_parser!(u64).range(3..=3600))]
     lease_seconds: Option<u64>,

@@ -166,7 +166,16 @@ impl<S: ClusterSide> Api<S> {
 
     /// What the server would store if this object were created in a namespace.
     pub async fn dry_run(&self, namespace: &str, object: &impl Serialize) -> Result<Object, Error> {
-        self.cluster.ask(&format!("{}?dryRun=All", self.collection(namespace)), object).await
+        self.cluster.ask(&self.dry_run_path(namespace), object).await
+    }
+
+    /// The same before a create. Its repeats are slowed down as the create's would be, as by a full quota.
+    pub async fn rehearse(&self, namespace: &str, object: &impl Serialize) -> Result<Object, Error> {
+        self.decode("create", &self.cluster.write(&self.dry_run_path(namespace), Write::create(object)).await?)
+    }
+
+    fn dry_run_path(&self, namespace: &str) -> String {
+        format!("{}?dryRun=All", self.collection(namespace))
     }
 
     /// Sends a write to the object, or to its `subresource` unless that is empty.

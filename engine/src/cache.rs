@@ -71,7 +71,7 @@ impl<S: ClusterSide> Cache<S> {
 
     /// The cached record.
     pub fn record(&self, name: &S::Name) -> Option<Arc<Record>> {
-        self.store.lock().get(name).cloned().inspect(|record| self.recent.lock().keep(record.unpacked()))
+        self.store.lock().get(name).cloned().inspect(|record| self.recent.lock().keep(record))
     }
 
     /// The cached object, with as much of it as the cache retains.
@@ -133,7 +133,7 @@ impl<S: ClusterSide> Cache<S> {
             }
             let [old, new] = change.records();
             old.inspect(|old| self.recent.lock().release(&old.unpacked()));
-            new.filter(|_| change.source != Source::Load).inspect(|new| self.recent.lock().keep(new.unpacked()));
+            new.filter(|_| change.source != Source::Load).inspect(|new| self.recent.lock().keep(new));
             let [old, new] = [old, new].map(|it| it.map_or(0, |it| it.bytes().try_into().unwrap_or(0)));
             self.cluster.metrics.cache_bytes.add(new - old);
         }

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use k8s_openapi::apimachinery::pkg::version::Info;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use crate::cluster::{Cluster, Error};
 
@@ -16,6 +18,7 @@ pub struct Server {
     /// Such as `v1.34.3`.
     pub version: String,
     core_kinds: BTreeMap<String, String>,
+    asked_at: Instant,
 }
 
 impl Server {
@@ -39,8 +42,13 @@ impl Discovery {
 
     /// The last answer, or a first one.
     pub async fn known(&self) -> Result<Arc<Server>, Error> {
+        self.within(Duration::MAX).await
+    }
+
+    /// The last answer if it is no older than this, or a new one.
+    pub async fn within(&self, age: Duration) -> Result<Arc<Server>, Error> {
         let known = self.known.lock().clone();
-        match known {
+        match known.filter(|known| known.asked_at.elapsed() <= age) {
             Some(known) => Ok(known),
             None => self.refresh().await,
         }
@@ -54,6 +62,7 @@ impl Discovery {
             minor: info.minor.trim_end_matches('+').parse().unwrap_or(u32::MAX),
             version: info.git_version,
             core_kinds: core.resources.into_iter().map(|resource| (resource.name, resource.kind)).collect(),
+            asked_at: Instant::now(),
         });
         *self.known.lock() = Some(server.clone());
         Ok(server)

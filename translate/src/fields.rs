@@ -27,7 +27,7 @@ model::fields! {
         topologySpreadConstraints, volumes,
         claimTemplateNames = resourceClaims.*.resourceClaimTemplateName, fsGroup = securityContext.fsGroup,
         claimNames = resourceClaims.*.resourceClaimName, runAsUser = securityContext.runAsUser,
-        projectedVolumes = volumes.*.projected, projections = volumes.*.projected.sources.*,
+        volumeImages = volumes.*.image.reference, projectedVolumes = volumes.*.projected, projections = volumes.*.projected.sources.*,
     }
     Container in PodSpec.containers.* {
         args, command, env, envFrom, image, imagePullPolicy, livenessProbe, name, resizePolicy, resources,

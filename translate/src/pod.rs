@@ -1,6 +1,7 @@
 //! A virtual pod as the host should run it.
 
 pub mod backup;
+mod budget;
 pub mod checkpoint;
 pub mod debug;
 pub mod devices;
@@ -145,6 +146,7 @@ fn translate(settings: &Settings, inputs: &Inputs, pod: &Object) -> Result<Objec
     for list in CONTAINER_LISTS {
         copy.spec.items_mut(list).iter_mut().for_each(|container| images::rewrite(settings, list, container));
     }
+    images::rewrite_volumes(settings, &mut copy.spec);
     backup::inject(settings, inputs.volume_syncs, pod, &mut copy)?;
     let Object { mut metadata, mut spec, .. } = copy;
     wait::inject(settings, inputs.api_address, pod, &mut spec)?;
@@ -158,7 +160,6 @@ fn translate(settings: &Settings, inputs: &Inputs, pod: &Object) -> Result<Objec
     spec[PodSpec::automountServiceAccountToken] = false.into();
     scheduling::translate(settings, inputs, &pod.metadata, &mut spec);
     network::translate(settings, inputs, pod, &mut spec)?;
-    helper::add_pull_secrets(settings, pod, &mut spec);
     Ok(Object::new(metadata, spec))
 }
 
@@ -166,7 +167,9 @@ fn translate(settings: &Settings, inputs: &Inputs, pod: &Object) -> Result<Objec
 fn admit(settings: &Settings, pod: &Object, mut copy: Object) -> Result<Object, Refusal> {
     references::check_spec(settings, &copy.spec)?;
     operator::enforce(settings, pod, &mut copy.spec)?;
-    let host = operator::patch(settings, &pod.metadata, copy)?;
+    let mut host = operator::patch(settings, &pod.metadata, copy)?;
+    helper::add_pull_secrets(settings, pod, &mut host.spec);
+    budget::share(&mut host.spec);
     let (level, annotations) = (settings.policy.level_in(&pod.metadata.namespace), &host.metadata.annotations);
     security::check(level, annotations, &host.spec).map_err(|refusal| {
         match host.spec[PodSpec::containers].elements().position(is_debugger_of_copy) {

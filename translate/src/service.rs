@@ -142,8 +142,9 @@ fn needs_replacing(wanted: &Object, found: &Object, _: &Diff) -> bool {
     let class = |spec: &Value| (is_external_name(spec), spec[ServiceSpec::clusterIP] == "None");
     // A host's webhook may give a load balancer its class only when it is created. So a new one does not take over a
     // reservation or an earlier Service's copy, unless pods depend on that one's address.
+    let has_other_class = wanted.spec[ServiceSpec::loadBalancerClass] != found.spec[ServiceSpec::loadBalancerClass];
     let is_new_balancer = is_balanced(&wanted.spec)
-        && !is_balanced(&found.spec)
+        && (!is_balanced(&found.spec) || has_other_class)
         && found.metadata.annotation(marks::UID) != wanted.metadata.annotation(marks::UID)
         && marks::recorded_key(&wanted.metadata).and_then(|key| Reserved::of(&key)).is_none();
     class(&wanted.spec) != class(&found.spec) || is_new_balancer
@@ -270,6 +271,19 @@ mod tests {
                 |uid| needs_replacing(&copy("new", "LoadBalancer"), &copy(uid, "NodePort"), &Diff::default());
             assert_eq!(["", "old", "new"].map(replaces), [is_replaced, is_replaced, false], "{name}");
         }
+    }
+
+    #[test]
+    fn load_balancer_that_is_made_again_is_replaced_only_for_another_class() {
+        let copy = |uid: &str, class: Option<&str>| {
+            let mut original = service(json!({"type": "LoadBalancer"}));
+            original.spec.set(ServiceSpec::loadBalancerClass, class);
+            original.metadata.uid = uid.into();
+            host_service(&settings(), &original)
+        };
+        let found = copy("old", Some("inner"));
+        let replaces = |class| needs_replacing(&keep_class(copy("new", class), Some(&found)), &found, &Diff::default());
+        assert_eq!([Some("outer"), Some("inner"), None].map(replaces), [true, false, false]);
     }
 
     #[test]

@@ -36,7 +36,7 @@ configuration! {
         /// The host storage class for each virtual one
         #[serde(deserialize_with = "or_empty")]
         pub storage_class_map: Strings,
-        /// Prefixes of images to replace, in debug containers too. The first that matches applies
+        /// Prefixes of images to replace, in debug containers and image volumes too. The first that matches applies
         #[serde(deserialize_with = "or_empty")]
         pub image_rewrites: Vec<ImageRewrite>,
         /// Host service accounts for pods to run as, for cloud identity. Their tokens are not mounted

@@ -181,6 +181,8 @@ pub fn decide(view: &View) -> Step {
         State::FallingAsleep if view.last_used.zip(view.after_idle).is_some_and(was_in_use) => {
             Step::Patch(awake(set, view.now))
         }
+        // A CronJob may have begun a Job meanwhile.
+        State::FallingAsleep if record.automatic && (view.is_held)() == Some(true) => Step::Patch(awake(set, view.now)),
         State::FallingAsleep if (view.has_pods)() => {
             let is_stuck = view.now.duration_since(record.since) > GIVE_UP && !(view.has_stopping_pods)();
             if is_stuck {
@@ -189,8 +191,6 @@ pub fn decide(view: &View) -> Step {
                 Step::Wait(Some(SignedDuration::from_millis(500)))
             }
         }
-        // A CronJob may have begun a Job meanwhile.
-        State::FallingAsleep if record.automatic && (view.is_held)() == Some(true) => Step::Patch(awake(set, view.now)),
         State::FallingAsleep => {
             let mut patch = recording(set, &Record { stopped: true, ..record });
             patch["spec"] = json!({"replicas": 0});

@@ -131,7 +131,7 @@ pub fn may_apply(pod: &Object) -> bool {
 }
 
 /// Whether a definition selects a pod.
-pub(crate) fn selects(definition: &Object, pod: &Meta) -> bool {
+pub fn selects(definition: &Object, pod: &Meta) -> bool {
     let meta = &definition.metadata;
     meta.namespace == pod.namespace
         && !meta.is_deleting()

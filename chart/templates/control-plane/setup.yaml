@@ -49,8 +49,8 @@ kind: Job
 metadata: {{- include "podsyncer.metadata" (append $self (printf "setup-%d-%s" .Release.Revision $inputs)) | nindent 2 }}
 spec:
   backoffLimit: 20
-  {{- /* A GitOps tool would make a deleted Job again, and so wake the tenant. */}}
-  {{- if not (include "podsyncer.afterIdle" .) }}
+  {{- /* A GitOps tool would make a deleted Job again, and so wake the tenant. `helm template` is no upgrade. */}}
+  {{- if and .Release.IsUpgrade (not (include "podsyncer.afterIdle" .)) }}
   # Helm deletes the last revision's Job, but not that of an upgrade that failed.
   ttlSecondsAfterFinished: 86400
   {{- end }}

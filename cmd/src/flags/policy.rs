@@ -39,7 +39,7 @@ pub struct Flags {
     #[arg(long, env = "PODSYNCER_ALLOW_STORAGE_CLASSES", value_name = "NAMES", value_delimiter = ',', value_parser = object_name)]
     allow_storage_classes: Vec<String>,
 
-    /// Host ingress classes to list in the virtual cluster, if their controller watches it. Ingresses are not copied
+    /// Host ingress classes to list in the virtual cluster, if their controller watches it. To copy Ingresses, use sync.ingresses
     #[arg(long, env = "PODSYNCER_ALLOW_INGRESS_CLASSES", value_name = "NAMES", value_delimiter = ',', value_parser = object_name)]
     allow_ingress_classes: Vec<String>,
 

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::record::Unpacked;
+use super::record::{Record, Unpacked};
 
 /// Of JSON: about 40 pods. Parsed, they take ten times that.
 const MOST_BYTES: usize = 128 << 10;
@@ -16,10 +16,11 @@ pub(super) struct Recent {
 }
 
 impl Recent {
-    pub fn keep(&mut self, unpacked: Arc<Unpacked>) {
-        if unpacked.length() > MOST_BYTES {
+    pub fn keep(&mut self, record: &Record) {
+        if record.bytes() > MOST_BYTES {
             return;
         }
+        let unpacked = record.unpacked();
         self.release(&unpacked);
         self.bytes += unpacked.length();
         self.held.push_back(unpacked);
@@ -43,7 +44,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::cache::Record;
 
     fn record(bytes: usize) -> Arc<Record> {
         Record::of(&json!({"metadata": {"resourceVersion": "1"}, "spec": "x".repeat(bytes)}).to_string()).unwrap()
@@ -57,11 +57,11 @@ mod tests {
     fn only_the_records_last_used_stay_parsed() {
         let (mut recent, records) = (Recent::default(), [(); 3].map(|()| record(MOST_BYTES * 2 / 5)));
         for at in [0, 1, 0, 2] {
-            recent.keep(records[at].unpacked());
+            recent.keep(&records[at]);
         }
         assert_eq!(records.each_ref().map(|it| is_parsed_once(it)), [true, false, true]);
 
-        recent.keep(record(MOST_BYTES).unpacked());
+        recent.keep(&record(MOST_BYTES));
         recent.release(&records[0].unpacked());
         assert_eq!(records.each_ref().map(|it| is_parsed_once(it)), [false, false, true]);
     }

@@ -154,8 +154,16 @@ impl Record {
 
     /// Whether the text occurs in the metadata or the spec: a quick way to rule most objects out before parsing.
     pub fn mentions(&self, text: &str) -> bool {
-        let Text { metadata, spec, .. } = &self.unpacked().text;
-        metadata.contains(text) || spec.contains(text)
+        self.mentions_any([text])
+    }
+
+    /// The same for several texts.
+    pub fn mentions_any<'a>(&self, texts: impl IntoIterator<Item = &'a str>) -> bool {
+        let mut texts = texts.into_iter().peekable();
+        texts.peek().is_some() && {
+            let Text { metadata, spec, .. } = &self.unpacked().text;
+            texts.any(|text| metadata.contains(text) || spec.contains(text))
+        }
     }
 }
 

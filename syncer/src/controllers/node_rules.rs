@@ -59,7 +59,7 @@ impl NodeRules {
 
     /// Whether a pod may name one of the tenant's resources.
     pub fn may_consume(&self, pod: &Record) -> bool {
-        self.rules.lock().iter().flat_map(|node| node.resources.keys()).any(|name| pod.mentions(name))
+        pod.mentions_any(self.all().iter().flat_map(|node| node.resources.keys()).map(String::as_str))
     }
 
     fn with_nodes<T>(&self, decide: impl FnOnce(Nodes) -> T) -> T {

@@ -28,6 +28,9 @@ use crate::watches;
 /// How long an unused Node stays, so that one pod's replacement does not restart every DaemonSet's.
 const UNUSED_GRACE: Duration = Duration::from_secs(15);
 
+/// How soon an upgrade of the virtual API server is noticed.
+const VERSION_AGE: Duration = Duration::from_secs(60);
+
 pub struct Nodes {
     settings: Arc<Settings>,
     endpoint: Endpoint,
@@ -139,7 +142,7 @@ impl Nodes {
         let declares = |node: &Object| !node.status[NodeStatus::declaredFeatures].is_blank();
         if declares(&wanted)
             && !found.is_some_and(declares)
-            && self.own_discovery.refresh().await?.minor < node::FEATURES_SINCE
+            && self.own_discovery.within(VERSION_AGE).await?.minor < node::FEATURES_SINCE
         {
             wanted.status.remove(NodeStatus::declaredFeatures);
         }

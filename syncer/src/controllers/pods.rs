@@ -12,7 +12,7 @@ mod sleep;
 mod stop;
 mod tokens;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
@@ -23,7 +23,7 @@ use engine::{
 use parking_lot::Mutex;
 use translate::pod::Observed;
 use translate::resources::{POD, SERVICE_ACCOUNT};
-use translate::{Key, Settings};
+use translate::{HostName, Key, Settings};
 
 use self::checkpoint::Checkpoints;
 pub use self::debug::api_of;
@@ -92,6 +92,10 @@ pub struct Pods {
     checkpoints: Checkpoints,
     /// What was seen of each pod that its objects no longer show.
     observations: Mutex<HashMap<Key, Observed>>,
+    /// The virtual pods that hold off sleep.
+    holding: Mutex<BTreeSet<Key>>,
+    /// The host pods that have a debug container.
+    debugged: Mutex<BTreeSet<HostName>>,
     /// The pairing is checked and the caches are loaded. Until then, only a checkpoint can be acted on.
     is_loaded: AtomicBool,
     /// The virtual cluster's resource version when this replica began to lead; the maximum until that is known.
@@ -139,6 +143,8 @@ impl Pods {
             metrics: PodMetrics::new(&builder.metrics),
             checkpoints: Checkpoints::default(),
             observations: Mutex::default(),
+            holding: Mutex::default(),
+            debugged: Mutex::default(),
             is_loaded: AtomicBool::new(false),
             leading_since: AtomicU64::new(u64::MAX),
         });
@@ -185,6 +191,7 @@ impl Controller for Pods {
 
     fn update_metrics(&self) {
         self.metrics.checkpoints.set(self.checkpoints.count().try_into().unwrap_or(i64::MAX));
-        self.metrics.count_debug_containers(&self.on_host.pods);
+        let debugged = self.debugged.lock().clone();
+        self.metrics.count_debug_containers(debugged.iter().filter_map(|name| self.on_host.pods.get(name)));
     }
 }

@@ -87,7 +87,7 @@ impl VolumeSyncs {
     pub async fn admit(&self, pod: &Object) -> Result<Definitions, Error> {
         let definitions = self.definitions(pod).await?;
         if self.may_apply(pod).await? {
-            self.listings.admitted(&pod.metadata, definitions.clone());
+            self.listings.admitted(&pod.metadata, &definitions);
         }
         Ok(definitions)
     }

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use podsyncer_lab::objects::{Fields, app, container, named, pod};
-use podsyncer_lab::{Case, Setup, wait};
+use podsyncer_lab::{Case, Flavor, Setup, plane, wait};
 use serde_json::json;
 
 tests! {
@@ -12,6 +12,8 @@ tests! {
         interactive_work_overtakes_a_backlog_within_the_rate_cap,
         large_pods_are_listed_in_smaller_pages,
         pods_past_the_memory_limit_are_refused_until_some_go,
+    ],
+    Setup::PLAYED.tenant(Flavor::new(plane::CURRENT, &["--feature-gates=HostnameOverride=true"])) => [
         pods_that_wait_for_a_quota_take_turns_and_then_all_start,
     ],
 }
@@ -91,6 +93,9 @@ fn pods_that_wait_for_a_quota_take_turns_and_then_all_start(case: &Case) -> Resu
     wait::until("the quota to count", || Ok(case.host.get(&quota)?["status"]["used"]["pods"] == "0"))?;
     for n in 0..WAITING {
         case.create("pods", &pod(&format!("waiting-{n}"), app()))?;
+        // The host may lack this field, so a dry run comes first.
+        let doubtful = pod(&format!("doubtful-{n}"), app()).with_spec(json!({"hostnameOverride": "web"}));
+        ensure!(case.create("pods", &doubtful)?["spec"]["hostnameOverride"] == "web");
     }
     for n in 0..WAITING {
         case.until(&format!("pods/waiting-{n}"), |pod| pod["status"]["message"].text().contains("exceeded quota"))?;

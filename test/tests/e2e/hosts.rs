@@ -21,8 +21,7 @@ const UNSHARED: Flavor = Flavor::new(CURRENT, &["--profiling=false"]);
 tests! {
     Setup::private_host(MUTATING_HOST) => [class_that_a_load_balancer_gets_on_create_is_kept],
     Setup::private_host(Flavor::CURRENT).tenant(UNSHARED) => [services_follow_the_host_into_a_second_range],
-    Setup::NODE.own_tenant() => [helper_runs_where_the_host_assigns_users],
-    Setup::NODE => [small_pod_level_budget_has_room_for_the_helper],
+    Setup::NODE.own_tenant() => [helper_runs_where_the_host_assigns_users, small_pod_level_budget_has_room_for_the_helper],
     Setup::PLAYED.synced() => [autoscaler_may_move_only_a_pod_with_a_controller],
 }
 
@@ -104,6 +103,9 @@ fn helper_runs_where_the_host_assigns_users(case: &Case) -> Result<()> {
 }
 
 fn small_pod_level_budget_has_room_for_the_helper(case: &Case) -> Result<()> {
+    let defaults = json!([{"type": "Container", "defaultRequest": {"cpu": "10m", "memory": "32Mi"}}]);
+    let range = named("defaults", json!({"spec": {"limits": defaults}}));
+    case.host.post(&case.tenant()?.host_collection("limitranges"), &range)?;
     let budget = json!({"requests": {"cpu": "5m", "memory": "8Mi"}, "limits": {"memory": "64Mi"}});
     case.run(&pod("web", app()).with_spec(json!({"subdomain": "db", "resources": budget})))?;
     assert_eq!(case.shell("web", "hostname -f")?, format!("web.db.{}.svc.cluster.local", case.namespace));

@@ -192,7 +192,7 @@ impl<'a> Synced<'a> {
         if self.spec.resources.is_blank() {
             let usual =
                 json!({"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"cpu": "1", "memory": "512Mi"}});
-            helper::within_budget(&self.pod.spec, usual)
+            super::budget::fit(&self.pod.spec, usual)
         } else {
             self.spec.resources.clone()
         }

@@ -5,9 +5,9 @@
 
 use serde_json::{Value, json};
 
-use super::has_container;
-use crate::fields::{Container, ContainerStatus, Ended, Json, Mount, PodSpec, PodStatus, Resources, Security};
-use crate::{Object, Refusal, Settings, quantity};
+use super::{budget, has_container};
+use crate::fields::{Container, ContainerStatus, Ended, Json, Mount, PodSpec, PodStatus, Security};
+use crate::{Object, Refusal, Settings};
 
 /// The volume that the helper shares with the virtual pod's containers.
 pub(super) const VOLUME: &str = "podsyncer-helper";
@@ -43,7 +43,7 @@ pub(super) fn container(spec: &Value, image: &str, role: &str, arguments: &[&str
         "image": image,
         "command": literal(&[PROGRAM]).chain(literal(arguments)).collect::<Value>(),
         "volumeMounts": [{"name": VOLUME, "mountPath": DIRECTORY}],
-        "resources": within_budget(spec, json!({"requests": size, "limits": size})),
+        "resources": budget::fit(spec, json!({"requests": size, "limits": size})),
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": {
             "runAsNonRoot": true,
@@ -56,23 +56,6 @@ pub(super) fn container(spec: &Value, image: &str, role: &str, arguments: &[&str
     })
 }
 
-/// A helper's resources in the pod `spec`. What the pod has a budget for, the helper shares with its other containers. A
-/// request of zero, unlike none, keeps a LimitRange from filling one in.
-pub(super) fn within_budget(spec: &Value, mut resources: Value) -> Value {
-    let budget = &spec[PodSpec::resources];
-    for name in ["cpu", "memory"] {
-        if [Resources::requests, Resources::limits].into_iter().any(|bound| budget[bound].get(name).is_some()) {
-            *resources[Resources::requests].entry(name) = "0".into();
-        }
-        if let Some(limit) = budget[Resources::limits].get(name)
-            && quantity::value(limit) < quantity::value(&resources[Resources::limits][name])
-        {
-            *resources[Resources::limits].entry(name) = limit.clone();
-        }
-    }
-    resources
-}
-
 fn is_helper(container: &Value) -> bool {
     container.name().starts_with(PREFIX) && container[Container::command][0] == PROGRAM
 }
@@ -81,9 +64,12 @@ fn is_helper(container: &Value) -> bool {
 pub(super) fn add_pull_secrets(settings: &Settings, pod: &Object, spec: &mut Value) {
     let has_helper =
         spec[PodSpec::initContainers].elements().any(|it| is_helper(it) && !has_container(&pod.spec, it.name()));
-    if has_helper && !pod.spec[PodSpec::imagePullSecrets].is_blank() {
-        let secrets = settings.helper_pull_secrets.iter().map(|name| json!({"name": name}));
-        spec[PodSpec::imagePullSecrets].list().extend(secrets);
+    if has_helper && !spec[PodSpec::imagePullSecrets].is_blank() {
+        // A checkpoint may have them already.
+        let missing =
+            settings.helper_pull_secrets.iter().filter(|it| spec[PodSpec::imagePullSecrets].named(it).is_none());
+        let missing: Vec<Value> = missing.map(|name| json!({"name": name})).collect();
+        spec[PodSpec::imagePullSecrets].list().extend(missing);
     }
 }
 
@@ -169,15 +155,6 @@ mod tests {
     use crate::testing::{pod, settings, surroundings};
 
     #[test]
-    fn helper_requests_nothing_of_a_budget_and_stays_under_its_limit() {
-        let budget = json!({"resources": {"requests": {"cpu": "5m"}, "limits": {"memory": "16Mi"}}});
-        assert_eq!(
-            super::container(&budget, "helper", "wait", &[])["resources"],
-            json!({"requests": {"cpu": "0", "memory": "0"}, "limits": {"cpu": "50m", "memory": "16Mi"}})
-        );
-    }
-
-    #[test]
     fn own_user_is_given_up_only_to_a_host_that_assigns_one() {
         let helper = super::container(&json!({}), "helper", "wait", &[]);
         let host = pod(&json!({"spec": {"initContainers": [helper]}}));
@@ -202,5 +179,11 @@ mod tests {
                 "{spec}"
             );
         }
+
+        let mut patching = settings;
+        let patches = json!([{"merge": {"spec": {"imagePullSecrets": [{"name": "mirror"}]}}}]);
+        patching.shaping.patches = serde_json::from_value(patches).unwrap();
+        let host = crate::pod::host_pod(&patching, &surroundings(), &pod(&json!({"spec": {"subdomain": "db"}})));
+        assert_eq!(host.unwrap().spec["imagePullSecrets"], json!([{"name": "mirror"}, {"name": "ours"}]));
     }
 }

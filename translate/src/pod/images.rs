@@ -6,7 +6,7 @@
 use serde_json::Value;
 
 use super::{CONTAINER_LISTS, is_debugger_of_copy};
-use crate::fields::{Container, ContainerStatus, Json, PodSpec};
+use crate::fields::{Container, ContainerStatus, Json, PodSpec, each_mut};
 use crate::{Meta, Object, Settings, digest, marks};
 
 /// Annotation: a digest of each virtual image together with the other one that the host runs for it.
@@ -20,6 +20,11 @@ pub(super) fn rewrite(settings: &Settings, list: &str, container: &mut Value) {
         container.remove(Container::imagePullPolicy);
     }
     container.set(Container::image, rewritten(settings, &own));
+}
+
+/// Rewrites the images that a new pod mounts as volumes.
+pub(super) fn rewrite_volumes(settings: &Settings, spec: &mut Value) {
+    each_mut(spec, PodSpec::volumeImages.0, &mut |image| *image = rewritten(settings, image.text()).into());
 }
 
 /// The image that a container means. In a debug container, it may be one of the operator's short names.
@@ -131,6 +136,13 @@ mod tests {
     fn rewriting(from: &str, to: &str) -> Settings {
         let shaping = serde_json::from_value(json!({"imageRewrites": [{"from": from, "to": to}]})).unwrap();
         Settings { shaping, ..settings() }
+    }
+
+    #[test]
+    fn image_of_a_volume_is_rewritten_too() {
+        let pod = pod(&json!({"spec": {"volumes": [{"name": "tools", "image": {"reference": "busybox"}}]}}));
+        let host = host_pod(&rewriting("docker.io", "mirror.test"), &surroundings(), &pod).unwrap();
+        assert_eq!(host.spec["volumes"][0]["image"]["reference"], "mirror.test/library/busybox");
     }
 
     #[test]

@@ -2,25 +2,25 @@
 
 use serde_json::Value;
 
+use super::CONTAINER_LISTS;
 use crate::Refusal;
-use crate::fields::{Json, PodSpec, each};
+use crate::fields::{Container, Json, PodSpec, each};
 
 /// For a field that no known release keeps by default.
 const NOT_YET: u32 = u32::MAX;
 
-/// Each field, and the first minor release that keeps it by default.
-const FIELDS: [(&[&str], u32); 22] = [
-    (&["initContainers", "*", "restartPolicy"], 29),
+/// The first release with native sidecars, and the first with any other restart policy for a container.
+const SIDECARS_SINCE: u32 = 29;
+const OWN_RESTARTS_SINCE: u32 = 35;
+
+/// Each field of a pod's spec, and the first minor release that keeps it by default.
+const IN_SPEC: &[(&[&str], u32)] = &[
     (&["securityContext", "appArmorProfile"], 30),
-    (&["containers", "*", "securityContext", "appArmorProfile"], 30),
-    (&["containers", "*", "volumeMounts", "*", "recursiveReadOnly"], 31),
     (&["securityContext", "supplementalGroupsPolicy"], 33),
     (&["hostUsers"], 33),
     (&["resources"], 34),
-    (&["containers", "*", "restartPolicy"], 35),
     (&["volumes", "*", "image"], 35),
     (&["hostnameOverride"], 35),
-    (&["containers", "*", "volumeMounts", "*", "bindMountOptions"], NOT_YET),
     (&["volumes", "*", "emptyDir", "mode"], NOT_YET),
     (&["volumes", "*", "projected", "defaultUser"], NOT_YET),
     (&["volumes", "*", "projected", "sources", "*", "secret", "items", "*", "user"], NOT_YET),
@@ -34,28 +34,68 @@ const FIELDS: [(&[&str], u32); 22] = [
     (&["volumes", "*", "downwardAPI", "items", "*", "user"], NOT_YET),
 ];
 
-fn uses(spec: &Value, path: &[&str]) -> bool {
-    let mut used = false;
-    // `hostUsers: true` is what a host without the field does anyway.
-    each(spec, path, &mut |value| used |= *value != true && value.as_object().is_none_or(|fields| !fields.is_empty()));
-    used
+/// The same for a container or an init container.
+const IN_CONTAINER: &[(&[&str], u32)] = &[
+    (&["securityContext", "appArmorProfile"], 30),
+    (&["volumeMounts", "*", "recursiveReadOnly"], 31),
+    (&["securityContext", "procMount"], 33),
+    (&["restartPolicy"], OWN_RESTARTS_SINCE),
+    (&["restartPolicyRules"], OWN_RESTARTS_SINCE),
+    (&["env", "*", "valueFrom", "fileKeyRef"], 35),
+    (&["lifecycle", "stopSignal"], NOT_YET),
+    (&["lifecycle", "postStart", "httpGet", "protocol"], NOT_YET),
+    (&["lifecycle", "preStop", "httpGet", "protocol"], NOT_YET),
+    (&["livenessProbe", "grpc", "mode"], NOT_YET),
+    (&["livenessProbe", "httpGet", "protocol"], NOT_YET),
+    (&["readinessProbe", "grpc", "mode"], NOT_YET),
+    (&["readinessProbe", "httpGet", "protocol"], NOT_YET),
+    (&["startupProbe", "grpc", "mode"], NOT_YET),
+    (&["startupProbe", "httpGet", "protocol"], NOT_YET),
+    (&["volumeMounts", "*", "bindMountOptions"], NOT_YET),
+];
+
+/// How many of the values at a path ask for something that a host without the field would not do anyway.
+fn uses(root: &Value, path: &[&str]) -> usize {
+    let mut count = 0;
+    // Those are `hostUsers: true` and `procMount: Default`.
+    each(root, path, &mut |value| count += usize::from(*value != true && *value != "Default" && !value.is_blank()));
+    count
+}
+
+/// Each container, with the name of its list.
+fn containers(spec: &Value) -> impl Iterator<Item = (&'static str, &Value)> {
+    CONTAINER_LISTS.into_iter().flat_map(|list| spec[list].elements().map(move |container| (list, container)))
 }
 
 /// Whether a host of this minor release may drop part of the spec. A feature gate decides, so only a dry run tells.
 pub fn is_in_doubt(spec: &Value, minor: u32) -> bool {
-    FIELDS.iter().any(|(path, since)| minor < *since && uses(spec, path))
+    let in_container = |(list, container): (&str, &Value)| {
+        let is_sidecar = list == PodSpec::initContainers.0 && container[Container::restartPolicy] == "Always";
+        IN_CONTAINER.iter().any(|&(path, since)| {
+            let since = if is_sidecar && path == [Container::restartPolicy.0] { SIDECARS_SINCE } else { since };
+            minor < since && uses(container, path) > 0
+        })
+    };
+    IN_SPEC.iter().any(|(path, since)| minor < *since && uses(spec, path) > 0) || containers(spec).any(in_container)
 }
 
 /// Refuses a spec of which a dry run `kept` too little.
 pub fn check(spec: &Value, kept: &Value) -> Result<(), Refusal> {
-    let is_backup = |container: &Value| container.name().starts_with("podsyncer-backup-");
-    if spec[PodSpec::initContainers].elements().any(is_backup) && !uses(kept, FIELDS[0].0) {
-        let message = "a VolumeSync backs up from a native sidecar, and the host cluster has none before Kubernetes 1.29; only directions: [restore] works here";
-        return Err(Refusal::new(Refusal::UNSUPPORTED, message));
+    let unsupported = |message: String| Err(Refusal::new(Refusal::UNSUPPORTED, message));
+    let mut dropped = first_dropped(IN_SPEC, spec, kept);
+    for (list, container) in containers(spec) {
+        let field = first_dropped(IN_CONTAINER, container, kept[list].named(container.name()).unwrap_or(&Value::Null));
+        if container.name().starts_with("podsyncer-backup-") && field.as_deref() == Some(Container::restartPolicy.0) {
+            return unsupported("a VolumeSync backs up from a native sidecar, and the host cluster has none before Kubernetes 1.29; only directions: [restore] works here".into());
+        }
+        dropped = dropped.or(field.map(|field| format!("{list}[].{field}")));
     }
-    let Some((path, _)) = FIELDS.iter().find(|(path, _)| uses(spec, path) && !uses(kept, path)) else { return Ok(()) };
-    let field = path.join(".").replace(".*", "[]");
-    Err(Refusal::new(Refusal::UNSUPPORTED, format!("spec.{field}: the host cluster does not support this field")))
+    dropped.map_or(Ok(()), |field| unsupported(format!("spec.{field}: the host cluster does not support this field")))
+}
+
+fn first_dropped(fields: &[(&[&str], u32)], sent: &Value, kept: &Value) -> Option<String> {
+    let (path, _) = fields.iter().find(|(path, _)| uses(kept, path) < uses(sent, path))?;
+    Some(path.join(".").replace(".*", "[]"))
 }
 
 #[cfg(test)]
@@ -74,8 +114,22 @@ mod tests {
     }
 
     #[test]
+    fn field_that_one_container_keeps_does_not_hide_its_loss_in_another() {
+        let with = |second: Value| json!({"initContainers": [{"name": "log", "restartPolicy": "Always"}, second]});
+        let spec = with(json!({"name": "migrate", "restartPolicy": "Never"}));
+        assert!(is_in_doubt(&spec, 34) && !is_in_doubt(&spec, 35));
+        assert!(check(&spec, &with(json!({"name": "migrate"}))).is_err());
+
+        let mounting = |kind: &str| with(json!({"name": "build", "securityContext": {"procMount": kind}}));
+        assert!(is_in_doubt(&mounting("Unmasked"), 32) && !is_in_doubt(&mounting("Default"), 32));
+        let refusal = check(&mounting("Unmasked"), &mounting("Default")).unwrap_err();
+        assert!(refusal.message.starts_with("spec.initContainers[].securityContext.procMount:"));
+    }
+
+    #[test]
     fn every_path_is_in_the_schema() {
         use crate::tests::schema::assert_exist;
-        assert_exist("PodSpec", FIELDS.map(|(path, _)| path));
+        assert_exist("PodSpec", IN_SPEC.iter().map(|(path, _)| *path));
+        assert_exist("Container", IN_CONTAINER.iter().map(|(path, _)| *path));
     }
 }

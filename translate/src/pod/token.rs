@@ -18,8 +18,8 @@ const RENEW_AT: &str = "podsyncer.dev/renew-at";
 pub struct Issued {
     /// Its key in the Secret.
     pub key: String,
-    /// In base64.
-    pub encoded: String,
+    /// In base64. With none, the Secret keeps what it has.
+    pub encoded: Option<String>,
     /// The `status.expirationTimestamp` of the TokenRequest, or when the bundle is out of date.
     pub expires: Timestamp,
 }
@@ -96,7 +96,7 @@ pub fn secret(settings: &Settings, pod: &Meta, host: &Meta, tokens: Vec<Issued>,
     metadata.annotate(EXPIRES_AT, format!("{expires:.0}"));
     metadata.annotate(RENEW_AT, format!("{:.0}", now.checked_add(wait).unwrap_or(expires)));
 
-    let data: Value = tokens.into_iter().map(|token| (token.key, token.encoded)).collect();
+    let data: Value = tokens.into_iter().filter_map(|token| Some((token.key, token.encoded?))).collect();
     Object { metadata, rest: Map::from_iter([("data".into(), data)]), ..Object::default() }
 }
 
@@ -172,7 +172,8 @@ mod tests {
     #[test]
     fn renewal_is_at_four_fifths_of_the_shortest_life() {
         let at = |second| Timestamp::from_second(second).unwrap();
-        let token = |life: i64| Issued { key: life.to_string(), encoded: String::new(), expires: at(1000 + life) };
+        let token =
+            |life: i64| Issued { key: life.to_string(), encoded: Some(String::new()), expires: at(1000 + life) };
         let original = pod(&json!({}));
         let mut host = host_pod(&original, &json!({})).metadata;
         let secret = secret(&settings(), &original.metadata, &host, vec![token(3607), token(600)], at(1000));

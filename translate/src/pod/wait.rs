@@ -129,19 +129,18 @@ fn wrap(container: &mut Value, id: &str, terms: &[&str]) {
 /// Says where the wait protects less than it could.
 pub(super) fn warnings(pod: &Object) -> [Option<Refusal>; 2] {
     let Ok(Some(request)) = Request::of(pod) else { return [None, None] };
-    [first_start_only(&request), unguarded_probes(&request, pod)]
+    [first_start_only(&request), unguarded_probes(&request)]
 }
 
-fn unguarded_probes(request: &Request, pod: &Object) -> Option<Refusal> {
+fn unguarded_probes(request: &Request) -> Option<Refusal> {
     let is_unguarded = |it: &&Value| !it[Container::command].is_blank() && probes::is_unguarded(it);
     let names: Vec<&str> = request.containers.iter().copied().filter(is_unguarded).map(Json::name).collect();
     let message = format!(
-        "if anything else answers the first probe of {} during the wait, the other probes begin too early; use an exec \
+        "if a sidecar or anything else answers the first probe of {} during the wait, the other probes begin too early; use an exec \
          probe, or an HTTP or TCP one without a host",
         names.join(", ")
     );
-    let has_others = super::containers(&pod.spec).count() > 1;
-    (has_others && !names.is_empty()).then(|| Refusal::new("WaitProbeUnguarded", message))
+    (!names.is_empty()).then(|| Refusal::new("WaitProbeUnguarded", message))
 }
 
 fn first_start_only(request: &Request) -> Option<Refusal> {

@@ -57,7 +57,12 @@ pub fn reservation(settings: &Settings, service: &Object) -> Object {
     let has_node_ports = spec[ServiceSpec::type_] == "NodePort"
         || (spec[ServiceSpec::type_] == "LoadBalancer" && spec[ServiceSpec::allocateLoadBalancerNodePorts] != false);
     reserved[ServiceSpec::type_] = if has_node_ports { "NodePort" } else { "ClusterIP" }.into();
-    Object::new(marks::copy(settings, resources::SERVICE, &service.metadata), reserved)
+    let mut metadata = service.metadata.clone();
+    if spec[ServiceSpec::type_] == "LoadBalancer" {
+        // For the AWS controller, an annotation is enough to order one.
+        metadata.annotations.clear();
+    }
+    Object::new(marks::copy(settings, resources::SERVICE, &metadata), reserved)
 }
 
 /// The JSON Patch that gives the new Service its name and what the host reserved.
@@ -94,7 +99,10 @@ mod tests {
 
     #[test]
     fn reservation_selects_nothing_and_orders_no_load_balancer() {
-        let wanted = service(json!({"type": "LoadBalancer", "selector": {"app": "web"}, "ports": [{"port": 80}]}));
-        assert_eq!(reservation(&settings(), &wanted).spec, json!({"type": "NodePort", "ports": [{"port": 80}]}));
+        let mut wanted = service(json!({"type": "LoadBalancer", "selector": {"app": "web"}, "ports": [{"port": 80}]}));
+        wanted.metadata.annotate("service.beta.kubernetes.io/aws-load-balancer-type", "nlb-ip");
+        let Object { metadata, spec, .. } = reservation(&settings(), &wanted);
+        assert_eq!(spec, json!({"type": "NodePort", "ports": [{"port": 80}]}));
+        assert!(metadata.annotations.keys().all(|key| marks::is_reserved(key)), "{metadata:?}");
     }
 }

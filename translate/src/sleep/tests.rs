@@ -74,6 +74,7 @@ fn sleep_is_called_off_if_a_pod_cannot_be_stopped_or_a_job_has_begun() {
     assert_eq!(state(401, |_| {}), State::Awake);
     assert_eq!(state(401, |view| view.has_stopping_pods = &|| true), State::FallingAsleep);
     assert_eq!(state(101, |view| (view.has_pods, view.is_held) = (&|| false, &|| Some(true))), State::Awake);
+    assert_eq!(state(101, |view| view.is_held = &|| Some(true)), State::Awake, "the other pods should run on");
 }
 
 #[test]

@@ -28,8 +28,8 @@ impl Pods {
     /// Refuses a pod of which an older host would drop a part. Only a dry run tells.
     pub(super) async fn check_skew(&self, wanted: &Object) -> Result<(), Error> {
         if skew::is_in_doubt(&wanted.spec, self.on_host.discovery.known().await?.minor) {
-            let kept = match self.on_host.pods.dry_run("", wanted).await {
-                Err(error) => self.on_host.pods.dry_run("", &second_try(wanted, error)?).await?,
+            let kept = match self.on_host.pods.rehearse("", wanted).await {
+                Err(error) => self.on_host.pods.rehearse("", &second_try(wanted, error)?).await?,
                 Ok(kept) => kept,
             };
             skew::check(&wanted.spec, &kept.spec)?;

@@ -1,9 +1,8 @@
 //! The metrics about pods.
 
-use engine::cache::Cache;
-use engine::{Host, Metrics, clock};
+use engine::{Metrics, clock};
 use prometheus::{IntCounter, IntCounterVec, IntGauge};
-use translate::fields::PodSpec;
+use translate::Object;
 use translate::pod::debug;
 
 pub struct PodMetrics {
@@ -39,10 +38,9 @@ impl PodMetrics {
         }
     }
 
-    pub fn count_debug_containers(&self, host_pods: &Cache<Host>) {
-        let debugged = host_pods.select(|_, pod| pod.mentions(PodSpec::ephemeralContainers.0));
-        let pods: Vec<_> = debugged.iter().map(|(_, pod)| pod.open()).collect();
-        let starts: Vec<_> = pods.iter().flat_map(debug::running).map(|(_, started)| started).collect();
+    pub fn count_debug_containers(&self, host_pods: impl Iterator<Item = Object>) {
+        let mut starts = Vec::new();
+        host_pods.for_each(|pod| starts.extend(debug::running(&pod).map(|(_, started)| started)));
         self.debug_containers.set(starts.len().try_into().unwrap_or(i64::MAX));
         self.oldest_debug_container
             .set(starts.iter().min().map_or(0, |it| it.duration_until(clock::now()).as_secs().max(0)));

@@ -1,11 +1,15 @@
 //! Which changes queue a pod, and what is noted of them because a later read could no longer tell.
 
+use std::collections::BTreeSet;
+
 use engine::cache::{Change, Record, Source};
 use engine::{Handle, Priority, Queue};
+use parking_lot::Mutex;
 use translate::fields::{Json, PodSpec};
 use translate::pod::checkpoint::saved;
 use translate::pod::{self, Observed, token};
 use translate::resources::{POD, SECRET};
+use translate::sleep::Hold;
 use translate::{HostName, Key, Meta, marks};
 
 use super::Pods;
@@ -36,6 +40,8 @@ impl Pods {
     fn pod_changed(&self, queue: &Queue<Key>, change: &Change<Key>) {
         let [old, new] = change.records().map(|pod| Some(pod?.metadata().controller()?.uid.clone()));
         self.checkpoints.pods_by_controller.replace(&change.name, old, new);
+        let holds = change.present().is_some_and(|pod| Hold::of_pod(&pod.shared()).is_some());
+        file(&self.holding, &change.name, holds);
         if change.gone && change.source == Source::Watch {
             self.remember(&change.name, |observed| observed.pod_deleted(change.new.uid()));
         }
@@ -61,6 +67,8 @@ impl Pods {
     }
 
     fn host_pod_changed(&self, queue: &Queue<Key>, change: &Change<HostName>) {
+        let is_debugged = change.present().is_some_and(|pod| pod.mentions(PodSpec::ephemeralContainers.0));
+        file(&self.debugged, &change.name, is_debugged);
         if let Some(key) = change.versions().find_map(|pod| marks::original_key(&self.settings, POD, &pod.metadata())) {
             self.remember(&key, |observed| note_host_pod(observed, change));
             queue.add(&key, change.priority());
@@ -88,6 +96,14 @@ impl Pods {
             queue.add(&pod, change.priority());
         }
     }
+}
+
+fn file<N: Clone + Ord>(set: &Mutex<BTreeSet<N>>, name: &N, belongs: bool) {
+    if belongs {
+        set.lock().insert(name.clone())
+    } else {
+        set.lock().remove(name)
+    };
 }
 
 /// Someone at a terminal waits for a new debug container.

@@ -36,7 +36,7 @@ impl Pods {
     pub fn holds_off_sleep(&self) -> Option<bool> {
         self.is_loaded().then(|| {
             self.in_virtual.namespaces.any(|namespace| Hold::of_namespace(&namespace.metadata()).is_some())
-                || self.in_virtual.pods.any(|pod| Hold::of_pod(&pod.open()).is_some())
+                || !self.holding.lock().is_empty()
         })
     }
 }

@@ -16,7 +16,9 @@ use super::pair::Pair;
 impl Pair<'_> {
     pub(super) async fn issue_tokens(&self, pod: &Object, host: &Object) -> Result<(), Error> {
         let (secrets, now) = (&self.on_host.secrets, clock::now());
-        let mut secret = token::secret(&self.settings, &pod.metadata, &host.metadata, self.request(pod).await?, now);
+        let mut issued = self.request(pod).await?;
+        issued.extend(self.read_bundles(pod).await?);
+        let mut secret = token::secret(&self.settings, &pod.metadata, &host.metadata, issued, now);
         let checkpoint = self.saved().filter(|saved| saved.annotation(marks::UID) == Some(&pod.metadata.uid));
         secret.metadata.owner_references.extend(checkpoint.as_deref().map(token::keeper));
         let name = token::secret_name(&self.settings, &pod.metadata);
@@ -58,20 +60,30 @@ impl Pair<'_> {
             let Some(TokenRequestStatus { token: Some(token), expiration_timestamp: Some(expires) }) = granted else {
                 return Err(Error::Waiting("no token was issued"));
             };
-            issued.push(Issued { key, encoded: STANDARD.encode(token), expires: expires.0 });
-        }
-        let projections = trust::projections(pod);
-        let bundles = if projections.is_empty() { Vec::new() } else { self.trust_bundles().await? };
-        let is_renewal = self.on_host.secrets.record(&token::secret_name(&self.settings, &pod.metadata)).is_some();
-        for (key, projection) in projections {
-            let file = match trust::file(projection, &bundles) {
-                // The pod keeps the last bundle, as under a kubelet, and its tokens must not expire for that.
-                Err(_) if is_renewal => continue,
-                file => file.map_err(Error::Blocked)?,
-            };
-            issued.push(Issued { key, encoded: STANDARD.encode(file), expires: clock::now() + trust::REFRESH });
+            issued.push(Issued { key, encoded: Some(STANDARD.encode(token)), expires: expires.0 });
         }
         Ok(issued)
+    }
+
+    async fn read_bundles(&self, pod: &Object) -> Result<Vec<Issued>, Error> {
+        let projections = trust::projections(pod);
+        if projections.is_empty() {
+            return Ok(Vec::new());
+        }
+        // A running pod keeps the last bundle, as under a kubelet, and its tokens must not expire for that.
+        let is_renewal = self.on_host.secrets.version(&token::secret_name(&self.settings, &pod.metadata)).is_some();
+        let bundles = match self.trust_bundles().await {
+            Err(_) if is_renewal => None,
+            listed => Some(listed?),
+        };
+        let read = |(key, projection)| {
+            let file = match bundles.as_ref().map(|bundles| trust::file(projection, bundles)).transpose() {
+                Err(_) if is_renewal => None,
+                file => file.map_err(Error::Blocked)?,
+            };
+            Ok(Issued { key, encoded: file.map(|it| STANDARD.encode(it)), expires: clock::now() + trust::REFRESH })
+        };
+        projections.into_iter().map(read).collect()
     }
 
     async fn trust_bundles(&self) -> Result<Vec<Object>, Error> {

@@ -37,7 +37,7 @@ impl Services {
             }
         }
         for _ in 0..POLLS {
-            if !is_out_of_range(&self.originals, "default", &host[ServiceSpec::clusterIP]).await? {
+            if !is_out_of_range(&self.originals, "default", &host[ServiceSpec::clusterIP]).await.unwrap_or(false) {
                 break;
             }
             tokio::time::sleep(POLL).await;

@@ -117,7 +117,8 @@ impl Services {
             return Err(addresses::range_mismatch(&copy.spec).into());
         }
         self.follow_ranges(&copy.spec).await?;
-        if ranges::is_out_of_range(&self.originals, "default", &wanted[ServiceSpec::clusterIP]).await? {
+        // A tenant's webhook may fail the trial, and the Service that needs repair may be that webhook's own.
+        if ranges::is_out_of_range(&self.originals, "default", &wanted[ServiceSpec::clusterIP]).await.unwrap_or(false) {
             return Err(self.note_range_mismatch(copy));
         }
         Ok(())
@@ -144,7 +145,7 @@ impl Services {
 
 /// Whether a Service has one of these addresses and node ports.
 pub(super) fn holds_any(service: &Record, asked: &[String]) -> bool {
-    asked.iter().any(|one| service.mentions(one))
+    service.mentions_any(asked.iter().map(String::as_str))
         && addresses::held(&service.spec_as()).iter().any(|one| asked.contains(one))
 }
 

@@ -1,7 +1,7 @@
 //! Shares lists of VolumeSyncs among pods.
 //!
-//! A pod must get every definition that was made before it, which no watch can promise. Any list that began after the
-//! pod was asked for can. So the pods that arrive during one list share the next, and a pod that passed admission here
+//! A pod must get every definition that was made before it was asked for, which no watch can promise. Any list
+//! that began after that can. So the pods that arrive during one list share the next, and a pod that passed admission here
 //! is created from the list that admitted it.
 
 use std::collections::HashMap;
@@ -11,11 +11,15 @@ use std::time::Duration;
 
 use engine::Error;
 use parking_lot::Mutex;
-use tokio::time::Instant;
-use translate::{Meta, Object};
+use tokio::time::{Instant, timeout};
+use translate::{Meta, Object, volume_sync};
 
 /// A pod that waits longer than this for its turn gets a new list.
 const FRESH_FOR: Duration = Duration::from_secs(2);
+/// How many admitted pods are remembered. Some are never created here: a dry run, or any pod on a standby.
+const MOST_ADMITTED: usize = 128;
+/// How long a pod waits for another's list. One that hangs or fails must not hold up the whole namespace.
+const PATIENCE: Duration = Duration::from_millis(250);
 
 pub type Definitions = Arc<[Object]>;
 
@@ -45,7 +49,7 @@ impl Listings {
             return Ok(definitions);
         }
         let (earlier, newest) = (self.begun.load(Ordering::Relaxed), self.last_in(&pod.namespace));
-        let mut newest = newest.lock().await;
+        let Ok(mut newest) = timeout(PATIENCE, newest.lock()).await else { return Ok(list.await?.into()) };
         if let Some((_, definitions)) = newest.as_ref().filter(|(number, _)| *number >= earlier) {
             return Ok(definitions.clone());
         }
@@ -53,11 +57,14 @@ impl Listings {
         Ok(newest.insert((number, list.await?.into())).1.clone())
     }
 
-    /// Keeps what a pod was admitted with, for its creation.
-    pub fn admitted(&self, pod: &Meta, definitions: Definitions) {
+    /// Keeps the definitions that select a pod that was admitted, for its creation.
+    pub fn admitted(&self, pod: &Meta, definitions: &[Object]) {
         let mut admitted = self.admitted.lock();
         admitted.retain(|_, (at, _)| at.elapsed() < FRESH_FOR);
-        admitted.extend((!pod.uid.is_empty()).then(|| (pod.uid.clone(), (Instant::now(), definitions))));
+        if !pod.uid.is_empty() && admitted.len() < MOST_ADMITTED {
+            let its_own = definitions.iter().filter(|it| volume_sync::selects(it, pod)).cloned().collect();
+            admitted.insert(pod.uid.clone(), (Instant::now(), its_own));
+        }
     }
 
     fn last_in(&self, namespace: &str) -> Arc<Last> {
@@ -69,6 +76,8 @@ impl Listings {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     /// A server on which each list finds one more definition than the last.
@@ -82,7 +91,7 @@ mod tests {
         async fn definitions(&self, namespace: &str, uid: &str) -> Definitions {
             let list = async {
                 *self.lists.lock() += 1;
-                let found = vec![Object::default(); *self.lists.lock()];
+                let found = vec![Object::new(pod(namespace, ""), json!({"podSelector": {}})); *self.lists.lock()];
                 tokio::time::sleep(Duration::from_millis(5)).await;
                 Ok(found)
             };
@@ -104,10 +113,24 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
+    async fn list_that_hangs_fails_or_is_dropped_leaves_the_next_pod_its_own() {
+        let (server, first) = (Server::default(), pod("shop", "a"));
+        let next = async || server.definitions("shop", "b").await.len();
+        let hanging = |limit| timeout(limit, server.listings.of(&first, std::future::pending()));
+        let failing = server.listings.of(&first, async {
+            tokio::task::yield_now().await;
+            Err(Error::Waiting("down"))
+        });
+        assert_eq!(tokio::join!(biased; failing, next()).1, 1);
+        assert_eq!(tokio::join!(biased; hanging(PATIENCE / 2), next()).1, 2);
+        assert_eq!(tokio::join!(biased; hanging(PATIENCE * 60), timeout(PATIENCE * 2, next())).1, Ok(3));
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn list_that_admitted_a_pod_serves_it_once_and_only_soon() {
         let server = Server::default();
         for uid in ["prompt", "late", ""] {
-            server.listings.admitted(&pod("shop", uid), server.definitions("shop", uid).await);
+            server.listings.admitted(&pod("shop", uid), &server.definitions("shop", uid).await);
         }
         let ask = async |uid| server.definitions("shop", uid).await.len();
         assert_eq!([ask("prompt").await, ask("prompt").await, ask("").await], [1, 4, 5]);

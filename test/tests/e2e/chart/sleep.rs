@@ -190,5 +190,11 @@ fn idle_tenant_sleeps_once_nothing_holds_it(operator: &Operator) -> Result<()> {
     })?;
     wait::stays("the annotation holds", || Ok(operator.listed()?["state"] != "FallingAsleep"))?;
     user.kubectl(&["annotate", "namespace", "default", "podsyncer.dev/keep-awake-"]).read()?;
+    until_only_the_syncer_runs(operator)?;
+
+    // The chart now leaves the replicas alone, so it is the setup Job's request that wakes the tenant.
+    upgrade("--set=syncer.replicas=1")?;
+    let setup = ["get", "jobs", "--selector=podsyncer.dev/component=setup", "-o=jsonpath={.items[*].status.succeeded}"];
+    wait::until_eq("the setup Job", &"1".to_owned(), || operator.on_host(&setup).read())?;
     until_only_the_syncer_runs(operator)
 }

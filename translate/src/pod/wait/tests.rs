@@ -51,20 +51,18 @@ fn container_without_a_command_gets_an_init_container_and_a_warning() {
 }
 
 #[test]
-fn probe_that_the_helper_cannot_run_gets_a_warning_if_a_sidecar_could_answer_it() {
+fn probe_that_the_helper_cannot_run_gets_a_warning() {
     let (grpc, late_grpc) = (json!({"grpc": {"port": 80}}), json!({"grpc": {"port": 80}, "initialDelaySeconds": 5}));
-    for (field, probe, has_sidecar, is_told) in [
-        ("startupProbe", grpc.clone(), true, true),
-        ("startupProbe", grpc.clone(), false, false),
-        ("startupProbe", json!({"httpGet": {"port": 80, "host": "10.0.0.1"}}), true, true),
-        ("startupProbe", json!({"httpGet": {"port": 80}}), true, false),
-        ("startupProbe", json!({"exec": {"command": ["check"]}}), true, false),
-        ("livenessProbe", late_grpc, true, true),
-        ("livenessProbe", grpc, true, false),
+    for (field, probe, is_told) in [
+        ("startupProbe", grpc.clone(), true),
+        ("startupProbe", json!({"httpGet": {"port": 80, "host": "10.0.0.1"}}), true),
+        ("startupProbe", json!({"httpGet": {"port": 80}}), false),
+        ("startupProbe", json!({"exec": {"command": ["check"]}}), false),
+        ("livenessProbe", late_grpc, true),
+        ("livenessProbe", grpc, false),
     ] {
-        let mut containers = vec![with_command("app")];
+        let mut containers = [with_command("app")];
         containers[0][field] = probe.clone();
-        containers.extend(has_sidecar.then(|| with_command("mesh")));
         let pod = waiting(&json!({CONTAINERS: "app"}), &json!({"containers": containers}));
         let told = warnings(&settings(), &pod).any(|warning| warning.message.contains("the first probe of app"));
         assert_eq!(told, is_told, "{field}: {probe}");

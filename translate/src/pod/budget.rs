@@ -1,0 +1,72 @@
+//! Keeps what others add to a pod's containers within the pod's own `resources`.
+//!
+//! A request of zero, unlike none, keeps the host's LimitRange from filling one in.
+
+use serde_json::Value;
+
+use super::CONTAINER_LISTS;
+use crate::fields::{Container, Json, PodSpec, Resources};
+use crate::quantity;
+
+/// Whether a pod's or a container's `resources` has a request or a limit for a resource.
+fn states(resources: &Value, name: &str) -> bool {
+    [Resources::requests, Resources::limits].into_iter().any(|bound| resources[bound].get(name).is_some())
+}
+
+fn budgeted(spec: &Value) -> Vec<&'static str> {
+    ["cpu", "memory"].into_iter().filter(|name| states(&spec[PodSpec::resources], name)).collect()
+}
+
+/// A helper's resources in the pod `spec`. What the pod has a budget for, the helper shares with its other containers.
+pub(super) fn fit(spec: &Value, mut resources: Value) -> Value {
+    for name in budgeted(spec) {
+        *resources[Resources::requests].entry(name) = "0".into();
+        if let Some(limit) = spec[PodSpec::resources][Resources::limits].get(name)
+            && quantity::value(limit) < quantity::value(&resources[Resources::limits][name])
+        {
+            *resources[Resources::limits].entry(name) = limit.clone();
+        }
+    }
+    resources
+}
+
+/// Has each container that leaves a resource to the pod's budget request none of it.
+pub(super) fn share(spec: &mut Value) {
+    for name in budgeted(spec) {
+        for list in CONTAINER_LISTS {
+            for container in spec.items_mut(list).iter_mut().filter(|it| !states(&it[Container::resources], name)) {
+                *container[Container::resources][Resources::requests].entry(name) = "0".into();
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::pod::{helper, host_pod, update};
+    use crate::testing::{pod, settings, surroundings};
+
+    #[test]
+    fn helper_requests_nothing_of_a_budget_and_stays_under_its_limit() {
+        let budget = json!({"resources": {"requests": {"cpu": "5m"}, "limits": {"memory": "16Mi"}}});
+        assert_eq!(
+            helper::container(&budget, "helper", "wait", &[])["resources"],
+            json!({"requests": {"cpu": "0", "memory": "0"}, "limits": {"cpu": "50m", "memory": "16Mi"}})
+        );
+    }
+
+    #[test]
+    fn only_a_container_that_states_nothing_requests_zero_and_no_resize_undoes_it() {
+        let own = json!({"limits": {"cpu": "1m"}});
+        let containers = json!([{"name": "bare", "image": "app"}, {"name": "own", "image": "app", "resources": own}]);
+        let pod = pod(&json!({"spec": {"resources": {"requests": {"cpu": "5m"}}, "containers": containers}}));
+        let host = host_pod(&settings(), &surroundings(), &pod).unwrap();
+        assert_eq!(
+            [0, 1].map(|at| &host.spec["containers"][at]["resources"]),
+            [&json!({"requests": {"cpu": "0"}}), &own]
+        );
+        assert!(update::resize(&settings(), &pod, &host).is_empty());
+    }
+}
