@@ -33,7 +33,7 @@ fn vault_client() -> Value {
         .with_spec(json!({"automountServiceAccountToken": false}))
 }
 
-fn token_secret_path(case: &Case, pod: &Value) -> Result<String> {
+pub fn token_secret_path(case: &Case, pod: &Value) -> Result<String> {
     let tenant = case.tenant()?;
     Ok(format!(
         "{}/podsyncer-{}.token-{}",

@@ -194,6 +194,9 @@ fn idle_tenant_sleeps_once_nothing_holds_it(operator: &Operator) -> Result<()> {
 
     // The chart now leaves the replicas alone, so it is the setup Job's request that wakes the tenant.
     upgrade("--set=syncer.replicas=1")?;
+    // A syncer that crashes on the way up leaves nothing stuck.
+    wait::until("it to begin waking", || Ok(operator.listed()?["state"] != "Asleep"))?;
+    replace_syncer(operator)?;
     let setup = ["get", "jobs", "--selector=podsyncer.dev/component=setup", "-o=jsonpath={.items[*].status.succeeded}"];
     wait::until_eq("the setup Job", &"1".to_owned(), || operator.on_host(&setup).read())?;
     until_only_the_syncer_runs(operator)

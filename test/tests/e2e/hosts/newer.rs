@@ -9,6 +9,7 @@ use podsyncer_lab::{Case, Flavor, Setup, wait};
 use serde_json::json;
 
 use crate::config::mounting;
+use crate::tokens::token_secret_path;
 
 const TRUST_BUNDLES: Flavor = Flavor::new(
     CURRENT,
@@ -31,8 +32,18 @@ fn trust_bundle_is_the_virtual_clusters_and_is_waited_for(case: &Case) -> Result
 
     let roots = Authority::new("roots")?.certificate();
     let bundle = named("roots", json!({"spec": {"trustBundle": roots}}));
-    case.api.post("/apis/certificates.k8s.io/v1beta1/clustertrustbundles", &bundle)?;
-    case.until_ready("web")?;
+    let bundles = "/apis/certificates.k8s.io/v1beta1/clustertrustbundles";
+    case.api.post(bundles, &bundle)?;
+    let secret = token_secret_path(case, &case.until_ready("web")?)?;
+    assert_eq!(case.shell("web", "cat /trust/ca.pem")?, roots.trim());
+
+    // A running pod keeps a bundle that is deleted, and its tokens are still renewed.
+    let token = || case.shell("web", "cat /var/run/secrets/kubernetes.io/serviceaccount/token");
+    let first = token()?;
+    case.api.delete(&format!("{bundles}/roots"))?;
+    case.host
+        .patch(&secret, &json!({"metadata": {"annotations": {"podsyncer.dev/renew-at": "1970-01-01T00:00:00Z"}}}))?;
+    wait::until("a new token in the pod", || Ok(token()? != first))?;
     assert_eq!(case.shell("web", "cat /trust/ca.pem")?, roots.trim());
     Ok(())
 }
