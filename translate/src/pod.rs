@@ -35,7 +35,6 @@ pub mod wait;
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use serde_json::Value;
 
-pub use self::helper::without_own_user;
 pub use self::host_spec::HostSpec;
 pub use self::observed::{Observed, Task};
 pub use self::patched::overridden;
@@ -169,7 +168,6 @@ fn admit(settings: &Settings, pod: &Object, mut copy: Object) -> Result<Object, 
     operator::enforce(settings, pod, &mut copy.spec)?;
     let mut host = operator::patch(settings, &pod.metadata, copy)?;
     helper::add_pull_secrets(settings, pod, &mut host.spec);
-    budget::share(&mut host.spec);
     let (level, annotations) = (settings.policy.level_in(&pod.metadata.namespace), &host.metadata.annotations);
     security::check(level, annotations, &host.spec).map_err(|refusal| {
         match host.spec[PodSpec::containers].elements().position(is_debugger_of_copy) {
@@ -178,6 +176,12 @@ fn admit(settings: &Settings, pod: &Object, mut copy: Object) -> Result<Object, 
         }
     })?;
     Ok(host)
+}
+
+/// A host pod without what the host's `refusal` objects to, if that is none of the tenant's choosing.
+/// Each amendment applies once, so a pod that is refused again and again runs out of them.
+pub fn amended(host: &Object, refusal: &str) -> Option<Object> {
+    helper::without_own_user(host, refusal).or_else(|| budget::without_default_requests(host, refusal))
 }
 
 /// `kubectl debug --copy-to` gives its container such a name, unless it is told another.

@@ -109,6 +109,13 @@ fn small_pod_level_budget_has_room_for_the_helper(case: &Case) -> Result<()> {
     let budget = json!({"requests": {"cpu": "5m", "memory": "8Mi"}, "limits": {"memory": "64Mi"}});
     case.run(&pod("web", app()).with_spec(json!({"subdomain": "db", "resources": budget})))?;
     assert_eq!(case.shell("web", "hostname -f")?, format!("web.db.{}.svc.cluster.local", case.namespace));
+
+    // A pod that has room for the defaults takes them, since a request of zero would be under this minimum.
+    let minimum = named("minimum", json!({"spec": {"limits": [{"type": "Container", "min": {"cpu": "10m"}}]}}));
+    case.host.post(&case.tenant()?.host_collection("limitranges"), &minimum)?;
+    case.run(&pod("roomy", app()).with_spec(json!({"resources": {"requests": {"cpu": "20m"}}})))?;
+    let copy = case.host.get(&case.host_path("pods/roomy"))?;
+    assert_eq!(copy["spec"]["containers"][0]["resources"]["requests"]["cpu"], "10m");
     Ok(())
 }
 

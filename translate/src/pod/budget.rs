@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::CONTAINER_LISTS;
 use crate::fields::{Container, Json, PodSpec, Resources};
-use crate::quantity;
+use crate::{Object, quantity};
 
 /// Whether a pod's or a container's `resources` has a request or a limit for a resource.
 fn states(resources: &Value, name: &str) -> bool {
@@ -30,22 +30,26 @@ pub(super) fn fit(spec: &Value, mut resources: Value) -> Value {
     resources
 }
 
-/// Has each container that leaves a resource to the pod's budget request none of it.
-pub(super) fn share(spec: &mut Value) {
-    for name in budgeted(spec) {
+/// The same host pod, in which each container that leaves a resource to the pod's budget requests none of it, if the
+/// `refusal` shows that the host's defaults overdrew the budget. A LimitRange with a minimum would refuse that at first.
+pub(super) fn without_default_requests(host: &Object, refusal: &str) -> Option<Object> {
+    let mut changed = refusal.contains("aggregate container requests").then(|| host.clone())?;
+    for name in budgeted(&host.spec) {
         for list in CONTAINER_LISTS {
-            for container in spec.items_mut(list).iter_mut().filter(|it| !states(&it[Container::resources], name)) {
+            let containers = changed.spec.items_mut(list).iter_mut();
+            for container in containers.filter(|it| !states(&it[Container::resources], name)) {
                 *container[Container::resources][Resources::requests].entry(name) = "0".into();
             }
         }
     }
+    (changed != *host).then_some(changed)
 }
 
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
-    use crate::pod::{helper, host_pod, update};
+    use crate::pod::{amended, helper, host_pod, update};
     use crate::testing::{pod, settings, surroundings};
 
     #[test]
@@ -58,11 +62,17 @@ mod tests {
     }
 
     #[test]
-    fn only_a_container_that_states_nothing_requests_zero_and_no_resize_undoes_it() {
+    fn overdrawn_budget_zeroes_only_unstated_requests_and_no_resize_undoes_that() {
         let own = json!({"limits": {"cpu": "1m"}});
         let containers = json!([{"name": "bare", "image": "app"}, {"name": "own", "image": "app", "resources": own}]);
         let pod = pod(&json!({"spec": {"resources": {"requests": {"cpu": "5m"}}, "containers": containers}}));
-        let host = host_pod(&settings(), &surroundings(), &pod).unwrap();
+        let first = host_pod(&settings(), &surroundings(), &pod).unwrap();
+        assert!(first.spec["containers"][0]["resources"].is_null());
+        assert!(amended(&first, "exceeded quota").is_none());
+
+        let overdrawn = "must be greater than or equal to aggregate container requests of 11m";
+        let host = amended(&first, overdrawn).unwrap();
+        assert!(amended(&host, overdrawn).is_none());
         assert_eq!(
             [0, 1].map(|at| &host.spec["containers"][at]["resources"]),
             [&json!({"requests": {"cpu": "0"}}), &own]

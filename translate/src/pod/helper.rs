@@ -75,7 +75,7 @@ pub(super) fn add_pull_secrets(settings: &Settings, pod: &Object, spec: &mut Val
 
 /// The same host pod with no user of podsyncer's choosing, if the host's `refusal` shows that it assigns users itself,
 /// as OpenShift does. None if the pod has no such user.
-pub fn without_own_user(host: &Object, refusal: &str) -> Option<Object> {
+pub(super) fn without_own_user(host: &Object, refusal: &str) -> Option<Object> {
     let mut changed = refusal.contains("security context constraint").then(|| host.clone())?;
     for container in changed.spec.items_mut(PodSpec::initContainers).iter_mut().filter(|it| is_helper(it)) {
         let context = &mut container[Container::securityContext];

@@ -1,5 +1,6 @@
 //! Creates and patches the host pod.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use engine::Error;
@@ -28,9 +29,12 @@ impl Pods {
     /// Refuses a pod of which an older host would drop a part. Only a dry run tells.
     pub(super) async fn check_skew(&self, wanted: &Object) -> Result<(), Error> {
         if skew::is_in_doubt(&wanted.spec, self.on_host.discovery.known().await?.minor) {
-            let kept = match self.on_host.pods.rehearse("", wanted).await {
-                Err(error) => self.on_host.pods.rehearse("", &second_try(wanted, error)?).await?,
-                Ok(kept) => kept,
+            let mut offer = Cow::Borrowed(wanted);
+            let kept = loop {
+                match self.on_host.pods.rehearse("", &offer).await {
+                    Err(error) => offer = next_offer(&offer, error)?,
+                    Ok(kept) => break kept,
+                }
             };
             skew::check(&wanted.spec, &kept.spec)?;
         }
@@ -93,9 +97,12 @@ impl Pair<'_> {
     }
 
     pub(super) async fn send(&self, wanted: &Object) -> Result<Object, cluster::Error> {
-        match self.on_host.pods.create(&self.name, wanted).await {
-            Err(error) => self.on_host.pods.create(&self.name, &second_try(wanted, error)?).await,
-            created => created,
+        let mut offer = Cow::Borrowed(wanted);
+        loop {
+            match self.on_host.pods.create(&self.name, &offer).await {
+                Err(error) => offer = next_offer(&offer, error)?,
+                created => return created,
+            }
         }
     }
 
@@ -203,7 +210,7 @@ impl Pair<'_> {
     }
 }
 
-/// What to send after the host refused a pod, or else the refusal. Only that shows that the host assigns users itself.
-fn second_try(refused: &Object, error: cluster::Error) -> Result<Object, cluster::Error> {
-    pod::without_own_user(refused, error.message()).ok_or(error)
+/// What to send after the host refused a pod, or else the refusal. Only that shows what the host's admission adds.
+fn next_offer(refused: &Object, error: cluster::Error) -> Result<Cow<'static, Object>, cluster::Error> {
+    pod::amended(refused, error.message()).map(Cow::Owned).ok_or(error)
 }
