@@ -169,9 +169,9 @@ impl<S: ClusterSide> Api<S> {
         self.cluster.ask(&self.dry_run_path(namespace), object).await
     }
 
-    /// The same before a create. Its repeats are slowed down as the create's would be, as by a full quota.
+    /// The same before a create. While it is refused, as by a full quota, it is slowed down as the create would be.
     pub async fn rehearse(&self, namespace: &str, object: &impl Serialize) -> Result<Object, Error> {
-        self.decode("create", &self.cluster.write(&self.dry_run_path(namespace), Write::create(object)).await?)
+        self.decode("create", &self.cluster.write(&self.dry_run_path(namespace), Write::dry_run(object)).await?)
     }
 
     fn dry_run_path(&self, namespace: &str) -> String {

@@ -200,8 +200,13 @@ impl Cluster {
             let failure = failure.unwrap_or_else(|| self.error(verb, path, Cause::Paced));
             return Err(failure.held_back().retry_in(wait));
         }
+        let is_dry_run = write.is_dry_run;
         let result = self.send_write(path, write).await;
-        let wait = self.pacer.lock().note(intent, result.as_ref().err(), Instant::now());
+        let mut pacer = self.pacer.lock();
+        let wait = pacer.note(intent, result.as_ref().err(), Instant::now());
+        if is_dry_run && result.is_ok() {
+            pacer.forget(intent);
+        }
         result.map_err(|error| error.retry_in(wait))
     }
 

@@ -77,6 +77,11 @@ impl Pacer {
         self.recent.insert(intent, Recent { repeats, not_before: now + wait, failure: failure.cloned().map(Box::new) });
         wait
     }
+
+    /// Lets a write's next repeat count as its first.
+    pub fn forget(&mut self, intent: u64) {
+        self.recent.remove(&intent);
+    }
 }
 
 #[cfg(test)]

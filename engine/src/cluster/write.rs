@@ -16,18 +16,25 @@ pub struct Write {
     pub(super) intent: u64,
     /// Whether an error that quotes the body's data is withheld.
     pub(crate) confidential: bool,
+    /// Whether it stores nothing, so that a repeat of its success is no sign that something undoes it.
+    pub(super) is_dry_run: bool,
 }
 
 impl Write {
     fn new(verb: &'static str, content_type: &'static str, body: &impl Serialize) -> Self {
         // Only a map with keys that aren't strings can fail to serialize, and JSON has none.
         let body = serde_json::to_vec(body).unwrap_or_default();
-        Self { verb, content_type, intent: fingerprint(&body), body, confidential: false }
+        Self { verb, content_type, intent: fingerprint(&body), body, confidential: false, is_dry_run: false }
     }
 
     /// A POST.
     pub fn create(body: &impl Serialize) -> Self {
         Self::new("create", super::JSON, body)
+    }
+
+    /// A POST to a path that asks for a dry run.
+    pub(crate) fn dry_run(body: &impl Serialize) -> Self {
+        Self { is_dry_run: true, ..Self::create(body) }
     }
 
     /// A JSON Merge Patch.

@@ -3,10 +3,13 @@
 use std::time::Duration;
 
 use engine::lease::Durations;
+use engine::{Api, Host};
 use fake_api::Verb;
+use model::Side;
 use serde_json::json;
+use translate::resources::POD;
 
-use super::{SYNCER, clusters, copy, wait};
+use super::{SYNCER, clusters, copy, run, wait};
 use crate::simulation::daemon::{Daemon, Pairing, options};
 use crate::simulation::world::Clusters;
 
@@ -59,4 +62,16 @@ async fn host_that_is_down_gets_few_calls_and_every_pod_afterwards() {
     clusters.host.start();
     wait(20).await;
     assert!((0..100).all(|n| copy(&clusters, "pods", &format!("web-{n}")).is_some()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn dry_run_that_keeps_succeeding_is_not_taken_for_a_fight() {
+    let pods = run(&clusters(), |builder, settings| {
+        Api::<Host>::new(builder.cluster(Side::Host), POD, &settings.host_namespace)
+    })
+    .await;
+    let pod = json!({"metadata": {"name": "web"}, "spec": {"containers": [{"name": "app"}]}});
+    for _ in 0..10 {
+        assert_eq!(pods.rehearse("", &pod).await.unwrap().metadata.name, "web");
+    }
 }
