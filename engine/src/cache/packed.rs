@@ -1,4 +1,4 @@
-//! An object's JSON, compressed. A pod takes a third of its text, and a thirtieth of what it takes when parsed.
+//! An object's JSON, compressed. In a large cluster, the cached pods are most of podsyncer's memory.
 
 use lz4_flex::block;
 
