@@ -105,10 +105,10 @@ impl Sandbox {
         if self.unisolated.is_some() { Ipv4Addr::LOCALHOST.into() } else { self.families[0].syncer }
     }
 
-    /// A port that is free and has not been handed out. It lies below the ranges of node ports and outgoing
-    /// connections, so nothing takes it before it is used or while its server restarts.
+    /// A port that is free and has not been handed out. It lies below the ranges of node ports, outgoing
+    /// connections and `podsyncer connect`, so nothing takes it before it is used or while its server restarts.
     pub fn port(&self) -> Result<u16> {
-        self.port_in(&(20_000..30_000))
+        self.port_in(&(11_000..namespaces::SYNCER_PORTS.start))
     }
 
     /// A port like that, which answers only at [`Self::syncer_address`].
