@@ -6,7 +6,9 @@ mod keys;
 mod operator;
 mod release;
 mod rendering;
+pub mod restores;
 mod sleep;
+pub mod store;
 mod upgrade;
 mod user;
 

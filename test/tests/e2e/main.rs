@@ -59,6 +59,8 @@ mod waiting;
 fn main() -> anyhow::Result<std::process::ExitCode> {
     // Tests start in this order, so the slowest topics come first.
     let topics = [
+        chart::restores::tests,
+        chart::store::tests,
         chart::tests,
         upgrade::tests,
         usage::tests,

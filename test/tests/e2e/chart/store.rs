@@ -1,0 +1,5 @@
+//! The control plane's store, when a tenant fills it.
+
+pub fn tests() -> Vec<crate::runner::Test> {
+    Vec::new()
+}
