@@ -213,7 +213,7 @@ impl Candidate {
                 // The watch may have gone silent, or a reply been lost. Without our label, no cache shows the Lease.
                 Err(error) if error.is_stale() => match self.leases.fetch(&self.name).await? {
                     Some(lease) if self.holds(&lease) => Ok(self.write(Some(&lease), duration, standby).await?),
-                    Some(lease) if !marks::is_ours(&self.tenancy, &lease.metadata, None) => {
+                    Some(lease) if !marks::is_ours(&self.tenancy, &lease.metadata) => {
                         Err(ClaimError::Foreign(self.name.clone()))
                     }
                     _ => Err(error.into()),

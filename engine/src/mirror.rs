@@ -96,7 +96,7 @@ impl<S: ClusterSide> Mirror<S> {
 
     /// Fails if something that is not ours has the name: a pod that refers to it would mount it.
     pub fn check_not_foreign(&self, run: &Reconcile, found: Option<&Object>) -> Result<(), Error> {
-        let is_foreign = found.is_some_and(|found| !marks::is_ours(&self.tenancy, &found.metadata, None));
+        let is_foreign = found.is_some_and(|found| !marks::is_ours(&self.tenancy, &found.metadata));
         if is_foreign { Err(self.unusable(run, Self::FOREIGN)) } else { Ok(()) }
     }
 

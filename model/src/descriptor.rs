@@ -5,11 +5,9 @@ use serde_json::{Value, json};
 
 use crate::diff::Diff;
 use crate::json::{Json, same};
-use crate::marks::{self, UID};
+use crate::marks::{self, Relation};
+use crate::orphan::Orphans;
 use crate::{Deletion, Object, Refusal, Resource, Side, Tenancy};
-
-/// How long a copy outlives an original whose deletion nobody saw.
-pub const ORPHAN_GRACE_SECONDS: i64 = 10;
 
 /// The verbs that a watch needs.
 pub const READ: &str = "get list watch";
@@ -69,14 +67,33 @@ pub struct Descriptor {
     pub fields: &'static [&'static str],
     /// The fields of a copy's status that are copied to its original.
     pub status_fields: &'static [&'static str],
-    /// Whether the copy can't take this diff as a patch, given the copy as it should be and as it is.
-    pub needs_replacing: fn(wanted: &Object, found: &Object, diff: &Diff) -> bool,
-    /// Whether deleting a copy destroys a tenant's data.
-    pub holds_data: bool,
+    /// Whether the copy can't take a change as a patch.
+    pub needs_replacing: fn(&Update) -> bool,
+    /// What happens to a copy whose original is missing.
+    pub orphans: Orphans,
     /// The permissions that it needs besides those that follow from the rest.
     pub extra_rules: &'static [Rule],
     /// Checks the types of an object's fields, as an API server would.
     pub check: fn(&Value) -> Result<(), String>,
+}
+
+/// A change to a copy that exists.
+pub struct Update<'a> {
+    /// The copy as it should be.
+    pub wanted: &'a Object,
+    /// The copy as it is.
+    pub found: &'a Object,
+    /// What that is to the original.
+    pub relation: Relation,
+    /// What differs.
+    pub diff: &'a Diff,
+}
+
+impl Update<'_> {
+    /// Whether it changes the field at this JSON pointer.
+    pub fn changes(&self, pointer: &str) -> bool {
+        self.diff.pointers().any(|changed| changed == pointer)
+    }
 }
 
 /// All that a simple kind writes. It is pure.
@@ -114,11 +131,16 @@ impl Descriptor {
             summary,
             fields: &[],
             status_fields: &[],
-            needs_replacing: |_, _, _| false,
-            holds_data: false,
+            needs_replacing: |_| false,
+            orphans: Orphans::Delete,
             extra_rules: &[],
             check: |value| serde_path_to_error::deserialize::<_, K>(value).map(drop).map_err(|error| error.to_string()),
         }
+    }
+
+    /// Whether deleting a copy destroys a tenant's data.
+    pub fn holds_data(&self) -> bool {
+        self.orphans == Orphans::Keep
     }
 
     /// Every permission that the kind needs.
@@ -137,9 +159,10 @@ impl Descriptor {
     /// Decides the next step for the copy `found`. In the virtual cluster anyone can write our marks, so there the
     /// caller decides what is ours.
     pub fn plan(&self, tenancy: &Tenancy, wanted: Option<&Object>, found: Option<&Object>) -> Step {
-        let original_uid = wanted.and_then(|wanted| wanted.metadata.annotation(UID));
         let is_down = self.direction == Direction::Down;
-        let is_ours = |found: &Object| !is_down || marks::is_ours(tenancy, &found.metadata, original_uid);
+        let uid = wanted.and_then(|wanted| marks::original_uid(&wanted.metadata)).unwrap_or_default();
+        let relation = |found: &Object| marks::relation(tenancy, &found.metadata, uid);
+        let is_ours = |found: &Object| !is_down || relation(found) != Relation::Foreign;
         match (wanted, found) {
             (None, Some(found)) if is_ours(found) && !found.metadata.is_deleting() => {
                 // A new original may adopt the copy while the delete is on its way.
@@ -152,7 +175,7 @@ impl Descriptor {
             (Some(wanted), Some(found)) => {
                 let diff = self.diff(wanted, found);
                 let diff = if is_down { diff.without_kept(&found.metadata) } else { diff };
-                if (self.needs_replacing)(wanted, found, &diff) {
+                if (self.needs_replacing)(&Update { wanted, found, relation: relation(found), diff: &diff }) {
                     Step::Delete(Deletion::if_unchanged(
                         &found.metadata,
                         "its original's change can't be made in place",

@@ -15,6 +15,7 @@ pub mod marks;
 pub mod message;
 pub mod name;
 mod object;
+pub mod orphan;
 mod refusal;
 mod resource;
 

@@ -62,11 +62,41 @@ pub fn original_key(tenancy: &Tenancy, resource: Resource, host: &Meta) -> Optio
     recorded_key(host).filter(|key| has_own_name || tenancy.host_name(resource, key).as_str() == host.name)
 }
 
-/// Whether this cluster's syncer made a host object. If its labels were stripped, the UID of the original
-/// still proves it; a matching name never does.
-pub fn is_ours(tenancy: &Tenancy, host: &Meta, original_uid: Option<&str>) -> bool {
-    host.label(CLUSTER) == Some(tenancy.cluster.as_str())
-        || original_uid.is_some_and(|uid| host.annotation(UID) == Some(uid))
+/// What a host object is to the original whose copy's name it has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Relation {
+    /// It is that original's copy.
+    Own,
+    /// It is the copy of an earlier original with the same name.
+    Predecessor,
+    /// This virtual cluster's syncer did not make it.
+    Foreign,
+}
+
+/// Decides that, given the original's UID. Either of the two marks may be edited away: the UID alone proves a copy, and
+/// so does our label while no other UID is on record. A matching name never does.
+pub fn relation(tenancy: &Tenancy, host: &Meta, uid: &str) -> Relation {
+    match original_uid(host) {
+        Some(recorded) if recorded == uid => Relation::Own,
+        _ if !is_ours(tenancy, host) => Relation::Foreign,
+        Some(_) => Relation::Predecessor,
+        None => Relation::Own,
+    }
+}
+
+/// Whether the [`relation`] is [`Relation::Own`].
+pub fn is_copy_of(tenancy: &Tenancy, host: &Meta, uid: &str) -> bool {
+    relation(tenancy, host, uid) == Relation::Own
+}
+
+/// Whether an object has this virtual cluster's label.
+pub fn is_ours(tenancy: &Tenancy, object: &Meta) -> bool {
+    object.label(CLUSTER) == Some(tenancy.cluster.as_str())
+}
+
+/// The UID on a host object's record, for names and indexes. To compare it with an original's, use [`relation`].
+pub fn original_uid(host: &Meta) -> Option<&str> {
+    host.annotation(UID)
 }
 
 /// Writes a list of keys as one annotation value. No key can hold a comma.

@@ -91,7 +91,7 @@ impl Certificate {
         }
 
         let found = secrets.fetch(&name).await?;
-        if found.as_ref().is_some_and(|found| !marks::is_ours(&self.tenancy, &found.metadata, None)) {
+        if found.as_ref().is_some_and(|found| !marks::is_ours(&self.tenancy, &found.metadata)) {
             return Err(CertificateError::Foreign(name));
         }
         let old = found.as_ref().map(decode).unwrap_or_default();

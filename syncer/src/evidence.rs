@@ -76,7 +76,8 @@ async fn pod_copies(settings: &Settings, pods: &Api<Virtual>, host: &Arc<Cluster
     let mut verdict = Copies::None;
     for copy in list_ours(settings, host, POD, Parts::Metadata).await?.into_iter().take(SAMPLE) {
         let Some(key) = marks::original_key(settings, POD, &copy.metadata) else { continue };
-        if pods.fetch(&key).await?.is_some_and(|pod| copy.metadata.annotation(marks::UID) == Some(&pod.metadata.uid)) {
+        // Only a UID on record tells two clusters apart.
+        if pods.fetch(&key).await?.is_some_and(|pod| marks::original_uid(&copy.metadata) == Some(&pod.metadata.uid)) {
             return Ok(Copies::OfThisCluster);
         } else if !copy.metadata.is_deleting() {
             verdict = Copies::OfAnotherCluster;

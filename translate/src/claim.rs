@@ -12,11 +12,13 @@ pub mod volume;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use serde_json::{Value, json};
 
-pub use self::placement::{KEPT_DATA, KeptClaim, Placement, place};
-pub use self::reclaim::{Kept, Reclaim, reclaim};
+pub use self::placement::{KEPT_DATA, KeptClaim, Placement, START_EMPTY, place};
+pub use self::reclaim::{Reclaim, reclaim};
 use crate::descriptor::{Descriptor, Direction, Rule};
 use crate::fields::{ClaimSpec, ClaimStatus, Condition, DataSource, Field, Json, names};
 use crate::message::NameMap;
+pub use crate::orphan::Kept;
+use crate::orphan::Orphans;
 use crate::{HostName, Meta, Object, Refusal, Settings, marks, quantity, resources};
 
 /// Claims. Only the size can change, and a copy is never replaced.
@@ -24,7 +26,7 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
     fields: &["spec/resources"],
     // Those that every server stores.
     status_fields: &["phase", "accessModes", "capacity", "conditions"],
-    holds_data: true,
+    orphans: Orphans::Keep,
     extra_rules: &[
         Rule::in_virtual(resources::CLAIM, "", "patch"),
         Rule::in_virtual(resources::STORAGE_CLASS, "", "get create"),
@@ -47,11 +49,6 @@ const OLD_CLASS_KEY: &str = "volume.beta.kubernetes.io/storage-class";
 /// Whether a host claim was made for this virtual cluster. If not, its original was not deleted here.
 pub fn is_of_cluster(host: &Meta, cluster_uid: &str) -> bool {
     host.annotation(CLUSTER_UID) == Some(cluster_uid)
-}
-
-/// Whether a host claim under this claim's key is its copy, and not that of an earlier claim with the same name.
-pub fn is_copy_of(host: &Meta, claim: &Meta) -> bool {
-    host.annotation(marks::UID).is_none_or(|uid| uid == claim.uid)
 }
 
 /// Whether a claim has a volume.

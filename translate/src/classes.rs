@@ -7,7 +7,6 @@ use serde_json::{Map, Value, json};
 
 use crate::claim::volume::DRIVER;
 use crate::descriptor::{Descriptor, Direction};
-use crate::diff::Diff;
 use crate::fields::{IngressClassSpec, Json, PriorityClass, RuntimeClass, StorageClass};
 use crate::{HostName, Object, Settings, Strings, marks, resources};
 
@@ -43,7 +42,7 @@ pub const STORAGE: ClassKind = ClassKind {
 pub const INGRESS: ClassKind = ClassKind {
     descriptor: Descriptor {
         fields: &["spec/controller"],
-        needs_replacing: |_, _, diff| changes(diff, "/spec/controller"),
+        needs_replacing: |update| update.changes("/spec/controller"),
         ..Descriptor::new::<Object>(resources::INGRESS_CLASS, Direction::Up, WHEN)
     },
     default_mark: "ingressclass.kubernetes.io/is-default-class",
@@ -54,7 +53,7 @@ pub const INGRESS: ClassKind = ClassKind {
 pub const RUNTIME: ClassKind = ClassKind {
     descriptor: Descriptor {
         fields: &["handler"],
-        needs_replacing: |_, _, diff| changes(diff, "/handler"),
+        needs_replacing: |update| update.changes("/handler"),
         ..Descriptor::new::<Object>(resources::RUNTIME_CLASS, Direction::Up, WHEN)
     },
     default_mark: "podsyncer.dev/is-default-class",
@@ -65,7 +64,7 @@ pub const RUNTIME: ClassKind = ClassKind {
 pub const PRIORITY: ClassKind = ClassKind {
     descriptor: Descriptor {
         fields: &["value", "globalDefault", "preemptionPolicy"],
-        needs_replacing: |_, _, diff| changes(diff, "/value") || changes(diff, "/preemptionPolicy"),
+        needs_replacing: |update| update.changes("/value") || update.changes("/preemptionPolicy"),
         ..Descriptor::new::<Object>(resources::PRIORITY_CLASS, Direction::Up, WHEN)
     },
     default_mark: "",
@@ -74,10 +73,6 @@ pub const PRIORITY: ClassKind = ClassKind {
         json!({"value": host.field(PriorityClass::value).as_i64().unwrap_or(0).min(HIGHEST_PRIORITY), "preemptionPolicy": policy})
     },
 };
-
-fn changes(diff: &Diff, field: &str) -> bool {
-    diff.pointers().any(|pointer| pointer == field)
-}
 
 /// A class that can't be read is assumed to be named after its handler.
 fn handler(host: &Object) -> String {
@@ -158,7 +153,7 @@ impl ClassKind {
 /// Whether podsyncer keeps a virtual class. A StorageClass that retains is the tenant's, whatever it was copied from.
 pub fn is_ours(settings: &Settings, class: &Object) -> bool {
     let was_made_for_a_claim = class.field(StorageClass::provisioner) == DRIVER;
-    (was_made_for_a_claim || marks::is_ours(settings, &class.metadata, None))
+    (was_made_for_a_claim || marks::is_ours(settings, &class.metadata))
         && class.field(StorageClass::reclaimPolicy) != "Retain"
 }
 

@@ -2,8 +2,7 @@
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 
-use crate::descriptor::{Descriptor, Direction};
-use crate::diff::Diff;
+use crate::descriptor::{Descriptor, Direction, Update};
 use crate::fields::{Config, names};
 use crate::{Object, Resource, Settings, marks, resources};
 
@@ -23,7 +22,7 @@ pub const SECRET: Descriptor = Descriptor {
     ..Descriptor::new::<Secret>(resources::SECRET, Direction::Down, "While a pod refers to it")
 };
 
-fn needs_replacing(_wanted: &Object, found: &Object, diff: &Diff) -> bool {
+fn needs_replacing(Update { found, diff, .. }: &Update) -> bool {
     let frozen = found.field(Config::immutable) == true;
     diff.pointers().any(|pointer| pointer == "/type" || (frozen && !pointer.starts_with("/metadata/")))
 }

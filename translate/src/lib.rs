@@ -31,6 +31,6 @@ pub mod volume_sync;
 
 pub use model::{
     ClusterName, Deletion, HostName, Key, Meta, Object, Owner, Refusal, Resource, Strings, Tenancy, descriptor, diff,
-    digest, fingerprint, json, message, name,
+    digest, fingerprint, json, message, name, orphan,
 };
 pub use settings::{ApiPods, Settings};

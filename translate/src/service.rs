@@ -10,8 +10,7 @@ pub mod webhook;
 use k8s_openapi::api::core::v1::Service;
 use serde_json::{Value, json};
 
-use crate::descriptor::{Descriptor, Direction, Rule};
-use crate::diff::Diff;
+use crate::descriptor::{Descriptor, Direction, Rule, Update};
 use crate::fields::{Condition, Ingress, Json, Port, ServiceSpec, ServiceStatus, names};
 use crate::{Key, Meta, Object, Refusal, Settings, marks, resources};
 
@@ -138,14 +137,14 @@ pub fn has_address(spec: &Value) -> bool {
     !is_external_name(spec) && spec[ServiceSpec::clusterIP] != "None"
 }
 
-fn needs_replacing(wanted: &Object, found: &Object, _: &Diff) -> bool {
+fn needs_replacing(Update { wanted, found, relation, .. }: &Update) -> bool {
     let class = |spec: &Value| (is_external_name(spec), spec[ServiceSpec::clusterIP] == "None");
     // A host's webhook may give a load balancer its class only when it is created. So a new one does not take over a
     // reservation or an earlier Service's copy, unless pods depend on that one's address.
     let has_other_class = wanted.spec[ServiceSpec::loadBalancerClass] != found.spec[ServiceSpec::loadBalancerClass];
     let is_new_balancer = is_balanced(&wanted.spec)
         && (!is_balanced(&found.spec) || has_other_class)
-        && found.metadata.annotation(marks::UID) != wanted.metadata.annotation(marks::UID)
+        && (*relation == marks::Relation::Predecessor || webhook::is_reservation(&found.metadata))
         && marks::recorded_key(&wanted.metadata).and_then(|key| Reserved::of(&key)).is_none();
     class(&wanted.spec) != class(&found.spec) || is_new_balancer
 }
@@ -224,6 +223,10 @@ mod tests {
     use crate::descriptor::Step;
     use crate::testing::{service, settings};
 
+    fn is_replaced_by(wanted: &Object, found: &Object) -> bool {
+        matches!(DESCRIPTOR.plan(&settings(), Some(wanted), Some(found)), Step::Delete(_))
+    }
+
     #[test]
     fn selector_is_scoped_even_against_forged_marks_and_none_stays_none() {
         let selector = |selector: Value| {
@@ -267,8 +270,7 @@ mod tests {
                 let meta = Meta { namespace: namespace.into(), name: name.into(), uid: uid.into(), ..Meta::default() };
                 host_service(&settings(), &Object::new(meta, json!({"type": kind})))
             };
-            let replaces =
-                |uid| needs_replacing(&copy("new", "LoadBalancer"), &copy(uid, "NodePort"), &Diff::default());
+            let replaces = |uid| is_replaced_by(&copy("new", "LoadBalancer"), &copy(uid, "NodePort"));
             assert_eq!(["", "old", "new"].map(replaces), [is_replaced, is_replaced, false], "{name}");
         }
     }
@@ -282,7 +284,7 @@ mod tests {
             host_service(&settings(), &original)
         };
         let found = copy("old", Some("inner"));
-        let replaces = |class| needs_replacing(&keep_class(copy("new", class), Some(&found)), &found, &Diff::default());
+        let replaces = |class| is_replaced_by(&keep_class(copy("new", class), Some(&found)), &found);
         assert_eq!([Some("outer"), Some("inner"), None].map(replaces), [true, false, false]);
     }
 

@@ -1,9 +1,8 @@
 //! The part of a mirror on the host that follows cached originals.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use model::descriptor::{ORPHAN_GRACE_SECONDS, Step};
+use model::descriptor::Step;
 use model::message::NameMap;
 use model::{HostName, Key, Object, marks};
 
@@ -59,7 +58,7 @@ impl Mirror<Host> {
         let cached = wanted(original.as_ref(), found.as_ref())?;
         match (self.plan(cached.as_ref(), found.as_ref()), &cached) {
             (Step::Delete(_), _) => {
-                let period = Duration::from_secs(ORPHAN_GRACE_SECONDS.unsigned_abs());
+                let period = model::orphan::GRACE;
                 if let Some(left) = original.is_none().then(|| self.grace.left(key, period)).flatten() {
                     run.requeue_after(left);
                     return Ok(found);
@@ -79,7 +78,7 @@ impl Mirror<Host> {
     /// The cached original and copy, if the one is the other's and is not being deleted.
     pub fn cached_pair(&self, key: &Key, originals: &Cache<Virtual>) -> Option<(Object, Object)> {
         originals.get(key).zip(self.get(&self.name_of(key))).filter(|(original, copy)| {
-            copy.metadata.annotation(marks::UID) == Some(&original.metadata.uid) && !copy.metadata.is_deleting()
+            marks::is_copy_of(&self.tenancy, &copy.metadata, &original.metadata.uid) && !copy.metadata.is_deleting()
         })
     }
 

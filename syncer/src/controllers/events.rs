@@ -89,7 +89,7 @@ impl Relay {
         };
         let original = originals.get(&marks::original_key(&self.settings, originals.resource, &copy.metadata)?);
         let original =
-            original.filter(|original| copy.metadata.annotation(marks::UID) == Some(&original.metadata.uid))?;
+            original.filter(|original| marks::is_copy_of(&self.settings, &copy.metadata, &original.metadata.uid))?;
 
         let claims = references::claim_volumes(&original).filter_map(|(_, name)| {
             let claim = self.claims.originals.get(&original.metadata.key().sibling(&name))?;

@@ -71,7 +71,7 @@ impl NodeRules {
         self.with_nodes(|nodes| {
             let consumer = |(key, pod): (Key, Arc<Record>)| {
                 let host = self.host_pods.get(&self.settings.host_name(POD, &key));
-                let host = host.filter(|host| host.metadata.annotation(marks::UID) == Some(pod.uid()));
+                let host = host.filter(|host| marks::is_copy_of(&self.settings, &host.metadata, pod.uid()));
                 Consumer::new(nodes, pod.open(), host.as_ref())
             };
             let pods = self.pods.select(|_, pod| self.may_consume(pod));

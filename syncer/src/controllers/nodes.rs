@@ -119,7 +119,7 @@ impl Nodes {
     fn has_sleepers(&self, node: &Key) -> bool {
         self.pods.select(|_, pod| node_of(pod).as_ref() == Some(node)).iter().any(|(key, record)| {
             let (pod, copy) = (record.open(), self.host_pods.get(&self.settings.host_name(POD, key)));
-            pod::sleep::is_asleep(&pod) || copy.is_some_and(|copy| pod::sleep::has_moved(&pod, &copy))
+            pod::sleep::is_asleep(&pod) || copy.is_some_and(|copy| pod::sleep::has_moved(&self.settings, &pod, &copy))
         })
     }
 

@@ -74,7 +74,7 @@ impl Pairing {
             config_maps.create(&name, &wanted.object(&self.settings)).await?;
             return Ok(wanted.clone());
         };
-        let (recorded, is_labelled) = (HostRecord::read(&found), marks::is_ours(&self.settings, &found.metadata, None));
+        let (recorded, is_labelled) = (HostRecord::read(&found), marks::is_ours(&self.settings, &found.metadata));
         if recorded.cluster_uid != wanted.cluster_uid {
             if !is_labelled {
                 return Err(Error::blocked(

@@ -126,7 +126,7 @@ impl Translated {
     ) -> Result<Option<Object>, Error> {
         let copy =
             match original.map(|original| (original, (self.translator.copy)(&self.input(world, original, found)))) {
-                None if self.descriptor.holds_data => return Err(Error::Waiting("the original has just gone")),
+                None if self.descriptor.holds_data() => return Err(Error::Waiting("the original has just gone")),
                 Some((original, Err(refusal))) if !self.may_withdraw(original, found) => return Err(refusal.into()),
                 Some((original, Ok(Draft { copy: Some(copy), .. }))) => Some(self.with_origin(original, copy)),
                 _ => None,
@@ -145,7 +145,8 @@ impl Translated {
         }
         let outcome =
             self.copies.sync(run, &self.originals, |original, found| self.wanted(world, original, found)).await;
-        if outcome.as_ref().is_err_and(|error| error.rejection_by(Side::Host).is_some()) && !self.descriptor.holds_data
+        if outcome.as_ref().is_err_and(|error| error.rejection_by(Side::Host).is_some())
+            && !self.descriptor.holds_data()
         {
             // A tenant can make the host refuse every change, and so keep a backend that is no longer allowed.
             let name = self.copies.name_of(&run.key);
@@ -190,7 +191,7 @@ impl Controller for Translated {
         self.reads.forget(key);
         let (world, name) = (Reader { controller: self, run: Some(run) }, self.copies.name_of(key));
         let Some(mut original) = self.originals.get(key) else {
-            return match (run.required, self.descriptor.holds_data) {
+            return match (run.required, self.descriptor.holds_data()) {
                 (true, _) => self.check_vacant(run).await,
                 (_, true) => self.keep_orphan(run).await,
                 _ => self.send(run, &world, None).await,
@@ -198,10 +199,10 @@ impl Controller for Translated {
         };
         let found = self.copies.get(&name);
         let draft = (self.translator.copy)(&self.input(&world, &original, found.as_ref()));
-        let outcome = if self.descriptor.holds_data && original.metadata.is_deleting() {
+        let outcome = if self.descriptor.holds_data() && original.metadata.is_deleting() {
             self.finalize(run, &original).await
         } else {
-            if self.descriptor.holds_data && draft.as_ref().is_ok_and(|draft| draft.copy.is_some()) {
+            if self.descriptor.holds_data() && draft.as_ref().is_ok_and(|draft| draft.copy.is_some()) {
                 original = self.hold(run, original).await?;
             }
             let sent = self.send(run, &world, draft.as_ref().ok()).await;
@@ -213,7 +214,7 @@ impl Controller for Translated {
         let warnings = draft.iter().filter(|draft| draft.copy.is_some()).flat_map(|draft| &draft.warnings);
         warnings.chain(&refusal).for_each(|refusal| self.warn(&original, refusal));
 
-        let is_own = |copy: &Object| copy.metadata.annotation(marks::UID) == Some(&original.metadata.uid);
+        let is_own = |copy: &Object| marks::is_copy_of(&self.settings, &copy.metadata, &original.metadata.uid);
         let (copy, had_copy) = (self.copies.get(&name).filter(is_own), found.as_ref().is_some_and(is_own));
         if copy.is_some() || !original.metadata.is_deleting() {
             let input = self.input(&world, &original, copy.as_ref());

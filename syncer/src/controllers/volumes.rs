@@ -5,9 +5,9 @@ use std::time::Duration;
 use engine::{Builder, Controller, Error, Handle, Priority, Reconcile, Shared};
 use k8s_openapi::api::core::v1::PersistentVolumeClaimSpec;
 use model::Side;
-use translate::claim::{self, Kept, volume};
+use translate::claim::{Kept, volume};
 use translate::fields::ClaimSpec;
-use translate::{Key, Meta, resources};
+use translate::{Key, Meta, marks, resources};
 
 use super::claims::ClaimIndex;
 
@@ -37,7 +37,7 @@ impl Volumes {
     /// Whether the host claim is kept depends on the volume, which may vanish as soon as it is released.
     fn still_needs_volume(&self, host: &Meta) -> bool {
         let original = self.index.original_key(host).and_then(|key| self.index.originals.record(&key));
-        original.is_some_and(|it| claim::is_copy_of(host, &it.metadata()))
+        original.is_some_and(|it| marks::is_copy_of(&self.index.settings, host, it.uid()))
             || !(host.is_deleting() || Kept::of(host).is_some())
     }
 }

@@ -101,7 +101,7 @@ impl Controller for Webhooks {
         let found = self.configurations.get_or_fetch(&key).await?;
         if !found
             .as_ref()
-            .is_some_and(|it| *it.field("webhooks") == webhooks && marks::is_ours(&self.settings, &it.metadata, None))
+            .is_some_and(|it| *it.field("webhooks") == webhooks && marks::is_ours(&self.settings, &it.metadata))
         {
             let wanted =
                 json!({"metadata": marks::own(&self.settings, &HostName::reported(NAME)), "webhooks": webhooks});

@@ -53,7 +53,7 @@ impl Leftovers {
         }
         let copied = kinds::all(settings).filter(|kind| kind.descriptor.direction == Direction::Down);
         let copied: Vec<_> =
-            copied.map(|kind| (kind.descriptor.resource, kind.descriptor.holds_data, kind.flag.is_some())).collect();
+            copied.map(|kind| (kind.descriptor.resource, kind.descriptor.holds_data(), kind.flag.is_some())).collect();
         for (resource, holds_data, is_optional) in copied.into_iter().chain([(LEASE, false, true)]) {
             match list_ours(settings, &host, resource, if resource == LEASE { Parts::All } else { Parts::Metadata })
                 .await

@@ -72,7 +72,7 @@ impl Proxy {
             let status = if route.is_log() { StatusCode::OK } else { StatusCode::BAD_REQUEST };
             return Ok(listener::text(status, cause));
         }
-        let host = check_owner(route, &pod, host.map_err(|error| unavailable(&error))?)?;
+        let host = check_owner(&self.settings, route, &pod, host.map_err(|error| unavailable(&error))?)?;
 
         let uri = format!("{}?{}", self.host_pods.path(&name, route.subresource), route.query);
         let mut upstream = Request::builder().method(request.method()).uri(uri);
@@ -126,9 +126,9 @@ pub fn activity(route: &Route, pod: Option<&Object>) -> Activity {
 }
 
 /// A tenant's administrator passes authorization, so this check is what keeps them to their own containers.
-fn check_owner(route: &Route, pod: &Object, host: Option<Object>) -> Result<Object, Denial> {
+fn check_owner(settings: &Settings, route: &Route, pod: &Object, host: Option<Object>) -> Result<Object, Denial> {
     let name = route.pod.name();
-    let host = host.filter(|host| host.metadata.annotation(marks::UID) == Some(&pod.metadata.uid));
+    let host = host.filter(|host| marks::is_copy_of(settings, &host.metadata, &pod.metadata.uid));
     let host = host.ok_or_else(|| Denial::new(StatusCode::NOT_FOUND, format!("pod {name:?} is not on its node")))?;
     match &route.container {
         Some(container) if !pod::is_virtual_container(pod, &host, container) => {

@@ -108,6 +108,7 @@ impl Samples {
     fn read(&self, metrics: &Object) -> Option<PodUsage> {
         let host = self.host_pods.get(&HostName::reported(&metrics.metadata.name))?;
         let pod = self.pods.get(&marks::original_key(&self.settings, POD, &host.metadata)?)?;
-        PodUsage::read(&pod, &host, metrics).filter(|_| host.metadata.annotation(marks::UID) == Some(&pod.metadata.uid))
+        PodUsage::read(&pod, &host, metrics)
+            .filter(|_| marks::is_copy_of(&self.settings, &host.metadata, &pod.metadata.uid))
     }
 }

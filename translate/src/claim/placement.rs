@@ -6,6 +6,8 @@ use crate::{Object, Refusal, Settings, marks, resources, selector};
 
 /// Annotation on a virtual claim: `reuse` asks for an earlier namesake's kept data, and `ignore` for an empty volume.
 pub const KEPT_DATA: &str = "podsyncer.dev/kept-data";
+/// Annotation on a virtual claim whose data is nowhere: `true` asks for an empty volume. It is removed once it has.
+pub const START_EMPTY: &str = "podsyncer.dev/start-empty";
 
 /// A host claim that is on record as kept.
 pub struct KeptClaim {

@@ -25,7 +25,7 @@ pub(super) fn own_name(claim_uid: &str) -> String {
 
 /// The name of the virtual volume that a host claim has had so far. It stays with the data.
 pub fn name_on_record(host: &Meta) -> Option<String> {
-    host.annotation(VOLUME).map(str::to_owned).or_else(|| host.annotation(marks::UID).map(own_name))
+    host.annotation(VOLUME).map(str::to_owned).or_else(|| marks::original_uid(host).map(own_name))
 }
 
 /// The name of the volume of a claim whose copy is `host`.

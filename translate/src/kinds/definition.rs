@@ -60,8 +60,7 @@ pub fn wanted(settings: &Settings, resource: Resource, host: Option<&Object>) ->
 
 /// Whether a definition is ours, and is not the wanted one. One that the tenant installed is left alone.
 pub fn is_outdated(settings: &Settings, wanted: &Object, found: &Object) -> bool {
-    marks::is_ours(settings, &found.metadata, None)
-        && found.metadata.annotation(SOURCE) != wanted.metadata.annotation(SOURCE)
+    marks::is_ours(settings, &found.metadata) && found.metadata.annotation(SOURCE) != wanted.metadata.annotation(SOURCE)
 }
 
 /// An API server refuses to drop a version in which it has stored objects.

@@ -20,7 +20,7 @@ const KEY: &str = "sync.resourceClaims";
 
 const DESCRIPTOR: Descriptor = Descriptor {
     // The spec can't change, so a claim of the same name that was made anew needs a new copy.
-    needs_replacing: |wanted, found, _| wanted.metadata.annotation(marks::UID) != found.metadata.annotation(marks::UID),
+    needs_replacing: |update| update.relation == marks::Relation::Predecessor,
     extra_rules: &[Rule::in_virtual(RESOURCE_CLAIM, "status", "patch")],
     ..Descriptor::new::<Value>(RESOURCE_CLAIM, Direction::Down, "Always")
 };
@@ -59,7 +59,7 @@ pub fn check(settings: &Settings, spec: &Value) -> Result<(), Refusal> {
 }
 
 fn copy(input: &Input) -> Result<Draft, Refusal> {
-    let is_own = |found: &Object| found.metadata.annotation(marks::UID) == Some(&input.original.metadata.uid);
+    let is_own = |found: &Object| marks::is_copy_of(input.settings, &found.metadata, &input.original.metadata.uid);
     // A pod may be running on it, under an earlier list of classes.
     if !input.existing.is_some_and(is_own) {
         check(input.settings, &input.original.spec)?;

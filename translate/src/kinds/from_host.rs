@@ -48,7 +48,7 @@ const CONFIG_MAPS: SharedKind = SharedKind {
 const SERVICES: SharedKind = SharedKind {
     descriptor: &Descriptor {
         fields: &["spec/ports", "spec/externalName", "spec/selector"],
-        needs_replacing: |wanted, found, _| wanted.spec["type"] != found.spec["type"],
+        needs_replacing: |update| update.wanted.spec["type"] != update.found.spec["type"],
         ..Descriptor::new::<Value>(resources::SERVICE, Direction::Up, "")
     },
     shares: |settings| settings.shaping.sync.from_host.services.clone(),

@@ -65,7 +65,7 @@ fn copy(input: &Input) -> Result<Draft, Refusal> {
     let asked = from["ingressClassName"].as_str().or(meta.annotation(OLD_CLASS_KEY));
     let class = asked.or(allowed.classes.first().map(String::as_str)).unwrap_or_default();
     let shown = input.world.get(resources::INGRESS_CLASS, &Key::new("", class));
-    if shown.is_some_and(|class| !marks::is_ours(input.settings, &class.metadata, None)) {
+    if shown.is_some_and(|class| !marks::is_ours(input.settings, &class.metadata)) {
         return Ok(Draft::stays_home(None));
     }
     check_class("spec.ingressClassName", &allowed.classes, class)?;

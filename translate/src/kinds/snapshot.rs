@@ -6,11 +6,12 @@ use super::draft::{check_class, only_fields};
 use super::{Draft, Input, Pair, SyncedKind, Translator};
 use crate::descriptor::{Descriptor, Direction, Rule};
 use crate::json::Json;
+use crate::orphan::Orphans;
 use crate::resources::SNAPSHOT;
 use crate::{Object, Refusal, marks};
 
 const DESCRIPTOR: Descriptor = Descriptor {
-    holds_data: true,
+    orphans: Orphans::Keep,
     extra_rules: &[Rule::in_virtual(SNAPSHOT, "", "patch"), Rule::in_virtual(SNAPSHOT, "status", "patch")],
     ..Descriptor::new::<Value>(SNAPSHOT, Direction::Down, "Always")
 };
@@ -23,7 +24,7 @@ fn copy(input: &Input) -> Result<Draft, Refusal> {
     let unavailable = |message: String| Err(Refusal::new(Refusal::CLAIM, message));
     match input.existing {
         // It is taken once, and whatever changes afterwards, it stays.
-        Some(found) if found.metadata.annotation(marks::UID) == Some(&metadata.uid) => {
+        Some(found) if marks::is_copy_of(input.settings, &found.metadata, &metadata.uid) => {
             return Ok(draft.finish(input, found.spec.clone()));
         }
         Some(_) => {

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Step, is_finished};
 use crate::fields::{Json, PodSpec};
-use crate::{Meta, Object, Refusal};
+use crate::{Meta, Object, Refusal, Settings};
 
 /// A piece of work that can be refused on its own.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,7 +72,7 @@ pub struct Observed {
 
 impl Observed {
     /// Notes the state that a plan is about to be made for. A new pod under the name starts afresh.
-    pub fn observe(&mut self, pod: Option<&Object>, host: Option<&Object>, now: Timestamp) {
+    pub fn observe(&mut self, settings: &Settings, pod: Option<&Object>, host: Option<&Object>, now: Timestamp) {
         let uid = pod.map_or("", |pod| &pod.metadata.uid);
         if *self.uid != *uid {
             self.uid = uid.into();
@@ -82,7 +82,7 @@ impl Observed {
         }
         self.was_refused &= host.is_none();
         self.had_host |= host.is_some() || self.last_host.is_some();
-        let is_orphan = host.is_some_and(|host| pod.is_none_or(|pod| !super::plan::runs(host, pod)));
+        let is_orphan = host.is_some_and(|host| pod.is_none_or(|pod| !super::plan::runs(settings, host, pod)));
         self.orphaned_since = is_orphan.then(|| self.orphaned_since.unwrap_or(now));
     }
 

@@ -11,7 +11,8 @@ use super::{Observed, Task, ephemeral, is_finished, sleep, token, update};
 use crate::diff::Diff;
 use crate::fields::{Condition, Json, PodSpec, PodStatus};
 use crate::node::NodeOwner;
-use crate::{Deletion, Meta, Object, Refusal, Settings, Strings, descriptor, marks};
+use crate::orphan::{Absence, Fate, Orphans};
+use crate::{Deletion, Meta, Object, Refusal, Settings, Strings, marks};
 
 /// What is known about a pod name.
 #[derive(Clone, Copy)]
@@ -101,17 +102,17 @@ pub fn plan(view: &View) -> Vec<Step> {
 }
 
 fn due(view: &View) -> Vec<Step> {
-    let uid = view.pod.map(|pod| pod.metadata.uid.as_str());
-    let host = view.host.filter(|host| marks::is_ours(view.settings, &host.metadata, uid));
+    let uid = view.pod.map_or("", |pod| &pod.metadata.uid);
+    let host = view.host.filter(|host| marks::relation(view.settings, &host.metadata, uid) != marks::Relation::Foreign);
     // `checkpoint::decide` handles a stand-in. If it won't be adopted, its original counts as having no copy.
     let stand_in = host.and_then(|host| StandIn::of(&host.metadata));
     let is_handing_over = stand_in.as_ref().is_some_and(|mark| mark.hand_over.is_some());
-    let pair = view.pod.zip(host).filter(|(pod, host)| runs(host, pod));
+    let pair = view.pod.zip(host).filter(|(pod, host)| runs(view.settings, host, pod));
     if let Some(steps) = pair.and_then(|(pod, host)| sleep::with_copy(view, pod, host)) {
         return steps;
     }
     match (view.pod, host) {
-        (Some(pod), Some(host)) if runs(host, pod) => match stand_in {
+        (Some(pod), Some(host)) if runs(view.settings, host, pod) => match stand_in {
             None => with_copy(view, pod, host),
             Some(_) if is_handing_over || host.metadata.is_deleting() => without_copy(view, pod, None),
             Some(_) => Vec::new(),
@@ -125,13 +126,9 @@ fn due(view: &View) -> Vec<Step> {
     }
 }
 
-/// Whether one of our host pods is the copy of this virtual pod, and not of an earlier one with its name.
-pub(super) fn runs(host: &Object, pod: &Object) -> bool {
-    match host.metadata.annotation(marks::UID) {
-        Some(uid) => uid == pod.metadata.uid,
-        // The annotation was edited away. The node that the virtual pod is bound to still identifies it.
-        None => is_placed(pod) && host.spec[PodSpec::nodeName] == pod.spec[PodSpec::nodeName],
-    }
+/// Whether a host pod is the copy of this virtual pod, and not of an earlier one with its name.
+pub(super) fn runs(settings: &Settings, host: &Object, pod: &Object) -> bool {
+    marks::is_copy_of(settings, &host.metadata, &pod.metadata.uid)
 }
 
 /// Whether the tenant has seen the pod get a node or start. A preset `nodeName` is neither.
@@ -152,16 +149,17 @@ fn orphan(view: &View, host: &Object) -> Vec<Step> {
     let (meta, observed) = (&host.metadata, view.observed);
     // A virtual pod vanishes before its copy only if it was force-deleted, and then the copy is force-deleted too.
     // A stand-in's original is the exception: it was ended by us.
-    let is_deleted = observed.deleted_uid.is_some() && observed.deleted_uid.as_deref() == meta.annotation(marks::UID);
+    let is_deleted = observed.deleted_uid.is_some() && observed.deleted_uid.as_deref() == marks::original_uid(meta);
     let forced = is_deleted && StandIn::of(meta).is_none();
-    let due = observed.orphaned_since.unwrap_or(view.now) + SignedDuration::from_secs(descriptor::ORPHAN_GRACE_SECONDS);
+    let missing = observed.orphaned_since.map(|since| view.now.duration_since(since).unsigned_abs());
+    let absence = if forced { Absence::Deleted } else { Absence::Missing(missing.unwrap_or_default()) };
     // A last backup still gets its grace period. Only after that is the copy deleted with none.
     let deadline = meta.deletion_deadline();
     let grace = if deadline.is_some_and(|deadline| deadline <= view.now) { 0 } else { extra_grace(meta) };
     let step = if meta.is_deleting() && (!forced || meta.deletion_grace_period_seconds <= Some(grace)) {
         return Vec::from_iter(deadline.filter(|_| forced && grace > 0).map(Step::RequeueAt));
-    } else if !forced && view.now < due {
-        Step::RequeueAt(due)
+    } else if let Fate::Wait(left) = Orphans::Delete.fate(absence) {
+        Step::RequeueAt(view.now + left)
     } else if view.live {
         let reason = if forced { "its original was deleted by force" } else { "its original is gone" };
         Step::DeleteHost(Deletion::of(meta, reason).within(forced.then_some(grace)))
@@ -186,7 +184,8 @@ fn without_copy(view: &View, pod: &Object, predecessor: Option<&Object>) -> Vec<
     } else if view.asleep {
         return Vec::new();
     }
-    let was_in_conflict = |last: &Object| runs(last, pod) && has_port_conflict(pod, last) && !sleep::is_asleep(pod);
+    let was_in_conflict =
+        |last: &Object| runs(view.settings, last, pod) && has_port_conflict(pod, last) && !sleep::is_asleep(pod);
     if view.observed.last_host.as_deref().is_some_and(was_in_conflict) {
         return vec![Step::Status(status::rejected_for_ports(pod))];
     }
@@ -216,8 +215,11 @@ fn without_copy(view: &View, pod: &Object, predecessor: Option<&Object>) -> Vec<
 /// crash between the two, a lost pod is not taken for a finished one.
 fn end(view: &View, pod: &Object) -> Step {
     let meta = &pod.metadata;
-    let last =
-        view.observed.last_host.as_deref().filter(|last| runs(last, pod) && StandIn::of(&last.metadata).is_none());
+    let last = view
+        .observed
+        .last_host
+        .as_deref()
+        .filter(|last| runs(view.settings, last, pod) && StandIn::of(&last.metadata).is_none());
     if is_finished(pod) {
         Step::DeleteVirtual(Deletion::of(meta, "it is being deleted, and has stopped").within(Some(0)))
     } else if meta.is_deleting() || last.is_some_and(|last| view.observed.finished_first(last)) {

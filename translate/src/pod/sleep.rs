@@ -12,7 +12,7 @@ use super::checkpoint::stand_in::{self, History, StandIn};
 use super::plan::runs;
 use super::{Step, View, is_finished, is_placed, is_stopping, scheduling, status};
 use crate::fields::{Condition, Json, PodSpec};
-use crate::{Deletion, Object, digest};
+use crate::{Deletion, Object, Settings, digest};
 
 /// The condition.
 pub(super) const ASLEEP: &str = "podsyncer.dev/Asleep";
@@ -25,8 +25,8 @@ pub fn is_asleep(pod: &Object) -> bool {
 }
 
 /// Whether a pod runs on another node than its spec says, because it woke there.
-pub fn has_moved(pod: &Object, host: &Object) -> bool {
-    let follows_on = runs(host, pod) && History::of(&host.metadata).is_some();
+pub fn has_moved(settings: &Settings, pod: &Object, host: &Object) -> bool {
+    let follows_on = runs(settings, host, pod) && History::of(&host.metadata).is_some();
     follows_on && !is_finished(host) && host.spec[PodSpec::nodeName] != pod.spec[PodSpec::nodeName]
 }
 

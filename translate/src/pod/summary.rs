@@ -94,7 +94,7 @@ pub fn of(settings: &Settings, key: &Key, pod: Option<&Object>, host: Option<&Ob
         }
     };
     match pod.zip(host) {
-        Some((original, copy)) if !plan::runs(copy, original) => vec![line(pod, None), line(None, host)],
+        Some((original, copy)) if !plan::runs(settings, copy, original) => vec![line(pod, None), line(None, host)],
         _ => vec![line(pod, host)],
     }
 }

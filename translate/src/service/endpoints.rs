@@ -19,7 +19,7 @@ const SHARED: &str = "from-host.podsyncer.dev";
 /// EndpointSlices.
 pub const DESCRIPTOR: Descriptor = Descriptor {
     fields: &["addressType", "endpoints", "ports"],
-    needs_replacing: |_, _, diff| diff.pointers().any(|pointer| pointer == "/addressType"),
+    needs_replacing: |update| update.changes("/addressType"),
     ..Descriptor::new::<EndpointSlice>(resources::ENDPOINT_SLICE, Direction::Down, "If no selector made it")
 };
 

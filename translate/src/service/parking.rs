@@ -54,7 +54,7 @@ fn is_what_host_runs(settings: &Settings, service: &Object, spec: &Value, host: 
     }
     let saved = Object { spec: addresses::aligned(spec, &host.spec), ..service.clone() };
     let wanted = keep_selecting(host_service(settings, &saved), Some(host));
-    host.metadata.annotation(marks::UID) == Some(&service.metadata.uid)
+    marks::is_copy_of(settings, &host.metadata, &service.metadata.uid)
         && match DESCRIPTOR.plan(settings, Some(&wanted), Some(host)) {
             Step::Patch(diff) => diff.pointers().all(|pointer| pointer.starts_with("/metadata/")),
             step => step == Step::Settled,

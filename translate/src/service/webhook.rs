@@ -49,6 +49,11 @@ pub fn candidate(request: &Value, suffix: &str) -> Option<Object> {
         .then(|| Object::new(metadata, spec.clone()))
 }
 
+/// Whether a host Service of ours is a [`reservation`]. That is made before its original has a UID.
+pub fn is_reservation(host: &crate::Meta) -> bool {
+    crate::marks::original_uid(host).is_none()
+}
+
 /// The host Service that holds an address and ports for a create that may yet fail. It carries no traffic. That of
 /// a load balancer is later replaced, and any other becomes the copy.
 pub fn reservation(settings: &Settings, service: &Object) -> Object {

@@ -43,7 +43,7 @@ impl Claims {
         let found = volumes.get_or_fetch(&key).await?;
         match &found {
             // The tenant's own, which a restored claim may name.
-            Some(found) if !marks::is_ours(&self.index.settings, &found.metadata, None) && !volume::is_ours(found) => {
+            Some(found) if !marks::is_ours(&self.index.settings, &found.metadata) && !volume::is_ours(found) => {
                 return Ok(());
             }
             // Its metadata is the tenant's to change.

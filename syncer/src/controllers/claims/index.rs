@@ -83,7 +83,9 @@ impl ClaimIndex {
 
     /// A claim's copy.
     pub fn copy_of(&self, claim: &Meta) -> Option<Object> {
-        self.filed_under(&claim.key()).into_iter().find(|host| claim::is_copy_of(&host.metadata, claim))
+        self.filed_under(&claim.key())
+            .into_iter()
+            .find(|host| marks::is_copy_of(&self.settings, &host.metadata, &claim.uid))
     }
 
     /// The name of the copy of the claim that has this key.
@@ -124,14 +126,14 @@ impl ClaimIndex {
 
     /// Whether we saw the deletion of the claim, under this key, of which this is the copy.
     pub fn saw_deletion(&self, key: &Key, host: &Meta) -> bool {
-        self.deleted.find(key).iter().any(|uid| host.annotation(marks::UID) == Some(uid))
+        self.deleted.find(key).iter().any(|uid| marks::original_uid(host) == Some(uid))
     }
 
     /// Forgets the deletions under this key that no longer decide anything.
     pub fn forget_deletions(&self, key: &Key) {
         let (copies, original) = (self.filed_under(key), self.originals.record(key));
         for uid in self.deleted.find(key) {
-            let has_copy = copies.iter().any(|host| host.metadata.annotation(marks::UID) == Some(&uid));
+            let has_copy = copies.iter().any(|host| marks::is_copy_of(&self.settings, &host.metadata, &uid));
             if !has_copy && original.as_ref().is_none_or(|original| original.uid() != uid) {
                 self.deleted.replace(&uid, Some(key.clone()), None);
             }

@@ -4,7 +4,7 @@ use engine::{Error, Reconcile};
 use model::Side;
 use tracing::warn;
 use translate::claim::{self, Reclaim, volume};
-use translate::{HostName, Key, Meta, Object};
+use translate::{HostName, Key, Meta, Object, marks};
 
 use super::Claims;
 
@@ -40,7 +40,7 @@ impl Claims {
     }
 
     fn reclaim(&self, key: &Key, host: &Meta, original: Option<&Object>, volume: Option<&Object>) -> Reclaim {
-        if original.is_some_and(|original| claim::is_copy_of(host, &original.metadata)) {
+        if original.is_some_and(|original| marks::is_copy_of(&self.index.settings, host, &original.metadata.uid)) {
             return Reclaim::Settled;
         }
         claim::reclaim(self.cluster_uid(), host, volume, self.index.saw_deletion(key, host))

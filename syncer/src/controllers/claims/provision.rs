@@ -34,7 +34,7 @@ impl Claims {
         let (copies, usual) = (self.copies(), self.copies().name_of(&original.metadata.key()));
         let is_its = |Object { metadata: host, .. }: &&Object| {
             let is_named = host.name == usual.as_str() || self.index.original_key(host).is_some();
-            is_named && host.annotation(marks::UID) == Some(&original.metadata.uid)
+            is_named && marks::is_copy_of(&self.index.settings, host, &original.metadata.uid)
         };
         let all = copies.list("", ListParams::default(), Parts::Metadata).await?;
         let Some(found) = all.iter().find(is_its) else { return Ok(None) };
@@ -50,7 +50,7 @@ impl Claims {
         let pair =
             originals.fetch(&key).await?.zip(copies.fetch(&settings.host_name(resources::SNAPSHOT, &key)).await?);
         let is_there =
-            pair.is_some_and(|(original, copy)| copy.metadata.annotation(marks::UID) == Some(&original.metadata.uid));
+            pair.is_some_and(|(original, copy)| marks::is_copy_of(settings, &copy.metadata, &original.metadata.uid));
         let missing = || {
             Error::blocked(
                 "ProvisioningFailed",
@@ -83,7 +83,7 @@ impl Claims {
         }
         match copies.apply(run, &name, &wanted, None).await {
             Err(Error::Api(error)) if error.is_stale() => match copies.fetch(&name).await? {
-                Some(found) if found.metadata.annotation(marks::UID) == Some(&meta.uid) => {
+                Some(found) if marks::is_copy_of(settings, &found.metadata, &meta.uid) => {
                     self.update(run, original, found).await
                 }
                 // If it is ours, the cache has it now, and the next reconcile decides afresh.

@@ -68,7 +68,7 @@ impl Pods {
 
     fn copy_of(&self, pod: &Object) -> Option<Arc<Object>> {
         let host = self.on_host.pods.shared(&self.settings.host_name(resources::POD, &pod.metadata.key()));
-        host.filter(|host| host.metadata.annotation(marks::UID) == Some(&pod.metadata.uid))
+        host.filter(|host| marks::is_copy_of(&self.settings, &host.metadata, &pod.metadata.uid))
     }
 
     async fn review_new(&self, pod: &Object) -> Result<Vec<Refusal>, Error> {

@@ -116,7 +116,7 @@ impl Pair<'_> {
     }
 
     fn token_name(&self, saved: &Meta) -> HostName {
-        let pod = Meta { uid: saved.annotation(marks::UID).unwrap_or_default().into(), ..Meta::default() };
+        let pod = Meta { uid: marks::original_uid(saved).unwrap_or_default().into(), ..Meta::default() };
         token::secret_name(&self.settings, &pod)
     }
 

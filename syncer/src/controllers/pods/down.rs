@@ -109,7 +109,7 @@ impl Pair<'_> {
     /// Gives the host pod the owners that it lacks: one was deleted and made again, or an older release made the pod.
     pub(super) async fn repair_owners(&mut self) -> Result<(), Error> {
         let (Some(pod), Some(Object { metadata: host, .. })) = (&self.pod, self.host.as_deref()) else { return Ok(()) };
-        if host.is_deleting() || host.annotation(marks::UID) != Some(&pod.metadata.uid) {
+        if host.is_deleting() || !marks::is_copy_of(&self.settings, host, &pod.metadata.uid) {
             return Ok(());
         }
         let wanted = self.owners();

@@ -112,7 +112,7 @@ impl<'a> Pair<'a> {
             pod.and_then(|pod| pod.metadata.version()) > Some(self.leading_since.load(Ordering::Relaxed)),
         );
         Ok(self.observed(|observed| {
-            observed.observe(pod, host, now);
+            observed.observe(&self.settings, pod, host, now);
             pod::plan(&View {
                 settings,
                 pod,

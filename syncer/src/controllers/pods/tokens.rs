@@ -19,7 +19,7 @@ impl Pair<'_> {
         let mut issued = self.request(pod).await?;
         issued.extend(self.read_bundles(pod).await?);
         let mut secret = token::secret(&self.settings, &pod.metadata, &host.metadata, issued, now);
-        let checkpoint = self.saved().filter(|saved| saved.annotation(marks::UID) == Some(&pod.metadata.uid));
+        let checkpoint = self.saved().filter(|saved| marks::is_copy_of(&self.settings, saved, &pod.metadata.uid));
         secret.metadata.owner_references.extend(checkpoint.as_deref().map(token::keeper));
         let name = token::secret_name(&self.settings, &pod.metadata);
 
@@ -31,7 +31,7 @@ impl Pair<'_> {
             },
         };
         let is_pods = found.owner_references.iter().any(|owner| owner.uid == host.metadata.uid);
-        if !is_pods && !marks::is_ours(&self.settings, &found, None) {
+        if !is_pods && !marks::is_ours(&self.settings, &found) {
             let message = "another object has the name of this pod's token Secret on the host";
             return Err(Error::blocked(Refusal::NAME_TAKEN, message));
         }

@@ -8,7 +8,7 @@ use tracing::debug;
 use translate::fields::{Json, ServiceSpec};
 use translate::message::NameMap;
 use translate::service::{Reserved, addresses, webhook};
-use translate::{Object, Refusal, marks, resources};
+use translate::{Object, Refusal, resources};
 
 use super::Services;
 
@@ -53,7 +53,7 @@ impl Services {
         let wanted = webhook::reservation(&self.settings, service);
         // Another create of this name may be in flight, so a reservation that suits is shared.
         let suits = |host: &Object| {
-            let is_reservation = host.metadata.annotation(marks::UID).is_none()
+            let is_reservation = webhook::is_reservation(&host.metadata)
                 && host.spec[ServiceSpec::type_] == wanted.spec[ServiceSpec::type_];
             let offered = addresses::held(&host.spec);
             is_reservation

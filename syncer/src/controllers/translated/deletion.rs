@@ -21,7 +21,7 @@ const RULES: &str = "podsyncer.dev/rules";
 impl Translated {
     /// Notes what [`Self::may_withdraw`] goes by.
     pub(super) fn with_origin(&self, original: &Object, mut copy: Object) -> Object {
-        if self.descriptor.holds_data {
+        if self.descriptor.holds_data() {
             copy.metadata.annotate(GENERATION, original.metadata.generation.unwrap_or(0).to_string());
             copy.metadata.annotate(RULES, self.settings.shaping.sync.digest());
         }
@@ -38,7 +38,7 @@ impl Translated {
                 && copy.annotation(RULES) == Some(&self.settings.shaping.sync.digest())
                 && (self.translator.copy)(&self.input(&alone, original, found)).is_err()
         };
-        !self.descriptor.holds_data || found.is_none_or(is_edited)
+        !self.descriptor.holds_data() || found.is_none_or(is_edited)
     }
 
     pub(super) async fn hold(&self, run: &Reconcile, original: Object) -> Result<Object, Error> {
@@ -52,7 +52,7 @@ impl Translated {
 
     pub(super) async fn finalize(&self, run: &Reconcile, original: &Object) -> Result<(), Error> {
         let name = self.copies.name_of(&run.key);
-        let is_own = |copy: &Object| copy.metadata.annotation(marks::UID) == Some(&original.metadata.uid);
+        let is_own = |copy: &Object| marks::is_copy_of(&self.settings, &copy.metadata, &original.metadata.uid);
         match self.copies.fetch(&name).await?.filter(is_own) {
             Some(copy) if copy.metadata.is_deleting() => {}
             Some(copy) => {

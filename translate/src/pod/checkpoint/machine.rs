@@ -138,8 +138,8 @@ impl<'a> View<'a> {
 
 /// What an existing checkpoint needs, if anything.
 fn maintenance(view: &View, saved: &Meta) -> Option<Step> {
-    let uid = saved.annotation(marks::UID);
-    let is_its = |host: &&Object| host.metadata.annotation(marks::UID) == uid;
+    let uid = marks::original_uid(saved);
+    let is_its = |host: &&Object| marks::is_copy_of(view.settings, &host.metadata, uid.unwrap_or_default());
     let (pod, host) = (view.pod().filter(|pod| Some(&*pod.metadata.uid) == uid), view.host.filter(is_its));
     if let Some(patch) = view.token.and_then(|token| token::keep(token, saved, host.map(|host| &host.metadata))) {
         return Some(Step::KeepToken(patch));
@@ -182,7 +182,7 @@ fn maintenance(view: &View, saved: &Meta) -> Option<Step> {
 fn save(view: &View) -> Option<Step> {
     let pod = view.pod().filter(|pod| is_wanted(&pod.metadata) && !is_stopping(pod))?;
     (pod.status[PodStatus::phase] == "Running").then_some(())?;
-    let host = view.host.filter(|host| runs(host, pod) && !is_stopping(host))?;
+    let host = view.host.filter(|host| runs(view.settings, host, pod) && !is_stopping(host))?;
     let limit = view.settings.checkpoints.count;
     Some(match view.saved {
         Some(saved) if saved::is_current(view.settings, saved, pod, host) => return None,
@@ -196,7 +196,7 @@ fn save(view: &View) -> Option<Step> {
 fn decide_stand_in(view: &View, host: &Object, mut mark: StandIn) -> Step {
     let (now, again) = (view.now.as_second(), Step::RequeueAt(view.now + POLL));
     let delete = || Step::DeleteHost(Deletion::of(&host.metadata, "it is a stand-in that will not be adopted"));
-    let pod = view.pod().filter(|pod| runs(host, pod));
+    let pod = view.pod().filter(|pod| runs(view.settings, host, pod));
     if host.metadata.is_deleting() {
         return Step::Settled;
     }

@@ -19,7 +19,7 @@ fn brief(step: &Step) -> String {
 }
 
 fn steps(pod: Option<&Object>, host: Option<&Object>, observed: &mut Observed, live: bool, second: i64) -> String {
-    observed.observe(pod, host, at(second));
+    observed.observe(&settings(), pod, host, at(second));
     edited_steps(pod, host, observed, live, second, |_| {})
 }
 

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::descriptor::{Descriptor, Direction, Rule};
+use crate::orphan::Orphans;
 use crate::resources::{GATEWAY, GRPC_ROUTE, HTTP_ROUTE, REFERENCE_GRANT, SNAPSHOT, VOLUME_SYNC};
 use crate::{Resource, name};
 
@@ -38,7 +39,7 @@ impl TryFrom<String> for Definition {
         Ok(Self(Box::leak(Box::new(Descriptor {
             fields: &["spec"],
             // It may be a database.
-            holds_data: true,
+            orphans: Orphans::Keep,
             extra_rules: vec![Rule::in_virtual(resource, "", "patch"), Rule::in_virtual(resource, "status", "patch")]
                 .leak(),
             ..Descriptor::new::<Value>(resource, Direction::Down, "Always")
