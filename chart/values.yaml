@@ -135,7 +135,7 @@ sleep:
   # How long the tenant may be idle before its pods and control plane are stopped, such as 1h. If empty, for ever.
   afterIdle: ""
 
-# Backs the control plane's data and keys up to a restic repository.
+# Backs the tenant up to a restic repository: see docs/restores.md.
 backup:
   # In cron's form, such as "17 3 * * *". If empty, there are no backups.
   schedule: ""
@@ -143,6 +143,10 @@ backup:
   secretName: ""
   # How many of the latest backups are kept.
   keep: 14
+  # Whether the data in the tenant's claims is backed up too.
+  includeVolumes: true
+  # Puts the tenant to sleep for each backup, so that no volume changes while it is read.
+  sleep: false
   resources:
     requests: {cpu: 10m, memory: 128Mi}
     limits: {memory: 1Gi}
