@@ -161,7 +161,7 @@ fn backup_is_scheduled(stage: &Stage, operator: &Operator) -> Result<()> {
 }
 
 fn revocation_outlasts_a_rollback(operator: &Operator) -> Result<()> {
-    let (user, dismissed) = (operator.user(), operator.printed(&["--user=dismissed"])?);
+    let (user, dismissed) = (operator.user(), operator.printed(&["--user=dismissed", "--role=admin"])?);
     let token = format!("--token={}", user.kubectl(&["create", "token", "default"]).read()?.trim());
     let who = |flags: &[&str]| anyhow::Ok(dismissed.kubectl(&["get", "--raw=/api"]).args(flags).finish("")?.code);
     ensure!([who(&[])?, who(&[&token])?] == [Some(0); 2]);
