@@ -5,19 +5,19 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use kube::{Client, Config};
+use kube::Config;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use syncer::etcd::{Gateway, Stored, below};
 use translate::json::Json;
 
-use crate::error::{During, Result, unmet};
+use crate::error::{During, Error, Result, unmet};
 use crate::tenant::{Tenant, api_server_flag};
 use crate::tunnel::{Destination, Tunnel};
 
 /// In the control plane's pod. With an outside etcd, that container is a gateway to it.
 pub const LIVE: Destination = Destination { component: "control-plane", container: "etcd", port: 2379, wakes: false };
 
-const PAGE: usize = 100;
 /// Within etcd's default limits of 128 operations and 1.5 MiB in a request.
 const BATCH_OPERATIONS: usize = 100;
 const BATCH_BYTES: usize = 1 << 20;
@@ -32,11 +32,17 @@ pub struct Entry {
 }
 
 pub struct Etcd {
-    client: Client,
+    pub gateway: Gateway,
     prefix: String,
     /// Writes that wait for [`Self::flush`], and their size.
     batch: (Vec<Value>, usize),
     _tunnel: Tunnel,
+}
+
+impl From<syncer::etcd::Error> for Error {
+    fn from(error: syncer::etcd::Error) -> Self {
+        unmet!("{error}")
+    }
 }
 
 /// The first endpoint, if the control plane's etcd is outside the release.
@@ -56,6 +62,9 @@ impl Etcd {
         {
             let mut files = tenant.secret(volume["secretName"].text()).await?;
             ["ca.crt", "tls.crt", "tls.key"].map(|name| files.remove(name))
+        } else if outside.is_some() {
+            // The release's own keys mean nothing to an outside etcd, and may be gone.
+            [None, None, None]
         } else {
             let (mut files, authority) = (tenant.keys().credentials().await?, tenant.keys().authority().await?);
             [Some(authority.etcd_ca()?), files.remove("etcd-client.crt"), files.remove("etcd-client.key")]
@@ -68,32 +77,26 @@ impl Etcd {
         let tunnel = Tunnel::open(&tenant.place, destination).await?;
         let prefix =
             api_server_flag(control_plane, "--etcd-prefix").unwrap_or("/registry").trim_end_matches('/').into();
-        Ok(Self { client: tunnel.client(config)?, prefix, batch: Default::default(), _tunnel: tunnel })
+        Ok(Self { gateway: Gateway(tunnel.client(config)?), prefix, batch: Default::default(), _tunnel: tunnel })
     }
 
     /// Visits every object as of one moment. Those that expire by themselves, which are events and the API servers'
     /// own addresses, are left out.
     pub async fn visit(&self, mut visitor: impl FnMut(Entry) -> Result<()>) -> Result<()> {
-        let mut request = self.whole_range();
-        request["limit"] = PAGE.into();
-        loop {
-            let (page, mut last) = (self.call("range", &request).await?, String::new());
-            for found in page["kvs"].items() {
-                let key = STANDARD.decode(found["key"].text()).ok().and_then(|key| String::from_utf8(key).ok());
-                last = key.ok_or_else(|| unmet!("etcd holds a key that is not text"))?;
-                if matches!(found["lease"].text(), "" | "0") {
-                    let key = last.strip_prefix(&self.prefix).unwrap_or(&last).to_owned();
-                    visitor(Entry { key, value: found["value"].text().into() })?;
-                }
-            }
-            if page["more"] != true {
-                return Ok(());
-            }
-            request["key"] = STANDARD.encode(last + "\0").into();
-            if request["revision"].is_null() {
-                request["revision"] = page["header"]["revision"].clone();
+        let mut pages = self.gateway.pages(&self.prefix);
+        while let Some(page) = pages.next().await? {
+            for Stored { key, value, .. } in page.into_iter().filter(|it| !it.expires) {
+                visitor(Entry { key: key.strip_prefix(&self.prefix).unwrap_or(&key).into(), value })?;
             }
         }
+        Ok(())
+    }
+
+    /// Whether the virtual cluster has no key at all.
+    pub async fn is_empty(&self) -> Result<bool> {
+        let mut request = below(&self.prefix);
+        request["count_only"] = true.into();
+        Ok(matches!(self.gateway.call("kv/range", &request).await?["count"].text(), "" | "0"))
     }
 
     pub async fn put(&mut self, Entry { key, value }: &Entry) -> Result<()> {
@@ -107,12 +110,15 @@ impl Etcd {
     /// Sends the writes that wait.
     pub async fn flush(&mut self) -> Result<()> {
         let (operations, _) = std::mem::take(&mut self.batch);
-        if operations.is_empty() { Ok(()) } else { self.call("txn", &json!({"success": operations})).await.map(drop) }
+        if !operations.is_empty() {
+            self.gateway.call("kv/txn", &json!({"success": operations})).await?;
+        }
+        Ok(())
     }
 
     /// Deletes all of this virtual cluster's keys.
     pub async fn clear(&self) -> Result<()> {
-        self.call("deleterange", &self.whole_range()).await.map(drop)
+        Ok(self.gateway.call("kv/deleterange", &below(&self.prefix)).await.map(drop)?)
     }
 
     async fn queue(&mut self, operation: Value, size: usize) -> Result<()> {
@@ -124,19 +130,7 @@ impl Etcd {
         Ok(())
     }
 
-    /// `0` is the character after `/`.
-    fn whole_range(&self) -> Value {
-        json!({"key": self.encode("/"), "range_end": self.encode("0")})
-    }
-
     fn encode(&self, key: &str) -> String {
         STANDARD.encode(format!("{}{key}", self.prefix))
-    }
-
-    async fn call(&self, method: &str, body: &Value) -> Result<Value> {
-        let step = format!("call etcd's {method}");
-        let request =
-            http::Request::post(format!("/v3/kv/{method}")).body(body.to_string().into_bytes()).during(&step)?;
-        self.client.request(request).await.during(&step)
     }
 }

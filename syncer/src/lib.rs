@@ -10,6 +10,7 @@ mod control_plane;
 mod controllers;
 mod daemon;
 mod error;
+pub mod etcd;
 mod evidence;
 pub mod inspect;
 mod leader;
