@@ -10,7 +10,7 @@ use serde_json::Value;
 use translate::sleep::{self, Hold, State};
 use translate::{Object, marks};
 
-use crate::error::{Result, require};
+use crate::error::{Result, require, unmet};
 use crate::objects::{Metadata, Objects, parsed};
 use crate::ready::until_usable;
 use crate::tenant::Tenant;
@@ -34,9 +34,7 @@ pub async fn sleep(tenant: &Tenant, force: bool, limit: Duration) -> Result<()> 
     if change(tenant, sleep::ask_to_sleep).await? {
         place.say("Stopping the tenant's pods");
     }
-    let asleep = until_state(tenant, State::Asleep, &mut wait).await;
-    asleep.map_err(|error| crate::error::unmet!("{error}. `podsyncer wake {place}` calls the sleep off"))?;
-    wait.for_no_pods(&place.selector("control-plane")).await
+    until_state(tenant, State::Asleep, &mut wait).await
 }
 
 /// Wakes a tenant, and waits until it works. `limit` is for each step.
@@ -72,34 +70,37 @@ async fn change(tenant: &Tenant, decide: fn(&Object, Timestamp) -> Option<Value>
     }
 }
 
+/// Every look begins with the state, since a request may turn the tenant round at any moment.
 async fn until_state(tenant: &Tenant, wanted: State, wait: &mut Wait<'_>) -> Result<()> {
     let (place, name) = (&tenant.place, tenant.control_plane()?.object_name());
-    let selector = format!("{}={}", marks::CLUSTER, tenant.settings()?.cluster);
-    let probe = async || {
-        let state = State::of(&parsed(&place.objects::<StatefulSet>().get(name).await?));
-        if state == State::FallingAsleep {
-            let pods = place.objects::<Pod>().list_metadata(&selector).await?;
-            require!(pods.is_empty(), "the pod {} is still there", pods[0].object_name());
-        }
-        Ok(state)
+    let tenants_pods = format!("{}={}", marks::CLUSTER, tenant.settings()?.cluster);
+    let require_no_pods = async |selector: &str| {
+        let pods = place.objects::<Pod>().list_metadata(selector).await?;
+        require!(pods.is_empty(), "the pod {} is still there", pods[0].object_name());
+        Ok(())
     };
-    // Any other state than the one on the way there means that someone else has turned it round.
-    let on_the_way = if wanted == State::Asleep { State::FallingAsleep } else { State::Waking };
     let arrived = async || {
-        let state = probe().await?;
-        require!(state != on_the_way, "the syncer has yet to take the next step");
+        let state = State::of(&parsed(&place.objects::<StatefulSet>().get(name).await?));
+        let is_on_the_way = match (wanted, state) {
+            (State::Asleep, State::FallingAsleep) => require_no_pods(&tenants_pods).await.map(|()| true)?,
+            (State::Asleep, State::Asleep) => {
+                require_no_pods(&place.selector("control-plane")).await.map(|()| false)?
+            }
+            _ => (wanted, state) == (State::Awake, State::Waking),
+        };
+        require!(!is_on_the_way, "the syncer has yet to take the next step");
         Ok(state)
     };
-    let reached = wait.on(&["syncer"]).until("the syncer", arrived).await?;
-    require!(
-        reached == wanted,
-        "a request or another command has made {} {}",
-        place.name,
-        reached.as_label().replace('_', " ")
-    );
+    let reached = wait.on(&["syncer"]).until("the syncer", arrived).await.map_err(|error| match wanted {
+        State::Asleep => unmet!("{error}. `podsyncer wake {place}` calls the sleep off"),
+        _ => error,
+    })?;
+    let cause = if wanted == State::Asleep { "has woken it" } else { "has put it to sleep" };
+    require!(reached == wanted, "{} is not {}: a request or another command {cause}", place.name, wanted.as_label());
     Ok(())
 }
 
+/// Those for which work would be lost. Traffic holds off only automatic sleep: whoever asks means to stop serving.
 async fn holds(tenant: &Tenant) -> Result<BTreeSet<String>> {
     let session = tenant.as_administrator().await?;
     let pods = Objects::of::<Pod>(&session.client, "").list("").await?;

@@ -20,6 +20,7 @@ use crate::options::Options;
 use crate::server::wake::{self, WakeListener};
 use crate::server::{Server, admin, any_address};
 use crate::sleep_driver::Driver;
+use crate::traffic::Traffic;
 use crate::{permissions, served};
 
 /// How long reconciles and streams get to finish after the signal to stop.
@@ -58,7 +59,8 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
             (listen("--chart-prefix", &any_address(wake::PORT)).await?, WakeListener::new(sleep.clone()));
         tokio::spawn(Caretaker::new(&mut builder, prefix, listener.clone()).run());
         tokio::spawn(listener.serve(metrics.clone(), socket));
-        driver = Some(Driver::share(&mut builder, prefix, options.sleep_after_idle, &controllers.pods));
+        let traffic = Traffic::new(&mut builder, settings);
+        driver = Some(Driver::share(&mut builder, prefix, options.sleep_after_idle, &controllers.pods, traffic));
     }
     let [virtual_cluster, host] = [Side::Virtual, Side::Host].map(|side| builder.cluster(side).clone());
     let replica = Replica::new(builder, controllers, certificate, options.lease_duration, seat(&admin_listener));

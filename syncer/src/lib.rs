@@ -22,6 +22,7 @@ mod server;
 mod simulation;
 mod sleep;
 mod sleep_driver;
+mod traffic;
 mod watches;
 
 pub use audit::TARGET as AUDIT_TARGET;

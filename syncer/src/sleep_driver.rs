@@ -21,6 +21,7 @@ use translate::{HostName, Meta, Object};
 
 use crate::controllers::Pods;
 use crate::sleep::{Sleep, Status};
+use crate::traffic::Traffic;
 use crate::watches;
 
 const RELEASE: &str = "podsyncer.dev/release";
@@ -40,6 +41,8 @@ pub struct Driver {
     chart_pods: Arc<Cache<Host>>,
     /// Not waited for: it needs the virtual cluster.
     pods: Handle<Pods>,
+    /// Likewise.
+    traffic: Traffic,
     states: IntGaugeVec,
 }
 
@@ -50,6 +53,7 @@ impl Driver {
         prefix: &str,
         after_idle: Option<SignedDuration>,
         pods: &Handle<Pods>,
+        traffic: Traffic,
     ) -> Shared<Self> {
         let help = "1 for the state that the tenant is in, and 0 for the others.";
         let this = builder.share(|builder| {
@@ -62,6 +66,7 @@ impl Driver {
                 sets: builder.watch(CONTROL_PLANES),
                 chart_pods: builder.watch(watches::CHART_PODS),
                 pods: pods.clone(),
+                traffic,
                 states: builder.metrics.gauges("sleep_state", help, "state", &State::ALL.map(State::as_label)),
             }
         });
@@ -160,7 +165,7 @@ impl Driver {
             is_serving: self.servers(set).iter().any(|pod| pod.status.is_true("Ready")),
             has_pods: &|| self.pods.has_host_pods(|_| true),
             has_stopping_pods: &|| self.pods.has_host_pods(Meta::is_deleting),
-            is_held: &|| self.pods.holds_off_sleep(),
+            is_held: &|| Some(self.pods.holds_off_sleep()? || self.traffic.holds_off_sleep()?),
             now: clock::now(),
         })
     }

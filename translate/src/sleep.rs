@@ -12,7 +12,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-pub use self::hold::{Hold, KEEP_AWAKE};
+pub use self::hold::{ENTRANCES, Hold, KEEP_AWAKE};
 use crate::Object;
 use crate::fields::{Json, SetSpec, SetStatus};
 
@@ -153,7 +153,7 @@ pub struct View<'a> {
     pub has_pods: &'a dyn Fn() -> bool,
     /// Whether one of them is within its grace period.
     pub has_stopping_pods: &'a dyn Fn() -> bool,
-    /// Whether a [`Hold`] applies; none until the virtual cluster's pods are known.
+    /// Whether a [`Hold`] applies; none until the virtual cluster's objects are known.
     pub is_held: &'a dyn Fn() -> Option<bool>,
     /// The time.
     pub now: Timestamp,

@@ -1,13 +1,20 @@
-//! What keeps a tenant from falling asleep by itself: work that would be lost, and the tenant's own wish.
+//! What keeps a tenant from falling asleep by itself: work that would be lost, traffic, and the tenant's own wish.
 
 use std::fmt;
 
+use k8s_openapi::api::networking::v1::Ingress;
+
 use crate::fields::{ContainerStatus, Json, PodStatus, State};
 use crate::pod::{is_finished, is_placed};
-use crate::{Meta, Object};
+use crate::resources::{GRPC_ROUTE, HTTP_ROUTE, SERVICE};
+use crate::service::endpoints::is_exposed;
+use crate::{Meta, Object, Resource};
 
-/// Annotation of a virtual pod or namespace.
+/// Annotation of a virtual pod or namespace, or of one of the [`ENTRANCES`].
 pub const KEEP_AWAKE: &str = "podsyncer.dev/keep-awake";
+
+/// The kinds by which traffic from outside can reach a tenant.
+pub const ENTRANCES: [Resource; 4] = [SERVICE, Resource::of::<Ingress>(), HTTP_ROUTE, GRPC_ROUTE];
 
 /// One reason to stay awake.
 #[derive(Debug)]
@@ -34,6 +41,15 @@ impl Hold {
             (_, Some(owner)) if owner.kind == "Job" => format!("the Job {} runs", name.sibling(&owner.name)),
             _ => return None,
         }))
+    }
+
+    /// The hold of one of the [`ENTRANCES`] that has a copy on the host, if it is one. The syncer sees none of its
+    /// traffic, so it counts as in use unless it says otherwise.
+    pub fn of_entrance(resource: Resource, object: &Object) -> Option<Self> {
+        let meta = &object.metadata;
+        let is_open = resource != SERVICE || is_exposed(&object.spec);
+        let holds = if meta.annotation(KEEP_AWAKE).is_some() { asks(meta) } else { is_open };
+        (holds && !meta.is_deleting()).then(|| Self(format!("the {} {} takes traffic", resource.kind, meta.key())))
     }
 
     /// The hold of a virtual namespace, if it is one.

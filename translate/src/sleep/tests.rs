@@ -112,3 +112,24 @@ fn work_that_would_be_lost_holds_sleep_off() {
         assert_eq!(hold.map(|hold| hold.to_string()).unwrap_or_default(), wanted);
     }
 }
+
+#[test]
+fn way_in_from_outside_holds_sleep_off_unless_it_says_otherwise() {
+    let [service, ingress, http_route, grpc_route] = ENTRANCES;
+    for (resource, spec, is_open) in [
+        (service, json!({"type": "LoadBalancer"}), true),
+        (service, json!({"type": "NodePort"}), true),
+        (service, json!({"type": "ClusterIP", "externalIPs": ["192.0.2.1"]}), true),
+        (service, json!({"type": "ClusterIP"}), false),
+        (ingress, json!({}), true),
+        (http_route, json!({}), true),
+        (grpc_route, json!({}), true),
+    ] {
+        let holds = |annotations: Value| {
+            let entrance = object(json!({"metadata": {"annotations": annotations}, "spec": spec}));
+            Hold::of_entrance(resource, &entrance).is_some()
+        };
+        let annotations = [json!({}), json!({KEEP_AWAKE: "false"}), json!({KEEP_AWAKE: "true"})];
+        assert_eq!(annotations.map(holds), [is_open, false, true], "{resource} {spec}");
+    }
+}
