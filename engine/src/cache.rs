@@ -9,11 +9,13 @@ mod record;
 mod reflector;
 mod spec;
 mod store;
+mod stream;
 #[cfg(test)]
 mod tests;
 
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use model::{ClusterName, Key, Object, marks};
 use parking_lot::Mutex;
@@ -40,6 +42,8 @@ pub struct Cache<S: ClusterSide> {
     recent: Mutex<Recent>,
     observers: Mutex<Vec<Observer<S::Name>>>,
     state: Mutex<State>,
+    /// A watch fell silent, and no bookmark has come since.
+    lacks_bookmarks: AtomicBool,
 }
 
 impl<S: ClusterSide> Deref for Cache<S> {
@@ -54,8 +58,8 @@ impl<S: ClusterSide> Cache<S> {
     pub(crate) fn new(mut api: Api<S>, watch: Watch<S>, cluster_name: ClusterName) -> Arc<Self> {
         Arc::<Self>::new_cyclic(|this| {
             api.sink = Some(this.clone());
-            let (store, recent, observers, state) = Default::default();
-            Self { api, watch, cluster_name, store, recent, observers, state }
+            let (store, recent, observers, state, lacks_bookmarks) = Default::default();
+            Self { api, watch, cluster_name, store, recent, observers, state, lacks_bookmarks }
         })
     }
 

@@ -19,6 +19,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 pub use self::term::Term;
@@ -84,6 +85,7 @@ pub struct Candidate {
     id: String,
     seat: Option<String>,
     durations: Durations,
+    found_leader: CancellationToken,
 }
 
 impl Candidate {
@@ -95,7 +97,13 @@ impl Candidate {
         let changed = Arc::new(Notify::new());
         let observer = changed.clone();
         leases.subscribe(move |_| observer.notify_one());
-        Self { leases, changed, name: HostName::own(&tenancy.cluster, "leader"), tenancy, id, seat, durations }
+        let name = HostName::own(&tenancy.cluster, "leader");
+        Self { leases, changed, name, tenancy, id, seat, durations, found_leader: CancellationToken::new() }
+    }
+
+    /// Resolves once [`Self::acquire`] has had to wait for another replica.
+    pub async fn until_standby(&self) {
+        self.found_leader.cancelled().await;
     }
 
     /// Waits until the Lease is free or has lapsed, and takes it.
@@ -110,6 +118,9 @@ impl Candidate {
                 (seen, seen_at) = (Some(spec), Instant::now());
             }
             let lapses = seen_at + seen.as_ref().map_or(Duration::ZERO, |seen| self.wait_for(seen));
+            if Instant::now() < lapses {
+                self.found_leader.cancel();
+            }
             let announce = async {
                 self.announce(lease.as_ref().filter(|_| Instant::now() < lapses)).await;
                 self.changed.notified().await;

@@ -7,18 +7,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::StatusCode;
-use http_body_util::BodyExt;
-use kube::api::{ListParams, WatchParams};
+use kube::api::ListParams;
 use model::{Side, marks};
-use serde::Deserialize;
-use serde_json::value::RawValue;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::page_size::PageSize;
 use super::{Cache, Change, Source, Store};
-use crate::api::{ClusterSide, Page, Parts};
+use crate::api::{ClusterSide, Page};
 use crate::cluster::{Cause, Error};
 use crate::health::{Health, Part};
 use crate::signal::Signal;
@@ -28,17 +24,16 @@ use crate::{Boxed, retry};
 /// A server ends each watch after about this long, with a bookmark. One that is still open and silent well after
 /// that has stalled somewhere that pings don't reach.
 const WATCH_SECONDS: Range<u32> = 25..30;
-/// The host has many tenants, so there only the sentinel's watch is that short.
-const LONG_WATCH_SECONDS: Range<u32> = 300..600;
+/// The host has many tenants, so there only the sentinel's watch is that short. The others go by bookmarks.
+const LONG_WATCH_SECONDS: Range<u32> = 1200..1800;
 /// How often the host's sentinel asks for the resource version when nothing suggests a restore.
 const VERSION_INTERVAL: Duration = Duration::from_secs(300);
-const LONGEST_LAG: Duration = Duration::from_secs(15);
 const CATCH_UP_SECONDS: u32 = 1;
-const STALL_MARGIN: Duration = Duration::from_secs(5);
 /// Lower than the usual cap: until the watch is back, nothing on its side is noticed.
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
-/// How often a resource that is not served is tried again.
-const NOT_SERVED_PAUSE: Duration = Duration::from_secs(15);
+/// How soon a resource that is not served is tried again. The pause doubles: its definition may be on its way.
+const FIRST_NOT_SERVED_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_NOT_SERVED_PAUSE: Duration = Duration::from_secs(15);
 /// A server that is starting forbids everything for a moment, so only this many failures in a row count.
 const FAILURES_UNTIL_UNAVAILABLE: u32 = 8;
 
@@ -58,19 +53,12 @@ pub enum State {
 
 /// Where the next round begins.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
+pub(super) enum Stage {
     List,
     /// Contact was lost. The server may have been restored and have passed our version again since, which only a
     /// list would show. But only a watch shows that something was deleted, so a short one comes first.
     CatchUp,
     Watch,
-}
-
-#[derive(Deserialize)]
-struct Event<T> {
-    #[serde(rename = "type")]
-    kind: String,
-    object: T,
 }
 
 /// A cache of any side, as the engine runs it.
@@ -113,8 +101,10 @@ impl<S: ClusterSide> Cache<S> {
         let mut stage = Stage::List;
         let (mut failures, mut page_size) = (0, PageSize::new(&self.watch.retention));
         let mut version_due = Instant::now();
+        let mut not_served_pause = FIRST_NOT_SERVED_PAUSE;
         loop {
             let began = Instant::now();
+            let had_access = self.cluster.watches.has_access();
             let round = async {
                 if stage == Stage::CatchUp {
                     self.watch(CATCH_UP_SECONDS, || {}).await?;
@@ -142,8 +132,8 @@ impl<S: ClusterSide> Cache<S> {
                         Ok(Stage::List)
                     }
                     _ = stalled.recv(), if is_long => Ok(Stage::CatchUp),
-                    () = self.until_overtaken(), if is_long => Ok(Stage::CatchUp),
-                    ended = self.watch(seconds, || part.ready()) => {
+                    ended = self.watch_long(seconds, || part.ready()), if is_long => ended,
+                    ended = self.watch(seconds, || part.ready()), if !is_long => {
                         // A server that shuts down ends its watches early, and may come back restored.
                         if began.elapsed() < Duration::from_secs(seconds.into()) {
                             version_due = began;
@@ -156,20 +146,28 @@ impl<S: ClusterSide> Cache<S> {
             match round.await {
                 Ok(next) => stage = next,
                 Err(error) if needs_relist(&error) => stage = Stage::List,
+                Err(error) if self.is_optional_and_forbidden(&error) && !had_access => {
+                    self.cluster.watches.await_access().await;
+                    continue;
+                }
                 Err(error) => {
                     if let Some(state) = self.unavailable(&error, failures) {
                         stage = Stage::List;
                         self.set_state(state, changed);
                         part.ready();
-                        match state {
-                            State::Forbidden => self.cluster.watches.await_permission().await,
-                            _ => tokio::time::sleep(NOT_SERVED_PAUSE).await,
+                        if state == State::Forbidden {
+                            self.cluster.watches.await_permission().await;
+                        } else {
+                            tokio::time::sleep(not_served_pause).await;
+                            not_served_pause = LONGEST_NOT_SERVED_PAUSE.min(not_served_pause * 2);
                         }
                         continue;
                     } else if stage == Stage::Watch && error.code().is_none_or(|code| code >= 500) {
                         stage = Stage::CatchUp;
                     }
-                    if !self.cluster.is_stopped() {
+                    if self.is_optional_and_forbidden(&error) {
+                        part.ready();
+                    } else if !self.cluster.is_stopped() {
                         part.failing(&error);
                     }
                     asked = error.retry_after();
@@ -183,15 +181,8 @@ impl<S: ClusterSide> Cache<S> {
         }
     }
 
-    /// Resolves if the watch fails to report what a reply has shown, which means that it has gone silent.
-    async fn until_overtaken(&self) {
-        loop {
-            let awaited = self.store.lock().newest_reply();
-            tokio::time::sleep(LONGEST_LAG).await;
-            if self.store.lock().watermark() < awaited {
-                return;
-            }
-        }
+    fn is_optional_and_forbidden(&self, error: &Error) -> bool {
+        self.watch.optional && error.code() == Some(403)
     }
 
     /// The state that a failure puts the cache in, if it is one that podsyncer can run with.
@@ -211,6 +202,8 @@ impl<S: ClusterSide> Cache<S> {
         let before = std::mem::replace(&mut *self.state.lock(), state);
         match (before, state) {
             _ if before == state => return,
+            (State::Loading, State::Loaded) if self.watch.is_sentinel => self.cluster.watches.note_access(),
+            (_, State::NotServed) if self.watch.optional => {}
             (_, State::NotServed) => {
                 warn!(cluster, kind, "the API server does not serve this resource; it is not synced");
             }
@@ -233,7 +226,7 @@ impl<S: ClusterSide> Cache<S> {
         }
     }
 
-    fn selectors(&self) -> ListParams {
+    pub(super) fn selectors(&self) -> ListParams {
         let ours = self.watch.only_ours.then(|| format!("{}={}", marks::CLUSTER, self.cluster_name));
         let given = |selector: &str| (!selector.is_empty()).then(|| selector.to_owned());
         ListParams {
@@ -283,58 +276,6 @@ impl<S: ClusterSide> Cache<S> {
             self.store_with(item, Store::listed)?;
         }
         Ok(page.metadata)
-    }
-
-    /// Watches for this long, and returns what must come next.
-    async fn watch(&self, seconds: u32, opened: impl FnOnce()) -> Result<Stage, Error> {
-        let ListParams { label_selector, field_selector, .. } = self.selectors();
-        let params = WatchParams { label_selector, field_selector, ..WatchParams::default() }.timeout(seconds);
-        let (path, version) = (self.collection(""), self.store.lock().watermark().to_string());
-        let request = kube::core::Request::new(&path);
-        let is_whole = self.watch.retention.parts() == Parts::All;
-        let request =
-            if is_whole { request.watch(&params, &version) } else { request.watch_metadata(&params, &version) };
-        let mut body = self.cluster.watch(request).await?;
-        opened();
-        let events = async {
-            let mut partial = Vec::new();
-            while let Some(frame) = body.frame().await {
-                let frame = frame.map_err(|error| self.cluster.error("watch", &path, Cause::transport(error)))?;
-                let mut chunk: &[u8] = frame.data_ref().map_or(&[], |data| data);
-                while let Some(end) = memchr::memchr(b'\n', chunk) {
-                    partial.extend(&chunk[..end]);
-                    self.watched(&std::mem::take(&mut partial))?;
-                    chunk = &chunk[end + 1..];
-                }
-                partial.extend(chunk);
-            }
-            Ok(Stage::Watch)
-        };
-        let ended = tokio::time::timeout(Duration::from_secs(seconds.into()) + STALL_MARGIN, events).await;
-        if ended.is_err() && self.watch.is_sentinel {
-            self.cluster.watches.stalled.raise();
-        }
-        ended.unwrap_or(Ok(Stage::CatchUp))
-    }
-
-    /// Stores one event of a watch.
-    pub(super) fn watched(&self, line: &[u8]) -> Result<(), Error> {
-        let event: Event<Wire> = self.decode("watch", line)?;
-        if event.kind == "ERROR" {
-            let status = self.decode::<Event<&RawValue>>("watch", line)?.object.get();
-            let code = event.object.fields.get("code").and_then(|code| code.get().parse().ok());
-            let cause = Cause::status(code.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), status.as_bytes());
-            return Err(self.cluster.error("watch", &self.collection(""), cause));
-        }
-        let (meta, gone) = (&event.object.metadata, event.kind == "DELETED");
-        let version = self.decode("watch", meta.resource_version.as_bytes())?;
-        // Most of our own writes are known from their replies.
-        let is_known = || !gone && self.version(&S::name(&meta.namespace, &meta.name)) == Some(version);
-        if event.kind == "BOOKMARK" || is_known() {
-            self.store.lock().bookmark(version);
-            return Ok(());
-        }
-        self.store_with(event.object, |store, name, record| store.watched(name, record, gone))
     }
 }
 
