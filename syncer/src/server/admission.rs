@@ -48,13 +48,20 @@ impl Admission {
 
     pub(super) async fn answer(&self, webhook: Webhook, body: Incoming) -> Result<Response, Denial> {
         let request = listener::json::<Value>(body, MAX_REVIEW_BYTES).await?.remove("request");
+        let response = self.review(webhook, request).await;
+        let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
+        Ok(listener::full(StatusCode::OK, JSON, review.to_string()))
+    }
+
+    /// The `AdmissionResponse` to an `AdmissionRequest`.
+    pub async fn review(&self, webhook: Webhook, request: Value) -> Value {
         let uid = request[fields::Admission::uid].clone();
         let verdict = match webhook {
             Webhook::Mutating if request[fields::Admission::plural] == POD.plural => self.inherit(&request).await,
             Webhook::Mutating => self.reserve(request).await,
             Webhook::Validating => self.validate(&request).await,
         };
-        let response = match verdict {
+        match verdict {
             Verdict::Allow(warnings, patch) => {
                 // An API server drops a warning that has a control character.
                 let warnings: Vec<_> = warnings.iter().map(|it| it.message.replace(char::is_control, " ")).collect();
@@ -67,9 +74,7 @@ impl Admission {
                 self.metrics.error("policy");
                 json!({"uid": uid, "allowed": false, "status": {"code": 403, "reason": "Forbidden", "message": message}})
             }
-        };
-        let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
-        Ok(listener::full(StatusCode::OK, JSON, review.to_string()))
+        }
     }
 
     async fn reserve(&self, request: Value) -> Verdict {
