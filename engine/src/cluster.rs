@@ -47,6 +47,7 @@ pub const JSON: &str = "application/json";
 
 /// A request as kube builds it.
 pub(crate) type Built = Result<Request<Vec<u8>>, kube::core::request::Error>;
+type FailureObserver = Box<dyn Fn(&Error) + Send + Sync>;
 /// Longer than an admission webhook's default time limit, so that its failure is reported as such.
 const DEADLINE: Duration = Duration::from_secs(15);
 
@@ -74,6 +75,7 @@ pub struct Cluster {
     /// What each resource whose kind and version were not known at the start has turned out to be.
     resolved: Mutex<BTreeMap<Resource, Resource>>,
     pacer: Mutex<Pacer>,
+    failure_observers: Mutex<Vec<FailureObserver>>,
     pub(crate) metrics: Arc<Metrics>,
 }
 
@@ -106,6 +108,7 @@ impl Cluster {
             object_limits,
             resolved,
             pacer,
+            failure_observers: Mutex::default(),
             metrics,
         }
     }
@@ -121,6 +124,11 @@ impl Cluster {
     #[must_use]
     pub fn limited(self, object_limits: BTreeMap<String, usize>) -> Self {
         Self { object_limits, ..self }
+    }
+
+    /// Has `observer` hear of each call that fails.
+    pub fn on_failure(&self, observer: impl Fn(&Error) + Send + Sync + 'static) {
+        self.failure_observers.lock().push(Box::new(observer));
     }
 
     /// From now on, calls for `configured` go to `served`. Until then they fail as for any resource that is not served.
@@ -307,6 +315,9 @@ impl Cluster {
         let result = result.map_err(|cause| self.error(verb, path, cause));
         if result.as_ref().is_err_and(|error| error.code() == Some(401)) {
             self.unauthorized.store(true, Ordering::Relaxed);
+        }
+        if let Err(error) = &result {
+            self.failure_observers.lock().iter().for_each(|observer| observer(error));
         }
         self.note_presence(result.as_ref().err());
         result

@@ -2,6 +2,8 @@
 //! gets a warning. It calls the functions that the reconcilers call, and those stay the authority: the webhook fails
 //! open, and the tenant can remove it.
 
+pub mod exemption;
+
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -105,6 +105,7 @@ model::fields! {
     Ingress in ServiceStatus.loadBalancer.ingress.* { hostname, ip, ports }
     Slice in EndpointSlice { addressType, endpoints, ports }
     Endpoint in EndpointSlice.endpoints.* { addresses, conditions, hostname, nodeName, zone }
+    Webhook in MutatingWebhook { clientConfig, failurePolicy, matchConditions }
 
     ClaimSpec in PersistentVolumeClaim.spec {
         accessModes, dataSource, dataSourceRef, resources, selector, storageClassName, volumeAttributesClassName,

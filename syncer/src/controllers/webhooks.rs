@@ -1,5 +1,7 @@
 //! Registers the two admission webhooks in the virtual cluster.
 
+mod exemptions;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +17,7 @@ use translate::resources::{MUTATING_WEBHOOK, VALIDATING_WEBHOOK};
 use translate::service::webhook::NAME;
 use translate::{HostName, Key, Settings, admission, marks, service};
 
+use self::exemptions::Exemptions;
 use crate::certificate::Certificate;
 use crate::watches;
 
@@ -49,6 +52,9 @@ impl Webhooks {
         endpoint: &Endpoint,
         certificate: &Arc<Certificate>,
     ) -> Handle<Self> {
+        if which == Webhook::Validating {
+            Exemptions::add(builder, settings);
+        }
         let watch = match which {
             Webhook::Mutating => Watch::ours(MUTATING_WEBHOOK),
             // The first release's ClusterRole does not allow it, which `doctor` reports.
@@ -84,7 +90,8 @@ impl Controller for Webhooks {
 
     async fn reconcile(&self, (): &(), run: &Reconcile) -> Result<(), Error> {
         if self.configurations.state() == State::Forbidden {
-            run.requeue_after(Duration::from_secs(15));
+            // This costs no call.
+            run.requeue_after(Duration::from_secs(2));
             return Ok(());
         }
         let Endpoint { address, port } = &self.endpoint;

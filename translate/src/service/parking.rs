@@ -4,6 +4,8 @@
 //! UID. Between the two writes its spec waits in an annotation, so a crash there loses nothing. The tenant can write
 //! that annotation too, and neither validation nor a quota has seen it. So the host's copy must confirm it.
 
+use std::net::Ipv4Addr;
+
 use serde_json::{Value, json};
 
 use super::{DESCRIPTOR, Reserved, addresses, has_address, host_service, keep_selecting};
@@ -85,11 +87,15 @@ pub fn is_needed(from: &Value, to: &Value) -> bool {
     addresses::IMMUTABLE.iter().any(|field| from[field] != to[field])
 }
 
-/// The JSON Patch that parks a Service.
-pub fn park(service: &Object) -> Value {
+/// The JSON Patch that parks a Service, whose copy is `host`.
+pub fn park(service: &Object, host: &Object) -> Value {
     let mut annotations = service.metadata.annotations.clone();
     annotations.insert(RESTORE.into(), service.spec.to_string());
-    let mut spec = json!({"type": "ExternalName", "externalName": "changing-address.invalid"});
+    // The API server dials this name, so a webhook behind the Service can admit the way back. An IPv6 address is no
+    // valid name.
+    let address = host.spec[ServiceSpec::clusterIP].text();
+    let name = if address.parse::<Ipv4Addr>().is_ok() { address } else { "changing-address.invalid" };
+    let mut spec = json!({"type": "ExternalName", "externalName": name});
     spec.set(ServiceSpec::selector, service.spec[ServiceSpec::selector].clone());
     let unallocated = |port: &Value| port.pick(&names!(Port: name, port, protocol, targetPort));
     spec[ServiceSpec::ports] = service.spec[ServiceSpec::ports].elements().map(unallocated).collect();
@@ -123,8 +129,9 @@ mod tests {
     #[test]
     fn repair_that_stops_halfway_loses_nothing() {
         let original = service(node_port("10.96.0.7", 30007));
-        let parked = patched(&original, park(&original));
         let by_first_release = host_service(&settings(), &service(node_port("10.96.0.8", 30008)));
+        let parked = patched(&original, park(&original, &by_first_release));
+        assert_eq!(parked.spec["externalName"], "10.96.0.8");
         let edited_since = merged(&by_first_release, &json!({"spec": {"sessionAffinity": "ClientIP"}}));
         let on_record = merged(&edited_since, &record(&original, &edited_since));
         for host in [&by_first_release, &on_record] {

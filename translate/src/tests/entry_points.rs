@@ -195,7 +195,7 @@ fn services(world: &Value) {
     let mut copy = endpoints::host_slice(&settings, &slice, &service.metadata.key());
     endpoints::restrict(&settings, &mut copy, true, |address| endpoints::is_address_of(&host, address));
 
-    parking::park(&service);
+    parking::park(&service, &service);
     service.metadata.annotate("podsyncer.dev/restore-spec", service.spec.to_string());
     service.spec = json!({"type": "ExternalName"});
     parking::as_written(&settings, service, Some(&host));

@@ -77,7 +77,7 @@ impl Services {
     async fn park(&self, shown: &Object, copy: &Object) -> Result<Object, cluster::Error> {
         self.copies.merge(&HostName::reported(&copy.metadata.name), "", &parking::record(shown, copy)).await?;
         self.originals
-            .write(&shown.metadata.key(), "", Write::json_patch(&parking::park(shown)).intending(&"park"))
+            .write(&shown.metadata.key(), "", Write::json_patch(&parking::park(shown, copy)).intending(&"park"))
             .await
     }
 
