@@ -56,7 +56,7 @@ const REUSE_LIMIT: Duration = Duration::from_secs(20);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Why a request is not served: the status and text of the answer.
-struct Denial(StatusCode, String);
+pub struct Denial(StatusCode, String);
 
 impl Denial {
     fn new(status: StatusCode, text: impl Into<String>) -> Self {
@@ -78,7 +78,7 @@ struct Peer {
 
 pub struct Server {
     acceptor: TlsAcceptor,
-    admission: Admission,
+    pub admission: Admission,
     auth: Auth,
     proxy: Proxy,
     samples: Samples,

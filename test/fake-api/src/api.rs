@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::call::Call;
 use crate::{Server, Status, Verb, patch};
 
-/// One resource in one namespace. Its calls take no time, and neither faults, outages nor permissions affect them.
+/// One resource in one namespace. Neither faults, outages nor permissions affect its calls.
 #[derive(Clone, Copy)]
 pub struct Api<'a> {
     server: &'a Server,
@@ -49,6 +49,21 @@ impl<'a> Api<'a> {
     /// Applies a JSON merge patch.
     pub fn patch(&self, name: &str, patch: Value) -> Result<Arc<Value>, Status> {
         self.server.write(self.call(Verb::Patch, name, patch)?)
+    }
+
+    /// Like [`Self::create`], once the webhooks have had their say. That may take time.
+    pub async fn create_reviewed(&self, object: Value) -> Result<Arc<Value>, Status> {
+        self.write_reviewed(self.call(Verb::Create, "", object)?).await
+    }
+
+    /// Likewise for [`Self::patch`].
+    pub async fn patch_reviewed(&self, name: &str, patch: Value) -> Result<Arc<Value>, Status> {
+        self.write_reviewed(self.call(Verb::Patch, name, patch)?).await
+    }
+
+    async fn write_reviewed(&self, mut call: Call) -> Result<Arc<Value>, Status> {
+        self.server.call_webhooks(&mut call).await?;
+        self.server.write(call)
     }
 
     /// Binds a pod to a node.

@@ -1,6 +1,7 @@
 //! What an HTTP request asks for.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::request::Parts;
@@ -36,7 +37,10 @@ impl Verb {
 }
 
 /// One call on a resource. Parts that it lacks are empty.
+#[derive(Clone)]
 pub(crate) struct Call {
+    /// Set once it is carried out.
+    pub user: Arc<str>,
     pub verb: Verb,
     pub resource: Resource,
     pub namespace: String,
@@ -62,6 +66,7 @@ pub(crate) fn split(path: &str) -> Option<(String, Vec<&str>)> {
 impl Call {
     pub fn new(verb: Verb, resource: Resource, namespace: &str, name: &str) -> Self {
         Self {
+            user: Arc::default(),
             verb,
             resource,
             namespace: if resource.namespaced { namespace.into() } else { String::new() },

@@ -13,6 +13,9 @@ pub(crate) fn describe(state: &State, path: &str) -> Option<Result<Value, Status
             "buildDate": "", "goVersion": "", "compiler": "gc", "platform": "linux/amd64",
         })));
     }
+    if let Some(group) = path.strip_prefix("/apis/").filter(|rest| !rest.contains('/')) {
+        return Some(describe_group(state, group));
+    }
     let (api_version, _) = call::split(path).filter(|(_, rest)| rest.is_empty())?;
     let served = state.resources.values().filter(|resource| resource.api_version == api_version);
     let resources: Vec<Value> = served.flat_map(entries).collect();
@@ -22,6 +25,16 @@ pub(crate) fn describe(state: &State, path: &str) -> Option<Result<Value, Status
     Some(Ok(
         json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": api_version, "resources": resources}),
     ))
+}
+
+/// It shows one version, which is all that a custom resource has here.
+fn describe_group(state: &State, group: &str) -> Result<Value, Status> {
+    let resource = state.resources.values().find(|resource| resource.group() == group);
+    let api_version = resource.ok_or_else(Status::no_such_api)?.api_version;
+    let version = json!({"groupVersion": api_version, "version": api_version.rsplit('/').next()});
+    Ok(
+        json!({"kind": "APIGroup", "apiVersion": "v1", "name": group, "versions": [version], "preferredVersion": version}),
+    )
 }
 
 fn entries(resource: &Resource) -> Vec<Value> {

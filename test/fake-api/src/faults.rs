@@ -107,8 +107,8 @@ impl Dice {
         self.delay(self.faults.watch_lag)
     }
 
-    /// When and how a watch that should last for `life` breaks, if it does.
+    /// When and how a watch that should last for `life` breaks, if it does. Mostly that is early, while a test is busy.
     pub fn watch_break(&mut self, life: Duration) -> Option<(Duration, Loss)> {
-        self.happens(self.faults.broken_watches).then(|| (life.mul_f64(self.rng.f64()), self.loss()))
+        self.happens(self.faults.broken_watches).then(|| (life.mul_f64(self.rng.f64().powi(2)), self.loss()))
     }
 }

@@ -6,6 +6,7 @@
 //! | Service | Sets the defaults, allocates cluster IPs and node ports, and keeps a cluster IP immutable |
 //! | PersistentVolume and its claim | Adds the protection finalizer, and keeps a claim's spec immutable |
 //! | Service account | Issues tokens |
+//! | ConfigMap, Secret, EndpointSlice, ResourceClaim | Keeps the immutable fields as they are |
 
 pub(crate) mod pod;
 mod service;
@@ -16,17 +17,19 @@ use serde_json::{Value, json};
 use crate::call::Call;
 use crate::state::State;
 use crate::status::Cause;
-use crate::{Resource, Status, items};
+use crate::{Resource, Status, items, policy};
 
 /// Defaults and validates an object that is about to be stored in place of `old`.
 pub(crate) fn admit(state: &mut State, call: &Call, old: Option<&Value>, new: &mut Value) -> Result<(), Status> {
     let invalid = |cause| Status::invalid(&call.resource, &call.name, cause);
+    policy::admit(state, call, new)?;
     match (call.resource.kind, old) {
         ("Pod", _) => pod::admit(call, old, new).map_err(invalid)?,
         ("Service", _) => service::admit(state, call, old, new)?,
         ("PersistentVolume", None) => protect(new, "kubernetes.io/pv-protection"),
         ("PersistentVolumeClaim", None) => protect(new, "kubernetes.io/pvc-protection"),
         ("PersistentVolumeClaim", Some(old)) => check_claim_update(old, new).map_err(invalid)?,
+        (kind, Some(old)) => check_immutable(kind, old, new).map_err(invalid)?,
         _ => {}
     }
     Ok(())
@@ -52,6 +55,18 @@ fn check_claim_update(old: &Value, new: &Value) -> Result<(), Cause> {
     }
     let why = "spec is immutable after creation except resources.requests for bound claims";
     if allowed == new["spec"] { Ok(()) } else { Err(Cause::forbidden("spec", why)) }
+}
+
+fn check_immutable(kind: &str, old: &Value, new: &Value) -> Result<(), Cause> {
+    let fields: &[&str] = match kind {
+        "ConfigMap" | "Secret" if old["immutable"] == true => &["immutable", "data", "type"],
+        "Secret" => &["type"],
+        "EndpointSlice" => &["addressType"],
+        "ResourceClaim" => &["spec"],
+        _ => &[],
+    };
+    let changed = fields.iter().find(|field| old[field] != new[field]);
+    changed.map_or(Ok(()), |field| Err(Cause::invalid(*field, &new[field], "field is immutable")))
 }
 
 /// Sets a field that is absent or empty.

@@ -3,7 +3,7 @@
 //! A [`Server`] is a `tower::Service`, so `kube::Client::new(server, "default")` talks to it. Calls that come that way
 //! suffer its [`Faults`]. A test plays everyone else through [`Api`], which applies the same rules at once.
 //!
-//! It is an API server and nothing more: no controller runs and no webhook is called. It has no schema either, so it
+//! It is an API server and nothing more: no controller runs. It has no schema either, so it
 //! defaults and validates only what [`kinds`] lists. How a real server behaves is for the end-to-end tests to show.
 
 mod api;
@@ -12,6 +12,7 @@ mod discovery;
 mod faults;
 pub mod kinds;
 mod patch;
+mod policy;
 mod read;
 mod resource;
 mod selector;
@@ -21,16 +22,19 @@ mod state;
 mod status;
 mod store;
 mod watch;
+mod webhooks;
 mod write;
 
 pub use api::Api;
 pub use call::Verb;
 pub use faults::Faults;
+pub use policy::{Attempt, Denial};
 pub use resource::Resource;
 pub use server::Server;
 pub use state::{Config, Write};
 pub use status::Status;
 pub use store::Backup;
+pub use webhooks::{Answer, WebhookClient};
 
 /// A string field; empty if it is absent.
 fn text(value: &serde_json::Value) -> &str {

@@ -1,26 +1,44 @@
-//! Lists, and the form in which an object is shown.
+//! Lists, and the form in which an object is shown. Nothing is cloned on its way out, since a simulation spends much
+//! of its time here.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 
+use crate::Status;
 use crate::call::Call;
 use crate::selector::Selector;
 use crate::state::State;
-use crate::{Status, remove};
 
 const META: &str = "meta.k8s.io/v1";
+static PARTIAL: LazyLock<Value> = LazyLock::new(|| json!({"apiVersion": META, "kind": "PartialObjectMetadata"}));
+
+/// The top-level fields of an object, ready to be serialized.
+type Fields<'a> = BTreeMap<&'a str, &'a Value>;
+
+fn fields(object: &Value) -> Fields<'_> {
+    object.as_object().into_iter().flatten().map(|(name, value)| (name.as_str(), value)).collect()
+}
+
+fn shown(object: &Value, metadata_only: bool) -> Fields<'_> {
+    if !metadata_only || object["kind"] == "Status" {
+        return fields(object);
+    }
+    let mut partial = fields(&PARTIAL);
+    partial.insert("metadata", &object["metadata"]);
+    partial
+}
 
 /// An object whole, or as `PartialObjectMetadata`.
-pub(crate) fn show(object: &Value, metadata_only: bool) -> Value {
-    if metadata_only && object["kind"] != "Status" {
-        json!({"apiVersion": META, "kind": "PartialObjectMetadata", "metadata": object["metadata"]})
-    } else {
-        object.clone()
-    }
+pub(crate) fn show(object: &Value, metadata_only: bool) -> String {
+    // Only a map with keys that aren't strings can fail to serialize, and JSON has none.
+    serde_json::to_string(&shown(object, metadata_only)).unwrap_or_default()
 }
 
 /// One page of a list. Every page shows the store as it was at the first. A page may hold fewer objects than were
 /// asked for, and `longest_page` makes it so.
-pub(crate) fn list(state: &State, call: &Call, longest_page: usize) -> Result<Value, Status> {
+pub(crate) fn list(state: &State, call: &Call, longest_page: usize) -> Result<String, Status> {
     let selector = Selector::of(call)?;
     let (version, resume_after) = match call.parameter("continue") {
         "" => (state.store.version(), None),
@@ -34,23 +52,17 @@ pub(crate) fn list(state: &State, call: &Call, longest_page: usize) -> Result<Va
         objects.iter().filter(|(key, object)| Some(*key) > resume_after.as_ref() && selector.matches(object));
     let page: Vec<_> = rest.by_ref().take(limit).collect();
 
-    let mut list = if call.metadata_only {
-        json!({"apiVersion": META, "kind": "PartialObjectMetadataList"})
-    } else {
-        json!({"apiVersion": call.resource.api_version, "kind": format!("{}List", call.resource.kind)})
-    };
-    list["metadata"]["resourceVersion"] = version.to_string().into();
+    let mut metadata = json!({"resourceVersion": version.to_string()});
     if let Some(((key, _), _)) = page.last().zip(rest.next()) {
-        list["metadata"]["continue"] = json!([version, key]).to_string().into();
+        metadata["continue"] = json!([version, key]).to_string().into();
     }
-    let item = |object: &Value| {
-        let mut item = show(object, call.metadata_only);
-        if !call.metadata_only {
-            remove(&mut item, "apiVersion");
-            remove(&mut item, "kind");
-        }
-        item
-    };
-    list["items"] = page.into_iter().map(|(_, object)| item(object)).collect();
-    Ok(list)
+    let mut items: Vec<_> = page.iter().map(|(_, object)| shown(object, call.metadata_only)).collect();
+    for item in items.iter_mut().filter(|_| !call.metadata_only) {
+        item.remove("apiVersion");
+        item.remove("kind");
+    }
+    let items = serde_json::to_string(&items).unwrap_or_default();
+    let api_version = if call.metadata_only { META } else { call.resource.api_version };
+    let kind = if call.metadata_only { "PartialObjectMetadata" } else { call.resource.kind };
+    Ok(format!(r#"{{"apiVersion":"{api_version}","kind":"{kind}List","metadata":{metadata},"items":{items}}}"#))
 }

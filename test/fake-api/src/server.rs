@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::call::Call;
 use crate::state::State;
 use crate::write::{self, Outcome};
-use crate::{Api, Backup, Config, Faults, Resource, Verb, Write};
+use crate::{Api, Attempt, Backup, Config, Denial, Faults, Resource, Verb, WebhookClient, Write};
 
 /// An API server. Clones share it.
 #[derive(Clone)]
@@ -78,6 +78,26 @@ impl Server {
         self.lock().faults = faults;
     }
 
+    /// Has the watches of a resource that are open now deliver nothing more, and never end. Later ones work.
+    pub fn silence_watches(&self, plural: &str) {
+        *self.lock().silencings.entry(plural.into()).or_default() += 1;
+    }
+
+    /// Whether a watch is open that earlier faults have silenced, or have yet to break.
+    pub fn has_broken_watch(&self) -> bool {
+        Arc::strong_count(&self.lock().broken_watches) > 1
+    }
+
+    /// Has `policy` judge each create and update, in place of an earlier one. It must not call the server.
+    pub fn set_policy(&self, policy: impl Fn(Attempt<'_>) -> Result<(), Denial> + Send + Sync + 'static) {
+        self.lock().policy = Some(Arc::new(policy));
+    }
+
+    /// Sets how the registered webhooks are reached. At first, and with none, they are not.
+    pub fn set_webhook_client(&self, client: Option<WebhookClient>) {
+        self.lock().webhook_client = client;
+    }
+
     /// Begins an outage: watches are cut, calls on their way are lost, and new ones are turned away.
     pub fn stop(&self) {
         let mut state = self.lock();
@@ -144,9 +164,8 @@ impl Server {
     /// Carries a write out, and logs it.
     pub(crate) fn write(&self, mut call: Call) -> Outcome {
         let mut state = self.lock();
-        if call.verb == Verb::Create && call.subresource.is_empty() {
-            write::choose_name(&mut state, &mut call);
-        }
+        call.user = self.user.clone();
+        write::choose_name(&mut state, &mut call);
         let before: Option<Arc<Value>> = state.find(&call).ok();
         let outcome = write::apply(&mut state, &call);
         if call.is_dry_run() {

@@ -12,7 +12,6 @@ use http::{HeaderValue, Request, Response, StatusCode};
 use http_body::Frame;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
-use serde_json::Value;
 
 use crate::call::Call;
 use crate::faults::{Dice, Fate, Loss};
@@ -52,55 +51,69 @@ impl Server {
         travel(dice.latency()).await;
         self.check_running(stops)?;
         let reply = match dice.fate(&request.method) {
-            Fate::Served => self.route(&request, &body, &mut dice),
+            Fate::Served => self.route(&request, &body, &mut dice, stops).await,
             Fate::Refused(status) => Err(status),
-            Fate::Misreported(status) => self.route(&request, &body, &mut dice).and(Err(status)),
+            Fate::Misreported(status) => self.route(&request, &body, &mut dice, stops).await.and(Err(status)),
             Fate::RequestLost(loss) => return Err(fail(loss).await),
             Fate::ReplyLost(loss) => {
-                drop(self.route(&request, &body, &mut dice));
+                drop(self.route(&request, &body, &mut dice, stops).await);
                 return Err(fail(loss).await);
             }
             Fate::Late(delay) => {
                 tokio::spawn(async move {
                     travel(delay).await;
-                    self.check_running(stops).map(|()| drop(self.route(&request, &body, &mut dice)))
+                    drop(self.route(&request, &body, &mut dice, stops).await);
                 });
                 return Err(fail(Loss::Reset).await);
             }
         };
         travel(dice.latency()).await;
         self.check_running(stops)?;
-        Ok(reply.unwrap_or_else(|status| json_reply(status.code, &status.to_json())))
+        Ok(reply.unwrap_or_else(|status| json_reply(status.code, status.to_json().to_string())))
     }
 
-    fn route(&self, request: &Parts, body: &[u8], dice: &mut Dice) -> Result<Reply, Status> {
+    async fn route(&self, request: &Parts, body: &[u8], dice: &mut Dice, stops: u64) -> Result<Reply, Status> {
+        let mut call = match self.read(request, body, dice)? {
+            Routed::Answered(reply) => return Ok(reply),
+            Routed::Write(call) => call,
+        };
+        self.call_webhooks(&mut call).await?;
+        self.check_running(stops).map_err(|_| Status::internal("the server has stopped"))?;
+        let code = if call.verb == Verb::Create { 201 } else { 200 };
+        let metadata_only = call.metadata_only;
+        Ok(json_reply(code, read::show(&*self.write(*call)?, metadata_only)))
+    }
+
+    /// Answers a request, unless it is a write.
+    fn read(&self, request: &Parts, body: &[u8], dice: &mut Dice) -> Result<Routed, Status> {
         let mut state = self.lock();
         if let Some(description) = discovery::describe(&state, request.uri.path()) {
-            return Ok(json_reply(200, &description?));
+            return Ok(Routed::Answered(json_reply(200, description?.to_string())));
         }
         if request.uri.path().starts_with("/api/v1/nodes/") && request.uri.path().contains("/proxy/") {
             return Err(Status { message: state.config.kubelet_answer.into(), ..Status::no_such_api() });
         }
         let call = Call::parse(request, body, |plural| state.resources.get(plural).copied())?;
-        let (verb, resource, metadata_only) = (call.verb, call.rbac_resource(), call.metadata_only);
-        if !state.allows(verb.as_str(), &resource) {
-            let why = format!("User {:?} cannot {} resource {resource:?}", self.user(), verb.as_str());
+        let resource = call.rbac_resource();
+        if !state.allows(call.verb.as_str(), &resource) {
+            let why = format!("User {:?} cannot {} resource {resource:?}", self.user(), call.verb.as_str());
             return Err(Status::forbidden(&call.resource, &call.name, &why));
         }
-        Ok(match verb {
-            Verb::Get => json_reply(200, &read::show(&*state.find(&call)?, metadata_only)),
-            Verb::List => json_reply(200, &read::list(&state, &call, dice.longest_page())?),
+        Ok(Routed::Answered(match call.verb {
+            Verb::Get => json_reply(200, read::show(&*state.find(&call)?, call.metadata_only)),
+            Verb::List => json_reply(200, read::list(&state, &call, dice.longest_page())?),
             Verb::Watch => watch_reply(Watch::open(self.clone(), &mut state, call, dice)?),
             Verb::Create if resource == "selfsubjectaccessreviews" => {
-                json_reply(201, &discovery::review(&state, &call.body))
+                json_reply(201, discovery::review(&state, &call.body).to_string())
             }
-            _ => {
-                drop(state);
-                let code = if verb == Verb::Create { 201 } else { 200 };
-                json_reply(code, &read::show(&*self.write(call)?, metadata_only))
-            }
-        })
+            _ => return Ok(Routed::Write(Box::new(call))),
+        }))
     }
+}
+
+enum Routed {
+    Answered(Reply),
+    Write(Box<Call>),
 }
 
 async fn travel(time: Duration) {
@@ -115,21 +128,14 @@ pub(crate) async fn fail(loss: Loss) -> io::Error {
     }
 }
 
-fn line(value: &Value) -> Bytes {
-    // Only a map with keys that aren't strings can fail to serialize, and JSON has none.
-    let mut json = serde_json::to_vec(value).unwrap_or_default();
-    json.push(b'\n');
-    json.into()
-}
-
 fn reply(body: UnsyncBoxBody<Bytes, io::Error>) -> Reply {
     let mut reply = Response::new(body);
     reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     reply
 }
 
-fn json_reply(code: u16, body: &Value) -> Reply {
-    let mut reply = reply(Full::new(line(body)).map_err(|never| match never {}).boxed_unsync());
+fn json_reply(code: u16, body: String) -> Reply {
+    let mut reply = reply(Full::new(body.into()).map_err(|never| match never {}).boxed_unsync());
     *reply.status_mut() = StatusCode::from_u16(code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
     if reply.status() == StatusCode::TOO_MANY_REQUESTS {
         reply.headers_mut().insert(RETRY_AFTER, 1.into());
@@ -139,7 +145,7 @@ fn json_reply(code: u16, body: &Value) -> Reply {
 
 fn watch_reply(watch: Watch) -> Reply {
     let frames = futures_util::stream::try_unfold(watch, |mut watch| async {
-        io::Result::Ok(watch.next().await?.map(|event| (Frame::data(line(&event)), watch)))
+        io::Result::Ok(watch.next().await?.map(|event| (Frame::data(event.into()), watch)))
     });
     reply(StreamBody::new(frames).boxed_unsync())
 }

@@ -12,9 +12,10 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::call::Call;
+use crate::policy::Policy;
 use crate::resource::BUILT_IN;
 use crate::store::Store;
-use crate::{Faults, Resource, Status, Verb};
+use crate::{Faults, Resource, Status, Verb, WebhookClient};
 
 /// What is fixed when a server starts.
 #[derive(Clone, Debug)]
@@ -89,6 +90,12 @@ pub(crate) struct State {
     pub stops: u64,
     pub log: Vec<Arc<Write>>,
     pub observer: Option<Observer>,
+    pub policy: Option<Policy>,
+    pub webhook_client: Option<WebhookClient>,
+    /// By plural, how often a resource's open watches have been silenced.
+    pub silencings: BTreeMap<String, u64>,
+    /// Each open watch that its faults are going to break, or have silenced, holds a clone.
+    pub broken_watches: Arc<()>,
 }
 
 impl State {
@@ -105,6 +112,10 @@ impl State {
             stops: 0,
             log: Vec::new(),
             observer: None,
+            policy: None,
+            webhook_client: None,
+            silencings: BTreeMap::new(),
+            broken_watches: Arc::default(),
         }
     }
 

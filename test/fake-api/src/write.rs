@@ -34,6 +34,9 @@ pub(crate) fn apply(state: &mut State, call: &Call) -> Outcome {
 
 /// Gives a create the name that its object will have.
 pub(crate) fn choose_name(state: &mut State, call: &mut Call) {
+    if call.verb != Verb::Create || !call.subresource.is_empty() {
+        return;
+    }
     let metadata = &call.body["metadata"];
     call.name = match (text(&metadata["name"]), text(&metadata["generateName"])) {
         ("", prefix) if !prefix.is_empty() => prefix.chars().chain((0..5).map(|_| state.rng.lowercase())).collect(),
@@ -192,7 +195,7 @@ fn purge(state: &mut State, call: &Call, last: &Value) -> Arc<Value> {
 }
 
 /// Does to a body what decoding it into a Go struct would: it checks the outline, and drops what is empty.
-fn decode(call: &Call, mut object: Value) -> Result<Value, Status> {
+pub(crate) fn decode(call: &Call, mut object: Value) -> Result<Value, Status> {
     let is_map = |value: &Value| value.is_object() || value.is_null();
     if !object.is_object() || !["metadata", "spec", "status"].iter().all(|part| is_map(&object[part])) {
         return Err(Status::bad_request(format!("the body cannot be handled as a {}", call.resource.kind)));

@@ -121,3 +121,27 @@ async fn access_review_agrees_with_what_is_refused() {
         assert_eq!(get(&server, PODS).await.0, code);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn long_watch_gets_a_bookmark_each_minute_once_the_server_has_moved_on() {
+    for (has_moved_on, bookmarks) in [(false, 0), (true, 3)] {
+        let server = server();
+        let uri = format!("{PODS}?watch=true&allowWatchBookmarks=true&timeoutSeconds=150&{}", from_now(&server).await);
+        let (_, watch) = super::open(&server, "GET", &uri, "application/json", &Value::Null).await.unwrap();
+        if has_moved_on {
+            server.add_namespace("other");
+        }
+        assert_eq!(types(&events(watch).await.unwrap()), vec!["BOOKMARK"; bookmarks]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn silenced_watch_never_ends_and_a_later_one_works() {
+    let server = server();
+    let earlier = from_now(&server).await;
+    let silenced = watch(&server, &earlier).await;
+    server.silence_watches("pods");
+    add_pods(&server, &["a"]);
+    assert!(tokio::time::timeout(std::time::Duration::from_secs(3600), events(silenced)).await.is_err());
+    assert_eq!(types(&events(watch(&server, &earlier).await).await.unwrap()), ["ADDED", "BOOKMARK"]);
+}
