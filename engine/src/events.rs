@@ -88,7 +88,8 @@ impl Recorder {
         let Event { metadata, involved_object, count, message, last_timestamp, .. } = event;
         let [namespace, name, uid] =
             [&metadata.namespace, &metadata.name, &involved_object.uid].map(|it| it.as_deref().unwrap_or_default());
-        let key = Key::new(namespace, name);
+        // That is where Kubernetes keeps the events of a cluster-wide object.
+        let key = Key::new(if namespace.is_empty() { "default" } else { namespace }, name);
         let stored = self.events.fetch(&key).await?;
         if stored.as_ref().is_some_and(|stored| stored.field("count").as_i64() >= count.map(i64::from)) {
             return Ok(());
