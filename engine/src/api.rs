@@ -171,7 +171,9 @@ impl<S: ClusterSide> Api<S> {
 
     /// The same before a create. While it is refused, as by a full quota, it is slowed down as the create would be.
     pub async fn rehearse(&self, namespace: &str, object: &impl Serialize) -> Result<Object, Error> {
-        self.decode("create", &self.cluster.write(&self.dry_run_path(namespace), Write::dry_run(object)).await?)
+        let mut write = Write::dry_run(object);
+        write.confidential = self.resource.confidential;
+        self.decode("create", &self.cluster.write(&self.dry_run_path(namespace), write).await?)
     }
 
     fn dry_run_path(&self, namespace: &str) -> String {

@@ -26,20 +26,15 @@ impl<V: Copy + PartialEq> Memo<V> {
     }
 }
 
-/// Since when each object has been unwanted; none if it needs no grace period.
+/// Since when each object has been unwanted.
 #[derive(Default)]
-pub struct Grace(Mutex<HashMap<Key, Option<Instant>>>);
+pub struct Grace(Mutex<HashMap<Key, Instant>>);
 
 impl Grace {
     /// How much of a grace period is left. It begins with the first call since [`Self::reset`].
     pub fn left(&self, key: &Key, period: Duration) -> Option<Duration> {
-        let since = (*self.0.lock().entry(key.clone()).or_insert_with(|| Some(Instant::now())))?;
+        let since = *self.0.lock().entry(key.clone()).or_insert_with(Instant::now);
         period.checked_sub(since.elapsed()).filter(|left| !left.is_zero())
-    }
-
-    /// The original was seen to be deleted, so its copy needs no grace period.
-    pub fn waive(&self, key: &Key) {
-        self.0.lock().insert(key.clone(), None);
     }
 
     /// The object is wanted again, or is gone.

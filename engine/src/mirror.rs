@@ -1,16 +1,18 @@
 //! Makes a copy, on either side, what it should be. [`Descriptor::plan`] decides, and this carries it out.
 
-mod controller;
+mod absences;
 mod originals;
 
 use std::ops::Deref;
 use std::sync::Arc;
 
 use model::descriptor::{Descriptor, Step};
-use model::{Object, Refusal, Tenancy, marks};
+use model::diff::Diff;
+use model::{Deletion, Key, Object, Refusal, Tenancy, marks};
 use tracing::debug;
 
-pub use self::controller::MirrorController;
+use self::absences::Absences;
+pub use self::originals::Copier;
 use crate::api::ClusterSide;
 use crate::builder::Builder;
 use crate::cache::{Cache, Watch};
@@ -19,15 +21,13 @@ use crate::controller::Reconcile;
 use crate::error::Error;
 use crate::events::Recorder;
 use crate::identity::Identity;
-use crate::memo::Grace;
 
 /// Enough to learn that the name is taken, delete, and create.
 const ATTEMPTS: usize = 4;
 
 /// The copies of one kind on one side. It is also their [`Cache`].
 pub struct Mirror<S: ClusterSide> {
-    /// Since when each copy has been unwanted.
-    pub grace: Grace,
+    absences: Absences,
     cache: Arc<Cache<S>>,
     descriptor: &'static Descriptor,
     tenancy: Tenancy,
@@ -48,7 +48,7 @@ impl<S: ClusterSide> Mirror<S> {
     pub fn new(builder: &mut Builder, descriptor: &'static Descriptor, watch: Watch<S>) -> Arc<Self> {
         let (cache, Builder { tenancy, identity, recorder, .. }) = (builder.watch(watch), &*builder);
         let (tenancy, identity, recorder) = (tenancy.clone(), identity.clone(), recorder.clone());
-        Arc::new(Self { grace: Grace::default(), cache, descriptor, tenancy, identity, recorder })
+        Arc::new(Self { absences: Absences::default(), cache, descriptor, tenancy, identity, recorder })
     }
 
     /// Makes the object `wanted`, given that it is `found`, and returns it. This may delete it, so `wanted` must come
@@ -63,9 +63,10 @@ impl<S: ClusterSide> Mirror<S> {
         for _ in 0..ATTEMPTS {
             match (self.plan(wanted, found.as_ref()), wanted) {
                 (Step::Delete(deletion), _) => {
-                    self.identity.confirm().await?;
-                    self.delete(name, &deletion).await?;
-                    run.wrote_to(S::SIDE);
+                    if let Some((wanted, found)) = wanted.zip(found.as_ref()) {
+                        self.check_replacement(wanted, found).await?;
+                    }
+                    self.destroy(run, name, &deletion).await?;
                 }
                 (step, Some(wanted)) => match self.take(run, name, step, wanted, found).await {
                     Err(Error::Api(error)) if error.is_stale() => {}
@@ -76,6 +77,31 @@ impl<S: ClusterSide> Mirror<S> {
             found = self.fetch(name).await?;
         }
         Err(Error::Waiting("the copy keeps changing"))
+    }
+
+    /// A copy whose original lives makes way only for one that the server will take.
+    async fn check_replacement(&self, wanted: &Object, found: &Object) -> Result<(), Error> {
+        let uid = marks::original_uid(&wanted.metadata);
+        if uid.is_none() || uid != marks::original_uid(&found.metadata) {
+            return Ok(());
+        }
+        match self.rehearse("", &self.descriptor.to_create(wanted)).await {
+            // Admission comes before the conflict with the copy's own name.
+            Err(error) if error.code() != Some(409) => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
+    async fn destroy(&self, run: &Reconcile, name: &S::Name, deletion: &Deletion) -> Result<(), Error> {
+        self.identity.confirm().await?;
+        self.delete(name, deletion).await?;
+        run.wrote_to(S::SIDE);
+        Ok(())
+    }
+
+    /// Forgets for how long an original has been missing.
+    pub fn forget(&self, key: &Key) {
+        self.absences.reset(key);
     }
 
     /// Deletes the copy that was `found`, if it is ours.
@@ -113,6 +139,27 @@ impl<S: ClusterSide> Mirror<S> {
         self.descriptor.plan(&self.tenancy, wanted, found)
     }
 
+    /// Returns what was sent, and the reply. What the host added gives way only if the server's own validation finds it
+    /// at odds with the change, as it finds source ranges on a Service that is no longer a load balancer.
+    async fn patch(
+        &self,
+        name: &S::Name,
+        diff: Diff,
+        wanted: &Object,
+        found: &Object,
+    ) -> Result<(Diff, Object), Error> {
+        let error = match self.write(name, "", Write::diff(&diff, &found.metadata)).await {
+            Ok(reply) => return Ok((diff, reply)),
+            Err(error) => error,
+        };
+        let bare = self.descriptor.without_additions(wanted, found);
+        if bare == diff || error.causes().all(|cause| cause.field.is_empty()) {
+            return Err(error.into());
+        }
+        let reply = self.write(name, "", Write::diff(&bare, &found.metadata)).await?;
+        Ok((bare, reply))
+    }
+
     async fn take(
         &self,
         run: &Reconcile,
@@ -122,10 +169,10 @@ impl<S: ClusterSide> Mirror<S> {
         found: Option<Object>,
     ) -> Result<Object, Error> {
         let (sent, reply) = match (step, found) {
-            (Step::Create, _) => (None, self.create(name, wanted).await?),
+            (Step::Create, _) => (None, self.create(name, &self.descriptor.to_create(wanted)).await?),
             (Step::Patch(diff), Some(found)) => {
-                let reply = self.write(name, "", Write::diff(&diff, &found.metadata)).await?;
-                (Some(diff), reply)
+                let (sent, reply) = self.patch(name, diff, wanted, &found).await?;
+                (Some(sent), reply)
             }
             (Step::Settled, Some(found)) => return Ok(found),
             (Step::Foreign, _) => return Err(self.unusable(run, Self::FOREIGN)),

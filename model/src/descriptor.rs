@@ -7,7 +7,8 @@ use crate::diff::Diff;
 use crate::json::{Json, same};
 use crate::marks::{self, Relation};
 use crate::orphan::Orphans;
-use crate::{Deletion, Object, Refusal, Resource, Side, Tenancy};
+use crate::sent::{self, Sent};
+use crate::{Deletion, Meta, Object, Resource, Side, Tenancy};
 
 /// The verbs that a watch needs.
 pub const READ: &str = "get list watch";
@@ -96,15 +97,6 @@ impl Update<'_> {
     }
 }
 
-/// All that a simple kind writes. It is pure.
-pub trait Mapping: Send + Sync + 'static {
-    /// The kind.
-    fn descriptor(&self) -> &'static Descriptor;
-
-    /// The copy that `source` should have, if any, given the one that it has.
-    fn desired(&self, source: &Object, existing: Option<&Object>) -> Result<Option<Object>, Refusal>;
-}
-
 /// What to do with a copy.
 #[derive(Debug, PartialEq)]
 pub enum Step {
@@ -164,7 +156,7 @@ impl Descriptor {
         let relation = |found: &Object| marks::relation(tenancy, &found.metadata, uid);
         let is_ours = |found: &Object| !is_down || relation(found) != Relation::Foreign;
         match (wanted, found) {
-            (None, Some(found)) if is_ours(found) && !found.metadata.is_deleting() => {
+            (None, Some(found)) if is_ours(found) && !self.holds_data() && !found.metadata.is_deleting() => {
                 // A new original may adopt the copy while the delete is on its way.
                 Step::Delete(Deletion::if_unchanged(&found.metadata, "its original is gone, or needs no copy"))
             }
@@ -201,9 +193,45 @@ impl Descriptor {
         (!changes.is_blank()).then(|| json!({"metadata": {"uid": original.metadata.uid}, "status": changes}))
     }
 
-    fn diff(&self, wanted: &Object, found: &Object) -> Diff {
-        let mut diff = Diff::metadata(&wanted.metadata, &found.metadata);
+    /// The object that creates the copy `wanted`.
+    pub fn to_create(&self, wanted: &Object) -> Object {
+        Object { metadata: self.metadata(wanted), ..wanted.clone() }
+    }
+
+    /// A copy without what the host has added to its fields.
+    pub fn as_sent(&self, found: &Object) -> Object {
+        let sent = Sent::of(&found.metadata);
+        let mut copy = found.clone();
+        for field in self.fields {
+            copy.put(field, sent.part(field, found.at(field)));
+        }
+        copy
+    }
+
+    /// The change that makes a copy just what is `wanted`, for when the host's additions would make that invalid.
+    pub fn without_additions(&self, wanted: &Object, found: &Object) -> Diff {
+        let mut diff = Diff::metadata(&self.metadata(wanted), &found.metadata);
         diff.fields(self.fields, wanted, found);
+        diff.without_kept(&found.metadata)
+    }
+
+    /// A copy of the tenant's object records what was sent. podsyncer's own objects are its alone.
+    fn metadata(&self, wanted: &Object) -> Meta {
+        let mut metadata = wanted.metadata.clone();
+        if self.direction == Direction::Down && marks::original_uid(&metadata).is_some() && !self.fields.is_empty() {
+            sent::record(self.fields, wanted, &mut metadata);
+        }
+        metadata
+    }
+
+    fn diff(&self, wanted: &Object, found: &Object) -> Diff {
+        let mut diff = Diff::metadata(&self.metadata(wanted), &found.metadata);
+        // In the virtual cluster, the tenant could write that record.
+        let sent = if self.direction == Direction::Down { Sent::of(&found.metadata) } else { Sent::default() };
+        for field in self.fields {
+            let there = found.at(field);
+            diff.compare(format_args!("/{field}"), &sent.merge(field, wanted.at(field), there), there);
+        }
         diff
     }
 }

@@ -54,13 +54,8 @@ impl Diff {
 
     /// Compares fields that are written `field` or `spec/field`.
     pub fn fields(&mut self, fields: &[&str], wanted: &Object, found: &Object) {
-        fn at<'a>(object: &'a Object, path: &str) -> &'a Value {
-            let mut steps = path.split('/');
-            let top = object.field(steps.next().unwrap_or_default());
-            steps.fold(top, |value, step| &value[step])
-        }
         for field in fields {
-            self.compare(format_args!("/{field}"), at(wanted, field), at(found, field));
+            self.compare(format_args!("/{field}"), wanted.at(field), found.at(field));
         }
     }
 

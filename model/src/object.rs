@@ -8,6 +8,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::json::Json;
+
 /// Labels or annotations.
 pub type Strings = BTreeMap<String, String>;
 
@@ -159,6 +161,23 @@ impl Object {
             "spec" => &self.spec,
             "status" => &self.status,
             name => self.rest.get(name).unwrap_or(&Value::Null),
+        }
+    }
+
+    /// A field that is written `field` or `spec/field`; null if absent.
+    pub fn at(&self, path: &str) -> &Value {
+        let mut steps = path.split('/');
+        let top = self.field(steps.next().unwrap_or_default());
+        steps.fold(top, |value, step| &value[step])
+    }
+
+    /// Sets such a field, or removes it if `value` is null.
+    pub(crate) fn put(&mut self, path: &str, value: Value) {
+        match path.strip_prefix("spec/") {
+            Some(field) if value.is_null() => drop(self.spec.remove(field)),
+            Some(field) => *self.spec.entry(field) = value,
+            None if path == "spec" => self.spec = value,
+            None => drop(self.rest.insert(path.into(), value)),
         }
     }
 

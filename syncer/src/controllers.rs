@@ -30,10 +30,9 @@ mod webhooks;
 
 use std::sync::Arc;
 
-use engine::mirror::MirrorController;
 use engine::{Builder, Error, Handle};
 use translate::classes::{INGRESS, PRIORITY, RUNTIME, STORAGE};
-use translate::kinds::{self, SyncedKind};
+use translate::kinds;
 use translate::resources::RESOURCE_CLAIM;
 use translate::service::Reserved;
 
@@ -76,6 +75,7 @@ pub struct Controllers {
     pub pods: Handle<Pods>,
     pub webhooks: [Handle<Webhooks>; 2],
     pub metrics_api: Handle<MetricsApi>,
+    /// Those that review admission requests.
     pub translated: Vec<Handle<Translated>>,
     api_slice: Handle<ApiSlice>,
     volume_syncs: Handle<VolumeSyncs>,
@@ -110,11 +110,11 @@ impl Controllers {
             claims: claim_index.clone(),
             usage: usage.clone(),
         };
-        let parts = |kind: SyncedKind| Some((kind.descriptor, kind.translator()?));
-        let translated: Vec<_> = kinds::enabled(settings)
-            .filter_map(parts)
-            .map(|kind| Translated::add(builder, settings, kind, &referred))
-            .collect();
+        let mut translated = Vec::new();
+        for kind in kinds::all(settings).filter(|kind| kind.is_by_default || kind.missing_flag(settings).is_none()) {
+            let handle = kind.translator().map(|it| Translated::add(builder, settings, (kind, it), &referred));
+            translated.extend(handle.filter(|_| kind.is_configured()));
+        }
         for kind in kinds::from_host::ALL.into_iter().filter(|kind| kind.is_used(settings)) {
             FromHost::add(builder, settings, kind, &usage);
         }
@@ -138,9 +138,6 @@ impl Controllers {
         Evictions::add(builder, &node_rules, &pods.queue);
         Reports::add(builder, settings, &pods, &volume_syncs);
         events::relay(builder, settings, &claim_index);
-        for mapping in kinds::mappings(settings) {
-            MirrorController::add(builder, mapping);
-        }
         Self { audit, pairing, services, claims, pods, webhooks, metrics_api, translated, api_slice, volume_syncs }
     }
 

@@ -52,7 +52,9 @@ pub fn webhooks(settings: &Settings, url: &str, ca_bundle: &str) -> Value {
     let rules = RULES.into_iter().chain(optional).map(|(group, resources, operations)| {
         json!({"apiGroups": [group], "apiVersions": ["v1"], "resources": resources, "operations": operations, "scope": "*"})
     });
-    let is_reviewed = |kind: &SyncedKind| kind.translator().is_some() || kind.descriptor.resource == devices::TEMPLATE;
+    let is_reviewed = |kind: &SyncedKind| {
+        (kind.is_configured() && kind.translator().is_some()) || kind.descriptor.resource == devices::TEMPLATE
+    };
     let rules = rules.chain(kinds::enabled(settings).filter(is_reviewed).map(|kind| kind.descriptor.resource).map(|it| {
         json!({"apiGroups": [it.group()], "apiVersions": ["*"], "resources": [it.plural], "operations": WRITES, "scope": "*"})
     }));

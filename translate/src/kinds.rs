@@ -18,17 +18,13 @@ mod snapshot;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
-
 use k8s_openapi::api::authentication::v1::TokenReview;
 use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 
 pub use self::draft::{Draft, Input, Pair, Translator, World, leads_outside};
-use crate::descriptor::{Descriptor, Direction, Mapping, Rule};
+use crate::descriptor::{Descriptor, Direction, Rule};
 use crate::manifest::{self, Manifest, Outcome};
-use crate::{
-    Object, Refusal, Resource, Settings, claim, classes, config, marks, node, pod, resources, service, volume_sync,
-};
+use crate::{Object, Resource, Settings, claim, classes, config, node, pod, resources, service, volume_sync};
 
 /// In the order in which `cleanup` deletes: pods before what they mount.
 pub const KINDS: &[SyncedKind] = &[
@@ -76,8 +72,6 @@ const DAEMON_RULES: &[Rule] = &[
 /// What `--leader-elect` needs.
 pub const ELECTION_RULE: Rule = Rule::on_host(resources::LEASE, "", "get list watch create patch");
 
-/// See [`Mapping::desired`].
-type Desired = fn(&Settings, &Object, Option<&Object>) -> Result<Option<Object>, Refusal>;
 type Preview = fn(&Manifest, &Object) -> Outcome;
 
 /// One line of the list.
@@ -87,6 +81,9 @@ pub struct SyncedKind {
     pub descriptor: &'static Descriptor,
     /// The flag or key without which it is off.
     pub flag: Option<&'static str>,
+    /// Whether it is on unless the operator says otherwise. The Role may then lack it without stopping anything else, and
+    /// its copies go when it is switched off.
+    pub is_by_default: bool,
     is_on: fn(&Settings) -> bool,
     handling: Handling,
 }
@@ -94,22 +91,21 @@ pub struct SyncedKind {
 #[derive(Clone, Copy)]
 enum Handling {
     /// The generic controller keeps its copies.
-    Mirrored(Desired),
-    /// Likewise, but its copies depend on other objects, and are withdrawn when they are refused.
     Translated(&'static Translator),
     /// It has a controller of its own.
     Own(Preview),
 }
 
 impl SyncedKind {
-    /// A simple kind: one function gives each object's copy.
-    const fn mirrored(descriptor: &'static Descriptor, desired: Desired) -> Self {
-        Self { descriptor, flag: None, is_on: |_| true, handling: Handling::Mirrored(desired) }
-    }
-
-    /// A kind that refers to other objects.
+    /// A kind with one copy for each object, which its functions make.
     const fn translated(descriptor: &'static Descriptor, translator: &'static Translator) -> Self {
-        Self { descriptor, flag: None, is_on: |_| true, handling: Handling::Translated(translator) }
+        Self {
+            descriptor,
+            flag: None,
+            is_by_default: false,
+            is_on: |_| true,
+            handling: Handling::Translated(translator),
+        }
     }
 
     /// Its functions, if it is such a kind.
@@ -124,11 +120,15 @@ impl SyncedKind {
 
     /// A kind that has a controller of its own.
     const fn new(descriptor: &'static Descriptor, preview: Preview) -> Self {
-        Self { descriptor, flag: None, is_on: |_| true, handling: Handling::Own(preview) }
+        Self { descriptor, flag: None, is_by_default: false, is_on: |_| true, handling: Handling::Own(preview) }
     }
 
     const fn behind(self, flag: &'static str, is_on: fn(&Settings) -> bool) -> Self {
         Self { flag: Some(flag), is_on, ..self }
+    }
+
+    const fn by_default(self) -> Self {
+        Self { is_by_default: true, ..self }
     }
 
     /// The flag that would switch it on, if it is off.
@@ -158,10 +158,6 @@ impl SyncedKind {
                     Err(refusal) => Outcome::Refused(refusal),
                 }
             }
-            (Handling::Mirrored(desired), _) => match desired(settings, object, None).transpose() {
-                Some(copy) => Outcome::of(copy, marks::omission(settings, &object.metadata)),
-                None => Outcome::Stays("it needs no copy".into()),
-            },
         }
     }
 }
@@ -197,30 +193,4 @@ pub fn rules(settings: &Settings) -> impl Iterator<Item = Rule> {
         .chain(shared)
         .chain(definitions)
         .chain(DAEMON_RULES.iter().copied())
-}
-
-/// The simple kinds that are switched on.
-pub fn mappings(settings: &Arc<Settings>) -> impl Iterator<Item = impl Mapping + use<>> {
-    KINDS.iter().filter(|kind| (kind.is_on)(settings)).filter_map(|kind| match kind.handling {
-        Handling::Mirrored(desired) => {
-            Some(Mirrored { settings: settings.clone(), descriptor: kind.descriptor, desired })
-        }
-        Handling::Translated(_) | Handling::Own(_) => None,
-    })
-}
-
-struct Mirrored {
-    settings: Arc<Settings>,
-    descriptor: &'static Descriptor,
-    desired: Desired,
-}
-
-impl Mapping for Mirrored {
-    fn descriptor(&self) -> &'static Descriptor {
-        self.descriptor
-    }
-
-    fn desired(&self, source: &Object, existing: Option<&Object>) -> Result<Option<Object>, Refusal> {
-        (self.desired)(&self.settings, source, existing)
-    }
 }

@@ -15,7 +15,7 @@ pub mod node;
 pub mod pairing;
 pub mod pod;
 pub mod policy;
-mod quantity;
+pub mod quantity;
 pub mod resources;
 pub mod selector;
 pub mod service;

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 /// The value of a quantity such as `1Gi`, `500M` or `1e9`; zero if it is none.
-pub(crate) fn value(quantity: &Value) -> f64 {
+pub fn value(quantity: &Value) -> f64 {
     let Some(text) = quantity.as_str() else { return quantity.as_f64().unwrap_or_default() };
     let number = text.trim_end_matches(char::is_alphabetic);
     let power =

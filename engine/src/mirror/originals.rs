@@ -1,16 +1,35 @@
-//! The part of a mirror on the host that follows cached originals.
+//! The loop that keeps an original's copy on the host. It is the one place that acts on an orphan or a refusal.
 
 use std::sync::Arc;
 
 use model::descriptor::Step;
+use model::marks::Relation;
 use model::message::NameMap;
-use model::{HostName, Key, Object, marks};
+use model::orphan::{Absence, Fate, Kept};
+use model::{Deletion, HostName, Key, Object, marks};
+use tracing::warn;
 
 use super::Mirror;
 use crate::api::{Host, Virtual};
-use crate::cache::{Cache, Change, Source};
+use crate::cache::{Cache, Change, Retention, Source};
 use crate::controller::{Queue, Reconcile};
 use crate::error::Error;
+
+/// What the loop asks of a kind.
+pub trait Copier: Sync {
+    /// Puts on the host what must be there before the copy.
+    fn prepare(&self) -> impl Future<Output = Result<(), Error>> + Send {
+        async { Ok(()) }
+    }
+
+    /// The copy that an original should have, if any, given what was `found` under that name.
+    fn copy(&self, original: &Object, found: Option<&Object>) -> Result<Option<Object>, Error>;
+
+    /// Whether the copy that the host has is itself forbidden now, whatever its original asks for.
+    fn forbids(&self, _original: &Object, _copy: &Object) -> bool {
+        false
+    }
+}
 
 impl Mirror<Host> {
     /// The name of an original's copy.
@@ -34,45 +53,172 @@ impl Mirror<Host> {
         self.enqueue_copies(queue);
         let (this, queue) = (self.clone(), queue.clone());
         originals.subscribe(move |change| {
-            if change.gone && change.source == Source::Watch {
-                this.grace.waive(&change.name);
-            }
+            this.note_deletion(change);
             queue.add(&change.name, change.priority_as_original());
         });
     }
 
-    /// Keeps the copy of the reconciled object current, and returns it. `wanted` is given the original and the copy as
-    /// they are, and says what the copy should be. A delete takes a live read, and for a missing original a grace
-    /// period too.
+    /// Notes a change to an original, if it is a deletion. For data that is too little, since it does not say which
+    /// original's copy is on the host; there a finalizer holds the original until its copy has gone.
+    pub fn note_deletion(&self, change: &Change<Key>) {
+        if change.gone && change.source == Source::Watch && !self.descriptor.holds_data() {
+            self.absences.saw_deletion(&change.name);
+        }
+    }
+
+    /// Keeps an original's copy current, and returns it. The tenant is told of a failure.
+    pub async fn follow(
+        &self,
+        run: &Reconcile,
+        key: &Key,
+        originals: &Cache<Virtual>,
+        kind: &impl Copier,
+    ) -> Result<Option<Object>, Error> {
+        let wanted = |original: Option<&Object>, found: Option<&Object>| match original {
+            Some(original) => kind.copy(original, found),
+            None => Ok(None),
+        };
+        let outcome = match kind.prepare().await {
+            Ok(()) => self.sync(run, key, originals, wanted).await,
+            Err(error) => Err(error),
+        };
+        if let Err(error) = &outcome {
+            self.report(originals.get(key).as_ref(), error);
+            self.after_failure(run, key, originals, error, |original, copy| kind.forbids(original, copy)).await?;
+        }
+        outcome
+    }
+
+    /// The first half of [`Self::follow`], for a kind with a plan of its own. `wanted` is given the original and the copy
+    /// as they are. Caches are enough to create or patch a copy; anything else takes a live read.
     pub async fn sync(
         &self,
         run: &Reconcile,
+        key: &Key,
         originals: &Cache<Virtual>,
         wanted: impl Fn(Option<&Object>, Option<&Object>) -> Result<Option<Object>, Error>,
     ) -> Result<Option<Object>, Error> {
-        let (key, name) = (&run.key, self.name_of(&run.key));
-        let (original, mut found) = (originals.get(key), self.get(&name));
-        if original.is_some() || found.is_none() {
-            self.grace.reset(key);
-        }
-        let cached = wanted(original.as_ref(), found.as_ref())?;
-        match (self.plan(cached.as_ref(), found.as_ref()), &cached) {
-            (Step::Delete(_), _) => {
-                let period = model::orphan::GRACE;
-                if let Some(left) = original.is_none().then(|| self.grace.left(key, period)).flatten() {
-                    run.requeue_after(left);
-                    return Ok(found);
+        let name = self.name_of(key);
+        let mut is_live = !matches!(originals.watch.retention, Retention::Whole);
+        loop {
+            let (original, found) = self.read(key, originals, is_live).await?;
+            let is_ending = |original: &&Object| self.descriptor.holds_data() && original.metadata.is_deleting();
+            let Some(wanted) = wanted(original.as_ref().filter(|it| !is_ending(it)), found.as_ref())? else {
+                if self.dispose(run, key, original.as_ref(), found.as_ref(), is_live).await? {
+                    return Ok(None);
                 }
+                is_live = true;
+                continue;
+            };
+            let copy = match self.plan(Some(&wanted), found.as_ref()) {
+                _ if is_live => self.converge(run, &name, Some(&wanted), found).await?,
+                Step::Delete(_) => None,
+                step => match self.take(run, &name, step, &wanted, found).await {
+                    Err(Error::Api(error)) if error.is_stale() => None,
+                    copy => Some(copy?),
+                },
+            };
+            if copy.is_some() || is_live {
+                self.absences.reset(key);
+                return Ok(copy);
             }
-            (step, Some(cached)) => match self.take(run, &name, step, cached, found).await {
-                Err(Error::Api(error)) if error.is_stale() => {}
-                outcome => return outcome.map(Some),
-            },
-            (_, None) => return Ok(found),
+            is_live = true;
         }
-        let original = originals.fetch(key).await?;
-        found = self.fetch(&name).await?;
-        self.converge(run, &name, wanted(original.as_ref(), found.as_ref())?.as_ref(), found).await
+    }
+
+    /// The second half. After a refusal a copy stays as it is, unless it `is_forbidden` itself and holds no data. That of
+    /// an earlier original, which this one could not take over, is an orphan like any other.
+    pub async fn after_failure(
+        &self,
+        run: &Reconcile,
+        key: &Key,
+        originals: &Cache<Virtual>,
+        error: &Error,
+        is_forbidden: impl Fn(&Object, &Object) -> bool,
+    ) -> Result<(), Error> {
+        if !(error.is_final() || matches!(error, Error::Blocked(_))) {
+            return Ok(());
+        }
+        for is_live in [false, true] {
+            let (Some(original), Some(copy)) = self.read(key, originals, is_live).await? else { break };
+            let is_forbidden =
+                !self.descriptor.holds_data() && is_forbidden(&original, &self.descriptor.as_sent(&copy));
+            let is_done = match marks::relation(&self.tenancy, &copy.metadata, &original.metadata.uid) {
+                Relation::Foreign => true,
+                _ if copy.metadata.is_deleting() => true,
+                _ if is_forbidden && is_live => return self.withdraw(run, key, &copy, "it is forbidden now").await,
+                _ if is_forbidden => false,
+                Relation::Predecessor => self.dispose(run, key, Some(&original), Some(&copy), is_live).await?,
+                Relation::Own => true,
+            };
+            if is_done {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn read(
+        &self,
+        key: &Key,
+        originals: &Cache<Virtual>,
+        is_live: bool,
+    ) -> Result<(Option<Object>, Option<Object>), Error> {
+        let name = self.name_of(key);
+        if is_live {
+            Ok(tokio::try_join!(originals.fetch(key), self.fetch(&name))?)
+        } else {
+            Ok((originals.get(key), self.get(&name)))
+        }
+    }
+
+    /// Deals with a copy that no original wants. Returns false if that needs a live read first.
+    async fn dispose(
+        &self,
+        run: &Reconcile,
+        key: &Key,
+        original: Option<&Object>,
+        found: Option<&Object>,
+        is_live: bool,
+    ) -> Result<bool, Error> {
+        let uid = original.map_or("", |original| &original.metadata.uid);
+        let relation = |copy: &Object| marks::relation(&self.tenancy, &copy.metadata, uid);
+        let Some(copy) = found.filter(|copy| relation(copy) != Relation::Foreign && !copy.metadata.is_deleting())
+        else {
+            self.absences.reset(key);
+            return Ok(true);
+        };
+        let (absence, reason) = match original.filter(|_| relation(copy) == Relation::Own) {
+            Some(original) if original.metadata.is_deleting() => (Absence::Deleted, "its original is being deleted"),
+            Some(_) if self.descriptor.holds_data() => return Ok(true),
+            Some(_) => (Absence::Deleted, "its original needs no copy"),
+            None => (self.absences.of(key), "its original is gone"),
+        };
+        match self.descriptor.orphans.fate(absence) {
+            Fate::Wait(left) => run.requeue_after(left),
+            Fate::Keep if Kept::of(&copy.metadata).is_some() => self.absences.reset(key),
+            _ if !is_live => return Ok(false),
+            Fate::Keep => {
+                let name = self.name_of(key);
+                self.merge(&name, "", &Kept::DeletionNotSeen.record(&copy.metadata)).await?;
+                warn!(original = %key, copy = %name, "keeping the copy of an object that was not seen to be deleted");
+            }
+            Fate::Delete => self.withdraw(run, key, copy, reason).await?,
+        }
+        Ok(true)
+    }
+
+    async fn withdraw(&self, run: &Reconcile, key: &Key, copy: &Object, reason: &'static str) -> Result<(), Error> {
+        // A new original may adopt the copy while the delete is on its way.
+        self.destroy(run, &self.name_of(key), &Deletion::if_unchanged(&copy.metadata, reason)).await
+    }
+
+    /// Fails unless the name of a missing original's copy is free. A pod may wait on the host for an object to come, but
+    /// must not find another in its place.
+    pub async fn check_vacant(&self, run: &Reconcile) -> Result<(), Error> {
+        let found = self.fetch(&self.name_of(&run.key)).await?;
+        self.check_not_foreign(run, found.as_ref())?;
+        found.map_or(Ok(()), |_| Err(self.unusable(run, Self::PREDECESSOR)))
     }
 
     /// The cached original and copy, if the one is the other's and is not being deleted.
@@ -87,7 +233,7 @@ impl Mirror<Host> {
         if let Some(Object { metadata, .. }) = original
             && let Some(refusal) = error.refusal(&NameMap::new(&self.tenancy, self.resource, metadata, None))
         {
-            self.recorder.warn(self.resource, metadata, &refusal);
+            self.recorder.warn(self.served(), metadata, &refusal);
         }
     }
 }

@@ -96,7 +96,7 @@ impl Claims {
             Inputs { cluster_uid, name: Some(&name), found: Some(&found), volume: volume.as_ref(), source: None };
         let wanted = claim::host_claim(&self.index.settings, &inputs, original)?;
         // The marks go first and alone: a size that the host refuses must not hold up the record of `Retain`.
-        let marked = Object { spec: found.spec.clone(), ..wanted.clone() };
+        let marked = Object { spec: claim::DESCRIPTOR.as_sent(&found).spec, ..wanted.clone() };
         let found = self.copies().apply(run, &name, &marked, Some(found)).await?;
         self.copies().apply(run, &name, &wanted, Some(found)).await.map(drop)
     }

@@ -5,8 +5,11 @@
 use std::sync::Arc;
 
 use engine::cache::{Cache, Watch};
-use engine::mirror::Mirror;
-use engine::{Builder, Controller, Error, Handle, Host, Memo, Priority, Queue, Reconcile, RefCounts, Shared, Virtual};
+use engine::mirror::{Copier, Mirror};
+use engine::{
+    Builder, Controller, Error, Grace, Handle, Host, Memo, Priority, Queue, Reconcile, RefCounts, Shared, Virtual,
+};
+use parking_lot::Mutex;
 use translate::descriptor::Descriptor;
 use translate::{Key, Object, Settings, config};
 
@@ -23,6 +26,7 @@ pub struct Config {
     users: Users,
     /// The versions of original and copy at which the two last matched.
     in_sync: Memo<(u64, u64)>,
+    unused: Grace,
 }
 
 impl Config {
@@ -51,11 +55,13 @@ impl Config {
             usage: builder.uses(usage),
             users,
             in_sync: Memo::default(),
+            unused: Grace::default(),
         });
         users(usage).notify(&this.queue);
         this.copies.enqueue_copies(&this.queue);
         this.on(&this.originals, |this, queue, change| {
             if this.is_used(&change.name) {
+                this.copies.note_deletion(change);
                 queue.add(&change.name, Priority::Normal);
             }
         });
@@ -67,6 +73,19 @@ impl Config {
     }
 }
 
+/// One reconcile, which notes the version of the original that it copies.
+struct Reading<'a> {
+    controller: &'a Config,
+    version: Mutex<Option<u64>>,
+}
+
+impl Copier for Reading<'_> {
+    fn copy(&self, original: &Object, _: Option<&Object>) -> Result<Option<Object>, Error> {
+        *self.version.lock() = original.metadata.version();
+        Ok(Some(config::host_copy(&self.controller.settings, self.controller.copies.resource, original)))
+    }
+}
+
 impl Controller for Config {
     type Key = Key;
 
@@ -74,23 +93,18 @@ impl Controller for Config {
         let (copies, name) = (&self.copies, self.copies.name_of(key));
         if !(run.required || self.is_used(key)) {
             self.in_sync.set(key, None);
-            return self.usage.remove_unused(run, copies, &name).await;
+            copies.forget(key);
+            return self.usage.remove_unused(run, copies, &name, &self.unused).await;
         }
-        copies.grace.reset(key);
+        self.unused.reset(key);
         if self.in_sync.is(key, self.originals.version(key).zip(copies.version(&name))) {
             return Ok(());
         }
 
-        let (original, found) = tokio::try_join!(self.originals.fetch(key), copies.fetch(&name))?;
-        if original.is_none() {
-            copies.check_not_foreign(run, found.as_ref())?;
-        }
-        let wanted = original.as_ref().map(|original| config::host_copy(&self.settings, copies.resource, original));
-        let copy = copies.converge(run, &name, wanted.as_ref(), found).await;
-        let copy = copy.inspect_err(|error| copies.report(original.as_ref(), error))?;
-        let version = |object: Option<Object>| object?.metadata.version();
-        self.in_sync.set(key, version(original).zip(version(copy)));
-        Ok(())
+        let reading = Reading { controller: self, version: Mutex::default() };
+        let copy = copies.follow(run, key, &self.originals, &reading).await?;
+        self.in_sync.set(key, reading.version.into_inner().zip(copy.as_ref().and_then(|copy| copy.metadata.version())));
+        if copy.is_none() && run.required { copies.check_vacant(run).await } else { Ok(()) }
     }
 
     fn started(&self, _: &Queue<Key>) {
@@ -98,7 +112,8 @@ impl Controller for Config {
     }
 
     fn forget(&self, key: &Key) {
-        self.copies.grace.reset(key);
+        self.copies.forget(key);
+        self.unused.reset(key);
         self.in_sync.set(key, None);
     }
 }

@@ -37,8 +37,9 @@ pub fn relay(builder: &mut Builder, settings: &Arc<Settings>, claims: &Shared<Cl
         (watches::SERVICES, watches::HOST_SERVICES),
         (Watch::all(CLAIM), Watch::ours(CLAIM)),
     ];
-    let translated =
-        kinds::enabled(settings).filter(|kind| kind.translator().is_some()).map(|kind| kind.descriptor.resource);
+    let translated = kinds::enabled(settings)
+        .filter(|kind| kind.is_configured() && kind.translator().is_some())
+        .map(|kind| kind.descriptor.resource);
     let subjects = subjects.into_iter().chain(translated.map(|resource| (Watch::all(resource), Watch::ours(resource))));
     let subjects = subjects.map(|(originals, copies)| (builder.watch(originals), builder.watch(copies))).collect();
     let (settings, recorder) = (settings.clone(), builder.recorder.clone());

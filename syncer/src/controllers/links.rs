@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use engine::mirror::Mirror;
-use engine::{Builder, Controller, Error, Handle, Host, Memo, Priority, Queue, QueueKey, Reconcile, Shared};
+use engine::{Builder, Controller, Error, Grace, Handle, Host, Memo, Priority, Queue, QueueKey, Reconcile, Shared};
 use translate::service::{Reserved, links};
 use translate::{Settings, config, resources};
 
@@ -19,6 +19,7 @@ pub struct Links {
     services: Handle<Services>,
     /// The API server's address and the ConfigMap's version when it was last current. A Service's change clears it.
     in_sync: Memo<(u64, u64)>,
+    unused: Grace,
 }
 
 impl Links {
@@ -34,6 +35,7 @@ impl Links {
             usage: builder.uses(usage),
             services: builder.depends_on(services),
             in_sync: Memo::default(),
+            unused: Grace::default(),
         });
         usage.links.notify(&this.queue);
         this.on(&services.originals, |this, queue, change| {
@@ -60,9 +62,9 @@ impl Controller for Links {
         let name = links::name(&self.settings, namespace);
         if !(run.required || self.usage.links.has(links)) {
             self.in_sync.set(key, None);
-            return self.usage.remove_unused(run, config_maps, &name).await;
+            return self.usage.remove_unused(run, config_maps, &name, &self.unused).await;
         }
-        config_maps.grace.reset(key);
+        self.unused.reset(key);
         let api_address = reserved_address(&self.services, Reserved::Api).await?;
         let at = |version: Option<u64>| version.map(|version| (translate::fingerprint(&api_address), version));
         if self.in_sync.is(key, at(config_maps.version(&name))) {
@@ -88,7 +90,7 @@ impl Controller for Links {
     }
 
     fn forget(&self, links: &LinksOf) {
-        self.config_maps.grace.reset(&links.to_key());
+        self.unused.reset(&links.to_key());
         self.in_sync.set(&links.to_key(), None);
     }
 }

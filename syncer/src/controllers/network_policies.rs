@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use engine::cache::{Cache, Watch};
-use engine::mirror::Mirror;
+use engine::mirror::{Copier, Mirror};
 use engine::{Builder, Controller, Error, Handle, Host, Parts, Priority, Queue, Reconcile, Recorder, Virtual};
 use kube::api::ListParams;
 use model::Side;
@@ -32,6 +32,8 @@ pub struct NetworkPolicies {
     is_current: AtomicBool,
     /// The namespaces whose pods the host may not isolate as it should; `""` for all.
     unprotected: Mutex<BTreeSet<String>>,
+    /// Why the last reconcile could not write a policy.
+    failure: Mutex<Option<Refusal>>,
 }
 
 impl NetworkPolicies {
@@ -44,9 +46,15 @@ impl NetworkPolicies {
             host_services: builder.watch(watches::HOST_SERVICES),
             host_slices: builder.watch(watches::HOST_SLICES),
             is_current: AtomicBool::new(false),
+            failure: Mutex::default(),
             unprotected: Mutex::new(BTreeSet::from([String::new()])),
         });
-        this.on(&this.originals, |this, queue, _| this.outdate(queue));
+        this.on(&this.originals, |this, queue, change| {
+            if this.copies.version(&this.copies.name_of(&change.name)).is_some() {
+                this.copies.note_deletion(change);
+            }
+            this.outdate(queue);
+        });
         this.on(&this.copies, |this, queue, _| this.outdate(queue));
         this.on(&this.host_slices, |this, queue, change| {
             if change.versions().any(|slice| endpoints::leads_to_api(&this.settings, &slice.metadata())) {
@@ -72,7 +80,7 @@ impl NetworkPolicies {
         let cause = outcome
             .err()
             .and_then(|error| error.refusal(&NameMap::new(&this.settings, NETWORK_POLICY, &Meta::default(), None)));
-        let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
+        let cause = cause.or_else(|| this.failure.lock().clone()).map(|cause| format!(": {cause}")).unwrap_or_default();
         Err(Error::blocked(
             Refusal::UNAVAILABLE,
             format!("the pod waits for its NetworkPolicies to reach the host{cause}"),
@@ -101,27 +109,63 @@ impl NetworkPolicies {
         }
     }
 
-    /// Writes one policy. If the host will not take it, the error says whether its pods are at least isolated.
-    async fn write(&self, run: &Reconcile, wanted: &Object) -> Result<(), (Error, bool)> {
-        let name = HostName::reported(&wanted.metadata.name);
-        let Err(error) = self.copies.converge(run, &name, Some(wanted), self.copies.get(&name)).await else {
-            return Ok(());
+    /// Keeps the copy of one of the tenant's policies. Returns whether the pods that it selects are isolated.
+    async fn follow(&self, run: &Reconcile, rewriter: &Rewriter<'_>, original: &Object) -> bool {
+        let key = original.metadata.key();
+        let name = self.copies.name_of(&key);
+        let HostPolicy { object: wanted, warnings, .. } =
+            network_policy::translate(&self.settings, rewriter.api, original);
+        let Err(error) = self.copies.follow(run, &key, &self.originals, rewriter).await else {
+            for warning in &warnings {
+                self.recorder.warn(NETWORK_POLICY, &original.metadata, warning);
+            }
+            return true;
         };
-        let closed = network_policy::closed(wanted);
-        let is_closed = error.rejection_by(Side::Host).is_some()
-            && self.copies.apply(run, &name, &closed, self.copies.get(&name)).await.is_ok();
-        Err((error, is_closed))
+        self.failed(run, &error);
+        let standing = match self.copies.fetch(&name).await {
+            Ok(None) => self.copies.apply(run, &name, &network_policy::closed(&wanted), None).await.ok(),
+            found => found.ok().flatten(),
+        };
+        standing.is_some_and(|copy| {
+            marks::is_copy_of(&self.settings, &copy.metadata, &original.metadata.uid)
+                && network_policy::isolate_alike(&DESCRIPTOR.as_sent(&copy), &wanted)
+        })
     }
 
-    /// Deletes the host's policies that are no longer wanted. Only a live list shows that an original is gone.
+    /// Writes one of podsyncer's own policies. Returns whether the pods that it selects are confined.
+    async fn write(&self, run: &Reconcile, policy: &HostPolicy, subject: Option<&Meta>) -> bool {
+        let name = HostName::reported(&policy.object.metadata.name);
+        let outcome = self.copies.converge(run, &name, Some(&policy.object), self.copies.get(&name)).await;
+        if let Some(subject) = subject {
+            let names = NameMap::new(&self.settings, NETWORK_POLICY, subject, None);
+            let refusal = outcome.as_ref().err().and_then(|error| error.refusal(&names));
+            policy.warnings.iter().chain(&refusal).for_each(|it| self.recorder.warn(NETWORK_POLICY, subject, it));
+        }
+        let Err(error) = outcome else { return true };
+        let is_rejected = error.rejection_by(Side::Host).is_some();
+        self.failed(run, &error);
+        // It says what the operator's bounds allow, so an outdated one is forbidden.
+        let closed = network_policy::closed(&policy.object);
+        is_rejected && self.copies.apply(run, &name, &closed, self.copies.get(&name)).await.is_ok()
+    }
+
+    fn failed(&self, run: &Reconcile, error: &Error) {
+        run.failed(error);
+        self.is_current.store(false, Ordering::Relaxed);
+        *self.failure.lock() = error.refusal(&NameMap::new(&self.settings, NETWORK_POLICY, &Meta::default(), None));
+    }
+
+    /// Deletes the host's policies that are no longer `wanted`. Returns the namespaces that still have one.
     async fn prune(
         &self,
         run: &Reconcile,
+        rewriter: &Rewriter<'_>,
         wanted: &BTreeSet<String>,
         known: &BTreeMap<Key, Object>,
-    ) -> Result<(), Error> {
+    ) -> Result<Vec<String>, Error> {
         let unwanted = self.copies.select(|name, _| !wanted.contains(name.as_str()));
         if !unwanted.is_empty() {
+            // Which of our own policies are needed follows from all of the tenant's.
             let live = self.originals.list("", ListParams::default(), Parts::Metadata).await?;
             if live
                 .iter()
@@ -130,15 +174,44 @@ impl NetworkPolicies {
                 return Err(Error::Waiting("a NetworkPolicy has just changed"));
             }
         }
+        let mut outdated = Vec::new();
         for (name, record) in unwanted {
-            // An operator's own policy may have our label.
-            let is_ours = marks::original_key(&self.settings, NETWORK_POLICY, &record.metadata()).is_some()
-                || name.as_str().starts_with(HostName::own(&self.settings.cluster, "").as_str());
-            if is_ours {
+            // An operator's own policy may have our label, and is neither of these.
+            if let Some(key) = marks::original_key(&self.settings, NETWORK_POLICY, &record.metadata()) {
+                self.copies.follow(run, &key, &self.originals, rewriter).await?;
+                if self.copies.fetch(&name).await?.is_some() {
+                    outdated.push(key.namespace().to_owned());
+                } else {
+                    self.copies.forget(&key);
+                }
+            } else if name.as_str().starts_with(HostName::own(&self.settings.cluster, "").as_str()) {
                 self.copies.remove(run, &name, Some(record.open())).await?;
             }
         }
-        Ok(())
+        Ok(outdated)
+    }
+}
+
+/// One reconcile, with the API server's addresses as they were when it began.
+struct Rewriter<'a> {
+    settings: &'a Settings,
+    api: &'a ApiServer,
+}
+
+impl Copier for Rewriter<'_> {
+    fn copy(&self, original: &Object, found: Option<&Object>) -> Result<Option<Object>, Error> {
+        let is_own = |copy: &&Object| marks::is_copy_of(self.settings, &copy.metadata, &original.metadata.uid);
+        let wanted = network_policy::translate(self.settings, self.api, original).object;
+        // A refused policy keeps the copy that it has. If it has none, it gets one that only isolates its pods.
+        let would_change = |copy: &Object| DESCRIPTOR.as_sent(copy).spec != wanted.spec;
+        if found.filter(is_own).is_some_and(would_change) {
+            network_policy::check(self.settings, original)?;
+        }
+        Ok(Some(wanted))
+    }
+
+    fn forbids(&self, _: &Object, copy: &Object) -> bool {
+        network_policy::forbids(self.settings, copy)
     }
 }
 
@@ -149,34 +222,33 @@ impl Controller for NetworkPolicies {
         self.is_current.store(true, Ordering::Relaxed);
         // Should this reconcile be cut short, no pod goes ahead on the last one's word.
         *self.unprotected.lock() = BTreeSet::from([String::new()]);
-        let (settings, api) = (&*self.settings, self.api_server());
+        self.failure.lock().take();
+        let api = self.api_server();
+        let rewriter = Rewriter { settings: &self.settings, api: &api };
         let known: BTreeMap<_, _> =
             self.originals.select(|_, _| true).into_iter().map(|(key, it)| (key, it.open())).collect();
         let originals: Vec<Object> = known.values().cloned().collect();
-        let copies = originals.iter().map(|it| (Some(it), network_policy::translate(settings, &api, it)));
-        let defaults = network_policy::defaults(settings, &api, &originals).into_iter().map(|policy| (None, policy));
 
-        let (mut outcome, mut wanted, mut unprotected) = (Ok(()), BTreeSet::new(), BTreeSet::new());
-        for (original, HostPolicy { object, namespace, mut warnings }) in copies.chain(defaults).collect::<Vec<_>>() {
-            let subject = original
-                .or_else(|| originals.iter().find(|it| it.metadata.namespace == namespace))
-                .map(|it| &it.metadata);
-            if let Err((error, is_closed)) = self.write(run, &object).await {
-                warnings
-                    .extend(subject.and_then(|it| error.refusal(&NameMap::new(settings, NETWORK_POLICY, it, None))));
-                unprotected.extend((!is_closed).then_some(namespace));
-                outcome = Err(error);
+        let mut wanted = BTreeSet::new();
+        let mut unprotected = BTreeSet::new();
+        for (key, original) in &known {
+            if !self.follow(run, &rewriter, original).await {
+                unprotected.insert(key.namespace().to_owned());
             }
-            subject.inspect(|subject| warnings.iter().for_each(|it| self.recorder.warn(NETWORK_POLICY, subject, it)));
-            wanted.insert(object.metadata.name);
+            wanted.insert(self.copies.name_of(key).to_string());
+        }
+        for policy in network_policy::defaults(&self.settings, &api, &originals) {
+            let subject = originals.iter().map(|it| &it.metadata).find(|it| it.namespace == policy.namespace);
+            if !self.write(run, &policy, subject).await {
+                unprotected.insert(policy.namespace);
+            }
+            wanted.insert(policy.object.metadata.name);
         }
         // An outdated policy may allow what the tenant has since denied.
-        self.prune(run, &wanted, &known).await.inspect_err(|_| self.is_current.store(false, Ordering::Relaxed))?;
+        let pruned = self.prune(run, &rewriter, &wanted, &known).await;
+        unprotected.extend(pruned.inspect_err(|_| self.is_current.store(false, Ordering::Relaxed))?);
         *self.unprotected.lock() = unprotected;
-        if outcome.is_err() {
-            self.is_current.store(false, Ordering::Relaxed);
-        }
-        outcome
+        Ok(())
     }
 
     fn forget(&self, (): &()) {

@@ -102,7 +102,7 @@ impl Services {
                 }
                 Ok(wanted.map(|wanted| addresses::drop_rejected_allocations(wanted, found, &rejected)))
             };
-            let outcome = self.copies.sync(run, &self.originals, wanted).await;
+            let outcome = self.copies.sync(run, &run.key, &self.originals, wanted).await;
             let fields = outcome.as_ref().err().and_then(Error::api).map(rejected_allocations).unwrap_or_default();
             if fields.iter().all(|field| rejected.contains(field)) {
                 return outcome;
@@ -152,6 +152,10 @@ impl Controller for Services {
             Ok(copy) => (copy, Ok(())),
             Err(error) => (None, Err(error)),
         };
+        // Pods have the addresses of the reserved Services, so those never go.
+        if let (Err(error), None) = (&outcome, Reserved::of(key)) {
+            self.copies.after_failure(run, key, &self.originals, error, |_, _| false).await?;
+        }
         if let Some((original, copy)) = self.originals.get(key).zip(copy.as_ref()) {
             outcome = self.repair(run, original, copy).await;
         }
@@ -187,7 +191,7 @@ impl Controller for Services {
     }
 
     fn forget(&self, key: &Key) {
-        self.copies.grace.reset(key);
+        self.copies.forget(key);
     }
 }
 

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use engine::cache::{Cache, Record, State, Watch};
-use engine::mirror::Mirror;
+use engine::mirror::{Copier, Mirror};
 use engine::{Builder, Controller, Error, Handle, Host, Index, Priority, Queue, Reconcile, Recorder, Shared, Virtual};
 use k8s_openapi::api::core::v1::PodIP;
 use serde::Deserialize;
 use translate::resources::{ENDPOINT_SLICE, SERVICE};
 use translate::service::endpoints;
-use translate::{HostName, Key, Object, Settings, kinds, marks};
+use translate::{HostName, Key, Object, Refusal, Settings, kinds, marks};
 
 use super::as_written::as_written;
 use super::usage::Usage;
@@ -119,19 +119,12 @@ impl Slices {
         self.by_service.find(service).iter().for_each(|slice| queue.add(slice, Priority::Normal));
     }
 
-    fn wanted(&self, run: &Reconcile, original: &Object) -> Option<Object> {
-        let (settings, key) = (&*self.settings, endpoints::service(&original.metadata)?);
-        // The cache holds only our own Services. A slice for any other would draw its traffic.
-        let on_host = self.host_services.get(&settings.host_name(SERVICE, &key))?;
-        let service = self.services.get(&key).map(|service| as_written(settings, &self.host_services, service));
-        let is_exposed =
-            service.iter().chain([&on_host]).any(|it| endpoints::is_exposed(&it.spec)) || self.usage.is_backend(&key);
-        let mut copy = endpoints::host_slice(settings, original, &key);
-        if let Some(refusal) = endpoints::restrict(settings, &mut copy, is_exposed, |it| self.is_own_pod(run, it)) {
-            self.recorder.warn(ENDPOINT_SLICE, &original.metadata, &refusal);
-            service.inspect(|service| self.recorder.warn(SERVICE, &service.metadata, &refusal));
-        }
-        Some(copy)
+    /// Whether a Service takes traffic from outside, or is about to. None if it is not on the host: the cache holds only
+    /// our own Services, and a slice for any other would draw its traffic.
+    fn is_exposed(&self, key: &Key) -> Option<bool> {
+        let on_host = self.host_services.get(&self.settings.host_name(SERVICE, key))?;
+        let service = self.services.get(key).map(|service| as_written(&self.settings, &self.host_services, service));
+        Some(service.iter().chain([&on_host]).any(|it| endpoints::is_exposed(&it.spec)) || self.usage.is_backend(key))
     }
 
     /// The host decides, since a tenant can write any address in a virtual pod's status.
@@ -147,23 +140,50 @@ impl Slices {
     }
 }
 
+/// One reconcile, which leaves out the endpoints that a slice may not name.
+struct Restriction<'a> {
+    slices: &'a Slices,
+    run: &'a Reconcile,
+}
+
+impl Restriction<'_> {
+    fn apply(&self, copy: &mut Object, is_exposed: bool) -> Option<Refusal> {
+        endpoints::restrict(&self.slices.settings, copy, is_exposed, |it| self.slices.is_own_pod(self.run, it))
+    }
+}
+
+impl Copier for Restriction<'_> {
+    fn copy(&self, original: &Object, _: Option<&Object>) -> Result<Option<Object>, Error> {
+        let slices = self.slices;
+        let Some(key) = endpoints::service(&original.metadata) else { return Ok(None) };
+        let Some(is_exposed) = slices.is_exposed(&key) else { return Ok(None) };
+        let mut copy = endpoints::host_slice(&slices.settings, original, &key);
+        if let Some(refusal) = self.apply(&mut copy, is_exposed) {
+            slices.recorder.warn(ENDPOINT_SLICE, &original.metadata, &refusal);
+            if let Some(service) = slices.services.get(&key) {
+                slices.recorder.warn(SERVICE, &service.metadata, &refusal);
+            }
+        }
+        Ok(Some(copy))
+    }
+
+    /// A tenant can make the host refuse every change, and must not keep an endpoint in that way.
+    fn forbids(&self, _: &Object, copy: &Object) -> bool {
+        let service = endpoints::host_service(&copy.metadata).and_then(|name| self.slices.host_services.record(&name));
+        let is_exposed = service.and_then(|service| self.slices.is_exposed(&marks::recorded_key(&service.metadata())?));
+        is_exposed.is_none_or(|is_exposed| self.apply(&mut copy.clone(), is_exposed).is_some())
+    }
+}
+
 impl Controller for Slices {
     type Key = Key;
 
     async fn reconcile(&self, key: &Key, run: &Reconcile) -> Result<(), Error> {
-        let wanted = |original: Option<&Object>, _: Option<&Object>| Ok(original.and_then(|it| self.wanted(run, it)));
-        let Err(error) = self.copies.sync(run, &self.originals, wanted).await else { return Ok(()) };
-        self.copies.report(self.originals.get(key).as_ref(), &error);
-        if error.is_final() {
-            // A tenant can make the host refuse every change, and so keep an endpoint that is no longer allowed.
-            let name = self.copies.name_of(key);
-            self.copies.remove(run, &name, self.copies.get(&name)).await?;
-        }
-        Err(error)
+        self.copies.follow(run, key, &self.originals, &Restriction { slices: self, run }).await.map(drop)
     }
 
     fn forget(&self, key: &Key) {
-        self.copies.grace.reset(key);
+        self.copies.forget(key);
     }
 }
 

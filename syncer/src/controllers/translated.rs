@@ -1,22 +1,20 @@
-//! The controller of each kind that has a [`Translator`]: Ingresses, routes, snapshots, resource claims and custom
-//! resources. What a copy refers to goes to the host first, and a copy that is refused is withdrawn.
+//! The controller of each kind that has a [`Translator`]: budgets, Ingresses, routes, snapshots, resource claims and custom
+//! resources. What a copy refers to goes to the host first.
 
-mod deletion;
+mod finalizer;
 mod world;
 
 use std::sync::Arc;
 
 use engine::cache::{Cache, Watch};
 use engine::cluster::Write;
-use engine::mirror::Mirror;
-use engine::{Builder, Controller, Error, Handle, Host, Identity, Reconcile, Recorder, Shared, Virtual};
+use engine::mirror::{Copier, Mirror};
+use engine::{Builder, Controller, Error, Handle, Host, Reconcile, Recorder, Shared, Virtual};
 use model::Side;
 use serde_json::json;
 use translate::admission::{Request, Verdict};
-use translate::descriptor::Descriptor;
 use translate::diff::Diff;
-use translate::kinds::{Draft, Input, Pair, Translator, World};
-use translate::message::NameMap;
+use translate::kinds::{Draft, Input, Pair, SyncedKind, Translator, World};
 use translate::pod::needs;
 use translate::resources::{CLAIM, SECRET, SERVICE};
 use translate::{Key, Object, Refusal, Resource, Settings, marks};
@@ -40,7 +38,7 @@ pub struct Dependencies {
 
 pub struct Translated {
     settings: Arc<Settings>,
-    descriptor: &'static Descriptor,
+    kind: SyncedKind,
     translator: &'static Translator,
     originals: Arc<Cache<Virtual>>,
     copies: Arc<Mirror<Host>>,
@@ -48,7 +46,6 @@ pub struct Translated {
     others: Vec<Arc<Cache<Virtual>>>,
     reads: Arc<Reads>,
     deps: Dependencies,
-    identity: Arc<Identity>,
     recorder: Arc<Recorder>,
 }
 
@@ -56,16 +53,17 @@ impl Translated {
     pub fn add(
         builder: &mut Builder,
         settings: &Arc<Settings>,
-        (descriptor, translator): (&'static Descriptor, &'static Translator),
+        (kind, translator): (SyncedKind, &'static Translator),
         deps: &Dependencies,
     ) -> Handle<Self> {
-        let resource = descriptor.resource;
+        let resource = kind.descriptor.resource;
+        let ours = || Watch { optional: kind.is_by_default, ..Watch::ours(resource) };
         let this = builder.add(resource, |builder, queue| Self {
             settings: settings.clone(),
-            descriptor,
+            kind,
             translator,
             originals: builder.watch(Watch::all(resource)),
-            copies: Mirror::new(builder, descriptor, Watch::ours(resource)),
+            copies: Mirror::new(builder, kind.descriptor, ours()),
             others: translator.reads.iter().map(|resource| builder.watch(watches::in_virtual(*resource))).collect(),
             reads: Arc::new(Reads::new(queue)),
             deps: Dependencies {
@@ -75,11 +73,10 @@ impl Translated {
                 claims: builder.uses(&deps.claims),
                 usage: deps.usage.clone(),
             },
-            identity: builder.identity.clone(),
             recorder: builder.recorder.clone(),
         });
         this.copies.enqueue_both(&this.originals, &this.queue);
-        Usage::follow(&deps.usage, &builder.watch(Watch::ours(resource)));
+        Usage::follow(&deps.usage, &builder.watch(ours()));
         for cache in &this.others {
             let (reads, resource) = (this.reads.clone(), cache.resource);
             cache.subscribe(move |change| reads.changed(resource, &change.name));
@@ -95,14 +92,14 @@ impl Translated {
     }
 
     pub fn resource(&self) -> Resource {
-        self.descriptor.resource
+        self.kind.descriptor.resource
     }
 
     /// The warnings for an admission request, or its refusal. What was wrong before stops no change to the metadata.
     pub fn review(&self, request: &Request) -> Verdict {
         let (original, world) = (&request.object, Reader { controller: self, run: None });
         let existing = self.copies.get(&self.copies.name_of(&original.metadata.key()));
-        let draft = |original| (self.translator.copy)(&self.input(&world, original, existing.as_ref()));
+        let draft = |original| self.draft(&world, original, existing.as_ref());
         match draft(original) {
             Ok(draft) => Ok(draft.warnings),
             Err(refusal) if refusal.reason != Refusal::POLICY => Ok(vec![refusal]),
@@ -114,45 +111,14 @@ impl Translated {
     }
 
     fn input<'a>(&'a self, world: &'a dyn World, original: &'a Object, existing: Option<&'a Object>) -> Input<'a> {
-        Input { settings: &self.settings, world, resource: self.descriptor.resource, original, existing }
+        Input { settings: &self.settings, world, resource: self.kind.descriptor.resource, original, existing }
     }
 
-    /// What [`Mirror::sync`] is to make of the copy that it `found`.
-    fn wanted(
-        &self,
-        world: &Reader,
-        original: Option<&Object>,
-        found: Option<&Object>,
-    ) -> Result<Option<Object>, Error> {
-        let copy =
-            match original.map(|original| (original, (self.translator.copy)(&self.input(world, original, found)))) {
-                None if self.descriptor.holds_data() => return Err(Error::Waiting("the original has just gone")),
-                Some((original, Err(refusal))) if !self.may_withdraw(original, found) => return Err(refusal.into()),
-                Some((original, Ok(Draft { copy: Some(copy), .. }))) => Some(self.with_origin(original, copy)),
-                _ => None,
-            };
-        // The host demands these of a custom resource.
-        let served = self.copies.served();
-        let kind = [("apiVersion".into(), served.api_version.into()), ("kind".into(), served.kind.into())];
-        Ok(copy.map(|copy| Object { rest: kind.into_iter().collect(), ..copy }))
-    }
-
-    async fn send(&self, run: &Reconcile, world: &Reader<'_>, draft: Option<&Draft>) -> Result<(), Error> {
-        let copy = draft.and_then(|draft| draft.copy.as_ref());
-        for (kind, name) in copy.map(|copy| needs::listed(&copy.metadata).collect::<Vec<_>>()).unwrap_or_default() {
-            let controller = if kind == SECRET { &self.deps.secrets } else { &self.deps.config_maps };
-            controller.require(&run.key.sibling(name)).await?;
+    fn draft(&self, world: &dyn World, original: &Object, found: Option<&Object>) -> Result<Draft, Refusal> {
+        if self.kind.missing_flag(&self.settings).is_some() {
+            return Ok(Draft::default());
         }
-        let outcome =
-            self.copies.sync(run, &self.originals, |original, found| self.wanted(world, original, found)).await;
-        if outcome.as_ref().is_err_and(|error| error.rejection_by(Side::Host).is_some())
-            && !self.descriptor.holds_data()
-        {
-            // A tenant can make the host refuse every change, and so keep a backend that is no longer allowed.
-            let name = self.copies.name_of(&run.key);
-            self.copies.remove(run, &name, self.copies.get(&name)).await?;
-        }
-        outcome.map(drop)
+        (self.translator.copy)(&self.input(world, original, found))
     }
 
     async fn show_status(&self, run: &Reconcile, pair: &Pair<'_>) -> Result<(), Error> {
@@ -166,16 +132,45 @@ impl Translated {
         }
         Ok(())
     }
+}
 
-    fn warn(&self, original: &Object, refusal: &Refusal) {
-        self.recorder.warn(self.originals.served(), &original.metadata, refusal);
+/// One reconcile.
+struct Translation<'a> {
+    controller: &'a Translated,
+    run: &'a Reconcile,
+    world: Reader<'a>,
+    /// The original as the cache had it, and its draft.
+    cached: Option<(&'a Object, &'a Draft)>,
+}
+
+impl Copier for Translation<'_> {
+    async fn prepare(&self) -> Result<(), Error> {
+        let Some((original, Draft { copy: Some(copy), .. })) = self.cached else { return Ok(()) };
+        if original.metadata.is_deleting() && self.controller.kind.descriptor.holds_data() {
+            return Ok(());
+        }
+        self.controller.hold(self.run, original).await?;
+        let deps = &self.controller.deps;
+        for (kind, name) in needs::listed(&copy.metadata).collect::<Vec<_>>() {
+            let controller = if kind == SECRET { &deps.secrets } else { &deps.config_maps };
+            controller.require(&self.run.key.sibling(name)).await?;
+        }
+        Ok(())
     }
 
-    /// A pod may wait on the host for an object to come, but must not find another in its place.
-    async fn check_vacant(&self, run: &Reconcile) -> Result<(), Error> {
-        let found = self.copies.fetch(&self.copies.name_of(&run.key)).await?;
-        self.copies.check_not_foreign(run, found.as_ref())?;
-        found.map_or(Ok(()), |_| Err(self.copies.unusable(run, Mirror::<Host>::PREDECESSOR)))
+    fn copy(&self, original: &Object, found: Option<&Object>) -> Result<Option<Object>, Error> {
+        let copy = self.controller.draft(&self.world, original, found)?.copy;
+        if copy.is_some() && self.controller.lacks_finalizer(original) {
+            return Err(Error::Waiting("the original has just changed"));
+        }
+        // The host demands these of a custom resource.
+        let served = self.controller.copies.served();
+        let kind = [("apiVersion".into(), served.api_version.into()), ("kind".into(), served.kind.into())];
+        Ok(copy.map(|copy| Object { rest: kind.into_iter().collect(), ..copy }))
+    }
+
+    fn forbids(&self, original: &Object, copy: &Object) -> bool {
+        (self.controller.translator.forbids)(&self.controller.input(&self.world, original, None), copy)
     }
 }
 
@@ -189,42 +184,39 @@ impl Controller for Translated {
 
     async fn reconcile(&self, key: &Key, run: &Reconcile) -> Result<(), Error> {
         self.reads.forget(key);
-        let (world, name) = (Reader { controller: self, run: Some(run) }, self.copies.name_of(key));
-        let Some(mut original) = self.originals.get(key) else {
-            return match (run.required, self.descriptor.holds_data()) {
-                (true, _) => self.check_vacant(run).await,
-                (_, true) => self.keep_orphan(run).await,
-                _ => self.send(run, &world, None).await,
-            };
+        let name = self.copies.name_of(key);
+        let world = || Reader { controller: self, run: Some(run) };
+        let translation = |cached| Translation { controller: self, run, world: world(), cached };
+        let Some(original) = self.originals.get(key) else {
+            self.copies.follow(run, key, &self.originals, &translation(None)).await?;
+            return if run.required { self.copies.check_vacant(run).await } else { Ok(()) };
         };
         let found = self.copies.get(&name);
-        let draft = (self.translator.copy)(&self.input(&world, &original, found.as_ref()));
-        let outcome = if self.descriptor.holds_data() && original.metadata.is_deleting() {
-            self.finalize(run, &original).await
-        } else {
-            if self.descriptor.holds_data() && draft.as_ref().is_ok_and(|draft| draft.copy.is_some()) {
-                original = self.hold(run, original).await?;
-            }
-            let sent = self.send(run, &world, draft.as_ref().ok()).await;
-            sent.and_then(|()| draft.as_ref().map(drop).map_err(|refusal| refusal.clone().into()))
-        };
-
-        let names = NameMap::new(&self.settings, self.descriptor.resource, &original.metadata, None);
-        let refusal = outcome.as_ref().err().and_then(|error| error.refusal(&names));
-        let warnings = draft.iter().filter(|draft| draft.copy.is_some()).flat_map(|draft| &draft.warnings);
-        warnings.chain(&refusal).for_each(|refusal| self.warn(&original, refusal));
+        let draft = self.draft(&world(), &original, found.as_ref());
+        let cached = draft.as_ref().ok().map(|draft| (&original, draft));
+        let outcome = self.copies.follow(run, key, &self.originals, &translation(cached)).await.map(drop);
+        self.release(run, &original).await?;
+        for warning in draft.iter().filter(|draft| draft.copy.is_some()).flat_map(|draft| &draft.warnings) {
+            self.recorder.warn(self.originals.served(), &original.metadata, warning);
+        }
 
         let is_own = |copy: &Object| marks::is_copy_of(&self.settings, &copy.metadata, &original.metadata.uid);
-        let (copy, had_copy) = (self.copies.get(&name).filter(is_own), found.as_ref().is_some_and(is_own));
-        if copy.is_some() || !original.metadata.is_deleting() {
+        let copy = self.copies.get(&name).filter(is_own);
+        // The finalizer has made a new version. Any other change brings another reconcile.
+        let is_same = |now: &Object| (&now.metadata.uid, &now.spec) == (&original.metadata.uid, &original.spec);
+        if let Some(original) = self.originals.get(key).filter(is_same)
+            && (copy.is_some() || !original.metadata.is_deleting())
+        {
+            let world = world();
             let input = self.input(&world, &original, copy.as_ref());
+            let had_copy = found.as_ref().is_some_and(is_own);
             self.show_status(run, &Pair { input, draft: &draft, is_current: outcome.is_ok(), had_copy }).await?;
         }
         outcome
     }
 
     fn forget(&self, key: &Key) {
-        self.copies.grace.reset(key);
+        self.copies.forget(key);
         self.reads.forget(key);
     }
 }

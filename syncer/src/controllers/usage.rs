@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use engine::cache::{Cache, Change, Record, State};
 use engine::mirror::Mirror;
-use engine::{Builder, Error, Host, Index, QueueKey, Reconcile, RefCounts, Shared};
+use engine::{Builder, Error, Grace, Host, Index, QueueKey, Reconcile, RefCounts, Shared};
 use parking_lot::Mutex;
 use translate::kinds::Draft;
 use translate::pod::checkpoint::{self, saved};
@@ -155,18 +155,24 @@ impl Usage {
     }
 
     /// Deletes a copy that no pod refers to, after a while.
-    pub async fn remove_unused(&self, run: &Reconcile, copies: &Mirror<Host>, name: &HostName) -> Result<(), Error> {
+    pub async fn remove_unused(
+        &self,
+        run: &Reconcile,
+        copies: &Mirror<Host>,
+        name: &HostName,
+        unused: &Grace,
+    ) -> Result<(), Error> {
         if let Some(found) = copies.get(name) {
             // The cache of virtual pods may be behind that of the host's.
             let unsure = || (self.has_orphans(run.key.namespace()) || self.is_loading()).then_some(LINGER);
-            if let Some(left) = copies.grace.left(&run.key, LINGER).or_else(unsure) {
+            if let Some(left) = unused.left(&run.key, LINGER).or_else(unsure) {
                 run.requeue_after(left);
                 return Ok(());
             }
             // A pod that the cache has yet to show gets the object made again before it is created.
             copies.remove(run, name, Some(found)).await?;
         }
-        copies.grace.reset(&run.key);
+        unused.reset(&run.key);
         Ok(())
     }
 }

@@ -137,7 +137,7 @@ fn edited_or_deleted_copies_are_repaired_from_untouched_originals(case: &Case) -
     case.run(&pod("web", app().with(sources)).labelled(json!({"app": "web"})))?;
 
     for (object, field, edit) in [
-        ("configmaps/settings", "/data", json!({"data": {"mode": "host", "extra": "host"}})),
+        ("configmaps/settings", "/data", json!({"data": {"mode": "host"}})),
         ("secrets/login", "/data", json!({"stringData": {"password": "host"}})),
         (
             "services/front",
@@ -158,5 +158,19 @@ fn edited_or_deleted_copies_are_repaired_from_untouched_originals(case: &Case) -
         }
         assert_eq!(case.get(object)?, original);
     }
-    Ok(())
+
+    // What the host adds is no edit, and outlasts the tenant's.
+    case.host.patch(&case.host_path("configmaps/settings"), &json!({"data": {"ca.crt": "host"}}))?;
+    case.patch("configmaps/settings", &json!({"data": {"mode": null, "size": "2"}}))?;
+    case.until_on_host("configmaps/settings", |copy| copy["data"] == json!({"ca.crt": "host", "size": "2"}))?;
+    let ranges = json!({"spec": {"type": "LoadBalancer", "loadBalancerSourceRanges": ["192.0.2.0/24"]}});
+    case.patch("services/front", &json!({"spec": {"type": "LoadBalancer"}}))?;
+    case.until_on_host("services/front", |copy| copy["spec"]["type"] == "LoadBalancer")?;
+    case.host.patch(&case.host_path("services/front"), &ranges)?;
+    case.patch("services/front", &json!({"spec": {"sessionAffinity": "ClientIP"}}))?;
+    let copy = case.until_on_host("services/front", |copy| copy["spec"]["sessionAffinity"] == "ClientIP")?;
+    assert_eq!(copy["spec"]["loadBalancerSourceRanges"], ranges["spec"]["loadBalancerSourceRanges"]);
+    // Only a load balancer may have those.
+    case.patch("services/front", &json!({"spec": {"type": "ClusterIP"}}))?;
+    case.until_on_host("services/front", |copy| copy["spec"]["type"] == "ClusterIP").map(drop)
 }

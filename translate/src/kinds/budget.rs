@@ -1,11 +1,12 @@
 //! Disruption budgets, so that a drain of the host honours them.
 
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use serde_json::Value;
 
-use super::SyncedKind;
+use super::{Draft, SyncedKind, Translator};
 use crate::descriptor::{Descriptor, Direction};
 use crate::fields::{BudgetSpec, BudgetStatus, Json, names};
-use crate::{Object, Resource, Settings, marks, selector};
+use crate::{Object, Resource, Settings, selector};
 
 /// The resource.
 pub const RESOURCE: Resource = Resource::of::<PodDisruptionBudget>();
@@ -16,13 +17,15 @@ const DESCRIPTOR: Descriptor = Descriptor {
     ..Descriptor::new::<PodDisruptionBudget>(RESOURCE, Direction::Down, WHEN)
 };
 
-pub(super) const KIND: SyncedKind =
-    SyncedKind::mirrored(&DESCRIPTOR, |settings, original, _| Ok(Some(host_budget(settings, original))))
-        .behind("--sync-disruption-budgets", |settings| settings.enabled.contains(&RESOURCE));
+const TRANSLATOR: Translator =
+    Translator::new(|input| Ok(Draft::default().finish(input, host_spec(input.settings, input.original))));
+pub(super) const KIND: SyncedKind = SyncedKind::translated(&DESCRIPTOR, &TRANSLATOR)
+    .behind("--sync-disruption-budgets", |settings| settings.enabled.contains(&RESOURCE))
+    .by_default();
 
 /// The host's budget, always an integer `minAvailable`. For any other form the host would look for the scale of
 /// the pods' controller, find none, and allow no disruption ever. The virtual cluster has done that sum.
-fn host_budget(settings: &Settings, original: &Object) -> Object {
+fn host_spec(settings: &Settings, original: &Object) -> Value {
     let mut spec = original.spec.pick(&names!(BudgetSpec: selector, unhealthyPodEvictionPolicy));
     let count = original.spec[BudgetSpec::minAvailable].as_u64();
     let count = count.or(original.status[BudgetStatus::desiredHealthy].as_u64());
@@ -30,7 +33,7 @@ fn host_budget(settings: &Settings, original: &Object) -> Object {
     if let Some(chosen) = spec.lookup_mut(BudgetSpec::selector) {
         selector::scope(settings, chosen, [selector::in_namespaces(&[&original.metadata.namespace])]);
     }
-    Object::new(marks::copy(settings, RESOURCE, &original.metadata), spec)
+    spec
 }
 
 #[cfg(test)]
@@ -46,7 +49,7 @@ mod tests {
             [(json!({"minAvailable": 2}), 2), (json!({"minAvailable": "75%"}), 3), (json!({"maxUnavailable": 1}), 3)]
         {
             let budget = object(json!({"spec": spec, "status": {"desiredHealthy": 3}}));
-            assert_eq!(host_budget(&settings(), &budget).spec, json!({"minAvailable": wanted}));
+            assert_eq!(host_spec(&settings(), &budget), json!({"minAvailable": wanted}));
         }
     }
 }

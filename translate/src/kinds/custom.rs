@@ -9,8 +9,11 @@ use crate::json::Json;
 use crate::shaping::sync::{CustomResource, Definition, Reference};
 use crate::{Key, Refusal, Resource, policy, resources};
 
-const TRANSLATOR: Translator =
-    Translator { copy, status: |pair| pair.followed_status(), reads: &[resources::SECRET, resources::CONFIG_MAP] };
+const TRANSLATOR: Translator = Translator {
+    status: |pair| pair.followed_status(),
+    reads: &[resources::SECRET, resources::CONFIG_MAP],
+    ..Translator::new(copy)
+};
 /// Parts of a field's name which suggest that it names another object.
 const TELLTALES: [&str; 7] =
     ["secret", "configmap", "serviceaccount", "claimname", "servicename", "namespace", "classname"];

@@ -26,7 +26,7 @@ const DESCRIPTOR: Descriptor = Descriptor {
 };
 const TEMPLATE_DESCRIPTOR: Descriptor =
     Descriptor::new::<Value>(TEMPLATE, Direction::Read, "The claims that are made from it are copied");
-const TRANSLATOR: Translator = Translator { copy, status, reads: &[] };
+const TRANSLATOR: Translator = Translator { status, ..Translator::new(copy) };
 
 pub(super) const CLAIMS: SyncedKind = SyncedKind::translated(&DESCRIPTOR, &TRANSLATOR).behind(KEY, is_on);
 pub(super) const TEMPLATES: SyncedKind = SyncedKind::new(&TEMPLATE_DESCRIPTOR, |manifest, template| {

@@ -33,6 +33,15 @@ pub struct Translator {
     pub status: fn(&Pair) -> Option<Value>,
     /// The virtual resources that `copy` reads.
     pub reads: &'static [Resource],
+    /// Whether a copy that the host already has is forbidden now. It is asked when a refusal leaves that copy behind.
+    pub forbids: fn(&Input, &Object) -> bool,
+}
+
+impl Translator {
+    /// For a kind that reads nothing else, shows no status, and whose copies can't become forbidden.
+    pub(super) const fn new(copy: fn(&Input) -> Result<Draft, Refusal>) -> Self {
+        Self { copy, status: |_| None, reads: &[], forbids: |_, _| false }
+    }
 }
 
 /// What a copy is made from.
@@ -47,6 +56,17 @@ pub struct Input<'a> {
     pub original: &'a Object,
     /// What has the copy's name on the host.
     pub existing: Option<&'a Object>,
+}
+
+impl Input<'_> {
+    /// Why a Service may not be a backend.
+    pub(super) fn leak(&self, service: &Key) -> Option<&'static str> {
+        if Reserved::of(service) == Some(Reserved::Api) {
+            Some("is the API server's")
+        } else {
+            self.world.leak(service)
+        }
+    }
 }
 
 /// A copy in the making.
@@ -76,12 +96,7 @@ impl Draft {
 
     /// The host's name for a Service to which a controller of the host will send traffic.
     pub(super) fn backend(&mut self, input: &Input, place: &str, service: &Key) -> Result<Value, Refusal> {
-        let leak = if Reserved::of(service) == Some(Reserved::Api) {
-            Some("is the API server's")
-        } else {
-            input.world.leak(service)
-        };
-        if let Some(cause) = leak {
+        if let Some(cause) = input.leak(service) {
             return Err(Refusal::policy(format!(
                 "{place}: the Service {service} {cause}, and a backend may lead only to your own pods"
             )));

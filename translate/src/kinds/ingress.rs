@@ -8,7 +8,7 @@ use super::hosts::{check_host, check_text};
 use super::{Draft, Input, SyncedKind, Translator};
 use crate::descriptor::{Descriptor, Direction, Rule};
 use crate::json::Json;
-use crate::{Key, Meta, Refusal, Resource, marks, policy, resources};
+use crate::{Key, Meta, Object, Refusal, Resource, Settings, marks, policy, resources};
 
 const RESOURCE: Resource = Resource::of::<Ingress>();
 const DESCRIPTOR: Descriptor = Descriptor {
@@ -16,8 +16,12 @@ const DESCRIPTOR: Descriptor = Descriptor {
     extra_rules: &[Rule::in_virtual(RESOURCE, "status", "patch")],
     ..Descriptor::new::<Ingress>(RESOURCE, Direction::Down, "If its class is the host's")
 };
-const TRANSLATOR: Translator =
-    Translator { copy, status: |pair| pair.followed_status(), reads: &[resources::INGRESS_CLASS, resources::SECRET] };
+const TRANSLATOR: Translator = Translator {
+    copy,
+    status: |pair| pair.followed_status(),
+    reads: &[resources::INGRESS_CLASS, resources::SECRET],
+    forbids,
+};
 pub(super) const KIND: SyncedKind =
     SyncedKind::translated(&DESCRIPTOR, &TRANSLATOR).behind("sync.ingresses", |it| it.shaping.sync.ingresses.enabled);
 
@@ -100,10 +104,7 @@ fn copy(input: &Input) -> Result<Draft, Refusal> {
         tls.set("secretName", name);
     }
 
-    let bare = crate::Object {
-        metadata: Meta { annotations: crate::Strings::new(), ..meta.clone() },
-        ..crate::Object::default()
-    };
+    let bare = Object { metadata: Meta { annotations: crate::Strings::new(), ..meta.clone() }, ..Object::default() };
     let mut draft = draft.finish(&Input { original: &bare, ..*input }, spec);
     if let Some(copy) = &mut draft.copy {
         copy.metadata.annotations.extend(annotations.annotations);
@@ -112,20 +113,39 @@ fn copy(input: &Input) -> Result<Draft, Refusal> {
     Ok(draft)
 }
 
+/// Whether a copy has a class, a host name, an annotation or a backend that is no longer allowed.
+fn forbids(input: &Input, copy: &Object) -> bool {
+    let allowed = &input.settings.shaping.sync.ingresses;
+    let ruled = copy.spec["rules"].elements().map(|rule| &rule["host"]);
+    let secured = copy.spec["tls"].elements().flat_map(|tls| tls["hosts"].elements());
+    let is_allowed = |key: &str| is_safe(input.settings, key) || is_listed(input.settings, key);
+    check_class("", &allowed.classes, copy.spec["ingressClassName"].text()).is_err()
+        || ruled.chain(secured).any(|host| check_host("", &allowed.hosts, host.text()).is_err())
+        || !marks::listed(&copy.metadata, marks::SENT_ANNOTATIONS).all(is_allowed)
+        || Draft::backends_of(&copy.metadata).any(|service| input.leak(&service).is_some())
+}
+
+fn is_safe(settings: &Settings, annotation: &str) -> bool {
+    SAFE.iter().any(|(prefix, names)| annotation.strip_prefix(prefix).is_some_and(|name| names.contains(&name)))
+        && !settings.policy.denies_annotation(annotation)
+}
+
+fn is_listed(settings: &Settings, annotation: &str) -> bool {
+    settings.shaping.sync.ingresses.allow_annotations.iter().any(|pattern| policy::matches(pattern, annotation))
+}
+
 /// Metadata with only the annotations that may reach the host.
 fn annotations(input: &Input, draft: &mut Draft) -> Result<Meta, Refusal> {
-    let (patterns, mut passed, mut dropped) =
-        (&input.settings.shaping.sync.ingresses.allow_annotations, Meta::default(), Vec::new());
+    let mut passed = Meta::default();
+    let mut dropped = Vec::new();
     for (key, value) in &input.original.metadata.annotations {
-        let is_safe =
-            SAFE.iter().any(|(prefix, names)| key.strip_prefix(prefix).is_some_and(|name| names.contains(&name)));
         let prefix = key.split_once('/').map_or("", |(prefix, _)| prefix);
         if BOOKKEEPING.iter().any(|own| key.starts_with(own)) {
             continue;
         }
-        if is_safe && !input.settings.policy.denies_annotation(key) {
+        if is_safe(input.settings, key) {
             check_text(&format!("the annotation {key}"), value, UNSAFE)?;
-        } else if !patterns.iter().any(|pattern| policy::matches(pattern, key)) {
+        } else if !is_listed(input.settings, key) {
             if OBEYED.iter().any(|word| prefix.contains(word)) {
                 return Err(Refusal::policy(format!("the operator does not allow the annotation {key}")));
             }

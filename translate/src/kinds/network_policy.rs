@@ -24,6 +24,9 @@ use crate::resources::NETWORK_POLICY;
 use crate::selector::{self, in_namespaces, requirement};
 use crate::{HostName, Object, Refusal, Settings, digest, marks};
 
+/// Annotation on a copy: a digest of the bounds that were cut into it. Part of the stored format.
+const BOUNDS: &str = "podsyncer.dev/bounds";
+
 /// NetworkPolicies.
 pub const DESCRIPTOR: Descriptor = Descriptor {
     fields: &["spec/podSelector", "spec/policyTypes", "spec/ingress", "spec/egress"],
@@ -52,13 +55,17 @@ pub struct HostPolicy {
 
 /// Refuses a policy that selects by a label which the host's pods don't get.
 pub fn check(settings: &Settings, policy: &Object) -> Result<(), Refusal> {
-    let peers =
-        Way::BOTH.iter().flat_map(|way| policy.spec[way.rules].elements().flat_map(|rule| rule[way.peers].elements()));
-    let selectors = peers.map(|peer| &peer["podSelector"]).chain([&policy.spec["podSelector"]]);
-    let hidden = selectors.flat_map(selector::requirements).find(|it| is_hidden(settings, it));
+    let hidden = requirements(policy).find(|it| is_hidden(settings, it));
     hidden.map_or(Ok(()), |it| {
         Err(Refusal::policy(format!("the label {} stays off the host, so a policy can't select by it", it["key"])))
     })
+}
+
+/// What a policy asks of the labels of its own pods and of their peers.
+fn requirements(policy: &Object) -> impl Iterator<Item = Value> {
+    let peers =
+        Way::BOTH.iter().flat_map(|way| policy.spec[way.rules].elements().flat_map(|rule| rule[way.peers].elements()));
+    peers.map(|peer| &peer["podSelector"]).chain([&policy.spec["podSelector"]]).flat_map(selector::requirements)
 }
 
 fn is_hidden(settings: &Settings, requirement: &Value) -> bool {
@@ -92,14 +99,33 @@ pub fn translate(settings: &Settings, api: &ApiServer, policy: &Object) -> HostP
         refusal.map(|it| Refusal { message: format!("{}; it allows nothing until you mend it", it.message), ..it });
     let mut warnings: Vec<_> = rewriter.warnings.into_iter().chain(closed).collect();
     warnings.dedup();
-    HostPolicy {
-        object: Object::new(marks::copy(settings, NETWORK_POLICY, &policy.metadata), spec),
-        namespace,
-        warnings,
+    let mut metadata = marks::copy(settings, NETWORK_POLICY, &policy.metadata);
+    if let Some(bounds) = bounds_digest(settings) {
+        metadata.annotate(BOUNDS, bounds);
     }
+    HostPolicy { object: Object::new(metadata, spec), namespace, warnings }
 }
 
-/// What stands in for a copy that the host will not take.
+fn bounds_digest(settings: &Settings) -> Option<String> {
+    let bounds = settings.shaping.sync.network_policies.bounds.as_ref()?;
+    Some(digest::stable(&[&json!(bounds).to_string()], 8))
+}
+
+/// Whether a copy that a refusal has left behind can't stay: it allows something within other bounds than today's, or it
+/// selects by a label that the host's pods no longer get.
+pub fn forbids(settings: &Settings, copy: &Object) -> bool {
+    let allows_some = Way::BOTH.iter().any(|way| !copy.spec[way.rules].is_blank());
+    let has_other_bounds = bounds_digest(settings).is_some_and(|now| copy.metadata.annotation(BOUNDS) != Some(&now));
+    let is_denied = |it: Value| !marks::is_reserved(it["key"].text()) && is_hidden(settings, &it);
+    (allows_some && has_other_bounds) || requirements(copy).any(is_denied)
+}
+
+/// Whether two policies isolate the same pods in the same directions.
+pub fn isolate_alike(one: &Object, other: &Object) -> bool {
+    closed(one).spec == closed(other).spec
+}
+
+/// What stands in for a new copy that the host will not take.
 pub fn closed(copy: &Object) -> Object {
     Object::new(copy.metadata.clone(), copy.spec.pick(&["podSelector", "policyTypes"]))
 }

@@ -10,7 +10,7 @@ use super::{Draft, Input, Pair, SyncedKind, Translator};
 use crate::descriptor::{Descriptor, Direction, READ, Rule};
 use crate::json::Json;
 use crate::resources::{GRPC_ROUTE, HTTP_ROUTE, REFERENCE_GRANT};
-use crate::{HostName, Key, Refusal, Settings, manifest, resources};
+use crate::{HostName, Key, Object, Refusal, Settings, manifest, resources};
 
 const GROUP: &str = "gateway.networking.k8s.io";
 pub(super) const KEY: &str = "sync.httpRoutes";
@@ -42,7 +42,7 @@ const GRANT_DESCRIPTOR: Descriptor = Descriptor {
     extra_rules: &[Rule::in_virtual(REFERENCE_GRANT, "", READ)],
     ..Descriptor::new::<Value>(REFERENCE_GRANT, Direction::Read, "podsyncer enforces it")
 };
-const TRANSLATOR: Translator = Translator { copy, status, reads: &[REFERENCE_GRANT] };
+const TRANSLATOR: Translator = Translator { copy, status, reads: &[REFERENCE_GRANT], forbids };
 
 pub(super) const HTTP: SyncedKind = SyncedKind::translated(&HTTP_DESCRIPTOR, &TRANSLATOR).behind(KEY, is_on);
 pub(super) const GRPC: SyncedKind = SyncedKind::translated(&GRPC_DESCRIPTOR, &TRANSLATOR).behind(KEY, is_on);
@@ -93,6 +93,16 @@ fn copy(input: &Input) -> Result<Draft, Refusal> {
         }
     }
     Ok(draft.finish(input, spec))
+}
+
+/// Whether a copy has a Gateway, a host name or a backend that is no longer allowed.
+fn forbids(input: &Input, copy: &Object) -> bool {
+    let hosts = &input.settings.shaping.sync.http_routes.hosts;
+    let is_reachable =
+        |service: &Key| service.namespace() == input.original.metadata.namespace || is_granted(input, service);
+    copy.spec["parentRefs"].elements().any(|parent| host_parent(input, parent).is_none())
+        || copy.spec["hostnames"].elements().any(|host| check_host("", hosts, host.text()).is_err())
+        || Draft::backends_of(&copy.metadata).any(|service| !is_reachable(&service) || input.leak(&service).is_some())
 }
 
 fn check_texts(value: &Value) -> Result<(), Refusal> {

@@ -15,7 +15,7 @@ const DESCRIPTOR: Descriptor = Descriptor {
     extra_rules: &[Rule::in_virtual(SNAPSHOT, "", "patch"), Rule::in_virtual(SNAPSHOT, "status", "patch")],
     ..Descriptor::new::<Value>(SNAPSHOT, Direction::Down, "Always")
 };
-const TRANSLATOR: Translator = Translator { copy, status, reads: &[] };
+const TRANSLATOR: Translator = Translator { status, ..Translator::new(copy) };
 pub(super) const KIND: SyncedKind = SyncedKind::translated(&DESCRIPTOR, &TRANSLATOR)
     .behind("sync.volumeSnapshots", |it| it.shaping.sync.volume_snapshots.enabled);
 

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::json::Json;
+use crate::marks;
 use crate::testing::{object, settings};
 
 fn configured() -> Settings {

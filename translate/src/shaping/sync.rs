@@ -5,13 +5,13 @@ mod definition;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 pub use self::definition::{ANY_VERSION, Definition};
 use super::{Selector, or_empty};
 use crate::policy::IpNet;
 use crate::resources::{CLAIM, CONFIG_MAP, SECRET, SERVICE, SNAPSHOT};
-use crate::{Key, Resource, Strings, digest, name};
+use crate::{Key, Resource, Strings, name};
 
 configuration! {
     /// Each kind's settings.
@@ -220,11 +220,6 @@ pub fn key(text: &str) -> Option<Key> {
 }
 
 impl Synced {
-    /// Changes whenever the rules for custom resources do.
-    pub fn digest(&self) -> String {
-        digest::stable(&[&json!(self.custom_resources).to_string()], 8)
-    }
-
     /// What a reference's `kind` stands for.
     pub(crate) fn referable(&self, kind: &str) -> Option<Resource> {
         let built_in = [SECRET, CONFIG_MAP, SERVICE, CLAIM, SNAPSHOT].into_iter().find(|it| it.kind == kind);

@@ -63,7 +63,7 @@ impl Services {
         let mut found = self.copies.get(&name);
         for _ in 0..ATTEMPTS {
             if found.as_ref().is_some_and(suits) {
-                self.copies.grace.reset(key);
+                self.copies.forget(key);
                 self.follow_ranges(found.as_ref().map_or(&Value::Null, |host| &host.spec)).await?;
                 return Ok(found);
             }

@@ -74,17 +74,21 @@ pub fn custom_resource_is_synced_by_configuration_alone(case: &Case) -> Result<(
     let definition = format!("{DEFINITIONS}/caches.example.com");
     case.host.patch(&definition, &json!([{"op": "add", "path": "/spec/versions/-", "value": newer}]))?;
 
-    // A narrower configuration costs no data, but the tenant's own edit does.
+    // Neither a narrower configuration nor an edit that is refused costs data, and what the host's operator adds stays.
     case.create("caches", &cache("spare"))?;
-    case.until_on_host("caches/spare", |_| true)?;
+    let spare = case.until_on_host("caches/spare", |_| true)?;
+    case.host.patch(&case.host_path("caches/spare"), &json!({"spec": {"clusterID": "7"}}))?;
     restart_with(case, &CONFIGURATION.replace("spec.size, ", ""))?;
     until_warned(case, "spare", "PolicyRefused", "spec.size")?;
     case.skip_admission()?;
-    case.patch("caches/spare", &json!({"spec": {"size": 5}}))?;
-    wait::stays("the copy is frozen", || Ok(case.on_host("caches/spare")?.is_some()))?;
     case.patch("caches/spare", &json!({"spec": {"size": null}}))?;
     case.until_on_host("caches/spare", |copy| copy["spec"]["size"].is_null())?;
-    case.patch("caches/spare", &json!({"spec": {"size": 5}}))?;
+    case.patch("caches/spare", &json!({"spec": {"serviceAccount": "syncer"}}))?;
+    until_warned(case, "spare", "PolicyRefused", "spec.serviceAccount")?;
+    let left = case.on_host("caches/spare")?.unwrap_or_default();
+    assert_eq!(left["metadata"]["uid"], spare["metadata"]["uid"]);
+    assert_eq!([&left["spec"]["clusterID"], &left["spec"]["serviceAccount"]], [&json!("7"), &Value::Null]);
+    case.delete("caches/spare")?;
     case.until_gone_from_host("caches/spare")?;
 
     case.host.patch(&case.host_path(CACHE), &json!({"metadata": {"finalizers": ["example.com/drain"]}}))?;

@@ -47,6 +47,7 @@ pub fn traefik_serves_an_ingress_that_keeps_to_its_tenant(case: &Case) -> Result
     http_and_tls(case, &traefik)?;
     settles(case)?;
     hostile_attempts(case)?;
+    refused_edits(case, &traefik)?;
     backend_that_changes_later(case, &traefik)?;
 
     case.api.post(CLASSES, &named("own", json!({"spec": {"controller": "example.com/own"}})))?;
@@ -109,11 +110,32 @@ fn hostile_attempts(case: &Case) -> Result<()> {
     ] {
         until_refused(case, "ingresses", &ingress("hostile", "front").with(change), cause)?;
     }
+    Ok(())
+}
+
+/// A plain cluster keeps serving after it has refused an edit, and so does the host.
+fn refused_edits(case: &Case, traefik: &Traefik) -> Result<()> {
+    let before = case.until_on_host("ingresses/issued", |_| true)?;
+    let rule = json!({"apiGroups": ["networking.k8s.io"], "apiVersions": ["v1"], "operations": ["*"], "resources": ["ingresses"]});
+    let check = json!({"expression": "object == null || !has(object.metadata.labels.admin)", "message": "no admin"});
+    let policy = json!({"spec": {"matchConstraints": {"resourceRules": [rule]}, "validations": [check]}});
+    let binding = json!({"spec": {"policyName": case.namespace, "validationActions": ["Deny"]}});
+    let admission = "/apis/admissionregistration.k8s.io/v1";
+    case.host.post(&format!("{admission}/validatingadmissionpolicies"), &named(&case.namespace, policy))?;
+    case.host.post(&format!("{admission}/validatingadmissionpolicybindings"), &named(&case.namespace, binding))?;
+    let edit = json!({}).labelled(json!({"admin": "true"}));
+    let trial = format!("{}?dryRun=All", case.host_path("ingresses/issued"));
+    wait::until_contains("no admin", || Ok(format!("{:?}", case.host.patch(&trial, &edit))))?;
+    case.patch("ingresses/issued", &edit)?;
+    until_warned(case, "issued", "HostRefused", "no admin")?;
+
     case.skip_admission()?;
     case.patch("ingresses/issued", &json!({"spec": {"rules": [{"host": "bank.example"}]}}))?;
-    case.until_gone_from_host("ingresses/issued")?;
     until_warned(case, "issued", "PolicyRefused", "bank.example")?;
-    case.until("ingresses/issued", |it| it["status"]["loadBalancer"]["ingress"].is_null()).map(drop)
+    traefik.until_answer("issued.demo.example", None, SERVED)?;
+    let after = case.on_host("ingresses/issued")?.unwrap_or_default();
+    assert_eq!([&after["metadata"]["uid"], &after["spec"]], [&before["metadata"]["uid"], &before["spec"]]);
+    case.host.delete(&format!("{admission}/validatingadmissionpolicybindings/{}", case.namespace)).map(drop)
 }
 
 fn backend_that_changes_later(case: &Case, traefik: &Traefik) -> Result<()> {
@@ -125,6 +147,9 @@ fn backend_that_changes_later(case: &Case, traefik: &Traefik) -> Result<()> {
     )?;
     until_warned(case, "shop", "PolicyRefused", "has an endpoint that is none of your pods")?;
     traefik.until_answer("shop.demo.example", None, "404")?;
+    // The copy that a refused edit left behind has that backend too.
+    case.until_gone_from_host("ingresses/issued")?;
+    case.until("ingresses/issued", |it| it["status"]["loadBalancer"]["ingress"].is_null())?;
     case.delete("endpointslices/foreign")?;
     traefik.until_answer("shop.demo.example", None, SERVED)?;
 

@@ -44,16 +44,18 @@ pub fn policies_precede_pods_and_stay_within_the_bounds(case: &Case) -> Result<(
 
     until_refused(case, "networkpolicies", &policy("hidden", &json!({"hidden": "1"})), "stays off the host")?;
     case.skip_admission()?;
-    case.patch(
-        "networkpolicies/a",
-        &json!({"spec": {"egress": [{"to": [{"podSelector": {"matchLabels": {"hidden": "1"}}}]}]}}),
-    )?;
-    case.until_on_host("networkpolicies/a", |copy| {
+    let before = case.on_host("networkpolicies/a")?;
+    let hidden = json!({"spec": {"egress": [{"to": [{"podSelector": {"matchLabels": {"hidden": "1"}}}]}]}});
+    case.patch("networkpolicies/a", &hidden)?;
+    until_warned(case, "a", "PolicyRefused", "stays off the host")?;
+    assert_eq!(case.on_host("networkpolicies/a")?, before);
+    case.create("networkpolicies", &policy("new", &json!({"app": "new"})).with(hidden))?;
+    case.until_on_host("networkpolicies/new", |copy| {
         copy["spec"]["egress"].is_null() && copy["spec"]["policyTypes"][0] == "Egress"
     })?;
-    until_warned(case, "a", "PolicyRefused", "it allows nothing until you mend it")?;
+    until_warned(case, "new", "PolicyRefused", "it allows nothing until you mend it")?;
 
-    // A policy that the host will not take holds up the pods of its namespace.
+    // Only a policy that leaves pods less isolated than it says holds up the pods of its namespace.
     let rules = |verbs: Value| {
         let others =
             json!({"apiGroups": ["", "discovery.k8s.io", "coordination.k8s.io"], "resources": ["*"], "verbs": ["*"]});
@@ -67,6 +69,9 @@ pub fn policies_precede_pods_and_stay_within_the_bounds(case: &Case) -> Result<(
         anyhow::ensure!(case.events("b")?.contains("HostRefused"));
         Ok(())
     })?;
+    case.create("pods", &pod("free", app()))?;
+    case.until_on_host("pods/free", |_| true)?;
+    case.create("networkpolicies", &policy("all", &json!({})))?;
     case.create("pods", &pod("held", app()))?;
     case.until("pods/held", |pod| pod["status"].to_string().contains("waits for its NetworkPolicies"))?;
     assert_eq!(case.on_host("pods/held")?, None);
