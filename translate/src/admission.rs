@@ -226,7 +226,7 @@ pub fn claim(
     match place(claim)? {
         Placement::New => drop(claim::host_claim(settings, &claim::Inputs::default(), claim)?),
         Placement::Take(_) => claim::check_change(claim)?,
-        Placement::Wait(cause) => warnings.push(cause),
+        Placement::Wait(cause) | Placement::Lost(cause) => warnings.push(cause),
     }
     Ok(warnings)
 }

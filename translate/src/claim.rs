@@ -41,7 +41,8 @@ const CLUSTER_UID: &str = "podsyncer.dev/cluster-uid";
 const DELETED: &str = "podsyncer.dev/deleted";
 /// The virtual volume's reclaim policy is not `Delete`.
 const RETAIN: &str = "podsyncer.dev/retain";
-/// The name of the virtual volume, unless it is `pvc-` and the original's UID.
+/// The name of the virtual volume. It is written before that volume is made, so a volume that is missing was lost.
+/// Until then, the name is `pvc-` and the original's UID.
 const VOLUME: &str = "podsyncer.dev/volume";
 
 const OLD_CLASS_KEY: &str = "volume.beta.kubernetes.io/storage-class";
@@ -54,6 +55,11 @@ pub fn is_of_cluster(host: &Meta, cluster_uid: &str) -> bool {
 /// Whether a claim has a volume.
 pub fn is_bound(claim: &Object) -> bool {
     claim.status[ClaimStatus::phase] == "Bound"
+}
+
+/// Whether a host claim may be shown as it is. Once it is bound, its volume must be on record first.
+pub fn is_showable(host: &Object) -> bool {
+    !is_bound(host) || host.metadata.annotation(VOLUME).is_some()
 }
 
 /// The name for a claim's copy when kept data has the usual one.
@@ -90,7 +96,7 @@ pub fn host_claim(settings: &Settings, inputs: &Inputs, original: &Object) -> Re
         metadata.annotate(marks::HOST_NAME, name.as_str());
     }
     let volume_name = found.map(|found| volume::name(original, found));
-    if let Some(name) = volume_name.filter(|name| *name != volume::own_name(&meta.uid)) {
+    if let Some(name) = volume_name.filter(|name| found.is_some_and(is_bound) || *name != volume::own_name(&meta.uid)) {
         metadata.annotate(VOLUME, name);
     }
     if found.is_some_and(|found| volume::retains(inputs.volume, &found.metadata)) {

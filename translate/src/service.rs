@@ -251,8 +251,8 @@ mod tests {
     #[test]
     fn only_a_change_of_address_class_or_a_lost_selector_replaces_the_copy() {
         let copy = |spec| host_service(&settings(), &service(spec));
-        let plan =
-            |spec| DESCRIPTOR.plan(&settings(), Some(&copy(spec)), Some(&copy(json!({"clusterIP": "10.96.0.7"}))));
+        let found = DESCRIPTOR.to_create(&copy(json!({"clusterIP": "10.96.0.7"})));
+        let plan = |spec| DESCRIPTOR.plan(&settings(), Some(&copy(spec)), Some(&found));
         assert_eq!(plan(json!({"clusterIP": "10.96.0.8"})), Step::Settled);
         assert!(matches!(plan(json!({"type": "NodePort"})), Step::Patch(_)));
         assert!(matches!(plan(json!({"type": "ExternalName"})), Step::Delete(_)));

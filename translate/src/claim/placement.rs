@@ -1,6 +1,6 @@
 //! Whether a claim that has no copy gets a new one, takes over kept data, or waits.
 
-use super::{Kept, capacity, class, clone_source, is_of_cluster, requested, volume};
+use super::{Kept, capacity, class, clone_source, is_bound, is_of_cluster, requested, volume};
 use crate::fields::{ClaimSpec, ClaimStatus, Json, VolumeSpec, names};
 use crate::{Object, Refusal, Settings, marks, resources, selector};
 
@@ -26,6 +26,8 @@ pub enum Placement<'a> {
     Take(&'a Object),
     /// That is not decided yet, for this reason.
     Wait(Refusal),
+    /// It had data, which is nowhere now. Nobody has chosen to go on without it.
+    Lost(Refusal),
 }
 
 /// Places a claim. `names_our_volume` says that its `volumeName` stands for one of our host claims, kept or not.
@@ -79,6 +81,17 @@ pub fn place<'a>(
         return Ok(wait(format!(
             "the data of an earlier claim of this name is kept, because podsyncer did not see it deleted; annotate this \
              claim with {KEPT_DATA}=reuse to get that data, or with {KEPT_DATA}=ignore to start empty"
+        )));
+    }
+    let had_data = is_bound(claim) || named == volume::own_name(&claim.metadata.uid);
+    if had_data && claim.metadata.annotation(START_EMPTY) != Some("true") {
+        return Ok(Placement::Lost(Refusal::new(
+            Refusal::CLAIM,
+            format!(
+                "the data of the claim {:?} is gone from the host; restore it from a backup, or annotate the claim with \
+                 {START_EMPTY}=true to start with an empty volume",
+                claim.metadata.name
+            ),
         )));
     }
     Ok(Placement::New)

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{DELETED, DESCRIPTOR, RETAIN, is_of_cluster, volume};
+use super::{DELETED, DESCRIPTOR, RETAIN, VOLUME, is_of_cluster, volume};
 use crate::orphan::{Absence, Fate, Kept};
 use crate::{Deletion, Meta, Object, marks};
 
@@ -29,10 +29,12 @@ pub fn reclaim(cluster_uid: &str, host: &Meta, volume: Option<&Object>, saw_dele
     let absence = if was_deleted { Absence::Deleted } else { Absence::Missing(Duration::ZERO) };
     // A volume that was made available is not reclaimed, whatever its policy.
     let is_offered = volume.is_some_and(|volume| volume::claim_uid(volume) != marks::original_uid(host));
+    // The volume may have said `Retain` since the marks were last written.
+    let is_policy_lost = volume.is_none() && host.annotation(VOLUME).is_some();
     let retains = volume::retains(volume, host);
     let kept = if retains || is_offered || (was_retained && volume.is_none()) {
         if was_deleted || was_retained || volume.is_some() { Kept::Retained } else { Kept::DeletionNotSeen }
-    } else if !is_of_cluster(host, cluster_uid) {
+    } else if is_policy_lost || !is_of_cluster(host, cluster_uid) {
         Kept::DeletionNotSeen
     } else if was_retained {
         return Reclaim::Delete(Deletion::if_unchanged(

@@ -123,7 +123,7 @@ fn kept_data_goes_only_to_a_claim_that_asks_or_to_which_it_is_offered() {
             match place(&settings(), "c1", &claim, std::slice::from_ref(kept), claim.spec["volumeName"] == "pvc-u1") {
                 Ok(Placement::New) => "new".into(),
                 Ok(Placement::Take(_)) => "take".into(),
-                Ok(Placement::Wait(refusal)) | Err(refusal) => refusal.message,
+                Ok(Placement::Wait(refusal) | Placement::Lost(refusal)) | Err(refusal) => refusal.message,
             };
         assert!(outcome == wanted || (wanted.len() > 4 && outcome.contains(wanted)), "{patch}: {outcome}");
     }

@@ -13,6 +13,14 @@ impl Claims {
     /// Brings the binding and status of a claim's copy up.
     pub(super) async fn show_binding(&self, run: &Reconcile, mut original: Object, copy: &Object) -> Result<(), Error> {
         let (key, settings, claims) = (&run.key, &*self.index.settings, &self.index.originals);
+        if original.metadata.annotation(claim::START_EMPTY).is_some() {
+            // It answers one loss, and must not answer the next.
+            let patch = json!({"metadata": {"uid": original.metadata.uid, "annotations": {claim::START_EMPTY: null}}});
+            original = claims.merge(key, "", &patch).await?;
+        }
+        if !claim::is_showable(copy) {
+            return Ok(());
+        }
         if let Some(volume) = volume::wanted(settings, &original, copy).filter(|_| !original.metadata.is_deleting()) {
             let (class, binding) =
                 (claim::shown_class(&original, copy), volume::binding(&original, &volume.metadata.name));

@@ -17,6 +17,10 @@ impl Claims {
         let (index, kept) = (&self.index, self.index.kept());
         match claim::place(&index.settings, self.cluster_uid(), original, &kept, index.names_our_volume(original))? {
             Placement::Wait(refusal) => Err(Error::Blocked(refusal)),
+            Placement::Lost(refusal) => {
+                self.recorder.warn(resources::CLAIM, &original.metadata, &Refusal::new("ClaimLost", &refusal.message));
+                Err(Error::Blocked(refusal))
+            }
             Placement::Take(host) => {
                 self.update(run, original, host.clone()).await?;
                 info!(claim = %run.key, host_claim = host.metadata.name, "gave kept data to a claim");
@@ -77,10 +81,6 @@ impl Claims {
         let inputs = Inputs { cluster_uid, name: Some(&name), source: source.as_ref(), ..Inputs::default() };
         let wanted = claim::host_claim(settings, &inputs, original)?;
         self.check_snapshot(run, original).await?;
-        if claim::is_bound(original) {
-            let lost = Refusal::new("ClaimLost", "the claim is gone from the host, and is made again without its data");
-            self.recorder.warn(resources::CLAIM, meta, &lost);
-        }
         match copies.apply(run, &name, &wanted, None).await {
             Err(Error::Api(error)) if error.is_stale() => match copies.fetch(&name).await? {
                 Some(found) if marks::is_copy_of(settings, &found.metadata, &meta.uid) => {

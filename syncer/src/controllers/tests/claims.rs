@@ -71,3 +71,40 @@ async fn data_of_a_claim_that_a_restore_lost_is_kept_until_a_namesake_asks_for_i
     wait(1).await;
     assert_eq!(host_metadata(&clusters)["annotations"]["podsyncer.dev/uid"], namesake["metadata"]["uid"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn data_is_kept_if_a_restore_loses_the_volume_that_said_whether_to_retain_it() {
+    let clusters = clusters();
+    let backup = clusters.virtual_cluster.back_up();
+    bind_claim(&clusters).await;
+    // The claim's finalizer holds it, as it does while a pod stops.
+    clusters.in_virtual(CLAIMS).delete("data", None).unwrap();
+    wait(1).await;
+
+    let volumes = clusters.in_virtual(VOLUMES);
+    let patch = json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}});
+    volumes.patch(volumes.list()[0]["metadata"]["name"].as_str().unwrap(), patch).unwrap();
+    clusters.virtual_cluster.restore(&backup);
+    wait(60).await;
+
+    let host = host_metadata(&clusters);
+    assert_eq!(host["deletionTimestamp"], Value::Null);
+    assert_eq!(host["annotations"]["podsyncer.dev/kept"], "deletion_not_seen");
+}
+
+#[tokio::test(start_paused = true)]
+async fn claim_whose_data_is_gone_gets_an_empty_volume_only_when_asked_each_time() {
+    let clusters = clusters();
+    bind_claim(&clusters).await;
+    let (originals, copies) = (clusters.in_virtual(CLAIMS), clusters.on_host(CLAIMS));
+    for _ in 0..2 {
+        copies.delete("data-x-shop-x-demo", None).unwrap();
+        copies.patch("data-x-shop-x-demo", json!({"metadata": {"finalizers": null}})).unwrap();
+        wait(60).await;
+        assert_eq!(copy(&clusters, CLAIMS, "data"), None);
+
+        originals.patch("data", json!({"metadata": {"annotations": {"podsyncer.dev/start-empty": "true"}}})).unwrap();
+        wait(1).await;
+        assert_eq!(host_metadata(&clusters)["annotations"]["podsyncer.dev/name"], "data");
+    }
+}
