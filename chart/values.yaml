@@ -92,6 +92,7 @@ controlPlane:
     # If empty, the host's default storage class is used.
     className: ""
   # The resource requests below were measured in a nearly empty virtual cluster. Raise them as the cluster grows.
+  # etcd's quota follows from the three memory limits and the storage size: see docs/values.md.
   etcd:
     image: registry.k8s.io/etcd:3.6.5-0
     extraArgs: []
@@ -99,7 +100,7 @@ controlPlane:
     volumeMounts: []
     resources:
       requests: {cpu: 20m, memory: 48Mi}
-      limits: {memory: 1Gi}
+      limits: {memory: 2Gi}
   apiServer:
     image: registry.k8s.io/kube-apiserver:v1.34.3
     extraArgs: []
@@ -107,7 +108,7 @@ controlPlane:
     volumeMounts: []
     resources:
       requests: {cpu: 40m, memory: 192Mi}
-      limits: {memory: 2Gi}
+      limits: {memory: 3Gi}
   controllerManager:
     image: registry.k8s.io/kube-controller-manager:v1.34.3
     extraArgs: []

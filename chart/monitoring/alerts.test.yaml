@@ -181,9 +181,9 @@ tests:
   - {series: 'podsyncer_backup_timestamp_seconds{job="sync", namespace="bad", event="succeeded"}', values: 0x60}
   - {series: 'podsyncer_backup_timestamp_seconds{job="sync", namespace="good", event="scheduled"}', values: 60x60}
   - {series: 'podsyncer_backup_timestamp_seconds{job="sync", namespace="good", event="succeeded"}', values: 0x5 360x55}
-  - {series: 'etcd_mvcc_db_total_size_in_bytes{job="virtual-store-a", namespace="bad"}', values: 90x60}
+  - {series: 'etcd_mvcc_db_total_size_in_use_in_bytes{job="virtual-store-a", namespace="bad"}', values: 65x60}
   - {series: 'etcd_server_quota_backend_bytes{job="virtual-store-a", namespace="bad"}', values: 100x60}
-  - {series: 'etcd_mvcc_db_total_size_in_bytes{job="virtual-store-a", namespace="good"}', values: 10x60}
+  - {series: 'etcd_mvcc_db_total_size_in_use_in_bytes{job="virtual-store-a", namespace="good"}', values: 10x60}
   - {series: 'etcd_server_quota_backend_bytes{job="virtual-store-a", namespace="good"}', values: 100x60}
   alert_rule_test:
   - {alertname: PodsyncerCertificateExpiring, eval_time: 20m}
@@ -212,4 +212,4 @@ tests:
     - exp_labels: {severity: warning, job: virtual-store-a, namespace: bad}
       exp_annotations:
         summary: The etcd of bad/virtual-store-a is nearly full
-        description: When it is full, the virtual cluster takes no more writes. Raise its --quota-backend-bytes.
+        description: When it is full, the virtual cluster takes no more writes. Delete objects, or raise the control plane's memory limits.

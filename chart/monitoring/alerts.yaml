@@ -60,16 +60,17 @@ groups:
       summary: The virtual API server of {{ $labels.namespace }}/{{ $labels.job }} does not answer
       description: Running pods go on, but the tenant can change nothing. podsyncer doctor names the cause.
 
+  # Writes are refused from three quarters of the quota.
   - alert: PodsyncerStoreNearlyFull
     expr: |
       max by (job, namespace) (
-        etcd_mvcc_db_total_size_in_bytes{job=~"virtual-store-.*"} / etcd_server_quota_backend_bytes
-      ) > 0.8
+        etcd_mvcc_db_total_size_in_use_in_bytes{job=~"virtual-store-.*"} / etcd_server_quota_backend_bytes
+      ) > 0.6
     for: 10m
     labels: {severity: warning}
     annotations:
       summary: The etcd of {{ $labels.namespace }}/{{ $labels.job }} is nearly full
-      description: When it is full, the virtual cluster takes no more writes. Raise its --quota-backend-bytes.
+      description: When it is full, the virtual cluster takes no more writes. Delete objects, or raise the control plane's memory limits.
 
   # Both follow the certificates' lifetime: one fires when a renewal is late, the other when half of the margin is gone.
   - alert: PodsyncerCertificateNotRenewed

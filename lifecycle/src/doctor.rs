@@ -1,4 +1,6 @@
-//! Checks a release from outside: its pods and certificates, then all that the syncer depends on, then DNS.
+//! Checks a release from outside: its pods, store and certificates, then all that the syncer depends on, then DNS.
+
+mod store;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Pod, Secret, Service};
@@ -34,9 +36,11 @@ pub async fn run(tenant: &Tenant, options: &Options, mut report: impl FnMut(Find
         let asleep = format!("asleep; after `podsyncer wake {place}`, the virtual cluster can be checked too");
         let seen = if is_asleep { Ok(asleep) } else { pods(tenant, "control-plane").await };
         report(finding("control plane", seen, &fix));
+        store::check(tenant).await.into_iter().for_each(&mut report);
         report(certificates(tenant, &upgrade).await);
     }
     report(finding("syncer", pods(tenant, "syncer").await, &logs(format!("deployment/{}-syncer", tenant.prefix))));
+    memory_kills(tenant, &upgrade).await?.into_iter().for_each(&mut report);
     if tenant.sleep_state() == State::FallingAsleep {
         let pods =
             place.objects::<Pod>().list_metadata(&format!("{}={}", marks::CLUSTER, tenant.settings()?.cluster)).await?;
@@ -94,6 +98,20 @@ async fn pods(tenant: &Tenant, component: &str) -> Result<String> {
     let seen = format!("{ready} of {} pods are ready", pods.len());
     require!(ready > 0, "{seen}");
     Ok(seen)
+}
+
+/// A container may run for a while between two kills, and look well.
+async fn memory_kills(tenant: &Tenant, upgrade: &str) -> Result<Vec<Finding>> {
+    let mut findings = Vec::new();
+    for component in ["control-plane", "syncer"] {
+        for pod in tenant.place.objects::<Pod>().list(&tenant.place.selector(component)).await? {
+            let fix = format!("raise that container's resources.limits.memory with {upgrade}");
+            let verdict = || if pod.is_ready() { Verdict::Warning(fix.clone()) } else { Verdict::Failure(fix.clone()) };
+            let kills = trouble::memory_kills(&pod);
+            findings.extend(kills.map(|seen| Finding { check: "memory".into(), seen, verdict: verdict() }));
+        }
+    }
+    Ok(findings)
 }
 
 async fn certificates(tenant: &Tenant, upgrade: &str) -> Finding {

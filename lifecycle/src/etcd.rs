@@ -8,10 +8,12 @@ use base64::engine::general_purpose::STANDARD;
 use kube::Config;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use syncer::etcd::{Gateway, Stored, below};
+use syncer::etcd::{Gateway, Stored, below, own_keys, sign_in};
 use translate::json::Json;
+use translate::store::Quota;
 
 use crate::error::{During, Error, Result, unmet};
+use crate::objects::parsed;
 use crate::tenant::{Tenant, api_server_flag};
 use crate::tunnel::{Destination, Tunnel};
 
@@ -51,6 +53,11 @@ pub fn outside_endpoint(control_plane: &Value) -> Option<&str> {
     first.filter(|_| control_plane["spec"]["template"]["spec"]["volumes"].named("data").is_none())
 }
 
+/// The quota of the chart's own etcd.
+pub fn quota(control_plane: &Value) -> Option<Quota> {
+    Quota::of(&parsed(&control_plane["spec"]["template"]).metadata)
+}
+
 impl Etcd {
     pub async fn open(tenant: &Tenant, destination: Destination) -> Result<Self> {
         let control_plane = tenant.control_plane()?;
@@ -58,20 +65,16 @@ impl Etcd {
         let mut config =
             Config::new(outside.unwrap_or("https://127.0.0.1:2379").parse().during("read etcd's address")?);
         config.tls_server_name = config.cluster_url.host().map(|host| host.trim_matches(['[', ']']).to_owned());
-        let [authority, certificate, key] = if let Some(volume) = Tenant::volume_secret(control_plane, "external-etcd")
-        {
+        let credentials = if let Some(volume) = Tenant::volume_secret(control_plane, "external-etcd") {
             let mut files = tenant.secret(volume["secretName"].text()).await?;
             ["ca.crt", "tls.crt", "tls.key"].map(|name| files.remove(name))
         } else if outside.is_some() {
             // The release's own keys mean nothing to an outside etcd, and may be gone.
             [None, None, None]
         } else {
-            let (mut files, authority) = (tenant.keys().credentials().await?, tenant.keys().authority().await?);
-            [Some(authority.etcd_ca()?), files.remove("etcd-client.crt"), files.remove("etcd-client.key")]
+            own_keys(&tenant.keys()).await?
         };
-        config.root_cert = Some(keys::certificates(&authority.unwrap_or_default()));
-        config.auth_info.client_certificate_data = certificate.map(|pem| STANDARD.encode(pem));
-        config.auth_info.client_key_data = key.map(|pem| STANDARD.encode(pem).into());
+        sign_in(&mut config, credentials);
 
         destination.dial(&tenant.place).await?;
         let tunnel = Tunnel::open(&tenant.place, destination).await?;

@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use serde_json::{Value, json};
+use translate::Owner;
 use translate::json::Json;
+use translate::store::QUOTA_VARIABLE;
 
 use crate::error::Result;
 use crate::etcd::{self, Etcd};
 use crate::host::{COMPONENT, RELEASE};
+use crate::objects::Metadata;
 use crate::tenant::{Tenant, container};
 use crate::tunnel::Destination;
 use crate::wait::Wait;
@@ -21,6 +24,9 @@ pub async fn create(tenant: &Tenant, lifetime: Option<Duration>) -> Result<Value
     let (place, control_plane) = (&tenant.place, tenant.control_plane()?);
     let (template, mut etcd) = (&control_plane["spec"]["template"], container(control_plane, ALONE.container).clone());
     etcd["restartPolicy"].take();
+    if etcd::outside_endpoint(control_plane).is_none() {
+        lift_quota(&mut etcd);
+    }
     let mut spec = template["spec"].clone();
     (spec["containers"], spec["initContainers"]) = (json!([etcd]), Value::Null);
     spec["activeDeadlineSeconds"] = json!(lifetime.map(|lifetime| lifetime.as_secs()));
@@ -34,6 +40,31 @@ pub async fn create(tenant: &Tenant, lifetime: Option<Duration>) -> Result<Value
         pods.delete(&ended, None).await?;
     }
     pods.create(&json!({"metadata": metadata, "spec": spec})).await
+}
+
+/// While a restore runs, etcd holds the old objects and the new.
+fn lift_quota(etcd: &mut Value) {
+    // etcd does not start if it gets a setting both as a variable and as a flag.
+    etcd["args"] = etcd["args"].elements().filter(|it| !it.text().contains("-quota-backend-bytes=")).cloned().collect();
+    let others = etcd["env"].elements().filter(|it| it.name() != QUOTA_VARIABLE).cloned();
+    etcd["env"] = others.chain([json!({"name": QUOTA_VARIABLE, "value": "-1"})]).collect();
+}
+
+/// Gives back the space of what a restore has replaced, and makes sure that the control plane's etcd will have room
+/// for the rest. An outside etcd is its operator's to look after.
+pub async fn reclaim(tenant: &Tenant, etcd: &Etcd) -> Result<()> {
+    let set = tenant.control_plane()?;
+    if etcd::outside_endpoint(set).is_some() {
+        return Ok(());
+    }
+    etcd.gateway.reclaim().await?;
+    let size = etcd.gateway.status().await?.size;
+    let owner = Owner::controller("StatefulSet", set.object_name(), set["metadata"]["uid"].text());
+    let owner = Owner { api_version: "apps/v1".into(), ..owner };
+    if let Some(extension) = etcd::quota(set).and_then(|quota| quota.extension(&owner, size)) {
+        tenant.place.objects::<ConfigMap>().upsert(&extension).await?;
+    }
+    Ok(())
 }
 
 /// Waits until that pod's etcd answers.

@@ -12,13 +12,15 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keys::{Change, Store};
 use kube::Api;
 use prometheus::IntGaugeVec;
+use serde_json::Value;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tower::BoxError;
 use tracing::{info, warn};
-use translate::HostName;
+use translate::fields::{ContainerStatus, Json, PodStatus};
 use translate::resources::SERVICE;
 use translate::service::Reserved;
+use translate::{HostName, Object};
 
 use crate::server::wake::WakeListener;
 use crate::watches;
@@ -108,4 +110,10 @@ impl Caretaker {
         // If it is overdue even now, the operator's own CA is about to expire, and no check can help.
         Ok(now.duration_until(renewal.due).try_into().map_or(LONGEST_PAUSE, |left: Duration| left.min(LONGEST_PAUSE)))
     }
+}
+
+/// The status of a container of the control plane's pod, if it is ready. That is a moment before the pod is.
+pub fn ready_container<'a>(pod: &'a Object, name: &str) -> Option<&'a Value> {
+    let lists = [PodStatus::initContainerStatuses, PodStatus::containerStatuses];
+    lists.into_iter().find_map(|list| pod.status[list].named(name)).filter(|it| it[ContainerStatus::ready] == true)
 }

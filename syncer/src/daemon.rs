@@ -20,6 +20,7 @@ use crate::options::Options;
 use crate::server::wake::{self, WakeListener};
 use crate::server::{Server, admin, any_address};
 use crate::sleep_driver::Driver;
+use crate::store::Keeper;
 use crate::traffic::Traffic;
 use crate::{permissions, served};
 
@@ -58,6 +59,7 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
         let (socket, listener) =
             (listen("--chart-prefix", &any_address(wake::PORT)).await?, WakeListener::new(sleep.clone()));
         tokio::spawn(Caretaker::new(&mut builder, prefix, listener.clone()).run());
+        tokio::spawn(Keeper::new(&mut builder, prefix).run());
         tokio::spawn(listener.serve(metrics.clone(), socket));
         let traffic = Traffic::new(&mut builder, settings);
         driver = Some(Driver::share(&mut builder, prefix, options.sleep_after_idle, &controllers.pods, traffic));

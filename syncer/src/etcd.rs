@@ -9,7 +9,7 @@ use tower::BoxError;
 use translate::json::Json;
 
 /// etcd limits a page by its keys, and not by its bytes. So each page asks for as many as would have filled this.
-const PAGE_BYTES: usize = 4 << 20;
+const PAGE_BYTES: usize = 3 << 20;
 const PAGE_KEYS: usize = 100;
 
 /// A call that failed.
@@ -18,6 +18,13 @@ const PAGE_KEYS: usize = 100;
 pub struct Error {
     method: &'static str,
     source: BoxError,
+}
+
+impl Error {
+    /// The gateway of etcd 3.4 has a limit of its own, gRPC's default of 4 MiB.
+    fn is_too_long(&self) -> bool {
+        self.source.is::<LengthLimitError>() || self.source.to_string().contains("message larger than max")
+    }
 }
 
 /// The outer errors of a failed connection don't say why it failed.
@@ -45,6 +52,22 @@ pub struct Status {
 
 /// The calls to one etcd.
 pub struct Gateway(pub kube::Client);
+
+/// A CA, a client certificate and its key, in PEM.
+pub type Credentials = [Option<String>; 3];
+
+/// Those for the chart's own etcd.
+pub async fn own_keys(store: &keys::Store) -> Result<Credentials, keys::Error> {
+    let mut files = store.credentials().await?;
+    Ok([Some(store.authority().await?.etcd_ca()?), files.remove("etcd-client.crt"), files.remove("etcd-client.key")])
+}
+
+/// Puts them in a client's configuration.
+pub fn sign_in(config: &mut kube::Config, [authority, certificate, key]: Credentials) {
+    config.root_cert = Some(keys::certificates(&authority.unwrap_or_default()));
+    config.auth_info.client_certificate_data = certificate.map(|pem| STANDARD.encode(pem));
+    config.auth_info.client_key_data = key.map(|pem| STANDARD.encode(pem).into());
+}
 
 /// The request for all the keys below a directory, such as `/registry`.
 pub fn below(directory: &str) -> Value {
@@ -139,7 +162,7 @@ impl Pages<'_> {
             request["limit"] = self.keys.into();
             let limit = if self.keys == 1 { usize::MAX } else { 2 * PAGE_BYTES };
             match self.gateway.call_within("kv/range", request, limit).await {
-                Err(error) if error.source.is::<LengthLimitError>() => self.keys = 1,
+                Err(error) if self.keys > 1 && error.is_too_long() => self.keys = 1,
                 reply => break reply?,
             }
         };

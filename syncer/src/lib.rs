@@ -22,6 +22,7 @@ mod server;
 mod simulation;
 mod sleep;
 mod sleep_driver;
+mod store;
 mod traffic;
 mod watches;
 

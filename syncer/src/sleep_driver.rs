@@ -14,11 +14,12 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
-use translate::fields::{ContainerStatus, Json, PodStatus};
+use translate::fields::{Json, PodStatus};
 use translate::resources::STATEFUL_SET;
 use translate::sleep::{self as plan, SERVES_API, State, Step, View};
 use translate::{HostName, Meta, Object};
 
+use crate::control_plane::ready_container;
 use crate::controllers::Pods;
 use crate::sleep::{Sleep, Status};
 use crate::traffic::Traffic;
@@ -208,9 +209,7 @@ impl Driver {
     }
 }
 
-/// The API server is ready a moment before its pod is.
 fn api_server_address(pod: &Object) -> Option<IpAddr> {
-    let lists = [PodStatus::initContainerStatuses, PodStatus::containerStatuses];
-    let container = lists.into_iter().find_map(|list| pod.status[list].named("kube-apiserver"))?;
-    pod.status[PodStatus::podIP].text().parse().ok().filter(|_| container[ContainerStatus::ready] == true)
+    ready_container(pod, "kube-apiserver")?;
+    pod.status[PodStatus::podIP].text().parse().ok()
 }

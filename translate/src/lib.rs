@@ -22,6 +22,7 @@ pub mod service;
 mod settings;
 pub mod shaping;
 pub mod sleep;
+pub mod store;
 #[cfg(test)]
 mod testing;
 #[cfg(test)]

@@ -53,6 +53,8 @@ The one open port serves only health and metrics.
 {{- define "podsyncer.etcd" -}}
 {{- /* Running out of space is no reason to restart. */ -}}
 {{- $health := dict "path" "/health?exclude=NOSPACE&serializable=true" "port" 2381 -}}
+{{- $values := include "podsyncer.etcdValues" . | fromJson -}}
+{{- $quota := printf "%s-control-plane-quota" (include "podsyncer.name" .) -}}
 name: etcd
 command:
 - etcd
@@ -72,9 +74,14 @@ command:
 - --peer-cert-file=/pki/etcd.crt
 - --peer-key-file=/pki/etcd.key
 - --listen-metrics-urls=http://0.0.0.0:2381
-- --snapshot-count=10000
-{{ include "podsyncer.planeContainer" (list . .Values.controlPlane.etcd "") }}
-{{- include "podsyncer.env" (list .Values.controlPlane.etcd 2) }}
+# etcd keeps the writes since its last snapshot in memory, reads them all at a start, and counts them but not their bytes.
+- --snapshot-count=100
+{{ include "podsyncer.planeContainer" (list . $values "") }}
+{{- include "podsyncer.env" (list $values 2) }}
+envFrom:
+- configMapRef: {name: {{ $quota }}}
+# The syncer makes this one if the data leaves no room to delete objects.
+- configMapRef: {name: {{ $quota }}-{{ include "podsyncer.etcdQuota" . }}, optional: true}
 startupProbe: {{- include "podsyncer.startup" $health | nindent 2 }}
 livenessProbe: {{- include "podsyncer.liveness" $health | nindent 2 }}
 volumeMounts:

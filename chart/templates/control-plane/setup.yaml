@@ -14,6 +14,7 @@ metadata: {{- $metadata | nindent 2 }}
 data:
   # kubectl applies them by name, and these are in the order of need.
   1-syncer.yaml: | {{- .Files.Get "rbac/virtual.yaml" | trim | nindent 4 }}
+  2-store.yaml: | {{- .Files.Get "virtual/store.yaml" | trim | nindent 4 }}
   2-users.yaml: | {{- .Files.Get "virtual/users.yaml" | trim | nindent 4 }}
   {{- if (.Values.config.sync).customResources }}
   2-custom.yaml: | {{- tpl (.Files.Get "virtual/custom.yaml") . | trim | nindent 4 }}

@@ -7,7 +7,10 @@
 {{- fail "controlPlane.replicas above 1 needs controlPlane.externalEtcd.endpoints" }}
 {{- end }}
 {{- /* The audit files are read only at start. */}}
-{{- $checksum := dict "podsyncer.dev/audit" (include "podsyncer.auditFiles" . | sha256sum) }}
+{{- $annotations := dict "podsyncer.dev/audit" (include "podsyncer.auditFiles" . | sha256sum) }}
+{{- if not $isExternal }}
+{{- $_ := set $annotations "podsyncer.dev/etcd-quota" (include "podsyncer.etcdQuota" .) }}
+{{- end }}
 {{- $servers := list (include (ternary "podsyncer.etcd" "podsyncer.etcdGateway" (not $isExternal)) .) (include "podsyncer.apiServer" .) }}
 apiVersion: apps/v1
 kind: StatefulSet
@@ -31,7 +34,7 @@ spec:
         {{- include "podsyncer.labels" $self | nindent 8 }}
         podsyncer.dev/serves-api: "true"
       annotations:
-        {{- merge $checksum .Values.controlPlane.podAnnotations | toYaml | nindent 8 }}
+        {{- merge $annotations .Values.controlPlane.podAnnotations | toYaml | nindent 8 }}
     spec:
       automountServiceAccountToken: false
       {{- include "podsyncer.podSettings" (list . .Values.controlPlane) | nindent 6 }}

@@ -185,11 +185,17 @@ fn idle_tenant_sleeps_once_nothing_holds_it(operator: &Operator) -> Result<()> {
         let set = operator.case.host.get(&namespaced(NAME, "statefulsets/nap-control-plane"))?;
         anyhow::Ok(set["metadata"]["annotations"]["podsyncer.dev/last-used"].text().parse::<jiff::Timestamp>()?)
     };
-    wait::until("it to be idle for too long", || {
-        Ok(jiff::Timestamp::now().duration_since(last_used()?).as_secs() > 12)
-    })?;
-    wait::stays("the annotation holds", || Ok(operator.listed()?["state"] != "FallingAsleep"))?;
+    let is_held_by = |hold: &str| {
+        let now = jiff::Timestamp::now;
+        let since = now();
+        wait::until("it to be idle for too long", || Ok(now().duration_since(last_used()?.max(since)).as_secs() > 12))?;
+        wait::stays(hold, || Ok(operator.listed()?["state"] == "Running"))
+    };
+    is_held_by("the annotation holds")?;
+    user.apply("Service", service("door", json!({"type": "NodePort"})))?;
     user.kubectl(&["annotate", "namespace", "default", "podsyncer.dev/keep-awake-"]).read()?;
+    is_held_by("the NodePort holds")?;
+    user.kubectl(&["annotate", "service", "door", "podsyncer.dev/keep-awake=false"]).read()?;
     until_only_the_syncer_runs(operator)?;
 
     // The chart now leaves the replicas alone, so it is the setup Job's request that wakes the tenant.
