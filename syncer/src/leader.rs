@@ -98,13 +98,20 @@ impl Replica {
     }
 
     async fn lead_or_stand_by(&self, starting: Part) -> ClusterChanged {
-        // A standby is ready once it is loaded. A sole replica is only ready once it has prepared.
-        let mut starting = self.candidate.is_none().then_some(starting);
+        // A standby is ready once it is loaded. A leader is only ready once it has prepared.
+        let mut starting = Some(starting);
         loop {
+            let stand_by = async {
+                if let Some(candidate) = &self.candidate {
+                    candidate.until_standby().await;
+                }
+                starting = None;
+                self.engine.stand_by().await
+            };
             let term = tokio::select! {
                 biased;
                 term = self.begin_term() => term,
-                never = self.engine.stand_by() => match never {},
+                never = stand_by => match never {},
             };
             self.is_leader.set(1);
             self.engine.replay();
