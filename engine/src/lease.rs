@@ -116,6 +116,8 @@ impl Candidate {
             // A Lease that was deleted may still have a holder who believes in it.
             if let Some(spec) = lease.as_ref().map(spec).filter(|spec| Some(spec) != seen.as_ref()) {
                 (seen, seen_at) = (Some(spec), Instant::now());
+                // An earlier failure to take it no longer matters: this replica stands by.
+                part.ready();
             }
             let lapses = seen_at + seen.as_ref().map_or(Duration::ZERO, |seen| self.wait_for(seen));
             if Instant::now() < lapses {
