@@ -103,6 +103,7 @@ model::fields! {
     Port in ServiceSpec.ports.* { name, nodePort, port, protocol, targetPort }
     ServiceStatus in Service.status { conditions, loadBalancer, ingress = loadBalancer.ingress }
     Ingress in ServiceStatus.loadBalancer.ingress.* { hostname, ip, ports }
+    BudgetStatus in PodDisruptionBudget.status { desiredHealthy, expectedPods, observedGeneration }
     Slice in EndpointSlice { addressType, endpoints, ports }
     Endpoint in EndpointSlice.endpoints.* { addresses, conditions, hostname, nodeName, zone }
     Webhook in MutatingWebhook { clientConfig, failurePolicy, matchConditions }

@@ -103,12 +103,6 @@ fn what_has_no_effect_gets_a_warning(case: &Case) -> Result<()> {
             service("web", json!({"externalIPs": ["192.0.2.7"]})).annotated(denied),
             "externalIPs has no effect",
         ),
-        (
-            "policy/v1",
-            "PodDisruptionBudget",
-            named("web", json!({"spec": {"minAvailable": 1}})),
-            "--sync-disruption-budgets",
-        ),
         ("apps/v1", "Deployment", strong, "its pods will be refused"),
     ] {
         let said = create(version, kind, object)?;
