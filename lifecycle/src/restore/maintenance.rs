@@ -40,14 +40,19 @@ impl<'a> Maintenance<'a> {
         wait.for_no_pods(&place.selector("control-plane")).await.map(|()| this)
     }
 
-    /// Runs the control plane's pod with only its etcd.
+    /// Runs the control plane's pod with only its etcd, which takes writes even if it was full.
     pub async fn etcd(&self, wait: &mut Wait<'_>) -> Result<Etcd> {
         etcd_pod::stop(self.tenant, wait).await?;
         etcd_pod::create(self.tenant, None).await?;
-        etcd_pod::open(self.tenant, wait).await
+        let etcd = etcd_pod::open(self.tenant, wait).await?;
+        if etcd.gateway.status().await?.is_alarmed {
+            etcd_pod::reclaim(self.tenant, &etcd).await?;
+        }
+        Ok(etcd)
     }
 
     pub async fn start_control_plane(&self, wait: &mut Wait<'_>) -> Result<()> {
+        etcd_pod::reclaim(self.tenant, &etcd_pod::open(self.tenant, wait).await?).await?;
         etcd_pod::stop(self.tenant, wait).await?;
         self.scale_control_plane(self.replicas.control_plane).await?;
         // The tenant may have been falling asleep.
