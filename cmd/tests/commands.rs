@@ -231,3 +231,9 @@ fn version_help_and_completions_are_printed() {
         assert!(out(&["completions", shell]).contains("host-namespace"), "{shell}");
     }
 }
+
+#[test]
+fn connect_names_no_user_without_a_role() {
+    let ran = run(&["connect", "demo", "--user", "alice", "--print"], &[], b"");
+    assert!(ran.code == Some(2) && ran.err.contains("--role") && ran.out.is_empty(), "{}", ran.err);
+}

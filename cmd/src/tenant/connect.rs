@@ -30,10 +30,10 @@ pub struct Flags {
     role: Option<String>,
 
     /// Issue them under this name, which the audit log shows [default: podsyncer:ROLE]
-    #[arg(long, value_parser = user)]
+    #[arg(long, value_parser = user, requires = "role")]
     user: Option<String>,
 
-    /// Issue them for this long [default: 8h]
+    /// Issue them for this long. Without --role, they are an administrator's [default: 8h]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     ttl: Option<Duration>,
 
@@ -52,7 +52,7 @@ impl Flags {
         let lifetime = self.ttl.unwrap_or(DEFAULT_TTL).try_into()?;
         let grant =
             Grant { role: self.role.clone().unwrap_or_else(|| "admin".into()), user: self.user.clone(), lifetime };
-        Ok((self.role.is_some() || self.user.is_some() || self.ttl.is_some()).then_some(grant))
+        Ok((self.role.is_some() || self.ttl.is_some()).then_some(grant))
     }
 }
 
