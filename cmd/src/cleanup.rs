@@ -2,7 +2,8 @@
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use syncer::inspect::{Access, Leftover, Leftovers};
+use lifecycle::delete::stopped;
+use syncer::inspect::{Leftover, Leftovers};
 use translate::Settings;
 use translate::shaping::Shaping;
 
@@ -35,12 +36,13 @@ pub fn run(flags: &Flags, shaping: Shaping) -> Result<()> {
     let settings = Settings { shaping, ..flags.host.settings() };
     let (cluster, namespace) = (&settings.cluster, &settings.host_namespace);
     crate::block_on(async {
-        let host = match flags.host.host_kubeconfig.as_deref() {
-            // The current context may be a tenant's, which then stands for its host's.
-            None => lifecycle::Host::new(None, None).await?.access(),
-            file => Access::Kubeconfig(file),
-        };
-        let mut leftovers = Leftovers::find(&settings, &host).await?;
+        let file = flags.host.host_kubeconfig.as_deref();
+        // Or the pod's own account would take its place.
+        if let Some(file) = file {
+            ensure!(file.exists(), "the host kubeconfig {} does not exist", file.display());
+        }
+        let host = lifecycle::Host::new(file, None).await?;
+        let mut leftovers = Leftovers::find(&settings, &host.access()).await?;
         if let Some(names) = &flags.kept_claims {
             choose_kept_claims(&mut leftovers.objects, names)?;
         }
@@ -60,11 +62,19 @@ pub fn run(flags: &Flags, shaping: Shaping) -> Result<()> {
         if count == 0 {
             println!("Nothing of {cluster} to delete in {namespace}.");
         } else if !flags.dry_run {
-            ensure!(!leftovers.has_leader(), "a syncer for {cluster} holds its Lease; stop it first");
+            // A syncer has no use for kept claims.
+            let needs_stop = flags.kept_claims.is_none();
+            if needs_stop {
+                stopped::check(&host, &settings).await?;
+            }
             ensure!(
                 flags.yes || output::agrees(&format!("Delete these {count} objects of {cluster} in {namespace}?"))?,
                 "nothing was deleted; answer y, or pass --yes"
             );
+            // Last, since the question may have been open for long.
+            if needs_stop {
+                stopped::confirm(&host, &settings).await?;
+            }
             let spared = leftovers.delete().await?;
             println!("Deleted {} objects.", count - spared.len());
             ensure!(spared.is_empty(), "these claims changed after they were listed, and stay: {}", spared.join(", "));

@@ -25,8 +25,9 @@ A flag beats its environment variable, which beats the configuration file.";
 const CREATE_EXAMPLES: &str = "Examples:
   podsyncer create demo --image registry.example.com/podsyncer:0.1.0
   podsyncer create demo -n team-a -f values.yaml --set resourceQuota.enabled=true
+  podsyncer create demo -f values.yaml --reuse-data
 
-It needs helm on your PATH. After a failure, run it again.";
+It needs helm on your PATH, and a namespace that holds no other tenant. After a failure, run it again.";
 
 const CONNECT_EXAMPLES: &str = "Examples:
   podsyncer connect demo
@@ -121,13 +122,13 @@ struct Cli {
 pub enum Command {
     /// Create a tenant, and switch to a context for it
     #[command(after_help = CREATE_EXAMPLES)]
-    Create(install::Flags),
+    Create(install::CreateFlags),
 
     /// Add a context for a tenant, print a kubeconfig, or run one command there
     #[command(after_help = CONNECT_EXAMPLES)]
     Connect(connect::Flags),
 
-    /// Show every tenant
+    /// Show every tenant, and what deleted ones have left
     #[command(after_help = LIST_EXAMPLES)]
     List(list::Flags),
 
@@ -143,7 +144,7 @@ pub enum Command {
     #[command(after_help = WAKE_EXAMPLES)]
     Wake(sleep::WakeFlags),
 
-    /// Save a tenant's control plane: its data and keys
+    /// Save a tenant's objects, volumes and keys
     #[command(after_help = BACKUP_EXAMPLES)]
     Backup(backup::Flags),
 

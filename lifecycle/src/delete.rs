@@ -1,5 +1,8 @@
 //! Removes a tenant from the host. A run that is cut off can be repeated.
 
+mod kinds;
+pub mod stopped;
+
 use std::time::Duration;
 
 use k8s_openapi::api::batch::v1::Job;
@@ -12,18 +15,17 @@ use syncer::inspect::{Leftover, Leftovers};
 use translate::pairing::HostRecord;
 use translate::{Settings, marks};
 
+use crate::contexts;
 use crate::error::{During, Result, require};
 use crate::helm::{self, Record};
 use crate::host::{COMPONENT, Place};
-use crate::install::CREATED_FOR;
+use crate::install::note::{Kept, Note};
+use crate::install::outside_etcd::OutsideEtcd;
+use crate::install::{CREATED_FOR, residents};
 use crate::objects::{Metadata, Objects};
 use crate::restore::{Maintenance, scale_syncer};
 use crate::tenant::{self, Tenant};
 use crate::wait::Wait;
-use crate::{contexts, etcd};
-
-/// Annotation of etcd's claim: the virtual cluster's name.
-const CLUSTER_NAME: &str = "podsyncer.dev/cluster-name";
 
 /// One line of what a deletion would do.
 pub struct Item {
@@ -40,7 +42,10 @@ pub struct Deletion {
     place: Place,
     tenant: Option<Tenant>,
     has_record: bool,
+    /// What an earlier `create` or `delete` wrote down.
+    note: Option<Note>,
     settings: Settings,
+    outside_etcd: Option<OutsideEtcd>,
     deletes_data: bool,
     /// What it deletes and keeps.
     pub items: Vec<Item>,
@@ -56,14 +61,19 @@ impl Deletion {
             place.name
         );
         let remains = remains(place).await?;
-        let recorded = remains.iter().map(|(_, object)| object.annotation(CLUSTER_NAME)).find(|name| !name.is_empty());
-        let prefix = remains.iter().find_map(|(_, object)| object.object_name().strip_suffix("-authority"));
+        let note = Note::find(place).await?;
         let settings = match &tenant {
             Some(tenant) => tenant.settings()?,
-            None => tenant::settings(place, recorded.or(prefix).unwrap_or(&place.name))?,
+            None => kinds::with_custom_resources(place, &residents::cluster_of(place).await?).await?,
+        };
+        let outside_etcd = match &tenant {
+            Some(tenant) => tenant.control_plane.as_ref().and_then(OutsideEtcd::of),
+            None => note.as_ref().and_then(|note| note.outside_etcd.clone()),
         };
 
-        let mut this = Self { place: place.clone(), tenant, has_record, settings, deletes_data, items: Vec::new() };
+        let items = Vec::new();
+        let mut this =
+            Self { place: place.clone(), tenant, has_record, note, settings, outside_etcd, deletes_data, items };
         let item = |goes, kind: &str, name: &str| Item { goes, kind: kind.into(), name: name.into() };
         let mut items = Vec::from_iter(has_record.then(|| item(true, "Helm release", &place.name)));
         for it in Leftovers::find(&this.settings, &place.host.access()).await?.objects {
@@ -72,8 +82,8 @@ impl Deletion {
         items.extend(
             remains.iter().map(|(api, object)| item(this.takes_remains(api), api.kind(), object.object_name())),
         );
-        items.extend(this.outside_etcd().map(|(_, endpoint)| item(deletes_data, "Data in etcd", endpoint)));
-        if items.is_empty() {
+        items.extend(this.outside_etcd.iter().map(|etcd| item(deletes_data, OutsideEtcd::KIND, &etcd.location())));
+        if items.is_empty() && this.note.is_none() {
             return Err(tenant::missing(place));
         }
         this.items = items;
@@ -89,12 +99,13 @@ impl Deletion {
             scale_syncer(tenant, 0, mark).await?;
         }
         wait.for_no_pods(&place.selector("syncer")).await?;
-        let unled = async || {
-            let leftovers = Leftovers::find(&self.settings, &place.host.access()).await?;
-            require!(!leftovers.has_leader(), "a syncer for {} holds its Lease", self.settings.cluster);
-            Ok(leftovers)
-        };
-        let mut leftovers = wait.until("the syncer to stop", unled).await?;
+        let has_stopped = async || stopped::check_besides(&place.name, &place.host, &self.settings).await;
+        wait.until("the syncer to stop", has_stopped).await?;
+        // Without a release, the objects may be those of a syncer that runs outside the host.
+        if self.tenant.is_none() {
+            stopped::confirm(&place.host, &self.settings).await?;
+        }
+        let mut leftovers = Leftovers::find(&self.settings, &place.host.access()).await?;
         place.say("Deleting the tenant's objects");
         leftovers.objects.retain(|it| self.takes(it));
         let spared = leftovers.delete().await?;
@@ -104,8 +115,17 @@ impl Deletion {
             spared.join(", ")
         );
 
-        if let Some((tenant, _)) = self.outside_etcd().filter(|_| self.deletes_data) {
-            Maintenance::begin(tenant, &mut wait).await?.etcd(&mut wait).await?.clear().await?;
+        // Before the release goes, which alone knows the way to an outside etcd. A `create` must not go on after this.
+        let keeps_data = self.items.iter().any(|item| !item.goes);
+        if keeps_data || self.note.is_some() {
+            self.farewell().save(place).await?;
+        }
+        if let Some(etcd) = self.outside_etcd.as_ref().filter(|_| self.deletes_data) {
+            place.say(format!("Deleting the data at {}", etcd.location()));
+            match &self.tenant {
+                Some(tenant) => Maintenance::begin(tenant, &mut wait).await?.etcd(&mut wait).await?.clear().await?,
+                None => etcd.clear(place, &mut wait).await?,
+            }
         }
         if self.has_record {
             place.say("Uninstalling the Helm release");
@@ -115,13 +135,16 @@ impl Deletion {
         for (api, object) in remains(place).await?.iter().filter(|(api, _)| self.takes_remains(api)) {
             api.delete(object, None).await?;
         }
+        if !keeps_data {
+            Note::remove(place).await?;
+        }
         contexts::remove(&place.host.own_kubeconfig, &place.route())?;
         wait.for_no_pods(&place.selector("")).await?;
         wait.for_no_pods(&format!("{}={}", marks::CLUSTER, self.settings.cluster)).await?;
         self.delete_namespace_if_empty().await
     }
 
-    /// The host's record of the pairing stays with the data, so that `create` brings the same cluster back.
+    /// The host's record of the pairing stays with the data, so that `create --reuse-data` brings the same cluster back.
     fn takes(&self, leftover: &Leftover) -> bool {
         let is_pairing = leftover.object.metadata.name == HostRecord::name(&self.settings).as_str();
         self.deletes_data || !(leftover.holds_data || is_pairing)
@@ -131,9 +154,18 @@ impl Deletion {
         self.deletes_data || api.kind() != "PersistentVolumeClaim"
     }
 
-    fn outside_etcd(&self) -> Option<(&Tenant, &str)> {
-        let tenant = self.tenant.as_ref()?;
-        Some((tenant, etcd::outside_endpoint(tenant.control_plane.as_ref()?)?))
+    /// The note that stays with the data.
+    fn farewell(&self) -> Note {
+        // Claims and ConfigMaps are seen for themselves.
+        let is_unlisted = |item: &&Item| !matches!(&*item.kind, "ConfigMap" | "PersistentVolumeClaim");
+        let kept = self.items.iter().filter(|item| !item.goes).filter(is_unlisted);
+        Note {
+            cluster: self.settings.cluster.to_string(),
+            is_deleted: true,
+            kept: kept.map(|item| Kept::new(&item.kind, &item.name)).collect(),
+            outside_etcd: self.outside_etcd.clone(),
+            attempt: None,
+        }
     }
 
     /// Only a hook that failed leaves one, and only someone who may delete it can have made it.

@@ -17,6 +17,9 @@ pub enum Error {
     /// Things are not as the command needs them. The text says how, and what to do.
     #[error("{0}")]
     Unmet(String),
+    /// A name, a namespace or data is somebody else's, so another try would not help. The text says what would.
+    #[error("{0}")]
+    Taken(String),
     /// The keys could not be read or written.
     #[error(transparent)]
     Keys(#[from] keys::Error),

@@ -1,17 +1,25 @@
 //! Creates a tenant, or upgrades one, and waits until it works.
 
+mod creation;
+pub(crate) mod note;
+pub(crate) mod outside_etcd;
 mod preflight;
+pub(crate) mod residents;
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::Job;
-use keys::{Change, Store};
+use keys::{Change, Spec, Store};
 use serde_json::Value;
 use translate::json::Json;
 
+use self::creation::Creation;
+pub use self::creation::note_use;
+use self::note::Note;
 pub(crate) use self::preflight::CREATED_FOR;
-use crate::error::{During, Result, require, unmet};
+pub use self::residents::admit;
+use crate::error::{During, Error, Result, require, unmet};
 use crate::helm::{self, Record, Values};
 use crate::host::Place;
 use crate::ready::until_usable;
@@ -23,26 +31,47 @@ use crate::wait::Wait;
 /// How long an install that Helm has begun may take to end, before it counts as cut off.
 const PENDING_LIMIT: Duration = Duration::from_secs(20);
 
+/// The command that an install is for.
+enum Purpose {
+    Create(Creation),
+    Upgrade,
+    Restore,
+}
+
 /// Values that the chart has accepted. Nothing has been changed yet.
 pub struct Install {
     place: Place,
+    purpose: Purpose,
     values: Values,
     rendered: Vec<Value>,
     /// Whether the release already grants a ClusterRole.
     reads_nodes: bool,
     /// Whether the release exists, in whatever state.
-    pub exists: bool,
+    exists: bool,
 }
 
 impl Install {
-    /// Lays the values over those that the release already has, and renders the chart.
-    pub async fn prepare(place: &Place, values: &Values) -> Result<Self> {
-        Tenant::find(place).await?.iter().try_for_each(Tenant::require_no_restore)?;
-        Self::prepare_for_restore(place, values).await
+    /// Prepares a new tenant, or the rest of a `create` that did not finish. Only with `reuses_data` may it take over
+    /// what an earlier tenant has left.
+    pub async fn prepare_to_create(place: &Place, values: &Values, reuses_data: bool) -> Result<Self> {
+        let creation = Creation::begin(place, reuses_data).await?;
+        Self::prepare(place, values, Purpose::Create(creation)).await
     }
 
-    /// The same, even if a restore was cut off.
+    /// Prepares a change to a release.
+    pub async fn prepare_to_upgrade(place: &Place, values: &Values) -> Result<Self> {
+        Tenant::find(place).await?.iter().try_for_each(Tenant::require_no_restore)?;
+        let install = Self::prepare(place, values, Purpose::Upgrade).await?;
+        if install.exists { Ok(install) } else { Err(tenant::missing(place)) }
+    }
+
+    /// Prepares either for a backup, which will replace whatever etcd holds.
     pub(crate) async fn prepare_for_restore(place: &Place, values: &Values) -> Result<Self> {
+        Self::prepare(place, values, Purpose::Restore).await
+    }
+
+    /// Lays the values over those that the release already has, and renders the chart.
+    async fn prepare(place: &Place, values: &Values, purpose: Purpose) -> Result<Self> {
         let (tenant, records) = (Tenant::find(place).await?, Record::all(place).await?);
         require!(
             tenant.is_none() || !records.is_empty(),
@@ -54,12 +83,17 @@ impl Install {
         let values = values.over(previous.map_or(&Value::Null, Record::values));
         let rendered = values.render(&place.name, &place.namespace).await?;
         let reads_nodes = previous.is_some_and(|it| it.status() == "deployed" && it.has_cluster_role());
-        Ok(Self { place: place.clone(), values, rendered, reads_nodes, exists: !records.is_empty() })
+        Ok(Self { place: place.clone(), purpose, values, rendered, reads_nodes, exists: !records.is_empty() })
     }
 
     /// The configuration file that the syncer would get.
     pub fn config(&self) -> &str {
         tenant::config_of(self.rendered("Deployment"))
+    }
+
+    /// The virtual cluster's name.
+    fn cluster(&self) -> String {
+        tenant::setting(self.rendered("Deployment"), "name").unwrap_or_default()
     }
 
     pub(crate) fn rendered(&self, kind: &str) -> &Value {
@@ -82,19 +116,34 @@ impl Install {
                 .say("The keys have changed. Connect again, and restart the tenant's pods that call its API server");
             hand_out_new_keys(&tenant, &mut wait).await?;
         }
-        until_usable(&tenant, &mut wait).await.map(|()| tenant)
+        until_usable(&tenant, &mut wait).await?;
+        Note::remove(&self.place).await.map(|()| tenant)
     }
 
     /// The same, but it does not wait for the syncer, which refuses an empty cluster in place of one that it knew.
     pub async fn run_to_control_plane(&self, limit: Duration) -> Result<Tenant> {
         let place = &self.place;
         place.say("Checking the host");
+        let own = match residents::require_room(place, &self.cluster()).await {
+            Err(refusal @ Error::Taken(_)) => return Err(refusal),
+            // The checks that follow say better why the namespace could not be read.
+            own => own,
+        };
         let found = preflight::check(self).await?;
+        let own = own?;
+        let mut wait = Wait::new(place, limit);
+        match &self.purpose {
+            Purpose::Create(creation) => creation.claim(self, &own, &mut wait).await?,
+            Purpose::Upgrade => residents::require_not_deleted(place, &own)?,
+            Purpose::Restore => Note::release_data(place).await?,
+        }
         self.clear_pending().await?;
 
-        let mut wait = Wait::new(place, limit);
         place.say(if self.exists { "Upgrading the Helm release" } else { "Installing the Helm release" });
         helm::apply(place, &self.values.over(&found), &mut wait).await?;
+        if matches!(self.purpose, Purpose::Restore) {
+            Note::remove(place).await?;
+        }
         let tenant = Tenant::get(place).await?;
         if tenant.control_plane.is_some() {
             begin_waking(&tenant).await?;
@@ -133,11 +182,11 @@ async fn is_set_up(place: &Place) -> Result<()> {
     Ok(())
 }
 
-/// What the chart's hook does: creates the keys, or has them follow new values. `spec` is the chart's JSON.
+/// What the chart's hook does: checks the namespace, and creates the keys or has them follow new values. `spec` is the
+/// chart's JSON.
 pub async fn configure_keys(place: &Place, prefix: &str, spec: &str) -> Result<Timestamp> {
-    let (spec, store) = (
-        serde_json::from_str(spec).during("read the chart's values")?,
-        Store::new(place.host.client.clone(), &place.namespace, prefix),
-    );
+    let spec: Spec = serde_json::from_str(spec).during("read the chart's values")?;
+    admit(place, &spec.cluster).await?;
+    let store = Store::new(place.host.client.clone(), &place.namespace, prefix);
     Ok(store.renew(Change::Configure(&spec), Timestamp::now()).await?.expires)
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{Pod, Secret};
+use k8s_openapi::api::core::v1::{Pod, Secret, Service};
 use kube::Resource;
 use serde::Serialize;
 use serde_json::Value;
@@ -14,6 +14,8 @@ use translate::{marks, sleep};
 
 use crate::error::Result;
 use crate::host::{COMPONENT, Host, RELEASE};
+pub use crate::install::note::Kept;
+use crate::install::residents::{self, Resident, Standing};
 use crate::objects::{Metadata, Objects, parsed};
 use crate::tenant::{RESTORING, container, setting};
 use crate::trouble;
@@ -37,6 +39,8 @@ pub enum State {
     Asleep,
     /// The control plane is starting after sleep.
     Waking,
+    /// Its release is gone, and has left data or keys.
+    Deleted,
 }
 
 /// One tenant.
@@ -59,6 +63,8 @@ pub struct Line {
     pub pods: usize,
     /// When the first of the control plane's certificates expires.
     pub certificates_expire: Option<Timestamp>,
+    /// What it has left, if it is deleted.
+    pub kept: Vec<Kept>,
 }
 
 /// The tenants in a namespace. Without one: all, or those in the context's namespace if that is all one may see.
@@ -107,9 +113,42 @@ async fn in_namespace(host: &Host, namespace: &str) -> Result<Vec<Line>> {
                 .iter()
                 .find(is_its)
                 .and_then(|it| it.annotation(keys::EXPIRES).parse().ok()),
+            kept: Vec::new(),
         }
     };
-    Ok(releases.into_iter().map(line).collect())
+    let mut lines: Vec<_> = releases.into_iter().map(line).collect();
+
+    // A syncer that runs without the chart has claims too, but unlike a deleted tenant it has Services.
+    let services = objects::<Service>(host, namespace).list_metadata(marks::CLUSTER).await?;
+    for resident in residents::to_list(host, namespace).await? {
+        let is_its = |object: &&Value| release(object).0 == resident.namespace && resident.owns_copy(object);
+        let has_no_chart = !resident.is_release && services.iter().any(|service| is_its(&service));
+        if resident.standing != Standing::Left || has_no_chart {
+            continue;
+        }
+        // A failed install may have made its keys, or have been refused because of the data.
+        match lines.iter_mut().find(|line| line.namespace == resident.namespace && line.name == resident.name) {
+            Some(line) => line.kept = resident.kept,
+            None => lines.push(deleted(tenant_pods.iter().filter(is_its).count(), resident)),
+        }
+    }
+    lines.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
+    Ok(lines)
+}
+
+/// `helm uninstall` leaves the tenant's `pods` running.
+fn deleted(pods: usize, resident: Resident) -> Line {
+    Line {
+        name: resident.name,
+        namespace: resident.namespace,
+        state: State::Deleted,
+        message: None,
+        version: String::new(),
+        image: String::new(),
+        pods,
+        certificates_expire: None,
+        kept: resident.kept,
+    }
 }
 
 fn release(object: &Value) -> (&str, &str) {

@@ -93,9 +93,7 @@ impl Tenant {
 
     /// As much of the configuration as decides which objects the host has.
     pub(crate) fn settings(&self) -> Result<Settings> {
-        // A mistake in the rest must not keep a tenant from being deleted.
-        let shaping = serde_saphyr::from_str(self.config()).unwrap_or_default();
-        Ok(Settings { shaping, ..settings(&self.place, &setting(&self.syncer, "name").unwrap_or_default())? })
+        settings_of(&self.place, &self.syncer)
     }
 
     pub(crate) fn cluster_domain(&self) -> String {
@@ -212,6 +210,13 @@ impl Tenant {
         let tunnel = Tunnel::open(&self.place, API_SERVER).await?;
         Ok(Session { client: tunnel.client(config)?, _tunnel: Some(tunnel) })
     }
+}
+
+/// The settings in a syncer's Deployment.
+pub fn settings_of(place: &Place, syncer: &Value) -> Result<Settings> {
+    // A mistake in the rest must not keep a tenant from being deleted.
+    let shaping = serde_saphyr::from_str(config_of(syncer)).unwrap_or_default();
+    Ok(Settings { shaping, ..settings(place, &setting(syncer, "name").unwrap_or_default())? })
 }
 
 pub fn settings(place: &Place, cluster: &str) -> Result<Settings> {

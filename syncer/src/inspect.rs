@@ -3,6 +3,7 @@
 mod cleanup;
 mod doctor;
 mod pods;
+mod presence;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use model::Side;
 pub use self::cleanup::{Leftover, Leftovers};
 pub use self::doctor::{Finding, Ranges, Verdict, doctor};
 pub use self::pods::pods;
+pub use self::presence::Presence;
 use crate::error::Error;
 
 /// The way to one of the clusters.

@@ -43,6 +43,45 @@ impl HostRecord {
     }
 }
 
+/// How a command finds out whether any syncer runs: it takes the id out of the host's record, and waits for it to return.
+/// Every replica puts it back, leader or not. That needs no Lease, no clock and no write while nobody asks.
+pub struct RollCall {
+    /// Empty if the record has none.
+    id: String,
+}
+
+impl RollCall {
+    /// Annotation of the host's record while a call is open: the id.
+    const OPEN: &str = "podsyncer.dev/roll-call";
+
+    /// A call on this ConfigMap. It takes over one that was cut off.
+    pub fn new(config_map: &Object) -> Self {
+        let id = HostRecord::read(config_map).id.or_else(|| Some(Self::open_in(config_map)?.id));
+        Self { id: id.unwrap_or_default() }
+    }
+
+    /// The call that waits for an answer. The ConfigMap's metadata is enough.
+    pub fn open_in(config_map: &Object) -> Option<Self> {
+        Some(Self { id: config_map.metadata.annotation(Self::OPEN)?.into() })
+    }
+
+    /// The merge patch that opens it.
+    pub fn question(&self) -> Value {
+        json!({"metadata": {"annotations": {Self::OPEN: self.id}}, "data": {ID: null}})
+    }
+
+    /// The merge patch that closes it.
+    pub fn answer(&self) -> Value {
+        let id = (!self.id.is_empty()).then_some(&self.id);
+        json!({"metadata": {"annotations": {Self::OPEN: null}}, "data": {ID: id}})
+    }
+
+    /// Whether somebody has answered. A leader that merely repairs the record has, too.
+    pub fn is_answered(config_map: &Object) -> bool {
+        Self::open_in(config_map).is_none() || HostRecord::read(config_map).id.is_some()
+    }
+}
+
 /// The virtual cluster's record. It is a Lease, which every release's ClusterRole may write, and it never expires.
 #[derive(Clone, Debug, PartialEq)]
 pub struct VirtualRecord {

@@ -1,8 +1,9 @@
 {{- /*
-Creates the virtual cluster's keys in the cluster, before anything that mounts them. From then on the syncer renews
-them. Helm never sees one, so a rendering holds no key and a rollback brings none back.
+Refuses a namespace that is another tenant's. It then creates the virtual cluster's keys in the cluster, before anything
+that mounts them. From then on the syncer renews them. Helm never sees one, so a rendering holds no key and a rollback
+brings none back.
 */}}
-{{- if not .Values.existingCluster.secretName }}
+{{- $hasPlane := not .Values.existingCluster.secretName }}
 {{- $name := include "podsyncer.name" . }}
 {{- $self := list . "keys" }}
 {{- $metadata := include "podsyncer.metadata" (append $self "keys") | fromYaml }}
@@ -26,6 +27,14 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{- toYaml $first | nindent 2 }}
 rules:
+# To see who else is in the namespace.
+- apiGroups: [""]
+  resources: [configmaps, persistentvolumeclaims, pods, secrets]
+  verbs: [list]
+- apiGroups: [apps]
+  resources: [deployments]
+  verbs: [list]
+{{- if $hasPlane }}
 - apiGroups: [""]
   resources: [secrets]
   verbs: [get, create]
@@ -39,7 +48,8 @@ rules:
 # To have the pods take up new keys.
 - apiGroups: [""]
   resources: [pods]
-  verbs: [list, patch, delete]
+  verbs: [patch, delete]
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -50,7 +60,7 @@ subjects:
 ---
 apiVersion: batch/v1
 kind: Job
-metadata: {{- merge (dict "annotations" $hook) $metadata | toYaml | nindent 2 }}
+metadata: {{- merge (dict "annotations" (merge (dict "helm.sh/hook-output-log-policy" "hook-failed") $hook)) $metadata | toYaml | nindent 2 }}
 spec:
   backoffLimit: 1
   template:
@@ -63,6 +73,14 @@ spec:
       {{- include "podsyncer.podSettings" (list . $placement) | nindent 6 }}
       containers:
       - name: keys
-        args: [keys, {{ quote .Release.Name }}, --namespace={{ .Release.Namespace }}, {{ quote $name }}, {{ include "podsyncer.keys" . | fromYaml | toJson | quote }}]
+        args:
+        - keys
+        - {{ quote .Release.Name }}
+        - --namespace={{ .Release.Namespace }}
+        {{- if $hasPlane }}
+        - {{ quote $name }}
+        - {{ include "podsyncer.keys" . | fromYaml | toJson | quote }}
+        {{- else }}
+        - --attached={{ include "podsyncer.cluster" . }}
+        {{- end }}
         {{- include "podsyncer.ownContainer" (list . .Values.syncer.resources) | nindent 8 }}
-{{- end }}

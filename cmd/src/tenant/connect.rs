@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 use lifecycle::connect::{Connection, Grant, plugin};
+use lifecycle::install;
 use rustix::fs::{FileType, Mode, fchmod, fstat};
 
 use super::{Target, duration, progress};
@@ -60,6 +61,7 @@ pub fn run(flags: &Flags) -> Result<()> {
     let status = crate::block_on(async {
         let tenant = flags.target.tenant().await?;
         let connection = Connection::new(&tenant, flags.grant()?.as_ref()).await?;
+        install::note_use(&tenant).await;
         if let Some((program, arguments)) = flags.command.split_first() {
             return Ok(Some(connection.run(program, arguments).await?));
         } else if flags.print {

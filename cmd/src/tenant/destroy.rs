@@ -65,7 +65,7 @@ pub fn delete(flags: &DeleteFlags) -> Result<()> {
         progress(&format!("{} is deleted", place.name));
         if deletion.items.iter().any(|item| !item.goes) {
             progress(&format!(
-                "Its data is kept: `podsyncer create {place}` with the same image and values brings it back, and `podsyncer delete {place} --delete-claims` deletes it"
+                "Its data is kept: `podsyncer create {place} --reuse-data` with the same image and values brings it back, and `podsyncer delete {place} --delete-claims` deletes it"
             ));
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! `podsyncer create` and `upgrade`, and the chart's hook.
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use clap::Args;
 use lifecycle::Tenant;
 use lifecycle::connect::Connection;
@@ -23,43 +23,49 @@ pub struct Flags {
 }
 
 #[derive(Args)]
+pub struct CreateFlags {
+    #[command(flatten)]
+    install: Flags,
+
+    /// Bring back the deleted tenant of this name, with its objects, Secrets and volumes
+    #[arg(long)]
+    reuse_data: bool,
+}
+
+#[derive(Args)]
 pub struct KeysFlags {
     #[command(flatten)]
     target: Target,
 
     /// What the names of the release's objects begin with
-    prefix: String,
+    #[arg(required_unless_present = "attached", requires = "spec")]
+    prefix: Option<String>,
 
     /// What the values ask of the certificates, as JSON
-    spec: String,
+    spec: Option<String>,
+
+    /// The name of the existing cluster to which the release attaches. It has no keys, so only the namespace is checked
+    #[arg(long, value_name = "CLUSTER", conflicts_with = "prefix")]
+    attached: Option<String>,
 }
 
-pub fn create(flags: &Flags) -> Result<()> {
+pub fn create(flags: &CreateFlags) -> Result<()> {
+    let Flags { target, values, patience } = &flags.install;
     crate::block_on(async {
-        let install = prepare(flags).await?;
-        if install.exists {
-            progress(&format!(
-                "The release {} exists. It keeps its data, and the values that you don't change",
-                flags.target.name
-            ));
-        }
-        add_context(&install.run(flags.patience.timeout).await.map_err(can_be_repeated)?).await
+        let values = values.read()?;
+        let install = checked(Install::prepare_to_create(&target.place().await?, &values, flags.reuse_data).await?)?;
+        add_context(&install.run(patience.timeout).await.map_err(can_be_repeated)?).await
     })
 }
 
 pub fn upgrade(flags: &Flags) -> Result<()> {
     crate::block_on(async {
-        let install = prepare(flags).await?;
-        ensure!(install.exists, "there is no tenant {} there; `podsyncer list` shows them all", flags.target.name);
+        let values = flags.values.read()?;
+        let install = checked(Install::prepare_to_upgrade(&flags.target.place().await?, &values).await?)?;
         install.run(flags.patience.timeout).await.map_err(can_be_repeated)?;
         progress(&format!("{} is upgraded", flags.target.name));
         Ok(())
     })
-}
-
-async fn prepare(flags: &Flags) -> Result<Install> {
-    let values = flags.values.read()?;
-    checked(Install::prepare(&flags.target.place().await?, &values).await?)
 }
 
 /// Checks the syncer's configuration as the syncer will.
@@ -67,9 +73,11 @@ pub fn checked(install: Install) -> Result<Install> {
     Config::of_chart(install.config(), &run::settings()).map(|_| install)
 }
 
-#[expect(clippy::needless_pass_by_value, reason = "it is passed to map_err")]
 pub fn can_be_repeated(error: lifecycle::Error) -> anyhow::Error {
-    anyhow!("{error}. Mend that, and run this command again")
+    match error {
+        lifecycle::Error::Taken(refusal) => anyhow!(refusal),
+        error => anyhow!("{error}. Fix that, and run this command again"),
+    }
 }
 
 pub async fn add_context(tenant: &Tenant) -> Result<()> {
@@ -85,7 +93,11 @@ pub async fn add_context(tenant: &Tenant) -> Result<()> {
 
 pub fn configure_keys(flags: &KeysFlags) -> Result<()> {
     crate::block_on(async {
-        let expires = install::configure_keys(&flags.target.place().await?, &flags.prefix, &flags.spec).await?;
+        let place = flags.target.place().await?;
+        let (Some(prefix), Some(spec)) = (&flags.prefix, &flags.spec) else {
+            return Ok(install::admit(&place, flags.attached.as_deref().unwrap_or_default()).await?);
+        };
+        let expires = install::configure_keys(&place, prefix, spec).await?;
         progress(&format!("The certificates are valid until {expires}"));
         Ok(())
     })

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::Args;
-use lifecycle::list::{self, Line};
+use lifecycle::list::{self, Kept, Line};
 
 use super::{Cluster, progress};
 use crate::output::{self, Format};
@@ -27,13 +27,16 @@ pub fn run(flags: &Flags) -> Result<()> {
     })?;
     output::print(
         flags.output,
-        ["NAMESPACE", "NAME", "STATE", "VERSION", "PODS", "CERTIFICATES EXPIRE", "IMAGE"],
+        ["NAMESPACE", "NAME", "STATE", "VERSION", "PODS", "CERTIFICATES EXPIRE", "IMAGE", "KEPT"],
         lines,
         row,
     )
 }
 
-fn row(line: Line) -> [String; 7] {
-    let expiry = line.certificates_expire.map_or_else(|| "-".into(), |time| time.to_string());
-    [line.namespace, line.name, format!("{:?}", line.state), line.version, line.pods.to_string(), expiry, line.image]
+fn row(line: Line) -> [String; 8] {
+    let state = format!("{:?}", line.state);
+    let expiry = line.certificates_expire.map(|time| time.to_string()).unwrap_or_default();
+    let kept = Kept::summary(&line.kept);
+    let cells = [line.namespace, line.name, state, line.version, line.pods.to_string(), expiry, line.image, kept];
+    cells.map(|cell| if cell.is_empty() { "-".into() } else { cell })
 }

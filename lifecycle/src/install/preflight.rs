@@ -103,7 +103,6 @@ async fn check_storage(place: &Place, claim: &Value) -> Result<()> {
         return Ok(());
     }
     if let Ok(Some(_)) = place.objects::<PersistentVolumeClaim>().find(claim.object_name()).await {
-        place.say(format!("Using the virtual cluster's data in the claim {}", claim.object_name()));
         return Ok(());
     }
     let (client, wanted) = (&place.host.client, claim["spec"]["storageClassName"].text());

@@ -3,15 +3,20 @@
 //! [`translate::pairing`] decides.
 
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use engine::cache::Cache;
+use engine::cluster::CallPriority;
 use engine::{Api, Builder, Controller, Error, Handle, Host, Identity, Reconcile, Virtual};
 use tracing::{info, warn};
-use translate::pairing::{Consent, HostRecord, Mismatch, Verdict, VirtualRecord};
-use translate::{Refusal, Settings, marks, resources};
+use translate::pairing::{Consent, HostRecord, Mismatch, RollCall, Verdict, VirtualRecord};
+use translate::{HostName, Refusal, Settings, marks, resources};
 
 use crate::evidence::gather;
 use crate::watches;
+
+/// These take about as long as a command waits for the answer.
+const ANSWER_ATTEMPTS: u32 = 5;
 
 pub struct Pairing {
     settings: Arc<Settings>,
@@ -36,6 +41,10 @@ impl Pairing {
         this.on(&this.host_config_maps, |this, queue, change| {
             if change.name == HostRecord::name(&this.settings) {
                 queue.add(&(), change.priority());
+                // Past the queue, which runs only on a leader that reaches the virtual cluster.
+                if let Some(call) = change.present().and_then(|record| RollCall::open_in(&record.shared())) {
+                    tokio::spawn(answer(this.host_config_maps.clone(), change.name.clone(), call));
+                }
             }
         });
         this
@@ -102,6 +111,17 @@ impl Pairing {
             self.leases.upsert(&key, &wanted.object(), found.as_ref().map(|found| &found.metadata)).await?;
         }
         Ok(())
+    }
+}
+
+/// Tells `podsyncer cleanup` that this replica runs.
+async fn answer(config_maps: Arc<Cache<Host>>, name: HostName, call: RollCall) {
+    for _ in 0..ANSWER_ATTEMPTS {
+        match CallPriority::Exempt.apply(config_maps.merge(&name, "", &call.answer())).await {
+            Err(error) if !error.is_gone() => warn!(%error, "could not answer a roll call"),
+            _ => return,
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use engine::cluster::Cluster;
-use engine::{Api, Host, Parts, clock, lease};
+use engine::{Api, Host, Parts};
 use kube::api::ListParams;
 use model::Side;
 use translate::claim::Kept;
@@ -24,7 +24,7 @@ pub struct Leftover {
     pub resource: Resource,
     /// Whether deleting it destroys a tenant's data.
     pub holds_data: bool,
-    /// Its metadata, and for a Lease its spec.
+    /// Its metadata.
     pub object: Object,
 }
 
@@ -55,9 +55,7 @@ impl Leftovers {
         let copied: Vec<_> =
             copied.map(|kind| (kind.descriptor.resource, kind.descriptor.holds_data(), kind.flag.is_some())).collect();
         for (resource, holds_data, is_optional) in copied.into_iter().chain([(LEASE, false, true)]) {
-            match list_ours(settings, &host, resource, if resource == LEASE { Parts::All } else { Parts::Metadata })
-                .await
-            {
+            match list_ours(settings, &host, resource, Parts::Metadata).await {
                 // A syncer that could not list them made none.
                 Err(error) if error.code() == Some(403) && is_optional => {}
                 // A host may lack an API group. It can't lack the core one, or Leases.
@@ -82,15 +80,6 @@ impl Leftovers {
             (is_copy || metadata.name.starts_with(own.as_str())) && !metadata.is_deleting()
         });
         Ok(Self { host, objects })
-    }
-
-    /// Whether a syncer holds the Lease. It would take the deletions for evictions, and make everything again.
-    pub fn has_leader(&self) -> bool {
-        self.objects.iter().filter(|it| it.resource == LEASE).map(|it| lease::spec(&it.object)).any(|lease| {
-            let age = lease.renew_time.map(|time| time.0.duration_until(clock::now()).as_secs());
-            lease.holder_identity.is_some_and(|holder| !holder.is_empty())
-                && age.zip(lease.lease_duration_seconds).is_some_and(|(age, duration)| age < duration.into())
-        })
     }
 
     /// Deletes exactly the objects that were listed, by their UIDs. Returns the names of the kept claims that it

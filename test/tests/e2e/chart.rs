@@ -1,5 +1,6 @@
 //! The Helm chart, installed on the real node with the image from `hack/image` and only the RBAC that it ships.
 
+mod access;
 mod availability;
 mod day_two;
 mod keys;
@@ -26,6 +27,7 @@ use serde_json::{Value, json};
 use availability::api_servers_on_an_outside_etcd_outlive_one_of_them;
 use day_two::commands_go_from_nothing_to_debug_backup_restore_and_delete;
 use keys::certificates_renew_under_load_and_stay_revoked;
+use operator::Operator;
 use release::Release;
 use rendering::{
     bad_values_are_refused, every_kind, every_option_renders_objects_that_the_host_accepts,
@@ -53,6 +55,7 @@ tests! {
 }
 
 const NAMESPACE: &str = "chart";
+const SECOND_NAMESPACE: &str = "chart-second";
 const NAME: &str = "demo";
 
 /// As long as Helm allows, and no valid start of a Service's name.
@@ -70,15 +73,20 @@ fn tenants_live_from_install_to_uninstall(case: &Case) -> Result<()> {
         let user = first_use(case, &release)?;
         let pods = tenant_pods(case, NAME)?;
 
+        let operator = Operator::new(stage, NAME, NAMESPACE)?;
+        access::complete_tenant_is_neither_created_nor_cleaned_up(&operator)?;
         both(
-            || second_tenant_attaches_in_the_same_namespace(stage, &user),
+            || {
+                access::helm_refuses_a_second_release(stage, &operator)?;
+                second_tenant_attaches(stage, &user)
+            },
             || {
                 new_config_restarts_only_the_syncer(&mut release, &user)?;
                 standby_takes_over(case, &release, &user)
             },
         )?;
-        new_name_renews_the_certificates(case, &mut release, &user)?;
-        reinstall_finds_the_same_cluster(case, &release)?;
+        access::beside_an_earlier_neighbour(&operator, || new_name_renews_the_certificates(case, &mut release, &user))?;
+        reinstall_finds_the_same_cluster(stage, &operator, &release)?;
         let now = tenant_pods(case, NAME)?;
         ensure!(pods.iter().all(|pod| now.contains(pod)), "a tenant's pod was restarted: {pods:?} became {now:?}");
 
@@ -192,15 +200,19 @@ fn standby_takes_over(case: &Case, release: &Release, user: &User) -> Result<()>
     user.until_says("echo served", "served")
 }
 
-fn second_tenant_attaches_in_the_same_namespace(stage: &Stage, first: &User) -> Result<()> {
+fn second_tenant_attaches(stage: &Stage, first: &User) -> Result<()> {
     let case = stage.case;
     let plane = ControlPlane::start(case.sandbox, "chart-virtual", Flavor::CURRENT, Purpose::Virtual)?;
     plane.api.kubectl().args(["apply", "--filename"]).arg(checkout().join("chart/rbac/virtual.yaml")).read()?;
     let file = format!("--from-file=kubeconfig={}", plane.user("podsyncer", None)?.kubeconfig().display());
-    case.host.kubectl().args(["--namespace", NAMESPACE, "create", "secret", "generic", "existing", &file]).read()?;
+    case.host.create_namespace(SECOND_NAMESPACE)?;
+    case.host
+        .kubectl()
+        .args(["--namespace", SECOND_NAMESPACE, "create", "secret", "generic", "existing", &file])
+        .read()?;
 
     let values = json!({"existingCluster": {"secretName": "existing"}, "config": {"name": "other"}});
-    let mut release = Release::install(case, AWKWARD_NAME, stage.values().with(values))?;
+    let mut release = Release::install_in(case, SECOND_NAMESPACE, AWKWARD_NAME, stage.values().with(values))?;
     // This API server is outside the host and can't resolve its names, like one that needs a load balancer.
     let address = release.first("services", "syncer")?["spec"]["clusterIP"].take();
     release.upgrade(json!({"config": {"advertiseAddress": address}}))?;
@@ -215,8 +227,7 @@ fn second_tenant_attaches_in_the_same_namespace(stage: &Stage, first: &User) -> 
     first.until_says("for _ in 1 2 3 4 5 6; do curl -sS --max-time 2 http://front; done", &"web\n".repeat(6))?;
 
     release.uninstall()?;
-    release.clean_up("other")?;
-    case.host.delete(&namespaced(NAMESPACE, "secrets/existing")).map(drop)
+    release.clean_up("other")
 }
 
 fn new_name_renews_the_certificates(case: &Case, release: &mut Release, old: &User) -> Result<()> {
@@ -229,9 +240,10 @@ fn new_name_renews_the_certificates(case: &Case, release: &mut Release, old: &Us
     new.until_says(CALL_API, "APIVersions")
 }
 
-fn reinstall_finds_the_same_cluster(case: &Case, release: &Release) -> Result<()> {
-    let user = User::of(case, release, NAME)?;
+fn reinstall_finds_the_same_cluster(stage: &Stage, operator: &Operator, release: &Release) -> Result<()> {
+    let user = User::of(stage.case, release, NAME)?;
     release.uninstall()?;
+    access::data_is_listed_and_not_handed_out(stage, operator, "demo-authority")?;
     release.reinstall()?;
     user.direct(NAME, "localhost")?.until_says("cat /tmp/index.html", "web")
 }

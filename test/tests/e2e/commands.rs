@@ -1,4 +1,4 @@
-//! `podsyncer pods` and `podsyncer cleanup`.
+//! `podsyncer pods`, `cleanup`, and `delete` where there is no release.
 
 use std::collections::BTreeSet;
 
@@ -15,6 +15,7 @@ tests! {
     Setup::PLAYED.own_tenant() => [
         pods_shows_both_sides_and_finds_either_from_the_other,
         cleanup_lists_asks_keeps_claims_and_takes_only_its_own,
+        cleanup_and_delete_find_a_syncer_that_holds_no_lease,
     ],
 }
 
@@ -146,4 +147,55 @@ fn cleanup_lists_asks_keeps_claims_and_takes_only_its_own(case: &Case) -> Result
     assert!(cleanup(&[], "")?.stdout.starts_with("Nothing of "));
     assert_eq!(case.get("pods/web")?["metadata"]["deletionTimestamp"], Value::Null);
     Ok(())
+}
+
+fn cleanup_and_delete_find_a_syncer_that_holds_no_lease(case: &Case) -> Result<()> {
+    let tenant = case.tenant()?;
+    let record = format!("{}/podsyncer-{}.identity", tenant.host_collection("configmaps"), tenant.name);
+    let recorded = case.host.get(&record)?;
+    let cleanup = || tenant.syncer.tool(&["cleanup", "--yes"])?.finish("");
+    let delete = || {
+        let mut command = tenant.syncer.tool(&["delete", &tenant.name, "-n", &tenant.host_namespace])?;
+        command.args(["--delete-claims", "--yes"]).env("KUBECONFIG", case.host.kubeconfig()).finish("")
+    };
+    for ran in [cleanup()?, delete()?] {
+        assert!(ran.code == Some(1) && ran.stderr.contains("is running; stop it first"), "{ran:?}");
+    }
+
+    // Like a standby, or the syncer of a sleeping tenant, this one syncs nothing.
+    tenant.plane.kill();
+    tenant.syncer.launch(&[])?;
+    wait::retry("it to listen", || tenant.syncer.get("/healthz"))?;
+    let ran = cleanup()?;
+    assert!(ran.code == Some(1) && ran.stderr.contains("is running; stop it first"), "{ran:?}");
+    let now = case.host.get(&record)?;
+    assert_eq!(now["data"], recorded["data"]);
+    assert_eq!(now["metadata"]["annotations"], recorded["metadata"]["annotations"]);
+    tenant.syncer.stop()?;
+    tenant.plane.restart()?;
+
+    let ledger = plant_custom_resource(case)?;
+    let ran = delete()?;
+    assert_eq!(ran.code, Some(0), "{ran:?}");
+    assert!(case.host.find(&ledger)?.is_none() && case.host.find(&record)?.is_none());
+    Ok(())
+}
+
+/// Makes a copy of a kind that no configuration names any more, and returns its path.
+fn plant_custom_resource(case: &Case) -> Result<String> {
+    let tenant = case.tenant()?;
+    let version =
+        json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
+    let names = json!({"kind": "Ledger", "plural": "ledgers"});
+    let spec = json!({"group": "retired.example.com", "scope": "Namespaced", "names": names, "versions": [version]});
+    let definition = named("ledgers.retired.example.com", json!({"spec": spec}));
+    case.host.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition)?;
+
+    let name = tenant.host_name("shop", "books");
+    let labels = json!({"podsyncer.dev/cluster": tenant.name, "podsyncer.dev/namespace": "shop"});
+    let metadata = json!({"name": name, "labels": labels, "annotations": {"podsyncer.dev/name": "books"}});
+    let ledger = json!({"apiVersion": "retired.example.com/v1", "kind": "Ledger", "metadata": metadata});
+    let ledgers = format!("/apis/retired.example.com/v1/namespaces/{}/ledgers", tenant.host_namespace);
+    wait::retry("the definition to be served", || case.host.post(&ledgers, &ledger))?;
+    Ok(format!("{ledgers}/{name}"))
 }

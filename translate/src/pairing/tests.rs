@@ -101,3 +101,13 @@ fn records_are_read_as_they_were_written() {
     let first_release = HostRecord::read(&object(json!({"data": {"virtual-cluster-uid": "c1"}})));
     assert_eq!(first_release, HostRecord { cluster_uid: "c1".into(), id: None });
 }
+
+#[test]
+fn roll_call_is_answered_by_a_repair_and_loses_no_id_when_it_is_cut_off() {
+    let open =
+        |data: Value| object(json!({"metadata": RollCall { id: "id1".into() }.question()["metadata"], "data": data}));
+    let unanswered = open(json!({CLUSTER_UID: "c1"}));
+    assert!(!RollCall::is_answered(&unanswered));
+    assert!(RollCall::is_answered(&open(json!({CLUSTER_UID: "c1", ID: "id1"}))));
+    assert_eq!(RollCall::new(&unanswered).answer()["data"][ID], "id1");
+}

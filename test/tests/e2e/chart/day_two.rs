@@ -12,10 +12,10 @@ use podsyncer_lab::stage::{REPOSITORY, Stage, both};
 use podsyncer_lab::{Case, wait};
 use serde_json::json;
 
-use super::CALL_API;
 use super::operator::Operator;
 use super::restores::{note, restore_is_checked_cut_off_and_repeated, restore_makes_a_copy_in_a_new_namespace};
 use super::user::User;
+use super::{CALL_API, access};
 
 const NAME: &str = "team";
 
@@ -24,6 +24,7 @@ pub fn commands_go_from_nothing_to_debug_backup_restore_and_delete(case: &Case) 
         let operator = Operator::new(stage, NAME, NAME)?;
         let host_context = operator.user().kubectl(&["config", "current-context"]).read()?;
         create_fails_clearly_and_is_retried(stage, &operator)?;
+        operator.fails(&["create"], "podsyncer upgrade team")?;
         first_use(&operator)?;
         both(|| lesser_credentials(&operator), || inspection(&operator))?;
 
@@ -134,11 +135,18 @@ fn delete_keeps_claims_unless_told(stage: &Stage, operator: &Operator) -> Result
     ensure!(listed.lines().any(|line| line.starts_with("keep") && line.ends_with("data-x-default-x-team")), "{listed}");
     let left = operator.on_host(&["get", "all,secrets,pvc,leases,roles", "--output=name"]).read()?;
     ensure!(left == "persistentvolumeclaim/data-x-default-x-team\npersistentvolumeclaim/team-etcd\n", "{left}");
-    ensure!(operator.listed()?.is_null());
+    access::data_is_listed_and_not_handed_out(stage, operator, "data-x-default-x-team")?;
 
-    operator.run(&["create", &operator.values(&stage.values())?])?;
+    // A try that fails does not make the data the next caller's.
+    let values = &operator.values(&stage.values())?;
+    let absent = ["--image=lab.test/absent:1", "--set=image.pullPolicy=Never", "--timeout=3s"];
+    operator.fails(&[&["create", values, "--reuse-data"], &absent[..]].concat(), "gave up waiting")?;
+    operator.fails(&["create", values], "pass --reuse-data")?;
+    operator.fails(&["create", values, "--reuse-data", "--set=config.name=other"], "config.name=team")?;
+    operator.run(&["create", values, "--reuse-data"])?;
     ensure!(note(&operator.user())? == "before");
     operator.run(&["delete", "--yes", "--delete-claims"])?;
+    ensure!(operator.listed()?.is_null());
     let host = &operator.case.host;
     ensure!(host.list(&namespaced(NAME, "pods"))?.is_empty());
     wait::until("the namespace to go", || Ok(host.find(&format!("/api/v1/namespaces/{NAME}"))?.is_none()))

@@ -32,6 +32,7 @@ pub fn chart(case: &Case, values: &Value) -> Result<[PathBuf; 3]> {
 
 pub struct Release<'a> {
     case: &'a Case,
+    namespace: &'static str,
     name: &'static str,
     values: Value,
     /// The checkout whose chart is used.
@@ -44,9 +45,15 @@ impl<'a> Release<'a> {
     }
 
     pub fn install_from(source: PathBuf, case: &'a Case, name: &'static str, values: Value) -> Result<Self> {
-        let release = Self { case, name, values, source };
-        release.deploy("install")?;
-        Ok(release)
+        Self { case, namespace: NAMESPACE, name, values, source }.installed()
+    }
+
+    pub fn install_in(case: &'a Case, namespace: &'static str, name: &'static str, values: Value) -> Result<Self> {
+        Self { case, namespace, name, values, source: checkout() }.installed()
+    }
+
+    fn installed(self) -> Result<Self> {
+        self.deploy("install").map(|()| self)
     }
 
     pub fn upgrade(&mut self, more: Value) -> Result<()> {
@@ -57,7 +64,7 @@ impl<'a> Release<'a> {
     /// Begins an upgrade that may never become ready. The next [`Self::upgrade`] goes back to the values from before.
     pub fn try_upgrade(&self, more: Value) -> Result<()> {
         let values = chart(self.case, &self.values.clone().with(more))?;
-        helm(self.case)?.args(["upgrade", self.name, "--namespace", NAMESPACE]).args(values).complete()
+        helm(self.case)?.args(["upgrade", self.name, "--namespace", self.namespace]).args(values).complete()
     }
 
     pub fn reinstall(&self) -> Result<()> {
@@ -71,7 +78,7 @@ impl<'a> Release<'a> {
 
     fn helm(&self, verb: &str) -> Result<Command> {
         let mut command = helm(self.case)?;
-        command.args([verb, self.name, "--namespace", NAMESPACE, "--wait", "--timeout=5m"]);
+        command.args([verb, self.name, "--namespace", self.namespace, "--wait", "--timeout=5m"]);
         Ok(command)
     }
 
@@ -86,7 +93,7 @@ impl<'a> Release<'a> {
     /// Its objects of one kind and component, or of every component.
     pub fn list(&self, kind: &str, component: &str) -> Result<Vec<Value>> {
         let path = format!("{kind}?labelSelector=podsyncer.dev/release%3D{}", self.name);
-        let mut found = self.case.host.list(&namespaced(NAMESPACE, &path))?;
+        let mut found = self.case.host.list(&namespaced(self.namespace, &path))?;
         found.retain(|it| component.is_empty() || it["metadata"]["labels"]["podsyncer.dev/component"] == component);
         Ok(found)
     }
@@ -110,7 +117,7 @@ impl<'a> Release<'a> {
     /// The host's kubectl in the release's namespace.
     pub fn kubectl(&self, arguments: &[&str]) -> Command {
         let mut command = self.case.host.kubectl();
-        command.args(["--namespace", NAMESPACE]).args(arguments);
+        command.args(["--namespace", self.namespace]).args(arguments);
         command
     }
 
@@ -136,10 +143,10 @@ impl<'a> Release<'a> {
     /// Runs `podsyncer cleanup`, which refuses until a syncer's Lease is free.
     pub fn clean_up(&self, cluster: &str) -> Result<()> {
         let mut command = Command::new(syncer::program()?);
-        command.args(["cleanup", "--yes", "--name", cluster, "--host-namespace", NAMESPACE]);
+        command.args(["cleanup", "--yes", "--name", cluster, "--host-namespace", self.namespace]);
         command.env("KUBECONFIG", self.case.host.kubeconfig());
         wait::retry("the cleanup", || command.read())?;
-        let pods = namespaced(NAMESPACE, &format!("pods?labelSelector=podsyncer.dev/cluster%3D{cluster}"));
+        let pods = namespaced(self.namespace, &format!("pods?labelSelector=podsyncer.dev/cluster%3D{cluster}"));
         wait::until("the tenant's pods to go", || Ok(self.case.host.list(&pods)?.is_empty()))
     }
 }

@@ -1,0 +1,143 @@
+//! Reads the objects that show a tenant, and sorts them by whose they are.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Secret};
+use serde_json::Value;
+use translate::json::Json;
+use translate::marks;
+
+use super::{Resident, Standing};
+use crate::error::Result;
+use crate::host::{COMPONENT, Host, RELEASE};
+use crate::install::note::{Kept, NOTE, Note};
+use crate::objects::{Metadata, Objects};
+use crate::tenant::setting;
+
+/// Annotation of etcd's claim: the virtual cluster's name.
+const CLUSTER_NAME: &str = "podsyncer.dev/cluster-name";
+/// Annotation of the Secret `-authority`: JSON that has that name too.
+const KEYS: &str = "podsyncer.dev/keys";
+const CLAIM: &str = "PersistentVolumeClaim";
+
+/// A tenant can put no `podsyncer.dev/` label on the host, so it can forge none of these.
+#[derive(Default)]
+pub struct Survey {
+    pub hooks: Vec<Value>,
+    pub syncers: Vec<Value>,
+    pub notes: Vec<Value>,
+    pub etcd_claims: Vec<Value>,
+    pub keys: Vec<Value>,
+    /// The copies of tenants' claims.
+    pub claims: Vec<Value>,
+    /// The syncers' own ConfigMaps, among which are the records of their pairings.
+    pub config_maps: Vec<Value>,
+}
+
+/// The releases' Secrets, which fewer people may list than the rest.
+pub async fn keys(host: &Host, namespace: &str) -> Result<Vec<Value>> {
+    Objects::of::<Secret>(&host.client, namespace).list_metadata(&format!("{RELEASE},{COMPONENT}")).await
+}
+
+impl Survey {
+    /// Everything but the [`keys`].
+    pub async fn take(host: &Host, namespace: &str) -> Result<Self> {
+        let component = |name: &str| format!("{RELEASE},{COMPONENT}={name}");
+        let claims = Objects::of::<PersistentVolumeClaim>(&host.client, namespace);
+        let config_maps = Objects::of::<ConfigMap>(&host.client, namespace);
+        Ok(Self {
+            hooks: Objects::of::<Pod>(&host.client, namespace).list(&component("keys")).await?,
+            syncers: Objects::of::<Deployment>(&host.client, namespace).list(&component("syncer")).await?,
+            notes: config_maps.list(&component(NOTE)).await?,
+            etcd_claims: claims.list_metadata(&component("control-plane")).await?,
+            keys: Vec::new(),
+            claims: claims.list_metadata(marks::CLUSTER).await?,
+            config_maps: config_maps.list_metadata(&format!("{},!{}", marks::CLUSTER, marks::NAMESPACE)).await?,
+        })
+    }
+
+    pub fn residents(&self) -> Vec<Resident> {
+        let mut residents = self.releases();
+        let records = present(&self.config_maps).filter(|it| it.object_name().ends_with(".identity"));
+        let copies = present(&self.claims).map(|claim| (CLAIM, claim)).chain(records.map(|it| ("ConfigMap", it)));
+        for (kind, copy) in copies {
+            let namespace = copy["metadata"]["namespace"].text();
+            let owner = residents.iter().position(|it| it.namespace == namespace && it.owns_copy(copy));
+            let owner = owner.unwrap_or_else(|| {
+                let name = copy.label(marks::CLUSTER).to_owned();
+                let cluster = Some(name.clone());
+                residents.push(Resident { namespace: namespace.into(), name, cluster, ..Resident::default() });
+                residents.len() - 1
+            });
+            residents[owner].keep(Kept::new(kind, copy.object_name()));
+        }
+        residents
+    }
+
+    /// The first object to give the virtual cluster's name is believed, so the surest come first.
+    fn releases(&self) -> Vec<Resident> {
+        let mut found = Releases::default();
+        for syncer in present(&self.syncers) {
+            found.owner(syncer, setting(syncer, "name").as_deref()).rise_to(Standing::Installed);
+        }
+        for config_map in present(&self.notes) {
+            // One note that was edited must not hide every other tenant.
+            let note = Note::read(config_map).unwrap_or_default();
+            let owner = found.owner(config_map, Some(&note.cluster));
+            owner.is_deleted = note.is_deleted;
+            for kept in note.kept {
+                owner.keep(kept);
+            }
+        }
+        for claim in present(&self.etcd_claims) {
+            found.owner(claim, Some(claim.annotation(CLUSTER_NAME))).keep(Kept::new(CLAIM, claim.object_name()));
+        }
+        for secret in present(&self.keys) {
+            let spec: Value = serde_json::from_str(secret.annotation(KEYS)).unwrap_or_default();
+            let cluster = spec["cluster"].as_str().or(secret.object_name().strip_suffix("-authority"));
+            found.owner(secret, cluster).keep(Kept::new("Secret", secret.object_name()));
+        }
+        for hook in present(&self.hooks).filter(|pod| matches!(pod["status"]["phase"].text(), "Pending" | "Running")) {
+            let began = (hook["metadata"]["creationTimestamp"].text().into(), hook.object_name().into());
+            found.owner(hook, None).rise_to(Standing::Arriving(Reverse(began)));
+        }
+        found.0.into_values().collect()
+    }
+}
+
+impl Resident {
+    fn rise_to(&mut self, standing: Standing) {
+        if standing > self.standing {
+            self.standing = standing;
+        }
+    }
+
+    fn keep(&mut self, kept: Kept) {
+        self.rise_to(Standing::Left);
+        self.kept.push(kept);
+    }
+}
+
+/// By namespace and name.
+#[derive(Default)]
+struct Releases<'a>(BTreeMap<(&'a str, &'a str), Resident>);
+
+impl<'a> Releases<'a> {
+    fn owner(&mut self, object: &'a Value, cluster: Option<&str>) -> &mut Resident {
+        let namespace = object["metadata"]["namespace"].text();
+        let name = object.label(RELEASE);
+        let new =
+            || Resident { namespace: namespace.into(), name: name.into(), is_release: true, ..Resident::default() };
+        let owner = self.0.entry((namespace, name)).or_insert_with(new);
+        if owner.cluster.is_none() {
+            owner.cluster = cluster.filter(|cluster| !cluster.is_empty()).map(Into::into);
+        }
+        owner
+    }
+}
+
+fn present(objects: &[Value]) -> impl Iterator<Item = &Value> {
+    objects.iter().filter(|object| !object.is_deleting())
+}
