@@ -151,7 +151,8 @@ impl NetworkPolicies {
 
     fn failed(&self, run: &Reconcile, error: &Error) {
         run.failed(error);
-        self.is_current.store(false, Ordering::Relaxed);
+        // Only a change to the policy can end our own refusal, and that is seen.
+        self.is_current.fetch_and(matches!(error, Error::Refused(_)), Ordering::Relaxed);
         *self.failure.lock() = error.refusal(&NameMap::new(&self.settings, NETWORK_POLICY, &Meta::default(), None));
     }
 

@@ -125,7 +125,11 @@ impl Services {
             return if is_safe { Ok(()) } else { Err(Error::Waiting("the Service's EndpointSlices can't be checked")) };
         }
         for slice in self.slices.by_service.find(key) {
-            self.slices.require(&slice).await?;
+            match self.slices.require(&slice).await {
+                // A slice that the host will not take leads nowhere.
+                Err(error) if error.is_final() && self.slices.has_no_copy_for(&self.copies.name_of(key)) => {}
+                outcome => outcome?,
+            }
         }
         Ok(())
     }

@@ -205,3 +205,37 @@ fn operator_can_deny_a_safe_ingress_annotation() {
     let ingress = json!({"metadata": {"annotations": annotations}, "spec": {"rules": [{"host": "a.demo.example"}]}});
     assert!(preview("ingresses", ingress, &[]).unwrap_err().contains("does not allow the annotation"));
 }
+
+#[test]
+fn copy_that_a_refusal_left_behind_is_forbidden_only_for_what_it_has_itself() {
+    let path = json!({"path": "/", "backend": {"service": {"name": "web"}}});
+    let ingress = json!({
+        "metadata": {"annotations": {"cert-manager.io/cluster-issuer": "public"}},
+        "spec": {"rules": [{"host": "a.demo.example", "http": {"paths": [path]}}]},
+    });
+    let route = json!({"spec": {
+        "parentRefs": [{"namespace": "infra", "name": "public"}], "hostnames": ["a.demo.example"],
+        "rules": [{"backendRefs": [{"name": "web"}]}],
+    }});
+    let alias = object(json!({"metadata": {"name": "web", "namespace": "shop"}, "spec": {"type": "ExternalName"}}));
+    let forbids = |plural: &str, was: &Value, edit: fn(&mut Settings), objects: &[(Resource, Object)]| {
+        let copy = object(preview(plural, was.clone(), &[]).unwrap());
+        let mut settings = configured();
+        edit(&mut settings);
+        let kind = all(&settings).find(|kind| kind.descriptor.resource.plural == plural).unwrap();
+        let original = object(json!({"metadata": {"name": "web", "namespace": "shop"}, "spec": {"refused": true}}));
+        let world = Manifest { settings: &settings, objects };
+        let resource = kind.descriptor.resource;
+        let input = Input { settings: &settings, world: &world, resource, original: &original, existing: None };
+        (kind.translator().unwrap().forbids)(&input, &copy)
+    };
+    for (plural, was) in [("ingresses", &ingress), ("httproutes", &route)] {
+        assert!(!forbids(plural, was, |_| {}, &[]), "{plural}");
+        assert!(forbids(plural, was, |_| {}, &[(resources::SERVICE, alias.clone())]), "{plural}");
+    }
+    assert!(forbids("ingresses", &ingress, |it| it.shaping.sync.ingresses.hosts.clear(), &[]));
+    assert!(forbids("ingresses", &ingress, |it| it.shaping.sync.ingresses.classes.clear(), &[]));
+    assert!(forbids("ingresses", &ingress, |it| it.shaping.sync.ingresses.allow_annotations.clear(), &[]));
+    assert!(forbids("httproutes", &route, |it| it.shaping.sync.http_routes.hosts.clear(), &[]));
+    assert!(forbids("httproutes", &route, |it| it.shaping.sync.http_routes.gateways.clear(), &[]));
+}

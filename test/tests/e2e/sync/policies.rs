@@ -54,6 +54,7 @@ pub fn policies_precede_pods_and_stay_within_the_bounds(case: &Case) -> Result<(
         copy["spec"]["egress"].is_null() && copy["spec"]["policyTypes"][0] == "Egress"
     })?;
     until_warned(case, "new", "PolicyRefused", "it allows nothing until you mend it")?;
+    settles(case)?;
 
     // Only a policy that leaves pods less isolated than it says holds up the pods of its namespace.
     let rules = |verbs: Value| {
