@@ -25,9 +25,15 @@ pub fn program() -> Result<PathBuf> {
     candidates.find(|path| path.is_file()).context("podsyncer is not built: use hack/test, or set $PODSYNCER")
 }
 
-/// The source of the oldest release, with its programs in `bin`.
-pub fn released() -> Result<PathBuf> {
-    env::var_os("LAB_RELEASED").map(PathBuf::from).context("use hack/test, or set LAB_RELEASED=$(hack/released)")
+/// The commit of the first release.
+pub const FIRST_RELEASE: &str = "c8be94f";
+/// The commit of the latest release.
+pub const LATEST_RELEASE: &str = "9c42255";
+
+/// The source of a release, with its programs in `bin`.
+pub fn released(commit: &str) -> Result<PathBuf> {
+    let home = env::var_os("LAB_RELEASED").context("use hack/test, or set LAB_RELEASED=$(hack/released)")?;
+    Ok(PathBuf::from(home).join(commit))
 }
 
 /// A syncer that can be stopped and started again.
@@ -102,10 +108,10 @@ impl Syncer {
         self.spawn(&mut self.command(extra)?)
     }
 
-    /// Starts the oldest release in its place, and waits until that is ready.
+    /// Starts a release in its place, and waits until that is ready.
     #[track_caller]
-    pub fn start_released(&self, extra: &[&str]) -> Result<()> {
-        self.spawn(Command::new(released()?.join("bin/podsyncer")).args(self.command(extra)?.get_args()))?;
+    pub fn start_released(&self, commit: &str, extra: &[&str]) -> Result<()> {
+        self.spawn(Command::new(released(commit)?.join("bin/podsyncer")).args(self.command(extra)?.get_args()))?;
         self.until_ready()
     }
 

@@ -10,7 +10,7 @@ mod rendering;
 pub mod restores;
 mod sleep;
 pub mod store;
-mod upgrade;
+pub mod upgrade;
 mod user;
 
 use anyhow::{Result, ensure};

@@ -62,6 +62,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         chart::restores::tests,
         chart::store::tests,
         chart::tests,
+        chart::upgrade::tests,
         upgrade::tests,
         usage::tests,
         sync::tests,

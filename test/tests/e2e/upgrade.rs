@@ -1,4 +1,4 @@
-//! Today's syncer takes over what the oldest release stored. `chart/upgrade.rs` does the same for a chart release.
+//! Today's syncer takes over what each release stored. `chart/upgrade.rs` does the same for a chart release.
 
 use std::collections::BTreeMap;
 
@@ -16,16 +16,27 @@ use crate::claims::{bind, consumer, offer_storage};
 use crate::services::reach;
 
 tests! {
-    Setup::NODE.unstarted() => [oldest_release_is_taken_over_with_nothing_restarted_or_lost],
+    Setup::NODE.unstarted() => [
+        oldest_release_is_taken_over_with_nothing_restarted_or_lost,
+        latest_release_is_taken_over_with_nothing_restarted_or_lost,
+    ],
     Setup::PLAYED.unstarted() => [oldest_releases_cluster_role_is_enough_to_run_pods_and_claims],
 }
 
-const RELEASED_HELPER: &str = "lab.test/podsyncer-helper:released";
-
 fn oldest_release_is_taken_over_with_nothing_restarted_or_lost(case: &Case) -> Result<()> {
+    take_over(case, syncer::FIRST_RELEASE)
+}
+
+fn latest_release_is_taken_over_with_nothing_restarted_or_lost(case: &Case) -> Result<()> {
+    take_over(case, syncer::LATEST_RELEASE)
+}
+
+fn take_over(case: &Case, release: &str) -> Result<()> {
     let tenant = case.tenant()?;
-    node::import_helper(case.sandbox, &syncer::released()?.join("bin/podsyncer-helper"), RELEASED_HELPER)?;
-    tenant.syncer.start_released(&[&format!("--helper-image={RELEASED_HELPER}")])?;
+    let helper = format!("lab.test/podsyncer-helper:{release}");
+    node::import_helper(case.sandbox, &syncer::released(release)?.join("bin/podsyncer-helper"), &helper)?;
+    let start_released = || tenant.syncer.start_released(release, &[&format!("--helper-image={helper}")]);
+    start_released()?;
     let (store, long) = (Store::start(case)?, "long".repeat(50));
     populate(case, &store, &long)?;
     let (before, address) = (inventory(case)?, case.get("services/front")?);
@@ -55,6 +66,8 @@ fn oldest_release_is_taken_over_with_nothing_restarted_or_lost(case: &Case) -> R
 
     claim_keeps_its_data_and_still_goes_with_its_original(case)?;
     backups_are_restored(case)?;
+    // Today's syncer has written the checkpoint anew, for the new label and helper. So the old release writes it last.
+    start_released()?;
     checkpoint_starts_a_stand_in(case)
 }
 
@@ -123,10 +136,8 @@ fn backups_are_restored(case: &Case) -> Result<()> {
     ["saved", "saving"].iter().try_for_each(|name| stop(case, name))
 }
 
-/// Today's syncer has written the checkpoint anew, for the new label and helper. So the old release writes it last.
 fn checkpoint_starts_a_stand_in(case: &Case) -> Result<()> {
     let tenant = case.tenant()?;
-    tenant.syncer.start_released(&[&format!("--helper-image={RELEASED_HELPER}")])?;
     case.run(&vital("second"))?;
     until_saved(case, ["second", "vital"])?;
     let uid = case.get("pods/second")?["metadata"]["uid"].take();
@@ -146,7 +157,7 @@ fn oldest_releases_cluster_role_is_enough_to_run_pods_and_claims(case: &Case) ->
     let grant = |source: std::path::PathBuf| {
         case.kubectl(&["apply", "--filename"]).arg(source.join("chart/rbac/virtual.yaml")).read()
     };
-    grant(syncer::released()?)?;
+    grant(syncer::released(syncer::FIRST_RELEASE)?)?;
     let flag = format!("--virtual-kubeconfig={}", tenant.plane.user("podsyncer", None)?.kubeconfig().display());
     tenant.syncer.start(&[&flag])?;
     case.run(&pod("web", app()))?;

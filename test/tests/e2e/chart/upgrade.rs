@@ -1,22 +1,70 @@
-//! A release that the oldest chart installed, upgraded to today's.
+//! Tenants that earlier releases installed, upgraded to today's.
+
+use std::process::Command;
 
 use anyhow::{Result, ensure};
+use podsyncer_lab::api::namespaced;
 use podsyncer_lab::command::Run;
-use podsyncer_lab::objects::{Fields, app, pod, server, service};
+use podsyncer_lab::objects::{Fields, app, claim, named, pod, server, service};
 use podsyncer_lab::stage::{REPOSITORY, Stage, checkout};
-use podsyncer_lab::{syncer, wait};
-use serde_json::json;
+use podsyncer_lab::{Case, Setup, syncer, wait};
+use serde_json::{Value, json};
 
 use super::NAMESPACE;
 use super::operator::Operator;
 use super::release::Release;
 use super::user::User;
 use super::{CALL_API, tenant_pods};
+use crate::claims::consumer;
 
 const NAME: &str = "old";
 
+tests! {
+    Setup::NODE.synced() => [latest_release_is_upgraded_with_no_pod_restarted_and_its_backup_restores],
+}
+
+fn latest_release_is_upgraded_with_no_pod_restarted_and_its_backup_restores(case: &Case) -> Result<()> {
+    Stage::play(case, "latest", 2, |stage| {
+        let source = syncer::released(syncer::LATEST_RELEASE)?;
+        let program = source.join("bin/podsyncer");
+        stage.import_podsyncer(&source, &program, "latest")?;
+        let operator = Operator::new(stage, stage.name, stage.name)?;
+        let run_released = |words: &[&str]| {
+            let today = operator.command(words)?;
+            let variables = today.get_envs().filter_map(|(name, value)| Some((name, value?)));
+            Command::new(&program).env_clear().envs(variables).args(today.get_args()).current_dir(&operator.home).read()
+        };
+        run_released(&["create", &operator.values(&stage.values().with(json!({"image": {"tag": "latest"}})))?])?;
+        let user = operator.user();
+        user.apply("PersistentVolumeClaim", claim("data", stage.name))?;
+        user.apply("Service", service("front", json!({"selector": {"app": "web"}})))?;
+        user.run(consumer("db", json!({"persistentVolumeClaim": {"claimName": "data"}})))?;
+        user.run(server("web"))?;
+        user.kubectl(&["exec", "db", "--", "sh", "-c", "echo kept > /data/note"]).read()?;
+        run_released(&["backup", "--output=old.backup"])?;
+        let lives = || {
+            let pods = case.host.list(&namespaced(stage.name, "pods?labelSelector=podsyncer.dev/namespace"))?;
+            let life =
+                |pod: &Value| json!([pod["metadata"]["uid"], pod["status"]["containerStatuses"][0]["containerID"]]);
+            anyhow::Ok(pods.iter().map(life).collect::<Vec<_>>())
+        };
+        let before = lives()?;
+
+        operator.run(&["upgrade", "--image", &format!("{REPOSITORY}/podsyncer:1")])?;
+        user.until_says("curl -sS --max-time 2 http://front", "web")?;
+        user.apply("ConfigMap", named("later", json!({})))?;
+        operator.run(&["restore", "--from=old.backup", "--yes"])?;
+        ensure!(user.get("configmaps/later").is_err(), "the restore left an object that the backup lacks");
+        wait::until_eq("the claim's data", &"kept\n", || {
+            user.kubectl(&["exec", "db", "--", "cat", "/data/note"]).read()
+        })?;
+        ensure!(before.len() == 3 && lives()? == before, "a pod was restarted: {before:?} became {:?}", lives()?);
+        operator.run(&["delete", "--yes", "--delete-claims"]).map(drop)
+    })
+}
+
 pub fn oldest_release_is_upgraded_with_no_pod_restarted(stage: &Stage) -> Result<()> {
-    let (case, source) = (stage.case, syncer::released()?);
+    let (case, source) = (stage.case, syncer::released(syncer::FIRST_RELEASE)?);
     stage.import_podsyncer(&source, &source.join("bin/podsyncer"), "released")?;
     let values = stage.values().with(json!({"image": {"tag": "released"}}));
     let mut release = Release::install_from(source, case, NAME, values)?;
