@@ -151,7 +151,6 @@ model::fields! {
     JobSpec in Job.spec { template }
     CronJobSpec in CronJob.spec { jobSpec = jobTemplate.spec }
     BudgetSpec in PodDisruptionBudget.spec { minAvailable, selector, unhealthyPodEvictionPolicy }
-    BudgetStatus in PodDisruptionBudget.status { desiredHealthy }
 }
 
 impl PodStatus {
