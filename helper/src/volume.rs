@@ -3,6 +3,7 @@
 //! The pod has no API rights. Reports are lines of JSON in the log and the termination message, which the syncer reads.
 
 pub mod backup;
+mod keys;
 mod restic;
 pub mod restore;
 

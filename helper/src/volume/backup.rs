@@ -3,8 +3,9 @@
 //! A snapshot is tagged as incomplete when it is made, and loses the tag once restic has said that it holds every
 //! file. So whenever this is killed, the newest snapshot without the tag is whole.
 
+use std::collections::BTreeSet;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -12,11 +13,10 @@ use translate::volume_sync::Direction;
 use translate::volume_sync::protocol::{DATA, Orders, Outcome};
 use translate::volume_sync::schedule::Schedule;
 
-use super::restic::{Failure, INCOMPLETE, LOCKED, Restic, Snapshot};
+use super::keys::{self, Keys};
+use super::restic::{HOST, INCOMPLETE, Restic, Snapshot};
 use super::{Attempt, NOT_DATA, PLACEHOLDER, RESTORING, Stop, has_files, leave_word, record, report};
 
-/// Pods' names differ, and restic groups snapshots by this.
-const HOST: &str = "--host=podsyncer";
 /// A restic that is alive renews its lock every five minutes.
 const LOCK_RENEWAL: Duration = Duration::from_secs(6 * 60);
 
@@ -24,16 +24,18 @@ pub fn run(orders: &str) -> Result<(), String> {
     let stop = Stop::on_signal()?;
     let orders: Orders = serde_json::from_str(orders).map_err(|error| format!("read the orders: {error}"))?;
     let schedule: Schedule = orders.schedule.parse()?;
-    let mut backups = Backups { restic: Restic { orders: &orders, stop: &stop }, is_open: false, broke_locks: None };
+    let mut backups =
+        Backups { restic: Restic::new(&orders, &stop), keys: Keys::default(), writers: Writers::default() };
 
     // Now, so that a store that takes no writes is not first heard of when the pod has stopped.
-    if let Err(cause) = backups.open()
+    if let Err(cause) = backups.open().and_then(|_| backups.keys.complete(&mut backups.restic, false))
         && !stop.has_come()
     {
         report(Direction::Backup, false, Err(cause));
     }
     let mut saved = String::new();
     while stop.sleep_until(schedule.next(Timestamp::now()).unwrap_or(Timestamp::MAX)) {
+        backups.writers.has_rival = false;
         match backups.attempt() {
             Ok(record) => {
                 saved = report(Direction::Backup, false, Ok(record));
@@ -53,27 +55,56 @@ pub fn run(orders: &str) -> Result<(), String> {
     result.map(|()| backups.forget())
 }
 
+/// Notices a second writer, which the syncer can't hold back if it is in another cluster or on a node that is cut off.
+#[derive(Default)]
+struct Writers {
+    /// The original ids of the snapshots that are accounted for; none before the first look.
+    known: Option<BTreeSet<String>>,
+    /// Another has saved a snapshot since the last scheduled backup began.
+    has_rival: bool,
+}
+
+impl Writers {
+    fn look(&mut self, snapshots: &[Snapshot]) {
+        let whole: BTreeSet<String> =
+            snapshots.iter().filter(|it| it.is_complete).map(|it| it.original.clone()).collect();
+        self.has_rival |= self.known.as_ref().is_some_and(|known| !whole.is_subset(known));
+        self.known = Some(whole);
+    }
+
+    fn made(&mut self, id: &str) {
+        self.known.get_or_insert_default().insert(id.to_owned());
+    }
+}
+
 struct Backups<'a> {
     restic: Restic<'a>,
-    /// The repository was there at the last look, and nothing has failed since.
-    is_open: bool,
-    broke_locks: Option<Instant>,
+    keys: Keys,
+    writers: Writers,
 }
 
 impl Backups<'_> {
     /// Makes the repository if there is none, and returns its snapshots.
     fn open(&mut self) -> Result<Vec<Snapshot>, String> {
-        let snapshots = match self.restic.snapshots()? {
+        let snapshots = match keys::open(&mut self.restic)? {
             Some(snapshots) => snapshots,
             // Not to be interrupted: a repository with a key and no configuration can't be made again.
-            None => Restic { stop: &Stop::default(), ..self.restic }.run(&["init"]).map(|_| Vec::new())?,
+            None => Restic { stop: &Stop::default(), ..self.restic.clone() }.run(&["init"]).map(|_| Vec::new())?,
         };
-        self.is_open = true;
+        self.writers.look(&snapshots);
+        if snapshots.is_empty() {
+            self.keys.complete(&mut self.restic, true)?;
+            self.restic.password = keys::own();
+        }
         Ok(snapshots)
     }
 
+    /// The data comes first, since the last backup may have no time for more.
     fn attempt(&mut self) -> Attempt {
-        self.back_up().inspect_err(|_| self.is_open = false)
+        let record = self.back_up()?;
+        let keyed = self.keys.complete(&mut self.restic, false);
+        keyed.map_err(|cause| format!("the data was saved, but a new password could not be added: {cause}"))?;
+        Ok(record)
     }
 
     fn back_up(&mut self) -> Attempt {
@@ -81,8 +112,9 @@ impl Backups<'_> {
         if source.join(RESTORING).exists() {
             return Err("the volume holds a restore that was interrupted".into());
         }
+        let snapshots = self.open()?;
         if !has_files(&source, &NOT_DATA) {
-            let is_full = self.open()?.iter().find(|it| it.is_complete).is_some_and(|latest| latest.has_files);
+            let is_full = snapshots.iter().find(|it| it.is_complete).is_some_and(|latest| latest.has_files);
             if !is_full {
                 return Ok(record(Outcome::Empty, "", "the volume has no files"));
             } else if !self.restic.orders.empty {
@@ -90,36 +122,28 @@ impl Backups<'_> {
             }
             self.restic.scratch(&format!("empty/{PLACEHOLDER}"))?;
             source = self.restic.scratch("empty")?;
-        } else if !self.is_open {
-            self.open()?;
         }
 
         let (tag, excluded) = (format!("--tag={INCOMPLETE}"), format!("--exclude={DATA}/lost+found"));
-        let made = self.past_locks(&source, &["backup", ".", HOST, &tag, &excluded])?;
-        Ok(record(Outcome::Done, &self.seal(&source, &field(&made, "snapshot_id")?)?, ""))
+        let made = self.restic.run_past_locks(&source, &["backup", ".", HOST, &tag, &excluded])?;
+        let id = field(&made, "snapshot_id")?;
+        if self.writers.has_rival {
+            return Err(format!(
+                "something else backs up to this repository too, so this snapshot stays tagged {INCOMPLETE}; give each its own"
+            ));
+        }
+        self.writers.made(&id);
+        Ok(record(Outcome::Done, &self.seal(&source, &id)?, ""))
     }
 
     /// Takes the tag off a snapshot, and returns its new id.
     fn seal(&mut self, source: &Path, id: &str) -> Result<String, String> {
-        let sealed = self.past_locks(source, &["tag", "--remove", INCOMPLETE, id])?;
+        let sealed = self.restic.run_past_locks(source, &["tag", "--remove", INCOMPLETE, id])?;
         field(&sealed, "new_snapshot_id").or_else(|_| {
             // restic saves a copy and then deletes the original. If an append-only store refuses that, it prints no id.
             let copy = self.open()?.into_iter().find(|it| it.is_complete && it.original == id);
             copy.map(|copy| copy.id).ok_or_else(|| format!("restic could not mark the snapshot {id} as whole"))
         })
-    }
-
-    /// A location has one writer, so a lock that stays is one that a killed pod left behind.
-    fn past_locks(&mut self, directory: &Path, arguments: &[&str]) -> Result<String, Failure> {
-        let patiently = [arguments, &["--retry-lock=8s"]].concat();
-        match self.restic.run_in(directory, &patiently) {
-            Err(Failure { code: Some(LOCKED), .. }) => {
-                self.broke_locks = Some(Instant::now());
-                self.restic.run(&["unlock", "--remove-all"])?;
-                self.restic.run_in(directory, &patiently)
-            }
-            result => result,
-        }
     }
 
     /// Applies the retention rules. Incomplete snapshots are a group of their own, and so displace no whole one.
@@ -128,7 +152,7 @@ impl Backups<'_> {
         let rules: Vec<String> =
             rules.map(|(rule, count)| format!("--{}={count}", rule.to_lowercase().replace("keep", "keep-"))).collect();
         // If a broken lock did have an owner, pruning would delete what that one is uploading.
-        if rules.is_empty() || self.broke_locks.is_some_and(|time| time.elapsed() < LOCK_RENEWAL) {
+        if rules.is_empty() || self.restic.broke_locks.is_some_and(|time| time.elapsed() < LOCK_RENEWAL) {
             return;
         }
         let arguments =
@@ -144,4 +168,30 @@ fn field(printed: &str, name: &str) -> Result<String, String> {
     let found =
         printed.lines().find_map(|line| Some(serde_json::from_str::<Value>(line).ok()?[name].as_str()?.to_owned()));
     found.ok_or_else(|| format!("restic printed no {name}; the helper needs restic 0.18 or later"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn has_rival(writers: &mut Writers, originals: &[(&str, bool)]) -> bool {
+        let snapshot = |&(original, is_complete): &(&str, bool)| Snapshot {
+            id: format!("retagged-{original}"),
+            original: original.into(),
+            is_complete,
+            has_files: true,
+        };
+        writers.look(&originals.iter().map(snapshot).collect::<Vec<_>>());
+        std::mem::take(&mut writers.has_rival)
+    }
+
+    #[test]
+    fn only_a_new_whole_snapshot_of_anothers_is_a_rival() {
+        let writers = &mut Writers::default();
+        assert!(!has_rival(writers, &[("old", true)]));
+        writers.made("mine");
+        assert!(!has_rival(writers, &[("mine", true), ("theirs", false)]));
+        assert!(has_rival(writers, &[("mine", true), ("theirs", true)]));
+        assert!(!has_rival(writers, &[("mine", true), ("theirs", true)]));
+    }
 }

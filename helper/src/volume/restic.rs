@@ -13,16 +13,18 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use translate::json::Json;
 use translate::volume_sync::PASSWORD;
-use translate::volume_sync::protocol::{CREDENTIALS_DIRECTORY, Orders, PASSWORD_DIRECTORY};
+use translate::volume_sync::protocol::{CREDENTIALS_DIRECTORY, Orders};
 
 use super::Stop;
 
 // restic's exit codes.
 pub const UNREADABLE_FILES: i32 = 3;
 const NO_REPOSITORY: i32 = 10;
-pub const LOCKED: i32 = 11;
-const WRONG_PASSWORD: i32 = 12;
+const LOCKED: i32 = 11;
+pub const WRONG_PASSWORD: i32 = 12;
 
+/// Pods' names differ, and restic groups snapshots by this.
+pub const HOST: &str = "--host=podsyncer";
 /// The tag of a snapshot until restic has said that it holds every file.
 pub const INCOMPLETE: &str = "incomplete";
 
@@ -63,19 +65,29 @@ impl From<String> for Failure {
 
 pub struct Snapshot {
     pub id: String,
-    /// The id that it had before its tags were changed.
+    /// The id that it was made with, which outlasts a change of its tags.
     pub original: String,
     pub is_complete: bool,
     pub has_files: bool,
 }
 
+#[derive(Clone)]
 pub struct Restic<'a> {
     pub orders: &'a Orders,
     /// Interrupts a run.
     pub stop: &'a Stop,
+    /// The file that holds the password.
+    pub password: PathBuf,
+    /// When it last removed the repository's locks.
+    pub broke_locks: Option<Instant>,
 }
 
-impl Restic<'_> {
+impl<'a> Restic<'a> {
+    /// It has no password until [`super::keys::open`] has chosen one.
+    pub fn new(orders: &'a Orders, stop: &'a Stop) -> Self {
+        Self { orders, stop, password: PathBuf::new(), broke_locks: None }
+    }
+
     pub fn scratch(&self, name: &str) -> Result<PathBuf, String> {
         let directory = Path::new(&self.orders.scratch).join(name);
         fs::create_dir_all(&directory).map_err(|error| format!("make {}: {error}", directory.display()))?;
@@ -83,7 +95,7 @@ impl Restic<'_> {
     }
 
     /// The snapshots, newest first; none if there is no repository yet. No lock can hold this up.
-    pub fn snapshots(&self) -> Result<Option<Vec<Snapshot>>, String> {
+    pub fn snapshots(&self) -> Result<Option<Vec<Snapshot>>, Failure> {
         let listed = match self.supervise(self.command(&["snapshots", "--no-lock"])?, Some(OPEN_DEADLINE)) {
             Err(Failure { code: Some(NO_REPOSITORY), .. }) => return Ok(None),
             listed => {
@@ -94,7 +106,7 @@ impl Restic<'_> {
         entries.sort_by_key(|entry| std::cmp::Reverse(entry["time"].text().parse::<Timestamp>().ok()));
         let snapshot = |entry: &Value| Snapshot {
             id: entry["id"].text().into(),
-            original: entry["original"].text().into(),
+            original: entry["original"].as_str().unwrap_or(entry["id"].text()).into(),
             is_complete: !entry["tags"].items().contains(&INCOMPLETE.into()),
             has_files: entry["summary"]["total_files_processed"] != 0,
         };
@@ -106,16 +118,30 @@ impl Restic<'_> {
         self.run_in(Path::new("/"), arguments)
     }
 
-    pub fn run_in(&self, directory: &Path, arguments: &[&str]) -> Result<String, Failure> {
+    fn run_in(&self, directory: &Path, arguments: &[&str]) -> Result<String, Failure> {
         let mut command = self.command(arguments)?;
         command.current_dir(directory);
         self.supervise(command, None)
     }
 
+    /// A location has one writer, so a lock that stays is one that a killed pod left behind.
+    pub fn run_past_locks(&mut self, directory: &Path, arguments: &[&str]) -> Result<String, Failure> {
+        let patiently = [arguments, &["--retry-lock=8s"]].concat();
+        match self.run_in(directory, &patiently) {
+            Err(Failure { code: Some(LOCKED), .. }) => {
+                self.broke_locks = Some(Instant::now());
+                self.run(&["unlock", "--remove-all"])?;
+                self.run_in(directory, &patiently)
+            }
+            result => result,
+        }
+    }
+
     /// The Secrets are read each time, since they may have been corrected.
     fn command(&self, arguments: &[&str]) -> Result<Command, String> {
-        let (repository, password) = (&self.orders.repository, Path::new(PASSWORD_DIRECTORY).join(PASSWORD));
-        if fs::read(&password).unwrap_or_default().trim_ascii().is_empty() {
+        let repository = &self.orders.repository;
+        let password = &self.password;
+        if fs::read(password).unwrap_or_default().trim_ascii().is_empty() {
             return Err(format!("the password Secret has nothing under the key {PASSWORD:?}"));
         }
         let mut command = Command::new("restic");
@@ -214,7 +240,9 @@ fn interrupt(child: &mut Child) {
 fn explain(code: Option<i32>, said: &[String]) -> String {
     let about_a_file = said.iter().find(|line| line.contains(r#""message_type":"error""#)).map(|line| plain(line));
     match code {
-        Some(WRONG_PASSWORD) => "wrong password: the repository was made with another one".into(),
+        Some(WRONG_PASSWORD) => {
+            "wrong password: the repository was made with another one; name it in passwordSecret".into()
+        }
         Some(UNREADABLE_FILES) => {
             format!("some files could not be read, so the snapshot is incomplete: {}", about_a_file.unwrap_or_default())
         }

@@ -29,6 +29,10 @@ pub struct Orders {
     pub in_memory: bool,
     /// Whether the operator has given the pod a host service account, whose cloud identity it may use.
     pub host_identity: bool,
+    /// Whether the password was generated, so that the repository needs a second one that outlives the cluster.
+    pub generated_password: bool,
+    /// Whether the pod will back up to a location that its VolumeSync has not used yet.
+    pub first_backup: bool,
     /// How to treat what the volume holds at the start.
     pub restore: Restore,
     /// Whether a snapshot that lacks files may be restored.
