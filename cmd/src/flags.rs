@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
+use clap::{ArgAction, Args};
 use jiff::SignedDuration;
 use translate::policy::Policy;
 use translate::shaping::Shaping;
@@ -54,8 +54,9 @@ pub struct Translation {
     #[arg(long, env = "PODSYNCER_CLUSTER_DOMAIN", value_name = "DOMAIN", default_value = "cluster.local", value_parser = address)]
     cluster_domain: String,
 
-    /// Copy disruption budgets to the host, so that a drain honours them. A tenant can then hold up a drain
-    #[arg(long, env = "PODSYNCER_SYNC_DISRUPTION_BUDGETS")]
+    /// Copy disruption budgets to the host, so that a drain honours them. If false, the copies are removed
+    #[arg(long, env = "PODSYNCER_SYNC_DISRUPTION_BUDGETS", value_name = "BOOL", action = ArgAction::Set)]
+    #[arg(num_args = 0..=1, require_equals = true, default_value = "true", default_missing_value = "true", hide_possible_values = true)]
     sync_disruption_budgets: bool,
 
     #[command(flatten)]

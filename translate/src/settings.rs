@@ -2,6 +2,8 @@
 
 use std::ops::Deref;
 
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+
 use crate::policy::Policy;
 use crate::shaping::Shaping;
 use crate::{ClusterName, Resource, Strings, Tenancy};
@@ -11,7 +13,7 @@ use crate::{ClusterName, Resource, Strings, Tenancy};
 pub struct Settings {
     /// The virtual cluster's place on the host.
     pub tenancy: Tenancy,
-    /// The kinds that are off by default, and that the operator has switched on.
+    /// The kinds that have a flag of their own, and are switched on.
     pub enabled: Vec<Resource>,
     /// Whether a host Node is shown even if the tenant has no pod on it.
     pub all_nodes: bool,
@@ -36,7 +38,7 @@ impl Settings {
     pub fn new(cluster: ClusterName, host_namespace: String) -> Self {
         Self {
             tenancy: Tenancy { cluster, host_namespace },
-            enabled: Vec::new(),
+            enabled: vec![Resource::of::<PodDisruptionBudget>()],
             all_nodes: false,
             cluster_domain: "cluster.local".into(),
             api_pods: None,

@@ -1,9 +1,6 @@
 {{- $name := printf "%s-syncer" (include "podsyncer.name" .) }}
 {{- $metadata := include "podsyncer.metadata" (list . "syncer" "syncer") }}
 {{- $rules := (.Files.Get "rbac/host.yaml" | fromYaml).rules }}
-{{- if .Values.config.syncDisruptionBudgets }}
-{{- $rules = concat $rules (.Files.Get "rbac/host-budgets.yaml" | fromYaml).rules }}
-{{- end }}
 {{- range $key := list "httpRoutes" "ingresses" "networkPolicies" "resourceClaims" "volumeSnapshots" }}
 {{- if (get ($.Values.config.sync | default dict) $key | default dict).enabled }}
 {{- $rules = concat $rules ($.Files.Get (printf "rbac/host-%s.yaml" $key) | fromYaml).rules }}

@@ -58,7 +58,8 @@ fn chart_grants_what_the_kinds_need() {
     let all = KINDS.iter().flat_map(|kind| kind.descriptor.rules()).chain(DAEMON_RULES.iter().copied());
     let all = all.chain(from_host::ALL.into_iter().flat_map(from_host::SharedKind::rules)).chain([definition::RULE]);
     check("chart/rbac/virtual.yaml", YAML_MARKS, &yaml(Side::Virtual, all));
-    check("chart/rbac/host.yaml", YAML_MARKS, &yaml(Side::Host, rules_behind(None).chain([ELECTION_RULE])));
+    let usual = rules_behind(None).chain(rules_behind(budget::KIND.flag)).chain([ELECTION_RULE]);
+    check("chart/rbac/host.yaml", YAML_MARKS, &yaml(Side::Host, usual));
     // An optional kind has a Role of its own, named after its flag's last word.
     for flag in copied().filter_map(|kind| kind.flag) {
         let file = format!("chart/rbac/host-{}.yaml", flag.rsplit(['-', '.']).next().unwrap());
