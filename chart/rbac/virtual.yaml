@@ -79,7 +79,7 @@ rules:
   verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [podsyncer.dev]
   resources: [volumesyncs]
-  verbs: [get, list]
+  verbs: [get, list, watch]
 - apiGroups: [podsyncer.dev]
   resources: [volumesyncs/status]
   verbs: [patch]

@@ -31,10 +31,12 @@ pub mod token;
 pub mod trust;
 mod update;
 pub mod wait;
+pub mod wake_order;
 
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use serde_json::Value;
 
+pub use self::eviction::eviction_notice;
 pub use self::host_spec::HostSpec;
 pub use self::observed::{Observed, Task};
 pub use self::patched::overridden;
@@ -242,6 +244,11 @@ pub fn is_finished(pod: &Object) -> bool {
 
 fn is_stopping(pod: &Object) -> bool {
     pod.metadata.is_deleting() || is_finished(pod)
+}
+
+/// Whether a virtual pod that has no host pod is to get one.
+pub fn awaits_copy(pod: &Object) -> bool {
+    !is_stopping(pod) && (!is_placed(pod) || sleep::is_asleep(pod))
 }
 
 /// Whether a scheduling gate holds the pod.

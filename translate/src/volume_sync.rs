@@ -20,7 +20,7 @@ use crate::{Meta, Object, Refusal, digest, resources, selector};
 pub const DESCRIPTOR: Descriptor = Descriptor {
     extra_rules: &[
         Rule::in_virtual(resources::DEFINITION, "", "create"),
-        Rule::in_virtual(resources::VOLUME_SYNC, "", "get list"),
+        Rule::in_virtual(resources::VOLUME_SYNC, "", descriptor::READ),
         Rule::in_virtual(resources::VOLUME_SYNC, "status", "patch"),
         Rule::in_virtual(resources::SECRET, "", "create"),
     ],
@@ -45,7 +45,7 @@ pub fn resource() -> Object {
     Object::new(metadata, serde_json::from_str(RESOURCE_SPEC).unwrap_or_default())
 }
 
-/// The Secret for a generated password. Nothing owns it: the backups are lost without it.
+/// The Secret for a generated password. Nothing owns it: an old repository may have no other key.
 pub fn password_secret(name: &str, password: &str) -> Value {
     json!({"metadata": {"name": name}, "stringData": {PASSWORD: password}})
 }
@@ -86,6 +86,12 @@ pub enum Direction {
 impl Spec {
     pub fn has(&self, direction: Direction) -> bool {
         self.directions.as_ref().is_none_or(|chosen| chosen.contains(&direction))
+    }
+
+    /// Whether it names a secret that can protect the backups, if it makes any.
+    pub fn has_secret(&self) -> bool {
+        let is_named = self.password_secret.is_some() || self.credentials_secret.is_some();
+        is_named || self.repository.contains('@') || !self.has(Direction::Backup)
     }
 
     /// The repository of one pod.

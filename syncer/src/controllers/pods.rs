@@ -18,10 +18,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use engine::cache::Cache;
 use engine::{
-    Api, Builder, Controller, Discovery, Error, Handle, Host, Identity, Reconcile, Recorder, Shared, Virtual, cluster,
+    Api, Builder, Controller, Discovery, Error, Handle, Host, Identity, Queue, Reconcile, Recorder, Shared, Virtual,
+    cluster,
 };
 use parking_lot::Mutex;
 use translate::pod::Observed;
+use translate::pod::wake_order::WakeOrder;
 use translate::resources::{POD, SERVICE_ACCOUNT};
 use translate::{HostName, Key, Settings};
 
@@ -83,6 +85,7 @@ struct OnHost {
 pub struct Pods {
     pub sleep: Arc<Sleep>,
     settings: Arc<Settings>,
+    queue: Queue<Key>,
     in_virtual: InVirtual,
     on_host: OnHost,
     deps: Dependencies,
@@ -94,6 +97,7 @@ pub struct Pods {
     observations: Mutex<HashMap<Key, Observed>>,
     /// The virtual pods that hold off sleep.
     holding: Mutex<BTreeSet<Key>>,
+    wake_order: Mutex<WakeOrder>,
     /// The host pods that have a debug container.
     debugged: Mutex<BTreeSet<HostName>>,
     /// The pairing is checked and the caches are loaded. Until then, only a checkpoint can be acted on.
@@ -109,9 +113,10 @@ impl Pods {
         deps: &Dependencies,
         audit: &Arc<Audit>,
     ) -> Handle<Self> {
-        let this = builder.add(POD, |builder, _| Self {
+        let this = builder.add(POD, |builder, queue| Self {
             sleep: Arc::default(),
             settings: settings.clone(),
+            queue: queue.clone(),
             in_virtual: InVirtual {
                 pods: builder.watch(watches::PODS),
                 namespaces: builder.watch(Builder::NAMESPACES),
@@ -144,6 +149,7 @@ impl Pods {
             checkpoints: Checkpoints::default(),
             observations: Mutex::default(),
             holding: Mutex::default(),
+            wake_order: Mutex::default(),
             debugged: Mutex::default(),
             is_loaded: AtomicBool::new(false),
             leading_since: AtomicU64::new(u64::MAX),
@@ -178,7 +184,13 @@ impl Controller for Pods {
     type Key = Key;
 
     async fn reconcile(&self, _: &Key, run: &Reconcile) -> Result<(), Error> {
-        Pair::cached(self, run).reconcile().await
+        let mut pair = Pair::cached(self, run);
+        if pair.must_let_others_wake() {
+            return Ok(());
+        }
+        let outcome = pair.reconcile().await;
+        pair.note_try();
+        outcome
     }
 
     fn forget(&self, key: &Key) {

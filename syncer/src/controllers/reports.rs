@@ -12,6 +12,7 @@ use jiff::Timestamp;
 use model::Side;
 use parking_lot::Mutex;
 use translate::pod::Task;
+use translate::pod::backup::late;
 use translate::pod::backup::progress::{self, Mark};
 use translate::resources::{POD, VOLUME_SYNC};
 use translate::volume_sync::protocol::Report;
@@ -58,6 +59,12 @@ impl Reports {
             recorded: Memo::default(),
         });
         this.on(&this.host_pods, Self::host_pod_changed);
+        this.on(&this.virtual_pods, |this, queue, change| {
+            if change.present().is_some_and(|pod| !this.late_reports(&pod.shared()).is_empty()) {
+                queue.add(&change.name, change.priority());
+            }
+        });
+        volume_syncs.enqueue_pods(&this.queue);
         this
     }
 
@@ -73,12 +80,27 @@ impl Reports {
         }
     }
 
+    /// For each definition that came too late for a pod: its name, the location and the report.
+    fn late_reports(&self, pod: &Object) -> Vec<(String, String, Report)> {
+        let host = volume_sync::may_apply(pod)
+            .then(|| self.host_pods.shared(&self.settings.host_name(POD, &pod.metadata.key())));
+        let Some(host) = host.flatten().filter(|it| marks::is_copy_of(&self.settings, &it.metadata, &pod.metadata.uid))
+        else {
+            return Vec::new();
+        };
+        let report = |definition: Arc<Object>| {
+            let (repository, report) = late::report(&definition, pod, &host)?;
+            Some((definition.metadata.name.clone(), repository, report))
+        };
+        self.volume_syncs.missed(pod, &host).into_iter().filter_map(report).collect()
+    }
+
     async fn record_departed(&self, run: &Reconcile) -> Result<(), Error> {
         let next = || self.departed.lock().get(&run.key)?.front().cloned();
         while let Some((host, time)) = next() {
             for mark in progress::marks(&host.metadata) {
-                self.record(run, &mark, &[mark.reports(&host), Vec::from_iter(mark.unheard(&host, time))].concat())
-                    .await?;
+                let reports = [mark.reports(&host), Vec::from_iter(mark.unheard(&host, time))].concat();
+                self.record(run, &mark.name, &mark.repository, &reports).await?;
             }
             self.departed.lock().get_mut(&run.key).map(VecDeque::pop_front);
         }
@@ -108,8 +130,8 @@ impl Reports {
         reports
     }
 
-    async fn record(&self, run: &Reconcile, mark: &Mark, reports: &[Report]) -> Result<(), Error> {
-        let (pod, key, api) = (&run.key, run.key.sibling(&mark.name), &self.volume_syncs.api);
+    async fn record(&self, run: &Reconcile, name: &str, repository: &str, reports: &[Report]) -> Result<(), Error> {
+        let (pod, key, api) = (&run.key, run.key.sibling(name), &self.volume_syncs.api);
         if reports.is_empty() {
             return Ok(());
         }
@@ -118,17 +140,17 @@ impl Reports {
             found => found?,
         };
         let Some(definition) = definition else { return Ok(()) };
-        let Some((change, failures)) = status::update(&definition, &mark.repository, pod.name(), reports) else {
+        let Some((change, failures)) = status::update(&definition, repository, pod.name(), reports) else {
             return Ok(());
         };
         api.merge(&key, "status", &change).await?;
         run.wrote_to(Side::Virtual);
         for failure in failures {
             self.metrics.error("volume_sync");
-            let of_pod = volume_sync::refusal(&mark.name, &format!("pod {}: {failure}", pod.name()));
+            let of_pod = volume_sync::refusal(name, &format!("pod {}: {failure}", pod.name()));
             self.recorder.warn(VOLUME_SYNC, &definition.metadata, &of_pod);
             if let Some(pod) = self.virtual_pods.record(pod) {
-                self.recorder.warn(POD, &pod.metadata(), &volume_sync::refusal(&mark.name, &failure));
+                self.recorder.warn(POD, &pod.metadata(), &volume_sync::refusal(name, &failure));
             }
         }
         Ok(())
@@ -141,6 +163,10 @@ impl Controller for Reports {
 
     async fn reconcile(&self, key: &Key, run: &Reconcile) -> Result<(), Error> {
         self.record_departed(run).await?;
+        let late = self.virtual_pods.shared(key).map(|pod| self.late_reports(&pod));
+        for (name, repository, report) in late.into_iter().flatten() {
+            self.record(run, &name, &repository, &[report]).await?;
+        }
         let name = self.settings.host_name(POD, key);
         let Some(host) = self.host_pods.get(&name) else {
             self.recorded.set(key, None);
@@ -155,7 +181,7 @@ impl Controller for Reports {
         let seen = Some(translate::fingerprint(&times));
         if !self.recorded.is(key, seen) {
             for (reports, mark) in &all {
-                self.record(run, mark, reports).await?;
+                self.record(run, &mark.name, &mark.repository, reports).await?;
             }
             self.recorded.set(key, seen);
         }

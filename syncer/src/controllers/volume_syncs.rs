@@ -1,25 +1,32 @@
-//! VolumeSyncs: their CustomResourceDefinition, and what a new pod needs of them.
+//! VolumeSyncs: their CustomResourceDefinition, and what a pod needs of them.
 
 mod listings;
+mod locations;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use engine::cache::{Cache, Record};
-use engine::{
-    Api, Builder, Controller, Error, Handle, Host, Index, Parts, Priority, Queue, Reconcile, Virtual, clock, cluster,
-};
+use engine::cache::{Cache, Record, Retention, State, Watch};
+use engine::{Api, Builder, Controller, Error, Handle, Parts, Priority, Queue, Reconcile, Virtual, cluster};
 use kube::api::ListParams;
 use tokio::sync::OnceCell;
 use tracing::info;
 use translate::json::Json;
-use translate::pod::backup::progress;
-use translate::{HostName, Key, Object, Refusal, Settings, marks, resources, volume_sync};
+use translate::pod::backup::late;
+use translate::{Key, Object, Refusal, Settings, resources, volume_sync};
 
 use self::listings::{Definitions, Listings};
+use self::locations::Locations;
 use crate::{certificate, watches};
+
+/// Only for the pods that a definition comes too late for. A new pod gets a [list](listings) of its own.
+const DEFINITIONS: Watch<Virtual> = Watch {
+    retention: Retention::Trimmed("status", |_| Ok("{}".into())),
+    optional: true,
+    ..Watch::all(resources::VOLUME_SYNC)
+};
 
 pub struct VolumeSyncs {
     settings: Arc<Settings>,
@@ -28,8 +35,9 @@ pub struct VolumeSyncs {
     pub api: Api<Virtual>,
     secrets: Arc<Cache<Virtual>>,
     pods: Arc<Cache<Virtual>>,
-    host_pods: Arc<Cache<Host>>,
-    pods_by_repository: Index<String, HostName>,
+    /// None without a helper image.
+    watched: Option<Arc<Cache<Virtual>>>,
+    pub locations: Locations,
     listings: Listings,
     /// Without a helper image: whether the virtual cluster has the resource all the same.
     is_installed: OnceCell<bool>,
@@ -37,6 +45,8 @@ pub struct VolumeSyncs {
 
 impl VolumeSyncs {
     pub fn add(builder: &mut Builder, settings: &Arc<Settings>) -> Handle<Self> {
+        // Nothing waits for this cache, since its resource may have yet to be installed.
+        let watched = settings.helper_image.as_ref().map(|_| builder.watch(DEFINITIONS));
         let this = builder.add(resources::DEFINITION, |builder, queue| Self {
             settings: settings.clone(),
             queue: queue.clone(),
@@ -44,16 +54,38 @@ impl VolumeSyncs {
             api: builder.api(resources::VOLUME_SYNC),
             secrets: builder.watch(watches::SECRETS),
             pods: builder.watch(watches::PODS),
-            host_pods: builder.watch(watches::HOST_PODS),
-            pods_by_repository: Index::default(),
+            watched,
+            locations: Locations::new(settings, &builder.watch(watches::PODS), &builder.watch(watches::HOST_PODS)),
             listings: Listings::default(),
             is_installed: OnceCell::new(),
         });
-        this.on(&this.host_pods, |this, _, change| {
-            let [old, new] = change.records().map(|pod| pod.map(repositories).unwrap_or_default());
-            this.pods_by_repository.replace(&change.name, old, new);
-        });
+        this.on(&builder.watch(watches::HOST_PODS), |this, _, change| this.locations.host_pod_changed(change));
         this
+    }
+
+    /// Queues the pods that a definition selects, or did, whenever it changes.
+    pub fn enqueue_pods(&self, queue: &Queue<Key>) {
+        let Some(watched) = &self.watched else { return };
+        let pods = self.pods.clone();
+        let queue = queue.clone();
+        watched.subscribe(move |change| {
+            if change.records_if_spec_changed().is_none() {
+                return;
+            }
+            let versions: Vec<_> = change.versions().map(Record::shared).collect();
+            for (key, pod) in pods.in_namespace(change.name.namespace()) {
+                if versions.iter().any(|definition| volume_sync::selects(definition, &pod.metadata())) {
+                    queue.add(&key, Priority::Normal);
+                }
+            }
+        });
+    }
+
+    /// The definitions that apply to a pod, and that its copy was made without.
+    pub fn missed(&self, pod: &Object, host: &Object) -> Vec<Arc<Object>> {
+        let watched = self.watched.iter().filter(|cache| cache.state() != State::NotServed);
+        let definitions = watched.flat_map(|cache| cache.in_namespace(&pod.metadata.namespace));
+        definitions.map(|(_, record)| record.shared()).filter(|it| late::is_missed(it, pod, host)).collect()
     }
 
     async fn crd(&self) -> Result<Option<Object>, cluster::Error> {
@@ -107,22 +139,6 @@ impl VolumeSyncs {
         }
     }
 
-    /// Holds a new pod while one that it replaces has yet to make its last backup. A ReplicaSet does not wait for that.
-    pub fn check_predecessors(&self, wanted: &Object) -> Result<(), Error> {
-        let users =
-            progress::marks(&wanted.metadata).into_iter().flat_map(|it| self.pods_by_repository.find(&it.repository));
-        for record in users.filter_map(|name| self.host_pods.record(&name)) {
-            let Some(key) = marks::original_key(&self.settings, resources::POD, &record.metadata()) else { continue };
-            let is_leaving = record.deleting || self.pods.record(&key).is_none_or(|pod| pod.deleting);
-            if is_leaving && progress::is_still_saving(&record.open(), &wanted.metadata, clock::now()) {
-                let message =
-                    format!("VolumeSync: waiting for the last backup of the pod {key}, which has the same repository");
-                return Err(Error::blocked(Refusal::VOLUME_SYNC, message));
-            }
-        }
-        Ok(())
-    }
-
     /// Makes a password Secret, unless there is one.
     pub async fn ensure_password(&self, key: &Key) -> Result<(), Error> {
         if self.secrets.version(key).is_some() {
@@ -168,10 +184,6 @@ impl Controller for VolumeSyncs {
         }
         Err(Error::Waiting("the VolumeSync resource is not served yet"))
     }
-}
-
-fn repositories(host_pod: &Record) -> Vec<String> {
-    progress::marks(&host_pod.metadata()).into_iter().map(|mark| mark.repository).collect()
 }
 
 fn blocked(what: &str, error: &cluster::Error) -> Error {

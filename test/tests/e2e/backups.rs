@@ -21,6 +21,7 @@ tests! {
         job_finishes_and_its_last_write_is_saved,
         replacement_waits_for_its_predecessors_last_backup,
         definition_that_does_not_fit_is_refused_aloud,
+        definition_that_comes_after_its_pods_loses_no_data,
     ],
     Setup::private_host(Flavor::new("1.25.3", &[])) => [host_without_sidecars_or_helper_refuses_clearly],
 }
@@ -41,6 +42,7 @@ fn stateful_set_comes_back_in_a_new_cluster(case: &Case) -> Result<()> {
     let (tenant, store) = (case.tenant()?, Store::start(case)?);
     let definition = store.definition(&json!({"passwordSecret": null}));
     let set = workload("db", &notes("db", IDLE)).with_spec(json!({"serviceName": "db"}));
+    case.patch("secrets/store", &Store::earlier_credentials())?;
     case.create("volumesyncs", &definition)?;
     case.create("statefulsets", &set)?;
     assert_eq!(case.until_ready("db-0")?["status"]["initContainerStatuses"], Value::Null);
@@ -53,6 +55,11 @@ fn stateful_set_comes_back_in_a_new_cluster(case: &Case) -> Result<()> {
     case.shell("db-0", fill)?;
     let before = case.shell("db-0", survey)?;
     let password = case.get("secrets/volumesync-notes")?["data"].clone();
+    // The next pod has rotated credentials.
+    case.patch("secrets/store", &Store::credentials())?;
+    let first = case.delete("pods/db-0")?;
+    case.until("pods/db-0", |pod| pod["metadata"]["uid"] != first["metadata"]["uid"])?;
+    case.until_ready("db-0")?;
     case.delete("statefulsets/db")?;
     case.until_gone("pods/db-0")?;
     until_location(case, "db-0", |it| it["lastBackup"]["outcome"] == "Done" && it["backupFailure"].is_null())?;
@@ -63,8 +70,10 @@ fn stateful_set_comes_back_in_a_new_cluster(case: &Case) -> Result<()> {
         .env("RESTIC_PASSWORD", store::decode(&password["password"])?)
         .read()?;
     assert_eq!(plain, "private\n");
+    let retired = store.restic("db-0", &["snapshots"])?.env("RESTIC_PASSWORD", "retired-key").finish("")?;
+    assert!(retired.stderr.contains("wrong password"), "{retired:?}");
 
-    // Nothing is carried over but the manifests and the password.
+    // Nothing is carried over but the manifests.
     tenant.syncer.kill();
     let name = format!("rebuilt-{}", case.namespace);
     let rebuilt = ControlPlane::start(case.sandbox, &name, Flavor::CURRENT, plane::Purpose::Virtual)?;
@@ -76,7 +85,6 @@ fn stateful_set_comes_back_in_a_new_cluster(case: &Case) -> Result<()> {
         &format!("--restored-cluster={uid}"),
     ])?;
     api.create_namespace(&case.namespace)?;
-    api.post(&case.path("secrets"), &named("volumesync-notes", json!({"data": password})))?;
     api.post(&case.path("secrets"), &Store::credentials())?;
     api.post(&case.path("volumesyncs"), &definition)?;
     api.post(&case.path("statefulsets"), &set)?;
@@ -84,6 +92,10 @@ fn stateful_set_comes_back_in_a_new_cluster(case: &Case) -> Result<()> {
     exec.args(["--namespace", &case.namespace, "exec", "db-0", "--", "sh", "-c", survey]);
     assert_eq!(wait::retry("the pod to run", || exec.read())?.trim(), before);
     wait::until("the status", || Ok(api.get(&case.path(DEFINITION))?["status"]["lastRestoreTime"].is_string()))?;
+    let generated = store::decode(&api.get(&case.path("secrets/volumesync-notes"))?["data"]["password"])?;
+    wait::retry("the new password to open the repository", || {
+        store.restic("db-0", &["snapshots", "--no-lock"])?.env("RESTIC_PASSWORD", &generated).read()
+    })?;
     syncer.kill();
     Ok(())
 }
@@ -129,10 +141,53 @@ fn replacement_waits_for_its_predecessors_last_backup(case: &Case) -> Result<()>
     let slow = "trap 'sleep 5; echo last > /data/word; exit' TERM; touch /tmp/up; sleep 86400 & wait";
     case.run(&notes("old", slow))?;
     wait::retry("the trap", || case.shell("old", "cat /tmp/up"))?;
+    case.create("pods", &notes("new", IDLE))?;
+    wait::until_contains("/old backs up to the same repository", || case.events("new"))?;
+    assert!(case.on_host("pods/new")?.is_none());
     case.delete("pods/old")?;
-    case.run(&notes("new", IDLE))?;
+    case.until_ready("new")?;
     assert_eq!(case.shell("new", "cat /data/word")?, "last");
-    stop(case, "new")
+
+    // A writer that the syncer can't see, such as a pod of another cluster.
+    store.restic("shared", &["backup", "--stdin", "--stdin-filename=theirs"])?.finish("data")?;
+    stop(case, "new")?;
+    until_location(case, "shared", |it| it["backupFailure"]["message"].text().contains("something else backs up"))?;
+    assert_eq!(store.files("shared")?, "/theirs");
+    Ok(())
+}
+
+fn definition_that_comes_after_its_pods_loses_no_data(case: &Case) -> Result<()> {
+    let store = Store::start(case)?;
+    // Repositories of an earlier release, whose only key is the generated password.
+    case.create("secrets", &named("volumesync-notes", json!({"stringData": {"password": store::PASSWORD}})))?;
+    store.seed("early", &["saved"])?;
+    store.seed("slow", &["saved"])?;
+    let (_, volumes) = faults::claim_on_disk(case)?;
+    let early = notes("early", &format!("echo fresh > /data/db; {IDLE}")).with_spec(volumes);
+    let mut slow = notes("slow", IDLE);
+    slow["spec"]["containers"][0]["envFrom"] = json!([{"configMapRef": {"name": "go"}}]);
+    let created = case.create("pods", &slow)?;
+    case.run(&early)?;
+    case.until("pods/slow", |pod| pod["status"]["startTime"].is_string())?;
+
+    store.define(case, &json!({"passwordSecret": null}))?;
+    case.until_on_host("pods/slow", |copy| copy["spec"]["initContainers"].is_array())?;
+    case.create("configmaps", &named("go", json!({})))?;
+    let told = |pod: &Value| pod.condition("podsyncer.dev/Synced")["message"].text().contains("started before");
+    assert_eq!(case.until("pods/early", told)?["status"]["phase"], "Running");
+    until_location(case, "early", |it| it["restoreFailure"]["message"].text().contains("started before"))?;
+    assert_eq!(case.shell("early", "cat /data/db")?, "fresh");
+
+    stop(case, "early")?;
+    case.create("pods", &early)?;
+    faults::until_held(case, "early", "hold different data")?;
+    stop(case, "early")?;
+    assert_eq!(store.files("early")?, "/saved");
+
+    assert_eq!(case.until_ready("slow")?["metadata"]["uid"], created["metadata"]["uid"]);
+    assert_eq!(case.shell("slow", "cat /data/saved")?, "saved");
+    stop(case, "slow")?;
+    store.restic("slow", &["snapshots"])?.env("RESTIC_PASSWORD", "tenants-key").read().map(drop)
 }
 
 fn definition_that_does_not_fit_is_refused_aloud(case: &Case) -> Result<()> {

@@ -8,7 +8,7 @@ use podsyncer_lab::{Case, Setup, wait};
 use serde_json::{Value, json};
 
 tests! {
-    Setup::PLAYED.own_tenant() => [restarted_syncer_catches_up_on_what_it_missed],
+    Setup::PLAYED.own_tenant() => [restarted_syncer_catches_up_on_what_it_missed, what_ran_before_sleep_gets_the_quota_first],
     Setup::NODE => [
         deleted_pod_stays_until_its_process_ends_and_reports_the_exit_code,
         grace_period_can_be_shortened,
@@ -129,10 +129,11 @@ fn lost_pod_fails_and_is_never_started_again(case: &Case) -> Result<()> {
 fn evicted_pod_that_exits_cleanly_is_not_taken_for_finished(case: &Case) -> Result<()> {
     case.run(&pod("web", app()))?;
     let path = case.host_path("pods/web");
-    case.host.delete(&path)?;
+    crate::budgets::evict(case, "web", "")?;
     case.node().finish(&path, 0)?;
     case.node().remove(&path)?;
     case.until_gone("pods/web")?;
+    wait::until_contains("asked for its eviction (EvictionByEvictionAPI)", || case.events("web"))?;
     assert_eq!(creations_on_host(case, "web")?, 1);
     Ok(())
 }
@@ -175,5 +176,35 @@ fn restarted_syncer_catches_up_on_what_it_missed(case: &Case) -> Result<()> {
     })?;
     assert_eq!(creations_on_host(case, "lost")?, 1);
     assert_eq!(case.on_host("pods/kept")?, Some(kept));
+    Ok(())
+}
+
+fn what_ran_before_sleep_gets_the_quota_first(case: &Case) -> Result<()> {
+    let tenant = case.tenant()?;
+    // The queue would take these names last.
+    let ran = ["web-1", "web-2"];
+    for name in ran {
+        case.run(&pod(name, app()))?;
+    }
+    // The state in which a syncer starts if it was replaced while the tenant woke.
+    tenant.syncer.kill();
+    for name in ran {
+        let asleep = json!([{"op": "add", "path": "/status/conditions/-", "value": {"type": "podsyncer.dev/Asleep", "status": "True"}}]);
+        case.patch(&format!("pods/{name}/status"), &asleep)?;
+        case.node().remove(&case.host_path(&format!("pods/{name}")))?;
+    }
+    for index in 0..6 {
+        case.create("pods", &pod(&format!("more-{index}"), app()))?;
+    }
+    let quotas = tenant.host_collection("resourcequotas");
+    case.host.post(&quotas, &named("pods", json!({"spec": {"hard": {"pods": "3"}}})))?;
+    wait::until("the quota to apply", || Ok(case.host.list(&quotas)?[0]["status"]["used"]["pods"] == "0"))?;
+
+    tenant.syncer.start(&[])?;
+    let pods = tenant.host_collection("pods");
+    wait::until_eq("the quota to fill", &3, || Ok(case.host.list(&pods)?.len()))?;
+    for name in ran {
+        assert!(case.on_host(&format!("pods/{name}"))?.is_some(), "{name} has lost its room");
+    }
     Ok(())
 }

@@ -28,7 +28,7 @@ fn record_is_repaired(case: &Case) -> Result<()> {
 
 fn deleted_record_stops_no_pod_and_holds_up_no_namespace(case: &Case) -> Result<()> {
     let (tenant, record) = (case.tenant()?, record(case)?);
-    let web = case.run(&pod("web", app()))?;
+    let web = case.run(&pod("web", app()).with(crate::budgets::controlled(case)?))?;
     let copy = case.host.get(&case.host_path("pods/web"))?;
     let is_controlled = || {
         let (record, pod) = (case.host.get(&record)?, case.host.get(&case.host_path("pods/web"))?);

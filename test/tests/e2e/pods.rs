@@ -133,7 +133,6 @@ fn owners_and_finalizers_stay_with_the_tenant(case: &Case) -> Result<()> {
     assert!(on_host["finalizers"].is_null(), "{on_host}");
     let [owner, second] = on_host["ownerReferences"].items() else { panic!("not two owners: {on_host}") };
     assert_eq!([&owner["kind"], &second["kind"]], ["ConfigMap", "Service"]);
-    assert_eq!(owner["controller"], true, "kubectl drain would need --force");
     assert!(owner["name"].text().starts_with(&format!("podsyncer-{}.", case.tenant()?.name)), "{owner}");
     case.patch("pods/web", &json!({"metadata": {"finalizers": null}})).map(drop)
 }

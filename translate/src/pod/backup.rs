@@ -1,12 +1,14 @@
 //! The containers that restore a pod's volumes and back them up, as its VolumeSyncs ask.
 
+pub mod late;
 pub mod progress;
+pub mod sharing;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::progress::Mark;
-use super::{CONTAINER_LISTS, Level, helper, token};
+use super::{CONTAINER_LISTS, Level, helper, sleep, token};
 use crate::fields::{ClaimSource, Container, EmptyDir, Field, Json, Mount, PodSpec, PodStatus, Security, SyncSpec};
 use crate::volume_sync::protocol::{self, Orders, Restore};
 use crate::volume_sync::schedule::{self, Schedule};
@@ -17,6 +19,7 @@ const LAST_BACKUP_SECONDS: u16 = 60;
 const DEFAULT_GRACE_SECONDS: i64 = 30;
 const SEEDED_CLAIM: &str =
     "afterInitContainer on a claim needs overwrite, or what that container writes would pass for the claim's data";
+const UNPROTECTED: &str = "with no passwordSecret and no credentials, whoever can read the store can read a new repository; set passwordSecret";
 
 /// One definition that applies to one pod.
 struct Synced<'a> {
@@ -42,11 +45,22 @@ pub(super) fn inject(settings: &Settings, syncs: &[Object], pod: &Object, copy: 
     Ok(())
 }
 
-/// Says which definitions select the pod but name a volume that it lacks.
+/// Says what the definitions that select a pod miss: its volume, or a secret that would keep its backups private.
 pub fn misses<'a>(definitions: &'a [Object], pod: &'a Object) -> impl Iterator<Item = Refusal> + 'a {
-    let missed = definitions.iter().filter(|it| volume_sync::selects(it, &pod.metadata) && volume(it, pod).is_none());
-    let cause = |it: &Object| format!("this pod has no volume {}, so nothing is synced", it.spec[SyncSpec::volume]);
-    missed.map(move |it| volume_sync::refusal(&it.metadata.name, &cause(it)))
+    definitions.iter().filter(|it| volume_sync::selects(it, &pod.metadata)).filter_map(|definition| {
+        let name = &definition.metadata.name;
+        let spec = &definition.spec;
+        if volume(definition, pod).is_none() {
+            let cause = format!("this pod has no volume {}, so nothing is synced", spec[SyncSpec::volume]);
+            return Some(volume_sync::refusal(name, &cause));
+        }
+        let has_secret = Spec::deserialize(spec).ok()?.has_secret();
+        (!has_secret).then(|| Refusal { reason: "VolumeSyncUnprotected", ..volume_sync::refusal(name, UNPROTECTED) })
+    })
+}
+
+fn applies(definition: &Object, pod: &Object) -> bool {
+    volume_sync::selects(definition, &pod.metadata) && volume(definition, pod).is_some()
 }
 
 fn volume<'a>(definition: &Object, pod: &'a Object) -> Option<&'a Value> {
@@ -55,14 +69,14 @@ fn volume<'a>(definition: &Object, pod: &'a Object) -> Option<&'a Value> {
 
 fn all_synced<'a>(definitions: &'a [Object], pod: &'a Object) -> Result<Vec<Synced<'a>>, Refusal> {
     let mut all_synced: Vec<Synced> = Vec::new();
-    let applies = |it: &&Object| volume_sync::selects(it, &pod.metadata) && volume(it, pod).is_some();
-    for definition in definitions.iter().filter(applies) {
+    for definition in definitions.iter().filter(|it| applies(it, pod)) {
         let refuse = |cause: String| volume_sync::refusal(&definition.metadata.name, &cause);
         let synced = Synced::new(definition, pod, all_synced.len()).map_err(refuse)?;
-        for Synced { spec: Spec { volume, .. }, mark: Mark { name, repository, .. }, .. } in &all_synced {
+        for Synced { spec: Spec { volume, .. }, mark, .. } in &all_synced {
+            let name = &mark.name;
             if *volume == synced.spec.volume {
                 return Err(refuse(format!("VolumeSync {name} also claims the volume {volume:?}")));
-            } else if repository.trim_end_matches('/') == synced.mark.repository.trim_end_matches('/') {
+            } else if mark.place() == synced.mark.place() {
                 return Err(refuse(format!("VolumeSync {name} has the same repository for another volume")));
             }
         }
@@ -140,8 +154,9 @@ impl<'a> Synced<'a> {
             return Err(format!("the volume {name:?} is read-only, so it can't be restored"));
         }
         // A running pod is being translated for its checkpoint, and its stand-in will be no first run.
-        let is_first_run =
-            self.pod.status[PodStatus::phase] != "Running" && !status::has_run(self.definition, &self.mark.repository);
+        let is_running = self.pod.status[PodStatus::phase] == "Running";
+        let has_run = status::has_run(self.definition, &self.mark.repository);
+        let is_first_run = !is_running && !has_run;
         let is_seeded = spec.after_init_container.is_some() && spec.has(Direction::Restore);
         let restore = match source {
             _ if is_first_run && spec.restore_on_first_run == Some(false) => Restore::Skip,
@@ -156,6 +171,9 @@ impl<'a> Synced<'a> {
             repository: self.mark.repository.clone(),
             scratch: format!("{}/sync-{}", helper::DIRECTORY, self.mark.index),
             restore,
+            generated_password: self.mark.generated_password.is_some(),
+            // A pod that wakes from sleep may have run without the definition.
+            first_backup: self.mark.backs_up() && !has_run && (!is_running || sleep::is_asleep(self.pod)),
             in_memory: volume[source][EmptyDir::medium] == "Memory",
             host_identity: accounts.iter().any(|it| (&*it.namespace, &*it.name) == own_account),
             incomplete: spec.restore_incomplete,

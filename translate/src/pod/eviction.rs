@@ -1,13 +1,16 @@
-//! Tells the host's Cluster Autoscaler which pods it may move. It would move none, since their controller is a ConfigMap.
+//! The host's evictions: which pods its Cluster Autoscaler may move, and what the tenant is told of one.
 
-use crate::fields::{EmptyDir, Json, PodSpec, Volume};
-use crate::{Meta, Object, Settings, marks};
+use super::plan::runs;
+use super::{Step, View, is_finished, is_stopping, name_map, sleep};
+use crate::fields::{Condition, EmptyDir, Json, PodSpec, PodStatus, Volume};
+use crate::{Meta, Object, Refusal, Settings, marks};
 
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 const OF_DAEMON_SET: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
 const DISPOSABLE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
 
 /// Marks the copy of a pod that the autoscaler would move on a plain cluster, unless the tenant has said otherwise.
+/// It would move none, since it knows no ConfigMap as a controller.
 pub(super) fn allow(settings: &Settings, pod: &Object, host: &mut Meta) {
     let Some(owner) = pod.metadata.controller().filter(|_| pod.metadata.annotation(SAFE_TO_EVICT).is_none()) else {
         return;
@@ -26,6 +29,41 @@ pub(super) fn allow(settings: &Settings, pod: &Object, host: &mut Meta) {
             marks::record_keys(host);
         }
     }
+}
+
+/// The event that says why the host ended a pod, if these steps are the first that the tenant sees of that.
+pub fn eviction_notice(view: &View, steps: &[Step]) -> Option<Refusal> {
+    let pod = view.pod.filter(|pod| !is_stopping(pod) && !sleep::is_asleep(pod))?;
+    let host = view.host.or(view.observed.last_host.as_deref()).filter(|host| runs(view.settings, host, pod));
+    let disruption = host.and_then(|host| disruption(view.settings, pod, host));
+    // A kubelet fails the pod that it evicts, and deletes nothing.
+    let has_failed = disruption.is_some() && host.is_some_and(is_finished);
+    if !has_failed && !steps.iter().any(|step| matches!(step, Step::DeleteVirtual(_))) {
+        return None;
+    }
+    let node = pod.spec[PodSpec::nodeName].text();
+    let cause = disruption.unwrap_or_else(|| "it was deleted there, and the host gave no reason".into());
+    Some(Refusal::new("Evicted", format!("the host evicted the pod from the node {node}: {cause}")))
+}
+
+/// Why a host pod was disrupted, if it says so. Only a kubelet's words are passed on: others may name another tenant's
+/// pod. The reasons are listed at <https://kubernetes.io/docs/concepts/workloads/pods/disruptions/#pod-disruption-conditions>.
+fn disruption(settings: &Settings, pod: &Object, host: &Object) -> Option<String> {
+    let (reason, message) = match host.status.condition("DisruptionTarget") {
+        Some(it) if it[Condition::status] == "True" => (it[Condition::reason].text(), &it[Condition::message]),
+        // Before 1.26 there is no such condition.
+        _ if host.status[PodStatus::reason] == "Evicted" => ("TerminationByKubelet", &host.status[PodStatus::message]),
+        _ => return None,
+    };
+    let cause = match reason {
+        "EvictionByEvictionAPI" => "a drain, an autoscaler or another client asked for its eviction",
+        "PreemptionByScheduler" | "PreemptionByKubeScheduler" => "it was preempted by a pod of higher priority",
+        "DeletionByTaintManager" => "the node has a NoExecute taint that it does not tolerate",
+        "DeletionByPodGC" => "the node is gone or out of service",
+        "TerminationByKubelet" => &name_map(settings, pod, Some(&host.metadata)).translate(message.text().trim()),
+        _ => "a controller of the host's ended it",
+    };
+    Some(format!("{cause} ({reason})"))
 }
 
 #[test]

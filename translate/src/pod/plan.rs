@@ -3,6 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
+use super::backup::late;
 use super::backup::progress::extra_grace;
 use super::checkpoint::stand_in::StandIn;
 use super::debug::stop;
@@ -31,6 +32,8 @@ pub struct View<'a> {
     pub node: NodeOwner,
     /// Why the host pod, which has not started, must be made again: its claims or its placement are out of date.
     pub withdrawal: Option<&'static str>,
+    /// A VolumeSync that [the host pod has missed](late::is_missed).
+    pub missed_sync: Option<&'a Object>,
     /// The tenant sleeps or is going to, so this pod is not to run.
     pub asleep: bool,
     /// What earlier reconciles saw.
@@ -257,6 +260,8 @@ fn with_copy(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
     {
         // If the host goes ahead with the pod first, the version changes and this fails.
         return vec![Step::DeleteHost(Deletion::if_unchanged(host_meta, reason))];
+    } else if let Some(step) = late::remake(view, pod, host) {
+        return vec![step];
     }
 
     steps.extend(host_updates(view, pod, host));

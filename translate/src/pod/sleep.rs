@@ -1,7 +1,8 @@
 //! A pod while its tenant sleeps. The virtual pod stays, and its host pod is deleted and later made again.
 //!
 //! A condition on the virtual pod is written before that deletion, and stays until the next host pod has a node. It is
-//! the evidence that the missing host pod was not lost, so it needs no memory and outlasts a crash.
+//! the evidence that the missing host pod was not lost, so it needs no memory and outlasts a crash. A pod that
+//! [missed its VolumeSync](super::backup::late) is made again the same way.
 
 use std::borrow::Cow;
 
@@ -24,6 +25,11 @@ pub fn is_asleep(pod: &Object) -> bool {
     pod.status.is_true(ASLEEP) && !is_stopping(pod)
 }
 
+/// Whether it is [asleep](is_asleep) because its tenant slept.
+pub(super) fn slept(pod: &Object) -> bool {
+    is_asleep(pod) && pod.status.condition(ASLEEP).is_some_and(|it| it[Condition::reason] != Cause::VolumeSync.reason())
+}
+
 /// Whether a pod runs on another node than its spec says, because it woke there.
 pub fn has_moved(settings: &Settings, pod: &Object, host: &Object) -> bool {
     let follows_on = runs(settings, host, pod) && History::of(&host.metadata).is_some();
@@ -35,30 +41,62 @@ fn is_replaceable(pod: &Object) -> bool {
     pod.metadata.controller().is_some_and(|owner| owner.kind != "Job") && pod.spec[PodSpec::restartPolicy] == "Always"
 }
 
-/// The condition's message. It names the host pod that is being stopped, which no later one is then taken for.
-pub(super) fn message(host_uid: &str) -> String {
-    let run = digest::stable(&[host_uid], 4);
-    format!("the cluster was put to sleep, which ended run {run}; the pod starts again when it wakes")
+/// Why a host pod is stopped, to be made again.
+#[derive(Clone, Copy)]
+pub(super) enum Cause {
+    Sleep,
+    VolumeSync,
+}
+
+impl Cause {
+    /// The condition's reason.
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::Sleep => "Asleep",
+            Self::VolumeSync => "VolumeSync",
+        }
+    }
+
+    /// The condition's message. It names the host pod that is being stopped, which no later one is then taken for.
+    pub fn message(self, host_uid: &str) -> String {
+        let run = digest::stable(&[host_uid], 4);
+        match self {
+            Self::Sleep => {
+                format!("the cluster was put to sleep, which ended run {run}; the pod starts again when it wakes")
+            }
+            Self::VolumeSync => {
+                format!("a new VolumeSync applies, which ended run {run}; the pod starts again with its data")
+            }
+        }
+    }
+
+    /// The cause for which a pod's mark names this host pod.
+    fn of(pod: &Object, host_uid: &str) -> Option<Self> {
+        let mark = pod.status.condition(ASLEEP).filter(|_| is_asleep(pod))?;
+        [Self::Sleep, Self::VolumeSync].into_iter().find(|cause| mark[Condition::message] == cause.message(host_uid))
+    }
 }
 
 /// The strategic merge patch for the status of a running pod whose host pod sleep has already deleted.
 pub fn mark(pod: &Object, now: Timestamp) -> Option<Value> {
     let is_running = is_placed(pod) && !is_stopping(pod) && !is_asleep(pod);
-    is_running.then(|| status::asleep(pod, "", now).body)
+    is_running.then(|| status::stopped(pod, Cause::Sleep, "", now).body)
 }
 
 /// The steps for a pod that has a copy, unless sleep has no bearing on them.
 pub(super) fn with_copy(view: &View, pod: &Object, host: &Object) -> Option<Vec<Step>> {
     const REASON: &str = "the tenant is going to sleep";
     let (meta, has_node) = (&host.metadata, !host.spec[PodSpec::nodeName].is_blank());
-    let is_marked =
-        is_asleep(pod) && pod.status.condition(ASLEEP).is_some_and(|it| it[Condition::message] == message(&meta.uid));
     let is_stand_in = StandIn::of(meta).is_some();
     let step = if meta.is_deleting() {
         return is_asleep(pod).then(|| Vec::from_iter(while_stopping(view, pod, host)));
-    } else if is_marked {
+    } else if let Some(cause) = Cause::of(pod, &meta.uid) {
         // Even if the sleep was called off: a delete may be on its way, and debug containers are shown as ended.
-        Step::DeleteHost(Deletion::of(meta, REASON))
+        let reason = match cause {
+            Cause::Sleep => REASON,
+            Cause::VolumeSync => super::backup::late::REMADE,
+        };
+        Step::DeleteHost(Deletion::of(meta, reason))
     } else if !view.asleep {
         return (is_asleep(pod) && !has_node).then(|| Vec::from_iter(while_unscheduled(view, pod, host)));
     } else if is_stand_in && is_stopping(pod) {
@@ -68,7 +106,7 @@ pub(super) fn with_copy(view: &View, pod: &Object, host: &Object) -> Option<Vec<
     } else if is_finished(pod) {
         Step::DeleteHost(Deletion::of(meta, REASON))
     } else if is_placed(pod) {
-        Step::Status(status::asleep(pod, &meta.uid, view.now))
+        Step::Status(status::stopped(pod, Cause::Sleep, &meta.uid, view.now))
     } else if has_node {
         // Its binding may be on its way, and it would then count as lost.
         return None;

@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 pub use self::patch::StatusPatch;
-use super::backup::progress;
+use super::backup::{late, progress};
 use super::checkpoint::stand_in::History;
-use super::sleep::{self, ASLEEP};
+use super::sleep::{ASLEEP, Cause};
 use super::{Task, View, debug, ephemeral, is_finished, placement};
 use crate::fields::{Condition, Json, PodSpec, PodStatus, names};
 use crate::marks::SYNCED;
@@ -52,6 +52,7 @@ pub(super) fn current(view: &View, pod: &Object, host: &Object, pending: &[Task]
     let restore = view.observed.problem(&Task::Restore).filter(|_| progress::is_restoring(host));
     let failure = restore.map(|it| it.refusal.clone()).or_else(|| progress::failure_cause(host));
     let failure = failure.or_else(|| super::helper::failure_cause(pod, host));
+    let failure = failure.or_else(|| view.missed_sync.map(late::refusal));
     let synced = match refusal.or(failure.as_ref()) {
         Some(refusal) => Some(condition(pod, SYNCED, "False", refusal.reason, &refusal.message, view.now)),
         // After a restart, what the tenant was told stands until the task has been tried again.
@@ -111,15 +112,15 @@ pub(super) fn disrupted(view: &View, pod: &Object) -> Option<StatusPatch> {
     StatusPatch::new(view.observed, pod, wanted)
 }
 
-/// The patch that shows a pod as stopped for sleep. Its addresses go, since other pods will get them.
-pub(super) fn asleep(pod: &Object, host_uid: &str, now: Timestamp) -> StatusPatch {
-    let (mut wanted, message) = (pod.status.clone(), &sleep::message(host_uid));
+/// The patch that shows a pod as stopped until it is made again. Its addresses go, since other pods will get them.
+pub(super) fn stopped(pod: &Object, cause: Cause, host_uid: &str, now: Timestamp) -> StatusPatch {
+    let (mut wanted, message) = (pod.status.clone(), &cause.message(host_uid));
     containers::pause_all(&mut wanted, message);
     for field in [PodStatus::podIP, PodStatus::podIPs] {
         wanted.remove(field);
     }
     for (kind, status) in [(ASLEEP, "True"), ("Ready", "False"), ("ContainersReady", "False")] {
-        put(&mut wanted, condition(pod, kind, status, "Asleep", message, now));
+        put(&mut wanted, condition(pod, kind, status, cause.reason(), message, now));
     }
     StatusPatch::always(pod, &wanted)
 }

@@ -34,7 +34,6 @@ pub fn pointers(value: &Value) -> Vec<String> {
 pub fn settings() -> Settings {
     let mut settings = Settings::new("demo".parse().unwrap(), "tenant".into());
     settings.helper_image = Some("helper:1".into());
-    settings.enabled.push(kinds::budget::RESOURCE);
     settings.shaping = serde_json::from_value(json!({
         "nodeSelector": {"pool": "a"}, "tolerations": [{"operator": "Exists"}],
         "imageRewrites": [{"from": "docker.io", "to": "mirror.example"}],
@@ -118,6 +117,7 @@ pub fn pods(world: &Value) {
             namespace_labels: &labels,
             node: node::NodeOwner::Podsyncer,
             withdrawal: None,
+            missed_sync: None,
             asleep: false,
             observed: &observed,
             live: true,

@@ -268,7 +268,7 @@ impl Pair<'_> {
             // The virtual API server's return announces itself to no watch.
             Error::Blocked(refusal)
         })?;
-        stand_in.metadata.owner_references = self.owners();
+        stand_in.metadata.owner_references = self.owners(self.pod.as_deref());
         self.send(&stand_in).await?;
         if let Some(losses) = self.checkpoints.stored.lock().get_mut(self.key) {
             losses.note(now);

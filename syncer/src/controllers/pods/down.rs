@@ -41,8 +41,8 @@ impl Pods {
         Ok(())
     }
 
-    pub(super) fn owners(&self) -> Vec<Owner> {
-        owners::wanted(&self.settings, |kind, name| {
+    pub(super) fn owners(&self, pod: Option<&Object>) -> Vec<Owner> {
+        owners::wanted(&self.settings, pod.map(|pod| &pod.metadata), |kind, name| {
             let record = if kind == SERVICE {
                 self.deps.services.copies.record(name)
             } else {
@@ -65,7 +65,6 @@ impl Pair<'_> {
         let mut wanted =
             self.with_inputs(pod, None, &definitions, |inputs| pod::host_pod(&self.settings, inputs, pod)).await?;
         self.check_skew(&wanted).await?;
-        volume_syncs.check_predecessors(&wanted)?;
         for name in backup::progress::marks(&wanted.metadata).into_iter().filter_map(|mark| mark.generated_password) {
             volume_syncs.ensure_password(&self.key.sibling(&name)).await?;
         }
@@ -79,15 +78,18 @@ impl Pair<'_> {
         if let Some(policies) = &self.deps.network_policies {
             NetworkPolicies::protect(policies, self.key.namespace()).await?;
         }
-        wanted.metadata.owner_references = self.owners();
+        wanted.metadata.owner_references = self.owners(Some(pod));
+        volume_syncs.locations.reserve(self.key, &wanted.metadata).map_err(Error::Blocked)?;
 
         self.observed(Observed::creating);
         let reply = self.send(&wanted).await.inspect_err(|error| {
             if error.is_rejection() {
                 self.observed(Observed::create_refused);
+                volume_syncs.locations.release(self.key);
             }
         })?;
         info!(pod = %self.key, host_pod = %self.name, "created host pod");
+        self.wake_order.lock().created(pod);
         if pod.metadata.annotation(wait::CONTAINERS).is_some() {
             self.metrics.waiting_pods.inc();
         }
@@ -106,13 +108,13 @@ impl Pair<'_> {
         }
     }
 
-    /// Gives the host pod the owners that it lacks: one was deleted and made again, or an older release made the pod.
+    /// Brings the host pod's owners up to date: one was made again, or the pod gained or lost its controller.
     pub(super) async fn repair_owners(&mut self) -> Result<(), Error> {
         let (Some(pod), Some(Object { metadata: host, .. })) = (&self.pod, self.host.as_deref()) else { return Ok(()) };
         if host.is_deleting() || !marks::is_copy_of(&self.settings, host, &pod.metadata.uid) {
             return Ok(());
         }
-        let wanted = self.owners();
+        let wanted = self.owners(Some(pod));
         if wanted.len() < owners::COUNT {
             self.run.requeue_after(OWNER_POLL);
         }

@@ -28,6 +28,7 @@ pub fn subscribe(pods: &Handle<Pods>) {
             keys.for_each(|key| queue.add(&key, Priority::Normal));
         }
     });
+    pods.deps.volume_syncs.enqueue_pods(&pods.queue);
     let claims = &pods.deps.claims.index;
     pods.on(&claims.originals, |pods, queue, change| pods.claim_changed(queue, &change.name, change.source));
     pods.on(&claims.copies, |pods, queue, change| {
@@ -40,8 +41,9 @@ impl Pods {
     fn pod_changed(&self, queue: &Queue<Key>, change: &Change<Key>) {
         let [old, new] = change.records().map(|pod| Some(pod?.metadata().controller()?.uid.clone()));
         self.checkpoints.pods_by_controller.replace(&change.name, old, new);
-        let holds = change.present().is_some_and(|pod| Hold::of_pod(&pod.shared()).is_some());
-        file(&self.holding, &change.name, holds);
+        let pod = change.present().map(Record::shared);
+        file(&self.holding, &change.name, pod.as_deref().and_then(Hold::of_pod).is_some());
+        self.wake_order.lock().observe(&change.name, pod.as_deref());
         if change.gone && change.source == Source::Watch {
             self.remember(&change.name, |observed| observed.pod_deleted(change.new.uid()));
         }

@@ -105,6 +105,7 @@ impl<'a> Pair<'a> {
         let node = self.deps.nodes.owner(pod.map_or("", |pod| pod.spec[PodSpec::nodeName].text()), live).await?;
         let (withdrawal, namespace_labels, now) = (self.withdrawal(), &self.namespace_labels, clock::now());
         let asleep = self.must_sleep();
+        let missed = pod.zip(host).and_then(|(pod, host)| self.deps.volume_syncs.missed(pod, host).pop());
         let secret = pod.filter(|_| host.is_some()).map(|pod| token::secret_name(settings, &pod.metadata));
         let secret = secret.and_then(|name| self.on_host.secrets.record(&name)).map(|secret| secret.metadata());
         let (token, recent) = (
@@ -113,7 +114,7 @@ impl<'a> Pair<'a> {
         );
         Ok(self.observed(|observed| {
             observed.observe(&self.settings, pod, host, now);
-            pod::plan(&View {
+            let view = View {
                 settings,
                 pod,
                 host,
@@ -121,12 +122,19 @@ impl<'a> Pair<'a> {
                 namespace_labels,
                 node,
                 withdrawal,
+                missed_sync: missed.as_deref(),
                 asleep,
                 observed,
                 live,
                 recent,
                 now,
-            })
+            };
+            let steps = pod::plan(&view);
+            // Before the steps: if a delete's reply is lost, no later plan has the pod.
+            if let Some((pod, notice)) = pod.zip(pod::eviction_notice(&view, &steps)) {
+                self.recorder.warn(POD, &pod.metadata, &notice);
+            }
+            steps
         }))
     }
 
@@ -213,7 +221,10 @@ impl<'a> Pair<'a> {
                 patch.new_refusals(pod).iter().for_each(|refusal| self.recorder.warn(POD, &pod.metadata, refusal));
                 return Ok(Written::Status(patch, reply));
             }
-            Step::DeleteVirtual(deletion) => self.in_virtual.pods.delete(self.key, &deletion).await?,
+            Step::DeleteVirtual(deletion) => {
+                self.wake_order.lock().vacate(pod, clock::now());
+                self.in_virtual.pods.delete(self.key, &deletion).await?;
+            }
             _ => return Err(MISFIT),
         }
         Ok(Written::Other(Side::Virtual))

@@ -1,13 +1,15 @@
-//! What sleep needs to know of the pods, and which of them stop when.
+//! What sleep needs to know of the pods, and which of them stop and start when.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use engine::clock;
 use engine::cluster::Cluster;
+use engine::{Priority, clock};
 use translate::pod::sleep::PATIENCE;
+use translate::pod::wake_order::Turn;
+use translate::resources::POD;
 use translate::sleep::Hold;
-use translate::{Meta, marks};
+use translate::{Key, Meta, marks, pod};
 
 use super::Pods;
 use super::pair::Pair;
@@ -42,6 +44,30 @@ impl Pods {
 }
 
 impl Pair<'_> {
+    /// Whether the pod is to be created, and others come [before it](pod::wake_order).
+    pub(super) fn must_let_others_wake(&self) -> bool {
+        let is_due = self.host.is_none() && self.is_loaded() && self.sleep.is_awake();
+        let Some(pod) = self.pod.as_deref().filter(|pod| is_due && pod::awaits_copy(pod)) else { return false };
+        let has_room = |other: &Key| {
+            self.on_host.pods.record(&self.settings.host_name(POD, other)).is_some_and(|host| !host.deleting)
+        };
+        let Turn::After(pause, first) = self.wake_order.lock().turn(pod, has_room, clock::now()) else { return false };
+        for other in first {
+            self.queue.add(&other, Priority::Normal);
+        }
+        self.run.requeue_after(pause.unsigned_abs());
+        true
+    }
+
+    /// Tells the order of waking that this pod has had its turn.
+    pub(super) fn note_try(&self) {
+        if self.is_loaded() && self.sleep.is_awake() {
+            self.wake_order.lock().tried(self.key, clock::now());
+        } else {
+            self.wake_order.lock().rest(self.key);
+        }
+    }
+
     /// See [`translate::pod::View::asleep`].
     pub(super) fn must_sleep(&self) -> bool {
         if self.sleep.is_awake() {

@@ -1,12 +1,13 @@
 //! Nothing is lost, whatever goes wrong with a restore or a backup.
 
 use std::fs;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use podsyncer_lab::command::Run;
 use podsyncer_lab::objects::{Fields, IDLE, claim, named, restricted};
 use podsyncer_lab::{Case, Setup, wait};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::store::{Store, until_location};
 use super::{notes, stop};
@@ -24,7 +25,7 @@ tests! {
 }
 
 #[track_caller]
-fn until_held(case: &Case, name: &str, why: &str) -> Result<()> {
+pub fn until_held(case: &Case, name: &str, why: &str) -> Result<()> {
     let held = case
         .until(&format!("pods/{name}"), |pod| pod.condition("podsyncer.dev/Synced")["message"].text().contains(why))?;
     assert_eq!(held["status"]["phase"], "Pending");
@@ -80,15 +81,21 @@ fn empty_volume_displaces_a_backup_only_if_forced(case: &Case) -> Result<()> {
     stop(case, "web")
 }
 
-fn claim_keeps_its_data_unless_told_or_half_restored(case: &Case) -> Result<()> {
-    let (store, name) = (Store::start(case)?, format!("disk-{}", case.namespace));
+/// Makes the claim `data`. Returns its directory, and the part of a pod's spec that names it.
+pub fn claim_on_disk(case: &Case) -> Result<(PathBuf, Value)> {
+    let name = format!("disk-{}", case.namespace);
     let disk = case.sandbox.state(&name)?;
     let spec = json!({"storageClassName": name, "capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": disk}});
     case.host.post("/api/v1/persistentvolumes", &named(&name, json!({"spec": spec})))?;
     case.create("persistentvolumeclaims", &claim("data", &name))?;
+    Ok((disk, json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]})))
+}
+
+fn claim_keeps_its_data_unless_told_or_half_restored(case: &Case) -> Result<()> {
+    let store = Store::start(case)?;
+    let (disk, volumes) = claim_on_disk(case)?;
     store.seed("web", &["saved"])?;
     fs::create_dir(disk.join("lost+found"))?;
-    let volumes = json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]});
 
     for (overwrite, files, wanted) in [
         (false, &["own"][..], "lost+found own"),

@@ -41,11 +41,17 @@ impl Store {
         named("store", json!({"stringData": {"AWS_ACCESS_KEY_ID": "tenant", "AWS_SECRET_ACCESS_KEY": "tenants-key\n"}}))
     }
 
+    /// Other keys that the store takes, as a patch of that Secret.
+    pub fn earlier_credentials() -> Value {
+        json!({"stringData": {"AWS_ACCESS_KEY_ID": "retired", "AWS_SECRET_ACCESS_KEY": "retired-key"}})
+    }
+
     pub fn serve(&mut self) -> Result<()> {
         let mut command = Command::new(self.sandbox.tool(&catalog::rclone())?.join("rclone"));
         let protocol =
             if self.is_append_only { ["restic", "--append-only"] } else { ["s3", "--auth-key=tenant,tenants-key"] };
-        command.arg("serve").args(protocol).args(["--config=", "--addr", &self.address]);
+        let rotated = (!self.is_append_only).then_some("--auth-key=retired,retired-key");
+        command.arg("serve").args(protocol).args(rotated).args(["--config=", "--addr", &self.address]);
         let server = self.sandbox.spawn("store", command.arg(self.bucket.join("..")))?;
         server.until_up("the store", || Ok(std::net::TcpStream::connect(&self.address).map(drop)?))?;
         self.server = Some(server);

@@ -60,16 +60,21 @@ fn lost_at(host: &Object) -> Option<Timestamp> {
     host.status[PodStatus::conditions].elements().filter_map(time).max().filter(|_| host.status.is_true("Initialized"))
 }
 
-/// Whether `other` may yet save data to a location that the new pod `host` is about to restore from.
-pub fn is_still_saving(other: &Object, host: &Meta, now: Timestamp) -> bool {
-    let deadline = other.metadata.deletion_deadline();
-    let wanted = marks(host);
-    let is_wanted = |mark: &Mark| wanted.iter().any(|it| it.repository == mark.repository);
-    deadline.is_none_or(|deadline| now < deadline)
-        && marks(&other.metadata).iter().any(|mark| is_wanted(mark) && mark.running(other, Direction::Backup).is_some())
-}
-
 impl Mark {
+    /// Whether the pod backs up to the location.
+    pub fn backs_up(&self) -> bool {
+        self.grace_seconds > 0
+    }
+
+    /// The location without what may differ between two spellings of it: protocol, user, the host's case, and slashes.
+    pub fn place(&self) -> String {
+        let (back_end, rest) = self.repository.split_once(':').unwrap_or_default();
+        let rest = rest.split_once("://").map_or(rest, |(_, address)| address);
+        let mut parts = rest.split('/').filter(|part| !matches!(*part, "" | "."));
+        let host = parts.next().and_then(|authority| authority.rsplit('@').next()).unwrap_or_default();
+        parts.fold(format!("{back_end}:{}", host.to_lowercase()), |place, part| place + "/" + part)
+    }
+
     pub(super) fn role(&self, direction: Direction) -> String {
         format!("{}-{}", if direction == Direction::Restore { "restore" } else { "backup" }, self.index)
     }

@@ -170,6 +170,7 @@ fn every_deletion_leaves_time_for_the_last_backup() {
             now,
             node: crate::node::NodeOwner::Podsyncer,
             withdrawal: None,
+            missed_sync: None,
             asleep: false,
         };
         plan(&view).iter().find_map(|step| if let Step::DeleteHost(deletion) = step { deletion.grace } else { None })
@@ -216,5 +217,62 @@ fn sidecar_that_an_eviction_lost_counts_as_a_failed_last_backup() {
             "initContainerStatuses": [{"name": "podsyncer-backup-0", "state": unknown}],
         });
         assert_eq!(progress::failure_cause(&merged(&host, &json!({"status": status}))).is_some(), is_failure);
+    }
+}
+
+#[test]
+fn location_has_one_writer_however_it_is_spelt_and_any_number_of_readers() {
+    let copy = |spec: Value| translated(&spec, &with_volume("emptyDir", &json!({}))).unwrap();
+    let writer = copy(json!({"repository": "s3:s3.test/b"}));
+    let alias = copy(json!({"repository": "s3:https://ann:key@S3.test//b/"}));
+    let reader = copy(json!({"repository": "s3:s3.test/b", "directions": ["restore"]}));
+    let apart = copy(json!({"repository": "s3:s3.test/b/c"}));
+    let sidecar = json!([{"name": "podsyncer-backup-0", "state": {"running": {}}}]);
+    let saving = merged(&writer, &json!({"status": {"initContainerStatuses": sidecar}}));
+    let finished = merged(&writer, &json!({"status": {"phase": "Succeeded"}}));
+    let overdue = merged(&saving, &json!({"metadata": {"deletionTimestamp": "1969-01-01T00:00:00Z"}}));
+    for (index, (new, host, is_leaving, is_held)) in [
+        (&writer, &writer, false, true),
+        (&alias, &writer, false, true),
+        (&apart, &writer, false, false),
+        (&reader, &saving, false, false),
+        (&writer, &reader, false, false),
+        (&reader, &saving, true, true),
+        (&writer, &finished, false, false),
+        (&writer, &overdue, true, false),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let other = sharing::Other { key: &crate::Key::new("shop", "old"), host, is_leaving };
+        let conflict = sharing::conflict(&progress::marks(&new.metadata)[0], &other, jiff::Timestamp::UNIX_EPOCH);
+        assert_eq!(conflict.is_some(), is_held, "row {index}");
+    }
+}
+
+#[test]
+fn backup_is_guarded_until_the_location_has_been_used() {
+    let restored = json!({"time": "2026-01-01T00:00:00Z", "outcome": "Done"});
+    let used = json!({"status": {"locations": [{"repository": "s3:s3.test/b/web", "lastRestore": restored}]}});
+    let woken = json!({"phase": "Running", "conditions": [{"type": sleep::ASLEEP, "status": "True"}]});
+    for (more, status, wanted) in [
+        (json!({}), json!({}), true),
+        (json!({}), woken, true),
+        (used, json!({}), false),
+        (json!({"spec": {"directions": ["restore"]}}), json!({}), false),
+    ] {
+        let pod = with_volume("persistentVolumeClaim", &json!({"status": status}));
+        let host = at_level(Level::Baseline, &[definition("notes", &more)], &pod).unwrap();
+        let orders: Orders = serde_json::from_str(host.spec["initContainers"][0]["command"][2].text()).unwrap();
+        assert_eq!(orders.first_backup, wanted, "{more} {status}");
+    }
+}
+
+#[test]
+fn definition_without_any_secret_gets_a_warning() {
+    let pod = with_volume("emptyDir", &json!({}));
+    for (spec, wanted) in [(json!({}), 1), (json!({"credentialsSecret": "a"}), 0), (json!({"passwordSecret": "a"}), 0)]
+    {
+        assert_eq!(misses(&[definition("notes", &json!({"spec": spec}))], &pod).count(), wanted, "{spec}");
     }
 }

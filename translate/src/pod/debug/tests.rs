@@ -130,6 +130,7 @@ fn attempts(settings: &Settings, mut container: Value, patch: &Value) -> Vec<(i6
             namespace_labels: &Strings::new(),
             node: NodeOwner::Podsyncer,
             withdrawal: None,
+            missed_sync: None,
             asleep: false,
             observed: &observed,
             live: false,

@@ -42,6 +42,7 @@ fn edited_steps(
         recent: true,
         node: NodeOwner::Podsyncer,
         withdrawal: None,
+        missed_sync: None,
         asleep: false,
         now: at(second),
     };
@@ -203,7 +204,7 @@ fn status_waits_for_one_debug_container_but_not_for_a_queue() {
 
 fn stopped_for_sleep(owner: &str) -> Object {
     let metadata = json!({"ownerReferences": [{"kind": owner, "controller": true}]});
-    let status = json!({"phase": "Running", "conditions": [{"type": sleep::ASLEEP, "status": "True", "message": sleep::message("h1")}]});
+    let status = json!({"phase": "Running", "conditions": [{"type": sleep::ASLEEP, "status": "True", "message": sleep::Cause::Sleep.message("h1")}]});
     pod(&json!({"metadata": metadata, "spec": {"nodeName": "n1", "restartPolicy": "Always"}, "status": status}))
 }
 
@@ -244,4 +245,67 @@ fn sleep_marks_a_pod_before_it_deletes_the_copy_and_is_no_eviction() {
 fn only_a_pod_that_nothing_would_replace_may_wake_on_another_node() {
     let node = |owner| sleep::to_create(&stopped_for_sleep(owner)).spec["nodeName"].clone();
     assert_eq!([node("StatefulSet"), node("Job")], [json!("n1"), Value::Null]);
+}
+
+#[test]
+fn pod_that_missed_its_volume_sync_is_made_again_only_if_it_cannot_have_written() {
+    let definition: &Object = Box::leak(Box::new(object(json!({"metadata": {"name": "notes"}}))));
+    let new = pod(&json!({}));
+    let scheduled = json!({"conditions": [{"type": "PodScheduled", "status": "True"}]});
+    let bound = pod(&json!({"spec": {"nodeName": "n1"}, "status": scheduled}));
+    let once = merged(&bound, &json!({"spec": {"restartPolicy": "Never"}}));
+    let host = |name: &str, state: &str| {
+        let status = json!({"containerStatuses": [{"name": name, "state": {state: {}}}]});
+        host_pod(&new, &json!({"spec": {"nodeName": "n1"}, "status": status}))
+    };
+    let first_step = |pod: &Object, host: &Object, live| {
+        edited_steps(Some(pod), Some(host), &Observed::default(), live, 0, |view| view.missed_sync = Some(definition))
+    };
+    for (pod, host, wanted) in [
+        (&new, host_pod(&new, &json!({})), "delete host h1 default"),
+        (&new, host("app", "waiting"), "bind n1"),
+        (&bound, host("app", "waiting"), "confirm"),
+        (&bound, host("podsyncer-hosts", "terminated"), "confirm"),
+        (&bound, host("app", "running"), "status"),
+        (&bound, host("app", "terminated"), "status"),
+        (&once, host("app", "waiting"), "status"),
+    ] {
+        assert_eq!(first_step(pod, &host, false), wanted, "{} beside {}", json!(pod), host.status);
+    }
+
+    let marked = merged(&bound, &status::stopped(&bound, sleep::Cause::VolumeSync, "h1", at(0)).body);
+    assert_eq!(first_step(&marked, &host("app", "waiting"), false), "delete host h1 default");
+    assert_eq!(both(Some(&marked), None)[0], "create");
+    assert!(!sleep::slept(&marked), "it would hold up every new pod");
+}
+
+#[test]
+fn eviction_on_the_host_is_explained_and_no_other_end_is() {
+    let running = pod(&phase("Running"));
+    let disrupted = |state: &str, reason: &str| {
+        let target =
+            json!({"type": "DisruptionTarget", "status": "True", "reason": reason, "message": "low on memory"});
+        merged(&host_pod(&running, &phase(state)), &json!({"status": {"conditions": [target]}}))
+    };
+    let leaving = |reason| deleting(&disrupted("Running", reason), 30);
+    let before_1_26 = json!({"status": {"phase": "Failed", "reason": "Evicted", "message": "low on disk"}});
+    for (pod, host, wanted) in [
+        (&running, leaving("EvictionByEvictionAPI"), Some("from the node n1: a drain")),
+        (&running, leaving("PreemptionByScheduler"), Some("preempted")),
+        (&running, leaving("DeletionByTaintManager"), Some("NoExecute taint")),
+        (&running, disrupted("Failed", "TerminationByKubelet"), Some("low on memory")),
+        (&running, host_pod(&running, &before_1_26), Some("low on disk")),
+        (&running, deleting(&host_pod(&running, &phase("Running")), 30), Some("no reason")),
+        (&running, disrupted("Running", "PreemptionByScheduler"), None),
+        (&running, host_pod(&running, &phase("Failed")), None),
+        (&deleting(&running, 30), leaving("EvictionByEvictionAPI"), None),
+        (&stopped_for_sleep("Job"), leaving("EvictionByEvictionAPI"), None),
+    ] {
+        edited_steps(Some(pod), Some(&host), &Observed::default(), true, 0, |view| {
+            match (crate::pod::eviction_notice(view, &plan(view)), wanted) {
+                (Some(notice), Some(wanted)) => assert!(notice.message.contains(wanted), "{notice}"),
+                (notice, wanted) => assert!(notice.is_none() && wanted.is_none(), "{notice:?}: {}", host.status),
+            }
+        });
+    }
 }

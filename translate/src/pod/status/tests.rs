@@ -16,6 +16,7 @@ fn patch(observed: &Observed, pod: &Object, host_status: &Value, pending: &[Task
         recent: true,
         node: crate::node::NodeOwner::Podsyncer,
         withdrawal: None,
+        missed_sync: None,
         asleep: false,
         now,
     };

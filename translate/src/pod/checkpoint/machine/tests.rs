@@ -328,6 +328,7 @@ fn adopted_stand_in_carries_the_pods_history_on() {
             now,
             node: crate::node::NodeOwner::Podsyncer,
             withdrawal: None,
+            missed_sync: None,
             asleep: false,
         })
     };
