@@ -45,7 +45,9 @@ fn drains(case: &Case, flags: &[&str]) -> Result<bool> {
 fn budget_holds_in_every_form_until_the_operator_overrules_it(case: &Case) -> Result<()> {
     let tenant = case.tenant()?;
     let groups = ["", "discovery.k8s.io", "coordination.k8s.io"];
-    tenant.grant(&json!([{"apiGroups": groups, "resources": ["*"], "verbs": ["*"]}]))?;
+    let verbs = ["get", "list", "watch", "create", "patch", "delete"];
+    tenant.grant(&json!([{"apiGroups": groups, "resources": ["*"], "verbs": verbs}]))?;
+    wait::until("the Role to shrink", || Ok(!tenant.may("update", "pods")?))?;
     tenant.syncer.start(&[])?;
     // This pod has the same labels, and must not count.
     let other = case.neighbour(&format!("{}-other", case.namespace))?;

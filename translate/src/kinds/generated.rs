@@ -41,6 +41,12 @@ fn rules_behind(flag: Option<&'static str>) -> impl Iterator<Item = Rule> {
     kinds.chain(DAEMON_RULES.iter().copied().filter(move |_| flag.is_none()))
 }
 
+/// A flag in a table of the manual.
+fn cell(flag: &str) -> String {
+    let is_by_default = KINDS.iter().any(|kind| kind.flag == Some(flag) && kind.is_by_default);
+    format!("`{flag}`{}", if is_by_default { ", the default" } else { "" })
+}
+
 fn check(file: &str, [begin, end]: [&str; 2], part: &str) {
     let path = format!("{}/../{file}", env!("CARGO_MANIFEST_DIR"));
     let found = fs::read_to_string(&path).unwrap();
@@ -58,7 +64,8 @@ fn chart_grants_what_the_kinds_need() {
     let all = KINDS.iter().flat_map(|kind| kind.descriptor.rules()).chain(DAEMON_RULES.iter().copied());
     let all = all.chain(from_host::ALL.into_iter().flat_map(from_host::SharedKind::rules)).chain([definition::RULE]);
     check("chart/rbac/virtual.yaml", YAML_MARKS, &yaml(Side::Virtual, all));
-    let usual = rules_behind(None).chain(rules_behind(budget::KIND.flag)).chain([ELECTION_RULE]);
+    let by_default = KINDS.iter().filter(|kind| kind.is_by_default).flat_map(|kind| kind.descriptor.rules());
+    let usual = rules_behind(None).chain(by_default).chain([ELECTION_RULE]);
     check("chart/rbac/host.yaml", YAML_MARKS, &yaml(Side::Host, usual));
     // An optional kind has a Role of its own, named after its flag's last word.
     for flag in copied().filter_map(|kind| kind.flag) {
@@ -76,7 +83,7 @@ fn manual_lists_the_kinds_and_their_permissions() {
             Direction::Up => "From the host",
             Direction::Read => "No",
         };
-        let flag = flag.map(|flag| format!("`{flag}`")).unwrap_or_default();
+        let flag = flag.map(cell).unwrap_or_default();
         writeln!(kinds, "| {} | {way} | {} | {flag} |", descriptor.resource, descriptor.summary).unwrap();
     }
     check("docs/compatibility.md", PAGE_MARKS, &(kinds + "\n"));
