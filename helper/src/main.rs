@@ -6,6 +6,7 @@ mod api;
 mod hosts;
 mod probe;
 mod stop;
+mod transfer;
 mod volume;
 mod wait;
 
@@ -17,7 +18,9 @@ const USAGE: &str = "usage: podsyncer-helper hosts SHORT_NAME FULL_NAME FROM_FIL
        podsyncer-helper started ID [COMMAND...]
        podsyncer-helper probe PORT [SCHEME PATH [HEADER VALUE]...]
        podsyncer-helper stop CONTAINER_ID
-       podsyncer-helper restore|backup ORDERS_AS_JSON";
+       podsyncer-helper restore|backup ORDERS_AS_JSON
+       podsyncer-helper hold [SECONDS]
+       podsyncer-helper survey|pack|unpack VOLUME";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
@@ -39,6 +42,11 @@ fn main() -> ExitCode {
         ["stop", id] => stop::run(id),
         ["restore", orders] => volume::restore::run(orders),
         ["backup", orders] => volume::backup::run(orders),
+        ["hold"] => transfer::hold(None),
+        ["hold", seconds] => transfer::hold(Some(seconds)),
+        ["survey", volume] => transfer::survey(volume),
+        ["pack", volume] => transfer::pack(volume),
+        ["unpack", volume] => transfer::unpack(volume),
         _ => Err(USAGE.to_owned()),
     };
     result.map_or_else(
