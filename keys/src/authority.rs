@@ -95,6 +95,11 @@ impl Authority {
         Ok(self.pair(CLIENT_CA)?.certificate)
     }
 
+    /// The CA by which an extension API server knows the API server.
+    pub fn front_proxy_ca(&self) -> Result<String, Error> {
+        Ok(self.pair(FRONT_PROXY_CA)?.certificate)
+    }
+
     /// The CA of etcd's certificate.
     pub fn etcd_ca(&self) -> Result<String, Error> {
         Ok(self.pair(ETCD_CA)?.certificate)

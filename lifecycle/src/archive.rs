@@ -1,12 +1,19 @@
-//! The backup file: lines of JSON, compressed with gzip. The first is the [`Header`], and each other one an [`Entry`].
-//! gzip's own length and checksum show whether the file is whole. This is part of the stored format.
+//! The backup file. This is part of the stored format.
+//!
+//! It begins with lines of JSON, compressed with gzip: the [`Header`], an [`Entry`] for each object, and `null`. Format 1
+//! ends there. Format 2 goes on with a run of [`frames`] for each volume, which holds its [`Volume`] and then the helper's
+//! stream, and ends with an empty run. So a file that is cut anywhere shows it.
+
+pub mod frames;
+#[cfg(test)]
+mod tests;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use flate2::Compression;
-use flate2::read::MultiGzDecoder;
+use flate2::bufread::GzDecoder;
 use flate2::write::GzEncoder;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -14,12 +21,14 @@ use serde_json::Value;
 
 use crate::error::{During, Result, require, unmet};
 use crate::etcd::Entry;
+use crate::volume::Volume;
 
-const FORMAT: u64 = 1;
+const FORMAT: u64 = 2;
 /// Several times what etcd stores under one key.
 const LONGEST_LINE: u64 = 16 << 20;
+const WRITE: &str = "write the backup";
 
-/// Everything but etcd's content.
+/// Everything but etcd's content and the volumes.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Header {
@@ -44,109 +53,132 @@ struct FirstLine<T> {
     header: T,
 }
 
-pub struct Writer<W: Write>(GzEncoder<W>);
+/// Writes the objects.
+pub struct Writer<W: Write> {
+    lines: GzEncoder<W>,
+    compresses: bool,
+}
 
 impl<W: Write> Writer<W> {
-    pub fn new(out: W, header: &Header, compression: Compression) -> Result<Self> {
-        let mut writer = Self(GzEncoder::new(out, compression));
+    pub fn new(out: W, header: &Header, compresses: bool) -> Result<Self> {
+        let level = if compresses { Compression::fast() } else { Compression::none() };
+        let mut writer = Self { lines: GzEncoder::new(out, level), compresses };
         writer.line(&FirstLine { podsyncer_backup: FORMAT, header }).map(|()| writer)
     }
 
     pub fn line(&mut self, content: &impl Serialize) -> Result<()> {
-        let line = serde_json::to_string(content).during("write the backup")? + "\n";
-        self.0.write_all(line.as_bytes()).during("write the backup")
+        let line = serde_json::to_string(content).during(WRITE)? + "\n";
+        self.lines.write_all(line.as_bytes()).during(WRITE)
     }
 
-    /// Ends the file with the line `null`. Dropping a writer would end the gzip stream too, but not with that.
-    pub fn finish(mut self) -> Result<()> {
+    /// Ends the objects with the line `null`. Dropping a writer would end the gzip stream too, but not with that.
+    pub fn volumes(mut self) -> Result<VolumeWriter<W>> {
         self.line(&Value::Null)?;
-        self.0.finish().and_then(|mut out| out.flush()).during("write the backup")
+        Ok(VolumeWriter(frames::Writer::new(self.lines.finish().during(WRITE)?, self.compresses)))
     }
 }
 
+/// Writes the volumes. The file is not whole without [`Self::finish`].
+pub struct VolumeWriter<W>(frames::Writer<W>);
+
+impl<W: Write> VolumeWriter<W> {
+    pub fn begin(&mut self, volume: &Volume) -> Result<()> {
+        self.frame(&serde_json::to_vec(volume).during(WRITE)?)
+    }
+
+    pub fn frame(&mut self, frame: &[u8]) -> Result<()> {
+        self.0.frame(frame).during(WRITE)
+    }
+
+    /// Ends a volume.
+    pub fn end(&mut self) -> Result<()> {
+        self.0.end_run().during(WRITE)
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        self.end()
+    }
+}
+
+/// Reads the objects.
 pub struct Reader {
-    path: PathBuf,
-    lines: BufReader<MultiGzDecoder<File>>,
+    lines: BufReader<GzDecoder<BufReader<File>>>,
+    format: u64,
+    is_past_objects: bool,
+    /// What an error begins with.
+    damaged: String,
 }
 
 impl Reader {
     pub fn open(path: &Path) -> Result<(Header, Self)> {
         let shown = path.display();
         let file = File::open(path).during(format!("open {shown}"))?;
-        let mut reader = Self { path: path.into(), lines: BufReader::new(MultiGzDecoder::new(file)) };
+        let mut reader = Self {
+            lines: BufReader::new(GzDecoder::new(BufReader::new(file))),
+            format: 0,
+            is_past_objects: false,
+            damaged: format!("{shown} is damaged or incomplete"),
+        };
         let first = reader.line().ok().and_then(|line| serde_json::from_str(&line).ok());
-        let FirstLine::<Value> { podsyncer_backup, header } =
+        let FirstLine::<Value> { podsyncer_backup: format, header } =
             first.ok_or_else(|| unmet!("{shown} is not a podsyncer backup, or its beginning is damaged"))?;
-        require!(
-            podsyncer_backup == FORMAT,
-            "{shown} is a backup of format {podsyncer_backup}; it needs a later podsyncer"
-        );
-        Ok((serde_json::from_value(header).during(reader.damaged())?, reader))
+        require!((1..=FORMAT).contains(&format), "{shown} is a backup of format {format}; it needs a later podsyncer");
+        reader.format = format;
+        Ok((serde_json::from_value(header).during(&reader.damaged)?, reader))
     }
 
-    /// None at the end of a file that is whole.
+    /// None after the last object.
     pub fn entry(&mut self) -> Result<Option<Entry>> {
-        let entry: Option<Entry> = serde_json::from_str(&self.line()?).during(self.damaged())?;
+        if self.is_past_objects {
+            return Ok(None);
+        }
+        let entry: Option<Entry> = serde_json::from_str(&self.line()?).during(&self.damaged)?;
+        self.is_past_objects = entry.is_none();
         // This read also checks the checksum.
-        require!(entry.is_some() || self.line()?.is_empty(), "{}: something follows its end", self.damaged());
+        require!(entry.is_some() || self.line()?.is_empty(), "{}: something follows its last object", self.damaged);
         Ok(entry)
+    }
+
+    /// Skips the objects that are left.
+    pub fn volumes(mut self) -> Result<VolumeReader> {
+        while self.entry()?.is_some() {}
+        let frames = frames::Reader::new(self.lines.into_inner().into_inner());
+        Ok(VolumeReader { frames, has_volumes: self.format > 1, is_in_volume: false, damaged: self.damaged })
     }
 
     fn line(&mut self) -> Result<String> {
         let mut line = String::new();
-        let length = self.lines.by_ref().take(LONGEST_LINE).read_line(&mut line).during(self.damaged())?;
-        require!((length as u64) < LONGEST_LINE, "{}: a line is longer than 16 MiB", self.damaged());
+        let length = self.lines.by_ref().take(LONGEST_LINE).read_line(&mut line).during(&self.damaged)?;
+        require!((length as u64) < LONGEST_LINE, "{}: a line is longer than 16 MiB", self.damaged);
         Ok(line)
-    }
-
-    fn damaged(&self) -> String {
-        format!("{} is damaged or incomplete", self.path.display())
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// Reads the volumes.
+pub struct VolumeReader {
+    frames: frames::Reader<BufReader<File>>,
+    has_volumes: bool,
+    is_in_volume: bool,
+    damaged: String,
+}
 
-    const FORMAT_1: &str = r#"{"podsyncerBackup":1,"header":{"taken":"2030-01-01T00:00:00Z","name":"demo","namespace":"team","host":"0a1b2c3d","serviceRange":"10.96.0.0/16","apiServerImage":"a:1","values":null,"authority":{"ca.crt":"pem"}}}
-{"key":"/namespaces/default","value":"azhzAA=="}
-null
-"#;
-
-    fn pack(text: &str) -> Vec<u8> {
-        let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
-        encoder.write_all(text.as_bytes()).unwrap();
-        encoder.finish().unwrap()
+impl VolumeReader {
+    /// Skips to the next volume. None at the end of a file that is whole.
+    pub fn volume(&mut self) -> Result<Option<Volume>> {
+        while self.frame()?.is_some() {}
+        let first = if self.has_volumes { self.frames.frame().during(&self.damaged)? } else { None };
+        let Some(first) = first else {
+            require!(self.frames.is_at_end().during(&self.damaged)?, "{}: something follows its end", self.damaged);
+            return Ok(None);
+        };
+        self.is_in_volume = true;
+        serde_json::from_slice(&first).during(&self.damaged).map(Some)
     }
 
-    fn read(bytes: &[u8]) -> Result<(Header, Vec<Entry>)> {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, bytes).unwrap();
-        let (header, mut reader) = Reader::open(file.path())?;
-        Ok((header, std::iter::from_fn(|| reader.entry().transpose()).collect::<Result<_>>()?))
-    }
-
-    #[test]
-    fn format_1_is_read_and_written_unchanged() {
-        let ((header, entries), mut written) = (read(&pack(FORMAT_1)).unwrap(), Vec::new());
-        let mut writer = Writer::new(&mut written, &header, Compression::default()).unwrap();
-        writer.line(&entries[0]).unwrap();
-        writer.finish().unwrap();
-        assert_eq!(std::io::read_to_string(MultiGzDecoder::new(&written[..])).unwrap(), FORMAT_1);
-    }
-
-    #[test]
-    fn file_that_is_cut_or_changed_anywhere_is_refused() {
-        let whole = pack(FORMAT_1);
-        assert!((0..whole.len()).all(|length| read(&whole[..length]).is_err()));
-        // The first ten bytes are gzip's header, part of which means nothing.
-        for at in 10..whole.len() {
-            let mut changed = whole.clone();
-            changed[at] ^= 1;
-            assert!(read(&changed).is_err() || read(&changed).unwrap() == read(&whole).unwrap(), "byte {at}");
-        }
-        let fault = |text: &str| read(&pack(text)).unwrap_err().to_string();
-        assert!(fault(FORMAT_1.trim_end_matches("null\n")).contains("damaged or incomplete"));
-        assert!(fault(&FORMAT_1.replace("Backup\":1", "Backup\":2")).contains("needs a later podsyncer"));
+    /// None at the end of a volume that is whole.
+    pub fn frame(&mut self) -> Result<Option<Vec<u8>>> {
+        let frame = if self.is_in_volume { self.frames.frame().during(&self.damaged)? } else { None };
+        self.is_in_volume = frame.is_some();
+        Ok(frame)
     }
 }

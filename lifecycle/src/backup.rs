@@ -1,85 +1,137 @@
-//! Backs up a tenant's control plane: etcd's content, the keys and the release's values. It may keep running.
+//! Backs up a tenant: etcd's content, the keys, the release's values and the claims' data. It may keep running.
 
-use std::io::{BufWriter, Seek, Write};
+mod restic;
+mod volumes;
+
+use std::fmt;
+use std::io::{BufWriter, Write};
 use std::path::Path;
-use std::process::Stdio;
 use std::time::Duration;
 
-use flate2::Compression;
+use indicatif::HumanBytes;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
 use tempfile::NamedTempFile;
-use tokio::process::Command;
 use translate::json::Json;
 use translate::sleep::State;
 
+pub use self::restic::to_restic;
 use crate::archive::{Header, Reader, Writer};
 use crate::error::{During, Result, require};
 use crate::etcd::{self, Entry, Etcd};
-use crate::etcd_pod;
 use crate::helm::Record;
+use crate::interrupt::interruptible;
 use crate::tenant::{Tenant, api_server_flag, container};
 use crate::tunnel::API_SERVER;
 use crate::wait::Wait;
+use crate::{etcd_pod, sleep};
 
 /// A sleeping tenant can't wake while its etcd runs alone, so the host ends that if the backup is cut off.
 const LONGEST_READ: Duration = Duration::from_secs(300);
-/// restic's exit code for a repository that does not exist.
-const NO_REPOSITORY: i32 = 10;
+const BUFFER: usize = 1 << 18;
 
-/// Writes a backup to a stream. Returns how many objects it holds.
-pub async fn to_stream(tenant: &Tenant, out: impl Write) -> Result<usize> {
-    write(tenant, out, Compression::default()).await
+/// How a backup is made.
+pub struct Options {
+    /// Whether the claims' data is included.
+    pub volumes: bool,
+    /// Whether the tenant runs meanwhile.
+    pub consistency: Consistency,
+    /// restic compresses, and finds more in common between two backups if we don't.
+    pub compresses: bool,
+    /// How long each step may take, apart from copying.
+    pub limit: Duration,
+}
+
+/// Whether a volume may change while it is read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Consistency {
+    /// It may. The tenant stays as it is, awake or asleep.
+    Live,
+    /// It may not. A tenant that is awake sleeps for the backup.
+    Asleep {
+        /// As for [`sleep::sleep`].
+        force: bool,
+    },
+}
+
+/// What a backup holds, besides the keys and the values.
+pub struct Contents {
+    pub(crate) objects: usize,
+    /// The size of each.
+    pub(crate) volumes: Vec<u64>,
+}
+
+impl fmt::Display for Contents {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let size = HumanBytes(self.volumes.iter().sum());
+        match self.volumes.len() {
+            0 => f.write_str("no volume")?,
+            1 => write!(f, "1 volume ({size})")?,
+            count => write!(f, "{count} volumes ({size})")?,
+        }
+        write!(f, " and {} objects", self.objects)
+    }
 }
 
 /// Writes a backup to a file of mode 0600. An earlier backup there is replaced only by a whole one.
-pub async fn to_file(tenant: &Tenant, path: &Path) -> Result<usize> {
+pub async fn to_file(tenant: &Tenant, path: &Path, options: &Options) -> Result<Contents> {
     let step = format!("write {}", path.display());
     let is_replaceable =
         path.metadata().map_or(true, |found| found.is_file() && (found.len() == 0 || Reader::open(path).is_ok()));
     require!(is_replaceable, "{} exists and is not a podsyncer backup, so it was left as it is", path.display());
     let absolute = path.canonicalize().or_else(|_| std::path::absolute(path)).during(&step)?;
     let file = NamedTempFile::new_in(absolute.parent().unwrap_or(&absolute)).during(&step)?;
-    let count = to_stream(tenant, file.as_file()).await?;
+    let contents = to_stream(tenant, file.as_file(), options).await?;
     file.as_file().sync_all().during(&step)?;
-    file.persist(&absolute).during(&step).map(|_| count)
+    file.persist(&absolute).during(&step).map(|_| contents)
 }
 
-/// Adds a backup to the restic repository that the environment names, which is created if need be. Then it forgets
-/// all but the `keep` latest backups of this tenant.
-pub async fn to_restic(tenant: &Tenant, keep: u32) -> Result<usize> {
-    let (place, mut file) = (&tenant.place, tempfile::tempfile().during("create a temporary file")?);
-    // restic compresses, and finds more in common between two backups if we don't.
-    let count = write(tenant, &file, Compression::none()).await?;
-    file.rewind().during("read the temporary file")?;
-
-    let probe = Command::new("restic").args(["cat", "config", "--no-lock"]).stdin(Stdio::null()).output().await;
-    if probe.during("run restic, which must be on your PATH")?.status.code() == Some(NO_REPOSITORY) {
-        restic(&["init"], Stdio::null()).await?;
-    }
-    // A Job that was killed leaves its lock behind. This removes only stale ones.
-    restic(&["unlock"], Stdio::null()).await?;
-    let (host, name) =
-        (format!("--host={}.{}", place.name, place.namespace), format!("--stdin-filename={}.backup", place.name));
-    restic(&["backup", &host, "--tag=podsyncer", "--stdin", &name], file.into()).await?;
-    restic(&["forget", &host, "--tag=podsyncer", &format!("--keep-last={keep}"), "--prune"], Stdio::null()).await?;
-    Ok(count)
-}
-
-async fn restic(arguments: &[&str], input: Stdio) -> Result<()> {
-    let mut command = Command::new("restic");
-    let status = command.args(["--no-cache", "--retry-lock=10m"]).args(arguments).stdin(input).status().await;
-    let status = status.during("run restic")?;
-    require!(status.success(), "restic {} failed with {status}", arguments[0]);
-    Ok(())
-}
-
-async fn write(tenant: &Tenant, out: impl Write, compression: Compression) -> Result<usize> {
+/// Writes a backup to a stream.
+pub async fn to_stream(tenant: &Tenant, out: impl Write, options: &Options) -> Result<Contents> {
     tenant.require_no_restore()?;
-    let (place, control_plane) = (&tenant.place, tenant.control_plane()?);
+    let force = match options.consistency {
+        Consistency::Asleep { force } if tenant.sleep_state() != State::Asleep => force,
+        _ => return write(tenant, out, options).await,
+    };
+    let written = async {
+        sleep::sleep(tenant, force, options.limit).await?;
+        write(&Tenant::get(&tenant.place).await?, out, options).await
+    };
+    let written = written.await;
+    sleep::begin_waking(tenant).await?;
+    let contents = written?;
+    // The backup is good, however the waking goes.
+    if let Err(error) = interruptible(Wait::new(&tenant.place, options.limit).for_control_plane(tenant)).await {
+        tenant.place.say(format!("{} is not awake yet: {error}", tenant.place.name));
+    }
+    Ok(contents)
+}
+
+async fn write(tenant: &Tenant, out: impl Write, options: &Options) -> Result<Contents> {
+    let place = &tenant.place;
+    let mut writer = Writer::new(BufWriter::with_capacity(BUFFER, out), &header(tenant).await?, options.compresses)?;
+    let mut objects = 0;
+    visit(tenant, |entry| writer.line(&entry).map(|()| objects += 1)).await?;
+    require!(objects > 0, "{}'s etcd is empty", place.name);
+
+    let mut writer = writer.volumes()?;
+    let volumes = if options.volumes { volumes::save(tenant, &mut writer, options.limit).await? } else { Vec::new() };
+    let now = Tenant::get(place).await?;
+    now.require_no_restore()?;
+    if options.consistency != Consistency::Live {
+        // Waking changes the replicas, and so the generation.
+        let [before, after] = [tenant.control_plane()?, now.control_plane()?].map(|it| &it["metadata"]["generation"]);
+        require!(before == after, "a request woke {} during the backup, so its volumes may have changed", place.name);
+    }
+    writer.finish().map(|()| Contents { objects, volumes })
+}
+
+async fn header(tenant: &Tenant) -> Result<Header> {
+    let place = &tenant.place;
+    let control_plane = tenant.control_plane()?;
     let records = Record::all(place).await?;
-    let header = Header {
+    Ok(Header {
         taken: Timestamp::now(),
         name: place.name.clone(),
         namespace: place.namespace.clone(),
@@ -88,11 +140,7 @@ async fn write(tenant: &Tenant, out: impl Write, compression: Compression) -> Re
         api_server_image: container(control_plane, API_SERVER.container)["image"].text().into(),
         values: records.iter().rfind(|it| it.status() == "deployed").map_or(Value::Null, |it| it.values().clone()),
         authority: tenant.keys().authority().await?.0,
-    };
-    let (mut writer, mut count) = (Writer::new(BufWriter::new(out), &header, compression)?, 0);
-    visit(tenant, |entry| writer.line(&entry).map(|()| count += 1)).await?;
-    require!(count > 0, "{}'s etcd is empty", place.name);
-    writer.finish().map(|()| count)
+    })
 }
 
 /// Visits etcd's content. A sleeping tenant stays asleep.

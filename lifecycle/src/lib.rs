@@ -16,6 +16,7 @@ mod etcd_pod;
 mod helm;
 mod host;
 pub mod install;
+mod interrupt;
 pub mod list;
 mod objects;
 mod ready;
@@ -26,6 +27,7 @@ pub mod sleep;
 mod tenant;
 mod trouble;
 mod tunnel;
+mod volume;
 mod wait;
 
 pub use error::Error;

@@ -67,7 +67,10 @@ pub(crate) async fn hand_out_new_keys(tenant: &Tenant, wait: &mut Wait<'_>) -> R
 /// them all. So this takes out the others. It then checks that pods would get the present CA of the API server.
 pub(crate) async fn publish_authorities(tenant: &Tenant, client: &Client) -> Result<()> {
     let (config_maps, keys) = (Objects::of::<ConfigMap>(client, "kube-system"), tenant.keys());
-    let patch = json!({"data": {"client-ca-file": keys.authority().await?.client_ca()?}});
+    let authority = keys.authority().await?;
+    let data =
+        json!({"client-ca-file": authority.client_ca()?, "requestheader-client-ca-file": authority.front_proxy_ca()?});
+    let patch = json!({"data": data});
     config_maps.merge("extension-apiserver-authentication", &patch).await?;
     let (published, trusted) = (config_maps.get("kube-root-ca.crt").await?, keys.credentials().await?.remove("ca.crt"));
     require!(published["data"]["ca.crt"].as_str() == trusted.as_deref(), "kube-root-ca.crt still has the old CA");

@@ -2,6 +2,8 @@
 {{- $name := include "podsyncer.name" . }}
 {{- $self := list . "backup" }}
 {{- $metadata := include "podsyncer.metadata" (append $self "backup") }}
+{{- /* A release that reuses the values of an earlier chart lacks this one. */}}
+{{- $hasVolumes := ne (toString .Values.backup.includeVolumes) "false" }}
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- $metadata | nindent 2 }}
@@ -27,6 +29,27 @@ rules:
 - apiGroups: [apps]
   resources: [deployments, statefulsets]
   verbs: [get, list]
+{{- if $hasVolumes }}
+# To read each claim in a pod of its own, or in the pod that has it.
+- apiGroups: [""]
+  resources: [events, persistentvolumeclaims]
+  verbs: [get, list]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [delete]
+- apiGroups: [""]
+  resources: [pods/exec]
+  verbs: [get, create]
+- apiGroups: [""]
+  resources: [pods/ephemeralcontainers]
+  verbs: [patch]
+{{- end }}
+{{- if .Values.backup.sleep }}
+- apiGroups: [apps]
+  resources: [statefulsets]
+  resourceNames: [{{ $name }}-control-plane]
+  verbs: [patch]
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -45,7 +68,8 @@ spec:
   jobTemplate:
     spec:
       backoffLimit: 2
-      activeDeadlineSeconds: 1500
+      # Large volumes take hours. A Job that hangs would keep all later ones from starting.
+      activeDeadlineSeconds: 82800
       template:
         metadata:
           labels: {{- include "podsyncer.labels" $self | nindent 12 }}
@@ -56,7 +80,18 @@ spec:
           {{- include "podsyncer.podSettings" (list . (omit .Values.syncer "affinity")) | nindent 10 }}
           containers:
           - name: backup
-            args: [backup, {{ quote .Release.Name }}, --namespace={{ .Release.Namespace }}, --restic, --keep={{ int (.Values.backup.keep | default 14) }}]
+            args:
+            - backup
+            - {{ quote .Release.Name }}
+            - --namespace={{ .Release.Namespace }}
+            - --restic
+            - --keep={{ int (.Values.backup.keep | default 14) }}
+            {{- if not $hasVolumes }}
+            - --no-volumes
+            {{- end }}
+            {{- if .Values.backup.sleep }}
+            - --sleep
+            {{- end }}
             {{- include "podsyncer.ownContainer" (list . .Values.backup.resources) | nindent 12 }}
             envFrom:
             - secretRef: {name: {{ required "backup.secretName must name a Secret with RESTIC_REPOSITORY and RESTIC_PASSWORD" .Values.backup.secretName | quote }}}

@@ -20,18 +20,17 @@ use crate::revoke::publish_authorities;
 use crate::tenant::Tenant;
 use crate::wait::Wait;
 
-pub async fn run(tenant: &Tenant, wait: &mut Wait<'_>) -> Result<()> {
-    let session = tenant.as_administrator().await?;
-    wait.until("the pairing to be recorded", async || pair(tenant, &session.client).await).await?;
-    wait.until("the CAs to be published", async || publish_authorities(tenant, &session.client).await).await?;
+pub async fn run(tenant: &Tenant, client: &Client, wait: &mut Wait<'_>) -> Result<()> {
+    wait.until("the pairing to be recorded", async || pair(tenant, client).await).await?;
+    wait.until("the CAs to be published", async || publish_authorities(tenant, client).await).await?;
     // A tenant's own admission webhook may refuse this until its pods run, which takes the syncer.
-    if let Err(error) = set_up(tenant, &session.client).await {
+    if let Err(error) = set_up(tenant, client).await {
         tenant.place.say(format!(
             "Could not apply the chart's RBAC and DNS; run `podsyncer upgrade {}` later: {error}",
             tenant.place
         ));
     }
-    save_stopped_pods(tenant, &session.client).await
+    Ok(())
 }
 
 /// The operator has asked for this pairing, which is what `--restored-cluster` and `--new-pairing` would say.
@@ -65,7 +64,7 @@ async fn set_up(tenant: &Tenant, client: &Client) -> Result<()> {
 
 /// The syncer deletes a running pod whose host pod is gone, and leaves it to its controller to make another. A pod with
 /// no controller would be lost, where a kubelet would start it again. If sleep took the host pods, none is lost.
-async fn save_stopped_pods(tenant: &Tenant, client: &Client) -> Result<()> {
+pub async fn save_stopped_pods(tenant: &Tenant, client: &Client) -> Result<()> {
     let ours = format!("{}={}", marks::CLUSTER, tenant.settings()?.cluster);
     let copies = tenant.place.objects::<Pod>().list_metadata(&ours).await?;
     let running: BTreeSet<_> =

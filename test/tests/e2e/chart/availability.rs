@@ -66,7 +66,7 @@ pub fn api_servers_on_an_outside_etcd_outlive_one_of_them(case: &Case) -> Result
         let call =
             |method: &str, body: Value| etcd.send("POST", &format!("/v3/kv/{method}"), &[], Some(body.to_string()));
         call("put", json!({"key": "L25laWdoYm91cg=="}))?;
-        operator.run(&["delete", "--yes", "--delete-claims"])?;
+        super::access::outside_data_is_guarded_and_deleted_later(stage, &operator, &plane)?;
         let left = call("range", json!({"key": "Lw==", "range_end": "MA==", "count_only": true}))?.body;
         ensure!(left.contains(r#""count":"1""#), "{left}");
         Ok(())
