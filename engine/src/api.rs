@@ -1,20 +1,25 @@
 //! The calls for one resource on one side.
 
+mod lists;
+mod page_size;
+
 use std::fmt::Display;
 use std::marker::PhantomData;
-use std::ops::ControlFlow;
 use std::sync::{Arc, Weak};
 
 use http::StatusCode;
 use kube::Resource as _;
-use kube::api::{ApiResource, DynamicObject, ListParams};
-use kube::core::Request;
+use kube::api::{ApiResource, DynamicObject};
 use model::json::Json;
 use model::{Deletion, HostName, Key, Meta, Object, Resource, Side};
 use serde::{Deserialize, Serialize};
 use tracing::info;
 
-use crate::cluster::{Built, Cause, Cluster, Error, Write};
+pub(crate) use self::lists::Page;
+pub(crate) use self::page_size::PageSize;
+use crate::cluster::{Cause, Cluster, Error, Write};
+use crate::memory::Shortage;
+use crate::scope;
 use crate::wire::Wire;
 
 /// How one side names its objects. The types keep a virtual name from being sent to the host.
@@ -66,13 +71,6 @@ pub enum Parts {
     Metadata,
 }
 
-/// One page of a list.
-#[derive(Deserialize)]
-pub(crate) struct Page<T> {
-    pub metadata: kube::core::ListMeta,
-    pub items: Option<Vec<T>>,
-}
-
 /// A cache, which hears of the reply to each call.
 pub(crate) trait ReplySink: Send + Sync {
     fn replied(&self, kind: &str, reply: Wire) -> Result<(), Error>;
@@ -80,6 +78,8 @@ pub(crate) trait ReplySink: Send + Sync {
     fn deleting(&self, namespace: &str, name: &str);
     /// How many objects it holds.
     fn count(&self) -> usize;
+    /// Whether it will have room for an object that is made from this JSON.
+    fn check_room(&self, json: &[u8]) -> Result<(), Shortage>;
 }
 
 /// A client for one resource.
@@ -127,12 +127,17 @@ impl<S: ClusterSide> Api<S> {
 
     /// Reads the whole object from the server. None means that the server says it does not exist.
     pub async fn fetch(&self, name: &S::Name) -> Result<Option<Object>, Error> {
-        self.read(name).await?.map(|body| self.reply("get", name, &body)).transpose()
+        let found = self.read(name).await?.map(|body| self.reply("get", name, &body)).transpose()?;
+        scope::note_fetched(self.fingerprint(name));
+        Ok(found)
     }
 
     /// The same, but a cache is left to its watch, which would drop the deletion of an earlier namesake as old news.
     pub async fn peek(&self, name: &S::Name) -> Result<Option<Object>, Error> {
-        self.read(name).await?.map(|body| self.cluster.decode("get", &self.path(name, ""), &body)).transpose()
+        self.read(name)
+            .await?
+            .map(|body| self.parse("get", &self.cluster.decode("get", &self.path(name, ""), &body)?))
+            .transpose()
     }
 
     async fn read(&self, name: &S::Name) -> Result<Option<bytes::Bytes>, Error> {
@@ -150,7 +155,11 @@ impl<S: ClusterSide> Api<S> {
     pub async fn create(&self, name: &S::Name, object: &impl Serialize) -> Result<Object, Error> {
         let (path, _under_way) = (self.collection(S::parts(name).0), self.creating.clone());
         self.check_limit(&path)?;
-        self.send(name, &path, Write::create(object)).await
+        let write = Write::create(object);
+        if let Some(cache) = self.sink.as_ref().and_then(Weak::upgrade) {
+            cache.check_room(&write.body).map_err(|shortage| self.no_room("create", shortage))?;
+        }
+        self.send(name, &path, write).await
     }
 
     fn check_limit(&self, path: &str) -> Result<(), Error> {
@@ -186,6 +195,9 @@ impl<S: ClusterSide> Api<S> {
     }
 
     async fn send(&self, name: &S::Name, path: &str, mut write: Write) -> Result<Object, Error> {
+        if (S::SIDE == Side::Host || write.verb == "delete") && scope::is_misinformed() {
+            return Err(self.no_room(write.verb, Shortage::Unknown));
+        }
         write.confidential = self.resource.confidential;
         self.reply(write.verb, name, &self.cluster.write(path, write).await?)
     }
@@ -226,53 +238,6 @@ impl<S: ClusterSide> Api<S> {
         Ok(())
     }
 
-    /// The objects of a namespace that `selectors` choose.
-    pub async fn list(&self, namespace: &str, selectors: ListParams, parts: Parts) -> Result<Vec<Object>, Error> {
-        let mut objects = Vec::new();
-        let collect = |object| {
-            objects.push(object);
-            ControlFlow::Continue(())
-        };
-        self.visit(namespace, selectors, parts, collect).await.map(|()| objects)
-    }
-
-    /// Shows them to `visit`, a page at a time, until it breaks off.
-    pub async fn visit(
-        &self,
-        namespace: &str,
-        selectors: ListParams,
-        parts: Parts,
-        mut visit: impl FnMut(Object) -> ControlFlow<()>,
-    ) -> Result<(), Error> {
-        let mut params = selectors.limit(250);
-        loop {
-            let page: Page<Object> = self.decode("list", &self.page(namespace, &params, parts).await?)?;
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if page.items.into_iter().flatten().try_for_each(&mut visit).is_break() || params.continue_token.is_none() {
-                return Ok(());
-            }
-        }
-    }
-
-    /// The server's present resource version.
-    pub async fn present_version(&self) -> Result<u64, Error> {
-        let body = self.page("", &ListParams::default().limit(1), Parts::Metadata).await?;
-        self.version_of(&self.decode::<Page<serde::de::IgnoredAny>>("list", &body)?.metadata)
-    }
-
-    pub(crate) fn version_of(&self, list: &kube::core::ListMeta) -> Result<u64, Error> {
-        self.decode("list", list.resource_version.as_deref().unwrap_or_default().as_bytes())
-    }
-
-    async fn page(&self, namespace: &str, params: &ListParams, parts: Parts) -> Result<bytes::Bytes, Error> {
-        self.cluster.read("list", self.list_request(namespace, params, parts)).await
-    }
-
-    pub(crate) fn list_request(&self, namespace: &str, params: &ListParams, parts: Parts) -> Built {
-        let request = Request::new(self.collection(namespace));
-        if parts == Parts::All { request.list(params) } else { request.list_metadata(params) }
-    }
-
     pub(crate) fn decode<'a, T: Deserialize<'a>>(&self, verb: &'static str, body: &'a [u8]) -> Result<T, Error> {
         self.cluster.decode(verb, self.resource.plural, body)
     }
@@ -281,9 +246,25 @@ impl<S: ClusterSide> Api<S> {
         self.cluster.error("read", self.resource.plural, Cause::Decode(error.column()))
     }
 
+    /// Tells an object apart from all others of both sides.
+    pub(crate) fn fingerprint(&self, name: &S::Name) -> u64 {
+        model::fingerprint(&(S::SIDE.as_label(), self.resource.plural, S::parts(name)))
+    }
+
+    fn no_room(&self, verb: &'static str, shortage: Shortage) -> Error {
+        self.cluster.error(verb, self.resource.plural, Cause::Memory(shortage)).held_back()
+    }
+
+    fn parse(&self, verb: &'static str, wire: &Wire) -> Result<Object, Error> {
+        if !wire.fields.values().all(|json| self.cluster.memory.can_parse(json.get().as_bytes(), 1)) {
+            return Err(self.no_room(verb, Shortage::TooLarge));
+        }
+        wire.to_object().map_err(|error| self.unreadable(&error))
+    }
+
     fn reply(&self, verb: &'static str, name: &S::Name, body: &[u8]) -> Result<Object, Error> {
         let wire: Wire = self.cluster.decode(verb, S::parts(name).1, body)?;
-        let object = wire.to_object().map_err(|error| self.unreadable(&error))?;
+        let object = self.parse(verb, &wire)?;
         let cache = self.sink.as_ref().and_then(Weak::upgrade);
         cache.map_or(Ok(()), |cache| cache.replied(object.field("kind").text(), wire)).map(|()| object)
     }

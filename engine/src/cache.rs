@@ -3,10 +3,10 @@
 //! The reply to every call goes into the store, so a controller sees its own write without waiting for the watch.
 
 mod packed;
-mod page_size;
 mod recent;
 mod record;
 mod reflector;
+mod room;
 mod spec;
 mod store;
 mod stream;
@@ -14,8 +14,8 @@ mod stream;
 mod tests;
 
 use std::ops::Deref;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
 use model::{ClusterName, Key, Object, marks};
 use parking_lot::Mutex;
@@ -24,14 +24,31 @@ use self::recent::Recent;
 pub use self::record::{Record, Retention};
 pub(crate) use self::reflector::Reflector;
 pub use self::reflector::State;
+use self::room::Ledger;
+pub use self::room::check_room;
 pub use self::spec::Watch;
 use self::store::Store;
 pub use self::store::{Change, Source};
 use crate::api::{Api, ClusterSide, ReplySink, Virtual};
 use crate::cluster::Error;
+use crate::events::Recorder;
+use crate::memory::Shortage;
+use crate::signal::Signal;
 use crate::wire::Wire;
 
+/// Observers queue what no cache retains, and an event that is worth passing on is short.
+const LARGEST_UNRETAINED: usize = 16 << 10;
+
 type Observer<N> = Box<dyn Fn(&Change<N>) + Send + Sync>;
+
+/// How an object reached the cache.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Arrival {
+    Listed,
+    Watched,
+    Deleted,
+    Replied,
+}
 
 /// The objects that a [`Watch`] chooses. It is also an [`Api`] for their resource.
 pub struct Cache<S: ClusterSide> {
@@ -44,6 +61,10 @@ pub struct Cache<S: ClusterSide> {
     state: Mutex<State>,
     /// A watch fell silent, and no bookmark has come since.
     lacks_bookmarks: AtomicBool,
+    ledger: Mutex<Ledger>,
+    objects_left_out: Signal,
+    /// Tells the tenant of those, once the cache runs.
+    recorder: OnceLock<Arc<Recorder>>,
 }
 
 impl<S: ClusterSide> Deref for Cache<S> {
@@ -59,7 +80,20 @@ impl<S: ClusterSide> Cache<S> {
         Arc::<Self>::new_cyclic(|this| {
             api.sink = Some(this.clone());
             let (store, recent, observers, state, lacks_bookmarks) = Default::default();
-            Self { api, watch, cluster_name, store, recent, observers, state, lacks_bookmarks }
+            let (ledger, objects_left_out, recorder) = Default::default();
+            Self {
+                api,
+                watch,
+                cluster_name,
+                store,
+                recent,
+                observers,
+                state,
+                lacks_bookmarks,
+                ledger,
+                objects_left_out,
+                recorder,
+            }
         })
     }
 
@@ -75,12 +109,12 @@ impl<S: ClusterSide> Cache<S> {
 
     /// The cached record.
     pub fn record(&self, name: &S::Name) -> Option<Arc<Record>> {
-        self.store.lock().get(name).cloned().inspect(|record| self.recent.lock().keep(record))
+        self.find(name).inspect(|record| self.recent.lock().keep(record))
     }
 
     /// The cached object, with as much of it as the cache retains.
     pub fn get(&self, name: &S::Name) -> Option<Object> {
-        self.store.lock().get(name).map(|record| record.open())
+        self.find(name).map(|record| record.open())
     }
 
     /// The same, only to read, and not parsed again if it was a moment ago.
@@ -98,11 +132,12 @@ impl<S: ClusterSide> Cache<S> {
 
     /// The cached object's resource version.
     pub fn version(&self, name: &S::Name) -> Option<u64> {
-        self.store.lock().get(name).map(|record| record.version)
+        self.find(name).map(|record| record.version)
     }
 
     /// The records that pass a test. It looks at every one, so it is for rare events only.
     pub fn select(&self, test: impl Fn(&S::Name, &Record) -> bool) -> Vec<(S::Name, Arc<Record>)> {
+        self.note_scan();
         let store = self.store.lock();
         let chosen = store.range(..).filter(|(name, record)| test(name, record));
         chosen.map(|(name, record)| (name.clone(), record.clone())).collect()
@@ -113,15 +148,37 @@ impl<S: ClusterSide> Cache<S> {
         self.store.lock().range(..).any(|(_, record)| test(record))
     }
 
-    /// Packs an object, for `edit` to put in the store.
-    fn store_with(
-        &self,
-        wire: Wire,
-        edit: impl FnOnce(&mut Store<S::Name>, S::Name, Arc<Record>) -> Option<Change<S::Name>>,
-    ) -> Result<(), Error> {
+    fn find(&self, name: &S::Name) -> Option<Arc<Record>> {
+        let found = self.store.lock().get(name).cloned();
+        if found.is_none() {
+            self.note_miss(name);
+        }
+        found
+    }
+
+    /// Packs an object, and stores it if there is room.
+    fn store(&self, wire: Wire, arrival: Arrival) -> Result<(), Error> {
         let name = S::name(&wire.metadata.namespace, &wire.metadata.name);
-        let (record, _unpacked) = Record::pack(wire, self.watch.retention).map_err(|error| self.unreadable(&error))?;
-        self.apply(|store| edit(store, name, record));
+        let packed = Record::pack(wire, self.watch.retention, self.watch.parsed_copies);
+        let (record, _unpacked) = packed.map_err(|error| self.unreadable(&error))?;
+        let old = self.store.lock().get(&name).filter(|old| old.uid() == record.uid()).cloned();
+        let gone = arrival == Arrival::Deleted;
+        let fits = match self.watch.retention {
+            Retention::None => record.bytes() <= LARGEST_UNRETAINED,
+            _ => self.admit(&name, &record, old.as_deref(), gone),
+        };
+        self.apply(|store| match (arrival, fits) {
+            (Arrival::Listed, true) => store.listed(name, record),
+            // Or the end of the list would report it as gone.
+            (Arrival::Listed, false) => store.listed(name, old.filter(|old| old.version <= record.version)?),
+            (Arrival::Watched | Arrival::Deleted, true) => store.watched(name, record, gone),
+            (Arrival::Watched | Arrival::Deleted, false) => {
+                store.bookmark(record.version);
+                None
+            }
+            (Arrival::Replied, true) => store.replied(name, record),
+            (Arrival::Replied, false) => None,
+        });
         Ok(())
     }
 
@@ -138,8 +195,7 @@ impl<S: ClusterSide> Cache<S> {
             let [old, new] = change.records();
             old.inspect(|old| self.recent.lock().release(&old.unpacked()));
             new.filter(|_| change.source != Source::Load).inspect(|new| self.recent.lock().keep(new));
-            let [old, new] = [old, new].map(|it| it.map_or(0, |it| it.bytes().try_into().unwrap_or(0)));
-            self.cluster.metrics.cache_bytes.add(new - old);
+            self.account(change.records());
         }
     }
 }
@@ -151,7 +207,7 @@ impl<S: ClusterSide> ReplySink for Cache<S> {
             && !self.watch.has_selectors()
             && (!self.watch.only_ours || reply.metadata.label(marks::CLUSTER) == Some(self.cluster_name.as_str()));
         if is_watched && reply.metadata.version() > Some(self.store.lock().watermark()) {
-            self.store_with(reply, Store::replied)?;
+            self.store(reply, Arrival::Replied)?;
         }
         Ok(())
     }
@@ -162,6 +218,10 @@ impl<S: ClusterSide> ReplySink for Cache<S> {
 
     fn count(&self) -> usize {
         self.store.lock().count()
+    }
+
+    fn check_room(&self, json: &[u8]) -> Result<(), Shortage> {
+        self.check_new_copy(json)
     }
 }
 

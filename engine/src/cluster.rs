@@ -6,6 +6,7 @@ mod limit;
 mod outage;
 mod pace;
 mod presence;
+mod replies;
 mod secrecy;
 mod write;
 
@@ -19,7 +20,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, Request, Response};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview};
 use kube::client::Body;
 use model::descriptor::Rule;
@@ -37,7 +38,9 @@ pub use self::limit::CallPriority;
 use self::limit::RateLimit;
 use self::outage::Outage;
 use self::pace::Pacer;
+use self::replies::Replies;
 pub use self::write::Write;
+use crate::memory::Memory;
 use crate::metrics::Metrics;
 use crate::siblings::Siblings;
 use crate::signal::Signal;
@@ -58,6 +61,9 @@ const RELOAD_INTERVAL: Duration = Duration::from_secs(5);
 pub struct Cluster {
     /// Which one it is.
     pub side: Side,
+    /// The memory for its objects.
+    pub memory: Memory,
+    replies: Replies,
     kubeconfig: Option<PathBuf>,
     clients: Mutex<Arc<Clients>>,
     /// A call got a 401, so a credential plugin may have a new certificate for us.
@@ -96,6 +102,8 @@ impl Cluster {
         let (watches, is_stopped, started, outage) = Default::default();
         Self {
             side,
+            memory: Memory::new(side),
+            replies: Replies::default(),
             kubeconfig,
             clients: Mutex::new(Arc::new(clients)),
             unauthorized,
@@ -300,11 +308,7 @@ impl Cluster {
         }
         let exchange = async {
             let body = send(&self.clients().calls, request).await?.into_body();
-            match Limited::new(body, most_bytes).collect().await {
-                Ok(body) => Ok(body.to_bytes()),
-                Err(error) if error.is::<LengthLimitError>() => Err(Cause::TooLarge),
-                Err(error) => Err(Cause::Transport(error.into())),
-            }
+            self.replies.read(verb, body, most_bytes).await
         };
         self.counted(verb, &path, tokio::time::timeout(DEADLINE, exchange).await.unwrap_or(Err(Cause::Timeout)))
     }

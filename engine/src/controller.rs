@@ -11,7 +11,6 @@ use tokio::time::Instant;
 use tracing::{Instrument, info_span};
 
 pub use self::reconcile::Reconcile;
-use crate::Boxed;
 use crate::api::ClusterSide;
 use crate::cache::{Cache, Change, Reflector, State};
 use crate::error::Error;
@@ -19,6 +18,7 @@ use crate::keyed_mutex::KeyedMutex;
 use crate::metrics::Metrics;
 use crate::queue::{Namespaced, Priority, WorkQueue};
 use crate::signal::Signal;
+use crate::{Boxed, scope};
 
 /// Makes the world match one kind of key.
 pub trait Controller: Send + Sync + 'static {
@@ -216,6 +216,8 @@ pub(crate) trait Erased: Send + Sync {
     fn kind(&self) -> &'static str;
     fn is_ready(&self) -> bool;
     fn is_parked(&self) -> bool;
+    /// What the heavy objects that go by this key take when parsed.
+    fn parsed_size(&self, key: &Key) -> usize;
     /// Boxed, so that one controller's future does not hold those of all that it requires.
     fn reconcile<'a>(&'a self, run: &'a Reconcile) -> Boxed<'a, Result<(), Error>>;
     fn started(&self);
@@ -236,6 +238,10 @@ impl<C: Controller> Erased for Handle<C> {
         self.shared.is_parked()
     }
 
+    fn parsed_size(&self, key: &Key) -> usize {
+        self.inputs.caches.iter().map(|cache| cache.parsed_size(key)).max().unwrap_or(0)
+    }
+
     fn reconcile<'a>(&'a self, run: &'a Reconcile) -> Boxed<'a, Result<(), Error>> {
         let work = async move {
             let mut guard = self.locks.lock(&run.key).await;
@@ -247,7 +253,7 @@ impl<C: Controller> Erased for Handle<C> {
             *guard.reconciled_at = (run.required && result.is_ok()).then_some(began);
             result
         };
-        Box::pin(work.instrument(info_span!("reconcile", kind = self.kind, object = %run.key)))
+        Box::pin(scope::enter(work).instrument(info_span!("reconcile", kind = self.kind, object = %run.key)))
     }
 
     fn started(&self) {

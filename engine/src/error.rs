@@ -5,7 +5,7 @@ use std::time::Duration;
 use model::message::NameMap;
 use model::{Refusal, Side};
 
-use crate::cluster;
+use crate::cluster::{self, Cause};
 
 /// The virtual API server's address now leads to another cluster.
 #[derive(Debug, thiserror::Error)]
@@ -61,6 +61,7 @@ impl Error {
             Self::Api(error) if error.is_rejection() => "refused",
             Self::Api(error) if error.code() == Some(429) => "throttled",
             Self::Api(error) if error.is_paced() => "contested",
+            Self::Api(cluster::Error { cause: Cause::Memory(_), .. }) => "memory_limit",
             Self::Api(_) => "unavailable",
             Self::Identity(_) => "identity",
             Self::Refused(_) => "policy",
@@ -102,6 +103,9 @@ impl Error {
     pub fn refusal(&self, name_map: &NameMap) -> Option<Refusal> {
         let error = match self {
             Self::Refused(refusal) | Self::Blocked(refusal) => return Some(refusal.clone()),
+            Self::Api(cluster::Error { cause: Cause::Memory(shortage), .. }) => {
+                return Some(Refusal::policy(shortage.to_string()));
+            }
             _ => self.api().filter(|error| error.side == Side::Host && !error.is_stale() && !error.is_paced())?,
         };
         let said = name_map.translate(error.message());

@@ -62,11 +62,6 @@ impl Metrics {
         self.errors.with_label_values(&[reason]).inc();
     }
 
-    /// The size of the objects in all caches.
-    pub fn cached_bytes(&self) -> u64 {
-        self.cache_bytes.get().unsigned_abs()
-    }
-
     /// Adds a counter. A series for each of `values` exists from the start, so that `rate` sees its first increase.
     pub fn counters(&self, name: &str, help: &str, label: &str, values: &[&str]) -> IntCounterVec {
         let counters = register(&self.registry, IntCounterVec::new(opts(name, help), &[label]));

@@ -65,8 +65,11 @@ impl Engine {
     /// Keeps the caches current, and lets each controller go on once its own are ready. Dropping it stops the watches.
     pub async fn watch(&self) -> Infallible {
         let mut changes = self.states_changed.subscribe();
-        let _watches: JoinSet<_> =
-            self.caches.iter().map(|cache| cache.clone().run(&self.health, self.states_changed.clone())).collect();
+        let _watches: JoinSet<_> = self
+            .caches
+            .iter()
+            .map(|cache| cache.clone().run(&self.health, &self.recorder, self.states_changed.clone()))
+            .collect();
         loop {
             let _ = changes.recv().await;
             self.unpark();
@@ -167,6 +170,8 @@ impl Engine {
         self.running.spawn(async move {
             let rounds = async {
                 loop {
+                    let memory = &identity.namespaces.cluster.memory;
+                    let _reserved = memory.reserve_work(controller.parsed_size(&item.key.key)).await;
                     let action = reconcile(&*controller, &item, &metrics).await;
                     // What must hold for the first round must hold for each.
                     if running.is_closed() || identity.check_cached().is_err() || !work.extend(&mut item, action) {

@@ -55,8 +55,11 @@ pub async fn list_ours(
     resource: Resource,
     parts: Parts,
 ) -> Result<Vec<Object>, cluster::Error> {
-    let ours = ListParams::default().labels(&format!("{}={}", marks::CLUSTER, settings.cluster));
-    Api::<Host>::new(host, resource, &settings.host_namespace).list("", ours, parts).await
+    Api::<Host>::new(host, resource, &settings.host_namespace).list("", ours(settings), parts).await
+}
+
+fn ours(settings: &Settings) -> ListParams {
+    ListParams::default().labels(&format!("{}={}", marks::CLUSTER, settings.cluster))
 }
 
 async fn examples(
@@ -74,7 +77,13 @@ async fn examples(
 
 async fn pod_copies(settings: &Settings, pods: &Api<Virtual>, host: &Arc<Cluster>) -> Result<Copies, cluster::Error> {
     let mut verdict = Copies::None;
-    for copy in list_ours(settings, host, POD, Parts::Metadata).await?.into_iter().take(SAMPLE) {
+    let mut sample = Vec::new();
+    let note = |copy: Object| {
+        sample.push(copy);
+        if sample.len() < SAMPLE { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    };
+    Api::<Host>::new(host, POD, &settings.host_namespace).visit("", ours(settings), Parts::Metadata, note).await?;
+    for copy in sample {
         let Some(key) = marks::original_key(settings, POD, &copy.metadata) else { continue };
         // Only a UID on record tells two clusters apart.
         if pods.fetch(&key).await?.is_some_and(|pod| marks::original_uid(&copy.metadata) == Some(&pod.metadata.uid)) {

@@ -30,19 +30,6 @@ const RULES: [(&str, &[&str], &[&str]); 7] = [
     ("networking.k8s.io", &["networkpolicies"], WRITES),
 ];
 
-/// Refuses a new pod once the cached objects take two thirds of podsyncer's memory. A restart needs the rest to list them.
-pub fn check_room(cached_bytes: u64, memory_limit: u64) -> Result<(), Refusal> {
-    let [used, most] = [cached_bytes, memory_limit / 3 * 2];
-    if used <= most {
-        return Ok(());
-    }
-    let [used, most] = [used, most].map(|bytes| bytes.div_ceil(1 << 20));
-    Err(Refusal::policy(format!(
-        "this cluster's objects take {used} MiB, and podsyncer has room for {most} MiB; delete finished or large pods, \
-         or ask the operator to raise its memory limit"
-    )))
-}
-
 /// The configuration's `webhooks`, with every default spelled out so that a stored one compares equal.
 pub fn webhooks(settings: &Settings, url: &str, ca_bundle: &str) -> Value {
     let optional = kinds::copied()

@@ -37,6 +37,11 @@ impl Packed {
         self.length
     }
 
+    /// The length once compressed.
+    pub fn packed_length(&self) -> usize {
+        self.bytes.len()
+    }
+
     pub fn unpack(&self) -> Text {
         let bytes = block::decompress_with_dict(&self.bytes, self.length, DICTIONARY).expect("`new` compressed these");
         let joined = String::from_utf8(bytes).expect("`new` was given text");

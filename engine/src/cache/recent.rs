@@ -5,36 +5,39 @@ use std::sync::Arc;
 
 use super::record::{Record, Unpacked};
 
-/// Of JSON: about 40 pods. Parsed, they take ten times that.
+/// Of JSON: about 40 pods.
 const MOST_BYTES: usize = 128 << 10;
+/// How much more a pod takes when parsed. An object that grows by more counts for more.
+const USUAL_GROWTH: usize = 12;
 
 #[derive(Default)]
 pub(super) struct Recent {
-    /// Oldest first.
-    held: VecDeque<Arc<Unpacked>>,
+    /// Oldest first, each with its size.
+    held: VecDeque<(Arc<Unpacked>, usize)>,
     bytes: usize,
 }
 
 impl Recent {
     pub fn keep(&mut self, record: &Record) {
-        if record.bytes() > MOST_BYTES {
+        let size = record.bytes().max(record.size.parsed as usize / USUAL_GROWTH);
+        if size > MOST_BYTES {
             return;
         }
         let unpacked = record.unpacked();
         self.release(&unpacked);
-        self.bytes += unpacked.length();
-        self.held.push_back(unpacked);
+        self.bytes += size;
+        self.held.push_back((unpacked, size));
         while self.bytes > MOST_BYTES
-            && let Some(oldest) = self.held.pop_front()
+            && let Some((_, oldest)) = self.held.pop_front()
         {
-            self.bytes -= oldest.length();
+            self.bytes -= oldest;
         }
     }
 
     pub fn release(&mut self, unpacked: &Arc<Unpacked>) {
-        if let Some(at) = self.held.iter().rposition(|held| Arc::ptr_eq(held, unpacked)) {
-            self.held.remove(at);
-            self.bytes -= unpacked.length();
+        let at = self.held.iter().rposition(|(held, _)| Arc::ptr_eq(held, unpacked));
+        if let Some((_, size)) = at.and_then(|at| self.held.remove(at)) {
+            self.bytes -= size;
         }
     }
 }

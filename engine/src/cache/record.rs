@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 
 use super::packed::{Packed, Text};
 use crate::api::Parts;
+use crate::memory::Size;
 use crate::wire::Wire;
 
 /// How much of an object is kept. `managedFields` never is.
@@ -38,6 +39,7 @@ pub struct Record {
     pub version: u64,
     /// Whether deletion has begun.
     pub deleting: bool,
+    pub(super) size: Size,
     uid: Box<str>,
     packed: Packed,
     unpacked: Mutex<Weak<Unpacked>>,
@@ -52,12 +54,6 @@ pub(super) struct Unpacked {
 }
 
 impl Unpacked {
-    /// The length of the text.
-    pub fn length(&self) -> usize {
-        let Text { metadata, spec, status, rest } = &self.text;
-        metadata.len() + spec.len() + status.len() + rest.len()
-    }
-
     fn metadata(&self) -> &Arc<Meta> {
         self.metadata.get_or_init(|| Arc::new(parse(&self.text.metadata)))
     }
@@ -76,10 +72,14 @@ impl PartialEq for Record {
 
 impl Record {
     /// Packs an object, and returns it unpacked too.
-    pub(super) fn pack(wire: Wire, retention: Retention) -> serde_json::Result<(Arc<Self>, Arc<Unpacked>)> {
+    pub(super) fn pack(
+        wire: Wire,
+        retention: Retention,
+        parsed_copies: usize,
+    ) -> serde_json::Result<(Arc<Self>, Arc<Unpacked>)> {
         let Wire { metadata: mut meta, mut fields } = wire;
         if matches!(retention, Retention::Identity) {
-            (meta.labels, meta.annotations, meta.owner_references) = Default::default();
+            (meta.labels, meta.annotations, meta.owner_references, meta.finalizers) = Default::default();
         }
         fields.retain(|field, _| retention.parts() == Parts::All && field != "apiVersion" && field != "kind");
         let [spec, status] = ["spec", "status"].map(|field| {
@@ -94,13 +94,18 @@ impl Record {
             Text { metadata: serde_json::to_string(&meta)?, spec, status, rest: serde_json::to_string(&fields)? };
         let version = meta.resource_version.parse().map_err(serde::de::Error::custom)?;
         let (uid, deleting, packed) = (meta.uid[..].into(), meta.is_deleting(), Packed::new(&text));
+        let size =
+            Size::new(&[&text.metadata, &text.spec, &text.status, &text.rest], packed.packed_length(), parsed_copies);
         let unpacked = Arc::new(Unpacked { text, metadata: Arc::new(meta).into(), object: OnceLock::new() });
-        Ok((Arc::new(Self { version, deleting, uid, packed, unpacked: Arc::downgrade(&unpacked).into() }), unpacked))
+        Ok((
+            Arc::new(Self { version, deleting, size, uid, packed, unpacked: Arc::downgrade(&unpacked).into() }),
+            unpacked,
+        ))
     }
 
     /// Packs the whole of an object's JSON.
     pub fn of(json: &str) -> serde_json::Result<Arc<Self>> {
-        Ok(Self::pack(serde_json::from_str(json)?, Retention::Whole)?.0)
+        Ok(Self::pack(serde_json::from_str(json)?, Retention::Whole, 0)?.0)
     }
 
     pub(super) fn unpacked(&self) -> Arc<Unpacked> {

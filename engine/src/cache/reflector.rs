@@ -6,19 +6,17 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use kube::api::ListParams;
-use model::{Side, marks};
+use model::{Key, Side, marks};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use super::page_size::PageSize;
-use super::{Cache, Change, Source, Store};
-use crate::api::{ClusterSide, Page};
+use super::{Arrival, Cache, Change, Retention, Source};
+use crate::api::{ClusterSide, Page, PageSize};
 use crate::cluster::{Cause, Error};
+use crate::events::Recorder;
 use crate::health::{Health, Part};
 use crate::signal::Signal;
-use crate::wire::Wire;
 use crate::{Boxed, retry};
 
 /// A server ends each watch after about this long, with a bookmark. One that is still open and silent well after
@@ -34,6 +32,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 /// How soon a resource that is not served is tried again. The pause doubles: its definition may be on its way.
 const FIRST_NOT_SERVED_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_NOT_SERVED_PAUSE: Duration = Duration::from_secs(15);
+/// The metadata of a tenant's Secret or ConfigMap may repeat its data, in an annotation of up to 256 KiB.
+const IDENTITIES_IN_A_PAGE: u32 = 50;
 /// A server that is starting forbids everything for a moment, so only this many failures in a row count.
 const FAILURES_UNTIL_UNAVAILABLE: u32 = 8;
 
@@ -64,8 +64,10 @@ pub(super) enum Stage {
 /// A cache of any side, as the engine runs it.
 pub(crate) trait Reflector: Any + Send + Sync {
     /// Lists and watches until the future is dropped. `changed` signals each change of [`State`].
-    fn run(self: Arc<Self>, health: &Health, changed: Signal) -> Boxed<'static, Infallible>;
+    fn run(self: Arc<Self>, health: &Health, recorder: &Arc<Recorder>, changed: Signal) -> Boxed<'static, Infallible>;
     fn state(&self) -> State;
+    /// What the object that goes by this key takes when parsed, if that is much.
+    fn parsed_size(&self, key: &Key) -> usize;
     /// Tells the observers of every object again, as if it had just been loaded.
     fn replay(&self);
     /// Drops the observers, which hold the controllers that hold this cache.
@@ -73,7 +75,8 @@ pub(crate) trait Reflector: Any + Send + Sync {
 }
 
 impl<S: ClusterSide> Reflector for Cache<S> {
-    fn run(self: Arc<Self>, health: &Health, changed: Signal) -> Boxed<'static, Infallible> {
+    fn run(self: Arc<Self>, health: &Health, recorder: &Arc<Recorder>, changed: Signal) -> Boxed<'static, Infallible> {
+        self.recorder.get_or_init(|| recorder.clone());
         let which = if self.watch.has_selectors() { "selected " } else { "" };
         let part = health.part(format!("{which}{} {}", S::SIDE, self.resource.plural));
         Box::pin(async move { self.follow(&part, &changed).await })
@@ -81,6 +84,10 @@ impl<S: ClusterSide> Reflector for Cache<S> {
 
     fn state(&self) -> State {
         *self.state.lock()
+    }
+
+    fn parsed_size(&self, key: &Key) -> usize {
+        self.ledger.lock().parsed_size(key)
     }
 
     fn replay(&self) {
@@ -99,7 +106,9 @@ impl<S: ClusterSide> Cache<S> {
     async fn follow(&self, part: &Part, changed: &Signal) -> Infallible {
         let mut restored = self.cluster.restored.subscribe();
         let mut stage = Stage::List;
-        let (mut failures, mut page_size) = (0, PageSize::new(&self.watch.retention));
+        let mut failures = 0;
+        let is_identity = matches!(self.watch.retention, Retention::Identity);
+        let mut page_size = PageSize::new(if is_identity { IDENTITIES_IN_A_PAGE } else { PageSize::USUAL });
         let mut version_due = Instant::now();
         let mut not_served_pause = FIRST_NOT_SERVED_PAUSE;
         loop {
@@ -132,6 +141,7 @@ impl<S: ClusterSide> Cache<S> {
                         Ok(Stage::List)
                     }
                     _ = stalled.recv(), if is_long => Ok(Stage::CatchUp),
+                    () = self.until_room() => Ok(Stage::CatchUp),
                     ended = self.watch_long(seconds, || part.ready()), if is_long => ended,
                     ended = self.watch(seconds, || part.ready()), if !is_long => {
                         // A server that shuts down ends its watches early, and may come back restored.
@@ -238,12 +248,14 @@ impl<S: ClusterSide> Cache<S> {
 
     async fn list_all(&self, size: &mut PageSize) -> Result<(), Error> {
         let seen = self.store.lock().begin_list();
+        self.ledger.lock().begin_list();
         let mut params = self.selectors();
         loop {
-            let list = self.listed(&self.next_page(&params, size).await?)?;
+            let list = self.listed(&self.page("", &params, self.watch.retention.parts(), size).await?)?;
             params.continue_token = list.continue_.clone().filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 let version = self.version_of(&list)?;
+                self.ledger.lock().end_list();
                 self.apply(|store| store.end_list(version));
                 self.compare_versions(seen, version);
                 return Ok(());
@@ -251,29 +263,11 @@ impl<S: ClusterSide> Cache<S> {
         }
     }
 
-    async fn next_page(&self, params: &ListParams, size: &mut PageSize) -> Result<Bytes, Error> {
-        loop {
-            let request = self.list_request("", &params.clone().limit(size.objects), self.watch.retention.parts());
-            let page = self.cluster.read_at_most(size.most_bytes(), "list", request).await;
-            match page.as_ref().map_err(|error| &error.cause) {
-                Ok(body) => size.arrived(body.len()),
-                Err(Cause::TooLarge) => {
-                    size.shrink();
-                    continue;
-                }
-                // The server may be down, which must be reported before the next try.
-                Err(Cause::Timeout) => size.shrink(),
-                Err(_) => {}
-            }
-            return page;
-        }
-    }
-
     /// Stores one page of a list.
     pub(super) fn listed(&self, body: &[u8]) -> Result<kube::core::ListMeta, Error> {
-        let page: Page<Wire> = self.decode("list", body)?;
-        for item in page.items.into_iter().flatten() {
-            self.store_with(item, Store::listed)?;
+        let page: Page = self.decode("list", body)?;
+        for item in page.items() {
+            self.store(self.decode("list", item)?, Arrival::Listed)?;
         }
         Ok(page.metadata)
     }

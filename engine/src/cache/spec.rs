@@ -20,6 +20,8 @@ pub struct Watch<S> {
     pub fields: &'static str,
     /// How much of each object is kept.
     pub retention: Retention,
+    /// How many parsed copies of every object a controller holds at once, if one decides on all of them together.
+    pub parsed_copies: usize,
     /// Whether controllers can do without permission to list them.
     pub optional: bool,
     /// Whether this cache checks, for all those of its server, that the watches have not gone silent, and that the
@@ -39,6 +41,7 @@ impl<S> Watch<S> {
             labels: "",
             fields: "",
             retention: Retention::Whole,
+            parsed_copies: 0,
             optional: false,
             is_sentinel: false,
             side: PhantomData,

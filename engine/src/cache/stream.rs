@@ -10,8 +10,8 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::{sleep, timeout};
 
-use super::Cache;
 use super::reflector::Stage;
+use super::{Arrival, Cache};
 use crate::api::{ClusterSide, Parts};
 use crate::cluster::{Cause, Error};
 use crate::wire::Wire;
@@ -138,6 +138,6 @@ impl<S: ClusterSide> Cache<S> {
             self.store.lock().bookmark(version);
             return Ok(());
         }
-        self.store_with(event.object, |store, name, record| store.watched(name, record, gone))
+        self.store(event.object, if gone { Arrival::Deleted } else { Arrival::Watched })
     }
 }

@@ -8,6 +8,8 @@ use http::{HeaderMap, StatusCode};
 use kube::core::response::{Status, StatusCause, StatusDetails};
 use model::Side;
 
+use crate::memory::Shortage;
+
 /// An event's message may be no longer, and a server's may quote a whole object.
 const LONGEST_MESSAGE: usize = 1000;
 /// A longer `Retry-After` is cut to this, so that one odd answer can't stop the syncing for hours.
@@ -50,6 +52,9 @@ pub enum Cause {
     /// The write was not sent, because it repeats one that succeeded a moment ago.
     #[error("held back: the same write keeps being needed, so something else is undoing it")]
     Paced,
+    /// The call was not sent, or its reply not read, for lack of memory.
+    #[error(transparent)]
+    Memory(Shortage),
 }
 
 fn root_cause(mut error: &(dyn std::error::Error + 'static)) -> String {
@@ -98,7 +103,7 @@ impl Cause {
                 _ => "rejected",
             },
             Self::Timeout => "timeout",
-            Self::TooLarge => "too_large",
+            Self::TooLarge | Self::Memory(_) => "too_large",
             Self::Transport(_) | Self::Decode(_) | Self::Paced => "unreachable",
         }
     }
@@ -114,7 +119,7 @@ impl Error {
         Self { retry_in: Some(wait).filter(|wait| !wait.is_zero()), ..self }
     }
 
-    pub(super) fn held_back(self) -> Self {
+    pub(crate) fn held_back(self) -> Self {
         Self { is_held_back: true, ..self }
     }
 

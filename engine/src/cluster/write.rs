@@ -11,7 +11,7 @@ use serde::Serialize;
 pub struct Write {
     pub(crate) verb: &'static str,
     pub(super) content_type: &'static str,
-    pub(super) body: Vec<u8>,
+    pub(crate) body: Vec<u8>,
     /// Equal for writes that ask for the same thing.
     pub(super) intent: u64,
     /// Whether an error that quotes the body's data is withheld.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use engine::cache::{Cache, Change, Record, State};
 use engine::mirror::Mirror;
-use engine::{Builder, Error, Grace, Host, Index, QueueKey, Reconcile, RefCounts, Shared};
+use engine::{Builder, Error, Grace, Host, Index, QueueKey, Reconcile, RefCounts, Shared, Virtual};
 use parking_lot::Mutex;
 use translate::kinds::Draft;
 use translate::pod::checkpoint::{self, saved};
@@ -45,6 +45,9 @@ pub struct Usage {
     pub made_secrets: RefCounts<Key>,
     /// The caches of those copies. They are not waited for, since the host may not serve them.
     referrers: Mutex<Vec<Arc<Cache<Host>>>>,
+    pods: Option<Arc<Cache<Virtual>>>,
+    /// The host's pods, and the Secrets that hold their checkpoints.
+    records: Vec<Arc<Cache<Host>>>,
     /// The virtual pods that name each claim.
     pub claim_users: Index<Key, Key>,
     /// The pods that run on the host with no original in the cache. What they refer to is unknown.
@@ -81,13 +84,10 @@ impl References {
 
 impl Usage {
     pub fn share(builder: &mut Builder, settings: &Arc<Settings>) -> Shared<Self> {
-        let usage = builder.share(|builder| {
-            drop((
-                builder.watch(watches::PODS),
-                builder.watch(watches::HOST_PODS),
-                builder.watch(watches::HOST_SECRETS),
-            ));
-            Self::default()
+        let usage = builder.share(|builder| Self {
+            pods: Some(builder.watch(watches::PODS)),
+            records: vec![builder.watch(watches::HOST_PODS), builder.watch(watches::HOST_SECRETS)],
+            ..Self::default()
         });
         usage.on(&builder.watch(watches::PODS), Self::pod_changed);
         usage.on(&builder.watch(watches::HOST_PODS), Self::record_changed);
@@ -113,11 +113,16 @@ impl Usage {
 
     /// Whether the host may be sending a Service traffic from outside, on behalf of such a copy.
     pub fn is_backend(&self, service: &Key) -> bool {
-        self.backends.has(service) || self.is_loading()
+        self.backends.has(service) || self.lacks_referrers()
     }
 
-    fn is_loading(&self) -> bool {
-        self.referrers.lock().iter().any(|copies| copies.state() == State::Loading)
+    fn lacks_referrers(&self) -> bool {
+        self.referrers.lock().iter().any(|copies| copies.state() == State::Loading || !copies.is_complete())
+    }
+
+    /// Whether a cache had no room for a pod, so that what it refers to is unknown.
+    fn lacks_pods(&self) -> bool {
+        !(self.pods.iter().all(|pods| pods.is_complete()) && self.records.iter().all(|cache| cache.is_complete()))
     }
 
     fn pod_changed(&self, change: &Change<Key>) {
@@ -164,8 +169,8 @@ impl Usage {
     ) -> Result<(), Error> {
         if let Some(found) = copies.get(name) {
             // The cache of virtual pods may be behind that of the host's.
-            let unsure = || (self.has_orphans(run.key.namespace()) || self.is_loading()).then_some(LINGER);
-            if let Some(left) = unused.left(&run.key, LINGER).or_else(unsure) {
+            let is_unsure = || self.has_orphans(run.key.namespace()) || self.lacks_pods() || self.lacks_referrers();
+            if let Some(left) = unused.left(&run.key, LINGER).or_else(|| is_unsure().then_some(LINGER)) {
                 run.requeue_after(left);
                 return Ok(());
             }

@@ -1,5 +1,7 @@
 //! The HTTP side of the admission webhooks. A call has no credentials: knowing the path is the proof.
 
+mod room;
+
 use std::sync::Arc;
 
 use base64::Engine;
@@ -7,7 +9,7 @@ use base64::engine::general_purpose::STANDARD;
 use engine::cluster::{CallPriority, JSON};
 use engine::{Error, Metrics};
 use http::StatusCode;
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tracing::debug;
@@ -47,8 +49,13 @@ impl Admission {
     }
 
     pub(super) async fn answer(&self, webhook: Webhook, body: Incoming) -> Result<Response, Denial> {
-        let request = listener::json::<Value>(body, MAX_REVIEW_BYTES).await?.remove("request");
-        let response = self.review(webhook, request).await;
+        let memory = &self.controllers.services.originals.cluster.memory;
+        let _reserved = memory.reserve_request(body.size_hint().exact()).await;
+        let body = listener::bytes(body, MAX_REVIEW_BYTES).await?;
+        let response = match self.memory_limit.and_then(|_| room::screen(memory, webhook, &body)) {
+            Some((uid, verdict)) => self.response(&uid, verdict),
+            None => self.review(webhook, listener::parse::<Value>(&body)?.remove("request")).await,
+        };
         let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
         Ok(listener::full(StatusCode::OK, JSON, review.to_string()))
     }
@@ -61,6 +68,10 @@ impl Admission {
             Webhook::Mutating => self.reserve(request).await,
             Webhook::Validating => self.validate(&request).await,
         };
+        self.response(&uid, verdict)
+    }
+
+    fn response(&self, uid: &Value, verdict: Verdict) -> Value {
         match verdict {
             Verdict::Allow(warnings, patch) => {
                 // An API server drops a warning that has a control character.
@@ -94,17 +105,10 @@ impl Admission {
         }
     }
 
-    async fn review_pod(&self, request: &Request) -> Result<Vec<Refusal>, Error> {
-        if let Some(limit) = self.memory_limit.filter(|_| request.old.is_none()) {
-            admission::check_room(self.metrics.cached_bytes(), limit)?;
-        }
-        self.controllers.pods.review(request).await
-    }
-
     async fn validate(&self, request: &Value) -> Verdict {
         let is_stream = request[fields::Admission::operation] == "CONNECT";
         let outcome = match Request::read(request).filter(|_| !is_stream) {
-            Some(request) if request.is_for(POD) => self.review_pod(&request).await,
+            Some(request) if request.is_for(POD) => self.controllers.pods.review(&request).await,
             Some(request) if request.is_for(CLAIM) => self.controllers.claims.review(&request).map_err(Error::from),
             Some(request) => match self.controllers.translated.iter().find(|it| request.is_for(it.resource())) {
                 Some(kind) if kind.is_ready() => kind.review(&request).map_err(Error::from),

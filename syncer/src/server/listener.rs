@@ -14,6 +14,7 @@ use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioTimer;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -71,11 +72,20 @@ pub fn has_too_many_headers<B>(request: &http::Request<B>) -> bool {
     headers + request.uri().path_and_query().map_or(0, |target| target.as_str().len()) > MAX_HEADER_BYTES
 }
 
-/// Reads a request's body as JSON, within limits.
-pub async fn json<T: DeserializeOwned>(body: Incoming, limit: usize) -> Result<T, Denial> {
+/// Reads a request's body, within limits.
+pub async fn bytes(body: Incoming, limit: usize) -> Result<Bytes, Denial> {
     let body = tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, limit).collect()).await;
     let body = body.map_err(|_| Denial::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time"))?;
-    serde_json::from_slice(&body.map_err(|_| Denial::too_large(limit))?.to_bytes())
+    Ok(body.map_err(|_| Denial::too_large(limit))?.to_bytes())
+}
+
+/// The same, as JSON.
+pub async fn json<T: DeserializeOwned>(body: Incoming, limit: usize) -> Result<T, Denial> {
+    parse(&bytes(body, limit).await?)
+}
+
+pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Denial> {
+    serde_json::from_slice(body)
         .map_err(|error| Denial::new(StatusCode::BAD_REQUEST, format!("the body is not JSON: {error}")))
 }
 

@@ -1,21 +1,17 @@
 //! How many objects a list asks for at a time. A server counts objects, but memory and the deadline go by bytes.
 
-use super::Retention;
+const MOST_BYTES: usize = 4 << 20;
 
-/// Small pages keep a relist from doubling the memory in use.
-const USUAL: u32 = 250;
-/// The metadata of a tenant's Secret or ConfigMap may repeat its data, in an annotation of up to 256 KiB.
-const USUAL_FOR_IDENTITIES: u32 = 50;
-const MOST_BYTES: usize = 16 << 20;
-
-pub(super) struct PageSize {
+pub(crate) struct PageSize {
     pub objects: u32,
     usual: u32,
 }
 
 impl PageSize {
-    pub fn new(retention: &Retention) -> Self {
-        let usual = if matches!(retention, Retention::Identity) { USUAL_FOR_IDENTITIES } else { USUAL };
+    /// Small pages keep a relist from doubling the memory in use.
+    pub const USUAL: u32 = 250;
+
+    pub fn new(usual: u32) -> Self {
         Self { objects: usual, usual }
     }
 
@@ -43,7 +39,7 @@ mod tests {
 
     /// The calls that it takes to list objects of these sizes.
     fn calls(mut rest: &[usize]) -> usize {
-        let (mut size, mut calls) = (PageSize::new(&Retention::Whole), 0);
+        let (mut size, mut calls) = (PageSize::new(PageSize::USUAL), 0);
         while !rest.is_empty() {
             let (page, later) = rest.split_at(rest.len().min(size.objects as usize));
             calls += 1;
@@ -60,7 +56,7 @@ mod tests {
     #[test]
     fn pages_shrink_for_large_objects_and_grow_back() {
         assert_eq!(calls(&vec![5000; 2000]), 8);
-        assert!(calls(&[vec![1_200_000; 100], vec![5000; 2000]].concat()) < 40);
+        assert!(calls(&[vec![1_200_000; 100], vec![5000; 2000]].concat()) < 150);
     }
 
     #[test]
