@@ -1,6 +1,7 @@
 //! The address that a tenant sees is the one that works, whoever allocated it first.
 
 use anyhow::Result;
+use podsyncer_lab::command::Run;
 use podsyncer_lab::objects::{Fields, app, named, pod, service};
 use podsyncer_lab::plane::CURRENT;
 use podsyncer_lab::{Case, Flavor, Setup, wait};
@@ -16,6 +17,7 @@ tests! {
     Setup::PLAYED.own_tenant() => [
         services_catch_up_with_what_happened_while_the_syncer_was_down,
         api_and_dns_addresses_are_reserved_for_good,
+        webhook_on_everything_does_not_block_its_own_service_and_pod,
     ],
     Setup::PLAYED.synced() => [taken_node_port_is_reported, service_from_before_the_first_start_is_repaired],
 }
@@ -77,6 +79,50 @@ fn services_catch_up_with_what_happened_while_the_syncer_was_down(case: &Case) -
     let said = wait::until_contains("Warning AddressChanged", || case.events("clashing"))?;
     assert!(said.contains(taken.text()), "{said}");
     case.until_gone_from_host("services/dropped")
+}
+
+/// As in a restored copy, the webhook's Service needs another address, and its pod is not on the host yet.
+fn webhook_on_everything_does_not_block_its_own_service_and_pod(case: &Case) -> Result<()> {
+    const CONFIGURATIONS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
+    let syncer = &case.tenant()?.syncer;
+    let taken = occupy(case)?["spec"]["clusterIP"].take();
+    syncer.kill();
+    let labels = json!({"app": "guard"});
+    // It has no port 443, so the API server fails each call without dialling anything.
+    case.create("services", &service("guard", json!({"clusterIP": taken, "selector": labels})))?;
+    case.create("pods", &pod("guard", app()).labelled(labels))?;
+    let rule =
+        json!({"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*/*"], "operations": ["CREATE", "UPDATE"]});
+    let webhook = json!({
+        "name": "guard.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "rules": [rule],
+        "clientConfig": {"service": {"namespace": case.namespace, "name": "guard"}},
+    });
+    let written = case.api.post(CONFIGURATIONS, &named("guard", json!({"webhooks": [webhook]})))?;
+    let refusal = |user: &str, labels: &str| {
+        let flags = [format!("--as={user}"), format!("--labels={labels}")];
+        let mut run = case.kubectl(&["run", "more", "--image=app", "--dry-run=server", &flags[0], &flags[1]]);
+        run.read().err().map(|error| format!("{error:#}")).unwrap_or_default()
+    };
+    let controller = "system:serviceaccount:kube-system:replicaset-controller";
+    wait::until_contains("failed calling webhook", || Ok(refusal(controller, "app=guard")))?;
+
+    syncer.start(&[])?;
+    assert_ne!(until_agreed(case, "guard")?["spec"]["clusterIP"], taken);
+    let host_pod = case.host_path("pods/guard");
+    case.node().schedule(&host_pod)?;
+    let bound = case.until("pods/guard", |pod| pod["spec"]["nodeName"].is_string())?;
+    let secrets = case.tenant()?.host_collection("secrets");
+    let is_token = |secret: &Value| secret["metadata"]["name"].text().ends_with(bound["metadata"]["uid"].text());
+    wait::until("the pod's token", || Ok(case.host.list(&secrets)?.iter().any(is_token)))?;
+    assert_eq!(refusal(controller, "app=guard"), "");
+    assert!(refusal(controller, "app=other").contains("failed calling webhook"));
+    let by_administrator = case.create("pods?dryRun=All", &pod("more", app()).labelled(json!({"app": "guard"})));
+    assert!(format!("{:?}", by_administrator.err()).contains("failed calling webhook"));
+
+    case.node().start(&host_pod)?;
+    let webhooks = || Ok(case.api.get(&format!("{CONFIGURATIONS}/guard"))?["webhooks"].take());
+    wait::until_eq("the webhook to be as it was written", &written["webhooks"], webhooks)?;
+    case.api.delete(&format!("{CONFIGURATIONS}/guard")).map(drop)
 }
 
 /// `default/kubernetes` is older than any syncer, and starts with the address of the host's own API server.

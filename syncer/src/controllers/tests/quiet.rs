@@ -75,3 +75,37 @@ async fn dry_run_that_keeps_succeeding_is_not_taken_for_a_fight() {
         assert_eq!(pods.rehearse("", &pod).await.unwrap().metadata.name, "web");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn both_webhooks_are_registered_by_the_time_that_a_new_tenant_is_ready() {
+    const WEBHOOKS: [&str; 2] = ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"];
+    let clusters = clusters();
+    let bind_role = |is_bound| {
+        for plural in WEBHOOKS.into_iter().chain(["namespaces", "pods", "services", "secrets", "configmaps", "nodes"]) {
+            clusters.virtual_cluster.set_allowed(Verb::List, plural, is_bound);
+        }
+    };
+    bind_role(false);
+    let daemon = start(&clusters).await;
+    wait(60).await;
+    bind_role(true);
+    while !daemon.problems().is_empty() {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+    assert_eq!(WEBHOOKS.map(|plural| clusters.virtual_cluster.api(plural, "").list().len()), [1, 1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn silent_watch_of_any_kind_on_the_host_is_replaced_within_seventy_seconds() {
+    for quiet_seconds in [0, 100, 1000] {
+        let clusters = clusters();
+        let service = json!({"metadata": {"name": "web"}, "spec": {"ports": [{"port": 80}]}});
+        clusters.in_virtual("services").create(service).unwrap();
+        let _daemon = start(&clusters).await;
+        wait(30 + quiet_seconds).await;
+        clusters.host.silence_watches("services");
+        clusters.on_host("services").delete("web-x-shop-x-demo", None).unwrap();
+        wait(70).await;
+        assert!(copy(&clusters, "services", "web").is_some(), "after {quiet_seconds} s");
+    }
+}
