@@ -88,7 +88,7 @@ pub struct Flags {
     #[arg(long, env = "PODSYNCER_MAX_HOST_OBJECTS", value_name = "RESOURCE=COUNT", value_delimiter = ',', value_parser = object_limit)]
     max_host_objects: Vec<(String, usize)>,
 
-    /// This process's memory limit. New pods are refused while the cached objects take over two thirds of it
+    /// This process's memory limit. Objects that would not fit in it are refused, and not synced
     /// [default: no limit]
     #[arg(long, env = "PODSYNCER_MEMORY_LIMIT", value_name = "BYTES", value_parser = clap::value_parser!(u64).range(1 << 20..))]
     memory_limit: Option<u64>,
