@@ -54,7 +54,11 @@ fn create_fails_clearly_and_is_retried(stage: &Stage, operator: &Operator) -> Re
     operator
         .fails(&["create", values, "--image=lab.test/absent:1", "--set=image.pullPolicy=Never"], "lab.test/absent:1")?;
     ensure!(operator.listed()?["state"] == "Failing");
-    operator.run(&["create", "--image", &format!("{REPOSITORY}/podsyncer:1")]).map(drop)
+    let mut mended = operator.command(&["create", "--image", &format!("{REPOSITORY}/podsyncer:1")])?;
+    let cut_off = operator.case.sandbox.spawn("create", &mut mended)?;
+    wait::until("the release to be installed", || Ok(!operator.own_pods("syncer")?.is_empty()))?;
+    cut_off.kill();
+    operator.run(&["create"]).map(drop)
 }
 
 fn first_use(operator: &Operator) -> Result<()> {
