@@ -57,14 +57,15 @@ Any kubectl command wakes a tenant too. This one also waits until its DNS answer
 
 const BACKUP_EXAMPLES: &str = "Examples:
   podsyncer backup demo --output demo.backup
+  podsyncer backup demo --output demo.backup --sleep
 
-The file holds the virtual cluster's keys and Secrets, and none of its volumes' data.";
+The file holds the virtual cluster's keys, Secrets and volumes. Without --sleep, a running database's files may not fit together.";
 
 const RESTORE_EXAMPLES: &str = "Examples:
   podsyncer restore demo --from demo.backup
   podsyncer restore demo -n elsewhere --from demo.backup --yes
 
-If there is no such tenant, it is created with the backup's values. If a restore is cut off, run it again.";
+If there is no such tenant, it is created with the backup's values and new keys. If a restore is cut off, run it again.";
 
 const REVOKE_EXAMPLES: &str = "Examples:
   podsyncer revoke demo";
@@ -148,7 +149,7 @@ pub enum Command {
     #[command(after_help = BACKUP_EXAMPLES)]
     Backup(backup::Flags),
 
-    /// Set a tenant's control plane back to a backup
+    /// Set a tenant back to a backup, or make a copy from one
     #[command(after_help = RESTORE_EXAMPLES)]
     Restore(backup::RestoreFlags),
 
