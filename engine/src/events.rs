@@ -1,6 +1,7 @@
 //! Writes events in the virtual cluster, in the background and at a bounded rate.
 //!
-//! Events are a courtesy: one that does not fit or can't be written is counted and dropped.
+//! One that does not fit or can't be written is counted and dropped. A warning is first tried again for a while, since it
+//! may be all that tells the tenant of a refusal, and nothing else would repeat it.
 
 use std::collections::{HashMap, VecDeque};
 use std::convert::Infallible;
@@ -9,9 +10,10 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Event;
 use model::{Key, Meta, Refusal, Resource, event};
 use parking_lot::Mutex;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 use tracing::debug;
 
 use crate::api::{Api, Virtual};
@@ -23,9 +25,19 @@ const SPACING: Duration = Duration::from_millis(20);
 /// One object may have this many events at once, and then one in each [`REFILL`].
 const BURST: u32 = 25;
 const REFILL: Duration = Duration::from_secs(10);
+/// A warning that could not be written is tried so many times, at this interval.
+const ATTEMPTS: u32 = 12;
+const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Makes an event when its time comes, unless it turns out to concern nothing of the tenant's.
 type Deferred = Box<dyn FnOnce() -> Option<Value> + Send>;
+
+/// A warning that waits for another attempt.
+struct Retry {
+    due: Instant,
+    event: Value,
+    attempts: u32,
+}
 
 /// The events that are yet to be written.
 pub struct Recorder {
@@ -68,17 +80,46 @@ impl Recorder {
     /// Writes the backlog, for ever.
     pub(crate) async fn run(&self) -> Infallible {
         let mut allowances = Allowances::default();
+        let mut retries = VecDeque::new();
         loop {
-            let warning = self.warnings.lock().pop_front();
-            let relayed = || std::iter::from_fn(|| self.relayed.lock().pop_front()).find_map(|translate| translate());
-            let Some(event) = warning.or_else(relayed) else {
-                self.added.notified().await;
+            let (event, attempts) = self.next(&mut retries).await;
+            let Ok(typed) = Event::deserialize(&event) else {
+                self.count_dropped();
                 continue;
             };
-            let Ok(event) = serde_json::from_value(event).inspect_err(|_| self.count_dropped()) else { continue };
-            if let Err(error) = self.write(&event, &mut allowances).await {
+            let Err(error) = self.write(&typed, &mut allowances).await else { continue };
+            debug!(%error, "could not record an event");
+            if retries.iter().any(|retry: &Retry| retry.event["metadata"] == event["metadata"]) {
+                continue;
+            }
+            if attempts > 1 && !error.is_rejection() && retries.len() < BACKLOG {
+                retries.push_back(Retry { due: Instant::now() + RETRY_INTERVAL, event, attempts: attempts - 1 });
+            } else {
                 self.count_dropped();
-                debug!(%error, "could not record an event");
+            }
+        }
+    }
+
+    /// Waits for an event to write, and returns it with the attempts that it has left.
+    async fn next(&self, retries: &mut VecDeque<Retry>) -> (Value, u32) {
+        loop {
+            if let Some(warning) = self.warnings.lock().pop_front() {
+                return (warning, ATTEMPTS);
+            }
+            let due = retries.front().map(|retry| retry.due);
+            if due.is_some_and(|due| due <= Instant::now())
+                && let Some(retry) = retries.pop_front()
+            {
+                return (retry.event, retry.attempts);
+            }
+            if let Some(event) =
+                std::iter::from_fn(|| self.relayed.lock().pop_front()).find_map(|translate| translate())
+            {
+                return (event, 1);
+            }
+            match due {
+                Some(due) => timeout_at(due, self.added.notified()).await.unwrap_or_default(),
+                None => self.added.notified().await,
             }
         }
     }
