@@ -1,7 +1,7 @@
 //! The controllers of both clusters, each reduced to the one thing that it does to an object.
 //!
-//! The host has a scheduler, kubelets, a garbage collector, a volume binder and load balancers. Both clusters protect
-//! the claims and volumes that are in use.
+//! The host has a scheduler, kubelets, a garbage collector, a volume binder, load balancers and a snapshotter. Both
+//! clusters protect the claims and volumes that are in use.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,8 +11,10 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 
+use super::host::additions;
 use super::json::{claim_of, is_deleting, is_finished, is_foreign, items, name, phase, text, uid};
-use super::tenant::pick;
+use super::kinds;
+use super::scenario::{Feature, Scenario, pick};
 use super::world::{CLAIMS, Clusters, HOST_NAMESPACE, NAMESPACE, NODES, VOLUMES};
 
 pub const GARBAGE_COLLECTOR: &str = "garbage-collector";
@@ -37,15 +39,21 @@ const ON_HOST: &[(&str, &str, Controller)] = &[
     ("binder", CLAIMS, bind_claim),
     ("protection", CLAIMS, protect_claim),
     ("cloud", "services", balance),
+    ("cloud", "ingresses", give_address),
+    ("snapshotter", "volumesnapshots", take_snapshot),
 ];
 const IN_VIRTUAL: &[(&str, &str, Controller)] =
     &[("protection", CLAIMS, protect_claim), ("protection", VOLUMES, protect_volume)];
 
 /// Makes one of the writes that are due at a time, in any order, after a pause of up to `longest_pause`.
-pub async fn run(clusters: Clusters, written: Arc<Notify>, mut rng: Rng, longest_pause: Duration) {
+pub async fn run(clusters: Clusters, scenario: Scenario, written: Arc<Notify>, mut rng: Rng, longest_pause: Duration) {
+    let mut on_host = ON_HOST.to_vec();
+    if scenario.has(Feature::HostAdditions) {
+        on_host.extend(kinds::copied_in(&scenario).into_iter().map(|it| ("finalizer", it, finalize as Controller)));
+    }
     loop {
         tokio::time::sleep(longest_pause.mul_f64(rng.f64().powi(2))).await;
-        let sides = [(&clusters.host, HOST_NAMESPACE, ON_HOST), (&clusters.virtual_cluster, NAMESPACE, IN_VIRTUAL)];
+        let sides = [(&clusters.host, HOST_NAMESPACE, &*on_host), (&clusters.virtual_cluster, NAMESPACE, IN_VIRTUAL)];
         let mut due = Vec::new();
         for (server, namespace, controllers) in sides.into_iter().filter(|(server, ..)| !server.is_down()) {
             for (user, plural, controller) in controllers {
@@ -84,7 +92,8 @@ fn take(action: Action, api: Api<'_>, object: &Value, rng: &mut Rng) {
 fn schedule(server: &Server, namespace: &str, pod: &Value) -> Option<Action> {
     let is_usable =
         |claim| server.api(CLAIMS, namespace).get(claim).is_some_and(|it| phase(&it) == "Bound" && !is_deleting(&it));
-    (pod["spec"]["nodeName"].is_null() && claim_of(pod).is_none_or(is_usable)).then_some(Action::Schedule)
+    (pod["spec"]["nodeName"].is_null() && !is_deleting(pod) && claim_of(pod).is_none_or(is_usable))
+        .then_some(Action::Schedule)
 }
 
 fn run_pod(_: &Server, _: &str, pod: &Value) -> Option<Action> {
@@ -92,6 +101,7 @@ fn run_pod(_: &Server, _: &str, pod: &Value) -> Option<Action> {
     let is_debug_due = items(debug_containers).len() > items(&pod["status"]["ephemeralContainerStatuses"]).len();
     Some(match phase(pod) {
         _ if pod["spec"]["nodeName"].is_null() => return None,
+        _ if pod["metadata"]["deletionGracePeriodSeconds"] == 0 && is_finished(pod) => return None,
         _ if is_deleting(pod) && is_finished(pod) => Action::Delete(Some(0)),
         _ if is_deleting(pod) => Action::PatchStatus(stopped_status(pod, 0)),
         "Pending" => Action::PatchStatus(status(pod, "Running", &json!({"running": {}}))),
@@ -153,22 +163,39 @@ fn bind_claim(_: &Server, _: &str, claim: &Value) -> Option<Action> {
     }
 }
 
-fn remove_finalizers() -> Action {
-    Action::Patch(json!({"metadata": {"finalizers": null}}))
+/// Lets go of an object that is being deleted, if this finalizer holds it.
+fn release(object: &Value, finalizer: &str) -> Option<Action> {
+    let finalizers = items(&object["metadata"]["finalizers"]);
+    let others: Vec<_> = finalizers.iter().filter(|it| *it != finalizer).collect();
+    let is_due = is_deleting(object) && others.len() < finalizers.len();
+    is_due.then(|| Action::Patch(json!({"metadata": {"finalizers": others}})))
+}
+
+fn finalize(_: &Server, _: &str, copy: &Value) -> Option<Action> {
+    release(copy, additions::KEY)
 }
 
 fn protect_claim(server: &Server, namespace: &str, claim: &Value) -> Option<Action> {
     let is_user = |pod: &Arc<Value>| claim_of(pod) == Some(name(claim)) && !pod["spec"]["nodeName"].is_null();
-    (is_deleting(claim) && !server.api("pods", namespace).list().iter().any(is_user)).then(remove_finalizers)
+    release(claim, "kubernetes.io/pvc-protection").filter(|_| !server.api("pods", namespace).list().iter().any(is_user))
 }
 
 fn protect_volume(_: &Server, _: &str, volume: &Value) -> Option<Action> {
-    (is_deleting(volume) && phase(volume) != "Bound").then(remove_finalizers)
+    release(volume, "kubernetes.io/pv-protection").filter(|_| phase(volume) != "Bound")
 }
 
-/// The address of a load balancer follows from its Service's UID, so one that is made again has another.
-fn balance(_: &Server, _: &str, service: &Value) -> Option<Action> {
-    let is_due = service["spec"]["type"] == "LoadBalancer" && service["status"]["loadBalancer"]["ingress"].is_null();
-    let ingress = || json!([{"hostname": format!("{}.example", uid(service))}]);
+fn balance(server: &Server, namespace: &str, service: &Value) -> Option<Action> {
+    (service["spec"]["type"] == "LoadBalancer").then(|| give_address(server, namespace, service))?
+}
+
+/// The address follows from the object's UID, so one that is made again has another.
+fn give_address(_: &Server, _: &str, object: &Value) -> Option<Action> {
+    let ingress = || json!([{"hostname": format!("{}.example", uid(object))}]);
+    let is_due = object["status"]["loadBalancer"]["ingress"].is_null();
     is_due.then(|| Action::PatchStatus(json!({"status": {"loadBalancer": {"ingress": ingress()}}})))
+}
+
+fn take_snapshot(_: &Server, _: &str, snapshot: &Value) -> Option<Action> {
+    let status = || json!({"creationTime": snapshot["metadata"]["creationTimestamp"], "readyToUse": true});
+    snapshot["status"]["readyToUse"].is_null().then(|| Action::PatchStatus(json!({"status": status()})))
 }

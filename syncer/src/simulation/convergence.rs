@@ -1,17 +1,26 @@
 //! What must hold once the faults are over and the writes have stopped: each side shows what the other has.
 
+mod copies;
+mod shares;
+
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
+use super::host::additions;
 use super::json::{
-    claim_of, is_deleting, is_finished, is_foreign, is_from_checkpoint, items, mark, name, original_uid, phase, text,
-    uid, volume_of,
+    claim_of, is_asleep, is_deleting, is_finished, is_forbidden, is_foreign, is_rerun, items, mark, mounts, name,
+    original_uid, phase, text, uid, volume_of,
 };
-use super::world::{CLAIMS, Clusters, IDENTITY, PAIRING, VOLUMES};
+use super::kinds::{KINDS, Kind, NAME, REJECTED, Trait, edit_of, service_of};
+use super::milestone::Milestone;
+use super::scenario::{Feature, Scenario};
+use super::world::{CLAIMS, Clusters, GATEWAY, IDENTITY, PAIRING, VOLUMES};
 
 /// Whether a virtual object and its copy, if it has one, are as they should be.
 type Agreement = fn(&Clusters, &Value, Option<&Value>) -> bool;
 
-pub fn check(clusters: &Clusters) -> Result<(), String> {
+pub fn check(clusters: &Clusters, scenario: &Scenario, milestones: &mut BTreeSet<Milestone>) -> Result<(), String> {
     let kinds: [(&str, Agreement); 3] = [("pods", pods_agree), (CLAIMS, claims_agree), ("services", services_agree)];
     for (plural, agree) in kinds {
         for original in clusters.in_virtual(plural).list().iter().filter(|original| !is_foreign(original)) {
@@ -28,6 +37,11 @@ pub fn check(clusters: &Clusters) -> Result<(), String> {
             }
         }
     }
+    Kind::used_in(scenario).try_for_each(|kind| copies::check(clusters, kind, milestones))?;
+    shares::check(clusters)?;
+    if scenario.has(Feature::Routes) && clusters.virtual_cluster.api("gateways", "default").get(GATEWAY).is_none() {
+        return Err("the host's Gateway is not shown".into());
+    }
     check_checkpoints(clusters)?;
     let records = [
         clusters.on_host("configmaps").get(IDENTITY),
@@ -36,13 +50,23 @@ pub fn check(clusters: &Clusters) -> Result<(), String> {
     if records.contains(&None) { Err("a record of the pairing is missing".into()) } else { Ok(()) }
 }
 
+/// Whether the host refuses the last edit of the tenant's object of a resource.
+fn is_rejected(clusters: &Clusters, plural: &str) -> bool {
+    clusters.in_virtual(plural).get(NAME).is_some_and(|object| edit_of(&object) == Some(REJECTED))
+}
+
 fn pods_agree(clusters: &Clusters, pod: &Value, copy: Option<&Value>) -> bool {
-    let has_data = |claim: &Value| !is_deleting(claim) && clusters.copy_of(CLAIMS, claim).is_some();
+    let has_data =
+        |claim: &Value| !is_deleting(claim) && clusters.copy_of(CLAIMS, claim).is_some_and(|it| !is_deleting(&it));
     let lacks_claim =
         claim_of(pod).is_some_and(|name| !clusters.in_virtual(CLAIMS).get(name).is_some_and(|it| has_data(&it)));
-    let is_waiting = phase(pod) == "Pending" && lacks_claim;
+    let lacks_config = ["secrets", "configmaps"].iter().any(|it| mounts(pod, it, NAME) && is_rejected(clusters, it));
+    let is_waiting = (phase(pod) == "Pending" || is_asleep(pod)) && (lacks_claim || lacks_config);
     if is_deleting(pod) {
         return false;
+    }
+    if is_forbidden(pod) {
+        return is_waiting || pod["status"]["reason"] == "PolicyRefused";
     }
     let Some(copy) = copy else { return is_finished(pod) || is_waiting };
     if copy["spec"]["nodeName"].is_null() {
@@ -50,7 +74,7 @@ fn pods_agree(clusters: &Clusters, pod: &Value, copy: Option<&Value>) -> bool {
     }
     let labels = |pod: &Value| {
         let mut labels = pod["metadata"]["labels"].as_object().cloned().unwrap_or_default();
-        labels.retain(|key, _| !key.starts_with("podsyncer.dev/"));
+        labels.retain(|key, _| !key.starts_with("podsyncer.dev/") && key != additions::KEY);
         labels
     };
     let is_listed = |list: &Value, container: &Value| items(list).iter().any(|it| it["name"] == container["name"]);
@@ -58,12 +82,19 @@ fn pods_agree(clusters: &Clusters, pod: &Value, copy: Option<&Value>) -> bool {
         is_listed(&pod["status"]["ephemeralContainerStatuses"], container)
             || (is_finished(pod) && is_listed(&copy["spec"]["ephemeralContainers"], container))
     };
+    let may_have_moved = is_rerun(copy) && (is_finished(copy) || has_control_plane(clusters));
     phase(pod) == phase(copy)
         && labels(pod) == labels(copy)
         && mark(copy, "stand-in").is_none()
         && items(&copy["metadata"]["ownerReferences"]).len() == 2
         && items(&pod["spec"]["ephemeralContainers"]).iter().all(has_started)
-        && (pod["spec"]["nodeName"] == copy["spec"]["nodeName"] || (is_from_checkpoint(copy) && is_finished(copy)))
+        && !is_asleep(pod)
+        && (pod["spec"]["nodeName"] == copy["spec"]["nodeName"] || may_have_moved)
+}
+
+/// Only then can the tenant sleep, after which a pod may wake on another node.
+fn has_control_plane(clusters: &Clusters) -> bool {
+    !clusters.on_host("statefulsets").list().is_empty()
 }
 
 fn check_checkpoints(clusters: &Clusters) -> Result<(), String> {
@@ -88,6 +119,8 @@ fn claims_agree(clusters: &Clusters, claim: &Value, copy: Option<&Value>) -> boo
     }
     let volume = clusters.in_virtual(VOLUMES).get(text(&claim["spec"]["volumeName"]));
     match copy {
+        // It is lost, and a pod still holds it on the host.
+        Some(copy) if is_deleting(copy) => true,
         Some(copy) => {
             let is_bound = |volume: &Value| phase(volume) == "Bound" && volume["spec"]["claimRef"]["uid"] == uid(claim);
             phase(claim) == "Bound" && volume.is_some_and(|it| is_bound(&it) && name(&it) == volume_of(copy))
@@ -96,7 +129,7 @@ fn claims_agree(clusters: &Clusters, claim: &Value, copy: Option<&Value>) -> boo
     }
 }
 
-/// A claim goes without data if it names a volume that is not to be had, if it must first say what becomes of kept
+/// A claim goes without data if that is lost, if it names a volume that is not to be had, if it must first say what becomes of kept
 /// data, or if a pod still holds up the deletion of its predecessor on the host.
 fn waits_for_the_tenant(clusters: &Clusters, claim: &Value, volume: Option<&Value>) -> bool {
     let (on_host, named) = (clusters.on_host(CLAIMS).list(), text(&claim["spec"]["volumeName"]));
@@ -109,10 +142,23 @@ fn waits_for_the_tenant(clusters: &Clusters, claim: &Value, volume: Option<&Valu
         None => named.is_empty() || named == format!("pvc-{}", uid(claim)),
     };
     let has_predecessor = on_host.iter().any(|it| mark(it, "name") == Some(name(claim)) && is_deleting(it));
-    !is_to_be_had || (data.is_none() && must_choose) || has_predecessor
+    let is_lost = mark(claim, "start-empty").is_none()
+        && clusters.warnings_about(claim).iter().any(|event| event["reason"] == "ClaimLost");
+    is_lost || !is_to_be_had || (data.is_none() && must_choose) || has_predecessor
 }
 
-fn services_agree(_: &Clusters, service: &Value, copy: Option<&Value>) -> bool {
+/// Such a Service is kept from becoming an ExternalName on the host.
+fn is_backend(clusters: &Clusters, service: &Value) -> bool {
+    let kinds = KINDS.iter().filter(|kind| kind.is(Trait::HasBackend));
+    kinds.flat_map(|kind| clusters.on_host(kind.plural).list()).any(|copy| service_of(&copy) == Some(name(service)))
+}
+
+fn services_agree(clusters: &Clusters, service: &Value, copy: Option<&Value>) -> bool {
+    if service["spec"]["type"] == "ExternalName" && mark(service, "restore-spec").is_none() {
+        let is_told = items(&service["status"]["conditions"]).iter().any(|it| it["reason"] == "PolicyRefused");
+        return (is_told && is_backend(clusters, service))
+            || copy.is_some_and(|copy| copy["spec"]["externalName"] == service["spec"]["externalName"]);
+    }
     copy.is_some_and(|copy| {
         ["type", "clusterIP", "ports"].iter().all(|field| service["spec"][field] == copy["spec"][field])
             && service["spec"]["selector"]["x"] == copy["spec"]["selector"]["x"]

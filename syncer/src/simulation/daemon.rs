@@ -1,25 +1,37 @@
 //! The real daemon, run in this process. No other part of the simulation knows the syncer's own types.
 
-use std::sync::Arc;
+mod link;
 
-use engine::cluster::Cluster;
-use engine::{Builder, Metrics};
-use fake_api::Server;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use engine::Builder;
+use engine::lease::Durations;
+use fake_api::{Answer, WebhookClient};
 use jiff::Timestamp;
-use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use model::{Resource, Side};
+use model::{Object, Side};
 use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::Value;
 use tokio_util::sync::{CancellationToken, DropGuard};
-use tower::ServiceExt;
 use translate::Settings;
 use translate::node::Endpoint;
 use translate::pairing::Consent;
 
+use self::link::Link;
+use super::json::text;
+use super::kinds;
+use super::scenario::{Feature, Scenario};
 use super::world::{CLUSTER, Clusters, HOST_NAMESPACE};
-use crate::Options;
 use crate::certificate::Certificate;
 use crate::controllers::Controllers;
 use crate::leader::Replica;
+use crate::server::Server;
+use crate::sleep_driver::Driver;
+use crate::traffic::Traffic;
+use crate::{Options, served};
 
 /// The time by the daemon's clock, which follows tokio's.
 pub fn now() -> Timestamp {
@@ -46,7 +58,11 @@ impl Default for Pairing {
 
 /// One process, without its listeners. To drop it is to crash it.
 pub struct Daemon {
-    engine: Arc<engine::Engine>,
+    replica: Arc<Replica>,
+    server: Arc<Server>,
+    link: Link,
+    /// Ends its syncing, as a signal would.
+    stopping: CancellationToken,
     exit: Arc<Mutex<Option<String>>>,
     _alive: DropGuard,
 }
@@ -57,23 +73,71 @@ impl Daemon {
     }
 
     pub fn with(clusters: &Clusters, user: &str, options: &Options) -> Self {
-        let crashed = CancellationToken::new();
-        let mut builder = builder(&options.settings, clusters, user, &crashed);
+        Self::seated(clusters, user, options, None)
+    }
+
+    /// A process need not wait for the Lease of an earlier one that had the same `seat`.
+    pub fn seated(clusters: &Clusters, user: &str, options: &Options, seat: Option<String>) -> Self {
+        let link = Link::default();
+        let settings = options.settings.clone();
+        let mut builder = link.builder(&settings, clusters, user);
         let certificate = Certificate::new(&mut builder, options).unwrap();
         let controllers = Controllers::add(&mut builder, options, &certificate);
-        let replica = Replica::new(builder, controllers, certificate, options.lease_duration, None);
+        let server = Server::new(&mut builder, options, &certificate, &controllers).unwrap();
+        let driver = options.control_plane.as_ref().map(|prefix| {
+            let traffic = Traffic::new(&mut builder, &settings);
+            Driver::share(&mut builder, prefix, options.sleep_after_idle, &controllers.pods, traffic)
+        });
+        let [virtual_cluster, host] = [Side::Virtual, Side::Host].map(|side| builder.cluster(side).clone());
+        let replica = Arc::new(Replica::new(builder, controllers, certificate, options.lease_duration, seat));
 
-        let daemon =
-            Self { engine: replica.engine.clone(), exit: Arc::default(), _alive: crashed.clone().drop_guard() };
+        let stopping = link.crashed.child_token();
+        let alive = link.crashed.clone().drop_guard();
+        let daemon = Self { replica, server, link, stopping, exit: Arc::default(), _alive: alive };
+        let engine = daemon.replica.engine.clone();
+        if let Some(driver) = driver {
+            let run = Driver::run(driver, engine.clone(), daemon.server.streams().clone());
+            tokio::spawn(daemon.link.crashed.clone().run_until_cancelled_owned(run));
+        }
+        tokio::spawn(daemon.link.crashed.clone().run_until_cancelled_owned(async move {
+            let has_all = served::resolve(&settings, &virtual_cluster, &host).await;
+            tokio::join!(biased; engine.watch(), served::keep_resolved(&settings, &virtual_cluster, &host, has_all))
+        }));
+        let replica = daemon.replica.clone();
         let exit = daemon.exit.clone();
-        tokio::spawn(crashed.run_until_cancelled_owned(async move {
-            tokio::select! {
-                biased;
-                never = replica.engine.watch() => match never {},
-                mismatch = replica.sync() => *exit.lock() = Some(mismatch.to_string()),
-            }
+        tokio::spawn(daemon.stopping.clone().run_until_cancelled_owned(async move {
+            let mismatch = Box::pin(replica.sync()).await;
+            *exit.lock() = Some(mismatch.to_string());
         }));
         daemon
+    }
+
+    /// Stops syncing, and hands the Lease over.
+    pub async fn resign(&self) {
+        self.stopping.cancel();
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        let _ = tokio::time::timeout(Duration::from_secs(1), self.replica.resign()).await;
+    }
+
+    pub fn cut_off_host(&self, length: Duration) {
+        self.link.cut_off_host(length);
+    }
+
+    /// Calls its admission webhooks, for as long as it runs.
+    pub fn webhooks(&self) -> WebhookClient {
+        // The virtual API server keeps this client, and the daemon keeps that server.
+        let server = Arc::downgrade(&self.server);
+        let crashed = self.link.crashed.clone();
+        Arc::new(move |url, request| {
+            let server = server.upgrade();
+            let review = async move {
+                let admission = &server?.admission;
+                let webhook = admission.webhook_at(url.parse::<http::Uri>().ok()?.path())?;
+                Some(answer(&admission.review(webhook, request).await))
+            };
+            let review = crashed.clone().run_until_cancelled_owned(Box::pin(review));
+            Box::pin(async { review.await.flatten() })
+        })
     }
 
     /// Why it has exited, if it has.
@@ -82,40 +146,52 @@ impl Daemon {
     }
 
     pub fn metrics(&self) -> String {
-        self.engine.metrics_page().unwrap()
+        self.replica.engine.metrics_page().unwrap()
     }
 
     /// What `/readyz` would complain of.
     pub fn problems(&self) -> Vec<String> {
-        self.engine.health.problems()
+        self.replica.engine.health.problems()
     }
+}
+
+fn answer(response: &Value) -> Answer {
+    if response["allowed"] != true {
+        return Answer::Deny(text(&response["status"]["message"]).into());
+    }
+    let patch = response["patch"].as_str().map(|patch| STANDARD.decode(patch).unwrap());
+    Answer::Allow(patch.map(|patch| serde_json::from_slice(&patch).unwrap()))
 }
 
 /// A builder with no controllers yet. From the moment of a crash, none of its calls gets any further.
 pub fn builder(settings: &Settings, clusters: &Clusters, user: &str, crashed: &CancellationToken) -> Builder {
-    let metrics = Arc::<Metrics>::default();
-    let connect = |side, server: &Server| {
-        let (server, crashed) = (server.as_user(user), crashed.clone());
-        let call = move |request: http::Request<kube::client::Body>| {
-            let (reply, crashed) = (server.clone().oneshot(request), crashed.clone());
-            async move {
-                tokio::select! {
-                    biased;
-                    () = crashed.cancelled() => Err(std::io::ErrorKind::ConnectionAborted.into()),
-                    reply = reply => reply,
-                }
-            }
-        };
-        Cluster::with_client(side, kube::Client::new(tower::service_fn(call), "default"), metrics.clone())
-    };
-    let virtual_cluster = connect(Side::Virtual, &clusters.virtual_cluster);
-    Builder::new(settings.tenancy.clone(), virtual_cluster, connect(Side::Host, &clusters.host))
+    let mut link = Link::default();
+    link.crashed = crashed.clone();
+    link.builder(settings, clusters, user)
+}
+
+/// What `podsyncer sleep` writes to the control plane's StatefulSet.
+pub fn sleep_patch(set: &Value) -> Option<Value> {
+    translate::sleep::ask_to_sleep(&Object::deserialize(set).unwrap(), now())
+}
+
+/// Likewise for `podsyncer wake`.
+pub fn wake_patch(set: &Value) -> Option<Value> {
+    translate::sleep::ask_to_wake(&Object::deserialize(set).unwrap(), now())
+}
+
+pub fn options_for(scenario: &Scenario) -> Options {
+    let mut options = options(Pairing::default());
+    options.settings.shaping.sync = serde_json::from_value(kinds::configuration(scenario)).unwrap();
+    let lease = Durations { shared: Duration::from_secs(15), alone: Duration::from_secs(60) };
+    options.lease_duration = scenario.has(Feature::Election).then_some(lease);
+    options.control_plane = scenario.has(Feature::Sleep).then(|| CLUSTER.into());
+    options
 }
 
 pub fn options(pairing: Pairing) -> Options {
     let mut settings = Settings::new(pairing.name.parse().unwrap(), pairing.host_namespace.into());
     settings.checkpoints.grace_seconds = 5;
-    settings.enabled.push(Resource::of::<PodDisruptionBudget>());
     Options {
         settings,
         virtual_kubeconfig: "unused".into(),

@@ -1,40 +1,32 @@
 //! One history: a seeded run of actions and disasters, and then calm.
 
 mod disasters;
+mod faults;
+mod recovery;
+mod replicas;
+mod sleep;
+mod steps;
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
-use fake_api::{Backup, Faults};
+use fake_api::Backup;
 use fastrand::Rng;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::daemon::{Daemon, Pairing};
-use super::invariants::{Milestone, SYNCER};
-use super::tenant::{self, pick};
+use self::replicas::Replica;
+use super::milestone::Milestone;
+use super::scenario::{Feature, Scenario, pick};
 use super::trace::Trace;
 use super::world::{Clusters, IDENTITY, Side, World};
-use super::{control_plane, convergence, host};
+use super::{control_plane, daemon, host};
+use crate::Options;
 
-const STEPS: usize = 150;
-/// The longest that a single silent watch of the host can go unnoticed.
-const LONGEST_WATCH: Duration = Duration::from_secs(605);
-/// Longer than any other can, together with the grace period of an orphan.
-const QUIET: Duration = Duration::from_secs(50);
-/// How long the writes may go on once the faults are over.
-const SETTLING: Duration = Duration::from_secs(400);
 /// No call that is going to arrive takes longer.
-const LONGEST_CALL: Duration = Duration::from_secs(10);
-
-/// What the servers make of a delete's preconditions.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Preconditions {
-    Honoured,
-    Ignored,
-}
+pub const LONGEST_CALL: Duration = Duration::from_secs(10);
 
 pub struct Outcome {
     /// The first invariant that was broken.
@@ -47,8 +39,8 @@ thread_local! {
     static HAS_PANICKED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Plays the history of a seed, on a runtime and a clock of its own.
-pub fn play(seed: u64, preconditions: Preconditions) -> Outcome {
+/// Plays a history, on a runtime and a clock of its own.
+pub fn play(seed: u64, scenario: &Scenario) -> Outcome {
     // Here a panic ends only its task, and could go unnoticed. In a release it ends the process.
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
@@ -58,46 +50,67 @@ pub fn play(seed: u64, preconditions: Preconditions) -> Outcome {
             print(panic);
         }));
     });
+    HAS_PANICKED.set(false);
     // The daemon's jitter comes from this thread's generator.
     fastrand::seed(seed);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    runtime.block_on(async { History::begin(seed, preconditions).await.run().await })
+    runtime.block_on(async { History::begin(seed, scenario).await.run().await })
 }
 
-struct History {
+struct History<'a> {
     rng: Rng,
+    scenario: &'a Scenario,
     world: World,
-    daemon: Option<Daemon>,
-    /// When the daemon is started again, if it has crashed.
-    restart_at: Instant,
+    options: Options,
+    replicas: Vec<Replica>,
+    /// How many processes have been started.
+    starts: usize,
+    /// The replica to which the webhooks' calls go, unless they are down.
+    webhook_server: Option<usize>,
     /// The server that is down, and until when.
     outage: Option<(Side, Instant)>,
     backup: Backup,
     /// The identity ConfigMap as the operator's own backup has it.
     identity: Arc<Value>,
+    /// Whether it has ever been deleted.
+    has_lost_identity: bool,
 }
 
-/// One kind of step.
-#[derive(Clone, Copy)]
-enum Step {
-    Tenant(fn(&Clusters, &mut Rng)),
-    Host,
-    Disaster,
-}
-
-impl History {
+impl<'a> History<'a> {
     /// Two clusters that have just been paired.
-    async fn begin(seed: u64, preconditions: Preconditions) -> Self {
-        let (mut rng, clusters) = (Rng::with_seed(seed), Clusters::new(seed, preconditions == Preconditions::Ignored));
-        let world = World::new(clusters.clone());
+    async fn begin(seed: u64, scenario: &'a Scenario) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let clusters = Clusters::new(seed, scenario.ignores_delete_preconditions);
+        clusters.furnish(scenario);
+        host::policy::set(&clusters, scenario, None);
+        faults::calm(&clusters);
+        let world = World::new(clusters.clone(), scenario);
+        world.checker().note(format!("{} steps with {:?}", scenario.steps, scenario.features));
         let pause = Duration::from_millis(pick(&mut rng, &[20, 300, 1500]));
-        tokio::spawn(control_plane::run(clusters.clone(), world.written.clone(), rng.fork(), pause));
-        set_faults(&clusters, calm);
-        let daemon = Some(Daemon::start(&clusters, SYNCER, Pairing::default()));
+        tokio::spawn(control_plane::run(clusters.clone(), scenario.clone(), world.written.clone(), rng.fork(), pause));
+
+        let replicas = if scenario.has(Feature::Election) { 2 } else { 1 };
+        let mut history = Self {
+            rng,
+            scenario,
+            world,
+            options: daemon::options_for(scenario),
+            replicas: (0..replicas).map(|_| Replica::default()).collect(),
+            starts: 0,
+            webhook_server: scenario.has(Feature::Webhooks).then_some(0),
+            outage: None,
+            backup: clusters.virtual_cluster.back_up(),
+            identity: Arc::default(),
+            has_lost_identity: false,
+        };
+        if scenario.has(Feature::Sleep) {
+            history.install_control_plane();
+        }
+        history.mend(Instant::now());
         sleep(Duration::from_secs(2)).await;
-        let identity = clusters.on_host("configmaps").get(IDENTITY).expect("the first start records the pairing");
-        let backup = clusters.virtual_cluster.back_up();
-        Self { rng, world, daemon, restart_at: Instant::now(), outage: None, backup, identity }
+        history.identity = clusters.on_host("configmaps").get(IDENTITY).expect("the first start records the pairing");
+        history.backup = clusters.virtual_cluster.back_up();
+        history
     }
 
     async fn run(mut self) -> Outcome {
@@ -115,98 +128,48 @@ impl History {
 
     /// Each history has its own mix, so that some are mostly about claims, and some have slow watches or a fast tenant.
     async fn suffer(&mut self) {
-        let rng = &mut self.rng;
-        let mut mix = Vec::new();
-        for (step, weights) in [
-            (Step::Tenant(tenant::act_on_a_pod), [2, 6, 12]),
-            (Step::Tenant(tenant::act_on_a_claim), [1, 4, 10]),
-            (Step::Tenant(tenant::act_on_a_volume), [1, 3, 6]),
-            (Step::Tenant(tenant::act_on_a_service), [0, 2, 6]),
-            (Step::Host, [1, 2, 4]),
-            (Step::Disaster, [1, 1, 2]),
-        ] {
-            mix.extend(std::iter::repeat_n(step, pick(rng, &weights)));
-        }
-        let longest_pause = Duration::from_millis(pick(rng, &[500, 1500, 3000]));
-        set_faults(&self.world.clusters, || stormy(rng));
+        let mix = steps::mix(self.scenario, &mut self.rng);
+        let longest_pause = Duration::from_millis(pick(&mut self.rng, &[500, 1500, 3000]));
+        faults::stormy(&self.world.clusters, self.scenario, &mut self.rng);
 
-        for _ in 0..STEPS {
-            let clusters = &self.world.clusters;
-            match pick(&mut self.rng, &mix) {
-                Step::Tenant(act) if !clusters.virtual_cluster.is_down() => act(clusters, &mut self.rng),
-                Step::Host if !clusters.host.is_down() => host::act(clusters, &mut self.rng),
-                Step::Disaster => self.strike().await,
-                _ => {}
-            }
+        for _ in 0..self.scenario.steps {
+            let step = pick(&mut self.rng, &mix);
+            self.take(step).await;
             sleep(longest_pause.mul_f64(self.rng.f64().powi(2))).await;
             self.mend(Instant::now());
-            if self.world.checker().violation.is_some() {
+            if self.has_failed() {
                 return;
             }
         }
         // A crash would hide that the syncer has not noticed a restore, so some histories end with a restore.
-        if self.outage.is_none() && self.rng.u8(..3) == 0 {
+        if self.scenario.has(Feature::Restores) && self.rng.u8(..3) == 0 {
             self.restore().await;
         }
     }
 
-    /// With the faults over, both sides must converge and the writes must stop, even across a restart.
-    async fn recover(&mut self) -> Result<(), String> {
-        self.world.checker().note("the faults are over");
-        set_faults(&self.world.clusters, calm);
-        self.mend(Instant::now() + SETTLING);
-        host::remove_foreign_pods(&self.world.clusters);
-        sleep(LONGEST_WATCH).await;
-        self.settle().await?;
-        convergence::check(&self.world.clusters)?;
-        if let Some(problem) = self.daemon.iter().flat_map(Daemon::problems).next() {
-            return Err(format!("the syncer is not ready: {problem}"));
+    /// Ends the outage and starts the replicas, if that is due by `time`.
+    fn mend(&mut self, time: Instant) {
+        if let Some((side, _)) = self.outage.take_if(|(_, until)| *until <= time) {
+            self.start_server(side);
         }
-
-        let writes = self.world.checker().writes;
-        self.crash(Duration::ZERO);
-        self.settle().await?;
-        if self.world.checker().writes == writes { Ok(()) } else { Err("a restart of a settled cluster wrote".into()) }
+        if self.scenario.has(Feature::Sleep) && self.outage.is_none() {
+            self.scale_control_plane();
+        }
+        self.start_replicas(time);
     }
 
-    async fn settle(&mut self) -> Result<(), String> {
-        let (began, mut last_write) = (Instant::now(), Instant::now());
-        while last_write.elapsed() < QUIET && self.world.checker().violation.is_none() {
-            if began.elapsed() > SETTLING {
-                return Err("writes never stop".into());
-            }
-            let writes = self.world.checker().writes;
-            self.mend(Instant::now());
-            sleep(Duration::from_secs(2)).await;
-            if self.world.checker().writes != writes {
-                last_write = Instant::now();
-            }
-        }
-        Ok(())
+    fn stop_server(&self, side: Side) {
+        self.world.checker().note(format!("{side:?}: the API server stops"));
+        self.world.clusters.server(side).stop();
     }
-}
 
-fn set_faults(clusters: &Clusters, mut faults: impl FnMut() -> Faults) {
-    clusters.virtual_cluster.set_faults(faults());
-    clusters.host.set_faults(faults());
-}
+    fn start_server(&self, side: Side) {
+        self.world.checker().note(format!("{side:?}: the API server is back"));
+        self.world.clusters.server(side).start();
+        self.world.written.notify_one();
+    }
 
-/// Even a healthy call takes time. If none passed, a loop of calls would hold the clock still for ever.
-fn calm() -> Faults {
-    Faults { latency: Duration::from_millis(5), ..Faults::default() }
-}
-
-fn stormy(rng: &mut Rng) -> Faults {
-    let chance = pick(rng, &[0.0, 0.01, 0.04]);
-    Faults {
-        latency: Duration::from_millis(pick(rng, &[10, 100, 600])),
-        lost_requests: chance,
-        lost_replies: chance,
-        refusals: chance,
-        late_deletes: pick(rng, &[0.0, 0.2, 0.5]),
-        delete_delay: LONGEST_CALL.mul_f64(0.9),
-        watch_lag: Duration::from_millis(pick(rng, &[0, 2000, 12_000])),
-        broken_watches: pick(rng, &[0.0, 0.1, 0.4]),
-        short_pages: 0.2,
+    fn has_failed(&self) -> bool {
+        self.world.checker().violation.is_some()
     }
 }

@@ -1,8 +1,12 @@
 //! What must hold at every write, judged by what is true on both servers at the moment that it lands.
 
+mod additions;
 mod claims;
+mod copies;
+mod leader;
 mod pods;
 mod services;
+mod shares;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,44 +14,16 @@ use std::sync::Arc;
 use fake_api::Write;
 use serde_json::Value;
 
-use super::json::{is_deleting, is_foreign, uid};
+use super::host::policy;
+use super::json::{is_deleting, is_foreign, is_syncer, mark, uid};
+use super::kinds::KINDS;
+use super::milestone::Milestone;
+use super::scenario::{Feature, Scenario};
 use super::trace::{Trace, describe};
-use super::world::{CLAIMS, Clusters, Side};
+use super::world::{CLAIMS, Clusters, LEADER, Side};
 
-/// The daemon's user name on both servers.
-pub const SYNCER: &str = "syncer";
-/// That of a daemon that was started with a wrong pairing.
+/// The user name of a daemon that was started with a wrong pairing.
 pub const MISPAIRED: &str = "mispaired";
-
-/// A rare turn of events that some history must reach, or an invariant is never put to the test.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Milestone {
-    StandInStarted,
-    StandInAdopted,
-    DebugContainerAdded,
-    DataDeleted,
-    DataRetained,
-    DataKeptWithoutEvidence,
-    DataHandedOver,
-    ServiceParked,
-    LoadBalancerDeleted,
-    PairingRefused,
-}
-
-impl Milestone {
-    pub const ALL: [Self; 10] = [
-        Self::StandInStarted,
-        Self::StandInAdopted,
-        Self::DebugContainerAdded,
-        Self::DataDeleted,
-        Self::DataRetained,
-        Self::DataKeptWithoutEvidence,
-        Self::DataHandedOver,
-        Self::ServiceParked,
-        Self::LoadBalancerDeleted,
-        Self::PairingRefused,
-    ];
-}
 
 /// A write that a server accepted.
 struct Change<'a> {
@@ -64,6 +40,8 @@ struct Facts {
     /// The UIDs of the virtual objects that were ever deleted, or lost in a restore. A restore takes none out again:
     /// the syncer may still act on a deletion that it saw before.
     removed: BTreeSet<String>,
+    /// Whether the operator has asked for sleep.
+    has_slept: bool,
     milestones: BTreeSet<Milestone>,
 }
 
@@ -78,19 +56,29 @@ pub struct Checker {
     facts: Facts,
     pods: pods::Record,
     claims: claims::Record,
+    services: services::Record,
+    copies: copies::Record,
+    shares: shares::Record,
+    /// None without an election.
+    leader: Option<leader::Record>,
     /// It ends with the first violation.
     pub trace: Trace,
     pub violation: Option<String>,
-    /// How many writes there have been, refused ones included and the heartbeats of Nodes not.
+    /// How many writes there have been, refused ones included. Heartbeats don't count, nor do the retries of an edit
+    /// that the host will never accept, nor events, which a restart records again if a restore has lost them.
     pub writes: usize,
 }
 
 impl Checker {
-    pub fn new(clusters: Clusters) -> Self {
+    pub fn new(clusters: Clusters, scenario: &Scenario) -> Self {
         Self {
-            facts: Facts { clusters, removed: BTreeSet::new(), milestones: BTreeSet::new() },
+            facts: Facts { clusters, removed: BTreeSet::new(), has_slept: false, milestones: BTreeSet::new() },
             pods: pods::Record::default(),
             claims: claims::Record::default(),
+            services: services::Record::default(),
+            copies: copies::Record::default(),
+            shares: shares::Record::default(),
+            leader: scenario.has(Feature::Election).then(leader::Record::default),
             trace: Trace::new(),
             violation: None,
             writes: 0,
@@ -98,12 +86,16 @@ impl Checker {
     }
 
     pub fn check(&mut self, side: Side, write: &Arc<Write>) {
-        let is_heartbeat = write.resource == "leases" && write.name.starts_with("node-") && &*write.user == SYNCER;
-        if is_heartbeat || self.violation.is_some() {
+        if self.violation.is_some() {
             return;
         }
-        self.writes += 1;
-        self.trace.write(side, write);
+        let is_node_lease = write.resource == "leases" && write.name.starts_with("node-") && is_syncer(&write.user);
+        if !is_node_lease {
+            self.trace.write(side, write);
+        }
+        let is_endless =
+            is_node_lease || write.name == LEADER || write.refusal.as_ref().is_some_and(policy::is_rejection);
+        self.writes += usize::from(!is_endless && write.resource != "events");
         if let Err(violation) = self.judge(side, write) {
             self.fail(format!("{violation}: {}", describe(side, write)));
         }
@@ -115,14 +107,21 @@ impl Checker {
             return Ok(());
         }
         let (before, after) = (write.before.as_deref(), write.after.as_deref());
-        let change = Change { side, write, before, after, is_by_syncer: &*write.user == SYNCER };
+        let change = Change { side, write, before, after, is_by_syncer: is_syncer(&write.user) };
         if change.is_by_syncer && before.is_some_and(is_foreign) {
             let is_deleted = after.is_none_or(is_deleting);
             return Err(if is_deleted { "deleted a foreign object" } else { "changed a foreign object" });
         }
+        if let Some(leader) = &mut self.leader {
+            leader.check(&mut self.facts, &change)?;
+        }
+        additions::check(&mut self.facts, &change)?;
+        self.copies.check(&mut self.facts, &change)?;
+        self.shares.check(&mut self.facts, &change)?;
         match write.resource {
             "pods" => self.pods.check(&mut self.facts, &change)?,
-            "services" => services::check(&mut self.facts, &change)?,
+            "services" => self.services.check(&mut self.facts, &change)?,
+            "statefulsets" => self.facts.has_slept |= after.is_some_and(|set| mark(set, "sleep").is_some()),
             _ => self.claims.check(&mut self.facts, &change)?,
         }
         if let Some(before) = before.filter(|_| side == Side::Virtual && after.is_none_or(is_deleting)) {
@@ -133,13 +132,16 @@ impl Checker {
 
     /// Has `restore` take the virtual cluster back. What the tenant saw or did since the backup is forgotten.
     pub fn around_restore(&mut self, restore: impl FnOnce()) {
-        let uids = |clusters: &Clusters| -> BTreeSet<String> {
-            let objects = ["pods", "services", CLAIMS].into_iter().flat_map(|it| clusters.in_virtual(it).list());
-            objects.map(|object| uid(&object).into()).collect()
+        let originals = |clusters: &Clusters| -> Vec<Arc<Value>> {
+            let plurals = KINDS.iter().map(|kind| kind.plural).chain(["pods", "services", CLAIMS]);
+            plurals.flat_map(|plural| clusters.in_virtual(plural).list()).collect()
         };
-        let before = uids(&self.facts.clusters);
+        let mut lost = originals(&self.facts.clusters);
         restore();
-        self.facts.removed.extend(before.difference(&uids(&self.facts.clusters)).cloned());
+        let restored = originals(&self.facts.clusters);
+        lost.retain(|object| !restored.iter().any(|it| uid(it) == uid(object)));
+        self.facts.removed.extend(lost.iter().map(|object| uid(object).into()));
+        self.copies.restored(&self.facts.clusters, &lost);
         self.pods.restored(&self.facts.clusters);
         self.claims.restored(&self.facts.clusters);
     }

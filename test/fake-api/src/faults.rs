@@ -10,6 +10,9 @@ use http::request::Parts;
 use crate::Status;
 use crate::state::State;
 
+/// A watch may last for half an hour, and must break while a test is still busy.
+const LATEST_BREAK: Duration = Duration::from_secs(60);
+
 /// How unreliable a server is. Each chance is from 0 to 1, and the default is a perfect server.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Faults {
@@ -107,8 +110,8 @@ impl Dice {
         self.delay(self.faults.watch_lag)
     }
 
-    /// When and how a watch that should last for `life` breaks, if it does. Mostly that is early, while a test is busy.
+    /// When and how a watch that should last for `life` breaks, if it does.
     pub fn watch_break(&mut self, life: Duration) -> Option<(Duration, Loss)> {
-        self.happens(self.faults.broken_watches).then(|| (life.mul_f64(self.rng.f64().powi(2)), self.loss()))
+        self.happens(self.faults.broken_watches).then(|| (life.min(LATEST_BREAK).mul_f64(self.rng.f64()), self.loss()))
     }
 }

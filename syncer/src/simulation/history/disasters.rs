@@ -1,4 +1,4 @@
-//! Crashes, outages, restores and an operator's mistakes, and how each of them ends.
+//! Outages, restores and an operator's mistakes.
 
 use std::time::Duration;
 
@@ -8,44 +8,34 @@ use tokio::time::{Instant, sleep};
 
 use super::{History, LONGEST_CALL};
 use crate::simulation::daemon::{Daemon, Pairing};
-use crate::simulation::invariants::{MISPAIRED, Milestone, SYNCER};
-use crate::simulation::json::{is_deleting, is_foreign, name, phase};
-use crate::simulation::tenant::pick;
+use crate::simulation::invariants::MISPAIRED;
+use crate::simulation::json::{is_deleting, is_foreign, mark, name, original_uid, phase};
+use crate::simulation::milestone::Milestone;
+use crate::simulation::scenario::{Feature, pick};
 use crate::simulation::world::{CLAIMS, Clusters, IDENTITY, PAIRING, Side};
 
-impl History {
-    pub(super) async fn strike(&mut self) {
+impl History<'_> {
+    /// One disaster at a time is all that the checks of the next can allow for.
+    fn has_both_servers(&self) -> bool {
+        !self.world.clusters.virtual_cluster.is_down() && !self.world.clusters.host.is_down()
+    }
+
+    pub(super) async fn interrupt_a_server(&mut self) {
         let side = pick(&mut self.rng, &[Side::Virtual, Side::Virtual, Side::Host]);
         let length = Duration::from_millis(self.rng.u64(..15_000));
-        match self.rng.u8(..16) {
-            0..3 => self.crash(length / 2),
-            // What follows needs both servers.
-            _ if self.outage.is_some() => {}
-            3..5 => self.begin_outage(side, length),
-            5..8 => self.lose_pods_in_an_outage(length).await,
-            8 => {
+        match self.rng.u8(..6) {
+            _ if !self.has_both_servers() => {}
+            0 => {
                 self.world.checker().note(format!("{side:?}: compaction"));
                 self.world.clusters.server(side).compact();
             }
-            9..11 => {
-                self.world.checker().note("backup");
-                self.backup = self.world.clusters.virtual_cluster.back_up();
-            }
-            11..13 => self.restore().await,
-            13 => drop(self.world.clusters.on_host("configmaps").delete(IDENTITY, None)),
-            _ => self.start_mispaired().await,
+            1..4 if self.scenario.has(Feature::Pods) => self.lose_pods_in_an_outage(length).await,
+            _ => self.begin_outage(side, length),
         }
     }
 
-    pub(super) fn crash(&mut self, downtime: Duration) {
-        self.world.checker().note("the syncer crashes");
-        self.daemon = None;
-        self.restart_at = Instant::now() + downtime;
-    }
-
     fn begin_outage(&mut self, side: Side, length: Duration) {
-        self.world.checker().note(format!("{side:?}: the API server stops"));
-        self.world.clusters.server(side).stop();
+        self.stop_server(side);
         self.outage = Some((side, Instant::now() + length));
     }
 
@@ -55,13 +45,26 @@ impl History {
         sleep(Duration::from_secs(5)).await;
         self.begin_outage(Side::Virtual, length);
         let pods = self.world.clusters.on_host("pods");
-        for pod in pods.list().iter().filter(|pod| !is_foreign(pod)) {
+        for pod in pods.list().iter().filter(|pod| !original_uid(pod).is_empty()) {
             pods.delete(name(pod), pick(&mut self.rng, &[None, Some(0)])).unwrap();
+        }
+    }
+
+    /// None is taken while a Service is parked. Only its copy on the host can vouch for the spec to turn back to, so if
+    /// that is gone by the time of a restore, the Service stays an ExternalName.
+    pub(super) fn back_up(&mut self) {
+        let services = self.world.clusters.in_virtual("services").list();
+        if self.has_both_servers() && services.iter().all(|service| mark(service, "restore-spec").is_none()) {
+            self.world.checker().note("backup");
+            self.backup = self.world.clusters.virtual_cluster.back_up();
         }
     }
 
     /// Restores the virtual cluster's etcd. That takes longer than any call.
     pub(super) async fn restore(&mut self) {
+        if !self.has_both_servers() {
+            return;
+        }
         self.begin_outage(Side::Virtual, LONGEST_CALL);
         sleep(LONGEST_CALL).await;
         let mut checker = self.world.checker();
@@ -69,28 +72,15 @@ impl History {
         checker.around_restore(|| self.world.clusters.virtual_cluster.restore(&self.backup));
     }
 
-    /// Ends the outage and starts the daemon, if that is due by `time`.
-    pub(super) fn mend(&mut self, time: Instant) {
-        if let Some((side, _)) = self.outage.take_if(|(_, until)| *until <= time) {
-            self.world.checker().note(format!("{side:?}: the API server is back"));
-            self.world.clusters.server(side).start();
-            self.world.written.notify_one();
+    pub(super) async fn disturb_the_pairing(&mut self) {
+        if !self.has_both_servers() {
+            return;
         }
-        if let Some(error) = self.daemon.as_ref().and_then(Daemon::exit) {
-            self.daemon = None;
-            self.answer_refusal(&error);
-        }
-        if self.daemon.is_none() && self.restart_at <= time {
-            self.world.checker().note("the syncer starts");
-            self.daemon = Some(Daemon::start(&self.world.clusters, SYNCER, Pairing::default()));
-        }
-    }
-
-    /// Without the host's record, the right pairing may look wrong. The operator then puts the record back.
-    fn answer_refusal(&self, error: &str) {
-        self.world.checker().note(format!("the syncer exits: {error}"));
-        if self.world.clusters.on_host("configmaps").create(as_new(&self.identity)).is_err() {
-            self.world.checker().fail(format!("the right pairing was refused: {error}"));
+        if self.rng.u8(..3) == 0 {
+            self.has_lost_identity = true;
+            let _ = self.world.clusters.on_host("configmaps").delete(IDENTITY, None);
+        } else {
+            self.start_mispaired().await;
         }
     }
 
@@ -98,7 +88,7 @@ impl History {
     /// that runs for lost, so it must write nothing.
     async fn start_mispaired(&mut self) {
         let (mut clusters, mut pairing) = (self.world.clusters.clone(), Pairing::default());
-        let others = Clusters::new(self.rng.u64(u64::from(u32::MAX)..), false);
+        let others = Clusters::without_clock_reset(self.rng.u64(u64::from(u32::MAX)..), false);
         let has_identity = clusters.on_host("configmaps").get(IDENTITY).is_some();
         let mistake = pick(&mut self.rng, &["name", "namespace", "host", "virtual cluster"]);
         match mistake {
@@ -135,7 +125,7 @@ fn has_lasting_workload(clusters: &Clusters) -> bool {
 }
 
 /// An object as it is sent to create it again.
-fn as_new(object: &Value) -> Value {
+pub(super) fn as_new(object: &Value) -> Value {
     let mut object = object.clone();
     object["metadata"]["resourceVersion"] = json!(null);
     object

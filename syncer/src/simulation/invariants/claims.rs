@@ -1,12 +1,14 @@
-//! Data is deleted only with its claim and under the policy `Delete`, and goes to another claim only when asked.
+//! Data is deleted only with its claim and under the policy `Delete`, and goes to another claim only when asked. A
+//! claim whose data is lost starts empty only when asked.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use fake_api::Verb;
 use serde_json::Value;
 
-use super::{Change, Facts, Milestone, Verdict, require};
-use crate::simulation::json::{is_deleting, mark, name, original_uid, text, uid, volume_of};
+use super::{Change, Facts, Verdict, require};
+use crate::simulation::json::{is_deleting, mark, name, original_uid, phase, text, uid, volume_of};
+use crate::simulation::milestone::Milestone;
 use crate::simulation::world::{CLAIMS, Clusters, Side, VOLUMES};
 
 /// What the tenant has allowed so far. A call takes time, so the tenant can't take back what it has once allowed.
@@ -24,6 +26,10 @@ pub(super) struct Record {
     named: BTreeMap<String, String>,
     /// The UIDs of the claims that have asked for a namesake's data.
     reusing: BTreeSet<String>,
+    /// The UIDs of the claims that the tenant has seen bound.
+    bound: BTreeSet<String>,
+    /// The UIDs of the claims that have asked to start empty.
+    emptying: BTreeSet<String>,
 }
 
 fn is_retained(volume: &Value) -> bool {
@@ -39,6 +45,11 @@ impl Record {
                 self.deleted.insert(uid(claim).into());
             }
             (Side::Virtual, CLAIMS, _, Some(claim)) if !change.is_by_syncer => self.note_wishes(claim),
+            (Side::Virtual, CLAIMS, _, Some(claim)) => self.note_binding(claim),
+            (Side::Host, CLAIMS, None, Some(copy)) if self.bound.contains(original_uid(copy)) => {
+                facts.milestones.insert(Milestone::LostClaimStartedEmpty);
+                require(self.emptying.contains(original_uid(copy)), "gave a bound claim an empty volume unasked")?;
+            }
             (Side::Virtual, VOLUMES, before, Some(volume)) => {
                 self.note_volume(volume);
                 // As on a plain cluster, this asks for a released volume's deletion, however it lost its claim.
@@ -48,11 +59,14 @@ impl Record {
                     self.deleted.extend((!exists).then(|| claim.into()));
                 }
             }
-            (Side::Host, CLAIMS, Some(copy), _) if is_delete && !is_deleting(copy) => {
+            (Side::Host, CLAIMS, Some(copy), _) if is_delete && change.is_by_syncer && !is_deleting(copy) => {
                 facts.milestones.insert(Milestone::DataDeleted);
                 require(self.deleted.contains(original_uid(copy)), "deleted the data of a claim that nobody deleted")?;
                 require(facts.clusters.original_of(CLAIMS, copy).is_none(), "deleted the data of a claim that exists")?;
-                require(self.reclaimable.contains(original_uid(copy)), "deleted data that was to be retained")?;
+                // The tenant may delete a lost claim just as it gets an empty volume, which is then never used.
+                let is_empty = self.emptying.contains(original_uid(copy)) && mark(copy, "volume").is_none();
+                let is_reclaimable = is_empty || self.reclaimable.contains(original_uid(copy));
+                require(is_reclaimable, "deleted data that was to be retained")?;
             }
             (Side::Host, CLAIMS, Some(before), Some(after)) => self.check_update(facts, before, after)?,
             _ => {}
@@ -63,7 +77,12 @@ impl Record {
         Ok(())
     }
 
+    fn note_binding(&mut self, claim: &Value) {
+        self.bound.extend((phase(claim) == "Bound").then(|| uid(claim).into()));
+    }
+
     fn note_wishes(&mut self, claim: &Value) {
+        self.emptying.extend(mark(claim, "start-empty").map(|_| uid(claim).into()));
         self.reusing.extend((mark(claim, "kept-data") == Some("reuse")).then(|| uid(claim).into()));
         if let Some(volume) = claim["spec"]["volumeName"].as_str() {
             self.named.insert(uid(claim).into(), volume.into());
@@ -107,7 +126,9 @@ impl Record {
 
     /// A claim that is back was never deleted, and it names the volume that it was bound to.
     pub fn restored(&mut self, clusters: &Clusters) {
+        self.bound.clear();
         for claim in clusters.in_virtual(CLAIMS).list() {
+            self.note_binding(&claim);
             self.note_wishes(&claim);
             self.reclaimable.remove(uid(&claim));
             if !is_deleting(&claim) {

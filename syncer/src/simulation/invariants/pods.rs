@@ -1,26 +1,41 @@
-//! No pod runs twice, no live pod is deleted, and a finished pod keeps its result.
+//! No pod runs twice, no live pod is deleted, a finished pod keeps its result, and sleep loses no pod.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use fake_api::Verb;
 use serde_json::Value;
 
-use super::{Change, Facts, Milestone, Verdict, require};
+use super::{Change, Facts, Verdict, require};
 use crate::simulation::control_plane::GARBAGE_COLLECTOR;
-use crate::simulation::json::{claim_of, is_deleting, is_finished, is_from_checkpoint, mark, original_uid, phase, uid};
+use crate::simulation::json::{
+    claim_of, is_asleep, is_deleting, is_finished, is_forbidden, is_rerun, mark, original_uid, phase, uid,
+};
+use crate::simulation::milestone::Milestone;
 use crate::simulation::world::{CLAIMS, Clusters, Side};
 
 /// What has happened to the virtual pods so far, by UID.
 #[derive(Default)]
 pub(super) struct Record {
-    /// The tenant saw them start.
+    /// The tenant saw them start, and they have not been stopped for sleep since.
     started: BTreeSet<String>,
     /// The syncer has shown them as finished, or has stopped them on the host.
     over: BTreeSet<String>,
     /// They have, or had, a host pod.
     copied: BTreeSet<String>,
+    /// They have been marked as stopped for sleep.
+    slept: BTreeSet<String>,
+    /// Their host pod ended, or was deleted, through no act of the syncer's. A restore may hide why one is gone.
+    disturbed: BTreeSet<String>,
+    /// The UIDs of the host pods that were started from a checkpoint.
+    stand_ins: BTreeSet<String>,
     /// The claim that was already being deleted when the pod was created.
     doomed_claims: BTreeMap<String, String>,
+}
+
+/// A pod that is waking keeps its phase, and shows no containers until they start again.
+fn has_started(pod: &Value) -> bool {
+    is_finished(pod) || (phase(pod) == "Running" && !is_asleep(pod) && pod["status"]["containerStatuses"].is_array())
 }
 
 impl Record {
@@ -32,24 +47,43 @@ impl Record {
                 self.check_delete(&facts.clusters, pod, change.write.body["gracePeriodSeconds"] == 0)?;
             }
             (Side::Virtual, Some(before), Some(after)) => {
-                require(!is_finished(before) || phase(before) == phase(after), "changed a finished pod's result")?;
-                self.started.extend((phase(after) != "Pending").then(|| uid(after).into()));
-                self.over.extend(is_finished(after).then(|| uid(after).into()));
+                self.check_update(facts, before, after)?;
             }
             (Side::Host, None, Some(copy)) if change.is_by_syncer => self.check_create(facts, copy)?,
             (Side::Host, Some(copy), _) if is_delete && change.is_by_syncer => self.check_host_delete(facts, copy)?,
-            (Side::Host, Some(_), _) if is_delete => {
+            (Side::Host, Some(copy), _) if is_delete => {
+                self.disturbed.extend((!is_deleting(copy)).then(|| original_uid(copy).into()));
                 require(&*change.write.user != GARBAGE_COLLECTOR, "let the garbage collector delete a host pod")?;
             }
             (Side::Host, Some(before), Some(after)) => {
-                let starts = phase(before) == "Pending" && phase(after) == "Running" && !is_from_checkpoint(after);
-                require(!(starts && self.started.contains(original_uid(after))), "ran a pod twice")?;
-                facts.milestones.extend(mark(after, "adopted").map(|_| Milestone::StandInAdopted));
+                let starts = phase(before) == "Pending" && phase(after) == "Running";
+                if self.stand_ins.contains(uid(after)) {
+                    facts.milestones.extend(mark(after, "adopted").map(|_| Milestone::StandInAdopted));
+                } else if starts {
+                    require(!self.started.contains(original_uid(after)), "ran a pod twice")?;
+                    facts.milestones.extend(is_rerun(after).then_some(Milestone::PodWoke));
+                }
+                self.disturbed.extend((is_finished(after) && !is_deleting(after)).then(|| original_uid(after).into()));
                 if change.write.subresource == "ephemeralcontainers" {
                     facts.milestones.insert(Milestone::DebugContainerAdded);
                 }
             }
             _ => {}
+        }
+        Ok(())
+    }
+
+    fn check_update(&mut self, facts: &Facts, before: &Value, after: &Value) -> Verdict {
+        let pod = uid(after);
+        require(!is_finished(before) || phase(before) == phase(after), "changed a finished pod's result")?;
+        if is_asleep(after) {
+            self.slept.insert(pod.into());
+            self.started.remove(pod);
+        } else if has_started(after) {
+            self.started.insert(pod.into());
+        }
+        if is_finished(after) && self.over.insert(pod.into()) {
+            require(self.disturbed.contains(pod) || facts.removed.contains(pod), "ended a pod for no cause")?;
         }
         Ok(())
     }
@@ -64,7 +98,9 @@ impl Record {
     fn check_create(&mut self, facts: &mut Facts, copy: &Value) -> Verdict {
         let original = original_uid(copy);
         self.copied.insert(original.into());
-        if is_from_checkpoint(copy) {
+        require(!is_forbidden(copy), "copied a forbidden pod")?;
+        if mark(copy, "stand-in").is_some() {
+            self.stand_ins.insert(uid(copy).into());
             facts.milestones.insert(Milestone::StandInStarted);
             return require(!self.over.contains(original), "started a stand-in for a pod that was over");
         }
@@ -78,8 +114,13 @@ impl Record {
         if mark(copy, "stand-in").is_some() || (copy["spec"]["nodeName"].is_null() && claim_of(copy).is_some()) {
             return Ok(());
         }
-        self.over.insert(original_uid(copy).into());
-        require(facts.removed.contains(original_uid(copy)), "deleted a live host pod")
+        let pod = original_uid(copy);
+        let is_idle = copy["spec"]["nodeName"].is_null() || self.over.contains(pod);
+        if !facts.removed.contains(pod) && (self.slept.contains(pod) || (facts.has_slept && is_idle)) {
+            return Ok(());
+        }
+        self.over.insert(pod.into());
+        require(facts.removed.contains(pod), "deleted a live host pod")
     }
 
     fn check_delete(&self, clusters: &Clusters, pod: &Value, is_forced: bool) -> Verdict {
@@ -89,14 +130,17 @@ impl Record {
         }
         require(!is_finished(pod), "deleted a finished pod's result")?;
         // A pod that was lost is still lost, even if a stand-in has been started since.
-        let is_lost = clusters.copy_of("pods", pod).is_none_or(|copy| is_deleting(&copy) || is_from_checkpoint(&copy));
-        require(is_lost && self.copied.contains(uid(pod)), "deleted a live virtual pod")
+        let is_lost = clusters.copy_of("pods", pod).is_none_or(|copy| is_deleting(&copy) || is_rerun(&copy));
+        require(is_lost && self.copied.contains(uid(pod)), "deleted a live virtual pod")?;
+        require(self.disturbed.contains(uid(pod)), "lost a pod that nobody had disturbed")
     }
 
     pub fn restored(&mut self, clusters: &Clusters) {
         let pods = clusters.in_virtual("pods").list();
         let uids = |counts: fn(&Value) -> bool| pods.iter().filter(|it| counts(it)).map(|it| uid(it).into()).collect();
-        self.started = uids(|pod| phase(pod) != "Pending");
+        self.started = uids(has_started);
+        let lacks_copy = |pod: &&Arc<Value>| clusters.copy_of("pods", pod).is_none_or(|copy| is_deleting(&copy));
+        self.disturbed.extend(pods.iter().filter(lacks_copy).map(|pod| uid(pod).into()));
         self.over = uids(is_finished);
         self.doomed_claims.clear();
     }
