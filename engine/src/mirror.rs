@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use model::descriptor::{Descriptor, Step};
 use model::diff::Diff;
-use model::{Deletion, Key, Object, Refusal, Tenancy, marks};
+use model::{Deletion, Key, Object, Refusal, Tenancy, marks, sent};
 use tracing::debug;
 
 use self::absences::Absences;
@@ -16,7 +16,7 @@ pub use self::originals::Copier;
 use crate::api::ClusterSide;
 use crate::builder::Builder;
 use crate::cache::{Cache, Watch};
-use crate::cluster::Write;
+use crate::cluster::{self, Write};
 use crate::controller::Reconcile;
 use crate::error::Error;
 use crate::events::Recorder;
@@ -79,17 +79,27 @@ impl<S: ClusterSide> Mirror<S> {
         Err(Error::Waiting("the copy keeps changing"))
     }
 
-    /// A copy whose original lives makes way only for one that the server will take.
+    /// A copy whose original lives makes way only for one that the server will take. A reservation, which has no UID on
+    /// record, serves nobody yet.
     async fn check_replacement(&self, wanted: &Object, found: &Object) -> Result<(), Error> {
-        let uid = marks::original_uid(&wanted.metadata);
-        if uid.is_none() || uid != marks::original_uid(&found.metadata) {
+        let uid = marks::original_uid(&found.metadata).and(marks::original_uid(&wanted.metadata));
+        if !uid.is_some_and(|uid| marks::is_copy_of(&self.tenancy, &found.metadata, uid)) {
             return Ok(());
         }
         match self.rehearse("", &self.descriptor.to_create(wanted)).await {
             // Admission comes before the conflict with the copy's own name.
-            Err(error) if error.code() != Some(409) => Err(error.into()),
+            Err(error) if error.code() != Some(409) && !self.frees_the_quota(&error) => Err(error.into()),
             _ => Ok(()),
         }
+    }
+
+    /// Whether a quota lacks only the place of one object of this kind, and so has room once the copy has gone.
+    fn frees_the_quota(&self, error: &cluster::Error) -> bool {
+        let place = format!("{}=1", self.resource.plural);
+        let asked = error.exceeded_quota().and_then(|quota| quota.split_once("requested: "));
+        let counts = error.message().split_once(", used: ").and_then(|(_, counts)| counts.split_once(", limited: "));
+        asked.is_some_and(|(_, asked)| asked.split(',').all(|it| it.trim_start_matches("count/") == place))
+            && counts.is_some_and(|(used, limited)| used == limited)
     }
 
     async fn destroy(&self, run: &Reconcile, name: &S::Name, deletion: &Deletion) -> Result<(), Error> {
@@ -152,8 +162,13 @@ impl<S: ClusterSide> Mirror<S> {
             Ok(reply) => return Ok((diff, reply)),
             Err(error) => error,
         };
-        let bare = self.descriptor.without_additions(wanted, found);
-        if bare == diff || error.causes().all(|cause| cause.field.is_empty()) {
+        if error.is_rejection() && sent::is_only_record(&diff) {
+            // The copy is older than whatever refuses it now, and has all that the tenant wants.
+            return Ok((Diff::default(), found.clone()));
+        }
+        let invalid: Vec<&str> = error.causes().map(|cause| cause.field.as_str()).collect();
+        let bare = self.descriptor.without_additions(wanted, found, &invalid);
+        if bare == diff || invalid.iter().all(|field| field.is_empty()) {
             return Err(error.into());
         }
         let reply = self.write(name, "", Write::diff(&bare, &found.metadata)).await?;

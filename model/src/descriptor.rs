@@ -208,11 +208,18 @@ impl Descriptor {
         copy
     }
 
-    /// The change that makes a copy just what is `wanted`, for when the host's additions would make that invalid.
-    pub fn without_additions(&self, wanted: &Object, found: &Object) -> Diff {
-        let mut diff = Diff::metadata(&self.metadata(wanted), &found.metadata);
-        diff.fields(self.fields, wanted, found);
-        diff.without_kept(&found.metadata)
+    /// The change to a copy, without what the host has added to the fields that a server found `invalid`. Those are
+    /// written as its validation writes them, such as `spec.ports[0].nodePort`.
+    pub fn without_additions(&self, wanted: &Object, found: &Object, invalid: &[&str]) -> Diff {
+        self.diff_with(wanted, found, |field, merged| {
+            for path in invalid.iter().filter(|path| !path.is_empty()) {
+                let mut steps = path.split('[').next().unwrap_or_default().split('.');
+                if field.split('/').all(|step| steps.next().is_none_or(|it| it.eq_ignore_ascii_case(step))) {
+                    reset(merged, wanted.at(field), steps);
+                }
+            }
+        })
+        .without_kept(&found.metadata)
     }
 
     /// A copy of the tenant's object records what was sent. podsyncer's own objects are its alone.
@@ -225,13 +232,30 @@ impl Descriptor {
     }
 
     fn diff(&self, wanted: &Object, found: &Object) -> Diff {
+        self.diff_with(wanted, found, |_, _| {})
+    }
+
+    fn diff_with(&self, wanted: &Object, found: &Object, edit: impl Fn(&str, &mut Value)) -> Diff {
         let mut diff = Diff::metadata(&self.metadata(wanted), &found.metadata);
         // In the virtual cluster, the tenant could write that record.
         let sent = if self.direction == Direction::Down { Sent::of(&found.metadata) } else { Sent::default() };
         for field in self.fields {
             let there = found.at(field);
-            diff.compare(format_args!("/{field}"), &sent.merge(field, wanted.at(field), there), there);
+            let mut merged = sent.merge(field, wanted.at(field), there);
+            edit(field, &mut merged);
+            diff.compare(format_args!("/{field}"), &merged, there);
         }
         diff
+    }
+}
+
+/// Makes the value at the end of these steps what is `wanted` there.
+fn reset<'a>(merged: &mut Value, wanted: &Value, mut steps: impl Iterator<Item = &'a str>) {
+    let Some(step) = steps.next() else { return merged.clone_from(wanted) };
+    if let Some(inner) = merged.lookup_mut(step) {
+        reset(inner, &wanted[step], steps);
+        if inner.is_null() {
+            merged.remove(step);
+        }
     }
 }

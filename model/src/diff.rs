@@ -146,6 +146,6 @@ impl fmt::Debug for Diff {
     }
 }
 
-fn pointer(field: &str, key: &str) -> String {
+pub(crate) fn pointer(field: &str, key: &str) -> String {
     format!("/metadata/{field}/{}", key.replace('~', "~0").replace('/', "~1"))
 }

@@ -18,7 +18,7 @@ mod object;
 pub mod orphan;
 mod refusal;
 mod resource;
-mod sent;
+pub mod sent;
 
 pub use deletion::Deletion;
 pub use digest::fingerprint;

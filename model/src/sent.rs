@@ -6,20 +6,32 @@
 
 use serde_json::{Map, Value};
 
+use crate::diff::{self, Diff};
 use crate::json::Json;
 use crate::{Meta, Object};
 
 /// Annotation on a copy: the outline, as JSON. Part of the stored format.
 const SENT_FIELDS: &str = "podsyncer.dev/sent-fields";
-/// All of an object's annotations must fit in 256 KiB. A copy with a longer outline gets none, and is updated whole.
+/// A copy with a longer outline gets none, and is updated whole.
 const LONGEST: usize = 64 * 1024;
+/// An API server allows 256 KiB for all of an object's annotations. The rest is left to the host.
+const ROOM: usize = 248 * 1024;
+/// A longer list is updated whole, since pairing up its elements takes quadratic time.
+const MOST_ELEMENTS: usize = 1000;
 
 /// Puts the outline of these fields of `wanted` in `meta`.
 pub fn record(fields: &[&str], wanted: &Object, meta: &mut Meta) {
+    meta.annotations.remove(SENT_FIELDS);
     let outline = outline_of(fields.iter().map(|field| (*field, wanted.at(field))).collect()).to_string();
-    if outline.len() <= LONGEST {
+    let used: usize = meta.annotations.iter().map(|(key, value)| key.len() + value.len()).sum();
+    if outline.len() <= LONGEST.min(ROOM.saturating_sub(used)) {
         meta.annotate(SENT_FIELDS, outline);
     }
+}
+
+/// Whether a change would only put an outline on record.
+pub fn is_only_record(diff: &Diff) -> bool {
+    diff.pointers().all(|pointer| pointer == diff::pointer("annotations", SENT_FIELDS))
 }
 
 fn outline_of(entries: Vec<(&str, &Value)>) -> Value {
@@ -89,8 +101,12 @@ fn merge(sent: &Value, wanted: &Value, found: &Value) -> Value {
     }
 }
 
-/// None if the host has changed or removed an element. What it has in that one's place is then no addition.
+/// None if the host has added nothing. None too if it has changed or removed an element, since what it has in that
+/// one's place is no addition.
 fn merge_lists(sent: &[Value], wanted: &[Value], found: &[Value]) -> Option<Vec<Value>> {
+    if sent == found || wanted.len().max(found.len()) > MOST_ELEMENTS {
+        return None;
+    }
     let places: Vec<usize> = pair_up(sent, found, &[Value::eq, is_within]).into_iter().collect::<Option<_>>()?;
     let has_same_name = |wanted: &Value, sent: &Value| wanted.is_object() && wanted.name() == sent.name();
     let earlier = pair_up(wanted, sent, &[Value::eq, has_same_name]);

@@ -57,6 +57,20 @@ pub fn is_bound(claim: &Object) -> bool {
     claim.status[ClaimStatus::phase] == "Bound"
 }
 
+/// Whether a claim has had a volume, and so may have had data.
+fn has_had_volume(claim: &Object) -> bool {
+    is_bound(claim) || claim.spec[ClaimSpec::volumeName] == volume::own_name(&claim.metadata.uid)
+}
+
+/// A claim as a new host claim is made from it. One that starts again gets nothing from its first source.
+pub fn to_provision(mut claim: Object) -> Object {
+    if has_had_volume(&claim) {
+        claim.spec.remove(ClaimSpec::dataSource);
+        claim.spec.remove(ClaimSpec::dataSourceRef);
+    }
+    claim
+}
+
 /// Whether a host claim may be shown as it is. Once it is bound, its volume must be on record first.
 pub fn is_showable(host: &Object) -> bool {
     !is_bound(host) || host.metadata.annotation(VOLUME).is_some()
@@ -96,7 +110,11 @@ pub fn host_claim(settings: &Settings, inputs: &Inputs, original: &Object) -> Re
         metadata.annotate(marks::HOST_NAME, name.as_str());
     }
     let volume_name = found.map(|found| volume::name(original, found));
-    if let Some(name) = volume_name.filter(|name| found.is_some_and(is_bound) || *name != volume::own_name(&meta.uid)) {
+    // A claim that is being deleted gets no volume, if it has none yet.
+    let has_volume =
+        |host: &Object| host.metadata.annotation(VOLUME).is_some() || (is_bound(host) && !meta.is_deleting());
+    if let Some(name) = volume_name.filter(|name| found.is_some_and(has_volume) || *name != volume::own_name(&meta.uid))
+    {
         metadata.annotate(VOLUME, name);
     }
     if found.is_some_and(|found| volume::retains(inputs.volume, &found.metadata)) {

@@ -2,7 +2,7 @@
 
 pub use model::marks::*;
 
-use crate::{Meta, Refusal, Resource, Settings, Strings};
+use crate::{Meta, Object, Refusal, Resource, Settings, Strings};
 
 /// It would repeat a Secret's data in the open, and describes an object that the host never saw.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -22,6 +22,29 @@ pub fn copy(settings: &Settings, kind: Resource, original: &Meta) -> Meta {
         meta.annotate(UID, &original.uid);
     }
     meta
+}
+
+/// A copy without the tenant's labels and annotations that policy has since denied.
+pub fn without_denied(settings: &Settings, mut copy: Object) -> Object {
+    let denied = drop_sent(&mut copy.metadata, SENT_ANNOTATIONS, |key| settings.policy.denies_annotation(key));
+    copy.metadata.annotations.retain(|key, _| !denied.contains(key));
+    without_denied_labels(settings, copy)
+}
+
+/// The same for labels alone.
+pub(crate) fn without_denied_labels(settings: &Settings, mut copy: Object) -> Object {
+    let denied = drop_sent(&mut copy.metadata, SENT_LABELS, |key| settings.policy.denies_label(key));
+    copy.metadata.labels.retain(|key, _| !denied.contains(key));
+    copy
+}
+
+/// Takes keys off a record of sent ones, and returns them.
+fn drop_sent(meta: &mut Meta, record: &str, is_denied: impl Fn(&str) -> bool) -> Vec<String> {
+    let (denied, left): (Vec<_>, Vec<_>) = listed(meta, record).map(str::to_owned).partition(|key| is_denied(key));
+    if !denied.is_empty() {
+        meta.annotate(record, left.join(","));
+    }
+    denied
 }
 
 /// Tells the tenant of the labels and annotations that policy kept off a copy.

@@ -120,6 +120,14 @@ pub fn host_service(settings: &Settings, original: &Object) -> Object {
     Object::new(marks::copy(settings, resources::SERVICE, &original.metadata), spec)
 }
 
+/// A copy that a refusal has left behind, without what the operator has since forbidden.
+pub fn permitted(settings: &Settings, mut copy: Object) -> Object {
+    for field in EXTERNAL_ADDRESSES.iter().filter(|_| !settings.policy.allow_external_ips) {
+        copy.spec.remove(field);
+    }
+    marks::without_denied(settings, copy)
+}
+
 /// What was left out of the host's copy, which works without it.
 pub fn omissions(settings: &Settings, original: &Object) -> impl Iterator<Item = Refusal> {
     let is_dropped = |field: &&str| !settings.policy.allow_external_ips && !original.spec[field].is_blank();

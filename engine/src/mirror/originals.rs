@@ -12,6 +12,7 @@ use tracing::warn;
 use super::Mirror;
 use crate::api::{Host, Virtual};
 use crate::cache::{Cache, Change, Retention, Source};
+use crate::cluster;
 use crate::controller::{Queue, Reconcile};
 use crate::error::Error;
 
@@ -25,10 +26,8 @@ pub trait Copier: Sync {
     /// The copy that an original should have, if any, given what was `found` under that name.
     fn copy(&self, original: &Object, found: Option<&Object>) -> Result<Option<Object>, Error>;
 
-    /// Whether the copy that the host has is itself forbidden now, whatever its original asks for.
-    fn forbids(&self, _original: &Object, _copy: &Object) -> bool {
-        false
-    }
+    /// What may stay of the copy that the host has, whatever its original asks for; none if it is itself forbidden now.
+    fn permitted(&self, original: &Object, copy: Object) -> Option<Object>;
 }
 
 impl Mirror<Host> {
@@ -84,7 +83,7 @@ impl Mirror<Host> {
         };
         if let Err(error) = &outcome {
             self.report(originals.get(key).as_ref(), error);
-            self.after_failure(run, key, originals, error, |original, copy| kind.forbids(original, copy)).await?;
+            self.after_failure(run, key, originals, error, |original, copy| kind.permitted(original, copy)).await?;
         }
         outcome
     }
@@ -103,6 +102,11 @@ impl Mirror<Host> {
         loop {
             let (original, found) = self.read(key, originals, is_live).await?;
             let is_ending = |original: &&Object| self.descriptor.holds_data() && original.metadata.is_deleting();
+            if !is_live && original.as_ref().is_some_and(|it| is_ending(&it)) {
+                // No cache shows a copy that has lost our label.
+                is_live = true;
+                continue;
+            }
             let Some(wanted) = wanted(original.as_ref().filter(|it| !is_ending(it)), found.as_ref())? else {
                 if self.dispose(run, key, original.as_ref(), found.as_ref(), is_live).await? {
                     return Ok(None);
@@ -126,36 +130,50 @@ impl Mirror<Host> {
         }
     }
 
-    /// The second half. After a refusal a copy stays as it is, unless it `is_forbidden` itself and holds no data. That of
-    /// an earlier original, which this one could not take over, is an orphan like any other.
+    /// The second half. After a refusal a copy stays as it is, but for what is no longer `permitted`. It goes only if it
+    /// is itself forbidden and holds no data. That of an earlier original, which this one could not take over, is an
+    /// orphan like any other.
     pub async fn after_failure(
         &self,
         run: &Reconcile,
         key: &Key,
         originals: &Cache<Virtual>,
         error: &Error,
-        is_forbidden: impl Fn(&Object, &Object) -> bool,
+        permitted: impl Fn(&Object, Object) -> Option<Object>,
     ) -> Result<(), Error> {
-        if !(error.is_final() || matches!(error, Error::Blocked(_))) {
+        let is_refusal = error.is_final() || matches!(error, Error::Blocked(_));
+        // A tenant may be able to make the host's webhook fail, too.
+        if !is_refusal && error.api().and_then(cluster::Error::code) != Some(500) {
             return Ok(());
         }
         for is_live in [false, true] {
             let (Some(original), Some(copy)) = self.read(key, originals, is_live).await? else { break };
-            let is_forbidden =
-                !self.descriptor.holds_data() && is_forbidden(&original, &self.descriptor.as_sent(&copy));
-            let is_done = match marks::relation(&self.tenancy, &copy.metadata, &original.metadata.uid) {
-                Relation::Foreign => true,
-                _ if copy.metadata.is_deleting() => true,
-                _ if is_forbidden && is_live => return self.withdraw(run, key, &copy, "it is forbidden now").await,
-                _ if is_forbidden => false,
-                Relation::Predecessor => self.dispose(run, key, Some(&original), Some(&copy), is_live).await?,
-                Relation::Own => true,
-            };
-            if is_done {
+            let relation = marks::relation(&self.tenancy, &copy.metadata, &original.metadata.uid);
+            if relation == Relation::Foreign || copy.metadata.is_deleting() {
                 break;
+            }
+            let sent = self.descriptor.as_sent(&copy);
+            let permitted = permitted(&original, sent.clone());
+            if permitted.as_ref() == Some(&sent) {
+                let is_orphan = relation == Relation::Predecessor && is_refusal;
+                if !is_orphan || self.dispose(run, key, Some(&original), Some(&copy), is_live).await? {
+                    break;
+                }
+            } else if is_live {
+                self.cut_back(run, key, copy, permitted).await?;
             }
         }
         Ok(())
+    }
+
+    async fn cut_back(&self, run: &Reconcile, key: &Key, copy: Object, permitted: Option<Object>) -> Result<(), Error> {
+        if let Some(permitted) = permitted {
+            match self.apply(run, &self.name_of(key), &permitted, Some(copy.clone())).await {
+                Err(error) if error.is_final() => {}
+                outcome => return outcome.map(drop),
+            }
+        }
+        if self.descriptor.holds_data() { Ok(()) } else { self.withdraw(run, key, &copy, "it is forbidden now").await }
     }
 
     async fn read(

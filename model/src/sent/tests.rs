@@ -69,3 +69,18 @@ fn copy_without_a_record_is_updated_whole() {
     assert!(meta.annotations.is_empty());
     assert_eq!(sent.merge("spec", &json!({"a": 1}), &json!({"b": 1})), json!({"a": 1}));
 }
+
+#[test]
+fn only_the_addition_that_a_server_finds_invalid_gives_way() {
+    use crate::descriptor::{Descriptor, Direction};
+
+    let kind =
+        Descriptor::new::<Value>(crate::Resource::custom("example.com/v1", "Cache", "caches"), Direction::Down, "");
+    let kind = Descriptor { fields: &["spec"], ..kind };
+    let mut wanted = Object::new(Meta::default(), json!({"users": ["a"]}));
+    wanted.metadata.annotate(crate::marks::UID, "u1");
+    let found = Object { spec: json!({"users": ["a", "host"], "id": 7, "mode": 1}), ..kind.to_create(&wanted) };
+    let patch =
+        kind.without_additions(&wanted, &found, &["spec.users[1].name", "spec.mode", ""]).patch(&found.metadata);
+    assert_eq!(patch.items().last().unwrap()["value"], json!({"users": ["a"], "id": 7}));
+}

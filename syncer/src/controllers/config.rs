@@ -11,7 +11,7 @@ use engine::{
 };
 use parking_lot::Mutex;
 use translate::descriptor::Descriptor;
-use translate::{Key, Object, Settings, config};
+use translate::{Key, Object, Settings, config, marks};
 
 use super::usage::Usage;
 use crate::watches;
@@ -83,6 +83,10 @@ impl Copier for Reading<'_> {
     fn copy(&self, original: &Object, _: Option<&Object>) -> Result<Option<Object>, Error> {
         *self.version.lock() = original.metadata.version();
         Ok(Some(config::host_copy(&self.controller.settings, self.controller.copies.resource, original)))
+    }
+
+    fn permitted(&self, _: &Object, copy: Object) -> Option<Object> {
+        Some(marks::without_denied(&self.controller.settings, copy))
     }
 }
 

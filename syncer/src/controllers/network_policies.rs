@@ -109,27 +109,36 @@ impl NetworkPolicies {
         }
     }
 
-    /// Keeps the copy of one of the tenant's policies. Returns whether the pods that it selects are isolated.
-    async fn follow(&self, run: &Reconcile, rewriter: &Rewriter<'_>, original: &Object) -> bool {
+    /// Keeps the copy of one of the tenant's policies. Returns what the host has instead, if that isolates other pods.
+    async fn follow(&self, run: &Reconcile, rewriter: &Rewriter<'_>, original: &Object) -> Option<Standing> {
         let key = original.metadata.key();
-        let name = self.copies.name_of(&key);
         let HostPolicy { object: wanted, warnings, .. } =
             network_policy::translate(&self.settings, rewriter.api, original);
         let Err(error) = self.copies.follow(run, &key, &self.originals, rewriter).await else {
             for warning in &warnings {
                 self.recorder.warn(NETWORK_POLICY, &original.metadata, warning);
             }
-            return true;
+            return None;
         };
         self.failed(run, &error);
-        let standing = match self.copies.fetch(&name).await {
-            Ok(None) => self.copies.apply(run, &name, &network_policy::closed(&wanted), None).await.ok(),
-            found => found.ok().flatten(),
-        };
-        standing.is_some_and(|copy| {
-            marks::is_copy_of(&self.settings, &copy.metadata, &original.metadata.uid)
-                && network_policy::isolate_alike(&DESCRIPTOR.as_sent(&copy), &wanted)
-        })
+        match self.fetch_or_close(run, &self.copies.name_of(&key), &wanted).await {
+            Ok(copy) if marks::is_copy_of(&self.settings, &copy.metadata, &original.metadata.uid) => {
+                let copy = DESCRIPTOR.as_sent(&copy);
+                (!network_policy::isolate_alike(&copy, &wanted)).then_some(Standing::Earlier(copy.spec))
+            }
+            Ok(_) => Some(Standing::Unknown),
+            Err(error) => {
+                self.failed(run, &error);
+                Some(Standing::Unknown)
+            }
+        }
+    }
+
+    async fn fetch_or_close(&self, run: &Reconcile, name: &HostName, wanted: &Object) -> Result<Object, Error> {
+        match self.copies.fetch(name).await? {
+            Some(found) => Ok(found),
+            None => self.copies.apply(run, name, &network_policy::closed(wanted), None).await,
+        }
     }
 
     /// Writes one of podsyncer's own policies. Returns whether the pods that it selects are confined.
@@ -193,6 +202,14 @@ impl NetworkPolicies {
     }
 }
 
+/// What the host has of a policy whose change it lacks.
+enum Standing {
+    /// An earlier version, with this spec.
+    Earlier(serde_json::Value),
+    /// Nothing that is known to be its own.
+    Unknown,
+}
+
 /// One reconcile, with the API server's addresses as they were when it began.
 struct Rewriter<'a> {
     settings: &'a Settings,
@@ -211,8 +228,11 @@ impl Copier for Rewriter<'_> {
         Ok(Some(wanted))
     }
 
-    fn forbids(&self, _: &Object, copy: &Object) -> bool {
-        network_policy::forbids(self.settings, copy)
+    fn permitted(&self, original: &Object, copy: Object) -> Option<Object> {
+        let wanted = network_policy::translate(self.settings, self.api, original).object;
+        let is_current = DESCRIPTOR.fields.iter().all(|field| translate::json::same(copy.at(field), wanted.at(field)));
+        (is_current || !network_policy::forbids(self.settings, &copy))
+            .then(|| marks::without_denied(self.settings, copy))
     }
 }
 
@@ -228,14 +248,18 @@ impl Controller for NetworkPolicies {
         let rewriter = Rewriter { settings: &self.settings, api: &api };
         let known: BTreeMap<_, _> =
             self.originals.select(|_, _| true).into_iter().map(|(key, it)| (key, it.open())).collect();
-        let originals: Vec<Object> = known.values().cloned().collect();
 
+        // A pod that no copy on the host selects is still open, whatever a refused change says.
+        let mut originals = Vec::new();
         let mut wanted = BTreeSet::new();
         let mut unprotected = BTreeSet::new();
         for (key, original) in &known {
-            if !self.follow(run, &rewriter, original).await {
-                unprotected.insert(key.namespace().to_owned());
-            }
+            let standing = self.follow(run, &rewriter, original).await;
+            unprotected.extend(standing.is_some().then(|| key.namespace().to_owned()));
+            originals.push(match standing {
+                Some(Standing::Earlier(spec)) => Object::new(original.metadata.clone(), spec),
+                _ => original.clone(),
+            });
             wanted.insert(self.copies.name_of(key).to_string());
         }
         for policy in network_policy::defaults(&self.settings, &api, &originals) {

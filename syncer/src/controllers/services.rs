@@ -124,7 +124,7 @@ impl Services {
             let is_safe = self.slices.has_no_copy_for(&self.copies.name_of(key));
             return if is_safe { Ok(()) } else { Err(Error::Waiting("the Service's EndpointSlices can't be checked")) };
         }
-        for slice in self.slices.by_service.find(key) {
+        for slice in self.slices.of_service(key) {
             match self.slices.require(&slice).await {
                 // A slice that the host will not take leads nowhere.
                 Err(error) if error.is_final() && self.slices.has_no_copy_for(&self.copies.name_of(key)) => {}
@@ -158,7 +158,8 @@ impl Controller for Services {
         };
         // Pods have the addresses of the reserved Services, so those never go.
         if let (Err(error), None) = (&outcome, Reserved::of(key)) {
-            self.copies.after_failure(run, key, &self.originals, error, |_, _| false).await?;
+            let permitted = |_: &Object, copy| Some(service::permitted(&self.settings, copy));
+            self.copies.after_failure(run, key, &self.originals, error, permitted).await?;
         }
         if let Some((original, copy)) = self.originals.get(key).zip(copy.as_ref()) {
             outcome = self.repair(run, original, copy).await;

@@ -1,5 +1,6 @@
 //! Hand-written EndpointSlices. The host makes its own for a Service that has a selector.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -34,7 +35,7 @@ pub struct Slices {
     host_services: Arc<Cache<Host>>,
     host_pods: Arc<Cache<Host>>,
     usage: Shared<Usage>,
-    pub by_service: Index<Key, Key>,
+    by_service: Index<Key, Key>,
     copies_by_service: Index<HostName, HostName>,
     pods_by_address: Index<IpAddr, HostName>,
 }
@@ -81,11 +82,13 @@ impl Slices {
             && self.copies.select(|_, slice| slice.mentions(service.as_str())).is_empty()
     }
 
-    /// Why traffic to a Service could leave the tenant, by what either side has now or is about to get.
-    pub fn leak(&self, key: &Key, on_own_pod: impl Fn()) -> Option<&'static str> {
+    /// Why traffic to a Service could leave the tenant, by what the host has now and, if `looks_ahead`, is about to get.
+    pub fn leak(&self, key: &Key, looks_ahead: bool, on_own_pod: impl Fn()) -> Option<&'static str> {
         let on_host = self.host_services.get(&self.settings.host_name(SERVICE, key));
-        let service = self.services.get(key).map(|service| as_written(&self.settings, &self.host_services, service));
-        let originals = self.by_service.find(key).into_iter().filter_map(|slice| self.originals.get(&slice));
+        let service = self.services.get(key).filter(|_| looks_ahead);
+        let service = service.map(|service| as_written(&self.settings, &self.host_services, service));
+        let originals = self.by_service.find(key).into_iter().filter(|_| looks_ahead);
+        let originals = originals.filter_map(|slice| self.originals.get(&slice));
         let copies = self.copies_by_service.find(&self.settings.host_name(SERVICE, key));
         let slices: Vec<_> = originals.chain(copies.iter().filter_map(|name| self.copies.get(name))).collect();
         let is_own_pod = |address| {
@@ -115,8 +118,16 @@ impl Slices {
         });
     }
 
+    /// The slices that name a Service, or whose copies still do.
+    pub fn of_service(&self, service: &Key) -> BTreeSet<Key> {
+        let copies = self.copies_by_service.find(&self.settings.host_name(SERVICE, service));
+        let original =
+            |name| marks::original_key(&self.settings, ENDPOINT_SLICE, &self.copies.record(name)?.metadata());
+        copies.iter().filter_map(original).chain(self.by_service.find(service)).collect()
+    }
+
     fn enqueue_slices(&self, queue: &Queue<Key>, service: &Key) {
-        self.by_service.find(service).iter().for_each(|slice| queue.add(slice, Priority::Normal));
+        self.of_service(service).iter().for_each(|slice| queue.add(slice, Priority::Normal));
     }
 
     /// Whether a Service takes traffic from outside, or is about to. None if it is not on the host: the cache holds only
@@ -168,10 +179,10 @@ impl Copier for Restriction<'_> {
     }
 
     /// A tenant can make the host refuse every change, and must not keep an endpoint in that way.
-    fn forbids(&self, _: &Object, copy: &Object) -> bool {
-        let service = endpoints::host_service(&copy.metadata).and_then(|name| self.slices.host_services.record(&name));
-        let is_exposed = service.and_then(|service| self.slices.is_exposed(&marks::recorded_key(&service.metadata())?));
-        is_exposed.is_none_or(|is_exposed| self.apply(&mut copy.clone(), is_exposed).is_some())
+    fn permitted(&self, _: &Object, mut copy: Object) -> Option<Object> {
+        let service = self.slices.host_services.record(&endpoints::host_service(&copy.metadata)?)?;
+        self.apply(&mut copy, self.slices.is_exposed(&marks::recorded_key(&service.metadata())?)?);
+        Some(copy)
     }
 }
 

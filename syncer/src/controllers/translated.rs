@@ -97,7 +97,7 @@ impl Translated {
 
     /// The warnings for an admission request, or its refusal. What was wrong before stops no change to the metadata.
     pub fn review(&self, request: &Request) -> Verdict {
-        let (original, world) = (&request.object, Reader { controller: self, run: None });
+        let (original, world) = (&request.object, Reader { controller: self, run: None, looks_ahead: true });
         let existing = self.copies.get(&self.copies.name_of(&original.metadata.key()));
         let draft = |original| self.draft(&world, original, existing.as_ref());
         match draft(original) {
@@ -143,8 +143,27 @@ struct Translation<'a> {
     cached: Option<(&'a Object, &'a Draft)>,
 }
 
+impl Translation<'_> {
+    fn host_world(&self) -> Reader<'_> {
+        Reader { looks_ahead: false, ..self.world }
+    }
+
+    /// An endpoint that a backend may not have is taken from its slice, which spares the copy.
+    async fn restrict_backends(&self) {
+        let Translated { copies, deps, .. } = self.controller;
+        let Some(copy) = copies.record(&copies.name_of(&self.run.key)).map(|copy| copy.metadata()) else { return };
+        let leaking: Vec<Key> = Draft::backends_of(&copy).filter(|it| self.host_world().leak(it).is_some()).collect();
+        for service in leaking {
+            for slice in deps.slices.of_service(&service) {
+                deps.slices.attempt(&slice).await;
+            }
+        }
+    }
+}
+
 impl Copier for Translation<'_> {
     async fn prepare(&self) -> Result<(), Error> {
+        self.restrict_backends().await;
         let Some((original, Draft { copy: Some(copy), .. })) = self.cached else { return Ok(()) };
         if original.metadata.is_deleting() && self.controller.kind.descriptor.holds_data() {
             return Ok(());
@@ -169,8 +188,8 @@ impl Copier for Translation<'_> {
         Ok(copy.map(|copy| Object { rest: kind.into_iter().collect(), ..copy }))
     }
 
-    fn forbids(&self, original: &Object, copy: &Object) -> bool {
-        (self.controller.translator.forbids)(&self.controller.input(&self.world, original, None), copy)
+    fn permitted(&self, original: &Object, copy: Object) -> Option<Object> {
+        (self.controller.translator.permitted)(&self.controller.input(&self.host_world(), original, None), copy)
     }
 }
 
@@ -185,7 +204,7 @@ impl Controller for Translated {
     async fn reconcile(&self, key: &Key, run: &Reconcile) -> Result<(), Error> {
         self.reads.forget(key);
         let name = self.copies.name_of(key);
-        let world = || Reader { controller: self, run: Some(run) };
+        let world = || Reader { controller: self, run: Some(run), looks_ahead: true };
         let translation = |cached| Translation { controller: self, run, world: world(), cached };
         let Some(original) = self.originals.get(key) else {
             self.copies.follow(run, key, &self.originals, &translation(None)).await?;

@@ -1,6 +1,6 @@
 //! Whether a claim that has no copy gets a new one, takes over kept data, or waits.
 
-use super::{Kept, capacity, class, clone_source, is_bound, is_of_cluster, requested, volume};
+use super::{Kept, capacity, class, clone_source, has_had_volume, is_of_cluster, requested, volume};
 use crate::fields::{ClaimSpec, ClaimStatus, Json, VolumeSpec, names};
 use crate::{Object, Refusal, Settings, marks, resources, selector};
 
@@ -83,8 +83,7 @@ pub fn place<'a>(
              claim with {KEPT_DATA}=reuse to get that data, or with {KEPT_DATA}=ignore to start empty"
         )));
     }
-    let had_data = is_bound(claim) || named == volume::own_name(&claim.metadata.uid);
-    if had_data && claim.metadata.annotation(START_EMPTY) != Some("true") {
+    if has_had_volume(claim) && claim.metadata.annotation(START_EMPTY) != Some("true") {
         return Ok(Placement::Lost(Refusal::new(
             Refusal::CLAIM,
             format!(

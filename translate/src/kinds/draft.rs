@@ -33,14 +33,20 @@ pub struct Translator {
     pub status: fn(&Pair) -> Option<Value>,
     /// The virtual resources that `copy` reads.
     pub reads: &'static [Resource],
-    /// Whether a copy that the host already has is forbidden now. It is asked when a refusal leaves that copy behind.
-    pub forbids: fn(&Input, &Object) -> bool,
+    /// What may stay of a copy that a refusal has left behind; none if it is itself forbidden now. Here the world shows
+    /// the backends as the host has them.
+    pub permitted: fn(&Input, Object) -> Option<Object>,
 }
 
 impl Translator {
     /// For a kind that reads nothing else, shows no status, and whose copies can't become forbidden.
     pub(super) const fn new(copy: fn(&Input) -> Result<Draft, Refusal>) -> Self {
-        Self { copy, status: |_| None, reads: &[], forbids: |_, _| false }
+        Self {
+            copy,
+            status: |_| None,
+            reads: &[],
+            permitted: |input, copy| Some(marks::without_denied(input.settings, copy)),
+        }
     }
 }
 

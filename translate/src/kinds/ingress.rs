@@ -20,7 +20,7 @@ const TRANSLATOR: Translator = Translator {
     copy,
     status: |pair| pair.followed_status(),
     reads: &[resources::INGRESS_CLASS, resources::SECRET],
-    forbids,
+    permitted: |input, copy| (!forbids(input, &copy)).then(|| marks::without_denied_labels(input.settings, copy)),
 };
 pub(super) const KIND: SyncedKind =
     SyncedKind::translated(&DESCRIPTOR, &TRANSLATOR).behind("sync.ingresses", |it| it.shaping.sync.ingresses.enabled);

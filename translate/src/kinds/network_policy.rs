@@ -24,7 +24,7 @@ use crate::resources::NETWORK_POLICY;
 use crate::selector::{self, in_namespaces, requirement};
 use crate::{HostName, Object, Refusal, Settings, digest, marks};
 
-/// Annotation on a copy: a digest of the bounds that were cut into it. Part of the stored format.
+/// Annotation on a copy: a digest of the bounds and ingress controllers that were cut into it. Part of the stored format.
 const BOUNDS: &str = "podsyncer.dev/bounds";
 
 /// NetworkPolicies.
@@ -107,15 +107,16 @@ pub fn translate(settings: &Settings, api: &ApiServer, policy: &Object) -> HostP
 }
 
 fn bounds_digest(settings: &Settings) -> Option<String> {
-    let bounds = settings.shaping.sync.network_policies.bounds.as_ref()?;
-    Some(digest::stable(&[&json!(bounds).to_string()], 8))
+    let configured = &settings.shaping.sync.network_policies;
+    let has_any = configured.bounds.is_some() || !configured.ingress_controllers.is_empty();
+    has_any.then(|| digest::stable(&[&json!([configured.bounds, configured.ingress_controllers]).to_string()], 8))
 }
 
 /// Whether a copy that a refusal has left behind can't stay: it allows something within other bounds than today's, or it
 /// selects by a label that the host's pods no longer get.
 pub fn forbids(settings: &Settings, copy: &Object) -> bool {
     let allows_some = Way::BOTH.iter().any(|way| !copy.spec[way.rules].is_blank());
-    let has_other_bounds = bounds_digest(settings).is_some_and(|now| copy.metadata.annotation(BOUNDS) != Some(&now));
+    let has_other_bounds = copy.metadata.annotation(BOUNDS) != bounds_digest(settings).as_deref();
     let is_denied = |it: Value| !marks::is_reserved(it["key"].text()) && is_hidden(settings, &it);
     (allows_some && has_other_bounds) || requirements(copy).any(is_denied)
 }

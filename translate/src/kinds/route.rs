@@ -10,7 +10,7 @@ use super::{Draft, Input, Pair, SyncedKind, Translator};
 use crate::descriptor::{Descriptor, Direction, READ, Rule};
 use crate::json::Json;
 use crate::resources::{GRPC_ROUTE, HTTP_ROUTE, REFERENCE_GRANT};
-use crate::{HostName, Key, Object, Refusal, Settings, manifest, resources};
+use crate::{HostName, Key, Object, Refusal, Settings, manifest, marks, resources};
 
 const GROUP: &str = "gateway.networking.k8s.io";
 pub(super) const KEY: &str = "sync.httpRoutes";
@@ -42,7 +42,12 @@ const GRANT_DESCRIPTOR: Descriptor = Descriptor {
     extra_rules: &[Rule::in_virtual(REFERENCE_GRANT, "", READ)],
     ..Descriptor::new::<Value>(REFERENCE_GRANT, Direction::Read, "podsyncer enforces it")
 };
-const TRANSLATOR: Translator = Translator { copy, status, reads: &[REFERENCE_GRANT], forbids };
+const TRANSLATOR: Translator = Translator {
+    copy,
+    status,
+    reads: &[REFERENCE_GRANT],
+    permitted: |input, copy| (!forbids(input, &copy)).then(|| marks::without_denied(input.settings, copy)),
+};
 
 pub(super) const HTTP: SyncedKind = SyncedKind::translated(&HTTP_DESCRIPTOR, &TRANSLATOR).behind(KEY, is_on);
 pub(super) const GRPC: SyncedKind = SyncedKind::translated(&GRPC_DESCRIPTOR, &TRANSLATOR).behind(KEY, is_on);

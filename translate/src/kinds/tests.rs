@@ -227,7 +227,7 @@ fn copy_that_a_refusal_left_behind_is_forbidden_only_for_what_it_has_itself() {
         let world = Manifest { settings: &settings, objects };
         let resource = kind.descriptor.resource;
         let input = Input { settings: &settings, world: &world, resource, original: &original, existing: None };
-        (kind.translator().unwrap().forbids)(&input, &copy)
+        (kind.translator().unwrap().permitted)(&input, copy).is_none()
     };
     for (plural, was) in [("ingresses", &ingress), ("httproutes", &route)] {
         assert!(!forbids(plural, was, |_| {}, &[]), "{plural}");

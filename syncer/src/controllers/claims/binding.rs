@@ -18,7 +18,7 @@ impl Claims {
             let patch = json!({"metadata": {"uid": original.metadata.uid, "annotations": {claim::START_EMPTY: null}}});
             original = claims.merge(key, "", &patch).await?;
         }
-        if !claim::is_showable(copy) {
+        if !(claim::is_bound(&original) || claim::is_showable(copy)) {
             return Ok(());
         }
         if let Some(volume) = volume::wanted(settings, &original, copy).filter(|_| !original.metadata.is_deleting()) {

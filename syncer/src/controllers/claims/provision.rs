@@ -19,14 +19,14 @@ impl Claims {
             Placement::Wait(refusal) => Err(Error::Blocked(refusal)),
             Placement::Lost(refusal) => {
                 self.recorder.warn(resources::CLAIM, &original.metadata, &Refusal::new("ClaimLost", &refusal.message));
-                Err(Error::Blocked(refusal))
+                Err(refusal.into())
             }
             Placement::Take(host) => {
                 self.update(run, original, host.clone()).await?;
                 info!(claim = %run.key, host_claim = host.metadata.name, "gave kept data to a claim");
                 Ok(())
             }
-            Placement::New => self.create(run, original).await,
+            Placement::New => self.create(run, &claim::to_provision(original.clone())).await,
         }
     }
 

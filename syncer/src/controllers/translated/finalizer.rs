@@ -1,6 +1,8 @@
 //! A copy that may hold data goes only when the tenant asks. A finalizer on its original makes sure that this is seen,
 //! and holds the original for as long as the host's own finalizers hold the copy.
 
+use std::time::Duration;
+
 use engine::{Error, Reconcile};
 use serde_json::json;
 use translate::{Object, marks};
@@ -9,6 +11,8 @@ use super::Translated;
 
 /// Part of the stored format.
 const FINALIZER: &str = "podsyncer.dev/host-copy";
+/// No watch tells of the end of a copy that has lost our label.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(30);
 
 fn is_held(original: &Object) -> bool {
     original.metadata.finalizers.iter().any(|it| it == FINALIZER)
@@ -36,6 +40,7 @@ impl Translated {
         }
         let found = self.copies.fetch(&self.copies.name_of(&run.key)).await?;
         if found.is_some_and(|found| marks::is_copy_of(&self.settings, &found.metadata, &original.metadata.uid)) {
+            run.requeue_after(RECHECK_INTERVAL);
             return Ok(());
         }
         let others = original.metadata.finalizers.iter().map(String::as_str).filter(|it| *it != FINALIZER);

@@ -41,6 +41,8 @@ pub struct Reader<'a> {
     pub controller: &'a Translated,
     /// None for a review, which is not repeated.
     pub run: Option<&'a Reconcile>,
+    /// Whether a backend is judged by what it is about to become too, and not only by what the host has.
+    pub looks_ahead: bool,
 }
 
 impl Reader<'_> {
@@ -70,7 +72,7 @@ impl World for Reader<'_> {
         self.controller
             .deps
             .slices
-            .leak(service, || self.run.iter().for_each(|run| run.requeue_after(RECHECK_INTERVAL)))
+            .leak(service, self.looks_ahead, || self.run.iter().for_each(|run| run.requeue_after(RECHECK_INTERVAL)))
     }
 
     fn host_claim(&self, claim: &Key) -> Option<HostName> {

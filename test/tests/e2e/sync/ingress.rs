@@ -59,6 +59,7 @@ pub fn traefik_serves_an_ingress_that_keeps_to_its_tenant(case: &Case) -> Result
     case.delete("ingresses/shop")?;
     case.until_gone("ingresses/shop")?;
     case.until_gone_from_host("secrets/shop")?;
+    case.until_on_host("services/front", |it| it["spec"]["type"] == "ExternalName")?;
     assert_eq!(case.on_host("ingresses/home")?, None);
     Ok(())
 }
@@ -139,6 +140,7 @@ fn refused_edits(case: &Case, traefik: &Traefik) -> Result<()> {
 }
 
 fn backend_that_changes_later(case: &Case, traefik: &Traefik) -> Result<()> {
+    let before = case.until_on_host("ingresses/shop", |_| true)?;
     let endpoints =
         json!({"addressType": "IPv4", "endpoints": [{"addresses": ["192.0.2.1"]}], "ports": [{"port": 80}]});
     case.create(
@@ -146,20 +148,21 @@ fn backend_that_changes_later(case: &Case, traefik: &Traefik) -> Result<()> {
         &named("foreign", endpoints).labelled(json!({"kubernetes.io/service-name": "front"})),
     )?;
     until_warned(case, "shop", "PolicyRefused", "has an endpoint that is none of your pods")?;
-    traefik.until_answer("shop.demo.example", None, "404")?;
-    // The copy that a refused edit left behind has that backend too.
-    case.until_gone_from_host("ingresses/issued")?;
-    case.until("ingresses/issued", |it| it["status"]["loadBalancer"]["ingress"].is_null())?;
+    let slice = case.until_on_host("endpointslices/foreign", |_| true)?;
+    assert_eq!(slice["endpoints"].items().len(), 0);
+    traefik.until_answer("shop.demo.example", None, SERVED)?;
     case.delete("endpointslices/foreign")?;
     traefik.until_answer("shop.demo.example", None, SERVED)?;
 
     let alias = json!({"spec": {"type": "ExternalName", "externalName": "localhost", "selector": null}});
     case.patch("services/front", &alias)?;
-    case.until_on_host("services/front", |it| it["spec"]["type"] == "ExternalName")?;
-    assert_eq!(case.on_host("ingresses/shop")?, None, "the host had the Ingress and the ExternalName at once");
-    case.patch(
-        "services/front",
-        &json!({"spec": {"type": "ClusterIP", "externalName": null, "selector": {"app": "web"}}}),
-    )?;
-    traefik.until_answer("shop.demo.example", None, SERVED)
+    until_warned(case, "front", "PolicyRefused", "can't become an ExternalName")?;
+    traefik.until_answer("shop.demo.example", None, SERVED)?;
+    assert_eq!(case.until_on_host("ingresses/shop", |_| true)?["metadata"]["uid"], before["metadata"]["uid"]);
+    assert_eq!(case.until_on_host("services/front", |_| true)?["spec"]["type"], "ClusterIP");
+
+    // A copy goes once it is itself forbidden.
+    restart_with(case, &CONFIGURATION.replace("*.demo.example", "shop.demo.example"))?;
+    case.until_gone_from_host("ingresses/issued")?;
+    case.until("ingresses/issued", |it| it["status"]["loadBalancer"]["ingress"].is_null()).map(drop)
 }
