@@ -31,6 +31,7 @@ mod webhooks;
 use std::sync::Arc;
 
 use engine::{Builder, Error, Handle};
+use model::Side;
 use translate::classes::{INGRESS, PRIORITY, RUNTIME, STORAGE};
 use translate::kinds;
 use translate::resources::RESOURCE_CLAIM;
@@ -60,6 +61,7 @@ use self::translated::Translated;
 use self::usage::Usage;
 use self::volume_syncs::VolumeSyncs;
 use self::volumes::Volumes;
+use self::webhooks::Exemptions;
 pub use self::webhooks::{Webhook, Webhooks};
 use crate::audit::Audit;
 use crate::certificate::Certificate;
@@ -83,6 +85,9 @@ pub struct Controllers {
 
 impl Controllers {
     pub fn add(builder: &mut Builder, options: &Options, certificate: &Arc<Certificate>) -> Self {
+        for side in [Side::Virtual, Side::Host] {
+            builder.cluster(side).memory.limit_to(options.memory_limit);
+        }
         let settings = &Arc::new(options.settings.clone());
         let (usage, claim_index) = (Usage::share(builder, settings), ClaimIndex::share(builder, settings));
 
@@ -91,6 +96,7 @@ impl Controllers {
         let pairing = Pairing::add(builder, settings, &options.consent);
         let webhooks =
             Webhook::ALL.map(|which| Webhooks::add(builder, which, settings, &options.endpoint, certificate));
+        Exemptions::add(builder, settings);
         let slices = Slices::add(builder, settings, &usage);
         let services = Services::add(builder, settings, &slices, &usage);
         let api_slice = ApiSlice::add(builder, settings, options.api_endpoint.clone(), &services);

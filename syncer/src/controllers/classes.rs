@@ -32,11 +32,12 @@ fn all<S: ClusterSide>(cache: &Cache<S>) -> Option<Vec<Object>> {
 impl Classes {
     pub fn add(builder: &mut Builder, settings: &Arc<Settings>, kind: &'static ClassKind) -> Handle<Self> {
         let resource = kind.descriptor.resource;
+        let shown = Watch { optional: true, parsed_copies: 1, ..Watch::all(resource) };
         let this = builder.add(resource, |builder, _| Self {
             settings: settings.clone(),
             kind,
             // The first release's ClusterRole does not allow it, which `doctor` reports.
-            shown: Mirror::new(builder, &kind.descriptor, Watch { optional: true, ..Watch::all(resource) }),
+            shown: Mirror::new(builder, &kind.descriptor, shown),
             on_host: kind.needs_host(settings).then(|| builder.watch(Watch { optional: true, ..Watch::all(resource) })),
             deleted_at: Mutex::default(),
         });

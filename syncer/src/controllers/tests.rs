@@ -2,6 +2,7 @@
 
 mod claims;
 mod config;
+mod memory;
 mod missing_apis;
 mod quiet;
 mod services;

@@ -17,7 +17,7 @@ use translate::resources::{MUTATING_WEBHOOK, VALIDATING_WEBHOOK};
 use translate::service::webhook::NAME;
 use translate::{HostName, Key, Settings, admission, marks, service};
 
-use self::exemptions::Exemptions;
+pub use self::exemptions::Exemptions;
 use crate::certificate::Certificate;
 use crate::watches;
 
@@ -52,9 +52,6 @@ impl Webhooks {
         endpoint: &Endpoint,
         certificate: &Arc<Certificate>,
     ) -> Handle<Self> {
-        if which == Webhook::Validating {
-            Exemptions::add(builder, settings);
-        }
         let watch = match which {
             Webhook::Mutating => Watch::ours(MUTATING_WEBHOOK),
             // The first release's ClusterRole does not allow it, which `doctor` reports.

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use podsyncer_lab::objects::{Fields, app, container, named, pod};
+use podsyncer_lab::objects::{Fields, app, container, named, pod, service};
 use podsyncer_lab::{Case, Flavor, Setup, plane, wait};
 use serde_json::json;
 
@@ -11,7 +11,7 @@ tests! {
     Setup::PLAYED.own_tenant() => [
         interactive_work_overtakes_a_backlog_within_the_rate_cap,
         large_pods_are_listed_in_smaller_pages,
-        pods_past_the_memory_limit_are_refused_until_some_go,
+        objects_past_the_memory_limit_are_refused_until_some_go,
     ],
     Setup::PLAYED.tenant(Flavor::new(plane::CURRENT, &["--feature-gates=HostnameOverride=true"])) => [
         pods_that_wait_for_a_quota_take_turns_and_then_all_start,
@@ -62,7 +62,7 @@ fn large_pods_are_listed_in_smaller_pages(case: &Case) -> Result<()> {
     let syncer = &case.tenant()?.syncer;
     syncer.stop()?;
     let large = app().with(json!({"env": [{"name": "FILLER", "value": "x".repeat(1_000_000)}]}));
-    for n in 0..18 {
+    for n in 0..6 {
         case.create("pods", &pod(&format!("large-{n}"), large.clone()).with_spec(json!({"hostNetwork": true})))?;
     }
     case.create("pods", &pod("small", app()))?;
@@ -72,15 +72,26 @@ fn large_pods_are_listed_in_smaller_pages(case: &Case) -> Result<()> {
     Ok(())
 }
 
-fn pods_past_the_memory_limit_are_refused_until_some_go(case: &Case) -> Result<()> {
-    case.tenant()?.syncer.start(&["--memory-limit=3000000"])?;
-    let large = |name| pod(name, app().with(json!({"env": [{"name": "FILLER", "value": "x".repeat(1_200_000)}]})));
-    for name in ["a", "b"] {
-        case.create("pods", &large(name))?;
+fn objects_past_the_memory_limit_are_refused_until_some_go(case: &Case) -> Result<()> {
+    let syncer = &case.tenant()?.syncer;
+    let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(250_000).collect();
+    let large = |name: &str| service(name, json!({})).annotated(json!({"noise": noise}));
+    let names: Vec<_> = (10..22).map(|n| format!("large-{n}")).collect();
+    // No webhook stops these, and seven of them fit.
+    syncer.stop()?;
+    for name in &names {
+        case.create("services", &large(name))?;
     }
-    let try_one = || case.api.post(&case.path("pods?dryRun=All"), &large("c")).map_err(|error| format!("{error:#}"));
-    wait::until_contains("podsyncer has room for 2 MiB", || Ok(try_one().err().unwrap_or_default()))?;
-    case.api.delete_within(&case.path("pods/a"), 0)?;
+    syncer.start(&["--memory-limit=16777216"])?;
+    wait::until_contains("Warning MemoryLimit", || case.events("large-21"))?;
+    let try_one = || case.create("services?dryRun=All", &large("more")).map_err(|error| format!("{error:#}"));
+    wait::until_contains("no room for more large objects", || Ok(try_one().err().unwrap_or_default()))?;
+    case.run(&pod("small", app()))?;
+
+    for name in &names[..8] {
+        case.delete(&format!("services/{name}"))?;
+    }
+    case.until_on_host("services/large-21", |_| true)?;
     wait::until("there to be room", || Ok(try_one().is_ok()))
 }
 
