@@ -24,10 +24,11 @@ const NAME: &str = "brief";
 const PASSWORD: &str = "correct horse";
 
 pub fn certificates_renew_under_load_and_stay_revoked(case: &Case) -> Result<()> {
-    Stage::play(case, NAME, 2, |stage| {
+    Stage::play(case, NAME, 3, |stage| {
         let (operator, company) = (Operator::new(stage, NAME, NAME)?, Authority::new("company")?);
         create(stage, &operator, &company)?;
         let user = operator.user();
+        user.apply("PersistentVolumeClaim", claim("data", stage.name))?;
         user.run(server("web"))?;
         let lives = || anyhow::Ok((operator.life_of_web()?, restarts(&operator)?));
         let (before, first_expiry) = (lives()?, operator.listed()?["certificatesExpire"].text().parse::<Timestamp>()?);
@@ -124,8 +125,8 @@ fn examples_take_effect(operator: &Operator) -> Result<()> {
 }
 
 /// The directory behind a claim.
-fn disk(operator: &Operator, claim: &str) -> Result<String> {
-    let claim = operator.case.host.get(&namespaced(NAME, &format!("persistentvolumeclaims/{claim}")))?;
+pub fn disk(operator: &Operator, claim: &str) -> Result<String> {
+    let claim = operator.case.host.get(&namespaced(operator.namespace, &format!("persistentvolumeclaims/{claim}")))?;
     let volume =
         operator.case.host.get(&format!("/api/v1/persistentvolumes/{}", claim["spec"]["volumeName"].text()))?;
     Ok(volume["spec"]["hostPath"]["path"].text().into())
@@ -151,13 +152,16 @@ fn backup_is_scheduled(stage: &Stage, operator: &Operator) -> Result<()> {
     })?;
     let page = wait::until_contains(r#"{event="succeeded"} 1"#, || operator.metrics("syncer", 8080))?;
     ensure!(ONLY_WITH_THE_CHART.iter().all(|name| page.contains(name)), "{page}");
-    operator.on_host(&["patch", "cronjob/brief-backup", r#"--patch={"spec": {"suspend": true}}"#]).read()?;
 
     let mut dump = Command::new(stage.case.sandbox.tool(&catalog::restic())?.join("restic"));
     dump.env("RESTIC_PASSWORD", PASSWORD).arg(format!("--repo={}/repository", disk(operator, "backups")?));
     dump.args(["--no-cache", "--no-lock", "dump", "latest", "brief.backup"]);
-    dump.stdout(fs::File::create(operator.home.join("dumped"))?).complete()?;
-    operator.fails(&["restore", "--from=dumped"], "objects of brief in the namespace brief")
+    // The first may be from before the claim.
+    wait::retry("a backup with the volume", || {
+        dump.stdout(fs::File::create(operator.home.join("dumped"))?).complete()?;
+        operator.fails(&["restore", "--from=dumped"], "The backup holds 1 volume")
+    })?;
+    operator.on_host(&["patch", "cronjob/brief-backup", r#"--patch={"spec": {"suspend": true}}"#]).read().map(drop)
 }
 
 fn revocation_outlasts_a_rollback(operator: &Operator) -> Result<()> {

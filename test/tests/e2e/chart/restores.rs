@@ -1,22 +1,25 @@
 //! `podsyncer backup` and `restore`.
 
+mod volumes;
+
 use std::fs;
 
 use anyhow::{Result, ensure};
 use podsyncer_lab::command::Run;
 use podsyncer_lab::objects::{claim, named};
 use podsyncer_lab::stage::Stage;
-use podsyncer_lab::wait;
+use podsyncer_lab::{Setup, wait};
 use serde_json::{Value, json};
 
+use self::volumes::backup_brings_the_volumes_back_and_a_copy_shares_nothing;
 use super::CALL_API;
 use super::operator::Operator;
 use super::user::User;
 
 const NAME: &str = "team";
 
-pub fn tests() -> Vec<crate::runner::Test> {
-    Vec::new()
+tests! {
+    Setup::NODE.synced() => [backup_brings_the_volumes_back_and_a_copy_shares_nothing],
 }
 
 pub fn note(user: &User) -> Result<Value> {
@@ -54,7 +57,8 @@ pub fn restore_is_checked_cut_off_and_repeated(stage: &Stage, operator: &Operato
 
 pub fn restore_makes_a_copy_in_a_new_namespace(stage: &Stage, original: &Operator) -> Result<()> {
     let copy = Operator::new(stage, NAME, "team-copy")?;
-    copy.run(&["restore", "--yes", &format!("--from={}", original.home.join("team.backup").display())])?;
+    let from = format!("--from={}", original.home.join("team.backup").display());
+    copy.run(&["restore", "--yes", "--keep-keys", &from])?;
     ensure!(note(&copy.user())? == "before");
     copy.user().until_says(CALL_API, "APIVersions")?;
     let [old, new] = [original, &copy]
