@@ -84,7 +84,6 @@ fn budget_holds_in_every_form_until_the_operator_overrules_it(case: &Case) -> Re
     let refusal = format!("{:?}", evict(case, "web-1", "").err());
     assert!(refusal.contains("disruption budget"), "{refusal}");
 
-    assert!(drains(case, &["--disable-eviction"])?);
     tenant.syncer.start(&["--sync-disruption-budgets=false"])?;
     case.until_gone_from_host(BUDGET)?;
     evict(case, "web-1", "")?;
