@@ -7,6 +7,7 @@
 pub mod frames;
 #[cfg(test)]
 mod tests;
+mod volume;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -19,9 +20,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::volume::{Denied, Survey, Volume};
 use crate::error::{During, Result, require, unmet};
 use crate::etcd::Entry;
-use crate::volume::Volume;
 
 const FORMAT: u64 = 2;
 /// Several times what etcd stores under one key.
