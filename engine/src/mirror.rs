@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use model::descriptor::{Descriptor, Step};
 use model::diff::Diff;
-use model::{Deletion, Key, Object, Refusal, Tenancy, marks, sent};
+use model::{Deletion, Key, Object, Refusal, Side, Tenancy, marks, sent};
 use tracing::debug;
 
 use self::absences::Absences;
@@ -75,6 +75,12 @@ impl<S: ClusterSide> Mirror<S> {
                 (_, None) => return Ok(found),
             }
             found = self.fetch(name).await?;
+            // In the virtual cluster the caller decides what is ours, and this may be an object of the tenant's.
+            if S::SIDE == Side::Virtual && wanted.is_some() && found.is_some() {
+                break;
+            } else if S::SIDE == Side::Virtual && wanted.is_none() {
+                return Ok(found);
+            }
         }
         Err(Error::Waiting("the copy keeps changing"))
     }

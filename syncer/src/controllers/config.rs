@@ -3,6 +3,7 @@
 //! No cache holds their data. Both sides are read when either one's version changes, and not otherwise.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use engine::cache::{Cache, Watch};
 use engine::mirror::{Copier, Mirror};
@@ -16,6 +17,10 @@ use translate::{Key, Object, Settings, config, marks};
 use super::usage::Usage;
 use crate::watches;
 
+/// How long a copy waits for the object that asked for it. That is longer than a retry, or an Ingress that the host keeps
+/// refusing would have its Secret made and deleted for ever.
+const PATIENCE: Duration = Duration::from_secs(15);
+
 type Users = fn(&Usage) -> &RefCounts<Key>;
 
 pub struct Config {
@@ -27,6 +32,8 @@ pub struct Config {
     /// The versions of original and copy at which the two last matched.
     in_sync: Memo<(u64, u64)>,
     unused: Grace,
+    /// The keys that were asked for by an object that is not on the host yet.
+    awaited: Memo<()>,
 }
 
 impl Config {
@@ -56,6 +63,7 @@ impl Config {
             users,
             in_sync: Memo::default(),
             unused: Grace::default(),
+            awaited: Memo::default(),
         });
         users(usage).notify(&this.queue);
         this.copies.enqueue_copies(&this.queue);
@@ -98,9 +106,16 @@ impl Controller for Config {
         if !(run.required || self.is_used(key)) {
             self.in_sync.set(key, None);
             copies.forget(key);
+            let is_awaited = self.awaited.is(key, Some(())) && copies.version(&name).is_some();
+            if let Some(left) = is_awaited.then(|| self.unused.left(key, PATIENCE)).flatten() {
+                run.requeue_after(left);
+                return Ok(());
+            }
+            self.awaited.set(key, None);
             return self.usage.remove_unused(run, copies, &name, &self.unused).await;
         }
         self.unused.reset(key);
+        self.awaited.set(key, (!self.is_used(key)).then_some(()));
         if self.in_sync.is(key, self.originals.version(key).zip(copies.version(&name))) {
             return Ok(());
         }
@@ -118,6 +133,7 @@ impl Controller for Config {
     fn forget(&self, key: &Key) {
         self.copies.forget(key);
         self.unused.reset(key);
+        self.awaited.set(key, None);
         self.in_sync.set(key, None);
     }
 }

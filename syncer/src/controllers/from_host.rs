@@ -112,6 +112,10 @@ impl FromHost {
             .into());
         };
         let Some(shown) = self.shown.converge(run, &run.key, Some(&wanted), found).await? else { return Ok(()) };
+        // Until the watch has shown the object, its loss would be no change to the cache, and would go unnoticed.
+        if self.shown.version(&run.key).is_none() {
+            run.requeue_after(RETRY);
+        }
         if let Some(patch) =
             self.kind.descriptor.status_patch(&shown, &wanted.status).filter(|_| !wanted.status.is_null())
         {

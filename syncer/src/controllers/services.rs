@@ -100,7 +100,9 @@ impl Services {
                 if let (Some(wanted), Some(original), Some(found)) = (&mut wanted, original, found) {
                     parking::keep_record(wanted, original, found);
                 }
-                Ok(wanted.map(|wanted| addresses::drop_rejected_allocations(wanted, found, &rejected)))
+                // An ExternalName may name node ports, but holds none.
+                let holder = found.filter(|_| !is_alias(found));
+                Ok(wanted.map(|wanted| addresses::drop_rejected_allocations(wanted, holder, &rejected)))
             };
             let outcome = self.copies.sync(run, &run.key, &self.originals, wanted).await;
             let fields = outcome.as_ref().err().and_then(Error::api).map(rejected_allocations).unwrap_or_default();
@@ -126,8 +128,8 @@ impl Services {
         }
         for slice in self.slices.of_service(key) {
             match self.slices.require(&slice).await {
-                // A slice that the host will not take leads nowhere.
-                Err(error) if error.is_final() && self.slices.has_no_copy_for(&self.copies.name_of(key)) => {}
+                // What counts is the slice that the host has, and not the edit that it refuses.
+                Err(error) if error.is_final() && self.slices.may_expose(&self.copies.name_of(key)) => {}
                 outcome => outcome?,
             }
         }

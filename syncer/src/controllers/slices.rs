@@ -82,6 +82,12 @@ impl Slices {
             && self.copies.select(|_, slice| slice.mentions(service.as_str())).is_empty()
     }
 
+    /// Whether our slices for this Service, as the host has them, lead only to the tenant's own pods.
+    pub fn may_expose(&self, service: &HostName) -> bool {
+        let mut copies = self.copies_by_service.find(service).into_iter().filter_map(|name| self.copies.get(&name));
+        copies.all(|mut copy| endpoints::restrict(&self.settings, &mut copy, true, |it| self.has_pod_at(it)).is_none())
+    }
+
     /// Why traffic to a Service could leave the tenant, by what the host has now and, if `looks_ahead`, is about to get.
     pub fn leak(&self, key: &Key, looks_ahead: bool, on_own_pod: impl Fn()) -> Option<&'static str> {
         let on_host = self.host_services.get(&self.settings.host_name(SERVICE, key));

@@ -1,5 +1,7 @@
 //! A Secret is on the host only while a pod refers to it.
 
+mod shares;
+
 use serde_json::json;
 
 use super::{clusters, copy, run, wait};
@@ -38,4 +40,22 @@ async fn secret_is_copied_for_as_long_as_a_pod_or_its_debug_container_needs_it()
     assert_eq!(copied(), [true, true, false], "the next pod of a rollout should find them in place");
     wait(10).await;
     assert_eq!(copied(), [false; 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn secret_stays_while_something_that_the_host_refuses_keeps_asking_for_it() {
+    let clusters = clusters();
+    clusters.in_virtual("secrets").create(json!({"metadata": {"name": "tls"}})).unwrap();
+    let secrets = run(&clusters, |builder, settings| {
+        let usage = Usage::share(builder, settings);
+        Config::secrets(builder, settings, &usage)
+    })
+    .await;
+    for _ in 0..3 {
+        secrets.require(&translate::Key::new("shop", "tls")).await.unwrap();
+        wait(10).await;
+        assert!(copy(&clusters, "secrets", "tls").is_some());
+    }
+    wait(30).await;
+    assert_eq!(copy(&clusters, "secrets", "tls"), None);
 }

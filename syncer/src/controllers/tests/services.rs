@@ -55,3 +55,18 @@ async fn reservation_that_no_service_adopts_is_removed() {
     wait(15).await;
     assert_eq!(copy(&clusters, "services", "web"), None);
 }
+
+#[tokio::test(start_paused = true)]
+async fn external_name_becomes_a_node_port_although_the_host_has_given_its_port_away() {
+    let clusters = clusters();
+    let service = |spec: Value| json!({"metadata": {"name": "web"}, "spec": spec});
+    let ports = json!([{"port": 80, "nodePort": 30001}]);
+    clusters.host.api("services", "default").create(service(json!({"type": "NodePort", "ports": ports}))).unwrap();
+    let services = clusters.in_virtual("services");
+    services.create(service(json!({"type": "ExternalName", "externalName": "example.com", "ports": ports}))).unwrap();
+    start(&clusters).await;
+
+    services.patch("web", json!({"spec": {"type": "NodePort", "externalName": null}})).unwrap();
+    wait(30).await;
+    assert_eq!(copy(&clusters, "services", "web").unwrap()["spec"]["type"], "NodePort");
+}
