@@ -122,7 +122,7 @@ impl Services {
         let original = self.originals.get(key).map(|service| as_written(&self.settings, &self.copies, service));
         if !original.is_some_and(|original| service::endpoints::is_exposed(&original.spec)) {
             return Ok(());
-        } else if !self.slices.is_ready() {
+        } else if !(self.slices.is_ready() && self.slices.is_complete()) {
             let is_safe = self.slices.has_no_copy_for(&self.copies.name_of(key));
             return if is_safe { Ok(()) } else { Err(Error::Waiting("the Service's EndpointSlices can't be checked")) };
         }

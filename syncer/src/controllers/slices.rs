@@ -76,9 +76,15 @@ impl Slices {
         this
     }
 
+    /// Whether the caches had room for every slice.
+    pub fn is_complete(&self) -> bool {
+        self.originals.is_complete() && self.copies.is_complete()
+    }
+
     /// Whether the host is known to have no slice of ours for this Service, whatever the virtual cluster serves.
     pub fn has_no_copy_for(&self, service: &HostName) -> bool {
         matches!(self.copies.state(), State::Loaded | State::NotServed)
+            && self.copies.is_complete()
             && self.copies.select(|_, slice| slice.mentions(service.as_str())).is_empty()
     }
 
