@@ -135,7 +135,12 @@ impl Record {
                 self.deleted.remove(uid(&claim));
             }
         }
-        clusters.in_virtual(VOLUMES).list().iter().for_each(|volume| self.note_volume(volume));
+        for volume in clusters.in_virtual(VOLUMES).list() {
+            self.note_volume(&volume);
+            // The backup may have come between the two halves of a binding.
+            let claim = text(&volume["spec"]["claimRef"]["uid"]);
+            self.named.entry(claim.into()).or_insert_with(|| name(&volume).into());
+        }
         self.find_reclaimable(clusters);
     }
 }
