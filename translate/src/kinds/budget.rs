@@ -75,7 +75,8 @@ mod tests {
             json!({"observedGeneration": 2, "desiredHealthy": 0, "expectedPods": 0}),
             json!({"observedGeneration": 2, "desiredHealthy": 1, "expectedPods": 4, "conditions": failed}),
         ] {
-            let budget = object(json!({"metadata": {"generation": 2}, "spec": {"maxUnavailable": 1}, "status": status}));
+            let budget =
+                object(json!({"metadata": {"generation": 2}, "spec": {"maxUnavailable": 1}, "status": status}));
             assert_eq!(host_spec(&settings(), &budget), json!({"minAvailable": i32::MAX}), "{status}");
         }
     }
