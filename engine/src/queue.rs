@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-pub use self::schedule::{Action, Namespaced, Priority, Schedule, WorkItem};
+pub use self::schedule::{Action, Ending, Namespaced, Priority, Schedule, WorkItem};
 
 /// A [`Schedule`] that can be waited on.
 pub(crate) struct WorkQueue<K> {

@@ -58,7 +58,8 @@ pub async fn list_ours(
     Api::<Host>::new(host, resource, &settings.host_namespace).list("", ours(settings), parts).await
 }
 
-fn ours(settings: &Settings) -> ListParams {
+/// The selector of that list.
+pub fn ours(settings: &Settings) -> ListParams {
     ListParams::default().labels(&format!("{}={}", marks::CLUSTER, settings.cluster))
 }
 

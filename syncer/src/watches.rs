@@ -6,13 +6,15 @@ use engine::cache::{Retention, Watch};
 use engine::{Host, Virtual};
 use serde_json::value::RawValue;
 use translate::pod::HostSpec;
-use translate::resources::{CONFIG_MAP, ENDPOINT_SLICE, NODE, POD, SECRET, SERVICE};
+use translate::resources::{CONFIG_MAP, ENDPOINT_SLICE, NETWORK_POLICY, NODE, POD, SECRET, SERVICE};
 use translate::{Key, Resource};
 
 pub const PODS: Watch<Virtual> = Watch { is_sentinel: true, ..Watch::all(POD) };
 pub const SERVICES: Watch<Virtual> = Watch::all(SERVICE);
 pub const SECRETS: Watch<Virtual> = Watch { retention: Retention::Identity, ..Watch::all(SECRET) };
 pub const CONFIG_MAPS: Watch<Virtual> = Watch { retention: Retention::Identity, ..Watch::all(CONFIG_MAP) };
+/// Their controller decides on all of them at once.
+pub const NETWORK_POLICIES: Watch<Virtual> = Watch { parsed_copies: 3, ..Watch::all(NETWORK_POLICY) };
 
 /// The virtual objects of a resource, in the cache that others use too.
 pub fn in_virtual(resource: Resource) -> Watch<Virtual> {

@@ -92,8 +92,9 @@ fn draft(json: &[u8], retention: Retention, parsed_copies: usize) -> Option<Arc<
 }
 
 /// Whether the virtual cluster's caches would take this object in place of the `old` one. Both are JSON.
-pub fn check_room(memory: &Memory, object: &str, old: Option<&str>) -> Result<(), Shortage> {
-    let record = |json: &str| draft(json.as_bytes(), Retention::Whole, 0);
+/// `parsed_copies` is as in its [`super::Watch`].
+pub fn check_room(memory: &Memory, object: &str, old: Option<&str>, parsed_copies: usize) -> Result<(), Shortage> {
+    let record = |json: &str| draft(json.as_bytes(), Retention::Whole, parsed_copies);
     let old = old.and_then(record);
     // One that is too large already must still be able to shrink, or to lose its finalizers.
     let grows = |new: &Record| !new.deleting && old.as_ref().is_none_or(|old| new.size.cost > old.size.cost);

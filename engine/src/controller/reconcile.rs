@@ -11,7 +11,7 @@ use tracing::{debug, warn};
 
 use crate::error::Error;
 use crate::metrics::Metrics;
-use crate::queue::Action;
+use crate::queue::{Action, Ending};
 use crate::{clock, retry};
 
 /// A reconcile that is running. It collects the requests of all its steps, so one step can fail and the next go on.
@@ -48,6 +48,13 @@ impl Reconcile {
         action.requeue_after = Some(action.requeue_after.map_or(delay, |asked| asked.min(delay)));
     }
 
+    /// Puts the work off for `delay`. Its back-off goes on from where it was.
+    pub fn defer(&self, delay: Duration) {
+        self.requeue_after(delay);
+        let mut action = self.action.lock();
+        action.ending = action.ending.max(Ending::Deferred);
+    }
+
     /// Asks for another reconcile by this time.
     pub fn requeue_at(&self, time: Timestamp) {
         self.requeue_after(clock::now().duration_until(time).try_into().unwrap_or_default());
@@ -74,7 +81,7 @@ impl Reconcile {
         } else {
             warn!(kind, %object, %error, "sync failed");
         }
-        self.action.lock().failed = true;
+        self.action.lock().ending = Ending::Failed;
         self.action.lock().throttled |= error.api().is_some_and(crate::cluster::Error::is_throttling);
         if !matches!(error, Error::Refused(_)) {
             let asked = error.api().map(crate::cluster::Error::retry_after).unwrap_or_default();

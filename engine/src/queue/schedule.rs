@@ -72,13 +72,25 @@ pub struct WorkItem<K> {
     round: u8,
 }
 
+/// What a reconcile means for its key's run of failures. Of its steps' endings, the greatest counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Ending {
+    /// The run is over.
+    #[default]
+    Succeeded,
+    /// It put its work off, so the run goes on from where it was.
+    Deferred,
+    /// The run is longer by one.
+    Failed,
+}
+
 /// What a key needs after a reconcile, if nothing changes meanwhile.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Action {
     /// Another reconcile after this long.
     pub requeue_after: Option<Duration>,
-    /// Whether the reconcile failed.
-    pub failed: bool,
+    /// How the reconcile ended.
+    pub ending: Ending,
     /// Whether a server asked us to slow down.
     pub throttled: bool,
     /// Whether someone at a terminal is waiting for the next reconcile, whatever brought this one about.
@@ -197,7 +209,8 @@ impl<K: Namespaced> Schedule<K> {
     /// Lets a worker reconcile its key again at once if the key asks for that, a few times in a row.
     /// If that is refused, the item is [done](Self::done).
     pub fn extend(&mut self, item: &mut WorkItem<K>, action: Action, now: Instant) -> bool {
-        let may_go_on = action.requeue_after == Some(Duration::ZERO) && !action.failed && item.round < MOST_ROUNDS;
+        let may_go_on =
+            action.requeue_after == Some(Duration::ZERO) && action.ending != Ending::Failed && item.round < MOST_ROUNDS;
         let Some(state) = self.states.get_mut(&item.key).filter(|_| may_go_on) else { return false };
         // The round will see the changes that have come since the last one began.
         item.since = now;
@@ -219,7 +232,11 @@ impl<K: Namespaced> Schedule<K> {
         }
         let Some(state) = self.states.get_mut(&key) else { return };
         state.running = false;
-        state.failures = if action.failed { state.failures.saturating_add(1) } else { 0 };
+        state.failures = match action.ending {
+            Ending::Succeeded => 0,
+            Ending::Deferred => state.failures,
+            Ending::Failed => state.failures.saturating_add(1),
+        };
         if let Some(Pending { priority, place, .. }) = state.pending {
             self.classes[priority as usize].line_up(key, place);
         } else if let Some(after) = action.requeue_after {

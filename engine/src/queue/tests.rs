@@ -32,11 +32,13 @@ async fn key_added_while_running_runs_once_more() {
 #[tokio::test(start_paused = true)]
 async fn failed_key_returns_after_its_delay_or_as_soon_as_it_changes() {
     let (queue, start) = (WorkQueue::new(8), Instant::now());
-    let failed = Action { requeue_after: Some(Duration::from_secs(5)), failed: true, ..Action::default() };
+    let failed = Action { requeue_after: Some(Duration::from_secs(5)), ending: Ending::Failed, ..Action::default() };
     queue.add(("a", 1), Priority::Normal);
     queue.done(queue.next().await, failed);
     queue.done(queue.next().await, failed);
     assert_eq!(start.elapsed(), Duration::from_secs(5));
+    queue.add(("a", 1), Priority::Normal);
+    queue.done(queue.next().await, Action { ending: Ending::Deferred, ..failed });
 
     queue.add(("a", 1), Priority::Normal);
     let item = queue.next().await;
@@ -96,8 +98,12 @@ fn several_busy_namespaces_leave_a_worker_for_a_quiet_one() {
 #[tokio::test(start_paused = true)]
 async fn backlog_is_not_raced_through_while_every_call_is_throttled() {
     let (queue, start) = (WorkQueue::new(32), Instant::now());
-    let throttled =
-        Action { requeue_after: Some(Duration::from_secs(1)), failed: true, throttled: true, ..Action::default() };
+    let throttled = Action {
+        requeue_after: Some(Duration::from_secs(1)),
+        ending: Ending::Failed,
+        throttled: true,
+        ..Action::default()
+    };
     (0..1000).for_each(|n| queue.add(("a", n), Priority::Bulk));
     for _ in 0..11 {
         queue.done(queue.next().await, throttled);
@@ -115,9 +121,11 @@ fn item_goes_on_for_a_few_rounds_and_takes_in_the_changes_meanwhile() {
         (Action { requeue_after: Some(Duration::ZERO), ..Action::default() }, now + Duration::from_secs(1));
     schedule.add(("a", 1), Priority::Bulk, now);
     let mut item = schedule.pop(now).unwrap();
-    for stop in
-        [Action::default(), Action { failed: true, ..at_once }, Action { requeue_after: Some(later - now), ..at_once }]
-    {
+    for stop in [
+        Action::default(),
+        Action { ending: Ending::Failed, ..at_once },
+        Action { requeue_after: Some(later - now), ..at_once },
+    ] {
         assert!(!schedule.extend(&mut item, stop, now));
     }
 

@@ -41,7 +41,7 @@ impl NetworkPolicies {
         let this = builder.add(NETWORK_POLICY, |builder, _| Self {
             settings: settings.clone(),
             recorder: builder.recorder.clone(),
-            originals: builder.watch(Watch { parsed_copies: 3, ..Watch::all(NETWORK_POLICY) }),
+            originals: builder.watch(watches::NETWORK_POLICIES),
             copies: Mirror::new(builder, &DESCRIPTOR, Watch::ours(NETWORK_POLICY)),
             host_services: builder.watch(watches::HOST_SERVICES),
             host_slices: builder.watch(watches::HOST_SLICES),

@@ -1,11 +1,12 @@
 //! The latest usage of the tenant's pods. The host is asked only when someone asks us.
 
 use std::collections::HashMap;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use engine::cache::Cache;
-use engine::{Builder, Host, Parts, Virtual, clock};
+use engine::{Api, Builder, Host, Parts, Virtual, clock, cluster};
 use http::StatusCode;
 use jiff::{SignedDuration, Timestamp};
 use tokio::time::{Instant, timeout};
@@ -15,7 +16,7 @@ use translate::usage::{NodeUsage, PodUsage};
 use translate::{HostName, Meta, Object, Settings, marks};
 
 use super::Denial;
-use crate::evidence::list_ours;
+use crate::evidence::ours;
 use crate::watches;
 
 /// How long an answer, or a failure, is reused. A metrics server has new figures every 15 s at best.
@@ -67,11 +68,10 @@ impl Samples {
     pub(super) async fn get(&self) -> Result<Arc<Snapshot>, Denial> {
         let mut latest = self.latest.lock().await;
         if latest.asked.is_none_or(|(time, _)| time.elapsed() > LIFE) {
-            let listed =
-                timeout(DEADLINE, list_ours(&self.settings, &self.host_pods.cluster, POD_METRICS, Parts::All)).await;
+            let listed = timeout(DEADLINE, self.read_all()).await;
             let failure = match listed {
-                Ok(Ok(metrics)) => {
-                    latest.snapshot = Arc::new(self.follow(&latest.snapshot, &metrics));
+                Ok(Ok(pods)) => {
+                    latest.snapshot = Arc::new(Self::follow(&latest.snapshot, pods));
                     None
                 }
                 Ok(Err(error)) if error.code() == Some(404) => Some("the host cluster has no metrics API"),
@@ -90,10 +90,21 @@ impl Samples {
         )
     }
 
-    fn follow(&self, before: &Snapshot, metrics: &[Object]) -> Snapshot {
+    /// One at a time, since the metrics of many pods would not fit in memory as JSON.
+    async fn read_all(&self) -> Result<Vec<PodUsage>, cluster::Error> {
+        let api = Api::<Host>::new(&self.host_pods.cluster, POD_METRICS, &self.settings.host_namespace);
+        let mut pods = Vec::new();
+        let note = |metrics: Object| {
+            pods.extend(self.read(&metrics));
+            ControlFlow::Continue(())
+        };
+        api.visit("", ours(&self.settings), Parts::All, note).await?;
+        Ok(pods)
+    }
+
+    fn follow(before: &Snapshot, mut pods: Vec<PodUsage>) -> Snapshot {
         let earlier: HashMap<&str, &PodUsage> =
             before.pods.iter().map(|usage| (usage.pod.uid.as_str(), usage)).collect();
-        let mut pods: Vec<_> = metrics.iter().filter_map(|metrics| self.read(metrics)).collect();
         let (mut cpu_times, time) = (before.cpu_times.clone(), clock::now());
         for pod in &mut pods {
             let increase = pod.follow(earlier.get(pod.pod.uid.as_str()).copied());

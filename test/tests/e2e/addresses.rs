@@ -97,6 +97,10 @@ fn webhook_on_everything_does_not_block_its_own_service_and_pod(case: &Case) -> 
         "name": "guard.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "rules": [rule],
         "clientConfig": {"service": {"namespace": case.namespace, "name": "guard"}},
     });
+    // Each of two webhooks could refuse the other's pod.
+    case.create("services", &service("twin", json!({"selector": {"app": "twin"}})))?;
+    let twin = json!({"name": "twin.example.com", "clientConfig": {"service": {"name": "twin"}}});
+    case.api.post(CONFIGURATIONS, &named("twin", json!({"webhooks": [webhook.clone().with(twin)]})))?;
     let written = case.api.post(CONFIGURATIONS, &named("guard", json!({"webhooks": [webhook]})))?;
     let refusal = |user: &str, labels: &str| {
         let flags = [format!("--as={user}"), format!("--labels={labels}")];
@@ -114,11 +118,12 @@ fn webhook_on_everything_does_not_block_its_own_service_and_pod(case: &Case) -> 
     let secrets = case.tenant()?.host_collection("secrets");
     let is_token = |secret: &Value| secret["metadata"]["name"].text().ends_with(bound["metadata"]["uid"].text());
     wait::until("the pod's token", || Ok(case.host.list(&secrets)?.iter().any(is_token)))?;
-    assert_eq!(refusal(controller, "app=guard"), "");
+    assert_eq!([refusal(controller, "app=guard"), refusal(controller, "app=twin")], ["", ""]);
     assert!(refusal(controller, "app=other").contains("failed calling webhook"));
     let by_administrator = case.create("pods?dryRun=All", &pod("more", app()).labelled(json!({"app": "guard"})));
     assert!(format!("{:?}", by_administrator.err()).contains("failed calling webhook"));
 
+    case.api.delete(&format!("{CONFIGURATIONS}/twin"))?;
     case.node().start(&host_pod)?;
     let webhooks = || Ok(case.api.get(&format!("{CONFIGURATIONS}/guard"))?["webhooks"].take());
     wait::until_eq("the webhook to be as it was written", &written["webhooks"], webhooks)?;

@@ -47,33 +47,39 @@ pub fn is_down(shown: &Object, copy: Option<&Object>, slices: &[Object]) -> bool
     copy.map(address) != Some(address(shown)) || endpoints.all(|it| it[Endpoint::conditions]["ready"] == false)
 }
 
-/// Gives a webhook the exemption for its Service that is `down`, or with none takes it away.
-pub fn set(webhook: &mut Value, down: Option<&Object>) {
+/// Gives a webhook the exemption for the pods of the Services that must `start`, or with none takes it away. Those are
+/// the Services of all webhooks that are down, since each could refuse another's pod, and the DNS that they may need.
+pub fn set(webhook: &mut Value, start: Option<&[Object]>) {
     let mut conditions = webhook[Webhook::matchConditions].items().to_vec();
     conditions.retain(|condition| condition.name() != CONDITION);
-    conditions.extend(down.map(|service| json!({"name": CONDITION, "expression": expression(service)})));
+    conditions.extend(start.map(|services| json!({"name": CONDITION, "expression": expression(services)})));
     webhook.set(Webhook::matchConditions, (!conditions.is_empty()).then_some(conditions));
 }
 
-/// True for the requests that must still pass the webhook. Of new pods, only those that the Service selects need not.
-fn expression(service: &Object) -> String {
+/// True for the requests that must still pass the webhook. Of new pods, only those that a Service selects need not.
+fn expression(services: &[Object]) -> String {
     let is_system = format!("request.userInfo.username in {USERS}");
+    let selections: Vec<_> = services.iter().filter_map(selection).collect();
+    if selections.is_empty() {
+        return format!("!({is_system})");
+    }
+    format!(
+        "!({is_system} || request.userInfo.username.matches('{POD_CONTROLLERS}') && request.operation == 'CREATE' \
+         && request.resource.resource == 'pods' && has(object.metadata.labels) && ({}))",
+        selections.join(" || "),
+    )
+}
+
+/// True for a pod that the Service selects.
+fn selection(service: &Object) -> Option<String> {
     // A JSON string is a CEL string too, so the tenant's text stays text.
     let has_label = |(key, value): (&String, &Value)| {
         let key = json!(key);
         format!("{key} in object.metadata.labels && object.metadata.labels[{key}] == {value}")
     };
     let labels: Vec<_> = service.spec[ServiceSpec::selector].entries().map(has_label).collect();
-    if labels.is_empty() {
-        return format!("!({is_system})");
-    }
-    let is_own_pod = format!(
-        "request.userInfo.username.matches('{POD_CONTROLLERS}') && request.operation == 'CREATE' \
-         && request.resource.resource == 'pods' && request.namespace == {} && has(object.metadata.labels) && {}",
-        json!(service.metadata.namespace),
-        labels.join(" && "),
-    );
-    format!("!({is_system} || {is_own_pod})")
+    let namespace = json!(service.metadata.namespace);
+    (!labels.is_empty()).then(|| format!("request.namespace == {namespace} && {}", labels.join(" && ")))
 }
 
 #[cfg(test)]
@@ -109,7 +115,7 @@ mod tests {
     fn webhook_is_as_the_tenant_wrote_it_once_the_exemption_is_gone() {
         for written in [json!({"name": "a"}), json!({"matchConditions": [{"name": "own", "expression": "true"}]})] {
             let mut webhook = written.clone();
-            set(&mut webhook, Some(&service(json!({"selector": {"app": "guard"}}))));
+            set(&mut webhook, Some(&[service(json!({"selector": {"app": "guard"}}))]));
             assert!(has_exemption(&webhook));
             set(&mut webhook, None);
             assert_eq!(webhook, written);

@@ -55,7 +55,7 @@ impl Pair<'_> {
         for other in first {
             self.queue.add(&other, Priority::Normal);
         }
-        self.run.requeue_after(pause.unsigned_abs());
+        self.run.defer(pause.unsigned_abs());
         true
     }
 

@@ -1,6 +1,6 @@
 //! Carries out [`translate::admission::exemption`]. The tenant's webhooks have no cache, since this is seldom needed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,7 +15,7 @@ use tracing::info;
 use translate::admission::exemption;
 use translate::fields::Json;
 use translate::resources::{MUTATING_WEBHOOK, SERVICE, VALIDATING_WEBHOOK};
-use translate::service::endpoints;
+use translate::service::{Reserved, endpoints};
 use translate::{HostName, Key, Object, Refusal, Settings};
 
 use crate::watches;
@@ -82,32 +82,57 @@ impl Exemptions {
         is_down.then_some(shown)
     }
 
+    /// Notes the Services that are `down`, and returns the configurations that have an exemption or should.
+    async fn survey(
+        &self,
+        api: &Api<Virtual>,
+        is_needed: bool,
+        down: &mut BTreeMap<Key, Object>,
+    ) -> Result<Vec<Key>, Error> {
+        let mut concerned = Vec::new();
+        let note = |configuration: Object| {
+            let webhooks = configuration.field("webhooks").elements();
+            let webhooks = webhooks.filter(|webhook| is_needed || exemption::has_exemption(webhook));
+            let services: Vec<_> = webhooks.filter_map(|webhook| self.down_service(webhook)).collect();
+            if !services.is_empty() || exemption::exempted(&configuration).next().is_some() {
+                concerned.push(configuration.metadata.key());
+            }
+            down.extend(services.into_iter().map(|service| (service.metadata.key(), service)));
+            ControlFlow::Continue(())
+        };
+        match api.visit("", ListParams::default(), Parts::All, note).await {
+            // The first release's ClusterRole does not allow it, which `doctor` reports.
+            Err(error) if error.code() == Some(403) => Ok(Vec::new()),
+            listed => Ok(listed.map(|()| concerned)?),
+        }
+    }
+
     /// The configuration's `webhooks`, if they should change, and the Services that are the reason for an exemption.
-    fn wanted(&self, configuration: &Object, is_needed: bool) -> Option<(Value, Vec<Object>)> {
+    fn wanted(&self, configuration: &Object, is_needed: bool, start: &[Object]) -> Option<(Value, Vec<Object>)> {
         let mut webhooks = configuration.field("webhooks").items().to_vec();
         let mut services = Vec::new();
         for webhook in webhooks.iter_mut().filter(|webhook| is_needed || exemption::has_exemption(webhook)) {
             let down = self.down_service(webhook);
-            exemption::set(webhook, down.as_ref());
+            exemption::set(webhook, down.is_some().then_some(start));
             services.extend(down);
         }
         (webhooks != configuration.field("webhooks").items()).then(|| (webhooks.into(), services))
     }
 
-    async fn update(&self, api: &Api<Virtual>, is_needed: bool) -> Result<(), Error> {
-        let mut outdated: Vec<Key> = Vec::new();
-        let note = |configuration: Object| {
-            outdated.extend(self.wanted(&configuration, is_needed).map(|_| configuration.metadata.key()));
-            ControlFlow::Continue(())
-        };
-        match api.visit("", ListParams::default(), Parts::All, note).await {
-            // The first release's ClusterRole does not allow it, which `doctor` reports.
-            Err(error) if error.code() == Some(403) => return Ok(()),
-            listed => listed?,
-        }
-        for key in outdated {
+    async fn update_all(&self, is_needed: bool) -> Result<(), Error> {
+        let [mutating, validating] = &self.configurations;
+        let mut down = BTreeMap::new();
+        let of_mutating = self.survey(mutating, is_needed, &mut down).await?;
+        let of_validating = self.survey(validating, is_needed, &mut down).await?;
+        let start: Vec<_> = down.into_values().chain(self.services.get(&Reserved::Dns.key())).collect();
+        let outcome = self.update(mutating, of_mutating, is_needed, &start).await;
+        outcome.and(self.update(validating, of_validating, is_needed, &start).await)
+    }
+
+    async fn update(&self, api: &Api<Virtual>, keys: Vec<Key>, is_needed: bool, start: &[Object]) -> Result<(), Error> {
+        for key in keys {
             let Some(found) = api.fetch(&key).await? else { continue };
-            let Some((webhooks, services)) = self.wanted(&found, is_needed) else { continue };
+            let Some((webhooks, services)) = self.wanted(&found, is_needed, start) else { continue };
             match api.upsert(&key, &json!({"webhooks": webhooks}), Some(&found.metadata)).await {
                 // A server from before 1.28 drops match conditions.
                 Err(error) if error.is_paced() && !services.is_empty() => continue,
@@ -116,7 +141,7 @@ impl Exemptions {
             info!(configuration = %key, down = services.len(), "updated the exemptions of a tenant's webhooks");
             let message = format!(
                 "this Service is down, so until it is back, the webhooks of {key} are not asked about podsyncer's and \
-                 the control plane's own requests, or about the Service's own pods"
+                 the control plane's own requests, or about the pods that webhooks need to start"
             );
             for service in services {
                 self.recorder.warn(SERVICE, &service.metadata, &Refusal::new("WebhookStarting", &message));
@@ -132,8 +157,7 @@ impl Controller for Exemptions {
     async fn reconcile(&self, (): &(), _: &Reconcile) -> Result<(), Error> {
         let is_needed = self.is_needed.swap(false, Ordering::Relaxed);
         self.awaited.lock().clear();
-        let [mutating, validating] = &self.configurations;
-        let outcome = self.update(mutating, is_needed).await.and(self.update(validating, is_needed).await);
+        let outcome = self.update_all(is_needed).await;
         self.is_needed.fetch_or(is_needed && outcome.is_err(), Ordering::Relaxed);
         outcome
     }

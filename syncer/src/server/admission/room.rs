@@ -9,6 +9,7 @@ use translate::Refusal;
 
 use super::Verdict;
 use crate::controllers::Webhook;
+use crate::watches;
 
 /// Workloads are reviewed, but not cached.
 const UNCACHED_GROUPS: [&str; 2] = ["apps", "batch"];
@@ -35,6 +36,8 @@ struct Request<'a> {
 struct Resource {
     #[serde(default)]
     group: String,
+    #[serde(default, rename = "resource")]
+    plural: String,
 }
 
 /// The request's UID and the verdict, unless there is the memory to review it.
@@ -44,7 +47,10 @@ pub(super) fn screen(memory: &Memory, webhook: Webhook, body: &[u8]) -> Option<(
     }
     let Review { request } = serde_json::from_slice(body).ok()?;
     let is_cached = request.operation != "CONNECT" && !UNCACHED_GROUPS.contains(&request.resource.group.as_str());
-    let room = is_cached.then(|| check_room(memory, request.object.get(), request.old_object.map(RawValue::get)));
+    let policies = watches::NETWORK_POLICIES;
+    let parsed_copies = if request.resource.plural == policies.resource.plural { policies.parsed_copies } else { 0 };
+    let old = request.old_object.map(RawValue::get);
+    let room = is_cached.then(|| check_room(memory, request.object.get(), old, parsed_copies));
     let verdict = match room {
         Some(Err(shortage)) if webhook == Webhook::Validating => Verdict::Deny(Refusal::policy(shortage.to_string())),
         // No address is reserved for it.
