@@ -97,7 +97,7 @@ fn manual_lists_the_kinds_and_their_permissions() {
         .chain([(Some("--leader-elect"), vec![ELECTION_RULE])]);
     for (flag, rules) in roles {
         for ((_, verbs), paths) in grouped(Side::Host, rules.into_iter()) {
-            let flag = flag.map(|flag| format!("`{flag}`")).unwrap_or_default();
+            let flag = flag.map(cell).unwrap_or_default();
             writeln!(permissions, "| `{}` | `{}` | {flag} |", paths.join("`, `"), verbs.join("`, `")).unwrap();
         }
     }
