@@ -5,7 +5,7 @@ use std::sync::Arc;
 use model::descriptor::Step;
 use model::marks::Relation;
 use model::message::NameMap;
-use model::orphan::{Absence, Fate, Kept};
+use model::orphan::{self, Absence, Fate, Kept};
 use model::{Deletion, HostName, Key, Object, marks};
 use tracing::warn;
 
@@ -101,6 +101,10 @@ impl Mirror<Host> {
         let mut is_live = !matches!(originals.watch.retention, Retention::Whole);
         loop {
             let (original, found) = self.read(key, originals, is_live).await?;
+            if original.is_some() && originals.version(key).is_none() && originals.is_complete() {
+                // Around a restore, the cache may never show this original, and so never tell of its end.
+                run.requeue_after(orphan::GRACE);
+            }
             let is_ending = |original: &&Object| self.descriptor.holds_data() && original.metadata.is_deleting();
             if !is_live && original.as_ref().is_some_and(|it| is_ending(&it)) {
                 // No cache shows a copy that has lost our label.

@@ -134,7 +134,13 @@ impl Nodes {
             return Ok(false);
         }
         let on_node = ListParams::default().fields(&format!("spec.nodeName={}", run.key.name()));
-        Ok(!self.pods.list("", on_node, Parts::Metadata).await?.iter().any(|pod| node::keeps_in_use(&pod.metadata)))
+        let pods = self.pods.list("", on_node, Parts::Metadata).await?;
+        let is_used = pods.iter().any(|pod| node::keeps_in_use(&pod.metadata));
+        if is_used {
+            // Around a restore, the cache may never show that pod, and so never tell of its end.
+            run.requeue_after(UNUSED_GRACE);
+        }
+        Ok(!is_used)
     }
 
     /// Leaves out the declared features if the virtual API server would drop them, or they would be sent for ever.

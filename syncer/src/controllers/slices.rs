@@ -182,6 +182,10 @@ impl Copier for Restriction<'_> {
         let Some(is_exposed) = slices.is_exposed(&key) else { return Ok(None) };
         let mut copy = endpoints::host_slice(&slices.settings, original, &key);
         if let Some(refusal) = self.apply(&mut copy, is_exposed) {
+            // Just after a start every Service counts as a backend, which must not cost a slice its endpoints.
+            if !self.run.required && slices.usage.is_loading_backends() {
+                return Err(Error::Waiting("a cache is not loaded yet"));
+            }
             slices.recorder.warn(ENDPOINT_SLICE, &original.metadata, &refusal);
             if let Some(service) = slices.services.get(&key) {
                 slices.recorder.warn(SERVICE, &service.metadata, &refusal);

@@ -111,6 +111,11 @@ impl Usage {
         });
     }
 
+    /// Whether it is too early to tell which Services are backends.
+    pub fn is_loading_backends(&self) -> bool {
+        self.referrers.lock().iter().any(|copies| copies.state() == State::Loading)
+    }
+
     /// Whether the host may be sending a Service traffic from outside, on behalf of such a copy.
     pub fn is_backend(&self, service: &Key) -> bool {
         self.backends.has(service) || self.lacks_referrers()

@@ -4,7 +4,7 @@ use engine::{Error, Reconcile};
 use model::Side;
 use tracing::warn;
 use translate::claim::{self, Reclaim, volume};
-use translate::{HostName, Key, Meta, Object, marks};
+use translate::{HostName, Key, Meta, Object, marks, orphan};
 
 use super::Claims;
 
@@ -26,7 +26,11 @@ impl Claims {
             self.identity.confirm().await?;
             let name = HostName::reported(&host.name);
             match self.reclaim(key, &host, original.as_ref(), volume.as_ref()) {
-                Reclaim::Settled => continue,
+                Reclaim::Settled => {
+                    // Around a restore, the caches may never show what the server has, and so never tell of its end.
+                    run.requeue_after(orphan::GRACE);
+                    continue;
+                }
                 Reclaim::Keep(reason, patch) => {
                     index.copies.merge(&name, "", &patch).await?;
                     warn!(claim = %key, host_claim = %name, %reason, "keeping the data of a claim that is gone");
