@@ -97,9 +97,7 @@ impl Etcd {
 
     /// Whether the virtual cluster has no key at all.
     pub async fn is_empty(&self) -> Result<bool> {
-        let mut request = below(&self.prefix);
-        request["count_only"] = true.into();
-        Ok(matches!(self.gateway.call("kv/range", &request).await?["count"].text(), "" | "0"))
+        Ok(self.gateway.count(&self.prefix).await? == 0)
     }
 
     pub async fn put(&mut self, Entry { key, value }: &Entry) -> Result<()> {

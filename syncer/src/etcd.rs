@@ -21,6 +21,10 @@ pub struct Error {
 }
 
 impl Error {
+    fn is_compacted(&self) -> bool {
+        self.source.to_string().contains("has been compacted")
+    }
+
     /// The gateway of etcd 3.4 has a limit of its own, gRPC's default of 4 MiB.
     fn is_too_long(&self) -> bool {
         self.source.is::<LengthLimitError>() || self.source.to_string().contains("message larger than max")
@@ -102,6 +106,14 @@ impl Gateway {
         Pages { gateway: self, request: Some(below(directory)), keys: 1 }
     }
 
+    /// How many keys are below a directory.
+    pub async fn count(&self, directory: &str) -> Result<u64, Error> {
+        let mut request = below(directory);
+        request["count_only"] = true.into();
+        // The gateway leaves a zero out.
+        Ok(self.call("kv/range", &request).await?["count"].text().parse().unwrap_or_default())
+    }
+
     /// The directories right below one, such as `/registry/pods`. It reads one key of each.
     pub async fn directories(&self, parent: &str) -> Result<Vec<String>, Error> {
         let mut request = below(parent);
@@ -136,7 +148,7 @@ impl Gateway {
     pub async fn reclaim(&self) -> Result<(), Error> {
         let header = self.call("maintenance/status", &json!({})).await?["header"].take();
         match self.call("kv/compaction", &json!({"revision": header["revision"], "physical": true})).await {
-            Err(error) if !error.to_string().contains("has been compacted") => return Err(error),
+            Err(error) if !error.is_compacted() => return Err(error),
             _ => {}
         }
         self.call("maintenance/defragment", &json!({})).await?;
@@ -163,6 +175,10 @@ impl Pages<'_> {
             let limit = if self.keys == 1 { usize::MAX } else { 2 * PAGE_BYTES };
             match self.gateway.call_within("kv/range", request, limit).await {
                 Err(error) if self.keys > 1 && error.is_too_long() => self.keys = 1,
+                Err(error) if error.is_compacted() => {
+                    let source = "etcd dropped its old versions in the middle of the read; try again".into();
+                    return Err(Error { source, ..error });
+                }
                 reply => break reply?,
             }
         };

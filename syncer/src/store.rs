@@ -20,7 +20,7 @@ use model::Side;
 use tokio::time::{Instant, sleep, timeout};
 use tower::BoxError;
 use tracing::{debug, info, warn};
-use translate::store::{Check, policy};
+use translate::store::{Check, Reading, policy};
 
 use self::member::Member;
 use crate::watches;
@@ -50,12 +50,22 @@ pub struct Keeper {
 struct Known {
     container: String,
     check: Check,
-    /// The next check comes no sooner.
-    rests_until: Instant,
+    checked: Instant,
+    /// The next check comes no sooner after that.
+    rest: Duration,
+    /// Likewise, unless etcd raises its alarm.
+    backoff: Duration,
     /// As of the latest reading.
     written: u64,
     /// Whether the virtual cluster may have the policy.
     may_refuse: bool,
+}
+
+impl Known {
+    fn is_due(&self, reading: &Reading) -> bool {
+        let pause = if reading.is_alarmed { self.rest } else { self.rest.max(self.backoff) };
+        self.check.is_outdated(reading) && self.checked.elapsed() >= pause
+    }
 }
 
 impl Keeper {
@@ -94,14 +104,20 @@ impl Keeper {
         self.known.take_if(|known| known.container != etcd.container);
         let is_burst = self.known.as_ref().is_none_or(|known| reading.written > known.written + BURST_BYTES);
         let mut known = match self.known.take() {
-            Some(known) if !known.check.is_outdated(&reading) || Instant::now() < known.rests_until => known,
+            Some(known) if !known.is_due(&reading) => known,
             before => {
                 let started = Instant::now();
                 let check = etcd.check(reading).await?;
                 report(before.as_ref().map(|known| &known.check), &check);
-                let rest = if check.exceeded().is_some() { started.elapsed() * REST } else { Duration::ZERO };
-                let may_refuse = before.is_none_or(|known| known.may_refuse);
-                Known { container: etcd.container.clone(), check, rests_until: started + rest, written: 0, may_refuse }
+                Known {
+                    container: etcd.container.clone(),
+                    check,
+                    checked: started,
+                    rest: if check.exceeded().is_some() { started.elapsed() * REST } else { Duration::ZERO },
+                    backoff: check.backoff(before.as_ref().map(|known| (&known.check, known.backoff))),
+                    written: 0,
+                    may_refuse: before.is_none_or(|known| known.may_refuse),
+                }
             }
         };
         known.written = reading.written;

@@ -8,6 +8,8 @@ pub mod policy;
 #[cfg(test)]
 mod tests;
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 pub use self::decoded::{decoded_size, holds_json};
@@ -18,6 +20,9 @@ pub const QUOTA: &str = "podsyncer.dev/etcd-quota";
 /// The variable from which etcd reads its quota.
 pub const QUOTA_VARIABLE: &str = "ETCD_QUOTA_BACKEND_BYTES";
 
+const FIRST_BACKOFF: Duration = Duration::from_secs(5);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(160);
+
 /// etcd's quota, which the chart derives from the control plane's memory limits. Each [`Limit`] follows from it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Quota(u64);
@@ -27,7 +32,8 @@ pub struct Quota(u64);
 pub enum Limit {
     /// The size of etcd's file, without old versions and free space.
     Bytes,
-    /// The number of objects. The smallest one takes 4 KiB in the API server, and 2 KiB in the controller manager.
+    /// The number of objects but Events, which nothing caches. The smallest takes 4 KiB in the API server, and 2 KiB in
+    /// the controller manager.
     Objects,
     /// The [`decoded_size`] of custom resources and their definitions.
     Decoded,
@@ -132,6 +138,8 @@ pub struct Check {
     pub quota: Quota,
     /// From after its space was reclaimed, if that was needed.
     pub reading: Reading,
+    /// How many of the objects are Events, if they were counted, or else 0.
+    pub events: u64,
     /// The decoded size, if it was measured.
     pub decoded: Option<u64>,
 }
@@ -141,10 +149,27 @@ impl Check {
     pub fn exceeded(&self) -> Option<Limit> {
         let amounts = [
             (Limit::Bytes, self.reading.size),
-            (Limit::Objects, self.reading.objects),
+            (Limit::Objects, self.cached_objects()),
             (Limit::Decoded, self.decoded.unwrap_or_default()),
         ];
         amounts.into_iter().find(|(limit, amount)| *amount > self.quota.allows(*limit)).map(|(limit, _)| limit)
+    }
+
+    fn cached_objects(&self) -> u64 {
+        self.reading.objects.saturating_sub(self.events)
+    }
+
+    /// How long deletions wait for the next check, given the check before and its own such pause. Events expire all the
+    /// time, and each check of a full store compacts it, which ends any read that is under way, such as a backup's.
+    pub fn backoff(&self, before: Option<(&Self, Duration)>) -> Duration {
+        let is_stuck = |before: &Self| {
+            before.exceeded() == self.exceeded() && self.reading.size + self.quota.step() > before.reading.size
+        };
+        match before {
+            _ if self.exceeded().is_none() => Duration::ZERO,
+            Some((before, pause)) if is_stuck(before) => (pause * 2).min(LONGEST_BACKOFF),
+            _ => FIRST_BACKOFF,
+        }
     }
 
     /// Whether the verdict depends on the decoded size, which takes reading every custom resource.
@@ -164,6 +189,8 @@ impl Check {
         let added =
             decoded::at_most(now.written.saturating_sub(then.written), now.objects.saturating_sub(then.objects));
         let decoded = now.most_decoded().min(self.decoded.unwrap_or(then.most_decoded()) + added);
-        now.objects > quota.allows(Limit::Objects) || decoded > quota.allows(Limit::Decoded) / 8 * 9
+        let created = (now.objects + now.deletions).saturating_sub(then.objects + then.deletions);
+        let objects = now.objects.min(self.cached_objects() + created);
+        objects > quota.allows(Limit::Objects) || decoded > quota.allows(Limit::Decoded) / 8 * 9
     }
 }

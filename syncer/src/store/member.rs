@@ -21,7 +21,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tower::BoxError;
 use translate::fields::{ContainerStatus, Json, PodStatus};
-use translate::store::{Check, Quota, Reading, decoded_size, holds_json};
+use translate::store::{Check, Limit, Quota, Reading, decoded_size, holds_json};
 use translate::{HostName, Meta, Owner};
 
 use crate::control_plane::ready_container;
@@ -88,11 +88,14 @@ impl Member {
 
     /// Reclaims its space and measures its content, as far as the verdict needs that.
     pub async fn check(&self, reading: Reading) -> Result<Check, BoxError> {
-        let mut check = Check { quota: self.quota, reading, decoded: None };
+        let mut check = Check { quota: self.quota, reading, events: 0, decoded: None };
         if reading.needs_reclaiming(self.quota) {
             self.gateway().await?.reclaim().await?;
             // What is deleted meanwhile may not be reclaimed yet, and so calls for another check.
             check.reading = Reading { deletions: reading.deletions, ..self.read().await? };
+        }
+        if check.reading.objects > self.quota.allows(Limit::Objects) {
+            check.events = self.gateway().await?.count("/registry/events").await?;
         }
         if check.needs_measuring() {
             check.decoded = Some(measure(&self.gateway().await?).await?);

@@ -14,15 +14,17 @@ const VERSION: &str = "admissionregistration.k8s.io/v1";
 /// Kubernetes' own controllers and podsyncer go on, so that what runs keeps running.
 const IS_TENANT: &str = "!(request.userInfo.username in \
     ['podsyncer', 'podsyncer-setup', 'system:apiserver', 'system:kube-controller-manager']) \
-    && !('system:serviceaccounts:kube-system' in request.userInfo.groups)";
+    && !request.userInfo.username.matches('^system:serviceaccount:kube-system:\
+    (.*-controller|(generic|pod)-garbage-collector|horizontal-pod-autoscaler|root-ca-cert-publisher)$')";
 /// The tenant's controllers must keep their Leases, and remove their finalizers.
 const IS_HARMLESS: &str = "request.operation == 'UPDATE' \
     && (request.resource.group == 'coordination.k8s.io' || has(object.metadata.deletionTimestamp))";
 
-/// The policy. It covers no subresource, so status, scaling, tokens and evictions pass.
+/// The policy. A status can be as large as any object, so it is covered. Scaling, tokens and evictions pass.
 pub fn policy(quota: Quota, exceeded: Limit) -> Value {
+    let resources = ["*", "*/status"];
     let rule =
-        json!({"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*"], "operations": ["CREATE", "UPDATE"]});
+        json!({"apiGroups": ["*"], "apiVersions": ["*"], "resources": resources, "operations": ["CREATE", "UPDATE"]});
     let spec = json!({
         "matchConstraints": {"resourceRules": [rule]},
         "matchConditions": [{"name": "tenant", "expression": IS_TENANT}],

@@ -8,7 +8,7 @@ fn reading(mebibytes: u64) -> Reading {
 }
 
 fn check(reading: Reading, decoded: Option<u64>) -> Check {
-    Check { quota: DEFAULT, reading, decoded }
+    Check { quota: DEFAULT, reading, events: 0, decoded }
 }
 
 #[test]
@@ -78,4 +78,22 @@ fn metrics_are_read_by_their_whole_names() {
     let wanted = Reading { size: 25_264_128, objects: 204, written: 17, deletions: 3, ..reading(0) };
     assert_eq!(Reading::parse(metrics, false), Ok(wanted));
     assert_eq!(Reading::parse("", false), Err("etcd_mvcc_db_total_size_in_bytes"));
+}
+
+#[test]
+fn events_are_not_counted_but_what_takes_their_place_is() {
+    let crowded = Reading { objects: 150_000, ..reading(100) };
+    let last = Check { events: 50_000, ..check(crowded, Some(0)) };
+    assert_eq!(last.exceeded(), None);
+    assert!(!last.is_outdated(&Reading { deletions: 4000, ..crowded }));
+    assert!(last.is_outdated(&Reading { deletions: 5000, ..crowded }));
+}
+
+#[test]
+fn store_that_stays_full_is_checked_ever_less_often() {
+    let full = check(reading(230), None);
+    let pauses = std::iter::successors(Some(full.backoff(None)), |pause| Some(full.backoff(Some((&full, *pause)))));
+    assert_eq!(pauses.take(7).map(|it| it.as_secs()).collect::<Vec<_>>(), [5, 10, 20, 40, 80, 160, 160]);
+    let after = |mebibytes| check(reading(mebibytes), None).backoff(Some((&full, LONGEST_BACKOFF)));
+    assert_eq!([after(200), after(100)], [FIRST_BACKOFF, Duration::ZERO]);
 }

@@ -106,7 +106,7 @@ fn custom_resources_count_by_their_decoded_size(user: &User) -> Result<()> {
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     let spec = json!({
         "group": "example.com", "scope": "Cluster", "names": {"plural": "things", "kind": "Thing"},
-        "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+        "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}}],
     });
     let definition = named("things.example.com", json!({"apiVersion": "apiextensions.k8s.io/v1", "spec": spec}));
     user.apply("CustomResourceDefinition", definition)?;
@@ -116,8 +116,22 @@ fn custom_resources_count_by_their_decoded_size(user: &User) -> Result<()> {
         Err(refusal) if refusal.to_string().contains("need more than 128 MiB of memory") => Ok(()),
         other => bail!("{other:?}"),
     })?;
+    status_and_operators_in_kube_system_are_refused_too(user)?;
     user.kubectl(&["delete", "customresourcedefinition", "things.example.com"]).read()?;
     wait::retry("writes to pass", || probe(user))
+}
+
+fn status_and_operators_in_kube_system_are_refused_too(user: &User) -> Result<()> {
+    let things = user.kubectl(&["get", "things", "--output=name"]).read()?;
+    let thing = things.lines().next().unwrap_or_default();
+    let status = ["patch", thing, "--subresource=status", "--type=merge", r#"--patch={"status":{"a":1}}"#];
+    for (account, is_refused) in [("operator", true), ("replicaset-controller", false)] {
+        let name = format!("--as=system:serviceaccount:kube-system:{account}");
+        let said = user.kubectl(&status).args([&name, "--as-group=system:masters"]).finish("")?;
+        let outcome = (said.stderr.contains("store is full"), said.code == Some(0));
+        ensure!(outcome == (is_refused, !is_refused), "{account}: {said:?}");
+    }
+    Ok(())
 }
 
 /// The NodePort does not hold off a sleep that is asked for.
