@@ -3,6 +3,7 @@
 mod restic;
 mod volumes;
 
+use std::ffi::OsString;
 use std::fmt;
 use std::io::{BufWriter, Write};
 use std::path::Path;
@@ -16,7 +17,6 @@ use tempfile::NamedTempFile;
 use translate::json::Json;
 use translate::sleep::State;
 
-pub use self::restic::to_restic;
 use crate::archive::{Header, Reader, Writer};
 use crate::error::{During, Result, require};
 use crate::etcd::{self, Entry, Etcd};
@@ -87,6 +87,16 @@ pub async fn to_file(tenant: &Tenant, path: &Path, options: &Options) -> Result<
     file.persist(&absolute).during(&step).map(|_| contents)
 }
 
+/// Has restic run `command`, which writes a backup with these options, and keep this tenant's `keep` latest.
+pub async fn to_restic(tenant: &Tenant, command: &[OsString], keep: u32, options: &Options) -> Result<()> {
+    let saved = interruptible(restic::save(&tenant.place, command, keep)).await;
+    // restic kills the command when it is stopped, so that one may not get to wake the tenant.
+    if saved.is_err() && options.consistency != Consistency::Live && tenant.sleep_state() != State::Asleep {
+        sleep::begin_waking(tenant).await?;
+    }
+    saved
+}
+
 /// Writes a backup to a stream.
 pub async fn to_stream(tenant: &Tenant, out: impl Write, options: &Options) -> Result<Contents> {
     tenant.require_no_restore()?;
@@ -95,7 +105,7 @@ pub async fn to_stream(tenant: &Tenant, out: impl Write, options: &Options) -> R
         _ => return write(tenant, out, options).await,
     };
     let written = async {
-        sleep::sleep(tenant, force, options.limit).await?;
+        interruptible(sleep::sleep(tenant, force, options.limit)).await?;
         write(&Tenant::get(&tenant.place).await?, out, options).await
     };
     let written = written.await;
@@ -163,6 +173,6 @@ async fn visit(tenant: &Tenant, each: impl FnMut(Entry) -> Result<()>) -> Result
     let Some(pod) = wait.until("the control plane", own_pod).await? else {
         return Etcd::open(tenant, etcd::LIVE).await?.visit(each).await;
     };
-    let read = async { etcd_pod::open(tenant, &mut wait).await?.visit(each).await }.await;
+    let read = interruptible(async { etcd_pod::open(tenant, &mut wait).await?.visit(each).await }).await;
     read.and(pods.delete(&pod, None).await)
 }

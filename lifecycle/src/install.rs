@@ -17,6 +17,7 @@ use translate::json::Json;
 use self::creation::Creation;
 pub use self::creation::note_use;
 use self::note::Note;
+use self::outside_etcd::OutsideEtcd;
 pub(crate) use self::preflight::CREATED_FOR;
 pub use self::residents::admit;
 use crate::error::{During, Error, Result, require, unmet};
@@ -35,7 +36,10 @@ const PENDING_LIMIT: Duration = Duration::from_secs(20);
 enum Purpose {
     Create(Creation),
     Upgrade,
-    Restore,
+    Restore {
+        /// Whether it makes a new release elsewhere than the backup's.
+        is_new_copy: bool,
+    },
 }
 
 /// Values that the chart has accepted. Nothing has been changed yet.
@@ -66,8 +70,8 @@ impl Install {
     }
 
     /// Prepares either for a backup, which will replace whatever etcd holds.
-    pub(crate) async fn prepare_for_restore(place: &Place, values: &Values) -> Result<Self> {
-        Self::prepare(place, values, Purpose::Restore).await
+    pub(crate) async fn prepare_for_restore(place: &Place, values: &Values, is_new_copy: bool) -> Result<Self> {
+        Self::prepare(place, values, Purpose::Restore { is_new_copy }).await
     }
 
     /// Lays the values over those that the release already has, and renders the chart.
@@ -92,7 +96,7 @@ impl Install {
     }
 
     /// The virtual cluster's name.
-    fn cluster(&self) -> String {
+    pub(crate) fn cluster(&self) -> String {
         tenant::setting(self.rendered("Deployment"), "name").unwrap_or_default()
     }
 
@@ -135,13 +139,20 @@ impl Install {
         match &self.purpose {
             Purpose::Create(creation) => creation.claim(self, &own, &mut wait).await?,
             Purpose::Upgrade => residents::require_not_deleted(place, &own)?,
-            Purpose::Restore => Note::release_data(place).await?,
+            Purpose::Restore { is_new_copy } => {
+                // The operator's values may name the very prefix under which the original runs.
+                if let Some(etcd) = OutsideEtcd::of(self.rendered("StatefulSet")).filter(|_| *is_new_copy) {
+                    let advice = format!("delete its data with `podsyncer delete {place} --delete-claims`");
+                    creation::require_empty(place, &etcd, &advice, &mut wait).await?;
+                }
+                Note::release_data(place).await?;
+            }
         }
         self.clear_pending().await?;
 
         place.say(if self.exists { "Upgrading the Helm release" } else { "Installing the Helm release" });
         helm::apply(place, &self.values.over(&found), &mut wait).await?;
-        if matches!(self.purpose, Purpose::Restore) {
+        if matches!(self.purpose, Purpose::Restore { .. }) {
             Note::remove(place).await?;
         }
         let tenant = Tenant::get(place).await?;

@@ -65,14 +65,16 @@ impl Backup {
     pub async fn restore(&self, tenant: &Tenant, options: &Options) -> Result<Restored> {
         let place = &tenant.place;
         let is_same_cluster = self.check_tenant(tenant).await?;
-        let is_copy = self.is_renamed(place) || (!is_same_cluster && place.host_id().await != self.header.host);
+        let is_copy = self.is_elsewhere(place).await;
+        if !options.overwrite_volumes {
+            volumes::require_none_in_last_use(tenant, &self.volumes).await?;
+        }
         let mut wait = Wait::new(place, options.limit);
         place.say("Stopping the syncer and the control plane");
         let maintenance = Maintenance::begin(tenant, &mut wait).await?;
         place.say(format!("Restoring {} objects", self.objects));
-        // In a new release no pod runs yet, so a tenant's webhook would refuse the very writes that let its pod start.
-        let held_back = if is_copy || !is_same_cluster { &ADMISSION[..] } else { &[] };
-        let admission = self.rewrite(maintenance.etcd(&mut wait).await?, held_back).await?;
+        // A tenant's webhook whose pod is gone would refuse the very writes that let that pod start again.
+        let admission = self.rewrite(maintenance.etcd(&mut wait).await?, &ADMISSION).await?;
         if options.keep_keys {
             // The same cluster keeps its own, or the restore would undo a revocation.
             let saved = Authority(self.header.authority.clone());

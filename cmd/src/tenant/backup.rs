@@ -97,7 +97,7 @@ pub fn run(flags: &Flags) -> Result<()> {
         if flags.restic && !flags.under_restic {
             let mut command = vec![env::current_exe()?.into()];
             command.extend(env::args_os().skip(1).chain(["--under-restic".into()]));
-            return Ok(backup::to_restic(&tenant.place, &command, flags.keep).await?);
+            return Ok(backup::to_restic(&tenant, &command, flags.keep, &options).await?);
         }
         let contents = if let Some(path) = flags.output.as_ref().filter(|path| path.as_os_str() != "-") {
             backup::to_file(&tenant, path, &options).await?

@@ -100,6 +100,44 @@ fn block_volume_is_copied_whole_into_one_that_is_large_enough() {
     assert_eq!(fs::read(&to).unwrap(), b"a\0\0b5");
 }
 
+fn stream_of(entries: Vec<(usize, &str, Kind)>) -> io::Result<Vec<u8>> {
+    let mut stream = Vec::new();
+    for (depth, name, kind) in [(0, "", Kind::Directory)].into_iter().chain(entries) {
+        let name = Bytes::of(name);
+        let entry = Entry { depth, name, kind, mode: 0o700, user: 0, group: 0, modified: (0, 0), attributes: vec![] };
+        Frame::Entry(entry).write(&mut stream)?;
+    }
+    Frame::End.write(&mut stream).map(|()| stream)
+}
+
+#[test]
+fn name_that_comes_twice_is_replaced_and_no_link_is_followed() -> io::Result<()> {
+    let outside = tempdir()?;
+    let volume = outside.path().join("volume");
+    fs::create_dir(&volume)?;
+    let file = |size| Kind::File { size };
+    let link = |target: &str| Kind::Symlink { target: Bytes::of(target) };
+    let entries = vec![
+        (1, "log", link("../new")),
+        (1, "log", file(1)),
+        (1, "log", file(2)),
+        (1, "log", Kind::HardLink { target: Bytes::of("log") }),
+        (1, "data", link("..")),
+        (1, "data", Kind::Directory),
+        (2, "first", file(3)),
+        (1, "data", Kind::Directory),
+        (2, "second", file(4)),
+        (1, "lock", Kind::Directory),
+        (2, "inside", file(0)),
+        (1, "lock", file(5)),
+    ];
+    unpack(&volume, &stream_of(entries)?[..]).unwrap();
+    let size = |name| volume.join(name).symlink_metadata().unwrap().len();
+    assert_eq!(["log", "data/first", "data/second", "lock"].map(size), [2, 3, 4, 5]);
+    assert_eq!(fs::read_dir(outside.path())?.count(), 1);
+    Ok(())
+}
+
 #[test]
 fn no_entry_leads_out_of_the_volume() -> io::Result<()> {
     let outside = tempdir()?;
@@ -113,20 +151,11 @@ fn no_entry_leads_out_of_the_volume() -> io::Result<()> {
         vec![(1, "../new", file())],
         vec![(1, "..", Kind::Directory), (2, "new", file())],
         vec![(1, "up", link("..")), (2, "new", file())],
-        vec![(1, "up", link("../secret")), (1, "up", file())],
         vec![(1, "new", hard("../secret"))],
         vec![(1, "up", link("..")), (1, "new", hard("up/secret"))],
         vec![(0, "/", Kind::Directory)],
     ] {
-        let mut stream = Vec::new();
-        for (depth, name, kind) in [(0, "", Kind::Directory)].into_iter().chain(entries) {
-            let name = Bytes::of(name);
-            let entry =
-                Entry { depth, name, kind, mode: 0o700, user: 0, group: 0, modified: (0, 0), attributes: vec![] };
-            Frame::Entry(entry).write(&mut stream)?;
-        }
-        Frame::End.write(&mut stream)?;
-        assert!(unpack(&volume, &stream[..]).is_err());
+        assert!(unpack(&volume, &stream_of(entries)?[..]).is_err());
         assert_eq!(fs::read_dir(outside.path())?.count(), 2);
         let secret = outside.path().join("secret").metadata()?;
         assert_eq!((secret.len(), secret.nlink()), (6, 1));

@@ -6,14 +6,14 @@
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
 use rustix::fs::{
     AtFlags, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags, chmodat, chownat, fsetxattr, linkat,
-    mkdirat, mknodat, openat, symlinkat, syncfs, utimensat,
+    mkdirat, mknodat, openat, statat, symlinkat, syncfs, utimensat,
 };
 use rustix::io::Errno;
 
@@ -57,11 +57,14 @@ impl Unpacker<'_> {
         }
         self.close_down_to(entry.depth)?;
         let parent = &self.open[entry.depth - 1].1;
+        let is_there = make_room(parent, name, &entry.kind)?;
         let file = match &entry.kind {
-            Kind::Directory => match mkdirat(parent, name, Mode::RWXU).map(|()| open_directory(parent, name)) {
-                Err(Errno::EXIST) if is_lost_and_found(entry.depth, name) => open_directory(parent, name)?,
-                made => made??,
-            },
+            Kind::Directory if is_there => open_directory(parent, name)?,
+            Kind::Directory => {
+                mkdirat(parent, name, Mode::RWXU)?;
+                open_directory(parent, name)?
+            }
+            Kind::HardLink { .. } if is_there => return Ok(()),
             Kind::File { size } => {
                 let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
                 let file = File::from(openat(parent, name, flags, Mode::RUSR | Mode::WUSR)?);
@@ -125,6 +128,26 @@ impl Unpacker<'_> {
         let is_exact = set_metadata(&self.open[entry.depth - 1].1, name, entry, file)?;
         self.inexact += u64::from(!is_exact && !is_lost_and_found(entry.depth, name));
         Ok(())
+    }
+}
+
+/// A directory that changed while it was read may have listed a name twice. The later entry replaces the earlier one,
+/// but for a directory, which is filled further, and a hard link, which may lead to itself. Returns whether one stays.
+fn make_room(parent: &File, name: &OsStr, kind: &Kind) -> io::Result<bool> {
+    let is_directory = match statat(parent, name, AtFlags::SYMLINK_NOFOLLOW) {
+        Err(Errno::NOENT) => return Ok(false),
+        found => FileType::from_raw_mode(found?.st_mode) == FileType::Directory,
+    };
+    let path = Path::new("/proc/self/fd").join(parent.as_raw_fd().to_string()).join(name);
+    match kind {
+        Kind::HardLink { .. } => Ok(true),
+        Kind::Directory if is_directory => {
+            // This fails on root's `lost+found`, to which nothing is then written.
+            let _ = chmodat(parent, name, Mode::RWXU, AtFlags::empty());
+            Ok(true)
+        }
+        _ if is_directory => fs::remove_dir_all(path).map(|()| false),
+        _ => fs::remove_file(path).map(|()| false),
     }
 }
 

@@ -16,7 +16,7 @@ const NO_REPOSITORY: i32 = 10;
 ///
 /// restic runs the command itself, and makes no snapshot if that fails. It would take a pipe that closes for a whole
 /// backup: <https://restic.readthedocs.io/en/stable/040_backup.html#reading-data-from-a-command>
-pub async fn to_restic(place: &Place, command: &[OsString], keep: u32) -> Result<()> {
+pub async fn save(place: &Place, command: &[OsString], keep: u32) -> Result<()> {
     let probe = Command::new("restic").args(["cat", "config", "--no-lock"]).stdin(Stdio::null()).output().await;
     if probe.during("run restic, which must be on your PATH")?.status.code() == Some(NO_REPOSITORY) {
         restic(&["init"], &[]).await?;
@@ -32,7 +32,7 @@ pub async fn to_restic(place: &Place, command: &[OsString], keep: u32) -> Result
 async fn restic(arguments: &[&str], more: &[OsString]) -> Result<()> {
     let mut command = Command::new("restic");
     command.args(["--no-cache", "--retry-lock=10m"]).args(arguments).args(more).stdin(Stdio::null());
-    let status = command.status().await.during("run restic")?;
+    let status = command.kill_on_drop(true).status().await.during("run restic")?;
     require!(status.success(), "restic {} failed with {status}", arguments[0]);
     Ok(())
 }

@@ -39,9 +39,8 @@ async fn with_data(tenant: &Tenant) -> Result<Vec<Object>> {
         if !is_a_copy || host.status["phase"] == "Pending" {
             continue;
         }
-        if host.metadata.is_deleting() || !claim::is_bound(&host) {
-            let state = if host.metadata.is_deleting() { "is being deleted" } else { "has lost its volume" };
-            tenant.place.say(format!("Leaving out the claim {}, which {state}", shown_name(&host)));
+        if !claim::is_bound(&host) {
+            tenant.place.say(format!("Leaving out the claim {}, which has lost its volume", shown_name(&host)));
             continue;
         }
         let spec = host.spec.pick(&["accessModes", "resources", "storageClassName", "volumeMode"]);
@@ -58,7 +57,7 @@ async fn save_one(
 ) -> Result<Option<u64>> {
     let name = shown_name(claim);
     let Some((mount, survey)) = mounter.to_read(claim).await? else {
-        tenant.place.say(format!("Leaving out the claim {name}, which has just been deleted"));
+        tenant.place.say(format!("Leaving out the claim {name}, which has been deleted"));
         return Ok(None);
     };
     tenant.place.say(format!("Saving the claim {name} ({})", HumanBytes(survey.bytes)));

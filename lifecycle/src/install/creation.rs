@@ -3,6 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use syncer::inspect::Leftovers;
+use translate::json::Json;
 
 use super::Install;
 use super::note::{Attempt, Kept, Note};
@@ -62,7 +63,7 @@ impl Creation {
                 require_no_data(install, own).await?;
             }
             if let Some(etcd) = outside_etcd.as_ref().filter(|etcd| !self.has_checked(etcd)) {
-                require_empty(place, etcd, wait).await?;
+                require_empty(place, etcd, "pass --reuse-data to bring it back", wait).await?;
             }
         }
         let attempt = Attempt { began: Timestamp::now(), reuses_data: self.reuses_data };
@@ -100,7 +101,13 @@ impl Creation {
 
 /// Whether `create` may still finish this attempt.
 fn is_open(attempt: Attempt, syncer: &Value, now: Timestamp) -> bool {
-    !is_up(syncer) || now.duration_since(attempt.began) < UNATTENDED
+    !has_been_up(syncer) || now.duration_since(attempt.began) < UNATTENDED
+}
+
+/// A Deployment keeps this reason once a rollout is complete, whatever becomes of its pods.
+fn has_been_up(syncer: &Value) -> bool {
+    let progressing = syncer["status"].condition("Progressing");
+    is_up(syncer) || progressing.is_some_and(|it| it["reason"] == "NewReplicaSetAvailable")
 }
 
 fn is_up(syncer: &Value) -> bool {
@@ -138,14 +145,14 @@ async fn require_no_data(install: &Install, own: &[Resident]) -> Result<()> {
 }
 
 /// Such data outlives the namespace, and may be that of another host's tenant.
-async fn require_empty(place: &Place, etcd: &OutsideEtcd, wait: &mut Wait<'_>) -> Result<()> {
+pub async fn require_empty(place: &Place, etcd: &OutsideEtcd, advice: &str, wait: &mut Wait<'_>) -> Result<()> {
     place.say("Checking the external etcd");
     if etcd.is_empty(place, wait).await? {
         return Ok(());
     }
     Err(Error::Taken(format!(
         "there already is a tenant's data at {}; choose another controlPlane.externalEtcd.prefix, or if that tenant \
-         is deleted, pass --reuse-data to bring it back",
+         is deleted, {advice}",
         etcd.location()
     )))
 }
@@ -160,4 +167,7 @@ fn attempt_lapses_only_on_a_tenant_that_came_up() {
     assert!(is_open_after(59, 1));
     assert!(is_open_after(10_000, 0));
     assert!(!is_open_after(61, 1));
+    let condition = serde_json::json!({"type": "Progressing", "reason": "NewReplicaSetAvailable"});
+    let down_again = serde_json::json!({"status": {"conditions": [condition]}});
+    assert!(!is_open(Attempt { began, reuses_data: false }, &down_again, began + SignedDuration::from_hours(2)));
 }

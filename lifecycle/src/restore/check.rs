@@ -17,7 +17,7 @@ use crate::error::{During, Result, require, unmet};
 use crate::etcd::Entry;
 use crate::helm::Values;
 use crate::host::Place;
-use crate::install::Install;
+use crate::install::{Install, residents};
 use crate::objects::parsed;
 use crate::tenant::{self, Tenant, api_server_flag, container};
 use crate::tunnel::API_SERVER;
@@ -66,7 +66,8 @@ impl Backup {
     pub async fn prepare_release(&self, place: &Place, values: &Values, is_new: bool) -> Result<Install> {
         let mut own = if is_new { self.header.values.clone() } else { Value::Null };
         let (host, saved) = (place.host_id().await, &self.header);
-        if self.is_renamed(place) || host != saved.host {
+        let is_elsewhere = self.is_elsewhere(place).await;
+        if is_elsewhere {
             let left_out = values::leave_to_original(&mut own).join(", ");
             if !left_out.is_empty() {
                 place.say(format!("This is not where the backup was made, so these values are left out: {left_out}"));
@@ -78,17 +79,21 @@ impl Backup {
                 format!("/podsyncer/{}/{}-{host}", place.namespace, place.name).into();
         }
         let range = json!({"controlPlane": {"serviceCIDR": self.header.service_range}});
-        let install = Install::prepare_for_restore(place, &values.over(&own).over(&range)).await?;
+        let install =
+            Install::prepare_for_restore(place, &values.over(&own).over(&range), is_new && is_elsewhere).await?;
         if is_new {
-            self.check_leftovers(place, install.rendered("Deployment")).await?;
+            // The tenant that was here may have given its virtual cluster another name.
+            for cluster in [install.cluster(), residents::cluster_of(place).await?] {
+                self.check_leftovers(place, &cluster).await?;
+            }
         }
         self.check_fit(install.rendered("StatefulSet")).map(|()| install)
     }
 
     /// Refuses the place of another cluster that was deleted. Its etcd would be lost, and its volumes would go to the
     /// backup's claims of the same names.
-    async fn check_leftovers(&self, place: &Place, syncer: &Value) -> Result<()> {
-        let settings = tenant::settings(place, &tenant::setting(syncer, "name").unwrap_or_default())?;
+    async fn check_leftovers(&self, place: &Place, cluster: &str) -> Result<()> {
+        let settings = tenant::settings(place, cluster)?;
         let Some(record) = place.objects::<ConfigMap>().find(HostRecord::name(&settings).as_str()).await? else {
             return Ok(());
         };
@@ -103,8 +108,10 @@ impl Backup {
         Ok(())
     }
 
-    pub(super) fn is_renamed(&self, place: &Place) -> bool {
-        place.name != self.header.name || place.namespace != self.header.namespace
+    /// Whether a release here is a copy, whose original may still be running.
+    pub(super) async fn is_elsewhere(&self, place: &Place) -> bool {
+        let Header { name, namespace, host, .. } = &self.header;
+        place.name != *name || place.namespace != *namespace || place.host_id().await != *host
     }
 
     /// Checks that the backup can go into a tenant, and says whether that is the cluster which it came from.

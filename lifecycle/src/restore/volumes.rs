@@ -31,7 +31,7 @@ pub struct Filling<'a> {
 }
 
 impl<'a> Filling<'a> {
-    /// Plans, takes the claims to be filled away from the syncer, and stops the pods that name them.
+    /// Plans, and stops the pods that name the claims to be filled.
     pub async fn prepare(
         tenant: &'a Tenant,
         client: &Client,
@@ -44,6 +44,9 @@ impl<'a> Filling<'a> {
         let on_host = parse(tenant.place.objects::<PersistentVolumeClaim>().list("").await?);
         let plan =
             Claims { settings: &tenant.settings()?, originals: &originals, on_host: &on_host }.plan(volumes, overwrite);
+        if overwrite || !plan.nowhere.is_empty() {
+            Mounter::new(tenant, wait.limit).require_current_image().await?;
+        }
         let mut pods = Objects::of::<Pod>(client, "").list("").await?;
         pods.retain(|pod| claims_of(pod).next().is_some());
         let whole = plan.spared.iter().filter_map(key_and_name).collect();
@@ -54,12 +57,8 @@ impl<'a> Filling<'a> {
     async fn clear_the_way(&self, wait: &mut Wait<'_>) -> Result<()> {
         let place = &self.tenant.place;
         let claims = place.objects::<PersistentVolumeClaim>();
-        for fill in &self.plan.fills {
-            if let Some(obstacle) = fill.obstacle() {
-                claims.delete(&json!(obstacle), None).await?;
-            } else if let Some(found) = &fill.found {
-                self.set_metadata(found, fill.while_filling(&place.name)).await?;
-            }
+        for obstacle in self.plan.fills.iter().filter_map(Fill::obstacle) {
+            claims.delete(&json!(obstacle), None).await?;
         }
         // Even a pod that only waits for its claim would mount it as soon as it exists.
         let is_in_the_way =
@@ -117,6 +116,8 @@ impl<'a> Filling<'a> {
         };
         let filled = async {
             let mount = mounter.to_write(&claim, survey, &self.placement(fill)?).await?;
+            // No earlier, or a restore that is cut off would leave an untouched volume marked as half-filled.
+            self.set_metadata(&claim, fill.while_filling(&place.name)).await?;
             mount.unpack(survey, || reader.frame()).await
         };
         let filled = filled.await;
@@ -153,6 +154,25 @@ impl<'a> Filling<'a> {
         let others: Vec<_> = others.filter_map(|key| self.whole.get(&key).cloned()).collect();
         Ok(placement(usual_placement(self.tenant)?, pod, &others))
     }
+}
+
+/// A host claim that is being deleted keeps its data for as long as a pod has it. To fill it anew ends that pod.
+pub async fn require_none_in_last_use(tenant: &Tenant, volumes: &[Volume]) -> Result<()> {
+    let settings = tenant.settings()?;
+    let pods = copies::<Pod>(tenant).await?;
+    let saved = || volumes.iter().filter_map(|volume| marks::original_uid(&volume.claim.metadata));
+    for claim in copies::<PersistentVolumeClaim>(tenant).await?.iter().map(parsed) {
+        let host = &claim.metadata;
+        let is_at_risk = host.is_deleting()
+            && saved().any(|uid| marks::is_copy_of(&settings, host, uid))
+            && pods.iter().any(|pod| volume_of(pod, &host.name).is_some());
+        require!(
+            !is_at_risk,
+            "the claim {} is being deleted, and a pod still uses its data; make a new backup, or pass --overwrite-volumes",
+            shown_name(&claim)
+        );
+    }
+    Ok(())
 }
 
 fn claims_of(pod: &Value) -> impl Iterator<Item = Key> {

@@ -102,6 +102,24 @@ impl<'a> Mounter<'a> {
         }
     }
 
+    /// Fails if the tenant's image is from before volumes were backed up. Its syncer would give a claim whose data is
+    /// nowhere an empty volume. Only running the image tells, since a tag need not name a version.
+    pub async fn require_current_image(&self) -> Result<()> {
+        let place = &self.tenant.place;
+        let syncer = &self.tenant.syncer;
+        let request = Request { syncer, claim: &Object::default(), user: &User::RELEASE, writes: false };
+        let placement = syncer["spec"]["template"]["spec"].pick(&["nodeSelector", "tolerations"]);
+        let pod = self.create_pod(&request, |with_limits| request.trial_spec(&placement, with_limits)).await?;
+        let ended = async || {
+            let pod = place.objects::<Pod>().get(pod.object_name()).await?;
+            let code = pod["status"]["containerStatuses"][0]["state"]["terminated"]["exitCode"].as_i64();
+            code.ok_or_else(|| unmet!("the pod {} has not run", pod.object_name()))
+        };
+        let code = Wait::new(place, self.limit).until("a trial of the image", ended).await;
+        self.unmount().await?;
+        if code? == 0 { Ok(()) } else { Err(too_old(place, true)) }
+    }
+
     /// Deletes this command's pods, and those of earlier ones that have ended. The volume is free when it returns.
     pub async fn unmount(&self) -> Result<()> {
         let place = &self.tenant.place;
@@ -125,7 +143,8 @@ impl<'a> Mounter<'a> {
             self.unmount().await?;
             return self.start_pod(request, &json!({"tolerations": [{"operator": "Exists"}]}), Unscheduled::Wait).await;
         };
-        if !request.claim.spec["accessModes"].elements().any(|mode| mode == "ReadWriteOncePod") {
+        let is_exclusive = request.claim.spec["accessModes"].elements().any(|mode| mode == "ReadWriteOncePod");
+        if !is_exclusive && !request.claim.metadata.is_deleting() {
             let start = self.start_pod(request, &beside(user), Unscheduled::Wait).await?;
             let Start::NoRoom(_) = start else { return Ok(start) };
             self.unmount().await?;
@@ -134,23 +153,26 @@ impl<'a> Mounter<'a> {
     }
 
     async fn start_pod(&self, request: &Request<'_>, placement: &Value, unscheduled: Unscheduled) -> Result<Start<'a>> {
+        match self.create_pod(request, |with_limits| request.pod_spec(placement, with_limits)).await {
+            Err(error) if error.to_string().contains("exceeded quota") => Ok(Start::NoRoom(error)),
+            created => self.until_running(request, created?.object_name(), CONTAINER, unscheduled).await,
+        }
+    }
+
+    async fn create_pod(&self, request: &Request<'_>, spec: impl Fn(bool) -> Value) -> Result<Value> {
         let place = &self.tenant.place;
         // With this component, `restore` and `delete` remove a pod that was left behind.
         let labels = json!({RELEASE: place.name, COMPONENT: "maintenance", TRANSFER: self.run});
         let name = format!("{}-volume-{:08x}", self.tenant.prefix, fastrand::u32(..));
         let metadata = json!({"name": name, "labels": labels, "annotations": request.annotations()});
         let create = async |with_limits| {
-            let pod = json!({"metadata": metadata, "spec": request.pod_spec(placement, with_limits)});
+            let pod = json!({"metadata": metadata, "spec": spec(with_limits)});
             place.objects::<Pod>().create(&pod).await
         };
         // A quota's refusals differ only in their words.
-        let created = match create(false).await {
+        match create(false).await {
             Err(error) if error.to_string().contains("must specify limits") => create(true).await,
             created => created,
-        };
-        match created {
-            Err(error) if error.to_string().contains("exceeded quota") => Ok(Start::NoRoom(error)),
-            created => self.until_running(request, created?.object_name(), CONTAINER, unscheduled).await,
         }
     }
 
@@ -187,16 +209,15 @@ impl<'a> Mounter<'a> {
                 return Ok(Ok(Start::Running(Mount { place, pod, container: container.into() })));
             }
             if state["terminated"]["message"].text().contains("usage: podsyncer-helper") {
-                return Ok(Err(unmet!(
-                    "the tenant's image is too old; run `podsyncer upgrade {place} --image IMAGE`, or pass --no-volumes"
-                )));
+                return Ok(Err(too_old(place, request.writes)));
             }
             if has_ended(&pod) || state["terminated"].is_object() {
                 let causes = [&pod["status"]["message"], &state["terminated"]["message"]].map(Json::text);
                 return Ok(Ok(Start::NoRoom(unmet!("the helper in the pod {name} ended: {}", causes.concat()))));
             }
             let claim = place.objects::<PersistentVolumeClaim>().find(&request.claim.metadata.name).await?;
-            if claim.is_none_or(|claim| claim.is_deleting()) {
+            // A pod that has the claim keeps it, but no other can get it.
+            if claim.is_none_or(|claim| claim.is_deleting() && container == CONTAINER) {
                 return Ok(Ok(Start::ClaimGone));
             }
             let waiting = unmet!("it has not started in the pod {name}: {}", state["waiting"]["reason"].text());
@@ -221,6 +242,14 @@ impl<'a> Mounter<'a> {
 pub fn usual_placement(tenant: &Tenant) -> Result<Value> {
     let shaping = tenant.settings()?.shaping;
     Ok(json!({"nodeSelector": shaping.node_selector, "tolerations": shaping.tolerations}))
+}
+
+fn too_old(place: &Place, is_restoring: bool) -> Error {
+    if is_restoring {
+        unmet!("the tenant's image is too old to restore its volumes; pass --image with this release's")
+    } else {
+        unmet!("the tenant's image is too old; run `podsyncer upgrade {place} --image IMAGE`, or pass --no-volumes")
+    }
 }
 
 fn has_ended(pod: &Value) -> bool {

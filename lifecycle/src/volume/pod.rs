@@ -88,6 +88,15 @@ impl Request<'_> {
         spec
     }
 
+    /// The spec of a pod with no volume, which succeeds at once if the helper knows these commands.
+    pub fn trial_spec(&self, placement: &Value, with_limits: bool) -> Value {
+        let mut spec = self.pod_spec(placement, with_limits);
+        spec.remove("volumes");
+        spec["containers"][0].remove("volumeMounts");
+        spec["containers"][0]["command"] = json!([HELPER, "hold", "0"]);
+        spec
+    }
+
     /// The annotations that the operator gives the release's pods, such as one that keeps a sidecar out.
     pub fn annotations(&self) -> Value {
         let all = self.syncer["spec"]["template"]["metadata"]["annotations"].entries();

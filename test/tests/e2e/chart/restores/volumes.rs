@@ -27,7 +27,7 @@ const FILES: &str = r#"mkdir -p private/empty; head -c 3000000 /dev/urandom > pr
 const LISTING: &str = r"find . -mindepth 1 ! -name starts -printf '%p %y %U:%G %m %n %l %T@\n' | sort; cksum hard";
 
 pub fn backup_brings_the_volumes_back_and_a_copy_shares_nothing(case: &Case) -> Result<()> {
-    Stage::play(case, NAME, 8, |stage| {
+    Stage::play(case, NAME, 9, |stage| {
         let original = Operator::new(stage, NAME, NAME)?;
         create(stage, &original)?;
         let files = listings(&original)?;
@@ -52,7 +52,7 @@ pub fn backup_brings_the_volumes_back_and_a_copy_shares_nothing(case: &Case) -> 
 }
 
 fn create(stage: &Stage, operator: &Operator) -> Result<()> {
-    for number in [0, 1] {
+    for number in 0..3 {
         let modes = json!({"spec": {"accessModes": ["ReadWriteOncePod"]}});
         stage.case.host.patch(&format!("/api/v1/persistentvolumes/{NAME}-{number}"), &modes)?;
     }
@@ -153,6 +153,10 @@ fn sleeping_tenant_is_saved_and_overwritten_without_root(stage: &Stage, operator
     operator.user().until_says("wc -l < /shared/starts", "2")?;
 
     in_volume(operator, "shared", "rm -r private; touch later")?;
+    operator.on_host(&["delete", "pvc", &host_claim("single"), "--wait=false"]).read()?;
+    operator.fails(&["restore", "--from=clean.backup", "--yes"], "a pod still uses its data")?;
+    operator.run(&["backup", "--output=last.backup"])?;
+    operator.fails(&["restore", "--from=last.backup"], "holds 3 volumes")?;
     operator.run(&["restore", "--from=clean.backup", "--yes", "--overwrite-volumes"])?;
     ensure!(listings(operator)? == files, "{files:?} became {:?}", listings(operator)?);
     operator.user().until_says("wc -l < /shared/starts", "2")
