@@ -60,6 +60,9 @@ impl Controller for Volumes {
             run.requeue_after(RECHECK_INTERVAL);
             return Ok(());
         }
+        if let Some(patch) = host.as_ref().and_then(|host| volume::policy_patch(&found, host)) {
+            found = volumes.merge(key, "", &patch).await?;
+        }
         // The virtual cluster's own protection lets go of a volume that is no longer Bound.
         if let Some(patch) = volume::phase_patch(&found, volume::idle_phase(&found)) {
             found = volumes.merge(key, "status", &patch).await?;

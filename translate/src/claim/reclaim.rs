@@ -31,7 +31,7 @@ pub fn reclaim(cluster_uid: &str, host: &Meta, volume: Option<&Object>, saw_dele
     let is_offered = volume.is_some_and(|volume| volume::claim_uid(volume) != marks::original_uid(host));
     // The volume may have said `Retain` since the marks were last written.
     let is_policy_lost = volume.is_none() && host.annotation(VOLUME).is_some();
-    let retains = volume::retains(volume, host);
+    let retains = volume::retains(volume, host) || volume.is_some_and(|volume| volume::is_set_back(volume, host));
     let kept = if retains || is_offered || (was_retained && volume.is_none()) {
         if was_deleted || was_retained || volume.is_some() { Kept::Retained } else { Kept::DeletionNotSeen }
     } else if is_policy_lost || !is_of_cluster(host, cluster_uid) {

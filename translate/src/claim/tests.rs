@@ -59,6 +59,7 @@ fn data_is_deleted_only_on_evidence_and_never_against_its_policy() {
     let (none, delete) = (json!({}), Some(shown(&json!({}))));
     let retain = Some(shown(&json!({"persistentVolumeReclaimPolicy": "Retain"})));
     let offered = Some(shown(&json!({"claimRef": null})));
+    let released = delete.as_ref().map(|volume| merged(volume, &json!({"status": {"phase": "Released"}})));
     for (case, annotations, volume, saw, wanted) in [
         ("a restore", &none, &None, false, "deletion_not_seen"),
         ("deleted while we were down", &none, &delete, false, "deletion_not_seen"),
@@ -72,7 +73,8 @@ fn data_is_deleted_only_on_evidence_and_never_against_its_policy() {
         ("its volume was removed first", &json!({RETAIN: "true"}), &None, true, "retained"),
         ("a restore took both", &json!({RETAIN: "true"}), &None, false, "deletion_not_seen"),
         ("its released volume was removed", &kept(Kept::Retained), &None, true, "settled"),
-        ("its released volume is to go", &kept(Kept::Retained), &delete, false, "delete"),
+        ("its released volume is to go", &kept(Kept::Retained), &released, false, "delete"),
+        ("a restore set its volume back", &kept(Kept::Retained), &delete, true, "settled"),
         ("available with the policy Delete", &kept(Kept::Retained), &offered, true, "settled"),
     ] {
         let outcome = match reclaim("c1", &host(annotations).metadata, volume.as_ref(), saw) {

@@ -82,6 +82,22 @@ pub fn phase_patch(volume: &Object, phase: &str) -> Option<Value> {
     (volume.status[VolumeStatus::phase] != phase).then_some(patch)
 }
 
+/// Whether a retained claim's volume says `Delete`, and has not been released. Only a restore sets it back to that, so it
+/// is no request to delete the data.
+pub(super) fn is_set_back(volume: &Object, host: &Meta) -> bool {
+    Kept::of(host) == Some(Kept::Retained)
+        && volume.spec[POLICY] == "Delete"
+        && claim_uid(volume).is_some()
+        && volume.status[VolumeStatus::phase] != "Released"
+}
+
+/// The merge patch that gives such a volume its policy again, before it is released.
+pub fn policy_patch(volume: &Object, host: &Meta) -> Option<Value> {
+    let patch =
+        json!({"metadata": {"resourceVersion": volume.metadata.resource_version}, "spec": {POLICY.0: "Retain"}});
+    is_set_back(volume, host).then_some(patch)
+}
+
 /// The phase of a volume that no claim uses.
 pub fn idle_phase(volume: &Object) -> &'static str {
     if claim_uid(volume).is_some() { "Released" } else { "Available" }
