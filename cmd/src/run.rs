@@ -109,7 +109,7 @@ pub struct Flags {
     restored_cluster: Option<String>,
 
     /// Go on with a name, host namespace or host other than the one on record, with the code that the refusal gave.
-    /// Pods that ran under the old pairing are deleted, and claims start empty
+    /// Pods that ran under the old pairing are deleted, and claims wait for their data
     #[arg(long, env = "PODSYNCER_NEW_PAIRING", value_name = "CODE")]
     new_pairing: Option<String>,
 

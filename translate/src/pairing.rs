@@ -207,7 +207,7 @@ impl Evidence {
         let refuse_unless_asked = |difference: String, check: &str| {
             let advice = format!(
                 "check {check}, or to pair them all the same, pass --new-pairing={code}: pods that podsyncer ran \
-                 elsewhere are then deleted, and claims start empty"
+                 elsewhere are then deleted, and claims wait for their data"
             );
             let is_asked = consent.new_pairing.as_ref() == Some(&code);
             if is_asked { Ok(Verdict::New) } else { Err(Mismatch { difference, advice }) }
