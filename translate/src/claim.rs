@@ -76,9 +76,14 @@ pub fn is_showable(host: &Object) -> bool {
     !is_bound(host) || host.metadata.annotation(VOLUME).is_some()
 }
 
-/// The name for a claim's copy when kept data has the usual one.
-pub fn spare_name(settings: &Settings, claim: &Meta) -> HostName {
-    HostName::own(&settings.cluster, &format!("claim-{}", claim.uid))
+/// The name for a claim's copy when kept data has the usual one. After a restore, data that the claim once had and that
+/// has passed to another may have that name too.
+pub fn spare_name(settings: &Settings, claim: &Meta, is_taken: impl Fn(&HostName) -> bool) -> HostName {
+    let mut role = format!("claim-{}", claim.uid);
+    while is_taken(&HostName::own(&settings.cluster, &role)) {
+        role.push('x');
+    }
+    HostName::own(&settings.cluster, &role)
 }
 
 /// What a host claim depends on besides its original.

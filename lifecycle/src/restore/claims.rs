@@ -9,7 +9,7 @@ mod tests;
 use serde_json::{Value, json};
 use translate::claim::{self, Kept};
 use translate::json::Json;
-use translate::{Key, Meta, Object, Settings, Strings, marks, quantity, resources};
+use translate::{HostName, Key, Meta, Object, Settings, Strings, marks, quantity, resources};
 
 use crate::host::{COMPONENT, RELEASE};
 use crate::volume::Volume;
@@ -97,12 +97,15 @@ impl Claims<'_> {
 
     /// As the syncer chooses one: the usual name may be that of kept data.
     fn free_name(&self, saved: &Meta, key: &Key, uid: &str, plan: &Plan) -> String {
-        let usual = self.settings.host_name(resources::CLAIM, key).to_string();
-        let is_taken = plan.names(&usual) || self.on_host.iter().any(|it| it.metadata.name == usual);
-        if is_taken || saved.annotation(marks::HOST_NAME).is_some() {
-            return claim::spare_name(self.settings, &Meta { uid: uid.into(), ..Meta::default() }).to_string();
+        let usual = self.settings.host_name(resources::CLAIM, key);
+        let is_taken = |name: &HostName| {
+            plan.names(name.as_str()) || self.on_host.iter().any(|it| it.metadata.name == name.as_str())
+        };
+        if is_taken(&usual) || saved.annotation(marks::HOST_NAME).is_some() {
+            let original = Meta { uid: uid.into(), ..Meta::default() };
+            return claim::spare_name(self.settings, &original, is_taken).to_string();
         }
-        usual
+        usual.to_string()
     }
 
     /// What podsyncer and the tenant wrote. The rest was the host's, and tied the claim to its old volume.

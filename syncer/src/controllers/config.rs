@@ -105,13 +105,13 @@ impl Controller for Config {
         let (copies, name) = (&self.copies, self.copies.name_of(key));
         if !(run.required || self.is_used(key)) {
             self.in_sync.set(key, None);
-            copies.forget(key);
             let is_awaited = self.awaited.is(key, Some(())) && copies.version(&name).is_some();
             if let Some(left) = is_awaited.then(|| self.unused.left(key, PATIENCE)).flatten() {
                 run.requeue_after(left);
                 return Ok(());
             }
             self.awaited.set(key, None);
+            copies.forget(key);
             return self.usage.remove_unused(run, copies, &name, &self.unused).await;
         }
         self.unused.reset(key);

@@ -163,7 +163,11 @@ impl Controller for Services {
             let permitted = |_: &Object, copy| Some(service::permitted(&self.settings, copy));
             self.copies.after_failure(run, key, &self.originals, error, permitted).await?;
         }
-        if let Some((original, copy)) = self.originals.get(key).zip(copy.as_ref()) {
+        // Another Service may have taken the name meanwhile.
+        let is_pair = |(original, copy): &(Object, &Object)| {
+            translate::marks::is_copy_of(&self.settings, &copy.metadata, &original.metadata.uid)
+        };
+        if let Some((original, copy)) = self.originals.get(key).zip(copy.as_ref()).filter(is_pair) {
             outcome = self.repair(run, original, copy).await;
         }
         // A refused change does not stop the status.

@@ -168,3 +168,11 @@ fn each_cluster_keeps_its_own_unused_condition() {
     let changed = patch(json!([unused("True")]), json!([resizing, unused("False")])).unwrap();
     assert_eq!(changed["status"]["conditions"], json!([unused("True"), resizing]));
 }
+
+#[test]
+fn spare_name_is_the_first_that_is_free() {
+    let meta = claim("u1", &json!({})).metadata;
+    let first = spare_name(&settings(), &meta, |_| false);
+    assert_eq!(first.as_str(), "podsyncer-demo.claim-u1");
+    assert_eq!(spare_name(&settings(), &meta, |name| *name == first).as_str(), "podsyncer-demo.claim-u1x");
+}

@@ -68,8 +68,14 @@ impl Claims {
         let (copies, settings, meta) = (self.copies(), &*self.index.settings, &original.metadata);
         let name = match copies.record(&copies.name_of(&run.key)) {
             None => copies.name_of(&run.key),
-            Some(earlier) if earlier.deleting => return Err(copies.unusable(run, Mirror::<Host>::PREDECESSOR)),
-            Some(_) => claim::spare_name(settings, meta),
+            // Data that has passed to a claim of another name may be in use for a long time yet.
+            Some(earlier)
+                if earlier.deleting
+                    && self.index.original_key(&earlier.metadata()).is_none_or(|key| key == run.key) =>
+            {
+                return Err(copies.unusable(run, Mirror::<Host>::PREDECESSOR));
+            }
+            Some(_) => claim::spare_name(settings, meta, |name| copies.version(name).is_some()),
         };
         // The cache holds only our own claims, so this also keeps a foreign one from being cloned.
         let source = claim::clone_source(original).map(|source| {

@@ -139,7 +139,8 @@ impl Record {
         let pods = clusters.in_virtual("pods").list();
         let uids = |counts: fn(&Value) -> bool| pods.iter().filter(|it| counts(it)).map(|it| uid(it).into()).collect();
         self.started = uids(has_started);
-        let lacks_copy = |pod: &&Arc<Value>| clusters.copy_of("pods", pod).is_none_or(|copy| is_deleting(&copy));
+        let is_lost = |copy: Arc<Value>| is_deleting(&copy) || mark(&copy, "stand-in").is_some();
+        let lacks_copy = |pod: &&Arc<Value>| clusters.copy_of("pods", pod).is_none_or(is_lost);
         self.disturbed.extend(pods.iter().filter(lacks_copy).map(|pod| uid(pod).into()));
         self.over = uids(is_finished);
         self.doomed_claims.clear();
