@@ -74,8 +74,8 @@ pub enum Parts {
 /// A cache, which hears of the reply to each call.
 pub(crate) trait ReplySink: Send + Sync {
     fn replied(&self, kind: &str, reply: Wire) -> Result<(), Error>;
-    /// An object is about to be deleted.
-    fn deleting(&self, namespace: &str, name: &str);
+    /// An object is about to be changed or deleted.
+    fn writing(&self, namespace: &str, name: &str);
     /// How many objects it holds.
     fn count(&self) -> usize;
     /// Whether it will have room for an object that is made from this JSON.
@@ -191,6 +191,10 @@ impl<S: ClusterSide> Api<S> {
 
     /// Sends a write to the object, or to its `subresource` unless that is empty.
     pub async fn write(&self, name: &S::Name, subresource: &str, write: Write) -> Result<Object, Error> {
+        if let Some(cache) = self.sink.as_ref().and_then(Weak::upgrade) {
+            let (namespace, name) = S::parts(name);
+            cache.writing(namespace, name);
+        }
         self.send(name, &self.path(name, subresource), write).await
     }
 
@@ -221,10 +225,6 @@ impl<S: ClusterSide> Api<S> {
     /// Deletes the object, and logs why. One that is already gone is no error. Nothing is deleted in any other way.
     pub async fn delete(&self, name: &S::Name, deletion: &Deletion) -> Result<(), Error> {
         let (cluster, kind, Deletion { uid, grace, reason, .. }) = (S::SIDE.as_label(), self.resource.plural, deletion);
-        if let Some(cache) = self.sink.as_ref().and_then(Weak::upgrade) {
-            let (namespace, name) = S::parts(name);
-            cache.deleting(namespace, name);
-        }
         match self.write(name, "", Write::delete(deletion)).await {
             Ok(_) => info!(cluster, kind, %name, uid, grace, reason, "deleted"),
             Err(error) if error.is_gone() => {}

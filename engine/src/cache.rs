@@ -212,8 +212,8 @@ impl<S: ClusterSide> ReplySink for Cache<S> {
         Ok(())
     }
 
-    fn deleting(&self, namespace: &str, name: &str) {
-        self.store.lock().deleting(&S::name(namespace, name));
+    fn writing(&self, namespace: &str, name: &str) {
+        self.store.lock().writing(&S::name(namespace, name));
     }
 
     fn count(&self) -> usize {

@@ -26,7 +26,14 @@ impl Claims {
                 info!(claim = %run.key, host_claim = host.metadata.name, "gave kept data to a claim");
                 Ok(())
             }
-            Placement::New => self.create(run, &claim::to_provision(original.clone())).await,
+            Placement::New => {
+                // A cache that lags may show a claim as new that has had data since.
+                let live = index.originals.peek(&run.key).await?.map(|claim| claim.metadata.resource_version);
+                if live.as_ref() != Some(&original.metadata.resource_version) {
+                    return Err(Error::Waiting("the claim has just changed"));
+                }
+                self.create(run, &claim::to_provision(original.clone())).await
+            }
         }
     }
 

@@ -116,7 +116,9 @@ impl Record {
         }
         let pod = original_uid(copy);
         let is_idle = copy["spec"]["nodeName"].is_null() || self.over.contains(pod);
-        if !facts.removed.contains(pod) && (self.slept.contains(pod) || (facts.has_slept && is_idle)) {
+        // A restore may have brought back a pod that the tenant had removed.
+        let sleeps = facts.clusters.original_of("pods", copy).is_some_and(|it| is_asleep(&it) && !is_deleting(&it));
+        if sleeps || !facts.removed.contains(pod) && (self.slept.contains(pod) || (facts.has_slept && is_idle)) {
             return Ok(());
         }
         self.over.insert(pod.into());

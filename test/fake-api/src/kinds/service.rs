@@ -150,7 +150,8 @@ fn node_ports(spec: &Value) -> impl Iterator<Item = u64> {
 
 fn allocate_node_ports(state: &mut State, call: &Call, others: &[&Value], spec: &mut Value) -> Result<(), Status> {
     let range = u64::from(*state.config.node_ports.start())..=u64::from(*state.config.node_ports.end());
-    let taken: Vec<u64> = others.iter().flat_map(|other| node_ports(other)).collect();
+    let taken: Vec<u64> =
+        others.iter().filter(|other| has_node_ports(other)).flat_map(|other| node_ports(other)).collect();
     let mut own: Vec<u64> = node_ports(spec).collect();
     let mut allocate = |port: &mut Value, field: String| {
         let refuse = |why| Err(Status::invalid(&call.resource, &call.name, Cause::invalid(field, port, why)));
