@@ -74,8 +74,8 @@ pub enum Parts {
 /// A cache, which hears of the reply to each call.
 pub(crate) trait ReplySink: Send + Sync {
     fn replied(&self, kind: &str, reply: Wire) -> Result<(), Error>;
-    /// An object is about to be changed or deleted.
-    fn writing(&self, namespace: &str, name: &str);
+    /// The server has this version of an object. With none, it has no such object, or is about to have another version.
+    fn expect(&self, namespace: &str, name: &str, version: Option<u64>);
     /// How many objects it holds.
     fn count(&self) -> usize;
     /// Whether it will have room for an object that is made from this JSON.
@@ -129,7 +129,15 @@ impl<S: ClusterSide> Api<S> {
     pub async fn fetch(&self, name: &S::Name) -> Result<Option<Object>, Error> {
         let found = self.read(name).await?.map(|body| self.reply("get", name, &body)).transpose()?;
         scope::note_fetched(self.fingerprint(name));
+        self.expect(name, found.as_ref().and_then(|found| found.metadata.version()));
         Ok(found)
+    }
+
+    fn expect(&self, name: &S::Name, version: Option<u64>) {
+        if let Some(cache) = self.sink.as_ref().and_then(Weak::upgrade) {
+            let (namespace, name) = S::parts(name);
+            cache.expect(namespace, name, version);
+        }
     }
 
     /// The same, but a cache is left to its watch, which would drop the deletion of an earlier namesake as old news.
@@ -191,10 +199,7 @@ impl<S: ClusterSide> Api<S> {
 
     /// Sends a write to the object, or to its `subresource` unless that is empty.
     pub async fn write(&self, name: &S::Name, subresource: &str, write: Write) -> Result<Object, Error> {
-        if let Some(cache) = self.sink.as_ref().and_then(Weak::upgrade) {
-            let (namespace, name) = S::parts(name);
-            cache.writing(namespace, name);
-        }
+        self.expect(name, None);
         self.send(name, &self.path(name, subresource), write).await
     }
 

@@ -212,8 +212,8 @@ impl<S: ClusterSide> ReplySink for Cache<S> {
         Ok(())
     }
 
-    fn writing(&self, namespace: &str, name: &str) {
-        self.store.lock().writing(&S::name(namespace, name));
+    fn expect(&self, namespace: &str, name: &str, version: Option<u64>) {
+        self.store.lock().expect(&S::name(namespace, name), version);
     }
 
     fn count(&self) -> usize {

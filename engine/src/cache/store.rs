@@ -75,8 +75,8 @@ struct Entry {
     /// The list during or after which this entry was last confirmed.
     list: u32,
     from_reply: bool,
-    /// We asked to change or delete it, and have heard nothing of it since.
-    is_written: bool,
+    /// A write or a live read has overtaken it, and no watch has told of that yet.
+    is_outdated: bool,
 }
 
 /// The objects of one kind, in order of name.
@@ -116,11 +116,11 @@ impl<N: Ord + Clone> Store<N> {
         self.entries.remove(name);
     }
 
-    /// An object is about to be changed or deleted. If a restore undoes that unseen, the next list must report it, though
-    /// it looks unchanged.
-    pub fn writing(&mut self, name: &N) {
+    /// The server has this version of an object, or none that is known. If the store has another, and a restore brings
+    /// that back before any watch has told of the change, the next list must report it, though it looks unchanged.
+    pub fn expect(&mut self, name: &N, version: Option<u64>) {
         if let Some(entry) = self.entries.get_mut(name) {
-            entry.is_written = true;
+            entry.is_outdated |= version != Some(entry.record.version);
         }
     }
 
@@ -146,7 +146,7 @@ impl<N: Ord + Clone> Store<N> {
         let (list, source) = (self.list, self.list_source());
         match self.entries.get_mut(&name) {
             Some(entry) if entry.list == list && entry.record.version > record.version => None,
-            Some(entry) if entry.record == record && !entry.is_written => {
+            Some(entry) if entry.record == record && !entry.is_outdated => {
                 (entry.list, entry.from_reply) = (list, false);
                 None
             }
@@ -198,7 +198,7 @@ impl<N: Ord + Clone> Store<N> {
 
     fn put(&mut self, name: N, new: Arc<Record>, source: Source) -> Change<N> {
         let entry =
-            Entry { record: new.clone(), list: self.list, from_reply: source == Source::Reply, is_written: false };
+            Entry { record: new.clone(), list: self.list, from_reply: source == Source::Reply, is_outdated: false };
         let old = self.entries.insert(name.clone(), entry).map(|entry| entry.record);
         Change { name, old, new, gone: false, source }
     }
@@ -246,7 +246,8 @@ mod tests {
         let mut store = Store::default();
         store.watched("deleted", at(1), false);
         store.watched("untouched", at(2), false);
-        store.writing(&"deleted");
+        store.expect(&"deleted", None);
+        store.expect(&"untouched", Some(2));
         store.begin_list();
         assert!(store.listed("deleted", at(1)).is_some());
         assert!(store.listed("untouched", at(2)).is_none());

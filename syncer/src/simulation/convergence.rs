@@ -100,11 +100,12 @@ fn has_control_plane(clusters: &Clusters) -> bool {
 fn check_checkpoints(clusters: &Clusters) -> Result<(), String> {
     let (pods, secrets) = (clusters.in_virtual("pods").list(), clusters.on_host("secrets").list());
     let running = pods.iter().filter(|pod| mark(pod, "checkpoint") == Some("true") && phase(pod) == "Running");
-    // One that can't wake yet still shows that phase.
-    let running = running.filter(|pod| clusters.copy_of("pods", pod).is_some());
+    // One that can't wake yet still shows that phase, and has a checkpoint only if it got one before it slept.
+    let (running, waking): (Vec<_>, Vec<_>) = running.partition(|pod| clusters.copy_of("pods", pod).is_some());
     let checkpoints = secrets.iter().filter(|secret| name(secret).contains(".checkpoint-"));
-    let mut due: Vec<&str> = running.map(|pod| uid(pod)).collect();
+    let mut due: Vec<&str> = running.iter().map(|pod| uid(pod)).collect();
     let mut saved: Vec<&str> = checkpoints.map(|secret| original_uid(secret)).collect();
+    saved.retain(|saved| waking.iter().all(|pod| uid(pod) != *saved));
     due.sort_unstable();
     saved.sort_unstable();
     if due == saved {

@@ -23,6 +23,12 @@ pub fn is_parked(service: &Object) -> bool {
     service.spec[ServiceSpec::type_] == "ExternalName" && service.metadata.annotations.contains_key(RESTORE)
 }
 
+/// Whether the tenant gave a parked Service another type, and so left the annotation behind. It must go, or it could turn
+/// a later ExternalName back.
+pub fn has_leftover(service: &Object) -> bool {
+    !is_parked(service) && service.metadata.annotations.contains_key(RESTORE)
+}
+
 /// The Service as the tenant wrote it, even halfway through a repair. `host` is its copy.
 pub fn as_written(settings: &Settings, mut service: Object, host: Option<&Object>) -> Object {
     let saved = service.metadata.annotation(RESTORE).filter(|_| is_parked(&service));

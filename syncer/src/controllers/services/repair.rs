@@ -34,7 +34,7 @@ impl Services {
         let key = &run.key;
         let written = parking::as_written(&self.settings, shown.clone(), Some(copy)).spec;
         let wanted = addresses::aligned(&written, &copy.spec);
-        if wanted == shown.spec {
+        if wanted == shown.spec && !parking::has_leftover(&shown) {
             return Ok(());
         }
         let in_the_way = self.other_holders(key, &wanted);

@@ -34,9 +34,12 @@ impl History<'_> {
             self.pass_time().await;
         }
         self.settle(QUIET).await?;
+        // A replica that was cut off from the host may not have replaced its watches yet.
+        while self.first_problem().is_some() && Instant::now() < deadline {
+            self.settle(QUIET_AFTER_START).await?;
+        }
         convergence::check(&clusters, self.scenario, self.world.checker().milestones())?;
-        let daemons = self.replicas.iter().filter_map(|replica| replica.daemon.as_ref());
-        if let Some(problem) = daemons.flat_map(Daemon::problems).next() {
+        if let Some(problem) = self.first_problem() {
             return Err(format!("the syncer is not ready: {problem}"));
         }
 
@@ -46,6 +49,10 @@ impl History<'_> {
         }
         self.settle(QUIET_AFTER_START).await?;
         if self.world.checker().writes == writes { Ok(()) } else { Err("a restart of a settled cluster wrote".into()) }
+    }
+
+    fn first_problem(&self) -> Option<String> {
+        self.replicas.iter().filter_map(|replica| replica.daemon.as_ref()).flat_map(Daemon::problems).next()
     }
 
     async fn settle(&mut self, quiet: Duration) -> Result<(), String> {
