@@ -134,6 +134,8 @@ impl VolumeSyncs {
                 self.queue.add(&(), Priority::Normal);
                 Ok(Vec::new())
             }
+            // It has just been installed, or the server is starting.
+            Err(error) if error.code() == Some(404) => Err(Error::Waiting("the VolumeSync resource is not served yet")),
             Err(error) if error.code() == Some(403) => Err(blocked("podsyncer can't tell whether one applies", &error)),
             listed => Ok(listed?),
         }
