@@ -64,8 +64,11 @@ fn same_port<'a>(port: &Value, spec: &'a Value) -> Option<&'a Value> {
     spec[ServiceSpec::ports].elements().find(is_same)
 }
 
-/// The addresses and node ports that a Service holds, as text.
+/// The addresses and node ports that a Service holds, as text. An ExternalName may name node ports, but holds none.
 pub fn held(spec: &Value) -> Vec<String> {
+    if super::is_external_name(spec) {
+        return Vec::new();
+    }
     let addresses = spec[ServiceSpec::clusterIPs].elements().chain([&spec[ServiceSpec::clusterIP]]).map(Json::text);
     let ports = spec[ServiceSpec::ports].elements().map(|port| &port[Port::nodePort]);
     let ports = ports.chain([&spec[ServiceSpec::healthCheckNodePort]]).filter_map(Value::as_u64);
@@ -119,6 +122,12 @@ mod tests {
 
     fn node_port(address: &str, port: u16) -> Value {
         json!({"type": "NodePort", "clusterIP": address, "ports": [{"port": 80, "protocol": "TCP", "nodePort": port}]})
+    }
+
+    #[test]
+    fn external_name_holds_no_node_port() {
+        let held = |kind: &str| held(&serde_json::json!({"type": kind, "ports": [{"nodePort": 30000}]}));
+        assert_eq!([held("NodePort"), held("ExternalName")], [vec!["30000"], vec![]]);
     }
 
     #[test]
