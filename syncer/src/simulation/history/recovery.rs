@@ -35,7 +35,7 @@ impl History<'_> {
         }
         self.settle(QUIET).await?;
         // A replica that was cut off from the host may not have replaced its watches yet.
-        while self.first_problem().is_some() && Instant::now() < deadline {
+        while self.first_problem().is_some() && Instant::now() < deadline && !self.has_failed() {
             self.settle(QUIET_AFTER_START).await?;
         }
         convergence::check(&clusters, self.scenario, self.world.checker().milestones())?;
