@@ -97,6 +97,8 @@ pub struct Inputs<'a> {
     pub found: Option<&'a Object>,
     /// The virtual volume, if it exists.
     pub volume: Option<&'a Object>,
+    /// The name for a new host claim's virtual volume, if it is not the usual one.
+    pub volume_name: Option<&'a str>,
     /// The host's name for the [`clone_source`], if it may not be the usual one.
     pub source: Option<&'a HostName>,
 }
@@ -114,7 +116,7 @@ pub fn host_claim(settings: &Settings, inputs: &Inputs, original: &Object) -> Re
         metadata.name = name.to_string();
         metadata.annotate(marks::HOST_NAME, name.as_str());
     }
-    let volume_name = found.map(|found| volume::name(original, found));
+    let volume_name = found.map(|found| volume::name(original, found)).or(inputs.volume_name.map(String::from));
     // A claim that is being deleted gets no volume, if it has none yet.
     let has_volume =
         |host: &Object| host.metadata.annotation(VOLUME).is_some() || (is_bound(host) && !meta.is_deleting());

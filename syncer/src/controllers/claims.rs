@@ -92,8 +92,13 @@ impl Claims {
     async fn update(&self, run: &Reconcile, original: &Object, found: Object) -> Result<(), Error> {
         let (name, volume) = (HostName::reported(&found.metadata.name), self.index.volume_of(&found.metadata));
         let cluster_uid = self.cluster_uid();
-        let inputs =
-            Inputs { cluster_uid, name: Some(&name), found: Some(&found), volume: volume.as_ref(), source: None };
+        let inputs = Inputs {
+            cluster_uid,
+            name: Some(&name),
+            found: Some(&found),
+            volume: volume.as_ref(),
+            ..Inputs::default()
+        };
         let wanted = claim::host_claim(&self.index.settings, &inputs, original)?;
         // The marks go first and alone: a size that the host refuses must not hold up the record of `Retain`.
         let marked = Object { spec: claim::DESCRIPTOR.as_sent(&found).spec, ..wanted.clone() };

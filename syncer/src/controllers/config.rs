@@ -12,7 +12,7 @@ use engine::{
 };
 use parking_lot::Mutex;
 use translate::descriptor::Descriptor;
-use translate::{Key, Object, Settings, config, marks};
+use translate::{Key, Object, Settings, config, fingerprint, marks};
 
 use super::usage::Usage;
 use crate::watches;
@@ -29,7 +29,7 @@ pub struct Config {
     copies: Arc<Mirror<Host>>,
     usage: Shared<Usage>,
     users: Users,
-    /// The versions of original and copy at which the two last matched.
+    /// The [`revision`] of the original, and the version of the copy, at which the two last matched.
     in_sync: Memo<(u64, u64)>,
     unused: Grace,
     /// The keys that were asked for by an object that is not on the host yet.
@@ -81,15 +81,20 @@ impl Config {
     }
 }
 
-/// One reconcile, which notes the version of the original that it copies.
+/// Tells one state of an original from another. After a restore, its namesake may get the version that it had.
+fn revision(uid: &str, version: u64) -> u64 {
+    fingerprint(&(uid, version))
+}
+
+/// One reconcile, which notes the revision of the original that it copies.
 struct Reading<'a> {
     controller: &'a Config,
-    version: Mutex<Option<u64>>,
+    revision: Mutex<Option<u64>>,
 }
 
 impl Copier for Reading<'_> {
     fn copy(&self, original: &Object, _: Option<&Object>) -> Result<Option<Object>, Error> {
-        *self.version.lock() = original.metadata.version();
+        *self.revision.lock() = original.metadata.version().map(|version| revision(&original.metadata.uid, version));
         Ok(Some(config::host_copy(&self.controller.settings, self.controller.copies.resource, original)))
     }
 
@@ -116,13 +121,15 @@ impl Controller for Config {
         }
         self.unused.reset(key);
         self.awaited.set(key, (!self.is_used(key)).then_some(()));
-        if self.in_sync.is(key, self.originals.version(key).zip(copies.version(&name))) {
+        let cached = self.originals.record(key).map(|original| revision(original.uid(), original.version));
+        if self.in_sync.is(key, cached.zip(copies.version(&name))) {
             return Ok(());
         }
 
-        let reading = Reading { controller: self, version: Mutex::default() };
+        let reading = Reading { controller: self, revision: Mutex::default() };
         let copy = copies.follow(run, key, &self.originals, &reading).await?;
-        self.in_sync.set(key, reading.version.into_inner().zip(copy.as_ref().and_then(|copy| copy.metadata.version())));
+        self.in_sync
+            .set(key, reading.revision.into_inner().zip(copy.as_ref().and_then(|copy| copy.metadata.version())));
         if copy.is_none() && run.required { copies.check_vacant(run).await } else { Ok(()) }
     }
 

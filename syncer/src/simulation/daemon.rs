@@ -15,6 +15,7 @@ use model::{Object, Side};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
+use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use translate::Settings;
 use translate::node::Endpoint;
@@ -64,6 +65,7 @@ pub struct Daemon {
     /// Ends its syncing, as a signal would.
     stopping: CancellationToken,
     exit: Arc<Mutex<Option<String>>>,
+    started: Instant,
     _alive: DropGuard,
 }
 
@@ -93,7 +95,8 @@ impl Daemon {
 
         let stopping = link.crashed.child_token();
         let alive = link.crashed.clone().drop_guard();
-        let daemon = Self { replica, server, link, stopping, exit: Arc::default(), _alive: alive };
+        let daemon =
+            Self { replica, server, link, stopping, exit: Arc::default(), started: Instant::now(), _alive: alive };
         let engine = daemon.replica.engine.clone();
         if let Some(driver) = driver {
             let run = Driver::run(driver, engine.clone(), daemon.server.streams().clone());
@@ -147,6 +150,11 @@ impl Daemon {
 
     pub fn metrics(&self) -> String {
         self.replica.engine.metrics_page().unwrap()
+    }
+
+    /// One that has had no time to run has reported no problem yet.
+    pub fn is_ready(&self) -> bool {
+        self.started < Instant::now() && self.problems().is_empty()
     }
 
     /// What `/readyz` would complain of.

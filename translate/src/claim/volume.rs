@@ -23,6 +23,17 @@ pub(super) fn own_name(claim_uid: &str) -> String {
     format!("pvc-{claim_uid}")
 }
 
+/// Another name for a claim's volume, if its own is taken. After a restore, data that the claim once had may have
+/// passed to another claim, along with that name.
+pub fn spare_name(claim: &Meta, is_taken: impl Fn(&str) -> bool) -> Option<String> {
+    let usual = own_name(&claim.uid);
+    let mut name = usual.clone();
+    while is_taken(&name) {
+        name.push('x');
+    }
+    (name != usual).then_some(name)
+}
+
 /// The name of the virtual volume that a host claim has had so far. It stays with the data.
 pub fn name_on_record(host: &Meta) -> Option<String> {
     host.annotation(VOLUME).map(str::to_owned).or_else(|| marks::original_uid(host).map(own_name))

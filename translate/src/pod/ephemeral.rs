@@ -115,6 +115,11 @@ pub(super) fn refused_status(container: &Value, refusal: &Refusal, for_good: boo
     } else {
         json!({"waiting": {"reason": refusal.reason, "message": refusal.message}})
     };
+    status(container, &state)
+}
+
+/// The status of a container on which no kubelet reports.
+pub(super) fn status(container: &Value, state: &Value) -> Value {
     json!({
         "name": container[Container::name], "image": container[Container::image], "imageID": "",
         "ready": false, "restartCount": 0, "state": state, "lastState": {},

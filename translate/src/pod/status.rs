@@ -92,7 +92,7 @@ pub(super) fn rejected_for_ports(pod: &Object) -> StatusPatch {
     let message =
         "Pod was rejected: Predicate NodePorts failed: node(s) didn't have free ports for the requested pod ports";
     let qos = &pod.status[PodStatus::qosClass];
-    StatusPatch::always(pod, &json!({"phase": "Failed", "reason": "NodePorts", "message": message, "qosClass": qos}))
+    StatusPatch::always(pod, json!({"phase": "Failed", "reason": "NodePorts", "message": message, "qosClass": qos}))
 }
 
 /// The strategic merge patch that tells a Job's failure policy why podsyncer is about to delete a pod.
@@ -122,7 +122,7 @@ pub(super) fn stopped(pod: &Object, cause: Cause, host_uid: &str, now: Timestamp
     for (kind, status) in [(ASLEEP, "True"), ("Ready", "False"), ("ContainersReady", "False")] {
         put(&mut wanted, condition(pod, kind, status, cause.reason(), message, now));
     }
-    StatusPatch::always(pod, &wanted)
+    StatusPatch::always(pod, wanted)
 }
 
 /// The patch that says why a pod has not come back from sleep.
@@ -145,7 +145,7 @@ pub(super) fn ended(view: &View, pod: &Object, last: Option<&Object>) -> StatusP
             }
         }
     }
-    StatusPatch::always(pod, &wanted)
+    StatusPatch::always(pod, wanted)
 }
 
 /// The host pod's status, less what the host added and in virtual names.

@@ -4,7 +4,7 @@ use engine::mirror::Mirror;
 use engine::{Error, Host, Parts, Reconcile};
 use kube::api::ListParams;
 use tracing::info;
-use translate::claim::{self, Inputs, Placement};
+use translate::claim::{self, Inputs, Placement, volume};
 use translate::{HostName, Object, Refusal, marks, resources};
 
 use super::Claims;
@@ -91,7 +91,14 @@ impl Claims {
             self.index.copy_name(&run.key.sibling(source)).ok_or_else(missing)
         });
         let (cluster_uid, source) = (self.cluster_uid(), source.transpose()?);
-        let inputs = Inputs { cluster_uid, name: Some(&name), source: source.as_ref(), ..Inputs::default() };
+        let volume_name = volume::spare_name(meta, |name| self.index.behind(name).is_some());
+        let inputs = Inputs {
+            cluster_uid,
+            name: Some(&name),
+            source: source.as_ref(),
+            volume_name: volume_name.as_deref(),
+            ..Inputs::default()
+        };
         let wanted = claim::host_claim(settings, &inputs, original)?;
         self.check_snapshot(run, original).await?;
         match copies.apply(run, &name, &wanted, None).await {

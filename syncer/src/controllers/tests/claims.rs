@@ -19,14 +19,18 @@ fn delete_claim(clusters: &Clusters) {
     claims.patch("data", json!({"metadata": {"finalizers": null}})).unwrap();
 }
 
-/// Starts the controller, and has it bind the claim `data`.
-async fn bind_claim(clusters: &Clusters) {
-    create_claim(clusters);
+async fn run_claims(clusters: &Clusters) {
     run(clusters, |builder, settings| {
         let index = ClaimIndex::share(builder, settings);
         Claims::add(builder, &index)
     })
     .await;
+}
+
+/// Starts the controller, and has it bind the claim `data`.
+async fn bind_claim(clusters: &Clusters) {
+    create_claim(clusters);
+    run_claims(clusters).await;
     let status = json!({"status": {"phase": "Bound", "capacity": {"storage": "1Gi"}}});
     clusters.on_host(CLAIMS).subresource("status").patch("data-x-shop-x-demo", status).unwrap();
     wait(1).await;
@@ -107,4 +111,24 @@ async fn claim_whose_data_is_gone_gets_an_empty_volume_only_when_asked_each_time
         wait(1).await;
         assert_eq!(host_metadata(&clusters)["annotations"]["podsyncer.dev/name"], "data");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn restored_claim_does_not_share_a_volume_with_the_claim_that_got_its_data() {
+    let clusters = clusters();
+    let claim = create_claim(&clusters);
+    let own_volume = format!("pvc-{}", claim["metadata"]["uid"].as_str().unwrap());
+    let marks = json!({
+        "podsyncer.dev/name": "heir",
+        "podsyncer.dev/uid": "another",
+        "podsyncer.dev/host-name": "data-x-shop-x-demo",
+        "podsyncer.dev/volume": own_volume,
+    });
+    let labels = json!({"podsyncer.dev/cluster": "demo", "podsyncer.dev/namespace": "shop"});
+    let metadata = json!({"name": "data-x-shop-x-demo", "labels": labels, "annotations": marks});
+    clusters.on_host(CLAIMS).create(json!({"metadata": metadata, "spec": claim["spec"]})).unwrap();
+    run_claims(&clusters).await;
+
+    let copy = clusters.copy_of(CLAIMS, &claim).unwrap();
+    assert_eq!(copy["metadata"]["annotations"]["podsyncer.dev/volume"], format!("{own_volume}x"));
 }

@@ -59,3 +59,25 @@ async fn secret_stays_while_something_that_the_host_refuses_keeps_asking_for_it(
     wait(30).await;
     assert_eq!(copy(&clusters, "secrets", "tls"), None);
 }
+
+#[tokio::test(start_paused = true)]
+async fn namesake_that_gets_the_same_version_after_a_restore_is_copied() {
+    let clusters = clusters();
+    let secrets = clusters.in_virtual("secrets");
+    let spec = json!({"containers": [{"name": "app"}], "imagePullSecrets": [{"name": "pull"}]});
+    clusters.in_virtual("pods").create(json!({"metadata": {"name": "web"}, "spec": spec})).unwrap();
+    let backup = clusters.virtual_cluster.back_up();
+    let create = |data: &str| secrets.create(json!({"metadata": {"name": "pull"}, "data": {"key": data}})).unwrap();
+    let first = create("MQ==");
+    run(&clusters, |builder, settings| {
+        let usage = Usage::share(builder, settings);
+        Config::secrets(builder, settings, &usage)
+    })
+    .await;
+
+    clusters.virtual_cluster.restore(&backup);
+    let second = create("Mg==");
+    assert_eq!(first["metadata"]["resourceVersion"], second["metadata"]["resourceVersion"]);
+    wait(120).await;
+    assert_eq!(copy(&clusters, "secrets", "pull").unwrap()["data"]["key"], "Mg==");
+}

@@ -104,8 +104,7 @@ impl History<'_> {
         let leases = self.world.clusters.virtual_cluster.api("leases", "kube-system");
         let record = leases.get(PAIRING).filter(|_| has_lasting_workload(&self.world.clusters) && self.rng.bool());
         // A replica that is still starting would rightly refuse too.
-        let is_up = |daemon: &Daemon| daemon.problems().is_empty();
-        let record = record.filter(|_| self.replicas.iter().filter_map(|it| it.daemon.as_ref()).all(is_up));
+        let record = record.filter(|_| self.replicas.iter().filter_map(|it| it.daemon.as_ref()).all(Daemon::is_ready));
         record.as_ref().inspect(|_| drop(leases.delete(PAIRING, None)));
 
         let daemon = Daemon::start(&clusters, MISPAIRED, pairing);

@@ -72,10 +72,10 @@ pub(super) fn add_refused(observed: &Observed, pod: &Object, host: &Object, stat
             let failure = debug::start::failure(pod, host, container, reported);
             failure.map(|failure| ephemeral::refused_status(container, &failure, true))
         } else if ephemeral::ran_before(host, name) {
-            shown.map(|mut entry| {
-                end(&mut entry);
-                entry
-            })
+            // A restore may have taken the pod back to before the container had a status.
+            let mut entry = shown.unwrap_or_else(|| ephemeral::status(container, &json!({})));
+            end(&mut entry);
+            Some(entry)
         } else {
             let problem = observed.problem(&Task::Debug(name.to_owned()));
             problem.map(|problem| ephemeral::refused_status(container, &problem.refusal, problem.for_good)).or(shown)

@@ -19,45 +19,52 @@ const CONTAINER_FIELDS: [&str; 9] =
 pub struct StatusPatch {
     /// The strategic merge patch, conditional on the pod's UID.
     pub body: Value,
-    wanted: u64,
+    wanted: Value,
 }
 
 impl StatusPatch {
     /// The patch, unless the pod has this status or as much of it as its server will store.
-    pub(super) fn new(observed: &Observed, pod: &Object, mut wanted: Value) -> Option<Self> {
+    pub(super) fn new(observed: &Observed, pod: &Object, wanted: Value) -> Option<Self> {
         let changes = changes(&wanted, &pod.status);
         if changes.is_empty() {
             return None;
         }
-        let patch = Self::of(pod, changes, &wanted);
         let is_futile = match observed.status_written {
-            Some(written) => written == (patch.wanted, fingerprint(&pod.status)),
+            Some(written) => written == (digest(&wanted), fingerprint(&pod.status)),
             // Nothing has happened since start-up, so a newer field that is missing was dropped before.
             None if !observed.host_changed => {
-                forget_unstored(&mut wanted, &pod.status);
-                self::changes(&wanted, &pod.status).is_empty()
+                let mut stored = wanted.clone();
+                forget_unstored(&mut stored, &pod.status);
+                self::changes(&stored, &pod.status).is_empty()
             }
             None => false,
         };
-        (!is_futile).then_some(patch)
+        (!is_futile).then(|| Self::of(pod, changes, wanted))
     }
 
-    pub(super) fn always(pod: &Object, wanted: &Value) -> Self {
-        Self::of(pod, changes(wanted, &pod.status), wanted)
+    pub(super) fn always(pod: &Object, wanted: Value) -> Self {
+        Self::of(pod, changes(&wanted, &pod.status), wanted)
     }
 
-    fn of(pod: &Object, changes: Map<String, Value>, wanted: &Value) -> Self {
+    fn of(pod: &Object, changes: Map<String, Value>, wanted: Value) -> Self {
         let mut body = json!({"metadata": {"uid": pod.metadata.uid}});
         body[AnyObject::status] = changes.into();
-        // Conditions are merged by type, so their order is the server's business.
-        let conditions = wanted[PodStatus::conditions].elements().fold(0, |all, one| all ^ fingerprint(one));
-        let rest: Vec<_> = wanted.entries().filter(|(field, _)| *field != "conditions").collect();
-        Self { body, wanted: fingerprint(&(conditions, rest)) }
+        Self { body, wanted }
     }
 
-    /// Notes the server's reply, so that what it dropped is not sent again.
+    /// Notes the server's reply, so that what it dropped is not sent again. If the patch was made against a stale
+    /// status, the reply may also lack what was never sent, and that is still due.
     pub fn written(&self, observed: &mut Observed, reply: &Object) {
-        observed.status_written = Some((self.wanted, fingerprint(&reply.status)));
+        let was_all_sent = changes(&self.wanted, &reply.status).iter().all(|(field, change)| self.has(field, change));
+        observed.status_written = was_all_sent.then(|| (digest(&self.wanted), fingerprint(&reply.status)));
+    }
+
+    fn has(&self, field: &str, change: &Value) -> bool {
+        let status = &self.body[AnyObject::status];
+        match field {
+            "conditions" => change.elements().all(|it| status.condition(it[Condition::type_].text()).is_some()),
+            _ => status.get(field).is_some(),
+        }
     }
 
     /// The refusals that this patch is the first to show `pod`'s tenant. Each deserves an event.
@@ -65,6 +72,13 @@ impl StatusPatch {
         let shown = refusals(&pod.status);
         refusals(&self.body[AnyObject::status]).into_iter().filter(|refusal| !shown.contains(refusal)).collect()
     }
+}
+
+/// Conditions are merged by type, so their order is the server's business.
+fn digest(status: &Value) -> u64 {
+    let conditions = status[PodStatus::conditions].elements().fold(0, |all, one| all ^ fingerprint(one));
+    let rest: Vec<_> = status.entries().filter(|(field, _)| *field != "conditions").collect();
+    fingerprint(&(conditions, rest))
 }
 
 fn refusals(status: &Value) -> Vec<Refusal> {

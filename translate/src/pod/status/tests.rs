@@ -93,3 +93,27 @@ fn refused_change_shows_for_as_long_as_it_is_pending() {
     let cleared = patch(&observed, &original, &json!({}), &[]).unwrap();
     assert_eq!(cleared.body["status"]["conditions"], json!([{"type": SYNCED, "$patch": "delete"}]));
 }
+
+#[test]
+fn condition_that_a_stale_cache_showed_is_sent_when_the_reply_lacks_it() {
+    let scheduled = json!({"type": "PodScheduled", "status": "True"});
+    let ready = json!({"type": "Ready", "status": "True"});
+    let host_status = json!({"conditions": [scheduled, ready]});
+    let stale = pod(&json!({"status": {"conditions": [scheduled]}}));
+    let reply = pod(&json!({"status": {"conditions": [ready]}}));
+    let mut observed = Observed::default();
+    patch(&observed, &stale, &host_status, &[]).unwrap().written(&mut observed, &reply);
+
+    let next = patch(&observed, &reply, &host_status, &[]).unwrap();
+    assert_eq!(next.body["status"], json!({"conditions": [scheduled]}));
+}
+
+#[test]
+fn debug_container_of_an_earlier_host_pod_ends_even_if_it_shows_no_status() {
+    let original = pod(&json!({"spec": {"ephemeralContainers": [{"name": "debug", "image": "busybox"}]}}));
+    let adopted = json!({"podsyncer.dev/adopted": r#"{"debugged":["debug"]}"#});
+    let host = host_pod(&pod(&json!({})), &json!({"metadata": {"annotations": adopted}}));
+    let mut status = json!({});
+    containers::add_refused(&Observed::default(), &original, &host, &mut status);
+    assert_eq!(status["ephemeralContainerStatuses"][0]["state"]["terminated"]["reason"], "ContainerStatusUnknown");
+}
