@@ -4,8 +4,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use lifecycle::delete::stopped;
 use syncer::inspect::{Leftover, Leftovers};
-use translate::Settings;
-use translate::shaping::Shaping;
+use translate::Config;
 
 use crate::flags::Host;
 use crate::output;
@@ -32,9 +31,9 @@ pub struct Flags {
     yes: bool,
 }
 
-pub fn run(flags: &Flags, shaping: Shaping) -> Result<()> {
-    let settings = Settings { shaping, ..flags.host.settings() };
-    let (cluster, namespace) = (&settings.cluster, &settings.host_namespace);
+pub fn run(flags: &Flags, config: Config) -> Result<()> {
+    let config = flags.host.apply(config);
+    let (cluster, namespace) = (&config.cluster, &config.host_namespace);
     crate::block_on(async {
         let file = flags.host.host_kubeconfig.as_deref();
         // Or the pod's own account would take its place.
@@ -42,7 +41,7 @@ pub fn run(flags: &Flags, shaping: Shaping) -> Result<()> {
             ensure!(file.exists(), "the host kubeconfig {} does not exist", file.display());
         }
         let host = lifecycle::Host::new(file, None).await?;
-        let mut leftovers = Leftovers::find(&settings, &host.access()).await?;
+        let mut leftovers = Leftovers::find(&config, &host.access()).await?;
         if let Some(names) = &flags.kept_claims {
             choose_kept_claims(&mut leftovers.objects, names)?;
         }
@@ -65,7 +64,7 @@ pub fn run(flags: &Flags, shaping: Shaping) -> Result<()> {
             // A syncer has no use for kept claims.
             let needs_stop = flags.kept_claims.is_none();
             if needs_stop {
-                stopped::check(&host, &settings).await?;
+                stopped::check(&host, &config).await?;
             }
             ensure!(
                 flags.yes || output::agrees(&format!("Delete these {count} objects of {cluster} in {namespace}?"))?,
@@ -73,7 +72,7 @@ pub fn run(flags: &Flags, shaping: Shaping) -> Result<()> {
             );
             // Last, since the question may have been open for long.
             if needs_stop {
-                stopped::confirm(&host, &settings).await?;
+                stopped::confirm(&host, &config).await?;
             }
             let spared = leftovers.delete().await?;
             println!("Deleted {} objects.", count - spared.len());

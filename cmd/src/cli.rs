@@ -7,10 +7,10 @@ use std::path::PathBuf;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
-use translate::shaping::Shaping;
+use translate::Config;
 
-use crate::config::Config;
-use crate::run::settings;
+use crate::config_file::ConfigFile;
+use crate::run::keys;
 use crate::tenant::{backup, connect, destroy, install, list, sleep};
 use crate::{cleanup, doctor, pods, preview, run};
 
@@ -204,7 +204,7 @@ pub enum Command {
 /// What the program was asked to do.
 pub struct Invocation {
     pub command: Command,
-    pub shaping: Shaping,
+    pub config: Config,
     /// Whether the settings come from a release, whose name is then the first argument of `doctor` or `pods`.
     pub names_tenant: bool,
 }
@@ -218,14 +218,15 @@ pub fn parse() -> anyhow::Result<Invocation> {
     // A first look only finds the file, which may hold what the flags lack.
     let lenient = definition().mut_subcommands(|command| command.mut_args(|flag| flag.required(false)));
     let first = lenient.try_get_matches().unwrap_or_else(|error| exit(&error));
-    let file = first.get_one::<PathBuf>("config").map(|path| Config::read(path, &settings())).transpose()?;
-    let released = release::config(&first, file.as_ref(), &settings())?;
-    let (names_tenant, config) = (released.is_some(), released.or(file).unwrap_or_default());
+    let file = first.get_one::<PathBuf>("config").map(|path| ConfigFile::read(path, &keys())).transpose()?;
+    let released = release::config_file(&first, file.as_ref(), &keys())?;
+    let names_tenant = released.is_some();
+    let file = released.or(file).unwrap_or_default();
 
     let matches =
-        definition().mut_subcommands(|command| command.mut_args(|flag| config.default_for(flag))).try_get_matches();
+        definition().mut_subcommands(|command| command.mut_args(|flag| file.default_for(flag))).try_get_matches();
     let cli = matches.and_then(|matches| Cli::from_arg_matches(&matches)).unwrap_or_else(|error| exit(&error));
-    Ok(Invocation { command: cli.command, shaping: config.shaping, names_tenant })
+    Ok(Invocation { command: cli.command, config: file.config, names_tenant })
 }
 
 fn exit(error: &clap::Error) -> ! {

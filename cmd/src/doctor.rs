@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use lifecycle::Tenant;
 use syncer::inspect::{self, Access, Finding, Verdict};
-use translate::shaping::Shaping;
+use translate::Config;
 
 use crate::output::printable;
 use crate::run;
@@ -25,11 +25,11 @@ pub struct Flags {
     cluster: Cluster,
 
     #[command(flatten)]
-    settings: run::Flags,
+    config: run::Flags,
 }
 
-pub fn run(flags: Flags, shaping: Shaping) -> Result<()> {
-    let (options, mut failures) = (flags.settings.options(shaping)?, 0);
+pub fn run(flags: Flags, config: Config) -> Result<()> {
+    let (options, mut failures) = (flags.config.options(config)?, 0);
     let report = |Finding { check, seen, verdict }| {
         let (word, fix) = match verdict {
             Verdict::Ok => ("ok", None),

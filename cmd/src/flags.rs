@@ -1,6 +1,6 @@
 //! The flags that several commands share.
 
-mod policy;
+mod isolation;
 
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -9,9 +9,7 @@ use std::time::Duration;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgAction, Args};
 use jiff::SignedDuration;
-use translate::policy::Policy;
-use translate::shaping::Shaping;
-use translate::{ClusterName, Settings, kinds, name};
+use translate::{ClusterName, Config, Tenancy, kinds, name};
 
 const LONGEST_DURATION: SignedDuration = SignedDuration::from_hours(24 * 3650);
 
@@ -33,8 +31,12 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn settings(&self) -> Settings {
-        Settings::new(self.name.clone(), self.host_namespace.clone())
+    /// Completes what the file gave.
+    pub fn apply(&self, config: Config) -> Config {
+        Config {
+            tenancy: Tenancy { cluster: self.name.clone(), host_namespace: self.host_namespace.clone() },
+            ..config
+        }
     }
 }
 
@@ -60,16 +62,19 @@ pub struct Translation {
     sync_disruption_budgets: bool,
 
     #[command(flatten)]
-    policy: policy::Flags,
+    isolation: isolation::Flags,
 }
 
 impl Translation {
-    pub fn settings(self, place: Settings, shaping: Shaping) -> Settings {
-        let Self { helper_image, helper_pull_secrets, cluster_domain, policy, sync_disruption_budgets } = self;
-        let enabled = Vec::from_iter(sync_disruption_budgets.then_some(kinds::budget::RESOURCE));
-        let (mut policy, ingresses): (Policy, _) = (policy.into(), &shaping.sync.ingresses);
-        policy.ingress_classes.extend(ingresses.classes.iter().filter(|_| ingresses.enabled).cloned());
-        Settings { enabled, helper_image, helper_pull_secrets, cluster_domain, policy, shaping, ..place }
+    /// Completes what the file gave.
+    pub fn apply(self, config: Config) -> Config {
+        Config {
+            enabled: Vec::from_iter(self.sync_disruption_budgets.then_some(kinds::budget::RESOURCE)),
+            helper_image: self.helper_image,
+            helper_pull_secrets: self.helper_pull_secrets,
+            cluster_domain: self.cluster_domain,
+            ..self.isolation.apply(config)
+        }
     }
 }
 

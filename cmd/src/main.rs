@@ -2,7 +2,7 @@
 
 mod cleanup;
 mod cli;
-mod config;
+mod config_file;
 mod doctor;
 mod flags;
 mod logging;
@@ -23,7 +23,7 @@ use cli::{Command, Invocation};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let result = cli::parse().and_then(|Invocation { command, shaping, names_tenant }| match command {
+    let result = cli::parse().and_then(|Invocation { command, config, names_tenant }| match command {
         Command::Create(flags) => tenant::install::create(&flags),
         Command::Connect(flags) => tenant::connect::run(&flags),
         Command::List(flags) => tenant::list::run(&flags),
@@ -37,11 +37,11 @@ fn main() -> ExitCode {
         Command::Keys(flags) => tenant::install::configure_keys(&flags),
         Command::Credential => tenant::connect::credential(),
         Command::Tunnel => tenant::connect::tunnel(),
-        Command::Run(flags) => run::run(flags, shaping),
-        Command::Translate(flags) => preview::run(flags, shaping),
-        Command::Doctor(flags) => doctor::run(flags, shaping),
-        Command::Pods(flags) => pods::run(&flags, shaping, names_tenant),
-        Command::Cleanup(flags) => cleanup::run(&flags, shaping),
+        Command::Run(flags) => run::run(flags, config),
+        Command::Translate(flags) => preview::run(flags, config),
+        Command::Doctor(flags) => doctor::run(flags, config),
+        Command::Pods(flags) => pods::run(&flags, config, names_tenant),
+        Command::Cleanup(flags) => cleanup::run(&flags, config),
         Command::Completions { shell } => cli::print_completions(shell),
     });
     match result {

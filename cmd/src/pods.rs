@@ -7,9 +7,8 @@ use clap::Args;
 use jiff::{SignedDuration, Timestamp};
 use lifecycle::Tenant;
 use syncer::inspect::{self, Access};
-use translate::Settings;
+use translate::Config;
 use translate::pod::summary::{Debugger, Summary};
-use translate::shaping::Shaping;
 
 use crate::flags::Host;
 use crate::output::{self, Format};
@@ -54,31 +53,31 @@ fn is_named(line: &Summary, pod: &str, host_namespace: &str) -> bool {
     }
 }
 
-async fn of_tenant(flags: &Flags, settings: &Settings) -> Result<Vec<Summary>> {
+async fn of_tenant(flags: &Flags, config: &Config) -> Result<Vec<Summary>> {
     ensure!(flags.host.host_kubeconfig.is_none(), "with a tenant's name, the host's kubeconfig is --kubeconfig");
     let place = flags.cluster.place(flags.tenant.as_deref().unwrap_or_default(), flags.namespace.as_deref()).await?;
     let clients = Tenant::get(&place).await?.ready_clients().await?;
-    Ok(inspect::pods(settings, &clients.virtual_cluster, &clients.host).await?)
+    Ok(inspect::pods(config, &clients.virtual_cluster, &clients.host).await?)
 }
 
-async fn of_kubeconfigs(flags: &Flags, settings: &Settings) -> Result<Vec<Summary>> {
+async fn of_kubeconfigs(flags: &Flags, config: &Config) -> Result<Vec<Summary>> {
     flags.cluster.refuse()?;
     ensure!(flags.pod.is_none(), "with --config or --virtual-kubeconfig, the only argument is a pod");
     let (virtual_cluster, host) = (Some(&*flags.virtual_kubeconfig), flags.host.host_kubeconfig.as_deref());
-    let mut lines = inspect::pods(settings, &Access::Kubeconfig(virtual_cluster), &Access::Kubeconfig(host)).await?;
+    let mut lines = inspect::pods(config, &Access::Kubeconfig(virtual_cluster), &Access::Kubeconfig(host)).await?;
     lines.retain(|line| flags.namespace.as_ref().is_none_or(|namespace| *namespace == line.namespace));
     Ok(lines)
 }
 
-pub fn run(flags: &Flags, shaping: Shaping, names_tenant: bool) -> Result<()> {
-    let settings = Settings { shaping, ..flags.host.settings() };
+pub fn run(flags: &Flags, config: Config, names_tenant: bool) -> Result<()> {
+    let config = flags.host.apply(config);
     let (mut lines, pod) = if names_tenant {
-        (crate::block_on(of_tenant(flags, &settings))?, &flags.pod)
+        (crate::block_on(of_tenant(flags, &config))?, &flags.pod)
     } else {
-        (crate::block_on(of_kubeconfigs(flags, &settings))?, &flags.tenant)
+        (crate::block_on(of_kubeconfigs(flags, &config))?, &flags.tenant)
     };
     if let Some(pod) = pod {
-        lines.retain(|line| is_named(line, pod, &settings.host_namespace));
+        lines.retain(|line| is_named(line, pod, &config.host_namespace));
         if lines.is_empty() {
             bail!("neither cluster has a pod {pod:?}");
         }

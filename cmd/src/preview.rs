@@ -9,10 +9,9 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow, ensure};
 use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
+use translate::config::sync::ANY_VERSION;
 use translate::manifest::{Manifest, Outcome};
-use translate::shaping::Shaping;
-use translate::shaping::sync::ANY_VERSION;
-use translate::{ClusterName, Settings, name};
+use translate::{ClusterName, Config, Tenancy, name};
 
 use self::documents::Document;
 use crate::flags::Translation;
@@ -55,13 +54,14 @@ pub struct Flags {
     translation: Translation,
 }
 
-pub fn run(flags: Flags, shaping: Shaping) -> Result<()> {
-    let settings = flags.translation.settings(Settings::new(flags.name, flags.host_namespace), shaping);
+pub fn run(flags: Flags, config: Config) -> Result<()> {
+    let tenancy = Tenancy { cluster: flags.name, host_namespace: flags.host_namespace };
+    let config = flags.translation.apply(Config { tenancy, ..config });
     let (mut kinds, mut objects) = (Vec::new(), Vec::new());
     for path in &flags.filename {
         let read = || {
             let text = if path.as_os_str() == "-" { yaml::text(io::stdin()) } else { yaml::text(File::open(path)?) };
-            documents::read(&settings, &text?, &flags.namespace)
+            documents::read(&config, &text?, &flags.namespace)
         };
         for Document { title, object } in read().map_err(|error| anyhow!("{}: {error}", path.display()))? {
             match object {
@@ -76,12 +76,12 @@ pub fn run(flags: Flags, shaping: Shaping) -> Result<()> {
 
     let (mut copies, mut refused) = (Vec::new(), 0);
     for ((title, kind), (resource, object)) in kinds.iter().zip(&objects) {
-        match kind.preview(&Manifest { settings: &settings, objects: &objects }, object) {
+        match kind.preview(&Manifest { config: &config, objects: &objects }, object) {
             Outcome::Copied(mut copy, warnings) => {
                 for warning in warnings {
                     note("warning", title, &warning.message);
                 }
-                copy.metadata.namespace.clone_from(&settings.host_namespace);
+                copy.metadata.namespace.clone_from(&config.host_namespace);
                 copy.rest.extend([
                     ("apiVersion".into(), resource.api_version.into()),
                     ("kind".into(), resource.kind.into()),

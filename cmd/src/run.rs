@@ -9,11 +9,10 @@ use anyhow::{Result, ensure};
 use clap::{Arg, ArgAction, Args, Command};
 use syncer::{LeaseDurations, Options, TlsFiles};
 use tokio::signal::unix::{SignalKind, signal};
+use translate::config::CheckpointLimits;
 use translate::node::Endpoint;
 use translate::pairing::Consent;
-use translate::pod::checkpoint::Limits;
-use translate::shaping::Shaping;
-use translate::{ApiPods, Settings, Strings, name};
+use translate::{ApiPods, Config, Strings, name};
 
 use crate::flags::{Host, Translation, address, duration};
 use crate::logging;
@@ -114,16 +113,16 @@ pub struct Flags {
     new_pairing: Option<String>,
 
     /// The most pods that may have a checkpoint; 0 switches checkpoints off
-    #[arg(long, env = "PODSYNCER_MAX_CHECKPOINTS", value_name = "COUNT", default_value_t = Limits::default().count)]
+    #[arg(long, env = "PODSYNCER_MAX_CHECKPOINTS", value_name = "COUNT", default_value_t = CheckpointLimits::default().count)]
     max_checkpoints: usize,
 
     /// The largest that one checkpoint may be
-    #[arg(long, env = "PODSYNCER_MAX_CHECKPOINT_BYTES", value_name = "BYTES", default_value_t = Limits::default().bytes)]
+    #[arg(long, env = "PODSYNCER_MAX_CHECKPOINT_BYTES", value_name = "BYTES", default_value_t = CheckpointLimits::default().bytes)]
     max_checkpoint_bytes: usize,
 
     /// How long a stand-in on another node serves while it waits for its replacement
     #[arg(long, env = "PODSYNCER_STAND_IN_GRACE_SECONDS", value_name = "SECONDS")]
-    #[arg(default_value_t = Limits::default().grace_seconds)]
+    #[arg(default_value_t = CheckpointLimits::default().grace_seconds)]
     stand_in_grace_seconds: u32,
 
     #[command(flatten)]
@@ -145,7 +144,7 @@ pub fn negatable(flag: Arg) -> Arg {
 }
 
 /// These flags are also the keys of the configuration file.
-pub fn settings() -> Vec<Arg> {
+pub fn keys() -> Vec<Arg> {
     Flags::augment_args(Command::new("run")).mut_args(negatable).get_arguments().cloned().collect()
 }
 
@@ -173,7 +172,7 @@ fn object_limit(text: &str) -> Result<(String, usize), &'static str> {
 }
 
 impl Flags {
-    pub fn options(self, shaping: Shaping) -> Result<Options> {
+    pub fn options(self, config: Config) -> Result<Options> {
         ensure!(
             self.tls_cert_file.is_some() == self.tls_key_file.is_some(),
             "--tls-cert-file and --tls-key-file go together"
@@ -187,16 +186,18 @@ impl Flags {
         let selector: Strings = self.api_selector.into_iter().collect();
         let api_pods = port.filter(|_| !selector.is_empty()).map(|port| ApiPods { selector, port });
         let [shared, alone] = [15, 60].map(|usual| Duration::from_secs(self.lease_seconds.unwrap_or(usual)));
-        let checkpoints = Limits {
+        let checkpoints = CheckpointLimits {
             count: self.max_checkpoints,
             bytes: self.max_checkpoint_bytes,
             grace_seconds: self.stand_in_grace_seconds,
         };
         Ok(Options {
-            settings: self.translation.settings(
-                Settings { checkpoints, api_pods, all_nodes: self.all_nodes, ..self.host.settings() },
-                shaping,
-            ),
+            config: Config {
+                checkpoints,
+                api_pods,
+                all_nodes: self.all_nodes,
+                ..self.translation.apply(self.host.apply(config))
+            },
             audit_client_ca: self.audit_client_ca_file,
             metrics_api: !self.disable_metrics_api,
             api_endpoint: self.api_endpoint,
@@ -216,7 +217,7 @@ impl Flags {
     }
 }
 
-pub fn run(flags: Flags, shaping: Shaping) -> Result<()> {
+pub fn run(flags: Flags, config: Config) -> Result<()> {
     logging::init(&flags.logging);
     crate::open_files::raise_limit();
     crate::block_on(async {
@@ -227,6 +228,6 @@ pub fn run(flags: Flags, shaping: Shaping) -> Result<()> {
                 _ = interrupt.recv() => {}
             }
         };
-        Ok(Box::pin(syncer::run(flags.options(shaping)?, stop)).await?)
+        Ok(Box::pin(syncer::run(flags.options(config)?, stop)).await?)
     })
 }

@@ -143,7 +143,7 @@ impl<T: Send + Sync + 'static> Shared<T> {
     }
 
     /// Whether a server lacks an API that it needs.
-    fn is_parked(&self) -> bool {
+    fn lacks_api(&self) -> bool {
         self.inputs.caches.iter().any(|cache| cache.state() == State::NotServed)
     }
 
@@ -197,7 +197,7 @@ impl<C: Controller> Handle<C> {
 
     /// Reconciles a key as soon as the caches allow. A failure is left to the key's own reconcile.
     pub async fn attempt(&self, key: &C::Key) {
-        self.inputs.changed.until(|| self.is_ready() || self.is_parked()).await;
+        self.inputs.changed.until(|| self.is_ready() || self.lacks_api()).await;
         let _ = self.require(key).await;
     }
 
@@ -215,7 +215,7 @@ impl<C: Controller> Handle<C> {
 pub(crate) trait Erased: Send + Sync {
     fn kind(&self) -> &'static str;
     fn is_ready(&self) -> bool;
-    fn is_parked(&self) -> bool;
+    fn lacks_api(&self) -> bool;
     /// What the heavy objects that go by this key take when parsed.
     fn parsed_size(&self, key: &Key) -> usize;
     /// Boxed, so that one controller's future does not hold those of all that it requires.
@@ -234,8 +234,8 @@ impl<C: Controller> Erased for Handle<C> {
         self.inputs.are_ready()
     }
 
-    fn is_parked(&self) -> bool {
-        self.shared.is_parked()
+    fn lacks_api(&self) -> bool {
+        self.shared.lacks_api()
     }
 
     fn parsed_size(&self, key: &Key) -> usize {

@@ -6,7 +6,7 @@ mod originals;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use model::descriptor::{Descriptor, Step};
+use model::descriptor::{CopyStep, Descriptor};
 use model::diff::Diff;
 use model::{Deletion, Key, Object, Refusal, Side, Tenancy, marks, sent};
 use tracing::debug;
@@ -62,7 +62,7 @@ impl<S: ClusterSide> Mirror<S> {
     ) -> Result<Option<Object>, Error> {
         for _ in 0..ATTEMPTS {
             match (self.plan(wanted, found.as_ref()), wanted) {
-                (Step::Delete(deletion), _) => {
+                (CopyStep::Delete(deletion), _) => {
                     if let Some((wanted, found)) = wanted.zip(found.as_ref()) {
                         self.check_replacement(wanted, found).await?;
                     }
@@ -151,7 +151,7 @@ impl<S: ClusterSide> Mirror<S> {
         Error::blocked(Refusal::NAME_TAKEN, format!("{} {:?} can't be used: {cause}", self.resource, run.key.name()))
     }
 
-    fn plan(&self, wanted: Option<&Object>, found: Option<&Object>) -> Step {
+    fn plan(&self, wanted: Option<&Object>, found: Option<&Object>) -> CopyStep {
         self.descriptor.plan(&self.tenancy, wanted, found)
     }
 
@@ -185,19 +185,19 @@ impl<S: ClusterSide> Mirror<S> {
         &self,
         run: &Reconcile,
         name: &S::Name,
-        step: Step,
+        step: CopyStep,
         wanted: &Object,
         found: Option<Object>,
     ) -> Result<Object, Error> {
         let (sent, reply) = match (step, found) {
-            (Step::Create, _) => (None, self.create(name, &self.descriptor.to_create(wanted)).await?),
-            (Step::Patch(diff), Some(found)) => {
+            (CopyStep::Create, _) => (None, self.create(name, &self.descriptor.to_create(wanted)).await?),
+            (CopyStep::Patch(diff), Some(found)) => {
                 let (sent, reply) = self.patch(name, diff, wanted, &found).await?;
                 (Some(sent), reply)
             }
-            (Step::Settled, Some(found)) => return Ok(found),
-            (Step::Foreign, _) => return Err(self.unusable(run, Self::FOREIGN)),
-            (Step::Wait, _) => return Err(self.unusable(run, Self::PREDECESSOR)),
+            (CopyStep::Settled, Some(found)) => return Ok(found),
+            (CopyStep::Foreign, _) => return Err(self.unusable(run, Self::FOREIGN)),
+            (CopyStep::Wait, _) => return Err(self.unusable(run, Self::PREDECESSOR)),
             _ => return Err(Error::Waiting("the copy must be replaced, which needs a live read first")),
         };
         run.wrote_to(S::SIDE);

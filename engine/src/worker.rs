@@ -37,7 +37,7 @@ pub struct Engine {
     /// The keys of controllers whose caches are still loading.
     waiting: Mutex<BTreeMap<Request, Priority>>,
     /// The controllers that lack an API. Their keys are dropped, since it may never come.
-    parked: Mutex<BTreeSet<usize>>,
+    suspended: Mutex<BTreeSet<usize>>,
     identity: Arc<Identity>,
     recorder: Arc<Recorder>,
     metrics: Arc<Metrics>,
@@ -45,7 +45,7 @@ pub struct Engine {
 
 impl Engine {
     pub(crate) fn new(identity: Arc<Identity>, recorder: Arc<Recorder>, metrics: Arc<Metrics>) -> Self {
-        let (health, running, caches, controllers, states_changed, waiting, parked) = Default::default();
+        let (health, running, caches, controllers, states_changed, waiting, suspended) = Default::default();
         let work = Arc::new(WorkQueue::new(CONCURRENCY));
         Self {
             health,
@@ -55,7 +55,7 @@ impl Engine {
             work,
             states_changed,
             waiting,
-            parked,
+            suspended,
             identity,
             recorder,
             metrics,
@@ -72,14 +72,14 @@ impl Engine {
             .collect();
         loop {
             let _ = changes.recv().await;
-            self.unpark();
+            self.resume();
         }
     }
 
-    fn unpark(&self) {
+    fn resume(&self) {
         let resumed: Vec<usize> =
-            self.parked.lock().iter().copied().filter(|at| self.controllers[*at].is_ready()).collect();
-        self.parked.lock().retain(|at| !resumed.contains(at));
+            self.suspended.lock().iter().copied().filter(|at| self.controllers[*at].is_ready()).collect();
+        self.suspended.lock().retain(|at| !resumed.contains(at));
         if !resumed.is_empty() {
             self.replay();
         }
@@ -97,7 +97,7 @@ impl Engine {
 
     /// Reconciles for as long as it is polled and the term lasts. It ends only if the virtual cluster is another.
     pub async fn lead(&self, term: &Arc<Term>) -> ClusterChanged {
-        self.unpark();
+        self.resume();
         let start = async {
             let mut restored = self.identity.namespaces.cluster.restored.subscribe();
             loop {
@@ -156,9 +156,9 @@ impl Engine {
     fn start_if(&self, may_start: bool, mut item: WorkItem<Request>, term: &Arc<Term>) {
         if !may_start {
             let Request { controller, key } = &item.key;
-            if self.controllers[*controller].is_parked() {
+            if self.controllers[*controller].lacks_api() {
                 self.controllers[*controller].forget(key);
-                self.parked.lock().insert(*controller);
+                self.suspended.lock().insert(*controller);
             } else {
                 self.waiting.lock().insert(item.key.clone(), item.priority);
             }

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use sha2::{Digest, Sha256};
 
 use crate::Files;
-use crate::certificate::{self, AUTHORITY_LIFETIME, Pair, Subject};
+use crate::certificate::{self, AUTHORITY_LIFETIME, KeyPair, Subject};
 use crate::error::Error;
 
 /// Signs the API server's certificate, unless the operator brings a CA.
@@ -33,7 +33,7 @@ impl Authority {
         self.upgrade_first_release();
         for name in ALL {
             match self.pair(name) {
-                Err(_) => self.set(name, Pair::authority(&format!("{cluster:.48}-{name}"), now)?),
+                Err(_) => self.set(name, KeyPair::authority(&format!("{cluster:.48}-{name}"), now)?),
                 Ok(ca) if certificate::expiry(&ca.certificate)?.duration_since(now) < AUTHORITY_LIFETIME / 2 => {
                     self.set(name, ca.extended(now)?);
                 }
@@ -57,7 +57,7 @@ impl Authority {
 
     /// Replaces the keys behind every user's certificate and every token.
     pub(crate) fn revoke(&mut self, cluster: &str, now: Timestamp) -> Result<(), Error> {
-        self.set(CLIENT_CA, Pair::authority(&format!("{cluster:.48}-{CLIENT_CA}"), now)?);
+        self.set(CLIENT_CA, KeyPair::authority(&format!("{cluster:.48}-{CLIENT_CA}"), now)?);
         self.0.remove(TOKEN_KEY);
         Ok(())
     }
@@ -86,7 +86,7 @@ impl Authority {
     }
 
     /// A certificate with which a user signs in.
-    pub fn issue_user(&self, user: &Subject, now: Timestamp, lifetime: SignedDuration) -> Result<Pair, Error> {
+    pub fn issue_user(&self, user: &Subject, now: Timestamp, lifetime: SignedDuration) -> Result<KeyPair, Error> {
         self.pair(CLIENT_CA)?.issue(user, now, lifetime)
     }
 
@@ -111,16 +111,16 @@ impl Authority {
         Ok(format!("{:x}", Sha256::digest(format!("{}\0{user}\0static token", self.file(TOKEN_KEY)?))))
     }
 
-    pub(crate) fn pair(&self, name: &str) -> Result<Pair, Error> {
+    pub(crate) fn pair(&self, name: &str) -> Result<KeyPair, Error> {
         let file = |suffix: &str| self.file(&format!("{name}.{suffix}")).map(str::to_owned);
-        Ok(Pair { certificate: file("crt")?, key: file("key")? })
+        Ok(KeyPair { certificate: file("crt")?, key: file("key")? })
     }
 
     fn file(&self, name: &str) -> Result<&str, Error> {
         self.0.get(name).map(String::as_str).ok_or_else(|| Error::NoFile(name.into()))
     }
 
-    fn set(&mut self, name: &str, Pair { certificate, key }: Pair) {
+    fn set(&mut self, name: &str, KeyPair { certificate, key }: KeyPair) {
         self.0.extend([(format!("{name}.crt"), certificate), (format!("{name}.key"), key)]);
     }
 }

@@ -38,7 +38,7 @@ pub const AUTHORITY_LIFETIME: SignedDuration = SignedDuration::from_hours(24 * 3
 
 /// A certificate and its key, in PEM.
 #[derive(Clone, PartialEq)]
-pub struct Pair {
+pub struct KeyPair {
     /// The certificate, and after it any chain.
     pub certificate: String,
     /// The private key.
@@ -71,7 +71,7 @@ impl Subject {
     }
 }
 
-impl Pair {
+impl KeyPair {
     /// A new self-signed CA.
     pub(crate) fn authority(name: &str, now: Timestamp) -> Result<Self, Error> {
         let (key, mut draft) = draft(&Subject::named(name), now, AUTHORITY_LIFETIME)?;

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use crate::Files;
 use crate::authority::{self, Authority, CLIENT_CA, ETCD_CA, FRONT_PROXY_CA, KUBELET_CA, SERVER_CA};
-use crate::certificate::{self, BACKDATE, Pair, Subject};
+use crate::certificate::{self, BACKDATE, KeyPair, Subject};
 use crate::error::Error;
 use crate::kubeconfig::{Kubeconfig, User};
 use crate::spec::Spec;
@@ -35,7 +35,7 @@ pub const RESERVED_USERS: [&str; 5] = [ADMIN, SYNCER, SETUP, SCRAPER, KUBELET_CL
 
 /// The operator's CA for the API server's certificate.
 pub struct OwnAuthority {
-    pub pair: Pair,
+    pub pair: KeyPair,
     /// The CAs above it, if it is an intermediate one.
     pub roots: String,
 }
@@ -97,9 +97,9 @@ pub fn needs_restart(old: (&Authority, &Files), new: (&Authority, &Files)) -> bo
 }
 
 /// The API server's certificate among the Secret's files.
-pub fn serving(files: &Files) -> Pair {
+pub fn serving(files: &Files) -> KeyPair {
     let [certificate, key] = ["serving.crt", "serving.key"].map(|name| files.get(name).cloned().unwrap_or_default());
-    Pair { certificate, key }
+    KeyPair { certificate, key }
 }
 
 fn chain(first: &str, rest: &str) -> String {
@@ -114,16 +114,16 @@ struct Renewer<'a> {
 }
 
 impl Renewer<'_> {
-    fn files(&mut self, name: &str, subject: &Subject, ca: &Pair) -> Result<(), Error> {
+    fn files(&mut self, name: &str, subject: &Subject, ca: &KeyPair) -> Result<(), Error> {
         let names = ["crt", "key"].map(|suffix| format!("{name}.{suffix}"));
         let [certificate, key] = names.each_ref().map(|name| self.result.files.get(name).cloned());
-        let found = certificate.zip(key).map(|(certificate, key)| Pair { certificate, key });
-        let Pair { certificate, key } = self.keep_or_issue(found, subject, ca)?;
+        let found = certificate.zip(key).map(|(certificate, key)| KeyPair { certificate, key });
+        let KeyPair { certificate, key } = self.keep_or_issue(found, subject, ca)?;
         self.result.files.extend(names.into_iter().zip([certificate, key]));
         Ok(())
     }
 
-    fn certificate_kubeconfig(&mut self, file: &str, user: &str, server: &str, ca: &Pair) -> Result<(), Error> {
+    fn certificate_kubeconfig(&mut self, file: &str, user: &str, server: &str, ca: &KeyPair) -> Result<(), Error> {
         let found = self.result.files.get(file).and_then(|text| Kubeconfig::read(text)?.pair());
         let pair = self.keep_or_issue(found, &Subject::named(user), ca)?;
         self.kubeconfig(file, server, User::Certificate(pair))
@@ -138,9 +138,9 @@ impl Renewer<'_> {
         Ok(())
     }
 
-    fn keep_or_issue(&mut self, found: Option<Pair>, subject: &Subject, ca: &Pair) -> Result<Pair, Error> {
+    fn keep_or_issue(&mut self, found: Option<KeyPair>, subject: &Subject, ca: &KeyPair) -> Result<KeyPair, Error> {
         let lifetime = self.spec.lifetime;
-        let is_current = |pair: &Pair| {
+        let is_current = |pair: &KeyPair| {
             pair.check_key()?;
             // The upper bound lets a shorter lifetime take effect at once.
             let left = certificate::expiry(&pair.certificate)?.duration_since(self.now);
@@ -158,7 +158,7 @@ impl Renewer<'_> {
             // outlasts a renewal.
             None => ca
                 .issue(subject, self.now, lifetime)
-                .map(|pair| Pair { certificate: chain(&pair.certificate, &ca.certificate), ..pair })?,
+                .map(|pair| KeyPair { certificate: chain(&pair.certificate, &ca.certificate), ..pair })?,
         };
         self.result.expires = self.result.expires.min(certificate::expiry(&pair.certificate)?);
         Ok(pair)

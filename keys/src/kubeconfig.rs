@@ -4,14 +4,14 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use crate::certificate::Pair;
+use crate::certificate::KeyPair;
 use crate::error::Error;
 
 /// How its holder signs in.
 #[derive(Clone, PartialEq)]
 pub enum User {
     /// With a client certificate.
-    Certificate(Pair),
+    Certificate(KeyPair),
     /// With a bearer token.
     Token(String),
 }
@@ -36,7 +36,7 @@ impl Kubeconfig {
         let (cluster, user) = (&file["clusters"][0]["cluster"], &file["users"][0]["user"]);
         let decode = |value: &Value| String::from_utf8(STANDARD.decode(value.as_str()?).ok()?).ok();
         let pair = || {
-            Some(Pair {
+            Some(KeyPair {
                 certificate: decode(&user["client-certificate-data"])?,
                 key: decode(&user["client-key-data"])?,
             })
@@ -56,7 +56,7 @@ impl Kubeconfig {
     pub fn write(&self) -> Result<String, Error> {
         let user = match &self.user {
             User::Token(token) => json!({"token": token}),
-            User::Certificate(Pair { certificate, key }) => {
+            User::Certificate(KeyPair { certificate, key }) => {
                 json!({"client-certificate-data": STANDARD.encode(certificate), "client-key-data": STANDARD.encode(key)})
             }
         };
@@ -72,7 +72,7 @@ impl Kubeconfig {
     }
 
     /// Its certificate, if it has one.
-    pub fn pair(self) -> Option<Pair> {
+    pub fn pair(self) -> Option<KeyPair> {
         match self.user {
             User::Certificate(pair) => Some(pair),
             User::Token(_) => None,

@@ -15,7 +15,7 @@ mod store;
 mod tests;
 
 pub use authority::Authority;
-pub use certificate::{Pair, Subject, certificates, covers, expiry};
+pub use certificate::{KeyPair, Subject, certificates, covers, expiry};
 pub use credentials::{READ_AT_START, RESERVED_USERS, SETUP_KUBECONFIG, SYNCER, serving};
 pub use error::Error;
 pub use kubeconfig::{Kubeconfig, User};

@@ -11,7 +11,7 @@ use translate::{Tenancy, resources};
 
 use crate::Files;
 use crate::authority::{Authority, ID};
-use crate::certificate::Pair;
+use crate::certificate::KeyPair;
 use crate::credentials::{self, ADMIN_KUBECONFIG, Credentials, OwnAuthority};
 use crate::error::Error;
 use crate::spec::Spec;
@@ -53,7 +53,7 @@ pub struct Renewal {
     /// Whether anything was issued.
     pub changed: bool,
     /// The API server's certificate.
-    pub serving: Pair,
+    pub serving: KeyPair,
     /// The CA of its clients.
     pub client_ca: String,
 }
@@ -178,7 +178,7 @@ impl Store {
         let unusable = |cause: String| Error::OwnAuthority { name: name.into(), cause };
         let mut files = files(&self.find(name).await?.ok_or_else(|| unusable("there is no such Secret".into()))?);
         let mut file = |name: &str| files.remove(name).ok_or_else(|| unusable(format!("it has no {name}")));
-        let pair = Pair { certificate: file("tls.crt")?, key: file("tls.key")? };
+        let pair = KeyPair { certificate: file("tls.crt")?, key: file("tls.key")? };
         pair.check_authority(now).map_err(|error| unusable(error.to_string()))?;
         let roots = file("ca.crt").ok().filter(|roots| *roots != pair.certificate).unwrap_or_default();
         Ok(Some(OwnAuthority { pair, roots }))

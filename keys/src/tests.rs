@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::authority::{CLIENT_CA, SERVER_CA};
 use crate::credentials::{self, ADMIN_KUBECONFIG, OwnAuthority, needs_restart};
-use crate::{Authority, Files, Kubeconfig, Pair, Spec, Subject, covers, expiry};
+use crate::{Authority, Files, KeyPair, Kubeconfig, Spec, Subject, covers, expiry};
 
 fn day(number: i64) -> Timestamp {
     "2045-01-01T00:00:00Z".parse::<Timestamp>().unwrap() + SignedDuration::from_hours(24 * number)
@@ -117,7 +117,7 @@ fn adopted_keys_accept_the_other_clusters_users() {
 
 #[test]
 fn operators_ca_signs_the_api_server_and_no_user() {
-    let (keys, pair) = (new_keys(), Pair::authority("company", day(0)).unwrap());
+    let (keys, pair) = (new_keys(), KeyPair::authority("company", day(0)).unwrap());
     let own = OwnAuthority { pair: pair.clone(), roots: String::new() };
     let files = credentials::renew(keys.1.clone(), &spec(), &keys.0, Some(&own), day(1)).unwrap().files;
     let admin = Kubeconfig::read(&files[ADMIN_KUBECONFIG]).unwrap();
@@ -126,6 +126,6 @@ fn operators_ca_signs_the_api_server_and_no_user() {
     assert!(!pair.has_signed(&admin.pair().unwrap().certificate).unwrap());
 
     let leaf = pair.issue(&Subject::named("leaf"), day(0), spec().lifetime).unwrap();
-    let fault = |pair: &Pair, now| pair.check_authority(now).unwrap_err().to_string();
+    let fault = |pair: &KeyPair, now| pair.check_authority(now).unwrap_err().to_string();
     assert_eq!([fault(&leaf, day(1)), fault(&pair, day(4000))], ["its certificate is not a CA's", "it has expired"]);
 }

@@ -13,7 +13,7 @@ use kube::discovery::{Discovery, Scope, verbs};
 use serde_json::Value;
 use syncer::inspect::{Leftover, Leftovers};
 use translate::pairing::HostRecord;
-use translate::{Settings, marks};
+use translate::{Config, marks};
 
 use crate::contexts;
 use crate::error::{During, Result, require};
@@ -44,7 +44,7 @@ pub struct Deletion {
     has_record: bool,
     /// What an earlier `create` or `delete` wrote down.
     note: Option<Note>,
-    settings: Settings,
+    config: Config,
     outside_etcd: Option<OutsideEtcd>,
     deletes_data: bool,
     /// What it deletes and keeps.
@@ -62,8 +62,8 @@ impl Deletion {
         );
         let remains = remains(place).await?;
         let note = Note::find(place).await?;
-        let settings = match &tenant {
-            Some(tenant) => tenant.settings()?,
+        let config = match &tenant {
+            Some(tenant) => tenant.config()?,
             None => kinds::with_custom_resources(place, &residents::cluster_of(place).await?).await?,
         };
         let outside_etcd = match &tenant {
@@ -73,10 +73,10 @@ impl Deletion {
 
         let items = Vec::new();
         let mut this =
-            Self { place: place.clone(), tenant, has_record, note, settings, outside_etcd, deletes_data, items };
+            Self { place: place.clone(), tenant, has_record, note, config, outside_etcd, deletes_data, items };
         let item = |goes, kind: &str, name: &str| Item { goes, kind: kind.into(), name: name.into() };
         let mut items = Vec::from_iter(has_record.then(|| item(true, "Helm release", &place.name)));
-        for it in Leftovers::find(&this.settings, &place.host.access()).await?.objects {
+        for it in Leftovers::find(&this.config, &place.host.access()).await?.objects {
             items.push(item(this.takes(&it), it.resource.kind, &it.object.metadata.name));
         }
         items.extend(
@@ -99,13 +99,13 @@ impl Deletion {
             scale_syncer(tenant, 0, mark).await?;
         }
         wait.for_no_pods(&place.selector("syncer")).await?;
-        let has_stopped = async || stopped::check_besides(&place.name, &place.host, &self.settings).await;
+        let has_stopped = async || stopped::check_besides(&place.name, &place.host, &self.config).await;
         wait.until("the syncer to stop", has_stopped).await?;
         // Without a release, the objects may be those of a syncer that runs outside the host.
         if self.tenant.is_none() {
-            stopped::confirm(&place.host, &self.settings).await?;
+            stopped::confirm(&place.host, &self.config).await?;
         }
-        let mut leftovers = Leftovers::find(&self.settings, &place.host.access()).await?;
+        let mut leftovers = Leftovers::find(&self.config, &place.host.access()).await?;
         place.say("Deleting the tenant's objects");
         leftovers.objects.retain(|it| self.takes(it));
         let spared = leftovers.delete().await?;
@@ -140,13 +140,13 @@ impl Deletion {
         }
         contexts::remove(&place.host.own_kubeconfig, &place.route())?;
         wait.for_no_pods(&place.selector("")).await?;
-        wait.for_no_pods(&format!("{}={}", marks::CLUSTER, self.settings.cluster)).await?;
+        wait.for_no_pods(&format!("{}={}", marks::CLUSTER, self.config.cluster)).await?;
         self.delete_namespace_if_empty().await
     }
 
     /// The host's record of the pairing stays with the data, so that `create --reuse-data` brings the same cluster back.
     fn takes(&self, leftover: &Leftover) -> bool {
-        let is_pairing = leftover.object.metadata.name == HostRecord::name(&self.settings).as_str();
+        let is_pairing = leftover.object.metadata.name == HostRecord::name(&self.config).as_str();
         self.deletes_data || !(leftover.holds_data || is_pairing)
     }
 
@@ -160,7 +160,7 @@ impl Deletion {
         let is_unlisted = |item: &&Item| !matches!(&*item.kind, "ConfigMap" | "PersistentVolumeClaim");
         let kept = self.items.iter().filter(|item| !item.goes).filter(is_unlisted);
         Note {
-            cluster: self.settings.cluster.to_string(),
+            cluster: self.config.cluster.to_string(),
             is_deleted: true,
             kept: kept.map(|item| Kept::new(&item.kind, &item.name)).collect(),
             outside_etcd: self.outside_etcd.clone(),

@@ -40,7 +40,7 @@ impl Dns<'_> {
     pub async fn wait(&self, wait: &mut Wait<'_>) -> Result<()> {
         if wait.until("the virtual API server", async || self.is_installed().await).await? {
             self.tenant.place.say("Waiting for DNS");
-            wait.pods = vec![format!("{}={},k8s-app={SERVICE}", marks::CLUSTER, self.tenant.settings()?.cluster)];
+            wait.pods = vec![format!("{}={},k8s-app={SERVICE}", marks::CLUSTER, self.tenant.config()?.cluster)];
             wait.until("DNS", async || self.follows_api().await).await?;
         }
         Ok(())
@@ -82,11 +82,11 @@ impl Dns<'_> {
     /// The host pod and TCP port of a ready endpoint.
     async fn server(&self) -> Result<(String, u16)> {
         let slices = Objects::of::<EndpointSlice>(self.client, NAMESPACE);
-        let settings = self.tenant.settings()?;
+        let config = self.tenant.config()?;
         let server = |slice: &Value| {
             let port = slice["ports"].named("dns-tcp")?["port"].as_u64()?.try_into().ok()?;
             let endpoint = slice["endpoints"].items().iter().find(|it| it["conditions"]["ready"] == true)?;
-            let pod = settings.host_name(resources::POD, &Key::new(NAMESPACE, endpoint["targetRef"].name()));
+            let pod = config.host_name(resources::POD, &Key::new(NAMESPACE, endpoint["targetRef"].name()));
             Some((pod.to_string(), port))
         };
         let found = slices.list(&format!("kubernetes.io/service-name={SERVICE}")).await?.iter().find_map(server);

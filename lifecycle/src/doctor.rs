@@ -43,7 +43,7 @@ pub async fn run(tenant: &Tenant, options: &Options, mut report: impl FnMut(Find
     memory_kills(tenant, &upgrade).await?.into_iter().for_each(&mut report);
     if tenant.sleep_state() == State::FallingAsleep {
         let pods =
-            place.objects::<Pod>().list_metadata(&format!("{}={}", marks::CLUSTER, tenant.settings()?.cluster)).await?;
+            place.objects::<Pod>().list_metadata(&format!("{}={}", marks::CLUSTER, tenant.config()?.cluster)).await?;
         let left: Vec<_> = pods.iter().take(3).map(Metadata::object_name).collect();
         let seen =
             format!("it is falling asleep, and {} pods have yet to stop, such as {}", pods.len(), left.join(", "));
@@ -138,8 +138,8 @@ async fn serving_certificate(tenant: &Tenant) -> Result<String> {
 }
 
 async fn pods_reach_api(tenant: &Tenant, dns: Option<&Dns<'_>>) -> Result<String> {
-    let (place, settings) = (&tenant.place, tenant.settings()?);
-    let service = settings.host_name(resources::SERVICE, &Reserved::Api.key());
+    let (place, config) = (&tenant.place, tenant.config()?);
+    let service = config.host_name(resources::SERVICE, &Reserved::Api.key());
     let address = place.objects::<Service>().get(service.as_str()).await?["spec"]["clusterIP"].text().to_owned();
     let slices = place.objects::<EndpointSlice>().list(&format!("kubernetes.io/service-name={service}")).await?;
     let servers = place.objects::<Pod>().list(&place.selector("control-plane")).await?;

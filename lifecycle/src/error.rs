@@ -75,4 +75,5 @@ macro_rules! require {
     };
 }
 
-pub(crate) use {require, unmet};
+pub(crate) use require;
+pub(crate) use unmet;

@@ -42,10 +42,10 @@ impl Values {
     }
 
     /// The syncer's configuration file in a release with these values. It needs no cluster.
-    pub async fn config(&self, name: &str, namespace: &str) -> Result<String> {
+    pub async fn config_file(&self, name: &str, namespace: &str) -> Result<String> {
         let objects = self.render(name, namespace).await?;
         let syncer = objects.iter().find(|object| object["kind"] == "Deployment").unwrap_or(&Value::Null);
-        Ok(crate::tenant::config_of(syncer).into())
+        Ok(crate::tenant::config_file_of(syncer).into())
     }
 
     /// The objects of such a release, hooks included.

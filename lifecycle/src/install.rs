@@ -91,8 +91,8 @@ impl Install {
     }
 
     /// The configuration file that the syncer would get.
-    pub fn config(&self) -> &str {
-        tenant::config_of(self.rendered("Deployment"))
+    pub fn config_file(&self) -> &str {
+        tenant::config_file_of(self.rendered("Deployment"))
     }
 
     /// The virtual cluster's name.

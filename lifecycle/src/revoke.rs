@@ -80,7 +80,7 @@ pub(crate) async fn publish_authorities(tenant: &Tenant, client: &Client) -> Res
 /// Has the syncer ask for new tokens for all pods.
 pub(crate) async fn renew_tokens(tenant: &Tenant) -> Result<()> {
     let secrets = tenant.place.objects::<Secret>();
-    for secret in secrets.list_metadata(&format!("{}={}", marks::CLUSTER, tenant.settings()?.cluster)).await? {
+    for secret in secrets.list_metadata(&format!("{}={}", marks::CLUSTER, tenant.config()?.cluster)).await? {
         if serde_json::from_value::<Meta>(secret["metadata"].clone()).is_ok_and(|it| token::pod_key(&it).is_some()) {
             match secrets.merge(secret.object_name(), &token::renew_now()).await {
                 Err(error) if error.code() != Some(404) => return Err(error),

@@ -73,7 +73,7 @@ async fn change(tenant: &Tenant, decide: fn(&Object, Timestamp) -> Option<Value>
 /// Every look begins with the state, since a request may turn the tenant round at any moment.
 async fn until_state(tenant: &Tenant, wanted: State, wait: &mut Wait<'_>) -> Result<()> {
     let (place, name) = (&tenant.place, tenant.control_plane()?.object_name());
-    let tenants_pods = format!("{}={}", marks::CLUSTER, tenant.settings()?.cluster);
+    let tenants_pods = format!("{}={}", marks::CLUSTER, tenant.config()?.cluster);
     let require_no_pods = async |selector: &str| {
         let pods = place.objects::<Pod>().list_metadata(selector).await?;
         require!(pods.is_empty(), "the pod {} is still there", pods[0].object_name());

@@ -4,10 +4,10 @@ use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Secret};
 use keys::Store;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Api, Client, Config};
+use kube::{Api, Client};
 use serde_json::Value;
 use syncer::inspect::Access;
-use translate::Settings;
+use translate::Config;
 use translate::json::Json;
 use translate::sleep::State;
 
@@ -47,13 +47,13 @@ pub struct Clients {
 }
 
 /// The syncer's configuration file, from its Deployment.
-pub fn config_of(syncer: &Value) -> &str {
+pub fn config_file_of(syncer: &Value) -> &str {
     syncer["spec"]["template"].annotation("podsyncer.dev/config")
 }
 
 /// One text in that file.
 pub fn setting(syncer: &Value, key: &str) -> Option<String> {
-    serde_saphyr::from_str::<Value>(config_of(syncer)).ok()?[key].as_str().map(str::to_owned)
+    serde_saphyr::from_str::<Value>(config_file_of(syncer)).ok()?[key].as_str().map(str::to_owned)
 }
 
 /// A container in the pod template of a workload.
@@ -87,13 +87,13 @@ impl Tenant {
     }
 
     /// The syncer's configuration file.
-    pub fn config(&self) -> &str {
-        config_of(&self.syncer)
+    pub fn config_file(&self) -> &str {
+        config_file_of(&self.syncer)
     }
 
     /// As much of the configuration as decides which objects the host has.
-    pub(crate) fn settings(&self) -> Result<Settings> {
-        settings_of(&self.place, &self.syncer)
+    pub(crate) fn config(&self) -> Result<Config> {
+        config_of(&self.place, &self.syncer)
     }
 
     pub(crate) fn cluster_domain(&self) -> String {
@@ -203,7 +203,7 @@ impl Tenant {
             it.exec.is_none() && it.auth_provider.is_none() && it.token_file.is_none() && it.client_key.is_none()
         });
         require!(is_embedded, "the release's kubeconfig must embed its credentials");
-        let config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.during(step)?;
+        let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.during(step)?;
         if self.control_plane.is_none() {
             return Ok(Session { client: Client::try_from(config).during(step)?, _tunnel: None });
         }
@@ -213,15 +213,15 @@ impl Tenant {
 }
 
 /// The settings in a syncer's Deployment.
-pub fn settings_of(place: &Place, syncer: &Value) -> Result<Settings> {
+pub fn config_of(place: &Place, syncer: &Value) -> Result<Config> {
     // A mistake in the rest must not keep a tenant from being deleted.
-    let shaping = serde_saphyr::from_str(config_of(syncer)).unwrap_or_default();
-    Ok(Settings { shaping, ..settings(place, &setting(syncer, "name").unwrap_or_default())? })
+    let file: Config = serde_saphyr::from_str(config_file_of(syncer)).unwrap_or_default();
+    Ok(Config { tenancy: config(place, &setting(syncer, "name").unwrap_or_default())?.tenancy, ..file })
 }
 
-pub fn settings(place: &Place, cluster: &str) -> Result<Settings> {
+pub fn config(place: &Place, cluster: &str) -> Result<Config> {
     let name = cluster.parse().map_err(|cause| unmet!("the virtual cluster's name {cluster:?} {cause}"))?;
-    Ok(Settings::new(name, place.namespace.clone()))
+    Ok(Config::new(name, place.namespace.clone()))
 }
 
 pub fn missing(place: &Place) -> crate::error::Error {

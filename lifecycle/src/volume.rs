@@ -27,6 +27,6 @@ fn progress_bar(bytes: u64) -> ProgressBar {
 
 /// The host's objects of one kind that the tenant's syncer made.
 pub async fn copies<K: Resource<DynamicType = ()>>(tenant: &Tenant) -> Result<Vec<Value>> {
-    let ours = format!("{}={}", marks::CLUSTER, tenant.settings()?.cluster);
+    let ours = format!("{}={}", marks::CLUSTER, tenant.config()?.cluster);
     tenant.place.objects::<K>().list(&ours).await
 }

@@ -99,7 +99,7 @@ impl Update<'_> {
 
 /// What to do with a copy.
 #[derive(Debug, PartialEq)]
-pub enum Step {
+pub enum CopyStep {
     /// It is as it should be.
     Settled,
     /// It is missing.
@@ -150,7 +150,7 @@ impl Descriptor {
 
     /// Decides the next step for the copy `found`. In the virtual cluster anyone can write our marks, so there the
     /// caller decides what is ours.
-    pub fn plan(&self, tenancy: &Tenancy, wanted: Option<&Object>, found: Option<&Object>) -> Step {
+    pub fn plan(&self, tenancy: &Tenancy, wanted: Option<&Object>, found: Option<&Object>) -> CopyStep {
         let is_down = self.direction == Direction::Down;
         let uid = wanted.and_then(|wanted| marks::original_uid(&wanted.metadata)).unwrap_or_default();
         let relation = |found: &Object| marks::relation(tenancy, &found.metadata, uid);
@@ -158,24 +158,24 @@ impl Descriptor {
         match (wanted, found) {
             (None, Some(found)) if is_ours(found) && !self.holds_data() && !found.metadata.is_deleting() => {
                 // A new original may adopt the copy while the delete is on its way.
-                Step::Delete(Deletion::if_unchanged(&found.metadata, "its original is gone, or needs no copy"))
+                CopyStep::Delete(Deletion::if_unchanged(&found.metadata, "its original is gone, or needs no copy"))
             }
-            (None, _) => Step::Settled,
-            (Some(_), None) => Step::Create,
-            (Some(_), Some(found)) if !is_ours(found) => Step::Foreign,
-            (Some(_), Some(found)) if is_down && found.metadata.is_deleting() => Step::Wait,
+            (None, _) => CopyStep::Settled,
+            (Some(_), None) => CopyStep::Create,
+            (Some(_), Some(found)) if !is_ours(found) => CopyStep::Foreign,
+            (Some(_), Some(found)) if is_down && found.metadata.is_deleting() => CopyStep::Wait,
             (Some(wanted), Some(found)) => {
                 let diff = self.diff(wanted, found);
                 let diff = if is_down { diff.without_kept(&found.metadata) } else { diff };
                 if (self.needs_replacing)(&Update { wanted, found, relation: relation(found), diff: &diff }) {
-                    Step::Delete(Deletion::if_unchanged(
+                    CopyStep::Delete(Deletion::if_unchanged(
                         &found.metadata,
                         "its original's change can't be made in place",
                     ))
                 } else if diff.is_empty() {
-                    Step::Settled
+                    CopyStep::Settled
                 } else {
-                    Step::Patch(diff)
+                    CopyStep::Patch(diff)
                 }
             }
         }

@@ -13,8 +13,8 @@ const LABEL_LIMIT: usize = 63;
 /// 128 bits, since a tenant chooses the input and gains from a collision.
 const HASH_BYTES: usize = 16;
 
-/// The name of a virtual cluster: a DNS label.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// The name of a virtual cluster: a DNS label, or empty until the flags have been read.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ClusterName(Arc<str>);
 
 /// The text is not a DNS label.
@@ -56,7 +56,7 @@ crate::display!(ClusterName, |name| &name.0);
 crate::display!(HostName, |name| &name.0);
 
 /// A virtual cluster's place on the host.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Tenancy {
     /// The virtual cluster's name.
     pub cluster: ClusterName,

@@ -19,7 +19,7 @@ use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use serde_json::{Value, json};
 use tracing::{info, warn};
-use translate::fields::{Config, Json};
+use translate::fields::{ConfigData, Json};
 use translate::{HostName, Object, Tenancy, marks};
 
 use self::issue::Bundle;
@@ -162,7 +162,7 @@ pub fn certified_key(certificate: &str, key: &str) -> Result<CertifiedKey, Certi
 }
 
 fn decode(secret: &Object) -> Bundle {
-    let text = |key: &str| String::from_utf8(STANDARD.decode(secret.field(Config::data)[key].text()).ok()?).ok();
+    let text = |key: &str| String::from_utf8(STANDARD.decode(secret.field(ConfigData::data)[key].text()).ok()?).ok();
     let [certificate, key, ca, ca_key] = KEYS.map(|key| text(key).unwrap_or_default());
     Bundle { certificate, key, ca, ca_key }
 }

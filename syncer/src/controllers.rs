@@ -4,7 +4,7 @@ mod api_slice;
 mod as_written;
 mod claims;
 mod classes;
-mod config;
+mod config_data;
 mod definitions;
 mod events;
 mod evictions;
@@ -17,13 +17,13 @@ mod node_rules;
 mod nodes;
 mod pairing;
 mod pods;
+mod referrers;
 mod reports;
 mod services;
 mod slices;
 #[cfg(test)]
 mod tests;
 mod translated;
-mod usage;
 mod volume_syncs;
 mod volumes;
 mod webhooks;
@@ -40,7 +40,7 @@ use translate::service::Reserved;
 use self::api_slice::ApiSlice;
 pub use self::claims::{ClaimIndex, Claims};
 use self::classes::Classes;
-use self::config::Config;
+use self::config_data::ConfigData;
 use self::definitions::Definitions;
 use self::evictions::Evictions;
 use self::from_host::FromHost;
@@ -54,11 +54,11 @@ pub use self::nodes::node_of;
 pub use self::pairing::Pairing;
 use self::pods::Dependencies;
 pub use self::pods::{Pods, api_of};
+use self::referrers::Referrers;
 use self::reports::Reports;
 pub use self::services::{Services, is_out_of_range, reserve};
 use self::slices::Slices;
 use self::translated::Translated;
-use self::usage::Usage;
 use self::volume_syncs::VolumeSyncs;
 use self::volumes::Volumes;
 use self::webhooks::Exemptions;
@@ -88,62 +88,61 @@ impl Controllers {
         for side in [Side::Virtual, Side::Host] {
             builder.cluster(side).memory.limit_to(options.memory_limit);
         }
-        let settings = &Arc::new(options.settings.clone());
-        let (usage, claim_index) = (Usage::share(builder, settings), ClaimIndex::share(builder, settings));
+        let config = &Arc::new(options.config.clone());
+        let (referrers, claim_index) = (Referrers::share(builder, config), ClaimIndex::share(builder, config));
 
-        let node_rules = NodeRules::share(builder, settings);
+        let node_rules = NodeRules::share(builder, config);
 
-        let pairing = Pairing::add(builder, settings, &options.consent);
-        let webhooks =
-            Webhook::ALL.map(|which| Webhooks::add(builder, which, settings, &options.endpoint, certificate));
-        Exemptions::add(builder, settings);
-        let slices = Slices::add(builder, settings, &usage);
-        let services = Services::add(builder, settings, &slices, &usage);
-        let api_slice = ApiSlice::add(builder, settings, options.api_endpoint.clone(), &services);
+        let pairing = Pairing::add(builder, config, &options.consent);
+        let webhooks = Webhook::ALL.map(|which| Webhooks::add(builder, which, config, &options.endpoint, certificate));
+        Exemptions::add(builder, config);
+        let slices = Slices::add(builder, config, &referrers);
+        let services = Services::add(builder, config, &slices, &referrers);
+        let api_slice = ApiSlice::add(builder, config, options.api_endpoint.clone(), &services);
         let claims = Claims::add(builder, &claim_index);
         Volumes::add(builder, &claim_index);
         let heartbeats = Heartbeats::add(builder);
-        let volume_syncs = VolumeSyncs::add(builder, settings);
+        let volume_syncs = VolumeSyncs::add(builder, config);
         let [runtime_classes, ..] =
-            [&RUNTIME, &STORAGE, &INGRESS, &PRIORITY].map(|kind| Classes::add(builder, settings, kind));
+            [&RUNTIME, &STORAGE, &INGRESS, &PRIORITY].map(|kind| Classes::add(builder, config, kind));
         let metrics_api = MetricsApi::add(builder, options, certificate);
         let (secrets, config_maps) =
-            (Config::secrets(builder, settings, &usage), Config::config_maps(builder, settings, &usage));
+            (ConfigData::secrets(builder, config, &referrers), ConfigData::config_maps(builder, config, &referrers));
         let referred = translated::Dependencies {
             secrets,
             config_maps,
             slices,
             claims: claim_index.clone(),
-            usage: usage.clone(),
+            referrers: referrers.clone(),
         };
         let mut translated = Vec::new();
-        for kind in kinds::all(settings).filter(|kind| kind.is_by_default || kind.missing_flag(settings).is_none()) {
-            let handle = kind.translator().map(|it| Translated::add(builder, settings, (kind, it), &referred));
+        for kind in kinds::all(config).filter(|kind| kind.is_by_default || kind.missing_flag(config).is_none()) {
+            let handle = kind.translator().map(|it| Translated::add(builder, config, (kind, it), &referred));
             translated.extend(handle.filter(|_| kind.is_configured()));
         }
-        for kind in kinds::from_host::ALL.into_iter().filter(|kind| kind.is_used(settings)) {
-            FromHost::add(builder, settings, kind, &usage);
+        for kind in kinds::from_host::ALL.into_iter().filter(|kind| kind.is_used(config)) {
+            FromHost::add(builder, config, kind, &referrers);
         }
-        Definitions::add(builder, settings);
+        Definitions::add(builder, config);
         let dependencies = Dependencies {
             secrets: referred.secrets,
             config_maps: referred.config_maps,
-            network_policies: kinds::network_policy::is_on(settings).then(|| NetworkPolicies::add(builder, settings)),
+            network_policies: kinds::network_policy::is_on(config).then(|| NetworkPolicies::add(builder, config)),
             resource_claims: translated.iter().find(|it| it.resource() == RESOURCE_CLAIM).cloned(),
-            links: Links::add(builder, settings, &usage, &services),
-            nodes: Nodes::add(builder, settings, &options.endpoint, &heartbeats),
+            links: Links::add(builder, config, &referrers, &services),
+            nodes: Nodes::add(builder, config, &options.endpoint, &heartbeats),
             services: services.clone(),
             claims: claims.clone(),
             volume_syncs: volume_syncs.clone(),
-            usage,
+            referrers,
             node_rules: node_rules.clone(),
             runtime_classes,
         };
         let audit = Audit::new(builder.tenancy.clone());
-        let pods = Pods::add(builder, settings, &dependencies, &audit);
+        let pods = Pods::add(builder, config, &dependencies, &audit);
         Evictions::add(builder, &node_rules, &pods.queue);
-        Reports::add(builder, settings, &pods, &volume_syncs);
-        events::relay(builder, settings, &claim_index);
+        Reports::add(builder, config, &pods, &volume_syncs);
+        events::relay(builder, config, &claim_index);
         Self { audit, pairing, services, claims, pods, webhooks, metrics_api, translated, api_slice, volume_syncs }
     }
 

@@ -22,7 +22,7 @@ use crate::server::{Server, admin, any_address};
 use crate::sleep_driver::Driver;
 use crate::store::Keeper;
 use crate::traffic::Traffic;
-use crate::{permissions, served};
+use crate::{discovery, permissions};
 
 /// How long reconciles and streams get to finish after the signal to stop.
 const DRAIN: Duration = Duration::from_secs(5);
@@ -34,11 +34,11 @@ const HAND_OVER: Duration = Duration::from_millis(500);
 pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(), Error> {
     // kube's clients take the process's provider. This fails only if it has one already.
     let _ = Arc::unwrap_or_clone(certificate::provider()).install_default();
-    let (settings, metrics) = (&options.settings, Arc::<Metrics>::default());
+    let (config, metrics) = (&options.config, Arc::<Metrics>::default());
     let virtual_cluster = connect(Side::Virtual, Some(&options.virtual_kubeconfig), &metrics).await?;
     let host = connect(Side::Host, options.host_kubeconfig.as_deref(), &metrics).await?;
     let host = host.capped(options.host_qps).limited(options.host_limits.clone());
-    let mut builder = Builder::new(settings.tenancy.clone(), virtual_cluster, host);
+    let mut builder = Builder::new(config.tenancy.clone(), virtual_cluster, host);
     let certificate = Certificate::new(&mut builder, &options).map_err(Fault::Certificate)?;
     let controllers = Controllers::add(&mut builder, &options, &certificate);
     let server = Server::new(&mut builder, &options, &certificate, &controllers)?;
@@ -61,7 +61,7 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
         tokio::spawn(Caretaker::new(&mut builder, prefix, listener.clone()).run());
         tokio::spawn(Keeper::new(&mut builder, prefix).run());
         tokio::spawn(listener.serve(metrics.clone(), socket));
-        let traffic = Traffic::new(&mut builder, settings);
+        let traffic = Traffic::new(&mut builder, config);
         driver = Some(Driver::share(&mut builder, prefix, options.sleep_after_idle, &controllers.pods, traffic));
     }
     let [virtual_cluster, host] = [Side::Virtual, Side::Host].map(|side| builder.cluster(side).clone());
@@ -71,13 +71,13 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
     if let Some(driver) = driver {
         tokio::spawn(Driver::run(driver, engine.clone(), server.streams().clone()));
     }
-    let own = settings.clone();
+    let own = config.clone();
     tokio::spawn(async move {
         // First, or the watches of custom resources would begin by finding them missing.
-        let has_all = served::resolve(&own, &virtual_cluster, &host).await;
-        tokio::join!(engine.watch(), served::keep_resolved(&own, &virtual_cluster, &host, has_all))
+        let has_all = discovery::resolve(&own, &virtual_cluster, &host).await;
+        tokio::join!(engine.watch(), discovery::keep_resolved(&own, &virtual_cluster, &host, has_all))
     });
-    info!(cluster = %settings.cluster, host_namespace = settings.host_namespace, "starting");
+    info!(cluster = %config.cluster, host_namespace = config.host_namespace, "starting");
 
     let result = tokio::select! {
         () = stop => Ok(()),

@@ -9,14 +9,14 @@ mod connect;
 mod control_plane;
 mod controllers;
 mod daemon;
+mod discovery;
 mod error;
 pub mod etcd;
-mod evidence;
 pub mod inspect;
 mod leader;
 mod options;
+mod pairing;
 mod permissions;
-mod served;
 mod server;
 #[cfg(test)]
 mod simulation;

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use engine::lease::Durations;
 use jiff::SignedDuration;
-use translate::Settings;
+use translate::Config;
 use translate::node::Endpoint;
 use translate::pairing::Consent;
 
@@ -15,7 +15,7 @@ use translate::pairing::Consent;
 #[derive(Clone, Debug)]
 pub struct Options {
     /// How objects are translated.
-    pub settings: Settings,
+    pub config: Config,
     /// The virtual cluster's kubeconfig.
     pub virtual_kubeconfig: PathBuf,
     /// The host's kubeconfig; if none, the usual search, then the in-cluster account.

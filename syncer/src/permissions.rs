@@ -12,9 +12,9 @@ use crate::options::Options;
 
 /// What is not allowed on one side, each as a verb and a resource.
 pub async fn missing(options: &Options, cluster: &Cluster) -> Result<Vec<String>, Error> {
-    let namespace = if cluster.side == Side::Host { &options.settings.host_namespace } else { "" };
+    let namespace = if cluster.side == Side::Host { &options.config.host_namespace } else { "" };
     let rules: Vec<_> =
-        kinds::rules(&options.settings).chain(options.lease_duration.map(|_| kinds::ELECTION_RULE)).collect();
+        kinds::rules(&options.config).chain(options.lease_duration.map(|_| kinds::ELECTION_RULE)).collect();
     let mut missing = Vec::new();
     for rule in rules.iter().filter(|rule| rule.side == cluster.side) {
         for verb in rule.verbs.split(' ') {
@@ -29,7 +29,7 @@ pub async fn missing(options: &Options, cluster: &Cluster) -> Result<Vec<String>
 
 /// Names each missing host permission at start-up, rather than when a tenant first needs it.
 pub async fn report_missing(options: Options, host: Arc<Cluster>, metrics: Arc<Metrics>) {
-    let namespace = &options.settings.host_namespace;
+    let namespace = &options.config.host_namespace;
     match missing(&options, &host).await {
         Ok(missing) => {
             for permission in missing {

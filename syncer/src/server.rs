@@ -95,7 +95,7 @@ impl Server {
         certificate: &Arc<Certificate>,
         controllers: &Controllers,
     ) -> Result<Arc<Self>, Fault> {
-        let (settings, metrics) = (Arc::new(options.settings.clone()), builder.metrics.clone());
+        let (config, metrics) = (Arc::new(options.config.clone()), builder.metrics.clone());
         let requests = Arc::new(Requests::new(
             controllers.audit.clone(),
             controllers.pods.sleep.clone(),
@@ -104,15 +104,15 @@ impl Server {
         Ok(Arc::new(Self {
             acceptor: tls::acceptor(certificate.clone())?,
             admission: Admission {
-                settings: settings.clone(),
+                config: config.clone(),
                 controllers: controllers.clone(),
                 requests: requests.clone(),
                 metrics: metrics.clone(),
                 memory_limit: options.memory_limit,
             },
             auth: Auth::new(builder),
-            samples: Samples::new(builder, settings.clone()),
-            proxy: Proxy::new(builder, settings, controllers.audit.clone()),
+            samples: Samples::new(builder, config.clone()),
+            proxy: Proxy::new(builder, config, controllers.audit.clone()),
             requests,
             metrics,
             has_advised: AtomicBool::new(false),

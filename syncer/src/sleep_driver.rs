@@ -16,7 +16,7 @@ use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 use translate::fields::{Json, PodStatus};
 use translate::resources::STATEFUL_SET;
-use translate::sleep::{self as plan, SERVES_API, State, Step, View};
+use translate::sleep::{self as plan, SERVES_API, SleepStep, SleepView, State};
 use translate::{HostName, Meta, Object};
 
 use crate::control_plane::ready_container;
@@ -136,17 +136,17 @@ impl Driver {
     /// Returns how long to wait if nothing changes.
     async fn step(&self, set: &Object) -> Result<Option<Duration>, Error> {
         let step = self.decide(set);
-        self.take_requests(set, State::of(set).lacks_api() || matches!(step, Step::Stop(_))).await?;
+        self.take_requests(set, State::of(set).lacks_api() || matches!(step, SleepStep::Stop(_))).await?;
         let patch = match step {
-            Step::Wait(pause) => return Ok(pause.map(SignedDuration::unsigned_abs)),
-            Step::Patch(patch) => patch,
-            Step::GiveUp(patch) => {
+            SleepStep::Wait(pause) => return Ok(pause.map(SignedDuration::unsigned_abs)),
+            SleepStep::Patch(patch) => patch,
+            SleepStep::GiveUp(patch) => {
                 warn!("a pod could not be stopped, so the tenant stays awake");
                 patch
             }
-            Step::Stop(patch) => {
+            SleepStep::Stop(patch) => {
                 sleep(HAND_OVER).await;
-                if !matches!(self.decide(set), Step::Stop(_)) {
+                if !matches!(self.decide(set), SleepStep::Stop(_)) {
                     return Ok(Some(Duration::ZERO));
                 }
                 patch
@@ -156,8 +156,8 @@ impl Driver {
         Ok(Some(RETRY))
     }
 
-    fn decide(&self, set: &Object) -> Step {
-        plan::decide(&View {
+    fn decide(&self, set: &Object) -> SleepStep {
+        plan::decide(&SleepView {
             set,
             after_idle: self.after_idle,
             last_used: self.sleep.last_used(),

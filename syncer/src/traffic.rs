@@ -5,7 +5,7 @@ use std::sync::Arc;
 use engine::cache::{Cache, State, Watch};
 use engine::{Builder, Host, Virtual};
 use translate::sleep::{ENTRANCES, Hold};
-use translate::{Settings, Tenancy, kinds};
+use translate::{Config, Tenancy, kinds};
 
 /// The originals and the copies of each synced kind that can lead traffic in. Their controllers watch them already.
 pub struct Traffic {
@@ -19,13 +19,13 @@ struct Kind {
 }
 
 impl Traffic {
-    pub fn new(builder: &mut Builder, settings: &Settings) -> Self {
-        let synced = kinds::enabled(settings).map(|kind| kind.descriptor.resource);
+    pub fn new(builder: &mut Builder, config: &Config) -> Self {
+        let synced = kinds::enabled(config).map(|kind| kind.descriptor.resource);
         let kinds = synced
             .filter(|resource| ENTRANCES.contains(resource))
             .map(|it| Kind { originals: builder.watch(Watch::all(it)), copies: builder.watch(Watch::ours(it)) })
             .collect();
-        Self { tenancy: settings.tenancy.clone(), kinds }
+        Self { tenancy: config.tenancy.clone(), kinds }
     }
 
     /// None until that is known. An object without a copy, such as an Ingress of another class, gets no traffic.

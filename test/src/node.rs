@@ -1,10 +1,9 @@
 //! A real node for a host cluster: containerd, the kubelet, kube-proxy and the scheduler.
 
-use std::env;
 use std::ffi::OsString;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use anyhow::{Result, bail, ensure};
 use serde_json::json;

@@ -9,6 +9,7 @@ use std::process::Command;
 use std::sync::Mutex;
 
 use anyhow::{Context, Result};
+pub use audit::{AUDITED_GROUP, AUDITED_USER, Write};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
@@ -18,7 +19,6 @@ use crate::pki::{Authority, Identity};
 use crate::process::Process;
 use crate::tools::catalog;
 use crate::{Api, Sandbox, lock};
-pub use audit::{AUDITED_GROUP, AUDITED_USER, Write};
 
 /// The Kubernetes release of the real node, and of every control plane that names no other.
 pub const CURRENT: &str = "1.34.3";

@@ -17,13 +17,13 @@ use std::process::Command;
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use anyhow::{Context, Result};
+pub(crate) use namespaces::mount;
 
 use crate::command::Run;
 use crate::network::{self, Family};
 use crate::process::Process;
 use crate::root;
 use crate::tools::{Installer, Tool, catalog};
-pub(crate) use namespaces::mount;
 
 /// Set by the first stage: the directory of each tool, as JSON.
 const TOOLS: &str = "LAB_TOOLS";

@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
-
-use crate::command::Run;
 pub use release::Download;
 pub use source::Source;
+
+use crate::command::Run;
 
 /// Programs that come together, in one directory.
 pub struct Tool {

@@ -7,12 +7,12 @@ pub mod exemption;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::claim::{self, KeptClaim, Placement, volume};
+use crate::claim::{self, Assignment, KeptClaim, volume};
 use crate::fields::{Admission, CronJobSpec, JobSpec, Json, PodSpec};
 use crate::kinds::{SyncedKind, devices, network_policy};
 use crate::pod::{self, Inputs, debug, ephemeral};
 use crate::service::{self, parking};
-use crate::{Meta, Object, Refusal, Resource, Settings, kinds, marks, node, resources};
+use crate::{Config, Meta, Object, Refusal, Resource, kinds, marks, node, resources};
 
 /// Label on a virtual namespace: with the value `skip`, its objects are checked only after they are stored.
 pub const SKIP: &str = "podsyncer.dev/admission";
@@ -31,7 +31,7 @@ const RULES: [(&str, &[&str], &[&str]); 7] = [
 ];
 
 /// The configuration's `webhooks`, with every default spelled out so that a stored one compares equal.
-pub fn webhooks(settings: &Settings, url: &str, ca_bundle: &str) -> Value {
+pub fn webhooks(config: &Config, url: &str, ca_bundle: &str) -> Value {
     let optional = kinds::copied()
         .filter(|kind| kind.flag.is_some() && !kind.is_configured())
         .map(|kind| &kind.descriptor.resource);
@@ -42,7 +42,7 @@ pub fn webhooks(settings: &Settings, url: &str, ca_bundle: &str) -> Value {
     let is_reviewed = |kind: &SyncedKind| {
         (kind.is_configured() && kind.translator().is_some()) || kind.descriptor.resource == devices::TEMPLATE
     };
-    let rules = rules.chain(kinds::enabled(settings).filter(is_reviewed).map(|kind| kind.descriptor.resource).map(|it| {
+    let rules = rules.chain(kinds::enabled(config).filter(is_reviewed).map(|kind| kind.descriptor.resource).map(|it| {
         json!({"apiGroups": [it.group()], "apiVersions": ["*"], "resources": [it.plural], "operations": WRITES, "scope": "*"})
     }));
     json!([{
@@ -151,12 +151,12 @@ fn ephemeral_containers(object: &Object) -> &Value {
 pub type Verdict = Result<Vec<Refusal>, Refusal>;
 
 /// Reviews a new pod, and returns its copy if it could have one now.
-pub fn new_pod(settings: &Settings, pod: &Object, inputs: &Inputs) -> Result<(Option<Object>, Vec<Refusal>), Refusal> {
+pub fn new_pod(config: &Config, pod: &Object, inputs: &Inputs) -> Result<(Option<Object>, Vec<Refusal>), Refusal> {
     let syncs = inputs.volume_syncs;
-    let mut warnings: Vec<Refusal> = pod::warnings(settings, pod).chain(pod::backup::misses(syncs, pod)).collect();
-    match pod::host_pod(settings, inputs, pod) {
+    let mut warnings: Vec<Refusal> = pod::warnings(config, pod).chain(pod::backup::misses(syncs, pod)).collect();
+    match pod::host_pod(config, inputs, pod) {
         Ok(copy) => {
-            warnings.extend(pod::overridden(settings, pod, &copy));
+            warnings.extend(pod::overridden(config, pod, &copy));
             Ok((Some(copy), warnings))
         }
         // The pod waits for its VolumeSync to be mended.
@@ -166,83 +166,83 @@ pub fn new_pod(settings: &Settings, pod: &Object, inputs: &Inputs) -> Result<(Op
 }
 
 /// Reviews a change to a pod whose copy, if it has one yet, is `host`. What was wrong before stops no other change.
-pub fn changed_pod(settings: &Settings, request: &Request, old: &Object, host: Option<&Object>) -> Verdict {
+pub fn changed_pod(config: &Config, request: &Request, old: &Object, host: Option<&Object>) -> Verdict {
     let pod = &request.object;
     let check = |pod: &Object| match host {
-        Some(_) => pod::check_change(settings, pod, "metadata"),
-        None => pod::host_pod(settings, &Inputs::EXAMPLE, pod).map(drop),
+        Some(_) => pod::check_change(config, pod, "metadata"),
+        None => pod::host_pod(config, &Inputs::EXAMPLE, pod).map(drop),
     };
     if check(old).is_ok() {
         check(pod)?;
     }
     if host.is_some() && pod::images(pod).ne(pod::images(old)) {
-        pod::check_change(settings, pod, "images")?;
+        pod::check_change(config, pod, "images")?;
     }
-    let overridden = |pod: &Object| host.map(|host| pod::overridden(settings, pod, host)).unwrap_or_default();
-    let warnings = request.new_warnings(|pod| pod::warnings(settings, pod).chain(overridden(pod)).collect::<Vec<_>>());
-    Ok([debug::stop::review(settings, pod, old)?, warnings].concat())
+    let overridden = |pod: &Object| host.map(|host| pod::overridden(config, pod, host)).unwrap_or_default();
+    let warnings = request.new_warnings(|pod| pod::warnings(config, pod).chain(overridden(pod)).collect::<Vec<_>>());
+    Ok([debug::stop::review(config, pod, old)?, warnings].concat())
 }
 
 /// Reviews ephemeral containers for a pod whose copy, if it has one yet, is `host`.
-pub fn new_containers(settings: &Settings, pod: &Object, host: Option<&Object>, containers: &[&Value]) -> Verdict {
+pub fn new_containers(config: &Config, pod: &Object, host: Option<&Object>, containers: &[&Value]) -> Verdict {
     let nothing = Object::default();
     let host = host.unwrap_or(&nothing);
-    containers.iter().try_for_each(|it| ephemeral::host_container(settings, pod, host, it).map(drop))?;
-    Ok(containers.iter().flat_map(|container| debug::warnings(settings, pod, host, container)).collect())
+    containers.iter().try_for_each(|it| ephemeral::host_container(config, pod, host, it).map(drop))?;
+    Ok(containers.iter().flat_map(|container| debug::warnings(config, pod, host, container)).collect())
 }
 
-/// Reviews a claim; see [`claim::place`] for the other arguments.
+/// Reviews a claim; see [`claim::assign`] for the other arguments.
 pub fn claim(
-    settings: &Settings,
+    config: &Config,
     request: &Request,
     cluster_uid: &str,
     kept: &[KeptClaim],
     names_our_volume: bool,
 ) -> Verdict {
-    let (claim, mut warnings) = (&request.object, request.new_warnings(|it| marks::omission(settings, &it.metadata)));
-    let place = |claim| claim::place(settings, cluster_uid, claim, kept, names_our_volume);
+    let (claim, mut warnings) = (&request.object, request.new_warnings(|it| marks::omission(config, &it.metadata)));
+    let assign = |claim| claim::assign(config, cluster_uid, claim, kept, names_our_volume);
     if let Some(old) = &request.old {
         if claim::check_change(old).is_ok() {
             claim::check_change(claim)?;
         }
-        if place(old).is_ok() {
-            place(claim)?;
+        if assign(old).is_ok() {
+            assign(claim)?;
         }
         return Ok(warnings);
     }
-    match place(claim)? {
-        Placement::New => drop(claim::host_claim(settings, &claim::Inputs::default(), claim)?),
-        Placement::Take(_) => claim::check_change(claim)?,
-        Placement::Wait(cause) | Placement::Lost(cause) => warnings.push(cause),
+    match assign(claim)? {
+        Assignment::New => drop(claim::host_claim(config, &claim::Inputs::default(), claim)?),
+        Assignment::Take(_) => claim::check_change(claim)?,
+        Assignment::Wait(cause) | Assignment::Lost(cause) => warnings.push(cause),
     }
     Ok(warnings)
 }
 
 /// Reviews an object of a kind that needs nothing else to be judged.
-pub fn other(settings: &Settings, request: &Request) -> Verdict {
+pub fn other(config: &Config, request: &Request) -> Verdict {
     let object = &request.object;
-    if request.is_for(resources::NETWORK_POLICY) && network_policy::is_on(settings) {
-        network_policy::check(settings, object)?;
-        Ok(network_policy::translate(settings, &network_policy::ApiServer::default(), object).warnings)
+    if request.is_for(resources::NETWORK_POLICY) && network_policy::is_on(config) {
+        network_policy::check(config, object)?;
+        Ok(network_policy::translate(config, &network_policy::ApiServer::default(), object).warnings)
     } else if request.is_for(devices::TEMPLATE) {
-        devices::check(settings, &object.spec["spec"]).map(|()| Vec::new())
+        devices::check(config, &object.spec["spec"]).map(|()| Vec::new())
     } else {
-        Ok(warnings(settings, request))
+        Ok(warnings(config, request))
     }
 }
 
 /// The warnings about an object of a kind that is never refused.
-pub fn warnings(settings: &Settings, request: &Request) -> Vec<Refusal> {
+pub fn warnings(config: &Config, request: &Request) -> Vec<Refusal> {
     let no_effect = |message: &str| vec![Refusal::new(Refusal::UNSUPPORTED, message)];
     if let Some(kind) = kinds::copied().find(|kind| request.is_for(kind.descriptor.resource) && !kind.is_configured())
-        && let Some(flag) = kind.missing_flag(settings)
+        && let Some(flag) = kind.missing_flag(config)
     {
         let kind = kind.descriptor.resource;
         return no_effect(&format!("this {kind} has no effect on the host: the operator has not set {flag}"));
     }
     match request.resource.as_str() {
         "services" => {
-            request.new_warnings(|it| service::omissions(settings, it).chain(parking::warning(it)).collect::<Vec<_>>())
+            request.new_warnings(|it| service::omissions(config, it).chain(parking::warning(it)).collect::<Vec<_>>())
         }
         "nodes" => Vec::from_iter(request.old.as_ref().and_then(|old| node::undone(&request.object, old))),
         "networkpolicies" => {
@@ -251,12 +251,12 @@ pub fn warnings(settings: &Settings, request: &Request) -> Vec<Refusal> {
         "persistentvolumes" if !volume::is_ours(&request.object) => {
             no_effect("no claim can use this PersistentVolume: claims get their volumes from the host")
         }
-        _ => request.new_warnings(|workload| refused_template(settings, workload)),
+        _ => request.new_warnings(|workload| refused_template(config, workload)),
     }
 }
 
 /// Like Pod Security admission, warns of a workload whose pods the operator's policy will refuse.
-fn refused_template(settings: &Settings, workload: &Object) -> Option<Refusal> {
+fn refused_template(config: &Config, workload: &Object) -> Option<Refusal> {
     let template =
         workload.spec[CronJobSpec::jobSpec].lookup(JobSpec::template).or(workload.spec.lookup(JobSpec::template))?;
     let Object { metadata, mut spec, .. } = Object::deserialize(template).ok()?;
@@ -265,7 +265,7 @@ fn refused_template(settings: &Settings, workload: &Object) -> Option<Refusal> {
     let Meta { name, namespace, .. } = workload.metadata.clone();
     let pod = Object { metadata: Meta { name, namespace, ..metadata }, spec, ..Object::default() };
     // A template lacks what admission adds to a pod, which other checks may depend on.
-    let refusal = pod::host_pod(settings, &Inputs::EXAMPLE, &pod).err().filter(|it| it.reason == Refusal::POLICY)?;
+    let refusal = pod::host_pod(config, &Inputs::EXAMPLE, &pod).err().filter(|it| it.reason == Refusal::POLICY)?;
     Some(Refusal { message: format!("its pods will be refused: {}", refusal.message), ..refusal })
 }
 

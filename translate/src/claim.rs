@@ -1,9 +1,9 @@
 //! Claims: made on the host, and shown bound to a virtual volume that tells nothing of the real one.
 //!
 //! A Role can't touch the host's volumes, so the host claim is all that holds a tenant's data. It outlives its
-//! original unless that was seen to be deleted ([`reclaim`]), and may later pass to another claim ([`place`]).
+//! original unless that was seen to be deleted ([`reclaim`]), and may later pass to another claim ([`assign`]).
 
-mod placement;
+mod assignment;
 mod reclaim;
 #[cfg(test)]
 mod tests;
@@ -12,14 +12,14 @@ pub mod volume;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use serde_json::{Value, json};
 
-pub use self::placement::{KEPT_DATA, KeptClaim, Placement, START_EMPTY, place};
+pub use self::assignment::{Assignment, KEPT_DATA, KeptClaim, START_EMPTY, assign};
 pub use self::reclaim::{Reclaim, reclaim};
 use crate::descriptor::{Descriptor, Direction, Rule};
 use crate::fields::{ClaimSpec, ClaimStatus, Condition, DataSource, Field, Json, names};
 use crate::message::NameMap;
 pub use crate::orphan::Kept;
 use crate::orphan::Orphans;
-use crate::{HostName, Meta, Object, Refusal, Settings, marks, quantity, resources};
+use crate::{Config, HostName, Meta, Object, Refusal, marks, quantity, resources};
 
 /// Claims. Only the size can change, and a copy is never replaced.
 pub const DESCRIPTOR: Descriptor = Descriptor {
@@ -78,12 +78,12 @@ pub fn is_showable(host: &Object) -> bool {
 
 /// The name for a claim's copy when kept data has the usual one. After a restore, data that the claim once had and that
 /// has passed to another may have that name too.
-pub fn spare_name(settings: &Settings, claim: &Meta, is_taken: impl Fn(&HostName) -> bool) -> HostName {
+pub fn spare_name(config: &Config, claim: &Meta, is_taken: impl Fn(&HostName) -> bool) -> HostName {
     let mut role = format!("claim-{}", claim.uid);
-    while is_taken(&HostName::own(&settings.cluster, &role)) {
+    while is_taken(&HostName::own(&config.cluster, &role)) {
         role.push('x');
     }
-    HostName::own(&settings.cluster, &role)
+    HostName::own(&config.cluster, &role)
 }
 
 /// What a host claim depends on besides its original.
@@ -104,13 +104,13 @@ pub struct Inputs<'a> {
 }
 
 /// The host's claim.
-pub fn host_claim(settings: &Settings, inputs: &Inputs, original: &Object) -> Result<Object, Refusal> {
+pub fn host_claim(config: &Config, inputs: &Inputs, original: &Object) -> Result<Object, Refusal> {
     let (meta, found) = (&original.metadata, inputs.found);
     let spec = match found {
         Some(found) => resized(original, found)?,
-        None => new_spec(settings, inputs, original)?,
+        None => new_spec(config, inputs, original)?,
     };
-    let mut metadata = marks::copy(settings, resources::CLAIM, meta);
+    let mut metadata = marks::copy(config, resources::CLAIM, meta);
     metadata.annotate(CLUSTER_UID, inputs.cluster_uid);
     if let Some(name) = inputs.name.filter(|name| name.as_str() != metadata.name) {
         metadata.name = name.to_string();
@@ -133,9 +133,9 @@ pub fn host_claim(settings: &Settings, inputs: &Inputs, original: &Object) -> Re
     Ok(Object::new(metadata, spec))
 }
 
-fn new_spec(settings: &Settings, inputs: &Inputs, original: &Object) -> Result<Value, Refusal> {
+fn new_spec(config: &Config, inputs: &Inputs, original: &Object) -> Result<Value, Refusal> {
     let (meta, from, source) = (&original.metadata, &original.spec, clone_source(original));
-    let snapshot = source_snapshot(settings, original);
+    let snapshot = source_snapshot(config, original);
     let choices = [
         // The copy of a bound claim is lost. These two chose the volume that it had, and never reach the host.
         (ClaimSpec::volumeName, is_bound(original) || from[ClaimSpec::volumeName] == volume::own_name(&meta.uid)),
@@ -148,17 +148,16 @@ fn new_spec(settings: &Settings, inputs: &Inputs, original: &Object) -> Result<V
     }
     check_change(original)?;
     let mut spec = from.pick(&names!(ClaimSpec: accessModes, resources, storageClassName, volumeMode));
-    if let Some(class) = host_class(settings, class(original))? {
+    if let Some(class) = host_class(config, class(original))? {
         spec[ClaimSpec::storageClassName] = class.into();
     }
     if let Some(source) = source {
-        let usual = settings.host_name(resources::CLAIM, &meta.key().sibling(source));
+        let usual = config.host_name(resources::CLAIM, &meta.key().sibling(source));
         spec[ClaimSpec::dataSource] =
             json!({"kind": "PersistentVolumeClaim", "name": inputs.source.unwrap_or(&usual).as_str()});
     }
     if let Some(snapshot) = snapshot {
-        let (kind, name) =
-            (resources::SNAPSHOT, settings.host_name(resources::SNAPSHOT, &meta.key().sibling(snapshot)));
+        let (kind, name) = (resources::SNAPSHOT, config.host_name(resources::SNAPSHOT, &meta.key().sibling(snapshot)));
         spec[ClaimSpec::dataSource] = json!({"apiGroup": kind.group(), "kind": kind.kind, "name": name.as_str()});
     }
     Ok(spec)
@@ -211,8 +210,8 @@ pub fn shown_class<'a>(claim: &'a Object, host: &'a Object) -> &'a str {
     class(claim).unwrap_or(host.spec[ClaimSpec::storageClassName].text())
 }
 
-fn host_class<'a>(settings: &'a Settings, asked: Option<&'a str>) -> Result<Option<&'a str>, Refusal> {
-    let (map, allowed) = (&settings.shaping.storage_class_map, &settings.policy.storage_classes);
+fn host_class<'a>(config: &'a Config, asked: Option<&'a str>) -> Result<Option<&'a str>, Refusal> {
+    let (map, allowed) = (&config.storage_class_map, &config.allow_storage_classes);
     let Some(asked) = asked else { return Ok(allowed.first().map(String::as_str)) };
     match map.get(asked) {
         Some(mapped) => Ok(Some(mapped)),
@@ -233,9 +232,9 @@ pub fn clone_source(claim: &Object) -> Option<&str> {
 }
 
 /// The merge patch that copies the host claim's status to the virtual claim.
-pub fn status_patch(settings: &Settings, claim: &Object, host: &Object) -> Option<Value> {
+pub fn status_patch(config: &Config, claim: &Object, host: &Object) -> Option<Value> {
     let mut wanted = host.status.clone();
-    let name_map = name_map(settings, claim, host);
+    let name_map = name_map(config, claim, host);
     for condition in wanted.items_mut(ClaimStatus::conditions) {
         condition.set(Condition::message, name_map.translate(condition[Condition::message].text()));
     }
@@ -252,8 +251,8 @@ pub fn status_patch(settings: &Settings, claim: &Object, host: &Object) -> Optio
 }
 
 /// The names that the host's messages about this claim may hold.
-pub(crate) fn name_map<'a>(settings: &'a Settings, claim: &'a Object, host: &Object) -> NameMap<'a> {
-    let mut name_map = NameMap::new(settings, resources::CLAIM, &claim.metadata, Some(&host.metadata));
+pub(crate) fn name_map<'a>(config: &'a Config, claim: &'a Object, host: &Object) -> NameMap<'a> {
+    let mut name_map = NameMap::new(config, resources::CLAIM, &claim.metadata, Some(&host.metadata));
     add_volume(&mut name_map, claim, host);
     name_map
 }
@@ -267,10 +266,10 @@ pub(crate) fn add_volume(name_map: &mut NameMap, claim: &Object, host: &Object) 
 }
 
 /// The snapshot of the same namespace that a claim is made from, if snapshots are synced.
-pub fn source_snapshot<'a>(settings: &Settings, claim: &'a Object) -> Option<&'a str> {
+pub fn source_snapshot<'a>(config: &Config, claim: &'a Object) -> Option<&'a str> {
     let source = claim.spec.lookup("dataSourceRef").or(claim.spec.lookup("dataSource"))?;
     let is_snapshot = source["apiGroup"] == resources::SNAPSHOT.group()
         && source["kind"] == resources::SNAPSHOT.kind
         && source["namespace"].is_blank();
-    (is_snapshot && settings.shaping.sync.volume_snapshots.enabled).then(|| source.name())
+    (is_snapshot && config.sync.volume_snapshots.enabled).then(|| source.name())
 }

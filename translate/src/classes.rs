@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use crate::claim::volume::DRIVER;
 use crate::descriptor::{Descriptor, Direction};
 use crate::fields::{IngressClassSpec, Json, PriorityClass, RuntimeClass, StorageClass};
-use crate::{HostName, Object, Settings, Strings, marks, resources};
+use crate::{Config, HostName, Object, Strings, marks, resources};
 
 const WHEN: &str = "If the tenant may use it";
 /// Anything higher is reserved for Kubernetes' own classes.
@@ -89,19 +89,19 @@ fn find(host: Option<&[Object]>, name: &str) -> Option<Object> {
 
 impl ClassKind {
     /// For each name that the tenant may use, the host's; and the name that applies when the tenant gives none.
-    fn allowed<'a>(&self, settings: &'a Settings, host: &'a [Object]) -> (Strings, Option<&'a String>) {
-        let (policy, shaping, none) = (&settings.policy, &settings.shaping, Strings::new());
+    fn allowed<'a>(&self, config: &'a Config, host: &'a [Object]) -> (Strings, Option<&'a String>) {
+        let none = Strings::new();
         let (listed, default, mapped): (&[String], _, _) = match self.descriptor.resource {
             resources::STORAGE_CLASS => {
-                (&policy.storage_classes, policy.storage_classes.first(), &shaping.storage_class_map)
+                (&config.allow_storage_classes, config.allow_storage_classes.first(), &config.storage_class_map)
             }
             resources::PRIORITY_CLASS => {
-                (&policy.priority_classes, policy.priority_class.as_ref(), &shaping.priority_class_map)
+                (&config.allow_priority_classes, config.priority_class.as_ref(), &config.priority_class_map)
             }
-            resources::RUNTIME_CLASS => (&policy.runtime_classes, policy.runtime_class.as_ref(), &none),
+            resources::RUNTIME_CLASS => (&config.allow_runtime_classes, config.runtime_class.as_ref(), &none),
             _ => {
-                let synced = &shaping.sync.ingresses;
-                (&policy.ingress_classes, synced.classes.first().filter(|_| synced.enabled), &none)
+                let synced = &config.sync.ingresses;
+                (&config.allow_ingress_classes, synced.classes.first().filter(|_| synced.enabled), &none)
             }
         };
         let is_open = self.descriptor.resource == resources::STORAGE_CLASS && listed.is_empty();
@@ -115,8 +115,8 @@ impl ClassKind {
     }
 
     /// Whether the host's classes can make a difference.
-    pub fn needs_host(&self, settings: &Settings) -> bool {
-        self.descriptor.resource == resources::STORAGE_CLASS || !self.allowed(settings, &[]).0.is_empty()
+    pub fn needs_host(&self, config: &Config) -> bool {
+        self.descriptor.resource == resources::STORAGE_CLASS || !self.allowed(config, &[]).0.is_empty()
     }
 
     fn is_default(&self, class: &Object) -> bool {
@@ -126,18 +126,18 @@ impl ClassKind {
 
     /// The classes to show, given the host's if they can be read, and all those of the virtual cluster. The tenant's own
     /// classes keep their names, and their default stays the only one.
-    pub fn wanted(&self, settings: &Settings, host: Option<&[Object]>, shown: &[Object]) -> Vec<Object> {
-        let own = || shown.iter().filter(|class| !is_ours(settings, class));
-        let (names, default) = self.allowed(settings, host.unwrap_or_default());
+    pub fn wanted(&self, config: &Config, host: Option<&[Object]>, shown: &[Object]) -> Vec<Object> {
+        let own = || shown.iter().filter(|class| !is_ours(config, class));
+        let (names, default) = self.allowed(config, host.unwrap_or_default());
         let is_tenants_default = |class: &Object| {
             let has_our_mark = self.default_mark.is_empty()
                 || marks::listed(&class.metadata, marks::SENT_ANNOTATIONS).any(|key| key == self.default_mark);
-            self.is_default(class) && !(is_ours(settings, class) && has_our_mark)
+            self.is_default(class) && !(is_ours(config, class) && has_our_mark)
         };
         let default = default.filter(|_| !shown.iter().any(is_tenants_default));
         let show = |(name, on_host): (&String, &String)| {
             let mut rest: Map<String, Value> = serde_json::from_value((self.fields)(&find(host, on_host)?)).ok()?;
-            let mut metadata = marks::own(settings, &HostName::reported(name));
+            let mut metadata = marks::own(config, &HostName::reported(name));
             match self.default_mark {
                 _ if default != Some(name) => {}
                 "" => drop(rest.insert(PriorityClass::globalDefault.0.into(), true.into())),
@@ -151,15 +151,15 @@ impl ClassKind {
 }
 
 /// Whether podsyncer keeps a virtual class. A StorageClass that retains is the tenant's, whatever it was copied from.
-pub fn is_ours(settings: &Settings, class: &Object) -> bool {
+pub fn is_ours(config: &Config, class: &Object) -> bool {
     let was_made_for_a_claim = class.field(StorageClass::provisioner) == DRIVER;
-    (was_made_for_a_claim || marks::is_ours(settings, &class.metadata))
+    (was_made_for_a_claim || marks::is_ours(config, &class.metadata))
         && class.field(StorageClass::reclaimPolicy) != "Retain"
 }
 
 /// The host's runtime class for one of the tenant's own: the first that is allowed and has the same handler.
-pub fn runtime_class_for(settings: &Settings, own: &Object, host: Option<&[Object]>) -> Option<String> {
-    let (allowed, _) = RUNTIME.allowed(settings, &[]);
+pub fn runtime_class_for(config: &Config, own: &Object, host: Option<&[Object]>) -> Option<String> {
+    let (allowed, _) = RUNTIME.allowed(config, &[]);
     allowed
         .into_values()
         .find(|name| find(host, name).is_some_and(|class| handler(&class) == own.field(RuntimeClass::handler).text()))

@@ -6,12 +6,12 @@ use serde_json::{Value, json};
 
 use crate::fields::{Event, EventSource, Json, Reference, Series, names};
 use crate::message::NameMap;
-use crate::{Object, Resource, Settings, claim, pod, resources};
+use crate::{Config, Object, Resource, claim, pod, resources};
 
 /// The virtual version of a host `event` about `copy`; none if it concerns only what the host added.
 /// `claims` are those that a pod mounts, each with its copy.
 pub fn from_host(
-    settings: &Settings,
+    config: &Config,
     kind: Resource,
     event: &Object,
     (original, copy): &(Object, Object),
@@ -21,14 +21,14 @@ pub fn from_host(
         (event.field(Event::message).text(), event.field(Event::involvedObject)[Reference::fieldPath].text());
     let container = part.split_once('{').map(|(_, rest)| rest.trim_end_matches('}'));
     // The kubelet may look for a token Secret a moment before it is there. A real failure has its own event.
-    let is_token_race = message.contains(pod::token::secret_name(settings, &original.metadata).as_str());
+    let is_token_race = message.contains(pod::token::secret_name(config, &original.metadata).as_str());
     if is_token_race || container.is_some_and(|name| !pod::is_virtual_container(original, copy, name)) {
         return None;
     }
     let mut name_map = match kind {
-        resources::POD => pod::name_map(settings, original, Some(&copy.metadata)),
-        resources::CLAIM => claim::name_map(settings, original, copy),
-        _ => NameMap::new(settings, kind, &original.metadata, Some(&copy.metadata)),
+        resources::POD => pod::name_map(config, original, Some(&copy.metadata)),
+        resources::CLAIM => claim::name_map(config, original, copy),
+        _ => NameMap::new(config, kind, &original.metadata, Some(&copy.metadata)),
     };
 
     for (claim, copy) in claims {
@@ -60,17 +60,11 @@ pub fn from_host(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{host_pod, object, pod, settings};
+    use crate::testing::{config, host_pod, object, pod};
 
     fn mirrored(event: Value) -> Option<Value> {
         let original = pod(&json!({}));
-        from_host(
-            &settings(),
-            resources::POD,
-            &object(event),
-            &(original.clone(), host_pod(&original, &json!({}))),
-            &[],
-        )
+        from_host(&config(), resources::POD, &object(event), &(original.clone(), host_pod(&original, &json!({}))), &[])
     }
 
     #[test]

@@ -138,7 +138,7 @@ model::fields! {
         architecture, containerRuntimeVersion, kernelVersion, kubeletVersion, operatingSystem, osImage,
     }
 
-    Config in Secret { binaryData, data, immutable, stringData, type_ = type }
+    ConfigData in Secret { binaryData, data, immutable, stringData, type_ = type }
     Event in Event {
         count, eventTime, firstTimestamp, involvedObject, lastTimestamp, message, reason, reportingComponent, series,
         source, type_ = type,

@@ -21,10 +21,10 @@ mod tests;
 use k8s_openapi::api::authentication::v1::TokenReview;
 use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 
-pub use self::draft::{Draft, Input, Pair, Translator, World, leads_outside};
+pub use self::draft::{Draft, Drafted, Input, Translator, World, leads_outside};
 use crate::descriptor::{Descriptor, Direction, Rule};
 use crate::manifest::{self, Manifest, Outcome};
-use crate::{Object, Resource, Settings, claim, classes, config, node, pod, resources, service, volume_sync};
+use crate::{Config, Object, Resource, claim, classes, config_data, node, pod, resources, service, volume_sync};
 
 /// In the order in which `cleanup` deletes: pods before what they mount.
 pub const KINDS: &[SyncedKind] = &[
@@ -42,8 +42,10 @@ pub const KINDS: &[SyncedKind] = &[
     SyncedKind::new(&service::endpoints::DESCRIPTOR, manifest::slice),
     SyncedKind::new(&service::DESCRIPTOR, manifest::service),
     SyncedKind::new(&claim::DESCRIPTOR, manifest::claim),
-    SyncedKind::new(&config::SECRET, |manifest, secret| preview::config(manifest, resources::SECRET, secret)),
-    SyncedKind::new(&config::CONFIG_MAP, |manifest, map| preview::config(manifest, resources::CONFIG_MAP, map)),
+    SyncedKind::new(&config_data::SECRET, |manifest, secret| preview::config_data(manifest, resources::SECRET, secret)),
+    SyncedKind::new(&config_data::CONFIG_MAP, |manifest, map| {
+        preview::config_data(manifest, resources::CONFIG_MAP, map)
+    }),
     SyncedKind::new(&node::DESCRIPTOR, manifest::not_copied),
     SyncedKind::new(&claim::volume::DESCRIPTOR, manifest::not_copied),
     SyncedKind::new(&classes::STORAGE.descriptor, manifest::not_copied),
@@ -54,7 +56,7 @@ pub const KINDS: &[SyncedKind] = &[
     SyncedKind::new(&volume_sync::DESCRIPTOR, |_, _| {
         Outcome::Stays("it becomes part of the pods that it selects".into())
     })
-    .behind("--helper-image", |settings| settings.helper_image.is_some()),
+    .behind("--helper-image", |config| config.helper_image.is_some()),
 ];
 
 /// What the daemon needs whatever it syncs: for events, the pairing, its webhooks, the metrics API and the kubelet endpoint.
@@ -84,7 +86,7 @@ pub struct SyncedKind {
     /// Whether it is on unless the operator says otherwise. The Role may then lack it without stopping anything else, and
     /// its copies go when it is switched off.
     pub is_by_default: bool,
-    is_on: fn(&Settings) -> bool,
+    is_on: fn(&Config) -> bool,
     handling: Handling,
 }
 
@@ -123,7 +125,7 @@ impl SyncedKind {
         Self { descriptor, flag: None, is_by_default: false, is_on: |_| true, handling: Handling::Own(preview) }
     }
 
-    const fn behind(self, flag: &'static str, is_on: fn(&Settings) -> bool) -> Self {
+    const fn behind(self, flag: &'static str, is_on: fn(&Config) -> bool) -> Self {
         Self { flag: Some(flag), is_on, ..self }
     }
 
@@ -132,19 +134,19 @@ impl SyncedKind {
     }
 
     /// The flag that would switch it on, if it is off.
-    pub fn missing_flag(&self, settings: &Settings) -> Option<&'static str> {
-        self.flag.filter(|_| !(self.is_on)(settings))
+    pub fn missing_flag(&self, config: &Config) -> Option<&'static str> {
+        self.flag.filter(|_| !(self.is_on)(config))
     }
 
     /// What becomes of one object of a manifest.
     pub fn preview(&self, manifest: &Manifest, object: &Object) -> Outcome {
-        let settings = manifest.settings;
-        match (&self.handling, self.missing_flag(settings)) {
+        let config = manifest.config;
+        match (&self.handling, self.missing_flag(config)) {
             (_, Some(flag)) if self.descriptor.direction == Direction::Down => Outcome::Stays(format!("{flag} is off")),
             (Handling::Own(preview), _) => preview(manifest, object),
             (Handling::Translated(translator), _) => {
                 let input = Input {
-                    settings,
+                    config,
                     world: manifest,
                     resource: self.descriptor.resource,
                     original: object,
@@ -168,27 +170,20 @@ pub fn copied() -> impl Iterator<Item = &'static SyncedKind> {
 }
 
 /// The list, and the custom resources in these settings.
-pub fn all(settings: &Settings) -> impl Iterator<Item = SyncedKind> {
-    settings
-        .shaping
-        .sync
-        .custom_resources
-        .iter()
-        .map(|custom| custom::kind(&custom.resource))
-        .chain(KINDS.iter().copied())
+pub fn all(config: &Config) -> impl Iterator<Item = SyncedKind> {
+    config.sync.custom_resources.iter().map(|custom| custom::kind(&custom.resource)).chain(KINDS.iter().copied())
 }
 
 /// Those of them that are switched on.
-pub fn enabled(settings: &Settings) -> impl Iterator<Item = SyncedKind> {
-    all(settings).filter(|kind| (kind.is_on)(settings))
+pub fn enabled(config: &Config) -> impl Iterator<Item = SyncedKind> {
+    all(config).filter(|kind| (kind.is_on)(config))
 }
 
 /// Every permission that these settings need, but for [`ELECTION_RULE`].
-pub fn rules(settings: &Settings) -> impl Iterator<Item = Rule> {
-    let shared =
-        from_host::ALL.into_iter().filter(|kind| kind.is_used(settings)).flat_map(from_host::SharedKind::rules);
-    let definitions = definition::needed(settings).next().map(|_| definition::RULE);
-    enabled(settings)
+pub fn rules(config: &Config) -> impl Iterator<Item = Rule> {
+    let shared = from_host::ALL.into_iter().filter(|kind| kind.is_used(config)).flat_map(from_host::SharedKind::rules);
+    let definitions = definition::needed(config).next().map(|_| definition::RULE);
+    enabled(config)
         .flat_map(|kind| kind.descriptor.rules())
         .chain(shared)
         .chain(definitions)

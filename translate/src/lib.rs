@@ -6,6 +6,7 @@ pub mod admission;
 pub mod claim;
 pub mod classes;
 pub mod config;
+pub mod config_data;
 pub mod event;
 pub mod fields;
 pub mod kinds;
@@ -13,14 +14,12 @@ pub mod manifest;
 pub mod marks;
 pub mod node;
 pub mod pairing;
+mod pattern;
 pub mod pod;
-pub mod policy;
 pub mod quantity;
 pub mod resources;
 pub mod selector;
 pub mod service;
-mod settings;
-pub mod shaping;
 pub mod sleep;
 pub mod store;
 #[cfg(test)]
@@ -30,8 +29,8 @@ mod tests;
 pub mod usage;
 pub mod volume_sync;
 
+pub use config::{ApiPods, Config};
 pub use model::{
     ClusterName, Deletion, HostName, Key, Meta, Object, Owner, Refusal, Resource, Strings, Tenancy, descriptor, diff,
     digest, fingerprint, json, message, name, orphan,
 };
-pub use settings::{ApiPods, Settings};

@@ -5,12 +5,12 @@ use serde_json::Value;
 use crate::fields::{Json, PodSpec};
 use crate::pod::{self, Inputs, ephemeral};
 use crate::service::{self, endpoints};
-use crate::{Object, Refusal, Resource, Settings, Strings, claim, marks, resources};
+use crate::{Config, Object, Refusal, Resource, Strings, claim, marks, resources};
 
 /// Objects that are translated together, since one may decide what becomes of another.
 pub struct Manifest<'a> {
-    /// The operator's settings.
-    pub settings: &'a Settings,
+    /// The operator's configuration.
+    pub config: &'a Config,
     /// The objects.
     pub objects: &'a [(Resource, Object)],
 }
@@ -42,28 +42,28 @@ pub(crate) fn not_copied(_: &Manifest, _: &Object) -> Outcome {
     Outcome::Stays("its kind is not copied".into())
 }
 
-pub(crate) fn service(Manifest { settings, .. }: &Manifest, object: &Object) -> Outcome {
-    Outcome::of(Ok(service::host_service(settings, object)), service::omissions(settings, object))
+pub(crate) fn service(Manifest { config, .. }: &Manifest, object: &Object) -> Outcome {
+    Outcome::of(Ok(service::host_service(config, object)), service::omissions(config, object))
 }
 
-pub(crate) fn claim(Manifest { settings, .. }: &Manifest, object: &Object) -> Outcome {
-    let copy = claim::host_claim(settings, &claim::Inputs::default(), object);
-    Outcome::of(copy, marks::omission(settings, &object.metadata))
+pub(crate) fn claim(Manifest { config, .. }: &Manifest, object: &Object) -> Outcome {
+    let copy = claim::host_claim(config, &claim::Inputs::default(), object);
+    Outcome::of(copy, marks::omission(config, &object.metadata))
 }
 
 pub(crate) fn slice(manifest: &Manifest, object: &Object) -> Outcome {
-    let (settings, Some(service)) = (manifest.settings, endpoints::service(&object.metadata)) else {
+    let (config, Some(service)) = (manifest.config, endpoints::service(&object.metadata)) else {
         return Outcome::Stays("it adds nothing to a Service".into());
     };
     let exposed =
         manifest.all(resources::SERVICE).any(|it| it.metadata.key() == service && endpoints::is_exposed(&it.spec));
-    let mut copy = endpoints::host_slice(settings, object, &service);
-    let removed = endpoints::restrict(settings, &mut copy, exposed, |_| false);
-    Outcome::of(Ok(copy), marks::omission(settings, &object.metadata).into_iter().chain(removed))
+    let mut copy = endpoints::host_slice(config, object, &service);
+    let removed = endpoints::restrict(config, &mut copy, exposed, |_| false);
+    Outcome::of(Ok(copy), marks::omission(config, &object.metadata).into_iter().chain(removed))
 }
 
 pub(crate) fn pod(manifest: &Manifest, pod: &Object) -> Outcome {
-    let (settings, namespaces) = (manifest.settings, || manifest.all(resources::NAMESPACE));
+    let (config, namespaces) = (manifest.config, || manifest.all(resources::NAMESPACE));
     let own = namespaces().find(|namespace| namespace.metadata.name == pod.metadata.namespace);
     let select_namespaces = |selector: &Value| {
         let selected = namespaces().filter(|it| crate::selector::matches(selector, &it.metadata.labels));
@@ -75,12 +75,12 @@ pub(crate) fn pod(manifest: &Manifest, pod: &Object) -> Outcome {
         volume_syncs: &manifest.all(resources::VOLUME_SYNC).cloned().collect::<Vec<_>>(),
         ..Inputs::EXAMPLE
     };
-    let copy = pod::host_pod(settings, &inputs, pod).and_then(|mut host| {
+    let copy = pod::host_pod(config, &inputs, pod).and_then(|mut host| {
         for container in pod.spec[PodSpec::ephemeralContainers].items() {
-            let container = ephemeral::host_container(settings, pod, &host, container)?;
+            let container = ephemeral::host_container(config, pod, &host, container)?;
             host.spec[PodSpec::ephemeralContainers].list().push(container);
         }
         Ok(host)
     });
-    Outcome::of(copy, pod::warnings(settings, pod))
+    Outcome::of(copy, pod::warnings(config, pod))
 }

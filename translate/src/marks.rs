@@ -2,21 +2,20 @@
 
 pub use model::marks::*;
 
-use crate::{Meta, Object, Refusal, Resource, Settings, Strings};
+use crate::{Config, Meta, Object, Refusal, Resource, Strings};
 
 /// It would repeat a Secret's data in the open, and describes an object that the host never saw.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// The metadata of an object's copy. Owner references and finalizers stay behind.
-pub fn copy(settings: &Settings, kind: Resource, original: &Meta) -> Meta {
+pub fn copy(config: &Config, kind: Resource, original: &Meta) -> Meta {
     let passed = |strings: &Strings, keep: &dyn Fn(&str) -> bool| -> Strings {
         strings.iter().filter(|(key, _)| !is_reserved(key) && keep(key)).map(|(k, v)| (k.clone(), v.clone())).collect()
     };
-    let policy = &settings.policy;
-    let mut meta = own_for(settings, &settings.host_name(kind, &original.key()), original);
-    meta.labels.extend(passed(&original.labels, &|key| !policy.denies_label(key)));
+    let mut meta = own_for(config, &config.host_name(kind, &original.key()), original);
+    meta.labels.extend(passed(&original.labels, &|key| !config.denies_label(key)));
     meta.annotations
-        .extend(passed(&original.annotations, &|key| key != LAST_APPLIED && !policy.denies_annotation(key)));
+        .extend(passed(&original.annotations, &|key| key != LAST_APPLIED && !config.denies_annotation(key)));
     record_keys(&mut meta);
     if !original.uid.is_empty() {
         meta.annotate(UID, &original.uid);
@@ -25,15 +24,15 @@ pub fn copy(settings: &Settings, kind: Resource, original: &Meta) -> Meta {
 }
 
 /// A copy without the tenant's labels and annotations that policy has since denied.
-pub fn without_denied(settings: &Settings, mut copy: Object) -> Object {
-    let denied = drop_sent(&mut copy.metadata, SENT_ANNOTATIONS, |key| settings.policy.denies_annotation(key));
+pub fn without_denied(config: &Config, mut copy: Object) -> Object {
+    let denied = drop_sent(&mut copy.metadata, SENT_ANNOTATIONS, |key| config.denies_annotation(key));
     copy.metadata.annotations.retain(|key, _| !denied.contains(key));
-    without_denied_labels(settings, copy)
+    without_denied_labels(config, copy)
 }
 
 /// The same for labels alone.
-pub(crate) fn without_denied_labels(settings: &Settings, mut copy: Object) -> Object {
-    let denied = drop_sent(&mut copy.metadata, SENT_LABELS, |key| settings.policy.denies_label(key));
+pub(crate) fn without_denied_labels(config: &Config, mut copy: Object) -> Object {
+    let denied = drop_sent(&mut copy.metadata, SENT_LABELS, |key| config.denies_label(key));
     copy.metadata.labels.retain(|key, _| !denied.contains(key));
     copy
 }
@@ -48,9 +47,9 @@ fn drop_sent(meta: &mut Meta, record: &str, is_denied: impl Fn(&str) -> bool) ->
 }
 
 /// Tells the tenant of the labels and annotations that policy kept off a copy.
-pub(crate) fn omission(settings: &Settings, original: &Meta) -> Option<Refusal> {
-    let labels = original.labels.keys().filter(|key| settings.policy.denies_label(key));
-    let annotations = original.annotations.keys().filter(|key| settings.policy.denies_annotation(key));
+pub(crate) fn omission(config: &Config, original: &Meta) -> Option<Refusal> {
+    let labels = original.labels.keys().filter(|key| config.denies_label(key));
+    let annotations = original.annotations.keys().filter(|key| config.denies_annotation(key));
     let denied = join(labels.chain(annotations).map(String::as_str));
     let message =
         || format!("the operator keeps these labels and annotations off the host, where they have no effect: {denied}");
@@ -64,7 +63,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::testing::{object, settings};
+    use crate::testing::{config, object};
     use crate::{Key, resources};
 
     #[test]
@@ -76,7 +75,7 @@ mod tests {
             "ownerReferences": [{"kind": "ReplicaSet", "name": "web", "uid": "u0"}],
         }}));
         assert_eq!(
-            json!(copy(&settings(), resources::POD, &original.metadata)),
+            json!(copy(&config(), resources::POD, &original.metadata)),
             json!({
                 "name": "web-x-shop-x-demo",
                 "labels": {"app": "web", "podsyncer.dev/cluster": "demo", "podsyncer.dev/namespace": "shop"},
@@ -91,9 +90,9 @@ mod tests {
     #[test]
     fn clone_under_another_name_has_no_original() {
         let original = object(json!({"metadata": {"name": "web", "namespace": "shop", "uid": "u1"}}));
-        let mut host = copy(&settings(), resources::POD, &original.metadata);
-        assert_eq!(original_key(&settings(), resources::POD, &host), Some(Key::new("shop", "web")));
+        let mut host = copy(&config(), resources::POD, &original.metadata);
+        assert_eq!(original_key(&config(), resources::POD, &host), Some(Key::new("shop", "web")));
         host.name = "operators-copy".into();
-        assert_eq!(original_key(&settings(), resources::POD, &host), None);
+        assert_eq!(original_key(&config(), resources::POD, &host), None);
     }
 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::descriptor::{Descriptor, Direction, Rule};
 use crate::diff::Diff;
 use crate::fields::{Json, NodeAddress, NodeCondition, NodeInfo, NodeSpec, NodeStatus, Taint, names, same};
-use crate::{Meta, Object, Refusal, Settings, Strings, marks, quantity, resources};
+use crate::{Config, Meta, Object, Refusal, Strings, marks, quantity, resources};
 
 /// Nodes. Reading the host's is optional, so it is not among the rules.
 pub const DESCRIPTOR: Descriptor = Descriptor {
@@ -74,9 +74,9 @@ const INFO: [&str; 6] =
     names!(NodeInfo: architecture, operatingSystem, osImage, kernelVersion, containerRuntimeVersion, kubeletVersion);
 
 /// A host node as it is assumed to be when it can't be read. Its `addresses` are those that its pods report.
-pub fn assumed(settings: &Settings, name: &str, version: &str, addresses: &[String]) -> Object {
-    let (shaping, mut labels) = (&settings.shaping, Strings::new());
-    labels.extend(shaping.assumed_nodes.labels.clone().into_iter().chain(shaping.node_selector.clone()));
+pub fn assumed(config: &Config, name: &str, version: &str, addresses: &[String]) -> Object {
+    let mut labels = Strings::new();
+    labels.extend(config.assumed_nodes.labels.clone().into_iter().chain(config.node_selector.clone()));
     let own_architecture = match std::env::consts::ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",
@@ -89,7 +89,7 @@ pub fn assumed(settings: &Settings, name: &str, version: &str, addresses: &[Stri
     });
     labels.extend((name.len() <= 63).then(|| (HOSTNAME.into(), name.into())));
 
-    let configured = shaping.assumed_nodes.capacity.iter().map(|(name, amount)| (name.as_str(), amount.as_str()));
+    let configured = config.assumed_nodes.capacity.iter().map(|(name, amount)| (name.as_str(), amount.as_str()));
     let capacity: Value = ASSUMED_CAPACITY.into_iter().chain(configured).collect();
     let minor = version.split('.').nth(1).and_then(|minor| minor.parse().ok());
     let status = json!({
@@ -102,15 +102,15 @@ pub fn assumed(settings: &Settings, name: &str, version: &str, addresses: &[Stri
 }
 
 /// Whether the operator's selector lets the tenant's pods onto this host Node.
-pub fn is_allowed(settings: &Settings, host: &Meta) -> bool {
-    settings.shaping.node_selector.iter().all(|(key, value)| host.label(key) == Some(value))
+pub fn is_allowed(config: &Config, host: &Meta) -> bool {
+    config.node_selector.iter().all(|(key, value)| host.label(key) == Some(value))
 }
 
 /// The virtual Node for a host node. Its kubelet is the syncer.
 ///
 /// With `real_addresses`, the syncer's address is only its `Hostname`, which an API server tries first by default.
 pub fn virtual_node(
-    settings: &Settings,
+    config: &Config,
     endpoint: &Endpoint,
     host: &Object,
     real_addresses: bool,
@@ -119,10 +119,10 @@ pub fn virtual_node(
     let mut metadata =
         Meta { name: host.metadata.name.clone(), labels: host.metadata.labels.clone(), ..Meta::default() };
     marks::record_keys(&mut metadata);
-    metadata.annotate(marks::CLUSTER, settings.cluster.as_str());
+    metadata.annotate(marks::CLUSTER, config.cluster.as_str());
 
     // Every host pod tolerates these. Shown, they would keep DaemonSets off, and have the virtual cluster evict pods.
-    let tolerations: Vec<Value> = settings.shaping.tolerations.iter().map(|toleration| json!(toleration)).collect();
+    let tolerations: Vec<Value> = config.tolerations.iter().map(|toleration| json!(toleration)).collect();
     let taints = host.spec[NodeSpec::taints]
         .elements()
         .filter(|taint| rules::tolerated_for(&tolerations, taint) != Some(i64::MAX));
@@ -309,19 +309,19 @@ pub fn lease(node: &Meta, now: Timestamp) -> Value {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{apply, object, settings};
+    use crate::testing::{apply, config, object};
 
     fn node(host_spec: &Value) -> Object {
         let endpoint = Endpoint { address: "syncer.example".into(), port: 1 };
         let host = object(json!({"metadata": {"name": "n1"}, "spec": host_spec}));
-        virtual_node(&settings(), &endpoint, &host, true, Timestamp::UNIX_EPOCH)
+        virtual_node(&config(), &endpoint, &host, true, Timestamp::UNIX_EPOCH)
     }
 
     #[test]
     fn node_declares_only_the_hosts_features_that_work_through_podsyncer() {
         let (resize, endpoint) = ("InPlacePodLevelResourcesVerticalScaling", Endpoint { address: "a".into(), port: 1 });
         let host = object(json!({"status": {"declaredFeatures": ["ExtendWebSocketsToKubelet", resize]}}));
-        let shown = virtual_node(&settings(), &endpoint, &host, true, Timestamp::UNIX_EPOCH);
+        let shown = virtual_node(&config(), &endpoint, &host, true, Timestamp::UNIX_EPOCH);
         assert_eq!(shown.status["declaredFeatures"], json!([resize]));
         assert!(status_diff(&shown, &node(&json!({}))).pointers().any(|it| it == "/status/declaredFeatures"));
     }
@@ -353,7 +353,7 @@ mod tests {
         let with = |capacity| {
             let (endpoint, status) =
                 (Endpoint { address: "syncer.example".into(), port: 1 }, json!({"capacity": capacity}));
-            virtual_node(&settings(), &endpoint, &object(json!({"status": status})), true, Timestamp::UNIX_EPOCH)
+            virtual_node(&config(), &endpoint, &object(json!({"status": status})), true, Timestamp::UNIX_EPOCH)
         };
         let mut shown = with(json!({"cpu": "1"}));
         shown.status["capacity"]["example.com/own"] = "2".into();

@@ -6,8 +6,8 @@
 
 use serde_json::{Value, json};
 
-use crate::fields::{Config, Json};
-use crate::{HostName, Key, Object, Settings, Tenancy, digest, marks};
+use crate::fields::{ConfigData, Json};
+use crate::{Config, HostName, Key, Object, Tenancy, digest, marks};
 
 /// The keys of the host record's data.
 const CLUSTER_UID: &str = "virtual-cluster-uid";
@@ -27,19 +27,19 @@ pub struct HostRecord {
 
 impl HostRecord {
     /// The ConfigMap's name.
-    pub fn name(settings: &Settings) -> HostName {
-        HostName::own(&settings.cluster, "identity")
+    pub fn name(config: &Config) -> HostName {
+        HostName::own(&config.cluster, "identity")
     }
 
     /// Reads the ConfigMap.
     pub fn read(config_map: &Object) -> Self {
-        let data = config_map.field(Config::data);
+        let data = config_map.field(ConfigData::data);
         Self { cluster_uid: data[CLUSTER_UID].text().into(), id: data[ID].as_str().map(str::to_owned) }
     }
 
     /// The ConfigMap, which also serves as a merge patch.
-    pub fn object(&self, settings: &Settings) -> Value {
-        json!({"metadata": marks::own(settings, &Self::name(settings)), "data": {CLUSTER_UID: self.cluster_uid, ID: self.id}})
+    pub fn object(&self, config: &Config) -> Value {
+        json!({"metadata": marks::own(config, &Self::name(config)), "data": {CLUSTER_UID: self.cluster_uid, ID: self.id}})
     }
 }
 
@@ -100,8 +100,8 @@ impl VirtualRecord {
     }
 
     /// The record of a pairing with these settings.
-    pub fn new(settings: &Settings, id: &str) -> Self {
-        Self { name: settings.cluster.to_string(), host_namespace: settings.host_namespace.clone(), id: id.into() }
+    pub fn new(config: &Config, id: &str) -> Self {
+        Self { name: config.cluster.to_string(), host_namespace: config.host_namespace.clone(), id: id.into() }
     }
 
     /// Reads the Lease. One that has lost a part records nothing.
@@ -133,7 +133,7 @@ pub enum Copies {
 
 /// What was read from both sides, the virtual one first.
 #[derive(Clone, Debug, Default)]
-pub struct Evidence {
+pub struct Findings {
     /// The UID of the virtual cluster's `kube-system` namespace.
     pub cluster_uid: String,
     /// Whether both kubeconfigs lead to one cluster.
@@ -196,14 +196,14 @@ impl Mismatch {
     }
 }
 
-impl Evidence {
+impl Findings {
     /// Decides whether a syncer with these settings may start.
-    pub fn judge(&self, settings: &Settings, consent: &Consent) -> Result<Verdict, Mismatch> {
+    pub fn judge(&self, config: &Config, consent: &Consent) -> Result<Verdict, Mismatch> {
         if self.is_host {
             let difference = "the virtual kubeconfig leads to the host cluster itself".into();
             return Err(Mismatch { difference, advice: "check --virtual-kubeconfig and --host-kubeconfig".into() });
         }
-        let code = self.code(settings);
+        let code = self.code(config);
         let refuse_unless_asked = |difference: String, check: &str| {
             let advice = format!(
                 "check {check}, or to pair them all the same, pass --new-pairing={code}: pods that podsyncer ran \
@@ -212,8 +212,7 @@ impl Evidence {
             let is_asked = consent.new_pairing.as_ref() == Some(&code);
             if is_asked { Ok(Verdict::New) } else { Err(Mismatch { difference, advice }) }
         };
-        let moved =
-            self.moved(settings).map(|(difference, check)| refuse_unless_asked(difference, check)).transpose()?;
+        let moved = self.moved(config).map(|(difference, check)| refuse_unless_asked(difference, check)).transpose()?;
         if let Some(recorded) = self.other_cluster() {
             let is_accepted = consent.restored_cluster.as_ref() == Some(&self.cluster_uid);
             // The flag may be left over from a restore that was for another host.
@@ -232,7 +231,7 @@ impl Evidence {
             (None, Some(record)) if !self.is_host_of(record) => {
                 let difference = format!(
                     "the virtual cluster is paired with the namespace {} of another host, or that namespace has been emptied",
-                    settings.host_namespace
+                    config.host_namespace
                 );
                 refuse_unless_asked(difference, "--host-kubeconfig")
             }
@@ -243,7 +242,7 @@ impl Evidence {
             }
             _ if self.workloads.is_empty() => Ok(Verdict::First),
             _ => {
-                let (workloads, Tenancy { cluster, host_namespace }) = (self.workloads.join(", "), &settings.tenancy);
+                let (workloads, Tenancy { cluster, host_namespace }) = (self.workloads.join(", "), &config.tenancy);
                 let difference = format!(
                     "the virtual cluster has started pods or bound claims ({workloads}) that podsyncer did not make \
                      under the name {cluster} in the host namespace {host_namespace}"
@@ -261,17 +260,17 @@ impl Evidence {
 
     /// The value for `--new-pairing`. It covers the record that it replaces, so one that is left in a configuration
     /// file does not excuse a later mistake.
-    fn code(&self, settings: &Settings) -> String {
+    fn code(&self, config: &Config) -> String {
         let replaced = self.virtual_record.as_ref().map_or("", |record| &record.id);
-        let parts = [&self.cluster_uid, settings.cluster.as_str(), &settings.host_namespace, replaced];
+        let parts = [&self.cluster_uid, config.cluster.as_str(), &config.host_namespace, replaced];
         // With a letter in front, YAML never reads it as a number.
         format!("p{}", digest::stable(&parts, 5))
     }
 
     /// How the name or the host namespace differs from the virtual record, and the flag to check.
-    fn moved(&self, settings: &Settings) -> Option<(String, &'static str)> {
+    fn moved(&self, config: &Config) -> Option<(String, &'static str)> {
         let VirtualRecord { name, host_namespace, .. } = self.virtual_record.as_ref()?;
-        let check = match (*name == settings.cluster.as_str(), *host_namespace == settings.host_namespace) {
+        let check = match (*name == config.cluster.as_str(), *host_namespace == config.host_namespace) {
             (true, true) => return None,
             (false, true) => "--name",
             (true, false) => "--host-namespace",
@@ -280,7 +279,7 @@ impl Evidence {
         let difference = format!(
             "the virtual cluster is paired under the name {name:?} with the host namespace {host_namespace:?}, not under \
              \"{}\" with {:?}",
-            settings.cluster, settings.host_namespace
+            config.cluster, config.host_namespace
         );
         Some((difference, check))
     }

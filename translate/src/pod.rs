@@ -40,15 +40,14 @@ pub use self::eviction::eviction_notice;
 pub use self::host_spec::HostSpec;
 pub use self::observed::{Observed, Task};
 pub use self::patched::overridden;
-pub use self::plan::{Step, View, is_placed, plan};
-
+pub use self::plan::{PodStep, PodView, is_placed, plan};
 pub use self::status::{StatusPatch, disruption_patch};
 pub use self::update::host_overrides;
+pub use crate::config::Level;
 use crate::descriptor::{Descriptor, Direction, Rule};
 use crate::fields::{Container, Field, Json, PodSpec, PodStatus, names};
 use crate::message::NameMap;
-pub use crate::policy::Level;
-use crate::{Meta, Object, Refusal, Settings, Strings, marks, resources};
+use crate::{Config, Meta, Object, Refusal, Strings, marks, resources};
 
 /// Pods. What changes in them has [a plan of its own](plan).
 pub const DESCRIPTOR: Descriptor = Descriptor {
@@ -129,48 +128,48 @@ impl Inputs<'static> {
 }
 
 /// The pod to create on the host.
-pub fn host_pod(settings: &Settings, inputs: &Inputs, pod: &Object) -> Result<Object, Refusal> {
-    let mut host = admit(settings, pod, translate(settings, inputs, pod)?)?;
+pub fn host_pod(config: &Config, inputs: &Inputs, pod: &Object) -> Result<Object, Refusal> {
+    let mut host = admit(config, pod, translate(config, inputs, pod)?)?;
     inputs.placement.inspect(|placement| placement.reassert(&mut host));
     sleep::follow_on(pod, &mut host);
     Ok(host)
 }
 
 /// The pod in the host's terms, before the operator's policy and patches apply.
-fn translate(settings: &Settings, inputs: &Inputs, pod: &Object) -> Result<Object, Refusal> {
-    let mut copy = Object::new(host_metadata(settings, inputs.namespace_labels, pod, None), pod.spec.clone());
+fn translate(config: &Config, inputs: &Inputs, pod: &Object) -> Result<Object, Refusal> {
+    let mut copy = Object::new(host_metadata(config, inputs.namespace_labels, pod, None), pod.spec.clone());
     for field in VIRTUAL_ONLY {
         copy.spec.remove(field);
     }
     inputs.placement.map(|placement| placement.apply(&mut copy)).transpose()?;
     inputs.runtime_class.inspect(|class| copy.spec.set(PodSpec::runtimeClassName, *class));
     for list in CONTAINER_LISTS {
-        copy.spec.items_mut(list).iter_mut().for_each(|container| images::rewrite(settings, list, container));
+        copy.spec.items_mut(list).iter_mut().for_each(|container| images::rewrite(config, list, container));
     }
-    images::rewrite_volumes(settings, &mut copy.spec);
-    backup::inject(settings, inputs.volume_syncs, pod, &mut copy)?;
+    images::rewrite_volumes(config, &mut copy.spec);
+    backup::inject(config, inputs.volume_syncs, pod, &mut copy)?;
     let Object { mut metadata, mut spec, .. } = copy;
-    wait::inject(settings, inputs.api_address, pod, &mut spec)?;
+    wait::inject(config, inputs.api_address, pod, &mut spec)?;
     if spec[PodSpec::volumes].items().len() > pod.spec[PodSpec::volumes].items().len() {
         needs::record(&mut metadata, references::in_spec(&spec).difference(&references::in_spec(&pod.spec)).copied());
     }
-    references::rename_in_spec(settings, &pod.metadata, &mut spec);
-    token::mount(settings, pod, &mut spec);
-    devices::rename(settings, pod, &mut spec);
+    references::rename_in_spec(config, &pod.metadata, &mut spec);
+    token::mount(config, pod, &mut spec);
+    devices::rename(config, pod, &mut spec);
     downward::redirect(pod, &mut spec);
     spec[PodSpec::automountServiceAccountToken] = false.into();
-    scheduling::translate(settings, inputs, &pod.metadata, &mut spec);
-    network::translate(settings, inputs, pod, &mut spec)?;
+    scheduling::translate(config, inputs, &pod.metadata, &mut spec);
+    network::translate(config, inputs, pod, &mut spec)?;
     Ok(Object::new(metadata, spec))
 }
 
 /// Applies the operator's rules to a pod's `copy`: what it may use, what it gets, and the result's security level.
-fn admit(settings: &Settings, pod: &Object, mut copy: Object) -> Result<Object, Refusal> {
-    references::check_spec(settings, &copy.spec)?;
-    operator::enforce(settings, pod, &mut copy.spec)?;
-    let mut host = operator::patch(settings, &pod.metadata, copy)?;
-    helper::add_pull_secrets(settings, pod, &mut host.spec);
-    let (level, annotations) = (settings.policy.level_in(&pod.metadata.namespace), &host.metadata.annotations);
+fn admit(config: &Config, pod: &Object, mut copy: Object) -> Result<Object, Refusal> {
+    references::check_spec(config, &copy.spec)?;
+    operator::enforce(config, pod, &mut copy.spec)?;
+    let mut host = operator::patch(config, &pod.metadata, copy)?;
+    helper::add_pull_secrets(config, pod, &mut host.spec);
+    let (level, annotations) = (config.level_in(&pod.metadata.namespace), &host.metadata.annotations);
     security::check(level, annotations, &host.spec).map_err(|refusal| {
         match host.spec[PodSpec::containers].elements().position(is_debugger_of_copy) {
             Some(at) => profile::suggest(refusal, level, &host, PodSpec::containers, at, &[]),
@@ -193,25 +192,25 @@ fn is_debugger_of_copy(container: &Value) -> bool {
 
 /// Checks a change to this `part` of a pod that is on the host. The level may have been raised since it was created:
 /// such a pod keeps running and can be relabelled, but gets no new code.
-pub fn check_change(settings: &Settings, pod: &Object, part: &str) -> Result<(), Refusal> {
+pub fn check_change(config: &Config, pod: &Object, part: &str) -> Result<(), Refusal> {
     let mut spec = if part == "images" { pod.spec.clone() } else { Value::Null };
     spec.remove(PodSpec::ephemeralContainers);
-    security::check(settings.policy.level_in(&pod.metadata.namespace), &pod.metadata.annotations, &spec)
+    security::check(config.level_in(&pod.metadata.namespace), &pod.metadata.annotations, &spec)
 }
 
 /// How the host pod will differ from what the tenant asked for, in ways that don't keep it from running.
-pub fn warnings(settings: &Settings, pod: &Object) -> impl Iterator<Item = Refusal> + use<> {
-    let of_spec = [network::warning(settings, pod), operator::warning(settings, pod), debug::misplaced_option(pod)];
-    let of_metadata = [checkpoint::warning(&pod.metadata), marks::omission(settings, &pod.metadata)];
+pub fn warnings(config: &Config, pod: &Object) -> impl Iterator<Item = Refusal> + use<> {
+    let of_spec = [network::warning(config, pod), operator::warning(config, pod), debug::misplaced_option(pod)];
+    let of_metadata = [checkpoint::warning(&pod.metadata), marks::omission(config, &pod.metadata)];
     of_spec.into_iter().chain(wait::warnings(pod)).chain(of_metadata).flatten()
 }
 
-fn host_metadata(settings: &Settings, namespace_labels: &Strings, pod: &Object, host: Option<&Object>) -> Meta {
-    let mut meta = marks::copy(settings, resources::POD, &pod.metadata);
-    eviction::allow(settings, pod, &mut meta);
+fn host_metadata(config: &Config, namespace_labels: &Strings, pod: &Object, host: Option<&Object>) -> Meta {
+    let mut meta = marks::copy(config, resources::POD, &pod.metadata);
+    eviction::allow(config, pod, &mut meta);
     scheduling::label_with_namespace(namespace_labels, &mut meta);
     downward::annotate(pod, &mut meta);
-    images::record(settings, pod, host, &mut meta);
+    images::record(config, pod, host, &mut meta);
     if is_gated(pod) {
         meta.annotate(SENT_GATES, marks::join(pod.spec[PodSpec::schedulingGates].elements().map(Json::name)));
     }
@@ -219,16 +218,16 @@ fn host_metadata(settings: &Settings, namespace_labels: &Strings, pod: &Object, 
 }
 
 /// The names that the host's messages about this pod may hold.
-pub fn name_map<'a>(settings: &'a Settings, pod: &'a Object, host: Option<&Meta>) -> NameMap<'a> {
-    let mut name_map = NameMap::new(settings, resources::POD, &pod.metadata, host);
+pub fn name_map<'a>(config: &'a Config, pod: &'a Object, host: Option<&Meta>) -> NameMap<'a> {
+    let mut name_map = NameMap::new(config, resources::POD, &pod.metadata, host);
     let key = pod.metadata.key();
     for (kind, name) in references::in_spec(&pod.spec).into_iter().chain(host.into_iter().flat_map(needs::listed)) {
-        name_map.add(settings.host_name(kind, &key.sibling(name)), name.to_owned());
+        name_map.add(config.host_name(kind, &key.sibling(name)), name.to_owned());
     }
     for claim in references::ephemeral_claims(&pod.metadata, &pod.spec) {
-        name_map.add(settings.host_name(resources::CLAIM, &key.sibling(&claim)), claim);
+        name_map.add(config.host_name(resources::CLAIM, &key.sibling(&claim)), claim);
     }
-    name_map.add(token::secret_name(settings, &pod.metadata), "service-account-token");
+    name_map.add(token::secret_name(config, &pod.metadata), "service-account-token");
     name_map
 }
 
@@ -288,12 +287,12 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::testing::{pod, settings, surroundings};
+    use crate::testing::{config, pod, surroundings};
 
     #[test]
     fn host_pod_names_no_host_account_and_keeps_unknown_fields() {
         let spec = json!({"serviceAccountName": "admin", "priorityClassName": "high", "priority": 9, "novel": 1});
-        let host = host_pod(&settings(), &surroundings(), &pod(&json!({"spec": spec}))).unwrap();
+        let host = host_pod(&config(), &surroundings(), &pod(&json!({"spec": spec}))).unwrap();
         assert_eq!(host.spec.pick(&VIRTUAL_ONLY), json!({}));
         assert_eq!((&host.spec["automountServiceAccountToken"], &host.spec["novel"]), (&json!(false), &json!(1)));
     }

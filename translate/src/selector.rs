@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::fields::{Json, Requirement, Selector};
-use crate::{Settings, Strings, marks};
+use crate::{Config, Strings, marks};
 
 /// Whether a `LabelSelector` matches these labels. Null matches nothing, and `{}` everything.
 pub fn matches(selector: &Value, labels: &Strings) -> bool {
@@ -71,10 +71,10 @@ pub(crate) fn requirement(key: &str, operator: &str, values: &[impl AsRef<str>])
 }
 
 /// Narrows a selector to this cluster's pods that also meet `more`. One that matches nothing stays so.
-pub(crate) fn scope(settings: &Settings, selector: &mut Value, more: impl IntoIterator<Item = Value>) {
+pub(crate) fn scope(config: &Config, selector: &mut Value, more: impl IntoIterator<Item = Value>) {
     if !selector.is_null() {
         let expressions = selector[Selector::matchExpressions].list();
-        expressions.push(requirement(marks::CLUSTER, "In", &[settings.cluster.as_str()]));
+        expressions.push(requirement(marks::CLUSTER, "In", &[config.cluster.as_str()]));
         expressions.extend(more);
     }
 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::descriptor::{Descriptor, Direction, Rule, Update};
 use crate::fields::{Condition, Ingress, Json, Port, ServiceSpec, ServiceStatus, names};
-use crate::{Key, Meta, Object, Refusal, Settings, marks, resources};
+use crate::{Config, Key, Meta, Object, Refusal, marks, resources};
 
 /// Services. The addresses are not among the fields: once given, they are the host's.
 pub const DESCRIPTOR: Descriptor = Descriptor {
@@ -76,10 +76,10 @@ impl Reserved {
     }
 
     /// The host Service. Only DNS is the tenant's to define, and only while its Service has an address.
-    pub fn host_service(self, settings: &Settings, original: Option<&Object>) -> Object {
+    pub fn host_service(self, config: &Config, original: Option<&Object>) -> Object {
         let original = original.filter(|original| has_address(&original.spec));
         if let (Self::Dns, Some(original)) = (self, original) {
-            return host_service(settings, original);
+            return host_service(config, original);
         }
         let port =
             |name, port: u16, protocol| json!({"name": name, "port": port, "targetPort": port, "protocol": protocol});
@@ -93,46 +93,46 @@ impl Reserved {
             "type": "ClusterIP", "ports": ports,
             "sessionAffinity": "None", "internalTrafficPolicy": "Cluster", "ipFamilyPolicy": "SingleStack",
         });
-        if let (Self::Api, Some(pods)) = (self, &settings.api_pods) {
+        if let (Self::Api, Some(pods)) = (self, &config.api_pods) {
             spec[ServiceSpec::selector] = json!(pods.selector);
             spec[ServiceSpec::ports][0][Port::targetPort] = pods.port.into();
         }
         // If the host's Service is deleted, this asks for the address that running pods have.
         spec.set(ServiceSpec::clusterIP, original.map(|original| original.spec[ServiceSpec::clusterIP].clone()));
-        Object::new(marks::copy(settings, resources::SERVICE, &meta), spec)
+        Object::new(marks::copy(config, resources::SERVICE, &meta), spec)
     }
 }
 
 /// The host's copy. It asks for the virtual Service's address and node ports, which spares a repair.
-pub fn host_service(settings: &Settings, original: &Object) -> Object {
+pub fn host_service(config: &Config, original: &Object) -> Object {
     let mut spec = original.spec.clone();
     if !spec[ServiceSpec::selector].is_blank() {
-        *spec[ServiceSpec::selector].entry(marks::CLUSTER) = settings.cluster.as_str().into();
+        *spec[ServiceSpec::selector].entry(marks::CLUSTER) = config.cluster.as_str().into();
         *spec[ServiceSpec::selector].entry(marks::NAMESPACE) = original.metadata.namespace.as_str().into();
     }
-    for field in EXTERNAL_ADDRESSES.iter().filter(|_| !settings.policy.allow_external_ips) {
+    for field in EXTERNAL_ADDRESSES.iter().filter(|_| !config.allow_external_ips) {
         spec.remove(field);
     }
     if !endpoints::is_exposed(&spec) {
         // It may have been defaulted for the addresses that were just removed.
         spec.remove(ServiceSpec::externalTrafficPolicy);
     }
-    Object::new(marks::copy(settings, resources::SERVICE, &original.metadata), spec)
+    Object::new(marks::copy(config, resources::SERVICE, &original.metadata), spec)
 }
 
 /// A copy that a refusal has left behind, without what the operator has since forbidden.
-pub fn permitted(settings: &Settings, mut copy: Object) -> Object {
-    for field in EXTERNAL_ADDRESSES.iter().filter(|_| !settings.policy.allow_external_ips) {
+pub fn permitted(config: &Config, mut copy: Object) -> Object {
+    for field in EXTERNAL_ADDRESSES.iter().filter(|_| !config.allow_external_ips) {
         copy.spec.remove(field);
     }
-    marks::without_denied(settings, copy)
+    marks::without_denied(config, copy)
 }
 
 /// What was left out of the host's copy, which works without it.
-pub fn omissions(settings: &Settings, original: &Object) -> impl Iterator<Item = Refusal> {
-    let is_dropped = |field: &&str| !settings.policy.allow_external_ips && !original.spec[field].is_blank();
+pub fn omissions(config: &Config, original: &Object) -> impl Iterator<Item = Refusal> {
+    let is_dropped = |field: &&str| !config.allow_external_ips && !original.spec[field].is_blank();
     let refusal = |field| Refusal::policy(format!("spec.{field} has no effect: the operator does not allow it"));
-    EXTERNAL_ADDRESSES.into_iter().filter(is_dropped).map(refusal).chain(marks::omission(settings, &original.metadata))
+    EXTERNAL_ADDRESSES.into_iter().filter(is_dropped).map(refusal).chain(marks::omission(config, &original.metadata))
 }
 
 /// Whether a Service is only another name for something.
@@ -228,18 +228,17 @@ pub fn status_patch(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::descriptor::Step;
-    use crate::testing::{service, settings};
+    use crate::descriptor::CopyStep;
+    use crate::testing::{config, service};
 
     fn is_replaced_by(wanted: &Object, found: &Object) -> bool {
-        matches!(DESCRIPTOR.plan(&settings(), Some(wanted), Some(found)), Step::Delete(_))
+        matches!(DESCRIPTOR.plan(&config(), Some(wanted), Some(found)), CopyStep::Delete(_))
     }
 
     #[test]
     fn selector_is_scoped_even_against_forged_marks_and_none_stays_none() {
-        let selector = |selector: Value| {
-            host_service(&settings(), &service(json!({"selector": selector}))).spec.remove("selector")
-        };
+        let selector =
+            |selector: Value| host_service(&config(), &service(json!({"selector": selector}))).spec.remove("selector");
         assert_eq!(
             selector(json!({"app": "web", marks::CLUSTER: "other"})),
             json!({"app": "web", marks::CLUSTER: "demo", marks::NAMESPACE: "shop"})
@@ -249,26 +248,26 @@ mod tests {
 
     #[test]
     fn external_addresses_need_the_operators_leave() {
-        let (original, mut settings) = (service(json!({"externalIPs": ["192.0.2.1"]})), settings());
-        assert!(host_service(&settings, &original).spec["externalIPs"].is_null());
-        assert!(omissions(&settings, &original).next().unwrap().message.contains("spec.externalIPs"));
-        settings.policy.allow_external_ips = true;
-        assert_eq!(host_service(&settings, &original).spec["externalIPs"][0], "192.0.2.1");
+        let (original, mut config) = (service(json!({"externalIPs": ["192.0.2.1"]})), config());
+        assert!(host_service(&config, &original).spec["externalIPs"].is_null());
+        assert!(omissions(&config, &original).next().unwrap().message.contains("spec.externalIPs"));
+        config.allow_external_ips = true;
+        assert_eq!(host_service(&config, &original).spec["externalIPs"][0], "192.0.2.1");
     }
 
     #[test]
     fn only_a_change_of_address_class_or_a_lost_selector_replaces_the_copy() {
-        let copy = |spec| host_service(&settings(), &service(spec));
+        let copy = |spec| host_service(&config(), &service(spec));
         let found = DESCRIPTOR.to_create(&copy(json!({"clusterIP": "10.96.0.7"})));
-        let plan = |spec| DESCRIPTOR.plan(&settings(), Some(&copy(spec)), Some(&found));
-        assert_eq!(plan(json!({"clusterIP": "10.96.0.8"})), Step::Settled);
-        assert!(matches!(plan(json!({"type": "NodePort"})), Step::Patch(_)));
-        assert!(matches!(plan(json!({"type": "ExternalName"})), Step::Delete(_)));
-        assert!(matches!(plan(json!({"clusterIP": "None"})), Step::Delete(_)));
+        let plan = |spec| DESCRIPTOR.plan(&config(), Some(&copy(spec)), Some(&found));
+        assert_eq!(plan(json!({"clusterIP": "10.96.0.8"})), CopyStep::Settled);
+        assert!(matches!(plan(json!({"type": "NodePort"})), CopyStep::Patch(_)));
+        assert!(matches!(plan(json!({"type": "ExternalName"})), CopyStep::Delete(_)));
+        assert!(matches!(plan(json!({"clusterIP": "None"})), CopyStep::Delete(_)));
         let selecting = copy(json!({"selector": {"app": "web"}}));
         let unselecting = keep_selecting(copy(json!({})), Some(&selecting));
         assert_eq!(unselecting.spec["selector"], json!({"podsyncer.dev/no-pod": "true"}));
-        assert!(matches!(DESCRIPTOR.plan(&settings(), Some(&unselecting), Some(&selecting)), Step::Patch(_)));
+        assert!(matches!(DESCRIPTOR.plan(&config(), Some(&unselecting), Some(&selecting)), CopyStep::Patch(_)));
     }
 
     #[test]
@@ -276,7 +275,7 @@ mod tests {
         for (namespace, name, is_replaced) in [("shop", "web", true), ("kube-system", "kube-dns", false)] {
             let copy = |uid: &str, kind: &str| {
                 let meta = Meta { namespace: namespace.into(), name: name.into(), uid: uid.into(), ..Meta::default() };
-                host_service(&settings(), &Object::new(meta, json!({"type": kind})))
+                host_service(&config(), &Object::new(meta, json!({"type": kind})))
             };
             let replaces = |uid| is_replaced_by(&copy("new", "LoadBalancer"), &copy(uid, "NodePort"));
             assert_eq!(["", "old", "new"].map(replaces), [is_replaced, is_replaced, false], "{name}");
@@ -289,7 +288,7 @@ mod tests {
             let mut original = service(json!({"type": "LoadBalancer"}));
             original.spec.set(ServiceSpec::loadBalancerClass, class);
             original.metadata.uid = uid.into();
-            host_service(&settings(), &original)
+            host_service(&config(), &original)
         };
         let found = copy("old", Some("inner"));
         let replaces = |class| is_replaced_by(&keep_class(copy("new", class), Some(&found)), &found);
@@ -299,9 +298,7 @@ mod tests {
     #[test]
     fn tenant_cannot_redirect_the_api_service_or_take_away_the_dns_address() {
         let chosen = service(json!({"clusterIP": "10.96.0.7", "selector": {"app": "mine"}}));
-        assert!(Reserved::Api.host_service(&settings(), Some(&chosen)).spec["selector"].is_null());
-        assert!(has_address(
-            &Reserved::Dns.host_service(&settings(), Some(&service(json!({"clusterIP": "None"})))).spec
-        ));
+        assert!(Reserved::Api.host_service(&config(), Some(&chosen)).spec["selector"].is_null());
+        assert!(has_address(&Reserved::Dns.host_service(&config(), Some(&service(json!({"clusterIP": "None"})))).spec));
     }
 }

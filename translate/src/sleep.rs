@@ -136,7 +136,7 @@ pub fn disowning(object: &Value, manager: &str) -> Option<Value> {
 
 /// What one replica knows.
 #[derive(Clone, Copy)]
-pub struct View<'a> {
+pub struct SleepView<'a> {
     /// The control plane's StatefulSet.
     pub set: &'a Object,
     /// How long an idle tenant stays awake; none for ever.
@@ -161,7 +161,7 @@ pub struct View<'a> {
 
 /// What to do next. Each patch is a merge patch for the StatefulSet.
 #[derive(Debug, PartialEq)]
-pub enum Step {
+pub enum SleepStep {
     /// Nothing, until something changes or this much time has passed.
     Wait(Option<SignedDuration>),
     /// Send this patch.
@@ -173,46 +173,50 @@ pub enum Step {
 }
 
 /// Decides the next step.
-pub fn decide(view: &View) -> Step {
+pub fn decide(view: &SleepView) -> SleepStep {
     let (set, record) = (view.set, record(view.set).unwrap_or_default());
     let was_in_use = |(used, idle): (Timestamp, _)| record.automatic && record.since.duration_since(used) < idle;
     match State::of(set) {
-        State::Awake => view.after_idle.map_or(Step::Wait(None), |after_idle| while_awake(view, after_idle)),
+        State::Awake => view.after_idle.map_or(SleepStep::Wait(None), |after_idle| while_awake(view, after_idle)),
         State::FallingAsleep if view.last_used.zip(view.after_idle).is_some_and(was_in_use) => {
-            Step::Patch(awake(set, view.now))
+            SleepStep::Patch(awake(set, view.now))
         }
         // A CronJob may have begun a Job meanwhile.
-        State::FallingAsleep if record.automatic && (view.is_held)() == Some(true) => Step::Patch(awake(set, view.now)),
+        State::FallingAsleep if record.automatic && (view.is_held)() == Some(true) => {
+            SleepStep::Patch(awake(set, view.now))
+        }
         State::FallingAsleep if (view.has_pods)() => {
             let is_stuck = view.now.duration_since(record.since) > GIVE_UP && !(view.has_stopping_pods)();
             if is_stuck {
-                Step::GiveUp(awake(set, view.now))
+                SleepStep::GiveUp(awake(set, view.now))
             } else {
-                Step::Wait(Some(SignedDuration::from_millis(500)))
+                SleepStep::Wait(Some(SignedDuration::from_millis(500)))
             }
         }
         State::FallingAsleep => {
             let mut patch = recording(set, &Record { stopped: true, ..record });
             patch["spec"] = json!({"replicas": 0});
-            Step::Stop(patch)
+            SleepStep::Stop(patch)
         }
-        State::Asleep => ask_to_wake(set, view.now).filter(|_| view.has_caller).map_or(Step::Wait(None), Step::Patch),
-        State::Waking if view.is_serving => Step::Patch(awake(set, view.now)),
-        State::Waking => Step::Wait(None),
+        State::Asleep => {
+            ask_to_wake(set, view.now).filter(|_| view.has_caller).map_or(SleepStep::Wait(None), SleepStep::Patch)
+        }
+        State::Waking if view.is_serving => SleepStep::Patch(awake(set, view.now)),
+        State::Waking => SleepStep::Wait(None),
     }
 }
 
-fn while_awake(view: &View, after_idle: SignedDuration) -> Step {
+fn while_awake(view: &SleepView, after_idle: SignedDuration) -> SleepStep {
     let (set, resolution) = (view.set, resolution(after_idle));
     let recorded =
         set.metadata.annotation(LAST_USED).and_then(|time| time.parse().ok()).unwrap_or(Timestamp::UNIX_EPOCH);
     if let Some(used) = view.last_used.filter(|used| used.duration_since(recorded) > resolution) {
-        return Step::Patch(patch(set, &json!({LAST_USED: used})));
+        return SleepStep::Patch(patch(set, &json!({LAST_USED: used})));
     }
     // Another replica may have seen a use up to the resolution after the recorded one.
     let idle = (view.now.duration_since(recorded) - resolution).min(view.now.duration_since(view.started));
     if idle >= after_idle && view.is_serving && (view.is_held)() == Some(false) {
-        return Step::Patch(recording(set, &Record { since: view.now, automatic: true, stopped: false }));
+        return SleepStep::Patch(recording(set, &Record { since: view.now, automatic: true, stopped: false }));
     }
-    Step::Wait(Some(resolution.min(SignedDuration::from_secs(10))))
+    SleepStep::Wait(Some(resolution.min(SignedDuration::from_secs(10))))
 }

@@ -5,10 +5,15 @@ use serde_json::{Value, json};
 use crate::diff::Diff;
 use crate::json::Json;
 use crate::pod::Inputs;
-use crate::{Object, Settings, Strings};
+use crate::{Config, Object, Strings};
 
-pub fn settings() -> Settings {
-    Settings::new("demo".parse().unwrap(), "tenant".into())
+pub fn config() -> Config {
+    Config::new("demo".parse().unwrap(), "tenant".into())
+}
+
+/// The same, with these keys of the configuration file.
+pub fn configured(keys: Value) -> Config {
+    Config { tenancy: config().tenancy, ..serde_json::from_value(keys).unwrap() }
 }
 
 pub fn surroundings() -> Inputs<'static> {
@@ -43,9 +48,9 @@ pub fn pod(patch: &Value) -> Object {
 
 /// The host's copy of a pod, with `patch` merged in.
 pub fn host_pod(original: &Object, patch: &Value) -> Object {
-    let mut settings = settings();
-    settings.policy.level = crate::pod::Level::Privileged;
-    let mut copy = crate::pod::host_pod(&settings, &surroundings(), original).unwrap();
+    let mut config = config();
+    config.pod_security = crate::pod::Level::Privileged;
+    let mut copy = crate::pod::host_pod(&config, &surroundings(), original).unwrap();
     copy.metadata.uid = "h1".into();
     copy.status = json!({"phase": "Pending"});
     merged(&copy, patch)

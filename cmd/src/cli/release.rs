@@ -10,14 +10,14 @@ use serde_json::Value;
 use translate::ClusterName;
 use translate::json::Json;
 
-use crate::config::Config;
+use crate::config_file::ConfigFile;
 use crate::tenant::{self, Cluster};
 
 /// Enough to find a tenant's objects. The chart sets or checks each of them.
 const ESSENTIAL: [&str; 5] = ["name", "hostNamespace", "virtualKubeconfig", "advertiseAddress", "kubeletPort"];
 
 /// None unless the arguments name a release or its values. `file` is the one from `--config`.
-pub fn config(arguments: &ArgMatches, file: Option<&Config>, settings: &[Arg]) -> Result<Option<Config>> {
+pub fn config_file(arguments: &ArgMatches, file: Option<&ConfigFile>, keys: &[Arg]) -> Result<Option<ConfigFile>> {
     let (command, flags) = match arguments.subcommand() {
         Some(("translate", flags)) if flags.contains_id("values") => ("translate", flags),
         Some(("doctor", flags)) if flags.contains_id("tenant") => ("doctor", flags),
@@ -32,28 +32,28 @@ pub fn config(arguments: &ArgMatches, file: Option<&Config>, settings: &[Arg]) -
     let has_file = arguments.value_source("config") == Some(ValueSource::CommandLine);
     ensure!(!has_file, "--config can't be used with a release's settings");
     crate::block_on(async {
-        if command == "translate" { of_values(flags, settings).await } else { of_tenant(flags, settings).await }
+        if command == "translate" { of_values(flags, keys).await } else { of_tenant(flags, keys).await }
     })
     .map(Some)
 }
 
-async fn of_values(flags: &ArgMatches, settings: &[Arg]) -> Result<Config> {
+async fn of_values(flags: &ArgMatches, keys: &[Arg]) -> Result<ConfigFile> {
     let files = flags.get_many::<PathBuf>("values").into_iter().flatten();
     let values =
         Values { files: files.map(|path| tenant::values_file(path)).collect::<Result<_>>()?, ..Values::default() };
     let name = flags.get_one::<ClusterName>("name").map(ToString::to_string).unwrap_or_default();
     let namespace = flags.get_one::<String>("host_namespace").cloned().unwrap_or_default();
-    Config::of_chart(&values.config(&name, &namespace).await?, settings)
+    ConfigFile::of_chart(&values.config_file(&name, &namespace).await?, keys)
 }
 
-async fn of_tenant(flags: &ArgMatches, settings: &[Arg]) -> Result<Config> {
+async fn of_tenant(flags: &ArgMatches, keys: &[Arg]) -> Result<ConfigFile> {
     let text = |id| flags.get_one::<String>(id).map(String::as_str);
     let place = Cluster::from_arg_matches(flags)?.place(text("tenant").unwrap_or_default(), text("namespace")).await?;
     let tenant = Tenant::get(&place).await?;
     // A mistake in it may be why the syncer crashes, and that is when these commands are needed.
-    Config::of_chart(tenant.config(), settings).or_else(|error| {
+    ConfigFile::of_chart(tenant.config_file(), keys).or_else(|error| {
         tenant::progress(&format!("warning: {error}"));
-        let essential = serde_saphyr::from_str::<Value>(tenant.config())?.pick(&ESSENTIAL);
-        Config::of_chart(&essential.to_string(), settings)
+        let essential = serde_saphyr::from_str::<Value>(tenant.config_file())?.pick(&ESSENTIAL);
+        ConfigFile::of_chart(&essential.to_string(), keys)
     })
 }

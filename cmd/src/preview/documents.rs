@@ -4,9 +4,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Value, json};
 use translate::descriptor::Direction;
 use translate::fields::{AnyObject, Json, PodSpec};
-use translate::kinds::custom;
-use translate::kinds::{KINDS, SyncedKind};
-use translate::{Object, Settings, resources};
+use translate::kinds::{KINDS, SyncedKind, custom};
+use translate::{Config, Object, resources};
 
 use crate::{flags, yaml};
 
@@ -34,7 +33,7 @@ pub struct Document {
     pub object: Option<(SyncedKind, Object)>,
 }
 
-pub fn read(settings: &Settings, text: &str, namespace: &str) -> Result<Vec<Document>> {
+pub fn read(config: &Config, text: &str, namespace: &str) -> Result<Vec<Document>> {
     // JSON objects may follow each other with no `---`, as jq writes them.
     let values: Vec<Value> = match serde_json::Deserializer::from_str(text).into_iter().collect() {
         Ok(values) => values,
@@ -45,7 +44,7 @@ pub fn read(settings: &Settings, text: &str, namespace: &str) -> Result<Vec<Docu
     for (at, mut value) in values.into_iter().filter(|value| !value.is_null()).enumerate() {
         yaml::check_depth(&value)?;
         drop_nulls(&mut value);
-        unpack(settings, &value, "", namespace, &mut documents)
+        unpack(config, &value, "", namespace, &mut documents)
             .map_err(|error| anyhow!("document {}: {error}", at + 1))?;
     }
     ensure!(!documents.is_empty() || text.contains("items"), "it holds no objects");
@@ -53,13 +52,11 @@ pub fn read(settings: &Settings, text: &str, namespace: &str) -> Result<Vec<Docu
 }
 
 /// `implied` is the kind of a typed list's items, which don't repeat it.
-fn unpack(settings: &Settings, value: &Value, implied: &str, namespace: &str, into: &mut Vec<Document>) -> Result<()> {
+fn unpack(config: &Config, value: &Value, implied: &str, namespace: &str, into: &mut Vec<Document>) -> Result<()> {
     let kind = value["kind"].as_str().unwrap_or(implied);
     if value.is_array() || (kind.ends_with("List") && value["metadata"]["name"].is_null()) {
         let items = value.get("items").unwrap_or(value).items();
-        return items
-            .iter()
-            .try_for_each(|item| unpack(settings, item, kind.trim_end_matches("List"), namespace, into));
+        return items.iter().try_for_each(|item| unpack(config, item, kind.trim_end_matches("List"), namespace, into));
     }
     ensure!(value.is_object() && !kind.is_empty(), "this is not a Kubernetes object: it has no kind");
     let metadata = &value["metadata"];
@@ -74,7 +71,7 @@ fn unpack(settings: &Settings, value: &Value, implied: &str, namespace: &str, in
     // A custom resource may share its kind's name with a built-in one.
     let group = value["apiVersion"].text().rsplit_once('/').map_or("", |(group, _)| group);
     let is_known = !group.contains('.') || KINDS.iter().any(|known| known.descriptor.resource.group() == group);
-    let mut customs = settings.shaping.sync.custom_resources.iter().map(|it| &it.resource);
+    let mut customs = config.sync.custom_resources.iter().map(|it| &it.resource);
     let custom = customs.find(|it| it.resource().group() == group && it.has_kind(kind)).map(custom::kind);
     let parts = match (custom, is_known) {
         (Some(_), _) => Ok(vec![(kind, name, value.clone())]),

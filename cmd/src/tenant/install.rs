@@ -7,7 +7,7 @@ use lifecycle::connect::Connection;
 use lifecycle::install::{self, Install};
 
 use super::{Patience, Target, ValueFlags, progress};
-use crate::config::Config;
+use crate::config_file::ConfigFile;
 use crate::run;
 
 #[derive(Args)]
@@ -70,7 +70,7 @@ pub fn upgrade(flags: &Flags) -> Result<()> {
 
 /// Checks the syncer's configuration as the syncer will.
 pub fn checked(install: Install) -> Result<Install> {
-    Config::of_chart(install.config(), &run::settings()).map(|_| install)
+    ConfigFile::of_chart(install.config_file(), &run::keys()).map(|_| install)
 }
 
 pub fn can_be_repeated(error: lifecycle::Error) -> anyhow::Error {

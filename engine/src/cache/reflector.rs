@@ -47,7 +47,7 @@ pub enum State {
     Loaded,
     /// The cache is optional, we may not list it, and it is empty.
     Forbidden,
-    /// The server lacks the API. The controllers that need it are parked.
+    /// The server lacks the API. The controllers that need it are suspended.
     NotServed,
 }
 

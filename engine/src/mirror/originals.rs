@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use model::descriptor::Step;
+use model::descriptor::CopyStep;
 use model::marks::Relation;
 use model::message::NameMap;
 use model::orphan::{self, Absence, Fate, Kept};
@@ -120,7 +120,7 @@ impl Mirror<Host> {
             };
             let copy = match self.plan(Some(&wanted), found.as_ref()) {
                 _ if is_live => self.converge(run, &name, Some(&wanted), found).await?,
-                Step::Delete(_) => None,
+                CopyStep::Delete(_) => None,
                 step => match self.take(run, &name, step, &wanted, found).await {
                     Err(Error::Api(error)) if error.is_stale() => None,
                     copy => Some(copy?),

@@ -2,10 +2,10 @@
 #![no_main]
 
 use podsyncer_fuzz::message::NameMap;
-use podsyncer_fuzz::{Meta, Settings, resources};
+use podsyncer_fuzz::{Meta, Config, resources};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    let settings = Settings::new("demo".parse().unwrap(), "tenant".into());
+    let config = Config::new("demo".parse().unwrap(), "tenant".into());
     let pod = Meta { name: "web".into(), namespace: "shop".into(), ..Meta::default() };
-    NameMap::new(&settings, resources::POD, &pod, None).translate(text);
+    NameMap::new(&config, resources::POD, &pod, None).translate(text);
 });

@@ -6,5 +6,5 @@ use podsyncer_fuzz::{admission, entry_points, world_with};
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let world = world_with(&["/volumeSync/spec/repository"], &format!("s3:{text}"));
     let [pod, sync] = ["pod", "volumeSync"].map(|role| serde_json::from_value(world[role].clone()).unwrap());
-    let _ = admission::new_pod(&entry_points::settings(), &pod, &[sync]);
+    let _ = admission::new_pod(&entry_points::config(), &pod, &[sync]);
 });

@@ -32,10 +32,10 @@ pub async fn save(tenant: &Tenant, writer: &mut VolumeWriter<impl Write>, limit:
 
 /// The tenant's host claims that have a volume, kept ones included.
 async fn with_data(tenant: &Tenant) -> Result<Vec<Object>> {
-    let settings = tenant.settings()?;
+    let config = tenant.config()?;
     let mut claims = Vec::new();
     for host in copies::<PersistentVolumeClaim>(tenant).await?.iter().map(parsed) {
-        let is_a_copy = marks::original_key(&settings, resources::CLAIM, &host.metadata).is_some();
+        let is_a_copy = marks::original_key(&config, resources::CLAIM, &host.metadata).is_some();
         if !is_a_copy || host.status["phase"] == "Pending" {
             continue;
         }

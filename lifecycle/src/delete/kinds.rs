@@ -1,8 +1,8 @@
 //! Which custom resources a tenant has on the host, when no release is left to say so.
 
 use kube::discovery::{self, Scope, verbs};
-use translate::shaping::sync::{CustomResource, Definition};
-use translate::{Settings, marks};
+use translate::config::sync::{CustomResource, Definition};
+use translate::{Config, marks};
 
 use crate::error::{During, Result};
 use crate::host::Place;
@@ -10,10 +10,10 @@ use crate::objects::Objects;
 use crate::tenant;
 
 /// The settings of a virtual cluster that syncs every custom resource of which the host has a copy.
-pub async fn with_custom_resources(place: &Place, cluster: &str) -> Result<Settings> {
+pub async fn with_custom_resources(place: &Place, cluster: &str) -> Result<Config> {
     let client = &place.host.client;
     let selector = format!("{}={cluster}", marks::CLUSTER);
-    let mut settings = tenant::settings(place, cluster)?;
+    let mut config = tenant::config(place, cluster)?;
     for group in client.list_api_groups().await.during("discover the host's kinds")?.groups {
         let group = match discovery::group(client, &group.name).await {
             // An aggregated API that is down. No definition is behind one.
@@ -35,9 +35,9 @@ pub async fn with_custom_resources(place: &Place, cluster: &str) -> Result<Setti
             if !copies.is_empty() {
                 let custom = serde_json::json!({"resource": definition});
                 let custom: CustomResource = serde_json::from_value(custom).during("name a custom resource")?;
-                settings.shaping.sync.custom_resources.push(custom);
+                config.sync.custom_resources.push(custom);
             }
         }
     }
-    Ok(settings)
+    Ok(config)
 }

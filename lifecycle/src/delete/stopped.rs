@@ -5,7 +5,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 use syncer::inspect::Presence;
-use translate::Settings;
+use translate::Config;
 use translate::json::Json;
 
 use crate::error::{Result, require, unmet};
@@ -14,14 +14,14 @@ use crate::objects::{Metadata, Objects};
 use crate::tenant::{RESTORING, setting};
 
 /// Fails if the host shows a syncer: one of a release, even while it crashes or starts, or a leader. It writes nothing.
-pub async fn check(host: &Host, settings: &Settings) -> Result<()> {
-    check_besides("", host, settings).await
+pub async fn check(host: &Host, config: &Config) -> Result<()> {
+    check_besides("", host, config).await
 }
 
 /// The same, but for one release whose syncer has been stopped for good.
-pub(super) async fn check_besides(stopped: &str, host: &Host, settings: &Settings) -> Result<()> {
-    let cluster = settings.cluster.as_str();
-    let namespace = &settings.host_namespace;
+pub(super) async fn check_besides(stopped: &str, host: &Host, config: &Config) -> Result<()> {
+    let cluster = config.cluster.as_str();
+    let namespace = &config.host_namespace;
     let selector = format!("{RELEASE},{RELEASE}!={stopped},{COMPONENT}=syncer");
     let deployments = match Objects::of::<Deployment>(&host.client, namespace).list(&selector).await {
         // The syncer's own Role can't read them. It still sees their pods.
@@ -34,16 +34,16 @@ pub(super) async fn check_besides(stopped: &str, host: &Host, settings: &Setting
             "the release {release} runs a syncer for {cluster}; stop it first, or run `podsyncer delete {release} -n {namespace}`"
         ));
     }
-    let has_leader = Presence::new(settings, &host.access()).await?.has_leader().await?;
+    let has_leader = Presence::new(config, &host.access()).await?.has_leader().await?;
     require!(!has_leader, "a syncer for {cluster} holds its Lease; stop it first");
     Ok(())
 }
 
 /// [`check`], and then it calls on every syncer to answer, wherever it runs and whether or not it leads.
-pub async fn confirm(host: &Host, settings: &Settings) -> Result<()> {
-    check(host, settings).await?;
-    let answers = Presence::new(settings, &host.access()).await?.answers().await?;
-    require!(!answers, "a syncer for {} is running; stop it first", settings.cluster);
+pub async fn confirm(host: &Host, config: &Config) -> Result<()> {
+    check(host, config).await?;
+    let answers = Presence::new(config, &host.access()).await?.answers().await?;
+    require!(!answers, "a syncer for {} is running; stop it first", config.cluster);
     Ok(())
 }
 

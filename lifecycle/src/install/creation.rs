@@ -127,8 +127,8 @@ async fn require_no_data(install: &Install, own: &[Resident]) -> Result<()> {
     let mut kept: Vec<_> = own.iter().flat_map(|it| it.kept.clone()).collect();
     if kept.is_empty() {
         // Whatever else the new syncer would take for its own, such as snapshots and custom resources.
-        let settings = tenant::settings_of(place, install.rendered("Deployment"))?;
-        let leftovers = Leftovers::find(&settings, &place.host.access()).await?.objects;
+        let config = tenant::config_of(place, install.rendered("Deployment"))?;
+        let leftovers = Leftovers::find(&config, &place.host.access()).await?.objects;
         let data = leftovers.iter().filter(|it| it.holds_data);
         kept.extend(data.map(|it| Kept::new(it.resource.kind, &it.object.metadata.name)));
     }

@@ -6,8 +6,8 @@ use k8s_openapi::api::networking::v1::ServiceCIDR;
 use k8s_openapi::api::storage::v1::StorageClass;
 use serde_json::{Value, json};
 use syncer::inspect::Ranges;
+use translate::config::IpNet;
 use translate::json::Json;
-use translate::policy::IpNet;
 
 use super::Install;
 use crate::error::{During, Result, require, unmet};

@@ -93,8 +93,8 @@ impl Backup {
     /// Refuses the place of another cluster that was deleted. Its etcd would be lost, and its volumes would go to the
     /// backup's claims of the same names.
     async fn check_leftovers(&self, place: &Place, cluster: &str) -> Result<()> {
-        let settings = tenant::settings(place, cluster)?;
-        let Some(record) = place.objects::<ConfigMap>().find(HostRecord::name(&settings).as_str()).await? else {
+        let config = tenant::config(place, cluster)?;
+        let Some(record) = place.objects::<ConfigMap>().find(HostRecord::name(&config).as_str()).await? else {
             return Ok(());
         };
         let uid = HostRecord::read(&parsed(&record)).cluster_uid;

@@ -9,7 +9,7 @@ mod tests;
 use serde_json::{Value, json};
 use translate::claim::{self, Kept};
 use translate::json::Json;
-use translate::{HostName, Key, Meta, Object, Settings, Strings, marks, quantity, resources};
+use translate::{Config, HostName, Key, Meta, Object, Strings, marks, quantity, resources};
 
 use crate::host::{COMPONENT, RELEASE};
 use crate::volume::Volume;
@@ -20,7 +20,7 @@ const MEBIBYTE: u64 = 1 << 20;
 
 /// The claims on both sides, once etcd is restored.
 pub struct Claims<'a> {
-    pub settings: &'a Settings,
+    pub config: &'a Config,
     pub originals: &'a [Object],
     /// All in the host namespace.
     pub on_host: &'a [Object],
@@ -88,22 +88,22 @@ impl Claims<'_> {
     pub fn find(&self, key: &Key, uid: &str) -> Option<&Object> {
         self.on_host.iter().find(|Object { metadata: host, .. }| {
             // A copy's claims have the same UIDs as its original's.
-            let is_anothers = host.label(marks::CLUSTER).is_some() && !marks::is_ours(self.settings, host);
+            let is_anothers = host.label(marks::CLUSTER).is_some() && !marks::is_ours(self.config, host);
             !is_anothers
-                && marks::original_key(self.settings, resources::CLAIM, host).as_ref() == Some(key)
-                && host.annotation(FILLING).map_or(marks::is_copy_of(self.settings, host, uid), |it| it == uid)
+                && marks::original_key(self.config, resources::CLAIM, host).as_ref() == Some(key)
+                && host.annotation(FILLING).map_or(marks::is_copy_of(self.config, host, uid), |it| it == uid)
         })
     }
 
     /// As the syncer chooses one: the usual name may be that of kept data.
     fn free_name(&self, saved: &Meta, key: &Key, uid: &str, plan: &Plan) -> String {
-        let usual = self.settings.host_name(resources::CLAIM, key);
+        let usual = self.config.host_name(resources::CLAIM, key);
         let is_taken = |name: &HostName| {
             plan.names(name.as_str()) || self.on_host.iter().any(|it| it.metadata.name == name.as_str())
         };
         if is_taken(&usual) || saved.annotation(marks::HOST_NAME).is_some() {
             let original = Meta { uid: uid.into(), ..Meta::default() };
-            return claim::spare_name(self.settings, &original, is_taken).to_string();
+            return claim::spare_name(self.config, &original, is_taken).to_string();
         }
         usual.to_string()
     }
@@ -117,9 +117,9 @@ impl Claims<'_> {
         let labels = own(&saved.labels, marks::SENT_LABELS);
         let annotations = own(&saved.annotations, marks::SENT_ANNOTATIONS);
         let mut metadata = Meta { name: name.clone(), labels, annotations, ..Meta::default() };
-        metadata.labels.insert(marks::CLUSTER.into(), self.settings.cluster.to_string());
+        metadata.labels.insert(marks::CLUSTER.into(), self.config.cluster.to_string());
         metadata.annotate(marks::UID, uid);
-        if name != self.settings.host_name(resources::CLAIM, key).as_str() {
+        if name != self.config.host_name(resources::CLAIM, key).as_str() {
             metadata.annotate(marks::HOST_NAME, name);
         }
         metadata
@@ -128,7 +128,7 @@ impl Claims<'_> {
     fn spec(&self, volume: &Volume, original: Option<&Object>) -> Value {
         let mut spec = volume.claim.spec.clone();
         let class = claim::shown_class(original.unwrap_or(&volume.claim), &volume.claim);
-        if let Some(mapped) = self.settings.shaping.storage_class_map.get(class) {
+        if let Some(mapped) = self.config.storage_class_map.get(class) {
             spec["storageClassName"] = mapped.as_str().into();
         }
         // The old volume may have been larger than its claim asked for.

@@ -35,15 +35,15 @@ pub async fn run(tenant: &Tenant, client: &Client, wait: &mut Wait<'_>) -> Resul
 
 /// The operator has asked for this pairing, which is what `--restored-cluster` and `--new-pairing` would say.
 async fn pair(tenant: &Tenant, client: &Client) -> Result<()> {
-    let (settings, config_maps) = (tenant.settings()?, tenant.place.objects::<ConfigMap>());
-    let found = config_maps.find(HostRecord::name(&settings).as_str()).await?;
+    let (config, config_maps) = (tenant.config()?, tenant.place.objects::<ConfigMap>());
+    let found = config_maps.find(HostRecord::name(&config).as_str()).await?;
     let found = found.and_then(|found| serde_json::from_value::<Object>(found).ok());
     let id =
         found.and_then(|found| HostRecord::read(&found).id).unwrap_or_else(|| format!("{:032x}", fastrand::u128(..)));
     let cluster_uid = Objects::of::<Namespace>(client, "").get("kube-system").await?["metadata"]["uid"].text().into();
-    config_maps.upsert(&HostRecord { cluster_uid, id: Some(id.clone()) }.object(&settings)).await?;
+    config_maps.upsert(&HostRecord { cluster_uid, id: Some(id.clone()) }.object(&config)).await?;
     let leases = Objects::of::<Lease>(client, VirtualRecord::key().namespace());
-    leases.upsert(&VirtualRecord::new(&settings, &id).object()).await.map(drop)
+    leases.upsert(&VirtualRecord::new(&config, &id).object()).await.map(drop)
 }
 
 /// Does the setup Job's work again, because the backup may be from another version of the chart.
@@ -65,7 +65,7 @@ async fn set_up(tenant: &Tenant, client: &Client) -> Result<()> {
 /// The syncer deletes a running pod whose host pod is gone, and leaves it to its controller to make another. A pod with
 /// no controller would be lost, where a kubelet would start it again. If sleep took the host pods, none is lost.
 pub async fn save_stopped_pods(tenant: &Tenant, client: &Client) -> Result<()> {
-    let ours = format!("{}={}", marks::CLUSTER, tenant.settings()?.cluster);
+    let ours = format!("{}={}", marks::CLUSTER, tenant.config()?.cluster);
     let copies = tenant.place.objects::<Pod>().list_metadata(&ours).await?;
     let running: BTreeSet<_> =
         copies.iter().filter(|it| !it.is_deleting()).map(|it| it.annotation(marks::UID)).collect();

@@ -44,11 +44,11 @@ async fn webhooks_down(client: &Client) -> Result<Vec<String>> {
 
 /// The original may still hold the addresses that the backup shows. A Service with no copy is one that the host refuses.
 async fn have_their_addresses(tenant: &Tenant, client: &Client) -> Result<()> {
-    let settings = tenant.settings()?;
+    let config = tenant.config()?;
     let copies: Vec<Object> = copies::<Service>(tenant).await?.iter().map(parsed).collect();
     for service in Objects::of::<Service>(client, "").list("").await?.iter().map(parsed) {
         let key = service.metadata.key();
-        let name = settings.host_name(resources::SERVICE, &key);
+        let name = config.host_name(resources::SERVICE, &key);
         let copy = copies.iter().find(|copy| copy.metadata.name == name.as_str());
         let shows_it = copy.is_none_or(|copy| addresses::aligned(&service.spec, &copy.spec) == service.spec);
         require!(shows_it && !parking::is_parked(&service), "the Service {key} does not have its new address yet");

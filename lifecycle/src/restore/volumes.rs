@@ -43,7 +43,7 @@ impl<'a> Filling<'a> {
         let originals = parse(Objects::of::<PersistentVolumeClaim>(client, "").list("").await?);
         let on_host = parse(tenant.place.objects::<PersistentVolumeClaim>().list("").await?);
         let plan =
-            Claims { settings: &tenant.settings()?, originals: &originals, on_host: &on_host }.plan(volumes, overwrite);
+            Claims { config: &tenant.config()?, originals: &originals, on_host: &on_host }.plan(volumes, overwrite);
         if overwrite || !plan.nowhere.is_empty() {
             Mounter::new(tenant, wait.limit).require_current_image().await?;
         }
@@ -158,13 +158,13 @@ impl<'a> Filling<'a> {
 
 /// A host claim that is being deleted keeps its data for as long as a pod has it. To fill it anew ends that pod.
 pub async fn require_none_in_last_use(tenant: &Tenant, volumes: &[Volume]) -> Result<()> {
-    let settings = tenant.settings()?;
+    let config = tenant.config()?;
     let pods = copies::<Pod>(tenant).await?;
     let saved = || volumes.iter().filter_map(|volume| marks::original_uid(&volume.claim.metadata));
     for claim in copies::<PersistentVolumeClaim>(tenant).await?.iter().map(parsed) {
         let host = &claim.metadata;
         let is_at_risk = host.is_deleting()
-            && saved().any(|uid| marks::is_copy_of(&settings, host, uid))
+            && saved().any(|uid| marks::is_copy_of(&config, host, uid))
             && pods.iter().any(|pod| volume_of(pod, &host.name).is_some());
         require!(
             !is_at_risk,

@@ -240,8 +240,8 @@ impl<'a> Mounter<'a> {
 
 /// The placement that the operator gives each of the tenant's pods.
 pub fn usual_placement(tenant: &Tenant) -> Result<Value> {
-    let shaping = tenant.settings()?.shaping;
-    Ok(json!({"nodeSelector": shaping.node_selector, "tolerations": shaping.tolerations}))
+    let config = tenant.config()?;
+    Ok(json!({"nodeSelector": config.node_selector, "tolerations": config.tolerations}))
 }
 
 fn too_old(place: &Place, is_restoring: bool) -> Error {

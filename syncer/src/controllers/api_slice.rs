@@ -8,7 +8,7 @@ use std::time::Duration;
 use engine::mirror::Mirror;
 use engine::{Builder, Controller, Error, Handle, Host, Reconcile};
 use translate::service::{Reserved, endpoints};
-use translate::{Deletion, Refusal, Settings, resources};
+use translate::{Config, Deletion, Refusal, resources};
 
 use super::services::{Services, reserved_address};
 use crate::watches;
@@ -17,7 +17,7 @@ use crate::watches;
 const LOOKUP_INTERVAL: Duration = Duration::from_secs(15);
 
 pub struct ApiSlice {
-    settings: Arc<Settings>,
+    config: Arc<Config>,
     /// `--api-endpoint`.
     server: Option<String>,
     slices: Arc<Mirror<Host>>,
@@ -27,18 +27,18 @@ pub struct ApiSlice {
 impl ApiSlice {
     pub fn add(
         builder: &mut Builder,
-        settings: &Arc<Settings>,
+        config: &Arc<Config>,
         server: Option<String>,
         services: &Handle<Services>,
     ) -> Handle<Self> {
         let this = builder.add(resources::ENDPOINT_SLICE, |builder, _| Self {
-            settings: settings.clone(),
+            config: config.clone(),
             server,
             slices: Mirror::new(builder, &endpoints::DESCRIPTOR, watches::HOST_SLICES),
             services: builder.depends_on(services),
         });
         this.on(&this.slices, |this, queue, change| {
-            if change.name == endpoints::api_name(&this.settings) {
+            if change.name == endpoints::api_name(&this.config) {
                 queue.add(&(), change.priority());
             }
         });
@@ -50,8 +50,8 @@ impl Controller for ApiSlice {
     type Key = ();
 
     async fn reconcile(&self, (): &(), run: &Reconcile) -> Result<(), Error> {
-        let name = endpoints::api_name(&self.settings);
-        if self.settings.api_pods.is_some() {
+        let name = endpoints::api_name(&self.config);
+        if self.config.api_pods.is_some() {
             self.services.require(&Reserved::Api.key()).await?;
             if let Some(found) = self.slices.get(&name) {
                 self.slices.delete(&name, &Deletion::of(&found.metadata, "its Service now has a selector")).await?;
@@ -69,7 +69,7 @@ impl Controller for ApiSlice {
         servers.dedup();
 
         let is_ipv6 = reserved_address(&self.services, Reserved::Api).await?.contains(':');
-        let wanted = endpoints::api_slice(&self.settings, &servers, is_ipv6);
+        let wanted = endpoints::api_slice(&self.config, &servers, is_ipv6);
         let wanted = wanted.ok_or_else(|| unusable("it has no address of the host's family but a loopback one"))?;
         self.slices.converge(run, &name, Some(&wanted), self.slices.get(&name)).await?;
         run.requeue_after(LOOKUP_INTERVAL);

@@ -57,7 +57,7 @@ impl Claims {
         if let Some(copy) = index.copy_of(&claim.metadata).filter(|_| sets_volume) {
             claim::check_volume(claim, &copy.metadata, names_our_volume)?;
         }
-        admission::claim(&index.settings, request, self.cluster_uid(), &index.kept(), names_our_volume)
+        admission::claim(&index.config, request, self.cluster_uid(), &index.kept(), names_our_volume)
     }
 
     fn cluster_uid(&self) -> &str {
@@ -99,7 +99,7 @@ impl Claims {
             volume: volume.as_ref(),
             ..Inputs::default()
         };
-        let wanted = claim::host_claim(&self.index.settings, &inputs, original)?;
+        let wanted = claim::host_claim(&self.index.config, &inputs, original)?;
         // The marks go first and alone: a size that the host refuses must not hold up the record of `Retain`.
         let marked = Object { spec: claim::DESCRIPTOR.as_sent(&found).spec, ..wanted.clone() };
         let found = self.copies().apply(run, &name, &marked, Some(found)).await?;

@@ -11,13 +11,13 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use translate::classes::{self, ClassKind};
 use translate::fields::{Json, PodSpec};
-use translate::{Key, Object, Settings, marks};
+use translate::{Config, Key, Object, marks};
 
 /// How long a class that the tenant deleted stays away, so that `kubectl replace --force` can put another in its place.
 const REPLACEMENT_PAUSE: Duration = Duration::from_secs(10);
 
 pub struct Classes {
-    settings: Arc<Settings>,
+    config: Arc<Config>,
     kind: &'static ClassKind,
     shown: Arc<Mirror<Virtual>>,
     /// None if the settings allow none of them.
@@ -30,15 +30,15 @@ fn all<S: ClusterSide>(cache: &Cache<S>) -> Option<Vec<Object>> {
 }
 
 impl Classes {
-    pub fn add(builder: &mut Builder, settings: &Arc<Settings>, kind: &'static ClassKind) -> Handle<Self> {
+    pub fn add(builder: &mut Builder, config: &Arc<Config>, kind: &'static ClassKind) -> Handle<Self> {
         let resource = kind.descriptor.resource;
         let shown = Watch { optional: true, parsed_copies: 1, ..Watch::all(resource) };
         let this = builder.add(resource, |builder, _| Self {
-            settings: settings.clone(),
+            config: config.clone(),
             kind,
             // The first release's ClusterRole does not allow it, which `doctor` reports.
             shown: Mirror::new(builder, &kind.descriptor, shown),
-            on_host: kind.needs_host(settings).then(|| builder.watch(Watch { optional: true, ..Watch::all(resource) })),
+            on_host: kind.needs_host(config).then(|| builder.watch(Watch { optional: true, ..Watch::all(resource) })),
             deleted_at: Mutex::default(),
         });
         this.on(&this.shown, |this, queue, change| {
@@ -55,9 +55,10 @@ impl Classes {
 
     /// For runtime classes: the host's class for a pod that names one of the tenant's own.
     pub async fn host_class_for(&self, pod: &Object) -> Result<Option<String>, Error> {
-        let (name, policy) = (pod.spec[PodSpec::runtimeClassName].text(), &self.settings.policy);
+        let name = pod.spec[PodSpec::runtimeClassName].text();
+        let config = &self.config;
         let Some(on_host) = self.on_host.as_ref().filter(|_| !name.is_empty()) else { return Ok(None) };
-        if policy.runtime_classes.iter().chain(&policy.runtime_class).any(|allowed| allowed == name) {
+        if config.allow_runtime_classes.iter().chain(&config.runtime_class).any(|allowed| allowed == name) {
             return Ok(None);
         } else if [on_host.state(), self.shown.state()].contains(&State::Loading) {
             return Err(Error::Waiting("the runtime classes are not loaded yet"));
@@ -65,7 +66,7 @@ impl Classes {
             return Ok(None);
         }
         let own = self.shown.peek(&Key::new("", name)).await?;
-        Ok(own.and_then(|own| classes::runtime_class_for(&self.settings, &own, all(on_host).as_deref())))
+        Ok(own.and_then(|own| classes::runtime_class_for(&self.config, &own, all(on_host).as_deref())))
     }
 }
 
@@ -77,10 +78,10 @@ impl Controller for Classes {
             run.requeue_after(Duration::from_secs(15));
             return Ok(());
         };
-        let wanted = self.kind.wanted(&self.settings, self.on_host.as_deref().and_then(all).as_deref(), &shown);
+        let wanted = self.kind.wanted(&self.config, self.on_host.as_deref().and_then(all).as_deref(), &shown);
         // One that was made for a claim has no label, and stays for that claim's sake.
         let is_listed =
-            |class: &&Object| classes::is_ours(&self.settings, class) && class.metadata.label(marks::CLUSTER).is_some();
+            |class: &&Object| classes::is_ours(&self.config, class) && class.metadata.label(marks::CLUSTER).is_some();
         let unwanted = shown
             .iter()
             .filter(is_listed)

@@ -6,20 +6,20 @@ use engine::{Api, Builder, Controller, Error, Host, Reconcile, Virtual};
 use tracing::info;
 use translate::kinds::definition;
 use translate::resources::DEFINITION;
-use translate::{HostName, Key, Resource, Settings};
+use translate::{Config, HostName, Key, Resource};
 
-use crate::served::{self, INTERVALS};
+use crate::discovery::{self, INTERVALS};
 
 pub struct Definitions {
-    settings: Arc<Settings>,
+    config: Arc<Config>,
     in_virtual: Api<Virtual>,
     on_host: Api<Host>,
 }
 
 impl Definitions {
-    pub fn add(builder: &mut Builder, settings: &Arc<Settings>) {
+    pub fn add(builder: &mut Builder, config: &Arc<Config>) {
         builder.add(DEFINITION, |builder, _| Self {
-            settings: settings.clone(),
+            config: config.clone(),
             in_virtual: builder.api(DEFINITION),
             on_host: builder.api(DEFINITION),
         });
@@ -27,7 +27,7 @@ impl Definitions {
 
     /// Returns whether the virtual cluster has it.
     async fn install(&self, resource: Resource) -> Result<bool, Error> {
-        let served = served::discover(&self.on_host.cluster, Some(&self.in_virtual.cluster), resource).await?;
+        let served = discovery::discover(&self.on_host.cluster, Some(&self.in_virtual.cluster), resource).await?;
         let Some(served) = served.or(definition::is_only_virtual(resource).then_some(resource)) else {
             return Ok(false);
         };
@@ -37,9 +37,9 @@ impl Definitions {
             Err(error) if error.code() == Some(403) => None,
             host => host?,
         };
-        let (key, wanted) = (Key::new("", &name), definition::wanted(&self.settings, served, host.as_ref()));
+        let (key, wanted) = (Key::new("", &name), definition::wanted(&self.config, served, host.as_ref()));
         let found = self.in_virtual.fetch(&key).await?;
-        if found.as_ref().is_none_or(|found| definition::is_outdated(&self.settings, &wanted, found)) {
+        if found.as_ref().is_none_or(|found| definition::is_outdated(&self.config, &wanted, found)) {
             let wanted = definition::keeping_stored_versions(wanted, found.as_ref());
             self.in_virtual.upsert(&key, &wanted, found.as_ref().map(|found| &found.metadata)).await?;
             info!(definition = name, "installed a definition of the host's");
@@ -53,7 +53,7 @@ impl Controller for Definitions {
 
     async fn reconcile(&self, (): &(), run: &Reconcile) -> Result<(), Error> {
         let mut outcome = Ok(());
-        for resource in definition::needed(&self.settings).collect::<Vec<_>>() {
+        for resource in definition::needed(&self.config).collect::<Vec<_>>() {
             let installed = self.install(resource).await;
             run.requeue_after(INTERVALS[usize::from(matches!(installed, Ok(true)))]);
             outcome = outcome.and(installed.map(drop));

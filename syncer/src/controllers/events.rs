@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use translate::pod::references;
 use translate::resources::{CLAIM, EVENT};
-use translate::{HostName, Resource, Settings, event, kinds, marks};
+use translate::{Config, HostName, Resource, event, kinds, marks};
 
 use super::claims::ClaimIndex;
 use crate::watches;
@@ -22,7 +22,7 @@ const MOST_EARLY: usize = 256;
 type Subject = (Arc<Cache<Virtual>>, Arc<Cache<Host>>);
 
 struct Relay {
-    settings: Arc<Settings>,
+    config: Arc<Config>,
     subjects: Vec<Subject>,
     claims: Shared<ClaimIndex>,
     recorder: Arc<Recorder>,
@@ -31,19 +31,19 @@ struct Relay {
     early: Mutex<VecDeque<(String, Arc<Record>)>>,
 }
 
-pub fn relay(builder: &mut Builder, settings: &Arc<Settings>, claims: &Shared<ClaimIndex>) {
+pub fn relay(builder: &mut Builder, config: &Arc<Config>, claims: &Shared<ClaimIndex>) {
     let subjects = [
         (watches::PODS, watches::HOST_PODS),
         (watches::SERVICES, watches::HOST_SERVICES),
         (Watch::all(CLAIM), Watch::ours(CLAIM)),
     ];
-    let translated = kinds::enabled(settings)
+    let translated = kinds::enabled(config)
         .filter(|kind| kind.is_configured() && kind.translator().is_some())
         .map(|kind| kind.descriptor.resource);
     let subjects = subjects.into_iter().chain(translated.map(|resource| (Watch::all(resource), Watch::ours(resource))));
     let subjects = subjects.map(|(originals, copies)| (builder.watch(originals), builder.watch(copies))).collect();
-    let (settings, recorder) = (settings.clone(), builder.recorder.clone());
-    let relay = Arc::new(Relay { settings, recorder, subjects, claims: claims.clone(), early: Mutex::default() });
+    let (config, recorder) = (config.clone(), builder.recorder.clone());
+    let relay = Arc::new(Relay { config, recorder, subjects, claims: claims.clone(), early: Mutex::default() });
     for (_, copies) in &relay.subjects {
         let relay = relay.clone();
         copies.subscribe(move |change| {
@@ -88,15 +88,15 @@ impl Relay {
             early.push_front((uid, record.clone()));
             return None;
         };
-        let original = originals.get(&marks::original_key(&self.settings, originals.resource, &copy.metadata)?);
+        let original = originals.get(&marks::original_key(&self.config, originals.resource, &copy.metadata)?);
         let original =
-            original.filter(|original| marks::is_copy_of(&self.settings, &copy.metadata, &original.metadata.uid))?;
+            original.filter(|original| marks::is_copy_of(&self.config, &copy.metadata, &original.metadata.uid))?;
 
         let claims = references::claim_volumes(&original).filter_map(|(_, name)| {
             let claim = self.claims.originals.get(&original.metadata.key().sibling(&name))?;
             self.claims.copy_of(&claim.metadata).map(|copy| (claim, copy))
         });
         let claims: Vec<_> = claims.collect();
-        event::from_host(&self.settings, originals.served(), event, &(original, copy), &claims)
+        event::from_host(&self.config, originals.served(), event, &(original, copy), &claims)
     }
 }

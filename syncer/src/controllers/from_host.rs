@@ -7,19 +7,19 @@ use engine::cache::{Cache, Retention, State, Watch};
 use engine::mirror::Mirror;
 use engine::{Builder, Controller, Error, Handle, Host, Priority, Queue, Reconcile, Recorder, Shared, Virtual};
 use serde_json::json;
+use translate::config::sync::Share;
 use translate::kinds::Draft;
 use translate::kinds::from_host::{self, MADE, ORIGIN, SHARED, SharedKind};
 use translate::resources::{ENDPOINT_SLICE, GATEWAY, SERVICE};
-use translate::shaping::sync::Share;
-use translate::{HostName, Key, Object, Refusal, Resource, Settings};
+use translate::{Config, HostName, Key, Object, Refusal, Resource};
 
-use super::usage::Usage;
+use super::referrers::Referrers;
 
 /// No watch tells when an object of the tenant's own frees a name, or when a Role appears.
 const RETRY: Duration = Duration::from_secs(20);
 
 pub struct FromHost {
-    settings: Arc<Settings>,
+    config: Arc<Config>,
     kind: &'static SharedKind,
     shown: Arc<Mirror<Virtual>>,
     /// For Services.
@@ -28,7 +28,7 @@ pub struct FromHost {
     /// Every Secret of the host namespace, if the host may make some for the tenant.
     made: Option<Arc<Cache<Host>>>,
     namespaces: Arc<Cache<Virtual>>,
-    usage: Shared<Usage>,
+    referrers: Shared<Referrers>,
     recorder: Arc<Recorder>,
 }
 
@@ -43,22 +43,22 @@ fn named(resource: Resource, source: &Key) -> Watch<Host> {
 }
 
 impl FromHost {
-    pub fn add(builder: &mut Builder, settings: &Arc<Settings>, kind: &'static SharedKind, usage: &Shared<Usage>) {
+    pub fn add(builder: &mut Builder, config: &Arc<Config>, kind: &'static SharedKind, referrers: &Shared<Referrers>) {
         let resource = kind.descriptor.resource;
         let this: Handle<Self> = builder.add(resource, |builder, _| Self {
-            settings: settings.clone(),
+            config: config.clone(),
             kind,
             shown: Mirror::new(builder, kind.descriptor, labelled(resource)),
             slices: (resource == SERVICE).then(|| Mirror::new(builder, &from_host::SLICES, labelled(ENDPOINT_SLICE))),
-            shares: (kind.shares)(settings)
+            shares: (kind.shares)(config)
                 .into_iter()
                 .map(|it| (it.clone(), builder.watch(named(resource, &it.source()))))
                 .collect(),
             made: kind
-                .is_made(settings)
+                .is_made(config)
                 .then(|| builder.watch(Watch { retention: Retention::Identity, ..Watch::all(resource) })),
             namespaces: builder.watch(Builder::NAMESPACES),
-            usage: usage.clone(),
+            referrers: referrers.clone(),
             recorder: builder.recorder.clone(),
         });
         for shown in this.slices.iter().chain([&this.shown]) {
@@ -67,10 +67,10 @@ impl FromHost {
         this.on(&this.namespaces, |this, queue, change| this.enqueue_in(queue, change.name.name()));
         this.shares.iter().for_each(|(_, source)| this.on(source, |this, queue, _| this.started(queue)));
         if let Some(made) = &this.made {
-            usage.made_secrets.notify(&this.queue);
+            referrers.made_secrets.notify(&this.queue);
             this.on(made, |this, _, change| {
-                if change.name.as_str().starts_with(&Draft::made_prefix(&this.settings)) {
-                    this.usage.made_secrets.enqueue_all();
+                if change.name.as_str().starts_with(&Draft::made_prefix(&this.config)) {
+                    this.referrers.made_secrets.enqueue_all();
                 }
             });
         }
@@ -86,9 +86,9 @@ impl FromHost {
     /// The host's cache and name for what is shown under a key, and its origin.
     fn source(&self, key: &Key) -> Option<(&Cache<Host>, HostName, &'static str)> {
         let share = self.shares.iter().find(|(share, _)| share.key_in(key.namespace()).as_ref() == Some(key));
-        let made = self.made.as_deref().filter(|_| self.usage.made_secrets.has(key));
+        let made = self.made.as_deref().filter(|_| self.referrers.made_secrets.has(key));
         let shared = share.map(|(share, cache)| (&**cache, HostName::reported(share.source().name()), SHARED));
-        shared.or_else(|| Some((made?, Draft::made_name(&self.settings, key), MADE)))
+        shared.or_else(|| Some((made?, Draft::made_name(&self.config, key), MADE)))
     }
 
     /// Whether the namespace takes objects. A Gateway's is created, since the tenant must name it as the host does.
@@ -104,7 +104,7 @@ impl FromHost {
     }
 
     async fn show(&self, run: &Reconcile, host: &Object, origin: &str, found: Option<Object>) -> Result<(), Error> {
-        let Some(wanted) = self.kind.shown(&self.settings, &run.key, origin, host) else {
+        let Some(wanted) = self.kind.shown(&self.config, &run.key, origin, host) else {
             return Err(Refusal::new(
                 Refusal::UNSUPPORTED,
                 format!("the host's Service {} is headless, so it can't be shared", host.metadata.name),
@@ -123,7 +123,7 @@ impl FromHost {
         }
         if let Some(slices) = &self.slices {
             let (wanted, found) =
-                (from_host::slice(&self.settings, &shown.metadata, host), slices.fetch(&run.key).await?);
+                (from_host::slice(&self.config, &shown.metadata, host), slices.fetch(&run.key).await?);
             if found.as_ref().is_none_or(|found| from_host::origin(&found.metadata).is_some()) {
                 slices.converge(run, &run.key, wanted.as_ref(), found).await?;
             }
@@ -162,7 +162,7 @@ impl Controller for FromHost {
     }
 
     fn started(&self, queue: &Queue<Key>) {
-        let named = self.shares.iter().filter_map(|(share, _)| translate::shaping::sync::key(&share.to));
+        let named = self.shares.iter().filter_map(|(share, _)| translate::config::sync::key(&share.to));
         named.for_each(|key| queue.add(&key, Priority::Normal));
         self.namespaces.select(|_, _| true).iter().for_each(|(namespace, _)| self.enqueue_in(queue, namespace.name()));
     }

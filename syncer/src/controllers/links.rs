@@ -5,17 +5,17 @@ use std::sync::Arc;
 use engine::mirror::Mirror;
 use engine::{Builder, Controller, Error, Grace, Handle, Host, Memo, Priority, Queue, QueueKey, Reconcile, Shared};
 use translate::service::{Reserved, links};
-use translate::{Settings, config, resources};
+use translate::{Config, config_data, resources};
 
 use super::as_written::as_written;
+use super::referrers::{LinksOf, Referrers};
 use super::services::{Services, reserved_address};
-use super::usage::{LinksOf, Usage};
 use crate::watches;
 
 pub struct Links {
-    settings: Arc<Settings>,
+    config: Arc<Config>,
     config_maps: Arc<Mirror<Host>>,
-    usage: Shared<Usage>,
+    referrers: Shared<Referrers>,
     services: Handle<Services>,
     /// The API server's address and the ConfigMap's version when it was last current. A Service's change clears it.
     in_sync: Memo<(u64, u64)>,
@@ -25,28 +25,28 @@ pub struct Links {
 impl Links {
     pub fn add(
         builder: &mut Builder,
-        settings: &Arc<Settings>,
-        usage: &Shared<Usage>,
+        config: &Arc<Config>,
+        referrers: &Shared<Referrers>,
         services: &Handle<Services>,
     ) -> Handle<Self> {
         let this = builder.add(resources::SERVICE, |builder, _| Self {
-            settings: settings.clone(),
-            config_maps: Mirror::new(builder, &config::CONFIG_MAP, watches::HOST_CONFIG_MAPS),
-            usage: builder.uses(usage),
+            config: config.clone(),
+            config_maps: Mirror::new(builder, &config_data::CONFIG_MAP, watches::HOST_CONFIG_MAPS),
+            referrers: builder.uses(referrers),
             services: builder.depends_on(services),
             in_sync: Memo::default(),
             unused: Grace::default(),
         });
-        usage.links.notify(&this.queue);
+        referrers.links.notify(&this.queue);
         this.on(&services.originals, |this, queue, change| {
             let links = LinksOf(change.name.namespace().into());
             this.in_sync.set(&links.to_key(), None);
-            if this.usage.links.has(&links) {
+            if this.referrers.links.has(&links) {
                 queue.add(&links, Priority::Bulk);
             }
         });
         this.on(&this.config_maps, |this, queue, change| {
-            if let Some(namespace) = links::namespace_in(&this.settings, change.name.as_str()) {
+            if let Some(namespace) = links::namespace_in(&this.config, change.name.as_str()) {
                 queue.add(&LinksOf(namespace.into()), change.priority());
             }
         });
@@ -59,10 +59,10 @@ impl Controller for Links {
 
     async fn reconcile(&self, links: &LinksOf, run: &Reconcile) -> Result<(), Error> {
         let (key, LinksOf(namespace), config_maps) = (&run.key, links, &self.config_maps);
-        let name = links::name(&self.settings, namespace);
-        if !(run.required || self.usage.links.has(links)) {
+        let name = links::name(&self.config, namespace);
+        if !(run.required || self.referrers.links.has(links)) {
             self.in_sync.set(key, None);
-            return self.usage.remove_unused(run, config_maps, &name, &self.unused).await;
+            return self.referrers.remove_unused(run, config_maps, &name, &self.unused).await;
         }
         self.unused.reset(key);
         let api_address = reserved_address(&self.services, Reserved::Api).await?;
@@ -76,8 +76,8 @@ impl Controller for Links {
         self.in_sync.set(key, writing);
         let found = config_maps.fetch(&name).await?;
         let services = self.services.originals.in_namespace(namespace).into_iter();
-        let services = services.map(|(_, record)| as_written(&self.settings, &self.services.copies, record.open()));
-        let wanted = links::config_map(&self.settings, namespace, &api_address, services);
+        let services = services.map(|(_, record)| as_written(&self.config, &self.services.copies, record.open()));
+        let wanted = links::config_map(&self.config, namespace, &api_address, services);
         let copy = config_maps.converge(run, &name, Some(&wanted), found).await?;
         if self.in_sync.is(key, writing) {
             self.in_sync.set(key, at(copy.and_then(|copy| copy.metadata.version())));
@@ -86,7 +86,7 @@ impl Controller for Links {
     }
 
     fn started(&self, _: &Queue<LinksOf>) {
-        self.usage.links.enqueue_all();
+        self.referrers.links.enqueue_all();
     }
 
     fn forget(&self, links: &LinksOf) {

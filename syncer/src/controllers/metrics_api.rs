@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use tracing::{info, warn};
-use translate::fields::{Config, Json};
+use translate::fields::{ConfigData, Json};
 use translate::node::Endpoint;
 use translate::resources::{API_SERVICE, POD_METRICS};
 use translate::usage::metrics_api::{self, registration_key, service_key};
@@ -87,7 +87,7 @@ impl MetricsApi {
     /// Whether the API should be registered. None while the host's is failing, which changes nothing.
     async fn is_wanted(&self) -> Option<bool> {
         let published = self.authentication.get(&watches::authentication_key()).unwrap_or_default();
-        if !self.is_enabled || published.field(Config::data)["requestheader-client-ca-file"].is_blank() {
+        if !self.is_enabled || published.field(ConfigData::data)["requestheader-client-ca-file"].is_blank() {
             return Some(false);
         }
         if let Some((answer, _)) = self.host_has_it.lock().filter(|(_, asked)| asked.elapsed() < HOST_INTERVAL) {

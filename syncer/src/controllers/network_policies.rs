@@ -17,12 +17,12 @@ use translate::kinds::network_policy::{self, ApiServer, DESCRIPTOR, HostPolicy};
 use translate::message::NameMap;
 use translate::resources::{NETWORK_POLICY, SERVICE};
 use translate::service::{Reserved, endpoints};
-use translate::{HostName, Key, Meta, Object, Refusal, Settings, marks};
+use translate::{Config, HostName, Key, Meta, Object, Refusal, marks};
 
 use crate::watches;
 
 pub struct NetworkPolicies {
-    settings: Arc<Settings>,
+    config: Arc<Config>,
     recorder: Arc<Recorder>,
     originals: Arc<Cache<Virtual>>,
     copies: Arc<Mirror<Host>>,
@@ -37,9 +37,9 @@ pub struct NetworkPolicies {
 }
 
 impl NetworkPolicies {
-    pub fn add(builder: &mut Builder, settings: &Arc<Settings>) -> Handle<Self> {
+    pub fn add(builder: &mut Builder, config: &Arc<Config>) -> Handle<Self> {
         let this = builder.add(NETWORK_POLICY, |builder, _| Self {
-            settings: settings.clone(),
+            config: config.clone(),
             recorder: builder.recorder.clone(),
             originals: builder.watch(watches::NETWORK_POLICIES),
             copies: Mirror::new(builder, &DESCRIPTOR, Watch::ours(NETWORK_POLICY)),
@@ -57,7 +57,7 @@ impl NetworkPolicies {
         });
         this.on(&this.copies, |this, queue, _| this.outdate(queue));
         this.on(&this.host_slices, |this, queue, change| {
-            if change.versions().any(|slice| endpoints::leads_to_api(&this.settings, &slice.metadata())) {
+            if change.versions().any(|slice| endpoints::leads_to_api(&this.config, &slice.metadata())) {
                 this.outdate(queue);
             }
         });
@@ -79,7 +79,7 @@ impl NetworkPolicies {
         }
         let cause = outcome
             .err()
-            .and_then(|error| error.refusal(&NameMap::new(&this.settings, NETWORK_POLICY, &Meta::default(), None)));
+            .and_then(|error| error.refusal(&NameMap::new(&this.config, NETWORK_POLICY, &Meta::default(), None)));
         let cause = cause.or_else(|| this.failure.lock().clone()).map(|cause| format!(": {cause}")).unwrap_or_default();
         Err(Error::blocked(
             Refusal::UNAVAILABLE,
@@ -93,9 +93,8 @@ impl NetworkPolicies {
     }
 
     fn api_server(&self) -> ApiServer {
-        let service =
-            self.host_services.get(&self.settings.host_name(SERVICE, &Reserved::Api.key())).unwrap_or_default();
-        let slices = self.host_slices.select(|_, slice| endpoints::leads_to_api(&self.settings, &slice.metadata()));
+        let service = self.host_services.get(&self.config.host_name(SERVICE, &Reserved::Api.key())).unwrap_or_default();
+        let slices = self.host_slices.select(|_, slice| endpoints::leads_to_api(&self.config, &slice.metadata()));
         let slices: Vec<Object> = slices.iter().map(|(_, slice)| slice.open()).collect();
         let port = slices.iter().find_map(|slice| slice.field("ports")[0]["port"].as_u64()?.try_into().ok());
         ApiServer {
@@ -113,7 +112,7 @@ impl NetworkPolicies {
     async fn follow(&self, run: &Reconcile, rewriter: &Rewriter<'_>, original: &Object) -> Option<Standing> {
         let key = original.metadata.key();
         let HostPolicy { object: wanted, warnings, .. } =
-            network_policy::translate(&self.settings, rewriter.api, original);
+            network_policy::translate(&self.config, rewriter.api, original);
         let Err(error) = self.copies.follow(run, &key, &self.originals, rewriter).await else {
             for warning in &warnings {
                 self.recorder.warn(NETWORK_POLICY, &original.metadata, warning);
@@ -122,7 +121,7 @@ impl NetworkPolicies {
         };
         self.failed(run, &error);
         match self.fetch_or_close(run, &self.copies.name_of(&key), &wanted).await {
-            Ok(copy) if marks::is_copy_of(&self.settings, &copy.metadata, &original.metadata.uid) => {
+            Ok(copy) if marks::is_copy_of(&self.config, &copy.metadata, &original.metadata.uid) => {
                 let copy = DESCRIPTOR.as_sent(&copy);
                 (!network_policy::isolate_alike(&copy, &wanted)).then_some(Standing::Earlier(copy.spec))
             }
@@ -146,7 +145,7 @@ impl NetworkPolicies {
         let name = HostName::reported(&policy.object.metadata.name);
         let outcome = self.copies.converge(run, &name, Some(&policy.object), self.copies.get(&name)).await;
         if let Some(subject) = subject {
-            let names = NameMap::new(&self.settings, NETWORK_POLICY, subject, None);
+            let names = NameMap::new(&self.config, NETWORK_POLICY, subject, None);
             let refusal = outcome.as_ref().err().and_then(|error| error.refusal(&names));
             policy.warnings.iter().chain(&refusal).for_each(|it| self.recorder.warn(NETWORK_POLICY, subject, it));
         }
@@ -162,7 +161,7 @@ impl NetworkPolicies {
         run.failed(error);
         // Only a change to the policy can end our own refusal, and that is seen.
         self.is_current.fetch_and(matches!(error, Error::Refused(_)), Ordering::Relaxed);
-        *self.failure.lock() = error.refusal(&NameMap::new(&self.settings, NETWORK_POLICY, &Meta::default(), None));
+        *self.failure.lock() = error.refusal(&NameMap::new(&self.config, NETWORK_POLICY, &Meta::default(), None));
     }
 
     /// Deletes the host's policies that are no longer `wanted`. Returns the namespaces that still have one.
@@ -187,14 +186,14 @@ impl NetworkPolicies {
         let mut outdated = Vec::new();
         for (name, record) in unwanted {
             // An operator's own policy may have our label, and is neither of these.
-            if let Some(key) = marks::original_key(&self.settings, NETWORK_POLICY, &record.metadata()) {
+            if let Some(key) = marks::original_key(&self.config, NETWORK_POLICY, &record.metadata()) {
                 self.copies.follow(run, &key, &self.originals, rewriter).await?;
                 if self.copies.fetch(&name).await?.is_some() {
                     outdated.push(key.namespace().to_owned());
                 } else {
                     self.copies.forget(&key);
                 }
-            } else if name.as_str().starts_with(HostName::own(&self.settings.cluster, "").as_str()) {
+            } else if name.as_str().starts_with(HostName::own(&self.config.cluster, "").as_str()) {
                 self.copies.remove(run, &name, Some(record.open())).await?;
             }
         }
@@ -212,27 +211,26 @@ enum Standing {
 
 /// One reconcile, with the API server's addresses as they were when it began.
 struct Rewriter<'a> {
-    settings: &'a Settings,
+    config: &'a Config,
     api: &'a ApiServer,
 }
 
 impl Copier for Rewriter<'_> {
     fn copy(&self, original: &Object, found: Option<&Object>) -> Result<Option<Object>, Error> {
-        let is_own = |copy: &&Object| marks::is_copy_of(self.settings, &copy.metadata, &original.metadata.uid);
-        let wanted = network_policy::translate(self.settings, self.api, original).object;
+        let is_own = |copy: &&Object| marks::is_copy_of(self.config, &copy.metadata, &original.metadata.uid);
+        let wanted = network_policy::translate(self.config, self.api, original).object;
         // A refused policy keeps the copy that it has. If it has none, it gets one that only isolates its pods.
         let would_change = |copy: &Object| DESCRIPTOR.as_sent(copy).spec != wanted.spec;
         if found.filter(is_own).is_some_and(would_change) {
-            network_policy::check(self.settings, original)?;
+            network_policy::check(self.config, original)?;
         }
         Ok(Some(wanted))
     }
 
     fn permitted(&self, original: &Object, copy: Object) -> Option<Object> {
-        let wanted = network_policy::translate(self.settings, self.api, original).object;
+        let wanted = network_policy::translate(self.config, self.api, original).object;
         let is_current = DESCRIPTOR.fields.iter().all(|field| translate::json::same(copy.at(field), wanted.at(field)));
-        (is_current || !network_policy::forbids(self.settings, &copy))
-            .then(|| marks::without_denied(self.settings, copy))
+        (is_current || !network_policy::forbids(self.config, &copy)).then(|| marks::without_denied(self.config, copy))
     }
 }
 
@@ -245,7 +243,7 @@ impl Controller for NetworkPolicies {
         *self.unprotected.lock() = BTreeSet::from([String::new()]);
         self.failure.lock().take();
         let api = self.api_server();
-        let rewriter = Rewriter { settings: &self.settings, api: &api };
+        let rewriter = Rewriter { config: &self.config, api: &api };
         let known: BTreeMap<_, _> =
             self.originals.select(|_, _| true).into_iter().map(|(key, it)| (key, it.open())).collect();
 
@@ -262,7 +260,7 @@ impl Controller for NetworkPolicies {
             });
             wanted.insert(self.copies.name_of(key).to_string());
         }
-        for policy in network_policy::defaults(&self.settings, &api, &originals) {
+        for policy in network_policy::defaults(&self.config, &api, &originals) {
             let subject = originals.iter().map(|it| &it.metadata).find(|it| it.namespace == policy.namespace);
             if !self.write(run, &policy, subject).await {
                 unprotected.insert(policy.namespace);

@@ -9,12 +9,12 @@ use translate::node::rules::Rules;
 use translate::pod::placement::resources::{self, Consumer, Grant, Ledger};
 use translate::pod::placement::{Nodes, Placement};
 use translate::resources::{NODE, POD};
-use translate::{Key, Object, Settings, marks};
+use translate::{Config, Key, Object, marks};
 
 use crate::watches;
 
 pub struct NodeRules {
-    settings: Arc<Settings>,
+    config: Arc<Config>,
     /// The virtual Nodes.
     pub shown: Arc<Cache<Virtual>>,
     host_nodes: Arc<Cache<Host>>,
@@ -27,9 +27,9 @@ pub struct NodeRules {
 }
 
 impl NodeRules {
-    pub fn share(builder: &mut Builder, settings: &Arc<Settings>) -> Shared<Self> {
+    pub fn share(builder: &mut Builder, config: &Arc<Config>) -> Shared<Self> {
         let this = builder.share(|builder| Self {
-            settings: settings.clone(),
+            config: config.clone(),
             shown: builder.watch(Watch::all(NODE)),
             host_nodes: builder.watch(watches::HOST_NODES),
             pods: builder.watch(watches::PODS),
@@ -70,13 +70,13 @@ impl NodeRules {
     pub fn with_ledger<T>(&self, decide: impl FnOnce(&Ledger) -> T) -> T {
         self.with_nodes(|nodes| {
             let consumer = |(key, pod): (Key, Arc<Record>)| {
-                let host = self.host_pods.get(&self.settings.host_name(POD, &key));
-                let host = host.filter(|host| marks::is_copy_of(&self.settings, &host.metadata, pod.uid()));
+                let host = self.host_pods.get(&self.config.host_name(POD, &key));
+                let host = host.filter(|host| marks::is_copy_of(&self.config, &host.metadata, pod.uid()));
                 Consumer::new(nodes, pod.open(), host.as_ref())
             };
             let pods = self.pods.select(|_, pod| self.may_consume(pod));
             decide(&Ledger {
-                settings: &self.settings,
+                config: &self.config,
                 nodes,
                 consumers: &pods.into_iter().filter_map(consumer).collect::<Vec<_>>(),
             })
@@ -98,6 +98,6 @@ impl NodeRules {
             Some(host) => Grant::of(host),
             None => self.needs_grant(pod).then(|| self.with_ledger(|ledger| ledger.grant(pod))).flatten(),
         };
-        self.with_nodes(|nodes| Placement::of(&self.settings, nodes, pod, grant))
+        self.with_nodes(|nodes| Placement::of(&self.config, nodes, pod, grant))
     }
 }

@@ -19,7 +19,7 @@ use translate::fields::{Json, NodeStatus};
 use translate::node::rules::Rules;
 use translate::node::{self, Endpoint, NodeOwner};
 use translate::resources::{NODE, POD};
-use translate::{Deletion, HostName, Key, Object, Settings, pod};
+use translate::{Config, Deletion, HostName, Key, Object, pod};
 
 use self::addresses::Addresses;
 use super::heartbeats::Heartbeats;
@@ -32,7 +32,7 @@ const UNUSED_GRACE: Duration = Duration::from_secs(15);
 const VERSION_AGE: Duration = Duration::from_secs(60);
 
 pub struct Nodes {
-    settings: Arc<Settings>,
+    config: Arc<Config>,
     endpoint: Endpoint,
     discovery: Arc<Discovery>,
     /// The virtual cluster's.
@@ -55,12 +55,12 @@ pub struct Nodes {
 impl Nodes {
     pub fn add(
         builder: &mut Builder,
-        settings: &Arc<Settings>,
+        config: &Arc<Config>,
         endpoint: &Endpoint,
         heartbeats: &Handle<Heartbeats>,
     ) -> Handle<Self> {
         let this = builder.add(NODE, |builder, queue| Self {
-            settings: settings.clone(),
+            config: config.clone(),
             endpoint: endpoint.clone(),
             discovery: builder.host_discovery.clone(),
             own_discovery: Discovery::new(builder.cluster(Side::Virtual)),
@@ -110,7 +110,7 @@ impl Nodes {
 
     /// Whether pods that we don't run have started on a Node. If we adopted it, they would pass for lost ones.
     fn has_others_pods(&self, node: &Key) -> bool {
-        let uncopied = |key: &Key| self.host_pods.version(&self.settings.host_name(POD, key)).is_none();
+        let uncopied = |key: &Key| self.host_pods.version(&self.config.host_name(POD, key)).is_none();
         let pods = self.pods.select(|key, pod| node_of(pod).as_ref() == Some(node) && uncopied(key));
         pods.iter().any(|(_, record)| pod::is_placed(&record.open()))
     }
@@ -118,8 +118,8 @@ impl Nodes {
     /// Whether pods that a Node had when the tenant fell asleep have yet to wake, or have woken on another node.
     fn has_sleepers(&self, node: &Key) -> bool {
         self.pods.select(|_, pod| node_of(pod).as_ref() == Some(node)).iter().any(|(key, record)| {
-            let (pod, copy) = (record.open(), self.host_pods.get(&self.settings.host_name(POD, key)));
-            pod::sleep::is_asleep(&pod) || copy.is_some_and(|copy| pod::sleep::has_moved(&self.settings, &pod, &copy))
+            let (pod, copy) = (record.open(), self.host_pods.get(&self.config.host_name(POD, key)));
+            pod::sleep::is_asleep(&pod) || copy.is_some_and(|copy| pod::sleep::has_moved(&self.config, &pod, &copy))
         })
     }
 
@@ -183,11 +183,10 @@ impl Controller for Nodes {
         let (name, is_hosting, found) = (HostName::reported(key.name()), self.hosting.has(key), self.shown.get(key));
         let owner = found.as_ref().map(|found| NodeOwner::of(found, &self.endpoint));
         // A tenant can name any Node, and must learn nothing of those that it may not use.
-        let host =
-            self.on_host.get(&name).filter(|host| is_hosting || node::is_allowed(&self.settings, &host.metadata));
+        let host = self.on_host.get(&name).filter(|host| is_hosting || node::is_allowed(&self.config, &host.metadata));
         let is_ours = owner == Some(NodeOwner::Podsyncer);
         // A preset `nodeName` is the tenant's word only, so it takes a host pod or the host's own node to make one.
-        let is_offered = self.settings.all_nodes && host.is_some();
+        let is_offered = self.config.all_nodes && host.is_some();
         let is_wanted =
             is_ours || is_offered || ((run.required || self.used.has(key)) && (is_hosting || host.is_some()));
         if !is_wanted
@@ -213,10 +212,10 @@ impl Controller for Nodes {
             host
         } else {
             let (version, addresses) = (&self.discovery.known().await?.version, self.addresses.of(key, found.as_ref()));
-            node::assumed(&self.settings, name.as_str(), version, &addresses)
+            node::assumed(&self.config, name.as_str(), version, &addresses)
         };
         let wanted =
-            |real_addresses| node::virtual_node(&self.settings, &self.endpoint, &host, real_addresses, clock::now());
+            |real_addresses| node::virtual_node(&self.config, &self.endpoint, &host, real_addresses, clock::now());
         // A pod's binding must not wait for a trial.
         let trial = self.addresses.begin_trial().filter(|_| !run.required);
         let mut shown =
@@ -238,7 +237,7 @@ impl Controller for Nodes {
 
     fn started(&self, _: &Queue<Key>) {
         self.used.enqueue_all();
-        if self.settings.all_nodes && self.on_host.state() == State::Forbidden {
+        if self.config.all_nodes && self.on_host.state() == State::Forbidden {
             warn!("--all-nodes has no effect until podsyncer may read the host's Nodes");
         }
     }

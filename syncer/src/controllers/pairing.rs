@@ -10,16 +10,16 @@ use engine::cluster::CallPriority;
 use engine::{Api, Builder, Controller, Error, Handle, Host, Identity, Reconcile, Virtual};
 use tracing::{info, warn};
 use translate::pairing::{Consent, HostRecord, Mismatch, RollCall, Verdict, VirtualRecord};
-use translate::{HostName, Refusal, Settings, marks, resources};
+use translate::{Config, HostName, Refusal, marks, resources};
 
-use crate::evidence::gather;
+use crate::pairing::gather;
 use crate::watches;
 
 /// These take about as long as a command waits for the answer.
 const ANSWER_ATTEMPTS: u32 = 5;
 
 pub struct Pairing {
-    settings: Arc<Settings>,
+    config: Arc<Config>,
     consent: Consent,
     identity: Arc<Identity>,
     host_config_maps: Arc<Cache<Host>>,
@@ -29,9 +29,9 @@ pub struct Pairing {
 }
 
 impl Pairing {
-    pub fn add(builder: &mut Builder, settings: &Arc<Settings>, consent: &Consent) -> Handle<Self> {
+    pub fn add(builder: &mut Builder, config: &Arc<Config>, consent: &Consent) -> Handle<Self> {
         let this = builder.add(resources::NAMESPACE, |builder, _| Self {
-            settings: settings.clone(),
+            config: config.clone(),
             consent: consent.clone(),
             identity: builder.identity.clone(),
             host_config_maps: builder.watch(watches::HOST_CONFIG_MAPS),
@@ -39,7 +39,7 @@ impl Pairing {
             established: OnceLock::new(),
         });
         this.on(&this.host_config_maps, |this, queue, change| {
-            if change.name == HostRecord::name(&this.settings) {
+            if change.name == HostRecord::name(&this.config) {
                 queue.add(&(), change.priority());
                 // Past the queue, which runs only on a leader that reaches the virtual cluster.
                 if let Some(call) = change.present().and_then(|record| RollCall::open_in(&record.shared())) {
@@ -52,9 +52,9 @@ impl Pairing {
 
     /// Checks the pairing, and only then records it. A mismatch is final, and any other failure worth a retry.
     pub async fn establish(&self) -> Result<Result<(), Mismatch>, Error> {
-        let evidence = gather(&self.settings, &self.leases.cluster, &self.host_config_maps.cluster).await?;
-        let (cluster_uid, verdict) = match evidence.judge(&self.settings, &self.consent) {
-            Ok(verdict) => (&evidence.cluster_uid, verdict),
+        let findings = gather(&self.config, &self.leases.cluster, &self.host_config_maps.cluster).await?;
+        let (cluster_uid, verdict) = match findings.judge(&self.config, &self.consent) {
+            Ok(verdict) => (&findings.cluster_uid, verdict),
             Err(mismatch) => return Ok(Err(mismatch)),
         };
         match verdict {
@@ -63,9 +63,9 @@ impl Pairing {
             Verdict::Restored => warn!(cluster_uid, "accepting a restored virtual cluster"),
             Verdict::New => warn!(cluster_uid, "replacing the virtual cluster's pairing"),
         }
-        let id = evidence.id(verdict).map_or_else(|| format!("{:032x}", fastrand::u128(..)), str::to_owned);
+        let id = findings.id(verdict).map_or_else(|| format!("{:032x}", fastrand::u128(..)), str::to_owned);
         let wanted = HostRecord { cluster_uid: cluster_uid.clone(), id: Some(id) };
-        let replaced = evidence.host_record.as_ref().filter(|_| verdict == Verdict::Restored);
+        let replaced = findings.host_record.as_ref().filter(|_| verdict == Verdict::Restored);
         let stored = self.record_on_host(&wanted, replaced).await?;
         // The tenant's own admission may refuse this. Pods must run all the same, and the leader tries again.
         if let Err(error) = self.record_in_virtual_cluster(&stored).await {
@@ -78,12 +78,12 @@ impl Pairing {
     /// Returns the record as it is stored: an id that another replica has just written stands. The only other cluster's
     /// record that it overwrites is `replaced`.
     async fn record_on_host(&self, wanted: &HostRecord, replaced: Option<&HostRecord>) -> Result<HostRecord, Error> {
-        let (name, config_maps) = (HostRecord::name(&self.settings), &self.host_config_maps);
+        let (name, config_maps) = (HostRecord::name(&self.config), &self.host_config_maps);
         let Some(found) = config_maps.fetch(&name).await? else {
-            config_maps.create(&name, &wanted.object(&self.settings)).await?;
+            config_maps.create(&name, &wanted.object(&self.config)).await?;
             return Ok(wanted.clone());
         };
-        let (recorded, is_labelled) = (HostRecord::read(&found), marks::is_ours(&self.settings, &found.metadata));
+        let (recorded, is_labelled) = (HostRecord::read(&found), marks::is_ours(&self.config, &found.metadata));
         if recorded.cluster_uid != wanted.cluster_uid {
             if !is_labelled {
                 return Err(Error::blocked(
@@ -98,14 +98,14 @@ impl Pairing {
         }
         let stored = HostRecord { id: recorded.id.clone().or_else(|| wanted.id.clone()), ..wanted.clone() };
         if stored != recorded || !is_labelled {
-            config_maps.upsert(&name, &stored.object(&self.settings), Some(&found.metadata)).await?;
+            config_maps.upsert(&name, &stored.object(&self.config), Some(&found.metadata)).await?;
         }
         Ok(stored)
     }
 
     async fn record_in_virtual_cluster(&self, host: &HostRecord) -> Result<(), Error> {
         let (key, wanted) =
-            (VirtualRecord::key(), VirtualRecord::new(&self.settings, host.id.as_deref().unwrap_or_default()));
+            (VirtualRecord::key(), VirtualRecord::new(&self.config, host.id.as_deref().unwrap_or_default()));
         let found = self.leases.fetch(&key).await?;
         if found.as_ref().and_then(VirtualRecord::read).as_ref() != Some(&wanted) {
             self.leases.upsert(&key, &wanted.object(), found.as_ref().map(|found| &found.metadata)).await?;

@@ -25,7 +25,7 @@ use parking_lot::Mutex;
 use translate::pod::Observed;
 use translate::pod::wake_order::WakeOrder;
 use translate::resources::{POD, SERVICE_ACCOUNT};
-use translate::{HostName, Key, Settings};
+use translate::{Config, HostName, Key};
 
 use self::checkpoint::Checkpoints;
 pub use self::debug::api_of;
@@ -33,14 +33,14 @@ use self::metrics::PodMetrics;
 use self::pair::Pair;
 use super::claims::Claims;
 use super::classes::Classes;
-use super::config::Config;
+use super::config_data::ConfigData;
 use super::links::Links;
 use super::network_policies::NetworkPolicies;
 use super::node_rules::NodeRules;
 use super::nodes::Nodes;
+use super::referrers::Referrers;
 use super::services::Services;
 use super::translated::Translated;
-use super::usage::Usage;
 use super::volume_syncs::VolumeSyncs;
 use crate::audit::Audit;
 use crate::sleep::Sleep;
@@ -48,14 +48,14 @@ use crate::watches;
 
 /// The controllers whose objects must exist before a pod does.
 pub struct Dependencies {
-    pub secrets: Handle<Config>,
-    pub config_maps: Handle<Config>,
+    pub secrets: Handle<ConfigData>,
+    pub config_maps: Handle<ConfigData>,
     pub links: Handle<Links>,
     pub services: Handle<Services>,
     pub claims: Handle<Claims>,
     pub nodes: Handle<Nodes>,
     pub volume_syncs: Handle<VolumeSyncs>,
-    pub usage: Shared<Usage>,
+    pub referrers: Shared<Referrers>,
     pub node_rules: Shared<NodeRules>,
     /// Not waited for: most pods name no class.
     pub runtime_classes: Handle<Classes>,
@@ -84,7 +84,7 @@ struct OnHost {
 
 pub struct Pods {
     pub sleep: Arc<Sleep>,
-    settings: Arc<Settings>,
+    config: Arc<Config>,
     queue: Queue<Key>,
     in_virtual: InVirtual,
     on_host: OnHost,
@@ -107,15 +107,10 @@ pub struct Pods {
 }
 
 impl Pods {
-    pub fn add(
-        builder: &mut Builder,
-        settings: &Arc<Settings>,
-        deps: &Dependencies,
-        audit: &Arc<Audit>,
-    ) -> Handle<Self> {
+    pub fn add(builder: &mut Builder, config: &Arc<Config>, deps: &Dependencies, audit: &Arc<Audit>) -> Handle<Self> {
         let this = builder.add(POD, |builder, queue| Self {
             sleep: Arc::default(),
-            settings: settings.clone(),
+            config: config.clone(),
             queue: queue.clone(),
             in_virtual: InVirtual {
                 pods: builder.watch(watches::PODS),
@@ -137,7 +132,7 @@ impl Pods {
                 claims: builder.depends_on(&deps.claims),
                 nodes: builder.depends_on(&deps.nodes),
                 volume_syncs: builder.depends_on(&deps.volume_syncs),
-                usage: builder.uses(&deps.usage),
+                referrers: builder.uses(&deps.referrers),
                 node_rules: builder.uses(&deps.node_rules),
                 runtime_classes: deps.runtime_classes.clone(),
                 network_policies: deps.network_policies.clone(),
@@ -194,10 +189,9 @@ impl Controller for Pods {
     }
 
     fn forget(&self, key: &Key) {
-        if self.in_virtual.pods.version(key).or(self.on_host.pods.version(&self.settings.host_name(POD, key))).is_none()
-        {
+        if self.in_virtual.pods.version(key).or(self.on_host.pods.version(&self.config.host_name(POD, key))).is_none() {
             self.observations.lock().remove(key);
-            self.deps.usage.set_orphan(key, false);
+            self.deps.referrers.set_orphan(key, false);
         }
     }
 

@@ -17,7 +17,7 @@ use translate::pod::backup::progress::{self, Mark};
 use translate::resources::{POD, VOLUME_SYNC};
 use translate::volume_sync::protocol::Report;
 use translate::volume_sync::{self, Direction, status};
-use translate::{HostName, Key, Object, Settings, marks};
+use translate::{Config, HostName, Key, Object, marks};
 
 use super::pods::Pods;
 use super::volume_syncs::VolumeSyncs;
@@ -27,7 +27,7 @@ use crate::watches;
 const RESTORE_POLL: Duration = Duration::from_secs(3);
 
 pub struct Reports {
-    settings: Arc<Settings>,
+    config: Arc<Config>,
     recorder: Arc<Recorder>,
     metrics: Arc<Metrics>,
     pods: Handle<Pods>,
@@ -43,12 +43,12 @@ pub struct Reports {
 impl Reports {
     pub fn add(
         builder: &mut Builder,
-        settings: &Arc<Settings>,
+        config: &Arc<Config>,
         pods: &Handle<Pods>,
         volume_syncs: &Handle<VolumeSyncs>,
     ) -> Handle<Self> {
         let this = builder.add(VOLUME_SYNC, |builder, _| Self {
-            settings: settings.clone(),
+            config: config.clone(),
             recorder: builder.recorder.clone(),
             metrics: builder.metrics.clone(),
             pods: builder.depends_on(pods),
@@ -70,8 +70,7 @@ impl Reports {
 
     fn host_pod_changed(&self, queue: &Queue<Key>, change: &Change<HostName>) {
         if change.new.metadata().annotation(progress::MARKS).is_some()
-            && let Some(key) =
-                change.versions().find_map(|pod| marks::original_key(&self.settings, POD, &pod.metadata()))
+            && let Some(key) = change.versions().find_map(|pod| marks::original_key(&self.config, POD, &pod.metadata()))
         {
             if change.gone {
                 self.departed.lock().entry(key.clone()).or_default().push_back((change.new.open(), clock::now()));
@@ -83,8 +82,8 @@ impl Reports {
     /// For each definition that came too late for a pod: its name, the location and the report.
     fn late_reports(&self, pod: &Object) -> Vec<(String, String, Report)> {
         let host = volume_sync::may_apply(pod)
-            .then(|| self.host_pods.shared(&self.settings.host_name(POD, &pod.metadata.key())));
-        let Some(host) = host.flatten().filter(|it| marks::is_copy_of(&self.settings, &it.metadata, &pod.metadata.uid))
+            .then(|| self.host_pods.shared(&self.config.host_name(POD, &pod.metadata.key())));
+        let Some(host) = host.flatten().filter(|it| marks::is_copy_of(&self.config, &it.metadata, &pod.metadata.uid))
         else {
             return Vec::new();
         };
@@ -167,7 +166,7 @@ impl Controller for Reports {
         for (name, repository, report) in late.into_iter().flatten() {
             self.record(run, &name, &repository, &[report]).await?;
         }
-        let name = self.settings.host_name(POD, key);
+        let name = self.config.host_name(POD, key);
         let Some(host) = self.host_pods.get(&name) else {
             self.recorded.set(key, None);
             return Ok(());

@@ -19,27 +19,27 @@ use translate::message::NameMap;
 use translate::resources::{SERVICE, SERVICE_RANGE};
 use translate::service::{self, Reserved, addresses, parking};
 use translate::usage::metrics_api;
-use translate::{Key, Object, Refusal, Settings};
+use translate::{Config, Key, Object, Refusal};
 
 pub use self::ranges::is_out_of_range;
 pub use self::reserve::reserve;
 use super::as_written::as_written;
+use super::referrers::Referrers;
 use super::slices::Slices;
-use super::usage::Usage;
 use crate::watches;
 
 /// How many times a taken address is asked for. An API server frees one only after it reports the Service's deletion.
 const ATTEMPTS: u32 = 4;
 
 pub struct Services {
-    settings: Arc<Settings>,
+    config: Arc<Config>,
     recorder: Arc<Recorder>,
     queue: Queue<Key>,
     pub originals: Arc<Cache<Virtual>>,
     pub copies: Arc<Mirror<Host>>,
     /// Not waited for: Services, and so pods, work on a server that has no EndpointSlices.
     slices: Handle<Slices>,
-    usage: Shared<Usage>,
+    referrers: Shared<Referrers>,
     ranges: Api<Virtual>,
     /// The host has allocated an address or port that the virtual cluster can't show.
     ranges_differ: AtomicBool,
@@ -48,24 +48,24 @@ pub struct Services {
 impl Services {
     pub fn add(
         builder: &mut Builder,
-        settings: &Arc<Settings>,
+        config: &Arc<Config>,
         slices: &Handle<Slices>,
-        usage: &Shared<Usage>,
+        referrers: &Shared<Referrers>,
     ) -> Handle<Self> {
         builder.add(SERVICE, |builder, queue| {
             let originals = builder.watch(watches::SERVICES);
             let copies = Mirror::new(builder, &service::DESCRIPTOR, watches::HOST_SERVICES);
             copies.enqueue_both(&originals, queue);
-            let (settings, recorder, queue, slices) =
-                (settings.clone(), builder.recorder.clone(), queue.clone(), slices.clone());
+            let (config, recorder, queue, slices) =
+                (config.clone(), builder.recorder.clone(), queue.clone(), slices.clone());
             Self {
-                settings,
+                config,
                 recorder,
                 queue,
                 originals,
                 copies,
                 slices,
-                usage: usage.clone(),
+                referrers: referrers.clone(),
                 ranges: builder.api(SERVICE_RANGE),
                 ranges_differ: AtomicBool::new(false),
             }
@@ -74,25 +74,25 @@ impl Services {
 
     /// Brings the host's copy up to date. It asks for the virtual address and ports, and gives up each that is refused.
     async fn send(&self, run: &Reconcile) -> Result<Option<Object>, Error> {
-        let (settings, reserved) = (&*self.settings, Reserved::of(&run.key));
+        let (config, reserved) = (&*self.config, Reserved::of(&run.key));
         self.restrict_slices(&run.key).await?;
         let mut rejected = Vec::new();
         loop {
             let wanted = |original: Option<&Object>, found: Option<&Object>| {
-                let written = original.map(|original| parking::as_written(settings, original.clone(), found));
+                let written = original.map(|original| parking::as_written(config, original.clone(), found));
                 let mut wanted = match reserved {
                     Some(Reserved::Api) => {
-                        Some(service::keep_selecting(Reserved::Api.host_service(settings, written.as_ref()), found))
+                        Some(service::keep_selecting(Reserved::Api.host_service(config, written.as_ref()), found))
                     }
                     Some(Reserved::Dns) => {
-                        Some(service::keep_class(Reserved::Dns.host_service(settings, written.as_ref()), found))
+                        Some(service::keep_class(Reserved::Dns.host_service(config, written.as_ref()), found))
                     }
                     None => written.map(|it| {
-                        service::keep_class(service::keep_selecting(service::host_service(settings, &it), found), found)
+                        service::keep_class(service::keep_selecting(service::host_service(config, &it), found), found)
                     }),
                 };
                 let is_alias = |service: Option<&Object>| service.is_some_and(|it| service::is_external_name(&it.spec));
-                if is_alias(wanted.as_ref()) && !is_alias(found) && self.usage.is_backend(&run.key) {
+                if is_alias(wanted.as_ref()) && !is_alias(found) && self.referrers.is_backend(&run.key) {
                     let message =
                         "the Service can't become an ExternalName while a copy on the host still refers to it";
                     return Err(Error::blocked(Refusal::POLICY, message));
@@ -119,7 +119,7 @@ impl Services {
 
     /// What an exposed Service may not lead to is taken away before it is exposed.
     async fn restrict_slices(&self, key: &Key) -> Result<(), Error> {
-        let original = self.originals.get(key).map(|service| as_written(&self.settings, &self.copies, service));
+        let original = self.originals.get(key).map(|service| as_written(&self.config, &self.copies, service));
         if !original.is_some_and(|original| service::endpoints::is_exposed(&original.spec)) {
             return Ok(());
         } else if !(self.slices.is_ready() && self.slices.is_complete()) {
@@ -140,9 +140,8 @@ impl Services {
     fn is_held_by_orphan(&self, key: &Key) -> bool {
         let asked = self.originals.get(key).map(|it| addresses::held(&it.spec)).unwrap_or_default();
         let holders = self.copies.select(|_, record| repair::holds_any(record, &asked));
-        let mut originals = holders
-            .iter()
-            .filter_map(|(_, it)| translate::marks::original_key(&self.settings, SERVICE, &it.metadata()));
+        let mut originals =
+            holders.iter().filter_map(|(_, it)| translate::marks::original_key(&self.config, SERVICE, &it.metadata()));
         originals.any(|key| Reserved::of(&key).is_none() && self.originals.version(&key).is_none())
     }
 }
@@ -160,12 +159,12 @@ impl Controller for Services {
         };
         // Pods have the addresses of the reserved Services, so those never go.
         if let (Err(error), None) = (&outcome, Reserved::of(key)) {
-            let permitted = |_: &Object, copy| Some(service::permitted(&self.settings, copy));
+            let permitted = |_: &Object, copy| Some(service::permitted(&self.config, copy));
             self.copies.after_failure(run, key, &self.originals, error, permitted).await?;
         }
         // Another Service may have taken the name meanwhile.
         let is_pair = |(original, copy): &(Object, &Object)| {
-            translate::marks::is_copy_of(&self.settings, &copy.metadata, &original.metadata.uid)
+            translate::marks::is_copy_of(&self.config, &copy.metadata, &original.metadata.uid)
         };
         if let Some((original, copy)) = self.originals.get(key).zip(copy.as_ref()).filter(is_pair) {
             outcome = self.repair(run, original, copy).await;
@@ -181,8 +180,8 @@ impl Controller for Services {
         }
 
         let refusal = match &outcome {
-            Ok(()) => service::omissions(&self.settings, &original).next(),
-            Err(error) => match error.refusal(&NameMap::new(&self.settings, SERVICE, &original.metadata, None)) {
+            Ok(()) => service::omissions(&self.config, &original).next(),
+            Err(error) => match error.refusal(&NameMap::new(&self.config, SERVICE, &original.metadata, None)) {
                 None => return outcome,
                 refusal => refusal,
             },

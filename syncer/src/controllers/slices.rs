@@ -12,10 +12,10 @@ use k8s_openapi::api::core::v1::PodIP;
 use serde::Deserialize;
 use translate::resources::{ENDPOINT_SLICE, SERVICE};
 use translate::service::endpoints;
-use translate::{HostName, Key, Object, Refusal, Settings, kinds, marks};
+use translate::{Config, HostName, Key, Object, Refusal, kinds, marks};
 
 use super::as_written::as_written;
-use super::usage::Usage;
+use super::referrers::Referrers;
 use crate::watches;
 
 /// How often an endpoint that is allowed only as the tenant's own pod is checked again.
@@ -27,30 +27,30 @@ const HAND_WRITTEN: Watch<Virtual> = Watch {
 };
 
 pub struct Slices {
-    settings: Arc<Settings>,
+    config: Arc<Config>,
     recorder: Arc<Recorder>,
     originals: Arc<Cache<Virtual>>,
     copies: Arc<Mirror<Host>>,
     services: Arc<Cache<Virtual>>,
     host_services: Arc<Cache<Host>>,
     host_pods: Arc<Cache<Host>>,
-    usage: Shared<Usage>,
+    referrers: Shared<Referrers>,
     by_service: Index<Key, Key>,
     copies_by_service: Index<HostName, HostName>,
     pods_by_address: Index<IpAddr, HostName>,
 }
 
 impl Slices {
-    pub fn add(builder: &mut Builder, settings: &Arc<Settings>, usage: &Shared<Usage>) -> Handle<Self> {
+    pub fn add(builder: &mut Builder, config: &Arc<Config>, referrers: &Shared<Referrers>) -> Handle<Self> {
         let this = builder.add(ENDPOINT_SLICE, |builder, _| Self {
-            settings: settings.clone(),
+            config: config.clone(),
             recorder: builder.recorder.clone(),
             originals: builder.watch(HAND_WRITTEN),
             copies: Mirror::new(builder, &endpoints::DESCRIPTOR, watches::HOST_SLICES),
             services: builder.watch(watches::SERVICES),
             host_services: builder.watch(watches::HOST_SERVICES),
             host_pods: builder.watch(watches::HOST_PODS),
-            usage: usage.clone(),
+            referrers: referrers.clone(),
             by_service: Index::default(),
             copies_by_service: Index::default(),
             pods_by_address: Index::default(),
@@ -66,7 +66,7 @@ impl Slices {
         });
         this.on(&this.services, |this, queue, change| this.enqueue_slices(queue, &change.name));
         this.on(&this.host_services, |this, queue, change| {
-            let service = change.versions().find_map(|it| marks::original_key(&this.settings, SERVICE, &it.metadata()));
+            let service = change.versions().find_map(|it| marks::original_key(&this.config, SERVICE, &it.metadata()));
             service.inspect(|service| this.enqueue_slices(queue, service));
         });
         this.on(&this.host_pods, |this, _, change| {
@@ -91,17 +91,17 @@ impl Slices {
     /// Whether our slices for this Service, as the host has them, lead only to the tenant's own pods.
     pub fn may_expose(&self, service: &HostName) -> bool {
         let mut copies = self.copies_by_service.find(service).into_iter().filter_map(|name| self.copies.get(&name));
-        copies.all(|mut copy| endpoints::restrict(&self.settings, &mut copy, true, |it| self.has_pod_at(it)).is_none())
+        copies.all(|mut copy| endpoints::restrict(&self.config, &mut copy, true, |it| self.has_pod_at(it)).is_none())
     }
 
     /// Why traffic to a Service could leave the tenant, by what the host has now and, if `looks_ahead`, is about to get.
     pub fn leak(&self, key: &Key, looks_ahead: bool, on_own_pod: impl Fn()) -> Option<&'static str> {
-        let on_host = self.host_services.get(&self.settings.host_name(SERVICE, key));
+        let on_host = self.host_services.get(&self.config.host_name(SERVICE, key));
         let service = self.services.get(key).filter(|_| looks_ahead);
-        let service = service.map(|service| as_written(&self.settings, &self.host_services, service));
+        let service = service.map(|service| as_written(&self.config, &self.host_services, service));
         let originals = self.by_service.find(key).into_iter().filter(|_| looks_ahead);
         let originals = originals.filter_map(|slice| self.originals.get(&slice));
-        let copies = self.copies_by_service.find(&self.settings.host_name(SERVICE, key));
+        let copies = self.copies_by_service.find(&self.config.host_name(SERVICE, key));
         let slices: Vec<_> = originals.chain(copies.iter().filter_map(|name| self.copies.get(name))).collect();
         let is_own_pod = |address| {
             on_own_pod();
@@ -112,14 +112,14 @@ impl Slices {
 
     /// Has `observer` hear of each Service for which [`Self::leak`] may have changed, but for a pod's address.
     pub fn on_change(&self, observer: impl Fn(&Key) + Clone + Send + Sync + 'static) {
-        let (tell, settings) = (observer.clone(), self.settings.clone());
+        let (tell, config) = (observer.clone(), self.config.clone());
         self.services.subscribe(move |change| tell(&change.name));
         let tell = observer.clone();
         self.originals.subscribe(move |change| {
             change.versions().filter_map(|it| endpoints::service(&it.metadata())).for_each(|it| tell(&it));
         });
         let tell = observer.clone();
-        let service_of = move |host: &Record| marks::original_key(&settings, SERVICE, &host.metadata());
+        let service_of = move |host: &Record| marks::original_key(&config, SERVICE, &host.metadata());
         self.host_services.subscribe(move |change| change.versions().filter_map(&service_of).for_each(|it| tell(&it)));
         let services = self.host_services.clone();
         self.copies.subscribe(move |change| {
@@ -132,9 +132,8 @@ impl Slices {
 
     /// The slices that name a Service, or whose copies still do.
     pub fn of_service(&self, service: &Key) -> BTreeSet<Key> {
-        let copies = self.copies_by_service.find(&self.settings.host_name(SERVICE, service));
-        let original =
-            |name| marks::original_key(&self.settings, ENDPOINT_SLICE, &self.copies.record(name)?.metadata());
+        let copies = self.copies_by_service.find(&self.config.host_name(SERVICE, service));
+        let original = |name| marks::original_key(&self.config, ENDPOINT_SLICE, &self.copies.record(name)?.metadata());
         copies.iter().filter_map(original).chain(self.by_service.find(service)).collect()
     }
 
@@ -145,9 +144,12 @@ impl Slices {
     /// Whether a Service takes traffic from outside, or is about to. None if it is not on the host: the cache holds only
     /// our own Services, and a slice for any other would draw its traffic.
     fn is_exposed(&self, key: &Key) -> Option<bool> {
-        let on_host = self.host_services.get(&self.settings.host_name(SERVICE, key))?;
-        let service = self.services.get(key).map(|service| as_written(&self.settings, &self.host_services, service));
-        Some(service.iter().chain([&on_host]).any(|it| endpoints::is_exposed(&it.spec)) || self.usage.is_backend(key))
+        let on_host = self.host_services.get(&self.config.host_name(SERVICE, key))?;
+        let service = self.services.get(key).map(|service| as_written(&self.config, &self.host_services, service));
+        Some(
+            service.iter().chain([&on_host]).any(|it| endpoints::is_exposed(&it.spec))
+                || self.referrers.is_backend(key),
+        )
     }
 
     /// The host decides, since a tenant can write any address in a virtual pod's status.
@@ -171,7 +173,7 @@ struct Restriction<'a> {
 
 impl Restriction<'_> {
     fn apply(&self, copy: &mut Object, is_exposed: bool) -> Option<Refusal> {
-        endpoints::restrict(&self.slices.settings, copy, is_exposed, |it| self.slices.is_own_pod(self.run, it))
+        endpoints::restrict(&self.slices.config, copy, is_exposed, |it| self.slices.is_own_pod(self.run, it))
     }
 }
 
@@ -180,10 +182,10 @@ impl Copier for Restriction<'_> {
         let slices = self.slices;
         let Some(key) = endpoints::service(&original.metadata) else { return Ok(None) };
         let Some(is_exposed) = slices.is_exposed(&key) else { return Ok(None) };
-        let mut copy = endpoints::host_slice(&slices.settings, original, &key);
+        let mut copy = endpoints::host_slice(&slices.config, original, &key);
         if let Some(refusal) = self.apply(&mut copy, is_exposed) {
             // Just after a start every Service counts as a backend, which must not cost a slice its endpoints.
-            if !self.run.required && slices.usage.is_loading_backends() {
+            if !self.run.required && slices.referrers.is_loading_backends() {
                 return Err(Error::Waiting("a cache is not loaded yet"));
             }
             slices.recorder.warn(ENDPOINT_SLICE, &original.metadata, &refusal);

@@ -1,7 +1,7 @@
 //! Controllers one at a time, between two in-memory API servers on paused time.
 
 mod claims;
-mod config;
+mod config_data;
 mod memory;
 mod missing_apis;
 mod quiet;
@@ -14,7 +14,7 @@ use engine::Builder;
 use engine::lease::Term;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
-use translate::Settings;
+use translate::Config;
 
 use crate::simulation::daemon::{self, Pairing};
 use crate::simulation::world::Clusters;
@@ -26,12 +26,12 @@ fn clusters() -> Clusters {
 }
 
 /// Runs the controllers that `add` builds, and no others, until the test ends.
-async fn run<T>(clusters: &Clusters, add: impl FnOnce(&mut Builder, &Arc<Settings>) -> T) -> T {
-    let settings = Arc::new(daemon::options(Pairing::default()).settings);
-    let mut builder = daemon::builder(&settings, clusters, SYNCER, &CancellationToken::new());
+async fn run<T>(clusters: &Clusters, add: impl FnOnce(&mut Builder, &Arc<Config>) -> T) -> T {
+    let config = Arc::new(daemon::options(Pairing::default()).config);
+    let mut builder = daemon::builder(&config, clusters, SYNCER, &CancellationToken::new());
     let kube_system = clusters.in_virtual("namespaces").get("kube-system").unwrap();
     builder.identity.establish(kube_system["metadata"]["uid"].as_str().unwrap());
-    let (added, engine) = (add(&mut builder, &settings), builder.build());
+    let (added, engine) = (add(&mut builder, &config), builder.build());
     tokio::spawn(async move {
         let term = Term::until(None);
         tokio::join!(biased; engine.watch(), engine.lead(&term))

@@ -14,30 +14,30 @@ use model::Side;
 use serde_json::json;
 use translate::admission::{Request, Verdict};
 use translate::diff::Diff;
-use translate::kinds::{Draft, Input, Pair, SyncedKind, Translator, World};
+use translate::kinds::{Draft, Drafted, Input, SyncedKind, Translator, World};
 use translate::pod::needs;
 use translate::resources::{CLAIM, SECRET, SERVICE};
-use translate::{Key, Object, Refusal, Resource, Settings, marks};
+use translate::{Config, Key, Object, Refusal, Resource, marks};
 
 use self::world::{Reader, Reads};
 use super::claims::ClaimIndex;
-use super::config::Config;
+use super::config_data::ConfigData;
+use super::referrers::Referrers;
 use super::slices::Slices;
-use super::usage::Usage;
 use crate::watches;
 
 /// What all such controllers use.
 #[derive(Clone)]
 pub struct Dependencies {
-    pub secrets: Handle<Config>,
-    pub config_maps: Handle<Config>,
+    pub secrets: Handle<ConfigData>,
+    pub config_maps: Handle<ConfigData>,
     pub slices: Handle<Slices>,
     pub claims: Shared<ClaimIndex>,
-    pub usage: Shared<Usage>,
+    pub referrers: Shared<Referrers>,
 }
 
 pub struct Translated {
-    settings: Arc<Settings>,
+    config: Arc<Config>,
     kind: SyncedKind,
     translator: &'static Translator,
     originals: Arc<Cache<Virtual>>,
@@ -52,14 +52,14 @@ pub struct Translated {
 impl Translated {
     pub fn add(
         builder: &mut Builder,
-        settings: &Arc<Settings>,
+        config: &Arc<Config>,
         (kind, translator): (SyncedKind, &'static Translator),
         deps: &Dependencies,
     ) -> Handle<Self> {
         let resource = kind.descriptor.resource;
         let ours = || Watch { optional: kind.is_by_default, ..Watch::ours(resource) };
         let this = builder.add(resource, |builder, queue| Self {
-            settings: settings.clone(),
+            config: config.clone(),
             kind,
             translator,
             originals: builder.watch(Watch::all(resource)),
@@ -71,12 +71,12 @@ impl Translated {
                 config_maps: builder.depends_on(&deps.config_maps),
                 slices: builder.depends_on(&deps.slices),
                 claims: builder.uses(&deps.claims),
-                usage: deps.usage.clone(),
+                referrers: deps.referrers.clone(),
             },
             recorder: builder.recorder.clone(),
         });
         this.copies.enqueue_both(&this.originals, &this.queue);
-        Usage::follow(&deps.usage, &builder.watch(ours()));
+        Referrers::follow(&deps.referrers, &builder.watch(ours()));
         for cache in &this.others {
             let (reads, resource) = (this.reads.clone(), cache.resource);
             cache.subscribe(move |change| reads.changed(resource, &change.name));
@@ -111,17 +111,17 @@ impl Translated {
     }
 
     fn input<'a>(&'a self, world: &'a dyn World, original: &'a Object, existing: Option<&'a Object>) -> Input<'a> {
-        Input { settings: &self.settings, world, resource: self.kind.descriptor.resource, original, existing }
+        Input { config: &self.config, world, resource: self.kind.descriptor.resource, original, existing }
     }
 
     fn draft(&self, world: &dyn World, original: &Object, found: Option<&Object>) -> Result<Draft, Refusal> {
-        if self.kind.missing_flag(&self.settings).is_some() {
+        if self.kind.missing_flag(&self.config).is_some() {
             return Ok(Draft::default());
         }
         (self.translator.copy)(&self.input(world, original, found))
     }
 
-    async fn show_status(&self, run: &Reconcile, pair: &Pair<'_>) -> Result<(), Error> {
+    async fn show_status(&self, run: &Reconcile, pair: &Drafted<'_>) -> Result<(), Error> {
         let (original, mut diff) = (pair.input.original, Diff::default());
         if let Some(status) = (self.translator.status)(pair) {
             diff.compare("/status", &without_empty(status), &without_empty(original.status.clone()));
@@ -219,7 +219,7 @@ impl Controller for Translated {
             self.recorder.warn(self.originals.served(), &original.metadata, warning);
         }
 
-        let is_own = |copy: &Object| marks::is_copy_of(&self.settings, &copy.metadata, &original.metadata.uid);
+        let is_own = |copy: &Object| marks::is_copy_of(&self.config, &copy.metadata, &original.metadata.uid);
         let copy = self.copies.get(&name).filter(is_own);
         // The finalizer has made a new version. Any other change brings another reconcile.
         let is_same = |now: &Object| (&now.metadata.uid, &now.spec) == (&original.metadata.uid, &original.spec);
@@ -229,7 +229,7 @@ impl Controller for Translated {
             let world = world();
             let input = self.input(&world, &original, copy.as_ref());
             let had_copy = found.as_ref().is_some_and(is_own);
-            self.show_status(run, &Pair { input, draft: &draft, is_current: outcome.is_ok(), had_copy }).await?;
+            self.show_status(run, &Drafted { input, draft: &draft, is_current: outcome.is_ok(), had_copy }).await?;
         }
         outcome
     }

@@ -15,7 +15,7 @@ use tokio::sync::OnceCell;
 use tracing::info;
 use translate::json::Json;
 use translate::pod::backup::late;
-use translate::{Key, Object, Refusal, Settings, resources, volume_sync};
+use translate::{Config, Key, Object, Refusal, resources, volume_sync};
 
 use self::listings::{Definitions, Listings};
 use self::locations::Locations;
@@ -29,7 +29,7 @@ const DEFINITIONS: Watch<Virtual> = Watch {
 };
 
 pub struct VolumeSyncs {
-    settings: Arc<Settings>,
+    config: Arc<Config>,
     queue: Queue<()>,
     crds: Api<Virtual>,
     pub api: Api<Virtual>,
@@ -44,18 +44,18 @@ pub struct VolumeSyncs {
 }
 
 impl VolumeSyncs {
-    pub fn add(builder: &mut Builder, settings: &Arc<Settings>) -> Handle<Self> {
+    pub fn add(builder: &mut Builder, config: &Arc<Config>) -> Handle<Self> {
         // Nothing waits for this cache, since its resource may have yet to be installed.
-        let watched = settings.helper_image.as_ref().map(|_| builder.watch(DEFINITIONS));
+        let watched = config.helper_image.as_ref().map(|_| builder.watch(DEFINITIONS));
         let this = builder.add(resources::DEFINITION, |builder, queue| Self {
-            settings: settings.clone(),
+            config: config.clone(),
             queue: queue.clone(),
             crds: builder.api(resources::DEFINITION),
             api: builder.api(resources::VOLUME_SYNC),
             secrets: builder.watch(watches::SECRETS),
             pods: builder.watch(watches::PODS),
             watched,
-            locations: Locations::new(settings, &builder.watch(watches::PODS), &builder.watch(watches::HOST_PODS)),
+            locations: Locations::new(config, &builder.watch(watches::PODS), &builder.watch(watches::HOST_PODS)),
             listings: Listings::default(),
             is_installed: OnceCell::new(),
         });
@@ -98,7 +98,7 @@ impl VolumeSyncs {
             Err(error) if error.code() == Some(403) => Ok(false),
             found => found.map(|found| found.is_some()),
         };
-        Ok(self.settings.helper_image.is_some() || *self.is_installed.get_or_try_init(is_installed).await?)
+        Ok(self.config.helper_image.is_some() || *self.is_installed.get_or_try_init(is_installed).await?)
     }
 
     /// Whether a call failed because the resource is gone. A server that is starting also says 404, and a pod that went
@@ -167,7 +167,7 @@ impl Controller for VolumeSyncs {
 
     /// Installs or updates the resource, if there is a helper to serve it.
     async fn reconcile(&self, (): &(), _: &Reconcile) -> Result<(), Error> {
-        if self.settings.helper_image.is_none() {
+        if self.config.helper_image.is_none() {
             return Ok(());
         }
         let wanted = volume_sync::resource();

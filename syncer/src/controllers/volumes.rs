@@ -37,7 +37,7 @@ impl Volumes {
     /// Whether the host claim is kept depends on the volume, which may vanish as soon as it is released.
     fn still_needs_volume(&self, host: &Meta) -> bool {
         let original = self.index.original_key(host).and_then(|key| self.index.originals.record(&key));
-        original.is_some_and(|it| marks::is_copy_of(&self.index.settings, host, it.uid()))
+        original.is_some_and(|it| marks::is_copy_of(&self.index.config, host, it.uid()))
             || !(host.is_deleting() || Kept::of(host).is_some())
     }
 }

@@ -15,7 +15,7 @@ use translate::node::Endpoint;
 use translate::pairing::HostRecord;
 use translate::resources::{MUTATING_WEBHOOK, VALIDATING_WEBHOOK};
 use translate::service::webhook::NAME;
-use translate::{HostName, Key, Settings, admission, marks, service};
+use translate::{Config, HostName, Key, admission, marks, service};
 
 pub use self::exemptions::Exemptions;
 use crate::certificate::Certificate;
@@ -37,7 +37,7 @@ impl Webhook {
 /// Keeps one webhook's configuration.
 pub struct Webhooks {
     pub which: Webhook,
-    settings: Arc<Settings>,
+    config: Arc<Config>,
     endpoint: Endpoint,
     certificate: Arc<Certificate>,
     configurations: Arc<Cache<Virtual>>,
@@ -48,7 +48,7 @@ impl Webhooks {
     pub fn add(
         builder: &mut Builder,
         which: Webhook,
-        settings: &Arc<Settings>,
+        config: &Arc<Config>,
         endpoint: &Endpoint,
         certificate: &Arc<Certificate>,
     ) -> Handle<Self> {
@@ -59,7 +59,7 @@ impl Webhooks {
         };
         let this = builder.add(watch.resource, |builder, _| Self {
             which,
-            settings: settings.clone(),
+            config: config.clone(),
             endpoint: endpoint.clone(),
             certificate: certificate.clone(),
             configurations: builder.watch(watch),
@@ -67,7 +67,7 @@ impl Webhooks {
         });
         this.on(&this.configurations, |_, queue, change| queue.add(&(), change.priority()));
         this.on(&this.host_config_maps, |this, queue, change| {
-            if change.name == HostRecord::name(&this.settings) {
+            if change.name == HostRecord::name(&this.config) {
                 queue.add(&(), Priority::Normal);
             }
         });
@@ -76,7 +76,7 @@ impl Webhooks {
 
     /// Its secret path. No tenant pod can learn the UID of the host's record, and every replica can.
     pub fn path(&self) -> Option<String> {
-        let record = self.host_config_maps.record(&HostRecord::name(&self.settings))?;
+        let record = self.host_config_maps.record(&HostRecord::name(&self.config))?;
         let root = if self.which == Webhook::Mutating { "services" } else { "policy" };
         Some(format!("/{root}/{:x}", Sha256::digest(record.uid())))
     }
@@ -99,16 +99,15 @@ impl Controller for Webhooks {
             Webhook::Mutating => {
                 json!([service::webhook::webhook(&url, &authority), admission::inheriting_webhook(&url, &authority)])
             }
-            Webhook::Validating => admission::webhooks(&self.settings, &url, &authority),
+            Webhook::Validating => admission::webhooks(&self.config, &url, &authority),
         };
         let key = Key::new("", NAME);
         let found = self.configurations.get_or_fetch(&key).await?;
         if !found
             .as_ref()
-            .is_some_and(|it| *it.field("webhooks") == webhooks && marks::is_ours(&self.settings, &it.metadata))
+            .is_some_and(|it| *it.field("webhooks") == webhooks && marks::is_ours(&self.config, &it.metadata))
         {
-            let wanted =
-                json!({"metadata": marks::own(&self.settings, &HostName::reported(NAME)), "webhooks": webhooks});
+            let wanted = json!({"metadata": marks::own(&self.config, &HostName::reported(NAME)), "webhooks": webhooks});
             self.configurations.upsert(&key, &wanted, found.as_ref().map(|found| &found.metadata)).await?;
         }
         Ok(())

@@ -7,16 +7,16 @@ use engine::{Api, Host, Parts};
 use kube::api::ListParams;
 use model::Side;
 use translate::claim::Kept;
+use translate::config::sync::ANY_VERSION;
 use translate::descriptor::Direction;
 use translate::kinds::{Draft, definition};
 use translate::resources::{LEASE, SECRET};
-use translate::shaping::sync::ANY_VERSION;
-use translate::{Deletion, HostName, Object, Resource, Settings, kinds, marks};
+use translate::{Config, Deletion, HostName, Object, Resource, kinds, marks};
 
 use super::{Access, connect};
+use crate::discovery;
 use crate::error::Error;
-use crate::evidence::list_ours;
-use crate::served;
+use crate::pairing::list_ours;
 
 /// One object on the host.
 pub struct Leftover {
@@ -44,18 +44,18 @@ pub struct Leftovers {
 
 impl Leftovers {
     /// Lists them.
-    pub async fn find(settings: &Settings, host: &Access<'_>) -> Result<Self, Error> {
+    pub async fn find(config: &Config, host: &Access<'_>) -> Result<Self, Error> {
         let (host, mut objects) = (connect(Side::Host, host).await?, Vec::new());
         for resource in
-            definition::needed(settings).filter(|it| it.api_version.ends_with(ANY_VERSION)).collect::<Vec<_>>()
+            definition::needed(config).filter(|it| it.api_version.ends_with(ANY_VERSION)).collect::<Vec<_>>()
         {
-            served::discover(&host, None, resource).await?;
+            discovery::discover(&host, None, resource).await?;
         }
-        let copied = kinds::all(settings).filter(|kind| kind.descriptor.direction == Direction::Down);
+        let copied = kinds::all(config).filter(|kind| kind.descriptor.direction == Direction::Down);
         let copied: Vec<_> =
             copied.map(|kind| (kind.descriptor.resource, kind.descriptor.holds_data(), kind.flag.is_some())).collect();
         for (resource, holds_data, is_optional) in copied.into_iter().chain([(LEASE, false, true)]) {
-            match list_ours(settings, &host, resource, Parts::Metadata).await {
+            match list_ours(config, &host, resource, Parts::Metadata).await {
                 // A syncer that could not list them made none.
                 Err(error) if error.code() == Some(403) && is_optional => {}
                 // A host may lack an API group. It can't lack the core one, or Leases.
@@ -68,15 +68,15 @@ impl Leftovers {
             }
         }
         // The host made these, so they have no label of ours.
-        let secrets = Api::<Host>::new(&host, SECRET, &settings.host_namespace)
+        let secrets = Api::<Host>::new(&host, SECRET, &config.host_namespace)
             .list("", ListParams::default(), Parts::Metadata)
             .await?;
-        let made = secrets.into_iter().filter(|secret| secret.metadata.name.starts_with(&Draft::made_prefix(settings)));
+        let made = secrets.into_iter().filter(|secret| secret.metadata.name.starts_with(&Draft::made_prefix(config)));
         objects.extend(made.map(|object| Leftover { resource: SECRET, holds_data: true, object }));
         // The label alone proves nothing: an operator's clone of a pod has it too.
-        let own = HostName::own(&settings.cluster, "");
+        let own = HostName::own(&config.cluster, "");
         objects.retain(|Leftover { resource, object: Object { metadata, .. }, .. }| {
-            let is_copy = marks::original_key(settings, *resource, metadata).is_some();
+            let is_copy = marks::original_key(config, *resource, metadata).is_some();
             (is_copy || metadata.name.starts_with(own.as_str())) && !metadata.is_deleting()
         });
         Ok(Self { host, objects })

@@ -20,8 +20,8 @@ pub use self::ranges::Ranges;
 use super::{Access, connect};
 use crate::controllers::api_of;
 use crate::error::Error;
-use crate::evidence::{gather, list_ours};
 use crate::options::Options;
+use crate::pairing::{gather, list_ours};
 use crate::permissions;
 
 const SUPPORTED: std::ops::RangeInclusive<u32> = 21..=34;
@@ -105,16 +105,16 @@ pub async fn doctor(
     if let [virtual_cluster, host] = &clusters[..] {
         note("cluster identity", paired(options, virtual_cluster, host).await);
         note("kept claims", kept_claims(options, host).await);
-        for kind in translate::kinds::enabled(&options.settings).filter(SyncedKind::is_configured).collect::<Vec<_>>() {
+        for kind in translate::kinds::enabled(&options.config).filter(SyncedKind::is_configured).collect::<Vec<_>>() {
             let resource = kind.descriptor.resource;
             if !definition::is_only_virtual(resource) {
-                note(&resource.qualified_name(), kinds::check(&options.settings, host, resource).await);
+                note(&resource.qualified_name(), kinds::check(&options.config, host, resource).await);
             }
         }
-        for kind in from_host::ALL.into_iter().filter(|kind| !(kind.shares)(&options.settings).is_empty()) {
+        for kind in from_host::ALL.into_iter().filter(|kind| !(kind.shares)(&options.config).is_empty()) {
             note(
                 &format!("shared {}", kind.descriptor.resource.plural),
-                kinds::shares(&options.settings, host, kind).await,
+                kinds::shares(&options.config, host, kind).await,
             );
         }
         note("service range", ranges::addresses(options, virtual_cluster, host).await);
@@ -136,7 +136,7 @@ fn version(minor: u32, version: &str) -> Seen {
 async fn granted(options: &Options, cluster: &Cluster) -> Checked {
     let missing = permissions::missing(options, cluster).await?;
     let role = match cluster.side {
-        Side::Host => format!("Role in the namespace {}", options.settings.host_namespace),
+        Side::Host => format!("Role in the namespace {}", options.config.host_namespace),
         Side::Virtual => "ClusterRole in the virtual cluster".into(),
     };
     Ok(if missing.is_empty() {
@@ -158,14 +158,14 @@ fn ephemeral(side: Side, server: &Server) -> Seen {
 }
 
 async fn paired(options: &Options, virtual_cluster: &Arc<Cluster>, host: &Arc<Cluster>) -> Checked {
-    let evidence = match gather(&options.settings, virtual_cluster, host).await {
+    let findings = match gather(&options.config, virtual_cluster, host).await {
         Err(engine::Error::Api(error)) => return Err(error),
         Err(error) => {
             return Ok(warning(error.to_string(), "run the doctor again once the virtual cluster has started"));
         }
-        Ok(evidence) => evidence,
+        Ok(findings) => findings,
     };
-    Ok(match evidence.judge(&options.settings, &options.consent) {
+    Ok(match findings.judge(&options.config, &options.consent) {
         Ok(pairing::Verdict::First) => ok("none on record yet"),
         Ok(pairing::Verdict::Same) => ok("matches the host's record"),
         Ok(pairing::Verdict::Restored) => ok("accepted by --restored-cluster"),
@@ -175,9 +175,9 @@ async fn paired(options: &Options, virtual_cluster: &Arc<Cluster>, host: &Arc<Cl
 }
 
 async fn kept_claims(options: &Options, host: &Arc<Cluster>) -> Checked {
-    let claims = list_ours(&options.settings, host, CLAIM, Parts::Metadata).await?;
+    let claims = list_ours(&options.config, host, CLAIM, Parts::Metadata).await?;
     let describe = |Object { metadata, .. }: &Object| {
-        let (key, kept) = (marks::original_key(&options.settings, CLAIM, metadata)?, claim::Kept::of(metadata)?);
+        let (key, kept) = (marks::original_key(&options.config, CLAIM, metadata)?, claim::Kept::of(metadata)?);
         Some(format!("{} (it was {key}; {kept})", metadata.name))
     };
     let kept: Vec<String> = claims.iter().filter_map(describe).collect();

@@ -7,7 +7,7 @@ use model::Side;
 use tokio::time::{Instant, sleep};
 use translate::pairing::{HostRecord, RollCall};
 use translate::resources::{CONFIG_MAP, LEASE};
-use translate::{HostName, Settings};
+use translate::{Config, HostName};
 
 use super::{Access, connect};
 use crate::error::Error;
@@ -18,22 +18,22 @@ const POLL: Duration = Duration::from_millis(200);
 
 /// The signs of life of one virtual cluster's syncers.
 pub struct Presence<'a> {
-    settings: &'a Settings,
+    config: &'a Config,
     leases: Api<Host>,
     config_maps: Api<Host>,
 }
 
 impl<'a> Presence<'a> {
     /// Reads nothing yet.
-    pub async fn new(settings: &'a Settings, host: &Access<'_>) -> Result<Self, Error> {
+    pub async fn new(config: &'a Config, host: &Access<'_>) -> Result<Self, Error> {
         let host = connect(Side::Host, host).await?;
-        let api = |resource| Api::new(&host, resource, &settings.host_namespace);
-        Ok(Self { settings, leases: api(LEASE), config_maps: api(CONFIG_MAP) })
+        let api = |resource| Api::new(&host, resource, &config.host_namespace);
+        Ok(Self { config, leases: api(LEASE), config_maps: api(CONFIG_MAP) })
     }
 
     /// Whether the Lease is held, by this machine's clock. Its holder may be cut off from the host just now.
     pub async fn has_leader(&self) -> Result<bool, Error> {
-        let found = match self.leases.fetch(&HostName::own(&self.settings.cluster, "leader")).await {
+        let found = match self.leases.fetch(&HostName::own(&self.config.cluster, "leader")).await {
             // The Role of a syncer that holds no election need not cover Leases.
             Err(error) if error.code() == Some(403) => None,
             found => found?,
@@ -46,7 +46,7 @@ impl<'a> Presence<'a> {
 
     /// Whether any replica answers a [`RollCall`]. This takes seconds if none does, and leaves the record as it was.
     pub async fn answers(&self) -> Result<bool, Error> {
-        let name = HostRecord::name(self.settings);
+        let name = HostRecord::name(self.config);
         // A syncer writes the record before anything else, and puts a deleted one back.
         let Some(record) = self.config_maps.fetch(&name).await? else { return Ok(false) };
         let call = RollCall::new(&record);

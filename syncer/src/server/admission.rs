@@ -16,7 +16,7 @@ use tracing::debug;
 use translate::admission::{self, Request};
 use translate::fields::{self, Json};
 use translate::resources::{CLAIM, POD};
-use translate::{Refusal, Settings};
+use translate::{Config, Refusal};
 
 use super::Denial;
 use super::listener::{self, Response};
@@ -27,7 +27,7 @@ use crate::controllers::{Controllers, Webhook, reserve};
 pub const MAX_REVIEW_BYTES: usize = 3 << 20;
 
 pub struct Admission {
-    pub settings: Arc<Settings>,
+    pub config: Arc<Config>,
     pub controllers: Controllers,
     pub requests: Arc<Requests>,
     pub metrics: Arc<Metrics>,
@@ -113,7 +113,7 @@ impl Admission {
             Some(request) => match self.controllers.translated.iter().find(|it| request.is_for(it.resource())) {
                 Some(kind) if kind.is_ready() => kind.review(&request).map_err(Error::from),
                 Some(_) => Err(Error::Waiting("a cache is not loaded yet")),
-                None => admission::other(&self.settings, &request).map_err(Error::from),
+                None => admission::other(&self.config, &request).map_err(Error::from),
             },
             None => Ok(Vec::new()),
         };

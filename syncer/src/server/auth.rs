@@ -21,7 +21,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;
-use translate::fields::{Config, Json, PodSpec};
+use translate::fields::{ConfigData, Json, PodSpec};
 use x509_cert::der::Decode;
 use x509_cert::der::oid::db::rfc4519::{COMMON_NAME, ORGANIZATION_NAME};
 
@@ -57,7 +57,7 @@ impl Auth {
     ) -> Result<UserInfo, Denial> {
         let published = self.client_ca.get(&watches::authentication_key());
         if let Some(user) =
-            published.and_then(|it| certified_user(it.field(Config::data)["client-ca-file"].text(), chain))
+            published.and_then(|it| certified_user(it.field(ConfigData::data)["client-ca-file"].text(), chain))
         {
             return Ok(user);
         }
@@ -83,7 +83,7 @@ impl Auth {
     /// The user that the virtual API server's aggregation layer speaks for, if this is a call from it.
     pub(super) fn proxied_user(&self, chain: &[CertificateDer<'_>], headers: &HeaderMap) -> Option<UserInfo> {
         let published = self.client_ca.get(&watches::authentication_key())?;
-        let setting = |name: &str| published.field(Config::data)[format!("requestheader-{name}")].text();
+        let setting = |name: &str| published.field(ConfigData::data)[format!("requestheader-{name}")].text();
         let list = |name| serde_json::from_str::<Vec<String>>(setting(name)).unwrap_or_default();
         let (proxy, allowed) = (certified_user(setting("client-ca-file"), chain)?.username?, list("allowed-names"));
         (allowed.is_empty() || allowed.contains(&proxy)).then_some(())?;

@@ -15,7 +15,7 @@ use tower::BoxError;
 use tracing::{debug, warn};
 use translate::pod::{self, ephemeral};
 use translate::resources::POD;
-use translate::{Object, Settings, marks};
+use translate::{Config, Object, marks};
 
 use super::listener::{self, Response};
 use super::{Denial, Peer, Route};
@@ -24,7 +24,7 @@ use crate::audit::{Activity, Audit, Stream};
 const BUFFER: usize = 32 * 1024;
 
 pub struct Proxy {
-    settings: Arc<Settings>,
+    config: Arc<Config>,
     pods: Api<Virtual>,
     host_pods: Api<Host>,
     audit: Arc<Audit>,
@@ -42,12 +42,12 @@ impl Drop for OpenStream {
 }
 
 impl Proxy {
-    pub fn new(builder: &Builder, settings: Arc<Settings>, audit: Arc<Audit>) -> Self {
+    pub fn new(builder: &Builder, config: Arc<Config>, audit: Arc<Audit>) -> Self {
         let types = ["logs", "exec", "attach", "portforward"];
         let open_streams =
             builder.metrics.gauges("open_streams", "Streams through the kubelet endpoint.", "type", &types);
         Self {
-            settings,
+            config,
             pods: builder.api(POD),
             host_pods: builder.api(POD),
             audit,
@@ -63,7 +63,7 @@ impl Proxy {
         peer: Arc<Peer>,
         caller: String,
     ) -> Result<Response, Denial> {
-        let name = self.settings.host_name(POD, &route.pod);
+        let name = self.config.host_name(POD, &route.pod);
         // Live, because a cache may still show a pod whose name has passed to another.
         let (pod, host) = tokio::join!(self.pods.fetch(&route.pod), self.host_pods.fetch(&name));
         let missing = || Denial::new(StatusCode::NOT_FOUND, format!("pod {:?} does not exist", route.pod.name()));
@@ -72,7 +72,7 @@ impl Proxy {
             let status = if route.is_log() { StatusCode::OK } else { StatusCode::BAD_REQUEST };
             return Ok(listener::text(status, cause));
         }
-        let host = check_owner(&self.settings, route, &pod, host.map_err(|error| unavailable(&error))?)?;
+        let host = check_owner(&self.config, route, &pod, host.map_err(|error| unavailable(&error))?)?;
 
         let uri = format!("{}?{}", self.host_pods.path(&name, route.subresource), route.query);
         let mut upstream = Request::builder().method(request.method()).uri(uri);
@@ -82,12 +82,8 @@ impl Proxy {
         let gauge = self.open_streams.with_label_values(&[if route.is_log() { "logs" } else { route.subresource }]);
         gauge.inc();
         let open = (OpenStream(gauge), self.streams.token());
-        let mut reply = self
-            .host_pods
-            .cluster
-            .stream(upstream)
-            .await
-            .map_err(|error| denial(&self.settings, &pod, &host, &error))?;
+        let mut reply =
+            self.host_pods.cluster.stream(upstream).await.map_err(|error| denial(&self.config, &pod, &host, &error))?;
         let (status, headers) = (reply.status(), protocol_headers(reply.headers()));
 
         let mut response = if status == StatusCode::SWITCHING_PROTOCOLS {
@@ -126,9 +122,9 @@ pub fn activity(route: &Route, pod: Option<&Object>) -> Activity {
 }
 
 /// A tenant's administrator passes authorization, so this check is what keeps them to their own containers.
-fn check_owner(settings: &Settings, route: &Route, pod: &Object, host: Option<Object>) -> Result<Object, Denial> {
+fn check_owner(config: &Config, route: &Route, pod: &Object, host: Option<Object>) -> Result<Object, Denial> {
     let name = route.pod.name();
-    let host = host.filter(|host| marks::is_copy_of(settings, &host.metadata, &pod.metadata.uid));
+    let host = host.filter(|host| marks::is_copy_of(config, &host.metadata, &pod.metadata.uid));
     let host = host.ok_or_else(|| Denial::new(StatusCode::NOT_FOUND, format!("pod {name:?} is not on its node")))?;
     match &route.container {
         Some(container) if !pod::is_virtual_container(pod, &host, container) => {
@@ -162,8 +158,8 @@ fn protocol_headers(headers: &HeaderMap) -> HeaderMap {
 }
 
 /// The host's error, in virtual names.
-fn denial(settings: &Settings, pod: &Object, host: &Object, error: &cluster::Error) -> Denial {
-    let text = pod::name_map(settings, pod, Some(&host.metadata)).translate(error.message());
+fn denial(config: &Config, pod: &Object, host: &Object, error: &cluster::Error) -> Denial {
+    let text = pod::name_map(config, pod, Some(&host.metadata)).translate(error.message());
     match error.code().and_then(|code| StatusCode::from_u16(code).ok()) {
         // It is the syncer that was turned away, not the caller.
         Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {

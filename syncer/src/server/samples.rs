@@ -13,10 +13,10 @@ use tokio::time::{Instant, timeout};
 use tracing::debug;
 use translate::resources::{POD, POD_METRICS};
 use translate::usage::{NodeUsage, PodUsage};
-use translate::{HostName, Meta, Object, Settings, marks};
+use translate::{Config, HostName, Meta, Object, marks};
 
 use super::Denial;
-use crate::evidence::ours;
+use crate::pairing::ours;
 use crate::watches;
 
 /// How long an answer, or a failure, is reused. A metrics server has new figures every 15 s at best.
@@ -51,7 +51,7 @@ struct Latest {
 }
 
 pub struct Samples {
-    settings: Arc<Settings>,
+    config: Arc<Config>,
     pub pods: Arc<Cache<Virtual>>,
     pub nodes: Arc<Cache<Virtual>>,
     host_pods: Arc<Cache<Host>>,
@@ -59,10 +59,10 @@ pub struct Samples {
 }
 
 impl Samples {
-    pub fn new(builder: &mut Builder, settings: Arc<Settings>) -> Self {
+    pub fn new(builder: &mut Builder, config: Arc<Config>) -> Self {
         let (pods, host_pods) = (builder.watch(watches::PODS), builder.watch(watches::HOST_PODS));
         let nodes = builder.watch(engine::cache::Watch::all(translate::resources::NODE));
-        Self { settings, pods, nodes, host_pods, latest: tokio::sync::Mutex::default() }
+        Self { config, pods, nodes, host_pods, latest: tokio::sync::Mutex::default() }
     }
 
     pub(super) async fn get(&self) -> Result<Arc<Snapshot>, Denial> {
@@ -92,13 +92,13 @@ impl Samples {
 
     /// One at a time, since the metrics of many pods would not fit in memory as JSON.
     async fn read_all(&self) -> Result<Vec<PodUsage>, cluster::Error> {
-        let api = Api::<Host>::new(&self.host_pods.cluster, POD_METRICS, &self.settings.host_namespace);
+        let api = Api::<Host>::new(&self.host_pods.cluster, POD_METRICS, &self.config.host_namespace);
         let mut pods = Vec::new();
         let note = |metrics: Object| {
             pods.extend(self.read(&metrics));
             ControlFlow::Continue(())
         };
-        api.visit("", ours(&self.settings), Parts::All, note).await?;
+        api.visit("", ours(&self.config), Parts::All, note).await?;
         Ok(pods)
     }
 
@@ -118,8 +118,8 @@ impl Samples {
 
     fn read(&self, metrics: &Object) -> Option<PodUsage> {
         let host = self.host_pods.get(&HostName::reported(&metrics.metadata.name))?;
-        let pod = self.pods.get(&marks::original_key(&self.settings, POD, &host.metadata)?)?;
+        let pod = self.pods.get(&marks::original_key(&self.config, POD, &host.metadata)?)?;
         PodUsage::read(&pod, &host, metrics)
-            .filter(|_| marks::is_copy_of(&self.settings, &host.metadata, &pod.metadata.uid))
+            .filter(|_| marks::is_copy_of(&self.config, &host.metadata, &pod.metadata.uid))
     }
 }

@@ -51,7 +51,7 @@ impl WakeListener {
         Arc::new(Self { sleep, identity: Mutex::default() })
     }
 
-    pub fn set_keys(&self, serving: &keys::Pair, client_ca: &str) -> Result<(), BoxError> {
+    pub fn set_keys(&self, serving: &keys::KeyPair, client_ca: &str) -> Result<(), BoxError> {
         let key = SingleCertAndKey::from(certified_key(&serving.certificate, &serving.key)?);
         *self.identity.lock() = Some((tls::acceptor(Arc::new(key))?, client_ca.into()));
         Ok(())

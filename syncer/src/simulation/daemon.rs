@@ -17,7 +17,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
-use translate::Settings;
+use translate::Config;
 use translate::node::Endpoint;
 use translate::pairing::Consent;
 
@@ -32,7 +32,7 @@ use crate::leader::Replica;
 use crate::server::Server;
 use crate::sleep_driver::Driver;
 use crate::traffic::Traffic;
-use crate::{Options, served};
+use crate::{Options, discovery};
 
 /// The time by the daemon's clock, which follows tokio's.
 pub fn now() -> Timestamp {
@@ -81,13 +81,13 @@ impl Daemon {
     /// A process need not wait for the Lease of an earlier one that had the same `seat`.
     pub fn seated(clusters: &Clusters, user: &str, options: &Options, seat: Option<String>) -> Self {
         let link = Link::default();
-        let settings = options.settings.clone();
-        let mut builder = link.builder(&settings, clusters, user);
+        let config = options.config.clone();
+        let mut builder = link.builder(&config, clusters, user);
         let certificate = Certificate::new(&mut builder, options).unwrap();
         let controllers = Controllers::add(&mut builder, options, &certificate);
         let server = Server::new(&mut builder, options, &certificate, &controllers).unwrap();
         let driver = options.control_plane.as_ref().map(|prefix| {
-            let traffic = Traffic::new(&mut builder, &settings);
+            let traffic = Traffic::new(&mut builder, &config);
             Driver::share(&mut builder, prefix, options.sleep_after_idle, &controllers.pods, traffic)
         });
         let [virtual_cluster, host] = [Side::Virtual, Side::Host].map(|side| builder.cluster(side).clone());
@@ -103,8 +103,8 @@ impl Daemon {
             tokio::spawn(daemon.link.crashed.clone().run_until_cancelled_owned(run));
         }
         tokio::spawn(daemon.link.crashed.clone().run_until_cancelled_owned(async move {
-            let has_all = served::resolve(&settings, &virtual_cluster, &host).await;
-            tokio::join!(biased; engine.watch(), served::keep_resolved(&settings, &virtual_cluster, &host, has_all))
+            let has_all = discovery::resolve(&config, &virtual_cluster, &host).await;
+            tokio::join!(biased; engine.watch(), discovery::keep_resolved(&config, &virtual_cluster, &host, has_all))
         }));
         let replica = daemon.replica.clone();
         let exit = daemon.exit.clone();
@@ -172,10 +172,10 @@ fn answer(response: &Value) -> Answer {
 }
 
 /// A builder with no controllers yet. From the moment of a crash, none of its calls gets any further.
-pub fn builder(settings: &Settings, clusters: &Clusters, user: &str, crashed: &CancellationToken) -> Builder {
+pub fn builder(config: &Config, clusters: &Clusters, user: &str, crashed: &CancellationToken) -> Builder {
     let mut link = Link::default();
     link.crashed = crashed.clone();
-    link.builder(settings, clusters, user)
+    link.builder(config, clusters, user)
 }
 
 /// What `podsyncer sleep` writes to the control plane's StatefulSet.
@@ -190,7 +190,7 @@ pub fn wake_patch(set: &Value) -> Option<Value> {
 
 pub fn options_for(scenario: &Scenario) -> Options {
     let mut options = options(Pairing::default());
-    options.settings.shaping.sync = serde_json::from_value(kinds::configuration(scenario)).unwrap();
+    options.config.sync = serde_json::from_value(kinds::configuration(scenario)).unwrap();
     let lease = Durations { shared: Duration::from_secs(15), alone: Duration::from_secs(60) };
     options.lease_duration = scenario.has(Feature::Election).then_some(lease);
     options.control_plane = scenario.has(Feature::Sleep).then(|| CLUSTER.into());
@@ -198,10 +198,10 @@ pub fn options_for(scenario: &Scenario) -> Options {
 }
 
 pub fn options(pairing: Pairing) -> Options {
-    let mut settings = Settings::new(pairing.name.parse().unwrap(), pairing.host_namespace.into());
-    settings.checkpoints.grace_seconds = 5;
+    let mut config = Config::new(pairing.name.parse().unwrap(), pairing.host_namespace.into());
+    config.checkpoints.grace_seconds = 5;
     Options {
-        settings,
+        config,
         virtual_kubeconfig: "unused".into(),
         host_kubeconfig: None,
         endpoint: Endpoint { address: "192.0.2.1".into(), port: 10250 },

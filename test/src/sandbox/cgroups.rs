@@ -1,8 +1,7 @@
 //! The cgroup that holds a lab's pods. No namespace hides it, so it has a name of its own and is removed afterwards.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use anyhow::{Context, Result};
 

@@ -1,10 +1,9 @@
 //! The places that a tool can be installed from.
 
-use std::fmt;
-use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::process::Command;
+use std::{fmt, fs};
 
 use anyhow::{Context, Result};
 

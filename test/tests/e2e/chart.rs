@@ -14,6 +14,10 @@ pub mod upgrade;
 mod user;
 
 use anyhow::{Result, ensure};
+use availability::api_servers_on_an_outside_etcd_outlive_one_of_them;
+use day_two::commands_go_from_nothing_to_debug_backup_restore_and_delete;
+use keys::certificates_renew_under_load_and_stay_revoked;
+use operator::Operator;
 use podsyncer_lab::api::namespaced;
 use podsyncer_lab::command::Run;
 use podsyncer_lab::image::IMAGE;
@@ -22,18 +26,13 @@ use podsyncer_lab::objects::{Fields, app, pod, server, service};
 use podsyncer_lab::plane::Purpose;
 use podsyncer_lab::stage::{Stage, both, checkout};
 use podsyncer_lab::{Case, ControlPlane, Flavor, Setup, wait};
-use serde_json::{Value, json};
-
-use availability::api_servers_on_an_outside_etcd_outlive_one_of_them;
-use day_two::commands_go_from_nothing_to_debug_backup_restore_and_delete;
-use keys::certificates_renew_under_load_and_stay_revoked;
-use operator::Operator;
 use release::Release;
 use rendering::{
     bad_values_are_refused, every_kind, every_option_renders_objects_that_the_host_accepts,
     openshift_assigns_the_users_and_has_dns_on_5353, release_workflow_passes_actionlint,
     renderings_are_identical_and_hold_no_key, role_and_confinement_follow_what_is_synced,
 };
+use serde_json::{Value, json};
 use sleep::tenant_sleeps_and_wakes_with_nothing_lost;
 use user::User;
 

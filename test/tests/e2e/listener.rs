@@ -1,9 +1,8 @@
 //! The limits of the HTTPS listener, and certificates and credentials that rotate under a running syncer.
 
-use std::fs;
 use std::io::Read;
 use std::net::{SocketAddr, TcpStream};
-use std::thread;
+use std::{fs, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};

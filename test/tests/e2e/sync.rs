@@ -11,16 +11,15 @@ mod snapshots;
 mod traefik;
 
 use anyhow::Result;
-use podsyncer_lab::objects::{Fields, named};
-use podsyncer_lab::{Api, Case, Flavor, Setup, wait};
-use serde_json::{Value, json};
-
 use custom::custom_resource_is_synced_by_configuration_alone;
 use devices::each_pod_gets_one_claim_of_an_allowed_class;
 use from_host::shared_objects_follow_the_host_and_are_read_only;
 use ingress::traefik_serves_an_ingress_that_keeps_to_its_tenant;
+use podsyncer_lab::objects::{Fields, named};
+use podsyncer_lab::{Api, Case, Flavor, Setup, wait};
 use policies::policies_precede_pods_and_stay_within_the_bounds;
 use routes::traefik_serves_a_route_that_keeps_to_its_grants;
+use serde_json::{Value, json};
 use snapshots::snapshot_is_taken_restored_and_deleted_only_on_evidence;
 
 tests! {

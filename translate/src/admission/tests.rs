@@ -1,6 +1,6 @@
 use super::*;
 use crate::pod::Level;
-use crate::testing::{host_pod, merged, pod, settings};
+use crate::testing::{config, host_pod, merged, pod};
 
 fn request(resource: &str, old: Option<&Object>, new: &Object) -> Option<Request> {
     Request::read(&json!({"resource": {"resource": resource}, "namespace": "shop", "object": new, "oldObject": old}))
@@ -22,7 +22,7 @@ fn pod_from_before_a_stricter_level_can_be_relabelled_but_gets_no_new_code() {
     let host = host_pod(&old, &json!({}));
     let review = |patch: Value, host| {
         let request = request("pods", Some(&old), &merged(&old, &patch)).unwrap();
-        changed_pod(&settings(), &request, &old, host).map_err(|refusal| refusal.message)
+        changed_pod(&config(), &request, &old, host).map_err(|refusal| refusal.message)
     };
     let image = json!({"spec": {"containers": [{"name": "app", "image": "app:2"}]}});
     let profile = json!({"metadata": {"annotations": {"seccomp.security.alpha.kubernetes.io/pod": "unconfined"}}});
@@ -44,9 +44,9 @@ fn refused_debug_container_is_told_the_profile_that_works() {
         (Level::Restricted, json!({"containers": [hardened]}), Some("restricted")),
         (Level::Baseline, json!({"hostPID": true}), None),
     ] {
-        let mut settings = settings();
-        settings.policy.level = level;
-        let refusal = new_containers(&settings, &pod(&json!({"spec": spec})), None, &[&net]).unwrap_err();
+        let mut config = config();
+        config.pod_security = level;
+        let refusal = new_containers(&config, &pod(&json!({"spec": spec})), None, &[&net]).unwrap_err();
         assert_eq!(refusal.message.split_once("use --profile=").map(|(_, profile)| profile), wanted);
     }
 }
@@ -64,8 +64,8 @@ fn only_added_containers_are_reviewed_in_either_api() {
 #[test]
 fn warning_is_given_once() {
     let old = pod(&json!({"spec": {"priorityClassName": "high"}}));
-    assert!(new_pod(&settings(), &old, &crate::pod::Inputs::EXAMPLE).unwrap().1[0].message.contains("\"high\""));
+    assert!(new_pod(&config(), &old, &crate::pod::Inputs::EXAMPLE).unwrap().1[0].message.contains("\"high\""));
     let new = merged(&old, &json!({"metadata": {"annotations": {"iam.gke.io/account": "x"}}}));
-    let warnings = changed_pod(&settings(), &request("pods", Some(&old), &new).unwrap(), &old, None).unwrap();
+    let warnings = changed_pod(&config(), &request("pods", Some(&old), &new).unwrap(), &old, None).unwrap();
     assert!(matches!(&warnings[..], [one] if one.message.ends_with("iam.gke.io/account")), "{warnings:?}");
 }

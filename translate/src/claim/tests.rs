@@ -1,5 +1,5 @@
 use super::*;
-use crate::testing::{apply, merged, object, settings};
+use crate::testing::{apply, config, merged, object};
 
 /// The virtual claim `shop/data` for 1 GiB of the class `fast`, with `patch` merged in.
 fn claim(uid: &str, patch: &Value) -> Object {
@@ -8,7 +8,7 @@ fn claim(uid: &str, patch: &Value) -> Object {
 }
 
 fn copy(claim: &Object) -> Result<Object, Refusal> {
-    host_claim(&settings(), &Inputs { cluster_uid: "c1", ..Inputs::default() }, claim)
+    host_claim(&config(), &Inputs { cluster_uid: "c1", ..Inputs::default() }, claim)
 }
 
 /// The bound copy of the claim `u1`, with these annotations.
@@ -20,7 +20,7 @@ fn host(annotations: &Value) -> Object {
 
 /// The volume of that claim, with `spec` merged in.
 fn shown(spec: &Value) -> Object {
-    merged(&volume::wanted(&settings(), &claim("u1", &json!({})), &host(&json!({}))).unwrap(), &json!({"spec": spec}))
+    merged(&volume::wanted(&config(), &claim("u1", &json!({})), &host(&json!({}))).unwrap(), &json!({"spec": spec}))
 }
 
 fn kept(reason: Kept) -> Value {
@@ -46,11 +46,11 @@ fn tenant_cannot_choose_a_host_volume_or_source() {
 
 #[test]
 fn storage_class_is_mapped_or_must_be_allowed() {
-    let mut settings = settings();
-    settings.policy.storage_classes = vec!["small".into(), "large".into()];
-    settings.shaping.storage_class_map.insert("standard".into(), "ssd".into());
+    let mut config = config();
+    config.allow_storage_classes = vec!["small".into(), "large".into()];
+    config.storage_class_map.insert("standard".into(), "ssd".into());
     let given =
-        [None, Some("large"), Some("standard"), Some("ssd"), Some("")].map(|asked| host_class(&settings, asked).ok());
+        [None, Some("large"), Some("standard"), Some("ssd"), Some("")].map(|asked| host_class(&config, asked).ok());
     assert_eq!(given, [Some(Some("small")), Some(Some("large")), Some(Some("ssd")), None, None]);
 }
 
@@ -122,10 +122,10 @@ fn kept_data_goes_only_to_a_claim_that_asks_or_to_which_it_is_offered() {
     ] {
         let claim = claim("u2", &patch);
         let outcome =
-            match place(&settings(), "c1", &claim, std::slice::from_ref(kept), claim.spec["volumeName"] == "pvc-u1") {
-                Ok(Placement::New) => "new".into(),
-                Ok(Placement::Take(_)) => "take".into(),
-                Ok(Placement::Wait(refusal) | Placement::Lost(refusal)) | Err(refusal) => refusal.message,
+            match assign(&config(), "c1", &claim, std::slice::from_ref(kept), claim.spec["volumeName"] == "pvc-u1") {
+                Ok(Assignment::New) => "new".into(),
+                Ok(Assignment::Take(_)) => "take".into(),
+                Ok(Assignment::Wait(refusal) | Assignment::Lost(refusal)) | Err(refusal) => refusal.message,
             };
         assert!(outcome == wanted || (wanted.len() > 4 && outcome.contains(wanted)), "{patch}: {outcome}");
     }
@@ -138,16 +138,16 @@ fn claim_that_is_taken_over_keeps_its_name_volume_and_size() {
         claim("u2", &json!({"metadata": {"name": "other"}, "spec": {"resources": {"requests": {"storage": "1Mi"}}}}));
     let name = HostName::reported(&found.metadata.name);
     let inputs = Inputs { cluster_uid: "c1", name: Some(&name), found: Some(&found), ..Inputs::default() };
-    let wanted = host_claim(&settings(), &inputs, &taker).unwrap();
-    let crate::descriptor::Step::Patch(diff) = DESCRIPTOR.plan(&settings(), Some(&wanted), Some(&found)) else {
+    let wanted = host_claim(&config(), &inputs, &taker).unwrap();
+    let crate::descriptor::CopyStep::Patch(diff) = DESCRIPTOR.plan(&config(), Some(&wanted), Some(&found)) else {
         panic!()
     };
     let Object { metadata, spec, .. } = apply(&found, &diff);
-    assert_eq!(marks::original_key(&settings(), resources::CLAIM, &metadata), Some(taker.metadata.key()));
+    assert_eq!(marks::original_key(&config(), resources::CLAIM, &metadata), Some(taker.metadata.key()));
     assert_eq!((volume::name_on_record(&metadata).unwrap().as_str(), &spec), ("pvc-u1", &found.spec));
     assert_eq!((Kept::of(&metadata), metadata.annotation(DELETED)), (None, None));
     let clone = Meta { name: "operators-clone".into(), ..metadata };
-    assert_eq!(marks::original_key(&settings(), resources::CLAIM, &clone), None);
+    assert_eq!(marks::original_key(&config(), resources::CLAIM, &clone), None);
 }
 
 #[test]
@@ -162,7 +162,7 @@ fn claim_on_a_volume_that_it_took_over_is_made_again_but_no_copy_changes_its_vol
 fn each_cluster_keeps_its_own_unused_condition() {
     let with = |conditions: serde_json::Value| crate::testing::object(json!({"status": {"conditions": conditions}}));
     let (unused, resizing) = (|status| json!({"type": "Unused", "status": status}), json!({"type": "Resizing"}));
-    let patch = |own, host| status_patch(&crate::testing::settings(), &with(own), &with(host));
+    let patch = |own, host| status_patch(&crate::testing::config(), &with(own), &with(host));
     assert_eq!(patch(json!([unused("True")]), json!([])), None);
     assert_eq!(patch(json!([]), json!([unused("True")])), None);
     let changed = patch(json!([unused("True")]), json!([resizing, unused("False")])).unwrap();
@@ -172,7 +172,7 @@ fn each_cluster_keeps_its_own_unused_condition() {
 #[test]
 fn spare_name_is_the_first_that_is_free() {
     let meta = claim("u1", &json!({})).metadata;
-    let first = spare_name(&settings(), &meta, |_| false);
+    let first = spare_name(&config(), &meta, |_| false);
     assert_eq!(first.as_str(), "podsyncer-demo.claim-u1");
-    assert_eq!(spare_name(&settings(), &meta, |name| *name == first).as_str(), "podsyncer-demo.claim-u1x");
+    assert_eq!(spare_name(&config(), &meta, |name| *name == first).as_str(), "podsyncer-demo.claim-u1x");
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{Kept, RETAIN, VOLUME, is_bound, shown_class};
 use crate::descriptor::{Descriptor, Direction, Rule};
 use crate::fields::{ClaimSpec, ClaimStatus, Field, Json, Reference, StorageClass, VolumeSpec, VolumeStatus, names};
-use crate::{Deletion, HostName, Key, Meta, Object, Settings, marks, resources};
+use crate::{Config, Deletion, HostName, Key, Meta, Object, marks, resources};
 
 /// Virtual volumes. The reclaim policy is the tenant's to change.
 pub const DESCRIPTOR: Descriptor = Descriptor {
@@ -67,7 +67,7 @@ pub(super) fn retains(volume: Option<&Object>, host: &Meta) -> bool {
 }
 
 /// The virtual volume for a claim that the host has bound.
-pub fn wanted(settings: &Settings, claim: &Object, host: &Object) -> Option<Object> {
+pub fn wanted(config: &Config, claim: &Object, host: &Object) -> Option<Object> {
     let (meta, name) = (&claim.metadata, name(claim, host));
     is_bound(host).then_some(())?;
     let mut spec = host.spec.pick(&names!(ClaimSpec: volumeMode, accessModes));
@@ -77,7 +77,7 @@ pub fn wanted(settings: &Settings, claim: &Object, host: &Object) -> Option<Obje
     spec[POLICY] = if retains(None, &host.metadata) { "Retain" } else { "Delete" }.into();
     spec[VolumeSpec::csi] = json!({"driver": DRIVER, "volumeHandle": name});
     spec[VolumeSpec::claimRef] = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": meta.namespace, "name": meta.name, "uid": meta.uid});
-    Some(Object::new(marks::own(settings, &HostName::reported(&name)), spec))
+    Some(Object::new(marks::own(config, &HostName::reported(&name)), spec))
 }
 
 /// Gives a new volume the `Retain` policy of its storage class, as a provisioner would.

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::{Draft, SyncedKind, Translator};
 use crate::descriptor::{Descriptor, Direction};
 use crate::fields::{BudgetSpec, BudgetStatus, Condition, Json, names};
-use crate::{Object, Resource, Settings, selector};
+use crate::{Config, Object, Resource, selector};
 
 /// The resource.
 pub const RESOURCE: Resource = Resource::of::<PodDisruptionBudget>();
@@ -21,19 +21,19 @@ const DESCRIPTOR: Descriptor = Descriptor {
 };
 
 const TRANSLATOR: Translator =
-    Translator::new(|input| Ok(Draft::default().finish(input, host_spec(input.settings, input.original))));
+    Translator::new(|input| Ok(Draft::default().finish(input, host_spec(input.config, input.original))));
 pub(super) const KIND: SyncedKind = SyncedKind::translated(&DESCRIPTOR, &TRANSLATOR)
-    .behind("--sync-disruption-budgets", |settings| settings.enabled.contains(&RESOURCE))
+    .behind("--sync-disruption-budgets", |config| config.enabled.contains(&RESOURCE))
     .by_default();
 
 /// The host's budget, always an integer `minAvailable`. For any other form the host would look for the scale of
 /// the pods' controller, find none, and allow no disruption ever. The virtual cluster has done that sum.
-fn host_spec(settings: &Settings, original: &Object) -> Value {
+fn host_spec(config: &Config, original: &Object) -> Value {
     let mut spec = original.spec.pick(&names!(BudgetSpec: selector, unhealthyPodEvictionPolicy));
     let count = original.spec[BudgetSpec::minAvailable].as_u64().or_else(|| desired_healthy(original));
     spec[BudgetSpec::minAvailable] = count.unwrap_or(EVERY_POD).into();
     if let Some(chosen) = spec.lookup_mut(BudgetSpec::selector) {
-        selector::scope(settings, chosen, [selector::in_namespaces(&[&original.metadata.namespace])]);
+        selector::scope(config, chosen, [selector::in_namespaces(&[&original.metadata.namespace])]);
     }
     spec
 }
@@ -54,7 +54,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::testing::{object, settings};
+    use crate::testing::{config, object};
 
     #[test]
     fn every_form_becomes_an_integer_minimum() {
@@ -62,7 +62,7 @@ mod tests {
             [(json!({"minAvailable": 2}), 2), (json!({"minAvailable": "75%"}), 3), (json!({"maxUnavailable": 1}), 3)]
         {
             let budget = object(json!({"spec": spec, "status": {"desiredHealthy": 3, "expectedPods": 4}}));
-            assert_eq!(host_spec(&settings(), &budget), json!({"minAvailable": wanted}));
+            assert_eq!(host_spec(&config(), &budget), json!({"minAvailable": wanted}));
         }
     }
 
@@ -77,7 +77,7 @@ mod tests {
         ] {
             let budget =
                 object(json!({"metadata": {"generation": 2}, "spec": {"maxUnavailable": 1}, "status": status}));
-            assert_eq!(host_spec(&settings(), &budget), json!({"minAvailable": i32::MAX}), "{status}");
+            assert_eq!(host_spec(&config(), &budget), json!({"minAvailable": i32::MAX}), "{status}");
         }
     }
 }

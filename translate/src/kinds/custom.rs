@@ -5,9 +5,9 @@ mod path;
 use serde_json::Value;
 
 use super::{Draft, Input, SyncedKind, Translator};
+use crate::config::sync::{CustomResource, Definition, Reference};
 use crate::json::Json;
-use crate::shaping::sync::{CustomResource, Definition, Reference};
-use crate::{Key, Refusal, Resource, policy, resources};
+use crate::{Key, Refusal, Resource, pattern, resources};
 
 const TRANSLATOR: Translator = Translator {
     status: |pair| pair.followed_status(),
@@ -24,7 +24,7 @@ pub fn kind(definition: &Definition) -> SyncedKind {
 }
 
 fn copy(input: &Input) -> Result<Draft, Refusal> {
-    let synced = &input.settings.shaping.sync;
+    let synced = &input.config.sync;
     let Some(custom) = synced.custom_resources.iter().find(|it| it.resource.resource() == input.resource) else {
         return Ok(Draft::stays_home(None));
     };
@@ -47,7 +47,7 @@ fn copy(input: &Input) -> Result<Draft, Refusal> {
     }
     for (_, steps) in namespace_paths(custom) {
         path::visit(&mut spec, &steps, &mut |namespace| {
-            *namespace = input.settings.host_namespace.as_str().into();
+            *namespace = input.config.host_namespace.as_str().into();
             Ok(())
         })?;
     }
@@ -78,7 +78,7 @@ fn check_value(path: &str, patterns: &[String], value: &Value) -> Result<(), Ref
     let refusal = || {
         Refusal::policy(format!("{path}: the operator does not allow {value}; it must match {}", patterns.join(", ")))
     };
-    (!value.is_object() && patterns.iter().any(|pattern| policy::matches(pattern, &text)))
+    (!value.is_object() && patterns.iter().any(|pattern| pattern::matches(pattern, &text)))
         .then_some(())
         .ok_or_else(refusal)
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::descriptor::Rule;
 use crate::json::Json;
-use crate::{HostName, Object, Resource, Settings, digest, marks, resources};
+use crate::{Config, HostName, Object, Resource, digest, marks, resources};
 
 /// What keeping them takes.
 pub const RULE: Rule = Rule::in_virtual(resources::DEFINITION, "", "get create patch");
@@ -14,9 +14,9 @@ const SOURCE: &str = "podsyncer.dev/source";
 const APPROVAL: &str = "api-approved.kubernetes.io";
 
 /// The resources that are synced and are not built in.
-pub fn needed(settings: &Settings) -> impl Iterator<Item = Resource> {
+pub fn needed(config: &Config) -> impl Iterator<Item = Resource> {
     let resources =
-        super::enabled(settings).filter(super::SyncedKind::is_configured).map(|kind| kind.descriptor.resource);
+        super::enabled(config).filter(super::SyncedKind::is_configured).map(|kind| kind.descriptor.resource);
     resources.filter(|resource| !["networking.k8s.io", "resource.k8s.io"].contains(&resource.group()))
 }
 
@@ -26,7 +26,7 @@ pub fn is_only_virtual(resource: Resource) -> bool {
 }
 
 /// The virtual definition for a resource as the host serves it. Without the `host`'s own, it has no schema.
-pub fn wanted(settings: &Settings, resource: Resource, host: Option<&Object>) -> Object {
+pub fn wanted(config: &Config, resource: Resource, host: Option<&Object>) -> Object {
     let used = resource.api_version.rsplit('/').next().unwrap_or_default();
     let open = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     let assumed = json!({
@@ -47,7 +47,7 @@ pub fn wanted(settings: &Settings, resource: Resource, host: Option<&Object>) ->
     let spec = json!({
         "group": resource.group(), "scope": "Namespaced", "names": from["names"], "versions": versions.map(version).collect::<Value>(),
     });
-    let mut metadata = marks::own(settings, &HostName::reported(&resource.qualified_name()));
+    let mut metadata = marks::own(config, &HostName::reported(&resource.qualified_name()));
     metadata.annotate(SOURCE, digest::stable(&[&spec.to_string()], 8));
     if resource.group().ends_with("k8s.io") {
         metadata.annotate(
@@ -59,8 +59,8 @@ pub fn wanted(settings: &Settings, resource: Resource, host: Option<&Object>) ->
 }
 
 /// Whether a definition is ours, and is not the wanted one. One that the tenant installed is left alone.
-pub fn is_outdated(settings: &Settings, wanted: &Object, found: &Object) -> bool {
-    marks::is_ours(settings, &found.metadata) && found.metadata.annotation(SOURCE) != wanted.metadata.annotation(SOURCE)
+pub fn is_outdated(config: &Config, wanted: &Object, found: &Object) -> bool {
+    marks::is_ours(config, &found.metadata) && found.metadata.annotation(SOURCE) != wanted.metadata.annotation(SOURCE)
 }
 
 /// An API server refuses to drop a version in which it has stored objects.

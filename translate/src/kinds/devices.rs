@@ -6,12 +6,12 @@
 use serde_json::Value;
 
 use super::draft::{check_class, only_fields};
-use super::{Draft, Input, Pair, SyncedKind, Translator};
+use super::{Draft, Drafted, Input, SyncedKind, Translator};
 use crate::descriptor::{Descriptor, Direction, Rule};
 use crate::json::Json;
 use crate::manifest::Outcome;
 use crate::resources::RESOURCE_CLAIM;
-use crate::{Object, Refusal, Resource, Settings, marks};
+use crate::{Config, Object, Refusal, Resource, marks};
 
 /// Its objects are checked at admission, and go no further.
 pub const TEMPLATE: Resource =
@@ -29,21 +29,20 @@ const TEMPLATE_DESCRIPTOR: Descriptor =
 const TRANSLATOR: Translator = Translator { status, ..Translator::new(copy) };
 
 pub(super) const CLAIMS: SyncedKind = SyncedKind::translated(&DESCRIPTOR, &TRANSLATOR).behind(KEY, is_on);
-pub(super) const TEMPLATES: SyncedKind = SyncedKind::new(&TEMPLATE_DESCRIPTOR, |manifest, template| {
-    match check(manifest.settings, &template.spec["spec"]) {
-        Err(refusal) if is_on(manifest.settings) => Outcome::Refused(refusal),
+pub(super) const TEMPLATES: SyncedKind =
+    SyncedKind::new(&TEMPLATE_DESCRIPTOR, |manifest, template| match check(manifest.config, &template.spec["spec"]) {
+        Err(refusal) if is_on(manifest.config) => Outcome::Refused(refusal),
         _ => Outcome::Stays("only the claims that are made from it are copied".into()),
-    }
-})
-.behind(KEY, is_on);
+    })
+    .behind(KEY, is_on);
 
-fn is_on(settings: &Settings) -> bool {
-    settings.shaping.sync.resource_claims.enabled
+fn is_on(config: &Config) -> bool {
+    config.sync.resource_claims.enabled
 }
 
 /// Checks a claim's spec.
-pub fn check(settings: &Settings, spec: &Value) -> Result<(), Refusal> {
-    let (place, classes) = ("spec.devices.requests", &settings.shaping.sync.resource_claims.classes);
+pub fn check(config: &Config, spec: &Value) -> Result<(), Refusal> {
+    let (place, classes) = ("spec.devices.requests", &config.sync.resource_claims.classes);
     for request in spec["devices"]["requests"].elements() {
         only_fields(place, request, &["exactly", "firstAvailable", "name"])?;
         for choice in request.lookup("exactly").into_iter().chain(request["firstAvailable"].elements()) {
@@ -59,16 +58,16 @@ pub fn check(settings: &Settings, spec: &Value) -> Result<(), Refusal> {
 }
 
 fn copy(input: &Input) -> Result<Draft, Refusal> {
-    let is_own = |found: &Object| marks::is_copy_of(input.settings, &found.metadata, &input.original.metadata.uid);
+    let is_own = |found: &Object| marks::is_copy_of(input.config, &found.metadata, &input.original.metadata.uid);
     // A pod may be running on it, under an earlier list of classes.
     if !input.existing.is_some_and(is_own) {
-        check(input.settings, &input.original.spec)?;
+        check(input.config, &input.original.spec)?;
     }
     Ok(Draft::default().finish(input, input.original.spec.clone()))
 }
 
 /// The virtual controller manager notes which pods use an allocated claim.
-fn status(pair: &Pair) -> Option<Value> {
+fn status(pair: &Drafted) -> Option<Value> {
     let Some(copy) = pair.input.existing else { return pair.followed_status() };
     let (host, shown) = (&copy.status, &pair.input.original.status);
     let allocation = &host["allocation"];

@@ -6,7 +6,7 @@ use crate::json::Json;
 use crate::message::NameMap;
 use crate::pod::needs;
 use crate::service::{self, Reserved};
-use crate::{HostName, Key, Meta, Object, Refusal, Resource, Settings, digest, marks, resources};
+use crate::{Config, HostName, Key, Meta, Object, Refusal, Resource, digest, marks, resources};
 
 /// Annotation on a copy: the virtual Services to which it sends traffic from outside, each as `namespace/name`.
 const BACKENDS: &str = "podsyncer.dev/backends";
@@ -30,7 +30,7 @@ pub struct Translator {
     /// Drafts an object's copy.
     pub copy: fn(&Input) -> Result<Draft, Refusal>,
     /// The status that the original should have; none to leave it alone.
-    pub status: fn(&Pair) -> Option<Value>,
+    pub status: fn(&Drafted) -> Option<Value>,
     /// The virtual resources that `copy` reads.
     pub reads: &'static [Resource],
     /// What may stay of a copy that a refusal has left behind; none if it is itself forbidden now. Here the world shows
@@ -45,15 +45,15 @@ impl Translator {
             copy,
             status: |_| None,
             reads: &[],
-            permitted: |input, copy| Some(marks::without_denied(input.settings, copy)),
+            permitted: |input, copy| Some(marks::without_denied(input.config, copy)),
         }
     }
 }
 
 /// What a copy is made from.
 pub struct Input<'a> {
-    /// The operator's settings.
-    pub settings: &'a Settings,
+    /// The operator's configuration.
+    pub config: &'a Config,
     /// Other objects.
     pub world: &'a dyn World,
     /// The resource, as its descriptor has it.
@@ -97,7 +97,7 @@ impl Draft {
             self.needs.push((resource, name.into()));
         }
         let claim = (resource == resources::CLAIM).then(|| input.world.host_claim(&key)).flatten();
-        self.named(claim.unwrap_or_else(|| input.settings.host_name(resource, &key)), name)
+        self.named(claim.unwrap_or_else(|| input.config.host_name(resource, &key)), name)
     }
 
     /// The host's name for a Service to which a controller of the host will send traffic.
@@ -108,23 +108,23 @@ impl Draft {
             )));
         }
         self.backends.push(service.to_string());
-        Ok(self.named(input.settings.host_name(resources::SERVICE, service), service.name()))
+        Ok(self.named(input.config.host_name(resources::SERVICE, service), service.name()))
     }
 
     /// The host's name for a Secret that the host will make, and that then comes up under the tenant's name.
     pub(super) fn made_secret(&mut self, input: &Input, name: &str) -> Value {
         self.makes.push(name.into());
-        self.named(Self::made_name(input.settings, &input.original.metadata.key().sibling(name)), name)
+        self.named(Self::made_name(input.config, &input.original.metadata.key().sibling(name)), name)
     }
 
     /// It is not the usual name, which the Secret's own copy needs once a pod mounts it. Part of the stored format.
-    pub fn made_name(settings: &Settings, secret: &Key) -> HostName {
-        HostName::reported(&(Self::made_prefix(settings) + &digest::stable(&[secret.namespace(), secret.name()], 16)))
+    pub fn made_name(config: &Config, secret: &Key) -> HostName {
+        HostName::reported(&(Self::made_prefix(config) + &digest::stable(&[secret.namespace(), secret.name()], 16)))
     }
 
     /// What every such name begins with.
-    pub fn made_prefix(settings: &Settings) -> String {
-        HostName::own(&settings.cluster, "made-").to_string()
+    pub fn made_prefix(config: &Config) -> String {
+        HostName::own(&config.cluster, "made-").to_string()
     }
 
     fn named(&mut self, host: HostName, name: &str) -> Value {
@@ -136,7 +136,7 @@ impl Draft {
     /// Gives it its copy, which records what it refers to.
     pub(super) fn finish(mut self, input: &Input, spec: Value) -> Self {
         let original = &input.original.metadata;
-        let mut metadata = marks::copy(input.settings, input.resource, original);
+        let mut metadata = marks::copy(input.config, input.resource, original);
         needs::record(&mut metadata, self.needs.iter().map(|(kind, name)| (*kind, name.as_str())));
         for (annotation, names) in [(BACKENDS, &mut self.backends), (MAKES, &mut self.makes)] {
             // A reference is any text, but no object has a comma in its name.
@@ -147,7 +147,7 @@ impl Draft {
                 metadata.annotate(annotation, names.join(","));
             }
         }
-        self.warnings.extend(marks::omission(input.settings, original));
+        self.warnings.extend(marks::omission(input.config, original));
         Self { copy: Some(Object::new(metadata, spec)), ..self }
     }
 
@@ -186,7 +186,7 @@ pub fn leads_outside<'a, 'b>(
 }
 
 /// An original and what became of it.
-pub struct Pair<'a> {
+pub struct Drafted<'a> {
     /// What the copy was made from. `existing` is the original's own copy, if it has one.
     pub input: Input<'a>,
     /// The copy that it should have, or its refusal.
@@ -197,11 +197,11 @@ pub struct Pair<'a> {
     pub had_copy: bool,
 }
 
-impl Pair<'_> {
+impl Drafted<'_> {
     /// The copy's status in the tenant's names and generations.
     pub(super) fn translated_status(&self) -> Option<Value> {
         let (original, copy) = (&self.input.original.metadata, self.input.existing?);
-        let mut names = NameMap::new(self.input.settings, self.input.resource, original, Some(&copy.metadata));
+        let mut names = NameMap::new(self.input.config, self.input.resource, original, Some(&copy.metadata));
         for (host, name) in self.draft.iter().flat_map(|draft| &draft.names) {
             names.add(host.clone(), name.as_str());
         }

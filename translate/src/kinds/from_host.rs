@@ -3,11 +3,11 @@
 use serde_json::{Value, json};
 
 use super::{SyncedKind, route};
+use crate::config::sync::{self, Share};
 use crate::descriptor::{Descriptor, Direction, Rule};
 use crate::json::Json;
 use crate::service::endpoints;
-use crate::shaping::sync::{self, Share};
-use crate::{HostName, Key, Meta, Object, Owner, Settings, config, manifest, marks, resources};
+use crate::{Config, HostName, Key, Meta, Object, Owner, config_data, manifest, marks, resources};
 
 /// Label on what is shown: [`SHARED`] or [`MADE`]. A tenant who removes it has made the object its own.
 pub const ORIGIN: &str = "podsyncer.dev/from-host";
@@ -23,15 +23,15 @@ pub struct SharedKind {
     /// The virtual objects.
     pub descriptor: &'static Descriptor,
     /// The objects that the configuration names.
-    pub shares: fn(&Settings) -> Vec<Share>,
+    pub shares: fn(&Config) -> Vec<Share>,
     /// All but the metadata of what is shown for a host object; none if it can't be shown.
     content: fn(&Object) -> Option<Object>,
 }
 
 /// Secrets.
 pub const SECRETS: SharedKind = SharedKind {
-    descriptor: &Descriptor { direction: Direction::Up, ..config::SECRET },
-    shares: |settings| settings.shaping.sync.from_host.secrets.clone(),
+    descriptor: &Descriptor { direction: Direction::Up, ..config_data::SECRET },
+    shares: |config| config.sync.from_host.secrets.clone(),
     content: |host| {
         let mut shown = data(host);
         // The virtual token controller would delete it.
@@ -41,8 +41,8 @@ pub const SECRETS: SharedKind = SharedKind {
     },
 };
 const CONFIG_MAPS: SharedKind = SharedKind {
-    descriptor: &Descriptor { direction: Direction::Up, ..config::CONFIG_MAP },
-    shares: |settings| settings.shaping.sync.from_host.config_maps.clone(),
+    descriptor: &Descriptor { direction: Direction::Up, ..config_data::CONFIG_MAP },
+    shares: |config| config.sync.from_host.config_maps.clone(),
     content: |host| Some(data(host)),
 };
 const SERVICES: SharedKind = SharedKind {
@@ -51,7 +51,7 @@ const SERVICES: SharedKind = SharedKind {
         needs_replacing: |update| update.wanted.spec["type"] != update.found.spec["type"],
         ..Descriptor::new::<Value>(resources::SERVICE, Direction::Up, "")
     },
-    shares: |settings| settings.shaping.sync.from_host.services.clone(),
+    shares: |config| config.sync.from_host.services.clone(),
     content: service,
 };
 /// The slices of shared Services.
@@ -64,8 +64,8 @@ const GATEWAY: Descriptor = Descriptor {
 };
 const SHOWN_GATEWAYS: SharedKind = SharedKind {
     descriptor: &GATEWAY,
-    shares: |settings| {
-        let named = settings.shaping.sync.http_routes.gateways.iter().filter(|_| route::is_on(settings));
+    shares: |config| {
+        let named = config.sync.http_routes.gateways.iter().filter(|_| route::is_on(config));
         named.map(|name| Share { from: name.clone(), to: name.clone() }).collect()
     },
     content: |host| Some(gateway(host)),
@@ -78,16 +78,16 @@ pub const ALL: [&SharedKind; 4] = [&SECRETS, &CONFIG_MAPS, &SERVICES, &SHOWN_GAT
 
 impl SharedKind {
     /// Whether the host may make objects of this kind for the tenant's.
-    pub fn is_made(&self, settings: &Settings) -> bool {
-        let synced = &settings.shaping.sync;
+    pub fn is_made(&self, config: &Config) -> bool {
+        let synced = &config.sync;
         let is_declared = synced.custom_resources.iter().flat_map(|it| &it.references).any(|it| it.from_host);
         let may_issue = synced.ingresses.enabled && !synced.ingresses.allow_annotations.is_empty();
         self.descriptor.resource == resources::SECRET && (is_declared || may_issue)
     }
 
     /// Whether these settings show any.
-    pub fn is_used(&self, settings: &Settings) -> bool {
-        self.is_made(settings) || !(self.shares)(settings).is_empty()
+    pub fn is_used(&self, config: &Config) -> bool {
+        self.is_made(config) || !(self.shares)(config).is_empty()
     }
 
     /// What showing them takes in the virtual cluster.
@@ -97,8 +97,8 @@ impl SharedKind {
     }
 
     /// The virtual object for a host object.
-    pub fn shown(&self, settings: &Settings, key: &Key, origin: &str, host: &Object) -> Option<Object> {
-        Some(Object { metadata: metadata(settings, key, origin), ..(self.content)(host)? })
+    pub fn shown(&self, config: &Config, key: &Key, origin: &str, host: &Object) -> Option<Object> {
+        Some(Object { metadata: metadata(config, key, origin), ..(self.content)(host)? })
     }
 }
 
@@ -115,8 +115,8 @@ impl Share {
     }
 }
 
-fn metadata(settings: &Settings, key: &Key, origin: &str) -> Meta {
-    let mut metadata = marks::own(settings, &HostName::reported(key.name()));
+fn metadata(config: &Config, key: &Key, origin: &str) -> Meta {
+    let mut metadata = marks::own(config, &HostName::reported(key.name()));
     metadata.labels.insert(ORIGIN.into(), origin.into());
     metadata.annotate(SHOWN_AS, key.to_string());
     metadata
@@ -150,9 +150,9 @@ fn service(host: &Object) -> Option<Object> {
 }
 
 /// That endpoint, if the `shown` Service has one. The slice has the Service's name.
-pub fn slice(settings: &Settings, shown: &Meta, host: &Object) -> Option<Object> {
+pub fn slice(config: &Config, shown: &Meta, host: &Object) -> Option<Object> {
     let address = host.spec["clusterIP"].text().parse::<std::net::IpAddr>().ok()?;
-    let mut slice = Object { metadata: metadata(settings, &shown.key(), SHARED), ..Object::default() };
+    let mut slice = Object { metadata: metadata(config, &shown.key(), SHARED), ..Object::default() };
     endpoints::mark_shared(&mut slice.metadata, &shown.name);
     slice.metadata.owner_references = vec![Owner::controller("Service", &shown.name, &shown.uid)];
     let port = |it: &Value| json!({"name": it.name(), "port": it["port"], "protocol": it["protocol"]});

@@ -8,7 +8,7 @@ use super::hosts::{check_host, check_text};
 use super::{Draft, Input, SyncedKind, Translator};
 use crate::descriptor::{Descriptor, Direction, Rule};
 use crate::json::Json;
-use crate::{Key, Meta, Object, Refusal, Resource, Settings, marks, policy, resources};
+use crate::{Config, Key, Meta, Object, Refusal, Resource, marks, pattern, resources};
 
 const RESOURCE: Resource = Resource::of::<Ingress>();
 const DESCRIPTOR: Descriptor = Descriptor {
@@ -20,10 +20,10 @@ const TRANSLATOR: Translator = Translator {
     copy,
     status: |pair| pair.followed_status(),
     reads: &[resources::INGRESS_CLASS, resources::SECRET],
-    permitted: |input, copy| (!forbids(input, &copy)).then(|| marks::without_denied_labels(input.settings, copy)),
+    permitted: |input, copy| (!forbids(input, &copy)).then(|| marks::without_denied_labels(input.config, copy)),
 };
 pub(super) const KIND: SyncedKind =
-    SyncedKind::translated(&DESCRIPTOR, &TRANSLATOR).behind("sync.ingresses", |it| it.shaping.sync.ingresses.enabled);
+    SyncedKind::translated(&DESCRIPTOR, &TRANSLATOR).behind("sync.ingresses", |it| it.sync.ingresses.enabled);
 
 const OLD_CLASS_KEY: &str = "kubernetes.io/ingress.class";
 /// With one of these, the host's cert-manager writes the TLS Secrets.
@@ -64,12 +64,11 @@ const BOOKKEEPING: [&str; 5] =
     ["kubectl.kubernetes.io/", "meta.helm.sh/", "argocd.argoproj.io/", "podsyncer.dev/", OLD_CLASS_KEY];
 
 fn copy(input: &Input) -> Result<Draft, Refusal> {
-    let (allowed, meta, from) =
-        (&input.settings.shaping.sync.ingresses, &input.original.metadata, &input.original.spec);
+    let (allowed, meta, from) = (&input.config.sync.ingresses, &input.original.metadata, &input.original.spec);
     let asked = from["ingressClassName"].as_str().or(meta.annotation(OLD_CLASS_KEY));
     let class = asked.or(allowed.classes.first().map(String::as_str)).unwrap_or_default();
     let shown = input.world.get(resources::INGRESS_CLASS, &Key::new("", class));
-    if shown.is_some_and(|class| !marks::is_ours(input.settings, &class.metadata)) {
+    if shown.is_some_and(|class| !marks::is_ours(input.config, &class.metadata)) {
         return Ok(Draft::stays_home(None));
     }
     check_class("spec.ingressClassName", &allowed.classes, class)?;
@@ -115,23 +114,23 @@ fn copy(input: &Input) -> Result<Draft, Refusal> {
 
 /// Whether a copy has a class, a host name, an annotation or a backend that is no longer allowed.
 fn forbids(input: &Input, copy: &Object) -> bool {
-    let allowed = &input.settings.shaping.sync.ingresses;
+    let allowed = &input.config.sync.ingresses;
     let ruled = copy.spec["rules"].elements().map(|rule| &rule["host"]);
     let secured = copy.spec["tls"].elements().flat_map(|tls| tls["hosts"].elements());
-    let is_allowed = |key: &str| is_safe(input.settings, key) || is_listed(input.settings, key);
+    let is_allowed = |key: &str| is_safe(input.config, key) || is_listed(input.config, key);
     check_class("", &allowed.classes, copy.spec["ingressClassName"].text()).is_err()
         || ruled.chain(secured).any(|host| check_host("", &allowed.hosts, host.text()).is_err())
         || !marks::listed(&copy.metadata, marks::SENT_ANNOTATIONS).all(is_allowed)
         || Draft::backends_of(&copy.metadata).any(|service| input.leak(&service).is_some())
 }
 
-fn is_safe(settings: &Settings, annotation: &str) -> bool {
+fn is_safe(config: &Config, annotation: &str) -> bool {
     SAFE.iter().any(|(prefix, names)| annotation.strip_prefix(prefix).is_some_and(|name| names.contains(&name)))
-        && !settings.policy.denies_annotation(annotation)
+        && !config.denies_annotation(annotation)
 }
 
-fn is_listed(settings: &Settings, annotation: &str) -> bool {
-    settings.shaping.sync.ingresses.allow_annotations.iter().any(|pattern| policy::matches(pattern, annotation))
+fn is_listed(config: &Config, annotation: &str) -> bool {
+    config.sync.ingresses.allow_annotations.iter().any(|pattern| pattern::matches(pattern, annotation))
 }
 
 /// Metadata with only the annotations that may reach the host.
@@ -143,9 +142,9 @@ fn annotations(input: &Input, draft: &mut Draft) -> Result<Meta, Refusal> {
         if BOOKKEEPING.iter().any(|own| key.starts_with(own)) {
             continue;
         }
-        if is_safe(input.settings, key) {
+        if is_safe(input.config, key) {
             check_text(&format!("the annotation {key}"), value, UNSAFE)?;
-        } else if !is_listed(input.settings, key) {
+        } else if !is_listed(input.config, key) {
             if OBEYED.iter().any(|word| prefix.contains(word)) {
                 return Err(Refusal::policy(format!("the operator does not allow the annotation {key}")));
             }

@@ -22,7 +22,7 @@ use crate::json::Json;
 use crate::manifest::Outcome;
 use crate::resources::NETWORK_POLICY;
 use crate::selector::{self, in_namespaces, requirement};
-use crate::{HostName, Object, Refusal, Settings, digest, marks};
+use crate::{Config, HostName, Object, Refusal, digest, marks};
 
 /// Annotation on a copy: a digest of the bounds and ingress controllers that were cut into it. Part of the stored format.
 const BOUNDS: &str = "podsyncer.dev/bounds";
@@ -33,14 +33,14 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
     ..Descriptor::new::<NetworkPolicy>(NETWORK_POLICY, Direction::Down, "Always, within the operator's bounds")
 };
 pub(super) const KIND: SyncedKind = SyncedKind::new(&DESCRIPTOR, |manifest, policy| {
-    let copy = translate(manifest.settings, &ApiServer::default(), policy);
-    Outcome::of(check(manifest.settings, policy).map(|()| copy.object), copy.warnings)
+    let copy = translate(manifest.config, &ApiServer::default(), policy);
+    Outcome::of(check(manifest.config, policy).map(|()| copy.object), copy.warnings)
 })
 .behind("sync.networkPolicies", is_on);
 
 /// Whether they are synced.
-pub fn is_on(settings: &Settings) -> bool {
-    settings.shaping.sync.network_policies.enabled
+pub fn is_on(config: &Config) -> bool {
+    config.sync.network_policies.enabled
 }
 
 /// A policy for the host.
@@ -54,8 +54,8 @@ pub struct HostPolicy {
 }
 
 /// Refuses a policy that selects by a label which the host's pods don't get.
-pub fn check(settings: &Settings, policy: &Object) -> Result<(), Refusal> {
-    let hidden = requirements(policy).find(|it| is_hidden(settings, it));
+pub fn check(config: &Config, policy: &Object) -> Result<(), Refusal> {
+    let hidden = requirements(policy).find(|it| is_hidden(config, it));
     hidden.map_or(Ok(()), |it| {
         Err(Refusal::policy(format!("the label {} stays off the host, so a policy can't select by it", it["key"])))
     })
@@ -68,13 +68,13 @@ fn requirements(policy: &Object) -> impl Iterator<Item = Value> {
     peers.map(|peer| &peer["podSelector"]).chain([&policy.spec["podSelector"]]).flat_map(selector::requirements)
 }
 
-fn is_hidden(settings: &Settings, requirement: &Value) -> bool {
-    marks::is_reserved(requirement["key"].text()) || settings.policy.denies_label(requirement["key"].text())
+fn is_hidden(config: &Config, requirement: &Value) -> bool {
+    marks::is_reserved(requirement["key"].text()) || config.denies_label(requirement["key"].text())
 }
 
 /// What a policy asks of the pods that it isolates. Without a hidden label it isolates more of them, never fewer.
-fn subjects(settings: &Settings, policy: &Object) -> Vec<Value> {
-    selector::requirements(&policy.spec["podSelector"]).filter(|it| !is_hidden(settings, it)).collect()
+fn subjects(config: &Config, policy: &Object) -> Vec<Value> {
+    selector::requirements(&policy.spec["podSelector"]).filter(|it| !is_hidden(config, it)).collect()
 }
 
 /// A manifest may leave `policyTypes` out.
@@ -86,10 +86,10 @@ fn isolates(policy: &Object, way: &Way) -> bool {
 }
 
 /// A policy's copy. If the policy is refused, the copy isolates its pods and allows nothing.
-pub fn translate(settings: &Settings, api: &ApiServer, policy: &Object) -> HostPolicy {
-    let (namespace, refusal) = (policy.metadata.namespace.clone(), check(settings, policy).err());
-    let mut rewriter = Rewriter { settings, api, namespace: &namespace, warnings: Vec::new() };
-    let mut spec = json!({"podSelector": scoped(settings, subjects(settings, policy).into_iter().chain([in_namespaces(&[&namespace])]))});
+pub fn translate(config: &Config, api: &ApiServer, policy: &Object) -> HostPolicy {
+    let (namespace, refusal) = (policy.metadata.namespace.clone(), check(config, policy).err());
+    let mut rewriter = Rewriter { config, api, namespace: &namespace, warnings: Vec::new() };
+    let mut spec = json!({"podSelector": scoped(config, subjects(config, policy).into_iter().chain([in_namespaces(&[&namespace])]))});
     for way in Way::BOTH.iter().filter(|way| isolates(policy, way)) {
         spec.entry("policyTypes").list().push(way.kind.into());
         let rules = policy.spec[way.rules].elements().filter(|_| refusal.is_none());
@@ -99,25 +99,25 @@ pub fn translate(settings: &Settings, api: &ApiServer, policy: &Object) -> HostP
         refusal.map(|it| Refusal { message: format!("{}; it allows nothing until you mend it", it.message), ..it });
     let mut warnings: Vec<_> = rewriter.warnings.into_iter().chain(closed).collect();
     warnings.dedup();
-    let mut metadata = marks::copy(settings, NETWORK_POLICY, &policy.metadata);
-    if let Some(bounds) = bounds_digest(settings) {
+    let mut metadata = marks::copy(config, NETWORK_POLICY, &policy.metadata);
+    if let Some(bounds) = bounds_digest(config) {
         metadata.annotate(BOUNDS, bounds);
     }
     HostPolicy { object: Object::new(metadata, spec), namespace, warnings }
 }
 
-fn bounds_digest(settings: &Settings) -> Option<String> {
-    let configured = &settings.shaping.sync.network_policies;
+fn bounds_digest(config: &Config) -> Option<String> {
+    let configured = &config.sync.network_policies;
     let has_any = configured.bounds.is_some() || !configured.ingress_controllers.is_empty();
     has_any.then(|| digest::stable(&[&json!([configured.bounds, configured.ingress_controllers]).to_string()], 8))
 }
 
 /// Whether a copy that a refusal has left behind can't stay: it allows something within other bounds than today's, or it
 /// selects by a label that the host's pods no longer get.
-pub fn forbids(settings: &Settings, copy: &Object) -> bool {
+pub fn forbids(config: &Config, copy: &Object) -> bool {
     let allows_some = Way::BOTH.iter().any(|way| !copy.spec[way.rules].is_blank());
-    let has_other_bounds = copy.metadata.annotation(BOUNDS) != bounds_digest(settings).as_deref();
-    let is_denied = |it: Value| !marks::is_reserved(it["key"].text()) && is_hidden(settings, &it);
+    let has_other_bounds = copy.metadata.annotation(BOUNDS) != bounds_digest(config).as_deref();
+    let is_denied = |it: Value| !marks::is_reserved(it["key"].text()) && is_hidden(config, &it);
     (allows_some && has_other_bounds) || requirements(copy).any(is_denied)
 }
 
@@ -132,32 +132,28 @@ pub fn closed(copy: &Object) -> Object {
 }
 
 /// The policies besides the copies, in the order in which to write them so that no pod loses a connection that it keeps.
-pub fn defaults(settings: &Settings, api: &ApiServer, policies: &[Object]) -> Vec<HostPolicy> {
-    if settings.shaping.sync.network_policies.bounds.is_none() {
+pub fn defaults(config: &Config, api: &ApiServer, policies: &[Object]) -> Vec<HostPolicy> {
+    if config.sync.network_policies.bounds.is_none() {
         return Vec::new();
     }
     let mut all = Vec::new();
     for way in &Way::BOTH {
         let mut selected = BTreeMap::<&str, Vec<Vec<Value>>>::new();
         for policy in policies.iter().filter(|policy| isolates(policy, way)) {
-            selected.entry(&policy.metadata.namespace).or_default().push(subjects(settings, policy));
+            selected.entry(&policy.metadata.namespace).or_default().push(subjects(config, policy));
         }
         let open = |role: &str, namespace: &str, requirements: Vec<Value>| {
-            let mut spec = json!({"podSelector": scoped(settings, requirements), "policyTypes": [way.kind]});
-            spec.set(way.rules, Rewriter { settings, api, namespace, warnings: Vec::new() }.rule(way, &json!({})));
-            own(settings, &format!("open-{}{role}", way.rules), namespace, spec)
+            let mut spec = json!({"podSelector": scoped(config, requirements), "policyTypes": [way.kind]});
+            spec.set(way.rules, Rewriter { config, api, namespace, warnings: Vec::new() }.rule(way, &json!({})));
+            own(config, &format!("open-{}{role}", way.rules), namespace, spec)
         };
         for (namespace, selectors) in &selected {
             let Some(others) = selection::complement(selectors) else {
                 let message = "the policies of this namespace select pods in too many ways, so the pods that none selects are isolated too";
                 let spec =
-                    json!({"podSelector": scoped(settings, [in_namespaces(&[namespace])]), "policyTypes": [way.kind]});
-                let policy = own(
-                    settings,
-                    &format!("closed-{}-{}", way.rules, digest::stable(&[namespace], 8)),
-                    namespace,
-                    spec,
-                );
+                    json!({"podSelector": scoped(config, [in_namespaces(&[namespace])]), "policyTypes": [way.kind]});
+                let policy =
+                    own(config, &format!("closed-{}-{}", way.rules, digest::stable(&[namespace], 8)), namespace, spec);
                 all.push(HostPolicy { warnings: vec![Refusal::new(Refusal::UNSUPPORTED, message)], ..policy });
                 continue;
             };
@@ -179,22 +175,22 @@ pub fn defaults(settings: &Settings, api: &ApiServer, policies: &[Object]) -> Ve
     }
     // While the others change, no pod is left unselected, and so unconfined.
     all.push(own(
-        settings,
+        config,
         "isolate",
         "",
-        json!({"podSelector": scoped(settings, []), "policyTypes": ["Ingress", "Egress"]}),
+        json!({"podSelector": scoped(config, []), "policyTypes": ["Ingress", "Egress"]}),
     ));
     all
 }
 
-fn own(settings: &Settings, role: &str, namespace: &str, spec: Value) -> HostPolicy {
-    let object = Object::new(marks::own(settings, &HostName::own(&settings.cluster, role)), spec);
+fn own(config: &Config, role: &str, namespace: &str, spec: Value) -> HostPolicy {
+    let object = Object::new(marks::own(config, &HostName::own(&config.cluster, role)), spec);
     HostPolicy { object, namespace: namespace.into(), warnings: Vec::new() }
 }
 
 /// A selector for those of the tenant's pods that meet these requirements.
-fn scoped(settings: &Settings, requirements: impl IntoIterator<Item = Value>) -> Value {
+fn scoped(config: &Config, requirements: impl IntoIterator<Item = Value>) -> Value {
     let mut chosen = json!({});
-    selector::scope(settings, &mut chosen, requirements);
+    selector::scope(config, &mut chosen, requirements);
     chosen
 }

@@ -5,7 +5,7 @@ use crate::fields::{SyncSpec, names};
 use crate::manifest::{Manifest, Outcome};
 use crate::pod::{needs, references};
 use crate::service::endpoints;
-use crate::{HostName, Key, Object, Resource, config, marks, resources};
+use crate::{HostName, Key, Object, Resource, config_data, marks, resources};
 
 impl World for Manifest<'_> {
     fn get(&self, resource: Resource, key: &Key) -> Option<Object> {
@@ -27,12 +27,12 @@ impl World for Manifest<'_> {
     }
 
     fn host_claim(&self, claim: &Key) -> Option<HostName> {
-        Some(self.settings.host_name(resources::CLAIM, claim))
+        Some(self.config.host_name(resources::CLAIM, claim))
     }
 }
 
-pub(super) fn config(manifest: &Manifest, resource: Resource, object: &Object) -> Outcome {
-    let (meta, settings) = (&object.metadata, manifest.settings);
+pub(super) fn config_data(manifest: &Manifest, resource: Resource, object: &Object) -> Outcome {
+    let (meta, config) = (&object.metadata, manifest.config);
     let is_near = |other: &&Object| other.metadata.namespace == meta.namespace;
     let mounts = |pod: &Object| references::in_spec(&pod.spec).contains(&(resource, &meta.name));
     let uses =
@@ -48,11 +48,11 @@ pub(super) fn config(manifest: &Manifest, resource: Resource, object: &Object) -
     if !is_needed && manifest.all(resources::POD).next().is_some() {
         return Outcome::Stays("no pod here refers to it".into());
     }
-    Outcome::of(Ok(config::host_copy(settings, resource, object)), marks::omission(settings, meta))
+    Outcome::of(Ok(config_data::host_copy(config, resource, object)), marks::omission(config, meta))
 }
 
 fn is_needed_by(manifest: &Manifest, resource: Resource, user: &Object, needed: (Resource, &str)) -> bool {
-    let kind = super::enabled(manifest.settings)
+    let kind = super::enabled(manifest.config)
         .find(|kind| kind.descriptor.resource == resource && kind.translator().is_some());
     let Some(Outcome::Copied(copy, _)) = kind.map(|kind| kind.preview(manifest, user)) else { return false };
     needs::listed(&copy.metadata).any(|it| it == needed)

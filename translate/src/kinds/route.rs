@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 
 use super::draft::only_fields;
 use super::hosts::{check_host, check_text};
-use super::{Draft, Input, Pair, SyncedKind, Translator};
+use super::{Draft, Drafted, Input, SyncedKind, Translator};
 use crate::descriptor::{Descriptor, Direction, READ, Rule};
 use crate::json::Json;
 use crate::resources::{GRPC_ROUTE, HTTP_ROUTE, REFERENCE_GRANT};
-use crate::{HostName, Key, Object, Refusal, Settings, manifest, marks, resources};
+use crate::{Config, HostName, Key, Object, Refusal, manifest, marks, resources};
 
 const GROUP: &str = "gateway.networking.k8s.io";
 pub(super) const KEY: &str = "sync.httpRoutes";
@@ -46,15 +46,15 @@ const TRANSLATOR: Translator = Translator {
     copy,
     status,
     reads: &[REFERENCE_GRANT],
-    permitted: |input, copy| (!forbids(input, &copy)).then(|| marks::without_denied(input.settings, copy)),
+    permitted: |input, copy| (!forbids(input, &copy)).then(|| marks::without_denied(input.config, copy)),
 };
 
 pub(super) const HTTP: SyncedKind = SyncedKind::translated(&HTTP_DESCRIPTOR, &TRANSLATOR).behind(KEY, is_on);
 pub(super) const GRPC: SyncedKind = SyncedKind::translated(&GRPC_DESCRIPTOR, &TRANSLATOR).behind(KEY, is_on);
 pub(super) const GRANTS: SyncedKind = SyncedKind::new(&GRANT_DESCRIPTOR, manifest::not_copied).behind(KEY, is_on);
 
-pub(super) fn is_on(settings: &Settings) -> bool {
-    settings.shaping.sync.http_routes.enabled
+pub(super) fn is_on(config: &Config) -> bool {
+    config.sync.http_routes.enabled
 }
 
 /// The reference in full, if it is to one of the host's Gateways.
@@ -62,7 +62,7 @@ fn host_parent(input: &Input, parent: &Value) -> Option<Value> {
     let namespace = parent["namespace"].as_str().unwrap_or(&input.original.metadata.namespace);
     let is_gateway = parent["group"].as_str().is_none_or(|it| it == GROUP)
         && parent["kind"].as_str().is_none_or(|it| it == "Gateway");
-    let is_named = input.settings.shaping.sync.http_routes.gateways.contains(&format!("{namespace}/{}", parent.name()));
+    let is_named = input.config.sync.http_routes.gateways.contains(&format!("{namespace}/{}", parent.name()));
     let mut full = json!({"group": GROUP, "kind": "Gateway", "namespace": namespace, "name": parent.name()});
     full.set("sectionName", parent["sectionName"].clone());
     full.set("port", parent["port"].clone());
@@ -70,7 +70,7 @@ fn host_parent(input: &Input, parent: &Value) -> Option<Value> {
 }
 
 fn copy(input: &Input) -> Result<Draft, Refusal> {
-    let (allowed, mut spec) = (&input.settings.shaping.sync.http_routes, input.original.spec.clone());
+    let (allowed, mut spec) = (&input.config.sync.http_routes, input.original.spec.clone());
     let parents: Vec<Value> = spec["parentRefs"].elements().filter_map(|parent| host_parent(input, parent)).collect();
     if parents.is_empty() {
         let gateways = allowed.gateways.join(", ");
@@ -102,7 +102,7 @@ fn copy(input: &Input) -> Result<Draft, Refusal> {
 
 /// Whether a copy has a Gateway, a host name or a backend that is no longer allowed.
 fn forbids(input: &Input, copy: &Object) -> bool {
-    let hosts = &input.settings.shaping.sync.http_routes.hosts;
+    let hosts = &input.config.sync.http_routes.hosts;
     let is_reachable =
         |service: &Key| service.namespace() == input.original.metadata.namespace || is_granted(input, service);
     copy.spec["parentRefs"].elements().any(|parent| host_parent(input, parent).is_none())
@@ -139,7 +139,7 @@ fn backend(input: &Input, draft: &mut Draft, reference: &mut Value) -> Result<()
         // The Gateway API has such a backend's share of the requests fail, and so does a Service that can't exist.
         let message = format!("no ReferenceGrant lets this route use the Service {service}, so its requests fail");
         draft.warnings.push(Refusal::new(NOT_PERMITTED, message));
-        HostName::own(&input.settings.cluster, "not-permitted").as_str().into()
+        HostName::own(&input.config.cluster, "not-permitted").as_str().into()
     };
     reference.set("name", name);
     Ok(())
@@ -161,7 +161,7 @@ fn is_granted(input: &Input, service: &Key) -> bool {
 }
 
 /// The host's verdict for each of its Gateways, beside those of the tenant's own controllers.
-fn status(pair: &Pair) -> Option<Value> {
+fn status(pair: &Drafted) -> Option<Value> {
     let (input, host) = (&pair.input, pair.translated_status().unwrap_or_default());
     let shown = &input.original.status["parents"];
     let mut parents: Vec<Value> =

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::draft::{check_class, only_fields};
-use super::{Draft, Input, Pair, SyncedKind, Translator};
+use super::{Draft, Drafted, Input, SyncedKind, Translator};
 use crate::descriptor::{Descriptor, Direction, Rule};
 use crate::json::Json;
 use crate::orphan::Orphans;
@@ -17,14 +17,14 @@ const DESCRIPTOR: Descriptor = Descriptor {
 };
 const TRANSLATOR: Translator = Translator { status, ..Translator::new(copy) };
 pub(super) const KIND: SyncedKind = SyncedKind::translated(&DESCRIPTOR, &TRANSLATOR)
-    .behind("sync.volumeSnapshots", |it| it.shaping.sync.volume_snapshots.enabled);
+    .behind("sync.volumeSnapshots", |it| it.sync.volume_snapshots.enabled);
 
 fn copy(input: &Input) -> Result<Draft, Refusal> {
     let (Object { metadata, spec, status, .. }, mut draft) = (input.original, Draft::default());
     let unavailable = |message: String| Err(Refusal::new(Refusal::CLAIM, message));
     match input.existing {
         // It is taken once, and whatever changes afterwards, it stays.
-        Some(found) if marks::is_copy_of(input.settings, &found.metadata, &metadata.uid) => {
+        Some(found) if marks::is_copy_of(input.config, &found.metadata, &metadata.uid) => {
             return Ok(draft.finish(input, found.spec.clone()));
         }
         Some(_) => {
@@ -35,7 +35,7 @@ fn copy(input: &Input) -> Result<Draft, Refusal> {
     }
     only_fields("spec", spec, &["source", "volumeSnapshotClassName"])?;
     only_fields("spec.source", &spec["source"], &["persistentVolumeClaimName"])?;
-    let classes = &input.settings.shaping.sync.volume_snapshots.classes;
+    let classes = &input.config.sync.volume_snapshots.classes;
     let class = spec["volumeSnapshotClassName"].as_str().or(classes.first().map(String::as_str)).unwrap_or_default();
     check_class("spec.volumeSnapshotClassName", classes, class)?;
     let claim = spec["source"]["persistentVolumeClaimName"].text();
@@ -46,7 +46,7 @@ fn copy(input: &Input) -> Result<Draft, Refusal> {
     Ok(draft.finish(input, json!({"source": source, "volumeSnapshotClassName": class})))
 }
 
-fn status(pair: &Pair) -> Option<Value> {
+fn status(pair: &Drafted) -> Option<Value> {
     let Err(refusal) = pair.draft else {
         return Some(pair.translated_status()?.pick(&["creationTime", "error", "readyToUse", "restoreSize"]));
     };

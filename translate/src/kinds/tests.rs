@@ -5,11 +5,11 @@ use serde_json::{Value, json};
 use super::*;
 use crate::json::Json;
 use crate::marks;
-use crate::testing::{object, settings};
+use crate::testing::{config, object};
 
-fn configured() -> Settings {
-    let mut settings = settings();
-    settings.policy.denied_annotations.push("*/router.entrypoints".into());
+fn configured() -> Config {
+    let mut config = config();
+    config.deny_annotations.push("*/router.entrypoints".into());
     let sync = json!({
         "ingresses": {"enabled": true, "classes": ["public"], "hosts": ["*.demo.example"], "allowAnnotations": ["cert-manager.io/*"]},
         "httpRoutes": {"enabled": true, "gateways": ["infra/public"], "hosts": ["*.demo.example"]},
@@ -23,17 +23,17 @@ fn configured() -> Settings {
             ],
         }],
     });
-    settings.shaping.sync = serde_json::from_value(sync).unwrap();
-    assert_eq!(settings.shaping.fault(), None);
-    settings
+    config.sync = serde_json::from_value(sync).unwrap();
+    assert_eq!(config.fault(), None);
+    config
 }
 
 /// The copy, or the refusal's message.
 fn preview(plural: &str, mut original: Value, others: &[(Resource, Object)]) -> Result<Value, String> {
-    let settings = &configured();
+    let config = &configured();
     (original["metadata"]["name"], original["metadata"]["namespace"]) = ("web".into(), "shop".into());
-    let kind = all(settings).find(|kind| kind.descriptor.resource.plural == plural).unwrap();
-    match kind.preview(&Manifest { settings, objects: others }, &object(original)) {
+    let kind = all(config).find(|kind| kind.descriptor.resource.plural == plural).unwrap();
+    match kind.preview(&Manifest { config, objects: others }, &object(original)) {
         Outcome::Copied(copy, _) => Ok(json!(copy)),
         Outcome::Stays(_) => Ok(Value::Null),
         Outcome::Refused(refusal) => Err(refusal.message),
@@ -142,7 +142,7 @@ fn custom_resource_has_its_references_renamed_and_only_the_allowed_fields() {
     let spec = preview("caches", base.clone(), &[]).unwrap()["spec"].take();
     let names = [&spec["peer"], &spec["mounts"]["a"], &spec["users"][1]["secretRef"]["name"]];
     assert_eq!(names, ["other-x-shop-x-demo", "conf-x-shop-x-demo", "two-x-shop-x-demo"]);
-    let namespace = settings().host_namespace.clone();
+    let namespace = config().host_namespace.clone();
     let auth =
         json!({"secret": {"Name": "key-x-shop-x-demo"}, "authority": "ca-x-shop-x-demo", "namespace": namespace});
     assert_eq!(spec["auth"], auth);
@@ -162,7 +162,7 @@ fn custom_resource_has_its_references_renamed_and_only_the_allowed_fields() {
 
 #[test]
 fn likely_references_are_those_that_are_open_and_undeclared() {
-    let mut custom = configured().shaping.sync.custom_resources.remove(0);
+    let mut custom = configured().sync.custom_resources.remove(0);
     let user = json!({"properties": {"secretRef": {"properties": {"name": {}}}, "tokenRef": {"properties": {"namespace": {}}}}});
     let schema =
         json!({"properties": {"spec": {"properties": {"size": {}, "backupSecret": {}, "users": {"items": user}}}}});
@@ -186,8 +186,8 @@ fn setting_that_could_not_work_is_named() {
         (json!({"customResources": [{"resource": "a.b.c", "fields": ["size"]}]}), "must begin with `spec.`"),
         (json!({"customResources": [{"resource": "roles.rbac.authorization.k8s.io"}]}), "part of Kubernetes"),
     ] {
-        let fault = serde_json::from_value::<crate::shaping::Shaping>(json!({"sync": sync}));
-        let fault = fault.map_or_else(|error| error.to_string(), |shaping| shaping.fault().unwrap().1);
+        let fault = serde_json::from_value::<crate::Config>(json!({"sync": sync}));
+        let fault = fault.map_or_else(|error| error.to_string(), |config| config.fault().unwrap().1);
         assert!(fault.contains(cause), "{fault}");
     }
 }
@@ -195,7 +195,7 @@ fn setting_that_could_not_work_is_named() {
 #[test]
 fn no_kind_of_the_list_can_be_configured_as_a_custom_resource() {
     for name in super::KINDS.iter().map(|kind| kind.descriptor.resource.qualified_name()) {
-        assert!(crate::shaping::sync::Definition::try_from(name.clone()).is_err(), "{name}");
+        assert!(crate::config::sync::Definition::try_from(name.clone()).is_err(), "{name}");
     }
 }
 
@@ -218,24 +218,24 @@ fn copy_that_a_refusal_left_behind_is_forbidden_only_for_what_it_has_itself() {
         "rules": [{"backendRefs": [{"name": "web"}]}],
     }});
     let alias = object(json!({"metadata": {"name": "web", "namespace": "shop"}, "spec": {"type": "ExternalName"}}));
-    let forbids = |plural: &str, was: &Value, edit: fn(&mut Settings), objects: &[(Resource, Object)]| {
+    let forbids = |plural: &str, was: &Value, edit: fn(&mut Config), objects: &[(Resource, Object)]| {
         let copy = object(preview(plural, was.clone(), &[]).unwrap());
-        let mut settings = configured();
-        edit(&mut settings);
-        let kind = all(&settings).find(|kind| kind.descriptor.resource.plural == plural).unwrap();
+        let mut config = configured();
+        edit(&mut config);
+        let kind = all(&config).find(|kind| kind.descriptor.resource.plural == plural).unwrap();
         let original = object(json!({"metadata": {"name": "web", "namespace": "shop"}, "spec": {"refused": true}}));
-        let world = Manifest { settings: &settings, objects };
+        let world = Manifest { config: &config, objects };
         let resource = kind.descriptor.resource;
-        let input = Input { settings: &settings, world: &world, resource, original: &original, existing: None };
+        let input = Input { config: &config, world: &world, resource, original: &original, existing: None };
         (kind.translator().unwrap().permitted)(&input, copy).is_none()
     };
     for (plural, was) in [("ingresses", &ingress), ("httproutes", &route)] {
         assert!(!forbids(plural, was, |_| {}, &[]), "{plural}");
         assert!(forbids(plural, was, |_| {}, &[(resources::SERVICE, alias.clone())]), "{plural}");
     }
-    assert!(forbids("ingresses", &ingress, |it| it.shaping.sync.ingresses.hosts.clear(), &[]));
-    assert!(forbids("ingresses", &ingress, |it| it.shaping.sync.ingresses.classes.clear(), &[]));
-    assert!(forbids("ingresses", &ingress, |it| it.shaping.sync.ingresses.allow_annotations.clear(), &[]));
-    assert!(forbids("httproutes", &route, |it| it.shaping.sync.http_routes.hosts.clear(), &[]));
-    assert!(forbids("httproutes", &route, |it| it.shaping.sync.http_routes.gateways.clear(), &[]));
+    assert!(forbids("ingresses", &ingress, |it| it.sync.ingresses.hosts.clear(), &[]));
+    assert!(forbids("ingresses", &ingress, |it| it.sync.ingresses.classes.clear(), &[]));
+    assert!(forbids("ingresses", &ingress, |it| it.sync.ingresses.allow_annotations.clear(), &[]));
+    assert!(forbids("httproutes", &route, |it| it.sync.http_routes.hosts.clear(), &[]));
+    assert!(forbids("httproutes", &route, |it| it.sync.http_routes.gateways.clear(), &[]));
 }

@@ -3,13 +3,12 @@
 use serde_json::{Value, json};
 
 use crate::diff::*;
-use crate::resources;
-use crate::testing::{apply, merged, object, settings};
-use crate::{Object, marks};
+use crate::testing::{apply, config, merged, object};
+use crate::{Object, marks, resources};
 
 fn copy_with(labels: &Value) -> Object {
     let original = object(json!({"metadata": {"name": "a", "namespace": "b", "uid": "u", "labels": labels}}));
-    Object { metadata: marks::copy(&settings(), resources::POD, &original.metadata), ..Object::default() }
+    Object { metadata: marks::copy(&config(), resources::POD, &original.metadata), ..Object::default() }
 }
 
 #[test]

@@ -1,27 +1,27 @@
 use super::*;
-use crate::testing::{object, settings};
+use crate::testing::{config, object};
 
-type Edit = fn(&mut Evidence);
+type Edit = fn(&mut Findings);
 
-/// The pairing of `settings()`, with a pod running.
-fn paired() -> Evidence {
-    Evidence {
+/// The pairing of `config()`, with a pod running.
+fn paired() -> Findings {
+    Findings {
         cluster_uid: "c1".into(),
-        virtual_record: Some(VirtualRecord::new(&settings(), "id1")),
+        virtual_record: Some(VirtualRecord::new(&config(), "id1")),
         host_record: Some(HostRecord { cluster_uid: "c1".into(), id: Some("id1".into()) }),
         workloads: vec!["pod shop/web".into()],
-        ..Evidence::default()
+        ..Findings::default()
     }
 }
 
-fn edited(edit: Edit) -> Evidence {
-    let mut evidence = paired();
-    edit(&mut evidence);
-    evidence
+fn edited(edit: Edit) -> Findings {
+    let mut findings = paired();
+    edit(&mut findings);
+    findings
 }
 
-fn judge(evidence: &Evidence) -> Result<Verdict, Mismatch> {
-    evidence.judge(&settings(), &Consent::default())
+fn judge(findings: &Findings) -> Result<Verdict, Mismatch> {
+    findings.judge(&config(), &Consent::default())
 }
 
 fn offered_code(mismatch: &Mismatch) -> Consent {
@@ -42,7 +42,7 @@ fn pairing_from_before_starts_whichever_record_is_left() {
     for (case, edit) in table {
         assert_eq!(judge(&edited(edit)), Ok(Verdict::Same), "{case}");
     }
-    assert_eq!(judge(&Evidence::default()), Ok(Verdict::First));
+    assert_eq!(judge(&Findings::default()), Ok(Verdict::First));
 }
 
 #[test]
@@ -58,34 +58,34 @@ fn each_difference_is_named_and_needs_its_own_code() {
         (|it| (it.virtual_record, it.pods_run_elsewhere) = (None, true), "that podsyncer did not make"),
     ];
     for (edit, wanted) in table {
-        let mut evidence = edited(edit);
-        let mismatch = judge(&evidence).unwrap_err();
+        let mut findings = edited(edit);
+        let mismatch = judge(&findings).unwrap_err();
         assert!(mismatch.difference.contains(wanted), "{mismatch}");
         let restored = Consent { restored_cluster: Some("c1".into()), ..Consent::default() };
-        assert_eq!(evidence.judge(&settings(), &restored), Err(mismatch.clone()));
-        assert_eq!(evidence.judge(&settings(), &offered_code(&mismatch)), Ok(Verdict::New));
-        assert_ne!(evidence.id(Verdict::New).filter(|_| evidence.host_record.is_none()), Some("id1"));
+        assert_eq!(findings.judge(&config(), &restored), Err(mismatch.clone()));
+        assert_eq!(findings.judge(&config(), &offered_code(&mismatch)), Ok(Verdict::New));
+        assert_ne!(findings.id(Verdict::New).filter(|_| findings.host_record.is_none()), Some("id1"));
 
         // The code is still in the configuration when the host is changed by mistake.
-        (evidence.virtual_record, evidence.host_record) = (Some(VirtualRecord::new(&settings(), "id2")), None);
-        assert!(evidence.judge(&settings(), &offered_code(&mismatch)).is_err());
+        (findings.virtual_record, findings.host_record) = (Some(VirtualRecord::new(&config(), "id2")), None);
+        assert!(findings.judge(&config(), &offered_code(&mismatch)).is_err());
     }
 }
 
 #[test]
 fn no_virtual_record_or_code_gets_another_clusters_host_objects() {
-    let mut evidence =
+    let mut findings =
         edited(|it| (it.cluster_uid, it.virtual_record.as_mut().unwrap().name) = ("c2".into(), "old".into()));
-    let consent = offered_code(&judge(&evidence).unwrap_err());
-    assert_eq!(evidence.judge(&settings(), &consent), Err(Mismatch::other_cluster("c1", "c2")));
+    let consent = offered_code(&judge(&findings).unwrap_err());
+    assert_eq!(findings.judge(&config(), &consent), Err(Mismatch::other_cluster("c1", "c2")));
 
-    evidence.virtual_record = paired().virtual_record;
-    assert_eq!(judge(&evidence), Err(Mismatch::other_cluster("c1", "c2")));
+    findings.virtual_record = paired().virtual_record;
+    assert_eq!(judge(&findings), Err(Mismatch::other_cluster("c1", "c2")));
     let restored = Consent { restored_cluster: Some("c2".into()), ..Consent::default() };
-    assert_eq!(evidence.judge(&settings(), &restored), Ok(Verdict::Restored));
+    assert_eq!(findings.judge(&config(), &restored), Ok(Verdict::Restored));
 
-    evidence.host_record.as_mut().unwrap().id = Some("another tenant's".into());
-    assert!(evidence.judge(&settings(), &restored).unwrap_err().difference.contains("another host"));
+    findings.host_record.as_mut().unwrap().id = Some("another tenant's".into());
+    assert!(findings.judge(&config(), &restored).unwrap_err().difference.contains("another host"));
 }
 
 #[test]
@@ -95,9 +95,9 @@ fn host_is_never_its_own_tenant() {
 
 #[test]
 fn records_are_read_as_they_were_written() {
-    let Evidence { virtual_record, host_record, .. } = paired();
+    let Findings { virtual_record, host_record, .. } = paired();
     assert_eq!(VirtualRecord::read(&object(virtual_record.as_ref().unwrap().object())), virtual_record);
-    assert_eq!(Some(HostRecord::read(&object(host_record.as_ref().unwrap().object(&settings())))), host_record);
+    assert_eq!(Some(HostRecord::read(&object(host_record.as_ref().unwrap().object(&config())))), host_record);
     let first_release = HostRecord::read(&object(json!({"data": {"virtual-cluster-uid": "c1"}})));
     assert_eq!(first_release, HostRecord { cluster_uid: "c1".into(), id: None });
 }

@@ -13,7 +13,7 @@ use crate::fields::{ClaimSource, Container, EmptyDir, Field, Json, Mount, PodSpe
 use crate::volume_sync::protocol::{self, Orders, Restore};
 use crate::volume_sync::schedule::{self, Schedule};
 use crate::volume_sync::{self, Direction, Spec, status};
-use crate::{Object, Refusal, Settings};
+use crate::{Config, Object, Refusal};
 
 const LAST_BACKUP_SECONDS: u16 = 60;
 const DEFAULT_GRACE_SECONDS: i64 = 30;
@@ -30,11 +30,11 @@ struct Synced<'a> {
 }
 
 /// Adds the containers to a spec that still has virtual names, and records them in the host pod's metadata.
-pub(super) fn inject(settings: &Settings, syncs: &[Object], pod: &Object, copy: &mut Object) -> Result<(), Refusal> {
+pub(super) fn inject(config: &Config, syncs: &[Object], pod: &Object, copy: &mut Object) -> Result<(), Refusal> {
     let (metadata, spec, mut marks) = (&mut copy.metadata, &mut copy.spec, Vec::new());
     for synced in all_synced(syncs, pod)? {
-        let image = helper::image(settings, "a VolumeSync")?;
-        synced.inject(settings, image, spec).map_err(|cause| volume_sync::refusal(&synced.mark.name, &cause))?;
+        let image = helper::image(config, "a VolumeSync")?;
+        synced.inject(config, image, spec).map_err(|cause| volume_sync::refusal(&synced.mark.name, &cause))?;
         marks.push(synced.mark);
     }
     if !marks.is_empty() {
@@ -102,7 +102,7 @@ impl<'a> Synced<'a> {
         Ok(Self { pod, definition, spec, mark })
     }
 
-    fn inject(&self, settings: &Settings, image: &str, host: &mut Value) -> Result<(), String> {
+    fn inject(&self, config: &Config, image: &str, host: &mut Value) -> Result<(), String> {
         let (spec, index) = (&self.spec, self.mark.index);
         let mut at = match &spec.after_init_container {
             None => 0,
@@ -116,13 +116,13 @@ impl<'a> Synced<'a> {
             ("password", password, protocol::PASSWORD_DIRECTORY),
             ("credentials", spec.credentials_secret.as_ref(), protocol::CREDENTIALS_DIRECTORY),
         ];
-        let orders = json!(self.orders(settings)?).to_string();
+        let orders = json!(self.orders(config)?).to_string();
         for (direction, command) in [(Direction::Restore, "restore"), (Direction::Backup, "backup")] {
             if !spec.has(direction) {
                 continue;
             }
             let mut container = helper::container(host, image, &self.mark.role(direction), &[command, &orders]);
-            self.run_as(settings, &mut container[Container::securityContext])?;
+            self.run_as(config, &mut container[Container::securityContext])?;
             container[Container::resources] = self.resources();
             container.set(Container::restartPolicy, (direction == Direction::Backup).then_some("Always"));
             let mut data =
@@ -143,9 +143,9 @@ impl<'a> Synced<'a> {
         Ok(())
     }
 
-    fn orders(&self, settings: &Settings) -> Result<Orders, String> {
+    fn orders(&self, config: &Config) -> Result<Orders, String> {
         let (spec, volume) = (&self.spec, volume(self.definition, self.pod).unwrap_or(&Value::Null));
-        let (name, accounts) = (&spec.volume, &settings.shaping.service_accounts);
+        let (name, accounts) = (&spec.volume, &config.service_accounts);
         let source = volume.entries().find(|(field, _)| *field != "name").map_or("emptyDir", |(field, _)| field);
         if !matches!(source, "emptyDir" | "ephemeral" | "persistentVolumeClaim") {
             return Err(format!("the volume {name:?} is of type {source}; only an emptyDir or a claim can be synced"));
@@ -184,7 +184,7 @@ impl<'a> Synced<'a> {
     }
 
     /// Takes on the application's user. If only its image knows who that is, only root can be sure to serve.
-    fn run_as(&self, settings: &Settings, context: &mut Value) -> Result<(), String> {
+    fn run_as(&self, config: &Config, context: &mut Value) -> Result<(), String> {
         let pod = &self.pod.spec;
         let mut containers = CONTAINER_LISTS.iter().rev().flat_map(|list| pod[list].items());
         let application = containers.find(|it| it[Container::volumeMounts].named(&self.spec.volume).is_some());
@@ -197,7 +197,7 @@ impl<'a> Synced<'a> {
         if user.unwrap_or(0) != 0 {
             return Ok(());
         }
-        if settings.policy.level_in(&self.pod.metadata.namespace) == Level::Restricted {
+        if config.level_in(&self.pod.metadata.namespace) == Level::Restricted {
             return Err("the pod security level is restricted, so restic can't be root; set runAsUser, here or in the pod, to the application's user".into());
         }
         context[Security::runAsNonRoot] = false.into();

@@ -50,7 +50,7 @@ mod tests {
     use serde_json::json;
 
     use crate::pod::{amended, helper, host_pod, update};
-    use crate::testing::{pod, settings, surroundings};
+    use crate::testing::{config, pod, surroundings};
 
     #[test]
     fn helper_requests_nothing_of_a_budget_and_stays_under_its_limit() {
@@ -66,7 +66,7 @@ mod tests {
         let own = json!({"limits": {"cpu": "1m"}});
         let containers = json!([{"name": "bare", "image": "app"}, {"name": "own", "image": "app", "resources": own}]);
         let pod = pod(&json!({"spec": {"resources": {"requests": {"cpu": "5m"}}, "containers": containers}}));
-        let first = host_pod(&settings(), &surroundings(), &pod).unwrap();
+        let first = host_pod(&config(), &surroundings(), &pod).unwrap();
         assert!(first.spec["containers"][0]["resources"].is_null());
         assert!(amended(&first, "exceeded quota").is_none());
 
@@ -77,6 +77,6 @@ mod tests {
             [0, 1].map(|at| &host.spec["containers"][at]["resources"]),
             [&json!({"requests": {"cpu": "0"}}), &own]
         );
-        assert!(update::resize(&settings(), &pod, &host).is_empty());
+        assert!(update::resize(&config(), &pod, &host).is_empty());
     }
 }

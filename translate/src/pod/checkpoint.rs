@@ -7,8 +7,7 @@ mod machine;
 pub mod saved;
 pub mod stand_in;
 
-pub use self::machine::{LiveRead, Losses, Original, Step, View, decide};
-pub use crate::settings::Limits;
+pub use self::machine::{CheckpointStep, CheckpointView, LiveRead, Losses, Original, decide};
 use crate::{Meta, Refusal};
 
 /// Annotation on a virtual pod: `true` asks for a checkpoint.

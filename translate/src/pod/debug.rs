@@ -10,9 +10,9 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::{ephemeral, images};
+use crate::config::debug::duration;
 use crate::fields::{Container, ContainerStatus, EnvVar, Json, PodSpec, PodStatus, Security, State};
-use crate::shaping::debug::duration;
-use crate::{Object, Refusal, Settings, policy};
+use crate::{Config, Object, Refusal, pattern};
 
 /// Variable: what the container takes over from its target.
 const INHERIT: &str = "PODSYNCER_INHERIT";
@@ -37,23 +37,23 @@ fn ttl(container: &Value) -> Result<Option<SignedDuration>, Refusal> {
 }
 
 /// How long a container may run: the shorter of the tenant's limit and the operator's.
-fn time_limit(settings: &Settings, container: &Value) -> Option<SignedDuration> {
-    ttl(container).unwrap_or_default().into_iter().chain(settings.shaping.debug.max_duration).min()
+fn time_limit(config: &Config, container: &Value) -> Option<SignedDuration> {
+    ttl(container).unwrap_or_default().into_iter().chain(config.debug.max_duration).min()
 }
 
 /// Refuses a new container that has a bad option, that the operator does not allow, or that could never start.
-pub(super) fn check(settings: &Settings, pod: &Object, host: &Object, container: &Value) -> Result<(), Refusal> {
+pub(super) fn check(config: &Config, pod: &Object, host: &Object, container: &Value) -> Result<(), Refusal> {
     ttl(container)?;
-    inherit::check(settings, container)?;
-    check_image(settings, container[Container::image].text())?;
-    stop::check(settings, pod, container)?;
+    inherit::check(config, container)?;
+    check_image(config, container[Container::image].text())?;
+    stop::check(config, pod, container)?;
     start::check(pod, host, container)
 }
 
-fn check_image(settings: &Settings, image: &str) -> Result<(), Refusal> {
-    let policy = &settings.shaping.debug;
+fn check_image(config: &Config, image: &str) -> Result<(), Refusal> {
+    let policy = &config.debug;
     let spellings = images::spellings(image);
-    let is_listed = policy.allow_images.iter().any(|pattern| spellings.iter().any(|it| policy::matches(pattern, it)));
+    let is_listed = policy.allow_images.iter().any(|pattern| spellings.iter().any(|it| pattern::matches(pattern, it)));
     let is_named = policy.images.iter().any(|(short, full)| short == image || full == image);
     if policy.allow_images.is_empty() || is_listed || is_named {
         return Ok(());
@@ -64,8 +64,8 @@ fn check_image(settings: &Settings, image: &str) -> Result<(), Refusal> {
 }
 
 /// The container as the pod security level judges it: without the capabilities that the operator allows.
-pub(super) fn without_allowed_capabilities(settings: &Settings, mut container: Value) -> Value {
-    let allowed = &settings.shaping.debug.allow_capabilities;
+pub(super) fn without_allowed_capabilities(config: &Config, mut container: Value) -> Value {
+    let allowed = &config.debug.allow_capabilities;
     if !container[Container::securityContext][Security::add].is_blank() {
         let added = container[Container::securityContext][Security::add].list();
         added.retain(|capability| !allowed.iter().any(|allowed| capability == allowed));
@@ -74,15 +74,15 @@ pub(super) fn without_allowed_capabilities(settings: &Settings, mut container: V
 }
 
 /// What the user of a new container that passed [`check`] should know.
-pub(crate) fn warnings(settings: &Settings, pod: &Object, host: &Object, container: &Value) -> Vec<Refusal> {
+pub(crate) fn warnings(config: &Config, pod: &Object, host: &Object, container: &Value) -> Vec<Refusal> {
     let is_unknown = |name: &&str| name.starts_with(PREFIX) && ![INHERIT, TTL].contains(name) && !inherit::wrote(name);
     let unknown = container[Container::env].elements().map(Json::name).filter(is_unknown);
     let unknown = unknown.map(|name| invalid(name, &format!("it has no effect; podsyncer knows {INHERIT} and {TTL}")));
-    let limit = time_limit(settings, container).filter(|limit| ttl(container).is_ok_and(|ttl| ttl > Some(*limit)));
+    let limit = time_limit(config, container).filter(|limit| ttl(container).is_ok_and(|ttl| ttl > Some(*limit)));
     let capped = limit.map(|limit| invalid(TTL, &format!("the operator ends every debug container after {limit:#}")));
     unknown
         .chain(capped)
-        .chain(stop::warning(settings, pod, container))
+        .chain(stop::warning(config, pod, container))
         .chain(start::warning(pod, host, container))
         .collect()
 }
@@ -102,10 +102,10 @@ pub fn running(host: &Object) -> impl Iterator<Item = (&Value, Timestamp)> {
 }
 
 /// When a container that started at this time is due to end. `pod` may lack it, after a restore.
-pub(super) fn deadline(settings: &Settings, pod: Option<&Object>, name: &str, started: Timestamp) -> Option<Timestamp> {
+pub(super) fn deadline(config: &Config, pod: Option<&Object>, name: &str, started: Timestamp) -> Option<Timestamp> {
     let container = pod.and_then(|pod| pod.spec[PodSpec::ephemeralContainers].named(name));
     // A kubelet rounds the start down to a second.
-    started.checked_add(time_limit(settings, container.unwrap_or(&Value::Null))? + SignedDuration::from_secs(1)).ok()
+    started.checked_add(time_limit(config, container.unwrap_or(&Value::Null))? + SignedDuration::from_secs(1)).ok()
 }
 
 /// A setting of a container's security context, or else of its pod's.

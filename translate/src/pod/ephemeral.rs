@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::checkpoint::stand_in::History;
 use super::{ALL_CONTAINER_LISTS, debug, downward, images, network, profile, references, security};
 use crate::fields::{Container, ContainerStatus, Ended, EnvFrom, Field, Json, PodSpec, PodStatus};
-use crate::{Object, Refusal, Settings};
+use crate::{Config, Object, Refusal};
 
 const LIST: Field = PodSpec::ephemeralContainers;
 
@@ -51,27 +51,27 @@ pub fn is_on_host(host: &Object, name: &str) -> bool {
 }
 
 /// An ephemeral container as the host should run it.
-pub fn host_container(settings: &Settings, pod: &Object, host: &Object, container: &Value) -> Result<Value, Refusal> {
+pub fn host_container(config: &Config, pod: &Object, host: &Object, container: &Value) -> Result<Value, Refusal> {
     let name = container.name();
     if ALL_CONTAINER_LISTS.iter().any(|list| host.spec[list].named(name).is_some()) {
         let message = format!("the container name {name:?} is reserved on the host; choose another");
         return Err(Refusal::new(Refusal::NAME_TAKEN, message));
     }
     references::check_container(LIST.0, container)?;
-    debug::check(settings, pod, host, container)?;
+    debug::check(config, pod, host, container)?;
     // With the whole pod, whose namespaces and volumes it joins, but not with those that were refused before it.
-    let (mut joined, level) = (pod.clone(), settings.policy.level_in(&pod.metadata.namespace));
-    joined.spec[LIST] = json!([debug::without_allowed_capabilities(settings, container.clone())]);
-    let allowed = &settings.shaping.debug.allow_capabilities;
+    let (mut joined, level) = (pod.clone(), config.level_in(&pod.metadata.namespace));
+    joined.spec[LIST] = json!([debug::without_allowed_capabilities(config, container.clone())]);
+    let allowed = &config.debug.allow_capabilities;
     security::check(level, &pod.metadata.annotations, &joined.spec)
         .map_err(|refusal| profile::suggest(refusal, level, &joined, LIST, 0, allowed))?;
     let mut container = container.clone();
-    references::rename_in_container(settings, &pod.metadata, &mut container);
+    references::rename_in_container(config, &pod.metadata, &mut container);
     // It starts once, so present values are all that it will ever read.
     downward::inline(pod, &mut container, |_| true);
-    network::add_links(settings, pod, &mut container);
-    images::rewrite(settings, LIST.0, &mut container);
-    debug::stop::wrap(settings, pod, &mut container);
+    network::add_links(config, pod, &mut container);
+    images::rewrite(config, LIST.0, &mut container);
+    debug::stop::wrap(config, pod, &mut container);
     Ok(container)
 }
 
@@ -130,7 +130,7 @@ pub(super) fn status(container: &Value, state: &Value) -> Value {
 mod tests {
     use super::*;
     use crate::pod::is_virtual_container;
-    use crate::testing::{host_pod, pod, settings};
+    use crate::testing::{config, host_pod, pod};
 
     #[test]
     fn container_is_translated_like_any_other_and_keeps_its_target() {
@@ -142,7 +142,7 @@ mod tests {
         let mut host = host_pod(&original, &json!({}));
         assert_eq!(missing(&original, &host).count(), 1);
 
-        let sent = host_container(&settings(), &original, &host, &container).unwrap();
+        let sent = host_container(&config(), &original, &host, &container).unwrap();
         assert_eq!(sent["targetContainerName"], "app");
         assert_eq!(sent["env"][0]["valueFrom"]["secretKeyRef"]["name"], "late-x-shop-x-demo");
         assert_eq!(sent["env"][1]["value"], "web");
@@ -157,7 +157,7 @@ mod tests {
         let original = pod(&json!({"spec": {LIST.0: [container]}}));
         for list in ["containers", "initContainers", LIST.0] {
             let host = host_pod(&original, &json!({"spec": {list: [container]}}));
-            let refusal = host_container(&settings(), &original, &host, &container).unwrap_err();
+            let refusal = host_container(&config(), &original, &host, &container).unwrap_err();
             assert_eq!(refusal.reason, Refusal::NAME_TAKEN);
             assert!(!is_virtual_container(&original, &host, "proxy"));
         }

@@ -1,9 +1,9 @@
 //! The host's evictions: which pods its Cluster Autoscaler may move, and what the tenant is told of one.
 
 use super::plan::runs;
-use super::{Step, View, is_finished, is_stopping, name_map, sleep};
+use super::{PodStep, PodView, is_finished, is_stopping, name_map, sleep};
 use crate::fields::{Condition, EmptyDir, Json, PodSpec, PodStatus, Volume};
-use crate::{Meta, Object, Refusal, Settings, marks};
+use crate::{Config, Meta, Object, Refusal, marks};
 
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 const OF_DAEMON_SET: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
@@ -11,7 +11,7 @@ const DISPOSABLE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict
 
 /// Marks the copy of a pod that the autoscaler would move on a plain cluster, unless the tenant has said otherwise.
 /// It would move none, since it knows no ConfigMap as a controller.
-pub(super) fn allow(settings: &Settings, pod: &Object, host: &mut Meta) {
+pub(super) fn allow(config: &Config, pod: &Object, host: &mut Meta) {
     let Some(owner) = pod.metadata.controller().filter(|_| pod.metadata.annotation(SAFE_TO_EVICT).is_none()) else {
         return;
     };
@@ -24,7 +24,7 @@ pub(super) fn allow(settings: &Settings, pod: &Object, host: &mut Meta) {
     // A DaemonSet's pod fits on no other node, and need not.
     let is_daemon = owner.kind == "DaemonSet";
     for (key, applies) in [(SAFE_TO_EVICT, !holds_data || is_daemon), (OF_DAEMON_SET, is_daemon)] {
-        if applies && !settings.policy.denies_annotation(key) {
+        if applies && !config.denies_annotation(key) {
             host.annotate(key, "true");
             marks::record_keys(host);
         }
@@ -32,13 +32,13 @@ pub(super) fn allow(settings: &Settings, pod: &Object, host: &mut Meta) {
 }
 
 /// The event that says why the host ended a pod, if these steps are the first that the tenant sees of that.
-pub fn eviction_notice(view: &View, steps: &[Step]) -> Option<Refusal> {
+pub fn eviction_notice(view: &PodView, steps: &[PodStep]) -> Option<Refusal> {
     let pod = view.pod.filter(|pod| !is_stopping(pod) && !sleep::is_asleep(pod))?;
-    let host = view.host.or(view.observed.last_host.as_deref()).filter(|host| runs(view.settings, host, pod));
-    let disruption = host.and_then(|host| disruption(view.settings, pod, host));
+    let host = view.host.or(view.observed.last_host.as_deref()).filter(|host| runs(view.config, host, pod));
+    let disruption = host.and_then(|host| disruption(view.config, pod, host));
     // A kubelet fails the pod that it evicts, and deletes nothing.
     let has_failed = disruption.is_some() && host.is_some_and(is_finished);
-    if !has_failed && !steps.iter().any(|step| matches!(step, Step::DeleteVirtual(_))) {
+    if !has_failed && !steps.iter().any(|step| matches!(step, PodStep::DeleteVirtual(_))) {
         return None;
     }
     let node = pod.spec[PodSpec::nodeName].text();
@@ -48,7 +48,7 @@ pub fn eviction_notice(view: &View, steps: &[Step]) -> Option<Refusal> {
 
 /// Why a host pod was disrupted, if it says so. Only a kubelet's words are passed on: others may name another tenant's
 /// pod. The reasons are listed at <https://kubernetes.io/docs/concepts/workloads/pods/disruptions/#pod-disruption-conditions>.
-fn disruption(settings: &Settings, pod: &Object, host: &Object) -> Option<String> {
+fn disruption(config: &Config, pod: &Object, host: &Object) -> Option<String> {
     let (reason, message) = match host.status.condition("DisruptionTarget") {
         Some(it) if it[Condition::status] == "True" => (it[Condition::reason].text(), &it[Condition::message]),
         // Before 1.26 there is no such condition.
@@ -60,7 +60,7 @@ fn disruption(settings: &Settings, pod: &Object, host: &Object) -> Option<String
         "PreemptionByScheduler" | "PreemptionByKubeScheduler" => "it was preempted by a pod of higher priority",
         "DeletionByTaintManager" => "the node has a NoExecute taint that it does not tolerate",
         "DeletionByPodGC" => "the node is gone or out of service",
-        "TerminationByKubelet" => &name_map(settings, pod, Some(&host.metadata)).translate(message.text().trim()),
+        "TerminationByKubelet" => &name_map(config, pod, Some(&host.metadata)).translate(message.text().trim()),
         _ => "a controller of the host's ended it",
     };
     Some(format!("{cause} ({reason})"))
@@ -89,8 +89,8 @@ fn only_a_pod_that_would_be_replaced_with_nothing_lost_may_be_moved() {
 #[test]
 fn daemon_is_marked_as_one_and_the_operator_may_deny_either_mark() {
     let owners = serde_json::json!({"metadata": {"ownerReferences": [{"kind": "DaemonSet", "controller": true}]}});
-    let (mut settings, mut host) = (crate::testing::settings(), Meta::default());
-    settings.policy.denied_annotations.push(SAFE_TO_EVICT.into());
-    allow(&settings, &crate::testing::pod(&owners), &mut host);
+    let (mut config, mut host) = (crate::testing::config(), Meta::default());
+    config.deny_annotations.push(SAFE_TO_EVICT.into());
+    allow(&config, &crate::testing::pod(&owners), &mut host);
     assert_eq!([SAFE_TO_EVICT, OF_DAEMON_SET].map(|key| host.annotation(key)), [None, Some("true")]);
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{budget, has_container};
 use crate::fields::{Container, ContainerStatus, Ended, Json, Mount, PodSpec, PodStatus, Security};
-use crate::{Object, Refusal, Settings};
+use crate::{Config, Object, Refusal};
 
 /// The volume that the helper shares with the virtual pod's containers.
 pub(super) const VOLUME: &str = "podsyncer-helper";
@@ -18,9 +18,9 @@ const PROGRAM: &str = "/podsyncer-helper";
 const NOBODY: u32 = 65532;
 
 /// The helper's image, or a refusal of the `feature` that needs it.
-pub(super) fn image<'a>(settings: &'a Settings, feature: &str) -> Result<&'a str, Refusal> {
+pub(super) fn image<'a>(config: &'a Config, feature: &str) -> Result<&'a str, Refusal> {
     let message = || format!("{feature} needs podsyncer's helper, and the operator has set no --helper-image");
-    settings.helper_image.as_deref().ok_or_else(|| Refusal::new(Refusal::UNSUPPORTED, message()))
+    config.helper_image.as_deref().ok_or_else(|| Refusal::new(Refusal::UNSUPPORTED, message()))
 }
 
 /// The name of the container or volume that has this role.
@@ -61,13 +61,13 @@ fn is_helper(container: &Value) -> bool {
 }
 
 /// Lets a host pod pull the helper. One with no pull Secret of its own gets those of the host's service account.
-pub(super) fn add_pull_secrets(settings: &Settings, pod: &Object, spec: &mut Value) {
+pub(super) fn add_pull_secrets(config: &Config, pod: &Object, spec: &mut Value) {
     let has_helper =
         spec[PodSpec::initContainers].elements().any(|it| is_helper(it) && !has_container(&pod.spec, it.name()));
     if has_helper && !spec[PodSpec::imagePullSecrets].is_blank() {
         // A checkpoint may have them already.
         let missing =
-            settings.helper_pull_secrets.iter().filter(|it| spec[PodSpec::imagePullSecrets].named(it).is_none());
+            config.helper_pull_secrets.iter().filter(|it| spec[PodSpec::imagePullSecrets].named(it).is_none());
         let missing: Vec<Value> = missing.map(|name| json!({"name": name})).collect();
         spec[PodSpec::imagePullSecrets].list().extend(missing);
     }
@@ -151,8 +151,8 @@ pub(super) fn failure_cause(pod: &Object, host: &Object) -> Option<Refusal> {
 mod tests {
     use serde_json::json;
 
-    use crate::Settings;
-    use crate::testing::{pod, settings, surroundings};
+    use crate::Config;
+    use crate::testing::{config, pod, surroundings};
 
     #[test]
     fn own_user_is_given_up_only_to_a_host_that_assigns_one() {
@@ -165,8 +165,8 @@ mod tests {
 
     #[test]
     fn pull_secrets_go_only_to_a_pod_that_has_the_helper_and_secrets_of_its_own() {
-        let settings =
-            Settings { helper_image: Some("helper".into()), helper_pull_secrets: vec!["ours".into()], ..settings() };
+        let config =
+            Config { helper_image: Some("helper".into()), helper_pull_secrets: vec!["ours".into()], ..config() };
         let (own, renamed) = (json!([{"name": "own"}]), json!({"name": "own-x-shop-x-demo"}));
         for (spec, wanted) in [
             (json!({"subdomain": "db", "imagePullSecrets": own}), json!([renamed, {"name": "ours"}])),
@@ -174,15 +174,15 @@ mod tests {
             (json!({"subdomain": "db"}), json!(null)),
         ] {
             assert_eq!(
-                crate::pod::host_pod(&settings, &surroundings(), &pod(&json!({"spec": spec}))).unwrap().spec["imagePullSecrets"],
+                crate::pod::host_pod(&config, &surroundings(), &pod(&json!({"spec": spec}))).unwrap().spec["imagePullSecrets"],
                 wanted,
                 "{spec}"
             );
         }
 
-        let mut patching = settings;
+        let mut patching = config;
         let patches = json!([{"merge": {"spec": {"imagePullSecrets": [{"name": "mirror"}]}}}]);
-        patching.shaping.patches = serde_json::from_value(patches).unwrap();
+        patching.patches = serde_json::from_value(patches).unwrap();
         let host = crate::pod::host_pod(&patching, &surroundings(), &pod(&json!({"spec": {"subdomain": "db"}})));
         assert_eq!(host.unwrap().spec["imagePullSecrets"], json!([{"name": "mirror"}, {"name": "ours"}]));
     }

@@ -7,31 +7,31 @@ use serde_json::Value;
 
 use super::{CONTAINER_LISTS, is_debugger_of_copy};
 use crate::fields::{Container, ContainerStatus, Json, PodSpec, each_mut};
-use crate::{Meta, Object, Settings, digest, marks};
+use crate::{Config, Meta, Object, digest, marks};
 
 /// Annotation: a digest of each virtual image together with the other one that the host runs for it.
 const REWRITTEN: &str = "podsyncer.dev/rewritten-images";
 
 /// Rewrites a new container's image.
-pub(super) fn rewrite(settings: &Settings, list: &str, container: &mut Value) {
-    let own = own(settings, list, container).to_owned();
+pub(super) fn rewrite(config: &Config, list: &str, container: &mut Value) {
+    let own = own(config, list, container).to_owned();
     if container[Container::image] != own && container[Container::imagePullPolicy] == "Always" {
         // That is the default for a name with no tag. The host chooses again, for the real one.
         container.remove(Container::imagePullPolicy);
     }
-    container.set(Container::image, rewritten(settings, &own));
+    container.set(Container::image, rewritten(config, &own));
 }
 
 /// Rewrites the images that a new pod mounts as volumes.
-pub(super) fn rewrite_volumes(settings: &Settings, spec: &mut Value) {
-    each_mut(spec, PodSpec::volumeImages.0, &mut |image| *image = rewritten(settings, image.text()).into());
+pub(super) fn rewrite_volumes(config: &Config, spec: &mut Value) {
+    each_mut(spec, PodSpec::volumeImages.0, &mut |image| *image = rewritten(config, image.text()).into());
 }
 
 /// The image that a container means. In a debug container, it may be one of the operator's short names.
-fn own<'a>(settings: &'a Settings, list: &str, container: &'a Value) -> &'a str {
+fn own<'a>(config: &'a Config, list: &str, container: &'a Value) -> &'a str {
     let written = container[Container::image].text();
     let is_debugger = list == PodSpec::ephemeralContainers.0 || is_debugger_of_copy(container);
-    settings.shaping.debug.images.get(written).filter(|_| is_debugger).map_or(written, String::as_str)
+    config.debug.images.get(written).filter(|_| is_debugger).map_or(written, String::as_str)
 }
 
 /// The ways to write one image: as given and in full, each with the tag that is implied.
@@ -41,19 +41,19 @@ pub(super) fn spellings(image: &str) -> [String; 4] {
 }
 
 /// The image that the `host` pod should have for a virtual container.
-pub(super) fn wanted(settings: &Settings, container: &Value, list: &str, host: Option<&Object>) -> String {
-    let own = own(settings, list, container);
+pub(super) fn wanted(config: &Config, container: &Value, list: &str, host: Option<&Object>) -> String {
+    let own = own(config, list, container);
     let kept = host.and_then(|host| {
         let found = host.spec[list].named(container.name())?[Container::image].text();
         (found == own || marks::listed(&host.metadata, REWRITTEN).any(|kept| kept == pair(own, found))).then_some(found)
     });
-    kept.map_or_else(|| rewritten(settings, own), str::to_owned)
+    kept.map_or_else(|| rewritten(config, own), str::to_owned)
 }
 
 /// Notes on a pod's copy which of its images differ from the virtual pod's.
-pub(super) fn record(settings: &Settings, pod: &Object, host: Option<&Object>, copy: &mut Meta) {
+pub(super) fn record(config: &Config, pod: &Object, host: Option<&Object>, copy: &mut Meta) {
     let containers = CONTAINER_LISTS.iter().flat_map(|list| pod.spec[list].elements().map(move |one| (list, one)));
-    let images = containers.map(|(list, one)| (own(settings, list, one), wanted(settings, one, list, host)));
+    let images = containers.map(|(list, one)| (own(config, list, one), wanted(config, one, list, host)));
     let pairs: Vec<String> = images.filter(|(own, run)| own != run).map(|(own, run)| pair(own, &run)).collect();
     if !pairs.is_empty() {
         copy.annotate(REWRITTEN, pairs.join(","));
@@ -61,13 +61,13 @@ pub(super) fn record(settings: &Settings, pod: &Object, host: Option<&Object>, c
 }
 
 /// Undoes the rewrite of `container`'s image in its status, which tools compare with the spec.
-pub(super) fn hide(settings: &Settings, container: &Value, list: &str, host: &Object, status: &mut Value) {
-    let own = own(settings, list, container);
-    let run = wanted(settings, container, list, Some(host));
+pub(super) fn hide(config: &Config, container: &Value, list: &str, host: &Object, status: &mut Value) {
+    let own = own(config, list, container);
+    let run = wanted(config, container, list, Some(host));
     // The rule that the pod got may be gone. The present one still covers an earlier image that is being replaced.
     let (full_own, full_run) = (full_name(own), full_name(&run));
     let got = (run != own).then(|| (repository(&full_own), repository(&full_run)));
-    let rule = settings.shaping.image_rewrites.iter().find(|rule| below(&rule.from, own).is_some());
+    let rule = config.image_rewrites.iter().find(|rule| below(&rule.from, own).is_some());
     let undo = [got, rule.map(|rule| (&*rule.from, &*rule.to))];
     for field in [ContainerStatus::image, ContainerStatus::imageID] {
         let shown = |(from, to): &(&str, &str)| Some(full_prefix(from) + &below(to, status[field].text())?);
@@ -83,8 +83,8 @@ fn repository(full: &str) -> &str {
     full[last..].find([':', '@']).map_or(full, |end| &full[..last + end])
 }
 
-fn rewritten(settings: &Settings, image: &str) -> String {
-    let mut rules = settings.shaping.image_rewrites.iter();
+fn rewritten(config: &Config, image: &str) -> String {
+    let mut rules = config.image_rewrites.iter();
     let new = rules.find_map(|rule| Some(format!("{}{}", rule.to.trim_end_matches('/'), below(&rule.from, image)?)));
     new.unwrap_or_else(|| image.to_owned())
 }
@@ -131,11 +131,10 @@ mod tests {
     use super::*;
     use crate::Strings;
     use crate::pod::{host_pod, update};
-    use crate::testing::{apply, pod, settings, surroundings};
+    use crate::testing::{apply, config, configured, pod, surroundings};
 
-    fn rewriting(from: &str, to: &str) -> Settings {
-        let shaping = serde_json::from_value(json!({"imageRewrites": [{"from": from, "to": to}]})).unwrap();
-        Settings { shaping, ..settings() }
+    fn rewriting(from: &str, to: &str) -> Config {
+        configured(json!({"imageRewrites": [{"from": from, "to": to}]}))
     }
 
     #[test]
@@ -167,14 +166,14 @@ mod tests {
     fn new_rules_restart_nothing_and_apply_to_the_next_image() {
         let (first, second, web) =
             (rewriting("docker.io", "a.test"), rewriting("docker.io", "b.test"), pod(&json!({})));
-        let settle = |settings: &Settings, pod: &Object, host: &Object| {
-            let parts = update::general(settings, &Strings::new(), pod, host);
+        let settle = |config: &Config, pod: &Object, host: &Object| {
+            let parts = update::general(config, &Strings::new(), pod, host);
             parts.iter().fold(host.clone(), |host, (_, diff)| apply(&host, diff))
         };
         let image = |host: &Object| host.spec["containers"][0]["image"].text().to_owned();
         let host = host_pod(&first, &surroundings(), &web).unwrap();
         assert_eq!(image(&host), "a.test/library/app:1");
-        assert_eq!([settle(&second, &web, &host), settle(&settings(), &web, &host)], [host.clone(), host.clone()]);
+        assert_eq!([settle(&second, &web, &host), settle(&config(), &web, &host)], [host.clone(), host.clone()]);
 
         let mut edited = host.clone();
         edited.spec["containers"][0]["image"] = "other".into();
@@ -188,9 +187,9 @@ mod tests {
         let (first, web) = (rewriting("docker.io", "m.test/hub"), pod(&json!({})));
         let host = host_pod(&first, &surroundings(), &web).unwrap();
         let naming = |at: &str| json!({"image": format!("{at}/library/app:1"), "imageID": format!("{at}/library/app@sha256:ab")});
-        for settings in [first, rewriting("docker.io", "other.test"), settings()] {
+        for config in [first, rewriting("docker.io", "other.test"), config()] {
             let mut status = naming("m.test/hub");
-            hide(&settings, &web.spec["containers"][0], "containers", &host, &mut status);
+            hide(&config, &web.spec["containers"][0], "containers", &host, &mut status);
             assert_eq!(status, naming("docker.io"));
         }
     }

@@ -5,25 +5,25 @@ use serde_json::{Value, json};
 use super::{Inputs, each_container, helper};
 use crate::fields::{Container, DnsConfig, Field, Json, PodSpec};
 use crate::service::links;
-use crate::{Object, Refusal, Settings};
+use crate::{Config, Object, Refusal};
 
 /// The most that a resolver uses, and that the host accepts.
 const MAX_NAMESERVERS: usize = 3;
 
-pub fn translate(settings: &Settings, inputs: &Inputs, pod: &Object, spec: &mut Value) -> Result<(), Refusal> {
+pub fn translate(config: &Config, inputs: &Inputs, pod: &Object, spec: &mut Value) -> Result<(), Refusal> {
     spec[PodSpec::hostname] = hostname(pod).into();
     // The host would complete the name with its own namespace.
     spec.remove(PodSpec::subdomain);
     spec.remove(PodSpec::setHostnameAsFQDN);
 
     spec[PodSpec::enableServiceLinks] = false.into();
-    each_container(spec, |container| add_links(settings, pod, container));
+    each_container(spec, |container| add_links(config, pod, container));
     // By name, because the virtual API server's certificate has the usual names but not our address.
-    let names = [links::API_HOST.to_owned(), format!("{}.{}", links::API_HOST, settings.cluster_domain)];
+    let names = [links::API_HOST.to_owned(), format!("{}.{}", links::API_HOST, config.cluster_domain)];
     spec[PodSpec::hostAliases].list().push(json!({"ip": inputs.api_address, "hostnames": names}));
-    dns(settings, inputs, pod, spec);
+    dns(config, inputs, pod, spec);
 
-    if let Some((full, image)) = full_name(settings, pod).zip(settings.helper_image.as_deref()) {
+    if let Some((full, image)) = full_name(config, pod).zip(config.helper_image.as_deref()) {
         let arguments = ["hosts", &hostname(pod), &full, "/etc/hosts", &format!("{}/hosts", helper::DIRECTORY)];
         each_container(spec, |container| helper::mount_file(container, "hosts", "/etc/hosts"));
         let writer = helper::container(spec, image, "hosts", &arguments);
@@ -33,16 +33,16 @@ pub fn translate(settings: &Settings, inputs: &Inputs, pod: &Object, spec: &mut 
 }
 
 /// Service links come first among a container's `envFrom`, which gives them the kubelet's own precedence.
-pub(super) fn add_links(settings: &Settings, pod: &Object, container: &mut Value) {
-    let name = links::name(settings, links::namespace_of(&pod.metadata.namespace, &pod.spec));
+pub(super) fn add_links(config: &Config, pod: &Object, container: &mut Value) {
+    let name = links::name(config, links::namespace_of(&pod.metadata.namespace, &pod.spec));
     container[Container::envFrom].list().insert(0, json!({"configMapRef": {"name": name.as_str()}}));
 }
 
 /// Where the pod's name will differ from a plain cluster's.
-pub(super) fn warning(settings: &Settings, pod: &Object) -> Option<Refusal> {
+pub(super) fn warning(config: &Config, pod: &Object) -> Option<Refusal> {
     const SHORT: &str = "setHostnameAsFQDN has no effect: the hostname stays short";
-    let full = full_name(settings, pod)?;
-    let message = match (&settings.helper_image, pod.spec[PodSpec::setHostnameAsFQDN] == true) {
+    let full = full_name(config, pod)?;
+    let message = match (&config.helper_image, pod.spec[PodSpec::setHostnameAsFQDN] == true) {
         (None, true) => format!("{SHORT}, and with no --helper-image so does hostname -f, instead of {full}"),
         (None, false) => {
             format!("hostname -f gives the short name and not {full}, because the operator has set no --helper-image")
@@ -60,20 +60,20 @@ fn hostname(pod: &Object) -> String {
     label.trim_end_matches('-').to_owned()
 }
 
-fn full_name(settings: &Settings, pod: &Object) -> Option<String> {
+fn full_name(config: &Config, pod: &Object) -> Option<String> {
     let subdomain = pod.spec[PodSpec::subdomain].as_str().filter(|name| !name.is_empty())?;
     (pod.spec[PodSpec::hostNetwork] != true && pod.spec[PodSpec::hostnameOverride].is_blank()).then_some(())?;
-    Some(format!("{}.{subdomain}.{}.svc.{}", hostname(pod), pod.metadata.namespace, settings.cluster_domain))
+    Some(format!("{}.{subdomain}.{}.svc.{}", hostname(pod), pod.metadata.namespace, config.cluster_domain))
 }
 
 /// Spells out what a kubelet would derive from the DNS policy, for the virtual cluster's DNS.
-fn dns(settings: &Settings, inputs: &Inputs, pod: &Object, spec: &mut Value) {
+fn dns(config: &Config, inputs: &Inputs, pod: &Object, spec: &mut Value) {
     match spec[PodSpec::dnsPolicy].text() {
         "Default" | "None" => return,
         "" | "ClusterFirst" if spec[PodSpec::hostNetwork] == true => return spec.set(PodSpec::dnsPolicy, "Default"),
         _ => {}
     }
-    let (own, domain) = (spec.remove(PodSpec::dnsConfig), &settings.cluster_domain);
+    let (own, domain) = (spec.remove(PodSpec::dnsConfig), &config.cluster_domain);
     let then_own = |first: Vec<Value>, field: Field| {
         let more: Vec<Value> = own[field].elements().filter(|item| !first.contains(item)).cloned().collect();
         [first, more].concat()
@@ -93,7 +93,7 @@ fn dns(settings: &Settings, inputs: &Inputs, pod: &Object, spec: &mut Value) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{host_pod, pod, settings, surroundings};
+    use crate::testing::{config, host_pod, pod, surroundings};
 
     #[test]
     fn hostname_is_the_virtual_one() {
@@ -129,14 +129,14 @@ mod tests {
 
     #[test]
     fn subdomain_brings_in_the_helper_or_a_warning() {
-        let (original, mut settings) = (pod(&json!({"spec": {"subdomain": "peers"}})), settings());
-        assert!(warning(&settings, &original).unwrap().message.contains("--helper-image"));
+        let (original, mut config) = (pod(&json!({"spec": {"subdomain": "peers"}})), config());
+        assert!(warning(&config, &original).unwrap().message.contains("--helper-image"));
         assert!(host_pod(&original, &json!({})).spec["initContainers"].is_null());
 
-        settings.helper_image = Some("helper:1".into());
-        let host = crate::pod::host_pod(&settings, &surroundings(), &original).unwrap();
+        config.helper_image = Some("helper:1".into());
+        let host = crate::pod::host_pod(&config, &surroundings(), &original).unwrap();
         assert_eq!(host.spec["initContainers"][0]["command"][3], "web.peers.shop.svc.cluster.local");
         assert_eq!(host.spec["containers"][0]["volumeMounts"][0]["mountPath"], "/etc/hosts");
-        assert_eq!(warning(&settings, &original), None);
+        assert_eq!(warning(&config, &original), None);
     }
 }

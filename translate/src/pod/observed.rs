@@ -4,9 +4,9 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Step, is_finished};
+use super::{PodStep, is_finished};
 use crate::fields::{Json, PodSpec};
-use crate::{Meta, Object, Refusal, Settings};
+use crate::{Config, Meta, Object, Refusal};
 
 /// A piece of work that can be refused on its own.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,7 +72,7 @@ pub struct Observed {
 
 impl Observed {
     /// Notes the state that a plan is about to be made for. A new pod under the name starts afresh.
-    pub fn observe(&mut self, settings: &Settings, pod: Option<&Object>, host: Option<&Object>, now: Timestamp) {
+    pub fn observe(&mut self, config: &Config, pod: Option<&Object>, host: Option<&Object>, now: Timestamp) {
         let uid = pod.map_or("", |pod| &pod.metadata.uid);
         if *self.uid != *uid {
             self.uid = uid.into();
@@ -82,7 +82,7 @@ impl Observed {
         }
         self.was_refused &= host.is_none();
         self.had_host |= host.is_some() || self.last_host.is_some();
-        let is_orphan = host.is_some_and(|host| pod.is_none_or(|pod| !super::plan::runs(settings, host, pod)));
+        let is_orphan = host.is_some_and(|host| pod.is_none_or(|pod| !super::plan::runs(config, host, pod)));
         self.orphaned_since = is_orphan.then(|| self.orphaned_since.unwrap_or(now));
     }
 
@@ -175,7 +175,7 @@ impl Observed {
     }
 
     /// Forgets the refusals of work that is no longer asked for. A debug container's is kept until it has been shown.
-    pub fn keep_problems(&mut self, steps: &[Step]) {
+    pub fn keep_problems(&mut self, steps: &[PodStep]) {
         let is_asked = |task: &Task| steps.iter().any(|step| step.task().as_ref() == Some(task));
         self.problems
             .retain(|problem| matches!(problem.task, Task::Debug(_) | Task::Restore) || is_asked(&problem.task));

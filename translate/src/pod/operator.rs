@@ -4,54 +4,52 @@ use serde_json::{Value, json};
 
 use super::patched::Patched;
 use super::token;
+use crate::config::Patch;
 use crate::fields::{Json, PodSpec};
-use crate::shaping::Patch;
-use crate::{Meta, Object, Refusal, Settings, Strings, marks, selector};
+use crate::{Config, Meta, Object, Refusal, Strings, marks, selector};
 
-pub(super) fn enforce(settings: &Settings, pod: &Object, spec: &mut Value) -> Result<(), Refusal> {
-    let (shaping, policy) = (&settings.shaping, &settings.policy);
-    for (label, value) in &shaping.node_selector {
+pub(super) fn enforce(config: &Config, pod: &Object, spec: &mut Value) -> Result<(), Refusal> {
+    for (label, value) in &config.node_selector {
         if spec[PodSpec::nodeSelector].get(label).is_some_and(|own| own != value) {
             let message = format!("spec.nodeSelector: the operator runs every pod where {label} is {value:?}");
             return Err(Refusal::policy(message));
         }
         *spec[PodSpec::nodeSelector].entry(label) = value.as_str().into();
     }
-    for toleration in shaping.tolerations.iter().map(|toleration| json!(toleration)) {
+    for toleration in config.tolerations.iter().map(|toleration| json!(toleration)) {
         if !spec[PodSpec::tolerations].items().contains(&toleration) {
             spec[PodSpec::tolerations].list().push(toleration);
         }
     }
     if spec[PodSpec::runtimeClassName].is_blank() {
-        spec.set(PodSpec::runtimeClassName, policy.runtime_class.clone());
+        spec.set(PodSpec::runtimeClassName, config.runtime_class.clone());
     }
 
-    let class =
-        priority_class(settings, pod.spec[PodSpec::priorityClassName].text()).or(policy.priority_class.as_ref());
+    let class = priority_class(config, pod.spec[PodSpec::priorityClassName].text()).or(config.priority_class.as_ref());
     spec.set(PodSpec::priorityClassName, class.cloned());
 
     let own = (pod.metadata.namespace.as_str(), token::account(pod));
-    let account = shaping.service_accounts.iter().find(|account| (&*account.namespace, &*account.name) == own);
+    let account = config.service_accounts.iter().find(|account| (&*account.namespace, &*account.name) == own);
     spec.set(PodSpec::serviceAccountName, account.map(|account| account.host.clone()));
     Ok(())
 }
 
 /// The patches for a pod that has these labels, each with its position.
 pub(super) fn selecting<'a>(
-    settings: &'a Settings,
+    config: &'a Config,
     namespace: &'a str,
     labels: &'a Strings,
 ) -> impl Iterator<Item = (usize, &'a Patch)> {
-    settings.shaping.patches.iter().enumerate().filter(move |(_, patch)| {
+    config.patches.iter().enumerate().filter(move |(_, patch)| {
         (patch.namespaces.is_empty() || patch.namespaces.iter().any(|listed| listed == namespace))
             && selector::matches(&json!(patch.selector), labels)
     })
 }
 
 /// Applies the patches that select `pod` to its copy. What they set is the operator's from then on.
-pub(super) fn patch(settings: &Settings, pod: &Meta, mut host: Object) -> Result<Object, Refusal> {
-    let patched = Patched::by(selecting(settings, &pod.namespace, &pod.labels), &host);
-    for (at, patch) in selecting(settings, &pod.namespace, &pod.labels) {
+pub(super) fn patch(config: &Config, pod: &Meta, mut host: Object) -> Result<Object, Refusal> {
+    let patched = Patched::by(selecting(config, &pod.namespace, &pod.labels), &host);
+    for (at, patch) in selecting(config, &pod.namespace, &pod.labels) {
         host = apply(patch, &host)
             .map_err(|cause| Refusal::policy(format!("the operator's patches[{at}] does not fit this pod: {cause}")))?;
     }
@@ -60,19 +58,18 @@ pub(super) fn patch(settings: &Settings, pod: &Meta, mut host: Object) -> Result
 }
 
 /// Says that the pod's priority class means nothing on the host.
-pub(super) fn warning(settings: &Settings, pod: &Object) -> Option<Refusal> {
+pub(super) fn warning(config: &Config, pod: &Object) -> Option<Refusal> {
     let asked = pod.spec[PodSpec::priorityClassName].text();
-    let is_lost = !asked.is_empty()
-        && priority_class(settings, asked).is_none()
-        && settings.policy.priority_class.as_deref() != Some(asked);
+    let is_lost =
+        !asked.is_empty() && priority_class(config, asked).is_none() && config.priority_class.as_deref() != Some(asked);
     let message =
         || format!("spec.priorityClassName has no effect: the operator neither allows nor maps the class {asked:?}");
     is_lost.then(|| Refusal::policy(message()))
 }
 
-fn priority_class<'a>(settings: &'a Settings, asked: &str) -> Option<&'a String> {
-    let allowed = || settings.policy.priority_classes.iter().find(|class| *class == asked);
-    settings.shaping.priority_class_map.get(asked).or_else(allowed)
+fn priority_class<'a>(config: &'a Config, asked: &str) -> Option<&'a String> {
+    let allowed = || config.allow_priority_classes.iter().find(|class| *class == asked);
+    config.priority_class_map.get(asked).or_else(allowed)
 }
 
 fn apply(patch: &Patch, before: &Object) -> Result<Object, String> {
@@ -95,19 +92,19 @@ fn identity(meta: &Meta) -> (&str, &str, Vec<(&String, &String)>) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{pod, settings, surroundings};
+    use crate::testing::{configured, pod, surroundings};
 
-    fn translate(shaping: Value, patch: &Value) -> Result<Object, Refusal> {
-        let mut settings = Settings { shaping: serde_json::from_value(shaping).unwrap(), ..settings() };
-        settings.policy.priority_classes = vec!["allowed".into()];
-        settings.policy.priority_class = Some("low".into());
-        settings.policy.runtime_class = Some("gvisor".into());
-        crate::pod::host_pod(&settings, &surroundings(), &pod(patch))
+    fn translate(keys: Value, patch: &Value) -> Result<Object, Refusal> {
+        let mut config = configured(keys);
+        config.allow_priority_classes = vec!["allowed".into()];
+        config.priority_class = Some("low".into());
+        config.runtime_class = Some("gvisor".into());
+        crate::pod::host_pod(&config, &surroundings(), &pod(patch))
     }
 
     #[test]
     fn placement_is_added_to_the_tenants_and_cannot_be_overridden() {
-        let shaping =
+        let config =
             json!({"nodeSelector": {"pool": "shared"}, "tolerations": [{"key": "pool", "operator": "Exists"}]});
         let own = json!({"spec": {"nodeSelector": {"disk": "ssd"}, "tolerations": [{"key": "own"}]}});
         let wanted = json!({
@@ -115,12 +112,12 @@ mod tests {
             "tolerations": [{"key": "own"}, {"key": "pool", "operator": "Exists"}],
             "runtimeClassName": "gvisor",
         });
-        let spec = translate(shaping.clone(), &own).unwrap().spec;
+        let spec = translate(config.clone(), &own).unwrap().spec;
         assert_eq!(spec.pick(&["nodeSelector", "tolerations", "runtimeClassName"]), wanted);
 
-        assert!(translate(shaping.clone(), &json!({"spec": {"runtimeClassName": "gvisor"}})).is_ok());
+        assert!(translate(config.clone(), &json!({"spec": {"runtimeClassName": "gvisor"}})).is_ok());
         for escape in [json!({"nodeSelector": {"pool": "private"}}), json!({"runtimeClassName": "runc"})] {
-            assert_eq!(translate(shaping.clone(), &json!({"spec": escape})).unwrap_err().reason, Refusal::POLICY);
+            assert_eq!(translate(config.clone(), &json!({"spec": escape})).unwrap_err().reason, Refusal::POLICY);
         }
     }
 
@@ -138,12 +135,12 @@ mod tests {
 
     #[test]
     fn only_the_named_account_gets_the_hosts() {
-        let shaping = json!({"serviceAccounts": [{"namespace": "shop", "name": "uploader", "host": "s3-writer"}]});
+        let config = json!({"serviceAccounts": [{"namespace": "shop", "name": "uploader", "host": "s3-writer"}]});
         for (namespace, name, given) in
             [("shop", "uploader", "s3-writer"), ("shop", "s3-writer", ""), ("other", "uploader", "")]
         {
             let own = json!({"metadata": {"namespace": namespace}, "spec": {"serviceAccountName": name}});
-            let spec = translate(shaping.clone(), &own).unwrap().spec;
+            let spec = translate(config.clone(), &own).unwrap().spec;
             assert_eq!(
                 (spec["serviceAccountName"].text(), &spec["automountServiceAccountToken"]),
                 (given, &json!(false))
@@ -153,14 +150,14 @@ mod tests {
 
     #[test]
     fn patches_apply_in_order_to_the_pods_that_they_select() {
-        let shaping = json!({"patches": [
+        let config = json!({"patches": [
             {"namespaces": ["shop"], "merge": {"spec": {"schedulerName": "first"}}},
             {"selector": {"matchLabels": {"gpu": "yes"}}, "jsonPatch": [{"op": "add", "path": "/spec/schedulerName", "value": "second"}]},
         ]});
         for (metadata, scheduler) in
             [(json!({}), "first"), (json!({"labels": {"gpu": "yes"}}), "second"), (json!({"namespace": "other"}), "")]
         {
-            let host = translate(shaping.clone(), &json!({"metadata": metadata})).unwrap();
+            let host = translate(config.clone(), &json!({"metadata": metadata})).unwrap();
             assert_eq!(host.spec["schedulerName"].text(), scheduler);
         }
     }

@@ -9,21 +9,17 @@ use serde_json::{Value, json};
 
 use crate::pairing::HostRecord;
 use crate::service::Reserved;
-use crate::{HostName, Meta, Owner, Resource, Settings, resources};
+use crate::{Config, HostName, Meta, Owner, Resource, resources};
 
 /// How many owners a host pod should have.
 pub const COUNT: usize = 2;
 
 /// Those that exist of the owners for the copy of `pod`. If that is not known, it counts as having no controller.
 /// `uid` looks a host object up.
-pub fn wanted(
-    settings: &Settings,
-    pod: Option<&Meta>,
-    uid: impl Fn(Resource, &HostName) -> Option<String>,
-) -> Vec<Owner> {
+pub fn wanted(config: &Config, pod: Option<&Meta>, uid: impl Fn(Resource, &HostName) -> Option<String>) -> Vec<Owner> {
     let owners: [_; COUNT] = [
-        (resources::CONFIG_MAP, HostRecord::name(settings), pod.and_then(Meta::controller).map(|_| true)),
-        (resources::SERVICE, settings.host_name(resources::SERVICE, &Reserved::Api.key()), None),
+        (resources::CONFIG_MAP, HostRecord::name(config), pod.and_then(Meta::controller).map(|_| true)),
+        (resources::SERVICE, config.host_name(resources::SERVICE, &Reserved::Api.key()), None),
     ];
     let reference = |(kind, name, controller): (Resource, HostName, _)| {
         Some(Owner { controller, ..Owner::controller(&kind.to_string(), name.as_str(), &uid(kind, &name)?) })
@@ -60,7 +56,7 @@ mod tests {
     fn owners(has_controller: bool, suffix: &str) -> Vec<Owner> {
         let own = Vec::from_iter(has_controller.then(|| Owner::controller("ReplicaSet", "web", "r0")));
         let pod = Meta { owner_references: own, ..Meta::default() };
-        wanted(&crate::testing::settings(), Some(&pod), |kind, _| Some(format!("{kind}{suffix}")))
+        wanted(&crate::testing::config(), Some(&pod), |kind, _| Some(format!("{kind}{suffix}")))
     }
 
     fn changes(found: &[Owner], wanted: &[Owner]) -> Option<Value> {

@@ -6,9 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::{each_container, operator};
+use crate::config::Patch;
 use crate::fields::{AnyObject, Container, Json, Metadata, PodSpec, Resources, names};
-use crate::shaping::Patch;
-use crate::{Meta, Object, Refusal, Settings, marks};
+use crate::{Config, Meta, Object, Refusal, marks};
 
 /// Annotation: the fields that patches set when the pod was created, such as `labels/team` or `image/app`.
 pub(super) const PATCHED: &str = "podsyncer.dev/patched";
@@ -40,14 +40,14 @@ impl Patched {
     }
 
     /// Those on a host pod's record, and those that today's patches set: the first release kept no record.
-    pub fn of(settings: &Settings, pod: &Object, host: &Object) -> Self {
+    pub fn of(config: &Config, pod: &Object, host: &Object) -> Self {
         let mut patched = Self::default();
-        if !settings.shaping.patches.is_empty() {
+        if !config.patches.is_empty() {
             let mut both = host.clone();
             both.metadata.labels.extend(pod.metadata.labels.clone());
             both.metadata.annotations.extend(pod.metadata.annotations.clone());
             let sides = [&host.metadata.labels, &pod.metadata.labels].into_iter();
-            let selected = sides.flat_map(|labels| operator::selecting(settings, &pod.metadata.namespace, labels));
+            let selected = sides.flat_map(|labels| operator::selecting(config, &pod.metadata.namespace, labels));
             patched = Self::by(selected, &both);
         }
         patched.0.extend(marks::listed(&host.metadata, PATCHED).map(str::to_owned));
@@ -86,8 +86,8 @@ impl Patched {
 }
 
 /// Tells the tenant of each value of theirs that a patch overrides.
-pub fn overridden(settings: &Settings, pod: &Object, host: &Object) -> Vec<Refusal> {
-    let Patched(patched) = Patched::of(settings, pod, host);
+pub fn overridden(config: &Config, pod: &Object, host: &Object) -> Vec<Refusal> {
+    let Patched(patched) = Patched::of(config, pod, host);
     if patched.is_empty() {
         return Vec::new();
     }
@@ -143,7 +143,7 @@ fn each_field(pod: &mut Value, visit: &mut impl FnMut(String, &mut Value)) {
 mod tests {
     use super::*;
     use crate::pod::{host_pod, update};
-    use crate::testing::{merged, pod, settings, surroundings};
+    use crate::testing::{config, merged, pod, surroundings};
 
     fn sized(image: &str, cpu: &str, memory: &str) -> Value {
         json!({"containers": [{"name": "app", "image": image, "resources": {"limits": {"cpu": cpu, "memory": memory}}}]})
@@ -151,11 +151,11 @@ mod tests {
 
     #[test]
     fn pod_level_amount_that_a_patch_sets_is_not_resized() {
-        let mut operators = settings();
+        let mut operators = config();
         let budget =
             |cpu: &str, memory: &str| json!({"spec": {"resources": {"limits": {"cpu": cpu, "memory": memory}}}});
         let patches = json!([{"merge": {"spec": {"resources": {"limits": {"cpu": "1"}}}}}]);
-        operators.shaping.patches = serde_json::from_value(patches).unwrap();
+        operators.patches = serde_json::from_value(patches).unwrap();
         let host = host_pod(&operators, &surroundings(), &pod(&budget("2", "1Gi"))).unwrap();
         let now = crate::testing::apply(&host, &update::resize(&operators, &pod(&budget("8", "2Gi")), &host));
         assert_eq!(now.spec["resources"], budget("1", "2Gi")["spec"]["resources"]);
@@ -163,7 +163,7 @@ mod tests {
 
     #[test]
     fn what_a_patch_sets_does_not_follow_the_tenant_and_the_rest_does() {
-        let mut operators = settings();
+        let mut operators = config();
         let patches = json!([{
             "selector": {"matchLabels": {"app": "web"}},
             "merge": {"metadata": {"labels": {"team": "a"}, "annotations": {"gone": null}}},
@@ -173,7 +173,7 @@ mod tests {
                 {"op": "replace", "path": "/spec/containers/0/resources/limits/cpu", "value": "1"},
             ],
         }]);
-        operators.shaping.patches = serde_json::from_value(patches).unwrap();
+        operators.patches = serde_json::from_value(patches).unwrap();
         // The label and the limit already have the patch's values.
         let metadata = json!({"labels": {"app": "web", "team": "a"}, "annotations": {"gone": "1"}});
         let created = pod(&json!({"metadata": metadata, "spec": sized("app:1", "1", "1Gi")}));
@@ -182,8 +182,8 @@ mod tests {
         let metadata = json!({"labels": {"app": null, "team": "b"}, "annotations": {"gone": "2"}});
         let changed = merged(&created, &json!({"metadata": metadata, "spec": sized("app:2", "8", "2Gi")}));
 
-        for (settings, host) in [(&operators, &on_record), (&settings(), &on_record), (&operators, &by_first_release)] {
-            let synced = |host: &Object| crate::testing::apply(host, &update::unsent(settings, &changed, host));
+        for (config, host) in [(&operators, &on_record), (&config(), &on_record), (&operators, &by_first_release)] {
+            let synced = |host: &Object| crate::testing::apply(host, &update::unsent(config, &changed, host));
             let now = synced(&synced(host));
             let Object { metadata, spec, .. } = &now;
             assert_eq!(

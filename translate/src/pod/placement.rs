@@ -19,7 +19,7 @@ use crate::fields::{
     Affinity, Container, Json, NodeAffinity, NodeTerm, PodSpec, PodStatus, Preference, Resources, names,
 };
 use crate::node::rules::Rules;
-use crate::{Meta, Object, Refusal, Settings, digest};
+use crate::{Config, Meta, Object, Refusal, digest};
 
 /// Annotation: a [`Record`], as JSON. Part of the stored format.
 pub(super) const PLACEMENT: &str = "podsyncer.dev/placement";
@@ -66,13 +66,13 @@ pub struct Placement {
 
 impl Placement {
     /// None if the pod's own spec says it all. `grant` is its share of the tenant's resources.
-    pub fn of(settings: &Settings, nodes: Nodes, pod: &Object, grant: Option<Grant>) -> Option<Self> {
+    pub fn of(config: &Config, nodes: Nodes, pod: &Object, grant: Option<Grant>) -> Option<Self> {
         let (own_selector, own_affinity) =
             (&pod.spec[PodSpec::nodeSelector], &pod.spec[PodSpec::affinity][Affinity::nodeAffinity]);
         if nodes.rules.is_empty() && (!nodes.are_assumed || (own_selector.is_blank() && own_affinity.is_blank())) {
             return None;
         }
-        let rewriter = Rewriter { settings, nodes };
+        let rewriter = Rewriter { config, nodes };
         if rewriter.size(pod) > LARGEST {
             return Some(Self { is_too_large: true, ..Self::default() });
         }

@@ -13,13 +13,13 @@ use crate::diff::Diff;
 use crate::fields::{Condition, Json, PodSpec, PodStatus};
 use crate::node::NodeOwner;
 use crate::orphan::{Absence, Fate, Orphans};
-use crate::{Deletion, Meta, Object, Refusal, Settings, Strings, marks};
+use crate::{Config, Deletion, Meta, Object, Refusal, Strings, marks};
 
 /// What is known about a pod name.
 #[derive(Clone, Copy)]
-pub struct View<'a> {
-    /// The operator's settings.
-    pub settings: &'a Settings,
+pub struct PodView<'a> {
+    /// The operator's configuration.
+    pub config: &'a Config,
     /// The virtual pod.
     pub pod: Option<&'a Object>,
     /// Whatever has the pod's name on the host.
@@ -48,7 +48,7 @@ pub struct View<'a> {
 
 /// One thing to do. Steps are independent: if one fails, the next may be tried.
 #[derive(Debug, PartialEq)]
-pub enum Step {
+pub enum PodStep {
     /// Read both pods live and plan again.
     Confirm,
     /// Plan again at this time.
@@ -77,7 +77,7 @@ pub enum Step {
     DeleteVirtual(Deletion),
 }
 
-impl Step {
+impl PodStep {
     /// The task under which the tenant hears of this step's failure.
     pub fn task(&self) -> Option<Task> {
         match self {
@@ -95,27 +95,27 @@ impl Step {
 }
 
 /// The steps that are due, most urgent first; none if the pod is settled.
-pub fn plan(view: &View) -> Vec<Step> {
+pub fn plan(view: &PodView) -> Vec<PodStep> {
     let mut steps = due(view);
     // A pod that has started on someone else's Node is theirs to end.
     if view.node != NodeOwner::Podsyncer && view.pod.is_some_and(is_placed) {
-        steps.retain(|step| !matches!(step, Step::DeleteVirtual(_)));
+        steps.retain(|step| !matches!(step, PodStep::DeleteVirtual(_)));
     }
     steps
 }
 
-fn due(view: &View) -> Vec<Step> {
+fn due(view: &PodView) -> Vec<PodStep> {
     let uid = view.pod.map_or("", |pod| &pod.metadata.uid);
-    let host = view.host.filter(|host| marks::relation(view.settings, &host.metadata, uid) != marks::Relation::Foreign);
+    let host = view.host.filter(|host| marks::relation(view.config, &host.metadata, uid) != marks::Relation::Foreign);
     // `checkpoint::decide` handles a stand-in. If it won't be adopted, its original counts as having no copy.
     let stand_in = host.and_then(|host| StandIn::of(&host.metadata));
     let is_handing_over = stand_in.as_ref().is_some_and(|mark| mark.hand_over.is_some());
-    let pair = view.pod.zip(host).filter(|(pod, host)| runs(view.settings, host, pod));
+    let pair = view.pod.zip(host).filter(|(pod, host)| runs(view.config, host, pod));
     if let Some(steps) = pair.and_then(|(pod, host)| sleep::with_copy(view, pod, host)) {
         return steps;
     }
     match (view.pod, host) {
-        (Some(pod), Some(host)) if runs(view.settings, host, pod) => match stand_in {
+        (Some(pod), Some(host)) if runs(view.config, host, pod) => match stand_in {
             None => with_copy(view, pod, host),
             Some(_) if is_handing_over || host.metadata.is_deleting() => without_copy(view, pod, None),
             Some(_) => Vec::new(),
@@ -124,14 +124,14 @@ fn due(view: &View) -> Vec<Step> {
         (pod, host) => {
             let mut steps = host.map_or_else(Vec::new, |host| orphan(view, host));
             steps.extend(pod.map_or_else(Vec::new, |pod| without_copy(view, pod, host)));
-            if steps.contains(&Step::Confirm) { vec![Step::Confirm] } else { steps }
+            if steps.contains(&PodStep::Confirm) { vec![PodStep::Confirm] } else { steps }
         }
     }
 }
 
 /// Whether a host pod is the copy of this virtual pod, and not of an earlier one with its name.
-pub(super) fn runs(settings: &Settings, host: &Object, pod: &Object) -> bool {
-    marks::is_copy_of(settings, &host.metadata, &pod.metadata.uid)
+pub(super) fn runs(config: &Config, host: &Object, pod: &Object) -> bool {
+    marks::is_copy_of(config, &host.metadata, &pod.metadata.uid)
 }
 
 /// Whether the tenant has seen the pod get a node or start. A preset `nodeName` is neither.
@@ -148,7 +148,7 @@ fn has_port_conflict(pod: &Object, host: &Object) -> bool {
 }
 
 /// A host pod whose original is gone.
-fn orphan(view: &View, host: &Object) -> Vec<Step> {
+fn orphan(view: &PodView, host: &Object) -> Vec<PodStep> {
     let (meta, observed) = (&host.metadata, view.observed);
     // A virtual pod vanishes before its copy only if it was force-deleted, and then the copy is force-deleted too.
     // A stand-in's original is the exception: it was ended by us.
@@ -160,87 +160,90 @@ fn orphan(view: &View, host: &Object) -> Vec<Step> {
     let deadline = meta.deletion_deadline();
     let grace = if deadline.is_some_and(|deadline| deadline <= view.now) { 0 } else { extra_grace(meta) };
     let step = if meta.is_deleting() && (!forced || meta.deletion_grace_period_seconds <= Some(grace)) {
-        return Vec::from_iter(deadline.filter(|_| forced && grace > 0).map(Step::RequeueAt));
+        return Vec::from_iter(deadline.filter(|_| forced && grace > 0).map(PodStep::RequeueAt));
     } else if let Fate::Wait(left) = Orphans::Delete.fate(absence) {
-        Step::RequeueAt(view.now + left)
+        PodStep::RequeueAt(view.now + left)
     } else if view.live {
         let reason = if forced { "its original was deleted by force" } else { "its original is gone" };
-        Step::DeleteHost(Deletion::of(meta, reason).within(forced.then_some(grace)))
+        PodStep::DeleteHost(Deletion::of(meta, reason).within(forced.then_some(grace)))
     } else {
-        Step::Confirm
+        PodStep::Confirm
     };
     vec![step]
 }
 
 /// A virtual pod with no copy on the host.
-fn without_copy(view: &View, pod: &Object, predecessor: Option<&Object>) -> Vec<Step> {
+fn without_copy(view: &PodView, pod: &Object, predecessor: Option<&Object>) -> Vec<PodStep> {
     let meta = &pod.metadata;
     if view.node == NodeOwner::Kubelet || (view.node == NodeOwner::Nobody && is_placed(pod)) {
         return Vec::new();
     }
     let only_finalizers_remain = meta.deletion_grace_period_seconds == Some(0);
     if is_finished(pod) && (!meta.is_deleting() || only_finalizers_remain) {
-        return Vec::from_iter(status::debugged_too_late(view, pod).map(Step::Status));
+        return Vec::from_iter(status::debugged_too_late(view, pod).map(PodStep::Status));
     }
     if meta.is_deleting() || (is_placed(pod) && !sleep::is_asleep(pod)) {
-        return vec![if view.live { end(view, pod) } else { Step::Confirm }];
+        return vec![if view.live { end(view, pod) } else { PodStep::Confirm }];
     } else if view.asleep {
         return Vec::new();
     }
     let was_in_conflict =
-        |last: &Object| runs(view.settings, last, pod) && has_port_conflict(pod, last) && !sleep::is_asleep(pod);
+        |last: &Object| runs(view.config, last, pod) && has_port_conflict(pod, last) && !sleep::is_asleep(pod);
     if view.observed.last_host.as_deref().is_some_and(was_in_conflict) {
-        return vec![Step::Status(status::rejected_for_ports(pod))];
+        return vec![PodStep::Status(status::rejected_for_ports(pod))];
     }
     if let Some(predecessor) = predecessor {
         let deadline = predecessor.metadata.deletion_deadline();
         let stuck = Refusal::new(Refusal::NAME_TAKEN, "an earlier pod of this name is still being deleted on the host");
         return Vec::from_iter(match deadline.map(|at| at.checked_add(SignedDuration::from_secs(5)).unwrap_or(at)) {
-            Some(overdue) if view.now < overdue => Some(Step::RequeueAt(overdue)),
-            Some(_) => status::unscheduled(view, pod, &stuck).map(Step::Status),
+            Some(overdue) if view.now < overdue => Some(PodStep::RequeueAt(overdue)),
+            Some(_) => status::unscheduled(view, pod, &stuck).map(PodStep::Status),
             None => None,
         });
     }
     // A stale cache may hide that the tenant saw this pod start.
     if !view.live && !view.observed.was_refused && (view.observed.had_host || !view.recent) {
-        return vec![Step::Confirm];
+        return vec![PodStep::Confirm];
     }
     let taken = Refusal::new(Refusal::NAME_TAKEN, "another object has this pod's name on the host");
     let refusal = view.host.map(|_| &taken).or(view.observed.problem(&Task::Create).map(|problem| &problem.refusal));
-    let held = refusal.and_then(|refusal| status::unscheduled(view, pod, refusal)).map(Step::Status);
+    let held = refusal.and_then(|refusal| status::unscheduled(view, pod, refusal)).map(PodStep::Status);
     // No watch reports when a foreign object leaves.
-    let next =
-        if view.host.is_some() { Step::RequeueAt(view.now + SignedDuration::from_secs(10)) } else { Step::Create };
+    let next = if view.host.is_some() {
+        PodStep::RequeueAt(view.now + SignedDuration::from_secs(10))
+    } else {
+        PodStep::Create
+    };
     held.into_iter().chain([next]).collect()
 }
 
 /// Ends a virtual pod whose copy is gone. Deletion begins before the terminal phase is written, so that after a
 /// crash between the two, a lost pod is not taken for a finished one.
-fn end(view: &View, pod: &Object) -> Step {
+fn end(view: &PodView, pod: &Object) -> PodStep {
     let meta = &pod.metadata;
     let last = view
         .observed
         .last_host
         .as_deref()
-        .filter(|last| runs(view.settings, last, pod) && StandIn::of(&last.metadata).is_none());
+        .filter(|last| runs(view.config, last, pod) && StandIn::of(&last.metadata).is_none());
     if is_finished(pod) {
-        Step::DeleteVirtual(Deletion::of(meta, "it is being deleted, and has stopped").within(Some(0)))
+        PodStep::DeleteVirtual(Deletion::of(meta, "it is being deleted, and has stopped").within(Some(0)))
     } else if meta.is_deleting() || last.is_some_and(|last| view.observed.finished_first(last)) {
-        Step::Status(status::ended(view, pod, last))
+        PodStep::Status(status::ended(view, pod, last))
     } else {
-        let delete = || Step::DeleteVirtual(Deletion::of(meta, "its host pod is gone"));
-        status::disrupted(view, pod).map_or_else(delete, Step::Status)
+        let delete = || PodStep::DeleteVirtual(Deletion::of(meta, "its host pod is gone"));
+        status::disrupted(view, pod).map_or_else(delete, PodStep::Status)
     }
 }
 
 /// A virtual pod and its copy.
-fn with_copy(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
+fn with_copy(view: &PodView, pod: &Object, host: &Object) -> Vec<PodStep> {
     let (meta, host_meta) = (&pod.metadata, &host.metadata);
     let mut steps = Vec::new();
     if meta.is_deleting() {
         let grace = meta.deletion_grace_period_seconds.map(|seconds| seconds.saturating_add(extra_grace(host_meta)));
         if !host_meta.is_deleting() || grace < host_meta.deletion_grace_period_seconds {
-            steps.push(Step::DeleteHost(Deletion::of(host_meta, "its original is being deleted").within(grace)));
+            steps.push(PodStep::DeleteHost(Deletion::of(host_meta, "its original is being deleted").within(grace)));
         }
     } else if host_meta.is_deleting() && !is_finished(pod) && !view.observed.finished_first(host) {
         if !is_placed(pod) {
@@ -249,7 +252,7 @@ fn with_copy(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
         }
         // With no grace the virtual pod would vanish before it has a terminal phase.
         let grace = host_meta.deletion_grace_period_seconds.map(|seconds| seconds.max(1));
-        steps.push(Step::DeleteVirtual(Deletion::of(meta, "its host pod was evicted or deleted").within(grace)));
+        steps.push(PodStep::DeleteVirtual(Deletion::of(meta, "its host pod was evicted or deleted").within(grace)));
         if is_finished(host) {
             return steps;
         }
@@ -259,31 +262,33 @@ fn with_copy(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
         && !is_placed(pod)
     {
         // If the host goes ahead with the pod first, the version changes and this fails.
-        return vec![Step::DeleteHost(Deletion::if_unchanged(host_meta, reason))];
+        return vec![PodStep::DeleteHost(Deletion::if_unchanged(host_meta, reason))];
     } else if let Some(step) = late::remake(view, pod, host) {
         return vec![step];
     }
 
     steps.extend(host_updates(view, pod, host));
-    let tasks: Vec<Task> = steps.iter().filter_map(Step::task).collect();
+    let tasks: Vec<Task> = steps.iter().filter_map(PodStep::task).collect();
     let node = host.spec[PodSpec::nodeName].text();
     let mut up = Vec::new();
     if node.is_empty() || !pod.spec[PodSpec::nodeName].is_blank() {
-        up.extend(status::current(view, pod, host, &tasks).map(Step::Status));
+        up.extend(status::current(view, pod, host, &tasks).map(PodStep::Status));
     } else if let Some(until) = view.observed.bound_until.filter(|until| view.now < *until) {
-        up.push(Step::RequeueAt(until));
+        up.push(PodStep::RequeueAt(until));
     } else if !meta.is_deleting() {
         // The host's status waits for the binding, whose change to the pod triggers the next reconcile.
         let refused = view.observed.problem(&Task::Bind);
-        up.extend(refused.and_then(|problem| status::unscheduled(view, pod, &problem.refusal)).map(Step::Status));
+        up.extend(refused.and_then(|problem| status::unscheduled(view, pod, &problem.refusal)).map(PodStep::Status));
         let target = json!({"kind": "Node", "name": node});
-        up.push(Step::Bind(json!({"metadata": {"name": meta.name, "uid": meta.uid}, "target": target})));
+        up.push(PodStep::Bind(json!({"metadata": {"name": meta.name, "uid": meta.uid}, "target": target})));
     }
     // Each debug container takes a reconcile, so a queue of them would freeze the status for as long as it lasts.
-    let has_queue = steps.iter().filter(|step| matches!(step, Step::Debug(_))).count() > 1;
+    let has_queue = steps.iter().filter(|step| matches!(step, PodStep::Debug(_))).count() > 1;
     let urgent = steps.iter().take_while(|step| match step {
-        Step::Debug(_) => !has_queue,
-        _ => matches!(step, Step::Stop(_) | Step::IssueTokens | Step::DeleteHost(_) | Step::DeleteVirtual(_)),
+        PodStep::Debug(_) => !has_queue,
+        _ => {
+            matches!(step, PodStep::Stop(_) | PodStep::IssueTokens | PodStep::DeleteHost(_) | PodStep::DeleteVirtual(_))
+        }
     });
     let at = urgent.count();
     steps.splice(at..at, up);
@@ -291,14 +296,14 @@ fn with_copy(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
 }
 
 /// The steps that bring the host pod up to date.
-fn host_updates(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
+fn host_updates(view: &PodView, pod: &Object, host: &Object) -> Vec<PodStep> {
     let problem = |container: &Value| view.observed.problem(&Task::Debug(container.name().to_owned()));
     let missing = ephemeral::missing(pod, host).filter(|it| problem(it).is_none_or(|problem| !problem.for_good));
-    let mut steps: Vec<Step> = missing.cloned().map(Step::Debug).collect();
+    let mut steps: Vec<PodStep> = missing.cloned().map(PodStep::Debug).collect();
 
     // Early, so that a pod which never stops changing can't put them off.
     let (attempts, deadlines): (Vec<_>, _) =
-        stop::steps(view, pod, host).into_iter().partition(|it| matches!(it, Step::Stop(_)));
+        stop::steps(view, pod, host).into_iter().partition(|it| matches!(it, PodStep::Stop(_)));
     steps.extend(attempts);
 
     let mut renewal = None;
@@ -309,20 +314,20 @@ fn host_updates(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
         let due = view.token.and_then(|secret| token::renewal(secret, &host.metadata));
         renewal = due.filter(|due| view.now < *due && !view.observed.tokens_edited);
         if renewal.is_none() && (view.token.is_some() || !pod.metadata.is_deleting()) {
-            steps.push(Step::IssueTokens);
+            steps.push(PodStep::IssueTokens);
         }
     }
 
     let pending = |diff: Diff| Some(diff.without_kept(&host.metadata)).filter(|diff| !diff.is_empty());
-    for (part, diff) in update::general(view.settings, view.namespace_labels, pod, host) {
-        steps.extend(pending(diff).map(|diff| Step::Update(part, diff)));
+    for (part, diff) in update::general(view.config, view.namespace_labels, pod, host) {
+        steps.extend(pending(diff).map(|diff| PodStep::Update(part, diff)));
     }
     if !is_finished(host) {
-        steps.extend(pending(update::resize(view.settings, pod, host)).map(Step::Resize));
-        steps.extend(pending(update::readiness(pod, host)).map(Step::Readiness));
+        steps.extend(pending(update::resize(view.config, pod, host)).map(PodStep::Resize));
+        steps.extend(pending(update::readiness(pod, host)).map(PodStep::Readiness));
     }
     steps.extend(deadlines);
-    steps.extend(renewal.map(Step::RequeueAt));
+    steps.extend(renewal.map(PodStep::RequeueAt));
     steps
 }
 

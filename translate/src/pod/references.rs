@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::ALL_CONTAINER_LISTS;
 use crate::fields::{Container, EnvFrom, EnvVar, Json, PodSpec, Projection, ValueFrom, Volume, each, each_mut, names};
-use crate::{Key, Meta, Object, Refusal, Resource, Settings, resources};
+use crate::{Config, Key, Meta, Object, Refusal, Resource, resources};
 
 type Table = [(Resource, &'static [&'static str])];
 
@@ -94,47 +94,45 @@ fn ephemeral_claim(pod: &Meta, volume: &Value) -> Option<String> {
     volume.lookup(Volume::ephemeral).map(|_| format!("{}-{}", pod.name, volume.name()))
 }
 
-pub(super) fn rename_in_spec(settings: &Settings, pod: &Meta, spec: &mut Value) {
+pub(super) fn rename_in_spec(config: &Config, pod: &Meta, spec: &mut Value) {
     for volume in spec.items_mut(PodSpec::volumes) {
         if let Some(claim) = ephemeral_claim(pod, volume) {
             volume.remove(Volume::ephemeral);
             volume[Volume::claimName] = claim.into();
         }
     }
-    rename(IN_SPEC, settings, pod, spec);
+    rename(IN_SPEC, config, pod, spec);
     for list in ALL_CONTAINER_LISTS {
-        spec.items_mut(list).iter_mut().for_each(|container| rename_in_container(settings, pod, container));
+        spec.items_mut(list).iter_mut().for_each(|container| rename_in_container(config, pod, container));
     }
 }
 
-pub(super) fn rename_in_container(settings: &Settings, pod: &Meta, container: &mut Value) {
-    rename(IN_CONTAINER, settings, pod, container);
+pub(super) fn rename_in_container(config: &Config, pod: &Meta, container: &mut Value) {
+    rename(IN_CONTAINER, config, pod, container);
 }
 
-fn rename(table: &Table, settings: &Settings, pod: &Meta, root: &mut Value) {
+fn rename(table: &Table, config: &Config, pod: &Meta, root: &mut Value) {
     for (kind, path) in table {
         each_mut(root, path, &mut |name| {
             if !name.is_blank() {
-                *name = settings.host_name(*kind, &Key::new(&pod.namespace, name.text())).as_str().into();
+                *name = config.host_name(*kind, &Key::new(&pod.namespace, name.text())).as_str().into();
             }
         });
     }
 }
 
 /// Refuses a spec that could name a host object in a way that the tables don't cover.
-pub(super) fn check_spec(settings: &Settings, spec: &Value) -> Result<(), Refusal> {
-    let policy = &settings.policy;
+pub(super) fn check_spec(config: &Config, spec: &Value) -> Result<(), Refusal> {
     // These name a host object for which the virtual cluster has no counterpart to copy.
-    let runtime_classes = policy.runtime_classes.iter().chain(&policy.runtime_class).cloned().collect();
+    let runtime_classes = config.allow_runtime_classes.iter().chain(&config.runtime_class).cloned().collect();
     let by_name = [
         (&[PodSpec::runtimeClassName.0][..], &runtime_classes),
-        (PodSpec::claimNames.0, &policy.resource_claims),
-        (PodSpec::claimTemplateNames.0, &policy.resource_claims),
+        (PodSpec::claimNames.0, &config.allow_resource_claims),
+        (PodSpec::claimTemplateNames.0, &config.allow_resource_claims),
     ];
     // If claims are synced, each name but a listed one has become that of a copy.
-    for (path, allowed) in by_name
-        .into_iter()
-        .filter(|(path, _)| *path != PodSpec::claimNames.0 || !settings.shaping.sync.resource_claims.enabled)
+    for (path, allowed) in
+        by_name.into_iter().filter(|(path, _)| *path != PodSpec::claimNames.0 || !config.sync.resource_claims.enabled)
     {
         let mut refused = None;
         each(spec, path, &mut |name| refused = refused.or((!allowed.iter().any(|one| name == one)).then_some(name)));
@@ -154,7 +152,7 @@ pub(super) fn check_spec(settings: &Settings, spec: &Value) -> Result<(), Refusa
     }
 
     let volume_sources: Vec<&str> =
-        VOLUME_SOURCES.iter().copied().chain(policy.volume_types.iter().map(String::as_str)).collect();
+        VOLUME_SOURCES.iter().copied().chain(config.allow_volume_types.iter().map(String::as_str)).collect();
     for volume in spec[PodSpec::volumes].items() {
         let place = || format!("spec.volumes[{}]", volume.name());
         check_source(volume, &volume_sources, &place)?;

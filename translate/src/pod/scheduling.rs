@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::Inputs;
 use crate::fields::{Json, NodeTerm, Path, PodSpec, PodTerm, Requirement, each_mut};
 use crate::selector::{self, in_namespaces, requirement};
-use crate::{Meta, Settings, Strings, digest, marks};
+use crate::{Config, Meta, Strings, digest, marks};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
@@ -19,15 +19,15 @@ const REQUIRED_NODES: Path = Path(&["affinity", "nodeAffinity", REQUIRED, "nodeS
 const PREFERRED_NODES: Path = Path(&["affinity", "nodeAffinity", PREFERRED]);
 const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 
-pub(super) fn translate(settings: &Settings, inputs: &Inputs, pod: &Meta, spec: &mut Value) {
+pub(super) fn translate(config: &Config, inputs: &Inputs, pod: &Meta, spec: &mut Value) {
     for path in POD_TERMS {
         each_mut(spec, path, &mut |term| {
             let namespaces = namespaces(inputs, pod, term);
-            scope(settings, pod, term, namespaces);
+            scope(config, pod, term, namespaces);
         });
     }
     for constraint in spec.items_mut(PodSpec::topologySpreadConstraints) {
-        scope(settings, pod, constraint, vec![in_namespaces(&[&pod.namespace])]);
+        scope(config, pod, constraint, vec![in_namespaces(&[&pod.namespace])]);
     }
     let node = spec.remove(PodSpec::nodeName);
     if !node.is_blank() {
@@ -70,7 +70,7 @@ fn namespaces(inputs: &Inputs, pod: &Meta, term: &mut Value) -> Vec<Value> {
 }
 
 /// Merges a term's label keys into its selector and scopes it. The keys go, or the host would merge them again.
-fn scope(settings: &Settings, pod: &Meta, term: &mut Value, mut conditions: Vec<Value>) {
+fn scope(config: &Config, pod: &Meta, term: &mut Value, mut conditions: Vec<Value>) {
     for (field, operator) in [(PodTerm::matchLabelKeys, "In"), (PodTerm::mismatchLabelKeys, "NotIn")] {
         for key in term.remove(field).elements().map(Json::text) {
             let mut merged = term[PodTerm::expressions].elements();
@@ -79,7 +79,7 @@ fn scope(settings: &Settings, pod: &Meta, term: &mut Value, mut conditions: Vec<
         }
     }
     if let Some(selector) = term.lookup_mut(PodTerm::labelSelector) {
-        selector::scope(settings, selector, conditions);
+        selector::scope(config, selector, conditions);
     }
 }
 

@@ -11,9 +11,9 @@ use serde_json::Value;
 
 use super::checkpoint::stand_in::{self, History, StandIn};
 use super::plan::runs;
-use super::{Step, View, is_finished, is_placed, is_stopping, scheduling, status};
+use super::{PodStep, PodView, is_finished, is_placed, is_stopping, scheduling, status};
 use crate::fields::{Condition, Json, PodSpec};
-use crate::{Deletion, Object, Settings, digest};
+use crate::{Config, Deletion, Object, digest};
 
 /// The condition.
 pub(super) const ASLEEP: &str = "podsyncer.dev/Asleep";
@@ -31,8 +31,8 @@ pub(super) fn slept(pod: &Object) -> bool {
 }
 
 /// Whether a pod runs on another node than its spec says, because it woke there.
-pub fn has_moved(settings: &Settings, pod: &Object, host: &Object) -> bool {
-    let follows_on = runs(settings, host, pod) && History::of(&host.metadata).is_some();
+pub fn has_moved(config: &Config, pod: &Object, host: &Object) -> bool {
+    let follows_on = runs(config, host, pod) && History::of(&host.metadata).is_some();
     follows_on && !is_finished(host) && host.spec[PodSpec::nodeName] != pod.spec[PodSpec::nodeName]
 }
 
@@ -84,7 +84,7 @@ pub fn mark(pod: &Object, now: Timestamp) -> Option<Value> {
 }
 
 /// The steps for a pod that has a copy, unless sleep has no bearing on them.
-pub(super) fn with_copy(view: &View, pod: &Object, host: &Object) -> Option<Vec<Step>> {
+pub(super) fn with_copy(view: &PodView, pod: &Object, host: &Object) -> Option<Vec<PodStep>> {
     const REASON: &str = "the tenant is going to sleep";
     let (meta, has_node) = (&host.metadata, !host.spec[PodSpec::nodeName].is_blank());
     let is_stand_in = StandIn::of(meta).is_some();
@@ -96,45 +96,45 @@ pub(super) fn with_copy(view: &View, pod: &Object, host: &Object) -> Option<Vec<
             Cause::Sleep => REASON,
             Cause::VolumeSync => super::backup::late::REMADE,
         };
-        Step::DeleteHost(Deletion::of(meta, reason))
+        PodStep::DeleteHost(Deletion::of(meta, reason))
     } else if !view.asleep {
         return (is_asleep(pod) && !has_node).then(|| Vec::from_iter(while_unscheduled(view, pod, host)));
     } else if is_stand_in && is_stopping(pod) {
-        Step::DeleteHost(Deletion::of(meta, REASON))
+        PodStep::DeleteHost(Deletion::of(meta, REASON))
     } else if pod.metadata.is_deleting() || (!is_stand_in && is_finished(host) && !is_finished(pod)) {
         return None;
     } else if is_finished(pod) {
-        Step::DeleteHost(Deletion::of(meta, REASON))
+        PodStep::DeleteHost(Deletion::of(meta, REASON))
     } else if is_placed(pod) {
-        Step::Status(status::stopped(pod, Cause::Sleep, &meta.uid, view.now))
+        PodStep::Status(status::stopped(pod, Cause::Sleep, &meta.uid, view.now))
     } else if has_node {
         // Its binding may be on its way, and it would then count as lost.
         return None;
     } else {
-        Step::DeleteHost(Deletion::if_unchanged(meta, REASON))
+        PodStep::DeleteHost(Deletion::if_unchanged(meta, REASON))
     };
     Some(vec![step])
 }
 
 /// A host pod whose node is down never goes, and its name is not free for the next.
-fn while_stopping(view: &View, pod: &Object, host: &Object) -> Option<Step> {
+fn while_stopping(view: &PodView, pod: &Object, host: &Object) -> Option<PodStep> {
     let overdue = host.metadata.deletion_deadline().filter(|_| !view.asleep)?.checked_add(PATIENCE).ok()?;
     if view.now < overdue {
-        Some(Step::RequeueAt(overdue))
+        Some(PodStep::RequeueAt(overdue))
     } else if is_replaceable(pod) {
-        Some(Step::DeleteVirtual(Deletion::of(&pod.metadata, "its host pod has not stopped since sleep")))
+        Some(PodStep::DeleteVirtual(Deletion::of(&pod.metadata, "its host pod has not stopped since sleep")))
     } else {
-        status::waking(view, pod, host, "its last run is still being deleted on the host").map(Step::Status)
+        status::waking(view, pod, host, "its last run is still being deleted on the host").map(PodStep::Status)
     }
 }
 
-fn while_unscheduled(view: &View, pod: &Object, host: &Object) -> Option<Step> {
+fn while_unscheduled(view: &PodView, pod: &Object, host: &Object) -> Option<PodStep> {
     let unschedulable = host.status.condition("PodScheduled").filter(|it| it[Condition::reason] == "Unschedulable");
     let cause = unschedulable?[Condition::message].text();
     if is_replaceable(pod) {
-        Some(Step::DeleteVirtual(Deletion::of(&pod.metadata, "its node can't take it back after sleep")))
+        Some(PodStep::DeleteVirtual(Deletion::of(&pod.metadata, "its node can't take it back after sleep")))
     } else {
-        status::waking(view, pod, host, cause).map(Step::Status)
+        status::waking(view, pod, host, cause).map(PodStep::Status)
     }
 }
 

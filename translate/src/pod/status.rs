@@ -10,7 +10,7 @@ pub use self::patch::StatusPatch;
 use super::backup::{late, progress};
 use super::checkpoint::stand_in::History;
 use super::sleep::{ASLEEP, Cause};
-use super::{Task, View, debug, ephemeral, is_finished, placement};
+use super::{PodView, Task, debug, ephemeral, is_finished, placement};
 use crate::fields::{Condition, Json, PodSpec, PodStatus, names};
 use crate::marks::SYNCED;
 use crate::{Object, Refusal};
@@ -35,7 +35,7 @@ const OWN_FIELDS: [&str; 5] = names! { PodStatus:
 };
 
 /// The patch that copies the host pod's status to the virtual pod, with the problems of the `pending` tasks.
-pub(super) fn current(view: &View, pod: &Object, host: &Object, pending: &[Task]) -> Option<StatusPatch> {
+pub(super) fn current(view: &PodView, pod: &Object, host: &Object, pending: &[Task]) -> Option<StatusPatch> {
     if is_finished(pod) && !is_finished(host) {
         return None;
     }
@@ -65,7 +65,7 @@ pub(super) fn current(view: &View, pod: &Object, host: &Object, pending: &[Task]
 }
 
 /// The patch that says why a pod is not on the host.
-pub(super) fn unscheduled(view: &View, pod: &Object, refusal: &Refusal) -> Option<StatusPatch> {
+pub(super) fn unscheduled(view: &PodView, pod: &Object, refusal: &Refusal) -> Option<StatusPatch> {
     let mut wanted = pod.status.clone();
     wanted[PodStatus::reason] = refusal.reason.into();
     wanted[PodStatus::message] = refusal.message.as_str().into();
@@ -74,7 +74,7 @@ pub(super) fn unscheduled(view: &View, pod: &Object, refusal: &Refusal) -> Optio
 }
 
 /// The patch that ends the debug containers of a finished pod that has no copy, if they never had a status.
-pub(super) fn debugged_too_late(view: &View, pod: &Object) -> Option<StatusPatch> {
+pub(super) fn debugged_too_late(view: &PodView, pod: &Object) -> Option<StatusPatch> {
     let mut wanted = pod.status.clone();
     for container in pod.spec[PodSpec::ephemeralContainers].items() {
         if pod.status[PodStatus::ephemeralContainerStatuses].named(container.name()).is_none() {
@@ -102,7 +102,7 @@ pub fn disruption_patch(pod: &Object, cause: &Refusal, now: Timestamp) -> Value 
 }
 
 /// The patch that marks a lost pod as disrupted, so that a Job's failure policy need not count it.
-pub(super) fn disrupted(view: &View, pod: &Object) -> Option<StatusPatch> {
+pub(super) fn disrupted(view: &PodView, pod: &Object) -> Option<StatusPatch> {
     if pod.status.condition("DisruptionTarget").is_some() {
         return None;
     }
@@ -126,15 +126,15 @@ pub(super) fn stopped(pod: &Object, cause: Cause, host_uid: &str, now: Timestamp
 }
 
 /// The patch that says why a pod has not come back from sleep.
-pub(super) fn waking(view: &View, pod: &Object, host: &Object, cause: &str) -> Option<StatusPatch> {
-    let name_map = super::name_map(view.settings, pod, Some(&host.metadata));
+pub(super) fn waking(view: &PodView, pod: &Object, host: &Object, cause: &str) -> Option<StatusPatch> {
+    let name_map = super::name_map(view.config, pod, Some(&host.metadata));
     let (mut wanted, message) = (pod.status.clone(), name_map.translate(&placement::explain(&host.metadata, cause)));
     put(&mut wanted, condition(pod, ASLEEP, "True", "Delayed", &message, view.now));
     StatusPatch::new(view.observed, pod, wanted)
 }
 
 /// The patch that gives a pod its terminal phase once the host pod is gone, from that one's `last` state if known.
-pub(super) fn ended(view: &View, pod: &Object, last: Option<&Object>) -> StatusPatch {
+pub(super) fn ended(view: &PodView, pod: &Object, last: Option<&Object>) -> StatusPatch {
     let mut wanted = last.map_or_else(|| pod.status.clone(), |last| from_host(view, pod, last));
     if !PodStatus::is_terminal(&wanted) {
         wanted[PodStatus::phase] = "Failed".into();
@@ -149,7 +149,7 @@ pub(super) fn ended(view: &View, pod: &Object, last: Option<&Object>) -> StatusP
 }
 
 /// The host pod's status, less what the host added and in virtual names.
-fn from_host(view: &View, pod: &Object, host: &Object) -> Value {
+fn from_host(view: &PodView, pod: &Object, host: &Object) -> Value {
     let mut status = host.status.clone();
     for field in OWN_FIELDS {
         status.set(field, pod.status[field].clone());
@@ -171,14 +171,14 @@ fn from_host(view: &View, pod: &Object, host: &Object) -> Value {
         }
     }
     status[PodStatus::conditions] = conditions;
-    containers::keep_virtual(view.settings, pod, host, &mut status);
+    containers::keep_virtual(view.config, pod, host, &mut status);
     if let Some(history) = History::of(&host.metadata) {
         history.carry_forward(pod, &mut status);
     }
 
     let mut name_map = None;
     each_message(&mut status, &mut |message| {
-        let name_map = name_map.get_or_insert_with(|| super::name_map(view.settings, pod, Some(&host.metadata)));
+        let name_map = name_map.get_or_insert_with(|| super::name_map(view.config, pod, Some(&host.metadata)));
         *message = name_map.translate(message);
     });
 

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{debug, is_finished, plan};
 use crate::fields::{Condition, Container, DebugContainer, Json, PodSpec, PodStatus};
-use crate::{Key, Object, Refusal, Settings, marks, resources};
+use crate::{Config, Key, Object, Refusal, marks, resources};
 
 /// How a virtual pod stands to its copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -59,7 +59,7 @@ pub struct Debugger {
     pub ends_at: Option<Timestamp>,
 }
 
-fn debuggers(settings: &Settings, key: &Key, pod: Option<&Object>, host: &Object) -> Vec<Debugger> {
+fn debuggers(config: &Config, key: &Key, pod: Option<&Object>, host: &Object) -> Vec<Debugger> {
     let line = |(status, started_at): (&Value, Timestamp)| {
         let container = host.spec[PodSpec::ephemeralContainers].named(status.name())?;
         Some(Debugger {
@@ -70,14 +70,14 @@ fn debuggers(settings: &Settings, key: &Key, pod: Option<&Object>, host: &Object
             image: container[Container::image].text().into(),
             target: container[DebugContainer::targetContainerName].as_str().map(str::to_owned),
             started_at,
-            ends_at: debug::deadline(settings, pod, status.name(), started_at),
+            ends_at: debug::deadline(config, pod, status.name(), started_at),
         })
     };
     debug::running(host).filter_map(line).collect()
 }
 
 /// The lines for one name: two if the host pod is an earlier namesake's.
-pub fn of(settings: &Settings, key: &Key, pod: Option<&Object>, host: Option<&Object>) -> Vec<Summary> {
+pub fn of(config: &Config, key: &Key, pod: Option<&Object>, host: Option<&Object>) -> Vec<Summary> {
     let line = |pod: Option<&Object>, host: Option<&Object>| {
         let phase = |pod: &Object| pod.status[PodStatus::phase].text().to_owned();
 
@@ -85,16 +85,16 @@ pub fn of(settings: &Settings, key: &Key, pod: Option<&Object>, host: Option<&Ob
             namespace: key.namespace().to_owned(),
             name: key.name().to_owned(),
             phase: pod.map(phase),
-            host_name: settings.host_name(resources::POD, key).to_string(),
+            host_name: config.host_name(resources::POD, key).to_string(),
             host_phase: host.map(phase),
             node: host.or(pod).and_then(|pod| pod.spec[PodSpec::nodeName].as_str()).map(str::to_owned),
             state: state(pod, host),
             message: pod.and_then(refusal).map(str::to_owned),
-            debuggers: host.map(|host| debuggers(settings, key, pod, host)).unwrap_or_default(),
+            debuggers: host.map(|host| debuggers(config, key, pod, host)).unwrap_or_default(),
         }
     };
     match pod.zip(host) {
-        Some((original, copy)) if !plan::runs(settings, copy, original) => vec![line(pod, None), line(None, host)],
+        Some((original, copy)) if !plan::runs(config, copy, original) => vec![line(pod, None), line(None, host)],
         _ => vec![line(pod, host)],
     }
 }
@@ -144,7 +144,7 @@ mod tests {
             (Some(phase("Pending")), Some(earlier), &[State::Syncing, State::Orphan]),
         ] {
             let (original, copy) = (original.as_ref().map(pod), copy.map(|patch| host_pod(&pod(&json!({})), &patch)));
-            let lines = of(&crate::testing::settings(), &Key::new("shop", "web"), original.as_ref(), copy.as_ref());
+            let lines = of(&crate::testing::config(), &Key::new("shop", "web"), original.as_ref(), copy.as_ref());
             assert_eq!(lines.iter().map(|line| line.state).collect::<Vec<_>>(), states);
         }
     }

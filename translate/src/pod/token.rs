@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::trust;
 use crate::fields::{Json, KeyToPath, PodSpec, Projected, Projection, TokenSource, TokenSpec, each, each_mut, names};
-use crate::{HostName, Key, Meta, Object, Owner, Settings, digest, marks};
+use crate::{Config, HostName, Key, Meta, Object, Owner, digest, marks};
 
 /// Annotation: when the first of a Secret's tokens expires. A default token's own `exp` says a year.
 const EXPIRES_AT: &str = "podsyncer.dev/expires-at";
@@ -25,8 +25,8 @@ pub struct Issued {
 }
 
 /// The Secret that holds a virtual pod's tokens.
-pub fn secret_name(settings: &Settings, pod: &Meta) -> HostName {
-    HostName::own(&settings.cluster, &format!("token-{}", pod.uid))
+pub fn secret_name(config: &Config, pod: &Meta) -> HostName {
+    HostName::own(&config.cluster, &format!("token-{}", pod.uid))
 }
 
 /// The pod's service account in the virtual cluster.
@@ -60,7 +60,7 @@ pub(super) fn is_needed(pod: &Object) -> bool {
 }
 
 /// Turns each projection of a token or a trust bundle into one of the Secret, so that the host never mounts its own.
-pub(super) fn mount(settings: &Settings, pod: &Object, spec: &mut Value) {
+pub(super) fn mount(config: &Config, pod: &Object, spec: &mut Value) {
     let has_group = !spec[PodSpec::fsGroup].is_null();
     each_mut(spec, PodSpec::projectedVolumes.0, &mut |volume| {
         // A kubelet gives a token to the pod's user, but a Secret's files stay root's.
@@ -79,15 +79,15 @@ pub(super) fn mount(settings: &Settings, pod: &Object, spec: &mut Value) {
                 item.set(KeyToPath::mode, (is_private && !has_owner && user.is_null()).then_some(0o644));
                 item.set(KeyToPath::user, user.clone());
                 source[Projection::secret] =
-                    json!({"name": secret_name(settings, &pod.metadata).as_str(), "items": [item]});
+                    json!({"name": secret_name(config, &pod.metadata).as_str(), "items": [item]});
             }
         }
     });
 }
 
 /// The Secret for tokens issued at `now`. The host's garbage collector removes it with the host pod.
-pub fn secret(settings: &Settings, pod: &Meta, host: &Meta, tokens: Vec<Issued>, now: Timestamp) -> Object {
-    let mut metadata = marks::own_for(settings, &secret_name(settings, pod), pod);
+pub fn secret(config: &Config, pod: &Meta, host: &Meta, tokens: Vec<Issued>, now: Timestamp) -> Object {
+    let mut metadata = marks::own_for(config, &secret_name(config, pod), pod);
     metadata.owner_references = vec![Owner::controller("Pod", &host.name, &host.uid)];
 
     let expires = tokens.iter().map(|token| token.expires).min().unwrap_or(now);
@@ -139,7 +139,7 @@ fn key(projection: &Value) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{host_pod, pod, settings};
+    use crate::testing::{config, host_pod, pod};
 
     #[test]
     fn each_projection_mounts_the_token_that_it_asked_for() {
@@ -176,7 +176,7 @@ mod tests {
             |life: i64| Issued { key: life.to_string(), encoded: Some(String::new()), expires: at(1000 + life) };
         let original = pod(&json!({}));
         let mut host = host_pod(&original, &json!({})).metadata;
-        let secret = secret(&settings(), &original.metadata, &host, vec![token(3607), token(600)], at(1000));
+        let secret = secret(&config(), &original.metadata, &host, vec![token(3607), token(600)], at(1000));
 
         assert_eq!(renewal(&secret.metadata, &host), Some(at(1480)));
         host.uid = "another".into();

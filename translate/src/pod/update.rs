@@ -12,7 +12,7 @@ use crate::diff::Diff;
 use crate::fields::{
     Affinity, Condition, Container, Gate, Json, PodSpec, PodStatus, ResizeRule, Resources, Toleration, names,
 };
-use crate::{Object, Settings, Strings, marks};
+use crate::{Config, Object, Strings, marks};
 
 /// Annotations that say how the host pod came to be, and so stay as they were written.
 const RECORDS: [&str; 7] =
@@ -23,9 +23,9 @@ type Part = (&'static str, Diff);
 
 /// Changes to the pod itself, in parts that the host may refuse one by one. Lifting a gate comes last, so that
 /// the scheduler sees the rest.
-pub(super) fn general(settings: &Settings, namespace_labels: &Strings, pod: &Object, host: &Object) -> [Part; 5] {
-    let patched = Patched::of(settings, pod, host);
-    let mut metadata = host_metadata(settings, namespace_labels, pod, Some(host));
+pub(super) fn general(config: &Config, namespace_labels: &Strings, pod: &Object, host: &Object) -> [Part; 5] {
+    let patched = Patched::of(config, pod, host);
+    let mut metadata = host_metadata(config, namespace_labels, pod, Some(host));
     patched.keep_metadata(&mut metadata, &host.metadata);
     for key in RECORDS {
         if let Some(value) = host.metadata.annotation(key) {
@@ -34,7 +34,7 @@ pub(super) fn general(settings: &Settings, namespace_labels: &Strings, pod: &Obj
     }
     let [mut images, mut deadline, mut tolerated, mut gates] = std::array::from_fn(|_| Diff::default());
     for (list, at, wanted, found) in pairs(pod, host).filter(|(_, _, wanted, _)| !patched.has_image(wanted)) {
-        let image = super::images::wanted(settings, wanted, list, Some(host));
+        let image = super::images::wanted(config, wanted, list, Some(host));
         images.compare(format_args!("/spec/{list}/{at}/image"), &image.into(), &found[Container::image]);
     }
 
@@ -60,26 +60,26 @@ pub(super) fn general(settings: &Settings, namespace_labels: &Strings, pod: &Obj
     [("metadata", metadata), ("images", images), ("deadline", deadline), ("tolerations", tolerated), ("gates", gates)]
 }
 
-fn all(settings: &Settings, namespace_labels: &Strings, pod: &Object, host: &Object) -> Diff {
+fn all(config: &Config, namespace_labels: &Strings, pod: &Object, host: &Object) -> Diff {
     let mut all = Diff::default();
-    for (_, part) in general(settings, namespace_labels, pod, host) {
+    for (_, part) in general(config, namespace_labels, pod, host) {
         all.extend(part);
     }
-    all.extend(resize(settings, pod, host));
+    all.extend(resize(config, pod, host));
     all
 }
 
 /// The tenant's changes that the host pod lacks, because they were refused or are yet to be sent.
-pub(super) fn unsent(settings: &Settings, pod: &Object, host: &Object) -> Diff {
+pub(super) fn unsent(config: &Config, pod: &Object, host: &Object) -> Diff {
     // The namespace's labels are no change to the pod.
     let is_own = |pointer: &str| !pointer.starts_with("/metadata/labels/podsyncer.dev~1");
-    all(settings, &Strings::new(), pod, host).without_kept(&host.metadata).only(is_own)
+    all(config, &Strings::new(), pod, host).without_kept(&host.metadata).only(is_own)
 }
 
 /// Changes to the resources of the pod and its containers. What the host defaulted, say from a LimitRange, stays.
-pub(super) fn resize(settings: &Settings, pod: &Object, host: &Object) -> Diff {
+pub(super) fn resize(config: &Config, pod: &Object, host: &Object) -> Diff {
     let (mut diff, found) = (Diff::default(), &host.spec[PodSpec::resources]);
-    let patched = LazyCell::new(|| Patched::of(settings, pod, host));
+    let patched = LazyCell::new(|| Patched::of(config, pod, host));
     let mut budget = found.clone();
     for bound in names!(Resources: requests, limits) {
         let own = pod.spec[PodSpec::resources][bound].entries();
@@ -129,13 +129,13 @@ pub(super) fn readiness(pod: &Object, host: &Object) -> Diff {
 
 /// The merge patch that records what the host declined in its `reply` to a write; see [`crate::diff`].
 pub fn host_overrides(
-    settings: &Settings,
+    config: &Config,
     namespace_labels: &Strings,
     pod: &Object,
     sent: Option<&Diff>,
     reply: &Object,
 ) -> Option<Value> {
-    all(settings, namespace_labels, pod, reply).record_overrides(sent, &reply.metadata)
+    all(config, namespace_labels, pod, reply).record_overrides(sent, &reply.metadata)
 }
 
 /// Each virtual container with the host's of the same name, and that one's list and position.
@@ -189,7 +189,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::testing::{apply, host_pod, merged, pod, settings};
+    use crate::testing::{apply, config, host_pod, merged, pod};
 
     #[test]
     fn each_change_goes_down_and_what_the_host_added_stays() {
@@ -218,12 +218,12 @@ mod tests {
         ] {
             let original = pod(&json!({"spec": {field: before}}));
             let host = host_pod(&original, &json!({"spec": {field: on_host}}));
-            assert!(all(&settings(), &Strings::new(), &original, &host).is_empty(), "{field}");
+            assert!(all(&config(), &Strings::new(), &original, &host).is_empty(), "{field}");
 
             let changed = merged(&original, &json!({"spec": {field: after}}));
-            let patched = apply(&host, &all(&settings(), &Strings::new(), &changed, &host));
+            let patched = apply(&host, &all(&config(), &Strings::new(), &changed, &host));
             assert_eq!(patched.spec[field], wanted);
-            assert!(all(&settings(), &Strings::new(), &changed, &patched).is_empty(), "{field}");
+            assert!(all(&config(), &Strings::new(), &changed, &patched).is_empty(), "{field}");
         }
     }
 
@@ -232,11 +232,8 @@ mod tests {
         let budget = |cpu: &str| json!({"spec": {"resources": {"limits": {"cpu": cpu}}}});
         let mut host = host_pod(&pod(&budget("1")), &json!({}));
         host.spec = json!(crate::pod::HostSpec::read(&host.spec.to_string()).unwrap());
-        assert!(resize(&settings(), &pod(&budget("1")), &host).is_empty());
-        assert_eq!(
-            apply(&host, &resize(&settings(), &pod(&budget("2")), &host)).spec["resources"]["limits"]["cpu"],
-            "2"
-        );
+        assert!(resize(&config(), &pod(&budget("1")), &host).is_empty());
+        assert_eq!(apply(&host, &resize(&config(), &pod(&budget("2")), &host)).spec["resources"]["limits"]["cpu"], "2");
     }
 
     #[test]
@@ -244,9 +241,9 @@ mod tests {
         let sized = |resources: Value| json!({"spec": {"containers": [{"name": "app", "resources": resources}]}});
         let original = pod(&sized(json!({"requests": {"cpu": "1"}})));
         let host = host_pod(&original, &sized(json!({"requests": {"cpu": "1"}, "limits": {"memory": "1Gi"}})));
-        assert!(resize(&settings(), &original, &host).is_empty());
+        assert!(resize(&config(), &original, &host).is_empty());
 
-        let patched = apply(&host, &resize(&settings(), &pod(&sized(json!({"requests": {"cpu": "2"}}))), &host));
+        let patched = apply(&host, &resize(&config(), &pod(&sized(json!({"requests": {"cpu": "2"}}))), &host));
         let wanted = json!({"requests": {"cpu": "2"}, "limits": {"memory": "1Gi"}});
         assert_eq!(patched.spec["containers"][0]["resources"], wanted);
     }

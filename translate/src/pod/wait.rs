@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{CONTAINER_LISTS, helper};
 use crate::fields::{Container, Json, Mount, PodSpec};
-use crate::{Object, Refusal, Settings, name};
+use crate::{Config, Object, Refusal, name};
 
 /// Annotation: the containers that wait, or `*`.
 pub const CONTAINERS: &str = "podsyncer.dev/wait-for-api";
@@ -80,9 +80,9 @@ fn account(container: &Value) -> Option<&Value> {
 }
 
 /// Adds the wait to a spec that still has virtual names.
-pub(super) fn inject(settings: &Settings, api_address: &str, pod: &Object, spec: &mut Value) -> Result<(), Refusal> {
+pub(super) fn inject(config: &Config, api_address: &str, pod: &Object, spec: &mut Value) -> Result<(), Refusal> {
     let Some(request) = Request::of(pod)? else { return Ok(()) };
-    let (image, authority) = (helper::image(settings, CONTAINERS)?, helper::name("ca"));
+    let (image, authority) = (helper::image(config, CONTAINERS)?, helper::name("ca"));
     helper::add_volume(spec, json!({"name": authority, "configMap": {"name": "kube-root-ca.crt"}}))?;
     let (seconds, resources) = (request.seconds.to_string(), request.resources.join(","));
     let files = [format!("{AUTHORITY}/ca.crt"), format!("{ACCOUNT}/token")];

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::Reserved;
 use crate::descriptor::{Descriptor, Direction};
 use crate::fields::{Endpoint, Json, PodIp, PodSpec, PodStatus, ServiceSpec, Slice, names};
-use crate::{HostName, Key, Meta, Object, Refusal, Settings, marks, resources};
+use crate::{Config, HostName, Key, Meta, Object, Refusal, marks, resources};
 
 const SERVICE_NAME: &str = "kubernetes.io/service-name";
 const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
@@ -36,10 +36,10 @@ pub fn host_service(slice: &Meta) -> Option<HostName> {
 }
 
 /// The host's copy of a slice for `service`.
-pub fn host_slice(settings: &Settings, original: &Object, service: &Key) -> Object {
+pub fn host_slice(config: &Config, original: &Object, service: &Key) -> Object {
     let mut copy =
-        Object { metadata: marks::copy(settings, resources::ENDPOINT_SLICE, &original.metadata), ..Object::default() };
-    attach(settings, &mut copy.metadata, service);
+        Object { metadata: marks::copy(config, resources::ENDPOINT_SLICE, &original.metadata), ..Object::default() };
+    attach(config, &mut copy.metadata, service);
     copy.copy_fields(original, &names!(Slice: addressType, ports));
     // The rest names objects of the virtual cluster.
     let portable = |endpoint: &Value| endpoint.pick(&names!(Endpoint: addresses, conditions, hostname, nodeName, zone));
@@ -55,12 +55,12 @@ pub fn is_exposed(spec: &Value) -> bool {
 /// Removes the endpoints that a slice may not name, and says which. An exposed Service that led anywhere but to
 /// the tenant's own pods would open that place to the outside.
 pub fn restrict(
-    settings: &Settings,
+    config: &Config,
     slice: &mut Object,
     exposed: bool,
     is_own_pod: impl Fn(IpAddr) -> bool,
 ) -> Option<Refusal> {
-    let ranges = &settings.policy.denied_endpoint_ranges;
+    let ranges = &config.deny_endpoint_ranges;
     let is_allowed = |address: &Value| match address.text().parse::<IpAddr>().map(|address| address.to_canonical()) {
         Ok(address) => (!exposed && !ranges.iter().any(|range| range.contains(&address))) || is_own_pod(address),
         // A name, or a spelling such as `010.0.0.1`, could stand for any address.
@@ -90,20 +90,20 @@ pub fn is_address_of(pod: &Object, address: IpAddr) -> bool {
 }
 
 /// The name of the slice that leads to the virtual API server.
-pub fn api_name(settings: &Settings) -> HostName {
-    HostName::own(&settings.cluster, "api")
+pub fn api_name(config: &Config) -> HostName {
+    HostName::own(&config.cluster, "api")
 }
 
 /// Whether a host slice leads to the virtual API server: that one, or one that the host made for the Service's selector.
-pub fn leads_to_api(settings: &Settings, slice: &Meta) -> bool {
-    slice.label(SERVICE_NAME) == Some(settings.host_name(resources::SERVICE, &Reserved::Api.key()).as_str())
+pub fn leads_to_api(config: &Config, slice: &Meta) -> bool {
+    slice.label(SERVICE_NAME) == Some(config.host_name(resources::SERVICE, &Reserved::Api.key()).as_str())
 }
 
 /// podsyncer's slice, for the servers of one address family that share a port.
-pub fn api_slice(settings: &Settings, servers: &[SocketAddr], is_ipv6: bool) -> Option<Object> {
+pub fn api_slice(config: &Config, servers: &[SocketAddr], is_ipv6: bool) -> Option<Object> {
     let servers: Vec<_> = servers.iter().filter(|server| server.is_ipv6() == is_ipv6).collect();
-    let mut metadata = marks::own(settings, &api_name(settings));
-    attach(settings, &mut metadata, &Reserved::Api.key());
+    let mut metadata = marks::own(config, &api_name(config));
+    attach(config, &mut metadata, &Reserved::Api.key());
     let endpoint =
         |server: &&SocketAddr| json!({"addresses": [server.ip().to_string()], "conditions": {"ready": true}});
     let rest = Map::from_iter([
@@ -119,24 +119,24 @@ pub(crate) fn mark_shared(slice: &mut Meta, service: &str) {
     slice.labels.extend([(SERVICE_NAME.into(), service.into()), (MANAGED_BY.into(), SHARED.into())]);
 }
 
-fn attach(settings: &Settings, slice: &mut Meta, service: &Key) {
-    slice.labels.insert(SERVICE_NAME.into(), settings.host_name(resources::SERVICE, service).to_string());
+fn attach(config: &Config, slice: &mut Meta, service: &Key) {
+    slice.labels.insert(SERVICE_NAME.into(), config.host_name(resources::SERVICE, service).to_string());
     slice.labels.insert(MANAGED_BY.into(), "podsyncer.dev".into());
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{object, settings};
+    use crate::testing::{config, object};
 
     #[test]
     fn endpoints_keep_out_of_denied_ranges_and_to_own_pods_when_exposed() {
-        let mut settings = settings();
-        settings.policy.denied_endpoint_ranges = vec!["10.0.0.0/8".parse().unwrap()];
+        let mut config = config();
+        config.deny_endpoint_ranges = vec!["10.0.0.0/8".parse().unwrap()];
         for (exposed, wanted) in [(false, json!(["192.0.2.1", "10.0.0.7"])), (true, json!(["10.0.0.7"]))] {
             let addresses = ["192.0.2.1", "10.0.0.7", "10.0.0.8", "::ffff:10.0.0.8", "010.0.0.8"];
             let mut slice = object(json!({"endpoints": addresses.map(|address| json!({"addresses": [address]}))}));
-            assert!(restrict(&settings, &mut slice, exposed, |address| address.to_string() == "10.0.0.7").is_some());
+            assert!(restrict(&config, &mut slice, exposed, |address| address.to_string() == "10.0.0.7").is_some());
             assert_eq!(
                 slice.field("endpoints").items().iter().map(|one| one["addresses"][0].clone()).collect::<Value>(),
                 wanted

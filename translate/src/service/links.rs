@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::has_address;
 use crate::fields::{Json, PodSpec, Port, ServiceSpec};
-use crate::{HostName, Object, Settings, marks};
+use crate::{Config, HostName, Object, marks};
 
 /// What pods get as `KUBERNETES_SERVICE_HOST`.
 pub(crate) const API_HOST: &str = "kubernetes.default.svc";
@@ -18,19 +18,19 @@ pub fn namespace_of<'a>(namespace: &'a str, spec: &Value) -> &'a str {
 }
 
 /// The name of a namespace's ConfigMap.
-pub fn name(settings: &Settings, namespace: &str) -> HostName {
-    HostName::own(&settings.cluster, format!("{namespace}.links").trim_start_matches('.'))
+pub fn name(config: &Config, namespace: &str) -> HostName {
+    HostName::own(&config.cluster, format!("{namespace}.links").trim_start_matches('.'))
 }
 
 /// The namespace whose links a host ConfigMap holds, if it is one of these.
-pub fn namespace_in<'a>(settings: &Settings, host_name: &'a str) -> Option<&'a str> {
-    let role = host_name.strip_prefix(HostName::own(&settings.cluster, "").as_str())?;
+pub fn namespace_in<'a>(config: &Config, host_name: &'a str) -> Option<&'a str> {
+    let role = host_name.strip_prefix(HostName::own(&config.cluster, "").as_str())?;
     if role == "links" { Some("") } else { role.strip_suffix(".links") }
 }
 
 /// The ConfigMap for a namespace with these Services.
 pub fn config_map(
-    settings: &Settings,
+    config: &Config,
     namespace: &str,
     api_address: &str,
     services: impl Iterator<Item = Object>,
@@ -43,7 +43,7 @@ pub fn config_map(
     }
     add(&mut data, "kubernetes", api_address, &[serde_json::json!({"name": "https", "port": 443})]);
     data.insert("KUBERNETES_SERVICE_HOST".into(), API_HOST.into());
-    let metadata = marks::own(settings, &name(settings, namespace));
+    let metadata = marks::own(config, &name(config, namespace));
     Object { metadata, rest: Map::from_iter([("data".into(), data.into())]), ..Object::default() }
 }
 
@@ -75,7 +75,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::testing::{service, settings};
+    use crate::testing::{config, service};
 
     #[test]
     fn variables_are_the_kubelets() {
@@ -83,7 +83,7 @@ mod tests {
             service(json!({"clusterIP": "fd00::7", "ports": [{"name": "my-dns", "port": 53, "protocol": "UDP"}]})),
             service(json!({"clusterIP": "None", "ports": [{"port": 80}]})),
         ];
-        let map = config_map(&settings(), "shop", "10.96.0.9", services.into_iter());
+        let map = config_map(&config(), "shop", "10.96.0.9", services.into_iter());
         let own: Value =
             map.field("data").entries().filter(|(k, _)| k.starts_with("WEB")).map(|(k, v)| (k, v.clone())).collect();
         assert_eq!(
@@ -100,8 +100,8 @@ mod tests {
     #[test]
     fn name_leads_back_to_its_namespace() {
         for namespace in ["", "shop", "links", "a-x-b-x-demo"] {
-            assert_eq!(namespace_in(&settings(), name(&settings(), namespace).as_str()), Some(namespace));
+            assert_eq!(namespace_in(&config(), name(&config(), namespace).as_str()), Some(namespace));
         }
-        assert_eq!(namespace_in(&settings(), "podsyncer-demo.identity"), None);
+        assert_eq!(namespace_in(&config(), "podsyncer-demo.identity"), None);
     }
 }

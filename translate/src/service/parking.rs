@@ -9,9 +9,9 @@ use std::net::Ipv4Addr;
 use serde_json::{Value, json};
 
 use super::{DESCRIPTOR, Reserved, addresses, has_address, host_service, keep_selecting};
-use crate::descriptor::Step;
+use crate::descriptor::CopyStep;
 use crate::fields::{Json, Port, ServiceSpec, names};
-use crate::{Object, Refusal, Settings, digest, marks};
+use crate::{Config, Object, Refusal, digest, marks};
 
 /// Annotation on a virtual Service: the spec to turn back to. Part of the stored format.
 const RESTORE: &str = "podsyncer.dev/restore-spec";
@@ -30,10 +30,10 @@ pub fn has_leftover(service: &Object) -> bool {
 }
 
 /// The Service as the tenant wrote it, even halfway through a repair. `host` is its copy.
-pub fn as_written(settings: &Settings, mut service: Object, host: Option<&Object>) -> Object {
+pub fn as_written(config: &Config, mut service: Object, host: Option<&Object>) -> Object {
     let saved = service.metadata.annotation(RESTORE).filter(|_| is_parked(&service));
     if let Some((spec, host)) = saved.and_then(|saved| serde_json::from_str::<Value>(saved).ok()).zip(host)
-        && (is_on_record(&service, host) || (is_plausible(&spec) && is_what_host_runs(settings, &service, &spec, host)))
+        && (is_on_record(&service, host) || (is_plausible(&spec) && is_what_host_runs(config, &service, &spec, host)))
     {
         service.spec = spec;
     }
@@ -56,16 +56,16 @@ fn is_plausible(spec: &Value) -> bool {
 }
 
 /// The first release kept no record. A spec that asks the host for nothing new is safe to turn back to.
-fn is_what_host_runs(settings: &Settings, service: &Object, spec: &Value, host: &Object) -> bool {
+fn is_what_host_runs(config: &Config, service: &Object, spec: &Value, host: &Object) -> bool {
     if Reserved::of(&service.metadata.key()) == Some(Reserved::Api) {
         return spec[ServiceSpec::type_] == "ClusterIP";
     }
     let saved = Object { spec: addresses::aligned(spec, &host.spec), ..service.clone() };
-    let wanted = keep_selecting(host_service(settings, &saved), Some(host));
-    marks::is_copy_of(settings, &host.metadata, &service.metadata.uid)
-        && match DESCRIPTOR.plan(settings, Some(&wanted), Some(host)) {
-            Step::Patch(diff) => diff.pointers().all(|pointer| pointer.starts_with("/metadata/")),
-            step => step == Step::Settled,
+    let wanted = keep_selecting(host_service(config, &saved), Some(host));
+    marks::is_copy_of(config, &host.metadata, &service.metadata.uid)
+        && match DESCRIPTOR.plan(config, Some(&wanted), Some(host)) {
+            CopyStep::Patch(diff) => diff.pointers().all(|pointer| pointer.starts_with("/metadata/")),
+            step => step == CopyStep::Settled,
         }
 }
 
@@ -126,7 +126,7 @@ fn rewrite(service: &Object, annotations: &Value, spec: &Value) -> Value {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{merged, patched, service, settings};
+    use crate::testing::{config, merged, patched, service};
 
     fn node_port(address: &str, port: u16) -> Value {
         json!({"type": "NodePort", "clusterIP": address, "ports": [{"port": 80, "protocol": "TCP", "nodePort": port}]})
@@ -135,13 +135,13 @@ mod tests {
     #[test]
     fn repair_that_stops_halfway_loses_nothing() {
         let original = service(node_port("10.96.0.7", 30007));
-        let by_first_release = host_service(&settings(), &service(node_port("10.96.0.8", 30008)));
+        let by_first_release = host_service(&config(), &service(node_port("10.96.0.8", 30008)));
         let parked = patched(&original, park(&original, &by_first_release));
         assert_eq!(parked.spec["externalName"], "10.96.0.8");
         let edited_since = merged(&by_first_release, &json!({"spec": {"sessionAffinity": "ClientIP"}}));
         let on_record = merged(&edited_since, &record(&original, &edited_since));
         for host in [&by_first_release, &on_record] {
-            assert_eq!(as_written(&settings(), parked.clone(), Some(host)).spec, original.spec);
+            assert_eq!(as_written(&config(), parked.clone(), Some(host)).spec, original.spec);
         }
         let repaired = patched(&parked, settle(&parked, &on_record.spec));
         assert_eq!((&repaired.spec, &repaired.metadata), (&on_record.spec, &original.metadata));
@@ -150,14 +150,14 @@ mod tests {
     #[test]
     fn forged_annotation_is_ignored() {
         let original = service(node_port("10.96.0.7", 30007));
-        let host = host_service(&settings(), &original);
+        let host = host_service(&config(), &original);
         let host = merged(&host, &record(&original, &host));
         let balancer = merged(&original, &json!({"spec": {"type": "LoadBalancer"}})).spec.to_string();
         for forged in [&balancer, "[1]", "{\"selector\": 1}", "{\"ports\": [1]}", "{"] {
             let mut parked = service(json!({"type": "ExternalName"}));
             parked.metadata.annotate(RESTORE, forged);
             for host in [None, Some(&host)] {
-                assert_eq!(as_written(&settings(), parked.clone(), host).spec, json!({"type": "ExternalName"}));
+                assert_eq!(as_written(&config(), parked.clone(), host).spec, json!({"type": "ExternalName"}));
             }
         }
     }

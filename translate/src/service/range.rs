@@ -7,8 +7,8 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
+use crate::config::IpNet;
 use crate::fields::{Json, RangeSpec, ServiceSpec};
-use crate::policy::IpNet;
 use crate::{Key, Object, digest};
 
 /// The ServiceCIDR that an API server makes from its flag.

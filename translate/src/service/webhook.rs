@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Reserved, addresses, has_address};
 use crate::fields::{Admission, AnyObject, Json, Metadata, ServiceSpec, names};
-use crate::{Meta, Object, Settings, marks, name, resources};
+use crate::{Config, Meta, Object, marks, name, resources};
 
 /// The name of the webhook's configuration in the virtual cluster.
 pub const NAME: &str = "podsyncer";
@@ -56,7 +56,7 @@ pub fn is_reservation(host: &crate::Meta) -> bool {
 
 /// The host Service that holds an address and ports for a create that may yet fail. It carries no traffic. That of
 /// a load balancer is later replaced, and any other becomes the copy.
-pub fn reservation(settings: &Settings, service: &Object) -> Object {
+pub fn reservation(config: &Config, service: &Object) -> Object {
     let spec = &service.spec;
     let mut reserved = spec.pick(&names!(ServiceSpec: ports, clusterIP, clusterIPs, ipFamilies, ipFamilyPolicy));
     let has_node_ports = spec[ServiceSpec::type_] == "NodePort"
@@ -67,7 +67,7 @@ pub fn reservation(settings: &Settings, service: &Object) -> Object {
         // For the AWS controller, an annotation is enough to order one.
         metadata.annotations.clear();
     }
-    Object::new(marks::copy(settings, resources::SERVICE, &metadata), reserved)
+    Object::new(marks::copy(config, resources::SERVICE, &metadata), reserved)
 }
 
 /// The JSON Patch that gives the new Service its name and what the host reserved.
@@ -85,7 +85,7 @@ pub fn patch(service: &Object, host: &Object) -> Value {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{service, settings};
+    use crate::testing::{config, service};
 
     #[test]
     fn only_a_real_create_of_a_service_with_an_address_is_a_candidate() {
@@ -106,7 +106,7 @@ mod tests {
     fn reservation_selects_nothing_and_orders_no_load_balancer() {
         let mut wanted = service(json!({"type": "LoadBalancer", "selector": {"app": "web"}, "ports": [{"port": 80}]}));
         wanted.metadata.annotate("service.beta.kubernetes.io/aws-load-balancer-type", "nlb-ip");
-        let Object { metadata, spec, .. } = reservation(&settings(), &wanted);
+        let Object { metadata, spec, .. } = reservation(&config(), &wanted);
         assert_eq!(spec, json!({"type": "NodePort", "ports": [{"port": 80}]}));
         assert!(metadata.annotations.keys().all(|key| marks::is_reserved(key)), "{metadata:?}");
     }

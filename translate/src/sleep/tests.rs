@@ -10,9 +10,9 @@ fn awake_set() -> Object {
 }
 
 /// Takes steps until one says to wait. The tenant sleeps after 100 s, and the replica started at 0.
-fn settle(mut set: Object, second: i64, edit: impl Fn(&mut View)) -> Object {
+fn settle(mut set: Object, second: i64, edit: impl Fn(&mut SleepView)) -> Object {
     for _ in 0..5 {
-        let mut view = View {
+        let mut view = SleepView {
             set: &set,
             after_idle: Some(SignedDuration::from_secs(100)),
             last_used: None,
@@ -26,8 +26,8 @@ fn settle(mut set: Object, second: i64, edit: impl Fn(&mut View)) -> Object {
         };
         edit(&mut view);
         match decide(&view) {
-            Step::Wait(_) => return set,
-            Step::Patch(patch) | Step::Stop(patch) | Step::GiveUp(patch) => set = merged(&set, &patch),
+            SleepStep::Wait(_) => return set,
+            SleepStep::Patch(patch) | SleepStep::Stop(patch) | SleepStep::GiveUp(patch) => set = merged(&set, &patch),
         }
     }
     panic!("it never settles");
@@ -39,7 +39,7 @@ fn asleep_set() -> Object {
 
 #[test]
 fn idle_tenant_falls_asleep_unless_it_is_held_or_broken() {
-    let state = |second, edit: fn(&mut View)| State::of(&settle(awake_set(), second, edit));
+    let state = |second, edit: fn(&mut SleepView)| State::of(&settle(awake_set(), second, edit));
     assert_eq!(state(99, |_| {}), State::Awake);
     assert_eq!(state(100, |_| {}), State::FallingAsleep);
     assert_eq!(state(100, |view| view.is_held = &|| Some(true)), State::Awake);
@@ -69,7 +69,7 @@ fn request_calls_off_an_automatic_sleep_but_not_an_operators() {
 
 #[test]
 fn sleep_is_called_off_if_a_pod_cannot_be_stopped_or_a_job_has_begun() {
-    let state = |second, edit: fn(&mut View)| State::of(&settle(settle(awake_set(), 100, |_| {}), second, edit));
+    let state = |second, edit: fn(&mut SleepView)| State::of(&settle(settle(awake_set(), 100, |_| {}), second, edit));
     assert_eq!(state(400, |_| {}), State::FallingAsleep);
     assert_eq!(state(401, |_| {}), State::Awake);
     assert_eq!(state(401, |view| view.has_stopping_pods = &|| true), State::FallingAsleep);

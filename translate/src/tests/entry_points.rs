@@ -10,9 +10,7 @@ use crate::json::Json;
 use crate::pod::checkpoint::{self, saved};
 use crate::pod::{self, Inputs, Observed, ephemeral, token};
 use crate::service::{self, addresses, endpoints, links, parking, webhook};
-use crate::{
-    Object, Refusal, Settings, Strings, admission, claim, event, kinds, manifest, node, resources, volume_sync,
-};
+use crate::{Config, Object, Refusal, Strings, admission, claim, event, kinds, manifest, node, resources, volume_sync};
 
 const NOW: Timestamp = Timestamp::constant(1_735_689_610, 0);
 
@@ -30,11 +28,9 @@ pub fn pointers(value: &Value) -> Vec<String> {
     below.chain([String::new()]).collect()
 }
 
-/// Settings with every feature on.
-pub fn settings() -> Settings {
-    let mut settings = Settings::new("demo".parse().unwrap(), "tenant".into());
-    settings.helper_image = Some("helper:1".into());
-    settings.shaping = serde_json::from_value(json!({
+/// Every feature is on.
+pub fn config() -> Config {
+    let keys = json!({
         "nodeSelector": {"pool": "a"}, "tolerations": [{"operator": "Exists"}],
         "imageRewrites": [{"from": "docker.io", "to": "mirror.example"}],
         "patches": [{"merge": {"metadata": {"labels": {"team": "a"}}}}],
@@ -42,9 +38,9 @@ pub fn settings() -> Settings {
             "ingresses": {"enabled": true, "classes": ["a"]}, "httpRoutes": {"enabled": true}, "networkPolicies": {"enabled": true},
             "volumeSnapshots": {"enabled": true}, "resourceClaims": {"enabled": true},
         },
-    }))
-    .unwrap();
-    settings
+    });
+    let tenancy = Config::new("demo".parse().unwrap(), "tenant".into()).tenancy;
+    Config { tenancy, helper_image: Some("helper:1".into()), ..serde_json::from_value(keys).unwrap() }
 }
 
 /// An object whose metadata is malformed never gets past a cache, so an empty one takes its place.
@@ -64,33 +60,33 @@ pub fn with_role(role: &str, world: &Value) {
         "node" => nodes(world),
         _ => {}
     }
-    let (settings, changed) = (settings(), object(&world[role]));
+    let (config, changed) = (config(), object(&world[role]));
     for kind in kinds::KINDS {
         let (descriptor, objects) = (kind.descriptor, [(kind.descriptor.resource, changed.clone())]);
-        kind.preview(&manifest::Manifest { settings: &settings, objects: &objects }, &changed);
+        kind.preview(&manifest::Manifest { config: &config, objects: &objects }, &changed);
         descriptor.host_overrides(&changed, None, &object(&world["hostService"]));
-        descriptor.plan(&settings, Some(&changed), Some(&object(&world["hostService"])));
+        descriptor.plan(&config, Some(&changed), Some(&object(&world["hostService"])));
         descriptor.status_patch(&changed, &changed.spec);
     }
     let (pair, claim) = (["pod", "hostPod"], ["claim", "hostClaim"]);
     let [pair, claim] = [pair, claim].map(|[original, copy]| (object(&world[original]), object(&world[copy])));
-    event::from_host(&settings, resources::POD, &object(&world["event"]), &pair, &[claim]);
+    event::from_host(&config, resources::POD, &object(&world["event"]), &pair, &[claim]);
     review(&json!({"operation": "CREATE", "namespace": "shop", "object": world[role], "oldObject": world["secret"]}));
 }
 
 /// Translates a pod, and plans for it in each state of deletion.
 pub fn pods(world: &Value) {
-    let (settings, syncs, labels) = (settings(), [object(&world["volumeSync"])], Strings::new());
+    let (config, syncs, labels) = (config(), [object(&world["volumeSync"])], Strings::new());
     let (pod, host) = (object(&world["pod"]), object(&world["hostPod"]));
-    if let Ok(copy) = pod::host_pod(&settings, &Inputs { volume_syncs: &syncs, ..Inputs::EXAMPLE }, &pod) {
+    if let Ok(copy) = pod::host_pod(&config, &Inputs { volume_syncs: &syncs, ..Inputs::EXAMPLE }, &pod) {
         pod::skew::check(&copy.spec, &host.spec);
     }
-    pod::host_overrides(&settings, &labels, &pod, None, &host);
-    pod::summary::of(&settings, &pod.metadata.key(), Some(&pod), Some(&host));
+    pod::host_overrides(&config, &labels, &pod, None, &host);
+    pod::summary::of(&config, &pod.metadata.key(), Some(&pod), Some(&host));
     token::requests(&pod);
     ephemeral::patch(&host, &pod.spec["ephemeralContainers"][0]);
     let inputs = pod::debug::inherit::Inputs { pod: &pod, host: Some(&host), sources: &[], is_legacy: false };
-    pod::debug::inherit::apply(&settings, &inputs, &pod.spec["ephemeralContainers"][0]);
+    pod::debug::inherit::apply(&config, &inputs, &pod.spec["ephemeralContainers"][0]);
     pod::HostSpec::read(&host.spec.to_string());
     for mark in pod::backup::progress::marks(&host.metadata) {
         volume_sync::status::update(&syncs[0], "s3:example.com/web", "web", &mark.reports(&host));
@@ -109,8 +105,8 @@ pub fn pods(world: &Value) {
     observed.refused(pod::Task::Create, Refusal::policy("no"), false);
     let (pod, host, leaving, evicted) = (Some(&pod), Some(&host), Some(&leaving), Some(&evicted));
     for (pod, host) in [(pod, host), (pod, None), (leaving, None), (leaving, evicted), (Some(&successor), evicted)] {
-        pod::plan(&pod::View {
-            settings: &settings,
+        pod::plan(&pod::PodView {
+            config: &config,
             pod,
             host,
             token: None,
@@ -129,12 +125,12 @@ pub fn pods(world: &Value) {
 
 /// Saves and restores a checkpoint, and decides on its stand-in.
 fn checkpoints(world: &Value) {
-    let (settings, pod, mut host) = (settings(), object(&world["pod"]), object(&world["hostPod"]));
-    let secret = saved::save(&settings, &Inputs::EXAMPLE, &pod, &host).unwrap_or_default();
-    saved::restore(&settings, &secret, NOW);
+    let (config, pod, mut host) = (config(), object(&world["pod"]), object(&world["hostPod"]));
+    let secret = saved::save(&config, &Inputs::EXAMPLE, &pod, &host).unwrap_or_default();
+    saved::restore(&config, &secret, NOW);
     host.metadata.annotate(checkpoint::STAND_IN, "{}");
-    checkpoint::decide(&checkpoint::View {
-        settings: &settings,
+    checkpoint::decide(&checkpoint::CheckpointView {
+        config: &config,
         original: checkpoint::Original::Present(&pod),
         contact: checkpoint::LiveRead::Answered,
         siblings: &[],
@@ -151,7 +147,7 @@ fn checkpoints(world: &Value) {
 /// The Secret that holds the checkpoint of the valid pod, and the JSON in it.
 pub fn stored_checkpoint() -> (Object, Value) {
     let world = world();
-    let secret = saved::save(&settings(), &Inputs::EXAMPLE, &object(&world["pod"]), &object(&world["hostPod"]));
+    let secret = saved::save(&config(), &Inputs::EXAMPLE, &object(&world["pod"]), &object(&world["hostPod"]));
     let secret = secret.unwrap();
     let json = base64::prelude::BASE64_STANDARD.decode(secret.field("data")["checkpoint.json"].text()).unwrap();
     (secret, serde_json::from_slice(&json).unwrap())
@@ -160,50 +156,50 @@ pub fn stored_checkpoint() -> (Object, Value) {
 /// Restores from a checkpoint's Secret that has been given other contents.
 pub fn restore(mut secret: Object, contents: &[u8]) {
     secret.rest.insert("data".into(), json!({"checkpoint.json": base64::prelude::BASE64_STANDARD.encode(contents)}));
-    saved::restore(&settings(), &secret, NOW);
+    saved::restore(&config(), &secret, NOW);
 }
 
 /// Places, copies and binds a claim.
 pub fn claims(world: &Value) {
-    let (settings, [claim, host, volume]) = (settings(), ["claim", "hostClaim", "volume"].map(|it| object(&world[it])));
+    let (config, [claim, host, volume]) = (config(), ["claim", "hostClaim", "volume"].map(|it| object(&world[it])));
     let kept = [claim::KeptClaim { host: host.clone(), volume: Some(volume.clone()) }];
     for (names_our_volume, found) in [(false, None), (true, Some(&host))] {
-        claim::place(&settings, "v1", &claim, &kept, names_our_volume);
+        claim::assign(&config, "v1", &claim, &kept, names_our_volume);
         let inputs = claim::Inputs { found, volume: Some(&volume), ..claim::Inputs::default() };
-        claim::host_claim(&settings, &inputs, &claim);
+        claim::host_claim(&config, &inputs, &claim);
     }
     claim::check_volume(&claim, &host.metadata, true);
-    claim::status_patch(&settings, &claim, &host);
+    claim::status_patch(&config, &claim, &host);
     claim::reclaim("v1", &host.metadata, Some(&volume), true);
-    claim::volume::wanted(&settings, &claim, &host);
+    claim::volume::wanted(&config, &claim, &host);
     claim::volume::inherit_policy(&mut volume.clone(), &volume);
     claim::volume::deletion(&volume, Some(&host.metadata));
     claim::volume::binding(&claim, "pvc-1");
 }
 
 fn services(world: &Value) {
-    let settings = settings();
+    let config = config();
     let [mut service, host, slice] = ["service", "hostService", "slice"].map(|it| object(&world[it]));
-    let wanted = service::keep_selecting(service::host_service(&settings, &service), Some(&host));
+    let wanted = service::keep_selecting(service::host_service(&config, &service), Some(&host));
     let rejected = ["spec.ports[0].nodePort", "spec.healthCheckNodePort", "spec.clusterIP"].map(String::from);
     addresses::drop_rejected_allocations(wanted, Some(&host), &rejected);
     addresses::exchange(&addresses::unallocated(&service.spec), &addresses::aligned(&service.spec, &host.spec));
-    service::Reserved::Api.host_service(&settings, Some(&service));
+    service::Reserved::Api.host_service(&config, Some(&service));
     service::status_patch(&service, Some(&host), None, NOW);
-    links::config_map(&settings, "shop", "192.0.2.1", [service.clone()].into_iter());
+    links::config_map(&config, "shop", "192.0.2.1", [service.clone()].into_iter());
     webhook::patch(&service, &host);
-    let mut copy = endpoints::host_slice(&settings, &slice, &service.metadata.key());
-    endpoints::restrict(&settings, &mut copy, true, |address| endpoints::is_address_of(&host, address));
+    let mut copy = endpoints::host_slice(&config, &slice, &service.metadata.key());
+    endpoints::restrict(&config, &mut copy, true, |address| endpoints::is_address_of(&host, address));
 
     parking::park(&service, &service);
     service.metadata.annotate("podsyncer.dev/restore-spec", service.spec.to_string());
     service.spec = json!({"type": "ExternalName"});
-    parking::as_written(&settings, service, Some(&host));
+    parking::as_written(&config, service, Some(&host));
 }
 
 fn nodes(world: &Value) {
     let (endpoint, host) = (node::Endpoint { address: "192.0.2.1".into(), port: 10250 }, object(&world["node"]));
-    let wanted = node::virtual_node(&settings(), &endpoint, &host, true, NOW);
+    let wanted = node::virtual_node(&config(), &endpoint, &host, true, NOW);
     node::diff(&wanted, &host).patch(&host.metadata);
     node::status_diff(&wanted, &host);
     node::NodeOwner::of(&host, &endpoint);
@@ -211,14 +207,14 @@ fn nodes(world: &Value) {
 
 /// Reviews an `AdmissionRequest` as if it were for each kind.
 pub fn review(request: &Value) {
-    let settings = settings();
+    let config = config();
     if let Some(service) = webhook::candidate(request, "abcde") {
-        webhook::patch(&service, &webhook::reservation(&settings, &service));
+        webhook::patch(&service, &webhook::reservation(&config, &service));
     }
     let Some(request) = admission::Request::read(request) else { return };
-    admission::new_pod(&settings, &request.object, &crate::pod::Inputs::EXAMPLE);
-    admission::new_containers(&settings, &request.object, request.old.as_ref(), &request.new_containers());
-    request.old.iter().for_each(|old| drop(admission::changed_pod(&settings, &request, old, Some(old))));
-    admission::claim(&settings, &request, "v1", &[], false);
-    admission::warnings(&settings, &request);
+    admission::new_pod(&config, &request.object, &crate::pod::Inputs::EXAMPLE);
+    admission::new_containers(&config, &request.object, request.old.as_ref(), &request.new_containers());
+    request.old.iter().for_each(|old| drop(admission::changed_pod(&config, &request, old, Some(old))));
+    admission::claim(&config, &request, "v1", &[], false);
+    admission::warnings(&config, &request);
 }

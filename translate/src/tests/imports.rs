@@ -64,7 +64,7 @@ fn graph(root: &Path) -> Graph {
     let source = fs::read_to_string(root).unwrap();
     let tokens = tokens(&source);
     let modules = declared_modules(&tokens);
-    // What the root imports from a module, such as `Settings`, counts as that module.
+    // What the root imports from a module, such as `Config`, counts as that module.
     let mut homes: BTreeMap<&str, &str> = modules.iter().map(|module| (*module, *module)).collect();
     for statement in tokens.split(|token| *token == ";") {
         let path = statement.iter().skip_while(|token| **token != "use");

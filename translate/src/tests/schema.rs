@@ -3,9 +3,9 @@
 use std::sync::LazyLock;
 
 use k8s_openapi::api::admissionregistration::v1 as webhooks;
+use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::{
-    apps, authentication, batch, certificates, coordination, core::v1 as core, discovery, networking, policy,
-    scheduling, storage,
+    apps, authentication, batch, certificates, coordination, discovery, networking, policy, scheduling, storage,
 };
 use serde_json::{Value, json};
 
@@ -16,7 +16,7 @@ use crate::{admission, claim, kinds, node, pod, service, testing, volume_sync};
 /// newer than the schema's release.
 const NOT_IN_SCHEMA: [(&str, &str); 2] = [
     ("AdmissionRequest", "API servers send it but don't serve it, so it is not in their OpenAPI document"),
-    ("Config.binaryData", "`Config` serves ConfigMaps too, and only they have it"),
+    ("ConfigData.binaryData", "`ConfigData` serves ConfigMaps too, and only they have it"),
 ];
 
 /// Groups whose schemas are not Kubernetes' own.
@@ -118,26 +118,26 @@ fn assert_known(schema: &'static Value, value: &Value, path: &str) {
 
 #[test]
 fn objects_that_we_author_have_only_fields_of_the_schema() {
-    let (world, settings) = (super::entry_points::world(), super::entry_points::settings());
+    let (world, config) = (super::entry_points::world(), super::entry_points::config());
     let [pod, sync, claim, host_claim] =
         ["pod", "volumeSync", "claim", "hostClaim"].map(|it| testing::object(world[it].clone()));
     let (meta, now) = (&pod.metadata, jiff::Timestamp::UNIX_EPOCH);
     let inputs = pod::Inputs { volume_syncs: &[sync], ..pod::Inputs::EXAMPLE };
     let endpoint = node::Endpoint { address: "192.0.2.1".into(), port: 10250 };
     for (kind, authored) in [
-        ("Pod", json!(pod::host_pod(&settings, &inputs, &pod).unwrap())),
-        ("ValidatingWebhook", admission::webhooks(&settings, "", "")[0].clone()),
+        ("Pod", json!(pod::host_pod(&config, &inputs, &pod).unwrap())),
+        ("ValidatingWebhook", admission::webhooks(&config, "", "")[0].clone()),
         ("MutatingWebhook", service::webhook::webhook("", "")),
         ("MutatingWebhook", admission::inheriting_webhook("", "")),
         ("Lease", node::lease(meta, now)),
         (
             "Node",
-            json!(node::virtual_node(&settings, &endpoint, &node::assumed(&settings, "n1", "v1.34.0", &[]), true, now)),
+            json!(node::virtual_node(&config, &endpoint, &node::assumed(&config, "n1", "v1.34.0", &[]), true, now)),
         ),
         ("StorageClass", claim::volume::storage_class("fast")),
-        ("PersistentVolume", json!(claim::volume::wanted(&settings, &claim, &host_claim).unwrap())),
-        ("Service", json!(service::Reserved::Dns.host_service(&settings, None))),
-        ("EndpointSlice", json!(service::endpoints::api_slice(&settings, &[([192, 0, 2, 1], 443).into()], false))),
+        ("PersistentVolume", json!(claim::volume::wanted(&config, &claim, &host_claim).unwrap())),
+        ("Service", json!(service::Reserved::Dns.host_service(&config, None))),
+        ("EndpointSlice", json!(service::endpoints::api_slice(&config, &[([192, 0, 2, 1], 443).into()], false))),
         ("TokenRequest", pod::token::requests(&pod).into_values().next().unwrap()),
         ("Event", model::event::warning(crate::resources::POD, meta, &crate::Refusal::policy("no"), now)),
     ] {

@@ -106,10 +106,11 @@ pub fn update(definition: &Object, repository: &str, pod: &str, reports: &[Repor
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::testing::merged;
     use Direction::{Backup, Restore};
     use Outcome::{Done, Empty, Failed};
+
+    use super::*;
+    use crate::testing::merged;
 
     fn report((direction, outcome, second): (Direction, Outcome, i64)) -> Report {
         let time = Timestamp::from_second(second).unwrap();

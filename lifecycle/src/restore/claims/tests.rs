@@ -5,8 +5,8 @@ use super::*;
 use crate::objects::parsed;
 use crate::volume::Survey;
 
-fn settings(cluster: &str) -> Settings {
-    Settings::new(cluster.parse().unwrap(), "host".into())
+fn config(cluster: &str) -> Config {
+    Config::new(cluster.parse().unwrap(), "host".into())
 }
 
 fn original(uid: &str) -> Object {
@@ -20,7 +20,7 @@ fn original(uid: &str) -> Object {
 /// What a syncer of this name makes.
 fn copy(cluster: &str, uid: &str) -> Object {
     let inputs = Inputs { cluster_uid: "cluster", ..Inputs::default() };
-    claim::host_claim(&settings(cluster), &inputs, &original(uid)).unwrap()
+    claim::host_claim(&config(cluster), &inputs, &original(uid)).unwrap()
 }
 
 fn bound(mut host: Object) -> Object {
@@ -35,7 +35,7 @@ fn saved(uid: &str) -> Volume {
 }
 
 fn plan(volumes: &[Volume], on_host: &[Object], overwrite: bool) -> Plan {
-    Claims { settings: &settings("new"), originals: &[original("u1")], on_host }.plan(volumes, overwrite)
+    Claims { config: &config("new"), originals: &[original("u1")], on_host }.plan(volumes, overwrite)
 }
 
 fn unfinished() -> Object {
@@ -75,7 +75,7 @@ fn volume_is_filled_only_if_it_has_no_data_or_if_asked() {
 
 #[test]
 fn unfinished_claim_is_foreign_to_the_syncer_and_counts_as_no_data() {
-    assert_eq!(marks::relation(&settings("new"), &unfinished().metadata, "u1"), Relation::Foreign);
+    assert_eq!(marks::relation(&config("new"), &unfinished().metadata, "u1"), Relation::Foreign);
     let plan = plan(&[], &[bound(unfinished())], false);
     assert_eq!(plan.nowhere, [Key::new("shop", "data")]);
     assert_eq!(plan.abandoned, ["data-x-shop-x-new"]);
@@ -86,7 +86,7 @@ fn later_namesake_keeps_its_data_even_if_asked_to_overwrite() {
     let plan = plan(&[saved("u1")], &[bound(copy("new", "u2"))], true);
     let Fill { claim, found, .. } = &plan.fills[0];
     assert!(found.is_none() && claim.metadata.name == "podsyncer-new.claim-u1");
-    let key = marks::original_key(&settings("new"), resources::CLAIM, &claim.metadata);
+    let key = marks::original_key(&config("new"), resources::CLAIM, &claim.metadata);
     assert_eq!(key, Some(Key::new("shop", "data")));
 }
 
@@ -102,10 +102,10 @@ fn volume_without_a_claim_comes_back_only_if_it_was_kept() {
 
 #[test]
 fn claim_gets_the_mapped_class_and_room_for_its_data() {
-    let mut settings = settings("new");
-    settings.shaping.storage_class_map.insert("fast".into(), "ssd".into());
+    let mut config = config("new");
+    config.storage_class_map.insert("fast".into(), "ssd".into());
     let volume = Volume { survey: Survey { bytes: 8 << 30, ..Survey::default() }, ..saved("u1") };
-    let plan = Claims { settings: &settings, originals: &[original("u1")], on_host: &[] }.plan(&[volume], false);
+    let plan = Claims { config: &config, originals: &[original("u1")], on_host: &[] }.plan(&[volume], false);
     let wanted = json!({"storageClassName": "ssd", "resources": {"requests": {"storage": "9216Mi"}}});
     assert_eq!(plan.fills[0].claim.spec, wanted);
 }

@@ -12,7 +12,7 @@ use super::Claims;
 impl Claims {
     /// Brings the binding and status of a claim's copy up.
     pub(super) async fn show_binding(&self, run: &Reconcile, mut original: Object, copy: &Object) -> Result<(), Error> {
-        let (key, settings, claims) = (&run.key, &*self.index.settings, &self.index.originals);
+        let (key, config, claims) = (&run.key, &*self.index.config, &self.index.originals);
         if original.metadata.annotation(claim::START_EMPTY).is_some() {
             // It answers one loss, and must not answer the next.
             let patch = json!({"metadata": {"uid": original.metadata.uid, "annotations": {claim::START_EMPTY: null}}});
@@ -21,7 +21,7 @@ impl Claims {
         if !(claim::is_bound(&original) || claim::is_showable(copy)) {
             return Ok(());
         }
-        if let Some(volume) = volume::wanted(settings, &original, copy).filter(|_| !original.metadata.is_deleting()) {
+        if let Some(volume) = volume::wanted(config, &original, copy).filter(|_| !original.metadata.is_deleting()) {
             let (class, binding) =
                 (claim::shown_class(&original, copy), volume::binding(&original, &volume.metadata.name));
             self.show_volume(run, volume, class).await?;
@@ -39,7 +39,7 @@ impl Claims {
                 original = claims.merge(key, "", &binding).await?;
             }
         }
-        if let Some(patch) = claim::status_patch(settings, &original, copy) {
+        if let Some(patch) = claim::status_patch(config, &original, copy) {
             claims.merge(key, "status", &patch).await?;
             run.wrote_to(Side::Virtual);
         }
@@ -51,7 +51,7 @@ impl Claims {
         let found = volumes.get_or_fetch(&key).await?;
         match &found {
             // The tenant's own, which a restored claim may name.
-            Some(found) if !marks::is_ours(&self.index.settings, &found.metadata) && !volume::is_ours(found) => {
+            Some(found) if !marks::is_ours(&self.index.config, &found.metadata) && !volume::is_ours(found) => {
                 return Ok(());
             }
             // Its metadata is the tenant's to change.

@@ -9,7 +9,7 @@ use engine::{Builder, Host, Index, Shared, Virtual};
 use translate::claim::{self, Kept, KeptClaim, volume};
 use translate::fields::ClaimSpec;
 use translate::resources::{CLAIM, VOLUME};
-use translate::{HostName, Key, Meta, Object, Settings, marks};
+use translate::{Config, HostName, Key, Meta, Object, marks};
 
 /// Something by which a host claim is found.
 #[derive(Hash)]
@@ -23,7 +23,7 @@ enum Lookup {
 }
 
 pub struct ClaimIndex {
-    pub settings: Arc<Settings>,
+    pub config: Arc<Config>,
     pub originals: Arc<Cache<Virtual>>,
     pub copies: Arc<Mirror<Host>>,
     pub volumes: Arc<Mirror<Virtual>>,
@@ -33,9 +33,9 @@ pub struct ClaimIndex {
 }
 
 impl ClaimIndex {
-    pub fn share(builder: &mut Builder, settings: &Arc<Settings>) -> Shared<Self> {
+    pub fn share(builder: &mut Builder, config: &Arc<Config>) -> Shared<Self> {
         let this = builder.share(|builder| Self {
-            settings: settings.clone(),
+            config: config.clone(),
             originals: builder.watch(Watch::all(CLAIM)),
             copies: Mirror::new(builder, &claim::DESCRIPTOR, Watch::ours(CLAIM)),
             volumes: Mirror::new(builder, &volume::DESCRIPTOR, Watch::ours(VOLUME)),
@@ -78,14 +78,14 @@ impl ClaimIndex {
     }
 
     pub fn original_key(&self, host: &Meta) -> Option<Key> {
-        marks::original_key(&self.settings, CLAIM, host)
+        marks::original_key(&self.config, CLAIM, host)
     }
 
     /// A claim's copy.
     pub fn copy_of(&self, claim: &Meta) -> Option<Object> {
         self.filed_under(&claim.key())
             .into_iter()
-            .find(|host| marks::is_copy_of(&self.settings, &host.metadata, &claim.uid))
+            .find(|host| marks::is_copy_of(&self.config, &host.metadata, &claim.uid))
     }
 
     /// The name of the copy of the claim that has this key.
@@ -133,7 +133,7 @@ impl ClaimIndex {
     pub fn forget_deletions(&self, key: &Key) {
         let (copies, original) = (self.filed_under(key), self.originals.record(key));
         for uid in self.deleted.find(key) {
-            let has_copy = copies.iter().any(|host| marks::is_copy_of(&self.settings, &host.metadata, &uid));
+            let has_copy = copies.iter().any(|host| marks::is_copy_of(&self.config, &host.metadata, &uid));
             if !has_copy && original.as_ref().is_none_or(|original| original.uid() != uid) {
                 self.deleted.replace(&uid, Some(key.clone()), None);
             }

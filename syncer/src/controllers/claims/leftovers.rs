@@ -44,7 +44,7 @@ impl Claims {
     }
 
     fn reclaim(&self, key: &Key, host: &Meta, original: Option<&Object>, volume: Option<&Object>) -> Reclaim {
-        if original.is_some_and(|original| marks::is_copy_of(&self.index.settings, host, &original.metadata.uid)) {
+        if original.is_some_and(|original| marks::is_copy_of(&self.index.config, host, &original.metadata.uid)) {
             return Reclaim::Settled;
         }
         claim::reclaim(self.cluster_uid(), host, volume, self.index.saw_deletion(key, host))

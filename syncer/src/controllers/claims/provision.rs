@@ -4,7 +4,7 @@ use engine::mirror::Mirror;
 use engine::{Error, Host, Parts, Reconcile};
 use kube::api::ListParams;
 use tracing::info;
-use translate::claim::{self, Inputs, Placement, volume};
+use translate::claim::{self, Assignment, Inputs, volume};
 use translate::{HostName, Object, Refusal, marks, resources};
 
 use super::Claims;
@@ -15,18 +15,18 @@ impl Claims {
             return self.update(run, original, copy).await;
         }
         let (index, kept) = (&self.index, self.index.kept());
-        match claim::place(&index.settings, self.cluster_uid(), original, &kept, index.names_our_volume(original))? {
-            Placement::Wait(refusal) => Err(Error::Blocked(refusal)),
-            Placement::Lost(refusal) => {
+        match claim::assign(&index.config, self.cluster_uid(), original, &kept, index.names_our_volume(original))? {
+            Assignment::Wait(refusal) => Err(Error::Blocked(refusal)),
+            Assignment::Lost(refusal) => {
                 self.recorder.warn(resources::CLAIM, &original.metadata, &Refusal::new("ClaimLost", &refusal.message));
                 Err(refusal.into())
             }
-            Placement::Take(host) => {
+            Assignment::Take(host) => {
                 self.update(run, original, host.clone()).await?;
                 info!(claim = %run.key, host_claim = host.metadata.name, "gave kept data to a claim");
                 Ok(())
             }
-            Placement::New => {
+            Assignment::New => {
                 // A cache that lags may show a claim as new that has had data since.
                 let live = index.originals.peek(&run.key).await?.map(|claim| claim.metadata.resource_version);
                 if live.as_ref() != Some(&original.metadata.resource_version) {
@@ -45,7 +45,7 @@ impl Claims {
         let (copies, usual) = (self.copies(), self.copies().name_of(&original.metadata.key()));
         let is_its = |Object { metadata: host, .. }: &&Object| {
             let is_named = host.name == usual.as_str() || self.index.original_key(host).is_some();
-            is_named && marks::is_copy_of(&self.index.settings, host, &original.metadata.uid)
+            is_named && marks::is_copy_of(&self.index.config, host, &original.metadata.uid)
         };
         let all = copies.list("", ListParams::default(), Parts::Metadata).await?;
         let Some(found) = all.iter().find(is_its) else { return Ok(None) };
@@ -54,14 +54,13 @@ impl Claims {
 
     /// The name on the host may be that of a kept or a foreign snapshot.
     async fn check_snapshot(&self, run: &Reconcile, claim: &Object) -> Result<(), Error> {
-        let (settings, (originals, copies)) = (&self.index.settings, &self.snapshots);
-        let Some(key) = claim::source_snapshot(settings, claim).map(|name| run.key.sibling(name)) else {
+        let (config, (originals, copies)) = (&self.index.config, &self.snapshots);
+        let Some(key) = claim::source_snapshot(config, claim).map(|name| run.key.sibling(name)) else {
             return Ok(());
         };
-        let pair =
-            originals.fetch(&key).await?.zip(copies.fetch(&settings.host_name(resources::SNAPSHOT, &key)).await?);
+        let pair = originals.fetch(&key).await?.zip(copies.fetch(&config.host_name(resources::SNAPSHOT, &key)).await?);
         let is_there =
-            pair.is_some_and(|(original, copy)| marks::is_copy_of(settings, &copy.metadata, &original.metadata.uid));
+            pair.is_some_and(|(original, copy)| marks::is_copy_of(config, &copy.metadata, &original.metadata.uid));
         let missing = || {
             Error::blocked(
                 "ProvisioningFailed",
@@ -72,7 +71,7 @@ impl Claims {
     }
 
     async fn create(&self, run: &Reconcile, original: &Object) -> Result<(), Error> {
-        let (copies, settings, meta) = (self.copies(), &*self.index.settings, &original.metadata);
+        let (copies, config, meta) = (self.copies(), &*self.index.config, &original.metadata);
         let name = match copies.record(&copies.name_of(&run.key)) {
             None => copies.name_of(&run.key),
             // Data that has passed to a claim of another name may be in use for a long time yet.
@@ -82,7 +81,7 @@ impl Claims {
             {
                 return Err(copies.unusable(run, Mirror::<Host>::PREDECESSOR));
             }
-            Some(_) => claim::spare_name(settings, meta, |name| copies.version(name).is_some()),
+            Some(_) => claim::spare_name(config, meta, |name| copies.version(name).is_some()),
         };
         // The cache holds only our own claims, so this also keeps a foreign one from being cloned.
         let source = claim::clone_source(original).map(|source| {
@@ -99,11 +98,11 @@ impl Claims {
             volume_name: volume_name.as_deref(),
             ..Inputs::default()
         };
-        let wanted = claim::host_claim(settings, &inputs, original)?;
+        let wanted = claim::host_claim(config, &inputs, original)?;
         self.check_snapshot(run, original).await?;
         match copies.apply(run, &name, &wanted, None).await {
             Err(Error::Api(error)) if error.is_stale() => match copies.fetch(&name).await? {
-                Some(found) if marks::is_copy_of(settings, &found.metadata, &meta.uid) => {
+                Some(found) if marks::is_copy_of(config, &found.metadata, &meta.uid) => {
                     self.update(run, original, found).await
                 }
                 // If it is ours, the cache has it now, and the next reconcile decides afresh.

@@ -18,7 +18,7 @@ use super::debug::api_of;
 impl Pods {
     /// The warnings for a request. Only [`Error::Refused`] refuses it; any other error means that we can't tell.
     pub async fn review(&self, request: &Request) -> Result<Vec<Refusal>, Error> {
-        let (settings, stored) = (&*self.settings, self.stored_pod(request).await?);
+        let (config, stored) = (&*self.config, self.stored_pod(request).await?);
         let pod = stored.as_ref().unwrap_or(&request.object);
         if self.deps.nodes.owner(pod.spec[PodSpec::nodeName].text(), false).await? == NodeOwner::Kubelet {
             return Ok(Vec::new());
@@ -28,7 +28,7 @@ impl Pods {
         let host = host.as_deref();
         let containers = request.new_containers();
         if containers.is_empty() {
-            return Ok(admission::changed_pod(settings, request, old, host)?);
+            return Ok(admission::changed_pod(config, request, old, host)?);
         }
         let discovery = &self.on_host.discovery;
         // The host may have been upgraded since we last asked.
@@ -36,7 +36,7 @@ impl Pods {
         {
             return Err(ephemeral::disabled().into());
         }
-        Ok(admission::new_containers(settings, pod, host, &containers)?)
+        Ok(admission::new_containers(config, pod, host, &containers)?)
     }
 
     /// The JSON Patch that gives new debug containers what they inherit, and the warnings that go with it.
@@ -53,7 +53,7 @@ impl Pods {
                 sources.extend(found.map(|found| inherit::Source::new(resource, &found)));
             }
             let inputs = inherit::Inputs { pod, host: host.as_deref(), sources: &sources, is_legacy };
-            if let Some((container, notes)) = inherit::apply(&self.settings, &inputs, container)? {
+            if let Some((container, notes)) = inherit::apply(&self.config, &inputs, container)? {
                 patch.push(request.replace_container(&container));
                 warnings.extend(notes);
             }
@@ -67,8 +67,8 @@ impl Pods {
     }
 
     fn copy_of(&self, pod: &Object) -> Option<Arc<Object>> {
-        let host = self.on_host.pods.shared(&self.settings.host_name(resources::POD, &pod.metadata.key()));
-        host.filter(|host| marks::is_copy_of(&self.settings, &host.metadata, &pod.metadata.uid))
+        let host = self.on_host.pods.shared(&self.config.host_name(resources::POD, &pod.metadata.key()));
+        host.filter(|host| marks::is_copy_of(&self.config, &host.metadata, &pod.metadata.uid))
     }
 
     async fn review_new(&self, pod: &Object) -> Result<Vec<Refusal>, Error> {
@@ -76,7 +76,7 @@ impl Pods {
         let class = self.deps.runtime_classes.host_class_for(pod).await?;
         let (copy, warnings) = {
             let inputs = Inputs { volume_syncs: &definitions, runtime_class: class.as_deref(), ..Inputs::EXAMPLE };
-            admission::new_pod(&self.settings, pod, &inputs)?
+            admission::new_pod(&self.config, pod, &inputs)?
         };
         if let Some(copy) = copy
             && let Err(refusal @ Error::Refused(_)) = self.check_skew(&copy).await

@@ -12,7 +12,7 @@ use serde_json::Value;
 use tracing::{info, warn};
 use translate::pod::backup::progress;
 use translate::pod::checkpoint::stand_in::StandIn;
-use translate::pod::checkpoint::{self, LiveRead, Losses, Original, Step, View, saved};
+use translate::pod::checkpoint::{self, CheckpointStep, CheckpointView, LiveRead, Losses, Original, saved};
 use translate::pod::token;
 use translate::resources::POD;
 use translate::{Deletion, HostName, Key, Meta, Object, Refusal, marks};
@@ -71,7 +71,7 @@ impl Pair<'_> {
     pub(super) async fn keep_checkpoint(&mut self) -> Result<bool, Error> {
         let mut contact = LiveRead::Untried;
         let mut step = self.decide(contact);
-        if step == Step::Confirm {
+        if step == CheckpointStep::Confirm {
             contact = LiveRead::Failed;
             if let Ok(Ok(pod)) = tokio::time::timeout(ASK_TIMEOUT, self.ask()).await {
                 if !self.is_loaded() {
@@ -85,11 +85,11 @@ impl Pair<'_> {
             step = self.decide(contact);
         }
         match step {
-            Step::Settled | Step::Confirm => {}
-            Step::RequeueAt(time) => self.run.requeue_at(time),
-            Step::Refuse(refusal) => self.refuse(&refusal),
-            Step::Save => self.save().await?,
-            Step::Discard => return self.discard().await,
+            CheckpointStep::Settled | CheckpointStep::Confirm => {}
+            CheckpointStep::RequeueAt(time) => self.run.requeue_at(time),
+            CheckpointStep::Refuse(refusal) => self.refuse(&refusal),
+            CheckpointStep::Save => self.save().await?,
+            CheckpointStep::Discard => return self.discard().await,
             write => {
                 self.write(write).await?;
                 self.run.wrote_to(Side::Host);
@@ -107,7 +107,7 @@ impl Pair<'_> {
     }
 
     fn secret_name(&self) -> HostName {
-        saved::name(&self.settings, self.key)
+        saved::name(&self.config, self.key)
     }
 
     /// The checkpoint's Secret, without its data.
@@ -117,10 +117,10 @@ impl Pair<'_> {
 
     fn token_name(&self, saved: &Meta) -> HostName {
         let pod = Meta { uid: marks::original_uid(saved).unwrap_or_default().into(), ..Meta::default() };
-        token::secret_name(&self.settings, &pod)
+        token::secret_name(&self.config, &pod)
     }
 
-    fn decide(&self, contact: LiveRead) -> Step {
+    fn decide(&self, contact: LiveRead) -> CheckpointStep {
         let saved = self.saved();
         let token = saved.as_ref().and_then(|saved| self.on_host.secrets.get(&self.token_name(saved)));
         let original = match self.pod.as_deref() {
@@ -130,11 +130,11 @@ impl Pair<'_> {
         };
         let count = self.checkpoints.count();
         let losses = self.checkpoints.stored.lock().get(self.key).copied().unwrap_or_default();
-        let (settings, siblings, host, now) = (&*self.settings, &self.siblings(), self.host.as_deref(), clock::now());
+        let (config, siblings, host, now) = (&*self.config, &self.siblings(), self.host.as_deref(), clock::now());
         let (saved, token) = (saved.as_deref(), token.as_ref().map(|token| &token.metadata));
         self.observed(|observed| {
-            checkpoint::decide(&View {
-                settings,
+            checkpoint::decide(&CheckpointView {
+                config,
                 original,
                 contact,
                 siblings,
@@ -165,7 +165,7 @@ impl Pair<'_> {
 
     fn refuse(&self, refusal: &Refusal) {
         self.tell(refusal);
-        if self.settings.checkpoints.count > 0 {
+        if self.config.checkpoints.count > 0 {
             self.run.requeue_after(REFUSED_PAUSE);
         }
     }
@@ -185,7 +185,7 @@ impl Pair<'_> {
             (self.deps.volume_syncs.definitions(pod).await?.to_vec(), progress::marks(&host.metadata));
         definitions.retain(|definition| applied.iter().any(|mark| mark.name == definition.metadata.name));
         let secret = self
-            .with_inputs(pod, Some(&host), &definitions, |inputs| saved::save(&self.settings, inputs, pod, &host))
+            .with_inputs(pod, Some(&host), &definitions, |inputs| saved::save(&self.config, inputs, pod, &host))
             .await;
         let store = async {
             match (secret, self.saved()) {
@@ -202,7 +202,7 @@ impl Pair<'_> {
                     secret.metadata.uid.clone_from(&found.uid);
                     secrets.merge(&name, "", &secret).await?;
                 }
-                (Ok(secret), None) if self.checkpoints.count() < self.settings.checkpoints.count => {
+                (Ok(secret), None) if self.checkpoints.count() < self.config.checkpoints.count => {
                     secrets.create(&name, &secret).await?;
                     info!(pod = %self.key, "saved checkpoint");
                 }
@@ -212,7 +212,7 @@ impl Pair<'_> {
         };
         let _adding = self.checkpoints.adding.lock().await;
         store.await.inspect_err(|error: &Error| {
-            if let Some(refusal) = error.refusal(&translate::pod::name_map(&self.settings, pod, None)) {
+            if let Some(refusal) = error.refusal(&translate::pod::name_map(&self.config, pod, None)) {
                 self.tell(&checkpoint::refusal(&refusal.message));
             }
         })
@@ -235,22 +235,22 @@ impl Pair<'_> {
         }
     }
 
-    async fn write(&self, step: Step) -> Result<(), Error> {
+    async fn write(&self, step: CheckpointStep) -> Result<(), Error> {
         let secrets = &self.on_host.secrets;
         match (step, self.saved()) {
-            (Step::KeepToken(patch), Some(saved)) => {
+            (CheckpointStep::KeepToken(patch), Some(saved)) => {
                 secrets.merge(&self.token_name(&saved), "", &patch).await?;
             }
-            (Step::Start, _) => self.start().await.inspect_err(|_| self.count("failed"))?,
-            (Step::Adopt(patch), _) => {
+            (CheckpointStep::Start, _) => self.start().await.inspect_err(|_| self.count("failed"))?,
+            (CheckpointStep::Adopt(patch), _) => {
                 self.mark(&patch, "adopted").await?;
                 self.announce("StandInAdopted", "it is now this pod");
             }
-            (Step::HandOver(patch), _) => {
+            (CheckpointStep::HandOver(patch), _) => {
                 self.mark(&patch, "handed_over").await?;
                 self.announce("StandInElsewhere", "it is on another node, and serves until this pod is replaced");
             }
-            (Step::DeleteHost(deletion), _) => {
+            (CheckpointStep::DeleteHost(deletion), _) => {
                 self.on_host.pods.delete(&self.name, &deletion).await?;
                 self.count("retired");
             }
@@ -263,7 +263,7 @@ impl Pair<'_> {
         let now = clock::now();
         let secret =
             self.on_host.secrets.fetch(&self.secret_name()).await?.ok_or(Error::Waiting("the checkpoint is gone"))?;
-        let mut stand_in = saved::restore(&self.settings, &secret, now).map_err(|refusal| {
+        let mut stand_in = saved::restore(&self.config, &secret, now).map_err(|refusal| {
             warn!(pod = %self.key, cause = refusal.message, "no stand-in for a lost pod");
             // The virtual API server's return announces itself to no watch.
             Error::Blocked(refusal)

@@ -30,7 +30,7 @@ fn unsure(error: cluster::Error) -> Error {
 impl Pair<'_> {
     pub(super) async fn debug(&self, pod: &Object, host: &Object, container: &Value) -> Result<(), Error> {
         let name = container.name();
-        let translated = ephemeral::host_container(&self.settings, pod, host, container)?;
+        let translated = ephemeral::host_container(&self.config, pod, host, container)?;
         self.require_references(pod, references::in_container(container).into_iter().collect()).await?;
 
         let believed = api_of(&*self.on_host.discovery.known().await?);
@@ -63,7 +63,7 @@ impl Pair<'_> {
     /// Authorization and admission both say 403, but a Role is something that the operator will mend.
     async fn check_role(&self) -> Result<(), Error> {
         let rule = Rule::on_host(resources::POD, "ephemeralcontainers", "patch");
-        if self.on_host.pods.cluster.allows(&self.settings.host_namespace, &rule, rule.verbs).await.map_err(unsure)? {
+        if self.on_host.pods.cluster.allows(&self.config.host_namespace, &rule, rule.verbs).await.map_err(unsure)? {
             return Ok(());
         }
         let message = "podsyncer's Role on the host lacks patch on pods/ephemeralcontainers; the container starts once the operator adds it";

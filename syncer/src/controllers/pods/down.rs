@@ -17,8 +17,8 @@ use translate::{Object, Owner, Refusal, Resource, marks, selector};
 use super::Pods;
 use super::pair::{Pair, Written};
 use crate::controllers::network_policies::NetworkPolicies;
+use crate::controllers::referrers::LinksOf;
 use crate::controllers::services::reserved_address;
-use crate::controllers::usage::LinksOf;
 
 /// How soon a pod looks again for an owner that is being made anew.
 const OWNER_POLL: Duration = Duration::from_secs(3);
@@ -42,7 +42,7 @@ impl Pods {
     }
 
     pub(super) fn owners(&self, pod: Option<&Object>) -> Vec<Owner> {
-        owners::wanted(&self.settings, pod.map(|pod| &pod.metadata), |kind, name| {
+        owners::wanted(&self.config, pod.map(|pod| &pod.metadata), |kind, name| {
             let record = if kind == SERVICE {
                 self.deps.services.copies.record(name)
             } else {
@@ -63,7 +63,7 @@ impl Pair<'_> {
         let definitions = volume_syncs.definitions(pod).await?;
         let _granting = self.deps.node_rules.lock_for(pod).await;
         let mut wanted =
-            self.with_inputs(pod, None, &definitions, |inputs| pod::host_pod(&self.settings, inputs, pod)).await?;
+            self.with_inputs(pod, None, &definitions, |inputs| pod::host_pod(&self.config, inputs, pod)).await?;
         self.check_skew(&wanted).await?;
         for name in backup::progress::marks(&wanted.metadata).into_iter().filter_map(|mark| mark.generated_password) {
             volume_syncs.ensure_password(&self.key.sibling(&name)).await?;
@@ -93,7 +93,7 @@ impl Pair<'_> {
         if pod.metadata.annotation(wait::CONTAINERS).is_some() {
             self.metrics.waiting_pods.inc();
         }
-        let warnings = pod::warnings(&self.settings, pod).chain(backup::misses(&definitions, pod));
+        let warnings = pod::warnings(&self.config, pod).chain(backup::misses(&definitions, pod));
         warnings.for_each(|warning| self.recorder.warn(POD, &pod.metadata, &warning));
         Ok(Written::Host(None, reply))
     }
@@ -111,7 +111,7 @@ impl Pair<'_> {
     /// Brings the host pod's owners up to date: one was made again, or the pod gained or lost its controller.
     pub(super) async fn repair_owners(&mut self) -> Result<(), Error> {
         let (Some(pod), Some(Object { metadata: host, .. })) = (&self.pod, self.host.as_deref()) else { return Ok(()) };
-        if host.is_deleting() || !marks::is_copy_of(&self.settings, host, &pod.metadata.uid) {
+        if host.is_deleting() || !marks::is_copy_of(&self.config, host, &pod.metadata.uid) {
             return Ok(());
         }
         let wanted = self.owners(Some(pod));
@@ -159,7 +159,7 @@ impl Pair<'_> {
 
     /// Puts what a pod refers to on the host first: a container reads an optional reference only once.
     pub(super) async fn require_references(&self, pod: &Object, needed: Vec<(Resource, &str)>) -> Result<(), Error> {
-        let blocker = |error: Error| error.into_blocker(&pod::name_map(&self.settings, pod, None));
+        let blocker = |error: Error| error.into_blocker(&pod::name_map(&self.config, pod, None));
         for (kind, name) in needed {
             let key = self.key.sibling(name);
             let outcome = match kind {
@@ -179,7 +179,7 @@ impl Pair<'_> {
 
     async fn require_resource_claims(&self, pod: &Object) -> Result<(), Error> {
         let Some(claims) = &self.deps.resource_claims else { return Ok(()) };
-        for claim in devices::of_pod(&self.settings, pod).collect::<Vec<_>>() {
+        for claim in devices::of_pod(&self.config, pod).collect::<Vec<_>>() {
             let outcome = match claim {
                 PodClaim::OfHost => Ok(()),
                 PodClaim::Pending => {
@@ -187,7 +187,7 @@ impl Pair<'_> {
                 }
                 PodClaim::Named(name) => claims.require(&self.key.sibling(name)).await,
             };
-            outcome.map_err(|error| error.into_blocker(&pod::name_map(&self.settings, pod, None)))?;
+            outcome.map_err(|error| error.into_blocker(&pod::name_map(&self.config, pod, None)))?;
         }
         Ok(())
     }

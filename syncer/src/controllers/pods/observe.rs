@@ -24,7 +24,7 @@ pub fn subscribe(pods: &Handle<Pods>) {
     pods.on(&pods.deps.node_rules.shown, |pods, queue, change| {
         if change.source != Source::Load && NodeRules::differ(change) {
             let waiting = pods.on_host.pods.select(|_, pod| node_of(pod).is_none());
-            let keys = waiting.iter().filter_map(|(_, pod)| marks::original_key(&pods.settings, POD, &pod.metadata()));
+            let keys = waiting.iter().filter_map(|(_, pod)| marks::original_key(&pods.config, POD, &pod.metadata()));
             keys.for_each(|key| queue.add(&key, Priority::Normal));
         }
     });
@@ -64,14 +64,14 @@ impl Pods {
     /// A pod that is not scheduled yet may have to wait for the claim, or need no longer.
     fn claim_changed(&self, queue: &Queue<Key>, claim: &Key, source: Source) {
         if source != Source::Load {
-            self.deps.usage.claim_users.find(claim).iter().for_each(|pod| queue.add(pod, Priority::Normal));
+            self.deps.referrers.claim_users.find(claim).iter().for_each(|pod| queue.add(pod, Priority::Normal));
         }
     }
 
     fn host_pod_changed(&self, queue: &Queue<Key>, change: &Change<HostName>) {
         let is_debugged = change.present().is_some_and(|pod| pod.mentions(PodSpec::ephemeralContainers.0));
         file(&self.debugged, &change.name, is_debugged);
-        if let Some(key) = change.versions().find_map(|pod| marks::original_key(&self.settings, POD, &pod.metadata())) {
+        if let Some(key) = change.versions().find_map(|pod| marks::original_key(&self.config, POD, &pod.metadata())) {
             self.remember(&key, |observed| note_host_pod(observed, change));
             queue.add(&key, change.priority());
         }
@@ -79,7 +79,7 @@ impl Pods {
 
     fn host_secret_changed(&self, queue: &Queue<Key>, change: &Change<HostName>) {
         let versions: Vec<_> = change.versions().map(Record::metadata).collect();
-        if versions.iter().any(|secret| marks::original_key(&self.settings, SECRET, secret).is_some()) {
+        if versions.iter().any(|secret| marks::original_key(&self.config, SECRET, secret).is_some()) {
             return;
         }
         if let Some(pod) = versions.iter().find_map(|secret| token::pod_key(secret)) {
@@ -93,7 +93,7 @@ impl Pods {
                 self.remember(&pod, Observed::tokens_edited);
             }
             queue.add(&pod, change.priority());
-        } else if let Some(pod) = versions.iter().find_map(|secret| saved::pod_key(&self.settings, secret)) {
+        } else if let Some(pod) = versions.iter().find_map(|secret| saved::pod_key(&self.config, secret)) {
             self.checkpoints.set_stored(&pod, !change.gone);
             queue.add(&pod, change.priority());
         }

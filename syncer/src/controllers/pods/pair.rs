@@ -12,7 +12,7 @@ use serde_json::Value;
 use translate::diff::Diff;
 use translate::fields::{Binding, Json, PodSpec};
 use translate::node::NodeOwner;
-use translate::pod::{self, Observed, StatusPatch, Step, Task, View, placement, token};
+use translate::pod::{self, Observed, PodStep, PodView, StatusPatch, Task, placement, token};
 use translate::resources::POD;
 use translate::{HostName, Key, Object, Refusal, Strings};
 
@@ -51,7 +51,7 @@ const MISFIT: Error = Error::Waiting("the plan does not fit the pods");
 
 impl<'a> Pair<'a> {
     pub fn cached(controller: &'a Pods, run: &'a Reconcile) -> Self {
-        let (key, name) = (&run.key, controller.settings.host_name(POD, &run.key));
+        let (key, name) = (&run.key, controller.config.host_name(POD, &run.key));
         let namespace = controller.in_virtual.namespaces.record(&Key::new("", key.namespace()));
         let namespace_labels = namespace.map(|namespace| namespace.metadata().labels.clone()).unwrap_or_default();
         let (pod, host) = (controller.in_virtual.pods.shared(key), controller.on_host.pods.shared(&name));
@@ -79,7 +79,7 @@ impl<'a> Pair<'a> {
             self.run.failed(&error);
         }
         let mut steps = self.plan().await?;
-        if steps == [Step::Confirm] {
+        if steps == [PodStep::Confirm] {
             self.pod = self.in_virtual.pods.fetch(self.key).await?.map(Arc::new);
             self.host = self.on_host.pods.fetch(&self.name).await?.map(Arc::new);
             self.live = true;
@@ -88,7 +88,7 @@ impl<'a> Pair<'a> {
 
         self.observed(|observed| observed.keep_problems(&steps));
         let is_running = self.host.as_deref().is_some_and(|host| !host.metadata.is_deleting());
-        self.deps.usage.set_orphan(self.key, self.pod.is_none() && is_running && !steps.is_empty() && !self.live);
+        self.deps.referrers.set_orphan(self.key, self.pod.is_none() && is_running && !steps.is_empty() && !self.live);
         for step in steps {
             // After a write, the other steps are out of date.
             if self.try_step(step).await {
@@ -102,22 +102,22 @@ impl<'a> Pair<'a> {
         self.remember(self.key, edit)
     }
 
-    async fn plan(&self) -> Result<Vec<Step>, Error> {
-        let (settings, pod, host, live) = (&*self.settings, self.pod.as_deref(), self.host.as_deref(), self.live);
+    async fn plan(&self) -> Result<Vec<PodStep>, Error> {
+        let (config, pod, host, live) = (&*self.config, self.pod.as_deref(), self.host.as_deref(), self.live);
         let node = self.deps.nodes.owner(pod.map_or("", |pod| pod.spec[PodSpec::nodeName].text()), live).await?;
         let (withdrawal, namespace_labels, now) = (self.withdrawal(), &self.namespace_labels, clock::now());
         let asleep = self.must_sleep();
         let missed = pod.zip(host).and_then(|(pod, host)| self.deps.volume_syncs.missed(pod, host).pop());
-        let secret = pod.filter(|_| host.is_some()).map(|pod| token::secret_name(settings, &pod.metadata));
+        let secret = pod.filter(|_| host.is_some()).map(|pod| token::secret_name(config, &pod.metadata));
         let secret = secret.and_then(|name| self.on_host.secrets.record(&name)).map(|secret| secret.metadata());
         let (token, recent) = (
             secret.as_deref(),
             pod.and_then(|pod| pod.metadata.version()) > Some(self.leading_since.load(Ordering::Relaxed)),
         );
         Ok(self.observed(|observed| {
-            observed.observe(&self.settings, pod, host, now);
-            let view = View {
-                settings,
+            observed.observe(&self.config, pod, host, now);
+            let view = PodView {
+                config,
                 pod,
                 host,
                 token,
@@ -140,7 +140,7 @@ impl<'a> Pair<'a> {
         }))
     }
 
-    /// See [`View::withdrawal`].
+    /// See [`PodView::withdrawal`].
     fn withdrawal(&self) -> Option<&'static str> {
         let (pod, host) = self
             .pod
@@ -156,8 +156,8 @@ impl<'a> Pair<'a> {
     }
 
     /// Takes a step and notes how it went. Returns whether it wrote.
-    async fn try_step(&mut self, step: Step) -> bool {
-        if let Step::RequeueAt(time) = step {
+    async fn try_step(&mut self, step: PodStep) -> bool {
+        if let PodStep::RequeueAt(time) = step {
             self.run.requeue_at(time);
             return false;
         }
@@ -186,19 +186,19 @@ impl<'a> Pair<'a> {
     }
 
     /// The steps are boxed, so that the future of a reconcile is not as large as the largest of them.
-    async fn take(&self, step: Step) -> Result<Written, Error> {
+    async fn take(&self, step: PodStep) -> Result<Written, Error> {
         match (step, self.pod.as_deref(), self.host.as_deref()) {
-            (Step::Create, Some(pod), _) => return Box::pin(self.create(pod)).await,
-            (Step::Debug(container), Some(pod), Some(host)) => Box::pin(self.debug(pod, host, &container)).await?,
-            (Step::Stop(attempt), Some(pod), Some(host)) => Box::pin(self.stop(pod, host, attempt)).await?,
-            (Step::IssueTokens, Some(pod), Some(host)) => Box::pin(self.issue_tokens(pod, host)).await?,
-            (Step::Readiness(diff), _, Some(host)) => return Box::pin(self.update(host, "status", diff)).await,
-            (Step::Update(part, diff), Some(pod), Some(host)) => {
-                pod::check_change(&self.settings, pod, part)?;
+            (PodStep::Create, Some(pod), _) => return Box::pin(self.create(pod)).await,
+            (PodStep::Debug(container), Some(pod), Some(host)) => Box::pin(self.debug(pod, host, &container)).await?,
+            (PodStep::Stop(attempt), Some(pod), Some(host)) => Box::pin(self.stop(pod, host, attempt)).await?,
+            (PodStep::IssueTokens, Some(pod), Some(host)) => Box::pin(self.issue_tokens(pod, host)).await?,
+            (PodStep::Readiness(diff), _, Some(host)) => return Box::pin(self.update(host, "status", diff)).await,
+            (PodStep::Update(part, diff), Some(pod), Some(host)) => {
+                pod::check_change(&self.config, pod, part)?;
                 return Box::pin(self.update(host, "", diff)).await;
             }
-            (Step::Resize(diff), _, Some(host)) => return Box::pin(self.resize(host, diff)).await,
-            (Step::DeleteHost(deletion), ..) => {
+            (PodStep::Resize(diff), _, Some(host)) => return Box::pin(self.resize(host, diff)).await,
+            (PodStep::DeleteHost(deletion), ..) => {
                 if self.live {
                     self.in_virtual.identity.confirm().await?;
                 }
@@ -210,20 +210,20 @@ impl<'a> Pair<'a> {
         Ok(Written::Other(Side::Host))
     }
 
-    async fn take_up(&self, step: Step, pod: &Object) -> Result<Written, Error> {
+    async fn take_up(&self, step: PodStep, pod: &Object) -> Result<Written, Error> {
         match step {
-            Step::Bind(binding) => {
+            PodStep::Bind(binding) => {
                 self.bind(&binding).await.map_err(|error| match error.rejection_by(Side::Virtual) {
                     Some(rejection) => Error::blocked(Refusal::BINDING, rejection.message()),
                     None => error,
                 })?;
             }
-            Step::Status(patch) => {
+            PodStep::Status(patch) => {
                 let reply = self.in_virtual.pods.write(self.key, "status", Write::strategic_patch(&patch.body)).await?;
                 patch.new_refusals(pod).iter().for_each(|refusal| self.recorder.warn(POD, &pod.metadata, refusal));
                 return Ok(Written::Status(patch, reply));
             }
-            Step::DeleteVirtual(deletion) => {
+            PodStep::DeleteVirtual(deletion) => {
                 self.wake_order.lock().vacate(pod, clock::now());
                 self.in_virtual.pods.delete(self.key, &deletion).await?;
             }
@@ -238,7 +238,7 @@ impl<'a> Pair<'a> {
             (Written::Host(sent, reply), Some(pod)) => {
                 self.run.wrote_to(Side::Host);
                 if let Some(record) =
-                    pod::host_overrides(&self.settings, &self.namespace_labels, pod, sent.as_ref(), &reply)
+                    pod::host_overrides(&self.config, &self.namespace_labels, pod, sent.as_ref(), &reply)
                 {
                     self.on_host.pods.merge(&self.name, "", &record).await?;
                 }
@@ -274,7 +274,7 @@ impl<'a> Pair<'a> {
     /// Remembers what the tenant should be told of a failed task. Returns whether that is news.
     fn note_refusal(&self, task: Task, error: &Error) -> bool {
         let Some(pod) = self.pod.as_deref() else { return false };
-        let name_map = pod::name_map(&self.settings, pod, self.host.as_deref().map(|host| &host.metadata));
+        let name_map = pod::name_map(&self.config, pod, self.host.as_deref().map(|host| &host.metadata));
         let Some(refusal) = error.refusal(&name_map) else { return false };
         let is_debug = matches!(task, Task::Debug(_));
         let is_news = self.observed(|observed| observed.refused(task, refusal, error.is_final()));

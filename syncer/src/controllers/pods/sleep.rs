@@ -28,9 +28,7 @@ impl Pods {
         self.on_host.pods.any(|pod| {
             let meta = pod.metadata();
             let is_overdue = meta.deletion_deadline().is_some_and(|deadline| now.duration_since(deadline) > PATIENCE);
-            !is_overdue
-                && marks::original_key(&self.settings, self.on_host.pods.resource, &meta).is_some()
-                && test(&meta)
+            !is_overdue && marks::original_key(&self.config, self.on_host.pods.resource, &meta).is_some() && test(&meta)
         })
     }
 
@@ -49,7 +47,7 @@ impl Pair<'_> {
         let is_due = self.host.is_none() && self.is_loaded() && self.sleep.is_awake();
         let Some(pod) = self.pod.as_deref().filter(|pod| is_due && pod::awaits_copy(pod)) else { return false };
         let has_room = |other: &Key| {
-            self.on_host.pods.record(&self.settings.host_name(POD, other)).is_some_and(|host| !host.deleting)
+            self.on_host.pods.record(&self.config.host_name(POD, other)).is_some_and(|host| !host.deleting)
         };
         let Turn::After(pause, first) = self.wake_order.lock().turn(pod, has_room, clock::now()) else { return false };
         for other in first {
@@ -68,7 +66,7 @@ impl Pair<'_> {
         }
     }
 
-    /// See [`translate::pod::View::asleep`].
+    /// See [`translate::pod::PodView::asleep`].
     pub(super) fn must_sleep(&self) -> bool {
         if self.sleep.is_awake() {
             return false;

@@ -72,7 +72,7 @@ impl Pair<'_> {
     }
 
     fn host_api(&self) -> Api<Pod> {
-        Api::namespaced(self.on_host.pods.cluster.kube_client(), &self.settings.host_namespace)
+        Api::namespaced(self.on_host.pods.cluster.kube_client(), &self.config.host_namespace)
     }
 
     async fn exec(&self, container: &str, command: Vec<&str>) -> Result<(), Error> {

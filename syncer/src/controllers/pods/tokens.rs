@@ -18,10 +18,10 @@ impl Pair<'_> {
         let (secrets, now) = (&self.on_host.secrets, clock::now());
         let mut issued = self.request(pod).await?;
         issued.extend(self.read_bundles(pod).await?);
-        let mut secret = token::secret(&self.settings, &pod.metadata, &host.metadata, issued, now);
-        let checkpoint = self.saved().filter(|saved| marks::is_copy_of(&self.settings, saved, &pod.metadata.uid));
+        let mut secret = token::secret(&self.config, &pod.metadata, &host.metadata, issued, now);
+        let checkpoint = self.saved().filter(|saved| marks::is_copy_of(&self.config, saved, &pod.metadata.uid));
         secret.metadata.owner_references.extend(checkpoint.as_deref().map(token::keeper));
-        let name = token::secret_name(&self.settings, &pod.metadata);
+        let name = token::secret_name(&self.config, &pod.metadata);
 
         let found = match secrets.record(&name) {
             Some(record) => record.metadata(),
@@ -31,7 +31,7 @@ impl Pair<'_> {
             },
         };
         let is_pods = found.owner_references.iter().any(|owner| owner.uid == host.metadata.uid);
-        if !is_pods && !marks::is_ours(&self.settings, &found) {
+        if !is_pods && !marks::is_ours(&self.config, &found) {
             let message = "another object has the name of this pod's token Secret on the host";
             return Err(Error::blocked(Refusal::NAME_TAKEN, message));
         }
@@ -71,7 +71,7 @@ impl Pair<'_> {
             return Ok(Vec::new());
         }
         // A running pod keeps the last bundle, as under a kubelet, and its tokens must not expire for that.
-        let is_renewal = self.on_host.secrets.version(&token::secret_name(&self.settings, &pod.metadata)).is_some();
+        let is_renewal = self.on_host.secrets.version(&token::secret_name(&self.config, &pod.metadata)).is_some();
         let bundles = match self.trust_bundles().await {
             Err(_) if is_renewal => None,
             listed => Some(listed?),

@@ -32,7 +32,7 @@ pub async fn reserve(services: &Handle<Services>, request: &Value) -> Result<Opt
         let (run, _guard) = services.lock(&key).await;
         services.reservation(&run, &service).await.or_else(|error| {
             debug!(%error, "could not reserve an address");
-            let name_map = NameMap::new(&services.settings, resources::SERVICE, &service.metadata, None);
+            let name_map = NameMap::new(&services.config, resources::SERVICE, &service.metadata, None);
             error.refusal(&name_map).map_or(Ok(None), Err)
         })?
     };
@@ -50,7 +50,7 @@ impl Services {
         if !is_free(&service.spec) || self.originals.fetch(key).await?.is_some() {
             return Ok(None);
         }
-        let wanted = webhook::reservation(&self.settings, service);
+        let wanted = webhook::reservation(&self.config, service);
         // Another create of this name may be in flight, so a reservation that suits is shared.
         let suits = |host: &Object| {
             let is_reservation = webhook::is_reservation(&host.metadata)

@@ -20,8 +20,8 @@ fn delete_claim(clusters: &Clusters) {
 }
 
 async fn run_claims(clusters: &Clusters) {
-    run(clusters, |builder, settings| {
-        let index = ClaimIndex::share(builder, settings);
+    run(clusters, |builder, config| {
+        let index = ClaimIndex::share(builder, config);
         Claims::add(builder, &index)
     })
     .await;

@@ -1,4 +1,4 @@
-//! An API that a server lacks parks its own controller, and no other.
+//! An API that a server lacks suspends its own controller, and no other.
 
 use serde_json::json;
 

@@ -66,10 +66,9 @@ async fn host_that_is_down_gets_few_calls_and_every_pod_afterwards() {
 
 #[tokio::test(start_paused = true)]
 async fn dry_run_that_keeps_succeeding_is_not_taken_for_a_fight() {
-    let pods = run(&clusters(), |builder, settings| {
-        Api::<Host>::new(builder.cluster(Side::Host), POD, &settings.host_namespace)
-    })
-    .await;
+    let pods =
+        run(&clusters(), |builder, config| Api::<Host>::new(builder.cluster(Side::Host), POD, &config.host_namespace))
+            .await;
     let pod = json!({"metadata": {"name": "web"}, "spec": {"containers": [{"name": "app"}]}});
     for _ in 0..10 {
         assert_eq!(pods.rehearse("", &pod).await.unwrap().metadata.name, "web");

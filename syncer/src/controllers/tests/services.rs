@@ -12,10 +12,10 @@ use crate::simulation::world::Clusters;
 const ADDRESS: &str = "10.96.0.7";
 
 async fn start(clusters: &Clusters) -> Handle<Services> {
-    run(clusters, |builder, settings| {
-        let usage = crate::controllers::usage::Usage::share(builder, settings);
-        let slices = Slices::add(builder, settings, &usage);
-        Services::add(builder, settings, &slices, &usage)
+    run(clusters, |builder, config| {
+        let referrers = crate::controllers::referrers::Referrers::share(builder, config);
+        let slices = Slices::add(builder, config, &referrers);
+        Services::add(builder, config, &slices, &referrers)
     })
     .await
 }

@@ -39,7 +39,7 @@ impl Translated {
             return Ok(());
         }
         let found = self.copies.fetch(&self.copies.name_of(&run.key)).await?;
-        if found.is_some_and(|found| marks::is_copy_of(&self.settings, &found.metadata, &original.metadata.uid)) {
+        if found.is_some_and(|found| marks::is_copy_of(&self.config, &found.metadata, &original.metadata.uid)) {
             run.requeue_after(RECHECK_INTERVAL);
             return Ok(());
         }

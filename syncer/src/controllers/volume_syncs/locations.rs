@@ -11,13 +11,13 @@ use tokio::time::Instant;
 use translate::pod::backup::progress::{self, Mark};
 use translate::pod::backup::sharing::{self, Other};
 use translate::resources::POD;
-use translate::{HostName, Key, Meta, Refusal, Settings, marks};
+use translate::{Config, HostName, Key, Meta, Refusal, marks};
 
 /// How long a create that got no answer may take to show in the cache.
 const UNANSWERED: Duration = Duration::from_secs(60);
 
 pub struct Locations {
-    settings: Arc<Settings>,
+    config: Arc<Config>,
     pods: Arc<Cache<Virtual>>,
     host_pods: Arc<Cache<Host>>,
     users: Index<String, HostName>,
@@ -26,9 +26,9 @@ pub struct Locations {
 }
 
 impl Locations {
-    pub fn new(settings: &Arc<Settings>, pods: &Arc<Cache<Virtual>>, host_pods: &Arc<Cache<Host>>) -> Self {
+    pub fn new(config: &Arc<Config>, pods: &Arc<Cache<Virtual>>, host_pods: &Arc<Cache<Host>>) -> Self {
         Self {
-            settings: settings.clone(),
+            config: config.clone(),
             pods: pods.clone(),
             host_pods: host_pods.clone(),
             users: Index::default(),
@@ -41,7 +41,7 @@ impl Locations {
         let [old, new] = change.records().map(|pod| pod.map(places).unwrap_or_default());
         if old.is_empty()
             && !new.is_empty()
-            && let Some(pod) = marks::original_key(&self.settings, POD, &change.new.metadata())
+            && let Some(pod) = marks::original_key(&self.config, POD, &change.new.metadata())
         {
             self.release(&pod);
         }
@@ -72,7 +72,7 @@ impl Locations {
     fn conflict(&self, wanted: &Mark) -> Option<Refusal> {
         self.users.find(&wanted.place()).iter().find_map(|name| {
             let host = &self.host_pods.shared(name)?;
-            let key = &marks::original_key(&self.settings, POD, &host.metadata)?;
+            let key = &marks::original_key(&self.config, POD, &host.metadata)?;
             let is_leaving = host.metadata.is_deleting() || self.pods.record(key).is_none_or(|pod| pod.deleting);
             sharing::conflict(wanted, &Other { key, host, is_leaving }, clock::now())
         })

@@ -16,12 +16,12 @@ use translate::admission::exemption;
 use translate::fields::Json;
 use translate::resources::{MUTATING_WEBHOOK, SERVICE, VALIDATING_WEBHOOK};
 use translate::service::{Reserved, endpoints};
-use translate::{HostName, Key, Object, Refusal, Settings};
+use translate::{Config, HostName, Key, Object, Refusal};
 
 use crate::watches;
 
 pub struct Exemptions {
-    settings: Arc<Settings>,
+    config: Arc<Config>,
     recorder: Arc<Recorder>,
     configurations: [Api<Virtual>; 2],
     services: Arc<Cache<Virtual>>,
@@ -34,9 +34,9 @@ pub struct Exemptions {
 }
 
 impl Exemptions {
-    pub fn add(builder: &mut Builder, settings: &Arc<Settings>) {
+    pub fn add(builder: &mut Builder, config: &Arc<Config>) {
         let this = builder.add(VALIDATING_WEBHOOK, |builder, _| Self {
-            settings: settings.clone(),
+            config: config.clone(),
             recorder: builder.recorder.clone(),
             configurations: [MUTATING_WEBHOOK, VALIDATING_WEBHOOK].map(|resource| builder.api(resource)),
             services: builder.watch(watches::SERVICES),
@@ -46,7 +46,7 @@ impl Exemptions {
             awaited: Mutex::default(),
         });
         this.on(&this.services, |this, queue, change| {
-            this.changed(queue, &this.settings.host_name(SERVICE, &change.name));
+            this.changed(queue, &this.config.host_name(SERVICE, &change.name));
         });
         this.on(&this.host_services, |this, queue, change| this.changed(queue, &change.name));
         this.on(&this.host_slices, |this, queue, change| {
@@ -74,7 +74,7 @@ impl Exemptions {
     fn down_service(&self, webhook: &Value) -> Option<Object> {
         let key = exemption::service_of(webhook)?;
         let shown = self.services.get(&key)?;
-        let name = self.settings.host_name(SERVICE, &key);
+        let name = self.config.host_name(SERVICE, &key);
         let slices = self.host_slices.select(|_, it| endpoints::host_service(&it.metadata()).as_ref() == Some(&name));
         let slices: Vec<_> = slices.iter().map(|(_, slice)| slice.open()).collect();
         let is_down = exemption::is_down(&shown, self.host_services.get(&name).as_ref(), &slices);

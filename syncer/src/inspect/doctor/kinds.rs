@@ -8,22 +8,21 @@ use translate::json::Json;
 use translate::kinds::custom;
 use translate::kinds::from_host::SharedKind;
 use translate::resources::{DEFINITION, GATEWAY};
-use translate::{HostName, Resource, Settings};
+use translate::{Config, HostName, Resource};
 
 use super::{Checked, failure, ok, warning};
-use crate::served;
+use crate::discovery;
 
 /// Whether the host serves a resource, and for a custom one, which of its fields may name a host object.
-pub async fn check(settings: &Settings, host: &Arc<Cluster>, resource: Resource) -> Checked {
-    let Some(served) = served::discover(host, None, resource).await? else {
+pub async fn check(config: &Config, host: &Arc<Cluster>, resource: Resource) -> Checked {
+    let Some(served) = discovery::discover(host, None, resource).await? else {
         return Ok(warning(
             "the host does not serve it as a namespaced resource",
             "install it there; podsyncer syncs it once it appears",
         ));
     };
     let seen = format!("served as {}", served.api_version);
-    let Some(custom) = settings.shaping.sync.custom_resources.iter().find(|it| it.resource.resource() == resource)
-    else {
+    let Some(custom) = config.sync.custom_resources.iter().find(|it| it.resource.resource() == resource) else {
         return Ok(ok(seen));
     };
     let advice = "declare each that names another object under `references`, or list the allowed `fields`";
@@ -44,14 +43,14 @@ pub async fn check(settings: &Settings, host: &Arc<Cluster>, resource: Resource)
 }
 
 /// Whether each shared object of a kind can be read.
-pub async fn shares(settings: &Settings, host: &Arc<Cluster>, kind: &SharedKind) -> Checked {
+pub async fn shares(config: &Config, host: &Arc<Cluster>, kind: &SharedKind) -> Checked {
     let resource = kind.descriptor.resource;
-    for share in (kind.shares)(settings) {
+    for share in (kind.shares)(config) {
         let (source, from) = (share.source(), &share.from);
-        let namespace = if source.namespace().is_empty() { &settings.host_namespace } else { source.namespace() };
+        let namespace = if source.namespace().is_empty() { &config.host_namespace } else { source.namespace() };
         let grant = format!("give podsyncer a Role in {namespace} to get, list and watch it");
         match Api::<Host>::new(host, resource, namespace).fetch(&HostName::reported(source.name())).await {
-            Ok(Some(found)) if kind.shown(settings, &source, "", &found).is_some() => {}
+            Ok(Some(found)) if kind.shown(config, &source, "", &found).is_some() => {}
             Ok(Some(_)) => return Ok(failure(format!("{from} is headless"), "share a Service that has a cluster IP")),
             Ok(None) => return Ok(warning(format!("{from} does not exist"), "create it, or correct its name")),
             Err(error) if error.code() != Some(403) => return Err(error),

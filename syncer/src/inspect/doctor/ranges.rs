@@ -8,8 +8,8 @@ use engine::{Api, Parts, Virtual};
 use kube::api::ListParams;
 use model::Side;
 use serde_json::{Value, json};
+use translate::config::IpNet;
 use translate::fields::{Json, ServiceSpec};
-use translate::policy::IpNet;
 use translate::service::range;
 use translate::{Object, resources};
 
@@ -41,7 +41,7 @@ pub async fn addresses(options: &Options, virtual_cluster: &Arc<Cluster>, host: 
     let listed = Api::<Virtual>::new(virtual_cluster, resources::SERVICE_RANGE, "");
     // Where these can be listed, podsyncer adds to them whatever else the host has.
     let listed = listed.list("", ListParams::default(), Parts::All).await.unwrap_or_default();
-    let theirs = address_range(host, &options.settings.host_namespace, range::sample(&listed)).await?;
+    let theirs = address_range(host, &options.config.host_namespace, range::sample(&listed)).await?;
     let wider = theirs.as_deref().and_then(|it| it.parse::<IpNet>().ok());
     let ours = match (range::own(&listed), wider) {
         (Some(own), Some(wider)) if own != wider && wider.contains(&own) => {
@@ -55,7 +55,7 @@ pub async fn addresses(options: &Options, virtual_cluster: &Arc<Cluster>, host: 
 
 pub async fn node_ports(options: &Options, virtual_cluster: &Arc<Cluster>, host: &Arc<Cluster>) -> Checked {
     let ranges =
-        tokio::try_join!(port_range(virtual_cluster, "default"), port_range(host, &options.settings.host_namespace))?;
+        tokio::try_join!(port_range(virtual_cluster, "default"), port_range(host, &options.config.host_namespace))?;
     Ok(compare(ranges, "--service-node-port-range"))
 }
 

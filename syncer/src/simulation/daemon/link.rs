@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
-use translate::Settings;
+use translate::Config;
 
 use crate::simulation::world::Clusters;
 
@@ -25,13 +25,13 @@ pub struct Link {
 
 impl Link {
     /// A builder with no controllers yet.
-    pub fn builder(&self, settings: &Settings, clusters: &Clusters, user: &str) -> Builder {
+    pub fn builder(&self, config: &Config, clusters: &Clusters, user: &str) -> Builder {
         let metrics = Arc::<Metrics>::default();
         let connect = |side, server: &Server| {
             Cluster::with_client(side, self.client(side, server.as_user(user)), metrics.clone())
         };
         let virtual_cluster = connect(Side::Virtual, &clusters.virtual_cluster);
-        Builder::new(settings.tenancy.clone(), virtual_cluster, connect(Side::Host, &clusters.host))
+        Builder::new(config.tenancy.clone(), virtual_cluster, connect(Side::Host, &clusters.host))
     }
 
     pub fn cut_off_host(&self, length: Duration) {

@@ -10,7 +10,7 @@ use crate::simulation::tenant::{Subject, Tenant};
 use crate::simulation::world::Clusters;
 
 #[derive(Clone, Copy)]
-pub enum Step {
+pub enum Move {
     Tenant(Subject),
     Host(fn(&Clusters, &mut Rng)),
     HostAddition,
@@ -27,62 +27,62 @@ pub enum Step {
 }
 
 /// Each step of a feature, with the weights that a history may give it.
-const WEIGHTS: [(Feature, Step, [usize; 3]); 18] = [
-    (Feature::Pods, Step::Tenant(Subject::Pod), [8, 24, 48]),
-    (Feature::Pods, Step::Host(host::act_on_a_pod), [0, 6, 12]),
-    (Feature::Claims, Step::Tenant(Subject::Claim), [8, 16, 40]),
-    (Feature::Claims, Step::Tenant(Subject::Volume), [4, 12, 24]),
-    (Feature::LostClaims, Step::Host(host::lose_a_claim), [1, 2, 4]),
-    (Feature::Services, Step::Tenant(Subject::Service), [8, 16, 24]),
-    (Feature::Services, Step::Host(host::act_on_a_service), [1, 2, 4]),
-    (Feature::Shares, Step::Tenant(Subject::Share), [2, 4, 8]),
-    (Feature::Shares, Step::Host(host::act_on_a_share), [4, 8, 16]),
-    (Feature::HostAdditions, Step::HostAddition, [4, 8, 16]),
-    (Feature::HostRefusals, Step::Freeze, [0, 1, 3]),
-    (Feature::Webhooks, Step::Webhooks, [0, 2, 4]),
-    (Feature::Sleep, Step::SleepOrWake, [2, 3, 5]),
-    (Feature::Election, Step::Failover, [1, 2, 3]),
-    (Feature::Crashes, Step::Crash, [1, 1, 2]),
-    (Feature::Outages, Step::Outage, [1, 2, 3]),
-    (Feature::Restores, Step::BackupOrRestore, [1, 2, 3]),
-    (Feature::WrongPairings, Step::WrongPairing, [1, 1, 2]),
+const WEIGHTS: [(Feature, Move, [usize; 3]); 18] = [
+    (Feature::Pods, Move::Tenant(Subject::Pod), [8, 24, 48]),
+    (Feature::Pods, Move::Host(host::act_on_a_pod), [0, 6, 12]),
+    (Feature::Claims, Move::Tenant(Subject::Claim), [8, 16, 40]),
+    (Feature::Claims, Move::Tenant(Subject::Volume), [4, 12, 24]),
+    (Feature::LostClaims, Move::Host(host::lose_a_claim), [1, 2, 4]),
+    (Feature::Services, Move::Tenant(Subject::Service), [8, 16, 24]),
+    (Feature::Services, Move::Host(host::act_on_a_service), [1, 2, 4]),
+    (Feature::Shares, Move::Tenant(Subject::Share), [2, 4, 8]),
+    (Feature::Shares, Move::Host(host::act_on_a_share), [4, 8, 16]),
+    (Feature::HostAdditions, Move::HostAddition, [4, 8, 16]),
+    (Feature::HostRefusals, Move::Freeze, [0, 1, 3]),
+    (Feature::Webhooks, Move::Webhooks, [0, 2, 4]),
+    (Feature::Sleep, Move::SleepOrWake, [2, 3, 5]),
+    (Feature::Election, Move::Failover, [1, 2, 3]),
+    (Feature::Crashes, Move::Crash, [1, 1, 2]),
+    (Feature::Outages, Move::Outage, [1, 2, 3]),
+    (Feature::Restores, Move::BackupOrRestore, [1, 2, 3]),
+    (Feature::WrongPairings, Move::WrongPairing, [1, 1, 2]),
 ];
 
 /// A history's steps, each as many times as its weight.
-pub fn mix(scenario: &Scenario, rng: &mut Rng) -> Vec<Step> {
-    let copied = Kind::used_in(scenario).map(|kind| (kind.feature, Step::Tenant(Subject::Copied(kind)), [6, 12, 24]));
+pub fn mix(scenario: &Scenario, rng: &mut Rng) -> Vec<Move> {
+    let copied = Kind::used_in(scenario).map(|kind| (kind.feature, Move::Tenant(Subject::Copied(kind)), [6, 12, 24]));
     let steps = WEIGHTS.into_iter().chain(copied).filter(|(feature, ..)| scenario.has(*feature));
     steps.flat_map(|(_, step, weights)| std::iter::repeat_n(step, pick(rng, &weights))).collect()
 }
 
 impl History<'_> {
-    pub(super) async fn take(&mut self, step: Step) {
+    pub(super) async fn take(&mut self, step: Move) {
         let clusters = &self.world.clusters;
         match step {
-            Step::Tenant(_) if clusters.virtual_cluster.is_down() => self.perhaps_wake(),
-            Step::Tenant(subject) => {
+            Move::Tenant(_) if clusters.virtual_cluster.is_down() => self.perhaps_wake(),
+            Move::Tenant(subject) => {
                 Tenant { clusters, scenario: self.scenario, rng: &mut self.rng }.act(subject).await;
             }
-            Step::Host(_) | Step::HostAddition | Step::SleepOrWake if clusters.host.is_down() => {}
-            Step::Host(act) => act(clusters, &mut self.rng),
-            Step::HostAddition => host::additions::add(clusters, &kinds::copied_in(self.scenario), &mut self.rng),
-            Step::Freeze => {
+            Move::Host(_) | Move::HostAddition | Move::SleepOrWake if clusters.host.is_down() => {}
+            Move::Host(act) => act(clusters, &mut self.rng),
+            Move::HostAddition => host::additions::add(clusters, &kinds::copied_in(self.scenario), &mut self.rng),
+            Move::Freeze => {
                 let frozen = self.rng.choice(kinds::copied_in(self.scenario)).filter(|_| self.rng.bool());
                 self.world.checker().note(format!("the host refuses all writes of {frozen:?}"));
                 host::policy::set(clusters, self.scenario, frozen);
             }
-            Step::Webhooks => {
+            Move::Webhooks => {
                 self.webhook_server = (self.rng.u8(..3) > 0).then(|| self.rng.usize(..self.replicas.len()));
                 self.world.checker().note(format!("the webhooks are served by replica {:?}", self.webhook_server));
                 self.route_webhooks();
             }
-            Step::SleepOrWake => self.sleep_or_wake().await,
-            Step::Failover => self.force_failover().await,
-            Step::Crash => self.crash_a_replica(),
-            Step::Outage => self.interrupt_a_server().await,
-            Step::BackupOrRestore if self.rng.bool() => self.back_up(),
-            Step::BackupOrRestore => self.restore().await,
-            Step::WrongPairing => self.disturb_the_pairing().await,
+            Move::SleepOrWake => self.sleep_or_wake().await,
+            Move::Failover => self.force_failover().await,
+            Move::Crash => self.crash_a_replica(),
+            Move::Outage => self.interrupt_a_server().await,
+            Move::BackupOrRestore if self.rng.bool() => self.back_up(),
+            Move::BackupOrRestore => self.restore().await,
+            Move::WrongPairing => self.disturb_the_pairing().await,
         }
     }
 }

@@ -10,11 +10,10 @@ use podsyncer_lab::stage::{REPOSITORY, Stage, checkout};
 use podsyncer_lab::{Case, Setup, syncer, wait};
 use serde_json::{Value, json};
 
-use super::NAMESPACE;
 use super::operator::Operator;
 use super::release::Release;
 use super::user::User;
-use super::{CALL_API, tenant_pods};
+use super::{CALL_API, NAMESPACE, tenant_pods};
 use crate::claims::consumer;
 
 const NAME: &str = "old";

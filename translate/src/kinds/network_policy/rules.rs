@@ -5,11 +5,11 @@ use std::net::IpAddr;
 use serde_json::{Value, json};
 
 use super::{ports, scoped};
+use crate::config::IpNet;
 use crate::json::Json;
 use crate::pod::scheduling::namespace_label;
-use crate::policy::IpNet;
 use crate::selector::{self, in_namespaces, requirement};
-use crate::{Refusal, Settings, Strings};
+use crate::{Config, Refusal, Strings};
 
 const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 /// The port of the Service `kubernetes`.
@@ -41,7 +41,7 @@ pub struct ApiServer {
 }
 
 pub struct Rewriter<'a> {
-    pub settings: &'a Settings,
+    pub config: &'a Config,
     pub api: &'a ApiServer,
     /// The policy's virtual namespace.
     pub namespace: &'a str,
@@ -59,7 +59,7 @@ impl Rewriter<'_> {
         };
         let (inside, is_egress) = (self.tenant_pods(peers), way.kind == "Egress");
         let mut named: Vec<(Vec<Value>, Vec<Value>)> = vec![(
-            inside.iter().map(|it| json!({"podSelector": scoped(self.settings, it.clone())})).collect(),
+            inside.iter().map(|it| json!({"podSelector": scoped(self.config, it.clone())})).collect(),
             ports.clone(),
         )];
         if is_egress {
@@ -100,13 +100,13 @@ impl Rewriter<'_> {
         let names = names.filter(|(protocol, _)| !allowed.is_empty() && ports::include(allowed, protocol, 53));
         let ports: Vec<_> = names.map(|(protocol, name)| json!({"protocol": protocol, "port": name})).collect();
         let server = [in_namespaces(&["kube-system"]), requirement("k8s-app", "In", &["kube-dns"])];
-        let peer = |requirements: &Vec<Value>| json!({"podSelector": scoped(self.settings, requirements.iter().chain(&server).cloned())});
+        let peer = |requirements: &Vec<Value>| json!({"podSelector": scoped(self.config, requirements.iter().chain(&server).cloned())});
         (inside.iter().filter(|_| !ports.is_empty()).map(peer).collect(), ports)
     }
 
     /// As on any cluster, only a rule for everything or for one of its addresses covers the API server.
     fn api_server(&self, peers: &[Value]) -> Vec<Value> {
-        let (api, labels) = (self.api, &self.settings.shaping.sync.network_policies.api_server_labels);
+        let (api, labels) = (self.api, &self.config.sync.network_policies.api_server_labels);
         let covers = |block: Block| api.service.iter().chain(&api.endpoints).any(|address| block.contains(*address));
         if api.endpoints.is_empty() || !(peers.is_empty() || peers.iter().filter_map(Block::of).any(covers)) {
             Vec::new()
@@ -121,7 +121,7 @@ impl Rewriter<'_> {
     }
 
     fn ingress_controllers(&self, peers: &[Value]) -> Vec<Value> {
-        let controllers = self.settings.shaping.sync.network_policies.ingress_controllers.iter().filter_map(|it| {
+        let controllers = self.config.sync.network_policies.ingress_controllers.iter().filter_map(|it| {
             let namespace = Strings::from([(NAMESPACE_NAME.into(), it.namespace.clone())]);
             let selects = |peer: &Value| {
                 selector::matches(&peer["namespaceSelector"], &namespace)
@@ -137,7 +137,7 @@ impl Rewriter<'_> {
     /// The peers and ports beyond the tenant. Here, no peers means all.
     fn outside(&mut self, way: &Way, peers: &[Value], ports: &[Value]) -> Vec<(Vec<Value>, Vec<Value>)> {
         let blocks: Vec<Block> = peers.iter().filter_map(Block::of).collect();
-        let bounds = self.settings.shaping.sync.network_policies.bounds.as_ref();
+        let bounds = self.config.sync.network_policies.bounds.as_ref();
         let bounds = bounds.map_or_else(|| json!([{}]), |bounds| json!(bounds)[way.rules].take());
         let mut allowed = Vec::new();
         for bound in bounds.elements() {

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::Strings;
+use crate::config::IpNet;
 use crate::pod::{Inputs, host_pod};
-use crate::policy::IpNet;
-use crate::testing::{object, settings};
+use crate::testing::{config, object};
 
 const NAME: &str = "kubernetes.io/metadata.name";
 const PORTS: [(&str, u64); 6] = [("TCP", 53), ("UDP", 53), ("TCP", 80), ("TCP", 443), ("TCP", 8080), ("UDP", 8080)];
@@ -86,26 +86,26 @@ fn allows(policies: &[Object], way: &Way, subject: &End, other: &End, (protocol,
 }
 
 /// The same pod, with the labels that podsyncer gives its copy.
-fn on_host(settings: &Settings, end: &End) -> End {
+fn on_host(config: &Config, end: &End) -> End {
     let (own, namespace) = end.pod.as_ref().unwrap();
     let original = object(json!({"metadata": {"name": "p", "namespace": namespace[NAME], "labels": own}, "spec": {}}));
-    let copy = host_pod(settings, &Inputs { namespace_labels: namespace, ..Inputs::EXAMPLE }, &original).unwrap();
-    End { pod: Some((copy.metadata.labels, labels(json!({NAME: settings.host_namespace})))), ..end.clone() }
+    let copy = host_pod(config, &Inputs { namespace_labels: namespace, ..Inputs::EXAMPLE }, &original).unwrap();
+    End { pod: Some((copy.metadata.labels, labels(json!({NAME: config.host_namespace})))), ..end.clone() }
 }
 
-fn host_policies(settings: &Settings, api: &ApiServer, policies: &[Object]) -> Vec<Object> {
-    let all = policies.iter().map(|it| translate(settings, api, it)).chain(defaults(settings, api, policies));
+fn host_policies(config: &Config, api: &ApiServer, policies: &[Object]) -> Vec<Object> {
+    let all = policies.iter().map(|it| translate(config, api, it)).chain(defaults(config, api, policies));
     let place = |mut policy: Object| {
-        policy.metadata.namespace.clone_from(&settings.host_namespace);
+        policy.metadata.namespace.clone_from(&config.host_namespace);
         policy
     };
     all.map(|policy| place(policy.object)).collect()
 }
 
-fn configured(network_policies: &Value) -> Settings {
-    let mut settings = settings();
-    settings.shaping.sync.network_policies = serde_json::from_value(network_policies.clone()).unwrap();
-    settings
+fn configured(network_policies: &Value) -> Config {
+    let mut config = config();
+    config.sync.network_policies = serde_json::from_value(network_policies.clone()).unwrap();
+    config
 }
 
 fn some(random: &mut Rng, most: usize, mut make: impl FnMut(&mut Rng) -> Value) -> Value {
@@ -168,11 +168,11 @@ fn host_allows_exactly_what_the_tenant_does_within_the_bounds() {
             .collect();
         let bounds = if seed % 4 == 0 { Value::Null } else { bounds };
         let edge = json!({"namespace": "edge", "labels": {"app": "a"}});
-        let settings = configured(&json!({"bounds": bounds, "ingressControllers": [edge]}));
+        let config = configured(&json!({"bounds": bounds, "ingressControllers": [edge]}));
         let policies: Vec<_> = (0..random.usize(..5)).map(|number| random_policy(random, number)).collect();
-        let copies = host_policies(&settings, &ApiServer::default(), &policies);
+        let copies = host_policies(&config, &ApiServer::default(), &policies);
         let is_exact = policies.iter().all(|it| {
-            translate(&settings, &ApiServer::default(), it).warnings.iter().all(|it| !it.message.contains("named"))
+            translate(&config, &ApiServer::default(), it).warnings.iter().all(|it| !it.message.contains("named"))
         });
 
         let namespaces =
@@ -182,13 +182,11 @@ fn host_allows_exactly_what_the_tenant_does_within_the_bounds() {
         let tenants: Vec<_> = tenants
             .map(|end| End { ports: json!({"http": ["TCP", if random.bool() { 80 } else { 8080 }]}), ..end })
             .collect();
-        let tenants: Vec<_> = tenants.into_iter().map(|end| (on_host(&settings, &end), end)).collect();
+        let tenants: Vec<_> = tenants.into_iter().map(|end| (on_host(&config, &end), end)).collect();
         let controller = pod(json!({"app": "a"}), json!({NAME: "edge"}));
         let neighbour = json!({"app": "a", marks::CLUSTER: "other", marks::NAMESPACE: "shop"});
-        let mut strangers = vec![
-            pod(neighbour, json!({NAME: settings.host_namespace})),
-            pod(json!({"app": "a"}), json!({NAME: "shop"})),
-        ];
+        let mut strangers =
+            vec![pod(neighbour, json!({NAME: config.host_namespace})), pod(json!({"app": "a"}), json!({NAME: "shop"}))];
         strangers.extend(["192.0.2.1", "10.0.0.1", "10.1.0.1", "10.1.1.1", "2001:db8::1"].map(outside));
 
         for _ in 0..400 {
@@ -203,7 +201,7 @@ fn host_allows_exactly_what_the_tenant_does_within_the_bounds() {
             let server = (if way.kind == "Ingress" { subject } else { other }, port.0, port.1);
             let is_within = !is_bounded
                 || bounds.is_null()
-                || bounds[way.rules].elements().any(|it| rule_allows(it, way, &settings.host_namespace, other, server));
+                || bounds[way.rules].elements().any(|it| rule_allows(it, way, &config.host_namespace, other, server));
             let (wanted, got) =
                 (is_within && allows(&policies, way, subject, &seen, port), allows(&copies, way, copy, other, port));
             assert!(
@@ -222,14 +220,14 @@ fn host_allows_exactly_what_the_tenant_does_within_the_bounds() {
 
 #[test]
 fn dns_and_the_api_server_are_reached_by_the_rules_that_people_write() {
-    let settings = configured(&json!({"bounds": {}, "apiServerLabels": {"role": "api"}}));
+    let config = configured(&json!({"bounds": {}, "apiServerLabels": {"role": "api"}}));
     let api = ApiServer { service: "10.96.3.4".parse().ok(), endpoints: vec!["10.0.0.9".parse().unwrap()], port: 6443 };
-    let client = on_host(&settings, &pod(json!({}), json!({NAME: "shop"})));
+    let client = on_host(&config, &pod(json!({}), json!({NAME: "shop"})));
     let dns = End {
         ports: json!({"dns": ["UDP", 1053]}),
-        ..on_host(&settings, &pod(json!({"k8s-app": "kube-dns"}), json!({NAME: "kube-system"})))
+        ..on_host(&config, &pod(json!({"k8s-app": "kube-dns"}), json!({NAME: "kube-system"})))
     };
-    let api_pod = pod(json!({"role": "api"}), json!({NAME: settings.host_namespace}));
+    let api_pod = pod(json!({"role": "api"}), json!({NAME: config.host_namespace}));
     for (rules, wanted) in [
         (json!([]), [false, false]),
         (json!([{}]), [true, true]),
@@ -244,7 +242,7 @@ fn dns_and_the_api_server_are_reached_by_the_rules_that_people_write() {
     ] {
         let spec = json!({"podSelector": {}, "policyTypes": ["Egress"], "egress": rules});
         let copies = host_policies(
-            &settings,
+            &config,
             &api,
             &[object(json!({"metadata": {"name": "p", "namespace": "shop"}, "spec": spec}))],
         );
@@ -255,16 +253,16 @@ fn dns_and_the_api_server_are_reached_by_the_rules_that_people_write() {
 
 #[test]
 fn refused_or_tangled_policies_fail_closed() {
-    let mut settings = configured(&json!({"bounds": {"ingress": [{}]}}));
-    settings.policy.denied_labels = vec!["hidden".into()];
+    let mut config = configured(&json!({"bounds": {"ingress": [{}]}}));
+    config.deny_labels = vec!["hidden".into()];
     let policy = |name: String, labels: Value| {
         let spec = json!({"podSelector": {"matchLabels": labels}, "policyTypes": ["Ingress"], "ingress": [{}]});
         object(json!({"metadata": {"name": name, "namespace": "shop"}, "spec": spec}))
     };
     let is_open = |policies: &[Object]| {
-        let subject = on_host(&settings, &pod(json!({}), json!({NAME: "shop"})));
+        let subject = on_host(&config, &pod(json!({}), json!({NAME: "shop"})));
         allows(
-            &host_policies(&settings, &ApiServer::default(), policies),
+            &host_policies(&config, &ApiServer::default(), policies),
             &Way::BOTH[0],
             &subject,
             &outside("192.0.2.1"),

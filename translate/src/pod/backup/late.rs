@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::progress;
 use crate::fields::{ContainerStatus, Json, PodSpec, PodStatus, State};
-use crate::pod::{STATUS_LISTS, Step, View, has_container, is_placed, is_stopping, sleep, status};
+use crate::pod::{PodStep, PodView, STATUS_LISTS, has_container, is_placed, is_stopping, sleep, status};
 use crate::volume_sync::protocol::{Outcome, Record, Report};
 use crate::volume_sync::{self, Direction, Spec};
 use crate::{Deletion, Object, Refusal};
@@ -51,14 +51,14 @@ fn may_have_run(pod: &Object, host: &Object) -> bool {
 }
 
 /// The next step in making the host pod again, if it has missed a definition and that is still safe.
-pub(in crate::pod) fn remake(view: &View, pod: &Object, host: &Object) -> Option<Step> {
+pub(in crate::pod) fn remake(view: &PodView, pod: &Object, host: &Object) -> Option<PodStep> {
     view.missed_sync.filter(|_| !may_have_run(pod, host))?;
     if is_placed(pod) {
         // The mark lets a pod that has a node get a second host pod.
-        let mark = || Step::Status(status::stopped(pod, sleep::Cause::VolumeSync, &host.metadata.uid, view.now));
-        return Some(if view.live { mark() } else { Step::Confirm });
+        let mark = || PodStep::Status(status::stopped(pod, sleep::Cause::VolumeSync, &host.metadata.uid, view.now));
+        return Some(if view.live { mark() } else { PodStep::Confirm });
     }
     // With a node, its binding may be on its way, and it would then count as lost.
     let deletion = Deletion::if_unchanged(&host.metadata, REMADE);
-    host.spec[PodSpec::nodeName].is_blank().then_some(Step::DeleteHost(deletion))
+    host.spec[PodSpec::nodeName].is_blank().then_some(PodStep::DeleteHost(deletion))
 }

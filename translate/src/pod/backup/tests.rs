@@ -1,8 +1,7 @@
 use super::*;
-use crate::pod::Inputs;
-use crate::pod::{Observed, Step, View, host_pod, needs, plan, skew};
+use crate::pod::{Inputs, Observed, PodStep, PodView, host_pod, needs, plan, skew};
 use crate::resources;
-use crate::testing::{merged, object, pod, settings, surroundings};
+use crate::testing::{config, merged, object, pod, surroundings};
 
 fn definition(name: &str, more: &Value) -> Object {
     let spec = json!({"podSelector": {}, "volume": "data", "repository": "s3:s3.test/b/{pod}"});
@@ -18,9 +17,9 @@ fn with_volume(source: &str, more: &Value) -> Object {
 }
 
 fn at_level(level: Level, definitions: &[Object], pod: &Object) -> Result<Object, Refusal> {
-    let mut settings = Settings { helper_image: Some("helper:1".into()), ..settings() };
-    settings.policy.level = level;
-    host_pod(&settings, &Inputs { volume_syncs: definitions, ..surroundings() }, pod)
+    let mut config = Config { helper_image: Some("helper:1".into()), ..config() };
+    config.pod_security = level;
+    host_pod(&config, &Inputs { volume_syncs: definitions, ..surroundings() }, pod)
 }
 
 fn translated(spec: &Value, pod: &Object) -> Result<Object, Refusal> {
@@ -157,9 +156,9 @@ fn every_deletion_leaves_time_for_the_last_backup() {
     let grace = |pod: Option<&Object>, host: &Object, second: i64| {
         let (mut observed, now) = (Observed::default(), jiff::Timestamp::from_second(second).unwrap());
         observed.pod_deleted("u1");
-        let (settings, namespace_labels, host) = (&settings(), &crate::Strings::new(), Some(host));
-        let view = View {
-            settings,
+        let (config, namespace_labels, host) = (&config(), &crate::Strings::new(), Some(host));
+        let view = PodView {
+            config,
             pod,
             host,
             token: None,
@@ -173,7 +172,7 @@ fn every_deletion_leaves_time_for_the_last_backup() {
             missed_sync: None,
             asleep: false,
         };
-        plan(&view).iter().find_map(|step| if let Step::DeleteHost(deletion) = step { deletion.grace } else { None })
+        plan(&view).iter().find_map(|step| if let PodStep::DeleteHost(deletion) = step { deletion.grace } else { None })
     };
     assert_eq!(grace(Some(&deleting(&original, 30)), &host, 0), Some(90));
     assert_eq!(grace(Some(&deleting(&original, 30)), &deleting(&host, 90), 0), None);

@@ -5,12 +5,12 @@ use serde_json::{Value, json};
 
 use crate::fields::{AnyObject, Container, ContainerStatus, Json, PodStatus};
 use crate::pod::{STATUS_LISTS, references, update};
-use crate::{Object, Settings};
+use crate::{Config, Object};
 
 /// Each field in which the host pod lags behind its original: a JSON pointer into it, and the value in force.
-pub(super) fn lagging(settings: &Settings, pod: &Object, host: &Object) -> Vec<(String, Value)> {
+pub(super) fn lagging(config: &Config, pod: &Object, host: &Object) -> Vec<(String, Value)> {
     let mut fields: Vec<_> =
-        update::unsent(settings, pod, host).found().map(|(at, value)| (at.to_owned(), value.clone())).collect();
+        update::unsent(config, pod, host).found().map(|(at, value)| (at.to_owned(), value.clone())).collect();
     // The host's API server took a resize, but its node has no room for it.
     if host.status.condition("PodResizePending").is_some() || host.status[PodStatus::resize] == "Infeasible" {
         for &(statuses, list) in &STATUS_LISTS[..2] {
@@ -25,12 +25,12 @@ pub(super) fn lagging(settings: &Settings, pod: &Object, host: &Object) -> Vec<(
 }
 
 /// The translated pod, with what is in force on the host in place of what is not.
-pub(super) fn restrict(settings: &Settings, pod: &Object, host: &Object, mut copy: Object) -> Object {
+pub(super) fn restrict(config: &Config, pod: &Object, host: &Object, mut copy: Object) -> Object {
     for (volume, _) in references::claim_volumes(pod) {
         references::mounted_claim(host, volume).inspect(|claim| references::mount_claim(&mut copy, volume, claim));
     }
     let mut json = json!(copy);
-    for (pointer, value) in lagging(settings, pod, host) {
+    for (pointer, value) in lagging(config, pod, host) {
         let Some((parent, field)) = pointer.rsplit_once('/') else { continue };
         // The host may have added containers, so one is found by its name.
         let holder = match parent.split('/').collect::<Vec<_>>()[..] {

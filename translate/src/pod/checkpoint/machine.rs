@@ -8,7 +8,7 @@ use super::{is_wanted, refusal, saved};
 use crate::fields::{Json, PodSpec, PodStatus};
 use crate::pod::plan::runs;
 use crate::pod::{Observed, is_finished, is_stopping, token};
-use crate::{Deletion, Meta, Object, Refusal, Settings, marks};
+use crate::{Config, Deletion, Meta, Object, Refusal, marks};
 
 /// How often something that no watch reports is polled.
 const POLL: SignedDuration = SignedDuration::from_secs(2);
@@ -62,9 +62,9 @@ impl Losses {
 
 /// What is known about a pod name.
 #[derive(Clone, Copy)]
-pub struct View<'a> {
-    /// The operator's settings.
-    pub settings: &'a Settings,
+pub struct CheckpointView<'a> {
+    /// The operator's configuration.
+    pub config: &'a Config,
     /// The virtual pod.
     pub original: Original<'a>,
     /// Whether that is fresh.
@@ -89,7 +89,7 @@ pub struct View<'a> {
 
 /// The one thing to do next.
 #[derive(Debug, PartialEq)]
-pub enum Step {
+pub enum CheckpointStep {
     /// Nothing, until something changes.
     Settled,
     /// Decide again at this time.
@@ -115,34 +115,34 @@ pub enum Step {
 }
 
 /// Decides the next step.
-pub fn decide(view: &View) -> Step {
+pub fn decide(view: &CheckpointView) -> CheckpointStep {
     let maintenance = view.saved.and_then(|saved| maintenance(view, saved));
     let stand_in = || view.host.and_then(|host| Some(decide_stand_in(view, host, StandIn::of(&host.metadata)?)));
-    maintenance.or_else(stand_in).or_else(|| save(view)).unwrap_or(Step::Settled)
+    maintenance.or_else(stand_in).or_else(|| save(view)).unwrap_or(CheckpointStep::Settled)
 }
 
-impl<'a> View<'a> {
+impl<'a> CheckpointView<'a> {
     fn pod(&self) -> Option<&'a Object> {
         if let Original::Present(pod) = self.original { Some(pod) } else { None }
     }
 
     /// A step that only a fresh answer about the original justifies.
-    fn confirmed(&self, step: impl FnOnce() -> Step) -> Step {
+    fn confirmed(&self, step: impl FnOnce() -> CheckpointStep) -> CheckpointStep {
         match self.contact {
-            LiveRead::Untried => Step::Confirm,
-            LiveRead::Failed => Step::RequeueAt(self.now + POLL),
+            LiveRead::Untried => CheckpointStep::Confirm,
+            LiveRead::Failed => CheckpointStep::RequeueAt(self.now + POLL),
             LiveRead::Answered => step(),
         }
     }
 }
 
 /// What an existing checkpoint needs, if anything.
-fn maintenance(view: &View, saved: &Meta) -> Option<Step> {
+fn maintenance(view: &CheckpointView, saved: &Meta) -> Option<CheckpointStep> {
     let uid = marks::original_uid(saved);
-    let is_its = |host: &&Object| marks::is_copy_of(view.settings, &host.metadata, uid.unwrap_or_default());
+    let is_its = |host: &&Object| marks::is_copy_of(view.config, &host.metadata, uid.unwrap_or_default());
     let (pod, host) = (view.pod().filter(|pod| Some(&*pod.metadata.uid) == uid), view.host.filter(is_its));
     if let Some(patch) = view.token.and_then(|token| token::keep(token, saved, host.map(|host| &host.metadata))) {
-        return Some(Step::KeepToken(patch));
+        return Some(CheckpointStep::KeepToken(patch));
     }
 
     // A pod that always restarts has no end to run to. If it has stopped, its kubelet evicted or rejected it.
@@ -155,50 +155,53 @@ fn maintenance(view: &View, saved: &Meta) -> Option<Step> {
         }
     });
     let is_handing_over = host.and_then(|host| StandIn::of(&host.metadata)?.hand_over).is_some();
-    let is_unwanted = view.count > view.settings.checkpoints.count
+    let is_unwanted = view.count > view.config.checkpoints.count
         || pod.is_some_and(|pod| is_stopping(pod) || !is_wanted(&pod.metadata));
     if ran_to_its_end || is_handing_over || is_unwanted {
-        return Some(Step::Discard);
+        return Some(CheckpointStep::Discard);
     }
     if pod.is_none() && !matches!(view.original, Original::Unknown) {
-        return Some(view.confirmed(|| Step::Discard));
+        return Some(view.confirmed(|| CheckpointStep::Discard));
     }
     let stopped = host.filter(|host| is_finished(host) && !host.metadata.is_deleting());
     if view.host.is_some() && stopped.is_none() {
         return None;
     }
     Some(match view.contact {
-        LiveRead::Untried => Step::Confirm,
+        LiveRead::Untried => CheckpointStep::Confirm,
         // The pod's controller can replace it, as on any cluster.
-        LiveRead::Answered => Step::Discard,
-        LiveRead::Failed if view.now < view.losses.due() => Step::RequeueAt(view.now + POLL),
-        LiveRead::Failed => stopped.map_or(Step::Start, |host| {
-            Step::DeleteHost(Deletion::of(&host.metadata, "it has stopped, and a stand-in needs its name"))
+        LiveRead::Answered => CheckpointStep::Discard,
+        LiveRead::Failed if view.now < view.losses.due() => CheckpointStep::RequeueAt(view.now + POLL),
+        LiveRead::Failed => stopped.map_or(CheckpointStep::Start, |host| {
+            CheckpointStep::DeleteHost(Deletion::of(&host.metadata, "it has stopped, and a stand-in needs its name"))
         }),
     })
 }
 
 /// Whether a checkpoint is due to be written.
-fn save(view: &View) -> Option<Step> {
+fn save(view: &CheckpointView) -> Option<CheckpointStep> {
     let pod = view.pod().filter(|pod| is_wanted(&pod.metadata) && !is_stopping(pod))?;
     (pod.status[PodStatus::phase] == "Running").then_some(())?;
-    let host = view.host.filter(|host| runs(view.settings, host, pod) && !is_stopping(host))?;
-    let limit = view.settings.checkpoints.count;
+    let host = view.host.filter(|host| runs(view.config, host, pod) && !is_stopping(host))?;
+    let limit = view.config.checkpoints.count;
     Some(match view.saved {
-        Some(saved) if saved::is_current(view.settings, saved, pod, host) => return None,
-        None if limit == 0 => Step::Refuse(refusal("the operator has switched checkpoints off")),
-        None if view.count >= limit => Step::Refuse(refusal(&format!("the operator allows only {limit} checkpoints"))),
-        _ => Step::Save,
+        Some(saved) if saved::is_current(view.config, saved, pod, host) => return None,
+        None if limit == 0 => CheckpointStep::Refuse(refusal("the operator has switched checkpoints off")),
+        None if view.count >= limit => {
+            CheckpointStep::Refuse(refusal(&format!("the operator allows only {limit} checkpoints")))
+        }
+        _ => CheckpointStep::Save,
     })
 }
 
 /// What becomes of a stand-in.
-fn decide_stand_in(view: &View, host: &Object, mut mark: StandIn) -> Step {
-    let (now, again) = (view.now.as_second(), Step::RequeueAt(view.now + POLL));
-    let delete = || Step::DeleteHost(Deletion::of(&host.metadata, "it is a stand-in that will not be adopted"));
-    let pod = view.pod().filter(|pod| runs(view.settings, host, pod));
+fn decide_stand_in(view: &CheckpointView, host: &Object, mut mark: StandIn) -> CheckpointStep {
+    let (now, again) = (view.now.as_second(), CheckpointStep::RequeueAt(view.now + POLL));
+    let delete =
+        || CheckpointStep::DeleteHost(Deletion::of(&host.metadata, "it is a stand-in that will not be adopted"));
+    let pod = view.pod().filter(|pod| runs(view.config, host, pod));
     if host.metadata.is_deleting() {
-        return Step::Settled;
+        return CheckpointStep::Settled;
     }
     if let Some(hand_over) = &mark.hand_over {
         let is_in_the_way = view.pod().is_some() && pod.is_none();
@@ -207,24 +210,24 @@ fn decide_stand_in(view: &View, host: &Object, mut mark: StandIn) -> Step {
     }
     view.confirmed(|| {
         // Without its original it is an orphan like any other: the pod's plan counts down, and asks once more.
-        let Some(pod) = pod else { return Step::Settled };
+        let Some(pod) = pod else { return CheckpointStep::Settled };
         let controller = pod.metadata.controller();
         let node = &host.spec[PodSpec::nodeName];
         if is_stopping(pod) {
             delete()
         } else if *node == pod.spec[PodSpec::nodeName] || is_finished(host) {
-            Step::Adopt(stand_in::adoption(pod, &host.metadata))
+            CheckpointStep::Adopt(stand_in::adoption(pod, &host.metadata))
         } else if node.is_blank() && now < mark.since.saturating_add(SCHEDULING_SECONDS) {
             again
         } else if node.is_blank() || controller.is_some_and(|owner| owner.kind == "StatefulSet") {
             delete()
         } else {
             mark.hand_over = Some(HandOver {
-                until: now + i64::from(view.settings.checkpoints.grace_seconds),
+                until: now + i64::from(view.config.checkpoints.grace_seconds),
                 controller: controller.map(|owner| owner.uid.clone()).unwrap_or_default(),
                 others: stand_in::live(view.siblings).count(),
             });
-            Step::HandOver(stand_in::mark_patch(&host.metadata, &mark))
+            CheckpointStep::HandOver(stand_in::mark_patch(&host.metadata, &mark))
         }
     })
 }

@@ -11,7 +11,7 @@ pub use self::environment::{Source, sources};
 use super::{INHERIT, invalid, option, security, status_of};
 use crate::fields::{Container, ContainerStatus, DebugContainer, Device, Json, Mount, PodSpec, Security};
 use crate::pod::containers;
-use crate::{Object, Refusal, Settings};
+use crate::{Config, Object, Refusal};
 
 /// Variable that the webhook adds: the target's name. Whoever forges it gets a container that has inherited nothing.
 const INHERITED_FROM: &str = "PODSYNCER_INHERITED_FROM";
@@ -36,14 +36,14 @@ pub(super) fn wrote(variable: &str) -> bool {
 }
 
 /// The parts that a container asks for, which may include `all`.
-fn asked(settings: &Settings, container: &Value) -> Result<Vec<String>, Refusal> {
+fn asked(config: &Config, container: &Value) -> Result<Vec<String>, Refusal> {
     let Some(value) = option(container, INHERIT)? else { return Ok(Vec::new()) };
     let parts: Vec<String> = value.split(',').map(|part| part.trim().to_lowercase()).collect();
     if !parts.iter().all(|part| part == "all" || PARTS.contains(&part.as_str())) {
         let cause = format!("{value:?} is not valid; use all, or any of env, mounts and user with commas between");
         return Err(invalid(INHERIT, &cause));
     }
-    if settings.shaping.debug.inherit {
+    if config.debug.inherit {
         Ok(parts)
     } else {
         Err(Refusal::policy(format!("the variable {INHERIT}: the operator has switched inheriting off")))
@@ -51,8 +51,8 @@ fn asked(settings: &Settings, container: &Value) -> Result<Vec<String>, Refusal>
 }
 
 /// Refuses a container that asks to inherit, but that the webhook did not see.
-pub(super) fn check(settings: &Settings, container: &Value) -> Result<(), Refusal> {
-    if asked(settings, container)?.is_empty() || container[Container::env].named(INHERITED_FROM).is_some() {
+pub(super) fn check(config: &Config, container: &Value) -> Result<(), Refusal> {
+    if asked(config, container)?.is_empty() || container[Container::env].named(INHERITED_FROM).is_some() {
         return Ok(());
     }
     let cause = "podsyncer's mutating webhook missed this request, so nothing was inherited; try again";
@@ -72,12 +72,8 @@ fn target<'a>(pod: &'a Object, container: &Value) -> Result<&'a Value, Refusal> 
 }
 
 /// The container with what it inherits, and warnings of what it does not. None if it asks for nothing.
-pub fn apply(
-    settings: &Settings,
-    inputs: &Inputs,
-    container: &Value,
-) -> Result<Option<(Value, Vec<Refusal>)>, Refusal> {
-    let parts = asked(settings, container)?;
+pub fn apply(config: &Config, inputs: &Inputs, container: &Value) -> Result<Option<(Value, Vec<Refusal>)>, Refusal> {
+    let parts = asked(config, container)?;
     if parts.is_empty() {
         return Ok(None);
     }

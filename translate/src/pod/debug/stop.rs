@@ -9,11 +9,11 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::{deadline, running, security, time_limit};
+use crate::config::debug::Unstoppable;
 use crate::fields::{Container, ContainerStatus, DebugContainer, Json, PodSpec, Security};
 use crate::pod::backup::progress::extra_grace;
-use crate::pod::{Step, View, ephemeral, helper, is_finished};
-use crate::shaping::debug::Unstoppable;
-use crate::{Deletion, Object, Refusal, Settings, digest};
+use crate::pod::{PodStep, PodView, ephemeral, helper, is_finished};
+use crate::{Config, Deletion, Object, Refusal, digest};
 
 /// Annotation on a virtual pod: the debug containers to end, with commas between.
 const STOP: &str = "podsyncer.dev/stop-debug";
@@ -64,22 +64,22 @@ fn shares_processes(pod: &Object, container: &Value) -> bool {
 
 /// The shell that becomes process 1 of a container, if it needs one and can have one. Without a time limit it gets one
 /// only if its own command proves that the image has a shell.
-fn parent<'a>(settings: &Settings, pod: &Object, container: &'a Value) -> Option<&'a str> {
+fn parent<'a>(config: &Config, pod: &Object, container: &'a Value) -> Option<&'a str> {
     let program = container[Container::command][0].as_str().filter(|_| !shares_processes(pod, container))?;
-    if is_shell(program) { Some(program) } else { time_limit(settings, container).map(|_| SHELL) }
+    if is_shell(program) { Some(program) } else { time_limit(config, container).map(|_| SHELL) }
 }
 
 fn is_shell(program: &str) -> bool {
     matches!(program.rsplit('/').next(), Some("sh" | "ash" | "bash" | "dash"))
 }
 
-fn is_stoppable(settings: &Settings, pod: &Object, container: &Value) -> bool {
-    shares_processes(pod, container) || parent(settings, pod, container).is_some()
+fn is_stoppable(config: &Config, pod: &Object, container: &Value) -> bool {
+    shares_processes(pod, container) || parent(config, pod, container).is_some()
 }
 
 /// Puts the parent shell in front of a container's command.
-pub(in crate::pod) fn wrap(settings: &Settings, pod: &Object, container: &mut Value) {
-    if let Some(shell) = parent(settings, pod, container).map(str::to_owned) {
+pub(in crate::pod) fn wrap(config: &Config, pod: &Object, container: &mut Value) {
+    if let Some(shell) = parent(config, pod, container).map(str::to_owned) {
         let script = if container[Container::tty] == true { PARENT_ON_TERMINAL } else { PARENT };
         container[Container::command].list().splice(..0, helper::literal(&[&shell, "-c", script, "podsyncer"]));
     }
@@ -90,23 +90,23 @@ const UNSTOPPABLE: &str = "podsyncer may be unable to end this container: with n
 const ADVICE: &str = "add --target, or name a command such as -- sh";
 
 /// Refuses a new container that would be ended at once, or that might outlive its limit.
-pub(super) fn check(settings: &Settings, pod: &Object, container: &Value) -> Result<(), Refusal> {
+pub(super) fn check(config: &Config, pod: &Object, container: &Value) -> Result<(), Refusal> {
     if requested(pod).any(|name| name == container.name()) {
         return Err(Refusal::new(Refusal::CANNOT_START, format!("the pod's annotation {STOP} names this container")));
     }
-    let is_refused = settings.shaping.debug.unstoppable == Unstoppable::Refuse;
-    unstoppable(settings, pod, container).filter(|_| is_refused).map_or(Ok(()), Err)
+    let is_refused = config.debug.unstoppable == Unstoppable::Refuse;
+    unstoppable(config, pod, container).filter(|_| is_refused).map_or(Ok(()), Err)
 }
 
 /// What a time limit may fail to do for a new container, or may cost it.
-pub(super) fn warning(settings: &Settings, pod: &Object, container: &Value) -> Option<Refusal> {
+pub(super) fn warning(config: &Config, pod: &Object, container: &Value) -> Option<Refusal> {
     let program = container[Container::command][0].text();
-    let evicts = settings.shaping.debug.unstoppable == Unstoppable::Evict;
-    time_limit(settings, container).filter(|_| !is_shell(program))?;
+    let evicts = config.debug.unstoppable == Unstoppable::Evict;
+    time_limit(config, container).filter(|_| !is_shell(program))?;
     let is_plain = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     let odd_name = container[Container::env].elements().map(Json::name).find(|name| !is_plain(name));
     let message = match (shares_processes(pod, container), odd_name) {
-        (true, _) if settings.helper_image.is_none() && (evicts || !program.is_empty()) => {
+        (true, _) if config.helper_image.is_none() && (evicts || !program.is_empty()) => {
             let otherwise = if evicts { "the whole pod is evicted" } else { "it outlives its time limit" };
             format!(
                 "with no --helper-image, podsyncer can end this container only if its image has sh; otherwise {otherwise}"
@@ -117,15 +117,15 @@ pub(super) fn warning(settings: &Settings, pod: &Object, container: &Value) -> O
                 "for its time limit the command runs under sh, which may drop a variable such as {name}; add --target"
             )
         }
-        _ => return unstoppable(settings, pod, container),
+        _ => return unstoppable(config, pod, container),
     };
     Some(Refusal::new(Refusal::UNSUPPORTED, message))
 }
 
 /// Says that a new container is of the one kind that might outlive its limit whatever its image.
-fn unstoppable(settings: &Settings, pod: &Object, container: &Value) -> Option<Refusal> {
-    let limit = time_limit(settings, container).filter(|_| !is_stoppable(settings, pod, container))?;
-    let consequence = match settings.shaping.debug.unstoppable {
+fn unstoppable(config: &Config, pod: &Object, container: &Value) -> Option<Refusal> {
+    let limit = time_limit(config, container).filter(|_| !is_stoppable(config, pod, container))?;
+    let consequence = match config.debug.unstoppable {
         Unstoppable::Warn => format!("it may run for longer than {limit:#}"),
         Unstoppable::Refuse => format!("the operator requires that it can be ended after {limit:#}"),
         Unstoppable::Evict => format!("if it does not end after {limit:#}, the whole pod is evicted"),
@@ -138,7 +138,7 @@ fn requested(pod: &Object) -> impl Iterator<Item = &str> {
 }
 
 /// Reviews the names that a change adds to the annotation.
-pub(crate) fn review(settings: &Settings, pod: &Object, old: &Object) -> Result<Vec<Refusal>, Refusal> {
+pub(crate) fn review(config: &Config, pod: &Object, old: &Object) -> Result<Vec<Refusal>, Refusal> {
     let (containers, mut warnings) = (&pod.spec[PodSpec::ephemeralContainers], Vec::new());
     for name in requested(pod).filter(|name| !requested(old).any(|old| old == *name)) {
         let container = containers.named(name).ok_or_else(|| {
@@ -147,7 +147,7 @@ pub(crate) fn review(settings: &Settings, pod: &Object, old: &Object) -> Result<
             let message = format!("the annotation {STOP}: {name:?} is not a debug container; this pod has {valid}");
             Refusal::new(Refusal::INVALID, message)
         })?;
-        if !is_stoppable(settings, pod, container) {
+        if !is_stoppable(config, pod, container) {
             let message = format!(
                 "podsyncer may be unable to end {name:?}: it has no --target, so its program is process 1, which can't \
                  be killed; an event on the pod will say so if it goes on"
@@ -159,34 +159,34 @@ pub(crate) fn review(settings: &Settings, pod: &Object, old: &Object) -> Result<
 }
 
 /// The next step for each running container that has a reason to end, now or later.
-pub(in crate::pod) fn steps(view: &View, pod: &Object, host: &Object) -> Vec<Step> {
+pub(in crate::pod) fn steps(view: &PodView, pod: &Object, host: &Object) -> Vec<PodStep> {
     let step = |(status, started): (&Value, Timestamp)| {
         let name = status.name();
-        let deadline = deadline(view.settings, Some(pod), name, started);
+        let deadline = deadline(view.config, Some(pod), name, started);
         let is_overdue = deadline.is_some_and(|deadline| deadline <= view.now);
         let cause = match () {
             () if is_overdue => "its time limit has passed",
             () if requested(pod).any(|it| it == name) => "the pod's annotation asks for that",
             () if ephemeral::refusal(pod, name).is_some() => "it was already shown as ended",
-            () => return deadline.map(Step::RequeueAt),
+            () => return deadline.map(PodStep::RequeueAt),
         };
         let (tried, next) = view.observed.stop_attempts(name);
         if view.now < next {
-            return Some(Step::RequeueAt(next));
+            return Some(PodStep::RequeueAt(next));
         }
-        let may_evict = is_overdue && view.settings.shaping.debug.unstoppable == Unstoppable::Evict;
-        Some(Step::Stop(attempt(view.settings, host, status, tried, may_evict, cause)))
+        let may_evict = is_overdue && view.config.debug.unstoppable == Unstoppable::Evict;
+        Some(PodStep::Stop(attempt(view.config, host, status, tried, may_evict, cause)))
     };
     running(host).filter(|_| !is_finished(host)).filter_map(step).collect()
 }
 
 /// The attempt that follows `tried` others: the script, then the other way that suits the container, then the last resort.
-fn attempt(settings: &Settings, host: &Object, status: &Value, tried: u32, may_evict: bool, cause: &str) -> Attempt {
+fn attempt(config: &Config, host: &Object, status: &Value, tried: u32, may_evict: bool, cause: &str) -> Attempt {
     let name = status.name();
     let container = host.spec[PodSpec::ephemeralContainers].named(name).unwrap_or(&Value::Null);
     let is_shared = shares_processes(host, container);
     let script = || Method::Exec(vec![SHELL, "-c", SCRIPT, "podsyncer", if is_shared { "shared" } else { "own" }]);
-    let (method, seconds) = match (tried % 3, helper_container(settings, host, container, status)) {
+    let (method, seconds) = match (tried % 3, helper_container(config, host, container, status)) {
         (0, _) => (script(), 4),
         // Its image may have to be pulled.
         (1, Some(helper)) if is_shared => (Method::Helper(helper), 45),
@@ -212,7 +212,7 @@ fn attempt(settings: &Settings, host: &Object, status: &Value, tried: u32, may_e
 }
 
 /// The helper, as an ephemeral container that sees this one's processes and may signal them. It runs only once.
-fn helper_container(settings: &Settings, host: &Object, container: &Value, status: &Value) -> Option<Value> {
+fn helper_container(config: &Config, host: &Object, container: &Value, status: &Value) -> Option<Value> {
     let (_, id) = status[ContainerStatus::containerID].text().split_once("://")?;
     let name = helper::name(&format!("stop-{}", digest::stable(&[id], 5)));
     let mut context = json!({
@@ -227,7 +227,7 @@ fn helper_container(settings: &Settings, host: &Object, container: &Value, statu
     }
     let command = ["/podsyncer-helper", "stop", id];
     let mut helper =
-        json!({"name": name, "image": settings.helper_image.as_ref()?, "command": command, "securityContext": context});
+        json!({"name": name, "image": config.helper_image.as_ref()?, "command": command, "securityContext": context});
     helper.set(DebugContainer::targetContainerName, container[DebugContainer::targetContainerName].clone());
     host.spec[PodSpec::ephemeralContainers].named(&name).is_none().then_some(helper)
 }

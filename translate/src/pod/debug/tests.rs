@@ -3,10 +3,10 @@ use serde_json::json;
 use super::inherit::{self, Inputs, Source};
 use super::stop::Method;
 use super::*;
+use crate::config::debug::Unstoppable;
 use crate::node::NodeOwner;
-use crate::pod::{Observed, Step, View};
-use crate::shaping::debug::Unstoppable;
-use crate::testing::{host_pod, object, pod, settings};
+use crate::pod::{Observed, PodStep, PodView};
+use crate::testing::{config, host_pod, object, pod};
 use crate::{Strings, resources};
 
 fn variables(pairs: &[(&str, &str)]) -> Value {
@@ -19,8 +19,8 @@ fn inherited(mut target: Value, mut own: Value, sources: &[Source]) -> Value {
     own["env"].list().push(json!({"name": INHERIT, "value": " Env, mounts"}));
     let inputs =
         Inputs { pod: &pod(&json!({"spec": {"containers": [target]}})), host: None, sources, is_legacy: false };
-    let (mut container, _) = inherit::apply(&settings(), &inputs, &own).unwrap().unwrap();
-    assert_eq!(inherit::check(&settings(), &container), Ok(()));
+    let (mut container, _) = inherit::apply(&config(), &inputs, &own).unwrap().unwrap();
+    assert_eq!(inherit::check(&config(), &container), Ok(()));
     container["env"].list().retain(|variable| !variable.name().starts_with(INHERIT));
     container
 }
@@ -78,8 +78,8 @@ fn own_mount_wins_and_propagation_needs_no_privilege() {
 
 #[test]
 fn image_pattern_matches_any_spelling_of_the_image_and_no_other_image() {
-    let mut settings = settings();
-    settings.shaping.debug.allow_images = vec!["docker.io/library/busybox:*".into(), "example.com/tools/*".into()];
+    let mut config = config();
+    config.debug.allow_images = vec!["docker.io/library/busybox:*".into(), "example.com/tools/*".into()];
     for (image, is_allowed) in [
         ("busybox", true),
         ("busybox:1.37", true),
@@ -88,7 +88,7 @@ fn image_pattern_matches_any_spelling_of_the_image_and_no_other_image() {
         ("other.test/example.com/tools/net", false),
         ("example.com/tools-evil/net", false),
     ] {
-        assert_eq!(check_image(&settings, image).is_ok(), is_allowed, "{image}");
+        assert_eq!(check_image(&config, image).is_ok(), is_allowed, "{image}");
     }
 }
 
@@ -113,7 +113,7 @@ fn target_has_ended_for_good_only_if_it_will_not_restart() {
 }
 
 /// When and how podsyncer tries to end a container that started at second 100 and never ends.
-fn attempts(settings: &Settings, mut container: Value, patch: &Value) -> Vec<(i64, &'static str)> {
+fn attempts(config: &Config, mut container: Value, patch: &Value) -> Vec<(i64, &'static str)> {
     container["name"] = "dbg".into();
     let original = crate::testing::merged(&pod(&json!({"spec": {"ephemeralContainers": [container]}})), patch);
     container["envFrom"] = json!([{"configMapRef": {"name": "podsyncer-demo.links"}}]);
@@ -122,8 +122,8 @@ fn attempts(settings: &Settings, mut container: Value, patch: &Value) -> Vec<(i6
         json!({"spec": {"ephemeralContainers": [container]}, "status": {"ephemeralContainerStatuses": [status]}});
     let (host, mut observed, mut seen) = (host_pod(&original, &host), Observed::default(), Vec::new());
     for now in (100..300).map(|second| Timestamp::from_second(second).unwrap()) {
-        let view = View {
-            settings,
+        let view = PodView {
+            config,
             pod: Some(&original),
             host: Some(&host),
             token: None,
@@ -137,7 +137,7 @@ fn attempts(settings: &Settings, mut container: Value, patch: &Value) -> Vec<(i6
             recent: true,
             now,
         };
-        let Some(Step::Stop(attempt)) = stop::steps(&view, &original, &host).pop() else { continue };
+        let Some(PodStep::Stop(attempt)) = stop::steps(&view, &original, &host).pop() else { continue };
         observed.tried_to_stop("dbg", now + attempt.patience);
         let method = match attempt.method {
             Method::Exec(_) => "exec",
@@ -154,20 +154,20 @@ fn attempts(settings: &Settings, mut container: Value, patch: &Value) -> Vec<(i6
 
 #[test]
 fn pod_is_evicted_only_at_a_deadline_and_after_both_ways_have_failed() {
-    let mut settings = settings();
-    (settings.helper_image, settings.shaping.debug.unstoppable) = (Some("helper".into()), Unstoppable::Evict);
+    let mut config = config();
+    (config.helper_image, config.debug.unstoppable) = (Some("helper".into()), Unstoppable::Evict);
     let (brief, nothing) = (variables(&[(TTL, "9s")]), json!({}));
     let asked = json!({"metadata": {"annotations": {"podsyncer.dev/stop-debug": "dbg"}}});
-    assert_eq!(attempts(&settings, json!({}), &nothing), []);
+    assert_eq!(attempts(&config, json!({}), &nothing), []);
     let targeted = json!({"env": brief, "targetContainerName": "app"});
-    assert_eq!(attempts(&settings, targeted, &nothing), [(110, "exec"), (114, "helper"), (159, "evict")]);
+    assert_eq!(attempts(&config, targeted, &nothing), [(110, "exec"), (114, "helper"), (159, "evict")]);
     let typed = json!({"tty": true, "stdin": true});
-    assert_eq!(attempts(&settings, typed, &asked), [(100, "exec"), (104, "hang up"), (119, "give up")]);
+    assert_eq!(attempts(&config, typed, &asked), [(100, "exec"), (104, "hang up"), (119, "give up")]);
 }
 
 #[test]
 fn container_that_runs_after_it_was_shown_as_ended_is_ended() {
     let shown = json!({"name": "dbg", "state": {"terminated": {"reason": Refusal::CANNOT_START}}});
     let patch = json!({"status": {"ephemeralContainerStatuses": [shown]}});
-    assert_eq!(attempts(&settings(), json!({}), &patch)[0], (100, "exec"));
+    assert_eq!(attempts(&config(), json!({}), &patch)[0], (100, "exec"));
 }

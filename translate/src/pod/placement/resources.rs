@@ -14,7 +14,7 @@ use super::{Nodes, Record};
 use crate::fields::{Condition, Container, Json, PodSpec, Resources};
 use crate::node::rules::Rules;
 use crate::pod::{is_finished, is_gated, is_placed};
-use crate::{Object, Refusal, Settings, quantity};
+use crate::{Config, Object, Refusal, quantity};
 
 /// A pod's share of the tenant's resources. Part of the stored format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -107,8 +107,8 @@ fn fits<'a>(node: &Rules, needs: &BTreeMap<String, u64>, beside: impl Iterator<I
 
 /// The tenant's resources, and all the pods that hold or want them.
 pub struct Ledger<'a> {
-    /// The operator's settings.
-    pub settings: &'a Settings,
+    /// The operator's configuration.
+    pub config: &'a Config,
     /// The Nodes.
     pub nodes: Nodes<'a>,
     /// The pods.
@@ -119,7 +119,7 @@ impl<'a> Ledger<'a> {
     fn allows(&self, pod: &Object, node: &Rules) -> bool {
         node.obstacle(pod).is_none()
             && node.host_admits(pod)
-            && Rewriter { settings: self.settings, nodes: self.nodes }.selects(pod, node)
+            && Rewriter { config: self.config, nodes: self.nodes }.selects(pod, node)
     }
 
     /// The pods that a pod must leave room for on a Node: those that hold there, and more important ones that will.

@@ -9,7 +9,7 @@ use crate::fields::{Affinity, Field, Json, NodeAffinity, NodeTerm, PodSpec, Pref
 use crate::node::HOSTNAME;
 use crate::node::rules::Rules;
 use crate::selector::{holds, requirement};
-use crate::{Object, Settings, Strings, name};
+use crate::{Config, Object, Strings, name};
 
 /// A requirement on a node's name. It can hold only one.
 pub(super) fn name_requirement(operator: &str, node: &str) -> Value {
@@ -68,7 +68,7 @@ fn own_terms(pod: &Object) -> Vec<Value> {
 }
 
 pub(super) struct Rewriter<'a> {
-    pub settings: &'a Settings,
+    pub config: &'a Config,
     pub nodes: Nodes<'a>,
 }
 
@@ -76,7 +76,7 @@ impl Rewriter<'_> {
     /// Whether the operator says that every host node meets a requirement. The host is still asked about its platform,
     /// which decides whether an image can run.
     fn is_assumed(&self, requirement: &Value) -> bool {
-        let labels = &self.settings.shaping.assumed_nodes.labels;
+        let labels = &self.config.assumed_nodes.labels;
         let is_platform =
             key(requirement).ends_with("kubernetes.io/arch") || key(requirement).ends_with("kubernetes.io/os");
         self.nodes.are_assumed && !is_platform && labels.contains_key(key(requirement)) && holds(requirement, labels)
@@ -105,7 +105,7 @@ impl Rewriter<'_> {
             let wanted = requirement(key, "In", &[value.text()]);
             let is_virtual =
                 self.is_tenants(key) || self.is_assumed(&wanted) || (self.nodes.are_assumed && key == HOSTNAME);
-            if is_virtual && !self.settings.shaping.node_selector.contains_key(key) {
+            if is_virtual && !self.config.node_selector.contains_key(key) {
                 for term in &mut terms {
                     term[NodeTerm::matchExpressions].list().push(wanted.clone());
                 }

@@ -2,7 +2,7 @@ use super::resources::{Consumer, Ledger};
 use super::*;
 use crate::pod::{Inputs, host_pod};
 use crate::selector::holds;
-use crate::testing::{object, pod, settings};
+use crate::testing::{config, object, pod};
 use crate::{Strings, marks};
 
 fn node(name: &str, more: &Value) -> Rules {
@@ -11,15 +11,15 @@ fn node(name: &str, more: &Value) -> Rules {
     Rules::of(&crate::testing::merged(&base, more)).unwrap()
 }
 
-fn translate(settings: &Settings, nodes: Nodes, spec: &Value) -> Result<Object, Refusal> {
+fn translate(config: &Config, nodes: Nodes, spec: &Value) -> Result<Object, Refusal> {
     let pod = pod(&json!({"spec": spec}));
-    let placement = Placement::of(settings, nodes, &pod, None);
-    host_pod(settings, &Inputs { placement: placement.as_ref(), ..Inputs::EXAMPLE }, &pod)
+    let placement = Placement::of(config, nodes, &pod, None);
+    host_pod(config, &Inputs { placement: placement.as_ref(), ..Inputs::EXAMPLE }, &pod)
 }
 
 /// Which of the host's nodes a, b and c its scheduler could choose. Their hostname labels are not their names.
-fn allowed(settings: &Settings, nodes: Nodes, spec: &Value) -> String {
-    let copy = translate(settings, nodes, spec).unwrap();
+fn allowed(config: &Config, nodes: Nodes, spec: &Value) -> String {
+    let copy = translate(config, nodes, spec).unwrap();
     let fits = |name: &&str| {
         let labels =
             Strings::from([("zone".into(), "z".into()), ("kubernetes.io/hostname".into(), format!("host-{name}"))]);
@@ -45,8 +45,8 @@ fn requiring(key: &str, operator: &str, values: &[&str]) -> Value {
 
 #[test]
 fn selectors_hold_on_the_host_where_they_hold_on_the_virtual_nodes() {
-    let mut settings = settings();
-    settings.shaping.assumed_nodes.labels.insert("pool".into(), "main".into());
+    let mut config = config();
+    config.assumed_nodes.labels.insert("pool".into(), "main".into());
     let labelled = |name, rank| node(name, &json!({"metadata": {"labels": {"rank": rank}}}));
     let nodes = Nodes { rules: &[labelled("a", "1"), labelled("b", "5")], are_assumed: true };
     for (spec, wanted) in [
@@ -64,9 +64,9 @@ fn selectors_hold_on_the_host_where_they_hold_on_the_virtual_nodes() {
         (requiring("rank", "DoesNotExist", &[]), "c"),
         (requiring("rank", "Gt", &["2"]), "b"),
     ] {
-        assert_eq!(allowed(&settings, nodes, &spec), wanted, "{spec}");
+        assert_eq!(allowed(&config, nodes, &spec), wanted, "{spec}");
     }
-    assert!(Placement::of(&settings, nodes, &pod(&json!({"spec": requiring("zone", "In", &["z"])})), None).is_none());
+    assert!(Placement::of(&config, nodes, &pod(&json!({"spec": requiring("zone", "In", &["z"])})), None).is_none());
 }
 
 #[test]
@@ -81,7 +81,7 @@ fn cordon_and_taints_keep_off_the_pods_that_do_not_tolerate_them() {
         (json!({"tolerations": [{"key": "k", "value": "other"}]}), "c", Some(0)),
         (json!({"tolerations": [{"key": "k", "operator": "Exists", "effect": "NoSchedule"}]}), "c", Some(0)),
     ] {
-        assert_eq!(allowed(&settings(), Nodes { rules: &rules, are_assumed: false }, &spec), wanted, "{spec}");
+        assert_eq!(allowed(&config(), Nodes { rules: &rules, are_assumed: false }, &spec), wanted, "{spec}");
         assert_eq!(rules[1].lets_stay(&pod(&json!({"spec": spec}))), stays, "{spec}");
     }
 }
@@ -92,9 +92,9 @@ fn cordon_holds_under_an_operators_patch_of_the_affinity() {
     for (spec, wanted) in
         [(requiring("kubernetes.io/hostname", "NotIn", &["host-b"]), "c"), (json!({"affinity": null}), "bc")]
     {
-        let mut settings = settings();
-        settings.shaping.patches = serde_json::from_value(json!([{"merge": {"spec": spec}}])).unwrap();
-        assert_eq!(allowed(&settings, nodes, &json!({})), wanted, "{spec}");
+        let mut config = config();
+        config.patches = serde_json::from_value(json!([{"merge": {"spec": spec}}])).unwrap();
+        assert_eq!(allowed(&config, nodes, &json!({})), wanted, "{spec}");
     }
 }
 
@@ -103,7 +103,7 @@ fn affinity_that_would_grow_too_large_is_refused() {
     let naming = |count: usize| {
         let names: Vec<String> = (0..count).map(|at| format!("node-{at}")).collect();
         let spec = requiring("kubernetes.io/hostname", "In", &names.iter().map(String::as_str).collect::<Vec<_>>());
-        translate(&settings(), Nodes { rules: &[], are_assumed: true }, &spec)
+        translate(&config(), Nodes { rules: &[], are_assumed: true }, &spec)
     };
     assert!(naming(300).is_ok());
     assert!(naming(100_000).unwrap_err().message.contains("4 MiB"));
@@ -118,13 +118,13 @@ fn node_that_the_host_has_cordoned_grants_nothing() {
     cordoned["spec"] = json!({"unschedulable": true});
     cordoned["metadata"] = json!({"annotations": {"podsyncer.dev/sent-taints": "cordon"}});
     let nodes = Nodes { rules: &[node("a", &cordoned), node("b", &open)], are_assumed: false };
-    assert_eq!(Ledger { settings: &settings(), nodes, consumers: &[] }.grant(&wanting).unwrap().nodes, ["b"]);
+    assert_eq!(Ledger { config: &config(), nodes, consumers: &[] }.grant(&wanting).unwrap().nodes, ["b"]);
 }
 
 #[test]
 fn preemption_evicts_only_the_lesser_pods_that_it_must() {
     let rules = [node("a", &json!({"status": {"capacity": {"example.com/x": "1000"}}}))];
-    let (settings, nodes) = (settings(), Nodes { rules: &rules, are_assumed: false });
+    let (config, nodes) = (config(), Nodes { rules: &rules, are_assumed: false });
     let wanting = |priority: i64, amount: &str| {
         let container = json!({"name": "app", "resources": {"limits": {"example.com/x": amount}}});
         pod(
@@ -133,22 +133,22 @@ fn preemption_evicts_only_the_lesser_pods_that_it_must() {
     };
     let mut consumers = Vec::new();
     for pod in [wanting(1, "200"), wanting(2, "300"), wanting(3, "450"), wanting(0, "50")] {
-        let (grant, mut host) = (Ledger { settings: &settings, nodes, consumers: &consumers }.grant(&pod), pod.clone());
-        Placement::of(&settings, nodes, &pod, grant).unwrap().apply(&mut host).unwrap();
+        let (grant, mut host) = (Ledger { config: &config, nodes, consumers: &consumers }.grant(&pod), pod.clone());
+        Placement::of(&config, nodes, &pod, grant).unwrap().apply(&mut host).unwrap();
         assert_eq!(host.spec["containers"][0]["resources"]["limits"], json!({}));
         host.spec["nodeName"] = "a".into();
         consumers.extend(Consumer::new(nodes, pod, Some(&host)));
     }
     consumers
         .extend([wanting(9, "1001"), wanting(4, "500")].into_iter().filter_map(|pod| Consumer::new(nodes, pod, None)));
-    let ledger = Ledger { settings: &settings, nodes, consumers: &consumers };
+    let ledger = Ledger { config: &config, nodes, consumers: &consumers };
     let (winner, victims) = ledger.preemption().unwrap();
     let uids: Vec<&str> = [winner].iter().chain(&victims).map(|pod| pod.metadata.uid.as_str()).collect();
     assert_eq!(uids, ["u4", "u2", "u1"]);
 
     // The room is kept for the winner, though the victims' replacements come first.
     consumers.drain(..2);
-    let ledger = Ledger { settings: &settings, nodes, consumers: &consumers };
+    let ledger = Ledger { config: &config, nodes, consumers: &consumers };
     assert!(ledger.grant(&wanting(1, "200")).is_none() && ledger.grant(&wanting(4, "500")).is_some());
     assert!(ledger.preemption().is_none());
 }

@@ -1,25 +1,25 @@
 use super::*;
-use crate::testing::{host_pod, merged, object, pod, settings};
+use crate::testing::{config, host_pod, merged, object, pod};
 
 fn at(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap()
 }
 
 /// A short name for each step, so that a table can state a whole plan.
-fn brief(step: &Step) -> String {
+fn brief(step: &PodStep) -> String {
     let grace = |deletion: &Deletion| deletion.grace.map_or("default".into(), |grace| grace.to_string());
     match step {
-        Step::DeleteHost(deletion) => format!("delete host {} {}", deletion.uid, grace(deletion)),
-        Step::DeleteVirtual(deletion) => format!("delete virtual {} {}", deletion.uid, grace(deletion)),
-        Step::Status(patch) => format!("status {}", patch.body["status"]["phase"].text()).trim().into(),
-        Step::Bind(binding) => format!("bind {}", binding["target"]["name"].text()),
-        Step::RequeueAt(_) => "revisit".into(),
+        PodStep::DeleteHost(deletion) => format!("delete host {} {}", deletion.uid, grace(deletion)),
+        PodStep::DeleteVirtual(deletion) => format!("delete virtual {} {}", deletion.uid, grace(deletion)),
+        PodStep::Status(patch) => format!("status {}", patch.body["status"]["phase"].text()).trim().into(),
+        PodStep::Bind(binding) => format!("bind {}", binding["target"]["name"].text()),
+        PodStep::RequeueAt(_) => "revisit".into(),
         other => format!("{other:?}").split('(').next().unwrap().to_lowercase(),
     }
 }
 
 fn steps(pod: Option<&Object>, host: Option<&Object>, observed: &mut Observed, live: bool, second: i64) -> String {
-    observed.observe(&settings(), pod, host, at(second));
+    observed.observe(&config(), pod, host, at(second));
     edited_steps(pod, host, observed, live, second, |_| {})
 }
 
@@ -29,10 +29,10 @@ fn edited_steps(
     observed: &Observed,
     live: bool,
     second: i64,
-    edit: impl Fn(&mut View),
+    edit: impl Fn(&mut PodView),
 ) -> String {
-    let mut view = View {
-        settings: &settings(),
+    let mut view = PodView {
+        config: &config(),
         pod,
         host,
         token: None,

@@ -1,8 +1,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::policy::Policy;
-use crate::testing::{pod, settings};
+use crate::testing::{config, pod};
 
 /// Name-like fields that are not in the tables, and why each may stay out.
 const ACCOUNTED_FOR: [(&str, &str); 25] = [
@@ -87,7 +86,7 @@ fn every_field_in_the_table_is_both_found_and_renamed() {
     for (kind, path) in IN_SPEC.iter().map(|(kind, path)| (*kind, path.to_vec())).chain(in_containers) {
         let mut spec = nest(&path, json!("thing"));
         assert_eq!(in_spec(&spec), BTreeSet::from([(kind, "thing")]), "{path:?}");
-        rename_in_spec(&settings(), &pod(&json!({})).metadata, &mut spec);
+        rename_in_spec(&config(), &pod(&json!({})).metadata, &mut spec);
         assert_eq!(spec, nest(&path, json!("thing-x-shop-x-demo")));
     }
 }
@@ -111,7 +110,7 @@ fn unknown_source_is_refused_by_name() {
         (json!({"schedulingGroup": {"podGroupName": "gang"}}), "spec.schedulingGroup"),
         (json!({"volumes": [{"name": "v", "nfs": {}}]}), "spec.volumes[v].nfs"),
     ] {
-        let message = check_spec(&crate::testing::settings(), &spec).unwrap_err().message;
+        let message = check_spec(&crate::testing::config(), &spec).unwrap_err().message;
         assert!(message.starts_with(field), "{message}");
     }
 }
@@ -119,16 +118,15 @@ fn unknown_source_is_refused_by_name() {
 #[test]
 fn operator_can_allow_what_is_refused() {
     let one = |name: &str| vec![name.to_owned()];
-    let policy = Policy {
-        volume_types: one("nfs"),
-        runtime_classes: one("gvisor"),
-        resource_claims: one("gpu"),
-        ..Policy::default()
+    let config = Config {
+        allow_volume_types: one("nfs"),
+        allow_runtime_classes: one("gvisor"),
+        allow_resource_claims: one("gpu"),
+        ..config()
     };
     let spec = json!({"runtimeClassName": "gvisor", "resourceClaims": [{"resourceClaimTemplateName": "gpu"}], "volumes": [{"nfs": {}}]});
-    let policy = Settings { policy, ..crate::testing::settings() };
-    assert_eq!(check_spec(&policy, &spec), Ok(()));
-    assert!(check_spec(&policy, &json!({"runtimeClassName": "runc"})).is_err());
+    assert_eq!(check_spec(&config, &spec), Ok(()));
+    assert!(check_spec(&config, &json!({"runtimeClassName": "runc"})).is_err());
 }
 
 #[test]

@@ -2,7 +2,7 @@ use serde_json::json;
 
 use super::*;
 use crate::pod::{check_change, ephemeral};
-use crate::testing::{host_pod, merged, pod, settings, surroundings};
+use crate::testing::{config, host_pod, merged, pod, surroundings};
 
 fn confined() -> Value {
     json!({"name": "c", "securityContext": {
@@ -93,28 +93,27 @@ fn each_pod_field_is_refused_by_name() {
 fn later_changes_are_checked_too() {
     let original = pod(&json!({}));
     let unconfined = json!({"metadata": {"annotations": {"seccomp.security.alpha.kubernetes.io/pod": "unconfined"}}});
-    assert!(check_change(&settings(), &original, "metadata").is_ok());
-    assert!(check_change(&settings(), &merged(&original, &unconfined), "metadata").is_err());
-    assert!(check_change(&settings(), &pod(&json!({"spec": {"hostPID": true}})), "images").is_err());
+    assert!(check_change(&config(), &original, "metadata").is_ok());
+    assert!(check_change(&config(), &merged(&original, &unconfined), "metadata").is_err());
+    assert!(check_change(&config(), &pod(&json!({"spec": {"hostPID": true}})), "images").is_err());
 
     let root = json!({"name": "root", "securityContext": {"privileged": true}});
     let original = pod(&json!({"spec": {"ephemeralContainers": [root, confined()]}}));
-    let add =
-        |container| ephemeral::host_container(&settings(), &original, &host_pod(&original, &json!({})), container);
+    let add = |container| ephemeral::host_container(&config(), &original, &host_pod(&original, &json!({})), container);
     assert!(add(&root).unwrap_err().message.contains("spec.ephemeralContainers[root].securityContext.privileged"));
     assert!(add(&confined()).is_ok());
 }
 
 #[test]
 fn helper_passes_the_restricted_level_and_an_exempt_namespace_passes_any() {
-    let mut settings = settings();
-    (settings.policy.level, settings.helper_image) = (Level::Restricted, Some("helper:1".into()));
+    let mut config = config();
+    (config.pod_security, config.helper_image) = (Level::Restricted, Some("helper:1".into()));
     let translate =
-        |settings: &_, spec: Value| crate::pod::host_pod(settings, &surroundings(), &pod(&json!({"spec": spec})));
-    assert!(translate(&settings, json!({"subdomain": "peers", "containers": [confined()]})).is_ok());
-    assert!(translate(&settings, json!({"hostPID": true})).is_err());
-    settings.policy.exempt_namespaces = vec!["shop".into()];
-    assert!(translate(&settings, json!({"hostPID": true})).is_ok());
+        |config: &_, spec: Value| crate::pod::host_pod(config, &surroundings(), &pod(&json!({"spec": spec})));
+    assert!(translate(&config, json!({"subdomain": "peers", "containers": [confined()]})).is_ok());
+    assert!(translate(&config, json!({"hostPID": true})).is_err());
+    config.exempt_namespaces = vec!["shop".into()];
+    assert!(translate(&config, json!({"hostPID": true})).is_ok());
 }
 
 #[test]

@@ -4,12 +4,12 @@ use serde_json::{Value, json};
 
 use crate::fields::{Condition, Container, ContainerStatus, Field, Json, PodSpec, PodStatus, Resources, State};
 use crate::pod::{Observed, STATUS_LISTS, Task, debug, ephemeral, has_container, images};
-use crate::{Object, Settings};
+use crate::{Config, Object};
 
 const EPHEMERAL: Field = PodStatus::ephemeralContainerStatuses;
 
 /// Drops the statuses of the host's own containers, and the mounts and resources that it added to the rest.
-pub(super) fn keep_virtual(settings: &Settings, pod: &Object, host: &Object, status: &mut Value) {
+pub(super) fn keep_virtual(config: &Config, pod: &Object, host: &Object, status: &mut Value) {
     for (statuses, containers) in STATUS_LISTS {
         let mut list = status.remove(statuses);
         list.list().retain_mut(|entry| {
@@ -18,7 +18,7 @@ pub(super) fn keep_virtual(settings: &Settings, pod: &Object, host: &Object, sta
             let container = pod.spec[containers].named(name).filter(|_| !is_hosts);
             let Some(container) = container else { return false };
             hide_additions(container, entry);
-            images::hide(settings, container, containers.0, host, entry);
+            images::hide(config, container, containers.0, host, entry);
             true
         });
         status.set(statuses, list);

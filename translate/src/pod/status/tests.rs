@@ -1,12 +1,12 @@
 use super::*;
 use crate::pod::Observed;
-use crate::testing::{host_pod, pod, settings};
+use crate::testing::{config, host_pod, pod};
 
 fn patch(observed: &Observed, pod: &Object, host_status: &Value, pending: &[Task]) -> Option<StatusPatch> {
     let host = host_pod(pod, &json!({"status": host_status}));
     let now = Timestamp::UNIX_EPOCH;
-    let view = View {
-        settings: &settings(),
+    let view = PodView {
+        config: &config(),
         pod: None,
         host: None,
         token: None,

@@ -1,14 +1,14 @@
 use super::*;
 use crate::pod::{Level, host_pod, needs, warnings};
 use crate::resources;
-use crate::testing::{pod, settings, surroundings};
+use crate::testing::{config, pod, surroundings};
 
 fn waiting(annotations: &Value, spec: &Value) -> Object {
     pod(&json!({"metadata": {"annotations": annotations}, "spec": spec}))
 }
 
 fn translated(pod: &Object) -> Result<Object, Refusal> {
-    host_pod(&Settings { helper_image: Some("helper:1".into()), ..settings() }, &surroundings(), pod)
+    host_pod(&Config { helper_image: Some("helper:1".into()), ..config() }, &surroundings(), pod)
 }
 
 fn with_command(name: &str) -> Value {
@@ -46,7 +46,7 @@ fn container_without_a_command_gets_an_init_container_and_a_warning() {
         let host = translated(&pod).unwrap();
         assert_eq!(init_names(&host), wanted);
         assert!(host.spec["containers"][0]["command"].is_null());
-        assert!(warnings(&settings(), &pod).any(|warning| warning.message.contains("app, which set no command")));
+        assert!(warnings(&config(), &pod).any(|warning| warning.message.contains("app, which set no command")));
     }
 }
 
@@ -64,7 +64,7 @@ fn probe_that_the_helper_cannot_run_gets_a_warning() {
         let mut containers = [with_command("app")];
         containers[0][field] = probe.clone();
         let pod = waiting(&json!({CONTAINERS: "app"}), &json!({"containers": containers}));
-        let told = warnings(&settings(), &pod).any(|warning| warning.message.contains("the first probe of app"));
+        let told = warnings(&config(), &pod).any(|warning| warning.message.contains("the first probe of app"));
         assert_eq!(told, is_told, "{field}: {probe}");
     }
 }
@@ -112,7 +112,7 @@ fn bad_request_is_refused_with_its_cause() {
         let refusal = translated(&waiting(&annotations, &json!({}))).unwrap_err();
         assert!(refusal.message.contains(cause), "{refusal}");
     }
-    let without_image = host_pod(&settings(), &surroundings(), &waiting(&json!({CONTAINERS: "*"}), &json!({})));
+    let without_image = host_pod(&config(), &surroundings(), &waiting(&json!({CONTAINERS: "*"}), &json!({})));
     assert!(without_image.unwrap_err().message.contains("--helper-image"));
 }
 
@@ -126,11 +126,8 @@ fn wait_passes_the_restricted_level() {
         {"name": "app", "command": ["run"], "securityContext": context},
         {"name": "bare", "securityContext": context},
     ]);
-    let mut settings = Settings { helper_image: Some("helper:1".into()), ..settings() };
-    settings.policy.level = Level::Restricted;
+    let mut config = Config { helper_image: Some("helper:1".into()), ..config() };
+    config.pod_security = Level::Restricted;
     let pod = waiting(&json!({CONTAINERS: "*"}), &json!({"containers": containers}));
-    assert_eq!(
-        init_names(&host_pod(&settings, &surroundings(), &pod).unwrap()),
-        ["podsyncer-install", "podsyncer-wait"]
-    );
+    assert_eq!(init_names(&host_pod(&config, &surroundings(), &pod).unwrap()), ["podsyncer-install", "podsyncer-wait"]);
 }

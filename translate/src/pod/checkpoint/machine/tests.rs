@@ -2,7 +2,7 @@ use serde_json::json;
 
 use super::*;
 use crate::pod::checkpoint::{STAND_IN, WANTED};
-use crate::testing::{host_pod, merged, object, pod, settings, surroundings};
+use crate::testing::{config, host_pod, merged, object, pod, surroundings};
 
 const NOW: i64 = 10_000;
 
@@ -12,7 +12,7 @@ fn at(second: i64) -> Timestamp {
 
 /// A pod name whose pod runs on `n1` and has a current checkpoint, until a test changes that.
 struct State {
-    settings: Settings,
+    config: Config,
     /// None for unknown.
     #[expect(clippy::option_option)]
     pod: Option<Option<Object>>,
@@ -32,11 +32,10 @@ impl State {
         let running = json!({"spec": {"nodeName": "n1"}, "status": {"phase": "Running"}});
         let created = pod(&json!({"metadata": {"annotations": {WANTED: "true"}}}));
         let (pod, host) = (merged(&created, &running), host_pod(&created, &running));
-        let saved =
-            Meta { uid: "c1".into(), ..saved::save(&settings(), &surroundings(), &pod, &host).unwrap().metadata };
+        let saved = Meta { uid: "c1".into(), ..saved::save(&config(), &surroundings(), &pod, &host).unwrap().metadata };
         let (siblings, token, losses, observed) = Default::default();
         let (pod, host, saved) = (Some(Some(pod)), Some(host), Some(saved));
-        Self { settings: settings(), pod, siblings, host, saved, token, count: 1, losses, observed }
+        Self { config: config(), pod, siblings, host, saved, token, count: 1, losses, observed }
     }
 
     fn pod(&mut self, patch: &Value) {
@@ -59,14 +58,14 @@ impl State {
         self.observed.host_vanished(self.host.take().unwrap());
     }
 
-    fn decide(&self, contact: LiveRead) -> Step {
+    fn decide(&self, contact: LiveRead) -> CheckpointStep {
         let original =
             self.pod.as_ref().map_or(Original::Unknown, |pod| pod.as_ref().map_or(Original::Absent, Original::Present));
-        let Self { settings, siblings, observed, .. } = self;
+        let Self { config, siblings, observed, .. } = self;
         let (host, saved, token) = (self.host.as_ref(), self.saved.as_ref(), self.token.as_ref());
         let (count, losses) = (self.count, self.losses);
-        decide(&View {
-            settings,
+        decide(&CheckpointView {
+            config,
             original,
             contact,
             siblings,
@@ -83,10 +82,10 @@ impl State {
     /// The step; or if that is to ask, the steps after an answer and after none.
     fn outcome(&self) -> String {
         let brief = |contact| match self.decide(contact) {
-            Step::Settled => "rest".to_owned(),
-            Step::RequeueAt(_) => "revisit".to_owned(),
-            Step::Confirm => "ask".to_owned(),
-            Step::DeleteHost(_) => "retire".to_owned(),
+            CheckpointStep::Settled => "rest".to_owned(),
+            CheckpointStep::RequeueAt(_) => "revisit".to_owned(),
+            CheckpointStep::Confirm => "ask".to_owned(),
+            CheckpointStep::DeleteHost(_) => "retire".to_owned(),
             other => format!("{other:?}").split('(').next().unwrap().to_lowercase(),
         };
         match brief(LiveRead::Untried) {
@@ -134,7 +133,7 @@ fn checkpoint_is_saved_once_the_pod_has_run() {
             ("finished on the host", |it| it.host(&phase("Failed")), "rest"),
             ("lost", |it| it.host = None, "rest"),
             ("predecessor on the host", |it| it.pod(&json!({"metadata": {"uid": "u2"}})), "rest"),
-            ("switched off", |it| it.settings.checkpoints.count = 0, "refuse"),
+            ("switched off", |it| it.config.checkpoints.count = 0, "refuse"),
             ("at the cap", |it| it.count = 100, "refuse"),
         ],
     );
@@ -159,10 +158,10 @@ fn checkpoint_follows_its_pod() {
                 "save",
             ),
             ("token is the pod's alone", |it| it.token = Some(Meta::default()), "keeptoken"),
-            ("new helper image", |it| it.settings.helper_image = Some("helper:2".into()), "save"),
+            ("new helper image", |it| it.config.helper_image = Some("helper:2".into()), "save"),
             ("cap lowered", |it| it.count = 101, "discard"),
             ("opted out", |it| it.pod(&json!({"metadata": {"annotations": {WANTED: "false"}}})), "discard"),
-            ("switched off", |it| it.settings.checkpoints.count = 0, "discard"),
+            ("switched off", |it| it.config.checkpoints.count = 0, "discard"),
             ("terminating", |it| it.pod(&deleting()), "discard"),
             ("finished", |it| it.pod(&phase("Succeeded")), "discard"),
             (
@@ -212,7 +211,7 @@ fn stand_in_starts_only_for_a_live_pod_that_is_lost_in_an_outage() {
                 "discard",
             ),
             ("original gone", |it| (it.pod, it.host) = (Some(None), None), "discard or revisit"),
-            ("switched off", |it| (it.settings.checkpoints.count, it.host) = (0, None), "discard"),
+            ("switched off", |it| (it.config.checkpoints.count, it.host) = (0, None), "discard"),
             (
                 "lost again at once",
                 |it| {
@@ -312,12 +311,12 @@ fn adopted_stand_in_carries_the_pods_history_on() {
     state.stand_in_on(Some("n1"), &json!({}));
     state.host(&json!({"status": {"phase": "Pending", "containerStatuses": statuses(1)}}));
     let plan = |state: &State| {
-        let State { settings, observed, .. } = state;
+        let State { config, observed, .. } = state;
         let (pod, host, namespace_labels) =
             (state.pod.as_ref().unwrap().as_ref(), state.host.as_ref(), &crate::Strings::new());
         let (token, live, recent, now) = (None, false, true, at(NOW));
-        crate::pod::plan(&crate::pod::View {
-            settings,
+        crate::pod::plan(&crate::pod::PodView {
+            config,
             pod,
             host,
             token,
@@ -334,10 +333,10 @@ fn adopted_stand_in_carries_the_pods_history_on() {
     };
     assert_eq!(plan(&state), []);
 
-    let Step::Adopt(patch) = state.decide(LiveRead::Answered) else { panic!("not adopted") };
+    let CheckpointStep::Adopt(patch) = state.decide(LiveRead::Answered) else { panic!("not adopted") };
     state.host(&patch);
     assert_eq!(state.outcome(), "rest");
-    let [crate::pod::Step::Status(patch)] = &plan(&state)[..] else { panic!("{:?}", plan(&state)) };
+    let [crate::pod::PodStep::Status(patch)] = &plan(&state)[..] else { panic!("{:?}", plan(&state)) };
     let status = &patch.body["status"];
     assert_eq!((&status["phase"], &status["containerStatuses"]), (&Value::Null, &statuses(4)));
     assert_eq!(status["ephemeralContainerStatuses"][0]["state"]["terminated"]["exitCode"], 137);

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::fields::{Config, Container, EnvFrom, EnvVar, Json, ResourceRef, ValueFrom};
+use crate::fields::{ConfigData, Container, EnvFrom, EnvVar, Json, ResourceRef, ValueFrom};
 use crate::pod::debug::{INHERIT, PREFIX};
-use crate::{Object, Resource, policy, resources};
+use crate::{Object, Resource, pattern, resources};
 
 /// Variables that point into the target's own image, and so would break the toolbox. `*` stands for any text.
 const LEFT_OUT: &str = "PATH LD_* GCONV_PATH GLIBC_TUNABLES LOCPATH HOME SHELL TERM TMPDIR BASH_ENV JAVA_HOME \
@@ -25,7 +25,7 @@ pub struct Source {
 impl Source {
     /// Keeps only its keys.
     pub fn new(resource: Resource, object: &Object) -> Self {
-        let keys = object.field(Config::data).entries().map(|(key, _)| key.clone()).collect();
+        let keys = object.field(ConfigData::data).entries().map(|(key, _)| key.clone()).collect();
         Self { resource, name: object.metadata.name.clone(), keys }
     }
 }
@@ -61,7 +61,7 @@ fn variables(sources: &[Source], from: &Value) -> Vec<Value> {
 }
 
 fn is_left_out(name: &str) -> bool {
-    name.starts_with(PREFIX) || LEFT_OUT.split(' ').any(|pattern| policy::matches(pattern, name))
+    name.starts_with(PREFIX) || LEFT_OUT.split(' ').any(|pattern| pattern::matches(pattern, name))
 }
 
 /// Puts the target's variables before the container's own. Returns a note of those that were left out.

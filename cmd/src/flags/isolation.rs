@@ -1,14 +1,13 @@
 //! The flags that limit what a tenant may do on the host.
 
 use clap::Args;
-use translate::name;
-use translate::pod::Level;
-use translate::policy::{IpNet, Policy};
+use translate::config::{IpNet, Level};
+use translate::{Config, name};
 
 use super::object_name;
 
 #[derive(Args)]
-#[group(id = "policy")]
+#[group(id = "isolation")]
 #[command(next_help_heading = "Isolation (lists are separated by commas)")]
 pub struct Flags {
     /// The Pod Security Standard to enforce: privileged, baseline (which here allows SYS_PTRACE) or restricted
@@ -72,24 +71,28 @@ pub struct Flags {
     deny_endpoint_ranges: Vec<IpNet>,
 }
 
-impl From<Flags> for Policy {
-    fn from(flags: Flags) -> Self {
-        Self {
-            level: flags.pod_security,
-            exempt_namespaces: flags.exempt_namespaces,
-            volume_types: flags.allow_volume_types,
-            priority_classes: flags.allow_priority_classes,
-            priority_class: flags.priority_class,
-            runtime_class: flags.runtime_class,
-            storage_classes: flags.allow_storage_classes,
-            ingress_classes: flags.allow_ingress_classes,
-            denied_labels: flags.deny_labels,
-            runtime_classes: flags.allow_runtime_classes,
-            resource_claims: flags.allow_resource_claims,
-            allow_external_ips: flags.allow_external_ips,
-            denied_annotations: flags.deny_annotations,
-            allowed_annotations: flags.allow_annotations,
-            denied_endpoint_ranges: flags.deny_endpoint_ranges,
+impl Flags {
+    pub fn apply(mut self, config: Config) -> Config {
+        if config.sync.ingresses.enabled {
+            self.allow_ingress_classes.extend(config.sync.ingresses.classes.iter().cloned());
+        }
+        Config {
+            pod_security: self.pod_security,
+            exempt_namespaces: self.exempt_namespaces,
+            allow_volume_types: self.allow_volume_types,
+            allow_priority_classes: self.allow_priority_classes,
+            priority_class: self.priority_class,
+            runtime_class: self.runtime_class,
+            allow_storage_classes: self.allow_storage_classes,
+            allow_ingress_classes: self.allow_ingress_classes,
+            allow_runtime_classes: self.allow_runtime_classes,
+            allow_resource_claims: self.allow_resource_claims,
+            allow_external_ips: self.allow_external_ips,
+            deny_labels: self.deny_labels,
+            deny_annotations: self.deny_annotations,
+            allow_annotations: self.allow_annotations,
+            deny_endpoint_ranges: self.deny_endpoint_ranges,
+            ..config
         }
     }
 }

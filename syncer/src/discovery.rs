@@ -7,9 +7,9 @@ use std::time::Duration;
 use engine::cluster::{Cluster, Error};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResourceList};
 use tracing::{debug, warn};
+use translate::config::sync::ANY_VERSION;
 use translate::kinds::definition;
-use translate::shaping::sync::ANY_VERSION;
-use translate::{Resource, Settings};
+use translate::{Config, Resource};
 
 /// How often the host is asked while it lacks a resource, and once it has them all. A Role can't watch its definitions.
 pub const INTERVALS: [Duration; 2] = [Duration::from_secs(10), Duration::from_secs(120)];
@@ -62,10 +62,9 @@ pub async fn discover(
 }
 
 /// Has both clients use what the host serves. Returns whether it serves all custom resources.
-pub async fn resolve(settings: &Settings, virtual_cluster: &Cluster, host: &Cluster) -> bool {
+pub async fn resolve(config: &Config, virtual_cluster: &Cluster, host: &Cluster) -> bool {
     let mut has_all = true;
-    for resource in definition::needed(settings).filter(|it| it.api_version.ends_with(ANY_VERSION)).collect::<Vec<_>>()
-    {
+    for resource in definition::needed(config).filter(|it| it.api_version.ends_with(ANY_VERSION)).collect::<Vec<_>>() {
         let found = discover(host, Some(virtual_cluster).filter(|it| !it.is_stopped()), resource)
             .await
             .inspect_err(|error| debug!(%error, "could not discover a resource"));
@@ -79,7 +78,7 @@ pub async fn resolve(settings: &Settings, virtual_cluster: &Cluster, host: &Clus
 
 /// Does so for ever, on every replica: a standby reviews requests too.
 pub async fn keep_resolved(
-    settings: &Settings,
+    config: &Config,
     virtual_cluster: &Arc<Cluster>,
     host: &Arc<Cluster>,
     mut has_all: bool,
@@ -90,6 +89,6 @@ pub async fn keep_resolved(
         } else {
             tokio::time::sleep(INTERVALS[usize::from(has_all)]).await;
         }
-        has_all = resolve(settings, virtual_cluster, host).await;
+        has_all = resolve(config, virtual_cluster, host).await;
     }
 }

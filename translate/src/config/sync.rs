@@ -9,7 +9,7 @@ use serde_json::Value;
 
 pub use self::definition::{ANY_VERSION, Definition};
 use super::{Selector, or_empty};
-use crate::policy::IpNet;
+use crate::config::IpNet;
 use crate::resources::{CLAIM, CONFIG_MAP, SECRET, SERVICE, SNAPSHOT};
 use crate::{Key, Resource, Strings, name};
 

@@ -5,8 +5,8 @@ use std::fs;
 
 use clap::Arg;
 use serde_json::{Value, json};
+use translate::Config;
 use translate::json::Json;
-use translate::shaping::Shaping;
 
 use super::{is_list, key};
 use crate::run;
@@ -39,11 +39,11 @@ fn property(flag: &Arg) -> Value {
 
 fn schema() -> Value {
     let mut schema =
-        schemars::generate::SchemaSettings::draft07().into_generator().into_root_schema_for::<Shaping>().to_value();
+        schemars::generate::SchemaSettings::draft07().into_generator().into_root_schema_for::<Config>().to_value();
     schema["title"] = "podsyncer's configuration file".into();
     schema["additionalProperties"] = false.into();
     schema.remove("description");
-    for flag in run::settings() {
+    for flag in run::keys() {
         schema["properties"][key(&flag)] = property(&flag);
     }
     schema
@@ -51,7 +51,7 @@ fn schema() -> Value {
 
 fn tables() -> String {
     let mut text = String::from("\n| Key | Flag | Default | Meaning |\n|---|---|---|---|\n");
-    for flag in run::settings() {
+    for flag in run::keys() {
         let (help, default) = help(&flag);
         writeln!(
             text,
@@ -64,7 +64,7 @@ fn tables() -> String {
     }
     text += "\n| Key with no flag | Meaning |\n|---|---|\n";
     let schema = schema();
-    for name in Shaping::keys() {
+    for name in Config::keys() {
         let property = &schema["properties"][&name];
         writeln!(text, "| `{name}` | {} |", property["description"].text()).unwrap();
         let (reference, list) =
@@ -107,6 +107,6 @@ fn every_example_in_the_reference_is_valid() {
     let examples: Vec<&str> = page.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
     assert!(!examples.is_empty());
     for example in examples {
-        super::Config::parse(example, "".as_ref(), &run::settings()).unwrap();
+        super::ConfigFile::parse(example, "".as_ref(), &run::keys()).unwrap();
     }
 }

@@ -14,7 +14,7 @@ use translate::pod::checkpoint::{self, saved};
 use translate::pod::{needs, references};
 use translate::resources::{CLAIM, CONFIG_MAP, SECRET};
 use translate::service::links;
-use translate::{HostName, Key, Resource, Settings, marks};
+use translate::{Config, HostName, Key, Resource, marks};
 
 use crate::watches;
 
@@ -35,7 +35,7 @@ impl QueueKey for LinksOf {
 }
 
 #[derive(Default)]
-pub struct Usage {
+pub struct Referrers {
     pub secrets: RefCounts<Key>,
     pub config_maps: RefCounts<Key>,
     pub links: RefCounts<LinksOf>,
@@ -44,7 +44,7 @@ pub struct Usage {
     /// The Secrets that the host makes for such a copy.
     pub made_secrets: RefCounts<Key>,
     /// The caches of those copies. They are not waited for, since the host may not serve them.
-    referrers: Mutex<Vec<Arc<Cache<Host>>>>,
+    copies: Mutex<Vec<Arc<Cache<Host>>>>,
     pods: Option<Arc<Cache<Virtual>>>,
     /// The host's pods, and the Secrets that hold their checkpoints.
     records: Vec<Arc<Cache<Host>>>,
@@ -82,27 +82,27 @@ impl References {
     }
 }
 
-impl Usage {
-    pub fn share(builder: &mut Builder, settings: &Arc<Settings>) -> Shared<Self> {
-        let usage = builder.share(|builder| Self {
+impl Referrers {
+    pub fn share(builder: &mut Builder, config: &Arc<Config>) -> Shared<Self> {
+        let referrers = builder.share(|builder| Self {
             pods: Some(builder.watch(watches::PODS)),
             records: vec![builder.watch(watches::HOST_PODS), builder.watch(watches::HOST_SECRETS)],
             ..Self::default()
         });
-        usage.on(&builder.watch(watches::PODS), Self::pod_changed);
-        usage.on(&builder.watch(watches::HOST_PODS), Self::record_changed);
-        let (this, settings) = (usage.clone(), settings.clone());
+        referrers.on(&builder.watch(watches::PODS), Self::pod_changed);
+        referrers.on(&builder.watch(watches::HOST_PODS), Self::record_changed);
+        let (this, config) = (referrers.clone(), config.clone());
         builder.watch(watches::HOST_SECRETS).subscribe(move |change| {
-            if change.versions().any(|secret| saved::pod_key(&settings, &secret.metadata()).is_some()) {
+            if change.versions().any(|secret| saved::pod_key(&config, &secret.metadata()).is_some()) {
                 this.record_changed(change);
             }
         });
-        usage
+        referrers
     }
 
     /// Counts the references that are on the record of these copies.
     pub fn follow(this: &Shared<Self>, copies: &Arc<Cache<Host>>) {
-        this.referrers.lock().push(copies.clone());
+        this.copies.lock().push(copies.clone());
         this.on(copies, |this, change| {
             this.record_changed(change);
             let [old, new] = change.records().map(|copy| copy.map(Record::metadata).unwrap_or_default());
@@ -113,7 +113,7 @@ impl Usage {
 
     /// Whether it is too early to tell which Services are backends.
     pub fn is_loading_backends(&self) -> bool {
-        self.referrers.lock().iter().any(|copies| copies.state() == State::Loading)
+        self.copies.lock().iter().any(|copies| copies.state() == State::Loading)
     }
 
     /// Whether the host may be sending a Service traffic from outside, on behalf of such a copy.
@@ -122,7 +122,7 @@ impl Usage {
     }
 
     fn lacks_referrers(&self) -> bool {
-        self.referrers.lock().iter().any(|copies| copies.state() == State::Loading || !copies.is_complete())
+        self.copies.lock().iter().any(|copies| copies.state() == State::Loading || !copies.is_complete())
     }
 
     /// Whether a cache had no room for a pod, so that what it refers to is unknown.

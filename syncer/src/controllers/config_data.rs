@@ -12,22 +12,22 @@ use engine::{
 };
 use parking_lot::Mutex;
 use translate::descriptor::Descriptor;
-use translate::{Key, Object, Settings, config, fingerprint, marks};
+use translate::{Config, Key, Object, config_data, fingerprint, marks};
 
-use super::usage::Usage;
+use super::referrers::Referrers;
 use crate::watches;
 
 /// How long a copy waits for the object that asked for it. That is longer than a retry, or an Ingress that the host keeps
 /// refusing would have its Secret made and deleted for ever.
 const PATIENCE: Duration = Duration::from_secs(15);
 
-type Users = fn(&Usage) -> &RefCounts<Key>;
+type Users = fn(&Referrers) -> &RefCounts<Key>;
 
-pub struct Config {
-    settings: Arc<Settings>,
+pub struct ConfigData {
+    config: Arc<Config>,
     originals: Arc<Cache<Virtual>>,
     copies: Arc<Mirror<Host>>,
-    usage: Shared<Usage>,
+    referrers: Shared<Referrers>,
     users: Users,
     /// The [`revision`] of the original, and the version of the copy, at which the two last matched.
     in_sync: Memo<(u64, u64)>,
@@ -36,36 +36,36 @@ pub struct Config {
     awaited: Memo<()>,
 }
 
-impl Config {
-    pub fn secrets(builder: &mut Builder, settings: &Arc<Settings>, usage: &Shared<Usage>) -> Handle<Self> {
+impl ConfigData {
+    pub fn secrets(builder: &mut Builder, config: &Arc<Config>, referrers: &Shared<Referrers>) -> Handle<Self> {
         let watches = (watches::SECRETS, watches::HOST_SECRETS);
-        Self::add(builder, settings, usage, &config::SECRET, watches, |usage| &usage.secrets)
+        Self::add(builder, config, referrers, &config_data::SECRET, watches, |referrers| &referrers.secrets)
     }
 
-    pub fn config_maps(builder: &mut Builder, settings: &Arc<Settings>, usage: &Shared<Usage>) -> Handle<Self> {
+    pub fn config_maps(builder: &mut Builder, config: &Arc<Config>, referrers: &Shared<Referrers>) -> Handle<Self> {
         let watches = (watches::CONFIG_MAPS, watches::HOST_CONFIG_MAPS);
-        Self::add(builder, settings, usage, &config::CONFIG_MAP, watches, |usage| &usage.config_maps)
+        Self::add(builder, config, referrers, &config_data::CONFIG_MAP, watches, |referrers| &referrers.config_maps)
     }
 
     fn add(
         builder: &mut Builder,
-        settings: &Arc<Settings>,
-        usage: &Shared<Usage>,
+        config: &Arc<Config>,
+        referrers: &Shared<Referrers>,
         descriptor: &'static Descriptor,
         (originals, copies): (Watch<Virtual>, Watch<Host>),
         users: Users,
     ) -> Handle<Self> {
         let this = builder.add(descriptor.resource, |builder, _| Self {
-            settings: settings.clone(),
+            config: config.clone(),
             originals: builder.watch(originals),
             copies: Mirror::new(builder, descriptor, copies),
-            usage: builder.uses(usage),
+            referrers: builder.uses(referrers),
             users,
             in_sync: Memo::default(),
             unused: Grace::default(),
             awaited: Memo::default(),
         });
-        users(usage).notify(&this.queue);
+        users(referrers).notify(&this.queue);
         this.copies.enqueue_copies(&this.queue);
         this.on(&this.originals, |this, queue, change| {
             if this.is_used(&change.name) {
@@ -77,7 +77,7 @@ impl Config {
     }
 
     fn is_used(&self, key: &Key) -> bool {
-        (self.users)(&self.usage).has(key)
+        (self.users)(&self.referrers).has(key)
     }
 }
 
@@ -88,22 +88,22 @@ fn revision(uid: &str, version: u64) -> u64 {
 
 /// One reconcile, which notes the revision of the original that it copies.
 struct Reading<'a> {
-    controller: &'a Config,
+    controller: &'a ConfigData,
     revision: Mutex<Option<u64>>,
 }
 
 impl Copier for Reading<'_> {
     fn copy(&self, original: &Object, _: Option<&Object>) -> Result<Option<Object>, Error> {
         *self.revision.lock() = original.metadata.version().map(|version| revision(&original.metadata.uid, version));
-        Ok(Some(config::host_copy(&self.controller.settings, self.controller.copies.resource, original)))
+        Ok(Some(config_data::host_copy(&self.controller.config, self.controller.copies.resource, original)))
     }
 
     fn permitted(&self, _: &Object, copy: Object) -> Option<Object> {
-        Some(marks::without_denied(&self.controller.settings, copy))
+        Some(marks::without_denied(&self.controller.config, copy))
     }
 }
 
-impl Controller for Config {
+impl Controller for ConfigData {
     type Key = Key;
 
     async fn reconcile(&self, key: &Key, run: &Reconcile) -> Result<(), Error> {
@@ -117,7 +117,7 @@ impl Controller for Config {
             }
             self.awaited.set(key, None);
             copies.forget(key);
-            return self.usage.remove_unused(run, copies, &name, &self.unused).await;
+            return self.referrers.remove_unused(run, copies, &name, &self.unused).await;
         }
         self.unused.reset(key);
         self.awaited.set(key, (!self.is_used(key)).then_some(()));
@@ -134,7 +134,7 @@ impl Controller for Config {
     }
 
     fn started(&self, _: &Queue<Key>) {
-        (self.users)(&self.usage).enqueue_all();
+        (self.users)(&self.referrers).enqueue_all();
     }
 
     fn forget(&self, key: &Key) {

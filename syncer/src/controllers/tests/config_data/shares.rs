@@ -12,7 +12,7 @@ use crate::simulation::world::Clusters;
 async fn start(clusters: &Clusters) -> Daemon {
     let mut options = options(Pairing::default());
     let sync = json!({"fromHost": {"secrets": [{"from": "registry", "to": "shop/registry"}]}});
-    options.settings.shaping.sync = serde_json::from_value(sync).unwrap();
+    options.config.sync = serde_json::from_value(sync).unwrap();
     let daemon = Daemon::with(clusters, SYNCER, &options);
     wait(2).await;
     daemon

@@ -5,8 +5,8 @@ mod shares;
 use serde_json::json;
 
 use super::{clusters, copy, run, wait};
-use crate::controllers::config::Config;
-use crate::controllers::usage::Usage;
+use crate::controllers::config_data::ConfigData;
+use crate::controllers::referrers::Referrers;
 
 #[tokio::test(start_paused = true)]
 async fn secret_is_copied_for_as_long_as_a_pod_or_its_debug_container_needs_it() {
@@ -17,9 +17,9 @@ async fn secret_is_copied_for_as_long_as_a_pod_or_its_debug_container_needs_it()
         secrets.create(json!({"metadata": {"name": name}, "data": {"key": "MQ=="}})).unwrap();
     }
     let copied = || names.map(|name| copy(&clusters, "secrets", name).is_some());
-    run(&clusters, |builder, settings| {
-        let usage = Usage::share(builder, settings);
-        Config::secrets(builder, settings, &usage)
+    run(&clusters, |builder, config| {
+        let referrers = Referrers::share(builder, config);
+        ConfigData::secrets(builder, config, &referrers)
     })
     .await;
 
@@ -46,9 +46,9 @@ async fn secret_is_copied_for_as_long_as_a_pod_or_its_debug_container_needs_it()
 async fn secret_stays_while_something_that_the_host_refuses_keeps_asking_for_it() {
     let clusters = clusters();
     clusters.in_virtual("secrets").create(json!({"metadata": {"name": "tls"}})).unwrap();
-    let secrets = run(&clusters, |builder, settings| {
-        let usage = Usage::share(builder, settings);
-        Config::secrets(builder, settings, &usage)
+    let secrets = run(&clusters, |builder, config| {
+        let referrers = Referrers::share(builder, config);
+        ConfigData::secrets(builder, config, &referrers)
     })
     .await;
     for _ in 0..3 {
@@ -69,9 +69,9 @@ async fn namesake_that_gets_the_same_version_after_a_restore_is_copied() {
     let backup = clusters.virtual_cluster.back_up();
     let create = |data: &str| secrets.create(json!({"metadata": {"name": "pull"}, "data": {"key": data}})).unwrap();
     let first = create("MQ==");
-    run(&clusters, |builder, settings| {
-        let usage = Usage::share(builder, settings);
-        Config::secrets(builder, settings, &usage)
+    run(&clusters, |builder, config| {
+        let referrers = Referrers::share(builder, config);
+        ConfigData::secrets(builder, config, &referrers)
     })
     .await;
 

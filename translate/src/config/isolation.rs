@@ -2,7 +2,8 @@
 
 use std::str::FromStr;
 
-pub use ipnet::IpNet;
+use super::Config;
+use crate::pattern::matches;
 
 /// How much of the host a pod may touch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,7 +32,7 @@ impl FromStr for Level {
 model::display!(Level, |level| NAMES[*level as usize].1);
 
 /// Annotations that host controllers obey in ways that reach past the tenant. `*` stands for any text.
-pub const DENIED_ANNOTATIONS: &[&str] = &[
+const DENIED_ANNOTATIONS: &[&str] = &[
     // Pod addresses and extra networks.
     "*cni.cncf.io/*",
     "*multus-cni.io/*",
@@ -77,66 +78,27 @@ pub const DENIED_ANNOTATIONS: &[&str] = &[
     "cdi.k8s.io/*",
 ];
 
-/// The operator's limits on a tenant.
-#[derive(Clone, Debug, Default)]
-pub struct Policy {
-    /// The pod security level.
-    pub level: Level,
-    /// The virtual namespaces to which the level does not apply.
-    pub exempt_namespaces: Vec<String>,
-    /// The volume sources that are allowed besides those that stay within the pod.
-    pub volume_types: Vec<String>,
-    /// The host's priority classes that a pod may name.
-    pub priority_classes: Vec<String>,
-    /// The priority class of a pod that names none of those.
-    pub priority_class: Option<String>,
-    /// The runtime class of a pod that names none.
-    pub runtime_class: Option<String>,
-    /// The host's storage classes that a claim may name; any if empty.
-    pub storage_classes: Vec<String>,
-    /// Patterns of labels that stay off the host.
-    pub denied_labels: Vec<String>,
-    /// The host's ingress classes that the tenant is shown.
-    pub ingress_classes: Vec<String>,
-    /// The host's runtime classes that a pod may name.
-    pub runtime_classes: Vec<String>,
-    /// The host's resource claims and claim templates that a pod may name.
-    pub resource_claims: Vec<String>,
-    /// The ranges that a hand-written endpoint may not name, unless it is the tenant's own pod.
-    pub denied_endpoint_ranges: Vec<IpNet>,
-    /// Patterns of annotations that stay off the host, besides [`DENIED_ANNOTATIONS`].
-    pub denied_annotations: Vec<String>,
-    /// Patterns of annotations that reach the host even though a list denies them.
-    pub allowed_annotations: Vec<String>,
-    /// Whether a Service may choose addresses outside the cluster, by `externalIPs` or `loadBalancerIP`.
-    pub allow_external_ips: bool,
-}
-
-impl Policy {
+impl Config {
     /// The pod security level of a virtual namespace.
     pub fn level_in(&self, namespace: &str) -> Level {
-        if self.exempt_namespaces.iter().any(|exempt| exempt == namespace) { Level::Privileged } else { self.level }
+        if self.exempt_namespaces.iter().any(|exempt| exempt == namespace) {
+            Level::Privileged
+        } else {
+            self.pod_security
+        }
     }
 
     /// Whether a label stays off the host.
     pub fn denies_label(&self, key: &str) -> bool {
-        self.denied_labels.iter().any(|pattern| matches(pattern, key))
+        self.deny_labels.iter().any(|pattern| matches(pattern, key))
     }
 
     /// Whether an annotation stays off the host.
     pub fn denies_annotation(&self, key: &str) -> bool {
-        let mut denied = DENIED_ANNOTATIONS.iter().copied().chain(self.denied_annotations.iter().map(String::as_str));
+        let mut denied = DENIED_ANNOTATIONS.iter().copied().chain(self.deny_annotations.iter().map(String::as_str));
         denied.any(|pattern| matches(pattern, key))
-            && !self.allowed_annotations.iter().any(|pattern| matches(pattern, key))
+            && !self.allow_annotations.iter().any(|pattern| matches(pattern, key))
     }
-}
-
-/// Whether a text fits a pattern in which `*` stands for any text.
-pub(crate) fn matches(pattern: &str, text: &str) -> bool {
-    let Some((head, rest)) = pattern.split_once('*') else { return pattern == text };
-    let (middle, tail) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = text.strip_prefix(head).and_then(|text| text.strip_suffix(tail));
-    between.is_some_and(|text| middle.split('*').try_fold(text, |text, part| Some(text.split_once(part)?.1)).is_some())
 }
 
 #[cfg(test)]
@@ -145,10 +107,10 @@ mod tests {
 
     #[test]
     fn operator_can_deny_more_annotations_or_allow_some() {
-        let policy = Policy {
-            denied_annotations: vec!["example.com/*-id".into()],
-            allowed_annotations: vec!["metallb.io/address-pool".into()],
-            ..Policy::default()
+        let config = Config {
+            deny_annotations: vec!["example.com/*-id".into()],
+            allow_annotations: vec!["metallb.io/address-pool".into()],
+            ..Config::default()
         };
         for (key, denied) in [
             ("k8s.v1.cni.cncf.io/networks", true),
@@ -162,7 +124,7 @@ mod tests {
             ("service.beta.kubernetes.io/aws-load-balancer-internal", false),
             ("prometheus.io/scrape", false),
         ] {
-            assert_eq!(policy.denies_annotation(key), denied, "{key}");
+            assert_eq!(config.denies_annotation(key), denied, "{key}");
         }
     }
 }

@@ -13,28 +13,27 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::{Arg, ArgAction, Command};
 use serde_json::Value;
 use serde_saphyr::Spanned;
-use translate::ClusterName;
-use translate::shaping::Shaping;
+use translate::{ClusterName, Config};
 
 use crate::yaml;
 
 #[derive(Default)]
-pub struct Config {
+pub struct ConfigFile {
     /// The values of flags, by their environment variables, which only settings have.
     flags: HashMap<std::ffi::OsString, Vec<String>>,
-    pub shaping: Shaping,
+    pub config: Config,
 }
 
-impl Config {
-    /// `settings` are the flags that may be keys.
-    pub fn read(path: &Path, settings: &[Arg]) -> Result<Self> {
-        let read = || Self::parse(&yaml::text(File::open(path)?)?, path.parent().unwrap_or(path), settings);
+impl ConfigFile {
+    /// `keys` are the flags that may be keys.
+    pub fn read(path: &Path, keys: &[Arg]) -> Result<Self> {
+        let read = || Self::parse(&yaml::text(File::open(path)?)?, path.parent().unwrap_or(path), keys);
         read().map_err(|error| anyhow!("{}: {error}", path.display()))
     }
 
     /// The file that the chart renders from its value `config`. Nobody has seen its lines, so an error names none.
-    pub fn of_chart(text: &str, settings: &[Arg]) -> Result<Self> {
-        Self::parse(text, Path::new("/"), settings).map_err(|error| {
+    pub fn of_chart(text: &str, keys: &[Arg]) -> Result<Self> {
+        Self::parse(text, Path::new("/"), keys).map_err(|error| {
             let error = error.to_string();
             let cause =
                 error.split_once(": ").filter(|(at, _)| at.starts_with("line ")).map_or(&*error, |(_, cause)| cause);
@@ -43,24 +42,24 @@ impl Config {
     }
 
     /// Relative paths start at `directory`.
-    fn parse(text: &str, directory: &Path, settings: &[Arg]) -> Result<Self> {
+    fn parse(text: &str, directory: &Path, keys: &[Arg]) -> Result<Self> {
         let entries: Option<HashMap<Spanned<String>, Value>> =
             serde_saphyr::from_str_with_options(text, yaml::options()).map_err(|error| yaml::explain(&error))?;
         let Some(entries) = entries else { return Ok(Self::default()) };
         let mut entries = Vec::from_iter(entries);
         entries.sort_by_key(|(key, _)| (key.referenced.line(), key.referenced.column()));
 
-        let (structured, mut flags) = (Shaping::keys(), HashMap::new());
+        let (structured, mut flags) = (Config::keys(), HashMap::new());
         for (name, value) in entries.iter().filter(|(name, _)| !structured.contains(&name.value)) {
             let (line, name) = (name.referenced.line(), &name.value);
-            let Some(flag) = settings.iter().find(|flag| key(flag) == *name) else {
-                let valid: Vec<String> = settings.iter().map(key).chain(structured).collect();
+            let Some(flag) = keys.iter().find(|flag| key(flag) == *name) else {
+                let valid: Vec<String> = keys.iter().map(key).chain(structured).collect();
                 bail!("line {line}: {}", yaml::unknown("key", name, &valid));
             };
             let words = words(flag, value, directory).map_err(|cause| anyhow!("line {line}: {name}: {cause}"))?;
             flags.extend(flag.get_env().filter(|_| !words.is_empty()).map(|variable| (variable.to_owned(), words)));
         }
-        let shaping: Shaping = serde_saphyr::from_str_with_options(text, yaml::options()).map_err(|error| {
+        let config: Config = serde_saphyr::from_str_with_options(text, yaml::options()).map_err(|error| {
             let line = error.location().map_or(0, |at| at.line());
             let within = entries.iter().rfind(|(name, _)| name.referenced.line() <= line);
             anyhow!(
@@ -69,11 +68,11 @@ impl Config {
                 within.map(|(name, _)| format!(" (in {})", name.value)).unwrap_or_default()
             )
         })?;
-        if let Some((key, cause)) = shaping.fault() {
+        if let Some((key, cause)) = config.fault() {
             let line = entries.iter().find(|(name, _)| name.value == key).map_or(0, |(name, _)| name.referenced.line());
             bail!("line {line}: {key}: {cause}");
         }
-        Ok(Self { flags, shaping })
+        Ok(Self { flags, config })
     }
 
     /// The flag, with the file's value as its default.

@@ -2,7 +2,7 @@
 
 use super::{Kept, capacity, class, clone_source, has_had_volume, is_of_cluster, requested, volume};
 use crate::fields::{ClaimSpec, ClaimStatus, Json, VolumeSpec, names};
-use crate::{Object, Refusal, Settings, marks, resources, selector};
+use crate::{Config, Object, Refusal, marks, resources, selector};
 
 /// Annotation on a virtual claim: `reuse` asks for an earlier namesake's kept data, and `ignore` for an empty volume.
 pub const KEPT_DATA: &str = "podsyncer.dev/kept-data";
@@ -19,7 +19,7 @@ pub struct KeptClaim {
 
 /// Where a claim's data will be.
 #[derive(Debug, PartialEq)]
-pub enum Placement<'a> {
+pub enum Assignment<'a> {
     /// In a new host claim.
     New,
     /// In this kept one.
@@ -30,14 +30,14 @@ pub enum Placement<'a> {
     Lost(Refusal),
 }
 
-/// Places a claim. `names_our_volume` says that its `volumeName` stands for one of our host claims, kept or not.
-pub fn place<'a>(
-    settings: &Settings,
+/// Decides that for a claim. `names_our_volume` says that its `volumeName` stands for one of our host claims, kept or not.
+pub fn assign<'a>(
+    config: &Config,
     cluster_uid: &str,
     claim: &Object,
     kept: &'a [KeptClaim],
     names_our_volume: bool,
-) -> Result<Placement<'a>, Refusal> {
+) -> Result<Assignment<'a>, Refusal> {
     let answer = claim.metadata.annotation(KEPT_DATA);
     if let Some(other) = answer.filter(|answer| !matches!(*answer, "reuse" | "ignore")) {
         let message = format!("the annotation {KEPT_DATA} must be \"reuse\" or \"ignore\", not {other:?}");
@@ -47,7 +47,7 @@ pub fn place<'a>(
         let key = claim.metadata.key();
         // A volume that is reserved for another claim has been given away.
         it.volume.as_ref().and_then(volume::claim_key).is_none_or(|reserved| reserved == key)
-            && marks::original_key(settings, resources::CLAIM, &it.host.metadata) == Some(key)
+            && marks::original_key(config, resources::CLAIM, &it.host.metadata) == Some(key)
     };
     let named = claim.spec[ClaimSpec::volumeName].text();
     if names_our_volume {
@@ -62,7 +62,7 @@ pub fn place<'a>(
 
     // A generic ephemeral volume is always new.
     if claim.metadata.controller().is_some_and(|owner| owner.kind == "Pod") {
-        return Ok(Placement::New);
+        return Ok(Assignment::New);
     }
     let namesakes = || kept.iter().filter(is_namesake);
     let is_unseen = |it: &&KeptClaim| Kept::of(&it.host.metadata) == Some(Kept::DeletionNotSeen);
@@ -84,7 +84,7 @@ pub fn place<'a>(
         )));
     }
     if has_had_volume(claim) && claim.metadata.annotation(START_EMPTY) != Some("true") {
-        return Ok(Placement::Lost(Refusal::new(
+        return Ok(Assignment::Lost(Refusal::new(
             Refusal::CLAIM,
             format!(
                 "the data of the claim {:?} is gone from the host; restore it from a backup, or annotate the claim with \
@@ -93,11 +93,11 @@ pub fn place<'a>(
             ),
         )));
     }
-    Ok(Placement::New)
+    Ok(Assignment::New)
 }
 
-fn wait(message: String) -> Placement<'static> {
-    Placement::Wait(Refusal::new(Refusal::CLAIM, message))
+fn wait(message: String) -> Assignment<'static> {
+    Assignment::Wait(Refusal::new(Refusal::CLAIM, message))
 }
 
 /// The volume that Kubernetes' own binder would choose: one reserved for the claim, or else the smallest that suits.
@@ -137,8 +137,8 @@ impl KeptClaim {
         fits.into_iter().find(|(_, fits)| !fits).map(|(field, _)| field)
     }
 
-    fn give_to(&self, claim: &Object) -> Placement<'_> {
-        let Some(field) = self.unmet_field(claim) else { return Placement::Take(&self.host) };
+    fn give_to(&self, claim: &Object) -> Assignment<'_> {
+        let Some(field) = self.unmet_field(claim) else { return Assignment::Take(&self.host) };
         let mut has = self.host.spec.pick(&names!(ClaimSpec: accessModes, volumeMode));
         has.set(VolumeSpec::capacity, self.host.status[ClaimStatus::capacity].clone());
         wait(format!("spec.{field} asks for what the kept volume lacks; it has {has}"))
