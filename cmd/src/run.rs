@@ -12,7 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use translate::config::CheckpointLimits;
 use translate::node::Endpoint;
 use translate::pairing::Consent;
-use translate::{ApiPods, Config, Strings, name};
+use translate::{ApiPods, Config, Strings, marks, name};
 
 use crate::flags::{Host, Translation, address, duration};
 use crate::logging;
@@ -156,8 +156,7 @@ fn endpoint(text: &str) -> Result<String, &'static str> {
 
 /// A tenant's pod could have any other label, and would then get the API's traffic.
 fn own_label(text: &str) -> Result<(String, String), &'static str> {
-    let label =
-        text.split_once('=').filter(|(key, _)| matches!(*key, "podsyncer.dev/release" | "podsyncer.dev/component"));
+    let label = text.split_once('=').filter(|(key, _)| matches!(*key, marks::RELEASE | marks::COMPONENT));
     let (key, value) = label.ok_or("must begin with podsyncer.dev/release= or podsyncer.dev/component=")?;
     Ok((key.into(), value.into()))
 }

@@ -33,8 +33,6 @@ use crate::{clock, retry};
 pub const LEASES: Watch<Host> = Watch::ours(Resource::of::<Lease>());
 
 const RETRY: Duration = Duration::from_millis(500);
-/// Annotation of the Lease: a replica is waiting for it.
-const STANDBY: &str = "podsyncer.dev/standby";
 /// How often the leader removes that annotation.
 const ROLL_CALL: Duration = Duration::from_secs(300);
 
@@ -61,7 +59,7 @@ pub fn spec(lease: &Object) -> LeaseSpec {
 }
 
 fn has_standby(lease: &Object) -> bool {
-    lease.metadata.annotation(STANDBY).is_some()
+    lease.metadata.annotation(marks::STANDBY).is_some()
 }
 
 /// When a leader stops that `sent` a renewal.
@@ -148,7 +146,7 @@ impl Candidate {
     /// Tells the leader that there is a standby. If that fails, the leader's next renewal brings another try.
     async fn announce(&self, lease: Option<&Object>) {
         if self.durations.alone > self.durations.shared && lease.is_some_and(|lease| !has_standby(lease)) {
-            let patch = json!({"metadata": {"annotations": {STANDBY: self.id}}});
+            let patch = json!({"metadata": {"annotations": {marks::STANDBY: self.id}}});
             let _ = CallPriority::Exempt.apply(self.leases.merge(&self.name, "", &patch)).await;
         }
     }
@@ -252,7 +250,7 @@ impl Candidate {
         };
         let mut lease = json!({"metadata": marks::own(&self.tenancy, &self.name), "spec": spec});
         if standby == Standby::Forget && found.is_some_and(has_standby) {
-            lease["metadata"]["annotations"] = json!({STANDBY: null});
+            lease["metadata"]["annotations"] = json!({marks::STANDBY: null});
         }
         self.leases.upsert(&self.name, &lease, found.map(|found| &found.metadata)).await.map(drop)
     }

@@ -20,7 +20,7 @@ pub use credentials::{READ_AT_START, RESERVED_USERS, SETUP_KUBECONFIG, SYNCER, s
 pub use error::Error;
 pub use kubeconfig::{Kubeconfig, User};
 pub use spec::Spec;
-pub use store::{Change, EXPIRES, RENEW_AFTER, Renewal, Store, files};
+pub use store::{Change, Renewal, Store, files};
 
 /// A Secret's data. Every value is text.
 pub type Files = std::collections::BTreeMap<String, String>;

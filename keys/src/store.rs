@@ -6,8 +6,9 @@ use k8s_openapi::api::core::v1::{Pod, Secret, Service};
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
+use translate::marks::{COMPONENT, RELEASE};
 use translate::service::Reserved;
-use translate::{Tenancy, resources};
+use translate::{Tenancy, marks, resources};
 
 use crate::Files;
 use crate::authority::{Authority, ID};
@@ -16,18 +17,6 @@ use crate::credentials::{self, ADMIN_KUBECONFIG, Credentials, OwnAuthority};
 use crate::error::Error;
 use crate::spec::Spec;
 
-/// Annotation of the Secrets `-credentials` and `-kubeconfig`: when the first certificate expires.
-pub const EXPIRES: &str = "podsyncer.dev/expires";
-/// Annotation of `-credentials`: when that certificate is renewed.
-pub const RENEW_AFTER: &str = "podsyncer.dev/renew-after";
-/// Annotation of `-authority`: the [`Spec`], as JSON.
-const SPEC: &str = "podsyncer.dev/keys";
-/// Annotation of `-credentials`: the control plane has yet to be restarted for these files.
-const RESTART: &str = "podsyncer.dev/restart";
-/// Annotation of a pod: when its keys last changed.
-const RENEWED: &str = "podsyncer.dev/keys-renewed";
-const RELEASE: &str = "podsyncer.dev/release";
-const COMPONENT: &str = "podsyncer.dev/component";
 /// How often a renewal starts over because another writer came first.
 const ATTEMPTS: usize = 5;
 
@@ -138,10 +127,11 @@ impl Store {
         let restart = credentials::needs_restart((&old, &old_files), (&authority, &files));
 
         let described = serde_json::to_string(&spec).unwrap_or_default();
-        self.save("authority", &spec, stored, &authority.0, &[(SPEC, described)]).await?;
-        let (expiry, due) = ((EXPIRES, expires.to_string()), expires.checked_sub(spec.lifetime / 2).unwrap_or(now));
-        let mut annotations = vec![expiry.clone(), (RENEW_AFTER, format!("{due:.0}"))];
-        annotations.extend(restart.then(|| (RESTART, "pending".into())));
+        self.save("authority", &spec, stored, &authority.0, &[(marks::KEYS, described)]).await?;
+        let (expiry, due) =
+            ((marks::EXPIRES, expires.to_string()), expires.checked_sub(spec.lifetime / 2).unwrap_or(now));
+        let mut annotations = vec![expiry.clone(), (marks::RENEW_AFTER, format!("{due:.0}"))];
+        annotations.extend(restart.then(|| (marks::RESTART, "pending".into())));
         let issued = self.save("credentials", &spec, issued, &files, &annotations).await?;
         let admin = files.get(ADMIN_KUBECONFIG).map(|file| ("kubeconfig".into(), file.clone()));
         self.save("kubeconfig", &spec, kubeconfig, &admin.into_iter().collect(), &[expiry]).await?;
@@ -157,7 +147,7 @@ impl Store {
         if let Change::Configure(spec) = change {
             return Ok(spec.clone());
         }
-        let annotation = stored.ok_or_else(|| Error::Missing(self.name("authority")))?.annotations().get(SPEC);
+        let annotation = stored.ok_or_else(|| Error::Missing(self.name("authority")))?.annotations().get(marks::KEYS);
         annotation.and_then(|text| serde_json::from_str(text).ok()).ok_or_else(|| Error::NoSpec(self.name("authority")))
     }
 
@@ -212,7 +202,7 @@ impl Store {
 
     /// A kubelet updates a pod's Secret volumes once in 60 to 90 s, and at once when the pod changes.
     async fn update_mounts(&self, spec: &Spec, now: Timestamp) -> Result<(), Error> {
-        let patch = Patch::Merge(json!({"metadata": {"annotations": {RENEWED: now}}}));
+        let patch = Patch::Merge(json!({"metadata": {"annotations": {marks::KEYS_RENEWED: now}}}));
         for pod in self.pods_of(spec, "control-plane,syncer").await? {
             allow_gone(self.pods.patch(&pod, &PatchParams::default(), &patch).await)
                 .map_err(failed("patch", "pod", &pod))?;
@@ -228,7 +218,7 @@ impl Store {
     }
 
     async fn restart_if_pending(&self, spec: &Spec, mut issued: Secret) -> Result<(), Error> {
-        if issued.annotations_mut().remove(RESTART).is_none() {
+        if issued.annotations_mut().remove(marks::RESTART).is_none() {
             return Ok(());
         }
         for pod in self.pods_of(spec, "control-plane").await? {

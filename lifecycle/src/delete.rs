@@ -18,7 +18,7 @@ use translate::{Config, marks};
 use crate::contexts;
 use crate::error::{During, Result, require};
 use crate::helm::{self, Record};
-use crate::host::{COMPONENT, Place};
+use crate::host::Place;
 use crate::install::note::{Kept, Note};
 use crate::install::outside_etcd::OutsideEtcd;
 use crate::install::{CREATED_FOR, residents};
@@ -95,7 +95,7 @@ impl Deletion {
         let (place, mut wait) = (&self.place, Wait::new(&self.place, limit));
         if let Some(tenant) = &self.tenant {
             place.say("Stopping the syncer");
-            let mark = Some(tenant.syncer.annotation(tenant::RESTORING).to_owned()).filter(|mark| !mark.is_empty());
+            let mark = Some(tenant.syncer.annotation(marks::RESTORING).to_owned()).filter(|mark| !mark.is_empty());
             scale_syncer(tenant, 0, mark).await?;
         }
         wait.for_no_pods(&place.selector("syncer")).await?;
@@ -211,7 +211,9 @@ async fn remains(place: &Place) -> Result<Vec<(Objects, Value)>> {
     ] {
         let objects = api.list_metadata(&place.selector(component)).await?.into_iter();
         found.extend(
-            objects.filter(|it| !it.is_deleting() && !it.label(COMPONENT).is_empty()).map(|it| (api.clone(), it)),
+            objects
+                .filter(|it| !it.is_deleting() && !it.label(marks::COMPONENT).is_empty())
+                .map(|it| (api.clone(), it)),
         );
     }
     Ok(found)

@@ -118,9 +118,9 @@ async fn certificates(tenant: &Tenant, upgrade: &str) -> Finding {
     let dates = async {
         let secret = tenant.place.objects::<Secret>().get(&format!("{}-credentials", tenant.prefix)).await?;
         let date = |key| secret.annotation(key).parse::<Timestamp>().during(format!("read the annotation {key}"));
-        let expires = date(keys::EXPIRES)?.min(keys::expiry(&serving_certificate(tenant).await?)?);
+        let expires = date(marks::EXPIRES)?.min(keys::expiry(&serving_certificate(tenant).await?)?);
         require!(expires > Timestamp::now(), "one expired at {expires}");
-        Ok((expires, date(keys::RENEW_AFTER)?))
+        Ok((expires, date(marks::RENEW_AFTER)?))
     };
     let fix = format!("{upgrade} renews them, and so does a running syncer; if you brought your own CA, renew that");
     match dates.await {

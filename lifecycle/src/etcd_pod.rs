@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use serde_json::{Value, json};
-use translate::Owner;
 use translate::json::Json;
 use translate::store::QUOTA_VARIABLE;
+use translate::{Owner, marks};
 
 use crate::error::Result;
 use crate::etcd::{self, Etcd};
-use crate::host::{COMPONENT, RELEASE};
 use crate::objects::Metadata;
 use crate::tenant::{Tenant, container};
 use crate::tunnel::Destination;
@@ -32,7 +31,7 @@ pub async fn create(tenant: &Tenant, lifetime: Option<Duration>) -> Result<Value
     spec["activeDeadlineSeconds"] = json!(lifetime.map(|lifetime| lifetime.as_secs()));
     let metadata = json!({
         "name": format!("{}-{}", tenant.prefix, ALONE.component),
-        "labels": {RELEASE: place.name, COMPONENT: ALONE.component},
+        "labels": {marks::RELEASE: place.name, marks::COMPONENT: ALONE.component},
         "annotations": template["metadata"]["annotations"],
     });
     let pods = place.objects::<Pod>();

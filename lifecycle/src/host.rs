@@ -8,14 +8,11 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config, Resource};
 use serde_json::json;
 use syncer::inspect::Access;
+use translate::marks::{COMPONENT, RELEASE};
 
 use crate::error::{During, Result, require, unmet};
 use crate::objects::Objects;
 use crate::route::Route;
-
-/// The labels of the chart's objects.
-pub const RELEASE: &str = "podsyncer.dev/release";
-pub const COMPONENT: &str = "podsyncer.dev/component";
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long the first call may take. An address that takes connections and answers none must not hang a command.

@@ -11,14 +11,15 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::Job;
 use keys::{Change, Spec, Store};
+pub(crate) use marks::CREATED_FOR;
 use serde_json::Value;
 use translate::json::Json;
+use translate::marks;
 
 use self::creation::Creation;
 pub use self::creation::note_use;
 use self::note::Note;
 use self::outside_etcd::OutsideEtcd;
-pub(crate) use self::preflight::CREATED_FOR;
 pub use self::residents::admit;
 use crate::error::{During, Error, Result, require, unmet};
 use crate::helm::{self, Record, Values};

@@ -10,14 +10,15 @@ use kube::Resource;
 use serde::Serialize;
 use serde_json::Value;
 use translate::json::Json;
+use translate::marks::{COMPONENT, RELEASE};
 use translate::{marks, sleep};
 
 use crate::error::Result;
-use crate::host::{COMPONENT, Host, RELEASE};
+use crate::host::Host;
 pub use crate::install::note::Kept;
 use crate::install::residents::{self, Resident, Standing};
 use crate::objects::{Metadata, Objects, parsed};
-use crate::tenant::{RESTORING, container, setting};
+use crate::tenant::{container, setting};
 use crate::trouble;
 
 /// How a tenant is doing.
@@ -112,7 +113,7 @@ async fn in_namespace(host: &Host, namespace: &str) -> Result<Vec<Line>> {
             certificates_expire: kubeconfigs
                 .iter()
                 .find(is_its)
-                .and_then(|it| it.annotation(keys::EXPIRES).parse().ok()),
+                .and_then(|it| it.annotation(marks::EXPIRES).parse().ok()),
             kept: Vec::new(),
         }
     };
@@ -157,7 +158,7 @@ fn release(object: &Value) -> (&str, &str) {
 
 fn state(syncer: &Value, control_plane: Option<&Value>, is_failing: bool) -> State {
     let is_ready = |workload: &Value| workload["status"]["readyReplicas"].as_u64() > Some(0);
-    if !syncer.annotation(RESTORING).is_empty() {
+    if !syncer.annotation(marks::RESTORING).is_empty() {
         State::Restoring
     } else if is_failing {
         State::Failing

@@ -7,17 +7,14 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client};
 use serde_json::Value;
 use syncer::inspect::Access;
-use translate::Config;
 use translate::json::Json;
 use translate::sleep::State;
+use translate::{Config, marks};
 
 use crate::error::{During, Result, require, unmet};
 use crate::host::Place;
 use crate::objects::{Metadata, parsed};
 use crate::tunnel::{API_SERVER, Tunnel};
-
-/// Annotation of the syncer's Deployment while a restore has it stopped: the replicas to go back to.
-pub const RESTORING: &str = "podsyncer.dev/restoring";
 
 /// A tenant, as it was when it was found.
 pub struct Tenant {
@@ -48,7 +45,7 @@ pub struct Clients {
 
 /// The syncer's configuration file, from its Deployment.
 pub fn config_file_of(syncer: &Value) -> &str {
-    syncer["spec"]["template"].annotation("podsyncer.dev/config")
+    syncer["spec"]["template"].annotation(marks::CONFIG)
 }
 
 /// One text in that file.
@@ -121,7 +118,7 @@ impl Tenant {
 
     /// Whether a restore is under way, or was cut off.
     pub(crate) fn is_restoring(&self) -> bool {
-        !self.syncer.annotation(RESTORING).is_empty()
+        !self.syncer.annotation(marks::RESTORING).is_empty()
     }
 
     pub(crate) fn control_plane(&self) -> Result<&Value> {

@@ -13,7 +13,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 use translate::json::Json;
-use translate::sleep::SERVES_API;
+use translate::marks::SERVES_API;
 
 use crate::error::{During, Result, unmet};
 use crate::host::Place;

@@ -8,9 +8,10 @@ use k8s_openapi::api::core::v1::{Event, Pod};
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 use translate::json::Json;
+use translate::marks;
 
 use crate::error::{Result, require, unmet};
-use crate::host::{COMPONENT, Place};
+use crate::host::Place;
 use crate::objects::Metadata;
 use crate::tenant::Tenant;
 use crate::trouble::{self, Trouble};
@@ -152,7 +153,7 @@ async fn rolled_out(place: &Place, workload: &Value) -> Result<()> {
         workload.object_name()
     );
     // The status lags behind a pod that was just deleted.
-    let pods = place.objects::<Pod>().list(&place.selector(workload.label(COMPONENT))).await?;
+    let pods = place.objects::<Pod>().list(&place.selector(workload.label(marks::COMPONENT))).await?;
     let live: Vec<_> =
         pods.iter().filter(|pod| !matches!(pod["status"]["phase"].text(), "Failed" | "Succeeded")).collect();
     let ready = live.iter().filter(|pod| pod.is_ready()).count();

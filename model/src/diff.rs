@@ -12,9 +12,6 @@ use crate::json::same;
 use crate::marks::{self, SENT_ANNOTATIONS, SENT_LABELS};
 use crate::{Meta, Object, Strings, digest, fingerprint};
 
-/// Annotation: digests of the differences that the host keeps.
-pub const HOST_KEEPS: &str = "podsyncer.dev/host-keeps";
-
 #[derive(Clone, PartialEq)]
 struct Change {
     pointer: String,
@@ -28,7 +25,7 @@ impl Change {
     }
 
     fn is_kept(&self, found: &Meta) -> bool {
-        marks::listed(found, HOST_KEEPS).any(|kept| kept == self.digest())
+        marks::listed(found, marks::HOST_KEEPS).any(|kept| kept == self.digest())
     }
 }
 
@@ -86,7 +83,7 @@ impl Diff {
         kept.clone().find(|change| !change.is_kept(reply))?;
         let kept: Vec<String> = kept.map(Change::digest).collect();
         // Not tied to a version: if a race with the scheduler made it fail, the host's change would be undone.
-        Some(json!({"metadata": {"uid": reply.uid, "annotations": {HOST_KEEPS: kept.join(",")}}}))
+        Some(json!({"metadata": {"uid": reply.uid, "annotations": {marks::HOST_KEEPS: kept.join(",")}}}))
     }
 
     /// Whether nothing differs.
@@ -132,7 +129,8 @@ impl Diff {
         for (key, value) in wanted.iter().filter(|(key, value)| found.get(*key) != Some(value)) {
             self.0.push(Change { pointer: pointer(field, key), wanted: json!(value), found: json!(found.get(key)) });
         }
-        let reserved = found.keys().map(String::as_str).filter(|key| marks::is_reserved(key) && *key != HOST_KEEPS);
+        let reserved =
+            found.keys().map(String::as_str).filter(|key| marks::is_reserved(key) && *key != marks::HOST_KEEPS);
         for key in sent.chain(reserved).filter(|key| found.contains_key(*key) && !wanted.contains_key(*key)) {
             self.0.push(Change { pointer: pointer(field, key), wanted: Value::Null, found: json!(found[key]) });
         }

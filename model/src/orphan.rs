@@ -4,13 +4,10 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::Meta;
+use crate::{Meta, marks};
 
 /// How long a copy outlives an original whose deletion nobody saw.
 pub const GRACE: Duration = Duration::from_secs(10);
-
-/// Annotation on a copy that has no original: a [`Kept`]. Part of the stored format.
-const KEPT: &str = "podsyncer.dev/kept";
 
 /// What a kind does with a copy whose original is missing, and was not seen to be deleted. A restore looks like that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,13 +64,13 @@ impl Kept {
 
     /// The reason on record, if the copy is kept.
     pub fn of(host: &Meta) -> Option<Self> {
-        let recorded = host.annotation(KEPT).filter(|_| !host.is_deleting())?;
+        let recorded = host.annotation(marks::KEPT).filter(|_| !host.is_deleting())?;
         Self::ALL.into_iter().find(|reason| reason.as_label() == recorded)
     }
 
     /// The merge patch that puts it on record.
     pub fn record(self, host: &Meta) -> Value {
-        json!({"metadata": {"resourceVersion": host.resource_version, "annotations": {KEPT: self.as_label()}}})
+        json!({"metadata": {"resourceVersion": host.resource_version, "annotations": {marks::KEPT: self.as_label()}}})
     }
 
     /// The value of the annotation, and of the metric's label.

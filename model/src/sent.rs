@@ -8,10 +8,8 @@ use serde_json::{Map, Value};
 
 use crate::diff::{self, Diff};
 use crate::json::Json;
-use crate::{Meta, Object};
+use crate::{Meta, Object, marks};
 
-/// Annotation on a copy: the outline, as JSON. Part of the stored format.
-const SENT_FIELDS: &str = "podsyncer.dev/sent-fields";
 /// A copy with a longer outline gets none, and is updated whole.
 const LONGEST: usize = 64 * 1024;
 /// An API server allows 256 KiB for all of an object's annotations. The rest is left to the host.
@@ -21,17 +19,17 @@ const MOST_ELEMENTS: usize = 1000;
 
 /// Puts the outline of these fields of `wanted` in `meta`.
 pub fn record(fields: &[&str], wanted: &Object, meta: &mut Meta) {
-    meta.annotations.remove(SENT_FIELDS);
+    meta.annotations.remove(marks::SENT_FIELDS);
     let outline = outline_of(fields.iter().map(|field| (*field, wanted.at(field))).collect()).to_string();
     let used: usize = meta.annotations.iter().map(|(key, value)| key.len() + value.len()).sum();
     if outline.len() <= LONGEST.min(ROOM.saturating_sub(used)) {
-        meta.annotate(SENT_FIELDS, outline);
+        meta.annotate(marks::SENT_FIELDS, outline);
     }
 }
 
 /// Whether a change would only put an outline on record.
 pub fn is_only_record(diff: &Diff) -> bool {
-    diff.pointers().all(|pointer| pointer == diff::pointer("annotations", SENT_FIELDS))
+    diff.pointers().all(|pointer| pointer == diff::pointer("annotations", marks::SENT_FIELDS))
 }
 
 fn outline_of(entries: Vec<(&str, &Value)>) -> Value {
@@ -50,7 +48,7 @@ pub struct Sent(Option<Value>);
 impl Sent {
     /// Reads a copy's record.
     pub fn of(copy: &Meta) -> Self {
-        Self(copy.annotation(SENT_FIELDS).and_then(|outline| serde_json::from_str(outline).ok()))
+        Self(copy.annotation(marks::SENT_FIELDS).and_then(|outline| serde_json::from_str(outline).ok()))
     }
 
     /// The value that a field should have: the `wanted` one, with the host's additions to what was `found`.

@@ -16,8 +16,8 @@ use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 use translate::fields::{Json, PodStatus};
 use translate::resources::STATEFUL_SET;
-use translate::sleep::{self as plan, SERVES_API, SleepStep, SleepView, State};
-use translate::{HostName, Meta, Object};
+use translate::sleep::{self as plan, SleepStep, SleepView, State};
+use translate::{HostName, Meta, Object, marks};
 
 use crate::control_plane::ready_container;
 use crate::controllers::Pods;
@@ -25,8 +25,6 @@ use crate::sleep::{Sleep, Status};
 use crate::traffic::Traffic;
 use crate::watches;
 
-const RELEASE: &str = "podsyncer.dev/release";
-const COMPONENT: &str = "podsyncer.dev/component";
 const CONTROL_PLANES: Watch<Host> =
     Watch { labels: "podsyncer.dev/component=control-plane", ..Watch::all(STATEFUL_SET) };
 /// Before the control plane stops: time for the host to route to the syncer, and for the last backups' reports.
@@ -174,8 +172,8 @@ impl Driver {
     /// Puts the syncer's pods behind the API's Service, or takes them out.
     async fn take_requests(&self, set: &Object, is_wanted: bool) -> Result<(), Error> {
         for pod in self.pods_of(set, "syncer") {
-            if pod.metadata.label(SERVES_API).is_some() != is_wanted {
-                let patch = json!({"metadata": {"labels": {SERVES_API: is_wanted.then_some("true")}}});
+            if pod.metadata.label(marks::SERVES_API).is_some() != is_wanted {
+                let patch = json!({"metadata": {"labels": {marks::SERVES_API: is_wanted.then_some("true")}}});
                 let write = Write::merge_patch(&patch).intending(&pod.metadata.resource_version);
                 self.chart_pods.write(&HostName::reported(&pod.metadata.name), "", write).await?;
             }
@@ -202,8 +200,8 @@ impl Driver {
         let chosen = self.chart_pods.select(|_, pod| {
             let meta = pod.metadata();
             !pod.deleting
-                && meta.label(COMPONENT) == Some(component)
-                && meta.label(RELEASE) == set.metadata.label(RELEASE)
+                && meta.label(marks::COMPONENT) == Some(component)
+                && meta.label(marks::RELEASE) == set.metadata.label(marks::RELEASE)
         });
         chosen.iter().map(|(_, pod)| pod.open()).collect()
     }

@@ -12,10 +12,7 @@ use crate::fields::{Admission, CronJobSpec, JobSpec, Json, PodSpec};
 use crate::kinds::{SyncedKind, devices, network_policy};
 use crate::pod::{self, Inputs, debug, ephemeral};
 use crate::service::{self, parking};
-use crate::{Config, Meta, Object, Refusal, Resource, kinds, marks, node, resources};
-
-/// Label on a virtual namespace: with the value `skip`, its objects are checked only after they are stored.
-pub const SKIP: &str = "podsyncer.dev/admission";
+use crate::{Config, Meta, Object, Refusal, Resource, kinds, marks, metadata, node, resources};
 
 const WRITES: &[&str] = &["CREATE", "UPDATE"];
 /// The API groups, resources and operations that are reviewed. A deletion never is.
@@ -54,7 +51,7 @@ pub fn webhooks(config: &Config, url: &str, ca_bundle: &str) -> Value {
         "sideEffects": "None",
         "timeoutSeconds": 3,
         "matchPolicy": "Equivalent",
-        "namespaceSelector": {"matchExpressions": [{"key": SKIP, "operator": "NotIn", "values": ["skip"]}]},
+        "namespaceSelector": {"matchExpressions": [{"key": marks::ADMISSION, "operator": "NotIn", "values": ["skip"]}]},
         "objectSelector": {},
     }])
 }
@@ -199,7 +196,7 @@ pub fn claim(
     kept: &[KeptClaim],
     names_our_volume: bool,
 ) -> Verdict {
-    let (claim, mut warnings) = (&request.object, request.new_warnings(|it| marks::omission(config, &it.metadata)));
+    let (claim, mut warnings) = (&request.object, request.new_warnings(|it| metadata::omission(config, &it.metadata)));
     let assign = |claim| claim::assign(config, cluster_uid, claim, kept, names_our_volume);
     if let Some(old) = &request.old {
         if claim::check_change(old).is_ok() {

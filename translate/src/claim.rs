@@ -12,14 +12,14 @@ pub mod volume;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use serde_json::{Value, json};
 
-pub use self::assignment::{Assignment, KEPT_DATA, KeptClaim, START_EMPTY, assign};
+pub use self::assignment::{Assignment, KeptClaim, assign};
 pub use self::reclaim::{Reclaim, reclaim};
 use crate::descriptor::{Descriptor, Direction, Rule};
 use crate::fields::{ClaimSpec, ClaimStatus, Condition, DataSource, Field, Json, names};
 use crate::message::NameMap;
 pub use crate::orphan::Kept;
 use crate::orphan::Orphans;
-use crate::{Config, HostName, Meta, Object, Refusal, marks, quantity, resources};
+use crate::{Config, HostName, Meta, Object, Refusal, marks, metadata, quantity, resources};
 
 /// Claims. Only the size can change, and a copy is never replaced.
 pub const DESCRIPTOR: Descriptor = Descriptor {
@@ -35,21 +35,12 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
 };
 
 // Annotations on a host claim. They are part of the stored format.
-/// The UID of the virtual cluster in which the original was.
-const CLUSTER_UID: &str = "podsyncer.dev/cluster-uid";
-/// The original's deletion was seen.
-const DELETED: &str = "podsyncer.dev/deleted";
-/// The virtual volume's reclaim policy is not `Delete`.
-const RETAIN: &str = "podsyncer.dev/retain";
-/// The name of the virtual volume. It is written before that volume is made, so a volume that is missing was lost.
-/// Until then, the name is `pvc-` and the original's UID.
-const VOLUME: &str = "podsyncer.dev/volume";
 
 const OLD_CLASS_KEY: &str = "volume.beta.kubernetes.io/storage-class";
 
 /// Whether a host claim was made for this virtual cluster. If not, its original was not deleted here.
 pub fn is_of_cluster(host: &Meta, cluster_uid: &str) -> bool {
-    host.annotation(CLUSTER_UID) == Some(cluster_uid)
+    host.annotation(marks::CLUSTER_UID) == Some(cluster_uid)
 }
 
 /// Whether a claim has a volume.
@@ -73,7 +64,7 @@ pub fn to_provision(mut claim: Object) -> Object {
 
 /// Whether a host claim may be shown as it is. Once it is bound, its volume must be on record first.
 pub fn is_showable(host: &Object) -> bool {
-    !is_bound(host) || host.metadata.annotation(VOLUME).is_some()
+    !is_bound(host) || host.metadata.annotation(marks::VOLUME).is_some()
 }
 
 /// The name for a claim's copy when kept data has the usual one. After a restore, data that the claim once had and that
@@ -110,8 +101,8 @@ pub fn host_claim(config: &Config, inputs: &Inputs, original: &Object) -> Result
         Some(found) => resized(original, found)?,
         None => new_spec(config, inputs, original)?,
     };
-    let mut metadata = marks::copy(config, resources::CLAIM, meta);
-    metadata.annotate(CLUSTER_UID, inputs.cluster_uid);
+    let mut metadata = metadata::copy(config, resources::CLAIM, meta);
+    metadata.annotate(marks::CLUSTER_UID, inputs.cluster_uid);
     if let Some(name) = inputs.name.filter(|name| name.as_str() != metadata.name) {
         metadata.name = name.to_string();
         metadata.annotate(marks::HOST_NAME, name.as_str());
@@ -119,16 +110,16 @@ pub fn host_claim(config: &Config, inputs: &Inputs, original: &Object) -> Result
     let volume_name = found.map(|found| volume::name(original, found)).or(inputs.volume_name.map(String::from));
     // A claim that is being deleted gets no volume, if it has none yet.
     let has_volume =
-        |host: &Object| host.metadata.annotation(VOLUME).is_some() || (is_bound(host) && !meta.is_deleting());
+        |host: &Object| host.metadata.annotation(marks::VOLUME).is_some() || (is_bound(host) && !meta.is_deleting());
     if let Some(name) = volume_name.filter(|name| found.is_some_and(has_volume) || *name != volume::own_name(&meta.uid))
     {
-        metadata.annotate(VOLUME, name);
+        metadata.annotate(marks::VOLUME, name);
     }
     if found.is_some_and(|found| volume::retains(inputs.volume, &found.metadata)) {
-        metadata.annotate(RETAIN, "true");
+        metadata.annotate(marks::RETAIN, "true");
     }
     if meta.is_deleting() {
-        metadata.annotate(DELETED, "true");
+        metadata.annotate(marks::DELETED, "true");
     }
     Ok(Object::new(metadata, spec))
 }

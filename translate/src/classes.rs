@@ -56,7 +56,7 @@ pub const RUNTIME: ClassKind = ClassKind {
         needs_replacing: |update| update.changes("/handler"),
         ..Descriptor::new::<Object>(resources::RUNTIME_CLASS, Direction::Up, WHEN)
     },
-    default_mark: "podsyncer.dev/is-default-class",
+    default_mark: marks::IS_DEFAULT_CLASS,
     fields: |host| json!({"handler": handler(host)}),
 };
 

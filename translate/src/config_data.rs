@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 
 use crate::descriptor::{Descriptor, Direction, Update};
 use crate::fields::{ConfigData, names};
-use crate::{Config, Object, Resource, marks, resources};
+use crate::{Config, Object, Resource, marks, metadata, resources};
 
 const TOKEN_TYPE: &str = "kubernetes.io/service-account-token";
 
@@ -29,7 +29,7 @@ fn needs_replacing(Update { found, diff, .. }: &Update) -> bool {
 
 /// The host's copy of a ConfigMap or Secret.
 pub fn host_copy(config: &Config, kind: Resource, original: &Object) -> Object {
-    let mut copy = Object { metadata: marks::copy(config, kind, &original.metadata), ..Object::default() };
+    let mut copy = Object { metadata: metadata::copy(config, kind, &original.metadata), ..Object::default() };
     copy.copy_fields(original, &names!(ConfigData: data, binaryData, stringData, type_, immutable));
     if copy.field(ConfigData::type_) == TOKEN_TYPE {
         // The host's token controller would fill it with a host token, or delete it.

@@ -11,7 +11,7 @@ pub mod event;
 pub mod fields;
 pub mod kinds;
 pub mod manifest;
-pub mod marks;
+pub mod metadata;
 pub mod node;
 pub mod pairing;
 mod pattern;
@@ -32,5 +32,5 @@ pub mod volume_sync;
 pub use config::{ApiPods, Config};
 pub use model::{
     ClusterName, Deletion, HostName, Key, Meta, Object, Owner, Refusal, Resource, Strings, Tenancy, descriptor, diff,
-    digest, fingerprint, json, message, name, orphan,
+    digest, fingerprint, json, marks, message, name, orphan,
 };

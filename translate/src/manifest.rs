@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::fields::{Json, PodSpec};
 use crate::pod::{self, Inputs, ephemeral};
 use crate::service::{self, endpoints};
-use crate::{Config, Object, Refusal, Resource, Strings, claim, marks, resources};
+use crate::{Config, Object, Refusal, Resource, Strings, claim, metadata, resources};
 
 /// Objects that are translated together, since one may decide what becomes of another.
 pub struct Manifest<'a> {
@@ -48,7 +48,7 @@ pub(crate) fn service(Manifest { config, .. }: &Manifest, object: &Object) -> Ou
 
 pub(crate) fn claim(Manifest { config, .. }: &Manifest, object: &Object) -> Outcome {
     let copy = claim::host_claim(config, &claim::Inputs::default(), object);
-    Outcome::of(copy, marks::omission(config, &object.metadata))
+    Outcome::of(copy, metadata::omission(config, &object.metadata))
 }
 
 pub(crate) fn slice(manifest: &Manifest, object: &Object) -> Outcome {
@@ -59,7 +59,7 @@ pub(crate) fn slice(manifest: &Manifest, object: &Object) -> Outcome {
         manifest.all(resources::SERVICE).any(|it| it.metadata.key() == service && endpoints::is_exposed(&it.spec));
     let mut copy = endpoints::host_slice(config, object, &service);
     let removed = endpoints::restrict(config, &mut copy, exposed, |_| false);
-    Outcome::of(Ok(copy), marks::omission(config, &object.metadata).into_iter().chain(removed))
+    Outcome::of(Ok(copy), metadata::omission(config, &object.metadata).into_iter().chain(removed))
 }
 
 pub(crate) fn pod(manifest: &Manifest, pod: &Object) -> Outcome {

@@ -39,11 +39,7 @@ pub const LEASE_SECONDS: u64 = 40;
 
 /// Admission gives every new Node this taint, and a virtual cluster has no controller to lift it.
 const NOT_READY: &str = "node.kubernetes.io/not-ready";
-/// Annotation: the keys of the taints that are the host's, and `cordon` if the host cordoned the node.
-const SENT_TAINTS: &str = "podsyncer.dev/sent-taints";
 const CORDON: &str = "cordon";
-/// Annotation: the extended resources that are the host's.
-const SENT_RESOURCES: &str = "podsyncer.dev/sent-resources";
 
 /// The label with a node's name. The host's may have another value.
 pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
@@ -130,8 +126,8 @@ pub fn virtual_node(
     spec.set(NodeSpec::taints, taints.cloned().collect::<Value>());
     let cordon = (spec[NodeSpec::unschedulable] == true).then_some(CORDON);
     let keys = spec[NodeSpec::taints].elements().map(|taint| taint[Taint::key].text());
-    metadata.annotate(SENT_TAINTS, marks::join(keys.chain(cordon)));
-    metadata.annotate(SENT_RESOURCES, marks::join(extended(host)));
+    metadata.annotate(marks::SENT_TAINTS, marks::join(keys.chain(cordon)));
+    metadata.annotate(marks::SENT_RESOURCES, marks::join(extended(host)));
 
     let mut status = host.status.pick(&names!(NodeStatus: capacity, allocatable));
     let is_ip = |address: &&Value| matches!(address[NodeAddress::type_].text(), "InternalIP" | "ExternalIP");
@@ -220,11 +216,13 @@ fn has(node: &Object, key: &str) -> bool {
 /// A cordon or taint that the tenant set before the host did stays the tenant's, or it would go when the host's does.
 fn without_what_the_tenant_set_first(wanted: &Object, found: &Object) -> Object {
     let is_tenants = |key: &str| {
-        key != NOT_READY && has(found, key) && !marks::listed(&found.metadata, SENT_TAINTS).any(|sent| sent == key)
+        key != NOT_READY
+            && has(found, key)
+            && !marks::listed(&found.metadata, marks::SENT_TAINTS).any(|sent| sent == key)
     };
     let mut rest = wanted.clone();
-    let sent = marks::listed(&wanted.metadata, SENT_TAINTS).filter(|key| !is_tenants(key));
-    rest.metadata.annotate(SENT_TAINTS, marks::join(sent));
+    let sent = marks::listed(&wanted.metadata, marks::SENT_TAINTS).filter(|key| !is_tenants(key));
+    rest.metadata.annotate(marks::SENT_TAINTS, marks::join(sent));
     rest.spec[NodeSpec::taints].list().retain(|taint| !is_tenants(taint[Taint::key].text()));
     rest
 }
@@ -234,12 +232,14 @@ pub fn diff(wanted: &Object, found: &Object) -> Diff {
     let wanted = &without_what_the_tenant_set_first(wanted, found);
     // A resource that the host has lost stays on record until it has left the status, or it would pass for the tenant's.
     let leaving =
-        extended(found).filter(|name| marks::listed(&found.metadata, SENT_RESOURCES).any(|sent| sent == *name));
+        extended(found).filter(|name| marks::listed(&found.metadata, marks::SENT_RESOURCES).any(|sent| sent == *name));
     let mut metadata = wanted.metadata.clone();
-    metadata
-        .annotate(SENT_RESOURCES, marks::join(extended(wanted).chain(leaving).collect::<BTreeSet<_>>().into_iter()));
+    metadata.annotate(
+        marks::SENT_RESOURCES,
+        marks::join(extended(wanted).chain(leaving).collect::<BTreeSet<_>>().into_iter()),
+    );
     let mut diff = Diff::metadata(&metadata, &found.metadata);
-    let sent = || [wanted, found].into_iter().flat_map(|node| marks::listed(&node.metadata, SENT_TAINTS));
+    let sent = || [wanted, found].into_iter().flat_map(|node| marks::listed(&node.metadata, marks::SENT_TAINTS));
     let is_hosts = |key: &str| sent().any(|sent| sent == key);
     let shown = found.spec[NodeSpec::taints].items();
     let own = shown.iter().filter(|taint| taint[Taint::key] != NOT_READY && !is_hosts(taint[Taint::key].text()));
@@ -292,7 +292,7 @@ pub fn status_diff(wanted: &Object, found: &Object) -> Diff {
 pub(crate) fn undone(new: &Object, old: &Object) -> Option<Refusal> {
     let labels = marks::listed(&new.metadata, marks::SENT_LABELS)
         .filter(|key| old.metadata.label(key).is_some_and(|value| new.metadata.label(key) != Some(value)));
-    let taints = marks::listed(&new.metadata, SENT_TAINTS).filter(|key| has(old, key) && !has(new, key));
+    let taints = marks::listed(&new.metadata, marks::SENT_TAINTS).filter(|key| has(old, key) && !has(new, key));
     let changed = marks::join(labels.chain(taints));
     let message = || format!("these come from the host's Node, and podsyncer will put them back: {changed}");
     (!changed.is_empty()).then(|| Refusal::new(Refusal::UNSUPPORTED, message()))

@@ -12,9 +12,6 @@ use crate::{Config, HostName, Key, Object, Tenancy, digest, marks};
 /// The keys of the host record's data.
 const CLUSTER_UID: &str = "virtual-cluster-uid";
 const ID: &str = "pairing";
-/// The annotations of the virtual record, besides [`marks::CLUSTER`].
-const HOST_NAMESPACE: &str = "podsyncer.dev/host-namespace";
-const PAIRING: &str = "podsyncer.dev/pairing";
 
 /// The host's record, a ConfigMap.
 #[derive(Clone, Debug, PartialEq)]
@@ -51,9 +48,6 @@ pub struct RollCall {
 }
 
 impl RollCall {
-    /// Annotation of the host's record while a call is open: the id.
-    const OPEN: &str = "podsyncer.dev/roll-call";
-
     /// A call on this ConfigMap. It takes over one that was cut off.
     pub fn new(config_map: &Object) -> Self {
         let id = HostRecord::read(config_map).id.or_else(|| Some(Self::open_in(config_map)?.id));
@@ -62,18 +56,18 @@ impl RollCall {
 
     /// The call that waits for an answer. The ConfigMap's metadata is enough.
     pub fn open_in(config_map: &Object) -> Option<Self> {
-        Some(Self { id: config_map.metadata.annotation(Self::OPEN)?.into() })
+        Some(Self { id: config_map.metadata.annotation(marks::ROLL_CALL)?.into() })
     }
 
     /// The merge patch that opens it.
     pub fn question(&self) -> Value {
-        json!({"metadata": {"annotations": {Self::OPEN: self.id}}, "data": {ID: null}})
+        json!({"metadata": {"annotations": {marks::ROLL_CALL: self.id}}, "data": {ID: null}})
     }
 
     /// The merge patch that closes it.
     pub fn answer(&self) -> Value {
         let id = (!self.id.is_empty()).then_some(&self.id);
-        json!({"metadata": {"annotations": {Self::OPEN: null}}, "data": {ID: id}})
+        json!({"metadata": {"annotations": {marks::ROLL_CALL: null}}, "data": {ID: id}})
     }
 
     /// Whether somebody has answered. A leader that merely repairs the record has, too.
@@ -107,12 +101,17 @@ impl VirtualRecord {
     /// Reads the Lease. One that has lost a part records nothing.
     pub fn read(lease: &Object) -> Option<Self> {
         let part = |key| lease.metadata.annotation(key).map(str::to_owned);
-        Some(Self { name: part(marks::CLUSTER)?, host_namespace: part(HOST_NAMESPACE)?, id: part(PAIRING)? })
+        Some(Self {
+            name: part(marks::CLUSTER)?,
+            host_namespace: part(marks::HOST_NAMESPACE)?,
+            id: part(marks::PAIRING)?,
+        })
     }
 
     /// The Lease, which also serves as a merge patch.
     pub fn object(&self) -> Value {
-        let annotations = json!({marks::CLUSTER: self.name, HOST_NAMESPACE: self.host_namespace, PAIRING: self.id});
+        let annotations =
+            json!({marks::CLUSTER: self.name, marks::HOST_NAMESPACE: self.host_namespace, marks::PAIRING: self.id});
         json!({"metadata": {"name": Self::key().name(), "annotations": annotations}})
     }
 }

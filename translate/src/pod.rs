@@ -47,7 +47,7 @@ pub use crate::config::Level;
 use crate::descriptor::{Descriptor, Direction, Rule};
 use crate::fields::{Container, Field, Json, PodSpec, PodStatus, names};
 use crate::message::NameMap;
-use crate::{Config, Meta, Object, Refusal, Strings, marks, resources};
+use crate::{Config, Meta, Object, Refusal, Strings, marks, metadata, resources};
 
 /// Pods. What changes in them has [a plan of its own](plan).
 pub const DESCRIPTOR: Descriptor = Descriptor {
@@ -85,9 +85,6 @@ const STATUS_LISTS: [(Field, Field); 3] = [
     (PodStatus::containerStatuses, PodSpec::containers),
     (PodStatus::ephemeralContainerStatuses, PodSpec::ephemeralContainers),
 ];
-
-/// Annotation: which scheduling gates are the tenant's.
-const SENT_GATES: &str = "podsyncer.dev/sent-gates";
 
 /// Fields that name an object of the virtual cluster, or that its admission derived from one.
 const VIRTUAL_ONLY: [&str; 8] = names! { PodSpec:
@@ -201,18 +198,18 @@ pub fn check_change(config: &Config, pod: &Object, part: &str) -> Result<(), Ref
 /// How the host pod will differ from what the tenant asked for, in ways that don't keep it from running.
 pub fn warnings(config: &Config, pod: &Object) -> impl Iterator<Item = Refusal> + use<> {
     let of_spec = [network::warning(config, pod), operator::warning(config, pod), debug::misplaced_option(pod)];
-    let of_metadata = [checkpoint::warning(&pod.metadata), marks::omission(config, &pod.metadata)];
+    let of_metadata = [checkpoint::warning(&pod.metadata), metadata::omission(config, &pod.metadata)];
     of_spec.into_iter().chain(wait::warnings(pod)).chain(of_metadata).flatten()
 }
 
 fn host_metadata(config: &Config, namespace_labels: &Strings, pod: &Object, host: Option<&Object>) -> Meta {
-    let mut meta = marks::copy(config, resources::POD, &pod.metadata);
+    let mut meta = metadata::copy(config, resources::POD, &pod.metadata);
     eviction::allow(config, pod, &mut meta);
     scheduling::label_with_namespace(namespace_labels, &mut meta);
     downward::annotate(pod, &mut meta);
     images::record(config, pod, host, &mut meta);
     if is_gated(pod) {
-        meta.annotate(SENT_GATES, marks::join(pod.spec[PodSpec::schedulingGates].elements().map(Json::name)));
+        meta.annotate(marks::SENT_GATES, marks::join(pod.spec[PodSpec::schedulingGates].elements().map(Json::name)));
     }
     meta
 }

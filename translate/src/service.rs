@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::descriptor::{Descriptor, Direction, Rule, Update};
 use crate::fields::{Condition, Ingress, Json, Port, ServiceSpec, ServiceStatus, names};
-use crate::{Config, Key, Meta, Object, Refusal, marks, resources};
+use crate::{Config, Key, Meta, Object, Refusal, marks, metadata, resources};
 
 /// Services. The addresses are not among the fields: once given, they are the host's.
 pub const DESCRIPTOR: Descriptor = Descriptor {
@@ -99,7 +99,7 @@ impl Reserved {
         }
         // If the host's Service is deleted, this asks for the address that running pods have.
         spec.set(ServiceSpec::clusterIP, original.map(|original| original.spec[ServiceSpec::clusterIP].clone()));
-        Object::new(marks::copy(config, resources::SERVICE, &meta), spec)
+        Object::new(metadata::copy(config, resources::SERVICE, &meta), spec)
     }
 }
 
@@ -117,7 +117,7 @@ pub fn host_service(config: &Config, original: &Object) -> Object {
         // It may have been defaulted for the addresses that were just removed.
         spec.remove(ServiceSpec::externalTrafficPolicy);
     }
-    Object::new(marks::copy(config, resources::SERVICE, &original.metadata), spec)
+    Object::new(metadata::copy(config, resources::SERVICE, &original.metadata), spec)
 }
 
 /// A copy that a refusal has left behind, without what the operator has since forbidden.
@@ -125,14 +125,14 @@ pub fn permitted(config: &Config, mut copy: Object) -> Object {
     for field in EXTERNAL_ADDRESSES.iter().filter(|_| !config.allow_external_ips) {
         copy.spec.remove(field);
     }
-    marks::without_denied(config, copy)
+    metadata::without_denied(config, copy)
 }
 
 /// What was left out of the host's copy, which works without it.
 pub fn omissions(config: &Config, original: &Object) -> impl Iterator<Item = Refusal> {
     let is_dropped = |field: &&str| !config.allow_external_ips && !original.spec[field].is_blank();
     let refusal = |field| Refusal::policy(format!("spec.{field} has no effect: the operator does not allow it"));
-    EXTERNAL_ADDRESSES.into_iter().filter(is_dropped).map(refusal).chain(marks::omission(config, &original.metadata))
+    EXTERNAL_ADDRESSES.into_iter().filter(is_dropped).map(refusal).chain(metadata::omission(config, &original.metadata))
 }
 
 /// Whether a Service is only another name for something.
@@ -176,7 +176,7 @@ pub fn keep_class(mut wanted: Object, found: Option<&Object>) -> Object {
 pub fn keep_selecting(mut wanted: Object, found: Option<&Object>) -> Object {
     let selects = |service: &Object| !service.spec[ServiceSpec::selector].is_blank();
     if found.is_some_and(selects) && !selects(&wanted) && wanted.spec[ServiceSpec::type_] != "ExternalName" {
-        wanted.spec[ServiceSpec::selector] = json!({"podsyncer.dev/no-pod": "true"});
+        wanted.spec[ServiceSpec::selector] = json!({marks::NO_POD: "true"});
     }
     wanted
 }

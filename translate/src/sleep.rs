@@ -12,18 +12,9 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-pub use self::hold::{ENTRANCES, Hold, KEEP_AWAKE};
-use crate::Object;
+pub use self::hold::{ENTRANCES, Hold};
 use crate::fields::{Json, SetSpec, SetStatus};
-
-/// Annotation of the StatefulSet, unless the tenant is awake: a [`Record`], as JSON.
-const SLEEP: &str = "podsyncer.dev/sleep";
-/// Annotation of the StatefulSet: when the tenant was last in use, to within [`resolution`].
-const LAST_USED: &str = "podsyncer.dev/last-used";
-/// Annotation of the StatefulSet, from the chart: its replicas while it is awake.
-const REPLICAS: &str = "podsyncer.dev/replicas";
-/// Label of the pods to which the API's Service leads: the control plane's or, in their absence, the syncer's.
-pub const SERVES_API: &str = "podsyncer.dev/serves-api";
+use crate::{Object, marks};
 
 /// How long a pod may keep a tenant from falling asleep, besides its grace period.
 const GIVE_UP: SignedDuration = SignedDuration::from_mins(5);
@@ -53,7 +44,7 @@ struct Record {
 }
 
 fn record(set: &Object) -> Option<Record> {
-    set.metadata.annotation(SLEEP).map(|json| serde_json::from_str(json).unwrap_or_default())
+    set.metadata.annotation(marks::SLEEP).map(|json| serde_json::from_str(json).unwrap_or_default())
 }
 
 impl State {
@@ -84,7 +75,7 @@ impl State {
 /// The control plane's replicas while it is awake.
 pub fn replicas(set: &Object) -> u64 {
     let running = set.spec[SetSpec::replicas].as_u64().filter(|count| *count > 0);
-    running.or_else(|| set.metadata.annotation(REPLICAS)?.parse().ok()).unwrap_or(1)
+    running.or_else(|| set.metadata.annotation(marks::REPLICAS)?.parse().ok()).unwrap_or(1)
 }
 
 /// Whether the StatefulSet's controller has acted on its spec. Until then, a ready pod may be about to be deleted.
@@ -102,7 +93,7 @@ fn patch(set: &Object, annotations: &Value) -> Value {
 }
 
 fn recording(set: &Object, record: &Record) -> Value {
-    patch(set, &json!({SLEEP: json!(record).to_string()}))
+    patch(set, &json!({marks::SLEEP: json!(record).to_string()}))
 }
 
 /// The merge patch with which an operator puts a tenant to sleep; none if it is on its way already.
@@ -122,7 +113,7 @@ pub fn ask_to_wake(set: &Object, now: Timestamp) -> Option<Value> {
 }
 
 fn awake(set: &Object, now: Timestamp) -> Value {
-    patch(set, &json!({SLEEP: null, LAST_USED: now}))
+    patch(set, &json!({marks::SLEEP: null, marks::LAST_USED: now}))
 }
 
 /// The merge patch by which a field `manager` gives up what it wrote in an object, if it wrote anything. Otherwise
@@ -209,9 +200,9 @@ pub fn decide(view: &SleepView) -> SleepStep {
 fn while_awake(view: &SleepView, after_idle: SignedDuration) -> SleepStep {
     let (set, resolution) = (view.set, resolution(after_idle));
     let recorded =
-        set.metadata.annotation(LAST_USED).and_then(|time| time.parse().ok()).unwrap_or(Timestamp::UNIX_EPOCH);
+        set.metadata.annotation(marks::LAST_USED).and_then(|time| time.parse().ok()).unwrap_or(Timestamp::UNIX_EPOCH);
     if let Some(used) = view.last_used.filter(|used| used.duration_since(recorded) > resolution) {
-        return SleepStep::Patch(patch(set, &json!({LAST_USED: used})));
+        return SleepStep::Patch(patch(set, &json!({marks::LAST_USED: used})));
     }
     // Another replica may have seen a use up to the resolution after the recorded one.
     let idle = (view.now.duration_since(recorded) - resolution).min(view.now.duration_since(view.started));

@@ -13,10 +13,8 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 pub use self::decoded::{decoded_size, holds_json};
-use crate::{Meta, Owner};
+use crate::{Meta, Owner, marks};
 
-/// Annotation of the control plane's pods, from the chart: the [`Quota`] in bytes. An outside etcd has none.
-pub const QUOTA: &str = "podsyncer.dev/etcd-quota";
 /// The variable from which etcd reads its quota.
 pub const QUOTA_VARIABLE: &str = "ETCD_QUOTA_BACKEND_BYTES";
 
@@ -42,7 +40,7 @@ pub enum Limit {
 impl Quota {
     /// That of a control plane's pod, or of its template.
     pub fn of(pod: &Meta) -> Option<Self> {
-        pod.annotation(QUOTA)?.parse().ok().map(Self)
+        pod.annotation(marks::ETCD_QUOTA)?.parse().ok().map(Self)
     }
 
     /// The most that the store may hold.

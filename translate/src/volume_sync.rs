@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::descriptor::{self, Descriptor, Rule};
 use crate::fields::{Json, PodSpec, SyncSpec};
-use crate::{Meta, Object, Refusal, digest, resources, selector};
+use crate::{Meta, Object, Refusal, digest, marks, resources, selector};
 
 /// VolumeSyncs. The rest of what their CustomResourceDefinition needs may be granted by its name, so is not checked.
 pub const DESCRIPTOR: Descriptor = Descriptor {
@@ -41,7 +41,7 @@ const SCHEMES: [&str; 7] = ["s3:", "rest:http://", "rest:https://", "b2:", "azur
 /// The CustomResourceDefinition. Its annotation tells whether a stored one is current, whatever a server defaults.
 pub fn resource() -> Object {
     let mut metadata = Meta { name: RESOURCE.into(), ..Meta::default() };
-    metadata.annotate("podsyncer.dev/source", digest::stable(&[RESOURCE_SPEC], 16));
+    metadata.annotate(marks::SOURCE, digest::stable(&[RESOURCE_SPEC], 16));
     Object::new(metadata, serde_json::from_str(RESOURCE_SPEC).unwrap_or_default())
 }
 

@@ -12,7 +12,7 @@ use lifecycle::Tenant;
 use lifecycle::backup::{self, Consistency};
 use lifecycle::connect::Connection;
 use lifecycle::restore::{self, Backup, Restored};
-use translate::claim::START_EMPTY;
+use translate::marks::START_EMPTY;
 
 use super::connect::restrict_output;
 use super::{Patience, Target, ValueFlags, install, progress};

@@ -5,13 +5,14 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 use syncer::inspect::Presence;
-use translate::Config;
 use translate::json::Json;
+use translate::marks::{COMPONENT, RELEASE};
+use translate::{Config, marks};
 
 use crate::error::{Result, require, unmet};
-use crate::host::{COMPONENT, Host, RELEASE};
+use crate::host::Host;
 use crate::objects::{Metadata, Objects};
-use crate::tenant::{RESTORING, setting};
+use crate::tenant::setting;
 
 /// Fails if the host shows a syncer: one of a release, even while it crashes or starts, or a leader. It writes nothing.
 pub async fn check(host: &Host, config: &Config) -> Result<()> {
@@ -50,7 +51,7 @@ pub async fn confirm(host: &Host, config: &Config) -> Result<()> {
 /// The pods count too, because those from before a failed upgrade run on with their own configuration.
 fn running_release<'a>(cluster: &str, deployments: &'a [Value], pods: &'a [Value]) -> Option<&'a str> {
     let syncs = |workload: &Value| setting(workload, "name").is_some_and(|name| name == cluster);
-    let will_run = |it: &&Value| it["spec"]["replicas"] != 0 || !it.annotation(RESTORING).is_empty();
+    let will_run = |it: &&Value| it["spec"]["replicas"] != 0 || !it.annotation(marks::RESTORING).is_empty();
     let runs = |pod: &&Value| !matches!(pod["status"]["phase"].text(), "Failed" | "Succeeded");
     let deployment = deployments.iter().filter(will_run).find(|deployment| syncs(deployment));
     let pod = pods.iter().filter(runs).find(|pod| syncs(&json!({"spec": {"template": pod}})));
@@ -62,7 +63,7 @@ fn release_is_found_by_its_clusters_name_whether_it_runs_or_is_about_to() {
     let metadata = json!({"labels": {RELEASE: "shop"}, "annotations": {"podsyncer.dev/config": "name: demo"}});
     let deployment = |replicas: u32, restoring: &str| {
         json!({
-            "metadata": {"labels": {RELEASE: "shop"}, "annotations": {RESTORING: restoring}},
+            "metadata": {"labels": {RELEASE: "shop"}, "annotations": {marks::RESTORING: restoring}},
             "spec": {"replicas": replicas, "template": {"metadata": metadata}},
         })
     };

@@ -8,10 +8,11 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use translate::json::Json;
+use translate::marks;
 
 use super::outside_etcd::OutsideEtcd;
 use crate::error::{During, Result};
-use crate::host::{COMPONENT, Place, RELEASE};
+use crate::host::Place;
 use crate::objects::Metadata;
 
 /// The ConfigMap's component.
@@ -86,7 +87,7 @@ impl Note {
 
     pub fn object(&self, release: &str) -> Value {
         json!({
-            "metadata": {"name": Self::name(release), "labels": {RELEASE: release, COMPONENT: NOTE}},
+            "metadata": {"name": Self::name(release), "labels": {marks::RELEASE: release, marks::COMPONENT: NOTE}},
             "data": {FILE: json!(self).to_string()},
         })
     }

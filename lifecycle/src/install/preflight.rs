@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use syncer::inspect::Ranges;
 use translate::config::IpNet;
 use translate::json::Json;
+use translate::marks;
 
 use super::Install;
 use crate::error::{During, Result, require, unmet};
@@ -16,8 +17,6 @@ use crate::host::Place;
 use crate::objects::{Metadata, Objects};
 use crate::tenant::api_server_flag;
 
-/// Label of a namespace that `create` made: the tenant that it was for.
-pub const CREATED_FOR: &str = "podsyncer.dev/created-for";
 const OLDEST_MINOR: u32 = 21;
 const RBAC: &str = "rbac.authorization.k8s.io";
 
@@ -92,7 +91,7 @@ async fn ensure_namespace(place: &Place) -> Result<()> {
         return Ok(());
     }
     namespaces
-        .create(&json!({"metadata": {"name": place.namespace, "labels": {CREATED_FOR: place.name}}}))
+        .create(&json!({"metadata": {"name": place.namespace, "labels": {marks::CREATED_FOR: place.name}}}))
         .await
         .map(drop)
 }

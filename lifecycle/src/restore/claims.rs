@@ -11,11 +11,8 @@ use translate::claim::{self, Kept};
 use translate::json::Json;
 use translate::{Config, HostName, Key, Meta, Object, Strings, marks, quantity, resources};
 
-use crate::host::{COMPONENT, RELEASE};
 use crate::volume::Volume;
 
-/// Annotation on a host claim that is not whole yet: its original's UID. Part of the stored format.
-const FILLING: &str = "podsyncer.dev/filling";
 const MEBIBYTE: u64 = 1 << 20;
 
 /// The claims on both sides, once etcd is restored.
@@ -91,7 +88,7 @@ impl Claims<'_> {
             let is_anothers = host.label(marks::CLUSTER).is_some() && !marks::is_ours(self.config, host);
             !is_anothers
                 && marks::original_key(self.config, resources::CLAIM, host).as_ref() == Some(key)
-                && host.annotation(FILLING).map_or(marks::is_copy_of(self.config, host, uid), |it| it == uid)
+                && host.annotation(marks::FILLING).map_or(marks::is_copy_of(self.config, host, uid), |it| it == uid)
         })
     }
 
@@ -157,25 +154,25 @@ impl Fill {
     /// The metadata while the claim is filled, which also serves as a merge patch. It is the release's meanwhile.
     pub fn while_filling(&self, release: &str) -> Value {
         let mut metadata = json!(self.claim.metadata);
-        metadata["annotations"][FILLING] = metadata["annotations"][marks::UID].take();
+        metadata["annotations"][marks::FILLING] = metadata["annotations"][marks::UID].take();
         metadata["labels"][marks::CLUSTER].take();
-        metadata["labels"][RELEASE] = release.into();
-        metadata["labels"][COMPONENT] = "restore".into();
+        metadata["labels"][marks::RELEASE] = release.into();
+        metadata["labels"][marks::COMPONENT] = "restore".into();
         metadata
     }
 
     /// The merge patch of the metadata that hands the claim to the syncer.
     pub fn when_whole(&self) -> Value {
         let mut metadata = json!(self.claim.metadata);
-        metadata["annotations"][FILLING] = Value::Null;
-        metadata["labels"][RELEASE] = Value::Null;
-        metadata["labels"][COMPONENT] = Value::Null;
+        metadata["annotations"][marks::FILLING] = Value::Null;
+        metadata["labels"][marks::RELEASE] = Value::Null;
+        metadata["labels"][marks::COMPONENT] = Value::Null;
         metadata
     }
 }
 
 fn is_unfinished(host: &Object) -> bool {
-    host.metadata.annotation(FILLING).is_some()
+    host.metadata.annotation(marks::FILLING).is_some()
 }
 
 fn has_volume(host: &Object) -> bool {

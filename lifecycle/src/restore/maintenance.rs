@@ -3,17 +3,17 @@
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use translate::sleep;
+use translate::{marks, sleep};
 
 use crate::error::Result;
 use crate::etcd::Etcd;
 use crate::etcd_pod;
 use crate::objects::{Metadata, parsed};
 use crate::sleep::begin_waking;
-use crate::tenant::{RESTORING, Tenant};
+use crate::tenant::Tenant;
 use crate::wait::Wait;
 
-/// The value of [`RESTORING`].
+/// The value of [`marks::RESTORING`].
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Replicas {
@@ -31,7 +31,7 @@ impl<'a> Maintenance<'a> {
     pub async fn begin(tenant: &'a Tenant, wait: &mut Wait<'_>) -> Result<Self> {
         let (place, control_plane) = (&tenant.place, tenant.control_plane()?);
         let syncer = tenant.syncer["spec"]["replicas"].as_u64().unwrap_or(1);
-        let replicas = serde_json::from_str(tenant.syncer.annotation(RESTORING))
+        let replicas = serde_json::from_str(tenant.syncer.annotation(marks::RESTORING))
             .unwrap_or_else(|_| Replicas { syncer, control_plane: sleep::replicas(&parsed(control_plane)) });
         scale_syncer(tenant, 0, Some(json!(replicas).to_string())).await?;
         wait.for_no_pods(&place.selector("syncer")).await?;
@@ -73,6 +73,6 @@ impl<'a> Maintenance<'a> {
 
 /// Sets the syncer's replicas and its mark of a restore in one write.
 pub async fn scale_syncer(tenant: &Tenant, replicas: u64, mark: Option<String>) -> Result<()> {
-    let patch = json!({"metadata": {"annotations": {RESTORING: mark}}, "spec": {"replicas": replicas}});
+    let patch = json!({"metadata": {"annotations": {marks::RESTORING: mark}}, "spec": {"replicas": replicas}});
     tenant.place.objects::<Deployment>().merge_unowned(tenant.syncer.object_name(), &patch).await
 }

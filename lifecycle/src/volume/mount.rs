@@ -6,19 +6,18 @@ use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
-use translate::Object;
 use translate::json::Json;
+use translate::marks::TRANSFER;
+use translate::{Object, marks};
 
 use super::pod::{CONTAINER, Request, User, beside, volume_of};
 use super::{Denied, Survey, copies};
 use crate::error::{During, Error, Result, require, unmet};
-use crate::host::{COMPONENT, Place, RELEASE};
+use crate::host::Place;
 use crate::objects::Metadata;
 use crate::tenant::Tenant;
 use crate::wait::Wait;
 
-/// Label of the helper's pods: the run of the command that made them.
-const TRANSFER: &str = "podsyncer.dev/transfer";
 /// How many users try to read a volume, where the host allows no root.
 const USERS: usize = 6;
 
@@ -162,7 +161,7 @@ impl<'a> Mounter<'a> {
     async fn create_pod(&self, request: &Request<'_>, spec: impl Fn(bool) -> Value) -> Result<Value> {
         let place = &self.tenant.place;
         // With this component, `restore` and `delete` remove a pod that was left behind.
-        let labels = json!({RELEASE: place.name, COMPONENT: "maintenance", TRANSFER: self.run});
+        let labels = json!({marks::RELEASE: place.name, marks::COMPONENT: "maintenance", TRANSFER: self.run});
         let name = format!("{}-volume-{:08x}", self.tenant.prefix, fastrand::u32(..));
         let metadata = json!({"name": name, "labels": labels, "annotations": request.annotations()});
         let create = async |with_limits| {

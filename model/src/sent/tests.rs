@@ -59,7 +59,7 @@ fn nothing_of_the_tenants_passes_for_an_addition() {
 fn record_holds_no_value_outside_a_list_and_gives_back_what_was_sent() {
     let spec = json!({"password": "sesame", "hosts": ["a"]});
     let (sent, meta) = sent(spec.clone());
-    assert_eq!(meta.annotation(SENT_FIELDS), Some(r#"{"spec":{"hosts":["a"],"password":0}}"#));
+    assert_eq!(meta.annotation(marks::SENT_FIELDS), Some(r#"{"spec":{"hosts":["a"],"password":0}}"#));
     assert_eq!(sent.part("spec", &json!({"password": "sesame", "hosts": ["a", "host"], "id": 1})), spec);
 }
 

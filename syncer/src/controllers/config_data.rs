@@ -12,7 +12,7 @@ use engine::{
 };
 use parking_lot::Mutex;
 use translate::descriptor::Descriptor;
-use translate::{Config, Key, Object, config_data, fingerprint, marks};
+use translate::{Config, Key, Object, config_data, fingerprint, metadata};
 
 use super::referrers::Referrers;
 use crate::watches;
@@ -99,7 +99,7 @@ impl Copier for Reading<'_> {
     }
 
     fn permitted(&self, _: &Object, copy: Object) -> Option<Object> {
-        Some(marks::without_denied(&self.controller.config, copy))
+        Some(metadata::without_denied(&self.controller.config, copy))
     }
 }
 

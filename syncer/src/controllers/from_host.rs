@@ -9,9 +9,9 @@ use engine::{Builder, Controller, Error, Handle, Host, Priority, Queue, Reconcil
 use serde_json::json;
 use translate::config::sync::Share;
 use translate::kinds::Draft;
-use translate::kinds::from_host::{self, MADE, ORIGIN, SHARED, SharedKind};
+use translate::kinds::from_host::{self, MADE, SHARED, SharedKind};
 use translate::resources::{ENDPOINT_SLICE, GATEWAY, SERVICE};
-use translate::{Config, HostName, Key, Object, Refusal, Resource};
+use translate::{Config, HostName, Key, Object, Refusal, Resource, marks};
 
 use super::referrers::Referrers;
 
@@ -33,7 +33,7 @@ pub struct FromHost {
 }
 
 fn labelled(resource: Resource) -> Watch<Virtual> {
-    Watch { labels: ORIGIN, retention: Retention::Identity, ..Watch::all(resource) }
+    Watch { labels: marks::FROM_HOST, retention: Retention::Identity, ..Watch::all(resource) }
 }
 
 /// One object by its name, which is all that a Role in another namespace need allow.

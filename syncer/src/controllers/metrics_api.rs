@@ -19,7 +19,7 @@ use translate::fields::{ConfigData, Json};
 use translate::node::Endpoint;
 use translate::resources::{API_SERVICE, POD_METRICS};
 use translate::usage::metrics_api::{self, registration_key, service_key};
-use translate::{Deletion, Key, Object};
+use translate::{Deletion, Key, Object, marks};
 
 use crate::certificate::Certificate;
 use crate::options::Options;
@@ -93,8 +93,7 @@ impl MetricsApi {
         if let Some((answer, _)) = self.host_has_it.lock().filter(|(_, asked)| asked.elapsed() < HOST_INTERVAL) {
             return answer;
         }
-        let answer = match self.on_host.list("", ListParams::default().labels("podsyncer.dev/no-pod"), Parts::All).await
-        {
+        let answer = match self.on_host.list("", ListParams::default().labels(marks::NO_POD), Parts::All).await {
             Ok(_) => Some(true),
             Err(error) => matches!(error.code(), Some(403 | 404)).then_some(false),
         };

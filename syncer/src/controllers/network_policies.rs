@@ -17,7 +17,7 @@ use translate::kinds::network_policy::{self, ApiServer, DESCRIPTOR, HostPolicy};
 use translate::message::NameMap;
 use translate::resources::{NETWORK_POLICY, SERVICE};
 use translate::service::{Reserved, endpoints};
-use translate::{Config, HostName, Key, Meta, Object, Refusal, marks};
+use translate::{Config, HostName, Key, Meta, Object, Refusal, marks, metadata};
 
 use crate::watches;
 
@@ -230,7 +230,8 @@ impl Copier for Rewriter<'_> {
     fn permitted(&self, original: &Object, copy: Object) -> Option<Object> {
         let wanted = network_policy::translate(self.config, self.api, original).object;
         let is_current = DESCRIPTOR.fields.iter().all(|field| translate::json::same(copy.at(field), wanted.at(field)));
-        (is_current || !network_policy::forbids(self.config, &copy)).then(|| marks::without_denied(self.config, copy))
+        (is_current || !network_policy::forbids(self.config, &copy))
+            .then(|| metadata::without_denied(self.config, copy))
     }
 }
 

@@ -10,7 +10,7 @@ use engine::mirror::Mirror;
 use engine::{Builder, Error, Grace, Host, Index, QueueKey, Reconcile, RefCounts, Shared, Virtual};
 use parking_lot::Mutex;
 use translate::kinds::Draft;
-use translate::pod::checkpoint::{self, saved};
+use translate::pod::checkpoint::saved;
 use translate::pod::{needs, references};
 use translate::resources::{CLAIM, CONFIG_MAP, SECRET};
 use translate::service::links;
@@ -74,7 +74,7 @@ impl References {
         let namespace = meta.label(marks::NAMESPACE).unwrap_or_default();
         let objects = needs::listed(&meta).map(|(kind, name)| (kind, Key::new(namespace, name))).collect();
         // A stand-in may outlive the last virtual pod of its namespace.
-        Self { objects, links: meta.annotation(checkpoint::STAND_IN).map(|_| LinksOf(namespace.into())) }
+        Self { objects, links: meta.annotation(marks::STAND_IN).map(|_| LinksOf(namespace.into())) }
     }
 
     fn to(&self, kind: Resource) -> impl Iterator<Item = Key> {

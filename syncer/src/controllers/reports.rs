@@ -69,7 +69,7 @@ impl Reports {
     }
 
     fn host_pod_changed(&self, queue: &Queue<Key>, change: &Change<HostName>) {
-        if change.new.metadata().annotation(progress::MARKS).is_some()
+        if change.new.metadata().annotation(marks::VOLUME_SYNCS).is_some()
             && let Some(key) = change.versions().find_map(|pod| marks::original_key(&self.config, POD, &pod.metadata()))
         {
             if change.gone {

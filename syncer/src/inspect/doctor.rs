@@ -183,7 +183,7 @@ async fn kept_claims(options: &Options, host: &Arc<Cluster>) -> Checked {
     let kept: Vec<String> = claims.iter().filter_map(describe).collect();
     let advice = format!(
         "a new claim of the old name gets the data with the annotation {}=reuse; podsyncer cleanup --kept-claims deletes it",
-        claim::KEPT_DATA
+        marks::KEPT_DATA
     );
     Ok(if kept.is_empty() { ok("none") } else { warning(kept.join(", "), advice) })
 }

@@ -7,10 +7,7 @@
 use serde_json::{Value, json};
 
 use crate::fields::{Endpoint, Json, ServiceSpec, Slice, Webhook};
-use crate::{Key, Object, service};
-
-/// The name of the match condition. Part of the stored format.
-pub const CONDITION: &str = "podsyncer.dev/starting";
+use crate::{Key, Object, marks, service};
 
 /// The syncer, and the components that allocate addresses and run controllers.
 const USERS: &str = "['podsyncer', 'system:apiserver', 'system:kube-controller-manager']";
@@ -28,7 +25,7 @@ pub fn exempted(configuration: &Object) -> impl Iterator<Item = &str> {
 
 /// Whether a webhook has it.
 pub fn has_exemption(webhook: &Value) -> bool {
-    webhook[Webhook::matchConditions].named(CONDITION).is_some()
+    webhook[Webhook::matchConditions].named(marks::STARTING).is_some()
 }
 
 /// The Service behind a webhook that fails closed.
@@ -51,8 +48,8 @@ pub fn is_down(shown: &Object, copy: Option<&Object>, slices: &[Object]) -> bool
 /// the Services of all webhooks that are down, since each could refuse another's pod, and the DNS that they may need.
 pub fn set(webhook: &mut Value, start: Option<&[Object]>) {
     let mut conditions = webhook[Webhook::matchConditions].items().to_vec();
-    conditions.retain(|condition| condition.name() != CONDITION);
-    conditions.extend(start.map(|services| json!({"name": CONDITION, "expression": expression(services)})));
+    conditions.retain(|condition| condition.name() != marks::STARTING);
+    conditions.extend(start.map(|services| json!({"name": marks::STARTING, "expression": expression(services)})));
     webhook.set(Webhook::matchConditions, (!conditions.is_empty()).then_some(conditions));
 }
 

@@ -2,12 +2,8 @@
 
 use super::{Kept, capacity, class, clone_source, has_had_volume, is_of_cluster, requested, volume};
 use crate::fields::{ClaimSpec, ClaimStatus, Json, VolumeSpec, names};
+use crate::marks::{KEPT_DATA, START_EMPTY};
 use crate::{Config, Object, Refusal, marks, resources, selector};
-
-/// Annotation on a virtual claim: `reuse` asks for an earlier namesake's kept data, and `ignore` for an empty volume.
-pub const KEPT_DATA: &str = "podsyncer.dev/kept-data";
-/// Annotation on a virtual claim whose data is nowhere: `true` asks for an empty volume. It is removed once it has.
-pub const START_EMPTY: &str = "podsyncer.dev/start-empty";
 
 /// A host claim that is on record as kept.
 pub struct KeptClaim {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{DELETED, DESCRIPTOR, RETAIN, VOLUME, is_of_cluster, volume};
+use super::{DESCRIPTOR, is_of_cluster, volume};
 use crate::orphan::{Absence, Fate, Kept};
 use crate::{Deletion, Meta, Object, marks};
 
@@ -25,12 +25,12 @@ pub fn reclaim(cluster_uid: &str, host: &Meta, volume: Option<&Object>, saw_dele
         return Reclaim::Settled;
     }
     let was_retained = Kept::of(host) == Some(Kept::Retained);
-    let was_deleted = saw_deletion || host.annotation(DELETED).is_some();
+    let was_deleted = saw_deletion || host.annotation(marks::DELETED).is_some();
     let absence = if was_deleted { Absence::Deleted } else { Absence::Missing(Duration::ZERO) };
     // A volume that was made available is not reclaimed, whatever its policy.
     let is_offered = volume.is_some_and(|volume| volume::claim_uid(volume) != marks::original_uid(host));
     // The volume may have said `Retain` since the marks were last written.
-    let is_policy_lost = volume.is_none() && host.annotation(VOLUME).is_some();
+    let is_policy_lost = volume.is_none() && host.annotation(marks::VOLUME).is_some();
     let retains = volume::retains(volume, host) || volume.is_some_and(|volume| volume::is_set_back(volume, host));
     let kept = if retains || is_offered || (was_retained && volume.is_none()) {
         if was_deleted || was_retained || volume.is_some() { Kept::Retained } else { Kept::DeletionNotSeen }
@@ -50,6 +50,6 @@ pub fn reclaim(cluster_uid: &str, host: &Meta, volume: Option<&Object>, saw_dele
         return Reclaim::Settled;
     }
     let mut patch = kept.record(host);
-    patch["metadata"]["annotations"][RETAIN] = retains.then_some("true").into();
+    patch["metadata"]["annotations"][marks::RETAIN] = retains.then_some("true").into();
     Reclaim::Keep(kept, patch)
 }

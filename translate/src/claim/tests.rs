@@ -66,12 +66,12 @@ fn data_is_deleted_only_on_evidence_and_never_against_its_policy() {
         ("already on record", &kept(Kept::DeletionNotSeen), &None, false, "settled"),
         ("the watch was late", &kept(Kept::DeletionNotSeen), &None, true, "delete"),
         ("seen", &none, &delete, true, "delete"),
-        ("seen by the last process", &json!({DELETED: "true"}), &None, false, "delete"),
-        ("another cluster's", &json!({CLUSTER_UID: "c0"}), &None, true, "deletion_not_seen"),
+        ("seen by the last process", &json!({marks::DELETED: "true"}), &None, false, "delete"),
+        ("another cluster's", &json!({marks::CLUSTER_UID: "c0"}), &None, true, "deletion_not_seen"),
         ("patched a moment ago", &none, &retain, true, "retained"),
-        ("patched back a moment ago", &json!({RETAIN: "true"}), &delete, true, "delete"),
-        ("its volume was removed first", &json!({RETAIN: "true"}), &None, true, "retained"),
-        ("a restore took both", &json!({RETAIN: "true"}), &None, false, "deletion_not_seen"),
+        ("patched back a moment ago", &json!({marks::RETAIN: "true"}), &delete, true, "delete"),
+        ("its volume was removed first", &json!({marks::RETAIN: "true"}), &None, true, "retained"),
+        ("a restore took both", &json!({marks::RETAIN: "true"}), &None, false, "deletion_not_seen"),
         ("its released volume was removed", &kept(Kept::Retained), &None, true, "settled"),
         ("its released volume is to go", &kept(Kept::Retained), &released, false, "delete"),
         ("a restore set its volume back", &kept(Kept::Retained), &delete, true, "settled"),
@@ -90,13 +90,13 @@ fn data_is_deleted_only_on_evidence_and_never_against_its_policy() {
 fn kept_data_goes_only_to_a_claim_that_asks_or_to_which_it_is_offered() {
     let unseen = KeptClaim { host: host(&kept(Kept::DeletionNotSeen)), volume: None };
     let restored = KeptClaim {
-        host: merged(&unseen.host, &json!({"metadata": {"annotations": {CLUSTER_UID: "c0"}}})),
+        host: merged(&unseen.host, &json!({"metadata": {"annotations": {marks::CLUSTER_UID: "c0"}}})),
         volume: None,
     };
     let retained = |spec: Value| KeptClaim { host: host(&kept(Kept::Retained)), volume: Some(shown(&spec)) };
     let (released, available) = (retained(json!({})), retained(json!({"claimRef": null})));
     let reserved = retained(json!({"claimRef": {"name": "other", "uid": null}}));
-    let answer = |answer: &str| json!({"metadata": {"annotations": {KEPT_DATA: answer}}});
+    let answer = |answer: &str| json!({"metadata": {"annotations": {marks::KEPT_DATA: answer}}});
     let other = |spec: Value| json!({"metadata": {"name": "other"}, "spec": spec});
     let of_pod = json!({"metadata": {"ownerReferences": [{"kind": "Pod", "controller": true}]}});
     for (kept, patch, wanted) in [
@@ -133,7 +133,7 @@ fn kept_data_goes_only_to_a_claim_that_asks_or_to_which_it_is_offered() {
 
 #[test]
 fn claim_that_is_taken_over_keeps_its_name_volume_and_size() {
-    let found = host(&json!({"podsyncer.dev/kept": "retained", DELETED: "true", RETAIN: "true"}));
+    let found = host(&json!({"podsyncer.dev/kept": "retained", marks::DELETED: "true", marks::RETAIN: "true"}));
     let taker =
         claim("u2", &json!({"metadata": {"name": "other"}, "spec": {"resources": {"requests": {"storage": "1Mi"}}}}));
     let name = HostName::reported(&found.metadata.name);
@@ -145,7 +145,7 @@ fn claim_that_is_taken_over_keeps_its_name_volume_and_size() {
     let Object { metadata, spec, .. } = apply(&found, &diff);
     assert_eq!(marks::original_key(&config(), resources::CLAIM, &metadata), Some(taker.metadata.key()));
     assert_eq!((volume::name_on_record(&metadata).unwrap().as_str(), &spec), ("pvc-u1", &found.spec));
-    assert_eq!((Kept::of(&metadata), metadata.annotation(DELETED)), (None, None));
+    assert_eq!((Kept::of(&metadata), metadata.annotation(marks::DELETED)), (None, None));
     let clone = Meta { name: "operators-clone".into(), ..metadata };
     assert_eq!(marks::original_key(&config(), resources::CLAIM, &clone), None);
 }
@@ -154,7 +154,7 @@ fn claim_that_is_taken_over_keeps_its_name_volume_and_size() {
 fn claim_on_a_volume_that_it_took_over_is_made_again_but_no_copy_changes_its_volume() {
     let taker = claim("u2", &json!({"spec": {"volumeName": "pvc-u0"}, "status": {"phase": "Bound"}}));
     assert_eq!(copy(&taker).unwrap().spec["volumeName"], Value::Null);
-    assert!(check_volume(&taker, &host(&json!({VOLUME: "pvc-u0"})).metadata, true).is_ok());
+    assert!(check_volume(&taker, &host(&json!({marks::VOLUME: "pvc-u0"})).metadata, true).is_ok());
     assert!(check_volume(&taker, &host(&json!({})).metadata, true).is_err());
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Kept, RETAIN, VOLUME, is_bound, shown_class};
+use super::{Kept, is_bound, shown_class};
 use crate::descriptor::{Descriptor, Direction, Rule};
 use crate::fields::{ClaimSpec, ClaimStatus, Field, Json, Reference, StorageClass, VolumeSpec, VolumeStatus, names};
 use crate::{Config, Deletion, HostName, Key, Meta, Object, marks, resources};
@@ -36,7 +36,7 @@ pub fn spare_name(claim: &Meta, is_taken: impl Fn(&str) -> bool) -> Option<Strin
 
 /// The name of the virtual volume that a host claim has had so far. It stays with the data.
 pub fn name_on_record(host: &Meta) -> Option<String> {
-    host.annotation(VOLUME).map(str::to_owned).or_else(|| marks::original_uid(host).map(own_name))
+    host.annotation(marks::VOLUME).map(str::to_owned).or_else(|| marks::original_uid(host).map(own_name))
 }
 
 /// The name of the volume of a claim whose copy is `host`.
@@ -63,7 +63,7 @@ pub fn claim_uid(volume: &Object) -> Option<&str> {
 
 /// Whether the data must outlive its claim. The host claim remembers that, for when the volume is gone.
 pub(super) fn retains(volume: Option<&Object>, host: &Meta) -> bool {
-    volume.map_or(host.annotation(RETAIN).is_some(), |volume| volume.spec[POLICY] != "Delete")
+    volume.map_or(host.annotation(marks::RETAIN).is_some(), |volume| volume.spec[POLICY] != "Delete")
 }
 
 /// The virtual volume for a claim that the host has bound.

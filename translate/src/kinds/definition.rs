@@ -8,8 +8,6 @@ use crate::{Config, HostName, Object, Resource, digest, marks, resources};
 
 /// What keeping them takes.
 pub const RULE: Rule = Rule::in_virtual(resources::DEFINITION, "", "get create patch");
-/// Annotation: a digest of the spec as it was written, which the API server adds defaults to.
-const SOURCE: &str = "podsyncer.dev/source";
 /// An API server demands it for a group under `k8s.io`.
 const APPROVAL: &str = "api-approved.kubernetes.io";
 
@@ -48,7 +46,7 @@ pub fn wanted(config: &Config, resource: Resource, host: Option<&Object>) -> Obj
         "group": resource.group(), "scope": "Namespaced", "names": from["names"], "versions": versions.map(version).collect::<Value>(),
     });
     let mut metadata = marks::own(config, &HostName::reported(&resource.qualified_name()));
-    metadata.annotate(SOURCE, digest::stable(&[&spec.to_string()], 8));
+    metadata.annotate(marks::SOURCE, digest::stable(&[&spec.to_string()], 8));
     if resource.group().ends_with("k8s.io") {
         metadata.annotate(
             APPROVAL,
@@ -60,7 +58,8 @@ pub fn wanted(config: &Config, resource: Resource, host: Option<&Object>) -> Obj
 
 /// Whether a definition is ours, and is not the wanted one. One that the tenant installed is left alone.
 pub fn is_outdated(config: &Config, wanted: &Object, found: &Object) -> bool {
-    marks::is_ours(config, &found.metadata) && found.metadata.annotation(SOURCE) != wanted.metadata.annotation(SOURCE)
+    marks::is_ours(config, &found.metadata)
+        && found.metadata.annotation(marks::SOURCE) != wanted.metadata.annotation(marks::SOURCE)
 }
 
 /// An API server refuses to drop a version in which it has stored objects.

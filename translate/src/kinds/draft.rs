@@ -6,12 +6,7 @@ use crate::json::Json;
 use crate::message::NameMap;
 use crate::pod::needs;
 use crate::service::{self, Reserved};
-use crate::{Config, HostName, Key, Meta, Object, Refusal, Resource, digest, marks, resources};
-
-/// Annotation on a copy: the virtual Services to which it sends traffic from outside, each as `namespace/name`.
-const BACKENDS: &str = "podsyncer.dev/backends";
-/// Annotation on a copy: the Secrets that the host makes for it, by their virtual names.
-const MAKES: &str = "podsyncer.dev/makes";
+use crate::{Config, HostName, Key, Meta, Object, Refusal, Resource, digest, marks, metadata, resources};
 
 /// The rest of the virtual cluster. The controller notes what is asked, and drafts the copy again when that changes.
 pub trait World: Sync {
@@ -45,7 +40,7 @@ impl Translator {
             copy,
             status: |_| None,
             reads: &[],
-            permitted: |input, copy| Some(marks::without_denied(input.config, copy)),
+            permitted: |input, copy| Some(metadata::without_denied(input.config, copy)),
         }
     }
 }
@@ -136,9 +131,9 @@ impl Draft {
     /// Gives it its copy, which records what it refers to.
     pub(super) fn finish(mut self, input: &Input, spec: Value) -> Self {
         let original = &input.original.metadata;
-        let mut metadata = marks::copy(input.config, input.resource, original);
+        let mut metadata = metadata::copy(input.config, input.resource, original);
         needs::record(&mut metadata, self.needs.iter().map(|(kind, name)| (*kind, name.as_str())));
-        for (annotation, names) in [(BACKENDS, &mut self.backends), (MAKES, &mut self.makes)] {
+        for (annotation, names) in [(marks::BACKENDS, &mut self.backends), (marks::MAKES, &mut self.makes)] {
             // A reference is any text, but no object has a comma in its name.
             names.retain(|name| !name.contains(','));
             names.sort();
@@ -147,7 +142,7 @@ impl Draft {
                 metadata.annotate(annotation, names.join(","));
             }
         }
-        self.warnings.extend(marks::omission(input.config, original));
+        self.warnings.extend(metadata::omission(input.config, original));
         Self { copy: Some(Object::new(metadata, spec)), ..self }
     }
 
@@ -158,14 +153,14 @@ impl Draft {
 
     /// The Services that are on a copy's record.
     pub fn backends_of(copy: &Meta) -> impl Iterator<Item = Key> {
-        marks::listed(copy, BACKENDS)
+        marks::listed(copy, marks::BACKENDS)
             .filter_map(|it| it.split_once('/'))
             .map(|(namespace, name)| Key::new(namespace, name))
     }
 
     /// The Secrets that the host makes for a copy.
     pub fn makes_of(copy: &Meta) -> impl Iterator<Item = Key> {
-        marks::listed(copy, MAKES).map(|name| Key::new(copy.label(marks::NAMESPACE).unwrap_or_default(), name))
+        marks::listed(copy, marks::MAKES).map(|name| Key::new(copy.label(marks::NAMESPACE).unwrap_or_default(), name))
     }
 }
 

@@ -9,10 +9,6 @@ use crate::json::Json;
 use crate::service::endpoints;
 use crate::{Config, HostName, Key, Meta, Object, Owner, config_data, manifest, marks, resources};
 
-/// Label on what is shown: [`SHARED`] or [`MADE`]. A tenant who removes it has made the object its own.
-pub const ORIGIN: &str = "podsyncer.dev/from-host";
-/// Annotation beside it: the key under which the object is shown. So a tenant's copy of it is the tenant's own.
-const SHOWN_AS: &str = "podsyncer.dev/shown-as";
 /// The operator shares it. It goes when they stop.
 pub const SHARED: &str = "shared";
 /// The host made it for one of the tenant's objects. It outlasts that object, as it would on a plain cluster.
@@ -117,14 +113,14 @@ impl Share {
 
 fn metadata(config: &Config, key: &Key, origin: &str) -> Meta {
     let mut metadata = marks::own(config, &HostName::reported(key.name()));
-    metadata.labels.insert(ORIGIN.into(), origin.into());
-    metadata.annotate(SHOWN_AS, key.to_string());
+    metadata.labels.insert(marks::FROM_HOST.into(), origin.into());
+    metadata.annotate(marks::SHOWN_AS, key.to_string());
     metadata
 }
 
 /// [`SHARED`] or [`MADE`], if podsyncer put this object in the virtual cluster.
 pub fn origin(found: &Meta) -> Option<&str> {
-    found.label(ORIGIN).filter(|_| found.annotation(SHOWN_AS) == Some(&found.key().to_string()))
+    found.label(marks::FROM_HOST).filter(|_| found.annotation(marks::SHOWN_AS) == Some(&found.key().to_string()))
 }
 
 fn data(host: &Object) -> Object {
@@ -175,7 +171,7 @@ fn gateway(host: &Object) -> Object {
     let listener = |listener: &Value| {
         let mut shown = listener.pick(&["hostname", "name", "port", "protocol"]);
         shown.set("allowedRoutes", json!({"namespaces": {"from": "All"}}));
-        let tls = |tls: &Value| json!({"mode": tls["mode"].as_str().unwrap_or("Terminate"), "options": {"podsyncer.dev/certificate": "host"}});
+        let tls = |tls: &Value| json!({"mode": tls["mode"].as_str().unwrap_or("Terminate"), "options": {marks::CERTIFICATE: "host"}});
         shown.set("tls", listener.lookup("tls").map(tls));
         shown
     };

@@ -8,7 +8,7 @@ use super::hosts::{check_host, check_text};
 use super::{Draft, Input, SyncedKind, Translator};
 use crate::descriptor::{Descriptor, Direction, Rule};
 use crate::json::Json;
-use crate::{Config, Key, Meta, Object, Refusal, Resource, marks, pattern, resources};
+use crate::{Config, Key, Meta, Object, Refusal, Resource, marks, metadata, pattern, resources};
 
 const RESOURCE: Resource = Resource::of::<Ingress>();
 const DESCRIPTOR: Descriptor = Descriptor {
@@ -20,7 +20,7 @@ const TRANSLATOR: Translator = Translator {
     copy,
     status: |pair| pair.followed_status(),
     reads: &[resources::INGRESS_CLASS, resources::SECRET],
-    permitted: |input, copy| (!forbids(input, &copy)).then(|| marks::without_denied_labels(input.config, copy)),
+    permitted: |input, copy| (!forbids(input, &copy)).then(|| metadata::without_denied_labels(input.config, copy)),
 };
 pub(super) const KIND: SyncedKind =
     SyncedKind::translated(&DESCRIPTOR, &TRANSLATOR).behind("sync.ingresses", |it| it.sync.ingresses.enabled);
@@ -61,7 +61,7 @@ const SAFE: [(&str, &[&str]); 2] = [
 const OBEYED: [&str; 6] = ["ingress", "nginx", "traefik", "haproxy", "konghq", "cert-manager"];
 /// Prefixes of annotations that tools keep for themselves, and that nobody misses on the host.
 const BOOKKEEPING: [&str; 5] =
-    ["kubectl.kubernetes.io/", "meta.helm.sh/", "argocd.argoproj.io/", "podsyncer.dev/", OLD_CLASS_KEY];
+    ["kubectl.kubernetes.io/", "meta.helm.sh/", "argocd.argoproj.io/", marks::PREFIX, OLD_CLASS_KEY];
 
 fn copy(input: &Input) -> Result<Draft, Refusal> {
     let (allowed, meta, from) = (&input.config.sync.ingresses, &input.original.metadata, &input.original.spec);

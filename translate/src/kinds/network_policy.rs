@@ -22,10 +22,7 @@ use crate::json::Json;
 use crate::manifest::Outcome;
 use crate::resources::NETWORK_POLICY;
 use crate::selector::{self, in_namespaces, requirement};
-use crate::{Config, HostName, Object, Refusal, digest, marks};
-
-/// Annotation on a copy: a digest of the bounds and ingress controllers that were cut into it. Part of the stored format.
-const BOUNDS: &str = "podsyncer.dev/bounds";
+use crate::{Config, HostName, Object, Refusal, digest, marks, metadata};
 
 /// NetworkPolicies.
 pub const DESCRIPTOR: Descriptor = Descriptor {
@@ -99,9 +96,9 @@ pub fn translate(config: &Config, api: &ApiServer, policy: &Object) -> HostPolic
         refusal.map(|it| Refusal { message: format!("{}; it allows nothing until you mend it", it.message), ..it });
     let mut warnings: Vec<_> = rewriter.warnings.into_iter().chain(closed).collect();
     warnings.dedup();
-    let mut metadata = marks::copy(config, NETWORK_POLICY, &policy.metadata);
+    let mut metadata = metadata::copy(config, NETWORK_POLICY, &policy.metadata);
     if let Some(bounds) = bounds_digest(config) {
-        metadata.annotate(BOUNDS, bounds);
+        metadata.annotate(marks::BOUNDS, bounds);
     }
     HostPolicy { object: Object::new(metadata, spec), namespace, warnings }
 }
@@ -116,7 +113,7 @@ fn bounds_digest(config: &Config) -> Option<String> {
 /// selects by a label that the host's pods no longer get.
 pub fn forbids(config: &Config, copy: &Object) -> bool {
     let allows_some = Way::BOTH.iter().any(|way| !copy.spec[way.rules].is_blank());
-    let has_other_bounds = copy.metadata.annotation(BOUNDS) != bounds_digest(config).as_deref();
+    let has_other_bounds = copy.metadata.annotation(marks::BOUNDS) != bounds_digest(config).as_deref();
     let is_denied = |it: Value| !marks::is_reserved(it["key"].text()) && is_hidden(config, &it);
     (allows_some && has_other_bounds) || requirements(copy).any(is_denied)
 }

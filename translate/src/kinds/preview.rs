@@ -5,7 +5,7 @@ use crate::fields::{SyncSpec, names};
 use crate::manifest::{Manifest, Outcome};
 use crate::pod::{needs, references};
 use crate::service::endpoints;
-use crate::{HostName, Key, Object, Resource, config_data, marks, resources};
+use crate::{HostName, Key, Object, Resource, config_data, metadata, resources};
 
 impl World for Manifest<'_> {
     fn get(&self, resource: Resource, key: &Key) -> Option<Object> {
@@ -48,7 +48,7 @@ pub(super) fn config_data(manifest: &Manifest, resource: Resource, object: &Obje
     if !is_needed && manifest.all(resources::POD).next().is_some() {
         return Outcome::Stays("no pod here refers to it".into());
     }
-    Outcome::of(Ok(config_data::host_copy(config, resource, object)), marks::omission(config, meta))
+    Outcome::of(Ok(config_data::host_copy(config, resource, object)), metadata::omission(config, meta))
 }
 
 fn is_needed_by(manifest: &Manifest, resource: Resource, user: &Object, needed: (Resource, &str)) -> bool {

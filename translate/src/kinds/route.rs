@@ -10,7 +10,7 @@ use super::{Draft, Drafted, Input, SyncedKind, Translator};
 use crate::descriptor::{Descriptor, Direction, READ, Rule};
 use crate::json::Json;
 use crate::resources::{GRPC_ROUTE, HTTP_ROUTE, REFERENCE_GRANT};
-use crate::{Config, HostName, Key, Object, Refusal, manifest, marks, resources};
+use crate::{Config, HostName, Key, Object, Refusal, manifest, metadata, resources};
 
 const GROUP: &str = "gateway.networking.k8s.io";
 pub(super) const KEY: &str = "sync.httpRoutes";
@@ -46,7 +46,7 @@ const TRANSLATOR: Translator = Translator {
     copy,
     status,
     reads: &[REFERENCE_GRANT],
-    permitted: |input, copy| (!forbids(input, &copy)).then(|| marks::without_denied(input.config, copy)),
+    permitted: |input, copy| (!forbids(input, &copy)).then(|| metadata::without_denied(input.config, copy)),
 };
 
 pub(super) const HTTP: SyncedKind = SyncedKind::translated(&HTTP_DESCRIPTOR, &TRANSLATOR).behind(KEY, is_on);

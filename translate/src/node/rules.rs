@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{CORDON, NOT_READY, SENT_RESOURCES, SENT_TAINTS, is_marked};
+use super::{CORDON, NOT_READY, is_marked};
 use crate::fields::{Field, Json, NodeSpec, NodeStatus, PodSpec, Taint, Toleration};
 use crate::{Object, Strings, marks, quantity};
 
@@ -33,10 +33,10 @@ impl Rules {
         let is_hosts = |record, key: &str| marks::listed(&node.metadata, record).any(|sent| sent == key);
         let (all_labels, mut labels) = (node.metadata.labels.clone(), node.metadata.labels.clone());
         labels.retain(|key, _| !is_hosts(marks::SENT_LABELS, key) && !marks::is_reserved(key));
-        let is_own = |key: &str| key != NOT_READY && !is_hosts(SENT_TAINTS, key);
+        let is_own = |key: &str| key != NOT_READY && !is_hosts(marks::SENT_TAINTS, key);
         let (mut taints, mut host_taints): (Vec<Value>, Vec<Value>) =
             node.spec[NodeSpec::taints].elements().cloned().partition(|taint| is_own(taint[Taint::key].text()));
-        host_taints.retain(|taint| is_hosts(SENT_TAINTS, taint[Taint::key].text()));
+        host_taints.retain(|taint| is_hosts(marks::SENT_TAINTS, taint[Taint::key].text()));
         if node.spec[NodeSpec::unschedulable] == true {
             let owners = if is_own(CORDON) { &mut taints } else { &mut host_taints };
             owners.insert(0, json!({"key": CORDON_TAINT, "effect": "NoSchedule"}));
@@ -112,7 +112,7 @@ pub(super) fn tolerated_for(tolerations: &[Value], taint: &Value) -> Option<i64>
 /// The extended resources that the tenant added. A Node from the first release has no record yet, and so none.
 pub(super) fn own_resources(node: &Object) -> impl Iterator<Item = (&str, &Value)> {
     let is_own = |name: &str| {
-        let sent = node.metadata.annotation(SENT_RESOURCES);
+        let sent = node.metadata.annotation(marks::SENT_RESOURCES);
         name.contains('/') && sent.is_some_and(|sent| !sent.split(',').any(|it| it == name))
     };
     node.status[NodeStatus::capacity]

@@ -13,7 +13,7 @@ use crate::fields::{ClaimSource, Container, EmptyDir, Field, Json, Mount, PodSpe
 use crate::volume_sync::protocol::{self, Orders, Restore};
 use crate::volume_sync::schedule::{self, Schedule};
 use crate::volume_sync::{self, Direction, Spec, status};
-use crate::{Config, Object, Refusal};
+use crate::{Config, Object, Refusal, marks};
 
 const LAST_BACKUP_SECONDS: u16 = 60;
 const DEFAULT_GRACE_SECONDS: i64 = 30;
@@ -38,7 +38,7 @@ pub(super) fn inject(config: &Config, syncs: &[Object], pod: &Object, copy: &mut
         marks.push(synced.mark);
     }
     if !marks.is_empty() {
-        metadata.annotate(progress::MARKS, json!(marks).to_string());
+        metadata.annotate(marks::VOLUME_SYNCS, json!(marks).to_string());
         let grace = spec[PodSpec::terminationGracePeriodSeconds].as_i64().unwrap_or(DEFAULT_GRACE_SECONDS);
         spec[PodSpec::terminationGracePeriodSeconds] = grace.saturating_add(progress::extra_grace(metadata)).into();
     }

@@ -8,24 +8,18 @@ pub mod saved;
 pub mod stand_in;
 
 pub use self::machine::{CheckpointStep, CheckpointView, LiveRead, Losses, Original, decide};
+use crate::marks::CHECKPOINT;
 use crate::{Meta, Refusal};
-
-/// Annotation on a virtual pod: `true` asks for a checkpoint.
-pub const WANTED: &str = "podsyncer.dev/checkpoint";
-/// Annotation on a host pod: it is a stand-in that no virtual pod has adopted.
-pub const STAND_IN: &str = "podsyncer.dev/stand-in";
-/// Annotation on a host pod: it was a stand-in, and this is what came before it.
-pub(super) const ADOPTED: &str = "podsyncer.dev/adopted";
 
 /// Whether a virtual pod asks for a checkpoint.
 pub fn is_wanted(pod: &Meta) -> bool {
-    pod.annotation(WANTED) == Some("true")
+    pod.annotation(CHECKPOINT) == Some("true")
 }
 
 /// Says that the annotation is neither true nor false.
 pub(super) fn warning(pod: &Meta) -> Option<Refusal> {
-    let value = pod.annotation(WANTED).filter(|value| !matches!(*value, "true" | "false"))?;
-    Some(refusal(&format!("the annotation {WANTED} must be \"true\" or \"false\", not {value:?}")))
+    let value = pod.annotation(CHECKPOINT).filter(|value| !matches!(*value, "true" | "false"))?;
+    Some(refusal(&format!("the annotation {CHECKPOINT} must be \"true\" or \"false\", not {value:?}")))
 }
 
 /// Tells the tenant why a pod has no checkpoint.

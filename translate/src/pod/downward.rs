@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{containers, each_container};
 use crate::fields::{Container, EnvVar, Json, each, each_mut};
-use crate::{Meta, Object, Strings, digest, marks};
+use crate::{Meta, Object, Strings, marks};
 
 const IN_FILES: [&[&str]; 2] = [
     &["volumes", "*", "downwardAPI", "items", "*", "fieldRef", "fieldPath"],
@@ -41,7 +41,7 @@ pub(super) fn redirect(pod: &Object, spec: &mut Value) {
 pub(super) fn annotate(pod: &Object, host: &mut Meta) {
     let mut hold = |path: &Value| {
         if let Some(value) = can_change(path.text()).then(|| value(pod, path.text())).flatten() {
-            host.annotate(&holder(path.text()), value);
+            host.annotate(&marks::field(path.text()), value);
         }
     };
     for place in IN_FILES {
@@ -66,16 +66,12 @@ fn can_change(path: &str) -> bool {
     path.starts_with("metadata.labels") || path.starts_with("metadata.annotations")
 }
 
-fn holder(path: &str) -> String {
-    format!("podsyncer.dev/field-{}", digest::stable(&[path], 8))
-}
-
 fn host_path(path: &str) -> String {
     match path {
         "metadata.namespace" => format!("metadata.labels['{}']", marks::NAMESPACE),
         "metadata.name" => format!("metadata.annotations['{}']", marks::NAME),
         "metadata.uid" => format!("metadata.annotations['{}']", marks::UID),
-        _ => format!("metadata.annotations['{}']", holder(path)),
+        _ => format!("metadata.annotations['{}']", marks::field(path)),
     }
 }
 

@@ -9,9 +9,6 @@ use super::{CONTAINER_LISTS, is_debugger_of_copy};
 use crate::fields::{Container, ContainerStatus, Json, PodSpec, each_mut};
 use crate::{Config, Meta, Object, digest, marks};
 
-/// Annotation: a digest of each virtual image together with the other one that the host runs for it.
-const REWRITTEN: &str = "podsyncer.dev/rewritten-images";
-
 /// Rewrites a new container's image.
 pub(super) fn rewrite(config: &Config, list: &str, container: &mut Value) {
     let own = own(config, list, container).to_owned();
@@ -45,7 +42,8 @@ pub(super) fn wanted(config: &Config, container: &Value, list: &str, host: Optio
     let own = own(config, list, container);
     let kept = host.and_then(|host| {
         let found = host.spec[list].named(container.name())?[Container::image].text();
-        (found == own || marks::listed(&host.metadata, REWRITTEN).any(|kept| kept == pair(own, found))).then_some(found)
+        (found == own || marks::listed(&host.metadata, marks::REWRITTEN_IMAGES).any(|kept| kept == pair(own, found)))
+            .then_some(found)
     });
     kept.map_or_else(|| rewritten(config, own), str::to_owned)
 }
@@ -56,7 +54,7 @@ pub(super) fn record(config: &Config, pod: &Object, host: Option<&Object>, copy:
     let images = containers.map(|(list, one)| (own(config, list, one), wanted(config, one, list, host)));
     let pairs: Vec<String> = images.filter(|(own, run)| own != run).map(|(own, run)| pair(own, &run)).collect();
     if !pairs.is_empty() {
-        copy.annotate(REWRITTEN, pairs.join(","));
+        copy.annotate(marks::REWRITTEN_IMAGES, pairs.join(","));
     }
 }
 

@@ -10,8 +10,6 @@ use crate::config::Patch;
 use crate::fields::{AnyObject, Container, Json, Metadata, PodSpec, Resources, names};
 use crate::{Config, Meta, Object, Refusal, marks};
 
-/// Annotation: the fields that patches set when the pod was created, such as `labels/team` or `image/app`.
-pub(super) const PATCHED: &str = "podsyncer.dev/patched";
 /// A value that no patch would write.
 const UNTOUCHED: &str = "\0";
 
@@ -50,13 +48,13 @@ impl Patched {
             let selected = sides.flat_map(|labels| operator::selecting(config, &pod.metadata.namespace, labels));
             patched = Self::by(selected, &both);
         }
-        patched.0.extend(marks::listed(&host.metadata, PATCHED).map(str::to_owned));
+        patched.0.extend(marks::listed(&host.metadata, marks::PATCHED).map(str::to_owned));
         patched
     }
 
     pub fn record(&self, host: &mut Meta) {
         if !self.0.is_empty() {
-            host.annotate(PATCHED, marks::join(self.0.iter().map(String::as_str)));
+            host.annotate(marks::PATCHED, marks::join(self.0.iter().map(String::as_str)));
         }
     }
 
@@ -178,7 +176,7 @@ mod tests {
         let metadata = json!({"labels": {"app": "web", "team": "a"}, "annotations": {"gone": "1"}});
         let created = pod(&json!({"metadata": metadata, "spec": sized("app:1", "1", "1Gi")}));
         let on_record = host_pod(&operators, &surroundings(), &created).unwrap();
-        let by_first_release = merged(&on_record, &json!({"metadata": {"annotations": {PATCHED: null}}}));
+        let by_first_release = merged(&on_record, &json!({"metadata": {"annotations": {marks::PATCHED: null}}}));
         let metadata = json!({"labels": {"app": null, "team": "b"}, "annotations": {"gone": "2"}});
         let changed = merged(&created, &json!({"metadata": metadata, "spec": sized("app:2", "8", "2Gi")}));
 

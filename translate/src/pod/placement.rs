@@ -19,10 +19,7 @@ use crate::fields::{
     Affinity, Container, Json, NodeAffinity, NodeTerm, PodSpec, PodStatus, Preference, Resources, names,
 };
 use crate::node::rules::Rules;
-use crate::{Config, Meta, Object, Refusal, digest};
-
-/// Annotation: a [`Record`], as JSON. Part of the stored format.
-pub(super) const PLACEMENT: &str = "podsyncer.dev/placement";
+use crate::{Config, Meta, Object, Refusal, digest, marks};
 
 /// The most that a pod's node affinity may come to, in bytes, if it is repeated for each Node.
 const LARGEST: usize = 4 << 20;
@@ -50,7 +47,7 @@ pub(crate) struct Record {
 
 impl Record {
     pub fn of(host: &Meta) -> Option<Self> {
-        serde_json::from_str(host.annotation(PLACEMENT)?).ok()
+        serde_json::from_str(host.annotation(marks::PLACEMENT)?).ok()
     }
 }
 
@@ -130,7 +127,7 @@ impl Placement {
                 }
             });
         }
-        copy.metadata.annotate(PLACEMENT, json!(self.record).to_string());
+        copy.metadata.annotate(marks::PLACEMENT, json!(self.record).to_string());
         Ok(())
     }
 

@@ -4,8 +4,9 @@ use serde_json::{Value, json};
 
 use super::Inputs;
 use crate::fields::{Json, NodeTerm, Path, PodSpec, PodTerm, Requirement, each_mut};
+use crate::marks::{NAMESPACE_NAME, namespace_label};
 use crate::selector::{self, in_namespaces, requirement};
-use crate::{Config, Meta, Strings, digest, marks};
+use crate::{Config, Meta, Strings};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
@@ -17,7 +18,6 @@ const POD_TERMS: [&[&str]; 4] = [
 ];
 const REQUIRED_NODES: Path = Path(&["affinity", "nodeAffinity", REQUIRED, "nodeSelectorTerms"]);
 const PREFERRED_NODES: Path = Path(&["affinity", "nodeAffinity", PREFERRED]);
-const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 
 pub(super) fn translate(config: &Config, inputs: &Inputs, pod: &Meta, spec: &mut Value) {
     for path in POD_TERMS {
@@ -39,15 +39,6 @@ pub(super) fn translate(config: &Config, inputs: &Inputs, pod: &Meta, spec: &mut
 pub(super) fn label_with_namespace(namespace: &Strings, host: &mut Meta) {
     let labels = namespace.iter().filter(|(key, _)| *key != NAMESPACE_NAME);
     host.labels.extend(labels.map(|(key, value)| (namespace_label(key), value.clone())));
-}
-
-/// The label of a host pod that holds a label of its virtual namespace.
-pub(crate) fn namespace_label(key: &str) -> String {
-    if key == NAMESPACE_NAME {
-        marks::NAMESPACE.into()
-    } else {
-        format!("podsyncer.dev/ns-{}", digest::stable(&[key], 8))
-    }
 }
 
 /// Takes a term's choice of namespaces out of it, as conditions on pod labels.
@@ -110,8 +101,8 @@ fn pin(spec: &mut Value, node: &str) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Object;
     use crate::testing::{host_pod, pod};
+    use crate::{Object, marks};
 
     fn with_term(term: &Value) -> Object {
         let spec = json!({"affinity": {"podAntiAffinity": {REQUIRED: [term]}}});

@@ -13,21 +13,20 @@ use super::checkpoint::stand_in::{self, History, StandIn};
 use super::plan::runs;
 use super::{PodStep, PodView, is_finished, is_placed, is_stopping, scheduling, status};
 use crate::fields::{Condition, Json, PodSpec};
-use crate::{Config, Deletion, Object, digest};
+use crate::{Config, Deletion, Object, digest, marks};
 
-/// The condition.
-pub(super) const ASLEEP: &str = "podsyncer.dev/Asleep";
 /// How long after its grace period a host pod is waited for.
 pub const PATIENCE: SignedDuration = SignedDuration::from_secs(30);
 
 /// Whether a virtual pod was stopped for sleep, and has yet to come back.
 pub fn is_asleep(pod: &Object) -> bool {
-    pod.status.is_true(ASLEEP) && !is_stopping(pod)
+    pod.status.is_true(marks::ASLEEP) && !is_stopping(pod)
 }
 
 /// Whether it is [asleep](is_asleep) because its tenant slept.
 pub(super) fn slept(pod: &Object) -> bool {
-    is_asleep(pod) && pod.status.condition(ASLEEP).is_some_and(|it| it[Condition::reason] != Cause::VolumeSync.reason())
+    is_asleep(pod)
+        && pod.status.condition(marks::ASLEEP).is_some_and(|it| it[Condition::reason] != Cause::VolumeSync.reason())
 }
 
 /// Whether a pod runs on another node than its spec says, because it woke there.
@@ -72,7 +71,7 @@ impl Cause {
 
     /// The cause for which a pod's mark names this host pod.
     fn of(pod: &Object, host_uid: &str) -> Option<Self> {
-        let mark = pod.status.condition(ASLEEP).filter(|_| is_asleep(pod))?;
+        let mark = pod.status.condition(marks::ASLEEP).filter(|_| is_asleep(pod))?;
         [Self::Sleep, Self::VolumeSync].into_iter().find(|cause| mark[Condition::message] == cause.message(host_uid))
     }
 }

@@ -9,11 +9,11 @@ use serde_json::{Value, json};
 pub use self::patch::StatusPatch;
 use super::backup::{late, progress};
 use super::checkpoint::stand_in::History;
-use super::sleep::{ASLEEP, Cause};
+use super::sleep::Cause;
 use super::{PodView, Task, debug, ephemeral, is_finished, placement};
 use crate::fields::{Condition, Json, PodSpec, PodStatus, names};
 use crate::marks::SYNCED;
-use crate::{Object, Refusal};
+use crate::{Object, Refusal, marks};
 
 /// The conditions that a scheduler or kubelet sets. Others belong to whichever side set them.
 pub(super) const HOST_CONDITIONS: [&str; 10] = [
@@ -119,7 +119,7 @@ pub(super) fn stopped(pod: &Object, cause: Cause, host_uid: &str, now: Timestamp
     for field in [PodStatus::podIP, PodStatus::podIPs] {
         wanted.remove(field);
     }
-    for (kind, status) in [(ASLEEP, "True"), ("Ready", "False"), ("ContainersReady", "False")] {
+    for (kind, status) in [(marks::ASLEEP, "True"), ("Ready", "False"), ("ContainersReady", "False")] {
         put(&mut wanted, condition(pod, kind, status, cause.reason(), message, now));
     }
     StatusPatch::always(pod, wanted)
@@ -129,7 +129,7 @@ pub(super) fn stopped(pod: &Object, cause: Cause, host_uid: &str, now: Timestamp
 pub(super) fn waking(view: &PodView, pod: &Object, host: &Object, cause: &str) -> Option<StatusPatch> {
     let name_map = super::name_map(view.config, pod, Some(&host.metadata));
     let (mut wanted, message) = (pod.status.clone(), name_map.translate(&placement::explain(&host.metadata, cause)));
-    put(&mut wanted, condition(pod, ASLEEP, "True", "Delayed", &message, view.now));
+    put(&mut wanted, condition(pod, marks::ASLEEP, "True", "Delayed", &message, view.now));
     StatusPatch::new(view.observed, pod, wanted)
 }
 
@@ -196,7 +196,7 @@ fn stays(own: &Value, host_status: &Value) -> bool {
         "PodScheduled" => own[Condition::status] == "True",
         // An eviction in the virtual cluster sets it too.
         kind @ "DisruptionTarget" => host_status.condition(kind).is_none(),
-        kind => kind != SYNCED && kind != ASLEEP && !HOST_CONDITIONS.contains(&kind),
+        kind => kind != SYNCED && kind != marks::ASLEEP && !HOST_CONDITIONS.contains(&kind),
     }
 }
 

@@ -9,11 +9,6 @@ use super::trust;
 use crate::fields::{Json, KeyToPath, PodSpec, Projected, Projection, TokenSource, TokenSpec, each, each_mut, names};
 use crate::{Config, HostName, Key, Meta, Object, Owner, digest, marks};
 
-/// Annotation: when the first of a Secret's tokens expires. A default token's own `exp` says a year.
-const EXPIRES_AT: &str = "podsyncer.dev/expires-at";
-/// Annotation: when the tokens are due for renewal.
-const RENEW_AT: &str = "podsyncer.dev/renew-at";
-
 /// A token that the virtual cluster issued, or a trust bundle.
 pub struct Issued {
     /// Its key in the Secret.
@@ -93,8 +88,8 @@ pub fn secret(config: &Config, pod: &Meta, host: &Meta, tokens: Vec<Issued>, now
     let expires = tokens.iter().map(|token| token.expires).min().unwrap_or(now);
     // The floor keeps a clock that runs ahead of the API server's from renewing in a loop.
     let wait = SignedDuration::from_secs((expires.duration_since(now).as_secs().saturating_mul(4) / 5).max(60));
-    metadata.annotate(EXPIRES_AT, format!("{expires:.0}"));
-    metadata.annotate(RENEW_AT, format!("{:.0}", now.checked_add(wait).unwrap_or(expires)));
+    metadata.annotate(marks::EXPIRES_AT, format!("{expires:.0}"));
+    metadata.annotate(marks::RENEW_AT, format!("{:.0}", now.checked_add(wait).unwrap_or(expires)));
 
     let data: Value = tokens.into_iter().filter_map(|token| Some((token.key, token.encoded?))).collect();
     Object { metadata, rest: Map::from_iter([("data".into(), data)]), ..Object::default() }
@@ -122,12 +117,12 @@ pub fn pod_key(secret: &Meta) -> Option<Key> {
 /// When a token Secret is due for renewal; none if it can't serve this host pod at all.
 pub fn renewal(secret: &Meta, host: &Meta) -> Option<Timestamp> {
     secret.owner_references.iter().find(|owner| owner.uid == host.uid)?;
-    secret.annotation(RENEW_AT)?.parse().ok()
+    secret.annotation(marks::RENEW_AT)?.parse().ok()
 }
 
 /// The merge patch that makes a token Secret due for renewal.
 pub fn renew_now() -> Value {
-    json!({"metadata": {"annotations": {RENEW_AT: Timestamp::UNIX_EPOCH}}})
+    json!({"metadata": {"annotations": {marks::RENEW_AT: Timestamp::UNIX_EPOCH}}})
 }
 
 /// Projections that ask for the same token share it.

@@ -4,10 +4,10 @@ use std::cell::LazyCell;
 
 use serde_json::Value;
 
-use super::patched::{PATCHED, Patched};
-use super::placement::{PLACEMENT, Record};
+use super::patched::Patched;
+use super::placement::Record;
 use super::status::HOST_CONDITIONS;
-use super::{CONTAINER_LISTS, SENT_GATES, backup, checkpoint, host_metadata, is_gated, needs};
+use super::{CONTAINER_LISTS, host_metadata, is_gated};
 use crate::diff::Diff;
 use crate::fields::{
     Affinity, Condition, Container, Gate, Json, PodSpec, PodStatus, ResizeRule, Resources, Toleration, names,
@@ -15,8 +15,15 @@ use crate::fields::{
 use crate::{Config, Object, Strings, marks};
 
 /// Annotations that say how the host pod came to be, and so stay as they were written.
-const RECORDS: [&str; 7] =
-    [PATCHED, PLACEMENT, SENT_GATES, backup::progress::MARKS, needs::NEEDS, checkpoint::STAND_IN, checkpoint::ADOPTED];
+const RECORDS: [&str; 7] = [
+    marks::PATCHED,
+    marks::PLACEMENT,
+    marks::SENT_GATES,
+    marks::VOLUME_SYNCS,
+    marks::NEEDS,
+    marks::STAND_IN,
+    marks::ADOPTED,
+];
 
 /// The changes that go in one patch, under the name by which a refusal of them is remembered.
 type Part = (&'static str, Diff);
@@ -163,13 +170,13 @@ fn tolerations(wanted: &[Value], found: &[Value]) -> Value {
 fn gated(pod: &Object, host: &Object, diff: &mut Diff) {
     let found = &host.spec[PodSpec::schedulingGates];
     let is_lifted = |name: &str| {
-        marks::listed(&host.metadata, SENT_GATES).any(|sent| sent == name)
+        marks::listed(&host.metadata, marks::SENT_GATES).any(|sent| sent == name)
             && pod.spec[PodSpec::schedulingGates].named(name).is_none()
     };
     let left = found.elements().filter(|gate| !is_lifted(gate.name())).cloned().collect();
     diff.compare("/spec/schedulingGates", &left, found);
 
-    if host.metadata.annotation(PLACEMENT).is_some() {
+    if host.metadata.annotation(marks::PLACEMENT).is_some() {
         // Such a pod is made again when its choice of nodes changes.
         return;
     }

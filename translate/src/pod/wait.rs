@@ -7,12 +7,7 @@ use serde_json::{Value, json};
 
 use super::{CONTAINER_LISTS, helper};
 use crate::fields::{Container, Json, Mount, PodSpec};
-use crate::{Config, Object, Refusal, name};
-
-/// Annotation: the containers that wait, or `*`.
-pub const CONTAINERS: &str = "podsyncer.dev/wait-for-api";
-const RESOURCES: &str = "podsyncer.dev/wait-for-resources";
-const TIMEOUT: &str = "podsyncer.dev/wait-timeout";
+use crate::{Config, Object, Refusal, marks, name};
 
 const DEFAULT_SECONDS: i64 = 5 * 60;
 const MOST_SECONDS: i64 = 7 * 24 * 60 * 60;
@@ -34,32 +29,37 @@ impl<'a> Request<'a> {
     fn of(pod: &'a Object) -> Result<Option<Self>, Refusal> {
         let listed = |key| pod.metadata.annotation(key).unwrap_or_default().split(',').map(str::trim);
         let listed = |key| listed(key).filter(|item| !item.is_empty()).collect::<Vec<_>>();
-        let (names, resources) = (listed(CONTAINERS), listed(RESOURCES));
+        let (names, resources) = (listed(marks::WAIT_FOR_API), listed(marks::WAIT_FOR_RESOURCES));
         if names.is_empty() {
-            let is_meant = !resources.is_empty() || pod.metadata.annotation(TIMEOUT).is_some();
-            let unnamed = || invalid(CONTAINERS, "name the containers that wait, or \"*\"");
+            let is_meant = !resources.is_empty() || pod.metadata.annotation(marks::WAIT_TIMEOUT).is_some();
+            let unnamed = || invalid(marks::WAIT_FOR_API, "name the containers that wait, or \"*\"");
             return if is_meant { Err(unnamed()) } else { Ok(None) };
         }
         let mut containers: Vec<&Value> = super::containers(&pod.spec).collect();
         let is_known = |name: &str| name == "*" || containers.iter().any(|it| it[Container::name] == name);
         if let Some(unknown) = names.iter().find(|name| !is_known(name)) {
-            return Err(invalid(CONTAINERS, &format!("the pod has no container {unknown:?}")));
+            return Err(invalid(marks::WAIT_FOR_API, &format!("the pod has no container {unknown:?}")));
         }
         containers.retain(|container| names.contains(&"*") || names.contains(&container.name()));
 
         if let Some(bad) = resources.iter().find(|resource| resource.split('.').any(|part| name::label(part).is_err()))
         {
-            return Err(invalid(RESOURCES, &format!("{bad:?} is not a resource, such as widgets.example.com")));
+            return Err(invalid(
+                marks::WAIT_FOR_RESOURCES,
+                &format!("{bad:?} is not a resource, such as widgets.example.com"),
+            ));
         }
         if let Some(blind) = containers.iter().find(|container| !resources.is_empty() && account(container).is_none()) {
             let name = &blind[Container::name];
             let cause = format!("the container {name} mounts no service-account token, which discovery needs");
-            return Err(invalid(RESOURCES, &cause));
+            return Err(invalid(marks::WAIT_FOR_RESOURCES, &cause));
         }
-        let seconds = pod.metadata.annotation(TIMEOUT).map_or(Ok(DEFAULT_SECONDS), |text| {
+        let seconds = pod.metadata.annotation(marks::WAIT_TIMEOUT).map_or(Ok(DEFAULT_SECONDS), |text| {
             let seconds = text.trim().parse().ok().map(|duration: SignedDuration| duration.as_secs());
             let cause = || format!("{text:?} is not a duration from 1s to 168h, such as 90s or 5m");
-            seconds.filter(|seconds| (1..=MOST_SECONDS).contains(seconds)).ok_or_else(|| invalid(TIMEOUT, &cause()))
+            seconds
+                .filter(|seconds| (1..=MOST_SECONDS).contains(seconds))
+                .ok_or_else(|| invalid(marks::WAIT_TIMEOUT, &cause()))
         })?;
         Ok(Some(Self { containers, resources, seconds }))
     }
@@ -82,7 +82,7 @@ fn account(container: &Value) -> Option<&Value> {
 /// Adds the wait to a spec that still has virtual names.
 pub(super) fn inject(config: &Config, api_address: &str, pod: &Object, spec: &mut Value) -> Result<(), Refusal> {
     let Some(request) = Request::of(pod)? else { return Ok(()) };
-    let (image, authority) = (helper::image(config, CONTAINERS)?, helper::name("ca"));
+    let (image, authority) = (helper::image(config, marks::WAIT_FOR_API)?, helper::name("ca"));
     helper::add_volume(spec, json!({"name": authority, "configMap": {"name": "kube-root-ca.crt"}}))?;
     let (seconds, resources) = (request.seconds.to_string(), request.resources.join(","));
     let files = [format!("{AUTHORITY}/ca.crt"), format!("{ACCOUNT}/token")];

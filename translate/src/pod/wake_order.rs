@@ -155,6 +155,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::marks;
     use crate::testing::{merged, pod};
 
     fn at(second: i64) -> Timestamp {
@@ -167,7 +168,7 @@ mod tests {
     }
 
     fn slept(order: &mut WakeOrder, pod: &Object) -> Object {
-        let pod = merged(pod, &json!({"status": {"conditions": [{"type": sleep::ASLEEP, "status": "True"}]}}));
+        let pod = merged(pod, &json!({"status": {"conditions": [{"type": marks::ASLEEP, "status": "True"}]}}));
         order.observe(&pod.metadata.key(), Some(&pod));
         pod
     }

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::Reserved;
 use crate::descriptor::{Descriptor, Direction};
 use crate::fields::{Endpoint, Json, PodIp, PodSpec, PodStatus, ServiceSpec, Slice, names};
-use crate::{Config, HostName, Key, Meta, Object, Refusal, marks, resources};
+use crate::{Config, HostName, Key, Meta, Object, Refusal, marks, metadata, resources};
 
 const SERVICE_NAME: &str = "kubernetes.io/service-name";
 const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
@@ -38,7 +38,7 @@ pub fn host_service(slice: &Meta) -> Option<HostName> {
 /// The host's copy of a slice for `service`.
 pub fn host_slice(config: &Config, original: &Object, service: &Key) -> Object {
     let mut copy =
-        Object { metadata: marks::copy(config, resources::ENDPOINT_SLICE, &original.metadata), ..Object::default() };
+        Object { metadata: metadata::copy(config, resources::ENDPOINT_SLICE, &original.metadata), ..Object::default() };
     attach(config, &mut copy.metadata, service);
     copy.copy_fields(original, &names!(Slice: addressType, ports));
     // The rest names objects of the virtual cluster.

@@ -11,27 +11,23 @@ use serde_json::{Value, json};
 use super::{DESCRIPTOR, Reserved, addresses, has_address, host_service, keep_selecting};
 use crate::descriptor::CopyStep;
 use crate::fields::{Json, Port, ServiceSpec, names};
+use crate::marks::RESTORE_SPEC;
 use crate::{Config, Object, Refusal, digest, marks};
-
-/// Annotation on a virtual Service: the spec to turn back to. Part of the stored format.
-const RESTORE: &str = "podsyncer.dev/restore-spec";
-/// Annotation on a host Service: a digest of the spec with which we parked its original. Likewise.
-const PARKED: &str = "podsyncer.dev/parked";
 
 /// Whether the Service looks parked. It may be forged.
 pub fn is_parked(service: &Object) -> bool {
-    service.spec[ServiceSpec::type_] == "ExternalName" && service.metadata.annotations.contains_key(RESTORE)
+    service.spec[ServiceSpec::type_] == "ExternalName" && service.metadata.annotations.contains_key(RESTORE_SPEC)
 }
 
 /// Whether the tenant gave a parked Service another type, and so left the annotation behind. It must go, or it could turn
 /// a later ExternalName back.
 pub fn has_leftover(service: &Object) -> bool {
-    !is_parked(service) && service.metadata.annotations.contains_key(RESTORE)
+    !is_parked(service) && service.metadata.annotations.contains_key(RESTORE_SPEC)
 }
 
 /// The Service as the tenant wrote it, even halfway through a repair. `host` is its copy.
 pub fn as_written(config: &Config, mut service: Object, host: Option<&Object>) -> Object {
-    let saved = service.metadata.annotation(RESTORE).filter(|_| is_parked(&service));
+    let saved = service.metadata.annotation(RESTORE_SPEC).filter(|_| is_parked(&service));
     if let Some((spec, host)) = saved.and_then(|saved| serde_json::from_str::<Value>(saved).ok()).zip(host)
         && (is_on_record(&service, host) || (is_plausible(&spec) && is_what_host_runs(config, &service, &spec, host)))
     {
@@ -42,8 +38,8 @@ pub fn as_written(config: &Config, mut service: Object, host: Option<&Object>) -
 
 /// Whether the host has it on record that we parked this Service, with the spec that it now holds.
 pub fn is_on_record(service: &Object, host: &Object) -> bool {
-    let saved = service.metadata.annotation(RESTORE).filter(|_| is_parked(service));
-    saved.is_some_and(|saved| host.metadata.annotation(PARKED) == Some(&digest_of(service, saved)))
+    let saved = service.metadata.annotation(RESTORE_SPEC).filter(|_| is_parked(service));
+    saved.is_some_and(|saved| host.metadata.annotation(marks::PARKED) == Some(&digest_of(service, saved)))
 }
 
 fn digest_of(service: &Object, saved: &str) -> String {
@@ -71,21 +67,21 @@ fn is_what_host_runs(config: &Config, service: &Object, spec: &Value, host: &Obj
 
 /// The merge patch that puts it on the host's record that this Service is about to be parked.
 pub fn record(service: &Object, host: &Object) -> Value {
-    json!({"metadata": {"uid": host.metadata.uid, "annotations": {PARKED: digest_of(service, &service.spec.to_string())}}})
+    json!({"metadata": {"uid": host.metadata.uid, "annotations": {marks::PARKED: digest_of(service, &service.spec.to_string())}}})
 }
 
 /// Keeps that record on the `wanted` copy for as long as the Service is parked.
 pub fn keep_record(wanted: &mut Object, service: &Object, host: &Object) {
-    if let Some(recorded) = host.metadata.annotation(PARKED).filter(|_| is_on_record(service, host)) {
-        wanted.metadata.annotate(PARKED, recorded);
+    if let Some(recorded) = host.metadata.annotation(marks::PARKED).filter(|_| is_on_record(service, host)) {
+        wanted.metadata.annotate(marks::PARKED, recorded);
     }
 }
 
 /// Tells a tenant who writes the annotation that it is not theirs.
 pub(crate) fn warning(service: &Object) -> Option<Refusal> {
     let message =
-        || format!("the annotation {RESTORE} is podsyncer's own, and has no effect when anyone else writes it");
-    service.metadata.annotation(RESTORE).map(|_| Refusal::new(Refusal::INVALID, message()))
+        || format!("the annotation {RESTORE_SPEC} is podsyncer's own, and has no effect when anyone else writes it");
+    service.metadata.annotation(RESTORE_SPEC).map(|_| Refusal::new(Refusal::INVALID, message()))
 }
 
 /// Whether going from one spec to the other changes an immutable field.
@@ -96,7 +92,7 @@ pub fn is_needed(from: &Value, to: &Value) -> bool {
 /// The JSON Patch that parks a Service, whose copy is `host`.
 pub fn park(service: &Object, host: &Object) -> Value {
     let mut annotations = service.metadata.annotations.clone();
-    annotations.insert(RESTORE.into(), service.spec.to_string());
+    annotations.insert(RESTORE_SPEC.into(), service.spec.to_string());
     // The API server dials this name, so a webhook behind the Service can admit the way back. An IPv6 address is no
     // valid name.
     let address = host.spec[ServiceSpec::clusterIP].text();
@@ -111,7 +107,7 @@ pub fn park(service: &Object, host: &Object) -> Value {
 /// The JSON Patch that gives a Service this spec, and ends a repair.
 pub fn settle(service: &Object, spec: &Value) -> Value {
     let mut annotations = service.metadata.annotations.clone();
-    annotations.remove(RESTORE);
+    annotations.remove(RESTORE_SPEC);
     rewrite(service, &json!(annotations), spec)
 }
 
@@ -155,7 +151,7 @@ mod tests {
         let balancer = merged(&original, &json!({"spec": {"type": "LoadBalancer"}})).spec.to_string();
         for forged in [&balancer, "[1]", "{\"selector\": 1}", "{\"ports\": [1]}", "{"] {
             let mut parked = service(json!({"type": "ExternalName"}));
-            parked.metadata.annotate(RESTORE, forged);
+            parked.metadata.annotate(RESTORE_SPEC, forged);
             for host in [None, Some(&host)] {
                 assert_eq!(as_written(&config(), parked.clone(), host).spec, json!({"type": "ExternalName"}));
             }

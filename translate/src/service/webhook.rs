@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Reserved, addresses, has_address};
 use crate::fields::{Admission, AnyObject, Json, Metadata, ServiceSpec, names};
-use crate::{Config, Meta, Object, marks, name, resources};
+use crate::{Config, Meta, Object, metadata, name, resources};
 
 /// The name of the webhook's configuration in the virtual cluster.
 pub const NAME: &str = "podsyncer";
@@ -67,7 +67,7 @@ pub fn reservation(config: &Config, service: &Object) -> Object {
         // For the AWS controller, an annotation is enough to order one.
         metadata.annotations.clear();
     }
-    Object::new(marks::copy(config, resources::SERVICE, &metadata), reserved)
+    Object::new(metadata::copy(config, resources::SERVICE, &metadata), reserved)
 }
 
 /// The JSON Patch that gives the new Service its name and what the host reserved.
@@ -85,6 +85,7 @@ pub fn patch(service: &Object, host: &Object) -> Value {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::marks;
     use crate::testing::{config, service};
 
     #[test]

@@ -5,13 +5,11 @@ use std::fmt;
 use k8s_openapi::api::networking::v1::Ingress;
 
 use crate::fields::{ContainerStatus, Json, PodStatus, State};
+use crate::marks::KEEP_AWAKE;
 use crate::pod::{is_finished, is_placed};
 use crate::resources::{GRPC_ROUTE, HTTP_ROUTE, SERVICE};
 use crate::service::endpoints::is_exposed;
 use crate::{Meta, Object, Resource};
-
-/// Annotation of a virtual pod or namespace, or of one of the [`ENTRANCES`].
-pub const KEEP_AWAKE: &str = "podsyncer.dev/keep-awake";
 
 /// The kinds by which traffic from outside can reach a tenant.
 pub const ENTRANCES: [Resource; 4] = [SERVICE, Resource::of::<Ingress>(), HTTP_ROUTE, GRPC_ROUTE];

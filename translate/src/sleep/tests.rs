@@ -6,7 +6,7 @@ fn at(second: i64) -> Timestamp {
 }
 
 fn awake_set() -> Object {
-    object(json!({"metadata": {"annotations": {REPLICAS: "2"}}, "spec": {"replicas": 2}}))
+    object(json!({"metadata": {"annotations": {marks::REPLICAS: "2"}}, "spec": {"replicas": 2}}))
 }
 
 /// Takes steps until one says to wait. The tenant sleeps after 100 s, and the replica started at 0.
@@ -99,11 +99,11 @@ fn work_that_would_be_lost_holds_sleep_off() {
         (owned("Job"), &running, "the Job shop/x runs"),
         (owned("ReplicaSet"), &with_debugger, "the debug container dbg runs in the pod shop/web"),
         (
-            json!({"annotations": {KEEP_AWAKE: "True"}}),
+            json!({"annotations": {crate::marks::KEEP_AWAKE: "True"}}),
             &json!({}),
             "the pod shop/web has the annotation podsyncer.dev/keep-awake",
         ),
-        (json!({"annotations": {KEEP_AWAKE: "false"}}), &json!({}), ""),
+        (json!({"annotations": {crate::marks::KEEP_AWAKE: "false"}}), &json!({}), ""),
         (owned("Job"), &json!({}), "the Job shop/x runs"),
         (owned("ReplicaSet"), &running, ""),
         (owned("Job"), &json!({"phase": "Succeeded"}), ""),
@@ -129,7 +129,7 @@ fn way_in_from_outside_holds_sleep_off_unless_it_says_otherwise() {
             let entrance = object(json!({"metadata": {"annotations": annotations}, "spec": spec}));
             Hold::of_entrance(resource, &entrance).is_some()
         };
-        let annotations = [json!({}), json!({KEEP_AWAKE: "false"}), json!({KEEP_AWAKE: "true"})];
+        let annotations = [json!({}), json!({crate::marks::KEEP_AWAKE: "false"}), json!({KEEP_AWAKE: "true"})];
         assert_eq!(annotations.map(holds), [is_open, false, true], "{resource} {spec}");
     }
 }

@@ -10,7 +10,9 @@ use crate::json::Json;
 use crate::pod::checkpoint::{self, saved};
 use crate::pod::{self, Inputs, Observed, ephemeral, token};
 use crate::service::{self, addresses, endpoints, links, parking, webhook};
-use crate::{Config, Object, Refusal, Strings, admission, claim, event, kinds, manifest, node, resources, volume_sync};
+use crate::{
+    Config, Object, Refusal, Strings, admission, claim, event, kinds, manifest, marks, node, resources, volume_sync,
+};
 
 const NOW: Timestamp = Timestamp::constant(1_735_689_610, 0);
 
@@ -128,7 +130,7 @@ fn checkpoints(world: &Value) {
     let (config, pod, mut host) = (config(), object(&world["pod"]), object(&world["hostPod"]));
     let secret = saved::save(&config, &Inputs::EXAMPLE, &pod, &host).unwrap_or_default();
     saved::restore(&config, &secret, NOW);
-    host.metadata.annotate(checkpoint::STAND_IN, "{}");
+    host.metadata.annotate(marks::STAND_IN, "{}");
     checkpoint::decide(&checkpoint::CheckpointView {
         config: &config,
         original: checkpoint::Original::Present(&pod),

@@ -8,18 +8,15 @@ use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Secret};
 use serde_json::Value;
 use translate::json::Json;
 use translate::marks;
+use translate::marks::{COMPONENT, RELEASE};
 
 use super::{Resident, Standing};
 use crate::error::Result;
-use crate::host::{COMPONENT, Host, RELEASE};
+use crate::host::Host;
 use crate::install::note::{Kept, NOTE, Note};
 use crate::objects::{Metadata, Objects};
 use crate::tenant::setting;
 
-/// Annotation of etcd's claim: the virtual cluster's name.
-const CLUSTER_NAME: &str = "podsyncer.dev/cluster-name";
-/// Annotation of the Secret `-authority`: JSON that has that name too.
-const KEYS: &str = "podsyncer.dev/keys";
 const CLAIM: &str = "PersistentVolumeClaim";
 
 /// A tenant can put no `podsyncer.dev/` label on the host, so it can forge none of these.
@@ -92,10 +89,10 @@ impl Survey {
             }
         }
         for claim in present(&self.etcd_claims) {
-            found.owner(claim, Some(claim.annotation(CLUSTER_NAME))).keep(Kept::new(CLAIM, claim.object_name()));
+            found.owner(claim, Some(claim.annotation(marks::CLUSTER_NAME))).keep(Kept::new(CLAIM, claim.object_name()));
         }
         for secret in present(&self.keys) {
-            let spec: Value = serde_json::from_str(secret.annotation(KEYS)).unwrap_or_default();
+            let spec: Value = serde_json::from_str(secret.annotation(marks::KEYS)).unwrap_or_default();
             let cluster = spec["cluster"].as_str().or(secret.object_name().strip_suffix("-authority"));
             found.owner(secret, cluster).keep(Kept::new("Secret", secret.object_name()));
         }

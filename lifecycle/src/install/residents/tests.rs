@@ -1,10 +1,9 @@
 use serde_json::json;
 
 use super::*;
-use crate::host::RELEASE;
 
 fn of_release(release: &str, suffix: &str) -> Value {
-    json!({"metadata": {"namespace": "ns", "name": format!("{release}-{suffix}"), "labels": {RELEASE: release}}})
+    json!({"metadata": {"namespace": "ns", "name": format!("{release}-{suffix}"), "labels": {marks::RELEASE: release}}})
 }
 
 fn of_cluster(cluster: &str, name: &str) -> Value {

@@ -13,9 +13,9 @@ impl Claims {
     /// Brings the binding and status of a claim's copy up.
     pub(super) async fn show_binding(&self, run: &Reconcile, mut original: Object, copy: &Object) -> Result<(), Error> {
         let (key, config, claims) = (&run.key, &*self.index.config, &self.index.originals);
-        if original.metadata.annotation(claim::START_EMPTY).is_some() {
+        if original.metadata.annotation(marks::START_EMPTY).is_some() {
             // It answers one loss, and must not answer the next.
-            let patch = json!({"metadata": {"uid": original.metadata.uid, "annotations": {claim::START_EMPTY: null}}});
+            let patch = json!({"metadata": {"uid": original.metadata.uid, "annotations": {marks::START_EMPTY: null}}});
             original = claims.merge(key, "", &patch).await?;
         }
         if !(claim::is_bound(&original) || claim::is_showable(copy)) {

@@ -63,7 +63,7 @@ impl Pair<'_> {
     /// Whether a checkpoint is asked for, stored, or standing in.
     pub(super) fn has_checkpoint(&self) -> bool {
         self.pod.as_deref().is_some_and(|pod| checkpoint::is_wanted(&pod.metadata))
-            || self.host.as_deref().is_some_and(|host| host.metadata.annotation(checkpoint::STAND_IN).is_some())
+            || self.host.as_deref().is_some_and(|host| host.metadata.annotation(marks::STAND_IN).is_some())
             || self.checkpoints.stored.lock().contains_key(self.key)
     }
 

@@ -9,7 +9,7 @@ use serde_json::Value;
 use tracing::info;
 use translate::diff::Diff;
 use translate::pod::devices::{self, PodClaim};
-use translate::pod::{self, Inputs, Observed, backup, needs, owners, references, skew, wait};
+use translate::pod::{self, Inputs, Observed, backup, needs, owners, references, skew};
 use translate::resources::{CLAIM, CONFIG_MAP, POD, SECRET, SERVICE};
 use translate::service::{Reserved, links};
 use translate::{Object, Owner, Refusal, Resource, marks, selector};
@@ -90,7 +90,7 @@ impl Pair<'_> {
         })?;
         info!(pod = %self.key, host_pod = %self.name, "created host pod");
         self.wake_order.lock().created(pod);
-        if pod.metadata.annotation(wait::CONTAINERS).is_some() {
+        if pod.metadata.annotation(marks::WAIT_FOR_API).is_some() {
             self.metrics.waiting_pods.inc();
         }
         let warnings = pod::warnings(&self.config, pod).chain(backup::misses(&definitions, pod));

@@ -14,7 +14,7 @@ use translate::fields::{Binding, Json, PodSpec};
 use translate::node::NodeOwner;
 use translate::pod::{self, Observed, PodStep, PodView, StatusPatch, Task, placement, token};
 use translate::resources::POD;
-use translate::{HostName, Key, Object, Refusal, Strings};
+use translate::{HostName, Key, Object, Refusal, Strings, marks};
 
 use super::Pods;
 
@@ -60,7 +60,7 @@ impl<'a> Pair<'a> {
 
     pub async fn reconcile(&mut self) -> Result<(), Error> {
         // A pod that was stopped for sleep is not lost, and gets no stand-in. One that it has must still be settled.
-        let stand_in = self.host.as_deref().and_then(|host| host.metadata.annotation(pod::checkpoint::STAND_IN));
+        let stand_in = self.host.as_deref().and_then(|host| host.metadata.annotation(marks::STAND_IN));
         let is_resting = stand_in.is_none() && self.pod.as_deref().is_some_and(pod::sleep::is_asleep);
         if self.has_checkpoint() && self.sleep.is_awake() && !is_resting {
             match Box::pin(self.keep_checkpoint()).await {

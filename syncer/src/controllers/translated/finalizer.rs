@@ -9,13 +9,11 @@ use translate::{Object, marks};
 
 use super::Translated;
 
-/// Part of the stored format.
-const FINALIZER: &str = "podsyncer.dev/host-copy";
 /// No watch tells of the end of a copy that has lost our label.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(30);
 
 fn is_held(original: &Object) -> bool {
-    original.metadata.finalizers.iter().any(|it| it == FINALIZER)
+    original.metadata.finalizers.iter().any(|it| it == marks::HOST_COPY)
 }
 
 impl Translated {
@@ -29,7 +27,7 @@ impl Translated {
         if !self.lacks_finalizer(original) {
             return Ok(());
         }
-        let finalizers = original.metadata.finalizers.iter().map(String::as_str).chain([FINALIZER]);
+        let finalizers = original.metadata.finalizers.iter().map(String::as_str).chain([marks::HOST_COPY]);
         self.set_finalizers(run, original, finalizers.collect()).await
     }
 
@@ -43,7 +41,7 @@ impl Translated {
             run.requeue_after(RECHECK_INTERVAL);
             return Ok(());
         }
-        let others = original.metadata.finalizers.iter().map(String::as_str).filter(|it| *it != FINALIZER);
+        let others = original.metadata.finalizers.iter().map(String::as_str).filter(|it| *it != marks::HOST_COPY);
         self.set_finalizers(run, original, others.collect()).await
     }
 

@@ -7,7 +7,7 @@ use engine::{Api, Virtual};
 use serde_json::json;
 use tokio::net::TcpListener;
 use translate::node::probe;
-use translate::{Deletion, Object, resources};
+use translate::{Deletion, Object, marks, resources};
 
 use super::{Checked, failure, ok, warning};
 use crate::options::Options;
@@ -19,7 +19,7 @@ pub async fn check(options: &Options, virtual_cluster: &Arc<Cluster>) -> Checked
     // A Node of its own, so that the address in the flags is tried, and not one that an earlier run left.
     let node = json!({
         "metadata": {"generateName": "podsyncer-doctor-"},
-        "spec": {"unschedulable": true, "taints": [{"key": "podsyncer.dev/doctor", "effect": "NoSchedule"}]},
+        "spec": {"unschedulable": true, "taints": [{"key": marks::DOCTOR, "effect": "NoSchedule"}]},
         "status": {
             "addresses": [{"type": kind, "address": endpoint.address}],
             "daemonEndpoints": {"kubeletEndpoint": {"Port": endpoint.port}},

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{ports, scoped};
 use crate::config::IpNet;
 use crate::json::Json;
-use crate::pod::scheduling::namespace_label;
+use crate::marks::namespace_label;
 use crate::selector::{self, in_namespaces, requirement};
 use crate::{Config, Refusal, Strings};
 

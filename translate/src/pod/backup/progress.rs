@@ -8,10 +8,7 @@ use crate::fields::{Condition, ContainerStatus, Ended, Json, PodStatus, State};
 use crate::pod::{helper, is_stopping};
 use crate::volume_sync::protocol::{Outcome, Record, Report};
 use crate::volume_sync::{self, Direction};
-use crate::{Meta, Object, Refusal};
-
-/// Annotation: the pod's [`Mark`]s, as JSON.
-pub const MARKS: &str = "podsyncer.dev/volume-syncs";
+use crate::{Meta, Object, Refusal, marks};
 
 /// One synced volume of a host pod. It is part of the stored format.
 #[derive(Default, Serialize, Deserialize)]
@@ -33,7 +30,7 @@ pub struct Mark {
 
 /// The synced volumes of a host pod.
 pub fn marks(host: &Meta) -> Vec<Mark> {
-    host.annotation(MARKS).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    host.annotation(marks::VOLUME_SYNCS).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
 }
 
 /// How much longer than its original a host pod gets to stop. Its last backups run one after another.

@@ -253,7 +253,7 @@ fn location_has_one_writer_however_it_is_spelt_and_any_number_of_readers() {
 fn backup_is_guarded_until_the_location_has_been_used() {
     let restored = json!({"time": "2026-01-01T00:00:00Z", "outcome": "Done"});
     let used = json!({"status": {"locations": [{"repository": "s3:s3.test/b/web", "lastRestore": restored}]}});
-    let woken = json!({"phase": "Running", "conditions": [{"type": sleep::ASLEEP, "status": "True"}]});
+    let woken = json!({"phase": "Running", "conditions": [{"type": marks::ASLEEP, "status": "True"}]});
     for (more, status, wanted) in [
         (json!({}), json!({}), true),
         (json!({}), woken, true),

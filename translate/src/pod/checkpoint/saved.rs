@@ -12,8 +12,6 @@ use crate::pod::{Inputs, admit, needs, references, scheduling, translate};
 use crate::{Config, HostName, Key, Meta, Object, Refusal, digest, marks};
 
 const ROLE: &str = "checkpoint-";
-/// Annotation: a digest of what the checkpoint was made from.
-const SOURCE: &str = "podsyncer.dev/source";
 /// The key in the Secret's data.
 const KEY: &str = "checkpoint.json";
 const VERSION: u32 = 1;
@@ -41,7 +39,7 @@ pub fn pod_key(config: &Config, secret: &Meta) -> Option<Key> {
 
 /// Whether a checkpoint was made from the pod as it is now, on both sides.
 pub(super) fn is_current(config: &Config, secret: &Meta, pod: &Object, host: &Object) -> bool {
-    secret.annotation(SOURCE) == Some(&source(config, pod, host))
+    secret.annotation(marks::SOURCE) == Some(&source(config, pod, host))
 }
 
 fn source(config: &Config, pod: &Object, host: &Object) -> String {
@@ -65,7 +63,7 @@ pub fn save(config: &Config, inputs: &Inputs, pod: &Object, host: &Object) -> Re
 
     let mut metadata = marks::own_for(config, &name(config, &meta.key()), meta);
     metadata.annotate(marks::UID, &meta.uid);
-    metadata.annotate(SOURCE, source(config, pod, host));
+    metadata.annotate(marks::SOURCE, source(config, pod, host));
     needs::record(&mut metadata, needs::listed(&copy.metadata));
 
     let original = Meta { namespace: meta.namespace.clone(), labels: meta.labels.clone(), ..Meta::default() };

@@ -6,10 +6,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{ADOPTED, STAND_IN};
 use crate::fields::{Container, ContainerStatus, Ended, Json, PodSpec, PodStatus, State};
 use crate::pod::{STATUS_LISTS, is_stopping};
-use crate::{Meta, Object};
+use crate::{Meta, Object, marks};
 
 /// A stand-in that has not been adopted.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -37,7 +36,7 @@ pub struct HandOver {
 impl StandIn {
     /// The mark on a host pod, if it has one.
     pub fn of(host: &Meta) -> Option<Self> {
-        host.annotation(STAND_IN).map(|json| serde_json::from_str(json).unwrap_or_default())
+        host.annotation(marks::STAND_IN).map(|json| serde_json::from_str(json).unwrap_or_default())
     }
 
     /// When it was started.
@@ -59,12 +58,12 @@ pub(super) fn live(pods: &[Object]) -> impl Iterator<Item = &Object> {
 }
 
 pub(super) fn mark(host: &mut Meta, now: Timestamp) {
-    host.annotate(STAND_IN, json!(StandIn { since: now.as_second(), hand_over: None }).to_string());
+    host.annotate(marks::STAND_IN, json!(StandIn { since: now.as_second(), hand_over: None }).to_string());
 }
 
 /// The merge patch that gives a stand-in a new mark.
 pub(super) fn mark_patch(host: &Meta, mark: &StandIn) -> Value {
-    json!({"metadata": {"uid": host.uid, "annotations": {STAND_IN: json!(mark).to_string()}}})
+    json!({"metadata": {"uid": host.uid, "annotations": {marks::STAND_IN: json!(mark).to_string()}}})
 }
 
 /// What the virtual pod's status showed when its stand-in was adopted, or when it woke from sleep.
@@ -80,7 +79,7 @@ pub(in crate::pod) struct History {
 impl History {
     /// The history of a host pod, if it was adopted.
     pub fn of(host: &Meta) -> Option<Self> {
-        serde_json::from_str(host.annotation(ADOPTED)?).ok()
+        serde_json::from_str(host.annotation(marks::ADOPTED)?).ok()
     }
 
     /// Makes the stand-in's `status` follow on from the pod's, as if its containers had been restarted.
@@ -124,12 +123,12 @@ fn is_final(pod: &Object, container: Option<&Value>, shown: &Value) -> bool {
 
 /// The merge patch that makes a stand-in the host pod of `pod`.
 pub(super) fn adoption(pod: &Object, host: &Meta) -> Value {
-    json!({"metadata": {"uid": host.uid, "annotations": {STAND_IN: null, ADOPTED: history(pod, 1)}}})
+    json!({"metadata": {"uid": host.uid, "annotations": {marks::STAND_IN: null, marks::ADOPTED: history(pod, 1)}}})
 }
 
 /// Has a new host pod go on from `pod`'s status, and count no restart.
 pub(in crate::pod) fn record_history(pod: &Object, host: &mut Meta) {
-    host.annotate(ADOPTED, history(pod, 0));
+    host.annotate(marks::ADOPTED, history(pod, 0));
 }
 
 fn history(pod: &Object, further_restarts: u64) -> String {

@@ -11,12 +11,10 @@ use serde_json::{Value, json};
 use super::{deadline, running, security, time_limit};
 use crate::config::debug::Unstoppable;
 use crate::fields::{Container, ContainerStatus, DebugContainer, Json, PodSpec, Security};
+use crate::marks::STOP_DEBUG;
 use crate::pod::backup::progress::extra_grace;
 use crate::pod::{PodStep, PodView, ephemeral, helper, is_finished};
 use crate::{Config, Deletion, Object, Refusal, digest};
-
-/// Annotation on a virtual pod: the debug containers to end, with commas between.
-const STOP: &str = "podsyncer.dev/stop-debug";
 
 const EVICTION_GRACE_SECONDS: i64 = 30;
 
@@ -92,7 +90,10 @@ const ADVICE: &str = "add --target, or name a command such as -- sh";
 /// Refuses a new container that would be ended at once, or that might outlive its limit.
 pub(super) fn check(config: &Config, pod: &Object, container: &Value) -> Result<(), Refusal> {
     if requested(pod).any(|name| name == container.name()) {
-        return Err(Refusal::new(Refusal::CANNOT_START, format!("the pod's annotation {STOP} names this container")));
+        return Err(Refusal::new(
+            Refusal::CANNOT_START,
+            format!("the pod's annotation {STOP_DEBUG} names this container"),
+        ));
     }
     let is_refused = config.debug.unstoppable == Unstoppable::Refuse;
     unstoppable(config, pod, container).filter(|_| is_refused).map_or(Ok(()), Err)
@@ -134,7 +135,7 @@ fn unstoppable(config: &Config, pod: &Object, container: &Value) -> Option<Refus
 }
 
 fn requested(pod: &Object) -> impl Iterator<Item = &str> {
-    pod.metadata.annotation(STOP).unwrap_or_default().split(',').map(str::trim).filter(|name| !name.is_empty())
+    pod.metadata.annotation(STOP_DEBUG).unwrap_or_default().split(',').map(str::trim).filter(|name| !name.is_empty())
 }
 
 /// Reviews the names that a change adds to the annotation.
@@ -144,7 +145,8 @@ pub(crate) fn review(config: &Config, pod: &Object, old: &Object) -> Result<Vec<
         let container = containers.named(name).ok_or_else(|| {
             let valid: Vec<&str> = containers.elements().map(Json::name).collect();
             let valid = if valid.is_empty() { "none".into() } else { valid.join(", ") };
-            let message = format!("the annotation {STOP}: {name:?} is not a debug container; this pod has {valid}");
+            let message =
+                format!("the annotation {STOP_DEBUG}: {name:?} is not a debug container; this pod has {valid}");
             Refusal::new(Refusal::INVALID, message)
         })?;
         if !is_stoppable(config, pod, container) {

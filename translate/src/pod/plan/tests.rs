@@ -204,7 +204,7 @@ fn status_waits_for_one_debug_container_but_not_for_a_queue() {
 
 fn stopped_for_sleep(owner: &str) -> Object {
     let metadata = json!({"ownerReferences": [{"kind": owner, "controller": true}]});
-    let status = json!({"phase": "Running", "conditions": [{"type": sleep::ASLEEP, "status": "True", "message": sleep::Cause::Sleep.message("h1")}]});
+    let status = json!({"phase": "Running", "conditions": [{"type": marks::ASLEEP, "status": "True", "message": sleep::Cause::Sleep.message("h1")}]});
     pod(&json!({"metadata": metadata, "spec": {"nodeName": "n1", "restartPolicy": "Always"}, "status": status}))
 }
 

@@ -23,7 +23,8 @@ fn init_names(host: &Object) -> Vec<&str> {
 fn named_containers_are_wrapped_and_their_words_are_kept() {
     let spec =
         json!({"initContainers": [with_command("first")], "containers": [with_command("app"), with_command("other")]});
-    let host = translated(&waiting(&json!({CONTAINERS: " app, first,", TIMEOUT: "1m30s"}), &spec)).unwrap();
+    let host = translated(&waiting(&json!({marks::WAIT_FOR_API: " app, first,", marks::WAIT_TIMEOUT: "1m30s"}), &spec))
+        .unwrap();
     assert_eq!(init_names(&host), ["podsyncer-install", "first"]);
     for wrapped in [&host.spec["initContainers"][1], &host.spec["containers"][0]] {
         let command = wrapped["command"].items();
@@ -42,7 +43,8 @@ fn container_without_a_command_gets_an_init_container_and_a_warning() {
     for (names, wanted) in
         [("app", ["mesh", "bare", "podsyncer-wait"]), ("app,bare", ["mesh", "podsyncer-wait", "bare"])]
     {
-        let pod = waiting(&json!({CONTAINERS: names}), &json!({"initContainers": [with_command("mesh"), bare]}));
+        let pod =
+            waiting(&json!({marks::WAIT_FOR_API: names}), &json!({"initContainers": [with_command("mesh"), bare]}));
         let host = translated(&pod).unwrap();
         assert_eq!(init_names(&host), wanted);
         assert!(host.spec["containers"][0]["command"].is_null());
@@ -63,7 +65,7 @@ fn probe_that_the_helper_cannot_run_gets_a_warning() {
     ] {
         let mut containers = [with_command("app")];
         containers[0][field] = probe.clone();
-        let pod = waiting(&json!({CONTAINERS: "app"}), &json!({"containers": containers}));
+        let pod = waiting(&json!({marks::WAIT_FOR_API: "app"}), &json!({"containers": containers}));
         let told = warnings(&config(), &pod).any(|warning| warning.message.contains("the first probe of app"));
         assert_eq!(told, is_told, "{field}: {probe}");
     }
@@ -88,7 +90,7 @@ fn startup_probe_outlasts_the_wait() {
     ] {
         let mut app = with_command("app");
         json_patch::merge(&mut app, &probes);
-        let host = translated(&waiting(&json!({CONTAINERS: "*"}), &json!({"containers": [app]}))).unwrap();
+        let host = translated(&waiting(&json!({marks::WAIT_FOR_API: "*"}), &json!({"containers": [app]}))).unwrap();
         let app = &host.spec["containers"][0];
         assert_eq!(
             (&app["startupProbe"]["exec"], &app["startupProbe"]["failureThreshold"]),
@@ -101,18 +103,21 @@ fn startup_probe_outlasts_the_wait() {
 #[test]
 fn bad_request_is_refused_with_its_cause() {
     for (annotations, cause) in [
-        (json!({CONTAINERS: "app,wroker"}), "no container \"wroker\""),
-        (json!({CONTAINERS: "app", TIMEOUT: "5"}), "\"5\" is not a duration"),
-        (json!({CONTAINERS: "app", TIMEOUT: "-5m"}), "\"-5m\" is not a duration"),
-        (json!({CONTAINERS: "app", TIMEOUT: "0s"}), "\"0s\" is not a duration"),
-        (json!({CONTAINERS: "app", RESOURCES: "../secrets"}), "\"../secrets\" is not a resource"),
-        (json!({CONTAINERS: "app", RESOURCES: "pods"}), "mounts no service-account token"),
-        (json!({RESOURCES: "pods"}), "name the containers"),
+        (json!({marks::WAIT_FOR_API: "app,wroker"}), "no container \"wroker\""),
+        (json!({marks::WAIT_FOR_API: "app", marks::WAIT_TIMEOUT: "5"}), "\"5\" is not a duration"),
+        (json!({marks::WAIT_FOR_API: "app", marks::WAIT_TIMEOUT: "-5m"}), "\"-5m\" is not a duration"),
+        (json!({marks::WAIT_FOR_API: "app", marks::WAIT_TIMEOUT: "0s"}), "\"0s\" is not a duration"),
+        (
+            json!({marks::WAIT_FOR_API: "app", marks::WAIT_FOR_RESOURCES: "../secrets"}),
+            "\"../secrets\" is not a resource",
+        ),
+        (json!({marks::WAIT_FOR_API: "app", marks::WAIT_FOR_RESOURCES: "pods"}), "mounts no service-account token"),
+        (json!({marks::WAIT_FOR_RESOURCES: "pods"}), "name the containers"),
     ] {
         let refusal = translated(&waiting(&annotations, &json!({}))).unwrap_err();
         assert!(refusal.message.contains(cause), "{refusal}");
     }
-    let without_image = host_pod(&config(), &surroundings(), &waiting(&json!({CONTAINERS: "*"}), &json!({})));
+    let without_image = host_pod(&config(), &surroundings(), &waiting(&json!({marks::WAIT_FOR_API: "*"}), &json!({})));
     assert!(without_image.unwrap_err().message.contains("--helper-image"));
 }
 
@@ -128,6 +133,6 @@ fn wait_passes_the_restricted_level() {
     ]);
     let mut config = Config { helper_image: Some("helper:1".into()), ..config() };
     config.pod_security = Level::Restricted;
-    let pod = waiting(&json!({CONTAINERS: "*"}), &json!({"containers": containers}));
+    let pod = waiting(&json!({marks::WAIT_FOR_API: "*"}), &json!({"containers": containers}));
     assert_eq!(init_names(&host_pod(&config, &surroundings(), &pod).unwrap()), ["podsyncer-install", "podsyncer-wait"]);
 }

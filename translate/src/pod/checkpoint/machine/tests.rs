@@ -1,7 +1,6 @@
 use serde_json::json;
 
 use super::*;
-use crate::pod::checkpoint::{STAND_IN, WANTED};
 use crate::testing::{config, host_pod, merged, object, pod, surroundings};
 
 const NOW: i64 = 10_000;
@@ -30,7 +29,7 @@ type Edit = fn(&mut State);
 impl State {
     fn settled() -> Self {
         let running = json!({"spec": {"nodeName": "n1"}, "status": {"phase": "Running"}});
-        let created = pod(&json!({"metadata": {"annotations": {WANTED: "true"}}}));
+        let created = pod(&json!({"metadata": {"annotations": {marks::CHECKPOINT: "true"}}}));
         let (pod, host) = (merged(&created, &running), host_pod(&created, &running));
         let saved = Meta { uid: "c1".into(), ..saved::save(&config(), &surroundings(), &pod, &host).unwrap().metadata };
         let (siblings, token, losses, observed) = Default::default();
@@ -47,7 +46,9 @@ impl State {
     }
 
     fn stand_in_on(&mut self, node: Option<&str>, mark: &Value) {
-        self.host(&json!({"metadata": {"annotations": {STAND_IN: mark.to_string()}}, "spec": {"nodeName": node}}));
+        self.host(
+            &json!({"metadata": {"annotations": {marks::STAND_IN: mark.to_string()}}, "spec": {"nodeName": node}}),
+        );
     }
 
     /// The host pod's deletion begins while it is in one phase, and it vanishes as Succeeded.
@@ -160,7 +161,7 @@ fn checkpoint_follows_its_pod() {
             ("token is the pod's alone", |it| it.token = Some(Meta::default()), "keeptoken"),
             ("new helper image", |it| it.config.helper_image = Some("helper:2".into()), "save"),
             ("cap lowered", |it| it.count = 101, "discard"),
-            ("opted out", |it| it.pod(&json!({"metadata": {"annotations": {WANTED: "false"}}})), "discard"),
+            ("opted out", |it| it.pod(&json!({"metadata": {"annotations": {marks::CHECKPOINT: "false"}}})), "discard"),
             ("switched off", |it| it.config.checkpoints.count = 0, "discard"),
             ("terminating", |it| it.pod(&deleting()), "discard"),
             ("finished", |it| it.pod(&phase("Succeeded")), "discard"),

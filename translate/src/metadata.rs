@@ -1,7 +1,6 @@
 //! The metadata of a copy: the marks that tie it to its original, and what the operator lets through of the rest.
 
-pub use model::marks::*;
-
+use crate::marks::{SENT_ANNOTATIONS, SENT_LABELS, UID, is_reserved, join, listed, own_for, record_keys};
 use crate::{Config, Meta, Object, Refusal, Resource, Strings};
 
 /// It would repeat a Secret's data in the open, and describes an object that the host never saw.
@@ -63,6 +62,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::marks::{CLUSTER, original_key};
     use crate::testing::{config, object};
     use crate::{Key, resources};
 

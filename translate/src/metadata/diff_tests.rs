@@ -4,11 +4,11 @@ use serde_json::{Value, json};
 
 use crate::diff::*;
 use crate::testing::{apply, config, merged, object};
-use crate::{Object, marks, resources};
+use crate::{Object, marks, metadata, resources};
 
 fn copy_with(labels: &Value) -> Object {
     let original = object(json!({"metadata": {"name": "a", "namespace": "b", "uid": "u", "labels": labels}}));
-    Object { metadata: marks::copy(&config(), resources::POD, &original.metadata), ..Object::default() }
+    Object { metadata: metadata::copy(&config(), resources::POD, &original.metadata), ..Object::default() }
 }
 
 #[test]
