@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use lifecycle::Tenant;
 use syncer::inspect::{self, Access};
 use translate::Config;
-use translate::pod::summary::{Debugger, Summary};
+use translate::summary::{Debugger, Summary};
 
 use crate::flags::Host;
 use crate::output::{self, Format};

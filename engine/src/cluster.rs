@@ -218,11 +218,7 @@ impl Cluster {
         }
         let is_dry_run = write.is_dry_run;
         let result = self.send_write(path, write).await;
-        let mut pacer = self.pacer.lock();
-        let wait = pacer.note(intent, result.as_ref().err(), Instant::now());
-        if is_dry_run && result.is_ok() {
-            pacer.forget(intent);
-        }
+        let wait = self.pacer.lock().note(intent, is_dry_run, result.as_ref().err(), Instant::now());
         result.map_err(|error| error.retry_in(wait))
     }
 

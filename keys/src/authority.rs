@@ -3,9 +3,9 @@
 use jiff::{SignedDuration, Timestamp};
 use sha2::{Digest, Sha256};
 
-use crate::Files;
 use crate::certificate::{self, AUTHORITY_LIFETIME, KeyPair, Subject};
 use crate::error::Error;
+use crate::{Files, migrate};
 
 /// Signs the API server's certificate, unless the operator brings a CA.
 pub const SERVER_CA: &str = "ca";
@@ -30,7 +30,7 @@ pub struct Authority(pub Files);
 impl Authority {
     /// Adds what is missing, and extends each CA that is half-way through its life. It replaces no key.
     pub(crate) fn complete(&mut self, cluster: &str, now: Timestamp) -> Result<(), Error> {
-        self.upgrade_first_release();
+        migrate::authority(&mut self.0);
         for name in ALL {
             match self.pair(name) {
                 Err(_) => self.set(name, KeyPair::authority(&format!("{cluster:.48}-{name}"), now)?),
@@ -48,13 +48,6 @@ impl Authority {
         Ok(())
     }
 
-    /// The first release had one CA for the API server and its users, and their kubeconfigs must go on working.
-    fn upgrade_first_release(&mut self) {
-        if let (Ok(shared), Err(_), Err(_)) = (self.pair(SERVER_CA), self.pair(CLIENT_CA), self.pair(KUBELET_CA)) {
-            self.set(CLIENT_CA, shared);
-        }
-    }
-
     /// Replaces the keys behind every user's certificate and every token.
     pub(crate) fn revoke(&mut self, cluster: &str, now: Timestamp) -> Result<(), Error> {
         self.set(CLIENT_CA, KeyPair::authority(&format!("{cluster:.48}-{CLIENT_CA}"), now)?);
@@ -67,7 +60,7 @@ impl Authority {
         self.id() == other.id()
     }
 
-    /// The first release stored none, so it begins as a digest of the oldest key.
+    /// It begins as a digest of the oldest key.
     fn id(&self) -> Option<String> {
         let digest = || Some(format!("{:x}", Sha256::digest(self.pair(SERVER_CA).ok()?.key)));
         self.0.get(ID).cloned().or_else(digest)
@@ -76,7 +69,7 @@ impl Authority {
     /// Takes over the keys that another cluster's users know. Those that only the components use stay.
     pub fn adopt(&mut self, other: &Self) -> Result<(), Error> {
         let mut other = other.clone();
-        other.upgrade_first_release();
+        migrate::authority(&mut other.0);
         for name in [SERVER_CA, CLIENT_CA] {
             self.set(name, other.pair(name)?);
         }

@@ -1,7 +1,7 @@
 //! Issues and reads X.509 certificates.
 //!
 //! The certificate is assembled here, and not by `rcgen`, for the sake of CAs that others made. `rcgen` can't repeat
-//! every issuer's name byte for byte, and can't load the PKCS #1 keys that Helm generated for the first release.
+//! every issuer's name byte for byte, and can't load the PKCS #1 keys that Helm generates.
 
 use std::net::IpAddr;
 
@@ -37,7 +37,7 @@ pub const BACKDATE: SignedDuration = SignedDuration::from_mins(5);
 pub const AUTHORITY_LIFETIME: SignedDuration = SignedDuration::from_hours(24 * 3650);
 
 /// A certificate and its key, in PEM.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub struct KeyPair {
     /// The certificate, and after it any chain.
     pub certificate: String,

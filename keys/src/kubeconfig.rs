@@ -30,7 +30,7 @@ pub struct Kubeconfig {
 }
 
 impl Kubeconfig {
-    /// Reads one that [`Self::write`] or the first release's chart wrote.
+    /// Reads one that has a single context and embeds its credentials.
     pub fn read(text: &str) -> Option<Self> {
         let file: Value = serde_saphyr::from_str(text).ok()?;
         let (cluster, user) = (&file["clusters"][0]["cluster"], &file["users"][0]["user"]);

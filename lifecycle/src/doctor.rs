@@ -151,10 +151,7 @@ async fn pods_reach_api(tenant: &Tenant, dns: Option<&Dns<'_>>) -> Result<String
         "the host's Service {service} leads to no ready API server"
     );
     let is_covered = keys::covers(&serving_certificate(tenant).await?, std::slice::from_ref(&address))?;
-    require!(
-        is_covered || tenant.require_own_keys().is_err(),
-        "the API server's certificate does not cover {address} yet"
-    );
+    require!(is_covered, "the API server's certificate does not cover {address} yet");
     let Some(dns) = dns else { return Ok(format!("{address} leads to the API server; no pod was there to try it")) };
     dns.follows_api().await.map(|()| format!("{address} leads to the API server, and the DNS server's pod follows it"))
 }

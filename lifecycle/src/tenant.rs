@@ -127,7 +127,7 @@ impl Tenant {
         self.control_plane.as_ref().ok_or_else(none)
     }
 
-    /// Fails for a release of the first chart, in which Helm holds the keys.
+    /// Fails for a chart in which Helm holds the keys. It must be upgraded first.
     pub(crate) fn require_own_keys(&self) -> Result<()> {
         self.control_plane()?;
         let Self { place, syncer, .. } = self;
@@ -166,9 +166,9 @@ impl Tenant {
 
     /// A session that nothing in the virtual cluster can lock out.
     pub(crate) async fn as_administrator(&self) -> Result<Session> {
+        self.require_own_keys()?;
         let mut files = self.keys().credentials().await?;
-        let first_releases = files.remove("setup.kubeconfig");
-        self.session(&files.remove(keys::SETUP_KUBECONFIG).or(first_releases).unwrap_or_default()).await
+        self.session(&files.remove(keys::SETUP_KUBECONFIG).unwrap_or_default()).await
     }
 
     /// Both clusters, the virtual one as the syncer sees it. It fails unless the API server can be reached.

@@ -1,7 +1,5 @@
 //! The serving certificate: from the operator's files, or from a host Secret that restarts and replicas share.
 
-mod issue;
-
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use engine::cache::Cache;
 use engine::{Builder, Host, Metrics, clock, cluster};
+use keys::{Bundle, KeyPair};
 use parking_lot::Mutex;
 use rustls::crypto::CryptoProvider;
 use rustls::crypto::ring::{self, kx_group};
@@ -22,12 +21,11 @@ use tracing::{info, warn};
 use translate::fields::{ConfigData, Json};
 use translate::{HostName, Object, Tenancy, marks};
 
-use self::issue::Bundle;
 use crate::options::{Options, TlsFiles};
 use crate::watches;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
-/// The keys of the Secret's data, in the order of [`Bundle`]'s fields. Part of the stored format.
+/// The keys of the Secret's data, for the certificate and then its CA. Part of the stored format.
 const KEYS: [&str; 4] = ["tls.crt", "tls.key", "ca.crt", "ca.key"];
 
 #[derive(Debug, thiserror::Error)]
@@ -39,7 +37,7 @@ pub enum CertificateError {
     #[error("the key does not suit the certificate: {0}")]
     Key(#[from] rustls::Error),
     #[error("issue a certificate: {0}")]
-    Issue(#[from] rcgen::Error),
+    Issue(#[from] keys::Error),
     #[error(transparent)]
     Api(#[from] cluster::Error),
     #[error("the host Secret {0} was not made by podsyncer")]
@@ -96,7 +94,9 @@ impl Certificate {
         }
         let old = found.as_ref().map(decode).unwrap_or_default();
         let secret = match found {
-            Some(found) if old.serves(address, now) && certified_key(&old.certificate, &old.key).is_ok() => found,
+            Some(found) if old.serves(address, now) && certified_key(&old.leaf.certificate, &old.leaf.key).is_ok() => {
+                found
+            }
             found => {
                 let (metadata, data) = (marks::own(&self.tenancy, &name), encode(&old.renew(address, now)?));
                 let secret = json!({"metadata": metadata, "type": "kubernetes.io/tls", "data": data});
@@ -110,7 +110,7 @@ impl Certificate {
 
     /// The PEM by which the certificate can be verified.
     pub fn authority(&self) -> String {
-        self.loaded.lock().as_ref().map(|loaded| loaded.bundle.ca.clone()).unwrap_or_default()
+        self.loaded.lock().as_ref().map(|loaded| loaded.bundle.authority.certificate.clone()).unwrap_or_default()
     }
 
     /// Refreshes for ever, and tells of each new CA. While that fails, the certificate in use stays.
@@ -135,11 +135,12 @@ impl Certificate {
         };
         let (certificate, key) = (read(&files.certificate)?, read(&files.key)?);
         // Whoever must verify us can trust the chain itself.
-        self.load(Bundle { ca: certificate.clone(), certificate, key, ca_key: String::new() }, None)
+        let authority = KeyPair { certificate: certificate.clone(), key: String::new() };
+        self.load(Bundle { leaf: KeyPair { certificate, key }, authority }, None)
     }
 
     fn load(&self, bundle: Bundle, version: Option<u64>) -> Result<(), CertificateError> {
-        let key = Arc::new(certified_key(&bundle.certificate, &bundle.key)?);
+        let key = Arc::new(certified_key(&bundle.leaf.certificate, &bundle.leaf.key)?);
         *self.loaded.lock() = Some(Loaded { key, bundle, version });
         Ok(())
     }
@@ -164,11 +165,13 @@ pub fn certified_key(certificate: &str, key: &str) -> Result<CertifiedKey, Certi
 fn decode(secret: &Object) -> Bundle {
     let text = |key: &str| String::from_utf8(STANDARD.decode(secret.field(ConfigData::data)[key].text()).ok()?).ok();
     let [certificate, key, ca, ca_key] = KEYS.map(|key| text(key).unwrap_or_default());
-    Bundle { certificate, key, ca, ca_key }
+    Bundle { leaf: KeyPair { certificate, key }, authority: KeyPair { certificate: ca, key: ca_key } }
 }
 
-fn encode(Bundle { certificate, key, ca, ca_key }: &Bundle) -> Value {
-    KEYS.into_iter().zip([certificate, key, ca, ca_key].map(|text| STANDARD.encode(text))).collect()
+fn encode(Bundle { leaf, authority }: &Bundle) -> Value {
+    KEYS.into_iter()
+        .zip([&leaf.certificate, &leaf.key, &authority.certificate, &authority.key].map(|text| STANDARD.encode(text)))
+        .collect()
 }
 
 impl ResolvesServerCert for Certificate {

@@ -12,6 +12,7 @@ mod from_host;
 mod heartbeats;
 mod links;
 mod metrics_api;
+mod migrate;
 mod network_policies;
 mod node_rules;
 mod nodes;
@@ -47,6 +48,7 @@ use self::from_host::FromHost;
 use self::heartbeats::Heartbeats;
 use self::links::Links;
 use self::metrics_api::MetricsApi;
+use self::migrate::Migration;
 use self::network_policies::NetworkPolicies;
 use self::node_rules::NodeRules;
 use self::nodes::Nodes;
@@ -71,6 +73,7 @@ use crate::options::Options;
 #[derive(Clone)]
 pub struct Controllers {
     pub audit: Arc<Audit>,
+    pub migration: Arc<Migration>,
     pub pairing: Handle<Pairing>,
     pub services: Handle<Services>,
     pub claims: Handle<Claims>,
@@ -143,7 +146,20 @@ impl Controllers {
         Evictions::add(builder, &node_rules, &pods.queue);
         Reports::add(builder, config, &pods, &volume_syncs);
         events::relay(builder, config, &claim_index);
-        Self { audit, pairing, services, claims, pods, webhooks, metrics_api, translated, api_slice, volume_syncs }
+        let migration = Migration::new(builder, config, &services);
+        Self {
+            audit,
+            migration,
+            pairing,
+            services,
+            claims,
+            pods,
+            webhooks,
+            metrics_api,
+            translated,
+            api_slice,
+            volume_syncs,
+        }
     }
 
     /// Sets up what every pod and Service will need, before this replica says that it is ready.

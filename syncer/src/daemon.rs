@@ -54,7 +54,7 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
         tokio::spawn(async move { cluster.keep_fresh().await });
     }
     tokio::spawn(permissions::report_missing(options.clone(), builder.cluster(Side::Host).clone(), metrics.clone()));
-    let (sleep, mut driver) = (controllers.pods.sleep.clone(), None);
+    let (sleep, mut driver) = (controllers.pods.sleep.tenant.clone(), None);
     if let Some(prefix) = &options.control_plane {
         let (socket, listener) =
             (listen("--chart-prefix", &any_address(wake::PORT)).await?, WakeListener::new(sleep.clone()));

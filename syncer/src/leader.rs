@@ -82,7 +82,7 @@ impl Replica {
         let pods = &self.controllers.pods;
         loop {
             tokio::time::sleep(Duration::from_millis(500)).await;
-            if pods.has_outage_to_bridge().await {
+            if pods.checkpoints.has_outage_to_bridge().await {
                 break;
             }
         }
@@ -115,16 +115,24 @@ impl Replica {
             };
             self.is_leader.set(1);
             self.engine.replay();
-            let prepare = async {
-                term.bound(self.prepare(starting.take())).await;
-                std::future::pending::<Infallible>().await
-            };
             tokio::select! {
                 biased;
-                never = prepare => match never {},
-                changed = self.engine.lead(&term) => return changed,
+                changed = self.lead(&term, starting.take()) => return changed,
                 () = self.hold(&term) => self.is_leader.set(0),
             }
+        }
+    }
+
+    async fn lead(&self, term: &Arc<Term>, starting: Option<Part>) -> ClusterChanged {
+        term.bound(self.engine.health.part("migration").retry(|| self.controllers.migration.run())).await;
+        let prepare = async {
+            term.bound(self.prepare(starting)).await;
+            std::future::pending::<Infallible>().await
+        };
+        tokio::select! {
+            biased;
+            never = prepare => match never {},
+            changed = self.engine.lead(term) => changed,
         }
     }
 

@@ -98,7 +98,7 @@ impl Server {
         let (config, metrics) = (Arc::new(options.config.clone()), builder.metrics.clone());
         let requests = Arc::new(Requests::new(
             controllers.audit.clone(),
-            controllers.pods.sleep.clone(),
+            controllers.pods.sleep.tenant.clone(),
             options.audit_client_ca.as_deref(),
         )?);
         Ok(Arc::new(Self {

@@ -4,6 +4,9 @@
 //! servers produce too rarely to test: stale caches, one side's events overtaking the other's, lost replies, deletes
 //! that arrive late, outages, crashes, restores, refusals, sleep and failover.
 //!
+//! The invariants are checked at every write. Once the faults are over, the two sides must converge, and a restart must
+//! write nothing but events. A short run plays on until each rare event has occurred once.
+//!
 //! CONTRIBUTING.md lists the variables that choose the seeds.
 
 mod campaign;

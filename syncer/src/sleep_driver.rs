@@ -58,7 +58,7 @@ impl Driver {
         let this = builder.share(|builder| {
             builder.watch(watches::HOST_PODS);
             Self {
-                sleep: pods.sleep.clone(),
+                sleep: pods.sleep.tenant.clone(),
                 name: HostName::reported(&format!("{prefix}-control-plane")),
                 after_idle,
                 started: clock::now(),
@@ -162,8 +162,8 @@ impl Driver {
             started: self.started,
             has_caller: self.sleep.has_caller(),
             is_serving: self.servers(set).iter().any(|pod| pod.status.is_true("Ready")),
-            has_pods: &|| self.pods.has_host_pods(|_| true),
-            has_stopping_pods: &|| self.pods.has_host_pods(Meta::is_deleting),
+            has_pods: &|| self.pods.sleep.has_host_pods(|_| true),
+            has_stopping_pods: &|| self.pods.sleep.has_host_pods(Meta::is_deleting),
             is_held: &|| Some(self.pods.holds_off_sleep()? || self.traffic.holds_off_sleep()?),
             now: clock::now(),
         })

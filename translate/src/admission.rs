@@ -8,11 +8,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::claim::{self, Assignment, KeptClaim, volume};
+use crate::debug::{self, ephemeral};
 use crate::fields::{Admission, CronJobSpec, JobSpec, Json, PodSpec};
 use crate::kinds::{SyncedKind, devices, network_policy};
-use crate::pod::{self, Inputs, debug, ephemeral};
+use crate::pod::{self, Inputs};
 use crate::service::{self, parking};
-use crate::{Config, Meta, Object, Refusal, Resource, kinds, marks, metadata, node, resources};
+use crate::{Config, Features, Meta, Object, Refusal, Resource, kinds, marks, metadata, node, resources};
 
 const WRITES: &[&str] = &["CREATE", "UPDATE"];
 /// The API groups, resources and operations that are reviewed. A deletion never is.
@@ -149,11 +150,10 @@ pub type Verdict = Result<Vec<Refusal>, Refusal>;
 
 /// Reviews a new pod, and returns its copy if it could have one now.
 pub fn new_pod(config: &Config, pod: &Object, inputs: &Inputs) -> Result<(Option<Object>, Vec<Refusal>), Refusal> {
-    let syncs = inputs.volume_syncs;
-    let mut warnings: Vec<Refusal> = pod::warnings(config, pod).chain(pod::backup::misses(syncs, pod)).collect();
+    let mut warnings = pod::warnings(config, inputs.features, pod);
     match pod::host_pod(config, inputs, pod) {
         Ok(copy) => {
-            warnings.extend(pod::overridden(config, pod, &copy));
+            warnings.extend(pod::overridden(pod, &copy));
             Ok((Some(copy), warnings))
         }
         // The pod waits for its VolumeSync to be mended.
@@ -167,16 +167,16 @@ pub fn changed_pod(config: &Config, request: &Request, old: &Object, host: Optio
     let pod = &request.object;
     let check = |pod: &Object| match host {
         Some(_) => pod::check_change(config, pod, "metadata"),
-        None => pod::host_pod(config, &Inputs::EXAMPLE, pod).map(drop),
+        None => pod::host_pod(config, &Inputs::example(Features::PLAIN), pod).map(drop),
     };
     if check(old).is_ok() {
         check(pod)?;
     }
-    if host.is_some() && pod::images(pod).ne(pod::images(old)) {
+    if host.is_some() && pod::image_names(pod).ne(pod::image_names(old)) {
         pod::check_change(config, pod, "images")?;
     }
-    let overridden = |pod: &Object| host.map(|host| pod::overridden(config, pod, host)).unwrap_or_default();
-    let warnings = request.new_warnings(|pod| pod::warnings(config, pod).chain(overridden(pod)).collect::<Vec<_>>());
+    let overridden = |pod: &Object| host.map(|host| pod::overridden(pod, host)).unwrap_or_default();
+    let warnings = request.new_warnings(|pod| [pod::warnings(config, Features::PLAIN, pod), overridden(pod)].concat());
     Ok([debug::stop::review(config, pod, old)?, warnings].concat())
 }
 
@@ -262,7 +262,9 @@ fn refused_template(config: &Config, workload: &Object) -> Option<Refusal> {
     let Meta { name, namespace, .. } = workload.metadata.clone();
     let pod = Object { metadata: Meta { name, namespace, ..metadata }, spec, ..Object::default() };
     // A template lacks what admission adds to a pod, which other checks may depend on.
-    let refusal = pod::host_pod(config, &Inputs::EXAMPLE, &pod).err().filter(|it| it.reason == Refusal::POLICY)?;
+    let refusal = pod::host_pod(config, &Inputs::example(Features::PLAIN), &pod)
+        .err()
+        .filter(|it| it.reason == Refusal::POLICY)?;
     Some(Refusal { message: format!("its pods will be refused: {}", refusal.message), ..refusal })
 }
 

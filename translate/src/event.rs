@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::fields::{Event, EventSource, Json, Reference, Series, names};
 use crate::message::NameMap;
-use crate::{Config, Object, Resource, claim, pod, resources};
+use crate::{Config, Object, Resource, claim, placement, pod, resources};
 
 /// The virtual version of a host `event` about `copy`; none if it concerns only what the host added.
 /// `claims` are those that a pod mounts, each with its copy.
@@ -36,7 +36,7 @@ pub fn from_host(
     }
 
     let is_unschedulable = event.field(Event::reason) == "FailedScheduling";
-    let message = if is_unschedulable { &pod::placement::explain(&copy.metadata, message) } else { message };
+    let message = if is_unschedulable { &placement::explain(&copy.metadata, message) } else { message };
     // Newer components count in a series and give times in microseconds.
     let first =
         |values: &[&Value]| values.iter().find(|value| !value.is_blank()).map_or(Value::Null, |value| (*value).clone());

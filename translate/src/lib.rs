@@ -3,18 +3,23 @@
 //! [`kinds`] lists what is synced. This crate is internal to podsyncer and makes no promise of a stable Rust API.
 
 pub mod admission;
+pub mod checkpoint;
 pub mod claim;
 pub mod classes;
 pub mod config;
 pub mod config_data;
+pub mod debug;
 pub mod event;
+mod features;
 pub mod fields;
 pub mod kinds;
 pub mod manifest;
 pub mod metadata;
+pub mod migrate;
 pub mod node;
 pub mod pairing;
 mod pattern;
+pub mod placement;
 pub mod pod;
 pub mod quantity;
 pub mod resources;
@@ -22,14 +27,17 @@ pub mod selector;
 pub mod service;
 pub mod sleep;
 pub mod store;
+pub mod summary;
 #[cfg(test)]
 mod testing;
 #[cfg(test)]
 mod tests;
 pub mod usage;
 pub mod volume_sync;
+pub mod wait;
 
 pub use config::{ApiPods, Config};
+pub use features::Features;
 pub use model::{
     ClusterName, Deletion, HostName, Key, Meta, Object, Owner, Refusal, Resource, Strings, Tenancy, descriptor, diff,
     digest, fingerprint, json, marks, message, name, orphan,

@@ -2,10 +2,11 @@
 
 use serde_json::Value;
 
+use crate::debug::ephemeral;
 use crate::fields::{Json, PodSpec};
-use crate::pod::{self, Inputs, ephemeral};
+use crate::pod::{self, Inputs};
 use crate::service::{self, endpoints};
-use crate::{Config, Object, Refusal, Resource, Strings, claim, metadata, resources};
+use crate::{Config, Features, Object, Refusal, Resource, Strings, claim, metadata, resources};
 
 /// Objects that are translated together, since one may decide what becomes of another.
 pub struct Manifest<'a> {
@@ -69,11 +70,13 @@ pub(crate) fn pod(manifest: &Manifest, pod: &Object) -> Outcome {
         let selected = namespaces().filter(|it| crate::selector::matches(selector, &it.metadata.labels));
         selected.map(|namespace| namespace.metadata.name.clone()).collect()
     };
+    let definitions: Vec<Object> = manifest.all(resources::VOLUME_SYNC).cloned().collect();
+    let features = Features::for_translation(&definitions, None);
+    let list = features.list();
     let inputs = Inputs {
         namespace_labels: &own.map_or_else(Strings::new, |namespace| namespace.metadata.labels.clone()),
         select_namespaces: &select_namespaces,
-        volume_syncs: &manifest.all(resources::VOLUME_SYNC).cloned().collect::<Vec<_>>(),
-        ..Inputs::EXAMPLE
+        ..Inputs::example(&list)
     };
     let copy = pod::host_pod(config, &inputs, pod).and_then(|mut host| {
         for container in pod.spec[PodSpec::ephemeralContainers].items() {
@@ -82,5 +85,5 @@ pub(crate) fn pod(manifest: &Manifest, pod: &Object) -> Outcome {
         }
         Ok(host)
     });
-    Outcome::of(copy, pod::warnings(config, pod))
+    Outcome::of(copy, pod::warnings(config, &list, pod))
 }

@@ -18,7 +18,7 @@ const ID: &str = "pairing";
 pub struct HostRecord {
     /// The UID of the virtual cluster's `kube-system` namespace.
     pub cluster_uid: String,
-    /// A random value that both records hold. It tells two hosts apart. The first release wrote none.
+    /// A random value that both records hold. It tells two hosts apart. A record may lack it, as it does during a [`RollCall`].
     pub id: Option<String>,
 }
 

@@ -5,8 +5,11 @@
 //! scales the StatefulSet up, such as Helm, has woken the tenant.
 
 mod hold;
+pub(crate) mod mark;
+pub mod pods;
 #[cfg(test)]
 mod tests;
+pub mod wake_order;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};

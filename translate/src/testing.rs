@@ -23,7 +23,7 @@ pub fn surroundings() -> Inputs<'static> {
         dns_address: "10.96.0.53",
         namespace_labels: &NO_LABELS,
         select_namespaces: &|_| vec!["selected".into()],
-        ..Inputs::EXAMPLE
+        ..Inputs::example(crate::Features::PLAIN)
     }
 }
 
@@ -49,7 +49,7 @@ pub fn pod(patch: &Value) -> Object {
 /// The host's copy of a pod, with `patch` merged in.
 pub fn host_pod(original: &Object, patch: &Value) -> Object {
     let mut config = config();
-    config.pod_security = crate::pod::Level::Privileged;
+    config.pod_security = crate::config::Level::Privileged;
     let mut copy = crate::pod::host_pod(&config, &surroundings(), original).unwrap();
     copy.metadata.uid = "h1".into();
     copy.status = json!({"phase": "Pending"});

@@ -1,10 +1,15 @@
 //! `VolumeSync`: a pod's volume is restored from a restic repository, and backed up to it.
 //!
-//! This is the resource that tenants write. [`crate::pod::backup`] turns it into containers, which [`protocol`]
+//! This is the resource that tenants write. `containers` turns it into containers, which [`protocol`]
 //! talks to, and [`status`] records what they did.
 
+mod containers;
+mod feature;
+pub mod late;
+pub mod progress;
 pub mod protocol;
 pub mod schedule;
+pub mod sharing;
 pub mod status;
 
 use std::collections::BTreeMap;
@@ -12,6 +17,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+pub use self::feature::VolumeSyncing;
 use crate::descriptor::{self, Descriptor, Rule};
 use crate::fields::{Json, PodSpec, SyncSpec};
 use crate::{Meta, Object, Refusal, digest, marks, resources, selector};

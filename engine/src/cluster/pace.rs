@@ -48,7 +48,7 @@ impl Pacer {
     }
 
     /// Notes a write's result, and returns how long its repeat must wait.
-    pub fn note(&mut self, intent: u64, failure: Option<&Error>, now: Instant) -> Duration {
+    pub fn note(&mut self, intent: u64, is_dry_run: bool, failure: Option<&Error>, now: Instant) -> Duration {
         // A slow call returns long after its wait ended, and is a repeat all the same.
         let quiet = |failed: bool| if failed { QUIET + super::DEADLINE } else { QUIET };
         let is_live = |recent: &Recent| now < recent.not_before + quiet(recent.failure.is_some());
@@ -64,6 +64,11 @@ impl Pacer {
             // There is room again, perhaps for the next one too.
             self.quotas.insert(quota.into(), now);
         }
+        if is_dry_run && failure.is_none() {
+            // It stored nothing that anyone could undo.
+            self.recent.remove(&intent);
+            return Duration::ZERO;
+        }
         let repeats = self.recent.get(&intent).filter(|recent| is_live(recent)).map_or(1, |recent| recent.repeats + 1);
         let failure = failure.filter(|failure| !failure.is_stale());
         let wait = match failure {
@@ -77,11 +82,6 @@ impl Pacer {
         self.recent.insert(intent, Recent { repeats, not_before: now + wait, failure: failure.cloned().map(Box::new) });
         wait
     }
-
-    /// Lets a write's next repeat count as its first.
-    pub fn forget(&mut self, intent: u64) {
-        self.recent.remove(&intent);
-    }
 }
 
 #[cfg(test)]
@@ -93,7 +93,7 @@ mod tests {
     fn sent(gap: Duration, failure: Option<&Error>) -> usize {
         let (mut pacer, start) = (Pacer::default(), Instant::now());
         let times = (0..).map(|n| start + gap * n).take_while(|now| *now < start + Duration::from_secs(60));
-        times.filter(|&now| pacer.hold(1, now).is_none().then(|| pacer.note(1, failure, now)).is_some()).count()
+        times.filter(|&now| pacer.hold(1, now).is_none().then(|| pacer.note(1, false, failure, now)).is_some()).count()
     }
 
     #[test]
@@ -125,7 +125,7 @@ mod tests {
             let is_full = now < start + Duration::from_secs(60);
             waiting.retain(|&n| {
                 pacer.hold(n, now).is_some() || {
-                    pacer.note(n, Some(&full(n)).filter(|_| is_full), now);
+                    pacer.note(n, false, Some(&full(n)).filter(|_| is_full), now);
                     refused += usize::from(is_full);
                     is_full
                 }
@@ -147,7 +147,7 @@ mod tests {
         assert!((10..=16).contains(&sent(Duration::from_millis(10), Some(&refused))));
 
         let (mut pacer, now) = (Pacer::default(), Instant::now());
-        pacer.note(1, Some(&refused), now);
+        pacer.note(1, false, Some(&refused), now);
         assert_eq!(pacer.hold(1, now).unwrap().1.unwrap().message(), "quota");
         assert!(pacer.hold(2, now).is_none());
     }

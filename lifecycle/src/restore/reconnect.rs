@@ -10,9 +10,8 @@ use kube::api::{ApiResource, GroupVersionKind, TypeMeta};
 use serde_json::{Value, json};
 use translate::json::Json;
 use translate::pairing::{HostRecord, VirtualRecord};
-use translate::pod::sleep;
 use translate::sleep::State;
-use translate::{Object, marks};
+use translate::{Object, marks, sleep};
 
 use crate::error::{During, Result};
 use crate::objects::{Metadata, Objects, parsed};
@@ -71,12 +70,14 @@ pub async fn save_stopped_pods(tenant: &Tenant, client: &Client) -> Result<()> {
         copies.iter().filter(|it| !it.is_deleting()).map(|it| it.annotation(marks::UID)).collect();
     for pod in Objects::of::<Pod>(client, "").list("").await? {
         let original = parsed(&pod);
-        if running.contains(original.metadata.uid.as_str()) || sleep::is_asleep(&original) {
+        if running.contains(original.metadata.uid.as_str()) || translate::pod::is_asleep(&original) {
             continue;
         }
         let (namespace, name) = (pod["metadata"]["namespace"].text(), pod.object_name());
         let pods = Objects::of::<Pod>(client, namespace);
-        if let Some(mark) = sleep::mark(&original, Timestamp::now()).filter(|_| tenant.sleep_state() != State::Awake) {
+        if let Some(mark) =
+            sleep::pods::mark(&original, Timestamp::now()).filter(|_| tenant.sleep_state() != State::Awake)
+        {
             if let Err(error) = pods.patch_status(name, &mark).await {
                 tenant.place.say(format!("The pod {namespace}/{name} can't be started again: {error}"));
             }

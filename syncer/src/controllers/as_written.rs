@@ -10,5 +10,5 @@ use translate::{Config, Object};
 pub fn as_written(config: &Config, host_services: &Cache<Host>, service: Object) -> Object {
     let copy = || host_services.get(&config.host_name(SERVICE, &service.metadata.key()));
     let copy = parking::is_parked(&service).then(copy).flatten();
-    parking::as_written(config, service, copy.as_ref())
+    parking::as_written(service, copy.as_ref())
 }

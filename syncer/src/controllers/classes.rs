@@ -32,11 +32,10 @@ fn all<S: ClusterSide>(cache: &Cache<S>) -> Option<Vec<Object>> {
 impl Classes {
     pub fn add(builder: &mut Builder, config: &Arc<Config>, kind: &'static ClassKind) -> Handle<Self> {
         let resource = kind.descriptor.resource;
-        let shown = Watch { optional: true, parsed_copies: 1, ..Watch::all(resource) };
+        let shown = Watch { parsed_copies: 1, ..Watch::all(resource) };
         let this = builder.add(resource, |builder, _| Self {
             config: config.clone(),
             kind,
-            // The first release's ClusterRole does not allow it, which `doctor` reports.
             shown: Mirror::new(builder, &kind.descriptor, shown),
             on_host: kind.needs_host(config).then(|| builder.watch(Watch { optional: true, ..Watch::all(resource) })),
             deleted_at: Mutex::default(),
@@ -74,10 +73,7 @@ impl Controller for Classes {
     type Key = ();
 
     async fn reconcile(&self, (): &(), run: &Reconcile) -> Result<(), Error> {
-        let Some(shown) = all(&self.shown) else {
-            run.requeue_after(Duration::from_secs(15));
-            return Ok(());
-        };
+        let Some(shown) = all(&self.shown) else { return Ok(()) };
         let wanted = self.kind.wanted(&self.config, self.on_host.as_deref().and_then(all).as_deref(), &shown);
         // One that was made for a claim has no label, and stays for that claim's sake.
         let is_listed =

@@ -77,11 +77,7 @@ impl MetricsApi {
     }
 
     async fn find(&self) -> Result<Option<Object>, Error> {
-        match self.registrations.fetch(&registration_key()).await {
-            // The first release's ClusterRole does not allow it, which `doctor` reports.
-            Err(error) if matches!(error.code(), Some(403 | 404)) => Ok(None),
-            found => Ok(found?),
-        }
+        Ok(self.registrations.fetch(&registration_key()).await?)
     }
 
     /// Whether the API should be registered. None while the host's is failing, which changes nothing.

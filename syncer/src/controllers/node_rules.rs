@@ -6,8 +6,8 @@ use engine::cache::{Cache, Change, Record, State, Watch};
 use engine::{Builder, Host, Shared, Virtual};
 use parking_lot::Mutex;
 use translate::node::rules::Rules;
-use translate::pod::placement::resources::{self, Consumer, Grant, Ledger};
-use translate::pod::placement::{Nodes, Placement};
+use translate::placement::resources::{self, Consumer, Grant, Ledger};
+use translate::placement::{Nodes, Placement};
 use translate::resources::{NODE, POD};
 use translate::{Config, Key, Object, marks};
 

@@ -19,7 +19,7 @@ use translate::fields::{Json, NodeStatus};
 use translate::node::rules::Rules;
 use translate::node::{self, Endpoint, NodeOwner};
 use translate::resources::{NODE, POD};
-use translate::{Config, Deletion, HostName, Key, Object, pod};
+use translate::{Config, Deletion, HostName, Key, Object, pod, sleep};
 
 use self::addresses::Addresses;
 use super::heartbeats::Heartbeats;
@@ -119,7 +119,7 @@ impl Nodes {
     fn has_sleepers(&self, node: &Key) -> bool {
         self.pods.select(|_, pod| node_of(pod).as_ref() == Some(node)).iter().any(|(key, record)| {
             let (pod, copy) = (record.open(), self.host_pods.get(&self.config.host_name(POD, key)));
-            pod::sleep::is_asleep(&pod) || copy.is_some_and(|copy| pod::sleep::has_moved(&self.config, &pod, &copy))
+            pod::is_asleep(&pod) || copy.is_some_and(|copy| sleep::pods::has_moved(&self.config, &pod, &copy))
         })
     }
 

@@ -12,11 +12,10 @@ use jiff::Timestamp;
 use model::Side;
 use parking_lot::Mutex;
 use translate::pod::Task;
-use translate::pod::backup::late;
-use translate::pod::backup::progress::{self, Mark};
 use translate::resources::{POD, VOLUME_SYNC};
+use translate::volume_sync::progress::{self, Mark};
 use translate::volume_sync::protocol::Report;
-use translate::volume_sync::{self, Direction, status};
+use translate::volume_sync::{self, Direction, late, status};
 use translate::{Config, HostName, Key, Object, marks};
 
 use super::pods::Pods;
@@ -122,7 +121,7 @@ impl Reports {
 
         if let Some(failure) = restoring.and(reports.last()).and_then(Report::failure) {
             let refusal = volume_sync::refusal(&mark.name, &failure);
-            if self.pods.remember(&run.key, |observed| observed.refused(Task::Restore, refusal, false)) {
+            if self.pods.observations.of(&run.key, |observed| observed.refused(Task::Restore, refusal, false)) {
                 self.pods.queue.add(&run.key, Priority::Normal);
             }
         }

@@ -79,7 +79,7 @@ impl Services {
         let mut rejected = Vec::new();
         loop {
             let wanted = |original: Option<&Object>, found: Option<&Object>| {
-                let written = original.map(|original| parking::as_written(config, original.clone(), found));
+                let written = original.map(|original| parking::as_written(original.clone(), found));
                 let mut wanted = match reserved {
                     Some(Reserved::Api) => {
                         Some(service::keep_selecting(Reserved::Api.host_service(config, written.as_ref()), found))

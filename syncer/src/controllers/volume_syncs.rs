@@ -14,7 +14,7 @@ use kube::api::ListParams;
 use tokio::sync::OnceCell;
 use tracing::info;
 use translate::json::Json;
-use translate::pod::backup::late;
+use translate::volume_sync::late;
 use translate::{Config, Key, Object, Refusal, resources, volume_sync};
 
 use self::listings::{Definitions, Listings};

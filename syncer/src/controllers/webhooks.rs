@@ -3,11 +3,10 @@
 mod exemptions;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use engine::cache::{Cache, State, Watch};
+use engine::cache::{Cache, Watch};
 use engine::{Builder, Controller, Error, Handle, Host, Priority, Reconcile, Virtual};
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -54,8 +53,7 @@ impl Webhooks {
     ) -> Handle<Self> {
         let watch = match which {
             Webhook::Mutating => Watch::ours(MUTATING_WEBHOOK),
-            // The first release's ClusterRole does not allow it, which `doctor` reports.
-            Webhook::Validating => Watch { optional: true, ..Watch::ours(VALIDATING_WEBHOOK) },
+            Webhook::Validating => Watch::ours(VALIDATING_WEBHOOK),
         };
         let this = builder.add(watch.resource, |builder, _| Self {
             which,
@@ -85,12 +83,7 @@ impl Webhooks {
 impl Controller for Webhooks {
     type Key = ();
 
-    async fn reconcile(&self, (): &(), run: &Reconcile) -> Result<(), Error> {
-        if self.configurations.state() == State::Forbidden {
-            // This costs no call.
-            run.requeue_after(Duration::from_secs(2));
-            return Ok(());
-        }
+    async fn reconcile(&self, (): &(), _: &Reconcile) -> Result<(), Error> {
         let Endpoint { address, port } = &self.endpoint;
         let host = if address.contains(':') { format!("[{address}]") } else { address.clone() };
         let path = self.path().ok_or(Error::Waiting("the host's record of the pairing is being made again"))?;

@@ -11,8 +11,8 @@ use engine::{Api, Discovery, Parts, Server, Virtual, clock, lease};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::{ObjectList, PartialObjectMeta};
 use model::Side;
+use translate::debug::ephemeral;
 use translate::kinds::{SyncedKind, definition, from_host};
-use translate::pod::ephemeral;
 use translate::resources::{CLAIM, LEASE, POD};
 use translate::{Key, Object, claim, marks, pairing};
 

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use engine::{Api, Parts, Virtual};
 use kube::api::ListParams;
 use model::Side;
-use translate::pod::summary::{self, Summary};
 use translate::resources::POD;
+use translate::summary::{self, Summary};
 use translate::{Config, Key, Object, marks};
 
 use super::{Access, connect};

@@ -99,7 +99,7 @@ impl Admission {
 
     async fn inherit(&self, request: &Value) -> Verdict {
         let Some(request) = Request::read(request) else { return Verdict::Allow(Vec::new(), None) };
-        match self.controllers.pods.inherit(&request).await {
+        match self.controllers.pods.admission.inherit(&request).await {
             Ok((patch, warnings)) => Verdict::Allow(warnings, (!patch.is_empty()).then(|| patch.into())),
             Err(error) => error.into(),
         }
@@ -108,7 +108,7 @@ impl Admission {
     async fn validate(&self, request: &Value) -> Verdict {
         let is_stream = request[fields::Admission::operation] == "CONNECT";
         let outcome = match Request::read(request).filter(|_| !is_stream) {
-            Some(request) if request.is_for(POD) => self.controllers.pods.review(&request).await,
+            Some(request) if request.is_for(POD) => self.controllers.pods.admission.review(&request).await,
             Some(request) if request.is_for(CLAIM) => self.controllers.claims.review(&request).map_err(Error::from),
             Some(request) => match self.controllers.translated.iter().find(|it| request.is_for(it.resource())) {
                 Some(kind) if kind.is_ready() => kind.review(&request).map_err(Error::from),

@@ -13,9 +13,9 @@ use tokio_util::io::InspectReader;
 use tokio_util::task::TaskTracker;
 use tower::BoxError;
 use tracing::{debug, warn};
-use translate::pod::{self, ephemeral};
+use translate::debug::ephemeral;
 use translate::resources::POD;
-use translate::{Config, Object, marks};
+use translate::{Config, Object, marks, pod};
 
 use super::listener::{self, Response};
 use super::{Denial, Peer, Route};

@@ -1,5 +1,5 @@
 use super::*;
-use crate::pod::Level;
+use crate::config::Level;
 use crate::testing::{config, host_pod, merged, pod};
 
 fn request(resource: &str, old: Option<&Object>, new: &Object) -> Option<Request> {
@@ -64,7 +64,11 @@ fn only_added_containers_are_reviewed_in_either_api() {
 #[test]
 fn warning_is_given_once() {
     let old = pod(&json!({"spec": {"priorityClassName": "high"}}));
-    assert!(new_pod(&config(), &old, &crate::pod::Inputs::EXAMPLE).unwrap().1[0].message.contains("\"high\""));
+    assert!(
+        new_pod(&config(), &old, &crate::pod::Inputs::example(crate::Features::PLAIN)).unwrap().1[0]
+            .message
+            .contains("\"high\"")
+    );
     let new = merged(&old, &json!({"metadata": {"annotations": {"iam.gke.io/account": "x"}}}));
     let warnings = changed_pod(&config(), &request("pods", Some(&old), &new).unwrap(), &old, None).unwrap();
     assert!(matches!(&warnings[..], [one] if one.message.ends_with("iam.gke.io/account")), "{warnings:?}");

@@ -109,7 +109,7 @@ pub(super) fn tolerated_for(tolerations: &[Value], taint: &Value) -> Option<i64>
         .map(|toleration| toleration[Toleration::tolerationSeconds].as_i64().unwrap_or(i64::MAX))
 }
 
-/// The extended resources that the tenant added. A Node from the first release has no record yet, and so none.
+/// The extended resources that the tenant added. Until a Node has a record of the host's, it has none.
 pub(super) fn own_resources(node: &Object) -> impl Iterator<Item = (&str, &Value)> {
     let is_own = |name: &str| {
         let sent = node.metadata.annotation(marks::SENT_RESOURCES);

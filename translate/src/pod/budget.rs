@@ -4,7 +4,7 @@
 
 use serde_json::Value;
 
-use super::CONTAINER_LISTS;
+use super::facts::CONTAINER_LISTS;
 use crate::fields::{Container, Json, PodSpec, Resources};
 use crate::{Object, quantity};
 
@@ -18,7 +18,7 @@ fn budgeted(spec: &Value) -> Vec<&'static str> {
 }
 
 /// A helper's resources in the pod `spec`. What the pod has a budget for, the helper shares with its other containers.
-pub(super) fn fit(spec: &Value, mut resources: Value) -> Value {
+pub(crate) fn fit(spec: &Value, mut resources: Value) -> Value {
     for name in budgeted(spec) {
         *resources[Resources::requests].entry(name) = "0".into();
         if let Some(limit) = spec[PodSpec::resources][Resources::limits].get(name)
@@ -32,7 +32,7 @@ pub(super) fn fit(spec: &Value, mut resources: Value) -> Value {
 
 /// The same host pod, in which each container that leaves a resource to the pod's budget requests none of it, if the
 /// `refusal` shows that the host's defaults overdrew the budget. A LimitRange with a minimum would refuse that at first.
-pub(super) fn without_default_requests(host: &Object, refusal: &str) -> Option<Object> {
+pub(crate) fn without_default_requests(host: &Object, refusal: &str) -> Option<Object> {
     let mut changed = refusal.contains("aggregate container requests").then(|| host.clone())?;
     for name in budgeted(&host.spec) {
         for list in CONTAINER_LISTS {
@@ -49,7 +49,8 @@ pub(super) fn without_default_requests(host: &Object, refusal: &str) -> Option<O
 mod tests {
     use serde_json::json;
 
-    use crate::pod::{amended, helper, host_pod, update};
+    use crate::pod::create::host_pod;
+    use crate::pod::{amended, helper, update};
     use crate::testing::{config, pod, surroundings};
 
     #[test]
@@ -77,6 +78,6 @@ mod tests {
             [0, 1].map(|at| &host.spec["containers"][at]["resources"]),
             [&json!({"requests": {"cpu": "0"}}), &own]
         );
-        assert!(update::resize(&config(), &pod, &host).is_empty());
+        assert!(update::resize(&pod, &host).is_empty());
     }
 }

@@ -1,39 +1,15 @@
-//! The host's evictions: which pods its Cluster Autoscaler may move, and what the tenant is told of one.
+//! What the tenant is told when the host evicts a pod.
 
-use super::plan::runs;
-use super::{PodStep, PodView, is_finished, is_stopping, name_map, sleep};
-use crate::fields::{Condition, EmptyDir, Json, PodSpec, PodStatus, Volume};
-use crate::{Config, Meta, Object, Refusal, marks};
-
-const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
-const OF_DAEMON_SET: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
-const DISPOSABLE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
-
-/// Marks the copy of a pod that the autoscaler would move on a plain cluster, unless the tenant has said otherwise.
-/// It would move none, since it knows no ConfigMap as a controller.
-pub(super) fn allow(config: &Config, pod: &Object, host: &mut Meta) {
-    let Some(owner) = pod.metadata.controller().filter(|_| pod.metadata.annotation(SAFE_TO_EVICT).is_none()) else {
-        return;
-    };
-    let disposable = pod.metadata.annotation(DISPOSABLE_VOLUMES).unwrap_or_default();
-    let holds_data = pod.spec[PodSpec::volumes].elements().any(|volume| {
-        let is_on_disk = volume.lookup(Volume::emptyDir).is_some_and(|it| it[EmptyDir::medium] != "Memory");
-        (is_on_disk || volume.lookup(Volume::hostPath).is_some())
-            && !disposable.split(',').any(|it| it.trim() == volume.name())
-    });
-    // A DaemonSet's pod fits on no other node, and need not.
-    let is_daemon = owner.kind == "DaemonSet";
-    for (key, applies) in [(SAFE_TO_EVICT, !holds_data || is_daemon), (OF_DAEMON_SET, is_daemon)] {
-        if applies && !config.denies_annotation(key) {
-            host.annotate(key, "true");
-            marks::record_keys(host);
-        }
-    }
-}
+use super::facts::{is_asleep, is_finished, is_stopping, runs};
+use super::feature::PodView;
+use super::names::name_map;
+use super::step::PodStep;
+use crate::fields::{Condition, Json, PodSpec, PodStatus};
+use crate::{Config, Object, Refusal};
 
 /// The event that says why the host ended a pod, if these steps are the first that the tenant sees of that.
 pub fn eviction_notice(view: &PodView, steps: &[PodStep]) -> Option<Refusal> {
-    let pod = view.pod.filter(|pod| !is_stopping(pod) && !sleep::is_asleep(pod))?;
+    let pod = view.pod.filter(|pod| !is_stopping(pod) && !is_asleep(pod))?;
     let host = view.host.or(view.observed.last_host.as_deref()).filter(|host| runs(view.config, host, pod));
     let disruption = host.and_then(|host| disruption(view.config, pod, host));
     // A kubelet fails the pod that it evicts, and deletes nothing.
@@ -64,33 +40,4 @@ fn disruption(config: &Config, pod: &Object, host: &Object) -> Option<String> {
         _ => "a controller of the host's ended it",
     };
     Some(format!("{cause} ({reason})"))
-}
-
-#[test]
-fn only_a_pod_that_would_be_replaced_with_nothing_lost_may_be_moved() {
-    use serde_json::json;
-
-    use crate::testing::{host_pod, pod};
-    let (owners, scratch) =
-        (json!([{"kind": "ReplicaSet", "controller": true}]), json!([{"name": "a", "emptyDir": {}}]));
-    for (owners, annotations, volumes, wanted) in [
-        (&owners, json!({}), &json!([]), Some("true")),
-        (&json!([]), json!({}), &json!([]), None),
-        (&owners, json!({SAFE_TO_EVICT: "false"}), &json!([]), Some("false")),
-        (&owners, json!({}), &scratch, None),
-        (&owners, json!({DISPOSABLE_VOLUMES: "b,a"}), &scratch, Some("true")),
-    ] {
-        let patch =
-            json!({"metadata": {"ownerReferences": owners, "annotations": annotations}, "spec": {"volumes": volumes}});
-        assert_eq!(host_pod(&pod(&patch), &json!({})).metadata.annotation(SAFE_TO_EVICT), wanted, "{patch}");
-    }
-}
-
-#[test]
-fn daemon_is_marked_as_one_and_the_operator_may_deny_either_mark() {
-    let owners = serde_json::json!({"metadata": {"ownerReferences": [{"kind": "DaemonSet", "controller": true}]}});
-    let (mut config, mut host) = (crate::testing::config(), Meta::default());
-    config.deny_annotations.push(SAFE_TO_EVICT.into());
-    allow(&config, &crate::testing::pod(&owners), &mut host);
-    assert_eq!([SAFE_TO_EVICT, OF_DAEMON_SET].map(|key| host.annotation(key)), [None, Some("true")]);
 }

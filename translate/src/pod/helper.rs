@@ -5,36 +5,37 @@
 
 use serde_json::{Value, json};
 
-use super::{budget, has_container};
+use super::budget;
+use super::facts::has_container;
 use crate::fields::{Container, ContainerStatus, Ended, Json, Mount, PodSpec, PodStatus, Security};
 use crate::{Config, Object, Refusal};
 
 /// The volume that the helper shares with the virtual pod's containers.
-pub(super) const VOLUME: &str = "podsyncer-helper";
+pub(crate) const VOLUME: &str = "podsyncer-helper";
 /// Where every container mounts [`VOLUME`].
-pub(super) const DIRECTORY: &str = "/.podsyncer";
+pub(crate) const DIRECTORY: &str = "/.podsyncer";
 const PREFIX: &str = "podsyncer-";
 const PROGRAM: &str = "/podsyncer-helper";
 const NOBODY: u32 = 65532;
 
 /// The helper's image, or a refusal of the `feature` that needs it.
-pub(super) fn image<'a>(config: &'a Config, feature: &str) -> Result<&'a str, Refusal> {
+pub(crate) fn image<'a>(config: &'a Config, feature: &str) -> Result<&'a str, Refusal> {
     let message = || format!("{feature} needs podsyncer's helper, and the operator has set no --helper-image");
     config.helper_image.as_deref().ok_or_else(|| Refusal::new(Refusal::UNSUPPORTED, message()))
 }
 
 /// The name of the container or volume that has this role.
-pub(super) fn name(role: &str) -> String {
+pub(crate) fn name(role: &str) -> String {
     format!("{PREFIX}{role}")
 }
 
 /// The words of a command, kept from the kubelet's expansion of `$(NAME)`.
-pub(super) fn literal<'a>(words: &'a [&str]) -> impl Iterator<Item = Value> + 'a {
+pub(crate) fn literal<'a>(words: &'a [&str]) -> impl Iterator<Item = Value> + 'a {
     words.iter().map(|word| word.replace('$', "$$").into())
 }
 
 /// A container for the pod `spec` that runs the helper.
-pub(super) fn container(spec: &Value, image: &str, role: &str, arguments: &[&str]) -> Value {
+pub(crate) fn container(spec: &Value, image: &str, role: &str, arguments: &[&str]) -> Value {
     // Requests equal to limits keep a Guaranteed pod so.
     let size = json!({"cpu": "50m", "memory": "32Mi"});
     let user = spec[PodSpec::runAsUser].as_u64().filter(|user| *user != 0).unwrap_or(NOBODY.into());
@@ -61,7 +62,7 @@ fn is_helper(container: &Value) -> bool {
 }
 
 /// Lets a host pod pull the helper. One with no pull Secret of its own gets those of the host's service account.
-pub(super) fn add_pull_secrets(config: &Config, pod: &Object, spec: &mut Value) {
+pub(crate) fn add_pull_secrets(config: &Config, pod: &Object, spec: &mut Value) {
     let has_helper =
         spec[PodSpec::initContainers].elements().any(|it| is_helper(it) && !has_container(&pod.spec, it.name()));
     if has_helper && !spec[PodSpec::imagePullSecrets].is_blank() {
@@ -75,7 +76,7 @@ pub(super) fn add_pull_secrets(config: &Config, pod: &Object, spec: &mut Value) 
 
 /// The same host pod with no user of podsyncer's choosing, if the host's `refusal` shows that it assigns users itself,
 /// as OpenShift does. None if the pod has no such user.
-pub(super) fn without_own_user(host: &Object, refusal: &str) -> Option<Object> {
+pub(crate) fn without_own_user(host: &Object, refusal: &str) -> Option<Object> {
     let mut changed = refusal.contains("security context constraint").then(|| host.clone())?;
     for container in changed.spec.items_mut(PodSpec::initContainers).iter_mut().filter(|it| is_helper(it)) {
         let context = &mut container[Container::securityContext];
@@ -89,7 +90,7 @@ pub(super) fn without_own_user(host: &Object, refusal: &str) -> Option<Object> {
 }
 
 /// Puts one of the helper's containers at a position among the init containers.
-pub(super) fn insert(spec: &mut Value, at: usize, container: Value) -> Result<(), Refusal> {
+pub(crate) fn insert(spec: &mut Value, at: usize, container: Value) -> Result<(), Refusal> {
     let name = container.name();
     if has_container(spec, name) {
         return Err(reserved("container", name));
@@ -100,7 +101,7 @@ pub(super) fn insert(spec: &mut Value, at: usize, container: Value) -> Result<()
 }
 
 /// Adds a volume for the helper, unless the pod has this very one.
-pub(super) fn add_volume(spec: &mut Value, volume: Value) -> Result<(), Refusal> {
+pub(crate) fn add_volume(spec: &mut Value, volume: Value) -> Result<(), Refusal> {
     match spec[PodSpec::volumes].named(volume.name()) {
         Some(found) if *found != volume => return Err(reserved("volume", volume.name())),
         Some(_) => {}
@@ -114,23 +115,30 @@ fn reserved(what: &str, name: &str) -> Refusal {
 }
 
 /// Mounts a volume, read-only.
-pub(super) fn mount(container: &mut Value, volume: &str, at: &str) {
+pub(crate) fn mount(container: &mut Value, volume: &str, at: &str) {
     container[Container::volumeMounts].list().push(json!({"name": volume, "mountPath": at, "readOnly": true}));
 }
 
 /// Mounts a file that the helper wrote, unless the tenant mounts its own there.
-pub(super) fn mount_file(container: &mut Value, file: &str, at: &str) {
+pub(crate) fn mount_file(container: &mut Value, file: &str, at: &str) {
     if container[Container::volumeMounts].find(Mount::mountPath, at).is_none() {
         container[Container::volumeMounts].list().push(json!({"name": VOLUME, "subPath": file, "mountPath": at}));
     }
 }
 
-/// Why one of the helper's containers is holding the pod up, if it is.
-pub(super) fn failure_cause(pod: &Object, host: &Object) -> Option<Refusal> {
-    if host.metadata.is_deleting() {
-        return None;
-    }
-    host.status[PodStatus::initContainerStatuses].elements().find_map(|entry| {
+/// One of the helper's containers that has failed, or that runs and may have failed before.
+pub(crate) struct Unfinished<'a> {
+    pub role: &'a str,
+    /// How its last run ended.
+    pub last_end: &'a Value,
+    /// The reason for its state, unless it is running.
+    failure: Option<&'a str>,
+}
+
+/// Those of a host pod.
+pub(crate) fn unfinished<'a>(pod: &'a Object, host: &'a Object) -> impl Iterator<Item = Unfinished<'a>> {
+    let entries = host.status[PodStatus::initContainerStatuses].elements();
+    entries.filter(|_| !host.metadata.is_deleting()).filter_map(|entry| {
         let name = entry.name();
         let role = name.strip_prefix(PREFIX).filter(|_| pod.spec[PodSpec::initContainers].named(name).is_none())?;
         let (state, detail) = entry[ContainerStatus::state].entries().next()?;
@@ -138,13 +146,15 @@ pub(super) fn failure_cause(pod: &Object, host: &Object) -> Option<Refusal> {
         if matches!(reason, "PodInitializing" | "ContainerCreating" | "Completed") {
             return None;
         }
-        let last = if state == "terminated" { detail } else { &entry[ContainerStatus::lastEnded] };
-        if role == super::wait::ROLE && last[Ended::exitCode] == 1 {
-            return Some(Refusal::new(Refusal::WAIT, last[Ended::message].text().trim()));
-        }
-        let message = format!("podsyncer's helper did not run ({reason}); tell the operator");
-        (state != "running").then(|| Refusal::new(Refusal::HOST, message))
+        let last_end = if state == "terminated" { detail } else { &entry[ContainerStatus::lastEnded] };
+        Some(Unfinished { role, last_end, failure: (state != "running").then_some(reason) })
     })
+}
+
+/// Why one of the helper's containers is holding the pod up, if it is.
+pub(crate) fn failure_cause(pod: &Object, host: &Object) -> Option<Refusal> {
+    let reason = unfinished(pod, host).find_map(|container| container.failure)?;
+    Some(Refusal::new(Refusal::HOST, format!("podsyncer's helper did not run ({reason}); tell the operator")))
 }
 
 #[cfg(test)]
@@ -152,6 +162,7 @@ mod tests {
     use serde_json::json;
 
     use crate::Config;
+    use crate::pod::create::host_pod;
     use crate::testing::{config, pod, surroundings};
 
     #[test]
@@ -174,7 +185,7 @@ mod tests {
             (json!({"subdomain": "db"}), json!(null)),
         ] {
             assert_eq!(
-                crate::pod::host_pod(&config, &surroundings(), &pod(&json!({"spec": spec}))).unwrap().spec["imagePullSecrets"],
+                host_pod(&config, &surroundings(), &pod(&json!({"spec": spec}))).unwrap().spec["imagePullSecrets"],
                 wanted,
                 "{spec}"
             );
@@ -183,7 +194,7 @@ mod tests {
         let mut patching = config;
         let patches = json!([{"merge": {"spec": {"imagePullSecrets": [{"name": "mirror"}]}}}]);
         patching.patches = serde_json::from_value(patches).unwrap();
-        let host = crate::pod::host_pod(&patching, &surroundings(), &pod(&json!({"spec": {"subdomain": "db"}})));
+        let host = host_pod(&patching, &surroundings(), &pod(&json!({"spec": {"subdomain": "db"}})));
         assert_eq!(host.unwrap().spec["imagePullSecrets"], json!([{"name": "mirror"}, {"name": "ours"}]));
     }
 }

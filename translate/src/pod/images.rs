@@ -5,12 +5,12 @@
 
 use serde_json::Value;
 
-use super::{CONTAINER_LISTS, is_debugger_of_copy};
+use super::facts::{containers_by_list, is_debugger_of_copy};
 use crate::fields::{Container, ContainerStatus, Json, PodSpec, each_mut};
 use crate::{Config, Meta, Object, digest, marks};
 
 /// Rewrites a new container's image.
-pub(super) fn rewrite(config: &Config, list: &str, container: &mut Value) {
+pub(crate) fn rewrite(config: &Config, list: &str, container: &mut Value) {
     let own = own(config, list, container).to_owned();
     if container[Container::image] != own && container[Container::imagePullPolicy] == "Always" {
         // That is the default for a name with no tag. The host chooses again, for the real one.
@@ -20,7 +20,7 @@ pub(super) fn rewrite(config: &Config, list: &str, container: &mut Value) {
 }
 
 /// Rewrites the images that a new pod mounts as volumes.
-pub(super) fn rewrite_volumes(config: &Config, spec: &mut Value) {
+pub(crate) fn rewrite_volumes(config: &Config, spec: &mut Value) {
     each_mut(spec, PodSpec::volumeImages.0, &mut |image| *image = rewritten(config, image.text()).into());
 }
 
@@ -32,13 +32,13 @@ fn own<'a>(config: &'a Config, list: &str, container: &'a Value) -> &'a str {
 }
 
 /// The ways to write one image: as given and in full, each with the tag that is implied.
-pub(super) fn spellings(image: &str) -> [String; 4] {
+pub(crate) fn spellings(image: &str) -> [String; 4] {
     let (full, tag) = (full_name(image), if repository(image) == image { ":latest" } else { "" });
     [format!("{image}{tag}"), format!("{full}{tag}"), image.into(), full]
 }
 
 /// The image that the `host` pod should have for a virtual container.
-pub(super) fn wanted(config: &Config, container: &Value, list: &str, host: Option<&Object>) -> String {
+pub(crate) fn wanted(config: &Config, container: &Value, list: &str, host: Option<&Object>) -> String {
     let own = own(config, list, container);
     let kept = host.and_then(|host| {
         let found = host.spec[list].named(container.name())?[Container::image].text();
@@ -49,9 +49,9 @@ pub(super) fn wanted(config: &Config, container: &Value, list: &str, host: Optio
 }
 
 /// Notes on a pod's copy which of its images differ from the virtual pod's.
-pub(super) fn record(config: &Config, pod: &Object, host: Option<&Object>, copy: &mut Meta) {
-    let containers = CONTAINER_LISTS.iter().flat_map(|list| pod.spec[list].elements().map(move |one| (list, one)));
-    let images = containers.map(|(list, one)| (own(config, list, one), wanted(config, one, list, host)));
+pub(crate) fn record(config: &Config, pod: &Object, host: Option<&Object>, copy: &mut Meta) {
+    let images =
+        containers_by_list(&pod.spec).map(|(list, one)| (own(config, list, one), wanted(config, one, list, host)));
     let pairs: Vec<String> = images.filter(|(own, run)| own != run).map(|(own, run)| pair(own, &run)).collect();
     if !pairs.is_empty() {
         copy.annotate(marks::REWRITTEN_IMAGES, pairs.join(","));
@@ -59,7 +59,7 @@ pub(super) fn record(config: &Config, pod: &Object, host: Option<&Object>, copy:
 }
 
 /// Undoes the rewrite of `container`'s image in its status, which tools compare with the spec.
-pub(super) fn hide(config: &Config, container: &Value, list: &str, host: &Object, status: &mut Value) {
+pub(crate) fn hide(config: &Config, container: &Value, list: &str, host: &Object, status: &mut Value) {
     let own = own(config, list, container);
     let run = wanted(config, container, list, Some(host));
     // The rule that the pod got may be gone. The present one still covers an earlier image that is being replaced.
@@ -128,7 +128,8 @@ mod tests {
 
     use super::*;
     use crate::Strings;
-    use crate::pod::{host_pod, update};
+    use crate::pod::create::host_pod;
+    use crate::pod::update;
     use crate::testing::{apply, config, configured, pod, surroundings};
 
     fn rewriting(from: &str, to: &str) -> Config {

@@ -4,7 +4,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{PodStep, is_finished};
+use super::facts::{is_finished, runs};
 use crate::fields::{Json, PodSpec};
 use crate::{Config, Meta, Object, Refusal};
 
@@ -32,7 +32,7 @@ pub enum Task {
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Problem {
+pub(crate) struct Problem {
     pub task: Task,
     pub refusal: Refusal,
     pub for_good: bool,
@@ -45,29 +45,27 @@ pub struct Observed {
     /// The virtual pod that the fields from here to `problems` are about.
     uid: Box<str>,
     /// A host pod may have existed, so a cached "not started" can't be trusted.
-    pub(super) had_host: bool,
+    pub(crate) had_host: bool,
     /// The last create was refused and no host pod has appeared since, so the next needs no live read.
-    pub(super) was_refused: bool,
+    pub(crate) was_refused: bool,
     /// The binding was accepted, and the cache has until this time to show it. After a restore it never will.
-    pub(super) bound_until: Option<Timestamp>,
+    pub(crate) bound_until: Option<Timestamp>,
     /// Fingerprints of the last status that was asked for, and of what the server stored.
-    pub(super) status_written: Option<(u64, u64)>,
-    pub(super) problems: Vec<Problem>,
+    pub(crate) status_written: Option<(u64, u64)>,
+    pub(crate) problems: Vec<Problem>,
 
     /// Something else changed the data of the token Secret.
-    pub(super) tokens_edited: bool,
+    pub(crate) tokens_edited: bool,
     /// The host pod changed while this process watched.
-    pub(super) host_changed: bool,
+    pub(crate) host_changed: bool,
     /// Whether the host pod had finished when its deletion began, if that moment or its grace period was seen.
     finished_first: Option<bool>,
     /// The host pod as it was when it vanished, with its final exit codes.
-    pub(super) last_host: Option<Box<Object>>,
+    pub(crate) last_host: Option<Box<Object>>,
     /// The UID of a virtual pod whose deletion was seen as it happened.
-    pub(super) deleted_uid: Option<Box<str>>,
-    /// Each debug container that is being ended: its name, the attempts so far, and when the next is due.
-    stops: Vec<(String, u32, Timestamp)>,
+    pub(crate) deleted_uid: Option<Box<str>>,
     /// Since when the host pod has been without an original.
-    pub(super) orphaned_since: Option<Timestamp>,
+    pub(crate) orphaned_since: Option<Timestamp>,
 }
 
 impl Observed {
@@ -82,26 +80,13 @@ impl Observed {
         }
         self.was_refused &= host.is_none();
         self.had_host |= host.is_some() || self.last_host.is_some();
-        let is_orphan = host.is_some_and(|host| pod.is_none_or(|pod| !super::plan::runs(config, host, pod)));
+        let is_orphan = host.is_some_and(|host| pod.is_none_or(|pod| !runs(config, host, pod)));
         self.orphaned_since = is_orphan.then(|| self.orphaned_since.unwrap_or(now));
     }
 
     /// A new host pod appeared under the name.
     pub fn host_appeared(&mut self) {
         (self.finished_first, self.last_host, self.was_refused) = (None, None, false);
-        self.stops.clear();
-    }
-
-    /// An attempt to end a debug container was made. It has until `next` to take effect.
-    pub fn tried_to_stop(&mut self, container: &str, next: Timestamp) {
-        let (tried, _) = self.stop_attempts(container);
-        self.stops.retain(|(name, ..)| name != container);
-        self.stops.push((container.into(), tried + 1, next));
-    }
-
-    pub(super) fn stop_attempts(&self, container: &str) -> (u32, Timestamp) {
-        let found = self.stops.iter().find(|(name, ..)| name == container);
-        found.map_or((0, Timestamp::MIN), |(_, tried, next)| (*tried, *next))
     }
 
     /// The host pod changed.
@@ -175,14 +160,12 @@ impl Observed {
     }
 
     /// Forgets the refusals of work that is no longer asked for. A debug container's is kept until it has been shown.
-    pub fn keep_problems(&mut self, steps: &[PodStep]) {
-        let is_asked = |task: &Task| steps.iter().any(|step| step.task().as_ref() == Some(task));
-        self.problems
-            .retain(|problem| matches!(problem.task, Task::Debug(_) | Task::Restore) || is_asked(&problem.task));
+    pub fn keep_problems(&mut self, asked: &[Task]) {
+        self.problems.retain(|it| matches!(it.task, Task::Debug(_) | Task::Restore) || asked.contains(&it.task));
     }
 
     /// Whether a departing host pod ran to its end. An evicted one also turns Succeeded or Failed on its way out.
-    pub(super) fn finished_first(&self, host: &Object) -> bool {
+    pub(crate) fn finished_first(&self, host: &Object) -> bool {
         self.finished_first.unwrap_or_else(|| {
             // An API server gives no grace period to a pod that has already finished.
             is_finished(host)
@@ -192,7 +175,7 @@ impl Observed {
         })
     }
 
-    pub(super) fn problem(&self, task: &Task) -> Option<&Problem> {
+    pub(crate) fn problem(&self, task: &Task) -> Option<&Problem> {
         self.problems.iter().find(|problem| problem.task == *task)
     }
 }

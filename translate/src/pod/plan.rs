@@ -1,98 +1,18 @@
 //! Decides what one pod name needs next. The rules of syncing that concern safety are all here.
 
-use jiff::{SignedDuration, Timestamp};
-use serde_json::{Value, json};
+use jiff::SignedDuration;
+use serde_json::json;
 
-use super::backup::late;
-use super::backup::progress::extra_grace;
-use super::checkpoint::stand_in::StandIn;
-use super::debug::stop;
-use super::status::{self, StatusPatch};
-use super::{Observed, Task, ephemeral, is_finished, sleep, token, update};
+use super::facts::{is_asleep, is_finished, is_placed, is_stand_in, runs};
+use super::feature::PodView;
+use super::observed::Task;
+use super::step::PodStep;
+use super::{status, token, update};
 use crate::diff::Diff;
-use crate::fields::{Condition, Json, PodSpec, PodStatus};
+use crate::fields::{Condition, Json, PodSpec};
 use crate::node::NodeOwner;
 use crate::orphan::{Absence, Fate, Orphans};
-use crate::{Config, Deletion, Meta, Object, Refusal, Strings, marks};
-
-/// What is known about a pod name.
-#[derive(Clone, Copy)]
-pub struct PodView<'a> {
-    /// The operator's configuration.
-    pub config: &'a Config,
-    /// The virtual pod.
-    pub pod: Option<&'a Object>,
-    /// Whatever has the pod's name on the host.
-    pub host: Option<&'a Object>,
-    /// The virtual pod's token Secret.
-    pub token: Option<&'a Meta>,
-    /// The labels of the virtual namespace.
-    pub namespace_labels: &'a Strings,
-    /// Who runs the Node that the virtual pod names. It is ours if there is none.
-    pub node: NodeOwner,
-    /// Why the host pod, which has not started, must be made again: its claims or its placement are out of date.
-    pub withdrawal: Option<&'static str>,
-    /// A VolumeSync that [the host pod has missed](late::is_missed).
-    pub missed_sync: Option<&'a Object>,
-    /// The tenant sleeps or is going to, so this pod is not to run.
-    pub asleep: bool,
-    /// What earlier reconciles saw.
-    pub observed: &'a Observed,
-    /// Both pods were just read from their servers, the virtual one first.
-    pub live: bool,
-    /// The virtual pod was written after this process became the leader, so it shows every earlier leader's writes.
-    pub recent: bool,
-    /// The time.
-    pub now: Timestamp,
-}
-
-/// One thing to do. Steps are independent: if one fails, the next may be tried.
-#[derive(Debug, PartialEq)]
-pub enum PodStep {
-    /// Read both pods live and plan again.
-    Confirm,
-    /// Plan again at this time.
-    RequeueAt(Timestamp),
-    /// Translate the pod and create it on the host.
-    Create,
-    /// Add this ephemeral container of the virtual spec to the host pod.
-    Debug(Value),
-    /// Try to end a debug container.
-    Stop(stop::Attempt),
-    /// Issue the pod's tokens and store them on the host.
-    IssueTokens,
-    /// Patch this part of the host pod.
-    Update(&'static str, Diff),
-    /// Patch the host pod's resources.
-    Resize(Diff),
-    /// Patch the host pod's status with the tenant's readiness gates.
-    Readiness(Diff),
-    /// Delete the host pod.
-    DeleteHost(Deletion),
-    /// Post this Binding for the virtual pod.
-    Bind(Value),
-    /// Patch the virtual pod's status.
-    Status(StatusPatch),
-    /// Delete the virtual pod.
-    DeleteVirtual(Deletion),
-}
-
-impl PodStep {
-    /// The task under which the tenant hears of this step's failure.
-    pub fn task(&self) -> Option<Task> {
-        match self {
-            Self::Create => Some(Task::Create),
-            Self::Debug(container) => Some(Task::Debug(container.name().to_owned())),
-            Self::IssueTokens => Some(Task::Tokens),
-            Self::Update(part, _) => Some(Task::Update(part)),
-            Self::Bind(_) => Some(Task::Bind),
-            Self::Resize(_) => Some(Task::Resize),
-            Self::Readiness(_) => Some(Task::Readiness),
-            Self::DeleteHost(_) => Some(Task::Delete),
-            Self::Confirm | Self::RequeueAt(_) | Self::Stop(_) | Self::Status(_) | Self::DeleteVirtual(_) => None,
-        }
-    }
-}
+use crate::{Deletion, Object, Refusal, marks};
 
 /// The steps that are due, most urgent first; none if the pod is settled.
 pub fn plan(view: &PodView) -> Vec<PodStep> {
@@ -105,39 +25,18 @@ pub fn plan(view: &PodView) -> Vec<PodStep> {
 }
 
 fn due(view: &PodView) -> Vec<PodStep> {
-    let uid = view.pod.map_or("", |pod| &pod.metadata.uid);
-    let host = view.host.filter(|host| marks::relation(view.config, &host.metadata, uid) != marks::Relation::Foreign);
-    // `checkpoint::decide` handles a stand-in. If it won't be adopted, its original counts as having no copy.
-    let stand_in = host.and_then(|host| StandIn::of(&host.metadata));
-    let is_handing_over = stand_in.as_ref().is_some_and(|mark| mark.hand_over.is_some());
-    let pair = view.pod.zip(host).filter(|(pod, host)| runs(view.config, host, pod));
-    if let Some(steps) = pair.and_then(|(pod, host)| sleep::with_copy(view, pod, host)) {
+    if let Some(steps) = view.features.iter().find_map(|feature| feature.take_over(view)) {
         return steps;
     }
-    match (view.pod, host) {
-        (Some(pod), Some(host)) if runs(view.config, host, pod) => match stand_in {
-            None => with_copy(view, pod, host),
-            Some(_) if is_handing_over || host.metadata.is_deleting() => without_copy(view, pod, None),
-            Some(_) => Vec::new(),
-        },
-        (None, _) if is_handing_over && !view.asleep => Vec::new(),
-        (pod, host) => {
-            let mut steps = host.map_or_else(Vec::new, |host| orphan(view, host));
-            steps.extend(pod.map_or_else(Vec::new, |pod| without_copy(view, pod, host)));
-            if steps.contains(&PodStep::Confirm) { vec![PodStep::Confirm] } else { steps }
-        }
+    if let Some((pod, host)) = view.pod_and_copy() {
+        return with_copy(view, pod, host);
     }
-}
-
-/// Whether a host pod is the copy of this virtual pod, and not of an earlier one with its name.
-pub(super) fn runs(config: &Config, host: &Object, pod: &Object) -> bool {
-    marks::is_copy_of(config, &host.metadata, &pod.metadata.uid)
-}
-
-/// Whether the tenant has seen the pod get a node or start. A preset `nodeName` is neither.
-pub fn is_placed(pod: &Object) -> bool {
-    let has_left_pending = !matches!(pod.status[PodStatus::phase].text(), "" | "Pending");
-    pod.status.is_true("PodScheduled") || !pod.status[PodStatus::startTime].is_null() || has_left_pending
+    let host = view.own_host();
+    let mut steps = host.map_or_else(Vec::new, |host| orphan(view, host));
+    if let Some(pod) = view.pod {
+        steps.extend(without_copy(view, pod, host));
+    }
+    if steps.contains(&PodStep::Confirm) { vec![PodStep::Confirm] } else { steps }
 }
 
 /// Whether a pod that names its node can't have its host port there. A kubelet fails such a pod, and a StatefulSet
@@ -153,12 +52,12 @@ fn orphan(view: &PodView, host: &Object) -> Vec<PodStep> {
     // A virtual pod vanishes before its copy only if it was force-deleted, and then the copy is force-deleted too.
     // A stand-in's original is the exception: it was ended by us.
     let is_deleted = observed.deleted_uid.is_some() && observed.deleted_uid.as_deref() == marks::original_uid(meta);
-    let forced = is_deleted && StandIn::of(meta).is_none();
+    let forced = is_deleted && !is_stand_in(meta);
     let missing = observed.orphaned_since.map(|since| view.now.duration_since(since).unsigned_abs());
     let absence = if forced { Absence::Deleted } else { Absence::Missing(missing.unwrap_or_default()) };
     // A last backup still gets its grace period. Only after that is the copy deleted with none.
     let deadline = meta.deletion_deadline();
-    let grace = if deadline.is_some_and(|deadline| deadline <= view.now) { 0 } else { extra_grace(meta) };
+    let grace = if deadline.is_some_and(|deadline| deadline <= view.now) { 0 } else { view.extra_grace(meta) };
     let step = if meta.is_deleting() && (!forced || meta.deletion_grace_period_seconds <= Some(grace)) {
         return Vec::from_iter(deadline.filter(|_| forced && grace > 0).map(PodStep::RequeueAt));
     } else if let Fate::Wait(left) = Orphans::Delete.fate(absence) {
@@ -173,22 +72,22 @@ fn orphan(view: &PodView, host: &Object) -> Vec<PodStep> {
 }
 
 /// A virtual pod with no copy on the host.
-fn without_copy(view: &PodView, pod: &Object, predecessor: Option<&Object>) -> Vec<PodStep> {
+pub(crate) fn without_copy(view: &PodView, pod: &Object, predecessor: Option<&Object>) -> Vec<PodStep> {
     let meta = &pod.metadata;
     if view.node == NodeOwner::Kubelet || (view.node == NodeOwner::Nobody && is_placed(pod)) {
         return Vec::new();
     }
     let only_finalizers_remain = meta.deletion_grace_period_seconds == Some(0);
     if is_finished(pod) && (!meta.is_deleting() || only_finalizers_remain) {
-        return Vec::from_iter(status::debugged_too_late(view, pod).map(PodStep::Status));
+        return Vec::from_iter(status::finished(view, pod).map(PodStep::Status));
     }
-    if meta.is_deleting() || (is_placed(pod) && !sleep::is_asleep(pod)) {
+    if meta.is_deleting() || (is_placed(pod) && !is_asleep(pod)) {
         return vec![if view.live { end(view, pod) } else { PodStep::Confirm }];
     } else if view.asleep {
         return Vec::new();
     }
     let was_in_conflict =
-        |last: &Object| runs(view.config, last, pod) && has_port_conflict(pod, last) && !sleep::is_asleep(pod);
+        |last: &Object| runs(view.config, last, pod) && has_port_conflict(pod, last) && !is_asleep(pod);
     if view.observed.last_host.as_deref().is_some_and(was_in_conflict) {
         return vec![PodStep::Status(status::rejected_for_ports(pod))];
     }
@@ -221,11 +120,8 @@ fn without_copy(view: &PodView, pod: &Object, predecessor: Option<&Object>) -> V
 /// crash between the two, a lost pod is not taken for a finished one.
 fn end(view: &PodView, pod: &Object) -> PodStep {
     let meta = &pod.metadata;
-    let last = view
-        .observed
-        .last_host
-        .as_deref()
-        .filter(|last| runs(view.config, last, pod) && StandIn::of(&last.metadata).is_none());
+    let last =
+        view.observed.last_host.as_deref().filter(|last| runs(view.config, last, pod) && !is_stand_in(&last.metadata));
     if is_finished(pod) {
         PodStep::DeleteVirtual(Deletion::of(meta, "it is being deleted, and has stopped").within(Some(0)))
     } else if meta.is_deleting() || last.is_some_and(|last| view.observed.finished_first(last)) {
@@ -241,7 +137,8 @@ fn with_copy(view: &PodView, pod: &Object, host: &Object) -> Vec<PodStep> {
     let (meta, host_meta) = (&pod.metadata, &host.metadata);
     let mut steps = Vec::new();
     if meta.is_deleting() {
-        let grace = meta.deletion_grace_period_seconds.map(|seconds| seconds.saturating_add(extra_grace(host_meta)));
+        let grace =
+            meta.deletion_grace_period_seconds.map(|seconds| seconds.saturating_add(view.extra_grace(host_meta)));
         if !host_meta.is_deleting() || grace < host_meta.deletion_grace_period_seconds {
             steps.push(PodStep::DeleteHost(Deletion::of(host_meta, "its original is being deleted").within(grace)));
         }
@@ -263,7 +160,7 @@ fn with_copy(view: &PodView, pod: &Object, host: &Object) -> Vec<PodStep> {
     {
         // If the host goes ahead with the pod first, the version changes and this fails.
         return vec![PodStep::DeleteHost(Deletion::if_unchanged(host_meta, reason))];
-    } else if let Some(step) = late::remake(view, pod, host) {
+    } else if let Some(step) = view.features.iter().find_map(|feature| feature.remake(view, pod, host)) {
         return vec![step];
     }
 
@@ -297,14 +194,9 @@ fn with_copy(view: &PodView, pod: &Object, host: &Object) -> Vec<PodStep> {
 
 /// The steps that bring the host pod up to date.
 fn host_updates(view: &PodView, pod: &Object, host: &Object) -> Vec<PodStep> {
-    let problem = |container: &Value| view.observed.problem(&Task::Debug(container.name().to_owned()));
-    let missing = ephemeral::missing(pod, host).filter(|it| problem(it).is_none_or(|problem| !problem.for_good));
-    let mut steps: Vec<PodStep> = missing.cloned().map(PodStep::Debug).collect();
-
     // Early, so that a pod which never stops changing can't put them off.
-    let (attempts, deadlines): (Vec<_>, _) =
-        stop::steps(view, pod, host).into_iter().partition(|it| matches!(it, PodStep::Stop(_)));
-    steps.extend(attempts);
+    let of_features = view.features.iter().flat_map(|feature| feature.steps(view, pod, host));
+    let (deadlines, mut steps): (Vec<_>, _) = of_features.partition(|step| matches!(step, PodStep::RequeueAt(_)));
 
     let mut renewal = None;
     // A token names its pod's node, so the first waits for the binding. The kubelet takes longer to ask for it.
@@ -323,7 +215,7 @@ fn host_updates(view: &PodView, pod: &Object, host: &Object) -> Vec<PodStep> {
         steps.extend(pending(diff).map(|diff| PodStep::Update(part, diff)));
     }
     if !is_finished(host) {
-        steps.extend(pending(update::resize(view.config, pod, host)).map(PodStep::Resize));
+        steps.extend(pending(update::resize(pod, host)).map(PodStep::Resize));
         steps.extend(pending(update::readiness(pod, host)).map(PodStep::Readiness));
     }
     steps.extend(deadlines);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::ALL_CONTAINER_LISTS;
+use super::facts::ALL_CONTAINER_LISTS;
 use crate::fields::{Container, EnvFrom, EnvVar, Json, PodSpec, Projection, ValueFrom, Volume, each, each_mut, names};
 use crate::{Config, Key, Meta, Object, Refusal, Resource, resources};
 
@@ -94,7 +94,7 @@ fn ephemeral_claim(pod: &Meta, volume: &Value) -> Option<String> {
     volume.lookup(Volume::ephemeral).map(|_| format!("{}-{}", pod.name, volume.name()))
 }
 
-pub(super) fn rename_in_spec(config: &Config, pod: &Meta, spec: &mut Value) {
+pub(crate) fn rename_in_spec(config: &Config, pod: &Meta, spec: &mut Value) {
     for volume in spec.items_mut(PodSpec::volumes) {
         if let Some(claim) = ephemeral_claim(pod, volume) {
             volume.remove(Volume::ephemeral);
@@ -107,7 +107,7 @@ pub(super) fn rename_in_spec(config: &Config, pod: &Meta, spec: &mut Value) {
     }
 }
 
-pub(super) fn rename_in_container(config: &Config, pod: &Meta, container: &mut Value) {
+pub(crate) fn rename_in_container(config: &Config, pod: &Meta, container: &mut Value) {
     rename(IN_CONTAINER, config, pod, container);
 }
 
@@ -122,7 +122,7 @@ fn rename(table: &Table, config: &Config, pod: &Meta, root: &mut Value) {
 }
 
 /// Refuses a spec that could name a host object in a way that the tables don't cover.
-pub(super) fn check_spec(config: &Config, spec: &Value) -> Result<(), Refusal> {
+pub(crate) fn check_spec(config: &Config, spec: &Value) -> Result<(), Refusal> {
     // These name a host object for which the virtual cluster has no counterpart to copy.
     let runtime_classes = config.allow_runtime_classes.iter().chain(&config.runtime_class).cloned().collect();
     let by_name = [
@@ -163,7 +163,7 @@ pub(super) fn check_spec(config: &Config, spec: &Value) -> Result<(), Refusal> {
     ALL_CONTAINER_LISTS.iter().try_for_each(|list| spec[list].elements().try_for_each(|c| check_container(list, c)))
 }
 
-pub(super) fn check_container(list: &str, container: &Value) -> Result<(), Refusal> {
+pub(crate) fn check_container(list: &str, container: &Value) -> Result<(), Refusal> {
     let place = |field: &str| format!("spec.{list}[{}].{field}", container.name());
     for variable in container[Container::env].items() {
         check_source(&variable[EnvVar::valueFrom], ENV_SOURCES, &|| place("env.valueFrom"))?;

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::CONTAINER_LISTS;
+use super::facts::containers_by_list;
 use crate::Refusal;
 use crate::fields::{Container, Json, PodSpec, each};
 
@@ -62,11 +62,6 @@ fn uses(root: &Value, path: &[&str]) -> usize {
     count
 }
 
-/// Each container, with the name of its list.
-fn containers(spec: &Value) -> impl Iterator<Item = (&'static str, &Value)> {
-    CONTAINER_LISTS.into_iter().flat_map(|list| spec[list].elements().map(move |container| (list, container)))
-}
-
 /// Whether a host of this minor release may drop part of the spec. A feature gate decides, so only a dry run tells.
 pub fn is_in_doubt(spec: &Value, minor: u32) -> bool {
     let in_container = |(list, container): (&str, &Value)| {
@@ -76,14 +71,15 @@ pub fn is_in_doubt(spec: &Value, minor: u32) -> bool {
             minor < since && uses(container, path) > 0
         })
     };
-    IN_SPEC.iter().any(|(path, since)| minor < *since && uses(spec, path) > 0) || containers(spec).any(in_container)
+    IN_SPEC.iter().any(|(path, since)| minor < *since && uses(spec, path) > 0)
+        || containers_by_list(spec).any(in_container)
 }
 
 /// Refuses a spec of which a dry run `kept` too little.
 pub fn check(spec: &Value, kept: &Value) -> Result<(), Refusal> {
     let unsupported = |message: String| Err(Refusal::new(Refusal::UNSUPPORTED, message));
     let mut dropped = first_dropped(IN_SPEC, spec, kept);
-    for (list, container) in containers(spec) {
+    for (list, container) in containers_by_list(spec) {
         let field = first_dropped(IN_CONTAINER, container, kept[list].named(container.name()).unwrap_or(&Value::Null));
         if container.name().starts_with("podsyncer-backup-") && field.as_deref() == Some(Container::restartPolicy.0) {
             return unsupported("a VolumeSync backs up from a native sidecar, and the host cluster has none before Kubernetes 1.29; only directions: [restore] works here".into());

@@ -1,33 +1,22 @@
 //! The status that the tenant should see.
 
-mod containers;
-mod patch;
+pub(crate) mod conditions;
+pub(crate) mod containers;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-pub use self::patch::StatusPatch;
-use super::backup::{late, progress};
-use super::checkpoint::stand_in::History;
-use super::sleep::Cause;
-use super::{PodView, Task, debug, ephemeral, is_finished, placement};
+use self::conditions::{condition, put};
+use super::facts::{HOST_CONDITIONS, is_finished};
+use super::feature::PodView;
+use super::helper;
+use super::history::History;
+use super::names::name_map;
+use super::observed::Task;
+use super::status_patch::StatusPatch;
 use crate::fields::{Condition, Json, PodSpec, PodStatus, names};
 use crate::marks::SYNCED;
 use crate::{Object, Refusal, marks};
-
-/// The conditions that a scheduler or kubelet sets. Others belong to whichever side set them.
-pub(super) const HOST_CONDITIONS: [&str; 10] = [
-    "PodScheduled",
-    "PodHasNetwork",
-    "PodReadyToStartContainers",
-    "Initialized",
-    "ContainersReady",
-    "Ready",
-    "DisruptionTarget",
-    "PodResizePending",
-    "PodResizeInProgress",
-    "AllContainersRestarting",
-];
 
 /// Fields that describe a side's own spec, and so are never copied.
 const OWN_FIELDS: [&str; 5] = names! { PodStatus:
@@ -35,7 +24,7 @@ const OWN_FIELDS: [&str; 5] = names! { PodStatus:
 };
 
 /// The patch that copies the host pod's status to the virtual pod, with the problems of the `pending` tasks.
-pub(super) fn current(view: &PodView, pod: &Object, host: &Object, pending: &[Task]) -> Option<StatusPatch> {
+pub(crate) fn current(view: &PodView, pod: &Object, host: &Object, pending: &[Task]) -> Option<StatusPatch> {
     if is_finished(pod) && !is_finished(host) {
         return None;
     }
@@ -49,10 +38,8 @@ pub(super) fn current(view: &PodView, pod: &Object, host: &Object, pending: &[Ta
     let mut tasks = pending.iter().filter(|task| !matches!(task, Task::Debug(_))).peekable();
     let any_pending = tasks.peek().is_some();
     let refusal = tasks.find_map(|task| view.observed.problem(task)).map(|problem| &problem.refusal);
-    let restore = view.observed.problem(&Task::Restore).filter(|_| progress::is_restoring(host));
-    let failure = restore.map(|it| it.refusal.clone()).or_else(|| progress::failure_cause(host));
-    let failure = failure.or_else(|| super::helper::failure_cause(pod, host));
-    let failure = failure.or_else(|| view.missed_sync.map(late::refusal));
+    let failure = view.features.iter().find_map(|feature| feature.problem(view, pod, host));
+    let failure = failure.or_else(|| helper::failure_cause(pod, host));
     let synced = match refusal.or(failure.as_ref()) {
         Some(refusal) => Some(condition(pod, SYNCED, "False", refusal.reason, &refusal.message, view.now)),
         // After a restart, what the tenant was told stands until the task has been tried again.
@@ -65,7 +52,7 @@ pub(super) fn current(view: &PodView, pod: &Object, host: &Object, pending: &[Ta
 }
 
 /// The patch that says why a pod is not on the host.
-pub(super) fn unscheduled(view: &PodView, pod: &Object, refusal: &Refusal) -> Option<StatusPatch> {
+pub(crate) fn unscheduled(view: &PodView, pod: &Object, refusal: &Refusal) -> Option<StatusPatch> {
     let mut wanted = pod.status.clone();
     wanted[PodStatus::reason] = refusal.reason.into();
     wanted[PodStatus::message] = refusal.message.as_str().into();
@@ -73,22 +60,17 @@ pub(super) fn unscheduled(view: &PodView, pod: &Object, refusal: &Refusal) -> Op
     StatusPatch::new(view.observed, pod, wanted)
 }
 
-/// The patch that ends the debug containers of a finished pod that has no copy, if they never had a status.
-pub(super) fn debugged_too_late(view: &PodView, pod: &Object) -> Option<StatusPatch> {
+/// The patch for a finished pod that has no copy, if a feature has something to add.
+pub(crate) fn finished(view: &PodView, pod: &Object) -> Option<StatusPatch> {
     let mut wanted = pod.status.clone();
-    for container in pod.spec[PodSpec::ephemeralContainers].items() {
-        if pod.status[PodStatus::ephemeralContainerStatuses].named(container.name()).is_none() {
-            let refusal = debug::start::check(pod, pod, container).err()?;
-            wanted[PodStatus::ephemeralContainerStatuses]
-                .list()
-                .push(ephemeral::refused_status(container, &refusal, true));
-        }
+    for feature in view.features {
+        feature.show_finished(pod, &mut wanted);
     }
     StatusPatch::new(view.observed, pod, wanted)
 }
 
 /// The patch that fails a pod as a kubelet does when its host port is taken.
-pub(super) fn rejected_for_ports(pod: &Object) -> StatusPatch {
+pub(crate) fn rejected_for_ports(pod: &Object) -> StatusPatch {
     let message =
         "Pod was rejected: Predicate NodePorts failed: node(s) didn't have free ports for the requested pod ports";
     let qos = &pod.status[PodStatus::qosClass];
@@ -102,7 +84,7 @@ pub fn disruption_patch(pod: &Object, cause: &Refusal, now: Timestamp) -> Value 
 }
 
 /// The patch that marks a lost pod as disrupted, so that a Job's failure policy need not count it.
-pub(super) fn disrupted(view: &PodView, pod: &Object) -> Option<StatusPatch> {
+pub(crate) fn disrupted(view: &PodView, pod: &Object) -> Option<StatusPatch> {
     if pod.status.condition("DisruptionTarget").is_some() {
         return None;
     }
@@ -112,29 +94,8 @@ pub(super) fn disrupted(view: &PodView, pod: &Object) -> Option<StatusPatch> {
     StatusPatch::new(view.observed, pod, wanted)
 }
 
-/// The patch that shows a pod as stopped until it is made again. Its addresses go, since other pods will get them.
-pub(super) fn stopped(pod: &Object, cause: Cause, host_uid: &str, now: Timestamp) -> StatusPatch {
-    let (mut wanted, message) = (pod.status.clone(), &cause.message(host_uid));
-    containers::pause_all(&mut wanted, message);
-    for field in [PodStatus::podIP, PodStatus::podIPs] {
-        wanted.remove(field);
-    }
-    for (kind, status) in [(marks::ASLEEP, "True"), ("Ready", "False"), ("ContainersReady", "False")] {
-        put(&mut wanted, condition(pod, kind, status, cause.reason(), message, now));
-    }
-    StatusPatch::always(pod, wanted)
-}
-
-/// The patch that says why a pod has not come back from sleep.
-pub(super) fn waking(view: &PodView, pod: &Object, host: &Object, cause: &str) -> Option<StatusPatch> {
-    let name_map = super::name_map(view.config, pod, Some(&host.metadata));
-    let (mut wanted, message) = (pod.status.clone(), name_map.translate(&placement::explain(&host.metadata, cause)));
-    put(&mut wanted, condition(pod, marks::ASLEEP, "True", "Delayed", &message, view.now));
-    StatusPatch::new(view.observed, pod, wanted)
-}
-
 /// The patch that gives a pod its terminal phase once the host pod is gone, from that one's `last` state if known.
-pub(super) fn ended(view: &PodView, pod: &Object, last: Option<&Object>) -> StatusPatch {
+pub(crate) fn ended(view: &PodView, pod: &Object, last: Option<&Object>) -> StatusPatch {
     let mut wanted = last.map_or_else(|| pod.status.clone(), |last| from_host(view, pod, last));
     if !PodStatus::is_terminal(&wanted) {
         wanted[PodStatus::phase] = "Failed".into();
@@ -165,10 +126,6 @@ fn from_host(view: &PodView, pod: &Object, host: &Object) -> Value {
     for condition in conditions.list() {
         condition.remove(Condition::observedGeneration);
         containers::hide_in_condition(pod, condition);
-        if condition[Condition::reason] == "Unschedulable" {
-            condition[Condition::message] =
-                placement::explain(&host.metadata, condition[Condition::message].text()).into();
-        }
     }
     status[PodStatus::conditions] = conditions;
     containers::keep_virtual(view.config, pod, host, &mut status);
@@ -176,13 +133,15 @@ fn from_host(view: &PodView, pod: &Object, host: &Object) -> Value {
         history.carry_forward(pod, &mut status);
     }
 
-    let mut name_map = None;
+    let mut known = None;
     each_message(&mut status, &mut |message| {
-        let name_map = name_map.get_or_insert_with(|| super::name_map(view.config, pod, Some(&host.metadata)));
-        *message = name_map.translate(message);
+        let names = known.get_or_insert_with(|| name_map(view.config, pod, Some(&host.metadata)));
+        *message = names.translate(message);
     });
 
-    containers::add_refused(view.observed, pod, host, &mut status);
+    for feature in view.features {
+        feature.show(view, pod, host, &mut status);
+    }
     for own in pod.status[PodStatus::conditions].elements().filter(|own| stays(own, &host.status)) {
         put(&mut status, own.clone());
     }
@@ -208,24 +167,6 @@ fn each_message(value: &mut Value, visit: &mut impl FnMut(&mut String)) {
             _ => each_message(value, visit),
         }),
         _ => {}
-    }
-}
-
-/// A condition of our own making. It keeps its transition time while its status stays.
-fn condition(pod: &Object, kind: &str, status: &str, reason: &str, message: &str, now: Timestamp) -> Value {
-    let old = pod.status.condition(kind).filter(|old| old[Condition::status] == status);
-    let since = old.map_or_else(|| format!("{now:.0}").into(), |old| old[Condition::lastTransitionTime].clone());
-    let mut new =
-        json!({"type": kind, "status": status, "reason": reason, "lastProbeTime": null, "lastTransitionTime": since});
-    new.set(Condition::message, message);
-    new
-}
-
-fn put(status: &mut Value, condition: Value) {
-    let conditions = status[PodStatus::conditions].list();
-    match conditions.iter_mut().find(|old| old[Condition::type_] == condition[Condition::type_]) {
-        Some(old) => *old = condition,
-        None => conditions.push(condition),
     }
 }
 

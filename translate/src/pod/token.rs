@@ -24,11 +24,6 @@ pub fn secret_name(config: &Config, pod: &Meta) -> HostName {
     HostName::own(&config.cluster, &format!("token-{}", pod.uid))
 }
 
-/// The pod's service account in the virtual cluster.
-pub fn account(pod: &Object) -> &str {
-    pod.spec[PodSpec::serviceAccountName].as_str().filter(|name| !name.is_empty()).unwrap_or("default")
-}
-
 /// The TokenRequests that a pod needs, by their key in its Secret.
 pub fn requests(pod: &Object) -> BTreeMap<String, Value> {
     let mut requests = BTreeMap::new();
@@ -45,7 +40,7 @@ pub fn requests(pod: &Object) -> BTreeMap<String, Value> {
     requests
 }
 
-pub(super) fn is_needed(pod: &Object) -> bool {
+pub(crate) fn is_needed(pod: &Object) -> bool {
     let mut needed = false;
     let is_ours = |source: &Value| {
         names!(Projection: serviceAccountToken, clusterTrustBundle).iter().any(|it| source.get(it).is_some())
@@ -55,7 +50,7 @@ pub(super) fn is_needed(pod: &Object) -> bool {
 }
 
 /// Turns each projection of a token or a trust bundle into one of the Secret, so that the host never mounts its own.
-pub(super) fn mount(config: &Config, pod: &Object, spec: &mut Value) {
+pub(crate) fn mount(config: &Config, pod: &Object, spec: &mut Value) {
     let has_group = !spec[PodSpec::fsGroup].is_null();
     each_mut(spec, PodSpec::projectedVolumes.0, &mut |volume| {
         // A kubelet gives a token to the pod's user, but a Secret's files stay root's.

@@ -23,7 +23,7 @@ pub fn projections(pod: &Object) -> BTreeMap<String, &Value> {
     found
 }
 
-pub(super) fn key(projection: &Value) -> String {
+pub(crate) fn key(projection: &Value) -> String {
     let choice = projection.pick(&names!(BundleSource: name, signerName, labelSelector, optional));
     format!("trust-{}", digest::stable(&[&choice.to_string()], 8))
 }

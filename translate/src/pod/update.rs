@@ -1,18 +1,16 @@
 //! The changes to a running pod that are sent to the host.
 
-use std::cell::LazyCell;
-
 use serde_json::Value;
 
-use super::patched::Patched;
-use super::placement::Record;
-use super::status::HOST_CONDITIONS;
-use super::{CONTAINER_LISTS, host_metadata, is_gated};
+use super::create::patched::Patched;
+use super::create::{host_metadata, security};
+use super::facts::{CONTAINER_LISTS, HOST_CONDITIONS, is_gated};
+use super::images;
 use crate::diff::Diff;
 use crate::fields::{
     Affinity, Condition, Container, Gate, Json, PodSpec, PodStatus, ResizeRule, Resources, Toleration, names,
 };
-use crate::{Config, Object, Strings, marks};
+use crate::{Config, Object, Refusal, Strings, marks};
 
 /// Annotations that say how the host pod came to be, and so stay as they were written.
 const RECORDS: [&str; 7] = [
@@ -28,10 +26,18 @@ const RECORDS: [&str; 7] = [
 /// The changes that go in one patch, under the name by which a refusal of them is remembered.
 type Part = (&'static str, Diff);
 
+/// Checks a change to this `part` of a pod that is on the host. The level may have been raised since it was created:
+/// such a pod keeps running and can be relabelled, but gets no new code.
+pub fn check_change(config: &Config, pod: &Object, part: &str) -> Result<(), Refusal> {
+    let mut spec = if part == "images" { pod.spec.clone() } else { Value::Null };
+    spec.remove(PodSpec::ephemeralContainers);
+    security::check(config.level_in(&pod.metadata.namespace), &pod.metadata.annotations, &spec)
+}
+
 /// Changes to the pod itself, in parts that the host may refuse one by one. Lifting a gate comes last, so that
 /// the scheduler sees the rest.
-pub(super) fn general(config: &Config, namespace_labels: &Strings, pod: &Object, host: &Object) -> [Part; 5] {
-    let patched = Patched::of(config, pod, host);
+pub(crate) fn general(config: &Config, namespace_labels: &Strings, pod: &Object, host: &Object) -> [Part; 5] {
+    let patched = Patched::of(&host.metadata);
     let mut metadata = host_metadata(config, namespace_labels, pod, Some(host));
     patched.keep_metadata(&mut metadata, &host.metadata);
     for key in RECORDS {
@@ -41,7 +47,7 @@ pub(super) fn general(config: &Config, namespace_labels: &Strings, pod: &Object,
     }
     let [mut images, mut deadline, mut tolerated, mut gates] = std::array::from_fn(|_| Diff::default());
     for (list, at, wanted, found) in pairs(pod, host).filter(|(_, _, wanted, _)| !patched.has_image(wanted)) {
-        let image = super::images::wanted(config, wanted, list, Some(host));
+        let image = images::wanted(config, wanted, list, Some(host));
         images.compare(format_args!("/spec/{list}/{at}/image"), &image.into(), &found[Container::image]);
     }
 
@@ -59,10 +65,6 @@ pub(super) fn general(config: &Config, namespace_labels: &Strings, pod: &Object,
     if is_gated(host) {
         gated(pod, host, &mut gates);
     }
-    if !Diff::metadata(&metadata, &host.metadata).is_empty() {
-        // This very change may take the pod out of a patch's selector.
-        patched.record(&mut metadata);
-    }
     let metadata = Diff::metadata(&metadata, &host.metadata);
     [("metadata", metadata), ("images", images), ("deadline", deadline), ("tolerations", tolerated), ("gates", gates)]
 }
@@ -72,21 +74,21 @@ fn all(config: &Config, namespace_labels: &Strings, pod: &Object, host: &Object)
     for (_, part) in general(config, namespace_labels, pod, host) {
         all.extend(part);
     }
-    all.extend(resize(config, pod, host));
+    all.extend(resize(pod, host));
     all
 }
 
 /// The tenant's changes that the host pod lacks, because they were refused or are yet to be sent.
-pub(super) fn unsent(config: &Config, pod: &Object, host: &Object) -> Diff {
+pub(crate) fn unsent(config: &Config, pod: &Object, host: &Object) -> Diff {
     // The namespace's labels are no change to the pod.
     let is_own = |pointer: &str| !pointer.starts_with("/metadata/labels/podsyncer.dev~1");
     all(config, &Strings::new(), pod, host).without_kept(&host.metadata).only(is_own)
 }
 
 /// Changes to the resources of the pod and its containers. What the host defaulted, say from a LimitRange, stays.
-pub(super) fn resize(config: &Config, pod: &Object, host: &Object) -> Diff {
+pub(crate) fn resize(pod: &Object, host: &Object) -> Diff {
     let (mut diff, found) = (Diff::default(), &host.spec[PodSpec::resources]);
-    let patched = LazyCell::new(|| Patched::of(config, pod, host));
+    let patched = Patched::of(&host.metadata);
     let mut budget = found.clone();
     for bound in names!(Resources: requests, limits) {
         let own = pod.spec[PodSpec::resources][bound].entries();
@@ -104,10 +106,11 @@ pub(super) fn resize(config: &Config, pod: &Object, host: &Object) -> Diff {
         let (container, wanted, found) = (wanted, &wanted[Container::resources], &found[Container::resources]);
         if wanted != found {
             let mut merged = found.clone();
-            let granted = Record::of(&host.metadata).and_then(|record| record.grant).unwrap_or_default().resources;
             for bound in names!(Resources: requests, limits) {
+                // An extended resource can't be added by a resize. One that the tenant put on a Node stays off the host.
+                let is_resizable = |resource: &str| !resource.contains('/') || found[bound].get(resource).is_some();
                 let own = wanted[bound].entries().filter(|(resource, _)| {
-                    !granted.contains_key(*resource) && !patched.has_resource(Some(container.name()), bound, resource)
+                    is_resizable(resource) && !patched.has_resource(Some(container.name()), bound, resource)
                 });
                 own.for_each(|(resource, amount)| *merged.entry(bound).entry(resource) = amount.clone());
             }
@@ -118,7 +121,7 @@ pub(super) fn resize(config: &Config, pod: &Object, host: &Object) -> Diff {
 }
 
 /// Changes to the conditions of the tenant's readiness gates, which go to the host pod's status.
-pub(super) fn readiness(pod: &Object, host: &Object) -> Diff {
+pub(crate) fn readiness(pod: &Object, host: &Object) -> Diff {
     let mut diff = Diff::default();
     let gates = pod.spec[PodSpec::readinessGates].elements().map(|gate| gate[Gate::conditionType].text());
     let gates: Vec<&str> = gates.filter(|kind| !HOST_CONDITIONS.contains(kind)).collect();
@@ -239,8 +242,8 @@ mod tests {
         let budget = |cpu: &str| json!({"spec": {"resources": {"limits": {"cpu": cpu}}}});
         let mut host = host_pod(&pod(&budget("1")), &json!({}));
         host.spec = json!(crate::pod::HostSpec::read(&host.spec.to_string()).unwrap());
-        assert!(resize(&config(), &pod(&budget("1")), &host).is_empty());
-        assert_eq!(apply(&host, &resize(&config(), &pod(&budget("2")), &host)).spec["resources"]["limits"]["cpu"], "2");
+        assert!(resize(&pod(&budget("1")), &host).is_empty());
+        assert_eq!(apply(&host, &resize(&pod(&budget("2")), &host)).spec["resources"]["limits"]["cpu"], "2");
     }
 
     #[test]
@@ -248,9 +251,9 @@ mod tests {
         let sized = |resources: Value| json!({"spec": {"containers": [{"name": "app", "resources": resources}]}});
         let original = pod(&sized(json!({"requests": {"cpu": "1"}})));
         let host = host_pod(&original, &sized(json!({"requests": {"cpu": "1"}, "limits": {"memory": "1Gi"}})));
-        assert!(resize(&config(), &original, &host).is_empty());
+        assert!(resize(&original, &host).is_empty());
 
-        let patched = apply(&host, &resize(&config(), &pod(&sized(json!({"requests": {"cpu": "2"}}))), &host));
+        let patched = apply(&host, &resize(&pod(&sized(json!({"requests": {"cpu": "2"}}))), &host));
         let wanted = json!({"requests": {"cpu": "2"}, "limits": {"memory": "1Gi"}});
         assert_eq!(patched.spec["containers"][0]["resources"], wanted);
     }

@@ -8,11 +8,10 @@ use std::net::Ipv4Addr;
 
 use serde_json::{Value, json};
 
-use super::{DESCRIPTOR, Reserved, addresses, has_address, host_service, keep_selecting};
-use crate::descriptor::CopyStep;
+use super::addresses;
 use crate::fields::{Json, Port, ServiceSpec, names};
 use crate::marks::RESTORE_SPEC;
-use crate::{Config, Object, Refusal, digest, marks};
+use crate::{Object, Refusal, digest, marks};
 
 /// Whether the Service looks parked. It may be forged.
 pub fn is_parked(service: &Object) -> bool {
@@ -26,14 +25,16 @@ pub fn has_leftover(service: &Object) -> bool {
 }
 
 /// The Service as the tenant wrote it, even halfway through a repair. `host` is its copy.
-pub fn as_written(config: &Config, mut service: Object, host: Option<&Object>) -> Object {
-    let saved = service.metadata.annotation(RESTORE_SPEC).filter(|_| is_parked(&service));
-    if let Some((spec, host)) = saved.and_then(|saved| serde_json::from_str::<Value>(saved).ok()).zip(host)
-        && (is_on_record(&service, host) || (is_plausible(&spec) && is_what_host_runs(config, &service, &spec, host)))
-    {
+pub fn as_written(mut service: Object, host: Option<&Object>) -> Object {
+    if let Some(spec) = saved_spec(&service).filter(|_| host.is_some_and(|host| is_on_record(&service, host))) {
         service.spec = spec;
     }
     service
+}
+
+/// The spec that a Service which looks parked says it had.
+pub(crate) fn saved_spec(service: &Object) -> Option<Value> {
+    serde_json::from_str(service.metadata.annotation(RESTORE_SPEC).filter(|_| is_parked(service))?).ok()
 }
 
 /// Whether the host has it on record that we parked this Service, with the spec that it now holds.
@@ -42,27 +43,8 @@ pub fn is_on_record(service: &Object, host: &Object) -> bool {
     saved.is_some_and(|saved| host.metadata.annotation(marks::PARKED) == Some(&digest_of(service, saved)))
 }
 
-fn digest_of(service: &Object, saved: &str) -> String {
+pub(crate) fn digest_of(service: &Object, saved: &str) -> String {
     digest::stable(&[&service.metadata.uid, saved], 16)
-}
-
-fn is_plausible(spec: &Value) -> bool {
-    let (selector, mut ports) = (&spec[ServiceSpec::selector], spec[ServiceSpec::ports].elements());
-    spec.is_object() && (selector.is_null() || selector.is_object()) && ports.all(Value::is_object) && has_address(spec)
-}
-
-/// The first release kept no record. A spec that asks the host for nothing new is safe to turn back to.
-fn is_what_host_runs(config: &Config, service: &Object, spec: &Value, host: &Object) -> bool {
-    if Reserved::of(&service.metadata.key()) == Some(Reserved::Api) {
-        return spec[ServiceSpec::type_] == "ClusterIP";
-    }
-    let saved = Object { spec: addresses::aligned(spec, &host.spec), ..service.clone() };
-    let wanted = keep_selecting(host_service(config, &saved), Some(host));
-    marks::is_copy_of(config, &host.metadata, &service.metadata.uid)
-        && match DESCRIPTOR.plan(config, Some(&wanted), Some(host)) {
-            CopyStep::Patch(diff) => diff.pointers().all(|pointer| pointer.starts_with("/metadata/")),
-            step => step == CopyStep::Settled,
-        }
 }
 
 /// The merge patch that puts it on the host's record that this Service is about to be parked.
@@ -121,6 +103,7 @@ fn rewrite(service: &Object, annotations: &Value, spec: &Value) -> Value {
 
 #[cfg(test)]
 mod tests {
+    use super::super::host_service;
     use super::*;
     use crate::testing::{config, merged, patched, service};
 
@@ -131,14 +114,12 @@ mod tests {
     #[test]
     fn repair_that_stops_halfway_loses_nothing() {
         let original = service(node_port("10.96.0.7", 30007));
-        let by_first_release = host_service(&config(), &service(node_port("10.96.0.8", 30008)));
-        let parked = patched(&original, park(&original, &by_first_release));
+        let host = host_service(&config(), &service(node_port("10.96.0.8", 30008)));
+        let parked = patched(&original, park(&original, &host));
         assert_eq!(parked.spec["externalName"], "10.96.0.8");
-        let edited_since = merged(&by_first_release, &json!({"spec": {"sessionAffinity": "ClientIP"}}));
+        let edited_since = merged(&host, &json!({"spec": {"sessionAffinity": "ClientIP"}}));
         let on_record = merged(&edited_since, &record(&original, &edited_since));
-        for host in [&by_first_release, &on_record] {
-            assert_eq!(as_written(&config(), parked.clone(), Some(host)).spec, original.spec);
-        }
+        assert_eq!(as_written(parked.clone(), Some(&on_record)).spec, original.spec);
         let repaired = patched(&parked, settle(&parked, &on_record.spec));
         assert_eq!((&repaired.spec, &repaired.metadata), (&on_record.spec, &original.metadata));
     }
@@ -153,7 +134,7 @@ mod tests {
             let mut parked = service(json!({"type": "ExternalName"}));
             parked.metadata.annotate(RESTORE_SPEC, forged);
             for host in [None, Some(&host)] {
-                assert_eq!(as_written(&config(), parked.clone(), host).spec, json!({"type": "ExternalName"}));
+                assert_eq!(as_written(parked.clone(), host).spec, json!({"type": "ExternalName"}));
             }
         }
     }

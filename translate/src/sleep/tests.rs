@@ -129,7 +129,8 @@ fn way_in_from_outside_holds_sleep_off_unless_it_says_otherwise() {
             let entrance = object(json!({"metadata": {"annotations": annotations}, "spec": spec}));
             Hold::of_entrance(resource, &entrance).is_some()
         };
-        let annotations = [json!({}), json!({crate::marks::KEEP_AWAKE: "false"}), json!({KEEP_AWAKE: "true"})];
+        let annotations =
+            [json!({}), json!({crate::marks::KEEP_AWAKE: "false"}), json!({crate::marks::KEEP_AWAKE: "true"})];
         assert_eq!(annotations.map(holds), [is_open, false, true], "{resource} {spec}");
     }
 }

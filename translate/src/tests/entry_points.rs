@@ -6,12 +6,14 @@ use base64::Engine;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use crate::checkpoint::{self, saved};
+use crate::debug::{self, ephemeral};
 use crate::json::Json;
-use crate::pod::checkpoint::{self, saved};
-use crate::pod::{self, Inputs, Observed, ephemeral, token};
+use crate::pod::{self, Inputs, Observed, token};
 use crate::service::{self, addresses, endpoints, links, parking, webhook};
 use crate::{
-    Config, Object, Refusal, Strings, admission, claim, event, kinds, manifest, marks, node, resources, volume_sync,
+    Config, Features, Object, Refusal, Strings, admission, claim, event, kinds, manifest, marks, node, resources,
+    summary, volume_sync,
 };
 
 const NOW: Timestamp = Timestamp::constant(1_735_689_610, 0);
@@ -80,17 +82,17 @@ pub fn with_role(role: &str, world: &Value) {
 pub fn pods(world: &Value) {
     let (config, syncs, labels) = (config(), [object(&world["volumeSync"])], Strings::new());
     let (pod, host) = (object(&world["pod"]), object(&world["hostPod"]));
-    if let Ok(copy) = pod::host_pod(&config, &Inputs { volume_syncs: &syncs, ..Inputs::EXAMPLE }, &pod) {
+    if let Ok(copy) = pod::host_pod(&config, &Inputs::example(&Features::for_translation(&syncs, None).list()), &pod) {
         pod::skew::check(&copy.spec, &host.spec);
     }
     pod::host_overrides(&config, &labels, &pod, None, &host);
-    pod::summary::of(&config, &pod.metadata.key(), Some(&pod), Some(&host));
+    summary::of(&config, &pod.metadata.key(), Some(&pod), Some(&host));
     token::requests(&pod);
     ephemeral::patch(&host, &pod.spec["ephemeralContainers"][0]);
-    let inputs = pod::debug::inherit::Inputs { pod: &pod, host: Some(&host), sources: &[], is_legacy: false };
-    pod::debug::inherit::apply(&config, &inputs, &pod.spec["ephemeralContainers"][0]);
+    let inputs = debug::inherit::Inputs { pod: &pod, host: Some(&host), sources: &[], is_legacy: false };
+    debug::inherit::apply(&config, &inputs, &pod.spec["ephemeralContainers"][0]);
     pod::HostSpec::read(&host.spec.to_string());
-    for mark in pod::backup::progress::marks(&host.metadata) {
+    for mark in volume_sync::progress::marks(&host.metadata) {
         volume_sync::status::update(&syncs[0], "s3:example.com/web", "web", &mark.reports(&host));
     }
 
@@ -115,7 +117,7 @@ pub fn pods(world: &Value) {
             namespace_labels: &labels,
             node: node::NodeOwner::Podsyncer,
             withdrawal: None,
-            missed_sync: None,
+            features: Features::PLAIN,
             asleep: false,
             observed: &observed,
             live: true,
@@ -128,7 +130,7 @@ pub fn pods(world: &Value) {
 /// Saves and restores a checkpoint, and decides on its stand-in.
 fn checkpoints(world: &Value) {
     let (config, pod, mut host) = (config(), object(&world["pod"]), object(&world["hostPod"]));
-    let secret = saved::save(&config, &Inputs::EXAMPLE, &pod, &host).unwrap_or_default();
+    let secret = saved::save(&config, &Inputs::example(Features::PLAIN), &pod, &host).unwrap_or_default();
     saved::restore(&config, &secret, NOW);
     host.metadata.annotate(marks::STAND_IN, "{}");
     checkpoint::decide(&checkpoint::CheckpointView {
@@ -149,7 +151,8 @@ fn checkpoints(world: &Value) {
 /// The Secret that holds the checkpoint of the valid pod, and the JSON in it.
 pub fn stored_checkpoint() -> (Object, Value) {
     let world = world();
-    let secret = saved::save(&config(), &Inputs::EXAMPLE, &object(&world["pod"]), &object(&world["hostPod"]));
+    let secret =
+        saved::save(&config(), &Inputs::example(Features::PLAIN), &object(&world["pod"]), &object(&world["hostPod"]));
     let secret = secret.unwrap();
     let json = base64::prelude::BASE64_STANDARD.decode(secret.field("data")["checkpoint.json"].text()).unwrap();
     (secret, serde_json::from_slice(&json).unwrap())
@@ -196,7 +199,7 @@ fn services(world: &Value) {
     parking::park(&service, &service);
     service.metadata.annotate("podsyncer.dev/restore-spec", service.spec.to_string());
     service.spec = json!({"type": "ExternalName"});
-    parking::as_written(&config, service, Some(&host));
+    parking::as_written(service, Some(&host));
 }
 
 fn nodes(world: &Value) {
@@ -214,7 +217,7 @@ pub fn review(request: &Value) {
         webhook::patch(&service, &webhook::reservation(&config, &service));
     }
     let Some(request) = admission::Request::read(request) else { return };
-    admission::new_pod(&config, &request.object, &crate::pod::Inputs::EXAMPLE);
+    admission::new_pod(&config, &request.object, &crate::pod::Inputs::example(Features::PLAIN));
     admission::new_containers(&config, &request.object, request.old.as_ref(), &request.new_containers());
     request.old.iter().for_each(|old| drop(admission::changed_pod(&config, &request, old, Some(old))));
     admission::claim(&config, &request, "v1", &[], false);

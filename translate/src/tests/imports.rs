@@ -1,4 +1,4 @@
-//! No import cycle among the top-level modules of any crate. It reads the sources as text, and skips test code.
+//! No import cycle among the top-level modules of any crate, or among the files of `pod`. It reads the sources as text, and skips test code.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -80,6 +80,55 @@ fn graph(root: &Path) -> Graph {
     modules.iter().map(|&module| (module.into(), uses(module))).collect()
 }
 
+/// Every path that begins at the first token, which may be `a::b` or `{a::b, c}`. Returns how many tokens that took.
+fn expand<'a>(tokens: &[&'a str], mut path: Vec<&'a str>, found: &mut Vec<Vec<&'a str>>) -> usize {
+    if tokens[0] == "{" {
+        let mut at = 0;
+        while tokens[at] != "}" {
+            at += 1;
+            if tokens[at] != "}" {
+                at += expand(&tokens[at..], path.clone(), found);
+            }
+        }
+        return at + 1;
+    }
+    match tokens[0] {
+        "crate" => path.clear(),
+        "super" => drop(path.pop()),
+        "self" => {}
+        name => path.push(name),
+    }
+    if tokens[1..].starts_with(&[":", ":"]) {
+        return 3 + expand(&tokens[3..], path, found);
+    }
+    found.push(path);
+    1
+}
+
+/// Adds the file of a module, and those below it, each with the files that it declares or uses.
+fn add_files(source: &Path, module: &[&str], graph: &mut Graph) {
+    let file = |module: &[&str]| source.join(module.join("/")).with_extension("rs");
+    let text = fs::read_to_string(file(module)).unwrap();
+    let tokens = tokens(&text);
+    let mut paths = Vec::new();
+    for child in declared_modules(&tokens) {
+        paths.push([module, &[child]].concat());
+        add_files(source, &[module, &[child]].concat(), graph);
+    }
+    for at in 1..tokens.len() {
+        let is_path = ["crate", "super", "self"].contains(&tokens[at]) && tokens[at + 1..].starts_with(&[":", ":"]);
+        if is_path && tokens[at - 1] != ":" {
+            expand(&tokens[at..], module.to_vec(), &mut paths);
+        }
+    }
+    let home = |path: &Vec<&str>| {
+        let length = (1..=path.len()).rfind(|length| file(&path[..*length]).exists())?;
+        Some(path[..length].join("/"))
+    };
+    let own = module.join("/");
+    graph.insert(own.clone(), paths.iter().filter_map(home).filter(|other| *other != own).collect());
+}
+
 /// What is left once every module that uses no other, or that no other uses, has been taken away.
 fn cycles(mut graph: Graph) -> Graph {
     loop {
@@ -105,10 +154,24 @@ fn no_crate_has_an_import_cycle() {
 }
 
 #[test]
+fn pod_has_no_cycle_among_its_files_and_uses_no_feature() {
+    let mut files = Graph::new();
+    add_files(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), &["pod"], &mut files);
+    assert!(files["pod/create/operator"].contains("pod/create/patched"), "imports are not being read");
+    assert_eq!(cycles(files.clone()), Graph::new());
+
+    let features = ["checkpoint", "debug", "features", "placement", "sleep", "volume_sync", "wait"];
+    for (file, used) in &files {
+        let feature = used.iter().find(|path| features.contains(&path.split('/').next().unwrap()));
+        assert_eq!(feature, None, "{file} uses a feature");
+    }
+}
+
+#[test]
 fn cycle_through_a_re_export_is_found() {
     let mut graph = graph(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src/lib.rs"));
-    assert!(graph["pod"].contains("settings"), "pod uses crate::Settings");
+    assert!(graph["pod"].contains("config"), "pod uses crate::Config");
     assert!(!graph.contains_key("testing"));
-    graph.get_mut("settings").unwrap().insert("pod".into());
+    graph.get_mut("config").unwrap().insert("pod".into());
     assert!(cycles(graph).contains_key("pod"));
 }

@@ -122,7 +122,10 @@ fn objects_that_we_author_have_only_fields_of_the_schema() {
     let [pod, sync, claim, host_claim] =
         ["pod", "volumeSync", "claim", "hostClaim"].map(|it| testing::object(world[it].clone()));
     let (meta, now) = (&pod.metadata, jiff::Timestamp::UNIX_EPOCH);
-    let inputs = pod::Inputs { volume_syncs: &[sync], ..pod::Inputs::EXAMPLE };
+    let syncs = [sync];
+    let features = crate::Features::for_translation(&syncs, None);
+    let list = features.list();
+    let inputs = pod::Inputs::example(&list);
     let endpoint = node::Endpoint { address: "192.0.2.1".into(), port: 10250 };
     for (kind, authored) in [
         ("Pod", json!(pod::host_pod(&config, &inputs, &pod).unwrap())),

@@ -56,20 +56,17 @@ impl Claims {
             }
             // Its metadata is the tenant's to change.
             Some(found) => wanted.metadata.clone_from(&found.metadata),
-            None => self.find_class(class).await?.iter().for_each(|class| volume::inherit_policy(&mut wanted, class)),
+            None if class.is_empty() => {}
+            None => {
+                if let Some(class) = self.classes.fetch(&Key::new("", class)).await? {
+                    volume::inherit_policy(&mut wanted, &class);
+                }
+            }
         }
         if let Some(patch) = volume::phase_patch(&volumes.apply(run, &key, &wanted, found).await?, "Bound") {
             volumes.merge(&key, "status", &patch).await?;
         }
         Ok(())
-    }
-
-    async fn find_class(&self, name: &str) -> Result<Option<Object>, Error> {
-        match self.classes.fetch(&Key::new("", name)).await {
-            // The first release's ClusterRole does not allow it. The volume then shows the policy that applies.
-            Err(error) if error.code() == Some(403) => Ok(None),
-            found => Ok(found?),
-        }
     }
 
     async fn show_class(&self, name: &str) -> Result<(), Error> {

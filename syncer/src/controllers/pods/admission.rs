@@ -2,35 +2,48 @@
 
 use std::sync::Arc;
 
-use engine::{Error, Virtual};
+use engine::cache::Cache;
+use engine::{Error, Handle, Virtual};
 use serde_json::Value;
 use translate::admission::{self, Request};
+use translate::debug::ephemeral::{self, Api};
+use translate::debug::inherit;
 use translate::fields::{Json, PodSpec};
 use translate::node::NodeOwner;
 use translate::pod::Inputs;
-use translate::pod::debug::inherit;
-use translate::pod::ephemeral::{self, Api};
-use translate::{Object, Refusal, marks, resources};
+use translate::{Config, Features, Object, Refusal};
 
-use super::Pods;
-use super::debug::api_of;
+use super::copies::HostPods;
+use super::debugging::api_of;
+use crate::controllers::classes::Classes;
+use crate::controllers::nodes::Nodes;
+use crate::controllers::volume_syncs::VolumeSyncs;
 
-impl Pods {
+pub struct PodAdmission {
+    pub(super) config: Arc<Config>,
+    pub(super) originals: Arc<Cache<Virtual>>,
+    pub(super) copies: Arc<HostPods>,
+    pub(super) nodes: Handle<Nodes>,
+    pub(super) volume_syncs: Handle<VolumeSyncs>,
+    pub(super) runtime_classes: Handle<Classes>,
+}
+
+impl PodAdmission {
     /// The warnings for a request. Only [`Error::Refused`] refuses it; any other error means that we can't tell.
     pub async fn review(&self, request: &Request) -> Result<Vec<Refusal>, Error> {
         let (config, stored) = (&*self.config, self.stored_pod(request).await?);
         let pod = stored.as_ref().unwrap_or(&request.object);
-        if self.deps.nodes.owner(pod.spec[PodSpec::nodeName].text(), false).await? == NodeOwner::Kubelet {
+        if self.nodes.owner(pod.spec[PodSpec::nodeName].text(), false).await? == NodeOwner::Kubelet {
             return Ok(Vec::new());
         }
         let Some(old) = &request.old else { return self.review_new(pod).await };
-        let host = self.copy_of(pod);
+        let host = self.copies.copy_of(pod);
         let host = host.as_deref();
         let containers = request.new_containers();
         if containers.is_empty() {
             return Ok(admission::changed_pod(config, request, old, host)?);
         }
-        let discovery = &self.on_host.discovery;
+        let discovery = &self.copies.discovery;
         // The host may have been upgraded since we last asked.
         if api_of(&*discovery.known().await?) == Api::Disabled && api_of(&*discovery.refresh().await?) == Api::Disabled
         {
@@ -43,12 +56,12 @@ impl Pods {
     pub async fn inherit(&self, request: &Request) -> Result<(Vec<Value>, Vec<Refusal>), Error> {
         let stored = self.stored_pod(request).await?;
         let pod = stored.as_ref().unwrap_or(&request.object);
-        let is_legacy = request.is_legacy() || api_of(&*self.on_host.discovery.known().await?) == Api::Legacy;
-        let (host, mut patch, mut warnings) = (self.copy_of(pod), Vec::new(), Vec::new());
+        let is_legacy = request.is_legacy() || api_of(&*self.copies.discovery.known().await?) == Api::Legacy;
+        let (host, mut patch, mut warnings) = (self.copies.copy_of(pod), Vec::new(), Vec::new());
         for container in request.new_containers() {
             let mut sources = Vec::new();
             for (resource, name) in inherit::sources(pod, container) {
-                let api = engine::Api::<Virtual>::new(&self.in_virtual.pods.cluster, resource, "");
+                let api = engine::Api::<Virtual>::new(&self.originals.cluster, resource, "");
                 let found = api.fetch(&pod.metadata.key().sibling(name)).await?;
                 sources.extend(found.map(|found| inherit::Source::new(resource, &found)));
             }
@@ -63,23 +76,20 @@ impl Pods {
 
     /// Before 1.22, a request for an ephemeral container does not hold its pod.
     async fn stored_pod(&self, request: &Request) -> Result<Option<Object>, Error> {
-        Ok(if request.is_legacy() { self.in_virtual.pods.fetch(&request.object.metadata.key()).await? } else { None })
-    }
-
-    fn copy_of(&self, pod: &Object) -> Option<Arc<Object>> {
-        let host = self.on_host.pods.shared(&self.config.host_name(resources::POD, &pod.metadata.key()));
-        host.filter(|host| marks::is_copy_of(&self.config, &host.metadata, &pod.metadata.uid))
+        Ok(if request.is_legacy() { self.originals.fetch(&request.object.metadata.key()).await? } else { None })
     }
 
     async fn review_new(&self, pod: &Object) -> Result<Vec<Refusal>, Error> {
-        let definitions = self.deps.volume_syncs.admit(pod).await?;
-        let class = self.deps.runtime_classes.host_class_for(pod).await?;
+        let definitions = self.volume_syncs.admit(pod).await?;
+        let class = self.runtime_classes.host_class_for(pod).await?;
         let (copy, warnings) = {
-            let inputs = Inputs { volume_syncs: &definitions, runtime_class: class.as_deref(), ..Inputs::EXAMPLE };
+            let features = Features::for_translation(&definitions, None);
+            let list = features.list();
+            let inputs = Inputs { runtime_class: class.as_deref(), ..Inputs::example(&list) };
             admission::new_pod(&self.config, pod, &inputs)?
         };
         if let Some(copy) = copy
-            && let Err(refusal @ Error::Refused(_)) = self.check_skew(&copy).await
+            && let Err(refusal @ Error::Refused(_)) = self.copies.check_skew(&copy).await
         {
             return Err(refusal);
         }

@@ -1,51 +1,43 @@
-//! Which changes queue a pod, and what is noted of them because a later read could no longer tell.
-
-use std::collections::BTreeSet;
+//! Which changes queue a pod, and how urgently.
 
 use engine::cache::{Change, Record, Source};
 use engine::{Handle, Priority, Queue};
-use parking_lot::Mutex;
+use translate::checkpoint::saved;
 use translate::fields::{Json, PodSpec};
-use translate::pod::checkpoint::saved;
-use translate::pod::{self, Observed, token};
+use translate::pod::{Observed, token};
 use translate::resources::{POD, SECRET};
-use translate::sleep::Hold;
 use translate::{HostName, Key, Meta, marks};
 
 use super::Pods;
+use super::observations::note_host_pod;
 use crate::controllers::node_of;
 use crate::controllers::node_rules::NodeRules;
 
 pub fn subscribe(pods: &Handle<Pods>) {
-    pods.on(&pods.in_virtual.pods, Pods::pod_changed);
-    pods.on(&pods.in_virtual.namespaces, Pods::namespace_changed);
-    pods.on(&pods.on_host.pods, Pods::host_pod_changed);
-    pods.on(&pods.on_host.secrets, Pods::host_secret_changed);
-    pods.on(&pods.deps.node_rules.shown, |pods, queue, change| {
+    pods.on(&pods.originals, Pods::pod_changed);
+    pods.on(&pods.namespaces, Pods::namespace_changed);
+    pods.on(&pods.copies.cache, Pods::host_pod_changed);
+    pods.on(&pods.tokens.secrets, Pods::host_secret_changed);
+    pods.on(&pods.node_rules.shown, |pods, queue, change| {
         if change.source != Source::Load && NodeRules::differ(change) {
-            let waiting = pods.on_host.pods.select(|_, pod| node_of(pod).is_none());
+            let waiting = pods.copies.cache.select(|_, pod| node_of(pod).is_none());
             let keys = waiting.iter().filter_map(|(_, pod)| marks::original_key(&pods.config, POD, &pod.metadata()));
             keys.for_each(|key| queue.add(&key, Priority::Normal));
         }
     });
-    pods.deps.volume_syncs.enqueue_pods(&pods.queue);
-    let claims = &pods.deps.claims.index;
+    pods.volume_syncs.enqueue_pods(&pods.queue);
+    let claims = &pods.claims;
     pods.on(&claims.originals, |pods, queue, change| pods.claim_changed(queue, &change.name, change.source));
     pods.on(&claims.copies, |pods, queue, change| {
-        let claims = change.versions().filter_map(|host| pods.deps.claims.index.original_key(&host.metadata()));
+        let claims = change.versions().filter_map(|host| pods.claims.original_key(&host.metadata()));
         claims.for_each(|claim| pods.claim_changed(queue, &claim, change.source));
     });
 }
 
 impl Pods {
     fn pod_changed(&self, queue: &Queue<Key>, change: &Change<Key>) {
-        let [old, new] = change.records().map(|pod| Some(pod?.metadata().controller()?.uid.clone()));
-        self.checkpoints.pods_by_controller.replace(&change.name, old, new);
-        let pod = change.present().map(Record::shared);
-        file(&self.holding, &change.name, pod.as_deref().and_then(Hold::of_pod).is_some());
-        self.wake_order.lock().observe(&change.name, pod.as_deref());
         if change.gone && change.source == Source::Watch {
-            self.remember(&change.name, |observed| observed.pod_deleted(change.new.uid()));
+            self.observations.of(&change.name, |observed| observed.pod_deleted(change.new.uid()));
         }
         queue.add(&change.name, priority(change));
     }
@@ -55,7 +47,7 @@ impl Pods {
         let [old, new] = change.records().map(|namespace| namespace.map(|it| it.metadata().labels.clone()));
         // Its pods may have been seen first, so a new namespace counts as a change of labels too.
         if change.source != Source::Load && old != new {
-            for (pod, _) in self.in_virtual.pods.in_namespace(change.name.name()) {
+            for (pod, _) in self.originals.in_namespace(change.name.name()) {
                 queue.add(&pod, Priority::Bulk);
             }
         }
@@ -64,15 +56,13 @@ impl Pods {
     /// A pod that is not scheduled yet may have to wait for the claim, or need no longer.
     fn claim_changed(&self, queue: &Queue<Key>, claim: &Key, source: Source) {
         if source != Source::Load {
-            self.deps.referrers.claim_users.find(claim).iter().for_each(|pod| queue.add(pod, Priority::Normal));
+            self.referrers.claim_users.find(claim).iter().for_each(|pod| queue.add(pod, Priority::Normal));
         }
     }
 
     fn host_pod_changed(&self, queue: &Queue<Key>, change: &Change<HostName>) {
-        let is_debugged = change.present().is_some_and(|pod| pod.mentions(PodSpec::ephemeralContainers.0));
-        file(&self.debugged, &change.name, is_debugged);
         if let Some(key) = change.versions().find_map(|pod| marks::original_key(&self.config, POD, &pod.metadata())) {
-            self.remember(&key, |observed| note_host_pod(observed, change));
+            self.observations.of(&key, |observed| note_host_pod(observed, change));
             queue.add(&key, change.priority());
         }
     }
@@ -90,22 +80,13 @@ impl Pods {
                 && change.source != Source::Reply
                 && !change.gone
             {
-                self.remember(&pod, Observed::tokens_edited);
+                self.observations.of(&pod, Observed::tokens_edited);
             }
             queue.add(&pod, change.priority());
         } else if let Some(pod) = versions.iter().find_map(|secret| saved::pod_key(&self.config, secret)) {
-            self.checkpoints.set_stored(&pod, !change.gone);
             queue.add(&pod, change.priority());
         }
     }
-}
-
-fn file<N: Clone + Ord>(set: &Mutex<BTreeSet<N>>, name: &N, belongs: bool) {
-    if belongs {
-        set.lock().insert(name.clone())
-    } else {
-        set.lock().remove(name)
-    };
 }
 
 /// Someone at a terminal waits for a new debug container.
@@ -114,31 +95,6 @@ fn priority(change: &Change<Key>) -> Priority {
     match change.records_if_spec_changed() {
         Some([Some(old), Some(new)]) if count(old) != count(new) => Priority::Interactive,
         _ => change.priority_as_original(),
-    }
-}
-
-fn note_host_pod(observed: &mut Observed, change: &Change<HostName>) {
-    // A watch reports each deletion, so only a list or a reply can put one pod in another's place.
-    let is_same = |old: &&Record| change.source == Source::Watch || old.uid() == change.new.uid();
-    match change.old.as_deref().filter(is_same) {
-        None if !change.gone => observed.host_appeared(),
-        Some(old) if !old.deleting && (change.new.deleting || change.gone) => {
-            // Anything but the watch may have skipped the version in which the pod finished.
-            let before = old.open();
-            if change.source == Source::Watch || pod::is_finished(&before) == pod::is_finished(&change.new.open()) {
-                observed.host_deletion_began(&before);
-            }
-        }
-        _ => {}
-    }
-    if change.new.deleting {
-        observed.host_deleting(&change.new.metadata());
-    }
-    if change.gone {
-        observed.host_vanished(change.new.open());
-    }
-    if change.source != Source::Load {
-        observed.host_changed();
     }
 }
 

@@ -1,25 +1,48 @@
 //! Issues a pod's service-account tokens in the virtual cluster, and stores them on the host with its trust bundles.
 
+use std::sync::Arc;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use engine::cache::Cache;
 use engine::cluster::Write;
-use engine::{Api, Error, Parts, Virtual, clock};
+use engine::{Api, Builder, Error, Host, Parts, Virtual, clock};
 use k8s_openapi::api::authentication::v1::{TokenRequest, TokenRequestStatus};
 use kube::api::ListParams;
 use translate::pod::token::{self, Issued};
-use translate::pod::trust;
-use translate::resources::TRUST_BUNDLE;
-use translate::{Object, Refusal, Resource, marks};
+use translate::pod::{account, trust};
+use translate::resources::{SERVICE_ACCOUNT, TRUST_BUNDLE};
+use translate::{Config, Meta, Object, Refusal, Resource, marks};
 
-use super::pair::Pair;
+use crate::watches;
 
-impl Pair<'_> {
-    pub(super) async fn issue_tokens(&self, pod: &Object, host: &Object) -> Result<(), Error> {
-        let (secrets, now) = (&self.on_host.secrets, clock::now());
+pub struct Tokens {
+    config: Arc<Config>,
+    accounts: Api<Virtual>,
+    pub secrets: Arc<Cache<Host>>,
+}
+
+impl Tokens {
+    pub fn new(builder: &mut Builder, config: &Arc<Config>) -> Self {
+        Self {
+            config: config.clone(),
+            accounts: builder.api(SERVICE_ACCOUNT),
+            secrets: builder.watch(watches::HOST_SECRETS),
+        }
+    }
+
+    /// A virtual pod's token Secret, without its data.
+    pub fn secret_of(&self, pod: &Object) -> Option<Arc<Meta>> {
+        self.secrets.record(&token::secret_name(&self.config, &pod.metadata)).map(|secret| secret.metadata())
+    }
+
+    /// `saved` is the checkpoint under the pod's name. If it is this pod's, it keeps the Secret alive too.
+    pub async fn issue(&self, pod: &Object, host: &Object, saved: Option<Arc<Meta>>) -> Result<(), Error> {
+        let (secrets, now) = (&self.secrets, clock::now());
         let mut issued = self.request(pod).await?;
         issued.extend(self.read_bundles(pod).await?);
         let mut secret = token::secret(&self.config, &pod.metadata, &host.metadata, issued, now);
-        let checkpoint = self.saved().filter(|saved| marks::is_copy_of(&self.config, saved, &pod.metadata.uid));
+        let checkpoint = saved.filter(|saved| marks::is_copy_of(&self.config, saved, &pod.metadata.uid));
         secret.metadata.owner_references.extend(checkpoint.as_deref().map(token::keeper));
         let name = token::secret_name(&self.config, &pod.metadata);
 
@@ -41,8 +64,8 @@ impl Pair<'_> {
     }
 
     async fn request(&self, pod: &Object) -> Result<Vec<Issued>, Error> {
-        let (accounts, account) = (&self.in_virtual.accounts, token::account(pod));
-        let (cluster, path) = (&accounts.cluster, accounts.path(&self.key.sibling(account), "token"));
+        let (accounts, account) = (&self.accounts, account(pod));
+        let (cluster, path) = (&accounts.cluster, accounts.path(&pod.metadata.key().sibling(account), "token"));
         let mut issued = Vec::new();
         for (key, request) in token::requests(pod) {
             let reply = cluster.write(&path, Write::create(&request)).await.map_err(|error| {
@@ -71,7 +94,7 @@ impl Pair<'_> {
             return Ok(Vec::new());
         }
         // A running pod keeps the last bundle, as under a kubelet, and its tokens must not expire for that.
-        let is_renewal = self.on_host.secrets.version(&token::secret_name(&self.config, &pod.metadata)).is_some();
+        let is_renewal = self.secret_of(pod).is_some();
         let bundles = match self.trust_bundles().await {
             Err(_) if is_renewal => None,
             listed => Some(listed?),
@@ -88,7 +111,7 @@ impl Pair<'_> {
 
     async fn trust_bundles(&self) -> Result<Vec<Object>, Error> {
         for api_version in trust::API_VERSIONS {
-            let bundles = Api::<Virtual>::new(self.virtual_cluster(), Resource { api_version, ..TRUST_BUNDLE }, "");
+            let bundles = Api::<Virtual>::new(&self.accounts.cluster, Resource { api_version, ..TRUST_BUNDLE }, "");
             match bundles.list("", ListParams::default(), Parts::All).await {
                 Err(error) if error.code() == Some(404) => {}
                 Err(error) if error.is_rejection() => return Err(Error::blocked(Refusal::TOKEN, error.message())),

@@ -21,8 +21,8 @@ impl Services {
     /// Has the virtual cluster accept the addresses in a host Service's spec, if it can be made to.
     pub(super) async fn follow_ranges(&self, host: &Value) -> Result<(), Error> {
         let ranges = match self.ranges.list("", ListParams::default(), Parts::All).await {
-            // Before 1.33, or with the first release's ClusterRole.
-            Err(error) if matches!(error.code(), Some(403 | 404)) => return Ok(()),
+            // ServiceCIDRs came with 1.33: https://kubernetes.io/docs/tasks/network/extend-service-ip-ranges/
+            Err(error) if error.code() == Some(404) => return Ok(()),
             listed => listed?,
         };
         let missing = range::missing(&ranges, host);

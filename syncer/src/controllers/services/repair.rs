@@ -32,7 +32,7 @@ impl Services {
 
     async fn exchange(&self, run: &Reconcile, mut shown: Object, copy: &Object) -> Result<(), Error> {
         let key = &run.key;
-        let written = parking::as_written(&self.config, shown.clone(), Some(copy)).spec;
+        let written = parking::as_written(shown.clone(), Some(copy)).spec;
         let wanted = addresses::aligned(&written, &copy.spec);
         if wanted == shown.spec && !parking::has_leftover(&shown) {
             return Ok(());

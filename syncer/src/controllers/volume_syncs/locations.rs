@@ -8,9 +8,9 @@ use engine::cache::{Cache, Change, Record};
 use engine::{Host, Index, Virtual, clock};
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use translate::pod::backup::progress::{self, Mark};
-use translate::pod::backup::sharing::{self, Other};
 use translate::resources::POD;
+use translate::volume_sync::progress::{self, Mark};
+use translate::volume_sync::sharing::{self, Other};
 use translate::{Config, HostName, Key, Meta, Refusal, marks};
 
 /// How long a create that got no answer may take to show in the cache.

@@ -100,11 +100,8 @@ impl Exemptions {
             down.extend(services.into_iter().map(|service| (service.metadata.key(), service)));
             ControlFlow::Continue(())
         };
-        match api.visit("", ListParams::default(), Parts::All, note).await {
-            // The first release's ClusterRole does not allow it, which `doctor` reports.
-            Err(error) if error.code() == Some(403) => Ok(Vec::new()),
-            listed => Ok(listed.map(|()| concerned)?),
-        }
+        api.visit("", ListParams::default(), Parts::All, note).await?;
+        Ok(concerned)
     }
 
     /// The configuration's `webhooks`, if they should change, and the Services that are the reason for an exemption.

@@ -89,7 +89,9 @@ fn allows(policies: &[Object], way: &Way, subject: &End, other: &End, (protocol,
 fn on_host(config: &Config, end: &End) -> End {
     let (own, namespace) = end.pod.as_ref().unwrap();
     let original = object(json!({"metadata": {"name": "p", "namespace": namespace[NAME], "labels": own}, "spec": {}}));
-    let copy = host_pod(config, &Inputs { namespace_labels: namespace, ..Inputs::EXAMPLE }, &original).unwrap();
+    let copy =
+        host_pod(config, &Inputs { namespace_labels: namespace, ..Inputs::example(crate::Features::PLAIN) }, &original)
+            .unwrap();
     End { pod: Some((copy.metadata.labels, labels(json!({NAME: config.host_namespace})))), ..end.clone() }
 }
 

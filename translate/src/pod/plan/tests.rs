@@ -1,5 +1,13 @@
+use jiff::Timestamp;
+use serde_json::Value;
+
 use super::*;
+use crate::debug::stop::Attempts;
+use crate::pod::observed::Observed;
+use crate::sleep::mark::{Cause, stopped};
+use crate::sleep::pods::{slept, to_create};
 use crate::testing::{config, host_pod, merged, object, pod};
+use crate::Features;
 
 fn at(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap()
@@ -42,7 +50,7 @@ fn edited_steps(
         recent: true,
         node: NodeOwner::Podsyncer,
         withdrawal: None,
-        missed_sync: None,
+        features: Features::PLAIN,
         asleep: false,
         now: at(second),
     };
@@ -204,7 +212,7 @@ fn status_waits_for_one_debug_container_but_not_for_a_queue() {
 
 fn stopped_for_sleep(owner: &str) -> Object {
     let metadata = json!({"ownerReferences": [{"kind": owner, "controller": true}]});
-    let status = json!({"phase": "Running", "conditions": [{"type": marks::ASLEEP, "status": "True", "message": sleep::Cause::Sleep.message("h1")}]});
+    let status = json!({"phase": "Running", "conditions": [{"type": marks::ASLEEP, "status": "True", "message": Cause::Sleep.message("h1")}]});
     pod(&json!({"metadata": metadata, "spec": {"nodeName": "n1", "restartPolicy": "Always"}, "status": status}))
 }
 
@@ -243,7 +251,7 @@ fn sleep_marks_a_pod_before_it_deletes_the_copy_and_is_no_eviction() {
 
 #[test]
 fn only_a_pod_that_nothing_would_replace_may_wake_on_another_node() {
-    let node = |owner| sleep::to_create(&stopped_for_sleep(owner)).spec["nodeName"].clone();
+    let node = |owner| to_create(&stopped_for_sleep(owner)).spec["nodeName"].clone();
     assert_eq!([node("StatefulSet"), node("Job")], [json!("n1"), Value::Null]);
 }
 
@@ -258,8 +266,10 @@ fn pod_that_missed_its_volume_sync_is_made_again_only_if_it_cannot_have_written(
         let status = json!({"containerStatuses": [{"name": name, "state": {state: {}}}]});
         host_pod(&new, &json!({"spec": {"nodeName": "n1"}, "status": status}))
     };
+    let list: &'static [_] =
+        Box::leak(Box::new(Box::leak(Box::new(Features::for_plan(Attempts::NONE, Some(definition)))).list()));
     let first_step = |pod: &Object, host: &Object, live| {
-        edited_steps(Some(pod), Some(host), &Observed::default(), live, 0, |view| view.missed_sync = Some(definition))
+        edited_steps(Some(pod), Some(host), &Observed::default(), live, 0, |view| view.features = list)
     };
     for (pod, host, wanted) in [
         (&new, host_pod(&new, &json!({})), "delete host h1 default"),
@@ -273,10 +283,10 @@ fn pod_that_missed_its_volume_sync_is_made_again_only_if_it_cannot_have_written(
         assert_eq!(first_step(pod, &host, false), wanted, "{} beside {}", json!(pod), host.status);
     }
 
-    let marked = merged(&bound, &status::stopped(&bound, sleep::Cause::VolumeSync, "h1", at(0)).body);
+    let marked = merged(&bound, &stopped(&bound, Cause::VolumeSync, "h1", at(0)).body);
     assert_eq!(first_step(&marked, &host("app", "waiting"), false), "delete host h1 default");
     assert_eq!(both(Some(&marked), None)[0], "create");
-    assert!(!sleep::slept(&marked), "it would hold up every new pod");
+    assert!(!slept(&marked), "it would hold up every new pod");
 }
 
 #[test]

@@ -2,19 +2,20 @@
 
 use serde_json::{Value, json};
 
-use crate::fields::{Condition, Container, ContainerStatus, Field, Json, PodSpec, PodStatus, Resources, State};
-use crate::pod::{Observed, STATUS_LISTS, Task, debug, ephemeral, has_container, images};
+use crate::fields::{Condition, Container, ContainerStatus, Field, Json, PodStatus, Resources, State};
+use crate::pod::facts::{STATUS_LISTS, has_container, has_debug_container};
+use crate::pod::images;
 use crate::{Config, Object};
 
 const EPHEMERAL: Field = PodStatus::ephemeralContainerStatuses;
 
 /// Drops the statuses of the host's own containers, and the mounts and resources that it added to the rest.
-pub(super) fn keep_virtual(config: &Config, pod: &Object, host: &Object, status: &mut Value) {
+pub(crate) fn keep_virtual(config: &Config, pod: &Object, host: &Object, status: &mut Value) {
     for (statuses, containers) in STATUS_LISTS {
         let mut list = status.remove(statuses);
         list.list().retain_mut(|entry| {
             let name = entry.name();
-            let is_hosts = statuses.0 == EPHEMERAL.0 && !ephemeral::is_on_host(host, name);
+            let is_hosts = statuses.0 == EPHEMERAL.0 && !has_debug_container(host, name);
             let container = pod.spec[containers].named(name).filter(|_| !is_hosts);
             let Some(container) = container else { return false };
             hide_additions(container, entry);
@@ -45,7 +46,7 @@ fn hide_additions(container: &Value, entry: &mut Value) {
 }
 
 /// Takes the host's containers out of a message such as `containers with unready status: [app proxy]`.
-pub(super) fn hide_in_condition(pod: &Object, condition: &mut Value) {
+pub(crate) fn hide_in_condition(pod: &Object, condition: &mut Value) {
     let message = condition.lookup(Condition::message).map_or("", Json::text);
     if !message.starts_with("containers with ") {
         return;
@@ -60,55 +61,15 @@ pub(super) fn hide_in_condition(pod: &Object, condition: &mut Value) {
     condition.set(Condition::message, message);
 }
 
-/// Adds a status for each ephemeral container that was refused, can never start, or was lost with an earlier host pod.
-pub(super) fn add_refused(observed: &Observed, pod: &Object, host: &Object, status: &mut Value) {
-    for container in pod.spec[PodSpec::ephemeralContainers].items() {
-        let name = container.name();
-        let shown = pod.status[EPHEMERAL].named(name).cloned();
-        let entry = if ephemeral::refusal(pod, name).is_some() {
-            shown
-        } else if ephemeral::is_on_host(host, name) {
-            let reported = status[EPHEMERAL].named(name).unwrap_or(&Value::Null);
-            let failure = debug::start::failure(pod, host, container, reported);
-            failure.map(|failure| ephemeral::refused_status(container, &failure, true))
-        } else if ephemeral::ran_before(host, name) {
-            // A restore may have taken the pod back to before the container had a status.
-            let mut entry = shown.unwrap_or_else(|| ephemeral::status(container, &json!({})));
-            end(&mut entry);
-            Some(entry)
-        } else {
-            let problem = observed.problem(&Task::Debug(name.to_owned()));
-            problem.map(|problem| ephemeral::refused_status(container, &problem.refusal, problem.for_good)).or(shown)
-        };
-        if let Some(entry) = entry {
-            let list = status[EPHEMERAL].list();
-            list.retain(|other| other[ContainerStatus::name] != name);
-            list.push(entry);
-        }
-    }
-}
-
 /// Ends every container.
-pub(super) fn end_all(status: &mut Value) {
+pub(crate) fn end_all(status: &mut Value) {
     for (statuses, _) in STATUS_LISTS {
         status.items_mut(statuses).iter_mut().for_each(end);
     }
 }
 
-/// Shows every container that will run again as waiting. A debug container will not.
-pub(super) fn pause_all(status: &mut Value, message: &str) {
-    status.items_mut(EPHEMERAL).iter_mut().for_each(end);
-    for &(statuses, _) in &STATUS_LISTS[..2] {
-        for entry in status.items_mut(statuses).iter_mut().filter(|entry| entry[ContainerStatus::ended].is_null()) {
-            entry[ContainerStatus::state] = json!({"waiting": {"reason": "Asleep", "message": message}});
-            entry[ContainerStatus::ready] = false.into();
-            entry[ContainerStatus::started] = false.into();
-        }
-    }
-}
-
 /// Ends a container the way a kubelet does when it can no longer find it.
-fn end(entry: &mut Value) {
+pub(crate) fn end(entry: &mut Value) {
     if entry[ContainerStatus::state].lookup(State::terminated).is_none() {
         entry[ContainerStatus::state] = json!({"terminated": {
             "exitCode": 137,

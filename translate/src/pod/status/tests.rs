@@ -1,5 +1,5 @@
 use super::*;
-use crate::pod::Observed;
+use crate::pod::observed::Observed;
 use crate::testing::{config, host_pod, pod};
 
 fn patch(observed: &Observed, pod: &Object, host_status: &Value, pending: &[Task]) -> Option<StatusPatch> {
@@ -16,7 +16,7 @@ fn patch(observed: &Observed, pod: &Object, host_status: &Value, pending: &[Task
         recent: true,
         node: crate::node::NodeOwner::Podsyncer,
         withdrawal: None,
-        missed_sync: None,
+        features: crate::Features::PLAIN,
         asleep: false,
         now,
     };
@@ -106,14 +106,4 @@ fn condition_that_a_stale_cache_showed_is_sent_when_the_reply_lacks_it() {
 
     let next = patch(&observed, &reply, &host_status, &[]).unwrap();
     assert_eq!(next.body["status"], json!({"conditions": [scheduled]}));
-}
-
-#[test]
-fn debug_container_of_an_earlier_host_pod_ends_even_if_it_shows_no_status() {
-    let original = pod(&json!({"spec": {"ephemeralContainers": [{"name": "debug", "image": "busybox"}]}}));
-    let adopted = json!({"podsyncer.dev/adopted": r#"{"debugged":["debug"]}"#});
-    let host = host_pod(&pod(&json!({})), &json!({"metadata": {"annotations": adopted}}));
-    let mut status = json!({});
-    containers::add_refused(&Observed::default(), &original, &host, &mut status);
-    assert_eq!(status["ephemeralContainerStatuses"][0]["state"]["terminated"]["reason"], "ContainerStatusUnknown");
 }
