@@ -1,200 +1,317 @@
-# docs/values.md explains these values, and values.schema.json checks them.
+# values.schema.json checks these values. The comment above each key is its text in docs/reference/values.md:
+# after changing one, run `UPDATE_DOCS=1 hack/test reference`.
 
-# The image from hack/image or the Dockerfile. It is also the default of config.helperImage.
+# podsyncer's image, from `hack/image` or the Dockerfile. It is also the default of `config.helperImage`.
 image:
+  # The image's name, without a tag.
   repository: localhost/podsyncer
-  # If empty, the chart's appVersion is used.
+  # If empty, the chart's `appVersion` is used.
   tag: ""
   # If set, it is used instead of the tag.
   digest: ""
+  # `Always`, `IfNotPresent` or `Never`.
   pullPolicy: IfNotPresent
 
-# For the chart's own pods, and the default of config.helperPullSecrets. A tenant's pod that has no pull Secret of its own
-# uses those of the host namespace's default service account.
+# Pull Secrets for the chart's pods, and the default of `config.helperPullSecrets`. Add them to the host namespace's
+# `default` service account too, which serves a tenant's pod that has no pull Secret of its own. The tenant can pull any
+# image that these Secrets can, so use one that pulls only podsyncer's. A running pod's pull Secrets can't change: if it
+# has its own and started without the helper, it can't pull the helper to end a debug container.
 imagePullSecrets: []
 
-# podsyncer's configuration file: see docs/configuration.md.
+# podsyncer's configuration file: see docs/reference/configuration.md. `podsyncer create` and `upgrade` check it, and so
+# does the syncer when it starts. The chart itself sets `hostNamespace`, `leaderElect`, `chartPrefix`, `sleepAfterIdle`
+# and the two kubeconfigs. A change replaces only the syncer's pods, except that the control plane restarts too if you
+# change `clusterDomain` or `kubeletPort`, or set or unset `tlsCertFile`. With your own `tlsCertFile`, the API server
+# checks the syncer's certificate for streams only if you pass `--kubelet-certificate-authority`, for `kubectl top` only
+# if it covers `podsyncer-metrics.kube-system.svc`, and never for audit events.
 config: {}
 
+# The Deployment that runs podsyncer. `nodeSelector`, `tolerations` and `affinity` here place only that. To place the
+# tenant's pods, use `config`.
 syncer:
-  # Only one replica syncs at a time. Every replica serves logs and exec.
+  # 2 adds a standby and a PodDisruptionBudget, and 0 stops the syncer. Only one replica syncs at a time, but each
+  # serves logs and exec.
   replicas: 1
-  # Grants a ClusterRole to read the host's Nodes and classes. Turn it off if you may not create a ClusterRole.
+  # Grants a ClusterRole to read the host's Nodes, classes and the definitions of synced kinds. Turn it off if you may
+  # not create a ClusterRole.
   readNodes: true
-  # The request is for an idle tenant. docs/performance.md has the figures for a busy one.
+  # The request is for an idle tenant. The memory limit bounds the objects that are synced: see
+  # docs/performance.md#memory.
   resources:
     requests: {cpu: 5m, memory: 16Mi}
     limits: {memory: 256Mi}
   # The Service through which the virtual API server reaches podsyncer, for logs, exec and the webhook.
   service:
+    # `ClusterIP`, `NodePort` or `LoadBalancer`.
     type: ClusterIP
+    # The Service's annotations.
     annotations: {}
-  # Use these to mount files that `config` names, such as tlsCertFile.
+  # Volumes for the files that `config` names, such as `tlsCertFile`.
   volumes: []
+  # Where those volumes are mounted.
   volumeMounts: []
+  # The pods' annotations.
   podAnnotations: {}
+  # The pods' PriorityClass on the host.
   priorityClassName: ""
+  # The pods' node selector.
   nodeSelector: {}
+  # The pods' tolerations.
   tolerations: []
+  # The pods' affinity.
   affinity: {}
 
-# To attach to an existing virtual cluster, name a Secret that holds its kubeconfig. The chart then ignores
-# `controlPlane` and `dns`.
+# Attaches to a virtual cluster that you run: see docs/install.md#use-your-own-control-plane. The chart then ignores
+# `controlPlane` and `dns`. If its API server runs outside the host, set `syncer.service.type` to `LoadBalancer`, and
+# then `config.advertiseAddress` to that Service's address. If the kubeconfig's server is a cluster IP of the host, or a
+# name that resolves to one, set `config.apiEndpoint` to the name and port of a headless Service for the API server's
+# pods. With `networkPolicy.enabled`, add a rule to `networkPolicy.egress` that lets pods reach the API server.
 existingCluster:
+  # A Secret with the syncer's kubeconfig. That must embed its credentials, and name a server that the host's pods can
+  # reach. `doctor` and `pods` need to reach it too, from where you run them.
   secretName: ""
+  # The kubeconfig's key in that Secret.
   key: kubeconfig
 
+# The StatefulSet that runs etcd, kube-apiserver and kube-controller-manager in one pod. The resource requests were
+# measured in a nearly empty virtual cluster, so raise them as it grows.
+#
+# The chart sets etcd's quota so that the control plane can restart with whatever it has accepted. The quota is the
+# least of an eighth of etcd's memory limit, a twelfth of the API server's, a quarter of the controller manager's, and a
+# quarter of `storage.size`. That is 256 MiB by default, so to store twice as much, double the three memory limits. See
+# docs/day-two.md#when-the-store-is-full.
+#
+# The containers run with `GOGC=30` and a `GOMAXPROCS` of 2, or 4 for the API server. That saves memory, and costs some
+# CPU under load. For a busy tenant, set either in that container's `env`.
 controlPlane:
-  # The host's --service-cluster-ip-range. If empty, the chart reads it from the host, which must be 1.33 or later.
+  # The host's `--service-cluster-ip-range`. `podsyncer create` finds it. If it is empty, the chart reads it from a live
+  # host of 1.33 or later, if you may read `servicecidrs`.
   serviceCIDR: ""
-  # The host's --service-node-port-range.
+  # The host's `--service-node-port-range`. `podsyncer create` finds it.
   nodePortRange: 30000-32767
-  # The server in the tenant's kubeconfig. The default suits `kubectl port-forward`.
+  # The server in the tenant's kubeconfig. Its name is also put on the API server's certificate. The default suits
+  # `kubectl port-forward`.
   url: https://localhost:8443
+  # The API server's Service.
   service:
+    # `ClusterIP`, `NodePort` or `LoadBalancer`.
     type: ClusterIP
+    # The Service's annotations.
     annotations: {}
-    # If 0, the host chooses one.
+    # A fixed node port, which then belongs in `url` too. If 0, the host chooses one.
     nodePort: 0
+    # The addresses that a load balancer admits.
     loadBalancerSourceRanges: []
-  # Each of these two routes the DNS name in `url` to the API server, and needs a controller that passes TLS through.
+  # An Ingress for the DNS name in `url`. Its controller must pass TLS through.
   ingress:
+    # Creates the Ingress.
     enabled: false
+    # Its IngressClass.
     className: ""
-    # Besides those with which ingress-nginx passes TLS through.
+    # Added to the default annotations, which suit ingress-nginx with `--enable-ssl-passthrough`.
     annotations: {}
+  # A TLSRoute for the DNS name in `url`.
   tlsRoute:
+    # Creates the TLSRoute.
     enabled: false
+    # Gateways that have a listener in Passthrough mode, such as `[{name: public, namespace: gateways}]`.
     parentRefs: []
-  # More than one needs externalEtcd.
+  # The number of API servers. More than one needs `externalEtcd`.
   replicas: 1
-  # An etcd that you run, in place of the chart's own.
+  # An etcd that you run, in place of the chart's own. Tenants can share one that requires client certificates. Their
+  # pods could reach one that does not. Its space is yours to manage. The data does not follow when you set this on an
+  # existing tenant: back the tenant up, and pass these values to `podsyncer restore` with `-f`.
   externalEtcd:
-    # Such as https://etcd-0.example:2379.
+    # Such as `https://etcd-0.example.com:2379`. `create`, `backup`, `restore` and `delete` use the JSON gateway of the
+    # first, which etcd serves by default.
     endpoints: []
-    # A Secret with ca.crt, tls.crt and tls.key.
+    # A Secret with `ca.crt`, `tls.crt` and `tls.key`.
     secretName: ""
-    # If empty, /podsyncer/<namespace>/<release>.
+    # If empty, `/podsyncer/<namespace>/<release>`. `create` refuses a prefix that already holds data. If you remove the
+    # release or its namespace without `podsyncer delete`, the data stays there. To delete it, run `create --reuse-data`
+    # and then `delete --delete-claims`.
     prefix: ""
-    # With networkPolicy.enabled: where it is, as the peers of an egress rule.
+    # With `networkPolicy.enabled`: where etcd is, as the peers of an egress rule.
     peers: []
+  # The syncer renews each certificate when half of its life has passed, and restarts nothing. The API server then
+  # closes its open `exec` and `logs` streams once. podsyncer's own CAs last ten years. After five, it extends them with
+  # the same keys and restarts the control plane.
   certificates:
-    # How long the certificates last. The syncer renews each when half of this time has passed.
+    # How long the certificates last.
     days: 730
-    # The same in minutes or hours, such as 90m. If set, it is used instead of `days`.
+    # The same in minutes or hours, such as `90m`. If set, it is used instead of `days`. It must be at least `5m`,
+    # because a kubelet takes up to 90 s to update a mounted Secret.
     lifetime: ""
-    # A Secret with the tls.crt and tls.key of your own CA, which then signs the API server's certificate.
+    # A Secret with the `tls.crt` and `tls.key` of your own CA, with an RSA, P-256 or P-384 key. It signs the API
+    # server's certificate and no user's, and its key is never copied. When you set or change it, the control plane
+    # restarts and earlier kubeconfigs no longer trust it. So connect again, and restart the tenant's pods that call the
+    # API.
     caSecret: ""
-    # More names and addresses for the virtual API server's certificate.
+    # More names and addresses for the API server's certificate, which already covers the Service `kubernetes`.
     extraNames: []
   storage:
+    # The size of etcd's claim.
     size: 5Gi
     # If empty, the host's default storage class is used.
     className: ""
-  # The resource requests below were measured in a nearly empty virtual cluster. Raise them as the cluster grows.
-  # etcd's quota follows from the three memory limits and the storage size: see docs/values.md.
   etcd:
+    # The container's image.
     image: registry.k8s.io/etcd:3.6.5-0
+    # More flags. To choose etcd's quota yourself, put `--quota-backend-bytes` here.
     extraArgs: []
+    # More environment variables.
     env: []
+    # Mounts of `controlPlane.volumes`.
     volumeMounts: []
+    # The container's requests and limits.
     resources:
       requests: {cpu: 20m, memory: 48Mi}
       limits: {memory: 2Gi}
   apiServer:
+    # To upgrade the virtual cluster's Kubernetes, change the images under `controlPlane`, one minor release at a time.
     image: registry.k8s.io/kube-apiserver:v1.34.3
+    # More flags. With an `--audit-` flag of your own, the syncer gets no audit events, so `sleep.afterIdle` is refused
+    # and a tenant can hide users' names from the audit log.
     extraArgs: []
+    # More environment variables.
     env: []
+    # Mounts of `controlPlane.volumes`.
     volumeMounts: []
+    # The container's requests and limits.
     resources:
       requests: {cpu: 40m, memory: 192Mi}
       limits: {memory: 3Gi}
   controllerManager:
+    # The container's image.
     image: registry.k8s.io/kube-controller-manager:v1.34.3
+    # More flags.
     extraArgs: []
+    # More environment variables.
     env: []
+    # Mounts of `controlPlane.volumes`.
     volumeMounts: []
+    # The container's requests and limits.
     resources:
       requests: {cpu: 15m, memory: 48Mi}
       limits: {memory: 1Gi}
-  # For the volumeMounts above. The folder `examples` shows an audit policy and encryption at rest.
+  # Volumes for the containers' `volumeMounts`. The folder `chart/examples` has values files for an audit policy and for
+  # encryption at rest. Helm replaces a list and does not add to it, so to have both, join their lists in one file.
   volumes: []
-  # The Job that applies the syncer's RBAC and CoreDNS to the virtual cluster.
+  # The Job that applies the syncer's RBAC and CoreDNS to the virtual cluster. It overwrites a tenant's changes to the
+  # fields that it sets.
   setup:
+    # The container's image.
     image: registry.k8s.io/kubectl:v1.34.3
+    # The container's requests and limits.
     resources:
       requests: {cpu: 10m, memory: 32Mi}
       limits: {memory: 256Mi}
+  # The pods' annotations.
   podAnnotations: {}
+  # The pods' PriorityClass on the host.
   priorityClassName: ""
+  # The pods' node selector.
   nodeSelector: {}
+  # The pods' tolerations.
   tolerations: []
+  # The pods' affinity.
   affinity: {}
 
-# See docs/sleep.md.
+# Stops an idle tenant until its next request: see docs/day-two.md#sleep.
 sleep:
-  # How long the tenant may be idle before its pods and control plane are stopped, such as 1h. If empty, for ever.
+  # How long the tenant may be idle, such as `1h`. If empty, it sleeps only on command. Setting it restarts the control
+  # plane. With one API server, the chart then leaves the StatefulSet's `replicas` out, so a GitOps tool sees no drift.
+  # Otherwise have the tool ignore that field, or it wakes the tenant. It must patch the StatefulSet and not replace it,
+  # because the state is in an annotation there.
   afterIdle: ""
 
-# Backs the tenant up to a restic repository: see docs/restores.md.
+# A CronJob that backs the tenant up to a restic repository, and creates that if need be: see
+# docs/backups.md#scheduled-backups. Each run reads all the data, and restic stores what has changed.
 backup:
-  # In cron's form, such as "17 3 * * *". If empty, there are no backups.
+  # In cron's form, such as `17 3 * * *`. If empty, there are no backups.
   schedule: ""
-  # A Secret with RESTIC_REPOSITORY, RESTIC_PASSWORD and whatever else restic needs in its environment.
+  # A Secret with `RESTIC_REPOSITORY`, `RESTIC_PASSWORD` and whatever else restic needs in its environment, such as
+  # `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`.
   secretName: ""
-  # How many of the latest backups are kept.
+  # How many of this tenant's latest backups are kept.
   keep: 14
   # Whether the data in the tenant's claims is backed up too.
   includeVolumes: true
   # Puts the tenant to sleep for each backup, so that no volume changes while it is read.
   sleep: false
+  # The container's requests and limits.
   resources:
     requests: {cpu: 10m, memory: 128Mi}
     limits: {memory: 1Gi}
   # For a repository on a volume.
   volumes: []
+  # Where those volumes are mounted.
   volumeMounts: []
 
 # CoreDNS, as a workload of the virtual cluster.
 dns:
+  # If you switch it off later, CoreDNS stays installed and the tenant manages it.
   enabled: true
+  # The container's image.
   image: registry.k8s.io/coredns/coredns:v1.12.1
+  # The number of CoreDNS pods.
   replicas: 1
+  # The container's requests and limits.
   resources:
     requests: {cpu: 10m, memory: 32Mi}
     limits: {memory: 256Mi}
 
 # The user and groups that the chart's pods run as. On OpenShift, 65532 is left out. If another host assigns these
-# itself, set each to null.
+# itself, set each to `null`.
 podSecurityContext:
+  # The user.
   runAsUser: 65532
+  # The group.
   runAsGroup: 65532
+  # The group that owns mounted volumes.
   fsGroup: 65532
 
-# serviceMonitor and prometheusRule need the Prometheus Operator. Set `labels` to match the Operator's selectors.
+# Has the Prometheus Operator scrape the syncer as the job `podsyncer-<release>`, the API server as
+# `virtual-apiserver-<release>` and etcd as `virtual-store-<release>`.
 serviceMonitor:
+  # Needs the Prometheus Operator.
   enabled: false
+  # The time between scrapes.
   interval: 30s
+  # Labels that match the Operator's selector.
   labels: {}
+# Installs the alerts of docs/reference/metrics.md#alerts. They cover every virtual cluster, so enable them in only one
+# release.
 prometheusRule:
+  # Needs the Prometheus Operator.
   enabled: false
+  # Labels that match the Operator's selector.
   labels: {}
 
-# Lets the tenant's pods and the virtual control plane reach only each other, DNS, and what the rules below allow.
+# Lets the tenant's pods and the virtual control plane reach only each other, DNS, and what the rules below allow. With
+# `config.sync.networkPolicies`, the rules become the bounds of the tenant's own policies. When you first combine the
+# two, the tenant's pods are cut off until the new syncer has started.
 networkPolicy:
+  # Creates the NetworkPolicies.
   enabled: false
-  # Who else may reach the tenant's pods, such as an ingress controller.
+  # Who else may reach the tenant's pods, such as an ingress controller or the clients of an exposed Service.
   ingress: []
-  # What else the tenant's pods and the control plane may reach: by default, public IPv4 addresses.
+  # What else the tenant's pods and the control plane may reach: by default, public IPv4 addresses. If the host's own
+  # addresses are public, exclude them. For IPv6, add a rule for `2000::/3` that excepts your own ranges, since pods
+  # often have public IPv6 addresses.
   egress:
   - to:
     - ipBlock:
         cidr: 0.0.0.0/0
         except: [10.0.0.0/8, 100.64.0.0/10, 169.254.0.0/16, 172.16.0.0/12, 192.168.0.0/16]
 
-# The tenant's quota in the host namespace.
+# The tenant's quota in the host namespace. A tenant that uses it all up blocks neither the chart's pods nor an upgrade.
+# To leave room for those, the syncer holds the tenant to its number of Services, Secrets and ConfigMaps, and the
+# ResourceQuota is a little higher.
 resourceQuota:
+  # Creates the ResourceQuota, and a LimitRange with the defaults below.
   enabled: false
+  # The limits. CoreDNS and etcd's claim count, and each pod's token counts as a Secret.
   hard:
     pods: 100
     requests.cpu: 8
@@ -202,14 +319,18 @@ resourceQuota:
     requests.storage: 100Gi
     requests.ephemeral-storage: 100Gi
     configmaps: 500
-    # Each pod's token is a Secret too.
     secrets: 1000
     services: 200
     services.loadbalancers: 0
     services.nodeports: 0
-  # Gives the chart's pods a PriorityClass, by which the quota leaves them out. If null, it follows syncer.readNodes,
-  # which needs cluster-wide rights too.
+  # Gives the chart's pods a PriorityClass, by which the quota on pods, CPU and memory leaves them out. If `null`, it
+  # follows `syncer.readNodes`, which needs cluster-wide rights too. Without those rights, give
+  # `syncer.priorityClassName` and `controlPlane.priorityClassName` a class that is not the host's default and that
+  # `config` does not offer to the tenant.
   createPriorityClass: null
-  # A LimitRange gives these defaults to containers that state no resources. The quota would otherwise refuse them.
+  # For containers that state no requests, which the quota would otherwise refuse. If these would exceed a pod's own
+  # `resources`, such containers request zero. podsyncer's helper always does in such a pod, so a LimitRange of your own
+  # with a `min` refuses it.
   defaultRequests: {cpu: 10m, memory: 32Mi}
+  # For containers that state no limits. They must not exceed a pod's own limit.
   defaultLimits: {}

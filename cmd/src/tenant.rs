@@ -6,6 +6,8 @@ pub mod destroy;
 pub mod install;
 pub mod list;
 pub mod sleep;
+#[cfg(test)]
+mod values_reference;
 
 use std::fs::File;
 use std::io::{self, Write};

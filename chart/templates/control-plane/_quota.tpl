@@ -1,4 +1,4 @@
-{{/* etcd's quota. See docs/values.md. */}}
+{{/* etcd's quota. See docs/reference/values.md. */}}
 
 {{/* Takes a quantity, and prints it as a whole number. */}}
 {{- define "podsyncer.bytes" -}}
