@@ -128,7 +128,7 @@ configuration! {
         /// The policy for debug containers
         #[serde(deserialize_with = "or_empty")]
         pub debug: debug::DebugPolicy,
-        /// The kinds that are synced only if they are switched on here; see [More kinds](more-kinds.md)
+        /// The kinds that are synced only if they are switched on here; see docs/more-kinds.md
         #[serde(deserialize_with = "or_empty")]
         pub sync: sync::Synced,
     }

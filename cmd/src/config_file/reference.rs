@@ -92,7 +92,7 @@ fn check(file: &str, wanted: impl Fn(&str) -> String) {
 #[test]
 fn schema_and_reference_match_the_code() {
     check("config.schema.json", |_| format!("{:#}\n", schema()));
-    check("configuration.md", |page| {
+    check("reference/configuration.md", |page| {
         format!("{}{BEGIN}{}{END}{}", page.split_once(BEGIN).unwrap().0, tables(), page.split_once(END).unwrap().1)
     });
 }
@@ -100,8 +100,8 @@ fn schema_and_reference_match_the_code() {
 #[test]
 fn every_example_in_the_reference_is_valid() {
     let page = concat!(
-        include_str!("../../../docs/configuration.md"),
-        include_str!("../../../docs/debug-policy.md"),
+        include_str!("../../../docs/reference/configuration.md"),
+        include_str!("../../../docs/debugging.md"),
         include_str!("../../../docs/more-kinds.md")
     );
     let examples: Vec<&str> = page.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();

@@ -17,7 +17,7 @@ const MONITORING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../chart/monitori
 const ALERTS: &str = include_str!("../../../chart/monitoring/alerts.yaml");
 const ALERT_TESTS: &str = include_str!("../../../chart/monitoring/alerts.test.yaml");
 const DASHBOARD: &str = include_str!("../../../chart/monitoring/dashboard.json");
-const MANUAL: &str = include_str!("../../../docs/metrics.md");
+const MANUAL: &str = include_str!("../../../docs/reference/metrics.md");
 
 /// The chart's tests check that these are served.
 pub const ONLY_WITH_THE_CHART: [&str; 3] =
@@ -120,7 +120,7 @@ fn served_metrics_pass_promtool_and_match_the_manual_and_the_alerts(case: &Case)
 
     let served: Vec<_> = page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()).collect();
     for name in &served {
-        assert!(MANUAL.contains(&format!("`{name}`")), "docs/metrics.md lacks {name}");
+        assert!(MANUAL.contains(&format!("`{name}`")), "docs/reference/metrics.md lacks {name}");
     }
     // promtool's tests bring their own series, so they would not notice a metric that was renamed.
     for name in ALERTS.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|it| it.starts_with("podsyncer_")) {
@@ -136,7 +136,7 @@ fn every_alert_is_tested_and_documented(case: &Case) -> Result<()> {
     assert_eq!(tested.code, Some(0), "{}{}", tested.stdout, tested.stderr);
     for alert in ALERTS.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")) {
         assert!(ALERT_TESTS.contains(&format!("- alertname: {alert}\n")), "no test fires {alert}");
-        assert!(MANUAL.contains(&format!("`{alert}`")), "docs/metrics.md lacks {alert}");
+        assert!(MANUAL.contains(&format!("`{alert}`")), "docs/reference/metrics.md lacks {alert}");
     }
     Ok(())
 }

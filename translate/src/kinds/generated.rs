@@ -86,7 +86,7 @@ fn manual_lists_the_kinds_and_their_permissions() {
         let flag = flag.map(cell).unwrap_or_default();
         writeln!(kinds, "| {} | {way} | {} | {flag} |", descriptor.resource, descriptor.summary).unwrap();
     }
-    check("docs/compatibility.md", PAGE_MARKS, &(kinds + "\n"));
+    check("docs/reference/kinds.md", PAGE_MARKS, &(kinds + "\n"));
 
     let mut permissions = String::from("\n| Resources | Verbs | Only with |\n|---|---|---|\n");
     let mut flags: Vec<_> = [None].into_iter().chain(copied().filter_map(|kind| kind.flag).map(Some)).collect();
@@ -101,5 +101,5 @@ fn manual_lists_the_kinds_and_their_permissions() {
             writeln!(permissions, "| `{}` | `{}` | {flag} |", paths.join("`, `"), verbs.join("`, `")).unwrap();
         }
     }
-    check("docs/running.md", PAGE_MARKS, &(permissions + "\n"));
+    check("docs/reference/permissions.md", PAGE_MARKS, &(permissions + "\n"));
 }
