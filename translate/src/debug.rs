@@ -5,6 +5,7 @@
 pub mod ephemeral;
 mod feature;
 pub mod inherit;
+mod options;
 mod start;
 mod status;
 pub mod stop;
@@ -13,38 +14,10 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 pub use self::feature::Debugging;
-use crate::config::debug::duration;
-use crate::fields::{Container, ContainerStatus, EnvVar, Json, PodSpec, PodStatus, Security, State};
-use crate::pod::facts::containers;
+use self::options::{TTL, invalid, time_limit, ttl};
+use crate::fields::{Container, ContainerStatus, Json, PodSpec, PodStatus, Security, State};
 use crate::pod::{has_debug_container, images};
 use crate::{Config, Object, Refusal, pattern};
-
-/// Variable: what the container takes over from its target.
-const INHERIT: &str = "PODSYNCER_INHERIT";
-/// Variable: how long the container may run.
-const TTL: &str = "PODSYNCER_TTL";
-const PREFIX: &str = "PODSYNCER_";
-
-/// The value of one of podsyncer's own variables.
-fn option<'a>(container: &'a Value, name: &str) -> Result<Option<&'a str>, Refusal> {
-    match container[Container::env].elements().rfind(|variable| variable.name() == name) {
-        Some(variable) if !variable[EnvVar::valueFrom].is_blank() => Err(invalid(name, "give a value, not valueFrom")),
-        variable => Ok(variable.map(|variable| variable[EnvVar::value].text())),
-    }
-}
-
-fn invalid(variable: &str, cause: &str) -> Refusal {
-    Refusal::new(Refusal::INVALID_VARIABLE, format!("the variable {variable}: {cause}"))
-}
-
-fn ttl(container: &Value) -> Result<Option<SignedDuration>, Refusal> {
-    option(container, TTL)?.map(|text| duration(text).map_err(|cause| invalid(TTL, &cause))).transpose()
-}
-
-/// How long a container may run: the shorter of the tenant's limit and the operator's.
-fn time_limit(config: &Config, container: &Value) -> Option<SignedDuration> {
-    ttl(container).unwrap_or_default().into_iter().chain(config.debug.max_duration).min()
-}
 
 /// Refuses a new container that has a bad option, that the operator does not allow, or that could never start.
 fn check(config: &Config, pod: &Object, host: &Object, container: &Value) -> Result<(), Refusal> {
@@ -80,23 +53,13 @@ fn without_allowed_capabilities(config: &Config, mut container: Value) -> Value 
 
 /// What the user of a new container that passed [`check`] should know.
 pub(crate) fn warnings(config: &Config, pod: &Object, host: &Object, container: &Value) -> Vec<Refusal> {
-    let is_unknown = |name: &&str| name.starts_with(PREFIX) && ![INHERIT, TTL].contains(name) && !inherit::wrote(name);
-    let unknown = container[Container::env].elements().map(Json::name).filter(is_unknown);
-    let unknown = unknown.map(|name| invalid(name, &format!("it has no effect; podsyncer knows {INHERIT} and {TTL}")));
     let limit = time_limit(config, container).filter(|limit| ttl(container).is_ok_and(|ttl| ttl > Some(*limit)));
     let capped = limit.map(|limit| invalid(TTL, &format!("the operator ends every debug container after {limit:#}")));
-    unknown
+    options::unknown(container)
         .chain(capped)
         .chain(stop::warning(config, pod, container))
         .chain(start::warning(pod, host, container))
         .collect()
-}
-
-/// Says that the options mean nothing in a pod's own containers, which is where `--copy-to` puts them.
-fn misplaced_option(pod: &Object) -> Option<Refusal> {
-    let mut variables = containers(&pod.spec).flat_map(|container| container[Container::env].items());
-    let name = variables.find(|variable| [INHERIT, TTL].contains(&variable.name()))?.name();
-    Some(invalid(name, "it has an effect only in an ephemeral container, and so none with --copy-to"))
 }
 
 /// The tenant's debug containers that run in a host pod, each as its status and the time at which it started.

@@ -1,4 +1,7 @@
 //! Services. The host allocates addresses and node ports, and the virtual Service is made to show them.
+//!
+//! The host Services for `default/kubernetes` and `kube-system/kube-dns` are never deleted, since their addresses are
+//! written into pods.
 
 pub mod addresses;
 pub mod endpoints;

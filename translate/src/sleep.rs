@@ -3,6 +3,16 @@
 //! The state is on the control plane's StatefulSet, so that it changes in one write with the replicas. Every patch
 //! carries the version that it was decided on. Any replica and any command may therefore take any step, and whoever
 //! scales the StatefulSet up, such as Helm, has woken the tenant.
+//!
+//! | State | Shown by | Ends when |
+//! |---|---|---|
+//! | Awake | No annotation | A command or the idle timer writes one |
+//! | Falling asleep | The annotation | No host pod is left |
+//! | Asleep | The annotation, and no replicas | Anyone scales it up |
+//! | Waking | The annotation says `stopped`, and there are replicas | A pod is ready |
+//!
+//! The API's Service selects a label, which the syncer gives its own pods before it stops the control plane. So no
+//! object that Helm renders changes, except for the replicas.
 
 mod hold;
 pub(crate) mod mark;

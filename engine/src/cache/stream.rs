@@ -1,4 +1,8 @@
 //! Reads one watch, and notices when it has gone silent.
+//!
+//! The virtual cluster's watches, and the host's watch of pods, are reopened every half minute, which ends one that
+//! has gone silent. The host's others last 20 to 30 minutes. They are replaced when a bookmark is overdue, when that of
+//! pods goes silent, or when they miss one of our own writes.
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;

@@ -2,6 +2,8 @@
 //!
 //! kube's default stack leaves Nagle's algorithm on, can't notice a dead watch, and retries inside one call for
 //! minutes. This one keeps kube's TLS and credentials, and none of that.
+//!
+//! Calls use HTTP/1.1 with a deadline, and watches use HTTP/2 with pings.
 
 use std::path::Path;
 use std::time::Duration;

@@ -1,4 +1,7 @@
 //! Who is calling, and whether they may: decided by the virtual cluster, as a kubelet has it decided.
+//!
+//! A caller shows a client certificate or a bearer token, and needs `nodes/proxy`: `get` for logs, and `create` for
+//! the rest.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;

@@ -1,4 +1,6 @@
 //! Serves `metrics.k8s.io` to the virtual API server, as an aggregated API.
+//!
+//! Its discovery never depends on the host, since a failing aggregated API stops every namespace's deletion.
 
 use std::sync::Arc;
 

@@ -1,4 +1,7 @@
 //! Forwards a request to the host pod's subresource, and copies bytes. The stream's protocol is never parsed.
+//!
+//! So SPDY and WebSocket both work, but an error that the runtime sends inside an open stream keeps its host names.
+//! Finding it would take parsing every frame, and inflating SPDY's compressed headers.
 
 use std::sync::Arc;
 

@@ -1,4 +1,7 @@
 //! What becomes of a host claim whose original is gone. Absence alone never deletes it: a restore looks the same.
+//!
+//! A virtual claim gets no finalizer, so that a deletion never waits for podsyncer. The evidence is a deletion
+//! timestamp, which is then recorded on the host claim, or a watch's `DELETED` event.
 
 use std::time::Duration;
 

@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 
+use super::options::misplaced_option;
 use super::status::{add_refused, add_too_late};
-use super::{ephemeral, misplaced_option, stop};
+use super::{ephemeral, stop};
 use crate::fields::Json;
 use crate::pod::{Feature, PodStep, PodView, Task};
 use crate::{Config, Object, Refusal};

@@ -8,7 +8,8 @@ mod environment;
 use serde_json::{Value, json};
 
 pub use self::environment::{Source, sources};
-use super::{INHERIT, invalid, option, security, status_of};
+use super::options::{INHERIT, invalid, option};
+use super::{security, status_of};
 use crate::fields::{Container, ContainerStatus, DebugContainer, Device, Json, Mount, PodSpec, Security};
 use crate::pod::facts::containers;
 use crate::{Config, Object, Refusal};

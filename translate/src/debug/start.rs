@@ -1,8 +1,12 @@
 //! Whether a debug container can start. `kubectl debug` waits for as long as one is neither running nor terminated.
+//!
+//! One that will never start is therefore shown as terminated. A kubelet does go on trying a root image in a non-root
+//! pod, and would start it if its tag moved to another image. podsyncer then ends it at once, and serves no stream.
 
 use serde_json::Value;
 
-use super::{INHERIT, security, status_of, stop};
+use super::options::INHERIT;
+use super::{security, status_of, stop};
 use crate::fields::{
     Container, ContainerStatus, DebugContainer, Ended, Json, PodSpec, PodStatus, Security, State, Waiting,
 };

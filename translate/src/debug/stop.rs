@@ -4,13 +4,16 @@
 //! shell, the helper does the same from another ephemeral container. Neither can kill process 1 of a container that has
 //! its own PID namespace: the kernel ignores even SIGKILL from inside. So there a shell is made process 1, where the
 //! command is known, and it exits when its child does.
+//!
+//! A time limit needs no stored state: it is in the container's immutable spec, and the start is in the host pod's status.
 
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::{deadline, ephemeral, running, security, time_limit};
+use super::options::time_limit;
+use super::{deadline, ephemeral, running, security};
 use crate::config::debug::Unstoppable;
 use crate::fields::{Container, ContainerStatus, DebugContainer, Json, PodSpec, Security};
 use crate::marks::STOP_DEBUG;

@@ -1,6 +1,7 @@
 use serde_json::json;
 
 use super::inherit::{Inputs, Source};
+use super::options::INHERIT;
 use super::*;
 use crate::config::debug::Unstoppable;
 use crate::node::NodeOwner;

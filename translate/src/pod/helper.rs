@@ -2,6 +2,8 @@
 //!
 //! Its containers have reserved names, state their resources, and pass the restricted security level. They are
 //! not in the virtual spec, so the tenant sees neither their statuses nor their logs; only their failure shows.
+//!
+//! The helper has no API rights. It reports through its log and its termination message.
 
 use serde_json::{Value, json};
 

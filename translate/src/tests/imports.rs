@@ -1,4 +1,4 @@
-//! No import cycle among the top-level modules of any crate, or among the files of `pod`. It reads the sources as text, and skips test code.
+//! The shape of the code: no import cycles, and one module of marks. It reads the sources as text, and skips test code.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -174,4 +174,23 @@ fn cycle_through_a_re_export_is_found() {
     assert!(!graph.contains_key("testing"));
     graph.get_mut("config").unwrap().insert("pod".into());
     assert!(cycles(graph).contains_key("pod"));
+}
+
+#[test]
+fn every_mark_is_defined_in_one_module() {
+    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let mut left: Vec<PathBuf> = CRATES.iter().map(|name| workspace.join(name).join("src")).collect();
+    while let Some(path) = left.pop() {
+        let name = path.file_stem().unwrap().to_str().unwrap();
+        if ["marks", "simulation"].contains(&name) || name.ends_with("tests") {
+            continue;
+        }
+        if let Ok(entries) = fs::read_dir(&path) {
+            left.extend(entries.map(|entry| entry.unwrap().path()));
+        } else if path.extension().is_some_and(|extension| extension == "rs") {
+            let code = tokens(&fs::read_to_string(&path).unwrap()).concat();
+            let constant = code.match_indices(r#"&str="podsyncer.dev/"#).next();
+            assert_eq!(constant, None, "{} defines a key outside model::marks", path.display());
+        }
+    }
 }

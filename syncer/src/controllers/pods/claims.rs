@@ -1,4 +1,7 @@
 //! Which host claims a pod mounts.
+//!
+//! The host's scheduler can't see that a virtual claim is being deleted. So a new pod that names one is held back, and
+//! a host pod that is not scheduled yet is withdrawn.
 
 use engine::Error;
 use translate::fields::{Json, PodSpec};

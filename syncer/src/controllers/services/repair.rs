@@ -1,4 +1,8 @@
 //! Gives a virtual Service the address and node ports that work, where the webhook did not.
+//!
+//! The host is first asked for the virtual Service's own address. Failing that, the virtual Service is parked to take
+//! the host's, and Services that each show what the other needs are untangled the same way. A repair never deletes a
+//! host Service.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;

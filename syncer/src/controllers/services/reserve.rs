@@ -1,4 +1,7 @@
 //! Reserves an address on the host for a Service that is being created, so that it has the right one from the start.
+//!
+//! The reservation is a host Service with no selector. If no virtual Service adopts it, it is removed like any orphan.
+//! A load balancer's is replaced and not adopted, so that the host sees a LoadBalancer that was created as one.
 
 use std::sync::atomic::Ordering;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::debug::{INHERIT, PREFIX};
+use crate::debug::options::{INHERIT, PREFIX};
 use crate::fields::{ConfigData, Container, EnvFrom, EnvVar, Json, ResourceRef, ValueFrom};
 use crate::{Object, Resource, pattern, resources};
 

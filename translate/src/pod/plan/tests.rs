@@ -2,12 +2,12 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::*;
+use crate::Features;
 use crate::debug::stop::Attempts;
 use crate::pod::observed::Observed;
 use crate::sleep::mark::{Cause, stopped};
 use crate::sleep::pods::{slept, to_create};
 use crate::testing::{config, host_pod, merged, object, pod};
-use crate::Features;
 
 fn at(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap()
