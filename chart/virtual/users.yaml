@@ -1,4 +1,4 @@
-# The first release's certificates name no group, so these two users are bound by name.
+# These two users' certificates need not name a group, so they are bound by name.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:

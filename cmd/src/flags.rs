@@ -98,5 +98,5 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
     let parsed = text.parse().ok().filter(|it| (SignedDuration::from_secs(1)..=LONGEST_DURATION).contains(it));
     parsed
         .map(SignedDuration::unsigned_abs)
-        .ok_or("must be from a second to ten years, in hours at most, as in 90s or 720h")
+        .ok_or("must be a duration such as 90s, 30m or 720h, from one second to ten years")
 }

@@ -13,3 +13,17 @@ pub fn authority(files: &mut Files) {
         }
     }
 }
+
+#[test]
+fn users_keep_the_shared_ca_and_a_later_authority_is_left_alone() {
+    let files =
+        |names: &[&str]| -> Files { names.iter().map(|name| ((*name).into(), format!("{name} text"))).collect() };
+    let mut old = files(&["ca.crt", "ca.key"]);
+    authority(&mut old);
+    assert_eq!([&old["client-ca.crt"], &old["client-ca.key"]], ["ca.crt text", "ca.key text"]);
+
+    // Someone has removed its client CA, to get a new one.
+    let mut later = files(&["ca.crt", "ca.key", "kubelet-ca.key"]);
+    authority(&mut later);
+    assert!(!later.contains_key("client-ca.key"));
+}

@@ -188,7 +188,7 @@ impl Store {
         let component = if suffix == "kubeconfig" { "tenant" } else { "control-plane" };
         // With no app.kubernetes.io/instance, by which Argo CD would take the Secret for its own and prune it.
         secret.labels_mut().extend([(RELEASE.into(), spec.release.clone()), (COMPONENT.into(), component.into())]);
-        // Helm deletes a Secret that an earlier revision of the chart rendered, and this one does not.
+        // The chart at c8be94f rendered these Secrets, and Helm deletes what a chart no longer renders.
         secret.annotations_mut().insert("helm.sh/resource-policy".into(), "keep".into());
         secret.annotations_mut().extend(annotations.iter().map(|(key, value)| ((*key).to_owned(), value.clone())));
         match found {

@@ -19,7 +19,7 @@ use crate::contexts;
 use crate::error::{During, Result, require};
 use crate::helm::{self, Record};
 use crate::host::Place;
-use crate::install::note::{Kept, Note};
+use crate::install::note::{KeptData, Note};
 use crate::install::outside_etcd::OutsideEtcd;
 use crate::install::{CREATED_FOR, residents};
 use crate::objects::{Metadata, Objects};
@@ -162,7 +162,7 @@ impl Deletion {
         Note {
             cluster: self.config.cluster.to_string(),
             is_deleted: true,
-            kept: kept.map(|item| Kept::new(&item.kind, &item.name)).collect(),
+            kept: kept.map(|item| KeptData::new(&item.kind, &item.name)).collect(),
             outside_etcd: self.outside_etcd.clone(),
             attempt: None,
         }

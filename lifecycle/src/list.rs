@@ -15,7 +15,7 @@ use translate::{marks, sleep};
 
 use crate::error::Result;
 use crate::host::Host;
-pub use crate::install::note::Kept;
+pub use crate::install::note::KeptData;
 use crate::install::residents::{self, Resident, Standing};
 use crate::objects::{Metadata, Objects, parsed};
 use crate::tenant::{container, setting};
@@ -65,7 +65,7 @@ pub struct Line {
     /// When the first of the control plane's certificates expires.
     pub certificates_expire: Option<Timestamp>,
     /// What it has left, if it is deleted.
-    pub kept: Vec<Kept>,
+    pub kept: Vec<KeptData>,
 }
 
 /// The tenants in a namespace. Without one: all, or those in the context's namespace if that is all one may see.

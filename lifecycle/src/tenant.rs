@@ -209,7 +209,7 @@ impl Tenant {
     }
 }
 
-/// The settings in a syncer's Deployment.
+/// The configuration in a syncer's Deployment.
 pub fn config_of(place: &Place, syncer: &Value) -> Result<Config> {
     // A mistake in the rest must not keep a tenant from being deleted.
     let file: Config = serde_saphyr::from_str(config_file_of(syncer)).unwrap_or_default();

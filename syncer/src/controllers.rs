@@ -73,7 +73,6 @@ use crate::options::Options;
 #[derive(Clone)]
 pub struct Controllers {
     pub audit: Arc<Audit>,
-    pub migration: Arc<Migration>,
     pub pairing: Handle<Pairing>,
     pub services: Handle<Services>,
     pub claims: Handle<Claims>,
@@ -140,26 +139,14 @@ impl Controllers {
             referrers,
             node_rules: node_rules.clone(),
             runtime_classes,
+            migration: Migration::add(builder, config),
         };
         let audit = Audit::new(builder.tenancy.clone());
         let pods = Pods::add(builder, config, &dependencies, &audit);
         Evictions::add(builder, &node_rules, &pods.queue);
         Reports::add(builder, config, &pods, &volume_syncs);
         events::relay(builder, config, &claim_index);
-        let migration = Migration::new(builder, config, &services);
-        Self {
-            audit,
-            migration,
-            pairing,
-            services,
-            claims,
-            pods,
-            webhooks,
-            metrics_api,
-            translated,
-            api_slice,
-            volume_syncs,
-        }
+        Self { audit, pairing, services, claims, pods, webhooks, metrics_api, translated, api_slice, volume_syncs }
     }
 
     /// Sets up what every pod and Service will need, before this replica says that it is ready.

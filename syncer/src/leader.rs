@@ -115,24 +115,16 @@ impl Replica {
             };
             self.is_leader.set(1);
             self.engine.replay();
+            let prepare = async {
+                term.bound(self.prepare(starting.take())).await;
+                std::future::pending::<Infallible>().await
+            };
             tokio::select! {
                 biased;
-                changed = self.lead(&term, starting.take()) => return changed,
+                never = prepare => match never {},
+                changed = self.engine.lead(&term) => return changed,
                 () = self.hold(&term) => self.is_leader.set(0),
             }
-        }
-    }
-
-    async fn lead(&self, term: &Arc<Term>, starting: Option<Part>) -> ClusterChanged {
-        term.bound(self.engine.health.part("migration").retry(|| self.controllers.migration.run())).await;
-        let prepare = async {
-            term.bound(self.prepare(starting)).await;
-            std::future::pending::<Infallible>().await
-        };
-        tokio::select! {
-            biased;
-            never = prepare => match never {},
-            changed = self.engine.lead(term) => changed,
         }
     }
 

@@ -1,4 +1,4 @@
-//! What the operator chose. Each field has the name of its key in the configuration file.
+//! What the operator chose. A field that is one key of the configuration file has that key's name.
 
 /// Defines a part of the configuration file. Its doc comments are the reference and the schema's descriptions.
 macro_rules! configuration {

@@ -169,7 +169,7 @@ pub fn copied() -> impl Iterator<Item = &'static SyncedKind> {
     KINDS.iter().filter(|kind| kind.descriptor.direction == Direction::Down)
 }
 
-/// The list, and the custom resources in these settings.
+/// The list, and the custom resources in this configuration.
 pub fn all(config: &Config) -> impl Iterator<Item = SyncedKind> {
     config.sync.custom_resources.iter().map(|custom| custom::kind(&custom.resource)).chain(KINDS.iter().copied())
 }
@@ -179,7 +179,7 @@ pub fn enabled(config: &Config) -> impl Iterator<Item = SyncedKind> {
     all(config).filter(|kind| (kind.is_on)(config))
 }
 
-/// Every permission that these settings need, but for [`ELECTION_RULE`].
+/// Every permission that this configuration needs, but for [`ELECTION_RULE`].
 pub fn rules(config: &Config) -> impl Iterator<Item = Rule> {
     let shared = from_host::ALL.into_iter().filter(|kind| kind.is_used(config)).flat_map(from_host::SharedKind::rules);
     let definitions = definition::needed(config).next().map(|_| definition::RULE);

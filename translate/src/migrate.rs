@@ -1,16 +1,26 @@
-//! Brings what the release at c8be94f stored up to today's format. Nothing else knows that release's.
+//! Brings the host objects of the release at c8be94f up to today's format. Nothing else knows that release's.
 //!
-//! A leader does this before its first reconcile. Each function returns a merge patch for a host object, or none if that
-//! object is up to date, so it is safe after a crash or a rollback.
+//! It runs once for each tenant, which [`marks::MIGRATED`] then records. Each function returns a merge patch, or none
+//! if the object is up to date, so a run that was cut off can be repeated.
 
 use serde_json::{Value, json};
 
-use crate::descriptor::CopyStep;
-use crate::fields::{Json, ServiceSpec};
 use crate::pod::create::operator;
 use crate::pod::create::patched::Patched;
-use crate::service::{self, Reserved, addresses, parking};
 use crate::{Config, Meta, Object, marks};
+
+/// The version of the host objects that this module produces.
+const FORMAT: &str = "2";
+
+/// Whether the host's record of the pairing says that nothing is left to do.
+pub fn is_done(record: &Meta) -> bool {
+    record.annotation(marks::MIGRATED) == Some(FORMAT)
+}
+
+/// The merge patch that has it say so. A new tenant's record starts with it.
+pub fn done() -> Value {
+    json!({"metadata": {"annotations": {marks::MIGRATED: FORMAT}}})
+}
 
 /// That release did not record which fields the operator's patches had set. Without the record, the tenant's values
 /// would take their place, and a changed image restarts its container.
@@ -27,48 +37,15 @@ pub fn pod(config: &Config, pod: &Object, host: &Object) -> Option<Value> {
 
     let mut record = Meta::default();
     Patched::by(patches, &both).record(&mut record);
-    Some(annotation(host, marks::PATCHED, record.annotation(marks::PATCHED)?))
-}
-
-/// That release parked a Service with no record on the host. The tenant can forge the saved spec, so it gets one only
-/// if it asks the host for nothing new.
-pub fn service(config: &Config, service: &Object, host: &Object) -> Option<Value> {
-    let spec = parking::saved_spec(service).filter(|_| !parking::is_on_record(service, host))?;
-    let digest = parking::digest_of(service, service.metadata.annotation(marks::RESTORE_SPEC)?);
-    let is_safe = is_plausible(&spec) && is_what_host_runs(config, service, &spec, host);
-    is_safe.then(|| annotation(host, marks::PARKED, &digest))
-}
-
-fn annotation(host: &Object, key: &str, value: &str) -> Value {
-    json!({"metadata": {"uid": host.metadata.uid, "annotations": {key: value}}})
-}
-
-fn is_plausible(spec: &Value) -> bool {
-    let (selector, mut ports) = (&spec[ServiceSpec::selector], spec[ServiceSpec::ports].elements());
-    spec.is_object()
-        && (selector.is_null() || selector.is_object())
-        && ports.all(Value::is_object)
-        && service::has_address(spec)
-}
-
-fn is_what_host_runs(config: &Config, service: &Object, spec: &Value, host: &Object) -> bool {
-    if Reserved::of(&service.metadata.key()) == Some(Reserved::Api) {
-        return spec[ServiceSpec::type_] == "ClusterIP";
-    }
-    let saved = Object { spec: addresses::aligned(spec, &host.spec), ..service.clone() };
-    let wanted = service::keep_selecting(service::host_service(config, &saved), Some(host));
-    marks::is_copy_of(config, &host.metadata, &service.metadata.uid)
-        && match service::DESCRIPTOR.plan(config, Some(&wanted), Some(host)) {
-            CopyStep::Patch(diff) => diff.pointers().all(|pointer| pointer.starts_with("/metadata/")),
-            step => step == CopyStep::Settled,
-        }
+    let fields = record.annotation(marks::PATCHED)?;
+    Some(json!({"metadata": {"uid": host.metadata.uid, "annotations": {marks::PATCHED: fields}}}))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::pod::{host_pod, update};
-    use crate::testing::{self, config, configured, merged, patched, surroundings};
+    use crate::testing::{self, configured, merged, surroundings};
 
     #[test]
     fn pod_keeps_what_a_patch_set_when_that_was_not_on_record() {
@@ -85,24 +62,5 @@ mod tests {
         assert!(update::unsent(&config, &original, &migrated).is_empty());
         assert_eq!(pod(&config, &original, &migrated), None);
         assert_eq!(pod(&testing::config(), &original, &old), None);
-    }
-
-    #[test]
-    fn parked_service_gets_its_record_only_if_it_asks_for_what_the_host_runs() {
-        let spec = json!({"type": "ClusterIP", "clusterIP": "10.96.0.7", "ports": [{"port": 80}]});
-        let original = testing::service(spec);
-        let host = service::host_service(&config(), &original);
-        let parked = patched(&original, parking::park(&original, &host));
-
-        let migrated = merged(&host, &service(&config(), &parked, &host).unwrap());
-        assert_eq!(parking::as_written(parked.clone(), Some(&migrated)).spec, original.spec);
-        assert_eq!(service(&config(), &parked, &migrated), None);
-
-        let balancer = merged(&original, &json!({"spec": {"type": "LoadBalancer"}})).spec.to_string();
-        for forged in [&balancer, "[1]", "{\"selector\": 1}", "{\"ports\": [1]}", "{"] {
-            let mut parked = parked.clone();
-            parked.metadata.annotate(marks::RESTORE_SPEC, forged);
-            assert_eq!(service(&config(), &parked, &host), None, "{forged}");
-        }
     }
 }

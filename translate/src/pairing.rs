@@ -93,7 +93,7 @@ impl VirtualRecord {
         Key::new("kube-system", "podsyncer-pairing")
     }
 
-    /// The record of a pairing with these settings.
+    /// The record of a pairing with this configuration.
     pub fn new(config: &Config, id: &str) -> Self {
         Self { name: config.cluster.to_string(), host_namespace: config.host_namespace.clone(), id: id.into() }
     }
@@ -196,7 +196,7 @@ impl Mismatch {
 }
 
 impl Findings {
-    /// Decides whether a syncer with these settings may start.
+    /// Decides whether a syncer with this configuration may start.
     pub fn judge(&self, config: &Config, consent: &Consent) -> Result<Verdict, Mismatch> {
         if self.is_host {
             let difference = "the virtual kubeconfig leads to the host cluster itself".into();

@@ -38,7 +38,7 @@ pub struct Nodes<'a> {
 /// What a host pod keeps of its placement.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Record {
+pub(crate) struct PlacementMark {
     /// A digest of its node selector and affinity.
     digest: String,
     /// Why nodes were left out, to add to the host scheduler's message.
@@ -47,7 +47,7 @@ pub(crate) struct Record {
     pub grant: Option<Grant>,
 }
 
-impl Record {
+impl PlacementMark {
     pub fn of(host: &Meta) -> Option<Self> {
         serde_json::from_str(host.annotation(marks::PLACEMENT)?).ok()
     }
@@ -60,7 +60,7 @@ pub struct Placement {
     selector: Value,
     affinity: Value,
     excluded: Vec<String>,
-    record: Record,
+    record: PlacementMark,
 }
 
 impl Placement {
@@ -108,7 +108,7 @@ impl Placement {
         let note: Vec<String> =
             obstacles.iter().map(|(obstacle, count)| format!("{count} node(s) {obstacle}")).collect();
         let digest = digest::stable(&[&selector.to_string(), &affinity.to_string()], 8);
-        let record = Record { digest, note: note.join(", "), grant };
+        let record = PlacementMark { digest, note: note.join(", "), grant };
         Some(Self { is_too_large: false, selector, affinity, excluded, record })
     }
 
@@ -167,7 +167,7 @@ pub fn is_open(host: &Object) -> bool {
 
 /// Whether a host pod that [is open](is_open) must be made again, given the placement that it would get now.
 pub fn is_outdated(host: &Object, wanted: Option<&Placement>) -> bool {
-    let has_changed = Record::of(&host.metadata).as_ref() != wanted.map(|wanted| &wanted.record);
+    let has_changed = PlacementMark::of(&host.metadata).as_ref() != wanted.map(|wanted| &wanted.record);
     match host.spec[PodSpec::nodeName].text() {
         "" => has_changed,
         // The pod and the change to its Node came by different watches, and the pod won.
@@ -177,8 +177,8 @@ pub fn is_outdated(host: &Object, wanted: Option<&Placement>) -> bool {
 
 /// The host scheduler's message for a pod that fits nowhere, with the reasons that it can't know.
 pub(crate) fn explain(host: &Meta, message: &str) -> String {
-    match Record::of(host).filter(|record| !record.note.is_empty()) {
-        Some(Record { note, .. }) => format!("{message} Of those that didn't match the node affinity, {note}."),
+    match PlacementMark::of(host).filter(|record| !record.note.is_empty()) {
+        Some(PlacementMark { note, .. }) => format!("{message} Of those that didn't match the node affinity, {note}."),
         None => message.into(),
     }
 }

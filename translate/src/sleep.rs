@@ -47,7 +47,7 @@ pub enum State {
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Record {
+struct SleepMark {
     /// When the tenant began to fall asleep.
     since: Timestamp,
     /// Nobody asked for it, so a request calls it off.
@@ -56,7 +56,7 @@ struct Record {
     stopped: bool,
 }
 
-fn record(set: &Object) -> Option<Record> {
+fn record(set: &Object) -> Option<SleepMark> {
     set.metadata.annotation(marks::SLEEP).map(|json| serde_json::from_str(json).unwrap_or_default())
 }
 
@@ -69,7 +69,7 @@ impl State {
         match record(set) {
             None => Self::Awake,
             Some(_) if set.spec[SetSpec::replicas] == 0 => Self::Asleep,
-            Some(Record { stopped: true, .. }) => Self::Waking,
+            Some(SleepMark { stopped: true, .. }) => Self::Waking,
             Some(_) => Self::FallingAsleep,
         }
     }
@@ -105,20 +105,21 @@ fn patch(set: &Object, annotations: &Value) -> Value {
     json!({"metadata": {"resourceVersion": set.metadata.resource_version, "annotations": annotations}})
 }
 
-fn recording(set: &Object, record: &Record) -> Value {
+fn recording(set: &Object, record: &SleepMark) -> Value {
     patch(set, &json!({marks::SLEEP: json!(record).to_string()}))
 }
 
 /// The merge patch with which an operator puts a tenant to sleep; none if it is on its way already.
 pub fn ask_to_sleep(set: &Object, now: Timestamp) -> Option<Value> {
     let is_asked = record(set).is_some_and(|record| !record.automatic && !record.stopped);
-    (State::of(set) != State::Asleep && !is_asked).then(|| recording(set, &Record { since: now, ..Record::default() }))
+    (State::of(set) != State::Asleep && !is_asked)
+        .then(|| recording(set, &SleepMark { since: now, ..SleepMark::default() }))
 }
 
 /// The merge patch that wakes a tenant; none if it is awake or on its way.
 pub fn ask_to_wake(set: &Object, now: Timestamp) -> Option<Value> {
     if set.spec[SetSpec::replicas] == 0 {
-        let mut patch = recording(set, &Record { stopped: true, ..record(set).unwrap_or_default() });
+        let mut patch = recording(set, &SleepMark { stopped: true, ..record(set).unwrap_or_default() });
         patch["spec"] = json!({"replicas": replicas(set)});
         return Some(patch);
     }
@@ -198,7 +199,7 @@ pub fn decide(view: &SleepView) -> SleepStep {
             }
         }
         State::FallingAsleep => {
-            let mut patch = recording(set, &Record { stopped: true, ..record });
+            let mut patch = recording(set, &SleepMark { stopped: true, ..record });
             patch["spec"] = json!({"replicas": 0});
             SleepStep::Stop(patch)
         }
@@ -220,7 +221,7 @@ fn while_awake(view: &SleepView, after_idle: SignedDuration) -> SleepStep {
     // Another replica may have seen a use up to the resolution after the recorded one.
     let idle = (view.now.duration_since(recorded) - resolution).min(view.now.duration_since(view.started));
     if idle >= after_idle && view.is_serving && (view.is_held)() == Some(false) {
-        return SleepStep::Patch(recording(set, &Record { since: view.now, automatic: true, stopped: false }));
+        return SleepStep::Patch(recording(set, &SleepMark { since: view.now, automatic: true, stopped: false }));
     }
     SleepStep::Wait(Some(resolution.min(SignedDuration::from_secs(10))))
 }

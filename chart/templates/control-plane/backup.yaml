@@ -2,7 +2,7 @@
 {{- $name := include "podsyncer.name" . }}
 {{- $self := list . "backup" }}
 {{- $metadata := include "podsyncer.metadata" (append $self "backup") }}
-{{- /* A release that reuses the values of an earlier chart lacks this one. */}}
+{{- /* Only an explicit false leaves data out of a backup. A missing value must not. */}}
 {{- $hasVolumes := ne (toString .Values.backup.includeVolumes) "false" }}
 apiVersion: v1
 kind: ServiceAccount

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::Args;
-use lifecycle::list::{self, Kept, Line};
+use lifecycle::list::{self, KeptData, Line};
 
 use super::{Cluster, progress};
 use crate::output::{self, Format};
@@ -36,7 +36,7 @@ pub fn run(flags: &Flags) -> Result<()> {
 fn row(line: Line) -> [String; 8] {
     let state = format!("{:?}", line.state);
     let expiry = line.certificates_expire.map(|time| time.to_string()).unwrap_or_default();
-    let kept = Kept::summary(&line.kept);
+    let kept = KeptData::summary(&line.kept);
     let cells = [line.namespace, line.name, state, line.version, line.pods.to_string(), expiry, line.image, kept];
     cells.map(|cell| if cell.is_empty() { "-".into() } else { cell })
 }

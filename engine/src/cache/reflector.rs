@@ -213,7 +213,7 @@ impl<S: ClusterSide> Cache<S> {
         match (before, state) {
             _ if before == state => return,
             (State::Loading, State::Loaded) if self.watch.is_sentinel => self.cluster.watches.note_access(),
-            (_, State::NotServed) if self.watch.optional => {}
+            (_, State::NotServed) if self.watch.optional || self.watch.is_installed_by_us => {}
             (_, State::NotServed) => {
                 warn!(cluster, kind, "the API server does not serve this resource; it is not synced");
             }

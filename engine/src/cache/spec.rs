@@ -7,6 +7,7 @@ use model::Resource;
 use super::Retention;
 
 /// A description of a cache. Controllers that ask for the same objects share one, as the first of them described it.
+#[expect(clippy::struct_excessive_bools, reason = "they are independent choices")]
 pub struct Watch<S> {
     /// The resource.
     pub resource: Resource,
@@ -24,6 +25,8 @@ pub struct Watch<S> {
     pub parsed_copies: usize,
     /// Whether controllers can do without permission to list them.
     pub optional: bool,
+    /// Whether podsyncer defines the resource itself, so that a server may lack it at first.
+    pub is_installed_by_us: bool,
     /// Whether this cache checks, for all those of its server, that the watches have not gone silent, and that the
     /// resource version has not gone back.
     pub is_sentinel: bool,
@@ -43,6 +46,7 @@ impl<S> Watch<S> {
             retention: Retention::Whole,
             parsed_copies: 0,
             optional: false,
+            is_installed_by_us: false,
             is_sentinel: false,
             side: PhantomData,
         }

@@ -9,7 +9,7 @@ use crate::host::Place;
 use crate::objects::Objects;
 use crate::tenant;
 
-/// The settings of a virtual cluster that syncs every custom resource of which the host has a copy.
+/// The configuration of a virtual cluster that syncs every custom resource of which the host has a copy.
 pub async fn with_custom_resources(place: &Place, cluster: &str) -> Result<Config> {
     let client = &place.host.client;
     let selector = format!("{}={cluster}", marks::CLUSTER);

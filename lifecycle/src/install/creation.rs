@@ -6,7 +6,7 @@ use syncer::inspect::Leftovers;
 use translate::json::Json;
 
 use super::Install;
-use super::note::{Attempt, Kept, Note};
+use super::note::{Attempt, KeptData, Note};
 use super::outside_etcd::OutsideEtcd;
 use super::residents::{Resident, Standing};
 use crate::error::{Error, Result, require};
@@ -130,7 +130,7 @@ async fn require_no_data(install: &Install, own: &[Resident]) -> Result<()> {
         let config = tenant::config_of(place, install.rendered("Deployment"))?;
         let leftovers = Leftovers::find(&config, &place.host.access()).await?.objects;
         let data = leftovers.iter().filter(|it| it.holds_data);
-        kept.extend(data.map(|it| Kept::new(it.resource.kind, &it.object.metadata.name)));
+        kept.extend(data.map(|it| KeptData::new(it.resource.kind, &it.object.metadata.name)));
     }
     if kept.is_empty() {
         return Ok(());
@@ -140,7 +140,7 @@ async fn require_no_data(install: &Install, own: &[Resident]) -> Result<()> {
         "an earlier tenant {name} has left its data in the namespace {0} ({1}); pass --reuse-data to bring that tenant \
          back, or delete its data with `podsyncer delete {name} -n {0} --delete-claims`",
         place.namespace,
-        Kept::summary(&kept)
+        KeptData::summary(&kept)
     )))
 }
 

@@ -27,7 +27,7 @@ pub struct Note {
     /// Whether the tenant is deleted, and nobody has asked for its data since. The chart's hook then refuses an install.
     pub is_deleted: bool,
     /// What `delete` kept besides claims.
-    pub kept: Vec<Kept>,
+    pub kept: Vec<KeptData>,
     /// Where the tenant's objects are, if no claim holds them.
     pub outside_etcd: Option<OutsideEtcd>,
     /// The `create` that has not finished.
@@ -44,14 +44,14 @@ pub struct Attempt {
 
 /// Something that holds a deleted tenant's data or keys.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-pub struct Kept {
+pub struct KeptData {
     /// Its kind.
     pub kind: String,
     /// Its name on the host.
     pub name: String,
 }
 
-impl Kept {
+impl KeptData {
     pub(crate) fn new(kind: &str, name: &str) -> Self {
         Self { kind: kind.into(), name: name.into() }
     }

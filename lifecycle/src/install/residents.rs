@@ -13,7 +13,7 @@ use serde_json::Value;
 use translate::marks;
 
 use self::survey::Survey;
-use super::note::{Kept, Note};
+use super::note::{KeptData, Note};
 use crate::error::{Error, Result};
 use crate::host::{Host, Place};
 use crate::objects::Metadata;
@@ -45,7 +45,7 @@ pub struct Resident {
     pub standing: Standing,
     /// See [`Note::is_deleted`].
     pub is_deleted: bool,
-    pub kept: Vec<Kept>,
+    pub kept: Vec<KeptData>,
 }
 
 impl Resident {
@@ -134,7 +134,7 @@ fn refusal(own: &[Resident], others: &[Resident]) -> Option<String> {
         Standing::Left => format!(
             "the namespace {namespace} holds data of the tenant {name} ({}); choose another namespace. If that tenant \
              is retired, {}, and `podsyncer create {name} -n {namespace} --reuse-data` brings it back",
-            Kept::summary(&holder.kept),
+            KeptData::summary(&holder.kept),
             holder.how_to_delete()
         ),
         _ => format!(

@@ -173,6 +173,8 @@ pub const PAIRING: &str = "podsyncer.dev/pairing";
 /// Annotation of the host's record, while a command waits for a running syncer to answer: the
 /// pairing's id.
 pub const ROLL_CALL: &str = "podsyncer.dev/roll-call";
+/// Annotation of the host's record: the format that all host objects have been brought up to.
+pub const MIGRATED: &str = "podsyncer.dev/migrated";
 /// Annotation of the Lease: a replica is waiting for it.
 pub const STANDBY: &str = "podsyncer.dev/standby";
 

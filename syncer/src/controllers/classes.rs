@@ -20,7 +20,7 @@ pub struct Classes {
     config: Arc<Config>,
     kind: &'static ClassKind,
     shown: Arc<Mirror<Virtual>>,
-    /// None if the settings allow none of them.
+    /// None if the configuration allows none of them.
     on_host: Option<Arc<Cache<Host>>>,
     deleted_at: Mutex<HashMap<Key, Instant>>,
 }

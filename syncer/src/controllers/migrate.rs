@@ -1,58 +1,90 @@
-//! Carries out [`translate::migrate`].
+//! Carries out [`translate::migrate`]. A pod is not synced until its turn has come, and nothing else waits.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use engine::cache::Cache;
-use engine::{Builder, Handle, Host, Virtual, cluster};
+use engine::{Builder, Controller, Error, Handle, Host, Priority, Queue, Reconcile, Virtual, cluster};
+use parking_lot::Mutex;
 use serde_json::Value;
 use tracing::{info, warn};
-use translate::{Config, Object, marks, migrate};
+use translate::pairing::HostRecord;
+use translate::resources::{CONFIG_MAP, POD};
+use translate::{Config, Key, marks, migrate};
 
-use super::services::Services;
 use crate::watches;
-
-/// The merge patch for a copy, given its original.
-type Upgrade = fn(&Config, &Object, &Object) -> Option<Value>;
 
 pub struct Migration {
     config: Arc<Config>,
     pods: Arc<Cache<Virtual>>,
     host_pods: Arc<Cache<Host>>,
-    services: Handle<Services>,
+    host_config_maps: Arc<Cache<Host>>,
+    /// The pods whose copies are yet to be migrated.
+    pending: Mutex<BTreeSet<Key>>,
 }
 
 impl Migration {
-    pub fn new(builder: &mut Builder, config: &Arc<Config>, services: &Handle<Services>) -> Arc<Self> {
-        Arc::new(Self {
+    pub fn add(builder: &mut Builder, config: &Arc<Config>) -> Handle<Self> {
+        builder.add(CONFIG_MAP, |builder, _| Self {
             config: config.clone(),
             pods: builder.watch(watches::PODS),
             host_pods: builder.watch(watches::HOST_PODS),
-            services: services.clone(),
+            host_config_maps: builder.watch(watches::HOST_CONFIG_MAPS),
+            pending: Mutex::default(),
         })
     }
 
-    /// The caches must be loaded, and no reconcile may be running.
-    pub async fn run(&self) -> Result<(), cluster::Error> {
-        for (_, pod) in self.pods.select(|_, _| !self.config.patches.is_empty()) {
-            self.upgrade(&pod.open(), &self.host_pods, migrate::pod).await?;
+    pub fn is_pending(&self, pod: &Key) -> bool {
+        self.pending.lock().contains(pod)
+    }
+
+    fn patch_for(&self, key: &Key) -> Option<Value> {
+        let pod = self.pods.get(key)?;
+        let host = self.host_pods.get(&self.config.host_name(POD, key))?;
+        migrate::pod(&self.config, &pod, &host)
+            .filter(|_| marks::is_copy_of(&self.config, &host.metadata, &pod.metadata.uid))
+    }
+
+    async fn migrate(&self, key: &Key) -> Result<(), cluster::Error> {
+        if let Some(patch) = self.patch_for(key) {
+            match self.host_pods.merge(&self.config.host_name(POD, key), "", &patch).await {
+                Ok(_) => info!(pod = %key, "brought a host pod up to today's format"),
+                Err(error) if error.is_gone() || error.is_stale() => {}
+                // It would never be synced again otherwise.
+                Err(error) if error.is_rejection() => warn!(%error, "could not bring a host pod up to today's format"),
+                Err(error) => return Err(error),
+            }
         }
-        for (_, service) in self.services.originals.select(|_, service| service.mentions(marks::RESTORE_SPEC)) {
-            self.upgrade(&service.open(), &self.services.copies, migrate::service).await?;
+        self.pending.lock().remove(key);
+        Ok(())
+    }
+}
+
+impl Controller for Migration {
+    type Key = ();
+
+    async fn reconcile(&self, (): &(), run: &Reconcile) -> Result<(), Error> {
+        let pending = self.pending.lock().clone();
+        for key in &pending {
+            if let Err(error) = self.migrate(key).await {
+                run.failed(&error.into());
+            }
+        }
+        if self.pending.lock().is_empty() {
+            self.host_config_maps.merge(&HostRecord::name(&self.config), "", &migrate::done()).await?;
         }
         Ok(())
     }
 
-    async fn upgrade(&self, original: &Object, copies: &Cache<Host>, upgrade: Upgrade) -> Result<(), cluster::Error> {
-        let name = self.config.host_name(copies.resource, &original.metadata.key());
-        let copy = copies.get(&name).filter(|it| marks::is_copy_of(&self.config, &it.metadata, &original.metadata.uid));
-        let Some(patch) = copy.and_then(|copy| upgrade(&self.config, original, &copy)) else { return Ok(()) };
-        match copies.merge(&name, "", &patch).await {
-            Ok(_) => info!(kind = copies.resource.plural, %name, "brought a host object up to today's format"),
-            Err(error) if error.is_gone() || error.is_stale() => {}
-            // One object must not keep all the others from syncing.
-            Err(error) if error.is_rejection() => warn!(%error, "could not bring a host object up to today's format"),
-            Err(error) => return Err(error),
+    /// This comes before the first reconcile of any pod.
+    fn started(&self, queue: &Queue<()>) {
+        let record = self.host_config_maps.record(&HostRecord::name(&self.config));
+        self.pending.lock().clear();
+        if record.is_some_and(|record| !migrate::is_done(&record.metadata())) {
+            let keys = self.pods.select(|_, _| true).into_iter().map(|(key, _)| key);
+            let pending = keys.filter(|key| self.patch_for(key).is_some()).collect();
+            *self.pending.lock() = pending;
+            queue.add(&(), Priority::Normal);
         }
-        Ok(())
     }
 }

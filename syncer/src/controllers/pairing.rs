@@ -10,7 +10,7 @@ use engine::cluster::CallPriority;
 use engine::{Api, Builder, Controller, Error, Handle, Host, Identity, Reconcile, Virtual};
 use tracing::{info, warn};
 use translate::pairing::{Consent, HostRecord, Mismatch, RollCall, Verdict, VirtualRecord};
-use translate::{Config, HostName, Refusal, marks, resources};
+use translate::{Config, HostName, Refusal, marks, migrate, resources};
 
 use crate::pairing::gather;
 use crate::watches;
@@ -80,7 +80,9 @@ impl Pairing {
     async fn record_on_host(&self, wanted: &HostRecord, replaced: Option<&HostRecord>) -> Result<HostRecord, Error> {
         let (name, config_maps) = (HostRecord::name(&self.config), &self.host_config_maps);
         let Some(found) = config_maps.fetch(&name).await? else {
-            config_maps.create(&name, &wanted.object(&self.config)).await?;
+            let mut record = wanted.object(&self.config);
+            record["metadata"]["annotations"] = migrate::done()["metadata"]["annotations"].take();
+            config_maps.create(&name, &record).await?;
             return Ok(wanted.clone());
         };
         let (recorded, is_labelled) = (HostRecord::read(&found), marks::is_ours(&self.config, &found.metadata));

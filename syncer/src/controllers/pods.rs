@@ -27,7 +27,7 @@ use translate::{Config, Key};
 
 use self::admission::PodAdmission;
 use self::checkpoints::Checkpoints;
-use self::copies::HostPods;
+use self::copies::PodCopies;
 use self::create::Creator;
 use self::debugging::Debugging;
 pub use self::debugging::api_of;
@@ -41,6 +41,7 @@ use super::claims::{ClaimIndex, Claims};
 use super::classes::Classes;
 use super::config_data::ConfigData;
 use super::links::Links;
+use super::migrate::Migration;
 use super::network_policies::NetworkPolicies;
 use super::node_rules::NodeRules;
 use super::nodes::Nodes;
@@ -62,6 +63,7 @@ pub struct Dependencies {
     pub volume_syncs: Handle<VolumeSyncs>,
     pub referrers: Shared<Referrers>,
     pub node_rules: Shared<NodeRules>,
+    pub migration: Handle<Migration>,
     pub runtime_classes: Handle<Classes>,
     pub network_policies: Option<Handle<NetworkPolicies>>,
     pub resource_claims: Option<Handle<Translated>>,
@@ -73,7 +75,7 @@ pub struct Pods {
     recorder: Arc<Recorder>,
     originals: Arc<Cache<Virtual>>,
     namespaces: Arc<Cache<Virtual>>,
-    copies: Arc<HostPods>,
+    copies: Arc<PodCopies>,
     pub observations: Arc<Observations>,
 
     // What a plan is told about the rest of the cluster.
@@ -82,6 +84,7 @@ pub struct Pods {
     claims: Shared<ClaimIndex>,
     volume_syncs: Handle<VolumeSyncs>,
     referrers: Shared<Referrers>,
+    migration: Handle<Migration>,
     surroundings: Arc<Surroundings>,
 
     // The parts.
@@ -113,7 +116,7 @@ impl Pods {
         audit: &Arc<Audit>,
     ) -> Self {
         let originals = builder.watch(watches::PODS);
-        let copies = HostPods::new(builder, config, &deps.services.copies);
+        let copies = PodCopies::new(builder, config, &deps.services.copies);
         let surroundings = Surroundings::new(builder, deps);
         let requirements = Requirements::new(builder, config, deps);
         let observations = Arc::new(Observations::default());
@@ -127,6 +130,7 @@ impl Pods {
             claims: builder.uses(&deps.claims.index),
             volume_syncs: builder.depends_on(&deps.volume_syncs),
             referrers: builder.uses(&deps.referrers),
+            migration: builder.depends_on(&deps.migration),
             tokens: Tokens::new(builder, config),
             debugging: Debugging::share(builder, config, &copies, &requirements, audit),
             checkpoints: Checkpoints::share(builder, config, &copies, &surroundings, &deps.volume_syncs),
@@ -189,6 +193,9 @@ impl Controller for Pods {
     type Key = Key;
 
     async fn reconcile(&self, key: &Key, run: &Reconcile) -> Result<(), Error> {
+        if self.migration.is_pending(key) {
+            return Err(Error::Waiting("its host pod is being brought up to today's format"));
+        }
         let name = self.config.host_name(POD, key);
         let mut reconcile = PodReconcile {
             run,

@@ -153,6 +153,7 @@ impl Controller for Services {
         if *key == metrics_api::service_key() {
             return Ok(());
         }
+        self.recover_parked(key).await?;
         let (copy, mut outcome) = match self.send(run).await {
             Ok(copy) => (copy, Ok(())),
             Err(error) => (None, Err(error)),

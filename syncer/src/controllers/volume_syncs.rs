@@ -24,7 +24,7 @@ use crate::{certificate, watches};
 /// Only for the pods that a definition comes too late for. A new pod gets a [list](listings) of its own.
 const DEFINITIONS: Watch<Virtual> = Watch {
     retention: Retention::Trimmed("status", |_| Ok("{}".into())),
-    optional: true,
+    is_installed_by_us: true,
     ..Watch::all(resources::VOLUME_SYNC)
 };
 
@@ -94,10 +94,7 @@ impl VolumeSyncs {
 
     /// Without a helper there may be definitions from when there was one, whose pods must not start empty.
     async fn is_in_use(&self) -> Result<bool, Error> {
-        let is_installed = async || match self.crd().await {
-            Err(error) if error.code() == Some(403) => Ok(false),
-            found => found.map(|found| found.is_some()),
-        };
+        let is_installed = async || self.crd().await.map(|found| found.is_some());
         Ok(self.config.helper_image.is_some() || *self.is_installed.get_or_try_init(is_installed).await?)
     }
 

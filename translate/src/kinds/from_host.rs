@@ -81,7 +81,7 @@ impl SharedKind {
         self.descriptor.resource == resources::SECRET && (is_declared || may_issue)
     }
 
-    /// Whether these settings show any.
+    /// Whether this configuration shows any.
     pub fn is_used(&self, config: &Config) -> bool {
         self.is_made(config) || !(self.shares)(config).is_empty()
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::terms::Rewriter;
-use super::{Nodes, Record};
+use super::{Nodes, PlacementMark};
 use crate::fields::{Condition, Container, Json, PodSpec, Resources};
 use crate::node::rules::Rules;
 use crate::pod::{is_finished, is_gated, is_placed};
@@ -28,7 +28,7 @@ pub struct Grant {
 impl Grant {
     /// The one that a host pod holds, narrowed to its node once it has one.
     pub fn of(host: &Object) -> Option<Self> {
-        let mut grant = Record::of(&host.metadata)?.grant?;
+        let mut grant = PlacementMark::of(&host.metadata)?.grant?;
         if let Some(node) = host.spec[PodSpec::nodeName].as_str() {
             grant.nodes = vec![node.into()];
         }

@@ -1,6 +1,6 @@
 //! How a feature takes part in a pod's translation and in its plan, and what it is shown there.
 //!
-//! This folder knows no feature by name. [`crate::features`] has the list.
+//! This folder imports no feature. [`crate::features`] has the list.
 
 use jiff::Timestamp;
 use serde_json::Value;

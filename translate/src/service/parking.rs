@@ -8,10 +8,11 @@ use std::net::Ipv4Addr;
 
 use serde_json::{Value, json};
 
-use super::addresses;
+use super::{DESCRIPTOR, Reserved, addresses, has_address, host_service, keep_selecting};
+use crate::descriptor::CopyStep;
 use crate::fields::{Json, Port, ServiceSpec, names};
 use crate::marks::RESTORE_SPEC;
-use crate::{Object, Refusal, digest, marks};
+use crate::{Config, Object, Refusal, digest, marks};
 
 /// Whether the Service looks parked. It may be forged.
 pub fn is_parked(service: &Object) -> bool {
@@ -33,7 +34,7 @@ pub fn as_written(mut service: Object, host: Option<&Object>) -> Object {
 }
 
 /// The spec that a Service which looks parked says it had.
-pub(crate) fn saved_spec(service: &Object) -> Option<Value> {
+fn saved_spec(service: &Object) -> Option<Value> {
     serde_json::from_str(service.metadata.annotation(RESTORE_SPEC).filter(|_| is_parked(service))?).ok()
 }
 
@@ -43,13 +44,43 @@ pub fn is_on_record(service: &Object, host: &Object) -> bool {
     saved.is_some_and(|saved| host.metadata.annotation(marks::PARKED) == Some(&digest_of(service, saved)))
 }
 
-pub(crate) fn digest_of(service: &Object, saved: &str) -> String {
+fn digest_of(service: &Object, saved: &str) -> String {
     digest::stable(&[&service.metadata.uid, saved], 16)
 }
 
 /// The merge patch that puts it on the host's record that this Service is about to be parked.
 pub fn record(service: &Object, host: &Object) -> Value {
-    json!({"metadata": {"uid": host.metadata.uid, "annotations": {marks::PARKED: digest_of(service, &service.spec.to_string())}}})
+    record_of(service, &service.spec.to_string(), host)
+}
+
+fn record_of(service: &Object, saved: &str, host: &Object) -> Value {
+    json!({"metadata": {"uid": host.metadata.uid, "annotations": {marks::PARKED: digest_of(service, saved)}}})
+}
+
+/// The same for a Service that a restore has taken back to the middle of a repair, after its record was dropped. That
+/// looks just like a forgery, so the saved spec must ask the host for nothing new.
+pub fn lost_record(config: &Config, service: &Object, host: &Object) -> Option<Value> {
+    let spec = saved_spec(service).filter(|_| !is_on_record(service, host))?;
+    let saved = service.metadata.annotation(RESTORE_SPEC)?;
+    (is_plausible(&spec) && is_what_host_runs(config, service, &spec, host)).then(|| record_of(service, saved, host))
+}
+
+fn is_plausible(spec: &Value) -> bool {
+    let (selector, mut ports) = (&spec[ServiceSpec::selector], spec[ServiceSpec::ports].elements());
+    spec.is_object() && (selector.is_null() || selector.is_object()) && ports.all(Value::is_object) && has_address(spec)
+}
+
+fn is_what_host_runs(config: &Config, service: &Object, spec: &Value, host: &Object) -> bool {
+    if Reserved::of(&service.metadata.key()) == Some(Reserved::Api) {
+        return spec[ServiceSpec::type_] == "ClusterIP";
+    }
+    let saved = Object { spec: addresses::aligned(spec, &host.spec), ..service.clone() };
+    let wanted = keep_selecting(host_service(config, &saved), Some(host));
+    marks::is_copy_of(config, &host.metadata, &service.metadata.uid)
+        && match DESCRIPTOR.plan(config, Some(&wanted), Some(host)) {
+            CopyStep::Patch(diff) => diff.pointers().all(|pointer| pointer.starts_with("/metadata/")),
+            step => step == CopyStep::Settled,
+        }
 }
 
 /// Keeps that record on the `wanted` copy for as long as the Service is parked.
@@ -103,7 +134,6 @@ fn rewrite(service: &Object, annotations: &Value, spec: &Value) -> Value {
 
 #[cfg(test)]
 mod tests {
-    use super::super::host_service;
     use super::*;
     use crate::testing::{config, merged, patched, service};
 
@@ -136,6 +166,25 @@ mod tests {
             for host in [None, Some(&host)] {
                 assert_eq!(as_written(parked.clone(), host).spec, json!({"type": "ExternalName"}));
             }
+        }
+    }
+
+    #[test]
+    fn lost_record_is_made_again_only_for_what_the_host_runs() {
+        let spec = json!({"type": "ClusterIP", "clusterIP": "10.96.0.7", "ports": [{"port": 80}]});
+        let original = service(spec);
+        let host = host_service(&config(), &original);
+        let parked = patched(&original, park(&original, &host));
+
+        let migrated = merged(&host, &lost_record(&config(), &parked, &host).unwrap());
+        assert_eq!(as_written(parked.clone(), Some(&migrated)).spec, original.spec);
+        assert_eq!(lost_record(&config(), &parked, &migrated), None);
+
+        let balancer = merged(&original, &json!({"spec": {"type": "LoadBalancer"}})).spec.to_string();
+        for forged in [&balancer, "[1]", "{\"selector\": 1}", "{\"ports\": [1]}", "{"] {
+            let mut parked = parked.clone();
+            parked.metadata.annotate(marks::RESTORE_SPEC, forged);
+            assert_eq!(lost_record(&config(), &parked, &host), None, "{forged}");
         }
     }
 }

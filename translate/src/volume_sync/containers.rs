@@ -21,7 +21,7 @@ const SEEDED_CLAIM: &str =
 const UNPROTECTED: &str = "with no passwordSecret and no credentials, whoever can read the store can read a new repository; set passwordSecret";
 
 /// One definition that applies to one pod.
-struct Synced<'a> {
+struct SyncedVolume<'a> {
     pod: &'a Object,
     definition: &'a Object,
     spec: Spec,
@@ -66,12 +66,12 @@ fn volume<'a>(definition: &Object, pod: &'a Object) -> Option<&'a Value> {
     pod.spec[PodSpec::volumes].named(definition.spec[SyncSpec::volume].text())
 }
 
-fn all_synced<'a>(definitions: &'a [Object], pod: &'a Object) -> Result<Vec<Synced<'a>>, Refusal> {
-    let mut all_synced: Vec<Synced> = Vec::new();
+fn all_synced<'a>(definitions: &'a [Object], pod: &'a Object) -> Result<Vec<SyncedVolume<'a>>, Refusal> {
+    let mut all_synced: Vec<SyncedVolume> = Vec::new();
     for definition in definitions.iter().filter(|it| applies(it, pod)) {
         let refuse = |cause: String| volume_sync::refusal(&definition.metadata.name, &cause);
-        let synced = Synced::new(definition, pod, all_synced.len()).map_err(refuse)?;
-        for Synced { spec: Spec { volume, .. }, mark, .. } in &all_synced {
+        let synced = SyncedVolume::new(definition, pod, all_synced.len()).map_err(refuse)?;
+        for SyncedVolume { spec: Spec { volume, .. }, mark, .. } in &all_synced {
             let name = &mark.name;
             if *volume == synced.spec.volume {
                 return Err(refuse(format!("VolumeSync {name} also claims the volume {volume:?}")));
@@ -84,7 +84,7 @@ fn all_synced<'a>(definitions: &'a [Object], pod: &'a Object) -> Result<Vec<Sync
     Ok(all_synced)
 }
 
-impl<'a> Synced<'a> {
+impl<'a> SyncedVolume<'a> {
     fn new(definition: &'a Object, pod: &'a Object, index: usize) -> Result<Self, String> {
         let (name, spec) =
             (&definition.metadata.name, Spec::deserialize(&definition.spec).map_err(|error| error.to_string())?);

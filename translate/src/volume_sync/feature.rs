@@ -1,7 +1,7 @@
 //! Where volume sync takes part in a pod's translation and plan.
 
 use super::{containers, late, progress};
-use crate::pod::{Feature, Inputs, PodStep, PodView, Task};
+use crate::pod::{Feature, Inputs, PodStep, PodView, Task, helper};
 use crate::{Config, Meta, Object, Refusal};
 
 /// Gives a pod the containers that restore and back up its volumes, and shows how they fare.
@@ -29,9 +29,11 @@ impl Feature for VolumeSyncing<'_> {
         self.missed.and_then(|_| late::remake(view, pod, host))
     }
 
-    fn problem(&self, view: &PodView, _: &Object, host: &Object) -> Option<Refusal> {
+    fn problem(&self, view: &PodView, pod: &Object, host: &Object) -> Option<Refusal> {
         let restore = view.observed.problem(&Task::Restore).filter(|_| progress::is_restoring(host));
         let failure = restore.map(|it| it.refusal.clone()).or_else(|| progress::failure_cause(host));
-        failure.or_else(|| self.missed.map(late::refusal))
+        // What holds the pod up comes first.
+        let missed = self.missed.filter(|_| helper::failure_cause(pod, host).is_none());
+        failure.or_else(|| missed.map(late::refusal))
     }
 }

@@ -13,7 +13,7 @@ use translate::marks::{COMPONENT, RELEASE};
 use super::{Resident, Standing};
 use crate::error::Result;
 use crate::host::Host;
-use crate::install::note::{Kept, NOTE, Note};
+use crate::install::note::{KeptData, NOTE, Note};
 use crate::objects::{Metadata, Objects};
 use crate::tenant::setting;
 
@@ -68,7 +68,7 @@ impl Survey {
                 residents.push(Resident { namespace: namespace.into(), name, cluster, ..Resident::default() });
                 residents.len() - 1
             });
-            residents[owner].keep(Kept::new(kind, copy.object_name()));
+            residents[owner].keep(KeptData::new(kind, copy.object_name()));
         }
         residents
     }
@@ -89,12 +89,14 @@ impl Survey {
             }
         }
         for claim in present(&self.etcd_claims) {
-            found.owner(claim, Some(claim.annotation(marks::CLUSTER_NAME))).keep(Kept::new(CLAIM, claim.object_name()));
+            found
+                .owner(claim, Some(claim.annotation(marks::CLUSTER_NAME)))
+                .keep(KeptData::new(CLAIM, claim.object_name()));
         }
         for secret in present(&self.keys) {
             let spec: Value = serde_json::from_str(secret.annotation(marks::KEYS)).unwrap_or_default();
             let cluster = spec["cluster"].as_str().or(secret.object_name().strip_suffix("-authority"));
-            found.owner(secret, cluster).keep(Kept::new("Secret", secret.object_name()));
+            found.owner(secret, cluster).keep(KeptData::new("Secret", secret.object_name()));
         }
         for hook in present(&self.hooks).filter(|pod| matches!(pod["status"]["phase"].text(), "Pending" | "Running")) {
             let began = (hook["metadata"]["creationTimestamp"].text().into(), hook.object_name().into());
@@ -111,7 +113,7 @@ impl Resident {
         }
     }
 
-    fn keep(&mut self, kept: Kept) {
+    fn keep(&mut self, kept: KeptData) {
         self.rise_to(Standing::Left);
         self.kept.push(kept);
     }

@@ -36,7 +36,7 @@ fn refused(survey: &Survey, release: &str, cluster: &str) -> Option<String> {
 
 #[test]
 fn whatever_a_tenant_left_keeps_a_newcomer_out_and_lets_the_tenant_back_in() {
-    let snapshot = Note { cluster: "a".into(), kept: vec![Kept::new("VolumeSnapshot", "s")], ..Note::default() };
+    let snapshot = Note { cluster: "a".into(), kept: vec![KeptData::new("VolumeSnapshot", "s")], ..Note::default() };
     let mut note = snapshot.object("a");
     note["metadata"]["namespace"] = "ns".into();
     let record = of_cluster("a", "podsyncer-a.identity");
@@ -60,7 +60,7 @@ fn claims_are_their_releases_whatever_its_virtual_cluster_is_called() {
     let survey = Survey { etcd_claims: vec![etcd_claim("a", "shop")], claims, ..Survey::default() };
     let residents = survey.residents();
     assert_eq!(residents.len(), 1);
-    assert_eq!(Kept::summary(&residents[0].kept), "2 of kind PersistentVolumeClaim");
+    assert_eq!(KeptData::summary(&residents[0].kept), "2 of kind PersistentVolumeClaim");
     assert!(refused(&survey, "b", "shop").is_some());
     assert!(refused(&survey, "shop", "shop").is_some());
     assert_eq!(refused(&survey, "a", "shop"), None);

@@ -13,7 +13,7 @@ use translate::node::NodeOwner;
 use translate::pod::Inputs;
 use translate::{Config, Features, Object, Refusal};
 
-use super::copies::HostPods;
+use super::copies::PodCopies;
 use super::debugging::api_of;
 use crate::controllers::classes::Classes;
 use crate::controllers::nodes::Nodes;
@@ -22,7 +22,7 @@ use crate::controllers::volume_syncs::VolumeSyncs;
 pub struct PodAdmission {
     pub(super) config: Arc<Config>,
     pub(super) originals: Arc<Cache<Virtual>>,
-    pub(super) copies: Arc<HostPods>,
+    pub(super) copies: Arc<PodCopies>,
     pub(super) nodes: Handle<Nodes>,
     pub(super) volume_syncs: Handle<VolumeSyncs>,
     pub(super) runtime_classes: Handle<Classes>,

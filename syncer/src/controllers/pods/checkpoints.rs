@@ -18,7 +18,7 @@ use translate::pod::{self, token};
 use translate::resources::POD;
 use translate::{Config, HostName, Key, Meta, Object, Refusal, marks};
 
-use super::copies::HostPods;
+use super::copies::PodCopies;
 use super::observations::Observations;
 use super::reconcile::PodReconcile;
 use super::surroundings::Surroundings;
@@ -34,7 +34,7 @@ pub struct Checkpoints {
     config: Arc<Config>,
     originals: Arc<Cache<Virtual>>,
     identity: Arc<Identity>,
-    copies: Arc<HostPods>,
+    copies: Arc<PodCopies>,
     secrets: Arc<Cache<Host>>,
     surroundings: Arc<Surroundings>,
     volume_syncs: Handle<VolumeSyncs>,
@@ -53,7 +53,7 @@ impl Checkpoints {
     pub fn share(
         builder: &mut Builder,
         config: &Arc<Config>,
-        copies: &Arc<HostPods>,
+        copies: &Arc<PodCopies>,
         surroundings: &Arc<Surroundings>,
         volume_syncs: &Handle<VolumeSyncs>,
     ) -> Shared<Self> {

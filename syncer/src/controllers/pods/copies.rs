@@ -19,7 +19,7 @@ use crate::watches;
 /// How soon a pod looks again for an owner that is being made anew.
 const OWNER_POLL: Duration = Duration::from_secs(3);
 
-pub struct HostPods {
+pub struct PodCopies {
     config: Arc<Config>,
     pub cache: Arc<Cache<Host>>,
     pub discovery: Arc<Discovery>,
@@ -28,7 +28,7 @@ pub struct HostPods {
     services: Arc<Mirror<Host>>,
 }
 
-impl HostPods {
+impl PodCopies {
     pub fn new(builder: &mut Builder, config: &Arc<Config>, services: &Arc<Mirror<Host>>) -> Arc<Self> {
         Arc::new(Self {
             config: config.clone(),

@@ -11,7 +11,7 @@ use translate::sleep::pods::to_create;
 use translate::volume_sync::progress;
 use translate::{Config, Features, Object, marks};
 
-use super::copies::HostPods;
+use super::copies::PodCopies;
 use super::observations::Observations;
 use super::reconcile::PodReconcile;
 use super::requirements::Requirements;
@@ -25,7 +25,7 @@ const GATES_SINCE: u32 = 27;
 
 pub struct Creator {
     pub config: Arc<Config>,
-    pub copies: Arc<HostPods>,
+    pub copies: Arc<PodCopies>,
     pub surroundings: Arc<Surroundings>,
     pub requirements: Arc<Requirements>,
     pub volume_syncs: Handle<VolumeSyncs>,

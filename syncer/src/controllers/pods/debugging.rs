@@ -15,13 +15,13 @@ use translate::fields::PodSpec;
 use translate::{Config, HostName, debug};
 
 pub use self::add::api_of;
-use super::copies::HostPods;
+use super::copies::PodCopies;
 use super::requirements::Requirements;
 use crate::audit::Audit;
 
 pub struct Debugging {
     config: Arc<Config>,
-    copies: Arc<HostPods>,
+    copies: Arc<PodCopies>,
     requirements: Arc<Requirements>,
     recorder: Arc<Recorder>,
     audit: Arc<Audit>,
@@ -36,7 +36,7 @@ impl Debugging {
     pub fn share(
         builder: &mut Builder,
         config: &Arc<Config>,
-        copies: &Arc<HostPods>,
+        copies: &Arc<PodCopies>,
         requirements: &Arc<Requirements>,
         audit: &Arc<Audit>,
     ) -> Shared<Self> {

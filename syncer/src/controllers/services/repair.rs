@@ -78,6 +78,20 @@ impl Services {
         Ok(())
     }
 
+    /// See [`parking::lost_record`].
+    pub(super) async fn recover_parked(&self, key: &Key) -> Result<(), cluster::Error> {
+        let Some(service) = self.originals.shared(key).filter(|service| parking::is_parked(service)) else {
+            return Ok(());
+        };
+        let name = self.copies.name_of(key);
+        if let Some(record) =
+            self.copies.get(&name).and_then(|copy| parking::lost_record(&self.config, &service, &copy))
+        {
+            self.copies.merge(&name, "", &record).await?;
+        }
+        Ok(())
+    }
+
     async fn park(&self, shown: &Object, copy: &Object) -> Result<Object, cluster::Error> {
         self.copies.merge(&HostName::reported(&copy.metadata.name), "", &parking::record(shown, copy)).await?;
         self.originals
