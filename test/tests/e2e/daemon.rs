@@ -21,7 +21,7 @@ tests! {
     Setup::PLAYED.synced() => [metrics_cover_the_work_without_naming_pods, bad_flag_or_kubeconfig_gets_one_line],
 }
 
-/// Waits until a few seconds pass in which the syncer of the test's own tenant writes nothing.
+/// Waits until the syncer of the test's own tenant has written nothing for as long as [`wait::stays`] looks.
 #[track_caller]
 pub fn settles(case: &Case) -> Result<()> {
     let tenant = case.tenant()?;
@@ -33,7 +33,7 @@ pub fn settles(case: &Case) -> Result<()> {
 
 /// Waits until `/readyz` answers 503 with all of `words`, while `/healthz` answers 200.
 #[track_caller]
-fn until_unready(case: &Case, words: &[&str]) -> Result<()> {
+pub fn until_unready(case: &Case, words: &[&str]) -> Result<()> {
     let syncer = &case.tenant()?.syncer;
     syncer.process()?.until_up(&format!("/readyz to name {words:?}"), || {
         let reply = syncer.get("/readyz")?;
@@ -113,20 +113,32 @@ fn pod_takes_five_writes_and_a_settled_cluster_none(case: &Case) -> Result<()> {
 }
 
 fn logs_are_json_on_request_and_obey_the_level(case: &Case) -> Result<()> {
-    let syncer = &case.tenant()?.syncer;
-    let entries_at = |level: &str| {
-        syncer.start(&["--log-format=json", "--log-level", level])?;
-        case.run(&pod(&format!("logged-at-{level}"), app()))?;
-        assert_eq!(syncer.stop()?.code(), Some(0));
-        syncer.log()?.lines().map(|line| Ok(serde_json::from_str(line)?)).collect::<Result<Vec<Value>>>()
-    };
+    let tenant = case.tenant()?;
+    let syncer = &tenant.syncer;
+    let entries = || syncer.log()?.lines().map(|line| Ok(serde_json::from_str(line)?)).collect::<Result<Vec<Value>>>();
     let level = |entry: &Value| entry["level"].text().to_lowercase();
 
-    let entries = entries_at("debug")?;
-    assert!(entries.iter().all(|entry| !level(entry).is_empty()), "{entries:?}");
-    assert!(entries.iter().any(|entry| entry.to_string().contains("logged-at-debug")), "{entries:?}");
-    let entries = entries_at("error")?;
-    assert!(entries.iter().all(|entry| level(entry) == "error"), "{entries:?}");
+    syncer.start(&["--log-format=json", "--log-level=debug"])?;
+    case.run(&pod("logged", app()))?;
+    assert_eq!(syncer.stop()?.code(), Some(0));
+    let all = entries()?;
+    assert!(all.iter().all(|entry| !level(entry).is_empty()), "{all:?}");
+    assert!(all.iter().any(|entry| entry.to_string().contains("logged")), "{all:?}");
+    assert!(["debug", "info"].iter().all(|wanted| all.iter().any(|entry| level(entry) == *wanted)), "{all:?}");
+
+    // A missing permission gives it an error to log.
+    tenant.grant(
+        &json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch", "create", "patch"]}]),
+    )?;
+    wait::until("the Role to shrink", || Ok(!tenant.may("delete", "pods")?))?;
+    syncer.launch(&["--log-format=json", "--log-level=error"])?;
+    wait::until_contains("a host permission is missing", || syncer.log())?;
+    tenant.grant(&everything())?;
+    syncer.until_ready()?;
+    case.run(&pod("unlogged", app()))?;
+    assert_eq!(syncer.stop()?.code(), Some(0));
+    let errors = entries()?;
+    assert!(errors.iter().all(|entry| level(entry) == "error"), "{errors:?}");
     Ok(())
 }
 

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use podsyncer_lab::command::Run;
+use podsyncer_lab::image::{DISTROLESS, IMAGE};
 use podsyncer_lab::objects::{Fields, IDLE, app, claim, container, named, pod, server, service};
+use podsyncer_lab::stage::checkout;
 use podsyncer_lab::{Case, Setup, node, syncer, wait};
 use serde_json::{Value, json};
 
@@ -13,6 +15,7 @@ use crate::backups::{notes, stop};
 use crate::chart::CALL_API;
 use crate::checkpoints::{lose, until_saved, vital};
 use crate::claims::{bind, consumer, offer_storage};
+use crate::daemon::until_unready;
 use crate::services::reach;
 
 tests! {
@@ -20,7 +23,7 @@ tests! {
         oldest_release_is_taken_over_with_nothing_restarted_or_lost,
         latest_release_is_taken_over_with_nothing_restarted_or_lost,
     ],
-    Setup::PLAYED.unstarted() => [oldest_releases_cluster_role_is_enough_to_run_pods_and_claims],
+    Setup::PLAYED.unstarted() => [what_the_oldest_releases_cluster_role_lacks_is_named_until_it_is_granted],
 }
 
 fn oldest_release_is_taken_over_with_nothing_restarted_or_lost(case: &Case) -> Result<()> {
@@ -35,21 +38,22 @@ fn take_over(case: &Case, release: &str) -> Result<()> {
     let tenant = case.tenant()?;
     let helper = format!("lab.test/podsyncer-helper:{release}");
     node::import_helper(case.sandbox, &syncer::released(release)?.join("bin/podsyncer-helper"), &helper)?;
-    let start_released = || tenant.syncer.start_released(release, &[&format!("--helper-image={helper}")]);
+    let config = configure_patch(case)?;
+    let start_released = || tenant.syncer.start_released(release, &[&config, &format!("--helper-image={helper}")]);
     start_released()?;
     let (store, long) = (Store::start(case)?, "long".repeat(50));
     populate(case, &store, &long)?;
     let (before, address) = (inventory(case)?, case.get("services/front")?);
 
     tenant.syncer.stop()?;
-    tenant.syncer.start(&[])?;
-    tenant.syncer.tool(&["doctor"])?.read()?;
+    tenant.syncer.start(&[&config])?;
+    tenant.syncer.tool(&["doctor", &config])?.read()?;
     // Each is a change that reaches the host only if today's syncer knows the pod for its own.
-    for name in ["web", &long, "db", "vital", "saving"] {
+    for name in ["web", &long, "db", "vital", "saving", "patched"] {
         case.patch(&format!("pods/{name}"), &json!({}).labelled(json!({"taken": "over"})))?;
     }
     let relabelled = format!("{}?labelSelector=taken%3Dover", tenant.host_collection("pods"));
-    wait::until_eq("every pod to be relabelled", &5, || Ok(case.host.list(&relabelled)?.len()))?;
+    wait::until_eq("every pod to be relabelled", &6, || Ok(case.host.list(&relabelled)?.len()))?;
     wait::stays("nothing is replaced", || {
         let now = inventory(case)?;
         let changed: Vec<_> = before.iter().filter(|(name, life)| now.get(*name) != Some(life)).collect();
@@ -57,6 +61,9 @@ fn take_over(case: &Case, release: &str) -> Result<()> {
         Ok(true)
     })?;
 
+    let patched = case.host.get(&case.host_path("pods/patched"))?;
+    assert_eq!(patched["spec"]["containers"][0]["image"], IMAGE);
+    assert_eq!(patched["metadata"]["labels"]["team"], "operators");
     assert_eq!(reach(&case.get("services/front")?), reach(&address));
     case.until_answer(&long, address["spec"]["clusterIP"].text(), "web")?;
     assert!(case.shell("web", CALL_API)?.contains("APIVersions"));
@@ -71,6 +78,19 @@ fn take_over(case: &Case, release: &str) -> Result<()> {
     checkpoint_starts_a_stand_in(case)
 }
 
+/// Writes a configuration whose patch overrides the image and a label of the pod `patched`, and returns its flag. The
+/// oldest release kept no record of what a patch had set.
+fn configure_patch(case: &Case) -> Result<String> {
+    let patch = json!({
+        "selector": {"matchLabels": {"app": "patched"}},
+        "merge": {"metadata": {"labels": {"team": "operators"}}},
+        "jsonPatch": [{"op": "replace", "path": "/spec/containers/0/image", "value": IMAGE}],
+    });
+    let file = case.sandbox.state(&case.namespace)?.join("podsyncer.yaml");
+    std::fs::write(&file, json!({"patches": [patch]}).to_string())?;
+    Ok(format!("--config={}", file.display()))
+}
+
 /// One of everything that a release stores.
 fn populate(case: &Case, store: &Store, long: &str) -> Result<()> {
     offer_storage(case, "Immediate")?;
@@ -81,8 +101,18 @@ fn populate(case: &Case, store: &Store, long: &str) -> Result<()> {
     case.create("secrets", &named(&"key".repeat(84), json!({"stringData": {"KEY": "kept"}})))?;
     let reader = app().with(json!({"envFrom": [{"secretRef": {"name": "key".repeat(84)}}]}));
     let database = consumer("db", json!({"persistentVolumeClaim": {"claimName": "data"}}));
-    let pods =
-        [server("web"), pod(long, reader), database, vital("vital"), notes("saved", IDLE), notes("saving", IDLE)];
+    // With its own image, which has no shell, it would not run.
+    let patched = pod("patched", app().with(json!({"image": DISTROLESS})));
+    let patched = patched.labelled(json!({"app": "patched", "team": "tenants"}));
+    let pods = [
+        server("web"),
+        pod(long, reader),
+        database,
+        patched,
+        vital("vital"),
+        notes("saved", IDLE),
+        notes("saving", IDLE),
+    ];
     pods.iter().try_for_each(|pod| case.create("pods", pod).map(drop))?;
     pods.iter().try_for_each(|pod| case.until_ready(pod["metadata"]["name"].text()).map(drop))?;
 
@@ -152,20 +182,28 @@ fn checkpoint_starts_a_stand_in(case: &Case) -> Result<()> {
     Ok(())
 }
 
-fn oldest_releases_cluster_role_is_enough_to_run_pods_and_claims(case: &Case) -> Result<()> {
+fn what_the_oldest_releases_cluster_role_lacks_is_named_until_it_is_granted(case: &Case) -> Result<()> {
     let tenant = case.tenant()?;
     let grant = |source: std::path::PathBuf| {
         case.kubectl(&["apply", "--filename"]).arg(source.join("chart/rbac/virtual.yaml")).read()
     };
     grant(syncer::released(syncer::FIRST_RELEASE)?)?;
     let flag = format!("--virtual-kubeconfig={}", tenant.plane.user("podsyncer", None)?.kubeconfig().display());
-    tenant.syncer.start(&[&flag])?;
+    tenant.syncer.launch(&[&flag])?;
+    until_unready(case, &["virtual", "list", "storageclasses", "validatingwebhookconfigurations"])?;
+    let doctor = || tenant.syncer.tool(&["doctor", &flag])?.finish("");
+    let said = doctor()?;
+    assert_eq!(said.code, Some(1), "{said:?}");
+    for permission in ["list storageclasses", "create validatingwebhookconfigurations"] {
+        assert!(said.stdout.contains(permission), "{permission}: {said:?}");
+    }
+
+    grant(checkout())?;
+    tenant.syncer.until_ready()?;
+    let report = doctor()?.stdout;
+    assert!(report.lines().any(|line| line.starts_with("ok") && line.contains("virtual permissions")), "{report}");
     case.run(&pod("web", app()))?;
     bind(case, json!({}))?;
-    let report = tenant.syncer.tool(&["doctor", &flag])?.finish("")?.stdout;
-    assert!(report.contains("create validatingwebhookconfigurations"), "{report}");
-
-    grant(std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(".."))?;
     let strong = pod("strong", app()).with_spec(json!({"hostPID": true}));
     wait::until_contains("spec.hostPID", || Ok(format!("{:?}", case.create("pods?dryRun=All", &strong).err())))
         .map(drop)

@@ -51,7 +51,7 @@ pub fn restore_is_checked_cut_off_and_repeated(stage: &Stage, operator: &Operato
     // Through the context from before, though the control plane has a new pod.
     ensure!(note(&user)? == "before");
     user.kubectl(&["wait", "--for=condition=Ready", "--timeout=3m", "pod/bare", "pod/web"]).read()?;
-    ensure!(user.get("persistentvolumeclaims/data").is_err());
+    ensure!(user.lacks("persistentvolumeclaims/data")?);
     wait::until_contains("data-x-default-x-team (it was default/data", || operator.run(&["doctor"])).map(drop)
 }
 

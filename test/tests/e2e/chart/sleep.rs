@@ -148,7 +148,7 @@ fn only_a_client_wakes_it(operator: &Operator, address: &str) -> Result<()> {
     ensure!(operator.run(&["doctor"])?.contains("asleep"));
     wait::stays("it sleeps on", || Ok(operator.listed()?["state"] == "Asleep"))?;
     let log = operator.on_host(&["logs", "deployment/nap-syncer"]).read()?;
-    ensure!(!log.contains("WARN"), "{log}");
+    ensure!(log.contains("INFO") && !log.contains("WARN"), "{log}");
     Ok(())
 }
 

@@ -53,7 +53,7 @@ fn latest_release_is_upgraded_with_no_pod_restarted_and_its_backup_restores(case
         user.until_says("curl -sS --max-time 2 http://front", "web")?;
         user.apply("ConfigMap", named("later", json!({})))?;
         operator.run(&["restore", "--from=old.backup", "--yes"])?;
-        ensure!(user.get("configmaps/later").is_err(), "the restore left an object that the backup lacks");
+        ensure!(user.lacks("configmaps/later")?, "the restore left an object that the backup lacks");
         wait::until_eq("the claim's data", &"kept\n", || {
             user.kubectl(&["exec", "db", "--", "cat", "/data/note"]).read()
         })?;
@@ -90,9 +90,11 @@ pub fn oldest_release_is_upgraded_with_no_pod_restarted(stage: &Stage) -> Result
 
     // The first revision holds the old keys.
     operator.run(&["revoke", "--yes"])?;
-    ensure!(operator.helm(&["rollback", NAME, "1"])?.complete().is_err(), "Helm rolled back to the revoked keys");
+    let said = operator.helm(&["rollback", NAME, "1"])?.finish("")?;
+    ensure!(said.code == Some(1) && said.stderr.contains("no 1 version"), "Helm still has the revoked keys: {said:?}");
     wait::until_contains("logged in", || Ok(user.kubectl(&["get", "--raw=/api"]).finish("")?.stderr))?;
     let pods: Vec<_> = pods.into_iter().filter(|pod| !pod[0].text().starts_with("coredns")).collect();
+    ensure!(pods.len() == 1, "{pods:?}");
     wait::stays("no pod is restarted", || tenant_pods(case, NAME).map(|now| pods.iter().all(|pod| now.contains(pod))))?;
 
     release.uninstall()?;

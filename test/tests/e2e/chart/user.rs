@@ -50,6 +50,14 @@ impl<'a> User<'a> {
         Ok(serde_json::from_str(&self.kubectl(&["get", "--raw", &namespaced("default", object)]).read()?)?)
     }
 
+    /// Whether the API server says that it has no such object. Any other failure is an error.
+    pub fn lacks(&self, object: &str) -> Result<bool> {
+        match self.get(object) {
+            Err(error) if error.to_string().contains("(NotFound)") => Ok(true),
+            found => found.map(|_| false),
+        }
+    }
+
     /// Repeated because a new cluster has no default service account at first.
     #[track_caller]
     pub fn apply(&self, kind: &str, object: Value) -> Result<()> {

@@ -167,7 +167,9 @@ fn copy_shares_nothing(original: &Operator, copy: &Operator, holder: &User, toke
         let address = tenant.on_host(&["get", "service/vault-api", "-o=jsonpath={.spec.clusterIP}"]).read()?;
         let server = format!("--server=https://{}", podsyncer_lab::network::in_url(&address));
         let mut ask = user.kubectl(&["get", "--raw=/api", "--insecure-skip-tls-verify", &server]);
-        anyhow::Ok(ask.args(flags).finish("")?.code == Some(0))
+        let said = ask.args(flags).finish("")?;
+        ensure!(said.code == Some(0) || said.stderr.contains("logged in"), "{said:?}");
+        Ok(said.code == Some(0))
     };
     let nobody = User { kubeconfig: "/dev/null".into(), ..copy.user() };
     let copys_holder = copy.printed(&["--role=view"])?;
