@@ -10,6 +10,8 @@ use anyhow::{Context, Result, ensure};
 /// Only a failing test waits this long, so it is generous enough for a busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(180);
 
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
 /// Repeats `probe` until it succeeds.
 #[track_caller]
 pub fn retry<T>(what: &str, mut probe: impl FnMut() -> Result<T>) -> Result<T> {
@@ -17,8 +19,10 @@ pub fn retry<T>(what: &str, mut probe: impl FnMut() -> Result<T>) -> Result<T> {
     let deadline = Instant::now() + PATIENCE;
     let mut pause = Duration::from_millis(20);
     loop {
+        let began = Instant::now();
         match probe() {
-            Err(_) if Instant::now() < deadline => sleep(pause),
+            // A probe that starts programs is costly, and must leave the processors to what it waits for.
+            Err(_) if Instant::now() < deadline => sleep(pause.max(began.elapsed() * 3).min(LONGEST_PAUSE)),
             outcome => return outcome.with_context(|| format!("{caller}: gave up waiting for {what}")),
         }
         pause = (pause * 3 / 2).min(Duration::from_millis(500));
@@ -55,15 +59,26 @@ pub fn until_contains(wanted: &str, mut probe: impl FnMut() -> Result<String>) -
     })
 }
 
-/// Checks for a few seconds that `probe` keeps saying yes. This is for things that must not happen, which no event
-/// announces. A slow machine can make it miss a fault, but never makes it fail.
+/// Checks that `probe` keeps saying yes, for longer than podsyncer waits before it deletes an orphan. This is for things
+/// that must not happen, which no event announces. A slow machine can make it miss a fault, but never makes it fail.
 #[track_caller]
-pub fn stays(what: &str, mut probe: impl FnMut() -> Result<bool>) -> Result<()> {
+pub fn stays(what: &str, probe: impl FnMut() -> Result<bool>) -> Result<()> {
+    stays_for(model::orphan::GRACE + Duration::from_secs(2), what, probe)
+}
+
+/// Like [`stays`], for something that is meant to end sooner.
+#[track_caller]
+pub fn stays_for(time: Duration, what: &str, mut probe: impl FnMut() -> Result<bool>) -> Result<()> {
     let caller = Location::caller();
-    let end = Instant::now() + Duration::from_secs(3);
-    while Instant::now() < end {
+    let end = Instant::now() + time;
+    let mut pause = Duration::from_millis(100);
+    loop {
+        let left = end.saturating_duration_since(Instant::now());
         ensure!(probe()?, "{caller}: no longer true: {what}");
-        sleep(Duration::from_millis(200));
+        if left.is_zero() {
+            return Ok(());
+        }
+        sleep(pause.min(end.saturating_duration_since(Instant::now())));
+        pause = (pause * 3 / 2).min(LONGEST_PAUSE);
     }
-    Ok(())
 }
