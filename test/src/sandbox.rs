@@ -57,9 +57,14 @@ impl Sandbox {
     /// Installs the given Kubernetes releases and continues inside the sandbox. Call it first: whatever the program
     /// does before, it does three times.
     pub fn enter(versions: &[&str], node: NodeNeed) -> Result<&'static Self> {
+        Self::enter_with(versions, node, Vec::new())
+    }
+
+    /// Like [`Self::enter`], with `more` tools.
+    pub fn enter_with(versions: &[&str], node: NodeNeed, more: Vec<Tool>) -> Result<&'static Self> {
         let families = network::chosen()?;
         let Ok(tools) = env::var(TOOLS) else {
-            return Err(prepare(versions, node)?.exec()).context("start the sandbox's supervisor");
+            return Err(prepare(versions, node, more)?.exec()).context("start the sandbox's supervisor");
         };
         let unisolated = env::var(UNISOLATED).ok();
         let Some(directory) = env::var_os(DIRECTORY) else {
@@ -156,7 +161,7 @@ impl Sandbox {
 }
 
 /// Installs the tools, and returns the command that starts the second stage.
-fn prepare(versions: &[&str], node: NodeNeed) -> Result<Command> {
+fn prepare(versions: &[&str], node: NodeNeed, more: Vec<Tool>) -> Result<Command> {
     let isolated = may_isolate(node);
     if let (Err(reason), NodeNeed::Required) = (&isolated, node) {
         anyhow::bail!("cannot run a real node: {reason:#}");
@@ -164,6 +169,7 @@ fn prepare(versions: &[&str], node: NodeNeed) -> Result<Command> {
 
     let mut tools = vec![catalog::etcd(), catalog::kubectl()];
     tools.extend(versions.iter().map(|version| catalog::kubernetes(version)));
+    tools.extend(more);
     if isolated.is_ok() {
         tools.push(catalog::ip());
         if node != NodeNeed::Unused {

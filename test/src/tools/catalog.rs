@@ -186,7 +186,12 @@ pub fn node() -> Vec<Tool> {
 
 /// What only the tests on a real node need.
 pub fn node_tests() -> Vec<Tool> {
-    vec![rclone(), actionlint(), prometheus(), traefik()]
+    vec![rclone(), prometheus(), traefik()]
+}
+
+/// What the tests of the chart need, with or without a node.
+pub fn chart_tests() -> Vec<Tool> {
+    vec![helm(), actionlint()]
 }
 
 /// A program that apt installs on the machine if it is missing.

@@ -1,12 +1,12 @@
 //! The Helm chart, installed on the real node with the image from `hack/image` and only the RBAC that it ships.
 
 mod access;
-mod availability;
+pub mod availability;
 mod day_two;
 mod keys;
 mod operator;
 mod release;
-mod rendering;
+pub mod rendering;
 pub mod restores;
 mod sleep;
 pub mod store;
@@ -14,7 +14,6 @@ pub mod upgrade;
 mod user;
 
 use anyhow::{Result, ensure};
-use availability::api_servers_on_an_outside_etcd_outlive_one_of_them;
 use day_two::commands_go_from_nothing_to_debug_backup_restore_and_delete;
 use keys::certificates_renew_under_load_and_stay_revoked;
 use operator::Operator;
@@ -27,29 +26,17 @@ use podsyncer_lab::plane::Purpose;
 use podsyncer_lab::stage::{Stage, both, checkout};
 use podsyncer_lab::{Case, ControlPlane, Flavor, Setup, wait};
 use release::Release;
-use rendering::{
-    bad_values_are_refused, every_kind, every_option_renders_objects_that_the_host_accepts,
-    openshift_assigns_the_users_and_has_dns_on_5353, release_workflow_passes_actionlint,
-    renderings_are_identical_and_hold_no_key, role_and_confinement_follow_what_is_synced,
-};
+use rendering::every_kind;
 use serde_json::{Value, json};
 use sleep::tenant_sleeps_and_wakes_with_nothing_lost;
 use user::User;
 
 tests! {
-    // Only a lab with a node has Helm.
     Setup::NODE.synced() => [
-        commands_go_from_nothing_to_debug_backup_restore_and_delete,
-        certificates_renew_under_load_and_stay_revoked,
         tenants_live_from_install_to_uninstall,
+        commands_go_from_nothing_to_debug_backup_restore_and_delete,
         tenant_sleeps_and_wakes_with_nothing_lost,
-        api_servers_on_an_outside_etcd_outlive_one_of_them,
-        every_option_renders_objects_that_the_host_accepts,
-        renderings_are_identical_and_hold_no_key,
-        role_and_confinement_follow_what_is_synced,
-        openshift_assigns_the_users_and_has_dns_on_5353,
-        release_workflow_passes_actionlint,
-        bad_values_are_refused,
+        certificates_renew_under_load_and_stay_revoked,
     ],
 }
 

@@ -59,9 +59,10 @@ mod waiting;
 fn main() -> anyhow::Result<std::process::ExitCode> {
     // Tests start in this order, so the slowest topics come first.
     let topics = [
+        chart::tests,
         chart::restores::tests,
         chart::store::tests,
-        chart::tests,
+        chart::availability::tests,
         chart::upgrade::tests,
         upgrade::tests,
         usage::tests,
@@ -123,6 +124,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         downward::tests,
         changes::tests,
         pods::tests,
+        chart::rendering::tests,
     ];
     runner::run(topics.iter().flat_map(|tests| tests()).collect())
 }

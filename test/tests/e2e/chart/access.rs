@@ -32,7 +32,7 @@ pub fn helm_refuses_a_second_release(stage: &Stage, owner: &Operator) -> Result<
     let cause = format!("already holds the tenant {}", owner.name);
     rival.fails(&["create", &rival.values(&values)?], &cause)?;
 
-    let said = rival.helm(&["install", rival.name])?.args(chart(stage.case, &values)?).finish("")?;
+    let said = rival.helm(&["install", rival.name])?.args(chart(stage.case.sandbox, &values)?).finish("")?;
     let log = rival.on_host(&["logs", "job/rival-keys"]).read()?;
     ensure!(said.code == Some(1) && log.contains(&cause), "{said:?}: {log}");
     ensure!(rival.own_pods("syncer")?.is_empty());

@@ -12,7 +12,7 @@ use podsyncer_lab::pki::Authority;
 use podsyncer_lab::process::Process;
 use podsyncer_lab::stage::Stage;
 use podsyncer_lab::tools::catalog;
-use podsyncer_lab::{Case, wait};
+use podsyncer_lab::{Case, Setup, wait};
 use serde_json::{Value, json};
 
 use super::CALL_API;
@@ -20,7 +20,11 @@ use super::operator::Operator;
 
 const NAME: &str = "twins";
 
-pub fn api_servers_on_an_outside_etcd_outlive_one_of_them(case: &Case) -> Result<()> {
+tests! {
+    Setup::NODE.synced() => [api_servers_on_an_outside_etcd_outlive_one_of_them],
+}
+
+fn api_servers_on_an_outside_etcd_outlive_one_of_them(case: &Case) -> Result<()> {
     Stage::play(case, NAME, 0, |stage| {
         let operator = Operator::new(stage, NAME, NAME)?;
         case.host.create_namespace(NAME)?;

@@ -11,21 +11,28 @@ use podsyncer_lab::command::Run;
 use podsyncer_lab::objects::Fields;
 use podsyncer_lab::stage::checkout;
 use podsyncer_lab::tools::catalog;
-use podsyncer_lab::{Case, syncer, wait};
+use podsyncer_lab::{Case, Sandbox, syncer, wait};
 use serde_json::Value;
 
 use super::NAMESPACE;
 
-/// Helm on the host, with none of the developer's settings. It keeps its files under the name of the case.
+/// Helm with no cluster, and with none of the developer's settings.
+pub fn lone_helm(sandbox: &Sandbox) -> Result<Command> {
+    let mut command = Command::new(sandbox.tool(&catalog::helm())?.join("helm"));
+    command.env_clear().env("HOME", sandbox.state("helm")?);
+    Ok(command)
+}
+
+/// Helm on the host. It keeps its files under the name of the case.
 pub fn helm(case: &Case) -> Result<Command> {
-    let mut command = Command::new(case.sandbox.tool(&catalog::helm())?.join("helm"));
-    command.env_clear().env("HOME", case.sandbox.state(&case.namespace)?).env("KUBECONFIG", case.host.kubeconfig());
+    let mut command = lone_helm(case.sandbox)?;
+    command.env("HOME", case.sandbox.state(&case.namespace)?).env("KUBECONFIG", case.host.kubeconfig());
     Ok(command)
 }
 
 /// The arguments that give Helm the chart with these values.
-pub fn chart(case: &Case, values: &Value) -> Result<[PathBuf; 3]> {
-    let file = case.sandbox.state(&case.namespace)?.join(format!("values-{:08x}.json", fastrand::u32(..)));
+pub fn chart(sandbox: &Sandbox, values: &Value) -> Result<[PathBuf; 3]> {
+    let file = sandbox.state("helm")?.join(format!("values-{:08x}.json", fastrand::u32(..)));
     fs::write(&file, values.to_string())?;
     Ok([checkout().join("chart"), "--values".into(), file])
 }
@@ -63,7 +70,7 @@ impl<'a> Release<'a> {
 
     /// Begins an upgrade that may never become ready. The next [`Self::upgrade`] goes back to the values from before.
     pub fn try_upgrade(&self, more: Value) -> Result<()> {
-        let values = chart(self.case, &self.values.clone().with(more))?;
+        let values = chart(self.case.sandbox, &self.values.clone().with(more))?;
         helm(self.case)?.args(["upgrade", self.name, "--namespace", self.namespace]).args(values).complete()
     }
 
@@ -83,7 +90,7 @@ impl<'a> Release<'a> {
     }
 
     fn deploy(&self, verb: &str) -> Result<()> {
-        let [_, values @ ..] = chart(self.case, &self.values)?;
+        let [_, values @ ..] = chart(self.case.sandbox, &self.values)?;
         self.helm(verb)?.arg("--wait-for-jobs").arg(self.source.join("chart")).args(values).complete()?;
         // Helm does not wait for the replicas that it replaced.
         let replicas = self.values["syncer"]["replicas"].as_u64().unwrap_or(1);

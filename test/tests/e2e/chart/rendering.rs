@@ -1,17 +1,32 @@
 //! What the chart renders, including the options that the lab has nothing to run against.
 
 use std::collections::BTreeSet;
+use std::process::Command;
 
 use anyhow::{Result, ensure};
-use podsyncer_lab::Case;
 use podsyncer_lab::command::Run;
 use podsyncer_lab::objects::Fields;
 use podsyncer_lab::stage::checkout;
 use podsyncer_lab::tools::catalog;
+use podsyncer_lab::{Case, Sandbox, Setup};
 use serde_json::{Value, json};
 
 use super::AWKWARD_NAME;
-use super::release::{chart, helm};
+use super::release::{chart, lone_helm};
+use super::store::MIB;
+use crate::runner::NoCluster;
+
+tests! {
+    Setup::PLAYED.synced() => [every_option_renders_objects_that_the_host_accepts],
+    NoCluster => [
+        renderings_are_identical_and_hold_no_key,
+        role_and_confinement_follow_what_is_synced,
+        openshift_assigns_the_users_and_has_dns_on_5353,
+        store_quota_follows_the_tightest_limit,
+        release_workflow_passes_actionlint,
+        bad_values_are_refused,
+    ],
+}
 
 /// The key `sync`, with everything switched on.
 pub fn every_kind() -> Value {
@@ -58,8 +73,8 @@ fn every_option() -> Value {
     })
 }
 
-pub fn every_option_renders_objects_that_the_host_accepts(case: &Case) -> Result<()> {
-    helm(case)?.args(["lint", "--strict"]).args(chart(case, &every_option())?).read()?;
+fn every_option_renders_objects_that_the_host_accepts(case: &Case) -> Result<()> {
+    lone_helm(case.sandbox)?.args(["lint", "--strict"]).args(chart(case.sandbox, &every_option())?).read()?;
     let attached = every_option().with(json!({"existingCluster": {"secretName": "existing"}}));
     let routed = every_option().with(json!({"sleep": {"afterIdle": "1h30m"}, "controlPlane": {
         "url": "https://api.example", "ingress": {"enabled": true, "className": "nginx"},
@@ -73,7 +88,7 @@ pub fn every_option_renders_objects_that_the_host_accepts(case: &Case) -> Result
         ("a", "1.34.0", attached),
         ("b", "1.34.0", routed),
     ] {
-        let (custom, built_in): (Vec<_>, Vec<_>) = render(case, name, version, &values)?
+        let (custom, built_in): (Vec<_>, Vec<_>) = render(case.sandbox, name, version, &values)?
             .into_iter()
             .inspect(check_labels)
             .partition(|object| object["apiVersion"] == "monitoring.coreos.com/v1" || object["kind"] == "TLSRoute");
@@ -97,7 +112,7 @@ pub fn every_option_renders_objects_that_the_host_accepts(case: &Case) -> Result
     Ok(())
 }
 
-pub fn bad_values_are_refused(case: &Case) -> Result<()> {
+fn bad_values_are_refused(sandbox: &Sandbox) -> Result<()> {
     for (bad, named) in [
         (json!({"syncer": {"replica": 2}}), "replica"),
         (json!({"syncer": {"replicas": "two"}}), "replicas"),
@@ -114,14 +129,14 @@ pub fn bad_values_are_refused(case: &Case) -> Result<()> {
         // With no host to ask, the range is not guessed.
         (json!({"controlPlane": {"serviceCIDR": ""}}), "set controlPlane.serviceCIDR"),
     ] {
-        let said = helm(case)?.arg("template").args(chart(case, &every_option().with(bad))?).finish("")?;
+        let said = lone_helm(sandbox)?.arg("template").args(chart(sandbox, &every_option().with(bad))?).finish("")?;
         assert!(said.code == Some(1) && said.stderr.contains(named), "{named}: {}", said.stderr);
     }
     Ok(())
 }
 
-pub fn renderings_are_identical_and_hold_no_key(case: &Case) -> Result<()> {
-    let [first, second] = [(); 2].map(|()| render(case, "demo", "1.34.0", &every_option()));
+fn renderings_are_identical_and_hold_no_key(sandbox: &Sandbox) -> Result<()> {
+    let [first, second] = [(); 2].map(|()| render(sandbox, "demo", "1.34.0", &every_option()));
     let objects = first?;
     assert_eq!(objects, second?);
     assert!(objects.iter().all(|object| object["kind"] != "Secret"));
@@ -129,10 +144,10 @@ pub fn renderings_are_identical_and_hold_no_key(case: &Case) -> Result<()> {
     Ok(())
 }
 
-pub fn role_and_confinement_follow_what_is_synced(case: &Case) -> Result<()> {
+fn role_and_confinement_follow_what_is_synced(sandbox: &Sandbox) -> Result<()> {
     let rendered = |sync: Value| {
         let values = json!({"config": {"sync": sync}, "networkPolicy": {"enabled": true}, "controlPlane": {"serviceCIDR": "10.96.0.0/16"}});
-        let objects = render(case, "demo", "1.34.0", &values)?;
+        let objects = render(sandbox, "demo", "1.34.0", &values)?;
         let find = |kind: &str, name: &str| {
             objects.iter().find(|it| it["kind"] == kind && it["metadata"]["name"] == name).cloned()
         };
@@ -155,12 +170,12 @@ pub fn role_and_confinement_follow_what_is_synced(case: &Case) -> Result<()> {
     Ok(())
 }
 
-pub fn openshift_assigns_the_users_and_has_dns_on_5353(case: &Case) -> Result<()> {
+fn openshift_assigns_the_users_and_has_dns_on_5353(sandbox: &Sandbox) -> Result<()> {
     let rendered = |apis: &str, user: u32| {
         let values = json!({"podSecurityContext": {"runAsUser": user}});
-        let mut helm = helm(case)?;
+        let mut helm = lone_helm(sandbox)?;
         helm.args(["template", "demo", "--kube-version=1.34.0", "--api-versions", apis]);
-        helm.args(chart(case, &every_option().with(values))?).read()
+        helm.args(chart(sandbox, &every_option().with(values))?).read()
     };
     let (plain, openshift) = (rendered("example.com/v1", 65532)?, rendered("security.openshift.io/v1", 65532)?);
     assert!(plain.contains(": 65532") && !plain.contains(r#""port":5353"#), "{plain}");
@@ -169,18 +184,43 @@ pub fn openshift_assigns_the_users_and_has_dns_on_5353(case: &Case) -> Result<()
     Ok(())
 }
 
-pub fn release_workflow_passes_actionlint(case: &Case) -> Result<()> {
-    let mut command = std::process::Command::new(case.sandbox.tool(&catalog::actionlint())?.join("actionlint"));
+fn store_quota_follows_the_tightest_limit(sandbox: &Sandbox) -> Result<()> {
+    let limit = |memory: Value| json!({"resources": {"limits": {"memory": memory}}});
+    let variable = json!({"name": "ETCD_QUOTA_BACKEND_BYTES", "value": "1234"});
+    for (values, wanted) in [
+        (json!({}), 256 * MIB),
+        (json!({"etcd": limit(json!("8Gi"))}), 256 * MIB),
+        (json!({"etcd": limit(json!("0.5Gi"))}), 64 * MIB),
+        (json!({"apiServer": limit(json!("1200M"))}), 100_000_000),
+        (json!({"controllerManager": limit(json!(400_000_000))}), 100_000_000),
+        (json!({"storage": {"size": "512Mi"}}), 128 * MIB),
+        (json!({"etcd": {"env": [variable]}}), 1234),
+    ] {
+        let values = json!({"controlPlane": values.with(json!({"serviceCIDR": "10.96.0.0/16"}))});
+        let rendered = lone_helm(sandbox)?.arg("template").args(chart(sandbox, &values)?).read()?;
+        let settings: Vec<_> = rendered.lines().filter(|line| line.contains("ETCD_QUOTA_BACKEND_BYTES")).collect();
+        ensure!(settings == [format!("  ETCD_QUOTA_BACKEND_BYTES: \"{wanted}\"")], "{values} gave {settings:?}");
+    }
+    Ok(())
+}
+
+fn release_workflow_passes_actionlint(sandbox: &Sandbox) -> Result<()> {
+    let mut command = Command::new(sandbox.tool(&catalog::actionlint())?.join("actionlint"));
     let said = command.arg(checkout().join(".github/workflows/release.yaml")).finish("")?;
     ensure!(said.code == Some(0), "{}{}", said.stdout, said.stderr);
     Ok(())
 }
 
-fn render(case: &Case, name: &str, version: &str, values: &Value) -> Result<Vec<Value>> {
-    let yaml = helm(case)?.args(["template", name, "--kube-version", version]).args(chart(case, values)?).read()?;
+fn render(sandbox: &Sandbox, name: &str, version: &str, values: &Value) -> Result<Vec<Value>> {
+    let yaml =
+        lone_helm(sandbox)?.args(["template", name, "--kube-version", version]).args(chart(sandbox, values)?).read()?;
     // Only to turn YAML into JSON.
-    let said =
-        case.host.kubectl().args(["annotate", "--local", "--filename=-", "--output=json", "a=b"]).finish(&yaml)?;
+    let mut kubectl = Command::new(sandbox.tool(&catalog::kubectl())?.join("kubectl"));
+    let said = kubectl
+        .env_clear()
+        .env("HOME", sandbox.state("helm")?)
+        .args(["annotate", "--local", "--filename=-", "--output=json", "a=b"])
+        .finish(&yaml)?;
     ensure!(said.code == Some(0), "{}", said.stderr);
     Ok(serde_json::Deserializer::from_str(&said.stdout).into_iter().collect::<Result<_, _>>()?)
 }

@@ -9,15 +9,14 @@ use podsyncer_lab::{Case, Setup, wait};
 use serde_json::{Value, json};
 
 use super::operator::Operator;
-use super::release::{chart, helm};
 use super::user::User;
 
 tests! {
-    Setup::NODE.synced() => [full_store_refuses_writes_and_recovers, quota_follows_the_tightest_limit],
+    Setup::NODE.synced() => [full_store_refuses_writes_and_recovers],
 }
 
 const NAME: &str = "hoard";
-const MIB: usize = 1 << 20;
+pub const MIB: usize = 1 << 20;
 const THINGS: &str = "/apis/example.com/v1/things";
 
 fn full_store_refuses_writes_and_recovers(case: &Case) -> Result<()> {
@@ -46,26 +45,6 @@ fn full_store_refuses_writes_and_recovers(case: &Case) -> Result<()> {
         restore_works_on_an_etcd_that_has_raised_its_alarm(&operator, &user)?;
         operator.run(&["delete", "--yes", "--delete-claims"]).map(drop)
     })
-}
-
-fn quota_follows_the_tightest_limit(case: &Case) -> Result<()> {
-    let limit = |memory: Value| json!({"resources": {"limits": {"memory": memory}}});
-    let variable = json!({"name": "ETCD_QUOTA_BACKEND_BYTES", "value": "1234"});
-    for (values, wanted) in [
-        (json!({}), 256 * MIB),
-        (json!({"etcd": limit(json!("8Gi"))}), 256 * MIB),
-        (json!({"etcd": limit(json!("0.5Gi"))}), 64 * MIB),
-        (json!({"apiServer": limit(json!("1200M"))}), 100_000_000),
-        (json!({"controllerManager": limit(json!(400_000_000))}), 100_000_000),
-        (json!({"storage": {"size": "512Mi"}}), 128 * MIB),
-        (json!({"etcd": {"env": [variable]}}), 1234),
-    ] {
-        let values = json!({"controlPlane": values.with(json!({"serviceCIDR": "10.96.0.0/16"}))});
-        let rendered = helm(case)?.arg("template").args(chart(case, &values)?).read()?;
-        let settings: Vec<_> = rendered.lines().filter(|line| line.contains("ETCD_QUOTA_BACKEND_BYTES")).collect();
-        ensure!(settings == [format!("  ETCD_QUOTA_BACKEND_BYTES: \"{wanted}\"")], "{values} gave {settings:?}");
-    }
-    Ok(())
 }
 
 fn quota(mebibytes: usize) -> String {
