@@ -120,6 +120,7 @@ impl Pods {
         let surroundings = Surroundings::new(builder, deps);
         let requirements = Requirements::new(builder, config, deps);
         let observations = Arc::new(Observations::default());
+        let sleep = PodSleep::share(builder, config, queue);
         Self {
             config: config.clone(),
             identity: builder.identity.clone(),
@@ -133,8 +134,8 @@ impl Pods {
             migration: builder.depends_on(&deps.migration),
             tokens: Tokens::new(builder, config),
             debugging: Debugging::share(builder, config, &copies, &requirements, audit),
-            checkpoints: Checkpoints::share(builder, config, &copies, &surroundings, &deps.volume_syncs),
-            sleep: PodSleep::share(builder, config, queue),
+            checkpoints: Checkpoints::share(builder, config, &copies, &surroundings, &deps.volume_syncs, &sleep.tenant),
+            sleep,
             creator: Creator {
                 config: config.clone(),
                 copies: copies.clone(),

@@ -7,7 +7,7 @@ use super::stand_in::{HandOver, StandIn};
 use super::{is_wanted, refusal, saved, stand_in};
 use crate::fields::{Json, PodSpec, PodStatus};
 use crate::pod::facts::{is_stopping, runs};
-use crate::pod::{Observed, is_finished, token};
+use crate::pod::{Observed, is_asleep, is_finished, is_stand_in, token};
 use crate::{Config, Deletion, Meta, Object, Refusal, marks};
 
 /// How often something that no watch reports is polled.
@@ -77,6 +77,8 @@ pub struct CheckpointView<'a> {
     pub saved: Option<&'a Meta>,
     /// The token Secret of the pod that was saved.
     pub token: Option<&'a Meta>,
+    /// Whether the tenant is awake.
+    pub awake: bool,
     /// How many checkpoints there are.
     pub count: usize,
     /// This one's stand-ins so far.
@@ -116,6 +118,9 @@ pub enum CheckpointStep {
 
 /// Decides the next step.
 pub fn decide(view: &CheckpointView) -> CheckpointStep {
+    if view.is_resting() {
+        return view.saved.and_then(|saved| while_resting(view, saved)).unwrap_or(CheckpointStep::Settled);
+    }
     let maintenance = view.saved.and_then(|saved| maintenance(view, saved));
     let stand_in = || view.host.and_then(|host| Some(decide_stand_in(view, host, StandIn::of(&host.metadata)?)));
     maintenance.or_else(stand_in).or_else(|| save(view)).unwrap_or(CheckpointStep::Settled)
@@ -124,6 +129,24 @@ pub fn decide(view: &CheckpointView) -> CheckpointStep {
 impl<'a> CheckpointView<'a> {
     fn pod(&self) -> Option<&'a Object> {
         if let Original::Present(pod) = self.original { Some(pod) } else { None }
+    }
+
+    /// Whether sleep has a say in the pod. One that was stopped for sleep is not lost, and gets no stand-in, but one
+    /// that it has must still be settled.
+    fn is_resting(&self) -> bool {
+        let has_stand_in = self.host.is_some_and(|host| is_stand_in(&host.metadata));
+        !self.awake || (self.pod().is_some_and(is_asleep) && !has_stand_in)
+    }
+
+    /// The pod that a checkpoint was made of.
+    fn pod_of(&self, saved: &Meta) -> Option<&'a Object> {
+        self.pod().filter(|pod| Some(&*pod.metadata.uid) == marks::original_uid(saved))
+    }
+
+    /// A host pod, if it is that pod's.
+    fn copy_of(&self, saved: &Meta, host: Option<&'a Object>) -> Option<&'a Object> {
+        let uid = marks::original_uid(saved).unwrap_or_default();
+        host.filter(|host| marks::is_copy_of(self.config, &host.metadata, uid))
     }
 
     /// A step that only a fresh answer about the original justifies.
@@ -136,17 +159,18 @@ impl<'a> CheckpointView<'a> {
     }
 }
 
-/// What an existing checkpoint needs, if anything.
-fn maintenance(view: &CheckpointView, saved: &Meta) -> Option<CheckpointStep> {
-    let uid = marks::original_uid(saved);
-    let is_its = |host: &&Object| marks::is_copy_of(view.config, &host.metadata, uid.unwrap_or_default());
-    let (pod, host) = (view.pod().filter(|pod| Some(&*pod.metadata.uid) == uid), view.host.filter(is_its));
-    if let Some(patch) = view.token.and_then(|token| token::keep(token, saved, host.map(|host| &host.metadata))) {
-        return Some(CheckpointStep::KeepToken(patch));
-    }
+/// Sleep starts and saves nothing. But pods still end, and a checkpoint that outlived its pod would bring that back.
+fn while_resting(view: &CheckpointView, saved: &Meta) -> Option<CheckpointStep> {
+    let is_lost = view.pod().is_some_and(|pod| !is_asleep(pod)) && view.host.is_none();
+    ending(view, saved).or_else(|| is_lost.then(|| view.confirmed(|| CheckpointStep::Discard)))
+}
 
+/// The step that ends a checkpoint, if its pod is over or may no longer have one.
+fn ending(view: &CheckpointView, saved: &Meta) -> Option<CheckpointStep> {
+    let pod = view.pod_of(saved);
+    let host = view.copy_of(saved, view.host);
     // A pod that always restarts has no end to run to. If it has stopped, its kubelet evicted or rejected it.
-    let last = host.or(view.observed.last_host.as_deref().filter(is_its));
+    let last = host.or(view.copy_of(saved, view.observed.last_host.as_deref()));
     let ran_to_its_end = last.filter(|last| last.spec[PodSpec::restartPolicy] != "Always").is_some_and(|last| {
         if host.is_none() || last.metadata.is_deleting() {
             view.observed.finished_first(last)
@@ -160,8 +184,18 @@ fn maintenance(view: &CheckpointView, saved: &Meta) -> Option<CheckpointStep> {
     if ran_to_its_end || is_handing_over || is_unwanted {
         return Some(CheckpointStep::Discard);
     }
-    if pod.is_none() && !matches!(view.original, Original::Unknown) {
-        return Some(view.confirmed(|| CheckpointStep::Discard));
+    let is_gone = pod.is_none() && !matches!(view.original, Original::Unknown);
+    is_gone.then(|| view.confirmed(|| CheckpointStep::Discard))
+}
+
+/// What an existing checkpoint needs, if anything.
+fn maintenance(view: &CheckpointView, saved: &Meta) -> Option<CheckpointStep> {
+    let host = view.copy_of(saved, view.host);
+    if let Some(patch) = view.token.and_then(|token| token::keep(token, saved, host.map(|host| &host.metadata))) {
+        return Some(CheckpointStep::KeepToken(patch));
+    }
+    if let Some(step) = ending(view, saved) {
+        return Some(step);
     }
     let stopped = host.filter(|host| is_finished(host) && !host.metadata.is_deleting());
     if view.host.is_some() && stopped.is_none() {

@@ -141,6 +141,7 @@ fn checkpoints(world: &Value) {
         host: Some(&host),
         saved: Some(&secret.metadata),
         token: None,
+        awake: true,
         count: 1,
         losses: checkpoint::Losses::default(),
         observed: &Observed::default(),

@@ -23,6 +23,7 @@ use super::observations::Observations;
 use super::reconcile::PodReconcile;
 use super::surroundings::Surroundings;
 use crate::controllers::volume_syncs::VolumeSyncs;
+use crate::sleep::Sleep;
 use crate::watches;
 
 /// Less than a call's own deadline: a lost pod is waiting for the answer.
@@ -39,6 +40,7 @@ pub struct Checkpoints {
     surroundings: Arc<Surroundings>,
     volume_syncs: Handle<VolumeSyncs>,
     recorder: Arc<Recorder>,
+    sleep: Arc<Sleep>,
     /// The pod names that have one.
     stored: Mutex<HashMap<Key, Losses>>,
     /// Held while one is added, or several pods could each take the last place.
@@ -56,6 +58,7 @@ impl Checkpoints {
         copies: &Arc<PodCopies>,
         surroundings: &Arc<Surroundings>,
         volume_syncs: &Handle<VolumeSyncs>,
+        sleep: &Arc<Sleep>,
     ) -> Shared<Self> {
         let this = builder.share(|builder| Self {
             config: config.clone(),
@@ -66,6 +69,7 @@ impl Checkpoints {
             surroundings: surroundings.clone(),
             volume_syncs: builder.depends_on(volume_syncs),
             recorder: builder.recorder.clone(),
+            sleep: sleep.clone(),
             stored: Mutex::default(),
             adding: tokio::sync::Mutex::default(),
             pods_by_controller: Index::default(),
@@ -111,15 +115,11 @@ impl Checkpoints {
         is_known && self.count() > 0 && self.identity.confirm().await.is_err()
     }
 
-    /// Whether a checkpoint is asked for, stored, or standing in. A pod that was stopped for sleep is not lost, and gets
-    /// no stand-in, but one that it has must still be settled.
+    /// Whether a checkpoint is asked for, stored, or standing in.
     pub fn concern(&self, reconcile: &PodReconcile) -> bool {
-        if reconcile.host.as_deref().is_some_and(|host| pod::is_stand_in(&host.metadata)) {
-            return true;
-        }
-        let pod = reconcile.pod.as_deref();
-        let is_wanted = pod.is_some_and(|pod| checkpoint::is_wanted(&pod.metadata));
-        !pod.is_some_and(pod::is_asleep) && (is_wanted || self.stored.lock().contains_key(reconcile.key))
+        reconcile.host.as_deref().is_some_and(|host| pod::is_stand_in(&host.metadata))
+            || reconcile.pod.as_deref().is_some_and(|pod| checkpoint::is_wanted(&pod.metadata))
+            || self.stored.lock().contains_key(reconcile.key)
     }
 
     /// Takes the next step. Returns whether the pod's own plan can get anywhere in this reconcile.
@@ -192,6 +192,7 @@ impl Checkpoints {
                 host: reconcile.host.as_deref(),
                 saved: saved.as_deref(),
                 token: token.as_ref().map(|token| &token.metadata),
+                awake: self.sleep.is_awake(),
                 count,
                 losses,
                 observed,

@@ -30,7 +30,7 @@ const MISFIT: Error = Error::Waiting("the plan does not fit the pods");
 
 impl Pods {
     pub(super) async fn sync(&self, reconcile: &mut PodReconcile<'_>) -> Result<(), Error> {
-        if self.checkpoints.concern(reconcile) && self.sleep.tenant.is_awake() {
+        if self.checkpoints.concern(reconcile) {
             match Box::pin(self.checkpoints.keep(reconcile, &self.observations)).await {
                 Ok(true) => {}
                 Ok(false) => return Ok(()),

@@ -20,6 +20,7 @@ struct State {
     host: Option<Object>,
     saved: Option<Meta>,
     token: Option<Meta>,
+    awake: bool,
     count: usize,
     losses: Losses,
     observed: Observed,
@@ -35,7 +36,7 @@ impl State {
         let saved = Meta { uid: "c1".into(), ..saved::save(&config(), &surroundings(), &pod, &host).unwrap().metadata };
         let (siblings, token, losses, observed) = Default::default();
         let (pod, host, saved) = (Some(Some(pod)), Some(host), Some(saved));
-        Self { config: config(), pod, siblings, host, saved, token, count: 1, losses, observed }
+        Self { config: config(), pod, siblings, host, saved, token, awake: true, count: 1, losses, observed }
     }
 
     fn pod(&mut self, patch: &Value) {
@@ -74,6 +75,7 @@ impl State {
             host,
             saved,
             token,
+            awake: self.awake,
             count,
             losses,
             observed,
@@ -120,6 +122,29 @@ fn check(start: Edit, table: &[(&str, Edit, &str)]) {
         edit(&mut state);
         assert_eq!(state.outcome(), *wanted, "{case}");
     }
+}
+
+fn stop_for_sleep(state: &mut State) {
+    state.pod(&json!({"status": {"conditions": [{"type": marks::ASLEEP, "status": "True"}]}}));
+    state.lose("Running");
+}
+
+#[test]
+fn sleep_keeps_a_checkpoint_only_for_as_long_as_its_pod() {
+    check(
+        |it| it.awake = false,
+        &[
+            ("still running", |_| {}, "rest"),
+            ("not saved yet", |it| it.saved = None, "rest"),
+            ("stopped for sleep", stop_for_sleep, "rest"),
+            ("no API server since the start", |it| (it.pod, it.host) = (None, None), "rest"),
+            ("being deleted", |it| it.pod(&deleting()), "discard"),
+            ("finished", |it| it.pod(&phase("Failed")), "discard"),
+            ("deleted by force", |it| it.pod = Some(None), "discard or revisit"),
+            ("lost", |it| it.lose("Running"), "discard or revisit"),
+        ],
+    );
+    check(stop_for_sleep, &[("waking", |_| {}, "rest"), ("deleted as it wakes", |it| it.pod(&deleting()), "discard")]);
 }
 
 #[test]
