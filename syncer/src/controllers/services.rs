@@ -75,6 +75,11 @@ impl Services {
     /// Brings the host's copy up to date. It asks for the virtual address and ports, and gives up each that is refused.
     async fn send(&self, run: &Reconcile) -> Result<Option<Object>, Error> {
         let (config, reserved) = (&*self.config, Reserved::of(&run.key));
+        let pair = self.originals.shared(&run.key).zip(self.copies.shared(&self.copies.name_of(&run.key)));
+        if pair.is_some_and(|(original, copy)| parking::has_spent_record(&original, &copy)) {
+            // The record is about to go. If only the cache is behind, a parked Service would then lose its copy.
+            self.originals.fetch(&run.key).await?;
+        }
         self.restrict_slices(&run.key).await?;
         let mut rejected = Vec::new();
         loop {

@@ -83,9 +83,16 @@ fn is_what_host_runs(config: &Config, service: &Object, spec: &Value, host: &Obj
         }
 }
 
-/// Keeps that record on the `wanted` copy for as long as the Service is parked.
+/// Whether the host has a record that is neither about this parked Service, nor about the spec that it has now. A write
+/// that parks that spec may have lost its reply, or still be on its way.
+pub fn has_spent_record(service: &Object, host: &Object) -> bool {
+    let is_about_spec = |recorded| recorded == digest_of(service, &service.spec.to_string());
+    host.metadata.annotation(marks::PARKED).is_some_and(|it| !is_about_spec(it) && !is_on_record(service, host))
+}
+
+/// Keeps the record on the `wanted` copy until it is spent.
 pub fn keep_record(wanted: &mut Object, service: &Object, host: &Object) {
-    if let Some(recorded) = host.metadata.annotation(marks::PARKED).filter(|_| is_on_record(service, host)) {
+    if let Some(recorded) = host.metadata.annotation(marks::PARKED).filter(|_| !has_spent_record(service, host)) {
         wanted.metadata.annotate(marks::PARKED, recorded);
     }
 }

@@ -1,7 +1,9 @@
 //! The controller of Services settles clashing addresses, and never at the cost of a load balancer.
 
+use std::sync::Once;
+
 use engine::Handle;
-use fake_api::Verb;
+use fake_api::{Faults, Verb};
 use serde_json::{Value, json};
 
 use super::{SYNCER, clusters, copy, run, wait};
@@ -40,6 +42,39 @@ async fn service_whose_address_is_taken_on_the_host_gets_the_hosts_and_stays_the
     }
     assert_eq!(shown["metadata"]["uid"], created["metadata"]["uid"]);
     assert!(!clusters.host.writes().iter().any(|write| &*write.user == SYNCER && write.verb == Verb::Delete));
+}
+
+#[tokio::test(start_paused = true)]
+async fn load_balancer_outlives_a_repair_whose_reply_is_lost() {
+    let clusters = clusters();
+    clusters.host.api("services", "default").create(load_balancer(Some(ADDRESS))).unwrap();
+    clusters.in_virtual("services").create(load_balancer(Some(ADDRESS))).unwrap();
+    // The record on the host comes just before the write that parks the Service, of which the syncer then hears nothing.
+    let server = clusters.virtual_cluster.clone();
+    let first = Once::new();
+    clusters.host.observe(move |write| {
+        if write.name == "web-x-shop-x-demo" && write.body.to_string().contains("podsyncer.dev/parked") {
+            first.call_once(|| {
+                server.silence_watches("services");
+                server.set_faults(Faults { lost_replies: 1.0, ..Faults::default() });
+            });
+        }
+    });
+    let server = clusters.virtual_cluster.clone();
+    clusters.virtual_cluster.observe(move |write| {
+        if write.resource == "services" {
+            server.set_faults(Faults::default());
+        }
+    });
+    start(&clusters).await;
+    wait(90).await;
+
+    let shown = clusters.in_virtual("services").get("web").unwrap();
+    let host = copy(&clusters, "services", "web").unwrap();
+    assert_eq!(shown["spec"]["type"], "LoadBalancer");
+    assert_eq!(shown["spec"]["clusterIP"], host["spec"]["clusterIP"]);
+    assert!(host["metadata"]["annotations"]["podsyncer.dev/parked"].is_null());
+    assert!(!clusters.host.writes().iter().any(|write| write.verb == Verb::Delete));
 }
 
 #[tokio::test(start_paused = true)]
