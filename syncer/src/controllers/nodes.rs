@@ -229,8 +229,8 @@ impl Controller for Nodes {
                 self.queue.add(&other, Priority::Bulk);
             }
         }
-        if self.addresses.is_untried() && !node::real_addresses(&wanted(true)).is_empty() {
-            run.requeue_after(Duration::from_secs(1));
+        if let Some(wait) = self.addresses.next_trial().filter(|_| !node::real_addresses(&wanted(true)).is_empty()) {
+            run.requeue_after(wait);
         }
         Ok(())
     }

@@ -33,6 +33,9 @@ pub fn callee(node: &Object, endpoint: &Endpoint, code: Option<u16>, message: &s
     } else if message.contains("dial tcp") {
         // If our address is a name, the message has what that resolved to.
         Some(Callee::Podsyncer)
+    } else if message == format!("nodes {:?} not found", node.metadata.name) {
+        // The Node went just before the call, so nobody was called.
+        None
     } else {
         matches!(code, Some(401 | 404)).then_some(Callee::Machine)
     }
@@ -49,7 +52,7 @@ mod tests {
     #[test]
     fn only_evidence_says_that_the_machine_was_called() {
         let addresses = ["10.0.0.1", "fd00::1", "syncer.demo"].map(|address| json!({"address": address}));
-        let node = object(json!({"status": {"addresses": addresses}}));
+        let node = object(json!({"metadata": {"name": "n1"}, "status": {"addresses": addresses}}));
         let endpoint = Endpoint { address: "syncer.demo".into(), port: 10250 };
         for (code, message, wanted) in [
             (404, "a virtual node serves only logs", Some(Podsyncer)),
@@ -61,6 +64,8 @@ mod tests {
             (401, "Unauthorized", Some(Machine)),
             (503, "the server is currently unable to handle the request", None),
             (403, "nodes \"n1\" is forbidden", None),
+            (404, "404 page not found", Some(Machine)),
+            (404, "nodes \"n1\" not found", None),
             (429, "too many requests", None),
         ] {
             assert_eq!(callee(&node, &endpoint, Some(code), message), wanted, "{message}");

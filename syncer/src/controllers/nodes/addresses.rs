@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use engine::cache::Change;
@@ -21,15 +22,24 @@ use translate::{HostName, Key, Object};
 
 use super::node_of;
 
-/// A trial may break one Node's streams while it lasts, so those that show nothing are few and far apart.
-const MOST_TRIALS: u32 = 4;
-const TRIAL_PAUSE: Duration = Duration::from_secs(20);
+/// A trial may break one Node's streams while it lasts, so those that show nothing come ever further apart.
+const FIRST_PAUSE: Duration = Duration::from_secs(20);
+/// After so many that showed nothing, Nodes show our address, which always works, until one does show something.
+const TRIALS_UNTIL_DOUBT: u32 = 4;
 
 /// The trials so far.
 #[derive(Default)]
 pub struct Trials {
     count: u32,
     last: Option<Instant>,
+}
+
+impl Trials {
+    /// How long it is until the next may begin.
+    fn wait(&self) -> Duration {
+        let pause = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(self.count.saturating_sub(1)));
+        self.last.map_or(Duration::ZERO, |last| pause.saturating_sub(last.elapsed()))
+    }
 }
 
 #[derive(Default)]
@@ -39,6 +49,8 @@ pub struct Addresses {
     trials: tokio::sync::Mutex<Trials>,
     /// Whether the virtual API server still reaches us when a Node shows its machine's addresses.
     verdict: OnceLock<bool>,
+    /// See [`TRIALS_UNTIL_DOUBT`].
+    is_doubtful: AtomicBool,
 }
 
 #[derive(Default, Deserialize)]
@@ -69,19 +81,21 @@ impl Addresses {
         self.reported.lock().remove(node);
     }
 
-    /// Until the verdict, a Node stays as it is.
+    /// Until the verdict, a Node stays as it is, unless there is doubt.
     pub fn may_show(&self, shown: Option<&Object>) -> bool {
-        self.verdict.get().copied().unwrap_or_else(|| shown.is_some_and(|node| !node::real_addresses(node).is_empty()))
+        let does_show = || shown.is_some_and(|node| !node::real_addresses(node).is_empty());
+        self.verdict.get().copied().unwrap_or_else(|| !self.is_doubtful.load(Ordering::Relaxed) && does_show())
     }
 
-    pub fn is_untried(&self) -> bool {
-        self.verdict.get().is_none()
+    /// When to ask for a trial again; none once there is a verdict.
+    pub fn next_trial(&self) -> Option<Duration> {
+        let wait = self.trials.try_lock().map_or(Duration::ZERO, |trials| trials.wait());
+        self.verdict.get().is_none().then(|| wait.max(Duration::from_secs(1)))
     }
 
     /// Lets the caller try its Node, unless there is a verdict or another trial is too near.
     pub fn begin_trial(&self) -> Option<MutexGuard<'_, Trials>> {
-        let is_due = |trials: &Trials| trials.last.is_none_or(|last| last.elapsed() >= TRIAL_PAUSE * trials.count);
-        self.trials.try_lock().ok().filter(|trials| self.is_untried() && is_due(trials))
+        self.trials.try_lock().ok().filter(|trials| self.verdict.get().is_none() && trials.wait().is_zero())
     }
 
     /// Has the API server call a Node that shows its machine's addresses, and returns whether it chose ours.
@@ -100,14 +114,57 @@ impl Addresses {
         if callee == Some(Callee::Podsyncer) {
             return *self.verdict.get_or_init(|| true);
         }
-        if callee.is_some() || trials.count == MOST_TRIALS {
+        if callee.is_some() || trials.count == TRIALS_UNTIL_DOUBT {
             warn!(
                 cause = failure.map(|error| error.cause.to_string()),
                 "Nodes show podsyncer's address as their InternalIP; to show the real one, put Hostname first in the \
                  virtual API server's --kubelet-preferred-address-types, and restart podsyncer"
             );
+            self.is_doubtful.store(true, Ordering::Relaxed);
+        }
+        if callee.is_some() {
             self.verdict.get_or_init(|| false);
         }
         false
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use tokio_util::sync::CancellationToken;
+    use translate::resources::NODE;
+
+    use super::*;
+    use crate::simulation::daemon::{self, Pairing};
+    use crate::simulation::world::Clusters;
+
+    #[tokio::test(start_paused = true)]
+    async fn trials_that_show_nothing_grow_rare_and_never_end_in_a_verdict() {
+        let clusters = Clusters::new(0, false);
+        let options = daemon::options(Pairing::default());
+        let nodes = daemon::builder(&options.config, &clusters, "syncer", &CancellationToken::new()).api(NODE);
+        let status = json!({"addresses": [
+            {"type": "InternalIP", "address": "192.0.2.9"},
+            {"type": "Hostname", "address": options.endpoint.address},
+        ]});
+        let node = Object::deserialize(json!({"metadata": {"name": "n1"}, "status": status})).unwrap();
+        let addresses = Addresses::default();
+        let try_node = async || {
+            addresses.conclude_trial(&mut addresses.begin_trial().unwrap(), &nodes, &node, &options.endpoint).await
+        };
+
+        clusters.virtual_cluster.stop();
+        for (pause, stays) in [(20, true), (40, true), (80, true), (160, false), (320, false)] {
+            assert!(!try_node().await);
+            assert_eq!(addresses.may_show(Some(&node)), stays);
+            assert_eq!(addresses.next_trial(), Some(Duration::from_secs(pause)));
+            assert!(addresses.begin_trial().is_none());
+            tokio::time::sleep(Duration::from_secs(pause)).await;
+        }
+        clusters.virtual_cluster.start();
+        assert!(try_node().await);
+        assert!(addresses.may_show(None));
+        assert_eq!(addresses.next_trial(), None);
     }
 }
