@@ -5,6 +5,7 @@ mod originals;
 
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
 use model::descriptor::{CopyStep, Descriptor};
 use model::diff::Diff;
@@ -24,6 +25,8 @@ use crate::identity::Identity;
 
 /// Enough to learn that the name is taken, delete, and create.
 const ATTEMPTS: usize = 4;
+/// How soon a record that the server refused is offered again. Nobody waits for it.
+const RECORD_RETRY: Duration = Duration::from_secs(30);
 
 /// The copies of one kind on one side. It is also their [`Cache`].
 pub struct Mirror<S: ClusterSide> {
@@ -159,6 +162,7 @@ impl<S: ClusterSide> Mirror<S> {
     /// at odds with the change, as it finds source ranges on a Service that is no longer a load balancer.
     async fn patch(
         &self,
+        run: &Reconcile,
         name: &S::Name,
         diff: Diff,
         wanted: &Object,
@@ -170,6 +174,7 @@ impl<S: ClusterSide> Mirror<S> {
         };
         if error.is_rejection() && sent::is_only_record(&diff) {
             // The copy is older than whatever refuses it now, and has all that the tenant wants.
+            run.requeue_after(RECORD_RETRY);
             return Ok((Diff::default(), found.clone()));
         }
         let invalid: Vec<&str> = error.causes().map(|cause| cause.field.as_str()).collect();
@@ -192,7 +197,7 @@ impl<S: ClusterSide> Mirror<S> {
         let (sent, reply) = match (step, found) {
             (CopyStep::Create, _) => (None, self.create(name, &self.descriptor.to_create(wanted)).await?),
             (CopyStep::Patch(diff), Some(found)) => {
-                let (sent, reply) = self.patch(name, diff, wanted, &found).await?;
+                let (sent, reply) = self.patch(run, name, diff, wanted, &found).await?;
                 (Some(sent), reply)
             }
             (CopyStep::Settled, Some(found)) => return Ok(found),

@@ -249,6 +249,10 @@ impl<S: ClusterSide> Cache<S> {
     async fn list_all(&self, size: &mut PageSize) -> Result<(), Error> {
         let seen = self.store.lock().begin_list();
         self.ledger.lock().begin_list();
+        if S::SIDE == Side::Virtual && matches!(self.watch.retention, Retention::Identity) {
+            // A restored server gives versions out again, so the same version may now stand for other data.
+            self.store.lock().distrust_all();
+        }
         let mut params = self.selectors();
         loop {
             let list = self.listed(&self.page("", &params, self.watch.retention.parts(), size).await?)?;

@@ -75,7 +75,7 @@ struct Entry {
     /// The list during or after which this entry was last confirmed.
     list: u32,
     from_reply: bool,
-    /// A write or a live read has overtaken it, and no watch has told of that yet.
+    /// The server may have something else, and no watch has told of that yet.
     is_outdated: bool,
 }
 
@@ -122,6 +122,11 @@ impl<N: Ord + Clone> Store<N> {
         if let Some(entry) = self.entries.get_mut(name) {
             entry.is_outdated |= version != Some(entry.record.version);
         }
+    }
+
+    /// Has the next list report every object, even those that look unchanged.
+    pub fn distrust_all(&mut self) {
+        self.entries.values_mut().for_each(|entry| entry.is_outdated = true);
     }
 
     /// The version up to which every change has been seen.

@@ -1,11 +1,11 @@
 //! ConfigMaps and Secrets: copied while a pod refers to them.
 //!
-//! No cache holds their data. Both sides are read when either one's version changes, and not otherwise.
+//! No cache holds their data. Both sides are read when either one's version changes, or may have been reused.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use engine::cache::{Cache, Watch};
+use engine::cache::{Cache, Source, Watch};
 use engine::mirror::{Copier, Mirror};
 use engine::{
     Builder, Controller, Error, Grace, Handle, Host, Memo, Priority, Queue, Reconcile, RefCounts, Shared, Virtual,
@@ -68,6 +68,10 @@ impl ConfigData {
         users(referrers).notify(&this.queue);
         this.copies.enqueue_copies(&this.queue);
         this.on(&this.originals, |this, queue, change| {
+            if change.source == Source::Relist {
+                // After a restore, the version that was copied may stand for other data.
+                this.in_sync.set(&change.name, None);
+            }
             if this.is_used(&change.name) {
                 this.copies.note_deletion(change);
                 queue.add(&change.name, Priority::Normal);

@@ -5,6 +5,7 @@ mod config_data;
 mod memory;
 mod missing_apis;
 mod quiet;
+mod second_tries;
 mod services;
 
 use std::sync::Arc;
