@@ -20,6 +20,8 @@ pub const HOST_NAMESPACE: &str = "tenant";
 /// The one namespace that the tenant uses.
 pub const NAMESPACE: &str = "shop";
 pub const NODES: [&str; 2] = ["node-a", "node-b"];
+/// The address that each machine reports.
+pub const MACHINE_ADDRESS: &str = "192.0.2.9";
 /// A virtual Node that has a kubelet of its own.
 pub const OWN_NODE: &str = "own-node";
 /// The host's record of the pairing, a ConfigMap.
@@ -46,6 +48,8 @@ pub const NODE_PORTS: RangeInclusive<u16> = 30000..=30007;
 
 const GATEWAY_API: &str = "gateway.networking.k8s.io/v1";
 const STATUS: &[&str] = &["status"];
+/// Every API server has these, so the syncer takes their absence for a failure.
+const API_SERVICES: Resource = Resource::cluster_wide("apiregistration.k8s.io/v1", "APIService", "apiservices");
 /// What both clusters serve besides the in-memory API's own resources.
 const MORE_RESOURCES: [Resource; 11] = [
     Resource::namespaced("apps/v1", "StatefulSet", "statefulsets").with(STATUS),
@@ -94,10 +98,11 @@ impl Clusters {
             Server::new(Config { seed, now, cluster_ips, node_ports, ignores_delete_preconditions, kubelet_answer })
         });
         let clusters = Self { virtual_cluster: virtual_cluster.as_user("tenant"), host: host.as_user("operator") };
+        clusters.virtual_cluster.add_resource(API_SERVICES);
         clusters.virtual_cluster.add_namespace(NAMESPACE);
         clusters.host.add_namespace(HOST_NAMESPACE);
         let kubelet = json!({
-            "addresses": [{"type": "InternalIP", "address": "192.0.2.9"}],
+            "addresses": [{"type": "InternalIP", "address": MACHINE_ADDRESS}],
             "daemonEndpoints": {"kubeletEndpoint": {"Port": 10250}},
             "nodeInfo": {"kubeletVersion": "v1.34.0", "machineID": "m"},
             "conditions": [{"type": "Ready", "status": "True"}],

@@ -6,6 +6,8 @@ use tokio::time::{Instant, sleep};
 
 use super::{History, faults};
 use crate::simulation::daemon::Daemon;
+use crate::simulation::json::items;
+use crate::simulation::world::MACHINE_ADDRESS;
 use crate::simulation::{convergence, host};
 
 /// The longest that it may take for a watch to break, and to be replaced.
@@ -35,7 +37,8 @@ impl History<'_> {
         }
         self.settle(QUIET).await?;
         // A replica that was cut off from the host may not have replaced its watches yet.
-        while self.first_problem().is_some() && Instant::now() < deadline && !self.has_failed() {
+        while (self.first_problem().is_some() || self.awaits_trial()) && Instant::now() < deadline && !self.has_failed()
+        {
             self.settle(QUIET_AFTER_START).await?;
         }
         convergence::check(&clusters, self.scenario, self.world.checker().milestones())?;
@@ -53,6 +56,12 @@ impl History<'_> {
 
     fn first_problem(&self) -> Option<String> {
         self.replicas.iter().filter_map(|replica| replica.daemon.as_ref()).flat_map(Daemon::problems).next()
+    }
+
+    /// Whether a Node has yet to show its machine's address. Each trial that a fault spoils puts the next further off.
+    fn awaits_trial(&self) -> bool {
+        let nodes = self.world.clusters.in_virtual("nodes").list();
+        nodes.iter().any(|node| items(&node["status"]["addresses"]).iter().all(|it| it["address"] != MACHINE_ADDRESS))
     }
 
     async fn settle(&mut self, quiet: Duration) -> Result<(), String> {

@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use fake_api::Verb;
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::{Change, Facts, Verdict, require};
 use crate::simulation::control_plane::GARBAGE_COLLECTOR;
+use crate::simulation::history::LONGEST_CALL;
 use crate::simulation::json::{
-    claim_of, is_asleep, is_deleting, is_finished, is_forbidden, is_rerun, mark, original_uid, phase, uid,
+    claim_of, is_asleep, is_deleting, is_finished, is_forbidden, is_rerun, items, mark, original_uid, phase, uid,
 };
 use crate::simulation::milestone::Milestone;
 use crate::simulation::world::{CLAIMS, Clusters, Side};
@@ -21,6 +23,13 @@ pub(super) struct Record {
     started: BTreeSet<String>,
     /// The syncer has shown them as finished, or has stopped them on the host.
     over: BTreeSet<String>,
+    /// The syncer has shown them as finished. A restore takes none out again: the syncer may still act on a result that
+    /// it saw stored, and would lose no less if the restore came a moment later.
+    finished: BTreeSet<String>,
+    /// A restore took them back to before they had started.
+    set_back: BTreeSet<String>,
+    /// When each of those last got another host pod.
+    remade: BTreeMap<String, Instant>,
     /// They have, or had, a host pod.
     copied: BTreeSet<String>,
     /// They have been marked as stopped for sleep.
@@ -33,9 +42,10 @@ pub(super) struct Record {
     doomed_claims: BTreeMap<String, String>,
 }
 
-/// A pod that is waking keeps its phase, and shows no containers until they start again.
+/// A pod that is waking keeps its phase, and shows its containers as waiting, or not at all, until they start again.
 fn has_started(pod: &Value) -> bool {
-    is_finished(pod) || (phase(pod) == "Running" && !is_asleep(pod) && pod["status"]["containerStatuses"].is_array())
+    let has_run = items(&pod["status"]["containerStatuses"]).iter().any(|it| it["state"]["waiting"].is_null());
+    is_finished(pod) || (phase(pod) == "Running" && !is_asleep(pod) && has_run)
 }
 
 impl Record {
@@ -82,6 +92,7 @@ impl Record {
         } else if has_started(after) {
             self.started.insert(pod.into());
         }
+        self.finished.extend(is_finished(after).then(|| pod.into()));
         if is_finished(after) && self.over.insert(pod.into()) {
             require(self.disturbed.contains(pod) || facts.removed.contains(pod), "ended a pod for no cause")?;
         }
@@ -98,6 +109,9 @@ impl Record {
     fn check_create(&mut self, facts: &mut Facts, copy: &Value) -> Verdict {
         let original = original_uid(copy);
         self.copied.insert(original.into());
+        if self.set_back.contains(original) {
+            self.remade.insert(original.into(), Instant::now());
+        }
         require(!is_forbidden(copy), "copied a forbidden pod")?;
         if mark(copy, "stand-in").is_some() {
             self.stand_ins.insert(uid(copy).into());
@@ -115,7 +129,8 @@ impl Record {
             return Ok(());
         }
         let pod = original_uid(copy);
-        let is_idle = copy["spec"]["nodeName"].is_null() || self.over.contains(pod);
+        let has_ended = self.over.contains(pod) || (self.finished.contains(pod) && is_finished(copy));
+        let is_idle = copy["spec"]["nodeName"].is_null() || has_ended;
         // A restore may have brought back a pod that the tenant had removed.
         let sleeps = facts.clusters.original_of("pods", copy).is_some_and(|it| is_asleep(&it) && !is_deleting(&it));
         if sleeps || !facts.removed.contains(pod) && (self.slept.contains(pod) || (facts.has_slept && is_idle)) {
@@ -133,14 +148,18 @@ impl Record {
         require(!is_finished(pod), "deleted a finished pod's result")?;
         // A pod that was lost is still lost, even if a stand-in has been started since.
         let is_lost = clusters.copy_of("pods", pod).is_none_or(|copy| is_deleting(&copy) || is_rerun(&copy));
-        require(is_lost && self.copied.contains(uid(pod)), "deleted a live virtual pod")?;
+        // Nobody can recall a delete that was sent for the earlier host pod, before the restore was known.
+        let may_be_late = self.remade.get(uid(pod)).is_some_and(|at| at.elapsed() < LONGEST_CALL);
+        require((is_lost || may_be_late) && self.copied.contains(uid(pod)), "deleted a live virtual pod")?;
         require(self.disturbed.contains(uid(pod)), "lost a pod that nobody had disturbed")
     }
 
     pub fn restored(&mut self, clusters: &Clusters) {
         let pods = clusters.in_virtual("pods").list();
         let uids = |counts: fn(&Value) -> bool| pods.iter().filter(|it| counts(it)).map(|it| uid(it).into()).collect();
-        self.started = uids(has_started);
+        let started = uids(has_started);
+        self.set_back.extend(self.started.difference(&started).cloned());
+        self.started = started;
         let is_lost = |copy: Arc<Value>| is_deleting(&copy) || mark(&copy, "stand-in").is_some();
         let lacks_copy = |pod: &&Arc<Value>| clusters.copy_of("pods", pod).is_none_or(is_lost);
         self.disturbed.extend(pods.iter().filter(lacks_copy).map(|pod| uid(pod).into()));
