@@ -23,6 +23,8 @@ mod simulation;
 mod sleep;
 mod sleep_driver;
 mod store;
+#[cfg(test)]
+mod tests;
 mod traffic;
 mod watches;
 

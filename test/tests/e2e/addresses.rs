@@ -16,7 +16,6 @@ tests! {
     Setup::PLAYED.tenant(OTHER_RANGE) => [differing_service_ranges_are_explained],
     Setup::PLAYED.own_tenant() => [
         services_catch_up_with_what_happened_while_the_syncer_was_down,
-        api_and_dns_addresses_are_reserved_for_good,
         webhook_on_everything_does_not_block_its_own_service_and_pod,
     ],
     Setup::PLAYED.synced() => [taken_node_port_is_reported, service_from_before_the_first_start_is_repaired],
@@ -151,26 +150,4 @@ fn reserved(case: &Case, namespace: &str, name: &str) -> Result<Value> {
     let tenant = case.tenant()?;
     let path = format!("{}/{}", tenant.host_collection("services"), tenant.host_name(namespace, name));
     wait::retry("the reserved Service", || case.host.get(&path))
-}
-
-fn api_and_dns_addresses_are_reserved_for_good(case: &Case) -> Result<()> {
-    let addresses = || {
-        let address = |namespace, name| anyhow::Ok(reserved(case, namespace, name)?["spec"]["clusterIP"].take());
-        anyhow::Ok([address("default", "kubernetes")?, address("kube-system", "kube-dns")?])
-    };
-    let before = addresses()?;
-    case.run(&pod("web", app()))?;
-    let web = case.host.get(&case.host_path("pods/web"))?;
-    assert_eq!([&web["spec"]["hostAliases"][0]["ip"], &web["spec"]["dnsConfig"]["nameservers"][0]], before.each_ref());
-
-    let services = "/api/v1/namespaces/kube-system/services";
-    let dns = service("kube-dns", json!({"clusterIP": "10.96.0.10", "selector": {"app": "dns"}}));
-    assert_eq!(case.api.post(services, &dns)?["spec"]["clusterIP"], before[1]);
-    let has_selector = || Ok(reserved(case, "kube-system", "kube-dns")?["spec"]["selector"].is_object());
-    wait::until_eq("the host to take the selector", &true, has_selector)?;
-    case.api.delete(&format!("{services}/kube-dns"))?;
-    wait::until_eq("the host to drop the selector", &false, has_selector)?;
-
-    case.tenant()?.syncer.start(&[])?;
-    wait::stays("the addresses are the same", || Ok(addresses()? == before))
 }

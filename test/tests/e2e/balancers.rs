@@ -70,13 +70,7 @@ fn parked_service_is_not_a_way_round_the_quota(case: &Case) -> Result<()> {
     case.create("resourcequotas", &named("none", json!({"spec": {"hard": {"services.loadbalancers": "0"}}})))?;
     case.until("resourcequotas/none", |quota| quota["status"]["used"]["services.loadbalancers"] == "0")?;
     syncer.start(&[])?;
-    case.until_on_host("services/repaired", |it| it["spec"]["type"] == "ExternalName")?;
-
-    let forged = json!({"type": "LoadBalancer", "ports": [{"port": 80, "protocol": "TCP", "targetPort": 80}]});
-    let external = named("forged", json!({"spec": {"type": "ExternalName", "externalName": "example.test"}}));
-    case.create("services", &external.annotated(json!({RESTORE: forged.to_string()})))?;
-    assert_eq!(case.until_on_host("services/forged", |_| true)?["spec"]["type"], "ExternalName");
-    Ok(())
+    case.until_on_host("services/repaired", |it| it["spec"]["type"] == "ExternalName").map(drop)
 }
 
 fn load_balancer_outlives_its_selector_and_its_deletion_is_logged(case: &Case) -> Result<()> {

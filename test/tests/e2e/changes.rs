@@ -11,13 +11,8 @@ tests! {
         scheduling_gates_hold_a_pod_until_the_last_is_lifted,
         pod_fails_at_a_deadline_set_later,
     ],
-    Setup::PLAYED => [
-        labels_and_annotations_are_added_changed_and_removed,
-        images_change,
-        deadline_is_set_and_shortened,
-        tolerations_are_added,
-    ],
-    Setup::PLAYED.synced() => [what_the_host_adds_stays_there_unseen, refused_toleration_does_not_block_a_label],
+    Setup::PLAYED => [images_change, deadline_is_set_and_shortened, tolerations_are_added],
+    Setup::PLAYED.synced() => [refused_toleration_does_not_block_a_label],
 }
 
 /// Requests and limits that make a pod Guaranteed.
@@ -63,26 +58,6 @@ fn pod_fails_at_a_deadline_set_later(case: &Case) -> Result<()> {
     Ok(())
 }
 
-fn labels_and_annotations_are_added_changed_and_removed(case: &Case) -> Result<()> {
-    let both = |entries: Value| json!({"metadata": {"labels": entries, "annotations": entries}});
-    case.run(&pod("web", app()).with(both(json!({"kept": "1", "changed": "1", "example.com/removed": "1"}))))?;
-    let host_has = |wanted: Value| {
-        case.until_on_host("pods/web", |pod| {
-            ["labels", "annotations"].iter().all(|map| {
-                let found = &pod["metadata"][map];
-                json!(["kept", "changed", "example.com/removed", "added"].map(|key| &found[key])) == wanted
-            })
-        })
-    };
-    host_has(json!(["1", "1", "1", null]))?;
-
-    case.patch("pods/web", &both(json!({"changed": "2", "example.com/removed": null, "added": "2"})))?;
-    host_has(json!(["1", "2", null, "2"]))?;
-
-    case.patch("pods/web", &both(Value::Null))?;
-    host_has(json!([null, null, null, null])).map(drop)
-}
-
 fn images_change(case: &Case) -> Result<()> {
     let spec = json!({"initContainers": [container("prepare", "true")], "containers": [container("first", ""), app()]});
     let before = case.run(&pod("web", app()).with_spec(spec))?;
@@ -118,24 +93,6 @@ fn tolerations_are_added(case: &Case) -> Result<()> {
     case.run(&pod("web", app()))?;
     case.patch("pods/web", &tolerate("example.com/spot"))?;
     case.until_on_host("pods/web", |pod| tolerates(pod, "example.com/spot")).map(drop)
-}
-
-fn what_the_host_adds_stays_there_unseen(case: &Case) -> Result<()> {
-    case.run(&pod("web", app()))?;
-    let path = case.host_path("pods/web");
-    let mark = |key: &str| json!({"metadata": {"labels": {key: "yes"}, "annotations": {key: "yes"}}});
-    case.host.patch(&path, &mark("host.example/mark"))?;
-    case.host.patch(&path, &tolerate("host.example/pool"))?;
-
-    case.patch("pods/web", &mark("tenant"))?;
-    case.patch("pods/web", &tolerate("example.com/spot"))?;
-    let on_host = case.until_on_host("pods/web", |pod| {
-        pod["metadata"]["labels"]["tenant"] == "yes" && tolerates(pod, "example.com/spot")
-    })?;
-    assert_eq!(on_host["metadata"]["labels"]["host.example/mark"], "yes");
-    assert_eq!(on_host["metadata"]["annotations"]["host.example/mark"], "yes");
-    assert!(tolerates(&on_host, "host.example/pool"), "{on_host}");
-    wait::stays("the tenant sees none of it", || Ok(!case.get("pods/web")?.to_string().contains("host.example")))
 }
 
 fn refused_toleration_does_not_block_a_label(case: &Case) -> Result<()> {

@@ -10,10 +10,7 @@ tests! {
     Setup::PLAYED.own_tenant() => [
         each_stand_in_meets_its_fate_when_the_api_returns,
         no_stand_in_for_a_pod_that_is_over_or_against_policy,
-        change_that_the_host_refused_is_not_in_the_stand_in,
-        operator_caps_and_switches_off_checkpoints,
     ],
-    Setup::PLAYED.synced() => [pod_lost_while_the_api_answers_is_replaced_as_usual],
 }
 
 const STAND_IN: &str = "podsyncer.dev/stand-in";
@@ -190,56 +187,4 @@ fn no_stand_in_for_a_pod_that_is_over_or_against_policy(case: &Case) -> Result<(
     case.until_on_host("pods/unlucky", |pod| pod["metadata"]["deletionTimestamp"].is_string())?;
     wait::until_contains("StandInElsewhere", || case.events("unlucky"))?;
     case.host.delete(&format!("/api/v1/nodes/{other}")).map(drop)
-}
-
-fn operator_caps_and_switches_off_checkpoints(case: &Case) -> Result<()> {
-    let tenant = case.tenant()?;
-    let caps = ["--max-checkpoints=1", "--max-checkpoint-bytes=10000"];
-    tenant.syncer.start(&caps)?;
-    case.run(&vital("large").annotated(json!({"ballast": "x".repeat(10_000)})))?;
-    wait::until_contains("bytes, and the operator allows 10000", || case.events("large"))?;
-    case.run(&vital("first"))?;
-    until_saved(case, ["first"])?;
-    case.run(&vital("second"))?;
-    wait::until_contains("the operator allows only 1 checkpoints", || case.events("second"))?;
-    assert_eq!(tenant.syncer.metric("podsyncer_checkpoints", &[])?.to_string(), "1");
-
-    let secret_writes =
-        || Ok::<_, anyhow::Error>(tenant.writes()?.iter().filter(|write| write.action.ends_with(" secrets")).count());
-    let before = secret_writes()?;
-    tenant.syncer.start(&caps)?;
-    wait::stays("a restart writes no checkpoint again", || Ok(secret_writes()? == before))?;
-
-    tenant.syncer.start(&["--max-checkpoints=0"])?;
-    until_saved(case, [])?;
-    wait::until_contains("switched checkpoints off", || case.events("first")).map(drop)
-}
-
-fn pod_lost_while_the_api_answers_is_replaced_as_usual(case: &Case) -> Result<()> {
-    case.run(&vital("web"))?;
-    until_saved(case, ["web"])?;
-    case.node().remove(&case.host_path("pods/web"))?;
-    case.until_gone("pods/web")?;
-    until_saved(case, [])
-}
-
-fn change_that_the_host_refused_is_not_in_the_stand_in(case: &Case) -> Result<()> {
-    let tenant = case.tenant()?;
-    let before = case.run(&vital("web"))?;
-    until_saved(case, ["web"])?;
-    let rules = json!([
-        {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch", "create", "delete"]},
-        {"apiGroups": ["*"], "resources": ["secrets", "configmaps", "services", "endpointslices"], "verbs": ["patch"]},
-    ]);
-    tenant.grant(&rules)?;
-    wait::until("the host to refuse changes to pods", || Ok(!tenant.may("patch", "pods")?))?;
-    let change = json!({"spec": {"containers": [{"name": "app", "image": "refused:2"}]}}).labelled(json!({"a": "b"}));
-    case.patch("pods/web", &change)?;
-    case.until("pods/web", |pod| pod.condition("podsyncer.dev/Synced")["status"] == "False")?;
-
-    tenant.plane.kill();
-    let stand_in = lose(case, "web")?;
-    assert_eq!(stand_in["spec"]["containers"][0]["image"], before["spec"]["containers"][0]["image"]);
-    assert_eq!(stand_in["metadata"]["labels"]["a"], Value::Null);
-    tenant.plane.restart()
 }

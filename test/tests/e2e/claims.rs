@@ -7,12 +7,10 @@ use serde_json::{Value, json};
 
 tests! {
     Setup::NODE => [claim_waits_for_its_first_consumer_and_keeps_data, ephemeral_volume_comes_and_goes_with_its_pod],
-    Setup::PLAYED.own_tenant() => [host_claim_lasts_exactly_as_long_as_the_tenants],
     Setup::PLAYED => [claim_is_expanded],
     Setup::PLAYED.synced() => [
         bound_claim_shows_a_volume_without_host_details,
         claim_cannot_choose_a_host_volume_or_source,
-        clone_names_the_hosts_copy_of_its_source,
         claim_made_again_is_a_new_one_on_the_host,
     ],
 }
@@ -87,25 +85,6 @@ fn ephemeral_volume_comes_and_goes_with_its_pod(case: &Case) -> Result<()> {
     case.until_gone("persistentvolumeclaims/web-disk")
 }
 
-fn host_claim_lasts_exactly_as_long_as_the_tenants(case: &Case) -> Result<()> {
-    let tenant = case.tenant()?;
-    bind(case, json!({}))?;
-    let uid = case.host.get(&case.host_path(DATA))?["metadata"]["uid"].take();
-    case.patch(DATA, &json!({"metadata": {"finalizers": ["example.com/hold"]}}))?;
-    case.delete(DATA)?;
-    tenant.syncer.start(&[])?;
-    case.until_on_host(DATA, |claim| claim["metadata"]["annotations"]["podsyncer.dev/deleted"] == "true")?;
-    wait::stays("the host keeps its claim", || {
-        let on_host = case.host.get(&case.host_path(DATA))?;
-        Ok(on_host["metadata"]["uid"] == uid && on_host["metadata"]["deletionTimestamp"].is_null())
-    })?;
-
-    tenant.syncer.kill();
-    case.patch(DATA, &json!({"metadata": {"finalizers": null}}))?;
-    tenant.syncer.start(&[])?;
-    case.until_gone(DATA)
-}
-
 fn claim_is_expanded(case: &Case) -> Result<()> {
     let (bound, larger) = (bind(case, json!({}))?, json!({"storage": "2Gi"}));
     // Admission may not have seen the storage class yet.
@@ -153,15 +132,6 @@ fn claim_cannot_choose_a_host_volume_or_source(case: &Case) -> Result<()> {
         assert_eq!(case.on_host(&format!("persistentvolumeclaims/{name}"))?, None);
     }
     assert_eq!(case.host.get(&format!("{VOLUMES}/{}", host_volume(case)))?["spec"]["claimRef"], Value::Null);
-    Ok(())
-}
-
-fn clone_names_the_hosts_copy_of_its_source(case: &Case) -> Result<()> {
-    bind(case, json!({}))?;
-    let source = json!({"dataSource": {"kind": "PersistentVolumeClaim", "name": "data"}});
-    case.create("persistentvolumeclaims", &claim("copy", &case.namespace).with_spec(source))?;
-    let copy = case.until_on_host("persistentvolumeclaims/copy", |_| true)?;
-    assert_eq!(copy["spec"]["dataSource"]["name"], case.tenant()?.host_name(&case.namespace, "data"));
     Ok(())
 }
 

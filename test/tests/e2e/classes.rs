@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use podsyncer_lab::command::Run;
-use podsyncer_lab::objects::{Fields, app, named, pod};
+use podsyncer_lab::objects::{Fields, named};
 use podsyncer_lab::{Case, Flavor, Setup, wait};
 use serde_json::{Value, json};
 
@@ -11,7 +11,6 @@ use crate::shaping::restart_with;
 
 tests! {
     Setup::private_host(Flavor::CURRENT) => [classes_come_from_the_configuration_and_then_from_the_host],
-    Setup::PLAYED.own_tenant() => [own_runtime_class_works_if_its_handler_is_allowed],
 }
 
 const STORAGE: &str = "/apis/storage.k8s.io/v1/storageclasses";
@@ -83,18 +82,4 @@ fn classes_come_from_the_configuration_and_then_from_the_host(case: &Case) -> Re
 
     case.host.delete(&format!("{STORAGE}/ssd"))?;
     until_listed(case, &["nvme", "public", "sandboxed", "high", "low"])
-}
-
-fn own_runtime_class_works_if_its_handler_is_allowed(case: &Case) -> Result<()> {
-    case.host.post(RUNTIME, &named(&case.namespace, json!({"handler": "runsc"})))?;
-    case.tenant()?.grant_nodes()?;
-    restart_with(case, "allowRuntimeClasses: [CASE]")?;
-    case.api.post(RUNTIME, &named("mine", json!({"handler": "runsc"})))?;
-    case.api.post(RUNTIME, &named("bare", json!({"handler": "runc"})))?;
-    let using = |class: &str| pod(class, app()).with_spec(json!({"runtimeClassName": class}));
-
-    wait::retry("the class to be known", || case.create("pods", &using("mine")))?;
-    assert_eq!(case.until_on_host("pods/mine", |_| true)?["spec"]["runtimeClassName"], case.namespace);
-    let refusal = || Ok(format!("{:?}", case.create("pods?dryRun=All", &using("bare")).err()));
-    wait::until_contains("runtimeClassName", refusal).map(drop)
 }

@@ -12,17 +12,8 @@ tests! {
         mounted_files_follow_changes_and_late_optional_sources,
         missing_secret_is_named_as_the_tenant_knows_it_and_may_come_late,
     ],
-    Setup::PLAYED => [
-        pull_secret_is_copied_with_its_type,
-        immutable_objects_can_be_recreated_with_other_data,
-        secret_can_be_recreated_with_another_type,
-        deleted_original_takes_its_copy_with_it,
-    ],
-    Setup::PLAYED.synced() => [
-        copies_last_as_long_as_a_pod_uses_them,
-        unreferenced_objects_never_reach_the_host,
-        service_account_token_secret_goes_as_opaque,
-    ],
+    Setup::PLAYED => [immutable_objects_can_be_recreated_with_other_data, secret_can_be_recreated_with_another_type],
+    Setup::PLAYED.synced() => [service_account_token_secret_goes_as_opaque],
 }
 
 fn config_map(name: &str, data: &Value) -> Value {
@@ -105,18 +96,6 @@ fn missing_secret_is_named_as_the_tenant_knows_it_and_may_come_late(case: &Case)
     Ok(())
 }
 
-fn pull_secret_is_copied_with_its_type(case: &Case) -> Result<()> {
-    let kind = json!({"type": "kubernetes.io/dockerconfigjson"});
-    let original = case.create("secrets", &secret("pull", &json!({".dockerconfigjson": "{}"})).with(kind))?;
-    case.run(&pod("web", app()).with_spec(json!({"imagePullSecrets": [{"name": "pull"}]})))?;
-
-    let copy = case.until_on_host("secrets/pull", |_| true)?;
-    assert_eq!((&copy["type"], &copy["data"]), (&original["type"], &original["data"]));
-    let on_host = case.host.get(&case.host_path("pods/web"))?;
-    assert_eq!(on_host["spec"]["imagePullSecrets"].names(), [copy["metadata"]["name"].text()]);
-    Ok(())
-}
-
 fn immutable_objects_can_be_recreated_with_other_data(case: &Case) -> Result<()> {
     case.run(&user_of("frozen", "web"))?;
     for value in ["one", "two"] {
@@ -142,59 +121,6 @@ fn secret_can_be_recreated_with_another_type(case: &Case) -> Result<()> {
     let typed = secret("login", &json!({"password": "two"})).with(json!({"type": "kubernetes.io/basic-auth"}));
     let original = case.create("secrets", &typed)?;
     case.until_on_host("secrets/login", |copy| copy["type"] == original["type"] && copy["data"] == original["data"])?;
-    Ok(())
-}
-
-/// Creates a ConfigMap and a Secret called `name`, and returns them as objects.
-fn create_pair(case: &Case, name: &str) -> Result<[String; 2]> {
-    case.create("configmaps", &config_map(name, &json!({"KEY": "value"})))?;
-    case.create("secrets", &secret(name, &json!({"KEY": "value"})))?;
-    Ok([format!("configmaps/{name}"), format!("secrets/{name}")])
-}
-
-fn deleted_original_takes_its_copy_with_it(case: &Case) -> Result<()> {
-    let pair = create_pair(case, "settings")?;
-    case.run(&user_of("settings", "web"))?;
-    for object in &pair {
-        case.until_on_host(object, |_| true)?;
-        case.delete(object)?;
-        case.until_gone(object)?;
-    }
-    Ok(())
-}
-
-fn copies_last_as_long_as_a_pod_uses_them(case: &Case) -> Result<()> {
-    let pair = create_pair(case, "shared")?;
-    for name in ["first", "second"] {
-        case.run(&user_of("shared", name))?;
-    }
-    let end = |pod: &str| {
-        case.delete(pod)?;
-        case.until_on_host(pod, |pod| !pod["metadata"]["deletionTimestamp"].is_null())?;
-        case.node().remove(&case.host_path(pod))?;
-        case.until_gone(pod)
-    };
-    end("pods/first")?;
-    wait::stays("both copies are kept", || Ok(case.on_host(&pair[0])?.and(case.on_host(&pair[1])?).is_some()))?;
-
-    end("pods/second")?;
-    for object in &pair {
-        case.until_gone_from_host(object)?;
-        case.get(object)?;
-    }
-    Ok(())
-}
-
-fn unreferenced_objects_never_reach_the_host(case: &Case) -> Result<()> {
-    create_pair(case, "private")?;
-    let used = create_pair(case, "used")?;
-    case.run(&user_of("used", "web"))?;
-    for object in &used {
-        case.until_on_host(object, |_| true)?;
-    }
-    let tenant = case.tenant()?;
-    let private = tenant.host_name(&case.namespace, "private");
-    assert_eq!(tenant.writes()?.iter().find(|write| write.name == private), None);
     Ok(())
 }
 

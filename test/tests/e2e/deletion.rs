@@ -8,7 +8,6 @@ use podsyncer_lab::{Case, Setup, wait};
 use serde_json::{Value, json};
 
 tests! {
-    Setup::PLAYED.own_tenant() => [restarted_syncer_catches_up_on_what_it_missed, what_ran_before_sleep_gets_the_quota_first],
     Setup::NODE => [
         deleted_pod_stays_until_its_process_ends_and_reports_the_exit_code,
         grace_period_can_be_shortened,
@@ -17,12 +16,7 @@ tests! {
         evicted_pod_is_replaced_by_its_controller,
     ],
     Setup::PLAYED => [pod_that_was_never_scheduled_is_deleted_at_once],
-    Setup::PLAYED.synced() => [
-        lost_pod_fails_and_is_never_started_again,
-        evicted_pod_that_exits_cleanly_is_not_taken_for_finished,
-        finished_pod_keeps_its_result_without_its_host_pod,
-        lost_pod_that_never_started_is_created_again,
-    ],
+    Setup::PLAYED.synced() => [evicted_pod_that_exits_cleanly_is_not_taken_for_finished],
 }
 
 /// The last state of the pod `name` that a watch shows before it is gone.
@@ -117,15 +111,6 @@ fn creations_on_host(case: &Case, name: &str) -> Result<usize> {
     Ok(tenant.writes()?.iter().filter(|write| write.action == "create pods" && write.name == name).count())
 }
 
-fn lost_pod_fails_and_is_never_started_again(case: &Case) -> Result<()> {
-    case.run(&pod("web", app()))?;
-    let events = case.api.watch(&case.path("pods"))?;
-    case.node().remove(&case.host_path("pods/web"))?;
-    assert_eq!(last_seen(events, "web")?["status"]["phase"], "Failed", "a Job would wait for this pod for ever");
-    assert_eq!(creations_on_host(case, "web")?, 1);
-    Ok(())
-}
-
 fn evicted_pod_that_exits_cleanly_is_not_taken_for_finished(case: &Case) -> Result<()> {
     case.run(&pod("web", app()))?;
     let path = case.host_path("pods/web");
@@ -135,76 +120,5 @@ fn evicted_pod_that_exits_cleanly_is_not_taken_for_finished(case: &Case) -> Resu
     case.until_gone("pods/web")?;
     wait::until_contains("asked for its eviction (EvictionByEvictionAPI)", || case.events("web"))?;
     assert_eq!(creations_on_host(case, "web")?, 1);
-    Ok(())
-}
-
-fn finished_pod_keeps_its_result_without_its_host_pod(case: &Case) -> Result<()> {
-    case.run(&pod("once", app()).with_spec(json!({"restartPolicy": "Never"})))?;
-    case.node().finish(&case.host_path("pods/once"), 0)?;
-    let finished = case.until("pods/once", |pod| pod["status"]["phase"] == "Succeeded")?;
-    case.host.delete(&case.host_path("pods/once"))?;
-    wait::stays("the result is kept, and nothing runs", || {
-        Ok(case.get("pods/once")?["status"] == finished["status"] && case.on_host("pods/once")?.is_none())
-    })
-}
-
-fn lost_pod_that_never_started_is_created_again(case: &Case) -> Result<()> {
-    let created = case.create("pods", &pod("web", app()))?;
-    let first = case.until_on_host("pods/web", |_| true)?;
-    case.host.delete(&case.host_path("pods/web"))?;
-    case.until_on_host("pods/web", |pod| pod["metadata"]["uid"] != first["metadata"]["uid"])?;
-    assert_eq!(case.get("pods/web")?["metadata"]["uid"], created["metadata"]["uid"]);
-    Ok(())
-}
-
-fn restarted_syncer_catches_up_on_what_it_missed(case: &Case) -> Result<()> {
-    for name in ["kept", "dropped", "lost"] {
-        case.run(&pod(name, app()))?;
-    }
-    let kept = case.host.get(&case.host_path("pods/kept"))?;
-    let syncer = &case.tenant()?.syncer;
-    syncer.kill();
-    case.api.delete_within(&case.path("pods/dropped"), 0)?;
-    case.node().remove(&case.host_path("pods/lost"))?;
-    case.create("pods", &pod("added", app()))?;
-
-    syncer.start(&[])?;
-    case.until_on_host("pods/added", |_| true)?;
-    case.until_gone("pods/lost")?;
-    wait::until("the orphan to be deleted", || {
-        Ok(case.on_host("pods/dropped")?.is_none_or(|pod| !pod["metadata"]["deletionTimestamp"].is_null()))
-    })?;
-    assert_eq!(creations_on_host(case, "lost")?, 1);
-    assert_eq!(case.on_host("pods/kept")?, Some(kept));
-    Ok(())
-}
-
-fn what_ran_before_sleep_gets_the_quota_first(case: &Case) -> Result<()> {
-    let tenant = case.tenant()?;
-    // The queue would take these names last.
-    let ran = ["web-1", "web-2"];
-    for name in ran {
-        case.run(&pod(name, app()))?;
-    }
-    // The state in which a syncer starts if it was replaced while the tenant woke.
-    tenant.syncer.kill();
-    for name in ran {
-        let asleep = json!([{"op": "add", "path": "/status/conditions/-", "value": {"type": "podsyncer.dev/Asleep", "status": "True"}}]);
-        case.patch(&format!("pods/{name}/status"), &asleep)?;
-        case.node().remove(&case.host_path(&format!("pods/{name}")))?;
-    }
-    for index in 0..6 {
-        case.create("pods", &pod(&format!("more-{index}"), app()))?;
-    }
-    let quotas = tenant.host_collection("resourcequotas");
-    case.host.post(&quotas, &named("pods", json!({"spec": {"hard": {"pods": "3"}}})))?;
-    wait::until("the quota to apply", || Ok(case.host.list(&quotas)?[0]["status"]["used"]["pods"] == "0"))?;
-
-    tenant.syncer.start(&[])?;
-    let pods = tenant.host_collection("pods");
-    wait::until_eq("the quota to fill", &3, || Ok(case.host.list(&pods)?.len()))?;
-    for name in ran {
-        assert!(case.on_host(&format!("pods/{name}"))?.is_some(), "{name} has lost its room");
-    }
     Ok(())
 }

@@ -16,7 +16,6 @@ tests! {
         api_server_is_reached_with_the_mounted_token,
     ],
     Setup::NODE.synced() => [helper_runs_in_an_image_with_no_c_library],
-    Setup::PLAYED.synced() => [pod_with_a_subdomain_is_warned_when_there_is_no_helper],
 }
 
 /// Runs `CoreDNS` in the real node's shared tenant, once, and returns its Service's address.
@@ -118,14 +117,5 @@ fn helper_runs_in_an_image_with_no_c_library(case: &Case) -> Result<()> {
     case.until("pods/bare", |pod| pod["status"]["phase"] == "Failed")?;
     let log = case.logs("bare", "app")?;
     assert!(log.contains("usage: podsyncer-helper"), "{log}");
-    Ok(())
-}
-
-fn pod_with_a_subdomain_is_warned_when_there_is_no_helper(case: &Case) -> Result<()> {
-    case.run(&pod("db", app()).with_spec(json!({"subdomain": "peers"})))?;
-    let said = wait::until_contains("--helper-image", || case.events("db"))?;
-    assert!(said.starts_with("Warning"), "{said}");
-    let spec = case.host.get(&case.host_path("pods/db"))?["spec"].take();
-    assert_eq!(json!([spec["hostname"], spec["subdomain"], spec["initContainers"]]), json!(["db", null, null]));
     Ok(())
 }

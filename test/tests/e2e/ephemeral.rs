@@ -19,10 +19,7 @@ tests! {
     ],
     Setup::PLAYED.own_tenant() => [debug_container_waits_for_a_role_to_be_mended],
     Setup::PLAYED => [debug_containers_arrive_in_order_with_their_targets],
-    Setup::PLAYED.synced() => [
-        debug_container_added_before_the_host_pod_exists_arrives_too,
-        debug_container_waits_with_the_cause_while_a_refusal_may_pass,
-    ],
+    Setup::PLAYED.synced() => [debug_container_waits_with_the_cause_while_a_refusal_may_pass],
 }
 
 /// The names of a pod's ephemeral containers.
@@ -86,16 +83,6 @@ fn debug_containers_arrive_in_order_with_their_targets(case: &Case) -> Result<()
     let on_host = case.until_on_host("pods/web", |pod| debuggers(pod) == ["zulu", "alpha", "mike"])?;
     assert_eq!(on_host["spec"]["ephemeralContainers"][1]["targetContainerName"], "app");
     Ok(())
-}
-
-fn debug_container_added_before_the_host_pod_exists_arrives_too(case: &Case) -> Result<()> {
-    // A pod cannot be created with ephemeral containers, and this one will have to be created again.
-    case.create("pods", &pod("web", app()))?;
-    case.debug("web", &[container("early", IDLE)])?;
-    let first = case.until_on_host("pods/web", |pod| debuggers(pod) == ["early"])?;
-    case.host.delete(&case.host_path("pods/web"))?;
-    let is_new = |pod: &Value| pod["metadata"]["uid"] != first["metadata"]["uid"];
-    case.until_on_host("pods/web", |pod| is_new(pod) && debuggers(pod) == ["early"]).map(drop)
 }
 
 fn kubectl_debug_shows_why_the_host_refused_and_later_containers_start(case: &Case) -> Result<()> {

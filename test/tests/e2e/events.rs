@@ -12,7 +12,7 @@ use crate::services::until_agreed;
 
 tests! {
     Setup::NODE => [describe_shows_the_schedulers_and_kubelets_events],
-    Setup::PLAYED.synced() => [events_of_claims_and_services_use_virtual_names, flood_of_events_is_cut_short],
+    Setup::PLAYED.synced() => [events_of_claims_and_services_use_virtual_names],
     Setup::TWO_NODES => [schedulers_event_that_overtakes_its_pod_arrives],
 }
 
@@ -51,19 +51,6 @@ fn events_of_claims_and_services_use_virtual_names(case: &Case) -> Result<()> {
         wait::until_contains(&wanted, || case.kubectl(&["describe", kind, name]).read())?;
     }
     wait::until_contains("ProvisioningFailed", || case.events("data")).map(drop)
-}
-
-fn flood_of_events_is_cut_short(case: &Case) -> Result<()> {
-    const FLOOD: usize = 100;
-    case.run(&pod("noisy", app()))?;
-    case.run(&pod("quiet", app()))?;
-    (0..FLOOD).try_for_each(|number| announce(case, "pods/noisy", &format!("number {number}")))?;
-    // Events are relayed in order, so the flood has been dealt with when this one arrives.
-    announce(case, "pods/quiet", "still heard")?;
-    wait::until_contains("still heard", || case.events("quiet"))?;
-    let relayed = case.events("noisy")?.lines().count();
-    assert!((25..FLOOD).contains(&relayed), "{relayed} events were relayed");
-    Ok(())
 }
 
 fn schedulers_event_that_overtakes_its_pod_arrives(case: &Case) -> Result<()> {

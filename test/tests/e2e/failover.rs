@@ -11,7 +11,6 @@ use rustix::process::Signal;
 tests! {
     Setup::PLAYED.own_tenant() => [
         standby_writes_nothing_and_is_handed_the_lease,
-        standby_takes_over_from_a_crash_and_catches_up,
         frozen_leader_stands_by_when_it_wakes,
         lease_is_long_until_a_standby_appears,
         restarted_leader_need_not_wait_for_its_own_lease,
@@ -54,29 +53,6 @@ fn standby_writes_nothing_and_is_handed_the_lease(case: &Case) -> Result<()> {
     case.run(&pod("after", app()))?;
     assert_eq!(host_uid(case, "before")?, uid);
     Ok(())
-}
-
-fn standby_takes_over_from_a_crash_and_catches_up(case: &Case) -> Result<()> {
-    let (leader, _standby) = pair(case, 6)?;
-    for name in ["kept", "lost", "unwanted"] {
-        case.run(&pod(name, app()))?;
-    }
-    let uid = host_uid(case, "kept")?;
-    leader.kill();
-    case.node().remove(&case.host_path("pods/lost"))?;
-    case.api.delete_within(&case.path("pods/unwanted"), 0)?;
-
-    case.run(&pod("meanwhile", app()))?;
-    case.until_gone("pods/lost")?;
-    wait::until("the unwanted pod to be deleted", || {
-        Ok(case.on_host("pods/unwanted")?.is_none_or(|pod| pod["metadata"]["deletionTimestamp"].is_string()))
-    })?;
-    assert_eq!(host_uid(case, "kept")?, uid);
-
-    let (tenant, label) = (case.tenant()?, "podsyncer.dev/cluster");
-    let lease = format!("{}/podsyncer-{}.leader", tenant.host_collection("leases"), tenant.name);
-    case.host.patch(&lease, &serde_json::json!({"metadata": {"labels": {label: null}}}))?;
-    wait::until("the Lease's label to return", || Ok(case.host.get(&lease)?["metadata"]["labels"][label].is_string()))
 }
 
 fn frozen_leader_stands_by_when_it_wakes(case: &Case) -> Result<()> {

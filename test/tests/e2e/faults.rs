@@ -17,8 +17,6 @@ use crate::daemon::settles;
 tests! {
     Setup::PLAYED.own_tenant() => [
         churn_through_faults_and_crashes_loses_nothing_and_repeats_nothing,
-        silent_watches_are_replaced,
-        orphan_goes_only_after_a_live_read_succeeds,
         lost_replies_leave_one_pod_running,
     ],
 }
@@ -246,36 +244,4 @@ fn lost_replies_leave_one_pod_running(case: &Case) -> Result<()> {
     let status = case.get("pods/web")?["status"].to_string();
     assert!(!status.contains("False"), "a failure is still shown: {status}");
     Ok(())
-}
-
-fn silent_watches_are_replaced(case: &Case) -> Result<()> {
-    let proxies = Proxies::insert(case, 0)?;
-    case.run(&pod("job", app()).with_spec(json!({"restartPolicy": "Never"})))?;
-    for proxy in proxies.both() {
-        proxy.inject(Fault::Silence, 1.0, "/pods?");
-    }
-    case.create("pods", &pod("unheard", app()))?;
-    case.node().finish(&case.host_path("pods/job"), 0)?;
-    for proxy in proxies.both() {
-        wait::until("a watch to go silent", || Ok(proxy.injected(Fault::Silence) > 0))?;
-        proxy.heal();
-    }
-    case.until_on_host("pods/unheard", |_| true)?;
-    case.until("pods/job", |pod| pod["status"]["phase"] == "Succeeded").map(drop)
-}
-
-fn orphan_goes_only_after_a_live_read_succeeds(case: &Case) -> Result<()> {
-    let (syncer, proxies) = (&case.tenant()?.syncer, Proxies::insert(case, 0)?);
-    case.run(&pod("orphan", app()))?;
-    syncer.kill();
-    case.api.delete_within(&case.path("pods/orphan"), 0)?;
-
-    // Lists and watches work, so the syncer's cache rightly says that the pod is gone.
-    proxies.tenant.inject(Fault::Fail, 1.0, &format!("GET {}", case.path("pods/orphan")));
-    syncer.start(&proxies.flags())?;
-    wait::until("several live reads to fail", || Ok(proxies.tenant.injected(Fault::Fail) >= 3))?;
-    assert!(is_live(&case.host.get(&case.host_path("pods/orphan"))?));
-
-    proxies.tenant.heal();
-    case.until_on_host("pods/orphan", |copy| !is_live(copy)).map(drop)
 }

@@ -6,7 +6,7 @@ pub mod newer;
 
 use anyhow::Result;
 use podsyncer_lab::command::Run;
-use podsyncer_lab::objects::{Fields, app, named, pod, service, workload};
+use podsyncer_lab::objects::{Fields, app, named, pod, service};
 use podsyncer_lab::plane::CURRENT;
 use podsyncer_lab::{Case, Flavor, Setup, wait};
 use serde_json::{Value, json};
@@ -22,7 +22,6 @@ tests! {
     Setup::private_host(MUTATING_HOST) => [class_that_a_load_balancer_gets_on_create_is_kept],
     Setup::private_host(Flavor::CURRENT).tenant(UNSHARED) => [services_follow_the_host_into_a_second_range],
     Setup::NODE.own_tenant() => [helper_runs_where_the_host_assigns_users, small_pod_level_budget_has_room_for_the_helper],
-    Setup::PLAYED.synced() => [autoscaler_may_move_only_a_pod_with_a_controller],
 }
 
 fn on_create(resource: &str) -> Value {
@@ -116,15 +115,5 @@ fn small_pod_level_budget_has_room_for_the_helper(case: &Case) -> Result<()> {
     case.run(&pod("roomy", app()).with_spec(json!({"resources": {"requests": {"cpu": "20m"}}})))?;
     let copy = case.host.get(&case.host_path("pods/roomy"))?;
     assert_eq!(copy["spec"]["containers"][0]["resources"]["requests"]["cpu"], "10m");
-    Ok(())
-}
-
-fn autoscaler_may_move_only_a_pod_with_a_controller(case: &Case) -> Result<()> {
-    case.create("pods", &pod("bare", app()))?;
-    case.create("statefulsets", &workload("db", &pod("db", app()).labelled(json!({"app": "db"}))))?;
-    for (pod, wanted) in [("pods/bare", ""), ("pods/db-0", "true")] {
-        let copy = case.until_on_host(pod, |_| true)?;
-        assert_eq!(copy["metadata"]["annotations"]["cluster-autoscaler.kubernetes.io/safe-to-evict"].text(), wanted);
-    }
     Ok(())
 }

@@ -4,26 +4,19 @@ use anyhow::Result;
 use podsyncer_lab::objects::{Fields, app, claim, pod};
 use podsyncer_lab::plane::Purpose;
 use podsyncer_lab::{Case, ControlPlane, Flavor, Setup, wait};
-use serde_json::json;
 
 use crate::pairing::is_same;
 
 tests! {
-    Setup::PLAYED.own_tenant() => [another_cluster_changes_nothing_until_it_is_accepted, record_is_repaired, deleted_record_stops_no_pod_and_holds_up_no_namespace],
+    Setup::PLAYED.own_tenant() => [
+        another_cluster_changes_nothing_until_it_is_accepted,
+        deleted_record_stops_no_pod_and_holds_up_no_namespace,
+    ],
 }
 
 fn record(case: &Case) -> Result<String> {
     let tenant = case.tenant()?;
     Ok(format!("{}/podsyncer-{}.identity", tenant.host_collection("configmaps"), tenant.name))
-}
-
-fn record_is_repaired(case: &Case) -> Result<()> {
-    let (record, label) = (record(case)?, "podsyncer.dev/cluster");
-    case.host.patch(&record, &json!({"metadata": {"labels": {label: null}}}))?;
-    wait::until("the label to return", || Ok(case.host.get(&record)?["metadata"]["labels"][label].is_string()))?;
-    case.host.delete(&record)?;
-    wait::retry("the record to return", || case.host.get(&record))?;
-    case.run(&pod("web", app())).map(drop)
 }
 
 fn deleted_record_stops_no_pod_and_holds_up_no_namespace(case: &Case) -> Result<()> {

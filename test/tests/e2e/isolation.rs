@@ -3,21 +3,20 @@
 use anyhow::Result;
 use podsyncer_lab::objects::{Fields, app, claim, named, pod, service};
 use podsyncer_lab::plane::MASTERS;
-use podsyncer_lab::played::POD_IP;
 use podsyncer_lab::{Case, Setup, wait};
 use serde_json::{Value, json};
 
+use crate::checkpoints::{until_saved, vital};
 use crate::config::{mounting, secret};
 use crate::security::{refused, until_told, until_warned};
 
 tests! {
     Setup::PLAYED.own_tenant() => [
         what_reaches_past_the_pod_needs_the_operators_flag,
-        endpoints_avoid_denied_ranges_and_when_exposed_lead_only_to_own_pods,
+        flags_for_exemptions_ranges_and_checkpoints_take_effect,
     ],
     Setup::PLAYED.synced() => [
-        foreign_objects_are_left_alone_and_hold_the_pod_until_they_go,
-        foreign_pod_is_left_alone_and_not_streamed_from,
+        foreign_pod_is_not_streamed_from,
         host_objects_and_the_syncers_marks_are_out_of_reach,
     ],
 }
@@ -117,39 +116,30 @@ fn what_reaches_past_the_pod_needs_the_operators_flag(case: &Case) -> Result<()>
     case.until_on_host("services/outer", |it| it["spec"]["externalIPs"] == json!(["192.0.2.2"])).map(drop)
 }
 
-fn endpoints_avoid_denied_ranges_and_when_exposed_lead_only_to_own_pods(case: &Case) -> Result<()> {
-    let (outside, denied) = ("192.0.2.10", "198.51.100.10");
-    case.tenant()?.syncer.start(&[&format!("--deny-endpoint-ranges=198.51.100.0/24,{POD_IP}/32")])?;
-    case.run(&pod("web", app()))?;
-    // The tenant can write any address in a pod's status, which must not make that address its own.
-    case.create("pods", &pod("pretender", app()))?;
-    case.patch("pods/pretender/status", &json!({"status": {"podIP": denied, "podIPs": [{"ip": denied}]}}))?;
+/// The in-memory tests cover each of these settings. This shows that the flags reach them.
+fn flags_for_exemptions_ranges_and_checkpoints_take_effect(case: &Case) -> Result<()> {
+    case.tenant()?.syncer.start(&[
+        "--pod-security=restricted",
+        &format!("--exempt-namespaces={}", case.namespace),
+        "--deny-endpoint-ranges=198.51.100.0/24",
+        "--max-checkpoints=1",
+        "--max-checkpoint-bytes=10000",
+    ])?;
+    let other = case.neighbour(&format!("{}-other", case.namespace))?;
+    let refusal = || Ok(format!("{:?}", other.create("pods?dryRun=All", &pod("plain", app())).err()));
+    wait::until_contains("runAsNonRoot", refusal)?;
 
     case.create("services", &service("db", json!({})))?;
-    let endpoints = [outside, denied, POD_IP].map(|address| json!({"addresses": [address]}));
-    let slice = json!({"addressType": "IPv4", "ports": [{"name": "http", "port": 8080}], "endpoints": endpoints});
+    let slice = json!({"addressType": "IPv4", "endpoints": [{"addresses": ["198.51.100.10"]}]});
     case.create("endpointslices", &named("manual", slice).labelled(json!({"kubernetes.io/service-name": "db"})))?;
-    let until_routed_to = |wanted: &[&str]| {
-        wait::until_eq("the host's endpoints", &wanted, || {
-            let slice = case.host.get(&case.host_path("endpointslices/manual"))?;
-            Ok(slice["endpoints"].items().iter().map(|one| one["addresses"][0].clone()).collect::<Vec<_>>())
-        })
-    };
-    until_routed_to(&[outside, POD_IP])?;
-    until_warned(case, "db", "PolicyRefused", denied)?;
+    until_warned(case, "db", "PolicyRefused", "198.51.100.10")?;
 
-    let table: [(_, &[_]); 3] =
-        [("NodePort", &[POD_IP]), ("ClusterIP", &[outside, POD_IP]), ("LoadBalancer", &[POD_IP])];
-    for (kind, wanted) in table {
-        case.patch("services/db", &json!({"spec": {"type": kind}}))?;
-        case.until_on_host("services/db", |it| it["spec"]["type"] == kind)?;
-        until_routed_to(wanted)?;
-    }
-    until_warned(case, "db", "PolicyRefused", "only to your own pods")?;
-
-    // The host may give the address to anyone now.
-    case.node().finish(&case.host_path("pods/web"), 0)?;
-    until_routed_to(&[])
+    case.run(&vital("large").annotated(json!({"ballast": "x".repeat(10_000)})))?;
+    wait::until_contains("the operator allows 10000", || case.events("large"))?;
+    case.run(&vital("first"))?;
+    until_saved(case, ["first"])?;
+    case.run(&vital("second"))?;
+    wait::until_contains("the operator allows only 1 checkpoints", || case.events("second")).map(drop)
 }
 
 /// Creates `object` on the host, under the name that the tenant's object of its name would get.
@@ -159,52 +149,11 @@ fn squat(case: &Case, kind: &str, object: Value) -> Result<Value> {
     case.host.post(&tenant.host_collection(kind), &named(&name, object))
 }
 
-/// Checks that the host's `object` is still as it was `before`, and deletes it.
-fn release(case: &Case, object: &str, before: &Value) -> Result<()> {
-    // The host's own controllers write a claim's status and finalizers.
-    let core = |it: &Value| {
-        let meta = ["uid", "labels", "annotations", "deletionTimestamp"].map(|field| &it["metadata"][field]);
-        json!([meta, it["spec"], it["data"]])
-    };
-    assert_eq!(core(&case.host.get(&case.host_path(object))?), core(before));
-    case.host.delete_within(&case.host_path(object), 0).map(drop)
-}
-
-fn foreign_objects_are_left_alone_and_hold_the_pod_until_they_go(case: &Case) -> Result<()> {
-    // One pod for each kind, so that none is held for the sake of another.
-    let mut foreign = Vec::new();
-    for ((kind, theirs), (_, ours)) in mountable("data", "host").into_iter().zip(mountable("data", "tenant")) {
-        foreign.push((kind, squat(case, kind, theirs)?));
-        case.create(kind, &ours)?;
-        case.create("pods", &mounting(kind, app(), &json!([volumes("data").item("name", kind)])))?;
-    }
-    let foreign_service = squat(case, "services", service("db", json!({"selector": {"owner": "host"}})))?;
-    case.create("services", &service("db", json!({"selector": {"owner": "tenant"}})))?;
-
-    for (kind, _) in &foreign {
-        until_told(case, kind, "NameTaken", "\"data\"")?;
-    }
-    until_warned(case, "db", "NameTaken", "\"db\"")?;
-    for (kind, before) in &foreign {
-        assert_eq!(case.on_host(&format!("pods/{kind}"))?, None);
-        release(case, &format!("{kind}/data"), before)?;
-    }
-    release(case, "services/db", &foreign_service)?;
-
-    for (kind, _) in &foreign {
-        case.until_on_host(&format!("pods/{kind}"), |_| true)?;
-        let copy = case.host.get(&case.host_path(&format!("{kind}/data")))?;
-        assert_eq!(copy["metadata"]["annotations"]["podsyncer.dev/name"], "data");
-    }
-    case.until_on_host("services/db", |it| it["spec"]["selector"]["owner"] == "tenant").map(drop)
-}
-
-fn foreign_pod_is_left_alone_and_not_streamed_from(case: &Case) -> Result<()> {
+fn foreign_pod_is_not_streamed_from(case: &Case) -> Result<()> {
     let (tenant, path) = (case.tenant()?, case.host_path("pods/web"));
     squat(case, "pods", pod("web", app()))?;
     case.node().schedule(&path)?;
     case.node().start(&path)?;
-    let before = case.host.get(&path)?;
 
     case.create("pods", &pod("web", app()))?;
     until_told(case, "web", "NameTaken", "name")?;
@@ -215,15 +164,5 @@ fn foreign_pod_is_left_alone_and_not_streamed_from(case: &Case) -> Result<()> {
         let reply = kubelet.get(&format!("/{route}/{}/web{rest}", case.namespace))?;
         assert!(reply.status == 404 && reply.body.contains("is not on its node"), "{route}: {reply:?}");
     }
-
-    // Deleting the tenant's pod must not take the other with it.
-    case.api.delete_within(&case.path("pods/web"), 0)?;
-    wait::stays("the foreign pod is untouched", || Ok(case.host.get(&path)? == before))?;
-    let second = case.create("pods", &pod("web", app()))?;
-    until_told(case, "web", "NameTaken", "name")?;
-    release(case, "pods/web", &before)?;
-    case.until_on_host("pods/web", |pod| {
-        pod["metadata"]["annotations"]["podsyncer.dev/uid"] == second["metadata"]["uid"]
-    })
-    .map(drop)
+    case.node().remove(&path)
 }

@@ -1,8 +1,5 @@
 //! A host that changes, refuses, edits and deletes what the syncer sends it.
 
-use std::thread::sleep;
-use std::time::{Duration, Instant};
-
 use anyhow::Result;
 use podsyncer_lab::objects::{Fields, app, named, pod, service};
 use podsyncer_lab::{Case, Flavor, Setup, plane, wait};
@@ -17,10 +14,7 @@ pub const MUTATING_HOST: Flavor = Flavor::new(
 
 tests! {
     Setup::private_host(MUTATING_HOST) => [what_admission_injects_is_kept_and_hidden],
-    Setup::PLAYED.own_tenant() => [
-        fight_over_a_label_is_slowed_and_won,
-        pods_over_quota_say_so_hold_up_no_other_and_run_once_it_is_lifted,
-    ],
+    Setup::PLAYED.own_tenant() => [pods_over_quota_say_so_hold_up_no_other_and_run_once_it_is_lifted],
     Setup::PLAYED.synced() => [edited_or_deleted_copies_are_repaired_from_untouched_originals],
 }
 
@@ -106,26 +100,6 @@ fn pods_over_quota_say_so_hold_up_no_other_and_run_once_it_is_lifted(case: &Case
     case.node().start(&case.host_path("pods/greedy-0"))?;
     let status = case.until_ready("greedy-0")?["status"].to_string();
     assert!(!status.contains("quota"), "{status}");
-    Ok(())
-}
-
-fn fight_over_a_label_is_slowed_and_won(case: &Case) -> Result<()> {
-    case.run(&pod("web", app()).labelled(json!({"tier": "tenant"})))?;
-    let (tenant, path) = (case.tenant()?, case.host_path("pods/web"));
-    let is_repaired = |pod: &Value| pod["metadata"]["labels"]["tier"] == "tenant";
-    let (before, began) = (tenant.writes()?.len(), Instant::now());
-    while began.elapsed() < Duration::from_secs(8) {
-        if is_repaired(&case.host.get(&path)?) {
-            case.host.patch(&path, &json!({"metadata": {"labels": {"tier": "host"}}}))?;
-        }
-        sleep(Duration::from_millis(20));
-    }
-    // Unchecked, there would be dozens of writes a second. A slow machine only makes fewer.
-    let writes = tenant.writes()?.len() - before;
-    assert!(writes as u64 <= 15 + began.elapsed().as_secs(), "{writes} writes in {:?}", began.elapsed());
-
-    case.until_on_host("pods/web", is_repaired)?;
-    assert!(is_repaired(&case.get("pods/web")?));
     Ok(())
 }
 

@@ -14,7 +14,6 @@ use crate::claims::bind;
 tests! {
     Setup::PLAYED.own_tenant() => [other_name_namespace_or_host_is_refused_before_any_write],
     Setup::PLAYED.unstarted() => [real_cluster_is_refused_and_keeps_its_pods_even_if_paired],
-    Setup::PLAYED.synced() => [pod_on_anothers_node_is_left_alone],
 }
 
 /// Starts the syncer and the doctor with these flags, and returns the refusal that both give.
@@ -138,17 +137,4 @@ fn real_cluster_is_refused_and_keeps_its_pods_even_if_paired(case: &Case) -> Res
     tenant.syncer.process()?.wait()?;
     assert!(tenant.syncer.log()?.contains("the host cluster itself"), "{}", tenant.syncer.log()?);
     Ok(())
-}
-
-fn pod_on_anothers_node_is_left_alone(case: &Case) -> Result<()> {
-    let (node, object) = (&case.namespace, format!("pods/{}", case.namespace));
-    case.api.post("/api/v1/nodes", &named(node, json!({"status": with_kubelet()})))?;
-    // Admission passes what the level forbids only once the syncer has seen whose Node it is.
-    let strong = pod(node, app()).with_spec(json!({"nodeName": node, "hostPID": true}));
-    let created = wait::retry("the Node to be known", || case.create("pods", &strong))?;
-    PlayedNode(&case.api).start(&case.path(&object))?;
-    wait::stays("it is neither copied nor deleted", || {
-        Ok(case.on_host(&object)?.is_none() && is_same(case.api.find(&case.path(&object))?, &created))
-    })?;
-    case.api.delete(&format!("/api/v1/nodes/{node}")).map(drop)
 }

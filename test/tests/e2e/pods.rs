@@ -18,11 +18,6 @@ tests! {
         pod_with_a_very_long_name_runs,
     ],
     Setup::PLAYED => [later_status_changes_come_up],
-    Setup::PLAYED.synced() => [
-        host_pod_records_its_origin_whatever_the_tenant_claims,
-        owners_and_finalizers_stay_with_the_tenant,
-    ],
-    Setup::PLAYED.own_tenant() => [pod_that_the_host_refuses_says_why_and_runs_once_it_may],
 }
 
 fn pod_runs_on_a_ready_node_with_the_hosts_status(case: &Case) -> Result<()> {
@@ -106,54 +101,5 @@ fn later_status_changes_come_up(case: &Case) -> Result<()> {
     let web = case.until("pods/web", |pod| pod["status"]["phase"] == "Failed")?;
     assert_eq!(web.container_status("app")["state"].as_object().map(serde_json::Map::len), Some(1), "{web}");
     assert_eq!(web.container_status("app")["state"]["terminated"]["exitCode"], 3);
-    Ok(())
-}
-
-fn host_pod_records_its_origin_whatever_the_tenant_claims(case: &Case) -> Result<()> {
-    let claims = json!({
-        "labels": {"podsyncer.dev/cluster": "other", "podsyncer.dev/namespace": "other"},
-        "annotations": {"podsyncer.dev/name": "other", "podsyncer.dev/uid": "other"},
-    });
-    let web = case.run(&pod("web", app()).with(json!({"metadata": claims})))?;
-    let on_host = &case.host.get(&case.host_path("pods/web"))?["metadata"];
-    assert_eq!(on_host["labels"]["podsyncer.dev/cluster"], case.tenant()?.name);
-    assert_eq!(on_host["labels"]["podsyncer.dev/namespace"], case.namespace);
-    assert_eq!(on_host["annotations"]["podsyncer.dev/name"], "web");
-    assert_eq!(on_host["annotations"]["podsyncer.dev/uid"], web["metadata"]["uid"]);
-    Ok(())
-}
-
-fn owners_and_finalizers_stay_with_the_tenant(case: &Case) -> Result<()> {
-    let uid = &case.get("serviceaccounts/default")?["metadata"]["uid"];
-    let owner = json!({"apiVersion": "v1", "kind": "ServiceAccount", "name": "default", "uid": uid});
-    let metadata = json!({"ownerReferences": [owner], "finalizers": ["example.com/hold"]});
-    case.run(&pod("web", app()).with(json!({"metadata": metadata})))?;
-
-    let on_host = &case.host.get(&case.host_path("pods/web"))?["metadata"];
-    assert!(on_host["finalizers"].is_null(), "{on_host}");
-    let [owner, second] = on_host["ownerReferences"].items() else { panic!("not two owners: {on_host}") };
-    assert_eq!([&owner["kind"], &second["kind"]], ["ConfigMap", "Service"]);
-    assert!(owner["name"].text().starts_with(&format!("podsyncer-{}.", case.tenant()?.name)), "{owner}");
-    case.patch("pods/web", &json!({"metadata": {"finalizers": null}})).map(drop)
-}
-
-fn pod_that_the_host_refuses_says_why_and_runs_once_it_may(case: &Case) -> Result<()> {
-    let tenant = case.tenant()?;
-    let errors = tenant.syncer.metric("podsyncer_errors_total", &[])?;
-    crate::ephemeral::enforce_on_host(case, "restricted")?;
-    case.create("pods", &pod("web", app()))?;
-
-    let web = case.until("pods/web", |pod| pod["status"].to_string().contains("violates PodSecurity"))?;
-    let events = wait::until_contains("violates PodSecurity", || case.events("web"))?;
-    for told in [web["status"].to_string(), events] {
-        assert!(!told.contains(&tenant.host_name(&case.namespace, "web")), "{told}");
-    }
-    wait::until("an error to be counted", || Ok(tenant.syncer.metric("podsyncer_errors_total", &[])? > errors))?;
-
-    crate::ephemeral::enforce_on_host(case, "privileged")?;
-    case.node().schedule(&case.host_path("pods/web"))?;
-    case.node().start(&case.host_path("pods/web"))?;
-    let web = case.until_ready("web")?;
-    assert!(!web["status"].to_string().contains("PodSecurity"), "{web}");
     Ok(())
 }

@@ -1,17 +1,15 @@
 //! A claim's data outlives the claim when its volume says so, and a claim that is being deleted gets no new pod.
 
 use anyhow::Result;
-use podsyncer_lab::objects::{Fields, claim, named};
+use podsyncer_lab::objects::{Fields, claim};
 use podsyncer_lab::{Case, Setup, wait};
 use serde_json::{Value, json};
 
 use crate::backups::stop;
 use crate::claims::{DATA, bind, consumer, is_bound, volume_of};
-use crate::pairing::is_same;
 
 tests! {
     Setup::NODE => [retained_volume_keeps_its_data_for_the_next_claim, claim_that_is_being_deleted_gets_no_new_pod],
-    Setup::PLAYED.synced() => [class_decides_the_policy_and_a_released_volume_can_still_be_deleted],
 }
 
 fn mounting(pod: &str, claim: &str) -> Value {
@@ -62,22 +60,6 @@ fn retained_volume_keeps_its_data_for_the_next_claim(case: &Case) -> Result<()> 
     case.run(&mounting("third", "third"))?;
     assert_eq!(case.shell("third", "cat /data/note")?, "precious");
     Ok(())
-}
-
-fn class_decides_the_policy_and_a_released_volume_can_still_be_deleted(case: &Case) -> Result<()> {
-    let class = json!({"provisioner": "example.com/disk", "reclaimPolicy": "Retain"});
-    case.api.post("/apis/storage.k8s.io/v1/storageclasses", &named(&case.namespace, class))?;
-    let volume = volume_of(&bind(case, json!({}))?);
-    let copy = case.host.get(&case.host_path(DATA))?;
-    case.delete(DATA)?;
-    until_phase(case, &volume, "Released")?;
-    let kept =
-        case.until_on_host(DATA, |claim| claim["metadata"]["annotations"]["podsyncer.dev/kept"] == "retained")?;
-    assert!(is_same(Some(kept), &copy));
-
-    case.api.patch(&volume, &json!({"spec": {"persistentVolumeReclaimPolicy": "Delete"}}))?;
-    case.until_gone_from_host(DATA)?;
-    wait::until("the volume to go", || Ok(case.api.find(&volume)?.is_none()))
 }
 
 fn claim_that_is_being_deleted_gets_no_new_pod(case: &Case) -> Result<()> {

@@ -6,20 +6,15 @@ use podsyncer_lab::case::SKIP_ADMISSION;
 use podsyncer_lab::command::Run;
 use podsyncer_lab::image::IMAGE;
 use podsyncer_lab::node::NODE_NAME;
-use podsyncer_lab::objects::{Fields, IDLE, app, container, named, pod};
+use podsyncer_lab::objects::{Fields, IDLE, app, named, pod};
 use podsyncer_lab::{Case, Setup, wait};
 use serde_json::{Value, json};
 
 use crate::config::{mounting, secret};
-use crate::ephemeral::debuggers;
 
 tests! {
     Setup::NODE.own_tenant() => [kubectl_debugs_a_node_and_as_sysadmin_at_the_privileged_level],
-    Setup::PLAYED.own_tenant() => [
-        restricted_level_applies_to_new_code_outside_exempt_namespaces,
-        secret_data_and_tokens_are_in_no_log_event_or_metric,
-    ],
-    Setup::PLAYED.synced() => [baseline_level_refuses_by_field_whatever_the_namespace_says],
+    Setup::PLAYED.own_tenant() => [secret_data_and_tokens_are_in_no_log_event_or_metric],
 }
 
 /// Waits until a pod's status and one of its events both give `reason` and contain `text`.
@@ -54,68 +49,6 @@ pub fn refused(case: &Case, pod: &Value, field: &str) -> Result<()> {
     until_told(case, name, "PolicyRefused", field)?;
     assert_eq!(case.on_host(&format!("pods/{name}"))?, None);
     Ok(())
-}
-
-fn until_debugger_refused(case: &Case, name: &str, field: &str) -> Result<()> {
-    let field = format!("spec.ephemeralContainers[{name}].securityContext.{field}");
-    case.until("pods/web", |pod| pod.container_status(name)["state"]["terminated"]["message"].text().contains(&field))?;
-    until_warned(case, "web", "PolicyRefused", &field)
-}
-
-fn secured(name: &str, context: &Value) -> Value {
-    container(name, IDLE).with(json!({"securityContext": context}))
-}
-
-fn baseline_level_refuses_by_field_whatever_the_namespace_says(case: &Case) -> Result<()> {
-    let lenient = json!({"pod-security.kubernetes.io/enforce": "privileged"});
-    let marks = json!({"metadata": {"labels": lenient, "annotations": lenient}});
-    case.api.patch(&format!("/api/v1/namespaces/{}", case.namespace), &marks)?;
-
-    let privileged = |name| secured(name, &json!({"privileged": true}));
-    let capable = |name, capability: &str| secured(name, &json!({"capabilities": {"add": [capability]}}));
-    let table = [
-        ("network", json!({"hostNetwork": true}), "spec.hostNetwork"),
-        ("path", json!({"volumes": [{"name": "disk", "hostPath": {"path": "/tmp"}}]}), "spec.volumes[disk].hostPath"),
-        ("main", json!({"containers": [capable("app", "SYS_ADMIN")]}), "containers[app].securityContext.capabilities"),
-        ("init", json!({"initContainers": [privileged("init")]}), "initContainers[init].securityContext.privileged"),
-    ];
-    for (name, spec, field) in table {
-        refused(case, &pod(name, app()).with_spec(spec), field)?;
-    }
-
-    case.run(&pod("web", capable("app", "SYS_PTRACE")))?;
-    case.debug("web", &[privileged("sysadmin"), capable("general", "SYS_PTRACE")])?;
-    until_debugger_refused(case, "sysadmin", "privileged")?;
-    case.until_on_host("pods/web", |pod| debuggers(pod) == ["general"]).map(drop)
-}
-
-fn restricted_level_applies_to_new_code_outside_exempt_namespaces(case: &Case) -> Result<()> {
-    case.run(&pod("web", app()))?;
-    let before = case.host.get(&case.host_path("pods/web"))?;
-    let exempt = case.neighbour(&format!("{}-exempt", case.namespace))?;
-    case.tenant()?.syncer.start(&["--pod-security=restricted", "--exempt-namespaces", &exempt.namespace])?;
-
-    refused(case, &pod("plain", app()), "spec.containers[app].securityContext.runAsNonRoot")?;
-    let confined = json!({
-        "runAsNonRoot": true, "allowPrivilegeEscalation": false,
-        "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
-    });
-    case.run(&pod("confined", secured("app", &confined)))?;
-    case.debug("confined", &[secured("shell", &confined)])?;
-    case.until_on_host("pods/confined", |pod| debuggers(pod) == ["shell"])?;
-    exempt.run(&pod("agent", secured("app", &json!({"privileged": true}))))?;
-
-    // The pod from before keeps running and can be relabelled, but gets no new image or debug container.
-    let image = json!({"spec": {"containers": [{"name": "app", "image": "lab.test/other:1"}]}});
-    case.patch("pods/web", &image.labelled(json!({"tier": "front"})))?;
-    until_told(case, "web", "PolicyRefused", "spec.containers[app].securityContext.runAsNonRoot")?;
-    case.debug("web", &[container("plain", IDLE)])?;
-    until_debugger_refused(case, "plain", "runAsNonRoot")?;
-    let after = case.until_on_host("pods/web", |pod| pod["metadata"]["labels"]["tier"] == "front")?;
-    assert!(debuggers(&after).is_empty(), "{after}");
-    assert_eq!(after["metadata"]["uid"], before["metadata"]["uid"]);
-    assert_eq!(after["spec"]["containers"][0]["image"], IMAGE);
-    exempt.clear()
 }
 
 fn kubectl_debugs_a_node_and_as_sysadmin_at_the_privileged_level(case: &Case) -> Result<()> {

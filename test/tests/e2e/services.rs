@@ -13,7 +13,7 @@ tests! {
         load_balancer_status_comes_up,
         generated_name_is_the_same_on_both_sides,
     ],
-    Setup::PLAYED.synced() => [selector_matches_only_its_own_namespace, endpoint_slice_is_changed_and_deleted],
+    Setup::PLAYED.synced() => [selector_matches_only_its_own_namespace],
 }
 
 const TYPES: [&str; 5] = ["ClusterIP", "Headless", "NodePort", "LoadBalancer", "ExternalName"];
@@ -148,19 +148,4 @@ fn selector_matches_only_its_own_namespace(case: &Case) -> Result<()> {
     })?;
     case.node().remove(&stranger)?;
     other.clear()
-}
-
-fn endpoint_slice_is_changed_and_deleted(case: &Case) -> Result<()> {
-    let until_routed_to = |wanted: &[&str]| {
-        wait::until_eq("the host's endpoints", &wanted, || {
-            Ok(host_endpoints(case, "web")?.iter().map(|one| one["addresses"][0].clone()).collect::<Vec<_>>())
-        })
-    };
-    case.create("services", &service("web", json!({})))?;
-    case.create("endpointslices", &slice("manual", "web", "10.214.0.201"))?;
-    until_routed_to(&["10.214.0.201"])?;
-    case.patch("endpointslices/manual", &slice("manual", "web", "10.214.0.202"))?;
-    until_routed_to(&["10.214.0.202"])?;
-    case.delete("endpointslices/manual")?;
-    until_routed_to(&[])
 }

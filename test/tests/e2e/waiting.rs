@@ -15,7 +15,6 @@ tests! {
         startup_probe_that_a_sidecar_answers_does_not_end_the_wait,
         server_with_another_authority_is_not_trusted,
     ],
-    Setup::PLAYED.synced() => [bad_request_is_refused_with_its_cause],
 }
 
 const WAIT: &str = "podsyncer.dev/wait-for-api";
@@ -152,20 +151,4 @@ fn server_with_another_authority_is_not_trusted(case: &Case) -> Result<()> {
         &pod("wary", waiter).with_spec(json!({"volumes": [{"name": "other", "configMap": {"name": "other"}}]})),
     )?;
     wait::until_contains("invalid peer certificate", || case.logs("wary", "app")).map(drop)
-}
-
-fn bad_request_is_refused_with_its_cause(case: &Case) -> Result<()> {
-    let cases: [(&str, Value, &str); 3] = [
-        ("name", json!({WAIT: "ap"}), "the pod has no container \"ap\""),
-        ("time", json!({WAIT: "app", TIMEOUT: "soon"}), "\"soon\" is not a duration"),
-        ("image", json!({WAIT: "app"}), "no --helper-image"),
-    ];
-    case.skip_admission()?;
-    for (name, annotations, cause) in cases {
-        case.create("pods", &pod(name, app()).annotated(annotations))?;
-        case.until(&format!("pods/{name}"), |pod| pod["status"]["message"].text().contains(cause))?;
-        wait::until_contains(cause, || case.events(name))?;
-    }
-    case.patch("pods/name", &json!({"metadata": {"annotations": null}}))?;
-    case.until_on_host("pods/name", |_| true).map(drop)
 }

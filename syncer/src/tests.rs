@@ -1,0 +1,16 @@
+//! The whole daemon between two in-memory API servers, on paused time. These tests are about podsyncer's own logic.
+//! Whatever rests on how Kubernetes behaves belongs in `test/tests/e2e`.
+
+mod checkpoints;
+mod claims;
+mod config_data;
+mod deletion;
+mod faults;
+mod fixture;
+mod isolation;
+mod limits;
+mod migration;
+mod nodes;
+mod pods;
+mod security;
+mod services;
