@@ -129,6 +129,7 @@ pub const MAKES: &str = "podsyncer.dev/makes";
 /// were cut into it.
 pub const BOUNDS: &str = "podsyncer.dev/bounds";
 /// Annotation of a Service: a digest of the spec with which its original was parked.
+/// It begins with `recovered-` if it was written afterwards.
 pub const PARKED: &str = "podsyncer.dev/parked";
 /// A label that no pod has, for a selector that must match nothing.
 pub const NO_POD: &str = "podsyncer.dev/no-pod";

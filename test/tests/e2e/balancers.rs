@@ -56,7 +56,7 @@ fn parked_service_is_not_a_way_round_the_quota(case: &Case) -> Result<()> {
         ]);
         case.patch(&object, &patch)
     };
-    // As the first release left a repair that was cut short.
+    // As a restore to the middle of a repair leaves it.
     let copy = balancer(case, "repaired")?;
     syncer.kill();
     park("repaired")?;

@@ -14,6 +14,9 @@ use crate::fields::{Json, Port, ServiceSpec, names};
 use crate::marks::RESTORE_SPEC;
 use crate::{Config, Object, Refusal, digest, marks};
 
+/// Begins a record that was [lost](lost_record), and so does not prove who parked the Service.
+const RECOVERED: &str = "recovered-";
+
 /// Whether the Service looks parked. It may be forged.
 pub fn is_parked(service: &Object) -> bool {
     service.spec[ServiceSpec::type_] == "ExternalName" && service.metadata.annotations.contains_key(RESTORE_SPEC)
@@ -40,8 +43,15 @@ fn saved_spec(service: &Object) -> Option<Value> {
 
 /// Whether the host has it on record that we parked this Service, with the spec that it now holds.
 pub fn is_on_record(service: &Object, host: &Object) -> bool {
+    let recorded = host.metadata.annotation(marks::PARKED).map(|record| record.trim_start_matches(RECOVERED));
     let saved = service.metadata.annotation(RESTORE_SPEC).filter(|_| is_parked(service));
-    saved.is_some_and(|saved| host.metadata.annotation(marks::PARKED) == Some(&digest_of(service, saved)))
+    saved.is_some_and(|saved| recorded == Some(&digest_of(service, saved)))
+}
+
+/// Whether a Service looks parked, and the tenant may have made it so.
+pub fn may_be_forged(service: &Object, host: &Object) -> bool {
+    let is_recovered = host.metadata.annotation(marks::PARKED).is_some_and(|record| record.starts_with(RECOVERED));
+    is_parked(service) && (is_recovered || !is_on_record(service, host))
 }
 
 fn digest_of(service: &Object, saved: &str) -> String {
@@ -50,11 +60,11 @@ fn digest_of(service: &Object, saved: &str) -> String {
 
 /// The merge patch that puts it on the host's record that this Service is about to be parked.
 pub fn record(service: &Object, host: &Object) -> Value {
-    record_of(service, &service.spec.to_string(), host)
+    record_patch(host, &digest_of(service, &service.spec.to_string()))
 }
 
-fn record_of(service: &Object, saved: &str, host: &Object) -> Value {
-    json!({"metadata": {"uid": host.metadata.uid, "annotations": {marks::PARKED: digest_of(service, saved)}}})
+fn record_patch(host: &Object, record: &str) -> Value {
+    json!({"metadata": {"uid": host.metadata.uid, "annotations": {marks::PARKED: record}}})
 }
 
 /// The same for a Service that a restore has taken back to the middle of a repair, after its record was dropped. That
@@ -62,7 +72,8 @@ fn record_of(service: &Object, saved: &str, host: &Object) -> Value {
 pub fn lost_record(config: &Config, service: &Object, host: &Object) -> Option<Value> {
     let spec = saved_spec(service).filter(|_| !is_on_record(service, host))?;
     let saved = service.metadata.annotation(RESTORE_SPEC)?;
-    (is_plausible(&spec) && is_what_host_runs(config, service, &spec, host)).then(|| record_of(service, saved, host))
+    let is_harmless = is_plausible(&spec) && is_what_host_runs(config, service, &spec, host);
+    is_harmless.then(|| record_patch(host, &format!("{RECOVERED}{}", digest_of(service, saved))))
 }
 
 fn is_plausible(spec: &Value) -> bool {
@@ -183,9 +194,11 @@ mod tests {
         let host = host_service(&config(), &original);
         let parked = patched(&original, park(&original, &host));
 
-        let migrated = merged(&host, &lost_record(&config(), &parked, &host).unwrap());
-        assert_eq!(as_written(parked.clone(), Some(&migrated)).spec, original.spec);
-        assert_eq!(lost_record(&config(), &parked, &migrated), None);
+        let recovered = merged(&host, &lost_record(&config(), &parked, &host).unwrap());
+        assert_eq!(as_written(parked.clone(), Some(&recovered)).spec, original.spec);
+        assert_eq!(lost_record(&config(), &parked, &recovered), None);
+        assert!(may_be_forged(&parked, &recovered));
+        assert!(!may_be_forged(&parked, &merged(&host, &record(&original, &host))));
 
         let balancer = merged(&original, &json!({"spec": {"type": "LoadBalancer"}})).spec.to_string();
         for forged in [&balancer, "[1]", "{\"selector\": 1}", "{\"ports\": [1]}", "{"] {

@@ -42,7 +42,7 @@ impl Services {
             return Ok(());
         }
         let in_the_way = self.other_holders(key, &wanted);
-        let may_be_forged = parking::is_parked(&shown) && !parking::is_on_record(&shown, copy);
+        let may_be_forged = parking::may_be_forged(&shown, copy);
         if !parking::is_parked(&shown) {
             self.check_range(&wanted, copy).await?;
             if self.waits_for_itself(key, &in_the_way) {
