@@ -2,6 +2,7 @@
 //!
 //! Cargo can't turn on `crt-static` for one package of a workspace. So the libraries that Rust asks for are
 //! shadowed by linker scripts that name their static archives.
+//! <https://github.com/rust-lang/cargo/issues/10271>
 
 use std::path::PathBuf;
 use std::{env, fs, io};

@@ -119,6 +119,7 @@ impl<S: ClusterSide> Api<S> {
     }
 
     /// The path of an object, or of its `subresource` unless that is empty. kube would not escape the name.
+    /// <https://github.com/kube-rs/kube/blob/5.0.0/kube-core/src/request.rs>
     pub fn path(&self, name: &S::Name, subresource: &str) -> String {
         let (namespace, name) = S::parts(name);
         let name = form_urlencoded::byte_serialize(name.as_bytes()).collect::<String>().replace('+', "%20");

@@ -130,6 +130,7 @@ impl Recorder {
         let [namespace, name, uid] =
             [&metadata.namespace, &metadata.name, &involved_object.uid].map(|it| it.as_deref().unwrap_or_default());
         // That is where Kubernetes keeps the events of a cluster-wide object.
+        // https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/apis/core/validation/events.go
         let key = Key::new(if namespace.is_empty() { "default" } else { namespace }, name);
         let stored = self.events.fetch(&key).await?;
         if stored.as_ref().is_some_and(|stored| stored.field("count").as_i64() >= count.map(i64::from)) {

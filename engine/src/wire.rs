@@ -34,6 +34,7 @@ impl Wire<'_> {
 }
 
 // serde's `flatten` would do this, but it can't leave a value unparsed.
+// https://github.com/serde-rs/json/issues/599
 impl<'de: 'a, 'a> Deserialize<'de> for Wire<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_map(Wire::default())

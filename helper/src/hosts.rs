@@ -11,6 +11,7 @@ pub fn write(short: &str, full: &str, from: &str, to: &str) -> Result<(), String
 
 fn complete(hosts: &str, short: &str, full: &str) -> String {
     // The pod's own lines come before its host aliases, one of which may have the same name.
+    // https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/kubelet_pods.go
     let (own, aliases) = hosts.split_at(hosts.find("# Entries added by HostAliases").unwrap_or(hosts.len()));
     let lines = own.lines().map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
         [address, name] if name == short && !matches!(address, "127.0.0.1" | "::1") => {

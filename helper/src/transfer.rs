@@ -24,6 +24,7 @@ const BUFFER: usize = 1 << 20;
 pub fn hold(seconds: Option<&str>) -> Result<(), String> {
     let patience = seconds.map(str::parse).transpose().map_err(|error| format!("read the seconds: {error}"))?;
     // Process 1 ignores a signal for which it has no handler.
+    // https://man7.org/linux/man-pages/man7/pid_namespaces.7.html
     signal_hook::flag::register_conditional_shutdown(SIGTERM, 0, Arc::new(AtomicBool::new(true)))
         .map_err(|error| format!("handle SIGTERM: {error}"))?;
     let mut last_busy = Instant::now();
@@ -50,6 +51,7 @@ pub fn survey(volume: &str) -> Result<(), String> {
 /// Writes a volume to standard output.
 pub fn pack(volume: &str) -> Result<(), String> {
     // Rust's own handle would flush at each line break.
+    // https://github.com/rust-lang/rust/issues/60673
     let out = io::stdout().as_fd().try_clone_to_owned().map_err(|error| error.to_string())?;
     let out = BufWriter::with_capacity(BUFFER, fs::File::from(out));
     pack::pack(Path::new(volume), out).map_err(|failure| failure.to_string())

@@ -21,6 +21,7 @@ use translate::volume_sync::protocol::{Outcome, Record, Report};
 /// In the volume from before a restore writes until it is whole.
 const RESTORING: &str = ".podsyncer-restoring";
 /// All that a snapshot of an empty volume holds, since restic makes none of nothing.
+/// <https://github.com/restic/restic/issues/3760>
 const PLACEHOLDER: &str = ".podsyncer-empty";
 /// What is in a volume's root without being its data.
 const NOT_DATA: [&str; 3] = ["lost+found", RESTORING, PLACEHOLDER];

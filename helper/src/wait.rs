@@ -25,6 +25,7 @@ pub fn install(to: &str) -> Result<(), String> {
 /// Waits, and then becomes `command` if there is one.
 pub fn run(server: &Server, resources: &str, seconds: &str, command: &[OsString]) -> Result<(), String> {
     // PID 1 gets only the signals that it has a handler for. Some images stop with SIGINT or SIGQUIT.
+    // https://man7.org/linux/man-pages/man7/pid_namespaces.7.html
     for signal in [SIGTERM, SIGINT, SIGQUIT] {
         signal_hook::flag::register_conditional_shutdown(signal, 128 + signal, Arc::new(AtomicBool::new(true)))
             .map_err(|error| format!("handle signals: {error}"))?;

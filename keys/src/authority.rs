@@ -100,6 +100,7 @@ impl Authority {
 
     /// A component's static token. The API server reads those only at start, so they are derived and not random: they
     /// change only when the signing key does.
+    /// <https://kubernetes.io/docs/reference/access-authn-authz/authentication/#static-token-file>
     pub(crate) fn token(&self, user: &str) -> Result<String, Error> {
         Ok(format!("{:x}", Sha256::digest(format!("{}\0{user}\0static token", self.file(TOKEN_KEY)?))))
     }

@@ -2,6 +2,7 @@
 //!
 //! The certificate is assembled here, and not by `rcgen`, for the sake of CAs that others made. `rcgen` can't repeat
 //! every issuer's name byte for byte, and can't load the PKCS #1 keys that Helm generates.
+//! <https://github.com/rustls/rcgen/issues/300>
 
 use std::net::IpAddr;
 

@@ -189,6 +189,7 @@ impl Store {
         // With no app.kubernetes.io/instance, by which Argo CD would take the Secret for its own and prune it.
         secret.labels_mut().extend([(RELEASE.into(), spec.release.clone()), (COMPONENT.into(), component.into())]);
         // The chart at c8be94f rendered these Secrets, and Helm deletes what a chart no longer renders.
+        // https://helm.sh/docs/howto/charts_tips_and_tricks/#tell-helm-not-to-uninstall-a-resource
         secret.annotations_mut().insert("helm.sh/resource-policy".into(), "keep".into());
         secret.annotations_mut().extend(annotations.iter().map(|(key, value)| ((*key).to_owned(), value.clone())));
         match found {
@@ -201,6 +202,7 @@ impl Store {
     }
 
     /// A kubelet updates a pod's Secret volumes once in 60 to 90 s, and at once when the pod changes.
+    /// <https://kubernetes.io/docs/tasks/configure-pod-container/configure-pod-configmap/#mounted-configmaps-are-updated-automatically>
     async fn update_mounts(&self, spec: &Spec, now: Timestamp) -> Result<(), Error> {
         let patch = Patch::Merge(json!({"metadata": {"annotations": {marks::KEYS_RENEWED: now}}}));
         for pod in self.pods_of(spec, "control-plane,syncer").await? {

@@ -97,6 +97,7 @@ fn read(path: &Path) -> Result<Value> {
 }
 
 /// Replaces the file at once, under the lock that kubectl takes. A symbolic link stays one.
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/staging/src/k8s.io/client-go/tools/clientcmd/loader.go>
 fn edit<T>(path: &Path, change: impl FnOnce(&mut Value) -> Result<T>) -> Result<T> {
     let (target, step) = (path.canonicalize().unwrap_or_else(|_| path.to_owned()), format!("write {}", path.display()));
     let directory = target.parent().unwrap_or(&target);

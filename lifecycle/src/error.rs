@@ -39,6 +39,7 @@ impl Error {
 }
 
 /// kube's own texts repeat a whole Status, or leave out why a connection failed.
+/// <https://github.com/kube-rs/kube/blob/5.0.0/kube-client/src/error.rs>
 fn explain(error: &(dyn StdError + 'static)) -> String {
     match error.downcast_ref() {
         Some(kube::Error::Api(status)) => status.message.clone(),

@@ -44,6 +44,7 @@ pub async fn create(tenant: &Tenant, lifetime: Option<Duration>) -> Result<Value
 /// While a restore runs, etcd holds the old objects and the new.
 fn lift_quota(etcd: &mut Value) {
     // etcd does not start if it gets a setting both as a variable and as a flag.
+    // https://github.com/etcd-io/etcd/blob/1640cdb04405/pkg/flags/flag.go
     etcd["args"] = etcd["args"].elements().filter(|it| !it.text().contains("-quota-backend-bytes=")).cloned().collect();
     let others = etcd["env"].elements().filter(|it| it.name() != QUOTA_VARIABLE).cloned();
     etcd["env"] = others.chain([json!({"name": QUOTA_VARIABLE, "value": "-1"})]).collect();

@@ -78,6 +78,7 @@ pub async fn apply(place: &Place, values: &Values, wait: &mut Wait<'_>) -> Resul
         },
         Err(error) => {
             // On this signal Helm records the failure, so that the next try may go ahead.
+            // https://github.com/helm/helm/blob/v4.2.0/pkg/cmd/upgrade.go
             if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
                 kill_process(pid, Signal::TERM).during("stop helm")?;
             }

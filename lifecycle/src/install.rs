@@ -167,6 +167,7 @@ impl Install {
     }
 
     /// Helm refuses to touch a release that an earlier run left pending.
+    /// <https://github.com/helm/helm/blob/v4.2.0/pkg/action/upgrade.go>
     async fn clear_pending(&self) -> Result<()> {
         let place = &self.place;
         let pending =

@@ -50,6 +50,7 @@ pub(crate) async fn hand_out_new_keys(tenant: &Tenant, wait: &mut Wait<'_>) -> R
     wait.until("the new CAs to be published", async || publish_authorities(tenant, &session.client).await).await?;
     renew_tokens(tenant).await?;
     // These two would find new credentials by themselves, but only after a minute or two, and CoreDNS no new CA.
+    // https://github.com/kubernetes/kubernetes/issues/119483
     let pods = place.objects::<Pod>();
     for pod in pods.list_metadata(&place.selector("syncer")).await? {
         pods.delete(&pod, None).await?;
@@ -65,6 +66,7 @@ pub(crate) async fn hand_out_new_keys(tenant: &Tenant, wait: &mut Wait<'_>) -> R
 
 /// An API server only ever adds to the client CAs that it publishes, and the syncer and extension API servers trust
 /// them all. So this takes out the others. It then checks that pods would get the present CA of the API server.
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/controlplane/controller/clusterauthenticationtrust/cluster_authentication_trust_controller.go>
 pub(crate) async fn publish_authorities(tenant: &Tenant, client: &Client) -> Result<()> {
     let (config_maps, keys) = (Objects::of::<ConfigMap>(client, "kube-system"), tenant.keys());
     let authority = keys.authority().await?;

@@ -2,6 +2,7 @@
 //!
 //! Unlike `kubectl port-forward`, each connection chooses its pod and has a stream of its own. So neither a reset
 //! connection nor a replaced pod affects the next one.
+//! <https://github.com/kubernetes/kubernetes/issues/111825>
 
 use std::net::Ipv4Addr;
 

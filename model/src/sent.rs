@@ -13,6 +13,7 @@ use crate::{Meta, Object, marks};
 /// A copy with a longer outline gets none, and is updated whole.
 const LONGEST: usize = 64 * 1024;
 /// An API server allows 256 KiB for all of an object's annotations. The rest is left to the host.
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/staging/src/k8s.io/apimachinery/pkg/api/validation/objectmeta.go>
 const ROOM: usize = 248 * 1024;
 /// A longer list is updated whole, since pairing up its elements takes quadratic time.
 const MOST_ELEMENTS: usize = 1000;

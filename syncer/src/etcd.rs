@@ -25,7 +25,8 @@ impl Error {
         self.source.to_string().contains("has been compacted")
     }
 
-    /// The gateway of etcd 3.4 has a limit of its own, gRPC's default of 4 MiB.
+    /// Before 3.4.17, etcd's gateway has a limit of its own, gRPC's default of 4 MiB.
+    /// <https://github.com/etcd-io/etcd/pull/13077>
     fn is_too_long(&self) -> bool {
         self.source.is::<LengthLimitError>() || self.source.to_string().contains("message larger than max")
     }

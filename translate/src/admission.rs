@@ -114,6 +114,7 @@ impl Request {
     }
 
     /// Whether it is for the API from before Kubernetes 1.22, where ephemeral containers come in a kind of their own.
+    /// <https://github.com/kubernetes/kubernetes/pull/101034>
     pub fn is_legacy(&self) -> bool {
         self.object.spec.is_null()
     }

@@ -33,11 +33,13 @@ pub fn host_copy(config: &Config, kind: Resource, original: &Object) -> Object {
     copy.copy_fields(original, &names!(ConfigData: data, binaryData, stringData, type_, immutable));
     if copy.field(ConfigData::type_) == TOKEN_TYPE {
         // The host's token controller would fill it with a host token, or delete it.
+        // https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/controller/serviceaccount/tokens_controller.go
         copy.rest.insert(ConfigData::type_.0.into(), "Opaque".into());
         copy.metadata.annotations.retain(|key, _| !key.starts_with("kubernetes.io/service-account."));
         marks::record_keys(&mut copy.metadata);
     }
     // Helm knows its records by this label alone, and would run a tenant's manifest with the operator's rights.
+    // https://github.com/helm/helm/blob/v4.2.0/pkg/storage/driver/secrets.go
     if copy.metadata.label("owner") == Some("helm") {
         copy.metadata.labels.remove("owner");
         marks::record_keys(&mut copy.metadata);

@@ -38,12 +38,14 @@ pub struct Endpoint {
 pub const LEASE_SECONDS: u64 = 40;
 
 /// Admission gives every new Node this taint, and a virtual cluster has no controller to lift it.
+/// <https://kubernetes.io/docs/reference/access-authn-authz/admission-controllers/#taintnodesbycondition>
 const NOT_READY: &str = "node.kubernetes.io/not-ready";
 const CORDON: &str = "cordon";
 
 /// The label with a node's name. The host's may have another value.
 pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
 /// Large, since an API server refuses to resize a pod beyond its Node.
+/// <https://github.com/kubernetes/kubernetes/blob/e71b60cd3130/plugin/pkg/admission/podresize/admission.go>
 const ASSUMED_CAPACITY: [(&str, &str); 4] =
     [("cpu", "64"), ("memory", "256Gi"), ("ephemeral-storage", "500Gi"), ("pods", "110")];
 /// The conditions that a kubelet reports, each as on a healthy node.
@@ -105,6 +107,7 @@ pub fn is_allowed(config: &Config, host: &Meta) -> bool {
 /// The virtual Node for a host node. Its kubelet is the syncer.
 ///
 /// With `real_addresses`, the syncer's address is only its `Hostname`, which an API server tries first by default.
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/cmd/kube-apiserver/app/options/options.go>
 pub fn virtual_node(
     config: &Config,
     endpoint: &Endpoint,
@@ -262,6 +265,7 @@ pub fn status_diff(wanted: &Object, found: &Object) -> Diff {
         // As a kubelet does, all of such a resource is made allocatable.
         rules::own_resources(found).for_each(|(name, amount)| *amounts.entry(name) = amount.clone());
         // A server rewrites 1024Mi as 1Gi, and fills in `allocatable` from `capacity`.
+        // https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/apis/core/v1/defaults.go
         let values = |amounts: &Value| {
             amounts.entries().map(|(name, it)| (name.clone(), quantity::count(it, 1e-3))).collect::<Vec<_>>()
         };

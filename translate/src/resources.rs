@@ -9,6 +9,7 @@ use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 use model::{Naming, Resource};
 
 /// The kubelet logs to a directory `<namespace>_<name>_<uid>`, and a file name has 255 bytes.
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/kuberuntime/helpers.go>
 pub const POD: Resource = Resource { naming: Naming::Subdomain(255 - 63 - 36 - 2), ..Resource::of::<core::Pod>() };
 pub const SERVICE: Resource = Resource { naming: Naming::Label, ..Resource::of::<core::Service>() };
 pub const API_SERVICE: Resource = Resource::of::<APIService>();

@@ -176,6 +176,7 @@ pub fn keep_class(mut wanted: Object, found: Option<&Object>) -> Object {
 
 /// A host Service that lost its selector would keep its last endpoints, which the tenant could not remove. Replacing
 /// it would lose its load balancer. So it gets a selector that no pod matches.
+/// <https://github.com/kubernetes/kubernetes/issues/118376>
 pub fn keep_selecting(mut wanted: Object, found: Option<&Object>) -> Object {
     let selects = |service: &Object| !service.spec[ServiceSpec::selector].is_blank();
     if found.is_some_and(selects) && !selects(&wanted) && wanted.spec[ServiceSpec::type_] != "ExternalName" {

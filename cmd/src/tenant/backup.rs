@@ -105,6 +105,7 @@ pub fn run(flags: &Flags) -> Result<()> {
             ensure!(!io::stdout().is_terminal(), "a backup is not text; send it to a file or a program");
             restrict_output()?;
             // Rust's own handle would flush at each line break.
+            // https://github.com/rust-lang/rust/issues/60673
             backup::to_stream(&tenant, File::from(io::stdout().as_fd().try_clone_to_owned()?), &options).await?
         };
         progress(&format!("Saved {contents} of {}, and its keys", tenant.place.name));

@@ -127,6 +127,7 @@ impl<S: ClusterSide> Cache<S> {
                     self.set_state(State::Loaded, changed);
                 } else if self.watch.is_sentinel && (S::SIDE == Side::Virtual || version_due <= began) {
                     // A watch from a version in the future is accepted, and stays silent.
+                    // https://github.com/kubernetes/kubernetes/issues/135452
                     let seen = self.store.lock().watermark();
                     self.compare_versions(seen, self.present_version().await?);
                     version_due = began + VERSION_INTERVAL;

@@ -2,6 +2,7 @@
 //!
 //! kube's default stack leaves Nagle's algorithm on, can't notice a dead watch, and retries inside one call for
 //! minutes. This one keeps kube's TLS and credentials, and none of that.
+//! <https://github.com/kube-rs/kube/blob/5.0.0/kube-client/src/client/builder.rs>
 //!
 //! Calls use HTTP/1.1 with a deadline, and watches use HTTP/2 with pings.
 
@@ -22,6 +23,7 @@ const PING_INTERVAL: Duration = Duration::from_secs(10);
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What to say of a client certificate that Go takes and rustls does not.
+/// <https://github.com/rustls/rustls/issues/2364>
 pub const VERSION_1_ADVICE: &str = "the client certificate is of X.509 version 1, and podsyncer needs version 3; sign it \
     again with an extension, as by `openssl x509 -req -extfile <(echo extendedKeyUsage=clientAuth)`";
 

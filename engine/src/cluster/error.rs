@@ -11,6 +11,7 @@ use model::Side;
 use crate::memory::Shortage;
 
 /// An event's message may be no longer, and a server's may quote a whole object.
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/apis/core/validation/events.go>
 const LONGEST_MESSAGE: usize = 1000;
 /// A longer `Retry-After` is cut to this, so that one odd answer can't stop the syncing for hours.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
@@ -134,6 +135,7 @@ impl Error {
     }
 
     /// The quota that has no room, and what was asked of it. An API server says so in its message alone.
+    /// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/staging/src/k8s.io/apiserver/pkg/admission/plugin/resourcequota/controller.go>
     pub fn exceeded_quota(&self) -> Option<&str> {
         let (_, rest) = self.message().split_once("exceeded quota: ").filter(|_| self.code() == Some(403))?;
         rest.split(", used: ").next()

@@ -139,6 +139,7 @@ impl<W: Write> Packer<W> {
 
     fn attributes(&mut self, file: &File) -> io::Result<Vec<(Bytes, Bytes)>> {
         // The kernel's limit for a list of names, and for a value, is 64 KiB.
+        // https://man7.org/linux/man-pages/man7/xattr.7.html
         let buffer = &mut self.buffer[..1 << 16];
         let length = match flistxattr(file, &mut *buffer) {
             Err(Errno::NOTSUP) => 0,

@@ -196,6 +196,7 @@ fn empty(volume: &Path) -> io::Result<()> {
 fn set_metadata(parent: impl AsFd, name: &OsStr, entry: &Entry, file: Option<&File>) -> io::Result<bool> {
     let group = Some(Gid::from_raw(entry.group));
     // In this order: a change of owner clears capabilities and the setuid bit, and the mode may forbid the rest.
+    // https://man7.org/linux/man-pages/man2/chown.2.html
     let mut outcomes = vec![
         chownat(&parent, name, None, group, AtFlags::SYMLINK_NOFOLLOW),
         chownat(&parent, name, Some(Uid::from_raw(entry.user)), None, AtFlags::SYMLINK_NOFOLLOW),

@@ -18,6 +18,7 @@ use super::restic::{HOST, INCOMPLETE, Restic, Snapshot};
 use super::{Attempt, NOT_DATA, PLACEHOLDER, RESTORING, Stop, has_files, leave_word, record, report};
 
 /// A restic that is alive renews its lock every five minutes.
+/// <https://github.com/restic/restic/blob/v0.18.1/internal/repository/lock.go>
 const LOCK_RENEWAL: Duration = Duration::from_secs(6 * 60);
 
 pub fn run(orders: &str) -> Result<(), String> {
@@ -141,6 +142,7 @@ impl Backups<'_> {
         let sealed = self.restic.run_past_locks(source, &["tag", "--remove", INCOMPLETE, id])?;
         field(&sealed, "new_snapshot_id").or_else(|_| {
             // restic saves a copy and then deletes the original. If an append-only store refuses that, it prints no id.
+            // https://github.com/restic/restic/blob/v0.18.1/cmd/restic/cmd_tag.go
             let copy = self.open()?.into_iter().find(|it| it.is_complete && it.original == id);
             copy.map(|copy| copy.id).ok_or_else(|| format!("restic could not mark the snapshot {id} as whole"))
         })

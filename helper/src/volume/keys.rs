@@ -26,6 +26,7 @@ const CREDENTIALS: [(&str, &[&str]); 6] = [
 /// The recovery password of a tenant that holds no secret at all.
 const PUBLIC: &str = "podsyncer";
 /// restic tries 20 keys and then gives up, and an append-only store lets none be removed.
+/// <https://github.com/restic/restic/blob/v0.18.1/cmd/restic/global.go>
 const MOST_KEYS: usize = 16;
 
 /// The file that holds the password from the VolumeSync's Secret.

@@ -18,6 +18,7 @@ use translate::volume_sync::protocol::{CREDENTIALS_DIRECTORY, Orders};
 use super::Stop;
 
 // restic's exit codes.
+// https://restic.readthedocs.io/en/stable/075_scripting.html#exit-codes
 pub const UNREADABLE_FILES: i32 = 3;
 const NO_REPOSITORY: i32 = 10;
 const LOCKED: i32 = 11;
@@ -29,6 +30,7 @@ pub const HOST: &str = "--host=podsyncer";
 pub const INCOMPLETE: &str = "incomplete";
 
 /// restic retries for a quarter of an hour. A store that can't even be opened is reported sooner.
+/// <https://github.com/restic/restic/blob/v0.18.1/cmd/restic/global.go>
 const FAILED_OPENS: usize = 3;
 const OPEN_DEADLINE: Duration = Duration::from_secs(120);
 const SKIPPED: [&str; 2] = ["failed to load snapshot", "could not load snapshots"];
@@ -39,6 +41,7 @@ const TIDY_UP: Duration = Duration::from_secs(5);
 const VARIABLES: [&str; 9] =
     ["AWS_", "AZURE_", "B2_", "GOOGLE_", "OS_", "ST_", "RESTIC_REST_", "HTTPS_PROXY", "HTTP_PROXY"];
 /// Without one of its variables, a back end would ask the node for the node's identity.
+/// <https://github.com/restic/restic/blob/v0.18.1/internal/backend/s3/s3.go>
 const IDENTITIES: [(&str, &[&str]); 3] = [
     ("s3:", &["AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"]),
     ("gs:", &["GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_ACCESS_TOKEN"]),
@@ -213,6 +216,7 @@ impl<'a> Restic<'a> {
         let status = child.wait().map_err(|error| format!("wait for restic: {error}"))?;
         match status.code() {
             // restic only warns of a snapshot that it can't read, and an older one would then pass for the latest.
+            // https://github.com/restic/restic/blob/v0.18.1/cmd/restic/find.go
             Some(0) => match said.iter().find(|line| SKIPPED.iter().any(|warning| line.contains(warning))) {
                 Some(line) => Err(format!("the repository can't be read whole: {}", plain(line)).into()),
                 None => Ok(printed.join().unwrap_or_default()),

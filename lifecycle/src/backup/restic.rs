@@ -9,6 +9,7 @@ use crate::error::{During, Result, require};
 use crate::host::Place;
 
 /// restic's exit code for a repository that does not exist.
+/// <https://restic.readthedocs.io/en/stable/075_scripting.html#exit-codes>
 const NO_REPOSITORY: i32 = 10;
 
 /// Adds what `command` prints to the repository, which is created if need be. Then it forgets all but the `keep` latest

@@ -42,6 +42,7 @@ pub async fn from_old_keys(tenant: &Tenant, client: &Client) -> Result<()> {
     }
 
     // A CoreDNS that has outlived its keys would never read the new CA.
+    // https://github.com/kubernetes/kubernetes/issues/119483
     let pods = tenant.place.objects::<Pod>();
     let cluster = format!("{}={}", marks::CLUSTER, tenant.config()?.cluster);
     for pod in pods.list_metadata(&format!("{cluster},{}=kube-system,k8s-app=kube-dns", marks::NAMESPACE)).await? {

@@ -3,6 +3,7 @@
 //! The helper's stream is frames, each after its length in four bytes, and ends with an empty one. Only that end shows
 //! that it is whole. kube leaves a process's streams open when its connection breaks, so each command awaits the exit
 //! status alongside them.
+//! <https://github.com/kube-rs/kube/blob/5.0.0/kube-client/src/api/remote_command.rs>
 
 use std::io;
 use std::time::Duration;

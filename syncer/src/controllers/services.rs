@@ -29,6 +29,7 @@ use super::slices::Slices;
 use crate::watches;
 
 /// How many times a taken address is asked for. An API server frees one only after it reports the Service's deletion.
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/registry/core/service/storage/storage.go>
 const ATTEMPTS: u32 = 4;
 
 pub struct Services {
@@ -215,6 +216,7 @@ impl Controller for Services {
 fn rejected_allocations(error: &cluster::Error) -> Vec<String> {
     let fields = error.causes().map(|cause| cause.field.as_str()).filter(|field| addresses::is_allocation(field));
     // An API server reports this one as an internal error, which names no field.
+    // https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/registry/core/service/storage/alloc.go
     let health_check = error.message().contains("HealthCheck NodePort").then_some("spec.healthCheckNodePort");
     fields.chain(health_check).map(String::from).collect()
 }

@@ -24,6 +24,7 @@ use super::requests::Requests;
 use crate::controllers::{Controllers, Webhook, reserve};
 
 /// An API server takes no larger a request.
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/staging/src/k8s.io/apiserver/pkg/server/config.go>
 pub const MAX_REVIEW_BYTES: usize = 3 << 20;
 
 pub struct Admission {
@@ -75,6 +76,7 @@ impl Admission {
         match verdict {
             Verdict::Allow(warnings, patch) => {
                 // An API server drops a warning that has a control character.
+                // https://github.com/kubernetes/kubernetes/blob/v1.34.3/staging/src/k8s.io/apiserver/pkg/endpoints/filters/warning.go
                 let warnings: Vec<_> = warnings.iter().map(|it| it.message.replace(char::is_control, " ")).collect();
                 let mut response = json!({"uid": uid, "allowed": true, "warnings": warnings});
                 response.set("patchType", patch.as_ref().map(|_| "JSONPatch"));

@@ -111,6 +111,7 @@ impl Auth {
     /// Checks a request for a stream, or for a path that is not served.
     pub(super) async fn authorize_stream(&self, user: &UserInfo, route: Option<&Route>) -> Result<(), Denial> {
         // A stream into a container is never a read, even when it is opened with GET.
+        // https://kubernetes.io/docs/reference/access-authn-authz/kubelet-authn-authz/#get-nodes-proxy-warning
         let verb = if route.is_none_or(Route::is_log) { "get" } else { "create" };
         let node =
             route.and_then(|route| self.pods.get(&route.pod)).map(|pod| pod.spec[PodSpec::nodeName].text().into());

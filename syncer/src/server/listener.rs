@@ -23,7 +23,8 @@ use tracing::warn;
 
 use super::Denial;
 
-/// Room for a request line with a long `exec` command. The HTTP library allows no longer a URI.
+/// Room for a request line with a long `exec` command. hyper takes a URI of at most 64 KiB.
+/// <https://github.com/hyperium/hyper/blob/16ac4b5f42b0/src/proto/h1/role.rs>
 const MAX_HEADER_BYTES: usize = 80 * 1024;
 /// How long a client may take over its headers, or leave a connection idle.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -67,6 +68,7 @@ pub fn builder() -> http1::Builder {
 }
 
 /// Whether a request is past the limit. The library's own check lets one read overshoot it.
+/// <https://github.com/hyperium/hyper/blob/16ac4b5f42b0/src/proto/h1/io.rs>
 pub fn has_too_many_headers<B>(request: &http::Request<B>) -> bool {
     let headers: usize = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
     headers + request.uri().path_and_query().map_or(0, |target| target.as_str().len()) > MAX_HEADER_BYTES

@@ -34,6 +34,7 @@ impl Page {
     }
 
     /// The subresource of Nodes that a kubelet accepts for it, besides `proxy`.
+    /// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/server/auth.go>
     pub fn subresource(self) -> &'static str {
         ["healthz", "pods", "metrics", "stats"][self as usize]
     }
@@ -67,6 +68,7 @@ pub fn node<B>(samples: &Samples, request: &Request<B>) -> Option<Key> {
     let forwarded =
         request.headers().get("x-forwarded-uri").and_then(|uri| uri.to_str().ok()?.strip_prefix("/api/v1/nodes/"));
     // The proxy takes `name`, `name:port` and `scheme:name:port`.
+    // https://github.com/kubernetes/kubernetes/blob/v1.34.3/staging/src/k8s.io/apimachinery/pkg/util/net/port_split.go
     let proxied = forwarded
         .and_then(|rest| rest.split('/').next())
         .and_then(|id| id.rsplit(':').nth(usize::from(id.contains(':'))));

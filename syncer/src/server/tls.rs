@@ -25,6 +25,7 @@ pub fn acceptor(certificate: Arc<dyn ResolvesServerCert>) -> Result<TlsAcceptor,
 }
 
 /// Whether a certificate is of X.509 version 1, which rustls can't read.
+/// <https://github.com/rustls/rustls/issues/2364>
 pub fn is_version_1(certificate: &CertificateDer) -> bool {
     x509_cert::Certificate::from_der(certificate).is_ok_and(|it| it.tbs_certificate.version == Version::V1)
 }

@@ -38,6 +38,7 @@ const MAX_CONNECTIONS: usize = 256;
 /// Short enough for a proxy's time limit. A Go client comes back ten times.
 const LONGEST_HOLD: Duration = Duration::from_secs(25);
 /// The most that an API server takes.
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/staging/src/k8s.io/apiserver/pkg/server/config.go>
 const MAX_BODY_BYTES: usize = 3 << 20;
 
 pub struct WakeListener {

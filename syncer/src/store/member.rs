@@ -79,6 +79,7 @@ impl Member {
         };
         let passes = async |path: &str| Ok::<_, BoxError>(timeout(READ_LIMIT, get(path)).await??.0.is_success());
         // Before 3.5, etcd does not say why it is unhealthy.
+        // https://github.com/etcd-io/etcd/pull/11983
         let is_alarmed =
             !passes("/health?serializable=true").await? && passes("/health?serializable=true&exclude=NOSPACE").await?;
         let (_, metrics) = timeout(READ_LIMIT, get("/metrics")).await??;

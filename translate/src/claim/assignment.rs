@@ -97,6 +97,7 @@ fn wait(message: String) -> Assignment<'static> {
 }
 
 /// The volume that Kubernetes' own binder would choose: one reserved for the claim, or else the smallest that suits.
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/staging/src/k8s.io/component-helpers/storage/volume/pv_helpers.go>
 fn available<'a>(claim: &Object, kept: &'a [KeptClaim]) -> Option<&'a KeptClaim> {
     let suits = |volume: &Object| {
         let chosen = &claim.spec[ClaimSpec::selector];

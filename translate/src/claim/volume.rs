@@ -124,6 +124,7 @@ pub fn deletion(volume: &Object, host: Option<&Meta>) -> Option<Deletion> {
 }
 
 /// A storage class to show for one of the host's. Without one, the virtual cluster's admission forbids expansion.
+/// <https://kubernetes.io/docs/reference/access-authn-authz/admission-controllers/#persistentvolumeclaimresize>
 pub fn storage_class(name: &str) -> Value {
     json!({"metadata": {"name": name}, "provisioner": DRIVER, "allowVolumeExpansion": true, "volumeBindingMode": "WaitForFirstConsumer"})
 }

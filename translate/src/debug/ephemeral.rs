@@ -18,6 +18,7 @@ pub enum Api {
     /// 1.22 and later: the subresource is the Pod.
     Pod,
     /// Before 1.22: the subresource is a kind of its own, which answers a Pod patch with 200 and adds nothing.
+    /// <https://github.com/kubernetes/kubernetes/pull/101034>
     Legacy,
     /// The feature gate is off.
     Disabled,
@@ -103,6 +104,7 @@ pub fn refusal<'a>(pod: &'a Object, name: &str) -> Option<&'a str> {
 
 /// The status of a container that the host does not run. `kubectl debug` waits for as long as it is `waiting`,
 /// and prints the log once it is `terminated`, which can't be undone.
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/staging/src/k8s.io/kubectl/pkg/cmd/debug/debug.go>
 pub(super) fn refused_status(container: &Value, refusal: &Refusal, for_good: bool) -> Value {
     let state = if for_good {
         json!({"terminated": {

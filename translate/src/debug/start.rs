@@ -1,4 +1,5 @@
 //! Whether a debug container can start. `kubectl debug` waits for as long as one is neither running nor terminated.
+//! <https://github.com/kubernetes/kubernetes/blob/v1.34.3/staging/src/k8s.io/kubectl/pkg/cmd/debug/debug.go>
 //!
 //! One that will never start is therefore shown as terminated. A kubelet does go on trying a root image in a non-root
 //! pod, and would start it if its tag moved to another image. podsyncer then ends it at once, and serves no stream.
@@ -90,6 +91,7 @@ pub(super) fn warning(pod: &Object, host: &Object, container: &Value) -> Option<
 }
 
 /// A kubelet starts a debug container as soon as the pod has its network, even while init containers run.
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/kuberuntime/kuberuntime_manager.go>
 fn has_sandbox(pod: &Object) -> bool {
     !pod.status[PodStatus::podIP].is_blank()
 }
@@ -98,6 +100,7 @@ fn has_sandbox(pod: &Object) -> bool {
 pub(crate) fn failure(pod: &Object, host: &Object, container: &Value, status: &Value) -> Option<Refusal> {
     let state = &status[ContainerStatus::state];
     // After a failed start a kubelet shows the container as waiting, though it never tries again.
+    // https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/kubelet_pods.go
     let mut ends = [ContainerStatus::ended, ContainerStatus::lastEnded].into_iter().map(|end| &status[end]);
     if let Some(end) = ends.find(|end| matches!(end[Ended::reason].text(), "StartError" | "ContainerCannotRun")) {
         return Some(failed_command(container, end[Ended::message].text()));

@@ -4,6 +4,7 @@
 //! shell, the helper does the same from another ephemeral container. Neither can kill process 1 of a container that has
 //! its own PID namespace: the kernel ignores even SIGKILL from inside. So there a shell is made process 1, where the
 //! command is known, and it exits when its child does.
+//! <https://github.com/kubernetes/kubernetes/issues/84764>
 //!
 //! A time limit needs no stored state: it is in the container's immutable spec, and the start is in the host pod's status.
 

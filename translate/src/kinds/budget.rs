@@ -28,6 +28,7 @@ pub(super) const KIND: SyncedKind = SyncedKind::translated(&DESCRIPTOR, &TRANSLA
 
 /// The host's budget, always an integer `minAvailable`. For any other form the host would look for the scale of
 /// the pods' controller, find none, and allow no disruption ever. The virtual cluster has done that sum.
+/// <https://kubernetes.io/docs/tasks/run-application/configure-pdb/#arbitrary-controllers-and-selectors>
 fn host_spec(config: &Config, original: &Object) -> Value {
     let mut spec = original.spec.pick(&names!(BudgetSpec: selector, unhealthyPodEvictionPolicy));
     let count = original.spec[BudgetSpec::minAvailable].as_u64().or_else(|| desired_healthy(original));

@@ -9,6 +9,7 @@ use crate::{Config, HostName, Object, Resource, digest, marks, resources};
 /// What keeping them takes.
 pub const RULE: Rule = Rule::in_virtual(resources::DEFINITION, "", "get create patch");
 /// An API server demands it for a group under `k8s.io`.
+/// <https://github.com/kubernetes/enhancements/pull/1111>
 const APPROVAL: &str = "api-approved.kubernetes.io";
 
 /// The resources that are synced and are not built in.
@@ -63,6 +64,7 @@ pub fn is_outdated(config: &Config, wanted: &Object, found: &Object) -> bool {
 }
 
 /// An API server refuses to drop a version in which it has stored objects.
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/staging/src/k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/validation/validation.go>
 pub fn keeping_stored_versions(mut wanted: Object, found: Option<&Object>) -> Object {
     let Some(found) = found else { return wanted };
     for name in found.status["storedVersions"].elements().map(Json::text) {

@@ -31,6 +31,7 @@ pub const SECRETS: SharedKind = SharedKind {
     content: |host| {
         let mut shown = data(host);
         // The virtual token controller would delete it.
+        // https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/controller/serviceaccount/tokens_controller.go
         shown.rest.retain(|field, value| field != "type" || value != "kubernetes.io/service-account-token");
         shown.rest.entry("type").or_insert("Opaque".into());
         Some(shown)

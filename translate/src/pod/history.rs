@@ -62,6 +62,7 @@ fn restarts(entry: &Value) -> u64 {
 }
 
 /// Whether an API server would refuse to show this container as running again.
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/apis/core/validation/validation.go>
 fn is_final(pod: &Object, container: Option<&Value>, shown: &Value) -> bool {
     let Some(end) = shown[ContainerStatus::state].lookup(State::terminated) else { return false };
     let own = container.and_then(|it| it.lookup(Container::restartPolicy));

@@ -168,6 +168,7 @@ impl Observed {
     pub(crate) fn finished_first(&self, host: &Object) -> bool {
         self.finished_first.unwrap_or_else(|| {
             // An API server gives no grace period to a pod that has already finished.
+            // https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/registry/core/pod/strategy.go
             is_finished(host)
                 && host.metadata.deletion_grace_period_seconds == Some(0)
                 && host.spec[PodSpec::restartPolicy] != "Always"

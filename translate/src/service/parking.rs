@@ -3,6 +3,7 @@
 //! A cluster IP is immutable, but a Service that becomes ExternalName and turns back may take another, and keeps its
 //! UID. Between the two writes its spec waits in an annotation, so a crash there loses nothing. The tenant can write
 //! that annotation too, and neither validation nor a quota has seen it. So the host's copy must confirm it.
+//! <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/registry/core/service/storage/alloc.go>
 
 use std::net::Ipv4Addr;
 
@@ -126,6 +127,7 @@ pub fn park(service: &Object, host: &Object) -> Value {
     annotations.insert(RESTORE_SPEC.into(), service.spec.to_string());
     // The API server dials this name, so a webhook behind the Service can admit the way back. An IPv6 address is no
     // valid name.
+    // https://github.com/kubernetes/kubernetes/blob/v1.34.3/staging/src/k8s.io/apiserver/pkg/util/proxy/proxy.go
     let address = host.spec[ServiceSpec::clusterIP].text();
     let name = if address.parse::<Ipv4Addr>().is_ok() { address } else { "changing-address.invalid" };
     let mut spec = json!({"type": "ExternalName", "externalName": name});

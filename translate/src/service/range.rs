@@ -21,6 +21,7 @@ fn networks(range: &Object) -> impl Iterator<Item = IpNet> {
 }
 
 /// An API server gives out neither the first address of a range nor, on IPv4, the last.
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/registry/core/service/ipallocator/ipallocator.go>
 fn offers(network: &IpNet, address: IpAddr) -> bool {
     network.contains(&address) && address != network.network() && (address.is_ipv6() || address != network.broadcast())
 }

@@ -29,6 +29,7 @@ pub fn service_spec(endpoint: &Endpoint) -> Value {
 }
 
 /// The name that the API server looks for on podsyncer's certificate.
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/staging/src/k8s.io/kube-aggregator/pkg/apiserver/handler_proxy.go>
 pub fn server_name() -> String {
     format!("{}.{}.svc", service_key().name(), service_key().namespace())
 }
@@ -50,6 +51,7 @@ pub fn is_ours(registration: &Object) -> bool {
 }
 
 /// The discovery document. It names no `delete`, so the namespace controller leaves these resources alone.
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/controller/namespace/deletion/namespaced_resources_deleter.go>
 pub fn discovery() -> Value {
     let resources = [("nodes", "NodeMetrics"), ("pods", "PodMetrics")].map(|(name, kind)| {
         json!({"name": name, "singularName": "", "namespaced": name == "pods", "kind": kind, "verbs": ["get", "list"]})

@@ -201,6 +201,7 @@ impl<'a> SyncedVolume<'a> {
         }
         context[Security::runAsNonRoot] = false.into();
         // Without FSETID, a setgid bit is silently dropped from what belongs to another group.
+        // https://man7.org/linux/man-pages/man2/chmod.2.html
         context[Security::add] = json!(["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID"]);
         Ok(())
     }

@@ -29,6 +29,7 @@ impl Claims {
                 self.show_class(class).await?;
                 if original.spec[ClaimSpec::storageClassName].is_null() && !class.is_empty() {
                     // The host chose its default, and expansion needs it on record. A server before 1.26 won't take it.
+                    // https://kubernetes.io/docs/concepts/storage/persistent-volumes/#retroactive-default-storageclass-assignment
                     let patch =
                         json!({"metadata": {"uid": original.metadata.uid}, "spec": {"storageClassName": class}});
                     match claims.merge(key, "", &patch).await {

@@ -2,6 +2,7 @@
 //!
 //! By default an API server calls a kubelet at its `Hostname`, which leaves the `InternalIP` free to be the real one. One
 //! Node is tried, to see whether this server does.
+//! <https://github.com/kubernetes/kubernetes/blob/v1.34.3/cmd/kube-apiserver/app/options/options.go>
 
 use std::collections::HashMap;
 use std::sync::OnceLock;

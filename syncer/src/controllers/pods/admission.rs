@@ -75,6 +75,7 @@ impl PodAdmission {
     }
 
     /// Before 1.22, a request for an ephemeral container does not hold its pod.
+    /// <https://github.com/kubernetes/kubernetes/pull/101034>
     async fn stored_pod(&self, request: &Request) -> Result<Option<Object>, Error> {
         Ok(if request.is_legacy() { self.originals.fetch(&request.object.metadata.key()).await? } else { None })
     }

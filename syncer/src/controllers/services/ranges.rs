@@ -62,6 +62,7 @@ pub async fn is_out_of_range<S: ClusterSide>(
     };
     // A dry run tries only one of the ranges, picked at random, so its refusal is checked by a real create. That one
     // has an invalid name and a version: the webhook reserves nothing for it, and it is never stored.
+    // https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/registry/core/service/ipallocator/cidrallocator.go
     let trial = json!({"metadata": {"name": "podsyncer-probe"}, "spec": spec});
     let real = json!({"metadata": {"name": "podsyncer.probe", "resourceVersion": "1"}, "spec": spec});
     Ok(says_so(services.dry_run(namespace, &trial).await)?

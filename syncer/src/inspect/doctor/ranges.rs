@@ -18,6 +18,7 @@ use crate::controllers::is_out_of_range;
 use crate::options::Options;
 
 /// An API server allows a range at most this many bits for its addresses, on IPv6; IPv4 ones are rarely larger.
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/cmd/kube-apiserver/app/options/validation.go>
 const MOST_BITS: u8 = 24;
 
 /// A host's ranges, as far as it tells them.
@@ -80,6 +81,7 @@ async fn address_range(
     let trial = json!({"metadata": {"generateName": "podsyncer-doctor-"}, "spec": {"ports": [{"port": 1}]}});
     let Ok(given) = services.dry_run("", &trial).await?.spec[ServiceSpec::clusterIP].text().parse::<IpAddr>() else {
         // Old releases allocate nothing in a dry run. This address is set aside for documentation.
+        // https://github.com/kubernetes/kubernetes/pull/67038
         let spec = json!({"ports": [{"port": 1}], "clusterIP": "192.0.2.1"});
         return range_in_refusal(cluster, namespace, spec, "valid IPs is ").await;
     };

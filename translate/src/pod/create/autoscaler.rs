@@ -9,6 +9,7 @@ const DISPOSABLE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict
 
 /// Marks the copy of a pod that the autoscaler would move on a plain cluster, unless the tenant has said otherwise.
 /// It would move none, since it knows no ConfigMap as a controller.
+/// <https://github.com/kubernetes/autoscaler/blob/master/cluster-autoscaler/FAQ.md#what-types-of-pods-can-prevent-ca-from-removing-a-node>
 pub(crate) fn allow(config: &Config, pod: &Object, host: &mut Meta) {
     let Some(owner) = pod.metadata.controller().filter(|_| pod.metadata.annotation(SAFE_TO_EVICT).is_none()) else {
         return;

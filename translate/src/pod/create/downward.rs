@@ -18,6 +18,7 @@ const IN_FILES: [&[&str]; 2] = [
 const IN_ENV: &[&str] = &["env", "*", "valueFrom", "fieldRef", "fieldPath"];
 
 /// From 1.35, an API server puts these labels on a pod as it binds it. The virtual pod's would come after it has started.
+/// <https://kubernetes.io/docs/reference/access-authn-authz/admission-controllers/#podtopologylabels>
 const SET_AT_BINDING: [&str; 2] =
     ["metadata.labels['topology.kubernetes.io/zone']", "metadata.labels['topology.kubernetes.io/region']"];
 
@@ -57,6 +58,7 @@ pub(crate) fn inline(pod: &Object, container: &mut Value, chosen: impl Fn(&str) 
         if let Some(value) = chosen(path.text()).then(|| value(pod, path.text())).flatten() {
             variable.remove(EnvVar::valueFrom);
             // The kubelet expands `$(NAME)` in a literal value, but not in a referenced one.
+            // https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/kubelet_pods.go
             variable[EnvVar::value] = value.replace('$', "$$").into();
         }
     }
@@ -93,6 +95,7 @@ fn value(pod: &Object, path: &str) -> Option<String> {
 }
 
 /// A whole map as the kubelet writes it: sorted lines of `key="value"`, quoted as Go does.
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/fieldpath/fieldpath.go>
 fn file(strings: &Strings) -> String {
     strings.iter().map(|(key, value)| format!("{key}=\"{}\"", go_escape(value))).collect::<Vec<_>>().join("\n")
 }

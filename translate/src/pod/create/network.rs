@@ -35,6 +35,7 @@ pub fn translate(config: &Config, inputs: &Inputs, pod: &Object, spec: &mut Valu
 }
 
 /// Service links come first among a container's `envFrom`, which gives them the kubelet's own precedence.
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/kubelet_pods.go>
 pub(crate) fn add_links(config: &Config, pod: &Object, container: &mut Value) {
     let name = links::name(config, links::namespace_of(&pod.metadata.namespace, &pod.spec));
     container[Container::envFrom].list().insert(0, json!({"configMapRef": {"name": name.as_str()}}));

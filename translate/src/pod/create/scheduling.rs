@@ -61,6 +61,7 @@ fn namespaces(inputs: &Inputs, pod: &Meta, term: &mut Value) -> Vec<Value> {
 }
 
 /// Merges a term's label keys into its selector and scopes it. The keys go, or the host would merge them again.
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/registry/core/pod/strategy.go>
 fn scope(config: &Config, pod: &Meta, term: &mut Value, mut conditions: Vec<Value>) {
     for (field, operator) in [(PodTerm::matchLabelKeys, "In"), (PodTerm::mismatchLabelKeys, "NotIn")] {
         for key in term.remove(field).elements().map(Json::text) {

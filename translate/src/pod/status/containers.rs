@@ -69,6 +69,7 @@ pub(crate) fn end_all(status: &mut Value) {
 }
 
 /// Ends a container the way a kubelet does when it can no longer find it.
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/kubelet_pods.go>
 pub(crate) fn end(entry: &mut Value) {
     if entry[ContainerStatus::state].lookup(State::terminated).is_none() {
         entry[ContainerStatus::state] = json!({"terminated": {
