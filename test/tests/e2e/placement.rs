@@ -107,7 +107,9 @@ fn taint_evicts_once_and_after_the_time_that_is_tolerated(case: &Case) -> Result
         until_web_has_left(case, "")?;
 
         case.kubectl(&["taint", "node", "left", "own=yes:NoExecute"]).read()?;
-        wait::stays_for(std::time::Duration::from_secs(3), "the taint is tolerated at first", || Ok(case.api.find(&case.path("pods/patient"))?.is_some()))?;
+        wait::stays_for(std::time::Duration::from_secs(3), "the taint is tolerated at first", || {
+            Ok(case.api.find(&case.path("pods/patient"))?.is_some())
+        })?;
         case.until_gone("pods/patient")?;
         assert_eq!(case.get("pods/immune")?["metadata"]["deletionTimestamp"], Value::Null);
         is_held(case, &quick("late").with_spec(on("left")), "untolerated taint {own: yes}")?;
