@@ -33,7 +33,8 @@ pub struct Flags {
 
 pub fn run(flags: &Flags, config: Config) -> Result<()> {
     let config = flags.host.apply(config);
-    let (cluster, namespace) = (&config.cluster, &config.host_namespace);
+    let cluster = &config.cluster;
+    let namespace = &config.host_namespace;
     crate::block_on(async {
         let file = flags.host.host_kubeconfig.as_deref();
         // Or the pod's own account would take its place.

@@ -49,9 +49,11 @@ impl ConfigFile {
         let mut entries = Vec::from_iter(entries);
         entries.sort_by_key(|(key, _)| (key.referenced.line(), key.referenced.column()));
 
-        let (structured, mut flags) = (Config::keys(), HashMap::new());
+        let structured = Config::keys();
+        let mut flags = HashMap::new();
         for (name, value) in entries.iter().filter(|(name, _)| !structured.contains(&name.value)) {
-            let (line, name) = (name.referenced.line(), &name.value);
+            let line = name.referenced.line();
+            let name = &name.value;
             let Some(flag) = keys.iter().find(|flag| key(flag) == *name) else {
                 let valid: Vec<String> = keys.iter().map(key).chain(structured).collect();
                 bail!("line {line}: {}", yaml::unknown("key", name, &valid));

@@ -29,7 +29,8 @@ pub struct Flags {
 }
 
 pub fn run(flags: Flags, config: Config) -> Result<()> {
-    let (options, mut failures) = (flags.config.options(config)?, 0);
+    let options = flags.config.options(config)?;
+    let mut failures = 0;
     let report = |Finding { check, seen, verdict }| {
         let (word, fix) = match verdict {
             Verdict::Ok => ("ok", None),

@@ -63,7 +63,8 @@ async fn of_tenant(flags: &Flags, config: &Config) -> Result<Vec<Summary>> {
 async fn of_kubeconfigs(flags: &Flags, config: &Config) -> Result<Vec<Summary>> {
     flags.cluster.refuse()?;
     ensure!(flags.pod.is_none(), "with --config or --virtual-kubeconfig, the only argument is a pod");
-    let (virtual_cluster, host) = (Some(&*flags.virtual_kubeconfig), flags.host.host_kubeconfig.as_deref());
+    let virtual_cluster = Some(&*flags.virtual_kubeconfig);
+    let host = flags.host.host_kubeconfig.as_deref();
     let mut lines = inspect::pods(config, &Access::Kubeconfig(virtual_cluster), &Access::Kubeconfig(host)).await?;
     lines.retain(|line| flags.namespace.as_ref().is_none_or(|namespace| *namespace == line.namespace));
     Ok(lines)
@@ -112,6 +113,7 @@ fn debugger_row(line: Debugger) -> [String; 8] {
 fn row(line: Summary) -> [String; 8] {
     let [phase, host_phase, node] =
         [line.phase, line.host_phase, line.node].map(|cell| cell.unwrap_or_else(|| "-".into()));
-    let (state, message) = (format!("{:?}", line.state), line.message.unwrap_or_default());
+    let state = format!("{:?}", line.state);
+    let message = line.message.unwrap_or_default();
     [line.namespace, line.name, phase, line.host_name, host_phase, node, state, message]
 }

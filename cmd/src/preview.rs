@@ -57,7 +57,8 @@ pub struct Flags {
 pub fn run(flags: Flags, config: Config) -> Result<()> {
     let tenancy = Tenancy { cluster: flags.name, host_namespace: flags.host_namespace };
     let config = flags.translation.apply(Config { tenancy, ..config });
-    let (mut kinds, mut objects) = (Vec::new(), Vec::new());
+    let mut kinds = Vec::new();
+    let mut objects = Vec::new();
     for path in &flags.filename {
         let read = || {
             let text = if path.as_os_str() == "-" { yaml::text(io::stdin()) } else { yaml::text(File::open(path)?) };
@@ -74,7 +75,8 @@ pub fn run(flags: Flags, config: Config) -> Result<()> {
         }
     }
 
-    let (mut copies, mut refused) = (Vec::new(), 0);
+    let mut copies = Vec::new();
+    let mut refused = 0;
     for ((title, kind), (resource, object)) in kinds.iter().zip(&objects) {
         match kind.preview(&Manifest { config: &config, objects: &objects }, object) {
             Outcome::Copied(mut copy, warnings) => {

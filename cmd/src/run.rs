@@ -220,7 +220,8 @@ pub fn run(flags: Flags, config: Config) -> Result<()> {
     logging::init(&flags.logging);
     crate::open_files::raise_limit();
     crate::block_on(async {
-        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
         let stop = async move {
             tokio::select! {
                 _ = terminate.recv() => {}

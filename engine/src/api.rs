@@ -99,7 +99,8 @@ pub struct Api<S> {
 impl<S: ClusterSide> Api<S> {
     /// A client with no cache. `namespace` is that of names which have none.
     pub fn new(cluster: &Arc<Cluster>, resource: Resource, namespace: &str) -> Self {
-        let (cluster, namespace) = (cluster.clone(), namespace.into());
+        let cluster = cluster.clone();
+        let namespace = namespace.into();
         Self { resource, cluster, namespace, sink: None, creating: Arc::default(), side: PhantomData }
     }
 
@@ -162,7 +163,8 @@ impl<S: ClusterSide> Api<S> {
 
     /// Creates an object.
     pub async fn create(&self, name: &S::Name, object: &impl Serialize) -> Result<Object, Error> {
-        let (path, _under_way) = (self.collection(S::parts(name).0), self.creating.clone());
+        let path = self.collection(S::parts(name).0);
+        let _under_way = self.creating.clone();
         self.check_limit(&path)?;
         let write = Write::create(object);
         if let Some(cache) = self.sink.as_ref().and_then(Weak::upgrade) {
@@ -172,7 +174,8 @@ impl<S: ClusterSide> Api<S> {
     }
 
     fn check_limit(&self, path: &str) -> Result<(), Error> {
-        let (plural, under_way) = (self.resource.plural, Arc::strong_count(&self.creating) - 1);
+        let plural = self.resource.plural;
+        let under_way = Arc::strong_count(&self.creating) - 1;
         match (self.cluster.object_limits.get(plural), self.sink.as_ref().and_then(Weak::upgrade)) {
             (Some(limit), Some(cache)) if cache.count() + under_way > *limit => {
                 let message = format!("exceeded quota: requested: {plural}=1, limited: {plural}={limit}");
@@ -230,7 +233,9 @@ impl<S: ClusterSide> Api<S> {
 
     /// Deletes the object, and logs why. One that is already gone is no error. Nothing is deleted in any other way.
     pub async fn delete(&self, name: &S::Name, deletion: &Deletion) -> Result<(), Error> {
-        let (cluster, kind, Deletion { uid, grace, reason, .. }) = (S::SIDE.as_label(), self.resource.plural, deletion);
+        let cluster = S::SIDE.as_label();
+        let kind = self.resource.plural;
+        let Deletion { uid, grace, reason, .. } = deletion;
         match self.write(name, "", Write::delete(deletion)).await {
             Ok(_) => info!(cluster, kind, %name, uid, grace, reason, "deleted"),
             Err(error) if error.is_gone() => {}

@@ -43,7 +43,9 @@ impl Builder {
 
     /// A builder with no controllers.
     pub fn new(tenancy: Tenancy, virtual_cluster: Cluster, host: Cluster) -> Self {
-        let (metrics, virtual_cluster, host) = (host.metrics.clone(), Arc::new(virtual_cluster), Arc::new(host));
+        let metrics = host.metrics.clone();
+        let virtual_cluster = Arc::new(virtual_cluster);
+        let host = Arc::new(host);
         let namespaces = Cache::new(
             Api::new(&virtual_cluster, Self::NAMESPACES.resource, ""),
             Self::NAMESPACES,

@@ -79,20 +79,18 @@ impl<S: ClusterSide> Cache<S> {
     pub(crate) fn new(mut api: Api<S>, watch: Watch<S>, cluster_name: ClusterName) -> Arc<Self> {
         Arc::<Self>::new_cyclic(|this| {
             api.sink = Some(this.clone());
-            let (store, recent, observers, state, lacks_bookmarks) = Default::default();
-            let (ledger, objects_left_out, recorder) = Default::default();
             Self {
                 api,
                 watch,
                 cluster_name,
-                store,
-                recent,
-                observers,
-                state,
-                lacks_bookmarks,
-                ledger,
-                objects_left_out,
-                recorder,
+                store: Mutex::default(),
+                recent: Mutex::default(),
+                observers: Mutex::default(),
+                state: Mutex::default(),
+                lacks_bookmarks: AtomicBool::default(),
+                ledger: Mutex::default(),
+                objects_left_out: Signal::default(),
+                recorder: OnceLock::default(),
             }
         })
     }

@@ -98,24 +98,22 @@ impl Cluster {
     }
 
     fn new(side: Side, kubeconfig: Option<PathBuf>, clients: Clients, metrics: Arc<Metrics>) -> Self {
-        let (unauthorized, restored, limit, object_limits, resolved, pacer) = Default::default();
-        let (watches, is_stopped, started, outage) = Default::default();
         Self {
             side,
             memory: Memory::new(side),
             replies: Replies::default(),
             kubeconfig,
             clients: Mutex::new(Arc::new(clients)),
-            unauthorized,
-            restored,
-            watches,
-            is_stopped,
-            started,
-            outage,
-            limit,
-            object_limits,
-            resolved,
-            pacer,
+            unauthorized: AtomicBool::default(),
+            restored: Signal::default(),
+            watches: Siblings::default(),
+            is_stopped: AtomicBool::default(),
+            started: Signal::default(),
+            outage: Mutex::default(),
+            limit: None,
+            object_limits: BTreeMap::default(),
+            resolved: Mutex::default(),
+            pacer: Mutex::default(),
             failure_observers: Mutex::default(),
             metrics,
         }
@@ -211,7 +209,8 @@ impl Cluster {
 
     /// Sends a write, unless it repeats an earlier one too soon.
     pub async fn write(&self, path: &str, write: Write) -> Result<Bytes, Error> {
-        let (verb, intent) = (write.verb, model::fingerprint(&(path, write.intent)));
+        let verb = write.verb;
+        let intent = model::fingerprint(&(path, write.intent));
         if let Some((wait, failure)) = self.pacer.lock().hold(intent, Instant::now()) {
             let failure = failure.unwrap_or_else(|| self.error(verb, path, Cause::Paced));
             return Err(failure.held_back().retry_in(wait));

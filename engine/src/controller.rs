@@ -183,7 +183,8 @@ type Observer<C, N> = fn(&C, &Queue<<C as Controller>::Key>, &Change<N>);
 impl<C: Controller> Handle<C> {
     /// Calls a method, with the controller's queue, for each change of a cache; see [`Cache::subscribe`].
     pub fn on<S: ClusterSide>(&self, cache: &Cache<S>, observer: Observer<C, S::Name>) {
-        let (controller, queue) = (self.value.clone(), self.queue.clone());
+        let controller = self.value.clone();
+        let queue = self.queue.clone();
         cache.subscribe(move |change| observer(&controller, &queue, change));
     }
 
@@ -249,7 +250,8 @@ impl<C: Controller> Erased for Handle<C> {
             if run.required && guard.reconciled_at.is_some_and(|began| began > run.since) {
                 return Ok(());
             }
-            let (began, result) = (Instant::now(), self.value.reconcile(&C::Key::from_key(&run.key), run).await);
+            let began = Instant::now();
+            let result = self.value.reconcile(&C::Key::from_key(&run.key), run).await;
             *guard.reconciled_at = (run.required && result.is_ok()).then_some(began);
             result
         };

@@ -174,7 +174,8 @@ mod tests {
 
     #[test]
     fn noisy_object_is_slowed_and_others_are_not() {
-        let (mut allowances, now) = (Allowances::default(), Instant::now());
+        let mut allowances = Allowances::default();
+        let now = Instant::now();
         let mut spent = |uid, at| (0..100).filter(|_| allowances.spend(uid, at)).count();
         assert_eq!([spent("noisy", now), spent("other", now), spent("noisy", now + REFILL * 2)], [25, 25, 2]);
     }

@@ -23,7 +23,8 @@ impl<T, N> Default for Index<T, N> {
 impl<T: Hash, N: Clone + Ord> Index<T, N> {
     /// Moves a name from some terms to others.
     pub fn replace(&self, name: &N, old: impl IntoIterator<Item = T>, new: impl IntoIterator<Item = T>) {
-        let (mut entries, entry) = (self.entries.lock(), |term: T| (fingerprint(&term), Some(name.clone())));
+        let mut entries = self.entries.lock();
+        let entry = |term: T| (fingerprint(&term), Some(name.clone()));
         for term in old {
             entries.remove(&entry(term));
         }
@@ -32,7 +33,8 @@ impl<T: Hash, N: Clone + Ord> Index<T, N> {
 
     /// The names under a term. Two terms may share a fingerprint, so check the objects where that would matter.
     pub fn find(&self, term: &T) -> Vec<N> {
-        let (entries, wanted) = (self.entries.lock(), fingerprint(term));
+        let entries = self.entries.lock();
+        let wanted = fingerprint(term);
         let found = entries.range((wanted, None)..).take_while(|(term, _)| *term == wanted);
         found.filter_map(|(_, name)| name.clone()).collect()
     }

@@ -43,7 +43,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn result_reaches_those_who_waited_and_nobody_later() {
-        let (locks, key, began) = (KeyedMutex::default(), Key::new("shop", "web"), Instant::now());
+        let locks = KeyedMutex::default();
+        let key = Key::new("shop", "web");
+        let began = Instant::now();
         let provide = async {
             let mut guard = locks.lock(&key).await;
             tokio::task::yield_now().await;

@@ -106,14 +106,18 @@ impl Candidate {
 
     /// Waits until the Lease is free or has lapsed, and takes it.
     pub async fn acquire(&self, health: &Health) -> Arc<Term> {
-        let (part, duration) = (health.part("leader election"), self.durations.shared);
+        let part = health.part("leader election");
+        let duration = self.durations.shared;
         part.ready();
-        let (mut seen, mut seen_at, mut failures) = (None, Instant::now(), 0);
+        let mut seen = None;
+        let mut seen_at = Instant::now();
+        let mut failures = 0;
         loop {
             let lease = self.leases.get(&self.name);
             // A Lease that was deleted may still have a holder who believes in it.
             if let Some(spec) = lease.as_ref().map(spec).filter(|spec| Some(spec) != seen.as_ref()) {
-                (seen, seen_at) = (Some(spec), Instant::now());
+                seen = Some(spec);
+                seen_at = Instant::now();
                 // An earlier failure to take it no longer matters: this replica stands by.
                 part.ready();
             }
@@ -154,11 +158,13 @@ impl Candidate {
     /// Renews the Lease until the term is over.
     pub async fn hold(&self, term: &Term) {
         let Durations { shared, alone } = self.durations;
-        let (mut pause, mut roll_call) = (shared / 5, Instant::now() + ROLL_CALL);
+        let mut pause = shared / 5;
+        let mut roll_call = Instant::now() + ROLL_CALL;
         loop {
             let mut ends = term.deadline().unwrap_or_else(Instant::now);
             let _ = timeout_at(ends.min(Instant::now() + pause), self.until_contested(pause)).await;
-            let (lease, sent) = (self.leases.get(&self.name), Instant::now());
+            let lease = self.leases.get(&self.name);
+            let sent = Instant::now();
             if sent >= ends || lease.as_ref().is_some_and(|lease| !self.holds(lease)) {
                 break;
             }
@@ -237,7 +243,8 @@ impl Candidate {
     }
 
     async fn write(&self, found: Option<&Object>, duration: Duration, standby: Standby) -> Result<(), Error> {
-        let (now, is_renewal) = (Some(MicroTime(clock::now())), found.is_some_and(|found| self.holds(found)));
+        let now = Some(MicroTime(clock::now()));
+        let is_renewal = found.is_some_and(|found| self.holds(found));
         let transitions =
             found.and_then(|found| spec(found).lease_transitions).map_or(0, |count| count.saturating_add(1));
         let spec = LeaseSpec {

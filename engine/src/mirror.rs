@@ -49,8 +49,11 @@ impl<S: ClusterSide> Deref for Mirror<S> {
 impl<S: ClusterSide> Mirror<S> {
     /// A mirror whose copies are those that `watch` chooses.
     pub fn new(builder: &mut Builder, descriptor: &'static Descriptor, watch: Watch<S>) -> Arc<Self> {
-        let (cache, Builder { tenancy, identity, recorder, .. }) = (builder.watch(watch), &*builder);
-        let (tenancy, identity, recorder) = (tenancy.clone(), identity.clone(), recorder.clone());
+        let cache = builder.watch(watch);
+        let Builder { tenancy, identity, recorder, .. } = &*builder;
+        let tenancy = tenancy.clone();
+        let identity = identity.clone();
+        let recorder = recorder.clone();
         Arc::new(Self { absences: Absences::default(), cache, descriptor, tenancy, identity, recorder })
     }
 

@@ -45,17 +45,16 @@ pub struct Engine {
 
 impl Engine {
     pub(crate) fn new(identity: Arc<Identity>, recorder: Arc<Recorder>, metrics: Arc<Metrics>) -> Self {
-        let (health, running, caches, controllers, states_changed, waiting, suspended) = Default::default();
         let work = Arc::new(WorkQueue::new(CONCURRENCY));
         Self {
-            health,
-            running,
-            caches,
-            controllers,
+            health: Health::default(),
+            running: TaskTracker::default(),
+            caches: Vec::new(),
+            controllers: Vec::new(),
             work,
-            states_changed,
-            waiting,
-            suspended,
+            states_changed: Signal::default(),
+            waiting: Mutex::default(),
+            suspended: Mutex::default(),
             identity,
             recorder,
             metrics,
@@ -164,9 +163,12 @@ impl Engine {
             }
             return self.work.done(item, Action::default());
         }
-        let (controller, work, metrics) =
-            (self.controllers[item.key.controller].clone(), self.work.clone(), self.metrics.clone());
-        let (identity, running, term) = (self.identity.clone(), self.running.clone(), term.clone());
+        let controller = self.controllers[item.key.controller].clone();
+        let work = self.work.clone();
+        let metrics = self.metrics.clone();
+        let identity = self.identity.clone();
+        let running = self.running.clone();
+        let term = term.clone();
         self.running.spawn(async move {
             let rounds = async {
                 loop {

@@ -27,7 +27,8 @@ pub fn fetch(port: &str, scheme: &str, path: &str, headers: &[&str]) -> Result<(
 
 /// At the pod's own address, which the kubelet writes beside its name. A program may not listen on loopback.
 fn address(port: &str) -> Result<SocketAddr, String> {
-    let (hosts, system) = (fs::read_to_string("/etc/hosts").unwrap_or_default(), rustix::system::uname());
+    let hosts = fs::read_to_string("/etc/hosts").unwrap_or_default();
+    let system = rustix::system::uname();
     let is_own =
         |line: &&str| line.split_whitespace().skip(1).any(|name| name.as_bytes() == system.nodename().to_bytes());
     let own = hosts.lines().filter(is_own).find_map(|line| line.split_whitespace().next()?.parse::<IpAddr>().ok());

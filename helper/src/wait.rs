@@ -32,7 +32,9 @@ pub fn run(server: &Server, resources: &str, seconds: &str, command: &[OsString]
     }
     let patience = Duration::from_secs(seconds.parse().map_err(|_| format!("{seconds:?} is not a number of seconds"))?);
     let resources: Vec<&str> = resources.split(',').filter(|resource| !resource.is_empty()).collect();
-    let (began, mut pause, mut said) = (Instant::now(), Duration::from_millis(250), String::new());
+    let began = Instant::now();
+    let mut pause = Duration::from_millis(250);
+    let mut said = String::new();
     while let Err(lacking) = server.check(&resources) {
         let left = patience.saturating_sub(began.elapsed());
         if left.is_zero() {

@@ -87,15 +87,18 @@ impl KeyPair {
 
     /// This self-signed CA with a new expiry. Whatever it has signed, and whoever trusts it, goes on working.
     pub(crate) fn extended(&self, now: Timestamp) -> Result<Self, Error> {
-        let (validity, old) = (validity(now, AUTHORITY_LIFETIME)?, parse(&self.certificate)?.tbs_certificate);
+        let validity = validity(now, AUTHORITY_LIFETIME)?;
+        let old = parse(&self.certificate)?.tbs_certificate;
         let certificate = sign(TbsCertificate { validity, serial_number: serial_number()?, ..old }, &self.key)?;
         Ok(Self { certificate, key: self.key.clone() })
     }
 
     /// A new key, with a certificate from this CA.
     pub(crate) fn issue(&self, subject: &Subject, now: Timestamp, lifetime: SignedDuration) -> Result<Self, Error> {
-        let (issuer, (key, draft)) = (parse(&self.certificate)?.tbs_certificate, draft(subject, now, lifetime)?);
-        let (mut extensions, mut uses) = (Vec::new(), vec![rfc5280::ID_KP_CLIENT_AUTH]);
+        let issuer = parse(&self.certificate)?.tbs_certificate;
+        let (key, draft) = draft(subject, now, lifetime)?;
+        let mut extensions = Vec::new();
+        let mut uses = vec![rfc5280::ID_KP_CLIENT_AUTH];
         if !subject.hosts.is_empty() {
             let hosts = subject.hosts.iter().map(|host| general_name(host)).collect::<der::Result<_>>()?;
             extensions.push(extension(&SubjectAltName(hosts), false)?);
@@ -130,8 +133,10 @@ impl KeyPair {
 
     /// Whether this CA signed a certificate.
     pub(crate) fn has_signed(&self, certificate: &str) -> Result<bool, Error> {
-        let (issuer, leaf) = (parse(&self.certificate)?.tbs_certificate, parse(certificate)?);
-        let (key, signed) = (issuer.subject_public_key_info.subject_public_key, leaf.tbs_certificate.to_der()?);
+        let issuer = parse(&self.certificate)?.tbs_certificate;
+        let leaf = parse(certificate)?;
+        let key = issuer.subject_public_key_info.subject_public_key;
+        let signed = leaf.tbs_certificate.to_der()?;
         let mut algorithms = provider().signature_verification_algorithms.all.iter();
         Ok(leaf.tbs_certificate.issuer == issuer.subject
             && algorithms.any(|it| it.verify_signature(key.raw_bytes(), &signed, leaf.signature.raw_bytes()).is_ok()))

@@ -61,7 +61,8 @@ pub fn renew(
     let mut it = Renewer { spec, now, trust: &trust, result: Credentials { files, expires } };
 
     let server = |name: &str, hosts: Vec<String>| Subject { hosts, ..Subject::named(name) };
-    let (client_ca, etcd_ca) = (authority.pair(CLIENT_CA)?, authority.pair(ETCD_CA)?);
+    let client_ca = authority.pair(CLIENT_CA)?;
+    let etcd_ca = authority.pair(ETCD_CA)?;
     it.files("serving", &server("kube-apiserver", spec.server_names.clone()), &server_ca)?;
     it.files("syncer-serving", &server(SYNCER, spec.syncer_names.clone()), &authority.pair(KUBELET_CA)?)?;
     it.files("etcd", &server("etcd", vec!["127.0.0.1".into()]), &etcd_ca)?;

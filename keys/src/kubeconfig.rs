@@ -33,7 +33,8 @@ impl Kubeconfig {
     /// Reads one that has a single context and embeds its credentials.
     pub fn read(text: &str) -> Option<Self> {
         let file: Value = serde_saphyr::from_str(text).ok()?;
-        let (cluster, user) = (&file["clusters"][0]["cluster"], &file["users"][0]["user"]);
+        let cluster = &file["clusters"][0]["cluster"];
+        let user = &file["users"][0]["user"];
         let decode = |value: &Value| String::from_utf8(STANDARD.decode(value.as_str()?).ok()?).ok();
         let pair = || {
             Some(KeyPair {
@@ -60,7 +61,8 @@ impl Kubeconfig {
                 json!({"client-certificate-data": STANDARD.encode(certificate), "client-key-data": STANDARD.encode(key)})
             }
         };
-        let (name, authority) = (&self.name, STANDARD.encode(&self.authority));
+        let name = &self.name;
+        let authority = STANDARD.encode(&self.authority);
         Ok(serde_saphyr::to_string(&json!({
             "apiVersion": "v1",
             "kind": "Config",

@@ -110,7 +110,8 @@ impl Store {
         }
 
         let old = Authority(stored.as_ref().map(files).unwrap_or_default());
-        let (mut authority, old_files) = (old.clone(), issued.as_ref().map(files).unwrap_or_default());
+        let mut authority = old.clone();
+        let old_files = issued.as_ref().map(files).unwrap_or_default();
         if stored.is_none() {
             authority.0.extend(old_files.get_key_value(ID).map(|(file, id)| (file.clone(), id.clone())));
         }
@@ -128,8 +129,8 @@ impl Store {
 
         let described = serde_json::to_string(&spec).unwrap_or_default();
         self.save("authority", &spec, stored, &authority.0, &[(marks::KEYS, described)]).await?;
-        let (expiry, due) =
-            ((marks::EXPIRES, expires.to_string()), expires.checked_sub(spec.lifetime / 2).unwrap_or(now));
+        let expiry = (marks::EXPIRES, expires.to_string());
+        let due = expires.checked_sub(spec.lifetime / 2).unwrap_or(now);
         let mut annotations = vec![expiry.clone(), (marks::RENEW_AFTER, format!("{due:.0}"))];
         annotations.extend(restart.then(|| (marks::RESTART, "pending".into())));
         let issued = self.save("credentials", &spec, issued, &files, &annotations).await?;
@@ -139,7 +140,8 @@ impl Store {
             self.update_mounts(&spec, now).await?;
         }
         self.restart_if_pending(&spec, issued).await?;
-        let (serving, client_ca) = (credentials::serving(&files), authority.client_ca()?);
+        let serving = credentials::serving(&files);
+        let client_ca = authority.client_ca()?;
         Ok(Renewal { expires, due, changed: files != old_files, serving, client_ca })
     }
 
@@ -182,7 +184,8 @@ impl Store {
         files: &Files,
         annotations: &[(&str, String)],
     ) -> Result<Secret, Error> {
-        let (name, mut secret) = (self.name(suffix), found.clone().unwrap_or_default());
+        let name = self.name(suffix);
+        let mut secret = found.clone().unwrap_or_default();
         secret.metadata.name = Some(name.clone());
         secret.data = Some(files.iter().map(|(file, text)| (file.clone(), ByteString(text.clone().into()))).collect());
         let component = if suffix == "kubeconfig" { "tenant" } else { "control-plane" };

@@ -107,7 +107,8 @@ fn revocation_ends_certificates_and_tokens_but_keeps_the_servers_ca() {
 
 #[test]
 fn adopted_keys_accept_the_other_clusters_users() {
-    let (other, first) = (new_keys(), new_keys());
+    let other = new_keys();
+    let first = new_keys();
     let mut restored = first.clone();
     restored.0.adopt(&other.0).unwrap();
     let restored = restored.renewed(&spec(), day(1));
@@ -117,7 +118,8 @@ fn adopted_keys_accept_the_other_clusters_users() {
 
 #[test]
 fn operators_ca_signs_the_api_server_and_no_user() {
-    let (keys, pair) = (new_keys(), KeyPair::authority("company", day(0)).unwrap());
+    let keys = new_keys();
+    let pair = KeyPair::authority("company", day(0)).unwrap();
     let own = OwnAuthority { pair: pair.clone(), roots: String::new() };
     let files = credentials::renew(keys.1.clone(), &spec(), &keys.0, Some(&own), day(1)).unwrap().files;
     let admin = Kubeconfig::read(&files[ADMIN_KUBECONFIG]).unwrap();

@@ -158,7 +158,8 @@ async fn visit(tenant: &Tenant, each: impl FnMut(Entry) -> Result<()>) -> Result
     if !tenant.sleep_state().lacks_api() {
         return Etcd::open(tenant, etcd::LIVE).await?.visit(each).await;
     }
-    let (place, mut wait) = (&tenant.place, Wait::new(&tenant.place, LONGEST_READ));
+    let place = &tenant.place;
+    let mut wait = Wait::new(&tenant.place, LONGEST_READ);
     let pods = place.objects::<Pod>();
     // It may be woken at any moment.
     let own_pod = async || {

@@ -82,7 +82,8 @@ impl<'a> Connection<'a> {
         if self.is_exposed() {
             return Ok(self.kubeconfig.write()?);
         }
-        let ((route, cluster, _), name) = (self.tunnelled()?, self.context_name());
+        let (route, cluster, _) = self.tunnelled()?;
+        let name = self.context_name();
         let user = Route { user: self.pair(), ..route }.to_user(&program()?);
         let file = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": name,
@@ -96,7 +97,8 @@ impl<'a> Connection<'a> {
     /// Runs a program with `KUBECONFIG` set to the tenant, through a tunnel that ends with it.
     pub async fn run(&self, program: &OsString, arguments: &[OsString]) -> Result<ExitStatus> {
         self.check().await?;
-        let (tunnel, step) = (Tunnel::open(&self.tenant.place, API).await?, "write a temporary kubeconfig");
+        let tunnel = Tunnel::open(&self.tenant.place, API).await?;
+        let step = "write a temporary kubeconfig";
         let mut file = tempfile::NamedTempFile::new().during(step)?;
         file.write_all(Kubeconfig { server: tunnel.url(), ..self.kubeconfig.clone() }.write()?.as_bytes())
             .during(step)?;
@@ -104,8 +106,8 @@ impl<'a> Connection<'a> {
         let step = format!("run {}", program.display());
         // The terminal sends Ctrl-C to the program too, which may well go on and still needs the tunnel.
         let _interrupt = signal(SignalKind::interrupt()).during(&step)?;
-        let (mut terminate, mut hang_up) =
-            (signal(SignalKind::terminate()).during(&step)?, signal(SignalKind::hangup()).during(&step)?);
+        let mut terminate = signal(SignalKind::terminate()).during(&step)?;
+        let mut hang_up = signal(SignalKind::hangup()).during(&step)?;
         let mut child = tokio::process::Command::new(program)
             .args(arguments)
             .env("KUBECONFIG", file.path())

@@ -34,7 +34,9 @@ pub fn add(files: &[PathBuf], wanted_name: &str, route: &Route, cluster: &Value,
             entries.push(json!({"name": name, list.trim_end_matches('s'): content}));
             file[list] = entries.into();
         }
-        (file["apiVersion"], file["kind"], file[CURRENT]) = ("v1".into(), "Config".into(), name.as_str().into());
+        file["apiVersion"] = "v1".into();
+        file["kind"] = "Config".into();
+        file[CURRENT] = name.as_str().into();
         Ok(name)
     })
 }
@@ -99,7 +101,8 @@ fn read(path: &Path) -> Result<Value> {
 /// Replaces the file at once, under the lock that kubectl takes. A symbolic link stays one.
 /// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/staging/src/k8s.io/client-go/tools/clientcmd/loader.go>
 fn edit<T>(path: &Path, change: impl FnOnce(&mut Value) -> Result<T>) -> Result<T> {
-    let (target, step) = (path.canonicalize().unwrap_or_else(|_| path.to_owned()), format!("write {}", path.display()));
+    let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let step = format!("write {}", path.display());
     let directory = target.parent().unwrap_or(&target);
     fs::create_dir_all(directory).during(&step)?;
     let _lock = lock(path)?;
@@ -141,7 +144,8 @@ users: [{name: 'no', user: {token: '0123', unknown: [1]}}]\r
 ";
 
     fn add_tenant(files: &[PathBuf], namespace: &str) -> (String, Route) {
-        let (name, context) = ("demo".into(), Some("host".into()));
+        let name = "demo".into();
+        let context = Some("host".into());
         let route = Route { name, namespace: namespace.into(), kubeconfig: files.into(), context, port: 1, user: None };
         (add(files, "podsyncer-demo", &route, &json!({}), &route.to_user("podsyncer")).unwrap(), route)
     }
@@ -152,7 +156,8 @@ users: [{name: 'no', user: {token: '0123', unknown: [1]}}]\r
         let [missing, link, real] = ["missing", "link", "real"].map(|name| directory.path().join(name));
         fs::write(&real, OTHERS).unwrap();
         std::os::unix::fs::symlink(&real, &link).unwrap();
-        let (files, before) = ([missing, link], read(&real).unwrap());
+        let files = [missing, link];
+        let before = read(&real).unwrap();
 
         let [(first, a), (again, _), (second, b)] = ["a", "a", "b"].map(|namespace| add_tenant(&files, namespace));
         assert_eq!([first, again, second], ["podsyncer-demo@a", "podsyncer-demo@a", "podsyncer-demo@b"]);

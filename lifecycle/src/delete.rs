@@ -54,7 +54,8 @@ pub struct Deletion {
 impl Deletion {
     /// Finds what there is of a tenant. Claims and an outside etcd's keys go only with `deletes_data`.
     pub async fn plan(place: &Place, deletes_data: bool) -> Result<Self> {
-        let (tenant, has_record) = (Tenant::find(place).await?, !Record::all(place).await?.is_empty());
+        let tenant = Tenant::find(place).await?;
+        let has_record = !Record::all(place).await?.is_empty();
         require!(
             has_record || tenant.is_none(),
             "{} was not installed by Helm; remove it with the tool that installed it, and then run this again",
@@ -92,7 +93,8 @@ impl Deletion {
 
     /// Carries it out. `limit` is for each step.
     pub async fn run(&self, limit: Duration) -> Result<()> {
-        let (place, mut wait) = (&self.place, Wait::new(&self.place, limit));
+        let place = &self.place;
+        let mut wait = Wait::new(&self.place, limit);
         if let Some(tenant) = &self.tenant {
             place.say("Stopping the syncer");
             let mark = Some(tenant.syncer.annotation(marks::RESTORING).to_owned()).filter(|mark| !mark.is_empty());
@@ -182,7 +184,8 @@ impl Deletion {
     }
 
     async fn delete_namespace_if_empty(&self) -> Result<()> {
-        let (place, namespaces) = (&self.place, Objects::of::<Namespace>(&self.place.host.client, ""));
+        let place = &self.place;
+        let namespaces = Objects::of::<Namespace>(&self.place.host.client, "");
         let Ok(Some(namespace)) = namespaces.find(&place.namespace).await else { return Ok(()) };
         if namespace.label(CREATED_FOR) != place.name || self.items.iter().any(|item| !item.goes) {
             return Ok(());

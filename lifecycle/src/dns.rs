@@ -48,7 +48,8 @@ impl Dns<'_> {
 
     /// Checks that the name of the Service `kubernetes` resolves, and returns that name.
     pub async fn answers(&self) -> Result<String> {
-        let (name, (pod, port)) = (self.name("kubernetes.default"), self.server().await?);
+        let name = self.name("kubernetes.default");
+        let (pod, port) = self.server().await?;
         let resolves = async |kind| self.resolves(&pod, port, &name, kind).await;
         require!(resolves(TYPE::A).await? || resolves(TYPE::AAAA).await?, "the pod {pod} has no address for {name}");
         Ok(name)
@@ -57,7 +58,8 @@ impl Dns<'_> {
     /// Checks that the server learns of a new Service. It is a pod of the tenant's like any other, so this shows that
     /// those reach the API server and that their tokens work. A server that has lost it still answers from memory.
     pub async fn follows_api(&self) -> Result<()> {
-        let ((pod, port), services) = (self.server().await?, Objects::of::<Service>(self.client, NAMESPACE));
+        let (pod, port) = self.server().await?;
+        let services = Objects::of::<Service>(self.client, NAMESPACE);
         let spec = json!({"type": "ExternalName", "externalName": self.name("kubernetes.default")});
         let service =
             services.create(&json!({"metadata": {"generateName": "podsyncer-doctor-"}, "spec": spec})).await?;
@@ -94,11 +96,12 @@ impl Dns<'_> {
     }
 
     async fn resolves(&self, pod: &str, port: u16, name: &str, kind: TYPE) -> Result<bool> {
-        let (step, mut query) = (format!("ask the pod {pod} for {name}"), Packet::new_query(fastrand::u16(..)));
+        let step = format!("ask the pod {pod} for {name}");
+        let mut query = Packet::new_query(fastrand::u16(..));
         query.set_flags(PacketFlag::RECURSION_DESIRED);
         query.questions.push(Question::new(Name::new(name).during(&step)?, kind.into(), CLASS::IN.into(), false));
-        let (query, mut stream) =
-            (query.build_bytes_vec().during(&step)?, Stream::open(&self.tenant.place, pod, port).await?);
+        let query = query.build_bytes_vec().during(&step)?;
+        let mut stream = Stream::open(&self.tenant.place, pod, port).await?;
         let length = u16::try_from(query.len()).during(&step)?;
         let exchange = async {
             stream.io.write_all(&[&length.to_be_bytes()[..], &query].concat()).await?;

@@ -22,7 +22,8 @@ use crate::tunnel::API_SERVER;
 
 /// Runs every check that the tenant's state allows, and reports each as it ends.
 pub async fn run(tenant: &Tenant, options: &Options, mut report: impl FnMut(Finding)) -> Result<()> {
-    let (place, has_control_plane) = (&tenant.place, tenant.control_plane.is_some());
+    let place = &tenant.place;
+    let has_control_plane = tenant.control_plane.is_some();
     let upgrade = format!("`podsyncer upgrade {place}`");
     let logs = |workload: String| {
         format!("read `kubectl -n {} logs {workload}`; {upgrade} changes the values", place.namespace)
@@ -81,8 +82,8 @@ fn finding(check: &str, outcome: Result<String>, fix: &str) -> Finding {
 
 /// The host with the syncer's permissions, not the operator's.
 fn as_syncer(tenant: &Tenant) -> Result<Access<'static>> {
-    let (mut config, account) =
-        (tenant.place.host.config.clone(), &tenant.syncer["spec"]["template"]["spec"]["serviceAccountName"]);
+    let mut config = tenant.place.host.config.clone();
+    let account = &tenant.syncer["spec"]["template"]["spec"]["serviceAccountName"];
     config.auth_info.impersonate = Some(format!("system:serviceaccount:{}:{}", tenant.place.namespace, account.text()));
     config.auth_info.impersonate_groups = None;
     let client = Client::try_from(config).during("load the host's credentials")?;
@@ -138,7 +139,8 @@ async fn serving_certificate(tenant: &Tenant) -> Result<String> {
 }
 
 async fn pods_reach_api(tenant: &Tenant, dns: Option<&Dns<'_>>) -> Result<String> {
-    let (place, config) = (&tenant.place, tenant.config()?);
+    let place = &tenant.place;
+    let config = tenant.config()?;
     let service = config.host_name(resources::SERVICE, &Reserved::Api.key());
     let address = place.objects::<Service>().get(service.as_str()).await?["spec"]["clusterIP"].text().to_owned();
     let slices = place.objects::<EndpointSlice>().list(&format!("kubernetes.io/service-name={service}")).await?;

@@ -20,14 +20,17 @@ const ALONE: Destination = Destination { component: "maintenance", ..etcd::LIVE 
 /// Creates the control plane's pod with only its etcd, and returns it. This fails while there is such a pod, unless that
 /// has ended. The host ends it after `lifetime`, if there is one.
 pub async fn create(tenant: &Tenant, lifetime: Option<Duration>) -> Result<Value> {
-    let (place, control_plane) = (&tenant.place, tenant.control_plane()?);
-    let (template, mut etcd) = (&control_plane["spec"]["template"], container(control_plane, ALONE.container).clone());
+    let place = &tenant.place;
+    let control_plane = tenant.control_plane()?;
+    let template = &control_plane["spec"]["template"];
+    let mut etcd = container(control_plane, ALONE.container).clone();
     etcd["restartPolicy"].take();
     if etcd::outside_endpoint(control_plane).is_none() {
         lift_quota(&mut etcd);
     }
     let mut spec = template["spec"].clone();
-    (spec["containers"], spec["initContainers"]) = (json!([etcd]), Value::Null);
+    spec["containers"] = json!([etcd]);
+    spec["initContainers"] = Value::Null;
     spec["activeDeadlineSeconds"] = json!(lifetime.map(|lifetime| lifetime.as_secs()));
     let metadata = json!({
         "name": format!("{}-{}", tenant.prefix, ALONE.component),
@@ -74,7 +77,8 @@ pub async fn open(tenant: &Tenant, wait: &mut Wait<'_>) -> Result<Etcd> {
 
 /// Deletes that pod, whoever made it.
 pub async fn stop(tenant: &Tenant, wait: &mut Wait<'_>) -> Result<()> {
-    let (pods, selector) = (tenant.place.objects::<Pod>(), tenant.place.selector(ALONE.component));
+    let pods = tenant.place.objects::<Pod>();
+    let selector = tenant.place.selector(ALONE.component);
     for pod in pods.list_metadata(&selector).await? {
         pods.delete(&pod, None).await?;
     }

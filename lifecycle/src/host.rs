@@ -39,10 +39,13 @@ impl Host {
     }
 
     pub(crate) async fn from_files(own_kubeconfig: Vec<PathBuf>, mut context: Option<String>) -> Result<Self> {
-        let (mut kubeconfig, mut merged) = (own_kubeconfig.clone(), read(&own_kubeconfig)?);
+        let mut kubeconfig = own_kubeconfig.clone();
+        let mut merged = read(&own_kubeconfig)?;
         context = context.or_else(|| merged.current_context.clone()).filter(|name| !name.is_empty());
         if let Some(route) = route_of(&merged, context.as_deref()) {
-            (merged, kubeconfig, context) = (read(&route.kubeconfig)?, route.kubeconfig, route.context);
+            merged = read(&route.kubeconfig)?;
+            kubeconfig = route.kubeconfig;
+            context = route.context;
         }
         let mut config = if let Some(name) = &context {
             require!(merged.contexts.iter().any(|it| it.name == *name), "the kubeconfig has no context {name:?}");
@@ -54,7 +57,8 @@ impl Host {
                 .map_err(|_| unmet!("found no current context in {searched}; pass --kubeconfig or --context"))?
         };
         // A forwarded port may be silent for hours.
-        (config.connect_timeout, config.read_timeout) = (Some(CONNECT_TIMEOUT), None);
+        config.connect_timeout = Some(CONNECT_TIMEOUT);
+        config.read_timeout = None;
         let client = Client::try_from(config.clone()).during("load the host's credentials")?;
         Ok(Self { client, config, own_kubeconfig, kubeconfig, context })
     }
@@ -139,7 +143,9 @@ impl Place {
 
     /// A route to this place, with no port or user yet.
     pub(crate) fn route(&self) -> Route {
-        let (Self { name, namespace, host, .. }, port, user) = (self.clone(), 0, None);
+        let Self { name, namespace, host, .. } = self.clone();
+        let port = 0;
+        let user = None;
         Route { name, namespace, kubeconfig: host.kubeconfig, context: host.context, port, user }
     }
 }

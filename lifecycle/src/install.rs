@@ -77,7 +77,8 @@ impl Install {
 
     /// Lays the values over those that the release already has, and renders the chart.
     async fn prepare(place: &Place, values: &Values, purpose: Purpose) -> Result<Self> {
-        let (tenant, records) = (Tenant::find(place).await?, Record::all(place).await?);
+        let tenant = Tenant::find(place).await?;
+        let records = Record::all(place).await?;
         require!(
             tenant.is_none() || !records.is_empty(),
             "{} was not installed by Helm; change it with the tool that installed it",
@@ -115,7 +116,8 @@ impl Install {
             Some(tenant) => known_keys(&tenant).await,
             None => [None, None],
         };
-        let (tenant, mut wait) = (self.run_to_control_plane(limit).await?, Wait::new(&self.place, limit));
+        let tenant = self.run_to_control_plane(limit).await?;
+        let mut wait = Wait::new(&self.place, limit);
         if before.iter().all(Option::is_some) && before != known_keys(&tenant).await {
             self.place
                 .say("The keys have changed. Connect again, and restart the tenant's pods that call its API server");

@@ -143,13 +143,15 @@ impl Objects {
 
     /// A forced server-side apply.
     pub async fn apply(&self, manager: &str, object: &Value) -> Result<()> {
-        let (name, parameters) = (object.object_name(), PatchParams::apply(manager).force());
+        let name = object.object_name();
+        let parameters = PatchParams::apply(manager).force();
         self.api.patch(name, &parameters, &Patch::Apply(object)).await.during(self.step("apply", name)).map(drop)
     }
 
     /// Deletes this very object, by its UID. One that is already gone is no error.
     pub async fn delete(&self, object: &Value, grace_period_seconds: Option<u32>) -> Result<()> {
-        let (name, uid) = (object.object_name(), Some(object["metadata"]["uid"].text().into()));
+        let name = object.object_name();
+        let uid = Some(object["metadata"]["uid"].text().into());
         let preconditions = Some(Preconditions { uid, resource_version: None });
         let parameters = DeleteParams { preconditions, grace_period_seconds, ..DeleteParams::background() };
         match self.api.delete(name, &parameters).await.during(self.step("delete", name)) {

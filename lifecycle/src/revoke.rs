@@ -46,7 +46,8 @@ pub async fn run(tenant: &Tenant, limit: Duration) -> Result<()> {
 
 /// Once the control plane runs with new keys, has everything else follow.
 pub(crate) async fn hand_out_new_keys(tenant: &Tenant, wait: &mut Wait<'_>) -> Result<()> {
-    let (place, session) = (&tenant.place, tenant.as_administrator().await?);
+    let place = &tenant.place;
+    let session = tenant.as_administrator().await?;
     wait.until("the new CAs to be published", async || publish_authorities(tenant, &session.client).await).await?;
     renew_tokens(tenant).await?;
     // These two would find new credentials by themselves, but only after a minute or two, and CoreDNS no new CA.
@@ -68,13 +69,15 @@ pub(crate) async fn hand_out_new_keys(tenant: &Tenant, wait: &mut Wait<'_>) -> R
 /// them all. So this takes out the others. It then checks that pods would get the present CA of the API server.
 /// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/controlplane/controller/clusterauthenticationtrust/cluster_authentication_trust_controller.go>
 pub(crate) async fn publish_authorities(tenant: &Tenant, client: &Client) -> Result<()> {
-    let (config_maps, keys) = (Objects::of::<ConfigMap>(client, "kube-system"), tenant.keys());
+    let config_maps = Objects::of::<ConfigMap>(client, "kube-system");
+    let keys = tenant.keys();
     let authority = keys.authority().await?;
     let data =
         json!({"client-ca-file": authority.client_ca()?, "requestheader-client-ca-file": authority.front_proxy_ca()?});
     let patch = json!({"data": data});
     config_maps.merge("extension-apiserver-authentication", &patch).await?;
-    let (published, trusted) = (config_maps.get("kube-root-ca.crt").await?, keys.credentials().await?.remove("ca.crt"));
+    let published = config_maps.get("kube-root-ca.crt").await?;
+    let trusted = keys.credentials().await?.remove("ca.crt");
     require!(published["data"]["ca.crt"].as_str() == trusted.as_deref(), "kube-root-ca.crt still has the old CA");
     Ok(())
 }

@@ -22,7 +22,8 @@ const ATTEMPTS: usize = 10;
 /// Puts a tenant to sleep, and waits until only its syncer runs. `limit` is for each step.
 pub async fn sleep(tenant: &Tenant, force: bool, limit: Duration) -> Result<()> {
     tenant.require_own_keys().and_then(|()| tenant.require_no_restore())?;
-    let (place, mut wait) = (&tenant.place, Wait::new(&tenant.place, limit));
+    let place = &tenant.place;
+    let mut wait = Wait::new(&tenant.place, limit);
     require!(tenant.syncer["spec"]["replicas"] != 0, "{}'s syncer is stopped, so nothing would wake it", place.name);
     if tenant.sleep_state() == State::Waking {
         until_state(tenant, State::Awake, &mut wait).await?;
@@ -59,7 +60,8 @@ pub(crate) async fn begin_waking(tenant: &Tenant) -> Result<()> {
 
 /// Sends the patch that `decide` has for the StatefulSet as it is now. Returns whether there was one.
 async fn change(tenant: &Tenant, decide: fn(&Object, Timestamp) -> Option<Value>) -> Result<bool> {
-    let (sets, name) = (tenant.place.objects::<StatefulSet>(), tenant.control_plane()?.object_name());
+    let sets = tenant.place.objects::<StatefulSet>();
+    let name = tenant.control_plane()?.object_name();
     let mut attempts = 1..ATTEMPTS;
     loop {
         let Some(patch) = decide(&parsed(&sets.get(name).await?), Timestamp::now()) else { return Ok(false) };
@@ -72,7 +74,8 @@ async fn change(tenant: &Tenant, decide: fn(&Object, Timestamp) -> Option<Value>
 
 /// Every look begins with the state, since a request may turn the tenant round at any moment.
 async fn until_state(tenant: &Tenant, wanted: State, wait: &mut Wait<'_>) -> Result<()> {
-    let (place, name) = (&tenant.place, tenant.control_plane()?.object_name());
+    let place = &tenant.place;
+    let name = tenant.control_plane()?.object_name();
     let tenants_pods = format!("{}={}", marks::CLUSTER, tenant.config()?.cluster);
     let require_no_pods = async |selector: &str| {
         let pods = place.objects::<Pod>().list_metadata(selector).await?;

@@ -28,7 +28,8 @@ pub struct Trouble {
 }
 
 pub fn of(pod: &Value) -> Option<Trouble> {
-    let (name, status) = (pod.object_name(), &pod["status"]);
+    let name = pod.object_name();
+    let status = &pod["status"];
     if pod.is_deleting() || pod.is_ready() || status["phase"] == "Succeeded" {
         return None;
     }
@@ -53,8 +54,10 @@ fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
 }
 
 fn of_container(pod: &str, status: &Value) -> Option<Trouble> {
-    let (state, container) = (&status["state"], format!("{} in the pod {pod}", status.name()));
-    let (reason, message) = (state["waiting"]["reason"].text(), state["waiting"]["message"].text());
+    let state = &status["state"];
+    let container = format!("{} in the pod {pod}", status.name());
+    let reason = state["waiting"]["reason"].text();
+    let message = state["waiting"]["message"].text();
     if STUCK.contains(&reason) {
         return Some(Trouble { text: format!("{container} can't start: {reason}: {message}"), is_lasting: true });
     }

@@ -98,7 +98,8 @@ pub struct Tunnel {
 impl Tunnel {
     pub async fn open(place: &Place, destination: Destination) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.during("listen on a local port")?;
-        let (port, place) = (listener.local_addr().during("listen on a local port")?.port(), place.clone());
+        let port = listener.local_addr().during("listen on a local port")?.port();
+        let place = place.clone();
         let task = tokio::spawn(async move {
             while let Ok((local, _)) = listener.accept().await {
                 let place = place.clone();
@@ -120,7 +121,8 @@ impl Tunnel {
     pub fn client(&self, mut config: Config) -> Result<Client> {
         let scheme = config.cluster_url.scheme_str().unwrap_or("https");
         config.cluster_url = format!("{scheme}://127.0.0.1:{}", self.port).parse().during("make the tunnel's URL")?;
-        (config.proxy_url, config.default_retry) = (None, false);
+        config.proxy_url = None;
+        config.default_retry = false;
         config.read_timeout = Some(std::time::Duration::from_secs(60));
         Client::try_from(config).during("load the release's credentials")
     }

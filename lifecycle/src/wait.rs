@@ -42,8 +42,15 @@ pub struct Wait<'a> {
 
 impl<'a> Wait<'a> {
     pub fn new(place: &'a Place, limit: Duration) -> Self {
-        let (lasting_since, old_pods, said) = Default::default();
-        Self { place, limit, pods: Vec::new(), lasting_since, old_pods, old_events: None, said }
+        Self {
+            place,
+            limit,
+            pods: Vec::new(),
+            lasting_since: BTreeMap::default(),
+            old_pods: BTreeSet::default(),
+            old_events: None,
+            said: BTreeSet::default(),
+        }
     }
 
     /// From now on, only these components' troubles count.
@@ -61,7 +68,8 @@ impl<'a> Wait<'a> {
 
     /// Repeats `probe` until it succeeds. Its error says what is still missing.
     pub async fn until<T>(&mut self, what: &str, mut probe: impl AsyncFnMut() -> Result<T>) -> Result<T> {
-        let (start, mut looked) = (Instant::now(), Instant::now());
+        let start = Instant::now();
+        let mut looked = Instant::now();
         let mut troubles = Vec::new();
         loop {
             let last = match timeout(PROBE_LIMIT, probe()).await {
@@ -70,7 +78,8 @@ impl<'a> Wait<'a> {
                 Err(_) => "no answer in time".into(),
             };
             if looked.elapsed() > POLL * 4 {
-                (troubles, looked) = (timeout(PROBE_LIMIT, self.troubles()).await.unwrap_or_default(), Instant::now());
+                troubles = timeout(PROBE_LIMIT, self.troubles()).await.unwrap_or_default();
+                looked = Instant::now();
                 self.judge(&troubles, start.elapsed() > QUIET)?;
             }
             let cause = troubles.first().map_or(&last, |(_, trouble)| &trouble.text);
@@ -119,14 +128,16 @@ impl<'a> Wait<'a> {
 
     /// Waits until the control plane's pods are up to date and ready.
     pub async fn for_control_plane(&mut self, tenant: &Tenant) -> Result<()> {
-        let (place, name) = (self.place, tenant.control_plane()?.object_name());
+        let place = self.place;
+        let name = tenant.control_plane()?.object_name();
         let probe = async || rolled_out(place, &place.objects::<StatefulSet>().get(name).await?).await;
         self.on(&["control-plane"]).until("the control plane", probe).await
     }
 
     /// Likewise for the syncer's.
     pub async fn for_syncer(&mut self, tenant: &Tenant) -> Result<()> {
-        let (place, name) = (self.place, tenant.syncer.object_name());
+        let place = self.place;
+        let name = tenant.syncer.object_name();
         let probe = async || rolled_out(place, &place.objects::<Deployment>().get(name).await?).await;
         self.on(&["syncer"]).until("the syncer", probe).await
     }
@@ -145,7 +156,8 @@ impl<'a> Wait<'a> {
 /// Succeeds if a Deployment or StatefulSet has all its pods, and no others.
 async fn rolled_out(place: &Place, workload: &Value) -> Result<()> {
     let count = |value: &Value| value.as_u64().unwrap_or(0);
-    let (status, wanted) = (&workload["status"], count(&workload["spec"]["replicas"]));
+    let status = &workload["status"];
+    let wanted = count(&workload["spec"]["replicas"]);
     require!(
         count(&status["observedGeneration"]) >= count(&workload["metadata"]["generation"])
             && count(&status["updatedReplicas"]) == wanted,

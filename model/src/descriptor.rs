@@ -137,7 +137,8 @@ impl Descriptor {
 
     /// Every permission that the kind needs.
     pub fn rules(&self) -> impl Iterator<Item = Rule> {
-        let (down, up) = (self.direction == Direction::Down, self.direction == Direction::Up);
+        let down = self.direction == Direction::Down;
+        let up = self.direction == Direction::Up;
         let implied = [
             (down, Rule::on_host(self.resource, "", MANAGE)),
             (down, Rule::in_virtual(self.resource, "", READ)),

@@ -38,7 +38,8 @@ impl Activity {
     /// An activity that concerns this container, and whose command is the container's own.
     pub fn of_container(action: &'static str, pod: Key, container: &Value) -> Self {
         let words = container[Container::command].elements().chain(container[Container::args].items());
-        let (image, command) = (container[Container::image].text().into(), words.map(|it| it.text().into()).collect());
+        let image = container[Container::image].text().into();
+        let command = words.map(|it| it.text().into()).collect();
         Self { action, pod, container: container.name().into(), image, command }
     }
 
@@ -85,7 +86,8 @@ impl Record {
         if self.is_done.swap(true, Ordering::Relaxed) {
             return;
         }
-        let (Activity { action, pod, container, image, command }, user) = (&self.activity, self.user.get());
+        let Activity { action, pod, container, image, command } = &self.activity;
+        let user = self.user.get();
         let [bytes_in, bytes_out] =
             self.bytes.each_ref().map(|it| self.length.get().map(|_| it.load(Ordering::Relaxed)));
         info!(
@@ -169,9 +171,17 @@ impl Audit {
     }
 
     fn record(&self, activity: Activity, is_action: bool, caller: Option<String>) -> Arc<Record> {
-        let (host_pod, (is_done, user, length, bytes)) =
-            (self.tenancy.host_name(resources::POD, &activity.pod), Default::default());
-        Arc::new(Record { activity, host_pod, is_action, is_done, user, caller, length, bytes })
+        let host_pod = self.tenancy.host_name(resources::POD, &activity.pod);
+        Arc::new(Record {
+            activity,
+            host_pod,
+            is_action,
+            is_done: AtomicBool::default(),
+            user: OnceLock::default(),
+            caller,
+            length: OnceLock::default(),
+            bytes,
+        })
     }
 
     fn pair(self: &Arc<Self>, new: &Arc<Record>) {
@@ -195,7 +205,8 @@ impl Audit {
             waiting.remove(0);
         }
         waiting.push(new.clone());
-        let (this, expired) = (self.clone(), Arc::downgrade(new));
+        let this = self.clone();
+        let expired = Arc::downgrade(new);
         tokio::spawn(async move {
             tokio::time::sleep(PATIENCE).await;
             let is_debug_request = |it: &Arc<Record>| !it.is_action && it.activity.action == "debug";
@@ -212,7 +223,8 @@ mod tests {
     use super::*;
 
     fn exec(container: &str, command: &str) -> Activity {
-        let (pod, command) = (Key::new("shop", "web"), vec![command.into()]);
+        let pod = Key::new("shop", "web");
+        let command = vec![command.into()];
         Activity { action: "exec", pod, container: container.into(), image: String::new(), command }
     }
 

@@ -80,8 +80,10 @@ impl Certificate {
         if let Some(files) = &self.files {
             return self.read(files);
         }
-        let (name, address) = (HostName::own(&self.tenancy.cluster, "serving"), &self.address);
-        let (secrets, now) = (&self.secrets, clock::now());
+        let name = HostName::own(&self.tenancy.cluster, "serving");
+        let address = &self.address;
+        let secrets = &self.secrets;
+        let now = clock::now();
         let is_current =
             |loaded: &Loaded| loaded.version == secrets.version(&name) && loaded.bundle.serves(address, now);
         if self.loaded.lock().as_ref().is_some_and(is_current) {
@@ -98,7 +100,8 @@ impl Certificate {
                 found
             }
             found => {
-                let (metadata, data) = (marks::own(&self.tenancy, &name), encode(&old.renew(address, now)?));
+                let metadata = marks::own(&self.tenancy, &name);
+                let data = encode(&old.renew(address, now)?);
                 let secret = json!({"metadata": metadata, "type": "kubernetes.io/tls", "data": data});
                 info!(secret = %name, address, "issuing a serving certificate");
                 // This fails if another replica got there first, and the next try takes its certificate.
@@ -133,7 +136,8 @@ impl Certificate {
             std::fs::read_to_string(path)
                 .map_err(|source| CertificateError::Read { path: path.display().to_string(), source })
         };
-        let (certificate, key) = (read(&files.certificate)?, read(&files.key)?);
+        let certificate = read(&files.certificate)?;
+        let key = read(&files.key)?;
         // Whoever must verify us can trust the chain itself.
         let authority = KeyPair { certificate: certificate.clone(), key: String::new() };
         self.load(Bundle { leaf: KeyPair { certificate, key }, authority }, None)

@@ -53,9 +53,10 @@ impl Caretaker {
         let certificates = metrics.gauges("certificate_timestamp_seconds", help, "event", &[]);
         let help = "When a backup was last scheduled, and when one last succeeded.";
         let backups = metrics.gauges("backup_timestamp_seconds", help, "event", &[]);
-        let (namespace, pods) = (builder.tenancy.host_namespace.clone(), builder.watch(watches::CHART_PODS));
-        let (services, api_service) =
-            (builder.watch(watches::HOST_SERVICES), builder.tenancy.host_name(SERVICE, &Reserved::Api.key()));
+        let namespace = builder.tenancy.host_namespace.clone();
+        let pods = builder.watch(watches::CHART_PODS);
+        let services = builder.watch(watches::HOST_SERVICES);
+        let api_service = builder.tenancy.host_name(SERVICE, &Reserved::Api.key());
         Self { namespace, prefix: prefix.into(), pods, services, api_service, listener, metrics, certificates, backups }
     }
 
@@ -63,7 +64,8 @@ impl Caretaker {
         let changed = Arc::new(Notify::new());
         let observer = changed.clone();
         self.pods.subscribe(move |_| observer.notify_one());
-        let (observer, name) = (changed.clone(), self.api_service.clone());
+        let observer = changed.clone();
+        let name = self.api_service.clone();
         self.services.subscribe(move |change| {
             if change.name == name {
                 observer.notify_one();
@@ -83,7 +85,8 @@ impl Caretaker {
 
     /// Returns how long it is until the next check.
     async fn check(&self) -> Result<Duration, BoxError> {
-        let (client, now) = (self.pods.cluster.kube_client(), clock::now());
+        let client = self.pods.cluster.kube_client();
+        let now = clock::now();
         let store = Store::new(client.clone(), &self.namespace, &self.prefix);
         let renewal = store.renew(Change::None, now).await;
         // A tenant must be able to wake even while its certificates can't be renewed.

@@ -91,7 +91,8 @@ impl Controllers {
             builder.cluster(side).memory.limit_to(options.memory_limit);
         }
         let config = &Arc::new(options.config.clone());
-        let (referrers, claim_index) = (Referrers::share(builder, config), ClaimIndex::share(builder, config));
+        let referrers = Referrers::share(builder, config);
+        let claim_index = ClaimIndex::share(builder, config);
 
         let node_rules = NodeRules::share(builder, config);
 
@@ -108,8 +109,8 @@ impl Controllers {
         let [runtime_classes, ..] =
             [&RUNTIME, &STORAGE, &INGRESS, &PRIORITY].map(|kind| Classes::add(builder, config, kind));
         let metrics_api = MetricsApi::add(builder, options, certificate);
-        let (secrets, config_maps) =
-            (ConfigData::secrets(builder, config, &referrers), ConfigData::config_maps(builder, config, &referrers));
+        let secrets = ConfigData::secrets(builder, config, &referrers);
+        let config_maps = ConfigData::config_maps(builder, config, &referrers);
         let referred = translated::Dependencies {
             secrets,
             config_maps,

@@ -34,7 +34,8 @@ const HAND_OVER: Duration = Duration::from_millis(500);
 pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(), Error> {
     // kube's clients take the process's provider. This fails only if it has one already.
     let _ = Arc::unwrap_or_clone(certificate::provider()).install_default();
-    let (config, metrics) = (&options.config, Arc::<Metrics>::default());
+    let config = &options.config;
+    let metrics = Arc::<Metrics>::default();
     let virtual_cluster = connect(Side::Virtual, Some(&options.virtual_kubeconfig), &metrics).await?;
     let host = connect(Side::Host, options.host_kubeconfig.as_deref(), &metrics).await?;
     let host = host.capped(options.host_qps).limited(options.host_limits.clone());
@@ -42,7 +43,8 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
     let certificate = Certificate::new(&mut builder, &options).map_err(Fault::Certificate)?;
     let controllers = Controllers::add(&mut builder, &options, &certificate);
     let server = Server::new(&mut builder, &options, &certificate, &controllers)?;
-    let (audit, metrics_api) = (controllers.audit.clone(), controllers.metrics_api.clone());
+    let audit = controllers.audit.clone();
+    let metrics_api = controllers.metrics_api.clone();
 
     let admin_addresses = match options.metrics_address {
         SocketAddr::V6(address) if address.ip().is_unspecified() => any_address(address.port()).into(),
@@ -54,10 +56,11 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
         tokio::spawn(async move { cluster.keep_fresh().await });
     }
     tokio::spawn(permissions::report_missing(options.clone(), builder.cluster(Side::Host).clone(), metrics.clone()));
-    let (sleep, mut driver) = (controllers.pods.sleep.tenant.clone(), None);
+    let sleep = controllers.pods.sleep.tenant.clone();
+    let mut driver = None;
     if let Some(prefix) = &options.control_plane {
-        let (socket, listener) =
-            (listen("--chart-prefix", &any_address(wake::PORT)).await?, WakeListener::new(sleep.clone()));
+        let socket = listen("--chart-prefix", &any_address(wake::PORT)).await?;
+        let listener = WakeListener::new(sleep.clone());
         tokio::spawn(Caretaker::new(&mut builder, prefix, listener.clone()).run());
         tokio::spawn(Keeper::new(&mut builder, prefix).run());
         tokio::spawn(listener.serve(metrics.clone(), socket));
@@ -103,7 +106,8 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
 /// Names a socket that this process holds until it ends. A leader that held the same one is dead.
 fn seat(listener: &TcpListener) -> Option<String> {
     let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
-    let (network, address) = (std::fs::read_link("/proc/self/ns/net").ok()?, listener.local_addr().ok()?);
+    let network = std::fs::read_link("/proc/self/ns/net").ok()?;
+    let address = listener.local_addr().ok()?;
     Some(format!("_{}", translate::digest::stable(&[&boot, network.to_str()?, &address.to_string()], 8)))
 }
 

@@ -17,7 +17,8 @@ pub const INTERVALS: [Duration; 2] = [Duration::from_secs(10), Duration::from_se
 /// Each API version in which a cluster serves the resource in namespaces, with its kind, the preferred first.
 async fn versions(cluster: &Cluster, resource: Resource) -> Result<Vec<(String, String)>, Error> {
     let ask = async {
-        let (mut versions, mut served) = (vec![resource.api_version.to_owned()], Vec::new());
+        let mut versions = vec![resource.api_version.to_owned()];
+        let mut served = Vec::new();
         if resource.api_version.ends_with(ANY_VERSION) {
             let group: APIGroup = cluster.get_as(&format!("/apis/{}", resource.group())).await?;
             versions = group.preferred_version.into_iter().chain(group.versions).map(|it| it.group_version).collect();

@@ -39,7 +39,8 @@ impl Replica {
             .map(|duration| builder.share(|it| Candidate::new(it.watch(LEASES), it.tenancy.clone(), duration, seat)));
         let is_leader =
             builder.metrics.single("leader", "1 while this replica syncs, 0 while it stands by.", IntGauge::with_opts);
-        let (host_discovery, term) = (builder.host_discovery.clone(), Mutex::new(Term::until(None)));
+        let host_discovery = builder.host_discovery.clone();
+        let term = Mutex::new(Term::until(None));
         Self { engine: Arc::new(builder.build()), controllers, certificate, host_discovery, candidate, term, is_leader }
     }
 

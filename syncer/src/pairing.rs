@@ -102,8 +102,8 @@ async fn copies(
     if claims.iter().any(|copy| claim::is_of_cluster(&copy.metadata, cluster_uid)) {
         return Ok(Copies::OfThisCluster);
     }
-    let (services, api) =
-        (Api::<Host>::new(host, SERVICE, &config.host_namespace), config.host_name(SERVICE, &Reserved::Api.key()));
+    let services = Api::<Host>::new(host, SERVICE, &config.host_namespace);
+    let api = config.host_name(SERVICE, &Reserved::Api.key());
     let was_used = by_pods == Copies::None && services.fetch(&api).await?.is_some();
     Ok(if was_used { Copies::Anonymous } else { by_pods })
 }

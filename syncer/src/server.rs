@@ -95,7 +95,8 @@ impl Server {
         certificate: &Arc<Certificate>,
         controllers: &Controllers,
     ) -> Result<Arc<Self>, Fault> {
-        let (config, metrics) = (Arc::new(options.config.clone()), builder.metrics.clone());
+        let config = Arc::new(options.config.clone());
+        let metrics = builder.metrics.clone();
         let requests = Arc::new(Requests::new(
             controllers.audit.clone(),
             controllers.pods.sleep.tenant.clone(),
@@ -145,7 +146,8 @@ impl Server {
         let peer = Arc::new(Peer { certificates, _slot: slot });
         let opened = Instant::now();
         let service = service_fn(|request| {
-            let (endpoint, peer) = (self.clone(), peer.clone());
+            let endpoint = self.clone();
+            let peer = peer.clone();
             async move {
                 let answer = CallPriority::Interactive.apply(endpoint.answer(request, peer)).await;
                 let mut response = answer.unwrap_or_else(|Denial(status, text)| listener::text(status, text));

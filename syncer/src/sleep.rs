@@ -29,8 +29,12 @@ pub struct Sleep {
 
 impl Default for Sleep {
     fn default() -> Self {
-        let (last_used, callers, news) = Default::default();
-        Self { status: watch::Sender::new(Status { state: State::Awake, api_server: None }), last_used, callers, news }
+        Self {
+            status: watch::Sender::new(Status { state: State::Awake, api_server: None }),
+            last_used: Mutex::default(),
+            callers: Arc::default(),
+            news: Notify::default(),
+        }
     }
 }
 

@@ -80,7 +80,8 @@ impl Driver {
     /// `streams` are those of the kubelet endpoint, each of which keeps the tenant in use.
     pub async fn run(this: Shared<Self>, engine: Arc<Engine>, streams: TaskTracker) -> Infallible {
         this.ready().await;
-        let (mut has_disowned, mut failures) = (false, 0_u32);
+        let mut has_disowned = false;
+        let mut failures = 0_u32;
         loop {
             if !streams.is_empty() {
                 this.sleep.note_use();

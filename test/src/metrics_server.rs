@@ -23,17 +23,20 @@ pub const HANG: &str = "lab.test/metrics-hang";
 
 /// Serves the API until the program ends, and registers it in `host`.
 pub fn start(sandbox: &Sandbox, host: &ControlPlane) -> Result<()> {
-    let (address, port) = (Ipv4Addr::LOCALHOST.to_string(), sandbox.port()?);
+    let address = Ipv4Addr::LOCALHOST.to_string();
+    let port = sandbox.port()?;
     let identity = host.authority.server(&[&address])?;
     let config = ServerConfig::builder_with_provider(http::provider()).with_safe_default_protocol_versions()?;
     let config = Arc::new(config.with_no_client_auth().with_single_cert(
         vec![CertificateDer::from_pem_slice(identity.certificate.as_bytes())?],
         PrivateKeyDer::from_pem_slice(identity.key.as_bytes())?,
     )?);
-    let (listener, api) = (TcpListener::bind((Ipv4Addr::LOCALHOST, port))?, host.api.clone());
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
+    let api = host.api.clone();
     thread::spawn(move || {
         for socket in listener.incoming().flatten() {
-            let (config, api) = (Arc::clone(&config), api.clone());
+            let config = Arc::clone(&config);
+            let api = api.clone();
             thread::spawn(move || serve(socket, config, &api));
         }
     });
@@ -90,7 +93,8 @@ fn answer(host: &Api, path: &str) -> Result<Option<Value>> {
 /// None until the kubelet has a rate for each container.
 fn pod_metrics(pod: &Value, stats: &Value) -> Option<Value> {
     let container = |stats: &Value| {
-        let (cpu, bytes) = (stats["cpu"]["usageNanoCores"].as_u64()?, stats["memory"]["workingSetBytes"].as_u64()?);
+        let cpu = stats["cpu"]["usageNanoCores"].as_u64()?;
+        let bytes = stats["memory"]["workingSetBytes"].as_u64()?;
         Some(
             json!({"name": stats["name"], "usage": {"cpu": format!("{cpu}n"), "memory": format!("{}Ki", bytes / 1024)}}),
         )

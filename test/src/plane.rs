@@ -91,7 +91,8 @@ impl ControlPlane {
         let etcd = Etcd::start(sandbox, name, &directory)?;
 
         let socket = sandbox.socket()?;
-        let (url, port) = (format!("https://{socket}"), socket.port());
+        let url = format!("https://{socket}");
+        let port = socket.port();
         let mut command = Command::new(programs.join("kube-apiserver"));
         command.current_dir(&directory).args([format!("--etcd-servers={}", etcd.url), format!("--secure-port={port}")]);
         command.args(server_flags(sandbox)).args(audit::configure(&directory)?).args(flavor.flags);
@@ -99,7 +100,8 @@ impl ControlPlane {
         command.env("GOGC", "250");
 
         let api = connect(sandbox, &directory, &url, &authority, "admin", Some(MASTERS))?;
-        let (command, server) = (Mutex::new(command), Mutex::new(None));
+        let command = Mutex::new(command);
+        let server = Mutex::new(None);
         let controllers = Mutex::new(None);
         let plane =
             Self { api, authority, name: name.into(), sandbox, directory, url, command, server, etcd, controllers };

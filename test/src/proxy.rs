@@ -168,7 +168,8 @@ impl Request {
         let first = lines.next().context("the client has gone")??;
         let (method, rest) = first.split_once(' ').context("no method")?;
         let (path, _) = rest.split_once(' ').context("no path")?;
-        let (mut headers, mut length) = (Vec::new(), 0);
+        let mut headers = Vec::new();
+        let mut length = 0;
         while let Some((name, value)) = lines.next().context("the head is cut short")??.split_once(':') {
             match name.to_lowercase().as_str() {
                 "content-length" => length = value.trim().parse()?,

@@ -125,7 +125,8 @@ impl<'a> Stage<'a> {
 
     /// Builds the image of `program` with the script in `source`, and imports it with this tag.
     pub fn import_podsyncer(&self, source: &Path, program: &Path, tag: &str) -> Result<()> {
-        let (sandbox, archive) = (self.case.sandbox, self.state()?.join(format!("podsyncer-{tag}.tar")));
+        let sandbox = self.case.sandbox;
+        let archive = self.state()?.join(format!("podsyncer-{tag}.tar"));
         let inherited = std::env::var_os("PATH").unwrap_or_default();
         let path = std::iter::once(sandbox.tool(&catalog::restic())?).chain(std::env::split_paths(&inherited));
         let mut script = Command::new(source.join("hack/image"));
@@ -145,7 +146,8 @@ impl<'a> Stage<'a> {
             (catalog::kubectl(), "kubectl", "/bin"),
             (catalog::coredns(), "coredns", ""),
         ] {
-            let (local, inside) = (sandbox.tool(&tool)?.join(program), format!("{directory}/{program}"));
+            let local = sandbox.tool(&tool)?.join(program);
+            let inside = format!("{directory}/{program}");
             let image = Image::empty(sandbox)?.program(&local, &inside)?.loader()?;
             image.export(&format!("{REPOSITORY}/{program}:1"), &[&inside], |archive| self.import(archive))?;
         }
@@ -182,7 +184,8 @@ impl<'a> Stage<'a> {
     }
 
     fn describe_namespace(&self, namespace: &str) -> String {
-        let (host, mut report) = (&self.case.host, String::new());
+        let host = &self.case.host;
+        let mut report = String::new();
         for pod in host.list(&namespaced(namespace, "pods")).unwrap_or_default() {
             let name = pod["metadata"]["name"].text();
             let _ = write!(report, "\nhost pod {name}: {}", pod.condition("Ready"));

@@ -50,7 +50,8 @@ pub struct Syncer {
 impl Syncer {
     /// Prepares a syncer with `flags` and ports of its own. `name` names its log.
     pub fn new(sandbox: &'static Sandbox, name: &str, mut flags: Vec<(&'static str, String)>) -> Result<Self> {
-        let (kubelet_port, admin_port) = (sandbox.syncer_port()?, sandbox.port()?);
+        let kubelet_port = sandbox.syncer_port()?;
+        let admin_port = sandbox.port()?;
         let own: [_; OWN_FLAGS] = [
             ("--advertise-address", sandbox.syncer_address().to_string()),
             ("--kubelet-port", kubelet_port.to_string()),

@@ -41,7 +41,8 @@ impl Terminal {
             .context("start setsid")?;
 
         let screen = Arc::new(Mutex::new(Vec::new()));
-        let (mut output, shown) = (keyboard.try_clone()?, Arc::clone(&screen));
+        let mut output = keyboard.try_clone()?;
+        let shown = Arc::clone(&screen);
         thread::spawn(move || {
             let mut chunk = [0; 4096];
             while let Ok(length @ 1..) = output.read(&mut chunk) {

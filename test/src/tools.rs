@@ -125,7 +125,8 @@ impl Installer {
 
     /// Fills a staging directory and then renames it, so an interrupted install is never taken for a whole one.
     fn install(&self, tool: &Tool, source: &Source) -> Result<PathBuf> {
-        let (staging, home) = (self.cache.join(format!("{}.partial", tool.id)), self.cache.join(&tool.id));
+        let staging = self.cache.join(format!("{}.partial", tool.id));
+        let home = self.cache.join(&tool.id);
         remove(&staging)?;
         let staged = source.fetch(self, tool, &staging).and_then(|()| {
             if staging.exists() {

@@ -26,7 +26,8 @@ struct World {
 impl World {
     fn new() -> Result<Self> {
         let directory = tempfile::tempdir()?;
-        let (site, bin) = (directory.path().join("site"), directory.path().join("bin"));
+        let site = directory.path().join("site");
+        let bin = directory.path().join("bin");
         write_widget(&site, "1.2.3")?;
         fs::write(site.join("widget.sha256"), sha256(&site.join("widget"))?)?;
         fs::create_dir(&bin)?;
@@ -34,7 +35,8 @@ impl World {
         symlink(curl, bin.join("curl"))?;
 
         let listener = TcpListener::bind("127.0.0.1:0")?;
-        let (url, requests) = (format!("http://{}", listener.local_addr()?), Arc::new(AtomicUsize::new(0)));
+        let url = format!("http://{}", listener.local_addr()?);
+        let requests = Arc::new(AtomicUsize::new(0));
         let counter = Arc::clone(&requests);
         thread::spawn(move || {
             for stream in listener.incoming().flatten() {
@@ -111,9 +113,11 @@ fn archive_is_checked_against_its_own_line_of_a_checksum_list() -> Result<()> {
     let world = World::new()?;
     write_widget(&world.path("widget-1.2.3"), "1.2.3")?;
     Command::new("tar").args(["-czf", "site/widget.tgz", "widget-1.2.3"]).current_dir(world.path("")).complete()?;
-    let (wrong, right) = ("0".repeat(64), sha256(&world.path("site/widget.tgz"))?);
+    let wrong = "0".repeat(64);
+    let right = sha256(&world.path("site/widget.tgz"))?;
     fs::write(world.path("site/SUMS"), format!("Hash: SHA256\n\n{wrong}  other-widget.tgz\n{right} *widget.tgz\n"))?;
-    let (url, checksums) = (format!("{}/widget.tgz", world.url), format!("{}/SUMS", world.url));
+    let url = format!("{}/widget.tgz", world.url);
+    let checksums = format!("{}/SUMS", world.url);
     world.installs(&widget(Download::Archive { url, checksums, depth: 1 }))
 }
 
@@ -123,7 +127,8 @@ fn compressed_program_is_unpacked() -> Result<()> {
     let bzip2 = Installer::from_env()?.provide(&catalog::system("bzip2", "bzip2"))?.join("bzip2");
     Command::new(bzip2).arg(world.path("site/widget")).complete()?;
     fs::write(world.path("site/widget.sha256"), sha256(&world.path("site/widget.bz2"))?)?;
-    let (url, checksums) = (format!("{}/widget.bz2", world.url), format!("{}/widget.sha256", world.url));
+    let url = format!("{}/widget.bz2", world.url);
+    let checksums = format!("{}/widget.sha256", world.url);
     world.installs(&widget(Download::Program { url, checksums, name: "widget" }))
 }
 

@@ -97,7 +97,8 @@ impl Request {
             request[Admission::namespace].text().clone_into(&mut object.metadata.namespace);
             Some(object)
         };
-        let (object, old) = (read(&request[Admission::object])?, read(&request[Admission::oldObject]));
+        let object = read(&request[Admission::object])?;
+        let old = read(&request[Admission::oldObject]);
         let is_unchanged = old.as_ref().is_some_and(|old| {
             (&old.spec, &old.rest, &old.metadata.labels, &old.metadata.annotations)
                 == (&object.spec, &object.rest, &object.metadata.labels, &object.metadata.annotations)
@@ -197,7 +198,8 @@ pub fn claim(
     kept: &[KeptClaim],
     names_our_volume: bool,
 ) -> Verdict {
-    let (claim, mut warnings) = (&request.object, request.new_warnings(|it| metadata::omission(config, &it.metadata)));
+    let claim = &request.object;
+    let mut warnings = request.new_warnings(|it| metadata::omission(config, &it.metadata));
     let assign = |claim| claim::assign(config, cluster_uid, claim, kept, names_our_volume);
     if let Some(old) = &request.old {
         if claim::check_change(old).is_ok() {

@@ -96,7 +96,8 @@ pub struct Inputs<'a> {
 
 /// The host's claim.
 pub fn host_claim(config: &Config, inputs: &Inputs, original: &Object) -> Result<Object, Refusal> {
-    let (meta, found) = (&original.metadata, inputs.found);
+    let meta = &original.metadata;
+    let found = inputs.found;
     let spec = match found {
         Some(found) => resized(original, found)?,
         None => new_spec(config, inputs, original)?,
@@ -125,7 +126,9 @@ pub fn host_claim(config: &Config, inputs: &Inputs, original: &Object) -> Result
 }
 
 fn new_spec(config: &Config, inputs: &Inputs, original: &Object) -> Result<Value, Refusal> {
-    let (meta, from, source) = (&original.metadata, &original.spec, clone_source(original));
+    let meta = &original.metadata;
+    let from = &original.spec;
+    let source = clone_source(original);
     let snapshot = source_snapshot(config, original);
     let choices = [
         // The copy of a bound claim is lost. These two chose the volume that it had, and never reach the host.
@@ -148,7 +151,8 @@ fn new_spec(config: &Config, inputs: &Inputs, original: &Object) -> Result<Value
             json!({"kind": "PersistentVolumeClaim", "name": inputs.source.unwrap_or(&usual).as_str()});
     }
     if let Some(snapshot) = snapshot {
-        let (kind, name) = (resources::SNAPSHOT, config.host_name(resources::SNAPSHOT, &meta.key().sibling(snapshot)));
+        let kind = resources::SNAPSHOT;
+        let name = config.host_name(resources::SNAPSHOT, &meta.key().sibling(snapshot));
         spec[ClaimSpec::dataSource] = json!({"apiGroup": kind.group(), "kind": kind.kind, "name": name.as_str()});
     }
     Ok(spec)
@@ -202,7 +206,8 @@ pub fn shown_class<'a>(claim: &'a Object, host: &'a Object) -> &'a str {
 }
 
 fn host_class<'a>(config: &'a Config, asked: Option<&'a str>) -> Result<Option<&'a str>, Refusal> {
-    let (map, allowed) = (&config.storage_class_map, &config.allow_storage_classes);
+    let map = &config.storage_class_map;
+    let allowed = &config.allow_storage_classes;
     let Some(asked) = asked else { return Ok(allowed.first().map(String::as_str)) };
     match map.get(asked) {
         Some(mapped) => Ok(Some(mapped)),
@@ -231,7 +236,8 @@ pub fn status_patch(config: &Config, claim: &Object, host: &Object) -> Option<Va
     }
     // From 1.37, each cluster's own controller keeps this condition, and writes it again if it is removed.
     let is_own = |condition: &Value| condition[Condition::type_] == "Unused";
-    let (shown, mut conditions) = (&claim.status[ClaimStatus::conditions], wanted.remove(ClaimStatus::conditions));
+    let shown = &claim.status[ClaimStatus::conditions];
+    let mut conditions = wanted.remove(ClaimStatus::conditions);
     conditions.list().retain(|condition| !is_own(condition));
     if let Some((at, own)) = shown.elements().enumerate().find(|(_, condition)| is_own(condition)) {
         let at = at.min(conditions.items().len());

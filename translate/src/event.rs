@@ -17,8 +17,8 @@ pub fn from_host(
     (original, copy): &(Object, Object),
     claims: &[(Object, Object)],
 ) -> Option<Value> {
-    let (message, part) =
-        (event.field(Event::message).text(), event.field(Event::involvedObject)[Reference::fieldPath].text());
+    let message = event.field(Event::message).text();
+    let part = event.field(Event::involvedObject)[Reference::fieldPath].text();
     let container = part.split_once('{').map(|(_, rest)| rest.trim_end_matches('}'));
     // The kubelet may look for a token Secret a moment before it is there. A real failure has its own event.
     let is_token_race = message.contains(pod::token::secret_name(config, &original.metadata).as_str());
@@ -41,7 +41,8 @@ pub fn from_host(
     let first =
         |values: &[&Value]| values.iter().find(|value| !value.is_blank()).map_or(Value::Null, |value| (*value).clone());
     let time = |values: &[&Value]| first(values).text().parse::<Timestamp>().ok().map(|time| format!("{time:.0}"));
-    let (series, began) = (event.field(Event::series), event.field(Event::eventTime));
+    let series = event.field(Event::series);
+    let began = event.field(Event::eventTime);
     let mut source = event.field(Event::source).pick(&names!(EventSource: host));
     source[EventSource::component] =
         first(&[&event.field(Event::source)[EventSource::component], event.field(Event::reportingComponent)]);

@@ -64,7 +64,8 @@ pub(crate) fn slice(manifest: &Manifest, object: &Object) -> Outcome {
 }
 
 pub(crate) fn pod(manifest: &Manifest, pod: &Object) -> Outcome {
-    let (config, namespaces) = (manifest.config, || manifest.all(resources::NAMESPACE));
+    let config = manifest.config;
+    let namespaces = || manifest.all(resources::NAMESPACE);
     let own = namespaces().find(|namespace| namespace.metadata.name == pod.metadata.namespace);
     let select_namespaces = |selector: &Value| {
         let selected = namespaces().filter(|it| crate::selector::matches(selector, &it.metadata.labels));

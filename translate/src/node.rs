@@ -261,7 +261,8 @@ pub fn status_diff(wanted: &Object, found: &Object) -> Diff {
     let mut diff = Diff::default();
     diff.fields(&["status/addresses", "status/daemonEndpoints", "status/declaredFeatures"], wanted, found);
     for field in [NodeStatus::capacity, NodeStatus::allocatable] {
-        let (mut amounts, shown) = (wanted.status[field].clone(), &found.status[field]);
+        let mut amounts = wanted.status[field].clone();
+        let shown = &found.status[field];
         // As a kubelet does, all of such a resource is made allocatable.
         rules::own_resources(found).for_each(|(name, amount)| *amounts.entry(name) = amount.clone());
         // A server rewrites 1024Mi as 1Gi, and fills in `allocatable` from `capacity`.
@@ -273,11 +274,13 @@ pub fn status_diff(wanted: &Object, found: &Object) -> Diff {
             diff.compare(format_args!("/status/{}", field.0), &amounts, shown);
         }
     }
-    let (info, shown) = (&wanted.status[NodeStatus::nodeInfo], &found.status[NodeStatus::nodeInfo]);
+    let info = &wanted.status[NodeStatus::nodeInfo];
+    let shown = &found.status[NodeStatus::nodeInfo];
     if info.entries().any(|(field, value)| !same(value, &shown[field])) {
         diff.fields(&["status/nodeInfo"], wanted, found);
     }
-    let (wanted, shown) = (&wanted.status[NodeStatus::conditions], &found.status[NodeStatus::conditions]);
+    let wanted = &wanted.status[NodeStatus::conditions];
+    let shown = &found.status[NodeStatus::conditions];
     let current = |new: &Value| {
         let old = shown.find(NodeCondition::type_, new[NodeCondition::type_].text());
         old.filter(|old| old[NodeCondition::status] == new[NodeCondition::status])
@@ -323,7 +326,8 @@ mod tests {
 
     #[test]
     fn node_declares_only_the_hosts_features_that_work_through_podsyncer() {
-        let (resize, endpoint) = ("InPlacePodLevelResourcesVerticalScaling", Endpoint { address: "a".into(), port: 1 });
+        let resize = "InPlacePodLevelResourcesVerticalScaling";
+        let endpoint = Endpoint { address: "a".into(), port: 1 };
         let host = object(json!({"status": {"declaredFeatures": ["ExtendWebSocketsToKubelet", resize]}}));
         let shown = virtual_node(&config(), &endpoint, &host, true, Timestamp::UNIX_EPOCH);
         assert_eq!(shown.status["declaredFeatures"], json!([resize]));
@@ -333,7 +337,8 @@ mod tests {
     #[test]
     fn hosts_taints_and_cordon_come_and_go_while_the_tenants_stay() {
         let taint = |key: &str| json!({"key": key, "effect": "NoSchedule"});
-        let (plain, drained) = (node(&json!({})), node(&json!({"taints": [taint("hosts")], "unschedulable": true})));
+        let plain = node(&json!({}));
+        let drained = node(&json!({"taints": [taint("hosts")], "unschedulable": true}));
         let mut shown = plain.clone();
         shown.spec["taints"] = json!([taint(NOT_READY), taint("own")]);
 
@@ -345,7 +350,8 @@ mod tests {
         shown.spec["unschedulable"] = true.into();
         assert!(diff(&plain, &shown).is_empty() && status_diff(&plain, &shown).is_empty());
 
-        let (own, same) = (shown.spec.clone(), node(&json!({"taints": [taint("own")], "unschedulable": true})));
+        let own = shown.spec.clone();
+        let same = node(&json!({"taints": [taint("own")], "unschedulable": true}));
         for host in [same, plain] {
             shown = apply(&shown, &diff(&host, &shown));
             assert_eq!(shown.spec, own);
@@ -355,8 +361,8 @@ mod tests {
     #[test]
     fn hosts_resource_never_passes_for_the_tenants() {
         let with = |capacity| {
-            let (endpoint, status) =
-                (Endpoint { address: "syncer.example".into(), port: 1 }, json!({"capacity": capacity}));
+            let endpoint = Endpoint { address: "syncer.example".into(), port: 1 };
+            let status = json!({"capacity": capacity});
             virtual_node(&config(), &endpoint, &object(json!({"status": status})), true, Timestamp::UNIX_EPOCH)
         };
         let mut shown = with(json!({"cpu": "1"}));

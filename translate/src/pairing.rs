@@ -241,7 +241,8 @@ impl Findings {
             }
             _ if self.workloads.is_empty() => Ok(Verdict::First),
             _ => {
-                let (workloads, Tenancy { cluster, host_namespace }) = (self.workloads.join(", "), &config.tenancy);
+                let workloads = self.workloads.join(", ");
+                let Tenancy { cluster, host_namespace } = &config.tenancy;
                 let difference = format!(
                     "the virtual cluster has started pods or bound claims ({workloads}) that podsyncer did not make \
                      under the name {cluster} in the host namespace {host_namespace}"

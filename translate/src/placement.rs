@@ -66,8 +66,8 @@ pub struct Placement {
 impl Placement {
     /// None if the pod's own spec says it all. `grant` is its share of the tenant's resources.
     pub fn of(config: &Config, nodes: Nodes, pod: &Object, grant: Option<Grant>) -> Option<Self> {
-        let (own_selector, own_affinity) =
-            (&pod.spec[PodSpec::nodeSelector], &pod.spec[PodSpec::affinity][Affinity::nodeAffinity]);
+        let own_selector = &pod.spec[PodSpec::nodeSelector];
+        let own_affinity = &pod.spec[PodSpec::affinity][Affinity::nodeAffinity];
         if nodes.rules.is_empty() && (!nodes.are_assumed || (own_selector.is_blank() && own_affinity.is_blank())) {
             return None;
         }
@@ -75,7 +75,8 @@ impl Placement {
         if rewriter.size(pod) > LARGEST {
             return Some(Self { is_too_large: true, ..Self::default() });
         }
-        let (mut excluded, mut obstacles) = (Vec::new(), BTreeMap::<String, usize>::new());
+        let mut excluded = Vec::new();
+        let mut obstacles = BTreeMap::<String, usize>::new();
         for (node, obstacle) in nodes.rules.iter().filter_map(|node| Some((node, node.obstacle(pod)?))) {
             excluded.push(node.name.clone());
             *obstacles.entry(obstacle).or_default() += 1;

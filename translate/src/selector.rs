@@ -12,7 +12,8 @@ pub fn matches(selector: &Value, labels: &Strings) -> bool {
 
 /// Whether these labels meet one requirement of a label selector or a node selector.
 pub(crate) fn holds(requirement: &Value, labels: &Strings) -> bool {
-    let (found, values) = (labels.get(requirement[Requirement::key].text()), &requirement[Requirement::values]);
+    let found = labels.get(requirement[Requirement::key].text());
+    let values = &requirement[Requirement::values];
     let is_listed = found.is_some_and(|found| values.elements().any(|value| value == found));
     let numbers = || found?.parse::<i64>().ok().zip(values[0].text().parse::<i64>().ok());
     match requirement[Requirement::operator].text() {

@@ -252,7 +252,8 @@ mod tests {
 
     #[test]
     fn external_addresses_need_the_operators_leave() {
-        let (original, mut config) = (service(json!({"externalIPs": ["192.0.2.1"]})), config());
+        let original = service(json!({"externalIPs": ["192.0.2.1"]}));
+        let mut config = config();
         assert!(host_service(&config, &original).spec["externalIPs"].is_null());
         assert!(omissions(&config, &original).next().unwrap().message.contains("spec.externalIPs"));
         config.allow_external_ips = true;

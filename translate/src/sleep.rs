@@ -133,7 +133,8 @@ fn awake(set: &Object, now: Timestamp) -> Value {
 /// The merge patch by which a field `manager` gives up what it wrote in an object, if it wrote anything. Otherwise
 /// Helm's next server-side apply of the replicas would be a conflict.
 pub fn disowning(object: &Value, manager: &str) -> Option<Value> {
-    let (metadata, is_ours) = (&object["metadata"], |entry: &&Value| entry["manager"] == manager);
+    let metadata = &object["metadata"];
+    let is_ours = |entry: &&Value| entry["manager"] == manager;
     let (ours, others): (Vec<_>, Vec<_>) = metadata["managedFields"].elements().partition(is_ours);
     let owns_spec = ours.iter().any(|entry| entry["fieldsV1"].get("f:spec").is_some());
     owns_spec.then(|| json!({"metadata": {"resourceVersion": metadata["resourceVersion"], "managedFields": others}}))
@@ -179,7 +180,8 @@ pub enum SleepStep {
 
 /// Decides the next step.
 pub fn decide(view: &SleepView) -> SleepStep {
-    let (set, record) = (view.set, record(view.set).unwrap_or_default());
+    let set = view.set;
+    let record = record(view.set).unwrap_or_default();
     let was_in_use = |(used, idle): (Timestamp, _)| record.automatic && record.since.duration_since(used) < idle;
     match State::of(set) {
         State::Awake => view.after_idle.map_or(SleepStep::Wait(None), |after_idle| while_awake(view, after_idle)),
@@ -212,7 +214,8 @@ pub fn decide(view: &SleepView) -> SleepStep {
 }
 
 fn while_awake(view: &SleepView, after_idle: SignedDuration) -> SleepStep {
-    let (set, resolution) = (view.set, resolution(after_idle));
+    let set = view.set;
+    let resolution = resolution(after_idle);
     let recorded =
         set.metadata.annotation(marks::LAST_USED).and_then(|time| time.parse().ok()).unwrap_or(Timestamp::UNIX_EPOCH);
     if let Some(used) = view.last_used.filter(|used| used.duration_since(recorded) > resolution) {

@@ -145,7 +145,8 @@ mod tests {
             (None, Some(json!({"metadata": {"deletionTimestamp": "now"}})), &[State::Deleting]),
             (Some(phase("Pending")), Some(earlier), &[State::Syncing, State::Orphan]),
         ] {
-            let (original, copy) = (original.as_ref().map(pod), copy.map(|patch| host_pod(&pod(&json!({})), &patch)));
+            let original = original.as_ref().map(pod);
+            let copy = copy.map(|patch| host_pod(&pod(&json!({})), &patch));
             let lines = of(&crate::testing::config(), &Key::new("shop", "web"), original.as_ref(), copy.as_ref());
             assert_eq!(lines.iter().map(|line| line.state).collect::<Vec<_>>(), states);
         }

@@ -114,7 +114,8 @@ fn cpu_time_grows_by_the_rate_and_only_for_the_tenants_containers() {
         let metrics = crate::testing::object(json!({"timestamp": time, "window": "10.5s", "containers": containers}));
         PodUsage::read(&pod, &pod, &metrics).unwrap()
     };
-    let (mut first, mut second) = (sample("2030-01-01T00:00:00Z", "2"), sample("2030-01-01T00:01:00Z", "500000000n"));
+    let mut first = sample("2030-01-01T00:00:00Z", "2");
+    let mut second = sample("2030-01-01T00:01:00Z", "500000000n");
     assert_eq!([first.follow(None), second.follow(Some(&first))].map(|it| it.as_secs()), [21, 30]);
     assert_eq!(second.clone().follow(Some(&second)), SignedDuration::ZERO);
     assert_eq!(

@@ -49,7 +49,8 @@ impl<'a> Request<'a> {
     fn of(pod: &'a Object) -> Result<Option<Self>, Refusal> {
         let listed = |key| pod.metadata.annotation(key).unwrap_or_default().split(',').map(str::trim);
         let listed = |key| listed(key).filter(|item| !item.is_empty()).collect::<Vec<_>>();
-        let (names, resources) = (listed(marks::WAIT_FOR_API), listed(marks::WAIT_FOR_RESOURCES));
+        let names = listed(marks::WAIT_FOR_API);
+        let resources = listed(marks::WAIT_FOR_RESOURCES);
         if names.is_empty() {
             let is_meant = !resources.is_empty() || pod.metadata.annotation(marks::WAIT_TIMEOUT).is_some();
             let unnamed = || invalid(marks::WAIT_FOR_API, "name the containers that wait, or \"*\"");
@@ -102,9 +103,11 @@ fn account(container: &Value) -> Option<&Value> {
 /// Adds the wait to a spec that still has virtual names.
 fn inject(config: &Config, api_address: &str, pod: &Object, spec: &mut Value) -> Result<(), Refusal> {
     let Some(request) = Request::of(pod)? else { return Ok(()) };
-    let (image, authority) = (helper::image(config, marks::WAIT_FOR_API)?, helper::name("ca"));
+    let image = helper::image(config, marks::WAIT_FOR_API)?;
+    let authority = helper::name("ca");
     helper::add_volume(spec, json!({"name": authority, "configMap": {"name": "kube-root-ca.crt"}}))?;
-    let (seconds, resources) = (request.seconds.to_string(), request.resources.join(","));
+    let seconds = request.seconds.to_string();
+    let resources = request.resources.join(",");
     let files = [format!("{AUTHORITY}/ca.crt"), format!("{ACCOUNT}/token")];
     let terms = [api_address, &files[0], &files[1], &resources, &seconds];
 

@@ -93,7 +93,8 @@ fn unpack(config: &Config, value: &Value, implied: &str, namespace: &str, into: 
             kind.descriptor.resource != resources::POD || !object.spec[PodSpec::containers].is_blank(),
             "{title}: the pod has no containers"
         );
-        (object.metadata.name, object.metadata.namespace) = (name, namespace.to_owned());
+        object.metadata.name = name;
+        object.metadata.namespace = namespace.to_owned();
         if object.metadata.uid.is_empty() {
             object.metadata.uid = UID.into();
         }
@@ -132,7 +133,8 @@ fn parts<'a>(kind: &'a str, name: String, value: &Value) -> Result<Vec<(&'a str,
     if kind != "StatefulSet" {
         return Ok(vec![("Pod", format!("{name}-{GENERATED}"), pod)]);
     }
-    let (name, mut parts) = (format!("{name}-0"), Vec::new());
+    let name = format!("{name}-0");
+    let mut parts = Vec::new();
     pod[AnyObject::spec].set(PodSpec::hostname, name.as_str());
     pod[AnyObject::spec].set(PodSpec::subdomain, value["spec"]["serviceName"].clone());
     for claim in value["spec"]["volumeClaimTemplates"].items() {

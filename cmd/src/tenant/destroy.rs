@@ -41,7 +41,8 @@ pub struct DeleteFlags {
 pub fn revoke(flags: &RevokeFlags) -> Result<()> {
     crate::block_on(async {
         let tenant = flags.target.tenant().await?;
-        let (name, place) = (&tenant.place.name, &tenant.place);
+        let name = &tenant.place.name;
+        let place = &tenant.place;
         revoke::check(&tenant)?;
         let question = format!("Revoke every kubeconfig and token of {name}, and restart its control plane?");
         ensure!(flags.yes || agrees(&question)?, "nothing was revoked; answer y, or pass --yes");

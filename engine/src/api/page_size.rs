@@ -39,7 +39,8 @@ mod tests {
 
     /// The calls that it takes to list objects of these sizes.
     fn calls(mut rest: &[usize]) -> usize {
-        let (mut size, mut calls) = (PageSize::new(PageSize::USUAL), 0);
+        let mut size = PageSize::new(PageSize::USUAL);
+        let mut calls = 0;
         while !rest.is_empty() {
             let (page, later) = rest.split_at(rest.len().min(size.objects as usize));
             calls += 1;

@@ -58,7 +58,8 @@ mod tests {
 
     #[test]
     fn only_the_records_last_used_stay_parsed() {
-        let (mut recent, records) = (Recent::default(), [(); 3].map(|()| record(MOST_BYTES * 2 / 5)));
+        let mut recent = Recent::default();
+        let records = [(); 3].map(|()| record(MOST_BYTES * 2 / 5));
         for at in [0, 1, 0, 2] {
             recent.keep(&records[at]);
         }

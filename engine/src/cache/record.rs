@@ -93,7 +93,9 @@ impl Record {
         let text =
             Text { metadata: serde_json::to_string(&meta)?, spec, status, rest: serde_json::to_string(&fields)? };
         let version = meta.resource_version.parse().map_err(serde::de::Error::custom)?;
-        let (uid, deleting, packed) = (meta.uid[..].into(), meta.is_deleting(), Packed::new(&text));
+        let uid = meta.uid[..].into();
+        let deleting = meta.is_deleting();
+        let packed = Packed::new(&text);
         let size =
             Size::new(&[&text.metadata, &text.spec, &text.status, &text.rest], packed.packed_length(), parsed_copies);
         let unpacked = Arc::new(Unpacked { text, metadata: Arc::new(meta).into(), object: OnceLock::new() });

@@ -209,7 +209,8 @@ impl<S: ClusterSide> Cache<S> {
     }
 
     fn set_state(&self, state: State, changed: &Signal) {
-        let (cluster, kind) = (S::SIDE.as_label(), self.resource.plural);
+        let cluster = S::SIDE.as_label();
+        let kind = self.resource.plural;
         let before = std::mem::replace(&mut *self.state.lock(), state);
         match (before, state) {
             _ if before == state => return,

@@ -141,18 +141,21 @@ impl<N: Ord + Clone> Store<N> {
 
     /// A list is about to be requested. Returns the watermark so far.
     pub fn begin_list(&mut self) -> u64 {
-        (self.list, self.newest_reply) = (self.list + 1, 0);
+        self.list = self.list + 1;
+        self.newest_reply = 0;
         // After a restore from backup, versions start lower.
         std::mem::take(&mut self.watermark)
     }
 
     /// An item of the list.
     pub fn listed(&mut self, name: N, record: Arc<Record>) -> Option<Change<N>> {
-        let (list, source) = (self.list, self.list_source());
+        let list = self.list;
+        let source = self.list_source();
         match self.entries.get_mut(&name) {
             Some(entry) if entry.list == list && entry.record.version > record.version => None,
             Some(entry) if entry.record == record && !entry.is_outdated => {
-                (entry.list, entry.from_reply) = (list, false);
+                entry.list = list;
+                entry.from_reply = false;
                 None
             }
             _ => Some(self.put(name, record, source)),
@@ -161,16 +164,20 @@ impl<N: Ord + Clone> Store<N> {
 
     /// The list, taken at `version`, is complete. What it lacks is gone, unless it is newer than the list.
     pub fn end_list(&mut self, version: u64) -> Vec<Change<N>> {
-        let (list, source, mut changes) = (self.list, self.list_source(), Vec::new());
+        let list = self.list;
+        let source = self.list_source();
+        let mut changes = Vec::new();
         self.entries.retain(|name, entry| {
             let stays = entry.list == list && (!entry.from_reply || entry.record.version > version);
             if !stays {
-                let (name, new) = (name.clone(), entry.record.clone());
+                let name = name.clone();
+                let new = entry.record.clone();
                 changes.push(Change { name, old: Some(new.clone()), new, gone: true, source });
             }
             stays
         });
-        (self.watermark, self.loaded) = (version, true);
+        self.watermark = version;
+        self.loaded = true;
         changes
     }
 

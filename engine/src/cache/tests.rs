@@ -44,7 +44,8 @@ const RETENTIONS: [Retention; 4] = [
 
 #[tokio::test]
 async fn any_object_with_sound_metadata_is_listed_and_watched() {
-    let (mut rng, key) = (Rng::with_seed(1), Key::new("shop", "web"));
+    let mut rng = Rng::with_seed(1);
+    let key = Key::new("shop", "web");
     for retention in RETENTIONS {
         let cache = cache(retention);
         for version in (1..1000_u64).step_by(2) {

@@ -69,7 +69,8 @@ pub(super) struct Clients {
 
 impl Clients {
     pub async fn load(kubeconfig: Option<&Path>) -> Result<Self, ConnectError> {
-        let (fingerprint, config) = (fingerprint(kubeconfig), read(kubeconfig).await?);
+        let fingerprint = fingerprint(kubeconfig);
+        let config = read(kubeconfig).await?;
         let url = &config.cluster_url;
         let authority = format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(443));
         Ok(Self { authority, fingerprint, calls: build(&config, false)?, watches: build(&config, true)? })

@@ -85,8 +85,14 @@ impl Cause {
     pub(super) fn with_headers(mut self, headers: &HeaderMap) -> Self {
         let seconds = headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
         if let (Self::Status(status), Some(seconds)) = (&mut self, seconds) {
-            let (name, group, kind, uid, causes) = Default::default();
-            let blank = StatusDetails { name, group, kind, uid, causes, retry_after_seconds: 0 };
+            let blank = StatusDetails {
+                name: String::new(),
+                group: String::new(),
+                kind: String::new(),
+                uid: String::new(),
+                causes: Vec::new(),
+                retry_after_seconds: 0,
+            };
             Arc::make_mut(status).details.get_or_insert(blank).retry_after_seconds = seconds;
         }
         self

@@ -45,7 +45,8 @@ pub(super) struct RateLimit {
 
 impl RateLimit {
     pub fn new(per_second: NonZeroU32) -> Self {
-        let (interval, now) = (Duration::from_secs(1) / per_second.get(), Instant::now());
+        let interval = Duration::from_secs(1) / per_second.get();
+        let now = Instant::now();
         Self { interval, paid_until: Mutex::new(now), interactive_until: Mutex::new(now) }
     }
 
@@ -66,7 +67,8 @@ impl RateLimit {
 
     /// Takes the next slot, and returns how far off it is.
     fn reserve(&self, until: &Mutex<Instant>) -> Duration {
-        let (mut until, now) = (until.lock(), Instant::now());
+        let mut until = until.lock();
+        let now = Instant::now();
         *until = now.max(*until) + self.interval;
         (*until - now).saturating_sub(BURST)
     }
@@ -78,7 +80,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn calls_beyond_the_burst_are_evenly_spaced() {
-        let (limit, start) = (RateLimit::new(NonZeroU32::new(10).unwrap()), Instant::now());
+        let limit = RateLimit::new(NonZeroU32::new(10).unwrap());
+        let start = Instant::now();
         for _ in 0..40 {
             limit.wait().await;
         }
@@ -87,7 +90,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn interactive_calls_go_first_and_are_made_up_for() {
-        let (limit, start) = (RateLimit::new(NonZeroU32::new(10).unwrap()), Instant::now());
+        let limit = RateLimit::new(NonZeroU32::new(10).unwrap());
+        let start = Instant::now();
         for (priority, calls, millis) in [
             (CallPriority::Ordinary, 10, 0),
             (CallPriority::Interactive, 10, 0),

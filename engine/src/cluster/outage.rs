@@ -69,7 +69,8 @@ mod tests {
 
     /// How many of a minute's 6,000 calls are sent, if all fail in this way.
     fn sent(failure: &Error) -> usize {
-        let (mut outage, start) = (Outage::default(), Instant::now());
+        let mut outage = Outage::default();
+        let start = Instant::now();
         let times = (0..6000).map(|n| start + Duration::from_millis(10) * n);
         times.filter(|&now| outage.hold(now).is_none().then(|| outage.note(Some(failure), now)).is_some()).count()
     }
@@ -83,7 +84,9 @@ mod tests {
 
     #[test]
     fn any_answer_ends_the_outage() {
-        let (mut outage, now, down) = (Outage::default(), Instant::now(), failure(StatusCode::BAD_GATEWAY, ""));
+        let mut outage = Outage::default();
+        let now = Instant::now();
+        let down = failure(StatusCode::BAD_GATEWAY, "");
         let turns: Vec<_> = (0..20).filter_map(|_| outage.note(Some(&down), now)).collect();
         assert_eq!(turns, [Turn::Began]);
         assert!(outage.hold(now).is_none() && outage.hold(now).is_some());

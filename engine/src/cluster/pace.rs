@@ -91,7 +91,8 @@ mod tests {
 
     /// How many of a minute's attempts, one every `gap`, are let through.
     fn sent(gap: Duration, failure: Option<&Error>) -> usize {
-        let (mut pacer, start) = (Pacer::default(), Instant::now());
+        let mut pacer = Pacer::default();
+        let start = Instant::now();
         let times = (0..).map(|n| start + gap * n).take_while(|now| *now < start + Duration::from_secs(60));
         times.filter(|&now| pacer.hold(1, now).is_none().then(|| pacer.note(1, false, failure, now)).is_some()).count()
     }
@@ -114,13 +115,15 @@ mod tests {
 
     #[test]
     fn writes_that_wait_for_one_quota_take_turns_and_all_go_once_it_has_room() {
-        let (mut pacer, start) = (Pacer::default(), Instant::now());
+        let mut pacer = Pacer::default();
+        let start = Instant::now();
         let full = |n: u64| {
             let message = format!("pod {n} is forbidden: exceeded quota: q, requested: pods=1, used: pods=9");
             let cause = Cause::status(http::StatusCode::FORBIDDEN, message.as_bytes());
             Error::new(model::Side::Host, "create", "/pods", cause)
         };
-        let (mut waiting, mut refused): (Vec<u64>, _) = ((0..100).collect(), 0);
+        let mut waiting: Vec<u64> = (0..100).collect();
+        let mut refused = 0;
         for now in (0..750).map(|n| start + Duration::from_millis(100) * n) {
             let is_full = now < start + Duration::from_secs(60);
             waiting.retain(|&n| {
@@ -146,7 +149,8 @@ mod tests {
             Error::new(model::Side::Host, "create", "/pods", Cause::status(http::StatusCode::FORBIDDEN, b"quota"));
         assert!((10..=16).contains(&sent(Duration::from_millis(10), Some(&refused))));
 
-        let (mut pacer, now) = (Pacer::default(), Instant::now());
+        let mut pacer = Pacer::default();
+        let now = Instant::now();
         pacer.note(1, false, Some(&refused), now);
         assert_eq!(pacer.hold(1, now).unwrap().1.unwrap().message(), "quota");
         assert!(pacer.hold(2, now).is_none());

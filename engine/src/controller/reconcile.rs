@@ -73,7 +73,8 @@ impl Reconcile {
 
     /// Notes a failure, and asks for a retry unless only a change to the object can help.
     pub fn failed(&self, error: &Error) {
-        let (kind, object) = (self.kind, &self.key);
+        let kind = self.kind;
+        let object = &self.key;
         self.metrics.error(error.as_label());
         // A run of failures is logged when it begins, and ever more rarely after that.
         if error.is_routine() || error.is_repeat() || !(self.failures + 1).is_power_of_two() {

@@ -54,7 +54,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn work_takes_no_step_after_the_term_is_over() {
-        let (term, mut steps) = (Term::until(Some(Instant::now() + Duration::from_millis(2500))), 0);
+        let term = Term::until(Some(Instant::now() + Duration::from_millis(2500)));
+        let mut steps = 0;
         let work = async {
             for _ in 0..10 {
                 sleep(Duration::from_secs(1)).await;

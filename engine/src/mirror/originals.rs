@@ -43,14 +43,16 @@ impl Mirror<Host> {
 
     /// Queues an original's key whenever its copy changes.
     pub fn enqueue_copies(self: &Arc<Self>, queue: &Queue<Key>) {
-        let (this, queue) = (self.clone(), queue.clone());
+        let this = self.clone();
+        let queue = queue.clone();
         self.subscribe(move |change| this.original_of(change).iter().for_each(|key| queue.add(key, change.priority())));
     }
 
     /// Queues an original's key whenever it or its copy changes.
     pub fn enqueue_both(self: &Arc<Self>, originals: &Cache<Virtual>, queue: &Queue<Key>) {
         self.enqueue_copies(queue);
-        let (this, queue) = (self.clone(), queue.clone());
+        let this = self.clone();
+        let queue = queue.clone();
         originals.subscribe(move |change| {
             this.note_deletion(change);
             queue.add(&change.name, change.priority_as_original());

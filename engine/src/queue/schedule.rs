@@ -216,9 +216,12 @@ impl<K: Namespaced> Schedule<K> {
         item.since = now;
         if let Some(pending) = state.pending.take() {
             self.classes[pending.priority as usize].depth -= 1;
-            (item.since, item.priority) = (pending.since, item.priority.min(pending.priority));
+            item.since = pending.since;
+            item.priority = item.priority.min(pending.priority);
         }
-        (state.failures, item.failures, item.round) = (0, 0, item.round + 1);
+        state.failures = 0;
+        item.failures = 0;
+        item.round = item.round + 1;
         true
     }
 
@@ -261,9 +264,11 @@ impl<K: Namespaced> Schedule<K> {
         let is_past = |change: Option<Instant>| change.is_none_or(|last| now >= last + ADJUSTMENT_INTERVAL);
         // The keys that were running together are all throttled together, and that counts once.
         if throttled && is_past(self.lowered) {
-            (self.concurrency, self.lowered) = ((self.concurrency / 2).max(FEWEST).min(self.most), Some(now));
+            self.concurrency = (self.concurrency / 2).max(FEWEST).min(self.most);
+            self.lowered = Some(now);
         } else if !throttled && self.concurrency < self.most && is_past(self.lowered) && is_past(self.raised) {
-            (self.concurrency, self.raised) = (self.concurrency + 1, Some(now));
+            self.concurrency = self.concurrency + 1;
+            self.raised = Some(now);
         }
     }
 
@@ -331,7 +336,8 @@ impl<K: Namespaced> Class<K> {
                 self.lanes.remove(&namespace);
             }
             if let Some((key, _)) = found {
-                (self.running, self.depth) = (self.running + 1, self.depth - 1);
+                self.running = self.running + 1;
+                self.depth = self.depth - 1;
                 return Some(key);
             }
         }

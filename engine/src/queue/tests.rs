@@ -31,7 +31,8 @@ async fn key_added_while_running_runs_once_more() {
 
 #[tokio::test(start_paused = true)]
 async fn failed_key_returns_after_its_delay_or_as_soon_as_it_changes() {
-    let (queue, start) = (WorkQueue::new(8), Instant::now());
+    let queue = WorkQueue::new(8);
+    let start = Instant::now();
     let failed = Action { requeue_after: Some(Duration::from_secs(5)), ending: Ending::Failed, ..Action::default() };
     queue.add(("a", 1), Priority::Normal);
     queue.done(queue.next().await, failed);
@@ -97,7 +98,8 @@ fn several_busy_namespaces_leave_a_worker_for_a_quiet_one() {
 
 #[tokio::test(start_paused = true)]
 async fn backlog_is_not_raced_through_while_every_call_is_throttled() {
-    let (queue, start) = (WorkQueue::new(32), Instant::now());
+    let queue = WorkQueue::new(32);
+    let start = Instant::now();
     let throttled = Action {
         requeue_after: Some(Duration::from_secs(1)),
         ending: Ending::Failed,
@@ -116,9 +118,10 @@ async fn backlog_is_not_raced_through_while_every_call_is_throttled() {
 
 #[test]
 fn item_goes_on_for_a_few_rounds_and_takes_in_the_changes_meanwhile() {
-    let (mut schedule, now) = (Schedule::new(8), Instant::now());
-    let (at_once, later) =
-        (Action { requeue_after: Some(Duration::ZERO), ..Action::default() }, now + Duration::from_secs(1));
+    let mut schedule = Schedule::new(8);
+    let now = Instant::now();
+    let at_once = Action { requeue_after: Some(Duration::ZERO), ..Action::default() };
+    let later = now + Duration::from_secs(1);
     schedule.add(("a", 1), Priority::Bulk, now);
     let mut item = schedule.pop(now).unwrap();
     for stop in [

@@ -125,7 +125,8 @@ impl Backups<'_> {
             source = self.restic.scratch("empty")?;
         }
 
-        let (tag, excluded) = (format!("--tag={INCOMPLETE}"), format!("--exclude={DATA}/lost+found"));
+        let tag = format!("--tag={INCOMPLETE}");
+        let excluded = format!("--exclude={DATA}/lost+found");
         let made = self.restic.run_past_locks(&source, &["backup", ".", HOST, &tag, &excluded])?;
         let id = field(&made, "snapshot_id")?;
         if self.writers.has_rival {

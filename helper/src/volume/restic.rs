@@ -181,7 +181,9 @@ impl<'a> Restic<'a> {
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child =
             command.spawn().map_err(|error| format!("run restic, which the helper image must hold: {error}"))?;
-        let (stdout, stderr, (send, complaints)) = (child.stdout.take(), child.stderr.take(), mpsc::channel());
+        let stdout = child.stdout.take();
+        let stderr = child.stderr.take();
+        let (send, complaints) = mpsc::channel();
         let printed = thread::spawn(move || {
             let mut bytes = Vec::new();
             stdout.map(|mut stdout| stdout.read_to_end(&mut bytes));
@@ -192,7 +194,9 @@ impl<'a> Restic<'a> {
             lines.map(|line| String::from_utf8_lossy(&line).into_owned()).try_for_each(|line| send.send(line))
         });
 
-        let (began, mut said, mut failed_opens) = (Instant::now(), VecDeque::new(), 0);
+        let began = Instant::now();
+        let mut said = VecDeque::new();
+        let mut failed_opens = 0;
         loop {
             match complaints.recv_timeout(Duration::from_millis(100)) {
                 Ok(line) => {

@@ -48,7 +48,8 @@ pub fn run(orders: &str) -> Result<(), String> {
 }
 
 fn attempt(restic: &mut Restic) -> Attempt {
-    let (orders, marker) = (restic.orders, Path::new(DATA).join(RESTORING));
+    let orders = restic.orders;
+    let marker = Path::new(DATA).join(RESTORING);
     // Even if nothing will be restored: a pod that can't reach its store would run with no backups.
     let snapshots = keys::open(restic)?.unwrap_or_default();
     let latest = snapshots.iter().find(|snapshot| snapshot.is_complete || orders.incomplete);

@@ -39,7 +39,8 @@ pub async fn credential(progress: fn(&str)) -> Result<Value> {
             super::administrator(&tenant.keys()).await?.pair().map(|it| (it.certificate, it.key)).unwrap_or_default()
         }
     };
-    let (expires, now) = (keys::expiry(&certificate)?, Timestamp::now());
+    let expires = keys::expiry(&certificate)?;
+    let now = Timestamp::now();
     require!(expires > now, "these credentials expired at {expires}; `podsyncer connect {place}` makes new ones");
     start_tunnel(route.port)?;
     let until = format!("{:.0}", expires.min(now + CREDENTIAL_LIFE));
@@ -61,7 +62,8 @@ pub(super) async fn await_api_server(place: &Place) -> Result<()> {
 
 /// The tunnel gets its socket already listening, so kubectl need not wait for it, and two plugins can't start two.
 fn start_tunnel(port: u16) -> Result<()> {
-    let (address, step) = ((Ipv4Addr::LOCALHOST, port), format!("start a tunnel on port {port}"));
+    let address = (Ipv4Addr::LOCALHOST, port);
+    let step = format!("start a tunnel on port {port}");
     // To a running tunnel, this counts as use.
     if TcpStream::connect(address).is_ok() {
         return Ok(());
@@ -77,13 +79,15 @@ fn start_tunnel(port: u16) -> Result<()> {
 
 /// Serves the listening socket that is standard input.
 pub async fn tunnel() -> Result<()> {
-    let (route, step) = (Arc::new(route()?), "take over the tunnel's socket");
+    let route = Arc::new(route()?);
+    let step = "take over the tunnel's socket";
     // Out of reach of the terminal in which it was started.
     rustix::process::setsid().during("leave the terminal")?;
     let listener = TcpListener::from(std::io::stdin().as_fd().try_clone_to_owned().during(step)?);
     let listener =
         listener.set_nonblocking(true).and_then(|()| tokio::net::TcpListener::from_std(listener)).during(step)?;
-    let (place, mut connections) = (Arc::new(Mutex::new(place(&route, |_| ()).await?)), JoinSet::new());
+    let place = Arc::new(Mutex::new(place(&route, |_| ()).await?));
+    let mut connections = JoinSet::new();
     loop {
         tokio::select! {
             accepted = listener.accept() => drop(connections.spawn(serve(accepted.during(step)?.0, route.clone(), place.clone()))),

@@ -22,7 +22,8 @@ const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// Returns values to lay under the operator's.
 pub async fn check(install: &Install) -> Result<Value> {
-    let (place, mut found) = (&install.place, json!({}));
+    let place = &install.place;
+    let mut found = json!({});
     let minor = place.host.reach().await?;
     require!(
         minor >= OLDEST_MINOR,
@@ -104,7 +105,8 @@ async fn check_storage(place: &Place, claim: &Value) -> Result<()> {
     if let Ok(Some(_)) = place.objects::<PersistentVolumeClaim>().find(claim.object_name()).await {
         return Ok(());
     }
-    let (client, wanted) = (&place.host.client, claim["spec"]["storageClassName"].text());
+    let client = &place.host.client;
+    let wanted = claim["spec"]["storageClassName"].text();
     let classes = Objects::of::<StorageClass>(client, "").list_metadata("").await;
     let (Ok(classes), Ok(volumes)) = (classes, Objects::of::<PersistentVolume>(client, "").list("").await) else {
         return Ok(());

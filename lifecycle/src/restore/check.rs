@@ -65,7 +65,8 @@ impl Backup {
     /// Prepares the release to restore into. A new one gets the backup's values under the operator's.
     pub async fn prepare_release(&self, place: &Place, values: &Values, is_new: bool) -> Result<Install> {
         let mut own = if is_new { self.header.values.clone() } else { Value::Null };
-        let (host, saved) = (place.host_id().await, &self.header);
+        let host = place.host_id().await;
+        let saved = &self.header;
         let is_elsewhere = self.is_elsewhere(place).await;
         if is_elsewhere {
             let left_out = values::leave_to_original(&mut own).join(", ");
@@ -122,7 +123,8 @@ impl Backup {
     }
 
     fn check_fit(&self, control_plane: &Value) -> Result<()> {
-        let (saved, image) = (&self.header, container(control_plane, API_SERVER.container)["image"].text());
+        let saved = &self.header;
+        let image = container(control_plane, API_SERVER.container)["image"].text();
         let range = api_server_flag(control_plane, "--service-cluster-ip-range").unwrap_or_default();
         require!(
             range.split(',').next() == saved.service_range.split(',').next(),

@@ -29,7 +29,8 @@ pub struct Maintenance<'a> {
 
 impl<'a> Maintenance<'a> {
     pub async fn begin(tenant: &'a Tenant, wait: &mut Wait<'_>) -> Result<Self> {
-        let (place, control_plane) = (&tenant.place, tenant.control_plane()?);
+        let place = &tenant.place;
+        let control_plane = tenant.control_plane()?;
         let syncer = tenant.syncer["spec"]["replicas"].as_u64().unwrap_or(1);
         let replicas = serde_json::from_str(tenant.syncer.annotation(marks::RESTORING))
             .unwrap_or_else(|_| Replicas { syncer, control_plane: sleep::replicas(&parsed(control_plane)) });
@@ -66,7 +67,8 @@ impl<'a> Maintenance<'a> {
     }
 
     async fn scale_control_plane(&self, replicas: u64) -> Result<()> {
-        let (sets, name) = (self.tenant.place.objects::<StatefulSet>(), self.tenant.control_plane()?.object_name());
+        let sets = self.tenant.place.objects::<StatefulSet>();
+        let name = self.tenant.control_plane()?.object_name();
         sets.merge_unowned(name, &json!({"spec": {"replicas": replicas}})).await
     }
 }

@@ -34,7 +34,8 @@ pub async fn run(tenant: &Tenant, client: &Client, wait: &mut Wait<'_>) -> Resul
 
 /// The operator has asked for this pairing, which is what `--restored-cluster` and `--new-pairing` would say.
 async fn pair(tenant: &Tenant, client: &Client) -> Result<()> {
-    let (config, config_maps) = (tenant.config()?, tenant.place.objects::<ConfigMap>());
+    let config = tenant.config()?;
+    let config_maps = tenant.place.objects::<ConfigMap>();
     let found = config_maps.find(HostRecord::name(&config).as_str()).await?;
     let found = found.and_then(|found| serde_json::from_value::<Object>(found).ok());
     let id =
@@ -73,7 +74,8 @@ pub async fn save_stopped_pods(tenant: &Tenant, client: &Client) -> Result<()> {
         if running.contains(original.metadata.uid.as_str()) || translate::pod::is_asleep(&original) {
             continue;
         }
-        let (namespace, name) = (pod["metadata"]["namespace"].text(), pod.object_name());
+        let namespace = pod["metadata"]["namespace"].text();
+        let name = pod.object_name();
         let pods = Objects::of::<Pod>(client, namespace);
         if let Some(mark) =
             sleep::pods::mark(&original, Timestamp::now()).filter(|_| tenant.sleep_state() != State::Awake)
@@ -106,7 +108,8 @@ fn replacement(pod: &Value) -> Option<Value> {
         return None;
     }
     let mut spec = pod["spec"].clone();
-    (spec["nodeName"], spec["ephemeralContainers"]) = (Value::Null, Value::Null);
+    spec["nodeName"] = Value::Null;
+    spec["ephemeralContainers"] = Value::Null;
     let metadata =
         pod["metadata"].pick(&["name", "namespace", "labels", "annotations", "ownerReferences", "finalizers"]);
     Some(json!({"metadata": metadata, "spec": spec}))

@@ -51,7 +51,8 @@ impl Claims {
 
     /// The warnings for an admission request, or its refusal.
     pub fn review(&self, request: &Request) -> Result<Vec<Refusal>, Refusal> {
-        let (index, claim) = (&self.index, &request.object);
+        let index = &self.index;
+        let claim = &request.object;
         let names_our_volume = index.names_our_volume(claim);
         let sets_volume = request.old.as_ref().is_some_and(|old| old.spec[ClaimSpec::volumeName].is_blank());
         if let Some(copy) = index.copy_of(&claim.metadata).filter(|_| sets_volume) {
@@ -90,7 +91,8 @@ impl Claims {
 
     /// Makes `found` the claim's copy. The patch names its version, so two claims can't both take it.
     async fn update(&self, run: &Reconcile, original: &Object, found: Object) -> Result<(), Error> {
-        let (name, volume) = (HostName::reported(&found.metadata.name), self.index.volume_of(&found.metadata));
+        let name = HostName::reported(&found.metadata.name);
+        let volume = self.index.volume_of(&found.metadata);
         let cluster_uid = self.cluster_uid();
         let inputs = Inputs {
             cluster_uid,

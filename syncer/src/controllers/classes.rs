@@ -86,7 +86,8 @@ impl Controller for Classes {
             .map(|class| (class.metadata.key(), None))
             .chain(wanted.iter().map(|class| (class.metadata.key(), Some(class))));
         for (key, wanted) in changes.collect::<Vec<_>>() {
-            let (found, deleted_at) = (self.shown.get(&key), self.deleted_at.lock().get(&key).copied());
+            let found = self.shown.get(&key);
+            let deleted_at = self.deleted_at.lock().get(&key).copied();
             let outcome =
                 match (wanted, found, deleted_at.and_then(|time| REPLACEMENT_PAUSE.checked_sub(time.elapsed()))) {
                     (_, None, Some(left)) => {

@@ -111,7 +111,8 @@ impl Controller for ConfigData {
     type Key = Key;
 
     async fn reconcile(&self, key: &Key, run: &Reconcile) -> Result<(), Error> {
-        let (copies, name) = (&self.copies, self.copies.name_of(key));
+        let copies = &self.copies;
+        let name = self.copies.name_of(key);
         if !(run.required || self.is_used(key)) {
             self.in_sync.set(key, None);
             let is_awaited = self.awaited.is(key, Some(())) && copies.version(&name).is_some();

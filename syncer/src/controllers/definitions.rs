@@ -37,7 +37,8 @@ impl Definitions {
             Err(error) if error.code() == Some(403) => None,
             host => host?,
         };
-        let (key, wanted) = (Key::new("", &name), definition::wanted(&self.config, served, host.as_ref()));
+        let key = Key::new("", &name);
+        let wanted = definition::wanted(&self.config, served, host.as_ref());
         let found = self.in_virtual.fetch(&key).await?;
         if found.as_ref().is_none_or(|found| definition::is_outdated(&self.config, &wanted, found)) {
             let wanted = definition::keeping_stored_versions(wanted, found.as_ref());

@@ -42,7 +42,8 @@ pub fn relay(builder: &mut Builder, config: &Arc<Config>, claims: &Shared<ClaimI
         .map(|kind| kind.descriptor.resource);
     let subjects = subjects.into_iter().chain(translated.map(|resource| (Watch::all(resource), Watch::ours(resource))));
     let subjects = subjects.map(|(originals, copies)| (builder.watch(originals), builder.watch(copies))).collect();
-    let (config, recorder) = (config.clone(), builder.recorder.clone());
+    let config = config.clone();
+    let recorder = builder.recorder.clone();
     let relay = Arc::new(Relay { config, recorder, subjects, claims: claims.clone(), early: Mutex::default() });
     for (_, copies) in &relay.subjects {
         let relay = relay.clone();

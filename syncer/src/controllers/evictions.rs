@@ -53,7 +53,8 @@ impl Evictions {
 
     /// The pods whose time on a tainted Node is up.
     fn driven_off(&self, run: &Reconcile) -> Vec<(Object, Refusal)> {
-        let (before, mut due) = (std::mem::take(&mut *self.tainted_since.lock()), Vec::new());
+        let before = std::mem::take(&mut *self.tainted_since.lock());
+        let mut due = Vec::new();
         for node in self.rules.all().iter().filter(|node| node.evicts()) {
             let key = Some(Key::new("", &node.name));
             for (_, record) in self.rules.pods.select(|_, pod| !pod.deleting && node_of(pod) == key) {
@@ -90,7 +91,8 @@ impl Evictions {
     }
 
     async fn evict(&self, pod: &Object, cause: &Refusal, reason: &'static str) -> Result<(), Error> {
-        let (pods, key) = (&self.rules.pods, pod.metadata.key());
+        let pods = &self.rules.pods;
+        let key = pod.metadata.key();
         pods.write(&key, "status", Write::strategic_patch(&pod::disruption_patch(pod, cause, clock::now()))).await?;
         pods.delete(&key, &Deletion::of(&pod.metadata, reason)).await?;
         self.recorder.warn(POD, &pod.metadata, cause);

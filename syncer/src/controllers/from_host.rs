@@ -38,7 +38,8 @@ fn labelled(resource: Resource) -> Watch<Virtual> {
 
 /// One object by its name, which is all that a Role in another namespace need allow.
 fn named(resource: Resource, source: &Key) -> Watch<Host> {
-    let (namespace, fields) = (source.namespace().to_owned().leak(), format!("metadata.name={}", source.name()).leak());
+    let namespace = source.namespace().to_owned().leak();
+    let fields = format!("metadata.name={}", source.name()).leak();
     Watch { namespace, fields, retention: Retention::Identity, optional: true, ..Watch::all(resource) }
 }
 
@@ -122,8 +123,8 @@ impl FromHost {
             self.shown.merge(&run.key, "status", &patch).await?;
         }
         if let Some(slices) = &self.slices {
-            let (wanted, found) =
-                (from_host::slice(&self.config, &shown.metadata, host), slices.fetch(&run.key).await?);
+            let wanted = from_host::slice(&self.config, &shown.metadata, host);
+            let found = slices.fetch(&run.key).await?;
             if found.as_ref().is_none_or(|found| from_host::origin(&found.metadata).is_some()) {
                 slices.converge(run, &run.key, wanted.as_ref(), found).await?;
             }
@@ -136,7 +137,8 @@ impl Controller for FromHost {
     type Key = Key;
 
     async fn reconcile(&self, key: &Key, run: &Reconcile) -> Result<(), Error> {
-        let (source, found) = (self.source(key), self.shown.fetch(key).await?);
+        let source = self.source(key);
+        let found = self.shown.fetch(key).await?;
         let mark = found.as_ref().map(|found| from_host::origin(&found.metadata));
         let Some((cache, name, origin)) = source else {
             return if mark == Some(Some(SHARED)) { self.shown.remove(run, key, found).await } else { Ok(()) };

@@ -27,7 +27,8 @@ impl Heartbeats {
 
     /// Begins a Node's heartbeat, unless it has begun. From then on it keeps its own time.
     pub fn begin(&self, node: &Meta) {
-        let (key, uid) = (node.key(), Some(translate::fingerprint(&node.uid)));
+        let key = node.key();
+        let uid = Some(translate::fingerprint(&node.uid));
         if !self.begun.is(&key, uid) {
             self.begun.set(&key, uid);
             self.queue.add(&key, Priority::Normal);
@@ -43,7 +44,8 @@ impl Controller for Heartbeats {
             self.forget(key);
             return Ok(());
         };
-        let (name, lease) = (Key::new("kube-node-lease", key.name()), node::lease(&node.metadata(), clock::now()));
+        let name = Key::new("kube-node-lease", key.name());
+        let lease = node::lease(&node.metadata(), clock::now());
         match self.leases.merge(&name, "", &lease).await {
             Err(error) if error.is_gone() => self.leases.create(&name, &lease).await?,
             renewed => renewed?,

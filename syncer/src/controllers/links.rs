@@ -58,7 +58,9 @@ impl Controller for Links {
     type Key = LinksOf;
 
     async fn reconcile(&self, links: &LinksOf, run: &Reconcile) -> Result<(), Error> {
-        let (key, LinksOf(namespace), config_maps) = (&run.key, links, &self.config_maps);
+        let key = &run.key;
+        let LinksOf(namespace) = links;
+        let config_maps = &self.config_maps;
         let name = links::name(&self.config, namespace);
         if !(run.required || self.referrers.links.has(links)) {
             self.in_sync.set(key, None);

@@ -118,7 +118,8 @@ impl Nodes {
     /// Whether pods that a Node had when the tenant fell asleep have yet to wake, or have woken on another node.
     fn has_sleepers(&self, node: &Key) -> bool {
         self.pods.select(|_, pod| node_of(pod).as_ref() == Some(node)).iter().any(|(key, record)| {
-            let (pod, copy) = (record.open(), self.host_pods.get(&self.config.host_name(POD, key)));
+            let pod = record.open();
+            let copy = self.host_pods.get(&self.config.host_name(POD, key));
             pod::is_asleep(&pod) || copy.is_some_and(|copy| sleep::pods::has_moved(&self.config, &pod, &copy))
         })
     }
@@ -180,7 +181,9 @@ impl Controller for Nodes {
     type Key = Key;
 
     async fn reconcile(&self, key: &Key, run: &Reconcile) -> Result<(), Error> {
-        let (name, is_hosting, found) = (HostName::reported(key.name()), self.hosting.has(key), self.shown.get(key));
+        let name = HostName::reported(key.name());
+        let is_hosting = self.hosting.has(key);
+        let found = self.shown.get(key);
         let owner = found.as_ref().map(|found| NodeOwner::of(found, &self.endpoint));
         // A tenant can name any Node, and must learn nothing of those that it may not use.
         let host = self.on_host.get(&name).filter(|host| is_hosting || node::is_allowed(&self.config, &host.metadata));
@@ -211,7 +214,8 @@ impl Controller for Nodes {
         let host = if let Some(host) = host {
             host
         } else {
-            let (version, addresses) = (&self.discovery.known().await?.version, self.addresses.of(key, found.as_ref()));
+            let version = &self.discovery.known().await?.version;
+            let addresses = self.addresses.of(key, found.as_ref());
             node::assumed(&self.config, name.as_str(), version, &addresses)
         };
         let wanted =

@@ -78,14 +78,16 @@ impl Pairing {
     /// Returns the record as it is stored: an id that another replica has just written stands. The only other cluster's
     /// record that it overwrites is `replaced`.
     async fn record_on_host(&self, wanted: &HostRecord, replaced: Option<&HostRecord>) -> Result<HostRecord, Error> {
-        let (name, config_maps) = (HostRecord::name(&self.config), &self.host_config_maps);
+        let name = HostRecord::name(&self.config);
+        let config_maps = &self.host_config_maps;
         let Some(found) = config_maps.fetch(&name).await? else {
             let mut record = wanted.object(&self.config);
             record["metadata"]["annotations"] = migrate::done()["metadata"]["annotations"].take();
             config_maps.create(&name, &record).await?;
             return Ok(wanted.clone());
         };
-        let (recorded, is_labelled) = (HostRecord::read(&found), marks::is_ours(&self.config, &found.metadata));
+        let recorded = HostRecord::read(&found);
+        let is_labelled = marks::is_ours(&self.config, &found.metadata);
         if recorded.cluster_uid != wanted.cluster_uid {
             if !is_labelled {
                 return Err(Error::blocked(
@@ -106,8 +108,8 @@ impl Pairing {
     }
 
     async fn record_in_virtual_cluster(&self, host: &HostRecord) -> Result<(), Error> {
-        let (key, wanted) =
-            (VirtualRecord::key(), VirtualRecord::new(&self.config, host.id.as_deref().unwrap_or_default()));
+        let key = VirtualRecord::key();
+        let wanted = VirtualRecord::new(&self.config, host.id.as_deref().unwrap_or_default());
         let found = self.leases.fetch(&key).await?;
         if found.as_ref().and_then(VirtualRecord::read).as_ref() != Some(&wanted) {
             self.leases.upsert(&key, &wanted.object(), found.as_ref().map(|found| &found.metadata)).await?;

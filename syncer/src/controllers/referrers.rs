@@ -91,7 +91,8 @@ impl Referrers {
         });
         referrers.on(&builder.watch(watches::PODS), Self::pod_changed);
         referrers.on(&builder.watch(watches::HOST_PODS), Self::record_changed);
-        let (this, config) = (referrers.clone(), config.clone());
+        let this = referrers.clone();
+        let config = config.clone();
         builder.watch(watches::HOST_SECRETS).subscribe(move |change| {
             if change.versions().any(|secret| saved::pod_key(&config, &secret.metadata()).is_some()) {
                 this.record_changed(change);

@@ -129,7 +129,9 @@ impl Reports {
     }
 
     async fn record(&self, run: &Reconcile, name: &str, repository: &str, reports: &[Report]) -> Result<(), Error> {
-        let (pod, key, api) = (&run.key, run.key.sibling(name), &self.volume_syncs.api);
+        let pod = &run.key;
+        let key = run.key.sibling(name);
+        let api = &self.volume_syncs.api;
         if reports.is_empty() {
             return Ok(());
         }

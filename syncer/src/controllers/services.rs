@@ -57,8 +57,10 @@ impl Services {
             let originals = builder.watch(watches::SERVICES);
             let copies = Mirror::new(builder, &service::DESCRIPTOR, watches::HOST_SERVICES);
             copies.enqueue_both(&originals, queue);
-            let (config, recorder, queue, slices) =
-                (config.clone(), builder.recorder.clone(), queue.clone(), slices.clone());
+            let config = config.clone();
+            let recorder = builder.recorder.clone();
+            let queue = queue.clone();
+            let slices = slices.clone();
             Self {
                 config,
                 recorder,
@@ -75,7 +77,8 @@ impl Services {
 
     /// Brings the host's copy up to date. It asks for the virtual address and ports, and gives up each that is refused.
     async fn send(&self, run: &Reconcile) -> Result<Option<Object>, Error> {
-        let (config, reserved) = (&*self.config, Reserved::of(&run.key));
+        let config = &*self.config;
+        let reserved = Reserved::of(&run.key);
         let pair = self.originals.shared(&run.key).zip(self.copies.shared(&self.copies.name_of(&run.key)));
         if pair.is_some_and(|(original, copy)| parking::has_spent_record(&original, &copy)) {
             // The record is about to go. If only the cache is behind, a parked Service would then lose its copy.

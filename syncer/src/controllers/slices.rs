@@ -112,7 +112,8 @@ impl Slices {
 
     /// Has `observer` hear of each Service for which [`Self::leak`] may have changed, but for a pod's address.
     pub fn on_change(&self, observer: impl Fn(&Key) + Clone + Send + Sync + 'static) {
-        let (tell, config) = (observer.clone(), self.config.clone());
+        let tell = observer.clone();
+        let config = self.config.clone();
         self.services.subscribe(move |change| tell(&change.name));
         let tell = observer.clone();
         self.originals.subscribe(move |change| {

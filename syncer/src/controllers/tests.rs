@@ -32,7 +32,8 @@ async fn run<T>(clusters: &Clusters, add: impl FnOnce(&mut Builder, &Arc<Config>
     let mut builder = daemon::builder(&config, clusters, SYNCER, &CancellationToken::new());
     let kube_system = clusters.in_virtual("namespaces").get("kube-system").unwrap();
     builder.identity.establish(kube_system["metadata"]["uid"].as_str().unwrap());
-    let (added, engine) = (add(&mut builder, &config), builder.build());
+    let added = add(&mut builder, &config);
+    let engine = builder.build();
     tokio::spawn(async move {
         let term = Term::until(None);
         tokio::join!(biased; engine.watch(), engine.lead(&term))

@@ -78,7 +78,8 @@ impl Translated {
         this.copies.enqueue_both(&this.originals, &this.queue);
         Referrers::follow(&deps.referrers, &builder.watch(ours()));
         for cache in &this.others {
-            let (reads, resource) = (this.reads.clone(), cache.resource);
+            let reads = this.reads.clone();
+            let resource = cache.resource;
             cache.subscribe(move |change| reads.changed(resource, &change.name));
         }
         let reads = this.reads.clone();
@@ -97,7 +98,8 @@ impl Translated {
 
     /// The warnings for an admission request, or its refusal. What was wrong before stops no change to the metadata.
     pub fn review(&self, request: &Request) -> Verdict {
-        let (original, world) = (&request.object, Reader { controller: self, run: None, looks_ahead: true });
+        let original = &request.object;
+        let world = Reader { controller: self, run: None, looks_ahead: true };
         let existing = self.copies.get(&self.copies.name_of(&original.metadata.key()));
         let draft = |original| self.draft(&world, original, existing.as_ref());
         match draft(original) {
@@ -122,7 +124,8 @@ impl Translated {
     }
 
     async fn show_status(&self, run: &Reconcile, pair: &Drafted<'_>) -> Result<(), Error> {
-        let (original, mut diff) = (pair.input.original, Diff::default());
+        let original = pair.input.original;
+        let mut diff = Diff::default();
         if let Some(status) = (self.translator.status)(pair) {
             diff.compare("/status", &without_empty(status), &without_empty(original.status.clone()));
         }

@@ -46,7 +46,8 @@ impl Controller for Volumes {
     type Key = Key;
 
     async fn reconcile(&self, key: &Key, run: &Reconcile) -> Result<(), Error> {
-        let (volumes, claims) = (&self.index.volumes, &self.index.originals);
+        let volumes = &self.index.volumes;
+        let claims = &self.index.originals;
         let Some(mut found) = volumes.get(key).filter(volume::is_ours) else { return Ok(()) };
         let host = self.index.behind(key.name()).map(|host| host.metadata);
         if host.as_ref().is_some_and(|host| self.still_needs_volume(host)) {

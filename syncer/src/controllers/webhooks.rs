@@ -87,7 +87,8 @@ impl Controller for Webhooks {
         let Endpoint { address, port } = &self.endpoint;
         let host = if address.contains(':') { format!("[{address}]") } else { address.clone() };
         let path = self.path().ok_or(Error::Waiting("the host's record of the pairing is being made again"))?;
-        let (url, authority) = (format!("https://{host}:{port}{path}"), STANDARD.encode(self.certificate.authority()));
+        let url = format!("https://{host}:{port}{path}");
+        let authority = STANDARD.encode(self.certificate.authority());
         let webhooks = match self.which {
             Webhook::Mutating => {
                 json!([service::webhook::webhook(&url, &authority), admission::inheriting_webhook(&url, &authority)])

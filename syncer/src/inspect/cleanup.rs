@@ -45,7 +45,8 @@ pub struct Leftovers {
 impl Leftovers {
     /// Lists them.
     pub async fn find(config: &Config, host: &Access<'_>) -> Result<Self, Error> {
-        let (host, mut objects) = (connect(Side::Host, host).await?, Vec::new());
+        let host = connect(Side::Host, host).await?;
+        let mut objects = Vec::new();
         for resource in
             definition::needed(config).filter(|it| it.api_version.ends_with(ANY_VERSION)).collect::<Vec<_>>()
         {

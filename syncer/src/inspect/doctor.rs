@@ -177,7 +177,8 @@ async fn paired(options: &Options, virtual_cluster: &Arc<Cluster>, host: &Arc<Cl
 async fn kept_claims(options: &Options, host: &Arc<Cluster>) -> Checked {
     let claims = list_ours(&options.config, host, CLAIM, Parts::Metadata).await?;
     let describe = |Object { metadata, .. }: &Object| {
-        let (key, kept) = (marks::original_key(&options.config, CLAIM, metadata)?, claim::Kept::of(metadata)?);
+        let key = marks::original_key(&options.config, CLAIM, metadata)?;
+        let kept = claim::Kept::of(metadata)?;
         Some(format!("{} (it was {key}; {kept})", metadata.name))
     };
     let kept: Vec<String> = claims.iter().filter_map(describe).collect();

@@ -22,7 +22,8 @@ pub async fn serve(engine: Arc<Engine>, sleep: Arc<Sleep>, metrics: Arc<Metrics>
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
         let (stream, slot) = listener::accept(&metrics, &socket, &slots).await;
-        let (engine, sleep) = (engine.clone(), sleep.clone());
+        let engine = engine.clone();
+        let sleep = sleep.clone();
         tokio::spawn(async move {
             let service = service_fn(|request| {
                 std::future::ready(Ok::<_, Infallible>(answer(&engine, &sleep, request.uri().path())))

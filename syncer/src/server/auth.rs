@@ -48,8 +48,9 @@ pub struct Auth {
 
 impl Auth {
     pub fn new(builder: &mut Builder) -> Self {
-        let (client_ca, pods, metrics) =
-            (builder.watch(watches::AUTHENTICATION), builder.watch(watches::PODS), builder.metrics.clone());
+        let client_ca = builder.watch(watches::AUTHENTICATION);
+        let pods = builder.watch(watches::PODS);
+        let metrics = builder.metrics.clone();
         Self { client_ca, pods, metrics, users: Mutex::default(), decisions: Mutex::default() }
     }
 
@@ -88,14 +89,16 @@ impl Auth {
         let published = self.client_ca.get(&watches::authentication_key())?;
         let setting = |name: &str| published.field(ConfigData::data)[format!("requestheader-{name}")].text();
         let list = |name| serde_json::from_str::<Vec<String>>(setting(name)).unwrap_or_default();
-        let (proxy, allowed) = (certified_user(setting("client-ca-file"), chain)?.username?, list("allowed-names"));
+        let proxy = certified_user(setting("client-ca-file"), chain)?.username?;
+        let allowed = list("allowed-names");
         (allowed.is_empty() || allowed.contains(&proxy)).then_some(())?;
 
         let text = |value: &http::HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
         let values = |name| {
             list(name).into_iter().flat_map(|header| headers.get_all(header).iter().map(text).collect::<Vec<_>>())
         };
-        let (prefixes, mut extra) = (list("extra-headers-prefix"), BTreeMap::<String, Vec<String>>::new());
+        let prefixes = list("extra-headers-prefix");
+        let mut extra = BTreeMap::<String, Vec<String>>::new();
         for (header, value) in headers {
             if let Some(key) = prefixes.iter().find_map(|prefix| header.as_str().strip_prefix(&prefix.to_lowercase())) {
                 extra
@@ -104,7 +107,8 @@ impl Auth {
                     .push(text(value));
             }
         }
-        let (username, uid) = (Some(values("username-headers").next()?), values("uid-headers").next());
+        let username = Some(values("username-headers").next()?);
+        let uid = values("uid-headers").next();
         Some(UserInfo { username, uid, groups: Some(values("group-headers").collect()), extra: Some(extra) })
     }
 
@@ -143,7 +147,8 @@ impl Auth {
     }
 
     async fn allows(&self, user: &UserInfo, asked: ResourceAttributes) -> Result<bool, Denial> {
-        let (UserInfo { username: user, uid, groups, extra }, resource_attributes) = (user.clone(), Some(asked));
+        let UserInfo { username: user, uid, groups, extra } = user.clone();
+        let resource_attributes = Some(asked);
         let spec =
             SubjectAccessReviewSpec { user, uid, groups, extra, resource_attributes, non_resource_attributes: None };
         let is_allowed = |reply: SubjectAccessReview| reply.status.is_some_and(|status| status.allowed);

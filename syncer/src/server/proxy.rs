@@ -87,10 +87,12 @@ impl Proxy {
         let open = (OpenStream(gauge), self.streams.token());
         let mut reply =
             self.host_pods.cluster.stream(upstream).await.map_err(|error| denial(&self.config, &pod, &host, &error))?;
-        let (status, headers) = (reply.status(), protocol_headers(reply.headers()));
+        let status = reply.status();
+        let headers = protocol_headers(reply.headers());
 
         let mut response = if status == StatusCode::SWITCHING_PROTOCOLS {
-            let (near, far) = (hyper::upgrade::on(&mut request), hyper::upgrade::on(&mut reply));
+            let near = hyper::upgrade::on(&mut request);
+            let far = hyper::upgrade::on(&mut reply);
             let record = self.audit.opened(activity(route, Some(&pod)), caller);
             tokio::spawn(async move {
                 let _held = (open, peer);
@@ -106,7 +108,8 @@ impl Proxy {
             });
             Response::new(body.boxed_unsync())
         };
-        (*response.status_mut(), *response.headers_mut()) = (status, headers);
+        *response.status_mut() = status;
+        *response.headers_mut() = headers;
         Ok(response)
     }
 }

@@ -97,7 +97,8 @@ impl Requests {
         }
         let pod = Key::new(request[Admission::namespace].text(), request[Admission::name].text());
         let user = User { name: request[Admission::username].text().into(), impersonator: None, was_allowed: false };
-        let (subresource, options) = (request[Admission::subResource].text(), &request[Admission::object]);
+        let subresource = request[Admission::subResource].text();
+        let options = &request[Admission::object];
         if let Some(action) = STREAMS.into_iter().find(|stream| *stream == subresource) {
             let command = options[Container::command].elements().map(|word| word.text().into()).collect();
             let container = options["container"].text().into();
@@ -145,7 +146,8 @@ impl Event {
     /// What the API server allowed in this event.
     fn activities(&self) -> Vec<Activity> {
         let Reference { resource, subresource, namespace, name } = &self.object_ref;
-        let (pod, uri) = (Key::new(namespace, name), self.request_uri.parse::<Uri>().unwrap_or_default());
+        let pod = Key::new(namespace, name);
+        let uri = self.request_uri.parse::<Uri>().unwrap_or_default();
         let query = |wanted: &'static str| {
             let pairs = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
             pairs.filter(move |(name, _)| name == wanted).map(|(_, value)| value.into_owned())
@@ -159,13 +161,15 @@ impl Event {
                 Vec::from_iter(route.map(|route| super::proxy::activity(&route, None)))
             }
             ("ResponseStarted", 101, "pods", stream) => {
-                let (container, command) = (query("container").next().unwrap_or_default(), query("command").collect());
+                let container = query("container").next().unwrap_or_default();
+                let command = query("command").collect();
                 let action = STREAMS.into_iter().find(|it| *it == stream);
                 Vec::from_iter(action.map(|action| Activity { action, pod, container, image: String::new(), command }))
             }
             ("ResponseComplete", 200, "pods", "ephemeralcontainers") if self.verb != "get" => {
                 let body = self.request_object.as_ref().and_then(|body| serde_json::from_str(body.get()).ok());
-                let (body, mut containers) = (body.unwrap_or_default(), Vec::new());
+                let body = body.unwrap_or_default();
+                let mut containers = Vec::new();
                 find_containers(&body, &mut containers);
                 if self.verb == "update" || containers.is_empty() {
                     // An update repeats the earlier containers. A body that shows none still tells of the user.
@@ -209,8 +213,8 @@ fn odd_requests_still_tell_of_their_user() {
     ] {
         assert_eq!(summary("ResponseComplete", 200, pod, rest), wanted, "{rest}");
     }
-    let (node, uri) =
-        (r#""resource": "nodes", "subresource": "proxy""#, r#""requestURI": "/api/v1/nodes/n/proxy/%65xec/a/b/c""#);
+    let node = r#""resource": "nodes", "subresource": "proxy""#;
+    let uri = r#""requestURI": "/api/v1/nodes/n/proxy/%65xec/a/b/c""#;
     assert_eq!(summary("ResponseStarted", 101, node, uri), ["exec a/b c"]);
 }
 

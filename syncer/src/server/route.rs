@@ -56,7 +56,8 @@ impl Route {
             };
             query.append_pair(name, &value);
         }
-        let (pod, container) = (Key::new(namespace, pod), container.map(str::to_owned));
+        let pod = Key::new(namespace, pod);
+        let container = container.map(str::to_owned);
         Ok(Self { subresource, pod, container, query: query.finish() })
     }
 

@@ -38,7 +38,8 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn node(&self, node: Meta) -> NodeUsage<'_> {
-        let (pods, time) = (self.pods.iter().filter(|pod| pod.node == node.name).collect(), self.time);
+        let pods = self.pods.iter().filter(|pod| pod.node == node.name).collect();
+        let time = self.time;
         NodeUsage { cpu_time: self.cpu_times.get(&node.name).map(|it| it.0).unwrap_or_default(), node, pods, time }
     }
 }
@@ -60,7 +61,8 @@ pub struct Samples {
 
 impl Samples {
     pub fn new(builder: &mut Builder, config: Arc<Config>) -> Self {
-        let (pods, host_pods) = (builder.watch(watches::PODS), builder.watch(watches::HOST_PODS));
+        let pods = builder.watch(watches::PODS);
+        let host_pods = builder.watch(watches::HOST_PODS);
         let nodes = builder.watch(engine::cache::Watch::all(translate::resources::NODE));
         Self { config, pods, nodes, host_pods, latest: tokio::sync::Mutex::default() }
     }
@@ -105,11 +107,13 @@ impl Samples {
     fn follow(before: &Snapshot, mut pods: Vec<PodUsage>) -> Snapshot {
         let earlier: HashMap<&str, &PodUsage> =
             before.pods.iter().map(|usage| (usage.pod.uid.as_str(), usage)).collect();
-        let (mut cpu_times, time) = (before.cpu_times.clone(), clock::now());
+        let mut cpu_times = before.cpu_times.clone();
+        let time = clock::now();
         for pod in &mut pods {
             let increase = pod.follow(earlier.get(pod.pod.uid.as_str()).copied());
             let (total, sampled) = cpu_times.entry(pod.node.clone()).or_default();
-            (*total, *sampled) = (total.saturating_add(increase), time);
+            *total = total.saturating_add(increase);
+            *sampled = time;
         }
         cpu_times.retain(|_, (_, sampled)| sampled.duration_until(time) < NODE_MEMORY);
         pods.sort_by_cached_key(|usage| usage.pod.key());

@@ -61,7 +61,8 @@ impl WakeListener {
     pub async fn serve(self: Arc<Self>, metrics: Arc<Metrics>, socket: TcpListener) -> Infallible {
         let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         loop {
-            let ((stream, slot), this) = (listener::accept(&metrics, &socket, &slots).await, self.clone());
+            let (stream, slot) = listener::accept(&metrics, &socket, &slots).await;
+            let this = self.clone();
             // Whatever goes wrong, the client sees a closed connection.
             tokio::spawn(async move { drop((this.connection(stream).await, slot)) });
         }

@@ -98,7 +98,8 @@ fn has_control_plane(clusters: &Clusters) -> bool {
 }
 
 fn check_checkpoints(clusters: &Clusters) -> Result<(), String> {
-    let (pods, secrets) = (clusters.in_virtual("pods").list(), clusters.on_host("secrets").list());
+    let pods = clusters.in_virtual("pods").list();
+    let secrets = clusters.on_host("secrets").list();
     let running = pods.iter().filter(|pod| mark(pod, "checkpoint") == Some("true") && phase(pod) == "Running");
     // One that can't wake yet still shows that phase, and has a checkpoint only if it got one before it slept.
     let (running, waking): (Vec<_>, Vec<_>) = running.partition(|pod| clusters.copy_of("pods", pod).is_some());
@@ -135,7 +136,8 @@ fn claims_agree(clusters: &Clusters, claim: &Value, copy: Option<&Value>) -> boo
 /// A claim goes without data if that is lost, if it names a volume that is not to be had, if it must first say what becomes of kept
 /// data, or if a pod still holds up the deletion of its predecessor on the host.
 fn waits_for_the_tenant(clusters: &Clusters, claim: &Value, volume: Option<&Value>) -> bool {
-    let (on_host, named) = (clusters.on_host(CLAIMS).list(), text(&claim["spec"]["volumeName"]));
+    let on_host = clusters.on_host(CLAIMS).list();
+    let named = text(&claim["spec"]["volumeName"]);
     let is_undecided =
         |it: &Value| mark(it, "name") == Some(name(claim)) && mark(it, "kept") == Some("deletion_not_seen");
     let must_choose = mark(claim, "kept-data").is_none() && on_host.iter().any(|it| is_undecided(it));

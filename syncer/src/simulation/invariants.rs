@@ -106,7 +106,8 @@ impl Checker {
         if write.refusal.is_some() {
             return Ok(());
         }
-        let (before, after) = (write.before.as_deref(), write.after.as_deref());
+        let before = write.before.as_deref();
+        let after = write.after.as_deref();
         let change = Change { side, write, before, after, is_by_syncer: is_syncer(&write.user) };
         if change.is_by_syncer && before.is_some_and(is_foreign) {
             let is_deleted = after.is_none_or(is_deleting);

@@ -93,8 +93,11 @@ impl Clusters {
     /// The same, in a test that has begun already.
     pub fn without_clock_reset(seed: u64, ignores_delete_preconditions: bool) -> Self {
         let [virtual_cluster, host] = [0, 1].map(|side| {
-            let (seed, now) = (seed.wrapping_mul(2) + side, daemon::now());
-            let (cluster_ips, node_ports, kubelet_answer) = (CLUSTER_IPS, NODE_PORTS, translate::node::probe::ANSWER);
+            let seed = seed.wrapping_mul(2) + side;
+            let now = daemon::now();
+            let cluster_ips = CLUSTER_IPS;
+            let node_ports = NODE_PORTS;
+            let kubelet_answer = translate::node::probe::ANSWER;
             Server::new(Config { seed, now, cluster_ips, node_ports, ignores_delete_preconditions, kubelet_answer })
         });
         let clusters = Self { virtual_cluster: virtual_cluster.as_user("tenant"), host: host.as_user("operator") };
@@ -176,7 +179,8 @@ impl World {
         let written = Arc::new(Notify::new());
         for side in [Side::Virtual, Side::Host] {
             // The checker holds the servers, so a strong reference would keep both alive for ever.
-            let (checker, written) = (Arc::downgrade(&checker), written.clone());
+            let checker = Arc::downgrade(&checker);
+            let written = written.clone();
             clusters.server(side).observe(move |write: &Arc<Write>| {
                 checker.upgrade().inspect(|checker| checker.lock().check(side, write));
                 written.notify_one();

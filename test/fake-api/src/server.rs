@@ -65,7 +65,8 @@ impl Server {
 
     /// Says whether clients may use a verb on a resource, such as `patch` on `pods/status`. At first they may use all.
     pub fn set_allowed(&self, verb: Verb, resource: &str, is_allowed: bool) {
-        let (rule, mut state) = ((verb.as_str().into(), resource.into()), self.lock());
+        let rule = (verb.as_str().into(), resource.into());
+        let mut state = self.lock();
         if is_allowed {
             state.denied.remove(&rule);
         } else {

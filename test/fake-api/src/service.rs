@@ -33,7 +33,8 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let (server, (request, body)) = (self.clone(), request.into_parts());
+        let server = self.clone();
+        let (request, body) = request.into_parts();
         Box::pin(async move {
             let body = body.collect().await.map_err(|_| io::ErrorKind::InvalidInput)?.to_bytes();
             server.exchange(request, body).await

@@ -109,7 +109,8 @@ impl Store {
     }
 
     pub fn subscribe(&mut self, plural: &'static str) -> watch::Receiver<()> {
-        let (watches, (sender, receiver)) = (&mut self.tables.entry(plural).or_default().watches, watch::channel(()));
+        let watches = &mut self.tables.entry(plural).or_default().watches;
+        let (sender, receiver) = watch::channel(());
         watches.retain(|sender| !sender.is_closed());
         watches.push(sender);
         receiver

@@ -50,7 +50,8 @@ impl Watch {
     pub fn open(server: Server, state: &mut State, call: Call, dice: &mut Dice) -> Result<Self, Status> {
         let life = Duration::from_secs(call.number("timeoutSeconds")?.unwrap_or(DEFAULT_SECONDS));
         let (life, loss) = dice.watch_break(life).map_or((life, None), |(life, loss)| (life, Some(loss)));
-        let (from, plural) = (call.number("resourceVersion")?.filter(|version| *version > 0), call.resource.plural);
+        let from = call.number("resourceVersion")?.filter(|version| *version > 0);
+        let plural = call.resource.plural;
         let mut watch = Self {
             server,
             selector: Selector::of(&call)?,
@@ -108,7 +109,9 @@ impl Watch {
 
     /// Puts what has happened since the last look on its way.
     fn collect(&mut self) {
-        let (server, plural, now) = (self.server.clone(), self.call.resource.plural, Instant::now());
+        let server = self.server.clone();
+        let plural = self.call.resource.plural;
+        let now = Instant::now();
         let state = server.lock();
         if !state.resources.contains_key(plural) {
             self.is_over = true;

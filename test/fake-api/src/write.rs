@@ -45,7 +45,8 @@ pub(crate) fn choose_name(state: &mut State, call: &mut Call) {
 }
 
 fn create(state: &mut State, call: &Call) -> Outcome {
-    let (resource, name) = (&call.resource, &call.name);
+    let resource = &call.resource;
+    let name = &call.name;
     let mut new = decode(call, call.body.clone())?;
     if name.is_empty() {
         let cause = Cause::required("metadata.name", "name or generateName is required");
@@ -84,7 +85,9 @@ fn create(state: &mut State, call: &Call) -> Outcome {
 }
 
 fn update(state: &mut State, call: &Call, old: Arc<Value>, sent: Value) -> Outcome {
-    let (resource, name, sent) = (&call.resource, &call.name, decode(call, sent)?);
+    let resource = &call.resource;
+    let name = &call.name;
+    let sent = decode(call, sent)?;
     let differs = |field| sent["metadata"].get(field).filter(|value| **value != old["metadata"][field]);
     if differs("resourceVersion").is_some() {
         let why = "the object has been modified; please apply your changes to the latest version and try again";
@@ -164,7 +167,8 @@ fn delete(state: &mut State, call: &Call) -> Outcome {
 /// Checks the `uid` and `resourceVersion` of `asked`, where it has them.
 pub(crate) fn check_preconditions(call: &Call, asked: &Value, object: &Value) -> Result<(), Status> {
     for (field, label) in [("uid", "UID"), ("resourceVersion", "ResourceVersion")] {
-        let (asked, found) = (text(&asked[field]), text(&object["metadata"][field]));
+        let asked = text(&asked[field]);
+        let found = text(&object["metadata"][field]);
         if !asked.is_empty() && asked != found {
             let why = format!("Precondition failed: {label} in precondition: {asked}, {label} in object meta: {found}");
             return Err(Status::conflict(&call.resource, &call.name, &why));

@@ -26,7 +26,8 @@ pub struct Etcd {
 impl Etcd {
     pub fn start(sandbox: &'static Sandbox, name: &str, directory: &Path) -> Result<Self> {
         let ports = [sandbox.port()?, sandbox.port()?];
-        let (url, name) = (format!("http://127.0.0.1:{}", ports[0]), format!("{name}-etcd"));
+        let url = format!("http://127.0.0.1:{}", ports[0]);
+        let name = format!("{name}-etcd");
         let etcd = Self { url, sandbox, name, data: directory.join("etcd"), ports, process: Mutex::new(None) };
         etcd.run().map(|()| etcd)
     }
@@ -35,7 +36,8 @@ impl Etcd {
         let mut command = Command::new(self.sandbox.tool(&catalog::etcd())?.join("etcd"));
         command.arg("--data-dir").arg(&self.data).arg(format!("--listen-peer-urls=http://127.0.0.1:{}", self.ports[1]));
         command.args(["--listen-client-urls", &self.url, "--advertise-client-urls", &self.url]);
-        let (process, client) = (self.sandbox.spawn(&self.name, &mut command)?, Client::local(self.ports[0])?);
+        let process = self.sandbox.spawn(&self.name, &mut command)?;
+        let client = Client::local(self.ports[0])?;
         process.until_up(&self.name, || client.get("/health").map(drop))?;
         *lock(&self.process) = Some(process);
         Ok(())

@@ -55,7 +55,8 @@ pub fn containerd() -> Tool {
 /// What containerd starts containers with.
 pub fn runc() -> Tool {
     let release = "https://github.com/opencontainers/runc/releases/download/v1.2.6";
-    let (url, checksums) = (format!("{release}/runc.{ARCH}"), format!("{release}/runc.sha256sum"));
+    let url = format!("{release}/runc.{ARCH}");
+    let checksums = format!("{release}/runc.sha256sum");
     let sources = vec![
         Source::Deb { package: "runc", directories: &["usr/sbin", "usr/bin"] },
         Source::Release(vec![Download::Program { url, checksums, name: "runc" }]),
@@ -94,7 +95,8 @@ pub fn coredns() -> Tool {
 /// What backs volumes up.
 pub fn restic() -> Tool {
     let release = "https://github.com/restic/restic/releases/download/v0.18.1";
-    let (url, checksums) = (format!("{release}/restic_0.18.1_linux_{ARCH}.bz2"), format!("{release}/SHA256SUMS"));
+    let url = format!("{release}/restic_0.18.1_linux_{ARCH}.bz2");
+    let checksums = format!("{release}/SHA256SUMS");
     let sources = vec![
         Source::Conda("restic>=0.18".into()),
         Source::Release(vec![Download::Program { url, checksums, name: "restic" }]),
@@ -105,7 +107,8 @@ pub fn restic() -> Tool {
 /// The server that backups go to.
 pub fn rclone() -> Tool {
     let release = "https://github.com/rclone/rclone/releases/download/v1.71.0";
-    let (url, checksums) = (format!("{release}/rclone-v1.71.0-linux-{ARCH}.zip"), format!("{release}/SHA256SUMS"));
+    let url = format!("{release}/rclone-v1.71.0-linux-{ARCH}.zip");
+    let checksums = format!("{release}/SHA256SUMS");
     let sources = vec![
         Source::Conda("rclone>=1.65".into()),
         Source::Release(vec![Download::Archive { url, checksums, depth: 1 }]),

@@ -34,7 +34,8 @@ pub enum Download {
 impl Download {
     pub(super) fn fetch(&self, curl: &Path, staging: &Path) -> Result<()> {
         let (Self::Program { url, checksums, .. } | Self::Archive { url, checksums, .. }) = self;
-        let (bin, file) = (staging.join("bin"), staging.join("download"));
+        let bin = staging.join("bin");
+        let file = staging.join("download");
         fs::create_dir_all(&bin)?;
         let get = |url: &str| {
             Command::new(curl)

@@ -48,7 +48,8 @@ fn dry_run_and_rejected_create_leak_nothing(case: &Case) -> Result<()> {
 }
 
 fn differing_service_ranges_are_explained(case: &Case) -> Result<()> {
-    let (flag, syncer) = ("--service-cluster-ip-range", &case.tenant()?.syncer);
+    let flag = "--service-cluster-ip-range";
+    let syncer = &case.tenant()?.syncer;
     wait::until_contains(flag, || syncer.log())?;
     let created = case.create("services", &service("web", json!({})))?;
     let said = wait::until_contains(flag, || case.events("web"))?;

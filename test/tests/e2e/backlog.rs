@@ -23,7 +23,8 @@ const CALLS_PER_SECOND: f64 = 5.0;
 const BACKLOG: usize = 150;
 
 fn interactive_work_overtakes_a_backlog_within_the_rate_cap(case: &Case) -> Result<()> {
-    let (tenant, quiet) = (case.tenant()?, case.neighbour("quiet")?);
+    let tenant = case.tenant()?;
+    let quiet = case.neighbour("quiet")?;
     case.run(&pod("debugged", app()))?;
     case.run(&pod("finishing", app()))?;
     case.run(&pod("doomed", app()))?;
@@ -115,7 +116,8 @@ fn pods_that_wait_for_a_quota_take_turns_and_then_all_start(case: &Case) -> Resu
     let metric = |name, labels: &[&str]| tenant.syncer.metric(name, labels);
     let calls = || metric("podsyncer_api_requests_total", &[r#"cluster="host""#]);
     let retries = || metric("podsyncer_errors_total", &[r#"reason="refused""#]);
-    let (calls_before, retries_before) = (calls()?, retries()?);
+    let calls_before = calls()?;
+    let retries_before = retries()?;
     wait::until("each pod to be retried twice", || Ok(retries()? - retries_before >= f64::from(WAITING) * 2.0))?;
     let made = calls()? - calls_before;
     ensure!(made < f64::from(WAITING), "{made} calls");

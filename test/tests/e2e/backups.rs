@@ -39,7 +39,8 @@ pub fn stop(case: &Case, name: &str) -> Result<()> {
 }
 
 fn stateful_set_comes_back_in_a_new_cluster(case: &Case) -> Result<()> {
-    let (tenant, store) = (case.tenant()?, Store::start(case)?);
+    let tenant = case.tenant()?;
+    let store = Store::start(case)?;
     let definition = store.definition(&json!({"passwordSecret": null}));
     let set = workload("db", &notes("db", IDLE)).with_spec(json!({"serviceName": "db"}));
     case.patch("secrets/store", &Store::earlier_credentials())?;
@@ -101,7 +102,8 @@ fn stateful_set_comes_back_in_a_new_cluster(case: &Case) -> Result<()> {
 }
 
 fn scheduled_backups_run_restricted_and_are_pruned(case: &Case) -> Result<()> {
-    let (tenant, store) = (case.tenant()?, Store::start(case)?);
+    let tenant = case.tenant()?;
+    let store = Store::start(case)?;
     let enforced = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
     case.host.patch(&format!("/api/v1/namespaces/{}", tenant.host_namespace), &enforced)?;
     store.define(case, &json!({"schedule": "3s", "retention": {"keepLast": 1}, "subPath": "kept"}))?;
@@ -229,13 +231,16 @@ fn definition_that_does_not_fit_is_refused_aloud(case: &Case) -> Result<()> {
 
 fn definition_made_just_before_a_pod_applies_without_a_second_list(case: &Case) -> Result<()> {
     let lists = || -> Result<usize> {
-        let (page, labels) = (case.api.text("/metrics")?, [r#""volumesyncs",scope="namespace""#, r#"verb="LIST""#]);
+        let page = case.api.text("/metrics")?;
+        let labels = [r#""volumesyncs",scope="namespace""#, r#"verb="LIST""#];
         let is_counted = |it: &&str| it.starts_with("apiserver_request_total") && labels.iter().all(|l| it.contains(l));
         page.lines().filter(is_counted).map(|it| Ok(it.rsplit(' ').next().unwrap_or_default().parse::<usize>()?)).sum()
     };
-    let (names, before) = (["a", "b", "c", "d", "e", "f"], lists()?);
+    let names = ["a", "b", "c", "d", "e", "f"];
+    let before = lists()?;
     for name in names {
-        let (labels, repository) = (json!({"app": name}), format!("s3:store.test/{name}"));
+        let labels = json!({"app": name});
+        let repository = format!("s3:store.test/{name}");
         let spec = json!({"podSelector": {"matchLabels": labels}, "volume": "data", "repository": repository});
         case.create("volumesyncs", &named(name, store::definition(spec)))?;
         let gated = json!({"schedulingGates": [{"name": "test.example/never"}]});

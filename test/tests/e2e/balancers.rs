@@ -49,7 +49,8 @@ fn swapped_node_ports_cost_no_load_balancer(case: &Case) -> Result<()> {
 fn parked_service_is_not_a_way_round_the_quota(case: &Case) -> Result<()> {
     let syncer = &case.tenant()?.syncer;
     let park = |name: &str| {
-        let (object, saved) = (format!("services/{name}"), case.get(&format!("services/{name}"))?["spec"].to_string());
+        let object = format!("services/{name}");
+        let saved = case.get(&format!("services/{name}"))?["spec"].to_string();
         let patch = json!([
             {"op": "add", "path": "/metadata/annotations", "value": {RESTORE: saved}},
             {"op": "add", "path": "/spec", "value": {"type": "ExternalName", "externalName": "example.test"}},

@@ -96,7 +96,8 @@ fn tolerations_are_added(case: &Case) -> Result<()> {
 }
 
 fn refused_toleration_does_not_block_a_label(case: &Case) -> Result<()> {
-    let (name, guarded) = (&case.namespace, json!({"guarded": case.namespace}));
+    let name = &case.namespace;
+    let guarded = json!({"guarded": case.namespace});
     case.run(&pod("web", app()).labelled(guarded.clone()))?;
     let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["pods"]});
     let policy = json!({"spec": {

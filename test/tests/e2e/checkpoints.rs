@@ -106,13 +106,15 @@ fn start_member(case: &Case, app: &str, old: &str) -> Result<String> {
 }
 
 fn each_stand_in_meets_its_fate_when_the_api_returns(case: &Case) -> Result<()> {
-    let (tenant, other) = (case.tenant()?, format!("other-{}", case.namespace));
+    let tenant = case.tenant()?;
+    let other = format!("other-{}", case.namespace);
     case.host.post("/api/v1/nodes", &named(&other, json!({})))?;
     for (kind, name) in [("replicasets", "web"), ("statefulsets", "db")] {
         let template = json!({"template": {"metadata": {"annotations": vital(name)["metadata"]["annotations"]}}});
         case.create(kind, &workload(name, &vital(name).labelled(json!({"app": name}))).with_spec(template))?;
     }
-    let (web, db) = (start_member(case, "web", "")?, start_member(case, "db", "")?);
+    let web = start_member(case, "web", "")?;
+    let db = start_member(case, "db", "")?;
     case.run(&vital("bare"))?;
     case.run(&vital("gone"))?;
     until_saved(case, ["bare", &db, "gone", &web])?;
@@ -120,7 +122,8 @@ fn each_stand_in_meets_its_fate_when_the_api_returns(case: &Case) -> Result<()> 
 
     tenant.plane.kill();
     for name in ["bare", &db, "gone", &web] {
-        let (stand_in, path) = (lose(case, name)?, case.host_path(&format!("pods/{name}")));
+        let stand_in = lose(case, name)?;
+        let path = case.host_path(&format!("pods/{name}"));
         assert!(stand_in["spec"]["affinity"].to_string().contains(podsyncer_lab::node::NODE_NAME), "{stand_in}");
         case.node().schedule_on(&other, &path)?;
         case.node().start(&path)?;
@@ -173,7 +176,8 @@ fn no_stand_in_for_a_pod_that_is_over_or_against_policy(case: &Case) -> Result<(
     wait::until_contains("spec.hostPID must not be true", || tenant.syncer.log())?;
 
     let started = |pod: Value| pod["metadata"]["creationTimestamp"].text().parse::<jiff::Timestamp>();
-    let (first, second) = (started(lose(case, "unlucky")?)?, started(lose(case, "unlucky")?)?);
+    let first = started(lose(case, "unlucky")?)?;
+    let second = started(lose(case, "unlucky")?)?;
     assert!(second.duration_since(first).as_secs() >= 4, "no back-off between {first} and {second}");
     for name in ["done", "leaving", "strong"] {
         assert_eq!(case.on_host(&format!("pods/{name}"))?, None);

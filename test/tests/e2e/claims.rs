@@ -86,7 +86,8 @@ fn ephemeral_volume_comes_and_goes_with_its_pod(case: &Case) -> Result<()> {
 }
 
 fn claim_is_expanded(case: &Case) -> Result<()> {
-    let (bound, larger) = (bind(case, json!({}))?, json!({"storage": "2Gi"}));
+    let bound = bind(case, json!({}))?;
+    let larger = json!({"storage": "2Gi"});
     // Admission may not have seen the storage class yet.
     wait::retry("permission to expand", || case.patch(DATA, &json!({"spec": {"resources": {"requests": larger}}})))?;
     case.until_on_host(DATA, |claim| claim["spec"]["resources"]["requests"] == larger)?;
@@ -102,7 +103,8 @@ fn claim_is_expanded(case: &Case) -> Result<()> {
 
 fn bound_claim_shows_a_volume_without_host_details(case: &Case) -> Result<()> {
     let bound = bind(case, json!({"accessModes": ["ReadWriteMany"]}))?;
-    let (on_host, volume) = (case.host.get(&case.host_path(DATA))?, case.api.get(&volume_of(&bound))?);
+    let on_host = case.host.get(&case.host_path(DATA))?;
+    let volume = case.api.get(&volume_of(&bound))?;
     for spec in [&on_host["spec"], &volume["spec"]] {
         assert_eq!(spec["storageClassName"], case.namespace);
         assert!(spec["accessModes"].items().contains(&json!("ReadWriteMany")), "{spec}");

@@ -20,7 +20,8 @@ tests! {
 }
 
 fn pods_shows_both_sides_and_finds_either_from_the_other(case: &Case) -> Result<()> {
-    let (tenant, namespace) = (case.tenant()?, case.namespace.as_str());
+    let tenant = case.tenant()?;
+    let namespace = case.namespace.as_str();
     let pods = |arguments: &[&str]| tenant.syncer.tool(&["pods"])?.args(arguments).read();
     let listed = |arguments: &[&str]| -> Result<Value> {
         Ok(serde_json::from_str(&pods(&[arguments, &["-o", "json"]].concat())?)?)
@@ -95,7 +96,8 @@ fn fill(case: &Case) -> Result<()> {
 
 /// Puts objects that are not this tenant's in its host namespace, and returns them as [`inventory`] would.
 fn plant_bystanders(case: &Case) -> Result<BTreeSet<String>> {
-    let (tenant, ours) = (case.tenant()?, case.host.get(&case.host_path("pods/web"))?);
+    let tenant = case.tenant()?;
+    let ours = case.host.get(&case.host_path("pods/web"))?;
     let marks =
         json!({"metadata": {"labels": ours["metadata"]["labels"], "annotations": ours["metadata"]["annotations"]}});
     let other_tenants = json!({"podsyncer.dev/cluster": "other"});
@@ -124,7 +126,8 @@ fn cleanup_lists_asks_keeps_claims_and_takes_only_its_own(case: &Case) -> Result
     tenant.syncer.stop()?;
     wait::until_contains("[y/N]", || Ok(cleanup(&[], "")?.stderr))?;
 
-    let (before, copy) = (inventory(case)?, |name| tenant.host_name(&case.namespace, name));
+    let before = inventory(case)?;
+    let copy = |name| tenant.host_name(&case.namespace, name);
     for (flags, answer, code) in [(&["--dry-run"][..], "y\n", 0), (&[], "n\n", 1), (&[], "", 1)] {
         let ran = cleanup(flags, answer)?;
         let rows: Vec<_> = ran.stdout.lines().map(|row| row.split_whitespace().collect::<Vec<_>>().join(" ")).collect();

@@ -125,7 +125,8 @@ fn scheduler_is_named(case: &Case) -> Result<()> {
     failed(&doctor(case, &[])?, "virtual scheduler", &format!("{}/web", case.namespace), "stop kube-scheduler")?;
     drop(scheduler);
 
-    let (scheduler, lease) = (start("--leader-elect=true")?, namespaced("kube-system", "leases/kube-scheduler"));
+    let scheduler = start("--leader-elect=true")?;
+    let lease = namespaced("kube-system", "leases/kube-scheduler");
     wait::retry("the scheduler's Lease", || case.api.get(&lease))?;
     failed(&doctor(case, &[])?, "virtual scheduler", "holds the Lease", "stop kube-scheduler")?;
     // A later test gets this control plane.

@@ -83,7 +83,8 @@ fn standby_serves_the_kubelet_endpoint(case: &Case) -> Result<()> {
 }
 
 fn lease_is_long_until_a_standby_appears(case: &Case) -> Result<()> {
-    let (tenant, leader) = (case.tenant()?, &case.tenant()?.syncer);
+    let tenant = case.tenant()?;
+    let leader = &case.tenant()?.syncer;
     let lease = format!("{}/podsyncer-{}.leader", tenant.host_collection("leases"), tenant.name);
     let duration = || Ok(case.host.get(&lease)?["spec"]["leaseDurationSeconds"].take());
     leader.start(&["--leader-elect"])?;

@@ -170,15 +170,18 @@ fn create_foreign(case: &Case) -> Result<Vec<(String, Value)>> {
         ("secrets", named(&name("unmarked"), json!({}))),
     ];
     let create = |(kind, object): (&str, Value)| {
-        let (collection, name) = (tenant.host_collection(kind), object["metadata"]["name"].text());
+        let collection = tenant.host_collection(kind);
+        let name = object["metadata"]["name"].text();
         Ok((format!("{collection}/{name}"), case.host.post(&collection, &object)?))
     };
     objects.into_iter().map(create).collect()
 }
 
 fn churn(case: &Case, seed: u64, length: Duration) -> Result<()> {
-    let (syncer, foreign) = (&case.tenant()?.syncer, create_foreign(case)?);
-    let (mut rng, mut churn) = (fastrand::Rng::with_seed(seed), Churn::default());
+    let syncer = &case.tenant()?.syncer;
+    let foreign = create_foreign(case)?;
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut churn = Churn::default();
     let proxies = Proxies::insert(case, rng.u64(..))?;
     for proxy in proxies.both() {
         for (fault, chance) in Fault::ALL.into_iter().zip([0.02, 0.04, 0.03, 0.12, 0.04, 0.02]) {
@@ -187,7 +190,8 @@ fn churn(case: &Case, seed: u64, length: Duration) -> Result<()> {
     }
 
     // A slow machine churns for longer, until everything has happened at least once.
-    let (end, mut crashes) = (Instant::now() + length, 0);
+    let end = Instant::now() + length;
+    let mut crashes = 0;
     let mut crash_at = Instant::now() + Duration::from_secs(4);
     loop {
         churn.observe(case)?;

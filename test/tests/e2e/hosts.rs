@@ -30,7 +30,8 @@ fn on_create(resource: &str) -> Value {
 
 /// As the AWS Load Balancer Controller's webhook does.
 fn class_that_a_load_balancer_gets_on_create_is_kept(case: &Case) -> Result<()> {
-    let (class, admission) = ("example.test/internal", "/apis/admissionregistration.k8s.io/v1beta1");
+    let class = "example.test/internal";
+    let admission = "/apis/admissionregistration.k8s.io/v1beta1";
     let patch = format!("[JSONPatch{{op: 'add', path: '/spec/loadBalancerClass', value: '{class}'}}]");
     let policy = json!({"spec": {
         "matchConstraints": on_create("services"),
@@ -41,8 +42,8 @@ fn class_that_a_load_balancer_gets_on_create_is_kept(case: &Case) -> Result<()> 
     case.host.post(&format!("{admission}/mutatingadmissionpolicies"), &named("class", policy))?;
     let binding = named("class", json!({"spec": {"policyName": "class"}}));
     case.host.post(&format!("{admission}/mutatingadmissionpolicybindings"), &binding)?;
-    let (wanted, trial) =
-        (service("web", json!({"type": "LoadBalancer"})), case.tenant()?.host_collection("services?dryRun=All"));
+    let wanted = service("web", json!({"type": "LoadBalancer"}));
+    let trial = case.tenant()?.host_collection("services?dryRun=All");
     wait::until_contains(class, || Ok(case.host.post(&trial, &wanted)?.to_string()))?;
 
     let created = case.create("services", &wanted)?;
@@ -77,7 +78,8 @@ fn services_follow_the_host_into_a_second_range(case: &Case) -> Result<()> {
 
 /// OpenShift refuses a user outside the namespace's range. It also fills one in, which the pod here does itself.
 fn helper_runs_where_the_host_assigns_users(case: &Case) -> Result<()> {
-    let (tenant, admission) = (case.tenant()?, "/apis/admissionregistration.k8s.io/v1");
+    let tenant = case.tenant()?;
+    let admission = "/apis/admissionregistration.k8s.io/v1";
     let selector =
         json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": tenant.host_namespace}}});
     let in_range = "object.spec.?initContainers.orValue([]).all(c, c.?securityContext.?runAsUser.orValue(1000650000) >= 1000650000)";

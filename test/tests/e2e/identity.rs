@@ -20,11 +20,13 @@ fn record(case: &Case) -> Result<String> {
 }
 
 fn deleted_record_stops_no_pod_and_holds_up_no_namespace(case: &Case) -> Result<()> {
-    let (tenant, record) = (case.tenant()?, record(case)?);
+    let tenant = case.tenant()?;
+    let record = record(case)?;
     let web = case.run(&pod("web", app()).with(crate::budgets::controlled(case)?))?;
     let copy = case.host.get(&case.host_path("pods/web"))?;
     let is_controlled = || {
-        let (record, pod) = (case.host.get(&record)?, case.host.get(&case.host_path("pods/web"))?);
+        let record = case.host.get(&record)?;
+        let pod = case.host.get(&case.host_path("pods/web"))?;
         Ok(pod["metadata"]["ownerReferences"].item("uid", record["metadata"]["uid"].text())["controller"] == true)
     };
     for policy in ["Background", "Foreground"] {

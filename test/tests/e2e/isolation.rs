@@ -40,7 +40,8 @@ fn mountable(name: &str, owner: &str) -> [(&'static str, Value); 3] {
 }
 
 fn host_objects_and_the_syncers_marks_are_out_of_reach(case: &Case) -> Result<()> {
-    let (tenant, name) = (case.tenant()?, case.namespace.as_str());
+    let tenant = case.tenant()?;
+    let name = case.namespace.as_str();
     for (kind, object) in mountable(name, "host").into_iter().chain([("serviceaccounts", named(name, json!({})))]) {
         case.host.post(&tenant.host_collection(kind), &object)?;
     }
@@ -55,7 +56,9 @@ fn host_objects_and_the_syncers_marks_are_out_of_reach(case: &Case) -> Result<()
     let web = wait::retry("the account to be known", || case.create("pods", &web))?;
 
     let on_host = case.until_on_host("pods/web", |_| true)?;
-    let (meta, spec, renamed) = (&on_host["metadata"], &on_host["spec"], tenant.host_name(name, name));
+    let meta = &on_host["metadata"];
+    let spec = &on_host["spec"];
+    let renamed = tenant.host_name(name, name);
     for volume in volumes(&renamed).items() {
         let found = spec["volumes"].item("name", volume["name"].text());
         assert_eq!(&found.clone().with(volume.clone()), found);
@@ -74,7 +77,9 @@ fn host_objects_and_the_syncers_marks_are_out_of_reach(case: &Case) -> Result<()
 }
 
 fn what_reaches_past_the_pod_needs_the_operators_flag(case: &Case) -> Result<()> {
-    let (class, networks, own) = (case.namespace.as_str(), "k8s.v1.cni.cncf.io/networks", "example.com/pool");
+    let class = case.namespace.as_str();
+    let networks = "k8s.v1.cni.cncf.io/networks";
+    let own = "example.com/pool";
     for api in [&case.api, &case.host] {
         api.post("/apis/scheduling.k8s.io/v1/priorityclasses", &named(class, json!({"value": 1000})))?;
     }
@@ -150,7 +155,8 @@ fn squat(case: &Case, kind: &str, object: Value) -> Result<Value> {
 }
 
 fn foreign_pod_is_not_streamed_from(case: &Case) -> Result<()> {
-    let (tenant, path) = (case.tenant()?, case.host_path("pods/web"));
+    let tenant = case.tenant()?;
+    let path = case.host_path("pods/web");
     squat(case, "pods", pod("web", app()))?;
     case.node().schedule(&path)?;
     case.node().start(&path)?;

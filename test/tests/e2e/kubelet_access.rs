@@ -31,7 +31,8 @@ fn private_log(case: &Case) -> Result<String> {
 }
 
 fn certificate_must_be_trusted_and_its_user_authorized(case: &Case) -> Result<()> {
-    let (log, tenant) = (private_log(case)?, case.tenant()?);
+    let log = private_log(case)?;
+    let tenant = case.tenant()?;
     assert_eq!(administrator(case)?.get(&log)?.body, "private\n");
     assert_eq!(tenant.kubelet(None)?.get(&log)?.status, 401);
     assert_eq!(tenant.kubelet(Some(&tenant.plane.authority.client("nobody", None)?))?.get(&log)?.status, 403);
@@ -59,7 +60,8 @@ fn bearer_token_must_be_valid_and_its_user_authorized(case: &Case) -> Result<()>
     });
     case.api.post("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", &named(&case.namespace, binding))?;
 
-    let (monitor, nobody) = (token_of("monitor")?, token_of("nobody")?);
+    let monitor = token_of("monitor")?;
+    let nobody = token_of("nobody")?;
     wait::until_eq("the log", &"private\n", || Ok(get(monitor.text())?.body))?;
     assert_eq!(get(nobody.text())?.status, 403);
     assert_eq!(get("not-a-token")?.status, 401);
@@ -96,8 +98,8 @@ fn impersonation_headers_do_not_reach_the_host(case: &Case) -> Result<()> {
 fn other_kubelet_paths_are_refused(case: &Case) -> Result<()> {
     case.run(&pod("web", app()))?;
     let kubelet = administrator(case)?;
-    let (run, checkpoint) =
-        (format!("/run/{}/web/app?cmd=id", case.namespace), format!("/checkpoint/{}/web/app", case.namespace));
+    let run = format!("/run/{}/web/app?cmd=id", case.namespace);
+    let checkpoint = format!("/checkpoint/{}/web/app", case.namespace);
     for path in ["/", "/runningpods/", "/configz", "/logs/", "/metrics", "/metrics/cadvisor", &run, &checkpoint] {
         for (method, body) in [("GET", None), ("POST", Some(String::new()))] {
             let reply = kubelet.send(method, path, &[], body)?;

@@ -37,7 +37,8 @@ fn listener_refuses_past_its_limits_while_a_stream_goes_on(case: &Case) -> Resul
     requests_past_the_limits_are_refused(case)?;
     shell.ask("echo $((7 * 9))rd", "63rd")?;
 
-    let (server, syncer) = (listener(case)?, &case.tenant()?.syncer);
+    let server = listener(case)?;
+    let syncer = &case.tenant()?.syncer;
     let errors = |reason: &str| syncer.metric("podsyncer_errors_total", &[&format!("reason=\"{reason}\"")]);
     // With the shell's, these are too many. On a slow machine the first may time out before the last is made.
     let silent = wait::retry("a connection to be one too many", || {
@@ -86,13 +87,15 @@ fn requests_past_the_limits_are_refused(case: &Case) -> Result<()> {
 }
 
 fn client_authority_rotates_without_a_restart(case: &Case) -> Result<()> {
-    let (tenant, next) = (case.tenant()?, Authority::new("next")?);
+    let tenant = case.tenant()?;
+    let next = Authority::new("next")?;
     let kubelet = tenant.kubelet(Some(&next.client("administrator", Some(MASTERS))?))?;
     // Only a caller who is let in learns that a path does not exist.
     let status = || Ok(kubelet.get("/pods")?.status);
     assert_eq!(status()?, 401);
 
-    let (file, first) = (tenant.plane.authority_file(), tenant.plane.authority.certificate());
+    let file = tenant.plane.authority_file();
+    let first = tenant.plane.authority.certificate();
     fs::write(&file, format!("{first}{}", next.certificate()))?;
     wait::until_eq("the new authority to be trusted", &404, status)?;
 
@@ -106,13 +109,15 @@ fn client_authority_rotates_without_a_restart(case: &Case) -> Result<()> {
 }
 
 fn serving_certificate_and_kubeconfigs_rotate_without_a_restart(case: &Case) -> Result<()> {
-    let (tenant, server) = (case.tenant()?, listener(case)?);
+    let tenant = case.tenant()?;
+    let server = listener(case)?;
     let directory = case.sandbox.state(&format!("{}-rotation", case.namespace))?;
     let bindings = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings";
     let user = |generation: &str| format!("{}-{generation}", case.namespace);
     // Writes a generation's certificate and kubeconfigs over the last, and returns a client that trusts only it.
     let issue = |generation: &str| {
-        let (user, authority) = (user(generation), Authority::new(generation)?);
+        let user = user(generation);
+        let authority = Authority::new(generation)?;
         authority.server(&[&server.ip().to_string()])?.save(&directory, "serving")?;
         for (file, plane) in [("virtual", &tenant.plane), ("host", &tenant.host)] {
             plane.api.grant_everywhere(&user, &json!({"kind": "User", "name": user}), &everything())?;

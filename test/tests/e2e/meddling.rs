@@ -120,7 +120,8 @@ fn edited_or_deleted_copies_are_repaired_from_untouched_originals(case: &Case) -
         ),
         ("pods/web", "/metadata/labels", json!({"metadata": {"labels": {"app": null}}})),
     ] {
-        let (copy, original) = (case.until_on_host(object, |_| true)?, case.get(object)?);
+        let copy = case.until_on_host(object, |_| true)?;
+        let original = case.get(object)?;
         let is_repaired = |now: &Value| now.pointer(field) == copy.pointer(field);
         assert!(!is_repaired(&case.host.patch(&case.host_path(object), &edit)?));
         case.until_on_host(object, is_repaired)?;

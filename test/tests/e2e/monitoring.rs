@@ -43,7 +43,9 @@ struct Prometheus {
 
 impl Prometheus {
     fn start(case: &Case) -> Result<Self> {
-        let (tenant, directory, port) = (case.tenant()?, case.sandbox.state(&case.namespace)?, case.sandbox.port()?);
+        let tenant = case.tenant()?;
+        let directory = case.sandbox.state(&case.namespace)?;
+        let port = case.sandbox.port()?;
         let target = json!({"targets": [tenant.syncer.metrics_address()], "labels": {"namespace": "tenant"}});
         let configuration = json!({
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
@@ -54,7 +56,8 @@ impl Prometheus {
         let mut command = program(case, "prometheus")?;
         command.current_dir(directory).args(["--config.file=prometheus.yaml", "--storage.tsdb.path=data"]);
         command.arg(format!("--web.listen-address=127.0.0.1:{port}"));
-        let (process, client) = (case.sandbox.spawn("prometheus", &mut command)?, Client::local(port)?);
+        let process = case.sandbox.spawn("prometheus", &mut command)?;
+        let client = Client::local(port)?;
         process.until_up("Prometheus", || {
             ensure!(client.get("/-/ready")?.status == 200, "it is not ready");
             Ok(())
@@ -78,7 +81,8 @@ impl Prometheus {
 }
 
 fn every_dashboard_query_returns_data_from_a_real_prometheus(case: &Case) -> Result<()> {
-    let (prometheus, dashboard) = (Prometheus::start(case)?, serde_json::from_str::<Value>(DASHBOARD)?);
+    let prometheus = Prometheus::start(case)?;
+    let dashboard = serde_json::from_str::<Value>(DASHBOARD)?;
     case.run(&pod("web", app()))?;
     let targets: Vec<_> = dashboard["panels"].items().iter().flat_map(|panel| panel["targets"].items()).collect();
     assert_eq!(targets.len(), DASHBOARD.matches("\"expr\"").count(), "a query is out of this test's sight");

@@ -89,7 +89,8 @@ fn other_name_namespace_or_host_is_refused_before_any_write(case: &Case) -> Resu
 }
 
 fn running_syncer_does_not_follow_its_kubeconfig_to(case: &Case, elsewhere: &ControlPlane) -> Result<()> {
-    let (syncer, file) = (&case.tenant()?.syncer, case.sandbox.state(&case.namespace)?.join("host.kubeconfig"));
+    let syncer = &case.tenant()?.syncer;
+    let file = case.sandbox.state(&case.namespace)?.join("host.kubeconfig");
     std::fs::copy(case.host.kubeconfig(), &file)?;
     syncer.start(&[&format!("--host-kubeconfig={}", file.display())])?;
     std::fs::copy(elsewhere.api.kubeconfig(), &file)?;

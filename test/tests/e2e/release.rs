@@ -14,7 +14,8 @@ tests! {
 }
 
 fn unpacked_release_runs_a_pod_and_debugs_it(case: &Case) -> Result<()> {
-    let (lab_syncer, directory) = (&case.tenant()?.syncer, tempfile::tempdir()?);
+    let lab_syncer = &case.tenant()?.syncer;
+    let directory = tempfile::tempdir()?;
     let here = |program: &Path| {
         let mut command = Command::new(program);
         command.current_dir(&directory);

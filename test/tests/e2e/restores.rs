@@ -80,7 +80,8 @@ fn namesake_gets_the_data_only_by_asking(case: &Case, data: &Value) -> Result<()
 
 /// The syncer is frozen meanwhile, as on a paused machine, so it never finds the API server away.
 fn host_restore_is_noticed(case: &Case) -> Result<()> {
-    let (tenant, path) = (case.tenant()?, case.host_path("pods/web"));
+    let tenant = case.tenant()?;
+    let path = case.host_path("pods/web");
     case.run(&pod("web", app()).with_spec(json!({"restartPolicy": "Never"})))?;
     tenant.host.back_up()?;
     advance(|patch| case.host.patch(&path, patch))?;

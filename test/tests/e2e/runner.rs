@@ -157,7 +157,8 @@ impl Run {
 /// Splits off the name filters: libtest takes any number of them, but its mimic only one.
 fn parse_arguments() -> (Arguments, Vec<String>) {
     let takes_value = ["--color", "--format", "--logfile", "--skip", "--test-threads", "-Z"];
-    let (mut options, mut filters) = (Vec::<String>::new(), Vec::new());
+    let mut options = Vec::<String>::new();
+    let mut filters = Vec::new();
     for word in std::env::args() {
         let is_filter =
             !word.starts_with('-') && options.last().is_some_and(|last| !takes_value.contains(&last.as_str()));

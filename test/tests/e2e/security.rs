@@ -122,7 +122,8 @@ fn secret_data_and_tokens_are_in_no_log_event_or_metric(case: &Case) -> Result<(
 
 /// Has the host refuse this test's Secrets that are labelled `refuse`, with a message that quotes their data.
 fn refuse_and_quote_secrets(case: &Case) -> Result<()> {
-    let (group, labels) = ("/apis/admissionregistration.k8s.io/v1", json!({"refuse": case.namespace}));
+    let group = "/apis/admissionregistration.k8s.io/v1";
+    let labels = json!({"refuse": case.namespace});
     let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["secrets"], "operations": ["CREATE"]});
     let policy = json!({"spec": {
         "matchConstraints": {"resourceRules": [rule], "objectSelector": {"matchLabels": labels}},

@@ -38,7 +38,8 @@ pub fn reach(service: &Value) -> Value {
 pub fn until_agreed(case: &Case, name: &str) -> Result<Value> {
     let object = format!("services/{name}");
     wait::retry(&format!("both sides to agree on {object}"), || {
-        let (shown, real) = (case.get(&object)?, case.host.get(&case.host_path(&object))?);
+        let shown = case.get(&object)?;
+        let real = case.host.get(&case.host_path(&object))?;
         let uids = [&real["metadata"]["uid"], &real["metadata"]["annotations"]["podsyncer.dev/uid"]];
         let agree = uids.contains(&&shown["metadata"]["uid"]) && reach(&shown) == reach(&real);
         ensure!(agree, "the tenant has {shown}, and the host {real}");
@@ -132,7 +133,8 @@ fn host_endpoints(case: &Case, name: &str) -> Result<Vec<Value>> {
 }
 
 fn selector_matches_only_its_own_namespace(case: &Case) -> Result<()> {
-    let (tenant, other) = (case.tenant()?, case.neighbour(&format!("{}-other", case.namespace))?);
+    let tenant = case.tenant()?;
+    let other = case.neighbour(&format!("{}-other", case.namespace))?;
     other.run(&server("web"))?;
     // The pod of another tenant that shares the host namespace, and has a namespace of the same name.
     let labels = json!({"app": "web", "podsyncer.dev/cluster": "another", "podsyncer.dev/namespace": case.namespace});

@@ -52,7 +52,8 @@ pub fn restart_with(case: &Case, configuration: &str) -> Result<()> {
 
 /// Gives the host what [`CONFIGURATION`] names, and waits until its admission knows of it.
 fn prepare_host(case: &Case) -> Result<()> {
-    let (tenant, name) = (case.tenant()?, &case.namespace);
+    let tenant = case.tenant()?;
+    let name = &case.namespace;
     case.host.post("/apis/node.k8s.io/v1/runtimeclasses", &named(name, json!({"handler": "sandbox"})))?;
     case.host.post(&tenant.host_collection("serviceaccounts"), &named("bucket-writer", json!({})))?;
     for (level, value) in [("low", 10), ("high", 1000)] {

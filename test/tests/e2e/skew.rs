@@ -136,8 +136,8 @@ fn host_that_cannot_resize_says_so_and_status_still_comes_up(case: &Case) -> Res
 
 fn sidecar_is_refused_by_a_host_that_would_drop_its_restart_policy(case: &Case) -> Result<()> {
     let sidecar = container("proxy", IDLE).with(json!({"restartPolicy": "Always"}));
-    let (web, field) =
-        (pod("web", app()).with_spec(json!({"initContainers": [sidecar]})), "initContainers[].restartPolicy");
+    let web = pod("web", app()).with_spec(json!({"initContainers": [sidecar]}));
+    let field = "initContainers[].restartPolicy";
     wait::until_contains(field, || Ok(format!("{:?}", case.create("pods?dryRun=All", &web).err())))?;
     case.skip_admission()?;
     case.create("pods", &web)?;

@@ -83,14 +83,16 @@ fn pod_that_declines_a_token_gets_none(case: &Case) -> Result<()> {
 fn token_is_renewed_in_the_running_pod(case: &Case) -> Result<()> {
     let path = token_secret_path(case, &case.run(&vault_client())?)?;
     let read = || case.shell("web", "cat /vault/token");
-    let (first, before) = (read()?, case.host.get(&path)?);
+    let first = read()?;
+    let before = case.host.get(&path)?;
 
     // The shortest token that an API server issues lasts ten minutes, so the stored time is brought forward.
     let due = Timestamp::from_second(Timestamp::now().as_second() + 4)?;
     case.host.patch(&path, &json!({"metadata": {"annotations": {"podsyncer.dev/renew-at": due.to_string()}}}))?;
     wait::until("a new token in the pod", || Ok(read()? != first))?;
 
-    let (second, after) = (read()?, case.host.get(&path)?);
+    let second = read()?;
+    let after = case.host.get(&path)?;
     assert!(claims(&second)?["iat"].as_i64() >= Some(due.as_second() - 1), "it was renewed before it was due");
     assert_eq!(review(case, &json!({"token": second, "audiences": ["vault"]}))?["authenticated"], true);
     for annotation in ["renew-at", "expires-at"] {

@@ -41,9 +41,11 @@ fn take_over(case: &Case, release: &str) -> Result<()> {
     let config = configure_patch(case)?;
     let start_released = || tenant.syncer.start_released(release, &[&config, &format!("--helper-image={helper}")]);
     start_released()?;
-    let (store, long) = (Store::start(case)?, "long".repeat(50));
+    let store = Store::start(case)?;
+    let long = "long".repeat(50);
     populate(case, &store, &long)?;
-    let (before, address) = (inventory(case)?, case.get("services/front")?);
+    let before = inventory(case)?;
+    let address = case.get("services/front")?;
 
     tenant.syncer.stop()?;
     tenant.syncer.start(&[&config])?;
@@ -134,7 +136,8 @@ fn inventory(case: &Case) -> Result<BTreeMap<String, Value>> {
     }
     let mut all = BTreeMap::new();
     for (kind, object) in lists.iter().flat_map(|(kind, list)| list.iter().map(move |object| (kind, object))) {
-        let (meta, name) = (&object["metadata"], object["metadata"]["name"].text());
+        let meta = &object["metadata"];
+        let name = object["metadata"]["name"].text();
         let statuses = ["initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses"];
         let runs = statuses.iter().flat_map(|list| object["status"][list].items());
         let runs: Vec<_> = runs.map(|status| json!([status["containerID"], status["restartCount"]])).collect();

@@ -43,7 +43,8 @@ fn autoscaler_scales_up_and_down(case: &Case) -> Result<()> {
 }
 
 fn metrics_are_for_those_whom_the_virtual_cluster_allows(case: &Case) -> Result<()> {
-    let (tenant, own) = (case.tenant()?, format!("{API}/namespaces/{}/pods", case.namespace));
+    let tenant = case.tenant()?;
+    let own = format!("{API}/namespaces/{}/pods", case.namespace);
     let rules = json!([{"apiGroups": ["metrics.k8s.io"], "resources": ["pods"], "verbs": ["list"]}]);
     case.create("roles", &named("top", json!({"rules": rules})))?;
     let binding = json!({"roleRef": {"kind": "Role", "name": "top"}, "subjects": [{"kind": "User", "name": "reader"}]});
@@ -61,7 +62,8 @@ fn metrics_are_for_those_whom_the_virtual_cluster_allows(case: &Case) -> Result<
 }
 
 fn top_and_the_nodes_pages_show_only_the_tenants_pods(case: &Case) -> Result<()> {
-    let (tenant, other) = (case.tenant()?, case.neighbour(&format!("{}-other", case.namespace))?);
+    let tenant = case.tenant()?;
+    let other = case.neighbour(&format!("{}-other", case.namespace))?;
     case.host.post(&tenant.host_collection("pods"), &server("operators"))?;
     case.create("pods", &server("db"))?;
     other.create("pods", &server("cache"))?;

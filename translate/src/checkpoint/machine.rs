@@ -230,7 +230,8 @@ fn save(view: &CheckpointView) -> Option<CheckpointStep> {
 
 /// What becomes of a stand-in.
 fn decide_stand_in(view: &CheckpointView, host: &Object, mut mark: StandIn) -> CheckpointStep {
-    let (now, again) = (view.now.as_second(), CheckpointStep::RequeueAt(view.now + POLL));
+    let now = view.now.as_second();
+    let again = CheckpointStep::RequeueAt(view.now + POLL);
     let delete =
         || CheckpointStep::DeleteHost(Deletion::of(&host.metadata, "it is a stand-in that will not be adopted"));
     let pod = view.pod().filter(|pod| runs(view.config, host, pod));

@@ -53,7 +53,9 @@ fn source(config: &Config, pod: &Object, host: &Object) -> String {
 
 /// The checkpoint of a pod that runs as `host`, which must be whole and not from a cache.
 pub fn save(config: &Config, inputs: &Inputs, pod: &Object, host: &Object) -> Result<Object, Refusal> {
-    let (meta, node, mut unbound) = (&pod.metadata, pod.spec[PodSpec::nodeName].text(), pod.clone());
+    let meta = &pod.metadata;
+    let node = pod.spec[PodSpec::nodeName].text();
+    let mut unbound = pod.clone();
     unbound.spec.remove(PodSpec::ephemeralContainers);
     if !scheduling::is_pinned(&host.spec, node) {
         unbound.spec.remove(PodSpec::nodeName);
@@ -70,7 +72,8 @@ pub fn save(config: &Config, inputs: &Inputs, pod: &Object, host: &Object) -> Re
     let original = Meta { namespace: meta.namespace.clone(), labels: meta.labels.clone(), ..Meta::default() };
     let original = Object::new(original, pod.spec.pick(&names!(PodSpec: priorityClassName, serviceAccountName)));
     let json = json!(Checkpoint { version: VERSION, node: node.into(), original, pod: copy }).to_string();
-    let (size, limit) = (json.len(), config.checkpoints.bytes);
+    let size = json.len();
+    let limit = config.checkpoints.bytes;
     if size > limit {
         return Err(refusal(&format!("it would take {size} bytes, and the operator allows {limit}")));
     }
@@ -137,11 +140,13 @@ mod tests {
         let version = |label: &str, image: &str, cpu: &str| {
             pod(&json!({"metadata": {"labels": {"a/b": label}}, "spec": {"containers": [sized(image, cpu)]}}))
         };
-        let (created, changed) = (version("old", "app:1", "1"), version("new", "app:2", "2"));
+        let created = version("old", "app:1", "1");
+        let changed = version("new", "app:2", "2");
         let mut refusing = host_pod(&created, &json!({}));
         refusing.spec["containers"].list().insert(0, json!({"name": "injected"}));
         let pending = json!({"conditions": [{"type": "PodResizePending"}], "containerStatuses": [sized("app:2", "1")]});
-        let (full, willing) = (host_pod(&changed, &json!({"status": pending})), host_pod(&changed, &json!({})));
+        let full = host_pod(&changed, &json!({"status": pending}));
+        let willing = host_pod(&changed, &json!({}));
 
         for (host, wanted) in [(&refusing, &created), (&full, &version("new", "app:2", "1")), (&willing, &changed)] {
             let secret = save(&config(), &surroundings(), &changed, host).unwrap();
@@ -163,7 +168,8 @@ mod tests {
 
     #[test]
     fn todays_policy_applies() {
-        let (mut before, mut now) = (config(), config());
+        let mut before = config();
+        let mut now = config();
         before.allow_priority_classes = vec!["high".into()];
         let secret = saved(&json!({"priorityClassName": "high"}), &before).unwrap();
         let class =

@@ -124,7 +124,8 @@ impl KeptClaim {
 
     /// The field of a claim that this volume can't satisfy, if any.
     fn unmet_field(&self, claim: &Object) -> Option<&'static str> {
-        let (asked, has) = (&claim.spec, &self.host.spec);
+        let asked = &claim.spec;
+        let has = &self.host.spec;
         let modes = has[ClaimSpec::accessModes].items();
         let fits = [
             ("accessModes", asked[ClaimSpec::accessModes].elements().all(|mode| modes.contains(mode))),

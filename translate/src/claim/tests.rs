@@ -56,7 +56,8 @@ fn storage_class_is_mapped_or_must_be_allowed() {
 
 #[test]
 fn data_is_deleted_only_on_evidence_and_never_against_its_policy() {
-    let (none, delete) = (json!({}), Some(shown(&json!({}))));
+    let none = json!({});
+    let delete = Some(shown(&json!({})));
     let retain = Some(shown(&json!({"persistentVolumeReclaimPolicy": "Retain"})));
     let offered = Some(shown(&json!({"claimRef": null})));
     let released = delete.as_ref().map(|volume| merged(volume, &json!({"status": {"phase": "Released"}})));
@@ -94,7 +95,8 @@ fn kept_data_goes_only_to_a_claim_that_asks_or_to_which_it_is_offered() {
         volume: None,
     };
     let retained = |spec: Value| KeptClaim { host: host(&kept(Kept::Retained)), volume: Some(shown(&spec)) };
-    let (released, available) = (retained(json!({})), retained(json!({"claimRef": null})));
+    let released = retained(json!({}));
+    let available = retained(json!({"claimRef": null}));
     let reserved = retained(json!({"claimRef": {"name": "other", "uid": null}}));
     let answer = |answer: &str| json!({"metadata": {"annotations": {marks::KEPT_DATA: answer}}});
     let other = |spec: Value| json!({"metadata": {"name": "other"}, "spec": spec});
@@ -161,7 +163,8 @@ fn claim_on_a_volume_that_it_took_over_is_made_again_but_no_copy_changes_its_vol
 #[test]
 fn each_cluster_keeps_its_own_unused_condition() {
     let with = |conditions: serde_json::Value| crate::testing::object(json!({"status": {"conditions": conditions}}));
-    let (unused, resizing) = (|status| json!({"type": "Unused", "status": status}), json!({"type": "Resizing"}));
+    let unused = |status| json!({"type": "Unused", "status": status});
+    let resizing = json!({"type": "Resizing"});
     let patch = |own, host| status_patch(&crate::testing::config(), &with(own), &with(host));
     assert_eq!(patch(json!([unused("True")]), json!([])), None);
     assert_eq!(patch(json!([]), json!([unused("True")])), None);

@@ -68,7 +68,8 @@ pub(super) fn retains(volume: Option<&Object>, host: &Meta) -> bool {
 
 /// The virtual volume for a claim that the host has bound.
 pub fn wanted(config: &Config, claim: &Object, host: &Object) -> Option<Object> {
-    let (meta, name) = (&claim.metadata, name(claim, host));
+    let meta = &claim.metadata;
+    let name = name(claim, host);
     is_bound(host).then_some(())?;
     let mut spec = host.spec.pick(&names!(ClaimSpec: volumeMode, accessModes));
     spec.set(VolumeSpec::storageClassName, shown_class(claim, host));

@@ -51,8 +51,14 @@ configuration! {
 
 impl Default for DebugPolicy {
     fn default() -> Self {
-        let (allow_images, allow_capabilities, images, max_duration) = Default::default();
-        Self { allow_images, allow_capabilities, images, inherit: true, max_duration, unstoppable: Unstoppable::Warn }
+        Self {
+            allow_images: Vec::new(),
+            allow_capabilities: Vec::new(),
+            images: Strings::new(),
+            inherit: true,
+            max_duration: None,
+            unstoppable: Unstoppable::Warn,
+        }
     }
 }
 

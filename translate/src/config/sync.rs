@@ -230,7 +230,8 @@ impl Synced {
 
     /// What is wrong with it, if anything.
     pub(super) fn fault(&self) -> Option<String> {
-        let (ingresses, routes) = (&self.ingresses, &self.http_routes);
+        let ingresses = &self.ingresses;
+        let routes = &self.http_routes;
         let needed = [
             (ingresses.enabled, &ingresses.classes, "ingresses.classes"),
             (ingresses.enabled, &ingresses.hosts, "ingresses.hosts"),

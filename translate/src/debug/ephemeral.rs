@@ -57,7 +57,8 @@ pub fn host_container(config: &Config, pod: &Object, host: &Object, container: &
     references::check_container(LIST.0, container)?;
     super::check(config, pod, host, container)?;
     // With the whole pod, whose namespaces and volumes it joins, but not with those that were refused before it.
-    let (mut joined, level) = (pod.clone(), config.level_in(&pod.metadata.namespace));
+    let mut joined = pod.clone();
+    let level = config.level_in(&pod.metadata.namespace);
     joined.spec[LIST] = json!([super::without_allowed_capabilities(config, container.clone())]);
     let allowed = &config.debug.allow_capabilities;
     security::check(level, &pod.metadata.annotations, &joined.spec)

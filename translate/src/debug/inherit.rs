@@ -79,7 +79,9 @@ pub fn apply(config: &Config, inputs: &Inputs, container: &Value) -> Result<Opti
         return Ok(None);
     }
     let names = |part: &str| parts.iter().any(|it| it == part);
-    let (target, mut container, mut notes) = (target(inputs.pod, container)?, container.clone(), Vec::new());
+    let target = target(inputs.pod, container)?;
+    let mut container = container.clone();
+    let mut notes = Vec::new();
     if names("all") || names("env") {
         notes.extend(environment::inherit(inputs.sources, target, &mut container));
     }
@@ -124,7 +126,8 @@ fn mounts(pod: &Object, target: &Value, container: &mut Value) -> Vec<String> {
 }
 
 fn sub_path_note(pod: &Object, target: &Value, container: &Value, path: &str) -> String {
-    let (name, path) = (target.name(), format!("/{}", path.trim_start_matches('/')));
+    let name = target.name();
+    let path = format!("/{}", path.trim_start_matches('/'));
     let place = if pod.spec[PodSpec::shareProcessNamespace] == true || pod.spec[PodSpec::hostPID] == true {
         format!("read it at /proc/PID/root{path} where PID is a process of {name}")
     } else if container[DebugContainer::targetContainerName].is_blank() {
@@ -137,7 +140,8 @@ fn sub_path_note(pod: &Object, target: &Value, container: &Value, path: &str) ->
 
 /// The container's own user or group wins. Returns a note if only the user is known.
 fn user(inputs: &Inputs, target: &Value, container: &mut Value) -> Result<Option<String>, String> {
-    let (pod, name) = (inputs.pod, target.name());
+    let pod = inputs.pod;
+    let name = target.name();
     let status = inputs.host.map_or(&Value::Null, |host| status_of(host, name));
     let ids = [(Security::runAsUser, ContainerStatus::uid), (Security::runAsGroup, ContainerStatus::gid)];
     for (field, reported) in ids {

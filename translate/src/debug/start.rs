@@ -39,7 +39,8 @@ pub(crate) fn check(pod: &Object, host: &Object, container: &Value) -> Result<()
 }
 
 fn check_surroundings(pod: &Object, host: &Object, container: &Value) -> Result<(), Refusal> {
-    let (latest, target) = (latest(pod, host), container[DebugContainer::targetContainerName].text());
+    let latest = latest(pod, host);
+    let target = container[DebugContainer::targetContainerName].text();
     if is_finished(latest) {
         let phase = latest.status[PodStatus::phase].text();
         return Err(never(format!("the pod has finished ({phase}), and starts no more containers; {TRY_A_COPY}")));
@@ -74,7 +75,8 @@ fn not_root(cause: &str) -> Refusal {
 
 /// Says what a container that may yet start is waiting for.
 pub(super) fn warning(pod: &Object, host: &Object, container: &Value) -> Option<Refusal> {
-    let (latest, target) = (latest(pod, host), container[DebugContainer::targetContainerName].text());
+    let latest = latest(pod, host);
+    let target = container[DebugContainer::targetContainerName].text();
     let state = &status_of(latest, target)[ContainerStatus::state];
     let wait = if !target.is_empty() && state.lookup(State::running).is_none() {
         let (_, detail) = state.entries().next().unzip();

@@ -139,7 +139,8 @@ fn requested(pod: &Object) -> impl Iterator<Item = &str> {
 
 /// Reviews the names that a change adds to the annotation.
 pub(crate) fn review(config: &Config, pod: &Object, old: &Object) -> Result<Vec<Refusal>, Refusal> {
-    let (containers, mut warnings) = (&pod.spec[PodSpec::ephemeralContainers], Vec::new());
+    let containers = &pod.spec[PodSpec::ephemeralContainers];
+    let mut warnings = Vec::new();
     for name in requested(pod).filter(|name| !requested(old).any(|old| old == *name)) {
         let container = containers.named(name).ok_or_else(|| {
             let valid: Vec<&str> = containers.elements().map(Json::name).collect();
@@ -222,7 +223,8 @@ fn helper_container(config: &Config, host: &Object, container: &Value, status: &
     });
     let user = status[ContainerStatus::uid].as_u64().or(security(host, container, Security::runAsUser).as_u64());
     let user = user.unwrap_or(0);
-    (context[Security::runAsUser], context[Security::runAsNonRoot]) = (user.into(), (user != 0).into());
+    context[Security::runAsUser] = user.into();
+    context[Security::runAsNonRoot] = (user != 0).into();
     if user == 0 {
         context[Security::add] = json!(["KILL"]);
     }

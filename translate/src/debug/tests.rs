@@ -120,7 +120,9 @@ fn attempts(config: &Config, mut container: Value, patch: &Value) -> Vec<(i64, &
     let status = json!({"name": "dbg", "containerID": "cri://0123", "state": {"running": {"startedAt": "1970-01-01T00:01:40Z"}}});
     let host =
         json!({"spec": {"ephemeralContainers": [container]}, "status": {"ephemeralContainerStatuses": [status]}});
-    let (host, mut attempts, mut seen) = (host_pod(&original, &host), stop::Attempts::default(), Vec::new());
+    let host = host_pod(&original, &host);
+    let mut attempts = stop::Attempts::default();
+    let mut seen = Vec::new();
     for now in (100..300).map(|second| Timestamp::from_second(second).unwrap()) {
         let view = PodView {
             config,
@@ -155,8 +157,10 @@ fn attempts(config: &Config, mut container: Value, patch: &Value) -> Vec<(i64, &
 #[test]
 fn pod_is_evicted_only_at_a_deadline_and_after_both_ways_have_failed() {
     let mut config = config();
-    (config.helper_image, config.debug.unstoppable) = (Some("helper".into()), Unstoppable::Evict);
-    let (brief, nothing) = (variables(&[(TTL, "9s")]), json!({}));
+    config.helper_image = Some("helper".into());
+    config.debug.unstoppable = Unstoppable::Evict;
+    let brief = variables(&[(TTL, "9s")]);
+    let nothing = json!({});
     let asked = json!({"metadata": {"annotations": {"podsyncer.dev/stop-debug": "dbg"}}});
     assert_eq!(attempts(&config, json!({}), &nothing), []);
     let targeted = json!({"env": brief, "targetContainerName": "app"});

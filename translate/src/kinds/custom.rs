@@ -28,7 +28,8 @@ fn copy(input: &Input) -> Result<Draft, Refusal> {
     let Some(custom) = synced.custom_resources.iter().find(|it| it.resource.resource() == input.resource) else {
         return Ok(Draft::stays_home(None));
     };
-    let (mut draft, mut spec) = (Draft::default(), input.original.spec.clone());
+    let mut draft = Draft::default();
+    let mut spec = input.original.spec.clone();
     if let Some(field) = custom.fields.as_ref().and_then(|_| path::first_outside(&spec, "spec", &allowed_paths(custom)))
     {
         return Err(Refusal::policy(format!("{field}: the operator does not allow this field")));
@@ -99,7 +100,8 @@ fn rename(
     resource: Resource,
     name: &mut Value,
 ) -> Result<(), Refusal> {
-    let (place, own) = (&reference.path, &input.original.metadata.namespace);
+    let place = &reference.path;
+    let own = &input.original.metadata.namespace;
     if name == "" {
         return Ok(());
     }
@@ -116,9 +118,11 @@ fn rename(
 /// The fields in a definition's schema that look like references, that a tenant may set, and that are not declared.
 pub fn likely_references(custom: &CustomResource, schema: &Value) -> Vec<String> {
     let declared = custom.references.iter().map(|it| &it.path).chain(custom.allowed_values.keys());
-    let (declared, allowed): (Vec<_>, _) = (declared.map(|path| path::steps(path)).collect(), allowed_paths(custom));
+    let declared: Vec<_> = declared.map(|path| path::steps(path)).collect();
+    let allowed = allowed_paths(custom);
     let is_likely = |field: &String| {
-        let (steps, last) = (path::steps(field), field.rsplit('.').next().unwrap_or_default());
+        let steps = path::steps(field);
+        let last = field.rsplit('.').next().unwrap_or_default();
         let touches = |paths: &[Vec<&str>]| paths.iter().any(|path| path::overlap(path, &steps));
         let is_suggestive = last.ends_with("Ref")
             || last.ends_with("Refs")

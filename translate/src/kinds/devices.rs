@@ -42,7 +42,8 @@ fn is_on(config: &Config) -> bool {
 
 /// Checks a claim's spec.
 pub fn check(config: &Config, spec: &Value) -> Result<(), Refusal> {
-    let (place, classes) = ("spec.devices.requests", &config.sync.resource_claims.classes);
+    let place = "spec.devices.requests";
+    let classes = &config.sync.resource_claims.classes;
     for request in spec["devices"]["requests"].elements() {
         only_fields(place, request, &["exactly", "firstAvailable", "name"])?;
         for choice in request.lookup("exactly").into_iter().chain(request["firstAvailable"].elements()) {
@@ -69,7 +70,8 @@ fn copy(input: &Input) -> Result<Draft, Refusal> {
 /// The virtual controller manager notes which pods use an allocated claim.
 fn status(pair: &Drafted) -> Option<Value> {
     let Some(copy) = pair.input.existing else { return pair.followed_status() };
-    let (host, shown) = (&copy.status, &pair.input.original.status);
+    let host = &copy.status;
+    let shown = &pair.input.original.status;
     let allocation = &host["allocation"];
     // An allocation can be cleared, but not changed.
     if allocation.is_null() || (!shown["allocation"].is_null() && shown["allocation"] != *allocation) {

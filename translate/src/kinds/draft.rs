@@ -195,7 +195,8 @@ pub struct Drafted<'a> {
 impl Drafted<'_> {
     /// The copy's status in the tenant's names and generations.
     pub(super) fn translated_status(&self) -> Option<Value> {
-        let (original, copy) = (&self.input.original.metadata, self.input.existing?);
+        let original = &self.input.original.metadata;
+        let copy = self.input.existing?;
         let mut names = NameMap::new(self.input.config, self.input.resource, original, Some(&copy.metadata));
         for (host, name) in self.draft.iter().flat_map(|draft| &draft.names) {
             names.add(host.clone(), name.as_str());

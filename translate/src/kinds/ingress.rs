@@ -64,7 +64,9 @@ const BOOKKEEPING: [&str; 5] =
     ["kubectl.kubernetes.io/", "meta.helm.sh/", "argocd.argoproj.io/", marks::PREFIX, OLD_CLASS_KEY];
 
 fn copy(input: &Input) -> Result<Draft, Refusal> {
-    let (allowed, meta, from) = (&input.config.sync.ingresses, &input.original.metadata, &input.original.spec);
+    let allowed = &input.config.sync.ingresses;
+    let meta = &input.original.metadata;
+    let from = &input.original.spec;
     let asked = from["ingressClassName"].as_str().or(meta.annotation(OLD_CLASS_KEY));
     let class = asked.or(allowed.classes.first().map(String::as_str)).unwrap_or_default();
     let shown = input.world.get(resources::INGRESS_CLASS, &Key::new("", class));
@@ -77,7 +79,8 @@ fn copy(input: &Input) -> Result<Draft, Refusal> {
         check_host("spec.rules", &allowed.hosts, "")?;
     }
 
-    let (mut draft, mut spec) = (Draft::default(), from.clone());
+    let mut draft = Draft::default();
+    let mut spec = from.clone();
     let annotations = annotations(input, &mut draft)?;
     spec.set("ingressClassName", class);
     for rule in spec.items_mut("rules") {

@@ -84,7 +84,8 @@ fn isolates(policy: &Object, way: &Way) -> bool {
 
 /// A policy's copy. If the policy is refused, the copy isolates its pods and allows nothing.
 pub fn translate(config: &Config, api: &ApiServer, policy: &Object) -> HostPolicy {
-    let (namespace, refusal) = (policy.metadata.namespace.clone(), check(config, policy).err());
+    let namespace = policy.metadata.namespace.clone();
+    let refusal = check(config, policy).err();
     let mut rewriter = Rewriter { config, api, namespace: &namespace, warnings: Vec::new() };
     let mut spec = json!({"podSelector": scoped(config, subjects(config, policy).into_iter().chain([in_namespaces(&[&namespace])]))});
     for way in Way::BOTH.iter().filter(|way| isolates(policy, way)) {

@@ -32,7 +32,8 @@ impl World for Manifest<'_> {
 }
 
 pub(super) fn config_data(manifest: &Manifest, resource: Resource, object: &Object) -> Outcome {
-    let (meta, config) = (&object.metadata, manifest.config);
+    let meta = &object.metadata;
+    let config = manifest.config;
     let is_near = |other: &&Object| other.metadata.namespace == meta.namespace;
     let mounts = |pod: &Object| references::in_spec(&pod.spec).contains(&(resource, &meta.name));
     let uses =

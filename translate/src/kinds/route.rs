@@ -70,7 +70,8 @@ fn host_parent(input: &Input, parent: &Value) -> Option<Value> {
 }
 
 fn copy(input: &Input) -> Result<Draft, Refusal> {
-    let (allowed, mut spec) = (&input.config.sync.http_routes, input.original.spec.clone());
+    let allowed = &input.config.sync.http_routes;
+    let mut spec = input.original.spec.clone();
     let parents: Vec<Value> = spec["parentRefs"].elements().filter_map(|parent| host_parent(input, parent)).collect();
     if parents.is_empty() {
         let gateways = allowed.gateways.join(", ");
@@ -126,7 +127,8 @@ fn filters(input: &Input, draft: &mut Draft, owner: &mut Value) -> Result<(), Re
 }
 
 fn backend(input: &Input, draft: &mut Draft, reference: &mut Value) -> Result<(), Refusal> {
-    let (place, own) = ("spec.rules.backendRefs", &input.original.metadata.namespace);
+    let place = "spec.rules.backendRefs";
+    let own = &input.original.metadata.namespace;
     only_fields(place, reference, &["filters", "group", "kind", "name", "namespace", "port", "weight"])?;
     if !reference["group"].is_blank() || reference["kind"].as_str().is_some_and(|kind| kind != "Service") {
         return Err(Refusal::policy(format!("{place}: a backend must be a Service")));
@@ -162,7 +164,8 @@ fn is_granted(input: &Input, service: &Key) -> bool {
 
 /// The host's verdict for each of its Gateways, beside those of the tenant's own controllers.
 fn status(pair: &Drafted) -> Option<Value> {
-    let (input, host) = (&pair.input, pair.translated_status().unwrap_or_default());
+    let input = &pair.input;
+    let host = pair.translated_status().unwrap_or_default();
     let shown = &input.original.status["parents"];
     let mut parents: Vec<Value> =
         shown.elements().filter(|it| host_parent(input, &it["parentRef"]).is_none()).cloned().collect();

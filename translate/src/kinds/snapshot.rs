@@ -20,7 +20,8 @@ pub(super) const KIND: SyncedKind = SyncedKind::translated(&DESCRIPTOR, &TRANSLA
     .behind("sync.volumeSnapshots", |it| it.sync.volume_snapshots.enabled);
 
 fn copy(input: &Input) -> Result<Draft, Refusal> {
-    let (Object { metadata, spec, status, .. }, mut draft) = (input.original, Draft::default());
+    let Object { metadata, spec, status, .. } = input.original;
+    let mut draft = Draft::default();
     let unavailable = |message: String| Err(Refusal::new(Refusal::CLAIM, message));
     match input.existing {
         // It is taken once, and whatever changes afterwards, it stays.

@@ -31,7 +31,8 @@ fn configured() -> Config {
 /// The copy, or the refusal's message.
 fn preview(plural: &str, mut original: Value, others: &[(Resource, Object)]) -> Result<Value, String> {
     let config = &configured();
-    (original["metadata"]["name"], original["metadata"]["namespace"]) = ("web".into(), "shop".into());
+    original["metadata"]["name"] = "web".into();
+    original["metadata"]["namespace"] = "shop".into();
     let kind = all(config).find(|kind| kind.descriptor.resource.plural == plural).unwrap();
     match kind.preview(&Manifest { config, objects: others }, &object(original)) {
         Outcome::Copied(copy, _) => Ok(json!(copy)),

@@ -39,7 +39,8 @@ fn conceded_difference_is_not_sent_again_until_a_side_changes() {
 
 #[test]
 fn what_was_not_sent_is_not_conceded() {
-    let (wanted, reply) = (copy_with(&json!({"team": "mine"})), copy_with(&json!({"team": "hosts"})));
+    let wanted = copy_with(&json!({"team": "mine"}));
+    let reply = copy_with(&json!({"team": "hosts"}));
     let left = Diff::metadata(&wanted.metadata, &reply.metadata);
     assert_eq!(left.record_overrides(Some(&Diff::default()), &reply.metadata), None);
 }

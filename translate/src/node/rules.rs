@@ -31,7 +31,8 @@ impl Rules {
     /// None if the Node is not podsyncer's, or the tenant has written nothing on it.
     pub fn of(node: &Object) -> Option<Self> {
         let is_hosts = |record, key: &str| marks::listed(&node.metadata, record).any(|sent| sent == key);
-        let (all_labels, mut labels) = (node.metadata.labels.clone(), node.metadata.labels.clone());
+        let all_labels = node.metadata.labels.clone();
+        let mut labels = node.metadata.labels.clone();
         labels.retain(|key, _| !is_hosts(marks::SENT_LABELS, key) && !marks::is_reserved(key));
         let is_own = |key: &str| key != NOT_READY && !is_hosts(marks::SENT_TAINTS, key);
         let (mut taints, mut host_taints): (Vec<Value>, Vec<Value>) =

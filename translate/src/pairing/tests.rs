@@ -67,7 +67,8 @@ fn each_difference_is_named_and_needs_its_own_code() {
         assert_ne!(findings.id(Verdict::New).filter(|_| findings.host_record.is_none()), Some("id1"));
 
         // The code is still in the configuration when the host is changed by mistake.
-        (findings.virtual_record, findings.host_record) = (Some(VirtualRecord::new(&config(), "id2")), None);
+        findings.virtual_record = Some(VirtualRecord::new(&config(), "id2"));
+        findings.host_record = None;
         assert!(findings.judge(&config(), &offered_code(&mismatch)).is_err());
     }
 }

@@ -84,7 +84,8 @@ pub fn needs(nodes: Nodes, pod: &Object) -> BTreeMap<String, u64> {
     let need = |name: &String| {
         let amount =
             |container: &Value| quantity::count(&container[Container::resources][Resources::limits][name], 1.0);
-        let (mut sidecars, mut peak) = (0_u64, 0);
+        let mut sidecars = 0_u64;
+        let mut peak = 0;
         for container in pod.spec[PodSpec::initContainers].items() {
             let running = sidecars.saturating_add(amount(container));
             peak = running.max(peak);

@@ -100,7 +100,8 @@ impl Rewriter<'_> {
 
     /// The node selector that the host can judge, and the required terms, which take over the rest of it.
     pub fn required(&self, pod: &Object) -> (Value, Vec<Value>) {
-        let (mut selector, mut terms) = (json!({}), own_terms(pod));
+        let mut selector = json!({});
+        let mut terms = own_terms(pod);
         for (key, value) in pod.spec[PodSpec::nodeSelector].entries() {
             let wanted = requirement(key, "In", &[value.text()]);
             let is_virtual =

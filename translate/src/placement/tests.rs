@@ -124,7 +124,8 @@ fn node_that_the_host_has_cordoned_grants_nothing() {
 #[test]
 fn preemption_evicts_only_the_lesser_pods_that_it_must() {
     let rules = [node("a", &json!({"status": {"capacity": {"example.com/x": "1000"}}}))];
-    let (config, nodes) = (config(), Nodes { rules: &rules, are_assumed: false });
+    let config = config();
+    let nodes = Nodes { rules: &rules, are_assumed: false };
     let wanting = |priority: i64, amount: &str| {
         let container = json!({"name": "app", "resources": {"limits": {"example.com/x": amount}}});
         pod(
@@ -133,7 +134,8 @@ fn preemption_evicts_only_the_lesser_pods_that_it_must() {
     };
     let mut consumers = Vec::new();
     for pod in [wanting(1, "200"), wanting(2, "300"), wanting(3, "450"), wanting(0, "50")] {
-        let (grant, mut host) = (Ledger { config: &config, nodes, consumers: &consumers }.grant(&pod), pod.clone());
+        let grant = Ledger { config: &config, nodes, consumers: &consumers }.grant(&pod);
+        let mut host = pod.clone();
         Placement::of(&config, nodes, &pod, grant).unwrap().apply(&mut host).unwrap();
         assert_eq!(host.spec["containers"][0]["resources"]["limits"], json!({}));
         host.spec["nodeName"] = "a".into();

@@ -68,7 +68,8 @@ pub(crate) fn admit(config: &Config, pod: &Object, mut copy: Object) -> Result<O
     operator::enforce(config, pod, &mut copy.spec)?;
     let mut host = operator::patch(config, &pod.metadata, copy)?;
     helper::add_pull_secrets(config, pod, &mut host.spec);
-    let (level, annotations) = (config.level_in(&pod.metadata.namespace), &host.metadata.annotations);
+    let level = config.level_in(&pod.metadata.namespace);
+    let annotations = &host.metadata.annotations;
     security::check(level, annotations, &host.spec).map_err(|refusal| {
         match host.spec[PodSpec::containers].elements().position(is_debugger_of_copy) {
             Some(at) => profile::suggest(refusal, level, &host, PodSpec::containers, at, &[]),

@@ -180,7 +180,8 @@ mod tests {
     fn pull_secrets_go_only_to_a_pod_that_has_the_helper_and_secrets_of_its_own() {
         let config =
             Config { helper_image: Some("helper".into()), helper_pull_secrets: vec!["ours".into()], ..config() };
-        let (own, renamed) = (json!([{"name": "own"}]), json!({"name": "own-x-shop-x-demo"}));
+        let own = json!([{"name": "own"}]);
+        let renamed = json!({"name": "own-x-shop-x-demo"});
         for (spec, wanted) in [
             (json!({"subdomain": "db", "imagePullSecrets": own}), json!([renamed, {"name": "ours"}])),
             (json!({"imagePullSecrets": own}), json!([renamed])),

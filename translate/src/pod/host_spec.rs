@@ -34,7 +34,8 @@ impl<'a> HostSpec<'a> {
         let mut spec: Self = serde_json::from_str(json)?;
         if spec.scheduling_gates.is_none() {
             // They can change only while the pod is gated.
-            (spec.node_selector, spec.affinity) = (None, None);
+            spec.node_selector = None;
+            spec.affinity = None;
         }
         spec.security_context.take_if(|_| spec.ephemeral_containers.is_none());
         // Only claims matter, and only until the pod is scheduled.

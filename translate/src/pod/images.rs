@@ -33,7 +33,8 @@ fn own<'a>(config: &'a Config, list: &str, container: &'a Value) -> &'a str {
 
 /// The ways to write one image: as given and in full, each with the tag that is implied.
 pub(crate) fn spellings(image: &str) -> [String; 4] {
-    let (full, tag) = (full_name(image), if repository(image) == image { ":latest" } else { "" });
+    let full = full_name(image);
+    let tag = if repository(image) == image { ":latest" } else { "" };
     [format!("{image}{tag}"), format!("{full}{tag}"), image.into(), full]
 }
 
@@ -63,7 +64,8 @@ pub(crate) fn hide(config: &Config, container: &Value, list: &str, host: &Object
     let own = own(config, list, container);
     let run = wanted(config, container, list, Some(host));
     // The rule that the pod got may be gone. The present one still covers an earlier image that is being replaced.
-    let (full_own, full_run) = (full_name(own), full_name(&run));
+    let full_own = full_name(own);
+    let full_run = full_name(&run);
     let got = (run != own).then(|| (repository(&full_own), repository(&full_run)));
     let rule = config.image_rewrites.iter().find(|rule| below(&rule.from, own).is_some());
     let undo = [got, rule.map(|rule| (&*rule.from, &*rule.to))];
@@ -89,7 +91,8 @@ fn rewritten(config: &Config, image: &str) -> String {
 
 /// What follows `prefix` in the image's full name. `example.com/app` is no prefix of `example.com/apple`.
 fn below(prefix: &str, image: &str) -> Option<String> {
-    let (prefix, full) = (full_prefix(prefix), full_name(image));
+    let prefix = full_prefix(prefix);
+    let full = full_name(image);
     let ends: &[char] = if prefix.contains('/') { &['/', ':', '@'] } else { &['/'] };
     full.strip_prefix(&prefix).filter(|rest| rest.is_empty() || rest.starts_with(ends)).map(str::to_owned)
 }
@@ -163,8 +166,9 @@ mod tests {
 
     #[test]
     fn new_rules_restart_nothing_and_apply_to_the_next_image() {
-        let (first, second, web) =
-            (rewriting("docker.io", "a.test"), rewriting("docker.io", "b.test"), pod(&json!({})));
+        let first = rewriting("docker.io", "a.test");
+        let second = rewriting("docker.io", "b.test");
+        let web = pod(&json!({}));
         let settle = |config: &Config, pod: &Object, host: &Object| {
             let parts = update::general(config, &Strings::new(), pod, host);
             parts.iter().fold(host.clone(), |host, (_, diff)| apply(&host, diff))
@@ -183,7 +187,8 @@ mod tests {
 
     #[test]
     fn status_shows_the_tenants_registry_whatever_the_rules_have_become() {
-        let (first, web) = (rewriting("docker.io", "m.test/hub"), pod(&json!({})));
+        let first = rewriting("docker.io", "m.test/hub");
+        let web = pod(&json!({}));
         let host = host_pod(&first, &surroundings(), &web).unwrap();
         let naming = |at: &str| json!({"image": format!("{at}/library/app:1"), "imageID": format!("{at}/library/app@sha256:ab")});
         for config in [first, rewriting("docker.io", "other.test"), config()] {

@@ -74,7 +74,9 @@ impl Observed {
         let uid = pod.map_or("", |pod| &pod.metadata.uid);
         if *self.uid != *uid {
             self.uid = uid.into();
-            (self.had_host, self.bound_until, self.status_written) = (false, None, None);
+            self.had_host = false;
+            self.bound_until = None;
+            self.status_written = None;
             self.problems.clear();
             self.was_refused = false;
         }
@@ -86,7 +88,9 @@ impl Observed {
 
     /// A new host pod appeared under the name.
     pub fn host_appeared(&mut self) {
-        (self.finished_first, self.last_host, self.was_refused) = (None, None, false);
+        self.finished_first = None;
+        self.last_host = None;
+        self.was_refused = false;
     }
 
     /// The host pod changed.
@@ -124,7 +128,8 @@ impl Observed {
 
     /// A create is about to be sent. It may take effect even if no reply comes.
     pub fn creating(&mut self) {
-        (self.had_host, self.was_refused) = (true, false);
+        self.had_host = true;
+        self.was_refused = false;
     }
 
     /// That create certainly had no effect.

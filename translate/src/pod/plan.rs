@@ -48,7 +48,8 @@ fn has_port_conflict(pod: &Object, host: &Object) -> bool {
 
 /// A host pod whose original is gone.
 fn orphan(view: &PodView, host: &Object) -> Vec<PodStep> {
-    let (meta, observed) = (&host.metadata, view.observed);
+    let meta = &host.metadata;
+    let observed = view.observed;
     // A virtual pod vanishes before its copy only if it was force-deleted, and then the copy is force-deleted too.
     // A stand-in's original is the exception: it was ended by us.
     let is_deleted = observed.deleted_uid.is_some() && observed.deleted_uid.as_deref() == marks::original_uid(meta);
@@ -134,7 +135,8 @@ fn end(view: &PodView, pod: &Object) -> PodStep {
 
 /// A virtual pod and its copy.
 fn with_copy(view: &PodView, pod: &Object, host: &Object) -> Vec<PodStep> {
-    let (meta, host_meta) = (&pod.metadata, &host.metadata);
+    let meta = &pod.metadata;
+    let host_meta = &host.metadata;
     let mut steps = Vec::new();
     if meta.is_deleting() {
         let grace =

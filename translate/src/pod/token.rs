@@ -62,10 +62,8 @@ pub(crate) fn mount(config: &Config, pod: &Object, spec: &mut Value) {
             let (key, projection) =
                 if token.is_null() { (trust::key as fn(&Value) -> _, bundle) } else { (key as _, token) };
             if !projection.is_null() {
-                let (mut item, user) = (
-                    json!({"key": key(&projection), "path": projection[TokenSource::path]}),
-                    &projection[TokenSource::user],
-                );
+                let mut item = json!({"key": key(&projection), "path": projection[TokenSource::path]});
+                let user = &projection[TokenSource::user];
                 item.set(KeyToPath::mode, (is_private && !has_owner && user.is_null()).then_some(0o644));
                 item.set(KeyToPath::user, user.clone());
                 source[Projection::secret] =
@@ -139,7 +137,8 @@ mod tests {
             {"serviceAccountToken": {"path": "c", "expirationSeconds": 3607}},
         ]);
         let original = pod(&json!({"spec": {"volumes": [{"name": "t", "projected": {"sources": sources}}]}}));
-        let (requests, host) = (requests(&original), host_pod(&original, &json!({})));
+        let requests = requests(&original);
+        let host = host_pod(&original, &json!({}));
         let mounted = host.spec["volumes"][0]["projected"]["sources"].items();
         let asked = |at: usize| &requests[mounted[at]["secret"]["items"][0]["key"].text()]["spec"];
 

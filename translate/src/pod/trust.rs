@@ -30,7 +30,8 @@ pub(crate) fn key(projection: &Value) -> String {
 
 /// The file for one projection, given all the virtual cluster's bundles. Each certificate is in it once.
 pub fn file(projection: &Value, bundles: &[Object]) -> Result<String, Refusal> {
-    let (name, signer) = (projection[BundleSource::name].text(), projection[BundleSource::signerName].text());
+    let name = projection[BundleSource::name].text();
+    let signer = projection[BundleSource::signerName].text();
     let is_chosen = |bundle: &&Object| match projection.lookup(BundleSource::labelSelector) {
         _ if !name.is_empty() => bundle.metadata.name == name,
         Some(labels) => {

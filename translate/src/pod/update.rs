@@ -52,12 +52,14 @@ pub(crate) fn general(config: &Config, namespace_labels: &Strings, pod: &Object,
     }
 
     // A deadline can only be shortened, so a shorter one that the host set stands.
-    let (wanted, found) = (&pod.spec[PodSpec::activeDeadlineSeconds], &host.spec[PodSpec::activeDeadlineSeconds]);
+    let wanted = &pod.spec[PodSpec::activeDeadlineSeconds];
+    let found = &host.spec[PodSpec::activeDeadlineSeconds];
     if wanted.as_i64().is_some_and(|wanted| found.as_i64().is_none_or(|found| wanted < found)) {
         deadline.compare("/spec/activeDeadlineSeconds", wanted, found);
     }
 
-    let (wanted, found) = (&pod.spec[PodSpec::tolerations], &host.spec[PodSpec::tolerations]);
+    let wanted = &pod.spec[PodSpec::tolerations];
+    let found = &host.spec[PodSpec::tolerations];
     if !wanted.elements().all(|toleration| found.items().contains(toleration)) {
         tolerated.compare("/spec/tolerations", &tolerations(wanted.items(), found.items()), found);
     }
@@ -87,7 +89,8 @@ pub(crate) fn unsent(config: &Config, pod: &Object, host: &Object) -> Diff {
 
 /// Changes to the resources of the pod and its containers. What the host defaulted, say from a LimitRange, stays.
 pub(crate) fn resize(pod: &Object, host: &Object) -> Diff {
-    let (mut diff, found) = (Diff::default(), &host.spec[PodSpec::resources]);
+    let mut diff = Diff::default();
+    let found = &host.spec[PodSpec::resources];
     let patched = Patched::of(&host.metadata);
     let mut budget = found.clone();
     for bound in names!(Resources: requests, limits) {
@@ -99,11 +102,14 @@ pub(crate) fn resize(pod: &Object, host: &Object) -> Diff {
     for (list, at, wanted, found) in pairs(pod, host) {
         // The default that the host may have filled in is to restart nothing.
         let restarts = |rule: &&Value| rule[ResizeRule::restartPolicy] != "NotRequired";
-        let (policy, found_policy) = (&wanted[Container::resizePolicy], &found[Container::resizePolicy]);
+        let policy = &wanted[Container::resizePolicy];
+        let found_policy = &found[Container::resizePolicy];
         if policy.elements().filter(restarts).ne(found_policy.elements().filter(restarts)) {
             diff.compare(format_args!("/spec/{list}/{at}/resizePolicy"), policy, found_policy);
         }
-        let (container, wanted, found) = (wanted, &wanted[Container::resources], &found[Container::resources]);
+        let container = wanted;
+        let wanted = &wanted[Container::resources];
+        let found = &found[Container::resources];
         if wanted != found {
             let mut merged = found.clone();
             for bound in names!(Resources: requests, limits) {
@@ -125,7 +131,8 @@ pub(crate) fn readiness(pod: &Object, host: &Object) -> Diff {
     let mut diff = Diff::default();
     let gates = pod.spec[PodSpec::readinessGates].elements().map(|gate| gate[Gate::conditionType].text());
     let gates: Vec<&str> = gates.filter(|kind| !HOST_CONDITIONS.contains(kind)).collect();
-    let (own, found) = (&pod.status[PodStatus::conditions], &host.status[PodStatus::conditions]);
+    let own = &pod.status[PodStatus::conditions];
+    let found = &host.status[PodStatus::conditions];
     let state = |pod: &Object, kind: &str| pod.status.condition(kind).map(|it| it[Condition::status].clone());
     if gates.iter().any(|kind| state(pod, kind) != state(host, kind)) {
         let is_gate = |condition: &&Value| gates.contains(&condition[Condition::type_].text());

@@ -88,10 +88,12 @@ pub fn unallocated(spec: &Value) -> Value {
 
 /// Tells the tenant which address or port was exchanged, if any was.
 pub fn exchange(from: &Value, to: &Value) -> Option<Refusal> {
-    let (from, to) = (held(from), held(to));
+    let from = held(from);
+    let to = held(to);
     let only =
         |these: &[String], not: &[String]| these.iter().filter(|one| !not.contains(one)).cloned().collect::<Vec<_>>();
-    let (lost, gained) = (only(&from, &to).join(", "), only(&to, &from).join(", "));
+    let lost = only(&from, &to).join(", ");
+    let gained = only(&to, &from).join(", ");
     let message = format!(
         "the address or node port {lost} is already allocated or not available on the host, so the Service has {gained} instead"
     );
@@ -132,17 +134,20 @@ mod tests {
 
     #[test]
     fn exchange_names_what_was_lost() {
-        let (from, host) = (node_port("10.96.0.7", 30007), node_port("10.96.0.8", 30008));
+        let from = node_port("10.96.0.7", 30007);
+        let host = node_port("10.96.0.8", 30008);
         assert_eq!(aligned(&from, &host), host);
         assert!(exchange(&from, &host).unwrap().message.contains("10.96.0.7, 30007"));
     }
 
     #[test]
     fn only_what_the_host_objects_to_is_given_up() {
-        let (port, address) = (&["spec.ports[0].nodePort".to_owned()], &["spec.clusterIPs".to_owned()]);
+        let port = &["spec.ports[0].nodePort".to_owned()];
+        let address = &["spec.clusterIPs".to_owned()];
         assert!(is_allocation(&port[0]) && is_allocation(&address[0]) && !is_allocation("spec.type"));
 
-        let (wanted, found) = (service(node_port("10.96.0.7", 30007)), service(node_port("10.96.0.7", 30009)));
+        let wanted = service(node_port("10.96.0.7", 30007));
+        let found = service(node_port("10.96.0.7", 30009));
         assert_eq!(held(&drop_rejected_allocations(wanted.clone(), Some(&found), port).spec), ["10.96.0.7", "30009"]);
         assert_eq!(held(&drop_rejected_allocations(wanted, None, address).spec), ["30007"]);
     }

@@ -53,7 +53,8 @@ fn add(data: &mut Map<String, Value>, service: &str, address: &str, ports: &[Val
     let mut set = |suffix: &str, value: &str| data.insert(format!("{}_{suffix}", upper(service)), value.into());
     set("SERVICE_HOST", address);
     for (at, port) in ports.iter().enumerate() {
-        let (number, protocol) = (port[Port::port].to_string(), port[Port::protocol].as_str().unwrap_or("TCP"));
+        let number = port[Port::port].to_string();
+        let protocol = port[Port::protocol].as_str().unwrap_or("TCP");
         let host = if address.contains(':') { format!("[{address}]") } else { address.to_owned() };
         let url = format!("{}://{host}:{number}", protocol.to_lowercase());
         if at == 0 {

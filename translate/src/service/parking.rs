@@ -78,7 +78,8 @@ pub fn lost_record(config: &Config, service: &Object, host: &Object) -> Option<V
 }
 
 fn is_plausible(spec: &Value) -> bool {
-    let (selector, mut ports) = (&spec[ServiceSpec::selector], spec[ServiceSpec::ports].elements());
+    let selector = &spec[ServiceSpec::selector];
+    let mut ports = spec[ServiceSpec::ports].elements();
     spec.is_object() && (selector.is_null() || selector.is_object()) && ports.all(Value::is_object) && has_address(spec)
 }
 

@@ -28,7 +28,8 @@ pub fn webhook(url: &str, ca_bundle: &str) -> Value {
 
 /// The Service of an admission request, if it needs an address. `suffix` completes a `generateName`.
 pub fn candidate(request: &Value, suffix: &str) -> Option<Object> {
-    let (object, namespace) = (&request[Admission::object], request[Admission::namespace].text());
+    let object = &request[Admission::object];
+    let namespace = request[Admission::namespace].text();
     let sent = &object[AnyObject::metadata];
     let name = match (sent.name(), sent[Metadata::generateName].text()) {
         ("", "") => return None,
@@ -36,7 +37,8 @@ pub fn candidate(request: &Value, suffix: &str) -> Option<Object> {
         (name, _) => name.to_owned(),
     };
     // Validation comes after this call, so nothing in the request is known to be valid.
-    let (name, namespace) = (name::label(&name).ok()?, name::label(namespace).ok()?);
+    let name = name::label(&name).ok()?;
+    let namespace = name::label(namespace).ok()?;
     let [labels, annotations] = [Metadata::labels, Metadata::annotations]
         .map(|field| serde_json::from_value(sent[field].clone()).unwrap_or_default());
     let metadata = Meta { name, namespace, labels, annotations, ..Meta::default() };

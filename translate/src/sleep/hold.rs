@@ -26,7 +26,8 @@ fn asks(object: &Meta) -> bool {
 impl Hold {
     /// The hold of a virtual pod, if it is one.
     pub fn of_pod(pod: &Object) -> Option<Self> {
-        let (meta, name) = (&pod.metadata, pod.metadata.key());
+        let meta = &pod.metadata;
+        let name = pod.metadata.key();
         if is_finished(pod) || meta.is_deleting() {
             return None;
         }

@@ -56,7 +56,8 @@ impl Cause {
 
 /// The patch that shows a pod as stopped until it is made again. Its addresses go, since other pods will get them.
 pub(crate) fn stopped(pod: &Object, cause: Cause, host_uid: &str, now: Timestamp) -> StatusPatch {
-    let (mut wanted, message) = (pod.status.clone(), &cause.message(host_uid));
+    let mut wanted = pod.status.clone();
+    let message = &cause.message(host_uid);
     pause_all(&mut wanted, message);
     for field in [PodStatus::podIP, PodStatus::podIPs] {
         wanted.remove(field);
@@ -70,7 +71,8 @@ pub(crate) fn stopped(pod: &Object, cause: Cause, host_uid: &str, now: Timestamp
 /// The patch that says why a pod has not come back from sleep.
 pub(crate) fn waking(view: &PodView, pod: &Object, host: &Object, cause: &str) -> Option<StatusPatch> {
     let name_map = name_map(view.config, pod, Some(&host.metadata));
-    let (mut wanted, message) = (pod.status.clone(), name_map.translate(&placement::explain(&host.metadata, cause)));
+    let mut wanted = pod.status.clone();
+    let message = name_map.translate(&placement::explain(&host.metadata, cause));
     put(&mut wanted, condition(pod, marks::ASLEEP, "True", "Delayed", &message, view.now));
     StatusPatch::new(view.observed, pod, wanted)
 }

@@ -63,7 +63,8 @@ pub fn mark(pod: &Object, now: Timestamp) -> Option<Value> {
 /// The steps for a pod that has a copy, unless sleep has no bearing on them.
 fn with_copy(view: &PodView, pod: &Object, host: &Object) -> Option<Vec<PodStep>> {
     let reason = Cause::Sleep.deletion_reason();
-    let (meta, has_node) = (&host.metadata, !host.spec[PodSpec::nodeName].is_blank());
+    let meta = &host.metadata;
+    let has_node = !host.spec[PodSpec::nodeName].is_blank();
     let is_stand_in = facts::is_stand_in(meta);
     let step = if meta.is_deleting() {
         return is_asleep(pod).then(|| Vec::from_iter(while_stopping(view, pod, host)));

@@ -92,7 +92,8 @@ fn caller_or_anyone_who_scales_it_up_wakes_it() {
 #[test]
 fn work_that_would_be_lost_holds_sleep_off() {
     let owned = |kind| json!({"ownerReferences": [{"kind": kind, "name": "x", "controller": true}]});
-    let (running, debugger) = (json!({"phase": "Running"}), json!({"name": "dbg", "state": {"running": {}}}));
+    let running = json!({"phase": "Running"});
+    let debugger = json!({"name": "dbg", "state": {"running": {}}});
     let with_debugger = json!({"phase": "Running", "ephemeralContainerStatuses": [debugger]});
     for (metadata, status, wanted) in [
         (json!({}), &running, "the pod shop/web runs, and has no controller"),

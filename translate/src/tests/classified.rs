@@ -21,7 +21,8 @@ fn referred(schema: &Value) -> Vec<&str> {
 #[test]
 fn every_field_of_the_newest_pod_service_and_claim_is_classified() {
     let lines = CLASSIFIED.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
-    let (mut known, mut closed) = (BTreeSet::new(), BTreeSet::new());
+    let mut known = BTreeSet::new();
+    let mut closed = BTreeSet::new();
     for words in lines.map(|line| line.split_whitespace().collect::<Vec<_>>()) {
         assert!(CLASSES.contains(&words[1]), "{words:?}");
         for field in words[2..].iter().map(|field| format!("{}.{field}", words[0])) {

@@ -64,15 +64,18 @@ pub fn with_role(role: &str, world: &Value) {
         "node" => nodes(world),
         _ => {}
     }
-    let (config, changed) = (config(), object(&world[role]));
+    let config = config();
+    let changed = object(&world[role]);
     for kind in kinds::KINDS {
-        let (descriptor, objects) = (kind.descriptor, [(kind.descriptor.resource, changed.clone())]);
+        let descriptor = kind.descriptor;
+        let objects = [(kind.descriptor.resource, changed.clone())];
         kind.preview(&manifest::Manifest { config: &config, objects: &objects }, &changed);
         descriptor.host_overrides(&changed, None, &object(&world["hostService"]));
         descriptor.plan(&config, Some(&changed), Some(&object(&world["hostService"])));
         descriptor.status_patch(&changed, &changed.spec);
     }
-    let (pair, claim) = (["pod", "hostPod"], ["claim", "hostClaim"]);
+    let pair = ["pod", "hostPod"];
+    let claim = ["claim", "hostClaim"];
     let [pair, claim] = [pair, claim].map(|[original, copy]| (object(&world[original]), object(&world[copy])));
     event::from_host(&config, resources::POD, &object(&world["event"]), &pair, &[claim]);
     review(&json!({"operation": "CREATE", "namespace": "shop", "object": world[role], "oldObject": world["secret"]}));
@@ -80,8 +83,11 @@ pub fn with_role(role: &str, world: &Value) {
 
 /// Translates a pod, and plans for it in each state of deletion.
 pub fn pods(world: &Value) {
-    let (config, syncs, labels) = (config(), [object(&world["volumeSync"])], Strings::new());
-    let (pod, host) = (object(&world["pod"]), object(&world["hostPod"]));
+    let config = config();
+    let syncs = [object(&world["volumeSync"])];
+    let labels = Strings::new();
+    let pod = object(&world["pod"]);
+    let host = object(&world["hostPod"]);
     if let Ok(copy) = pod::host_pod(&config, &Inputs::example(&Features::for_translation(&syncs, None).list()), &pod) {
         pod::skew::check(&copy.spec, &host.spec);
     }
@@ -102,12 +108,16 @@ pub fn pods(world: &Value) {
         pod.metadata.deletion_grace_period_seconds = deletion.deletion_grace_period_seconds;
         pod
     };
-    let (leaving, evicted) = (deleting(pod.clone()), deleting(host.clone()));
+    let leaving = deleting(pod.clone());
+    let evicted = deleting(host.clone());
     let mut successor = Object::new(pod.metadata.clone(), pod.spec.clone());
     successor.metadata.uid = "u2".into();
     let mut observed = Observed::default();
     observed.refused(pod::Task::Create, Refusal::policy("no"), false);
-    let (pod, host, leaving, evicted) = (Some(&pod), Some(&host), Some(&leaving), Some(&evicted));
+    let pod = Some(&pod);
+    let host = Some(&host);
+    let leaving = Some(&leaving);
+    let evicted = Some(&evicted);
     for (pod, host) in [(pod, host), (pod, None), (leaving, None), (leaving, evicted), (Some(&successor), evicted)] {
         pod::plan(&pod::PodView {
             config: &config,
@@ -129,7 +139,9 @@ pub fn pods(world: &Value) {
 
 /// Saves and restores a checkpoint, and decides on its stand-in.
 fn checkpoints(world: &Value) {
-    let (config, pod, mut host) = (config(), object(&world["pod"]), object(&world["hostPod"]));
+    let config = config();
+    let pod = object(&world["pod"]);
+    let mut host = object(&world["hostPod"]);
     let secret = saved::save(&config, &Inputs::example(Features::PLAIN), &pod, &host).unwrap_or_default();
     saved::restore(&config, &secret, NOW);
     host.metadata.annotate(marks::STAND_IN, "{}");
@@ -167,7 +179,8 @@ pub fn restore(mut secret: Object, contents: &[u8]) {
 
 /// Places, copies and binds a claim.
 pub fn claims(world: &Value) {
-    let (config, [claim, host, volume]) = (config(), ["claim", "hostClaim", "volume"].map(|it| object(&world[it])));
+    let config = config();
+    let [claim, host, volume] = ["claim", "hostClaim", "volume"].map(|it| object(&world[it]));
     let kept = [claim::KeptClaim { host: host.clone(), volume: Some(volume.clone()) }];
     for (names_our_volume, found) in [(false, None), (true, Some(&host))] {
         claim::assign(&config, "v1", &claim, &kept, names_our_volume);
@@ -204,7 +217,8 @@ fn services(world: &Value) {
 }
 
 fn nodes(world: &Value) {
-    let (endpoint, host) = (node::Endpoint { address: "192.0.2.1".into(), port: 10250 }, object(&world["node"]));
+    let endpoint = node::Endpoint { address: "192.0.2.1".into(), port: 10250 };
+    let host = object(&world["node"]);
     let wanted = node::virtual_node(&config(), &endpoint, &host, true, NOW);
     node::diff(&wanted, &host).patch(&host.metadata);
     node::status_diff(&wanted, &host);

@@ -11,7 +11,8 @@ type Graph = BTreeMap<String, BTreeSet<String>>;
 /// The words and punctuation of a file, without comment lines and without the items under `#[cfg(test)]` or `#[test]`.
 /// It relies on rustfmt: an item ends at the first line with its own indentation that ends in `;` or `}`.
 fn tokens(source: &str) -> Vec<&str> {
-    let (mut tokens, mut skipping) = (Vec::new(), None);
+    let mut tokens = Vec::new();
+    let mut skipping = None;
     for line in source.lines().filter(|line| !line.trim_start().starts_with("//")) {
         let indent = line.len() - line.trim_start().len();
         if let Some(own) = skipping {
@@ -31,7 +32,8 @@ fn tokens(source: &str) -> Vec<&str> {
 
 /// The first step of each path in `a::b` or `{a::b, c}`.
 fn first_steps<'a>(tokens: &[&'a str]) -> Vec<&'a str> {
-    let (mut steps, mut depth) = (tokens[..1].to_vec(), 0);
+    let mut steps = tokens[..1].to_vec();
+    let mut depth = 0;
     for pair in tokens.windows(2) {
         depth += i32::from(pair[0] == "{") - i32::from(pair[0] == "}");
         match (depth, pair[0]) {
@@ -51,7 +53,8 @@ fn declared_modules<'a>(tokens: &[&'a str]) -> Vec<&'a str> {
 fn root_names(module: &Path, depth: usize) -> BTreeSet<String> {
     let source = fs::read_to_string(module.with_extension("rs")).or_else(|_| fs::read_to_string(module.join("mod.rs")));
     let source = source.unwrap_or_else(|error| panic!("{}: {error}", module.display()));
-    let (tokens, mut names) = (tokens(&source), BTreeSet::new());
+    let tokens = tokens(&source);
+    let mut names = BTreeSet::new();
     for prefix in [vec!["crate", ":", ":"], ["super", ":", ":"].repeat(depth)] {
         let starts = (0..tokens.len()).filter(|at| tokens[*at..].starts_with(&prefix));
         names.extend(starts.flat_map(|at| first_steps(&tokens[at + prefix.len()..])).map(str::to_owned));

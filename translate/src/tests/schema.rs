@@ -118,10 +118,12 @@ fn assert_known(schema: &'static Value, value: &Value, path: &str) {
 
 #[test]
 fn objects_that_we_author_have_only_fields_of_the_schema() {
-    let (world, config) = (super::entry_points::world(), super::entry_points::config());
+    let world = super::entry_points::world();
+    let config = super::entry_points::config();
     let [pod, sync, claim, host_claim] =
         ["pod", "volumeSync", "claim", "hostClaim"].map(|it| testing::object(world[it].clone()));
-    let (meta, now) = (&pod.metadata, jiff::Timestamp::UNIX_EPOCH);
+    let meta = &pod.metadata;
+    let now = jiff::Timestamp::UNIX_EPOCH;
     let syncs = [sync];
     let features = crate::Features::for_translation(&syncs, None);
     let list = features.list();

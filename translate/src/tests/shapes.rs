@@ -25,7 +25,8 @@ fn for_each_shape(valid: &Value, seeds: u64, check: impl Fn(Value) + std::panic:
     for seed in 0..seeds {
         let mut rng = Rng::with_seed(seed);
         for pointer in &all {
-            let (mut changed, second) = (valid.clone(), rng.choice(&all).filter(|_| rng.u8(..4) == 0));
+            let mut changed = valid.clone();
+            let second = rng.choice(&all).filter(|_| rng.u8(..4) == 0);
             for pointer in second.into_iter().chain([pointer]) {
                 changed.pointer_mut(pointer).into_iter().for_each(|part| *part = arbitrary(&mut rng, 2));
             }
@@ -74,7 +75,8 @@ fn no_other_object_panics() {
 
 #[test]
 fn no_admission_request_panics() {
-    let (world, resource) = (world(), json!({"resource": "services"}));
+    let world = world();
+    let resource = json!({"resource": "services"});
     let request = json!({
         "operation": "CREATE", "namespace": "shop", "resource": resource, "subResource": "", "dryRun": false,
         "object": world["service"], "oldObject": world["hostService"],

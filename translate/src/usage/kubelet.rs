@@ -20,7 +20,8 @@ const METRICS: [Metric; 2] = [
 /// `/stats/summary`, with only CPU and memory.
 pub fn summary(node: &NodeUsage) -> Value {
     let with_stats = |mut holder: Value, amounts: Amounts, time: Timestamp| {
-        let (time, total) = (format!("{time:.0}"), u64::try_from(amounts.cpu_time.as_nanos()).unwrap_or(u64::MAX));
+        let time = format!("{time:.0}");
+        let total = u64::try_from(amounts.cpu_time.as_nanos()).unwrap_or(u64::MAX);
         let stats = json!({
             "cpu": {"time": time, "usageNanoCores": amounts.nano_cores, "usageCoreNanoSeconds": total},
             "memory": {"time": time, "workingSetBytes": amounts.bytes},
@@ -38,7 +39,8 @@ pub fn summary(node: &NodeUsage) -> Value {
 
 /// `/metrics/resource`, in Prometheus' text format. An API server allows no character in these names that needs escaping.
 pub fn resource_metrics(node: &NodeUsage) -> String {
-    let (mut containers, mut pods) = (Vec::new(), Vec::new());
+    let mut containers = Vec::new();
+    let mut pods = Vec::new();
     for pod in &node.pods {
         let labels = format!("namespace={:?},pod={:?}", pod.pod.namespace, pod.pod.name);
         containers.extend(

@@ -30,7 +30,9 @@ struct SyncedVolume<'a> {
 
 /// Adds the containers to a spec that still has virtual names, and records them in the host pod's metadata.
 pub(super) fn inject(config: &Config, syncs: &[Object], pod: &Object, copy: &mut Object) -> Result<(), Refusal> {
-    let (metadata, spec, mut marks) = (&mut copy.metadata, &mut copy.spec, Vec::new());
+    let metadata = &mut copy.metadata;
+    let spec = &mut copy.spec;
+    let mut marks = Vec::new();
     for synced in all_synced(syncs, pod)? {
         let image = helper::image(config, "a VolumeSync")?;
         synced.inject(config, image, spec).map_err(|cause| volume_sync::refusal(&synced.mark.name, &cause))?;
@@ -86,8 +88,8 @@ fn all_synced<'a>(definitions: &'a [Object], pod: &'a Object) -> Result<Vec<Sync
 
 impl<'a> SyncedVolume<'a> {
     fn new(definition: &'a Object, pod: &'a Object, index: usize) -> Result<Self, String> {
-        let (name, spec) =
-            (&definition.metadata.name, Spec::deserialize(&definition.spec).map_err(|error| error.to_string())?);
+        let name = &definition.metadata.name;
+        let spec = Spec::deserialize(&definition.spec).map_err(|error| error.to_string())?;
         let schedule: Schedule = spec.schedule.as_deref().unwrap_or(schedule::DEFAULT).parse()?;
         let seconds = spec.last_backup_seconds.unwrap_or(LAST_BACKUP_SECONDS);
         let mark = Mark {
@@ -102,7 +104,8 @@ impl<'a> SyncedVolume<'a> {
     }
 
     fn inject(&self, config: &Config, image: &str, host: &mut Value) -> Result<(), String> {
-        let (spec, index) = (&self.spec, self.mark.index);
+        let spec = &self.spec;
+        let index = self.mark.index;
         let mut at = match &spec.after_init_container {
             None => 0,
             Some(name) => {
@@ -143,8 +146,10 @@ impl<'a> SyncedVolume<'a> {
     }
 
     fn orders(&self, config: &Config) -> Result<Orders, String> {
-        let (spec, volume) = (&self.spec, volume(self.definition, self.pod).unwrap_or(&Value::Null));
-        let (name, accounts) = (&spec.volume, &config.service_accounts);
+        let spec = &self.spec;
+        let volume = volume(self.definition, self.pod).unwrap_or(&Value::Null);
+        let name = &spec.volume;
+        let accounts = &config.service_accounts;
         let source = volume.entries().find(|(field, _)| *field != "name").map_or("emptyDir", |(field, _)| field);
         if !matches!(source, "emptyDir" | "ephemeral" | "persistentVolumeClaim") {
             return Err(format!("the volume {name:?} is of type {source}; only an emptyDir or a claim can be synced"));

@@ -95,8 +95,8 @@ impl Mark {
             let entry = self.entry(host, direction);
             for (state, is_latest) in [(ContainerStatus::lastState, false), (ContainerStatus::state, true)] {
                 let end = &entry[state][State::terminated];
-                let (said, last): (Vec<_>, _) =
-                    (Report::all_in(end[Ended::message].text()).collect(), is_latest && is_stopping(host));
+                let said: Vec<_> = Report::all_in(end[Ended::message].text()).collect();
+                let last = is_latest && is_stopping(host);
                 let is_cut_short = end[Ended::exitCode] != 0 && !said.iter().any(|report| report.last);
                 reports.extend(said);
                 let time = end[Ended::finishedAt].text().parse().ok();
@@ -105,7 +105,8 @@ impl Mark {
                     && is_cut_short
                     && !(last && direction == Direction::Restore)
                 {
-                    let (reason, code) = (end[Ended::reason].text(), &end[Ended::exitCode]);
+                    let reason = end[Ended::reason].text();
+                    let code = &end[Ended::exitCode];
                     let cause = format!("its container was killed ({reason}, exit code {code})");
                     reports.push(failure(direction, last, time, cause));
                 }

@@ -60,7 +60,8 @@ fn container_without_a_command_gets_an_init_container_and_a_warning() {
 
 #[test]
 fn probe_that_the_helper_cannot_run_gets_a_warning() {
-    let (grpc, late_grpc) = (json!({"grpc": {"port": 80}}), json!({"grpc": {"port": 80}, "initialDelaySeconds": 5}));
+    let grpc = json!({"grpc": {"port": 80}});
+    let late_grpc = json!({"grpc": {"port": 80}, "initialDelaySeconds": 5});
     for (field, probe, is_told) in [
         ("startupProbe", grpc.clone(), true),
         ("startupProbe", json!({"httpGet": {"port": 80, "host": "10.0.0.1"}}), true),

@@ -12,7 +12,9 @@ use super::Claims;
 impl Claims {
     /// Brings the binding and status of a claim's copy up.
     pub(super) async fn show_binding(&self, run: &Reconcile, mut original: Object, copy: &Object) -> Result<(), Error> {
-        let (key, config, claims) = (&run.key, &*self.index.config, &self.index.originals);
+        let key = &run.key;
+        let config = &*self.index.config;
+        let claims = &self.index.originals;
         if original.metadata.annotation(marks::START_EMPTY).is_some() {
             // It answers one loss, and must not answer the next.
             let patch = json!({"metadata": {"uid": original.metadata.uid, "annotations": {marks::START_EMPTY: null}}});
@@ -22,8 +24,8 @@ impl Claims {
             return Ok(());
         }
         if let Some(volume) = volume::wanted(config, &original, copy).filter(|_| !original.metadata.is_deleting()) {
-            let (class, binding) =
-                (claim::shown_class(&original, copy), volume::binding(&original, &volume.metadata.name));
+            let class = claim::shown_class(&original, copy);
+            let binding = volume::binding(&original, &volume.metadata.name);
             self.show_volume(run, volume, class).await?;
             if let Some(binding) = binding {
                 self.show_class(class).await?;
@@ -48,7 +50,8 @@ impl Claims {
     }
 
     async fn show_volume(&self, run: &Reconcile, mut wanted: Object, class: &str) -> Result<(), Error> {
-        let (key, volumes) = (wanted.metadata.key(), &self.index.volumes);
+        let key = wanted.metadata.key();
+        let volumes = &self.index.volumes;
         let found = volumes.get_or_fetch(&key).await?;
         match &found {
             // The tenant's own, which a restored claim may name.

@@ -131,7 +131,8 @@ impl ClaimIndex {
 
     /// Forgets the deletions under this key that no longer decide anything.
     pub fn forget_deletions(&self, key: &Key) {
-        let (copies, original) = (self.filed_under(key), self.originals.record(key));
+        let copies = self.filed_under(key);
+        let original = self.originals.record(key);
         for uid in self.deleted.find(key) {
             let has_copy = copies.iter().any(|host| marks::is_copy_of(&self.config, &host.metadata, &uid));
             if !has_copy && original.as_ref().is_none_or(|original| original.uid() != uid) {

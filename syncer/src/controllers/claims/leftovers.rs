@@ -10,7 +10,8 @@ use super::Claims;
 
 impl Claims {
     pub(super) async fn settle_leftovers(&self, run: &Reconcile) -> Result<(), Error> {
-        let (key, index) = (&run.key, &self.index);
+        let key = &run.key;
+        let index = &self.index;
         for Object { metadata: host, .. } in index.filed_under(key) {
             if self.reclaim(key, &host, index.originals.get(key).as_ref(), index.volume_of(&host).as_ref())
                 == Reclaim::Settled

@@ -14,7 +14,8 @@ impl Claims {
         if let Some(copy) = self.find_unlabelled(original).await? {
             return self.update(run, original, copy).await;
         }
-        let (index, kept) = (&self.index, self.index.kept());
+        let index = &self.index;
+        let kept = self.index.kept();
         match claim::assign(&index.config, self.cluster_uid(), original, &kept, index.names_our_volume(original))? {
             Assignment::Wait(refusal) => Err(Error::Blocked(refusal)),
             Assignment::Lost(refusal) => {
@@ -42,7 +43,8 @@ impl Claims {
         if !claim::is_bound(original) {
             return Ok(None);
         }
-        let (copies, usual) = (self.copies(), self.copies().name_of(&original.metadata.key()));
+        let copies = self.copies();
+        let usual = self.copies().name_of(&original.metadata.key());
         let is_its = |Object { metadata: host, .. }: &&Object| {
             let is_named = host.name == usual.as_str() || self.index.original_key(host).is_some();
             is_named && marks::is_copy_of(&self.index.config, host, &original.metadata.uid)
@@ -54,7 +56,8 @@ impl Claims {
 
     /// The name on the host may be that of a kept or a foreign snapshot.
     async fn check_snapshot(&self, run: &Reconcile, claim: &Object) -> Result<(), Error> {
-        let (config, (originals, copies)) = (&self.index.config, &self.snapshots);
+        let config = &self.index.config;
+        let (originals, copies) = &self.snapshots;
         let Some(key) = claim::source_snapshot(config, claim).map(|name| run.key.sibling(name)) else {
             return Ok(());
         };
@@ -71,7 +74,9 @@ impl Claims {
     }
 
     async fn create(&self, run: &Reconcile, original: &Object) -> Result<(), Error> {
-        let (copies, config, meta) = (self.copies(), &*self.index.config, &original.metadata);
+        let copies = self.copies();
+        let config = &*self.index.config;
+        let meta = &original.metadata;
         let name = match copies.record(&copies.name_of(&run.key)) {
             None => copies.name_of(&run.key),
             // Data that has passed to a claim of another name may be in use for a long time yet.
@@ -89,7 +94,8 @@ impl Claims {
                 || Error::blocked("ProvisioningFailed", format!("the claim to clone, {source:?}, does not exist"));
             self.index.copy_name(&run.key.sibling(source)).ok_or_else(missing)
         });
-        let (cluster_uid, source) = (self.cluster_uid(), source.transpose()?);
+        let cluster_uid = self.cluster_uid();
+        let source = source.transpose()?;
         let volume_name = volume::spare_name(meta, |name| self.index.behind(name).is_some());
         let inputs = Inputs {
             cluster_uid,

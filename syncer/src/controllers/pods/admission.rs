@@ -31,7 +31,8 @@ pub struct PodAdmission {
 impl PodAdmission {
     /// The warnings for a request. Only [`Error::Refused`] refuses it; any other error means that we can't tell.
     pub async fn review(&self, request: &Request) -> Result<Vec<Refusal>, Error> {
-        let (config, stored) = (&*self.config, self.stored_pod(request).await?);
+        let config = &*self.config;
+        let stored = self.stored_pod(request).await?;
         let pod = stored.as_ref().unwrap_or(&request.object);
         if self.nodes.owner(pod.spec[PodSpec::nodeName].text(), false).await? == NodeOwner::Kubelet {
             return Ok(Vec::new());
@@ -57,7 +58,9 @@ impl PodAdmission {
         let stored = self.stored_pod(request).await?;
         let pod = stored.as_ref().unwrap_or(&request.object);
         let is_legacy = request.is_legacy() || api_of(&*self.copies.discovery.known().await?) == Api::Legacy;
-        let (host, mut patch, mut warnings) = (self.copies.copy_of(pod), Vec::new(), Vec::new());
+        let host = self.copies.copy_of(pod);
+        let mut patch = Vec::new();
+        let mut warnings = Vec::new();
         for container in request.new_containers() {
             let mut sources = Vec::new();
             for (resource, name) in inherit::sources(pod, container) {

@@ -203,13 +203,15 @@ impl Checkpoints {
 
     /// The pods among which a stand-in's replacement will be.
     fn siblings(&self, reconcile: &PodReconcile<'_>) -> Vec<Object> {
-        let (key, mark) = (reconcile.key, reconcile.host.as_deref().and_then(|host| StandIn::of(&host.metadata)));
+        let key = reconcile.key;
+        let mark = reconcile.host.as_deref().and_then(|host| StandIn::of(&host.metadata));
         let controller = mark.and_then(|mark| match mark.hand_over {
             Some(hand_over) => Some(hand_over.controller),
             None => Some(reconcile.pod.as_deref()?.metadata.controller()?.uid.clone()),
         });
         let Some(uid) = controller.filter(|uid| !uid.is_empty()) else { return Vec::new() };
-        let (pods, owned) = (&self.originals, self.pods_by_controller.find(&uid));
+        let pods = &self.originals;
+        let owned = self.pods_by_controller.find(&uid);
         let others = owned.iter().filter(|other| *other != key && other.namespace() == key.namespace());
         let pods = others.filter_map(|other| pods.get(other));
         pods.filter(|pod| pod.metadata.controller().is_some_and(|owner| owner.uid == uid)).collect()

@@ -109,7 +109,8 @@ mod tests {
         let record = |spec: &Value| {
             Record::of(&json!({"metadata": {"resourceVersion": "1"}, "spec": spec}).to_string()).unwrap()
         };
-        let (new, bound) = (json!({}), json!({"nodeName": "a"}));
+        let new = json!({});
+        let bound = json!({"nodeName": "a"});
         let debugged = json!({"nodeName": "a", "ephemeralContainers": [{"name": "debug"}]});
         for (old, new, wanted) in [
             (None, &new, Priority::Bulk),
@@ -118,7 +119,9 @@ mod tests {
             (Some(&bound), &debugged, Priority::Interactive),
             (Some(&debugged), &debugged, Priority::Normal),
         ] {
-            let (name, old, new) = (Key::new("shop", "web"), old.map(record), record(new));
+            let name = Key::new("shop", "web");
+            let old = old.map(record);
+            let new = record(new);
             assert_eq!(priority(&Change { name, old, new, gone: false, source: Source::Watch }), wanted);
         }
     }

@@ -234,7 +234,8 @@ impl Pods {
     }
 
     async fn bind(&self, reconcile: &PodReconcile<'_>, binding: &Value) -> Result<(), Error> {
-        let (nodes, node) = (&self.nodes, Key::new("", binding[Binding::node].text()));
+        let nodes = &self.nodes;
+        let node = Key::new("", binding[Binding::node].text());
         if nodes.shown.version(&node).is_none() || nodes.owner(node.name(), false).await? != NodeOwner::Podsyncer {
             nodes.require(&node).await?;
             // Its own kubelet would run the pod a second time.

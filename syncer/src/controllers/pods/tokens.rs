@@ -38,7 +38,8 @@ impl Tokens {
 
     /// `saved` is the checkpoint under the pod's name. If it is this pod's, it keeps the Secret alive too.
     pub async fn issue(&self, pod: &Object, host: &Object, saved: Option<Arc<Meta>>) -> Result<(), Error> {
-        let (secrets, now) = (&self.secrets, clock::now());
+        let secrets = &self.secrets;
+        let now = clock::now();
         let mut issued = self.request(pod).await?;
         issued.extend(self.read_bundles(pod).await?);
         let mut secret = token::secret(&self.config, &pod.metadata, &host.metadata, issued, now);
@@ -64,8 +65,10 @@ impl Tokens {
     }
 
     async fn request(&self, pod: &Object) -> Result<Vec<Issued>, Error> {
-        let (accounts, account) = (&self.accounts, account(pod));
-        let (cluster, path) = (&accounts.cluster, accounts.path(&pod.metadata.key().sibling(account), "token"));
+        let accounts = &self.accounts;
+        let account = account(pod);
+        let cluster = &accounts.cluster;
+        let path = accounts.path(&pod.metadata.key().sibling(account), "token");
         let mut issued = Vec::new();
         for (key, request) in token::requests(pod) {
             let reply = cluster.write(&path, Write::create(&request)).await.map_err(|error| {

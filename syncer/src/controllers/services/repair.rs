@@ -120,7 +120,8 @@ impl Services {
 
     /// Whether the Services in this one's way wait, directly or through others, for what this one shows.
     fn waits_for_itself(&self, key: &Key, in_the_way: &[Key]) -> bool {
-        let (mut seen, mut next) = (BTreeSet::new(), in_the_way.to_vec());
+        let mut seen = BTreeSet::new();
+        let mut next = in_the_way.to_vec();
         while let Some(other) = next.pop() {
             if let Some(copy) = self.copies.get(&self.copies.name_of(&other)).filter(|_| seen.insert(other.clone())) {
                 next.extend(self.other_holders(&other, &copy.spec));

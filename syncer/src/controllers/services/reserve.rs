@@ -47,7 +47,8 @@ pub async fn reserve(services: &Handle<Services>, request: &Value) -> Result<Opt
 impl Services {
     /// A reservation that is never adopted is an orphan like any other, and is removed like one.
     async fn reservation(&self, run: &Reconcile, service: &Object) -> Result<Option<Object>, Error> {
-        let (key, name) = (&run.key, self.copies.name_of(&run.key));
+        let key = &run.key;
+        let name = self.copies.name_of(&run.key);
         let is_free = |spec: &Value| self.other_holders(key, spec).is_empty();
         // The virtual API server is about to reject these two, in its own words.
         if !is_free(&service.spec) || self.originals.fetch(key).await?.is_some() {

@@ -100,7 +100,8 @@ async fn data_is_kept_if_a_restore_loses_the_volume_that_said_whether_to_retain_
 async fn claim_whose_data_is_gone_gets_an_empty_volume_only_when_asked_each_time() {
     let clusters = clusters();
     bind_claim(&clusters).await;
-    let (originals, copies) = (clusters.in_virtual(CLAIMS), clusters.on_host(CLAIMS));
+    let originals = clusters.in_virtual(CLAIMS);
+    let copies = clusters.on_host(CLAIMS);
     for _ in 0..2 {
         copies.delete("data-x-shop-x-demo", None).unwrap();
         copies.patch("data-x-shop-x-demo", json!({"metadata": {"finalizers": null}})).unwrap();

@@ -11,7 +11,8 @@ use crate::controllers::referrers::Referrers;
 #[tokio::test(start_paused = true)]
 async fn secret_is_copied_for_as_long_as_a_pod_or_its_debug_container_needs_it() {
     let clusters = clusters();
-    let (pods, secrets) = (clusters.in_virtual("pods"), clusters.in_virtual("secrets"));
+    let pods = clusters.in_virtual("pods");
+    let secrets = clusters.in_virtual("secrets");
     let names = ["pull", "debug", "unused"];
     for name in names {
         secrets.create(json!({"metadata": {"name": name}, "data": {"key": "MQ=="}})).unwrap();

@@ -34,8 +34,8 @@ async fn service_whose_address_is_taken_on_the_host_gets_the_hosts_and_stays_the
     start(&clusters).await;
     wait(30).await;
 
-    let (shown, host) =
-        (clusters.in_virtual("services").get("web").unwrap(), copy(&clusters, "services", "web").unwrap());
+    let shown = clusters.in_virtual("services").get("web").unwrap();
+    let host = copy(&clusters, "services", "web").unwrap();
     assert_ne!(host["spec"]["clusterIP"], ADDRESS);
     for field in ["type", "clusterIP", "ports"] {
         assert_eq!(shown["spec"][field], host["spec"][field]);

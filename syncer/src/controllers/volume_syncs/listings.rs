@@ -48,7 +48,8 @@ impl Listings {
         if let Some((_, definitions)) = admitted.filter(|(at, _)| at.elapsed() < FRESH_FOR) {
             return Ok(definitions);
         }
-        let (earlier, newest) = (self.begun.load(Ordering::Relaxed), self.last_in(&pod.namespace));
+        let earlier = self.begun.load(Ordering::Relaxed);
+        let newest = self.last_in(&pod.namespace);
         let Ok(mut newest) = timeout(PATIENCE, newest.lock()).await else { return Ok(list.await?.into()) };
         if let Some((_, definitions)) = newest.as_ref().filter(|(number, _)| *number >= earlier) {
             return Ok(definitions.clone());
@@ -114,7 +115,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn list_that_hangs_fails_or_is_dropped_leaves_the_next_pod_its_own() {
-        let (server, first) = (Server::default(), pod("shop", "a"));
+        let server = Server::default();
+        let first = pod("shop", "a");
         let next = async || server.definitions("shop", "b").await.len();
         let hanging = |limit| timeout(limit, server.listings.of(&first, std::future::pending()));
         let failing = server.listings.of(&first, async {

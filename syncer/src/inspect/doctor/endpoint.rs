@@ -33,7 +33,8 @@ pub async fn check(options: &Options, virtual_cluster: &Arc<Cluster>) -> Checked
 }
 
 async fn call(options: &Options, virtual_cluster: &Cluster, path: &str) -> Checked {
-    let (port, place) = (options.endpoint.port, format!("{} port {}", options.endpoint.address, options.endpoint.port));
+    let port = options.endpoint.port;
+    let place = format!("{} port {}", options.endpoint.address, options.endpoint.port);
     // If the port is free, no syncer runs here yet, and the call's arrival is all that can be shown.
     let listener = TcpListener::bind(&any_address(port)[..]).await;
     let arrival = async { listener.as_ref().ok()?.accept().await.ok() };

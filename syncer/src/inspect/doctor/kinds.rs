@@ -46,7 +46,8 @@ pub async fn check(config: &Config, host: &Arc<Cluster>, resource: Resource) -> 
 pub async fn shares(config: &Config, host: &Arc<Cluster>, kind: &SharedKind) -> Checked {
     let resource = kind.descriptor.resource;
     for share in (kind.shares)(config) {
-        let (source, from) = (share.source(), &share.from);
+        let source = share.source();
+        let from = &share.from;
         let namespace = if source.namespace().is_empty() { &config.host_namespace } else { source.namespace() };
         let grant = format!("give podsyncer a Role in {namespace} to get, list and watch it");
         match Api::<Host>::new(host, resource, namespace).fetch(&HostName::reported(source.name())).await {

@@ -89,7 +89,8 @@ async fn address_range(
         Some(likely) if !is_out_of_range(&services, "", &json!(likely)).await? => likely,
         _ => given,
     };
-    let (bits, mut range) = (IpNet::from(sample).max_prefix_len(), None);
+    let bits = IpNet::from(sample).max_prefix_len();
+    let mut range = None;
     for network in (3..=MOST_BITS).filter_map(|free| IpNet::new(sample, bits - free).ok()).map(|net| net.trunc()) {
         for address in [network.hosts().nth(1), network.hosts().nth_back(1)] {
             if is_out_of_range(&services, "", &json!(address)).await? {

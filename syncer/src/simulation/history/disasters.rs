@@ -87,7 +87,8 @@ impl History<'_> {
     /// Someone starts a second syncer under another name, or against another namespace or cluster. It would take all
     /// that runs for lost, so it must write nothing.
     async fn start_mispaired(&mut self) {
-        let (mut clusters, mut pairing) = (self.world.clusters.clone(), Pairing::default());
+        let mut clusters = self.world.clusters.clone();
+        let mut pairing = Pairing::default();
         let others = Clusters::without_clock_reset(self.rng.u64(u64::from(u32::MAX)..), false);
         let has_identity = clusters.on_host("configmaps").get(IDENTITY).is_some();
         let mistake = pick(&mut self.rng, &["name", "namespace", "host", "virtual cluster"]);

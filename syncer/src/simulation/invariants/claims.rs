@@ -113,7 +113,8 @@ impl Record {
             Some(_) => Some(Milestone::DataKeptWithoutEvidence),
             None => None,
         });
-        let (taker, volume) = (original_uid(after), volume_of(before));
+        let taker = original_uid(after);
+        let volume = volume_of(before);
         if taker == original_uid(before) {
             return Ok(());
         }

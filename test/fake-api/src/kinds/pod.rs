@@ -60,7 +60,8 @@ fn immutable_part(pod: &Value) -> Value {
 
 /// The `binding` subresource.
 pub(crate) fn bind(state: &mut State, call: &Call) -> Outcome {
-    let (old, name) = (state.find(call)?, &call.name);
+    let old = state.find(call)?;
+    let name = &call.name;
     write::check_preconditions(call, &call.body["metadata"], &old)?;
     let conflict = |why: String| Err(Status::conflict(&call.resource, name, &why));
     if !old["metadata"]["deletionTimestamp"].is_null() {

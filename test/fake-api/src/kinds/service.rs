@@ -38,7 +38,8 @@ pub(super) fn admit(state: &mut State, call: &Call, old: Option<&Value>, new: &m
     let others: Vec<_> =
         state.store.all("services").filter(|other| old.is_none_or(|old| ***other != *old)).cloned().collect();
     let others: Vec<&Value> = others.iter().map(|other| &other["spec"]).collect();
-    let (old, spec) = (old.map(|old| &old["spec"]), &mut new["spec"]);
+    let old = old.map(|old| &old["spec"]);
+    let spec = &mut new["spec"];
     set_defaults(spec);
     if let Some(old) = old {
         carry_over(old, spec);

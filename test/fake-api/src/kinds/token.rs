@@ -11,9 +11,11 @@ use crate::{Status, text};
 
 pub(crate) fn issue(state: &mut State, call: &Call) -> Outcome {
     state.find(call)?;
-    let (spec, bound) = (&call.body["spec"], &call.body["spec"]["boundObjectRef"]);
+    let spec = &call.body["spec"];
+    let bound = &call.body["spec"]["boundObjectRef"];
     if let Some(pods) = state.resources.get("pods").filter(|_| bound["kind"] == "Pod") {
-        let (name, uid) = (text(&bound["name"]), text(&bound["uid"]));
+        let name = text(&bound["name"]);
+        let uid = text(&bound["uid"]);
         let pod = state.store.get(pods.plural, &call.namespace, name).ok_or_else(|| Status::not_found(pods, name))?;
         if !uid.is_empty() && pod["metadata"]["uid"] != uid {
             let why = format!("the UID in the bound object reference ({uid}) does not match the UID in record");

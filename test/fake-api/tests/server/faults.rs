@@ -70,8 +70,9 @@ async fn broken_watch_never_ends_in_good_order() {
 #[tokio::test(start_paused = true)]
 async fn seed_decides_the_faults() {
     let play = async |seed| {
-        let (server, began, mut outcomes) =
-            (Server::new(Config { seed, ..Config::default() }), Instant::now(), Vec::new());
+        let server = Server::new(Config { seed, ..Config::default() });
+        let began = Instant::now();
+        let mut outcomes = Vec::new();
         server.set_faults(Faults { latency: MINUTE / 60, lost_requests: 0.3, ..Faults::default() });
         for _ in 0..20 {
             outcomes.push((succeeds(&server, "GET", PODS, &Value::Null).await, began.elapsed()));

@@ -97,7 +97,8 @@ async fn restore_cuts_watches_and_one_from_the_future_is_silent() {
 
 #[tokio::test(start_paused = true)]
 async fn missing_api_differs_from_a_missing_object() {
-    let (server, path) = (server(), "/apis/policy/v1/namespaces/default/poddisruptionbudgets/web");
+    let server = server();
+    let path = "/apis/policy/v1/namespaces/default/poddisruptionbudgets/web";
     let budgets = server.remove_resource("poddisruptionbudgets").unwrap();
     let (code, status) = get(&server, path).await;
     assert_eq!((code, &status["details"], get(&server, "/apis/policy/v1").await.0), (404, &json!({}), 404));
@@ -113,7 +114,8 @@ async fn missing_api_differs_from_a_missing_object() {
 
 #[tokio::test(start_paused = true)]
 async fn access_review_agrees_with_what_is_refused() {
-    let (server, reviews) = (server(), "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews");
+    let server = server();
+    let reviews = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
     let review = json!({"spec": {"resourceAttributes": {"verb": "list", "resource": "pods"}}});
     for (is_allowed, code) in [(false, 403), (true, 200)] {
         server.set_allowed(Verb::List, "pods", is_allowed);

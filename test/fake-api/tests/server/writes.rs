@@ -12,7 +12,8 @@ fn cause(status: &Value) -> [&str; 2] {
 
 #[tokio::test(start_paused = true)]
 async fn create_generates_names_and_a_dry_run_stores_nothing() {
-    let (server, mut unnamed) = (server(), pod(""));
+    let server = server();
+    let mut unnamed = pod("");
     unnamed["metadata"]["generateName"] = "web-".into();
     let writes = server.writes().len();
     let (code, created) = send(&server, "POST", &format!("{PODS}?dryRun=All"), &unnamed).await;
@@ -30,7 +31,8 @@ async fn create_generates_names_and_a_dry_run_stores_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn stale_uid_or_version_is_refused() {
-    let (server, path) = (server(), format!("{PODS}/a"));
+    let server = server();
+    let path = format!("{PODS}/a");
     add_pods(&server, &["a"]);
     let (code, status) = send(&server, "PATCH", &path, &json!({"metadata": {"uid": "old"}})).await;
     assert_eq!((code, cause(&status)), (422, ["FieldValueInvalid", "metadata.uid"]));
@@ -70,7 +72,8 @@ async fn strategic_patch_merges_lists_by_their_keys() {
     let server = server();
     add_pods(&server, &["a"]);
     let patch = async |status: Value| {
-        let (path, media_type) = (format!("{PODS}/a/status"), "application/strategic-merge-patch+json");
+        let path = format!("{PODS}/a/status");
+        let media_type = "application/strategic-merge-patch+json";
         send_as(&server, "PATCH", &path, media_type, &json!({"status": status})).await.1["status"].take()
     };
     patch(json!({"conditions": [{"type": "A", "reason": "r"}, {"type": "B"}], "podIPs": [{"ip": "1"}]})).await;
@@ -120,7 +123,8 @@ async fn address_or_node_port_goes_to_one_service_only() {
         send(&server, "POST", SERVICES, &json!({"metadata": {"name": name}, "spec": spec})).await.1
     };
     let first = create("first", &Value::Null, &Value::Null).await;
-    let (address, port) = (&first["spec"]["clusterIP"], &first["spec"]["ports"][0]["nodePort"]);
+    let address = &first["spec"]["clusterIP"];
+    let port = &first["spec"]["ports"][0]["nodePort"];
     assert_eq!(cause(&create("second", address, &Value::Null).await)[1], "spec.clusterIPs");
     assert_eq!(cause(&create("second", &Value::Null, port).await)[1], "spec.ports[0].nodePort");
     assert!(

@@ -20,19 +20,21 @@ pub fn measure(rig: &Rig, count: usize) -> Result<()> {
     rig.burst(count, |n| (SHOP, application(&format!("many-{n}"))))?;
 
     let second = rig.tenant.syncer.replica()?;
-    let (mut leader, mut standby) = (&rig.tenant.syncer, &second);
+    let mut leader = &rig.tenant.syncer;
+    let mut standby = &second;
     leader.start(&["--leader-elect"])?;
     wait::until("a leader", || leader.leads())?;
     for (name, signal) in [("sigterm", Signal::TERM), ("sigkill", Signal::KILL)] {
         let mut slowest = Duration::ZERO;
         for round in 0..ROUNDS {
             standby.start(&["--leader-elect"])?;
-            let (began, pod) = (Instant::now(), format!("{name}-{round}"));
+            let began = Instant::now();
+            let pod = format!("{name}-{round}");
             leader.process()?.signal(signal)?;
             leader.process()?.wait()?;
             rig.create(SHOP, &application(&pod))?;
             slowest = slowest.max(rig.on_host.when(Fact::Exists, &pod)? - began);
-            (leader, standby) = (standby, leader);
+            std::mem::swap(&mut leader, &mut standby);
         }
         report::figure(&format!("after {}", name.to_uppercase()), slowest.as_secs_f64(), "s");
     }

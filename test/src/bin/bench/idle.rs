@@ -64,7 +64,8 @@ pub fn measure(sandbox: &'static Sandbox, count: usize) -> Result<()> {
 }
 
 fn start(sandbox: &'static Sandbox, host: &ControlPlane, number: usize) -> Result<Syncer> {
-    let (name, port) = (format!("idle-{number}"), sandbox.port()?);
+    let name = format!("idle-{number}");
+    let port = sandbox.port()?;
     let server = Server::new(Config { seed: number.try_into()?, now: jiff::Timestamp::now(), ..Config::default() });
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
     spawn(move || serve(&server, listener));
@@ -89,8 +90,8 @@ fn serve(server: &Server, listener: TcpListener) -> Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let listener = tokio::net::TcpListener::from_std(listener)?;
         loop {
-            let (stream, service) =
-                (TokioIo::new(listener.accept().await?.0), TowerToHyperService::new(server.clone()));
+            let stream = TokioIo::new(listener.accept().await?.0);
+            let service = TowerToHyperService::new(server.clone());
             tokio::spawn(http1::Builder::new().serve_connection(stream, service));
         }
     })

@@ -29,7 +29,8 @@ impl Observer {
     /// Watches until the observer is dropped.
     pub fn start(api: &Api) -> Result<Arc<Self>> {
         let mut version = api.get("/api/v1/pods?limit=1")?["metadata"]["resourceVersion"].text().to_owned();
-        let (observer, api) = (Arc::new(Self::default()), api.clone());
+        let observer = Arc::new(Self::default());
+        let api = api.clone();
         let weak = Arc::downgrade(&observer);
         std::thread::spawn(move || while follow(&api, &weak, &mut version).is_some() {});
         Ok(observer)
@@ -37,7 +38,8 @@ impl Observer {
 
     /// When the fact was first seen, waiting for that if need be.
     pub fn when(&self, fact: Fact, pod: &str) -> Result<Instant> {
-        let (key, seen) = ((fact, pod.to_owned()), self.seen.lock().unwrap_or_else(PoisonError::into_inner));
+        let key = (fact, pod.to_owned());
+        let seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
         let waited = self.changed.wait_timeout_while(seen, Duration::from_secs(900), |seen| !seen.contains_key(&key));
         let (seen, _) = waited.unwrap_or_else(PoisonError::into_inner);
         seen.get(&key).copied().with_context(|| format!("pod {pod} never became {fact:?}"))

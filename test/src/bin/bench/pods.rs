@@ -31,7 +31,8 @@ pub fn measure(rig: &Rig, count: usize) -> Result<()> {
         report::ratio(name, median(0, step), median(1, step));
     }
 
-    let (cpu, writes) = (rig.cpu()?, rig.writes()?);
+    let cpu = rig.cpu()?;
+    let writes = rig.writes()?;
     let burst = rig.burst(count, |n| (SYNCED, application(&format!("many-{n}"))))?;
     rest();
     report::ratio(
@@ -77,7 +78,8 @@ fn one_life(rig: &Rig, route: Route, name: &str, number: usize) -> Result<[Durat
 }
 
 fn restart(rig: &Rig) -> Result<()> {
-    let (tenant, writes) = (&rig.tenant, rig.all_writes()?);
+    let tenant = &rig.tenant;
+    let writes = rig.all_writes()?;
     tenant.syncer.kill();
     let list = |api: &Api, path: &str| {
         let began = Instant::now();

@@ -32,7 +32,8 @@ pub fn measure(rig: &Rig, count: usize) -> Result<()> {
         })?;
     }
 
-    let (mut samples, mut backlog) = (Vec::new(), 0.0_f64);
+    let mut samples = Vec::new();
+    let mut backlog = 0.0_f64;
     std::thread::scope(|scope| {
         let burst = scope.spawn(|| rig.burst(count, |n| (BUSY, application(&format!("many-{n}")))));
         sleep(Duration::from_secs(1));
@@ -58,7 +59,8 @@ pub fn measure(rig: &Rig, count: usize) -> Result<()> {
 
 /// The time of each of [`STEPS`].
 fn sample(rig: &Rig, busy: Route, quiet: Route, prefix: &str, n: usize) -> Result<[Duration; 4]> {
-    let (name, single) = (&format!("{prefix}-{n}"), &format!("{prefix}-single-{n}"));
+    let name = &format!("{prefix}-{n}");
+    let single = &format!("{prefix}-single-{n}");
     Ok([
         rig.view(busy).time(Fact::Running, name, || rig.run(busy, name, n))?,
         rig.on_host.time(Fact::Debugged, name, || rig.debug(busy, name))?,

@@ -12,7 +12,8 @@ pub fn figure(name: &str, value: f64, unit: &str) {
 
 pub fn ratio(name: &str, value: Duration, floor: Duration) {
     let (scale, unit) = if floor < Duration::from_millis(500) { (1000.0, "ms") } else { (1.0, "s ") };
-    let (value, floor) = (value.as_secs_f64() * scale, floor.as_secs_f64() * scale);
+    let value = value.as_secs_f64() * scale;
+    let floor = floor.as_secs_f64() * scale;
     println!("  {name:<44} {value:>9.2} {unit}  floor {floor:>7.2} {unit}  {:>5.2}x", value / floor);
 }
 

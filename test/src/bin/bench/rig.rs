@@ -63,7 +63,8 @@ impl Rig {
         let host = Arc::new(ControlPlane::start(sandbox, &format!("{name}-host"), UNAUDITED, Purpose::Host)?);
         let plane = Arc::new(ControlPlane::start(sandbox, &format!("{name}-virtual"), UNAUDITED, Purpose::Virtual)?);
         host.api.create_namespace(FLOOR)?;
-        let (on_host, on_tenant) = (Observer::start(&host.api)?, Observer::start(&plane.api)?);
+        let on_host = Observer::start(&host.api)?;
+        let on_tenant = Observer::start(&plane.api)?;
         let kubelet = host.user("kubelet", Some(MASTERS))?;
         Ok(Self {
             tenant: Tenant::start(sandbox, name, plane, host, None)?,
@@ -122,8 +123,8 @@ impl Rig {
     /// Waits for the pod to reach the host, and binds it to a node chosen by its `number`.
     pub fn schedule(&self, route: Route, name: &str, number: usize) -> Result<Value> {
         self.on_host.when(Fact::Exists, name)?;
-        let (path, node) =
-            (self.host_path(route, name), format!("node-{}", number % self.nodes.load(Ordering::Relaxed)));
+        let path = self.host_path(route, name);
+        let node = format!("node-{}", number % self.nodes.load(Ordering::Relaxed));
         let binding =
             named(path.rsplit('/').next().unwrap_or_default(), json!({"target": {"kind": "Node", "name": node}}));
         self.kubelet.post(&format!("{path}/binding"), &binding)

@@ -21,12 +21,14 @@ pub fn measure(rig: &Rig, count: usize) -> Result<()> {
     let api = &rig.tenant.plane.api;
     let cost = |prefix: &str, namespaces: &[String], more: &serde_json::Value| -> Result<Duration> {
         rest();
-        let (before, route) = (rig.cpu()?, |n: usize| Route::Synced(&namespaces[n % namespaces.len()]));
+        let before = rig.cpu()?;
+        let route = |n: usize| Route::Synced(&namespaces[n % namespaces.len()]);
         rig.burst(count, |n| (route(n), application(&format!("{prefix}-{n}")).with_spec(more.clone())))?;
         rest();
         Ok(rig.cpu()?.saturating_sub(before).div_f64(number(count)))
     };
-    let (shop, in_shop) = (["shop".to_owned()], |kind: &str| format!("/api/v1/namespaces/shop/{kind}"));
+    let shop = ["shop".to_owned()];
+    let in_shop = |kind: &str| format!("/api/v1/namespaces/shop/{kind}");
     api.create_namespace("shop")?;
     rig.add_nodes(10)?;
     let plain = cost("plain", &shop, &json!({}))?;
@@ -39,17 +41,16 @@ pub fn measure(rig: &Rig, count: usize) -> Result<()> {
     let mounted = json!({"volumes": [{"name": "shared", "configMap": {"name": "shared"}}]});
     report::ratio(&format!("{SERVICES} Services and one shared ConfigMap"), cost("linked", &shop, &mounted)?, plain);
 
-    let (before, copy) = (
-        rig.writes()?,
-        format!("{}/{}", rig.tenant.host_collection("configmaps"), rig.tenant.host_name("shop", "shared")),
-    );
+    let before = rig.writes()?;
+    let copy = format!("{}/{}", rig.tenant.host_collection("configmaps"), rig.tenant.host_name("shop", "shared"));
     api.patch(&in_shop("configmaps/shared"), &json!({"data": {"edition": "2"}}))?;
     wait::until("the new edition", || Ok(rig.tenant.host.api.get(&copy)?["data"]["edition"] == "2"))?;
     rest();
     report::figure("writes for a change to that ConfigMap", rig.writes()? - before - 1.0, "");
 
     // `kubectl apply` repeats the data in an annotation.
-    let (before, text) = (rig.memory("VmRSS")?, "x".repeat(200 * 1024));
+    let before = rig.memory("VmRSS")?;
+    let text = "x".repeat(200 * 1024);
     let metadata = json!({"annotations": {"kubectl.kubernetes.io/last-applied-configuration": text}});
     for (kind, field) in [("secrets", "stringData"), ("configmaps", "data")] {
         let object = json!({"metadata": metadata, field: {"key": text}});

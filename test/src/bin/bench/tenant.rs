@@ -30,7 +30,8 @@ pub fn measure(sandbox: &'static Sandbox, minutes: usize) -> Result<()> {
 }
 
 fn on_stage(stage: &Stage, minutes: usize) -> Result<()> {
-    let (host, home) = (&stage.case.host, stage.home(NAME)?);
+    let host = &stage.case.host;
+    let home = stage.home(NAME)?;
     let run = |words: &[&str]| {
         timed(|| stage::podsyncer(stage.case.sandbox, &home)?.arg(words[0]).arg(NAME).args(&words[1..]).read())
     };
@@ -40,9 +41,12 @@ fn on_stage(stage: &Stage, minutes: usize) -> Result<()> {
 
     // The syncer is the only client with a service account outside kube-system.
     sleep(MINUTE);
-    let (calls_before, before, began) = (calls(host, "service-accounts")?, usage(host)?, Instant::now());
+    let calls_before = calls(host, "service-accounts")?;
+    let before = usage(host)?;
+    let began = Instant::now();
     sleep(MINUTE * u32::try_from(minutes)?);
-    let (after, seconds) = (usage(host)?, began.elapsed().as_secs_f64());
+    let after = usage(host)?;
+    let seconds = began.elapsed().as_secs_f64();
     for (container, [memory, cpu]) in &after {
         report::figure(&format!("awake: memory of {container}"), *memory, "MiB");
         report::figure(&format!("awake: CPU of {container}"), (cpu - before[container][1]) / seconds * 1000.0, "m");

@@ -124,7 +124,8 @@ fn killed_upload_and_its_lock_harm_nobody(case: &Case) -> Result<()> {
     // A busy machine may have killed that upload before it took its lock, so leave one for certain.
     let endless = ["backup", "--stdin-from-command", "--", "sleep", "60"];
     let locks = || Ok::<_, anyhow::Error>(fs::read_dir(store.bucket.join("web/locks")).map_or(0, Iterator::count));
-    let (before, upload) = (locks()?, case.sandbox.spawn("upload", &mut store.restic("web", &endless)?)?);
+    let before = locks()?;
+    let upload = case.sandbox.spawn("upload", &mut store.restic("web", &endless)?)?;
     wait::until("a lock", || Ok(locks()? > before && store.restic("web", &["check"])?.finish("")?.code == Some(11)))?;
     upload.kill();
 

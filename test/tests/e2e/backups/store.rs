@@ -28,7 +28,8 @@ pub struct Store {
 impl Store {
     /// Starts the server, and gives the namespace the Secrets `store` and `password`.
     pub fn start(case: &Case) -> Result<Self> {
-        let (sandbox, bucket) = (case.sandbox, case.sandbox.state(&format!("store-{}/backups", case.namespace))?);
+        let sandbox = case.sandbox;
+        let bucket = case.sandbox.state(&format!("store-{}/backups", case.namespace))?;
         let mut store =
             Self { bucket, sandbox, address: sandbox.socket()?.to_string(), is_append_only: false, server: None };
         store.serve()?;

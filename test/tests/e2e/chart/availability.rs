@@ -47,8 +47,9 @@ fn api_servers_on_an_outside_etcd_outlive_one_of_them(case: &Case) -> Result<()>
         operator.on_host(&["delete", "pod", victim, "--now"]).read()?;
 
         let mut idle = workload("idle", &server("idle"));
-        (idle["apiVersion"], idle["kind"], idle["spec"]["replicas"]) =
-            ("apps/v1".into(), "Deployment".into(), 0.into());
+        idle["apiVersion"] = "apps/v1".into();
+        idle["kind"] = "Deployment".into();
+        idle["spec"]["replicas"] = 0.into();
         let created = user.kubectl(&["create", "--validate=false", "--filename=-"]).finish(&idle.to_string())?;
         ensure!(created.code == Some(0), "{created:?}");
         wait::until_contains("idle-", || user.kubectl(&["get", "replicasets"]).read())?;
@@ -79,8 +80,11 @@ fn api_servers_on_an_outside_etcd_outlive_one_of_them(case: &Case) -> Result<()>
 
 /// Returns its URL and a client.
 fn start_etcd(stage: &Stage) -> Result<(String, Client, Process)> {
-    let (sandbox, authority, directory) = (stage.case.sandbox, Authority::new("etcd")?, stage.state()?);
-    let (address, client) = (sandbox.address().to_string(), authority.client("tenant", None)?);
+    let sandbox = stage.case.sandbox;
+    let authority = Authority::new("etcd")?;
+    let directory = stage.state()?;
+    let address = sandbox.address().to_string();
+    let client = authority.client("tenant", None)?;
     let (certificate, key) = authority.server(&[&address])?.save(&directory, "etcd")?;
     let data = json!({"ca.crt": authority.certificate(), "tls.crt": client.certificate, "tls.key": client.key});
     stage.case.host.post(&namespaced(NAME, "secrets"), &named("etcd", json!({"stringData": data})))?;

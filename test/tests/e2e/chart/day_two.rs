@@ -81,7 +81,8 @@ fn mode(user: &User) -> u32 {
 
 fn lesser_credentials(operator: &Operator) -> Result<()> {
     let may = |user: &User, words: &[&str]| anyhow::Ok(user.kubectl(&["auth", "can-i"]).args(words).finish("")?.stdout);
-    let (viewer, editor) = (operator.printed(&["--role=view"])?, operator.printed(&["--role=edit", "--user=alice"])?);
+    let viewer = operator.printed(&["--role=view"])?;
+    let editor = operator.printed(&["--role=edit", "--user=alice"])?;
     ensure!(mode(&viewer) == 0o600);
     ensure!([may(&viewer, &["list", "pods"])?, may(&viewer, &["get", "secrets"])?] == ["yes\n", "no\n"]);
     ensure!(may(&editor, &["create", "clusterrolebindings"])? == "no\n");

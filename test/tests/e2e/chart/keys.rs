@@ -25,13 +25,15 @@ const PASSWORD: &str = "correct horse";
 
 pub fn certificates_renew_under_load_and_stay_revoked(case: &Case) -> Result<()> {
     Stage::play(case, NAME, 3, |stage| {
-        let (operator, company) = (Operator::new(stage, NAME, NAME)?, Authority::new("company")?);
+        let operator = Operator::new(stage, NAME, NAME)?;
+        let company = Authority::new("company")?;
         create(stage, &operator, &company)?;
         let user = operator.user();
         user.apply("PersistentVolumeClaim", claim("data", stage.name))?;
         user.run(server("web"))?;
         let lives = || anyhow::Ok((operator.life_of_web()?, restarts(&operator)?));
-        let (before, first_expiry) = (lives()?, operator.listed()?["certificatesExpire"].text().parse::<Timestamp>()?);
+        let before = lives()?;
+        let first_expiry = operator.listed()?["certificatesExpire"].text().parse::<Timestamp>()?;
 
         both(
             || keep_busy(&operator, first_expiry + SignedDuration::from_secs(20)),
@@ -51,7 +53,8 @@ pub fn certificates_renew_under_load_and_stay_revoked(case: &Case) -> Result<()>
 }
 
 fn create(stage: &Stage, operator: &Operator, company: &Authority) -> Result<()> {
-    let (host, examples) = (&stage.case.host, checkout().join("chart/examples"));
+    let host = &stage.case.host;
+    let examples = checkout().join("chart/examples");
     host.create_namespace(NAME)?;
     let secret = |name, data: Value| host.post(&namespaced(NAME, "secrets"), &named(name, json!({"stringData": data})));
     secret("company", json!({"tls.crt": company.certificate(), "tls.key": company.key()}))?;
@@ -93,7 +96,8 @@ fn restarts(operator: &Operator) -> Result<Vec<Value>> {
 /// Uses every certificate until the first ones have expired. The API server closes its streams to a kubelet when it takes
 /// up a new client certificate, so each of the two renewals may cost one stream. Every other call must work at once.
 fn keep_busy(operator: &Operator, end: Timestamp) -> Result<()> {
-    let (user, mut cut) = (operator.user(), Vec::new());
+    let user = operator.user();
+    let mut cut = Vec::new();
     for round in (0..).take_while(|_| Timestamp::now() < end) {
         let name = format!("round-{round}");
         // The syncer's webhook gives it the host's address, and the controller manager gives it endpoints.
@@ -165,7 +169,8 @@ fn backup_is_scheduled(stage: &Stage, operator: &Operator) -> Result<()> {
 }
 
 fn revocation_outlasts_a_rollback(operator: &Operator) -> Result<()> {
-    let (user, dismissed) = (operator.user(), operator.printed(&["--user=dismissed", "--role=admin"])?);
+    let user = operator.user();
+    let dismissed = operator.printed(&["--user=dismissed", "--role=admin"])?;
     let token = format!("--token={}", user.kubectl(&["create", "token", "default"]).read()?.trim());
     let who = |flags: &[&str]| anyhow::Ok(dismissed.kubectl(&["get", "--raw=/api"]).args(flags).finish("")?.code);
     ensure!([who(&[])?, who(&[&token])?] == [Some(0); 2]);

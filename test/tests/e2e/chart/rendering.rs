@@ -30,7 +30,8 @@ tests! {
 
 /// The key `sync`, with everything switched on.
 pub fn every_kind() -> Value {
-    let (hosts, classes) = (json!(["*.demo.example"]), json!({"enabled": true, "classes": ["a"]}));
+    let hosts = json!(["*.demo.example"]);
+    let classes = json!({"enabled": true, "classes": ["a"]});
     json!({
         "ingresses": classes.clone().with(json!({"hosts": hosts})), "volumeSnapshots": classes, "resourceClaims": classes,
         "httpRoutes": {"enabled": true, "gateways": ["default/public"], "hosts": hosts},
@@ -156,8 +157,8 @@ fn role_and_confinement_follow_what_is_synced(sandbox: &Sandbox) -> Result<()> {
                 .map(|(kind, name)| find(kind, name).unwrap_or_default()),
         )
     };
-    let ([plain_role, plain_policy, _], [role, policy, syncer]) =
-        (rendered(json!({}))?, rendered(json!({"networkPolicies": {"enabled": true}}))?);
+    let [plain_role, plain_policy, _] = rendered(json!({}))?;
+    let [role, policy, syncer] = rendered(json!({"networkPolicies": {"enabled": true}}))?;
     let added: Vec<_> =
         role["rules"].items().iter().filter(|rule| !plain_role["rules"].items().contains(rule)).collect();
     assert!(added.len() == 1 && added[0]["resources"] == json!(["networkpolicies"]), "{added:?}");
@@ -177,7 +178,8 @@ fn openshift_assigns_the_users_and_has_dns_on_5353(sandbox: &Sandbox) -> Result<
         helm.args(["template", "demo", "--kube-version=1.34.0", "--api-versions", apis]);
         helm.args(chart(sandbox, &every_option().with(values))?).read()
     };
-    let (plain, openshift) = (rendered("example.com/v1", 65532)?, rendered("security.openshift.io/v1", 65532)?);
+    let plain = rendered("example.com/v1", 65532)?;
+    let openshift = rendered("security.openshift.io/v1", 65532)?;
     assert!(plain.contains(": 65532") && !plain.contains(r#""port":5353"#), "{plain}");
     assert!(!openshift.contains(": 65532") && openshift.contains(r#""port":5353"#), "{openshift}");
     assert!(rendered("security.openshift.io/v1", 1234)?.contains("runAsUser: 1234"));

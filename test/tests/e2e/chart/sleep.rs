@@ -21,7 +21,8 @@ const NAME: &str = "nap";
 
 pub fn tenant_sleeps_and_wakes_with_nothing_lost(case: &Case) -> Result<()> {
     Stage::play(case, NAME, 1, |stage| {
-        let (operator, store) = (Operator::new(stage, NAME, NAME)?, Store::start(case)?);
+        let operator = Operator::new(stage, NAME, NAME)?;
+        let store = Store::start(case)?;
         operator.run(&["create", &operator.values(&stage.values())?])?;
         let user = operator.user();
         start_workloads(&user, &store)?;
@@ -156,7 +157,8 @@ fn workloads_come_back(user: &User) -> Result<()> {
     until_all_ready(user)?;
     user.until_says("cat /data/note; curl -sS --max-time 2 http://front", "kept\nfront")?;
     user.until_says(CALL_API, "APIVersions")?;
-    let (job, web) = (user.get("jobs/work")?, user.get("pods/web")?);
+    let job = user.get("jobs/work")?;
+    let web = user.get("pods/web")?;
     ensure!(job["status"]["failed"].is_null() && job["status"]["active"] == 1, "{job}");
     ensure!(web.container_status("idler")["state"]["terminated"].is_object(), "{web}");
     Ok(())

@@ -63,7 +63,8 @@ fn latest_release_is_upgraded_with_no_pod_restarted_and_its_backup_restores(case
 }
 
 pub fn oldest_release_is_upgraded_with_no_pod_restarted(stage: &Stage) -> Result<()> {
-    let (case, source) = (stage.case, syncer::released(syncer::FIRST_RELEASE)?);
+    let case = stage.case;
+    let source = syncer::released(syncer::FIRST_RELEASE)?;
     stage.import_podsyncer(&source, &source.join("bin/podsyncer"), "released")?;
     let values = stage.values().with(json!({"image": {"tag": "released"}}));
     let mut release = Release::install_from(source, case, NAME, values)?;
@@ -71,7 +72,8 @@ pub fn oldest_release_is_upgraded_with_no_pod_restarted(stage: &Stage) -> Result
     user.apply("Service", service("front", json!({"selector": {"app": "web"}})))?;
     user.run(server("web").with_spec(json!({"subdomain": "peers"})))?;
     user.until_says("curl -sS --max-time 2 http://front", "web")?;
-    let (pods, old_keys) = (tenant_pods(case, NAME)?, release.keys()?);
+    let pods = tenant_pods(case, NAME)?;
+    let old_keys = release.keys()?;
 
     let operator = Operator::new(stage, NAME, NAMESPACE)?;
     operator.run(&["backup", "--output=before-the-upgrade"])?;

@@ -21,7 +21,8 @@ const ALICE: &str = "--as=alice --as-group=system:masters";
 
 fn each_debug_container_and_stream_gives_one_audit_record(case: &Case) -> Result<()> {
     configure(case, "", &["--log-format=json", "--log-level=error"])?;
-    let (tenant, alice) = (case.tenant()?, || ALICE.split(' '));
+    let tenant = case.tenant()?;
+    let alice = || ALICE.split(' ');
     case.run(&server("web"))?;
     let flags = format!("{ALICE} --target=app -i --attach=false --env WORD=sesame -- head -n 1");
     kubectl_debug(case, "web", "look", &flags).read()?;
@@ -49,7 +50,8 @@ fn each_debug_container_and_stream_gives_one_audit_record(case: &Case) -> Result
         let record = records.item("action", action);
         let fields =
             ["user", "outcome", "pod", "host_pod", "container", "image", "command"].map(|it| record[it].text());
-        let (pod, host_pod) = (format!("{}/web", case.namespace), tenant.host_name(&case.namespace, "web"));
+        let pod = format!("{}/web", case.namespace);
+        let host_pod = tenant.host_name(&case.namespace, "web");
         assert_eq!(fields, ["alice", "started", &pod, &host_pod, container, image, command], "{record}");
         let has_traffic = ["seconds", "bytes_in", "bytes_out"].iter().all(|it| record[it].as_f64() > Some(0.0));
         assert_eq!(has_traffic, action != "debug", "{record}");
@@ -61,8 +63,8 @@ fn each_debug_container_and_stream_gives_one_audit_record(case: &Case) -> Result
 }
 
 fn tenants_text_forges_no_record_and_a_missing_webhook_hides_only_the_name(case: &Case) -> Result<()> {
-    let (syncer, forged) =
-        (&case.tenant()?.syncer, "x\n2030-01-01T00:00:00Z  INFO audit action=\"exec\" user=\"mallory\"");
+    let syncer = &case.tenant()?.syncer;
+    let forged = "x\n2030-01-01T00:00:00Z  INFO audit action=\"exec\" user=\"mallory\"";
     case.run(&server("web"))?;
     case.kubectl(&["exec", "web", "--", "echo", forged]).read()?;
 

@@ -107,7 +107,8 @@ fn idle_shell_that_is_process_1_is_hung_up_on(case: &Case) -> Result<()> {
 }
 
 fn operators_limit_outlasts_a_restart_and_a_longer_ttl(case: &Case) -> Result<()> {
-    let (syncer, config) = (&case.tenant()?.syncer, configure(case, "", &[])?);
+    let syncer = &case.tenant()?.syncer;
+    let config = configure(case, "", &[])?;
     case.run(&pod("web", app()))?;
     debug(case, "web", "earlier", "--target=app", STUBBORN)?;
     debug(case, "web", "brief", "--target=app --env PODSYNCER_TTL=1h", STUBBORN)?;

@@ -91,7 +91,8 @@ fn errors_inside_a_stream_hold_no_host_name(case: &Case) -> Result<()> {
     wait::until_contains("Forwarding from", || forward.output())?;
     assert!(Client::local(port)?.get("/").is_err());
     let said = exec + &wait::until_contains("refused", || forward.output())?;
-    let (tenant, host) = (case.tenant()?, case.host.get(&case.host_path("pods/web"))?);
+    let tenant = case.tenant()?;
+    let host = case.host.get(&case.host_path("pods/web"))?;
     for secret in [&tenant.host_namespace, host["metadata"]["name"].text(), host["metadata"]["uid"].text()] {
         assert!(said.contains("bsah") && !said.contains(secret), "{said}");
     }

@@ -23,13 +23,15 @@ tests! {
 fn version_1(case: &Case, authority: &Authority) -> Result<(PathBuf, PathBuf)> {
     let identity = authority.client("administrator", Some(MASTERS))?;
     let mut old = Certificate::from_pem(&identity.certificate)?;
-    (old.tbs_certificate.version, old.tbs_certificate.extensions) = (Version::V1, None);
+    old.tbs_certificate.version = Version::V1;
+    old.tbs_certificate.extensions = None;
     old.signature = BitString::from_bytes(&KeyPair::from_pem(&authority.key())?.sign(&old.tbs_certificate.to_der()?)?)?;
     Identity { certificate: old.to_pem(LineEnding::LF)?, ..identity }.save(&case.sandbox.state(&case.namespace)?, "old")
 }
 
 fn version_1_certificate_is_named_on_both_ports(case: &Case) -> Result<()> {
-    let (tenant, advice) = (case.tenant()?, "is of X.509 version 1, and podsyncer needs version 3");
+    let tenant = case.tenant()?;
+    let advice = "is of X.509 version 1, and podsyncer needs version 3";
     let (certificate, key) = version_1(case, &tenant.plane.authority)?;
     let kubeconfig = certificate.with_file_name("kubeconfig");
     std::fs::copy(case.api.kubeconfig(), &kubeconfig)?;

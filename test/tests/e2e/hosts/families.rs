@@ -18,7 +18,8 @@ fn pod_is_reached_and_debugged_in_every_family(case: &Case) -> Result<()> {
     let both = json!({"selector": {"app": "web"}, "ipFamilyPolicy": "PreferDualStack"});
     let front = case.create("services", &service("front", both))?;
     let web = case.run(&server("web").with_spec(json!({"subdomain": "peers"})))?;
-    let (of_pod, of_service) = (web["status"]["podIPs"].items(), front["spec"]["clusterIPs"].items());
+    let of_pod = web["status"]["podIPs"].items();
+    let of_service = front["spec"]["clusterIPs"].items();
     assert_eq!([of_pod.len(), of_service.len()], [case.sandbox.families.len(); 2]);
     for (pod, service) in of_pod.iter().zip(of_service) {
         case.until_answer("web", &format!("{}:8080", in_url(pod["ip"].text())), "web")?;

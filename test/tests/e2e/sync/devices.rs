@@ -17,10 +17,8 @@ fn asking(request: &Value) -> Value {
 pub fn each_pod_gets_one_claim_of_an_allowed_class(case: &Case) -> Result<()> {
     restart_with(case, "sync: {resourceClaims: {enabled: true, classes: [gpu.example]}}")?;
     case.label_namespace(json!({"resource.kubernetes.io/admin-access": "true"}))?;
-    let (allowed, other) = (
-        json!({"exactly": {"deviceClassName": "gpu.example"}}),
-        json!({"exactly": {"deviceClassName": "nic.example"}}),
-    );
+    let allowed = json!({"exactly": {"deviceClassName": "gpu.example"}});
+    let other = json!({"exactly": {"deviceClassName": "nic.example"}});
     for (request, cause) in [
         (other.clone(), "choose from gpu.example"),
         (json!({"firstAvailable": [{"name": "a", "deviceClassName": "nic.example"}]}), "choose from gpu.example"),
@@ -42,10 +40,8 @@ pub fn each_pod_gets_one_claim_of_an_allowed_class(case: &Case) -> Result<()> {
         json!([{"name": "gpu", "resourceClaimName": host_name(case, &name)?}])
     );
 
-    let (claim, result) = (
-        format!("resourceclaims/{name}"),
-        json!({"request": "gpu", "driver": "gpu.example", "pool": "a", "device": "gpu-0"}),
-    );
+    let claim = format!("resourceclaims/{name}");
+    let result = json!({"request": "gpu", "driver": "gpu.example", "pool": "a", "device": "gpu-0"});
     let allocation = json!({"status": {"allocation": {"devices": {"results": [result]}}}});
     case.host.patch(&format!("{}/status", case.host_path(&claim)), &allocation)?;
     case.node().schedule(&case.host_path("pods/train"))?;

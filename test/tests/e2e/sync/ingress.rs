@@ -65,7 +65,8 @@ pub fn traefik_serves_an_ingress_that_keeps_to_its_tenant(case: &Case) -> Result
 }
 
 fn http_and_tls(case: &Case, traefik: &Traefik) -> Result<()> {
-    let (authority, file) = (Authority::new("public")?, case.sandbox.state(&case.namespace)?.join("ca.crt"));
+    let authority = Authority::new("public")?;
+    let file = case.sandbox.state(&case.namespace)?.join("ca.crt");
     fs::write(&file, authority.certificate())?;
     let secret = |name: &str, host: &str| {
         let pair = authority.server(&[host])?;

@@ -26,7 +26,8 @@ fn policy(name: &str, labels: &Value) -> Value {
 
 pub fn policies_precede_pods_and_stay_within_the_bounds(case: &Case) -> Result<()> {
     restart_with(case, CONFIGURATION)?;
-    let (tenant, version) = (case.tenant()?, |it: &Value| it["metadata"]["resourceVersion"].text().parse::<u64>());
+    let tenant = case.tenant()?;
+    let version = |it: &Value| it["metadata"]["resourceVersion"].text().parse::<u64>();
     let count = || Ok(case.host.list(&tenant.host_collection("networkpolicies"))?.len());
     wait::until_eq("the two open policies and the one that isolates", &3, count)?;
 

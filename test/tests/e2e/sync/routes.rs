@@ -27,7 +27,8 @@ fn route(kind: &str, name: &str, rule: &Value) -> Value {
 }
 
 fn install_gateway(case: &Case) -> Result<Traefik> {
-    let (host, tenant) = (&case.host, case.tenant()?);
+    let host = &case.host;
+    let tenant = case.tenant()?;
     define(host, V1, "GatewayClass", "gatewayclasses", "Cluster")?;
     define(host, V1BETA1, "ReferenceGrant", "referencegrants", "Namespaced")?;
     for (kind, plural) in [
@@ -95,8 +96,8 @@ pub fn traefik_serves_a_route_that_keeps_to_its_grants(case: &Case) -> Result<()
     assert_eq!(shown["status"]["parents"][0]["parentRef"], shown["spec"]["parentRefs"][0]);
     case.until("httproutes/shop", |route| resolved(route)["observedGeneration"] == route["metadata"]["generation"])?;
     // The grant is for one kind.
-    let (front, backend_of) =
-        (host_name(&bank, "front")?, |route: &Value| route["spec"]["rules"][0]["backendRefs"][0]["name"].clone());
+    let front = host_name(&bank, "front")?;
+    let backend_of = |route: &Value| route["spec"]["rules"][0]["backendRefs"][0]["name"].clone();
     case.until_on_host("grpcroutes/calls", |route| backend_of(route) != front)?;
     settles(case)?;
 

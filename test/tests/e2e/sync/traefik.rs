@@ -16,7 +16,8 @@ pub struct Traefik {
 
 impl Traefik {
     pub fn start(case: &Case, flags: &[String]) -> Result<Self> {
-        let (http, https) = (case.sandbox.port()?, case.sandbox.port()?);
+        let http = case.sandbox.port()?;
+        let https = case.sandbox.port()?;
         let mut command = Command::new(case.sandbox.tool(&catalog::traefik())?.join("traefik"));
         command.env("KUBECONFIG", case.host.kubeconfig()).args(flags);
         command.args([

@@ -32,11 +32,24 @@ impl State {
     fn settled() -> Self {
         let running = json!({"spec": {"nodeName": "n1"}, "status": {"phase": "Running"}});
         let created = pod(&json!({"metadata": {"annotations": {marks::CHECKPOINT: "true"}}}));
-        let (pod, host) = (merged(&created, &running), host_pod(&created, &running));
+        let pod = merged(&created, &running);
+        let host = host_pod(&created, &running);
         let saved = Meta { uid: "c1".into(), ..saved::save(&config(), &surroundings(), &pod, &host).unwrap().metadata };
-        let (siblings, token, losses, observed) = Default::default();
-        let (pod, host, saved) = (Some(Some(pod)), Some(host), Some(saved));
-        Self { config: config(), pod, siblings, host, saved, token, awake: true, count: 1, losses, observed }
+        let pod = Some(Some(pod));
+        let host = Some(host);
+        let saved = Some(saved);
+        Self {
+            config: config(),
+            pod,
+            siblings: Vec::new(),
+            host,
+            saved,
+            token: None,
+            awake: true,
+            count: 1,
+            losses: Losses::default(),
+            observed: Observed::default(),
+        }
     }
 
     fn pod(&mut self, patch: &Value) {
@@ -65,8 +78,11 @@ impl State {
         let original =
             self.pod.as_ref().map_or(Original::Unknown, |pod| pod.as_ref().map_or(Original::Absent, Original::Present));
         let Self { config, siblings, observed, .. } = self;
-        let (host, saved, token) = (self.host.as_ref(), self.saved.as_ref(), self.token.as_ref());
-        let (count, losses) = (self.count, self.losses);
+        let host = self.host.as_ref();
+        let saved = self.saved.as_ref();
+        let token = self.token.as_ref();
+        let count = self.count;
+        let losses = self.losses;
         decide(&CheckpointView {
             config,
             original,
@@ -313,7 +329,9 @@ fn stand_in_elsewhere_serves_until_it_is_replaced() {
     check(
         |it| {
             handing_over(it, NOW + 1);
-            (it.saved, it.pod, it.siblings) = (None, Some(None), vec![sibling("True")]);
+            it.saved = None;
+            it.pod = Some(None);
+            it.siblings = vec![sibling("True")];
         },
         &[
             ("no replacement yet", |_| {}, "revisit"),
@@ -339,9 +357,13 @@ fn adopted_stand_in_carries_the_pods_history_on() {
     state.host(&json!({"status": {"phase": "Pending", "containerStatuses": statuses(1)}}));
     let plan = |state: &State| {
         let State { config, observed, .. } = state;
-        let (pod, host, namespace_labels) =
-            (state.pod.as_ref().unwrap().as_ref(), state.host.as_ref(), &crate::Strings::new());
-        let (token, live, recent, now) = (None, false, true, at(NOW));
+        let pod = state.pod.as_ref().unwrap().as_ref();
+        let host = state.host.as_ref();
+        let namespace_labels = &crate::Strings::new();
+        let token = None;
+        let live = false;
+        let recent = true;
+        let now = at(NOW);
         plan(&PodView {
             config,
             pod,

@@ -66,7 +66,8 @@ fn is_left_out(name: &str) -> bool {
 
 /// Puts the target's variables before the container's own. Returns a note of those that were left out.
 pub(super) fn inherit(sources: &[Source], target: &Value, container: &mut Value) -> Option<String> {
-    let (mut kept_sources, mut inherited) = (Vec::new(), Vec::<Value>::new());
+    let mut kept_sources = Vec::new();
+    let mut inherited = Vec::<Value>::new();
     for from in target[Container::envFrom].items() {
         let given = variables(sources, from);
         inherited.retain(|earlier| !given.iter().any(|it| it.name() == earlier.name()));
@@ -86,7 +87,8 @@ pub(super) fn inherit(sources: &[Source], target: &Value, container: &mut Value)
         )
     });
 
-    let (own, own_sources) = (container.remove(Container::env), container.remove(Container::envFrom));
+    let own = container.remove(Container::env);
+    let own_sources = container.remove(Container::envFrom);
     let from_own_sources: Vec<Value> = own_sources.elements().flat_map(|from| variables(sources, from)).collect();
     container.set(Container::env, merge(&inherited, own.items(), &from_own_sources));
     container.set(Container::envFrom, [&kept_sources, own_sources.items()].concat());
@@ -112,7 +114,8 @@ fn merge(inherited: &[Value], own: &[Value], from_own_sources: &[Value]) -> Vec<
         if !is_left_out(name) && !later.any(|it| it.name() == name) {
             continue;
         }
-        let (alias, mut is_needed) = (format!("{ALIAS_PREFIX}{name}"), false);
+        let alias = format!("{ALIAS_PREFIX}{name}");
+        let mut is_needed = false;
         for user in &mut merged[at + 1..] {
             is_needed |= redirect(user, name, &alias);
             if user.name() == name || user.name() == alias {
@@ -130,7 +133,9 @@ fn merge(inherited: &[Value], own: &[Value], from_own_sources: &[Value]) -> Vec<
 
 /// Points a variable's `$(from)` at another. Returns whether it had one. `$$` stands for a plain dollar sign.
 fn redirect(variable: &mut Value, from: &str, to: &str) -> bool {
-    let (value, from, to) = (variable[EnvVar::value].text(), format!("$({from})"), format!("$({to})"));
+    let value = variable[EnvVar::value].text();
+    let from = format!("$({from})");
+    let to = format!("$({to})");
     let redirected = value.split("$$").map(|piece| piece.replace(&from, &to)).collect::<Vec<_>>().join("$$");
     let has_changed = redirected != value;
     if has_changed {

@@ -40,7 +40,8 @@ pub fn intersect(one: &[Value], other: &[Value]) -> Option<Vec<Value>> {
         _ if b["port"].is_null() || normal(a) == normal(b) => Some(normal(a)),
         _ if a["port"].is_null() => Some(normal(b)),
         (Some(a_range), Some(b_range)) => {
-            let (first, last) = (a_range.0.max(b_range.0), a_range.1.min(b_range.1));
+            let first = a_range.0.max(b_range.0);
+            let last = a_range.1.min(b_range.1);
             (first <= last).then(|| {
                 normal(&json!({"protocol": protocol(a), "port": first, "endPort": (last > first).then_some(last)}))
             })

@@ -50,14 +50,16 @@ pub struct Rewriter<'a> {
 
 impl Rewriter<'_> {
     pub fn rule(&mut self, way: &Way, rule: &Value) -> Vec<Value> {
-        let (peers, ports) = (rule[way.peers].items(), rule["ports"].elements().map(ports::normal).collect::<Vec<_>>());
+        let peers = rule[way.peers].items();
+        let ports = rule["ports"].elements().map(ports::normal).collect::<Vec<_>>();
         let host_rule = |peers: Vec<Value>, ports: Vec<Value>| {
             let mut rule = json!({});
             rule.set(way.peers, peers);
             rule.set("ports", ports);
             rule
         };
-        let (inside, is_egress) = (self.tenant_pods(peers), way.kind == "Egress");
+        let inside = self.tenant_pods(peers);
+        let is_egress = way.kind == "Egress";
         let mut named: Vec<(Vec<Value>, Vec<Value>)> = vec![(
             inside.iter().map(|it| json!({"podSelector": scoped(self.config, it.clone())})).collect(),
             ports.clone(),
@@ -106,7 +108,8 @@ impl Rewriter<'_> {
 
     /// As on any cluster, only a rule for everything or for one of its addresses covers the API server.
     fn api_server(&self, peers: &[Value]) -> Vec<Value> {
-        let (api, labels) = (self.api, &self.config.sync.network_policies.api_server_labels);
+        let api = self.api;
+        let labels = &self.config.sync.network_policies.api_server_labels;
         let covers = |block: Block| api.service.iter().chain(&api.endpoints).any(|address| block.contains(*address));
         if api.endpoints.is_empty() || !(peers.is_empty() || peers.iter().filter_map(Block::of).any(covers)) {
             Vec::new()
@@ -141,7 +144,8 @@ impl Rewriter<'_> {
         let bounds = bounds.map_or_else(|| json!([{}]), |bounds| json!(bounds)[way.rules].take());
         let mut allowed = Vec::new();
         for bound in bounds.elements() {
-            let (limits, limit_ports) = (bound[way.peers].items(), bound["ports"].items());
+            let limits = bound[way.peers].items();
+            let limit_ports = bound["ports"].items();
             let both: Vec<Value> = match (peers, limits) {
                 ([], _) => limits.to_vec(),
                 (_, []) => blocks.iter().map(Block::to_peer).collect(),

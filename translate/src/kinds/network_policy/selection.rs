@@ -79,7 +79,8 @@ pub fn complement(selectors: &[Vec<Value>]) -> Option<Vec<Vec<Value>>> {
 
 /// Cuts a term into the parts that fail the first condition, that meet it and fail the second, and so on.
 fn without(term: Term, conditions: &[(&str, Values)]) -> Vec<Term> {
-    let (mut parts, mut rest) = (Vec::new(), term.clone());
+    let mut parts = Vec::new();
+    let mut rest = term.clone();
     for (key, values) in conditions {
         parts.extend(narrowed(rest.clone(), key, &values.inverted()));
         match narrowed(rest, key, values) {

@@ -73,8 +73,8 @@ fn rule_allows(
 
 /// Whether the policies let `subject` have a connection with `other`, in one direction.
 fn allows(policies: &[Object], way: &Way, subject: &End, other: &End, (protocol, number): (&str, u64)) -> bool {
-    let ((own, namespace), server) =
-        (subject.pod.as_ref().unwrap(), if way.kind == "Ingress" { subject } else { other });
+    let (own, namespace) = subject.pod.as_ref().unwrap();
+    let server = if way.kind == "Ingress" { subject } else { other };
     let applies = |it: &&Object| {
         it.metadata.namespace == namespace[NAME]
             && selector::matches(&it.spec["podSelector"], own)
@@ -120,7 +120,8 @@ fn one(random: &mut Rng, choices: &Value) -> Value {
 
 fn random_selector(random: &mut Rng, keys: &Value, values: &Value) -> Value {
     let expression = |random: &mut Rng| {
-        let (key, operator) = (one(random, keys), one(random, &json!(["In", "In", "NotIn", "Exists", "DoesNotExist"])));
+        let key = one(random, keys);
+        let operator = one(random, &json!(["In", "In", "NotIn", "Exists", "DoesNotExist"]));
         let count = if operator.text().ends_with("In") { 2 } else { 0 };
         json!({"key": key, "operator": operator, "values": (0..count).map(|_| one(random, values)).collect::<Value>()})
     };
@@ -161,7 +162,8 @@ fn random_policy(random: &mut Rng, number: usize) -> Object {
 
 #[test]
 fn host_allows_exactly_what_the_tenant_does_within_the_bounds() {
-    let (mut compared, mut allowed) = (0, 0);
+    let mut compared = 0;
+    let mut allowed = 0;
     for seed in 0..150 {
         let random = &mut Rng::with_seed(seed);
         let bounds: Value = Way::BOTH
@@ -192,8 +194,9 @@ fn host_allows_exactly_what_the_tenant_does_within_the_bounds() {
         strangers.extend(["192.0.2.1", "10.0.0.1", "10.1.0.1", "10.1.1.1", "2001:db8::1"].map(outside));
 
         for _ in 0..400 {
-            let ((copy, subject), way, port) =
-                (random.choice(&tenants).unwrap(), &Way::BOTH[random.usize(..2)], PORTS[random.usize(..PORTS.len())]);
+            let (copy, subject) = random.choice(&tenants).unwrap();
+            let way = &Way::BOTH[random.usize(..2)];
+            let port = PORTS[random.usize(..PORTS.len())];
             let (seen, other, is_bounded) = match random.usize(..5) {
                 0 if way.kind == "Ingress" => (controller.clone(), &controller, false),
                 0..=2 => random.choice(&tenants).map(|(copy, end)| (end.clone(), copy, false)).unwrap(),
@@ -204,14 +207,15 @@ fn host_allows_exactly_what_the_tenant_does_within_the_bounds() {
             let is_within = !is_bounded
                 || bounds.is_null()
                 || bounds[way.rules].elements().any(|it| rule_allows(it, way, &config.host_namespace, other, server));
-            let (wanted, got) =
-                (is_within && allows(&policies, way, subject, &seen, port), allows(&copies, way, copy, other, port));
+            let wanted = is_within && allows(&policies, way, subject, &seen, port);
+            let got = allows(&copies, way, copy, other, port);
             assert!(
                 got == wanted || (wanted && is_bounded && !is_exact),
                 "seed {seed}: {} of {subject:?} with {other:?} on {port:?}: {got}",
                 way.kind
             );
-            (compared, allowed) = (compared + 1, allowed + usize::from(got));
+            compared = compared + 1;
+            allowed = allowed + usize::from(got);
         }
     }
     assert!(

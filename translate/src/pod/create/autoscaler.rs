@@ -35,8 +35,8 @@ fn only_a_pod_that_would_be_replaced_with_nothing_lost_may_be_moved() {
     use serde_json::json;
 
     use crate::testing::{host_pod, pod};
-    let (owners, scratch) =
-        (json!([{"kind": "ReplicaSet", "controller": true}]), json!([{"name": "a", "emptyDir": {}}]));
+    let owners = json!([{"kind": "ReplicaSet", "controller": true}]);
+    let scratch = json!([{"name": "a", "emptyDir": {}}]);
     for (owners, annotations, volumes, wanted) in [
         (&owners, json!({}), &json!([]), Some("true")),
         (&json!([]), json!({}), &json!([]), None),
@@ -53,7 +53,8 @@ fn only_a_pod_that_would_be_replaced_with_nothing_lost_may_be_moved() {
 #[test]
 fn daemon_is_marked_as_one_and_the_operator_may_deny_either_mark() {
     let owners = serde_json::json!({"metadata": {"ownerReferences": [{"kind": "DaemonSet", "controller": true}]}});
-    let (mut config, mut host) = (crate::testing::config(), Meta::default());
+    let mut config = crate::testing::config();
+    let mut host = Meta::default();
     config.deny_annotations.push(SAFE_TO_EVICT.into());
     allow(&config, &crate::testing::pod(&owners), &mut host);
     assert_eq!([SAFE_TO_EVICT, OF_DAEMON_SET].map(|key| host.annotation(key)), [None, Some("true")]);

@@ -76,7 +76,8 @@ fn dns(config: &Config, inputs: &Inputs, pod: &Object, spec: &mut Value) {
         "" | "ClusterFirst" if spec[PodSpec::hostNetwork] == true => return spec.set(PodSpec::dnsPolicy, "Default"),
         _ => {}
     }
-    let (own, domain) = (spec.remove(PodSpec::dnsConfig), &config.cluster_domain);
+    let own = spec.remove(PodSpec::dnsConfig);
+    let domain = &config.cluster_domain;
     let then_own = |first: Vec<Value>, field: Field| {
         let more: Vec<Value> = own[field].elements().filter(|item| !first.contains(item)).cloned().collect();
         [first, more].concat()
@@ -132,7 +133,8 @@ mod tests {
 
     #[test]
     fn subdomain_brings_in_the_helper_or_a_warning() {
-        let (original, mut config) = (pod(&json!({"spec": {"subdomain": "peers"}})), config());
+        let original = pod(&json!({"spec": {"subdomain": "peers"}}));
+        let mut config = config();
         assert!(warning(&config, &original).unwrap().message.contains("--helper-image"));
         assert!(host_pod(&original, &json!({})).spec["initContainers"].is_null());
 

@@ -79,7 +79,8 @@ pub fn overridden(pod: &Object, host: &Object) -> Vec<Refusal> {
     if patched.is_empty() {
         return Vec::new();
     }
-    let (own, found) = (fields(json!(pod)), fields(json!(host)));
+    let own = fields(json!(pod));
+    let found = fields(json!(host));
     let lost = own.iter().filter(|(id, value)| patched.contains(*id) && found.get(*id) != Some(value));
     let message = |(id, value)| format!("{id} is set by the operator on the host, so {value} has no effect there");
     lost.map(message).map(Refusal::policy).collect()
@@ -116,7 +117,8 @@ fn each_field(pod: &mut Value, visit: &mut impl FnMut(String, &mut Value)) {
         entries(amounts).for_each(|(resource, amount)| visit(resource_id(None, bound, resource), amount));
     }
     each_container(spec, |container| {
-        let (name, id) = (container.name().to_owned(), image_id(container));
+        let name = container.name().to_owned();
+        let id = image_id(container);
         if let Some(image) = container.lookup_mut(Container::image) {
             visit(id, image);
         }

@@ -43,7 +43,8 @@ pub(crate) fn label_with_namespace(namespace: &Strings, host: &mut Meta) {
 
 /// Takes a term's choice of namespaces out of it, as conditions on pod labels.
 fn namespaces(inputs: &Inputs, pod: &Meta, term: &mut Value) -> Vec<Value> {
-    let (listed, selected) = (term.remove(PodTerm::namespaces), term.remove(PodTerm::namespaceSelector));
+    let listed = term.remove(PodTerm::namespaces);
+    let selected = term.remove(PodTerm::namespaceSelector);
     let mut names: Vec<String> = listed.elements().map(|name| name.text().to_owned()).collect();
     if selected.is_null() {
         return vec![if names.is_empty() { in_namespaces(&[&pod.namespace]) } else { in_namespaces(&names) }];

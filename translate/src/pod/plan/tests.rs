@@ -77,7 +77,8 @@ fn deleting(object: &Object, grace: i64) -> Object {
 #[test]
 fn pod_without_a_copy_is_created_only_if_it_never_started() {
     let disruption = json!({"status": {"conditions": [{"type": "DisruptionTarget", "status": "True"}]}});
-    let (running, done) = (pod(&phase("Running")), pod(&phase("Succeeded")));
+    let running = pod(&phase("Running"));
+    let done = pod(&phase("Succeeded"));
     for (pod, cached, live) in [
         (pod(&json!({})), "create", "create"),
         (pod(&phase("Pending")), "create", "create"),
@@ -94,7 +95,8 @@ fn pod_without_a_copy_is_created_only_if_it_never_started() {
 
 #[test]
 fn second_create_waits_for_a_live_read() {
-    let (pod, mut observed) = (pod(&json!({})), Observed::default());
+    let pod = pod(&json!({}));
+    let mut observed = Observed::default();
     assert_eq!(steps(Some(&pod), None, &mut observed, false, 0), "create");
     observed.creating();
     assert_eq!(steps(Some(&pod), None, &mut observed, false, 0), "confirm");
@@ -102,7 +104,9 @@ fn second_create_waits_for_a_live_read() {
 
 #[test]
 fn pair_moves_by_what_each_side_shows() {
-    let (new, running, done) = (pod(&json!({})), pod(&phase("Running")), pod(&phase("Succeeded")));
+    let new = pod(&json!({}));
+    let running = pod(&phase("Running"));
+    let done = pod(&phase("Succeeded"));
     let host = |state: &str| host_pod(&new, &phase(state));
     for (pod, host, wanted) in [
         (&new, host_pod(&new, &json!({})), ""),
@@ -136,7 +140,8 @@ fn vanished_pod_is_judged_by_its_phase_before_deletion() {
 
 #[test]
 fn eviction_that_began_before_a_restart_is_not_taken_for_a_finish() {
-    let (running, mut observed) = (pod(&phase("Running")), Observed::default());
+    let running = pod(&phase("Running"));
+    let mut observed = Observed::default();
     let host = host_pod(&running, &phase("Succeeded"));
     observed.host_deleting(&deleting(&host, 30).metadata);
     // The kubelet's own delete comes before ours has succeeded.
@@ -145,7 +150,8 @@ fn eviction_that_began_before_a_restart_is_not_taken_for_a_finish() {
 
 #[test]
 fn orphan_goes_after_a_grace_period_and_a_live_read() {
-    let (host, mut observed) = (host_pod(&pod(&json!({})), &json!({})), Observed::default());
+    let host = host_pod(&pod(&json!({})), &json!({}));
+    let mut observed = Observed::default();
     assert_eq!(steps(None, Some(&host), &mut observed, true, 0), "revisit");
     assert_eq!(steps(None, Some(&host), &mut observed, false, 10), "confirm");
     assert_eq!(steps(None, Some(&host), &mut observed, true, 10), "delete host h1 default");
@@ -153,7 +159,8 @@ fn orphan_goes_after_a_grace_period_and_a_live_read() {
 
 #[test]
 fn forced_deletion_goes_down_at_once_and_frees_the_name_for_a_successor() {
-    let (host, mut observed) = (host_pod(&pod(&json!({})), &json!({})), Observed::default());
+    let host = host_pod(&pod(&json!({})), &json!({}));
+    let mut observed = Observed::default();
     let successor = pod(&json!({"metadata": {"uid": "u2"}}));
     observed.pod_deleted("u1");
     assert_eq!(steps(Some(&successor), Some(&host), &mut observed, true, 0), "delete host h1 0");
@@ -175,8 +182,10 @@ fn pending_change_does_not_stop_status() {
 
 #[test]
 fn pod_on_anothers_node_is_never_deleted() {
-    let (running, unstarted) = (pod(&phase("Running")), pod(&phase("Pending")));
-    let (ended, evicted) = (deleting(&pod(&phase("Failed")), 30), deleting(&host_pod(&running, &phase("Running")), 30));
+    let running = pod(&phase("Running"));
+    let unstarted = pod(&phase("Pending"));
+    let ended = deleting(&pod(&phase("Failed")), 30);
+    let evicted = deleting(&host_pod(&running, &phase("Running")), 30);
     for (keeper, pod, host, wanted) in [
         (NodeOwner::Kubelet, &running, None, ""),
         (NodeOwner::Kubelet, &unstarted, None, ""),
@@ -218,13 +227,17 @@ fn stopped_for_sleep(owner: &str) -> Object {
 
 #[test]
 fn sleep_marks_a_pod_before_it_deletes_the_copy_and_is_no_eviction() {
-    let (running, marked, new) = (pod(&phase("Running")), stopped_for_sleep("ReplicaSet"), pod(&json!({})));
-    let (copy, done) = (host_pod(&running, &phase("Running")), host_pod(&running, &phase("Succeeded")));
+    let running = pod(&phase("Running"));
+    let marked = stopped_for_sleep("ReplicaSet");
+    let new = pod(&json!({}));
+    let copy = host_pod(&running, &phase("Running"));
+    let done = host_pod(&running, &phase("Succeeded"));
     let killed = deleting(&host_pod(&running, &phase("Failed")), 30);
     let crowded =
         json!({"status": {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}});
     let next = |host: Object| merged(&host, &json!({"metadata": {"uid": "h2"}}));
-    let (unschedulable, stop) = (next(host_pod(&marked, &crowded)), "delete host h1 default");
+    let unschedulable = next(host_pod(&marked, &crowded));
+    let stop = "delete host h1 default";
     let stuck = merged(&killed, &json!({"metadata": {"deletionTimestamp": "1969-01-01T00:00:00Z"}}));
     for (pod, host, asleep, wanted) in [
         (&running, Some(&copy), true, "status"),

@@ -70,7 +70,8 @@ fn fields_and_conditions_that_the_host_cleared_are_cleared() {
 
 #[test]
 fn field_that_the_server_drops_is_sent_once_and_not_after_a_restart() {
-    let (original, host_status) = (pod(&json!({})), json!({"hostIPs": [{"ip": "10.0.0.1"}]}));
+    let original = pod(&json!({}));
+    let host_status = json!({"hostIPs": [{"ip": "10.0.0.1"}]});
     let mut observed = Observed::default();
     assert_eq!(patch(&observed, &original, &host_status, &[]), None);
 
@@ -82,7 +83,8 @@ fn field_that_the_server_drops_is_sent_once_and_not_after_a_restart() {
 
 #[test]
 fn refused_change_shows_for_as_long_as_it_is_pending() {
-    let (refusal, mut observed) = (Refusal::new(Refusal::HOST, "no"), Observed::default());
+    let refusal = Refusal::new(Refusal::HOST, "no");
+    let mut observed = Observed::default();
     let mut original = pod(&json!({}));
     observed.refused(Task::Resize, refusal.clone(), false);
     let shown = patch(&observed, &original, &json!({}), &[Task::Resize]).unwrap();

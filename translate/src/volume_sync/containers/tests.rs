@@ -33,7 +33,9 @@ fn translated(spec: &Value, pod: &Object) -> Result<Object, Refusal> {
 
 #[test]
 fn containers_are_placed_as_asked() {
-    let (restore, backup, pod) = ("podsyncer-restore-0", "podsyncer-backup-0", with_volume("emptyDir", &json!({})));
+    let restore = "podsyncer-restore-0";
+    let backup = "podsyncer-backup-0";
+    let pod = with_volume("emptyDir", &json!({}));
     for (spec, wanted, grace) in [
         (json!({}), &[restore, backup, "seed", "migrate"][..], Some(90)),
         (
@@ -159,9 +161,12 @@ fn every_deletion_leaves_time_for_the_last_backup() {
         )
     };
     let grace = |pod: Option<&Object>, host: &Object, second: i64| {
-        let (mut observed, now) = (Observed::default(), jiff::Timestamp::from_second(second).unwrap());
+        let mut observed = Observed::default();
+        let now = jiff::Timestamp::from_second(second).unwrap();
         observed.pod_deleted("u1");
-        let (config, namespace_labels, host) = (&config(), &crate::Strings::new(), Some(host));
+        let config = &config();
+        let namespace_labels = &crate::Strings::new();
+        let host = Some(host);
         let view = PodView {
             config,
             pod,

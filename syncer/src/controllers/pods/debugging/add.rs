@@ -81,7 +81,8 @@ impl Debugging {
     }
 
     async fn try_add(&self, api: Api, host: &Object, container: &Value) -> Result<(), Error> {
-        let (reply, name) = (self.append(api, host, container).await?, container.name());
+        let reply = self.append(api, host, container).await?;
+        let name = container.name();
         // The legacy API answers with a kind of its own, and with 200 even to a patch that it ignored.
         if has_debug_container(&reply, name) || self.has_arrived(host, name).await? {
             Ok(())

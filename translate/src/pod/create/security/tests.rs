@@ -108,7 +108,8 @@ fn later_changes_are_checked_too() {
 #[test]
 fn helper_passes_the_restricted_level_and_an_exempt_namespace_passes_any() {
     let mut config = config();
-    (config.pod_security, config.helper_image) = (Level::Restricted, Some("helper:1".into()));
+    config.pod_security = Level::Restricted;
+    config.helper_image = Some("helper:1".into());
     let translate =
         |config: &_, spec: Value| crate::pod::host_pod(config, &surroundings(), &pod(&json!({"spec": spec})));
     assert!(translate(&config, json!({"subdomain": "peers", "containers": [confined()]})).is_ok());
