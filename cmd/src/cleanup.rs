@@ -18,7 +18,8 @@ pub struct Flags {
     #[arg(long)]
     delete_claims: bool,
 
-    /// Delete nothing but the claims, snapshots and custom resources that outlived the tenant's, or those of them that are named. The syncer may run
+    /// Delete nothing but the claims, snapshots and custom resources that outlived the tenant's, or
+    /// those of them that are named. The syncer may run
     #[arg(long, value_name = "HOST_NAME", num_args = 0.., conflicts_with = "delete_claims")]
     kept_claims: Option<Vec<String>>,
 
@@ -39,7 +40,11 @@ pub fn run(flags: &Flags, config: Config) -> Result<()> {
         let file = flags.host.host_kubeconfig.as_deref();
         // Or the pod's own account would take its place.
         if let Some(file) = file {
-            ensure!(file.exists(), "the host kubeconfig {} does not exist", file.display());
+            ensure!(
+                file.exists(),
+                "the host kubeconfig {} does not exist",
+                file.display()
+            );
         }
         let host = lifecycle::Host::new(file, None).await?;
         let mut leftovers = Leftovers::find(&config, &host.access()).await?;
@@ -50,11 +55,16 @@ pub fn run(flags: &Flags, config: Config) -> Result<()> {
         let goes = |it: &Leftover| !it.holds_data || deletes_claims;
         if !leftovers.objects.is_empty() {
             output::deletions(
-                leftovers.objects.iter().map(|it| (goes(it), it.resource.to_string(), &*it.object.metadata.name)),
+                leftovers
+                    .objects
+                    .iter()
+                    .map(|it| (goes(it), it.resource.to_string(), &*it.object.metadata.name)),
             )?;
         }
         if !leftovers.objects.iter().all(goes) {
-            println!("Claims are kept unless you pass --delete-claims, as is all else that holds data.");
+            println!(
+                "Claims are kept unless you pass --delete-claims, as is all else that holds data."
+            );
         }
         leftovers.objects.retain(goes);
 
@@ -68,7 +78,10 @@ pub fn run(flags: &Flags, config: Config) -> Result<()> {
                 stopped::check(&host, &config).await?;
             }
             ensure!(
-                flags.yes || output::agrees(&format!("Delete these {count} objects of {cluster} in {namespace}?"))?,
+                flags.yes
+                    || output::agrees(&format!(
+                        "Delete these {count} objects of {cluster} in {namespace}?"
+                    ))?,
                 "nothing was deleted; answer y, or pass --yes"
             );
             // Last, since the question may have been open for long.
@@ -77,7 +90,11 @@ pub fn run(flags: &Flags, config: Config) -> Result<()> {
             }
             let spared = leftovers.delete().await?;
             println!("Deleted {} objects.", count - spared.len());
-            ensure!(spared.is_empty(), "these claims changed after they were listed, and stay: {}", spared.join(", "));
+            ensure!(
+                spared.is_empty(),
+                "these claims changed after they were listed, and stay: {}",
+                spared.join(", ")
+            );
         }
         Ok(())
     })
@@ -87,7 +104,10 @@ fn choose_kept_claims(objects: &mut Vec<Leftover>, names: &[String]) -> Result<(
     objects.retain(Leftover::is_kept);
     for name in names {
         let is_kept = objects.iter().any(|it| it.object.metadata.name == *name);
-        ensure!(is_kept, "{name} is not the host's name of a kept claim; --kept-claims --dry-run lists them");
+        ensure!(
+            is_kept,
+            "{name} is not the host's name of a kept claim; --kept-claims --dry-run lists them"
+        );
     }
     objects.retain(|it| names.is_empty() || names.contains(&it.object.metadata.name));
     Ok(())

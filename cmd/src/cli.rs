@@ -205,7 +205,8 @@ pub enum Command {
 pub struct Invocation {
     pub command: Command,
     pub config: Config,
-    /// Whether the settings come from a release, whose name is then the first argument of `doctor` or `pods`.
+    /// Whether the settings come from a release, whose name is then the first argument of `doctor`
+    /// or `pods`.
     pub names_tenant: bool,
 }
 
@@ -216,17 +217,30 @@ fn definition() -> clap::Command {
 /// Parses the arguments and the configuration file. Help and bad flags end the program here.
 pub fn parse() -> anyhow::Result<Invocation> {
     // A first look only finds the file, which may hold what the flags lack.
-    let lenient = definition().mut_subcommands(|command| command.mut_args(|flag| flag.required(false)));
-    let first = lenient.try_get_matches().unwrap_or_else(|error| exit(&error));
-    let file = first.get_one::<PathBuf>("config").map(|path| ConfigFile::read(path, &keys())).transpose()?;
+    let lenient =
+        definition().mut_subcommands(|command| command.mut_args(|flag| flag.required(false)));
+    let first = lenient
+        .try_get_matches()
+        .unwrap_or_else(|error| exit(&error));
+    let file = first
+        .get_one::<PathBuf>("config")
+        .map(|path| ConfigFile::read(path, &keys()))
+        .transpose()?;
     let released = release::config_file(&first, file.as_ref(), &keys())?;
     let names_tenant = released.is_some();
     let file = released.or(file).unwrap_or_default();
 
-    let matches =
-        definition().mut_subcommands(|command| command.mut_args(|flag| file.default_for(flag))).try_get_matches();
-    let cli = matches.and_then(|matches| Cli::from_arg_matches(&matches)).unwrap_or_else(|error| exit(&error));
-    Ok(Invocation { command: cli.command, config: file.config, names_tenant })
+    let matches = definition()
+        .mut_subcommands(|command| command.mut_args(|flag| file.default_for(flag)))
+        .try_get_matches();
+    let cli = matches
+        .and_then(|matches| Cli::from_arg_matches(&matches))
+        .unwrap_or_else(|error| exit(&error));
+    Ok(Invocation {
+        command: cli.command,
+        config: file.config,
+        names_tenant,
+    })
 }
 
 fn exit(error: &clap::Error) -> ! {
@@ -239,8 +253,14 @@ fn exit(error: &clap::Error) -> ! {
 
 fn one_line(error: &clap::Error) -> String {
     let text = error.to_string();
-    let cause = text.lines().take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
-    cause.map(str::trim).filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" ")
+    let cause = text
+        .lines()
+        .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
+    cause
+        .map(str::trim)
+        .filter(|line| !line.is_empty())
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 pub fn print_completions(shell: Shell) -> anyhow::Result<()> {

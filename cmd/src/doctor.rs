@@ -31,7 +31,11 @@ pub struct Flags {
 pub fn run(flags: Flags, config: Config) -> Result<()> {
     let options = flags.config.options(config)?;
     let mut failures = 0;
-    let report = |Finding { check, seen, verdict }| {
+    let report = |Finding {
+                      check,
+                      seen,
+                      verdict,
+                  }| {
         let (word, fix) = match verdict {
             Verdict::Ok => ("ok", None),
             Verdict::Warning(advice) => ("warn", Some(advice)),
@@ -47,13 +51,24 @@ pub fn run(flags: Flags, config: Config) -> Result<()> {
     };
     crate::block_on(async {
         if let Some(name) = &flags.tenant {
-            let tenant = Tenant::get(&flags.cluster.place(name, flags.namespace.as_deref()).await?).await?;
+            let tenant = Tenant::get(
+                &flags
+                    .cluster
+                    .place(name, flags.namespace.as_deref())
+                    .await?,
+            )
+            .await?;
             return Ok(lifecycle::doctor::run(&tenant, &options, report).await?);
         }
         flags.cluster.refuse()?;
         let virtual_cluster = Access::Kubeconfig(Some(&options.virtual_kubeconfig));
-        inspect::doctor(&options, &virtual_cluster, &Access::Kubeconfig(options.host_kubeconfig.as_deref()), report)
-            .await;
+        inspect::doctor(
+            &options,
+            &virtual_cluster,
+            &Access::Kubeconfig(options.host_kubeconfig.as_deref()),
+            report,
+        )
+        .await;
         Ok(())
     })?;
     ensure!(failures == 0, "{failures} of the checks failed");

@@ -34,7 +34,10 @@ impl Host {
     /// Completes what the file gave.
     pub fn apply(&self, config: Config) -> Config {
         Config {
-            tenancy: Tenancy { cluster: self.name.clone(), host_namespace: self.host_namespace.clone() },
+            tenancy: Tenancy {
+                cluster: self.name.clone(),
+                host_namespace: self.host_namespace.clone(),
+            },
             ..config
         }
     }
@@ -47,8 +50,8 @@ pub struct Translation {
     #[arg(long, env = "PODSYNCER_HELPER_IMAGE", value_name = "IMAGE", value_parser = NonEmptyStringValueParser::new())]
     helper_image: Option<String>,
 
-    /// Secrets in the host namespace that can pull that image. They are added to a pod that needs the helper and has pull
-    /// Secrets of its own, so its other images can be pulled with them too
+    /// Secrets in the host namespace that can pull that image. They are added to a pod that needs
+    /// the helper and has pull Secrets of its own, so its other images can be pulled with them too
     #[arg(long, env = "PODSYNCER_HELPER_PULL_SECRETS", value_name = "NAME", value_delimiter = ',', value_parser = object_name)]
     helper_pull_secrets: Vec<String>,
 
@@ -56,7 +59,8 @@ pub struct Translation {
     #[arg(long, env = "PODSYNCER_CLUSTER_DOMAIN", value_name = "DOMAIN", default_value = "cluster.local", value_parser = address)]
     cluster_domain: String,
 
-    /// Copy disruption budgets to the host, so that a drain honours them. If false, the copies are removed
+    /// Copy disruption budgets to the host, so that a drain honours them. If false, the copies are
+    /// removed
     #[arg(long, env = "PODSYNCER_SYNC_DISRUPTION_BUDGETS", value_name = "BOOL", action = ArgAction::Set)]
     #[arg(num_args = 0..=1, require_equals = true, default_value = "true", default_missing_value = "true", hide_possible_values = true)]
     sync_disruption_budgets: bool,
@@ -69,7 +73,10 @@ impl Translation {
     /// Completes what the file gave.
     pub fn apply(self, config: Config) -> Config {
         Config {
-            enabled: Vec::from_iter(self.sync_disruption_budgets.then_some(kinds::budget::RESOURCE)),
+            enabled: Vec::from_iter(
+                self.sync_disruption_budgets
+                    .then_some(kinds::budget::RESOURCE),
+            ),
             helper_image: self.helper_image,
             helper_pull_secrets: self.helper_pull_secrets,
             cluster_domain: self.cluster_domain,
@@ -95,7 +102,10 @@ pub fn object_name(text: &str) -> Result<String, &'static str> {
 }
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    let parsed = text.parse().ok().filter(|it| (SignedDuration::from_secs(1)..=LONGEST_DURATION).contains(it));
+    let parsed = text
+        .parse()
+        .ok()
+        .filter(|it| (SignedDuration::from_secs(1)..=LONGEST_DURATION).contains(it));
     parsed
         .map(SignedDuration::unsigned_abs)
         .ok_or("must be a duration such as 90s, 30m or 720h, from one second to ten years")

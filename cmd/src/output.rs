@@ -15,18 +15,34 @@ pub enum Format {
 pub fn printable(text: &str) -> String {
     let is_layout = |c: char| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars()
-        .map(|c| if c.is_control() || is_layout(c) { c.escape_default().to_string() } else { c.into() })
+        .map(|c| {
+            if c.is_control() || is_layout(c) {
+                c.escape_default().to_string()
+            } else {
+                c.into()
+            }
+        })
         .collect()
 }
 
 /// Prints rows in aligned columns.
-pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> io::Result<()> {
-    let rows: Vec<[String; N]> =
-        [header.map(str::to_owned)].into_iter().chain(rows.map(|row| row.map(|cell| printable(&cell)))).collect();
-    let widths: [usize; N] = std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> io::Result<()> {
+    let rows: Vec<[String; N]> = [header.map(str::to_owned)]
+        .into_iter()
+        .chain(rows.map(|row| row.map(|cell| printable(&cell))))
+        .collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
     let mut out = io::stdout().lock();
     rows.iter().try_for_each(|row| {
-        let cells: Vec<String> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        let cells: Vec<String> = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}"))
+            .collect();
         writeln!(out, "{}", cells.join("   ").trim_end())
     })
 }
@@ -40,16 +56,27 @@ pub fn print<T: Serialize, const N: usize>(
 ) -> anyhow::Result<()> {
     match format {
         Format::Table => Ok(table(header, lines.into_iter().map(row))?),
-        Format::Json => Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&lines)?)?),
+        Format::Json => Ok(writeln!(
+            io::stdout(),
+            "{}",
+            serde_json::to_string_pretty(&lines)?
+        )?),
     }
 }
 
 /// Prints what is about to be deleted or kept, each as whether it goes, its kind and its name.
 pub fn deletions<'a>(objects: impl Iterator<Item = (bool, String, &'a str)>) -> anyhow::Result<()> {
-    let rows = objects.map(|(goes, kind, name)| [if goes { "delete" } else { "keep" }.into(), kind, name.into()]);
+    let rows = objects.map(|(goes, kind, name)| {
+        [
+            if goes { "delete" } else { "keep" }.into(),
+            kind,
+            name.into(),
+        ]
+    });
     // Not an `io::Error`: a reader that left early must not pass for a deletion that was done.
-    table(["ACTION", "KIND", "NAME"], rows)
-        .map_err(|error| anyhow::anyhow!("nothing was deleted, since the list could not be printed: {error}"))
+    table(["ACTION", "KIND", "NAME"], rows).map_err(|error| {
+        anyhow::anyhow!("nothing was deleted, since the list could not be printed: {error}")
+    })
 }
 
 /// Asks a question whose answer is no by default.
@@ -65,7 +92,9 @@ pub fn agrees(question: &str) -> io::Result<bool> {
 
 /// Whether the reader has left, as `head` does.
 pub fn is_broken_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
 #[test]

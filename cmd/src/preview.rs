@@ -26,11 +26,13 @@ enum Format {
 
 #[derive(Args)]
 pub struct Flags {
-    /// A manifest in YAML or JSON, or - for standard input. At most 16 MiB and 100 levels deep. May be repeated
+    /// A manifest in YAML or JSON, or - for standard input. At most 16 MiB and 100 levels deep. May
+    /// be repeated
     #[arg(short, long, value_name = "FILE", required = true)]
     filename: Vec<PathBuf>,
 
-    /// Take the settings from a values file of the chart. It needs helm on your PATH. May be repeated
+    /// Take the settings from a values file of the chart. It needs helm on your PATH. May be
+    /// repeated
     #[arg(long, value_name = "FILE")]
     values: Vec<PathBuf>,
 
@@ -55,16 +57,25 @@ pub struct Flags {
 }
 
 pub fn run(flags: Flags, config: Config) -> Result<()> {
-    let tenancy = Tenancy { cluster: flags.name, host_namespace: flags.host_namespace };
+    let tenancy = Tenancy {
+        cluster: flags.name,
+        host_namespace: flags.host_namespace,
+    };
     let config = flags.translation.apply(Config { tenancy, ..config });
     let mut kinds = Vec::new();
     let mut objects = Vec::new();
     for path in &flags.filename {
         let read = || {
-            let text = if path.as_os_str() == "-" { yaml::text(io::stdin()) } else { yaml::text(File::open(path)?) };
+            let text = if path.as_os_str() == "-" {
+                yaml::text(io::stdin())
+            } else {
+                yaml::text(File::open(path)?)
+            };
             documents::read(&config, &text?, &flags.namespace)
         };
-        for Document { title, object } in read().map_err(|error| anyhow!("{}: {error}", path.display()))? {
+        for Document { title, object } in
+            read().map_err(|error| anyhow!("{}: {error}", path.display()))?
+        {
             match object {
                 Some((kind, object)) => {
                     kinds.push((title, kind));
@@ -78,7 +89,13 @@ pub fn run(flags: Flags, config: Config) -> Result<()> {
     let mut copies = Vec::new();
     let mut refused = 0;
     for ((title, kind), (resource, object)) in kinds.iter().zip(&objects) {
-        match kind.preview(&Manifest { config: &config, objects: &objects }, object) {
+        match kind.preview(
+            &Manifest {
+                config: &config,
+                objects: &objects,
+            },
+            object,
+        ) {
             Outcome::Copied(mut copy, warnings) => {
                 for warning in warnings {
                     note("warning", title, &warning.message);
@@ -101,7 +118,10 @@ pub fn run(flags: Flags, config: Config) -> Result<()> {
         }
     }
     let printed = io::stdout().write_all(render(&copies, flags.output)?.as_bytes());
-    ensure!(refused == 0, "{refused} of the objects would not reach the host");
+    ensure!(
+        refused == 0,
+        "{refused} of the objects would not reach the host"
+    );
     Ok(printed?)
 }
 
@@ -111,7 +131,14 @@ fn note(what: &str, title: &str, why: &str) {
 
 fn render(objects: &[Value], format: Format) -> Result<String> {
     Ok(match format {
-        Format::Yaml => objects.iter().map(serde_saphyr::to_string).collect::<Result<Vec<_>, _>>()?.join("---\n"),
-        Format::Json => format!("{:#}\n", json!({"apiVersion": "v1", "kind": "List", "items": objects})),
+        Format::Yaml => objects
+            .iter()
+            .map(serde_saphyr::to_string)
+            .collect::<Result<Vec<_>, _>>()?
+            .join("---\n"),
+        Format::Json => format!(
+            "{:#}\n",
+            json!({"apiVersion": "v1", "kind": "List", "items": objects})
+        ),
     })
 }

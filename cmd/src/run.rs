@@ -31,15 +31,27 @@ pub struct Flags {
     advertise_address: String,
 
     /// The port on which logs, exec, attach and port-forward are served
-    #[arg(long, env = "PODSYNCER_KUBELET_PORT", value_name = "PORT", default_value_t = 10250)]
+    #[arg(
+        long,
+        env = "PODSYNCER_KUBELET_PORT",
+        value_name = "PORT",
+        default_value_t = 10250
+    )]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     kubelet_port: u16,
 
-    /// Where /metrics, /healthz and /readyz are served. [::] stands for every address of both families
-    #[arg(long, env = "PODSYNCER_METRICS_ADDRESS", value_name = "IP:PORT", default_value = "[::]:8080")]
+    /// Where /metrics, /healthz and /readyz are served. [::] stands for every address of both
+    /// families
+    #[arg(
+        long,
+        env = "PODSYNCER_METRICS_ADDRESS",
+        value_name = "IP:PORT",
+        default_value = "[::]:8080"
+    )]
     metrics_address: SocketAddr,
 
-    /// The serving certificate, read again when it changes [default: one is issued and kept in a host Secret]
+    /// The serving certificate, read again when it changes [default: one is issued and kept in a
+    /// host Secret]
     #[arg(long, env = "PODSYNCER_TLS_CERT_FILE", value_name = "FILE")]
     tls_cert_file: Option<PathBuf>,
 
@@ -47,21 +59,25 @@ pub struct Flags {
     #[arg(long, env = "PODSYNCER_TLS_KEY_FILE", value_name = "FILE")]
     tls_key_file: Option<PathBuf>,
 
-    /// The CA of the client certificate with which the virtual API server posts audit events to /audit. The audit log
-    /// then takes users' names from those [default: names come from admission requests]
+    /// The CA of the client certificate with which the virtual API server posts audit events to
+    /// /audit. The audit log then takes users' names from those [default: names come from admission
+    /// requests]
     #[arg(long, env = "PODSYNCER_AUDIT_CLIENT_CA_FILE", value_name = "FILE")]
     audit_client_ca_file: Option<PathBuf>,
 
-    /// Where pods reach the virtual API server itself: not loopback, nor a cluster IP of the host [default: the server in the virtual kubeconfig]
+    /// Where pods reach the virtual API server itself: not loopback, nor a cluster IP of the host
+    /// [default: the server in the virtual kubeconfig]
     #[arg(long, env = "PODSYNCER_API_ENDPOINT", value_name = "HOST:PORT", value_parser = endpoint)]
     api_endpoint: Option<String>,
 
-    /// The labels of the virtual API server's pods, if they are in the host namespace. The host's Service for the API
-    /// then selects them, on the port of --api-endpoint. The keys are podsyncer.dev/release or podsyncer.dev/component
+    /// The labels of the virtual API server's pods, if they are in the host namespace. The host's
+    /// Service for the API then selects them, on the port of --api-endpoint. The keys are
+    /// podsyncer.dev/release or podsyncer.dev/component
     #[arg(long, env = "PODSYNCER_API_SELECTOR", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = own_label)]
     api_selector: Vec<(String, String)>,
 
-    /// Show every host Node that nodeSelector allows, with or without the tenant's pods. It needs permission to read them
+    /// Show every host Node that nodeSelector allows, with or without the tenant's pods. It needs
+    /// permission to read them
     #[arg(long, env = "PODSYNCER_ALL_NODES")]
     all_nodes: bool,
 
@@ -73,7 +89,8 @@ pub struct Flags {
     #[arg(long, env = "PODSYNCER_LEADER_ELECT")]
     leader_elect: bool,
 
-    /// How long a standby waits for a leader that has crashed [default: 15, or 60 while the leader has no standby]
+    /// How long a standby waits for a leader that has crashed [default: 15, or 60 while the leader
+    /// has no standby]
     #[arg(long, env = "PODSYNCER_LEASE_SECONDS", value_name = "SECONDS")]
     #[arg(value_parser = clap::value_parser!(u64).range(3..=3600))]
     lease_seconds: Option<u64>,
@@ -82,8 +99,8 @@ pub struct Flags {
     #[arg(long, env = "PODSYNCER_HOST_QPS", value_name = "CALLS")]
     host_qps: Option<NonZeroU32>,
 
-    /// The most ConfigMaps, Secrets or Services to make on the host, as in secrets=500. Unlike a ResourceQuota, it
-    /// leaves room for others in the namespace [default: no limit]
+    /// The most ConfigMaps, Secrets or Services to make on the host, as in secrets=500. Unlike a
+    /// ResourceQuota, it leaves room for others in the namespace [default: no limit]
     #[arg(long, env = "PODSYNCER_MAX_HOST_OBJECTS", value_name = "RESOURCE=COUNT", value_delimiter = ',', value_parser = object_limit)]
     max_host_objects: Vec<(String, usize)>,
 
@@ -92,23 +109,24 @@ pub struct Flags {
     #[arg(long, env = "PODSYNCER_MEMORY_LIMIT", value_name = "BYTES", value_parser = clap::value_parser!(u64).range(1 << 20..))]
     memory_limit: Option<u64>,
 
-    /// What the names of the chart's objects begin with, if it installed the control plane. podsyncer then renews that
-    /// control plane's certificates, and lets it sleep
+    /// What the names of the chart's objects begin with, if it installed the control plane.
+    /// podsyncer then renews that control plane's certificates, and lets it sleep
     #[arg(long, env = "PODSYNCER_CHART_PREFIX", value_name = "NAME", value_parser = name::label)]
     chart_prefix: Option<String>,
 
-    /// Put the tenant to sleep when it has been idle for this long, such as 30m. It needs the chart's control plane
-    /// [default: never]
+    /// Put the tenant to sleep when it has been idle for this long, such as 30m. It needs the
+    /// chart's control plane [default: never]
     #[arg(long, env = "PODSYNCER_SLEEP_AFTER_IDLE", value_name = "DURATION", value_parser = duration)]
     sleep_after_idle: Option<Duration>,
 
-    /// Accept the virtual cluster with this UID in place of the one on record, after a restore. Host pods that it
-    /// lacks are deleted
+    /// Accept the virtual cluster with this UID in place of the one on record, after a restore.
+    /// Host pods that it lacks are deleted
     #[arg(long, env = "PODSYNCER_RESTORED_CLUSTER", value_name = "UID")]
     restored_cluster: Option<String>,
 
-    /// Go on with a name, host namespace or host other than the one on record, with the code that the refusal gave.
-    /// Pods that ran under the old pairing are deleted, and claims wait for their data
+    /// Go on with a name, host namespace or host other than the one on record, with the code that
+    /// the refusal gave. Pods that ran under the old pairing are deleted, and claims wait for their
+    /// data
     #[arg(long, env = "PODSYNCER_NEW_PAIRING", value_name = "CODE")]
     new_pairing: Option<String>,
 
@@ -136,8 +154,14 @@ pub struct Flags {
 pub fn negatable(flag: Arg) -> Arg {
     match (flag.get_action(), flag.get_env()) {
         (ArgAction::SetTrue, Some(_)) => {
-            let flag = flag.action(ArgAction::Set).num_args(0..=1).require_equals(true).value_name("BOOL");
-            flag.default_value("false").default_missing_value("true").hide_possible_values(true)
+            let flag = flag
+                .action(ArgAction::Set)
+                .num_args(0..=1)
+                .require_equals(true)
+                .value_name("BOOL");
+            flag.default_value("false")
+                .default_missing_value("true")
+                .hide_possible_values(true)
         }
         _ => flag,
     }
@@ -145,27 +169,37 @@ pub fn negatable(flag: Arg) -> Arg {
 
 /// These flags are also the keys of the configuration file.
 pub fn keys() -> Vec<Arg> {
-    Flags::augment_args(Command::new("run")).mut_args(negatable).get_arguments().cloned().collect()
+    Flags::augment_args(Command::new("run"))
+        .mut_args(negatable)
+        .get_arguments()
+        .cloned()
+        .collect()
 }
 
 fn endpoint(text: &str) -> Result<String, &'static str> {
-    let (host, _) =
-        text.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).ok_or("must end with a port")?;
+    let (host, _) = text
+        .rsplit_once(':')
+        .filter(|(_, port)| port.parse::<u16>().is_ok())
+        .ok_or("must end with a port")?;
     address(host.trim_matches(['[', ']'])).map(|_| text.to_owned())
 }
 
 /// A tenant's pod could have any other label, and would then get the API's traffic.
 fn own_label(text: &str) -> Result<(String, String), &'static str> {
-    let label = text.split_once('=').filter(|(key, _)| matches!(*key, marks::RELEASE | marks::COMPONENT));
-    let (key, value) = label.ok_or("must begin with podsyncer.dev/release= or podsyncer.dev/component=")?;
+    let label = text
+        .split_once('=')
+        .filter(|(key, _)| matches!(*key, marks::RELEASE | marks::COMPONENT));
+    let (key, value) =
+        label.ok_or("must begin with podsyncer.dev/release= or podsyncer.dev/component=")?;
     Ok((key.into(), value.into()))
 }
 
 fn object_limit(text: &str) -> Result<(String, usize), &'static str> {
     match text.split_once('=') {
-        Some((resource @ ("configmaps" | "secrets" | "services"), count)) => {
-            Ok((resource.into(), count.parse().map_err(|_| "must end with a whole number")?))
-        }
+        Some((resource @ ("configmaps" | "secrets" | "services"), count)) => Ok((
+            resource.into(),
+            count.parse().map_err(|_| "must end with a whole number")?,
+        )),
         _ => Err("must begin with configmaps=, secrets= or services="),
     }
 }
@@ -177,14 +211,24 @@ impl Flags {
             "--tls-cert-file and --tls-key-file go together"
         );
         ensure!(
-            self.sleep_after_idle.is_none() || (self.chart_prefix.is_some() && self.audit_client_ca_file.is_some()),
+            self.sleep_after_idle.is_none()
+                || (self.chart_prefix.is_some() && self.audit_client_ca_file.is_some()),
             "--sleep-after-idle needs the chart's control plane and its audit events; set the chart's sleep.afterIdle"
         );
-        let port = self.api_endpoint.as_ref().and_then(|endpoint| endpoint.rsplit_once(':')?.1.parse().ok());
-        ensure!(self.api_selector.is_empty() || port.is_some(), "--api-selector needs --api-endpoint, for its port");
+        let port = self
+            .api_endpoint
+            .as_ref()
+            .and_then(|endpoint| endpoint.rsplit_once(':')?.1.parse().ok());
+        ensure!(
+            self.api_selector.is_empty() || port.is_some(),
+            "--api-selector needs --api-endpoint, for its port"
+        );
         let selector: Strings = self.api_selector.into_iter().collect();
-        let api_pods = port.filter(|_| !selector.is_empty()).map(|port| ApiPods { selector, port });
-        let [shared, alone] = [15, 60].map(|usual| Duration::from_secs(self.lease_seconds.unwrap_or(usual)));
+        let api_pods = port
+            .filter(|_| !selector.is_empty())
+            .map(|port| ApiPods { selector, port });
+        let [shared, alone] =
+            [15, 60].map(|usual| Duration::from_secs(self.lease_seconds.unwrap_or(usual)));
         let checkpoints = CheckpointLimits {
             count: self.max_checkpoints,
             bytes: self.max_checkpoint_bytes,
@@ -200,7 +244,9 @@ impl Flags {
             audit_client_ca: self.audit_client_ca_file,
             metrics_api: !self.disable_metrics_api,
             api_endpoint: self.api_endpoint,
-            lease_duration: self.leader_elect.then_some(LeaseDurations { shared, alone }),
+            lease_duration: self
+                .leader_elect
+                .then_some(LeaseDurations { shared, alone }),
             host_qps: self.host_qps,
             host_limits: self.max_host_objects.into_iter().collect(),
             memory_limit: self.memory_limit,
@@ -208,10 +254,19 @@ impl Flags {
             sleep_after_idle: self.sleep_after_idle.map(TryInto::try_into).transpose()?,
             virtual_kubeconfig: self.virtual_kubeconfig,
             host_kubeconfig: self.host.host_kubeconfig,
-            endpoint: Endpoint { address: self.advertise_address, port: self.kubelet_port },
+            endpoint: Endpoint {
+                address: self.advertise_address,
+                port: self.kubelet_port,
+            },
             metrics_address: self.metrics_address,
-            tls: self.tls_cert_file.zip(self.tls_key_file).map(|(certificate, key)| TlsFiles { certificate, key }),
-            consent: Consent { restored_cluster: self.restored_cluster, new_pairing: self.new_pairing },
+            tls: self
+                .tls_cert_file
+                .zip(self.tls_key_file)
+                .map(|(certificate, key)| TlsFiles { certificate, key }),
+            consent: Consent {
+                restored_cluster: self.restored_cluster,
+                new_pairing: self.new_pairing,
+            },
         })
     }
 }

@@ -34,7 +34,8 @@ pub struct Cluster {
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
 
-    /// The host's context in it. A tenant's context stands for its host's [default: the current one]
+    /// The host's context in it. A tenant's context stands for its host's [default: the current
+    /// one]
     #[arg(long, value_name = "CONTEXT")]
     context: Option<String>,
 }
@@ -47,15 +48,26 @@ impl Cluster {
     pub async fn place(&self, tenant: &str, namespace: Option<&str>) -> Result<Place> {
         let name = name(tenant).map_err(|cause| anyhow!("the tenant's name {tenant:?} {cause}"))?;
         let namespace = translate::name::label(namespace.unwrap_or(tenant)).map_err(|cause| {
-            anyhow!("the namespace {:?} {cause}; pass another with -n", namespace.unwrap_or(tenant))
+            anyhow!(
+                "the namespace {:?} {cause}; pass another with -n",
+                namespace.unwrap_or(tenant)
+            )
         })?;
-        Ok(Place { host: self.host().await?, namespace, name, progress })
+        Ok(Place {
+            host: self.host().await?,
+            namespace,
+            name,
+            progress,
+        })
     }
 
     /// For a command that was given no tenant's name.
     pub fn refuse(&self) -> Result<()> {
         let is_unused = self.kubeconfig.is_none() && self.context.is_none();
-        ensure!(is_unused, "--kubeconfig and --context need a tenant's name; without one, pass --host-kubeconfig");
+        ensure!(
+            is_unused,
+            "--kubeconfig and --context need a tenant's name; without one, pass --host-kubeconfig"
+        );
         Ok(())
     }
 }
@@ -77,7 +89,9 @@ pub struct Target {
 
 impl Target {
     async fn place(&self) -> Result<Place> {
-        self.cluster.place(&self.name, self.namespace.as_deref()).await
+        self.cluster
+            .place(&self.name, self.namespace.as_deref())
+            .await
     }
 
     async fn tenant(&self) -> Result<Tenant> {
@@ -110,8 +124,16 @@ pub struct ValueFlags {
 
 impl ValueFlags {
     fn read(&self) -> Result<Values> {
-        let files = self.values.iter().map(|path| values_file(path)).collect::<Result<_>>()?;
-        Ok(Values { files, image: self.image.clone(), set: self.set.clone() })
+        let files = self
+            .values
+            .iter()
+            .map(|path| values_file(path))
+            .collect::<Result<_>>()?;
+        Ok(Values {
+            files,
+            image: self.image.clone(),
+            set: self.set.clone(),
+        })
     }
 
     fn is_empty(&self) -> bool {
@@ -122,10 +144,20 @@ impl ValueFlags {
 /// The file's text. It is parsed here too, because Helm's error would name a temporary file.
 pub fn values_file(path: &Path) -> Result<String> {
     let read = || {
-        let text = if path.as_os_str() == "-" { yaml::text(io::stdin()) } else { yaml::text(File::open(path)?) }?;
+        let text = if path.as_os_str() == "-" {
+            yaml::text(io::stdin())
+        } else {
+            yaml::text(File::open(path)?)
+        }?;
         let documents: Vec<Value> =
-            serde_saphyr::from_multiple_with_options(&text, yaml::options()).map_err(|it| yaml::explain(&it))?;
-        ensure!(documents.iter().all(|values| values.is_object() || values.is_null()), "it must hold keys with values");
+            serde_saphyr::from_multiple_with_options(&text, yaml::options())
+                .map_err(|it| yaml::explain(&it))?;
+        ensure!(
+            documents
+                .iter()
+                .all(|values| values.is_object() || values.is_null()),
+            "it must hold keys with values"
+        );
         Ok(text)
     };
     read().map_err(|error| anyhow!("{}: {error}", path.display()))

@@ -12,16 +12,35 @@ const MOST_MIB: usize = 16;
 const MOST_BYTES: usize = MOST_MIB << 20;
 const DEEPEST: usize = 100;
 
-/// The text of a file in UTF-8, or in UTF-16 with a byte-order mark, which is what PowerShell's `>` writes.
+/// The text of a file in UTF-8, or in UTF-16 with a byte-order mark, which is what PowerShell's `>`
+/// writes.
 pub fn text(file: impl Read) -> Result<String> {
     let mut bytes = Vec::new();
     file.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() <= MOST_BYTES, "it is larger than the limit of {MOST_MIB} MiB");
+    ensure!(
+        bytes.len() <= MOST_BYTES,
+        "it is larger than the limit of {MOST_MIB} MiB"
+    );
     let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-    let line = || text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default().split('\n').count();
-    ensure!(!is_malformed, "line {}: it is not {}; save it as UTF-8", line(), encoding.name());
+    let line = || {
+        text.split(char::REPLACEMENT_CHARACTER)
+            .next()
+            .unwrap_or_default()
+            .split('\n')
+            .count()
+    };
+    ensure!(
+        !is_malformed,
+        "line {}: it is not {}; save it as UTF-8",
+        line(),
+        encoding.name()
+    );
     // Each of several files that were joined may have brought its own mark.
-    Ok(text.replace("\r\n", "\n").replace("\n\u{feff}", "\n").trim_start_matches('\u{feff}').to_owned())
+    Ok(text
+        .replace("\r\n", "\n")
+        .replace("\n\u{feff}", "\n")
+        .trim_start_matches('\u{feff}')
+        .to_owned())
 }
 
 /// YAML 1.1 as Kubernetes reads it, in which `0644` is octal and `yes` is true.
@@ -44,10 +63,19 @@ pub fn explain(error: &Error) -> anyhow::Error {
         inner = error;
     }
     let cause = match inner {
-        Error::SerdeUnknownField { field, expected, .. } => unknown("key", field, expected),
-        Error::SerdeUnknownVariant { variant, expected, .. } => unknown("value", variant, expected),
-        Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => too_deep(),
-        Error::Budget { .. } => "it has too many values, counting each that an alias repeats".into(),
+        Error::SerdeUnknownField {
+            field, expected, ..
+        } => unknown("key", field, expected),
+        Error::SerdeUnknownVariant {
+            variant, expected, ..
+        } => unknown("value", variant, expected),
+        Error::Budget {
+            breach: BudgetBreach::Depth { .. },
+            ..
+        } => too_deep(),
+        Error::Budget { .. } => {
+            "it has too many values, counting each that an alias repeats".into()
+        }
         _ => {
             let text = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
             let cause = text.lines().next().unwrap_or_default();
@@ -58,13 +86,19 @@ pub fn explain(error: &Error) -> anyhow::Error {
             }
         }
     };
-    error.location().map_or_else(|| anyhow!("{cause}"), |at| anyhow!("line {}: {cause}", at.line()))
+    error.location().map_or_else(
+        || anyhow!("{cause}"),
+        |at| anyhow!("line {}: {cause}", at.line()),
+    )
 }
 
 /// Holds JSON, which another parser reads, to the same limit.
 pub fn check_depth(value: &Value) -> Result<()> {
     fn depth(value: &Value) -> usize {
-        let inner = value.items().iter().chain(value.entries().map(|(_, field)| field));
+        let inner = value
+            .items()
+            .iter()
+            .chain(value.entries().map(|(_, field)| field));
         inner.map(|inner| depth(inner) + 1).max().unwrap_or(0)
     }
     ensure!(depth(value) <= DEEPEST, too_deep());
@@ -82,6 +116,12 @@ pub fn unknown(what: &str, word: &str, valid: &[impl AsRef<str>]) -> String {
         strsim::normalized_damerau_levenshtein(&plain(word), &plain(other))
             + strsim::sorensen_dice(&plain(word), &plain(other))
     };
-    let nearest = valid.iter().map(AsRef::as_ref).max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-    format!("unknown {what} {word:?}; the nearest valid one is {:?}", nearest.unwrap_or_default())
+    let nearest = valid
+        .iter()
+        .map(AsRef::as_ref)
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    format!(
+        "unknown {what} {word:?}; the nearest valid one is {:?}",
+        nearest.unwrap_or_default()
+    )
 }

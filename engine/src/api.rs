@@ -74,7 +74,8 @@ pub enum Parts {
 /// A cache, which hears of the reply to each call.
 pub(crate) trait ReplySink: Send + Sync {
     fn replied(&self, kind: &str, reply: Wire) -> Result<(), Error>;
-    /// The server has this version of an object. With none, it has no such object, or is about to have another version.
+    /// The server has this version of an object. With none, it has no such object, or is about to
+    /// have another version.
     fn expect(&self, namespace: &str, name: &str, version: Option<u64>);
     /// How many objects it holds.
     fn count(&self) -> usize;
@@ -101,7 +102,14 @@ impl<S: ClusterSide> Api<S> {
     pub fn new(cluster: &Arc<Cluster>, resource: Resource, namespace: &str) -> Self {
         let cluster = cluster.clone();
         let namespace = namespace.into();
-        Self { resource, cluster, namespace, sink: None, creating: Arc::default(), side: PhantomData }
+        Self {
+            resource,
+            cluster,
+            namespace,
+            sink: None,
+            creating: Arc::default(),
+            side: PhantomData,
+        }
     }
 
     /// Its resource as the server has it; see [`Cluster::resolve`].
@@ -111,27 +119,61 @@ impl<S: ClusterSide> Api<S> {
 
     /// The path of the collection in a namespace or, if that is empty, in the client's own.
     pub fn collection(&self, namespace: &str) -> String {
-        let Resource { kind, plural, api_version, namespaced, .. } = self.served();
-        let [group, version, api_version, kind, plural] =
-            [self.resource.group(), api_version.rsplit('/').next().unwrap_or_default(), api_version, kind, plural]
-                .map(String::from);
-        let namespace = [namespace, &self.namespace].into_iter().find(|namespace| namespaced && !namespace.is_empty());
-        DynamicObject::url_path(&ApiResource { group, version, api_version, kind, plural }, namespace)
+        let Resource {
+            kind,
+            plural,
+            api_version,
+            namespaced,
+            ..
+        } = self.served();
+        let [group, version, api_version, kind, plural] = [
+            self.resource.group(),
+            api_version.rsplit('/').next().unwrap_or_default(),
+            api_version,
+            kind,
+            plural,
+        ]
+        .map(String::from);
+        let namespace = [namespace, &self.namespace]
+            .into_iter()
+            .find(|namespace| namespaced && !namespace.is_empty());
+        DynamicObject::url_path(
+            &ApiResource {
+                group,
+                version,
+                api_version,
+                kind,
+                plural,
+            },
+            namespace,
+        )
     }
 
-    /// The path of an object, or of its `subresource` unless that is empty. kube would not escape the name.
+    /// The path of an object, or of its `subresource` unless that is empty. kube would not escape
+    /// the name.
     /// <https://github.com/kube-rs/kube/blob/5.0.0/kube-core/src/request.rs>
     pub fn path(&self, name: &S::Name, subresource: &str) -> String {
         let (namespace, name) = S::parts(name);
-        let name = form_urlencoded::byte_serialize(name.as_bytes()).collect::<String>().replace('+', "%20");
-        format!("{}/{name}/{subresource}", self.collection(namespace)).trim_end_matches('/').to_owned()
+        let name = form_urlencoded::byte_serialize(name.as_bytes())
+            .collect::<String>()
+            .replace('+', "%20");
+        format!("{}/{name}/{subresource}", self.collection(namespace))
+            .trim_end_matches('/')
+            .to_owned()
     }
 
     /// Reads the whole object from the server. None means that the server says it does not exist.
     pub async fn fetch(&self, name: &S::Name) -> Result<Option<Object>, Error> {
-        let found = self.read(name).await?.map(|body| self.reply("get", name, &body)).transpose()?;
+        let found = self
+            .read(name)
+            .await?
+            .map(|body| self.reply("get", name, &body))
+            .transpose()?;
         scope::note_fetched(self.fingerprint(name));
-        self.expect(name, found.as_ref().and_then(|found| found.metadata.version()));
+        self.expect(
+            name,
+            found.as_ref().and_then(|found| found.metadata.version()),
+        );
         Ok(found)
     }
 
@@ -142,11 +184,17 @@ impl<S: ClusterSide> Api<S> {
         }
     }
 
-    /// The same, but a cache is left to its watch, which would drop the deletion of an earlier namesake as old news.
+    /// The same, but a cache is left to its watch, which would drop the deletion of an earlier
+    /// namesake as old news.
     pub async fn peek(&self, name: &S::Name) -> Result<Option<Object>, Error> {
         self.read(name)
             .await?
-            .map(|body| self.parse("get", &self.cluster.decode("get", &self.path(name, ""), &body)?))
+            .map(|body| {
+                self.parse(
+                    "get",
+                    &self.cluster.decode("get", &self.path(name, ""), &body)?,
+                )
+            })
             .transpose()
     }
 
@@ -168,7 +216,9 @@ impl<S: ClusterSide> Api<S> {
         self.check_limit(&path)?;
         let write = Write::create(object);
         if let Some(cache) = self.sink.as_ref().and_then(Weak::upgrade) {
-            cache.check_room(&write.body).map_err(|shortage| self.no_room("create", shortage))?;
+            cache
+                .check_room(&write.body)
+                .map_err(|shortage| self.no_room("create", shortage))?;
         }
         self.send(name, &path, write).await
     }
@@ -176,10 +226,18 @@ impl<S: ClusterSide> Api<S> {
     fn check_limit(&self, path: &str) -> Result<(), Error> {
         let plural = self.resource.plural;
         let under_way = Arc::strong_count(&self.creating) - 1;
-        match (self.cluster.object_limits.get(plural), self.sink.as_ref().and_then(Weak::upgrade)) {
+        match (
+            self.cluster.object_limits.get(plural),
+            self.sink.as_ref().and_then(Weak::upgrade),
+        ) {
             (Some(limit), Some(cache)) if cache.count() + under_way > *limit => {
-                let message = format!("exceeded quota: requested: {plural}=1, limited: {plural}={limit}");
-                Err(self.cluster.error("create", path, Cause::status(StatusCode::FORBIDDEN, message.as_bytes())))
+                let message =
+                    format!("exceeded quota: requested: {plural}=1, limited: {plural}={limit}");
+                Err(self.cluster.error(
+                    "create",
+                    path,
+                    Cause::status(StatusCode::FORBIDDEN, message.as_bytes()),
+                ))
             }
             _ => Ok(()),
         }
@@ -187,14 +245,27 @@ impl<S: ClusterSide> Api<S> {
 
     /// What the server would store if this object were created in a namespace.
     pub async fn dry_run(&self, namespace: &str, object: &impl Serialize) -> Result<Object, Error> {
-        self.cluster.ask(&self.dry_run_path(namespace), object).await
+        self.cluster
+            .ask(&self.dry_run_path(namespace), object)
+            .await
     }
 
-    /// The same before a create. While it is refused, as by a full quota, it is slowed down as the create would be.
-    pub async fn rehearse(&self, namespace: &str, object: &impl Serialize) -> Result<Object, Error> {
+    /// The same before a create. While it is refused, as by a full quota, it is slowed down as the
+    /// create would be.
+    pub async fn rehearse(
+        &self,
+        namespace: &str,
+        object: &impl Serialize,
+    ) -> Result<Object, Error> {
         let mut write = Write::dry_run(object);
         write.confidential = self.resource.confidential;
-        self.decode("create", &self.cluster.write(&self.dry_run_path(namespace), write).await?)
+        self.decode(
+            "create",
+            &self
+                .cluster
+                .write(&self.dry_run_path(namespace), write)
+                .await?,
+        )
     }
 
     fn dry_run_path(&self, namespace: &str) -> String {
@@ -202,7 +273,12 @@ impl<S: ClusterSide> Api<S> {
     }
 
     /// Sends a write to the object, or to its `subresource` unless that is empty.
-    pub async fn write(&self, name: &S::Name, subresource: &str, write: Write) -> Result<Object, Error> {
+    pub async fn write(
+        &self,
+        name: &S::Name,
+        subresource: &str,
+        write: Write,
+    ) -> Result<Object, Error> {
         self.expect(name, None);
         self.send(name, &self.path(name, subresource), write).await
     }
@@ -216,26 +292,50 @@ impl<S: ClusterSide> Api<S> {
     }
 
     /// Sends a JSON Merge Patch, likewise.
-    pub async fn merge(&self, name: &S::Name, subresource: &str, patch: &impl Serialize) -> Result<Object, Error> {
-        self.write(name, subresource, Write::merge_patch(patch)).await
+    pub async fn merge(
+        &self,
+        name: &S::Name,
+        subresource: &str,
+        patch: &impl Serialize,
+    ) -> Result<Object, Error> {
+        self.write(name, subresource, Write::merge_patch(patch))
+            .await
     }
 
-    /// Creates an object, or merges it into the one that was `found`. Either fails if someone else got there first.
-    pub async fn upsert(&self, name: &S::Name, object: &impl Serialize, found: Option<&Meta>) -> Result<Object, Error> {
-        let Some(found) = found else { return self.create(name, object).await };
+    /// Creates an object, or merges it into the one that was `found`. Either fails if someone else
+    /// got there first.
+    pub async fn upsert(
+        &self,
+        name: &S::Name,
+        object: &impl Serialize,
+        found: Option<&Meta>,
+    ) -> Result<Object, Error> {
+        let Some(found) = found else {
+            return self.create(name, object).await;
+        };
         let mut patch = serde_json::to_value(object).unwrap_or_default();
         let intent = model::fingerprint(&patch);
-        if let Some(metadata) = patch.get_mut("metadata").and_then(serde_json::Value::as_object_mut) {
-            metadata.insert("resourceVersion".into(), found.resource_version.as_str().into());
+        if let Some(metadata) = patch
+            .get_mut("metadata")
+            .and_then(serde_json::Value::as_object_mut)
+        {
+            metadata.insert(
+                "resourceVersion".into(),
+                found.resource_version.as_str().into(),
+            );
         }
-        self.write(name, "", Write::merge_patch(&patch).intending(&intent)).await
+        self.write(name, "", Write::merge_patch(&patch).intending(&intent))
+            .await
     }
 
-    /// Deletes the object, and logs why. One that is already gone is no error. Nothing is deleted in any other way.
+    /// Deletes the object, and logs why. One that is already gone is no error. Nothing is deleted
+    /// in any other way.
     pub async fn delete(&self, name: &S::Name, deletion: &Deletion) -> Result<(), Error> {
         let cluster = S::SIDE.as_label();
         let kind = self.resource.plural;
-        let Deletion { uid, grace, reason, .. } = deletion;
+        let Deletion {
+            uid, grace, reason, ..
+        } = deletion;
         match self.write(name, "", Write::delete(deletion)).await {
             Ok(_) => info!(cluster, kind, %name, uid, grace, reason, "deleted"),
             Err(error) if error.is_gone() => {}
@@ -249,12 +349,17 @@ impl<S: ClusterSide> Api<S> {
         Ok(())
     }
 
-    pub(crate) fn decode<'a, T: Deserialize<'a>>(&self, verb: &'static str, body: &'a [u8]) -> Result<T, Error> {
+    pub(crate) fn decode<'a, T: Deserialize<'a>>(
+        &self,
+        verb: &'static str,
+        body: &'a [u8],
+    ) -> Result<T, Error> {
         self.cluster.decode(verb, self.resource.plural, body)
     }
 
     pub(crate) fn unreadable(&self, error: &serde_json::Error) -> Error {
-        self.cluster.error("read", self.resource.plural, Cause::Decode(error.column()))
+        self.cluster
+            .error("read", self.resource.plural, Cause::Decode(error.column()))
     }
 
     /// Tells an object apart from all others of both sides.
@@ -263,11 +368,17 @@ impl<S: ClusterSide> Api<S> {
     }
 
     fn no_room(&self, verb: &'static str, shortage: Shortage) -> Error {
-        self.cluster.error(verb, self.resource.plural, Cause::Memory(shortage)).held_back()
+        self.cluster
+            .error(verb, self.resource.plural, Cause::Memory(shortage))
+            .held_back()
     }
 
     fn parse(&self, verb: &'static str, wire: &Wire) -> Result<Object, Error> {
-        if !wire.fields.values().all(|json| self.cluster.memory.can_parse(json.get().as_bytes(), 1)) {
+        if !wire
+            .fields
+            .values()
+            .all(|json| self.cluster.memory.can_parse(json.get().as_bytes(), 1))
+        {
             return Err(self.no_room(verb, Shortage::TooLarge));
         }
         wire.to_object().map_err(|error| self.unreadable(&error))
@@ -277,6 +388,10 @@ impl<S: ClusterSide> Api<S> {
         let wire: Wire = self.cluster.decode(verb, S::parts(name).1, body)?;
         let object = self.parse(verb, &wire)?;
         let cache = self.sink.as_ref().and_then(Weak::upgrade);
-        cache.map_or(Ok(()), |cache| cache.replied(object.field("kind").text(), wire)).map(|()| object)
+        cache
+            .map_or(Ok(()), |cache| {
+                cache.replied(object.field("kind").text(), wire)
+            })
+            .map(|()| object)
     }
 }

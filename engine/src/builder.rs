@@ -38,8 +38,10 @@ pub struct Builder {
 
 impl Builder {
     /// The virtual cluster's namespaces, which the engine itself watches.
-    pub const NAMESPACES: Watch<Virtual> =
-        Watch { retention: Retention::Metadata, ..Watch::all(Resource::of::<Namespace>()) };
+    pub const NAMESPACES: Watch<Virtual> = Watch {
+        retention: Retention::Metadata,
+        ..Watch::all(Resource::of::<Namespace>())
+    };
 
     /// A builder with no controllers.
     pub fn new(tenancy: Tenancy, virtual_cluster: Cluster, host: Cluster) -> Self {
@@ -52,39 +54,67 @@ impl Builder {
             tenancy.cluster.clone(),
         );
         let identity = Arc::new(Identity::new(namespaces.clone()));
-        let recorder = Arc::new(Recorder::new(Api::new(&virtual_cluster, Resource::of::<Event>(), "")));
+        let recorder = Arc::new(Recorder::new(Api::new(
+            &virtual_cluster,
+            Resource::of::<Event>(),
+            "",
+        )));
         let mut engine = Engine::new(identity.clone(), recorder.clone(), metrics.clone());
         engine.caches.push(namespaces);
         let host_discovery = Arc::new(Discovery::new(&host));
-        Self { tenancy, identity, recorder, host_discovery, metrics, virtual_cluster, host, engine, asked: Vec::new() }
+        Self {
+            tenancy,
+            identity,
+            recorder,
+            host_discovery,
+            metrics,
+            virtual_cluster,
+            host,
+            engine,
+            asked: Vec::new(),
+        }
     }
 
     /// The connection to one side.
     pub fn cluster(&self, side: Side) -> &Arc<Cluster> {
-        if side == Side::Host { &self.host } else { &self.virtual_cluster }
+        if side == Side::Host {
+            &self.host
+        } else {
+            &self.virtual_cluster
+        }
     }
 
     /// A client for a resource that needs no cache.
     pub fn api<S: ClusterSide>(&self, resource: Resource) -> Api<S> {
-        Api::new(self.cluster(S::SIDE), resource, if S::SIDE == Side::Host { &self.tenancy.host_namespace } else { "" })
+        Api::new(
+            self.cluster(S::SIDE),
+            resource,
+            if S::SIDE == Side::Host {
+                &self.tenancy.host_namespace
+            } else {
+                ""
+            },
+        )
     }
 
     /// A cache, which what is being built will wait for.
     pub fn watch<S: ClusterSide>(&mut self, watch: Watch<S>) -> Arc<Cache<S>> {
-        let mut known = self
-            .engine
-            .caches
-            .iter()
-            .filter_map(|cache| (cache.clone() as Arc<dyn Any + Send + Sync>).downcast::<Cache<S>>().ok());
-        let cache = known.find(|cache| cache.watch.chooses_same(&watch)).unwrap_or_else(|| {
-            let api = match watch.namespace {
-                "" => self.api(watch.resource),
-                namespace => Api::new(self.cluster(S::SIDE), watch.resource, namespace),
-            };
-            let cache = Cache::new(api, watch, self.tenancy.cluster.clone());
-            self.engine.caches.push(cache.clone());
-            cache
+        let mut known = self.engine.caches.iter().filter_map(|cache| {
+            (cache.clone() as Arc<dyn Any + Send + Sync>)
+                .downcast::<Cache<S>>()
+                .ok()
         });
+        let cache = known
+            .find(|cache| cache.watch.chooses_same(&watch))
+            .unwrap_or_else(|| {
+                let api = match watch.namespace {
+                    "" => self.api(watch.resource),
+                    namespace => Api::new(self.cluster(S::SIDE), watch.resource, namespace),
+                };
+                let cache = Cache::new(api, watch, self.tenancy.cluster.clone());
+                self.engine.caches.push(cache.clone());
+                cache
+            });
         self.asked.push(cache.clone());
         cache
     }
@@ -106,9 +136,20 @@ impl Builder {
         let outer = std::mem::take(&mut self.asked);
         let value = Arc::new(build(self));
         let asked = std::mem::replace(&mut self.asked, outer);
-        let caches =
-            self.engine.caches.iter().filter(|cache| asked.iter().any(|it| Arc::ptr_eq(it, cache))).cloned().collect();
-        Shared { value, inputs: Inputs { caches, changed: self.engine.states_changed.clone() } }
+        let caches = self
+            .engine
+            .caches
+            .iter()
+            .filter(|cache| asked.iter().any(|it| Arc::ptr_eq(it, cache)))
+            .cloned()
+            .collect();
+        Shared {
+            value,
+            inputs: Inputs {
+                caches,
+                changed: self.engine.states_changed.clone(),
+            },
+        }
     }
 
     /// Builds a controller. Its metrics and logs go under the name of `resource`.
@@ -120,12 +161,24 @@ impl Builder {
         resource: Resource,
         build: impl FnOnce(&mut Self, &Queue<C::Key>) -> C,
     ) -> Handle<C> {
-        let queue =
-            Queue { controller: self.engine.controllers.len(), work: self.engine.work.clone(), key: PhantomData };
+        let queue = Queue {
+            controller: self.engine.controllers.len(),
+            work: self.engine.work.clone(),
+            key: PhantomData,
+        };
         let shared = self.share(|builder| build(builder, &queue));
-        assert_eq!(queue.controller, self.engine.controllers.len(), "a constructor must not add another controller");
-        let handle =
-            Handle { shared, queue, kind: resource.plural, locks: Arc::default(), metrics: self.metrics.clone() };
+        assert_eq!(
+            queue.controller,
+            self.engine.controllers.len(),
+            "a constructor must not add another controller"
+        );
+        let handle = Handle {
+            shared,
+            queue,
+            kind: resource.plural,
+            locks: Arc::default(),
+            metrics: self.metrics.clone(),
+        };
         self.engine.controllers.push(Arc::new(handle.clone()));
         handle
     }

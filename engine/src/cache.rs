@@ -1,6 +1,7 @@
 //! One resource on one side: what is known of its objects, and who wants to hear of their changes.
 //!
-//! The reply to every call goes into the store, so a controller sees its own write without waiting for the watch.
+//! The reply to every call goes into the store, so a controller sees its own write without waiting
+//! for the watch.
 
 mod packed;
 mod recent;
@@ -95,7 +96,8 @@ impl<S: ClusterSide> Cache<S> {
         })
     }
 
-    /// Has `observer` hear of each change, in order and after those that subscribed earlier. It must not use this cache.
+    /// Has `observer` hear of each change, in order and after those that subscribed earlier. It
+    /// must not use this cache.
     pub fn subscribe(&self, observer: impl Fn(&Change<S::Name>) + Send + Sync + 'static) {
         self.observers.lock().push(Box::new(observer));
     }
@@ -107,7 +109,8 @@ impl<S: ClusterSide> Cache<S> {
 
     /// The cached record.
     pub fn record(&self, name: &S::Name) -> Option<Arc<Record>> {
-        self.find(name).inspect(|record| self.recent.lock().keep(record))
+        self.find(name)
+            .inspect(|record| self.recent.lock().keep(record))
     }
 
     /// The cached object, with as much of it as the cache retains.
@@ -138,7 +141,9 @@ impl<S: ClusterSide> Cache<S> {
         self.note_scan();
         let store = self.store.lock();
         let chosen = store.range(..).filter(|(name, record)| test(name, record));
-        chosen.map(|(name, record)| (name.clone(), record.clone())).collect()
+        chosen
+            .map(|(name, record)| (name.clone(), record.clone()))
+            .collect()
     }
 
     /// Whether a record passes a test. Likewise.
@@ -159,7 +164,12 @@ impl<S: ClusterSide> Cache<S> {
         let name = S::name(&wire.metadata.namespace, &wire.metadata.name);
         let packed = Record::pack(wire, self.watch.retention, self.watch.parsed_copies);
         let (record, _unpacked) = packed.map_err(|error| self.unreadable(&error))?;
-        let old = self.store.lock().get(&name).filter(|old| old.uid() == record.uid()).cloned();
+        let old = self
+            .store
+            .lock()
+            .get(&name)
+            .filter(|old| old.uid() == record.uid())
+            .cloned();
         let gone = arrival == Arrival::Deleted;
         let fits = match self.watch.retention {
             Retention::None => record.bytes() <= LARGEST_UNRETAINED,
@@ -168,7 +178,9 @@ impl<S: ClusterSide> Cache<S> {
         self.apply(|store| match (arrival, fits) {
             (Arrival::Listed, true) => store.listed(name, record),
             // Or the end of the list would report it as gone.
-            (Arrival::Listed, false) => store.listed(name, old.filter(|old| old.version <= record.version)?),
+            (Arrival::Listed, false) => {
+                store.listed(name, old.filter(|old| old.version <= record.version)?)
+            }
             (Arrival::Watched | Arrival::Deleted, true) => store.watched(name, record, gone),
             (Arrival::Watched | Arrival::Deleted, false) => {
                 store.bookmark(record.version);
@@ -180,19 +192,26 @@ impl<S: ClusterSide> Cache<S> {
         Ok(())
     }
 
-    fn apply<C: IntoIterator<Item = Change<S::Name>>>(&self, edit: impl FnOnce(&mut Store<S::Name>) -> C) {
+    fn apply<C: IntoIterator<Item = Change<S::Name>>>(
+        &self,
+        edit: impl FnOnce(&mut Store<S::Name>) -> C,
+    ) {
         let mut store = self.store.lock();
         for change in edit(&mut store) {
             // Held, so that the observers share them.
             let _unpacked: Vec<_> = change.versions().map(Record::unpacked).collect();
-            self.observers.lock().iter().for_each(|observer| observer(&change));
+            self.observers
+                .lock()
+                .iter()
+                .for_each(|observer| observer(&change));
             if matches!(self.watch.retention, Retention::None) {
                 store.discard(&change.name);
                 continue;
             }
             let [old, new] = change.records();
             old.inspect(|old| self.recent.lock().release(&old.unpacked()));
-            new.filter(|_| change.source != Source::Load).inspect(|new| self.recent.lock().keep(new));
+            new.filter(|_| change.source != Source::Load)
+                .inspect(|new| self.recent.lock().keep(new));
             self.account(change.records());
         }
     }
@@ -203,7 +222,8 @@ impl<S: ClusterSide> ReplySink for Cache<S> {
         // The watch would never report the end of an object that its selectors leave out.
         let is_watched = kind == self.served().kind
             && !self.watch.has_selectors()
-            && (!self.watch.only_ours || reply.metadata.label(marks::CLUSTER) == Some(self.cluster_name.as_str()));
+            && (!self.watch.only_ours
+                || reply.metadata.label(marks::CLUSTER) == Some(self.cluster_name.as_str()));
         if is_watched && reply.metadata.version() > Some(self.store.lock().watermark()) {
             self.store(reply, Arrival::Replied)?;
         }
@@ -227,7 +247,11 @@ impl Cache<Virtual> {
     /// The records of one namespace.
     pub fn in_namespace(&self, namespace: &str) -> Vec<(Key, Arc<Record>)> {
         let store = self.store.lock();
-        let records = store.range(Key::new(namespace, "")..).take_while(|(key, _)| key.namespace() == namespace);
-        records.map(|(key, record)| (key.clone(), record.clone())).collect()
+        let records = store
+            .range(Key::new(namespace, "")..)
+            .take_while(|(key, _)| key.namespace() == namespace);
+        records
+            .map(|(key, record)| (key.clone(), record.clone()))
+            .collect()
     }
 }

@@ -11,10 +11,13 @@ thread_local! {
 
 /// The time.
 pub fn now() -> Timestamp {
-    SET_AT.get().map_or_else(Timestamp::now, |(time, instant)| time + instant.elapsed())
+    SET_AT
+        .get()
+        .map_or_else(Timestamp::now, |(time, instant)| time + instant.elapsed())
 }
 
-/// Sets this thread's clock, for a test. It then moves only with tokio's, so a run on paused time can be repeated.
+/// Sets this thread's clock, for a test. It then moves only with tokio's, so a run on paused time
+/// can be repeated.
 pub fn set(time: Timestamp) {
     SET_AT.set(Some((time, Instant::now())));
 }

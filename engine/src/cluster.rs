@@ -1,4 +1,5 @@
-//! One API server: calls with a deadline, counted, and never retried here. Retries belong to the queue.
+//! One API server: calls with a deadline, counted, and never retried here. Retries belong to the
+//! queue.
 
 mod connect;
 mod error;
@@ -87,17 +88,36 @@ pub struct Cluster {
 
 impl Cluster {
     /// Reads a kubeconfig. Nothing is sent yet.
-    pub async fn connect(side: Side, kubeconfig: Option<&Path>, metrics: Arc<Metrics>) -> Result<Self, ConnectError> {
-        Ok(Self::new(side, kubeconfig.map(Path::to_owned), Clients::load(kubeconfig).await?, metrics))
+    pub async fn connect(
+        side: Side,
+        kubeconfig: Option<&Path>,
+        metrics: Arc<Metrics>,
+    ) -> Result<Self, ConnectError> {
+        Ok(Self::new(
+            side,
+            kubeconfig.map(Path::to_owned),
+            Clients::load(kubeconfig).await?,
+            metrics,
+        ))
     }
 
     /// Uses a client that is already made, such as one for an in-memory API.
     pub fn with_client(side: Side, client: kube::Client, metrics: Arc<Metrics>) -> Self {
-        let clients = Clients { calls: client.clone(), watches: client, authority: String::new(), fingerprint: 0 };
+        let clients = Clients {
+            calls: client.clone(),
+            watches: client,
+            authority: String::new(),
+            fingerprint: 0,
+        };
         Self::new(side, None, clients, metrics)
     }
 
-    fn new(side: Side, kubeconfig: Option<PathBuf>, clients: Clients, metrics: Arc<Metrics>) -> Self {
+    fn new(
+        side: Side,
+        kubeconfig: Option<PathBuf>,
+        clients: Clients,
+        metrics: Arc<Metrics>,
+    ) -> Self {
         Self {
             side,
             memory: Memory::new(side),
@@ -122,14 +142,20 @@ impl Cluster {
     /// Caps the calls in a second. Watches and streams don't count.
     #[must_use]
     pub fn capped(self, per_second: Option<NonZeroU32>) -> Self {
-        Self { limit: per_second.map(RateLimit::new), ..self }
+        Self {
+            limit: per_second.map(RateLimit::new),
+            ..self
+        }
     }
 
-    /// Refuses to create an object once a cache holds this many of its resource, as a quota would. Unlike a quota, that
-    /// leaves room for other writers in the namespace.
+    /// Refuses to create an object once a cache holds this many of its resource, as a quota would.
+    /// Unlike a quota, that leaves room for other writers in the namespace.
     #[must_use]
     pub fn limited(self, object_limits: BTreeMap<String, usize>) -> Self {
-        Self { object_limits, ..self }
+        Self {
+            object_limits,
+            ..self
+        }
     }
 
     /// Has `observer` hear of each call that fails.
@@ -137,17 +163,23 @@ impl Cluster {
         self.failure_observers.lock().push(Box::new(observer));
     }
 
-    /// From now on, calls for `configured` go to `served`. Until then they fail as for any resource that is not served.
+    /// From now on, calls for `configured` go to `served`. Until then they fail as for any resource
+    /// that is not served.
     pub fn resolve(&self, configured: Resource, served: Resource) {
         self.resolved.lock().insert(configured, served);
     }
 
     /// A resource as the server has it.
     pub fn served(&self, resource: Resource) -> Resource {
-        self.resolved.lock().get(&resource).copied().unwrap_or(resource)
+        self.resolved
+            .lock()
+            .get(&resource)
+            .copied()
+            .unwrap_or(resource)
     }
 
-    /// Picks up rotated credentials and CAs, for ever. While the files are unusable, the old ones stay.
+    /// Picks up rotated credentials and CAs, for ever. While the files are unusable, the old ones
+    /// stay.
     pub async fn keep_fresh(&self) {
         loop {
             tokio::time::sleep(RELOAD_INTERVAL).await;
@@ -156,8 +188,11 @@ impl Cluster {
                 || connect::fingerprint(path) != self.clients().fingerprint
             {
                 match Clients::load(path).await {
-                    // Only a start checks the pairing, and on another host every pod would look lost.
-                    Ok(clients) if self.side == Side::Host && clients.authority != self.authority() => {
+                    // Only a start checks the pairing, and on another host every pod would look
+                    // lost.
+                    Ok(clients)
+                        if self.side == Side::Host && clients.authority != self.authority() =>
+                    {
                         warn!(
                             server = clients.authority,
                             "the host kubeconfig names another server; restart to use it"
@@ -167,7 +202,9 @@ impl Cluster {
                         *self.clients.lock() = Arc::new(clients);
                         info!(cluster = self.side.as_label(), "read the kubeconfig again");
                     }
-                    Err(error) => warn!(cluster = self.side.as_label(), %error, "could not read the kubeconfig again"),
+                    Err(error) => {
+                        warn!(cluster = self.side.as_label(), %error, "could not read the kubeconfig again");
+                    }
                 }
             }
         }
@@ -193,13 +230,24 @@ impl Cluster {
     }
 
     /// Likewise, but gives up on a reply of more than so many bytes.
-    pub(crate) async fn read_at_most(&self, bytes: usize, verb: &'static str, request: Built) -> Result<Bytes, Error> {
+    pub(crate) async fn read_at_most(
+        &self,
+        bytes: usize,
+        verb: &'static str,
+        request: Built,
+    ) -> Result<Bytes, Error> {
         self.call(verb, request, bytes).await
     }
 
     /// Reads a path.
     pub async fn get(&self, path: &str) -> Result<Bytes, Error> {
-        self.read("get", Request::get(path).body(Vec::new()).map_err(kube::core::request::Error::BuildRequest)).await
+        self.read(
+            "get",
+            Request::get(path)
+                .body(Vec::new())
+                .map_err(kube::core::request::Error::BuildRequest),
+        )
+        .await
     }
 
     /// Reads a path as JSON.
@@ -217,13 +265,24 @@ impl Cluster {
         }
         let is_dry_run = write.is_dry_run;
         let result = self.send_write(path, write).await;
-        let wait = self.pacer.lock().note(intent, is_dry_run, result.as_ref().err(), Instant::now());
+        let wait =
+            self.pacer
+                .lock()
+                .note(intent, is_dry_run, result.as_ref().err(), Instant::now());
         result.map_err(|error| error.retry_in(wait))
     }
 
     /// Posts a request that stores nothing, and so may be repeated freely.
-    pub async fn ask<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T, Error> {
-        self.decode("create", path, &self.send_write(path, Write::create(body)).await?)
+    pub async fn ask<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &impl Serialize,
+    ) -> Result<T, Error> {
+        self.decode(
+            "create",
+            path,
+            &self.send_write(path, Write::create(body)).await?,
+        )
     }
 
     /// Posts a review, such as a `TokenReview`, and returns it with its status.
@@ -236,14 +295,29 @@ impl Cluster {
 
     /// Whether the server allows us one verb of a rule.
     pub async fn allows(&self, namespace: &str, rule: &Rule, verb: &str) -> Result<bool, Error> {
-        let [namespace, group, resource, subresource, verb] =
-            [namespace, rule.resource.group(), rule.resource.plural, rule.subresource, verb]
-                .map(|it| Some(it.to_owned()));
-        let asked =
-            ResourceAttributes { namespace, group, resource, subresource, verb, ..ResourceAttributes::default() };
+        let [namespace, group, resource, subresource, verb] = [
+            namespace,
+            rule.resource.group(),
+            rule.resource.plural,
+            rule.subresource,
+            verb,
+        ]
+        .map(|it| Some(it.to_owned()));
+        let asked = ResourceAttributes {
+            namespace,
+            group,
+            resource,
+            subresource,
+            verb,
+            ..ResourceAttributes::default()
+        };
         let mut review = SelfSubjectAccessReview::default();
         review.spec.resource_attributes = Some(asked);
-        Ok(self.review(&review).await?.status.is_some_and(|status| status.allowed))
+        Ok(self
+            .review(&review)
+            .await?
+            .status
+            .is_some_and(|status| status.allowed))
     }
 
     /// Opens a watch. Its body has no deadline.
@@ -251,13 +325,26 @@ impl Cluster {
         let path = path_of(&request);
         self.clearance("watch", &path).await?;
         let opened = async { Ok(send(&self.clients().watches, request).await?.into_body()) };
-        self.counted("watch", &path, tokio::time::timeout(DEADLINE, opened).await.unwrap_or(Err(Cause::Timeout)))
+        self.counted(
+            "watch",
+            &path,
+            tokio::time::timeout(DEADLINE, opened)
+                .await
+                .unwrap_or(Err(Cause::Timeout)),
+        )
     }
 
-    /// Opens a log or an upgrade. A quiet log sends no headers either, so there is no deadline at all.
+    /// Opens a log or an upgrade. A quiet log sends no headers either, so there is no deadline at
+    /// all.
     pub async fn stream(&self, request: http::request::Builder) -> Result<Response<Body>, Error> {
-        let request = request.body(Vec::new()).map_err(kube::core::request::Error::BuildRequest);
-        self.counted("connect", &path_of(&request), send(&self.clients().calls, request).await)
+        let request = request
+            .body(Vec::new())
+            .map_err(kube::core::request::Error::BuildRequest);
+        self.counted(
+            "connect",
+            &path_of(&request),
+            send(&self.clients().calls, request).await,
+        )
     }
 
     /// Parses a reply. Only the position of a fault is kept: the text near it may be a Secret's.
@@ -283,19 +370,33 @@ impl Cluster {
             "delete" => Method::DELETE,
             _ => Method::PATCH,
         };
-        let request = Request::builder().method(method).uri(path).header(ACCEPT, JSON);
-        let request = request.header(CONTENT_TYPE, write.content_type).body(write.body.clone());
-        self.call(write.verb, request.map_err(kube::core::request::Error::BuildRequest), usize::MAX).await.map_err(
-            |mut error| {
-                if write.confidential {
-                    secrecy::withhold(&mut error.cause, &write.body);
-                }
-                error
-            },
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(ACCEPT, JSON);
+        let request = request
+            .header(CONTENT_TYPE, write.content_type)
+            .body(write.body.clone());
+        self.call(
+            write.verb,
+            request.map_err(kube::core::request::Error::BuildRequest),
+            usize::MAX,
         )
+        .await
+        .map_err(|mut error| {
+            if write.confidential {
+                secrecy::withhold(&mut error.cause, &write.body);
+            }
+            error
+        })
     }
 
-    async fn call(&self, verb: &'static str, request: Built, most_bytes: usize) -> Result<Bytes, Error> {
+    async fn call(
+        &self,
+        verb: &'static str,
+        request: Built,
+        most_bytes: usize,
+    ) -> Result<Bytes, Error> {
         let path = path_of(&request);
         self.clearance(verb, &path).await?;
         if let Some(limit) = &self.limit {
@@ -305,18 +406,38 @@ impl Cluster {
             let body = send(&self.clients().calls, request).await?.into_body();
             self.replies.read(verb, body, most_bytes).await
         };
-        self.counted(verb, &path, tokio::time::timeout(DEADLINE, exchange).await.unwrap_or(Err(Cause::Timeout)))
+        self.counted(
+            verb,
+            &path,
+            tokio::time::timeout(DEADLINE, exchange)
+                .await
+                .unwrap_or(Err(Cause::Timeout)),
+        )
     }
 
-    fn counted<T>(&self, verb: &'static str, path: &str, result: Result<T, Cause>) -> Result<T, Error> {
+    fn counted<T>(
+        &self,
+        verb: &'static str,
+        path: &str,
+        result: Result<T, Cause>,
+    ) -> Result<T, Error> {
         let label = result.as_ref().map_or_else(Cause::label, |_| "ok");
-        self.metrics.api_requests.with_label_values(&[self.side.as_label(), verb, label]).inc();
+        self.metrics
+            .api_requests
+            .with_label_values(&[self.side.as_label(), verb, label])
+            .inc();
         let result = result.map_err(|cause| self.error(verb, path, cause));
-        if result.as_ref().is_err_and(|error| error.code() == Some(401)) {
+        if result
+            .as_ref()
+            .is_err_and(|error| error.code() == Some(401))
+        {
             self.unauthorized.store(true, Ordering::Relaxed);
         }
         if let Err(error) = &result {
-            self.failure_observers.lock().iter().for_each(|observer| observer(error));
+            self.failure_observers
+                .lock()
+                .iter()
+                .for_each(|observer| observer(error));
         }
         self.note_presence(result.as_ref().err());
         result
@@ -324,15 +445,25 @@ impl Cluster {
 }
 
 fn path_of(request: &Built) -> String {
-    request.as_ref().map(|request| request.uri().path().to_owned()).unwrap_or_default()
+    request
+        .as_ref()
+        .map(|request| request.uri().path().to_owned())
+        .unwrap_or_default()
 }
 
 async fn send(client: &kube::Client, request: Built) -> Result<Response<Body>, Cause> {
-    let response = client.send(request.map_err(Cause::transport)?.map(Body::from)).await.map_err(Cause::transport)?;
+    let response = client
+        .send(request.map_err(Cause::transport)?.map(Body::from))
+        .await
+        .map_err(Cause::transport)?;
     let status = response.status();
     if status.is_success() || status.is_informational() {
         return Ok(response);
     }
     let (head, body) = response.into_parts();
-    Err(Cause::status(status, &body.collect().await.map_err(Cause::transport)?.to_bytes()).with_headers(&head.headers))
+    Err(Cause::status(
+        status,
+        &body.collect().await.map_err(Cause::transport)?.to_bytes(),
+    )
+    .with_headers(&head.headers))
 }

@@ -1,4 +1,5 @@
-//! The [`Controller`] trait, and the handles by which controllers reach their own queue and each other.
+//! The [`Controller`] trait, and the handles by which controllers reach their own queue and each
+//! other.
 
 mod reconcile;
 
@@ -25,15 +26,22 @@ pub trait Controller: Send + Sync + 'static {
     /// What it reconciles.
     type Key: QueueKey;
 
-    /// Reads the caches, decides, and writes. An error is retried with back-off, unless it is a refusal.
-    fn reconcile(&self, key: &Self::Key, run: &Reconcile) -> impl Future<Output = Result<(), Error>> + Send;
+    /// Reads the caches, decides, and writes. An error is retried with back-off, unless it is a
+    /// refusal.
+    fn reconcile(
+        &self,
+        key: &Self::Key,
+        run: &Reconcile,
+    ) -> impl Future<Output = Result<(), Error>> + Send;
 
-    /// This replica has begun to lead, or the virtual cluster was restored. Queue the keys that no cache will report.
+    /// This replica has begun to lead, or the virtual cluster was restored. Queue the keys that no
+    /// cache will report.
     fn started(&self, queue: &Queue<Self::Key>) {
         Self::Key::ONLY.inspect(|key| queue.add(key, Priority::Normal));
     }
 
-    /// Another replica reconciles this key. Drop what is remembered about it and is no longer needed.
+    /// Another replica reconciles this key. Drop what is remembered about it and is no longer
+    /// needed.
     fn forget(&self, _key: &Self::Key) {}
 
     /// The metrics are about to be scraped.
@@ -93,7 +101,13 @@ pub struct Queue<K> {
 impl<K: QueueKey> Queue<K> {
     /// Asks for a reconcile.
     pub fn add(&self, key: &K, priority: Priority) {
-        self.work.add(Request { controller: self.controller, key: key.to_key() }, priority);
+        self.work.add(
+            Request {
+                controller: self.controller,
+                key: key.to_key(),
+            },
+            priority,
+        );
     }
 }
 
@@ -106,7 +120,9 @@ pub(crate) struct Inputs {
 
 impl Inputs {
     pub fn are_ready(&self) -> bool {
-        self.caches.iter().all(|cache| matches!(cache.state(), State::Loaded | State::Forbidden))
+        self.caches
+            .iter()
+            .all(|cache| matches!(cache.state(), State::Loaded | State::Forbidden))
     }
 }
 
@@ -118,7 +134,10 @@ pub struct Shared<T> {
 
 impl<T> Clone for Shared<T> {
     fn clone(&self) -> Self {
-        Self { value: self.value.clone(), inputs: self.inputs.clone() }
+        Self {
+            value: self.value.clone(),
+            inputs: self.inputs.clone(),
+        }
     }
 }
 
@@ -144,7 +163,10 @@ impl<T: Send + Sync + 'static> Shared<T> {
 
     /// Whether a server lacks an API that it needs.
     fn lacks_api(&self) -> bool {
-        self.inputs.caches.iter().any(|cache| cache.state() == State::NotServed)
+        self.inputs
+            .caches
+            .iter()
+            .any(|cache| cache.state() == State::NotServed)
     }
 
     /// Waits until it is ready.
@@ -153,7 +175,8 @@ impl<T: Send + Sync + 'static> Shared<T> {
     }
 }
 
-/// A controller, as others hold it. One can only be had from a controller that is already built, so there is no cycle.
+/// A controller, as others hold it. One can only be had from a controller that is already built, so
+/// there is no cycle.
 pub struct Handle<C: Controller> {
     pub(crate) shared: Shared<C>,
     /// Its queue.
@@ -165,8 +188,20 @@ pub struct Handle<C: Controller> {
 
 impl<C: Controller> Clone for Handle<C> {
     fn clone(&self) -> Self {
-        let Self { shared, queue, kind, locks, metrics } = self;
-        Self { shared: shared.clone(), queue: queue.clone(), kind, locks: locks.clone(), metrics: metrics.clone() }
+        let Self {
+            shared,
+            queue,
+            kind,
+            locks,
+            metrics,
+        } = self;
+        Self {
+            shared: shared.clone(),
+            queue: queue.clone(),
+            kind,
+            locks: locks.clone(),
+            metrics: metrics.clone(),
+        }
     }
 }
 
@@ -181,14 +216,16 @@ impl<C: Controller> Deref for Handle<C> {
 type Observer<C, N> = fn(&C, &Queue<<C as Controller>::Key>, &Change<N>);
 
 impl<C: Controller> Handle<C> {
-    /// Calls a method, with the controller's queue, for each change of a cache; see [`Cache::subscribe`].
+    /// Calls a method, with the controller's queue, for each change of a cache; see
+    /// [`Cache::subscribe`].
     pub fn on<S: ClusterSide>(&self, cache: &Cache<S>, observer: Observer<C, S::Name>) {
         let controller = self.value.clone();
         let queue = self.queue.clone();
         cache.subscribe(move |change| observer(&controller, &queue, change));
     }
 
-    /// Reconciles a key now, for a caller that depends on it. Any follow-up is left to the key's own reconcile.
+    /// Reconciles a key now, for a caller that depends on it. Any follow-up is left to the key's
+    /// own reconcile.
     pub async fn require(&self, key: &C::Key) -> Result<(), Error> {
         if !self.is_ready() {
             return Err(Error::Waiting("a cache is not loaded yet"));
@@ -198,7 +235,10 @@ impl<C: Controller> Handle<C> {
 
     /// Reconciles a key as soon as the caches allow. A failure is left to the key's own reconcile.
     pub async fn attempt(&self, key: &C::Key) {
-        self.inputs.changed.until(|| self.is_ready() || self.lacks_api()).await;
+        self.inputs
+            .changed
+            .until(|| self.is_ready() || self.lacks_api())
+            .await;
         let _ = self.require(key).await;
     }
 
@@ -208,7 +248,10 @@ impl<C: Controller> Handle<C> {
     }
 
     fn direct(&self, key: &C::Key) -> Reconcile {
-        Reconcile { required: true, ..Reconcile::new(self.kind, key.to_key(), &self.metrics) }
+        Reconcile {
+            required: true,
+            ..Reconcile::new(self.kind, key.to_key(), &self.metrics)
+        }
     }
 }
 
@@ -240,13 +283,19 @@ impl<C: Controller> Erased for Handle<C> {
     }
 
     fn parsed_size(&self, key: &Key) -> usize {
-        self.inputs.caches.iter().map(|cache| cache.parsed_size(key)).max().unwrap_or(0)
+        self.inputs
+            .caches
+            .iter()
+            .map(|cache| cache.parsed_size(key))
+            .max()
+            .unwrap_or(0)
     }
 
     fn reconcile<'a>(&'a self, run: &'a Reconcile) -> Boxed<'a, Result<(), Error>> {
         let work = async move {
             let mut guard = self.locks.lock(&run.key).await;
-            // Callers that need the same key at the same time share one reconcile, and so one pair of live reads.
+            // Callers that need the same key at the same time share one reconcile, and so one pair
+            // of live reads.
             if run.required && guard.reconciled_at.is_some_and(|began| began > run.since) {
                 return Ok(());
             }
@@ -255,7 +304,10 @@ impl<C: Controller> Erased for Handle<C> {
             *guard.reconciled_at = (run.required && result.is_ok()).then_some(began);
             result
         };
-        Box::pin(scope::enter(work).instrument(info_span!("reconcile", kind = self.kind, object = %run.key)))
+        Box::pin(
+            scope::enter(work)
+                .instrument(info_span!("reconcile", kind = self.kind, object = %run.key)),
+        )
     }
 
     fn started(&self) {

@@ -22,7 +22,8 @@ pub struct Server {
 }
 
 impl Server {
-    /// The kind of a resource or subresource of the core group, such as `pods/log`, if the server has it.
+    /// The kind of a resource or subresource of the core group, such as `pods/log`, if the server
+    /// has it.
     pub fn kind_of(&self, resource: &str) -> Option<&str> {
         self.core_kinds.get(resource).map(String::as_str)
     }
@@ -37,7 +38,10 @@ pub struct Discovery {
 impl Discovery {
     /// Nothing is asked yet.
     pub fn new(cluster: &Arc<Cluster>) -> Self {
-        Self { cluster: cluster.clone(), known: Mutex::default() }
+        Self {
+            cluster: cluster.clone(),
+            known: Mutex::default(),
+        }
     }
 
     /// The last answer, or a first one.
@@ -56,12 +60,18 @@ impl Discovery {
 
     /// Asks again: the server may have been upgraded.
     pub async fn refresh(&self) -> Result<Arc<Server>, Error> {
-        let (core, info): (APIResourceList, Info) =
-            tokio::try_join!(self.cluster.get_as("/api/v1"), self.cluster.get_as("/version"))?;
+        let (core, info): (APIResourceList, Info) = tokio::try_join!(
+            self.cluster.get_as("/api/v1"),
+            self.cluster.get_as("/version")
+        )?;
         let server = Arc::new(Server {
             minor: info.minor.trim_end_matches('+').parse().unwrap_or(u32::MAX),
             version: info.git_version,
-            core_kinds: core.resources.into_iter().map(|resource| (resource.name, resource.kind)).collect(),
+            core_kinds: core
+                .resources
+                .into_iter()
+                .map(|resource| (resource.name, resource.kind))
+                .collect(),
             asked_at: Instant::now(),
         });
         *self.known.lock() = Some(server.clone());

@@ -51,7 +51,11 @@ impl Error {
 
     /// The failed call, if that is the cause.
     pub fn api(&self) -> Option<&cluster::Error> {
-        if let Self::Api(error) = self { Some(error) } else { None }
+        if let Self::Api(error) = self {
+            Some(error)
+        } else {
+            None
+        }
     }
 
     /// The `reason` label of the error metric.
@@ -61,7 +65,10 @@ impl Error {
             Self::Api(error) if error.is_rejection() => "refused",
             Self::Api(error) if error.code() == Some(429) => "throttled",
             Self::Api(error) if error.is_paced() => "contested",
-            Self::Api(cluster::Error { cause: Cause::Memory(_), .. }) => "memory_limit",
+            Self::Api(cluster::Error {
+                cause: Cause::Memory(_),
+                ..
+            }) => "memory_limit",
             Self::Api(_) => "unavailable",
             Self::Identity(_) => "identity",
             Self::Refused(_) => "policy",
@@ -86,7 +93,8 @@ impl Error {
 
     /// The call that this side's API server rejected, if that is the cause.
     pub fn rejection_by(&self, side: Side) -> Option<&cluster::Error> {
-        self.api().filter(|error| error.side == side && error.is_rejection())
+        self.api()
+            .filter(|error| error.side == side && error.is_rejection())
     }
 
     /// Whether trying the same again is pointless.
@@ -103,22 +111,37 @@ impl Error {
     pub fn refusal(&self, name_map: &NameMap) -> Option<Refusal> {
         let error = match self {
             Self::Refused(refusal) | Self::Blocked(refusal) => return Some(refusal.clone()),
-            Self::Api(cluster::Error { cause: Cause::Memory(shortage), .. }) => {
+            Self::Api(cluster::Error {
+                cause: Cause::Memory(shortage),
+                ..
+            }) => {
                 return Some(Refusal::policy(shortage.to_string()));
             }
-            _ => self.api().filter(|error| error.side == Side::Host && !error.is_stale() && !error.is_paced())?,
+            _ => self.api().filter(|error| {
+                error.side == Side::Host && !error.is_stale() && !error.is_paced()
+            })?,
         };
         let said = name_map.translate(error.message());
         match error.code() {
             // A transport error would give away the host's address.
-            None => Some(Refusal::new(Refusal::UNAVAILABLE, "the host cluster does not answer; retrying")),
+            None => Some(Refusal::new(
+                Refusal::UNAVAILABLE,
+                "the host cluster does not answer; retrying",
+            )),
             Some(429) => None,
-            Some(_) if error.is_rejection() => Some(Refusal::new(Refusal::HOST, format!("the host refused: {said}"))),
-            Some(_) => Some(Refusal::new(Refusal::UNAVAILABLE, format!("the host failed, retrying: {said}"))),
+            Some(_) if error.is_rejection() => Some(Refusal::new(
+                Refusal::HOST,
+                format!("the host refused: {said}"),
+            )),
+            Some(_) => Some(Refusal::new(
+                Refusal::UNAVAILABLE,
+                format!("the host failed, retrying: {said}"),
+            )),
         }
     }
 
-    /// Marks the failure of something that a step depends on: whatever it is, the step itself may yet succeed.
+    /// Marks the failure of something that a step depends on: whatever it is, the step itself may
+    /// yet succeed.
     #[must_use]
     pub fn into_blocker(self, name_map: &NameMap) -> Self {
         self.refusal(name_map).map_or(self, Self::Blocked)

@@ -1,7 +1,8 @@
 //! Writes events in the virtual cluster, in the background and at a bounded rate.
 //!
-//! One that does not fit or can't be written is counted and dropped. A warning is first tried again for a while, since it
-//! may be all that tells the tenant of a refusal, and nothing else would repeat it.
+//! One that does not fit or can't be written is counted and dropped. A warning is first tried again
+//! for a while, since it may be all that tells the tenant of a refusal, and nothing else would
+//! repeat it.
 
 use std::collections::{HashMap, VecDeque};
 use std::convert::Infallible;
@@ -50,12 +51,20 @@ pub struct Recorder {
 
 impl Recorder {
     pub(crate) fn new(events: Api<Virtual>) -> Self {
-        Self { events, warnings: Mutex::default(), relayed: Mutex::default(), added: Notify::new() }
+        Self {
+            events,
+            warnings: Mutex::default(),
+            relayed: Mutex::default(),
+            added: Notify::new(),
+        }
     }
 
     /// Tells the tenant of a refusal.
     pub fn warn(&self, resource: Resource, object: &Meta, refusal: &Refusal) {
-        self.push(&self.warnings, event::warning(resource, object, refusal, clock::now()));
+        self.push(
+            &self.warnings,
+            event::warning(resource, object, refusal, clock::now()),
+        );
     }
 
     /// Passes on a host event, as `translate` gives it once the warnings before it are written.
@@ -87,13 +96,22 @@ impl Recorder {
                 self.count_dropped();
                 continue;
             };
-            let Err(error) = self.write(&typed, &mut allowances).await else { continue };
+            let Err(error) = self.write(&typed, &mut allowances).await else {
+                continue;
+            };
             debug!(%error, "could not record an event");
-            if retries.iter().any(|retry: &Retry| retry.event["metadata"] == event["metadata"]) {
+            if retries
+                .iter()
+                .any(|retry: &Retry| retry.event["metadata"] == event["metadata"])
+            {
                 continue;
             }
             if attempts > 1 && !error.is_rejection() && retries.len() < BACKLOG {
-                retries.push_back(Retry { due: Instant::now() + RETRY_INTERVAL, event, attempts: attempts - 1 });
+                retries.push_back(Retry {
+                    due: Instant::now() + RETRY_INTERVAL,
+                    event,
+                    attempts: attempts - 1,
+                });
             } else {
                 self.count_dropped();
             }
@@ -112,39 +130,65 @@ impl Recorder {
             {
                 return (retry.event, retry.attempts);
             }
-            if let Some(event) =
-                std::iter::from_fn(|| self.relayed.lock().pop_front()).find_map(|translate| translate())
+            if let Some(event) = std::iter::from_fn(|| self.relayed.lock().pop_front())
+                .find_map(|translate| translate())
             {
                 return (event, 1);
             }
             match due {
-                Some(due) => timeout_at(due, self.added.notified()).await.unwrap_or_default(),
+                Some(due) => timeout_at(due, self.added.notified())
+                    .await
+                    .unwrap_or_default(),
                 None => self.added.notified().await,
             }
         }
     }
 
     /// Reads first, so that a retry or a restart writes nothing twice.
-    async fn write(&self, event: &Event, allowances: &mut Allowances) -> Result<(), cluster::Error> {
-        let Event { metadata, involved_object, count, message, last_timestamp, .. } = event;
-        let [namespace, name, uid] =
-            [&metadata.namespace, &metadata.name, &involved_object.uid].map(|it| it.as_deref().unwrap_or_default());
+    async fn write(
+        &self,
+        event: &Event,
+        allowances: &mut Allowances,
+    ) -> Result<(), cluster::Error> {
+        let Event {
+            metadata,
+            involved_object,
+            count,
+            message,
+            last_timestamp,
+            ..
+        } = event;
+        let [namespace, name, uid] = [&metadata.namespace, &metadata.name, &involved_object.uid]
+            .map(|it| it.as_deref().unwrap_or_default());
         // That is where Kubernetes keeps the events of a cluster-wide object.
         // https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/apis/core/validation/events.go
-        let key = Key::new(if namespace.is_empty() { "default" } else { namespace }, name);
+        let key = Key::new(
+            if namespace.is_empty() {
+                "default"
+            } else {
+                namespace
+            },
+            name,
+        );
         let stored = self.events.fetch(&key).await?;
-        if stored.as_ref().is_some_and(|stored| stored.field("count").as_i64() >= count.map(i64::from)) {
+        if stored
+            .as_ref()
+            .is_some_and(|stored| stored.field("count").as_i64() >= count.map(i64::from))
+        {
             return Ok(());
         } else if !allowances.spend(uid, Instant::now()) {
             self.count_dropped();
             return Ok(());
         }
         match stored {
-            Some(_) => {
-                self.events
-                    .merge(&key, "", &json!({"count": count, "message": message, "lastTimestamp": last_timestamp}))
-                    .await?
-            }
+            Some(_) => self
+                .events
+                .merge(
+                    &key,
+                    "",
+                    &json!({"count": count, "message": message, "lastTimestamp": last_timestamp}),
+                )
+                .await?,
             None => self.events.create(&key, event).await?,
         };
         tokio::time::sleep(SPACING).await;
@@ -177,6 +221,13 @@ mod tests {
         let mut allowances = Allowances::default();
         let now = Instant::now();
         let mut spent = |uid, at| (0..100).filter(|_| allowances.spend(uid, at)).count();
-        assert_eq!([spent("noisy", now), spent("other", now), spent("noisy", now + REFILL * 2)], [25, 25, 2]);
+        assert_eq!(
+            [
+                spent("noisy", now),
+                spent("other", now),
+                spent("noisy", now + REFILL * 2)
+            ],
+            [25, 25, 2]
+        );
     }
 }

@@ -1,5 +1,6 @@
-//! Makes sure that the virtual cluster behind an address is still the same one, which is known by the UID of its
-//! `kube-system` namespace. Against any other, every host object would look like an orphan.
+//! Makes sure that the virtual cluster behind an address is still the same one, which is known by
+//! the UID of its `kube-system` namespace. Against any other, every host object would look like an
+//! orphan.
 
 use std::sync::{Arc, OnceLock};
 
@@ -21,13 +22,21 @@ fn kube_system() -> Key {
 
 impl Identity {
     pub(crate) fn new(namespaces: Arc<Cache<Virtual>>) -> Self {
-        Self { namespaces, uid: OnceLock::new() }
+        Self {
+            namespaces,
+            uid: OnceLock::new(),
+        }
     }
 
     /// Reads the UID of the cluster that has these namespaces.
     pub async fn read(namespaces: &Api<Virtual>) -> Result<String, Error> {
         let too_early = Error::Waiting("the virtual cluster has no kube-system namespace yet");
-        Ok(namespaces.peek(&kube_system()).await?.ok_or(too_early)?.metadata.uid)
+        Ok(namespaces
+            .peek(&kube_system())
+            .await?
+            .ok_or(too_early)?
+            .metadata
+            .uid)
     }
 
     /// Settles which cluster it is, for the life of the process.
@@ -42,16 +51,27 @@ impl Identity {
 
     /// Confirms by a live read that the server which just said "not found" is still our cluster's.
     pub async fn confirm(&self) -> Result<(), Error> {
-        Ok(self.check(&Self::read(&self.namespaces).await.map_err(|error| Error::Identity(error.into()))?)?)
+        Ok(self.check(
+            &Self::read(&self.namespaces)
+                .await
+                .map_err(|error| Error::Identity(error.into()))?,
+        )?)
     }
 
     /// Whether the cache has since shown another cluster behind the same address.
     pub(crate) fn check_cached(&self) -> Result<(), ClusterChanged> {
-        self.namespaces.record(&kube_system()).map_or(Ok(()), |record| self.check(record.uid()))
+        self.namespaces
+            .record(&kube_system())
+            .map_or(Ok(()), |record| self.check(record.uid()))
     }
 
     fn check(&self, found: &str) -> Result<(), ClusterChanged> {
         let other = self.uid().filter(|recorded| *recorded != found);
-        other.map_or(Ok(()), |recorded| Err(ClusterChanged { recorded: recorded.into(), found: found.into() }))
+        other.map_or(Ok(()), |recorded| {
+            Err(ClusterChanged {
+                recorded: recorded.into(),
+                found: found.into(),
+            })
+        })
     }
 }

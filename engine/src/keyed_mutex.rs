@@ -1,4 +1,5 @@
-//! Keeps two tasks from reconciling one key at once. The queue can't: a controller may require another's key directly.
+//! Keeps two tasks from reconciling one key at once. The queue can't: a controller may require
+//! another's key directly.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -23,7 +24,11 @@ pub struct Guard<'a> {
 impl KeyedMutex {
     pub async fn lock(&self, key: &Key) -> Guard<'_> {
         let lock = self.0.lock().entry(key.clone()).or_default().clone();
-        Guard { owner: self, key: key.clone(), reconciled_at: lock.lock_owned().await }
+        Guard {
+            owner: self,
+            key: key.clone(),
+            reconciled_at: lock.lock_owned().await,
+        }
     }
 }
 
@@ -52,7 +57,10 @@ mod tests {
             *guard.reconciled_at = Some(began);
         };
         let ask = async || *locks.lock(&key).await.reconciled_at;
-        assert_eq!(tokio::join!(provide, ask(), ask()), ((), Some(began), Some(began)));
+        assert_eq!(
+            tokio::join!(provide, ask(), ask()),
+            ((), Some(began), Some(began))
+        );
         assert!(locks.0.lock().is_empty());
         assert_eq!(ask().await, None);
     }

@@ -1,8 +1,9 @@
-//! A controller runtime for two clusters. It names no synced kind. This crate is internal, and makes no promise of a
-//! stable Rust API.
+//! A controller runtime for two clusters. It names no synced kind. This crate is internal, and
+//! makes no promise of a stable Rust API.
 //!
-//! A controller's constructor asks a [`Builder`] for its watches and subscribes to them. Changes become keys on one
-//! queue, and the [`Engine`] calls [`Controller::reconcile`] for each key once that controller's caches are loaded.
+//! A controller's constructor asks a [`Builder`] for its watches and subscribes to them. Changes
+//! become keys on one queue, and the [`Engine`] calls [`Controller::reconcile`] for each key once
+//! that controller's caches are loaded.
 
 mod api;
 mod builder;

@@ -1,4 +1,5 @@
-//! What a controller remembers about each key between reconciles. Losing it only costs a read or a wait.
+//! What a controller remembers about each key between reconciles. Losing it only costs a read or a
+//! wait.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -7,7 +8,8 @@ use model::Key;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-/// The state in which each key last needed nothing, such as the versions of an original and its copy.
+/// The state in which each key last needed nothing, such as the versions of an original and its
+/// copy.
 #[derive(Default)]
 pub struct Memo<V>(Mutex<HashMap<Key, V>>);
 
@@ -33,8 +35,14 @@ pub struct Grace(Mutex<HashMap<Key, Instant>>);
 impl Grace {
     /// How much of a grace period is left. It begins with the first call since [`Self::reset`].
     pub fn left(&self, key: &Key, period: Duration) -> Option<Duration> {
-        let since = *self.0.lock().entry(key.clone()).or_insert_with(Instant::now);
-        period.checked_sub(since.elapsed()).filter(|left| !left.is_zero())
+        let since = *self
+            .0
+            .lock()
+            .entry(key.clone())
+            .or_insert_with(Instant::now);
+        period
+            .checked_sub(since.elapsed())
+            .filter(|left| !left.is_zero())
     }
 
     /// The object is wanted again, or is gone.

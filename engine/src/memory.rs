@@ -1,7 +1,8 @@
 //! Shares out the process's memory, so that nothing a tenant stores can exhaust it.
 //!
-//! The caches of the virtual cluster get a quarter of the limit, and those of the host a little more, since a copy is
-//! larger than its original. The rest is for the program, for lists, and for the objects that are being worked on.
+//! The caches of the virtual cluster get a quarter of the limit, and those of the host a little
+//! more, since a copy is larger than its original. The rest is for the program, for lists, and for
+//! the objects that are being worked on.
 
 mod size;
 
@@ -13,7 +14,8 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 pub(crate) use self::size::{Size, parsed_size};
 
-/// Objects that cost more get only half of a side's share, so that they can't crowd out ordinary ones.
+/// Objects that cost more get only half of a side's share, so that they can't crowd out ordinary
+/// ones.
 const LARGE_COST: usize = 32 << 10;
 /// Objects that take more when parsed count against the memory for work in progress.
 pub(crate) const HEAVY: usize = 128 << 10;
@@ -90,7 +92,8 @@ impl Pool {
 struct Limit {
     /// What this side's caches may hold.
     share: usize,
-    /// The parsed size of the heavy objects that may be reconciled at once. A reconcile holds about six copies of each.
+    /// The parsed size of the heavy objects that may be reconciled at once. A reconcile holds about
+    /// six copies of each.
     work_bytes: usize,
     /// A permit for each KiB of that.
     work: Semaphore,
@@ -106,12 +109,18 @@ pub struct Memory {
 
 impl Memory {
     pub(crate) fn new(side: Side) -> Self {
-        Self { side, limit: OnceLock::new(), pool: Mutex::default() }
+        Self {
+            side,
+            limit: OnceLock::new(),
+            pool: Mutex::default(),
+        }
     }
 
     /// Takes this side's share of the limit of the whole process, if there is one.
     pub fn limit_to(&self, bytes: Option<u64>) {
-        let Some(bytes) = bytes.and_then(|bytes| usize::try_from(bytes).ok()) else { return };
+        let Some(bytes) = bytes.and_then(|bytes| usize::try_from(bytes).ok()) else {
+            return;
+        };
         let work_bytes = LEAST_WORK_BYTES.max(bytes / 32);
         self.limit.get_or_init(|| Limit {
             share: bytes / 16 * if self.side == Side::Host { 5 } else { 4 },
@@ -123,7 +132,9 @@ impl Memory {
 
     /// The most that one object may take when parsed.
     pub(crate) fn largest_object(&self) -> usize {
-        self.limit.get().map_or(usize::MAX, |limit| limit.work_bytes)
+        self.limit
+            .get()
+            .map_or(usize::MAX, |limit| limit.work_bytes)
     }
 
     /// Whether this JSON is safe to parse, given that it holds so many objects.
@@ -136,11 +147,22 @@ impl Memory {
     pub fn has_plenty_for(&self, json: &[u8]) -> bool {
         let pool = *self.pool.lock();
         let is_roomy = |limit: &Limit| pool.all < limit.share / 2 && pool.large < limit.share / 4;
-        self.limit.get().is_none_or(|limit| json.len() < LARGE_COST && is_roomy(limit))
+        self.limit
+            .get()
+            .is_none_or(|limit| json.len() < LARGE_COST && is_roomy(limit))
     }
 
-    pub(crate) fn check(&self, Demand { size, held, ceiling }: Demand) -> Result<(), Shortage> {
-        let Some(limit) = self.limit.get() else { return Ok(()) };
+    pub(crate) fn check(
+        &self,
+        Demand {
+            size,
+            held,
+            ceiling,
+        }: Demand,
+    ) -> Result<(), Shortage> {
+        let Some(limit) = self.limit.get() else {
+            return Ok(());
+        };
         let most = limit.share / 8 * ceiling as usize;
         let pool = self.pool.lock().replaced(held as usize, size.cost as usize);
         if size.parsed as usize > limit.work_bytes {
@@ -165,13 +187,23 @@ impl Memory {
     /// Waits until objects of this parsed size can be worked on. The caller must hold no lock.
     pub(crate) async fn reserve_work(&self, bytes: usize) -> Option<SemaphorePermit<'_>> {
         let limit = self.limit.get().filter(|_| bytes > HEAVY)?;
-        limit.work.acquire_many((bytes.min(limit.work_bytes) >> 10).try_into().ok()?).await.ok()
+        limit
+            .work
+            .acquire_many((bytes.min(limit.work_bytes) >> 10).try_into().ok()?)
+            .await
+            .ok()
     }
 
     /// Waits until a request with a body of this length, if that is known, can be read.
     pub async fn reserve_request(&self, length: Option<u64>) -> Option<SemaphorePermit<'_>> {
         let is_large = length.is_none_or(|length| length > HEAVY as u64 / 2);
-        self.limit.get().filter(|_| is_large)?.large_requests.acquire().await.ok()
+        self.limit
+            .get()
+            .filter(|_| is_large)?
+            .large_requests
+            .acquire()
+            .await
+            .ok()
     }
 }
 
@@ -191,7 +223,11 @@ mod tests {
     fn fill(memory: &Memory, cost: u32, ceiling: Ceiling) -> (usize, Shortage) {
         let mut count = 0;
         loop {
-            match memory.check(Demand { size: Size { cost, parsed: cost }, held: 0, ceiling }) {
+            match memory.check(Demand {
+                size: Size { cost, parsed: cost },
+                held: 0,
+                ceiling,
+            }) {
                 Ok(()) => memory.replace(0, cost as usize),
                 Err(shortage) => return (count, shortage),
             }
@@ -202,10 +238,22 @@ mod tests {
     #[test]
     fn large_objects_leave_room_for_small_ones_and_those_for_deletions() {
         let memory = memory();
-        assert_eq!(fill(&memory, 9 << 20, Ceiling::Usual), (0, Shortage::TooLarge));
-        assert_eq!(fill(&memory, 1 << 20, Ceiling::Usual), (32, Shortage::LargeObjects));
-        assert_eq!(fill(&memory, 2 << 10, Ceiling::Usual), (16_384, Shortage::Objects));
-        assert_eq!(fill(&memory, 2 << 10, Ceiling::Reserve), (4096, Shortage::Objects));
+        assert_eq!(
+            fill(&memory, 9 << 20, Ceiling::Usual),
+            (0, Shortage::TooLarge)
+        );
+        assert_eq!(
+            fill(&memory, 1 << 20, Ceiling::Usual),
+            (32, Shortage::LargeObjects)
+        );
+        assert_eq!(
+            fill(&memory, 2 << 10, Ceiling::Usual),
+            (16_384, Shortage::Objects)
+        );
+        assert_eq!(
+            fill(&memory, 2 << 10, Ceiling::Reserve),
+            (4096, Shortage::Objects)
+        );
 
         memory.replace(1 << 20, 0);
         assert_eq!(fill(&memory, 2 << 10, Ceiling::Reserve).0, 512);
@@ -214,10 +262,16 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn heavy_work_waits_its_turn_and_light_work_does_not() {
         let memory = memory();
-        let starts =
-            async |bytes| tokio::time::timeout(Duration::from_secs(1), memory.reserve_work(bytes)).await.is_ok();
+        let starts = async |bytes| {
+            tokio::time::timeout(Duration::from_secs(1), memory.reserve_work(bytes))
+                .await
+                .is_ok()
+        };
         let all = memory.reserve_work(usize::MAX).await;
-        assert_eq!([starts(HEAVY).await, starts(HEAVY + 1).await], [true, false]);
+        assert_eq!(
+            [starts(HEAVY).await, starts(HEAVY + 1).await],
+            [true, false]
+        );
         drop(all);
         assert!(starts(HEAVY + 1).await);
     }

@@ -1,4 +1,5 @@
-//! The work queue: keys, never events, so a burst of changes to one object is one reconcile of its latest state.
+//! The work queue: keys, never events, so a burst of changes to one object is one reconcile of its
+//! latest state.
 
 mod schedule;
 
@@ -18,7 +19,10 @@ pub(crate) struct WorkQueue<K> {
 
 impl<K: Namespaced> WorkQueue<K> {
     pub fn new(concurrency: usize) -> Self {
-        Self { schedule: Mutex::new(Schedule::new(concurrency)), changed: Notify::new() }
+        Self {
+            schedule: Mutex::new(Schedule::new(concurrency)),
+            changed: Notify::new(),
+        }
     }
 
     pub fn add(&self, key: K, priority: Priority) {
@@ -38,8 +42,11 @@ impl<K: Namespaced> WorkQueue<K> {
                 }
                 schedule.next_due()
             };
-            let _ =
-                tokio::time::timeout_at(due.unwrap_or(now + Duration::from_secs(3600)), self.changed.notified()).await;
+            let _ = tokio::time::timeout_at(
+                due.unwrap_or(now + Duration::from_secs(3600)),
+                self.changed.notified(),
+            )
+            .await;
         }
     }
 

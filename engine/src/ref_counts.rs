@@ -16,7 +16,10 @@ pub struct RefCounts<K> {
 
 impl<K> Default for RefCounts<K> {
     fn default() -> Self {
-        Self { counts: Mutex::default(), queue: OnceLock::new() }
+        Self {
+            counts: Mutex::default(),
+            queue: OnceLock::new(),
+        }
     }
 }
 
@@ -56,6 +59,8 @@ impl<K: QueueKey + Ord> RefCounts<K> {
     }
 
     fn enqueue(&self, key: &K) {
-        self.queue.get().inspect(|queue| queue.add(key, Priority::Bulk));
+        self.queue
+            .get()
+            .inspect(|queue| queue.add(key, Priority::Bulk));
     }
 }

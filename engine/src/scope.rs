@@ -1,4 +1,5 @@
-//! What the caches and the client must know of the reconcile that is calling them. Outside of one, this does nothing.
+//! What the caches and the client must know of the reconcile that is calling them. Outside of one,
+//! this does nothing.
 
 use std::sync::Arc;
 
@@ -35,13 +36,22 @@ pub(crate) fn note_fetched(object: u64) {
 
 /// Whether the reconcile may be taking an object for gone that is only unknown.
 pub(crate) fn is_misinformed() -> bool {
-    let has_unknown = |scope: &Arc<Scope>| scope.missed.lock().iter().any(|it| !scope.fetched.lock().contains(it));
+    let has_unknown = |scope: &Arc<Scope>| {
+        scope
+            .missed
+            .lock()
+            .iter()
+            .any(|it| !scope.fetched.lock().contains(it))
+    };
     SCOPE.try_with(has_unknown).unwrap_or(false)
 }
 
 /// Takes a permit, unless the reconcile has one, and keeps it until the reconcile ends.
 pub(crate) async fn hold(permits: &Arc<Semaphore>) {
     if let Ok(scope) = SCOPE.try_with(Arc::clone) {
-        scope.large_reads.get_or_init(async || permits.clone().acquire_owned().await.ok()).await;
+        scope
+            .large_reads
+            .get_or_init(async || permits.clone().acquire_owned().await.ok())
+            .await;
     }
 }

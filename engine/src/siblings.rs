@@ -1,4 +1,5 @@
-//! What the watches of one server tell each other, so that one of them can make the frequent calls for all.
+//! What the watches of one server tell each other, so that one of them can make the frequent calls
+//! for all.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -8,8 +9,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::signal::Signal;
 
-/// How soon one of the forbidden resources is tried again. The pause doubles, since an upgrade applies its RBAC within
-/// seconds of the start, or not at all.
+/// How soon one of the forbidden resources is tried again. The pause doubles, since an upgrade
+/// applies its RBAC within seconds of the start, or not at all.
 const FIRST_FORBIDDEN_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_FORBIDDEN_PAUSE: Duration = Duration::from_secs(60);
 /// How often one of the watches that get no bookmarks is replaced.
@@ -28,8 +29,8 @@ pub(crate) struct Siblings {
 }
 
 impl Siblings {
-    /// Whether the sentinel has listed its resource. Until then, a 403 only means that podsyncer's role is not bound
-    /// yet, or that the server is starting.
+    /// Whether the sentinel has listed its resource. Until then, a 403 only means that podsyncer's
+    /// role is not bound yet, or that the server is starting.
     pub fn has_access(&self) -> bool {
         self.has_access.load(Ordering::Relaxed)
     }

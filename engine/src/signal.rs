@@ -1,5 +1,5 @@
-//! Tells tasks that something happened. A `watch` channel would wake them in a random order, and the simulation could
-//! not play a history twice.
+//! Tells tasks that something happened. A `watch` channel would wake them in a random order, and
+//! the simulation could not play a history twice.
 //! <https://github.com/tokio-rs/tokio/blob/5fb19a83dcd2/tokio/src/sync/watch.rs>
 
 use tokio::sync::broadcast::{Receiver, Sender};

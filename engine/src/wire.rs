@@ -9,8 +9,8 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-/// The metadata, less `managedFields`, and the other top-level fields. Those are left unparsed, so no value in them can
-/// fail a list.
+/// The metadata, less `managedFields`, and the other top-level fields. Those are left unparsed, so
+/// no value in them can fail a list.
 #[derive(Default)]
 pub(crate) struct Wire<'a> {
     pub metadata: Meta,

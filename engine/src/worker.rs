@@ -1,4 +1,5 @@
-//! Runs the watches, and takes keys from the queue: to reconcile them as the leader, and to let them go on standby.
+//! Runs the watches, and takes keys from the queue: to reconcile them as the leader, and to let
+//! them go on standby.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -44,7 +45,11 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub(crate) fn new(identity: Arc<Identity>, recorder: Arc<Recorder>, metrics: Arc<Metrics>) -> Self {
+    pub(crate) fn new(
+        identity: Arc<Identity>,
+        recorder: Arc<Recorder>,
+        metrics: Arc<Metrics>,
+    ) -> Self {
         let work = Arc::new(WorkQueue::new(CONCURRENCY));
         Self {
             health: Health::default(),
@@ -61,13 +66,18 @@ impl Engine {
         }
     }
 
-    /// Keeps the caches current, and lets each controller go on once its own are ready. Dropping it stops the watches.
+    /// Keeps the caches current, and lets each controller go on once its own are ready. Dropping it
+    /// stops the watches.
     pub async fn watch(&self) -> Infallible {
         let mut changes = self.states_changed.subscribe();
         let _watches: JoinSet<_> = self
             .caches
             .iter()
-            .map(|cache| cache.clone().run(&self.health, &self.recorder, self.states_changed.clone()))
+            .map(|cache| {
+                cache
+                    .clone()
+                    .run(&self.health, &self.recorder, self.states_changed.clone())
+            })
             .collect();
         loop {
             let _ = changes.recv().await;
@@ -76,8 +86,13 @@ impl Engine {
     }
 
     fn resume(&self) {
-        let resumed: Vec<usize> =
-            self.suspended.lock().iter().copied().filter(|at| self.controllers[*at].is_ready()).collect();
+        let resumed: Vec<usize> = self
+            .suspended
+            .lock()
+            .iter()
+            .copied()
+            .filter(|at| self.controllers[*at].is_ready())
+            .collect();
         self.suspended.lock().retain(|at| !resumed.contains(at));
         if !resumed.is_empty() {
             self.replay();
@@ -94,13 +109,16 @@ impl Engine {
         });
     }
 
-    /// Reconciles for as long as it is polled and the term lasts. It ends only if the virtual cluster is another.
+    /// Reconciles for as long as it is polled and the term lasts. It ends only if the virtual
+    /// cluster is another.
     pub async fn lead(&self, term: &Arc<Term>) -> ClusterChanged {
         self.resume();
         let start = async {
             let mut restored = self.identity.namespaces.cluster.restored.subscribe();
             loop {
-                self.controllers.iter().for_each(|controller| controller.started());
+                self.controllers
+                    .iter()
+                    .for_each(|controller| controller.started());
                 let _ = restored.recv().await;
             }
         };
@@ -122,7 +140,11 @@ impl Engine {
     }
 
     /// Reconciles one controller's keys, whether or not its caches are ready, and no other's.
-    pub async fn lead_only<C: Controller>(&self, handle: &Handle<C>, term: &Arc<Term>) -> Infallible {
+    pub async fn lead_only<C: Controller>(
+        &self,
+        handle: &Handle<C>,
+        term: &Arc<Term>,
+    ) -> Infallible {
         loop {
             let item = self.work.next().await;
             self.start_if(item.key.controller == handle.queue.controller, item, term);
@@ -138,7 +160,8 @@ impl Engine {
         }
     }
 
-    /// Queues every object again, since a replica that did not lead can't know what was left undone.
+    /// Queues every object again, since a replica that did not lead can't know what was left
+    /// undone.
     pub fn replay(&self) {
         self.caches.iter().for_each(|cache| cache.replay());
     }
@@ -146,9 +169,14 @@ impl Engine {
     /// The metrics in Prometheus' text format.
     pub fn metrics_page(&self) -> prometheus::Result<String> {
         for (priority, depth) in self.work.depths() {
-            self.metrics.queue_depth.with_label_values(&[priority.name()]).set(depth.try_into().unwrap_or(i64::MAX));
+            self.metrics
+                .queue_depth
+                .with_label_values(&[priority.name()])
+                .set(depth.try_into().unwrap_or(i64::MAX));
         }
-        self.controllers.iter().for_each(|controller| controller.update_metrics());
+        self.controllers
+            .iter()
+            .for_each(|controller| controller.update_metrics());
         prometheus::TextEncoder::new().encode_to_string(&self.metrics.registry.gather())
     }
 
@@ -173,24 +201,39 @@ impl Engine {
             let rounds = async {
                 loop {
                     let memory = &identity.namespaces.cluster.memory;
-                    let _reserved = memory.reserve_work(controller.parsed_size(&item.key.key)).await;
+                    let _reserved = memory
+                        .reserve_work(controller.parsed_size(&item.key.key))
+                        .await;
                     let action = reconcile(&*controller, &item, &metrics).await;
                     // What must hold for the first round must hold for each.
-                    if running.is_closed() || identity.check_cached().is_err() || !work.extend(&mut item, action) {
+                    if running.is_closed()
+                        || identity.check_cached().is_err()
+                        || !work.extend(&mut item, action)
+                    {
                         return action;
                     }
                 }
             };
-            let cut_short = Action { requeue_after: Some(Duration::from_secs(1)), ..Action::default() };
+            let cut_short = Action {
+                requeue_after: Some(Duration::from_secs(1)),
+                ..Action::default()
+            };
             let action = term.bound(rounds).await.unwrap_or(cut_short);
             work.done(item, action);
         });
     }
 }
 
-async fn reconcile(controller: &dyn Erased, item: &WorkItem<Request>, metrics: &Arc<Metrics>) -> Action {
-    let priority =
-        if item.priority == Priority::Interactive { CallPriority::Interactive } else { CallPriority::Ordinary };
+async fn reconcile(
+    controller: &dyn Erased,
+    item: &WorkItem<Request>,
+    metrics: &Arc<Metrics>,
+) -> Action {
+    let priority = if item.priority == Priority::Interactive {
+        CallPriority::Interactive
+    } else {
+        CallPriority::Ordinary
+    };
     let run = Reconcile {
         since: item.since,
         failures: item.failures,

@@ -31,7 +31,12 @@ pub struct Server<'a> {
 struct Fixed(IpAddr);
 
 impl Resolver for Fixed {
-    fn resolve(&self, _: &Uri, _: &Config, _: NextTimeout) -> Result<ResolvedSocketAddrs, ureq::Error> {
+    fn resolve(
+        &self,
+        _: &Uri,
+        _: &Config,
+        _: NextTimeout,
+    ) -> Result<ResolvedSocketAddrs, ureq::Error> {
         let mut addresses = self.empty();
         addresses.push(SocketAddr::new(self.0, 443));
         Ok(addresses)
@@ -42,35 +47,75 @@ impl Server<'_> {
     /// Looks once. The error is what there is still to wait for.
     pub fn check(&self, resources: &[&str]) -> Result<(), String> {
         // Both files are read each time, since either may be replaced while we wait.
-        let agent = self.agent().map_err(|cause| format!("the API server ({cause})"))?;
-        let client = Client { agent, token: fs::read_to_string(self.token).ok() };
+        let agent = self
+            .agent()
+            .map_err(|cause| format!("the API server ({cause})"))?;
+        let client = Client {
+            agent,
+            token: fs::read_to_string(self.token).ok(),
+        };
         // A token that has run out is turned away even where none is needed.
-        let anonymously = |cause| Client { agent: client.agent.clone(), token: None }.get("/readyz").map_err(|_| cause);
+        let anonymously = |cause| {
+            Client {
+                agent: client.agent.clone(),
+                token: None,
+            }
+            .get("/readyz")
+            .map_err(|_| cause)
+        };
         client
             .get("/readyz")
-            .or_else(|cause| if cause.ends_with("401") { anonymously(cause) } else { Err(cause) })
+            .or_else(|cause| {
+                if cause.ends_with("401") {
+                    anonymously(cause)
+                } else {
+                    Err(cause)
+                }
+            })
             .and_then(|body| body.ok_or("it has no /readyz".into()))
             .map_err(|cause| format!("the API server ({cause})"))?;
-        resources.iter().try_for_each(|resource| match client.serves(resource) {
-            Ok(true) => Ok(()),
-            Ok(false) => Err(format!("the resource {resource}")),
-            Err(cause) => Err(format!("the resource {resource} ({cause})")),
-        })
+        resources
+            .iter()
+            .try_for_each(|resource| match client.serves(resource) {
+                Ok(true) => Ok(()),
+                Ok(false) => Err(format!("the resource {resource}")),
+                Err(cause) => Err(format!("the resource {resource} ({cause})")),
+            })
     }
 
     fn agent(&self) -> Result<Agent, String> {
-        let address = self.address.parse().map_err(|_| format!("{:?} is not an IP address", self.address))?;
-        let pem = fs::read(self.authority).map_err(|error| format!("read {}: {error}", self.authority))?;
-        let roots = parse_pem(&pem)
-            .filter_map(|item| if let Ok(PemItem::Certificate(root)) = item { Some(root) } else { None });
-        let tls =
-            TlsConfig::builder().root_certs(RootCerts::from(roots)).unversioned_rustls_crypto_provider(provider());
-        let config = Agent::config_builder().tls_config(tls.build()).proxy(None).max_redirects(0);
-        Ok(Agent::with_parts(config.timeout_global(Some(DEADLINE)).build(), DefaultConnector::new(), Fixed(address)))
+        let address = self
+            .address
+            .parse()
+            .map_err(|_| format!("{:?} is not an IP address", self.address))?;
+        let pem = fs::read(self.authority)
+            .map_err(|error| format!("read {}: {error}", self.authority))?;
+        let roots = parse_pem(&pem).filter_map(|item| {
+            if let Ok(PemItem::Certificate(root)) = item {
+                Some(root)
+            } else {
+                None
+            }
+        });
+        let tls = TlsConfig::builder()
+            .root_certs(RootCerts::from(roots))
+            .unversioned_rustls_crypto_provider(provider());
+        let config = Agent::config_builder()
+            .tls_config(tls.build())
+            .proxy(None)
+            .max_redirects(0);
+        Ok(Agent::with_parts(
+            config.timeout_global(Some(DEADLINE)).build(),
+            DefaultConnector::new(),
+            Fixed(address),
+        ))
     }
 }
 
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, but is far smaller than the provider that has")]
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but is far smaller than the provider that has"
+)]
 pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
@@ -87,7 +132,10 @@ impl Client {
         if let Some(token) = &self.token {
             request = request.header("Authorization", format!("Bearer {}", token.trim()));
         }
-        match request.call().and_then(|mut reply| reply.body_mut().read_to_string()) {
+        match request
+            .call()
+            .and_then(|mut reply| reply.body_mut().read_to_string())
+        {
             Ok(body) => Ok(Some(body)),
             Err(ureq::Error::StatusCode(404)) => Ok(None),
             Err(error) => Err(error.to_string()),
@@ -96,9 +144,14 @@ impl Client {
 
     /// One field of each item of a list in a discovery document.
     fn listed(&self, path: &str, list: &str, field: &str) -> Result<Vec<String>, String> {
-        let document: Value = self.get(path)?.and_then(|body| serde_json::from_str(&body).ok()).unwrap_or_default();
+        let document: Value = self
+            .get(path)?
+            .and_then(|body| serde_json::from_str(&body).ok())
+            .unwrap_or_default();
         let items = document[list].as_array().into_iter().flatten();
-        Ok(items.filter_map(|item| item[field].as_str().map(str::to_owned)).collect())
+        Ok(items
+            .filter_map(|item| item[field].as_str().map(str::to_owned))
+            .collect())
     }
 
     /// As in kubectl, a resource is `plural`, `plural.group` or `plural.version.group`.
@@ -107,11 +160,21 @@ impl Client {
         let mut paths = vec!["/api/v1".to_owned()];
         if !group.is_empty() {
             let versions = self.listed(&format!("/apis/{group}"), "versions", "groupVersion")?;
-            let exact = group.split_once('.').map(|(version, group)| format!("{group}/{version}"));
-            paths = versions.into_iter().chain(exact).map(|version| format!("/apis/{version}")).collect();
+            let exact = group
+                .split_once('.')
+                .map(|(version, group)| format!("{group}/{version}"));
+            paths = versions
+                .into_iter()
+                .chain(exact)
+                .map(|version| format!("/apis/{version}"))
+                .collect();
         }
         for path in paths {
-            if self.listed(&path, "resources", "name")?.iter().any(|name| name == plural) {
+            if self
+                .listed(&path, "resources", "name")?
+                .iter()
+                .any(|name| name == plural)
+            {
                 return Ok(true);
             }
         }

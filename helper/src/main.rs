@@ -1,6 +1,7 @@
 //! `podsyncer-helper` runs inside tenant pods, for what a pod's spec alone can't say.
 //!
-//! Only podsyncer writes its arguments. Pods and checkpoints keep them, so they are part of the stored format.
+//! Only podsyncer writes its arguments. Pods and checkpoints keep them, so they are part of the
+//! stored format.
 
 mod api;
 mod hosts;
@@ -23,22 +24,43 @@ const USAGE: &str = "usage: podsyncer-helper hosts SHORT_NAME FULL_NAME FROM_FIL
        podsyncer-helper survey|pack|unpack VOLUME";
 
 fn main() -> ExitCode {
-    let arguments: Vec<String> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+    let arguments: Vec<String> = std::env::args_os()
+        .skip(1)
+        .map(|word| word.to_string_lossy().into_owned())
+        .collect();
     // Not from `arguments`: a variable may have put bytes in them that are not UTF-8.
     let command = |from| std::env::args_os().skip(from).collect::<Vec<_>>();
     let result = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["hosts", short, full, from, to] => hosts::write(short, full, from, to),
         ["install", to] => wait::install(to),
-        ["wait", _id, address, authority, token, resources, seconds, report, ..] => {
-            wait::run(&api::Server { address, authority, token }, resources, seconds, &command(9)).inspect_err(
-                |cause| {
-                    let _ = std::fs::write(report, cause);
-                },
-            )
-        }
+        [
+            "wait",
+            _id,
+            address,
+            authority,
+            token,
+            resources,
+            seconds,
+            report,
+            ..,
+        ] => wait::run(
+            &api::Server {
+                address,
+                authority,
+                token,
+            },
+            resources,
+            seconds,
+            &command(9),
+        )
+        .inspect_err(|cause| {
+            let _ = std::fs::write(report, cause);
+        }),
         ["started", id, ..] => wait::has_started(id).and_then(|()| wait::turn_into(&command(3))),
         ["probe", port] => probe::connect(port),
-        ["probe", port, scheme, path, ref headers @ ..] => probe::fetch(port, scheme, path, headers),
+        ["probe", port, scheme, path, ref headers @ ..] => {
+            probe::fetch(port, scheme, path, headers)
+        }
         ["stop", id] => stop::run(id),
         ["restore", orders] => volume::restore::run(orders),
         ["backup", orders] => volume::backup::run(orders),

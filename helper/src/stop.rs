@@ -13,7 +13,9 @@ pub fn run(id: &str) -> Result<(), String> {
     if id.len() < SHORTEST_ID {
         return Err(format!("{id:?} is not a container's ID"));
     }
-    let signals = [(Signal::TERM, 0), (Signal::HUP, 2000)].into_iter().chain([(Signal::KILL, 100); 50]);
+    let signals = [(Signal::TERM, 0), (Signal::HUP, 2000)]
+        .into_iter()
+        .chain([(Signal::KILL, 100); 50]);
     for (signal, pause) in signals {
         let processes = processes_of(id)?;
         if processes.is_empty() {
@@ -30,7 +32,9 @@ pub fn run(id: &str) -> Result<(), String> {
 
 fn processes_of(id: &str) -> Result<Vec<Pid>, String> {
     let entries = fs::read_dir("/proc").map_err(|error| format!("read /proc: {error}"))?;
-    let is_its = |entry: &fs::DirEntry| fs::read_to_string(entry.path().join("cgroup")).is_ok_and(|it| it.contains(id));
+    let is_its = |entry: &fs::DirEntry| {
+        fs::read_to_string(entry.path().join("cgroup")).is_ok_and(|it| it.contains(id))
+    };
     Ok(entries
         .flatten()
         .filter(is_its)

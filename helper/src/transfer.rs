@@ -1,4 +1,5 @@
-//! Moves a claim's data for `podsyncer backup` and `restore`, which run these commands through `exec`.
+//! Moves a claim's data for `podsyncer backup` and `restore`, which run these commands through
+//! `exec`.
 
 mod pack;
 mod stream;
@@ -19,10 +20,13 @@ use signal_hook::consts::SIGTERM;
 
 const BUFFER: usize = 1 << 20;
 
-/// Keeps the container running for the other commands. With a number of `seconds`, it ends once it has been alone for
-/// that long, so that a command which was killed leaves nothing running.
+/// Keeps the container running for the other commands. With a number of `seconds`, it ends once it
+/// has been alone for that long, so that a command which was killed leaves nothing running.
 pub fn hold(seconds: Option<&str>) -> Result<(), String> {
-    let patience = seconds.map(str::parse).transpose().map_err(|error| format!("read the seconds: {error}"))?;
+    let patience = seconds
+        .map(str::parse)
+        .transpose()
+        .map_err(|error| format!("read the seconds: {error}"))?;
     // Process 1 ignores a signal for which it has no handler.
     // https://man7.org/linux/man-pages/man7/pid_namespaces.7.html
     signal_hook::flag::register_conditional_shutdown(SIGTERM, 0, Arc::new(AtomicBool::new(true)))
@@ -39,7 +43,9 @@ pub fn hold(seconds: Option<&str>) -> Result<(), String> {
 
 fn has_company() -> bool {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok()).any(|id| id != process::id())
+    entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok())
+        .any(|id| id != process::id())
 }
 
 /// Prints the size and the owners of a volume's data, or what this user may not read.
@@ -52,14 +58,21 @@ pub fn survey(volume: &str) -> Result<(), String> {
 pub fn pack(volume: &str) -> Result<(), String> {
     // Rust's own handle would flush at each line break.
     // https://github.com/rust-lang/rust/issues/60673
-    let out = io::stdout().as_fd().try_clone_to_owned().map_err(|error| error.to_string())?;
+    let out = io::stdout()
+        .as_fd()
+        .try_clone_to_owned()
+        .map_err(|error| error.to_string())?;
     let out = BufWriter::with_capacity(BUFFER, fs::File::from(out));
     pack::pack(Path::new(volume), out).map_err(|failure| failure.to_string())
 }
 
-/// Replaces a volume's content with standard input, and prints how many files lack some of their metadata.
+/// Replaces a volume's content with standard input, and prints how many files lack some of their
+/// metadata.
 pub fn unpack(volume: &str) -> Result<(), String> {
-    let inexact = unpack::unpack(Path::new(volume), BufReader::with_capacity(BUFFER, io::stdin()))?;
+    let inexact = unpack::unpack(
+        Path::new(volume),
+        BufReader::with_capacity(BUFFER, io::stdin()),
+    )?;
     println!("{inexact}");
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! What restoring and backing up a volume share: the look at the volume, and the way to report.
 //!
-//! The pod has no API rights. Reports are lines of JSON in the log and the termination message, which the syncer reads.
+//! The pod has no API rights. Reports are lines of JSON in the log and the termination message,
+//! which the syncer reads.
 
 pub mod backup;
 mod keys;
@@ -33,13 +34,23 @@ type Attempt = Result<Record, String>;
 
 fn record(outcome: Outcome, snapshot: &str, message: &str) -> Record {
     let message = message.chars().take(LONGEST_MESSAGE).collect();
-    Record { time: Timestamp::now(), outcome, snapshot: snapshot.into(), message }
+    Record {
+        time: Timestamp::now(),
+        outcome,
+        snapshot: snapshot.into(),
+        message,
+    }
 }
 
 /// Logs an attempt, and returns the line.
 fn report(direction: Direction, last: bool, attempt: Attempt) -> String {
     let record = attempt.unwrap_or_else(|cause| record(Outcome::Failed, "", &cause));
-    let line = json!(Report { direction, last, record }).to_string();
+    let line = json!(Report {
+        direction,
+        last,
+        record
+    })
+    .to_string();
     println!("{line}");
     line
 }
@@ -55,7 +66,9 @@ fn has_files(directory: &Path, except: &[&str]) -> bool {
     fs::read_dir(directory).map_or(true, |mut entries| {
         entries.any(|entry| match entry {
             Ok(entry) if except.iter().any(|name| entry.file_name() == *name) => false,
-            Ok(entry) if entry.file_type().is_ok_and(|kind| kind.is_dir()) => has_files(&entry.path(), &[]),
+            Ok(entry) if entry.file_type().is_ok_and(|kind| kind.is_dir()) => {
+                has_files(&entry.path(), &[])
+            }
             _ => true,
         })
     })

@@ -16,22 +16,40 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 
 /// Copies this program to where the tenant's containers can run it.
 pub fn install(to: &str) -> Result<(), String> {
-    // By way of another name, since a container that outlived its sandbox may still be running the old copy.
+    // By way of another name, since a container that outlived its sandbox may still be running the
+    // old copy.
     let partial = format!("{to}.partial");
     let copied = fs::copy("/proc/self/exe", &partial).and_then(|_| fs::rename(&partial, to));
     copied.map_err(|error| format!("copy the helper to {to}: {error}"))
 }
 
 /// Waits, and then becomes `command` if there is one.
-pub fn run(server: &Server, resources: &str, seconds: &str, command: &[OsString]) -> Result<(), String> {
-    // PID 1 gets only the signals that it has a handler for. Some images stop with SIGINT or SIGQUIT.
+pub fn run(
+    server: &Server,
+    resources: &str,
+    seconds: &str,
+    command: &[OsString],
+) -> Result<(), String> {
+    // PID 1 gets only the signals that it has a handler for. Some images stop with SIGINT or
+    // SIGQUIT.
     // https://man7.org/linux/man-pages/man7/pid_namespaces.7.html
     for signal in [SIGTERM, SIGINT, SIGQUIT] {
-        signal_hook::flag::register_conditional_shutdown(signal, 128 + signal, Arc::new(AtomicBool::new(true)))
-            .map_err(|error| format!("handle signals: {error}"))?;
+        signal_hook::flag::register_conditional_shutdown(
+            signal,
+            128 + signal,
+            Arc::new(AtomicBool::new(true)),
+        )
+        .map_err(|error| format!("handle signals: {error}"))?;
     }
-    let patience = Duration::from_secs(seconds.parse().map_err(|_| format!("{seconds:?} is not a number of seconds"))?);
-    let resources: Vec<&str> = resources.split(',').filter(|resource| !resource.is_empty()).collect();
+    let patience = Duration::from_secs(
+        seconds
+            .parse()
+            .map_err(|_| format!("{seconds:?} is not a number of seconds"))?,
+    );
+    let resources: Vec<&str> = resources
+        .split(',')
+        .filter(|resource| !resource.is_empty())
+        .collect();
     let began = Instant::now();
     let mut pause = Duration::from_millis(250);
     let mut said = String::new();
@@ -53,16 +71,32 @@ pub fn run(server: &Server, resources: &str, seconds: &str, command: &[OsString]
 
 /// Replaces this process with `command`, if there is one.
 pub fn turn_into(command: &[OsString]) -> Result<(), String> {
-    let Some((program, arguments)) = command.split_first() else { return Ok(()) };
-    Err(format!("run {}: {}", program.display(), Command::new(program).args(arguments).exec()))
+    let Some((program, arguments)) = command.split_first() else {
+        return Ok(());
+    };
+    Err(format!(
+        "run {}: {}",
+        program.display(),
+        Command::new(program).args(arguments).exec()
+    ))
 }
 
 /// The startup probe: it fails for as long as the wait with this `id` is going on.
 pub fn has_started(id: &str) -> Result<(), String> {
     let is_waiting = |process: fs::DirEntry| {
         let words = fs::read(process.path().join("cmdline")).unwrap_or_default();
-        words.split(|byte| *byte == 0).skip(1).take(2).eq([b"wait", id.as_bytes()])
+        words
+            .split(|byte| *byte == 0)
+            .skip(1)
+            .take(2)
+            .eq([b"wait", id.as_bytes()])
     };
-    let mut processes = fs::read_dir("/proc").map_err(|error| format!("read /proc: {error}"))?.flatten();
-    if processes.any(is_waiting) { Err("still waiting for the API server".into()) } else { Ok(()) }
+    let mut processes = fs::read_dir("/proc")
+        .map_err(|error| format!("read /proc: {error}"))?
+        .flatten();
+    if processes.any(is_waiting) {
+        Err("still waiting for the API server".into())
+    } else {
+        Ok(())
+    }
 }

@@ -9,8 +9,8 @@ use crate::{Files, migrate};
 
 /// Signs the API server's certificate, unless the operator brings a CA.
 pub const SERVER_CA: &str = "ca";
-/// Signs users' certificates. It is the only CA whose key the controller manager has, and so the only one from which a
-/// tenant can get a certificate.
+/// Signs users' certificates. It is the only CA whose key the controller manager has, and so the
+/// only one from which a tenant can get a certificate.
 pub const CLIENT_CA: &str = "client-ca";
 pub const ETCD_CA: &str = "etcd-ca";
 pub const FRONT_PROXY_CA: &str = "front-proxy-ca";
@@ -18,7 +18,8 @@ pub const FRONT_PROXY_CA: &str = "front-proxy-ca";
 pub const KUBELET_CA: &str = "kubelet-ca";
 pub const ALL: [&str; 5] = [SERVER_CA, CLIENT_CA, ETCD_CA, FRONT_PROXY_CA, KUBELET_CA];
 
-/// Tells this cluster's backups from another's. The credentials repeat it, so that it outlasts a deleted authority.
+/// Tells this cluster's backups from another's. The credentials repeat it, so that it outlasts a
+/// deleted authority.
 pub const ID: &str = "id";
 const TOKEN_KEY: &str = "service-accounts.key";
 const TOKEN_PUBLIC_KEY: &str = "service-accounts.pub";
@@ -28,13 +29,20 @@ const TOKEN_PUBLIC_KEY: &str = "service-accounts.pub";
 pub struct Authority(pub Files);
 
 impl Authority {
-    /// Adds what is missing, and extends each CA that is half-way through its life. It replaces no key.
+    /// Adds what is missing, and extends each CA that is half-way through its life. It replaces no
+    /// key.
     pub(crate) fn complete(&mut self, cluster: &str, now: Timestamp) -> Result<(), Error> {
         migrate::authority(&mut self.0);
         for name in ALL {
             match self.pair(name) {
-                Err(_) => self.set(name, KeyPair::authority(&format!("{cluster:.48}-{name}"), now)?),
-                Ok(ca) if certificate::expiry(&ca.certificate)?.duration_since(now) < AUTHORITY_LIFETIME / 2 => {
+                Err(_) => self.set(
+                    name,
+                    KeyPair::authority(&format!("{cluster:.48}-{name}"), now)?,
+                ),
+                Ok(ca)
+                    if certificate::expiry(&ca.certificate)?.duration_since(now)
+                        < AUTHORITY_LIFETIME / 2 =>
+                {
                     self.set(name, ca.extended(now)?);
                 }
                 Ok(_) => {}
@@ -42,44 +50,64 @@ impl Authority {
         }
         self.0.extend(self.id().map(|id| (ID.into(), id)));
         if !self.0.contains_key(TOKEN_KEY) {
-            self.0.insert(TOKEN_KEY.into(), certificate::generate_key()?);
+            self.0
+                .insert(TOKEN_KEY.into(), certificate::generate_key()?);
         }
-        self.0.insert(TOKEN_PUBLIC_KEY.into(), certificate::public_key(self.file(TOKEN_KEY)?)?);
+        self.0.insert(
+            TOKEN_PUBLIC_KEY.into(),
+            certificate::public_key(self.file(TOKEN_KEY)?)?,
+        );
         Ok(())
     }
 
     /// Replaces the keys behind every user's certificate and every token.
     pub(crate) fn revoke(&mut self, cluster: &str, now: Timestamp) -> Result<(), Error> {
-        self.set(CLIENT_CA, KeyPair::authority(&format!("{cluster:.48}-{CLIENT_CA}"), now)?);
+        self.set(
+            CLIENT_CA,
+            KeyPair::authority(&format!("{cluster:.48}-{CLIENT_CA}"), now)?,
+        );
         self.0.remove(TOKEN_KEY);
         Ok(())
     }
 
-    /// Whether these are the keys of the same virtual cluster. Neither a revocation nor new CAs change that.
+    /// Whether these are the keys of the same virtual cluster. Neither a revocation nor new CAs
+    /// change that.
     pub fn is_same_cluster(&self, other: &Self) -> bool {
         self.id() == other.id()
     }
 
     /// It begins as a digest of the oldest key.
     fn id(&self) -> Option<String> {
-        let digest = || Some(format!("{:x}", Sha256::digest(self.pair(SERVER_CA).ok()?.key)));
+        let digest = || {
+            Some(format!(
+                "{:x}",
+                Sha256::digest(self.pair(SERVER_CA).ok()?.key)
+            ))
+        };
         self.0.get(ID).cloned().or_else(digest)
     }
 
-    /// Takes over the keys that another cluster's users know. Those that only the components use stay.
+    /// Takes over the keys that another cluster's users know. Those that only the components use
+    /// stay.
     pub fn adopt(&mut self, other: &Self) -> Result<(), Error> {
         let mut other = other.clone();
         migrate::authority(&mut other.0);
         for name in [SERVER_CA, CLIENT_CA] {
             self.set(name, other.pair(name)?);
         }
-        self.0.insert(TOKEN_KEY.into(), other.file(TOKEN_KEY)?.into());
+        self.0
+            .insert(TOKEN_KEY.into(), other.file(TOKEN_KEY)?.into());
         self.0.extend(other.id().map(|id| (ID.into(), id)));
         Ok(())
     }
 
     /// A certificate with which a user signs in.
-    pub fn issue_user(&self, user: &Subject, now: Timestamp, lifetime: SignedDuration) -> Result<KeyPair, Error> {
+    pub fn issue_user(
+        &self,
+        user: &Subject,
+        now: Timestamp,
+        lifetime: SignedDuration,
+    ) -> Result<KeyPair, Error> {
         self.pair(CLIENT_CA)?.issue(user, now, lifetime)
     }
 
@@ -98,23 +126,35 @@ impl Authority {
         Ok(self.pair(ETCD_CA)?.certificate)
     }
 
-    /// A component's static token. The API server reads those only at start, so they are derived and not random: they
-    /// change only when the signing key does.
+    /// A component's static token. The API server reads those only at start, so they are derived
+    /// and not random: they change only when the signing key does.
     /// <https://kubernetes.io/docs/reference/access-authn-authz/authentication/#static-token-file>
     pub(crate) fn token(&self, user: &str) -> Result<String, Error> {
-        Ok(format!("{:x}", Sha256::digest(format!("{}\0{user}\0static token", self.file(TOKEN_KEY)?))))
+        Ok(format!(
+            "{:x}",
+            Sha256::digest(format!("{}\0{user}\0static token", self.file(TOKEN_KEY)?))
+        ))
     }
 
     pub(crate) fn pair(&self, name: &str) -> Result<KeyPair, Error> {
         let file = |suffix: &str| self.file(&format!("{name}.{suffix}")).map(str::to_owned);
-        Ok(KeyPair { certificate: file("crt")?, key: file("key")? })
+        Ok(KeyPair {
+            certificate: file("crt")?,
+            key: file("key")?,
+        })
     }
 
     fn file(&self, name: &str) -> Result<&str, Error> {
-        self.0.get(name).map(String::as_str).ok_or_else(|| Error::NoFile(name.into()))
+        self.0
+            .get(name)
+            .map(String::as_str)
+            .ok_or_else(|| Error::NoFile(name.into()))
     }
 
     fn set(&mut self, name: &str, KeyPair { certificate, key }: KeyPair) {
-        self.0.extend([(format!("{name}.crt"), certificate), (format!("{name}.key"), key)]);
+        self.0.extend([
+            (format!("{name}.crt"), certificate),
+            (format!("{name}.key"), key),
+        ]);
     }
 }

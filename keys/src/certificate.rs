@@ -1,7 +1,8 @@
 //! Issues and reads X.509 certificates.
 //!
-//! The certificate is assembled here, and not by `rcgen`, for the sake of CAs that others made. `rcgen` can't repeat
-//! every issuer's name byte for byte, and can't load the PKCS #1 keys that Helm generates.
+//! The certificate is assembled here, and not by `rcgen`, for the sake of CAs that others made.
+//! `rcgen` can't repeat every issuer's name byte for byte, and can't load the PKCS #1 keys that
+//! Helm generates.
 //! <https://github.com/rustls/rcgen/issues/300>
 
 use std::net::IpAddr;
@@ -14,7 +15,9 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 use sha2::{Digest, Sha256};
 use x509_cert::attr::AttributeTypeAndValue;
-use x509_cert::der::asn1::{Any, BitString, Ia5String, OctetString, SetOfVec, UtcTime, Utf8StringRef};
+use x509_cert::der::asn1::{
+    Any, BitString, Ia5String, OctetString, SetOfVec, UtcTime, Utf8StringRef,
+};
 use x509_cert::der::oid::db::{rfc4519, rfc5280, rfc5912};
 use x509_cert::der::oid::{AssociatedOid, ObjectIdentifier};
 use x509_cert::der::pem::LineEnding;
@@ -22,8 +25,8 @@ use x509_cert::der::{self, DateTime, Decode, Encode, EncodePem};
 use x509_cert::ext::Extension;
 use x509_cert::ext::pkix::name::GeneralName;
 use x509_cert::ext::pkix::{
-    AuthorityKeyIdentifier, BasicConstraints, ExtendedKeyUsage, KeyUsage, KeyUsages, SubjectAltName,
-    SubjectKeyIdentifier,
+    AuthorityKeyIdentifier, BasicConstraints, ExtendedKeyUsage, KeyUsage, KeyUsages,
+    SubjectAltName, SubjectKeyIdentifier,
 };
 use x509_cert::name::{Name, RdnSequence, RelativeDistinguishedName};
 use x509_cert::serial_number::SerialNumber;
@@ -59,16 +62,29 @@ pub struct Subject {
 
 impl Subject {
     pub(crate) fn named(name: &str) -> Self {
-        Self { name: name.into(), ..Self::default() }
+        Self {
+            name: name.into(),
+            ..Self::default()
+        }
     }
 
     fn distinguished_name(&self) -> der::Result<Name> {
         let part = |(oid, value): (ObjectIdentifier, &String)| {
-            let attribute = AttributeTypeAndValue { oid, value: Any::encode_from(&Utf8StringRef::new(value)?)? };
+            let attribute = AttributeTypeAndValue {
+                oid,
+                value: Any::encode_from(&Utf8StringRef::new(value)?)?,
+            };
             SetOfVec::try_from([attribute]).map(RelativeDistinguishedName)
         };
-        let group = self.group.iter().map(|group| (rfc4519::ORGANIZATION_NAME, group));
-        group.chain([(rfc4519::COMMON_NAME, &self.name)]).map(part).collect::<der::Result<_>>().map(RdnSequence)
+        let group = self
+            .group
+            .iter()
+            .map(|group| (rfc4519::ORGANIZATION_NAME, group));
+        group
+            .chain([(rfc4519::COMMON_NAME, &self.name)])
+            .map(part)
+            .collect::<der::Result<_>>()
+            .map(RdnSequence)
     }
 }
 
@@ -76,48 +92,99 @@ impl KeyPair {
     /// A new self-signed CA.
     pub(crate) fn authority(name: &str, now: Timestamp) -> Result<Self, Error> {
         let (key, mut draft) = draft(&Subject::named(name), now, AUTHORITY_LIFETIME)?;
-        let id = OctetString::new(&Sha256::digest(draft.subject_public_key_info.subject_public_key.raw_bytes())[..20])?;
+        let id = OctetString::new(
+            &Sha256::digest(draft.subject_public_key_info.subject_public_key.raw_bytes())[..20],
+        )?;
         draft.extensions = Some(vec![
-            extension(&BasicConstraints { ca: true, path_len_constraint: None }, true)?,
-            extension(&KeyUsage(KeyUsages::KeyCertSign | KeyUsages::DigitalSignature), true)?,
+            extension(
+                &BasicConstraints {
+                    ca: true,
+                    path_len_constraint: None,
+                },
+                true,
+            )?,
+            extension(
+                &KeyUsage(KeyUsages::KeyCertSign | KeyUsages::DigitalSignature),
+                true,
+            )?,
             extension(&SubjectKeyIdentifier(id), false)?,
         ]);
-        Ok(Self { certificate: sign(draft, &key)?, key })
+        Ok(Self {
+            certificate: sign(draft, &key)?,
+            key,
+        })
     }
 
-    /// This self-signed CA with a new expiry. Whatever it has signed, and whoever trusts it, goes on working.
+    /// This self-signed CA with a new expiry. Whatever it has signed, and whoever trusts it, goes
+    /// on working.
     pub(crate) fn extended(&self, now: Timestamp) -> Result<Self, Error> {
         let validity = validity(now, AUTHORITY_LIFETIME)?;
         let old = parse(&self.certificate)?.tbs_certificate;
-        let certificate = sign(TbsCertificate { validity, serial_number: serial_number()?, ..old }, &self.key)?;
-        Ok(Self { certificate, key: self.key.clone() })
+        let certificate = sign(
+            TbsCertificate {
+                validity,
+                serial_number: serial_number()?,
+                ..old
+            },
+            &self.key,
+        )?;
+        Ok(Self {
+            certificate,
+            key: self.key.clone(),
+        })
     }
 
     /// A new key, with a certificate from this CA.
-    pub(crate) fn issue(&self, subject: &Subject, now: Timestamp, lifetime: SignedDuration) -> Result<Self, Error> {
+    pub(crate) fn issue(
+        &self,
+        subject: &Subject,
+        now: Timestamp,
+        lifetime: SignedDuration,
+    ) -> Result<Self, Error> {
         let issuer = parse(&self.certificate)?.tbs_certificate;
         let (key, draft) = draft(subject, now, lifetime)?;
         let mut extensions = Vec::new();
         let mut uses = vec![rfc5280::ID_KP_CLIENT_AUTH];
         if !subject.hosts.is_empty() {
-            let hosts = subject.hosts.iter().map(|host| general_name(host)).collect::<der::Result<_>>()?;
+            let hosts = subject
+                .hosts
+                .iter()
+                .map(|host| general_name(host))
+                .collect::<der::Result<_>>()?;
             extensions.push(extension(&SubjectAltName(hosts), false)?);
             uses.push(rfc5280::ID_KP_SERVER_AUTH);
         }
         if let Some((_, SubjectKeyIdentifier(id))) = issuer.get()? {
-            let id = AuthorityKeyIdentifier { key_identifier: Some(id), ..AuthorityKeyIdentifier::default() };
+            let id = AuthorityKeyIdentifier {
+                key_identifier: Some(id),
+                ..AuthorityKeyIdentifier::default()
+            };
             extensions.push(extension(&id, false)?);
         }
-        extensions.push(extension(&KeyUsage(KeyUsages::DigitalSignature.into()), true)?);
+        extensions.push(extension(
+            &KeyUsage(KeyUsages::DigitalSignature.into()),
+            true,
+        )?);
         extensions.push(extension(&ExtendedKeyUsage(uses), false)?);
-        let draft = TbsCertificate { issuer: issuer.subject, extensions: Some(extensions), ..draft };
-        Ok(Self { certificate: sign(draft, &self.key)?, key })
+        let draft = TbsCertificate {
+            issuer: issuer.subject,
+            extensions: Some(extensions),
+            ..draft
+        };
+        Ok(Self {
+            certificate: sign(draft, &self.key)?,
+            key,
+        })
     }
 
     /// Checks that the key is the certificate's.
     pub(crate) fn check_key(&self) -> Result<(), Error> {
         let certificate = CertificateDer::from_pem_slice(self.certificate.as_bytes())?;
-        CertifiedKey::from_der(vec![certificate], PrivateKeyDer::from_pem_slice(self.key.as_bytes())?, &provider())?;
+        CertifiedKey::from_der(
+            vec![certificate],
+            PrivateKeyDer::from_pem_slice(self.key.as_bytes())?,
+            &provider(),
+        )?;
         Ok(())
     }
 
@@ -139,25 +206,43 @@ impl KeyPair {
         let signed = leaf.tbs_certificate.to_der()?;
         let mut algorithms = provider().signature_verification_algorithms.all.iter();
         Ok(leaf.tbs_certificate.issuer == issuer.subject
-            && algorithms.any(|it| it.verify_signature(key.raw_bytes(), &signed, leaf.signature.raw_bytes()).is_ok()))
+            && algorithms.any(|it| {
+                it.verify_signature(key.raw_bytes(), &signed, leaf.signature.raw_bytes())
+                    .is_ok()
+            }))
     }
 }
 
 /// When the first certificate in a PEM text expires.
 pub fn expiry(certificate: &str) -> Result<Timestamp, Error> {
-    let since_epoch = parse(certificate)?.tbs_certificate.validity.not_after.to_unix_duration();
-    Ok(Timestamp::UNIX_EPOCH.checked_add(since_epoch).unwrap_or(Timestamp::MAX))
+    let since_epoch = parse(certificate)?
+        .tbs_certificate
+        .validity
+        .not_after
+        .to_unix_duration();
+    Ok(Timestamp::UNIX_EPOCH
+        .checked_add(since_epoch)
+        .unwrap_or(Timestamp::MAX))
 }
 
 /// Whether a certificate lists each of these DNS names and IP addresses.
 pub fn covers(certificate: &str, hosts: &[String]) -> Result<bool, Error> {
-    let listed = parse(certificate)?.tbs_certificate.get()?.map(|(_, SubjectAltName(names))| names).unwrap_or_default();
-    Ok(hosts.iter().all(|host| general_name(host).is_ok_and(|host| listed.contains(&host))))
+    let listed = parse(certificate)?
+        .tbs_certificate
+        .get()?
+        .map(|(_, SubjectAltName(names))| names)
+        .unwrap_or_default();
+    Ok(hosts
+        .iter()
+        .all(|host| general_name(host).is_ok_and(|host| listed.contains(&host))))
 }
 
 /// Each certificate in a PEM text, in DER.
 pub fn certificates(pem: &str) -> Vec<Vec<u8>> {
-    CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().map(|certificate| certificate.to_vec()).collect()
+    CertificateDer::pem_slice_iter(pem.as_bytes())
+        .flatten()
+        .map(|certificate| certificate.to_vec())
+        .collect()
 }
 
 /// The public half of a private key, in PEM.
@@ -169,27 +254,44 @@ pub fn generate_key() -> Result<String, Error> {
     Ok(rcgen::KeyPair::generate()?.serialize_pem())
 }
 
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, and none is done here")]
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, and none is done here"
+)]
 fn provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
 fn parse(certificate: &str) -> Result<Certificate, Error> {
-    Ok(Certificate::from_der(&CertificateDer::from_pem_slice(certificate.as_bytes())?)?)
+    Ok(Certificate::from_der(&CertificateDer::from_pem_slice(
+        certificate.as_bytes(),
+    )?)?)
 }
 
 fn public_key_info(key: &str) -> Result<SubjectPublicKeyInfoOwned, Error> {
-    let key = provider().key_provider.load_private_key(PrivateKeyDer::from_pem_slice(key.as_bytes())?)?;
-    Ok(SubjectPublicKeyInfoOwned::from_der(&key.public_key().ok_or(Error::Unusable("the key has no public half"))?)?)
+    let key = provider()
+        .key_provider
+        .load_private_key(PrivateKeyDer::from_pem_slice(key.as_bytes())?)?;
+    Ok(SubjectPublicKeyInfoOwned::from_der(
+        &key.public_key()
+            .ok_or(Error::Unusable("the key has no public half"))?,
+    )?)
 }
 
 /// A new key, and its certificate as if it were self-signed, with no extension.
-fn draft(subject: &Subject, now: Timestamp, lifetime: SignedDuration) -> Result<(String, TbsCertificate), Error> {
+fn draft(
+    subject: &Subject,
+    now: Timestamp,
+    lifetime: SignedDuration,
+) -> Result<(String, TbsCertificate), Error> {
     let key = generate_key()?;
     let draft = TbsCertificate {
         version: Version::V3,
         serial_number: serial_number()?,
-        signature: AlgorithmIdentifierOwned { oid: rfc5912::ECDSA_WITH_SHA_256, parameters: None },
+        signature: AlgorithmIdentifierOwned {
+            oid: rfc5912::ECDSA_WITH_SHA_256,
+            parameters: None,
+        },
         issuer: subject.distinguished_name()?,
         validity: validity(now, lifetime)?,
         subject: subject.distinguished_name()?,
@@ -202,24 +304,51 @@ fn draft(subject: &Subject, now: Timestamp, lifetime: SignedDuration) -> Result<
 }
 
 fn sign(draft: TbsCertificate, key: &str) -> Result<String, Error> {
-    let key = provider().key_provider.load_private_key(PrivateKeyDer::from_pem_slice(key.as_bytes())?)?;
+    let key = provider()
+        .key_provider
+        .load_private_key(PrivateKeyDer::from_pem_slice(key.as_bytes())?)?;
     let schemes = [
-        (SignatureScheme::ECDSA_NISTP256_SHA256, rfc5912::ECDSA_WITH_SHA_256, None),
-        (SignatureScheme::ECDSA_NISTP384_SHA384, rfc5912::ECDSA_WITH_SHA_384, None),
-        (SignatureScheme::RSA_PKCS1_SHA256, rfc5912::SHA_256_WITH_RSA_ENCRYPTION, Some(Any::null())),
+        (
+            SignatureScheme::ECDSA_NISTP256_SHA256,
+            rfc5912::ECDSA_WITH_SHA_256,
+            None,
+        ),
+        (
+            SignatureScheme::ECDSA_NISTP384_SHA384,
+            rfc5912::ECDSA_WITH_SHA_384,
+            None,
+        ),
+        (
+            SignatureScheme::RSA_PKCS1_SHA256,
+            rfc5912::SHA_256_WITH_RSA_ENCRYPTION,
+            Some(Any::null()),
+        ),
     ];
     let choose = |(scheme, oid, parameters)| Some((key.choose_scheme(&[scheme])?, oid, parameters));
-    let (signer, oid, parameters) =
-        schemes.into_iter().find_map(choose).ok_or(Error::Unusable("the CA's key must be RSA, P-256 or P-384"))?;
+    let (signer, oid, parameters) = schemes
+        .into_iter()
+        .find_map(choose)
+        .ok_or(Error::Unusable("the CA's key must be RSA, P-256 or P-384"))?;
     let signature_algorithm = AlgorithmIdentifierOwned { oid, parameters };
-    let tbs_certificate = TbsCertificate { signature: signature_algorithm.clone(), ..draft };
+    let tbs_certificate = TbsCertificate {
+        signature: signature_algorithm.clone(),
+        ..draft
+    };
     let signature = BitString::from_bytes(&signer.sign(&tbs_certificate.to_der()?)?)?;
-    Ok(Certificate { tbs_certificate, signature_algorithm, signature }.to_pem(LineEnding::LF)?)
+    Ok(Certificate {
+        tbs_certificate,
+        signature_algorithm,
+        signature,
+    }
+    .to_pem(LineEnding::LF)?)
 }
 
 fn serial_number() -> Result<SerialNumber, Error> {
     let mut bytes = [0; 16];
-    provider().secure_random.fill(&mut bytes).map_err(rustls::Error::from)?;
+    provider()
+        .secure_random
+        .fill(&mut bytes)
+        .map_err(rustls::Error::from)?;
     Ok(SerialNumber::new(&bytes)?)
 }
 
@@ -227,10 +356,16 @@ fn validity(now: Timestamp, lifetime: SignedDuration) -> der::Result<Validity> {
     // RFC 5280 wants the short form for as long as it can hold the year.
     let time = |since_epoch: SignedDuration| {
         let date = DateTime::from_unix_duration(since_epoch.unsigned_abs())?;
-        der::Result::Ok(UtcTime::from_date_time(date).map_or_else(|_| Time::GeneralTime(date.into()), Time::UtcTime))
+        der::Result::Ok(
+            UtcTime::from_date_time(date)
+                .map_or_else(|_| Time::GeneralTime(date.into()), Time::UtcTime),
+        )
     };
     let now = now.as_duration();
-    Ok(Validity { not_before: time(now - BACKDATE)?, not_after: time(now.saturating_add(lifetime))? })
+    Ok(Validity {
+        not_before: time(now - BACKDATE)?,
+        not_after: time(now.saturating_add(lifetime))?,
+    })
 }
 
 fn general_name(host: &str) -> der::Result<GeneralName> {
@@ -247,5 +382,9 @@ fn general_name(host: &str) -> der::Result<GeneralName> {
 }
 
 fn extension<T: AssociatedOid + Encode>(value: &T, critical: bool) -> der::Result<Extension> {
-    Ok(Extension { extn_id: T::OID, critical, extn_value: OctetString::new(value.to_der()?)? })
+    Ok(Extension {
+        extn_id: T::OID,
+        critical,
+        extn_value: OctetString::new(value.to_der()?)?,
+    })
 }

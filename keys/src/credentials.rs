@@ -1,12 +1,15 @@
 //! The Secret `<name>-credentials`: what the CAs have issued to the components and to the tenant.
 //!
-//! Each component reads its certificate again when the file changes, so a renewal restarts nothing. The controller
-//! manager would keep an open connection past its certificate's expiry, so it has a token instead.
+//! Each component reads its certificate again when the file changes, so a renewal restarts nothing.
+//! The controller manager would keep an open connection past its certificate's expiry, so it has a
+//! token instead.
 
 use jiff::Timestamp;
 
 use crate::Files;
-use crate::authority::{self, Authority, CLIENT_CA, ETCD_CA, FRONT_PROXY_CA, KUBELET_CA, SERVER_CA};
+use crate::authority::{
+    self, Authority, CLIENT_CA, ETCD_CA, FRONT_PROXY_CA, KUBELET_CA, SERVER_CA,
+};
 use crate::certificate::{self, BACKDATE, KeyPair, Subject};
 use crate::error::Error;
 use crate::kubeconfig::{Kubeconfig, User};
@@ -47,7 +50,8 @@ pub struct Credentials {
     pub expires: Timestamp,
 }
 
-/// Keeps each certificate in `files` that is right and in the first half of its life, and issues the others.
+/// Keeps each certificate in `files` that is right and in the first half of its life, and issues
+/// the others.
 pub fn renew(
     files: Files,
     spec: &Spec,
@@ -56,50 +60,107 @@ pub fn renew(
     now: Timestamp,
 ) -> Result<Credentials, Error> {
     let server_ca = own.map_or_else(|| authority.pair(SERVER_CA), |own| Ok(own.pair.clone()))?;
-    let trust = own.map_or_else(|| server_ca.certificate.clone(), |own| chain(&own.pair.certificate, &own.roots));
+    let trust = own.map_or_else(
+        || server_ca.certificate.clone(),
+        |own| chain(&own.pair.certificate, &own.roots),
+    );
     let expires = certificate::expiry(&server_ca.certificate)?;
-    let mut it = Renewer { spec, now, trust: &trust, result: Credentials { files, expires } };
+    let mut it = Renewer {
+        spec,
+        now,
+        trust: &trust,
+        result: Credentials { files, expires },
+    };
 
-    let server = |name: &str, hosts: Vec<String>| Subject { hosts, ..Subject::named(name) };
+    let server = |name: &str, hosts: Vec<String>| Subject {
+        hosts,
+        ..Subject::named(name)
+    };
     let client_ca = authority.pair(CLIENT_CA)?;
     let etcd_ca = authority.pair(ETCD_CA)?;
-    it.files("serving", &server("kube-apiserver", spec.server_names.clone()), &server_ca)?;
-    it.files("syncer-serving", &server(SYNCER, spec.syncer_names.clone()), &authority.pair(KUBELET_CA)?)?;
+    it.files(
+        "serving",
+        &server("kube-apiserver", spec.server_names.clone()),
+        &server_ca,
+    )?;
+    it.files(
+        "syncer-serving",
+        &server(SYNCER, spec.syncer_names.clone()),
+        &authority.pair(KUBELET_CA)?,
+    )?;
     it.files("etcd", &server("etcd", vec!["127.0.0.1".into()]), &etcd_ca)?;
-    it.files("etcd-client", &Subject::named("kube-apiserver-etcd-client"), &etcd_ca)?;
-    it.files("kubelet-client", &Subject::named(KUBELET_CLIENT), &client_ca)?;
-    it.files("front-proxy-client", &Subject::named("front-proxy-client"), &authority.pair(FRONT_PROXY_CA)?)?;
+    it.files(
+        "etcd-client",
+        &Subject::named("kube-apiserver-etcd-client"),
+        &etcd_ca,
+    )?;
+    it.files(
+        "kubelet-client",
+        &Subject::named(KUBELET_CLIENT),
+        &client_ca,
+    )?;
+    it.files(
+        "front-proxy-client",
+        &Subject::named("front-proxy-client"),
+        &authority.pair(FRONT_PROXY_CA)?,
+    )?;
     it.certificate_kubeconfig(ADMIN_KUBECONFIG, ADMIN, &spec.url, &client_ca)?;
     it.certificate_kubeconfig(SYNCER_KUBECONFIG, SYNCER, &spec.internal_url, &client_ca)?;
 
     let token = |user| authority.token(user);
-    it.kubeconfig(SETUP_KUBECONFIG, &spec.internal_url, User::Token(token(SETUP)?))?;
+    it.kubeconfig(
+        SETUP_KUBECONFIG,
+        &spec.internal_url,
+        User::Token(token(SETUP)?),
+    )?;
     it.kubeconfig(
         "controller-manager-token.kubeconfig",
         "https://127.0.0.1:6443",
         User::Token(token(CONTROLLER_MANAGER)?),
     )?;
     let line = |(user, group)| Ok(format!("{},{user},{user}{group}\n", token(user)?));
-    let users = [(SETUP, ",system:masters"), (SCRAPER, ",system:monitoring"), (CONTROLLER_MANAGER, "")];
-    let tokens = users.into_iter().map(line).collect::<Result<String, Error>>()?;
+    let users = [
+        (SETUP, ",system:masters"),
+        (SCRAPER, ",system:monitoring"),
+        (CONTROLLER_MANAGER, ""),
+    ];
+    let tokens = users
+        .into_iter()
+        .map(line)
+        .collect::<Result<String, Error>>()?;
 
     let mut result = it.result;
-    result.files.extend([(TOKENS.into(), tokens), ("metrics.token".into(), token(SCRAPER)?), (TRUST.into(), trust)]);
-    result.files.extend(authority.0.get_key_value(authority::ID).map(|(file, id)| (file.clone(), id.clone())));
+    result.files.extend([
+        (TOKENS.into(), tokens),
+        ("metrics.token".into(), token(SCRAPER)?),
+        (TRUST.into(), trust),
+    ]);
+    result.files.extend(
+        authority
+            .0
+            .get_key_value(authority::ID)
+            .map(|(file, id)| (file.clone(), id.clone())),
+    );
     Ok(result)
 }
 
-/// Whether the control plane must restart, because something has changed that it reads only at start. The first
-/// release had no such files, and the upgrade from it restarts the control plane anyway.
+/// Whether the control plane must restart, because something has changed that it reads only at
+/// start. The first release had no such files, and the upgrade from it restarts the control plane
+/// anyway.
 pub fn needs_restart(old: (&Authority, &Files), new: (&Authority, &Files)) -> bool {
-    let differs = |old: &Files, new: &Files, file: &str| old.get(file).is_some_and(|old| Some(old) != new.get(file));
+    let differs = |old: &Files, new: &Files, file: &str| {
+        old.get(file).is_some_and(|old| Some(old) != new.get(file))
+    };
     READ_AT_START.iter().any(|file| differs(old.1, new.1, file))
-        || authority::ALL.iter().any(|name| differs(&old.0.0, &new.0.0, &format!("{name}.crt")))
+        || authority::ALL
+            .iter()
+            .any(|name| differs(&old.0.0, &new.0.0, &format!("{name}.crt")))
 }
 
 /// The API server's certificate among the Secret's files.
 pub fn serving(files: &Files) -> KeyPair {
-    let [certificate, key] = ["serving.crt", "serving.key"].map(|name| files.get(name).cloned().unwrap_or_default());
+    let [certificate, key] =
+        ["serving.crt", "serving.key"].map(|name| files.get(name).cloned().unwrap_or_default());
     KeyPair { certificate, key }
 }
 
@@ -117,29 +178,61 @@ struct Renewer<'a> {
 impl Renewer<'_> {
     fn files(&mut self, name: &str, subject: &Subject, ca: &KeyPair) -> Result<(), Error> {
         let names = ["crt", "key"].map(|suffix| format!("{name}.{suffix}"));
-        let [certificate, key] = names.each_ref().map(|name| self.result.files.get(name).cloned());
-        let found = certificate.zip(key).map(|(certificate, key)| KeyPair { certificate, key });
+        let [certificate, key] = names
+            .each_ref()
+            .map(|name| self.result.files.get(name).cloned());
+        let found = certificate
+            .zip(key)
+            .map(|(certificate, key)| KeyPair { certificate, key });
         let KeyPair { certificate, key } = self.keep_or_issue(found, subject, ca)?;
-        self.result.files.extend(names.into_iter().zip([certificate, key]));
+        self.result
+            .files
+            .extend(names.into_iter().zip([certificate, key]));
         Ok(())
     }
 
-    fn certificate_kubeconfig(&mut self, file: &str, user: &str, server: &str, ca: &KeyPair) -> Result<(), Error> {
-        let found = self.result.files.get(file).and_then(|text| Kubeconfig::read(text)?.pair());
+    fn certificate_kubeconfig(
+        &mut self,
+        file: &str,
+        user: &str,
+        server: &str,
+        ca: &KeyPair,
+    ) -> Result<(), Error> {
+        let found = self
+            .result
+            .files
+            .get(file)
+            .and_then(|text| Kubeconfig::read(text)?.pair());
         let pair = self.keep_or_issue(found, &Subject::named(user), ca)?;
         self.kubeconfig(file, server, User::Certificate(pair))
     }
 
     fn kubeconfig(&mut self, file: &str, server: &str, user: User) -> Result<(), Error> {
-        let wanted =
-            Kubeconfig { name: self.spec.cluster.clone(), server: server.into(), authority: self.trust.into(), user };
-        if self.result.files.get(file).and_then(|text| Kubeconfig::read(text)).as_ref() != Some(&wanted) {
+        let wanted = Kubeconfig {
+            name: self.spec.cluster.clone(),
+            server: server.into(),
+            authority: self.trust.into(),
+            user,
+        };
+        if self
+            .result
+            .files
+            .get(file)
+            .and_then(|text| Kubeconfig::read(text))
+            .as_ref()
+            != Some(&wanted)
+        {
             self.result.files.insert(file.into(), wanted.write()?);
         }
         Ok(())
     }
 
-    fn keep_or_issue(&mut self, found: Option<KeyPair>, subject: &Subject, ca: &KeyPair) -> Result<KeyPair, Error> {
+    fn keep_or_issue(
+        &mut self,
+        found: Option<KeyPair>,
+        subject: &Subject,
+        ca: &KeyPair,
+    ) -> Result<KeyPair, Error> {
         let lifetime = self.spec.lifetime;
         let is_current = |pair: &KeyPair| {
             pair.check_key()?;
@@ -155,13 +248,17 @@ impl Renewer<'_> {
         let pair = match found.filter(|pair| is_current(pair).unwrap_or(false)) {
             Some(pair) => pair,
             None if subject.hosts.is_empty() => ca.issue(subject, self.now, lifetime)?,
-            // The CA may be an intermediate one. And the syncer has its webhooks trust its whole chain, which thus
-            // outlasts a renewal.
-            None => ca
-                .issue(subject, self.now, lifetime)
-                .map(|pair| KeyPair { certificate: chain(&pair.certificate, &ca.certificate), ..pair })?,
+            // The CA may be an intermediate one. And the syncer has its webhooks trust its whole
+            // chain, which thus outlasts a renewal.
+            None => ca.issue(subject, self.now, lifetime).map(|pair| KeyPair {
+                certificate: chain(&pair.certificate, &ca.certificate),
+                ..pair
+            })?,
         };
-        self.result.expires = self.result.expires.min(certificate::expiry(&pair.certificate)?);
+        self.result.expires = self
+            .result
+            .expires
+            .min(certificate::expiry(&pair.certificate)?);
         Ok(pair)
     }
 }

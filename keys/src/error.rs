@@ -5,7 +5,12 @@
 #[expect(missing_docs, reason = "each variant's message says it")]
 pub enum Error {
     #[error("{verb} the {kind} {name}: {source}")]
-    Api { verb: &'static str, kind: &'static str, name: String, source: Box<kube::Error> },
+    Api {
+        verb: &'static str,
+        kind: &'static str,
+        name: String,
+        source: Box<kube::Error>,
+    },
     #[error("the Secret {0} does not exist; `podsyncer upgrade` or `helm upgrade` creates it")]
     Missing(String),
     #[error("the Secret {0} is from an older chart; upgrade the release first")]

@@ -1,8 +1,9 @@
 //! Issues every certificate of podsyncer's. This crate is internal.
 //!
-//! The keys of a control plane that the chart installs live in three Secrets that Helm does not manage, so no rendering holds a key and no rollback brings one back.
-//! The chart's hook creates them, the syncer renews them, and `podsyncer revoke` replaces some. All three do that
-//! through [`Store::renew`]. Everything but the store is free of I/O.
+//! The keys of a control plane that the chart installs live in three Secrets that Helm does not
+//! manage, so no rendering holds a key and no rollback brings one back. The chart's hook creates
+//! them, the syncer renews them, and `podsyncer revoke` replaces some. All three do that through
+//! [`Store::renew`]. Everything but the store is free of I/O.
 
 mod authority;
 mod certificate;

@@ -1,8 +1,10 @@
-//! Brings the keys that the release at c8be94f stored up to today's format. They may also come from a backup.
+//! Brings the keys that the release at c8be94f stored up to today's format. They may also come from
+//! a backup.
 
 use crate::Files;
 
-/// That release had one CA for the API server and its users, and their kubeconfigs must go on working.
+/// That release had one CA for the API server and its users, and their kubeconfigs must go on
+/// working.
 pub fn authority(files: &mut Files) {
     if files.contains_key("client-ca.key") || files.contains_key("kubelet-ca.key") {
         return;
@@ -16,11 +18,18 @@ pub fn authority(files: &mut Files) {
 
 #[test]
 fn users_keep_the_shared_ca_and_a_later_authority_is_left_alone() {
-    let files =
-        |names: &[&str]| -> Files { names.iter().map(|name| ((*name).into(), format!("{name} text"))).collect() };
+    let files = |names: &[&str]| -> Files {
+        names
+            .iter()
+            .map(|name| ((*name).into(), format!("{name} text")))
+            .collect()
+    };
     let mut old = files(&["ca.crt", "ca.key"]);
     authority(&mut old);
-    assert_eq!([&old["client-ca.crt"], &old["client-ca.key"]], ["ca.crt text", "ca.key text"]);
+    assert_eq!(
+        [&old["client-ca.crt"], &old["client-ca.key"]],
+        ["ca.crt text", "ca.key text"]
+    );
 
     // Someone has removed its client CA, to get a new one.
     let mut later = files(&["ca.crt", "ca.key", "kubelet-ca.key"]);

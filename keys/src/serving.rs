@@ -1,5 +1,5 @@
-//! The serving certificate of a syncer that the chart did not install. It has a CA of its own, which outlives it so
-//! that those who trust the syncer go on doing so.
+//! The serving certificate of a syncer that the chart did not install. It has a CA of its own,
+//! which outlives it so that those who trust the syncer go on doing so.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -30,13 +30,21 @@ impl Bundle {
     pub fn renew(&self, address: &str, now: Timestamp) -> Result<Self, Error> {
         // For an API server whose clock is behind ours.
         let yesterday = now - DAY;
-        let authority = if self.authority.check_key().is_ok() && lasts_until(&self.authority, now + DAY * LIFE_DAYS) {
+        let authority = if self.authority.check_key().is_ok()
+            && lasts_until(&self.authority, now + DAY * LIFE_DAYS)
+        {
             self.authority.clone()
         } else {
             KeyPair::authority("podsyncer CA", yesterday)?
         };
-        let subject = Subject { hosts: vec![address.to_owned()], ..Subject::named("podsyncer") };
-        Ok(Self { leaf: authority.issue(&subject, yesterday, DAY * (LIFE_DAYS + 1))?, authority })
+        let subject = Subject {
+            hosts: vec![address.to_owned()],
+            ..Subject::named("podsyncer")
+        };
+        Ok(Self {
+            leaf: authority.issue(&subject, yesterday, DAY * (LIFE_DAYS + 1))?,
+            authority,
+        })
     }
 }
 
@@ -61,7 +69,11 @@ mod tests {
         assert!(second.serves("syncer.example", now + DAY * 250));
         assert_eq!(second.authority.certificate, first.authority.certificate);
         assert_ne!(
-            first.renew("10.0.0.1", now + DAY * 3400).unwrap().authority.certificate,
+            first
+                .renew("10.0.0.1", now + DAY * 3400)
+                .unwrap()
+                .authority
+                .certificate,
             first.authority.certificate
         );
     }

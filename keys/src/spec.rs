@@ -3,7 +3,8 @@
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
-/// The chart gives this to its hook, which stores it beside the keys for the syncer. It is part of the stored format.
+/// The chart gives this to its hook, which stores it beside the keys for the syncer. It is part of
+/// the stored format.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Spec {

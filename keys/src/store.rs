@@ -57,7 +57,9 @@ pub struct Store {
 
 /// A Secret's data as text. Other data is left out.
 pub fn files(secret: &Secret) -> Files {
-    let text = |(name, data): (&String, &ByteString)| Some((name.clone(), String::from_utf8(data.0.clone()).ok()?));
+    let text = |(name, data): (&String, &ByteString)| {
+        Some((name.clone(), String::from_utf8(data.0.clone()).ok()?))
+    };
     secret.data.iter().flatten().filter_map(text).collect()
 }
 
@@ -84,10 +86,13 @@ impl Store {
 
     /// The kubeconfig of the virtual cluster's administrator.
     pub async fn kubeconfig(&self) -> Result<String, Error> {
-        files(&self.require("kubeconfig").await?).remove("kubeconfig").ok_or_else(|| Error::NoFile("kubeconfig".into()))
+        files(&self.require("kubeconfig").await?)
+            .remove("kubeconfig")
+            .ok_or_else(|| Error::NoFile("kubeconfig".into()))
     }
 
-    /// Makes the change, and issues whatever is then missing or due. The next call finishes one that was cut off.
+    /// Makes the change, and issues whatever is then missing or due. The next call finishes one
+    /// that was cut off.
     pub async fn renew(&self, change: Change<'_>, now: Timestamp) -> Result<Renewal, Error> {
         for _ in 1..ATTEMPTS {
             match self.try_renew(change, now).await {
@@ -99,80 +104,168 @@ impl Store {
     }
 
     async fn try_renew(&self, change: Change<'_>, now: Timestamp) -> Result<Renewal, Error> {
-        // Each is read before the one that it is derived from, so a write from outdated keys is a conflict.
+        // Each is read before the one that it is derived from, so a write from outdated keys is a
+        // conflict.
         let kubeconfig = self.find(&self.name("kubeconfig")).await?;
         let issued = self.find(&self.name("credentials")).await?;
         let stored = self.find(&self.name("authority")).await?;
         let spec = self.spec(change, stored.as_ref())?;
         let is_foreign = |secret: &&Secret| secret.labels().get(RELEASE) != Some(&spec.release);
-        if let Some(secret) = [&kubeconfig, &issued, &stored].into_iter().flatten().find(is_foreign) {
-            return Err(Error::Foreign { name: secret.name_any() });
+        if let Some(secret) = [&kubeconfig, &issued, &stored]
+            .into_iter()
+            .flatten()
+            .find(is_foreign)
+        {
+            return Err(Error::Foreign {
+                name: secret.name_any(),
+            });
         }
 
         let old = Authority(stored.as_ref().map(files).unwrap_or_default());
         let mut authority = old.clone();
         let old_files = issued.as_ref().map(files).unwrap_or_default();
         if stored.is_none() {
-            authority.0.extend(old_files.get_key_value(ID).map(|(file, id)| (file.clone(), id.clone())));
+            authority.0.extend(
+                old_files
+                    .get_key_value(ID)
+                    .map(|(file, id)| (file.clone(), id.clone())),
+            );
         }
         let kept = match change {
-            Change::Revoke => authority.revoke(&spec.cluster, now).map(|()| Files::new())?,
+            Change::Revoke => authority
+                .revoke(&spec.cluster, now)
+                .map(|()| Files::new())?,
             Change::Adopt(other) => authority.adopt(other).map(|()| Files::new())?,
             Change::None | Change::Configure(_) => old_files.clone(),
         };
         authority.complete(&spec.cluster, now)?;
         let own = self.own_authority(&spec.ca_secret, now).await?;
-        let server_names = spec.server_names.iter().cloned().chain(self.service_address(&spec).await?).collect();
-        let Credentials { files, expires } =
-            credentials::renew(kept, &Spec { server_names, ..spec.clone() }, &authority, own.as_ref(), now)?;
+        let server_names = spec
+            .server_names
+            .iter()
+            .cloned()
+            .chain(self.service_address(&spec).await?)
+            .collect();
+        let Credentials { files, expires } = credentials::renew(
+            kept,
+            &Spec {
+                server_names,
+                ..spec.clone()
+            },
+            &authority,
+            own.as_ref(),
+            now,
+        )?;
         let restart = credentials::needs_restart((&old, &old_files), (&authority, &files));
 
         let described = serde_json::to_string(&spec).unwrap_or_default();
-        self.save("authority", &spec, stored, &authority.0, &[(marks::KEYS, described)]).await?;
+        self.save(
+            "authority",
+            &spec,
+            stored,
+            &authority.0,
+            &[(marks::KEYS, described)],
+        )
+        .await?;
         let expiry = (marks::EXPIRES, expires.to_string());
         let due = expires.checked_sub(spec.lifetime / 2).unwrap_or(now);
         let mut annotations = vec![expiry.clone(), (marks::RENEW_AFTER, format!("{due:.0}"))];
         annotations.extend(restart.then(|| (marks::RESTART, "pending".into())));
-        let issued = self.save("credentials", &spec, issued, &files, &annotations).await?;
-        let admin = files.get(ADMIN_KUBECONFIG).map(|file| ("kubeconfig".into(), file.clone()));
-        self.save("kubeconfig", &spec, kubeconfig, &admin.into_iter().collect(), &[expiry]).await?;
+        let issued = self
+            .save("credentials", &spec, issued, &files, &annotations)
+            .await?;
+        let admin = files
+            .get(ADMIN_KUBECONFIG)
+            .map(|file| ("kubeconfig".into(), file.clone()));
+        self.save(
+            "kubeconfig",
+            &spec,
+            kubeconfig,
+            &admin.into_iter().collect(),
+            &[expiry],
+        )
+        .await?;
         if files != old_files {
             self.update_mounts(&spec, now).await?;
         }
         self.restart_if_pending(&spec, issued).await?;
         let serving = credentials::serving(&files);
         let client_ca = authority.client_ca()?;
-        Ok(Renewal { expires, due, changed: files != old_files, serving, client_ca })
+        Ok(Renewal {
+            expires,
+            due,
+            changed: files != old_files,
+            serving,
+            client_ca,
+        })
     }
 
     fn spec(&self, change: Change, stored: Option<&Secret>) -> Result<Spec, Error> {
         if let Change::Configure(spec) = change {
             return Ok(spec.clone());
         }
-        let annotation = stored.ok_or_else(|| Error::Missing(self.name("authority")))?.annotations().get(marks::KEYS);
-        annotation.and_then(|text| serde_json::from_str(text).ok()).ok_or_else(|| Error::NoSpec(self.name("authority")))
+        let annotation = stored
+            .ok_or_else(|| Error::Missing(self.name("authority")))?
+            .annotations()
+            .get(marks::KEYS);
+        annotation
+            .and_then(|text| serde_json::from_str(text).ok())
+            .ok_or_else(|| Error::NoSpec(self.name("authority")))
     }
 
-    /// The address of the virtual Service `kubernetes`. The host chooses it when the syncer first creates its copy.
+    /// The address of the virtual Service `kubernetes`. The host chooses it when the syncer first
+    /// creates its copy.
     async fn service_address(&self, spec: &Spec) -> Result<Option<String>, Error> {
-        let Ok(cluster) = spec.cluster.parse() else { return Ok(None) };
-        let name =
-            Tenancy { cluster, host_namespace: String::new() }.host_name(resources::SERVICE, &Reserved::Api.key());
-        let service = self.services.get_opt(name.as_str()).await.map_err(failed("read", "Service", name.as_str()))?;
+        let Ok(cluster) = spec.cluster.parse() else {
+            return Ok(None);
+        };
+        let name = Tenancy {
+            cluster,
+            host_namespace: String::new(),
+        }
+        .host_name(resources::SERVICE, &Reserved::Api.key());
+        let service = self.services.get_opt(name.as_str()).await.map_err(failed(
+            "read",
+            "Service",
+            name.as_str(),
+        ))?;
         Ok(service.and_then(|service| service.spec?.cluster_ip))
     }
 
     /// It is read for each renewal and never copied, so no backup holds its key.
-    async fn own_authority(&self, name: &str, now: Timestamp) -> Result<Option<OwnAuthority>, Error> {
+    async fn own_authority(
+        &self,
+        name: &str,
+        now: Timestamp,
+    ) -> Result<Option<OwnAuthority>, Error> {
         if name.is_empty() {
             return Ok(None);
         }
-        let unusable = |cause: String| Error::OwnAuthority { name: name.into(), cause };
-        let mut files = files(&self.find(name).await?.ok_or_else(|| unusable("there is no such Secret".into()))?);
-        let mut file = |name: &str| files.remove(name).ok_or_else(|| unusable(format!("it has no {name}")));
-        let pair = KeyPair { certificate: file("tls.crt")?, key: file("tls.key")? };
-        pair.check_authority(now).map_err(|error| unusable(error.to_string()))?;
-        let roots = file("ca.crt").ok().filter(|roots| *roots != pair.certificate).unwrap_or_default();
+        let unusable = |cause: String| Error::OwnAuthority {
+            name: name.into(),
+            cause,
+        };
+        let mut files = files(
+            &self
+                .find(name)
+                .await?
+                .ok_or_else(|| unusable("there is no such Secret".into()))?,
+        );
+        let mut file = |name: &str| {
+            files
+                .remove(name)
+                .ok_or_else(|| unusable(format!("it has no {name}")))
+        };
+        let pair = KeyPair {
+            certificate: file("tls.crt")?,
+            key: file("tls.key")?,
+        };
+        pair.check_authority(now)
+            .map_err(|error| unusable(error.to_string()))?;
+        let roots = file("ca.crt")
+            .ok()
+            .filter(|roots| *roots != pair.certificate)
+            .unwrap_or_default();
         Ok(Some(OwnAuthority { pair, roots }))
     }
 
@@ -187,24 +280,47 @@ impl Store {
         let name = self.name(suffix);
         let mut secret = found.clone().unwrap_or_default();
         secret.metadata.name = Some(name.clone());
-        secret.data = Some(files.iter().map(|(file, text)| (file.clone(), ByteString(text.clone().into()))).collect());
-        let component = if suffix == "kubeconfig" { "tenant" } else { "control-plane" };
-        // With no app.kubernetes.io/instance, by which Argo CD would take the Secret for its own and prune it.
-        secret.labels_mut().extend([(RELEASE.into(), spec.release.clone()), (COMPONENT.into(), component.into())]);
-        // The chart at c8be94f rendered these Secrets, and Helm deletes what a chart no longer renders.
+        secret.data = Some(
+            files
+                .iter()
+                .map(|(file, text)| (file.clone(), ByteString(text.clone().into())))
+                .collect(),
+        );
+        let component = if suffix == "kubeconfig" {
+            "tenant"
+        } else {
+            "control-plane"
+        };
+        // With no app.kubernetes.io/instance, by which Argo CD would take the Secret for its own
+        // and prune it.
+        secret.labels_mut().extend([
+            (RELEASE.into(), spec.release.clone()),
+            (COMPONENT.into(), component.into()),
+        ]);
+        // The chart at c8be94f rendered these Secrets, and Helm deletes what a chart no longer
+        // renders.
         // https://helm.sh/docs/howto/charts_tips_and_tricks/#tell-helm-not-to-uninstall-a-resource
-        secret.annotations_mut().insert("helm.sh/resource-policy".into(), "keep".into());
-        secret.annotations_mut().extend(annotations.iter().map(|(key, value)| ((*key).to_owned(), value.clone())));
+        secret
+            .annotations_mut()
+            .insert("helm.sh/resource-policy".into(), "keep".into());
+        secret.annotations_mut().extend(
+            annotations
+                .iter()
+                .map(|(key, value)| ((*key).to_owned(), value.clone())),
+        );
         match found {
             Some(found) if found == secret => Ok(found),
             Some(_) => self.replace(&secret).await,
-            None => {
-                self.secrets.create(&PostParams::default(), &secret).await.map_err(failed("create", "Secret", &name))
-            }
+            None => self
+                .secrets
+                .create(&PostParams::default(), &secret)
+                .await
+                .map_err(failed("create", "Secret", &name)),
         }
     }
 
-    /// A kubelet updates a pod's Secret volumes once in 60 to 90 s, and at once when the pod changes.
+    /// A kubelet updates a pod's Secret volumes once in 60 to 90 s, and at once when the pod
+    /// changes.
     /// <https://kubernetes.io/docs/tasks/configure-pod-container/configure-pod-configmap/#mounted-configmaps-are-updated-automatically>
     async fn update_mounts(&self, spec: &Spec, now: Timestamp) -> Result<(), Error> {
         let patch = Patch::Merge(json!({"metadata": {"annotations": {marks::KEYS_RENEWED: now}}}));
@@ -216,9 +332,15 @@ impl Store {
     }
 
     async fn pods_of(&self, spec: &Spec, components: &str) -> Result<Vec<String>, Error> {
-        let selector =
-            ListParams::default().labels(&format!("{RELEASE}={},{COMPONENT} in ({components})", spec.release));
-        let pods = self.pods.list_metadata(&selector).await.map_err(failed("list", "pods of", &spec.release))?;
+        let selector = ListParams::default().labels(&format!(
+            "{RELEASE}={},{COMPONENT} in ({components})",
+            spec.release
+        ));
+        let pods = self.pods.list_metadata(&selector).await.map_err(failed(
+            "list",
+            "pods of",
+            &spec.release,
+        ))?;
         Ok(pods.iter().map(ResourceExt::name_any).collect())
     }
 
@@ -235,15 +357,23 @@ impl Store {
 
     async fn replace(&self, secret: &Secret) -> Result<Secret, Error> {
         let name = secret.name_any();
-        self.secrets.replace(&name, &PostParams::default(), secret).await.map_err(failed("update", "Secret", &name))
+        self.secrets
+            .replace(&name, &PostParams::default(), secret)
+            .await
+            .map_err(failed("update", "Secret", &name))
     }
 
     async fn find(&self, name: &str) -> Result<Option<Secret>, Error> {
-        self.secrets.get_opt(name).await.map_err(failed("read", "Secret", name))
+        self.secrets
+            .get_opt(name)
+            .await
+            .map_err(failed("read", "Secret", name))
     }
 
     async fn require(&self, suffix: &str) -> Result<Secret, Error> {
-        self.find(&self.name(suffix)).await?.ok_or_else(|| Error::Missing(self.name(suffix)))
+        self.find(&self.name(suffix))
+            .await?
+            .ok_or_else(|| Error::Missing(self.name(suffix)))
     }
 
     fn name(&self, suffix: &str) -> String {
@@ -251,9 +381,18 @@ impl Store {
     }
 }
 
-fn failed(verb: &'static str, kind: &'static str, name: &str) -> impl FnOnce(kube::Error) -> Error + use<> {
+fn failed(
+    verb: &'static str,
+    kind: &'static str,
+    name: &str,
+) -> impl FnOnce(kube::Error) -> Error + use<> {
     let name = name.to_owned();
-    move |source| Error::Api { verb, kind, name, source: Box::new(source) }
+    move |source| Error::Api {
+        verb,
+        kind,
+        name,
+        source: Box::new(source),
+    }
 }
 
 fn allow_gone<T>(result: kube::Result<T>) -> kube::Result<()> {

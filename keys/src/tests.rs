@@ -16,7 +16,12 @@ fn spec() -> Spec {
         cluster: "123".into(),
         url: "https://localhost:8443".into(),
         internal_url: "https://demo-api.demo.svc".into(),
-        server_names: vec!["localhost".into(), "*.example".into(), "10.96.0.1".into(), "fd00:0::1".into()],
+        server_names: vec![
+            "localhost".into(),
+            "*.example".into(),
+            "10.96.0.1".into(),
+            "fd00:0::1".into(),
+        ],
         syncer_names: vec!["demo-syncer.demo.svc".into()],
         lifetime: SignedDuration::from_hours(24 * 100),
         ca_secret: String::new(),
@@ -30,12 +35,19 @@ impl Keys {
     fn renewed(&self, spec: &Spec, now: Timestamp) -> Self {
         let mut authority = self.0.clone();
         authority.complete(&spec.cluster, now).unwrap();
-        let files = credentials::renew(self.1.clone(), spec, &authority, None, now).unwrap().files;
+        let files = credentials::renew(self.1.clone(), spec, &authority, None, now)
+            .unwrap()
+            .files;
         Self(authority, files)
     }
 
     fn changed(&self, later: &Self) -> Vec<String> {
-        later.1.iter().filter(|(name, text)| self.1.get(*name) != Some(text)).map(|(name, _)| name.clone()).collect()
+        later
+            .1
+            .iter()
+            .filter(|(name, text)| self.1.get(*name) != Some(text))
+            .map(|(name, _)| name.clone())
+            .collect()
     }
 
     fn restarts_for(&self, later: &Self) -> bool {
@@ -43,8 +55,15 @@ impl Keys {
     }
 
     fn accepts(&self, earlier: &Self) -> bool {
-        let admin = Kubeconfig::read(&earlier.1[ADMIN_KUBECONFIG]).unwrap().pair().unwrap();
-        self.0.pair(CLIENT_CA).unwrap().has_signed(&admin.certificate).unwrap()
+        let admin = Kubeconfig::read(&earlier.1[ADMIN_KUBECONFIG])
+            .unwrap()
+            .pair()
+            .unwrap();
+        self.0
+            .pair(CLIENT_CA)
+            .unwrap()
+            .has_signed(&admin.certificate)
+            .unwrap()
     }
 }
 
@@ -64,24 +83,50 @@ fn certificates_are_renewed_at_half_their_life_with_no_restart() {
 #[test]
 fn api_certificate_covers_its_names_and_addresses() {
     let covers = |host: &str| covers(&new_keys().1["serving.crt"], &[host.into()]).unwrap();
-    assert_eq!(["10.96.0.1", "fd00::1", "*.example", "10.96.0.2"].map(covers), [true, true, true, false]);
+    assert_eq!(
+        ["10.96.0.1", "fd00::1", "*.example", "10.96.0.2"].map(covers),
+        [true, true, true, false]
+    );
 }
 
 #[test]
 fn new_value_changes_only_what_depends_on_it() {
     let first = new_keys();
     let changed = |spec| first.changed(&first.renewed(&spec, day(1)));
-    assert_eq!(changed(Spec { server_names: vec!["api.example".into()], ..spec() }), ["serving.crt", "serving.key"]);
-    assert_eq!(changed(Spec { url: "https://api.example".into(), ..spec() }), [ADMIN_KUBECONFIG]);
-    assert!(changed(Spec { lifetime: SignedDuration::from_mins(10), ..spec() }).contains(&"etcd.crt".into()));
+    assert_eq!(
+        changed(Spec {
+            server_names: vec!["api.example".into()],
+            ..spec()
+        }),
+        ["serving.crt", "serving.key"]
+    );
+    assert_eq!(
+        changed(Spec {
+            url: "https://api.example".into(),
+            ..spec()
+        }),
+        [ADMIN_KUBECONFIG]
+    );
+    assert!(
+        changed(Spec {
+            lifetime: SignedDuration::from_mins(10),
+            ..spec()
+        })
+        .contains(&"etcd.crt".into())
+    );
 }
 
 #[test]
 fn damaged_or_deleted_credentials_are_issued_again_with_the_same_tokens() {
     let first = new_keys();
     let mut damaged = first.clone();
-    damaged.1.insert("etcd.key".into(), first.1["serving.key"].clone());
-    assert_eq!(first.changed(&damaged.renewed(&spec(), day(1))), ["etcd.crt", "etcd.key"]);
+    damaged
+        .1
+        .insert("etcd.key".into(), first.1["serving.key"].clone());
+    assert_eq!(
+        first.changed(&damaged.renewed(&spec(), day(1))),
+        ["etcd.crt", "etcd.key"]
+    );
     assert!(!first.restarts_for(&Keys(first.0.clone(), Files::new()).renewed(&spec(), day(1))));
 }
 
@@ -90,8 +135,17 @@ fn old_ca_is_extended_and_still_vouches_for_what_it_signed() {
     let first = new_keys();
     let later = first.renewed(&spec(), day(1900));
     assert_eq!(expiry(&later.1["ca.crt"]).unwrap(), day(1900 + 3650));
-    assert!(later.accepts(&first) && first.restarts_for(&later) && later.0.is_same_cluster(&first.0));
-    assert!(first.0.pair(SERVER_CA).unwrap().has_signed(&later.1["serving.crt"]).unwrap());
+    assert!(
+        later.accepts(&first) && first.restarts_for(&later) && later.0.is_same_cluster(&first.0)
+    );
+    assert!(
+        first
+            .0
+            .pair(SERVER_CA)
+            .unwrap()
+            .has_signed(&later.1["serving.crt"])
+            .unwrap()
+    );
 }
 
 #[test]
@@ -101,7 +155,10 @@ fn revocation_ends_certificates_and_tokens_but_keeps_the_servers_ca() {
     revoked.0.revoke("demo", day(1)).unwrap();
     let revoked = revoked.renewed(&spec(), day(1));
     assert!(!revoked.accepts(&first) && revoked.accepts(&revoked) && first.restarts_for(&revoked));
-    assert_ne!(revoked.0.0["service-accounts.pub"], first.0.0["service-accounts.pub"]);
+    assert_ne!(
+        revoked.0.0["service-accounts.pub"],
+        first.0.0["service-accounts.pub"]
+    );
     assert_eq!(revoked.1["ca.crt"], first.1["ca.crt"]);
 }
 
@@ -113,21 +170,34 @@ fn adopted_keys_accept_the_other_clusters_users() {
     restored.0.adopt(&other.0).unwrap();
     let restored = restored.renewed(&spec(), day(1));
     assert!(restored.accepts(&other) && !restored.accepts(&first));
-    assert_eq!([&restored.1["ca.crt"], &restored.1["etcd.crt"]], [&other.1["ca.crt"], &first.1["etcd.crt"]]);
+    assert_eq!(
+        [&restored.1["ca.crt"], &restored.1["etcd.crt"]],
+        [&other.1["ca.crt"], &first.1["etcd.crt"]]
+    );
 }
 
 #[test]
 fn operators_ca_signs_the_api_server_and_no_user() {
     let keys = new_keys();
     let pair = KeyPair::authority("company", day(0)).unwrap();
-    let own = OwnAuthority { pair: pair.clone(), roots: String::new() };
-    let files = credentials::renew(keys.1.clone(), &spec(), &keys.0, Some(&own), day(1)).unwrap().files;
+    let own = OwnAuthority {
+        pair: pair.clone(),
+        roots: String::new(),
+    };
+    let files = credentials::renew(keys.1.clone(), &spec(), &keys.0, Some(&own), day(1))
+        .unwrap()
+        .files;
     let admin = Kubeconfig::read(&files[ADMIN_KUBECONFIG]).unwrap();
     assert_eq!(admin.authority, pair.certificate);
     assert!(pair.has_signed(&files["serving.crt"]).unwrap());
     assert!(!pair.has_signed(&admin.pair().unwrap().certificate).unwrap());
 
-    let leaf = pair.issue(&Subject::named("leaf"), day(0), spec().lifetime).unwrap();
+    let leaf = pair
+        .issue(&Subject::named("leaf"), day(0), spec().lifetime)
+        .unwrap();
     let fault = |pair: &KeyPair, now| pair.check_authority(now).unwrap_err().to_string();
-    assert_eq!([fault(&leaf, day(1)), fault(&pair, day(4000))], ["its certificate is not a CA's", "it has expired"]);
+    assert_eq!(
+        [fault(&leaf, day(1)), fault(&pair, day(4000))],
+        ["its certificate is not a CA's", "it has expired"]
+    );
 }

@@ -1,8 +1,9 @@
 //! The backup file. This is part of the stored format.
 //!
-//! It begins with lines of JSON, compressed with gzip: the [`Header`], an [`Entry`] for each object, and `null`. Format 1
-//! ends there. Format 2 goes on with a run of [`frames`] for each volume, which holds its [`Volume`] and then the helper's
-//! stream, and ends with an empty run. So a file that is cut anywhere shows it.
+//! It begins with lines of JSON, compressed with gzip: the [`Header`], an [`Entry`] for each
+//! object, and `null`. Format 1 ends there. Format 2 goes on with a run of [`frames`] for each
+//! volume, which holds its [`Volume`] and then the helper's stream, and ends with an empty run. So
+//! a file that is cut anywhere shows it.
 
 pub mod frames;
 #[cfg(test)]
@@ -62,9 +63,21 @@ pub struct Writer<W: Write> {
 
 impl<W: Write> Writer<W> {
     pub fn new(out: W, header: &Header, compresses: bool) -> Result<Self> {
-        let level = if compresses { Compression::fast() } else { Compression::none() };
-        let mut writer = Self { lines: GzEncoder::new(out, level), compresses };
-        writer.line(&FirstLine { podsyncer_backup: FORMAT, header }).map(|()| writer)
+        let level = if compresses {
+            Compression::fast()
+        } else {
+            Compression::none()
+        };
+        let mut writer = Self {
+            lines: GzEncoder::new(out, level),
+            compresses,
+        };
+        writer
+            .line(&FirstLine {
+                podsyncer_backup: FORMAT,
+                header,
+            })
+            .map(|()| writer)
     }
 
     pub fn line(&mut self, content: &impl Serialize) -> Result<()> {
@@ -72,10 +85,14 @@ impl<W: Write> Writer<W> {
         self.lines.write_all(line.as_bytes()).during(WRITE)
     }
 
-    /// Ends the objects with the line `null`. Dropping a writer would end the gzip stream too, but not with that.
+    /// Ends the objects with the line `null`. Dropping a writer would end the gzip stream too, but
+    /// not with that.
     pub fn volumes(mut self) -> Result<VolumeWriter<W>> {
         self.line(&Value::Null)?;
-        Ok(VolumeWriter(frames::Writer::new(self.lines.finish().during(WRITE)?, self.compresses)))
+        Ok(VolumeWriter(frames::Writer::new(
+            self.lines.finish().during(WRITE)?,
+            self.compresses,
+        )))
     }
 }
 
@@ -120,12 +137,25 @@ impl Reader {
             is_past_objects: false,
             damaged: format!("{shown} is damaged or incomplete"),
         };
-        let first = reader.line().ok().and_then(|line| serde_json::from_str(&line).ok());
-        let FirstLine::<Value> { podsyncer_backup: format, header } =
-            first.ok_or_else(|| unmet!("{shown} is not a podsyncer backup, or its beginning is damaged"))?;
-        require!((1..=FORMAT).contains(&format), "{shown} is a backup of format {format}; it needs a later podsyncer");
+        let first = reader
+            .line()
+            .ok()
+            .and_then(|line| serde_json::from_str(&line).ok());
+        let FirstLine::<Value> {
+            podsyncer_backup: format,
+            header,
+        } = first.ok_or_else(|| {
+            unmet!("{shown} is not a podsyncer backup, or its beginning is damaged")
+        })?;
+        require!(
+            (1..=FORMAT).contains(&format),
+            "{shown} is a backup of format {format}; it needs a later podsyncer"
+        );
         reader.format = format;
-        Ok((serde_json::from_value(header).during(&reader.damaged)?, reader))
+        Ok((
+            serde_json::from_value(header).during(&reader.damaged)?,
+            reader,
+        ))
     }
 
     /// None after the last object.
@@ -136,7 +166,11 @@ impl Reader {
         let entry: Option<Entry> = serde_json::from_str(&self.line()?).during(&self.damaged)?;
         self.is_past_objects = entry.is_none();
         // This read also checks the checksum.
-        require!(entry.is_some() || self.line()?.is_empty(), "{}: something follows its last object", self.damaged);
+        require!(
+            entry.is_some() || self.line()?.is_empty(),
+            "{}: something follows its last object",
+            self.damaged
+        );
         Ok(entry)
     }
 
@@ -144,13 +178,27 @@ impl Reader {
     pub fn volumes(mut self) -> Result<VolumeReader> {
         while self.entry()?.is_some() {}
         let frames = frames::Reader::new(self.lines.into_inner().into_inner());
-        Ok(VolumeReader { frames, has_volumes: self.format > 1, is_in_volume: false, damaged: self.damaged })
+        Ok(VolumeReader {
+            frames,
+            has_volumes: self.format > 1,
+            is_in_volume: false,
+            damaged: self.damaged,
+        })
     }
 
     fn line(&mut self) -> Result<String> {
         let mut line = String::new();
-        let length = self.lines.by_ref().take(LONGEST_LINE).read_line(&mut line).during(&self.damaged)?;
-        require!((length as u64) < LONGEST_LINE, "{}: a line is longer than 16 MiB", self.damaged);
+        let length = self
+            .lines
+            .by_ref()
+            .take(LONGEST_LINE)
+            .read_line(&mut line)
+            .during(&self.damaged)?;
+        require!(
+            (length as u64) < LONGEST_LINE,
+            "{}: a line is longer than 16 MiB",
+            self.damaged
+        );
         Ok(line)
     }
 }
@@ -167,18 +215,32 @@ impl VolumeReader {
     /// Skips to the next volume. None at the end of a file that is whole.
     pub fn volume(&mut self) -> Result<Option<Volume>> {
         while self.frame()?.is_some() {}
-        let first = if self.has_volumes { self.frames.frame().during(&self.damaged)? } else { None };
+        let first = if self.has_volumes {
+            self.frames.frame().during(&self.damaged)?
+        } else {
+            None
+        };
         let Some(first) = first else {
-            require!(self.frames.is_at_end().during(&self.damaged)?, "{}: something follows its end", self.damaged);
+            require!(
+                self.frames.is_at_end().during(&self.damaged)?,
+                "{}: something follows its end",
+                self.damaged
+            );
             return Ok(None);
         };
         self.is_in_volume = true;
-        serde_json::from_slice(&first).during(&self.damaged).map(Some)
+        serde_json::from_slice(&first)
+            .during(&self.damaged)
+            .map(Some)
     }
 
     /// None at the end of a volume that is whole.
     pub fn frame(&mut self) -> Result<Option<Vec<u8>>> {
-        let frame = if self.is_in_volume { self.frames.frame().during(&self.damaged)? } else { None };
+        let frame = if self.is_in_volume {
+            self.frames.frame().during(&self.damaged)?
+        } else {
+            None
+        };
         self.is_in_volume = frame.is_some();
         Ok(frame)
     }

@@ -1,4 +1,5 @@
-//! Backs up a tenant: etcd's content, the keys, the release's values and the claims' data. It may keep running.
+//! Backs up a tenant: etcd's content, the keys, the release's values and the claims' data. It may
+//! keep running.
 
 mod restic;
 mod volumes;
@@ -27,7 +28,8 @@ use crate::tunnel::API_SERVER;
 use crate::wait::Wait;
 use crate::{etcd_pod, sleep};
 
-/// A sleeping tenant can't wake while its etcd runs alone, so the host ends that if the backup is cut off.
+/// A sleeping tenant can't wake while its etcd runs alone, so the host ends that if the backup is
+/// cut off.
 const LONGEST_READ: Duration = Duration::from_secs(300);
 const BUFFER: usize = 1 << 18;
 
@@ -77,21 +79,38 @@ impl fmt::Display for Contents {
 /// Writes a backup to a file of mode 0600. An earlier backup there is replaced only by a whole one.
 pub async fn to_file(tenant: &Tenant, path: &Path, options: &Options) -> Result<Contents> {
     let step = format!("write {}", path.display());
-    let is_replaceable =
-        path.metadata().map_or(true, |found| found.is_file() && (found.len() == 0 || Reader::open(path).is_ok()));
-    require!(is_replaceable, "{} exists and is not a podsyncer backup, so it was left as it is", path.display());
-    let absolute = path.canonicalize().or_else(|_| std::path::absolute(path)).during(&step)?;
+    let is_replaceable = path.metadata().map_or(true, |found| {
+        found.is_file() && (found.len() == 0 || Reader::open(path).is_ok())
+    });
+    require!(
+        is_replaceable,
+        "{} exists and is not a podsyncer backup, so it was left as it is",
+        path.display()
+    );
+    let absolute = path
+        .canonicalize()
+        .or_else(|_| std::path::absolute(path))
+        .during(&step)?;
     let file = NamedTempFile::new_in(absolute.parent().unwrap_or(&absolute)).during(&step)?;
     let contents = to_stream(tenant, file.as_file(), options).await?;
     file.as_file().sync_all().during(&step)?;
     file.persist(&absolute).during(&step).map(|_| contents)
 }
 
-/// Has restic run `command`, which writes a backup with these options, and keep this tenant's `keep` latest.
-pub async fn to_restic(tenant: &Tenant, command: &[OsString], keep: u32, options: &Options) -> Result<()> {
+/// Has restic run `command`, which writes a backup with these options, and keep this tenant's
+/// `keep` latest.
+pub async fn to_restic(
+    tenant: &Tenant,
+    command: &[OsString],
+    keep: u32,
+    options: &Options,
+) -> Result<()> {
     let saved = interruptible(restic::save(&tenant.place, command, keep)).await;
     // restic kills the command when it is stopped, so that one may not get to wake the tenant.
-    if saved.is_err() && options.consistency != Consistency::Live && tenant.sleep_state() != State::Asleep {
+    if saved.is_err()
+        && options.consistency != Consistency::Live
+        && tenant.sleep_state() != State::Asleep
+    {
         sleep::begin_waking(tenant).await?;
     }
     saved
@@ -112,27 +131,44 @@ pub async fn to_stream(tenant: &Tenant, out: impl Write, options: &Options) -> R
     sleep::begin_waking(tenant).await?;
     let contents = written?;
     // The backup is good, however the waking goes.
-    if let Err(error) = interruptible(Wait::new(&tenant.place, options.limit).for_control_plane(tenant)).await {
-        tenant.place.say(format!("{} is not awake yet: {error}", tenant.place.name));
+    if let Err(error) =
+        interruptible(Wait::new(&tenant.place, options.limit).for_control_plane(tenant)).await
+    {
+        tenant
+            .place
+            .say(format!("{} is not awake yet: {error}", tenant.place.name));
     }
     Ok(contents)
 }
 
 async fn write(tenant: &Tenant, out: impl Write, options: &Options) -> Result<Contents> {
     let place = &tenant.place;
-    let mut writer = Writer::new(BufWriter::with_capacity(BUFFER, out), &header(tenant).await?, options.compresses)?;
+    let mut writer = Writer::new(
+        BufWriter::with_capacity(BUFFER, out),
+        &header(tenant).await?,
+        options.compresses,
+    )?;
     let mut objects = 0;
     visit(tenant, |entry| writer.line(&entry).map(|()| objects += 1)).await?;
     require!(objects > 0, "{}'s etcd is empty", place.name);
 
     let mut writer = writer.volumes()?;
-    let volumes = if options.volumes { volumes::save(tenant, &mut writer, options.limit).await? } else { Vec::new() };
+    let volumes = if options.volumes {
+        volumes::save(tenant, &mut writer, options.limit).await?
+    } else {
+        Vec::new()
+    };
     let now = Tenant::get(place).await?;
     now.require_no_restore()?;
     if options.consistency != Consistency::Live {
         // Waking changes the replicas, and so the generation.
-        let [before, after] = [tenant.control_plane()?, now.control_plane()?].map(|it| &it["metadata"]["generation"]);
-        require!(before == after, "a request woke {} during the backup, so its volumes may have changed", place.name);
+        let [before, after] =
+            [tenant.control_plane()?, now.control_plane()?].map(|it| &it["metadata"]["generation"]);
+        require!(
+            before == after,
+            "a request woke {} during the backup, so its volumes may have changed",
+            place.name
+        );
     }
     writer.finish().map(|()| Contents { objects, volumes })
 }
@@ -146,9 +182,16 @@ async fn header(tenant: &Tenant) -> Result<Header> {
         name: place.name.clone(),
         namespace: place.namespace.clone(),
         host: place.host_id().await,
-        service_range: api_server_flag(control_plane, "--service-cluster-ip-range").unwrap_or_default().into(),
-        api_server_image: container(control_plane, API_SERVER.container)["image"].text().into(),
-        values: records.iter().rfind(|it| it.status() == "deployed").map_or(Value::Null, |it| it.values().clone()),
+        service_range: api_server_flag(control_plane, "--service-cluster-ip-range")
+            .unwrap_or_default()
+            .into(),
+        api_server_image: container(control_plane, API_SERVER.container)["image"]
+            .text()
+            .into(),
+        values: records
+            .iter()
+            .rfind(|it| it.status() == "deployed")
+            .map_or(Value::Null, |it| it.values().clone()),
         authority: tenant.keys().authority().await?.0,
     })
 }
@@ -168,12 +211,18 @@ async fn visit(tenant: &Tenant, each: impl FnMut(Entry) -> Result<()>) -> Result
         if now.sleep_state() != State::Asleep {
             return Etcd::open(tenant, etcd::LIVE).await.map(|_| None);
         }
-        require!(pods.list_metadata(&place.selector("control-plane")).await?.is_empty(), "it is still stopping");
+        require!(
+            pods.list_metadata(&place.selector("control-plane"))
+                .await?
+                .is_empty(),
+            "it is still stopping"
+        );
         etcd_pod::create(tenant, Some(LONGEST_READ)).await.map(Some)
     };
     let Some(pod) = wait.until("the control plane", own_pod).await? else {
         return Etcd::open(tenant, etcd::LIVE).await?.visit(each).await;
     };
-    let read = interruptible(async { etcd_pod::open(tenant, &mut wait).await?.visit(each).await }).await;
+    let read =
+        interruptible(async { etcd_pod::open(tenant, &mut wait).await?.visit(each).await }).await;
     read.and(pods.delete(&pod, None).await)
 }

@@ -50,7 +50,18 @@ impl<'a> Connection<'a> {
     pub async fn new(tenant: &'a Tenant, grant: Option<&Grant>) -> Result<Self> {
         tenant.control_plane()?;
         let mut kubeconfig = administrator(&tenant.keys()).await?;
-        let Some(Grant { role, user, lifetime }) = grant else { return Ok(Self { tenant, kubeconfig, suffix: None }) };
+        let Some(Grant {
+            role,
+            user,
+            lifetime,
+        }) = grant
+        else {
+            return Ok(Self {
+                tenant,
+                kubeconfig,
+                suffix: None,
+            });
+        };
         tenant.require_own_keys()?;
         let group = format!("podsyncer:{role}");
         let name = user.clone().unwrap_or_else(|| group.clone());
@@ -58,21 +69,42 @@ impl<'a> Connection<'a> {
             !keys::RESERVED_USERS.contains(&&*name) && !name.starts_with("system:"),
             "the user {name} has rights of its own in the virtual cluster; choose another name"
         );
-        let subject = Subject { name, group: Some(group), hosts: Vec::new() };
-        kubeconfig.user =
-            User::Certificate(tenant.keys().authority().await?.issue_user(&subject, Timestamp::now(), *lifetime)?);
-        let suffix = Some(user.as_ref().map_or_else(|| role.clone(), |user| format!("{user}-{role}")));
-        Ok(Self { tenant, kubeconfig, suffix })
+        let subject = Subject {
+            name,
+            group: Some(group),
+            hosts: Vec::new(),
+        };
+        kubeconfig.user = User::Certificate(tenant.keys().authority().await?.issue_user(
+            &subject,
+            Timestamp::now(),
+            *lifetime,
+        )?);
+        let suffix = Some(
+            user.as_ref()
+                .map_or_else(|| role.clone(), |user| format!("{user}-{role}")),
+        );
+        Ok(Self {
+            tenant,
+            kubeconfig,
+            suffix,
+        })
     }
 
     /// Adds a context to the operator's kubeconfig and switches to it. Returns its name.
     pub async fn add_context(&self) -> Result<String> {
         self.check().await?;
         let (route, cluster, user) = self.tunnelled()?;
-        contexts::add(&self.tenant.place.host.own_kubeconfig, &self.context_name(), &route, &cluster, &user)
+        contexts::add(
+            &self.tenant.place.host.own_kubeconfig,
+            &self.context_name(),
+            &route,
+            &cluster,
+            &user,
+        )
     }
 
-    /// Whether the API server has an address of its own, so that [`Self::print`] needs neither podsyncer nor the host.
+    /// Whether the API server has an address of its own, so that [`Self::print`] needs neither
+    /// podsyncer nor the host.
     pub fn is_exposed(&self) -> bool {
         self.kubeconfig.server != UNEXPOSED
     }
@@ -84,7 +116,11 @@ impl<'a> Connection<'a> {
         }
         let (route, cluster, _) = self.tunnelled()?;
         let name = self.context_name();
-        let user = Route { user: self.pair(), ..route }.to_user(&program()?);
+        let user = Route {
+            user: self.pair(),
+            ..route
+        }
+        .to_user(&program()?);
         let file = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": name,
             "clusters": [{"name": name, "cluster": cluster}],
@@ -100,11 +136,19 @@ impl<'a> Connection<'a> {
         let tunnel = Tunnel::open(&self.tenant.place, API).await?;
         let step = "write a temporary kubeconfig";
         let mut file = tempfile::NamedTempFile::new().during(step)?;
-        file.write_all(Kubeconfig { server: tunnel.url(), ..self.kubeconfig.clone() }.write()?.as_bytes())
-            .during(step)?;
+        file.write_all(
+            Kubeconfig {
+                server: tunnel.url(),
+                ..self.kubeconfig.clone()
+            }
+            .write()?
+            .as_bytes(),
+        )
+        .during(step)?;
 
         let step = format!("run {}", program.display());
-        // The terminal sends Ctrl-C to the program too, which may well go on and still needs the tunnel.
+        // The terminal sends Ctrl-C to the program too, which may well go on and still needs the
+        // tunnel.
         let _interrupt = signal(SignalKind::interrupt()).during(&step)?;
         let mut terminate = signal(SignalKind::terminate()).during(&step)?;
         let mut hang_up = signal(SignalKind::hangup()).during(&step)?;
@@ -133,29 +177,53 @@ impl<'a> Connection<'a> {
 
     fn context_name(&self) -> String {
         let suffix = self.suffix.as_ref().map(|suffix| format!("-{suffix}"));
-        format!("podsyncer-{}{}", self.tenant.place.name, suffix.unwrap_or_default())
+        format!(
+            "podsyncer-{}{}",
+            self.tenant.place.name,
+            suffix.unwrap_or_default()
+        )
     }
 
     fn pair(&self) -> Option<(String, String)> {
-        self.kubeconfig.clone().pair().map(|pair| (pair.certificate, pair.key))
+        self.kubeconfig
+            .clone()
+            .pair()
+            .map(|pair| (pair.certificate, pair.key))
     }
 
     /// A new route, with a kubeconfig's `cluster` and `user` for it.
     fn tunnelled(&self) -> Result<(Route, Value, Value)> {
         let taken = contexts::ports(&self.tenant.place.host.own_kubeconfig)?;
-        let is_free = |port: &u16| !taken.contains(port) && TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok();
-        let port = PORTS.map(|_| fastrand::u16(PORTS)).find(is_free).ok_or_else(|| unmet!("no local port is free"))?;
-        let route = Route { port, user: self.suffix.as_ref().and_then(|_| self.pair()), ..self.tenant.place.route() };
+        let is_free = |port: &u16| {
+            !taken.contains(port) && TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok()
+        };
+        let port = PORTS
+            .map(|_| fastrand::u16(PORTS))
+            .find(is_free)
+            .ok_or_else(|| unmet!("no local port is free"))?;
+        let route = Route {
+            port,
+            user: self.suffix.as_ref().and_then(|_| self.pair()),
+            ..self.tenant.place.route()
+        };
         let authority = STANDARD.encode(&self.kubeconfig.authority);
         let user = route.to_user(&program()?);
-        Ok((route, json!({"server": tunnel::url(port), "certificate-authority-data": authority}), user))
+        Ok((
+            route,
+            json!({"server": tunnel::url(port), "certificate-authority-data": authority}),
+            user,
+        ))
     }
 }
 
 async fn administrator(keys: &keys::Store) -> Result<Kubeconfig> {
-    Kubeconfig::read(&keys.kubeconfig().await?).ok_or_else(|| unmet!("the release's kubeconfig Secret is damaged"))
+    Kubeconfig::read(&keys.kubeconfig().await?)
+        .ok_or_else(|| unmet!("the release's kubeconfig Secret is damaged"))
 }
 
 fn program() -> Result<String> {
-    Ok(std::env::current_exe().during("find this program's path")?.display().to_string())
+    Ok(std::env::current_exe()
+        .during("find this program's path")?
+        .display()
+        .to_string())
 }

@@ -1,4 +1,5 @@
-//! Adds and removes tenants' contexts in the operator's kubeconfig. Every other entry keeps its content.
+//! Adds and removes tenants' contexts in the operator's kubeconfig. Every other entry keeps its
+//! content.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -18,7 +19,13 @@ const CURRENT: &str = "current-context";
 const LOCK_ATTEMPTS: usize = 30;
 
 /// Adds a context, or replaces the one from before, and makes it the current one. Returns its name.
-pub fn add(files: &[PathBuf], wanted_name: &str, route: &Route, cluster: &Value, user: &Value) -> Result<String> {
+pub fn add(
+    files: &[PathBuf],
+    wanted_name: &str,
+    route: &Route,
+    cluster: &Value,
+    user: &Value,
+) -> Result<String> {
     // As kubectl does. The first file's entries and current context hide the others'.
     let path = files
         .iter()
@@ -27,8 +34,11 @@ pub fn add(files: &[PathBuf], wanted_name: &str, route: &Route, cluster: &Value,
         .ok_or_else(|| unmet!("found no kubeconfig; pass --kubeconfig"))?;
     edit(path, |file| {
         let name = free_name(&read_all(files)?, wanted_name, route)?;
-        let namespace = file["contexts"].named(&name).and_then(|it| it["context"]["namespace"].as_str());
-        let context = json!({"cluster": name, "user": name, "namespace": namespace.unwrap_or("default")});
+        let namespace = file["contexts"]
+            .named(&name)
+            .and_then(|it| it["context"]["namespace"].as_str());
+        let context =
+            json!({"cluster": name, "user": name, "namespace": namespace.unwrap_or("default")});
         for (list, content) in LISTS.into_iter().zip([cluster, user, &context]) {
             let mut entries = without(&file[list], &name);
             entries.push(json!({"name": name, list.trim_end_matches('s'): content}));
@@ -45,10 +55,15 @@ pub fn add(files: &[PathBuf], wanted_name: &str, route: &Route, cluster: &Value,
 pub fn remove(files: &[PathBuf], route: &Route) -> Result<()> {
     let all = read_all(files)?;
     let names: Vec<&str> = all.iter().flat_map(|file| names_of(file, route)).collect();
-    let is_affected = |file: &Value| names_of(file, route).next().is_some() || names.contains(&file[CURRENT].text());
+    let is_affected = |file: &Value| {
+        names_of(file, route).next().is_some() || names.contains(&file[CURRENT].text())
+    };
     for (path, _) in files.iter().zip(&all).filter(|(_, file)| is_affected(file)) {
         edit(path, |file| {
-            for (list, name) in LISTS.iter().flat_map(|list| names.iter().map(move |name| (*list, *name))) {
+            for (list, name) in LISTS
+                .iter()
+                .flat_map(|list| names.iter().map(move |name| (*list, *name)))
+            {
                 file[list] = without(&file[list], name).into();
             }
             if names.contains(&file[CURRENT].text()) {
@@ -63,27 +78,58 @@ pub fn remove(files: &[PathBuf], route: &Route) -> Result<()> {
 /// The local ports that tenants' contexts use.
 pub fn ports(files: &[PathBuf]) -> Result<Vec<u16>> {
     let all = read_all(files)?;
-    Ok(all.iter().flat_map(|file| file["users"].items()).filter_map(|it| Some(Route::of(&it["user"])?.port)).collect())
+    Ok(all
+        .iter()
+        .flat_map(|file| file["users"].items())
+        .filter_map(|it| Some(Route::of(&it["user"])?.port))
+        .collect())
 }
 
 fn names_of<'a>(file: &'a Value, route: &'a Route) -> impl Iterator<Item = &'a str> {
-    let is_tenants = |entry: &&Value| Route::of(&entry["user"]).is_some_and(|found| found.has_same_tenant(route));
-    file["users"].items().iter().filter(is_tenants).map(Json::name)
+    let is_tenants = |entry: &&Value| {
+        Route::of(&entry["user"]).is_some_and(|found| found.has_same_tenant(route))
+    };
+    file["users"]
+        .items()
+        .iter()
+        .filter(is_tenants)
+        .map(Json::name)
 }
 
 /// The shortest name that is unused, or is this tenant's already.
 fn free_name(all: &[Value], wanted: &str, route: &Route) -> Result<String> {
     let in_namespace = format!("{wanted}@{}", route.namespace);
-    let on_host = format!("{in_namespace}@{}", route.context.as_deref().unwrap_or_default());
+    let on_host = format!(
+        "{in_namespace}@{}",
+        route.context.as_deref().unwrap_or_default()
+    );
     let names = [wanted.to_owned(), in_namespace, on_host];
-    let is_ours = |name: &&String| all.iter().any(|file| names_of(file, route).any(|ours| ours == *name));
-    let is_unused = |name: &&String| all.iter().all(|file| LISTS.iter().all(|list| file[list].named(name).is_none()));
-    let name = names.iter().find(is_ours).or_else(|| names.iter().find(is_unused));
-    name.cloned().ok_or_else(|| unmet!("the kubeconfig already has other entries named {}", names.join(", ")))
+    let is_ours = |name: &&String| {
+        all.iter()
+            .any(|file| names_of(file, route).any(|ours| ours == *name))
+    };
+    let is_unused = |name: &&String| {
+        all.iter()
+            .all(|file| LISTS.iter().all(|list| file[list].named(name).is_none()))
+    };
+    let name = names
+        .iter()
+        .find(is_ours)
+        .or_else(|| names.iter().find(is_unused));
+    name.cloned().ok_or_else(|| {
+        unmet!(
+            "the kubeconfig already has other entries named {}",
+            names.join(", ")
+        )
+    })
 }
 
 fn without(list: &Value, name: &str) -> Vec<Value> {
-    list.items().iter().filter(|entry| entry.name() != name).cloned().collect()
+    list.items()
+        .iter()
+        .filter(|entry| entry.name() != name)
+        .cloned()
+        .collect()
 }
 
 fn read_all(files: &[PathBuf]) -> Result<Vec<Value>> {
@@ -110,7 +156,8 @@ fn edit<T>(path: &Path, change: impl FnOnce(&mut Value) -> Result<T>) -> Result<
     let result = change(&mut file)?;
     // Its mode is 0600.
     let mut new = NamedTempFile::new_in(directory).during(&step)?;
-    new.write_all(serde_saphyr::to_string(&file).during(&step)?.as_bytes()).during(&step)?;
+    new.write_all(serde_saphyr::to_string(&file).during(&step)?.as_bytes())
+        .during(&step)?;
     new.as_file().sync_all().during(&step)?;
     new.persist(&target).during(&step).map(|_| result)
 }
@@ -129,7 +176,10 @@ fn lock(path: &Path) -> Result<TempPath> {
             }
         }
     }
-    Err(unmet!("another program is writing the kubeconfig; if none is, delete {}", lock.display()))
+    Err(unmet!(
+        "another program is writing the kubeconfig; if none is, delete {}",
+        lock.display()
+    ))
 }
 
 #[cfg(test)]
@@ -146,28 +196,56 @@ users: [{name: 'no', user: {token: '0123', unknown: [1]}}]\r
     fn add_tenant(files: &[PathBuf], namespace: &str) -> (String, Route) {
         let name = "demo".into();
         let context = Some("host".into());
-        let route = Route { name, namespace: namespace.into(), kubeconfig: files.into(), context, port: 1, user: None };
-        (add(files, "podsyncer-demo", &route, &json!({}), &route.to_user("podsyncer")).unwrap(), route)
+        let route = Route {
+            name,
+            namespace: namespace.into(),
+            kubeconfig: files.into(),
+            context,
+            port: 1,
+            user: None,
+        };
+        (
+            add(
+                files,
+                "podsyncer-demo",
+                &route,
+                &json!({}),
+                &route.to_user("podsyncer"),
+            )
+            .unwrap(),
+            route,
+        )
     }
 
     #[test]
     fn contexts_come_and_go_and_others_are_untouched() {
         let directory = tempfile::tempdir().unwrap();
-        let [missing, link, real] = ["missing", "link", "real"].map(|name| directory.path().join(name));
+        let [missing, link, real] =
+            ["missing", "link", "real"].map(|name| directory.path().join(name));
         fs::write(&real, OTHERS).unwrap();
         std::os::unix::fs::symlink(&real, &link).unwrap();
         let files = [missing, link];
         let before = read(&real).unwrap();
 
-        let [(first, a), (again, _), (second, b)] = ["a", "a", "b"].map(|namespace| add_tenant(&files, namespace));
-        assert_eq!([first, again, second], ["podsyncer-demo@a", "podsyncer-demo@a", "podsyncer-demo@b"]);
-        assert_eq!(fs::metadata(&real).unwrap().permissions().mode() & 0o777, 0o600);
+        let [(first, a), (again, _), (second, b)] =
+            ["a", "a", "b"].map(|namespace| add_tenant(&files, namespace));
+        assert_eq!(
+            [first, again, second],
+            ["podsyncer-demo@a", "podsyncer-demo@a", "podsyncer-demo@b"]
+        );
+        assert_eq!(
+            fs::metadata(&real).unwrap().permissions().mode() & 0o777,
+            0o600
+        );
         remove(&files, &a).unwrap();
         assert_eq!(read(&real).unwrap()[CURRENT], "podsyncer-demo@b");
 
         remove(&files, &b).unwrap();
         let after = read(&real).unwrap();
-        assert!(before.entries().all(|(key, value)| after[key] == *value), "{after}");
+        assert!(
+            before.entries().all(|(key, value)| after[key] == *value),
+            "{after}"
+        );
         assert!(files[1].is_symlink() && fs::read_dir(directory.path()).unwrap().count() == 2);
     }
 }

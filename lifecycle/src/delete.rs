@@ -52,7 +52,8 @@ pub struct Deletion {
 }
 
 impl Deletion {
-    /// Finds what there is of a tenant. Claims and an outside etcd's keys go only with `deletes_data`.
+    /// Finds what there is of a tenant. Claims and an outside etcd's keys go only with
+    /// `deletes_data`.
     pub async fn plan(place: &Place, deletes_data: bool) -> Result<Self> {
         let tenant = Tenant::find(place).await?;
         let has_record = !Record::all(place).await?.is_empty();
@@ -65,7 +66,9 @@ impl Deletion {
         let note = Note::find(place).await?;
         let config = match &tenant {
             Some(tenant) => tenant.config()?,
-            None => kinds::with_custom_resources(place, &residents::cluster_of(place).await?).await?,
+            None => {
+                kinds::with_custom_resources(place, &residents::cluster_of(place).await?).await?
+            }
         };
         let outside_etcd = match &tenant {
             Some(tenant) => tenant.control_plane.as_ref().and_then(OutsideEtcd::of),
@@ -73,17 +76,42 @@ impl Deletion {
         };
 
         let items = Vec::new();
-        let mut this =
-            Self { place: place.clone(), tenant, has_record, note, config, outside_etcd, deletes_data, items };
-        let item = |goes, kind: &str, name: &str| Item { goes, kind: kind.into(), name: name.into() };
+        let mut this = Self {
+            place: place.clone(),
+            tenant,
+            has_record,
+            note,
+            config,
+            outside_etcd,
+            deletes_data,
+            items,
+        };
+        let item = |goes, kind: &str, name: &str| Item {
+            goes,
+            kind: kind.into(),
+            name: name.into(),
+        };
         let mut items = Vec::from_iter(has_record.then(|| item(true, "Helm release", &place.name)));
-        for it in Leftovers::find(&this.config, &place.host.access()).await?.objects {
-            items.push(item(this.takes(&it), it.resource.kind, &it.object.metadata.name));
+        for it in Leftovers::find(&this.config, &place.host.access())
+            .await?
+            .objects
+        {
+            items.push(item(
+                this.takes(&it),
+                it.resource.kind,
+                &it.object.metadata.name,
+            ));
         }
         items.extend(
-            remains.iter().map(|(api, object)| item(this.takes_remains(api), api.kind(), object.object_name())),
+            remains.iter().map(|(api, object)| {
+                item(this.takes_remains(api), api.kind(), object.object_name())
+            }),
         );
-        items.extend(this.outside_etcd.iter().map(|etcd| item(deletes_data, OutsideEtcd::KIND, &etcd.location())));
+        items.extend(
+            this.outside_etcd
+                .iter()
+                .map(|etcd| item(deletes_data, OutsideEtcd::KIND, &etcd.location())),
+        );
         if items.is_empty() && this.note.is_none() {
             return Err(tenant::missing(place));
         }
@@ -97,11 +125,13 @@ impl Deletion {
         let mut wait = Wait::new(&self.place, limit);
         if let Some(tenant) = &self.tenant {
             place.say("Stopping the syncer");
-            let mark = Some(tenant.syncer.annotation(marks::RESTORING).to_owned()).filter(|mark| !mark.is_empty());
+            let mark = Some(tenant.syncer.annotation(marks::RESTORING).to_owned())
+                .filter(|mark| !mark.is_empty());
             scale_syncer(tenant, 0, mark).await?;
         }
         wait.for_no_pods(&place.selector("syncer")).await?;
-        let has_stopped = async || stopped::check_besides(&place.name, &place.host, &self.config).await;
+        let has_stopped =
+            async || stopped::check_besides(&place.name, &place.host, &self.config).await;
         wait.until("the syncer to stop", has_stopped).await?;
         // Without a release, the objects may be those of a syncer that runs outside the host.
         if self.tenant.is_none() {
@@ -117,7 +147,8 @@ impl Deletion {
             spared.join(", ")
         );
 
-        // Before the release goes, which alone knows the way to an outside etcd. A `create` must not go on after this.
+        // Before the release goes, which alone knows the way to an outside etcd. A `create` must
+        // not go on after this.
         let keeps_data = self.items.iter().any(|item| !item.goes);
         if keeps_data || self.note.is_some() {
             self.farewell().save(place).await?;
@@ -125,7 +156,14 @@ impl Deletion {
         if let Some(etcd) = self.outside_etcd.as_ref().filter(|_| self.deletes_data) {
             place.say(format!("Deleting the data at {}", etcd.location()));
             match &self.tenant {
-                Some(tenant) => Maintenance::begin(tenant, &mut wait).await?.etcd(&mut wait).await?.clear().await?,
+                Some(tenant) => {
+                    Maintenance::begin(tenant, &mut wait)
+                        .await?
+                        .etcd(&mut wait)
+                        .await?
+                        .clear()
+                        .await?;
+                }
                 None => etcd.clear(place, &mut wait).await?,
             }
         }
@@ -134,7 +172,11 @@ impl Deletion {
             helm::uninstall(place).await?;
         }
         self.delete_hooks_class().await;
-        for (api, object) in remains(place).await?.iter().filter(|(api, _)| self.takes_remains(api)) {
+        for (api, object) in remains(place)
+            .await?
+            .iter()
+            .filter(|(api, _)| self.takes_remains(api))
+        {
             api.delete(object, None).await?;
         }
         if !keeps_data {
@@ -142,11 +184,13 @@ impl Deletion {
         }
         contexts::remove(&place.host.own_kubeconfig, &place.route())?;
         wait.for_no_pods(&place.selector("")).await?;
-        wait.for_no_pods(&format!("{}={}", marks::CLUSTER, self.config.cluster)).await?;
+        wait.for_no_pods(&format!("{}={}", marks::CLUSTER, self.config.cluster))
+            .await?;
         self.delete_namespace_if_empty().await
     }
 
-    /// The host's record of the pairing stays with the data, so that `create --reuse-data` brings the same cluster back.
+    /// The host's record of the pairing stays with the data, so that `create --reuse-data` brings
+    /// the same cluster back.
     fn takes(&self, leftover: &Leftover) -> bool {
         let is_pairing = leftover.object.metadata.name == HostRecord::name(&self.config).as_str();
         self.deletes_data || !(leftover.holds_data || is_pairing)
@@ -159,12 +203,19 @@ impl Deletion {
     /// The note that stays with the data.
     fn farewell(&self) -> Note {
         // Claims and ConfigMaps are seen for themselves.
-        let is_unlisted = |item: &&Item| !matches!(&*item.kind, "ConfigMap" | "PersistentVolumeClaim");
-        let kept = self.items.iter().filter(|item| !item.goes).filter(is_unlisted);
+        let is_unlisted =
+            |item: &&Item| !matches!(&*item.kind, "ConfigMap" | "PersistentVolumeClaim");
+        let kept = self
+            .items
+            .iter()
+            .filter(|item| !item.goes)
+            .filter(is_unlisted);
         Note {
             cluster: self.config.cluster.to_string(),
             is_deleted: true,
-            kept: kept.map(|item| KeptData::new(&item.kind, &item.name)).collect(),
+            kept: kept
+                .map(|item| KeptData::new(&item.kind, &item.name))
+                .collect(),
             outside_etcd: self.outside_etcd.clone(),
             attempt: None,
         }
@@ -174,7 +225,11 @@ impl Deletion {
     async fn delete_hooks_class(&self) {
         let classes = Objects::of::<PriorityClass>(&self.place.host.client, "");
         let in_namespace = format!("podsyncer.{}.", self.place.namespace);
-        for class in classes.list_metadata(&self.place.selector("keys")).await.unwrap_or_default() {
+        for class in classes
+            .list_metadata(&self.place.selector("keys"))
+            .await
+            .unwrap_or_default()
+        {
             if class.object_name().starts_with(&in_namespace)
                 && let Err(error) = classes.delete(&class, None).await
             {
@@ -186,7 +241,9 @@ impl Deletion {
     async fn delete_namespace_if_empty(&self) -> Result<()> {
         let place = &self.place;
         let namespaces = Objects::of::<Namespace>(&self.place.host.client, "");
-        let Ok(Some(namespace)) = namespaces.find(&place.namespace).await else { return Ok(()) };
+        let Ok(Some(namespace)) = namespaces.find(&place.namespace).await else {
+            return Ok(());
+        };
         if namespace.label(CREATED_FOR) != place.name || self.items.iter().any(|item| !item.goes) {
             return Ok(());
         }
@@ -195,12 +252,16 @@ impl Deletion {
             Ok(Some(object)) => format!("it holds the {object}"),
             Err(error) => format!("it could not be shown to be empty: {error}"),
         };
-        place.say(format!("The namespace {} stays, because {reason}", place.namespace));
+        place.say(format!(
+            "The namespace {} stays, because {reason}",
+            place.namespace
+        ));
         Ok(())
     }
 }
 
-/// The release's objects that `helm uninstall` leaves: the keys, etcd's claim, and what a failed upgrade or restore made.
+/// The release's objects that `helm uninstall` leaves: the keys, etcd's claim, and what a failed
+/// upgrade or restore made.
 async fn remains(place: &Place) -> Result<Vec<(Objects, Value)>> {
     let mut found = Vec::new();
     for (api, component) in [
@@ -212,7 +273,10 @@ async fn remains(place: &Place) -> Result<Vec<(Objects, Value)>> {
         (place.objects::<Secret>(), ""),
         (place.objects::<PersistentVolumeClaim>(), ""),
     ] {
-        let objects = api.list_metadata(&place.selector(component)).await?.into_iter();
+        let objects = api
+            .list_metadata(&place.selector(component))
+            .await?
+            .into_iter();
         found.extend(
             objects
                 .filter(|it| !it.is_deleting() && !it.label(marks::COMPONENT).is_empty())
@@ -224,8 +288,14 @@ async fn remains(place: &Place) -> Result<Vec<(Objects, Value)>> {
 
 /// An object in the namespace that somebody put there.
 async fn occupant(place: &Place) -> Result<Option<String>> {
-    let discovery = Discovery::new(place.host.client.clone()).run().await.during("discover the host's kinds")?;
-    for (resource, can) in discovery.groups().flat_map(kube::discovery::ApiGroup::resources_by_stability) {
+    let discovery = Discovery::new(place.host.client.clone())
+        .run()
+        .await
+        .during("discover the host's kinds")?;
+    for (resource, can) in discovery
+        .groups()
+        .flat_map(kube::discovery::ApiGroup::resources_by_stability)
+    {
         let is_stored = can.scope == Scope::Namespaced && can.supports_operation(verbs::DELETE);
         if !is_stored || resource.kind == "Event" {
             continue;
@@ -236,8 +306,13 @@ async fn occupant(place: &Place) -> Result<Option<String>> {
                 ("ServiceAccount", "default") | ("ConfigMap", "kube-root-ca.crt")
             ) || object.annotation("kubernetes.io/service-account.name") == "default"
         };
-        let objects = Objects::new(&place.host.client, &resource, &place.namespace).list_metadata("").await?;
-        if let Some(object) = objects.iter().find(|object| !object.is_deleting() && !is_automatic(object)) {
+        let objects = Objects::new(&place.host.client, &resource, &place.namespace)
+            .list_metadata("")
+            .await?;
+        if let Some(object) = objects
+            .iter()
+            .find(|object| !object.is_deleting() && !is_automatic(object))
+        {
             return Ok(Some(format!("{} {}", resource.kind, object.object_name())));
         }
     }

@@ -33,14 +33,24 @@ pub struct Dns<'a> {
 impl Dns<'_> {
     /// Whether the virtual cluster has a DNS Service at all.
     pub async fn is_installed(&self) -> Result<bool> {
-        Ok(Objects::of::<Service>(self.client, NAMESPACE).find(SERVICE).await?.is_some())
+        Ok(Objects::of::<Service>(self.client, NAMESPACE)
+            .find(SERVICE)
+            .await?
+            .is_some())
     }
 
     /// Waits until the server, if there is one, knows what the API server knows.
     pub async fn wait(&self, wait: &mut Wait<'_>) -> Result<()> {
-        if wait.until("the virtual API server", async || self.is_installed().await).await? {
+        if wait
+            .until("the virtual API server", async || self.is_installed().await)
+            .await?
+        {
             self.tenant.place.say("Waiting for DNS");
-            wait.pods = vec![format!("{}={},k8s-app={SERVICE}", marks::CLUSTER, self.tenant.config()?.cluster)];
+            wait.pods = vec![format!(
+                "{}={},k8s-app={SERVICE}",
+                marks::CLUSTER,
+                self.tenant.config()?.cluster
+            )];
             wait.until("DNS", async || self.follows_api().await).await?;
         }
         Ok(())
@@ -51,18 +61,23 @@ impl Dns<'_> {
         let name = self.name("kubernetes.default");
         let (pod, port) = self.server().await?;
         let resolves = async |kind| self.resolves(&pod, port, &name, kind).await;
-        require!(resolves(TYPE::A).await? || resolves(TYPE::AAAA).await?, "the pod {pod} has no address for {name}");
+        require!(
+            resolves(TYPE::A).await? || resolves(TYPE::AAAA).await?,
+            "the pod {pod} has no address for {name}"
+        );
         Ok(name)
     }
 
-    /// Checks that the server learns of a new Service. It is a pod of the tenant's like any other, so this shows that
-    /// those reach the API server and that their tokens work. A server that has lost it still answers from memory.
+    /// Checks that the server learns of a new Service. It is a pod of the tenant's like any other,
+    /// so this shows that those reach the API server and that their tokens work. A server that has
+    /// lost it still answers from memory.
     pub async fn follows_api(&self) -> Result<()> {
         let (pod, port) = self.server().await?;
         let services = Objects::of::<Service>(self.client, NAMESPACE);
         let spec = json!({"type": "ExternalName", "externalName": self.name("kubernetes.default")});
-        let service =
-            services.create(&json!({"metadata": {"generateName": "podsyncer-doctor-"}, "spec": spec})).await?;
+        let service = services
+            .create(&json!({"metadata": {"generateName": "podsyncer-doctor-"}, "spec": spec}))
+            .await?;
         let name = self.name(&format!("{}.{NAMESPACE}", service.object_name()));
         let learns = async {
             for _ in 0..TRIES {
@@ -71,7 +86,9 @@ impl Dns<'_> {
                     return Ok(());
                 }
             }
-            Err(unmet!("the DNS server in the pod {pod} does not learn of a new Service"))
+            Err(unmet!(
+                "the DNS server in the pod {pod} does not learn of a new Service"
+            ))
         };
         let outcome = learns.await;
         services.delete(&service, None).await.and(outcome)
@@ -86,29 +103,55 @@ impl Dns<'_> {
         let slices = Objects::of::<EndpointSlice>(self.client, NAMESPACE);
         let config = self.tenant.config()?;
         let server = |slice: &Value| {
-            let port = slice["ports"].named("dns-tcp")?["port"].as_u64()?.try_into().ok()?;
-            let endpoint = slice["endpoints"].items().iter().find(|it| it["conditions"]["ready"] == true)?;
-            let pod = config.host_name(resources::POD, &Key::new(NAMESPACE, endpoint["targetRef"].name()));
+            let port = slice["ports"].named("dns-tcp")?["port"]
+                .as_u64()?
+                .try_into()
+                .ok()?;
+            let endpoint = slice["endpoints"]
+                .items()
+                .iter()
+                .find(|it| it["conditions"]["ready"] == true)?;
+            let pod = config.host_name(
+                resources::POD,
+                &Key::new(NAMESPACE, endpoint["targetRef"].name()),
+            );
             Some((pod.to_string(), port))
         };
-        let found = slices.list(&format!("kubernetes.io/service-name={SERVICE}")).await?.iter().find_map(server);
-        found.ok_or_else(|| unmet!("the Service {NAMESPACE}/{SERVICE} has no ready pod behind its port dns-tcp"))
+        let found = slices
+            .list(&format!("kubernetes.io/service-name={SERVICE}"))
+            .await?
+            .iter()
+            .find_map(server);
+        found.ok_or_else(|| {
+            unmet!("the Service {NAMESPACE}/{SERVICE} has no ready pod behind its port dns-tcp")
+        })
     }
 
     async fn resolves(&self, pod: &str, port: u16, name: &str, kind: TYPE) -> Result<bool> {
         let step = format!("ask the pod {pod} for {name}");
         let mut query = Packet::new_query(fastrand::u16(..));
         query.set_flags(PacketFlag::RECURSION_DESIRED);
-        query.questions.push(Question::new(Name::new(name).during(&step)?, kind.into(), CLASS::IN.into(), false));
+        query.questions.push(Question::new(
+            Name::new(name).during(&step)?,
+            kind.into(),
+            CLASS::IN.into(),
+            false,
+        ));
         let query = query.build_bytes_vec().during(&step)?;
         let mut stream = Stream::open(&self.tenant.place, pod, port).await?;
         let length = u16::try_from(query.len()).during(&step)?;
         let exchange = async {
-            stream.io.write_all(&[&length.to_be_bytes()[..], &query].concat()).await?;
+            stream
+                .io
+                .write_all(&[&length.to_be_bytes()[..], &query].concat())
+                .await?;
             let mut reply = vec![0; stream.io.read_u16().await?.into()];
             stream.io.read_exact(&mut reply).await.map(|_| reply)
         };
-        let reply = timeout(QUERY_LIMIT, exchange).await.during(&step)?.during(&step)?;
+        let reply = timeout(QUERY_LIMIT, exchange)
+            .await
+            .during(&step)?
+            .during(&step)?;
         Ok(!Packet::parse(&reply).during(&step)?.answers.is_empty())
     }
 }

@@ -1,4 +1,5 @@
-//! Checks a release from outside: its pods, store and certificates, then all that the syncer depends on, then DNS.
+//! Checks a release from outside: its pods, store and certificates, then all that the syncer
+//! depends on, then DNS.
 
 mod store;
 
@@ -21,78 +22,156 @@ use crate::trouble;
 use crate::tunnel::API_SERVER;
 
 /// Runs every check that the tenant's state allows, and reports each as it ends.
-pub async fn run(tenant: &Tenant, options: &Options, mut report: impl FnMut(Finding)) -> Result<()> {
+pub async fn run(
+    tenant: &Tenant,
+    options: &Options,
+    mut report: impl FnMut(Finding),
+) -> Result<()> {
     let place = &tenant.place;
     let has_control_plane = tenant.control_plane.is_some();
     let upgrade = format!("`podsyncer upgrade {place}`");
     let logs = |workload: String| {
-        format!("read `kubectl -n {} logs {workload}`; {upgrade} changes the values", place.namespace)
+        format!(
+            "read `kubectl -n {} logs {workload}`; {upgrade} changes the values",
+            place.namespace
+        )
     };
     if let Err(error) = tenant.require_no_restore() {
         report(finding("restore", Err(error), "run the restore again"));
     }
     let is_asleep = tenant.sleep_state() == State::Asleep;
     if has_control_plane {
-        let fix = logs(format!("statefulset/{}-control-plane --all-containers", tenant.prefix));
-        let asleep = format!("asleep; after `podsyncer wake {place}`, the virtual cluster can be checked too");
-        let seen = if is_asleep { Ok(asleep) } else { pods(tenant, "control-plane").await };
+        let fix = logs(format!(
+            "statefulset/{}-control-plane --all-containers",
+            tenant.prefix
+        ));
+        let asleep = format!(
+            "asleep; after `podsyncer wake {place}`, the virtual cluster can be checked too"
+        );
+        let seen = if is_asleep {
+            Ok(asleep)
+        } else {
+            pods(tenant, "control-plane").await
+        };
         report(finding("control plane", seen, &fix));
         store::check(tenant).await.into_iter().for_each(&mut report);
         report(certificates(tenant, &upgrade).await);
     }
-    report(finding("syncer", pods(tenant, "syncer").await, &logs(format!("deployment/{}-syncer", tenant.prefix))));
-    memory_kills(tenant, &upgrade).await?.into_iter().for_each(&mut report);
+    report(finding(
+        "syncer",
+        pods(tenant, "syncer").await,
+        &logs(format!("deployment/{}-syncer", tenant.prefix)),
+    ));
+    memory_kills(tenant, &upgrade)
+        .await?
+        .into_iter()
+        .for_each(&mut report);
     if tenant.sleep_state() == State::FallingAsleep {
-        let pods =
-            place.objects::<Pod>().list_metadata(&format!("{}={}", marks::CLUSTER, tenant.config()?.cluster)).await?;
+        let pods = place
+            .objects::<Pod>()
+            .list_metadata(&format!("{}={}", marks::CLUSTER, tenant.config()?.cluster))
+            .await?;
         let left: Vec<_> = pods.iter().take(3).map(Metadata::object_name).collect();
-        let seen =
-            format!("it is falling asleep, and {} pods have yet to stop, such as {}", pods.len(), left.join(", "));
-        let verdict = Verdict::Warning(format!("wait, or call it off with `podsyncer wake {place}`"));
-        report(Finding { check: "sleep".into(), seen, verdict });
+        let seen = format!(
+            "it is falling asleep, and {} pods have yet to stop, such as {}",
+            pods.len(),
+            left.join(", ")
+        );
+        let verdict = Verdict::Warning(format!(
+            "wait, or call it off with `podsyncer wake {place}`"
+        ));
+        report(Finding {
+            check: "sleep".into(),
+            seen,
+            verdict,
+        });
     } else if is_asleep {
         return Ok(());
     }
 
     let clients = tenant.clients().await?;
-    inspect::doctor(options, &clients.virtual_cluster, &as_syncer(tenant)?, &mut report).await;
+    inspect::doctor(
+        options,
+        &clients.virtual_cluster,
+        &as_syncer(tenant)?,
+        &mut report,
+    )
+    .await;
     if !has_control_plane || API_SERVER.pod(place).await.is_err() {
         return Ok(());
     }
     let session = tenant.as_administrator().await?;
-    let dns = Dns { tenant, client: &session.client };
+    let dns = Dns {
+        tenant,
+        client: &session.client,
+    };
     let has_dns = dns.is_installed().await.unwrap_or(true);
     report(if has_dns {
-        let fix = format!("look at the pods in the virtual kube-system; {upgrade} applies CoreDNS again");
-        finding("DNS", dns.answers().await.map(|name| format!("{name} resolves")), &fix)
+        let fix =
+            format!("look at the pods in the virtual kube-system; {upgrade} applies CoreDNS again");
+        finding(
+            "DNS",
+            dns.answers().await.map(|name| format!("{name} resolves")),
+            &fix,
+        )
     } else {
-        let verdict = Verdict::Warning("set dns.enabled, or have the tenant install a server".into());
-        Finding { check: "DNS".into(), seen: "the virtual cluster has no Service kube-dns".into(), verdict }
+        let verdict =
+            Verdict::Warning("set dns.enabled, or have the tenant install a server".into());
+        Finding {
+            check: "DNS".into(),
+            seen: "the virtual cluster has no Service kube-dns".into(),
+            verdict,
+        }
     });
     let fix = "check that the syncer runs, and any NetworkPolicy between the tenant's pods and the control plane";
-    report(finding("pods reach the API", pods_reach_api(tenant, has_dns.then_some(&dns)).await, fix));
+    report(finding(
+        "pods reach the API",
+        pods_reach_api(tenant, has_dns.then_some(&dns)).await,
+        fix,
+    ));
     Ok(())
 }
 
 fn finding(check: &str, outcome: Result<String>, fix: &str) -> Finding {
-    let (seen, verdict) =
-        outcome.map_or_else(|error| (error.to_string(), Verdict::Failure(fix.into())), |seen| (seen, Verdict::Ok));
-    Finding { check: check.into(), seen, verdict }
+    let (seen, verdict) = outcome.map_or_else(
+        |error| (error.to_string(), Verdict::Failure(fix.into())),
+        |seen| (seen, Verdict::Ok),
+    );
+    Finding {
+        check: check.into(),
+        seen,
+        verdict,
+    }
 }
 
 /// The host with the syncer's permissions, not the operator's.
 fn as_syncer(tenant: &Tenant) -> Result<Access<'static>> {
     let mut config = tenant.place.host.config.clone();
     let account = &tenant.syncer["spec"]["template"]["spec"]["serviceAccountName"];
-    config.auth_info.impersonate = Some(format!("system:serviceaccount:{}:{}", tenant.place.namespace, account.text()));
+    config.auth_info.impersonate = Some(format!(
+        "system:serviceaccount:{}:{}",
+        tenant.place.namespace,
+        account.text()
+    ));
     config.auth_info.impersonate_groups = None;
     let client = Client::try_from(config).during("load the host's credentials")?;
-    Ok(Access::Client(client, "by impersonating the syncer's service account"))
+    Ok(Access::Client(
+        client,
+        "by impersonating the syncer's service account",
+    ))
 }
 
 async fn pods(tenant: &Tenant, component: &str) -> Result<String> {
-    let pods = tenant.place.objects::<Pod>().list(&tenant.place.selector(component)).await?;
-    if let Some(trouble) = pods.iter().filter_map(trouble::of).max_by_key(|it| it.is_lasting) {
+    let pods = tenant
+        .place
+        .objects::<Pod>()
+        .list(&tenant.place.selector(component))
+        .await?;
+    if let Some(trouble) = pods
+        .iter()
+        .filter_map(trouble::of)
+        .max_by_key(|it| it.is_lasting)
+    {
         return Err(unmet!("{}", trouble.text));
     }
     let ready = pods.iter().filter(|pod| pod.is_ready()).count();
@@ -105,11 +184,26 @@ async fn pods(tenant: &Tenant, component: &str) -> Result<String> {
 async fn memory_kills(tenant: &Tenant, upgrade: &str) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
     for component in ["control-plane", "syncer"] {
-        for pod in tenant.place.objects::<Pod>().list(&tenant.place.selector(component)).await? {
+        for pod in tenant
+            .place
+            .objects::<Pod>()
+            .list(&tenant.place.selector(component))
+            .await?
+        {
             let fix = format!("raise that container's resources.limits.memory with {upgrade}");
-            let verdict = || if pod.is_ready() { Verdict::Warning(fix.clone()) } else { Verdict::Failure(fix.clone()) };
+            let verdict = || {
+                if pod.is_ready() {
+                    Verdict::Warning(fix.clone())
+                } else {
+                    Verdict::Failure(fix.clone())
+                }
+            };
             let kills = trouble::memory_kills(&pod);
-            findings.extend(kills.map(|seen| Finding { check: "memory".into(), seen, verdict: verdict() }));
+            findings.extend(kills.map(|seen| Finding {
+                check: "memory".into(),
+                seen,
+                verdict: verdict(),
+            }));
         }
     }
     Ok(findings)
@@ -117,43 +211,92 @@ async fn memory_kills(tenant: &Tenant, upgrade: &str) -> Result<Vec<Finding>> {
 
 async fn certificates(tenant: &Tenant, upgrade: &str) -> Finding {
     let dates = async {
-        let secret = tenant.place.objects::<Secret>().get(&format!("{}-credentials", tenant.prefix)).await?;
-        let date = |key| secret.annotation(key).parse::<Timestamp>().during(format!("read the annotation {key}"));
+        let secret = tenant
+            .place
+            .objects::<Secret>()
+            .get(&format!("{}-credentials", tenant.prefix))
+            .await?;
+        let date = |key| {
+            secret
+                .annotation(key)
+                .parse::<Timestamp>()
+                .during(format!("read the annotation {key}"))
+        };
         let expires = date(marks::EXPIRES)?.min(keys::expiry(&serving_certificate(tenant).await?)?);
         require!(expires > Timestamp::now(), "one expired at {expires}");
         Ok((expires, date(marks::RENEW_AFTER)?))
     };
-    let fix = format!("{upgrade} renews them, and so does a running syncer; if you brought your own CA, renew that");
+    let fix = format!(
+        "{upgrade} renews them, and so does a running syncer; if you brought your own CA, renew that"
+    );
     match dates.await {
         // The syncer looks twice a minute.
         Ok((expires, due)) if Timestamp::now().duration_since(due).as_secs() > 60 => {
             let seen = format!("one expires at {expires}, and was due for renewal at {due}");
-            Finding { check: "certificates".into(), seen, verdict: Verdict::Warning(fix) }
+            Finding {
+                check: "certificates".into(),
+                seen,
+                verdict: Verdict::Warning(fix),
+            }
         }
-        dates => finding("certificates", dates.map(|(expires, _)| format!("valid until {expires}")), &fix),
+        dates => finding(
+            "certificates",
+            dates.map(|(expires, _)| format!("valid until {expires}")),
+            &fix,
+        ),
     }
 }
 
 async fn serving_certificate(tenant: &Tenant) -> Result<String> {
-    Ok(tenant.keys().credentials().await?.remove("serving.crt").unwrap_or_default())
+    Ok(tenant
+        .keys()
+        .credentials()
+        .await?
+        .remove("serving.crt")
+        .unwrap_or_default())
 }
 
 async fn pods_reach_api(tenant: &Tenant, dns: Option<&Dns<'_>>) -> Result<String> {
     let place = &tenant.place;
     let config = tenant.config()?;
     let service = config.host_name(resources::SERVICE, &Reserved::Api.key());
-    let address = place.objects::<Service>().get(service.as_str()).await?["spec"]["clusterIP"].text().to_owned();
-    let slices = place.objects::<EndpointSlice>().list(&format!("kubernetes.io/service-name={service}")).await?;
-    let servers = place.objects::<Pod>().list(&place.selector("control-plane")).await?;
+    let address = place.objects::<Service>().get(service.as_str()).await?["spec"]["clusterIP"]
+        .text()
+        .to_owned();
+    let slices = place
+        .objects::<EndpointSlice>()
+        .list(&format!("kubernetes.io/service-name={service}"))
+        .await?;
+    let servers = place
+        .objects::<Pod>()
+        .list(&place.selector("control-plane"))
+        .await?;
     let leads_to = |ip: &serde_json::Value| {
-        slices.iter().flat_map(|slice| slice["endpoints"].items()).any(|it| it["addresses"][0] == *ip)
+        slices
+            .iter()
+            .flat_map(|slice| slice["endpoints"].items())
+            .any(|it| it["addresses"][0] == *ip)
     };
     require!(
-        servers.iter().any(|pod| pod.is_ready() && leads_to(&pod["status"]["podIP"])),
+        servers
+            .iter()
+            .any(|pod| pod.is_ready() && leads_to(&pod["status"]["podIP"])),
         "the host's Service {service} leads to no ready API server"
     );
-    let is_covered = keys::covers(&serving_certificate(tenant).await?, std::slice::from_ref(&address))?;
-    require!(is_covered, "the API server's certificate does not cover {address} yet");
-    let Some(dns) = dns else { return Ok(format!("{address} leads to the API server; no pod was there to try it")) };
-    dns.follows_api().await.map(|()| format!("{address} leads to the API server, and the DNS server's pod follows it"))
+    let is_covered = keys::covers(
+        &serving_certificate(tenant).await?,
+        std::slice::from_ref(&address),
+    )?;
+    require!(
+        is_covered,
+        "the API server's certificate does not cover {address} yet"
+    );
+    let Some(dns) = dns else {
+        return Ok(format!(
+            "{address} leads to the API server; no pod was there to try it"
+        ));
+    };
+    dns.follows_api()
+        .await
+        .map(|()| format!("{address} leads to the API server, and the DNS server's pod follows it"))
 }

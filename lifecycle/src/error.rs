@@ -17,7 +17,8 @@ pub enum Error {
     /// Things are not as the command needs them. The text says how, and what to do.
     #[error("{0}")]
     Unmet(String),
-    /// A name, a namespace or data is somebody else's, so another try would not help. The text says what would.
+    /// A name, a namespace or data is somebody else's, so another try would not help. The text says
+    /// what would.
     #[error("{0}")]
     Taken(String),
     /// The keys could not be read or written.
@@ -33,8 +34,14 @@ pub type Result<T> = std::result::Result<T, Error>;
 impl Error {
     /// The HTTP status with which an API server answered.
     pub(crate) fn code(&self) -> Option<u16> {
-        let Self::Step { source, .. } = self else { return None };
-        if let kube::Error::Api(status) = source.downcast_ref()? { Some(status.code) } else { None }
+        let Self::Step { source, .. } = self else {
+            return None;
+        };
+        if let kube::Error::Api(status) = source.downcast_ref()? {
+            Some(status.code)
+        } else {
+            None
+        }
     }
 }
 
@@ -44,9 +51,17 @@ fn explain(error: &(dyn StdError + 'static)) -> String {
     match error.downcast_ref() {
         Some(kube::Error::Api(status)) => status.message.clone(),
         Some(error) if syncer::is_version_1(error) => syncer::VERSION_1_ADVICE.into(),
-        Some(_) => std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error).to_string(),
+        Some(_) => std::iter::successors(Some(error), |error| (*error).source())
+            .last()
+            .unwrap_or(error)
+            .to_string(),
         // A parser's error goes on to quote its input, which may hold credentials.
-        None => error.to_string().lines().next().unwrap_or_default().to_owned(),
+        None => error
+            .to_string()
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .to_owned(),
     }
 }
 
@@ -57,7 +72,10 @@ pub trait During<T> {
 
 impl<T, E: StdError + Send + Sync + 'static> During<T> for std::result::Result<T, E> {
     fn during(self, step: impl Display) -> Result<T> {
-        self.map_err(|source| Error::Step { step: step.to_string(), source: Box::new(source) })
+        self.map_err(|source| Error::Step {
+            step: step.to_string(),
+            source: Box::new(source),
+        })
     }
 }
 

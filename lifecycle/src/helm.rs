@@ -38,19 +38,31 @@ impl Values {
     #[must_use]
     pub(crate) fn over(&self, base: &Value) -> Self {
         let base = base.is_object().then(|| base.to_string());
-        Self { files: base.into_iter().chain(self.files.clone()).collect(), ..self.clone() }
+        Self {
+            files: base.into_iter().chain(self.files.clone()).collect(),
+            ..self.clone()
+        }
     }
 
     /// The syncer's configuration file in a release with these values. It needs no cluster.
     pub async fn config_file(&self, name: &str, namespace: &str) -> Result<String> {
         let objects = self.render(name, namespace).await?;
-        let syncer = objects.iter().find(|object| object["kind"] == "Deployment").unwrap_or(&Value::Null);
+        let syncer = objects
+            .iter()
+            .find(|object| object["kind"] == "Deployment")
+            .unwrap_or(&Value::Null);
         Ok(crate::tenant::config_file_of(syncer).into())
     }
 
     /// The objects of such a release, hooks included.
     pub(crate) async fn render(&self, name: &str, namespace: &str) -> Result<Vec<Value>> {
-        let mut helm = Helm::new(&["template", name, "--namespace", namespace, "--kube-version=1.34.0"])?;
+        let mut helm = Helm::new(&[
+            "template",
+            name,
+            "--namespace",
+            namespace,
+            "--kube-version=1.34.0",
+        ])?;
         helm.add_chart(&self.over(&json!({"controlPlane": {"serviceCIDR": UNKNOWN_RANGE}})))?;
         serde_saphyr::from_multiple(&helm.run().await?).during("read what the chart rendered")
     }
@@ -59,18 +71,35 @@ impl Values {
 fn image_values(image: &str) -> Value {
     let (name, digest) = image.split_once('@').unwrap_or((image, ""));
     // A colon before the last slash is that of a registry's port.
-    let (repository, tag) = name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((name, ""));
+    let (repository, tag) = name
+        .rsplit_once(':')
+        .filter(|(_, tag)| !tag.contains('/'))
+        .unwrap_or((name, ""));
     json!({"image": {"repository": repository, "tag": tag, "digest": digest}})
 }
 
 /// Installs or upgrades the release. This waits for the chart's hook, and for nothing else.
 pub async fn apply(place: &Place, values: &Values, wait: &mut Wait<'_>) -> Result<()> {
     let limit = format!("--timeout={}s", wait.limit.as_secs() + 60);
-    let mut helm = Helm::at(place, &["upgrade", "--install", "--reset-values", &place.name, &limit])?;
+    let mut helm = Helm::at(
+        place,
+        &[
+            "upgrade",
+            "--install",
+            "--reset-values",
+            &place.name,
+            &limit,
+        ],
+    )?;
     helm.add_chart(values)?;
     wait.disregard("keys").await?;
     let mut child = helm.spawn()?;
-    let probe = async || child.try_wait().during("wait for helm")?.ok_or_else(|| unmet!("helm is still running"));
+    let probe = async || {
+        child
+            .try_wait()
+            .during("wait for helm")?
+            .ok_or_else(|| unmet!("helm is still running"))
+    };
     match wait.on(&["keys"]).until("the keys", probe).await {
         Ok(status) => match (helm.outcome(status), wait.troubles().await.first()) {
             (Err(error), Some((_, trouble))) => Err(unmet!("{error}: {}", trouble.text)),
@@ -88,7 +117,10 @@ pub async fn apply(place: &Place, values: &Values, wait: &mut Wait<'_>) -> Resul
 }
 
 pub async fn uninstall(place: &Place) -> Result<()> {
-    Helm::at(place, &["uninstall", &place.name])?.run().await.map(drop)
+    Helm::at(place, &["uninstall", &place.name])?
+        .run()
+        .await
+        .map(drop)
 }
 
 /// One run of the program.
@@ -103,31 +135,57 @@ impl Helm {
         use std::os::unix::fs::PermissionsExt;
         let mut command = Command::new("helm");
         command.args(arguments).stdin(Stdio::null());
-        let directory = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o700)).tempdir();
-        Ok(Self { command, directory: directory.during("create a temporary directory")? })
+        let directory = tempfile::Builder::new()
+            .permissions(fs::Permissions::from_mode(0o700))
+            .tempdir();
+        Ok(Self {
+            command,
+            directory: directory.during("create a temporary directory")?,
+        })
     }
 
     fn at(place: &Place, arguments: &[&str]) -> Result<Self> {
         let mut helm = Self::new(arguments)?;
-        let kubeconfig = std::env::join_paths(&place.host.kubeconfig).during("pass the kubeconfig to helm")?;
-        helm.command.args(["--namespace", &place.namespace]).env("KUBECONFIG", kubeconfig);
-        helm.command.args(place.host.context.iter().map(|context| format!("--kube-context={context}")));
+        let kubeconfig =
+            std::env::join_paths(&place.host.kubeconfig).during("pass the kubeconfig to helm")?;
+        helm.command
+            .args(["--namespace", &place.namespace])
+            .env("KUBECONFIG", kubeconfig);
+        helm.command.args(
+            place
+                .host
+                .context
+                .iter()
+                .map(|context| format!("--kube-context={context}")),
+        );
         // Helm must act on the cluster that was checked, and keep its record where that is read.
-        helm.command.env_remove("HELM_KUBEAPISERVER").env("HELM_DRIVER", "secret");
+        helm.command
+            .env_remove("HELM_KUBEAPISERVER")
+            .env("HELM_DRIVER", "secret");
         Ok(helm)
     }
 
     fn add_chart(&mut self, values: &Values) -> Result<()> {
         let chart = self.path("chart");
-        fs::create_dir(&chart).and_then(|()| CHART.extract(&chart)).during("unpack the chart")?;
+        fs::create_dir(&chart)
+            .and_then(|()| CHART.extract(&chart))
+            .during("unpack the chart")?;
         self.command.arg(chart);
-        let image = values.image.as_deref().map(|image| image_values(image).to_string());
+        let image = values
+            .image
+            .as_deref()
+            .map(|image| image_values(image).to_string());
         for (number, text) in values.files.iter().chain(&image).enumerate() {
             let path = self.path(&format!("values-{number}.yaml"));
             fs::write(&path, text).during("write the values")?;
             self.command.arg("--values").arg(path);
         }
-        self.command.args(values.set.iter().map(|assignment| format!("--set={assignment}")));
+        self.command.args(
+            values
+                .set
+                .iter()
+                .map(|assignment| format!("--set={assignment}")),
+        );
         Ok(())
     }
 
@@ -137,17 +195,26 @@ impl Helm {
     }
 
     fn spawn(&mut self) -> Result<Child> {
-        let [out, err] =
-            ["out", "err"].map(|name| File::create(self.path(name)).during("create a file for helm's output"));
-        self.command.stdout(out?).stderr(err?).spawn().during("run helm, which must be on your PATH")
+        let [out, err] = ["out", "err"]
+            .map(|name| File::create(self.path(name)).during("create a file for helm's output"));
+        self.command
+            .stdout(out?)
+            .stderr(err?)
+            .spawn()
+            .during("run helm, which must be on your PATH")
     }
 
     fn outcome(&self, status: ExitStatus) -> Result<String> {
         let read = |name| fs::read_to_string(self.path(name)).during("read helm's output");
         let said = read("err")?;
-        let cause = said.split_once("Error: ").map_or(&*said, |(_warnings, cause)| cause);
-        let lines: Vec<_> =
-            cause.lines().map(str::trim).filter(|it| !it.is_empty() && !it.starts_with("Use --debug")).collect();
+        let cause = said
+            .split_once("Error: ")
+            .map_or(&*said, |(_warnings, cause)| cause);
+        let lines: Vec<_> = cause
+            .lines()
+            .map(str::trim)
+            .filter(|it| !it.is_empty() && !it.starts_with("Use --debug"))
+            .collect();
         require!(status.success(), "helm: {}", lines.join(" "));
         read("out")
     }
@@ -159,7 +226,12 @@ impl Helm {
 
 #[test]
 fn image_is_split_at_its_tag_and_not_at_a_port() {
-    let parts = |image| ["repository", "tag", "digest"].map(|part| image_values(image)["image"][part].take());
-    assert_eq!(parts("example:5000/a:1.0@sha256:00"), ["example:5000/a", "1.0", "sha256:00"]);
+    let parts = |image| {
+        ["repository", "tag", "digest"].map(|part| image_values(image)["image"][part].take())
+    };
+    assert_eq!(
+        parts("example:5000/a:1.0@sha256:00"),
+        ["example:5000/a", "1.0", "sha256:00"]
+    );
     assert_eq!(parts("example:5000/a"), ["example:5000/a", "", ""]);
 }

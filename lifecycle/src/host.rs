@@ -15,7 +15,8 @@ use crate::objects::Objects;
 use crate::route::Route;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long the first call may take. An address that takes connections and answers none must not hang a command.
+/// How long the first call may take. An address that takes connections and answers none must not
+/// hang a command.
 const FIRST_ANSWER: Duration = Duration::from_secs(30);
 
 /// A connection to the host.
@@ -25,42 +26,70 @@ pub struct Host {
     pub(crate) config: Config,
     /// The files in which the operator's contexts are, and to which a tenant's is added.
     pub(crate) own_kubeconfig: Vec<PathBuf>,
-    /// The files that hold the host's context. They differ from the former only if `--print` wrote those.
+    /// The files that hold the host's context. They differ from the former only if `--print` wrote
+    /// those.
     pub(crate) kubeconfig: Vec<PathBuf>,
     /// None in a pod.
     pub(crate) context: Option<String>,
 }
 
 impl Host {
-    /// Reads the kubeconfig as kubectl does. A tenant's context stands for its host's, so that the commands go on
-    /// working after `create` has switched to one.
-    pub fn new(kubeconfig: Option<&Path>, context: Option<&str>) -> impl Future<Output = Result<Self>> {
+    /// Reads the kubeconfig as kubectl does. A tenant's context stands for its host's, so that the
+    /// commands go on working after `create` has switched to one.
+    pub fn new(
+        kubeconfig: Option<&Path>,
+        context: Option<&str>,
+    ) -> impl Future<Output = Result<Self>> {
         Self::from_files(files(kubeconfig), context.map(str::to_owned))
     }
 
-    pub(crate) async fn from_files(own_kubeconfig: Vec<PathBuf>, mut context: Option<String>) -> Result<Self> {
+    pub(crate) async fn from_files(
+        own_kubeconfig: Vec<PathBuf>,
+        mut context: Option<String>,
+    ) -> Result<Self> {
         let mut kubeconfig = own_kubeconfig.clone();
         let mut merged = read(&own_kubeconfig)?;
-        context = context.or_else(|| merged.current_context.clone()).filter(|name| !name.is_empty());
+        context = context
+            .or_else(|| merged.current_context.clone())
+            .filter(|name| !name.is_empty());
         if let Some(route) = route_of(&merged, context.as_deref()) {
             merged = read(&route.kubeconfig)?;
             kubeconfig = route.kubeconfig;
             context = route.context;
         }
         let mut config = if let Some(name) = &context {
-            require!(merged.contexts.iter().any(|it| it.name == *name), "the kubeconfig has no context {name:?}");
-            let options = KubeConfigOptions { context: context.clone(), ..KubeConfigOptions::default() };
-            Config::from_custom_kubeconfig(merged, &options).await.during(format!("read the context {name}"))?
+            require!(
+                merged.contexts.iter().any(|it| it.name == *name),
+                "the kubeconfig has no context {name:?}"
+            );
+            let options = KubeConfigOptions {
+                context: context.clone(),
+                ..KubeConfigOptions::default()
+            };
+            Config::from_custom_kubeconfig(merged, &options)
+                .await
+                .during(format!("read the context {name}"))?
         } else {
-            let searched = kubeconfig.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ");
-            Config::incluster()
-                .map_err(|_| unmet!("found no current context in {searched}; pass --kubeconfig or --context"))?
+            let searched = kubeconfig
+                .iter()
+                .map(|path| path.display().to_string())
+                .collect::<Vec<_>>()
+                .join(", ");
+            Config::incluster().map_err(|_| {
+                unmet!("found no current context in {searched}; pass --kubeconfig or --context")
+            })?
         };
         // A forwarded port may be silent for hours.
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         config.read_timeout = None;
         let client = Client::try_from(config.clone()).during("load the host's credentials")?;
-        Ok(Self { client, config, own_kubeconfig, kubeconfig, context })
+        Ok(Self {
+            client,
+            config,
+            own_kubeconfig,
+            kubeconfig,
+            context,
+        })
     }
 
     /// The way for the syncer's own inspections.
@@ -71,32 +100,58 @@ impl Host {
     /// Checks that the host answers, and returns its minor version.
     pub(crate) async fn reach(&self) -> Result<u32> {
         let step = format!("reach the host at {}", self.config.cluster_url);
-        let version =
-            tokio::time::timeout(FIRST_ANSWER, self.client.apiserver_version()).await.during(&step)?.during(&step)?;
-        version.minor.trim_end_matches('+').parse().during("read the host's version")
+        let version = tokio::time::timeout(FIRST_ANSWER, self.client.apiserver_version())
+            .await
+            .during(&step)?
+            .during(&step)?;
+        version
+            .minor
+            .trim_end_matches('+')
+            .parse()
+            .during("read the host's version")
     }
 }
 
-/// `--kubeconfig`, or else `$KUBECONFIG`, or else the default. A context keeps them, so they are made absolute.
+/// `--kubeconfig`, or else `$KUBECONFIG`, or else the default. A context keeps them, so they are
+/// made absolute.
 fn files(flag: Option<&Path>) -> Vec<PathBuf> {
     let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
-    let mut files: Vec<_> = flag.map_or_else(|| std::env::split_paths(&listed).collect(), |path| vec![path.to_owned()]);
+    let mut files: Vec<_> = flag.map_or_else(
+        || std::env::split_paths(&listed).collect(),
+        |path| vec![path.to_owned()],
+    );
     files.retain(|path| !path.as_os_str().is_empty());
     if files.is_empty() {
         files.extend(std::env::home_dir().map(|home| home.join(".kube/config")));
     }
-    files.into_iter().map(|path| std::path::absolute(&path).unwrap_or(path)).collect()
+    files
+        .into_iter()
+        .map(|path| std::path::absolute(&path).unwrap_or(path))
+        .collect()
 }
 
 fn read(files: &[PathBuf]) -> Result<Kubeconfig> {
-    files.iter().filter(|path| path.exists()).try_fold(Kubeconfig::default(), |merged, path| {
-        Kubeconfig::read_from(path).and_then(|next| merged.merge(next)).during(format!("read {}", path.display()))
-    })
+    files
+        .iter()
+        .filter(|path| path.exists())
+        .try_fold(Kubeconfig::default(), |merged, path| {
+            Kubeconfig::read_from(path)
+                .and_then(|next| merged.merge(next))
+                .during(format!("read {}", path.display()))
+        })
 }
 
 fn route_of(kubeconfig: &Kubeconfig, context: Option<&str>) -> Option<Route> {
-    let context = kubeconfig.contexts.iter().find(|it| Some(&*it.name) == context)?.context.as_ref()?;
-    let user = kubeconfig.auth_infos.iter().find(|it| Some(&it.name) == context.user.as_ref())?;
+    let context = kubeconfig
+        .contexts
+        .iter()
+        .find(|it| Some(&*it.name) == context)?
+        .context
+        .as_ref()?;
+    let user = kubeconfig
+        .auth_infos
+        .iter()
+        .find(|it| Some(&it.name) == context.user.as_ref())?;
     Route::of(&json!({"exec": user.auth_info.as_ref()?.exec}))
 }
 
@@ -132,9 +187,13 @@ impl Place {
         let found = if own.is_ok() {
             own
         } else {
-            Objects::of::<ConfigMap>(&self.host.client, "default").get("kube-root-ca.crt").await
+            Objects::of::<ConfigMap>(&self.host.client, "default")
+                .get("kube-root-ca.crt")
+                .await
         };
-        found.map(|it| translate::digest::stable(&[&it["data"]["ca.crt"].to_string()], 4)).unwrap_or_default()
+        found
+            .map(|it| translate::digest::stable(&[&it["data"]["ca.crt"].to_string()], 4))
+            .unwrap_or_default()
     }
 
     pub(crate) fn say(&self, text: impl AsRef<str>) {
@@ -143,10 +202,22 @@ impl Place {
 
     /// A route to this place, with no port or user yet.
     pub(crate) fn route(&self) -> Route {
-        let Self { name, namespace, host, .. } = self.clone();
+        let Self {
+            name,
+            namespace,
+            host,
+            ..
+        } = self.clone();
         let port = 0;
         let user = None;
-        Route { name, namespace, kubeconfig: host.kubeconfig, context: host.context, port, user }
+        Route {
+            name,
+            namespace,
+            kubeconfig: host.kubeconfig,
+            context: host.context,
+            port,
+            user,
+        }
     }
 }
 
@@ -154,6 +225,10 @@ impl std::fmt::Display for Place {
     /// The arguments that name it in a command.
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.name)?;
-        if self.namespace == self.name { Ok(()) } else { write!(f, " -n {}", self.namespace) }
+        if self.namespace == self.name {
+            Ok(())
+        } else {
+            write!(f, " -n {}", self.namespace)
+        }
     }
 }

@@ -56,22 +56,37 @@ pub struct Install {
 }
 
 impl Install {
-    /// Prepares a new tenant, or the rest of a `create` that did not finish. Only with `reuses_data` may it take over
-    /// what an earlier tenant has left.
-    pub async fn prepare_to_create(place: &Place, values: &Values, reuses_data: bool) -> Result<Self> {
+    /// Prepares a new tenant, or the rest of a `create` that did not finish. Only with
+    /// `reuses_data` may it take over what an earlier tenant has left.
+    pub async fn prepare_to_create(
+        place: &Place,
+        values: &Values,
+        reuses_data: bool,
+    ) -> Result<Self> {
         let creation = Creation::begin(place, reuses_data).await?;
         Self::prepare(place, values, Purpose::Create(creation)).await
     }
 
     /// Prepares a change to a release.
     pub async fn prepare_to_upgrade(place: &Place, values: &Values) -> Result<Self> {
-        Tenant::find(place).await?.iter().try_for_each(Tenant::require_no_restore)?;
+        Tenant::find(place)
+            .await?
+            .iter()
+            .try_for_each(Tenant::require_no_restore)?;
         let install = Self::prepare(place, values, Purpose::Upgrade).await?;
-        if install.exists { Ok(install) } else { Err(tenant::missing(place)) }
+        if install.exists {
+            Ok(install)
+        } else {
+            Err(tenant::missing(place))
+        }
     }
 
     /// Prepares either for a backup, which will replace whatever etcd holds.
-    pub(crate) async fn prepare_for_restore(place: &Place, values: &Values, is_new_copy: bool) -> Result<Self> {
+    pub(crate) async fn prepare_for_restore(
+        place: &Place,
+        values: &Values,
+        is_new_copy: bool,
+    ) -> Result<Self> {
         Self::prepare(place, values, Purpose::Restore { is_new_copy }).await
     }
 
@@ -84,12 +99,24 @@ impl Install {
             "{} was not installed by Helm; change it with the tool that installed it",
             place.name
         );
-        // What a failed upgrade tried is forgotten. What a failed install tried need not be typed again.
-        let previous = records.iter().rfind(|it| it.status() == "deployed").or(records.last());
+        // What a failed upgrade tried is forgotten. What a failed install tried need not be typed
+        // again.
+        let previous = records
+            .iter()
+            .rfind(|it| it.status() == "deployed")
+            .or(records.last());
         let values = values.over(previous.map_or(&Value::Null, Record::values));
         let rendered = values.render(&place.name, &place.namespace).await?;
-        let reads_nodes = previous.is_some_and(|it| it.status() == "deployed" && it.has_cluster_role());
-        Ok(Self { place: place.clone(), purpose, values, rendered, reads_nodes, exists: !records.is_empty() })
+        let reads_nodes =
+            previous.is_some_and(|it| it.status() == "deployed" && it.has_cluster_role());
+        Ok(Self {
+            place: place.clone(),
+            purpose,
+            values,
+            rendered,
+            reads_nodes,
+            exists: !records.is_empty(),
+        })
     }
 
     /// The configuration file that the syncer would get.
@@ -103,7 +130,10 @@ impl Install {
     }
 
     pub(crate) fn rendered(&self, kind: &str) -> &Value {
-        self.rendered.iter().find(|object| object["kind"] == kind).unwrap_or(&Value::Null)
+        self.rendered
+            .iter()
+            .find(|object| object["kind"] == kind)
+            .unwrap_or(&Value::Null)
     }
 
     /// Checks the host, runs Helm and waits until the tenant works. `limit` is for each step.
@@ -127,7 +157,8 @@ impl Install {
         Note::remove(&self.place).await.map(|()| tenant)
     }
 
-    /// The same, but it does not wait for the syncer, which refuses an empty cluster in place of one that it knew.
+    /// The same, but it does not wait for the syncer, which refuses an empty cluster in place of
+    /// one that it knew.
     pub async fn run_to_control_plane(&self, limit: Duration) -> Result<Tenant> {
         let place = &self.place;
         place.say("Checking the host");
@@ -144,8 +175,11 @@ impl Install {
             Purpose::Upgrade => residents::require_not_deleted(place, &own)?,
             Purpose::Restore { is_new_copy } => {
                 // The operator's values may name the very prefix under which the original runs.
-                if let Some(etcd) = OutsideEtcd::of(self.rendered("StatefulSet")).filter(|_| *is_new_copy) {
-                    let advice = format!("delete its data with `podsyncer delete {place} --delete-claims`");
+                if let Some(etcd) =
+                    OutsideEtcd::of(self.rendered("StatefulSet")).filter(|_| *is_new_copy)
+                {
+                    let advice =
+                        format!("delete its data with `podsyncer delete {place} --delete-claims`");
                     creation::require_empty(place, &etcd, &advice, &mut wait).await?;
                 }
                 Note::release_data(place).await?;
@@ -153,7 +187,11 @@ impl Install {
         }
         self.clear_pending().await?;
 
-        place.say(if self.exists { "Upgrading the Helm release" } else { "Installing the Helm release" });
+        place.say(if self.exists {
+            "Upgrading the Helm release"
+        } else {
+            "Installing the Helm release"
+        });
         helm::apply(place, &self.values.over(&found), &mut wait).await?;
         if matches!(self.purpose, Purpose::Restore { .. }) {
             Note::remove(place).await?;
@@ -163,7 +201,9 @@ impl Install {
             begin_waking(&tenant).await?;
             place.say("Waiting for the control plane");
             wait.for_control_plane(&tenant).await?;
-            wait.on(&["setup"]).until("the setup Job", async || is_set_up(place).await).await?;
+            wait.on(&["setup"])
+                .until("the setup Job", async || is_set_up(place).await)
+                .await?;
         }
         Ok(tenant)
     }
@@ -172,13 +212,29 @@ impl Install {
     /// <https://github.com/helm/helm/blob/v4.2.0/pkg/action/upgrade.go>
     async fn clear_pending(&self) -> Result<()> {
         let place = &self.place;
-        let pending =
-            async || Result::Ok(Record::all(place).await?.pop().filter(|it| it.status().starts_with("pending")));
-        let has_ended = async || pending().await?.map_or(Ok(()), |_| Err(unmet!("Helm has not finished")));
-        if Wait::new(place, PENDING_LIMIT).until("Helm", has_ended).await.is_ok() {
+        let pending = async || {
+            Result::Ok(
+                Record::all(place)
+                    .await?
+                    .pop()
+                    .filter(|it| it.status().starts_with("pending")),
+            )
+        };
+        let has_ended = async || {
+            pending()
+                .await?
+                .map_or(Ok(()), |_| Err(unmet!("Helm has not finished")))
+        };
+        if Wait::new(place, PENDING_LIMIT)
+            .until("Helm", has_ended)
+            .await
+            .is_ok()
+        {
             return Ok(());
         }
-        let Some(record) = pending().await? else { return Ok(()) };
+        let Some(record) = pending().await? else {
+            return Ok(());
+        };
         require!(
             record.status() == "pending-install",
             "Helm is changing {0}, or was cut off; if it was, run `helm rollback {0} --namespace {1}` first",
@@ -191,17 +247,28 @@ impl Install {
 }
 
 async fn is_set_up(place: &Place) -> Result<()> {
-    let jobs = place.objects::<Job>().list(&place.selector("setup")).await?;
-    let latest = jobs.iter().max_by_key(|job| job["metadata"]["creationTimestamp"].text());
-    require!(latest.is_some_and(|job| job["status"].is_true("Complete")), "it has not completed");
+    let jobs = place
+        .objects::<Job>()
+        .list(&place.selector("setup"))
+        .await?;
+    let latest = jobs
+        .iter()
+        .max_by_key(|job| job["metadata"]["creationTimestamp"].text());
+    require!(
+        latest.is_some_and(|job| job["status"].is_true("Complete")),
+        "it has not completed"
+    );
     Ok(())
 }
 
-/// What the chart's hook does: checks the namespace, and creates the keys or has them follow new values. `spec` is the
-/// chart's JSON.
+/// What the chart's hook does: checks the namespace, and creates the keys or has them follow new
+/// values. `spec` is the chart's JSON.
 pub async fn configure_keys(place: &Place, prefix: &str, spec: &str) -> Result<Timestamp> {
     let spec: Spec = serde_json::from_str(spec).during("read the chart's values")?;
     admit(place, &spec.cluster).await?;
     let store = Store::new(place.host.client.clone(), &place.namespace, prefix);
-    Ok(store.renew(Change::Configure(&spec), Timestamp::now()).await?.expires)
+    Ok(store
+        .renew(Change::Configure(&spec), Timestamp::now())
+        .await?
+        .expires)
 }

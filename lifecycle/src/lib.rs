@@ -1,7 +1,9 @@
-//! What an operator does to a tenant from outside. This crate is internal and makes no promise of a stable Rust API.
+//! What an operator does to a tenant from outside. This crate is internal and makes no promise of a
+//! stable Rust API.
 //!
-//! The chart is the one definition of a tenant. These commands drive `helm` with it, and find out the rest from the
-//! objects that it made, so they also work on a release that Helm or Argo CD installed.
+//! The chart is the one definition of a tenant. These commands drive `helm` with it, and find out
+//! the rest from the objects that it made, so they also work on a release that Helm or Argo CD
+//! installed.
 
 mod archive;
 pub mod backup;

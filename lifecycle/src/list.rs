@@ -68,13 +68,20 @@ pub struct Line {
     pub kept: Vec<KeptData>,
 }
 
-/// The tenants in a namespace. Without one: all, or those in the context's namespace if that is all one may see.
-pub async fn tenants(host: &Host, namespace: Option<&str>, progress: fn(&str)) -> Result<Vec<Line>> {
+/// The tenants in a namespace. Without one: all, or those in the context's namespace if that is all
+/// one may see.
+pub async fn tenants(
+    host: &Host,
+    namespace: Option<&str>,
+    progress: fn(&str),
+) -> Result<Vec<Line>> {
     host.reach().await?;
     match in_namespace(host, namespace.unwrap_or_default()).await {
         Err(error) if error.code() == Some(403) && namespace.is_none() => {
             let namespace = &host.config.default_namespace;
-            progress(&format!("You may not list all namespaces, so this shows only {namespace}; pass -n for another"));
+            progress(&format!(
+                "You may not list all namespaces, so this shows only {namespace}; pass -n for another"
+            ));
             in_namespace(host, namespace).await
         }
         listed => listed,
@@ -87,28 +94,56 @@ async fn in_namespace(host: &Host, namespace: &str) -> Result<Vec<Line>> {
     }
     let component = |name: &str| format!("{RELEASE},{COMPONENT}={name}");
     // An install that failed at its hook has nothing else.
-    let hooks = objects::<Job>(host, namespace).list(&component("keys")).await?;
-    let syncers = objects::<Deployment>(host, namespace).list(&component("syncer")).await?;
-    let control_planes = objects::<StatefulSet>(host, namespace).list(&component("control-plane")).await?;
-    let own_pods = objects::<Pod>(host, namespace).list(&format!("{RELEASE},{COMPONENT}!=backup")).await?;
-    let tenant_pods = objects::<Pod>(host, namespace).list_metadata(marks::CLUSTER).await?;
+    let hooks = objects::<Job>(host, namespace)
+        .list(&component("keys"))
+        .await?;
+    let syncers = objects::<Deployment>(host, namespace)
+        .list(&component("syncer"))
+        .await?;
+    let control_planes = objects::<StatefulSet>(host, namespace)
+        .list(&component("control-plane"))
+        .await?;
+    let own_pods = objects::<Pod>(host, namespace)
+        .list(&format!("{RELEASE},{COMPONENT}!=backup"))
+        .await?;
+    let tenant_pods = objects::<Pod>(host, namespace)
+        .list_metadata(marks::CLUSTER)
+        .await?;
     // Someone who may only view sees no date.
-    let kubeconfigs = objects::<Secret>(host, namespace).list_metadata(&component("tenant")).await.unwrap_or_default();
+    let kubeconfigs = objects::<Secret>(host, namespace)
+        .list_metadata(&component("tenant"))
+        .await
+        .unwrap_or_default();
 
-    let releases: BTreeMap<_, _> = hooks.iter().chain(&syncers).map(|object| (release(object), object)).collect();
+    let releases: BTreeMap<_, _> = hooks
+        .iter()
+        .chain(&syncers)
+        .map(|object| (release(object), object))
+        .collect();
     let line = |(key, workload): ((&str, &str), &Value)| {
         let is_its = |object: &&Value| release(object) == key;
-        let trouble = own_pods.iter().filter(is_its).filter_map(trouble::of).max_by_key(|it| it.is_lasting);
-        let is_failing = trouble.as_ref().is_some_and(|it| it.is_lasting) || workload["status"].is_true("Failed");
+        let trouble = own_pods
+            .iter()
+            .filter(is_its)
+            .filter_map(trouble::of)
+            .max_by_key(|it| it.is_lasting);
+        let is_failing = trouble.as_ref().is_some_and(|it| it.is_lasting)
+            || workload["status"].is_true("Failed");
         let cluster = setting(workload, "name").unwrap_or_default();
-        let is_tenants = |pod: &&Value| release(pod).0 == key.0 && pod.label(marks::CLUSTER) == cluster;
+        let is_tenants =
+            |pod: &&Value| release(pod).0 == key.0 && pod.label(marks::CLUSTER) == cluster;
         Line {
             name: key.1.into(),
             namespace: key.0.into(),
             state: state(workload, control_planes.iter().find(is_its), is_failing),
             message: trouble.map(|it| it.text),
-            version: workload.label("helm.sh/chart").trim_start_matches("podsyncer-").into(),
-            image: container(workload, workload.label(COMPONENT))["image"].text().into(),
+            version: workload
+                .label("helm.sh/chart")
+                .trim_start_matches("podsyncer-")
+                .into(),
+            image: container(workload, workload.label(COMPONENT))["image"]
+                .text()
+                .into(),
             pods: tenant_pods.iter().filter(is_tenants).count(),
             certificates_expire: kubeconfigs
                 .iter()
@@ -119,16 +154,23 @@ async fn in_namespace(host: &Host, namespace: &str) -> Result<Vec<Line>> {
     };
     let mut lines: Vec<_> = releases.into_iter().map(line).collect();
 
-    // A syncer that runs without the chart has claims too, but unlike a deleted tenant it has Services.
-    let services = objects::<Service>(host, namespace).list_metadata(marks::CLUSTER).await?;
+    // A syncer that runs without the chart has claims too, but unlike a deleted tenant it has
+    // Services.
+    let services = objects::<Service>(host, namespace)
+        .list_metadata(marks::CLUSTER)
+        .await?;
     for resident in residents::to_list(host, namespace).await? {
-        let is_its = |object: &&Value| release(object).0 == resident.namespace && resident.owns_copy(object);
+        let is_its =
+            |object: &&Value| release(object).0 == resident.namespace && resident.owns_copy(object);
         let has_no_chart = !resident.is_release && services.iter().any(|service| is_its(&service));
         if resident.standing != Standing::Left || has_no_chart {
             continue;
         }
         // A failed install may have made its keys, or have been refused because of the data.
-        match lines.iter_mut().find(|line| line.namespace == resident.namespace && line.name == resident.name) {
+        match lines
+            .iter_mut()
+            .find(|line| line.namespace == resident.namespace && line.name == resident.name)
+        {
             Some(line) => line.kept = resident.kept,
             None => lines.push(deleted(tenant_pods.iter().filter(is_its).count(), resident)),
         }
@@ -153,7 +195,10 @@ fn deleted(pods: usize, resident: Resident) -> Line {
 }
 
 fn release(object: &Value) -> (&str, &str) {
-    (object["metadata"]["namespace"].text(), object.label(RELEASE))
+    (
+        object["metadata"]["namespace"].text(),
+        object.label(RELEASE),
+    )
 }
 
 fn state(syncer: &Value, control_plane: Option<&Value>, is_failing: bool) -> State {

@@ -1,6 +1,9 @@
 //! One resource of a cluster, as JSON, with errors that name the call.
 
-use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::api::{
+    ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams,
+    Preconditions,
+};
 use kube::{Api, Client, Resource};
 use serde_json::{Value, json};
 use translate::json::Json;
@@ -65,7 +68,10 @@ impl Objects {
             "" => Api::all_with(client.clone(), resource),
             _ => Api::namespaced_with(client.clone(), namespace, resource),
         };
-        Self { api, kind: resource.kind.clone() }
+        Self {
+            api,
+            kind: resource.kind.clone(),
+        }
     }
 
     pub fn kind(&self) -> &str {
@@ -73,22 +79,40 @@ impl Objects {
     }
 
     pub async fn find(&self, name: &str) -> Result<Option<Value>> {
-        Ok(self.api.get_opt(name).await.during(self.step("read", name))?.map(|object| json!(object)))
+        Ok(self
+            .api
+            .get_opt(name)
+            .await
+            .during(self.step("read", name))?
+            .map(|object| json!(object)))
     }
 
     pub async fn get(&self, name: &str) -> Result<Value> {
-        Ok(json!(self.api.get(name).await.during(self.step("read", name))?))
+        Ok(json!(
+            self.api.get(name).await.during(self.step("read", name))?
+        ))
     }
 
     pub async fn list(&self, labels: &str) -> Result<Vec<Value>> {
         let list = self.api.list(&ListParams::default().labels(labels)).await;
-        Ok(list.during(format!("list objects of the kind {}", self.kind))?.into_iter().map(|it| json!(it)).collect())
+        Ok(list
+            .during(format!("list objects of the kind {}", self.kind))?
+            .into_iter()
+            .map(|it| json!(it))
+            .collect())
     }
 
     /// The same, with only each object's metadata.
     pub async fn list_metadata(&self, labels: &str) -> Result<Vec<Value>> {
-        let list = self.api.list_metadata(&ListParams::default().labels(labels)).await;
-        Ok(list.during(format!("list objects of the kind {}", self.kind))?.into_iter().map(|it| json!(it)).collect())
+        let list = self
+            .api
+            .list_metadata(&ListParams::default().labels(labels))
+            .await;
+        Ok(list
+            .during(format!("list objects of the kind {}", self.kind))?
+            .into_iter()
+            .map(|it| json!(it))
+            .collect())
     }
 
     pub async fn create(&self, object: &Value) -> Result<Value> {
@@ -104,20 +128,37 @@ impl Objects {
         let object = serde_json::from_value(object.clone()).during(&step)?;
         Ok(json!(
             self.api
-                .create(&PostParams { dry_run, field_manager: Some(MANAGER.into()) }, &object)
+                .create(
+                    &PostParams {
+                        dry_run,
+                        field_manager: Some(MANAGER.into())
+                    },
+                    &object
+                )
                 .await
                 .during(step)?
         ))
     }
 
     pub async fn merge(&self, name: &str, patch: &Value) -> Result<Value> {
-        let parameters = PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() };
-        Ok(json!(self.api.patch(name, &parameters, &Patch::Merge(patch)).await.during(self.step("patch", name))?))
+        let parameters = PatchParams {
+            field_manager: Some(MANAGER.into()),
+            ..PatchParams::default()
+        };
+        Ok(json!(
+            self.api
+                .patch(name, &parameters, &Patch::Merge(patch))
+                .await
+                .during(self.step("patch", name))?
+        ))
     }
 
     /// Sends a strategic merge patch to an object's status.
     pub async fn patch_status(&self, name: &str, patch: &Value) -> Result<()> {
-        let patched = self.api.patch_status(name, &PatchParams::default(), &Patch::Strategic(patch)).await;
+        let patched = self
+            .api
+            .patch_status(name, &PatchParams::default(), &Patch::Strategic(patch))
+            .await;
         patched.during(self.step("patch", name)).map(drop)
     }
 
@@ -145,16 +186,32 @@ impl Objects {
     pub async fn apply(&self, manager: &str, object: &Value) -> Result<()> {
         let name = object.object_name();
         let parameters = PatchParams::apply(manager).force();
-        self.api.patch(name, &parameters, &Patch::Apply(object)).await.during(self.step("apply", name)).map(drop)
+        self.api
+            .patch(name, &parameters, &Patch::Apply(object))
+            .await
+            .during(self.step("apply", name))
+            .map(drop)
     }
 
     /// Deletes this very object, by its UID. One that is already gone is no error.
     pub async fn delete(&self, object: &Value, grace_period_seconds: Option<u32>) -> Result<()> {
         let name = object.object_name();
         let uid = Some(object["metadata"]["uid"].text().into());
-        let preconditions = Some(Preconditions { uid, resource_version: None });
-        let parameters = DeleteParams { preconditions, grace_period_seconds, ..DeleteParams::background() };
-        match self.api.delete(name, &parameters).await.during(self.step("delete", name)) {
+        let preconditions = Some(Preconditions {
+            uid,
+            resource_version: None,
+        });
+        let parameters = DeleteParams {
+            preconditions,
+            grace_period_seconds,
+            ..DeleteParams::background()
+        };
+        match self
+            .api
+            .delete(name, &parameters)
+            .await
+            .during(self.step("delete", name))
+        {
             Err(error) if !matches!(error.code(), Some(404 | 409)) => Err(error),
             _ => Ok(()),
         }

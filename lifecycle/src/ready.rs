@@ -19,8 +19,21 @@ pub async fn until_usable(tenant: &Tenant, wait: &mut Wait<'_>) -> Result<()> {
     }
     let session = tenant.as_administrator().await?;
     let accounts = Objects::of::<ServiceAccount>(&session.client, "default");
-    wait.until("the default service account", async || accounts.get("default").await).await?;
-    Dns { tenant, client: &session.client }.wait(wait).await?;
-    // The syncer would add the address of the new Service `kubernetes` to the certificate, but only at its next check.
-    Ok(tenant.keys().renew(Change::None, Timestamp::now()).await.map(drop)?)
+    wait.until("the default service account", async || {
+        accounts.get("default").await
+    })
+    .await?;
+    Dns {
+        tenant,
+        client: &session.client,
+    }
+    .wait(wait)
+    .await?;
+    // The syncer would add the address of the new Service `kubernetes` to the certificate, but only
+    // at its next check.
+    Ok(tenant
+        .keys()
+        .renew(Change::None, Timestamp::now())
+        .await
+        .map(drop)?)
 }

@@ -1,7 +1,8 @@
 //! Sets a tenant back to a backup.
 //!
-//! The syncer and the control plane are stopped while etcd is rewritten, so that nothing acts on half of each state.
-//! The tenant's pods run on. Every step can be repeated, and the syncer starts last.
+//! The syncer and the control plane are stopped while etcd is rewritten, so that nothing acts on
+//! half of each state. The tenant's pods run on. Every step can be repeated, and the syncer starts
+//! last.
 
 mod check;
 mod claims;
@@ -73,12 +74,19 @@ impl Backup {
         place.say("Stopping the syncer and the control plane");
         let maintenance = Maintenance::begin(tenant, &mut wait).await?;
         place.say(format!("Restoring {} objects", self.objects));
-        // A tenant's webhook whose pod is gone would refuse the very writes that let that pod start again.
-        let admission = self.rewrite(maintenance.etcd(&mut wait).await?, &ADMISSION).await?;
+        // A tenant's webhook whose pod is gone would refuse the very writes that let that pod start
+        // again.
+        let admission = self
+            .rewrite(maintenance.etcd(&mut wait).await?, &ADMISSION)
+            .await?;
         if options.keep_keys {
             // The same cluster keeps its own, or the restore would undo a revocation.
             let saved = Authority(self.header.authority.clone());
-            let change = if is_same_cluster { Change::None } else { Change::Adopt(&saved) };
+            let change = if is_same_cluster {
+                Change::None
+            } else {
+                Change::Adopt(&saved)
+            };
             tenant.keys().renew(change, Timestamp::now()).await?;
         }
 
@@ -93,7 +101,8 @@ impl Backup {
             separate::from_repositories(tenant, &session.client).await?;
         }
         let overwrite = options.overwrite_volumes;
-        let filling = Filling::prepare(tenant, &session.client, &self.volumes, overwrite, &mut wait).await?;
+        let filling =
+            Filling::prepare(tenant, &session.client, &self.volumes, overwrite, &mut wait).await?;
         reconnect::save_stopped_pods(tenant, &session.client).await?;
         put_back(tenant, &admission).await?;
 
@@ -103,15 +112,21 @@ impl Backup {
         let tenant = Tenant::get(place).await?;
         until_usable(&tenant, &mut wait).await?;
         let webhooks_down = settle::run(&tenant, &mut wait).await?;
-        Ok(Restored { tenant, lost_claims, webhooks_down })
+        Ok(Restored {
+            tenant,
+            lost_claims,
+            webhooks_down,
+        })
     }
 
-    /// If a restore was cut off, makes etcd's content whole, so that Helm may start the control plane on it.
+    /// If a restore was cut off, makes etcd's content whole, so that Helm may start the control
+    /// plane on it.
     pub async fn make_whole(&self, tenant: &Tenant, limit: Duration) -> Result<()> {
         if tenant.is_restoring() && !tenant.lacks_claim().await? {
             let mut wait = Wait::new(&tenant.place, limit);
             let maintenance = Maintenance::begin(tenant, &mut wait).await?;
-            self.rewrite(maintenance.etcd(&mut wait).await?, &[]).await?;
+            self.rewrite(maintenance.etcd(&mut wait).await?, &[])
+                .await?;
             etcd_pod::stop(tenant, &mut wait).await?;
         }
         Ok(())
@@ -119,11 +134,16 @@ impl Backup {
 
     fn open(&self) -> Result<Reader> {
         let (header, reader) = Reader::open(&self.path)?;
-        require!(header == self.header, "{} was replaced during the restore", self.path.display());
+        require!(
+            header == self.header,
+            "{} was replaced during the restore",
+            self.path.display()
+        );
         Ok(reader)
     }
 
-    /// Writes only what differs, and deletes last. The objects under the prefixes `held_back` are returned instead.
+    /// Writes only what differs, and deletes last. The objects under the prefixes `held_back` are
+    /// returned instead.
     async fn rewrite(&self, mut etcd: Etcd, held_back: &[&str]) -> Result<Vec<Entry>> {
         let mut present = BTreeMap::new();
         let note = |Entry { key, value }| {

@@ -1,4 +1,5 @@
-//! How a context leads to its tenant: through a tunnel on a local port, which a credential plugin starts.
+//! How a context leads to its tenant: through a tunnel on a local port, which a credential plugin
+//! starts.
 
 use std::path::PathBuf;
 
@@ -38,6 +39,7 @@ impl Route {
     }
 
     pub fn has_same_tenant(&self, other: &Self) -> bool {
-        (&self.name, &self.namespace, &self.context) == (&other.name, &other.namespace, &other.context)
+        (&self.name, &self.namespace, &self.context)
+            == (&other.name, &other.namespace, &other.context)
     }
 }

@@ -1,7 +1,7 @@
 //! A local port that leads to a pod's, through the host's API server.
 //!
-//! Unlike `kubectl port-forward`, each connection chooses its pod and has a stream of its own. So neither a reset
-//! connection nor a replaced pod affects the next one.
+//! Unlike `kubectl port-forward`, each connection chooses its pod and has a stream of its own. So
+//! neither a reset connection nor a replaced pod affects the next one.
 //! <https://github.com/kubernetes/kubernetes/issues/111825>
 
 use std::net::Ipv4Addr;
@@ -30,10 +30,17 @@ pub struct Destination {
     pub wakes: bool,
 }
 
-pub const API_SERVER: Destination =
-    Destination { component: "control-plane", container: "kube-apiserver", port: 6443, wakes: false };
+pub const API_SERVER: Destination = Destination {
+    component: "control-plane",
+    container: "kube-apiserver",
+    port: 6443,
+    wakes: false,
+};
 /// The API server as the tenant's users reach it.
-pub const API: Destination = Destination { wakes: true, ..API_SERVER };
+pub const API: Destination = Destination {
+    wakes: true,
+    ..API_SERVER
+};
 
 impl Destination {
     /// The name of a pod in which the container is ready.
@@ -43,14 +50,26 @@ impl Destination {
             let status = statuses.find_map(|list| pod["status"][list].named(self.container));
             !pod.is_deleting() && status.is_some_and(|status| status["ready"] == true)
         };
-        let pods = place.objects::<Pod>().list(&place.selector(self.component)).await?;
+        let pods = place
+            .objects::<Pod>()
+            .list(&place.selector(self.component))
+            .await?;
         let mut ready: Vec<_> = pods.iter().filter(serves).cloned().collect();
         if ready.is_empty() && self.wakes {
-            ready = place.objects::<Pod>().list(&format!("{},{SERVES_API}", place.selector("syncer"))).await?;
+            ready = place
+                .objects::<Pod>()
+                .list(&format!("{},{SERVES_API}", place.selector("syncer")))
+                .await?;
             ready.retain(Metadata::is_ready);
         }
         let chosen = fastrand::choice(ready);
-        let none = || unmet!("{}'s {} is not ready; `podsyncer doctor {place}` says why", place.name, self.container);
+        let none = || {
+            unmet!(
+                "{}'s {} is not ready; `podsyncer doctor {place}` says why",
+                place.name,
+                self.container
+            )
+        };
         Ok(chosen.ok_or_else(none)?.object_name().into())
     }
 
@@ -71,9 +90,17 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
 impl Stream {
     pub async fn open(place: &Place, pod: &str, port: u16) -> Result<Self> {
         let pods = Api::<Pod>::namespaced(place.host.client.clone(), &place.namespace);
-        let mut forwarder = pods.portforward(pod, &[port]).await.during(format!("forward a port of the pod {pod}"))?;
-        let io = forwarder.take_stream(port).ok_or_else(|| unmet!("the host opened no stream to the pod {pod}"))?;
-        Ok(Self { io: Box::new(io), forwarder })
+        let mut forwarder = pods
+            .portforward(pod, &[port])
+            .await
+            .during(format!("forward a port of the pod {pod}"))?;
+        let io = forwarder
+            .take_stream(port)
+            .ok_or_else(|| unmet!("the host opened no stream to the pod {pod}"))?;
+        Ok(Self {
+            io: Box::new(io),
+            forwarder,
+        })
     }
 
     /// Relays until either side closes. A failure shows at both ends as a closed connection.
@@ -97,8 +124,13 @@ pub struct Tunnel {
 
 impl Tunnel {
     pub async fn open(place: &Place, destination: Destination) -> Result<Self> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.during("listen on a local port")?;
-        let port = listener.local_addr().during("listen on a local port")?.port();
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
+            .await
+            .during("listen on a local port")?;
+        let port = listener
+            .local_addr()
+            .during("listen on a local port")?
+            .port();
         let place = place.clone();
         let task = tokio::spawn(async move {
             while let Ok((local, _)) = listener.accept().await {
@@ -117,10 +149,13 @@ impl Tunnel {
         url(self.port)
     }
 
-    /// A client with the credentials and the scheme of `config`, and the tunnel in place of its server.
+    /// A client with the credentials and the scheme of `config`, and the tunnel in place of its
+    /// server.
     pub fn client(&self, mut config: Config) -> Result<Client> {
         let scheme = config.cluster_url.scheme_str().unwrap_or("https");
-        config.cluster_url = format!("{scheme}://127.0.0.1:{}", self.port).parse().during("make the tunnel's URL")?;
+        config.cluster_url = format!("{scheme}://127.0.0.1:{}", self.port)
+            .parse()
+            .during("make the tunnel's URL")?;
         config.proxy_url = None;
         config.default_retry = false;
         config.read_timeout = Some(std::time::Duration::from_secs(60));

@@ -1,4 +1,5 @@
-//! Waits for a tenant's parts, tells the operator what holds them up, and gives up early on what won't mend itself.
+//! Waits for a tenant's parts, tells the operator what holds them up, and gives up early on what
+//! won't mend itself.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -20,10 +21,16 @@ const POLL: Duration = Duration::from_millis(500);
 const PROBE_LIMIT: Duration = Duration::from_secs(20);
 /// A step that is this quick has its passing troubles left unsaid.
 const QUIET: Duration = Duration::from_secs(8);
-/// How long a pod may have a lasting trouble. A registry may fail once, and an upgrade takes a moment to replace a pod.
+/// How long a pod may have a lasting trouble. A registry may fail once, and an upgrade takes a
+/// moment to replace a pod.
 const PATIENCE: Duration = Duration::from_secs(20);
-const EVENT_REASONS: [&str; 5] =
-    ["FailedAttachVolume", "FailedCreate", "FailedCreatePodSandBox", "FailedMount", "ProvisioningFailed"];
+const EVENT_REASONS: [&str; 5] = [
+    "FailedAttachVolume",
+    "FailedCreate",
+    "FailedCreatePodSandBox",
+    "FailedMount",
+    "ProvisioningFailed",
+];
 
 /// One command's waiting.
 pub struct Wait<'a> {
@@ -55,19 +62,34 @@ impl<'a> Wait<'a> {
 
     /// From now on, only these components' troubles count.
     pub fn on(&mut self, components: &[&str]) -> &mut Self {
-        self.pods = components.iter().map(|component| self.place.selector(component)).collect();
+        self.pods = components
+            .iter()
+            .map(|component| self.place.selector(component))
+            .collect();
         self
     }
 
-    /// The pods that a component has now don't count from here on, however long it takes to replace them.
+    /// The pods that a component has now don't count from here on, however long it takes to replace
+    /// them.
     pub async fn disregard(&mut self, component: &str) -> Result<()> {
-        let pods = self.place.objects::<Pod>().list(&self.place.selector(component)).await?;
-        self.old_pods.extend(pods.iter().map(|pod| pod["metadata"]["uid"].text().to_owned()));
+        let pods = self
+            .place
+            .objects::<Pod>()
+            .list(&self.place.selector(component))
+            .await?;
+        self.old_pods.extend(
+            pods.iter()
+                .map(|pod| pod["metadata"]["uid"].text().to_owned()),
+        );
         Ok(())
     }
 
     /// Repeats `probe` until it succeeds. Its error says what is still missing.
-    pub async fn until<T>(&mut self, what: &str, mut probe: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    pub async fn until<T>(
+        &mut self,
+        what: &str,
+        mut probe: impl AsyncFnMut() -> Result<T>,
+    ) -> Result<T> {
         let start = Instant::now();
         let mut looked = Instant::now();
         let mut troubles = Vec::new();
@@ -78,7 +100,9 @@ impl<'a> Wait<'a> {
                 Err(_) => "no answer in time".into(),
             };
             if looked.elapsed() > POLL * 4 {
-                troubles = timeout(PROBE_LIMIT, self.troubles()).await.unwrap_or_default();
+                troubles = timeout(PROBE_LIMIT, self.troubles())
+                    .await
+                    .unwrap_or_default();
                 looked = Instant::now();
                 self.judge(&troubles, start.elapsed() > QUIET)?;
             }
@@ -94,7 +118,14 @@ impl<'a> Wait<'a> {
 
     fn judge(&mut self, troubles: &[(String, Trouble)], is_slow: bool) -> Result<()> {
         for (uid, Trouble { text, is_lasting }) in troubles {
-            if *is_lasting && self.lasting_since.entry(uid.clone()).or_insert_with(Instant::now).elapsed() > PATIENCE {
+            if *is_lasting
+                && self
+                    .lasting_since
+                    .entry(uid.clone())
+                    .or_insert_with(Instant::now)
+                    .elapsed()
+                    > PATIENCE
+            {
                 return Err(unmet!("{text}"));
             } else if is_slow && self.said.insert(text.clone()) {
                 self.place.say(format!("  still waiting: {text}"));
@@ -107,20 +138,50 @@ impl<'a> Wait<'a> {
     pub async fn troubles(&mut self) -> Vec<(String, Trouble)> {
         let mut found = Vec::new();
         for selector in &self.pods {
-            let mut pods = self.place.objects::<Pod>().list(selector).await.unwrap_or_default();
+            let mut pods = self
+                .place
+                .objects::<Pod>()
+                .list(selector)
+                .await
+                .unwrap_or_default();
             pods.retain(|pod| !self.old_pods.contains(pod["metadata"]["uid"].text()));
             // An older one may be what an upgrade is replacing.
-            let newest = pods.iter().max_by_key(|pod| pod["metadata"]["creationTimestamp"].text());
-            found.extend(newest.and_then(|pod| Some((pod["metadata"]["uid"].text().to_owned(), trouble::of(pod)?))));
+            let newest = pods
+                .iter()
+                .max_by_key(|pod| pod["metadata"]["creationTimestamp"].text());
+            found.extend(newest.and_then(|pod| {
+                Some((pod["metadata"]["uid"].text().to_owned(), trouble::of(pod)?))
+            }));
         }
-        let events = self.place.objects::<Event>().list("").await.unwrap_or_default();
-        let id = |event: &Value| format!("{}/{}", event["metadata"]["uid"], event["metadata"]["resourceVersion"]);
-        let old = self.old_events.get_or_insert_with(|| events.iter().map(id).collect());
-        for event in events.iter().filter(|it| EVENT_REASONS.contains(&it["reason"].text()) && !old.contains(&id(it))) {
+        let events = self
+            .place
+            .objects::<Event>()
+            .list("")
+            .await
+            .unwrap_or_default();
+        let id = |event: &Value| {
+            format!(
+                "{}/{}",
+                event["metadata"]["uid"], event["metadata"]["resourceVersion"]
+            )
+        };
+        let old = self
+            .old_events
+            .get_or_insert_with(|| events.iter().map(id).collect());
+        for event in events
+            .iter()
+            .filter(|it| EVENT_REASONS.contains(&it["reason"].text()) && !old.contains(&id(it)))
+        {
             let object = event["involvedObject"].name();
             if object.contains(&self.place.name) {
                 let text = format!("{object}: {}", event["message"].text());
-                found.push((id(event), Trouble { text, is_lasting: false }));
+                found.push((
+                    id(event),
+                    Trouble {
+                        text,
+                        is_lasting: false,
+                    },
+                ));
             }
         }
         found
@@ -130,15 +191,19 @@ impl<'a> Wait<'a> {
     pub async fn for_control_plane(&mut self, tenant: &Tenant) -> Result<()> {
         let place = self.place;
         let name = tenant.control_plane()?.object_name();
-        let probe = async || rolled_out(place, &place.objects::<StatefulSet>().get(name).await?).await;
-        self.on(&["control-plane"]).until("the control plane", probe).await
+        let probe =
+            async || rolled_out(place, &place.objects::<StatefulSet>().get(name).await?).await;
+        self.on(&["control-plane"])
+            .until("the control plane", probe)
+            .await
     }
 
     /// Likewise for the syncer's.
     pub async fn for_syncer(&mut self, tenant: &Tenant) -> Result<()> {
         let place = self.place;
         let name = tenant.syncer.object_name();
-        let probe = async || rolled_out(place, &place.objects::<Deployment>().get(name).await?).await;
+        let probe =
+            async || rolled_out(place, &place.objects::<Deployment>().get(name).await?).await;
         self.on(&["syncer"]).until("the syncer", probe).await
     }
 
@@ -165,9 +230,14 @@ async fn rolled_out(place: &Place, workload: &Value) -> Result<()> {
         workload.object_name()
     );
     // The status lags behind a pod that was just deleted.
-    let pods = place.objects::<Pod>().list(&place.selector(workload.label(marks::COMPONENT))).await?;
-    let live: Vec<_> =
-        pods.iter().filter(|pod| !matches!(pod["status"]["phase"].text(), "Failed" | "Succeeded")).collect();
+    let pods = place
+        .objects::<Pod>()
+        .list(&place.selector(workload.label(marks::COMPONENT)))
+        .await?;
+    let live: Vec<_> = pods
+        .iter()
+        .filter(|pod| !matches!(pod["status"]["phase"].text(), "Failed" | "Succeeded"))
+        .collect();
     let ready = live.iter().filter(|pod| pod.is_ready()).count();
     require!(
         ready == live.len() && ready as u64 == wanted,

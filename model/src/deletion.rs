@@ -18,12 +18,20 @@ pub struct Deletion {
 impl Deletion {
     /// The deletion of this object.
     pub fn of(object: &Meta, reason: &'static str) -> Self {
-        Self { uid: object.uid.clone(), version: None, grace: None, reason }
+        Self {
+            uid: object.uid.clone(),
+            version: None,
+            grace: None,
+            reason,
+        }
     }
 
     /// The deletion of this object, unless it has changed since it was read.
     pub fn if_unchanged(object: &Meta, reason: &'static str) -> Self {
-        Self { version: Some(object.resource_version.clone()), ..Self::of(object, reason) }
+        Self {
+            version: Some(object.resource_version.clone()),
+            ..Self::of(object, reason)
+        }
     }
 
     /// The same, with a grace period.

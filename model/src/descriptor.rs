@@ -41,18 +41,38 @@ pub struct Rule {
 
 impl Rule {
     /// A rule of the Role on the host.
-    pub const fn on_host(resource: Resource, subresource: &'static str, verbs: &'static str) -> Self {
-        Self { side: Side::Host, resource, subresource, verbs }
+    pub const fn on_host(
+        resource: Resource,
+        subresource: &'static str,
+        verbs: &'static str,
+    ) -> Self {
+        Self {
+            side: Side::Host,
+            resource,
+            subresource,
+            verbs,
+        }
     }
 
     /// A rule of the ClusterRole in the virtual cluster.
-    pub const fn in_virtual(resource: Resource, subresource: &'static str, verbs: &'static str) -> Self {
-        Self { side: Side::Virtual, resource, subresource, verbs }
+    pub const fn in_virtual(
+        resource: Resource,
+        subresource: &'static str,
+        verbs: &'static str,
+    ) -> Self {
+        Self {
+            side: Side::Virtual,
+            resource,
+            subresource,
+            verbs,
+        }
     }
 
     /// The resource as RBAC writes it, such as `pods/log`.
     pub fn path(&self) -> String {
-        format!("{}/{}", self.resource.plural, self.subresource).trim_end_matches('/').to_owned()
+        format!("{}/{}", self.resource.plural, self.subresource)
+            .trim_end_matches('/')
+            .to_owned()
     }
 }
 
@@ -115,8 +135,13 @@ pub enum CopyStep {
 }
 
 impl Descriptor {
-    /// A kind whose objects are typed as `K`, with no field that follows its original and no extra permission.
-    pub const fn new<K: DeserializeOwned>(resource: Resource, direction: Direction, summary: &'static str) -> Self {
+    /// A kind whose objects are typed as `K`, with no field that follows its original and no extra
+    /// permission.
+    pub const fn new<K: DeserializeOwned>(
+        resource: Resource,
+        direction: Direction,
+        summary: &'static str,
+    ) -> Self {
         Self {
             resource,
             direction,
@@ -126,7 +151,11 @@ impl Descriptor {
             needs_replacing: |_| false,
             orphans: Orphans::Delete,
             extra_rules: &[],
-            check: |value| serde_path_to_error::deserialize::<_, K>(value).map(drop).map_err(|error| error.to_string()),
+            check: |value| {
+                serde_path_to_error::deserialize::<_, K>(value)
+                    .map(drop)
+                    .map_err(|error| error.to_string())
+            },
         }
     }
 
@@ -143,23 +172,40 @@ impl Descriptor {
             (down, Rule::on_host(self.resource, "", MANAGE)),
             (down, Rule::in_virtual(self.resource, "", READ)),
             (up, Rule::in_virtual(self.resource, "", MANAGE)),
-            (!self.status_fields.is_empty(), Rule::in_virtual(self.resource, "status", "patch")),
+            (
+                !self.status_fields.is_empty(),
+                Rule::in_virtual(self.resource, "status", "patch"),
+            ),
         ];
-        let implied = implied.into_iter().filter_map(|(applies, rule)| applies.then_some(rule));
+        let implied = implied
+            .into_iter()
+            .filter_map(|(applies, rule)| applies.then_some(rule));
         implied.chain(self.extra_rules.iter().copied())
     }
 
-    /// Decides the next step for the copy `found`. In the virtual cluster anyone can write our marks, so there the
-    /// caller decides what is ours.
-    pub fn plan(&self, tenancy: &Tenancy, wanted: Option<&Object>, found: Option<&Object>) -> CopyStep {
+    /// Decides the next step for the copy `found`. In the virtual cluster anyone can write our
+    /// marks, so there the caller decides what is ours.
+    pub fn plan(
+        &self,
+        tenancy: &Tenancy,
+        wanted: Option<&Object>,
+        found: Option<&Object>,
+    ) -> CopyStep {
         let is_down = self.direction == Direction::Down;
-        let uid = wanted.and_then(|wanted| marks::original_uid(&wanted.metadata)).unwrap_or_default();
+        let uid = wanted
+            .and_then(|wanted| marks::original_uid(&wanted.metadata))
+            .unwrap_or_default();
         let relation = |found: &Object| marks::relation(tenancy, &found.metadata, uid);
         let is_ours = |found: &Object| !is_down || relation(found) != Relation::Foreign;
         match (wanted, found) {
-            (None, Some(found)) if is_ours(found) && !self.holds_data() && !found.metadata.is_deleting() => {
+            (None, Some(found))
+                if is_ours(found) && !self.holds_data() && !found.metadata.is_deleting() =>
+            {
                 // A new original may adopt the copy while the delete is on its way.
-                CopyStep::Delete(Deletion::if_unchanged(&found.metadata, "its original is gone, or needs no copy"))
+                CopyStep::Delete(Deletion::if_unchanged(
+                    &found.metadata,
+                    "its original is gone, or needs no copy",
+                ))
             }
             (None, _) => CopyStep::Settled,
             (Some(_), None) => CopyStep::Create,
@@ -167,8 +213,17 @@ impl Descriptor {
             (Some(_), Some(found)) if is_down && found.metadata.is_deleting() => CopyStep::Wait,
             (Some(wanted), Some(found)) => {
                 let diff = self.diff(wanted, found);
-                let diff = if is_down { diff.without_kept(&found.metadata) } else { diff };
-                if (self.needs_replacing)(&Update { wanted, found, relation: relation(found), diff: &diff }) {
+                let diff = if is_down {
+                    diff.without_kept(&found.metadata)
+                } else {
+                    diff
+                };
+                if (self.needs_replacing)(&Update {
+                    wanted,
+                    found,
+                    relation: relation(found),
+                    diff: &diff,
+                }) {
                     CopyStep::Delete(Deletion::if_unchanged(
                         &found.metadata,
                         "its original's change can't be made in place",
@@ -182,21 +237,39 @@ impl Descriptor {
         }
     }
 
-    /// The merge patch that records what the host overrode in its `reply` to a write; see [`crate::diff`].
-    pub fn host_overrides(&self, wanted: &Object, sent: Option<&Diff>, reply: &Object) -> Option<Value> {
-        (self.direction == Direction::Down).then(|| self.diff(wanted, reply).record_overrides(sent, &reply.metadata))?
+    /// The merge patch that records what the host overrode in its `reply` to a write; see
+    /// [`crate::diff`].
+    pub fn host_overrides(
+        &self,
+        wanted: &Object,
+        sent: Option<&Diff>,
+        reply: &Object,
+    ) -> Option<Value> {
+        (self.direction == Direction::Down).then(|| {
+            self.diff(wanted, reply)
+                .record_overrides(sent, &reply.metadata)
+        })?
     }
 
     /// The merge patch that gives an original this status, limited to [`Self::status_fields`].
     pub fn status_patch(&self, original: &Object, status: &Value) -> Option<Value> {
-        let differing = self.status_fields.iter().filter(|field| !same(&status[field], &original.status[field]));
-        let changes: Value = differing.map(|field| (*field, status[field].clone())).collect();
-        (!changes.is_blank()).then(|| json!({"metadata": {"uid": original.metadata.uid}, "status": changes}))
+        let differing = self
+            .status_fields
+            .iter()
+            .filter(|field| !same(&status[field], &original.status[field]));
+        let changes: Value = differing
+            .map(|field| (*field, status[field].clone()))
+            .collect();
+        (!changes.is_blank())
+            .then(|| json!({"metadata": {"uid": original.metadata.uid}, "status": changes}))
     }
 
     /// The object that creates the copy `wanted`.
     pub fn to_create(&self, wanted: &Object) -> Object {
-        Object { metadata: self.metadata(wanted), ..wanted.clone() }
+        Object {
+            metadata: self.metadata(wanted),
+            ..wanted.clone()
+        }
     }
 
     /// A copy without what the host has added to its fields.
@@ -209,13 +282,17 @@ impl Descriptor {
         copy
     }
 
-    /// The change to a copy, without what the host has added to the fields that a server found `invalid`. Those are
-    /// written as its validation writes them, such as `spec.ports[0].nodePort`.
+    /// The change to a copy, without what the host has added to the fields that a server found
+    /// `invalid`. Those are written as its validation writes them, such as
+    /// `spec.ports[0].nodePort`.
     pub fn without_additions(&self, wanted: &Object, found: &Object, invalid: &[&str]) -> Diff {
         self.diff_with(wanted, found, |field, merged| {
             for path in invalid.iter().filter(|path| !path.is_empty()) {
                 let mut steps = path.split('[').next().unwrap_or_default().split('.');
-                if field.split('/').all(|step| steps.next().is_none_or(|it| it.eq_ignore_ascii_case(step))) {
+                if field
+                    .split('/')
+                    .all(|step| steps.next().is_none_or(|it| it.eq_ignore_ascii_case(step)))
+                {
                     reset(merged, wanted.at(field), steps);
                 }
             }
@@ -226,7 +303,10 @@ impl Descriptor {
     /// A copy of the tenant's object records what was sent. podsyncer's own objects are its alone.
     fn metadata(&self, wanted: &Object) -> Meta {
         let mut metadata = wanted.metadata.clone();
-        if self.direction == Direction::Down && marks::original_uid(&metadata).is_some() && !self.fields.is_empty() {
+        if self.direction == Direction::Down
+            && marks::original_uid(&metadata).is_some()
+            && !self.fields.is_empty()
+        {
             sent::record(self.fields, wanted, &mut metadata);
         }
         metadata
@@ -239,7 +319,11 @@ impl Descriptor {
     fn diff_with(&self, wanted: &Object, found: &Object, edit: impl Fn(&str, &mut Value)) -> Diff {
         let mut diff = Diff::metadata(&self.metadata(wanted), &found.metadata);
         // In the virtual cluster, the tenant could write that record.
-        let sent = if self.direction == Direction::Down { Sent::of(&found.metadata) } else { Sent::default() };
+        let sent = if self.direction == Direction::Down {
+            Sent::of(&found.metadata)
+        } else {
+            Sent::default()
+        };
         for field in self.fields {
             let there = found.at(field);
             let mut merged = sent.merge(field, wanted.at(field), there);
@@ -252,7 +336,9 @@ impl Descriptor {
 
 /// Makes the value at the end of these steps what is `wanted` there.
 fn reset<'a>(merged: &mut Value, wanted: &Value, mut steps: impl Iterator<Item = &'a str>) {
-    let Some(step) = steps.next() else { return merged.clone_from(wanted) };
+    let Some(step) = steps.next() else {
+        return merged.clone_from(wanted);
+    };
     if let Some(inner) = merged.lookup_mut(step) {
         reset(inner, &wanted[step], steps);
         if inner.is_null() {

@@ -1,4 +1,5 @@
-//! Declared fields. Indexing JSON by one reads null where it is absent, and writes whatever shape is in the way.
+//! Declared fields. Indexing JSON by one reads null where it is absent, and writes whatever shape
+//! is in the way.
 
 use std::ops::{Index, IndexMut};
 
@@ -10,7 +11,8 @@ use crate::json::Json;
 #[derive(Clone, Copy)]
 pub struct Field(pub &'static str);
 
-/// A field several steps down. A step `*`, for each element of an array, works only in [`crate::json::each`].
+/// A field several steps down. A step `*`, for each element of an array, works only in
+/// [`crate::json::each`].
 #[derive(Clone, Copy)]
 pub struct Path(pub &'static [&'static str]);
 
@@ -40,8 +42,9 @@ macro_rules! index_by {
 
 index_by!(Field: |Field(name)| [name], Path: |Path(steps)| steps);
 
-/// Declares the fields at each place in a schema: `Port in Kind.spec.ports.* { name, city = address.city }` gives the
-/// [`Field`] `Port::name` and the [`Path`] `Port::city`. Tests get them all in `DECLARED`, to check against the schema.
+/// Declares the fields at each place in a schema:
+/// `Port in Kind.spec.ports.* { name, city = address.city }` gives the [`Field`] `Port::name` and
+/// the [`Path`] `Port::city`. Tests get them all in `DECLARED`, to check against the schema.
 #[macro_export]
 macro_rules! fields {
     ($($owner:ident in $($place:tt).+ { $($name:ident $(= $($step:tt).+)?),* $(,)? })*) => {

@@ -1,10 +1,12 @@
-//! Reading and editing JSON the way Kubernetes means it: absent, null and empty are alike. Nothing here can panic.
+//! Reading and editing JSON the way Kubernetes means it: absent, null and empty are alike. Nothing
+//! here can panic.
 
 use std::borrow::BorrowMut;
 
 use serde_json::{Map, Value};
 
-/// Accessors that treat a missing value as an empty one. A `field` is a [`crate::Field`], or a key of a map.
+/// Accessors that treat a missing value as an empty one. A `field` is a [`crate::Field`], or a key
+/// of a map.
 pub trait Json: BorrowMut<Value> {
     /// The string, or `""`.
     fn text(&self) -> &str {
@@ -21,9 +23,12 @@ pub trait Json: BorrowMut<Value> {
         self.items().iter()
     }
 
-    /// The elements of the array in `field`, or none. Unlike indexing, this never inserts the field.
+    /// The elements of the array in `field`, or none. Unlike indexing, this never inserts the
+    /// field.
     fn items_mut(&mut self, field: impl AsRef<str>) -> &mut [Value] {
-        self.lookup_mut(field).and_then(Value::as_array_mut).map_or(&mut [], Vec::as_mut_slice)
+        self.lookup_mut(field)
+            .and_then(Value::as_array_mut)
+            .map_or(&mut [], Vec::as_mut_slice)
     }
 
     /// The object's entries, or none.
@@ -41,7 +46,8 @@ pub trait Json: BorrowMut<Value> {
         self.borrow_mut().get_mut(field.as_ref())
     }
 
-    /// A field for writing, which is added if it is absent. This value becomes an object if it was not one.
+    /// A field for writing, which is added if it is absent. This value becomes an object if it was
+    /// not one.
     fn entry(&mut self, field: impl AsRef<str>) -> &mut Value {
         let value: &mut Value = self.borrow_mut();
         if !value.is_object() {
@@ -72,7 +78,8 @@ pub trait Json: BorrowMut<Value> {
 
     /// Whether this status has a condition of this type, and it is True.
     fn is_true(&self, kind: &str) -> bool {
-        self.condition(kind).is_some_and(|condition| condition["status"] == "True")
+        self.condition(kind)
+            .is_some_and(|condition| condition["status"] == "True")
     }
 
     /// Whether this is null, or an empty string, array or object.
@@ -88,7 +95,10 @@ pub trait Json: BorrowMut<Value> {
 
     /// Removes and returns a field; null if it was absent.
     fn remove(&mut self, field: impl AsRef<str>) -> Value {
-        self.borrow_mut().as_object_mut().and_then(|fields| fields.remove(field.as_ref())).unwrap_or_default()
+        self.borrow_mut()
+            .as_object_mut()
+            .and_then(|fields| fields.remove(field.as_ref()))
+            .unwrap_or_default()
     }
 
     /// Sets a field, or removes it if `value` is blank.
@@ -112,7 +122,10 @@ pub trait Json: BorrowMut<Value> {
 
     /// A new object with only these fields.
     fn pick(&self, fields: &[&str]) -> Value {
-        self.entries().filter(|(name, _)| fields.contains(&name.as_str())).map(|(k, v)| (k, v.clone())).collect()
+        self.entries()
+            .filter(|(name, _)| fields.contains(&name.as_str()))
+            .map(|(k, v)| (k, v.clone()))
+            .collect()
     }
 }
 
@@ -128,7 +141,10 @@ pub fn each<'a>(value: &'a Value, path: &[&str], visit: &mut impl FnMut(&'a Valu
     match path {
         [] => visit(value),
         ["*", rest @ ..] => value.elements().for_each(|item| each(item, rest, visit)),
-        [field, rest @ ..] => value.get(field).into_iter().for_each(|inner| each(inner, rest, visit)),
+        [field, rest @ ..] => value
+            .get(field)
+            .into_iter()
+            .for_each(|inner| each(inner, rest, visit)),
     }
 }
 
@@ -136,7 +152,14 @@ pub fn each<'a>(value: &'a Value, path: &[&str], visit: &mut impl FnMut(&'a Valu
 pub fn each_mut(value: &mut Value, path: &[&str], visit: &mut impl FnMut(&mut Value)) {
     match path {
         [] => visit(value),
-        ["*", rest @ ..] => value.as_array_mut().into_iter().flatten().for_each(|item| each_mut(item, rest, visit)),
-        [field, rest @ ..] => value.get_mut(field).into_iter().for_each(|inner| each_mut(inner, rest, visit)),
+        ["*", rest @ ..] => value
+            .as_array_mut()
+            .into_iter()
+            .flatten()
+            .for_each(|item| each_mut(item, rest, visit)),
+        [field, rest @ ..] => value
+            .get_mut(field)
+            .into_iter()
+            .for_each(|inner| each_mut(inner, rest, visit)),
     }
 }

@@ -1,7 +1,8 @@
-//! Kubernetes objects as JSON, and what the other crates say about them. It names no kind and does no I/O.
+//! Kubernetes objects as JSON, and what the other crates say about them. It names no kind and does
+//! no I/O.
 //!
-//! Objects stay JSON below their metadata, so that fields newer than this program pass through. This crate is
-//! internal to podsyncer and makes no promise of a stable Rust API.
+//! Objects stay JSON below their metadata, so that fields newer than this program pass through.
+//! This crate is internal to podsyncer and makes no promise of a stable Rust API.
 
 mod deletion;
 pub mod descriptor;

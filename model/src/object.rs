@@ -13,7 +13,8 @@ use crate::json::Json;
 /// Labels or annotations.
 pub type Strings = BTreeMap<String, String>;
 
-/// The namespace and name of an object in the virtual cluster. The namespace is empty for a cluster-wide one.
+/// The namespace and name of an object in the virtual cluster. The namespace is empty for a
+/// cluster-wide one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Key(Arc<str>);
 
@@ -25,7 +26,9 @@ impl Key {
 
     /// The virtual namespace.
     pub fn namespace(&self) -> &str {
-        self.0.split_once('/').map_or("", |(namespace, _)| namespace)
+        self.0
+            .split_once('/')
+            .map_or("", |(namespace, _)| namespace)
     }
 
     /// The virtual name.
@@ -58,7 +61,13 @@ pub struct Owner {
 impl Owner {
     /// A reference that names an object of the core API group as the controller.
     pub fn controller(kind: &str, name: &str, uid: &str) -> Self {
-        Self { api_version: "v1".into(), kind: kind.into(), name: name.into(), uid: uid.into(), controller: Some(true) }
+        Self {
+            api_version: "v1".into(),
+            kind: kind.into(),
+            name: name.into(),
+            uid: uid.into(),
+            controller: Some(true),
+        }
     }
 }
 
@@ -123,7 +132,9 @@ impl Meta {
 
     /// The owner that manages the object.
     pub fn controller(&self) -> Option<&Owner> {
-        self.owner_references.iter().find(|owner| owner.controller == Some(true))
+        self.owner_references
+            .iter()
+            .find(|owner| owner.controller == Some(true))
     }
 
     /// The namespace and name.
@@ -152,7 +163,11 @@ pub struct Object {
 impl Object {
     /// An object with a spec and no status.
     pub fn new(metadata: Meta, spec: Value) -> Self {
-        Self { metadata, spec, ..Self::default() }
+        Self {
+            metadata,
+            spec,
+            ..Self::default()
+        }
     }
 
     /// A top-level field; null if absent.
@@ -183,13 +198,19 @@ impl Object {
 
     /// Copies top-level fields other than spec and status from another object.
     pub fn copy_fields(&mut self, from: &Object, names: &[&str]) {
-        self.rest.extend(names.iter().filter_map(|&name| Some((name.to_owned(), from.rest.get(name)?.clone()))));
+        self.rest.extend(
+            names
+                .iter()
+                .filter_map(|&name| Some((name.to_owned(), from.rest.get(name)?.clone()))),
+        );
     }
 }
 
 // An object may be a Secret, so its contents never reach a log by way of `{:?}`.
 impl fmt::Debug for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Object").field("name", &self.metadata.name).finish_non_exhaustive()
+        f.debug_struct("Object")
+            .field("name", &self.metadata.name)
+            .finish_non_exhaustive()
     }
 }

@@ -9,7 +9,8 @@ use crate::{Meta, marks};
 /// How long a copy outlives an original whose deletion nobody saw.
 pub const GRACE: Duration = Duration::from_secs(10);
 
-/// What a kind does with a copy whose original is missing, and was not seen to be deleted. A restore looks like that.
+/// What a kind does with a copy whose original is missing, and was not seen to be deleted. A
+/// restore looks like that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Orphans {
     /// It can be made again from its original, should that come back.
@@ -43,7 +44,9 @@ impl Orphans {
     pub fn fate(self, absence: Absence) -> Fate {
         match (absence, self) {
             (Absence::Missing(_), Self::Keep) => Fate::Keep,
-            (Absence::Missing(time), Self::Delete) if time < GRACE => Fate::Wait(GRACE.saturating_sub(time)),
+            (Absence::Missing(time), Self::Delete) if time < GRACE => {
+                Fate::Wait(GRACE.saturating_sub(time))
+            }
             _ => Fate::Delete,
         }
     }
@@ -64,8 +67,12 @@ impl Kept {
 
     /// The reason on record, if the copy is kept.
     pub fn of(host: &Meta) -> Option<Self> {
-        let recorded = host.annotation(marks::KEPT).filter(|_| !host.is_deleting())?;
-        Self::ALL.into_iter().find(|reason| reason.as_label() == recorded)
+        let recorded = host
+            .annotation(marks::KEPT)
+            .filter(|_| !host.is_deleting())?;
+        Self::ALL
+            .into_iter()
+            .find(|reason| reason.as_label() == recorded)
     }
 
     /// The merge patch that puts it on record.
@@ -94,8 +101,17 @@ mod tests {
     #[test]
     fn absence_alone_never_deletes_data_and_anything_else_only_after_the_grace_period() {
         let missing = |seconds| Absence::Missing(Duration::from_secs(seconds));
-        let fates = |orphans: Orphans| [Absence::Deleted, missing(3), missing(10)].map(|it| orphans.fate(it));
+        let fates = |orphans: Orphans| {
+            [Absence::Deleted, missing(3), missing(10)].map(|it| orphans.fate(it))
+        };
         assert_eq!(fates(Orphans::Keep), [Fate::Delete, Fate::Keep, Fate::Keep]);
-        assert_eq!(fates(Orphans::Delete), [Fate::Delete, Fate::Wait(Duration::from_secs(7)), Fate::Delete]);
+        assert_eq!(
+            fates(Orphans::Delete),
+            [
+                Fate::Delete,
+                Fate::Wait(Duration::from_secs(7)),
+                Fate::Delete
+            ]
+        );
     }
 }

@@ -4,7 +4,8 @@
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct Refusal {
-    /// The reason of the event and of the condition; one of the constants below if a pod's status is to show it.
+    /// The reason of the event and of the condition; one of the constants below if a pod's status
+    /// is to show it.
     pub reason: &'static str,
     /// What was refused, and why.
     pub message: String,
@@ -65,6 +66,9 @@ impl Refusal {
 
     /// A refusal.
     pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into() }
+        Self {
+            reason,
+            message: message.into(),
+        }
     }
 }

@@ -66,12 +66,26 @@ impl Scope for ClusterResourceScope {
 impl Resource {
     /// A built-in resource.
     pub const fn of<K: k8s_openapi::Resource<Scope: Scope>>() -> Self {
-        Self { namespaced: K::Scope::NAMESPACED, ..Self::custom(K::API_VERSION, K::KIND, K::URL_PATH_SEGMENT) }
+        Self {
+            namespaced: K::Scope::NAMESPACED,
+            ..Self::custom(K::API_VERSION, K::KIND, K::URL_PATH_SEGMENT)
+        }
     }
 
     /// A namespaced custom resource.
-    pub const fn custom(api_version: &'static str, kind: &'static str, plural: &'static str) -> Self {
-        Self { kind, plural, api_version, namespaced: true, naming: Naming::Subdomain(253), confidential: false }
+    pub const fn custom(
+        api_version: &'static str,
+        kind: &'static str,
+        plural: &'static str,
+    ) -> Self {
+        Self {
+            kind,
+            plural,
+            api_version,
+            namespaced: true,
+            naming: Naming::Subdomain(253),
+            confidential: false,
+        }
     }
 
     /// The name of its definition, such as `certificates.cert-manager.io`.
@@ -81,7 +95,9 @@ impl Resource {
 
     /// The API group, which is empty for the core one.
     pub fn group(self) -> &'static str {
-        self.api_version.split_once('/').map_or("", |(group, _)| group)
+        self.api_version
+            .split_once('/')
+            .map_or("", |(group, _)| group)
     }
 }
 

@@ -1,8 +1,9 @@
-//! Tells what podsyncer sent in a copy from what the host added, so that an update keeps the additions.
+//! Tells what podsyncer sent in a copy from what the host added, so that an update keeps the
+//! additions.
 //!
-//! A copy carries an outline of what was last sent: the keys of its maps, and its lists in full. It holds no other value,
-//! and so none of a Secret's. As with `kubectl apply`, a key that is in the outline and no longer wanted is the tenant's
-//! removal, and one that is in neither is the host's.
+//! A copy carries an outline of what was last sent: the keys of its maps, and its lists in full. It
+//! holds no other value, and so none of a Secret's. As with `kubectl apply`, a key that is in the
+//! outline and no longer wanted is the tenant's removal, and one that is in neither is the host's.
 
 use serde_json::{Map, Value};
 
@@ -21,8 +22,18 @@ const MOST_ELEMENTS: usize = 1000;
 /// Puts the outline of these fields of `wanted` in `meta`.
 pub fn record(fields: &[&str], wanted: &Object, meta: &mut Meta) {
     meta.annotations.remove(marks::SENT_FIELDS);
-    let outline = outline_of(fields.iter().map(|field| (*field, wanted.at(field))).collect()).to_string();
-    let used: usize = meta.annotations.iter().map(|(key, value)| key.len() + value.len()).sum();
+    let outline = outline_of(
+        fields
+            .iter()
+            .map(|field| (*field, wanted.at(field)))
+            .collect(),
+    )
+    .to_string();
+    let used: usize = meta
+        .annotations
+        .iter()
+        .map(|(key, value)| key.len() + value.len())
+        .sum();
     if outline.len() <= LONGEST.min(ROOM.saturating_sub(used)) {
         meta.annotate(marks::SENT_FIELDS, outline);
     }
@@ -30,16 +41,26 @@ pub fn record(fields: &[&str], wanted: &Object, meta: &mut Meta) {
 
 /// Whether a change would only put an outline on record.
 pub fn is_only_record(diff: &Diff) -> bool {
-    diff.pointers().all(|pointer| pointer == diff::pointer("annotations", marks::SENT_FIELDS))
+    diff.pointers()
+        .all(|pointer| pointer == diff::pointer("annotations", marks::SENT_FIELDS))
 }
 
 fn outline_of(entries: Vec<(&str, &Value)>) -> Value {
     let outline = |value: &Value| match value {
-        Value::Object(fields) => outline_of(fields.iter().map(|(key, value)| (key.as_str(), value)).collect()),
+        Value::Object(fields) => outline_of(
+            fields
+                .iter()
+                .map(|(key, value)| (key.as_str(), value))
+                .collect(),
+        ),
         Value::Array(_) => value.clone(),
         _ => 0.into(),
     };
-    entries.into_iter().filter(|(_, value)| !value.is_null()).map(|(key, value)| (key, outline(value))).collect()
+    entries
+        .into_iter()
+        .filter(|(_, value)| !value.is_null())
+        .map(|(key, value)| (key, outline(value)))
+        .collect()
 }
 
 /// What was last sent in a copy. If it has no record, all that it has counts as sent.
@@ -49,12 +70,18 @@ pub struct Sent(Option<Value>);
 impl Sent {
     /// Reads a copy's record.
     pub fn of(copy: &Meta) -> Self {
-        Self(copy.annotation(marks::SENT_FIELDS).and_then(|outline| serde_json::from_str(outline).ok()))
+        Self(
+            copy.annotation(marks::SENT_FIELDS)
+                .and_then(|outline| serde_json::from_str(outline).ok()),
+        )
     }
 
-    /// The value that a field should have: the `wanted` one, with the host's additions to what was `found`.
+    /// The value that a field should have: the `wanted` one, with the host's additions to what was
+    /// `found`.
     pub fn merge(&self, field: &str, wanted: &Value, found: &Value) -> Value {
-        let Some(outline) = &self.0 else { return wanted.clone() };
+        let Some(outline) = &self.0 else {
+            return wanted.clone();
+        };
         if !(wanted.is_null() && found.is_object()) {
             return merge(&outline[field], wanted, found);
         }
@@ -65,13 +92,18 @@ impl Sent {
 
     /// The value that was `found` in a field, without the host's additions.
     pub fn part(&self, field: &str, found: &Value) -> Value {
-        self.0.as_ref().map_or_else(|| found.clone(), |outline| part(&outline[field], found))
+        self.0
+            .as_ref()
+            .map_or_else(|| found.clone(), |outline| part(&outline[field], found))
     }
 }
 
 fn part(sent: &Value, found: &Value) -> Value {
     match sent {
-        Value::Object(fields) => fields.iter().map(|(key, sent)| (key, part(sent, &found[key]))).collect(),
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(key, sent)| (key, part(sent, &found[key])))
+            .collect(),
         Value::Null | Value::Array(_) => sent.clone(),
         _ => found.clone(),
     }
@@ -100,21 +132,28 @@ fn merge(sent: &Value, wanted: &Value, found: &Value) -> Value {
     }
 }
 
-/// None if the host has added nothing. None too if it has changed or removed an element, since what it has in that
-/// one's place is no addition.
+/// None if the host has added nothing. None too if it has changed or removed an element, since what
+/// it has in that one's place is no addition.
 fn merge_lists(sent: &[Value], wanted: &[Value], found: &[Value]) -> Option<Vec<Value>> {
     if sent == found || wanted.len().max(found.len()) > MOST_ELEMENTS {
         return None;
     }
-    let places: Vec<usize> = pair_up(sent, found, &[Value::eq, is_within]).into_iter().collect::<Option<_>>()?;
-    let has_same_name = |wanted: &Value, sent: &Value| wanted.is_object() && wanted.name() == sent.name();
+    let places: Vec<usize> = pair_up(sent, found, &[Value::eq, is_within])
+        .into_iter()
+        .collect::<Option<_>>()?;
+    let has_same_name =
+        |wanted: &Value, sent: &Value| wanted.is_object() && wanted.name() == sent.name();
     let earlier = pair_up(wanted, sent, &[Value::eq, has_same_name]);
     let update = |(wanted, earlier): (&Value, Option<usize>)| match earlier {
         Some(index) => merge(&sent[index], wanted, &found[places[index]]),
         None => wanted.clone(),
     };
     let mut merged: Vec<Value> = wanted.iter().zip(earlier).map(update).collect();
-    for (place, added) in found.iter().enumerate().filter(|(place, _)| !places.contains(place)) {
+    for (place, added) in found
+        .iter()
+        .enumerate()
+        .filter(|(place, _)| !places.contains(place))
+    {
         // The tenant may have added the same.
         if !wanted.contains(added) || sent.contains(added) {
             merged.insert(place.min(merged.len()), added.clone());
@@ -123,13 +162,25 @@ fn merge_lists(sent: &[Value], wanted: &[Value], found: &[Value]) -> Option<Vec<
     Some(merged)
 }
 
-/// For each of `items`, the index of a different one of `others`: the first that passes the earliest possible test.
-fn pair_up(items: &[Value], others: &[Value], tests: &[fn(&Value, &Value) -> bool]) -> Vec<Option<usize>> {
+/// For each of `items`, the index of a different one of `others`: the first that passes the
+/// earliest possible test.
+fn pair_up(
+    items: &[Value],
+    others: &[Value],
+    tests: &[fn(&Value, &Value) -> bool],
+) -> Vec<Option<usize>> {
     let mut pairs = vec![None; items.len()];
     let mut free: Vec<usize> = (0..others.len()).collect();
     for test in tests {
-        for (item, pair) in items.iter().zip(&mut pairs).filter(|(_, pair)| pair.is_none()) {
-            *pair = free.iter().position(|index| test(item, &others[*index])).map(|at| free.remove(at));
+        for (item, pair) in items
+            .iter()
+            .zip(&mut pairs)
+            .filter(|(_, pair)| pair.is_none())
+        {
+            *pair = free
+                .iter()
+                .position(|index| test(item, &others[*index]))
+                .map(|at| free.remove(at));
         }
     }
     pairs
@@ -138,9 +189,13 @@ fn pair_up(items: &[Value], others: &[Value], tests: &[fn(&Value, &Value) -> boo
 /// Whether `found` is `sent` with only additions.
 fn is_within(sent: &Value, found: &Value) -> bool {
     match sent {
-        Value::Object(fields) if found.is_object() => fields.iter().all(|(key, sent)| is_within(sent, &found[key])),
+        Value::Object(fields) if found.is_object() => fields
+            .iter()
+            .all(|(key, sent)| is_within(sent, &found[key])),
         Value::Array(items) if found.is_array() => {
-            pair_up(items, found.items(), &[Value::eq, is_within]).iter().all(Option::is_some)
+            pair_up(items, found.items(), &[Value::eq, is_within])
+                .iter()
+                .all(Option::is_some)
         }
         _ => sent.is_null() || crate::json::same(sent, found),
     }

@@ -1,7 +1,8 @@
 //! Who debugged what: one log record for each debug container, exec, attach and port-forward.
 //!
-//! podsyncer carries these out, but only the virtual API server knows for whom. So a record has two halves, which may
-//! come in either order: the user's request, and our action. A half that finds no partner in time is logged alone.
+//! podsyncer carries these out, but only the virtual API server knows for whom. So a record has two
+//! halves, which may come in either order: the user's request, and our action. A half that finds no
+//! partner in time is logged alone.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -18,7 +19,8 @@ use translate::{HostName, Key, Tenancy, resources};
 pub const TARGET: &str = "podsyncer::audit";
 /// How long a half waits for the other. An API server sends its audit events in batches.
 const PATIENCE: Duration = Duration::from_secs(5);
-/// A debug container may wait long for its pod to reach the host. Its request is logged, and then kept for the name.
+/// A debug container may wait long for its pod to reach the host. Its request is logged, and then
+/// kept for the name.
 const DEBUG_PATIENCE: Duration = Duration::from_secs(3600);
 /// Beyond this many waiting halves, the oldest is logged alone.
 const MOST_WAITING: usize = 1024;
@@ -37,17 +39,31 @@ pub struct Activity {
 impl Activity {
     /// An activity that concerns this container, and whose command is the container's own.
     pub fn of_container(action: &'static str, pod: Key, container: &Value) -> Self {
-        let words = container[Container::command].elements().chain(container[Container::args].items());
+        let words = container[Container::command]
+            .elements()
+            .chain(container[Container::args].items());
         let image = container[Container::image].text().into();
         let command = words.map(|it| it.text().into()).collect();
-        Self { action, pod, container: container.name().into(), image, command }
+        Self {
+            action,
+            pod,
+            container: container.name().into(),
+            image,
+            command,
+        }
     }
 
-    /// How well this action fits a request: 2 with the same command, 1 with another, and 0 if not at all.
+    /// How well this action fits a request: 2 with the same command, 1 with another, and 0 if not
+    /// at all.
     fn fit(&self, request: &Self) -> u8 {
         let is_same_place = (self.action, &self.pod) == (request.action, &request.pod)
             && (request.container.is_empty() || request.container == self.container);
-        u8::from(is_same_place) * if self.action != "exec" || self.command == request.command { 2 } else { 1 }
+        u8::from(is_same_place)
+            * if self.action != "exec" || self.command == request.command {
+                2
+            } else {
+                1
+            }
     }
 }
 
@@ -57,7 +73,8 @@ pub struct User {
     pub name: String,
     /// Who acted under that name, with `kubectl --as`.
     pub impersonator: Option<String>,
-    /// Whether the API server carried the request out. One that is seen at admission may yet be refused.
+    /// Whether the API server carried the request out. One that is seen at admission may yet be
+    /// refused.
     pub was_allowed: bool,
 }
 
@@ -86,10 +103,18 @@ impl Record {
         if self.is_done.swap(true, Ordering::Relaxed) {
             return;
         }
-        let Activity { action, pod, container, image, command } = &self.activity;
+        let Activity {
+            action,
+            pod,
+            container,
+            image,
+            command,
+        } = &self.activity;
         let user = self.user.get();
-        let [bytes_in, bytes_out] =
-            self.bytes.each_ref().map(|it| self.length.get().map(|_| it.load(Ordering::Relaxed)));
+        let [bytes_in, bytes_out] = self
+            .bytes
+            .each_ref()
+            .map(|it| self.length.get().map(|_| it.load(Ordering::Relaxed)));
         info!(
             target: TARGET,
             parent: None,
@@ -143,7 +168,10 @@ pub struct Audit {
 
 impl Audit {
     pub fn new(tenancy: Tenancy) -> Arc<Self> {
-        Arc::new(Self { tenancy, waiting: Mutex::default() })
+        Arc::new(Self {
+            tenancy,
+            waiting: Mutex::default(),
+        })
     }
 
     /// The virtual API server says that a user asked for this.
@@ -162,7 +190,10 @@ impl Audit {
     pub fn opened(self: &Arc<Self>, activity: Activity, caller: String) -> Stream {
         let record = self.record(activity, true, Some(caller));
         self.pair(&record);
-        Stream { record, opened: Instant::now() }
+        Stream {
+            record,
+            opened: Instant::now(),
+        }
     }
 
     /// Stops waiting, because the process is about to end.
@@ -180,25 +211,53 @@ impl Audit {
             user: OnceLock::default(),
             caller,
             length: OnceLock::default(),
-            bytes,
+            bytes: [AtomicU64::new(0), AtomicU64::new(0)],
         })
     }
 
     fn pair(self: &Arc<Self>, new: &Arc<Record>) {
         let mut waiting = self.waiting.lock();
         let rank = |(at, other): (usize, &Arc<Record>)| {
-            let (action, request) = if new.is_action { (new, other) } else { (other, new) };
+            let (action, request) = if new.is_action {
+                (new, other)
+            } else {
+                (other, new)
+            };
             let was_allowed = request.user.get()?.was_allowed;
-            // An API server may read a query differently, so a request that it carried out can stand for another command.
-            let fit = Some(action.activity.fit(&request.activity)).filter(|fit| *fit > u8::from(!was_allowed))?;
+            // An API server may read a query differently, so a request that it carried out can
+            // stand for another command.
+            let fit = Some(action.activity.fit(&request.activity))
+                .filter(|fit| *fit > u8::from(!was_allowed))?;
             // The oldest, unless that may be a request which the API server went on to refuse.
-            Some((fit, if was_allowed || other.is_action { MOST_WAITING - at } else { at }, at))
+            Some((
+                fit,
+                if was_allowed || other.is_action {
+                    MOST_WAITING - at
+                } else {
+                    at
+                },
+                at,
+            ))
         };
-        let others = waiting.iter().enumerate().filter(|(_, other)| other.is_action != new.is_action);
-        if let Some(other) = others.filter_map(rank).max().map(|(.., at)| waiting.remove(at)) {
-            let (action, request) = if new.is_action { (new, &other) } else { (&other, new) };
+        let others = waiting
+            .iter()
+            .enumerate()
+            .filter(|(_, other)| other.is_action != new.is_action);
+        if let Some(other) = others
+            .filter_map(rank)
+            .max()
+            .map(|(.., at)| waiting.remove(at))
+        {
+            let (action, request) = if new.is_action {
+                (new, &other)
+            } else {
+                (&other, new)
+            };
             request.is_done.store(true, Ordering::Relaxed);
-            request.user.get().inspect(|user| _ = action.user.set((*user).clone()));
+            request
+                .user
+                .get()
+                .inspect(|user| _ = action.user.set((*user).clone()));
             return;
         }
         if waiting.len() == MOST_WAITING {
@@ -209,11 +268,19 @@ impl Audit {
         let expired = Arc::downgrade(new);
         tokio::spawn(async move {
             tokio::time::sleep(PATIENCE).await;
-            let is_debug_request = |it: &Arc<Record>| !it.is_action && it.activity.action == "debug";
-            if expired.upgrade().filter(is_debug_request).inspect(|request| request.log()).is_some() {
+            let is_debug_request =
+                |it: &Arc<Record>| !it.is_action && it.activity.action == "debug";
+            if expired
+                .upgrade()
+                .filter(is_debug_request)
+                .inspect(|request| request.log())
+                .is_some()
+            {
                 tokio::time::sleep(DEBUG_PATIENCE).await;
             }
-            this.waiting.lock().retain(|it| !std::ptr::eq(Arc::as_ptr(it), expired.as_ptr()));
+            this.waiting
+                .lock()
+                .retain(|it| !std::ptr::eq(Arc::as_ptr(it), expired.as_ptr()));
         });
     }
 }
@@ -225,21 +292,40 @@ mod tests {
     fn exec(container: &str, command: &str) -> Activity {
         let pod = Key::new("shop", "web");
         let command = vec![command.into()];
-        Activity { action: "exec", pod, container: container.into(), image: String::new(), command }
+        Activity {
+            action: "exec",
+            pod,
+            container: container.into(),
+            image: String::new(),
+            command,
+        }
     }
 
     #[tokio::test(start_paused = true)]
     async fn action_takes_the_user_of_its_own_request_whichever_comes_first() {
-        let audit = Audit::new(Tenancy { cluster: "demo".parse().unwrap(), host_namespace: "tenant".into() });
+        let audit = Audit::new(Tenancy {
+            cluster: "demo".parse().unwrap(),
+            host_namespace: "tenant".into(),
+        });
         let request = |activity, name: &str| {
-            audit.requested(activity, User { name: name.into(), impersonator: None, was_allowed: false });
+            audit.requested(
+                activity,
+                User {
+                    name: name.into(),
+                    impersonator: None,
+                    was_allowed: false,
+                },
+            );
         };
         let user = |stream: &Stream| stream.record.user.get().map(|user| user.name.clone());
 
         request(exec("app", "sh"), "refused");
         request(exec("", "sh"), "alice");
         request(exec("app", "ls"), "bob");
-        assert_eq!(user(&audit.opened(exec("app", "sh"), "server".into())).as_deref(), Some("alice"));
+        assert_eq!(
+            user(&audit.opened(exec("app", "sh"), "server".into())).as_deref(),
+            Some("alice")
+        );
 
         tokio::time::sleep(PATIENCE * 2).await;
         let stream = audit.opened(exec("app", "sh"), "server".into());

@@ -1,4 +1,5 @@
-//! The serving certificate: from the operator's files, or from a host Secret that restarts and replicas share.
+//! The serving certificate: from the operator's files, or from a host Secret that restarts and
+//! replicas share.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -31,7 +32,10 @@ const KEYS: [&str; 4] = ["tls.crt", "tls.key", "ca.crt", "ca.key"];
 #[derive(Debug, thiserror::Error)]
 pub enum CertificateError {
     #[error("read {path}: {source}")]
-    Read { path: String, source: std::io::Error },
+    Read {
+        path: String,
+        source: std::io::Error,
+    },
     #[error("no usable {0} in PEM form was found")]
     Pem(&'static str, #[source] pem::Error),
     #[error("the key does not suit the certificate: {0}")]
@@ -72,7 +76,11 @@ impl Certificate {
             metrics: builder.metrics.clone(),
             loaded: Mutex::default(),
         });
-        options.tls.iter().try_for_each(|files| certificate.read(files)).map(|()| certificate)
+        options
+            .tls
+            .iter()
+            .try_for_each(|files| certificate.read(files))
+            .map(|()| certificate)
     }
 
     /// Picks up new files or a changed Secret, and renews the Secret when it is due.
@@ -84,28 +92,39 @@ impl Certificate {
         let address = &self.address;
         let secrets = &self.secrets;
         let now = clock::now();
-        let is_current =
-            |loaded: &Loaded| loaded.version == secrets.version(&name) && loaded.bundle.serves(address, now);
+        let is_current = |loaded: &Loaded| {
+            loaded.version == secrets.version(&name) && loaded.bundle.serves(address, now)
+        };
         if self.loaded.lock().as_ref().is_some_and(is_current) {
             return Ok(());
         }
 
         let found = secrets.fetch(&name).await?;
-        if found.as_ref().is_some_and(|found| !marks::is_ours(&self.tenancy, &found.metadata)) {
+        if found
+            .as_ref()
+            .is_some_and(|found| !marks::is_ours(&self.tenancy, &found.metadata))
+        {
             return Err(CertificateError::Foreign(name));
         }
         let old = found.as_ref().map(decode).unwrap_or_default();
         let secret = match found {
-            Some(found) if old.serves(address, now) && certified_key(&old.leaf.certificate, &old.leaf.key).is_ok() => {
+            Some(found)
+                if old.serves(address, now)
+                    && certified_key(&old.leaf.certificate, &old.leaf.key).is_ok() =>
+            {
                 found
             }
             found => {
                 let metadata = marks::own(&self.tenancy, &name);
                 let data = encode(&old.renew(address, now)?);
-                let secret = json!({"metadata": metadata, "type": "kubernetes.io/tls", "data": data});
+                let secret =
+                    json!({"metadata": metadata, "type": "kubernetes.io/tls", "data": data});
                 info!(secret = %name, address, "issuing a serving certificate");
-                // This fails if another replica got there first, and the next try takes its certificate.
-                secrets.upsert(&name, &secret, found.as_ref().map(|found| &found.metadata)).await?
+                // This fails if another replica got there first, and the next try takes its
+                // certificate.
+                secrets
+                    .upsert(&name, &secret, found.as_ref().map(|found| &found.metadata))
+                    .await?
             }
         };
         self.load(decode(&secret), secret.metadata.version())
@@ -113,10 +132,15 @@ impl Certificate {
 
     /// The PEM by which the certificate can be verified.
     pub fn authority(&self) -> String {
-        self.loaded.lock().as_ref().map(|loaded| loaded.bundle.authority.certificate.clone()).unwrap_or_default()
+        self.loaded
+            .lock()
+            .as_ref()
+            .map(|loaded| loaded.bundle.authority.certificate.clone())
+            .unwrap_or_default()
     }
 
-    /// Refreshes for ever, and tells of each new CA. While that fails, the certificate in use stays.
+    /// Refreshes for ever, and tells of each new CA. While that fails, the certificate in use
+    /// stays.
     pub async fn keep_fresh(&self, authority_changed: impl Fn()) -> Infallible {
         loop {
             tokio::time::sleep(CHECK_INTERVAL).await;
@@ -133,48 +157,98 @@ impl Certificate {
 
     fn read(&self, files: &TlsFiles) -> Result<(), CertificateError> {
         let read = |path: &std::path::Path| {
-            std::fs::read_to_string(path)
-                .map_err(|source| CertificateError::Read { path: path.display().to_string(), source })
+            std::fs::read_to_string(path).map_err(|source| CertificateError::Read {
+                path: path.display().to_string(),
+                source,
+            })
         };
         let certificate = read(&files.certificate)?;
         let key = read(&files.key)?;
         // Whoever must verify us can trust the chain itself.
-        let authority = KeyPair { certificate: certificate.clone(), key: String::new() };
-        self.load(Bundle { leaf: KeyPair { certificate, key }, authority }, None)
+        let authority = KeyPair {
+            certificate: certificate.clone(),
+            key: String::new(),
+        };
+        self.load(
+            Bundle {
+                leaf: KeyPair { certificate, key },
+                authority,
+            },
+            None,
+        )
     }
 
     fn load(&self, bundle: Bundle, version: Option<u64>) -> Result<(), CertificateError> {
         let key = Arc::new(certified_key(&bundle.leaf.certificate, &bundle.leaf.key)?);
-        *self.loaded.lock() = Some(Loaded { key, bundle, version });
+        *self.loaded.lock() = Some(Loaded {
+            key,
+            bundle,
+            version,
+        });
         Ok(())
     }
 }
 
-/// ring's own order puts P-384 first, whose handshakes are by far the slowest. A burst opens dozens of connections.
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, but is far smaller than the provider that has")]
+/// ring's own order puts P-384 first, whose handshakes are by far the slowest. A burst opens dozens
+/// of connections.
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but is far smaller than the provider that has"
+)]
 pub fn provider() -> Arc<CryptoProvider> {
     let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
-    Arc::new(CryptoProvider { kx_groups, ..ring::default_provider() })
+    Arc::new(CryptoProvider {
+        kx_groups,
+        ..ring::default_provider()
+    })
 }
 
 /// Both are in PEM form.
 pub fn certified_key(certificate: &str, key: &str) -> Result<CertifiedKey, CertificateError> {
     let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(certificate.as_bytes()).collect();
-    let chain = chain.and_then(|chain| if chain.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(chain) });
+    let chain = chain.and_then(|chain| {
+        if chain.is_empty() {
+            Err(pem::Error::NoItemsFound)
+        } else {
+            Ok(chain)
+        }
+    });
     let chain = chain.map_err(|error| CertificateError::Pem("certificate", error))?;
-    let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|error| CertificateError::Pem("key", error))?;
+    let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
+        .map_err(|error| CertificateError::Pem("key", error))?;
     Ok(CertifiedKey::from_der(chain, key, &provider())?)
 }
 
 fn decode(secret: &Object) -> Bundle {
-    let text = |key: &str| String::from_utf8(STANDARD.decode(secret.field(ConfigData::data)[key].text()).ok()?).ok();
+    let text = |key: &str| {
+        String::from_utf8(
+            STANDARD
+                .decode(secret.field(ConfigData::data)[key].text())
+                .ok()?,
+        )
+        .ok()
+    };
     let [certificate, key, ca, ca_key] = KEYS.map(|key| text(key).unwrap_or_default());
-    Bundle { leaf: KeyPair { certificate, key }, authority: KeyPair { certificate: ca, key: ca_key } }
+    Bundle {
+        leaf: KeyPair { certificate, key },
+        authority: KeyPair {
+            certificate: ca,
+            key: ca_key,
+        },
+    }
 }
 
 fn encode(Bundle { leaf, authority }: &Bundle) -> Value {
     KEYS.into_iter()
-        .zip([&leaf.certificate, &leaf.key, &authority.certificate, &authority.key].map(|text| STANDARD.encode(text)))
+        .zip(
+            [
+                &leaf.certificate,
+                &leaf.key,
+                &authority.certificate,
+                &authority.key,
+            ]
+            .map(|text| STANDARD.encode(text)),
+        )
         .collect()
 }
 

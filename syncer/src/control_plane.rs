@@ -1,5 +1,6 @@
-//! What the syncer does for a control plane that the chart installed: it renews the certificates, and tells Prometheus
-//! of them and of the scheduled backups. Every replica does, with or without the virtual API server.
+//! What the syncer does for a control plane that the chart installed: it renews the certificates,
+//! and tells Prometheus of them and of the scheduled backups. Every replica does, with or without
+//! the virtual API server.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -27,8 +28,8 @@ use crate::watches;
 
 /// The least time between two checks.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(10);
-/// A check takes five calls, so it is rare unless a renewal is due or a pod of the chart has changed. Whoever changes
-/// the keys also touches those pods.
+/// A check takes five calls, so it is rare unless a renewal is due or a pod of the chart has
+/// changed. Whoever changes the keys also touches those pods.
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 
@@ -57,7 +58,17 @@ impl Caretaker {
         let pods = builder.watch(watches::CHART_PODS);
         let services = builder.watch(watches::HOST_SERVICES);
         let api_service = builder.tenancy.host_name(SERVICE, &Reserved::Api.key());
-        Self { namespace, prefix: prefix.into(), pods, services, api_service, listener, metrics, certificates, backups }
+        Self {
+            namespace,
+            prefix: prefix.into(),
+            pods,
+            services,
+            api_service,
+            listener,
+            metrics,
+            certificates,
+            backups,
+        }
     }
 
     pub async fn run(self) -> Infallible {
@@ -72,7 +83,9 @@ impl Caretaker {
             }
         });
         loop {
-            let pause = timeout(TIME_LIMIT, self.check()).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
+            let pause = timeout(TIME_LIMIT, self.check())
+                .await
+                .unwrap_or_else(|elapsed| Err(elapsed.into()));
             let pause = pause.unwrap_or_else(|error| {
                 self.metrics.error("certificate");
                 warn!(%error, "could not check the control plane's certificates and backups");
@@ -92,31 +105,55 @@ impl Caretaker {
         // A tenant must be able to wake even while its certificates can't be renewed.
         let (serving, client_ca) = match &renewal {
             Ok(renewal) => (renewal.serving.clone(), renewal.client_ca.clone()),
-            Err(_) => (keys::serving(&store.credentials().await?), store.authority().await?.client_ca()?),
+            Err(_) => (
+                keys::serving(&store.credentials().await?),
+                store.authority().await?.client_ca()?,
+            ),
         };
         self.listener.set_keys(&serving, &client_ca)?;
         let renewal = renewal?;
-        self.certificates.with_label_values(&["expiry"]).set(renewal.expires.as_second());
-        self.certificates.with_label_values(&["renewal"]).set(renewal.due.as_second());
+        self.certificates
+            .with_label_values(&["expiry"])
+            .set(renewal.expires.as_second());
+        self.certificates
+            .with_label_values(&["renewal"])
+            .set(renewal.due.as_second());
         if renewal.changed {
             info!(expires = %renewal.expires, "renewed the control plane's certificates");
         }
 
         let name = format!("{}-backup", self.prefix);
-        let cron_job = Api::<CronJob>::namespaced(client, &self.namespace).get_opt(&name).await?;
+        let cron_job = Api::<CronJob>::namespaced(client, &self.namespace)
+            .get_opt(&name)
+            .await?;
         self.backups.reset();
         if let Some(status) = cron_job.and_then(|it| it.status) {
             let seconds = |time: Option<Time>| time.map_or(0, |time| time.0.as_second());
-            self.backups.with_label_values(&["scheduled"]).set(seconds(status.last_schedule_time));
-            self.backups.with_label_values(&["succeeded"]).set(seconds(status.last_successful_time));
+            self.backups
+                .with_label_values(&["scheduled"])
+                .set(seconds(status.last_schedule_time));
+            self.backups
+                .with_label_values(&["succeeded"])
+                .set(seconds(status.last_successful_time));
         }
-        // If it is overdue even now, the operator's own CA is about to expire, and no check can help.
-        Ok(now.duration_until(renewal.due).try_into().map_or(LONGEST_PAUSE, |left: Duration| left.min(LONGEST_PAUSE)))
+        // If it is overdue even now, the operator's own CA is about to expire, and no check can
+        // help.
+        Ok(now
+            .duration_until(renewal.due)
+            .try_into()
+            .map_or(LONGEST_PAUSE, |left: Duration| left.min(LONGEST_PAUSE)))
     }
 }
 
-/// The status of a container of the control plane's pod, if it is ready. That is a moment before the pod is.
+/// The status of a container of the control plane's pod, if it is ready. That is a moment before
+/// the pod is.
 pub fn ready_container<'a>(pod: &'a Object, name: &str) -> Option<&'a Value> {
-    let lists = [PodStatus::initContainerStatuses, PodStatus::containerStatuses];
-    lists.into_iter().find_map(|list| pod.status[list].named(name)).filter(|it| it[ContainerStatus::ready] == true)
+    let lists = [
+        PodStatus::initContainerStatuses,
+        PodStatus::containerStatuses,
+    ];
+    lists
+        .into_iter()
+        .find_map(|list| pod.status[list].named(name))
+        .filter(|it| it[ContainerStatus::ready] == true)
 }

@@ -1,4 +1,5 @@
-//! The one list of controllers. Each is given handles to those that it depends on, so it comes after them.
+//! The one list of controllers. Each is given handles to those that it depends on, so it comes
+//! after them.
 
 mod api_slice;
 mod as_written;
@@ -97,7 +98,8 @@ impl Controllers {
         let node_rules = NodeRules::share(builder, config);
 
         let pairing = Pairing::add(builder, config, &options.consent);
-        let webhooks = Webhook::ALL.map(|which| Webhooks::add(builder, which, config, &options.endpoint, certificate));
+        let webhooks = Webhook::ALL
+            .map(|which| Webhooks::add(builder, which, config, &options.endpoint, certificate));
         Exemptions::add(builder, config);
         let slices = Slices::add(builder, config, &referrers);
         let services = Services::add(builder, config, &slices, &referrers);
@@ -106,8 +108,8 @@ impl Controllers {
         Volumes::add(builder, &claim_index);
         let heartbeats = Heartbeats::add(builder);
         let volume_syncs = VolumeSyncs::add(builder, config);
-        let [runtime_classes, ..] =
-            [&RUNTIME, &STORAGE, &INGRESS, &PRIORITY].map(|kind| Classes::add(builder, config, kind));
+        let [runtime_classes, ..] = [&RUNTIME, &STORAGE, &INGRESS, &PRIORITY]
+            .map(|kind| Classes::add(builder, config, kind));
         let metrics_api = MetricsApi::add(builder, options, certificate);
         let secrets = ConfigData::secrets(builder, config, &referrers);
         let config_maps = ConfigData::config_maps(builder, config, &referrers);
@@ -119,19 +121,30 @@ impl Controllers {
             referrers: referrers.clone(),
         };
         let mut translated = Vec::new();
-        for kind in kinds::all(config).filter(|kind| kind.is_by_default || kind.missing_flag(config).is_none()) {
-            let handle = kind.translator().map(|it| Translated::add(builder, config, (kind, it), &referred));
+        for kind in kinds::all(config)
+            .filter(|kind| kind.is_by_default || kind.missing_flag(config).is_none())
+        {
+            let handle = kind
+                .translator()
+                .map(|it| Translated::add(builder, config, (kind, it), &referred));
             translated.extend(handle.filter(|_| kind.is_configured()));
         }
-        for kind in kinds::from_host::ALL.into_iter().filter(|kind| kind.is_used(config)) {
+        for kind in kinds::from_host::ALL
+            .into_iter()
+            .filter(|kind| kind.is_used(config))
+        {
             FromHost::add(builder, config, kind, &referrers);
         }
         Definitions::add(builder, config);
         let dependencies = Dependencies {
             secrets: referred.secrets,
             config_maps: referred.config_maps,
-            network_policies: kinds::network_policy::is_on(config).then(|| NetworkPolicies::add(builder, config)),
-            resource_claims: translated.iter().find(|it| it.resource() == RESOURCE_CLAIM).cloned(),
+            network_policies: kinds::network_policy::is_on(config)
+                .then(|| NetworkPolicies::add(builder, config)),
+            resource_claims: translated
+                .iter()
+                .find(|it| it.resource() == RESOURCE_CLAIM)
+                .cloned(),
             links: Links::add(builder, config, &referrers, &services),
             nodes: Nodes::add(builder, config, &options.endpoint, &heartbeats),
             services: services.clone(),
@@ -147,7 +160,18 @@ impl Controllers {
         Evictions::add(builder, &node_rules, &pods.queue);
         Reports::add(builder, config, &pods, &volume_syncs);
         events::relay(builder, config, &claim_index);
-        Self { audit, pairing, services, claims, pods, webhooks, metrics_api, translated, api_slice, volume_syncs }
+        Self {
+            audit,
+            pairing,
+            services,
+            claims,
+            pods,
+            webhooks,
+            metrics_api,
+            translated,
+            api_slice,
+            volume_syncs,
+        }
     }
 
     /// Sets up what every pod and Service will need, before this replica says that it is ready.

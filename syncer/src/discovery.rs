@@ -1,4 +1,5 @@
-//! Finds out how the host serves each synced resource that is not built in. Anyone may read its discovery.
+//! Finds out how the host serves each synced resource that is not built in. Anyone may read its
+//! discovery.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -11,30 +12,48 @@ use translate::config::sync::ANY_VERSION;
 use translate::kinds::definition;
 use translate::{Config, Resource};
 
-/// How often the host is asked while it lacks a resource, and once it has them all. A Role can't watch its definitions.
+/// How often the host is asked while it lacks a resource, and once it has them all. A Role can't
+/// watch its definitions.
 pub const INTERVALS: [Duration; 2] = [Duration::from_secs(10), Duration::from_secs(120)];
 
-/// Each API version in which a cluster serves the resource in namespaces, with its kind, the preferred first.
+/// Each API version in which a cluster serves the resource in namespaces, with its kind, the
+/// preferred first.
 async fn versions(cluster: &Cluster, resource: Resource) -> Result<Vec<(String, String)>, Error> {
     let ask = async {
         let mut versions = vec![resource.api_version.to_owned()];
         let mut served = Vec::new();
         if resource.api_version.ends_with(ANY_VERSION) {
-            let group: APIGroup = cluster.get_as(&format!("/apis/{}", resource.group())).await?;
-            versions = group.preferred_version.into_iter().chain(group.versions).map(|it| it.group_version).collect();
+            let group: APIGroup = cluster
+                .get_as(&format!("/apis/{}", resource.group()))
+                .await?;
+            versions = group
+                .preferred_version
+                .into_iter()
+                .chain(group.versions)
+                .map(|it| it.group_version)
+                .collect();
         }
         for version in versions {
             let list: APIResourceList = cluster.get_as(&format!("/apis/{version}")).await?;
-            let found = list.resources.into_iter().find(|it| it.name == resource.plural && it.namespaced);
+            let found = list
+                .resources
+                .into_iter()
+                .find(|it| it.name == resource.plural && it.namespaced);
             served.extend(found.map(|found| (version, found.kind)));
         }
         Ok::<_, Error>(served)
     };
-    ask.await.or_else(|error| if error.code() == Some(404) { Ok(Vec::new()) } else { Err(error) })
+    ask.await.or_else(|error| {
+        if error.code() == Some(404) {
+            Ok(Vec::new())
+        } else {
+            Err(error)
+        }
+    })
 }
 
-/// The resource as the host serves it, if it does. Nothing converts the tenant's objects, so once the virtual cluster has
-/// the resource, only its versions will do.
+/// The resource as the host serves it, if it does. Nothing converts the tenant's objects, so once
+/// the virtual cluster has the resource, only its versions will do.
 pub async fn discover(
     host: &Cluster,
     virtual_cluster: Option<&Cluster>,
@@ -45,7 +64,11 @@ pub async fn discover(
         Some(cluster) => versions(cluster, resource).await?,
         None => Vec::new(),
     };
-    let Some((version, kind)) = on_host.iter().find(|it| in_use.is_empty() || in_use.contains(it)).cloned() else {
+    let Some((version, kind)) = on_host
+        .iter()
+        .find(|it| in_use.is_empty() || in_use.contains(it))
+        .cloned()
+    else {
         if !on_host.is_empty() {
             warn!(
                 resource = resource.qualified_name(),
@@ -57,7 +80,14 @@ pub async fn discover(
     // A resource's names are static. These change once or twice in the program's life.
     let known = host.served(resource);
     if (known.api_version, known.kind) != (&version, &kind) {
-        host.resolve(resource, Resource { api_version: version.leak(), kind: kind.leak(), ..resource });
+        host.resolve(
+            resource,
+            Resource {
+                api_version: version.leak(),
+                kind: kind.leak(),
+                ..resource
+            },
+        );
     }
     Ok(Some(host.served(resource)))
 }
@@ -65,10 +95,17 @@ pub async fn discover(
 /// Has both clients use what the host serves. Returns whether it serves all custom resources.
 pub async fn resolve(config: &Config, virtual_cluster: &Cluster, host: &Cluster) -> bool {
     let mut has_all = true;
-    for resource in definition::needed(config).filter(|it| it.api_version.ends_with(ANY_VERSION)).collect::<Vec<_>>() {
-        let found = discover(host, Some(virtual_cluster).filter(|it| !it.is_stopped()), resource)
-            .await
-            .inspect_err(|error| debug!(%error, "could not discover a resource"));
+    for resource in definition::needed(config)
+        .filter(|it| it.api_version.ends_with(ANY_VERSION))
+        .collect::<Vec<_>>()
+    {
+        let found = discover(
+            host,
+            Some(virtual_cluster).filter(|it| !it.is_stopped()),
+            resource,
+        )
+        .await
+        .inspect_err(|error| debug!(%error, "could not discover a resource"));
         match found {
             Ok(Some(served)) => virtual_cluster.resolve(resource, served),
             _ => has_all = false,

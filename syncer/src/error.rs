@@ -16,9 +16,17 @@ pub struct Error(Fault);
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
     #[error("cannot use the {side} kubeconfig{path}: {source}")]
-    Kubeconfig { side: Side, path: String, source: ConnectError },
+    Kubeconfig {
+        side: Side,
+        path: String,
+        source: ConnectError,
+    },
     #[error("cannot listen on {address} ({flag}): {source}")]
-    Listen { flag: &'static str, address: SocketAddr, source: std::io::Error },
+    Listen {
+        flag: &'static str,
+        address: SocketAddr,
+        source: std::io::Error,
+    },
     #[error("cannot use --tls-cert-file and --tls-key-file: {0}")]
     Certificate(#[source] CertificateError),
     #[error("cannot use --audit-client-ca-file {path}: {cause}")]

@@ -1,4 +1,5 @@
-//! One replica's part in syncing: load, then lead or stand by. It opens no socket, so the simulation runs it too.
+//! One replica's part in syncing: load, then lead or stand by. It opens no socket, so the
+//! simulation runs it too.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -35,16 +36,29 @@ impl Replica {
         lease: Option<Durations>,
         seat: Option<String>,
     ) -> Self {
-        let candidate = lease
-            .map(|duration| builder.share(|it| Candidate::new(it.watch(LEASES), it.tenancy.clone(), duration, seat)));
-        let is_leader =
-            builder.metrics.single("leader", "1 while this replica syncs, 0 while it stands by.", IntGauge::with_opts);
+        let candidate = lease.map(|duration| {
+            builder.share(|it| Candidate::new(it.watch(LEASES), it.tenancy.clone(), duration, seat))
+        });
+        let is_leader = builder.metrics.single(
+            "leader",
+            "1 while this replica syncs, 0 while it stands by.",
+            IntGauge::with_opts,
+        );
         let host_discovery = builder.host_discovery.clone();
         let term = Mutex::new(Term::until(None));
-        Self { engine: Arc::new(builder.build()), controllers, certificate, host_discovery, candidate, term, is_leader }
+        Self {
+            engine: Arc::new(builder.build()),
+            controllers,
+            certificate,
+            host_discovery,
+            candidate,
+            term,
+            is_leader,
+        }
     }
 
-    /// Syncs for as long as it is polled, beside [`Engine::watch`]. It ends only if the clusters are not paired.
+    /// Syncs for as long as it is polled, beside [`Engine::watch`]. It ends only if the clusters
+    /// are not paired.
     pub async fn sync(&self) -> Mismatch {
         let starting = self.engine.health.part("start-up");
         tokio::select! {
@@ -52,7 +66,12 @@ impl Replica {
             loaded = self.load() => if let Err(mismatch) = loaded { return mismatch },
             never = self.bridge_outage() => match never {},
         }
-        let register = || self.controllers.webhooks.iter().for_each(|it| it.queue.add(&(), Priority::Normal));
+        let register = || {
+            self.controllers
+                .webhooks
+                .iter()
+                .for_each(|it| it.queue.add(&(), Priority::Normal));
+        };
         tokio::select! {
             biased;
             ClusterChanged { recorded, found } = self.lead_or_stand_by(starting) => Mismatch::other_cluster(&recorded, &found),
@@ -63,22 +82,35 @@ impl Replica {
     /// Stops the reconciles that still run, and hands the Lease over.
     pub async fn resign(&self) -> Result<(), cluster::Error> {
         self.term.lock().end();
-        let Some(candidate) = &self.candidate else { return Ok(()) };
+        let Some(candidate) = &self.candidate else {
+            return Ok(());
+        };
         candidate.release().await
     }
 
-    /// Waits for what pods need, however long the servers take. Any other controller begins when its caches are loaded.
+    /// Waits for what pods need, however long the servers take. Any other controller begins when
+    /// its caches are loaded.
     async fn load(&self) -> Result<(), Mismatch> {
         let health = &self.engine.health;
-        health.part("identity").retry(|| self.controllers.pairing.establish()).await?;
-        health.part("host discovery").retry(|| self.host_discovery.refresh()).await;
+        health
+            .part("identity")
+            .retry(|| self.controllers.pairing.establish())
+            .await?;
+        health
+            .part("host discovery")
+            .retry(|| self.host_discovery.refresh())
+            .await;
         self.controllers.pods.ready().await;
-        health.part("serving certificate").retry(|| self.certificate.refresh()).await;
+        health
+            .part("serving certificate")
+            .retry(|| self.certificate.refresh())
+            .await;
         self.controllers.pods.set_loaded();
         Ok(())
     }
 
-    /// If the virtual API server is away at start-up, looks after the checkpoints, which need only the host.
+    /// If the virtual API server is away at start-up, looks after the checkpoints, which need only
+    /// the host.
     async fn bridge_outage(&self) -> Infallible {
         let pods = &self.controllers.pods;
         loop {
@@ -89,7 +121,9 @@ impl Replica {
         }
         loop {
             let term = self.begin_term().await;
-            info!("the virtual API server does not answer; keeping pods that have a checkpoint running");
+            info!(
+                "the virtual API server does not answer; keeping pods that have a checkpoint running"
+            );
             tokio::select! {
                 biased;
                 () = self.hold(&term) => {}
@@ -131,8 +165,14 @@ impl Replica {
 
     async fn prepare(&self, starting: Option<Part>) {
         let health = &self.engine.health;
-        health.part("virtual resource version").retry(|| self.controllers.pods.note_start_of_lead()).await;
-        health.part("reserved Services").retry(|| self.controllers.prepare()).await;
+        health
+            .part("virtual resource version")
+            .retry(|| self.controllers.pods.note_start_of_lead())
+            .await;
+        health
+            .part("reserved Services")
+            .retry(|| self.controllers.prepare())
+            .await;
         drop(starting);
         info!("syncing");
     }

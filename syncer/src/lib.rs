@@ -1,5 +1,5 @@
-//! podsyncer's controllers, its server, and what the operator's commands read. This crate is internal and makes no
-//! promise of a stable Rust API.
+//! podsyncer's controllers, its server, and what the operator's commands read. This crate is
+//! internal and makes no promise of a stable Rust API.
 //!
 //! `engine` runs the controllers, and each of them asks `translate` what its objects need.
 

@@ -26,9 +26,11 @@ pub struct Options {
     pub metrics_address: SocketAddr,
     /// The serving certificate; if none, one is kept in a host Secret.
     pub tls: Option<TlsFiles>,
-    /// The CA of the client certificate with which the virtual API server sends audit events, if it does.
+    /// The CA of the client certificate with which the virtual API server sends audit events, if it
+    /// does.
     pub audit_client_ca: Option<PathBuf>,
-    /// Where pods reach the virtual API server, as `host:port`; if none, the virtual kubeconfig's server.
+    /// Where pods reach the virtual API server, as `host:port`; if none, the virtual kubeconfig's
+    /// server.
     pub api_endpoint: Option<String>,
     /// Whether `metrics.k8s.io` is registered in the virtual cluster when the host has it.
     pub metrics_api: bool,

@@ -12,9 +12,14 @@ use crate::options::Options;
 
 /// What is not allowed on one side, each as a verb and a resource.
 pub async fn missing(options: &Options, cluster: &Cluster) -> Result<Vec<String>, Error> {
-    let namespace = if cluster.side == Side::Host { &options.config.host_namespace } else { "" };
-    let rules: Vec<_> =
-        kinds::rules(&options.config).chain(options.lease_duration.map(|_| kinds::ELECTION_RULE)).collect();
+    let namespace = if cluster.side == Side::Host {
+        &options.config.host_namespace
+    } else {
+        ""
+    };
+    let rules: Vec<_> = kinds::rules(&options.config)
+        .chain(options.lease_duration.map(|_| kinds::ELECTION_RULE))
+        .collect();
     let mut missing = Vec::new();
     for rule in rules.iter().filter(|rule| rule.side == cluster.side) {
         for verb in rule.verbs.split(' ') {
@@ -34,7 +39,10 @@ pub async fn report_missing(options: Options, host: Arc<Cluster>, metrics: Arc<M
         Ok(missing) => {
             for permission in missing {
                 metrics.error("missing_permission");
-                error!(permission, namespace, "a host permission is missing; add it to the syncer's Role");
+                error!(
+                    permission,
+                    namespace, "a host permission is missing; add it to the syncer's Role"
+                );
             }
         }
         Err(error) => debug!(%error, "could not check the host permissions"),

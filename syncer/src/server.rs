@@ -1,5 +1,5 @@
-//! The HTTPS listener that the virtual API server takes for a kubelet. It also serves the metrics API, and
-//! the webhooks for admission and for audit events.
+//! The HTTPS listener that the virtual API server takes for a kubelet. It also serves the metrics
+//! API, and the webhooks for admission and for audit events.
 
 pub mod admin;
 mod admission;
@@ -50,8 +50,8 @@ use crate::options::Options;
 /// Room for 512 streams, and for the webhook calls that admit them.
 const MAX_CONNECTIONS: usize = 512 + 64;
 const MAX_BODY_BYTES: usize = 1024 * 1024;
-/// A connection that is older takes no further request. Its client then shows its present certificate, and does not
-/// go on with one that is about to expire.
+/// A connection that is older takes no further request. Its client then shows its present
+/// certificate, and does not go on with one that is about to expire.
 const REUSE_LIMIT: Duration = Duration::from_secs(20);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -64,7 +64,10 @@ impl Denial {
     }
 
     fn too_large(limit: usize) -> Self {
-        Self::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is larger than {} MiB", limit >> 20))
+        Self::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the body is larger than {} MiB", limit >> 20),
+        )
     }
 }
 
@@ -84,7 +87,8 @@ pub struct Server {
     samples: Samples,
     requests: Arc<Requests>,
     metrics: Arc<Metrics>,
-    /// Whether a certificate of version 1 has been logged. Anyone can show one, so that is done once.
+    /// Whether a certificate of version 1 has been logged. Anyone can show one, so that is done
+    /// once.
     has_advised: AtomicBool,
 }
 
@@ -135,65 +139,129 @@ impl Server {
     }
 
     async fn connection(self: Arc<Self>, stream: TcpStream, slot: OwnedSemaphorePermit) {
-        let Ok(Ok(stream)) = tokio::time::timeout(HANDSHAKE_TIMEOUT, self.acceptor.accept(stream)).await else {
+        let Ok(Ok(stream)) =
+            tokio::time::timeout(HANDSHAKE_TIMEOUT, self.acceptor.accept(stream)).await
+        else {
             return self.metrics.error("handshake");
         };
-        let certificates = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
+        let certificates = stream
+            .get_ref()
+            .1
+            .peer_certificates()
+            .unwrap_or_default()
+            .to_vec();
         // An API server shows its user only "Unauthorized".
-        if certificates.first().is_some_and(tls::is_version_1) && !self.has_advised.swap(true, Ordering::Relaxed) {
-            warn!(cause = VERSION_1_ADVICE, "a client of the kubelet endpoint can't sign in");
+        if certificates.first().is_some_and(tls::is_version_1)
+            && !self.has_advised.swap(true, Ordering::Relaxed)
+        {
+            warn!(
+                cause = VERSION_1_ADVICE,
+                "a client of the kubelet endpoint can't sign in"
+            );
         }
-        let peer = Arc::new(Peer { certificates, _slot: slot });
+        let peer = Arc::new(Peer {
+            certificates,
+            _slot: slot,
+        });
         let opened = Instant::now();
         let service = service_fn(|request| {
             let endpoint = self.clone();
             let peer = peer.clone();
             async move {
-                let answer = CallPriority::Interactive.apply(endpoint.answer(request, peer)).await;
-                let mut response = answer.unwrap_or_else(|Denial(status, text)| listener::text(status, text));
-                if opened.elapsed() > REUSE_LIMIT && response.status() != StatusCode::SWITCHING_PROTOCOLS {
-                    response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+                let answer = CallPriority::Interactive
+                    .apply(endpoint.answer(request, peer))
+                    .await;
+                let mut response =
+                    answer.unwrap_or_else(|Denial(status, text)| listener::text(status, text));
+                if opened.elapsed() > REUSE_LIMIT
+                    && response.status() != StatusCode::SWITCHING_PROTOCOLS
+                {
+                    response
+                        .headers_mut()
+                        .insert(header::CONNECTION, HeaderValue::from_static("close"));
                 }
                 Ok::<_, Infallible>(response)
             }
         });
-        if let Err(error) = listener::builder().serve_connection(TokioIo::new(stream), service).with_upgrades().await {
+        if let Err(error) = listener::builder()
+            .serve_connection(TokioIo::new(stream), service)
+            .with_upgrades()
+            .await
+        {
             debug!(%error, "kubelet connection ended");
         }
     }
 
-    async fn answer(&self, request: Request<Incoming>, peer: Arc<Peer>) -> Result<Response, Denial> {
+    async fn answer(
+        &self,
+        request: Request<Incoming>,
+        peer: Arc<Peer>,
+    ) -> Result<Response, Denial> {
         if listener::has_too_many_headers(&request) {
-            return Err(Denial::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "the headers are larger than 80 KiB"));
+            return Err(Denial::new(
+                StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+                "the headers are larger than 80 KiB",
+            ));
         }
         let webhook = self.admission.webhook_at(request.uri().path());
-        let limit = if webhook.is_some() { admission::MAX_REVIEW_BYTES } else { MAX_BODY_BYTES };
+        let limit = if webhook.is_some() {
+            admission::MAX_REVIEW_BYTES
+        } else {
+            MAX_BODY_BYTES
+        };
         if request.body().size_hint().lower() > limit as u64 {
             return Err(Denial::too_large(limit));
         }
         if let Some(webhook) = webhook {
             return self.admission.answer(webhook, request.into_body()).await;
         } else if request.uri().path() == requests::PATH {
-            return self.requests.receive(&peer.certificates, request.into_body()).await;
+            return self
+                .requests
+                .receive(&peer.certificates, request.into_body())
+                .await;
         } else if metrics_api::serves(request.uri().path()) {
-            return Ok(self.answer_metrics(&request.map(drop), &peer).await.unwrap_or_else(metrics_api::status));
+            return Ok(self
+                .answer_metrics(&request.map(drop), &peer)
+                .await
+                .unwrap_or_else(metrics_api::status));
         }
-        let user = self.auth.authenticate(&peer.certificates, request.headers()).await?;
+        let user = self
+            .auth
+            .authenticate(&peer.certificates, request.headers())
+            .await?;
         if let Some(page) = Page::of(&request) {
             let node = node_pages::node(&self.samples, &request);
-            self.auth.authorize_page(&user, page.subresource(), node.as_ref().map(ToString::to_string)).await?;
+            self.auth
+                .authorize_page(
+                    &user,
+                    page.subresource(),
+                    node.as_ref().map(ToString::to_string),
+                )
+                .await?;
             return page.answer(&self.samples, node).await;
         }
         let route = Route::parse(request.method(), request.uri());
-        // Before the route's own error, so that nobody learns anything without permission to use a kubelet.
-        self.auth.authorize_stream(&user, route.as_ref().ok()).await?;
-        self.proxy.forward(&route?, request, peer, user.username.unwrap_or_default()).await
+        // Before the route's own error, so that nobody learns anything without permission to use a
+        // kubelet.
+        self.auth
+            .authorize_stream(&user, route.as_ref().ok())
+            .await?;
+        self.proxy
+            .forward(&route?, request, peer, user.username.unwrap_or_default())
+            .await
     }
 
     async fn answer_metrics(&self, request: &Request<()>, peer: &Peer) -> Result<Response, Denial> {
-        let user = match self.auth.proxied_user(&peer.certificates, request.headers()) {
+        let user = match self
+            .auth
+            .proxied_user(&peer.certificates, request.headers())
+        {
             Some(user) => user,
-            None => self.auth.authenticate(&peer.certificates, request.headers()).await?,
+            None => {
+                self.auth
+                    .authenticate(&peer.certificates, request.headers())
+                    .await?
+            }
         };
         metrics_api::answer(&self.auth, &self.samples, user, request).await
     }

@@ -1,11 +1,13 @@
 //! Seeded histories of the real daemon between two in-memory API servers.
 //!
-//! This does not replace the end-to-end tests, which show how Kubernetes behaves. It explores orderings that real
-//! servers produce too rarely to test: stale caches, one side's events overtaking the other's, lost replies, deletes
-//! that arrive late, outages, crashes, restores, refusals, sleep and failover.
+//! This does not replace the end-to-end tests, which show how Kubernetes behaves. It explores
+//! orderings that real servers produce too rarely to test: stale caches, one side's events
+//! overtaking the other's, lost replies, deletes that arrive late, outages, crashes, restores,
+//! refusals, sleep and failover.
 //!
-//! The invariants are checked at every write. Once the faults are over, the two sides must converge, and a restart must
-//! write nothing but events. A short run plays on until each rare event has occurred once.
+//! The invariants are checked at every write. Once the faults are over, the two sides must
+//! converge, and a restart must write nothing but events. A short run plays on until each rare
+//! event has occurred once.
 //!
 //! CONTRIBUTING.md lists the variables that choose the seeds.
 
@@ -28,12 +30,15 @@ use self::campaign::Campaign;
 use self::history::play;
 use self::scenario::{Feature, Scenario};
 
-/// How many histories are played unasked. If they miss a milestone, more follow, up to [`MOST_HISTORIES`].
+/// How many histories are played unasked. If they miss a milestone, more follow, up to
+/// [`MOST_HISTORIES`].
 const DEFAULT_HISTORIES: u64 = 100;
 const MOST_HISTORIES: u64 = 1000;
 
 fn number_from(variable: &str) -> Option<u64> {
-    std::env::var(variable).ok().map(|number| number.parse().unwrap())
+    std::env::var(variable)
+        .ok()
+        .map(|number| number.parse().unwrap())
 }
 
 #[test]
@@ -50,15 +55,30 @@ fn every_history_keeps_the_invariants_and_settles() {
         return campaign.expect_success();
     }
     campaign.play(first..first + DEFAULT_HISTORIES);
-    campaign.play((first + DEFAULT_HISTORIES..first + MOST_HISTORIES).take_while(|_| !campaign.missed().is_empty()));
+    campaign.play(
+        (first + DEFAULT_HISTORIES..first + MOST_HISTORIES)
+            .take_while(|_| !campaign.missed().is_empty()),
+    );
     campaign.expect_success();
-    assert_eq!(campaign.missed(), [], "no history reached these, so their invariants went untested");
+    assert_eq!(
+        campaign.missed(),
+        [],
+        "no history reached these, so their invariants went untested"
+    );
 }
 
 #[test]
 fn delete_without_its_uid_precondition_is_caught() {
     let features = [Feature::Pods, Feature::FaultyCalls, Feature::FaultyWatches];
-    let scenario = Scenario { ignores_delete_preconditions: true, ..Scenario::with(features, 150) };
+    let scenario = Scenario {
+        ignores_delete_preconditions: true,
+        ..Scenario::with(features, 150)
+    };
     let violation = (0..MOST_HISTORIES).find_map(|seed| play(seed, &scenario).violation);
-    assert!(violation.as_ref().is_some_and(|violation| violation.starts_with("deleted")), "{violation:?}");
+    assert!(
+        violation
+            .as_ref()
+            .is_some_and(|violation| violation.starts_with("deleted")),
+        "{violation:?}"
+    );
 }

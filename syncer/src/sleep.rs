@@ -17,7 +17,8 @@ pub struct Status {
     pub api_server: Option<IpAddr>,
 }
 
-/// Only [`crate::sleep_driver`] changes the status. Without the chart's control plane there is none, and the tenant stays awake.
+/// Only [`crate::sleep_driver`] changes the status. Without the chart's control plane there is
+/// none, and the tenant stays awake.
 pub struct Sleep {
     status: watch::Sender<Status>,
     last_used: Mutex<Option<Timestamp>>,
@@ -30,7 +31,10 @@ pub struct Sleep {
 impl Default for Sleep {
     fn default() -> Self {
         Self {
-            status: watch::Sender::new(Status { state: State::Awake, api_server: None }),
+            status: watch::Sender::new(Status {
+                state: State::Awake,
+                api_server: None,
+            }),
             last_used: Mutex::default(),
             callers: Arc::default(),
             news: Notify::default(),
@@ -71,6 +75,10 @@ impl Sleep {
         let _caller = self.callers.clone();
         self.note_use();
         self.news.notify_one();
-        let _ = self.status.subscribe().wait_for(|status| status.api_server.is_some()).await;
+        let _ = self
+            .status
+            .subscribe()
+            .wait_for(|status| status.api_server.is_some())
+            .await;
     }
 }

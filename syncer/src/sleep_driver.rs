@@ -1,4 +1,5 @@
-//! Carries out [`translate::sleep::decide`]. Every replica does, since it needs neither the Lease nor the virtual cluster.
+//! Carries out [`translate::sleep::decide`]. Every replica does, since it needs neither the Lease
+//! nor the virtual cluster.
 
 use std::convert::Infallible;
 use std::net::IpAddr;
@@ -25,9 +26,12 @@ use crate::sleep::{Sleep, Status};
 use crate::traffic::Traffic;
 use crate::watches;
 
-const CONTROL_PLANES: Watch<Host> =
-    Watch { labels: "podsyncer.dev/component=control-plane", ..Watch::all(STATEFUL_SET) };
-/// Before the control plane stops: time for the host to route to the syncer, and for the last backups' reports.
+const CONTROL_PLANES: Watch<Host> = Watch {
+    labels: "podsyncer.dev/component=control-plane",
+    ..Watch::all(STATEFUL_SET)
+};
+/// Before the control plane stops: time for the host to route to the syncer, and for the last
+/// backups' reports.
 const HAND_OVER: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_secs(2);
 
@@ -66,7 +70,12 @@ impl Driver {
                 chart_pods: builder.watch(watches::CHART_PODS),
                 pods: pods.clone(),
                 traffic,
-                states: builder.metrics.gauges("sleep_state", help, "state", &State::ALL.map(State::as_label)),
+                states: builder.metrics.gauges(
+                    "sleep_state",
+                    help,
+                    "state",
+                    &State::ALL.map(State::as_label),
+                ),
             }
         });
         for cache in [&this.sets, &this.chart_pods] {
@@ -100,9 +109,12 @@ impl Driver {
             match CallPriority::Interactive.apply(step).await {
                 Ok(pause) => {
                     failures = 0;
-                    let _ = timeout(pause.unwrap_or(Duration::MAX), this.sleep.news.notified()).await;
+                    let _ =
+                        timeout(pause.unwrap_or(Duration::MAX), this.sleep.news.notified()).await;
                 }
-                Err(error) if error.is_stale() => drop(timeout(RETRY, this.sleep.news.notified()).await),
+                Err(error) if error.is_stale() => {
+                    drop(timeout(RETRY, this.sleep.news.notified()).await);
+                }
                 Err(error) => {
                     failures = failures.saturating_add(1);
                     if failures.is_power_of_two() {
@@ -114,14 +126,17 @@ impl Driver {
         }
     }
 
-    /// Tells the rest of the syncer what the StatefulSet shows. Returns whether the state has changed.
+    /// Tells the rest of the syncer what the StatefulSet shows. Returns whether the state has
+    /// changed.
     fn publish(&self, set: Option<&Object>, engine: &Engine) -> bool {
         let state = set.map_or(State::Awake, State::of);
         let api_server = set.and_then(|set| self.servers(set).iter().find_map(api_server_address));
         let before = self.sleep.publish(Status { state, api_server }).state;
         self.pods.virtual_cluster().set_stopped(state.lacks_api());
         for other in State::ALL {
-            self.states.with_label_values(&[other.as_label()]).set((other == state).into());
+            self.states
+                .with_label_values(&[other.as_label()])
+                .set((other == state).into());
         }
         if state != before {
             info!(state = state.as_label(), "the tenant's state has changed");
@@ -135,7 +150,11 @@ impl Driver {
     /// Returns how long to wait if nothing changes.
     async fn step(&self, set: &Object) -> Result<Option<Duration>, Error> {
         let step = self.decide(set);
-        self.take_requests(set, State::of(set).lacks_api() || matches!(step, SleepStep::Stop(_))).await?;
+        self.take_requests(
+            set,
+            State::of(set).lacks_api() || matches!(step, SleepStep::Stop(_)),
+        )
+        .await?;
         let patch = match step {
             SleepStep::Wait(pause) => return Ok(pause.map(SignedDuration::unsigned_abs)),
             SleepStep::Patch(patch) => patch,
@@ -162,7 +181,10 @@ impl Driver {
             last_used: self.sleep.last_used(),
             started: self.started,
             has_caller: self.sleep.has_caller(),
-            is_serving: self.servers(set).iter().any(|pod| pod.status.is_true("Ready")),
+            is_serving: self
+                .servers(set)
+                .iter()
+                .any(|pod| pod.status.is_true("Ready")),
             has_pods: &|| self.pods.sleep.has_host_pods(|_| true),
             has_stopping_pods: &|| self.pods.sleep.has_host_pods(Meta::is_deleting),
             is_held: &|| Some(self.pods.holds_off_sleep()? || self.traffic.holds_off_sleep()?),
@@ -176,7 +198,9 @@ impl Driver {
             if pod.metadata.label(marks::SERVES_API).is_some() != is_wanted {
                 let patch = json!({"metadata": {"labels": {marks::SERVES_API: is_wanted.then_some("true")}}});
                 let write = Write::merge_patch(&patch).intending(&pod.metadata.resource_version);
-                self.chart_pods.write(&HostName::reported(&pod.metadata.name), "", write).await?;
+                self.chart_pods
+                    .write(&HostName::reported(&pod.metadata.name), "", write)
+                    .await?;
             }
         }
         Ok(())
@@ -184,7 +208,11 @@ impl Driver {
 
     /// After each change of state and each start, so that a crash can't leave it undone.
     async fn disown(&self) -> Result<(), Error> {
-        let stored: Value = self.sets.cluster.get_as(&self.sets.path(&self.name, "")).await?;
+        let stored: Value = self
+            .sets
+            .cluster
+            .get_as(&self.sets.path(&self.name, ""))
+            .await?;
         if let Some(patch) = plan::disowning(&stored, "podsyncer") {
             self.sets.merge(&self.name, "", &patch).await?;
         }
@@ -194,7 +222,11 @@ impl Driver {
     /// The control plane's pods that are there to stay.
     fn servers(&self, set: &Object) -> Vec<Object> {
         let is_stopping = State::of(set) == State::Asleep || !plan::is_observed(set);
-        if is_stopping { Vec::new() } else { self.pods_of(set, "control-plane") }
+        if is_stopping {
+            Vec::new()
+        } else {
+            self.pods_of(set, "control-plane")
+        }
     }
 
     fn pods_of(&self, set: &Object, component: &str) -> Vec<Object> {

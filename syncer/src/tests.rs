@@ -1,5 +1,5 @@
-//! The whole daemon between two in-memory API servers, on paused time. These tests are about podsyncer's own logic.
-//! Whatever rests on how Kubernetes behaves belongs in `test/tests/e2e`.
+//! The whole daemon between two in-memory API servers, on paused time. These tests are about
+//! podsyncer's own logic. Whatever rests on how Kubernetes behaves belongs in `test/tests/e2e`.
 
 mod checkpoints;
 mod claims;

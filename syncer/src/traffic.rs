@@ -7,7 +7,8 @@ use engine::{Builder, Host, Virtual};
 use translate::sleep::{ENTRANCES, Hold};
 use translate::{Config, Tenancy, kinds};
 
-/// The originals and the copies of each synced kind that can lead traffic in. Their controllers watch them already.
+/// The originals and the copies of each synced kind that can lead traffic in. Their controllers
+/// watch them already.
 pub struct Traffic {
     tenancy: Tenancy,
     kinds: Vec<Kind>,
@@ -23,12 +24,19 @@ impl Traffic {
         let synced = kinds::enabled(config).map(|kind| kind.descriptor.resource);
         let kinds = synced
             .filter(|resource| ENTRANCES.contains(resource))
-            .map(|it| Kind { originals: builder.watch(Watch::all(it)), copies: builder.watch(Watch::ours(it)) })
+            .map(|it| Kind {
+                originals: builder.watch(Watch::all(it)),
+                copies: builder.watch(Watch::ours(it)),
+            })
             .collect();
-        Self { tenancy: config.tenancy.clone(), kinds }
+        Self {
+            tenancy: config.tenancy.clone(),
+            kinds,
+        }
     }
 
-    /// None until that is known. An object without a copy, such as an Ingress of another class, gets no traffic.
+    /// None until that is known. An object without a copy, such as an Ingress of another class,
+    /// gets no traffic.
     pub fn holds_off_sleep(&self) -> Option<bool> {
         let mut is_held = false;
         for Kind { originals, copies } in &self.kinds {
@@ -37,7 +45,9 @@ impl Traffic {
             }
             let resource = originals.resource;
             is_held |= originals.select(|_, _| true).iter().any(|(key, original)| {
-                copies.record(&self.tenancy.host_name(resource, key)).is_some()
+                copies
+                    .record(&self.tenancy.host_name(resource, key))
+                    .is_some()
                     && Hold::of_entrance(resource, &original.open()).is_some()
             });
         }

@@ -1,4 +1,5 @@
-//! The watches that more than one controller asks for. Those that ask for the same objects share one cache.
+//! The watches that more than one controller asks for. Those that ask for the same objects share
+//! one cache.
 
 use std::collections::BTreeMap;
 
@@ -6,19 +7,36 @@ use engine::cache::{Retention, Watch};
 use engine::{Host, Virtual};
 use serde_json::value::RawValue;
 use translate::pod::HostSpec;
-use translate::resources::{CONFIG_MAP, ENDPOINT_SLICE, NETWORK_POLICY, NODE, POD, SECRET, SERVICE};
+use translate::resources::{
+    CONFIG_MAP, ENDPOINT_SLICE, NETWORK_POLICY, NODE, POD, SECRET, SERVICE,
+};
 use translate::{Key, Resource};
 
-pub const PODS: Watch<Virtual> = Watch { is_sentinel: true, ..Watch::all(POD) };
+pub const PODS: Watch<Virtual> = Watch {
+    is_sentinel: true,
+    ..Watch::all(POD)
+};
 pub const SERVICES: Watch<Virtual> = Watch::all(SERVICE);
-pub const SECRETS: Watch<Virtual> = Watch { retention: Retention::Identity, ..Watch::all(SECRET) };
-pub const CONFIG_MAPS: Watch<Virtual> = Watch { retention: Retention::Identity, ..Watch::all(CONFIG_MAP) };
+pub const SECRETS: Watch<Virtual> = Watch {
+    retention: Retention::Identity,
+    ..Watch::all(SECRET)
+};
+pub const CONFIG_MAPS: Watch<Virtual> = Watch {
+    retention: Retention::Identity,
+    ..Watch::all(CONFIG_MAP)
+};
 /// Their controller decides on all of them at once.
-pub const NETWORK_POLICIES: Watch<Virtual> = Watch { parsed_copies: 3, ..Watch::all(NETWORK_POLICY) };
+pub const NETWORK_POLICIES: Watch<Virtual> = Watch {
+    parsed_copies: 3,
+    ..Watch::all(NETWORK_POLICY)
+};
 
 /// The virtual objects of a resource, in the cache that others use too.
 pub fn in_virtual(resource: Resource) -> Watch<Virtual> {
-    [SECRETS, CONFIG_MAPS].into_iter().find(|watch| watch.resource == resource).unwrap_or(Watch::all(resource))
+    [SECRETS, CONFIG_MAPS]
+        .into_iter()
+        .find(|watch| watch.resource == resource)
+        .unwrap_or(Watch::all(resource))
 }
 
 /// The ConfigMap in which the API server publishes the CAs of its clients and of its front proxy.
@@ -40,8 +58,14 @@ pub const HOST_PODS: Watch<Host> = Watch {
 };
 pub const HOST_SERVICES: Watch<Host> = Watch::ours(SERVICE);
 pub const HOST_SLICES: Watch<Host> = Watch::ours(ENDPOINT_SLICE);
-pub const HOST_SECRETS: Watch<Host> = Watch { retention: Retention::Metadata, ..Watch::ours(SECRET) };
-pub const HOST_CONFIG_MAPS: Watch<Host> = Watch { retention: Retention::Metadata, ..Watch::ours(CONFIG_MAP) };
+pub const HOST_SECRETS: Watch<Host> = Watch {
+    retention: Retention::Metadata,
+    ..Watch::ours(SECRET)
+};
+pub const HOST_CONFIG_MAPS: Watch<Host> = Watch {
+    retention: Retention::Metadata,
+    ..Watch::ours(CONFIG_MAP)
+};
 
 /// The chart's own pods, of every release in the host namespace.
 pub const CHART_PODS: Watch<Host> = Watch {
@@ -51,8 +75,11 @@ pub const CHART_PODS: Watch<Host> = Watch {
 };
 
 /// A Role can't grant these, so they only add detail.
-pub const HOST_NODES: Watch<Host> =
-    Watch { retention: Retention::Trimmed("status", without_images), optional: true, ..Watch::all(NODE) };
+pub const HOST_NODES: Watch<Host> = Watch {
+    retention: Retention::Trimmed("status", without_images),
+    optional: true,
+    ..Watch::all(NODE)
+};
 
 /// The list of images is most of a Node's size.
 fn without_images(status: &str) -> serde_json::Result<String> {

@@ -28,9 +28,10 @@ impl Api {
     /// kubectl as this user, ready for more arguments.
     pub fn kubectl(&self) -> Command {
         let mut command = Command::new(&self.kubectl);
-        command
-            .env("KUBECONFIG", &self.kubeconfig)
-            .env("KUBECACHEDIR", self.kubeconfig.with_file_name("kubectl-cache"));
+        command.env("KUBECONFIG", &self.kubeconfig).env(
+            "KUBECACHEDIR",
+            self.kubeconfig.with_file_name("kubectl-cache"),
+        );
         // A developer's own kubectl preferences must not change what a test sees.
         command.env("KUBERC", "off");
         command
@@ -62,10 +63,20 @@ impl Api {
     /// The events of a watch on a collection, which begins with the objects that exist.
     pub fn watch(&self, path: &str) -> Result<impl Iterator<Item = Result<Value>> + use<>> {
         let separator = if path.contains('?') { '&' } else { '?' };
-        let response = self.client.open("GET", &format!("{path}{separator}watch=true"), &[], None)?;
-        ensure!(response.status().is_success(), "watch {path}: {}", response.status());
-        let events = serde_json::Deserializer::from_reader(BufReader::new(response.into_body().into_reader()));
-        Ok(events.into_iter().map(|event| event.context("read a watch event")))
+        let response =
+            self.client
+                .open("GET", &format!("{path}{separator}watch=true"), &[], None)?;
+        ensure!(
+            response.status().is_success(),
+            "watch {path}: {}",
+            response.status()
+        );
+        let events = serde_json::Deserializer::from_reader(BufReader::new(
+            response.into_body().into_reader(),
+        ));
+        Ok(events
+            .into_iter()
+            .map(|event| event.context("read a watch event")))
     }
 
     /// Creates an object.
@@ -73,10 +84,12 @@ impl Api {
         self.write("POST", path, "application/json", object)
     }
 
-    /// Applies a strategic merge patch or, if `change` is an array, a JSON Patch. A custom resource takes a merge patch.
+    /// Applies a strategic merge patch or, if `change` is an array, a JSON Patch. A custom resource
+    /// takes a merge patch.
     pub fn patch(&self, path: &str, change: &Value) -> Result<Value> {
-        let is_custom =
-            ["example.com", "gateway.", "snapshot."].iter().any(|it| path.starts_with(&format!("/apis/{it}")));
+        let is_custom = ["example.com", "gateway.", "snapshot."]
+            .iter()
+            .any(|it| path.starts_with(&format!("/apis/{it}")));
         let kind = match change {
             Value::Array(_) => "json-patch",
             _ if is_custom => "merge-patch",
@@ -87,7 +100,11 @@ impl Api {
 
     /// Deletes an object or a collection, with the default grace period.
     pub fn delete(&self, path: &str) -> Result<Value> {
-        Ok(serde_json::from_str(&accept("DELETE", path, self.client.send("DELETE", path, &[], None)?)?)?)
+        Ok(serde_json::from_str(&accept(
+            "DELETE",
+            path,
+            self.client.send("DELETE", path, &[], None)?,
+        )?)?)
     }
 
     /// Deletes a collection one object at a time, the only way for Services before Kubernetes 1.23.
@@ -118,22 +135,37 @@ impl Api {
     /// Gives `subject` the `rules` in the whole cluster, by a role and a binding called `name`.
     pub fn grant_everywhere(&self, name: &str, subject: &Value, rules: &Value) -> Result<()> {
         let rbac = "/apis/rbac.authorization.k8s.io/v1";
-        self.post(&format!("{rbac}/clusterroles"), &named(name, json!({"rules": rules})))?;
-        let binding = json!({"roleRef": {"kind": "ClusterRole", "name": name}, "subjects": [subject]});
-        self.post(&format!("{rbac}/clusterrolebindings"), &named(name, binding)).map(drop)
+        self.post(
+            &format!("{rbac}/clusterroles"),
+            &named(name, json!({"rules": rules})),
+        )?;
+        let binding =
+            json!({"roleRef": {"kind": "ClusterRole", "name": name}, "subjects": [subject]});
+        self.post(
+            &format!("{rbac}/clusterrolebindings"),
+            &named(name, binding),
+        )
+        .map(drop)
     }
 
     /// Creates a namespace and waits for what its pods will need.
     pub fn create_namespace(&self, name: &str) -> Result<()> {
         self.post("/api/v1/namespaces", &named(name, json!({})))?;
         for needed in ["serviceaccounts/default", "configmaps/kube-root-ca.crt"] {
-            wait::retry(needed, || self.get(&format!("/api/v1/namespaces/{name}/{needed}")))?;
+            wait::retry(needed, || {
+                self.get(&format!("/api/v1/namespaces/{name}/{needed}"))
+            })?;
         }
         Ok(())
     }
 
     fn write(&self, method: &str, path: &str, content_type: &str, body: &Value) -> Result<Value> {
-        let reply = self.client.send(method, path, &[("Content-Type", content_type)], Some(body.to_string()))?;
+        let reply = self.client.send(
+            method,
+            path,
+            &[("Content-Type", content_type)],
+            Some(body.to_string()),
+        )?;
         Ok(serde_json::from_str(&accept(method, path, reply)?)?)
     }
 }
@@ -152,15 +184,26 @@ pub fn namespaced(namespace: &str, object: &str) -> String {
         "gateways" | "grpcroutes" | "httproutes" => "apis/gateway.networking.k8s.io",
         "resourceclaims" | "resourceclaimtemplates" => "apis/resource.k8s.io",
         "volumesnapshots" => "apis/snapshot.storage.k8s.io",
-        "referencegrants" => return format!("/apis/gateway.networking.k8s.io/v1beta1/namespaces/{namespace}/{object}"),
+        "referencegrants" => {
+            return format!(
+                "/apis/gateway.networking.k8s.io/v1beta1/namespaces/{namespace}/{object}"
+            );
+        }
         "caches" => return format!("/apis/example.com/v1alpha1/namespaces/{namespace}/{object}"),
-        "volumesyncs" => return format!("/apis/podsyncer.dev/v1alpha1/namespaces/{namespace}/{object}"),
+        "volumesyncs" => {
+            return format!("/apis/podsyncer.dev/v1alpha1/namespaces/{namespace}/{object}");
+        }
         _ => "api",
     };
     format!("/{group}/v1/namespaces/{namespace}/{object}")
 }
 
 fn accept(method: &str, path: &str, reply: Reply) -> Result<String> {
-    ensure!((200..300).contains(&reply.status), "{method} {path}: {} {}", reply.status, reply.body.trim());
+    ensure!(
+        (200..300).contains(&reply.status),
+        "{method} {path}: {} {}",
+        reply.status,
+        reply.body.trim()
+    );
     Ok(reply.body)
 }

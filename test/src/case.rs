@@ -41,19 +41,38 @@ impl Case {
         played: bool,
     ) -> Result<Self> {
         let host = host_plane.api.clone();
-        let api = tenant.as_ref().map_or(&host, |tenant| &tenant.plane.api).clone();
+        let api = tenant
+            .as_ref()
+            .map_or(&host, |tenant| &tenant.plane.api)
+            .clone();
         api.create_namespace(&namespace)?;
-        Ok(Self { sandbox, namespace, api, host, host_plane, tenant, played })
+        Ok(Self {
+            sandbox,
+            namespace,
+            api,
+            host,
+            host_plane,
+            tenant,
+            played,
+        })
     }
 
     /// A second namespace of the same tenant. The test clears it.
     pub fn neighbour(&self, namespace: &str) -> Result<Self> {
-        Self::open(self.sandbox, namespace.into(), Arc::clone(&self.host_plane), self.tenant.clone(), self.played)
+        Self::open(
+            self.sandbox,
+            namespace.into(),
+            Arc::clone(&self.host_plane),
+            self.tenant.clone(),
+            self.played,
+        )
     }
 
     /// The tenant, which a native run does not have.
     pub fn tenant(&self) -> Result<&Tenant> {
-        self.tenant.as_deref().context("this test needs a syncer: mark its setup as synced")
+        self.tenant
+            .as_deref()
+            .context("this test needs a syncer: mark its setup as synced")
     }
 
     /// The host's node, for a test that plays it.
@@ -70,7 +89,11 @@ impl Case {
     pub fn host_path(&self, object: &str) -> String {
         match (&self.tenant, object.split_once('/')) {
             (Some(tenant), Some((kind, name))) => {
-                format!("{}/{}", tenant.host_collection(kind), tenant.host_name(&self.namespace, name))
+                format!(
+                    "{}/{}",
+                    tenant.host_collection(kind),
+                    tenant.host_name(&self.namespace, name)
+                )
             }
             _ => self.path(object),
         }
@@ -78,14 +101,23 @@ impl Case {
 
     /// Merges labels into the namespace's.
     pub fn label_namespace(&self, labels: Value) -> Result<()> {
-        self.api.patch(&format!("/api/v1/namespaces/{}", self.namespace), &json!({}).labelled(labels)).map(drop)
+        self.api
+            .patch(
+                &format!("/api/v1/namespaces/{}", self.namespace),
+                &json!({}).labelled(labels),
+            )
+            .map(drop)
     }
 
     /// Opts the namespace out of podsyncer's validating webhook, to reach the checks behind it.
     pub fn skip_admission(&self) -> Result<()> {
         self.label_namespace(json!({SKIP_ADMISSION: "skip"}))?;
-        let refused = crate::objects::claim("probe", "none").with_spec(json!({"volumeName": "chosen"}));
-        wait::retry("admission to be skipped", || self.create("persistentvolumeclaims?dryRun=All", &refused)).map(drop)
+        let refused =
+            crate::objects::claim("probe", "none").with_spec(json!({"volumeName": "chosen"}));
+        wait::retry("admission to be skipped", || {
+            self.create("persistentvolumeclaims?dryRun=All", &refused)
+        })
+        .map(drop)
     }
 
     /// Creates an object in a collection such as `secrets`.
@@ -128,20 +160,26 @@ impl Case {
     /// Waits until neither cluster has the object.
     #[track_caller]
     pub fn until_gone(&self, object: &str) -> Result<()> {
-        wait::until(&format!("the tenant's {object} to go"), || Ok(self.api.find(&self.path(object))?.is_none()))?;
+        wait::until(&format!("the tenant's {object} to go"), || {
+            Ok(self.api.find(&self.path(object))?.is_none())
+        })?;
         self.until_gone_from_host(object)
     }
 
     /// Waits until the host has no copy of the object.
     #[track_caller]
     pub fn until_gone_from_host(&self, object: &str) -> Result<()> {
-        wait::until(&format!("the host's {object} to go"), || Ok(self.on_host(object)?.is_none()))
+        wait::until(&format!("the host's {object} to go"), || {
+            Ok(self.on_host(object)?.is_none())
+        })
     }
 
     /// Waits until the tenant sees the pod `name` Ready, and returns it.
     #[track_caller]
     pub fn until_ready(&self, name: &str) -> Result<Value> {
-        self.until(&format!("pods/{name}"), |pod| pod.condition("Ready")["status"] == "True")
+        self.until(&format!("pods/{name}"), |pod| {
+            pod.condition("Ready")["status"] == "True"
+        })
     }
 
     /// Creates a pod, plays the node if there is no real one, and returns the pod once it is Ready.
@@ -159,34 +197,50 @@ impl Case {
 
     /// Adds ephemeral containers to a pod, in one write.
     pub fn debug(&self, pod: &str, containers: &[Value]) -> Result<()> {
-        let mut all = self.get(&format!("pods/{pod}"))?["spec"]["ephemeralContainers"].items().to_vec();
+        let mut all = self.get(&format!("pods/{pod}"))?["spec"]["ephemeralContainers"]
+            .items()
+            .to_vec();
         all.extend_from_slice(containers);
         // A strategic merge would put new containers first.
         let patch = json!([{"op": "add", "path": "/spec/ephemeralContainers", "value": all}]);
-        self.patch(&format!("pods/{pod}/ephemeralcontainers"), &patch).map(drop)
+        self.patch(&format!("pods/{pod}/ephemeralcontainers"), &patch)
+            .map(drop)
     }
 
     /// The tenant's kubectl in this namespace.
     pub fn kubectl(&self, arguments: &[&str]) -> Command {
         let mut command = self.api.kubectl();
-        command.args(["--namespace", &self.namespace]).args(arguments);
+        command
+            .args(["--namespace", &self.namespace])
+            .args(arguments);
         command
     }
 
     /// What a script prints in a pod's default container, without surrounding space.
     pub fn shell(&self, pod: &str, script: &str) -> Result<String> {
-        Ok(self.kubectl(&["exec", pod, "--", "sh", "-c", script]).read()?.trim().into())
+        Ok(self
+            .kubectl(&["exec", pod, "--", "sh", "-c", script])
+            .read()?
+            .trim()
+            .into())
     }
 
     /// The log of a container.
     pub fn logs(&self, pod: &str, container: &str) -> Result<String> {
-        self.api.text(&self.path(&format!("pods/{pod}/log?container={container}")))
+        self.api
+            .text(&self.path(&format!("pods/{pod}/log?container={container}")))
     }
 
     /// The tenant's events about the object called `name`, one to a line.
     pub fn events(&self, name: &str) -> Result<String> {
-        let events = self.api.list(&self.path(&format!("events?fieldSelector=involvedObject.name%3D{name}")))?;
-        let line = |event: &Value| ["type", "reason", "message"].map(|field| event[field].text()).join(" ");
+        let events = self.api.list(&self.path(&format!(
+            "events?fieldSelector=involvedObject.name%3D{name}"
+        )))?;
+        let line = |event: &Value| {
+            ["type", "reason", "message"]
+                .map(|field| event[field].text())
+                .join(" ")
+        };
         Ok(events.iter().map(line).collect::<Vec<_>>().join("\n"))
     }
 
@@ -197,9 +251,16 @@ impl Case {
         wait::until_eq(&request, &wanted, || self.shell(pod, &request))
     }
 
-    /// Removes the namespace's workloads, Services and claims, to keep the node light and the cluster fit for reuse.
+    /// Removes the namespace's workloads, Services and claims, to keep the node light and the
+    /// cluster fit for reuse.
     pub fn clear(&self) -> Result<()> {
-        for kind in ["daemonsets", "deployments", "replicasets", "statefulsets", "persistentvolumeclaims"] {
+        for kind in [
+            "daemonsets",
+            "deployments",
+            "replicasets",
+            "statefulsets",
+            "persistentvolumeclaims",
+        ] {
             self.api.delete(&self.path(kind))?;
         }
         self.api.delete_each(&self.path("services"))?;
@@ -210,14 +271,30 @@ impl Case {
     pub(crate) fn describe(&self) -> String {
         let mut report = format!("namespace {}", self.namespace);
         for pod in self.api.list(&self.path("pods")).unwrap_or_default() {
-            let _ = write!(report, "\npod {}: {}", pod["metadata"]["name"].text(), pod["status"]);
+            let _ = write!(
+                report,
+                "\npod {}: {}",
+                pod["metadata"]["name"].text(),
+                pod["status"]
+            );
         }
         if let Some(tenant) = &self.tenant {
             let log = tenant.syncer.log().unwrap_or_default();
-            let is_about_case =
-                |line: &&str| line.split(|c: char| !c.is_alphanumeric()).any(|word| word == self.namespace);
-            let lines = log.lines().filter(is_about_case).collect::<Vec<_>>().join("\n");
-            let _ = write!(report, "\nfrom podsyncer-{}.log:\n{}", tenant.name, tail(&lines, 10));
+            let is_about_case = |line: &&str| {
+                line.split(|c: char| !c.is_alphanumeric())
+                    .any(|word| word == self.namespace)
+            };
+            let lines = log
+                .lines()
+                .filter(is_about_case)
+                .collect::<Vec<_>>()
+                .join("\n");
+            let _ = write!(
+                report,
+                "\nfrom podsyncer-{}.log:\n{}",
+                tenant.name,
+                tail(&lines, 10)
+            );
         }
         report
     }

@@ -23,7 +23,8 @@ pub struct Finished {
 
 /// Ways to run a [`Command`] that report failures with the command line and its output.
 pub trait Run {
-    /// Feeds the program `input` and waits for it, whatever its exit code. A program that hangs is killed.
+    /// Feeds the program `input` and waits for it, whatever its exit code. A program that hangs is
+    /// killed.
     fn finish(&mut self, input: &str) -> Result<Finished>;
 
     /// The standard output of a program that must succeed.
@@ -35,8 +36,12 @@ pub trait Run {
 
 impl Run for Command {
     fn finish(&mut self, input: &str) -> Result<Finished> {
-        self.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut child = self.spawn().with_context(|| format!("start {}", line(self)))?;
+        self.stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        let mut child = self
+            .spawn()
+            .with_context(|| format!("start {}", line(self)))?;
         let pid = Pid::from_child(&child);
         let mut stdin = child.stdin.take().context("no standard input")?;
         let input = input.to_owned();
@@ -49,31 +54,59 @@ impl Run for Command {
             bail!("{} did not end", line(self));
         };
         let output = output?;
-        Ok(Finished { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) })
+        Ok(Finished {
+            code: output.status.code(),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        })
     }
 
     fn read(&mut self) -> Result<String> {
         let finished = self.finish("")?;
-        ensure!(finished.code == Some(0), "{} failed: {}", line(self), finished.stderr.trim());
+        ensure!(
+            finished.code == Some(0),
+            "{} failed: {}",
+            line(self),
+            finished.stderr.trim()
+        );
         Ok(finished.stdout)
     }
 
     fn complete(&mut self) -> Result<()> {
-        let output = self.stdin(Stdio::null()).output().with_context(|| format!("start {}", line(self)))?;
-        ensure!(output.status.success(), "{} failed: {}", line(self), text(&output.stderr).trim());
+        let output = self
+            .stdin(Stdio::null())
+            .output()
+            .with_context(|| format!("start {}", line(self)))?;
+        ensure!(
+            output.status.success(),
+            "{} failed: {}",
+            line(self),
+            text(&output.stderr).trim()
+        );
         Ok(())
     }
 }
 
-/// The SHA-256 digest of a file, in hexadecimal. `sha256sum` is many times faster than an unoptimized Rust build.
+/// The SHA-256 digest of a file, in hexadecimal. `sha256sum` is many times faster than an
+/// unoptimized Rust build.
 pub fn sha256(file: &std::path::Path) -> Result<String> {
     let said = Command::new("sha256sum").arg(file).read()?;
-    Ok(said.split_whitespace().next().context("sha256sum printed nothing")?.to_owned())
+    Ok(said
+        .split_whitespace()
+        .next()
+        .context("sha256sum printed nothing")?
+        .to_owned())
 }
 
 fn line(command: &Command) -> String {
     let words = std::iter::once(command.get_program()).chain(command.get_args());
-    format!("`{}`", words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" "))
+    format!(
+        "`{}`",
+        words
+            .map(|word| word.to_string_lossy())
+            .collect::<Vec<_>>()
+            .join(" ")
+    )
 }
 
 fn text(bytes: &[u8]) -> String {

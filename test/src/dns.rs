@@ -23,7 +23,10 @@ pub fn install(sandbox: &Sandbox, api: &Api) -> Result<()> {
         {"apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": ["list", "watch"]},
     ]);
     api.grant_everywhere("coredns", &account, &rules)?;
-    api.post(&path("configmaps"), &named("coredns", json!({"data": {"Corefile": COREFILE}})))?;
+    api.post(
+        &path("configmaps"),
+        &named("coredns", json!({"data": {"Corefile": COREFILE}})),
+    )?;
 
     let labels = json!({"k8s-app": "kube-dns"});
     let port = |name: &str, protocol: &str| json!({"name": name, "protocol": protocol, "port": 53, "targetPort": 1053});
@@ -43,5 +46,7 @@ pub fn install(sandbox: &Sandbox, api: &Api) -> Result<()> {
         "volumes": [{"name": "config", "configMap": {"name": "coredns"}}],
     }));
     api.post(&path("deployments"), &workload("coredns", &server))?;
-    wait::until("CoreDNS to be ready", || Ok(api.get(&path("deployments/coredns"))?["status"]["readyReplicas"] == 1))
+    wait::until("CoreDNS to be ready", || {
+        Ok(api.get(&path("deployments/coredns"))?["status"]["readyReplicas"] == 1)
+    })
 }

@@ -34,10 +34,15 @@ pub struct Client {
 impl Client {
     /// A client of the server at `base`, which is verified if its `authority` is given as PEM.
     pub fn new(base: String, authority: Option<&str>, identity: Option<&Identity>) -> Result<Self> {
-        let roots = authority.map(|pem| Certificate::from_pem(pem.as_bytes())).transpose()?;
+        let roots = authority
+            .map(|pem| Certificate::from_pem(pem.as_bytes()))
+            .transpose()?;
         let certificate = identity.map(|identity| {
             let chain = [Certificate::from_pem(identity.certificate.as_bytes())?];
-            anyhow::Ok(ClientCert::new_with_certs(&chain, PrivateKey::from_pem(identity.key.as_bytes())?))
+            anyhow::Ok(ClientCert::new_with_certs(
+                &chain,
+                PrivateKey::from_pem(identity.key.as_bytes())?,
+            ))
         });
         let tls = TlsConfig::builder()
             .unversioned_rustls_crypto_provider(provider())
@@ -52,7 +57,10 @@ impl Client {
             .max_redirects(0)
             .max_idle_connections_per_host(8)
             .timeout_global(Some(PATIENCE));
-        Ok(Self { agent: config.build().new_agent(), base })
+        Ok(Self {
+            agent: config.build().new_agent(),
+            base,
+        })
     }
 
     /// A client of a plain HTTP server on a loopback port.
@@ -66,10 +74,22 @@ impl Client {
     }
 
     /// Sends any request and reads the whole answer.
-    pub fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: Option<String>) -> Result<Reply> {
+    pub fn send(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: Option<String>,
+    ) -> Result<Reply> {
         let response = self.open(method, path, headers, body)?;
-        let mut reply = Reply { status: response.status().as_u16(), body: String::new() };
-        response.into_body().into_reader().read_to_string(&mut reply.body)?;
+        let mut reply = Reply {
+            status: response.status().as_u16(),
+            body: String::new(),
+        };
+        response
+            .into_body()
+            .into_reader()
+            .read_to_string(&mut reply.body)?;
         Ok(reply)
     }
 
@@ -83,7 +103,9 @@ impl Client {
     ) -> Result<Response<Body>> {
         let url = format!("{}{path}", self.base);
         let request = Request::builder().method(method).uri(&url);
-        let request = headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
+        let request = headers.iter().fold(request, |request, &(name, value)| {
+            request.header(name, value)
+        });
         match body {
             Some(body) => self.agent.run(request.body(body)?),
             None => self.agent.run(request.body(())?),
@@ -92,11 +114,13 @@ impl Client {
     }
 }
 
-/// Sends `request` as it is over TLS, however unfinished, and returns all that comes back until the server hangs up.
+/// Sends `request` as it is over TLS, however unfinished, and returns all that comes back until the
+/// server hangs up.
 pub fn exchange(server: SocketAddr, authority: &[u8], request: &str) -> Result<String> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_slice(authority)?)?;
-    let config = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    let config =
+        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     let config = Arc::new(config.with_root_certificates(roots).with_no_client_auth());
     let socket = TcpStream::connect(server)?;
     socket.set_read_timeout(Some(PATIENCE))?;
@@ -104,14 +128,22 @@ pub fn exchange(server: SocketAddr, authority: &[u8], request: &str) -> Result<S
     stream.write_all(request.as_bytes())?;
     let mut answer = Vec::new();
     match stream.read_to_end(&mut answer) {
-        Err(error) if !matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset) => {
+        Err(error)
+            if !matches!(
+                error.kind(),
+                ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset
+            ) =>
+        {
             Err(error.into())
         }
         _ => Ok(String::from_utf8(answer)?),
     }
 }
 
-#[allow(deprecated, reason = "the lab's traffic never leaves the machine and needs no post-quantum keys")]
+#[allow(
+    deprecated,
+    reason = "the lab's traffic never leaves the machine and needs no post-quantum keys"
+)]
 pub(crate) fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }

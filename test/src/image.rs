@@ -40,7 +40,12 @@ impl Image {
     pub fn busybox(sandbox: &Sandbox) -> Result<Self> {
         let image = Self::empty(sandbox)?;
         let busybox = sandbox.tool(&catalog::busybox())?.join("busybox");
-        for applet in Command::new(&busybox).arg("--list").read()?.lines().filter(|&applet| applet != "busybox") {
+        for applet in Command::new(&busybox)
+            .arg("--list")
+            .read()?
+            .lines()
+            .filter(|&applet| applet != "busybox")
+        {
             symlink("busybox", image.root.join("bin").join(applet))?;
         }
         image.program(&busybox, "/bin/busybox")
@@ -51,7 +56,10 @@ impl Image {
         let image = Self::empty(sandbox)?;
         fs::create_dir(image.root.join("www"))?;
         fs::write(image.root.join("www/index.html"), "from the image\n")?;
-        image.program(&sandbox.tool(&catalog::busybox())?.join("busybox"), "/bin/httpd")
+        image.program(
+            &sandbox.tool(&catalog::busybox())?.join("busybox"),
+            "/bin/httpd",
+        )
     }
 
     /// Adds the program `local` at the path `inside`, with the shared libraries it loads.
@@ -59,7 +67,10 @@ impl Image {
         self.copy(local, inside)?;
         // ldd fails on a static program, which needs nothing more.
         let libraries = Command::new("ldd").arg(local).finish("")?.stdout;
-        for library in libraries.split_whitespace().filter(|word| word.starts_with('/')) {
+        for library in libraries
+            .split_whitespace()
+            .filter(|word| word.starts_with('/'))
+        {
             self.copy(Path::new(library), library)?;
         }
         Ok(self)
@@ -68,15 +79,27 @@ impl Image {
     /// Adds the machine's dynamic loader.
     pub fn loader(self) -> Result<Self> {
         let libraries = Command::new("ldd").arg("/bin/sh").read()?;
-        let loader = libraries.split_whitespace().find(|word| word.starts_with('/') && word.contains("/ld-"));
+        let loader = libraries
+            .split_whitespace()
+            .find(|word| word.starts_with('/') && word.contains("/ld-"));
         let loader = loader.context("find the dynamic loader")?;
         self.copy(Path::new(loader), loader)?;
         Ok(self)
     }
 
     /// Writes the image in the format of `docker save`, and hands the archive to `import`.
-    pub fn export(self, tag: &str, command: &[&str], import: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-        let tar = |arguments: &[&str]| Command::new("tar").current_dir(&self.directory).args(arguments).complete();
+    pub fn export(
+        self,
+        tag: &str,
+        command: &[&str],
+        import: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<()> {
+        let tar = |arguments: &[&str]| {
+            Command::new("tar")
+                .current_dir(&self.directory)
+                .args(arguments)
+                .complete()
+        };
         tar(&["-cf", "layer.tar", "-C", "root", "."])?;
         let layer = format!("sha256:{}", sha256(&self.directory.join("layer.tar"))?);
         let config = json!({
@@ -86,9 +109,16 @@ impl Image {
             "config": {"Cmd": command, "Env": ["PATH=/bin"]},
         });
         fs::write(self.directory.join("config.json"), config.to_string())?;
-        let manifest = json!([{"RepoTags": [tag], "Config": "config.json", "Layers": ["layer.tar"]}]);
+        let manifest =
+            json!([{"RepoTags": [tag], "Config": "config.json", "Layers": ["layer.tar"]}]);
         fs::write(self.directory.join("manifest.json"), manifest.to_string())?;
-        tar(&["-cf", "image.tar", "manifest.json", "config.json", "layer.tar"])?;
+        tar(&[
+            "-cf",
+            "image.tar",
+            "manifest.json",
+            "config.json",
+            "layer.tar",
+        ])?;
         import(&self.directory.join("image.tar"))?;
         Ok(fs::remove_dir_all(&self.directory)?)
     }
@@ -101,7 +131,8 @@ impl Image {
         if target.is_symlink() {
             fs::remove_file(&target)?;
         }
-        fs::copy(local, target).with_context(|| format!("copy {} into an image", local.display()))?;
+        fs::copy(local, target)
+            .with_context(|| format!("copy {} into an image", local.display()))?;
         Ok(())
     }
 }

@@ -12,7 +12,10 @@ use crate::process::Process;
 use crate::{Case, ControlPlane, Flavor, Node, Sandbox, Tenant, lock, metrics_server};
 
 /// The flavor of a host with a real node, whose name no resolver knows.
-pub const NODE_HOST: Flavor = Flavor::new(crate::plane::CURRENT, &["--kubelet-preferred-address-types=InternalIP"]);
+pub const NODE_HOST: Flavor = Flavor::new(
+    crate::plane::CURRENT,
+    &["--kubelet-preferred-address-types=InternalIP"],
+);
 
 /// The host cluster that a test runs on.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,7 +24,8 @@ pub enum Host {
     Node,
     /// The shared one where tests play the node.
     Played,
-    /// The shared one with a real scheduler and two Nodes, which have no kubelet. No test may change them.
+    /// The shared one with a real scheduler and two Nodes, which have no kubelet. No test may
+    /// change them.
     TwoNodes,
     /// One for this test alone, which plays its node and may kill its API server.
     Private(Flavor),
@@ -42,18 +46,33 @@ pub struct Setup {
 
 impl Setup {
     /// A namespace of the shared tenant whose pods really run.
-    pub const NODE: Self = Self { host: Host::Node, own_tenant: None, holds_natively: true, started: true };
+    pub const NODE: Self = Self {
+        host: Host::Node,
+        own_tenant: None,
+        holds_natively: true,
+        started: true,
+    };
 
     /// A namespace of the shared tenant whose node the test plays. It needs no root.
-    pub const PLAYED: Self = Self { host: Host::Played, ..Self::NODE };
+    pub const PLAYED: Self = Self {
+        host: Host::Played,
+        ..Self::NODE
+    };
 
     /// A tenant of the test's own on a host with two Nodes.
-    pub const TWO_NODES: Self = Self { host: Host::TwoNodes, ..Self::NODE }.own_tenant();
+    pub const TWO_NODES: Self = Self {
+        host: Host::TwoNodes,
+        ..Self::NODE
+    }
+    .own_tenant();
 
     /// Marks a test of something that only a virtual cluster does.
     #[must_use]
     pub const fn synced(self) -> Self {
-        Self { holds_natively: false, ..self }
+        Self {
+            holds_natively: false,
+            ..self
+        }
     }
 
     /// Asks for a tenant whose syncer, Role, host namespace and API server the test may disturb.
@@ -65,32 +84,51 @@ impl Setup {
     /// Asks for a tenant of the test's own on which no syncer has ever run.
     #[must_use]
     pub const fn unstarted(self) -> Self {
-        Self { started: false, ..self.own_tenant() }
+        Self {
+            started: false,
+            ..self.own_tenant()
+        }
     }
 
     /// Asks for a tenant of the test's own, of the given flavor.
     #[must_use]
     pub const fn tenant(self, flavor: Flavor) -> Self {
-        Self { own_tenant: Some(flavor), ..self.synced() }
+        Self {
+            own_tenant: Some(flavor),
+            ..self.synced()
+        }
     }
 
     /// A host of the given flavor and a tenant, both for the test alone.
     pub const fn private_host(flavor: Flavor) -> Self {
-        Self { host: Host::Private(flavor), ..Self::PLAYED.own_tenant() }
+        Self {
+            host: Host::Private(flavor),
+            ..Self::PLAYED.own_tenant()
+        }
     }
 
     /// The Kubernetes releases of the host and of the tenant.
     pub fn versions(&self) -> [&'static str; 2] {
-        let host = if let Host::Private(flavor) = self.host { flavor } else { Flavor::CURRENT };
-        [host.version, self.own_tenant.unwrap_or(Flavor::CURRENT).version]
+        let host = if let Host::Private(flavor) = self.host {
+            flavor
+        } else {
+            Flavor::CURRENT
+        };
+        [
+            host.version,
+            self.own_tenant.unwrap_or(Flavor::CURRENT).version,
+        ]
     }
 }
 
-/// Something started on first use. A failure is kept too, so that it is not waited for again by every test.
+/// Something started on first use. A failure is kept too, so that it is not waited for again by
+/// every test.
 type Lazy<T> = OnceLock<Result<T, String>>;
 
 fn started<T>(cell: &Lazy<T>, start: impl FnOnce() -> Result<T>) -> Result<&T> {
-    cell.get_or_init(|| start().map_err(|error| format!("{error:#}"))).as_ref().map_err(|error| anyhow!("{error}"))
+    cell.get_or_init(|| start().map_err(|error| format!("{error:#}")))
+        .as_ref()
+        .map_err(|error| anyhow!("{error}"))
 }
 
 /// The clusters of one test run.
@@ -103,13 +141,14 @@ pub struct Lab {
     two_nodes_host: Lazy<(Arc<ControlPlane>, Process)>,
     node_tenant: Lazy<Arc<Tenant>>,
     played_tenant: Lazy<Arc<Tenant>>,
-    /// Virtual control planes that earlier tests have finished with. One can serve only one syncer at a time.
+    /// Virtual control planes that earlier tests have finished with. One can serve only one syncer
+    /// at a time.
     spare_planes: Mutex<Vec<Arc<ControlPlane>>>,
 }
 
 impl Lab {
-    /// A lab with nothing running yet. A `native` one gives tests the host itself in place of a virtual cluster,
-    /// which shows whether they expect the right things.
+    /// A lab with nothing running yet. A `native` one gives tests the host itself in place of a
+    /// virtual cluster, which shows whether they expect the right things.
     pub fn new(sandbox: &'static Sandbox, native: bool) -> Self {
         Self {
             sandbox,
@@ -131,11 +170,23 @@ impl Lab {
             _ if self.native => None,
             Some(flavor) => Some(self.tenant(flavor, setup.started, &host, node)?),
             None => {
-                let shared = if node.is_some() { &self.node_tenant } else { &self.played_tenant };
-                Some(Arc::clone(started(shared, || self.tenant(Flavor::CURRENT, true, &host, node))?))
+                let shared = if node.is_some() {
+                    &self.node_tenant
+                } else {
+                    &self.played_tenant
+                };
+                Some(Arc::clone(started(shared, || {
+                    self.tenant(Flavor::CURRENT, true, &host, node)
+                })?))
             }
         };
-        let case = Case::open(self.sandbox, self.name("case"), host, tenant, node.is_none())?;
+        let case = Case::open(
+            self.sandbox,
+            self.name("case"),
+            host,
+            tenant,
+            node.is_none(),
+        )?;
         test(&case).map_err(|error| anyhow!("{error:#}\n{}", case.describe()))?;
         case.clear()?;
         match setup.own_tenant {
@@ -148,7 +199,8 @@ impl Lab {
         match host {
             Host::Node => {
                 let (plane, node) = started(&self.node_host, || {
-                    let plane = ControlPlane::start(self.sandbox, "node-host", NODE_HOST, Purpose::Host)?;
+                    let plane =
+                        ControlPlane::start(self.sandbox, "node-host", NODE_HOST, Purpose::Host)?;
                     let node = Node::start(self.sandbox, &plane)?;
                     metrics_server::start(self.sandbox, &plane)?;
                     Ok((Arc::new(plane), node))
@@ -156,19 +208,28 @@ impl Lab {
                 Ok((Arc::clone(plane), Some(node)))
             }
             Host::Played => {
-                let plane = started(&self.played_host, || self.start_played_host("played-host", Flavor::CURRENT))?;
+                let plane = started(&self.played_host, || {
+                    self.start_played_host("played-host", Flavor::CURRENT)
+                })?;
                 Ok((Arc::clone(plane), None))
             }
             Host::TwoNodes => {
                 let (plane, _) = started(&self.two_nodes_host, || {
-                    let plane = ControlPlane::start(self.sandbox, "two-nodes-host", Flavor::CURRENT, Purpose::Host)?;
+                    let plane = ControlPlane::start(
+                        self.sandbox,
+                        "two-nodes-host",
+                        Flavor::CURRENT,
+                        Purpose::Host,
+                    )?;
                     PlayedNode(&plane.api).register_two()?;
                     let scheduler = plane.start_scheduler()?;
                     Ok((Arc::new(plane), scheduler))
                 })?;
                 Ok((Arc::clone(plane), None))
             }
-            Host::Private(flavor) => Ok((self.start_played_host(&self.name("host"), flavor)?, None)),
+            Host::Private(flavor) => {
+                Ok((self.start_played_host(&self.name("host"), flavor)?, None))
+            }
         }
     }
 
@@ -185,37 +246,76 @@ impl Lab {
         host: &Arc<ControlPlane>,
         node: Option<&Node>,
     ) -> Result<Arc<Tenant>> {
-        let spare = if flavor == Flavor::CURRENT && start { lock(&self.spare_planes).pop() } else { None };
+        let spare = if flavor == Flavor::CURRENT && start {
+            lock(&self.spare_planes).pop()
+        } else {
+            None
+        };
         let plane = match spare {
             Some(plane) => plane,
-            None => Arc::new(ControlPlane::start(self.sandbox, &self.name("virtual"), flavor, Purpose::Virtual)?),
+            None => Arc::new(ControlPlane::start(
+                self.sandbox,
+                &self.name("virtual"),
+                flavor,
+                Purpose::Virtual,
+            )?),
         };
-        let make = if start { Tenant::start } else { Tenant::prepare };
-        make(self.sandbox, &self.name("vc"), plane, Arc::clone(host), node).map(Arc::new)
+        let make = if start {
+            Tenant::start
+        } else {
+            Tenant::prepare
+        };
+        make(
+            self.sandbox,
+            &self.name("vc"),
+            plane,
+            Arc::clone(host),
+            node,
+        )
+        .map(Arc::new)
     }
 
-    /// Ends a test's own tenant, and keeps its control plane, without pods, nodes, classes or webhooks, for the next test.
+    /// Ends a test's own tenant, and keeps its control plane, without pods, nodes, classes or
+    /// webhooks, for the next test.
     fn retire(&self, tenant: &Tenant, flavor: Flavor) -> Result<()> {
         tenant.syncer.kill();
-        tenant.host.api.delete_within(&tenant.host_collection("pods"), 0)?;
-        tenant.host.api.delete_each(&tenant.host_collection("services"))?;
+        tenant
+            .host
+            .api
+            .delete_within(&tenant.host_collection("pods"), 0)?;
+        tenant
+            .host
+            .api
+            .delete_each(&tenant.host_collection("services"))?;
         if flavor == Flavor::CURRENT {
             let api = &tenant.plane.api;
-            for namespace in api.list("/api/v1/pods")?.iter().map(|pod| pod["metadata"]["namespace"].text()) {
+            for namespace in api
+                .list("/api/v1/pods")?
+                .iter()
+                .map(|pod| pod["metadata"]["namespace"].text())
+            {
                 api.delete_within(&format!("/api/v1/namespaces/{namespace}/pods"), 0)?;
             }
             api.delete("/api/v1/nodes")?;
             for kind in ["mutating", "validating"] {
-                api.delete(&format!("/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations"))?;
+                api.delete(&format!(
+                    "/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations"
+                ))?;
             }
             api.delete(
                 "/apis/apiregistration.k8s.io/v1/apiservices?fieldSelector=metadata.name%3Dv1beta1.metrics.k8s.io",
             )?;
             api.delete("/api/v1/namespaces/kube-system/services?fieldSelector=metadata.name%3Dpodsyncer-metrics")?;
-            for (group, kind) in [("networking", "ingress"), ("node", "runtime"), ("storage", "storage")] {
+            for (group, kind) in [
+                ("networking", "ingress"),
+                ("node", "runtime"),
+                ("storage", "storage"),
+            ] {
                 api.delete(&format!("/apis/{group}.k8s.io/v1/{kind}classes"))?;
             }
-            api.delete("/apis/scheduling.k8s.io/v1/priorityclasses?labelSelector=podsyncer.dev%2Fcluster")?;
+            api.delete(
+                "/apis/scheduling.k8s.io/v1/priorityclasses?labelSelector=podsyncer.dev%2Fcluster",
+            )?;
             // A syncer refuses a cluster that is paired with another, or that has a bound claim.
             api.delete("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases?fieldSelector=metadata.name%3Dpodsyncer-pairing")?;
             if !(api.list("/api/v1/persistentvolumeclaims")?.is_empty()

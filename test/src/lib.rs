@@ -1,8 +1,8 @@
 //! Real Kubernetes clusters on one machine, for podsyncer's tests and demo.
 //!
-//! A program first enters a [`Sandbox`], which installs what is needed and ends everything that was started in it.
-//! There it starts [`ControlPlane`]s, a [`Node`] and [`Tenant`]s, either itself or through a [`Lab`], which shares
-//! them between tests and hands each test a [`Case`].
+//! A program first enters a [`Sandbox`], which installs what is needed and ends everything that was
+//! started in it. There it starts [`ControlPlane`]s, a [`Node`] and [`Tenant`]s, either itself or
+//! through a [`Lab`], which shares them between tests and hands each test a [`Case`].
 
 pub mod api;
 pub mod case;

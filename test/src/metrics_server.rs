@@ -1,4 +1,5 @@
-//! Plays metrics-server, which can't be installed here: serves the host's `metrics.k8s.io` from the real kubelet's figures.
+//! Plays metrics-server, which can't be installed here: serves the host's `metrics.k8s.io` from the
+//! real kubelet's figures.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
@@ -26,9 +27,12 @@ pub fn start(sandbox: &Sandbox, host: &ControlPlane) -> Result<()> {
     let address = Ipv4Addr::LOCALHOST.to_string();
     let port = sandbox.port()?;
     let identity = host.authority.server(&[&address])?;
-    let config = ServerConfig::builder_with_provider(http::provider()).with_safe_default_protocol_versions()?;
+    let config = ServerConfig::builder_with_provider(http::provider())
+        .with_safe_default_protocol_versions()?;
     let config = Arc::new(config.with_no_client_auth().with_single_cert(
-        vec![CertificateDer::from_pem_slice(identity.certificate.as_bytes())?],
+        vec![CertificateDer::from_pem_slice(
+            identity.certificate.as_bytes(),
+        )?],
         PrivateKeyDer::from_pem_slice(identity.key.as_bytes())?,
     )?);
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
@@ -41,36 +45,57 @@ pub fn start(sandbox: &Sandbox, host: &ControlPlane) -> Result<()> {
         }
     });
 
-    let service = named("metrics-server", json!({"spec": {"type": "ExternalName", "externalName": address}}));
-    host.api.post("/api/v1/namespaces/kube-system/services", &service)?;
+    let service = named(
+        "metrics-server",
+        json!({"spec": {"type": "ExternalName", "externalName": address}}),
+    );
+    host.api
+        .post("/api/v1/namespaces/kube-system/services", &service)?;
     let spec = json!({
         "group": "metrics.k8s.io", "version": "v1beta1", "groupPriorityMinimum": 100, "versionPriority": 100,
         "insecureSkipTLSVerify": true, "service": {"namespace": "kube-system", "name": "metrics-server", "port": port},
     });
     let registration = named("v1beta1.metrics.k8s.io", json!({"spec": spec}));
-    host.api.post("/apis/apiregistration.k8s.io/v1/apiservices", &registration)?;
+    host.api
+        .post("/apis/apiregistration.k8s.io/v1/apiservices", &registration)?;
     wait::retry("the host's metrics API", || host.api.get(API)).map(drop)
 }
 
 fn serve(socket: TcpStream, config: Arc<ServerConfig>, host: &Api) -> Result<()> {
     let mut stream = BufReader::new(StreamOwned::new(ServerConnection::new(config)?, socket));
-    let head: Vec<String> = (&mut stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    let path = head.first().and_then(|line| line.split(' ').nth(1)).context("no request")?;
+    let head: Vec<String> = (&mut stream)
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty())
+        .collect();
+    let path = head
+        .first()
+        .and_then(|line| line.split(' ').nth(1))
+        .context("no request")?;
     let (status, body) = match answer(host, path) {
         Ok(Some(body)) => (200, body.to_string()),
         Ok(None) => (404, String::new()),
         Err(error) => (500, error.to_string()),
     };
-    let headers = format!("Content-Type: application/json\r\nContent-Length: {}\r\nConnection: close", body.len());
-    write!(stream.get_mut(), "HTTP/1.1 {status} \r\n{headers}\r\n\r\n{body}")?;
+    let headers = format!(
+        "Content-Type: application/json\r\nContent-Length: {}\r\nConnection: close",
+        body.len()
+    );
+    write!(
+        stream.get_mut(),
+        "HTTP/1.1 {status} \r\n{headers}\r\n\r\n{body}"
+    )?;
     Ok(stream.get_mut().flush()?)
 }
 
 fn answer(host: &Api, path: &str) -> Result<Option<Value>> {
     let (path, query) = path.split_once('?').unwrap_or((path, ""));
-    let Some(path) = path.strip_prefix(API) else { return Ok(None) };
+    let Some(path) = path.strip_prefix(API) else {
+        return Ok(None);
+    };
     let Some(namespace) = path.strip_suffix("/pods") else {
-        let pods = json!({"name": "pods", "namespaced": true, "kind": "PodMetrics", "verbs": ["list"]});
+        let pods =
+            json!({"name": "pods", "namespaced": true, "kind": "PodMetrics", "verbs": ["list"]});
         let list = json!({"kind": "APIResourceList", "groupVersion": "metrics.k8s.io/v1beta1", "resources": [pods]});
         return Ok(path.is_empty().then_some(list));
     };
@@ -81,13 +106,19 @@ fn answer(host: &Api, path: &str) -> Result<Option<Value>> {
     let pods = host.list(&format!("/api/v1{path}?{query}"))?;
     let mut items = Vec::new();
     if !pods.is_empty() {
-        let summary = host.get(&format!("/api/v1/nodes/{NODE_NAME}/proxy/stats/summary?only_cpu_and_memory=true"))?;
+        let summary = host.get(&format!(
+            "/api/v1/nodes/{NODE_NAME}/proxy/stats/summary?only_cpu_and_memory=true"
+        ))?;
         for stats in summary["pods"].items() {
-            let pod = pods.iter().find(|pod| pod["metadata"]["uid"] == stats["podRef"]["uid"]);
+            let pod = pods
+                .iter()
+                .find(|pod| pod["metadata"]["uid"] == stats["podRef"]["uid"]);
             items.extend(pod.and_then(|pod| pod_metrics(&pod["metadata"], stats)));
         }
     }
-    Ok(Some(json!({"apiVersion": "metrics.k8s.io/v1beta1", "kind": "PodMetricsList", "metadata": {}, "items": items})))
+    Ok(Some(
+        json!({"apiVersion": "metrics.k8s.io/v1beta1", "kind": "PodMetricsList", "metadata": {}, "items": items}),
+    ))
 }
 
 /// None until the kubelet has a rate for each container.

@@ -1,4 +1,5 @@
-//! The lab's addresses. `LAB_NETWORK` chooses their families: `ipv4` (the default), `ipv6` or `dual`.
+//! The lab's addresses. `LAB_NETWORK` chooses their families: `ipv4` (the default), `ipv6` or
+//! `dual`.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -16,7 +17,8 @@ pub struct Family {
     pub services: &'static str,
     /// The first address of that range, which is the API's.
     pub api: &'static str,
-    /// The name server that the kubelet gives its pods. In a virtual cluster the Service gets another address.
+    /// The name server that the kubelet gives its pods. In a virtual cluster the Service gets
+    /// another address.
     pub dns: &'static str,
 }
 
@@ -50,5 +52,9 @@ pub(crate) fn chosen() -> Result<&'static [Family]> {
 
 /// An address as it is written in a URL.
 pub fn in_url(address: &str) -> String {
-    if address.contains(':') { format!("[{address}]") } else { address.into() }
+    if address.contains(':') {
+        format!("[{address}]")
+    } else {
+        address.into()
+    }
 }

@@ -22,7 +22,8 @@ pub const NODE_NAME: &str = "node-1";
 
 const PAUSE_IMAGE: &str = "lab.test/pause:1";
 
-/// The image that holds `/podsyncer-helper` and `restic` with its loader, but no shell and no C library.
+/// The image that holds `/podsyncer-helper` and `restic` with its loader, but no shell and no C
+/// library.
 pub const HELPER_IMAGE: &str = "lab.test/podsyncer-helper:1";
 
 /// The running node. A sandbox has room for one, and its containers end with the sandbox.
@@ -43,13 +44,21 @@ impl Node {
         cgroups::create(&sandbox.cgroup())?;
 
         let programs = sandbox.tool(&catalog::containerd())?;
-        let mut node = Self { helper_image: None, processes: Vec::new() };
+        let mut node = Self {
+            helper_image: None,
+            processes: Vec::new(),
+        };
         let mut command = Command::new(programs.join("containerd"));
-        command.env("PATH", search_path(sandbox)?).arg("--config").arg(configure_containerd(sandbox, &directory)?);
+        command
+            .env("PATH", search_path(sandbox)?)
+            .arg("--config")
+            .arg(configure_containerd(sandbox, &directory)?);
         // Its shims would put their files there, and the lab's own /run hides that directory.
         command.env_remove("XDG_RUNTIME_DIR");
         let containerd = sandbox.spawn("containerd", &mut command)?;
-        containerd.until_up("containerd", || Command::new(programs.join("ctr")).arg("version").complete())?;
+        containerd.until_up("containerd", || {
+            Command::new(programs.join("ctr")).arg("version").complete()
+        })?;
         node.processes.push(containerd);
         node.import_images(sandbox)?;
         node.join(sandbox, host, &directory)?;
@@ -57,12 +66,32 @@ impl Node {
     }
 
     fn import_images(&mut self, sandbox: &Sandbox) -> Result<()> {
-        import(sandbox, Image::busybox(sandbox)?, PAUSE_IMAGE, &["sh", "-c", IDLE])?;
+        import(
+            sandbox,
+            Image::busybox(sandbox)?,
+            PAUSE_IMAGE,
+            &["sh", "-c", IDLE],
+        )?;
         let curl = sandbox.tool(&catalog::curl())?.join("curl");
-        import(sandbox, Image::busybox(sandbox)?.program(&curl, "/bin/curl")?, IMAGE, &["sh"])?;
-        import(sandbox, Image::distroless(sandbox)?, DISTROLESS, &["httpd", "-f", "-p", "8080", "-h", "/www"])?;
+        import(
+            sandbox,
+            Image::busybox(sandbox)?.program(&curl, "/bin/curl")?,
+            IMAGE,
+            &["sh"],
+        )?;
+        import(
+            sandbox,
+            Image::distroless(sandbox)?,
+            DISTROLESS,
+            &["httpd", "-f", "-p", "8080", "-h", "/www"],
+        )?;
         let coredns = sandbox.tool(&catalog::coredns())?.join("coredns");
-        import(sandbox, Image::empty(sandbox)?.program(&coredns, "/bin/coredns")?, dns::IMAGE, &["coredns"])?;
+        import(
+            sandbox,
+            Image::empty(sandbox)?.program(&coredns, "/bin/coredns")?,
+            dns::IMAGE,
+            &["coredns"],
+        )?;
         let helper = syncer::program().map(|program| program.with_file_name("podsyncer-helper"));
         if let Some(helper) = helper.ok().filter(|helper| helper.exists()) {
             import_helper(sandbox, &helper, HELPER_IMAGE)?;
@@ -75,27 +104,58 @@ impl Node {
         let programs = sandbox.tool(&catalog::kubernetes(CURRENT))?;
         let spawn = |program: &str, flags: &[&str]| {
             let mut command = Command::new(programs.join(program));
-            command.env("PATH", search_path(sandbox)?).arg("--kubeconfig").arg(host.api.kubeconfig()).args(flags);
+            command
+                .env("PATH", search_path(sandbox)?)
+                .arg("--kubeconfig")
+                .arg(host.api.kubeconfig())
+                .args(flags);
             sandbox.spawn(program, &mut command)
         };
         let name = format!("--hostname-override={NODE_NAME}");
-        let config = format!("--config={}", configure_kubelet(sandbox, host, directory)?.display());
-        let addresses = format!("--node-ip={}", sandbox.for_each_family(|family| family.node.to_string()));
+        let config = format!(
+            "--config={}",
+            configure_kubelet(sandbox, host, directory)?.display()
+        );
+        let addresses = format!(
+            "--node-ip={}",
+            sandbox.for_each_family(|family| family.node.to_string())
+        );
         let kubelet = spawn("kubelet", &[&name, &config, &addresses])?;
         let scheduler = host.start_scheduler()?;
         // Zeroes leave the machine's connection tracking as it is.
-        let conntrack = ["max-per-core", "tcp-timeout-established", "tcp-timeout-close-wait"];
+        let conntrack = [
+            "max-per-core",
+            "tcp-timeout-established",
+            "tcp-timeout-close-wait",
+        ];
         let [size, open, closing] = conntrack.map(|setting| format!("--conntrack-{setting}=0"));
-        let own = sandbox
-            .for_each_family(|family| format!("{}/{}", family.node, if family.node.is_ipv6() { 128 } else { 32 }));
+        let own = sandbox.for_each_family(|family| {
+            format!(
+                "{}/{}",
+                family.node,
+                if family.node.is_ipv6() { 128 } else { 32 }
+            )
+        });
         let own = format!("--nodeport-addresses={own}");
-        let flags = [&name, "--proxy-mode=iptables", "--masquerade-all", &own, &size, &open, &closing];
+        let flags = [
+            &name,
+            "--proxy-mode=iptables",
+            "--masquerade-all",
+            &own,
+            &size,
+            &open,
+            &closing,
+        ];
         let proxy = spawn("kube-proxy", &flags)?;
 
         let path = format!("/api/v1/nodes/{NODE_NAME}");
         kubelet.until_up("the node to be Ready", || {
             let node = host.api.get(&path)?;
-            ensure!(node.condition("Ready")["status"] == "True", "{}", node.condition("Ready"));
+            ensure!(
+                node.condition("Ready")["status"] == "True",
+                "{}",
+                node.condition("Ready")
+            );
             Ok(())
         })?;
         // The controller that would lift the taint of a new node is off.
@@ -114,28 +174,41 @@ pub fn images(sandbox: &Sandbox) -> Result<Command> {
 
 /// Makes `image` available to pods as `tag`, with `command` as its default.
 pub fn import(sandbox: &Sandbox, image: Image, tag: &str, command: &[&str]) -> Result<()> {
-    image.export(tag, command, |archive| images(sandbox)?.arg("import").arg(archive).complete())
+    image.export(tag, command, |archive| {
+        images(sandbox)?.arg("import").arg(archive).complete()
+    })
 }
 
 /// Makes an image like [`HELPER_IMAGE`] of the program `helper`, and imports it as `tag`.
 pub fn import_helper(sandbox: &Sandbox, helper: &Path, tag: &str) -> Result<()> {
     let image = Image::empty(sandbox)?;
     image.copy(helper, "/podsyncer-helper")?;
-    image.copy(&sandbox.tool(&catalog::restic())?.join("restic"), "/bin/restic")?;
+    image.copy(
+        &sandbox.tool(&catalog::restic())?.join("restic"),
+        "/bin/restic",
+    )?;
     // conda-forge's restic starts through the dynamic loader, though ldd calls it static.
     import(sandbox, image.loader()?, tag, &["/podsyncer-helper"])
 }
 
-/// Covers the paths that the node's programs insist on, so that the machine keeps its own files and settings.
+/// Covers the paths that the node's programs insist on, so that the machine keeps its own files and
+/// settings.
 fn shield_machine(directory: &Path) -> Result<()> {
     for fixed in ["/var/lib/kubelet", "/var/lib/cni"] {
         fs::create_dir_all(fixed)?;
         mount(&["-t", "tmpfs", "--make-shared", "tmpfs"], fixed)?;
     }
-    for (setting, value) in [("kernel/panic", "10"), ("kernel/panic_on_oops", "1"), ("vm/overcommit_memory", "1")] {
+    for (setting, value) in [
+        ("kernel/panic", "10"),
+        ("kernel/panic_on_oops", "1"),
+        ("vm/overcommit_memory", "1"),
+    ] {
         let stand_in = directory.join(setting.replace('/', "-"));
         fs::write(&stand_in, value)?;
-        mount(&["--bind", &stand_in.to_string_lossy()], Path::new("/proc/sys").join(setting))?;
+        mount(
+            &["--bind", &stand_in.to_string_lossy()],
+            Path::new("/proc/sys").join(setting),
+        )?;
     }
     Ok(())
 }
@@ -143,24 +216,34 @@ fn shield_machine(directory: &Path) -> Result<()> {
 /// containerd finds its shim and runc on PATH, and Kubernetes finds iptables there.
 fn search_path(sandbox: &Sandbox) -> Result<OsString> {
     let tools = [catalog::containerd(), catalog::runc(), catalog::iptables()];
-    let mut directories = tools.iter().map(|tool| sandbox.tool(tool)).collect::<Result<Vec<_>>>()?;
+    let mut directories = tools
+        .iter()
+        .map(|tool| sandbox.tool(tool))
+        .collect::<Result<Vec<_>>>()?;
     directories.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
     Ok(env::join_paths(directories)?)
 }
 
 fn configure_containerd(sandbox: &Sandbox, directory: &Path) -> Result<PathBuf> {
     let networks = sandbox.state("node/networks")?;
-    let ranges: Vec<_> = sandbox.families.iter().map(|family| json!([{"subnet": family.pods}])).collect();
+    let ranges: Vec<_> = sandbox
+        .families
+        .iter()
+        .map(|family| json!([{"subnet": family.pods}]))
+        .collect();
     let ipam = json!({"type": "host-local", "ranges": ranges});
-    let bridge =
-        json!({"type": "bridge", "bridge": "pods0", "isDefaultGateway": true, "hairpinMode": true, "ipam": ipam});
+    let bridge = json!({"type": "bridge", "bridge": "pods0", "isDefaultGateway": true, "hairpinMode": true, "ipam": ipam});
     let host_ports = json!({"type": "portmap", "capabilities": {"portMappings": true}});
     let network = json!({"cniVersion": "0.4.0", "name": "pods", "plugins": [bridge, host_ports]});
     fs::write(networks.join("pods.conflist"), network.to_string())?;
 
     // A JSON string is a TOML string too.
-    let [root, plugins, networks] =
-        [directory.join("containerd"), sandbox.tool(&catalog::cni())?, networks].map(|path| json!(path));
+    let [root, plugins, networks] = [
+        directory.join("containerd"),
+        sandbox.tool(&catalog::cni())?,
+        networks,
+    ]
+    .map(|path| json!(path));
     let config = format!(
         r#"version = 2
 root = {root}

@@ -22,7 +22,10 @@ pub fn app() -> Value {
 
 /// A pod with one container.
 pub fn pod(name: &str, container: Value) -> Value {
-    named(name, json!({"spec": {"containers": Value::Array(vec![container])}}))
+    named(
+        name,
+        json!({"spec": {"containers": Value::Array(vec![container])}}),
+    )
 }
 
 /// A pod that answers HTTP on port 8080 with its name, and has that name as its label `app`.
@@ -33,20 +36,30 @@ pub fn server(name: &str) -> Value {
 
 /// A Service from port 80 to port 8080, with `more` merged into its spec.
 pub fn service(name: &str, more: Value) -> Value {
-    named(name, json!({"spec": {"ports": [{"name": "http", "port": 80, "targetPort": 8080}]}})).with_spec(more)
+    named(
+        name,
+        json!({"spec": {"ports": [{"name": "http", "port": 80, "targetPort": 8080}]}}),
+    )
+    .with_spec(more)
 }
 
 /// A claim for 1 GiB of a storage class.
 pub fn claim(name: &str, class: &str) -> Value {
     let resources = json!({"requests": {"storage": "1Gi"}});
-    named(name, json!({"spec": {"storageClassName": class, "accessModes": ["ReadWriteOnce"], "resources": resources}}))
+    named(
+        name,
+        json!({"spec": {"storageClassName": class, "accessModes": ["ReadWriteOnce"], "resources": resources}}),
+    )
 }
 
 /// A workload, such as a Deployment, of pods like `pod`. It selects them by all their labels.
 pub fn workload(name: &str, pod: &Value) -> Value {
     let labels = &pod["metadata"]["labels"];
     let template = json!({"metadata": {"labels": labels}, "spec": pod["spec"]});
-    named(name, json!({"spec": {"selector": {"matchLabels": labels}, "template": template}}))
+    named(
+        name,
+        json!({"spec": {"selector": {"matchLabels": labels}, "template": template}}),
+    )
 }
 
 /// `object`, with a name.

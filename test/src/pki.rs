@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    KeyPair,
+    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType,
+    ExtendedKeyUsagePurpose, IsCa, KeyPair,
 };
 
 /// A certificate authority.
@@ -26,7 +26,10 @@ impl Authority {
         let mut params = CertificateParams::default();
         params.distinguished_name = subject(name, None);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?))
+        Ok(Self(CertifiedIssuer::self_signed(
+            params,
+            KeyPair::generate()?,
+        )?))
     }
 
     /// The authority's own certificate, as PEM.
@@ -48,22 +51,33 @@ impl Authority {
 
     /// Issues a serving certificate for host names and addresses.
     pub fn server(&self, names: &[&str]) -> Result<Identity> {
-        let mut params = CertificateParams::new(names.iter().map(ToString::to_string).collect::<Vec<_>>())?;
+        let mut params =
+            CertificateParams::new(names.iter().map(ToString::to_string).collect::<Vec<_>>())?;
         params.distinguished_name = subject("server", None);
         self.issue(params, ExtendedKeyUsagePurpose::ServerAuth)
     }
 
-    fn issue(&self, mut params: CertificateParams, purpose: ExtendedKeyUsagePurpose) -> Result<Identity> {
+    fn issue(
+        &self,
+        mut params: CertificateParams,
+        purpose: ExtendedKeyUsagePurpose,
+    ) -> Result<Identity> {
         params.extended_key_usages = vec![purpose];
         let key = KeyPair::generate()?;
-        Ok(Identity { certificate: params.signed_by(&key, &self.0)?.pem(), key: key.serialize_pem() })
+        Ok(Identity {
+            certificate: params.signed_by(&key, &self.0)?.pem(),
+            key: key.serialize_pem(),
+        })
     }
 }
 
 impl Identity {
     /// Writes `name.crt` and `name.key` in `directory`, and returns their paths.
     pub fn save(&self, directory: &Path, name: &str) -> Result<(PathBuf, PathBuf)> {
-        let paths = (directory.join(format!("{name}.crt")), directory.join(format!("{name}.key")));
+        let paths = (
+            directory.join(format!("{name}.crt")),
+            directory.join(format!("{name}.key")),
+        );
         fs::write(&paths.0, &self.certificate)?;
         fs::write(&paths.1, &self.key)?;
         Ok(paths)

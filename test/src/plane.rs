@@ -48,7 +48,8 @@ impl Flavor {
 /// What a control plane is for, which decides the controllers it runs.
 #[derive(Clone, Copy)]
 pub enum Purpose {
-    /// A host cluster. No controller evicts pods from a node that a test plays, or from one slowed by a busy machine.
+    /// A host cluster. No controller evicts pods from a node that a test plays, or from one slowed
+    /// by a busy machine.
     Host,
     /// A virtual cluster, which has no machines or disks to manage.
     Virtual,
@@ -82,8 +83,14 @@ pub struct ControlPlane {
 }
 
 impl ControlPlane {
-    /// Starts a control plane and waits until its API server is ready. `name` must be unique in the sandbox.
-    pub fn start(sandbox: &'static Sandbox, name: &str, flavor: Flavor, purpose: Purpose) -> Result<Self> {
+    /// Starts a control plane and waits until its API server is ready. `name` must be unique in the
+    /// sandbox.
+    pub fn start(
+        sandbox: &'static Sandbox,
+        name: &str,
+        flavor: Flavor,
+        purpose: Purpose,
+    ) -> Result<Self> {
         let programs = sandbox.tool(&catalog::kubernetes(flavor.version))?;
         let directory = sandbox.state(name)?;
         let authority = Authority::new(name)?;
@@ -94,17 +101,40 @@ impl ControlPlane {
         let url = format!("https://{socket}");
         let port = socket.port();
         let mut command = Command::new(programs.join("kube-apiserver"));
-        command.current_dir(&directory).args([format!("--etcd-servers={}", etcd.url), format!("--secure-port={port}")]);
-        command.args(server_flags(sandbox)).args(audit::configure(&directory)?).args(flavor.flags);
+        command.current_dir(&directory).args([
+            format!("--etcd-servers={}", etcd.url),
+            format!("--secure-port={port}"),
+        ]);
+        command
+            .args(server_flags(sandbox))
+            .args(audit::configure(&directory)?)
+            .args(flavor.flags);
         // The lab has more memory than CPU to spare.
         command.env("GOGC", "250");
 
-        let api = connect(sandbox, &directory, &url, &authority, "admin", Some(MASTERS))?;
+        let api = connect(
+            sandbox,
+            &directory,
+            &url,
+            &authority,
+            "admin",
+            Some(MASTERS),
+        )?;
         let command = Mutex::new(command);
         let server = Mutex::new(None);
         let controllers = Mutex::new(None);
-        let plane =
-            Self { api, authority, name: name.into(), sandbox, directory, url, command, server, etcd, controllers };
+        let plane = Self {
+            api,
+            authority,
+            name: name.into(),
+            sandbox,
+            directory,
+            url,
+            command,
+            server,
+            etcd,
+            controllers,
+        };
         plane.restart()?;
         plane.start_controllers(plane.controllers_command(&programs, flavor, purpose)?)?;
         Ok(plane)
@@ -118,8 +148,13 @@ impl ControlPlane {
     /// Starts the API server again, at the same address, and waits until it is ready.
     pub fn restart(&self) -> Result<()> {
         self.kill();
-        let server = self.sandbox.spawn(&format!("{}-apiserver", self.name), &mut lock(&self.command))?;
-        server.until_up(&format!("the API server of {}", self.name), || self.api.text("/readyz").map(drop))?;
+        let server = self.sandbox.spawn(
+            &format!("{}-apiserver", self.name),
+            &mut lock(&self.command),
+        )?;
+        server.until_up(&format!("the API server of {}", self.name), || {
+            self.api.text("/readyz").map(drop)
+        })?;
         *lock(&self.server) = Some(server);
         Ok(())
     }
@@ -129,9 +164,13 @@ impl ControlPlane {
         self.etcd.back_up()
     }
 
-    /// Goes back to that copy, as Kubernetes' manual says to: with the API server stopped, and the controllers restarted.
+    /// Goes back to that copy, as Kubernetes' manual says to: with the API server stopped, and the
+    /// controllers restarted.
     pub fn restore(&self) -> Result<()> {
-        let command = lock(&self.controllers).take().map(|(command, _)| command).context("no controllers")?;
+        let command = lock(&self.controllers)
+            .take()
+            .map(|(command, _)| command)
+            .context("no controllers")?;
         self.kill();
         self.etcd.restore()?;
         self.restart()?;
@@ -140,10 +179,18 @@ impl ControlPlane {
 
     /// A client and kubeconfig for another user.
     pub fn user(&self, name: &str, group: Option<&str>) -> Result<Api> {
-        connect(self.sandbox, &self.directory, &self.url, &self.authority, name, group)
+        connect(
+            self.sandbox,
+            &self.directory,
+            &self.url,
+            &self.authority,
+            name,
+            group,
+        )
     }
 
-    /// Every write that a syncer has asked of this API server, oldest first, whether or not it succeeded.
+    /// Every write that a syncer has asked of this API server, oldest first, whether or not it
+    /// succeeded.
     pub fn writes(&self) -> Result<Vec<Write>> {
         audit::read(&self.directory)
     }
@@ -155,27 +202,66 @@ impl ControlPlane {
 
     /// Starts a scheduler of the current release, which runs until the result is dropped.
     pub fn start_scheduler(&self) -> Result<Process> {
-        let mut command = Command::new(self.sandbox.tool(&catalog::kubernetes(CURRENT))?.join("kube-scheduler"));
-        command.arg("--kubeconfig").arg(self.api.kubeconfig()).args(["--leader-elect=false", "--secure-port=0"]);
-        self.sandbox.spawn(&format!("{}-scheduler", self.name), &mut command)
+        let mut command = Command::new(
+            self.sandbox
+                .tool(&catalog::kubernetes(CURRENT))?
+                .join("kube-scheduler"),
+        );
+        command
+            .arg("--kubeconfig")
+            .arg(self.api.kubeconfig())
+            .args(["--leader-elect=false", "--secure-port=0"]);
+        self.sandbox
+            .spawn(&format!("{}-scheduler", self.name), &mut command)
     }
 
     fn start_controllers(&self, mut command: Command) -> Result<()> {
-        let process = self.sandbox.spawn(&format!("{}-controllers", self.name), &mut command)?;
+        let process = self
+            .sandbox
+            .spawn(&format!("{}-controllers", self.name), &mut command)?;
         *lock(&self.controllers) = Some((command, process));
         Ok(())
     }
 
-    fn controllers_command(&self, programs: &Path, flavor: Flavor, purpose: Purpose) -> Result<Command> {
+    fn controllers_command(
+        &self,
+        programs: &Path,
+        flavor: Flavor,
+        purpose: Purpose,
+    ) -> Result<Command> {
         let mut command = Command::new(programs.join("kube-controller-manager"));
-        command.current_dir(&self.directory).arg("--kubeconfig").arg(self.api.kubeconfig());
-        command.args(["--controllers", purpose.controllers(), "--leader-elect=false", "--secure-port=0"]);
-        command.args(["--root-ca-file=ca.crt", "--service-account-private-key-file=accounts.key"]);
-        command.args(["--kube-api-qps=500", "--kube-api-burst=500", "--flex-volume-plugin-dir=plugins"]);
+        command
+            .current_dir(&self.directory)
+            .arg("--kubeconfig")
+            .arg(self.api.kubeconfig());
+        command.args([
+            "--controllers",
+            purpose.controllers(),
+            "--leader-elect=false",
+            "--secure-port=0",
+        ]);
+        command.args([
+            "--root-ca-file=ca.crt",
+            "--service-account-private-key-file=accounts.key",
+        ]);
+        command.args([
+            "--kube-api-qps=500",
+            "--kube-api-burst=500",
+            "--flex-volume-plugin-dir=plugins",
+        ]);
         // An autoscaler acts within seconds, not minutes.
-        let hurry = ["sync-period=3s", "downscale-stabilization=5s", "cpu-initialization-period=1s"];
+        let hurry = [
+            "sync-period=3s",
+            "downscale-stabilization=5s",
+            "cpu-initialization-period=1s",
+        ];
         command.args(hurry.map(|setting| format!("--horizontal-pod-autoscaler-{setting}")));
-        let minor: u32 = flavor.version.split('.').nth(1).context("no minor version")?.parse()?;
+        let minor: u32 = flavor
+            .version
+            .split('.')
+            .nth(1)
+            .context("no minor version")?
+            .parse()?;
         if minor < 24 {
             // Old releases also listen on a fixed plain port.
             command.arg("--port=0");
@@ -196,8 +282,14 @@ impl Drop for ControlPlane {
 
 fn server_flags(sandbox: &Sandbox) -> Vec<String> {
     let address = sandbox.address();
-    let mut flags = vec![format!("--bind-address={address}"), format!("--advertise-address={address}")];
-    flags.push(format!("--service-cluster-ip-range={}", sandbox.for_each_family(|family| family.services.into())));
+    let mut flags = vec![
+        format!("--bind-address={address}"),
+        format!("--advertise-address={address}"),
+    ];
+    flags.push(format!(
+        "--service-cluster-ip-range={}",
+        sandbox.for_each_family(|family| family.services.into())
+    ));
     let fixed = [
         "--allow-privileged",
         "--authorization-mode=Node,RBAC",
@@ -228,15 +320,32 @@ fn server_flags(sandbox: &Sandbox) -> Vec<String> {
 fn write_credentials(sandbox: &Sandbox, directory: &Path, authority: &Authority) -> Result<()> {
     fs::write(directory.join("ca.crt"), authority.certificate())?;
     let address = sandbox.address().to_string();
-    let names = ["kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"];
-    authority.server(&[&names[..], &[&address, sandbox.families[0].api]].concat())?.save(directory, "serving")?;
-    authority.client("kube-apiserver", Some(MASTERS))?.save(directory, "kubelet-client")?;
+    let names = [
+        "kubernetes",
+        "kubernetes.default",
+        "kubernetes.default.svc",
+        "kubernetes.default.svc.cluster.local",
+    ];
+    authority
+        .server(&[&names[..], &[&address, sandbox.families[0].api]].concat())?
+        .save(directory, "serving")?;
+    authority
+        .client("kube-apiserver", Some(MASTERS))?
+        .save(directory, "kubelet-client")?;
     let front_proxy = Authority::new("front-proxy-ca")?;
-    fs::write(directory.join("front-proxy-ca.crt"), front_proxy.certificate())?;
-    front_proxy.client("front-proxy", None)?.save(directory, "front-proxy")?;
+    fs::write(
+        directory.join("front-proxy-ca.crt"),
+        front_proxy.certificate(),
+    )?;
+    front_proxy
+        .client("front-proxy", None)?
+        .save(directory, "front-proxy")?;
     let accounts = rcgen::KeyPair::generate()?;
     fs::write(directory.join("accounts.key"), accounts.serialize_pem())?;
-    Ok(fs::write(directory.join("accounts.pub"), accounts.public_key_pem())?)
+    Ok(fs::write(
+        directory.join("accounts.pub"),
+        accounts.public_key_pem(),
+    )?)
 }
 
 fn connect(
@@ -250,15 +359,23 @@ fn connect(
     let identity = authority.client(user, group)?;
     let kubeconfig = directory.join(format!("{user}.kubeconfig"));
     fs::write(&kubeconfig, render_kubeconfig(url, authority, &identity))?;
-    let client = Client::new(url.to_owned(), Some(&authority.certificate()), Some(&identity))?;
-    Ok(Api { client, kubeconfig, kubectl: sandbox.tool(&catalog::kubectl())?.join("kubectl") })
+    let client = Client::new(
+        url.to_owned(),
+        Some(&authority.certificate()),
+        Some(&identity),
+    )?;
+    Ok(Api {
+        client,
+        kubeconfig,
+        kubectl: sandbox.tool(&catalog::kubectl())?.join("kubectl"),
+    })
 }
 
 fn render_kubeconfig(url: &str, authority: &Authority, identity: &Identity) -> String {
     let encode = |pem: &str| BASE64_STANDARD.encode(pem);
-    let cluster = json!({"server": url, "certificate-authority-data": encode(&authority.certificate())});
-    let user =
-        json!({"client-certificate-data": encode(&identity.certificate), "client-key-data": encode(&identity.key)});
+    let cluster =
+        json!({"server": url, "certificate-authority-data": encode(&authority.certificate())});
+    let user = json!({"client-certificate-data": encode(&identity.certificate), "client-key-data": encode(&identity.key)});
     let config = json!({
         "apiVersion": "v1",
         "kind": "Config",

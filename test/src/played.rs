@@ -1,4 +1,5 @@
-//! Plays scheduler and kubelet on a host that has no node. The API server is real; only the machine is missing.
+//! Plays scheduler and kubelet on a host that has no node. The API server is real; only the machine
+//! is missing.
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -21,10 +22,13 @@ pub struct PlayedNode<'a>(pub &'a Api);
 impl PlayedNode<'_> {
     /// Creates the Node, without which the host would collect the pods bound to it.
     pub fn register(&self) -> Result<()> {
-        self.0.post("/api/v1/nodes", &named(NODE_NAME, json!({}))).map(drop)
+        self.0
+            .post("/api/v1/nodes", &named(NODE_NAME, json!({})))
+            .map(drop)
     }
 
-    /// Creates [`TWO_NODES`], on which a real scheduler will place pods. Each is in a zone of its own name.
+    /// Creates [`TWO_NODES`], on which a real scheduler will place pods. Each is in a zone of its
+    /// own name.
     pub fn register_two(&self) -> Result<()> {
         for (name, address) in TWO_NODES.into_iter().zip(["10.213.0.11", "10.213.0.12"]) {
             let labels = json!({
@@ -36,9 +40,15 @@ impl PlayedNode<'_> {
                 "addresses": [{"type": "InternalIP", "address": address}],
                 "images": [{"names": ["lab.test/another-tenants:1"]}],
             });
-            self.0.post("/api/v1/nodes", &named(name, json!({"status": status})).labelled(labels))?;
+            self.0.post(
+                "/api/v1/nodes",
+                &named(name, json!({"status": status})).labelled(labels),
+            )?;
             // The controller that would lift the taint of a new node is off.
-            self.0.patch(&format!("/api/v1/nodes/{name}"), &json!({"spec": {"taints": null}}))?;
+            self.0.patch(
+                &format!("/api/v1/nodes/{name}"),
+                &json!({"spec": {"taints": null}}),
+            )?;
         }
         Ok(())
     }
@@ -53,7 +63,10 @@ impl PlayedNode<'_> {
     #[track_caller]
     pub fn schedule_on(&self, node: &str, path: &str) -> Result<Value> {
         let pod = wait::retry("the pod to reach the host", || self.0.get(path))?;
-        let binding = named(pod["metadata"]["name"].text(), json!({"target": {"kind": "Node", "name": node}}));
+        let binding = named(
+            pod["metadata"]["name"].text(),
+            json!({"target": {"kind": "Node", "name": node}}),
+        );
         self.0.post(&format!("{path}/binding"), &binding)?;
         Ok(pod)
     }
@@ -65,14 +78,21 @@ impl PlayedNode<'_> {
 
     /// Reports that a pod's containers have exited with `code`, and that the pod is finished.
     pub fn finish(&self, path: &str, code: i32) -> Result<()> {
-        let (phase, reason) = if code == 0 { ("Succeeded", "Completed") } else { ("Failed", "Error") };
-        let state = json!({"terminated": {"exitCode": code, "reason": reason, "finishedAt": now()}});
+        let (phase, reason) = if code == 0 {
+            ("Succeeded", "Completed")
+        } else {
+            ("Failed", "Error")
+        };
+        let state =
+            json!({"terminated": {"exitCode": code, "reason": reason, "finishedAt": now()}});
         self.report_containers(path, phase, &state)
     }
 
     /// Merges `status` into a pod's status.
     pub fn report(&self, path: &str, status: &Value) -> Result<()> {
-        self.0.patch(&format!("{path}/status"), &json!({"status": status})).map(drop)
+        self.0
+            .patch(&format!("{path}/status"), &json!({"status": status}))
+            .map(drop)
     }
 
     /// Removes a pod, as a kubelet does once its containers have ended.

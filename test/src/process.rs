@@ -23,9 +23,18 @@ impl Process {
     pub fn spawn(command: &mut Command, log: PathBuf) -> Result<Self> {
         let file = File::options().create(true).append(true).open(&log)?;
         let log_start = file.metadata()?.len().try_into()?;
-        command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
-        let child = command.spawn().with_context(|| format!("start {}", command.get_program().display()))?;
-        Ok(Self { child: Mutex::new(child), log, log_start })
+        command
+            .stdin(Stdio::null())
+            .stdout(file.try_clone()?)
+            .stderr(file);
+        let child = command
+            .spawn()
+            .with_context(|| format!("start {}", command.get_program().display()))?;
+        Ok(Self {
+            child: Mutex::new(child),
+            log,
+            log_start,
+        })
     }
 
     /// The process ID.
@@ -47,7 +56,10 @@ impl Process {
     /// Waits for the program to end.
     #[track_caller]
     pub fn wait(&self) -> Result<ExitStatus> {
-        wait::retry("a program to end", || self.status()?.with_context(|| format!("see {}", self.log.display())))
+        wait::retry("a program to end", || {
+            self.status()?
+                .with_context(|| format!("see {}", self.log.display()))
+        })
     }
 
     /// Sends a signal, unless the program has ended.
@@ -74,7 +86,8 @@ impl Process {
         let _ = child.wait();
     }
 
-    /// Repeats `probe` until it succeeds, but gives up at once, with the end of the log, if the program exits.
+    /// Repeats `probe` until it succeeds, but gives up at once, with the end of the log, if the
+    /// program exits.
     #[track_caller]
     pub fn until_up(&self, what: &str, mut probe: impl FnMut() -> Result<()>) -> Result<()> {
         let exit = wait::retry(what, || match self.status()? {
@@ -83,7 +96,10 @@ impl Process {
         })?;
         match exit {
             None => Ok(()),
-            Some(status) => bail!("waited for {what}, but it ended with {status}:\n{}", tail(&self.output()?, 8)),
+            Some(status) => bail!(
+                "waited for {what}, but it ended with {status}:\n{}",
+                tail(&self.output()?, 8)
+            ),
         }
     }
 }

@@ -1,4 +1,5 @@
-//! A faulty network between a syncer and a real API server: plain HTTP on loopback in, the syncer's identity out.
+//! A faulty network between a syncer and a real API server: plain HTTP on loopback in, the syncer's
+//! identity out.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
@@ -21,7 +22,8 @@ pub enum Fault {
     Throttle,
     /// It is answered with 500, 503 or 504.
     Fail,
-    /// Its connection is closed before it is sent on or, for a watch, also in the middle of an event.
+    /// Its connection is closed before it is sent on or, for a watch, also in the middle of an
+    /// event.
     Cut,
     /// A write succeeds, and then its connection is closed or it is answered with 504.
     LoseReply,
@@ -33,7 +35,14 @@ pub enum Fault {
 
 impl Fault {
     /// Every kind.
-    pub const ALL: [Self; 6] = [Self::Throttle, Self::Fail, Self::Cut, Self::LoseReply, Self::Expire, Self::Silence];
+    pub const ALL: [Self; 6] = [
+        Self::Throttle,
+        Self::Fail,
+        Self::Cut,
+        Self::LoseReply,
+        Self::Expire,
+        Self::Silence,
+    ];
 }
 
 struct Rule {
@@ -71,19 +80,34 @@ pub struct Proxies {
 }
 
 impl Proxies {
-    /// Starts the syncer of a test's own tenant again, behind proxies. The seed fixes their dice, but not the order
-    /// in which requests arrive.
+    /// Starts the syncer of a test's own tenant again, behind proxies. The seed fixes their dice,
+    /// but not the order in which requests arrive.
     pub fn insert(case: &Case, seed: u64) -> Result<Self> {
         let own = case.tenant()?;
         own.syncer.kill();
-        let start = |side: &str, api: Api, seed| Proxy::start(case.sandbox, &format!("{}-{side}", own.name), api, seed);
-        let tenant = start("virtual-proxy", own.plane.user(AUDITED_USER, Some(MASTERS))?, seed)?;
-        let host = start("host-proxy", own.host.user(&format!("podsyncer-{}", own.name), Some(AUDITED_GROUP))?, !seed)?;
+        let start = |side: &str, api: Api, seed| {
+            Proxy::start(case.sandbox, &format!("{}-{side}", own.name), api, seed)
+        };
+        let tenant = start(
+            "virtual-proxy",
+            own.plane.user(AUDITED_USER, Some(MASTERS))?,
+            seed,
+        )?;
+        let host = start(
+            "host-proxy",
+            own.host
+                .user(&format!("podsyncer-{}", own.name), Some(AUDITED_GROUP))?,
+            !seed,
+        )?;
         let flags = [
             format!("--virtual-kubeconfig={}", tenant.kubeconfig.display()),
             format!("--host-kubeconfig={}", host.kubeconfig.display()),
         ];
-        let proxies = Self { tenant, host, flags };
+        let proxies = Self {
+            tenant,
+            host,
+            flags,
+        };
         own.syncer.start(&proxies.flags())?;
         Ok(proxies)
     }
@@ -117,23 +141,43 @@ impl Proxy {
         let kubeconfig = sandbox.state(name)?.join("kubeconfig");
         fs::write(&kubeconfig, self::kubeconfig(address))?;
 
-        let dice = Mutex::new(Dice { rng: fastrand::Rng::with_seed(seed), rules: Vec::new(), injected: [0; _] });
-        let shared = Arc::new(Shared { upstream: upstream.client, dice, closed: AtomicBool::new(false) });
+        let dice = Mutex::new(Dice {
+            rng: fastrand::Rng::with_seed(seed),
+            rules: Vec::new(),
+            injected: [0; _],
+        });
+        let shared = Arc::new(Shared {
+            upstream: upstream.client,
+            dice,
+            closed: AtomicBool::new(false),
+        });
         let serving = Arc::clone(&shared);
         thread::spawn(move || {
-            for stream in listener.incoming().flatten().take_while(|_| !serving.closed.load(Ordering::SeqCst)) {
+            for stream in listener
+                .incoming()
+                .flatten()
+                .take_while(|_| !serving.closed.load(Ordering::SeqCst))
+            {
                 let serving = Arc::clone(&serving);
                 // Whatever the error, the syncer sees a closed connection.
                 thread::spawn(move || serving.serve(&stream));
             }
         });
-        Ok(Self { shared, address, kubeconfig })
+        Ok(Self {
+            shared,
+            address,
+            kubeconfig,
+        })
     }
 
-    /// From now on, `fault` strikes with this `chance` wherever `METHOD /path?query` contains `target`. A watch takes
-    /// the chance when it opens and again at each event.
+    /// From now on, `fault` strikes with this `chance` wherever `METHOD /path?query` contains
+    /// `target`. A watch takes the chance when it opens and again at each event.
     pub fn inject(&self, fault: Fault, chance: f64, target: &str) {
-        lock(&self.shared.dice).rules.push(Rule { fault, chance, target: target.into() });
+        lock(&self.shared.dice).rules.push(Rule {
+            fault,
+            chance,
+            target: target.into(),
+        });
     }
 
     /// Injects nothing more.
@@ -170,17 +214,28 @@ impl Request {
         let (path, _) = rest.split_once(' ').context("no path")?;
         let mut headers = Vec::new();
         let mut length = 0;
-        while let Some((name, value)) = lines.next().context("the head is cut short")??.split_once(':') {
+        while let Some((name, value)) = lines
+            .next()
+            .context("the head is cut short")??
+            .split_once(':')
+        {
             match name.to_lowercase().as_str() {
                 "content-length" => length = value.trim().parse()?,
-                "accept" | "content-type" | "user-agent" => headers.push((name.into(), value.trim().into())),
+                "accept" | "content-type" | "user-agent" => {
+                    headers.push((name.into(), value.trim().into()));
+                }
                 _ => {}
             }
         }
         let mut body = vec![0; length];
         reader.read_exact(&mut body)?;
         let body = (length > 0).then(|| String::from_utf8(body)).transpose()?;
-        Ok(Self { method: method.into(), path: path.into(), headers, body })
+        Ok(Self {
+            method: method.into(),
+            path: path.into(),
+            headers,
+            body,
+        })
     }
 }
 
@@ -188,8 +243,14 @@ impl Shared {
     /// Which of the `possible` faults strikes a request now, if any.
     fn roll(&self, request: &Request, possible: &[Fault]) -> Option<Fault> {
         let line = format!("{} {}", request.method, request.path);
-        let Dice { rng, rules, injected } = &mut *lock(&self.dice);
-        let mut applying = rules.iter().filter(|rule| possible.contains(&rule.fault) && line.contains(&rule.target));
+        let Dice {
+            rng,
+            rules,
+            injected,
+        } = &mut *lock(&self.dice);
+        let mut applying = rules
+            .iter()
+            .filter(|rule| possible.contains(&rule.fault) && line.contains(&rule.target));
         let fault = applying.find(|rule| rng.f64() < rule.chance)?.fault;
         injected[fault as usize] += 1;
         Some(fault)
@@ -214,8 +275,17 @@ impl Shared {
     }
 
     fn forward(&self, request: &Request, stream: &TcpStream) -> Result<()> {
-        let headers: Vec<_> = request.headers.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
-        let response = self.upstream.open(&request.method, &request.path, &headers, request.body.clone())?;
+        let headers: Vec<_> = request
+            .headers
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_str()))
+            .collect();
+        let response = self.upstream.open(
+            &request.method,
+            &request.path,
+            &headers,
+            request.body.clone(),
+        )?;
         let status = response.status();
         let mut body = BufReader::new(response.into_body().into_reader());
         if status.is_success() && request.path.contains("watch=true") {
@@ -223,22 +293,40 @@ impl Shared {
         }
         let mut text = String::new();
         body.read_to_string(&mut text)?;
-        if status.is_success() && request.method != "GET" && self.roll(request, &[Fault::LoseReply]).is_some() {
-            return if self.pick(&[true, false]) { refuse(stream, 504) } else { bail!("lost") };
+        if status.is_success()
+            && request.method != "GET"
+            && self.roll(request, &[Fault::LoseReply]).is_some()
+        {
+            return if self.pick(&[true, false]) {
+                refuse(stream, 504)
+            } else {
+                bail!("lost")
+            };
         }
         answer(stream, status.as_u16(), &text)
     }
 
-    fn relay_watch(&self, request: &Request, events: impl BufRead, mut stream: &TcpStream) -> Result<()> {
+    fn relay_watch(
+        &self,
+        request: &Request,
+        events: impl BufRead,
+        mut stream: &TcpStream,
+    ) -> Result<()> {
         stream.write_all(b"HTTP/1.1 200 \r\nContent-Type: application/json\r\nTransfer-Encoding: chunked\r\n\r\n")?;
         // The empty event gives a watch that has nothing to say its chance of a fault.
-        for event in [Ok(String::new())].into_iter().chain(events.lines().map(|line| Ok::<_, io::Error>(line? + "\n")))
+        for event in [Ok(String::new())]
+            .into_iter()
+            .chain(events.lines().map(|line| Ok::<_, io::Error>(line? + "\n")))
         {
             let event = event?;
             match self.roll(request, &[Fault::Expire, Fault::Silence, Fault::Cut]) {
                 None => chunk(stream, event.as_bytes())?,
                 Some(Fault::Expire) => {
-                    chunk(stream, format!("{}\n", json!({"type": "ERROR", "object": failure(410)})).as_bytes())?;
+                    chunk(
+                        stream,
+                        format!("{}\n", json!({"type": "ERROR", "object": failure(410)}))
+                            .as_bytes(),
+                    )?;
                     break;
                 }
                 Some(Fault::Silence) => {
@@ -264,8 +352,15 @@ fn refuse(stream: &TcpStream, code: u16) -> Result<()> {
 }
 
 fn answer(mut stream: &TcpStream, code: u16, body: &str) -> Result<()> {
-    let retry = if code == 429 { "Retry-After: 1\r\n" } else { "" };
-    let head = format!("HTTP/1.1 {code} \r\n{retry}Content-Type: application/json\r\nContent-Length: {}", body.len());
+    let retry = if code == 429 {
+        "Retry-After: 1\r\n"
+    } else {
+        ""
+    };
+    let head = format!(
+        "HTTP/1.1 {code} \r\n{retry}Content-Type: application/json\r\nContent-Length: {}",
+        body.len()
+    );
     Ok(stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes())?)
 }
 

@@ -1,7 +1,8 @@
 //! The place where a lab runs, which nothing outlives.
 //!
-//! Entering it runs the calling program again, in three stages. The first, as the user, installs tools. The second,
-//! as root if that is to be had, supervises the third and cleans up after it. Only the third returns to the caller.
+//! Entering it runs the calling program again, in three stages. The first, as the user, installs
+//! tools. The second, as root if that is to be had, supervises the third and cleans up after it.
+//! Only the third returns to the caller.
 
 pub(crate) mod cgroups;
 mod namespaces;
@@ -54,8 +55,8 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// Installs the given Kubernetes releases and continues inside the sandbox. Call it first: whatever the program
-    /// does before, it does three times.
+    /// Installs the given Kubernetes releases and continues inside the sandbox. Call it first:
+    /// whatever the program does before, it does three times.
     pub fn enter(versions: &[&str], node: NodeNeed) -> Result<&'static Self> {
         Self::enter_with(versions, node, Vec::new())
     }
@@ -64,7 +65,8 @@ impl Sandbox {
     pub fn enter_with(versions: &[&str], node: NodeNeed, more: Vec<Tool>) -> Result<&'static Self> {
         let families = network::chosen()?;
         let Ok(tools) = env::var(TOOLS) else {
-            return Err(prepare(versions, node, more)?.exec()).context("start the sandbox's supervisor");
+            return Err(prepare(versions, node, more)?.exec())
+                .context("start the sandbox's supervisor");
         };
         let unisolated = env::var(UNISOLATED).ok();
         let Some(directory) = env::var_os(DIRECTORY) else {
@@ -92,7 +94,11 @@ impl Sandbox {
 
     /// The address that servers listen on. Pods can reach it too.
     pub fn address(&self) -> IpAddr {
-        if self.unisolated.is_some() { Ipv4Addr::LOCALHOST.into() } else { self.families[0].node }
+        if self.unisolated.is_some() {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            self.families[0].node
+        }
     }
 
     /// That address with a free port.
@@ -102,16 +108,26 @@ impl Sandbox {
 
     /// A setting with a value for each family, as Kubernetes' flags take it.
     pub fn for_each_family(&self, value: impl Fn(&Family) -> String) -> String {
-        self.families.iter().map(value).collect::<Vec<_>>().join(",")
+        self.families
+            .iter()
+            .map(value)
+            .collect::<Vec<_>>()
+            .join(",")
     }
 
-    /// The address at which syncers are reached. It is not the node's, unless there are no namespaces.
+    /// The address at which syncers are reached. It is not the node's, unless there are no
+    /// namespaces.
     pub fn syncer_address(&self) -> IpAddr {
-        if self.unisolated.is_some() { Ipv4Addr::LOCALHOST.into() } else { self.families[0].syncer }
+        if self.unisolated.is_some() {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            self.families[0].syncer
+        }
     }
 
-    /// A port that is free and has not been handed out. It lies below the ranges of node ports, outgoing
-    /// connections and `podsyncer connect`, so nothing takes it before it is used or while its server restarts.
+    /// A port that is free and has not been handed out. It lies below the ranges of node ports,
+    /// outgoing connections and `podsyncer connect`, so nothing takes it before it is used or while
+    /// its server restarts.
     pub fn port(&self) -> Result<u16> {
         self.port_in(&(11_000..namespaces::SYNCER_PORTS.start))
     }
@@ -122,7 +138,10 @@ impl Sandbox {
     }
 
     fn port_in(&self, range: &Range<u16>) -> Result<u16> {
-        let next = || range.start + self.ports_tried.fetch_add(1, Ordering::Relaxed) % (range.end - range.start);
+        let next = || {
+            range.start
+                + self.ports_tried.fetch_add(1, Ordering::Relaxed) % (range.end - range.start)
+        };
         std::iter::repeat_with(next)
             .take(range.len())
             .find(|&port| TcpListener::bind((self.address(), port)).is_ok())
@@ -191,19 +210,35 @@ fn prepare(versions: &[&str], node: NodeNeed, more: Vec<Tool>) -> Result<Command
         plain
     });
     // sudo clears the environment.
-    let passed = |name: &str| ["LAB_", "PODSYNCER", "RUST_"].iter().any(|prefix| name.starts_with(prefix));
-    for (name, value) in env::vars().filter(|(name, _)| passed(name) || ["CI", "PATH", "TMPDIR"].contains(&&**name)) {
+    let passed = |name: &str| {
+        ["LAB_", "PODSYNCER", "RUST_"]
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
+    };
+    for (name, value) in
+        env::vars().filter(|(name, _)| passed(name) || ["CI", "PATH", "TMPDIR"].contains(&&**name))
+    {
         command.arg(format!("{name}={value}"));
     }
     command.arg(format!("{TOOLS}={}", serde_json::to_string(&directories)?));
-    command.arg(env::current_exe()?).args(env::args_os().skip(1));
+    command
+        .arg(env::current_exe()?)
+        .args(env::args_os().skip(1));
     Ok(command)
 }
 
 /// A command with the right to make namespaces, which root lacks in most containers.
 fn may_isolate(node: NodeNeed) -> Result<Command> {
-    anyhow::ensure!(node != NodeNeed::Unused || root::is_root(), "no node was asked for");
-    let command = root::command("to run a real node (kubelet and containerd) in private namespaces")?;
-    Command::new(command.get_program()).args(command.get_args()).args(namespaces::UNSHARE).arg("true").complete()?;
+    anyhow::ensure!(
+        node != NodeNeed::Unused || root::is_root(),
+        "no node was asked for"
+    );
+    let command =
+        root::command("to run a real node (kubelet and containerd) in private namespaces")?;
+    Command::new(command.get_program())
+        .args(command.get_args())
+        .args(namespaces::UNSHARE)
+        .arg("true")
+        .complete()?;
     Ok(command)
 }

@@ -33,15 +33,26 @@ pub fn checkout() -> PathBuf {
 
 /// The program as an operator runs it from a [`Stage::home`], with only Helm and kubectl besides.
 pub fn podsyncer(sandbox: &Sandbox, home: &Path) -> Result<Command> {
-    let tools = [sandbox.tool(&catalog::helm())?, sandbox.tool(&catalog::kubectl())?];
+    let tools = [
+        sandbox.tool(&catalog::helm())?,
+        sandbox.tool(&catalog::kubectl())?,
+    ];
     let mut command = Command::new(syncer::program()?);
-    command.env_clear().env("PATH", std::env::join_paths(tools)?).env("HOME", home);
-    command.env("KUBECONFIG", home.join("kubeconfig")).current_dir(home);
+    command
+        .env_clear()
+        .env("PATH", std::env::join_paths(tools)?)
+        .env("HOME", home);
+    command
+        .env("KUBECONFIG", home.join("kubeconfig"))
+        .current_dir(home);
     Ok(command)
 }
 
 /// Runs two steps at once. Most of a step is waiting for a kubelet.
-pub fn both(one: impl FnOnce() -> Result<()> + Send, other: impl FnOnce() -> Result<()>) -> Result<()> {
+pub fn both(
+    one: impl FnOnce() -> Result<()> + Send,
+    other: impl FnOnce() -> Result<()>,
+) -> Result<()> {
     thread::scope(|scope| {
         let one = scope.spawn(one);
         other().and(one.join().unwrap_or_else(|panic| resume_unwind(panic)))
@@ -52,13 +63,14 @@ pub fn both(one: impl FnOnce() -> Result<()> + Send, other: impl FnOnce() -> Res
 pub struct Stage<'a> {
     /// The case that has the node.
     pub case: &'a Case,
-    /// The storage class of this test's volumes, and what the names of its host namespaces begin with.
+    /// The storage class of this test's volumes, and what the names of its host namespaces begin
+    /// with.
     pub name: &'static str,
 }
 
 impl<'a> Stage<'a> {
-    /// Runs `test` with this many volumes, and then leaves the node as it was. A failure comes with the state of the
-    /// test's pods.
+    /// Runs `test` with this many volumes, and then leaves the node as it was. A failure comes with
+    /// the state of the test's pods.
     pub fn play(
         case: &'a Case,
         name: &'static str,
@@ -67,9 +79,12 @@ impl<'a> Stage<'a> {
     ) -> Result<()> {
         let stage = Self { case, name };
         stage.enter()?;
-        let volumes: Vec<_> = (0..volumes).map(|number| format!("{name}-{number}")).collect();
+        let volumes: Vec<_> = (0..volumes)
+            .map(|number| format!("{name}-{number}"))
+            .collect();
         volumes.iter().try_for_each(|name| stage.add_volume(name))?;
-        let outcome = test(&stage).map_err(|error| anyhow::anyhow!("{error:#}{}", stage.describe()));
+        let outcome =
+            test(&stage).map_err(|error| anyhow::anyhow!("{error:#}{}", stage.describe()));
         outcome.and(stage.leave(&volumes))
     }
 
@@ -102,16 +117,30 @@ impl<'a> Stage<'a> {
         })
     }
 
-    /// Has the host refuse any new pod that is below a Pod Security Standard, in the namespace of this name.
+    /// Has the host refuse any new pod that is below a Pod Security Standard, in the namespace of
+    /// this name.
     pub fn enforce(&self, level: &str) -> Result<()> {
         let labels = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": level}}});
-        self.case.host.patch(&format!("/api/v1/namespaces/{}", self.name), &labels).map(drop)
+        self.case
+            .host
+            .patch(&format!("/api/v1/namespaces/{}", self.name), &labels)
+            .map(drop)
     }
 
     /// A directory that holds nothing but `kubeconfig`, which is the host's.
     pub fn home(&self, name: &str) -> Result<PathBuf> {
-        let home = self.case.sandbox.state(&format!("{}/home-{name}", self.name))?;
-        fs::write(home.join("kubeconfig"), self.case.host.kubectl().args(["config", "view", "--flatten"]).read()?)?;
+        let home = self
+            .case
+            .sandbox
+            .state(&format!("{}/home-{name}", self.name))?;
+        fs::write(
+            home.join("kubeconfig"),
+            self.case
+                .host
+                .kubectl()
+                .args(["config", "view", "--flatten"])
+                .read()?,
+        )?;
         Ok(home)
     }
 
@@ -128,10 +157,16 @@ impl<'a> Stage<'a> {
         let sandbox = self.case.sandbox;
         let archive = self.state()?.join(format!("podsyncer-{tag}.tar"));
         let inherited = std::env::var_os("PATH").unwrap_or_default();
-        let path = std::iter::once(sandbox.tool(&catalog::restic())?).chain(std::env::split_paths(&inherited));
+        let path = std::iter::once(sandbox.tool(&catalog::restic())?)
+            .chain(std::env::split_paths(&inherited));
         let mut script = Command::new(source.join("hack/image"));
-        script.env("PODSYNCER", program).env("PATH", std::env::join_paths(path)?);
-        script.arg(format!("{REPOSITORY}/podsyncer:{tag}")).arg(&archive).complete()?;
+        script
+            .env("PODSYNCER", program)
+            .env("PATH", std::env::join_paths(path)?);
+        script
+            .arg(format!("{REPOSITORY}/podsyncer:{tag}"))
+            .arg(&archive)
+            .complete()?;
         self.import(&archive)?;
         Ok(fs::remove_file(archive)?)
     }
@@ -142,14 +177,22 @@ impl<'a> Stage<'a> {
         for (tool, program, directory) in [
             (catalog::etcd(), "etcd", "/bin"),
             (catalog::kubernetes(CURRENT), "kube-apiserver", "/bin"),
-            (catalog::kubernetes(CURRENT), "kube-controller-manager", "/bin"),
+            (
+                catalog::kubernetes(CURRENT),
+                "kube-controller-manager",
+                "/bin",
+            ),
             (catalog::kubectl(), "kubectl", "/bin"),
             (catalog::coredns(), "coredns", ""),
         ] {
             let local = sandbox.tool(&tool)?.join(program);
             let inside = format!("{directory}/{program}");
             let image = Image::empty(sandbox)?.program(&local, &inside)?.loader()?;
-            image.export(&format!("{REPOSITORY}/{program}:1"), &[&inside], |archive| self.import(archive))?;
+            image.export(
+                &format!("{REPOSITORY}/{program}:1"),
+                &[&inside],
+                |archive| self.import(archive),
+            )?;
         }
         Ok(())
     }
@@ -167,7 +210,13 @@ impl<'a> Stage<'a> {
             "storageClassName": self.name, "capacity": {"storage": "5Gi"}, "accessModes": ["ReadWriteOnce"],
             "hostPath": {"path": disk},
         });
-        self.case.host.post("/api/v1/persistentvolumes", &named(name, json!({"spec": spec}))).map(drop)
+        self.case
+            .host
+            .post(
+                "/api/v1/persistentvolumes",
+                &named(name, json!({"spec": spec})),
+            )
+            .map(drop)
     }
 
     fn namespaces(&self) -> Result<Vec<String>> {
@@ -180,32 +229,66 @@ impl<'a> Stage<'a> {
     }
 
     fn describe(&self) -> String {
-        self.namespaces().unwrap_or_default().iter().map(|namespace| self.describe_namespace(namespace)).collect()
+        self.namespaces()
+            .unwrap_or_default()
+            .iter()
+            .map(|namespace| self.describe_namespace(namespace))
+            .collect()
     }
 
     fn describe_namespace(&self, namespace: &str) -> String {
         let host = &self.case.host;
         let mut report = String::new();
-        for pod in host.list(&namespaced(namespace, "pods")).unwrap_or_default() {
+        for pod in host
+            .list(&namespaced(namespace, "pods"))
+            .unwrap_or_default()
+        {
             let name = pod["metadata"]["name"].text();
             let _ = write!(report, "\nhost pod {name}: {}", pod.condition("Ready"));
-            for container in ["initContainers", "containers"].iter().flat_map(|list| pod["spec"][list].names()) {
-                let log =
-                    host.text(&namespaced(namespace, &format!("pods/{name}/log?container={container}&tailLines=8")));
+            for container in ["initContainers", "containers"]
+                .iter()
+                .flat_map(|list| pod["spec"][list].names())
+            {
+                let log = host.text(&namespaced(
+                    namespace,
+                    &format!("pods/{name}/log?container={container}&tailLines=8"),
+                ));
                 let state = &pod.container_status(container)["state"];
-                let _ = write!(report, "\n{container}: {state}\n{}", log.unwrap_or_default());
+                let _ = write!(
+                    report,
+                    "\n{container}: {state}\n{}",
+                    log.unwrap_or_default()
+                );
             }
         }
-        for event in host.list(&namespaced(namespace, "events?fieldSelector=type%3DWarning")).unwrap_or_default() {
-            let _ = write!(report, "\n{}: {}", event["involvedObject"]["name"].text(), event["message"].text());
+        for event in host
+            .list(&namespaced(
+                namespace,
+                "events?fieldSelector=type%3DWarning",
+            ))
+            .unwrap_or_default()
+        {
+            let _ = write!(
+                report,
+                "\n{}: {}",
+                event["involvedObject"]["name"].text(),
+                event["message"].text()
+            );
         }
         report
     }
 
     fn leave(&self, volumes: &[String]) -> Result<()> {
         let host = &self.case.host;
-        let namespaces = self.namespaces()?.into_iter().map(|name| format!("/api/v1/namespaces/{name}"));
-        for path in namespaces.chain(volumes.iter().map(|name| format!("/api/v1/persistentvolumes/{name}"))) {
+        let namespaces = self
+            .namespaces()?
+            .into_iter()
+            .map(|name| format!("/api/v1/namespaces/{name}"));
+        for path in namespaces.chain(
+            volumes
+                .iter()
+                .map(|name| format!("/api/v1/persistentvolumes/{name}")),
+        ) {
             host.delete(&path)?;
             wait::until(&format!("{path} to go"), || Ok(host.find(&path)?.is_none()))?;
         }
@@ -218,13 +301,23 @@ impl<'a> Stage<'a> {
 
     fn clear(&self) -> Result<()> {
         let host = &self.case.host;
-        for object in ["deployments/coredns", "services/kube-dns", "configmaps/coredns", "serviceaccounts/coredns"] {
+        for object in [
+            "deployments/coredns",
+            "services/kube-dns",
+            "configmaps/coredns",
+            "serviceaccounts/coredns",
+        ] {
             host.delete(&namespaced("kube-system", object))?;
         }
         for kind in ["clusterroles", "clusterrolebindings"] {
-            host.delete(&format!("/apis/rbac.authorization.k8s.io/v1/{kind}/coredns"))?;
+            host.delete(&format!(
+                "/apis/rbac.authorization.k8s.io/v1/{kind}/coredns"
+            ))?;
         }
-        let ours = self.images()?.args(["list", "--quiet", &format!("name~={REPOSITORY:?}")]).read()?;
+        let ours = self
+            .images()?
+            .args(["list", "--quiet", &format!("name~={REPOSITORY:?}")])
+            .read()?;
         self.images()?.arg("remove").args(ours.lines()).complete()
     }
 }

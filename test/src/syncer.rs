@@ -15,14 +15,22 @@ use crate::{Sandbox, lock};
 /// How many of a syncer's flags, the last ones, differ between replicas.
 const OWN_FLAGS: usize = 3;
 
-/// The program under test: `$PODSYNCER`, or else the one that Cargo built along with the calling program.
+/// The program under test: `$PODSYNCER`, or else the one that Cargo built along with the calling
+/// program.
 pub fn program() -> Result<PathBuf> {
     if let Some(path) = env::var_os("PODSYNCER") {
-        return std::fs::canonicalize(&path).with_context(|| format!("find $PODSYNCER, {}", path.display()));
+        return std::fs::canonicalize(&path)
+            .with_context(|| format!("find $PODSYNCER, {}", path.display()));
     }
     let caller = env::current_exe()?;
-    let mut candidates = caller.ancestors().skip(1).take(2).map(|directory| directory.join("podsyncer"));
-    candidates.find(|path| path.is_file()).context("podsyncer is not built: use hack/test, or set $PODSYNCER")
+    let mut candidates = caller
+        .ancestors()
+        .skip(1)
+        .take(2)
+        .map(|directory| directory.join("podsyncer"));
+    candidates
+        .find(|path| path.is_file())
+        .context("podsyncer is not built: use hack/test, or set $PODSYNCER")
 }
 
 /// The commit of the first release.
@@ -32,7 +40,8 @@ pub const LATEST_RELEASE: &str = "9c42255";
 
 /// The source of a release, with its programs in `bin`.
 pub fn released(commit: &str) -> Result<PathBuf> {
-    let home = env::var_os("LAB_RELEASED").context("use hack/test, or set LAB_RELEASED=$(hack/released)")?;
+    let home = env::var_os("LAB_RELEASED")
+        .context("use hack/test, or set LAB_RELEASED=$(hack/released)")?;
     Ok(PathBuf::from(home).join(commit))
 }
 
@@ -49,7 +58,11 @@ pub struct Syncer {
 
 impl Syncer {
     /// Prepares a syncer with `flags` and ports of its own. `name` names its log.
-    pub fn new(sandbox: &'static Sandbox, name: &str, mut flags: Vec<(&'static str, String)>) -> Result<Self> {
+    pub fn new(
+        sandbox: &'static Sandbox,
+        name: &str,
+        mut flags: Vec<(&'static str, String)>,
+    ) -> Result<Self> {
         let kubelet_port = sandbox.syncer_port()?;
         let admin_port = sandbox.port()?;
         let own: [_; OWN_FLAGS] = [
@@ -59,7 +72,14 @@ impl Syncer {
         ];
         flags.extend(own);
         let admin = Client::local(admin_port)?;
-        Ok(Self { kubelet_port, sandbox, name: name.into(), flags, admin, process: Mutex::new(None) })
+        Ok(Self {
+            kubelet_port,
+            sandbox,
+            name: name.into(),
+            flags,
+            admin,
+            process: Mutex::new(None),
+        })
     }
 
     /// Prepares another syncer for the same tenant.
@@ -78,7 +98,10 @@ impl Syncer {
         let mut command = Command::new(program()?);
         command.arg("run");
         for (flag, value) in &self.flags {
-            if !extra.iter().any(|argument| argument.split('=').next() == Some(flag)) {
+            if !extra
+                .iter()
+                .any(|argument| argument.split('=').next() == Some(flag))
+            {
                 command.args([flag, value.as_str()]);
             }
         }
@@ -86,17 +109,26 @@ impl Syncer {
         Ok(command)
     }
 
-    /// Another command of the program, such as `doctor`, with this syncer's settings in its environment.
+    /// Another command of the program, such as `doctor`, with this syncer's settings in its
+    /// environment.
     pub fn tool(&self, arguments: &[&str]) -> Result<Command> {
-        let variable = |flag: &str| format!("PODSYNCER_{}", flag[2..].replace('-', "_").to_uppercase());
+        let variable =
+            |flag: &str| format!("PODSYNCER_{}", flag[2..].replace('-', "_").to_uppercase());
         let mut command = Command::new(program()?);
-        command.args(arguments).envs(self.flags.iter().map(|(flag, value)| (variable(flag), value)));
+        command.args(arguments).envs(
+            self.flags
+                .iter()
+                .map(|(flag, value)| (variable(flag), value)),
+        );
         Ok(command)
     }
 
     /// Its kubelet endpoint.
     pub fn kubelet_url(&self) -> String {
-        format!("https://{}", SocketAddr::new(self.sandbox.syncer_address(), self.kubelet_port))
+        format!(
+            "https://{}",
+            SocketAddr::new(self.sandbox.syncer_address(), self.kubelet_port)
+        )
     }
 
     /// Its metrics address.
@@ -112,13 +144,18 @@ impl Syncer {
     /// Starts a release in its place, and waits until that is ready.
     #[track_caller]
     pub fn start_released(&self, commit: &str, extra: &[&str]) -> Result<()> {
-        self.spawn(Command::new(released(commit)?.join("bin/podsyncer")).args(self.command(extra)?.get_args()))?;
+        self.spawn(
+            Command::new(released(commit)?.join("bin/podsyncer"))
+                .args(self.command(extra)?.get_args()),
+        )?;
         self.until_ready()
     }
 
     fn spawn(&self, command: &mut Command) -> Result<()> {
         self.kill();
-        let process = self.sandbox.spawn(&format!("podsyncer-{}", self.name), command)?;
+        let process = self
+            .sandbox
+            .spawn(&format!("podsyncer-{}", self.name), command)?;
         *lock(&self.process) = Some(Arc::new(process));
         Ok(())
     }
@@ -155,7 +192,9 @@ impl Syncer {
 
     /// The process that was started last.
     pub fn process(&self) -> Result<Arc<Process>> {
-        lock(&self.process).clone().context("podsyncer was never started")
+        lock(&self.process)
+            .clone()
+            .context("podsyncer was never started")
     }
 
     /// What that process has logged.
@@ -168,12 +207,17 @@ impl Syncer {
         self.admin.get(path)
     }
 
-    /// The sum of the samples of the metric `name` that have all of `labels`, each written as `key="value"`.
+    /// The sum of the samples of the metric `name` that have all of `labels`, each written as
+    /// `key="value"`.
     pub fn metric(&self, name: &str, labels: &[&str]) -> Result<f64> {
         let page = self.get("/metrics")?.body;
-        let samples = page.lines().filter_map(|line| line.rsplit_once(' ')).filter(|(series, _)| {
-            series.split('{').next() == Some(name) && labels.iter().all(|label| series.contains(label))
-        });
+        let samples = page
+            .lines()
+            .filter_map(|line| line.rsplit_once(' '))
+            .filter(|(series, _)| {
+                series.split('{').next() == Some(name)
+                    && labels.iter().all(|label| series.contains(label))
+            });
         samples.map(|(_, value)| Ok(value.parse::<f64>()?)).sum()
     }
 }

@@ -53,22 +53,48 @@ impl Tenant {
         host.api.create_namespace(&host_namespace)?;
         let user = host_user(name);
         let rbac = format!("/apis/rbac.authorization.k8s.io/v1/namespaces/{host_namespace}");
-        host.api.post(&format!("{rbac}/roles"), &named("podsyncer", json!({"rules": everything()})))?;
-        let binding =
-            json!({"roleRef": {"kind": "Role", "name": "podsyncer"}, "subjects": [{"kind": "User", "name": user}]});
-        host.api.post(&format!("{rbac}/rolebindings"), &named("podsyncer", binding))?;
+        host.api.post(
+            &format!("{rbac}/roles"),
+            &named("podsyncer", json!({"rules": everything()})),
+        )?;
+        let binding = json!({"roleRef": {"kind": "Role", "name": "podsyncer"}, "subjects": [{"kind": "User", "name": user}]});
+        host.api.post(
+            &format!("{rbac}/rolebindings"),
+            &named("podsyncer", binding),
+        )?;
         let on_host = host.user(&user, Some(AUDITED_GROUP))?;
-        wait::retry("the Role to take effect", || on_host.get(&format!("/api/v1/namespaces/{host_namespace}/pods")))?;
+        wait::retry("the Role to take effect", || {
+            on_host.get(&format!("/api/v1/namespaces/{host_namespace}/pods"))
+        })?;
 
         let mut flags = vec![
             ("--name", name.to_owned()),
-            ("--virtual-kubeconfig", plane.user(AUDITED_USER, Some(MASTERS))?.kubeconfig().display().to_string()),
-            ("--host-kubeconfig", on_host.kubeconfig().display().to_string()),
+            (
+                "--virtual-kubeconfig",
+                plane
+                    .user(AUDITED_USER, Some(MASTERS))?
+                    .kubeconfig()
+                    .display()
+                    .to_string(),
+            ),
+            (
+                "--host-kubeconfig",
+                on_host.kubeconfig().display().to_string(),
+            ),
             ("--host-namespace", host_namespace.clone()),
         ];
-        flags.extend(node.and_then(|node| node.helper_image).map(|image| ("--helper-image", image.to_owned())));
+        flags.extend(
+            node.and_then(|node| node.helper_image)
+                .map(|image| ("--helper-image", image.to_owned())),
+        );
         let syncer = Syncer::new(sandbox, name, flags)?;
-        Ok(Self { name: name.into(), host_namespace, syncer, plane, host })
+        Ok(Self {
+            name: name.into(),
+            host_namespace,
+            syncer,
+            plane,
+            host,
+        })
     }
 
     /// The host's name for an object whose own name is short and unambiguous.
@@ -83,25 +109,46 @@ impl Tenant {
 
     /// Replaces the rules of the syncer's Role on the host.
     pub fn grant(&self, rules: &Value) -> Result<()> {
-        let role = format!("/apis/rbac.authorization.k8s.io/v1/namespaces/{}/roles/podsyncer", self.host_namespace);
-        self.host.api.patch(&role, &json!({"rules": rules})).map(drop)
+        let role = format!(
+            "/apis/rbac.authorization.k8s.io/v1/namespaces/{}/roles/podsyncer",
+            self.host_namespace
+        );
+        self.host
+            .api
+            .patch(&role, &json!({"rules": rules}))
+            .map(drop)
     }
 
     /// Lets the syncer read the host's Nodes and classes, and waits until that applies.
     pub fn grant_nodes(&self) -> Result<()> {
         let user = host_user(&self.name);
-        let resources = ["nodes", "ingressclasses", "priorityclasses", "runtimeclasses", "storageclasses"];
+        let resources = [
+            "nodes",
+            "ingressclasses",
+            "priorityclasses",
+            "runtimeclasses",
+            "storageclasses",
+        ];
         let rules = json!([{"apiGroups": ["*"], "resources": resources, "verbs": ["get", "list", "watch"]}]);
-        self.host.api.grant_everywhere(&user, &json!({"kind": "User", "name": user}), &rules)?;
+        self.host
+            .api
+            .grant_everywhere(&user, &json!({"kind": "User", "name": user}), &rules)?;
         let reader = self.host.user(&user, Some(AUDITED_GROUP))?;
-        wait::retry("the ClusterRole to take effect", || reader.list("/api/v1/nodes")).map(drop)
+        wait::retry("the ClusterRole to take effect", || {
+            reader.list("/api/v1/nodes")
+        })
+        .map(drop)
     }
 
-    /// Whether the host now lets the syncer do something to a core resource. A changed Role takes a moment to apply.
+    /// Whether the host now lets the syncer do something to a core resource. A changed Role takes a
+    /// moment to apply.
     pub fn may(&self, verb: &str, resource: &str) -> Result<bool> {
         let action = json!({"namespace": self.host_namespace, "verb": verb, "resource": resource});
         let review = json!({"spec": {"user": host_user(&self.name), "resourceAttributes": action}});
-        Ok(self.host.api.post("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review)?["status"]["allowed"]
+        Ok(self.host.api.post(
+            "/apis/authorization.k8s.io/v1/subjectaccessreviews",
+            &review,
+        )?["status"]["allowed"]
             == true)
     }
 
@@ -110,12 +157,17 @@ impl Tenant {
         Client::new(self.syncer.kubelet_url(), None, identity)
     }
 
-    /// The syncer's writes to the virtual cluster and then those to the host, by the API servers' records.
-    /// Leases are left out: they are renewed for ever.
+    /// The syncer's writes to the virtual cluster and then those to the host, by the API servers'
+    /// records. Leases are left out: they are renewed for ever.
     pub fn writes(&self) -> Result<Vec<Write>> {
         let user = host_user(&self.name);
         let mut writes = self.plane.writes()?;
-        writes.extend(self.host.writes()?.into_iter().filter(|write| write.user == user));
+        writes.extend(
+            self.host
+                .writes()?
+                .into_iter()
+                .filter(|write| write.user == user),
+        );
         writes.retain(|write| !write.action.ends_with(" leases"));
         Ok(writes)
     }

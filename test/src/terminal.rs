@@ -33,7 +33,11 @@ impl Terminal {
             .arg("--ctty")
             .arg(command.get_program())
             .args(command.get_args())
-            .envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))))
+            .envs(
+                command
+                    .get_envs()
+                    .filter_map(|(name, value)| Some((name, value?))),
+            )
             .stdin(device.try_clone()?)
             .stdout(device.try_clone()?)
             .stderr(device)
@@ -49,7 +53,11 @@ impl Terminal {
                 lock(&shown).extend_from_slice(&chunk[..length]);
             }
         });
-        Ok(Self { child, keyboard, screen })
+        Ok(Self {
+            child,
+            keyboard,
+            screen,
+        })
     }
 
     /// Everything that has been shown.
@@ -68,7 +76,8 @@ impl Terminal {
         wait::until_contains(text, || Ok(self.screen())).map(drop)
     }
 
-    /// Types `question` until `answer` is shown, since what is typed before a session is connected may be lost.
+    /// Types `question` until `answer` is shown, since what is typed before a session is connected
+    /// may be lost.
     #[track_caller]
     pub fn ask(&self, question: &str, answer: &str) -> Result<()> {
         wait::until_contains(answer, || self.enter(question).map(|()| self.screen())).map(drop)
@@ -83,7 +92,11 @@ impl Terminal {
     #[track_caller]
     pub fn wait(&mut self) -> Result<Option<i32>> {
         wait::retry("the program on the terminal to end", || {
-            Ok(self.child.try_wait()?.with_context(|| format!("it shows {:?}", self.screen()))?.code())
+            Ok(self
+                .child
+                .try_wait()?
+                .with_context(|| format!("it shows {:?}", self.screen()))?
+                .code())
         })
     }
 }
@@ -96,5 +109,10 @@ impl Drop for Terminal {
 }
 
 fn size(rows: u16, columns: u16) -> Winsize {
-    Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 }
+    Winsize {
+        ws_row: rows,
+        ws_col: columns,
+        ws_xpixel: 0,
+        ws_ypixel: 0,
+    }
 }

@@ -1,4 +1,5 @@
-//! Waiting for conditions. A failure names the condition, the line that waited and what was last seen.
+//! Waiting for conditions. A failure names the condition, the line that waited and what was last
+//! seen.
 
 use std::fmt::Debug;
 use std::panic::Location;
@@ -21,9 +22,14 @@ pub fn retry<T>(what: &str, mut probe: impl FnMut() -> Result<T>) -> Result<T> {
     loop {
         let began = Instant::now();
         match probe() {
-            // A probe that starts programs is costly, and must leave the processors to what it waits for.
-            Err(_) if Instant::now() < deadline => sleep(pause.max(began.elapsed() * 3).min(LONGEST_PAUSE)),
-            outcome => return outcome.with_context(|| format!("{caller}: gave up waiting for {what}")),
+            // A probe that starts programs is costly, and must leave the processors to what it
+            // waits for.
+            Err(_) if Instant::now() < deadline => {
+                sleep(pause.max(began.elapsed() * 3).min(LONGEST_PAUSE));
+            }
+            outcome => {
+                return outcome.with_context(|| format!("{caller}: gave up waiting for {what}"));
+            }
         }
         pause = (pause * 3 / 2).min(Duration::from_millis(500));
     }
@@ -59,8 +65,9 @@ pub fn until_contains(wanted: &str, mut probe: impl FnMut() -> Result<String>) -
     })
 }
 
-/// Checks that `probe` keeps saying yes, for longer than podsyncer waits before it deletes an orphan. This is for things
-/// that must not happen, which no event announces. A slow machine can make it miss a fault, but never makes it fail.
+/// Checks that `probe` keeps saying yes, for longer than podsyncer waits before it deletes an
+/// orphan. This is for things that must not happen, which no event announces. A slow machine can
+/// make it miss a fault, but never makes it fail.
 #[track_caller]
 pub fn stays(what: &str, probe: impl FnMut() -> Result<bool>) -> Result<()> {
     stays_for(model::orphan::GRACE + Duration::from_secs(2), what, probe)
@@ -68,7 +75,11 @@ pub fn stays(what: &str, probe: impl FnMut() -> Result<bool>) -> Result<()> {
 
 /// Like [`stays`], for something that is meant to end sooner.
 #[track_caller]
-pub fn stays_for(time: Duration, what: &str, mut probe: impl FnMut() -> Result<bool>) -> Result<()> {
+pub fn stays_for(
+    time: Duration,
+    what: &str,
+    mut probe: impl FnMut() -> Result<bool>,
+) -> Result<()> {
     let caller = Location::caller();
     let end = Instant::now() + time;
     let mut pause = Duration::from_millis(100);

@@ -1,6 +1,7 @@
 //! What the operator chose. A field that is one key of the configuration file has that key's name.
 
-/// Defines a part of the configuration file. Its doc comments are the reference and the schema's descriptions.
+/// Defines a part of the configuration file. Its doc comments are the reference and the schema's
+/// descriptions.
 macro_rules! configuration {
     ($($item:item)*) => {$(
         #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -177,12 +178,21 @@ impl Default for Config {
 impl Config {
     /// The defaults for one virtual cluster.
     pub fn new(cluster: ClusterName, host_namespace: String) -> Self {
-        Self { tenancy: Tenancy { cluster, host_namespace }, ..Self::default() }
+        Self {
+            tenancy: Tenancy {
+                cluster,
+                host_namespace,
+            },
+            ..Self::default()
+        }
     }
 
     /// The keys of the file that have no flag.
     pub fn keys() -> Vec<String> {
-        serde_json::json!(Self::default()).entries().map(|(key, _)| key.clone()).collect()
+        serde_json::json!(Self::default())
+            .entries()
+            .map(|(key, _)| key.clone())
+            .collect()
     }
 }
 
@@ -208,7 +218,11 @@ pub struct CheckpointLimits {
 
 impl Default for CheckpointLimits {
     fn default() -> Self {
-        Self { count: 100, bytes: 128 * 1024, grace_seconds: 120 }
+        Self {
+            count: 100,
+            bytes: 128 * 1024,
+            grace_seconds: 120,
+        }
     }
 }
 

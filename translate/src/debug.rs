@@ -1,6 +1,8 @@
-//! What podsyncer adds to `kubectl debug`: a tenant's options, the operator's policy, and an early answer.
+//! What podsyncer adds to `kubectl debug`: a tenant's options, the operator's policy, and an early
+//! answer.
 //!
-//! [`ephemeral`] carries a container to the host. This decides whether it may go, and what becomes of it there.
+//! [`ephemeral`] carries a container to the host. This decides whether it may go, and what becomes
+//! of it there.
 
 pub mod ephemeral;
 mod feature;
@@ -19,7 +21,8 @@ use crate::fields::{Container, ContainerStatus, Json, PodSpec, PodStatus, Securi
 use crate::pod::{has_debug_container, images};
 use crate::{Config, Object, Refusal, pattern};
 
-/// Refuses a new container that has a bad option, that the operator does not allow, or that could never start.
+/// Refuses a new container that has a bad option, that the operator does not allow, or that could
+/// never start.
 fn check(config: &Config, pod: &Object, host: &Object, container: &Value) -> Result<(), Refusal> {
     ttl(container)?;
     inherit::check(config, container)?;
@@ -31,17 +34,32 @@ fn check(config: &Config, pod: &Object, host: &Object, container: &Value) -> Res
 fn check_image(config: &Config, image: &str) -> Result<(), Refusal> {
     let policy = &config.debug;
     let spellings = images::spellings(image);
-    let is_listed = policy.allow_images.iter().any(|pattern| spellings.iter().any(|it| pattern::matches(pattern, it)));
-    let is_named = policy.images.iter().any(|(short, full)| short == image || full == image);
+    let is_listed = policy
+        .allow_images
+        .iter()
+        .any(|pattern| spellings.iter().any(|it| pattern::matches(pattern, it)));
+    let is_named = policy
+        .images
+        .iter()
+        .any(|(short, full)| short == image || full == image);
     if policy.allow_images.is_empty() || is_listed || is_named {
         return Ok(());
     }
-    let choice: Vec<&str> = policy.images.keys().chain(&policy.allow_images).map(String::as_str).collect();
-    let message = format!("the operator does not allow the image {image:?} for debugging; use {}", choice.join(", "));
+    let choice: Vec<&str> = policy
+        .images
+        .keys()
+        .chain(&policy.allow_images)
+        .map(String::as_str)
+        .collect();
+    let message = format!(
+        "the operator does not allow the image {image:?} for debugging; use {}",
+        choice.join(", ")
+    );
     Err(Refusal::policy(message))
 }
 
-/// The container as the pod security level judges it: without the capabilities that the operator allows.
+/// The container as the pod security level judges it: without the capabilities that the operator
+/// allows.
 fn without_allowed_capabilities(config: &Config, mut container: Value) -> Value {
     let allowed = &config.debug.allow_capabilities;
     if !container[Container::securityContext][Security::add].is_blank() {
@@ -52,9 +70,20 @@ fn without_allowed_capabilities(config: &Config, mut container: Value) -> Value 
 }
 
 /// What the user of a new container that passed [`check`] should know.
-pub(crate) fn warnings(config: &Config, pod: &Object, host: &Object, container: &Value) -> Vec<Refusal> {
-    let limit = time_limit(config, container).filter(|limit| ttl(container).is_ok_and(|ttl| ttl > Some(*limit)));
-    let capped = limit.map(|limit| invalid(TTL, &format!("the operator ends every debug container after {limit:#}")));
+pub(crate) fn warnings(
+    config: &Config,
+    pod: &Object,
+    host: &Object,
+    container: &Value,
+) -> Vec<Refusal> {
+    let limit = time_limit(config, container)
+        .filter(|limit| ttl(container).is_ok_and(|ttl| ttl > Some(*limit)));
+    let capped = limit.map(|limit| {
+        invalid(
+            TTL,
+            &format!("the operator ends every debug container after {limit:#}"),
+        )
+    });
     options::unknown(container)
         .chain(capped)
         .chain(stop::warning(config, pod, container))
@@ -62,29 +91,55 @@ pub(crate) fn warnings(config: &Config, pod: &Object, host: &Object, container: 
         .collect()
 }
 
-/// The tenant's debug containers that run in a host pod, each as its status and the time at which it started.
+/// The tenant's debug containers that run in a host pod, each as its status and the time at which
+/// it started.
 pub fn running(host: &Object) -> impl Iterator<Item = (&Value, Timestamp)> {
     let statuses = host.status[PodStatus::ephemeralContainerStatuses].elements();
     let ours = statuses.filter(|status| has_debug_container(host, status.name()));
-    ours.filter_map(|status| Some((status, status[ContainerStatus::state][State::runningSince].text().parse().ok()?)))
+    ours.filter_map(|status| {
+        Some((
+            status,
+            status[ContainerStatus::state][State::runningSince]
+                .text()
+                .parse()
+                .ok()?,
+        ))
+    })
 }
 
 /// When a container that started at this time is due to end. `pod` may lack it, after a restore.
-pub(crate) fn deadline(config: &Config, pod: Option<&Object>, name: &str, started: Timestamp) -> Option<Timestamp> {
+pub(crate) fn deadline(
+    config: &Config,
+    pod: Option<&Object>,
+    name: &str,
+    started: Timestamp,
+) -> Option<Timestamp> {
     let container = pod.and_then(|pod| pod.spec[PodSpec::ephemeralContainers].named(name));
     // A kubelet rounds the start down to a second.
-    started.checked_add(time_limit(config, container.unwrap_or(&Value::Null))? + SignedDuration::from_secs(1)).ok()
+    started
+        .checked_add(
+            time_limit(config, container.unwrap_or(&Value::Null))? + SignedDuration::from_secs(1),
+        )
+        .ok()
 }
 
 /// A setting of a container's security context, or else of its pod's.
 fn security<'a>(pod: &'a Object, container: &'a Value, field: crate::fields::Field) -> &'a Value {
-    container[Container::securityContext].lookup(field).unwrap_or(&pod.spec[PodSpec::securityContext][field])
+    container[Container::securityContext]
+        .lookup(field)
+        .unwrap_or(&pod.spec[PodSpec::securityContext][field])
 }
 
 /// The status of a container that is not ephemeral.
 fn status_of<'a>(pod: &'a Object, name: &str) -> &'a Value {
-    let lists = [PodStatus::containerStatuses, PodStatus::initContainerStatuses];
-    lists.into_iter().find_map(|list| pod.status[list].named(name)).unwrap_or(&Value::Null)
+    let lists = [
+        PodStatus::containerStatuses,
+        PodStatus::initContainerStatuses,
+    ];
+    lists
+        .into_iter()
+        .find_map(|list| pod.status[list].named(name))
+        .unwrap_or(&Value::Null)
 }
 
 #[cfg(test)]

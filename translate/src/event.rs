@@ -8,8 +8,8 @@ use crate::fields::{Event, EventSource, Json, Reference, Series, names};
 use crate::message::NameMap;
 use crate::{Config, Object, Resource, claim, placement, pod, resources};
 
-/// The virtual version of a host `event` about `copy`; none if it concerns only what the host added.
-/// `claims` are those that a pod mounts, each with its copy.
+/// The virtual version of a host `event` about `copy`; none if it concerns only what the host
+/// added. `claims` are those that a pod mounts, each with its copy.
 pub fn from_host(
     config: &Config,
     kind: Resource,
@@ -19,10 +19,16 @@ pub fn from_host(
 ) -> Option<Value> {
     let message = event.field(Event::message).text();
     let part = event.field(Event::involvedObject)[Reference::fieldPath].text();
-    let container = part.split_once('{').map(|(_, rest)| rest.trim_end_matches('}'));
-    // The kubelet may look for a token Secret a moment before it is there. A real failure has its own event.
-    let is_token_race = message.contains(pod::token::secret_name(config, &original.metadata).as_str());
-    if is_token_race || container.is_some_and(|name| !pod::is_virtual_container(original, copy, name)) {
+    let container = part
+        .split_once('{')
+        .map(|(_, rest)| rest.trim_end_matches('}'));
+    // The kubelet may look for a token Secret a moment before it is there. A real failure has its
+    // own event.
+    let is_token_race =
+        message.contains(pod::token::secret_name(config, &original.metadata).as_str());
+    if is_token_race
+        || container.is_some_and(|name| !pod::is_virtual_container(original, copy, name))
+    {
         return None;
     }
     let mut name_map = match kind {
@@ -36,16 +42,32 @@ pub fn from_host(
     }
 
     let is_unschedulable = event.field(Event::reason) == "FailedScheduling";
-    let message = if is_unschedulable { &placement::explain(&copy.metadata, message) } else { message };
+    let message = if is_unschedulable {
+        &placement::explain(&copy.metadata, message)
+    } else {
+        message
+    };
     // Newer components count in a series and give times in microseconds.
-    let first =
-        |values: &[&Value]| values.iter().find(|value| !value.is_blank()).map_or(Value::Null, |value| (*value).clone());
-    let time = |values: &[&Value]| first(values).text().parse::<Timestamp>().ok().map(|time| format!("{time:.0}"));
+    let first = |values: &[&Value]| {
+        values
+            .iter()
+            .find(|value| !value.is_blank())
+            .map_or(Value::Null, |value| (*value).clone())
+    };
+    let time = |values: &[&Value]| {
+        first(values)
+            .text()
+            .parse::<Timestamp>()
+            .ok()
+            .map(|time| format!("{time:.0}"))
+    };
     let series = event.field(Event::series);
     let began = event.field(Event::eventTime);
     let mut source = event.field(Event::source).pick(&names!(EventSource: host));
-    source[EventSource::component] =
-        first(&[&event.field(Event::source)[EventSource::component], event.field(Event::reportingComponent)]);
+    source[EventSource::component] = first(&[
+        &event.field(Event::source)[EventSource::component],
+        event.field(Event::reportingComponent),
+    ]);
     let mirrored = json!({
         "type": event.field(Event::type_), "reason": event.field(Event::reason),
         "message": name_map.translate(message), "source": source,
@@ -65,7 +87,13 @@ mod tests {
 
     fn mirrored(event: Value) -> Option<Value> {
         let original = pod(&json!({}));
-        from_host(&config(), resources::POD, &object(event), &(original.clone(), host_pod(&original, &json!({}))), &[])
+        from_host(
+            &config(),
+            resources::POD,
+            &object(event),
+            &(original.clone(), host_pod(&original, &json!({}))),
+            &[],
+        )
     }
 
     #[test]
@@ -75,7 +103,13 @@ mod tests {
             "eventTime": "2026-01-01T00:00:00.500000Z", "series": {"count": 3, "lastObservedTime": "2026-01-01T00:01:00.000001Z"},
         }));
         assert_eq!(
-            event.unwrap().pick(&["message", "source", "count", "firstTimestamp", "lastTimestamp"]),
+            event.unwrap().pick(&[
+                "message",
+                "source",
+                "count",
+                "firstTimestamp",
+                "lastTimestamp"
+            ]),
             json!({
                 "message": "assigned shop/web to n1", "source": {"component": "default-scheduler"}, "count": 3,
                 "firstTimestamp": "2026-01-01T00:00:00Z", "lastTimestamp": "2026-01-01T00:01:00Z",
@@ -85,7 +119,11 @@ mod tests {
 
     #[test]
     fn events_of_the_hosts_own_containers_stay_there() {
-        assert!(mirrored(json!({"involvedObject": {"fieldPath": "spec.containers{app}"}})).is_some());
-        assert!(mirrored(json!({"involvedObject": {"fieldPath": "spec.containers{proxy}"}})).is_none());
+        assert!(
+            mirrored(json!({"involvedObject": {"fieldPath": "spec.containers{app}"}})).is_some()
+        );
+        assert!(
+            mirrored(json!({"involvedObject": {"fieldPath": "spec.containers{proxy}"}})).is_none()
+        );
     }
 }

@@ -23,26 +23,46 @@ impl<'a> Features<'a> {
 
     const UNTOLD: &'static Features<'static> = &Features::for_translation(&[], None);
 
-    /// For making a copy, given the VolumeSyncs of the pod's namespace and where the virtual Nodes let it go.
-    pub const fn for_translation(definitions: &'a [Object], placement: Option<&'a Placement>) -> Self {
+    /// For making a copy, given the VolumeSyncs of the pod's namespace and where the virtual Nodes
+    /// let it go.
+    pub const fn for_translation(
+        definitions: &'a [Object],
+        placement: Option<&'a Placement>,
+    ) -> Self {
         Self {
-            debugging: Debugging { attempts: Attempts::NONE },
+            debugging: Debugging {
+                attempts: Attempts::NONE,
+            },
             placing: Placing { placement },
-            volume_syncing: VolumeSyncing { definitions, missed: None },
+            volume_syncing: VolumeSyncing {
+                definitions,
+                missed: None,
+            },
         }
     }
 
-    /// For planning, given the attempts to end the pod's debug containers and a VolumeSync that its copy has missed.
+    /// For planning, given the attempts to end the pod's debug containers and a VolumeSync that its
+    /// copy has missed.
     pub const fn for_plan(attempts: &'a Attempts, missed: Option<&'a Object>) -> Self {
         Self {
             debugging: Debugging { attempts },
             placing: Placing { placement: None },
-            volume_syncing: VolumeSyncing { definitions: &[], missed },
+            volume_syncing: VolumeSyncing {
+                definitions: &[],
+                missed,
+            },
         }
     }
 
     /// All of them, in order. Sleep comes before checkpoints, since it stops a stand-in too.
     pub const fn list(&self) -> [&dyn Feature; 6] {
-        [&self.debugging, &self.placing, &self.volume_syncing, &Waiting, &Sleeping, &Checkpoints]
+        [
+            &self.debugging,
+            &self.placing,
+            &self.volume_syncing,
+            &Waiting,
+            &Sleeping,
+            &Checkpoints,
+        ]
     }
 }

@@ -1,7 +1,8 @@
-//! Every field that podsyncer reads or writes, declared once. A misspelt one does not compile, and a test checks each
-//! against Kubernetes' schema.
+//! Every field that podsyncer reads or writes, declared once. A misspelt one does not compile, and
+//! a test checks each against Kubernetes' schema.
 //!
-//! `spec[PodSpec::nodeName]` reads a field, or writes it. A place begins with a kind, or with a name declared here.
+//! `spec[PodSpec::nodeName]` reads a field, or writes it. A place begins with a kind, or with a
+//! name declared here.
 
 pub use model::json::{Json, each, each_mut, same};
 pub use model::{Field, Path, names};

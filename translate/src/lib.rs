@@ -1,6 +1,7 @@
 //! Pure translation between a virtual cluster and its host: no I/O, no clock, no global state.
 //!
-//! [`kinds`] lists what is synced. This crate is internal to podsyncer and makes no promise of a stable Rust API.
+//! [`kinds`] lists what is synced. This crate is internal to podsyncer and makes no promise of a
+//! stable Rust API.
 
 pub mod admission;
 pub mod checkpoint;
@@ -39,6 +40,6 @@ pub mod wait;
 pub use config::{ApiPods, Config};
 pub use features::Features;
 pub use model::{
-    ClusterName, Deletion, HostName, Key, Meta, Object, Owner, Refusal, Resource, Strings, Tenancy, descriptor, diff,
-    digest, fingerprint, json, marks, message, name, orphan,
+    ClusterName, Deletion, HostName, Key, Meta, Object, Owner, Refusal, Resource, Strings, Tenancy,
+    descriptor, diff, digest, fingerprint, json, marks, message, name, orphan,
 };

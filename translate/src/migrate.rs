@@ -1,7 +1,8 @@
-//! Brings the host objects of the release at c8be94f up to today's format. Nothing else knows that release's.
+//! Brings the host objects of the release at c8be94f up to today's format. Nothing else knows that
+//! release's.
 //!
-//! It runs once for each tenant, which [`marks::MIGRATED`] then records. Each function returns a merge patch, or none
-//! if the object is up to date, so a run that was cut off can be repeated.
+//! It runs once for each tenant, which [`marks::MIGRATED`] then records. Each function returns a
+//! merge patch, or none if the object is up to date, so a run that was cut off can be repeated.
 
 use serde_json::{Value, json};
 
@@ -22,8 +23,8 @@ pub fn done() -> Value {
     json!({"metadata": {"annotations": {marks::MIGRATED: FORMAT}}})
 }
 
-/// That release did not record which fields the operator's patches had set. Without the record, the tenant's values
-/// would take their place, and a changed image restarts its container.
+/// That release did not record which fields the operator's patches had set. Without the record, the
+/// tenant's values would take their place, and a changed image restarts its container.
 pub fn pod(config: &Config, pod: &Object, host: &Object) -> Option<Value> {
     if host.metadata.annotation(marks::PATCHED).is_some() {
         return None;
@@ -31,9 +32,12 @@ pub fn pod(config: &Config, pod: &Object, host: &Object) -> Option<Value> {
     // The pod may have been relabelled since, and a patch may have removed a key.
     let mut both = host.clone();
     both.metadata.labels.extend(pod.metadata.labels.clone());
-    both.metadata.annotations.extend(pod.metadata.annotations.clone());
+    both.metadata
+        .annotations
+        .extend(pod.metadata.annotations.clone());
     let sides = [&host.metadata.labels, &pod.metadata.labels].into_iter();
-    let patches = sides.flat_map(|labels| operator::selecting(config, &pod.metadata.namespace, labels));
+    let patches =
+        sides.flat_map(|labels| operator::selecting(config, &pod.metadata.namespace, labels));
 
     let mut record = Meta::default();
     Patched::by(patches, &both).record(&mut record);
@@ -49,12 +53,16 @@ mod tests {
 
     #[test]
     fn pod_keeps_what_a_patch_set_when_that_was_not_on_record() {
-        let image = json!([{"op": "replace", "path": "/spec/containers/0/image", "value": "vetted:1"}]);
+        let image =
+            json!([{"op": "replace", "path": "/spec/containers/0/image", "value": "vetted:1"}]);
         let label = json!({"metadata": {"labels": {"team": "a"}}});
         let config = configured(json!({"patches": [{"merge": label, "jsonPatch": image}]}));
         let original = testing::pod(&json!({"metadata": {"labels": {"team": "b"}}}));
         let today = host_pod(&config, &surroundings(), &original).unwrap();
-        let old = merged(&today, &json!({"metadata": {"annotations": {marks::PATCHED: null}}}));
+        let old = merged(
+            &today,
+            &json!({"metadata": {"annotations": {marks::PATCHED: null}}}),
+        );
         assert!(!update::unsent(&config, &original, &old).is_empty());
 
         let migrated = merged(&old, &pod(&config, &original, &old).unwrap());

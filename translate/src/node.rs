@@ -11,7 +11,9 @@ use serde_json::{Value, json};
 
 use crate::descriptor::{Descriptor, Direction, Rule};
 use crate::diff::Diff;
-use crate::fields::{Json, NodeAddress, NodeCondition, NodeInfo, NodeSpec, NodeStatus, Taint, names, same};
+use crate::fields::{
+    Json, NodeAddress, NodeCondition, NodeInfo, NodeSpec, NodeStatus, Taint, names, same,
+};
 use crate::{Config, Meta, Object, Refusal, Strings, marks, quantity, resources};
 
 /// Nodes. Reading the host's is optional, so it is not among the rules.
@@ -22,7 +24,11 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
         Rule::in_virtual(resources::NODE, "status", "patch"),
         Rule::in_virtual(resources::NODE, "proxy", "get"),
     ],
-    ..Descriptor::new::<Object>(resources::NODE, Direction::Up, "While the tenant has a pod on it or has changed it")
+    ..Descriptor::new::<Object>(
+        resources::NODE,
+        Direction::Up,
+        "While the tenant has a pod on it or has changed it",
+    )
 };
 
 /// Where the virtual API server reaches the kubelet endpoint.
@@ -46,8 +52,12 @@ const CORDON: &str = "cordon";
 pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
 /// Large, since an API server refuses to resize a pod beyond its Node.
 /// <https://github.com/kubernetes/kubernetes/blob/e71b60cd3130/plugin/pkg/admission/podresize/admission.go>
-const ASSUMED_CAPACITY: [(&str, &str); 4] =
-    [("cpu", "64"), ("memory", "256Gi"), ("ephemeral-storage", "500Gi"), ("pods", "110")];
+const ASSUMED_CAPACITY: [(&str, &str); 4] = [
+    ("cpu", "64"),
+    ("memory", "256Gi"),
+    ("ephemeral-storage", "500Gi"),
+    ("pods", "110"),
+];
 /// The conditions that a kubelet reports, each as on a healthy node.
 const CONDITIONS: [(&str, &str, &str); 4] = [
     ("MemoryPressure", "False", "KubeletHasSufficientMemory"),
@@ -55,8 +65,9 @@ const CONDITIONS: [(&str, &str, &str); 4] = [
     ("PIDPressure", "False", "KubeletHasSufficientPID"),
     ("Ready", "True", "KubeletReady"),
 ];
-/// The features that a Node declares and that work through podsyncer, in order. An API server refuses a resize for lack
-/// of the first three. It would change how it streams for another, which is therefore not here.
+/// The features that a Node declares and that work through podsyncer, in order. An API server
+/// refuses a resize for lack of the first three. It would change how it streams for another, which
+/// is therefore not here.
 const FEATURES: [&str; 6] = [
     "GuaranteedQoSPodCPUResize",
     "InPlacePodLevelResourcesVerticalScaling",
@@ -68,45 +79,74 @@ const FEATURES: [&str; 6] = [
 /// The first minor release that stores them by default, and whose kubelets have those for a resize.
 pub const FEATURES_SINCE: u32 = 36;
 /// Of a node's system information, what does not identify the machine.
-const INFO: [&str; 6] =
-    names!(NodeInfo: architecture, operatingSystem, osImage, kernelVersion, containerRuntimeVersion, kubeletVersion);
+const INFO: [&str; 6] = names!(NodeInfo: architecture, operatingSystem, osImage, kernelVersion, containerRuntimeVersion, kubeletVersion);
 
-/// A host node as it is assumed to be when it can't be read. Its `addresses` are those that its pods report.
+/// A host node as it is assumed to be when it can't be read. Its `addresses` are those that its
+/// pods report.
 pub fn assumed(config: &Config, name: &str, version: &str, addresses: &[String]) -> Object {
     let mut labels = Strings::new();
-    labels.extend(config.assumed_nodes.labels.clone().into_iter().chain(config.node_selector.clone()));
+    labels.extend(
+        config
+            .assumed_nodes
+            .labels
+            .clone()
+            .into_iter()
+            .chain(config.node_selector.clone()),
+    );
     let own_architecture = match std::env::consts::ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",
         other => other,
     };
     let [os, architecture] = [("os", "linux"), ("arch", own_architecture)].map(|(key, usual)| {
-        let value = labels.entry(format!("kubernetes.io/{key}")).or_insert_with(|| usual.into()).clone();
+        let value = labels
+            .entry(format!("kubernetes.io/{key}"))
+            .or_insert_with(|| usual.into())
+            .clone();
         labels.insert(format!("beta.kubernetes.io/{key}"), value.clone());
         value
     });
     labels.extend((name.len() <= 63).then(|| (HOSTNAME.into(), name.into())));
 
-    let configured = config.assumed_nodes.capacity.iter().map(|(name, amount)| (name.as_str(), amount.as_str()));
+    let configured = config
+        .assumed_nodes
+        .capacity
+        .iter()
+        .map(|(name, amount)| (name.as_str(), amount.as_str()));
     let capacity: Value = ASSUMED_CAPACITY.into_iter().chain(configured).collect();
-    let minor = version.split('.').nth(1).and_then(|minor| minor.parse().ok());
+    let minor = version
+        .split('.')
+        .nth(1)
+        .and_then(|minor| minor.parse().ok());
     let status = json!({
         "declaredFeatures": if minor >= Some(FEATURES_SINCE) { &FEATURES[1..3] } else { &[] },
         "addresses": addresses.iter().map(|address| json!({"type": "InternalIP", "address": address})).collect::<Value>(),
         "allocatable": capacity, "capacity": capacity,
         "nodeInfo": {"kubeletVersion": version, "operatingSystem": os, "architecture": architecture},
     });
-    Object { metadata: Meta { name: name.into(), labels, ..Meta::default() }, status, ..Object::default() }
+    Object {
+        metadata: Meta {
+            name: name.into(),
+            labels,
+            ..Meta::default()
+        },
+        status,
+        ..Object::default()
+    }
 }
 
 /// Whether the operator's selector lets the tenant's pods onto this host Node.
 pub fn is_allowed(config: &Config, host: &Meta) -> bool {
-    config.node_selector.iter().all(|(key, value)| host.label(key) == Some(value))
+    config
+        .node_selector
+        .iter()
+        .all(|(key, value)| host.label(key) == Some(value))
 }
 
 /// The virtual Node for a host node. Its kubelet is the syncer.
 ///
-/// With `real_addresses`, the syncer's address is only its `Hostname`, which an API server tries first by default.
+/// With `real_addresses`, the syncer's address is only its `Hostname`, which an API server tries
+/// first by default.
 /// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/cmd/kube-apiserver/app/options/options.go>
 pub fn virtual_node(
     config: &Config,
@@ -115,60 +155,103 @@ pub fn virtual_node(
     real_addresses: bool,
     now: Timestamp,
 ) -> Object {
-    let mut metadata =
-        Meta { name: host.metadata.name.clone(), labels: host.metadata.labels.clone(), ..Meta::default() };
+    let mut metadata = Meta {
+        name: host.metadata.name.clone(),
+        labels: host.metadata.labels.clone(),
+        ..Meta::default()
+    };
     marks::record_keys(&mut metadata);
     metadata.annotate(marks::CLUSTER, config.cluster.as_str());
 
-    // Every host pod tolerates these. Shown, they would keep DaemonSets off, and have the virtual cluster evict pods.
-    let tolerations: Vec<Value> = config.tolerations.iter().map(|toleration| json!(toleration)).collect();
+    // Every host pod tolerates these. Shown, they would keep DaemonSets off, and have the virtual
+    // cluster evict pods.
+    let tolerations: Vec<Value> = config
+        .tolerations
+        .iter()
+        .map(|toleration| json!(toleration))
+        .collect();
     let taints = host.spec[NodeSpec::taints]
         .elements()
         .filter(|taint| rules::tolerated_for(&tolerations, taint) != Some(i64::MAX));
     let mut spec = host.spec.pick(&names!(NodeSpec: unschedulable));
     spec.set(NodeSpec::taints, taints.cloned().collect::<Value>());
     let cordon = (spec[NodeSpec::unschedulable] == true).then_some(CORDON);
-    let keys = spec[NodeSpec::taints].elements().map(|taint| taint[Taint::key].text());
+    let keys = spec[NodeSpec::taints]
+        .elements()
+        .map(|taint| taint[Taint::key].text());
     metadata.annotate(marks::SENT_TAINTS, marks::join(keys.chain(cordon)));
     metadata.annotate(marks::SENT_RESOURCES, marks::join(extended(host)));
 
     let mut status = host.status.pick(&names!(NodeStatus: capacity, allocatable));
-    let is_ip = |address: &&Value| matches!(address[NodeAddress::type_].text(), "InternalIP" | "ExternalIP");
-    let mut addresses: Vec<Value> = host.status[NodeStatus::addresses].elements().filter(is_ip).cloned().collect();
+    let is_ip = |address: &&Value| {
+        matches!(
+            address[NodeAddress::type_].text(),
+            "InternalIP" | "ExternalIP"
+        )
+    };
+    let mut addresses: Vec<Value> = host.status[NodeStatus::addresses]
+        .elements()
+        .filter(is_ip)
+        .cloned()
+        .collect();
     addresses.retain(|_| real_addresses);
-    let own_type =
-        if addresses.is_empty() && endpoint.address.parse::<IpAddr>().is_ok() { "InternalIP" } else { "Hostname" };
+    let own_type = if addresses.is_empty() && endpoint.address.parse::<IpAddr>().is_ok() {
+        "InternalIP"
+    } else {
+        "Hostname"
+    };
     addresses.push(json!({"type": own_type, "address": endpoint.address}));
     status[NodeStatus::addresses] = addresses.into();
     status[NodeStatus::daemonEndpoints] = json!({"kubeletEndpoint": {"Port": endpoint.port}});
-    let is_declared = |feature: &&str| host.status[NodeStatus::declaredFeatures].elements().any(|it| it == feature);
-    status.set(NodeStatus::declaredFeatures, FEATURES.into_iter().filter(is_declared).collect::<Value>());
+    let is_declared = |feature: &&str| {
+        host.status[NodeStatus::declaredFeatures]
+            .elements()
+            .any(|it| it == feature)
+    };
+    status.set(
+        NodeStatus::declaredFeatures,
+        FEATURES.into_iter().filter(is_declared).collect::<Value>(),
+    );
     status[NodeStatus::nodeInfo] = host.status[NodeStatus::nodeInfo].pick(&INFO);
     let conditions = CONDITIONS.map(|(kind, status, reason)| {
         let mut condition = match host.status.condition(kind) {
             Some(condition) => condition.pick(&names!(NodeCondition: type_, status, reason)),
             None => json!({"type": kind, "status": status, "reason": reason}),
         };
-        for field in [NodeCondition::lastHeartbeatTime, NodeCondition::lastTransitionTime] {
+        for field in [
+            NodeCondition::lastHeartbeatTime,
+            NodeCondition::lastTransitionTime,
+        ] {
             condition[field] = format!("{now:.0}").into();
         }
         condition
     });
     status[NodeStatus::conditions] = conditions.into();
-    Object { metadata, spec, status, ..Object::default() }
+    Object {
+        metadata,
+        spec,
+        status,
+        ..Object::default()
+    }
 }
 
 /// The machine's own internal addresses on a virtual Node; none if it shows only the syncer's.
 pub fn real_addresses(node: &Object) -> Vec<String> {
     let addresses = &node.status[NodeStatus::addresses];
-    let internal =
-        addresses.elements().filter(|it| it[NodeAddress::type_] == "InternalIP" && addresses.items().len() > 1);
-    internal.map(|it| it[NodeAddress::address].text().into()).collect()
+    let internal = addresses
+        .elements()
+        .filter(|it| it[NodeAddress::type_] == "InternalIP" && addresses.items().len() > 1);
+    internal
+        .map(|it| it[NodeAddress::address].text().into())
+        .collect()
 }
 
 /// The names of a Node's extended resources.
 fn extended(node: &Object) -> impl Iterator<Item = &str> {
-    node.status[NodeStatus::capacity].entries().map(|(name, _)| name.as_str()).filter(|name| name.contains('/'))
+    node.status[NodeStatus::capacity]
+        .entries()
+        .map(|(name, _)| name.as_str())
+        .filter(|name| name.contains('/'))
 }
 
 /// Who runs the pods of a virtual Node.
@@ -183,12 +266,16 @@ pub enum NodeOwner {
 }
 
 impl NodeOwner {
-    /// A virtual cluster has one syncer, so a Node from before a new pairing is ours, whatever name it bears. So is
-    /// one that has lost its annotation but still leads to us.
+    /// A virtual cluster has one syncer, so a Node from before a new pairing is ours, whatever name
+    /// it bears. So is one that has lost its annotation but still leads to us.
     pub fn of(node: &Object, endpoint: &Endpoint) -> Self {
-        let port = node.status[NodeStatus::kubeletPort].as_u64().unwrap_or_default();
+        let port = node.status[NodeStatus::kubeletPort]
+            .as_u64()
+            .unwrap_or_default();
         let leads_to_us = port == u64::from(endpoint.port)
-            && node.status[NodeStatus::addresses].find(NodeAddress::address, &endpoint.address).is_some()
+            && node.status[NodeStatus::addresses]
+                .find(NodeAddress::address, &endpoint.address)
+                .is_some()
             && node.status[NodeStatus::bootID].is_blank();
         match port {
             _ if is_marked(&node.metadata) || leads_to_us => Self::Podsyncer,
@@ -203,9 +290,12 @@ pub fn is_marked(node: &Meta) -> bool {
     node.annotation(marks::CLUSTER).is_some()
 }
 
-/// Whether a pod bound to a Node keeps it in use. A DaemonSet's pod is only there because the Node is.
+/// Whether a pod bound to a Node keeps it in use. A DaemonSet's pod is only there because the Node
+/// is.
 pub fn keeps_in_use(pod: &Meta) -> bool {
-    !pod.owner_references.iter().any(|owner| owner.kind == "DaemonSet" && owner.controller == Some(true))
+    !pod.owner_references
+        .iter()
+        .any(|owner| owner.kind == "DaemonSet" && owner.controller == Some(true))
 }
 
 /// Whether a Node has a taint with this key, or the cordon.
@@ -216,7 +306,8 @@ fn has(node: &Object, key: &str) -> bool {
     }
 }
 
-/// A cordon or taint that the tenant set before the host did stays the tenant's, or it would go when the host's does.
+/// A cordon or taint that the tenant set before the host did stays the tenant's, or it would go
+/// when the host's does.
 fn without_what_the_tenant_set_first(wanted: &Object, found: &Object) -> Object {
     let is_tenants = |key: &str| {
         key != NOT_READY
@@ -225,30 +316,50 @@ fn without_what_the_tenant_set_first(wanted: &Object, found: &Object) -> Object 
     };
     let mut rest = wanted.clone();
     let sent = marks::listed(&wanted.metadata, marks::SENT_TAINTS).filter(|key| !is_tenants(key));
-    rest.metadata.annotate(marks::SENT_TAINTS, marks::join(sent));
-    rest.spec[NodeSpec::taints].list().retain(|taint| !is_tenants(taint[Taint::key].text()));
+    rest.metadata
+        .annotate(marks::SENT_TAINTS, marks::join(sent));
+    rest.spec[NodeSpec::taints]
+        .list()
+        .retain(|taint| !is_tenants(taint[Taint::key].text()));
     rest
 }
 
 /// The changes to a Node's metadata and spec. The tenant's own labels, taints and cordon stay.
 pub fn diff(wanted: &Object, found: &Object) -> Diff {
     let wanted = &without_what_the_tenant_set_first(wanted, found);
-    // A resource that the host has lost stays on record until it has left the status, or it would pass for the tenant's.
-    let leaving =
-        extended(found).filter(|name| marks::listed(&found.metadata, marks::SENT_RESOURCES).any(|sent| sent == *name));
+    // A resource that the host has lost stays on record until it has left the status, or it would
+    // pass for the tenant's.
+    let leaving = extended(found).filter(|name| {
+        marks::listed(&found.metadata, marks::SENT_RESOURCES).any(|sent| sent == *name)
+    });
     let mut metadata = wanted.metadata.clone();
     metadata.annotate(
         marks::SENT_RESOURCES,
-        marks::join(extended(wanted).chain(leaving).collect::<BTreeSet<_>>().into_iter()),
+        marks::join(
+            extended(wanted)
+                .chain(leaving)
+                .collect::<BTreeSet<_>>()
+                .into_iter(),
+        ),
     );
     let mut diff = Diff::metadata(&metadata, &found.metadata);
-    let sent = || [wanted, found].into_iter().flat_map(|node| marks::listed(&node.metadata, marks::SENT_TAINTS));
+    let sent = || {
+        [wanted, found]
+            .into_iter()
+            .flat_map(|node| marks::listed(&node.metadata, marks::SENT_TAINTS))
+    };
     let is_hosts = |key: &str| sent().any(|sent| sent == key);
     let shown = found.spec[NodeSpec::taints].items();
-    let own = shown.iter().filter(|taint| taint[Taint::key] != NOT_READY && !is_hosts(taint[Taint::key].text()));
+    let own = shown
+        .iter()
+        .filter(|taint| taint[Taint::key] != NOT_READY && !is_hosts(taint[Taint::key].text()));
     let taints: Vec<&Value> = own.chain(wanted.spec[NodeSpec::taints].items()).collect();
     if taints.len() != shown.len() || !taints.iter().all(|taint| shown.contains(taint)) {
-        diff.compare("/spec/taints", &json!(taints), &found.spec[NodeSpec::taints]);
+        diff.compare(
+            "/spec/taints",
+            &json!(taints),
+            &found.spec[NodeSpec::taints],
+        );
     }
     if is_hosts(CORDON) {
         diff.fields(&["spec/unschedulable"], wanted, found);
@@ -259,16 +370,28 @@ pub fn diff(wanted: &Object, found: &Object) -> Diff {
 /// The changes to a Node's status. The tenant's own resources and conditions stay.
 pub fn status_diff(wanted: &Object, found: &Object) -> Diff {
     let mut diff = Diff::default();
-    diff.fields(&["status/addresses", "status/daemonEndpoints", "status/declaredFeatures"], wanted, found);
+    diff.fields(
+        &[
+            "status/addresses",
+            "status/daemonEndpoints",
+            "status/declaredFeatures",
+        ],
+        wanted,
+        found,
+    );
     for field in [NodeStatus::capacity, NodeStatus::allocatable] {
         let mut amounts = wanted.status[field].clone();
         let shown = &found.status[field];
         // As a kubelet does, all of such a resource is made allocatable.
-        rules::own_resources(found).for_each(|(name, amount)| *amounts.entry(name) = amount.clone());
+        rules::own_resources(found)
+            .for_each(|(name, amount)| *amounts.entry(name) = amount.clone());
         // A server rewrites 1024Mi as 1Gi, and fills in `allocatable` from `capacity`.
         // https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/apis/core/v1/defaults.go
         let values = |amounts: &Value| {
-            amounts.entries().map(|(name, it)| (name.clone(), quantity::count(it, 1e-3))).collect::<Vec<_>>()
+            amounts
+                .entries()
+                .map(|(name, it)| (name.clone(), quantity::count(it, 1e-3)))
+                .collect::<Vec<_>>()
         };
         if values(&amounts) != values(shown) && !wanted.status[field].is_blank() {
             diff.compare(format_args!("/status/{}", field.0), &amounts, shown);
@@ -276,7 +399,10 @@ pub fn status_diff(wanted: &Object, found: &Object) -> Diff {
     }
     let info = &wanted.status[NodeStatus::nodeInfo];
     let shown = &found.status[NodeStatus::nodeInfo];
-    if info.entries().any(|(field, value)| !same(value, &shown[field])) {
+    if info
+        .entries()
+        .any(|(field, value)| !same(value, &shown[field]))
+    {
         diff.fields(&["status/nodeInfo"], wanted, found);
     }
     let wanted = &wanted.status[NodeStatus::conditions];
@@ -286,10 +412,15 @@ pub fn status_diff(wanted: &Object, found: &Object) -> Diff {
         old.filter(|old| old[NodeCondition::status] == new[NodeCondition::status])
     };
     if wanted.elements().any(|new| current(new).is_none()) {
-        let own = shown
-            .elements()
-            .filter(|old| wanted.find(NodeCondition::type_, old[NodeCondition::type_].text()).is_none());
-        let merged = own.chain(wanted.elements().map(|new| current(new).unwrap_or(new))).cloned().collect();
+        let own = shown.elements().filter(|old| {
+            wanted
+                .find(NodeCondition::type_, old[NodeCondition::type_].text())
+                .is_none()
+        });
+        let merged = own
+            .chain(wanted.elements().map(|new| current(new).unwrap_or(new)))
+            .cloned()
+            .collect();
         diff.compare("/status/conditions", &merged, shown);
     }
     diff
@@ -297,11 +428,16 @@ pub fn status_diff(wanted: &Object, found: &Object) -> Diff {
 
 /// Tells a tenant who changes what is the host's on a Node that the change will be undone.
 pub(crate) fn undone(new: &Object, old: &Object) -> Option<Refusal> {
-    let labels = marks::listed(&new.metadata, marks::SENT_LABELS)
-        .filter(|key| old.metadata.label(key).is_some_and(|value| new.metadata.label(key) != Some(value)));
-    let taints = marks::listed(&new.metadata, marks::SENT_TAINTS).filter(|key| has(old, key) && !has(new, key));
+    let labels = marks::listed(&new.metadata, marks::SENT_LABELS).filter(|key| {
+        old.metadata
+            .label(key)
+            .is_some_and(|value| new.metadata.label(key) != Some(value))
+    });
+    let taints = marks::listed(&new.metadata, marks::SENT_TAINTS)
+        .filter(|key| has(old, key) && !has(new, key));
     let changed = marks::join(labels.chain(taints));
-    let message = || format!("these come from the host's Node, and podsyncer will put them back: {changed}");
+    let message =
+        || format!("these come from the host's Node, and podsyncer will put them back: {changed}");
     (!changed.is_empty()).then(|| Refusal::new(Refusal::UNSUPPORTED, message()))
 }
 
@@ -314,66 +450,4 @@ pub fn lease(node: &Meta, now: Timestamp) -> Value {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::testing::{apply, config, object};
-
-    fn node(host_spec: &Value) -> Object {
-        let endpoint = Endpoint { address: "syncer.example".into(), port: 1 };
-        let host = object(json!({"metadata": {"name": "n1"}, "spec": host_spec}));
-        virtual_node(&config(), &endpoint, &host, true, Timestamp::UNIX_EPOCH)
-    }
-
-    #[test]
-    fn node_declares_only_the_hosts_features_that_work_through_podsyncer() {
-        let resize = "InPlacePodLevelResourcesVerticalScaling";
-        let endpoint = Endpoint { address: "a".into(), port: 1 };
-        let host = object(json!({"status": {"declaredFeatures": ["ExtendWebSocketsToKubelet", resize]}}));
-        let shown = virtual_node(&config(), &endpoint, &host, true, Timestamp::UNIX_EPOCH);
-        assert_eq!(shown.status["declaredFeatures"], json!([resize]));
-        assert!(status_diff(&shown, &node(&json!({}))).pointers().any(|it| it == "/status/declaredFeatures"));
-    }
-
-    #[test]
-    fn hosts_taints_and_cordon_come_and_go_while_the_tenants_stay() {
-        let taint = |key: &str| json!({"key": key, "effect": "NoSchedule"});
-        let plain = node(&json!({}));
-        let drained = node(&json!({"taints": [taint("hosts")], "unschedulable": true}));
-        let mut shown = plain.clone();
-        shown.spec["taints"] = json!([taint(NOT_READY), taint("own")]);
-
-        shown = apply(&shown, &diff(&drained, &shown));
-        assert_eq!(shown.spec, json!({"taints": [taint("own"), taint("hosts")], "unschedulable": true}));
-        shown = apply(&shown, &diff(&plain, &shown));
-        assert_eq!(shown.spec, json!({"taints": [taint("own")]}));
-
-        shown.spec["unschedulable"] = true.into();
-        assert!(diff(&plain, &shown).is_empty() && status_diff(&plain, &shown).is_empty());
-
-        let own = shown.spec.clone();
-        let same = node(&json!({"taints": [taint("own")], "unschedulable": true}));
-        for host in [same, plain] {
-            shown = apply(&shown, &diff(&host, &shown));
-            assert_eq!(shown.spec, own);
-        }
-    }
-
-    #[test]
-    fn hosts_resource_never_passes_for_the_tenants() {
-        let with = |capacity| {
-            let endpoint = Endpoint { address: "syncer.example".into(), port: 1 };
-            let status = json!({"capacity": capacity});
-            virtual_node(&config(), &endpoint, &object(json!({"status": status})), true, Timestamp::UNIX_EPOCH)
-        };
-        let mut shown = with(json!({"cpu": "1"}));
-        shown.status["capacity"]["example.com/own"] = "2".into();
-        for wanted in [with(json!({"cpu": "1", "example.com/gpu": "1"})), with(json!({"cpu": "1000m"}))] {
-            for step in [diff, status_diff, diff] {
-                shown = apply(&shown, &step(&wanted, &shown));
-                assert_eq!(rules::own_resources(&shown).map(|(name, _)| name).collect::<Vec<_>>(), ["example.com/own"]);
-            }
-            assert!(diff(&wanted, &shown).is_empty() && status_diff(&wanted, &shown).is_empty());
-        }
-        assert_eq!(shown.status["capacity"], json!({"cpu": "1000m", "example.com/own": "2"}));
-    }
-}
+mod tests;

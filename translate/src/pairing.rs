@@ -1,8 +1,10 @@
-//! Whether a syncer may start: is this the virtual cluster, the name and the host namespace that belong together?
+//! Whether a syncer may start: is this the virtual cluster, the name and the host namespace that
+//! belong together?
 //!
-//! With any one of them wrong, every object on one side looks as if it had been deleted on the other. So each side
-//! has a record of the pairing, and both records are part of the stored format. The tenant can delete or forge its
-//! side's. That can keep its own syncer from starting, but never gets it another tenant's host objects.
+//! With any one of them wrong, every object on one side looks as if it had been deleted on the
+//! other. So each side has a record of the pairing, and both records are part of the stored format.
+//! The tenant can delete or forge its side's. That can keep its own syncer from starting, but never
+//! gets it another tenant's host objects.
 
 use serde_json::{Value, json};
 
@@ -18,7 +20,8 @@ const ID: &str = "pairing";
 pub struct HostRecord {
     /// The UID of the virtual cluster's `kube-system` namespace.
     pub cluster_uid: String,
-    /// A random value that both records hold. It tells two hosts apart. A record may lack it, as it does during a [`RollCall`].
+    /// A random value that both records hold. It tells two hosts apart. A record may lack it, as it
+    /// does during a [`RollCall`].
     pub id: Option<String>,
 }
 
@@ -31,7 +34,10 @@ impl HostRecord {
     /// Reads the ConfigMap.
     pub fn read(config_map: &Object) -> Self {
         let data = config_map.field(ConfigData::data);
-        Self { cluster_uid: data[CLUSTER_UID].text().into(), id: data[ID].as_str().map(str::to_owned) }
+        Self {
+            cluster_uid: data[CLUSTER_UID].text().into(),
+            id: data[ID].as_str().map(str::to_owned),
+        }
     }
 
     /// The ConfigMap, which also serves as a merge patch.
@@ -40,8 +46,9 @@ impl HostRecord {
     }
 }
 
-/// How a command finds out whether any syncer runs: it takes the id out of the host's record, and waits for it to return.
-/// Every replica puts it back, leader or not. That needs no Lease, no clock and no write while nobody asks.
+/// How a command finds out whether any syncer runs: it takes the id out of the host's record, and
+/// waits for it to return. Every replica puts it back, leader or not. That needs no Lease, no clock
+/// and no write while nobody asks.
 pub struct RollCall {
     /// Empty if the record has none.
     id: String,
@@ -50,13 +57,19 @@ pub struct RollCall {
 impl RollCall {
     /// A call on this ConfigMap. It takes over one that was cut off.
     pub fn new(config_map: &Object) -> Self {
-        let id = HostRecord::read(config_map).id.or_else(|| Some(Self::open_in(config_map)?.id));
-        Self { id: id.unwrap_or_default() }
+        let id = HostRecord::read(config_map)
+            .id
+            .or_else(|| Some(Self::open_in(config_map)?.id));
+        Self {
+            id: id.unwrap_or_default(),
+        }
     }
 
     /// The call that waits for an answer. The ConfigMap's metadata is enough.
     pub fn open_in(config_map: &Object) -> Option<Self> {
-        Some(Self { id: config_map.metadata.annotation(marks::ROLL_CALL)?.into() })
+        Some(Self {
+            id: config_map.metadata.annotation(marks::ROLL_CALL)?.into(),
+        })
     }
 
     /// The merge patch that opens it.
@@ -76,7 +89,8 @@ impl RollCall {
     }
 }
 
-/// The virtual cluster's record. It is a Lease, which every release's ClusterRole may write, and it never expires.
+/// The virtual cluster's record. It is a Lease, which every release's ClusterRole may write, and it
+/// never expires.
 #[derive(Clone, Debug, PartialEq)]
 pub struct VirtualRecord {
     /// The virtual cluster's name.
@@ -95,7 +109,11 @@ impl VirtualRecord {
 
     /// The record of a pairing with this configuration.
     pub fn new(config: &Config, id: &str) -> Self {
-        Self { name: config.cluster.to_string(), host_namespace: config.host_namespace.clone(), id: id.into() }
+        Self {
+            name: config.cluster.to_string(),
+            host_namespace: config.host_namespace.clone(),
+            id: id.into(),
+        }
     }
 
     /// Reads the Lease. One that has lost a part records nothing.
@@ -110,13 +128,13 @@ impl VirtualRecord {
 
     /// The Lease, which also serves as a merge patch.
     pub fn object(&self) -> Value {
-        let annotations =
-            json!({marks::CLUSTER: self.name, marks::HOST_NAMESPACE: self.host_namespace, marks::PAIRING: self.id});
+        let annotations = json!({marks::CLUSTER: self.name, marks::HOST_NAMESPACE: self.host_namespace, marks::PAIRING: self.id});
         json!({"metadata": {"name": Self::key().name(), "annotations": annotations}})
     }
 }
 
-/// What the host namespace holds under this name. Where the host's record is missing, this is used instead.
+/// What the host namespace holds under this name. Where the host's record is missing, this is used
+/// instead.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Copies {
     /// Nothing.
@@ -143,7 +161,8 @@ pub struct Findings {
     pub host_record: Option<HostRecord>,
     /// What else the host has. It is read only if a record is missing.
     pub copies: Copies,
-    /// A few of the virtual cluster's started pods and bound claims, such as `pod shop/web`. Likewise.
+    /// A few of the virtual cluster's started pods and bound claims, such as `pod shop/web`.
+    /// Likewise.
     pub workloads: Vec<String>,
     /// Whether pods have started, and none of the host's is a copy of one. Likewise.
     pub pods_run_elsewhere: bool,
@@ -200,7 +219,10 @@ impl Findings {
     pub fn judge(&self, config: &Config, consent: &Consent) -> Result<Verdict, Mismatch> {
         if self.is_host {
             let difference = "the virtual kubeconfig leads to the host cluster itself".into();
-            return Err(Mismatch { difference, advice: "check --virtual-kubeconfig and --host-kubeconfig".into() });
+            return Err(Mismatch {
+                difference,
+                advice: "check --virtual-kubeconfig and --host-kubeconfig".into(),
+            });
         }
         let code = self.code(config);
         let refuse_unless_asked = |difference: String, check: &str| {
@@ -209,14 +231,24 @@ impl Findings {
                  elsewhere are then deleted, and claims wait for their data"
             );
             let is_asked = consent.new_pairing.as_ref() == Some(&code);
-            if is_asked { Ok(Verdict::New) } else { Err(Mismatch { difference, advice }) }
+            if is_asked {
+                Ok(Verdict::New)
+            } else {
+                Err(Mismatch { difference, advice })
+            }
         };
-        let moved = self.moved(config).map(|(difference, check)| refuse_unless_asked(difference, check)).transpose()?;
+        let moved = self
+            .moved(config)
+            .map(|(difference, check)| refuse_unless_asked(difference, check))
+            .transpose()?;
         if let Some(recorded) = self.other_cluster() {
             let is_accepted = consent.restored_cluster.as_ref() == Some(&self.cluster_uid);
             // The flag may be left over from a restore that was for another host.
-            let is_other_host =
-                self.host_record.is_some() && self.virtual_record.as_ref().is_some_and(|it| !self.is_host_of(it));
+            let is_other_host = self.host_record.is_some()
+                && self
+                    .virtual_record
+                    .as_ref()
+                    .is_some_and(|it| !self.is_host_of(it));
             if !is_accepted {
                 return Err(Mismatch::other_cluster(recorded, &self.cluster_uid));
             } else if is_other_host {
@@ -236,13 +268,18 @@ impl Findings {
             }
             (None, Some(_)) => Ok(Verdict::Same),
             // An earlier mistake or pairing may have left both behind.
-            _ if (self.host_record.is_some() || self.copies == Copies::OfThisCluster) && !self.pods_run_elsewhere => {
+            _ if (self.host_record.is_some() || self.copies == Copies::OfThisCluster)
+                && !self.pods_run_elsewhere =>
+            {
                 Ok(Verdict::Same)
             }
             _ if self.workloads.is_empty() => Ok(Verdict::First),
             _ => {
                 let workloads = self.workloads.join(", ");
-                let Tenancy { cluster, host_namespace } = &config.tenancy;
+                let Tenancy {
+                    cluster,
+                    host_namespace,
+                } = &config.tenancy;
                 let difference = format!(
                     "the virtual cluster has started pods or bound claims ({workloads}) that podsyncer did not make \
                      under the name {cluster} in the host namespace {host_namespace}"
@@ -254,23 +291,42 @@ impl Findings {
 
     /// The id that the pairing has, if it has one yet. A new pairing never takes the old host's.
     pub fn id(&self, verdict: Verdict) -> Option<&str> {
-        let inherited = self.virtual_record.as_ref().filter(|_| verdict == Verdict::Same).map(|record| &*record.id);
-        self.host_record.as_ref().and_then(|record| record.id.as_deref()).or(inherited)
+        let inherited = self
+            .virtual_record
+            .as_ref()
+            .filter(|_| verdict == Verdict::Same)
+            .map(|record| &*record.id);
+        self.host_record
+            .as_ref()
+            .and_then(|record| record.id.as_deref())
+            .or(inherited)
     }
 
-    /// The value for `--new-pairing`. It covers the record that it replaces, so one that is left in a configuration
-    /// file does not excuse a later mistake.
+    /// The value for `--new-pairing`. It covers the record that it replaces, so one that is left in
+    /// a configuration file does not excuse a later mistake.
     fn code(&self, config: &Config) -> String {
         let replaced = self.virtual_record.as_ref().map_or("", |record| &record.id);
-        let parts = [&self.cluster_uid, config.cluster.as_str(), &config.host_namespace, replaced];
+        let parts = [
+            &self.cluster_uid,
+            config.cluster.as_str(),
+            &config.host_namespace,
+            replaced,
+        ];
         // With a letter in front, YAML never reads it as a number.
         format!("p{}", digest::stable(&parts, 5))
     }
 
     /// How the name or the host namespace differs from the virtual record, and the flag to check.
     fn moved(&self, config: &Config) -> Option<(String, &'static str)> {
-        let VirtualRecord { name, host_namespace, .. } = self.virtual_record.as_ref()?;
-        let check = match (*name == config.cluster.as_str(), *host_namespace == config.host_namespace) {
+        let VirtualRecord {
+            name,
+            host_namespace,
+            ..
+        } = self.virtual_record.as_ref()?;
+        let check = match (
+            *name == config.cluster.as_str(),
+            *host_namespace == config.host_namespace,
+        ) {
             (true, true) => return None,
             (false, true) => "--name",
             (true, false) => "--host-namespace",
@@ -287,7 +343,9 @@ impl Findings {
     /// The virtual cluster that the host's objects belong to, if it is another.
     fn other_cluster(&self) -> Option<&str> {
         match &self.host_record {
-            Some(record) => Some(&*record.cluster_uid).filter(|recorded| *recorded != self.cluster_uid),
+            Some(record) => {
+                Some(&*record.cluster_uid).filter(|recorded| *recorded != self.cluster_uid)
+            }
             None => (self.copies == Copies::OfAnotherCluster).then_some("whose record was deleted"),
         }
     }

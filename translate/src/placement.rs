@@ -1,8 +1,8 @@
-//! Applies what the tenant wrote on its Nodes, by naming nodes in the host pod's affinity. The host's scheduler still
-//! chooses, and the operator's own placement is added afterwards.
+//! Applies what the tenant wrote on its Nodes, by naming nodes in the host pod's affinity. The
+//! host's scheduler still chooses, and the operator's own placement is added afterwards.
 //!
-//! A pod's affinity can't change. So a host pod records the placement that it was given, and one that is not scheduled yet
-//! is made again when that is out of date.
+//! A pod's affinity can't change. So a host pod records the placement that it was given, and one
+//! that is not scheduled yet is made again when that is out of date.
 
 mod feature;
 pub mod resources;
@@ -17,7 +17,8 @@ pub use self::feature::Placing;
 use self::resources::Grant;
 use self::terms::{Rewriter, name_requirement};
 use crate::fields::{
-    Affinity, Container, Json, NodeAffinity, NodeTerm, PodSpec, PodStatus, Preference, Resources, names,
+    Affinity, Container, Json, NodeAffinity, NodeTerm, PodSpec, PodStatus, Preference, Resources,
+    names,
 };
 use crate::node::rules::Rules;
 use crate::pod::facts::each_container;
@@ -68,24 +69,38 @@ impl Placement {
     pub fn of(config: &Config, nodes: Nodes, pod: &Object, grant: Option<Grant>) -> Option<Self> {
         let own_selector = &pod.spec[PodSpec::nodeSelector];
         let own_affinity = &pod.spec[PodSpec::affinity][Affinity::nodeAffinity];
-        if nodes.rules.is_empty() && (!nodes.are_assumed || (own_selector.is_blank() && own_affinity.is_blank())) {
+        if nodes.rules.is_empty()
+            && (!nodes.are_assumed || (own_selector.is_blank() && own_affinity.is_blank()))
+        {
             return None;
         }
         let rewriter = Rewriter { config, nodes };
         if rewriter.size(pod) > LARGEST {
-            return Some(Self { is_too_large: true, ..Self::default() });
+            return Some(Self {
+                is_too_large: true,
+                ..Self::default()
+            });
         }
         let mut excluded = Vec::new();
         let mut obstacles = BTreeMap::<String, usize>::new();
-        for (node, obstacle) in nodes.rules.iter().filter_map(|node| Some((node, node.obstacle(pod)?))) {
+        for (node, obstacle) in nodes
+            .rules
+            .iter()
+            .filter_map(|node| Some((node, node.obstacle(pod)?)))
+        {
             excluded.push(node.name.clone());
             *obstacles.entry(obstacle).or_default() += 1;
         }
         let (selector, mut terms) = rewriter.required(pod);
         for term in &mut terms {
-            let open: Vec<_> = excluded.iter().filter(|name| terms::admits(term, name)).collect();
+            let open: Vec<_> = excluded
+                .iter()
+                .filter(|name| terms::admits(term, name))
+                .collect();
             for name in open {
-                term[NodeTerm::matchFields].list().push(name_requirement("NotIn", name));
+                term[NodeTerm::matchFields]
+                    .list()
+                    .push(name_requirement("NotIn", name));
             }
         }
         if let Some(grant) = &grant {
@@ -98,19 +113,36 @@ impl Placement {
         }
 
         let mut affinity = json!({});
-        // A term with no requirement is one that every node meets, but the host would take it to match none.
+        // A term with no requirement is one that every node meets, but the host would take it to
+        // match none.
         if !terms.iter().any(Json::is_blank) {
             affinity[NodeAffinity::terms] = terms.into();
         }
-        affinity.set(NodeAffinity::preferred, preferences(&rewriter, pod, own_affinity));
-        if crate::json::same(&affinity, own_affinity) && crate::json::same(&selector, own_selector) {
+        affinity.set(
+            NodeAffinity::preferred,
+            preferences(&rewriter, pod, own_affinity),
+        );
+        if crate::json::same(&affinity, own_affinity) && crate::json::same(&selector, own_selector)
+        {
             return None;
         }
-        let note: Vec<String> =
-            obstacles.iter().map(|(obstacle, count)| format!("{count} node(s) {obstacle}")).collect();
+        let note: Vec<String> = obstacles
+            .iter()
+            .map(|(obstacle, count)| format!("{count} node(s) {obstacle}"))
+            .collect();
         let digest = digest::stable(&[&selector.to_string(), &affinity.to_string()], 8);
-        let record = PlacementMark { digest, note: note.join(", "), grant };
-        Some(Self { is_too_large: false, selector, affinity, excluded, record })
+        let record = PlacementMark {
+            digest,
+            note: note.join(", "),
+            grant,
+        };
+        Some(Self {
+            is_too_large: false,
+            selector,
+            affinity,
+            excluded,
+            record,
+        })
     }
 
     /// Puts it into a new host pod.
@@ -122,29 +154,42 @@ impl Placement {
         }
         copy.spec.set(PodSpec::nodeSelector, self.selector.clone());
         copy.spec[PodSpec::affinity].set(Affinity::nodeAffinity, self.affinity.clone());
-        for name in self.record.grant.iter().flat_map(|grant| grant.resources.keys()) {
+        for name in self
+            .record
+            .grant
+            .iter()
+            .flat_map(|grant| grant.resources.keys())
+        {
             each_container(&mut copy.spec, |container| {
                 for bound in names!(Resources: requests, limits) {
-                    let amounts = container.lookup_mut(Container::resources).and_then(|it| it.lookup_mut(bound));
+                    let amounts = container
+                        .lookup_mut(Container::resources)
+                        .and_then(|it| it.lookup_mut(bound));
                     amounts.map(|amounts| amounts.remove(name));
                 }
             });
         }
-        copy.metadata.annotate(marks::PLACEMENT, json!(self.record).to_string());
+        copy.metadata
+            .annotate(marks::PLACEMENT, json!(self.record).to_string());
         Ok(())
     }
 
-    /// Adds its terms to those that an operator's patch has put in their place. Without them the pod could land on a Node
-    /// that evicts it, and so could each replacement.
+    /// Adds its terms to those that an operator's patch has put in their place. Without them the
+    /// pod could land on a Node that evicts it, and so could each replacement.
     fn reassert(&self, host: &mut Object) {
         let own = self.affinity[NodeAffinity::terms].items();
-        let patched = host.spec[PodSpec::affinity][Affinity::nodeAffinity][NodeAffinity::terms].items();
+        let patched =
+            host.spec[PodSpec::affinity][Affinity::nodeAffinity][NodeAffinity::terms].items();
         if !own.is_empty() && patched != own {
             let terms: Vec<Value> = match patched {
                 [] => own.to_vec(),
-                patched => patched.iter().flat_map(|term| terms::both(term, own)).collect(),
+                patched => patched
+                    .iter()
+                    .flat_map(|term| terms::both(term, own))
+                    .collect(),
             };
-            host.spec[PodSpec::affinity][Affinity::nodeAffinity][NodeAffinity::terms] = terms.into();
+            host.spec[PodSpec::affinity][Affinity::nodeAffinity][NodeAffinity::terms] =
+                terms.into();
         }
     }
 }
@@ -152,12 +197,25 @@ impl Placement {
 fn preferences(rewriter: &Rewriter, pod: &Object, own: &Value) -> Vec<Value> {
     let mut all = Vec::new();
     for preference in own[NodeAffinity::preferred].items() {
-        let terms = rewriter.term(&preference[Preference::preference]).into_iter().filter(|term| !term.is_blank());
-        all.extend(terms.map(|term| json!({"weight": preference[Preference::weight], "preference": term})));
+        let terms = rewriter
+            .term(&preference[Preference::preference])
+            .into_iter()
+            .filter(|term| !term.is_blank());
+        all.extend(
+            terms.map(|term| json!({"weight": preference[Preference::weight], "preference": term})),
+        );
     }
-    let discouraged = rewriter.nodes.rules.iter().filter(|node| node.discourages(pod));
-    let others: Value = discouraged.map(|node| name_requirement("NotIn", &node.name)).collect();
-    all.extend((!others.is_blank()).then(|| json!({"weight": 100, "preference": {"matchFields": others}})));
+    let discouraged = rewriter
+        .nodes
+        .rules
+        .iter()
+        .filter(|node| node.discourages(pod));
+    let others: Value = discouraged
+        .map(|node| name_requirement("NotIn", &node.name))
+        .collect();
+    all.extend(
+        (!others.is_blank()).then(|| json!({"weight": 100, "preference": {"matchFields": others}})),
+    );
     all
 }
 
@@ -166,20 +224,27 @@ pub fn is_open(host: &Object) -> bool {
     host.status[PodStatus::startTime].is_null()
 }
 
-/// Whether a host pod that [is open](is_open) must be made again, given the placement that it would get now.
+/// Whether a host pod that [is open](is_open) must be made again, given the placement that it would
+/// get now.
 pub fn is_outdated(host: &Object, wanted: Option<&Placement>) -> bool {
-    let has_changed = PlacementMark::of(&host.metadata).as_ref() != wanted.map(|wanted| &wanted.record);
+    let has_changed =
+        PlacementMark::of(&host.metadata).as_ref() != wanted.map(|wanted| &wanted.record);
     match host.spec[PodSpec::nodeName].text() {
         "" => has_changed,
         // The pod and the change to its Node came by different watches, and the pod won.
-        node => has_changed && wanted.is_some_and(|wanted| wanted.excluded.iter().any(|name| name == node)),
+        node => {
+            has_changed
+                && wanted.is_some_and(|wanted| wanted.excluded.iter().any(|name| name == node))
+        }
     }
 }
 
 /// The host scheduler's message for a pod that fits nowhere, with the reasons that it can't know.
 pub(crate) fn explain(host: &Meta, message: &str) -> String {
     match PlacementMark::of(host).filter(|record| !record.note.is_empty()) {
-        Some(PlacementMark { note, .. }) => format!("{message} Of those that didn't match the node affinity, {note}."),
+        Some(PlacementMark { note, .. }) => {
+            format!("{message} Of those that didn't match the node affinity, {note}.")
+        }
         None => message.into(),
     }
 }

@@ -1,7 +1,7 @@
 //! Pods: what goes to the host, what comes back, and what happens next.
 //!
-//! Debugging, placement, volume sync, waiting, sleep and checkpoints are folders beside this one. Each takes part
-//! through [`Feature`], and nothing here uses any of them.
+//! Debugging, placement, volume sync, waiting, sleep and checkpoints are folders beside this one.
+//! Each takes part through [`Feature`], and nothing here uses any of them.
 
 pub(crate) mod budget;
 pub(crate) mod create;
@@ -32,8 +32,8 @@ pub use self::create::patched::overridden;
 pub use self::create::{amended, devices, host_pod, warnings};
 pub use self::eviction::eviction_notice;
 pub use self::facts::{
-    account, awaits_copy, container, has_debug_container, image_names, is_asleep, is_finished, is_gated, is_placed,
-    is_stand_in, is_virtual_container,
+    account, awaits_copy, container, has_debug_container, image_names, is_asleep, is_finished,
+    is_gated, is_placed, is_stand_in, is_virtual_container,
 };
 pub use self::feature::{Feature, Inputs, PodView};
 pub use self::host_spec::HostSpec;
@@ -68,6 +68,14 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
 
 /// Namespaces, whose labels go on their pods' copies.
 pub const NAMESPACES: Descriptor = Descriptor {
-    extra_rules: &[Rule::in_virtual(resources::NAMESPACE, "", crate::descriptor::READ)],
-    ..Descriptor::new::<Namespace>(resources::NAMESPACE, Direction::Read, "Its labels go on its pods")
+    extra_rules: &[Rule::in_virtual(
+        resources::NAMESPACE,
+        "",
+        crate::descriptor::READ,
+    )],
+    ..Descriptor::new::<Namespace>(
+        resources::NAMESPACE,
+        Direction::Read,
+        "Its labels go on its pods",
+    )
 };

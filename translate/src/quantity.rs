@@ -4,16 +4,25 @@ use serde_json::Value;
 
 /// The value of a quantity such as `1Gi`, `500M` or `1e9`; zero if it is none.
 pub fn value(quantity: &Value) -> f64 {
-    let Some(text) = quantity.as_str() else { return quantity.as_f64().unwrap_or_default() };
+    let Some(text) = quantity.as_str() else {
+        return quantity.as_f64().unwrap_or_default();
+    };
     let number = text.trim_end_matches(char::is_alphabetic);
-    let power =
-        |prefix: &str| (1..).zip(["K", "M", "G", "T", "P", "E"]).find(|(_, it)| *it == prefix).map_or(0, |(n, _)| n);
+    let power = |prefix: &str| {
+        (1..)
+            .zip(["K", "M", "G", "T", "P", "E"])
+            .find(|(_, it)| *it == prefix)
+            .map_or(0, |(n, _)| n)
+    };
     let scale = match &text[number.len()..] {
         "n" => 1e-9,
         "u" => 1e-6,
         "m" => 0.001,
         "k" => 1000.0,
-        suffix => suffix.strip_suffix('i').map_or_else(|| 1000_f64.powi(power(suffix)), |it| 1024_f64.powi(power(it))),
+        suffix => suffix.strip_suffix('i').map_or_else(
+            || 1000_f64.powi(power(suffix)),
+            |it| 1024_f64.powi(power(it)),
+        ),
     };
     number.parse::<f64>().unwrap_or_default() * scale
 }
@@ -21,11 +30,18 @@ pub fn value(quantity: &Value) -> f64 {
 /// Whether a text is a quantity above zero.
 pub(crate) fn is_positive(text: &str) -> bool {
     let suffix = &text[text.trim_end_matches(char::is_alphabetic).len()..];
-    " m k M G T P E Ki Mi Gi Ti Pi Ei".split(' ').any(|known| known == suffix) && value(&text.into()) > 0.0
+    " m k M G T P E Ki Mi Gi Ti Pi Ei"
+        .split(' ')
+        .any(|known| known == suffix)
+        && value(&text.into()) > 0.0
 }
 
 /// A quantity in whole units of this size, such as `1e-9` for nanocores.
-#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the cast saturates")]
+#[expect(
+    clippy::cast_possible_truncation,
+    clippy::cast_sign_loss,
+    reason = "the cast saturates"
+)]
 pub(crate) fn count(quantity: &Value, unit: f64) -> u64 {
     (value(quantity) / unit).round() as u64
 }
@@ -49,5 +65,9 @@ fn sizes_are_ordered_across_units() {
         "1E",
         "1Ei",
     ];
-    assert!(sizes.map(|size| value(&size.into())).is_sorted_by(|a, b| a < b));
+    assert!(
+        sizes
+            .map(|size| value(&size.into()))
+            .is_sorted_by(|a, b| a < b)
+    );
 }

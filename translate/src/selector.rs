@@ -1,4 +1,5 @@
-//! Label selectors. All of a tenant's namespaces share one on the host, so each selector gains a scope.
+//! Label selectors. All of a tenant's namespaces share one on the host, so each selector gains a
+//! scope.
 
 use serde_json::{Value, json};
 
@@ -15,7 +16,12 @@ pub(crate) fn holds(requirement: &Value, labels: &Strings) -> bool {
     let found = labels.get(requirement[Requirement::key].text());
     let values = &requirement[Requirement::values];
     let is_listed = found.is_some_and(|found| values.elements().any(|value| value == found));
-    let numbers = || found?.parse::<i64>().ok().zip(values[0].text().parse::<i64>().ok());
+    let numbers = || {
+        found?
+            .parse::<i64>()
+            .ok()
+            .zip(values[0].text().parse::<i64>().ok())
+    };
     match requirement[Requirement::operator].text() {
         "In" => is_listed,
         "NotIn" => !is_listed,
@@ -36,26 +42,47 @@ pub fn parse(text: &str) -> Result<Value, String> {
     };
     let parts = text.split(is_separator).filter(|_| !text.trim().is_empty());
     let invalid = |part: &str| format!("{:?} is not a requirement of a selector", part.trim());
-    let expressions: Result<Value, _> =
-        parts.map(|part| parse_requirement(part.trim()).ok_or_else(|| invalid(part))).collect();
+    let expressions: Result<Value, _> = parts
+        .map(|part| parse_requirement(part.trim()).ok_or_else(|| invalid(part)))
+        .collect();
     Ok(json!({"matchExpressions": expressions?}))
 }
 
 fn parse_requirement(text: &str) -> Option<Value> {
     let is_in_word = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
-    let (is_negated, text) = text.strip_prefix('!').map_or((false, text), |rest| (true, rest.trim_start()));
+    let (is_negated, text) = text
+        .strip_prefix('!')
+        .map_or((false, text), |rest| (true, rest.trim_start()));
     let (key, rest) = text.split_at(text.find(|c| !is_in_word(c)).unwrap_or(text.len()));
     let rest = rest.trim_start();
-    let operators =
-        [("==", "In"), ("=", "In"), ("!=", "NotIn"), (">", "Gt"), ("<", "Lt"), ("in", "In"), ("notin", "NotIn")];
-    let (operator, values) = match operators.into_iter().find(|(written, _)| rest.starts_with(written)) {
-        _ if rest.is_empty() => (if is_negated { "DoesNotExist" } else { "Exists" }, Vec::new()),
+    let operators = [
+        ("==", "In"),
+        ("=", "In"),
+        ("!=", "NotIn"),
+        (">", "Gt"),
+        ("<", "Lt"),
+        ("in", "In"),
+        ("notin", "NotIn"),
+    ];
+    let (operator, values) = match operators
+        .into_iter()
+        .find(|(written, _)| rest.starts_with(written))
+    {
+        _ if rest.is_empty() => (
+            if is_negated { "DoesNotExist" } else { "Exists" },
+            Vec::new(),
+        ),
         _ if is_negated => return None,
         Some((written @ ("in" | "notin"), operator)) => {
-            let list = rest[written.len()..].trim_start().strip_prefix('(')?.strip_suffix(')')?;
+            let list = rest[written.len()..]
+                .trim_start()
+                .strip_prefix('(')?
+                .strip_suffix(')')?;
             (operator, list.split(',').map(str::trim).collect())
         }
-        found => found.map(|(written, operator)| (operator, vec![rest[written.len()..].trim_start()]))?,
+        found => {
+            found.map(|(written, operator)| (operator, vec![rest[written.len()..].trim_start()]))?
+        }
     };
     let is_sound = !key.is_empty() && values.iter().all(|value| value.chars().all(is_in_word));
     is_sound.then(|| requirement(key, operator, &values))
@@ -63,7 +90,9 @@ fn parse_requirement(text: &str) -> Option<Value> {
 
 /// A selector's conditions, all as expressions.
 pub(crate) fn requirements(selector: &Value) -> impl Iterator<Item = Value> {
-    let labels = selector[Selector::matchLabels].entries().map(|(key, value)| requirement(key, "In", &[value.text()]));
+    let labels = selector[Selector::matchLabels]
+        .entries()
+        .map(|(key, value)| requirement(key, "In", &[value.text()]));
     labels.chain(selector[Selector::matchExpressions].elements().cloned())
 }
 
@@ -71,11 +100,16 @@ pub(crate) fn requirement(key: &str, operator: &str, values: &[impl AsRef<str>])
     json!({"key": key, "operator": operator, "values": values.iter().map(AsRef::as_ref).collect::<Vec<_>>()})
 }
 
-/// Narrows a selector to this cluster's pods that also meet `more`. One that matches nothing stays so.
+/// Narrows a selector to this cluster's pods that also meet `more`. One that matches nothing stays
+/// so.
 pub(crate) fn scope(config: &Config, selector: &mut Value, more: impl IntoIterator<Item = Value>) {
     if !selector.is_null() {
         let expressions = selector[Selector::matchExpressions].list();
-        expressions.push(requirement(marks::CLUSTER, "In", &[config.cluster.as_str()]));
+        expressions.push(requirement(
+            marks::CLUSTER,
+            "In",
+            &[config.cluster.as_str()],
+        ));
         expressions.extend(more);
     }
 }
@@ -87,7 +121,10 @@ pub(crate) fn in_namespaces(namespaces: &[impl AsRef<str>]) -> Value {
 
 #[test]
 fn every_form_of_a_query_selects_as_in_kubernetes() {
-    let labels = Strings::from([("app".into(), "web".into()), ("example.com/rank".into(), "3".into())]);
+    let labels = Strings::from([
+        ("app".into(), "web".into()),
+        ("example.com/rank".into(), "3".into()),
+    ]);
     let selects = |text| matches(&parse(text).unwrap(), &labels);
     for text in [
         "",
@@ -102,10 +139,27 @@ fn every_form_of_a_query_selects_as_in_kubernetes() {
     ] {
         assert!(selects(text), "{text}");
     }
-    for text in ["app=db", "app=", "tier", "!app", "app notin (web,db)", "app,tier", "example.com/rank<3", "app>1"] {
+    for text in [
+        "app=db",
+        "app=",
+        "tier",
+        "!app",
+        "app notin (web,db)",
+        "app,tier",
+        "example.com/rank<3",
+        "app>1",
+    ] {
         assert!(!selects(text), "{text}");
     }
-    for text in ["=web", "app in web", "app in (web", "app,,tier", "!app=web", "app=a b", "app web"] {
+    for text in [
+        "=web",
+        "app in web",
+        "app in (web",
+        "app,,tier",
+        "!app=web",
+        "app=a b",
+        "app web",
+    ] {
         assert!(parse(text).is_err(), "{text}");
     }
 }

@@ -1,7 +1,8 @@
-//! Services. The host allocates addresses and node ports, and the virtual Service is made to show them.
+//! Services. The host allocates addresses and node ports, and the virtual Service is made to show
+//! them.
 //!
-//! The host Services for `default/kubernetes` and `kube-system/kube-dns` are never deleted, since their addresses are
-//! written into pods.
+//! The host Services for `default/kubernetes` and `kube-system/kube-dns` are never deleted, since
+//! their addresses are written into pods.
 
 pub mod addresses;
 pub mod endpoints;
@@ -62,7 +63,9 @@ pub enum Reserved {
 impl Reserved {
     /// Which one this is, if either.
     pub fn of(key: &Key) -> Option<Self> {
-        [Self::Api, Self::Dns].into_iter().find(|reserved| reserved.parts() == (key.namespace(), key.name()))
+        [Self::Api, Self::Dns]
+            .into_iter()
+            .find(|reserved| reserved.parts() == (key.namespace(), key.name()))
     }
 
     /// Its name in the virtual cluster.
@@ -78,20 +81,24 @@ impl Reserved {
         }
     }
 
-    /// The host Service. Only DNS is the tenant's to define, and only while its Service has an address.
+    /// The host Service. Only DNS is the tenant's to define, and only while its Service has an
+    /// address.
     pub fn host_service(self, config: &Config, original: Option<&Object>) -> Object {
         let original = original.filter(|original| has_address(&original.spec));
         if let (Self::Dns, Some(original)) = (self, original) {
             return host_service(config, original);
         }
-        let port =
-            |name, port: u16, protocol| json!({"name": name, "port": port, "targetPort": port, "protocol": protocol});
+        let port = |name, port: u16, protocol| json!({"name": name, "port": port, "targetPort": port, "protocol": protocol});
         let ports = match self {
             Self::Api => json!([port("https", 443, "TCP")]),
             Self::Dns => json!([port("dns", 53, "UDP"), port("dns-tcp", 53, "TCP")]),
         };
         let (namespace, name) = self.parts();
-        let meta = Meta { namespace: namespace.into(), name: name.into(), ..Meta::default() };
+        let meta = Meta {
+            namespace: namespace.into(),
+            name: name.into(),
+            ..Meta::default()
+        };
         let mut spec = json!({
             "type": "ClusterIP", "ports": ports,
             "sessionAffinity": "None", "internalTrafficPolicy": "Cluster", "ipFamilyPolicy": "SingleStack",
@@ -101,31 +108,45 @@ impl Reserved {
             spec[ServiceSpec::ports][0][Port::targetPort] = pods.port.into();
         }
         // If the host's Service is deleted, this asks for the address that running pods have.
-        spec.set(ServiceSpec::clusterIP, original.map(|original| original.spec[ServiceSpec::clusterIP].clone()));
+        spec.set(
+            ServiceSpec::clusterIP,
+            original.map(|original| original.spec[ServiceSpec::clusterIP].clone()),
+        );
         Object::new(metadata::copy(config, resources::SERVICE, &meta), spec)
     }
 }
 
-/// The host's copy. It asks for the virtual Service's address and node ports, which spares a repair.
+/// The host's copy. It asks for the virtual Service's address and node ports, which spares a
+/// repair.
 pub fn host_service(config: &Config, original: &Object) -> Object {
     let mut spec = original.spec.clone();
     if !spec[ServiceSpec::selector].is_blank() {
         *spec[ServiceSpec::selector].entry(marks::CLUSTER) = config.cluster.as_str().into();
-        *spec[ServiceSpec::selector].entry(marks::NAMESPACE) = original.metadata.namespace.as_str().into();
+        *spec[ServiceSpec::selector].entry(marks::NAMESPACE) =
+            original.metadata.namespace.as_str().into();
     }
-    for field in EXTERNAL_ADDRESSES.iter().filter(|_| !config.allow_external_ips) {
+    for field in EXTERNAL_ADDRESSES
+        .iter()
+        .filter(|_| !config.allow_external_ips)
+    {
         spec.remove(field);
     }
     if !endpoints::is_exposed(&spec) {
         // It may have been defaulted for the addresses that were just removed.
         spec.remove(ServiceSpec::externalTrafficPolicy);
     }
-    Object::new(metadata::copy(config, resources::SERVICE, &original.metadata), spec)
+    Object::new(
+        metadata::copy(config, resources::SERVICE, &original.metadata),
+        spec,
+    )
 }
 
 /// A copy that a refusal has left behind, without what the operator has since forbidden.
 pub fn permitted(config: &Config, mut copy: Object) -> Object {
-    for field in EXTERNAL_ADDRESSES.iter().filter(|_| !config.allow_external_ips) {
+    for field in EXTERNAL_ADDRESSES
+        .iter()
+        .filter(|_| !config.allow_external_ips)
+    {
         copy.spec.remove(field);
     }
     metadata::without_denied(config, copy)
@@ -134,8 +155,16 @@ pub fn permitted(config: &Config, mut copy: Object) -> Object {
 /// What was left out of the host's copy, which works without it.
 pub fn omissions(config: &Config, original: &Object) -> impl Iterator<Item = Refusal> {
     let is_dropped = |field: &&str| !config.allow_external_ips && !original.spec[field].is_blank();
-    let refusal = |field| Refusal::policy(format!("spec.{field} has no effect: the operator does not allow it"));
-    EXTERNAL_ADDRESSES.into_iter().filter(is_dropped).map(refusal).chain(metadata::omission(config, &original.metadata))
+    let refusal = |field| {
+        Refusal::policy(format!(
+            "spec.{field} has no effect: the operator does not allow it"
+        ))
+    };
+    EXTERNAL_ADDRESSES
+        .into_iter()
+        .filter(is_dropped)
+        .map(refusal)
+        .chain(metadata::omission(config, &original.metadata))
 }
 
 /// Whether a Service is only another name for something.
@@ -148,15 +177,31 @@ pub fn has_address(spec: &Value) -> bool {
     !is_external_name(spec) && spec[ServiceSpec::clusterIP] != "None"
 }
 
-fn needs_replacing(Update { wanted, found, relation, .. }: &Update) -> bool {
-    let class = |spec: &Value| (is_external_name(spec), spec[ServiceSpec::clusterIP] == "None");
-    // A host's webhook may give a load balancer its class only when it is created. So a new one does not take over a
-    // reservation or an earlier Service's copy, unless pods depend on that one's address.
-    let has_other_class = wanted.spec[ServiceSpec::loadBalancerClass] != found.spec[ServiceSpec::loadBalancerClass];
+fn needs_replacing(
+    Update {
+        wanted,
+        found,
+        relation,
+        ..
+    }: &Update,
+) -> bool {
+    let class = |spec: &Value| {
+        (
+            is_external_name(spec),
+            spec[ServiceSpec::clusterIP] == "None",
+        )
+    };
+    // A host's webhook may give a load balancer its class only when it is created. So a new one
+    // does not take over a reservation or an earlier Service's copy, unless pods depend on that
+    // one's address.
+    let has_other_class =
+        wanted.spec[ServiceSpec::loadBalancerClass] != found.spec[ServiceSpec::loadBalancerClass];
     let is_new_balancer = is_balanced(&wanted.spec)
         && (!is_balanced(&found.spec) || has_other_class)
         && (*relation == marks::Relation::Predecessor || webhook::is_reservation(&found.metadata))
-        && marks::recorded_key(&wanted.metadata).and_then(|key| Reserved::of(&key)).is_none();
+        && marks::recorded_key(&wanted.metadata)
+            .and_then(|key| Reserved::of(&key))
+            .is_none();
     class(&wanted.spec) != class(&found.spec) || is_new_balancer
 }
 
@@ -166,20 +211,26 @@ fn is_balanced(spec: &Value) -> bool {
 
 /// Keeps the class that the host gave a load balancer which named none. It can't be changed.
 pub fn keep_class(mut wanted: Object, found: Option<&Object>) -> Object {
-    if let Some(found) =
-        found.filter(|_| is_balanced(&wanted.spec) && wanted.spec[ServiceSpec::loadBalancerClass].is_null())
-    {
-        wanted.spec.set(ServiceSpec::loadBalancerClass, found.spec[ServiceSpec::loadBalancerClass].clone());
+    if let Some(found) = found.filter(|_| {
+        is_balanced(&wanted.spec) && wanted.spec[ServiceSpec::loadBalancerClass].is_null()
+    }) {
+        wanted.spec.set(
+            ServiceSpec::loadBalancerClass,
+            found.spec[ServiceSpec::loadBalancerClass].clone(),
+        );
     }
     wanted
 }
 
-/// A host Service that lost its selector would keep its last endpoints, which the tenant could not remove. Replacing
-/// it would lose its load balancer. So it gets a selector that no pod matches.
+/// A host Service that lost its selector would keep its last endpoints, which the tenant could not
+/// remove. Replacing it would lose its load balancer. So it gets a selector that no pod matches.
 /// <https://github.com/kubernetes/kubernetes/issues/118376>
 pub fn keep_selecting(mut wanted: Object, found: Option<&Object>) -> Object {
     let selects = |service: &Object| !service.spec[ServiceSpec::selector].is_blank();
-    if found.is_some_and(selects) && !selects(&wanted) && wanted.spec[ServiceSpec::type_] != "ExternalName" {
+    if found.is_some_and(selects)
+        && !selects(&wanted)
+        && wanted.spec[ServiceSpec::type_] != "ExternalName"
+    {
         wanted.spec[ServiceSpec::selector] = json!({marks::NO_POD: "true"});
     }
     wanted
@@ -187,13 +238,20 @@ pub fn keep_selecting(mut wanted: Object, found: Option<&Object>) -> Object {
 
 /// Whether the virtual Service shows a load balancer's address, and its copy has none.
 pub fn lacks_shown_address(original: &Object, host: &Object) -> bool {
-    host.status[ServiceStatus::ingress].is_blank() && !original.status[ServiceStatus::ingress].is_blank()
+    host.status[ServiceStatus::ingress].is_blank()
+        && !original.status[ServiceStatus::ingress].is_blank()
 }
 
 /// Whether podsyncer wrote the address that a Service shows, going by its `managedFields`.
 pub fn wrote_shown_address(service: &Value) -> bool {
-    let mut own = service["metadata"]["managedFields"].elements().filter(|entry| entry["manager"] == "podsyncer");
-    own.any(|entry| entry.pointer("/fieldsV1/f:status/f:loadBalancer/f:ingress").is_some())
+    let mut own = service["metadata"]["managedFields"]
+        .elements()
+        .filter(|entry| entry["manager"] == "podsyncer");
+    own.any(|entry| {
+        entry
+            .pointer("/fieldsV1/f:status/f:loadBalancer/f:ingress")
+            .is_some()
+    })
 }
 
 /// The merge patch that shows the host's load balancer and any refusal on the virtual Service.
@@ -215,10 +273,17 @@ pub fn status_patch(
     }
 
     let old = original.status.condition(marks::SYNCED);
-    let old = old.map(|old| (old[Condition::reason].text(), old[Condition::message].text()));
+    let old = old.map(|old| {
+        (
+            old[Condition::reason].text(),
+            old[Condition::message].text(),
+        )
+    });
     if old != refusal.map(|new| (new.reason, new.message.as_str())) {
         let all = original.status[ServiceStatus::conditions].elements();
-        let others = all.filter(|other| other[Condition::type_] != marks::SYNCED).cloned();
+        let others = all
+            .filter(|other| other[Condition::type_] != marks::SYNCED)
+            .cloned();
         let new = refusal.map(|Refusal { reason, message }| {
             let now = format!("{now:.0}");
             json!({"type": marks::SYNCED, "status": "False", "reason": reason, "message": message, "lastTransitionTime": now})
@@ -230,80 +295,4 @@ pub fn status_patch(
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::descriptor::CopyStep;
-    use crate::testing::{config, service};
-
-    fn is_replaced_by(wanted: &Object, found: &Object) -> bool {
-        matches!(DESCRIPTOR.plan(&config(), Some(wanted), Some(found)), CopyStep::Delete(_))
-    }
-
-    #[test]
-    fn selector_is_scoped_even_against_forged_marks_and_none_stays_none() {
-        let selector =
-            |selector: Value| host_service(&config(), &service(json!({"selector": selector}))).spec.remove("selector");
-        assert_eq!(
-            selector(json!({"app": "web", marks::CLUSTER: "other"})),
-            json!({"app": "web", marks::CLUSTER: "demo", marks::NAMESPACE: "shop"})
-        );
-        assert_eq!(selector(Value::Null), Value::Null);
-    }
-
-    #[test]
-    fn external_addresses_need_the_operators_leave() {
-        let original = service(json!({"externalIPs": ["192.0.2.1"]}));
-        let mut config = config();
-        assert!(host_service(&config, &original).spec["externalIPs"].is_null());
-        assert!(omissions(&config, &original).next().unwrap().message.contains("spec.externalIPs"));
-        config.allow_external_ips = true;
-        assert_eq!(host_service(&config, &original).spec["externalIPs"][0], "192.0.2.1");
-    }
-
-    #[test]
-    fn only_a_change_of_address_class_or_a_lost_selector_replaces_the_copy() {
-        let copy = |spec| host_service(&config(), &service(spec));
-        let found = DESCRIPTOR.to_create(&copy(json!({"clusterIP": "10.96.0.7"})));
-        let plan = |spec| DESCRIPTOR.plan(&config(), Some(&copy(spec)), Some(&found));
-        assert_eq!(plan(json!({"clusterIP": "10.96.0.8"})), CopyStep::Settled);
-        assert!(matches!(plan(json!({"type": "NodePort"})), CopyStep::Patch(_)));
-        assert!(matches!(plan(json!({"type": "ExternalName"})), CopyStep::Delete(_)));
-        assert!(matches!(plan(json!({"clusterIP": "None"})), CopyStep::Delete(_)));
-        let selecting = copy(json!({"selector": {"app": "web"}}));
-        let unselecting = keep_selecting(copy(json!({})), Some(&selecting));
-        assert_eq!(unselecting.spec["selector"], json!({"podsyncer.dev/no-pod": "true"}));
-        assert!(matches!(DESCRIPTOR.plan(&config(), Some(&unselecting), Some(&selecting)), CopyStep::Patch(_)));
-    }
-
-    #[test]
-    fn new_load_balancer_is_created_as_one_unless_it_is_the_dns() {
-        for (namespace, name, is_replaced) in [("shop", "web", true), ("kube-system", "kube-dns", false)] {
-            let copy = |uid: &str, kind: &str| {
-                let meta = Meta { namespace: namespace.into(), name: name.into(), uid: uid.into(), ..Meta::default() };
-                host_service(&config(), &Object::new(meta, json!({"type": kind})))
-            };
-            let replaces = |uid| is_replaced_by(&copy("new", "LoadBalancer"), &copy(uid, "NodePort"));
-            assert_eq!(["", "old", "new"].map(replaces), [is_replaced, is_replaced, false], "{name}");
-        }
-    }
-
-    #[test]
-    fn load_balancer_that_is_made_again_is_replaced_only_for_another_class() {
-        let copy = |uid: &str, class: Option<&str>| {
-            let mut original = service(json!({"type": "LoadBalancer"}));
-            original.spec.set(ServiceSpec::loadBalancerClass, class);
-            original.metadata.uid = uid.into();
-            host_service(&config(), &original)
-        };
-        let found = copy("old", Some("inner"));
-        let replaces = |class| is_replaced_by(&keep_class(copy("new", class), Some(&found)), &found);
-        assert_eq!([Some("outer"), Some("inner"), None].map(replaces), [true, false, false]);
-    }
-
-    #[test]
-    fn tenant_cannot_redirect_the_api_service_or_take_away_the_dns_address() {
-        let chosen = service(json!({"clusterIP": "10.96.0.7", "selector": {"app": "mine"}}));
-        assert!(Reserved::Api.host_service(&config(), Some(&chosen)).spec["selector"].is_null());
-        assert!(has_address(&Reserved::Dns.host_service(&config(), Some(&service(json!({"clusterIP": "None"})))).spec));
-    }
-}
+mod tests;

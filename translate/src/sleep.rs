@@ -1,8 +1,9 @@
 //! Whether a tenant is awake, and what comes next on its way to sleep or back.
 //!
-//! The state is on the control plane's StatefulSet, so that it changes in one write with the replicas. Every patch
-//! carries the version that it was decided on. Any replica and any command may therefore take any step, and whoever
-//! scales the StatefulSet up, such as Helm, has woken the tenant.
+//! The state is on the control plane's StatefulSet, so that it changes in one write with the
+//! replicas. Every patch carries the version that it was decided on. Any replica and any command
+//! may therefore take any step, and whoever scales the StatefulSet up, such as Helm, has woken the
+//! tenant.
 //!
 //! | State | Shown by | Ends when |
 //! |---|---|---|
@@ -11,8 +12,8 @@
 //! | Asleep | The annotation, and no replicas | Anyone scales it up |
 //! | Waking | The annotation says `stopped`, and there are replicas | A pod is ready |
 //!
-//! The API's Service selects a label, which the syncer gives its own pods before it stops the control plane. So no
-//! object that Helm renders changes, except for the replicas.
+//! The API's Service selects a label, which the syncer gives its own pods before it stops the
+//! control plane. So no object that Helm renders changes, except for the replicas.
 
 mod hold;
 pub(crate) mod mark;
@@ -57,7 +58,9 @@ struct SleepMark {
 }
 
 fn record(set: &Object) -> Option<SleepMark> {
-    set.metadata.annotation(marks::SLEEP).map(|json| serde_json::from_str(json).unwrap_or_default())
+    set.metadata
+        .annotation(marks::SLEEP)
+        .map(|json| serde_json::from_str(json).unwrap_or_default())
 }
 
 impl State {
@@ -87,11 +90,16 @@ impl State {
 
 /// The control plane's replicas while it is awake.
 pub fn replicas(set: &Object) -> u64 {
-    let running = set.spec[SetSpec::replicas].as_u64().filter(|count| *count > 0);
-    running.or_else(|| set.metadata.annotation(marks::REPLICAS)?.parse().ok()).unwrap_or(1)
+    let running = set.spec[SetSpec::replicas]
+        .as_u64()
+        .filter(|count| *count > 0);
+    running
+        .or_else(|| set.metadata.annotation(marks::REPLICAS)?.parse().ok())
+        .unwrap_or(1)
 }
 
-/// Whether the StatefulSet's controller has acted on its spec. Until then, a ready pod may be about to be deleted.
+/// Whether the StatefulSet's controller has acted on its spec. Until then, a ready pod may be about
+/// to be deleted.
 pub fn is_observed(set: &Object) -> bool {
     set.status[SetStatus::observedGeneration].as_i64() >= set.metadata.generation
 }
@@ -112,14 +120,27 @@ fn recording(set: &Object, record: &SleepMark) -> Value {
 /// The merge patch with which an operator puts a tenant to sleep; none if it is on its way already.
 pub fn ask_to_sleep(set: &Object, now: Timestamp) -> Option<Value> {
     let is_asked = record(set).is_some_and(|record| !record.automatic && !record.stopped);
-    (State::of(set) != State::Asleep && !is_asked)
-        .then(|| recording(set, &SleepMark { since: now, ..SleepMark::default() }))
+    (State::of(set) != State::Asleep && !is_asked).then(|| {
+        recording(
+            set,
+            &SleepMark {
+                since: now,
+                ..SleepMark::default()
+            },
+        )
+    })
 }
 
 /// The merge patch that wakes a tenant; none if it is awake or on its way.
 pub fn ask_to_wake(set: &Object, now: Timestamp) -> Option<Value> {
     if set.spec[SetSpec::replicas] == 0 {
-        let mut patch = recording(set, &SleepMark { stopped: true, ..record(set).unwrap_or_default() });
+        let mut patch = recording(
+            set,
+            &SleepMark {
+                stopped: true,
+                ..record(set).unwrap_or_default()
+            },
+        );
         patch["spec"] = json!({"replicas": replicas(set)});
         return Some(patch);
     }
@@ -130,13 +151,15 @@ fn awake(set: &Object, now: Timestamp) -> Value {
     patch(set, &json!({marks::SLEEP: null, marks::LAST_USED: now}))
 }
 
-/// The merge patch by which a field `manager` gives up what it wrote in an object, if it wrote anything. Otherwise
-/// Helm's next server-side apply of the replicas would be a conflict.
+/// The merge patch by which a field `manager` gives up what it wrote in an object, if it wrote
+/// anything. Otherwise Helm's next server-side apply of the replicas would be a conflict.
 pub fn disowning(object: &Value, manager: &str) -> Option<Value> {
     let metadata = &object["metadata"];
     let is_ours = |entry: &&Value| entry["manager"] == manager;
     let (ours, others): (Vec<_>, Vec<_>) = metadata["managedFields"].elements().partition(is_ours);
-    let owns_spec = ours.iter().any(|entry| entry["fieldsV1"].get("f:spec").is_some());
+    let owns_spec = ours
+        .iter()
+        .any(|entry| entry["fieldsV1"].get("f:spec").is_some());
     owns_spec.then(|| json!({"metadata": {"resourceVersion": metadata["resourceVersion"], "managedFields": others}}))
 }
 
@@ -149,7 +172,8 @@ pub struct SleepView<'a> {
     pub after_idle: Option<SignedDuration>,
     /// When this replica last saw the tenant in use.
     pub last_used: Option<Timestamp>,
-    /// When this replica started. It can't know of the use that an earlier one saw and had yet to record.
+    /// When this replica started. It can't know of the use that an earlier one saw and had yet to
+    /// record.
     pub started: Timestamp,
     /// Whether a request waits here for the API server.
     pub has_caller: bool,
@@ -172,7 +196,8 @@ pub enum SleepStep {
     Wait(Option<SignedDuration>),
     /// Send this patch.
     Patch(Value),
-    /// Have the syncer take the API's requests, and then send this patch, which stops the control plane.
+    /// Have the syncer take the API's requests, and then send this patch, which stops the control
+    /// plane.
     Stop(Value),
     /// Send this patch, which calls the sleep off, since a pod can't be stopped.
     GiveUp(Value),
@@ -182,9 +207,12 @@ pub enum SleepStep {
 pub fn decide(view: &SleepView) -> SleepStep {
     let set = view.set;
     let record = record(view.set).unwrap_or_default();
-    let was_in_use = |(used, idle): (Timestamp, _)| record.automatic && record.since.duration_since(used) < idle;
+    let was_in_use =
+        |(used, idle): (Timestamp, _)| record.automatic && record.since.duration_since(used) < idle;
     match State::of(set) {
-        State::Awake => view.after_idle.map_or(SleepStep::Wait(None), |after_idle| while_awake(view, after_idle)),
+        State::Awake => view.after_idle.map_or(SleepStep::Wait(None), |after_idle| {
+            while_awake(view, after_idle)
+        }),
         State::FallingAsleep if view.last_used.zip(view.after_idle).is_some_and(was_in_use) => {
             SleepStep::Patch(awake(set, view.now))
         }
@@ -193,7 +221,8 @@ pub fn decide(view: &SleepView) -> SleepStep {
             SleepStep::Patch(awake(set, view.now))
         }
         State::FallingAsleep if (view.has_pods)() => {
-            let is_stuck = view.now.duration_since(record.since) > GIVE_UP && !(view.has_stopping_pods)();
+            let is_stuck =
+                view.now.duration_since(record.since) > GIVE_UP && !(view.has_stopping_pods)();
             if is_stuck {
                 SleepStep::GiveUp(awake(set, view.now))
             } else {
@@ -201,13 +230,19 @@ pub fn decide(view: &SleepView) -> SleepStep {
             }
         }
         State::FallingAsleep => {
-            let mut patch = recording(set, &SleepMark { stopped: true, ..record });
+            let mut patch = recording(
+                set,
+                &SleepMark {
+                    stopped: true,
+                    ..record
+                },
+            );
             patch["spec"] = json!({"replicas": 0});
             SleepStep::Stop(patch)
         }
-        State::Asleep => {
-            ask_to_wake(set, view.now).filter(|_| view.has_caller).map_or(SleepStep::Wait(None), SleepStep::Patch)
-        }
+        State::Asleep => ask_to_wake(set, view.now)
+            .filter(|_| view.has_caller)
+            .map_or(SleepStep::Wait(None), SleepStep::Patch),
         State::Waking if view.is_serving => SleepStep::Patch(awake(set, view.now)),
         State::Waking => SleepStep::Wait(None),
     }
@@ -216,15 +251,29 @@ pub fn decide(view: &SleepView) -> SleepStep {
 fn while_awake(view: &SleepView, after_idle: SignedDuration) -> SleepStep {
     let set = view.set;
     let resolution = resolution(after_idle);
-    let recorded =
-        set.metadata.annotation(marks::LAST_USED).and_then(|time| time.parse().ok()).unwrap_or(Timestamp::UNIX_EPOCH);
-    if let Some(used) = view.last_used.filter(|used| used.duration_since(recorded) > resolution) {
+    let recorded = set
+        .metadata
+        .annotation(marks::LAST_USED)
+        .and_then(|time| time.parse().ok())
+        .unwrap_or(Timestamp::UNIX_EPOCH);
+    if let Some(used) = view
+        .last_used
+        .filter(|used| used.duration_since(recorded) > resolution)
+    {
         return SleepStep::Patch(patch(set, &json!({marks::LAST_USED: used})));
     }
     // Another replica may have seen a use up to the resolution after the recorded one.
-    let idle = (view.now.duration_since(recorded) - resolution).min(view.now.duration_since(view.started));
+    let idle =
+        (view.now.duration_since(recorded) - resolution).min(view.now.duration_since(view.started));
     if idle >= after_idle && view.is_serving && (view.is_held)() == Some(false) {
-        return SleepStep::Patch(recording(set, &SleepMark { since: view.now, automatic: true, stopped: false }));
+        return SleepStep::Patch(recording(
+            set,
+            &SleepMark {
+                since: view.now,
+                automatic: true,
+                stopped: false,
+            },
+        ));
     }
     SleepStep::Wait(Some(resolution.min(SignedDuration::from_secs(10))))
 }

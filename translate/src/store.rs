@@ -1,7 +1,8 @@
 //! How much the chart's etcd may hold, so that the control plane can always start again with it.
 //!
-//! At etcd's own quota, not even a pod or a namespace can be deleted, since that begins with a write. So the store counts
-//! as full before that, and [a policy](policy) then refuses the tenant's writes and lets deletions through.
+//! At etcd's own quota, not even a pod or a namespace can be deleted, since that begins with a
+//! write. So the store counts as full before that, and [a policy](policy) then refuses the tenant's
+//! writes and lets deletions through.
 
 mod decoded;
 pub mod policy;
@@ -21,7 +22,8 @@ pub const QUOTA_VARIABLE: &str = "ETCD_QUOTA_BACKEND_BYTES";
 const FIRST_BACKOFF: Duration = Duration::from_secs(5);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(160);
 
-/// etcd's quota, which the chart derives from the control plane's memory limits. Each [`Limit`] follows from it.
+/// etcd's quota, which the chart derives from the control plane's memory limits. Each [`Limit`]
+/// follows from it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Quota(u64);
 
@@ -30,8 +32,8 @@ pub struct Quota(u64);
 pub enum Limit {
     /// The size of etcd's file, without old versions and free space.
     Bytes,
-    /// The number of objects but Events, which nothing caches. The smallest takes 4 KiB in the API server, and 2 KiB in
-    /// the controller manager.
+    /// The number of objects but Events, which nothing caches. The smallest takes 4 KiB in the API
+    /// server, and 2 KiB in the controller manager.
     Objects,
     /// The [`decoded_size`] of custom resources and their definitions.
     Decoded,
@@ -62,11 +64,15 @@ impl Quota {
         format!("{}-quota-{}", set.name, self.0)
     }
 
-    /// That ConfigMap, if data of this size leaves no room for the writes with which deletions begin. An upgrade or a
-    /// restore may bring more data than the quota allows, and a burst of writes may come before the policy does.
+    /// That ConfigMap, if data of this size leaves no room for the writes with which deletions
+    /// begin. An upgrade or a restore may bring more data than the quota allows, and a burst of
+    /// writes may come before the policy does.
     pub fn extension(self, set: &Owner, size: u64) -> Option<Value> {
         let extended = size + (self.0 / 8).max(8 << 20);
-        let owner = Owner { controller: None, ..set.clone() };
+        let owner = Owner {
+            controller: None,
+            ..set.clone()
+        };
         (size > self.0 - self.step()).then(|| {
             json!({
                 "apiVersion": "v1",
@@ -102,11 +108,20 @@ pub struct Reading {
 
 impl Reading {
     /// Reads Prometheus' text format. The error is the name of a metric that is missing.
-    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "these metrics are whole numbers")]
+    #[expect(
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss,
+        reason = "these metrics are whole numbers"
+    )]
     pub fn parse(metrics: &str, is_alarmed: bool) -> Result<Self, &'static str> {
         let metric = |name: &'static str| {
-            let value = metrics.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
-            value.and_then(|value| value.parse::<f64>().ok()).map(|value| value as u64).ok_or(name)
+            let value = metrics
+                .lines()
+                .find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+            value
+                .and_then(|value| value.parse::<f64>().ok())
+                .map(|value| value as u64)
+                .ok_or(name)
         };
         Ok(Self {
             size: metric("etcd_mvcc_db_total_size_in_bytes")?,
@@ -150,18 +165,23 @@ impl Check {
             (Limit::Objects, self.cached_objects()),
             (Limit::Decoded, self.decoded.unwrap_or_default()),
         ];
-        amounts.into_iter().find(|(limit, amount)| *amount > self.quota.allows(*limit)).map(|(limit, _)| limit)
+        amounts
+            .into_iter()
+            .find(|(limit, amount)| *amount > self.quota.allows(*limit))
+            .map(|(limit, _)| limit)
     }
 
     fn cached_objects(&self) -> u64 {
         self.reading.objects.saturating_sub(self.events)
     }
 
-    /// How long deletions wait for the next check, given the check before and its own such pause. Events expire all the
-    /// time, and each check of a full store compacts it, which ends any read that is under way, such as a backup's.
+    /// How long deletions wait for the next check, given the check before and its own such pause.
+    /// Events expire all the time, and each check of a full store compacts it, which ends any read
+    /// that is under way, such as a backup's.
     pub fn backoff(&self, before: Option<(&Self, Duration)>) -> Duration {
         let is_stuck = |before: &Self| {
-            before.exceeded() == self.exceeded() && self.reading.size + self.quota.step() > before.reading.size
+            before.exceeded() == self.exceeded()
+                && self.reading.size + self.quota.step() > before.reading.size
         };
         match before {
             _ if self.exceeded().is_none() => Duration::ZERO,
@@ -175,18 +195,27 @@ impl Check {
         self.exceeded().is_none() && self.reading.most_decoded() > self.quota.allows(Limit::Decoded)
     }
 
-    /// Whether it is time for another. The margins keep a store that is just below a limit from being checked all the time.
+    /// Whether it is time for another. The margins keep a store that is just below a limit from
+    /// being checked all the time.
     pub fn is_outdated(&self, now: &Reading) -> bool {
-        let Self { quota, reading: then, .. } = *self;
+        let Self {
+            quota,
+            reading: then,
+            ..
+        } = *self;
         if now.is_alarmed || (now.needs_reclaiming(quota) && now.size > then.size + quota.step()) {
             return true;
         }
         if self.exceeded().is_some() {
             return now.deletions != then.deletions;
         }
-        let added =
-            decoded::at_most(now.written.saturating_sub(then.written), now.objects.saturating_sub(then.objects));
-        let decoded = now.most_decoded().min(self.decoded.unwrap_or(then.most_decoded()) + added);
+        let added = decoded::at_most(
+            now.written.saturating_sub(then.written),
+            now.objects.saturating_sub(then.objects),
+        );
+        let decoded = now
+            .most_decoded()
+            .min(self.decoded.unwrap_or(then.most_decoded()) + added);
         let created = (now.objects + now.deletions).saturating_sub(then.objects + then.deletions);
         let objects = now.objects.min(self.cached_objects() + created);
         objects > quota.allows(Limit::Objects) || decoded > quota.allows(Limit::Decoded) / 8 * 9

@@ -46,7 +46,8 @@ pub struct Summary {
     pub debuggers: Vec<Debugger>,
 }
 
-/// A running debug container: a line of `podsyncer pods --debugging`. Its fields are the JSON output.
+/// A running debug container: a line of `podsyncer pods --debugging`. Its fields are the JSON
+/// output.
 #[derive(Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[expect(missing_docs, reason = "the names say it")]
@@ -70,7 +71,9 @@ fn debuggers(config: &Config, key: &Key, pod: Option<&Object>, host: &Object) ->
             host_name: host.metadata.name.clone(),
             container: status.name().into(),
             image: container[Container::image].text().into(),
-            target: container[DebugContainer::targetContainerName].as_str().map(str::to_owned),
+            target: container[DebugContainer::targetContainerName]
+                .as_str()
+                .map(str::to_owned),
             started_at,
             ends_at: debug::deadline(config, pod, status.name(), started_at),
         })
@@ -89,14 +92,21 @@ pub fn of(config: &Config, key: &Key, pod: Option<&Object>, host: Option<&Object
             phase: pod.map(phase),
             host_name: config.host_name(resources::POD, key).to_string(),
             host_phase: host.map(phase),
-            node: host.or(pod).and_then(|pod| pod.spec[PodSpec::nodeName].as_str()).map(str::to_owned),
+            node: host
+                .or(pod)
+                .and_then(|pod| pod.spec[PodSpec::nodeName].as_str())
+                .map(str::to_owned),
             state: state(pod, host),
             message: pod.and_then(refusal).map(str::to_owned),
-            debuggers: host.map(|host| debuggers(config, key, pod, host)).unwrap_or_default(),
+            debuggers: host
+                .map(|host| debuggers(config, key, pod, host))
+                .unwrap_or_default(),
         }
     };
     match pod.zip(host) {
-        Some((original, copy)) if !runs(config, copy, original) => vec![line(pod, None), line(None, host)],
+        Some((original, copy)) if !runs(config, copy, original) => {
+            vec![line(pod, None), line(None, host)]
+        }
         _ => vec![line(pod, host)],
     }
 }
@@ -104,11 +114,18 @@ pub fn of(config: &Config, key: &Key, pod: Option<&Object>, host: Option<&Object
 fn state(pod: Option<&Object>, host: Option<&Object>) -> State {
     let agree = |pod: &Object, host: &Object| {
         pod.status[PodStatus::phase] == host.status[PodStatus::phase]
-            && (host.spec[PodSpec::nodeName].is_null() || pod.spec[PodSpec::nodeName] == host.spec[PodSpec::nodeName])
+            && (host.spec[PodSpec::nodeName].is_null()
+                || pod.spec[PodSpec::nodeName] == host.spec[PodSpec::nodeName])
             && ephemeral::missing(pod, host).next().is_none()
     };
     match (pod, host) {
-        _ if pod.iter().chain(&host).any(|side| side.metadata.is_deleting()) => State::Deleting,
+        _ if pod
+            .iter()
+            .chain(&host)
+            .any(|side| side.metadata.is_deleting()) =>
+        {
+            State::Deleting
+        }
         (None, _) => State::Orphan,
         (Some(pod), _) if refusal(pod).is_some() => State::Refused,
         (Some(pod), Some(host)) if agree(pod, host) => State::Synced,
@@ -119,7 +136,9 @@ fn state(pod: Option<&Object>, host: Option<&Object>) -> State {
 }
 
 fn refusal(pod: &Object) -> Option<&str> {
-    let mut conditions = ["PodScheduled", marks::SYNCED].into_iter().filter_map(|kind| pod.status.condition(kind));
+    let mut conditions = ["PodScheduled", marks::SYNCED]
+        .into_iter()
+        .filter_map(|kind| pod.status.condition(kind));
     let refused = conditions.find(|one| Refusal::REASONS.contains(&one[Condition::reason].text()));
     refused.map(|condition| condition[Condition::message].text())
 }
@@ -137,18 +156,42 @@ mod tests {
         let refused = json!({"status": {"conditions": [{"type": "PodScheduled", "reason": Refusal::POLICY}]}});
         let earlier = json!({"metadata": {"annotations": {marks::UID: "u0"}}});
         for (original, copy, states) in [
-            (Some(phase("Running")), Some(phase("Running")), &[State::Synced][..]),
-            (Some(phase("Pending")), Some(phase("Running")), &[State::Syncing]),
+            (
+                Some(phase("Running")),
+                Some(phase("Running")),
+                &[State::Synced][..],
+            ),
+            (
+                Some(phase("Pending")),
+                Some(phase("Running")),
+                &[State::Syncing],
+            ),
             (Some(phase("Running")), None, &[State::Lost]),
             (Some(phase("Failed")), None, &[State::Finished]),
             (Some(refused), None, &[State::Refused]),
-            (None, Some(json!({"metadata": {"deletionTimestamp": "now"}})), &[State::Deleting]),
-            (Some(phase("Pending")), Some(earlier), &[State::Syncing, State::Orphan]),
+            (
+                None,
+                Some(json!({"metadata": {"deletionTimestamp": "now"}})),
+                &[State::Deleting],
+            ),
+            (
+                Some(phase("Pending")),
+                Some(earlier),
+                &[State::Syncing, State::Orphan],
+            ),
         ] {
             let original = original.as_ref().map(pod);
             let copy = copy.map(|patch| host_pod(&pod(&json!({})), &patch));
-            let lines = of(&crate::testing::config(), &Key::new("shop", "web"), original.as_ref(), copy.as_ref());
-            assert_eq!(lines.iter().map(|line| line.state).collect::<Vec<_>>(), states);
+            let lines = of(
+                &crate::testing::config(),
+                &Key::new("shop", "web"),
+                original.as_ref(),
+                copy.as_ref(),
+            );
+            assert_eq!(
+                lines.iter().map(|line| line.state).collect::<Vec<_>>(),
+                states
+            );
         }
     }
 }

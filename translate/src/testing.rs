@@ -13,7 +13,10 @@ pub fn config() -> Config {
 
 /// The same, with these keys of the configuration file.
 pub fn configured(keys: Value) -> Config {
-    Config { tenancy: config().tenancy, ..serde_json::from_value(keys).unwrap() }
+    Config {
+        tenancy: config().tenancy,
+        ..serde_json::from_value(keys).unwrap()
+    }
 }
 
 pub fn surroundings() -> Inputs<'static> {
@@ -29,7 +32,10 @@ pub fn surroundings() -> Inputs<'static> {
 
 /// The virtual Service `shop/web`.
 pub fn service(spec: Value) -> Object {
-    Object { spec, ..object(json!({"metadata": {"name": "web", "namespace": "shop", "uid": "u1"}})) }
+    Object {
+        spec,
+        ..object(json!({"metadata": {"name": "web", "namespace": "shop", "uid": "u1"}}))
+    }
 }
 
 pub fn object(value: Value) -> Object {

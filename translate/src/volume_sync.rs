@@ -1,7 +1,7 @@
 //! `VolumeSync`: a pod's volume is restored from a restic repository, and backed up to it.
 //!
-//! This is the resource that tenants write. `containers` turns it into containers, which [`protocol`]
-//! talks to, and [`status`] records what they did.
+//! This is the resource that tenants write. `containers` turns it into containers, which
+//! [`protocol`] talks to, and [`status`] records what they did.
 
 mod containers;
 mod feature;
@@ -22,7 +22,8 @@ use crate::descriptor::{self, Descriptor, Rule};
 use crate::fields::{Json, PodSpec, SyncSpec};
 use crate::{Meta, Object, Refusal, digest, marks, resources, selector};
 
-/// VolumeSyncs. The rest of what their CustomResourceDefinition needs may be granted by its name, so is not checked.
+/// VolumeSyncs. The rest of what their CustomResourceDefinition needs may be granted by its name,
+/// so is not checked.
 pub const DESCRIPTOR: Descriptor = Descriptor {
     extra_rules: &[
         Rule::in_virtual(resources::DEFINITION, "", "create"),
@@ -42,13 +43,28 @@ const WHEN: &str = "It becomes part of the pods that it selects";
 const PLACEHOLDERS: &str = "{namespace}, {pod}, {label:KEY} and {annotation:KEY}";
 const RESOURCE_SPEC: &str = include_str!("volume_sync/resource.json");
 /// restic's other back ends read the pod's own disk or run a program.
-const SCHEMES: [&str; 7] = ["s3:", "rest:http://", "rest:https://", "b2:", "azure:", "gs:", "swift:"];
+const SCHEMES: [&str; 7] = [
+    "s3:",
+    "rest:http://",
+    "rest:https://",
+    "b2:",
+    "azure:",
+    "gs:",
+    "swift:",
+];
 
-/// The CustomResourceDefinition. Its annotation tells whether a stored one is current, whatever a server defaults.
+/// The CustomResourceDefinition. Its annotation tells whether a stored one is current, whatever a
+/// server defaults.
 pub fn resource() -> Object {
-    let mut metadata = Meta { name: RESOURCE.into(), ..Meta::default() };
+    let mut metadata = Meta {
+        name: RESOURCE.into(),
+        ..Meta::default()
+    };
     metadata.annotate(marks::SOURCE, digest::stable(&[RESOURCE_SPEC], 16));
-    Object::new(metadata, serde_json::from_str(RESOURCE_SPEC).unwrap_or_default())
+    Object::new(
+        metadata,
+        serde_json::from_str(RESOURCE_SPEC).unwrap_or_default(),
+    )
 }
 
 /// The Secret for a generated password. Nothing owns it: an old repository may have no other key.
@@ -91,7 +107,9 @@ pub enum Direction {
 
 impl Spec {
     pub fn has(&self, direction: Direction) -> bool {
-        self.directions.as_ref().is_none_or(|chosen| chosen.contains(&direction))
+        self.directions
+            .as_ref()
+            .is_none_or(|chosen| chosen.contains(&direction))
     }
 
     /// Whether it names a secret that can protect the backups, if it makes any.
@@ -102,17 +120,27 @@ impl Spec {
 
     /// The repository of one pod.
     pub fn location(&self, pod: &Meta) -> Result<String, String> {
-        if !SCHEMES.iter().any(|scheme| self.repository.starts_with(scheme)) {
-            return Err(format!("the repository must be on the network, and begin with one of {}", SCHEMES.join(" ")));
+        if !SCHEMES
+            .iter()
+            .any(|scheme| self.repository.starts_with(scheme))
+        {
+            return Err(format!(
+                "the repository must be on the network, and begin with one of {}",
+                SCHEMES.join(" ")
+            ));
         }
         let mut pieces = self.repository.split('{');
         let mut location = pieces.next().unwrap_or_default().to_owned();
         for piece in pieces {
-            let (placeholder, rest) = piece.split_once('}').ok_or("the repository has a { without its }")?;
+            let (placeholder, rest) = piece
+                .split_once('}')
+                .ok_or("the repository has a { without its }")?;
             location.extend([value(placeholder, pod)?, rest]);
         }
         if location.contains("..") || location.contains('}') {
-            return Err(format!("the repository {location:?} must hold no \"..\" and no lone }}"));
+            return Err(format!(
+                "the repository {location:?} must hold no \"..\" and no lone }}"
+            ));
         }
         Ok(location)
     }
@@ -127,19 +155,24 @@ fn value<'a>(placeholder: &str, pod: &'a Meta) -> Result<&'a str, String> {
         _ => return Err(format!("{{{placeholder}}} is none of {PLACEHOLDERS}")),
     };
     // One path segment, so that a value can't lead to another pod's backups or another server.
-    let is_plain = value.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    let is_plain = value
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
     match value {
         "" => Err(format!("{{{placeholder}}} is empty for this pod")),
         _ if is_plain && value != "." && !value.contains("..") => Ok(value),
-        _ => {
-            Err(format!("{{{placeholder}}} is {value:?}, and may hold only letters, digits, '-', '_' and single dots"))
-        }
+        _ => Err(format!(
+            "{{{placeholder}}} is {value:?}, and may hold only letters, digits, '-', '_' and single dots"
+        )),
     }
 }
 
-/// Whether any definition could apply to a pod. The token volume that admission adds can't be named.
+/// Whether any definition could apply to a pod. The token volume that admission adds can't be
+/// named.
 pub fn may_apply(pod: &Object) -> bool {
-    pod.spec[PodSpec::volumes].elements().any(|volume| !volume.name().starts_with("kube-api-access-"))
+    pod.spec[PodSpec::volumes]
+        .elements()
+        .any(|volume| !volume.name().starts_with("kube-api-access-"))
 }
 
 /// Whether a definition selects a pod.
@@ -162,13 +195,21 @@ mod tests {
 
     fn location(repository: &str) -> Result<String, String> {
         let annotations = json!({"up": "..", "here": ".", "path": "a/b", "host": "x@evil", "id": "n_1.2", "none": ""});
-        let pod = pod(&json!({"metadata": {"labels": {"example.com/app": "notes"}, "annotations": annotations}}));
-        Spec { repository: repository.into(), ..Spec::default() }.location(&pod.metadata)
+        let pod = pod(
+            &json!({"metadata": {"labels": {"example.com/app": "notes"}, "annotations": annotations}}),
+        );
+        Spec {
+            repository: repository.into(),
+            ..Spec::default()
+        }
+        .location(&pod.metadata)
     }
 
     #[test]
     fn placeholders_are_filled_in() {
-        let filled = location("s3:https://s3.test/b/{namespace}/{pod}-{label:example.com/app}/{annotation:id}");
+        let filled = location(
+            "s3:https://s3.test/b/{namespace}/{pod}-{label:example.com/app}/{annotation:id}",
+        );
         assert_eq!(filled.unwrap(), "s3:https://s3.test/b/shop/web-notes/n_1.2");
     }
 
@@ -189,7 +230,10 @@ mod tests {
             ("s3:h/{node}", "is none of"),
             ("s3:h/{pod", "without its }"),
         ] {
-            assert!(location(repository).unwrap_err().contains(cause), "{repository}");
+            assert!(
+                location(repository).unwrap_err().contains(cause),
+                "{repository}"
+            );
         }
     }
 

@@ -1,4 +1,5 @@
-//! `podsyncer.dev/wait-for-api`: containers that start their program only once the virtual API server is ready.
+//! `podsyncer.dev/wait-for-api`: containers that start their program only once the virtual API
+//! server is ready.
 
 mod probes;
 
@@ -23,18 +24,33 @@ const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 pub struct Waiting;
 
 impl Feature for Waiting {
-    fn translate(&self, config: &Config, inputs: &Inputs, pod: &Object, copy: &mut Object) -> Result<(), Refusal> {
+    fn translate(
+        &self,
+        config: &Config,
+        inputs: &Inputs,
+        pod: &Object,
+        copy: &mut Object,
+    ) -> Result<(), Refusal> {
         inject(config, inputs.api_address, pod, &mut copy.spec)
     }
 
     fn warnings(&self, _: &Config, pod: &Object) -> Vec<Refusal> {
-        let Ok(Some(request)) = Request::of(pod) else { return Vec::new() };
-        first_start_only(&request).into_iter().chain(unguarded_probes(&request)).collect()
+        let Ok(Some(request)) = Request::of(pod) else {
+            return Vec::new();
+        };
+        first_start_only(&request)
+            .into_iter()
+            .chain(unguarded_probes(&request))
+            .collect()
     }
 
     fn problem(&self, _: &PodView, pod: &Object, host: &Object) -> Option<Refusal> {
-        let waiter = helper::unfinished(pod, host).find(|it| it.role == ROLE && it.last_end[Ended::exitCode] == 1)?;
-        Some(Refusal::new(Refusal::WAIT, waiter.last_end[Ended::message].text().trim()))
+        let waiter = helper::unfinished(pod, host)
+            .find(|it| it.role == ROLE && it.last_end[Ended::exitCode] == 1)?;
+        Some(Refusal::new(
+            Refusal::WAIT,
+            waiter.last_end[Ended::message].text().trim(),
+        ))
     }
 }
 
@@ -47,52 +63,98 @@ struct Request<'a> {
 
 impl<'a> Request<'a> {
     fn of(pod: &'a Object) -> Result<Option<Self>, Refusal> {
-        let listed = |key| pod.metadata.annotation(key).unwrap_or_default().split(',').map(str::trim);
-        let listed = |key| listed(key).filter(|item| !item.is_empty()).collect::<Vec<_>>();
+        let listed = |key| {
+            pod.metadata
+                .annotation(key)
+                .unwrap_or_default()
+                .split(',')
+                .map(str::trim)
+        };
+        let listed = |key| {
+            listed(key)
+                .filter(|item| !item.is_empty())
+                .collect::<Vec<_>>()
+        };
         let names = listed(marks::WAIT_FOR_API);
         let resources = listed(marks::WAIT_FOR_RESOURCES);
         if names.is_empty() {
-            let is_meant = !resources.is_empty() || pod.metadata.annotation(marks::WAIT_TIMEOUT).is_some();
-            let unnamed = || invalid(marks::WAIT_FOR_API, "name the containers that wait, or \"*\"");
+            let is_meant =
+                !resources.is_empty() || pod.metadata.annotation(marks::WAIT_TIMEOUT).is_some();
+            let unnamed = || {
+                invalid(
+                    marks::WAIT_FOR_API,
+                    "name the containers that wait, or \"*\"",
+                )
+            };
             return if is_meant { Err(unnamed()) } else { Ok(None) };
         }
         let mut containers: Vec<&Value> = containers(&pod.spec).collect();
-        let is_known = |name: &str| name == "*" || containers.iter().any(|it| it[Container::name] == name);
+        let is_known =
+            |name: &str| name == "*" || containers.iter().any(|it| it[Container::name] == name);
         if let Some(unknown) = names.iter().find(|name| !is_known(name)) {
-            return Err(invalid(marks::WAIT_FOR_API, &format!("the pod has no container {unknown:?}")));
+            return Err(invalid(
+                marks::WAIT_FOR_API,
+                &format!("the pod has no container {unknown:?}"),
+            ));
         }
         containers.retain(|container| names.contains(&"*") || names.contains(&container.name()));
 
-        if let Some(bad) = resources.iter().find(|resource| resource.split('.').any(|part| name::label(part).is_err()))
+        if let Some(bad) = resources
+            .iter()
+            .find(|resource| resource.split('.').any(|part| name::label(part).is_err()))
         {
             return Err(invalid(
                 marks::WAIT_FOR_RESOURCES,
                 &format!("{bad:?} is not a resource, such as widgets.example.com"),
             ));
         }
-        if let Some(blind) = containers.iter().find(|container| !resources.is_empty() && account(container).is_none()) {
+        if let Some(blind) = containers
+            .iter()
+            .find(|container| !resources.is_empty() && account(container).is_none())
+        {
             let name = &blind[Container::name];
-            let cause = format!("the container {name} mounts no service-account token, which discovery needs");
+            let cause = format!(
+                "the container {name} mounts no service-account token, which discovery needs"
+            );
             return Err(invalid(marks::WAIT_FOR_RESOURCES, &cause));
         }
-        let seconds = pod.metadata.annotation(marks::WAIT_TIMEOUT).map_or(Ok(DEFAULT_SECONDS), |text| {
-            let seconds = text.trim().parse().ok().map(|duration: SignedDuration| duration.as_secs());
-            let cause = || format!("{text:?} is not a duration from 1s to 168h, such as 90s or 5m");
-            seconds
-                .filter(|seconds| (1..=MOST_SECONDS).contains(seconds))
-                .ok_or_else(|| invalid(marks::WAIT_TIMEOUT, &cause()))
-        })?;
-        Ok(Some(Self { containers, resources, seconds }))
+        let seconds =
+            pod.metadata
+                .annotation(marks::WAIT_TIMEOUT)
+                .map_or(Ok(DEFAULT_SECONDS), |text| {
+                    let seconds = text
+                        .trim()
+                        .parse()
+                        .ok()
+                        .map(|duration: SignedDuration| duration.as_secs());
+                    let cause =
+                        || format!("{text:?} is not a duration from 1s to 168h, such as 90s or 5m");
+                    seconds
+                        .filter(|seconds| (1..=MOST_SECONDS).contains(seconds))
+                        .ok_or_else(|| invalid(marks::WAIT_TIMEOUT, &cause()))
+                })?;
+        Ok(Some(Self {
+            containers,
+            resources,
+            seconds,
+        }))
     }
 
-    /// An image's own entry point is unknown here, so only a container with a `command` can be wrapped.
+    /// An image's own entry point is unknown here, so only a container with a `command` can be
+    /// wrapped.
     fn unwrappable(&self) -> impl Iterator<Item = &'a Value> {
-        self.containers.iter().copied().filter(|container| container[Container::command].is_blank())
+        self.containers
+            .iter()
+            .copied()
+            .filter(|container| container[Container::command].is_blank())
     }
 }
 
 fn invalid(annotation: &str, cause: &str) -> Refusal {
-    Refusal::new(Refusal::INVALID, format!("the annotation {annotation}: {cause}"))
+    Refusal::new(
+        Refusal::INVALID,
+        format!("the annotation {annotation}: {cause}"),
+    )
 }
 
 fn account(container: &Value) -> Option<&Value> {
@@ -101,11 +163,21 @@ fn account(container: &Value) -> Option<&Value> {
 }
 
 /// Adds the wait to a spec that still has virtual names.
-fn inject(config: &Config, api_address: &str, pod: &Object, spec: &mut Value) -> Result<(), Refusal> {
-    let Some(request) = Request::of(pod)? else { return Ok(()) };
+fn inject(
+    config: &Config,
+    api_address: &str,
+    pod: &Object,
+    spec: &mut Value,
+) -> Result<(), Refusal> {
+    let Some(request) = Request::of(pod)? else {
+        return Ok(());
+    };
     let image = helper::image(config, marks::WAIT_FOR_API)?;
     let authority = helper::name("ca");
-    helper::add_volume(spec, json!({"name": authority, "configMap": {"name": "kube-root-ca.crt"}}))?;
+    helper::add_volume(
+        spec,
+        json!({"name": authority, "configMap": {"name": "kube-root-ca.crt"}}),
+    )?;
     let seconds = request.seconds.to_string();
     let resources = request.resources.join(",");
     let files = [format!("{AUTHORITY}/ca.crt"), format!("{ACCOUNT}/token")];
@@ -114,8 +186,17 @@ fn inject(config: &Config, api_address: &str, pod: &Object, spec: &mut Value) ->
     let mut is_wrapped = false;
     for list in CONTAINER_LISTS {
         let has_command = |own: &Value| !own[Container::command].is_blank();
-        let is_named = |own: &Value| request.containers.iter().any(|named| named.name() == own.name());
-        for container in spec.items_mut(list).iter_mut().filter(|own| is_named(own) && has_command(own)) {
+        let is_named = |own: &Value| {
+            request
+                .containers
+                .iter()
+                .any(|named| named.name() == own.name())
+        };
+        for container in spec
+            .items_mut(list)
+            .iter_mut()
+            .filter(|own| is_named(own) && has_command(own))
+        {
             let id = format!("{}/{}", pod.metadata.uid, container.name());
             wrap(container, &id, &terms);
             helper::mount(container, &authority, AUTHORITY);
@@ -129,9 +210,14 @@ fn inject(config: &Config, api_address: &str, pod: &Object, spec: &mut Value) ->
         let arguments = [&["wait", ROLE][..], &terms, &["/dev/termination-log"]].concat();
         let mut waiter = helper::container(spec, image, ROLE, &arguments);
         helper::mount(&mut waiter, &authority, AUTHORITY);
-        waiter[Container::volumeMounts].list().extend(account(first).cloned());
+        waiter[Container::volumeMounts]
+            .list()
+            .extend(account(first).cloned());
         // As late as may be: the pod's network may depend on one of its sidecars.
-        let at = spec[PodSpec::initContainers].elements().take_while(|other| other.name() != first.name()).count();
+        let at = spec[PodSpec::initContainers]
+            .elements()
+            .take_while(|other| other.name() != first.name())
+            .count();
         helper::insert(spec, at, waiter)?;
     }
     if is_wrapped {
@@ -143,15 +229,26 @@ fn inject(config: &Config, api_address: &str, pod: &Object, spec: &mut Value) ->
 
 /// Puts the helper in front of the container's command.
 fn wrap(container: &mut Value, id: &str, terms: &[&str]) {
-    let report = container[Container::terminationMessagePath].as_str().unwrap_or("/dev/termination-log").to_owned();
+    let report = container[Container::terminationMessagePath]
+        .as_str()
+        .unwrap_or("/dev/termination-log")
+        .to_owned();
     let words = [&[INSTALLED, "wait", id], terms, &[&report]].concat();
-    container[Container::command].list().splice(..0, helper::literal(&words));
+    container[Container::command]
+        .list()
+        .splice(..0, helper::literal(&words));
     helper::mount(container, helper::VOLUME, helper::DIRECTORY);
 }
 
 fn unguarded_probes(request: &Request) -> Option<Refusal> {
     let is_unguarded = |it: &&Value| !it[Container::command].is_blank() && probes::is_unguarded(it);
-    let names: Vec<&str> = request.containers.iter().copied().filter(is_unguarded).map(Json::name).collect();
+    let names: Vec<&str> = request
+        .containers
+        .iter()
+        .copied()
+        .filter(is_unguarded)
+        .map(Json::name)
+        .collect();
     let message = format!(
         "if a sidecar or anything else answers the first probe of {} during the wait, the other probes begin too early; use an exec \
          probe, or an HTTP or TCP one without a host",
@@ -165,7 +262,9 @@ fn first_start_only(request: &Request) -> Option<Refusal> {
     let message = format!(
         "an init container waits up to {}s for {} in place of {}, which set no command; a restart will not wait",
         request.seconds,
-        [&["the API server"], &request.resources[..]].concat().join(" and "),
+        [&["the API server"], &request.resources[..]]
+            .concat()
+            .join(" and "),
         names.join(", ")
     );
     (!names.is_empty()).then(|| Refusal::new("WaitInInitContainer", message))

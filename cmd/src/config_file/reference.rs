@@ -20,12 +20,24 @@ fn help(flag: &Arg) -> (String, String) {
     match (help.split_once(" [default: "), flag.get_default_values()) {
         (Some((help, default)), _) => (help.into(), default.trim_end_matches(']').into()),
         (None, [default]) => (help, format!("`{}`", default.display())),
-        _ => (help, if flag.is_required_set() { "required" } else { "" }.into()),
+        _ => (
+            help,
+            if flag.is_required_set() {
+                "required"
+            } else {
+                ""
+            }
+            .into(),
+        ),
     }
 }
 
 fn property(flag: &Arg) -> Value {
-    let choices: Vec<String> = flag.get_possible_values().iter().map(|one| one.get_name().to_owned()).collect();
+    let choices: Vec<String> = flag
+        .get_possible_values()
+        .iter()
+        .map(|one| one.get_name().to_owned())
+        .collect();
     let mut property = match flag.get_value_names().map_or("", |names| &names[0]) {
         "BOOL" => json!({"type": "boolean"}),
         "PORT" | "SECONDS" | "CALLS" | "COUNT" | "KIB" => json!({"type": "integer", "minimum": 0}),
@@ -38,8 +50,10 @@ fn property(flag: &Arg) -> Value {
 }
 
 fn schema() -> Value {
-    let mut schema =
-        schemars::generate::SchemaSettings::draft07().into_generator().into_root_schema_for::<Config>().to_value();
+    let mut schema = schemars::generate::SchemaSettings::draft07()
+        .into_generator()
+        .into_root_schema_for::<Config>()
+        .to_value();
     schema["title"] = "podsyncer's configuration file".into();
     schema["additionalProperties"] = false.into();
     schema.remove("description");
@@ -67,10 +81,18 @@ fn tables() -> String {
     for name in Config::keys() {
         let property = &schema["properties"][&name];
         writeln!(text, "| `{name}` | {} |", property["description"].text()).unwrap();
-        let (reference, list) =
-            if property["items"].is_null() { (&property["allOf"][0], "") } else { (&property["items"], "[]") };
-        let item = schema.pointer(reference["$ref"].text().trim_start_matches('#')).filter(|item| **item != schema);
-        for (field, inner) in item.into_iter().flat_map(|item| item["properties"].entries()) {
+        let (reference, list) = if property["items"].is_null() {
+            (&property["allOf"][0], "")
+        } else {
+            (&property["items"], "[]")
+        };
+        let item = schema
+            .pointer(reference["$ref"].text().trim_start_matches('#'))
+            .filter(|item| **item != schema);
+        for (field, inner) in item
+            .into_iter()
+            .flat_map(|item| item["properties"].entries())
+        {
             if let Some(description) = inner["description"].as_str() {
                 writeln!(text, "| `{name}{list}.{field}` | {description} |").unwrap();
             }
@@ -85,7 +107,10 @@ fn check(file: &str, wanted: impl Fn(&str) -> String) {
     if std::env::var_os("UPDATE_DOCS").is_some() {
         fs::write(path, wanted(&found)).unwrap();
     } else {
-        assert!(found == wanted(&found), "docs/{file} is out of date: run UPDATE_DOCS=1 hack/test reference");
+        assert!(
+            found == wanted(&found),
+            "docs/{file} is out of date: run UPDATE_DOCS=1 hack/test reference"
+        );
     }
 }
 
@@ -93,7 +118,12 @@ fn check(file: &str, wanted: impl Fn(&str) -> String) {
 fn schema_and_reference_match_the_code() {
     check("config.schema.json", |_| format!("{:#}\n", schema()));
     check("reference/configuration.md", |page| {
-        format!("{}{BEGIN}{}{END}{}", page.split_once(BEGIN).unwrap().0, tables(), page.split_once(END).unwrap().1)
+        format!(
+            "{}{BEGIN}{}{END}{}",
+            page.split_once(BEGIN).unwrap().0,
+            tables(),
+            page.split_once(END).unwrap().1
+        )
     });
 }
 
@@ -104,7 +134,11 @@ fn every_example_in_the_reference_is_valid() {
         include_str!("../../../docs/debugging.md"),
         include_str!("../../../docs/more-kinds.md")
     );
-    let examples: Vec<&str> = page.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
+    let examples: Vec<&str> = page
+        .split("```yaml\n")
+        .skip(1)
+        .filter_map(|rest| rest.split("```").next())
+        .collect();
     assert!(!examples.is_empty());
     for example in examples {
         super::ConfigFile::parse(example, "".as_ref(), &run::keys()).unwrap();

@@ -10,8 +10,14 @@ use super::object_name;
 #[group(id = "isolation")]
 #[command(next_help_heading = "Isolation (lists are separated by commas)")]
 pub struct Flags {
-    /// The Pod Security Standard to enforce: privileged, baseline (which here allows SYS_PTRACE) or restricted
-    #[arg(long, env = "PODSYNCER_POD_SECURITY", value_name = "LEVEL", default_value_t)]
+    /// The Pod Security Standard to enforce: privileged, baseline (which here allows SYS_PTRACE) or
+    /// restricted
+    #[arg(
+        long,
+        env = "PODSYNCER_POD_SECURITY",
+        value_name = "LEVEL",
+        default_value_t
+    )]
     pod_security: Level,
 
     /// Virtual namespaces whose pods may be privileged
@@ -19,7 +25,12 @@ pub struct Flags {
     exempt_namespaces: Vec<String>,
 
     /// Volume types that reach past the pod and are allowed, such as nfs or csi
-    #[arg(long, env = "PODSYNCER_ALLOW_VOLUME_TYPES", value_name = "TYPES", value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "PODSYNCER_ALLOW_VOLUME_TYPES",
+        value_name = "TYPES",
+        value_delimiter = ','
+    )]
     allow_volume_types: Vec<String>,
 
     /// Host priority classes that a pod may name. Any other name has no effect
@@ -34,15 +45,18 @@ pub struct Flags {
     #[arg(long, env = "PODSYNCER_RUNTIME_CLASS", value_name = "NAME", value_parser = object_name)]
     runtime_class: Option<String>,
 
-    /// Host storage classes that a claim may name. One that names none gets the first [default: any]
+    /// Host storage classes that a claim may name. One that names none gets the first [default:
+    /// any]
     #[arg(long, env = "PODSYNCER_ALLOW_STORAGE_CLASSES", value_name = "NAMES", value_delimiter = ',', value_parser = object_name)]
     allow_storage_classes: Vec<String>,
 
-    /// Host ingress classes to list in the virtual cluster, if their controller watches it. To copy Ingresses, use sync.ingresses
+    /// Host ingress classes to list in the virtual cluster, if their controller watches it. To copy
+    /// Ingresses, use sync.ingresses
     #[arg(long, env = "PODSYNCER_ALLOW_INGRESS_CLASSES", value_name = "NAMES", value_delimiter = ',', value_parser = object_name)]
     allow_ingress_classes: Vec<String>,
 
-    /// Host runtime classes that a pod may name, directly or through a class of the tenant's that has the same handler
+    /// Host runtime classes that a pod may name, directly or through a class of the tenant's that
+    /// has the same handler
     #[arg(long, env = "PODSYNCER_ALLOW_RUNTIME_CLASSES", value_name = "NAMES", value_delimiter = ',', value_parser = object_name)]
     allow_runtime_classes: Vec<String>,
 
@@ -55,26 +69,47 @@ pub struct Flags {
     allow_external_ips: bool,
 
     /// Labels to keep off the host, where no selector can then match them; * stands for any text
-    #[arg(long, env = "PODSYNCER_DENY_LABELS", value_name = "PATTERNS", value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "PODSYNCER_DENY_LABELS",
+        value_name = "PATTERNS",
+        value_delimiter = ','
+    )]
     deny_labels: Vec<String>,
 
     /// Annotations to keep off the host, besides the built-in list; * stands for any text
-    #[arg(long, env = "PODSYNCER_DENY_ANNOTATIONS", value_name = "PATTERNS", value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "PODSYNCER_DENY_ANNOTATIONS",
+        value_name = "PATTERNS",
+        value_delimiter = ','
+    )]
     deny_annotations: Vec<String>,
 
     /// Annotations that reach the host even though a list denies them
-    #[arg(long, env = "PODSYNCER_ALLOW_ANNOTATIONS", value_name = "PATTERNS", value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "PODSYNCER_ALLOW_ANNOTATIONS",
+        value_name = "PATTERNS",
+        value_delimiter = ','
+    )]
     allow_annotations: Vec<String>,
 
     /// Address ranges that hand-written endpoints may not name, apart from the tenant's own pods
-    #[arg(long, env = "PODSYNCER_DENY_ENDPOINT_RANGES", value_name = "CIDRS", value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "PODSYNCER_DENY_ENDPOINT_RANGES",
+        value_name = "CIDRS",
+        value_delimiter = ','
+    )]
     deny_endpoint_ranges: Vec<IpNet>,
 }
 
 impl Flags {
     pub fn apply(mut self, config: Config) -> Config {
         if config.sync.ingresses.enabled {
-            self.allow_ingress_classes.extend(config.sync.ingresses.classes.iter().cloned());
+            self.allow_ingress_classes
+                .extend(config.sync.ingresses.classes.iter().cloned());
         }
         Config {
             pod_security: self.pod_security,

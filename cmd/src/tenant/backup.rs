@@ -33,7 +33,12 @@ pub struct Flags {
     restic: bool,
 
     /// How many of this tenant's latest backups that repository keeps
-    #[arg(long, value_name = "COUNT", default_value_t = 14, conflicts_with = "output")]
+    #[arg(
+        long,
+        value_name = "COUNT",
+        default_value_t = 14,
+        conflicts_with = "output"
+    )]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     keep: u32,
 
@@ -70,7 +75,8 @@ pub struct RestoreFlags {
     #[arg(long)]
     overwrite_volumes: bool,
 
-    /// Give a new release the backup's keys. Every credential from then works on it, even one that was revoked since
+    /// Give a new release the backup's keys. Every credential from then works on it, even one that
+    /// was revoked since
     #[arg(long)]
     keep_keys: bool,
 
@@ -88,7 +94,11 @@ pub struct RestoreFlags {
 pub fn run(flags: &Flags) -> Result<()> {
     let options = backup::Options {
         volumes: !flags.no_volumes,
-        consistency: if flags.sleep { Consistency::Asleep { force: flags.force } } else { Consistency::Live },
+        consistency: if flags.sleep {
+            Consistency::Asleep { force: flags.force }
+        } else {
+            Consistency::Live
+        },
         compresses: !flags.restic,
         limit: flags.patience.timeout,
     };
@@ -99,16 +109,28 @@ pub fn run(flags: &Flags) -> Result<()> {
             command.extend(env::args_os().skip(1).chain(["--under-restic".into()]));
             return Ok(backup::to_restic(&tenant, &command, flags.keep, &options).await?);
         }
-        let contents = if let Some(path) = flags.output.as_ref().filter(|path| path.as_os_str() != "-") {
-            backup::to_file(&tenant, path, &options).await?
-        } else {
-            ensure!(!io::stdout().is_terminal(), "a backup is not text; send it to a file or a program");
-            restrict_output()?;
-            // Rust's own handle would flush at each line break.
-            // https://github.com/rust-lang/rust/issues/60673
-            backup::to_stream(&tenant, File::from(io::stdout().as_fd().try_clone_to_owned()?), &options).await?
-        };
-        progress(&format!("Saved {contents} of {}, and its keys", tenant.place.name));
+        let contents =
+            if let Some(path) = flags.output.as_ref().filter(|path| path.as_os_str() != "-") {
+                backup::to_file(&tenant, path, &options).await?
+            } else {
+                ensure!(
+                    !io::stdout().is_terminal(),
+                    "a backup is not text; send it to a file or a program"
+                );
+                restrict_output()?;
+                // Rust's own handle would flush at each line break.
+                // https://github.com/rust-lang/rust/issues/60673
+                backup::to_stream(
+                    &tenant,
+                    File::from(io::stdout().as_fd().try_clone_to_owned()?),
+                    &options,
+                )
+                .await?
+            };
+        progress(&format!(
+            "Saved {contents} of {}, and its keys",
+            tenant.place.name
+        ));
         Ok(())
     })
 }
@@ -123,7 +145,10 @@ pub fn restore(flags: &RestoreFlags) -> Result<()> {
     };
     let confirm = |question: String| {
         let question = format!("{question} {volumes}");
-        ensure!(flags.yes || agrees(&question)?, "nothing was changed; answer y, or pass --yes");
+        ensure!(
+            flags.yes || agrees(&question)?,
+            "nothing was changed; answer y, or pass --yes"
+        );
         Ok(())
     };
     crate::block_on(async {
@@ -136,19 +161,33 @@ pub fn restore(flags: &RestoreFlags) -> Result<()> {
         };
         let tenant = match found {
             Some(tenant) if flags.values.is_empty() && !tenant.lacks_claim().await? => {
-                let whose = if is_same_cluster { "" } else { ", which is another cluster than the backup's," };
-                confirm(format!("Replace the objects of {target}{whose} and end the pods that the backup lacks?"))?;
+                let whose = if is_same_cluster {
+                    ""
+                } else {
+                    ", which is another cluster than the backup's,"
+                };
+                confirm(format!(
+                    "Replace the objects of {target}{whose} and end the pods that the backup lacks?"
+                ))?;
                 tenant
             }
             found => {
-                let install =
-                    install::checked(backup.prepare_release(&place, &flags.values.read()?, found.is_none()).await?)?;
+                let install = install::checked(
+                    backup
+                        .prepare_release(&place, &flags.values.read()?, found.is_none())
+                        .await?,
+                )?;
                 let action = if found.is_some() { "Upgrade" } else { "Create" };
-                confirm(format!("{action} {target}, and replace its objects with the backup's?"))?;
+                confirm(format!(
+                    "{action} {target}, and replace its objects with the backup's?"
+                ))?;
                 if let Some(tenant) = &found {
                     backup.make_whole(tenant, flags.patience.timeout).await?;
                 }
-                install.run_to_control_plane(flags.patience.timeout).await.map_err(install::can_be_repeated)?
+                install
+                    .run_to_control_plane(flags.patience.timeout)
+                    .await
+                    .map_err(install::can_be_repeated)?
             }
         };
         let options = restore::Options {
@@ -157,7 +196,8 @@ pub fn restore(flags: &RestoreFlags) -> Result<()> {
             limit: flags.patience.timeout,
         };
         let restored = backup.restore(&tenant, &options).await;
-        let restored = restored.map_err(|error| anyhow!("{error}. The restore is not complete; run it again"))?;
+        let restored = restored
+            .map_err(|error| anyhow!("{error}. The restore is not complete; run it again"))?;
         if !is_same_cluster {
             progress(&if flags.keep_keys {
                 format!(
@@ -172,16 +212,35 @@ pub fn restore(flags: &RestoreFlags) -> Result<()> {
     })
 }
 
-async fn report(Restored { tenant, lost_claims, webhooks_down }: &Restored, connects: bool) -> Result<()> {
+async fn report(
+    Restored {
+        tenant,
+        lost_claims,
+        webhooks_down,
+    }: &Restored,
+    connects: bool,
+) -> Result<()> {
     let name = &tenant.place.name;
     if connects {
-        progress(&format!("Your current context is now {}", Connection::new(tenant, None).await?.add_context().await?));
+        progress(&format!(
+            "Your current context is now {}",
+            Connection::new(tenant, None).await?.add_context().await?
+        ));
     }
     for webhook in webhooks_down {
-        progress(&format!("The webhook {webhook} is still down, and the requests that it covers are refused"));
+        progress(&format!(
+            "The webhook {webhook} is still down, and the requests that it covers are refused"
+        ));
     }
     if lost_claims.is_empty() {
-        progress(&format!("{name} is restored{}", if webhooks_down.is_empty() { " and ready" } else { "" }));
+        progress(&format!(
+            "{name} is restored{}",
+            if webhooks_down.is_empty() {
+                " and ready"
+            } else {
+                ""
+            }
+        ));
         return Ok(());
     }
     progress(&format!(
@@ -190,7 +249,11 @@ async fn report(Restored { tenant, lost_claims, webhooks_down }: &Restored, conn
     for claim in lost_claims {
         progress(&format!("  {claim}"));
     }
-    progress("Their pods wait. Restore a backup that has the data, or choose an empty volume for each:");
-    progress(&format!("  kubectl annotate pvc --namespace NAMESPACE NAME {START_EMPTY}=true"));
+    progress(
+        "Their pods wait. Restore a backup that has the data, or choose an empty volume for each:",
+    );
+    progress(&format!(
+        "  kubectl annotate pvc --namespace NAMESPACE NAME {START_EMPTY}=true"
+    ));
     Ok(())
 }

@@ -26,7 +26,8 @@ pub struct Flags {
     #[arg(long, conflicts_with = "command")]
     print: bool,
 
-    /// Issue credentials with this role in all namespaces. edit can also debug; admin is cluster-admin
+    /// Issue credentials with this role in all namespaces. edit can also debug; admin is
+    /// cluster-admin
     #[arg(long, value_parser = ["view", "edit", "admin"])]
     role: Option<String>,
 
@@ -44,15 +45,21 @@ pub struct Flags {
 }
 
 fn user(text: &str) -> Result<String, &'static str> {
-    let is_valid = (1..=LONGEST_USER).contains(&text.chars().count()) && !text.contains(char::is_control);
-    is_valid.then(|| text.to_owned()).ok_or("must be from 1 to 64 printable characters")
+    let is_valid =
+        (1..=LONGEST_USER).contains(&text.chars().count()) && !text.contains(char::is_control);
+    is_valid
+        .then(|| text.to_owned())
+        .ok_or("must be from 1 to 64 printable characters")
 }
 
 impl Flags {
     fn grant(&self) -> Result<Option<Grant>> {
         let lifetime = self.ttl.unwrap_or(DEFAULT_TTL).try_into()?;
-        let grant =
-            Grant { role: self.role.clone().unwrap_or_else(|| "admin".into()), user: self.user.clone(), lifetime };
+        let grant = Grant {
+            role: self.role.clone().unwrap_or_else(|| "admin".into()),
+            user: self.user.clone(),
+            lifetime,
+        };
         Ok((self.role.is_some() || self.ttl.is_some()).then_some(grant))
     }
 }
@@ -72,7 +79,10 @@ pub fn run(flags: &Flags) -> Result<()> {
                 );
             }
         } else {
-            progress(&format!("Your current context is now {}", connection.add_context().await?));
+            progress(&format!(
+                "Your current context is now {}",
+                connection.add_context().await?
+            ));
         }
         Ok(None)
     })?;
@@ -94,7 +104,11 @@ fn print_privately(text: &str) -> io::Result<()> {
 }
 
 pub fn credential() -> Result<()> {
-    crate::block_on(async { Ok(print_privately(&plugin::credential(progress).await?.to_string())?) })
+    crate::block_on(async {
+        Ok(print_privately(
+            &plugin::credential(progress).await?.to_string(),
+        )?)
+    })
 }
 
 pub fn tunnel() -> Result<()> {

@@ -44,8 +44,12 @@ pub fn revoke(flags: &RevokeFlags) -> Result<()> {
         let name = &tenant.place.name;
         let place = &tenant.place;
         revoke::check(&tenant)?;
-        let question = format!("Revoke every kubeconfig and token of {name}, and restart its control plane?");
-        ensure!(flags.yes || agrees(&question)?, "nothing was revoked; answer y, or pass --yes");
+        let question =
+            format!("Revoke every kubeconfig and token of {name}, and restart its control plane?");
+        ensure!(
+            flags.yes || agrees(&question)?,
+            "nothing was revoked; answer y, or pass --yes"
+        );
         revoke::run(&tenant, flags.patience.timeout).await?;
         progress(&format!(
             "Revoked. Pods get new tokens within two minutes; `podsyncer connect {place} --print` makes a new kubeconfig"
@@ -58,9 +62,20 @@ pub fn delete(flags: &DeleteFlags) -> Result<()> {
     crate::block_on(async {
         let place = flags.target.place().await?;
         let deletion = Deletion::plan(&place, flags.delete_claims).await?;
-        output::deletions(deletion.items.iter().map(|item| (item.goes, item.kind.clone(), &*item.name)))?;
-        let question = format!("Delete {} in the namespace {}?", place.name, place.namespace);
-        ensure!(flags.yes || agrees(&question)?, "nothing was deleted; answer y, or pass --yes");
+        output::deletions(
+            deletion
+                .items
+                .iter()
+                .map(|item| (item.goes, item.kind.clone(), &*item.name)),
+        )?;
+        let question = format!(
+            "Delete {} in the namespace {}?",
+            place.name, place.namespace
+        );
+        ensure!(
+            flags.yes || agrees(&question)?,
+            "nothing was deleted; answer y, or pass --yes"
+        );
         let outcome = deletion.run(flags.patience.timeout).await;
         outcome.map_err(|error| anyhow!("{error}. The deletion is not complete; run it again"))?;
         progress(&format!("{} is deleted", place.name));

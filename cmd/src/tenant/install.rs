@@ -44,25 +44,42 @@ pub struct KeysFlags {
     /// What the values ask of the certificates, as JSON
     spec: Option<String>,
 
-    /// The name of the existing cluster to which the release attaches. It has no keys, so only the namespace is checked
+    /// The name of the existing cluster to which the release attaches. It has no keys, so only the
+    /// namespace is checked
     #[arg(long, value_name = "CLUSTER", conflicts_with = "prefix")]
     attached: Option<String>,
 }
 
 pub fn create(flags: &CreateFlags) -> Result<()> {
-    let Flags { target, values, patience } = &flags.install;
+    let Flags {
+        target,
+        values,
+        patience,
+    } = &flags.install;
     crate::block_on(async {
         let values = values.read()?;
-        let install = checked(Install::prepare_to_create(&target.place().await?, &values, flags.reuse_data).await?)?;
-        add_context(&install.run(patience.timeout).await.map_err(can_be_repeated)?).await
+        let install = checked(
+            Install::prepare_to_create(&target.place().await?, &values, flags.reuse_data).await?,
+        )?;
+        add_context(
+            &install
+                .run(patience.timeout)
+                .await
+                .map_err(can_be_repeated)?,
+        )
+        .await
     })
 }
 
 pub fn upgrade(flags: &Flags) -> Result<()> {
     crate::block_on(async {
         let values = flags.values.read()?;
-        let install = checked(Install::prepare_to_upgrade(&flags.target.place().await?, &values).await?)?;
-        install.run(flags.patience.timeout).await.map_err(can_be_repeated)?;
+        let install =
+            checked(Install::prepare_to_upgrade(&flags.target.place().await?, &values).await?)?;
+        install
+            .run(flags.patience.timeout)
+            .await
+            .map_err(can_be_repeated)?;
         progress(&format!("{} is upgraded", flags.target.name));
         Ok(())
     })
@@ -84,9 +101,13 @@ pub async fn add_context(tenant: &Tenant) -> Result<()> {
     let name = &tenant.place.name;
     if tenant.has_control_plane() {
         let context = Connection::new(tenant, None).await?.add_context().await?;
-        progress(&format!("{name} is ready, and your current context is now {context}"));
+        progress(&format!(
+            "{name} is ready, and your current context is now {context}"
+        ));
     } else {
-        progress(&format!("{name} is ready. Use it with the existing cluster's own kubeconfig"));
+        progress(&format!(
+            "{name} is ready. Use it with the existing cluster's own kubeconfig"
+        ));
     }
     Ok(())
 }
@@ -95,7 +116,9 @@ pub fn configure_keys(flags: &KeysFlags) -> Result<()> {
     crate::block_on(async {
         let place = flags.target.place().await?;
         let (Some(prefix), Some(spec)) = (&flags.prefix, &flags.spec) else {
-            return Ok(install::admit(&place, flags.attached.as_deref().unwrap_or_default()).await?);
+            return Ok(
+                install::admit(&place, flags.attached.as_deref().unwrap_or_default()).await?,
+            );
         };
         let expires = install::configure_keys(&place, prefix, spec).await?;
         progress(&format!("The certificates are valid until {expires}"));

@@ -23,11 +23,25 @@ pub struct Flags {
 
 pub fn run(flags: &Flags) -> Result<()> {
     let lines = crate::block_on(async {
-        Ok(list::tenants(&flags.cluster.host().await?, flags.namespace.as_deref(), progress).await?)
+        Ok(list::tenants(
+            &flags.cluster.host().await?,
+            flags.namespace.as_deref(),
+            progress,
+        )
+        .await?)
     })?;
     output::print(
         flags.output,
-        ["NAMESPACE", "NAME", "STATE", "VERSION", "PODS", "CERTIFICATES EXPIRE", "IMAGE", "KEPT"],
+        [
+            "NAMESPACE",
+            "NAME",
+            "STATE",
+            "VERSION",
+            "PODS",
+            "CERTIFICATES EXPIRE",
+            "IMAGE",
+            "KEPT",
+        ],
         lines,
         row,
     )
@@ -35,8 +49,20 @@ pub fn run(flags: &Flags) -> Result<()> {
 
 fn row(line: Line) -> [String; 8] {
     let state = format!("{:?}", line.state);
-    let expiry = line.certificates_expire.map(|time| time.to_string()).unwrap_or_default();
+    let expiry = line
+        .certificates_expire
+        .map(|time| time.to_string())
+        .unwrap_or_default();
     let kept = KeptData::summary(&line.kept);
-    let cells = [line.namespace, line.name, state, line.version, line.pods.to_string(), expiry, line.image, kept];
+    let cells = [
+        line.namespace,
+        line.name,
+        state,
+        line.version,
+        line.pods.to_string(),
+        expiry,
+        line.image,
+        kept,
+    ];
     cells.map(|cell| if cell.is_empty() { "-".into() } else { cell })
 }

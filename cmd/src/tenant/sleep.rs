@@ -31,7 +31,10 @@ pub fn sleep(flags: &SleepFlags) -> Result<()> {
     crate::block_on(async {
         let tenant = flags.target.tenant().await?;
         lifecycle::sleep::sleep(&tenant, flags.force, flags.patience.timeout).await?;
-        progress(&format!("{} is asleep. The next request to its API wakes it", tenant.place.name));
+        progress(&format!(
+            "{} is asleep. The next request to its API wakes it",
+            tenant.place.name
+        ));
         Ok(())
     })
 }

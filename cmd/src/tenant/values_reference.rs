@@ -1,4 +1,5 @@
-//! Makes the reference of the chart's values from the comments in `values.yaml`. `UPDATE_DOCS=1` writes it.
+//! Makes the reference of the chart's values from the comments in `values.yaml`. `UPDATE_DOCS=1`
+//! writes it.
 
 use std::fmt::Write;
 use std::{env, fs, mem};
@@ -41,7 +42,8 @@ fn entries(file: &str) -> Vec<Entry> {
         let description = mem::take(&mut comment).join("\n");
         let depth = (line.len() - text.len()) / 2;
         let last = entries.last();
-        let is_inside_value = last.is_some_and(|last| last.default.is_some() && depth >= last.path.len());
+        let is_inside_value =
+            last.is_some_and(|last| last.default.is_some() && depth >= last.path.len());
         if text.is_empty() || text.starts_with('-') || is_inside_value {
             continue;
         }
@@ -51,7 +53,11 @@ fn entries(file: &str) -> Vec<Entry> {
         let value = path.iter().fold(&values, |value, key| &value[key]);
         let is_group = text.ends_with(':') && value.is_object() && !WHOLE.contains(&key);
         let default = (!is_group).then(|| value.clone());
-        entries.push(Entry { path, default, description });
+        entries.push(Entry {
+            path,
+            default,
+            description,
+        });
     }
     entries
 }
@@ -59,16 +65,24 @@ fn entries(file: &str) -> Vec<Entry> {
 /// The values that have no comment of their own.
 fn undescribed(entries: &[Entry]) -> Vec<String> {
     let values = entries.iter().filter(|entry| entry.default.is_some());
-    values.filter(|entry| entry.description.is_empty()).map(|entry| entry.path.join(".")).collect()
+    values
+        .filter(|entry| entry.description.is_empty())
+        .map(|entry| entry.path.join("."))
+        .collect()
 }
 
 /// A value as one would write it on a line of YAML.
 fn flow(value: &Value) -> String {
     match value {
         Value::String(text) if !text.is_empty() => text.clone(),
-        Value::Array(items) => format!("[{}]", items.iter().map(flow).collect::<Vec<_>>().join(", ")),
+        Value::Array(items) => format!(
+            "[{}]",
+            items.iter().map(flow).collect::<Vec<_>>().join(", ")
+        ),
         Value::Object(fields) => {
-            let fields = fields.iter().map(|(key, field)| format!("{key}: {}", flow(field)));
+            let fields = fields
+                .iter()
+                .map(|(key, field)| format!("{key}: {}", flow(field)));
             format!("{{{}}}", fields.collect::<Vec<_>>().join(", "))
         }
         other => other.to_string(),
@@ -92,7 +106,10 @@ fn page(entries: &[Entry]) -> String {
     let mut text = String::from(HEAD);
     for entry in entries {
         let name = entry.path.join(".");
-        let default = entry.default.as_ref().map(|value| format!("`{}`", flow(value)));
+        let default = entry
+            .default
+            .as_ref()
+            .map(|value| format!("`{}`", flow(value)));
         if entry.path.len() == 1 {
             writeln!(text, "\n## `{name}`").unwrap();
             for paragraph in entry.description.split_terminator("\n\n") {
@@ -104,7 +121,12 @@ fn page(entries: &[Entry]) -> String {
             }
         } else if !entry.description.is_empty() {
             let default = default.unwrap_or_default();
-            writeln!(text, "| `{name}` | {default} | {} |", linked(&entry.description)).unwrap();
+            writeln!(
+                text,
+                "| `{name}` | {default} | {} |",
+                linked(&entry.description)
+            )
+            .unwrap();
         }
     }
     text
@@ -114,7 +136,10 @@ fn page(entries: &[Entry]) -> String {
 fn reference_describes_every_value_of_the_chart() {
     let entries = entries(VALUES);
     let missing = undescribed(&entries);
-    assert!(missing.is_empty(), "write a comment above each of these in chart/values.yaml: {missing:?}");
+    assert!(
+        missing.is_empty(),
+        "write a comment above each of these in chart/values.yaml: {missing:?}"
+    );
 
     let path = format!("{}/../{PAGE}", env!("CARGO_MANIFEST_DIR"));
     let wanted = page(&entries);
@@ -122,7 +147,10 @@ fn reference_describes_every_value_of_the_chart() {
         fs::write(path, wanted).unwrap();
     } else {
         let found = fs::read_to_string(path).unwrap_or_default();
-        assert!(found == wanted, "{PAGE} is out of date: run UPDATE_DOCS=1 hack/test reference");
+        assert!(
+            found == wanted,
+            "{PAGE} is out of date: run UPDATE_DOCS=1 hack/test reference"
+        );
     }
 }
 

@@ -30,24 +30,46 @@ pub(crate) struct Page<'a> {
 impl Page<'_> {
     /// Each item's JSON.
     pub fn items(&self) -> impl Iterator<Item = &[u8]> {
-        self.items.iter().flatten().map(|item| item.get().as_bytes())
+        self.items
+            .iter()
+            .flatten()
+            .map(|item| item.get().as_bytes())
     }
 }
 
 impl<S: ClusterSide> Api<S> {
-    /// The objects of a namespace that `selectors` choose. It fails if there is no memory for them all. With
-    /// [`Parts::Metadata`], rely on no labels or annotations but podsyncer's own.
-    pub async fn list(&self, namespace: &str, selectors: ListParams, parts: Parts) -> Result<Vec<Object>, Error> {
+    /// The objects of a namespace that `selectors` choose. It fails if there is no memory for them
+    /// all. With [`Parts::Metadata`], rely on no labels or annotations but podsyncer's own.
+    pub async fn list(
+        &self,
+        namespace: &str,
+        selectors: ListParams,
+        parts: Parts,
+    ) -> Result<Vec<Object>, Error> {
         let mut objects = Vec::new();
-        let mut room = Some(self.cluster.memory.largest_object().saturating_mul(LARGEST_LIST));
+        let mut room = Some(
+            self.cluster
+                .memory
+                .largest_object()
+                .saturating_mul(LARGEST_LIST),
+        );
         let collect = |mut object: Object| {
-            let size = if parts == Parts::All { parsed_size(&to_json(&object)) } else { abridge(&mut object) };
+            let size = if parts == Parts::All {
+                parsed_size(&to_json(&object))
+            } else {
+                abridge(&mut object)
+            };
             room = room.and_then(|room| room.checked_sub(size));
             objects.push(object);
-            if room.is_some() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            if room.is_some() {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
         };
         self.visit(namespace, selectors, parts, collect).await?;
-        room.map(|_| objects).ok_or_else(|| self.no_room("list", Shortage::LargeObjects))
+        room.map(|_| objects)
+            .ok_or_else(|| self.no_room("list", Shortage::LargeObjects))
     }
 
     /// Shows them to `visit`, one at a time, until it breaks off.
@@ -76,12 +98,25 @@ impl<S: ClusterSide> Api<S> {
 
     /// The server's present resource version.
     pub async fn present_version(&self) -> Result<u64, Error> {
-        let body = self.page("", &ListParams::default(), Parts::Metadata, &mut PageSize::new(1)).await?;
+        let body = self
+            .page(
+                "",
+                &ListParams::default(),
+                Parts::Metadata,
+                &mut PageSize::new(1),
+            )
+            .await?;
         self.version_of(&self.decode::<Page>("list", &body)?.metadata)
     }
 
     pub(crate) fn version_of(&self, list: &ListMeta) -> Result<u64, Error> {
-        self.decode("list", list.resource_version.as_deref().unwrap_or_default().as_bytes())
+        self.decode(
+            "list",
+            list.resource_version
+                .as_deref()
+                .unwrap_or_default()
+                .as_bytes(),
+        )
     }
 
     pub(crate) async fn page(
@@ -94,8 +129,15 @@ impl<S: ClusterSide> Api<S> {
         loop {
             let request = Request::new(self.collection(namespace));
             let params = params.clone().limit(size.objects);
-            let request = if parts == Parts::All { request.list(&params) } else { request.list_metadata(&params) };
-            let page = self.cluster.read_at_most(size.most_bytes(), "list", request).await;
+            let request = if parts == Parts::All {
+                request.list(&params)
+            } else {
+                request.list_metadata(&params)
+            };
+            let page = self
+                .cluster
+                .read_at_most(size.most_bytes(), "list", request)
+                .await;
             match page.as_ref().map_err(|error| &error.cause) {
                 Ok(body) => size.arrived(body.len()),
                 Err(Cause::TooLarge) => {
@@ -119,7 +161,10 @@ fn to_json(object: &Object) -> Vec<u8> {
 fn abridge(object: &mut Object) -> usize {
     let mut length = to_json(object).len();
     if length > LONGEST_METADATA {
-        for strings in [&mut object.metadata.labels, &mut object.metadata.annotations] {
+        for strings in [
+            &mut object.metadata.labels,
+            &mut object.metadata.annotations,
+        ] {
             strings.retain(|key, value| marks::is_reserved(key) && value.len() <= LONGEST_MARK);
         }
         length = to_json(object).len();

@@ -1,4 +1,5 @@
-//! How many objects a list asks for at a time. A server counts objects, but memory and the deadline go by bytes.
+//! How many objects a list asks for at a time. A server counts objects, but memory and the deadline
+//! go by bytes.
 
 const MOST_BYTES: usize = 4 << 20;
 
@@ -12,12 +13,19 @@ impl PageSize {
     pub const USUAL: u32 = 250;
 
     pub fn new(usual: u32) -> Self {
-        Self { objects: usual, usual }
+        Self {
+            objects: usual,
+            usual,
+        }
     }
 
     /// The longest reply to read. A single object is always taken, or the list could never end.
     pub fn most_bytes(&self) -> usize {
-        if self.objects == 1 { usize::MAX } else { MOST_BYTES }
+        if self.objects == 1 {
+            usize::MAX
+        } else {
+            MOST_BYTES
+        }
     }
 
     /// A page was too large, or missed its deadline.

@@ -1,4 +1,5 @@
-//! Keeps a cache's most recent records unpacked. One change is read by several observers and a few reconciles in a row.
+//! Keeps a cache's most recent records unpacked. One change is read by several observers and a few
+//! reconciles in a row.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -19,7 +20,9 @@ pub(super) struct Recent {
 
 impl Recent {
     pub fn keep(&mut self, record: &Record) {
-        let size = record.bytes().max(record.size.parsed as usize / USUAL_GROWTH);
+        let size = record
+            .bytes()
+            .max(record.size.parsed as usize / USUAL_GROWTH);
         if size > MOST_BYTES {
             return;
         }
@@ -35,7 +38,10 @@ impl Recent {
     }
 
     pub fn release(&mut self, unpacked: &Arc<Unpacked>) {
-        let at = self.held.iter().rposition(|(held, _)| Arc::ptr_eq(held, unpacked));
+        let at = self
+            .held
+            .iter()
+            .rposition(|(held, _)| Arc::ptr_eq(held, unpacked));
         if let Some((_, size)) = at.and_then(|at| self.held.remove(at)) {
             self.bytes -= size;
         }
@@ -49,7 +55,10 @@ mod tests {
     use super::*;
 
     fn record(bytes: usize) -> Arc<Record> {
-        Record::of(&json!({"metadata": {"resourceVersion": "1"}, "spec": "x".repeat(bytes)}).to_string()).unwrap()
+        Record::of(
+            &json!({"metadata": {"resourceVersion": "1"}, "spec": "x".repeat(bytes)}).to_string(),
+        )
+        .unwrap()
     }
 
     fn is_parsed_once(record: &Record) -> bool {
@@ -63,10 +72,16 @@ mod tests {
         for at in [0, 1, 0, 2] {
             recent.keep(&records[at]);
         }
-        assert_eq!(records.each_ref().map(|it| is_parsed_once(it)), [true, false, true]);
+        assert_eq!(
+            records.each_ref().map(|it| is_parsed_once(it)),
+            [true, false, true]
+        );
 
         recent.keep(&record(MOST_BYTES));
         recent.release(&records[0].unpacked());
-        assert_eq!(records.each_ref().map(|it| is_parsed_once(it)), [false, false, true]);
+        assert_eq!(
+            records.each_ref().map(|it| is_parsed_once(it)),
+            [false, false, true]
+        );
     }
 }

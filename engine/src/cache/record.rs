@@ -1,4 +1,5 @@
-//! A cached object. It is stored [packed](super::packed), and those who read it at the same time share one parse.
+//! A cached object. It is stored [packed](super::packed), and those who read it at the same time
+//! share one parse.
 
 use std::sync::{Arc, OnceLock, Weak};
 
@@ -29,7 +30,11 @@ pub enum Retention {
 
 impl Retention {
     pub(super) fn parts(self) -> Parts {
-        if matches!(self, Self::Metadata | Self::Identity) { Parts::Metadata } else { Parts::All }
+        if matches!(self, Self::Metadata | Self::Identity) {
+            Parts::Metadata
+        } else {
+            Parts::All
+        }
     }
 }
 
@@ -45,7 +50,8 @@ pub struct Record {
     unpacked: Mutex<Weak<Unpacked>>,
 }
 
-/// A record's text, and what has been parsed of it. While anyone holds this, the record reads from it.
+/// A record's text, and what has been parsed of it. While anyone holds this, the record reads from
+/// it.
 #[derive(Default)]
 pub(super) struct Unpacked {
     text: Text,
@@ -55,12 +61,20 @@ pub(super) struct Unpacked {
 
 impl Unpacked {
     fn metadata(&self) -> &Arc<Meta> {
-        self.metadata.get_or_init(|| Arc::new(parse(&self.text.metadata)))
+        self.metadata
+            .get_or_init(|| Arc::new(parse(&self.text.metadata)))
     }
 
     fn parse(&self) -> Object {
-        let Text { spec, status, rest, .. } = &self.text;
-        Object { metadata: Meta::clone(self.metadata()), spec: parse(spec), status: parse(status), rest: parse(rest) }
+        let Text {
+            spec, status, rest, ..
+        } = &self.text;
+        Object {
+            metadata: Meta::clone(self.metadata()),
+            spec: parse(spec),
+            status: parse(status),
+            rest: parse(rest),
+        }
     }
 }
 
@@ -77,30 +91,64 @@ impl Record {
         retention: Retention,
         parsed_copies: usize,
     ) -> serde_json::Result<(Arc<Self>, Arc<Unpacked>)> {
-        let Wire { metadata: mut meta, mut fields } = wire;
+        let Wire {
+            metadata: mut meta,
+            mut fields,
+        } = wire;
         if matches!(retention, Retention::Identity) {
-            (meta.labels, meta.annotations, meta.owner_references, meta.finalizers) = Default::default();
+            (
+                meta.labels,
+                meta.annotations,
+                meta.owner_references,
+                meta.finalizers,
+            ) = Default::default();
         }
-        fields.retain(|field, _| retention.parts() == Parts::All && field != "apiVersion" && field != "kind");
+        fields.retain(|field, _| {
+            retention.parts() == Parts::All && field != "apiVersion" && field != "kind"
+        });
         let [spec, status] = ["spec", "status"].map(|field| {
             let json = fields.remove(field).map_or("", RawValue::get);
             match retention {
-                // What can't be trimmed is kept whole: an error would fail every list for as long as the object lives.
-                Retention::Trimmed(trimmed, trim) if field == trimmed => trim(json).unwrap_or_else(|_| json.into()),
+                // What can't be trimmed is kept whole: an error would fail every list for as long
+                // as the object lives.
+                Retention::Trimmed(trimmed, trim) if field == trimmed => {
+                    trim(json).unwrap_or_else(|_| json.into())
+                }
                 _ => json.into(),
             }
         });
-        let text =
-            Text { metadata: serde_json::to_string(&meta)?, spec, status, rest: serde_json::to_string(&fields)? };
-        let version = meta.resource_version.parse().map_err(serde::de::Error::custom)?;
+        let text = Text {
+            metadata: serde_json::to_string(&meta)?,
+            spec,
+            status,
+            rest: serde_json::to_string(&fields)?,
+        };
+        let version = meta
+            .resource_version
+            .parse()
+            .map_err(serde::de::Error::custom)?;
         let uid = meta.uid[..].into();
         let deleting = meta.is_deleting();
         let packed = Packed::new(&text);
-        let size =
-            Size::new(&[&text.metadata, &text.spec, &text.status, &text.rest], packed.packed_length(), parsed_copies);
-        let unpacked = Arc::new(Unpacked { text, metadata: Arc::new(meta).into(), object: OnceLock::new() });
+        let size = Size::new(
+            &[&text.metadata, &text.spec, &text.status, &text.rest],
+            packed.packed_length(),
+            parsed_copies,
+        );
+        let unpacked = Arc::new(Unpacked {
+            text,
+            metadata: Arc::new(meta).into(),
+            object: OnceLock::new(),
+        });
         Ok((
-            Arc::new(Self { version, deleting, size, uid, packed, unpacked: Arc::downgrade(&unpacked).into() }),
+            Arc::new(Self {
+                version,
+                deleting,
+                size,
+                uid,
+                packed,
+                unpacked: Arc::downgrade(&unpacked).into(),
+            }),
             unpacked,
         ))
     }
@@ -113,7 +161,10 @@ impl Record {
     pub(super) fn unpacked(&self) -> Arc<Unpacked> {
         let mut held = self.unpacked.lock();
         held.upgrade().unwrap_or_else(|| {
-            let unpacked = Arc::new(Unpacked { text: self.packed.unpack(), ..Unpacked::default() });
+            let unpacked = Arc::new(Unpacked {
+                text: self.packed.unpack(),
+                ..Unpacked::default()
+            });
             *held = Arc::downgrade(&unpacked);
             unpacked
         })
@@ -127,7 +178,10 @@ impl Record {
     /// The same, only to read.
     pub fn shared(&self) -> Arc<Object> {
         let unpacked = self.unpacked();
-        unpacked.object.get_or_init(|| Arc::new(unpacked.parse())).clone()
+        unpacked
+            .object
+            .get_or_init(|| Arc::new(unpacked.parse()))
+            .clone()
     }
 
     /// The object's UID.
@@ -154,12 +208,14 @@ impl Record {
         self.unpacked().text.spec == other.unpacked().text.spec
     }
 
-    /// How much memory it would take as text. A tenant can fill an object with what does not compress.
+    /// How much memory it would take as text. A tenant can fill an object with what does not
+    /// compress.
     pub(super) fn bytes(&self) -> usize {
         size_of::<Self>() + self.uid.len() + self.packed.length()
     }
 
-    /// Whether the text occurs in the metadata or the spec: a quick way to rule most objects out before parsing.
+    /// Whether the text occurs in the metadata or the spec: a quick way to rule most objects out
+    /// before parsing.
     pub fn mentions(&self, text: &str) -> bool {
         self.mentions_any([text])
     }

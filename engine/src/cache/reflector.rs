@@ -19,22 +19,26 @@ use crate::health::{Health, Part};
 use crate::signal::Signal;
 use crate::{Boxed, retry};
 
-/// A server ends each watch after about this long, with a bookmark. One that is still open and silent well after
-/// that has stalled somewhere that pings don't reach.
+/// A server ends each watch after about this long, with a bookmark. One that is still open and
+/// silent well after that has stalled somewhere that pings don't reach.
 const WATCH_SECONDS: Range<u32> = 25..30;
-/// The host has many tenants, so there only the sentinel's watch is that short. The others go by bookmarks.
+/// The host has many tenants, so there only the sentinel's watch is that short. The others go by
+/// bookmarks.
 const LONG_WATCH_SECONDS: Range<u32> = 1200..1800;
 /// How often the host's sentinel asks for the resource version when nothing suggests a restore.
 const VERSION_INTERVAL: Duration = Duration::from_secs(300);
 const CATCH_UP_SECONDS: u32 = 1;
 /// Lower than the usual cap: until the watch is back, nothing on its side is noticed.
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
-/// How soon a resource that is not served is tried again. The pause doubles: its definition may be on its way.
+/// How soon a resource that is not served is tried again. The pause doubles: its definition may be
+/// on its way.
 const FIRST_NOT_SERVED_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_NOT_SERVED_PAUSE: Duration = Duration::from_secs(15);
-/// The metadata of a tenant's Secret or ConfigMap may repeat its data, in an annotation of up to 256 KiB.
+/// The metadata of a tenant's Secret or ConfigMap may repeat its data, in an annotation of up to
+/// 256 KiB.
 const IDENTITIES_IN_A_PAGE: u32 = 50;
-/// A server that is starting forbids everything for a moment, so only this many failures in a row count.
+/// A server that is starting forbids everything for a moment, so only this many failures in a row
+/// count.
 const FAILURES_UNTIL_UNAVAILABLE: u32 = 8;
 
 /// Whether a cache's objects are known.
@@ -55,8 +59,9 @@ pub enum State {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Stage {
     List,
-    /// Contact was lost. The server may have been restored and have passed our version again since, which only a
-    /// list would show. But only a watch shows that something was deleted, so a short one comes first.
+    /// Contact was lost. The server may have been restored and have passed our version again since,
+    /// which only a list would show. But only a watch shows that something was deleted, so a short
+    /// one comes first.
     CatchUp,
     Watch,
 }
@@ -64,7 +69,12 @@ pub(super) enum Stage {
 /// A cache of any side, as the engine runs it.
 pub(crate) trait Reflector: Any + Send + Sync {
     /// Lists and watches until the future is dropped. `changed` signals each change of [`State`].
-    fn run(self: Arc<Self>, health: &Health, recorder: &Arc<Recorder>, changed: Signal) -> Boxed<'static, Infallible>;
+    fn run(
+        self: Arc<Self>,
+        health: &Health,
+        recorder: &Arc<Recorder>,
+        changed: Signal,
+    ) -> Boxed<'static, Infallible>;
     fn state(&self) -> State;
     /// What the object that goes by this key takes when parsed, if that is much.
     fn parsed_size(&self, key: &Key) -> usize;
@@ -75,9 +85,18 @@ pub(crate) trait Reflector: Any + Send + Sync {
 }
 
 impl<S: ClusterSide> Reflector for Cache<S> {
-    fn run(self: Arc<Self>, health: &Health, recorder: &Arc<Recorder>, changed: Signal) -> Boxed<'static, Infallible> {
+    fn run(
+        self: Arc<Self>,
+        health: &Health,
+        recorder: &Arc<Recorder>,
+        changed: Signal,
+    ) -> Boxed<'static, Infallible> {
         self.recorder.get_or_init(|| recorder.clone());
-        let which = if self.watch.has_selectors() { "selected " } else { "" };
+        let which = if self.watch.has_selectors() {
+            "selected "
+        } else {
+            ""
+        };
         let part = health.part(format!("{which}{} {}", S::SIDE, self.resource.plural));
         Box::pin(async move { self.follow(&part, &changed).await })
     }
@@ -92,8 +111,17 @@ impl<S: ClusterSide> Reflector for Cache<S> {
 
     fn replay(&self) {
         self.apply(|store| {
-            let all = store.range(..).map(|(name, record)| (name.clone(), Some(record.clone()), record.clone()));
-            all.map(|(name, old, new)| Change { name, old, new, gone: false, source: Source::Load }).collect::<Vec<_>>()
+            let all = store
+                .range(..)
+                .map(|(name, record)| (name.clone(), Some(record.clone()), record.clone()));
+            all.map(|(name, old, new)| Change {
+                name,
+                old,
+                new,
+                gone: false,
+                source: Source::Load,
+            })
+            .collect::<Vec<_>>()
         });
     }
 
@@ -108,7 +136,11 @@ impl<S: ClusterSide> Cache<S> {
         let mut stage = Stage::List;
         let mut failures = 0;
         let is_identity = matches!(self.watch.retention, Retention::Identity);
-        let mut page_size = PageSize::new(if is_identity { IDENTITIES_IN_A_PAGE } else { PageSize::USUAL });
+        let mut page_size = PageSize::new(if is_identity {
+            IDENTITIES_IN_A_PAGE
+        } else {
+            PageSize::USUAL
+        });
         let mut version_due = Instant::now();
         let mut not_served_pause = FIRST_NOT_SERVED_PAUSE;
         loop {
@@ -125,7 +157,9 @@ impl<S: ClusterSide> Cache<S> {
                     self.list_all(&mut page_size).await?;
                     stage = Stage::Watch;
                     self.set_state(State::Loaded, changed);
-                } else if self.watch.is_sentinel && (S::SIDE == Side::Virtual || version_due <= began) {
+                } else if self.watch.is_sentinel
+                    && (S::SIDE == Side::Virtual || version_due <= began)
+                {
                     // A watch from a version in the future is accepted, and stays silent.
                     // https://github.com/kubernetes/kubernetes/issues/135452
                     let seen = self.store.lock().watermark();
@@ -133,7 +167,11 @@ impl<S: ClusterSide> Cache<S> {
                     version_due = began + VERSION_INTERVAL;
                 }
                 let is_long = S::SIDE == Side::Host && !self.watch.is_sentinel;
-                let seconds = fastrand::u32(if is_long { LONG_WATCH_SECONDS } else { WATCH_SECONDS });
+                let seconds = fastrand::u32(if is_long {
+                    LONG_WATCH_SECONDS
+                } else {
+                    WATCH_SECONDS
+                });
                 let mut stalled = self.cluster.watches.stalled.subscribe();
                 tokio::select! {
                     biased;
@@ -145,7 +183,8 @@ impl<S: ClusterSide> Cache<S> {
                     () = self.until_room() => Ok(Stage::CatchUp),
                     ended = self.watch_long(seconds, || part.ready()), if is_long => ended,
                     ended = self.watch(seconds, || part.ready()), if !is_long => {
-                        // A server that shuts down ends its watches early, and may come back restored.
+                        // A server that shuts down ends its watches early, and may come back
+                        // restored.
                         if began.elapsed() < Duration::from_secs(seconds.into()) {
                             version_due = began;
                         }
@@ -185,7 +224,11 @@ impl<S: ClusterSide> Cache<S> {
                 }
             }
             // Even a watch that ends cleanly must not be reopened in a tight loop.
-            failures = if began.elapsed() > LONGEST_PAUSE { 0 } else { failures + 1 };
+            failures = if began.elapsed() > LONGEST_PAUSE {
+                0
+            } else {
+                failures + 1
+            };
             if failures > 0 || !asked.is_zero() {
                 tokio::time::sleep(retry::delay(failures).min(LONGEST_PAUSE).max(asked)).await;
             }
@@ -214,12 +257,19 @@ impl<S: ClusterSide> Cache<S> {
         let before = std::mem::replace(&mut *self.state.lock(), state);
         match (before, state) {
             _ if before == state => return,
-            (State::Loading, State::Loaded) if self.watch.is_sentinel => self.cluster.watches.note_access(),
+            (State::Loading, State::Loaded) if self.watch.is_sentinel => {
+                self.cluster.watches.note_access();
+            }
             (_, State::NotServed) if self.watch.optional || self.watch.is_installed_by_us => {}
             (_, State::NotServed) => {
-                warn!(cluster, kind, "the API server does not serve this resource; it is not synced");
+                warn!(
+                    cluster,
+                    kind, "the API server does not serve this resource; it is not synced"
+                );
             }
-            (State::NotServed, State::Loaded) => info!(cluster, kind, "the API server now serves this resource"),
+            (State::NotServed, State::Loaded) => {
+                info!(cluster, kind, "the API server now serves this resource");
+            }
             (State::Forbidden, State::Loaded) => self.cluster.watches.permitted.raise(),
             (_, State::Forbidden) => self.apply(|store| {
                 store.begin_list();
@@ -230,16 +280,23 @@ impl<S: ClusterSide> Cache<S> {
         changed.raise();
     }
 
-    /// Has every cache of this server list again, if the server's version is behind one that it had reached.
+    /// Has every cache of this server list again, if the server's version is behind one that it had
+    /// reached.
     fn compare_versions(&self, seen: u64, present: u64) {
         if present < seen && self.watch.is_sentinel {
-            warn!(cluster = S::SIDE.as_label(), seen, present, "the resource version went back, as after a restore");
+            warn!(
+                cluster = S::SIDE.as_label(),
+                seen, present, "the resource version went back, as after a restore"
+            );
             self.cluster.restored.raise();
         }
     }
 
     pub(super) fn selectors(&self) -> ListParams {
-        let ours = self.watch.only_ours.then(|| format!("{}={}", marks::CLUSTER, self.cluster_name));
+        let ours = self
+            .watch
+            .only_ours
+            .then(|| format!("{}={}", marks::CLUSTER, self.cluster_name));
         let given = |selector: &str| (!selector.is_empty()).then(|| selector.to_owned());
         ListParams {
             label_selector: ours.or(given(self.watch.labels)),
@@ -252,12 +309,17 @@ impl<S: ClusterSide> Cache<S> {
         let seen = self.store.lock().begin_list();
         self.ledger.lock().begin_list();
         if S::SIDE == Side::Virtual && matches!(self.watch.retention, Retention::Identity) {
-            // A restored server gives versions out again, so the same version may now stand for other data.
+            // A restored server gives versions out again, so the same version may now stand for
+            // other data.
             self.store.lock().distrust_all();
         }
         let mut params = self.selectors();
         loop {
-            let list = self.listed(&self.page("", &params, self.watch.retention.parts(), size).await?)?;
+            let list = self.listed(
+                &self
+                    .page("", &params, self.watch.retention.parts(), size)
+                    .await?,
+            )?;
             params.continue_token = list.continue_.clone().filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 let version = self.version_of(&list)?;
@@ -282,6 +344,8 @@ impl<S: ClusterSide> Cache<S> {
 /// The server no longer has our version, never had it, or sent something that we had to skip.
 fn needs_relist(error: &Error) -> bool {
     error.code() == Some(410)
-        || error.causes().any(|cause| cause.reason == "ResourceVersionTooLarge")
+        || error
+            .causes()
+            .any(|cause| cause.reason == "ResourceVersionTooLarge")
         || (matches!(error.cause, Cause::Decode(_)) && error.verb == "watch")
 }

@@ -1,7 +1,8 @@
 //! What a cache leaves out for lack of memory.
 //!
-//! To its readers, that is a watch that lags: they see the version before, or none. A reconcile that is told of none
-//! changes nothing on the host until it has read the object live; see [`crate::scope`].
+//! To its readers, that is a watch that lags: they see the version before, or none. A reconcile
+//! that is told of none changes nothing on the host until it has read the object live; see
+//! [`crate::scope`].
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -23,7 +24,8 @@ const SMALL_GROWTH: u32 = 4 << 10;
 /// How often a cache that has left objects out checks whether it has room for one.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(5);
 
-/// One cache's accounts. Objects go by fingerprint, since there may be no room for their names either.
+/// One cache's accounts. Objects go by fingerprint, since there may be no room for their names
+/// either.
 #[derive(Default)]
 pub(super) struct Ledger {
     cost: usize,
@@ -55,7 +57,10 @@ impl Ledger {
         }
         // A namespace's labels are on each of its pods' copies.
         let keys = [key, &Key::new("", key.namespace())].map(fingerprint);
-        keys.iter().filter_map(|key| self.heavy.get(key)).map(|seen| seen.value as usize).sum()
+        keys.iter()
+            .filter_map(|key| self.heavy.get(key))
+            .map(|seen| seen.value as usize)
+            .sum()
     }
 
     fn note_size<S: ClusterSide>(&mut self, meta: &Meta, parsed: u32) {
@@ -63,10 +68,20 @@ impl Ledger {
         if !is_heavy && self.heavy.is_empty() {
             return;
         }
-        let key = if S::SIDE == Side::Host { marks::recorded_key(meta) } else { None };
+        let key = if S::SIDE == Side::Host {
+            marks::recorded_key(meta)
+        } else {
+            None
+        };
         let key = fingerprint(&key.unwrap_or_else(|| meta.key()));
         if is_heavy {
-            self.heavy.insert(key, Seen { value: parsed, list: self.list });
+            self.heavy.insert(
+                key,
+                Seen {
+                    value: parsed,
+                    list: self.list,
+                },
+            );
         } else {
             self.heavy.remove(&key);
         }
@@ -78,10 +93,22 @@ fn demand(new: &Record, old: Option<&Record>) -> Demand {
     let is_small_change = old.is_some() && new.size.cost <= held.saturating_add(SMALL_GROWTH);
     if is_small_change && new.deleting && old.is_some_and(|old| !old.deleting) {
         // This happens once to an object, and is the way out of a full cache.
-        return Demand { size: new.size, held: new.size.cost, ceiling: Ceiling::Reserve };
+        return Demand {
+            size: new.size,
+            held: new.size.cost,
+            ceiling: Ceiling::Reserve,
+        };
     }
-    let ceiling = if is_small_change || new.deleting { Ceiling::Reserve } else { Ceiling::Usual };
-    Demand { size: new.size, held, ceiling }
+    let ceiling = if is_small_change || new.deleting {
+        Ceiling::Reserve
+    } else {
+        Ceiling::Usual
+    };
+    Demand {
+        size: new.size,
+        held,
+        ceiling,
+    }
 }
 
 /// The record of an object that is yet to be stored, and so may have no version.
@@ -91,14 +118,23 @@ fn draft(json: &[u8], retention: Retention, parsed_copies: usize) -> Option<Arc<
     Some(Record::pack(wire, retention, parsed_copies).ok()?.0)
 }
 
-/// Whether the virtual cluster's caches would take this object in place of the `old` one. Both are JSON.
-/// `parsed_copies` is as in its [`super::Watch`].
-pub fn check_room(memory: &Memory, object: &str, old: Option<&str>, parsed_copies: usize) -> Result<(), Shortage> {
+/// Whether the virtual cluster's caches would take this object in place of the `old` one. Both are
+/// JSON. `parsed_copies` is as in its [`super::Watch`].
+pub fn check_room(
+    memory: &Memory,
+    object: &str,
+    old: Option<&str>,
+    parsed_copies: usize,
+) -> Result<(), Shortage> {
     let record = |json: &str| draft(json.as_bytes(), Retention::Whole, parsed_copies);
     let old = old.and_then(record);
     // One that is too large already must still be able to shrink, or to lose its finalizers.
-    let grows = |new: &Record| !new.deleting && old.as_ref().is_none_or(|old| new.size.cost > old.size.cost);
-    let Some(new) = record(object).filter(|new| grows(new)) else { return Ok(()) };
+    let grows = |new: &Record| {
+        !new.deleting && old.as_ref().is_none_or(|old| new.size.cost > old.size.cost)
+    };
+    let Some(new) = record(object).filter(|new| grows(new)) else {
+        return Ok(());
+    };
     memory.check(demand(&new, old.as_deref()))
 }
 
@@ -108,8 +144,15 @@ impl<S: ClusterSide> Cache<S> {
         self.ledger.lock().left_out.is_empty()
     }
 
-    /// Decides whether a version that has arrived is stored, and keeps the accounts of those that are not.
-    pub(super) fn admit(&self, name: &S::Name, new: &Record, old: Option<&Record>, gone: bool) -> bool {
+    /// Decides whether a version that has arrived is stored, and keeps the accounts of those that
+    /// are not.
+    pub(super) fn admit(
+        &self,
+        name: &S::Name,
+        new: &Record,
+        old: Option<&Record>,
+        gone: bool,
+    ) -> bool {
         let id = self.fingerprint(name);
         let meta = new.metadata();
         let demand = demand(new, old);
@@ -124,12 +167,18 @@ impl<S: ClusterSide> Cache<S> {
             let cluster = S::SIDE.as_label();
             warn!(cluster, kind = self.resource.plural, first = %name, "leaving objects out of a cache; raise --memory-limit to sync them");
         }
-        let seen = Seen { value: demand, list: ledger.list };
+        let seen = Seen {
+            value: demand,
+            list: ledger.list,
+        };
         if ledger.left_out.insert(id, seen).is_none() {
             self.cluster.metrics.error("memory_limit");
             self.objects_left_out.raise();
             if let Some(recorder) = self.recorder.get().filter(|_| S::SIDE == Side::Virtual) {
-                let refusal = Refusal::new("MemoryLimit", format!("this version is not synced: {shortage}"));
+                let refusal = Refusal::new(
+                    "MemoryLimit",
+                    format!("this version is not synced: {shortage}"),
+                );
                 recorder.warn(self.served(), &meta, &refusal);
             }
         }
@@ -138,10 +187,15 @@ impl<S: ClusterSide> Cache<S> {
 
     fn check(&self, demand: Demand) -> Result<(), Shortage> {
         let is_guaranteed = self.ledger.lock().cost + demand.size.cost as usize <= GUARANTEED_BYTES;
-        if is_guaranteed { Ok(()) } else { self.cluster.memory.check(demand) }
+        if is_guaranteed {
+            Ok(())
+        } else {
+            self.cluster.memory.check(demand)
+        }
     }
 
-    /// Whether a copy may be made from this JSON. Those with only their metadata cached serve a pod that has passed this.
+    /// Whether a copy may be made from this JSON. Those with only their metadata cached serve a pod
+    /// that has passed this.
     pub(super) fn check_new_copy(&self, json: &[u8]) -> Result<(), Shortage> {
         if S::SIDE == Side::Virtual
             || matches!(self.watch.retention, Retention::Metadata)
@@ -149,8 +203,14 @@ impl<S: ClusterSide> Cache<S> {
         {
             return Ok(());
         }
-        let Some(new) = draft(json, self.watch.retention, self.watch.parsed_copies) else { return Ok(()) };
-        self.check(Demand { size: new.size, held: 0, ceiling: Ceiling::NewCopy })
+        let Some(new) = draft(json, self.watch.retention, self.watch.parsed_copies) else {
+            return Ok(());
+        };
+        self.check(Demand {
+            size: new.size,
+            held: 0,
+            ceiling: Ceiling::NewCopy,
+        })
     }
 
     /// The store has replaced one record with another.
@@ -174,7 +234,14 @@ impl<S: ClusterSide> Cache<S> {
     /// All records were asked for. Where a controller decides on the whole, it must not on a part.
     pub(super) fn note_scan(&self) {
         if self.watch.parsed_copies > 0 {
-            self.ledger.lock().left_out.keys().next().copied().into_iter().for_each(scope::note_missed);
+            self.ledger
+                .lock()
+                .left_out
+                .keys()
+                .next()
+                .copied()
+                .into_iter()
+                .for_each(scope::note_missed);
         }
     }
 
@@ -184,7 +251,11 @@ impl<S: ClusterSide> Cache<S> {
             self.objects_left_out.until(|| !self.is_complete()).await;
             tokio::time::sleep(RECHECK_INTERVAL).await;
             let ledger = self.ledger.lock();
-            if ledger.left_out.values().any(|seen| self.cluster.memory.check(seen.value).is_ok()) {
+            if ledger
+                .left_out
+                .values()
+                .any(|seen| self.cluster.memory.check(seen.value).is_ok())
+            {
                 return;
             }
         }

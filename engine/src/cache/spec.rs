@@ -6,8 +6,12 @@ use model::Resource;
 
 use super::Retention;
 
-/// A description of a cache. Controllers that ask for the same objects share one, as the first of them described it.
-#[expect(clippy::struct_excessive_bools, reason = "they are independent choices")]
+/// A description of a cache. Controllers that ask for the same objects share one, as the first of
+/// them described it.
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "they are independent choices"
+)]
 pub struct Watch<S> {
     /// The resource.
     pub resource: Resource,
@@ -21,14 +25,15 @@ pub struct Watch<S> {
     pub fields: &'static str,
     /// How much of each object is kept.
     pub retention: Retention,
-    /// How many parsed copies of every object a controller holds at once, if one decides on all of them together.
+    /// How many parsed copies of every object a controller holds at once, if one decides on all of
+    /// them together.
     pub parsed_copies: usize,
     /// Whether controllers can do without permission to list them.
     pub optional: bool,
     /// Whether podsyncer defines the resource itself, so that a server may lack it at first.
     pub is_installed_by_us: bool,
-    /// Whether this cache checks, for all those of its server, that the watches have not gone silent, and that the
-    /// resource version has not gone back.
+    /// Whether this cache checks, for all those of its server, that the watches have not gone
+    /// silent, and that the resource version has not gone back.
     pub is_sentinel: bool,
     /// The side.
     pub side: PhantomData<S>,
@@ -54,7 +59,10 @@ impl<S> Watch<S> {
 
     /// All of every object that podsyncer made.
     pub const fn ours(resource: Resource) -> Self {
-        Self { only_ours: true, ..Self::all(resource) }
+        Self {
+            only_ours: true,
+            ..Self::all(resource)
+        }
     }
 
     pub(super) fn has_selectors(&self) -> bool {
@@ -62,7 +70,15 @@ impl<S> Watch<S> {
     }
 
     pub(crate) fn chooses_same(&self, other: &Self) -> bool {
-        let objects = |it: &Self| (it.resource, it.only_ours, it.namespace, it.labels, it.fields);
+        let objects = |it: &Self| {
+            (
+                it.resource,
+                it.only_ours,
+                it.namespace,
+                it.labels,
+                it.fields,
+            )
+        };
         objects(self) == objects(other)
     }
 }

@@ -1,4 +1,5 @@
-//! The newest known version of each object, from three sources that race: lists, a watch, and replies.
+//! The newest known version of each object, from three sources that race: lists, a watch, and
+//! replies.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -55,18 +56,30 @@ impl<N> Change<N> {
 
     /// The newest record, then the one before.
     pub fn versions(&self) -> impl Iterator<Item = &Record> {
-        [Some(&*self.new), self.old.as_deref()].into_iter().flatten()
+        [Some(&*self.new), self.old.as_deref()]
+            .into_iter()
+            .flatten()
     }
 
-    /// How soon to act on a change to an original. A new object waits behind changes to existing ones.
+    /// How soon to act on a change to an original. A new object waits behind changes to existing
+    /// ones.
     pub fn priority_as_original(&self) -> Priority {
-        let is_new = (self.old.is_none() || self.source == Source::Load) && !self.gone && !self.new.deleting;
-        if is_new { Priority::Bulk } else { Priority::Normal }
+        let is_new =
+            (self.old.is_none() || self.source == Source::Load) && !self.gone && !self.new.deleting;
+        if is_new {
+            Priority::Bulk
+        } else {
+            Priority::Normal
+        }
     }
 
     /// How soon to act on a change to anything else.
     pub fn priority(&self) -> Priority {
-        if self.source == Source::Load { Priority::Bulk } else { Priority::Normal }
+        if self.source == Source::Load {
+            Priority::Bulk
+        } else {
+            Priority::Normal
+        }
     }
 }
 
@@ -91,7 +104,13 @@ pub struct Store<N> {
 
 impl<N> Default for Store<N> {
     fn default() -> Self {
-        Self { entries: BTreeMap::new(), watermark: 0, newest_reply: 0, list: 0, loaded: false }
+        Self {
+            entries: BTreeMap::new(),
+            watermark: 0,
+            newest_reply: 0,
+            list: 0,
+            loaded: false,
+        }
     }
 }
 
@@ -102,8 +121,13 @@ impl<N: Ord + Clone> Store<N> {
     }
 
     /// The records under a range of names.
-    pub fn range(&self, names: impl std::ops::RangeBounds<N>) -> impl Iterator<Item = (&N, &Arc<Record>)> {
-        self.entries.range(names).map(|(name, entry)| (name, &entry.record))
+    pub fn range(
+        &self,
+        names: impl std::ops::RangeBounds<N>,
+    ) -> impl Iterator<Item = (&N, &Arc<Record>)> {
+        self.entries
+            .range(names)
+            .map(|(name, entry)| (name, &entry.record))
     }
 
     /// How many records there are.
@@ -116,8 +140,9 @@ impl<N: Ord + Clone> Store<N> {
         self.entries.remove(name);
     }
 
-    /// The server has this version of an object, or none that is known. If the store has another, and a restore brings
-    /// that back before any watch has told of the change, the next list must report it, though it looks unchanged.
+    /// The server has this version of an object, or none that is known. If the store has another,
+    /// and a restore brings that back before any watch has told of the change, the next list must
+    /// report it, though it looks unchanged.
     pub fn expect(&mut self, name: &N, version: Option<u64>) {
         if let Some(entry) = self.entries.get_mut(name) {
             entry.is_outdated |= version != Some(entry.record.version);
@@ -126,7 +151,9 @@ impl<N: Ord + Clone> Store<N> {
 
     /// Has the next list report every object, even those that look unchanged.
     pub fn distrust_all(&mut self) {
-        self.entries.values_mut().for_each(|entry| entry.is_outdated = true);
+        self.entries
+            .values_mut()
+            .for_each(|entry| entry.is_outdated = true);
     }
 
     /// The version up to which every change has been seen.
@@ -141,7 +168,7 @@ impl<N: Ord + Clone> Store<N> {
 
     /// A list is about to be requested. Returns the watermark so far.
     pub fn begin_list(&mut self) -> u64 {
-        self.list = self.list + 1;
+        self.list += 1;
         self.newest_reply = 0;
         // After a restore from backup, versions start lower.
         std::mem::take(&mut self.watermark)
@@ -162,7 +189,8 @@ impl<N: Ord + Clone> Store<N> {
         }
     }
 
-    /// The list, taken at `version`, is complete. What it lacks is gone, unless it is newer than the list.
+    /// The list, taken at `version`, is complete. What it lacks is gone, unless it is newer than
+    /// the list.
     pub fn end_list(&mut self, version: u64) -> Vec<Change<N>> {
         let list = self.list;
         let source = self.list_source();
@@ -172,7 +200,13 @@ impl<N: Ord + Clone> Store<N> {
             if !stays {
                 let name = name.clone();
                 let new = entry.record.clone();
-                changes.push(Change { name, old: Some(new.clone()), new, gone: true, source });
+                changes.push(Change {
+                    name,
+                    old: Some(new.clone()),
+                    new,
+                    gone: true,
+                    source,
+                });
             }
             stays
         });
@@ -193,7 +227,13 @@ impl<N: Ord + Clone> Store<N> {
             return Some(self.put(name, record, Source::Watch));
         }
         let old = self.entries.remove(&name).map(|entry| entry.record);
-        Some(Change { name, old, new: record, gone, source: Source::Watch })
+        Some(Change {
+            name,
+            old,
+            new: record,
+            gone,
+            source: Source::Watch,
+        })
     }
 
     /// The watch reported that nothing else happened up to `version`.
@@ -203,20 +243,40 @@ impl<N: Ord + Clone> Store<N> {
 
     /// A call returned an object. If the watch is already past it, it may since have been deleted.
     pub fn replied(&mut self, name: N, record: Arc<Record>) -> Option<Change<N>> {
-        let newest = self.get(&name).map_or(0, |known| known.version).max(self.watermark);
+        let newest = self
+            .get(&name)
+            .map_or(0, |known| known.version)
+            .max(self.watermark);
         self.newest_reply = self.newest_reply.max(record.version);
         (record.version > newest).then(|| self.put(name, record, Source::Reply))
     }
 
     fn put(&mut self, name: N, new: Arc<Record>, source: Source) -> Change<N> {
-        let entry =
-            Entry { record: new.clone(), list: self.list, from_reply: source == Source::Reply, is_outdated: false };
-        let old = self.entries.insert(name.clone(), entry).map(|entry| entry.record);
-        Change { name, old, new, gone: false, source }
+        let entry = Entry {
+            record: new.clone(),
+            list: self.list,
+            from_reply: source == Source::Reply,
+            is_outdated: false,
+        };
+        let old = self
+            .entries
+            .insert(name.clone(), entry)
+            .map(|entry| entry.record);
+        Change {
+            name,
+            old,
+            new,
+            gone: false,
+            source,
+        }
     }
 
     fn list_source(&self) -> Source {
-        if self.loaded { Source::Relist } else { Source::Load }
+        if self.loaded {
+            Source::Relist
+        } else {
+            Source::Load
+        }
     }
 }
 
@@ -274,9 +334,16 @@ mod tests {
         store.replied("short-lived", at(8));
         store.replied("newer", at(11));
         store.listed("restored", at(2));
-        let gone: Vec<_> = store.end_list(10).into_iter().map(|change| change.name).collect();
+        let gone: Vec<_> = store
+            .end_list(10)
+            .into_iter()
+            .map(|change| change.name)
+            .collect();
 
         assert_eq!(gone, ["short-lived", "vanished"]);
-        assert_eq!((version(&store, "newer"), version(&store, "restored")), (Some(11), Some(2)));
+        assert_eq!(
+            (version(&store, "newer"), version(&store, "restored")),
+            (Some(11), Some(2))
+        );
     }
 }

@@ -1,8 +1,9 @@
 //! Reads one watch, and notices when it has gone silent.
 //!
-//! The virtual cluster's watches, and the host's watch of pods, are reopened every half minute, which ends one that
-//! has gone silent. The host's others last 20 to 30 minutes. They are replaced when a bookmark is overdue, when that of
-//! pods goes silent, or when they miss one of our own writes.
+//! The virtual cluster's watches, and the host's watch of pods, are reopened every half minute,
+//! which ends one that has gone silent. The host's others last 20 to 30 minutes. They are replaced
+//! when a bookmark is overdue, when that of pods goes silent, or when they miss one of our own
+//! writes.
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -42,10 +43,15 @@ impl<S: ClusterSide> Cache<S> {
 
     /// The same for a watch that lasts too long for its end to be the proof that it works.
     pub(super) async fn watch_long(&self, seconds: u32, opened: impl Fn()) -> Result<Stage, Error> {
-        // A watch gets only the bookmarks that are newer than its start, so that of a quiet resource would get none.
-        // See `process` in https://github.com/kubernetes/apiserver/blob/master/pkg/storage/cacher/cache_watcher.go
+        // A watch gets only the bookmarks that are newer than its start, so that of a quiet
+        // resource would get none. See `process` in
+        // https://github.com/kubernetes/apiserver/blob/master/pkg/storage/cacher/cache_watcher.go
         let watermark = self.store.lock().watermark();
-        let earlier = if watermark > 1 { watermark - 1 } else { watermark };
+        let earlier = if watermark > 1 {
+            watermark - 1
+        } else {
+            watermark
+        };
         let watch = async {
             match self.watch_from(earlier, seconds, &opened).await {
                 Err(error) if error.code() == Some(410) => self.watch(seconds, &opened).await,
@@ -59,9 +65,23 @@ impl<S: ClusterSide> Cache<S> {
         }
     }
 
-    async fn watch_from(&self, version: u64, seconds: u32, opened: &impl Fn()) -> Result<Stage, Error> {
-        let ListParams { label_selector, field_selector, .. } = self.selectors();
-        let params = WatchParams { label_selector, field_selector, ..WatchParams::default() }.timeout(seconds);
+    async fn watch_from(
+        &self,
+        version: u64,
+        seconds: u32,
+        opened: &impl Fn(),
+    ) -> Result<Stage, Error> {
+        let ListParams {
+            label_selector,
+            field_selector,
+            ..
+        } = self.selectors();
+        let params = WatchParams {
+            label_selector,
+            field_selector,
+            ..WatchParams::default()
+        }
+        .timeout(seconds);
         let path = self.collection("");
         let request = kube::core::Request::new(&path);
         let request = match self.watch.retention.parts() {
@@ -78,8 +98,11 @@ impl<S: ClusterSide> Cache<S> {
                     frame = body.frame() => frame,
                     () = self.until_silent() => None,
                 };
-                let Some(frame) = frame else { return Ok(Stage::Watch) };
-                let frame = frame.map_err(|error| self.cluster.error("watch", &path, Cause::transport(error)))?;
+                let Some(frame) = frame else {
+                    return Ok(Stage::Watch);
+                };
+                let frame = frame
+                    .map_err(|error| self.cluster.error("watch", &path, Cause::transport(error)))?;
                 let mut chunk: &[u8] = frame.data_ref().map_or(&[], |data| data);
                 while let Some(end) = memchr::memchr(b'\n', chunk) {
                     partial.extend(&chunk[..end]);
@@ -96,8 +119,9 @@ impl<S: ClusterSide> Cache<S> {
         ended.unwrap_or(Ok(Stage::CatchUp))
     }
 
-    /// Resolves when a bookmark is overdue. Events get none, nor does anything on a server with no watch cache. So
-    /// a watch that follows a silent one, and is silent too, takes turns with others like it.
+    /// Resolves when a bookmark is overdue. Events get none, nor does anything on a server with no
+    /// watch cache. So a watch that follows a silent one, and is silent too, takes turns with
+    /// others like it.
     async fn until_silent(&self) {
         sleep(LONGEST_SILENCE).await;
         if self.lacks_bookmarks.swap(true, Ordering::Relaxed) {
@@ -105,7 +129,8 @@ impl<S: ClusterSide> Cache<S> {
         }
     }
 
-    /// Resolves if the watch fails to report what a reply has shown, which means that it has gone silent.
+    /// Resolves if the watch fails to report what a reply has shown, which means that it has gone
+    /// silent.
     async fn until_overtaken(&self) {
         loop {
             let awaited = self.store.lock().newest_reply();
@@ -121,8 +146,15 @@ impl<S: ClusterSide> Cache<S> {
         let event: Event<Wire> = self.decode("watch", line)?;
         if event.kind == "ERROR" {
             let status = self.decode::<Event<&RawValue>>("watch", line)?.object.get();
-            let code = event.object.fields.get("code").and_then(|code| code.get().parse().ok());
-            let cause = Cause::status(code.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), status.as_bytes());
+            let code = event
+                .object
+                .fields
+                .get("code")
+                .and_then(|code| code.get().parse().ok());
+            let cause = Cause::status(
+                code.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR),
+                status.as_bytes(),
+            );
             return Err(self.cluster.error("watch", &self.collection(""), cause));
         }
         let meta = &event.object.metadata;
@@ -137,11 +169,19 @@ impl<S: ClusterSide> Cache<S> {
         }
         let gone = event.kind == "DELETED";
         // Most of our own writes are known from their replies.
-        let is_known = || !gone && self.version(&S::name(&meta.namespace, &meta.name)) == Some(version);
+        let is_known =
+            || !gone && self.version(&S::name(&meta.namespace, &meta.name)) == Some(version);
         if is_bookmark || is_known() {
             self.store.lock().bookmark(version);
             return Ok(());
         }
-        self.store(event.object, if gone { Arrival::Deleted } else { Arrival::Watched })
+        self.store(
+            event.object,
+            if gone {
+                Arrival::Deleted
+            } else {
+                Arrival::Watched
+            },
+        )
     }
 }

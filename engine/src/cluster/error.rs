@@ -72,18 +72,28 @@ impl Cause {
 
     pub(crate) fn status(code: StatusCode, body: &[u8]) -> Self {
         let mut status: Status = serde_json::from_slice(body).unwrap_or_default();
-        let text =
-            if status.message.is_empty() { String::from_utf8_lossy(body) } else { status.message.as_str().into() };
+        let text = if status.message.is_empty() {
+            String::from_utf8_lossy(body)
+        } else {
+            status.message.as_str().into()
+        };
         status.message = text.trim().chars().take(LONGEST_MESSAGE).collect();
         status.code = code.as_u16();
         // Like the message, each may quote a Secret, and only their fields and reasons are used.
-        status.details.iter_mut().flat_map(|details| &mut details.causes).for_each(|cause| cause.message.clear());
+        status
+            .details
+            .iter_mut()
+            .flat_map(|details| &mut details.causes)
+            .for_each(|cause| cause.message.clear());
         Self::Status(Arc::new(status))
     }
 
-    /// Takes in a reply's `Retry-After`. An API server repeats it in the body, but a proxy does not.
+    /// Takes in a reply's `Retry-After`. An API server repeats it in the body, but a proxy does
+    /// not.
     pub(super) fn with_headers(mut self, headers: &HeaderMap) -> Self {
-        let seconds = headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        let seconds = headers
+            .get(RETRY_AFTER)
+            .and_then(|value| value.to_str().ok()?.parse().ok());
         if let (Self::Status(status), Some(seconds)) = (&mut self, seconds) {
             let blank = StatusDetails {
                 name: String::new(),
@@ -93,7 +103,10 @@ impl Cause {
                 causes: Vec::new(),
                 retry_after_seconds: 0,
             };
-            Arc::make_mut(status).details.get_or_insert(blank).retry_after_seconds = seconds;
+            Arc::make_mut(status)
+                .details
+                .get_or_insert(blank)
+                .retry_after_seconds = seconds;
         }
         self
     }
@@ -119,18 +132,32 @@ impl Cause {
 impl Error {
     pub(super) fn new(side: Side, verb: &'static str, path: &str, cause: Cause) -> Self {
         let path = path.split_once('?').map_or(path, |(path, _query)| path);
-        Self { side, verb, path: path.into(), cause, retry_in: None, is_held_back: false }
+        Self {
+            side,
+            verb,
+            path: path.into(),
+            cause,
+            retry_in: None,
+            is_held_back: false,
+        }
     }
 
     pub(super) fn retry_in(self, wait: Duration) -> Self {
-        Self { retry_in: Some(wait).filter(|wait| !wait.is_zero()), ..self }
+        Self {
+            retry_in: Some(wait).filter(|wait| !wait.is_zero()),
+            ..self
+        }
     }
 
     pub(crate) fn held_back(self) -> Self {
-        Self { is_held_back: true, ..self }
+        Self {
+            is_held_back: true,
+            ..self
+        }
     }
 
-    /// The call was not sent. The cause is that of its last try, or of another call during an outage.
+    /// The call was not sent. The cause is that of its last try, or of another call during an
+    /// outage.
     pub(crate) fn is_held_back(&self) -> bool {
         self.is_held_back
     }
@@ -140,10 +167,14 @@ impl Error {
         matches!(self.cause, Cause::Transport(_)) || matches!(self.code(), Some(502 | 503))
     }
 
-    /// The quota that has no room, and what was asked of it. An API server says so in its message alone.
+    /// The quota that has no room, and what was asked of it. An API server says so in its message
+    /// alone.
     /// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/staging/src/k8s.io/apiserver/pkg/admission/plugin/resourcequota/controller.go>
     pub fn exceeded_quota(&self) -> Option<&str> {
-        let (_, rest) = self.message().split_once("exceeded quota: ").filter(|_| self.code() == Some(403))?;
+        let (_, rest) = self
+            .message()
+            .split_once("exceeded quota: ")
+            .filter(|_| self.code() == Some(403))?;
         rest.split(", used: ").next()
     }
 
@@ -154,12 +185,18 @@ impl Error {
 
     /// How long the server asked us to wait; zero if it did not.
     pub fn retry_after(&self) -> Duration {
-        let seconds = self.details().map_or(0, |details| details.retry_after_seconds);
+        let seconds = self
+            .details()
+            .map_or(0, |details| details.retry_after_seconds);
         Duration::from_secs(seconds.into()).min(LONGEST_RETRY_AFTER)
     }
 
     fn status(&self) -> Option<&Status> {
-        if let Cause::Status(status) = &self.cause { Some(status) } else { None }
+        if let Cause::Status(status) = &self.cause {
+            Some(status)
+        } else {
+            None
+        }
     }
 
     /// The HTTP status, if the server answered.
@@ -179,7 +216,9 @@ impl Error {
 
     /// The fields that the server objects to, each with its reason.
     pub fn causes(&self) -> impl Iterator<Item = &StatusCause> {
-        self.details().into_iter().flat_map(|details| &details.causes)
+        self.details()
+            .into_iter()
+            .flat_map(|details| &details.causes)
     }
 
     /// It was not sent, because it repeats a write that succeeded a moment ago.
@@ -192,21 +231,28 @@ impl Error {
         !self.is_held_back && self.code().is_none_or(|code| code >= 500)
     }
 
-    /// The API server itself says that the object does not exist. The 404 of a proxy, or for a missing API, does not count.
+    /// The API server itself says that the object does not exist. The 404 of a proxy, or for a
+    /// missing API, does not count.
     pub fn is_gone(&self) -> bool {
-        self.code() == Some(404) && self.details().is_some_and(|details| !details.name.is_empty())
+        self.code() == Some(404)
+            && self
+                .details()
+                .is_some_and(|details| !details.name.is_empty())
     }
 
     /// The call was made for a state that has since changed. A wrong UID in a patch is a 422.
     pub fn is_stale(&self) -> bool {
         self.is_gone()
             || self.code() == Some(409)
-            || (self.code() == Some(422) && self.causes().any(|cause| cause.field == "metadata.uid"))
+            || (self.code() == Some(422)
+                && self.causes().any(|cause| cause.field == "metadata.uid"))
     }
 
     /// The server understood the request and will go on rejecting it until something changes.
     pub fn is_rejection(&self) -> bool {
         !self.is_stale()
-            && self.code().is_some_and(|code| (400..500).contains(&code) && !matches!(code, 401 | 408 | 429))
+            && self
+                .code()
+                .is_some_and(|code| (400..500).contains(&code) && !matches!(code, 401 | 408 | 429))
     }
 }

@@ -47,7 +47,11 @@ impl RateLimit {
     pub fn new(per_second: NonZeroU32) -> Self {
         let interval = Duration::from_secs(1) / per_second.get();
         let now = Instant::now();
-        Self { interval, paid_until: Mutex::new(now), interactive_until: Mutex::new(now) }
+        Self {
+            interval,
+            paid_until: Mutex::new(now),
+            interactive_until: Mutex::new(now),
+        }
     }
 
     /// Waits until one more call is within the cap.

@@ -1,4 +1,5 @@
-//! Backs off as a whole from a server that is down: one call at a time finds out whether it is back.
+//! Backs off as a whole from a server that is down: one call at a time finds out whether it is
+//! back.
 
 use std::time::Duration;
 
@@ -28,7 +29,8 @@ pub(super) enum Turn {
 }
 
 impl Outage {
-    /// The error with which a call fails unsent. A call that gets none during an outage is the next probe.
+    /// The error with which a call fails unsent. A call that gets none during an outage is the next
+    /// probe.
     pub fn hold(&mut self, now: Instant) -> Option<Error> {
         let (failure, next_probe) = self.held.as_mut()?;
         if now < *next_probe {
@@ -52,8 +54,15 @@ impl Outage {
         if self.failures < FAILURES {
             return None;
         }
-        let next_probe = self.held.as_ref().map_or(now, |(_, next)| *next).max(now + failure.retry_after());
-        self.held.replace((failure.clone(), next_probe)).is_none().then_some(Turn::Began)
+        let next_probe = self
+            .held
+            .as_ref()
+            .map_or(now, |(_, next)| *next)
+            .max(now + failure.retry_after());
+        self.held
+            .replace((failure.clone(), next_probe))
+            .is_none()
+            .then_some(Turn::Began)
     }
 }
 
@@ -64,7 +73,12 @@ mod tests {
     use super::*;
 
     fn failure(code: StatusCode, body: &str) -> Error {
-        Error::new(model::Side::Host, "get", "/pods", Cause::status(code, body.as_bytes()))
+        Error::new(
+            model::Side::Host,
+            "get",
+            "/pods",
+            Cause::status(code, body.as_bytes()),
+        )
     }
 
     /// How many of a minute's 6,000 calls are sent, if all fail in this way.
@@ -72,14 +86,34 @@ mod tests {
         let mut outage = Outage::default();
         let start = Instant::now();
         let times = (0..6000).map(|n| start + Duration::from_millis(10) * n);
-        times.filter(|&now| outage.hold(now).is_none().then(|| outage.note(Some(failure), now)).is_some()).count()
+        times
+            .filter(|&now| {
+                outage
+                    .hold(now)
+                    .is_none()
+                    .then(|| outage.note(Some(failure), now))
+                    .is_some()
+            })
+            .count()
     }
 
     #[test]
     fn only_probes_reach_a_server_that_is_down() {
         assert!((30..45).contains(&sent(&failure(StatusCode::SERVICE_UNAVAILABLE, ""))));
-        assert_eq!(sent(&failure(StatusCode::SERVICE_UNAVAILABLE, r#"{"details": {"retryAfterSeconds": 25}}"#)), 7);
-        assert_eq!(sent(&failure(StatusCode::INTERNAL_SERVER_ERROR, "a webhook failed")), 6000);
+        assert_eq!(
+            sent(&failure(
+                StatusCode::SERVICE_UNAVAILABLE,
+                r#"{"details": {"retryAfterSeconds": 25}}"#
+            )),
+            7
+        );
+        assert_eq!(
+            sent(&failure(
+                StatusCode::INTERNAL_SERVER_ERROR,
+                "a webhook failed"
+            )),
+            6000
+        );
     }
 
     #[test]
@@ -87,10 +121,15 @@ mod tests {
         let mut outage = Outage::default();
         let now = Instant::now();
         let down = failure(StatusCode::BAD_GATEWAY, "");
-        let turns: Vec<_> = (0..20).filter_map(|_| outage.note(Some(&down), now)).collect();
+        let turns: Vec<_> = (0..20)
+            .filter_map(|_| outage.note(Some(&down), now))
+            .collect();
         assert_eq!(turns, [Turn::Began]);
         assert!(outage.hold(now).is_none() && outage.hold(now).is_some());
-        assert_eq!(outage.note(Some(&failure(StatusCode::NOT_FOUND, "")), now), Some(Turn::Ended));
+        assert_eq!(
+            outage.note(Some(&failure(StatusCode::NOT_FOUND, "")), now),
+            Some(Turn::Ended)
+        );
         assert!(outage.hold(now).is_none());
     }
 }

@@ -1,4 +1,5 @@
-//! Slows down a write that keeps being repeated, because it is refused or because something undoes it.
+//! Slows down a write that keeps being repeated, because it is refused or because something undoes
+//! it.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -26,7 +27,8 @@ struct Recent {
 #[derive(Default)]
 pub(super) struct Pacer {
     recent: HashMap<u64, Recent>,
-    /// When the next try is due, for each quota that is exceeded and each amount that is asked of it.
+    /// When the next try is due, for each quota that is exceeded and each amount that is asked of
+    /// it.
     quotas: HashMap<String, Instant>,
     swept: Option<Instant>,
 }
@@ -36,7 +38,9 @@ impl Pacer {
     pub fn hold(&mut self, intent: u64, now: Instant) -> Option<(Duration, Option<Error>)> {
         let recent = self.recent.get_mut(&intent)?;
         if now >= recent.not_before {
-            let due = self.quotas.get_mut(recent.failure.as_ref()?.exceeded_quota()?)?;
+            let due = self
+                .quotas
+                .get_mut(recent.failure.as_ref()?.exceeded_quota()?)?;
             if now >= *due {
                 *due = now + QUOTA_PAUSE;
                 return None;
@@ -48,9 +52,21 @@ impl Pacer {
     }
 
     /// Notes a write's result, and returns how long its repeat must wait.
-    pub fn note(&mut self, intent: u64, is_dry_run: bool, failure: Option<&Error>, now: Instant) -> Duration {
+    pub fn note(
+        &mut self,
+        intent: u64,
+        is_dry_run: bool,
+        failure: Option<&Error>,
+        now: Instant,
+    ) -> Duration {
         // A slow call returns long after its wait ended, and is a repeat all the same.
-        let quiet = |failed: bool| if failed { QUIET + super::DEADLINE } else { QUIET };
+        let quiet = |failed: bool| {
+            if failed {
+                QUIET + super::DEADLINE
+            } else {
+                QUIET
+            }
+        };
         let is_live = |recent: &Recent| now < recent.not_before + quiet(recent.failure.is_some());
         if self.swept.is_none_or(|swept| now > swept + QUIET) {
             self.recent.retain(|_, recent| is_live(recent));
@@ -60,7 +76,11 @@ impl Pacer {
         }
         if let Some(quota) = failure.and_then(Error::exceeded_quota) {
             self.quotas.insert(quota.into(), now + QUOTA_PAUSE);
-        } else if let Some(quota) = self.recent.get(&intent).and_then(|it| it.failure.as_ref()?.exceeded_quota()) {
+        } else if let Some(quota) = self
+            .recent
+            .get(&intent)
+            .and_then(|it| it.failure.as_ref()?.exceeded_quota())
+        {
             // There is room again, perhaps for the next one too.
             self.quotas.insert(quota.into(), now);
         }
@@ -69,17 +89,30 @@ impl Pacer {
             self.recent.remove(&intent);
             return Duration::ZERO;
         }
-        let repeats = self.recent.get(&intent).filter(|recent| is_live(recent)).map_or(1, |recent| recent.repeats + 1);
+        let repeats = self
+            .recent
+            .get(&intent)
+            .filter(|recent| is_live(recent))
+            .map_or(1, |recent| recent.repeats + 1);
         let failure = failure.filter(|failure| !failure.is_stale());
         let wait = match failure {
             // An API server asks for a second with each 429.
-            Some(failure) if failure.code() == Some(429) => retry::delay(repeats).max(Duration::from_secs(1)),
+            Some(failure) if failure.code() == Some(429) => {
+                retry::delay(repeats).max(Duration::from_secs(1))
+            }
             Some(_) => retry::delay(repeats),
             None if repeats > FREE_REPEATS => retry::delay(repeats - FREE_REPEATS + 2),
             None => Duration::ZERO,
         };
         let wait = wait.max(failure.map(Error::retry_after).unwrap_or_default());
-        self.recent.insert(intent, Recent { repeats, not_before: now + wait, failure: failure.cloned().map(Box::new) });
+        self.recent.insert(
+            intent,
+            Recent {
+                repeats,
+                not_before: now + wait,
+                failure: failure.cloned().map(Box::new),
+            },
+        );
         wait
     }
 }
@@ -93,8 +126,18 @@ mod tests {
     fn sent(gap: Duration, failure: Option<&Error>) -> usize {
         let mut pacer = Pacer::default();
         let start = Instant::now();
-        let times = (0..).map(|n| start + gap * n).take_while(|now| *now < start + Duration::from_secs(60));
-        times.filter(|&now| pacer.hold(1, now).is_none().then(|| pacer.note(1, false, failure, now)).is_some()).count()
+        let times = (0..)
+            .map(|n| start + gap * n)
+            .take_while(|now| *now < start + Duration::from_secs(60));
+        times
+            .filter(|&now| {
+                pacer
+                    .hold(1, now)
+                    .is_none()
+                    .then(|| pacer.note(1, false, failure, now))
+                    .is_some()
+            })
+            .count()
     }
 
     #[test]
@@ -105,12 +148,21 @@ mod tests {
     #[test]
     fn write_waits_as_long_as_the_server_asks() {
         let sent_after = |body: &str, header: &str| {
-            let headers = [(http::header::RETRY_AFTER, header.parse().unwrap())].into_iter().collect();
-            let cause = Cause::status(http::StatusCode::TOO_MANY_REQUESTS, body.as_bytes()).with_headers(&headers);
-            sent(Duration::from_millis(10), Some(&Error::new(model::Side::Host, "create", "/pods", cause)))
+            let headers = [(http::header::RETRY_AFTER, header.parse().unwrap())]
+                .into_iter()
+                .collect();
+            let cause = Cause::status(http::StatusCode::TOO_MANY_REQUESTS, body.as_bytes())
+                .with_headers(&headers);
+            sent(
+                Duration::from_millis(10),
+                Some(&Error::new(model::Side::Host, "create", "/pods", cause)),
+            )
         };
         assert_eq!(sent_after("busy", "16"), 4);
-        assert_eq!(sent_after(r#"{"details": {"retryAfterSeconds": 25}}"#, "soon"), 3);
+        assert_eq!(
+            sent_after(r#"{"details": {"retryAfterSeconds": 25}}"#, "soon"),
+            3
+        );
     }
 
     #[test]
@@ -118,7 +170,8 @@ mod tests {
         let mut pacer = Pacer::default();
         let start = Instant::now();
         let full = |n: u64| {
-            let message = format!("pod {n} is forbidden: exceeded quota: q, requested: pods=1, used: pods=9");
+            let message =
+                format!("pod {n} is forbidden: exceeded quota: q, requested: pods=1, used: pods=9");
             let cause = Cause::status(http::StatusCode::FORBIDDEN, message.as_bytes());
             Error::new(model::Side::Host, "create", "/pods", cause)
         };
@@ -145,8 +198,12 @@ mod tests {
 
     #[test]
     fn held_repeat_of_a_refused_write_gets_the_same_answer() {
-        let refused =
-            Error::new(model::Side::Host, "create", "/pods", Cause::status(http::StatusCode::FORBIDDEN, b"quota"));
+        let refused = Error::new(
+            model::Side::Host,
+            "create",
+            "/pods",
+            Cause::status(http::StatusCode::FORBIDDEN, b"quota"),
+        );
         assert!((10..=16).contains(&sent(Duration::from_millis(10), Some(&refused))));
 
         let mut pacer = Pacer::default();

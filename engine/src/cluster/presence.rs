@@ -1,4 +1,5 @@
-//! When a call may go at all: not while its server is stopped on purpose, and seldom while the host is down.
+//! When a call may go at all: not while its server is stopped on purpose, and seldom while the host
+//! is down.
 
 use std::sync::atomic::Ordering;
 
@@ -10,7 +11,8 @@ use super::outage::Turn;
 use super::{CallPriority, Cluster, Error};
 
 impl Cluster {
-    /// Says whether the server is stopped on purpose. While it is, new calls and watches wait for it.
+    /// Says whether the server is stopped on purpose. While it is, new calls and watches wait for
+    /// it.
     pub fn set_stopped(&self, is_stopped: bool) {
         if self.is_stopped.swap(is_stopped, Ordering::Relaxed) && !is_stopped {
             self.started.raise();
@@ -33,16 +35,26 @@ impl Cluster {
             self.until_started().await;
         }
         let is_ordinary = CallPriority::current() == CallPriority::Ordinary;
-        match is_ordinary.then(|| self.outage.lock().hold(Instant::now())).flatten() {
+        match is_ordinary
+            .then(|| self.outage.lock().hold(Instant::now()))
+            .flatten()
+        {
             Some(failure) => Err(self.error(verb, path, failure.cause).held_back()),
             None => Ok(()),
         }
     }
 
-    /// Only the host is spared. It has many tenants, and a checkpoint needs a fresh answer from the virtual cluster.
+    /// Only the host is spared. It has many tenants, and a checkpoint needs a fresh answer from the
+    /// virtual cluster.
     pub(super) fn note_presence(&self, failure: Option<&Error>) {
-        match (self.side == Side::Host).then(|| self.outage.lock().note(failure, Instant::now())).flatten() {
-            Some(Turn::Began) => warn!(error = failure.map(ToString::to_string), "the host is down; backing off"),
+        match (self.side == Side::Host)
+            .then(|| self.outage.lock().note(failure, Instant::now()))
+            .flatten()
+        {
+            Some(Turn::Began) => warn!(
+                error = failure.map(ToString::to_string),
+                "the host is down; backing off"
+            ),
             Some(Turn::Ended) => info!("the host answers again"),
             None => {}
         }

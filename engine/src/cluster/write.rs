@@ -16,7 +16,8 @@ pub struct Write {
     pub(super) intent: u64,
     /// Whether an error that quotes the body's data is withheld.
     pub(crate) confidential: bool,
-    /// Whether it stores nothing, so that a repeat of its success is no sign that something undoes it.
+    /// Whether it stores nothing, so that a repeat of its success is no sign that something undoes
+    /// it.
     pub(super) is_dry_run: bool,
 }
 
@@ -24,7 +25,14 @@ impl Write {
     fn new(verb: &'static str, content_type: &'static str, body: &impl Serialize) -> Self {
         // Only a map with keys that aren't strings can fail to serialize, and JSON has none.
         let body = serde_json::to_vec(body).unwrap_or_default();
-        Self { verb, content_type, intent: fingerprint(&body), body, confidential: false, is_dry_run: false }
+        Self {
+            verb,
+            content_type,
+            intent: fingerprint(&body),
+            body,
+            confidential: false,
+            is_dry_run: false,
+        }
     }
 
     /// A POST.
@@ -34,7 +42,10 @@ impl Write {
 
     /// A POST to a path that asks for a dry run.
     pub(crate) fn dry_run(body: &impl Serialize) -> Self {
-        Self { is_dry_run: true, ..Self::create(body) }
+        Self {
+            is_dry_run: true,
+            ..Self::create(body)
+        }
     }
 
     /// A JSON Merge Patch.
@@ -52,7 +63,8 @@ impl Write {
         Self::new("patch", "application/json-patch+json", body)
     }
 
-    /// The patch for a diff against `found`. The same diff against a later version counts as a repeat.
+    /// The patch for a diff against `found`. The same diff against a later version counts as a
+    /// repeat.
     pub fn diff(diff: &Diff, found: &Meta) -> Self {
         Self::json_patch(&diff.patch(found)).intending(&diff.fingerprint())
     }
@@ -60,13 +72,30 @@ impl Write {
     /// Says what makes this write a repeat of another, where its body holds a version.
     #[must_use]
     pub fn intending(self, intent: &impl Hash) -> Self {
-        Self { intent: fingerprint(intent), ..self }
+        Self {
+            intent: fingerprint(intent),
+            ..self
+        }
     }
 
-    pub(crate) fn delete(Deletion { uid, version, grace, .. }: &Deletion) -> Self {
-        let preconditions = Some(Preconditions { uid: Some(uid.clone()), resource_version: version.clone() });
+    pub(crate) fn delete(
+        Deletion {
+            uid,
+            version,
+            grace,
+            ..
+        }: &Deletion,
+    ) -> Self {
+        let preconditions = Some(Preconditions {
+            uid: Some(uid.clone()),
+            resource_version: version.clone(),
+        });
         let grace_period_seconds = grace.map(|seconds| seconds.try_into().unwrap_or(u32::MAX));
-        let options = DeleteParams { preconditions, grace_period_seconds, ..DeleteParams::default() };
+        let options = DeleteParams {
+            preconditions,
+            grace_period_seconds,
+            ..DeleteParams::default()
+        };
         Self::new("delete", super::JSON, &options)
     }
 }

@@ -14,7 +14,8 @@ use crate::metrics::Metrics;
 use crate::queue::{Action, Ending};
 use crate::{clock, retry};
 
-/// A reconcile that is running. It collects the requests of all its steps, so one step can fail and the next go on.
+/// A reconcile that is running. It collects the requests of all its steps, so one step can fail and
+/// the next go on.
 pub struct Reconcile {
     /// The key, as it is queued.
     pub key: Key,
@@ -57,7 +58,12 @@ impl Reconcile {
 
     /// Asks for another reconcile by this time.
     pub fn requeue_at(&self, time: Timestamp) {
-        self.requeue_after(clock::now().duration_until(time).try_into().unwrap_or_default());
+        self.requeue_after(
+            clock::now()
+                .duration_until(time)
+                .try_into()
+                .unwrap_or_default(),
+        );
     }
 
     /// Says that someone at a terminal is waiting for the next reconcile.
@@ -68,7 +74,10 @@ impl Reconcile {
     /// Notes a write that carried a change over to this side.
     pub fn wrote_to(&self, side: Side) {
         let labels = [self.kind, if side == Side::Host { "down" } else { "up" }];
-        self.metrics.sync_duration.with_label_values(&labels).observe(self.since.elapsed().as_secs_f64());
+        self.metrics
+            .sync_duration
+            .with_label_values(&labels)
+            .observe(self.since.elapsed().as_secs_f64());
     }
 
     /// Notes a failure, and asks for a retry unless only a change to the object can help.
@@ -83,10 +92,19 @@ impl Reconcile {
             warn!(kind, %object, %error, "sync failed");
         }
         self.action.lock().ending = Ending::Failed;
-        self.action.lock().throttled |= error.api().is_some_and(crate::cluster::Error::is_throttling);
+        self.action.lock().throttled |= error
+            .api()
+            .is_some_and(crate::cluster::Error::is_throttling);
         if !matches!(error, Error::Refused(_)) {
-            let asked = error.api().map(crate::cluster::Error::retry_after).unwrap_or_default();
-            self.requeue_after(error.retry_in().unwrap_or_else(|| retry::delay(self.failures + 1).max(asked)));
+            let asked = error
+                .api()
+                .map(crate::cluster::Error::retry_after)
+                .unwrap_or_default();
+            self.requeue_after(
+                error
+                    .retry_in()
+                    .unwrap_or_else(|| retry::delay(self.failures + 1).max(asked)),
+            );
         }
     }
 }

@@ -16,7 +16,9 @@ pub struct Term {
 impl Term {
     /// A term that lasts until its deadline or, with none, until it is ended.
     pub fn until(deadline: Option<Instant>) -> Arc<Self> {
-        Arc::new(Self { deadline: Mutex::new(deadline) })
+        Arc::new(Self {
+            deadline: Mutex::new(deadline),
+        })
     }
 
     /// Ends it now.
@@ -32,13 +34,20 @@ impl Term {
         *self.deadline.lock()
     }
 
-    /// Runs `work` only while the term lasts. The clock is read before each step of it, so a process that was
-    /// frozen sends nothing more when it wakes.
+    /// Runs `work` only while the term lasts. The clock is read before each step of it, so a
+    /// process that was frozen sends nothing more when it wakes.
     pub async fn bound<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         let mut work = pin!(work);
         std::future::poll_fn(|waker| {
-            let is_over = self.deadline.lock().is_some_and(|deadline| Instant::now() >= deadline);
-            if is_over { Poll::Ready(None) } else { work.as_mut().poll(waker).map(Some) }
+            let is_over = self
+                .deadline
+                .lock()
+                .is_some_and(|deadline| Instant::now() >= deadline);
+            if is_over {
+                Poll::Ready(None)
+            } else {
+                work.as_mut().poll(waker).map(Some)
+            }
         })
         .await
     }

@@ -1,4 +1,5 @@
-//! Estimates the memory that an object takes. Its length says little: parsed, `{"a":1}` takes about 700 bytes.
+//! Estimates the memory that an object takes. Its length says little: parsed, `{"a":1}` takes about
+//! 700 bytes.
 
 /// A map's first node, which has room for eleven entries.
 const MAP_BYTES: usize = 640;

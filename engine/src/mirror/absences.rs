@@ -14,7 +14,11 @@ pub(super) struct Absences(Mutex<HashMap<Key, Option<Instant>>>);
 impl Absences {
     /// The time counts from the first call since [`Self::reset`].
     pub fn of(&self, key: &Key) -> Absence {
-        let since = *self.0.lock().entry(key.clone()).or_insert_with(|| Some(Instant::now()));
+        let since = *self
+            .0
+            .lock()
+            .entry(key.clone())
+            .or_insert_with(|| Some(Instant::now()));
         since.map_or(Absence::Deleted, |since| Absence::Missing(since.elapsed()))
     }
 

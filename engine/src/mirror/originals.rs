@@ -1,4 +1,5 @@
-//! The loop that keeps an original's copy on the host. It is the one place that acts on an orphan or a refusal.
+//! The loop that keeps an original's copy on the host. It is the one place that acts on an orphan
+//! or a refusal.
 
 use std::sync::Arc;
 
@@ -26,7 +27,8 @@ pub trait Copier: Sync {
     /// The copy that an original should have, if any, given what was `found` under that name.
     fn copy(&self, original: &Object, found: Option<&Object>) -> Result<Option<Object>, Error>;
 
-    /// What may stay of the copy that the host has, whatever its original asks for; none if it is itself forbidden now.
+    /// What may stay of the copy that the host has, whatever its original asks for; none if it is
+    /// itself forbidden now.
     fn permitted(&self, original: &Object, copy: Object) -> Option<Object>;
 }
 
@@ -36,16 +38,23 @@ impl Mirror<Host> {
         self.tenancy.host_name(self.resource, key)
     }
 
-    /// The key of a changed copy's original. If an edit removed the marks, the version before still has them.
+    /// The key of a changed copy's original. If an edit removed the marks, the version before still
+    /// has them.
     pub fn original_of(&self, change: &Change<HostName>) -> Option<Key> {
-        change.versions().find_map(|record| marks::original_key(&self.tenancy, self.resource, &record.metadata()))
+        change.versions().find_map(|record| {
+            marks::original_key(&self.tenancy, self.resource, &record.metadata())
+        })
     }
 
     /// Queues an original's key whenever its copy changes.
     pub fn enqueue_copies(self: &Arc<Self>, queue: &Queue<Key>) {
         let this = self.clone();
         let queue = queue.clone();
-        self.subscribe(move |change| this.original_of(change).iter().for_each(|key| queue.add(key, change.priority())));
+        self.subscribe(move |change| {
+            this.original_of(change)
+                .iter()
+                .for_each(|key| queue.add(key, change.priority()));
+        });
     }
 
     /// Queues an original's key whenever it or its copy changes.
@@ -59,8 +68,9 @@ impl Mirror<Host> {
         });
     }
 
-    /// Notes a change to an original, if it is a deletion. For data that is too little, since it does not say which
-    /// original's copy is on the host; there a finalizer holds the original until its copy has gone.
+    /// Notes a change to an original, if it is a deletion. For data that is too little, since it
+    /// does not say which original's copy is on the host; there a finalizer holds the original
+    /// until its copy has gone.
     pub fn note_deletion(&self, change: &Change<Key>) {
         if change.gone && change.source == Source::Watch && !self.descriptor.holds_data() {
             self.absences.saw_deletion(&change.name);
@@ -85,13 +95,17 @@ impl Mirror<Host> {
         };
         if let Err(error) = &outcome {
             self.report(originals.get(key).as_ref(), error);
-            self.after_failure(run, key, originals, error, |original, copy| kind.permitted(original, copy)).await?;
+            self.after_failure(run, key, originals, error, |original, copy| {
+                kind.permitted(original, copy)
+            })
+            .await?;
         }
         outcome
     }
 
-    /// The first half of [`Self::follow`], for a kind with a plan of its own. `wanted` is given the original and the copy
-    /// as they are. Caches are enough to create or patch a copy; anything else takes a live read.
+    /// The first half of [`Self::follow`], for a kind with a plan of its own. `wanted` is given the
+    /// original and the copy as they are. Caches are enough to create or patch a copy; anything
+    /// else takes a live read.
     pub async fn sync(
         &self,
         run: &Reconcile,
@@ -104,17 +118,27 @@ impl Mirror<Host> {
         loop {
             let (original, found) = self.read(key, originals, is_live).await?;
             if original.is_some() && originals.version(key).is_none() && originals.is_complete() {
-                // Around a restore, the cache may never show this original, and so never tell of its end.
+                // Around a restore, the cache may never show this original, and so never tell of
+                // its end.
                 run.requeue_after(orphan::GRACE);
             }
-            let is_ending = |original: &&Object| self.descriptor.holds_data() && original.metadata.is_deleting();
+            let is_ending = |original: &&Object| {
+                self.descriptor.holds_data() && original.metadata.is_deleting()
+            };
             if !is_live && original.as_ref().is_some_and(|it| is_ending(&it)) {
                 // No cache shows a copy that has lost our label.
                 is_live = true;
                 continue;
             }
-            let Some(wanted) = wanted(original.as_ref().filter(|it| !is_ending(it)), found.as_ref())? else {
-                if self.dispose(run, key, original.as_ref(), found.as_ref(), is_live).await? {
+            let Some(wanted) = wanted(
+                original.as_ref().filter(|it| !is_ending(it)),
+                found.as_ref(),
+            )?
+            else {
+                if self
+                    .dispose(run, key, original.as_ref(), found.as_ref(), is_live)
+                    .await?
+                {
                     return Ok(None);
                 }
                 is_live = true;
@@ -136,9 +160,9 @@ impl Mirror<Host> {
         }
     }
 
-    /// The second half. After a refusal a copy stays as it is, but for what is no longer `permitted`. It goes only if it
-    /// is itself forbidden and holds no data. That of an earlier original, which this one could not take over, is an
-    /// orphan like any other.
+    /// The second half. After a refusal a copy stays as it is, but for what is no longer
+    /// `permitted`. It goes only if it is itself forbidden and holds no data. That of an earlier
+    /// original, which this one could not take over, is an orphan like any other.
     pub async fn after_failure(
         &self,
         run: &Reconcile,
@@ -153,7 +177,9 @@ impl Mirror<Host> {
             return Ok(());
         }
         for is_live in [false, true] {
-            let (Some(original), Some(copy)) = self.read(key, originals, is_live).await? else { break };
+            let (Some(original), Some(copy)) = self.read(key, originals, is_live).await? else {
+                break;
+            };
             let relation = marks::relation(&self.tenancy, &copy.metadata, &original.metadata.uid);
             if relation == Relation::Foreign || copy.metadata.is_deleting() {
                 break;
@@ -162,7 +188,11 @@ impl Mirror<Host> {
             let permitted = permitted(&original, sent.clone());
             if permitted.as_ref() == Some(&sent) {
                 let is_orphan = relation == Relation::Predecessor && is_refusal;
-                if !is_orphan || self.dispose(run, key, Some(&original), Some(&copy), is_live).await? {
+                if !is_orphan
+                    || self
+                        .dispose(run, key, Some(&original), Some(&copy), is_live)
+                        .await?
+                {
                     break;
                 }
             } else if is_live {
@@ -172,14 +202,27 @@ impl Mirror<Host> {
         Ok(())
     }
 
-    async fn cut_back(&self, run: &Reconcile, key: &Key, copy: Object, permitted: Option<Object>) -> Result<(), Error> {
+    async fn cut_back(
+        &self,
+        run: &Reconcile,
+        key: &Key,
+        copy: Object,
+        permitted: Option<Object>,
+    ) -> Result<(), Error> {
         if let Some(permitted) = permitted {
-            match self.apply(run, &self.name_of(key), &permitted, Some(copy.clone())).await {
+            match self
+                .apply(run, &self.name_of(key), &permitted, Some(copy.clone()))
+                .await
+            {
                 Err(error) if error.is_final() => {}
                 outcome => return outcome.map(drop),
             }
         }
-        if self.descriptor.holds_data() { Ok(()) } else { self.withdraw(run, key, &copy, "it is forbidden now").await }
+        if self.descriptor.holds_data() {
+            Ok(())
+        } else {
+            self.withdraw(run, key, &copy, "it is forbidden now").await
+        }
     }
 
     async fn read(
@@ -207,13 +250,16 @@ impl Mirror<Host> {
     ) -> Result<bool, Error> {
         let uid = original.map_or("", |original| &original.metadata.uid);
         let relation = |copy: &Object| marks::relation(&self.tenancy, &copy.metadata, uid);
-        let Some(copy) = found.filter(|copy| relation(copy) != Relation::Foreign && !copy.metadata.is_deleting())
+        let Some(copy) = found
+            .filter(|copy| relation(copy) != Relation::Foreign && !copy.metadata.is_deleting())
         else {
             self.absences.reset(key);
             return Ok(true);
         };
         let (absence, reason) = match original.filter(|_| relation(copy) == Relation::Own) {
-            Some(original) if original.metadata.is_deleting() => (Absence::Deleted, "its original is being deleted"),
+            Some(original) if original.metadata.is_deleting() => {
+                (Absence::Deleted, "its original is being deleted")
+            }
             Some(_) if self.descriptor.holds_data() => return Ok(true),
             Some(_) => (Absence::Deleted, "its original needs no copy"),
             None => (self.absences.of(key), "its original is gone"),
@@ -224,7 +270,8 @@ impl Mirror<Host> {
             _ if !is_live => return Ok(false),
             Fate::Keep => {
                 let name = self.name_of(key);
-                self.merge(&name, "", &Kept::DeletionNotSeen.record(&copy.metadata)).await?;
+                self.merge(&name, "", &Kept::DeletionNotSeen.record(&copy.metadata))
+                    .await?;
                 warn!(original = %key, copy = %name, "keeping the copy of an object that was not seen to be deleted");
             }
             Fate::Delete => self.withdraw(run, key, copy, reason).await?,
@@ -232,13 +279,24 @@ impl Mirror<Host> {
         Ok(true)
     }
 
-    async fn withdraw(&self, run: &Reconcile, key: &Key, copy: &Object, reason: &'static str) -> Result<(), Error> {
+    async fn withdraw(
+        &self,
+        run: &Reconcile,
+        key: &Key,
+        copy: &Object,
+        reason: &'static str,
+    ) -> Result<(), Error> {
         // A new original may adopt the copy while the delete is on its way.
-        self.destroy(run, &self.name_of(key), &Deletion::if_unchanged(&copy.metadata, reason)).await
+        self.destroy(
+            run,
+            &self.name_of(key),
+            &Deletion::if_unchanged(&copy.metadata, reason),
+        )
+        .await
     }
 
-    /// Fails unless the name of a missing original's copy is free. A pod may wait on the host for an object to come, but
-    /// must not find another in its place.
+    /// Fails unless the name of a missing original's copy is free. A pod may wait on the host for
+    /// an object to come, but must not find another in its place.
     pub async fn check_vacant(&self, run: &Reconcile) -> Result<(), Error> {
         let found = self.fetch(&self.name_of(&run.key)).await?;
         self.check_not_foreign(run, found.as_ref())?;
@@ -247,15 +305,20 @@ impl Mirror<Host> {
 
     /// The cached original and copy, if the one is the other's and is not being deleted.
     pub fn cached_pair(&self, key: &Key, originals: &Cache<Virtual>) -> Option<(Object, Object)> {
-        originals.get(key).zip(self.get(&self.name_of(key))).filter(|(original, copy)| {
-            marks::is_copy_of(&self.tenancy, &copy.metadata, &original.metadata.uid) && !copy.metadata.is_deleting()
-        })
+        originals
+            .get(key)
+            .zip(self.get(&self.name_of(key)))
+            .filter(|(original, copy)| {
+                marks::is_copy_of(&self.tenancy, &copy.metadata, &original.metadata.uid)
+                    && !copy.metadata.is_deleting()
+            })
     }
 
     /// Puts a failure in an event on the original.
     pub fn report(&self, original: Option<&Object>, error: &Error) {
         if let Some(Object { metadata, .. }) = original
-            && let Some(refusal) = error.refusal(&NameMap::new(&self.tenancy, self.resource, metadata, None))
+            && let Some(refusal) =
+                error.refusal(&NameMap::new(&self.tenancy, self.resource, metadata, None))
         {
             self.recorder.warn(self.served(), metadata, &refusal);
         }

@@ -1,8 +1,9 @@
 //! Which key runs next. It is synchronous and is told the time, so it is easy to test.
 //!
-//! A key never runs twice at once, and holds one place however often it is added. Each priority has a lane for
-//! each namespace, and the lanes take turns. No lower priority may take every worker, and a priority's last worker is
-//! kept for a lane that has none, so busy namespaces leave room for a debug container and for a quiet namespace.
+//! A key never runs twice at once, and holds one place however often it is added. Each priority has
+//! a lane for each namespace, and the lanes take turns. No lower priority may take every worker,
+//! and a priority's last worker is kept for a lane that has none, so busy namespaces leave room for
+//! a debug container and for a quiet namespace.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::hash::Hash;
@@ -14,12 +15,14 @@ use tokio::time::Instant;
 /// Once in this many starts the lowest priority goes first, so that none starves.
 const STARTS_PER_REVERSAL: u64 = 8;
 
-/// How often in a row one worker may reconcile a key: enough for a new pod's four steps and a last look, if the host is that quick.
+/// How often in a row one worker may reconcile a key: enough for a new pod's four steps and a last
+/// look, if the host is that quick.
 const MOST_ROUNDS: u8 = 5;
 
 /// The fewest workers that still leave one for each priority.
 const FEWEST: usize = 4;
-/// The least time between two changes to the number of workers, and how long a priority rests after a 429.
+/// The least time between two changes to the number of workers, and how long a priority rests after
+/// a 429.
 const ADJUSTMENT_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Something that can be queued.
@@ -72,7 +75,8 @@ pub struct WorkItem<K> {
     round: u8,
 }
 
-/// What a reconcile means for its key's run of failures. Of its steps' endings, the greatest counts.
+/// What a reconcile means for its key's run of failures. Of its steps' endings, the greatest
+/// counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Ending {
     /// The run is over.
@@ -93,7 +97,8 @@ pub struct Action {
     pub ending: Ending,
     /// Whether a server asked us to slow down.
     pub throttled: bool,
-    /// Whether someone at a terminal is waiting for the next reconcile, whatever brought this one about.
+    /// Whether someone at a terminal is waiting for the next reconcile, whatever brought this one
+    /// about.
     pub interactive: bool,
 }
 
@@ -125,7 +130,8 @@ struct Class<K> {
     ring: VecDeque<Arc<str>>,
     running: usize,
     depth: usize,
-    /// A 429 comes back at once, so even a single worker would go on to send hundreds of calls in a second.
+    /// A 429 comes back at once, so even a single worker would go on to send hundreds of calls in a
+    /// second.
     resting_until: Option<Instant>,
 }
 
@@ -166,8 +172,8 @@ impl<K: Namespaced> Schedule<K> {
         }
     }
 
-    /// Asks for a reconcile. A key that is running gets one more; one that waits is at most promoted.
-    /// Returns whether that gave it a place in a lane.
+    /// Asks for a reconcile. A key that is running gets one more; one that waits is at most
+    /// promoted. Returns whether that gave it a place in a lane.
     pub fn add(&mut self, key: K, priority: Priority, now: Instant) -> bool {
         let state = self.states.entry(key.clone()).or_default();
         let since = match state.pending {
@@ -179,7 +185,11 @@ impl<K: Namespaced> Schedule<K> {
             None => now,
         };
         self.places += 1;
-        state.pending = Some(Pending { priority, since, place: self.places });
+        state.pending = Some(Pending {
+            priority,
+            since,
+            place: self.places,
+        });
         self.classes[priority as usize].depth += 1;
         if !state.running {
             self.classes[priority as usize].line_up(key, self.places);
@@ -201,17 +211,22 @@ impl<K: Namespaced> Schedule<K> {
         if self.starts % STARTS_PER_REVERSAL == STARTS_PER_REVERSAL - 1 {
             order.rotate_left(1 + usize::from(self.starts / STARTS_PER_REVERSAL % 2 == 1));
         }
-        let item = order.into_iter().find_map(|priority| self.pop_from(priority))?;
+        let item = order
+            .into_iter()
+            .find_map(|priority| self.pop_from(priority))?;
         self.starts += 1;
         Some(item)
     }
 
-    /// Lets a worker reconcile its key again at once if the key asks for that, a few times in a row.
-    /// If that is refused, the item is [done](Self::done).
+    /// Lets a worker reconcile its key again at once if the key asks for that, a few times in a
+    /// row. If that is refused, the item is [done](Self::done).
     pub fn extend(&mut self, item: &mut WorkItem<K>, action: Action, now: Instant) -> bool {
-        let may_go_on =
-            action.requeue_after == Some(Duration::ZERO) && action.ending != Ending::Failed && item.round < MOST_ROUNDS;
-        let Some(state) = self.states.get_mut(&item.key).filter(|_| may_go_on) else { return false };
+        let may_go_on = action.requeue_after == Some(Duration::ZERO)
+            && action.ending != Ending::Failed
+            && item.round < MOST_ROUNDS;
+        let Some(state) = self.states.get_mut(&item.key).filter(|_| may_go_on) else {
+            return false;
+        };
         // The round will see the changes that have come since the last one began.
         item.since = now;
         if let Some(pending) = state.pending.take() {
@@ -221,29 +236,46 @@ impl<K: Namespaced> Schedule<K> {
         }
         state.failures = 0;
         item.failures = 0;
-        item.round = item.round + 1;
+        item.round += 1;
         true
     }
 
     /// Ends a work item.
     pub fn done(&mut self, item: WorkItem<K>, action: Action, now: Instant) {
         self.adjust(action.throttled, now);
-        let WorkItem { key, priority, class, .. } = item;
+        let WorkItem {
+            key,
+            priority,
+            class,
+            ..
+        } = item;
         self.classes[class as usize].finish(key.namespace());
         if action.throttled && class != Priority::Interactive {
             self.classes[class as usize].resting_until = Some(now + ADJUSTMENT_INTERVAL);
         }
-        let Some(state) = self.states.get_mut(&key) else { return };
+        let Some(state) = self.states.get_mut(&key) else {
+            return;
+        };
         state.running = false;
         state.failures = match action.ending {
             Ending::Succeeded => 0,
             Ending::Deferred => state.failures,
             Ending::Failed => state.failures.saturating_add(1),
         };
-        if let Some(Pending { priority, place, .. }) = state.pending {
+        if let Some(Pending {
+            priority, place, ..
+        }) = state.pending
+        {
             self.classes[priority as usize].line_up(key, place);
         } else if let Some(after) = action.requeue_after {
-            state.timer = Some((now + after, if action.interactive { Priority::Interactive } else { priority }));
+            state.timer = Some((
+                now + after,
+                if action.interactive {
+                    Priority::Interactive
+                } else {
+                    priority
+                },
+            ));
             self.timers.insert((now + after, key));
         } else {
             self.states.remove(&key);
@@ -261,13 +293,18 @@ impl<K: Namespaced> Schedule<K> {
     }
 
     fn adjust(&mut self, throttled: bool, now: Instant) {
-        let is_past = |change: Option<Instant>| change.is_none_or(|last| now >= last + ADJUSTMENT_INTERVAL);
+        let is_past =
+            |change: Option<Instant>| change.is_none_or(|last| now >= last + ADJUSTMENT_INTERVAL);
         // The keys that were running together are all throttled together, and that counts once.
         if throttled && is_past(self.lowered) {
             self.concurrency = (self.concurrency / 2).max(FEWEST).min(self.most);
             self.lowered = Some(now);
-        } else if !throttled && self.concurrency < self.most && is_past(self.lowered) && is_past(self.raised) {
-            self.concurrency = self.concurrency + 1;
+        } else if !throttled
+            && self.concurrency < self.most
+            && is_past(self.lowered)
+            && is_past(self.raised)
+        {
+            self.concurrency += 1;
             self.raised = Some(now);
         }
     }
@@ -275,10 +312,18 @@ impl<K: Namespaced> Schedule<K> {
     /// How many more keys of a priority may start.
     fn room(&self, priority: Priority) -> usize {
         let room = |level: Priority| {
-            let running = self.classes[level as usize..].iter().map(|class| class.running).sum();
+            let running = self.classes[level as usize..]
+                .iter()
+                .map(|class| class.running)
+                .sum();
             level.share(self.concurrency).saturating_sub(running)
         };
-        Priority::ALL.into_iter().filter(|level| *level <= priority).map(room).min().unwrap_or_default()
+        Priority::ALL
+            .into_iter()
+            .filter(|level| *level <= priority)
+            .map(room)
+            .min()
+            .unwrap_or_default()
     }
 
     fn pop_from(&mut self, priority: Priority) -> Option<WorkItem<K>> {
@@ -288,13 +333,23 @@ impl<K: Namespaced> Schedule<K> {
             _ => (self.concurrency / 4).max(1),
         };
         let (higher, rest) = self.classes.split_at_mut(priority as usize);
-        let class = rest.first_mut().filter(|class| class.resting_until.is_none())?;
-        // Each new pod brings several status changes. Made at full speed, new pods would outrun those.
-        let is_behind =
-            |namespace: &str| higher.get(Priority::Normal as usize).is_some_and(|it| it.is_waiting(namespace));
+        let class = rest
+            .first_mut()
+            .filter(|class| class.resting_until.is_none())?;
+        // Each new pod brings several status changes. Made at full speed, new pods would outrun
+        // those.
+        let is_behind = |namespace: &str| {
+            higher
+                .get(Priority::Normal as usize)
+                .is_some_and(|it| it.is_waiting(namespace))
+        };
         let share = |namespace: &str| if is_behind(namespace) { 1 } else { lane_share };
-        let is_valid =
-            |key: &K, place| self.states.get(key).and_then(|state| state.pending).is_some_and(|it| it.place == place);
+        let is_valid = |key: &K, place| {
+            self.states
+                .get(key)
+                .and_then(|state| state.pending)
+                .is_some_and(|it| it.place == place)
+        };
         let key = class.next(share, is_valid)?;
 
         let state = self.states.get_mut(&key)?;
@@ -303,14 +358,24 @@ impl<K: Namespaced> Schedule<K> {
         if let Some((due, _)) = state.timer.take() {
             self.timers.remove(&(due, key.clone()));
         }
-        Some(WorkItem { key, since, failures: state.failures, priority, class: priority, round: 1 })
+        Some(WorkItem {
+            key,
+            since,
+            failures: state.failures,
+            priority,
+            class: priority,
+            round: 1,
+        })
     }
 }
 
 impl<K: Namespaced> Class<K> {
     fn line_up(&mut self, key: K, place: u64) {
         let namespace: Arc<str> = key.namespace().into();
-        let lane = self.lanes.entry(namespace.clone()).or_insert_with(|| Lane { places: VecDeque::new(), running: 0 });
+        let lane = self.lanes.entry(namespace.clone()).or_insert_with(|| Lane {
+            places: VecDeque::new(),
+            running: 0,
+        });
         if lane.places.is_empty() {
             self.ring.push_back(namespace);
         }
@@ -318,17 +383,25 @@ impl<K: Namespaced> Class<K> {
     }
 
     fn is_waiting(&self, namespace: &str) -> bool {
-        self.lanes.get(namespace).is_some_and(|lane| !lane.places.is_empty())
+        self.lanes
+            .get(namespace)
+            .is_some_and(|lane| !lane.places.is_empty())
     }
 
-    /// Takes a key from the next lane that is under its `share`, dropping places that a promotion left behind.
-    fn next(&mut self, share: impl Fn(&str) -> usize, is_valid: impl Fn(&K, u64) -> bool) -> Option<K> {
+    /// Takes a key from the next lane that is under its `share`, dropping places that a promotion
+    /// left behind.
+    fn next(
+        &mut self,
+        share: impl Fn(&str) -> usize,
+        is_valid: impl Fn(&K, u64) -> bool,
+    ) -> Option<K> {
         for _ in 0..self.ring.len() {
             let namespace = self.ring.pop_front()?;
             let lane = self.lanes.get_mut(&namespace)?;
             let mut places = std::iter::from_fn(|| lane.places.pop_front());
-            let found =
-                (lane.running < share(&namespace)).then(|| places.find(|(key, place)| is_valid(key, *place))).flatten();
+            let found = (lane.running < share(&namespace))
+                .then(|| places.find(|(key, place)| is_valid(key, *place)))
+                .flatten();
             lane.running += usize::from(found.is_some());
             if !lane.places.is_empty() {
                 self.ring.push_back(namespace);
@@ -336,8 +409,8 @@ impl<K: Namespaced> Class<K> {
                 self.lanes.remove(&namespace);
             }
             if let Some((key, _)) = found {
-                self.running = self.running + 1;
-                self.depth = self.depth - 1;
+                self.running += 1;
+                self.depth -= 1;
                 return Some(key);
             }
         }

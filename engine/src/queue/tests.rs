@@ -33,17 +33,30 @@ async fn key_added_while_running_runs_once_more() {
 async fn failed_key_returns_after_its_delay_or_as_soon_as_it_changes() {
     let queue = WorkQueue::new(8);
     let start = Instant::now();
-    let failed = Action { requeue_after: Some(Duration::from_secs(5)), ending: Ending::Failed, ..Action::default() };
+    let failed = Action {
+        requeue_after: Some(Duration::from_secs(5)),
+        ending: Ending::Failed,
+        ..Action::default()
+    };
     queue.add(("a", 1), Priority::Normal);
     queue.done(queue.next().await, failed);
     queue.done(queue.next().await, failed);
     assert_eq!(start.elapsed(), Duration::from_secs(5));
     queue.add(("a", 1), Priority::Normal);
-    queue.done(queue.next().await, Action { ending: Ending::Deferred, ..failed });
+    queue.done(
+        queue.next().await,
+        Action {
+            ending: Ending::Deferred,
+            ..failed
+        },
+    );
 
     queue.add(("a", 1), Priority::Normal);
     let item = queue.next().await;
-    assert_eq!((start.elapsed(), item.failures), (Duration::from_secs(5), 2));
+    assert_eq!(
+        (start.elapsed(), item.failures),
+        (Duration::from_secs(5), 2)
+    );
     queue.done(item, Action::default());
     assert_eq!(queue.schedule.lock().next_due(), None);
 }
@@ -54,7 +67,11 @@ async fn retry_of_a_debug_container_stays_interactive() {
     queue.add(("a", 1), Priority::Normal);
     queue.done(
         queue.next().await,
-        Action { requeue_after: Some(Duration::from_secs(1)), interactive: true, ..Action::default() },
+        Action {
+            requeue_after: Some(Duration::from_secs(1)),
+            interactive: true,
+            ..Action::default()
+        },
     );
     assert_eq!(queue.next().await.priority, Priority::Interactive);
 }
@@ -63,13 +80,24 @@ async fn retry_of_a_debug_container_stays_interactive() {
 fn backlog_leaves_workers_for_other_namespaces_and_for_debugging() {
     let mut schedule = Schedule::new(32);
     for n in 0..1000 {
-        schedule.add(("busy", n), if n % 2 == 0 { Priority::Bulk } else { Priority::Normal }, Instant::now());
+        schedule.add(
+            ("busy", n),
+            if n % 2 == 0 {
+                Priority::Bulk
+            } else {
+                Priority::Normal
+            },
+            Instant::now(),
+        );
     }
     assert_eq!(start_all(&mut schedule).len(), 9);
 
     schedule.add(("quiet", 0), Priority::Bulk, Instant::now());
     schedule.add(("busy", 998), Priority::Interactive, Instant::now());
-    let mut started: Vec<Key> = start_all(&mut schedule).into_iter().map(|item| item.key).collect();
+    let mut started: Vec<Key> = start_all(&mut schedule)
+        .into_iter()
+        .map(|item| item.key)
+        .collect();
     started.sort_unstable();
     assert_eq!(started, [("busy", 998), ("quiet", 0)]);
 }
@@ -81,7 +109,13 @@ fn new_objects_get_one_worker_while_their_namespaces_changes_wait() {
         (0..changes).for_each(|n| _ = schedule.add(("busy", n), Priority::Normal, Instant::now()));
         (100..200).for_each(|n| _ = schedule.add(("busy", n), Priority::Bulk, Instant::now()));
         let started = start_all(&mut schedule);
-        assert_eq!(started.iter().filter(|item| item.priority == Priority::Bulk).count(), expected);
+        assert_eq!(
+            started
+                .iter()
+                .filter(|item| item.priority == Priority::Bulk)
+                .count(),
+            expected
+        );
     }
 }
 
@@ -113,35 +147,61 @@ async fn backlog_is_not_raced_through_while_every_call_is_throttled() {
     assert_eq!(start.elapsed(), Duration::from_secs(2));
 
     queue.add(("a", 999), Priority::Interactive);
-    assert_eq!((queue.next().await.key, start.elapsed()), (("a", 999), Duration::from_secs(2)));
+    assert_eq!(
+        (queue.next().await.key, start.elapsed()),
+        (("a", 999), Duration::from_secs(2))
+    );
 }
 
 #[test]
 fn item_goes_on_for_a_few_rounds_and_takes_in_the_changes_meanwhile() {
     let mut schedule = Schedule::new(8);
     let now = Instant::now();
-    let at_once = Action { requeue_after: Some(Duration::ZERO), ..Action::default() };
+    let at_once = Action {
+        requeue_after: Some(Duration::ZERO),
+        ..Action::default()
+    };
     let later = now + Duration::from_secs(1);
     schedule.add(("a", 1), Priority::Bulk, now);
     let mut item = schedule.pop(now).unwrap();
     for stop in [
         Action::default(),
-        Action { ending: Ending::Failed, ..at_once },
-        Action { requeue_after: Some(later - now), ..at_once },
+        Action {
+            ending: Ending::Failed,
+            ..at_once
+        },
+        Action {
+            requeue_after: Some(later - now),
+            ..at_once
+        },
     ] {
         assert!(!schedule.extend(&mut item, stop, now));
     }
 
     schedule.add(("a", 1), Priority::Normal, later);
     assert!(schedule.extend(&mut item, at_once, now));
-    assert_eq!((item.since, schedule.depths().map(|(_, depth)| depth)), (later, [0; 3]));
-    assert_eq!((0..10).filter(|_| schedule.extend(&mut item, at_once, now)).count(), 3);
+    assert_eq!(
+        (item.since, schedule.depths().map(|(_, depth)| depth)),
+        (later, [0; 3])
+    );
+    assert_eq!(
+        (0..10)
+            .filter(|_| schedule.extend(&mut item, at_once, now))
+            .count(),
+        3
+    );
 
     // Its place is now behind the others of the priority that it took in.
     schedule.add(("a", 2), Priority::Normal, now);
     schedule.add(("a", 3), Priority::Bulk, now);
     schedule.done(item, at_once, now);
-    assert_eq!(start_all(&mut schedule).iter().map(|item| item.key.1).collect::<Vec<_>>(), [2, 1, 3]);
+    assert_eq!(
+        start_all(&mut schedule)
+            .iter()
+            .map(|item| item.key.1)
+            .collect::<Vec<_>>(),
+        [2, 1, 3]
+    );
 }
 
 #[test]
@@ -156,7 +216,10 @@ fn no_priority_starves() {
         ran.push(item.key.1);
         schedule.done(item, Action::default(), Instant::now());
     }
-    assert!(ran.contains(&1) && ran.contains(&2) && ran[0] == 0, "{ran:?}");
+    assert!(
+        ran.contains(&1) && ran.contains(&2) && ran[0] == 0,
+        "{ran:?}"
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -168,12 +231,27 @@ async fn too_many_requests_halve_the_workers_until_calls_succeed_again() {
         let started = items.len();
         tokio::time::sleep(Duration::from_secs(1)).await;
         for item in items {
-            schedule.done(item, Action { throttled, ..Action::default() }, Instant::now());
+            schedule.done(
+                item,
+                Action {
+                    throttled,
+                    ..Action::default()
+                },
+                Instant::now(),
+            );
         }
         tokio::time::sleep(Duration::from_secs(1)).await;
         started
     };
-    assert_eq!([round(true).await, round(true).await, round(true).await, round(true).await], [8, 4, 2, 1]);
+    assert_eq!(
+        [
+            round(true).await,
+            round(true).await,
+            round(true).await,
+            round(true).await
+        ],
+        [8, 4, 2, 1]
+    );
     for _ in 0..28 {
         round(false).await;
     }

@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 
 use podsyncer_fuzz::{Object, entry_points, replace_part};
 
-static STORED: LazyLock<(Object, serde_json::Value)> = LazyLock::new(entry_points::stored_checkpoint);
+static STORED: LazyLock<(Object, serde_json::Value)> =
+    LazyLock::new(entry_points::stored_checkpoint);
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (secret, mut json) = STORED.clone();

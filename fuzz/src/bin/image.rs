@@ -4,6 +4,9 @@
 use podsyncer_fuzz::{entry_points, world_with};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    let places = ["/pod/spec/containers/0/image", "/hostPod/status/containerStatuses/0/image"];
+    let places = [
+        "/pod/spec/containers/0/image",
+        "/hostPod/status/containerStatuses/0/image",
+    ];
     entry_points::pods(&world_with(&places, text));
 });

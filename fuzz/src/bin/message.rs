@@ -2,10 +2,14 @@
 #![no_main]
 
 use podsyncer_fuzz::message::NameMap;
-use podsyncer_fuzz::{Meta, Config, resources};
+use podsyncer_fuzz::{Config, Meta, resources};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let config = Config::new("demo".parse().unwrap(), "tenant".into());
-    let pod = Meta { name: "web".into(), namespace: "shop".into(), ..Meta::default() };
+    let pod = Meta {
+        name: "web".into(),
+        namespace: "shop".into(),
+        ..Meta::default()
+    };
     NameMap::new(&config, resources::POD, &pod, None).translate(text);
 });

@@ -11,7 +11,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let record = Record::of(&pod.to_string());
     // A server checks metadata. Nothing else may keep an object out of a cache.
     assert!(record.is_ok() || pointer.is_empty() || pointer.starts_with("/metadata"));
-    for record in [record, Record::of(&String::from_utf8_lossy(input))].into_iter().flatten() {
+    for record in [record, Record::of(&String::from_utf8_lossy(input))]
+        .into_iter()
+        .flatten()
+    {
         assert_eq!(record.open().metadata.uid, record.uid());
     }
 });

@@ -10,6 +10,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         "direction": "backup", "last": true, "time": "2025-01-01T00:00:00Z", "outcome": "Failed", "message": "no",
     });
     replace_part(&mut report, input);
-    let reports: Vec<_> = Report::all_in(&format!("{report}\n{}", String::from_utf8_lossy(input))).collect();
+    let reports: Vec<_> =
+        Report::all_in(&format!("{report}\n{}", String::from_utf8_lossy(input))).collect();
     status::update(&Object::default(), "s3:example.com", "web", &reports);
 });

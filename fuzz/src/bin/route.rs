@@ -15,11 +15,23 @@ impl Denial {
 }
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    for root in ["", "/containerLogs/", "/exec/shop/web/", "/attach/shop/web/app?", "/portForward/shop/"] {
-        let Ok(uri) = format!("{root}{text}").parse() else { continue };
+    for root in [
+        "",
+        "/containerLogs/",
+        "/exec/shop/web/",
+        "/attach/shop/web/app?",
+        "/portForward/shop/",
+    ] {
+        let Ok(uri) = format!("{root}{text}").parse() else {
+            continue;
+        };
         if let Ok(route) = route::Route::parse(&http::Method::GET, &uri) {
-            let containers = form_urlencoded::parse(route.query.as_bytes()).filter(|(name, _)| name == "container");
-            assert_eq!(containers.map(|(_, value)| value).collect::<Vec<_>>(), route.container.as_slice());
+            let containers = form_urlencoded::parse(route.query.as_bytes())
+                .filter(|(name, _)| name == "container");
+            assert_eq!(
+                containers.map(|(_, value)| value).collect::<Vec<_>>(),
+                route.container.as_slice()
+            );
         }
     }
 });

@@ -12,7 +12,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         let _ = yaml::check_depth(&value);
     }
     for key in Config::keys() {
-        match serde_saphyr::from_str_with_options::<Config>(&format!("{key}: {text}"), yaml::options()) {
+        match serde_saphyr::from_str_with_options::<Config>(
+            &format!("{key}: {text}"),
+            yaml::options(),
+        ) {
             Ok(config) => drop(config.fault()),
             Err(error) => drop(yaml::explain(&error)),
         }

@@ -44,7 +44,8 @@ pub fn survey(volume: &Path) -> Result<Survey, Failure> {
             if is_block_volume(found) {
                 survey.bytes += file.seek(io::SeekFrom::End(0))?;
             } else if metadata.is_file() {
-                survey.bytes += metadata.len().min(metadata.blocks() * 512) / metadata.nlink().max(1);
+                survey.bytes +=
+                    metadata.len().min(metadata.blocks() * 512) / metadata.nlink().max(1);
             }
         }
         if found.depth > 0 && metadata.uid() != 0 {
@@ -56,26 +57,47 @@ pub fn survey(volume: &Path) -> Result<Survey, Failure> {
         Ok(())
     });
     match walked {
-        Err(Failure { path, owner: Some(owner), error }) if error.kind() == io::ErrorKind::PermissionDenied => {
-            Ok(Survey { denied: Some(Denied { path: format!("/{}", path.display()), owner }), ..survey })
-        }
+        Err(Failure {
+            path,
+            owner: Some(owner),
+            error,
+        }) if error.kind() == io::ErrorKind::PermissionDenied => Ok(Survey {
+            denied: Some(Denied {
+                path: format!("/{}", path.display()),
+                owner,
+            }),
+            ..survey
+        }),
         walked => walked.map(|()| survey),
     }
 }
 
 pub fn pack(volume: &Path, out: impl Write) -> Result<(), Failure> {
-    let mut packer = Packer { out, buffer: vec![0; PIECE], linked: HashMap::new() };
+    let mut packer = Packer {
+        out,
+        buffer: vec![0; PIECE],
+        linked: HashMap::new(),
+    };
     walk(volume, &mut |found| packer.add(found))?;
-    Frame::End.write(&mut packer.out).map_err(|error| Failure { path: PathBuf::new(), owner: None, error })
+    Frame::End.write(&mut packer.out).map_err(|error| Failure {
+        path: PathBuf::new(),
+        owner: None,
+        error,
+    })
 }
 
 fn is_block_volume(found: &Found) -> bool {
     found.depth == 0 && !found.metadata.is_dir()
 }
 
-/// Opens what has content or extended attributes. To open a device node in a volume would be to use that device.
+/// Opens what has content or extended attributes. To open a device node in a volume would be to use
+/// that device.
 fn open_if_readable(found: &Found) -> io::Result<Option<File>> {
-    if found.metadata.is_dir() || found.metadata.is_file() || is_block_volume(found) { found.open() } else { Ok(None) }
+    if found.metadata.is_dir() || found.metadata.is_file() || is_block_volume(found) {
+        found.open()
+    } else {
+        Ok(None)
+    }
 }
 
 struct Packer<W> {
@@ -90,18 +112,28 @@ impl<W: Write> Packer<W> {
         let metadata = &found.metadata;
         let mut file = open_if_readable(found)?;
         let kind = match (&mut file, self.earlier_name(found)) {
-            (_, Some(target)) => Kind::HardLink { target: Bytes::of(target) },
-            (Some(file), _) if is_block_volume(found) => Kind::Block { size: file.seek(io::SeekFrom::End(0))? },
+            (_, Some(target)) => Kind::HardLink {
+                target: Bytes::of(target),
+            },
+            (Some(file), _) if is_block_volume(found) => Kind::Block {
+                size: file.seek(io::SeekFrom::End(0))?,
+            },
             // Even one that could not be opened, since the walk may find a new one in its place.
             _ if metadata.is_dir() => Kind::Directory,
-            (Some(file), _) => Kind::File { size: file.metadata()?.len() },
+            (Some(file), _) => Kind::File {
+                size: file.metadata()?.len(),
+            },
             _ if metadata.is_symlink() => match readlinkat(found.parent, found.name, Vec::new()) {
                 Err(Errno::NOENT | Errno::INVAL) => return Ok(()),
-                target => Kind::Symlink { target: Bytes::new(target?.as_bytes()) },
+                target => Kind::Symlink {
+                    target: Bytes::new(target?.as_bytes()),
+                },
             },
             // The file is gone, and a socket means nothing without its process.
             _ if metadata.is_file() || metadata.file_type().is_socket() => return Ok(()),
-            _ => Kind::Special { device: metadata.rdev() },
+            _ => Kind::Special {
+                device: metadata.rdev(),
+            },
         };
         let entry = Entry {
             depth: found.depth,
@@ -111,7 +143,11 @@ impl<W: Write> Packer<W> {
             user: metadata.uid(),
             group: metadata.gid(),
             modified: (metadata.mtime(), metadata.mtime_nsec()),
-            attributes: file.as_ref().map(|file| self.attributes(file)).transpose()?.unwrap_or_default(),
+            attributes: file
+                .as_ref()
+                .map(|file| self.attributes(file))
+                .transpose()?
+                .unwrap_or_default(),
         };
         Frame::Entry(entry).write(&mut self.out)?;
         match (&kind, file) {
@@ -121,7 +157,10 @@ impl<W: Write> Packer<W> {
             _ => {}
         }
         if metadata.nlink() > 1 && found.path.as_os_str().len() < PATH_MAX {
-            self.linked.insert((metadata.dev(), metadata.ino()), (found.path.into(), metadata.nlink() - 1));
+            self.linked.insert(
+                (metadata.dev(), metadata.ino()),
+                (found.path.into(), metadata.nlink() - 1),
+            );
         }
         Ok(())
     }
@@ -130,7 +169,10 @@ impl<W: Write> Packer<W> {
         let metadata = &found.metadata;
         let inode = (metadata.dev(), metadata.ino());
         // With one name, it may be a new file that has the number of a deleted one.
-        let (path, left) = self.linked.remove(&inode).filter(|_| metadata.nlink() > 1 && !metadata.is_dir())?;
+        let (path, left) = self
+            .linked
+            .remove(&inode)
+            .filter(|_| metadata.nlink() > 1 && !metadata.is_dir())?;
         if left > 1 {
             self.linked.insert(inode, (path.clone(), left - 1));
         }
@@ -148,7 +190,9 @@ impl<W: Write> Packer<W> {
         let names = buffer[..length].to_vec();
         // Others, such as an SELinux label, belong to the node.
         let is_portable = |name: &&[u8]| {
-            name.starts_with(b"user.") || name.starts_with(b"system.posix_acl_") || *name == b"security.capability"
+            name.starts_with(b"user.")
+                || name.starts_with(b"system.posix_acl_")
+                || *name == b"security.capability"
         };
         let mut attributes = Vec::new();
         for name in names.split(|byte| *byte == 0).filter(is_portable) {
@@ -184,7 +228,11 @@ impl<W: Write> Packer<W> {
             if length == 0 {
                 break;
             }
-            Frame::Content { offset, bytes: &self.buffer[..length] }.write(&mut self.out)?;
+            Frame::Content {
+                offset,
+                bytes: &self.buffer[..length],
+            }
+            .write(&mut self.out)?;
             offset += length as u64;
         }
         Ok(())

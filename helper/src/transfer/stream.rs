@@ -1,8 +1,9 @@
 //! A volume as a stream of frames. This is part of the stored format.
 //!
-//! A frame is its length in four bytes, and then an [`Entry`] or a piece of the last entry's content. An empty frame
-//! ends the stream. It is not tar, in which a stream that stops between two files looks whole, and which needs a file's
-//! exact length and holes before its content. Those change under a running application.
+//! A frame is its length in four bytes, and then an [`Entry`] or a piece of the last entry's
+//! content. An empty frame ends the stream. It is not tar, in which a stream that stops between two
+//! files looks whole, and which needs a file's exact length and holes before its content. Those
+//! change under a running application.
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Read, Write};
@@ -17,7 +18,8 @@ const LONGEST_FRAME: usize = 4 << 20;
 const ENTRY: u8 = b'E';
 const CONTENT: u8 = b'C';
 
-/// One file of any type. Entries come depth first, so a name is in the last directory of the depth above.
+/// One file of any type. Entries come depth first, so a name is in the last directory of the depth
+/// above.
 #[derive(Clone, Deserialize, Serialize)]
 pub struct Entry {
     /// 0 for the volume itself.
@@ -70,7 +72,8 @@ pub enum Bytes {
 
 impl Bytes {
     pub fn new(bytes: &[u8]) -> Self {
-        str::from_utf8(bytes).map_or_else(|_| Self::Raw(bytes.into()), |text| Self::Text(text.into()))
+        str::from_utf8(bytes)
+            .map_or_else(|_| Self::Raw(bytes.into()), |text| Self::Text(text.into()))
     }
 
     pub fn of(name: impl Into<OsString>) -> Self {
@@ -95,7 +98,9 @@ impl<'a> Frame<'a> {
     pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
         match self {
             Self::Entry(entry) => write_parts(out, &[&[ENTRY], &serde_json::to_vec(entry)?]),
-            Self::Content { offset, bytes } => write_parts(out, &[&[CONTENT], &offset.to_be_bytes(), bytes]),
+            Self::Content { offset, bytes } => {
+                write_parts(out, &[&[CONTENT], &offset.to_be_bytes(), bytes])
+            }
             Self::End => write_parts(out, &[]).and_then(|()| out.flush()),
         }
     }
@@ -115,7 +120,10 @@ impl<'a> Frame<'a> {
             Some((&ENTRY, json)) => Ok(Self::Entry(serde_json::from_slice(json)?)),
             Some((&CONTENT, rest)) => {
                 let (offset, bytes) = rest.split_first_chunk().ok_or_else(damaged)?;
-                Ok(Self::Content { offset: u64::from_be_bytes(*offset), bytes })
+                Ok(Self::Content {
+                    offset: u64::from_be_bytes(*offset),
+                    bytes,
+                })
             }
             Some(_) => Err(damaged()),
         }
@@ -124,7 +132,13 @@ impl<'a> Frame<'a> {
 
 fn write_parts(out: &mut impl Write, parts: &[&[u8]]) -> io::Result<()> {
     let length: usize = parts.iter().map(|part| part.len()).sum();
-    let length = u32::try_from(length).ok().filter(|_| length <= LONGEST_FRAME);
-    out.write_all(&length.ok_or_else(|| io::Error::other("its attributes are too large"))?.to_be_bytes())?;
+    let length = u32::try_from(length)
+        .ok()
+        .filter(|_| length <= LONGEST_FRAME);
+    out.write_all(
+        &length
+            .ok_or_else(|| io::Error::other("its attributes are too large"))?
+            .to_be_bytes(),
+    )?;
     parts.iter().try_for_each(|part| out.write_all(part))
 }

@@ -1,7 +1,7 @@
 //! Visits every file of a volume that may be changing.
 //!
-//! Each is opened through its directory's descriptor, and no link is followed. So a link that takes a directory's place
-//! can't lead out of the volume, and a path may have any length.
+//! Each is opened through its directory's descriptor, and no link is followed. So a link that takes
+//! a directory's place can't lead out of the volume, and a path may have any length.
 
 use std::ffi::OsStr;
 use std::fs::{File, Metadata};
@@ -42,21 +42,30 @@ impl fmt::Display for Failure {
 }
 
 impl Found<'_> {
-    /// Opens it for reading. None if it has just been deleted, or replaced by a file of another type.
+    /// Opens it for reading. None if it has just been deleted, or replaced by a file of another
+    /// type.
     pub fn open(&self) -> io::Result<Option<File>> {
         // A named pipe in its place must not block.
-        let Some(file) = open(self.parent, self.name, OFlags::RDONLY | OFlags::NONBLOCK)? else { return Ok(None) };
+        let Some(file) = open(self.parent, self.name, OFlags::RDONLY | OFlags::NONBLOCK)? else {
+            return Ok(None);
+        };
         Ok((file.metadata()?.file_type() == self.metadata.file_type()).then_some(file))
     }
 }
 
-/// Whether this is the directory that `mkfs` makes. It is root's, even where all else is the application's.
+/// Whether this is the directory that `mkfs` makes. It is root's, even where all else is the
+/// application's.
 pub fn is_lost_and_found(depth: usize, name: &OsStr) -> bool {
     depth == 1 && name == "lost+found"
 }
 
 fn open(parent: BorrowedFd, name: &OsStr, flags: OFlags) -> io::Result<Option<File>> {
-    match openat(parent, name, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()) {
+    match openat(
+        parent,
+        name,
+        flags | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+        Mode::empty(),
+    ) {
         Err(Errno::NOENT | Errno::LOOP) => Ok(None),
         opened => Ok(Some(opened?.into())),
     }
@@ -66,15 +75,35 @@ type Visitor<'a> = dyn FnMut(&Found) -> io::Result<()> + 'a;
 
 /// Visits the volume, and then each directory before what it holds.
 pub fn walk(volume: &Path, visit: &mut Visitor) -> Result<(), Failure> {
-    let metadata = volume.metadata().map_err(|error| Failure { path: PathBuf::new(), owner: None, error })?;
-    descend(&Found { parent: CWD, name: volume.as_os_str(), path: Path::new(""), depth: 0, metadata }, visit)
+    let metadata = volume.metadata().map_err(|error| Failure {
+        path: PathBuf::new(),
+        owner: None,
+        error,
+    })?;
+    descend(
+        &Found {
+            parent: CWD,
+            name: volume.as_os_str(),
+            path: Path::new(""),
+            depth: 0,
+            metadata,
+        },
+        visit,
+    )
 }
 
 fn descend(found: &Found, visit: &mut Visitor) -> Result<(), Failure> {
     let owner = Some((found.metadata.uid(), found.metadata.gid()));
-    let failed = |error: io::Error| Failure { path: found.path.into(), owner, error };
+    let failed = |error: io::Error| Failure {
+        path: found.path.into(),
+        owner,
+        error,
+    };
     match visit(found) {
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied && is_lost_and_found(found.depth, found.name) => {
+        Err(error)
+            if error.kind() == io::ErrorKind::PermissionDenied
+                && is_lost_and_found(found.depth, found.name) =>
+        {
             return Ok(());
         }
         visited => visited.map_err(failed)?,
@@ -83,9 +112,13 @@ fn descend(found: &Found, visit: &mut Visitor) -> Result<(), Failure> {
         return Ok(());
     }
     if found.depth == DEEPEST {
-        return Err(failed(io::Error::other(format!("directories are nested more than {DEEPEST} deep"))));
+        return Err(failed(io::Error::other(format!(
+            "directories are nested more than {DEEPEST} deep"
+        ))));
     }
-    let Some(directory) = found.open().map_err(failed)? else { return Ok(()) };
+    let Some(directory) = found.open().map_err(failed)? else {
+        return Ok(());
+    };
     let mut directory = Dir::new(directory).map_err(|error| failed(error.into()))?;
     while let Some(entry) = directory.read() {
         let entry = entry.map_err(|error| failed(error.into()))?;
@@ -94,10 +127,21 @@ fn descend(found: &Found, visit: &mut Visitor) -> Result<(), Failure> {
             continue;
         }
         let parent = directory.fd().map_err(|error| failed(error.into()))?;
-        let Some(file) = open(parent, name, OFlags::PATH).map_err(failed)? else { continue };
+        let Some(file) = open(parent, name, OFlags::PATH).map_err(failed)? else {
+            continue;
+        };
         let metadata = file.metadata().map_err(failed)?;
         drop(file);
-        descend(&Found { parent, name, path: &found.path.join(name), depth: found.depth + 1, metadata }, visit)?;
+        descend(
+            &Found {
+                parent,
+                name,
+                path: &found.path.join(name),
+                depth: found.depth + 1,
+                metadata,
+            },
+            visit,
+        )?;
     }
     Ok(())
 }

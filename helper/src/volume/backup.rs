@@ -1,7 +1,7 @@
 //! The sidecar: backs the volume up on schedule, and once more when it is told to stop.
 //!
-//! A snapshot is tagged as incomplete when it is made, and loses the tag once restic has said that it holds every
-//! file. So whenever this is killed, the newest snapshot without the tag is whole.
+//! A snapshot is tagged as incomplete when it is made, and loses the tag once restic has said that
+//! it holds every file. So whenever this is killed, the newest snapshot without the tag is whole.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -15,7 +15,9 @@ use translate::volume_sync::schedule::Schedule;
 
 use super::keys::{self, Keys};
 use super::restic::{HOST, INCOMPLETE, Restic, Snapshot};
-use super::{Attempt, NOT_DATA, PLACEHOLDER, RESTORING, Stop, has_files, leave_word, record, report};
+use super::{
+    Attempt, NOT_DATA, PLACEHOLDER, RESTORING, Stop, has_files, leave_word, record, report,
+};
 
 /// A restic that is alive renews its lock every five minutes.
 /// <https://github.com/restic/restic/blob/v0.18.1/internal/repository/lock.go>
@@ -23,13 +25,19 @@ const LOCK_RENEWAL: Duration = Duration::from_secs(6 * 60);
 
 pub fn run(orders: &str) -> Result<(), String> {
     let stop = Stop::on_signal()?;
-    let orders: Orders = serde_json::from_str(orders).map_err(|error| format!("read the orders: {error}"))?;
+    let orders: Orders =
+        serde_json::from_str(orders).map_err(|error| format!("read the orders: {error}"))?;
     let schedule: Schedule = orders.schedule.parse()?;
-    let mut backups =
-        Backups { restic: Restic::new(&orders, &stop), keys: Keys::default(), writers: Writers::default() };
+    let mut backups = Backups {
+        restic: Restic::new(&orders, &stop),
+        keys: Keys::default(),
+        writers: Writers::default(),
+    };
 
     // Now, so that a store that takes no writes is not first heard of when the pod has stopped.
-    if let Err(cause) = backups.open().and_then(|_| backups.keys.complete(&mut backups.restic, false))
+    if let Err(cause) = backups
+        .open()
+        .and_then(|_| backups.keys.complete(&mut backups.restic, false))
         && !stop.has_come()
     {
         report(Direction::Backup, false, Err(cause));
@@ -56,7 +64,8 @@ pub fn run(orders: &str) -> Result<(), String> {
     result.map(|()| backups.forget())
 }
 
-/// Notices a second writer, which the syncer can't hold back if it is in another cluster or on a node that is cut off.
+/// Notices a second writer, which the syncer can't hold back if it is in another cluster or on a
+/// node that is cut off.
 #[derive(Default)]
 struct Writers {
     /// The original ids of the snapshots that are accounted for; none before the first look.
@@ -67,9 +76,15 @@ struct Writers {
 
 impl Writers {
     fn look(&mut self, snapshots: &[Snapshot]) {
-        let whole: BTreeSet<String> =
-            snapshots.iter().filter(|it| it.is_complete).map(|it| it.original.clone()).collect();
-        self.has_rival |= self.known.as_ref().is_some_and(|known| !whole.is_subset(known));
+        let whole: BTreeSet<String> = snapshots
+            .iter()
+            .filter(|it| it.is_complete)
+            .map(|it| it.original.clone())
+            .collect();
+        self.has_rival |= self
+            .known
+            .as_ref()
+            .is_some_and(|known| !whole.is_subset(known));
         self.known = Some(whole);
     }
 
@@ -89,8 +104,14 @@ impl Backups<'_> {
     fn open(&mut self) -> Result<Vec<Snapshot>, String> {
         let snapshots = match keys::open(&mut self.restic)? {
             Some(snapshots) => snapshots,
-            // Not to be interrupted: a repository with a key and no configuration can't be made again.
-            None => Restic { stop: &Stop::default(), ..self.restic.clone() }.run(&["init"]).map(|_| Vec::new())?,
+            // Not to be interrupted: a repository with a key and no configuration can't be made
+            // again.
+            None => Restic {
+                stop: &Stop::default(),
+                ..self.restic.clone()
+            }
+            .run(&["init"])
+            .map(|_| Vec::new())?,
         };
         self.writers.look(&snapshots);
         if snapshots.is_empty() {
@@ -104,7 +125,9 @@ impl Backups<'_> {
     fn attempt(&mut self) -> Attempt {
         let record = self.back_up()?;
         let keyed = self.keys.complete(&mut self.restic, false);
-        keyed.map_err(|cause| format!("the data was saved, but a new password could not be added: {cause}"))?;
+        keyed.map_err(|cause| {
+            format!("the data was saved, but a new password could not be added: {cause}")
+        })?;
         Ok(record)
     }
 
@@ -115,7 +138,10 @@ impl Backups<'_> {
         }
         let snapshots = self.open()?;
         if !has_files(&source, &NOT_DATA) {
-            let is_full = snapshots.iter().find(|it| it.is_complete).is_some_and(|latest| latest.has_files);
+            let is_full = snapshots
+                .iter()
+                .find(|it| it.is_complete)
+                .is_some_and(|latest| latest.has_files);
             if !is_full {
                 return Ok(record(Outcome::Empty, "", "the volume has no files"));
             } else if !self.restic.orders.empty {
@@ -127,7 +153,9 @@ impl Backups<'_> {
 
         let tag = format!("--tag={INCOMPLETE}");
         let excluded = format!("--exclude={DATA}/lost+found");
-        let made = self.restic.run_past_locks(&source, &["backup", ".", HOST, &tag, &excluded])?;
+        let made = self
+            .restic
+            .run_past_locks(&source, &["backup", ".", HOST, &tag, &excluded])?;
         let id = field(&made, "snapshot_id")?;
         if self.writers.has_rival {
             return Err(format!(
@@ -140,26 +168,43 @@ impl Backups<'_> {
 
     /// Takes the tag off a snapshot, and returns its new id.
     fn seal(&mut self, source: &Path, id: &str) -> Result<String, String> {
-        let sealed = self.restic.run_past_locks(source, &["tag", "--remove", INCOMPLETE, id])?;
+        let sealed = self
+            .restic
+            .run_past_locks(source, &["tag", "--remove", INCOMPLETE, id])?;
         field(&sealed, "new_snapshot_id").or_else(|_| {
-            // restic saves a copy and then deletes the original. If an append-only store refuses that, it prints no id.
+            // restic saves a copy and then deletes the original. If an append-only store refuses
+            // that, it prints no id.
             // https://github.com/restic/restic/blob/v0.18.1/cmd/restic/cmd_tag.go
-            let copy = self.open()?.into_iter().find(|it| it.is_complete && it.original == id);
-            copy.map(|copy| copy.id).ok_or_else(|| format!("restic could not mark the snapshot {id} as whole"))
+            let copy = self
+                .open()?
+                .into_iter()
+                .find(|it| it.is_complete && it.original == id);
+            copy.map(|copy| copy.id)
+                .ok_or_else(|| format!("restic could not mark the snapshot {id} as whole"))
         })
     }
 
-    /// Applies the retention rules. Incomplete snapshots are a group of their own, and so displace no whole one.
+    /// Applies the retention rules. Incomplete snapshots are a group of their own, and so displace
+    /// no whole one.
     fn forget(&self) {
         let rules = self.restic.orders.retention.iter();
-        let rules: Vec<String> =
-            rules.map(|(rule, count)| format!("--{}={count}", rule.to_lowercase().replace("keep", "keep-"))).collect();
+        let rules: Vec<String> = rules
+            .map(|(rule, count)| {
+                format!("--{}={count}", rule.to_lowercase().replace("keep", "keep-"))
+            })
+            .collect();
         // If a broken lock did have an owner, pruning would delete what that one is uploading.
-        if rules.is_empty() || self.restic.broke_locks.is_some_and(|time| time.elapsed() < LOCK_RENEWAL) {
+        if rules.is_empty()
+            || self
+                .restic
+                .broke_locks
+                .is_some_and(|time| time.elapsed() < LOCK_RENEWAL)
+        {
             return;
         }
-        let arguments =
-            ["forget", "--prune", HOST, "--group-by=tags"].into_iter().chain(rules.iter().map(String::as_str));
+        let arguments = ["forget", "--prune", HOST, "--group-by=tags"]
+            .into_iter()
+            .chain(rules.iter().map(String::as_str));
         if let Err(failure) = self.restic.run(&arguments.collect::<Vec<_>>()) {
             eprintln!("podsyncer-helper: forget old snapshots: {}", failure.cause);
         }
@@ -168,8 +213,13 @@ impl Backups<'_> {
 
 /// A field of one of the lines that restic printed.
 fn field(printed: &str, name: &str) -> Result<String, String> {
-    let found =
-        printed.lines().find_map(|line| Some(serde_json::from_str::<Value>(line).ok()?[name].as_str()?.to_owned()));
+    let found = printed.lines().find_map(|line| {
+        Some(
+            serde_json::from_str::<Value>(line).ok()?[name]
+                .as_str()?
+                .to_owned(),
+        )
+    });
     found.ok_or_else(|| format!("restic printed no {name}; the helper needs restic 0.18 or later"))
 }
 

@@ -1,8 +1,9 @@
 //! Keeps a repository readable after its generated password is lost with the virtual cluster.
 //!
-//! Several passwords can open one repository: <https://restic.readthedocs.io/en/stable/070_encryption.html>. The second
-//! one here is the store's own credential, which the tenant needs anyway to reach its backups. Either adds the other
-//! when that has changed, so both a rotated credential and a new cluster keep their backups.
+//! Several passwords can open one repository:
+//! <https://restic.readthedocs.io/en/stable/070_encryption.html>. The second one here is the
+//! store's own credential, which the tenant needs anyway to reach its backups. Either adds the
+//! other when that has changed, so both a rotated credential and a new cluster keep their backups.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -14,14 +15,18 @@ use translate::volume_sync::protocol::{CREDENTIALS_DIRECTORY, PASSWORD_DIRECTORY
 
 use super::restic::{Failure, HOST, Restic, Snapshot, WRONG_PASSWORD};
 
-/// The keys of the credentials Secret that hold a lasting secret, by back end. This is stored format.
+/// The keys of the credentials Secret that hold a lasting secret, by back end. This is stored
+/// format.
 const CREDENTIALS: [(&str, &[&str]); 6] = [
     ("s3:", &["AWS_SECRET_ACCESS_KEY"]),
     ("rest:", &["RESTIC_REST_PASSWORD"]),
     ("b2:", &["B2_ACCOUNT_KEY"]),
     ("azure:", &["AZURE_ACCOUNT_KEY", "AZURE_ACCOUNT_SAS"]),
     ("gs:", &["GOOGLE_APPLICATION_CREDENTIALS"]),
-    ("swift:", &["OS_PASSWORD", "OS_APPLICATION_CREDENTIAL_SECRET", "ST_KEY"]),
+    (
+        "swift:",
+        &["OS_PASSWORD", "OS_APPLICATION_CREDENTIAL_SECRET", "ST_KEY"],
+    ),
 ];
 /// The recovery password of a tenant that holds no secret at all.
 const PUBLIC: &str = "podsyncer";
@@ -35,14 +40,24 @@ pub fn own() -> PathBuf {
 }
 
 fn read(file: &Path) -> String {
-    fs::read_to_string(file).unwrap_or_default().trim().to_owned()
+    fs::read_to_string(file)
+        .unwrap_or_default()
+        .trim()
+        .to_owned()
 }
 
-/// The file in `directory` that holds the store's credential. A temporary one will be gone when it is needed.
+/// The file in `directory` that holds the store's credential. A temporary one will be gone when it
+/// is needed.
 fn credential(directory: &Path, repository: &str) -> Option<PathBuf> {
-    let (_, names) = CREDENTIALS.iter().find(|(scheme, _)| repository.starts_with(scheme))?;
-    let is_temporary = repository.starts_with("s3:") && !read(&directory.join("AWS_SESSION_TOKEN")).is_empty();
-    names.iter().map(|name| directory.join(name)).find(|file| !is_temporary && !read(file).is_empty())
+    let (_, names) = CREDENTIALS
+        .iter()
+        .find(|(scheme, _)| repository.starts_with(scheme))?;
+    let is_temporary =
+        repository.starts_with("s3:") && !read(&directory.join("AWS_SESSION_TOKEN")).is_empty();
+    names
+        .iter()
+        .map(|name| directory.join(name))
+        .find(|file| !is_temporary && !read(file).is_empty())
 }
 
 fn password_in_url(repository: &str) -> Option<&str> {
@@ -63,11 +78,15 @@ fn recovery(restic: &Restic) -> Result<PathBuf, String> {
     Ok(file)
 }
 
-/// Leaves `restic` with a password that opens the repository, and returns [the snapshots](Restic::snapshots).
+/// Leaves `restic` with a password that opens the repository, and returns
+/// [the snapshots](Restic::snapshots).
 pub fn open(restic: &mut Restic) -> Result<Option<Vec<Snapshot>>, String> {
     restic.password = own();
     match restic.snapshots() {
-        Err(Failure { code: Some(WRONG_PASSWORD), .. }) if restic.orders.generated_password => {
+        Err(Failure {
+            code: Some(WRONG_PASSWORD),
+            ..
+        }) if restic.orders.generated_password => {
             restic.password = recovery(restic)?;
             Ok(restic.snapshots()?)
         }
@@ -83,7 +102,8 @@ pub struct Keys {
 }
 
 impl Keys {
-    /// Adds the password that does not open the repository yet, if there is one. `restic` must be [open].
+    /// Adds the password that does not open the repository yet, if there is one. `restic` must be
+    /// [open].
     pub fn complete(&mut self, restic: &mut Restic, is_empty: bool) -> Result<(), String> {
         if !restic.orders.generated_password {
             return Ok(());
@@ -97,8 +117,16 @@ impl Keys {
         if password == self.recovery || (password == PUBLIC && !is_empty) {
             return Ok(());
         }
-        match (Restic { password: file.clone(), ..restic.clone() }).run(&["key", "list", "--no-lock"]) {
-            Err(Failure { code: Some(WRONG_PASSWORD), .. }) => replace(restic, "recovery", &file)?,
+        match (Restic {
+            password: file.clone(),
+            ..restic.clone()
+        })
+        .run(&["key", "list", "--no-lock"])
+        {
+            Err(Failure {
+                code: Some(WRONG_PASSWORD),
+                ..
+            }) => replace(restic, "recovery", &file)?,
             listed => drop(listed?),
         }
         self.recovery = password;
@@ -109,16 +137,30 @@ impl Keys {
 /// Adds a key for the password in `file`, and removes those that had its role before.
 fn replace(restic: &mut Restic, role: &str, file: &Path) -> Result<(), String> {
     let listed = restic.run(&["key", "list", "--no-lock"])?;
-    let keys: Value = serde_json::from_str(&listed).map_err(|error| format!("read restic's keys: {error}"))?;
+    let keys: Value =
+        serde_json::from_str(&listed).map_err(|error| format!("read restic's keys: {error}"))?;
     if keys.items().len() >= MOST_KEYS {
-        return Err(format!("the repository has {MOST_KEYS} keys; remove old ones with restic key remove"));
+        return Err(format!(
+            "the repository has {MOST_KEYS} keys; remove old ones with restic key remove"
+        ));
     }
     let user = format!("podsyncer-{role}");
-    let arguments = ["key", "add", HOST, "--user", &user, "--new-password-file", &file.to_string_lossy()];
+    let arguments = [
+        "key",
+        "add",
+        HOST,
+        "--user",
+        &user,
+        "--new-password-file",
+        &file.to_string_lossy(),
+    ];
     restic.run_past_locks(Path::new("/"), &arguments)?;
     for outdated in keys.elements().filter(|key| key["userName"] == user) {
         if let Err(failure) = restic.run(&["key", "remove", outdated["id"].text()]) {
-            eprintln!("podsyncer-helper: remove an outdated key: {}", failure.cause);
+            eprintln!(
+                "podsyncer-helper: remove an outdated key: {}",
+                failure.cause
+            );
         }
     }
     Ok(())
@@ -136,7 +178,10 @@ mod tests {
         write("AWS_SECRET_ACCESS_KEY", "key\n");
         write("AZURE_ACCOUNT_KEY", "\n");
         write("AZURE_ACCOUNT_SAS", "signature");
-        assert_eq!(["s3:h/b", "azure:c:/", "b2:b"].map(found), [Some("key".into()), Some("signature".into()), None]);
+        assert_eq!(
+            ["s3:h/b", "azure:c:/", "b2:b"].map(found),
+            [Some("key".into()), Some("signature".into()), None]
+        );
         write("AWS_SESSION_TOKEN", "token");
         assert_eq!(found("s3:h/b"), None);
     }

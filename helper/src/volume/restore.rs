@@ -17,14 +17,22 @@ const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(20);
 const TWO_VERSIONS: &str = "the volume and the repository hold different data, and this VolumeSync has synced neither. \
     Set overwrite: true to restore the backup, or restoreOnFirstRun: false to keep the volume's, and then delete the pod";
 
-/// Tries until it succeeds. To exit would fail a pod that is never restarted, for a fault that may pass.
+/// Tries until it succeeds. To exit would fail a pod that is never restarted, for a fault that may
+/// pass.
 pub fn run(orders: &str) -> Result<(), String> {
-    let orders: Orders = serde_json::from_str(orders).map_err(|error| format!("read the orders: {error}"))?;
+    let orders: Orders =
+        serde_json::from_str(orders).map_err(|error| format!("read the orders: {error}"))?;
     let stop = Stop::on_signal()?;
     let mut restic = Restic::new(&orders, &stop);
-    // Init containers run again when a node restarts, and by then a volume on disk is newer than any snapshot.
-    let boot = orders.in_memory.then(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()).flatten();
-    let done = restic.scratch("")?.join(format!("restored{}", boot.unwrap_or_default().trim()));
+    // Init containers run again when a node restarts, and by then a volume on disk is newer than
+    // any snapshot.
+    let boot = orders
+        .in_memory
+        .then(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").ok())
+        .flatten();
+    let done = restic
+        .scratch("")?
+        .join(format!("restored{}", boot.unwrap_or_default().trim()));
     if let Ok(line) = fs::read_to_string(&done) {
         leave_word(&[&line]);
         return Ok(());
@@ -52,17 +60,27 @@ fn attempt(restic: &mut Restic) -> Attempt {
     let marker = Path::new(DATA).join(RESTORING);
     // Even if nothing will be restored: a pod that can't reach its store would run with no backups.
     let snapshots = keys::open(restic)?.unwrap_or_default();
-    let latest = snapshots.iter().find(|snapshot| snapshot.is_complete || orders.incomplete);
+    let latest = snapshots
+        .iter()
+        .find(|snapshot| snapshot.is_complete || orders.incomplete);
     let mode = match orders.restore {
         Restore::IfEmpty | Restore::Skip if marker.exists() => Restore::Replace,
         Restore::IfEmpty if has_files(Path::new(DATA), &NOT_DATA) => {
-            // The volume's data would become the latest snapshot, and retention would then delete the others.
+            // The volume's data would become the latest snapshot, and retention would then delete
+            // the others.
             if let Some(latest) = latest.filter(|it| orders.first_backup && it.has_files)
-                && !holds_all(Path::new(DATA), &restic.run(&["ls", &latest.id, "--no-lock"])?)
+                && !holds_all(
+                    Path::new(DATA),
+                    &restic.run(&["ls", &latest.id, "--no-lock"])?,
+                )
             {
                 return Err(TWO_VERSIONS.into());
             }
-            return Ok(record(Outcome::Skipped, "", "the volume already has data, and overwrite is off"));
+            return Ok(record(
+                Outcome::Skipped,
+                "",
+                "the volume already has data, and overwrite is off",
+            ));
         }
         Restore::Skip => return Ok(record(Outcome::Skipped, "", "restoreOnFirstRun is off")),
         mode => mode,
@@ -73,7 +91,11 @@ fn attempt(restic: &mut Restic) -> Attempt {
                 "a restore was interrupted and its snapshot is gone; delete {RESTORING} in the volume to go on"
             ));
         }
-        let why = if snapshots.is_empty() { "there is no backup yet" } else { "every snapshot is incomplete" };
+        let why = if snapshots.is_empty() {
+            "there is no backup yet"
+        } else {
+            "every snapshot is incomplete"
+        };
         return Ok(record(Outcome::Empty, "", why));
     };
 
@@ -81,31 +103,57 @@ fn attempt(restic: &mut Restic) -> Attempt {
     loosen(Path::new(DATA));
     let excluded = NOT_DATA.map(|name| format!("--exclude=/{name}"));
     // Security labels are the node's to set, and only it may.
-    let mut arguments = vec!["restore", &latest.id, "--target", DATA, "--no-lock", "--exclude-xattr=security.*"];
-    arguments.extend(excluded.iter().map(String::as_str).chain((mode == Restore::Replace).then_some("--delete")));
+    let mut arguments = vec![
+        "restore",
+        &latest.id,
+        "--target",
+        DATA,
+        "--no-lock",
+        "--exclude-xattr=security.*",
+    ];
+    arguments.extend(
+        excluded
+            .iter()
+            .map(String::as_str)
+            .chain((mode == Restore::Replace).then_some("--delete")),
+    );
     restic.run(&arguments)?;
     let flushed = File::open(DATA).and_then(|volume| Ok(rustix::fs::syncfs(volume)?));
-    flushed.and_then(|()| fs::remove_file(&marker)).map_err(|error| format!("finish the restore: {error}"))?;
+    flushed
+        .and_then(|()| fs::remove_file(&marker))
+        .map_err(|error| format!("finish the restore: {error}"))?;
     Ok(record(Outcome::Done, &latest.id, ""))
 }
 
-/// Whether each file in restic's `listing` of a snapshot is in the volume, with the same size and time.
+/// Whether each file in restic's `listing` of a snapshot is in the volume, with the same size and
+/// time.
 fn holds_all(volume: &Path, listing: &str) -> bool {
-    let nodes = listing.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    let nodes = listing
+        .lines()
+        .filter_map(|line| serde_json::from_str::<Value>(line).ok());
     nodes.filter(|node| node["type"] == "file").all(|node| {
-        fs::symlink_metadata(volume.join(node["path"].text().trim_start_matches('/'))).is_ok_and(|file| {
-            let modified = file.modified().ok().and_then(|time| Timestamp::try_from(time).ok());
-            file.len() == node["size"].as_u64().unwrap_or(0) && modified == node["mtime"].text().parse().ok()
-        })
+        fs::symlink_metadata(volume.join(node["path"].text().trim_start_matches('/'))).is_ok_and(
+            |file| {
+                let modified = file
+                    .modified()
+                    .ok()
+                    .and_then(|time| Timestamp::try_from(time).ok());
+                file.len() == node["size"].as_u64().unwrap_or(0)
+                    && modified == node["mtime"].text().parse().ok()
+            },
+        )
     })
 }
 
-/// Makes the directories below this one writable, as they must be for what is in them to be replaced. restic sets
-/// their modes again, and reports those that could not be changed.
+/// Makes the directories below this one writable, as they must be for what is in them to be
+/// replaced. restic sets their modes again, and reports those that could not be changed.
 fn loosen(directory: &Path) {
     for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
         if let Some(found) = entry.metadata().ok().filter(fs::Metadata::is_dir) {
-            let _ = fs::set_permissions(entry.path(), fs::Permissions::from_mode(found.permissions().mode() | 0o700));
+            let _ = fs::set_permissions(
+                entry.path(),
+                fs::Permissions::from_mode(found.permissions().mode() | 0o700),
+            );
             loosen(&entry.path());
         }
     }
@@ -128,7 +176,8 @@ mod tests {
         let volume = tempfile::tempdir().unwrap();
         let file = File::create(volume.path().join("db")).unwrap();
         file.set_len(3).unwrap();
-        file.set_modified(Timestamp::from_second(60).unwrap().into()).unwrap();
+        file.set_modified(Timestamp::from_second(60).unwrap().into())
+            .unwrap();
         for (path, size, time, wanted) in [
             ("/db", 3, "1970-01-01T01:01:00+01:00", true),
             ("/db", 3, "1970-01-01T00:02:00Z", false),

@@ -1,8 +1,9 @@
 //! The part of a backup that follows its objects: runs of frames, each run with a checksum.
 //!
-//! A frame begins with two numbers of four bytes: its length, and its length as stored. If those differ, it is an LZ4
-//! block. A length of zero ends a run, and the other number is then the run's CRC-32. Equal content gives equal bytes
-//! wherever it is in the file, so restic stores a file that has not changed only once.
+//! A frame begins with two numbers of four bytes: its length, and its length as stored. If those
+//! differ, it is an LZ4 block. A length of zero ends a run, and the other number is then the run's
+//! CRC-32. Equal content gives equal bytes wherever it is in the file, so restic stores a file that
+//! has not changed only once.
 
 use std::io::{self, Read, Write};
 
@@ -20,13 +21,20 @@ pub struct Writer<W> {
 
 impl<W: Write> Writer<W> {
     pub fn new(out: W, compresses: bool) -> Self {
-        Self { out, compresses, checksum: Crc::new() }
+        Self {
+            out,
+            compresses,
+            checksum: Crc::new(),
+        }
     }
 
     /// Adds a frame, which must not be empty.
     pub fn frame(&mut self, frame: &[u8]) -> io::Result<()> {
         self.checksum.update(frame);
-        let packed = self.compresses.then(|| block::compress(frame)).filter(|packed| packed.len() < frame.len());
+        let packed = self
+            .compresses
+            .then(|| block::compress(frame))
+            .filter(|packed| packed.len() < frame.len());
         let stored = packed.as_deref().unwrap_or(frame);
         self.numbers(length(frame)?, length(stored)?)?;
         self.out.write_all(stored)
@@ -39,13 +47,17 @@ impl<W: Write> Writer<W> {
     }
 
     fn numbers(&mut self, first: u32, second: u32) -> io::Result<()> {
-        self.out.write_all([first, second].map(u32::to_be_bytes).as_flattened())
+        self.out
+            .write_all([first, second].map(u32::to_be_bytes).as_flattened())
     }
 }
 
 /// A frame's length, as it is written.
 pub fn length(frame: &[u8]) -> io::Result<u32> {
-    u32::try_from(frame.len()).ok().filter(|_| frame.len() <= LONGEST).ok_or_else(too_long)
+    u32::try_from(frame.len())
+        .ok()
+        .filter(|_| frame.len() <= LONGEST)
+        .ok_or_else(too_long)
 }
 
 fn too_long() -> io::Error {
@@ -59,7 +71,10 @@ pub struct Reader<R> {
 
 impl<R: Read> Reader<R> {
     pub fn new(input: R) -> Self {
-        Self { input, checksum: Crc::new() }
+        Self {
+            input,
+            checksum: Crc::new(),
+        }
     }
 
     /// None at the end of a run that is whole.
@@ -68,7 +83,11 @@ impl<R: Read> Reader<R> {
         let second = self.number()?;
         if length == 0 {
             let is_whole = std::mem::take(&mut self.checksum).sum() == second;
-            return if is_whole { Ok(None) } else { Err(io::Error::other("a checksum does not match")) };
+            return if is_whole {
+                Ok(None)
+            } else {
+                Err(io::Error::other("a checksum does not match"))
+            };
         }
         if length.max(second as usize) > LONGEST {
             return Err(too_long());
@@ -88,6 +107,8 @@ impl<R: Read> Reader<R> {
 
     fn number(&mut self) -> io::Result<u32> {
         let mut bytes = [0; 4];
-        self.input.read_exact(&mut bytes).map(|()| u32::from_be_bytes(bytes))
+        self.input
+            .read_exact(&mut bytes)
+            .map(|()| u32::from_be_bytes(bytes))
     }
 }

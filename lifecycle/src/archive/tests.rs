@@ -27,22 +27,39 @@ fn read(bytes: &[u8]) -> Result<Content> {
     let mut reader = reader.volumes()?;
     let mut volumes = Vec::new();
     while let Some(volume) = reader.volume()? {
-        volumes.push((volume, std::iter::from_fn(|| reader.frame().transpose()).collect::<Result<_>>()?));
+        volumes.push((
+            volume,
+            std::iter::from_fn(|| reader.frame().transpose()).collect::<Result<_>>()?,
+        ));
     }
-    Ok(Content { header, entries, volumes })
+    Ok(Content {
+        header,
+        entries,
+        volumes,
+    })
 }
 
 fn with_volumes() -> Content {
-    let volume = r#"{"claim":{"metadata":{"name":"data"}},"survey":{"bytes":3,"owner":[7,8],"groups":[8]}}"#;
+    let volume =
+        r#"{"claim":{"metadata":{"name":"data"}},"survey":{"bytes":3,"owner":[7,8],"groups":[8]}}"#;
     let volume: Volume = serde_json::from_str(volume).unwrap();
-    let volumes = vec![(volume.clone(), vec![vec![1; 500], b"abc".to_vec()]), (volume, vec![])];
-    Content { volumes, ..read(&pack(FORMAT_1)).unwrap() }
+    let volumes = vec![
+        (volume.clone(), vec![vec![1; 500], b"abc".to_vec()]),
+        (volume, vec![]),
+    ];
+    Content {
+        volumes,
+        ..read(&pack(FORMAT_1)).unwrap()
+    }
 }
 
 fn write(content: &Content, compresses: bool) -> Result<Vec<u8>> {
     let mut written = Vec::new();
     let mut writer = Writer::new(&mut written, &content.header, compresses)?;
-    content.entries.iter().try_for_each(|entry| writer.line(entry))?;
+    content
+        .entries
+        .iter()
+        .try_for_each(|entry| writer.line(entry))?;
     let mut writer = writer.volumes()?;
     for (volume, frames) in &content.volumes {
         writer.begin(volume)?;
@@ -56,7 +73,10 @@ fn write(content: &Content, compresses: bool) -> Result<Vec<u8>> {
 #[test]
 fn format_1_is_read_as_a_backup_without_volumes() {
     let content = read(&pack(FORMAT_1)).unwrap();
-    assert_eq!((&*content.header.name, &*content.entries[0].value), ("demo", "azhzAA=="));
+    assert_eq!(
+        (&*content.header.name, &*content.entries[0].value),
+        ("demo", "azhzAA==")
+    );
     assert!(content.volumes.is_empty());
 }
 
@@ -64,11 +84,20 @@ fn format_1_is_read_as_a_backup_without_volumes() {
 fn format_2_is_the_lines_of_format_1_and_then_frames() {
     let content = with_volumes();
     let [plain, compressed] = [false, true].map(|compresses| write(&content, compresses).unwrap());
-    assert!([&plain, &compressed].iter().all(|written| read(written).unwrap() == content));
+    assert!(
+        [&plain, &compressed]
+            .iter()
+            .all(|written| read(written).unwrap() == content)
+    );
     assert!(compressed.len() + 400 < plain.len());
     let lines = std::io::read_to_string(GzDecoder::new(&plain[..])).unwrap();
     assert_eq!(lines, FORMAT_1.replace("Backup\":1", "Backup\":2"));
-    assert!(plain.windows(11).any(|bytes| bytes == b"\0\0\0\x03\0\0\0\x03abc") && plain.ends_with(&[0; 8]));
+    assert!(
+        plain
+            .windows(11)
+            .any(|bytes| bytes == b"\0\0\0\x03\0\0\0\x03abc")
+            && plain.ends_with(&[0; 8])
+    );
 }
 
 #[test]
@@ -80,10 +109,17 @@ fn file_that_is_cut_or_changed_anywhere_is_refused() {
         for at in 10..whole.len() {
             let mut changed = whole.clone();
             changed[at] ^= 1;
-            assert!(read(&changed).ok().is_none_or(|content| content == read(&whole).unwrap()), "byte {at}");
+            assert!(
+                read(&changed)
+                    .ok()
+                    .is_none_or(|content| content == read(&whole).unwrap()),
+                "byte {at}"
+            );
         }
     }
     let fault = |text: &str| read(&pack(text)).unwrap_err().to_string();
     assert!(fault(FORMAT_1.trim_end_matches("null\n")).contains("damaged or incomplete"));
-    assert!(fault(&FORMAT_1.replace("Backup\":1", "Backup\":3")).contains("needs a later podsyncer"));
+    assert!(
+        fault(&FORMAT_1.replace("Backup\":1", "Backup\":3")).contains("needs a later podsyncer")
+    );
 }

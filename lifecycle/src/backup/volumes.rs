@@ -17,7 +17,11 @@ use crate::volume::mount::Mounter;
 use crate::volume::{Volume, copies, shown_name};
 
 /// Returns the size of each volume.
-pub async fn save(tenant: &Tenant, writer: &mut VolumeWriter<impl Write>, limit: Duration) -> Result<Vec<u64>> {
+pub async fn save(
+    tenant: &Tenant,
+    writer: &mut VolumeWriter<impl Write>,
+    limit: Duration,
+) -> Result<Vec<u64>> {
     let mounter = Mounter::new(tenant, limit);
     let mut sizes = Vec::new();
     for claim in with_data(tenant).await? {
@@ -34,16 +38,25 @@ pub async fn save(tenant: &Tenant, writer: &mut VolumeWriter<impl Write>, limit:
 async fn with_data(tenant: &Tenant) -> Result<Vec<Object>> {
     let config = tenant.config()?;
     let mut claims = Vec::new();
-    for host in copies::<PersistentVolumeClaim>(tenant).await?.iter().map(parsed) {
+    for host in copies::<PersistentVolumeClaim>(tenant)
+        .await?
+        .iter()
+        .map(parsed)
+    {
         let is_a_copy = marks::original_key(&config, resources::CLAIM, &host.metadata).is_some();
         if !is_a_copy || host.status["phase"] == "Pending" {
             continue;
         }
         if !claim::is_bound(&host) {
-            tenant.place.say(format!("Leaving out the claim {}, which has lost its volume", shown_name(&host)));
+            tenant.place.say(format!(
+                "Leaving out the claim {}, which has lost its volume",
+                shown_name(&host)
+            ));
             continue;
         }
-        let spec = host.spec.pick(&["accessModes", "resources", "storageClassName", "volumeMode"]);
+        let spec = host
+            .spec
+            .pick(&["accessModes", "resources", "storageClassName", "volumeMode"]);
         claims.push(Object::new(host.metadata, spec));
     }
     Ok(claims)
@@ -57,12 +70,22 @@ async fn save_one(
 ) -> Result<Option<u64>> {
     let name = shown_name(claim);
     let Some((mount, survey)) = mounter.to_read(claim).await? else {
-        tenant.place.say(format!("Leaving out the claim {name}, which has been deleted"));
+        tenant.place.say(format!(
+            "Leaving out the claim {name}, which has been deleted"
+        ));
         return Ok(None);
     };
-    tenant.place.say(format!("Saving the claim {name} ({})", HumanBytes(survey.bytes)));
-    let volume = Volume { claim: claim.clone(), survey };
+    tenant.place.say(format!(
+        "Saving the claim {name} ({})",
+        HumanBytes(survey.bytes)
+    ));
+    let volume = Volume {
+        claim: claim.clone(),
+        survey,
+    };
     writer.begin(&volume)?;
-    mount.pack(&volume.survey, |frame| writer.frame(frame)).await?;
+    mount
+        .pack(&volume.survey, |frame| writer.frame(frame))
+        .await?;
     writer.end().map(|()| Some(volume.survey.bytes))
 }

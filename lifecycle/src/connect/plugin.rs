@@ -1,5 +1,6 @@
-//! The two programs behind a tenant's context. kubectl runs the credential plugin before its first call, and that starts
-//! the tunnel unless it is running. The tunnel ends by itself when nobody has used it for a while.
+//! The two programs behind a tenant's context. kubectl runs the credential plugin before its first
+//! call, and that starts the tunnel unless it is running. The tunnel ends by itself when nobody has
+//! used it for a while.
 
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
@@ -20,7 +21,8 @@ use crate::tenant::Tenant;
 use crate::tunnel::API;
 
 const IDLE_LIMIT: Duration = Duration::from_secs(600);
-/// A client that runs for long asks again after this, and so before a tunnel that it left idle has ended.
+/// A client that runs for long asks again after this, and so before a tunnel that it left idle has
+/// ended.
 const CREDENTIAL_LIFE: Duration = Duration::from_secs(120);
 /// How many seconds a restarting control plane is waited for.
 const RESTART_SECONDS: usize = 60;
@@ -35,13 +37,18 @@ pub async fn credential(progress: fn(&str)) -> Result<Value> {
     await_api_server(&place).await?;
     let (certificate, key) = match route.user {
         Some(pair) => pair,
-        None => {
-            super::administrator(&tenant.keys()).await?.pair().map(|it| (it.certificate, it.key)).unwrap_or_default()
-        }
+        None => super::administrator(&tenant.keys())
+            .await?
+            .pair()
+            .map(|it| (it.certificate, it.key))
+            .unwrap_or_default(),
     };
     let expires = keys::expiry(&certificate)?;
     let now = Timestamp::now();
-    require!(expires > now, "these credentials expired at {expires}; `podsyncer connect {place}` makes new ones");
+    require!(
+        expires > now,
+        "these credentials expired at {expires}; `podsyncer connect {place}` makes new ones"
+    );
     start_tunnel(route.port)?;
     let until = format!("{:.0}", expires.min(now + CREDENTIAL_LIFE));
     let status = json!({"clientCertificateData": certificate, "clientKeyData": key, "expirationTimestamp": until});
@@ -51,7 +58,9 @@ pub async fn credential(progress: fn(&str)) -> Result<Value> {
 pub(super) async fn await_api_server(place: &Place) -> Result<()> {
     for second in 0..RESTART_SECONDS {
         match API.pod(place).await {
-            Err(Error::Unmet(_)) if second == 0 => place.say(format!("Waiting for {}'s API server", place.name)),
+            Err(Error::Unmet(_)) if second == 0 => {
+                place.say(format!("Waiting for {}'s API server", place.name));
+            }
             Err(Error::Unmet(_)) => {}
             other => return other.map(drop),
         }
@@ -60,7 +69,8 @@ pub(super) async fn await_api_server(place: &Place) -> Result<()> {
     API.pod(place).await.map(drop)
 }
 
-/// The tunnel gets its socket already listening, so kubectl need not wait for it, and two plugins can't start two.
+/// The tunnel gets its socket already listening, so kubectl need not wait for it, and two plugins
+/// can't start two.
 fn start_tunnel(port: u16) -> Result<()> {
     let address = (Ipv4Addr::LOCALHOST, port);
     let step = format!("start a tunnel on port {port}");
@@ -73,7 +83,12 @@ fn start_tunnel(port: u16) -> Result<()> {
         bound => bound.during(&step)?,
     };
     let mut command = Command::new(super::program()?);
-    command.arg("tunnel").current_dir("/").stdin(OwnedFd::from(listener)).stdout(Stdio::null()).stderr(Stdio::null());
+    command
+        .arg("tunnel")
+        .current_dir("/")
+        .stdin(OwnedFd::from(listener))
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
     command.spawn().during(&step).map(drop)
 }
 
@@ -84,8 +99,10 @@ pub async fn tunnel() -> Result<()> {
     // Out of reach of the terminal in which it was started.
     rustix::process::setsid().during("leave the terminal")?;
     let listener = TcpListener::from(std::io::stdin().as_fd().try_clone_to_owned().during(step)?);
-    let listener =
-        listener.set_nonblocking(true).and_then(|()| tokio::net::TcpListener::from_std(listener)).during(step)?;
+    let listener = listener
+        .set_nonblocking(true)
+        .and_then(|()| tokio::net::TcpListener::from_std(listener))
+        .during(step)?;
     let place = Arc::new(Mutex::new(place(&route, |_| ()).await?));
     let mut connections = JoinSet::new();
     loop {
@@ -97,7 +114,11 @@ pub async fn tunnel() -> Result<()> {
     }
 }
 
-async fn serve(local: tokio::net::TcpStream, route: Arc<Route>, shared: Arc<Mutex<Place>>) -> Result<()> {
+async fn serve(
+    local: tokio::net::TcpStream,
+    route: Arc<Route>,
+    shared: Arc<Mutex<Place>>,
+) -> Result<()> {
     if local.peek(&mut [0]).await.during("read from kubectl")? == 0 {
         return Ok(());
     }
@@ -108,19 +129,26 @@ async fn serve(local: tokio::net::TcpStream, route: Arc<Route>, shared: Arc<Mute
         // The operator may have signed in to the host again since.
         let fresh = place(&route, |_| ()).await?;
         shared.lock().await.clone_from(&fresh);
-        timeout(DIAL_LIMIT * 4, API.dial(&fresh)).await.during("reach the host")??
+        timeout(DIAL_LIMIT * 4, API.dial(&fresh))
+            .await
+            .during("reach the host")??
     };
     stream.relay(local).await;
     Ok(())
 }
 
 fn route() -> Result<Route> {
-    let text =
-        std::env::var(VARIABLE).map_err(|_| unmet!("only a context from `podsyncer connect` runs this command"))?;
+    let text = std::env::var(VARIABLE)
+        .map_err(|_| unmet!("only a context from `podsyncer connect` runs this command"))?;
     serde_json::from_str(&text).during(format!("read {VARIABLE}"))
 }
 
 async fn place(route: &Route, progress: fn(&str)) -> Result<Place> {
     let host = Host::from_files(route.kubeconfig.clone(), route.context.clone()).await?;
-    Ok(Place { host, namespace: route.namespace.clone(), name: route.name.clone(), progress })
+    Ok(Place {
+        host,
+        namespace: route.namespace.clone(),
+        name: route.name.clone(),
+        progress,
+    })
 }

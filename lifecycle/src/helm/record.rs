@@ -1,4 +1,5 @@
-//! Helm's record of a release: one Secret for each revision. It is read without Helm, which the image does not hold.
+//! Helm's record of a release: one Secret for each revision. It is read without Helm, which the
+//! image does not hold.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -20,10 +21,19 @@ pub struct Record {
 impl Record {
     /// Every revision, the oldest first. It fails if the release is of another chart.
     pub async fn all(place: &Place) -> Result<Vec<Self>> {
-        let secrets = place.objects::<Secret>().list(&format!("owner=helm,name={}", place.name)).await?;
-        let mut records = secrets.into_iter().map(Self::read).collect::<Result<Vec<_>>>()?;
+        let secrets = place
+            .objects::<Secret>()
+            .list(&format!("owner=helm,name={}", place.name))
+            .await?;
+        let mut records = secrets
+            .into_iter()
+            .map(Self::read)
+            .collect::<Result<Vec<_>>>()?;
         records.sort_by_key(Self::revision);
-        if let Some(chart) = records.last().map(|latest| latest.release["chart"]["metadata"].name()) {
+        if let Some(chart) = records
+            .last()
+            .map(|latest| latest.release["chart"]["metadata"].name())
+        {
             require!(
                 chart == "podsyncer",
                 "the Helm release {} in the namespace {} is of the chart {chart}, and not podsyncer's",
@@ -36,10 +46,13 @@ impl Record {
 
     fn read(secret: Value) -> Result<Self> {
         let step = format!("read Helm's Secret {}", secret.object_name());
-        let packed =
-            STANDARD.decode(secret["data"]["release"].text()).and_then(|it| STANDARD.decode(it)).during(&step)?;
+        let packed = STANDARD
+            .decode(secret["data"]["release"].text())
+            .and_then(|it| STANDARD.decode(it))
+            .during(&step)?;
         Ok(Self {
-            release: serde_json::from_reader(std::io::BufReader::new(GzDecoder::new(&packed[..]))).during(&step)?,
+            release: serde_json::from_reader(std::io::BufReader::new(GzDecoder::new(&packed[..])))
+                .during(&step)?,
             secret,
         })
     }
@@ -64,7 +77,9 @@ impl Record {
     }
 
     pub fn has_cluster_role(&self) -> bool {
-        self.release["manifest"].text().contains("\nkind: ClusterRole\n")
+        self.release["manifest"]
+            .text()
+            .contains("\nkind: ClusterRole\n")
     }
 
     pub async fn delete(&self, place: &Place) -> Result<()> {

@@ -15,14 +15,16 @@ use crate::host::Place;
 use crate::tenant::{self, Tenant};
 use crate::wait::Wait;
 
-/// A tenant whose `create` was cut off may come up by itself. After this long, somebody may be using it.
+/// A tenant whose `create` was cut off may come up by itself. After this long, somebody may be
+/// using it.
 const UNATTENDED: SignedDuration = SignedDuration::from_hours(1);
 
 /// One run of `create`.
 pub struct Creation {
     reuses_data: bool,
     note: Option<Note>,
-    /// Whether it finishes an earlier run that began with nothing, so that whatever is there is that run's.
+    /// Whether it finishes an earlier run that began with nothing, so that whatever is there is
+    /// that run's.
     is_resumed: bool,
 }
 
@@ -37,22 +39,41 @@ impl Creation {
             Err(error) if error.code() == Some(403) => None,
             found => found?,
         };
-        let has_release = records.last().is_some_and(|record| record.status() != "uninstalled");
-        let attempt = note.as_ref().and_then(|note| note.attempt).filter(|_| has_release);
-        let is_installed = tenant.is_some() || records.iter().any(|record| record.status() == "deployed");
-        let syncer = tenant.as_ref().map_or(&Value::Null, |tenant| &tenant.syncer);
-        if is_installed && !attempt.is_some_and(|attempt| is_open(attempt, syncer, Timestamp::now())) {
+        let has_release = records
+            .last()
+            .is_some_and(|record| record.status() != "uninstalled");
+        let attempt = note
+            .as_ref()
+            .and_then(|note| note.attempt)
+            .filter(|_| has_release);
+        let is_installed =
+            tenant.is_some() || records.iter().any(|record| record.status() == "deployed");
+        let syncer = tenant
+            .as_ref()
+            .map_or(&Value::Null, |tenant| &tenant.syncer);
+        if is_installed
+            && !attempt.is_some_and(|attempt| is_open(attempt, syncer, Timestamp::now()))
+        {
             return Err(Error::Taken(format!(
                 "the tenant {} already exists in the namespace {}; `podsyncer upgrade {place}` changes or repairs it",
                 place.name, place.namespace
             )));
         }
-        Ok(Self { reuses_data, note, is_resumed: attempt.is_some_and(|attempt| !attempt.reuses_data) })
+        Ok(Self {
+            reuses_data,
+            note,
+            is_resumed: attempt.is_some_and(|attempt| !attempt.reuses_data),
+        })
     }
 
-    /// Checks that the tenant would get nothing that it was not meant to, and notes that it is being created.
-    /// `own` is what the namespace already holds of it.
-    pub async fn claim(&self, install: &Install, own: &[Resident], wait: &mut Wait<'_>) -> Result<()> {
+    /// Checks that the tenant would get nothing that it was not meant to, and notes that it is
+    /// being created. `own` is what the namespace already holds of it.
+    pub async fn claim(
+        &self,
+        install: &Install,
+        own: &[Resident],
+        wait: &mut Wait<'_>,
+    ) -> Result<()> {
         let place = &install.place;
         let cluster = install.cluster();
         let outside_etcd = OutsideEtcd::of(install.rendered("StatefulSet"));
@@ -66,9 +87,24 @@ impl Creation {
                 require_empty(place, etcd, "pass --reuse-data to bring it back", wait).await?;
             }
         }
-        let attempt = Attempt { began: Timestamp::now(), reuses_data: self.reuses_data };
-        let kept = self.note.as_ref().map(|note| note.kept.clone()).unwrap_or_default();
-        Note { cluster, is_deleted: false, kept, outside_etcd, attempt: Some(attempt) }.save(place).await
+        let attempt = Attempt {
+            began: Timestamp::now(),
+            reuses_data: self.reuses_data,
+        };
+        let kept = self
+            .note
+            .as_ref()
+            .map(|note| note.kept.clone())
+            .unwrap_or_default();
+        Note {
+            cluster,
+            is_deleted: false,
+            kept,
+            outside_etcd,
+            attempt: Some(attempt),
+        }
+        .save(place)
+        .await
     }
 
     fn noted_etcd(&self) -> Option<&OutsideEtcd> {
@@ -77,12 +113,25 @@ impl Creation {
 
     /// Whether the earlier run found this etcd empty.
     fn has_checked(&self, etcd: &OutsideEtcd) -> bool {
-        self.is_resumed && self.noted_etcd().is_some_and(|noted| noted.location() == etcd.location())
+        self.is_resumed
+            && self
+                .noted_etcd()
+                .is_some_and(|noted| noted.location() == etcd.location())
     }
 
     /// With other values the tenant would start empty, and nothing would lead to its data any more.
-    fn require_same_cluster(&self, own: &[Resident], cluster: &str, etcd: Option<&OutsideEtcd>) -> Result<()> {
-        let Some(left) = own.iter().find(|it| it.standing >= Standing::Left && !self.is_resumed) else { return Ok(()) };
+    fn require_same_cluster(
+        &self,
+        own: &[Resident],
+        cluster: &str,
+        etcd: Option<&OutsideEtcd>,
+    ) -> Result<()> {
+        let Some(left) = own
+            .iter()
+            .find(|it| it.standing >= Standing::Left && !self.is_resumed)
+        else {
+            return Ok(());
+        };
         let earlier = left.cluster.as_deref().unwrap_or(cluster);
         require!(
             earlier == cluster,
@@ -114,7 +163,8 @@ fn is_up(syncer: &Value) -> bool {
     syncer["status"]["readyReplicas"].as_u64() > Some(0)
 }
 
-/// A tenant that works, and whose credentials have been handed out, is complete however its `create` ended.
+/// A tenant that works, and whose credentials have been handed out, is complete however its
+/// `create` ended.
 pub async fn note_use(tenant: &Tenant) {
     if is_up(&tenant.syncer) {
         // Whoever may connect need not be allowed this. The attempt then lapses by itself.
@@ -126,16 +176,21 @@ async fn require_no_data(install: &Install, own: &[Resident]) -> Result<()> {
     let place = &install.place;
     let mut kept: Vec<_> = own.iter().flat_map(|it| it.kept.clone()).collect();
     if kept.is_empty() {
-        // Whatever else the new syncer would take for its own, such as snapshots and custom resources.
+        // Whatever else the new syncer would take for its own, such as snapshots and custom
+        // resources.
         let config = tenant::config_of(place, install.rendered("Deployment"))?;
-        let leftovers = Leftovers::find(&config, &place.host.access()).await?.objects;
+        let leftovers = Leftovers::find(&config, &place.host.access())
+            .await?
+            .objects;
         let data = leftovers.iter().filter(|it| it.holds_data);
         kept.extend(data.map(|it| KeptData::new(it.resource.kind, &it.object.metadata.name)));
     }
     if kept.is_empty() {
         return Ok(());
     }
-    let name = own.first().map_or_else(|| install.cluster(), |it| it.name.clone());
+    let name = own
+        .first()
+        .map_or_else(|| install.cluster(), |it| it.name.clone());
     Err(Error::Taken(format!(
         "an earlier tenant {name} has left its data in the namespace {0} ({1}); pass --reuse-data to bring that tenant \
          back, or delete its data with `podsyncer delete {name} -n {0} --delete-claims`",
@@ -145,7 +200,12 @@ async fn require_no_data(install: &Install, own: &[Resident]) -> Result<()> {
 }
 
 /// Such data outlives the namespace, and may be that of another host's tenant.
-pub async fn require_empty(place: &Place, etcd: &OutsideEtcd, advice: &str, wait: &mut Wait<'_>) -> Result<()> {
+pub async fn require_empty(
+    place: &Place,
+    etcd: &OutsideEtcd,
+    advice: &str,
+    wait: &mut Wait<'_>,
+) -> Result<()> {
     place.say("Checking the external etcd");
     if etcd.is_empty(place, wait).await? {
         return Ok(());
@@ -162,12 +222,26 @@ fn attempt_lapses_only_on_a_tenant_that_came_up() {
     let began = Timestamp::UNIX_EPOCH;
     let is_open_after = |minutes, ready: u32| {
         let syncer = serde_json::json!({"status": {"readyReplicas": ready}});
-        is_open(Attempt { began, reuses_data: false }, &syncer, began + SignedDuration::from_mins(minutes))
+        is_open(
+            Attempt {
+                began,
+                reuses_data: false,
+            },
+            &syncer,
+            began + SignedDuration::from_mins(minutes),
+        )
     };
     assert!(is_open_after(59, 1));
     assert!(is_open_after(10_000, 0));
     assert!(!is_open_after(61, 1));
     let condition = serde_json::json!({"type": "Progressing", "reason": "NewReplicaSetAvailable"});
     let down_again = serde_json::json!({"status": {"conditions": [condition]}});
-    assert!(!is_open(Attempt { began, reuses_data: false }, &down_again, began + SignedDuration::from_hours(2)));
+    assert!(!is_open(
+        Attempt {
+            began,
+            reuses_data: false
+        },
+        &down_again,
+        began + SignedDuration::from_hours(2)
+    ));
 }

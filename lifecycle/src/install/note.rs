@@ -1,5 +1,6 @@
-//! What `create` and `delete` write down about a tenant that is not whole: one that is unfinished, or deleted with its
-//! data kept. A complete tenant has no note. The ConfigMap is part of the stored format.
+//! What `create` and `delete` write down about a tenant that is not whole: one that is unfinished,
+//! or deleted with its data kept. A complete tenant has no note. The ConfigMap is part of the
+//! stored format.
 
 use std::collections::BTreeMap;
 
@@ -24,7 +25,8 @@ const FILE: &str = "note.json";
 pub struct Note {
     /// The virtual cluster's name.
     pub cluster: String,
-    /// Whether the tenant is deleted, and nobody has asked for its data since. The chart's hook then refuses an install.
+    /// Whether the tenant is deleted, and nobody has asked for its data since. The chart's hook
+    /// then refuses an install.
     pub is_deleted: bool,
     /// What `delete` kept besides claims.
     pub kept: Vec<KeptData>,
@@ -53,7 +55,10 @@ pub struct KeptData {
 
 impl KeptData {
     pub(crate) fn new(kind: &str, name: &str) -> Self {
-        Self { kind: kind.into(), name: name.into() }
+        Self {
+            kind: kind.into(),
+            name: name.into(),
+        }
     }
 
     /// Names the only one of a kind, and counts the others.
@@ -66,7 +71,11 @@ impl KeptData {
             [name] => format!("{kind} {name}"),
             _ => format!("{} of kind {kind}", names.len()),
         };
-        by_kind.into_iter().map(describe).collect::<Vec<_>>().join(", ")
+        by_kind
+            .into_iter()
+            .map(describe)
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 }
 
@@ -82,7 +91,13 @@ impl Note {
     }
 
     pub async fn find(place: &Place) -> Result<Option<Self>> {
-        place.objects::<ConfigMap>().find(&Self::name(&place.name)).await?.as_ref().map(Self::read).transpose()
+        place
+            .objects::<ConfigMap>()
+            .find(&Self::name(&place.name))
+            .await?
+            .as_ref()
+            .map(Self::read)
+            .transpose()
     }
 
     pub fn object(&self, release: &str) -> Value {
@@ -93,18 +108,31 @@ impl Note {
     }
 
     pub async fn save(&self, place: &Place) -> Result<()> {
-        place.objects::<ConfigMap>().upsert(&self.object(&place.name)).await.map(drop)
+        place
+            .objects::<ConfigMap>()
+            .upsert(&self.object(&place.name))
+            .await
+            .map(drop)
     }
 
     /// Lets the chart's hook install a release on a deleted tenant's data.
     pub async fn release_data(place: &Place) -> Result<()> {
-        let Some(note) = Self::find(place).await? else { return Ok(()) };
-        Self { is_deleted: false, ..note }.save(place).await
+        let Some(note) = Self::find(place).await? else {
+            return Ok(());
+        };
+        Self {
+            is_deleted: false,
+            ..note
+        }
+        .save(place)
+        .await
     }
 
     pub async fn remove(place: &Place) -> Result<()> {
         let config_maps = place.objects::<ConfigMap>();
-        let Some(found) = config_maps.find(&Self::name(&place.name)).await? else { return Ok(()) };
+        let Some(found) = config_maps.find(&Self::name(&place.name)).await? else {
+            return Ok(());
+        };
         config_maps.delete(&found, None).await
     }
 }

@@ -31,9 +31,13 @@ pub async fn check(install: &Install) -> Result<Value> {
     );
     check_storage(place, install.rendered("PersistentVolumeClaim")).await?;
     ensure_namespace(place).await?;
-    for (group, resource) in
-        [("", "secrets"), ("", "services"), ("apps", "deployments"), ("batch", "jobs"), (RBAC, "roles")]
-    {
+    for (group, resource) in [
+        ("", "secrets"),
+        ("", "services"),
+        ("apps", "deployments"),
+        ("batch", "jobs"),
+        (RBAC, "roles"),
+    ] {
         let is_allowed = may(place, &place.namespace, "create", group, resource).await?;
         require!(
             is_allowed,
@@ -48,11 +52,19 @@ pub async fn check(install: &Install) -> Result<Value> {
             "You may not grant a ClusterRole to read Nodes, so syncer.readNodes is false until someone who may sets it",
         );
         found["syncer"]["readNodes"] = false.into();
-    } else if !install.reads_nodes && !may(place, "", "create", "scheduling.k8s.io", "priorityclasses").await? {
+    } else if !install.reads_nodes
+        && !may(place, "", "create", "scheduling.k8s.io", "priorityclasses").await?
+    {
         found["resourceQuota"]["createPriorityClass"] = false.into();
     }
-    if let Some(given) = api_server_flag(install.rendered("StatefulSet"), "--service-cluster-ip-range") {
-        let Ranges { addresses, node_ports } = Ranges::of_host(place.host.client.clone(), &place.namespace).await;
+    if let Some(given) = api_server_flag(
+        install.rendered("StatefulSet"),
+        "--service-cluster-ip-range",
+    ) {
+        let Ranges {
+            addresses,
+            node_ports,
+        } = Ranges::of_host(place.host.client.clone(), &place.namespace).await;
         let addresses = declared_range(place).await.or(addresses);
         found["controlPlane"]["serviceCIDR"] = choose_range(given, addresses)?.into();
         if let Some(range) = node_ports {
@@ -63,10 +75,19 @@ pub async fn check(install: &Install) -> Result<Value> {
 }
 
 fn choose_range(given: &str, hosts: Option<String>) -> Result<String> {
-    let first = |ranges: &str| ranges.split(',').next()?.parse::<IpNet>().ok().map(|range| range.trunc());
+    let first = |ranges: &str| {
+        ranges
+            .split(',')
+            .next()?
+            .parse::<IpNet>()
+            .ok()
+            .map(|range| range.trunc())
+    };
     match hosts {
         Some(hosts) if given == UNKNOWN_RANGE || first(given) == first(&hosts) => Ok(hosts),
-        Some(hosts) => Err(unmet!("controlPlane.serviceCIDR is {given}, but the host's Service range is {hosts}")),
+        Some(hosts) => Err(unmet!(
+            "controlPlane.serviceCIDR is {given}, but the host's Service range is {hosts}"
+        )),
         None if given == UNKNOWN_RANGE => Err(unmet!(
             "the host does not tell its --service-cluster-ip-range; pass --set controlPlane.serviceCIDR=RANGE"
         )),
@@ -74,10 +95,21 @@ fn choose_range(given: &str, hosts: Option<String>) -> Result<String> {
     }
 }
 
-/// From 1.33 on, and for those who may read it. Unlike a probe, it shows both ranges of a dual-stack host.
+/// From 1.33 on, and for those who may read it. Unlike a probe, it shows both ranges of a
+/// dual-stack host.
 async fn declared_range(place: &Place) -> Option<String> {
-    let declared = Objects::of::<ServiceCIDR>(&place.host.client, "").get("kubernetes").await.ok()?;
-    Some(declared["spec"]["cidrs"].items().iter().map(Json::text).collect::<Vec<_>>().join(","))
+    let declared = Objects::of::<ServiceCIDR>(&place.host.client, "")
+        .get("kubernetes")
+        .await
+        .ok()?;
+    Some(
+        declared["spec"]["cidrs"]
+            .items()
+            .iter()
+            .map(Json::text)
+            .collect::<Vec<_>>()
+            .join(","),
+    )
 }
 
 async fn ensure_namespace(place: &Place) -> Result<()> {
@@ -88,7 +120,11 @@ async fn ensure_namespace(place: &Place) -> Result<()> {
         found => found?,
     };
     if let Some(found) = found {
-        require!(!found.is_deleting(), "the namespace {} is being deleted; try again when it is gone", place.namespace);
+        require!(
+            !found.is_deleting(),
+            "the namespace {} is being deleted; try again when it is gone",
+            place.namespace
+        );
         return Ok(());
     }
     namespaces
@@ -102,24 +138,48 @@ async fn check_storage(place: &Place, claim: &Value) -> Result<()> {
     if claim.is_null() {
         return Ok(());
     }
-    if let Ok(Some(_)) = place.objects::<PersistentVolumeClaim>().find(claim.object_name()).await {
+    if let Ok(Some(_)) = place
+        .objects::<PersistentVolumeClaim>()
+        .find(claim.object_name())
+        .await
+    {
         return Ok(());
     }
     let client = &place.host.client;
     let wanted = claim["spec"]["storageClassName"].text();
-    let classes = Objects::of::<StorageClass>(client, "").list_metadata("").await;
-    let (Ok(classes), Ok(volumes)) = (classes, Objects::of::<PersistentVolume>(client, "").list("").await) else {
+    let classes = Objects::of::<StorageClass>(client, "")
+        .list_metadata("")
+        .await;
+    let (Ok(classes), Ok(volumes)) = (
+        classes,
+        Objects::of::<PersistentVolume>(client, "").list("").await,
+    ) else {
         return Ok(());
     };
     let is_default = |class: &Value| {
-        let marks = ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];
+        let marks = [
+            "storageclass.kubernetes.io/is-default-class",
+            "storageclass.beta.kubernetes.io/is-default-class",
+        ];
         marks.iter().any(|mark| class.annotation(mark) == "true")
     };
-    let has_class =
-        classes.iter().any(|it| if wanted.is_empty() { is_default(it) } else { it.object_name() == wanted });
-    let is_free = |volume: &Value| matches!(volume["status"]["phase"].text(), "Available" | "Pending");
-    let has_volume = volumes.iter().any(|it| is_free(it) && it["spec"]["storageClassName"].text() == wanted);
-    let lacking = if wanted.is_empty() { "default StorageClass".into() } else { format!("StorageClass {wanted}") };
+    let has_class = classes.iter().any(|it| {
+        if wanted.is_empty() {
+            is_default(it)
+        } else {
+            it.object_name() == wanted
+        }
+    });
+    let is_free =
+        |volume: &Value| matches!(volume["status"]["phase"].text(), "Available" | "Pending");
+    let has_volume = volumes
+        .iter()
+        .any(|it| is_free(it) && it["spec"]["storageClassName"].text() == wanted);
+    let lacking = if wanted.is_empty() {
+        "default StorageClass".into()
+    } else {
+        format!("StorageClass {wanted}")
+    };
     let names: Vec<_> = classes.iter().map(Metadata::object_name).collect();
     require!(
         has_class || has_volume,
@@ -131,14 +191,24 @@ async fn check_storage(place: &Place, claim: &Value) -> Result<()> {
 
 /// RBAC lets nobody grant what they don't have.
 async fn may_grant_nodes(place: &Place) -> Result<bool> {
-    let file = CHART.get_file("rbac/host-nodes.yaml").map(include_dir::File::contents).unwrap_or_default();
+    let file = CHART
+        .get_file("rbac/host-nodes.yaml")
+        .map(include_dir::File::contents)
+        .unwrap_or_default();
     let role: Value = serde_saphyr::from_slice(file).during("read the chart's ClusterRole")?;
-    let create =
-        json!({"apiGroups": [RBAC], "resources": ["clusterroles", "clusterrolebindings"], "verbs": ["create"]});
+    let create = json!({"apiGroups": [RBAC], "resources": ["clusterroles", "clusterrolebindings"], "verbs": ["create"]});
     for rule in [&create].into_iter().chain(role["rules"].items()) {
         for resource in rule["resources"].items() {
             for verb in rule["verbs"].items() {
-                if !may(place, "", verb.text(), rule["apiGroups"][0].text(), resource.text()).await? {
+                if !may(
+                    place,
+                    "",
+                    verb.text(),
+                    rule["apiGroups"][0].text(),
+                    resource.text(),
+                )
+                .await?
+                {
                     return Ok(false);
                 }
             }
@@ -147,19 +217,43 @@ async fn may_grant_nodes(place: &Place) -> Result<bool> {
     Ok(true)
 }
 
-async fn may(place: &Place, namespace: &str, verb: &str, group: &str, resource: &str) -> Result<bool> {
-    let attributes = json!({"namespace": namespace, "verb": verb, "group": group, "resource": resource});
+async fn may(
+    place: &Place,
+    namespace: &str,
+    verb: &str,
+    group: &str,
+    resource: &str,
+) -> Result<bool> {
+    let attributes =
+        json!({"namespace": namespace, "verb": verb, "group": group, "resource": resource});
     let review = json!({"metadata": {}, "spec": {"resourceAttributes": attributes}});
-    Ok(Objects::of::<SelfSubjectAccessReview>(&place.host.client, "").create(&review).await?["status"]["allowed"]
-        == true)
+    Ok(
+        Objects::of::<SelfSubjectAccessReview>(&place.host.client, "")
+            .create(&review)
+            .await?["status"]["allowed"]
+            == true,
+    )
 }
 
 #[test]
 fn given_range_must_be_the_hosts() {
-    let choose = |given, hosts: Option<&str>| choose_range(given, hosts.map(Into::into)).map_err(|it| it.to_string());
-    assert_eq!(choose(UNKNOWN_RANGE, Some("10.96.0.0/16")).unwrap(), "10.96.0.0/16");
+    let choose = |given, hosts: Option<&str>| {
+        choose_range(given, hosts.map(Into::into)).map_err(|it| it.to_string())
+    };
+    assert_eq!(
+        choose(UNKNOWN_RANGE, Some("10.96.0.0/16")).unwrap(),
+        "10.96.0.0/16"
+    );
     assert_eq!(choose("10.96.0.0/16", None).unwrap(), "10.96.0.0/16");
     assert!(choose("10.96.0.0/16,fd00::/108", Some("10.96.0.0/16")).is_ok());
-    assert!(choose("10.96.0.0/12", Some("10.96.0.0/16")).unwrap_err().contains("host's Service range is 10.96.0.0/16"));
-    assert!(choose(UNKNOWN_RANGE, None).unwrap_err().contains("--set controlPlane.serviceCIDR"));
+    assert!(
+        choose("10.96.0.0/12", Some("10.96.0.0/16"))
+            .unwrap_err()
+            .contains("host's Service range is 10.96.0.0/16")
+    );
+    assert!(
+        choose(UNKNOWN_RANGE, None)
+            .unwrap_err()
+            .contains("--set controlPlane.serviceCIDR")
+    );
 }

@@ -1,7 +1,7 @@
 //! Who is in a host namespace, and whether a release may join them.
 //!
-//! A syncer can read every Secret in its namespace, another release's keys among them. So a namespace is one tenant's,
-//! for as long as anything of that tenant is left.
+//! A syncer can read every Secret in its namespace, another release's keys among them. So a
+//! namespace is one tenant's, for as long as anything of that tenant is left.
 
 mod survey;
 #[cfg(test)]
@@ -18,8 +18,9 @@ use crate::error::{Error, Result};
 use crate::host::{Host, Place};
 use crate::objects::Metadata;
 
-/// How firmly a tenant holds its namespace. A release may go ahead unless another holds it more firmly. That refuses
-/// every newcomer, and strands none of those that came to share a namespace before this was checked.
+/// How firmly a tenant holds its namespace. A release may go ahead unless another holds it more
+/// firmly. That refuses every newcomer, and strands none of those that came to share a namespace
+/// before this was checked.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
     #[default]
@@ -60,31 +61,50 @@ impl Resident {
 
     /// The way to free the namespace of its data.
     fn how_to_delete(&self) -> String {
-        format!("`podsyncer delete {} -n {} --delete-claims` deletes it", self.name, self.namespace)
+        format!(
+            "`podsyncer delete {} -n {} --delete-claims` deletes it",
+            self.name, self.namespace
+        )
     }
 }
 
-/// The residents of one namespace or, if that is empty, of all. Someone who may only view sees no keys.
+/// The residents of one namespace or, if that is empty, of all. Someone who may only view sees no
+/// keys.
 pub async fn to_list(host: &Host, namespace: &str) -> Result<Vec<Resident>> {
     let survey = Survey::take(host, namespace).await?;
-    Ok(Survey { keys: survey::keys(host, namespace).await.unwrap_or_default(), ..survey }.residents())
+    Ok(Survey {
+        keys: survey::keys(host, namespace).await.unwrap_or_default(),
+        ..survey
+    }
+    .residents())
 }
 
 async fn at(place: &Place) -> Result<Vec<Resident>> {
     let survey = Survey::take(&place.host, &place.namespace).await?;
     // After the hooks, so that one which ends meanwhile is seen by the keys that it made.
-    Ok(Survey { keys: survey::keys(&place.host, &place.namespace).await?, ..survey }.residents())
+    Ok(Survey {
+        keys: survey::keys(&place.host, &place.namespace).await?,
+        ..survey
+    }
+    .residents())
 }
 
 /// The name of the virtual cluster that a release had.
 pub async fn cluster_of(place: &Place) -> Result<String> {
     let residents = at(place).await?;
-    if let Some(recorded) = residents.iter().filter(|it| it.name == place.name).find_map(|it| it.cluster.clone()) {
+    if let Some(recorded) = residents
+        .iter()
+        .filter(|it| it.name == place.name)
+        .find_map(|it| it.cluster.clone())
+    {
         return Ok(recorded);
     }
     // A release's name may have dots, which a virtual cluster's may not.
     let assumed = place.name.replace('.', "-");
-    match residents.iter().find(|it| it.cluster.as_ref() == Some(&assumed)) {
+    match residents
+        .iter()
+        .find(|it| it.cluster.as_ref() == Some(&assumed))
+    {
         Some(owner) => Err(Error::Taken(format!(
             "the virtual cluster {assumed} in the namespace {} is that of the tenant {}",
             place.namespace, owner.name
@@ -95,11 +115,17 @@ pub async fn cluster_of(place: &Place) -> Result<String> {
 
 /// Fails if the namespace is another tenant's. Returns what it holds of this one.
 pub async fn require_room(place: &Place, cluster: &str) -> Result<Vec<Resident>> {
-    let (own, others): (Vec<_>, Vec<_>) = at(place).await?.into_iter().partition(|it| it.is(&place.name, cluster));
+    let (own, others): (Vec<_>, Vec<_>) = at(place)
+        .await?
+        .into_iter()
+        .partition(|it| it.is(&place.name, cluster));
     if let Some(refusal) = refusal(&own, &others) {
         return Err(Error::Taken(refusal));
     }
-    for other in others.iter().filter(|other| other.standing == Standing::Installed) {
+    for other in others
+        .iter()
+        .filter(|other| other.standing == Standing::Installed)
+    {
         place.say(format!(
             "warning: {} shares the namespace {} with {}, so each one's syncer can read the other's keys. Move one \
              with `podsyncer backup` and `podsyncer restore -n NAMESPACE`",
@@ -116,7 +142,12 @@ pub async fn admit(place: &Place, cluster: &str) -> Result<()> {
 
 /// Fails if `podsyncer delete` has left data that nobody has asked for since.
 pub fn require_not_deleted(place: &Place, own: &[Resident]) -> Result<()> {
-    let Some(deleted) = own.iter().find(|it| it.is_deleted && it.standing == Standing::Left) else { return Ok(()) };
+    let Some(deleted) = own
+        .iter()
+        .find(|it| it.is_deleted && it.standing == Standing::Left)
+    else {
+        return Ok(());
+    };
     Err(Error::Taken(format!(
         "the deleted tenant {} has left its data here; {}. To reuse it, run `podsyncer create {place} --reuse-data`, or \
          delete the ConfigMap {} and install again",
@@ -127,9 +158,18 @@ pub fn require_not_deleted(place: &Place, own: &[Resident]) -> Result<()> {
 }
 
 fn refusal(own: &[Resident], others: &[Resident]) -> Option<String> {
-    let standing = own.iter().map(|it| it.standing.clone()).max().unwrap_or_default();
-    let holder = others.iter().filter(|other| other.standing > standing).max_by_key(|other| &other.standing)?;
-    let Resident { namespace, name, .. } = holder;
+    let standing = own
+        .iter()
+        .map(|it| it.standing.clone())
+        .max()
+        .unwrap_or_default();
+    let holder = others
+        .iter()
+        .filter(|other| other.standing > standing)
+        .max_by_key(|other| &other.standing)?;
+    let Resident {
+        namespace, name, ..
+    } = holder;
     Some(match holder.standing {
         Standing::Left => format!(
             "the namespace {namespace} holds data of the tenant {name} ({}); choose another namespace. If that tenant \

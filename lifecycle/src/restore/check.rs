@@ -40,31 +40,61 @@ pub struct Backup {
 impl Backup {
     /// Checks the whole file.
     pub fn check(path: &Path) -> Result<Self> {
-        let is_file = path.metadata().during(format!("open {}", path.display()))?.is_file();
-        require!(is_file, "{} is not a regular file, and a restore reads its backup twice", path.display());
+        let is_file = path
+            .metadata()
+            .during(format!("open {}", path.display()))?
+            .is_file();
+        require!(
+            is_file,
+            "{} is not a regular file, and a restore reads its backup twice",
+            path.display()
+        );
         let (header, mut reader) = Reader::open(path)?;
         Authority::default().adopt(&Authority(header.authority.clone()))?;
         let mut objects = 0;
         let mut is_encrypted = false;
         let mut system_namespace = None;
         while let Some(Entry { key, value }) = reader.entry()? {
-            let value = STANDARD.decode(value).during(format!("read {key} in the backup"))?;
+            let value = STANDARD
+                .decode(value)
+                .during(format!("read {key} in the backup"))?;
             objects += 1;
             is_encrypted |= value.starts_with(ENCRYPTED);
             if key == "/namespaces/kube-system" {
                 system_namespace = Some(value);
             }
         }
-        let system_namespace = system_namespace
-            .ok_or_else(|| unmet!("{} holds no cluster: it lacks the namespace kube-system", path.display()))?;
+        let system_namespace = system_namespace.ok_or_else(|| {
+            unmet!(
+                "{} holds no cluster: it lacks the namespace kube-system",
+                path.display()
+            )
+        })?;
         let mut reader = reader.volumes()?;
         let volumes = std::iter::from_fn(|| reader.volume().transpose()).collect::<Result<_>>()?;
-        Ok(Self { path: path.into(), header, objects, volumes, is_encrypted, system_namespace })
+        Ok(Self {
+            path: path.into(),
+            header,
+            objects,
+            volumes,
+            is_encrypted,
+            system_namespace,
+        })
     }
 
-    /// Prepares the release to restore into. A new one gets the backup's values under the operator's.
-    pub async fn prepare_release(&self, place: &Place, values: &Values, is_new: bool) -> Result<Install> {
-        let mut own = if is_new { self.header.values.clone() } else { Value::Null };
+    /// Prepares the release to restore into. A new one gets the backup's values under the
+    /// operator's.
+    pub async fn prepare_release(
+        &self,
+        place: &Place,
+        values: &Values,
+        is_new: bool,
+    ) -> Result<Install> {
+        let mut own = if is_new {
+            self.header.values.clone()
+        } else {
+            Value::Null
+        };
         let host = place.host_id().await;
         let saved = &self.header;
         let is_elsewhere = self.is_elsewhere(place).await;
@@ -80,22 +110,31 @@ impl Backup {
                 format!("/podsyncer/{}/{}-{host}", place.namespace, place.name).into();
         }
         let range = json!({"controlPlane": {"serviceCIDR": self.header.service_range}});
-        let install =
-            Install::prepare_for_restore(place, &values.over(&own).over(&range), is_new && is_elsewhere).await?;
+        let install = Install::prepare_for_restore(
+            place,
+            &values.over(&own).over(&range),
+            is_new && is_elsewhere,
+        )
+        .await?;
         if is_new {
             // The tenant that was here may have given its virtual cluster another name.
             for cluster in [install.cluster(), residents::cluster_of(place).await?] {
                 self.check_leftovers(place, &cluster).await?;
             }
         }
-        self.check_fit(install.rendered("StatefulSet")).map(|()| install)
+        self.check_fit(install.rendered("StatefulSet"))
+            .map(|()| install)
     }
 
-    /// Refuses the place of another cluster that was deleted. Its etcd would be lost, and its volumes would go to the
-    /// backup's claims of the same names.
+    /// Refuses the place of another cluster that was deleted. Its etcd would be lost, and its
+    /// volumes would go to the backup's claims of the same names.
     async fn check_leftovers(&self, place: &Place, cluster: &str) -> Result<()> {
         let config = tenant::config(place, cluster)?;
-        let Some(record) = place.objects::<ConfigMap>().find(HostRecord::name(&config).as_str()).await? else {
+        let Some(record) = place
+            .objects::<ConfigMap>()
+            .find(HostRecord::name(&config).as_str())
+            .await?
+        else {
             return Ok(());
         };
         let uid = HostRecord::read(&parsed(&record)).cluster_uid;
@@ -111,34 +150,50 @@ impl Backup {
 
     /// Whether a release here is a copy, whose original may still be running.
     pub(super) async fn is_elsewhere(&self, place: &Place) -> bool {
-        let Header { name, namespace, host, .. } = &self.header;
+        let Header {
+            name,
+            namespace,
+            host,
+            ..
+        } = &self.header;
         place.name != *name || place.namespace != *namespace || place.host_id().await != *host
     }
 
-    /// Checks that the backup can go into a tenant, and says whether that is the cluster which it came from.
+    /// Checks that the backup can go into a tenant, and says whether that is the cluster which it
+    /// came from.
     pub async fn check_tenant(&self, tenant: &Tenant) -> Result<bool> {
         tenant.require_own_keys()?;
         self.check_fit(tenant.control_plane()?)?;
-        Ok(tenant.keys().authority().await?.is_same_cluster(&Authority(self.header.authority.clone())))
+        Ok(tenant
+            .keys()
+            .authority()
+            .await?
+            .is_same_cluster(&Authority(self.header.authority.clone())))
     }
 
     fn check_fit(&self, control_plane: &Value) -> Result<()> {
         let saved = &self.header;
         let image = container(control_plane, API_SERVER.container)["image"].text();
-        let range = api_server_flag(control_plane, "--service-cluster-ip-range").unwrap_or_default();
+        let range =
+            api_server_flag(control_plane, "--service-cluster-ip-range").unwrap_or_default();
         require!(
             range.split(',').next() == saved.service_range.split(',').next(),
             "the backup's Services have addresses in {}, and this tenant's range is {range}",
             saved.service_range
         );
         require!(
-            minor(image).zip(minor(&saved.api_server_image)).is_none_or(|(now, then)| now >= then),
+            minor(image)
+                .zip(minor(&saved.api_server_image))
+                .is_none_or(|(now, then)| now >= then),
             "the backup is from {}, whose data the older {image} may not read; upgrade the tenant first",
             saved.api_server_image
         );
-        let mut arguments = container(control_plane, API_SERVER.container)["args"].items().iter();
+        let mut arguments = container(control_plane, API_SERVER.container)["args"]
+            .items()
+            .iter();
         require!(
-            !self.is_encrypted || arguments.any(|it| it.text().starts_with("--encryption-provider-config")),
+            !self.is_encrypted
+                || arguments.any(|it| it.text().starts_with("--encryption-provider-config")),
             "the backup is encrypted at rest; first give this tenant the same --encryption-provider-config"
         );
         Ok(())
@@ -147,10 +202,25 @@ impl Backup {
 
 impl std::fmt::Display for Backup {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Header { name, namespace, taken, .. } = &self.header;
-        let volumes = self.volumes.iter().map(|volume| volume.survey.bytes).collect();
-        let contents = Contents { objects: self.objects, volumes };
-        write!(f, "{contents} of {name} in the namespace {namespace}, as of {taken:.0}")
+        let Header {
+            name,
+            namespace,
+            taken,
+            ..
+        } = &self.header;
+        let volumes = self
+            .volumes
+            .iter()
+            .map(|volume| volume.survey.bytes)
+            .collect();
+        let contents = Contents {
+            objects: self.objects,
+            volumes,
+        };
+        write!(
+            f,
+            "{contents} of {name} in the namespace {namespace}, as of {taken:.0}"
+        )
     }
 }
 

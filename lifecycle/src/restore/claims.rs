@@ -1,7 +1,7 @@
 //! Decides which host claims a restore fills, and what they look like.
 //!
-//! While a claim is being filled it has neither of the marks by which the syncer knows a copy. So however a restore
-//! ends, no pod of the tenant's gets half a volume.
+//! While a claim is being filled it has neither of the marks by which the syncer knows a copy. So
+//! however a restore ends, no pod of the tenant's gets half a volume.
 
 #[cfg(test)]
 mod tests;
@@ -49,34 +49,58 @@ impl Claims<'_> {
         let mut plan = Plan::default();
         for (position, volume) in volumes.iter().enumerate() {
             let saved = &volume.claim.metadata;
-            let Some(key) = marks::recorded_key(saved) else { continue };
+            let Some(key) = marks::recorded_key(saved) else {
+                continue;
+            };
             let is_its = |it: &&Object| {
-                marks::original_uid(saved).map_or(it.metadata.key() == key, |uid| it.metadata.uid == uid)
+                marks::original_uid(saved)
+                    .map_or(it.metadata.key() == key, |uid| it.metadata.uid == uid)
             };
             let original = self.originals.iter().find(is_its);
             // Any other was created after etcd was read, or was about to be deleted.
             if original.is_none() && Kept::of(saved).is_none() {
                 continue;
             }
-            let uid = original.map(|it| &*it.metadata.uid).or(marks::original_uid(saved)).unwrap_or_default();
+            let uid = original
+                .map(|it| &*it.metadata.uid)
+                .or(marks::original_uid(saved))
+                .unwrap_or_default();
             match self.find(&key, uid) {
                 Some(found) if has_data(found) && !overwrite => plan.spared.push(found.clone()),
                 found => {
-                    let name =
-                        found.map_or_else(|| self.free_name(saved, &key, uid, &plan), |it| it.metadata.name.clone());
-                    let claim = Object::new(self.metadata(saved, &key, uid, name), self.spec(volume, original));
-                    plan.fills.push(Fill { position, claim, found: found.cloned() });
+                    let name = found.map_or_else(
+                        || self.free_name(saved, &key, uid, &plan),
+                        |it| it.metadata.name.clone(),
+                    );
+                    let claim = Object::new(
+                        self.metadata(saved, &key, uid, name),
+                        self.spec(volume, original),
+                    );
+                    plan.fills.push(Fill {
+                        position,
+                        claim,
+                        found: found.cloned(),
+                    });
                 }
             }
         }
         for Object { metadata, .. } in self.originals.iter().filter(|it| claim::is_bound(it)) {
-            let is_filled = plan.fills.iter().any(|it| marks::original_uid(&it.claim.metadata) == Some(&metadata.uid));
-            let is_there = self.find(&metadata.key(), &metadata.uid).is_some_and(has_data);
+            let is_filled = plan
+                .fills
+                .iter()
+                .any(|it| marks::original_uid(&it.claim.metadata) == Some(&metadata.uid));
+            let is_there = self
+                .find(&metadata.key(), &metadata.uid)
+                .is_some_and(has_data);
             if !is_filled && !is_there && !metadata.is_deleting() {
                 plan.nowhere.push(metadata.key());
             }
         }
-        let unfinished = self.on_host.iter().filter(|it| is_unfinished(it)).map(|it| it.metadata.name.clone());
+        let unfinished = self
+            .on_host
+            .iter()
+            .filter(|it| is_unfinished(it))
+            .map(|it| it.metadata.name.clone());
         plan.abandoned = unfinished.filter(|name| !plan.names(name)).collect();
         plan
     }
@@ -85,10 +109,13 @@ impl Claims<'_> {
     pub fn find(&self, key: &Key, uid: &str) -> Option<&Object> {
         self.on_host.iter().find(|Object { metadata: host, .. }| {
             // A copy's claims have the same UIDs as its original's.
-            let is_anothers = host.label(marks::CLUSTER).is_some() && !marks::is_ours(self.config, host);
+            let is_anothers =
+                host.label(marks::CLUSTER).is_some() && !marks::is_ours(self.config, host);
             !is_anothers
                 && marks::original_key(self.config, resources::CLAIM, host).as_ref() == Some(key)
-                && host.annotation(marks::FILLING).map_or(marks::is_copy_of(self.config, host, uid), |it| it == uid)
+                && host
+                    .annotation(marks::FILLING)
+                    .map_or(marks::is_copy_of(self.config, host, uid), |it| it == uid)
         })
     }
 
@@ -96,25 +123,45 @@ impl Claims<'_> {
     fn free_name(&self, saved: &Meta, key: &Key, uid: &str, plan: &Plan) -> String {
         let usual = self.config.host_name(resources::CLAIM, key);
         let is_taken = |name: &HostName| {
-            plan.names(name.as_str()) || self.on_host.iter().any(|it| it.metadata.name == name.as_str())
+            plan.names(name.as_str())
+                || self
+                    .on_host
+                    .iter()
+                    .any(|it| it.metadata.name == name.as_str())
         };
         if is_taken(&usual) || saved.annotation(marks::HOST_NAME).is_some() {
-            let original = Meta { uid: uid.into(), ..Meta::default() };
+            let original = Meta {
+                uid: uid.into(),
+                ..Meta::default()
+            };
             return claim::spare_name(self.config, &original, is_taken).to_string();
         }
         usual.to_string()
     }
 
-    /// What podsyncer and the tenant wrote. The rest was the host's, and tied the claim to its old volume.
+    /// What podsyncer and the tenant wrote. The rest was the host's, and tied the claim to its old
+    /// volume.
     fn metadata(&self, saved: &Meta, key: &Key, uid: &str, name: String) -> Meta {
         let own = |all: &Strings, record| -> Strings {
-            let is_own = |key: &str| marks::is_reserved(key) || marks::listed(saved, record).any(|sent| sent == key);
-            all.clone().into_iter().filter(|(key, _)| is_own(key) && key != marks::HOST_NAME).collect()
+            let is_own = |key: &str| {
+                marks::is_reserved(key) || marks::listed(saved, record).any(|sent| sent == key)
+            };
+            all.clone()
+                .into_iter()
+                .filter(|(key, _)| is_own(key) && key != marks::HOST_NAME)
+                .collect()
         };
         let labels = own(&saved.labels, marks::SENT_LABELS);
         let annotations = own(&saved.annotations, marks::SENT_ANNOTATIONS);
-        let mut metadata = Meta { name: name.clone(), labels, annotations, ..Meta::default() };
-        metadata.labels.insert(marks::CLUSTER.into(), self.config.cluster.to_string());
+        let mut metadata = Meta {
+            name: name.clone(),
+            labels,
+            annotations,
+            ..Meta::default()
+        };
+        metadata
+            .labels
+            .insert(marks::CLUSTER.into(), self.config.cluster.to_string());
         metadata.annotate(marks::UID, uid);
         if name != self.config.host_name(resources::CLAIM, key).as_str() {
             metadata.annotate(marks::HOST_NAME, name);
@@ -130,8 +177,14 @@ impl Claims<'_> {
         }
         // The old volume may have been larger than its claim asked for.
         let bytes = volume.survey.bytes;
-        if quantity::value(&bytes.into()) > quantity::value(&spec["resources"]["requests"]["storage"]) {
-            let overhead = if spec["volumeMode"] == "Block" { 0 } else { bytes / 8 };
+        if quantity::value(&bytes.into())
+            > quantity::value(&spec["resources"]["requests"]["storage"])
+        {
+            let overhead = if spec["volumeMode"] == "Block" {
+                0
+            } else {
+                bytes / 8
+            };
             let storage = format!("{}Mi", bytes.saturating_add(overhead).div_ceil(MEBIBYTE));
             spec["resources"] = json!({"requests": {"storage": storage}});
         }
@@ -141,17 +194,23 @@ impl Claims<'_> {
 
 impl Plan {
     fn names(&self, name: &str) -> bool {
-        self.fills.iter().any(|fill| fill.claim.metadata.name == name)
+        self.fills
+            .iter()
+            .any(|fill| fill.claim.metadata.name == name)
     }
 }
 
 impl Fill {
-    /// The host claim that has to go first. It is on its way out, or has no volume and may ask for the wrong class.
+    /// The host claim that has to go first. It is on its way out, or has no volume and may ask for
+    /// the wrong class.
     pub fn obstacle(&self) -> Option<&Object> {
-        self.found.as_ref().filter(|it| it.metadata.is_deleting() || (is_unfinished(it) && !has_volume(it)))
+        self.found
+            .as_ref()
+            .filter(|it| it.metadata.is_deleting() || (is_unfinished(it) && !has_volume(it)))
     }
 
-    /// The metadata while the claim is filled, which also serves as a merge patch. It is the release's meanwhile.
+    /// The metadata while the claim is filled, which also serves as a merge patch. It is the
+    /// release's meanwhile.
     pub fn while_filling(&self, release: &str) -> Value {
         let mut metadata = json!(self.claim.metadata);
         metadata["annotations"][marks::FILLING] = metadata["annotations"][marks::UID].take();
@@ -183,25 +242,39 @@ fn has_data(host: &Object) -> bool {
     has_volume(host) && !is_unfinished(host) && !host.metadata.is_deleting()
 }
 
-/// The placement of the pod that fills a claim, which may decide where its volume is made. `pod` is a virtual pod that
-/// uses the claim, and `others` are the host's names of that pod's other claims.
+/// The placement of the pod that fills a claim, which may decide where its volume is made. `pod` is
+/// a virtual pod that uses the claim, and `others` are the host's names of that pod's other claims.
 ///
-/// The pod's own wishes are only preferred: they may name labels that the tenant gave its Nodes, or another host's.
+/// The pod's own wishes are only preferred: they may name labels that the tenant gave its Nodes, or
+/// another host's.
 pub fn placement(mut usual: Value, pod: &Value, others: &[String]) -> Value {
     let spec = &pod["spec"];
     let is_in = |key: &str, value: &Value| json!({"key": key, "operator": "In", "values": [value]});
-    let labels: Vec<_> = spec["nodeSelector"].entries().map(|(key, value)| is_in(key, value)).collect();
-    let required = &spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+    let labels: Vec<_> = spec["nodeSelector"]
+        .entries()
+        .map(|(key, value)| is_in(key, value))
+        .collect();
+    let required =
+        &spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
     let mut terms = required["nodeSelectorTerms"].items().to_vec();
     terms.extend((!labels.is_empty()).then(|| json!({"matchExpressions": labels})));
-    terms.extend(spec.lookup("nodeName").map(|node| json!({"matchFields": [is_in("metadata.name", node)]})));
+    terms.extend(
+        spec.lookup("nodeName")
+            .map(|node| json!({"matchFields": [is_in("metadata.name", node)]})),
+    );
 
-    let preferred: Vec<_> = terms.iter().map(|term| json!({"weight": 100, "preference": term})).collect();
-    usual["affinity"] = json!({"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}});
-    usual.entry("tolerations").list().extend(spec["tolerations"].elements().cloned());
+    let preferred: Vec<_> = terms
+        .iter()
+        .map(|term| json!({"weight": 100, "preference": term}))
+        .collect();
+    usual["affinity"] =
+        json!({"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}});
+    usual
+        .entry("tolerations")
+        .list()
+        .extend(spec["tolerations"].elements().cloned());
     // The scheduler minds a volume that no container mounts.
-    let volume =
-        |(number, name)| json!({"name": format!("other-{number}"), "persistentVolumeClaim": {"claimName": name}});
+    let volume = |(number, name)| json!({"name": format!("other-{number}"), "persistentVolumeClaim": {"claimName": name}});
     usual["volumes"] = others.iter().enumerate().map(volume).collect();
     usual
 }

@@ -33,12 +33,17 @@ impl<'a> Maintenance<'a> {
         let control_plane = tenant.control_plane()?;
         let syncer = tenant.syncer["spec"]["replicas"].as_u64().unwrap_or(1);
         let replicas = serde_json::from_str(tenant.syncer.annotation(marks::RESTORING))
-            .unwrap_or_else(|_| Replicas { syncer, control_plane: sleep::replicas(&parsed(control_plane)) });
+            .unwrap_or_else(|_| Replicas {
+                syncer,
+                control_plane: sleep::replicas(&parsed(control_plane)),
+            });
         scale_syncer(tenant, 0, Some(json!(replicas).to_string())).await?;
         wait.for_no_pods(&place.selector("syncer")).await?;
         let this = Self { tenant, replicas };
         this.scale_control_plane(0).await?;
-        wait.for_no_pods(&place.selector("control-plane")).await.map(|()| this)
+        wait.for_no_pods(&place.selector("control-plane"))
+            .await
+            .map(|()| this)
     }
 
     /// Runs the control plane's pod with only its etcd, which takes writes even if it was full.
@@ -55,7 +60,8 @@ impl<'a> Maintenance<'a> {
     pub async fn start_control_plane(&self, wait: &mut Wait<'_>) -> Result<()> {
         etcd_pod::reclaim(self.tenant, &etcd_pod::open(self.tenant, wait).await?).await?;
         etcd_pod::stop(self.tenant, wait).await?;
-        self.scale_control_plane(self.replicas.control_plane).await?;
+        self.scale_control_plane(self.replicas.control_plane)
+            .await?;
         // The tenant may have been falling asleep.
         begin_waking(self.tenant).await?;
         wait.for_control_plane(self.tenant).await
@@ -69,12 +75,17 @@ impl<'a> Maintenance<'a> {
     async fn scale_control_plane(&self, replicas: u64) -> Result<()> {
         let sets = self.tenant.place.objects::<StatefulSet>();
         let name = self.tenant.control_plane()?.object_name();
-        sets.merge_unowned(name, &json!({"spec": {"replicas": replicas}})).await
+        sets.merge_unowned(name, &json!({"spec": {"replicas": replicas}}))
+            .await
     }
 }
 
 /// Sets the syncer's replicas and its mark of a restore in one write.
 pub async fn scale_syncer(tenant: &Tenant, replicas: u64, mark: Option<String>) -> Result<()> {
     let patch = json!({"metadata": {"annotations": {marks::RESTORING: mark}}, "spec": {"replicas": replicas}});
-    tenant.place.objects::<Deployment>().merge_unowned(tenant.syncer.object_name(), &patch).await
+    tenant
+        .place
+        .objects::<Deployment>()
+        .merge_unowned(tenant.syncer.object_name(), &patch)
+        .await
 }

@@ -1,4 +1,5 @@
-//! Fits a restored virtual cluster to the release and the host that it is in now, before the syncer sees it.
+//! Fits a restored virtual cluster to the release and the host that it is in now, before the syncer
+//! sees it.
 
 use std::collections::BTreeSet;
 
@@ -20,8 +21,14 @@ use crate::tenant::Tenant;
 use crate::wait::Wait;
 
 pub async fn run(tenant: &Tenant, client: &Client, wait: &mut Wait<'_>) -> Result<()> {
-    wait.until("the pairing to be recorded", async || pair(tenant, client).await).await?;
-    wait.until("the CAs to be published", async || publish_authorities(tenant, client).await).await?;
+    wait.until("the pairing to be recorded", async || {
+        pair(tenant, client).await
+    })
+    .await?;
+    wait.until("the CAs to be published", async || {
+        publish_authorities(tenant, client).await
+    })
+    .await?;
     // A tenant's own admission webhook may refuse this until its pods run, which takes the syncer.
     if let Err(error) = set_up(tenant, client).await {
         tenant.place.say(format!(
@@ -32,23 +39,44 @@ pub async fn run(tenant: &Tenant, client: &Client, wait: &mut Wait<'_>) -> Resul
     Ok(())
 }
 
-/// The operator has asked for this pairing, which is what `--restored-cluster` and `--new-pairing` would say.
+/// The operator has asked for this pairing, which is what `--restored-cluster` and `--new-pairing`
+/// would say.
 async fn pair(tenant: &Tenant, client: &Client) -> Result<()> {
     let config = tenant.config()?;
     let config_maps = tenant.place.objects::<ConfigMap>();
     let found = config_maps.find(HostRecord::name(&config).as_str()).await?;
     let found = found.and_then(|found| serde_json::from_value::<Object>(found).ok());
-    let id =
-        found.and_then(|found| HostRecord::read(&found).id).unwrap_or_else(|| format!("{:032x}", fastrand::u128(..)));
-    let cluster_uid = Objects::of::<Namespace>(client, "").get("kube-system").await?["metadata"]["uid"].text().into();
-    config_maps.upsert(&HostRecord { cluster_uid, id: Some(id.clone()) }.object(&config)).await?;
+    let id = found
+        .and_then(|found| HostRecord::read(&found).id)
+        .unwrap_or_else(|| format!("{:032x}", fastrand::u128(..)));
+    let cluster_uid = Objects::of::<Namespace>(client, "")
+        .get("kube-system")
+        .await?["metadata"]["uid"]
+        .text()
+        .into();
+    config_maps
+        .upsert(
+            &HostRecord {
+                cluster_uid,
+                id: Some(id.clone()),
+            }
+            .object(&config),
+        )
+        .await?;
     let leases = Objects::of::<Lease>(client, VirtualRecord::key().namespace());
-    leases.upsert(&VirtualRecord::new(&config, &id).object()).await.map(drop)
+    leases
+        .upsert(&VirtualRecord::new(&config, &id).object())
+        .await
+        .map(drop)
 }
 
 /// Does the setup Job's work again, because the backup may be from another version of the chart.
 async fn set_up(tenant: &Tenant, client: &Client) -> Result<()> {
-    let manifests = tenant.place.objects::<ConfigMap>().get(&format!("{}-setup", tenant.prefix)).await?;
+    let manifests = tenant
+        .place
+        .objects::<ConfigMap>()
+        .get(&format!("{}-setup", tenant.prefix))
+        .await?;
     for (file, text) in manifests["data"].entries() {
         let step = format!("read the setup Job's {file}");
         for object in serde_saphyr::from_multiple::<Value>(text.text()).during(&step)? {
@@ -62,38 +90,50 @@ async fn set_up(tenant: &Tenant, client: &Client) -> Result<()> {
     Ok(())
 }
 
-/// The syncer deletes a running pod whose host pod is gone, and leaves it to its controller to make another. A pod with
-/// no controller would be lost, where a kubelet would start it again. If sleep took the host pods, none is lost.
+/// The syncer deletes a running pod whose host pod is gone, and leaves it to its controller to make
+/// another. A pod with no controller would be lost, where a kubelet would start it again. If sleep
+/// took the host pods, none is lost.
 pub async fn save_stopped_pods(tenant: &Tenant, client: &Client) -> Result<()> {
     let ours = format!("{}={}", marks::CLUSTER, tenant.config()?.cluster);
     let copies = tenant.place.objects::<Pod>().list_metadata(&ours).await?;
-    let running: BTreeSet<_> =
-        copies.iter().filter(|it| !it.is_deleting()).map(|it| it.annotation(marks::UID)).collect();
+    let running: BTreeSet<_> = copies
+        .iter()
+        .filter(|it| !it.is_deleting())
+        .map(|it| it.annotation(marks::UID))
+        .collect();
     for pod in Objects::of::<Pod>(client, "").list("").await? {
         let original = parsed(&pod);
-        if running.contains(original.metadata.uid.as_str()) || translate::pod::is_asleep(&original) {
+        if running.contains(original.metadata.uid.as_str()) || translate::pod::is_asleep(&original)
+        {
             continue;
         }
         let namespace = pod["metadata"]["namespace"].text();
         let name = pod.object_name();
         let pods = Objects::of::<Pod>(client, namespace);
-        if let Some(mark) =
-            sleep::pods::mark(&original, Timestamp::now()).filter(|_| tenant.sleep_state() != State::Awake)
+        if let Some(mark) = sleep::pods::mark(&original, Timestamp::now())
+            .filter(|_| tenant.sleep_state() != State::Awake)
         {
             if let Err(error) = pods.patch_status(name, &mark).await {
-                tenant.place.say(format!("The pod {namespace}/{name} can't be started again: {error}"));
+                tenant.place.say(format!(
+                    "The pod {namespace}/{name} can't be started again: {error}"
+                ));
             }
             continue;
         }
-        let Some(new) = replacement(&pod) else { continue };
+        let Some(new) = replacement(&pod) else {
+            continue;
+        };
         match pods.dry_run(&new).await {
             // Admission comes before the conflict.
             Err(error) if error.code() == Some(409) => {
-                pods.merge(name, &json!({"metadata": {"finalizers": null}})).await?;
+                pods.merge(name, &json!({"metadata": {"finalizers": null}}))
+                    .await?;
                 pods.delete(&pod, Some(0)).await?;
                 pods.create(&new).await?;
             }
-            Err(error) => tenant.place.say(format!("The pod {namespace}/{name} can't be started again: {error}")),
+            Err(error) => tenant.place.say(format!(
+                "The pod {namespace}/{name} can't be started again: {error}"
+            )),
             Ok(_) => {}
         }
     }
@@ -102,15 +142,29 @@ pub async fn save_stopped_pods(tenant: &Tenant, client: &Client) -> Result<()> {
 
 /// The pod as its author would create it, if it has no controller and is meant to keep running.
 fn replacement(pod: &Value) -> Option<Value> {
-    let has_controller = pod["metadata"]["ownerReferences"].items().iter().any(|owner| owner["controller"] == true);
-    let is_live = matches!(pod["status"]["phase"].text(), "Running" | "Pending") && !pod.is_deleting();
-    if has_controller || !is_live || pod["spec"]["restartPolicy"] == "Never" || !pod["status"].is_true("PodScheduled") {
+    let has_controller = pod["metadata"]["ownerReferences"]
+        .items()
+        .iter()
+        .any(|owner| owner["controller"] == true);
+    let is_live =
+        matches!(pod["status"]["phase"].text(), "Running" | "Pending") && !pod.is_deleting();
+    if has_controller
+        || !is_live
+        || pod["spec"]["restartPolicy"] == "Never"
+        || !pod["status"].is_true("PodScheduled")
+    {
         return None;
     }
     let mut spec = pod["spec"].clone();
     spec["nodeName"] = Value::Null;
     spec["ephemeralContainers"] = Value::Null;
-    let metadata =
-        pod["metadata"].pick(&["name", "namespace", "labels", "annotations", "ownerReferences", "finalizers"]);
+    let metadata = pod["metadata"].pick(&[
+        "name",
+        "namespace",
+        "labels",
+        "annotations",
+        "ownerReferences",
+        "finalizers",
+    ]);
     Some(json!({"metadata": metadata, "spec": spec}))
 }

@@ -3,11 +3,21 @@
 use serde_json::Value;
 use translate::json::Json;
 
-/// The values that lead to one release, or from it, and so must not be copied to another. Without `allowAnnotations`
-/// and `allowExternalIps`, no Service of the tenant's can ask for the original's address or DNS name.
+/// The values that lead to one release, or from it, and so must not be copied to another. Without
+/// `allowAnnotations` and `allowExternalIps`, no Service of the tenant's can ask for the original's
+/// address or DNS name.
 const OF_ONE_RELEASE: [(&str, &[&str]); 9] = [
     ("", &["backup"]),
-    ("/config", &["name", "advertiseAddress", "apiEndpoint", "restoredCluster", "newPairing"]),
+    (
+        "/config",
+        &[
+            "name",
+            "advertiseAddress",
+            "apiEndpoint",
+            "restoredCluster",
+            "newPairing",
+        ],
+    ),
     ("/config", &["allowAnnotations", "allowExternalIps"]),
     ("/controlPlane", &["url", "service", "ingress", "tlsRoute"]),
     ("/controlPlane/certificates", &["extraNames"]),
@@ -21,10 +31,16 @@ const OF_ONE_RELEASE: [(&str, &[&str]); 9] = [
 pub fn leave_to_original(values: &mut Value) -> Vec<String> {
     let mut removed = Vec::new();
     for (path, keys) in OF_ONE_RELEASE {
-        let Some(parent) = values.pointer_mut(path) else { continue };
+        let Some(parent) = values.pointer_mut(path) else {
+            continue;
+        };
         for key in keys {
             if !parent.remove(key).is_blank() {
-                removed.push(format!("{path}/{key}").trim_start_matches('/').replace('/', "."));
+                removed.push(
+                    format!("{path}/{key}")
+                        .trim_start_matches('/')
+                        .replace('/', "."),
+                );
             }
         }
     }
@@ -52,5 +68,8 @@ fn copy_takes_nothing_public_from_its_original() {
         "config": {"sync": {"ingresses": {"hosts": ["shop.example"]}}},
     });
     assert_eq!(values, left);
-    assert_eq!((removed.len(), &*removed[0], &*removed[7]), (8, "backup", "config.sync.ingresses.enabled"));
+    assert_eq!(
+        (removed.len(), &*removed[0], &*removed[7]),
+        (8, "backup", "config.sync.ingresses.enabled")
+    );
 }

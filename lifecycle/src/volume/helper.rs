@@ -1,8 +1,8 @@
 //! Runs the helper's commands where a volume is mounted.
 //!
-//! The helper's stream is frames, each after its length in four bytes, and ends with an empty one. Only that end shows
-//! that it is whole. kube leaves a process's streams open when its connection breaks, so each command awaits the exit
-//! status alongside them.
+//! The helper's stream is frames, each after its length in four bytes, and ends with an empty one.
+//! Only that end shows that it is whole. kube leaves a process's streams open when its connection
+//! breaks, so each command awaits the exit status alongside them.
 //! <https://github.com/kube-rs/kube/blob/5.0.0/kube-client/src/api/remote_command.rs>
 
 use std::io;
@@ -38,13 +38,19 @@ impl Mount<'_> {
     pub async fn pack(&self, survey: &Survey, each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         let mut process = self.exec("pack").await?;
         let output = BufReader::new(process.stdout().ok_or_else(no_stream)?);
-        let is_whole = tokio::try_join!(succeeds(&mut process), receive(output, survey.bytes, each))?.1;
+        let is_whole =
+            tokio::try_join!(succeeds(&mut process), receive(output, survey.bytes, each))?.1;
         require!(is_whole, "the helper's stream ended early");
         Ok(())
     }
 
-    /// Replaces the volume's content with these frames. Returns how many files lack some of their metadata.
-    pub async fn unpack(&self, survey: &Survey, mut next: impl FnMut() -> Result<Option<Vec<u8>>>) -> Result<u64> {
+    /// Replaces the volume's content with these frames. Returns how many files lack some of their
+    /// metadata.
+    pub async fn unpack(
+        &self,
+        survey: &Survey,
+        mut next: impl FnMut() -> Result<Option<Vec<u8>>>,
+    ) -> Result<u64> {
         let mut process = self.exec("unpack").await?;
         let mut input = process.stdin().ok_or_else(no_stream)?;
         let output = process.stdout();
@@ -52,7 +58,9 @@ impl Mount<'_> {
         let send = async {
             loop {
                 let frame = next()?.unwrap_or_default();
-                patiently(write_frame(&mut input, &frame)).await?.during("write the helper's stream")?;
+                patiently(write_frame(&mut input, &frame))
+                    .await?
+                    .during("write the helper's stream")?;
                 if frame.is_empty() {
                     return text(output).await;
                 }
@@ -121,18 +129,25 @@ async fn succeeds(process: &mut AttachedProcess) -> Result<()> {
     }
     let said = text(process.stderr()).await?;
     require!(said.trim().is_empty(), "{}", said.trim());
-    Err(unmet!("the helper failed: {}", status.message.unwrap_or_default()))
+    Err(unmet!(
+        "the helper failed: {}",
+        status.message.unwrap_or_default()
+    ))
 }
 
 async fn text(stream: Option<impl AsyncRead + Unpin>) -> Result<String> {
     let mut bytes = Vec::new();
     let mut stream = stream.ok_or_else(no_stream)?.take(LONGEST_ANSWER);
-    patiently(stream.read_to_end(&mut bytes)).await?.during("read the helper's answer")?;
+    patiently(stream.read_to_end(&mut bytes))
+        .await?
+        .during("read the helper's answer")?;
     Ok(String::from_utf8_lossy(&bytes).into())
 }
 
 async fn patiently<T>(work: impl Future<Output = T>) -> Result<T> {
-    timeout(SILENCE, work).await.map_err(|_| unmet!("the helper has been silent for {}s", SILENCE.as_secs()))
+    timeout(SILENCE, work)
+        .await
+        .map_err(|_| unmet!("the helper has been silent for {}s", SILENCE.as_secs()))
 }
 
 fn no_stream() -> Error {
@@ -143,6 +158,9 @@ fn no_stream() -> Error {
 async fn stream_is_whole_only_with_its_empty_frame() {
     let stream = b"\0\0\0\x02ab\0\0\0\x01c\0\0\0\0";
     for length in 0..=stream.len() {
-        assert_eq!(receive(&stream[..length], 3, |_| Ok(())).await.unwrap(), length == stream.len());
+        assert_eq!(
+            receive(&stream[..length], 3, |_| Ok(())).await.unwrap(),
+            length == stream.len()
+        );
     }
 }

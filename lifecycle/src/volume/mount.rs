@@ -53,15 +53,25 @@ enum Unscheduled {
 impl<'a> Mounter<'a> {
     /// `limit` is for each start.
     pub fn new(tenant: &'a Tenant, limit: Duration) -> Self {
-        Self { tenant, limit, run: format!("{:08x}", fastrand::u32(..)) }
+        Self {
+            tenant,
+            limit,
+            run: format!("{:08x}", fastrand::u32(..)),
+        }
     }
 
-    /// Mounts a claim read-only, as a user who may read all of it. None if the claim has been deleted meanwhile.
+    /// Mounts a claim read-only, as a user who may read all of it. None if the claim has been
+    /// deleted meanwhile.
     pub async fn to_read(&self, claim: &Object) -> Result<Option<(Mount<'a>, Survey)>> {
         let mut user = User::Root;
         let mut tried = Vec::new();
         loop {
-            let request = Request { syncer: &self.tenant.syncer, claim, user: &user, writes: false };
+            let request = Request {
+                syncer: &self.tenant.syncer,
+                claim,
+                user: &user,
+                writes: false,
+            };
             let mount = match self.start_reader(&request).await {
                 Err(error) if user == User::Root && is_refusal(&error) => {
                     user = User::RELEASE;
@@ -72,7 +82,9 @@ impl<'a> Mounter<'a> {
                 Ok(Start::NoRoom(error)) | Err(error) => return Err(error),
             };
             let survey = mount.survey().await?;
-            let Some(Denied { path, owner }) = &survey.denied else { return Ok(Some((mount, survey))) };
+            let Some(Denied { path, owner }) = &survey.denied else {
+                return Ok(Some((mount, survey)));
+            };
             self.unmount().await?;
             let next = user.like(*owner);
             tried.push(std::mem::replace(&mut user, next));
@@ -86,12 +98,25 @@ impl<'a> Mounter<'a> {
     }
 
     /// Mounts a claim that no pod uses, as root or else as the owner of its files.
-    pub async fn to_write(&self, claim: &Object, survey: &Survey, placement: &Value) -> Result<Mount<'a>> {
-        let owner = User::Plain { ids: survey.owner, groups: survey.groups.clone() };
+    pub async fn to_write(
+        &self,
+        claim: &Object,
+        survey: &Survey,
+        placement: &Value,
+    ) -> Result<Mount<'a>> {
+        let owner = User::Plain {
+            ids: survey.owner,
+            groups: survey.groups.clone(),
+        };
         let mut others = [owner, User::RELEASE].into_iter();
         let mut user = User::Root;
         loop {
-            let request = Request { syncer: &self.tenant.syncer, claim, user: &user, writes: true };
+            let request = Request {
+                syncer: &self.tenant.syncer,
+                claim,
+                user: &user,
+                writes: true,
+            };
             match self.start_pod(&request, placement, Unscheduled::Wait).await {
                 Err(error) if is_refusal(&error) => user = others.next().ok_or(error)?,
                 Ok(Start::Running(mount)) => return Ok(mount),
@@ -101,69 +126,131 @@ impl<'a> Mounter<'a> {
         }
     }
 
-    /// Fails if the tenant's image is from before volumes were backed up. Its syncer would give a claim whose data is
-    /// nowhere an empty volume. Only running the image tells, since a tag need not name a version.
+    /// Fails if the tenant's image is from before volumes were backed up. Its syncer would give a
+    /// claim whose data is nowhere an empty volume. Only running the image tells, since a tag need
+    /// not name a version.
     pub async fn require_current_image(&self) -> Result<()> {
         let place = &self.tenant.place;
         let syncer = &self.tenant.syncer;
-        let request = Request { syncer, claim: &Object::default(), user: &User::RELEASE, writes: false };
+        let request = Request {
+            syncer,
+            claim: &Object::default(),
+            user: &User::RELEASE,
+            writes: false,
+        };
         let placement = syncer["spec"]["template"]["spec"].pick(&["nodeSelector", "tolerations"]);
-        let pod = self.create_pod(&request, |with_limits| request.trial_spec(&placement, with_limits)).await?;
+        let pod = self
+            .create_pod(&request, |with_limits| {
+                request.trial_spec(&placement, with_limits)
+            })
+            .await?;
         let ended = async || {
             let pod = place.objects::<Pod>().get(pod.object_name()).await?;
-            let code = pod["status"]["containerStatuses"][0]["state"]["terminated"]["exitCode"].as_i64();
+            let code =
+                pod["status"]["containerStatuses"][0]["state"]["terminated"]["exitCode"].as_i64();
             code.ok_or_else(|| unmet!("the pod {} has not run", pod.object_name()))
         };
-        let code = Wait::new(place, self.limit).until("a trial of the image", ended).await;
+        let code = Wait::new(place, self.limit)
+            .until("a trial of the image", ended)
+            .await;
         self.unmount().await?;
-        if code? == 0 { Ok(()) } else { Err(too_old(place, true)) }
+        if code? == 0 {
+            Ok(())
+        } else {
+            Err(too_old(place, true))
+        }
     }
 
-    /// Deletes this command's pods, and those of earlier ones that have ended. The volume is free when it returns.
+    /// Deletes this command's pods, and those of earlier ones that have ended. The volume is free
+    /// when it returns.
     pub async fn unmount(&self) -> Result<()> {
         let place = &self.tenant.place;
         let pods = place.objects::<Pod>();
-        for pod in pods.list(&format!("{},{TRANSFER}", place.selector(""))).await? {
+        for pod in pods
+            .list(&format!("{},{TRANSFER}", place.selector("")))
+            .await?
+        {
             if pod.label(TRANSFER) == self.run || has_ended(&pod) {
                 pods.delete(&pod, None).await?;
             }
         }
-        Wait::new(place, self.limit).for_no_pods(&self.selector()).await
+        Wait::new(place, self.limit)
+            .for_no_pods(&self.selector())
+            .await
     }
 
     async fn start_reader(&self, request: &Request<'_>) -> Result<Start<'a>> {
         let pods = copies::<Pod>(self.tenant).await?;
         let is_placed = |pod: &&Value| !pod["spec"]["nodeName"].is_blank() && !has_ended(pod);
-        let users = pods.iter().filter(|pod| volume_of(pod, &request.claim.metadata.name).is_some());
-        let Some(user) = users.filter(is_placed).max_by_key(|pod| pod["status"]["phase"] == "Running") else {
-            let start = self.start_pod(request, &usual_placement(self.tenant)?, Unscheduled::GiveUp).await?;
-            let Start::NoRoom(_) = start else { return Ok(start) };
+        let users = pods
+            .iter()
+            .filter(|pod| volume_of(pod, &request.claim.metadata.name).is_some());
+        let Some(user) = users
+            .filter(is_placed)
+            .max_by_key(|pod| pod["status"]["phase"] == "Running")
+        else {
+            let start = self
+                .start_pod(request, &usual_placement(self.tenant)?, Unscheduled::GiveUp)
+                .await?;
+            let Start::NoRoom(_) = start else {
+                return Ok(start);
+            };
             // The volume may be on a node whose taints only the tenant's own pod tolerates.
             self.unmount().await?;
-            return self.start_pod(request, &json!({"tolerations": [{"operator": "Exists"}]}), Unscheduled::Wait).await;
+            return self
+                .start_pod(
+                    request,
+                    &json!({"tolerations": [{"operator": "Exists"}]}),
+                    Unscheduled::Wait,
+                )
+                .await;
         };
-        let is_exclusive = request.claim.spec["accessModes"].elements().any(|mode| mode == "ReadWriteOncePod");
+        let is_exclusive = request.claim.spec["accessModes"]
+            .elements()
+            .any(|mode| mode == "ReadWriteOncePod");
         if !is_exclusive && !request.claim.metadata.is_deleting() {
-            let start = self.start_pod(request, &beside(user), Unscheduled::Wait).await?;
-            let Start::NoRoom(_) = start else { return Ok(start) };
+            let start = self
+                .start_pod(request, &beside(user), Unscheduled::Wait)
+                .await?;
+            let Start::NoRoom(_) = start else {
+                return Ok(start);
+            };
             self.unmount().await?;
         }
         self.join(request, user).await
     }
 
-    async fn start_pod(&self, request: &Request<'_>, placement: &Value, unscheduled: Unscheduled) -> Result<Start<'a>> {
-        match self.create_pod(request, |with_limits| request.pod_spec(placement, with_limits)).await {
+    async fn start_pod(
+        &self,
+        request: &Request<'_>,
+        placement: &Value,
+        unscheduled: Unscheduled,
+    ) -> Result<Start<'a>> {
+        match self
+            .create_pod(request, |with_limits| {
+                request.pod_spec(placement, with_limits)
+            })
+            .await
+        {
             Err(error) if error.to_string().contains("exceeded quota") => Ok(Start::NoRoom(error)),
-            created => self.until_running(request, created?.object_name(), CONTAINER, unscheduled).await,
+            created => {
+                self.until_running(request, created?.object_name(), CONTAINER, unscheduled)
+                    .await
+            }
         }
     }
 
-    async fn create_pod(&self, request: &Request<'_>, spec: impl Fn(bool) -> Value) -> Result<Value> {
+    async fn create_pod(
+        &self,
+        request: &Request<'_>,
+        spec: impl Fn(bool) -> Value,
+    ) -> Result<Value> {
         let place = &self.tenant.place;
         // With this component, `restore` and `delete` remove a pod that was left behind.
         let labels = json!({marks::RELEASE: place.name, marks::COMPONENT: "maintenance", TRANSFER: self.run});
         let name = format!("{}-volume-{:08x}", self.tenant.prefix, fastrand::u32(..));
-        let metadata = json!({"name": name, "labels": labels, "annotations": request.annotations()});
+        let metadata =
+            json!({"name": name, "labels": labels, "annotations": request.annotations()});
         let create = async |with_limits| {
             let pod = json!({"metadata": metadata, "spec": spec(with_limits)});
             place.objects::<Pod>().create(&pod).await
@@ -175,19 +262,28 @@ impl<'a> Mounter<'a> {
         }
     }
 
-    /// Adds the helper to a pod that has the claim. That needs neither a second mount, nor room for another pod.
+    /// Adds the helper to a pod that has the claim. That needs neither a second mount, nor room for
+    /// another pod.
     async fn join(&self, request: &Request<'_>, pod: &Value) -> Result<Start<'a>> {
         let place = &self.tenant.place;
         let name = pod.object_name();
         let container = request.ephemeral_container(pod);
-        if pod["spec"]["ephemeralContainers"].named(container.name()).is_none() {
+        if pod["spec"]["ephemeralContainers"]
+            .named(container.name())
+            .is_none()
+        {
             let pods = Api::<Pod>::namespaced(place.host.client.clone(), &place.namespace);
             let metadata = pod["metadata"].pick(&["uid"]);
-            let patch = Patch::Strategic(json!({"metadata": metadata, "spec": {"ephemeralContainers": [container]}}));
-            let patched = pods.patch_subresource("ephemeralcontainers", name, &PatchParams::default(), &patch).await;
+            let patch = Patch::Strategic(
+                json!({"metadata": metadata, "spec": {"ephemeralContainers": [container]}}),
+            );
+            let patched = pods
+                .patch_subresource("ephemeralcontainers", name, &PatchParams::default(), &patch)
+                .await;
             patched.during(format!("add an ephemeral container to the pod {name}"))?;
         }
-        self.until_running(request, name, container.name(), Unscheduled::Wait).await
+        self.until_running(request, name, container.name(), Unscheduled::Wait)
+            .await
     }
 
     async fn until_running(
@@ -202,25 +298,46 @@ impl<'a> Mounter<'a> {
         let probe = async || {
             let pod = place.objects::<Pod>().get(name).await?;
             let lists = ["containerStatuses", "ephemeralContainerStatuses"];
-            let status = lists.into_iter().find_map(|list| pod["status"][list].named(container));
+            let status = lists
+                .into_iter()
+                .find_map(|list| pod["status"][list].named(container));
             let state = status.map_or(&Value::Null, |status| &status["state"]);
             if state["running"].is_object() {
-                return Ok(Ok(Start::Running(Mount { place, pod, container: container.into() })));
+                return Ok(Ok(Start::Running(Mount {
+                    place,
+                    pod,
+                    container: container.into(),
+                })));
             }
-            if state["terminated"]["message"].text().contains("usage: podsyncer-helper") {
+            if state["terminated"]["message"]
+                .text()
+                .contains("usage: podsyncer-helper")
+            {
                 return Ok(Err(too_old(place, request.writes)));
             }
             if has_ended(&pod) || state["terminated"].is_object() {
-                let causes = [&pod["status"]["message"], &state["terminated"]["message"]].map(Json::text);
-                return Ok(Ok(Start::NoRoom(unmet!("the helper in the pod {name} ended: {}", causes.concat()))));
+                let causes =
+                    [&pod["status"]["message"], &state["terminated"]["message"]].map(Json::text);
+                return Ok(Ok(Start::NoRoom(unmet!(
+                    "the helper in the pod {name} ended: {}",
+                    causes.concat()
+                ))));
             }
-            let claim = place.objects::<PersistentVolumeClaim>().find(&request.claim.metadata.name).await?;
+            let claim = place
+                .objects::<PersistentVolumeClaim>()
+                .find(&request.claim.metadata.name)
+                .await?;
             // A pod that has the claim keeps it, but no other can get it.
             if claim.is_none_or(|claim| claim.is_deleting() && container == CONTAINER) {
                 return Ok(Ok(Start::ClaimGone));
             }
-            let waiting = unmet!("it has not started in the pod {name}: {}", state["waiting"]["reason"].text());
-            let has_no_node = pod["status"].condition("PodScheduled").is_some_and(|it| it["status"] == "False");
+            let waiting = unmet!(
+                "it has not started in the pod {name}: {}",
+                state["waiting"]["reason"].text()
+            );
+            let has_no_node = pod["status"]
+                .condition("PodScheduled")
+                .is_some_and(|it| it["status"] == "False");
             if has_no_node && unscheduled == Unscheduled::GiveUp {
                 Ok(Ok(Start::NoRoom(waiting)))
             } else {
@@ -245,9 +362,13 @@ pub fn usual_placement(tenant: &Tenant) -> Result<Value> {
 
 fn too_old(place: &Place, is_restoring: bool) -> Error {
     if is_restoring {
-        unmet!("the tenant's image is too old to restore its volumes; pass --image with this release's")
+        unmet!(
+            "the tenant's image is too old to restore its volumes; pass --image with this release's"
+        )
     } else {
-        unmet!("the tenant's image is too old; run `podsyncer upgrade {place} --image IMAGE`, or pass --no-volumes")
+        unmet!(
+            "the tenant's image is too old; run `podsyncer upgrade {place} --image IMAGE`, or pass --no-volumes"
+        )
     }
 }
 

@@ -30,7 +30,10 @@ pub enum User {
 }
 
 impl User {
-    pub const RELEASE: Self = Self::Plain { ids: None, groups: BTreeSet::new() };
+    pub const RELEASE: Self = Self::Plain {
+        ids: None,
+        groups: BTreeSet::new(),
+    };
 
     /// The user who comes closest to reading one more file, with this owner.
     pub fn like(&self, (user, group): (u32, u32)) -> Self {
@@ -39,8 +42,13 @@ impl User {
             Self::Plain { ids, groups } => (ids, groups),
         };
         groups.insert(group);
-        let user = Some(user).filter(|user| *user != 0).or(ids.map(|(user, _)| user));
-        Self::Plain { ids: Some((user.unwrap_or(NOBODY), group)), groups }
+        let user = Some(user)
+            .filter(|user| *user != 0)
+            .or(ids.map(|(user, _)| user));
+        Self::Plain {
+            ids: Some((user.unwrap_or(NOBODY), group)),
+            groups,
+        }
     }
 }
 
@@ -59,12 +67,19 @@ impl Request<'_> {
         let template = &self.syncer["spec"]["template"]["spec"];
         let mut container = self.container(CONTAINER, &[HELPER, "hold", PATIENCE]);
         // A limit on memory would count the files that are written and not yet on the disk.
-        let parts: &[&str] = if with_limits { &["requests", "limits"] } else { &["requests"] };
+        let parts: &[&str] = if with_limits {
+            &["requests", "limits"]
+        } else {
+            &["requests"]
+        };
         container["resources"] = container_of(self.syncer, "syncer")["resources"].pick(parts);
 
         // No fsGroup, by which a kubelet would change the files.
         let mut security = template["securityContext"].pick(&["runAsUser", "runAsGroup"]);
-        security.set("seLinuxOptions", placement["securityContext"]["seLinuxOptions"].clone());
+        security.set(
+            "seLinuxOptions",
+            placement["securityContext"]["seLinuxOptions"].clone(),
+        );
         if let User::Plain { ids, groups } = self.user {
             security["supplementalGroups"] = json!(groups);
             if self.writes {
@@ -76,7 +91,9 @@ impl Request<'_> {
 
         let mut spec = placement.clone();
         let source = json!({"claimName": self.claim.metadata.name, "readOnly": !self.writes});
-        spec.entry("volumes").list().push(json!({"name": CONTAINER, "persistentVolumeClaim": source}));
+        spec.entry("volumes")
+            .list()
+            .push(json!({"name": CONTAINER, "persistentVolumeClaim": source}));
         spec["containers"] = json!([container]);
         spec["securityContext"] = security;
         spec["restartPolicy"] = "Never".into();
@@ -97,22 +114,32 @@ impl Request<'_> {
         spec
     }
 
-    /// The annotations that the operator gives the release's pods, such as one that keeps a sidecar out.
+    /// The annotations that the operator gives the release's pods, such as one that keeps a sidecar
+    /// out.
     pub fn annotations(&self) -> Value {
         let all = self.syncer["spec"]["template"]["metadata"]["annotations"].entries();
-        all.filter(|(key, _)| !marks::is_reserved(key)).map(|(key, value)| (key, value.clone())).collect()
+        all.filter(|(key, _)| !marks::is_reserved(key))
+            .map(|(key, value)| (key, value.clone()))
+            .collect()
     }
 
-    /// A container for a pod that already has the claim. None can be removed, so it runs on, for the next backup.
+    /// A container for a pod that already has the claim. None can be removed, so it runs on, for
+    /// the next backup.
     pub fn ephemeral_container(&self, pod: &Value) -> Value {
         let volume = volume_of(pod, &self.claim.metadata.name).map_or("", Json::name);
         let mut container = self.container(volume, &[HELPER, "hold"]);
-        let stem = format!("podsyncer-backup-{}", digest::stable(&[&container.to_string()], 4));
+        let stem = format!(
+            "podsyncer-backup-{}",
+            digest::stable(&[&container.to_string()], 4)
+        );
         let has_ended = |name: &String| {
             let status = pod["status"]["ephemeralContainerStatuses"].named(name);
             status.is_some_and(|status| status["state"]["terminated"].is_object())
         };
-        container["name"] = (0..u32::MAX).map(|number| format!("{stem}-{number}")).find(|it| !has_ended(it)).into();
+        container["name"] = (0..u32::MAX)
+            .map(|number| format!("{stem}-{number}"))
+            .find(|it| !has_ended(it))
+            .into();
         container
     }
 
@@ -126,8 +153,19 @@ impl Request<'_> {
         });
         let ids = match self.user {
             User::Root => {
-                let to_write = ["DAC_OVERRIDE", "CHOWN", "FOWNER", "FSETID", "MKNOD", "SETFCAP"];
-                security["capabilities"]["add"] = json!(if self.writes { &to_write[..] } else { &to_write[..1] });
+                let to_write = [
+                    "DAC_OVERRIDE",
+                    "CHOWN",
+                    "FOWNER",
+                    "FSETID",
+                    "MKNOD",
+                    "SETFCAP",
+                ];
+                security["capabilities"]["add"] = json!(if self.writes {
+                    &to_write[..]
+                } else {
+                    &to_write[..1]
+                });
                 Some((0, 0))
             }
             User::Plain { ids, .. } => *ids,
@@ -145,7 +183,8 @@ impl Request<'_> {
         if self.claim.spec["volumeMode"] == "Block" {
             container["volumeDevices"] = json!([{"name": volume, "devicePath": PATH}]);
         } else {
-            container["volumeMounts"] = json!([{"name": volume, "mountPath": PATH, "readOnly": !self.writes}]);
+            container["volumeMounts"] =
+                json!([{"name": volume, "mountPath": PATH, "readOnly": !self.writes}]);
         }
         container
     }
@@ -153,7 +192,9 @@ impl Request<'_> {
 
 /// The volume by which a pod names a claim.
 pub fn volume_of<'a>(pod: &'a Value, claim: &str) -> Option<&'a Value> {
-    pod["spec"]["volumes"].elements().find(|volume| volume["persistentVolumeClaim"]["claimName"] == claim)
+    pod["spec"]["volumes"]
+        .elements()
+        .find(|volume| volume["persistentVolumeClaim"]["claimName"] == claim)
 }
 
 /// The placement beside a pod. Most volumes are attached to one node at a time.
@@ -179,13 +220,28 @@ mod tests {
     fn reading_changes_nothing_and_takes_no_quota_or_token() {
         let claim = parsed(&json!({"metadata": {"name": "data"}}));
         let user = User::RELEASE.like((7, 8));
-        let request = Request { syncer: &syncer(), claim: &claim, user: &user, writes: false };
+        let request = Request {
+            syncer: &syncer(),
+            claim: &claim,
+            user: &user,
+            writes: false,
+        };
         let app = json!({"spec": {"nodeName": "node", "securityContext": {"fsGroup": 5}}});
         let spec = request.pod_spec(&beside(&app), false);
-        assert_eq!(spec["securityContext"], json!({"runAsUser": 9, "supplementalGroups": [8]}));
-        assert_eq!(spec["volumes"][0]["persistentVolumeClaim"], json!({"claimName": "data", "readOnly": true}));
         assert_eq!(
-            spec.pick(&["nodeName", "priorityClassName", "automountServiceAccountToken"]),
+            spec["securityContext"],
+            json!({"runAsUser": 9, "supplementalGroups": [8]})
+        );
+        assert_eq!(
+            spec["volumes"][0]["persistentVolumeClaim"],
+            json!({"claimName": "data", "readOnly": true})
+        );
+        assert_eq!(
+            spec.pick(&[
+                "nodeName",
+                "priorityClassName",
+                "automountServiceAccountToken"
+            ]),
             json!({"nodeName": "node", "priorityClassName": "exempt", "automountServiceAccountToken": false})
         );
     }
@@ -193,20 +249,35 @@ mod tests {
     #[test]
     fn block_volume_is_a_device_and_an_ephemeral_container_is_used_again_until_it_ends() {
         let claim = parsed(&json!({"metadata": {"name": "data"}, "spec": {"volumeMode": "Block"}}));
-        let request = Request { syncer: &syncer(), claim: &claim, user: &User::Root, writes: false };
+        let request = Request {
+            syncer: &syncer(),
+            claim: &claim,
+            user: &User::Root,
+            writes: false,
+        };
         let mut pod = json!({"spec": {"volumes": [{"name": "disk", "persistentVolumeClaim": {"claimName": "data"}}]}});
         let first = request.ephemeral_container(&pod);
-        assert_eq!(first["volumeDevices"], json!([{"name": "disk", "devicePath": PATH}]));
+        assert_eq!(
+            first["volumeDevices"],
+            json!([{"name": "disk", "devicePath": PATH}])
+        );
         for (state, is_same) in [("running", true), ("terminated", false)] {
-            pod["status"]["ephemeralContainerStatuses"] = json!([{"name": first["name"], "state": {state: {}}}]);
+            pod["status"]["ephemeralContainerStatuses"] =
+                json!([{"name": first["name"], "state": {state: {}}}]);
             assert_eq!(request.ephemeral_container(&pod) == first, is_same);
         }
     }
 
     #[test]
     fn plain_user_gathers_groups_and_never_becomes_root() {
-        let plain = |ids, groups: &[u32]| User::Plain { ids: Some(ids), groups: groups.iter().copied().collect() };
+        let plain = |ids, groups: &[u32]| User::Plain {
+            ids: Some(ids),
+            groups: groups.iter().copied().collect(),
+        };
         assert_eq!(User::Root.like((0, 6)), plain((NOBODY, 6), &[6]));
-        assert_eq!(User::RELEASE.like((7, 8)).like((0, 0)), plain((7, 0), &[0, 8]));
+        assert_eq!(
+            User::RELEASE.like((7, 8)).like((0, 0)),
+            plain((7, 0), &[0, 8])
+        );
     }
 }

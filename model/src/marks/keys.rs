@@ -95,9 +95,14 @@ pub fn field(path: &str) -> String {
     format!("{PREFIX}field-{}", digest::stable(&[path], 8))
 }
 
-/// Label: a label of its virtual namespace, for the namespace selectors of affinities and network policies.
+/// Label: a label of its virtual namespace, for the namespace selectors of affinities and network
+/// policies.
 pub fn namespace_label(key: &str) -> String {
-    if key == NAMESPACE_NAME { NAMESPACE.into() } else { format!("{PREFIX}ns-{}", digest::stable(&[key], 8)) }
+    if key == NAMESPACE_NAME {
+        NAMESPACE.into()
+    } else {
+        format!("{PREFIX}ns-{}", digest::stable(&[key], 8))
+    }
 }
 
 /// The label in which Kubernetes repeats a namespace's name.

@@ -12,7 +12,11 @@ fn sent(spec: Value) -> (Sent, Meta) {
 
 fn assert_merges(cases: &Value) {
     for case in cases.elements() {
-        assert_eq!(sent(case[0].clone()).0.merge("spec", &case[2], &case[1]), case[3], "{case}");
+        assert_eq!(
+            sent(case[0].clone()).0.merge("spec", &case[2], &case[1]),
+            case[3],
+            "{case}"
+        );
     }
 }
 
@@ -59,28 +63,53 @@ fn nothing_of_the_tenants_passes_for_an_addition() {
 fn record_holds_no_value_outside_a_list_and_gives_back_what_was_sent() {
     let spec = json!({"password": "sesame", "hosts": ["a"]});
     let (sent, meta) = sent(spec.clone());
-    assert_eq!(meta.annotation(marks::SENT_FIELDS), Some(r#"{"spec":{"hosts":["a"],"password":0}}"#));
-    assert_eq!(sent.part("spec", &json!({"password": "sesame", "hosts": ["a", "host"], "id": 1})), spec);
+    assert_eq!(
+        meta.annotation(marks::SENT_FIELDS),
+        Some(r#"{"spec":{"hosts":["a"],"password":0}}"#)
+    );
+    assert_eq!(
+        sent.part(
+            "spec",
+            &json!({"password": "sesame", "hosts": ["a", "host"], "id": 1})
+        ),
+        spec
+    );
 }
 
 #[test]
 fn copy_without_a_record_is_updated_whole() {
     let (sent, meta) = sent(json!({"list": ["x".repeat(LONGEST)]}));
     assert!(meta.annotations.is_empty());
-    assert_eq!(sent.merge("spec", &json!({"a": 1}), &json!({"b": 1})), json!({"a": 1}));
+    assert_eq!(
+        sent.merge("spec", &json!({"a": 1}), &json!({"b": 1})),
+        json!({"a": 1})
+    );
 }
 
 #[test]
 fn only_the_addition_that_a_server_finds_invalid_gives_way() {
     use crate::descriptor::{Descriptor, Direction};
 
-    let kind =
-        Descriptor::new::<Value>(crate::Resource::custom("example.com/v1", "Cache", "caches"), Direction::Down, "");
-    let kind = Descriptor { fields: &["spec"], ..kind };
+    let kind = Descriptor::new::<Value>(
+        crate::Resource::custom("example.com/v1", "Cache", "caches"),
+        Direction::Down,
+        "",
+    );
+    let kind = Descriptor {
+        fields: &["spec"],
+        ..kind
+    };
     let mut wanted = Object::new(Meta::default(), json!({"users": ["a"]}));
     wanted.metadata.annotate(crate::marks::UID, "u1");
-    let found = Object { spec: json!({"users": ["a", "host"], "id": 7, "mode": 1}), ..kind.to_create(&wanted) };
-    let patch =
-        kind.without_additions(&wanted, &found, &["spec.users[1].name", "spec.mode", ""]).patch(&found.metadata);
-    assert_eq!(patch.items().last().unwrap()["value"], json!({"users": ["a"], "id": 7}));
+    let found = Object {
+        spec: json!({"users": ["a", "host"], "id": 7, "mode": 1}),
+        ..kind.to_create(&wanted)
+    };
+    let patch = kind
+        .without_additions(&wanted, &found, &["spec.users[1].name", "spec.mode", ""])
+        .patch(&found.metadata);
+    assert_eq!(
+        patch.items().last().unwrap()["value"],
+        json!({"users": ["a"], "id": 7})
+    );
 }

@@ -1,5 +1,6 @@
-//! The EndpointSlice that leads pods to the virtual API server. Its endpoints come from the operator's settings, never
-//! from the virtual cluster. If those settings give a selector, the host keeps the slices, and this one is removed.
+//! The EndpointSlice that leads pods to the virtual API server. Its endpoints come from the
+//! operator's settings, never from the virtual cluster. If those settings give a selector, the host
+//! keeps the slices, and this one is removed.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -54,24 +55,42 @@ impl Controller for ApiSlice {
         if self.config.api_pods.is_some() {
             self.services.require(&Reserved::Api.key()).await?;
             if let Some(found) = self.slices.get(&name) {
-                self.slices.delete(&name, &Deletion::of(&found.metadata, "its Service now has a selector")).await?;
+                self.slices
+                    .delete(
+                        &name,
+                        &Deletion::of(&found.metadata, "its Service now has a selector"),
+                    )
+                    .await?;
             }
             return Ok(());
         }
-        let server = self.server.clone().unwrap_or_else(|| self.services.originals.cluster.authority());
+        let server = self
+            .server
+            .clone()
+            .unwrap_or_else(|| self.services.originals.cluster.authority());
         let unusable = |cause: &str| {
-            let message = format!("pods can't reach the virtual API server at {server}: {cause}; set --api-endpoint");
+            let message = format!(
+                "pods can't reach the virtual API server at {server}: {cause}; set --api-endpoint"
+            );
             Error::blocked(Refusal::UNSUPPORTED, message)
         };
-        let found = tokio::net::lookup_host(&server).await.map_err(|error| unusable(&error.to_string()))?;
-        let mut servers: Vec<SocketAddr> = found.filter(|server| !server.ip().is_loopback()).collect();
+        let found = tokio::net::lookup_host(&server)
+            .await
+            .map_err(|error| unusable(&error.to_string()))?;
+        let mut servers: Vec<SocketAddr> =
+            found.filter(|server| !server.ip().is_loopback()).collect();
         servers.sort();
         servers.dedup();
 
-        let is_ipv6 = reserved_address(&self.services, Reserved::Api).await?.contains(':');
+        let is_ipv6 = reserved_address(&self.services, Reserved::Api)
+            .await?
+            .contains(':');
         let wanted = endpoints::api_slice(&self.config, &servers, is_ipv6);
-        let wanted = wanted.ok_or_else(|| unusable("it has no address of the host's family but a loopback one"))?;
-        self.slices.converge(run, &name, Some(&wanted), self.slices.get(&name)).await?;
+        let wanted = wanted
+            .ok_or_else(|| unusable("it has no address of the host's family but a loopback one"))?;
+        self.slices
+            .converge(run, &name, Some(&wanted), self.slices.get(&name))
+            .await?;
         run.requeue_after(LOOKUP_INTERVAL);
         Ok(())
     }

@@ -8,7 +8,10 @@ mod provision;
 use std::sync::Arc;
 
 use engine::mirror::Mirror;
-use engine::{Api, Builder, Controller, Error, Handle, Host, Identity, Priority, Reconcile, Recorder, Shared, Virtual};
+use engine::{
+    Api, Builder, Controller, Error, Handle, Host, Identity, Priority, Reconcile, Recorder, Shared,
+    Virtual,
+};
 use prometheus::IntGaugeVec;
 use translate::admission::{self, Request};
 use translate::claim::{self, Inputs, Kept, volume};
@@ -34,16 +37,25 @@ impl Claims {
             identity: builder.identity.clone(),
             recorder: builder.recorder.clone(),
             classes: builder.api(resources::STORAGE_CLASS),
-            snapshots: (builder.api(resources::SNAPSHOT), builder.api(resources::SNAPSHOT)),
+            snapshots: (
+                builder.api(resources::SNAPSHOT),
+                builder.api(resources::SNAPSHOT),
+            ),
             kept: builder.metrics.gauges("kept_claims", help, "reason", &[]),
         });
-        this.on(&index.originals, |_, queue, change| queue.add(&change.name, change.priority_as_original()));
+        this.on(&index.originals, |_, queue, change| {
+            queue.add(&change.name, change.priority_as_original());
+        });
         this.on(&index.copies, |this, queue, change| {
-            let keys = change.versions().filter_map(|host| this.index.original_key(&host.metadata()));
+            let keys = change
+                .versions()
+                .filter_map(|host| this.index.original_key(&host.metadata()));
             keys.for_each(|key| queue.add(&key, change.priority()));
         });
         this.on(&index.volumes, |_, queue, change| {
-            let keys = change.versions().filter_map(|volume| volume::claim_key(&volume.open()));
+            let keys = change
+                .versions()
+                .filter_map(|volume| volume::claim_key(&volume.open()));
             keys.for_each(|key| queue.add(&key, Priority::Normal));
         });
         this
@@ -54,11 +66,20 @@ impl Claims {
         let index = &self.index;
         let claim = &request.object;
         let names_our_volume = index.names_our_volume(claim);
-        let sets_volume = request.old.as_ref().is_some_and(|old| old.spec[ClaimSpec::volumeName].is_blank());
+        let sets_volume = request
+            .old
+            .as_ref()
+            .is_some_and(|old| old.spec[ClaimSpec::volumeName].is_blank());
         if let Some(copy) = index.copy_of(&claim.metadata).filter(|_| sets_volume) {
             claim::check_volume(claim, &copy.metadata, names_our_volume)?;
         }
-        admission::claim(&index.config, request, self.cluster_uid(), &index.kept(), names_our_volume)
+        admission::claim(
+            &index.config,
+            request,
+            self.cluster_uid(),
+            &index.kept(),
+            names_our_volume,
+        )
     }
 
     fn cluster_uid(&self) -> &str {
@@ -71,25 +92,49 @@ impl Claims {
 
     /// A pod that closely follows a claim's deletion or creation may be seen before it.
     async fn check_current(&self, key: &Key) -> Result<(), Error> {
-        let live = self.index.originals.peek(key).await?.map(|claim| claim.metadata);
+        let live = self
+            .index
+            .originals
+            .peek(key)
+            .await?
+            .map(|claim| claim.metadata);
         if live.as_ref().is_some_and(Meta::is_deleting) {
             return Err(Error::blocked(
                 Refusal::CLAIM,
                 format!("persistentvolumeclaim {:?} is being deleted", key.name()),
             ));
         }
-        let is_current = live.map(|live| live.uid) == self.index.originals.record(key).map(|it| it.uid().to_owned());
-        if is_current { Ok(()) } else { Err(Error::Waiting("the claim has just changed")) }
+        let is_current = live.map(|live| live.uid)
+            == self
+                .index
+                .originals
+                .record(key)
+                .map(|it| it.uid().to_owned());
+        if is_current {
+            Ok(())
+        } else {
+            Err(Error::Waiting("the claim has just changed"))
+        }
     }
 
     /// A pod may wait on the host for a claim to come, but must not find another in its place.
     async fn check_vacant(&self, run: &Reconcile) -> Result<(), Error> {
-        let Some(found) = self.copies().fetch(&self.copies().name_of(&run.key)).await? else { return Ok(()) };
+        let Some(found) = self
+            .copies()
+            .fetch(&self.copies().name_of(&run.key))
+            .await?
+        else {
+            return Ok(());
+        };
         self.copies().check_not_foreign(run, Some(&found))?;
-        Err(self.copies().unusable(run, "it does not exist, and an earlier one's data is still on the host"))
+        Err(self.copies().unusable(
+            run,
+            "it does not exist, and an earlier one's data is still on the host",
+        ))
     }
 
-    /// Makes `found` the claim's copy. The patch names its version, so two claims can't both take it.
+    /// Makes `found` the claim's copy. The patch names its version, so two claims can't both take
+    /// it.
     async fn update(&self, run: &Reconcile, original: &Object, found: Object) -> Result<(), Error> {
         let name = HostName::reported(&found.metadata.name);
         let volume = self.index.volume_of(&found.metadata);
@@ -102,10 +147,20 @@ impl Claims {
             ..Inputs::default()
         };
         let wanted = claim::host_claim(&self.index.config, &inputs, original)?;
-        // The marks go first and alone: a size that the host refuses must not hold up the record of `Retain`.
-        let marked = Object { spec: claim::DESCRIPTOR.as_sent(&found).spec, ..wanted.clone() };
-        let found = self.copies().apply(run, &name, &marked, Some(found)).await?;
-        self.copies().apply(run, &name, &wanted, Some(found)).await.map(drop)
+        // The marks go first and alone: a size that the host refuses must not hold up the record of
+        // `Retain`.
+        let marked = Object {
+            spec: claim::DESCRIPTOR.as_sent(&found).spec,
+            ..wanted.clone()
+        };
+        let found = self
+            .copies()
+            .apply(run, &name, &marked, Some(found))
+            .await?;
+        self.copies()
+            .apply(run, &name, &wanted, Some(found))
+            .await
+            .map(drop)
     }
 }
 
@@ -119,12 +174,20 @@ impl Controller for Claims {
         }
         self.settle_leftovers(run).await?;
         let Some(original) = index.originals.get(key) else {
-            return if run.required { self.check_vacant(run).await } else { Ok(()) };
+            return if run.required {
+                self.check_vacant(run).await
+            } else {
+                Ok(())
+            };
         };
         let report = |error: &Error| self.copies().report(Some(&original), error);
         let outcome = match index.copy_of(&original.metadata) {
             Some(copy) => {
-                let checked = claim::check_volume(&original, &copy.metadata, index.names_our_volume(&original));
+                let checked = claim::check_volume(
+                    &original,
+                    &copy.metadata,
+                    index.names_our_volume(&original),
+                );
                 checked.map_err(Error::from).inspect_err(report)?;
                 self.update(run, &original, copy).await
             }
@@ -132,11 +195,16 @@ impl Controller for Claims {
             None => self.provision(run, &original).await,
         };
         let outcome = outcome.inspect_err(report);
-        match index.copy_of(&original.metadata).filter(|copy| !copy.metadata.is_deleting()) {
-            // A refused change, such as an expansion, stops neither the status nor the pods that mount the claim.
-            Some(copy) => {
-                self.show_binding(run, original, &copy).await.and(if run.required { Ok(()) } else { outcome })
-            }
+        match index
+            .copy_of(&original.metadata)
+            .filter(|copy| !copy.metadata.is_deleting())
+        {
+            // A refused change, such as an expansion, stops neither the status nor the pods that
+            // mount the claim.
+            Some(copy) => self
+                .show_binding(run, original, &copy)
+                .await
+                .and(if run.required { Ok(()) } else { outcome }),
             None => outcome,
         }
     }
@@ -148,8 +216,13 @@ impl Controller for Claims {
     fn update_metrics(&self) {
         let kept = self.index.kept();
         for reason in Kept::ALL {
-            let count = kept.iter().filter(|it| Kept::of(&it.host.metadata) == Some(reason)).count();
-            self.kept.with_label_values(&[reason.as_label()]).set(count.try_into().unwrap_or(i64::MAX));
+            let count = kept
+                .iter()
+                .filter(|it| Kept::of(&it.host.metadata) == Some(reason))
+                .count();
+            self.kept
+                .with_label_values(&[reason.as_label()])
+                .set(count.try_into().unwrap_or(i64::MAX));
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Lists the host's classes of one kind in the virtual cluster. [`translate::classes`] decides which.
+//! Lists the host's classes of one kind in the virtual cluster. [`translate::classes`] decides
+//! which.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,7 +14,8 @@ use translate::classes::{self, ClassKind};
 use translate::fields::{Json, PodSpec};
 use translate::{Config, Key, Object, marks};
 
-/// How long a class that the tenant deleted stays away, so that `kubectl replace --force` can put another in its place.
+/// How long a class that the tenant deleted stays away, so that `kubectl replace --force` can put
+/// another in its place.
 const REPLACEMENT_PAUSE: Duration = Duration::from_secs(10);
 
 pub struct Classes {
@@ -26,18 +28,36 @@ pub struct Classes {
 }
 
 fn all<S: ClusterSide>(cache: &Cache<S>) -> Option<Vec<Object>> {
-    (cache.state() == State::Loaded).then(|| cache.select(|_, _| true).iter().map(|(_, class)| class.open()).collect())
+    (cache.state() == State::Loaded).then(|| {
+        cache
+            .select(|_, _| true)
+            .iter()
+            .map(|(_, class)| class.open())
+            .collect()
+    })
 }
 
 impl Classes {
-    pub fn add(builder: &mut Builder, config: &Arc<Config>, kind: &'static ClassKind) -> Handle<Self> {
+    pub fn add(
+        builder: &mut Builder,
+        config: &Arc<Config>,
+        kind: &'static ClassKind,
+    ) -> Handle<Self> {
         let resource = kind.descriptor.resource;
-        let shown = Watch { parsed_copies: 1, ..Watch::all(resource) };
+        let shown = Watch {
+            parsed_copies: 1,
+            ..Watch::all(resource)
+        };
         let this = builder.add(resource, |builder, _| Self {
             config: config.clone(),
             kind,
             shown: Mirror::new(builder, &kind.descriptor, shown),
-            on_host: kind.needs_host(config).then(|| builder.watch(Watch { optional: true, ..Watch::all(resource) })),
+            on_host: kind.needs_host(config).then(|| {
+                builder.watch(Watch {
+                    optional: true,
+                    ..Watch::all(resource)
+                })
+            }),
             deleted_at: Mutex::default(),
         });
         this.on(&this.shown, |this, queue, change| {
@@ -48,7 +68,11 @@ impl Classes {
             }
             queue.add(&(), change.priority());
         });
-        this.on_host.iter().for_each(|on_host| this.on(on_host, |_, queue, change| queue.add(&(), change.priority())));
+        this.on_host.iter().for_each(|on_host| {
+            this.on(on_host, |_, queue, change| {
+                queue.add(&(), change.priority());
+            });
+        });
         this
     }
 
@@ -56,8 +80,15 @@ impl Classes {
     pub async fn host_class_for(&self, pod: &Object) -> Result<Option<String>, Error> {
         let name = pod.spec[PodSpec::runtimeClassName].text();
         let config = &self.config;
-        let Some(on_host) = self.on_host.as_ref().filter(|_| !name.is_empty()) else { return Ok(None) };
-        if config.allow_runtime_classes.iter().chain(&config.runtime_class).any(|allowed| allowed == name) {
+        let Some(on_host) = self.on_host.as_ref().filter(|_| !name.is_empty()) else {
+            return Ok(None);
+        };
+        if config
+            .allow_runtime_classes
+            .iter()
+            .chain(&config.runtime_class)
+            .any(|allowed| allowed == name)
+        {
             return Ok(None);
         } else if [on_host.state(), self.shown.state()].contains(&State::Loading) {
             return Err(Error::Waiting("the runtime classes are not loaded yet"));
@@ -65,7 +96,9 @@ impl Classes {
             return Ok(None);
         }
         let own = self.shown.peek(&Key::new("", name)).await?;
-        Ok(own.and_then(|own| classes::runtime_class_for(&self.config, &own, all(on_host).as_deref())))
+        Ok(own.and_then(|own| {
+            classes::runtime_class_for(&self.config, &own, all(on_host).as_deref())
+        }))
     }
 }
 
@@ -73,31 +106,51 @@ impl Controller for Classes {
     type Key = ();
 
     async fn reconcile(&self, (): &(), run: &Reconcile) -> Result<(), Error> {
-        let Some(shown) = all(&self.shown) else { return Ok(()) };
-        let wanted = self.kind.wanted(&self.config, self.on_host.as_deref().and_then(all).as_deref(), &shown);
+        let Some(shown) = all(&self.shown) else {
+            return Ok(());
+        };
+        let wanted = self.kind.wanted(
+            &self.config,
+            self.on_host.as_deref().and_then(all).as_deref(),
+            &shown,
+        );
         // One that was made for a claim has no label, and stays for that claim's sake.
-        let is_listed =
-            |class: &&Object| classes::is_ours(&self.config, class) && class.metadata.label(marks::CLUSTER).is_some();
-        let unwanted = shown
-            .iter()
-            .filter(is_listed)
-            .filter(|class| !wanted.iter().any(|it| it.metadata.name == class.metadata.name));
-        let changes = unwanted
-            .map(|class| (class.metadata.key(), None))
-            .chain(wanted.iter().map(|class| (class.metadata.key(), Some(class))));
+        let is_listed = |class: &&Object| {
+            classes::is_ours(&self.config, class) && class.metadata.label(marks::CLUSTER).is_some()
+        };
+        let unwanted = shown.iter().filter(is_listed).filter(|class| {
+            !wanted
+                .iter()
+                .any(|it| it.metadata.name == class.metadata.name)
+        });
+        let changes = unwanted.map(|class| (class.metadata.key(), None)).chain(
+            wanted
+                .iter()
+                .map(|class| (class.metadata.key(), Some(class))),
+        );
         for (key, wanted) in changes.collect::<Vec<_>>() {
             let found = self.shown.get(&key);
             let deleted_at = self.deleted_at.lock().get(&key).copied();
-            let outcome =
-                match (wanted, found, deleted_at.and_then(|time| REPLACEMENT_PAUSE.checked_sub(time.elapsed()))) {
-                    (_, None, Some(left)) => {
-                        run.requeue_after(left);
-                        continue;
-                    }
-                    // If that fails because the tenant has just taken the name, the next reconcile leaves it to them.
-                    (Some(wanted), None, _) => self.shown.apply(run, &key, wanted, None).await.map(drop),
-                    (wanted, found, _) => self.shown.converge(run, &key, wanted, found).await.map(drop),
-                };
+            let outcome = match (
+                wanted,
+                found,
+                deleted_at.and_then(|time| REPLACEMENT_PAUSE.checked_sub(time.elapsed())),
+            ) {
+                (_, None, Some(left)) => {
+                    run.requeue_after(left);
+                    continue;
+                }
+                // If that fails because the tenant has just taken the name, the next reconcile
+                // leaves it to them.
+                (Some(wanted), None, _) => {
+                    self.shown.apply(run, &key, wanted, None).await.map(drop)
+                }
+                (wanted, found, _) => self
+                    .shown
+                    .converge(run, &key, wanted, found)
+                    .await
+                    .map(drop),
+            };
             outcome.unwrap_or_else(|error| run.failed(&error));
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! ConfigMaps and Secrets: copied while a pod refers to them.
 //!
-//! No cache holds their data. Both sides are read when either one's version changes, or may have been reused.
+//! No cache holds their data. Both sides are read when either one's version changes, or may have
+//! been reused.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +9,8 @@ use std::time::Duration;
 use engine::cache::{Cache, Source, Watch};
 use engine::mirror::{Copier, Mirror};
 use engine::{
-    Builder, Controller, Error, Grace, Handle, Host, Memo, Priority, Queue, Reconcile, RefCounts, Shared, Virtual,
+    Builder, Controller, Error, Grace, Handle, Host, Memo, Priority, Queue, Reconcile, RefCounts,
+    Shared, Virtual,
 };
 use parking_lot::Mutex;
 use translate::descriptor::Descriptor;
@@ -17,8 +19,8 @@ use translate::{Config, Key, Object, config_data, fingerprint, metadata};
 use super::referrers::Referrers;
 use crate::watches;
 
-/// How long a copy waits for the object that asked for it. That is longer than a retry, or an Ingress that the host keeps
-/// refusing would have its Secret made and deleted for ever.
+/// How long a copy waits for the object that asked for it. That is longer than a retry, or an
+/// Ingress that the host keeps refusing would have its Secret made and deleted for ever.
 const PATIENCE: Duration = Duration::from_secs(15);
 
 type Users = fn(&Referrers) -> &RefCounts<Key>;
@@ -29,7 +31,8 @@ pub struct ConfigData {
     copies: Arc<Mirror<Host>>,
     referrers: Shared<Referrers>,
     users: Users,
-    /// The [`revision`] of the original, and the version of the copy, at which the two last matched.
+    /// The [`revision`] of the original, and the version of the copy, at which the two last
+    /// matched.
     in_sync: Memo<(u64, u64)>,
     unused: Grace,
     /// The keys that were asked for by an object that is not on the host yet.
@@ -37,14 +40,36 @@ pub struct ConfigData {
 }
 
 impl ConfigData {
-    pub fn secrets(builder: &mut Builder, config: &Arc<Config>, referrers: &Shared<Referrers>) -> Handle<Self> {
+    pub fn secrets(
+        builder: &mut Builder,
+        config: &Arc<Config>,
+        referrers: &Shared<Referrers>,
+    ) -> Handle<Self> {
         let watches = (watches::SECRETS, watches::HOST_SECRETS);
-        Self::add(builder, config, referrers, &config_data::SECRET, watches, |referrers| &referrers.secrets)
+        Self::add(
+            builder,
+            config,
+            referrers,
+            &config_data::SECRET,
+            watches,
+            |referrers| &referrers.secrets,
+        )
     }
 
-    pub fn config_maps(builder: &mut Builder, config: &Arc<Config>, referrers: &Shared<Referrers>) -> Handle<Self> {
+    pub fn config_maps(
+        builder: &mut Builder,
+        config: &Arc<Config>,
+        referrers: &Shared<Referrers>,
+    ) -> Handle<Self> {
         let watches = (watches::CONFIG_MAPS, watches::HOST_CONFIG_MAPS);
-        Self::add(builder, config, referrers, &config_data::CONFIG_MAP, watches, |referrers| &referrers.config_maps)
+        Self::add(
+            builder,
+            config,
+            referrers,
+            &config_data::CONFIG_MAP,
+            watches,
+            |referrers| &referrers.config_maps,
+        )
     }
 
     fn add(
@@ -85,7 +110,8 @@ impl ConfigData {
     }
 }
 
-/// Tells one state of an original from another. After a restore, its namesake may get the version that it had.
+/// Tells one state of an original from another. After a restore, its namesake may get the version
+/// that it had.
 fn revision(uid: &str, version: u64) -> u64 {
     fingerprint(&(uid, version))
 }
@@ -98,8 +124,15 @@ struct Reading<'a> {
 
 impl Copier for Reading<'_> {
     fn copy(&self, original: &Object, _: Option<&Object>) -> Result<Option<Object>, Error> {
-        *self.revision.lock() = original.metadata.version().map(|version| revision(&original.metadata.uid, version));
-        Ok(Some(config_data::host_copy(&self.controller.config, self.controller.copies.resource, original)))
+        *self.revision.lock() = original
+            .metadata
+            .version()
+            .map(|version| revision(&original.metadata.uid, version));
+        Ok(Some(config_data::host_copy(
+            &self.controller.config,
+            self.controller.copies.resource,
+            original,
+        )))
     }
 
     fn permitted(&self, _: &Object, copy: Object) -> Option<Object> {
@@ -116,26 +149,47 @@ impl Controller for ConfigData {
         if !(run.required || self.is_used(key)) {
             self.in_sync.set(key, None);
             let is_awaited = self.awaited.is(key, Some(())) && copies.version(&name).is_some();
-            if let Some(left) = is_awaited.then(|| self.unused.left(key, PATIENCE)).flatten() {
+            if let Some(left) = is_awaited
+                .then(|| self.unused.left(key, PATIENCE))
+                .flatten()
+            {
                 run.requeue_after(left);
                 return Ok(());
             }
             self.awaited.set(key, None);
             copies.forget(key);
-            return self.referrers.remove_unused(run, copies, &name, &self.unused).await;
+            return self
+                .referrers
+                .remove_unused(run, copies, &name, &self.unused)
+                .await;
         }
         self.unused.reset(key);
         self.awaited.set(key, (!self.is_used(key)).then_some(()));
-        let cached = self.originals.record(key).map(|original| revision(original.uid(), original.version));
+        let cached = self
+            .originals
+            .record(key)
+            .map(|original| revision(original.uid(), original.version));
         if self.in_sync.is(key, cached.zip(copies.version(&name))) {
             return Ok(());
         }
 
-        let reading = Reading { controller: self, revision: Mutex::default() };
+        let reading = Reading {
+            controller: self,
+            revision: Mutex::default(),
+        };
         let copy = copies.follow(run, key, &self.originals, &reading).await?;
-        self.in_sync
-            .set(key, reading.revision.into_inner().zip(copy.as_ref().and_then(|copy| copy.metadata.version())));
-        if copy.is_none() && run.required { copies.check_vacant(run).await } else { Ok(()) }
+        self.in_sync.set(
+            key,
+            reading
+                .revision
+                .into_inner()
+                .zip(copy.as_ref().and_then(|copy| copy.metadata.version())),
+        );
+        if copy.is_none() && run.required {
+            copies.check_vacant(run).await
+        } else {
+            Ok(())
+        }
     }
 
     fn started(&self, _: &Queue<Key>) {

@@ -27,8 +27,14 @@ impl Definitions {
 
     /// Returns whether the virtual cluster has it.
     async fn install(&self, resource: Resource) -> Result<bool, Error> {
-        let served = discovery::discover(&self.on_host.cluster, Some(&self.in_virtual.cluster), resource).await?;
-        let Some(served) = served.or(definition::is_only_virtual(resource).then_some(resource)) else {
+        let served = discovery::discover(
+            &self.on_host.cluster,
+            Some(&self.in_virtual.cluster),
+            resource,
+        )
+        .await?;
+        let Some(served) = served.or(definition::is_only_virtual(resource).then_some(resource))
+        else {
             return Ok(false);
         };
         let name = resource.qualified_name();
@@ -40,9 +46,14 @@ impl Definitions {
         let key = Key::new("", &name);
         let wanted = definition::wanted(&self.config, served, host.as_ref());
         let found = self.in_virtual.fetch(&key).await?;
-        if found.as_ref().is_none_or(|found| definition::is_outdated(&self.config, &wanted, found)) {
+        if found
+            .as_ref()
+            .is_none_or(|found| definition::is_outdated(&self.config, &wanted, found))
+        {
             let wanted = definition::keeping_stored_versions(wanted, found.as_ref());
-            self.in_virtual.upsert(&key, &wanted, found.as_ref().map(|found| &found.metadata)).await?;
+            self.in_virtual
+                .upsert(&key, &wanted, found.as_ref().map(|found| &found.metadata))
+                .await?;
             info!(definition = name, "installed a definition of the host's");
         }
         Ok(true)

@@ -1,11 +1,14 @@
-//! Evicts the pods that the tenant's own `NoExecute` taints drive off, and those that must make room for one of higher
-//! priority. The virtual cluster has no scheduler to do the second, and usually no controller for the first.
+//! Evicts the pods that the tenant's own `NoExecute` taints drive off, and those that must make
+//! room for one of higher priority. The virtual cluster has no scheduler to do the second, and
+//! usually no controller for the first.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use engine::cluster::Write;
-use engine::{Builder, Controller, Error, Handle, Priority, Queue, Reconcile, Recorder, Shared, clock};
+use engine::{
+    Builder, Controller, Error, Handle, Priority, Queue, Reconcile, Recorder, Shared, clock,
+};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use translate::node::rules::Rules;
@@ -24,7 +27,11 @@ pub struct Evictions {
 }
 
 impl Evictions {
-    pub fn add(builder: &mut Builder, rules: &Shared<NodeRules>, pod_queue: &Queue<Key>) -> Handle<Self> {
+    pub fn add(
+        builder: &mut Builder,
+        rules: &Shared<NodeRules>,
+        pod_queue: &Queue<Key>,
+    ) -> Handle<Self> {
         let this = builder.add(POD, |builder, _| Self {
             rules: builder.uses(rules),
             recorder: builder.recorder.clone(),
@@ -37,8 +44,8 @@ impl Evictions {
             }
         });
         this.on(&rules.pods, |this, queue, change| {
-            let may_be_tainted =
-                this.rules.all().iter().any(Rules::evicts) && change.records_if_spec_changed().is_some();
+            let may_be_tainted = this.rules.all().iter().any(Rules::evicts)
+                && change.records_if_spec_changed().is_some();
             if may_be_tainted || this.rules.may_consume(&change.new) {
                 queue.add(&(), Priority::Normal);
             }
@@ -57,16 +64,31 @@ impl Evictions {
         let mut due = Vec::new();
         for node in self.rules.all().iter().filter(|node| node.evicts()) {
             let key = Some(Key::new("", &node.name));
-            for (_, record) in self.rules.pods.select(|_, pod| !pod.deleting && node_of(pod) == key) {
+            for (_, record) in self
+                .rules
+                .pods
+                .select(|_, pod| !pod.deleting && node_of(pod) == key)
+            {
                 let pod = record.open();
-                let Some(seconds) = node.lets_stay(&pod) else { continue };
-                let since = before.get(record.uid()).copied().unwrap_or_else(Instant::now);
+                let Some(seconds) = node.lets_stay(&pod) else {
+                    continue;
+                };
+                let since = before
+                    .get(record.uid())
+                    .copied()
+                    .unwrap_or_else(Instant::now);
                 self.tainted_since.lock().insert(record.uid().into(), since);
-                match Duration::from_secs(seconds).checked_sub(since.elapsed()).filter(|left| !left.is_zero()) {
+                match Duration::from_secs(seconds)
+                    .checked_sub(since.elapsed())
+                    .filter(|left| !left.is_zero())
+                {
                     Some(left) => run.requeue_after(left.min(Duration::from_secs(3600))),
                     None => due.push((
                         pod,
-                        Refusal::new("DeletionByTaintManager", format!("the node {} has a NoExecute taint", node.name)),
+                        Refusal::new(
+                            "DeletionByTaintManager",
+                            format!("the node {} has a NoExecute taint", node.name),
+                        ),
                     )),
                 }
             }
@@ -76,25 +98,53 @@ impl Evictions {
 
     /// The pods that must make room. Those that wait are queued, since room may have come or gone.
     fn preempted(&self) -> Vec<(Object, Refusal)> {
-        if self.rules.all().iter().all(|node| node.resources.is_empty()) {
+        if self
+            .rules
+            .all()
+            .iter()
+            .all(|node| node.resources.is_empty())
+        {
             return Vec::new();
         }
         self.rules.with_ledger(|ledger| {
-            for waiting in ledger.consumers.iter().filter(|consumer| !consumer.is_scheduled) {
-                self.pod_queue.add(&waiting.pod.metadata.key(), Priority::Normal);
+            for waiting in ledger
+                .consumers
+                .iter()
+                .filter(|consumer| !consumer.is_scheduled)
+            {
+                self.pod_queue
+                    .add(&waiting.pod.metadata.key(), Priority::Normal);
             }
-            let Some((winner, victims)) = ledger.preemption() else { return Vec::new() };
-            let cause =
-                Refusal::new("PreemptionByScheduler", format!("preempted by the pod {}", winner.metadata.key()));
-            victims.into_iter().map(|victim| (victim.clone(), cause.clone())).collect()
+            let Some((winner, victims)) = ledger.preemption() else {
+                return Vec::new();
+            };
+            let cause = Refusal::new(
+                "PreemptionByScheduler",
+                format!("preempted by the pod {}", winner.metadata.key()),
+            );
+            victims
+                .into_iter()
+                .map(|victim| (victim.clone(), cause.clone()))
+                .collect()
         })
     }
 
-    async fn evict(&self, pod: &Object, cause: &Refusal, reason: &'static str) -> Result<(), Error> {
+    async fn evict(
+        &self,
+        pod: &Object,
+        cause: &Refusal,
+        reason: &'static str,
+    ) -> Result<(), Error> {
         let pods = &self.rules.pods;
         let key = pod.metadata.key();
-        pods.write(&key, "status", Write::strategic_patch(&pod::disruption_patch(pod, cause, clock::now()))).await?;
-        pods.delete(&key, &Deletion::of(&pod.metadata, reason)).await?;
+        pods.write(
+            &key,
+            "status",
+            Write::strategic_patch(&pod::disruption_patch(pod, cause, clock::now())),
+        )
+        .await?;
+        pods.delete(&key, &Deletion::of(&pod.metadata, reason))
+            .await?;
         self.recorder.warn(POD, &pod.metadata, cause);
         Ok(())
     }
@@ -105,8 +155,14 @@ impl Controller for Evictions {
 
     async fn reconcile(&self, (): &(), run: &Reconcile) -> Result<(), Error> {
         let causes = [
-            (self.driven_off(run), "it does not tolerate a taint that the tenant put on its Node"),
-            (self.preempted(), "a pod of higher priority needs its share of the tenant's resources"),
+            (
+                self.driven_off(run),
+                "it does not tolerate a taint that the tenant put on its Node",
+            ),
+            (
+                self.preempted(),
+                "a pod of higher priority needs its share of the tenant's resources",
+            ),
         ];
         for (pods, reason) in causes {
             for (pod, cause) in pods {

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use engine::cache::{Cache, Watch};
-use engine::{Api, Builder, Controller, Error, Handle, Memo, Priority, Queue, Reconcile, Virtual, clock};
+use engine::{
+    Api, Builder, Controller, Error, Handle, Memo, Priority, Queue, Reconcile, Virtual, clock,
+};
 use translate::{Key, Meta, node, resources};
 
 pub struct Heartbeats {

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use engine::mirror::Mirror;
-use engine::{Builder, Controller, Error, Grace, Handle, Host, Memo, Priority, Queue, QueueKey, Reconcile, Shared};
+use engine::{
+    Builder, Controller, Error, Grace, Handle, Host, Memo, Priority, Queue, QueueKey, Reconcile,
+    Shared,
+};
 use translate::service::{Reserved, links};
 use translate::{Config, config_data, resources};
 
@@ -17,7 +20,8 @@ pub struct Links {
     config_maps: Arc<Mirror<Host>>,
     referrers: Shared<Referrers>,
     services: Handle<Services>,
-    /// The API server's address and the ConfigMap's version when it was last current. A Service's change clears it.
+    /// The API server's address and the ConfigMap's version when it was last current. A Service's
+    /// change clears it.
     in_sync: Memo<(u64, u64)>,
     unused: Grace,
 }
@@ -64,11 +68,16 @@ impl Controller for Links {
         let name = links::name(&self.config, namespace);
         if !(run.required || self.referrers.links.has(links)) {
             self.in_sync.set(key, None);
-            return self.referrers.remove_unused(run, config_maps, &name, &self.unused).await;
+            return self
+                .referrers
+                .remove_unused(run, config_maps, &name, &self.unused)
+                .await;
         }
         self.unused.reset(key);
         let api_address = reserved_address(&self.services, Reserved::Api).await?;
-        let at = |version: Option<u64>| version.map(|version| (translate::fingerprint(&api_address), version));
+        let at = |version: Option<u64>| {
+            version.map(|version| (translate::fingerprint(&api_address), version))
+        };
         if self.in_sync.is(key, at(config_maps.version(&name))) {
             return Ok(());
         }
@@ -78,11 +87,15 @@ impl Controller for Links {
         self.in_sync.set(key, writing);
         let found = config_maps.fetch(&name).await?;
         let services = self.services.originals.in_namespace(namespace).into_iter();
-        let services = services.map(|(_, record)| as_written(&self.config, &self.services.copies, record.open()));
+        let services = services
+            .map(|(_, record)| as_written(&self.config, &self.services.copies, record.open()));
         let wanted = links::config_map(&self.config, namespace, &api_address, services);
-        let copy = config_maps.converge(run, &name, Some(&wanted), found).await?;
+        let copy = config_maps
+            .converge(run, &name, Some(&wanted), found)
+            .await?;
         if self.in_sync.is(key, writing) {
-            self.in_sync.set(key, at(copy.and_then(|copy| copy.metadata.version())));
+            self.in_sync
+                .set(key, at(copy.and_then(|copy| copy.metadata.version())));
         }
         Ok(())
     }

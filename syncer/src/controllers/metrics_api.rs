@@ -1,6 +1,8 @@
-//! Registers `metrics.k8s.io` in the virtual cluster, for as long as the host has it and podsyncer can serve it.
+//! Registers `metrics.k8s.io` in the virtual cluster, for as long as the host has it and podsyncer
+//! can serve it.
 //!
-//! While an APIService is unavailable, no namespace finishes its deletion. So it is better absent than broken.
+//! While an APIService is unavailable, no namespace finishes its deletion. So it is better absent
+//! than broken.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -49,7 +51,11 @@ pub struct MetricsApi {
 }
 
 impl MetricsApi {
-    pub fn add(builder: &mut Builder, options: &Options, certificate: &Arc<Certificate>) -> Handle<Self> {
+    pub fn add(
+        builder: &mut Builder,
+        options: &Options,
+        certificate: &Arc<Certificate>,
+    ) -> Handle<Self> {
         builder.add(API_SERVICE, |builder, _| Self {
             endpoint: options.endpoint.clone(),
             certificate: certificate.clone(),
@@ -69,7 +75,9 @@ impl MetricsApi {
     pub async fn withdraw(&self, reason: &'static str) -> Result<(), Error> {
         if self.may_be_registered.load(Ordering::Relaxed) {
             if let Some(found) = self.find().await?.filter(metrics_api::is_ours) {
-                self.registrations.delete(&registration_key(), &Deletion::of(&found.metadata, reason)).await?;
+                self.registrations
+                    .delete(&registration_key(), &Deletion::of(&found.metadata, reason))
+                    .await?;
             }
             self.may_be_registered.store(false, Ordering::Relaxed);
         }
@@ -80,16 +88,30 @@ impl MetricsApi {
         Ok(self.registrations.fetch(&registration_key()).await?)
     }
 
-    /// Whether the API should be registered. None while the host's is failing, which changes nothing.
+    /// Whether the API should be registered. None while the host's is failing, which changes
+    /// nothing.
     async fn is_wanted(&self) -> Option<bool> {
-        let published = self.authentication.get(&watches::authentication_key()).unwrap_or_default();
-        if !self.is_enabled || published.field(ConfigData::data)["requestheader-client-ca-file"].is_blank() {
+        let published = self
+            .authentication
+            .get(&watches::authentication_key())
+            .unwrap_or_default();
+        if !self.is_enabled
+            || published.field(ConfigData::data)["requestheader-client-ca-file"].is_blank()
+        {
             return Some(false);
         }
-        if let Some((answer, _)) = self.host_has_it.lock().filter(|(_, asked)| asked.elapsed() < HOST_INTERVAL) {
+        if let Some((answer, _)) = self
+            .host_has_it
+            .lock()
+            .filter(|(_, asked)| asked.elapsed() < HOST_INTERVAL)
+        {
             return answer;
         }
-        let answer = match self.on_host.list("", ListParams::default().labels(marks::NO_POD), Parts::All).await {
+        let answer = match self
+            .on_host
+            .list("", ListParams::default().labels(marks::NO_POD), Parts::All)
+            .await
+        {
             Ok(_) => Some(true),
             Err(error) => matches!(error.code(), Some(403 | 404)).then_some(false),
         };
@@ -98,9 +120,22 @@ impl MetricsApi {
     }
 }
 
-async fn ensure(api: &Api<Virtual>, key: &Key, spec: Value, found: Option<&Object>) -> Result<(), Error> {
-    if !found.is_some_and(|found| spec.entries().all(|(field, value)| found.spec[field] == *value)) {
-        api.upsert(key, &json!({"metadata": {"name": key.name()}, "spec": spec}), found.map(|it| &it.metadata)).await?;
+async fn ensure(
+    api: &Api<Virtual>,
+    key: &Key,
+    spec: Value,
+    found: Option<&Object>,
+) -> Result<(), Error> {
+    if !found.is_some_and(|found| {
+        spec.entries()
+            .all(|(field, value)| found.spec[field] == *value)
+    }) {
+        api.upsert(
+            key,
+            &json!({"metadata": {"name": key.name()}, "spec": spec}),
+            found.map(|it| &it.metadata),
+        )
+        .await?;
         info!(kind = api.resource.plural, name = %key, "registered the metrics API");
     }
     Ok(())
@@ -116,22 +151,43 @@ impl Controller for MetricsApi {
             return self.withdraw("podsyncer has no metrics to serve").await;
         }
         let found = self.find().await?;
-        if found.as_ref().map_or(is_wanted.is_some(), metrics_api::is_ours) {
+        if found
+            .as_ref()
+            .map_or(is_wanted.is_some(), metrics_api::is_ours)
+        {
             self.may_be_registered.store(true, Ordering::Relaxed);
-            if found.as_ref().is_none_or(|found| found.status.is_true("Available")) {
+            if found
+                .as_ref()
+                .is_none_or(|found| found.status.is_true("Available"))
+            {
                 self.unavailable.reset(&run.key);
             } else if self.unavailable.left(&run.key, UNAVAILABLE_LIMIT).is_none() {
-                warn!("the virtual API server can't reach the metrics API; removing it for ten minutes");
+                warn!(
+                    "the virtual API server can't reach the metrics API; removing it for ten minutes"
+                );
                 run.requeue_after(UNAVAILABLE_PAUSE);
                 return self.withdraw("the virtual API server can't reach it").await;
             }
             let service = self.services.get(&service_key());
-            ensure(&self.services, &service_key(), metrics_api::service_spec(&self.endpoint), service.as_ref()).await?;
+            ensure(
+                &self.services,
+                &service_key(),
+                metrics_api::service_spec(&self.endpoint),
+                service.as_ref(),
+            )
+            .await?;
             let chain = self.certificate.authority();
-            let ca_bundle =
-                keys::covers(&chain, &[metrics_api::server_name()]).unwrap_or(false).then(|| STANDARD.encode(chain));
+            let ca_bundle = keys::covers(&chain, &[metrics_api::server_name()])
+                .unwrap_or(false)
+                .then(|| STANDARD.encode(chain));
             let spec = metrics_api::registration_spec(&self.endpoint, ca_bundle.as_deref());
-            ensure(&self.registrations, &registration_key(), spec, found.as_ref()).await?;
+            ensure(
+                &self.registrations,
+                &registration_key(),
+                spec,
+                found.as_ref(),
+            )
+            .await?;
         }
         run.requeue_after(POLL_INTERVAL);
         Ok(())

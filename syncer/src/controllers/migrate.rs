@@ -1,10 +1,13 @@
-//! Carries out [`translate::migrate`]. A pod is not synced until its turn has come, and nothing else waits.
+//! Carries out [`translate::migrate`]. A pod is not synced until its turn has come, and nothing
+//! else waits.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use engine::cache::Cache;
-use engine::{Builder, Controller, Error, Handle, Host, Priority, Queue, Reconcile, Virtual, cluster};
+use engine::{
+    Builder, Controller, Error, Handle, Host, Priority, Queue, Reconcile, Virtual, cluster,
+};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tracing::{info, warn};
@@ -47,11 +50,17 @@ impl Migration {
 
     async fn migrate(&self, key: &Key) -> Result<(), cluster::Error> {
         if let Some(patch) = self.patch_for(key) {
-            match self.host_pods.merge(&self.config.host_name(POD, key), "", &patch).await {
+            match self
+                .host_pods
+                .merge(&self.config.host_name(POD, key), "", &patch)
+                .await
+            {
                 Ok(_) => info!(pod = %key, "brought a host pod up to today's format"),
                 Err(error) if error.is_gone() || error.is_stale() => {}
                 // It would never be synced again otherwise.
-                Err(error) if error.is_rejection() => warn!(%error, "could not bring a host pod up to today's format"),
+                Err(error) if error.is_rejection() => {
+                    warn!(%error, "could not bring a host pod up to today's format");
+                }
                 Err(error) => return Err(error),
             }
         }
@@ -71,17 +80,25 @@ impl Controller for Migration {
             }
         }
         if self.pending.lock().is_empty() {
-            self.host_config_maps.merge(&HostRecord::name(&self.config), "", &migrate::done()).await?;
+            self.host_config_maps
+                .merge(&HostRecord::name(&self.config), "", &migrate::done())
+                .await?;
         }
         Ok(())
     }
 
     /// This comes before the first reconcile of any pod.
     fn started(&self, queue: &Queue<()>) {
-        let record = self.host_config_maps.record(&HostRecord::name(&self.config));
+        let record = self
+            .host_config_maps
+            .record(&HostRecord::name(&self.config));
         self.pending.lock().clear();
         if record.is_some_and(|record| !migrate::is_done(&record.metadata())) {
-            let keys = self.pods.select(|_, _| true).into_iter().map(|(key, _)| key);
+            let keys = self
+                .pods
+                .select(|_, _| true)
+                .into_iter()
+                .map(|(key, _)| key);
             let pending = keys.filter(|key| self.patch_for(key).is_some()).collect();
             *self.pending.lock() = pending;
             queue.add(&(), Priority::Normal);

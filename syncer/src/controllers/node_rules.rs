@@ -22,7 +22,8 @@ pub struct NodeRules {
     pub host_pods: Arc<Cache<Host>>,
     /// In order of name.
     rules: Mutex<Arc<Vec<Rules>>>,
-    /// Held from a grant until its pod is created, or two pods could each take the last of a resource.
+    /// Held from a grant until its pod is created, or two pods could each take the last of a
+    /// resource.
     granting: tokio::sync::Mutex<()>,
 }
 
@@ -59,19 +60,29 @@ impl NodeRules {
 
     /// Whether a pod may name one of the tenant's resources.
     pub fn may_consume(&self, pod: &Record) -> bool {
-        pod.mentions_any(self.all().iter().flat_map(|node| node.resources.keys()).map(String::as_str))
+        pod.mentions_any(
+            self.all()
+                .iter()
+                .flat_map(|node| node.resources.keys())
+                .map(String::as_str),
+        )
     }
 
     fn with_nodes<T>(&self, decide: impl FnOnce(Nodes) -> T) -> T {
-        decide(Nodes { rules: &self.all(), are_assumed: self.host_nodes.state() == State::Forbidden })
+        decide(Nodes {
+            rules: &self.all(),
+            are_assumed: self.host_nodes.state() == State::Forbidden,
+        })
     }
 
-    /// Gives `decide` every pod that holds or wants the tenant's resources. That takes a look at every pod.
+    /// Gives `decide` every pod that holds or wants the tenant's resources. That takes a look at
+    /// every pod.
     pub fn with_ledger<T>(&self, decide: impl FnOnce(&Ledger) -> T) -> T {
         self.with_nodes(|nodes| {
             let consumer = |(key, pod): (Key, Arc<Record>)| {
                 let host = self.host_pods.get(&self.config.host_name(POD, &key));
-                let host = host.filter(|host| marks::is_copy_of(&self.config, &host.metadata, pod.uid()));
+                let host =
+                    host.filter(|host| marks::is_copy_of(&self.config, &host.metadata, pod.uid()));
                 Consumer::new(nodes, pod.open(), host.as_ref())
             };
             let pods = self.pods.select(|_, pod| self.may_consume(pod));
@@ -89,14 +100,22 @@ impl NodeRules {
 
     /// Keeps other pods from getting a grant, if this one may need one.
     pub async fn lock_for(&self, pod: &Object) -> Option<impl Sized> {
-        if self.needs_grant(pod) { Some(self.granting.lock().await) } else { None }
+        if self.needs_grant(pod) {
+            Some(self.granting.lock().await)
+        } else {
+            None
+        }
     }
 
-    /// The placement that a pod would get now. One that is `scheduled`, as this host pod, keeps its grant.
+    /// The placement that a pod would get now. One that is `scheduled`, as this host pod, keeps its
+    /// grant.
     pub fn placement(&self, pod: &Object, scheduled: Option<&Object>) -> Option<Placement> {
         let grant = match scheduled {
             Some(host) => Grant::of(host),
-            None => self.needs_grant(pod).then(|| self.with_ledger(|ledger| ledger.grant(pod))).flatten(),
+            None => self
+                .needs_grant(pod)
+                .then(|| self.with_ledger(|ledger| ledger.grant(pod)))
+                .flatten(),
         };
         self.with_nodes(|nodes| Placement::of(&self.config, nodes, pod, grant))
     }

@@ -8,8 +8,8 @@ use std::time::Duration;
 use engine::cache::{Cache, Record, State, Watch};
 use engine::cluster::Write;
 use engine::{
-    Builder, Controller, Discovery, Error, Grace, Handle, Host, Parts, Priority, Queue, Reconcile, RefCounts, Virtual,
-    clock,
+    Builder, Controller, Discovery, Error, Grace, Handle, Host, Parts, Priority, Queue, Reconcile,
+    RefCounts, Virtual, clock,
 };
 use kube::api::ListParams;
 use model::Side;
@@ -77,12 +77,19 @@ impl Nodes {
         });
         this.used.notify(&this.queue);
         this.hosting.notify(&this.queue);
-        this.on(&this.shown, |_, queue, change| queue.add(&change.name, change.priority_as_original()));
-        this.on(&this.on_host, |_, queue, change| queue.add(&Key::new("", change.name.as_str()), change.priority()));
+        this.on(&this.shown, |_, queue, change| {
+            queue.add(&change.name, change.priority_as_original());
+        });
+        this.on(&this.on_host, |_, queue, change| {
+            queue.add(&Key::new("", change.name.as_str()), change.priority());
+        });
         this.on(&this.pods, |this, _, change| {
-            let [old, new] = change.records().map(|pod| pod.filter(|it| node::keeps_in_use(&it.metadata())));
+            let [old, new] = change
+                .records()
+                .map(|pod| pod.filter(|it| node::keeps_in_use(&it.metadata())));
             if old.is_some() != new.is_some() || change.records_if_spec_changed().is_some() {
-                this.used.replace(old.and_then(node_of), new.and_then(node_of));
+                this.used
+                    .replace(old.and_then(node_of), new.and_then(node_of));
             }
         });
         this.on(&this.host_pods, |this, queue, change| {
@@ -90,7 +97,8 @@ impl Nodes {
                 queue.add(&node, change.priority());
             }
             if let Some([old, new]) = change.records_if_spec_changed() {
-                this.hosting.replace(old.and_then(node_of), new.and_then(node_of));
+                this.hosting
+                    .replace(old.and_then(node_of), new.and_then(node_of));
             }
         });
         this
@@ -105,23 +113,38 @@ impl Nodes {
             None if live => self.shown.fetch(&key).await?,
             None => None,
         };
-        Ok(found.map_or(NodeOwner::Podsyncer, |found| NodeOwner::of(&found, &self.endpoint)))
+        Ok(found.map_or(NodeOwner::Podsyncer, |found| {
+            NodeOwner::of(&found, &self.endpoint)
+        }))
     }
 
-    /// Whether pods that we don't run have started on a Node. If we adopted it, they would pass for lost ones.
+    /// Whether pods that we don't run have started on a Node. If we adopted it, they would pass for
+    /// lost ones.
     fn has_others_pods(&self, node: &Key) -> bool {
-        let uncopied = |key: &Key| self.host_pods.version(&self.config.host_name(POD, key)).is_none();
-        let pods = self.pods.select(|key, pod| node_of(pod).as_ref() == Some(node) && uncopied(key));
-        pods.iter().any(|(_, record)| pod::is_placed(&record.open()))
+        let uncopied = |key: &Key| {
+            self.host_pods
+                .version(&self.config.host_name(POD, key))
+                .is_none()
+        };
+        let pods = self
+            .pods
+            .select(|key, pod| node_of(pod).as_ref() == Some(node) && uncopied(key));
+        pods.iter()
+            .any(|(_, record)| pod::is_placed(&record.open()))
     }
 
-    /// Whether pods that a Node had when the tenant fell asleep have yet to wake, or have woken on another node.
+    /// Whether pods that a Node had when the tenant fell asleep have yet to wake, or have woken on
+    /// another node.
     fn has_sleepers(&self, node: &Key) -> bool {
-        self.pods.select(|_, pod| node_of(pod).as_ref() == Some(node)).iter().any(|(key, record)| {
-            let pod = record.open();
-            let copy = self.host_pods.get(&self.config.host_name(POD, key));
-            pod::is_asleep(&pod) || copy.is_some_and(|copy| sleep::pods::has_moved(&self.config, &pod, &copy))
-        })
+        self.pods
+            .select(|_, pod| node_of(pod).as_ref() == Some(node))
+            .iter()
+            .any(|(key, record)| {
+                let pod = record.open();
+                let copy = self.host_pods.get(&self.config.host_name(POD, key));
+                pod::is_asleep(&pod)
+                    || copy.is_some_and(|copy| sleep::pods::has_moved(&self.config, &pod, &copy))
+            })
     }
 
     /// Deleting a Node has its pods collected, so the server is asked before that.
@@ -144,7 +167,8 @@ impl Nodes {
         Ok(!is_used)
     }
 
-    /// Leaves out the declared features if the virtual API server would drop them, or they would be sent for ever.
+    /// Leaves out the declared features if the virtual API server would drop them, or they would be
+    /// sent for ever.
     async fn storable(&self, mut wanted: Object, found: Option<&Object>) -> Result<Object, Error> {
         let declares = |node: &Object| !node.status[NodeStatus::declaredFeatures].is_blank();
         if declares(&wanted)
@@ -156,7 +180,12 @@ impl Nodes {
         Ok(wanted)
     }
 
-    async fn show(&self, run: &Reconcile, wanted: Object, found: Option<Object>) -> Result<Object, Error> {
+    async fn show(
+        &self,
+        run: &Reconcile,
+        wanted: Object,
+        found: Option<Object>,
+    ) -> Result<Object, Error> {
         let wanted = &self.storable(wanted, found.as_ref()).await?;
         let mut found = if let Some(found) = found {
             found
@@ -166,10 +195,16 @@ impl Nodes {
             run.wrote_to(Side::Virtual);
             created
         };
-        for (subresource, diff) in [("", node::diff as fn(&Object, &Object) -> _), ("status", node::status_diff)] {
+        for (subresource, diff) in [
+            ("", node::diff as fn(&Object, &Object) -> _),
+            ("status", node::status_diff),
+        ] {
             let diff = diff(wanted, &found);
             if !diff.is_empty() {
-                found = self.shown.write(&run.key, subresource, Write::diff(&diff, &found.metadata)).await?;
+                found = self
+                    .shown
+                    .write(&run.key, subresource, Write::diff(&diff, &found.metadata))
+                    .await?;
                 run.wrote_to(Side::Virtual);
             }
         }
@@ -184,14 +219,21 @@ impl Controller for Nodes {
         let name = HostName::reported(key.name());
         let is_hosting = self.hosting.has(key);
         let found = self.shown.get(key);
-        let owner = found.as_ref().map(|found| NodeOwner::of(found, &self.endpoint));
+        let owner = found
+            .as_ref()
+            .map(|found| NodeOwner::of(found, &self.endpoint));
         // A tenant can name any Node, and must learn nothing of those that it may not use.
-        let host = self.on_host.get(&name).filter(|host| is_hosting || node::is_allowed(&self.config, &host.metadata));
+        let host = self
+            .on_host
+            .get(&name)
+            .filter(|host| is_hosting || node::is_allowed(&self.config, &host.metadata));
         let is_ours = owner == Some(NodeOwner::Podsyncer);
-        // A preset `nodeName` is the tenant's word only, so it takes a host pod or the host's own node to make one.
+        // A preset `nodeName` is the tenant's word only, so it takes a host pod or the host's own
+        // node to make one.
         let is_offered = self.config.all_nodes && host.is_some();
-        let is_wanted =
-            is_ours || is_offered || ((run.required || self.used.has(key)) && (is_hosting || host.is_some()));
+        let is_wanted = is_ours
+            || is_offered
+            || ((run.required || self.used.has(key)) && (is_hosting || host.is_some()));
         if !is_wanted
             || owner == Some(NodeOwner::Kubelet)
             || (owner == Some(NodeOwner::Nobody) && self.has_others_pods(key))
@@ -201,13 +243,27 @@ impl Controller for Nodes {
         }
 
         if let Some(found) = found.as_ref().filter(|_| is_ours) {
-            let may_be_gone = host.is_none() && !is_hosting && self.on_host.state() == State::Loaded;
-            let is_gone = may_be_gone && !self.has_sleepers(key) && self.on_host.fetch(&name).await?.is_none();
+            let may_be_gone =
+                host.is_none() && !is_hosting && self.on_host.state() == State::Loaded;
+            let is_gone = may_be_gone
+                && !self.has_sleepers(key)
+                && self.on_host.fetch(&name).await?.is_none();
             // A cordon or a taint would be lost with the Node.
-            if is_gone || self.is_unused(run, is_offered || Rules::of(found).is_some()).await? {
+            if is_gone
+                || self
+                    .is_unused(run, is_offered || Rules::of(found).is_some())
+                    .await?
+            {
                 self.addresses.forget(key);
-                let reason = if is_gone { "the host no longer has this Node" } else { "no pod uses it" };
-                return Ok(self.shown.delete(key, &Deletion::of(&found.metadata, reason)).await?);
+                let reason = if is_gone {
+                    "the host no longer has this Node"
+                } else {
+                    "no pod uses it"
+                };
+                return Ok(self
+                    .shown
+                    .delete(key, &Deletion::of(&found.metadata, reason))
+                    .await?);
             }
         }
 
@@ -218,22 +274,45 @@ impl Controller for Nodes {
             let addresses = self.addresses.of(key, found.as_ref());
             node::assumed(&self.config, name.as_str(), version, &addresses)
         };
-        let wanted =
-            |real_addresses| node::virtual_node(&self.config, &self.endpoint, &host, real_addresses, clock::now());
+        let wanted = |real_addresses| {
+            node::virtual_node(
+                &self.config,
+                &self.endpoint,
+                &host,
+                real_addresses,
+                clock::now(),
+            )
+        };
         // A pod's binding must not wait for a trial.
         let trial = self.addresses.begin_trial().filter(|_| !run.required);
-        let mut shown =
-            self.show(run, wanted(trial.is_some() || self.addresses.may_show(found.as_ref())), found).await?;
+        let mut shown = self
+            .show(
+                run,
+                wanted(trial.is_some() || self.addresses.may_show(found.as_ref())),
+                found,
+            )
+            .await?;
         self.heartbeats.begin(&shown.metadata);
         if let Some(mut trials) = trial.filter(|_| !node::real_addresses(&shown).is_empty()) {
-            if !self.addresses.conclude_trial(&mut trials, &self.shown, &shown, &self.endpoint).await {
+            if !self
+                .addresses
+                .conclude_trial(&mut trials, &self.shown, &shown, &self.endpoint)
+                .await
+            {
                 shown = self.show(run, wanted(false), Some(shown)).await?;
             }
-            for (other, _) in self.shown.select(|other, _| other.name() != shown.metadata.name) {
+            for (other, _) in self
+                .shown
+                .select(|other, _| other.name() != shown.metadata.name)
+            {
                 self.queue.add(&other, Priority::Bulk);
             }
         }
-        if let Some(wait) = self.addresses.next_trial().filter(|_| !node::real_addresses(&wanted(true)).is_empty()) {
+        if let Some(wait) = self
+            .addresses
+            .next_trial()
+            .filter(|_| !node::real_addresses(&wanted(true)).is_empty())
+        {
             run.requeue_after(wait);
         }
         Ok(())
@@ -258,5 +337,7 @@ pub fn node_of(pod: &Record) -> Option<Key> {
     struct Spec {
         node_name: Option<String>,
     }
-    pod.spec_as::<Spec>().node_name.map(|name| Key::new("", &name))
+    pod.spec_as::<Spec>()
+        .node_name
+        .map(|name| Key::new("", &name))
 }

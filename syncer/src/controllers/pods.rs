@@ -1,5 +1,6 @@
-//! Pods go down, and their status comes up. [`translate::pod::plan`] decides, and [`steps`] hands each step to the part
-//! that carries it out. Debugging, checkpoints and sleep each keep their own state.
+//! Pods go down, and their status comes up. [`translate::pod::plan`] decides, and [`steps`] hands
+//! each step to the part that carries it out. Debugging, checkpoints and sleep each keep their own
+//! state.
 
 mod admission;
 mod checkpoints;
@@ -21,7 +22,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use engine::cache::Cache;
 use engine::cluster::{self, Cluster};
-use engine::{Builder, Controller, Error, Handle, Identity, Queue, Reconcile, Recorder, Shared, Virtual};
+use engine::{
+    Builder, Controller, Error, Handle, Identity, Queue, Reconcile, Recorder, Shared, Virtual,
+};
 use translate::resources::POD;
 use translate::{Config, Key};
 
@@ -97,13 +100,21 @@ pub struct Pods {
 
     /// See [`PodReconcile::is_loaded`].
     loaded: AtomicBool,
-    /// The virtual cluster's resource version when this replica began to lead; the maximum until that is known.
+    /// The virtual cluster's resource version when this replica began to lead; the maximum until
+    /// that is known.
     leading_since: AtomicU64,
 }
 
 impl Pods {
-    pub fn add(builder: &mut Builder, config: &Arc<Config>, deps: &Dependencies, audit: &Arc<Audit>) -> Handle<Self> {
-        let this = builder.add(POD, |builder, queue| Self::new(builder, queue, config, deps, audit));
+    pub fn add(
+        builder: &mut Builder,
+        config: &Arc<Config>,
+        deps: &Dependencies,
+        audit: &Arc<Audit>,
+    ) -> Handle<Self> {
+        let this = builder.add(POD, |builder, queue| {
+            Self::new(builder, queue, config, deps, audit)
+        });
         observe::subscribe(&this);
         this
     }
@@ -134,7 +145,14 @@ impl Pods {
             migration: builder.depends_on(&deps.migration),
             tokens: Tokens::new(builder, config),
             debugging: Debugging::share(builder, config, &copies, &requirements, audit),
-            checkpoints: Checkpoints::share(builder, config, &copies, &surroundings, &deps.volume_syncs, &sleep.tenant),
+            checkpoints: Checkpoints::share(
+                builder,
+                config,
+                &copies,
+                &surroundings,
+                &deps.volume_syncs,
+                &sleep.tenant,
+            ),
             sleep,
             creator: Creator {
                 config: config.clone(),
@@ -181,11 +199,13 @@ impl Pods {
         self.is_loaded().then(|| self.sleep.is_held())
     }
 
-    /// Notes which pods are newer than this replica's lead. No earlier leader can have made a host pod for those.
+    /// Notes which pods are newer than this replica's lead. No earlier leader can have made a host
+    /// pod for those.
     pub async fn note_start_of_lead(&self) -> Result<(), cluster::Error> {
         self.leading_since.store(u64::MAX, Ordering::Relaxed);
         self.observations.lead_began();
-        self.leading_since.store(self.originals.present_version().await?, Ordering::Relaxed);
+        self.leading_since
+            .store(self.originals.present_version().await?, Ordering::Relaxed);
         Ok(())
     }
 }
@@ -195,7 +215,9 @@ impl Controller for Pods {
 
     async fn reconcile(&self, key: &Key, run: &Reconcile) -> Result<(), Error> {
         if self.migration.is_pending(key) {
-            return Err(Error::Waiting("its host pod is being brought up to today's format"));
+            return Err(Error::Waiting(
+                "its host pod is being brought up to today's format",
+            ));
         }
         let name = self.config.host_name(POD, key);
         let mut reconcile = PodReconcile {
@@ -217,7 +239,12 @@ impl Controller for Pods {
     }
 
     fn forget(&self, key: &Key) {
-        if self.originals.version(key).or(self.copies.cache.version(&self.config.host_name(POD, key))).is_none() {
+        if self
+            .originals
+            .version(key)
+            .or(self.copies.cache.version(&self.config.host_name(POD, key)))
+            .is_none()
+        {
             self.observations.forget(key);
             self.referrers.set_orphan(key, false);
         }

@@ -1,5 +1,5 @@
-//! What pods and other copies refer to. A Secret, a ConfigMap or a namespace's service links are on the host only while
-//! one does.
+//! What pods and other copies refer to. A Secret, a ConfigMap or a namespace's service links are on
+//! the host only while one does.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -64,21 +64,37 @@ struct References {
 impl References {
     fn in_spec(key: &Key, pod: &Record) -> Self {
         let spec = &pod.shared().spec;
-        let objects = references::in_spec(spec).into_iter().map(|(kind, name)| (kind, key.sibling(name))).collect();
-        Self { objects, links: Some(LinksOf(links::namespace_of(key.namespace(), spec).into())) }
+        let objects = references::in_spec(spec)
+            .into_iter()
+            .map(|(kind, name)| (kind, key.sibling(name)))
+            .collect();
+        Self {
+            objects,
+            links: Some(LinksOf(links::namespace_of(key.namespace(), spec).into())),
+        }
     }
 
     /// What a host pod or a checkpoint is on record as needing.
     fn on_record(host: &Record) -> Self {
         let meta = host.metadata();
         let namespace = meta.label(marks::NAMESPACE).unwrap_or_default();
-        let objects = needs::listed(&meta).map(|(kind, name)| (kind, Key::new(namespace, name))).collect();
+        let objects = needs::listed(&meta)
+            .map(|(kind, name)| (kind, Key::new(namespace, name)))
+            .collect();
         // A stand-in may outlive the last virtual pod of its namespace.
-        Self { objects, links: meta.annotation(marks::STAND_IN).map(|_| LinksOf(namespace.into())) }
+        Self {
+            objects,
+            links: meta
+                .annotation(marks::STAND_IN)
+                .map(|_| LinksOf(namespace.into())),
+        }
     }
 
     fn to(&self, kind: Resource) -> impl Iterator<Item = Key> {
-        self.objects.iter().filter(move |(its, _)| *its == kind).map(|(_, key)| key.clone())
+        self.objects
+            .iter()
+            .filter(move |(its, _)| *its == kind)
+            .map(|(_, key)| key.clone())
     }
 }
 
@@ -86,18 +102,26 @@ impl Referrers {
     pub fn share(builder: &mut Builder, config: &Arc<Config>) -> Shared<Self> {
         let referrers = builder.share(|builder| Self {
             pods: Some(builder.watch(watches::PODS)),
-            records: vec![builder.watch(watches::HOST_PODS), builder.watch(watches::HOST_SECRETS)],
+            records: vec![
+                builder.watch(watches::HOST_PODS),
+                builder.watch(watches::HOST_SECRETS),
+            ],
             ..Self::default()
         });
         referrers.on(&builder.watch(watches::PODS), Self::pod_changed);
         referrers.on(&builder.watch(watches::HOST_PODS), Self::record_changed);
         let this = referrers.clone();
         let config = config.clone();
-        builder.watch(watches::HOST_SECRETS).subscribe(move |change| {
-            if change.versions().any(|secret| saved::pod_key(&config, &secret.metadata()).is_some()) {
-                this.record_changed(change);
-            }
-        });
+        builder
+            .watch(watches::HOST_SECRETS)
+            .subscribe(move |change| {
+                if change
+                    .versions()
+                    .any(|secret| saved::pod_key(&config, &secret.metadata()).is_some())
+                {
+                    this.record_changed(change);
+                }
+            });
         referrers
     }
 
@@ -106,15 +130,22 @@ impl Referrers {
         this.copies.lock().push(copies.clone());
         this.on(copies, |this, change| {
             this.record_changed(change);
-            let [old, new] = change.records().map(|copy| copy.map(Record::metadata).unwrap_or_default());
-            this.backends.replace(Draft::backends_of(&old), Draft::backends_of(&new));
-            this.made_secrets.replace(Draft::makes_of(&old), Draft::makes_of(&new));
+            let [old, new] = change
+                .records()
+                .map(|copy| copy.map(Record::metadata).unwrap_or_default());
+            this.backends
+                .replace(Draft::backends_of(&old), Draft::backends_of(&new));
+            this.made_secrets
+                .replace(Draft::makes_of(&old), Draft::makes_of(&new));
         });
     }
 
     /// Whether it is too early to tell which Services are backends.
     pub fn is_loading_backends(&self) -> bool {
-        self.copies.lock().iter().any(|copies| copies.state() == State::Loading)
+        self.copies
+            .lock()
+            .iter()
+            .any(|copies| copies.state() == State::Loading)
     }
 
     /// Whether the host may be sending a Service traffic from outside, on behalf of such a copy.
@@ -123,31 +154,41 @@ impl Referrers {
     }
 
     fn lacks_referrers(&self) -> bool {
-        self.copies.lock().iter().any(|copies| copies.state() == State::Loading || !copies.is_complete())
+        self.copies
+            .lock()
+            .iter()
+            .any(|copies| copies.state() == State::Loading || !copies.is_complete())
     }
 
     /// Whether a cache had no room for a pod, so that what it refers to is unknown.
     fn lacks_pods(&self) -> bool {
-        !(self.pods.iter().all(|pods| pods.is_complete()) && self.records.iter().all(|cache| cache.is_complete()))
+        !(self.pods.iter().all(|pods| pods.is_complete())
+            && self.records.iter().all(|cache| cache.is_complete()))
     }
 
     fn pod_changed(&self, change: &Change<Key>) {
         if let Some(records) = change.records_if_spec_changed() {
-            let [old, new] =
-                records.map(|pod| pod.map(|pod| References::in_spec(&change.name, pod)).unwrap_or_default());
-            self.claim_users.replace(&change.name, old.to(CLAIM), new.to(CLAIM));
+            let [old, new] = records.map(|pod| {
+                pod.map(|pod| References::in_spec(&change.name, pod))
+                    .unwrap_or_default()
+            });
+            self.claim_users
+                .replace(&change.name, old.to(CLAIM), new.to(CLAIM));
             self.replace(old, new);
         }
     }
 
     fn record_changed(&self, change: &Change<HostName>) {
-        let [old, new] = change.records().map(|host| host.map(References::on_record).unwrap_or_default());
+        let [old, new] = change
+            .records()
+            .map(|host| host.map(References::on_record).unwrap_or_default());
         self.replace(old, new);
     }
 
     fn replace(&self, old: References, new: References) {
         self.secrets.replace(old.to(SECRET), new.to(SECRET));
-        self.config_maps.replace(old.to(CONFIG_MAP), new.to(CONFIG_MAP));
+        self.config_maps
+            .replace(old.to(CONFIG_MAP), new.to(CONFIG_MAP));
         self.links.replace(old.links, new.links);
     }
 
@@ -162,7 +203,10 @@ impl Referrers {
 
     /// Whether an orphan runs in this namespace, or in any if it is empty.
     fn has_orphans(&self, namespace: &str) -> bool {
-        self.orphans.lock().iter().any(|pod| namespace.is_empty() || pod.namespace() == namespace)
+        self.orphans
+            .lock()
+            .iter()
+            .any(|pod| namespace.is_empty() || pod.namespace() == namespace)
     }
 
     /// Deletes a copy that no pod refers to, after a while.
@@ -175,8 +219,13 @@ impl Referrers {
     ) -> Result<(), Error> {
         if let Some(found) = copies.get(name) {
             // The cache of virtual pods may be behind that of the host's.
-            let is_unsure = || self.has_orphans(run.key.namespace()) || self.lacks_pods() || self.lacks_referrers();
-            if let Some(left) = unused.left(&run.key, LINGER).or_else(|| is_unsure().then_some(LINGER)) {
+            let is_unsure = || {
+                self.has_orphans(run.key.namespace()) || self.lacks_pods() || self.lacks_referrers()
+            };
+            if let Some(left) = unused
+                .left(&run.key, LINGER)
+                .or_else(|| is_unsure().then_some(LINGER))
+            {
                 run.requeue_after(left);
                 return Ok(());
             }

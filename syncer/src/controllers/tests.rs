@@ -30,8 +30,13 @@ fn clusters() -> Clusters {
 async fn run<T>(clusters: &Clusters, add: impl FnOnce(&mut Builder, &Arc<Config>) -> T) -> T {
     let config = Arc::new(daemon::options(Pairing::default()).config);
     let mut builder = daemon::builder(&config, clusters, SYNCER, &CancellationToken::new());
-    let kube_system = clusters.in_virtual("namespaces").get("kube-system").unwrap();
-    builder.identity.establish(kube_system["metadata"]["uid"].as_str().unwrap());
+    let kube_system = clusters
+        .in_virtual("namespaces")
+        .get("kube-system")
+        .unwrap();
+    builder
+        .identity
+        .establish(kube_system["metadata"]["uid"].as_str().unwrap());
     let added = add(&mut builder, &config);
     let engine = builder.build();
     tokio::spawn(async move {
@@ -42,12 +47,15 @@ async fn run<T>(clusters: &Clusters, add: impl FnOnce(&mut Builder, &Arc<Config>
     added
 }
 
-/// Paused time moves on only when nothing else can, so after this the controllers have done all that was due.
+/// Paused time moves on only when nothing else can, so after this the controllers have done all
+/// that was due.
 async fn wait(seconds: u64) {
     tokio::time::sleep(Duration::from_secs(seconds)).await;
 }
 
 /// The copy of the tenant's object of this name, under its usual name.
 fn copy(clusters: &Clusters, plural: &str, name: &str) -> Option<Arc<Value>> {
-    clusters.on_host(plural).get(&format!("{name}-x-shop-x-demo"))
+    clusters
+        .on_host(plural)
+        .get(&format!("{name}-x-shop-x-demo"))
 }

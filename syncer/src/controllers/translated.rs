@@ -1,5 +1,5 @@
-//! The controller of each kind that has a [`Translator`]: budgets, Ingresses, routes, snapshots, resource claims and custom
-//! resources. What a copy refers to goes to the host first.
+//! The controller of each kind that has a [`Translator`]: budgets, Ingresses, routes, snapshots,
+//! resource claims and custom resources. What a copy refers to goes to the host first.
 
 mod finalizer;
 mod world;
@@ -57,14 +57,21 @@ impl Translated {
         deps: &Dependencies,
     ) -> Handle<Self> {
         let resource = kind.descriptor.resource;
-        let ours = || Watch { optional: kind.is_by_default, ..Watch::ours(resource) };
+        let ours = || Watch {
+            optional: kind.is_by_default,
+            ..Watch::ours(resource)
+        };
         let this = builder.add(resource, |builder, queue| Self {
             config: config.clone(),
             kind,
             translator,
             originals: builder.watch(Watch::all(resource)),
             copies: Mirror::new(builder, kind.descriptor, ours()),
-            others: translator.reads.iter().map(|resource| builder.watch(watches::in_virtual(*resource))).collect(),
+            others: translator
+                .reads
+                .iter()
+                .map(|resource| builder.watch(watches::in_virtual(*resource)))
+                .collect(),
             reads: Arc::new(Reads::new(queue)),
             deps: Dependencies {
                 secrets: builder.depends_on(&deps.secrets),
@@ -83,12 +90,17 @@ impl Translated {
             cache.subscribe(move |change| reads.changed(resource, &change.name));
         }
         let reads = this.reads.clone();
-        deps.slices.on_change(move |service| reads.changed(SERVICE, service));
+        deps.slices
+            .on_change(move |service| reads.changed(SERVICE, service));
         this.on(&deps.claims.copies, |this, _, change| {
-            let claims = change.versions().filter_map(|host| this.deps.claims.original_key(&host.metadata()));
+            let claims = change
+                .versions()
+                .filter_map(|host| this.deps.claims.original_key(&host.metadata()));
             claims.for_each(|claim| this.reads.changed(CLAIM, &claim));
         });
-        this.on(&deps.claims.originals, |this, _, change| this.reads.changed(CLAIM, &change.name));
+        this.on(&deps.claims.originals, |this, _, change| {
+            this.reads.changed(CLAIM, &change.name);
+        });
         this
     }
 
@@ -96,27 +108,55 @@ impl Translated {
         self.kind.descriptor.resource
     }
 
-    /// The warnings for an admission request, or its refusal. What was wrong before stops no change to the metadata.
+    /// The warnings for an admission request, or its refusal. What was wrong before stops no change
+    /// to the metadata.
     pub fn review(&self, request: &Request) -> Verdict {
         let original = &request.object;
-        let world = Reader { controller: self, run: None, looks_ahead: true };
-        let existing = self.copies.get(&self.copies.name_of(&original.metadata.key()));
+        let world = Reader {
+            controller: self,
+            run: None,
+            looks_ahead: true,
+        };
+        let existing = self
+            .copies
+            .get(&self.copies.name_of(&original.metadata.key()));
         let draft = |original| self.draft(&world, original, existing.as_ref());
         match draft(original) {
             Ok(draft) => Ok(draft.warnings),
             Err(refusal) if refusal.reason != Refusal::POLICY => Ok(vec![refusal]),
-            Err(refusal) if request.old.iter().any(|old| old.spec == original.spec && draft(old).is_err()) => {
+            Err(refusal)
+                if request
+                    .old
+                    .iter()
+                    .any(|old| old.spec == original.spec && draft(old).is_err()) =>
+            {
                 Ok(vec![refusal])
             }
             Err(refusal) => Err(refusal),
         }
     }
 
-    fn input<'a>(&'a self, world: &'a dyn World, original: &'a Object, existing: Option<&'a Object>) -> Input<'a> {
-        Input { config: &self.config, world, resource: self.kind.descriptor.resource, original, existing }
+    fn input<'a>(
+        &'a self,
+        world: &'a dyn World,
+        original: &'a Object,
+        existing: Option<&'a Object>,
+    ) -> Input<'a> {
+        Input {
+            config: &self.config,
+            world,
+            resource: self.kind.descriptor.resource,
+            original,
+            existing,
+        }
     }
 
-    fn draft(&self, world: &dyn World, original: &Object, found: Option<&Object>) -> Result<Draft, Refusal> {
+    fn draft(
+        &self,
+        world: &dyn World,
+        original: &Object,
+        found: Option<&Object>,
+    ) -> Result<Draft, Refusal> {
         if self.kind.missing_flag(&self.config).is_some() {
             return Ok(Draft::default());
         }
@@ -127,10 +167,16 @@ impl Translated {
         let original = pair.input.original;
         let mut diff = Diff::default();
         if let Some(status) = (self.translator.status)(pair) {
-            diff.compare("/status", &without_empty(status), &without_empty(original.status.clone()));
+            diff.compare(
+                "/status",
+                &without_empty(status),
+                &without_empty(original.status.clone()),
+            );
         }
         if !diff.is_empty() {
-            self.originals.write(&run.key, "status", Write::diff(&diff, &original.metadata)).await?;
+            self.originals
+                .write(&run.key, "status", Write::diff(&diff, &original.metadata))
+                .await?;
             run.wrote_to(Side::Virtual);
         }
         Ok(())
@@ -148,14 +194,24 @@ struct Translation<'a> {
 
 impl Translation<'_> {
     fn host_world(&self) -> Reader<'_> {
-        Reader { looks_ahead: false, ..self.world }
+        Reader {
+            looks_ahead: false,
+            ..self.world
+        }
     }
 
     /// An endpoint that a backend may not have is taken from its slice, which spares the copy.
     async fn restrict_backends(&self) {
         let Translated { copies, deps, .. } = self.controller;
-        let Some(copy) = copies.record(&copies.name_of(&self.run.key)).map(|copy| copy.metadata()) else { return };
-        let leaking: Vec<Key> = Draft::backends_of(&copy).filter(|it| self.host_world().leak(it).is_some()).collect();
+        let Some(copy) = copies
+            .record(&copies.name_of(&self.run.key))
+            .map(|copy| copy.metadata())
+        else {
+            return;
+        };
+        let leaking: Vec<Key> = Draft::backends_of(&copy)
+            .filter(|it| self.host_world().leak(it).is_some())
+            .collect();
         for service in leaking {
             for slice in deps.slices.of_service(&service) {
                 deps.slices.attempt(&slice).await;
@@ -167,14 +223,26 @@ impl Translation<'_> {
 impl Copier for Translation<'_> {
     async fn prepare(&self) -> Result<(), Error> {
         self.restrict_backends().await;
-        let Some((original, Draft { copy: Some(copy), .. })) = self.cached else { return Ok(()) };
+        let Some((
+            original,
+            Draft {
+                copy: Some(copy), ..
+            },
+        )) = self.cached
+        else {
+            return Ok(());
+        };
         if original.metadata.is_deleting() && self.controller.kind.descriptor.holds_data() {
             return Ok(());
         }
         self.controller.hold(self.run, original).await?;
         let deps = &self.controller.deps;
         for (kind, name) in needs::listed(&copy.metadata).collect::<Vec<_>>() {
-            let controller = if kind == SECRET { &deps.secrets } else { &deps.config_maps };
+            let controller = if kind == SECRET {
+                &deps.secrets
+            } else {
+                &deps.config_maps
+            };
             controller.require(&self.run.key.sibling(name)).await?;
         }
         Ok(())
@@ -187,18 +255,31 @@ impl Copier for Translation<'_> {
         }
         // The host demands these of a custom resource.
         let served = self.controller.copies.served();
-        let kind = [("apiVersion".into(), served.api_version.into()), ("kind".into(), served.kind.into())];
-        Ok(copy.map(|copy| Object { rest: kind.into_iter().collect(), ..copy }))
+        let kind = [
+            ("apiVersion".into(), served.api_version.into()),
+            ("kind".into(), served.kind.into()),
+        ];
+        Ok(copy.map(|copy| Object {
+            rest: kind.into_iter().collect(),
+            ..copy
+        }))
     }
 
     fn permitted(&self, original: &Object, copy: Object) -> Option<Object> {
-        (self.controller.translator.permitted)(&self.controller.input(&self.host_world(), original, None), copy)
+        (self.controller.translator.permitted)(
+            &self.controller.input(&self.host_world(), original, None),
+            copy,
+        )
     }
 }
 
 /// An Ingress with no address has the status `{loadBalancer: {}}`, whatever is written.
 fn without_empty(status: serde_json::Value) -> serde_json::Value {
-    if status == json!({"loadBalancer": {}}) { serde_json::Value::Null } else { status }
+    if status == json!({"loadBalancer": {}}) {
+        serde_json::Value::Null
+    } else {
+        status
+    }
 }
 
 impl Controller for Translated {
@@ -207,32 +288,68 @@ impl Controller for Translated {
     async fn reconcile(&self, key: &Key, run: &Reconcile) -> Result<(), Error> {
         self.reads.forget(key);
         let name = self.copies.name_of(key);
-        let world = || Reader { controller: self, run: Some(run), looks_ahead: true };
-        let translation = |cached| Translation { controller: self, run, world: world(), cached };
+        let world = || Reader {
+            controller: self,
+            run: Some(run),
+            looks_ahead: true,
+        };
+        let translation = |cached| Translation {
+            controller: self,
+            run,
+            world: world(),
+            cached,
+        };
         let Some(original) = self.originals.get(key) else {
-            self.copies.follow(run, key, &self.originals, &translation(None)).await?;
-            return if run.required { self.copies.check_vacant(run).await } else { Ok(()) };
+            self.copies
+                .follow(run, key, &self.originals, &translation(None))
+                .await?;
+            return if run.required {
+                self.copies.check_vacant(run).await
+            } else {
+                Ok(())
+            };
         };
         let found = self.copies.get(&name);
         let draft = self.draft(&world(), &original, found.as_ref());
         let cached = draft.as_ref().ok().map(|draft| (&original, draft));
-        let outcome = self.copies.follow(run, key, &self.originals, &translation(cached)).await.map(drop);
+        let outcome = self
+            .copies
+            .follow(run, key, &self.originals, &translation(cached))
+            .await
+            .map(drop);
         self.release(run, &original).await?;
-        for warning in draft.iter().filter(|draft| draft.copy.is_some()).flat_map(|draft| &draft.warnings) {
-            self.recorder.warn(self.originals.served(), &original.metadata, warning);
+        for warning in draft
+            .iter()
+            .filter(|draft| draft.copy.is_some())
+            .flat_map(|draft| &draft.warnings)
+        {
+            self.recorder
+                .warn(self.originals.served(), &original.metadata, warning);
         }
 
-        let is_own = |copy: &Object| marks::is_copy_of(&self.config, &copy.metadata, &original.metadata.uid);
+        let is_own =
+            |copy: &Object| marks::is_copy_of(&self.config, &copy.metadata, &original.metadata.uid);
         let copy = self.copies.get(&name).filter(is_own);
         // The finalizer has made a new version. Any other change brings another reconcile.
-        let is_same = |now: &Object| (&now.metadata.uid, &now.spec) == (&original.metadata.uid, &original.spec);
+        let is_same = |now: &Object| {
+            (&now.metadata.uid, &now.spec) == (&original.metadata.uid, &original.spec)
+        };
         if let Some(original) = self.originals.get(key).filter(is_same)
             && (copy.is_some() || !original.metadata.is_deleting())
         {
             let world = world();
             let input = self.input(&world, &original, copy.as_ref());
             let had_copy = found.as_ref().is_some_and(is_own);
-            self.show_status(run, &Drafted { input, draft: &draft, is_current: outcome.is_ok(), had_copy }).await?;
+            self.show_status(
+                run,
+                &Drafted {
+                    input,
+                    draft: &draft,
+                    is_current: outcome.is_ok(),
+                    had_copy,
+                },
+            )
+            .await?;
         }
         outcome
     }

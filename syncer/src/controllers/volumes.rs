@@ -19,24 +19,39 @@ pub struct Volumes {
 
 impl Volumes {
     pub fn add(builder: &mut Builder, index: &Shared<ClaimIndex>) -> Handle<Self> {
-        let this = builder.add(resources::VOLUME, |builder, _| Self { index: builder.uses(index) });
-        this.on(&index.volumes, |_, queue, change| queue.add(&change.name, change.priority_as_original()));
+        let this = builder.add(resources::VOLUME, |builder, _| Self {
+            index: builder.uses(index),
+        });
+        this.on(&index.volumes, |_, queue, change| {
+            queue.add(&change.name, change.priority_as_original());
+        });
         this.on(&index.originals, |_, queue, change| {
-            let ended = change.old.as_ref().filter(|old| change.gone || old.uid() != change.new.uid());
-            if let Some(name) = ended.and_then(|claim| claim.spec_as::<PersistentVolumeClaimSpec>().volume_name) {
+            let ended = change
+                .old
+                .as_ref()
+                .filter(|old| change.gone || old.uid() != change.new.uid());
+            if let Some(name) =
+                ended.and_then(|claim| claim.spec_as::<PersistentVolumeClaimSpec>().volume_name)
+            {
                 queue.add(&Key::new("", &name), Priority::Normal);
             }
         });
         this.on(&index.copies, |_, queue, change| {
-            let names = change.versions().filter_map(|host| volume::name_on_record(&host.metadata()));
+            let names = change
+                .versions()
+                .filter_map(|host| volume::name_on_record(&host.metadata()));
             names.for_each(|name| queue.add(&Key::new("", &name), change.priority()));
         });
         this
     }
 
-    /// Whether the host claim is kept depends on the volume, which may vanish as soon as it is released.
+    /// Whether the host claim is kept depends on the volume, which may vanish as soon as it is
+    /// released.
     fn still_needs_volume(&self, host: &Meta) -> bool {
-        let original = self.index.original_key(host).and_then(|key| self.index.originals.record(&key));
+        let original = self
+            .index
+            .original_key(host)
+            .and_then(|key| self.index.originals.record(&key));
         original.is_some_and(|it| marks::is_copy_of(&self.index.config, host, it.uid()))
             || !(host.is_deleting() || Kept::of(host).is_some())
     }
@@ -48,20 +63,29 @@ impl Controller for Volumes {
     async fn reconcile(&self, key: &Key, run: &Reconcile) -> Result<(), Error> {
         let volumes = &self.index.volumes;
         let claims = &self.index.originals;
-        let Some(mut found) = volumes.get(key).filter(volume::is_ours) else { return Ok(()) };
+        let Some(mut found) = volumes.get(key).filter(volume::is_ours) else {
+            return Ok(());
+        };
         let host = self.index.behind(key.name()).map(|host| host.metadata);
-        if host.as_ref().is_some_and(|host| self.still_needs_volume(host)) {
+        if host
+            .as_ref()
+            .is_some_and(|host| self.still_needs_volume(host))
+        {
             return Ok(());
         }
         if let Some((owner, uid)) = volume::claim_key(&found).zip(volume::claim_uid(&found))
             && let Some(claim) = claims.peek(&owner).await?
-            && (claim.metadata.uid == uid || (host.is_none() && claim.spec[ClaimSpec::volumeName] == key.name()))
+            && (claim.metadata.uid == uid
+                || (host.is_none() && claim.spec[ClaimSpec::volumeName] == key.name()))
         {
             // If the cache never shows this claim as the volume's, no change will tell of its end.
             run.requeue_after(RECHECK_INTERVAL);
             return Ok(());
         }
-        if let Some(patch) = host.as_ref().and_then(|host| volume::policy_patch(&found, host)) {
+        if let Some(patch) = host
+            .as_ref()
+            .and_then(|host| volume::policy_patch(&found, host))
+        {
             found = volumes.merge(key, "", &patch).await?;
         }
         // The virtual cluster's own protection lets go of a volume that is no longer Bound.

@@ -63,7 +63,9 @@ impl Webhooks {
             configurations: builder.watch(watch),
             host_config_maps: builder.watch(watches::HOST_CONFIG_MAPS),
         });
-        this.on(&this.configurations, |_, queue, change| queue.add(&(), change.priority()));
+        this.on(&this.configurations, |_, queue, change| {
+            queue.add(&(), change.priority());
+        });
         this.on(&this.host_config_maps, |this, queue, change| {
             if change.name == HostRecord::name(&this.config) {
                 queue.add(&(), Priority::Normal);
@@ -72,10 +74,17 @@ impl Webhooks {
         this
     }
 
-    /// Its secret path. No tenant pod can learn the UID of the host's record, and every replica can.
+    /// Its secret path. No tenant pod can learn the UID of the host's record, and every replica
+    /// can.
     pub fn path(&self) -> Option<String> {
-        let record = self.host_config_maps.record(&HostRecord::name(&self.config))?;
-        let root = if self.which == Webhook::Mutating { "services" } else { "policy" };
+        let record = self
+            .host_config_maps
+            .record(&HostRecord::name(&self.config))?;
+        let root = if self.which == Webhook::Mutating {
+            "services"
+        } else {
+            "policy"
+        };
         Some(format!("/{root}/{:x}", Sha256::digest(record.uid())))
     }
 }
@@ -85,24 +94,34 @@ impl Controller for Webhooks {
 
     async fn reconcile(&self, (): &(), _: &Reconcile) -> Result<(), Error> {
         let Endpoint { address, port } = &self.endpoint;
-        let host = if address.contains(':') { format!("[{address}]") } else { address.clone() };
-        let path = self.path().ok_or(Error::Waiting("the host's record of the pairing is being made again"))?;
+        let host = if address.contains(':') {
+            format!("[{address}]")
+        } else {
+            address.clone()
+        };
+        let path = self.path().ok_or(Error::Waiting(
+            "the host's record of the pairing is being made again",
+        ))?;
         let url = format!("https://{host}:{port}{path}");
         let authority = STANDARD.encode(self.certificate.authority());
         let webhooks = match self.which {
             Webhook::Mutating => {
-                json!([service::webhook::webhook(&url, &authority), admission::inheriting_webhook(&url, &authority)])
+                json!([
+                    service::webhook::webhook(&url, &authority),
+                    admission::inheriting_webhook(&url, &authority)
+                ])
             }
             Webhook::Validating => admission::webhooks(&self.config, &url, &authority),
         };
         let key = Key::new("", NAME);
         let found = self.configurations.get_or_fetch(&key).await?;
-        if !found
-            .as_ref()
-            .is_some_and(|it| *it.field("webhooks") == webhooks && marks::is_ours(&self.config, &it.metadata))
-        {
+        if !found.as_ref().is_some_and(|it| {
+            *it.field("webhooks") == webhooks && marks::is_ours(&self.config, &it.metadata)
+        }) {
             let wanted = json!({"metadata": marks::own(&self.config, &HostName::reported(NAME)), "webhooks": webhooks});
-            self.configurations.upsert(&key, &wanted, found.as_ref().map(|found| &found.metadata)).await?;
+            self.configurations
+                .upsert(&key, &wanted, found.as_ref().map(|found| &found.metadata))
+                .await?;
         }
         Ok(())
     }

@@ -47,20 +47,32 @@ impl Leftovers {
     pub async fn find(config: &Config, host: &Access<'_>) -> Result<Self, Error> {
         let host = connect(Side::Host, host).await?;
         let mut objects = Vec::new();
-        for resource in
-            definition::needed(config).filter(|it| it.api_version.ends_with(ANY_VERSION)).collect::<Vec<_>>()
+        for resource in definition::needed(config)
+            .filter(|it| it.api_version.ends_with(ANY_VERSION))
+            .collect::<Vec<_>>()
         {
             discovery::discover(&host, None, resource).await?;
         }
         let copied = kinds::all(config).filter(|kind| kind.descriptor.direction == Direction::Down);
-        let copied: Vec<_> =
-            copied.map(|kind| (kind.descriptor.resource, kind.descriptor.holds_data(), kind.flag.is_some())).collect();
-        for (resource, holds_data, is_optional) in copied.into_iter().chain([(LEASE, false, true)]) {
+        let copied: Vec<_> = copied
+            .map(|kind| {
+                (
+                    kind.descriptor.resource,
+                    kind.descriptor.holds_data(),
+                    kind.flag.is_some(),
+                )
+            })
+            .collect();
+        for (resource, holds_data, is_optional) in copied.into_iter().chain([(LEASE, false, true)])
+        {
             match list_ours(config, &host, resource, Parts::Metadata).await {
                 // A syncer that could not list them made none.
                 Err(error) if error.code() == Some(403) && is_optional => {}
                 // A host may lack an API group. It can't lack the core one, or Leases.
-                Err(error) if error.code() == Some(404) && !resource.group().is_empty() && resource != LEASE => {}
+                Err(error)
+                    if error.code() == Some(404)
+                        && !resource.group().is_empty()
+                        && resource != LEASE => {}
                 found => objects.extend(found?.into_iter().map(|object| Leftover {
                     resource: host.served(resource),
                     holds_data,
@@ -72,26 +84,52 @@ impl Leftovers {
         let secrets = Api::<Host>::new(&host, SECRET, &config.host_namespace)
             .list("", ListParams::default(), Parts::Metadata)
             .await?;
-        let made = secrets.into_iter().filter(|secret| secret.metadata.name.starts_with(&Draft::made_prefix(config)));
-        objects.extend(made.map(|object| Leftover { resource: SECRET, holds_data: true, object }));
+        let made = secrets.into_iter().filter(|secret| {
+            secret
+                .metadata
+                .name
+                .starts_with(&Draft::made_prefix(config))
+        });
+        objects.extend(made.map(|object| Leftover {
+            resource: SECRET,
+            holds_data: true,
+            object,
+        }));
         // The label alone proves nothing: an operator's clone of a pod has it too.
         let own = HostName::own(&config.cluster, "");
-        objects.retain(|Leftover { resource, object: Object { metadata, .. }, .. }| {
-            let is_copy = marks::original_key(config, *resource, metadata).is_some();
-            (is_copy || metadata.name.starts_with(own.as_str())) && !metadata.is_deleting()
-        });
+        objects.retain(
+            |Leftover {
+                 resource,
+                 object: Object { metadata, .. },
+                 ..
+             }| {
+                let is_copy = marks::original_key(config, *resource, metadata).is_some();
+                (is_copy || metadata.name.starts_with(own.as_str())) && !metadata.is_deleting()
+            },
+        );
         Ok(Self { host, objects })
     }
 
-    /// Deletes exactly the objects that were listed, by their UIDs. Returns the names of the kept claims that it
-    /// spared, because they changed meanwhile: a tenant may have taken one back.
+    /// Deletes exactly the objects that were listed, by their UIDs. Returns the names of the kept
+    /// claims that it spared, because they changed meanwhile: a tenant may have taken one back.
     pub async fn delete(&self) -> Result<Vec<&str>, Error> {
         let mut spared = Vec::new();
-        for leftover @ Leftover { resource, object: Object { metadata, .. }, .. } in &self.objects {
-            let deletion =
-                if leftover.is_kept() { Deletion::if_unchanged } else { Deletion::of }(metadata, "the operator asked");
+        for leftover @ Leftover {
+            resource,
+            object: Object { metadata, .. },
+            ..
+        } in &self.objects
+        {
+            let deletion = if leftover.is_kept() {
+                Deletion::if_unchanged
+            } else {
+                Deletion::of
+            }(metadata, "the operator asked");
             let api = Api::<Host>::new(&self.host, *resource, &metadata.namespace);
-            match api.delete(&HostName::reported(&metadata.name), &deletion).await {
+            match api
+                .delete(&HostName::reported(&metadata.name), &deletion)
+                .await
+            {
                 Err(error) if !error.is_stale() => return Err(error.into()),
                 Err(_) if leftover.is_kept() => spared.push(metadata.name.as_str()),
                 _ => {}

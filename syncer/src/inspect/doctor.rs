@@ -72,9 +72,16 @@ pub async fn doctor(
 ) {
     let mut note = |check: &str, checked: Checked| {
         let (seen, verdict) = checked.unwrap_or_else(|error| {
-            warning(format!("could not be checked: {error}"), "mend the failures above, and run the doctor again")
+            warning(
+                format!("could not be checked: {error}"),
+                "mend the failures above, and run the doctor again",
+            )
         });
-        report(Finding { check: check.to_owned(), seen, verdict });
+        report(Finding {
+            check: check.to_owned(),
+            seen,
+            verdict,
+        });
     };
     let mut clusters = Vec::new();
     for (side, access) in [(Side::Virtual, virtual_cluster), (Side::Host, host)] {
@@ -84,51 +91,97 @@ pub async fn doctor(
         };
         match reach.await {
             Ok((server, cluster)) => {
-                let way = if let Access::Client(_, way) = access { (*way).to_owned() } else { cluster.authority() };
+                let way = if let Access::Client(_, way) = access {
+                    (*way).to_owned()
+                } else {
+                    cluster.authority()
+                };
                 note(&format!("{side} connection"), Ok(ok(way)));
-                note(&format!("{side} version"), Ok(version(server.minor, &server.version)));
-                note(&format!("{side} permissions"), granted(options, &cluster).await);
-                note(&format!("{side} ephemeral containers"), Ok(ephemeral(side, &server)));
+                note(
+                    &format!("{side} version"),
+                    Ok(version(server.minor, &server.version)),
+                );
+                note(
+                    &format!("{side} permissions"),
+                    granted(options, &cluster).await,
+                );
+                note(
+                    &format!("{side} ephemeral containers"),
+                    Ok(ephemeral(side, &server)),
+                );
                 clusters.push(cluster);
             }
             Err(error) => {
                 let fix = match access {
                     Access::Kubeconfig(_) => {
-                        format!("check the server, its CA and the credentials in --{side}-kubeconfig")
+                        format!(
+                            "check the server, its CA and the credentials in --{side}-kubeconfig"
+                        )
                     }
-                    Access::Client(_, way) => format!("mend the failures above; this was tried {way}"),
+                    Access::Client(_, way) => {
+                        format!("mend the failures above; this was tried {way}")
+                    }
                 };
-                note(&format!("{side} connection"), Ok(failure(error.to_string(), fix)));
+                note(
+                    &format!("{side} connection"),
+                    Ok(failure(error.to_string(), fix)),
+                );
             }
         }
     }
     if let [virtual_cluster, host] = &clusters[..] {
-        note("cluster identity", paired(options, virtual_cluster, host).await);
+        note(
+            "cluster identity",
+            paired(options, virtual_cluster, host).await,
+        );
         note("kept claims", kept_claims(options, host).await);
-        for kind in translate::kinds::enabled(&options.config).filter(SyncedKind::is_configured).collect::<Vec<_>>() {
+        for kind in translate::kinds::enabled(&options.config)
+            .filter(SyncedKind::is_configured)
+            .collect::<Vec<_>>()
+        {
             let resource = kind.descriptor.resource;
             if !definition::is_only_virtual(resource) {
-                note(&resource.qualified_name(), kinds::check(&options.config, host, resource).await);
+                note(
+                    &resource.qualified_name(),
+                    kinds::check(&options.config, host, resource).await,
+                );
             }
         }
-        for kind in from_host::ALL.into_iter().filter(|kind| !(kind.shares)(&options.config).is_empty()) {
+        for kind in from_host::ALL
+            .into_iter()
+            .filter(|kind| !(kind.shares)(&options.config).is_empty())
+        {
             note(
                 &format!("shared {}", kind.descriptor.resource.plural),
                 kinds::shares(&options.config, host, kind).await,
             );
         }
-        note("service range", ranges::addresses(options, virtual_cluster, host).await);
-        note("node port range", ranges::node_ports(options, virtual_cluster, host).await);
+        note(
+            "service range",
+            ranges::addresses(options, virtual_cluster, host).await,
+        );
+        note(
+            "node port range",
+            ranges::node_ports(options, virtual_cluster, host).await,
+        );
         note("virtual scheduler", no_scheduler(virtual_cluster).await);
-        note("kubelet endpoint", endpoint::check(options, virtual_cluster).await);
+        note(
+            "kubelet endpoint",
+            endpoint::check(options, virtual_cluster).await,
+        );
     }
 }
 
 fn version(minor: u32, version: &str) -> Seen {
     let (first, last) = SUPPORTED.into_inner();
     match minor {
-        minor if minor < first => failure(version, format!("upgrade to Kubernetes 1.{first} or later")),
-        minor if minor > last => warning(version, format!("podsyncer is tested up to Kubernetes 1.{last}")),
+        minor if minor < first => {
+            failure(version, format!("upgrade to Kubernetes 1.{first} or later"))
+        }
+        minor if minor > last => warning(
+            version,
+            format!("podsyncer is tested up to Kubernetes 1.{last}"),
+        ),
         _ => ok(version),
     }
 }
@@ -142,7 +195,10 @@ async fn granted(options: &Options, cluster: &Cluster) -> Checked {
     Ok(if missing.is_empty() {
         ok("all granted")
     } else {
-        failure(format!("missing: {}", missing.join(", ")), format!("add them to podsyncer's {role}"))
+        failure(
+            format!("missing: {}", missing.join(", ")),
+            format!("add them to podsyncer's {role}"),
+        )
     })
 }
 
@@ -152,7 +208,9 @@ fn ephemeral(side: Side, server: &Server) -> Seen {
         ephemeral::Api::Legacy => ok("served by the API from before 1.22"),
         ephemeral::Api::Disabled => failure(
             "disabled, so kubectl debug can't work",
-            format!("pass --feature-gates=EphemeralContainers=true to the {side} cluster's components"),
+            format!(
+                "pass --feature-gates=EphemeralContainers=true to the {side} cluster's components"
+            ),
         ),
     }
 }
@@ -161,7 +219,10 @@ async fn paired(options: &Options, virtual_cluster: &Arc<Cluster>, host: &Arc<Cl
     let findings = match gather(&options.config, virtual_cluster, host).await {
         Err(engine::Error::Api(error)) => return Err(error),
         Err(error) => {
-            return Ok(warning(error.to_string(), "run the doctor again once the virtual cluster has started"));
+            return Ok(warning(
+                error.to_string(),
+                "run the doctor again once the virtual cluster has started",
+            ));
         }
         Ok(findings) => findings,
     };
@@ -186,13 +247,19 @@ async fn kept_claims(options: &Options, host: &Arc<Cluster>) -> Checked {
         "a new claim of the old name gets the data with the annotation {}=reuse; podsyncer cleanup --kept-claims deletes it",
         marks::KEPT_DATA
     );
-    Ok(if kept.is_empty() { ok("none") } else { warning(kept.join(", "), advice) })
+    Ok(if kept.is_empty() {
+        ok("none")
+    } else {
+        warning(kept.join(", "), advice)
+    })
 }
 
-/// A scheduler shows by its Lease or, without an election, by what it has written on pods that it could not place.
+/// A scheduler shows by its Lease or, without an election, by what it has written on pods that it
+/// could not place.
 async fn no_scheduler(virtual_cluster: &Arc<Cluster>) -> Checked {
-    let lease =
-        Api::<Virtual>::new(virtual_cluster, LEASE, "").fetch(&Key::new("kube-system", "kube-scheduler")).await?;
+    let lease = Api::<Virtual>::new(virtual_cluster, LEASE, "")
+        .fetch(&Key::new("kube-system", "kube-scheduler"))
+        .await?;
     let renewed = lease.and_then(|it| lease::spec(&it).renew_time);
     let is_held = renewed.is_some_and(|time| time.0.duration_until(clock::now()).as_secs() < 60);
     let pending = format!(
@@ -201,22 +268,32 @@ async fn no_scheduler(virtual_cluster: &Arc<Cluster>) -> Checked {
     );
     let pods: ObjectList<PartialObjectMeta> = virtual_cluster.get_as(&pending).await?;
     let is_touched = |pod: &ObjectMeta| {
-        pod.managed_fields.iter().flatten().any(|it| it.manager.as_deref() == Some("kube-scheduler"))
+        pod.managed_fields
+            .iter()
+            .flatten()
+            .any(|it| it.manager.as_deref() == Some("kube-scheduler"))
     };
     let fix = "stop kube-scheduler in the virtual cluster: it binds pods to nodes that the host did not choose";
-    Ok(match pods.into_iter().map(|pod| pod.metadata).find(is_touched) {
-        _ if is_held => failure("one holds the Lease kube-system/kube-scheduler", fix),
-        Some(ObjectMeta { namespace: Some(namespace), name: Some(name), .. }) => {
-            failure(format!("one has worked on the pod {namespace}/{name}"), fix)
-        }
-        _ => ok("no sign of one"),
-    })
+    Ok(
+        match pods.into_iter().map(|pod| pod.metadata).find(is_touched) {
+            _ if is_held => failure("one holds the Lease kube-system/kube-scheduler", fix),
+            Some(ObjectMeta {
+                namespace: Some(namespace),
+                name: Some(name),
+                ..
+            }) => failure(format!("one has worked on the pod {namespace}/{name}"), fix),
+            _ => ok("no sign of one"),
+        },
+    )
 }
 
 #[test]
 fn older_release_fails_and_newer_one_warns() {
     let verdict = |minor| version(minor, "").1;
-    assert_eq!(verdict(20), Verdict::Failure("upgrade to Kubernetes 1.21 or later".into()));
+    assert_eq!(
+        verdict(20),
+        Verdict::Failure("upgrade to Kubernetes 1.21 or later".into())
+    );
     assert_eq!([verdict(21), verdict(34)], [Verdict::Ok, Verdict::Ok]);
     assert!(matches!(verdict(35), Verdict::Warning(_)));
 }

@@ -18,7 +18,12 @@ const MAX_CONNECTIONS: usize = 64;
 const CONNECTION_LIFE: Duration = Duration::from_secs(30);
 
 /// Serves for as long as the process lives, so that probes are answered during a drain too.
-pub async fn serve(engine: Arc<Engine>, sleep: Arc<Sleep>, metrics: Arc<Metrics>, socket: TcpListener) {
+pub async fn serve(
+    engine: Arc<Engine>,
+    sleep: Arc<Sleep>,
+    metrics: Arc<Metrics>,
+    socket: TcpListener,
+) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
         let (stream, slot) = listener::accept(&metrics, &socket, &slots).await;
@@ -26,9 +31,15 @@ pub async fn serve(engine: Arc<Engine>, sleep: Arc<Sleep>, metrics: Arc<Metrics>
         let sleep = sleep.clone();
         tokio::spawn(async move {
             let service = service_fn(|request| {
-                std::future::ready(Ok::<_, Infallible>(answer(&engine, &sleep, request.uri().path())))
+                std::future::ready(Ok::<_, Infallible>(answer(
+                    &engine,
+                    &sleep,
+                    request.uri().path(),
+                )))
             });
-            let connection = listener::builder().keep_alive(false).serve_connection(TokioIo::new(stream), service);
+            let connection = listener::builder()
+                .keep_alive(false)
+                .serve_connection(TokioIo::new(stream), service);
             let _ = tokio::time::timeout(CONNECTION_LIFE, connection).await;
             drop(slot);
         });

@@ -1,4 +1,5 @@
-//! The HTTP side of the admission webhooks. A call has no credentials: knowing the path is the proof.
+//! The HTTP side of the admission webhooks. A call has no credentials: knowing the path is the
+//! proof.
 
 mod room;
 
@@ -44,18 +45,37 @@ enum Verdict {
 impl Admission {
     /// The webhook that has this path, if either does.
     pub fn webhook_at(&self, path: &str) -> Option<Webhook> {
-        let mut webhooks = self.controllers.webhooks.iter().filter(|_| self.controllers.pods.is_loaded());
+        let mut webhooks = self
+            .controllers
+            .webhooks
+            .iter()
+            .filter(|_| self.controllers.pods.is_loaded());
         // Digests are compared, so that the time taken tells nothing of the path.
-        webhooks.find(|it| it.path().is_some_and(|its| Sha256::digest(its) == Sha256::digest(path))).map(|it| it.which)
+        webhooks
+            .find(|it| {
+                it.path()
+                    .is_some_and(|its| Sha256::digest(its) == Sha256::digest(path))
+            })
+            .map(|it| it.which)
     }
 
-    pub(super) async fn answer(&self, webhook: Webhook, body: Incoming) -> Result<Response, Denial> {
+    pub(super) async fn answer(
+        &self,
+        webhook: Webhook,
+        body: Incoming,
+    ) -> Result<Response, Denial> {
         let memory = &self.controllers.services.originals.cluster.memory;
         let _reserved = memory.reserve_request(body.size_hint().exact()).await;
         let body = listener::bytes(body, MAX_REVIEW_BYTES).await?;
-        let response = match self.memory_limit.and_then(|_| room::screen(memory, webhook, &body)) {
+        let response = match self
+            .memory_limit
+            .and_then(|_| room::screen(memory, webhook, &body))
+        {
             Some((uid, verdict)) => self.response(&uid, verdict),
-            None => self.review(webhook, listener::parse::<Value>(&body)?.remove("request")).await,
+            None => {
+                self.review(webhook, listener::parse::<Value>(&body)?.remove("request"))
+                    .await
+            }
         };
         let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
         Ok(listener::full(StatusCode::OK, JSON, review.to_string()))
@@ -65,7 +85,9 @@ impl Admission {
     pub async fn review(&self, webhook: Webhook, request: Value) -> Value {
         let uid = request[fields::Admission::uid].clone();
         let verdict = match webhook {
-            Webhook::Mutating if request[fields::Admission::plural] == POD.plural => self.inherit(&request).await,
+            Webhook::Mutating if request[fields::Admission::plural] == POD.plural => {
+                self.inherit(&request).await
+            }
             Webhook::Mutating => self.reserve(request).await,
             Webhook::Validating => self.validate(&request).await,
         };
@@ -77,10 +99,16 @@ impl Admission {
             Verdict::Allow(warnings, patch) => {
                 // An API server drops a warning that has a control character.
                 // https://github.com/kubernetes/kubernetes/blob/v1.34.3/staging/src/k8s.io/apiserver/pkg/endpoints/filters/warning.go
-                let warnings: Vec<_> = warnings.iter().map(|it| it.message.replace(char::is_control, " ")).collect();
+                let warnings: Vec<_> = warnings
+                    .iter()
+                    .map(|it| it.message.replace(char::is_control, " "))
+                    .collect();
                 let mut response = json!({"uid": uid, "allowed": true, "warnings": warnings});
                 response.set("patchType", patch.as_ref().map(|_| "JSONPatch"));
-                response.set("patch", patch.map(|patch| STANDARD.encode(patch.to_string())));
+                response.set(
+                    "patch",
+                    patch.map(|patch| STANDARD.encode(patch.to_string())),
+                );
                 response
             }
             Verdict::Deny(Refusal { message, .. }) => {
@@ -93,16 +121,24 @@ impl Admission {
     async fn reserve(&self, request: Value) -> Verdict {
         let services = self.controllers.services.clone();
         // A task of its own, so that a caller who hangs up does not cut a reservation short.
-        match tokio::spawn(CallPriority::Interactive.apply(async move { reserve(&services, &request).await })).await {
+        match tokio::spawn(
+            CallPriority::Interactive.apply(async move { reserve(&services, &request).await }),
+        )
+        .await
+        {
             Ok(Err(obstacle)) => Verdict::Allow(vec![obstacle], None),
             reserved => Verdict::Allow(Vec::new(), reserved.ok().and_then(Result::ok).flatten()),
         }
     }
 
     async fn inherit(&self, request: &Value) -> Verdict {
-        let Some(request) = Request::read(request) else { return Verdict::Allow(Vec::new(), None) };
+        let Some(request) = Request::read(request) else {
+            return Verdict::Allow(Vec::new(), None);
+        };
         match self.controllers.pods.admission.inherit(&request).await {
-            Ok((patch, warnings)) => Verdict::Allow(warnings, (!patch.is_empty()).then(|| patch.into())),
+            Ok((patch, warnings)) => {
+                Verdict::Allow(warnings, (!patch.is_empty()).then(|| patch.into()))
+            }
             Err(error) => error.into(),
         }
     }
@@ -110,9 +146,20 @@ impl Admission {
     async fn validate(&self, request: &Value) -> Verdict {
         let is_stream = request[fields::Admission::operation] == "CONNECT";
         let outcome = match Request::read(request).filter(|_| !is_stream) {
-            Some(request) if request.is_for(POD) => self.controllers.pods.admission.review(&request).await,
-            Some(request) if request.is_for(CLAIM) => self.controllers.claims.review(&request).map_err(Error::from),
-            Some(request) => match self.controllers.translated.iter().find(|it| request.is_for(it.resource())) {
+            Some(request) if request.is_for(POD) => {
+                self.controllers.pods.admission.review(&request).await
+            }
+            Some(request) if request.is_for(CLAIM) => self
+                .controllers
+                .claims
+                .review(&request)
+                .map_err(Error::from),
+            Some(request) => match self
+                .controllers
+                .translated
+                .iter()
+                .find(|it| request.is_for(it.resource()))
+            {
                 Some(kind) if kind.is_ready() => kind.review(&request).map_err(Error::from),
                 Some(_) => Err(Error::Waiting("a cache is not loaded yet")),
                 None => admission::other(&self.config, &request).map_err(Error::from),

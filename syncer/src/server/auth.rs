@@ -1,7 +1,8 @@
-//! Who is calling, and whether they may: decided by the virtual cluster, as a kubelet has it decided.
+//! Who is calling, and whether they may: decided by the virtual cluster, as a kubelet has it
+//! decided.
 //!
-//! A caller shows a client certificate or a bearer token, and needs `nodes/proxy`: `get` for logs, and `create` for
-//! the rest.
+//! A caller shows a client certificate or a bearer token, and needs `nodes/proxy`: `get` for logs,
+//! and `create` for the rest.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -13,7 +14,9 @@ use engine::{Builder, Metrics, Virtual};
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, StatusCode};
 use k8s_openapi::api::authentication::v1::{TokenReview, UserInfo};
-use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
+};
 use parking_lot::Mutex;
 use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
@@ -51,7 +54,13 @@ impl Auth {
         let client_ca = builder.watch(watches::AUTHENTICATION);
         let pods = builder.watch(watches::PODS);
         let metrics = builder.metrics.clone();
-        Self { client_ca, pods, metrics, users: Mutex::default(), decisions: Mutex::default() }
+        Self {
+            client_ca,
+            pods,
+            metrics,
+            users: Mutex::default(),
+            decisions: Mutex::default(),
+        }
     }
 
     pub(super) async fn authenticate(
@@ -60,65 +69,110 @@ impl Auth {
         headers: &HeaderMap,
     ) -> Result<UserInfo, Denial> {
         let published = self.client_ca.get(&watches::authentication_key());
-        if let Some(user) =
-            published.and_then(|it| certified_user(it.field(ConfigData::data)["client-ca-file"].text(), chain))
-        {
+        if let Some(user) = published.and_then(|it| {
+            certified_user(it.field(ConfigData::data)["client-ca-file"].text(), chain)
+        }) {
             return Ok(user);
         }
-        let credentials = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        if let Some((_, token)) = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) {
+        let credentials = headers
+            .get(AUTHORIZATION)
+            .and_then(|value| value.to_str().ok()?.split_once(' '));
+        if let Some((_, token)) =
+            credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        {
             let mut review = TokenReview::default();
             review.spec.token = token.trim().into();
-            let user = |reply: TokenReview| reply.status.filter(|status| status.authenticated == Some(true))?.user;
+            let user = |reply: TokenReview| {
+                reply
+                    .status
+                    .filter(|status| status.authenticated == Some(true))?
+                    .user
+            };
             if let Some(user) = self.review(&self.users, &review, user).await? {
                 return Ok(user);
             }
         }
         if !chain.is_empty() && self.client_ca.state() != State::Loaded {
-            return Err(Denial::new(StatusCode::SERVICE_UNAVAILABLE, "the client CA is not loaded yet"));
+            return Err(Denial::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "the client CA is not loaded yet",
+            ));
         }
         self.metrics.error("unauthenticated");
         if chain.first().is_some_and(tls::is_version_1) {
-            return Err(Denial::new(StatusCode::UNAUTHORIZED, format!("Unauthorized: {VERSION_1_ADVICE}")));
+            return Err(Denial::new(
+                StatusCode::UNAUTHORIZED,
+                format!("Unauthorized: {VERSION_1_ADVICE}"),
+            ));
         }
         Err(Denial::new(StatusCode::UNAUTHORIZED, "Unauthorized"))
     }
 
-    /// The user that the virtual API server's aggregation layer speaks for, if this is a call from it.
-    pub(super) fn proxied_user(&self, chain: &[CertificateDer<'_>], headers: &HeaderMap) -> Option<UserInfo> {
+    /// The user that the virtual API server's aggregation layer speaks for, if this is a call from
+    /// it.
+    pub(super) fn proxied_user(
+        &self,
+        chain: &[CertificateDer<'_>],
+        headers: &HeaderMap,
+    ) -> Option<UserInfo> {
         let published = self.client_ca.get(&watches::authentication_key())?;
-        let setting = |name: &str| published.field(ConfigData::data)[format!("requestheader-{name}")].text();
+        let setting =
+            |name: &str| published.field(ConfigData::data)[format!("requestheader-{name}")].text();
         let list = |name| serde_json::from_str::<Vec<String>>(setting(name)).unwrap_or_default();
         let proxy = certified_user(setting("client-ca-file"), chain)?.username?;
         let allowed = list("allowed-names");
         (allowed.is_empty() || allowed.contains(&proxy)).then_some(())?;
 
-        let text = |value: &http::HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
+        let text =
+            |value: &http::HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
         let values = |name| {
-            list(name).into_iter().flat_map(|header| headers.get_all(header).iter().map(text).collect::<Vec<_>>())
+            list(name)
+                .into_iter()
+                .flat_map(|header| headers.get_all(header).iter().map(text).collect::<Vec<_>>())
         };
         let prefixes = list("extra-headers-prefix");
         let mut extra = BTreeMap::<String, Vec<String>>::new();
         for (header, value) in headers {
-            if let Some(key) = prefixes.iter().find_map(|prefix| header.as_str().strip_prefix(&prefix.to_lowercase())) {
+            if let Some(key) = prefixes
+                .iter()
+                .find_map(|prefix| header.as_str().strip_prefix(&prefix.to_lowercase()))
+            {
                 extra
-                    .entry(percent_encoding::percent_decode_str(key).decode_utf8_lossy().into())
+                    .entry(
+                        percent_encoding::percent_decode_str(key)
+                            .decode_utf8_lossy()
+                            .into(),
+                    )
                     .or_default()
                     .push(text(value));
             }
         }
         let username = Some(values("username-headers").next()?);
         let uid = values("uid-headers").next();
-        Some(UserInfo { username, uid, groups: Some(values("group-headers").collect()), extra: Some(extra) })
+        Some(UserInfo {
+            username,
+            uid,
+            groups: Some(values("group-headers").collect()),
+            extra: Some(extra),
+        })
     }
 
     /// Checks a request for a stream, or for a path that is not served.
-    pub(super) async fn authorize_stream(&self, user: &UserInfo, route: Option<&Route>) -> Result<(), Denial> {
+    pub(super) async fn authorize_stream(
+        &self,
+        user: &UserInfo,
+        route: Option<&Route>,
+    ) -> Result<(), Denial> {
         // A stream into a container is never a read, even when it is opened with GET.
         // https://kubernetes.io/docs/reference/access-authn-authz/kubelet-authn-authz/#get-nodes-proxy-warning
-        let verb = if route.is_none_or(Route::is_log) { "get" } else { "create" };
-        let node =
-            route.and_then(|route| self.pods.get(&route.pod)).map(|pod| pod.spec[PodSpec::nodeName].text().into());
+        let verb = if route.is_none_or(Route::is_log) {
+            "get"
+        } else {
+            "create"
+        };
+        let node = route
+            .and_then(|route| self.pods.get(&route.pod))
+            .map(|pod| pod.spec[PodSpec::nodeName].text().into());
         self.authorize(user, on_node(verb, "proxy", node)).await
     }
 
@@ -129,16 +183,31 @@ impl Auth {
         subresource: &str,
         node: Option<String>,
     ) -> Result<(), Denial> {
-        if self.allows(user, on_node("get", "proxy", node.clone())).await? {
+        if self
+            .allows(user, on_node("get", "proxy", node.clone()))
+            .await?
+        {
             return Ok(());
         }
-        self.authorize(user, on_node("get", subresource, node)).await
+        self.authorize(user, on_node("get", subresource, node))
+            .await
     }
 
-    pub(super) async fn authorize(&self, user: &UserInfo, asked: ResourceAttributes) -> Result<(), Denial> {
-        let [name, verb, resource, subresource] = [&user.username, &asked.verb, &asked.resource, &asked.subresource]
-            .map(|it| it.as_deref().unwrap_or_default());
-        let denial = format!("Forbidden (user={name}, verb={verb}, resource={resource}, subresource={subresource})");
+    pub(super) async fn authorize(
+        &self,
+        user: &UserInfo,
+        asked: ResourceAttributes,
+    ) -> Result<(), Denial> {
+        let [name, verb, resource, subresource] = [
+            &user.username,
+            &asked.verb,
+            &asked.resource,
+            &asked.subresource,
+        ]
+        .map(|it| it.as_deref().unwrap_or_default());
+        let denial = format!(
+            "Forbidden (user={name}, verb={verb}, resource={resource}, subresource={subresource})"
+        );
         if self.allows(user, asked).await? {
             return Ok(());
         }
@@ -147,24 +216,59 @@ impl Auth {
     }
 
     async fn allows(&self, user: &UserInfo, asked: ResourceAttributes) -> Result<bool, Denial> {
-        let UserInfo { username: user, uid, groups, extra } = user.clone();
+        let UserInfo {
+            username: user,
+            uid,
+            groups,
+            extra,
+        } = user.clone();
         let resource_attributes = Some(asked);
-        let spec =
-            SubjectAccessReviewSpec { user, uid, groups, extra, resource_attributes, non_resource_attributes: None };
-        let is_allowed = |reply: SubjectAccessReview| reply.status.is_some_and(|status| status.allowed);
-        self.review(&self.decisions, &SubjectAccessReview { spec, ..SubjectAccessReview::default() }, is_allowed).await
+        let spec = SubjectAccessReviewSpec {
+            user,
+            uid,
+            groups,
+            extra,
+            resource_attributes,
+            non_resource_attributes: None,
+        };
+        let is_allowed =
+            |reply: SubjectAccessReview| reply.status.is_some_and(|status| status.allowed);
+        self.review(
+            &self.decisions,
+            &SubjectAccessReview {
+                spec,
+                ..SubjectAccessReview::default()
+            },
+            is_allowed,
+        )
+        .await
     }
 
-    async fn review<K, A: Clone>(&self, answers: &Answers<A>, review: &K, read: fn(K) -> A) -> Result<A, Denial>
+    async fn review<K, A: Clone>(
+        &self,
+        answers: &Answers<A>,
+        review: &K,
+        read: fn(K) -> A,
+    ) -> Result<A, Denial>
     where
         K: kube::Resource<DynamicType = ()> + Serialize + DeserializeOwned,
     {
         let question: [u8; 32] = Sha256::digest(json!(review).to_string()).into();
         let is_fresh = |asked: &Instant| asked.elapsed() < REVIEW_LIFE;
-        if let Some((_, answer)) = answers.lock().get(&question).filter(|(asked, _)| is_fresh(asked)) {
+        if let Some((_, answer)) = answers
+            .lock()
+            .get(&question)
+            .filter(|(asked, _)| is_fresh(asked))
+        {
             return Ok(answer.clone());
         }
-        let answer = read(self.pods.cluster.review(review).await.map_err(|error| proxy::unavailable(&error))?);
+        let answer = read(
+            self.pods
+                .cluster
+                .review(review)
+                .await
+                .map_err(|error| proxy::unavailable(&error))?,
+        );
         let mut answers = answers.lock();
         answers.retain(|_, (asked, _)| is_fresh(asked));
         if answers.len() < MAX_REVIEWS {
@@ -175,8 +279,16 @@ impl Auth {
 }
 
 fn on_node(verb: &str, subresource: &str, name: Option<String>) -> ResourceAttributes {
-    let [verb, version, resource, subresource] = [verb, "v1", "nodes", subresource].map(|it| Some(it.into()));
-    ResourceAttributes { name, resource, subresource, verb, version, ..ResourceAttributes::default() }
+    let [verb, version, resource, subresource] =
+        [verb, "v1", "nodes", subresource].map(|it| Some(it.into()));
+    ResourceAttributes {
+        name,
+        resource,
+        subresource,
+        verb,
+        version,
+        ..ResourceAttributes::default()
+    }
 }
 
 /// The certificates in a PEM text.
@@ -186,20 +298,46 @@ pub fn roots(pem: &str) -> RootCertStore {
     roots
 }
 
-/// The subject of a chain that one of these CAs signed. Checking on each request makes a rotation apply at once.
+/// The subject of a chain that one of these CAs signed. Checking on each request makes a rotation
+/// apply at once.
 pub fn certified_user(authorities: &str, chain: &[CertificateDer<'_>]) -> Option<UserInfo> {
-    let (leaf, intermediates) = chain.split_first().filter(|(leaf, _)| !tls::is_version_1(leaf))?;
-    let verifier = WebPkiClientVerifier::builder_with_provider(Arc::new(roots(authorities)), certificate::provider())
-        .build()
+    let (leaf, intermediates) = chain
+        .split_first()
+        .filter(|(leaf, _)| !tls::is_version_1(leaf))?;
+    let verifier = WebPkiClientVerifier::builder_with_provider(
+        Arc::new(roots(authorities)),
+        certificate::provider(),
+    )
+    .build()
+    .ok()?;
+    verifier
+        .verify_client_cert(leaf, intermediates, UnixTime::now())
         .ok()?;
-    verifier.verify_client_cert(leaf, intermediates, UnixTime::now()).ok()?;
 
-    let subject = x509_cert::Certificate::from_der(leaf).ok()?.tbs_certificate.subject;
+    let subject = x509_cert::Certificate::from_der(leaf)
+        .ok()?
+        .tbs_certificate
+        .subject;
     let values = |oid| {
-        let attributes = subject.0.iter().flat_map(|name| name.0.iter()).filter(move |attribute| attribute.oid == oid);
+        let attributes = subject
+            .0
+            .iter()
+            .flat_map(|name| name.0.iter())
+            .filter(move |attribute| attribute.oid == oid);
         attributes.filter_map(|attribute| std::str::from_utf8(attribute.value.value()).ok())
     };
-    let groups = Some(values(ORGANIZATION_NAME).chain(["system:authenticated"]).map(String::from).collect());
-    let name = values(COMMON_NAME).next_back().filter(|name| !name.is_empty())?;
-    Some(UserInfo { username: Some(name.into()), groups, ..UserInfo::default() })
+    let groups = Some(
+        values(ORGANIZATION_NAME)
+            .chain(["system:authenticated"])
+            .map(String::from)
+            .collect(),
+    );
+    let name = values(COMMON_NAME)
+        .next_back()
+        .filter(|name| !name.is_empty())?;
+    Some(UserInfo {
+        username: Some(name.into()),
+        groups,
+        ..UserInfo::default()
+    })
 }

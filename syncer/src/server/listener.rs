@@ -32,9 +32,13 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub type Response = http::Response<UnsyncBoxBody<Bytes, BoxError>>;
 
-/// The wildcard addresses, to be tried in turn. IPv6's takes IPv4 too, where the machine has IPv6 at all.
+/// The wildcard addresses, to be tried in turn. IPv6's takes IPv4 too, where the machine has IPv6
+/// at all.
 pub fn any_address(port: u16) -> [SocketAddr; 2] {
-    [(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()]
+    [
+        (Ipv6Addr::UNSPECIFIED, port).into(),
+        (Ipv4Addr::UNSPECIFIED, port).into(),
+    ]
 }
 
 /// The next connection for which there is a slot. Others are closed at once.
@@ -63,21 +67,38 @@ pub async fn accept(
 /// An HTTP/1.1 server with the limits set.
 pub fn builder() -> http1::Builder {
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEADER_BYTES);
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEADER_TIMEOUT)
+        .max_buf_size(MAX_HEADER_BYTES);
     builder
 }
 
 /// Whether a request is past the limit. The library's own check lets one read overshoot it.
 /// <https://github.com/hyperium/hyper/blob/16ac4b5f42b0/src/proto/h1/io.rs>
 pub fn has_too_many_headers<B>(request: &http::Request<B>) -> bool {
-    let headers: usize = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
-    headers + request.uri().path_and_query().map_or(0, |target| target.as_str().len()) > MAX_HEADER_BYTES
+    let headers: usize = request
+        .headers()
+        .iter()
+        .map(|(name, value)| name.as_str().len() + value.len())
+        .sum();
+    headers
+        + request
+            .uri()
+            .path_and_query()
+            .map_or(0, |target| target.as_str().len())
+        > MAX_HEADER_BYTES
 }
 
 /// Reads a request's body, within limits.
 pub async fn bytes(body: Incoming, limit: usize) -> Result<Bytes, Denial> {
     let body = tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, limit).collect()).await;
-    let body = body.map_err(|_| Denial::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time"))?;
+    let body = body.map_err(|_| {
+        Denial::new(
+            StatusCode::REQUEST_TIMEOUT,
+            "the body did not arrive in time",
+        )
+    })?;
     Ok(body.map_err(|_| Denial::too_large(limit))?.to_bytes())
 }
 
@@ -87,8 +108,12 @@ pub async fn json<T: DeserializeOwned>(body: Incoming, limit: usize) -> Result<T
 }
 
 pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Denial> {
-    serde_json::from_slice(body)
-        .map_err(|error| Denial::new(StatusCode::BAD_REQUEST, format!("the body is not JSON: {error}")))
+    serde_json::from_slice(body).map_err(|error| {
+        Denial::new(
+            StatusCode::BAD_REQUEST,
+            format!("the body is not JSON: {error}"),
+        )
+    })
 }
 
 pub fn text(status: StatusCode, line: impl Display) -> Response {
@@ -96,9 +121,17 @@ pub fn text(status: StatusCode, line: impl Display) -> Response {
 }
 
 pub fn full(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
-    let mut response = Response::new(Full::new(body.into()).map_err(BoxError::from).boxed_unsync());
+    let mut response = Response::new(
+        Full::new(body.into())
+            .map_err(BoxError::from)
+            .boxed_unsync(),
+    );
     *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-    response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+        .headers_mut()
+        .insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response
 }

@@ -1,6 +1,7 @@
 //! Serves `metrics.k8s.io` to the virtual API server, as an aggregated API.
 //!
-//! Its discovery never depends on the host, since a failing aggregated API stops every namespace's deletion.
+//! Its discovery never depends on the host, since a failing aggregated API stops every namespace's
+//! deletion.
 
 use std::sync::Arc;
 
@@ -48,26 +49,42 @@ impl<'a> Query<'a> {
             ["namespaces", namespace, resource @ "pods", name] => (namespace, resource, Some(name)),
             _ => return Err(not_found()),
         };
-        let parameter =
-            |wanted| form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == wanted).unwrap_or_default().1;
+        let parameter = |wanted| {
+            form_urlencoded::parse(query.as_bytes())
+                .find(|(name, _)| name == wanted)
+                .unwrap_or_default()
+                .1
+        };
         let bad_request = |cause| Denial::new(StatusCode::BAD_REQUEST, cause);
-        let [labels, fields] =
-            ["labelSelector", "fieldSelector"].map(|name| selector::parse(&parameter(name)).map_err(bad_request));
-        let query = Self { resource, namespace, name, labels: labels?, fields: fields? };
-        let mut keys = query.fields[Selector::matchExpressions].elements().map(|it| it[Requirement::key].text());
+        let [labels, fields] = ["labelSelector", "fieldSelector"]
+            .map(|name| selector::parse(&parameter(name)).map_err(bad_request));
+        let query = Self {
+            resource,
+            namespace,
+            name,
+            labels: labels?,
+            fields: fields?,
+        };
+        let mut keys = query.fields[Selector::matchExpressions]
+            .elements()
+            .map(|it| it[Requirement::key].text());
         match keys.find(|key| !matches!(*key, "metadata.name" | "metadata.namespace")) {
             Some(key) => Err(bad_request(format!(
                 "{key:?} is not a known field selector: only metadata.name and metadata.namespace are"
             ))),
-            None if matches!(&*parameter("watch"), "true" | "1") => {
-                Err(Denial::new(StatusCode::METHOD_NOT_ALLOWED, "metrics can't be watched"))
-            }
+            None if matches!(&*parameter("watch"), "true" | "1") => Err(Denial::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "metrics can't be watched",
+            )),
             None => Ok(query),
         }
     }
 
     fn selects(&self, object: &Meta) -> bool {
-        let fields = [("metadata.name", &object.name), ("metadata.namespace", &object.namespace)];
+        let fields = [
+            ("metadata.name", &object.name),
+            ("metadata.namespace", &object.namespace),
+        ];
         self.name.is_none_or(|name| name == object.name)
             && ["", &object.namespace].contains(&self.namespace)
             && selector::matches(&self.labels, &object.labels)
@@ -79,7 +96,10 @@ impl<'a> Query<'a> {
 }
 
 fn not_found() -> Denial {
-    Denial::new(StatusCode::NOT_FOUND, "the server could not find the requested resource")
+    Denial::new(
+        StatusCode::NOT_FOUND,
+        "the server could not find the requested resource",
+    )
 }
 
 pub(super) async fn answer<B>(
@@ -94,12 +114,23 @@ pub(super) async fn answer<B>(
         .strip_prefix("/apis/")
         .and_then(|rest| rest.strip_prefix(API_VERSION))
         .ok_or_else(not_found)?;
-    let segments: Vec<&str> = path.split('/').filter(|segment| !segment.is_empty()).collect();
+    let segments: Vec<&str> = path
+        .split('/')
+        .filter(|segment| !segment.is_empty())
+        .collect();
     if request.method() != Method::GET {
-        return Err(Denial::new(StatusCode::METHOD_NOT_ALLOWED, "metrics can only be read"));
+        return Err(Denial::new(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "metrics can only be read",
+        ));
     } else if segments.is_empty() {
-        // It never depends on the host, so that discovery goes on working when the host's metrics don't.
-        return Ok(listener::full(StatusCode::OK, JSON, metrics_api::discovery().to_string()));
+        // It never depends on the host, so that discovery goes on working when the host's metrics
+        // don't.
+        return Ok(listener::full(
+            StatusCode::OK,
+            JSON,
+            metrics_api::discovery().to_string(),
+        ));
     }
     let query = Query::parse(&segments, request.uri().query().unwrap_or_default())?;
     let [group, resource, namespace, name, verb] = [
@@ -112,7 +143,14 @@ pub(super) async fn answer<B>(
     .map(|it| Some(it.into()));
     auth.authorize(
         &user,
-        ResourceAttributes { group, resource, namespace, name, verb, ..ResourceAttributes::default() },
+        ResourceAttributes {
+            group,
+            resource,
+            namespace,
+            name,
+            verb,
+            ..ResourceAttributes::default()
+        },
     )
     .await?;
 
@@ -120,17 +158,33 @@ pub(super) async fn answer<B>(
     let (kind, mut items): (_, Vec<Value>) = if query.resource == "pods" {
         (
             "PodMetricsList",
-            snapshot.pods.iter().filter(|usage| query.selects(&usage.pod)).map(metrics_api::pod).collect(),
+            snapshot
+                .pods
+                .iter()
+                .filter(|usage| query.selects(&usage.pod))
+                .map(metrics_api::pod)
+                .collect(),
         )
     } else {
-        let nodes =
-            samples.nodes.select(|_, _| true).into_iter().map(|(_, node)| Arc::unwrap_or_clone(node.metadata()));
+        let nodes = samples
+            .nodes
+            .select(|_, _| true)
+            .into_iter()
+            .map(|(_, node)| Arc::unwrap_or_clone(node.metadata()));
         let nodes = nodes.filter(|node| node::is_marked(node) && query.selects(node));
-        ("NodeMetricsList", nodes.map(|node| metrics_api::node(&snapshot.node(node))).collect())
+        (
+            "NodeMetricsList",
+            nodes
+                .map(|node| metrics_api::node(&snapshot.node(node)))
+                .collect(),
+        )
     };
     let body = match query.name {
         Some(name) => items.pop().ok_or_else(|| {
-            Denial::new(StatusCode::NOT_FOUND, format!("{}.{GROUP} {name:?} not found", query.resource))
+            Denial::new(
+                StatusCode::NOT_FOUND,
+                format!("{}.{GROUP} {name:?} not found", query.resource),
+            )
         })?,
         None => json!({"apiVersion": API_VERSION, "kind": kind, "metadata": {}, "items": items}),
     };

@@ -19,7 +19,8 @@ use super::Denial;
 use crate::pairing::ours;
 use crate::watches;
 
-/// How long an answer, or a failure, is reused. A metrics server has new figures every 15 s at best.
+/// How long an answer, or a failure, is reused. A metrics server has new figures every 15 s at
+/// best.
 const LIFE: Duration = Duration::from_secs(3);
 /// Short, so that a host whose metrics hang does not make the tenant's clients hang.
 const DEADLINE: Duration = Duration::from_secs(4);
@@ -38,9 +39,22 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn node(&self, node: Meta) -> NodeUsage<'_> {
-        let pods = self.pods.iter().filter(|pod| pod.node == node.name).collect();
+        let pods = self
+            .pods
+            .iter()
+            .filter(|pod| pod.node == node.name)
+            .collect();
         let time = self.time;
-        NodeUsage { cpu_time: self.cpu_times.get(&node.name).map(|it| it.0).unwrap_or_default(), node, pods, time }
+        NodeUsage {
+            cpu_time: self
+                .cpu_times
+                .get(&node.name)
+                .map(|it| it.0)
+                .unwrap_or_default(),
+            node,
+            pods,
+            time,
+        }
     }
 }
 
@@ -64,7 +78,13 @@ impl Samples {
         let pods = builder.watch(watches::PODS);
         let host_pods = builder.watch(watches::HOST_PODS);
         let nodes = builder.watch(engine::cache::Watch::all(translate::resources::NODE));
-        Self { config, pods, nodes, host_pods, latest: tokio::sync::Mutex::default() }
+        Self {
+            config,
+            pods,
+            nodes,
+            host_pods,
+            latest: tokio::sync::Mutex::default(),
+        }
     }
 
     pub(super) async fn get(&self) -> Result<Arc<Snapshot>, Denial> {
@@ -76,8 +96,12 @@ impl Samples {
                     latest.snapshot = Arc::new(Self::follow(&latest.snapshot, pods));
                     None
                 }
-                Ok(Err(error)) if error.code() == Some(404) => Some("the host cluster has no metrics API"),
-                Ok(Err(error)) if error.code() == Some(403) => Some("podsyncer may not read the host's metrics API"),
+                Ok(Err(error)) if error.code() == Some(404) => {
+                    Some("the host cluster has no metrics API")
+                }
+                Ok(Err(error)) if error.code() == Some(403) => {
+                    Some("podsyncer may not read the host's metrics API")
+                }
                 failed => {
                     debug!(error = ?failed.map(Result::err), "could not read the host's metrics");
                     Some("the host's metrics API is unavailable")
@@ -94,7 +118,11 @@ impl Samples {
 
     /// One at a time, since the metrics of many pods would not fit in memory as JSON.
     async fn read_all(&self) -> Result<Vec<PodUsage>, cluster::Error> {
-        let api = Api::<Host>::new(&self.host_pods.cluster, POD_METRICS, &self.config.host_namespace);
+        let api = Api::<Host>::new(
+            &self.host_pods.cluster,
+            POD_METRICS,
+            &self.config.host_namespace,
+        );
         let mut pods = Vec::new();
         let note = |metrics: Object| {
             pods.extend(self.read(&metrics));
@@ -105,8 +133,11 @@ impl Samples {
     }
 
     fn follow(before: &Snapshot, mut pods: Vec<PodUsage>) -> Snapshot {
-        let earlier: HashMap<&str, &PodUsage> =
-            before.pods.iter().map(|usage| (usage.pod.uid.as_str(), usage)).collect();
+        let earlier: HashMap<&str, &PodUsage> = before
+            .pods
+            .iter()
+            .map(|usage| (usage.pod.uid.as_str(), usage))
+            .collect();
         let mut cpu_times = before.cpu_times.clone();
         let time = clock::now();
         for pod in &mut pods {
@@ -117,12 +148,20 @@ impl Samples {
         }
         cpu_times.retain(|_, (_, sampled)| sampled.duration_until(time) < NODE_MEMORY);
         pods.sort_by_cached_key(|usage| usage.pod.key());
-        Snapshot { pods, cpu_times, time }
+        Snapshot {
+            pods,
+            cpu_times,
+            time,
+        }
     }
 
     fn read(&self, metrics: &Object) -> Option<PodUsage> {
-        let host = self.host_pods.get(&HostName::reported(&metrics.metadata.name))?;
-        let pod = self.pods.get(&marks::original_key(&self.config, POD, &host.metadata)?)?;
+        let host = self
+            .host_pods
+            .get(&HostName::reported(&metrics.metadata.name))?;
+        let pod = self
+            .pods
+            .get(&marks::original_key(&self.config, POD, &host.metadata)?)?;
         PodUsage::read(&pod, &host, metrics)
             .filter(|_| marks::is_copy_of(&self.config, &host.metadata, &pod.metadata.uid))
     }

@@ -1,4 +1,5 @@
-//! The listener's TLS. A client certificate is asked for here and judged in `auth`, so a bad one gets a 401.
+//! The listener's TLS. A client certificate is asked for here and judged in `auth`, so a bad one
+//! gets a 401.
 
 use std::sync::Arc;
 
@@ -17,8 +18,11 @@ use crate::certificate::provider;
 pub fn acceptor(certificate: Arc<dyn ResolvesServerCert>) -> Result<TlsAcceptor, Error> {
     let provider = provider();
     let verifier = Arc::new(KeyHolder(provider.signature_verification_algorithms));
-    let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    let mut config = builder.with_client_cert_verifier(verifier).with_cert_resolver(certificate);
+    let builder =
+        ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    let mut config = builder
+        .with_client_cert_verifier(verifier)
+        .with_cert_resolver(certificate);
     // Upgrades exist only in HTTP/1.1.
     config.alpn_protocols = vec![b"http/1.1".to_vec()];
     Ok(Arc::new(config).into())
@@ -27,16 +31,21 @@ pub fn acceptor(certificate: Arc<dyn ResolvesServerCert>) -> Result<TlsAcceptor,
 /// Whether a certificate is of X.509 version 1, which rustls can't read.
 /// <https://github.com/rustls/rustls/issues/2364>
 pub fn is_version_1(certificate: &CertificateDer) -> bool {
-    x509_cert::Certificate::from_der(certificate).is_ok_and(|it| it.tbs_certificate.version == Version::V1)
+    x509_cert::Certificate::from_der(certificate)
+        .is_ok_and(|it| it.tbs_certificate.version == Version::V1)
 }
 
-/// Lets the handshake pass unchecked for such a certificate, so that its holder can be told what is wrong with it.
-/// `auth` never takes it for anyone's.
+/// Lets the handshake pass unchecked for such a certificate, so that its holder can be told what is
+/// wrong with it. `auth` never takes it for anyone's.
 fn unless_version_1(
     certificate: &CertificateDer,
     verify: impl FnOnce() -> Result<HandshakeSignatureValid, Error>,
 ) -> Result<HandshakeSignatureValid, Error> {
-    if is_version_1(certificate) { Ok(HandshakeSignatureValid::assertion()) } else { verify() }
+    if is_version_1(certificate) {
+        Ok(HandshakeSignatureValid::assertion())
+    } else {
+        verify()
+    }
 }
 
 /// Proves only that the client holds the key of the certificate that it shows.
@@ -67,7 +76,9 @@ impl ClientCertVerifier for KeyHolder {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        unless_version_1(certificate, || verify_tls12_signature(message, certificate, signature, &self.0))
+        unless_version_1(certificate, || {
+            verify_tls12_signature(message, certificate, signature, &self.0)
+        })
     }
 
     fn verify_tls13_signature(
@@ -76,7 +87,9 @@ impl ClientCertVerifier for KeyHolder {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        unless_version_1(certificate, || verify_tls13_signature(message, certificate, signature, &self.0))
+        unless_version_1(certificate, || {
+            verify_tls13_signature(message, certificate, signature, &self.0)
+        })
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -1,8 +1,9 @@
 //! Takes the virtual API server's place while the tenant sleeps.
 //!
-//! It must speak TLS itself, since a client gives a handshake only ten seconds. It holds a request until the API server
-//! is ready, and then answers as an API server does while it starts: 429, with `Retry-After`. The client's next
-//! connection reaches the real one, through the Service or through here. No request is ever passed on.
+//! It must speak TLS itself, since a client gives a handshake only ten seconds. It holds a request
+//! until the API server is ready, and then answers as an API server does while it starts: 429, with
+//! `Retry-After`. The client's next connection reaches the real one, through the Service or through
+//! here. No request is ever passed on.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -49,7 +50,10 @@ pub struct WakeListener {
 
 impl WakeListener {
     pub fn new(sleep: Arc<Sleep>) -> Arc<Self> {
-        Arc::new(Self { sleep, identity: Mutex::default() })
+        Arc::new(Self {
+            sleep,
+            identity: Mutex::default(),
+        })
     }
 
     pub fn set_keys(&self, serving: &keys::KeyPair, client_ca: &str) -> Result<(), BoxError> {
@@ -70,39 +74,78 @@ impl WakeListener {
 
     async fn connection(&self, mut stream: TcpStream) -> Result<(), BoxError> {
         if let Some(address) = self.sleep.status().api_server {
-            let mut server = timeout(HANDSHAKE_TIMEOUT, TcpStream::connect((address, PORT))).await??;
+            let mut server =
+                timeout(HANDSHAKE_TIMEOUT, TcpStream::connect((address, PORT))).await??;
             server.set_nodelay(true)?;
-            return Ok(tokio::io::copy_bidirectional(&mut stream, &mut server).await.map(drop)?);
+            return Ok(tokio::io::copy_bidirectional(&mut stream, &mut server)
+                .await
+                .map(drop)?);
         }
-        let Some((acceptor, client_ca)) = self.identity.lock().clone() else { return Ok(()) };
+        let Some((acceptor, client_ca)) = self.identity.lock().clone() else {
+            return Ok(());
+        };
         let stream = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await??;
-        let chain: Vec<CertificateDer> = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
+        let chain: Vec<CertificateDer> = stream
+            .get_ref()
+            .1
+            .peer_certificates()
+            .unwrap_or_default()
+            .to_vec();
         let user = auth::certified_user(&client_ca, &chain).and_then(|user| user.username);
         // The API server takes these, and we can't check them.
-        let user = user.or_else(|| chain.first().filter(|leaf| tls::is_version_1(leaf)).map(|_| "unverified".into()));
-        let service = service_fn(async |request| Ok::<_, Infallible>(self.answer(request, user.as_deref()).await));
-        Ok(listener::builder().keep_alive(false).serve_connection(TokioIo::new(stream), service).await?)
+        let user = user.or_else(|| {
+            chain
+                .first()
+                .filter(|leaf| tls::is_version_1(leaf))
+                .map(|_| "unverified".into())
+        });
+        let service = service_fn(async |request| {
+            Ok::<_, Infallible>(self.answer(request, user.as_deref()).await)
+        });
+        Ok(listener::builder()
+            .keep_alive(false)
+            .serve_connection(TokioIo::new(stream), service)
+            .await?)
     }
 
-    /// `user` is the holder of a client certificate. Only the API server can check a token, so any token wakes it.
+    /// `user` is the holder of a client certificate. Only the API server can check a token, so any
+    /// token wakes it.
     async fn answer(&self, request: Request<Incoming>, user: Option<&str>) -> Response {
         let first_segment = request.uri().path().split('/').nth(1).unwrap_or_default();
-        let scheme = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let scheme = request
+            .headers()
+            .get(AUTHORIZATION)
+            .and_then(|value| value.to_str().ok()?.split_once(' '));
         let has_token = scheme.is_some_and(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
         if matches!(first_segment, "healthz" | "livez" | "readyz") {
             return listener::text(StatusCode::OK, "ok");
         } else if user.is_none() && !has_token {
             return status(StatusCode::UNAUTHORIZED, "Unauthorized", "Unauthorized");
         } else if first_segment == "metrics" || user == Some(keys::SYNCER) {
-            return status(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", "the cluster is asleep");
+            return status(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "ServiceUnavailable",
+                "the cluster is asleep",
+            );
         }
         info!(user, "a request waits for the API server");
-        // A connection that is closed with unread data is reset, and the client would miss the answer.
+        // A connection that is closed with unread data is reset, and the client would miss the
+        // answer.
         let mut body = Limited::new(request.into_body(), MAX_BODY_BYTES);
         let discard = async { while body.frame().await.is_some_and(|frame| frame.is_ok()) {} };
-        let is_ready = timeout(LONGEST_HOLD, async { tokio::join!(discard, self.sleep.wake()) }).await.is_ok();
-        let mut response = status(StatusCode::TOO_MANY_REQUESTS, "TooManyRequests", "the cluster is waking; try again");
-        response.headers_mut().insert(RETRY_AFTER, HeaderValue::from(u16::from(!is_ready)));
+        let is_ready = timeout(LONGEST_HOLD, async {
+            tokio::join!(discard, self.sleep.wake())
+        })
+        .await
+        .is_ok();
+        let mut response = status(
+            StatusCode::TOO_MANY_REQUESTS,
+            "TooManyRequests",
+            "the cluster is waking; try again",
+        );
+        response
+            .headers_mut()
+            .insert(RETRY_AFTER, HeaderValue::from(u16::from(!is_ready)));
         response
     }
 }

@@ -43,7 +43,11 @@ impl Campaign {
         let mut tally = self.0.lock();
         tally.played += 1;
         if tally.played.is_multiple_of(PROGRESS_INTERVAL) {
-            println!("{} histories played, {} failed", tally.played, tally.failures.len());
+            println!(
+                "{} histories played, {} failed",
+                tally.played,
+                tally.failures.len()
+            );
         }
         let Ok(outcome) = outcome else {
             println!("seed {seed}: the simulation itself panicked");
@@ -56,22 +60,35 @@ impl Campaign {
         if let Some(violation) = outcome.violation {
             println!("seed {seed}: {violation}");
             let lines = outcome.trace.lines();
-            tally.failures.insert(seed, lines[lines.len().saturating_sub(LAST_LINES)..].join("\n"));
+            tally.failures.insert(
+                seed,
+                lines[lines.len().saturating_sub(LAST_LINES)..].join("\n"),
+            );
         }
     }
 
     /// The milestones that no history has reached.
     pub fn missed(&self) -> Vec<Milestone> {
         let tally = self.0.lock();
-        Milestone::ALL.iter().copied().filter(|milestone| !tally.reached.contains_key(milestone)).collect()
+        Milestone::ALL
+            .iter()
+            .copied()
+            .filter(|milestone| !tally.reached.contains_key(milestone))
+            .collect()
     }
 
     pub fn expect_success(&self) {
-        let Tally { played, reached, failures } = &*self.0.lock();
+        let Tally {
+            played,
+            reached,
+            failures,
+        } = &*self.0.lock();
         println!("of {played} histories, so many reached each milestone: {reached:?}");
         if let Some((seed, end)) = failures.first_key_value() {
             let seeds: Vec<_> = failures.keys().collect();
-            panic!("these seeds failed: {seeds:?}\n\nSIMULATION_SEED={seed} shows all of the first. It ended:\n{end}");
+            panic!(
+                "these seeds failed: {seeds:?}\n\nSIMULATION_SEED={seed} shows all of the first. It ended:\n{end}"
+            );
         }
     }
 }

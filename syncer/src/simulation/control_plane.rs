@@ -1,7 +1,7 @@
 //! The controllers of both clusters, each reduced to the one thing that it does to an object.
 //!
-//! The host has a scheduler, kubelets, a garbage collector, a volume binder, load balancers and a snapshotter. Both
-//! clusters protect the claims and volumes that are in use.
+//! The host has a scheduler, kubelets, a garbage collector, a volume binder, load balancers and a
+//! snapshotter. Both clusters protect the claims and volumes that are in use.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -42,24 +42,51 @@ const ON_HOST: &[(&str, &str, Controller)] = &[
     ("cloud", "ingresses", give_address),
     ("snapshotter", "volumesnapshots", take_snapshot),
 ];
-const IN_VIRTUAL: &[(&str, &str, Controller)] =
-    &[("protection", CLAIMS, protect_claim), ("protection", VOLUMES, protect_volume)];
+const IN_VIRTUAL: &[(&str, &str, Controller)] = &[
+    ("protection", CLAIMS, protect_claim),
+    ("protection", VOLUMES, protect_volume),
+];
 
-/// Makes one of the writes that are due at a time, in any order, after a pause of up to `longest_pause`.
-pub async fn run(clusters: Clusters, scenario: Scenario, written: Arc<Notify>, mut rng: Rng, longest_pause: Duration) {
+/// Makes one of the writes that are due at a time, in any order, after a pause of up to
+/// `longest_pause`.
+pub async fn run(
+    clusters: Clusters,
+    scenario: Scenario,
+    written: Arc<Notify>,
+    mut rng: Rng,
+    longest_pause: Duration,
+) {
     let mut on_host = ON_HOST.to_vec();
     if scenario.has(Feature::HostAdditions) {
-        on_host.extend(kinds::copied_in(&scenario).into_iter().map(|it| ("finalizer", it, finalize as Controller)));
+        on_host.extend(
+            kinds::copied_in(&scenario)
+                .into_iter()
+                .map(|it| ("finalizer", it, finalize as Controller)),
+        );
     }
     loop {
         tokio::time::sleep(longest_pause.mul_f64(rng.f64().powi(2))).await;
-        let sides = [(&clusters.host, HOST_NAMESPACE, &*on_host), (&clusters.virtual_cluster, NAMESPACE, IN_VIRTUAL)];
+        let sides = [
+            (&clusters.host, HOST_NAMESPACE, &*on_host),
+            (&clusters.virtual_cluster, NAMESPACE, IN_VIRTUAL),
+        ];
         let mut due = Vec::new();
-        for (server, namespace, controllers) in sides.into_iter().filter(|(server, ..)| !server.is_down()) {
+        for (server, namespace, controllers) in
+            sides.into_iter().filter(|(server, ..)| !server.is_down())
+        {
             for (user, plural, controller) in controllers {
-                for object in server.api(plural, namespace).list().into_iter().filter(|it| !is_foreign(it)) {
+                for object in server
+                    .api(plural, namespace)
+                    .list()
+                    .into_iter()
+                    .filter(|it| !is_foreign(it))
+                {
                     let action = controller(server, namespace, &object);
-                    due.extend(action.map(|action| (server.as_user(user), *plural, namespace, object, action)));
+                    due.extend(
+                        action.map(|action| {
+                            (server.as_user(user), *plural, namespace, object, action)
+                        }),
+                    );
                 }
             }
         }
@@ -77,8 +104,13 @@ fn take(action: Action, api: Api<'_>, object: &Value, rng: &mut Rng) {
     let outcome = match action {
         Action::Schedule => {
             let affinity = &object["spec"]["affinity"]["nodeAffinity"];
-            let named = |rule: &str| NODES.into_iter().find(|node| affinity[rule].to_string().contains(node));
-            let preferred = named("preferredDuringSchedulingIgnoredDuringExecution").filter(|_| rng.bool());
+            let named = |rule: &str| {
+                NODES
+                    .into_iter()
+                    .find(|node| affinity[rule].to_string().contains(node))
+            };
+            let preferred =
+                named("preferredDuringSchedulingIgnoredDuringExecution").filter(|_| rng.bool());
             let chosen = named("requiredDuringSchedulingIgnoredDuringExecution").or(preferred);
             api.bind(name, chosen.unwrap_or_else(|| pick(rng, &NODES)))
         }
@@ -90,29 +122,44 @@ fn take(action: Action, api: Api<'_>, object: &Value, rng: &mut Rng) {
 }
 
 fn schedule(server: &Server, namespace: &str, pod: &Value) -> Option<Action> {
-    let is_usable =
-        |claim| server.api(CLAIMS, namespace).get(claim).is_some_and(|it| phase(&it) == "Bound" && !is_deleting(&it));
+    let is_usable = |claim| {
+        server
+            .api(CLAIMS, namespace)
+            .get(claim)
+            .is_some_and(|it| phase(&it) == "Bound" && !is_deleting(&it))
+    };
     (pod["spec"]["nodeName"].is_null() && !is_deleting(pod) && claim_of(pod).is_none_or(is_usable))
         .then_some(Action::Schedule)
 }
 
 fn run_pod(_: &Server, _: &str, pod: &Value) -> Option<Action> {
     let debug_containers = &pod["spec"]["ephemeralContainers"];
-    let is_debug_due = items(debug_containers).len() > items(&pod["status"]["ephemeralContainerStatuses"]).len();
+    let is_debug_due =
+        items(debug_containers).len() > items(&pod["status"]["ephemeralContainerStatuses"]).len();
     Some(match phase(pod) {
         _ if pod["spec"]["nodeName"].is_null() => return None,
         _ if pod["metadata"]["deletionGracePeriodSeconds"] == 0 && is_finished(pod) => return None,
         _ if is_deleting(pod) && is_finished(pod) => Action::Delete(Some(0)),
         _ if is_deleting(pod) => Action::PatchStatus(stopped_status(pod, 0)),
         "Pending" => Action::PatchStatus(status(pod, "Running", &json!({"running": {}}))),
-        "Running" if is_debug_due => Action::PatchStatus(status(pod, "Running", &json!({"running": {}}))),
+        "Running" if is_debug_due => {
+            Action::PatchStatus(status(pod, "Running", &json!({"running": {}})))
+        }
         _ => return None,
     })
 }
 
 /// The status patch of a pod whose containers have exited.
 pub fn stopped_status(pod: &Value, exit_code: u8) -> Value {
-    status(pod, if exit_code == 0 { "Succeeded" } else { "Failed" }, &json!({"terminated": {"exitCode": exit_code}}))
+    status(
+        pod,
+        if exit_code == 0 {
+            "Succeeded"
+        } else {
+            "Failed"
+        },
+        &json!({"terminated": {"exitCode": exit_code}}),
+    )
 }
 
 fn status(pod: &Value, phase: &str, state: &Value) -> Value {
@@ -121,7 +168,9 @@ fn status(pod: &Value, phase: &str, state: &Value) -> Value {
         let status = |it: &Value| json!({"name": it["name"], "state": state, "ready": is_ready, "restartCount": 0});
         items(&pod["spec"][list]).iter().map(status).collect()
     };
-    let scheduled = items(&pod["status"]["conditions"]).iter().find(|it| it["type"] == "PodScheduled");
+    let scheduled = items(&pod["status"]["conditions"])
+        .iter()
+        .find(|it| it["type"] == "PodScheduled");
     json!({"status": {
         "phase": phase,
         "startTime": pod["metadata"]["creationTimestamp"],
@@ -135,7 +184,10 @@ fn status(pod: &Value, phase: &str, state: &Value) -> Value {
 fn collect_garbage(server: &Server, namespace: &str, object: &Value) -> Option<Action> {
     let exists = |owner: &&Value| {
         let plural = format!("{}s", text(&owner["kind"]).to_lowercase());
-        server.api(&plural, namespace).get(text(&owner["name"])).is_some_and(|found| owner["uid"] == uid(&found))
+        server
+            .api(&plural, namespace)
+            .get(text(&owner["name"]))
+            .is_some_and(|found| owner["uid"] == uid(&found))
     };
     let owners = items(&object["metadata"]["ownerReferences"]);
     let left: Vec<_> = owners.iter().filter(exists).collect();
@@ -144,7 +196,9 @@ fn collect_garbage(server: &Server, namespace: &str, object: &Value) -> Option<A
     } else if left.is_empty() {
         Some(Action::Delete(None))
     } else {
-        Some(Action::Patch(json!({"metadata": {"ownerReferences": left}})))
+        Some(Action::Patch(
+            json!({"metadata": {"ownerReferences": left}}),
+        ))
     }
 }
 
@@ -157,8 +211,7 @@ fn bind_claim(_: &Server, _: &str, claim: &Value) -> Option<Action> {
             json!({"spec": {"volumeName": format!("pvc-{}", uid(claim)), "storageClassName": "standard"}}),
         ))
     } else {
-        let status =
-            json!({"phase": "Bound", "accessModes": spec["accessModes"], "capacity": spec["resources"]["requests"]});
+        let status = json!({"phase": "Bound", "accessModes": spec["accessModes"], "capacity": spec["resources"]["requests"]});
         Some(Action::PatchStatus(json!({"status": status})))
     }
 }
@@ -176,8 +229,10 @@ fn finalize(_: &Server, _: &str, copy: &Value) -> Option<Action> {
 }
 
 fn protect_claim(server: &Server, namespace: &str, claim: &Value) -> Option<Action> {
-    let is_user = |pod: &Arc<Value>| claim_of(pod) == Some(name(claim)) && !pod["spec"]["nodeName"].is_null();
-    release(claim, "kubernetes.io/pvc-protection").filter(|_| !server.api("pods", namespace).list().iter().any(is_user))
+    let is_user =
+        |pod: &Arc<Value>| claim_of(pod) == Some(name(claim)) && !pod["spec"]["nodeName"].is_null();
+    release(claim, "kubernetes.io/pvc-protection")
+        .filter(|_| !server.api("pods", namespace).list().iter().any(is_user))
 }
 
 fn protect_volume(_: &Server, _: &str, volume: &Value) -> Option<Action> {
@@ -196,6 +251,9 @@ fn give_address(_: &Server, _: &str, object: &Value) -> Option<Action> {
 }
 
 fn take_snapshot(_: &Server, _: &str, snapshot: &Value) -> Option<Action> {
-    let status = || json!({"creationTime": snapshot["metadata"]["creationTimestamp"], "readyToUse": true});
-    snapshot["status"]["readyToUse"].is_null().then(|| Action::PatchStatus(json!({"status": status()})))
+    let status =
+        || json!({"creationTime": snapshot["metadata"]["creationTimestamp"], "readyToUse": true});
+    snapshot["status"]["readyToUse"]
+        .is_null()
+        .then(|| Action::PatchStatus(json!({"status": status()})))
 }

@@ -1,4 +1,5 @@
-//! The real daemon, run in this process. No other part of the simulation knows the syncer's own types.
+//! The real daemon, run in this process. No other part of the simulation knows the syncer's own
+//! types.
 
 mod link;
 
@@ -53,7 +54,10 @@ pub struct Pairing {
 
 impl Default for Pairing {
     fn default() -> Self {
-        Self { name: CLUSTER, host_namespace: HOST_NAMESPACE }
+        Self {
+            name: CLUSTER,
+            host_namespace: HOST_NAMESPACE,
+        }
     }
 }
 
@@ -79,7 +83,12 @@ impl Daemon {
     }
 
     /// A process need not wait for the Lease of an earlier one that had the same `seat`.
-    pub fn seated(clusters: &Clusters, user: &str, options: &Options, seat: Option<String>) -> Self {
+    pub fn seated(
+        clusters: &Clusters,
+        user: &str,
+        options: &Options,
+        seat: Option<String>,
+    ) -> Self {
         let link = Link::default();
         let config = options.config.clone();
         let mut builder = link.builder(&config, clusters, user);
@@ -88,15 +97,35 @@ impl Daemon {
         let server = Server::new(&mut builder, options, &certificate, &controllers).unwrap();
         let driver = options.control_plane.as_ref().map(|prefix| {
             let traffic = Traffic::new(&mut builder, &config);
-            Driver::share(&mut builder, prefix, options.sleep_after_idle, &controllers.pods, traffic)
+            Driver::share(
+                &mut builder,
+                prefix,
+                options.sleep_after_idle,
+                &controllers.pods,
+                traffic,
+            )
         });
-        let [virtual_cluster, host] = [Side::Virtual, Side::Host].map(|side| builder.cluster(side).clone());
-        let replica = Arc::new(Replica::new(builder, controllers, certificate, options.lease_duration, seat));
+        let [virtual_cluster, host] =
+            [Side::Virtual, Side::Host].map(|side| builder.cluster(side).clone());
+        let replica = Arc::new(Replica::new(
+            builder,
+            controllers,
+            certificate,
+            options.lease_duration,
+            seat,
+        ));
 
         let stopping = link.crashed.child_token();
         let alive = link.crashed.clone().drop_guard();
-        let daemon =
-            Self { replica, server, link, stopping, exit: Arc::default(), started: Instant::now(), _alive: alive };
+        let daemon = Self {
+            replica,
+            server,
+            link,
+            stopping,
+            exit: Arc::default(),
+            started: Instant::now(),
+            _alive: alive,
+        };
         let engine = daemon.replica.engine.clone();
         if let Some(driver) = driver {
             let run = Driver::run(driver, engine.clone(), daemon.server.streams().clone());
@@ -108,10 +137,15 @@ impl Daemon {
         }));
         let replica = daemon.replica.clone();
         let exit = daemon.exit.clone();
-        tokio::spawn(daemon.stopping.clone().run_until_cancelled_owned(async move {
-            let mismatch = Box::pin(replica.sync()).await;
-            *exit.lock() = Some(mismatch.to_string());
-        }));
+        tokio::spawn(
+            daemon
+                .stopping
+                .clone()
+                .run_until_cancelled_owned(async move {
+                    let mismatch = Box::pin(replica.sync()).await;
+                    *exit.lock() = Some(mismatch.to_string());
+                }),
+        );
         daemon
     }
 
@@ -167,12 +201,20 @@ fn answer(response: &Value) -> Answer {
     if response["allowed"] != true {
         return Answer::Deny(text(&response["status"]["message"]).into());
     }
-    let patch = response["patch"].as_str().map(|patch| STANDARD.decode(patch).unwrap());
+    let patch = response["patch"]
+        .as_str()
+        .map(|patch| STANDARD.decode(patch).unwrap());
     Answer::Allow(patch.map(|patch| serde_json::from_slice(&patch).unwrap()))
 }
 
-/// A builder with no controllers yet. From the moment of a crash, none of its calls gets any further.
-pub fn builder(config: &Config, clusters: &Clusters, user: &str, crashed: &CancellationToken) -> Builder {
+/// A builder with no controllers yet. From the moment of a crash, none of its calls gets any
+/// further.
+pub fn builder(
+    config: &Config,
+    clusters: &Clusters,
+    user: &str,
+    crashed: &CancellationToken,
+) -> Builder {
     let mut link = Link::default();
     link.crashed = crashed.clone();
     link.builder(config, clusters, user)
@@ -191,7 +233,10 @@ pub fn wake_patch(set: &Value) -> Option<Value> {
 pub fn options_for(scenario: &Scenario) -> Options {
     let mut options = options(Pairing::default());
     options.config.sync = serde_json::from_value(kinds::configuration(scenario)).unwrap();
-    let lease = Durations { shared: Duration::from_secs(15), alone: Duration::from_secs(60) };
+    let lease = Durations {
+        shared: Duration::from_secs(15),
+        alone: Duration::from_secs(60),
+    };
     options.lease_duration = scenario.has(Feature::Election).then_some(lease);
     options.control_plane = scenario.has(Feature::Sleep).then(|| CLUSTER.into());
     options
@@ -204,7 +249,10 @@ pub fn options(pairing: Pairing) -> Options {
         config,
         virtual_kubeconfig: "unused".into(),
         host_kubeconfig: None,
-        endpoint: Endpoint { address: "192.0.2.1".into(), port: 10250 },
+        endpoint: Endpoint {
+            address: "192.0.2.1".into(),
+            port: 10250,
+        },
         metrics_address: ([127, 0, 0, 1], 0).into(),
         tls: None,
         audit_client_ca: None,

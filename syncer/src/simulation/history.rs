@@ -53,7 +53,11 @@ pub fn play(seed: u64, scenario: &Scenario) -> Outcome {
     HAS_PANICKED.set(false);
     // The daemon's jitter comes from this thread's generator.
     fastrand::seed(seed);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .unwrap();
     runtime.block_on(async { History::begin(seed, scenario).await.run().await })
 }
 
@@ -85,11 +89,24 @@ impl<'a> History<'a> {
         host::policy::set(&clusters, scenario, None);
         faults::calm(&clusters);
         let world = World::new(clusters.clone(), scenario);
-        world.checker().note(format!("{} steps with {:?}", scenario.steps, scenario.features));
+        world.checker().note(format!(
+            "{} steps with {:?}",
+            scenario.steps, scenario.features
+        ));
         let pause = Duration::from_millis(pick(&mut rng, &[20, 300, 1500]));
-        tokio::spawn(control_plane::run(clusters.clone(), scenario.clone(), world.written.clone(), rng.fork(), pause));
+        tokio::spawn(control_plane::run(
+            clusters.clone(),
+            scenario.clone(),
+            world.written.clone(),
+            rng.fork(),
+            pause,
+        ));
 
-        let replicas = if scenario.has(Feature::Election) { 2 } else { 1 };
+        let replicas = if scenario.has(Feature::Election) {
+            2
+        } else {
+            1
+        };
         let mut history = Self {
             rng,
             scenario,
@@ -108,7 +125,10 @@ impl<'a> History<'a> {
         }
         history.mend(Instant::now());
         sleep(Duration::from_secs(2)).await;
-        history.identity = clusters.on_host("configmaps").get(IDENTITY).expect("the first start records the pairing");
+        history.identity = clusters
+            .on_host("configmaps")
+            .get(IDENTITY)
+            .expect("the first start records the pairing");
         history.backup = clusters.virtual_cluster.back_up();
         history
     }
@@ -123,10 +143,15 @@ impl<'a> History<'a> {
             checker.fail("a task panicked".into());
         }
         let milestones = checker.milestones().clone();
-        Outcome { violation: checker.violation.clone(), milestones, trace: checker.trace.clone() }
+        Outcome {
+            violation: checker.violation.clone(),
+            milestones,
+            trace: checker.trace.clone(),
+        }
     }
 
-    /// Each history has its own mix, so that some are mostly about claims, and some have slow watches or a fast tenant.
+    /// Each history has its own mix, so that some are mostly about claims, and some have slow
+    /// watches or a fast tenant.
     async fn suffer(&mut self) {
         let mix = steps::mix(self.scenario, &mut self.rng);
         let longest_pause = Duration::from_millis(pick(&mut self.rng, &[500, 1500, 3000]));
@@ -141,7 +166,8 @@ impl<'a> History<'a> {
                 return;
             }
         }
-        // A crash would hide that the syncer has not noticed a restore, so some histories end with a restore.
+        // A crash would hide that the syncer has not noticed a restore, so some histories end with
+        // a restore.
         if self.scenario.has(Feature::Restores) && self.rng.u8(..3) == 0 {
             self.restore().await;
         }
@@ -159,12 +185,16 @@ impl<'a> History<'a> {
     }
 
     fn stop_server(&self, side: Side) {
-        self.world.checker().note(format!("{side:?}: the API server stops"));
+        self.world
+            .checker()
+            .note(format!("{side:?}: the API server stops"));
         self.world.clusters.server(side).stop();
     }
 
     fn start_server(&self, side: Side) {
-        self.world.checker().note(format!("{side:?}: the API server is back"));
+        self.world
+            .checker()
+            .note(format!("{side:?}: the API server is back"));
         self.world.clusters.server(side).start();
         self.world.written.notify_one();
     }

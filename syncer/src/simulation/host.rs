@@ -1,5 +1,5 @@
-//! What befalls the tenant on the host: pods end or are evicted, claims are lost, other people take names and addresses, and the
-//! operator changes what it shares.
+//! What befalls the tenant on the host: pods end or are evicted, claims are lost, other people take
+//! names and addresses, and the operator changes what it shares.
 
 pub mod additions;
 pub mod policy;
@@ -25,8 +25,13 @@ pub fn act_on_a_pod(clusters: &Clusters, rng: &mut Rng) {
         (Some(pod), _) if is_foreign(&pod) => pods.delete(name, Some(0)),
         (Some(_), 0) => pods.delete(name, None),
         (Some(_), 1) => pods.delete(name, Some(0)),
-        (Some(pod), 2) if phase(&pod) == "Running" && pod["spec"]["restartPolicy"] == "Never" && !is_deleting(&pod) => {
-            pods.subresource("status").patch(name, stopped_status(&pod, pick(rng, &[0, 1])))
+        (Some(pod), 2)
+            if phase(&pod) == "Running"
+                && pod["spec"]["restartPolicy"] == "Never"
+                && !is_deleting(&pod) =>
+        {
+            pods.subresource("status")
+                .patch(name, stopped_status(&pod, pick(rng, &[0, 1])))
         }
         _ => return,
     };
@@ -35,7 +40,8 @@ pub fn act_on_a_pod(clusters: &Clusters, rng: &mut Rng) {
 /// Someone deletes a bound claim, and its data with it.
 pub fn lose_a_claim(clusters: &Clusters, rng: &mut Rng) {
     let claims = clusters.on_host(CLAIMS);
-    let is_in_use = |claim: &Value| phase(claim) == "Bound" && clusters.original_of(CLAIMS, claim).is_some();
+    let is_in_use =
+        |claim: &Value| phase(claim) == "Bound" && clusters.original_of(CLAIMS, claim).is_some();
     if let Some(claim) = rng.choice(claims.list()).filter(|claim| is_in_use(claim)) {
         claims.delete(name(&claim), None).unwrap();
     }
@@ -54,7 +60,11 @@ pub fn act_on_a_service(clusters: &Clusters, rng: &mut Rng) {
 
 /// Where the host has the shared object of a resource.
 pub fn shares<'a>(clusters: &'a Clusters, plural: &'a str) -> Api<'a> {
-    if plural == "services" { clusters.host.api(plural, "default") } else { clusters.on_host(plural) }
+    if plural == "services" {
+        clusters.host.api(plural, "default")
+    } else {
+        clusters.on_host(plural)
+    }
 }
 
 pub fn act_on_a_share(clusters: &Clusters, rng: &mut Rng) {
@@ -74,8 +84,13 @@ pub fn act_on_a_share(clusters: &Clusters, rng: &mut Rng) {
 
 pub fn add_gateway(clusters: &Clusters) {
     let spec = json!({"gatewayClassName": "public", "listeners": [{"name": "http", "port": 80, "protocol": "HTTP"}]});
-    let gateway = json!({"metadata": {"name": GATEWAY, "labels": {"foreign": "true"}}, "spec": spec});
-    clusters.host.api("gateways", "default").create(gateway).unwrap();
+    let gateway =
+        json!({"metadata": {"name": GATEWAY, "labels": {"foreign": "true"}}, "spec": spec});
+    clusters
+        .host
+        .api("gateways", "default")
+        .create(gateway)
+        .unwrap();
 }
 
 /// Frees the names that other people's pods hold.

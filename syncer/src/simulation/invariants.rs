@@ -1,4 +1,5 @@
-//! What must hold at every write, judged by what is true on both servers at the moment that it lands.
+//! What must hold at every write, judged by what is true on both servers at the moment that it
+//! lands.
 
 mod additions;
 mod claims;
@@ -37,8 +38,8 @@ struct Change<'a> {
 /// What the checks of all kinds share.
 struct Facts {
     clusters: Clusters,
-    /// The UIDs of the virtual objects that were ever deleted, or lost in a restore. A restore takes none out again:
-    /// the syncer may still act on a deletion that it saw before.
+    /// The UIDs of the virtual objects that were ever deleted, or lost in a restore. A restore
+    /// takes none out again: the syncer may still act on a deletion that it saw before.
     removed: BTreeSet<String>,
     /// Whether the operator has asked for sleep.
     has_slept: bool,
@@ -64,21 +65,29 @@ pub struct Checker {
     /// It ends with the first violation.
     pub trace: Trace,
     pub violation: Option<String>,
-    /// How many writes there have been, refused ones included. Heartbeats don't count, nor do the retries of an edit
-    /// that the host will never accept, nor events, which a restart records again if a restore has lost them.
+    /// How many writes there have been, refused ones included. Heartbeats don't count, nor do the
+    /// retries of an edit that the host will never accept, nor events, which a restart records
+    /// again if a restore has lost them.
     pub writes: usize,
 }
 
 impl Checker {
     pub fn new(clusters: Clusters, scenario: &Scenario) -> Self {
         Self {
-            facts: Facts { clusters, removed: BTreeSet::new(), has_slept: false, milestones: BTreeSet::new() },
+            facts: Facts {
+                clusters,
+                removed: BTreeSet::new(),
+                has_slept: false,
+                milestones: BTreeSet::new(),
+            },
             pods: pods::Record::default(),
             claims: claims::Record::default(),
             services: services::Record::default(),
             copies: copies::Record::default(),
             shares: shares::Record::default(),
-            leader: scenario.has(Feature::Election).then(leader::Record::default),
+            leader: scenario
+                .has(Feature::Election)
+                .then(leader::Record::default),
             trace: Trace::new(),
             violation: None,
             writes: 0,
@@ -89,12 +98,14 @@ impl Checker {
         if self.violation.is_some() {
             return;
         }
-        let is_node_lease = write.resource == "leases" && write.name.starts_with("node-") && is_syncer(&write.user);
+        let is_node_lease =
+            write.resource == "leases" && write.name.starts_with("node-") && is_syncer(&write.user);
         if !is_node_lease {
             self.trace.write(side, write);
         }
-        let is_endless =
-            is_node_lease || write.name == LEADER || write.refusal.as_ref().is_some_and(policy::is_rejection);
+        let is_endless = is_node_lease
+            || write.name == LEADER
+            || write.refusal.as_ref().is_some_and(policy::is_rejection);
         self.writes += usize::from(!is_endless && write.resource != "events");
         if let Err(violation) = self.judge(side, write) {
             self.fail(format!("{violation}: {}", describe(side, write)));
@@ -108,10 +119,20 @@ impl Checker {
         }
         let before = write.before.as_deref();
         let after = write.after.as_deref();
-        let change = Change { side, write, before, after, is_by_syncer: is_syncer(&write.user) };
+        let change = Change {
+            side,
+            write,
+            before,
+            after,
+            is_by_syncer: is_syncer(&write.user),
+        };
         if change.is_by_syncer && before.is_some_and(is_foreign) {
             let is_deleted = after.is_none_or(is_deleting);
-            return Err(if is_deleted { "deleted a foreign object" } else { "changed a foreign object" });
+            return Err(if is_deleted {
+                "deleted a foreign object"
+            } else {
+                "changed a foreign object"
+            });
         }
         if let Some(leader) = &mut self.leader {
             leader.check(&mut self.facts, &change)?;
@@ -122,26 +143,38 @@ impl Checker {
         match write.resource {
             "pods" => self.pods.check(&mut self.facts, &change)?,
             "services" => self.services.check(&mut self.facts, &change)?,
-            "statefulsets" => self.facts.has_slept |= after.is_some_and(|set| mark(set, "sleep").is_some()),
+            "statefulsets" => {
+                self.facts.has_slept |= after.is_some_and(|set| mark(set, "sleep").is_some());
+            }
             _ => self.claims.check(&mut self.facts, &change)?,
         }
-        if let Some(before) = before.filter(|_| side == Side::Virtual && after.is_none_or(is_deleting)) {
+        if let Some(before) =
+            before.filter(|_| side == Side::Virtual && after.is_none_or(is_deleting))
+        {
             self.facts.removed.insert(uid(before).into());
         }
         Ok(())
     }
 
-    /// Has `restore` take the virtual cluster back. What the tenant saw or did since the backup is forgotten.
+    /// Has `restore` take the virtual cluster back. What the tenant saw or did since the backup is
+    /// forgotten.
     pub fn around_restore(&mut self, restore: impl FnOnce()) {
         let originals = |clusters: &Clusters| -> Vec<Arc<Value>> {
-            let plurals = KINDS.iter().map(|kind| kind.plural).chain(["pods", "services", CLAIMS]);
-            plurals.flat_map(|plural| clusters.in_virtual(plural).list()).collect()
+            let plurals = KINDS
+                .iter()
+                .map(|kind| kind.plural)
+                .chain(["pods", "services", CLAIMS]);
+            plurals
+                .flat_map(|plural| clusters.in_virtual(plural).list())
+                .collect()
         };
         let mut lost = originals(&self.facts.clusters);
         restore();
         let restored = originals(&self.facts.clusters);
         lost.retain(|object| !restored.iter().any(|it| uid(it) == uid(object)));
-        self.facts.removed.extend(lost.iter().map(|object| uid(object).into()));
+        self.facts
+            .removed
+            .extend(lost.iter().map(|object| uid(object).into()));
         self.copies.restored(&self.facts.clusters, &lost);
         self.pods.restored(&self.facts.clusters);
         self.claims.restored(&self.facts.clusters);

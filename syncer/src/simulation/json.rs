@@ -1,4 +1,5 @@
-//! Reads objects. The simulation spells the stored format out, so that it shares no mistake with the code it checks.
+//! Reads objects. The simulation spells the stored format out, so that it shares no mistake with
+//! the code it checks.
 
 use serde_json::Value;
 
@@ -42,7 +43,10 @@ pub fn is_finished(pod: &Value) -> bool {
 /// The annotation `podsyncer.dev/<key>`.
 pub fn mark<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
     let mut annotations = object["metadata"]["annotations"].as_object()?.iter();
-    annotations.find(|(name, _)| name.strip_prefix("podsyncer.dev/") == Some(key))?.1.as_str()
+    annotations
+        .find(|(name, _)| name.strip_prefix("podsyncer.dev/") == Some(key))?
+        .1
+        .as_str()
 }
 
 /// The UID of a host object's original; empty if it has none.
@@ -62,7 +66,9 @@ pub fn is_shared(object: &Value) -> bool {
 
 /// Whether a virtual pod's host pod was stopped for sleep, and has yet to come back.
 pub fn is_asleep(pod: &Value) -> bool {
-    items(&pod["status"]["conditions"]).iter().any(|it| it["type"] == "podsyncer.dev/Asleep" && it["status"] == "True")
+    items(&pod["status"]["conditions"])
+        .iter()
+        .any(|it| it["type"] == "podsyncer.dev/Asleep" && it["status"] == "True")
 }
 
 /// Whether a pod asks for what podsyncer's policy forbids.
@@ -72,8 +78,14 @@ pub fn is_forbidden(pod: &Value) -> bool {
 
 /// Whether a pod mounts the Secret or ConfigMap of this name.
 pub fn mounts(pod: &Value, plural: &str, name: &str) -> bool {
-    let [source, field] = if plural == "secrets" { ["secret", "secretName"] } else { ["configMap", "name"] };
-    items(&pod["spec"]["volumes"]).iter().any(|volume| volume[source][field] == name)
+    let [source, field] = if plural == "secrets" {
+        ["secret", "secretName"]
+    } else {
+        ["configMap", "name"]
+    };
+    items(&pod["spec"]["volumes"])
+        .iter()
+        .any(|volume| volume[source][field] == name)
 }
 
 /// Whether a host pod follows on from an earlier one: it woke, or was started from a checkpoint.
@@ -83,7 +95,9 @@ pub fn is_rerun(copy: &Value) -> bool {
 
 /// The claim that a pod mounts. No pod here has more than one.
 pub fn claim_of(pod: &Value) -> Option<&str> {
-    items(&pod["spec"]["volumes"]).iter().find_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str())
+    items(&pod["spec"]["volumes"])
+        .iter()
+        .find_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str())
 }
 
 /// The name of the virtual volume that stands for a host claim's data.

@@ -1,5 +1,6 @@
-//! What one history is about. Each seed leaves most features out, so that the others meet often, and so that no
-//! invariant is excused in every history. See "Swarm Testing": <https://doi.org/10.1145/2338965.2336763>.
+//! What one history is about. Each seed leaves most features out, so that the others meet often,
+//! and so that no invariant is excused in every history. See "Swarm Testing":
+//! <https://doi.org/10.1145/2338965.2336763>.
 
 use std::collections::BTreeSet;
 
@@ -79,8 +80,11 @@ const CIRCUMSTANCES: [(Feature, u8); 13] = [
 ];
 
 /// The first of each pair is pointless without the second.
-const NEEDS: [(Feature, Feature); 3] =
-    [(Feature::Config, Feature::Pods), (Feature::Sleep, Feature::Pods), (Feature::Snapshots, Feature::Claims)];
+const NEEDS: [(Feature, Feature); 3] = [
+    (Feature::Config, Feature::Pods),
+    (Feature::Sleep, Feature::Pods),
+    (Feature::Snapshots, Feature::Claims),
+];
 
 #[derive(Clone, Debug)]
 pub struct Scenario {
@@ -92,13 +96,23 @@ pub struct Scenario {
 
 impl Scenario {
     pub fn with(features: impl IntoIterator<Item = Feature>, steps: usize) -> Self {
-        Self { features: features.into_iter().collect(), steps, ignores_delete_preconditions: false }
+        Self {
+            features: features.into_iter().collect(),
+            steps,
+            ignores_delete_preconditions: false,
+        }
     }
 
     /// Every hundredth seed has every feature.
     pub fn of(seed: u64) -> Self {
         if seed.is_multiple_of(100) {
-            return Self::with(KINDS.iter().chain(&CIRCUMSTANCES).map(|(feature, _)| *feature), 200);
+            return Self::with(
+                KINDS
+                    .iter()
+                    .chain(&CIRCUMSTANCES)
+                    .map(|(feature, _)| *feature),
+                200,
+            );
         }
         // Not the history's own generator, whose first choices would then follow from these.
         let mut rng = Rng::with_seed(!seed);
@@ -108,7 +122,11 @@ impl Scenario {
             _ => 150,
         };
         let mut choose = |chances: &[(Feature, u8)]| -> Vec<Feature> {
-            chances.iter().filter(|(_, percent)| rng.u8(..100) < *percent).map(|(feature, _)| *feature).collect()
+            chances
+                .iter()
+                .filter(|(_, percent)| rng.u8(..100) < *percent)
+                .map(|(feature, _)| *feature)
+                .collect()
         };
         let mut features = Vec::new();
         while features.is_empty() {

@@ -1,5 +1,5 @@
-//! What the tenant does. It uses few names, so that each is reused often. A server or a webhook may refuse, which the
-//! tenant puts up with.
+//! What the tenant does. It uses few names, so that each is reused often. A server or a webhook may
+//! refuse, which the tenant puts up with.
 
 mod claims;
 mod copied;

@@ -27,7 +27,10 @@ pub struct Trace {
 
 impl Trace {
     pub fn new() -> Self {
-        Self { began: Instant::now(), entries: Vec::new() }
+        Self {
+            began: Instant::now(),
+            entries: Vec::new(),
+        }
     }
 
     pub fn note(&mut self, note: String) {
@@ -35,13 +38,16 @@ impl Trace {
     }
 
     pub fn write(&mut self, side: Side, write: &Arc<Write>) {
-        self.entries.push((self.began.elapsed(), Entry::Write(side, write.clone())));
+        self.entries
+            .push((self.began.elapsed(), Entry::Write(side, write.clone())));
     }
 
     pub fn lines(&self) -> Vec<String> {
         let line = |(at, entry): &(Duration, Entry)| match entry {
             Entry::Note(note) => format!("{:8.3} --- {note}", at.as_secs_f64()),
-            Entry::Write(side, write) => format!("{:8.3} {}", at.as_secs_f64(), describe(*side, write)),
+            Entry::Write(side, write) => {
+                format!("{:8.3} {}", at.as_secs_f64(), describe(*side, write))
+            }
         };
         self.entries.iter().map(line).collect()
     }
@@ -49,8 +55,19 @@ impl Trace {
 
 /// One write, on one line.
 pub fn describe(side: Side, write: &Write) -> String {
-    let Write { user, verb, resource, subresource, name, .. } = write;
-    let uid = write.after.as_deref().or(write.before.as_deref()).map_or("-", |object| &uid(object)[..8]);
+    let Write {
+        user,
+        verb,
+        resource,
+        subresource,
+        name,
+        ..
+    } = write;
+    let uid = write
+        .after
+        .as_deref()
+        .or(write.before.as_deref())
+        .map_or("-", |object| &uid(object)[..8]);
     let outcome = match (&write.refusal, &write.after) {
         (Some(refusal), _) => format!("refused: {refusal}"),
         (None, None) => "gone".into(),
@@ -58,8 +75,16 @@ pub fn describe(side: Side, write: &Write) -> String {
     };
     // Certificates are random, and so would make two plays of one seed look different.
     let has_certificate = name.ends_with(".serving") || resource.ends_with("webhookconfigurations");
-    let body = if has_certificate { &Value::Null } else { &write.body };
-    let body = if *verb == Verb::Create && *resource != "pods" { body.get("spec").unwrap_or(body) } else { body };
+    let body = if has_certificate {
+        &Value::Null
+    } else {
+        &write.body
+    };
+    let body = if *verb == Verb::Create && *resource != "pods" {
+        body.get("spec").unwrap_or(body)
+    } else {
+        body
+    };
     let body: String = body.to_string().chars().take(LONGEST_BODY).collect();
     format!("{side:?}: {user}: {verb:?} {resource} {name} {subresource} ({uid}) {outcome} {body}")
 }

@@ -31,7 +31,8 @@ pub const PAIRING: &str = "podsyncer-pairing";
 /// The host's Lease that says which replica syncs.
 pub const LEADER: &str = "podsyncer-demo.leader";
 pub const CLAIM_NAMES: [&str; 2] = ["data", "logs"];
-/// The Services to which Ingresses and routes lead. The first is also the one that may have a hand-written slice.
+/// The Services to which Ingresses and routes lead. The first is also the one that may have a
+/// hand-written slice.
 pub const BACKENDS: [&str; 2] = ["db", "web"];
 /// The name, on both sides, of each object that the host shares.
 pub const SHARED: &str = "shared";
@@ -43,13 +44,15 @@ pub const CLAIMS: &str = "persistentvolumeclaims";
 pub const VOLUMES: &str = "persistentvolumes";
 
 /// Both clusters allocate from these. They are small, so that addresses often clash.
-pub const CLUSTER_IPS: RangeInclusive<Ipv4Addr> = Ipv4Addr::new(10, 96, 0, 1)..=Ipv4Addr::new(10, 96, 0, 12);
+pub const CLUSTER_IPS: RangeInclusive<Ipv4Addr> =
+    Ipv4Addr::new(10, 96, 0, 1)..=Ipv4Addr::new(10, 96, 0, 12);
 pub const NODE_PORTS: RangeInclusive<u16> = 30000..=30007;
 
 const GATEWAY_API: &str = "gateway.networking.k8s.io/v1";
 const STATUS: &[&str] = &["status"];
 /// Every API server has these, so the syncer takes their absence for a failure.
-const API_SERVICES: Resource = Resource::cluster_wide("apiregistration.k8s.io/v1", "APIService", "apiservices");
+const API_SERVICES: Resource =
+    Resource::cluster_wide("apiregistration.k8s.io/v1", "APIService", "apiservices");
 /// What both clusters serve besides the in-memory API's own resources.
 const MORE_RESOURCES: [Resource; 11] = [
     Resource::namespaced("apps/v1", "StatefulSet", "statefulsets").with(STATUS),
@@ -57,12 +60,21 @@ const MORE_RESOURCES: [Resource; 11] = [
     Resource::namespaced(GATEWAY_API, "Gateway", "gateways").with(STATUS),
     Resource::namespaced(GATEWAY_API, "GRPCRoute", "grpcroutes").with(STATUS),
     Resource::namespaced(GATEWAY_API, "HTTPRoute", "httproutes").with(STATUS),
-    Resource::namespaced("gateway.networking.k8s.io/v1beta1", "ReferenceGrant", "referencegrants"),
+    Resource::namespaced(
+        "gateway.networking.k8s.io/v1beta1",
+        "ReferenceGrant",
+        "referencegrants",
+    ),
     Resource::namespaced("networking.k8s.io/v1", "Ingress", "ingresses").with(STATUS),
     Resource::cluster_wide("networking.k8s.io/v1", "IngressClass", "ingressclasses"),
     Resource::namespaced("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies"),
     Resource::namespaced("resource.k8s.io/v1", "ResourceClaim", "resourceclaims").with(STATUS),
-    Resource::namespaced("snapshot.storage.k8s.io/v1", "VolumeSnapshot", "volumesnapshots").with(STATUS),
+    Resource::namespaced(
+        "snapshot.storage.k8s.io/v1",
+        "VolumeSnapshot",
+        "volumesnapshots",
+    )
+    .with(STATUS),
 ];
 
 /// The usual name of the copy of one of the tenant's objects.
@@ -98,9 +110,19 @@ impl Clusters {
             let cluster_ips = CLUSTER_IPS;
             let node_ports = NODE_PORTS;
             let kubelet_answer = translate::node::probe::ANSWER;
-            Server::new(Config { seed, now, cluster_ips, node_ports, ignores_delete_preconditions, kubelet_answer })
+            Server::new(Config {
+                seed,
+                now,
+                cluster_ips,
+                node_ports,
+                ignores_delete_preconditions,
+                kubelet_answer,
+            })
         });
-        let clusters = Self { virtual_cluster: virtual_cluster.as_user("tenant"), host: host.as_user("operator") };
+        let clusters = Self {
+            virtual_cluster: virtual_cluster.as_user("tenant"),
+            host: host.as_user("operator"),
+        };
         clusters.virtual_cluster.add_resource(API_SERVICES);
         clusters.virtual_cluster.add_namespace(NAMESPACE);
         clusters.host.add_namespace(HOST_NAMESPACE);
@@ -113,7 +135,10 @@ impl Clusters {
         let node = |name| json!({"metadata": {"name": name, "labels": {"foreign": "true"}}, "status": kubelet});
         clusters.in_virtual("nodes").create(node(OWN_NODE)).unwrap();
         for name in NODES {
-            clusters.on_host("nodes").create(json!({"metadata": {"name": name}, "status": kubelet})).unwrap();
+            clusters
+                .on_host("nodes")
+                .create(json!({"metadata": {"name": name}, "status": kubelet}))
+                .unwrap();
         }
         clusters
     }
@@ -128,13 +153,18 @@ impl Clusters {
             host::add_gateway(self);
         }
         if scenario.has(Feature::Endpoints) {
-            let service = json!({"metadata": {"name": BACKENDS[0]}, "spec": {"ports": [{"port": 80}]}});
+            let service =
+                json!({"metadata": {"name": BACKENDS[0]}, "spec": {"ports": [{"port": 80}]}});
             self.in_virtual("services").create(service).unwrap();
         }
     }
 
     pub fn server(&self, side: Side) -> &Server {
-        if side == Side::Host { &self.host } else { &self.virtual_cluster }
+        if side == Side::Host {
+            &self.host
+        } else {
+            &self.virtual_cluster
+        }
     }
 
     /// A resource in the tenant's namespace.
@@ -149,19 +179,34 @@ impl Clusters {
 
     /// The host object that is marked as this one's copy.
     pub fn copy_of(&self, plural: &str, original: &Value) -> Option<Arc<Value>> {
-        self.on_host(plural).list().into_iter().find(|copy| original_uid(copy) == uid(original))
+        self.on_host(plural)
+            .list()
+            .into_iter()
+            .find(|copy| original_uid(copy) == uid(original))
     }
 
-    /// The warnings that the tenant has been given about one of its objects, even if a restore has lost them since.
+    /// The warnings that the tenant has been given about one of its objects, even if a restore has
+    /// lost them since.
     pub fn warnings_about(&self, object: &Value) -> Vec<Arc<Value>> {
         let writes = self.virtual_cluster.writes();
-        let events = writes.iter().filter(|write| write.resource == "events").filter_map(|write| write.after.clone());
-        events.filter(|event| event["type"] == "Warning" && event["involvedObject"]["uid"] == uid(object)).collect()
+        let events = writes
+            .iter()
+            .filter(|write| write.resource == "events")
+            .filter_map(|write| write.after.clone());
+        events
+            .filter(|event| {
+                event["type"] == "Warning" && event["involvedObject"]["uid"] == uid(object)
+            })
+            .collect()
     }
 
     /// The virtual object that this one is marked as the copy of.
     pub fn original_of(&self, plural: &str, copy: &Value) -> Option<Arc<Value>> {
-        self.virtual_cluster.api(plural, "").list().into_iter().find(|original| uid(original) == original_uid(copy))
+        self.virtual_cluster
+            .api(plural, "")
+            .list()
+            .into_iter()
+            .find(|original| uid(original) == original_uid(copy))
     }
 }
 
@@ -182,11 +227,17 @@ impl World {
             let checker = Arc::downgrade(&checker);
             let written = written.clone();
             clusters.server(side).observe(move |write: &Arc<Write>| {
-                checker.upgrade().inspect(|checker| checker.lock().check(side, write));
+                checker
+                    .upgrade()
+                    .inspect(|checker| checker.lock().check(side, write));
                 written.notify_one();
             });
         }
-        Self { clusters, written, checker }
+        Self {
+            clusters,
+            written,
+            checker,
+        }
     }
 
     /// The same webhooks, with their refusals in the trace.

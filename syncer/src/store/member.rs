@@ -65,7 +65,9 @@ impl Member {
         })
     }
 
-    pub fn on_host<K: kube::Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self) -> Api<K> {
+    pub fn on_host<K: kube::Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
+        &self,
+    ) -> Api<K> {
         Api::namespaced(self.host.clone(), &self.namespace)
     }
 
@@ -73,15 +75,20 @@ impl Member {
     pub async fn read(&self) -> Result<Reading, BoxError> {
         let client = HttpClient::builder(TokioExecutor::new()).build_http::<String>();
         let get = async |path: &str| -> Result<_, BoxError> {
-            let url = format!("http://{}{path}", SocketAddr::new(self.address, METRICS_PORT));
+            let url = format!(
+                "http://{}{path}",
+                SocketAddr::new(self.address, METRICS_PORT)
+            );
             let (head, body) = client.get(url.parse()?).await?.into_parts();
             Ok((head.status, body.collect().await?.to_bytes()))
         };
-        let passes = async |path: &str| Ok::<_, BoxError>(timeout(READ_LIMIT, get(path)).await??.0.is_success());
+        let passes = async |path: &str| {
+            Ok::<_, BoxError>(timeout(READ_LIMIT, get(path)).await??.0.is_success())
+        };
         // Before 3.5, etcd does not say why it is unhealthy.
         // https://github.com/etcd-io/etcd/pull/11983
-        let is_alarmed =
-            !passes("/health?serializable=true").await? && passes("/health?serializable=true&exclude=NOSPACE").await?;
+        let is_alarmed = !passes("/health?serializable=true").await?
+            && passes("/health?serializable=true&exclude=NOSPACE").await?;
         let (_, metrics) = timeout(READ_LIMIT, get("/metrics")).await??;
         let reading = Reading::parse(str::from_utf8(&metrics)?, is_alarmed);
         Ok(reading.map_err(|name| format!("etcd has no metric {name}"))?)
@@ -89,11 +96,19 @@ impl Member {
 
     /// Reclaims its space and measures its content, as far as the verdict needs that.
     pub async fn check(&self, reading: Reading) -> Result<Check, BoxError> {
-        let mut check = Check { quota: self.quota, reading, events: 0, decoded: None };
+        let mut check = Check {
+            quota: self.quota,
+            reading,
+            events: 0,
+            decoded: None,
+        };
         if reading.needs_reclaiming(self.quota) {
             self.gateway().await?.reclaim().await?;
             // What is deleted meanwhile may not be reclaimed yet, and so calls for another check.
-            check.reading = Reading { deletions: reading.deletions, ..self.read().await? };
+            check.reading = Reading {
+                deletions: reading.deletions,
+                ..self.read().await?
+            };
         }
         if check.reading.objects > self.quota.allows(Limit::Objects) {
             check.events = self.gateway().await?.count("/registry/events").await?;
@@ -114,14 +129,22 @@ impl Member {
             tls: Arc::new(config.rustls_client_config()?).into(),
             open: Mutex::default(),
         });
-        Ok(Gateway(Client::new(tower::service_fn(move |request| line.clone().send(request)), "")))
+        Ok(Gateway(Client::new(
+            tower::service_fn(move |request| line.clone().send(request)),
+            "",
+        )))
     }
 }
 
 /// The decoded size of all custom resources and their definitions.
 async fn measure(gateway: &Gateway) -> Result<u64, BoxError> {
     let mut size = 0;
-    for directory in gateway.directories("/registry").await?.iter().filter(|it| holds_json(it)) {
+    for directory in gateway
+        .directories("/registry")
+        .await?
+        .iter()
+        .filter(|it| holds_json(it))
+    {
         let mut pages = gateway.pages(directory);
         while let Some(page) = pages.next().await? {
             for stored in page {
@@ -145,20 +168,31 @@ impl Line {
         self: Arc<Self>,
         mut request: http::Request<Body>,
     ) -> Result<http::Response<hyper::body::Incoming>, BoxError> {
-        request.headers_mut().insert(http::header::HOST, http::HeaderValue::from_static("localhost"));
+        request.headers_mut().insert(
+            http::header::HOST,
+            http::HeaderValue::from_static("localhost"),
+        );
         let mut open = self.open.lock().await;
         if let Some(sender) = open.as_mut()
             && sender.ready().await.is_ok()
         {
             return Ok(sender.send_request(request).await?);
         }
-        Ok(open.insert(self.dial().await?).send_request(request).await?)
+        Ok(open
+            .insert(self.dial().await?)
+            .send_request(request)
+            .await?)
     }
 
     async fn dial(&self) -> Result<SendRequest<Body>, BoxError> {
         let mut forwarder = self.pods.portforward(&self.pod, &[CLIENT_PORT]).await?;
-        let stream = forwarder.take_stream(CLIENT_PORT).ok_or("the host opened no stream to etcd")?;
-        let stream = self.tls.connect(IpAddr::from(Ipv4Addr::LOCALHOST).into(), stream).await?;
+        let stream = forwarder
+            .take_stream(CLIENT_PORT)
+            .ok_or("the host opened no stream to etcd")?;
+        let stream = self
+            .tls
+            .connect(IpAddr::from(Ipv4Addr::LOCALHOST).into(), stream)
+            .await?;
         let (sender, connection) = handshake(TokioIo::new(stream)).await?;
         tokio::spawn(async move {
             // A failure shows in the call that it cuts off.

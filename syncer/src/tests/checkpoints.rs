@@ -8,16 +8,22 @@ use crate::Options;
 
 fn vital(name: &str) -> Value {
     let token = json!({"name": "token", "projected": {"sources": [{"serviceAccountToken": {"path": "token"}}]}});
-    pod(name).annotated(json!({"podsyncer.dev/checkpoint": "true"})).with_spec(json!({"volumes": [token]}))
+    pod(name)
+        .annotated(json!({"podsyncer.dev/checkpoint": "true"}))
+        .with_spec(json!({"volumes": [token]}))
 }
 
 /// The names of the pods that have a checkpoint which already keeps their token.
 fn saved(case: &Case) -> Vec<String> {
     let secrets = case.host.list("secrets");
     let metadata = || secrets.iter().map(|secret| &secret["metadata"]);
-    let is_owner = |uid: &Value| metadata().any(|it| !it["ownerReferences"].item("uid", uid.text()).is_null());
-    let checkpoints = metadata().filter(|it| it["name"].text().contains(".checkpoint-") && is_owner(&it["uid"]));
-    checkpoints.map(|it| it["annotations"]["podsyncer.dev/name"].text().into()).collect()
+    let is_owner =
+        |uid: &Value| metadata().any(|it| !it["ownerReferences"].item("uid", uid.text()).is_null());
+    let checkpoints =
+        metadata().filter(|it| it["name"].text().contains(".checkpoint-") && is_owner(&it["uid"]));
+    checkpoints
+        .map(|it| it["annotations"]["podsyncer.dev/name"].text().into())
+        .collect()
 }
 
 #[track_caller]
@@ -42,7 +48,10 @@ fn operator_caps_and_switches_off_checkpoints() {
 
     let before = case.writes("secrets").len();
     case.start_with(caps);
-    case.clock.stays("a restart writes no checkpoint again", || case.writes("secrets").len() == before);
+    case.clock
+        .stays("a restart writes no checkpoint again", || {
+            case.writes("secrets").len() == before
+        });
 
     case.start_with(|options| options.config.checkpoints.count = 0);
     until_saved(&case, &[]);
@@ -66,13 +75,22 @@ fn change_that_the_host_refused_is_not_in_the_stand_in() {
     until_saved(&case, &["web"]);
     case.host.server.set_allowed(Verb::Patch, "pods", false);
     let changed = container("app").with(json!({"image": "refused:2"}));
-    case.tenant.patch("pods/web", &json!({"spec": {"containers": [changed]}}).labelled(json!({"a": "b"})));
-    case.tenant.until("pods/web", |pod| pod.condition("podsyncer.dev/Synced")["status"] == "False");
+    case.tenant.patch(
+        "pods/web",
+        &json!({"spec": {"containers": [changed]}}).labelled(json!({"a": "b"})),
+    );
+    case.tenant.until("pods/web", |pod| {
+        pod.condition("podsyncer.dev/Synced")["status"] == "False"
+    });
 
     case.tenant.server.stop();
     case.node.remove("web");
-    let stand_in =
-        case.copies.until("pods/web", |it| it["metadata"]["annotations"]["podsyncer.dev/stand-in"].is_string());
-    assert_eq!(stand_in["spec"]["containers"][0]["image"], before["spec"]["containers"][0]["image"]);
+    let stand_in = case.copies.until("pods/web", |it| {
+        it["metadata"]["annotations"]["podsyncer.dev/stand-in"].is_string()
+    });
+    assert_eq!(
+        stand_in["spec"]["containers"][0]["image"],
+        before["spec"]["containers"][0]["image"]
+    );
     assert_eq!(stand_in["metadata"]["labels"]["a"], Value::Null);
 }

@@ -13,15 +13,20 @@ const CLASS: &str = "disk";
 fn provision(case: &Case) {
     case.tenant.create(CLAIMS, &claim("data", CLASS));
     case.copies.until_exists(DATA);
-    case.copies.patch(DATA, &json!({"spec": {"volumeName": "host-disk"}}));
-    let status = json!({"phase": "Bound", "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}});
-    case.copies.patch(&format!("{DATA}/status"), &json!({"status": status}));
+    case.copies
+        .patch(DATA, &json!({"spec": {"volumeName": "host-disk"}}));
+    let status =
+        json!({"phase": "Bound", "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}});
+    case.copies
+        .patch(&format!("{DATA}/status"), &json!({"status": status}));
 }
 
 /// Waits until the tenant sees that claim bound, and returns its volume.
 #[track_caller]
 fn until_bound(case: &Case) -> String {
-    let bound = case.tenant.until(DATA, |claim| claim["status"]["phase"] == "Bound");
+    let bound = case
+        .tenant
+        .until(DATA, |claim| claim["status"]["phase"] == "Bound");
     format!("{VOLUMES}/{}", bound["spec"]["volumeName"].text())
 }
 
@@ -36,11 +41,18 @@ fn host_claim_lasts_exactly_as_long_as_the_tenants() {
     provision(&case);
     until_bound(&case);
     let copy = case.copies.get(DATA);
-    case.tenant.patch(DATA, &json!({"metadata": {"finalizers": ["example.com/hold"]}}));
+    case.tenant.patch(
+        DATA,
+        &json!({"metadata": {"finalizers": ["example.com/hold"]}}),
+    );
     case.tenant.delete(DATA);
     case.start();
-    case.copies.until(DATA, |claim| claim["metadata"]["annotations"]["podsyncer.dev/deleted"] == "true");
-    case.clock.stays("the host keeps its claim", || is_same(case.copies.find(DATA), &copy));
+    case.copies.until(DATA, |claim| {
+        claim["metadata"]["annotations"]["podsyncer.dev/deleted"] == "true"
+    });
+    case.clock.stays("the host keeps its claim", || {
+        is_same(case.copies.find(DATA), &copy)
+    });
 
     case.crash();
     case.tenant.finalize(DATA);
@@ -56,7 +68,8 @@ fn clone_names_the_hosts_copy_of_its_source() {
     provision(&case);
     until_bound(&case);
     let source = json!({"dataSource": {"kind": "PersistentVolumeClaim", "name": "data"}});
-    case.tenant.create(CLAIMS, &claim("copy", CLASS).with_spec(source));
+    case.tenant
+        .create(CLAIMS, &claim("copy", CLASS).with_spec(source));
     let copy = case.copies.until_exists("persistentvolumeclaims/copy");
     assert_eq!(copy["spec"]["dataSource"]["name"], host_name("data"));
 }
@@ -70,11 +83,19 @@ fn class_decides_the_policy_and_a_released_volume_can_still_be_deleted() {
     let copy = case.copies.get(DATA);
     case.tenant.delete(DATA);
     case.tenant.finalize(DATA);
-    case.tenant.until(&volume, |volume| volume["status"]["phase"] == "Released");
-    case.copies.until(DATA, |claim| claim["metadata"]["annotations"]["podsyncer.dev/kept"] == "retained");
-    case.clock.stays("the data is kept", || is_same(case.copies.find(DATA), &copy));
+    case.tenant
+        .until(&volume, |volume| volume["status"]["phase"] == "Released");
+    case.copies.until(DATA, |claim| {
+        claim["metadata"]["annotations"]["podsyncer.dev/kept"] == "retained"
+    });
+    case.clock.stays("the data is kept", || {
+        is_same(case.copies.find(DATA), &copy)
+    });
 
-    case.tenant.patch(&volume, &json!({"spec": {"persistentVolumeReclaimPolicy": "Delete"}}));
+    case.tenant.patch(
+        &volume,
+        &json!({"spec": {"persistentVolumeReclaimPolicy": "Delete"}}),
+    );
     case.copies.until(DATA, is_deleting);
     case.copies.finalize(DATA);
     case.copies.until_gone(DATA);
@@ -87,15 +108,24 @@ fn class_decides_the_policy_and_a_released_volume_can_still_be_deleted() {
 fn claim_binds_only_once_its_class_can_be_read() {
     let case = Case::new();
     create_retaining_class(&case);
-    case.tenant.server.set_allowed(Verb::Get, "storageclasses", false);
+    case.tenant
+        .server
+        .set_allowed(Verb::Get, "storageclasses", false);
     provision(&case);
     case.clock.stays("the claim waits, with no volume", || {
-        case.tenant.get(DATA)["status"]["phase"] == "Pending" && case.tenant.list(VOLUMES).is_empty()
+        case.tenant.get(DATA)["status"]["phase"] == "Pending"
+            && case.tenant.list(VOLUMES).is_empty()
     });
 
-    case.tenant.server.set_allowed(Verb::Get, "storageclasses", true);
+    case.tenant
+        .server
+        .set_allowed(Verb::Get, "storageclasses", true);
     let volume = until_bound(&case);
     let is_retained = |volume: &Value| volume["spec"]["persistentVolumeReclaimPolicy"] == "Retain";
     assert!(is_retained(&case.tenant.get(&volume)));
-    assert!(case.writes(VOLUMES).iter().all(|write| write.after.as_deref().is_some_and(is_retained)));
+    assert!(
+        case.writes(VOLUMES)
+            .iter()
+            .all(|write| write.after.as_deref().is_some_and(is_retained))
+    );
 }

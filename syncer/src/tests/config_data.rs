@@ -15,7 +15,8 @@ fn user_of(source: &str, name: &str) -> Value {
 /// Creates a ConfigMap and a Secret called `name`, and returns them as objects.
 fn create_pair(case: &Case, name: &str) -> [String; 2] {
     KINDS.map(|kind| {
-        case.tenant.create(kind, &named(name, json!({"data": {"KEY": "MQ=="}})));
+        case.tenant
+            .create(kind, &named(name, json!({"data": {"KEY": "MQ=="}})));
         format!("{kind}/{name}")
     })
 }
@@ -23,14 +24,18 @@ fn create_pair(case: &Case, name: &str) -> [String; 2] {
 #[test]
 fn pull_secret_is_copied_with_its_type() {
     let case = Case::new();
-    let secret = json!({"type": "kubernetes.io/dockerconfigjson", "data": {".dockerconfigjson": "e30="}});
+    let secret =
+        json!({"type": "kubernetes.io/dockerconfigjson", "data": {".dockerconfigjson": "e30="}});
     let original = case.tenant.create("secrets", &named("pull", secret));
     case.run(&pod("web").with_spec(json!({"imagePullSecrets": [{"name": "pull"}]})));
 
     let copy = case.copies.until_exists("secrets/pull");
     assert_eq!(copy["type"], original["type"]);
     assert_eq!(copy["data"], original["data"]);
-    assert_eq!(case.copies.get("pods/web")["spec"]["imagePullSecrets"].names(), [copy["metadata"]["name"].text()]);
+    assert_eq!(
+        case.copies.get("pods/web")["spec"]["imagePullSecrets"].names(),
+        [copy["metadata"]["name"].text()]
+    );
 }
 
 #[test]
@@ -60,7 +65,9 @@ fn copies_last_as_long_as_a_pod_uses_them() {
         case.until_gone(&pod);
     };
     end("first");
-    case.clock.stays("both copies are kept", || pair.iter().all(|object| case.copies.find(object).is_some()));
+    case.clock.stays("both copies are kept", || {
+        pair.iter().all(|object| case.copies.find(object).is_some())
+    });
 
     end("second");
     for object in &pair {
@@ -79,5 +86,11 @@ fn unreferenced_objects_never_reach_the_host() {
         case.copies.until_exists(object);
     }
     let private = host_name("private");
-    case.clock.stays("neither is sent", || case.host.server.writes().iter().all(|write| write.name != private));
+    case.clock.stays("neither is sent", || {
+        case.host
+            .server
+            .writes()
+            .iter()
+            .all(|write| write.name != private)
+    });
 }

@@ -14,8 +14,10 @@ use crate::simulation::world::{IDENTITY, LEADER};
 #[track_caller]
 fn until_label_is_repaired(case: &Case, object: &str) {
     let label = "podsyncer.dev/cluster";
-    case.host.patch(object, &json!({}).labelled(json!({label: null})));
-    case.host.until(object, |it| it["metadata"]["labels"][label].is_string());
+    case.host
+        .patch(object, &json!({}).labelled(json!({label: null})));
+    case.host
+        .until(object, |it| it["metadata"]["labels"][label].is_string());
 }
 
 #[test]
@@ -27,11 +29,20 @@ fn silent_watches_are_replaced() {
     case.tenant.create("pods", &pod("unheard"));
     case.node.finish("job");
     case.clock.pass(1);
-    assert_eq!(case.copies.find("pods/unheard"), None, "the tenant's watch is not silent");
-    assert_eq!(case.tenant.get("pods/job")["status"]["phase"], "Running", "the host's watch is not silent");
+    assert_eq!(
+        case.copies.find("pods/unheard"),
+        None,
+        "the tenant's watch is not silent"
+    );
+    assert_eq!(
+        case.tenant.get("pods/job")["status"]["phase"],
+        "Running",
+        "the host's watch is not silent"
+    );
 
     case.copies.until_exists("pods/unheard");
-    case.tenant.until("pods/job", |pod| pod["status"]["phase"] == "Succeeded");
+    case.tenant
+        .until("pods/job", |pod| pod["status"]["phase"] == "Succeeded");
 }
 
 #[test]
@@ -44,9 +55,18 @@ fn orphan_goes_only_after_a_live_read_succeeds() {
     // Lists and watches work, so the cache rightly says that the pod is gone.
     case.tenant.server.set_allowed(Verb::Get, "pods", false);
     case.start();
-    case.clock.stays("the orphan lives", || !is_deleting(&case.copies.get("pods/orphan")));
-    let failed_reads = [r#"cluster="virtual""#, r#"verb="get""#, r#"result="forbidden""#];
-    assert!(case.metric("podsyncer_api_requests_total", &failed_reads) >= 3, "no live read was tried");
+    case.clock.stays("the orphan lives", || {
+        !is_deleting(&case.copies.get("pods/orphan"))
+    });
+    let failed_reads = [
+        r#"cluster="virtual""#,
+        r#"verb="get""#,
+        r#"result="forbidden""#,
+    ];
+    assert!(
+        case.metric("podsyncer_api_requests_total", &failed_reads) >= 3,
+        "no live read was tried"
+    );
 
     case.tenant.server.set_allowed(Verb::Get, "pods", true);
     case.copies.until("pods/orphan", is_deleting);
@@ -56,10 +76,14 @@ fn orphan_goes_only_after_a_live_read_succeeds() {
 fn standby_takes_over_from_a_crash_and_catches_up() {
     let elect = |options: &mut Options| {
         let length = Duration::from_secs(6);
-        options.lease_duration = Some(Durations { shared: length, alone: length });
+        options.lease_duration = Some(Durations {
+            shared: length,
+            alone: length,
+        });
     };
     let mut case = Case::with(elect);
-    case.clock.until(|| case.metric("podsyncer_leader", &[]), |leads| *leads == 1);
+    case.clock
+        .until(|| case.metric("podsyncer_leader", &[]), |leads| *leads == 1);
     let _standby = case.replica(elect);
     for name in ["kept", "lost", "unwanted"] {
         case.run(&pod(name));
@@ -71,8 +95,13 @@ fn standby_takes_over_from_a_crash_and_catches_up() {
 
     case.run(&pod("meanwhile"));
     case.until_gone("pods/lost");
-    case.clock.until(|| case.copies.find("pods/unwanted"), |orphan| orphan.as_ref().is_none_or(is_deleting));
-    case.clock.stays("the other pod runs on", || is_same(case.copies.find("pods/kept"), &kept));
+    case.clock.until(
+        || case.copies.find("pods/unwanted"),
+        |orphan| orphan.as_ref().is_none_or(is_deleting),
+    );
+    case.clock.stays("the other pod runs on", || {
+        is_same(case.copies.find("pods/kept"), &kept)
+    });
     until_label_is_repaired(&case, &format!("leases/{LEADER}"));
 }
 
@@ -96,7 +125,8 @@ fn fight_over_a_label_is_slowed_and_won() {
     let before = written();
     for _ in 0..SECONDS * 50 {
         if is_repaired(&case.copies.get("pods/web")) {
-            case.copies.patch("pods/web", &json!({}).labelled(json!({"tier": "host"})));
+            case.copies
+                .patch("pods/web", &json!({}).labelled(json!({"tier": "host"})));
         }
         case.clock.sleep(Duration::from_millis(20));
     }

@@ -52,7 +52,15 @@ impl Case {
         let tenant = View::new(&clock, &clusters.virtual_cluster, NAMESPACE);
         let host = View::new(&clock, &clusters.host, HOST_NAMESPACE);
         let copies = host.copies_from(NAMESPACE);
-        Self { tenant, node: Node(copies.clone()), copies, host, clock, clusters, daemon: None }
+        Self {
+            tenant,
+            node: Node(copies.clone()),
+            copies,
+            host,
+            clock,
+            clusters,
+            daemon: None,
+        }
     }
 
     /// Starts a daemon with the default configuration, in place of the last one.
@@ -65,7 +73,9 @@ impl Case {
     pub fn start_with(&mut self, configure: impl FnOnce(&mut Options)) {
         self.crash();
         let daemon = self.replica(configure);
-        self.tenant.server.set_webhook_client(Some(daemon.webhooks()));
+        self.tenant
+            .server
+            .set_webhook_client(Some(daemon.webhooks()));
         self.daemon = Some(daemon);
     }
 
@@ -74,7 +84,9 @@ impl Case {
     pub fn replica(&self, configure: impl FnOnce(&mut Options)) -> Daemon {
         let mut options = options(Pairing::default());
         configure(&mut options);
-        let daemon = self.clock.run(async { Daemon::with(&self.clusters, SYNCER, &options) });
+        let daemon = self
+            .clock
+            .run(async { Daemon::with(&self.clusters, SYNCER, &options) });
         self.clock.pass(1);
         self.clock.until(|| daemon.problems(), Vec::is_empty);
         daemon
@@ -118,30 +130,48 @@ impl Case {
     /// The tenant's events about the object called `name`, each as its type, reason and message.
     pub fn events(&self, name: &str) -> Vec<String> {
         let events = self.tenant.list("events");
-        let line = |event: &Value| ["type", "reason", "message"].map(|field| event[field].text()).join(" ");
-        events.iter().filter(|event| event["involvedObject"]["name"] == name).map(line).collect()
+        let line = |event: &Value| {
+            ["type", "reason", "message"]
+                .map(|field| event[field].text())
+                .join(" ")
+        };
+        events
+            .iter()
+            .filter(|event| event["involvedObject"]["name"] == name)
+            .map(line)
+            .collect()
     }
 
     /// Waits for an event about `name` that contains `text`, and returns it.
     #[track_caller]
     pub fn until_event(&self, name: &str, text: &str) -> String {
         let is_it = |event: &String| event.contains(text);
-        let events = self.clock.until(|| self.events(name), |events| events.iter().any(is_it));
+        let events = self
+            .clock
+            .until(|| self.events(name), |events| events.iter().any(is_it));
         events.into_iter().find(is_it).unwrap()
     }
 
     /// Waits for a warning about `name` that gives `reason` and contains `text`.
     #[track_caller]
     pub fn until_warned(&self, name: &str, reason: &str, text: &str) {
-        let is_it = |event: &String| event.starts_with(&format!("Warning {reason} ")) && event.contains(text);
-        self.clock.until(|| self.events(name), |events| events.iter().any(is_it));
+        let is_it = |event: &String| {
+            event.starts_with(&format!("Warning {reason} ")) && event.contains(text)
+        };
+        self.clock
+            .until(|| self.events(name), |events| events.iter().any(is_it));
     }
 
-    /// Waits until both a condition of a pod and a warning about it give `reason` and contain `text`.
+    /// Waits until both a condition of a pod and a warning about it give `reason` and contain
+    /// `text`.
     #[track_caller]
     pub fn until_told(&self, pod: &str, reason: &str, text: &str) {
-        let is_it = |condition: &Value| condition["reason"] == reason && condition["message"].text().contains(text);
-        self.tenant.until(&format!("pods/{pod}"), |pod| pod["status"]["conditions"].items().iter().any(is_it));
+        let is_it = |condition: &Value| {
+            condition["reason"] == reason && condition["message"].text().contains(text)
+        };
+        self.tenant.until(&format!("pods/{pod}"), |pod| {
+            pod["status"]["conditions"].items().iter().any(is_it)
+        });
         self.until_warned(pod, reason, text);
     }
 
@@ -155,15 +185,25 @@ impl Case {
     /// How often a daemon has tried to create a host pod for the pod of this name.
     pub fn creations(&self, pod: &str) -> usize {
         let name = host_name(pod);
-        self.writes("pods").iter().filter(|write| write.verb == Verb::Create && write.name == name).count()
+        self.writes("pods")
+            .iter()
+            .filter(|write| write.verb == Verb::Create && write.name == name)
+            .count()
     }
 
-    /// The sum of the samples of a counter or gauge that have all of `labels`, each written as `key="value"`.
+    /// The sum of the samples of a counter or gauge that have all of `labels`, each written as
+    /// `key="value"`.
     pub fn metric(&self, name: &str, labels: &[&str]) -> u64 {
-        let page = self.clock.run(async { self.daemon.as_ref().unwrap().metrics() });
-        let is_wanted =
-            |series: &str| series.split('{').next() == Some(name) && labels.iter().all(|it| series.contains(it));
+        let page = self
+            .clock
+            .run(async { self.daemon.as_ref().unwrap().metrics() });
+        let is_wanted = |series: &str| {
+            series.split('{').next() == Some(name) && labels.iter().all(|it| series.contains(it))
+        };
         let samples = page.lines().filter_map(|line| line.rsplit_once(' '));
-        samples.filter(|(series, _)| is_wanted(series)).map(|(_, value)| value.parse::<u64>().unwrap()).sum()
+        samples
+            .filter(|(series, _)| is_wanted(series))
+            .map(|(_, value)| value.parse::<u64>().unwrap())
+            .sum()
     }
 }

@@ -17,14 +17,17 @@ fn flood_of_events_is_cut_short() {
         let meta = &case.copies.get(pod)["metadata"];
         let subject = json!({"kind": "Pod", "namespace": meta["namespace"], "name": meta["name"], "uid": meta["uid"]});
         let event = json!({"involvedObject": subject, "type": "Normal", "reason": "Announced", "message": message});
-        case.host.create("events", &named(&format!("announced-{number}"), event));
+        case.host
+            .create("events", &named(&format!("announced-{number}"), event));
     };
     for number in 0..FLOOD {
         announce("pods/noisy", number, &format!("number {number}"));
     }
     announce("pods/quiet", FLOOD, "still heard");
     case.until_event("quiet", "still heard");
-    case.clock.stays("only a part is relayed", || (25..FLOOD).contains(&case.events("noisy").len()));
+    case.clock.stays("only a part is relayed", || {
+        (25..FLOOD).contains(&case.events("noisy").len())
+    });
 }
 
 #[test]
@@ -40,7 +43,11 @@ fn what_ran_before_sleep_gets_the_quota_first() {
     case.crash();
     for name in ran {
         let asleep = json!({"type": "podsyncer.dev/Asleep", "status": "True"});
-        case.tenant.append(&format!("pods/{name}/status"), ["status", "conditions"], asleep);
+        case.tenant.append(
+            &format!("pods/{name}/status"),
+            ["status", "conditions"],
+            asleep,
+        );
         case.node.remove(name);
     }
     for index in 0..6 {
@@ -50,12 +57,20 @@ fn what_ran_before_sleep_gets_the_quota_first() {
     case.host.server.set_policy(move |attempt| {
         let is_new_pod = attempt.resource == "pods" && attempt.is_create;
         let is_over = is_new_pod && asked.fetch_add(1, Ordering::Relaxed) >= QUOTA;
-        if is_over { Err(Denial::Forbidden("exceeded quota: pods")) } else { Ok(()) }
+        if is_over {
+            Err(Denial::Forbidden("exceeded quota: pods"))
+        } else {
+            Ok(())
+        }
     });
 
     case.start();
-    case.clock.until(|| case.host.list("pods").len(), |count| *count == QUOTA);
+    case.clock
+        .until(|| case.host.list("pods").len(), |count| *count == QUOTA);
     for name in ran {
-        assert!(case.copies.find(&format!("pods/{name}")).is_some(), "{name} has lost its room");
+        assert!(
+            case.copies.find(&format!("pods/{name}")).is_some(),
+            "{name} has lost its room"
+        );
     }
 }

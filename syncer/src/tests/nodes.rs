@@ -14,13 +14,15 @@ fn run_on(case: &Case, node: &str, pod: &Value) {
     case.until_ready(name);
 }
 
-/// Leaves the tenant with the pod `done`, which ran on `node` and is no longer on the host. Returns the virtual Node.
+/// Leaves the tenant with the pod `done`, which ran on `node` and is no longer on the host. Returns
+/// the virtual Node.
 #[track_caller]
 fn finish_on(case: &Case, node: &str) -> Value {
     run_on(case, node, &job_pod("done"));
     let shown = case.tenant.until_exists(&format!("nodes/{node}"));
     case.node.finish("done");
-    case.tenant.until("pods/done", |pod| pod["status"]["phase"] == "Succeeded");
+    case.tenant
+        .until("pods/done", |pod| pod["status"]["phase"] == "Succeeded");
     case.node.remove("done");
     shown
 }
@@ -38,7 +40,9 @@ fn finished_pod_keeps_a_node_and_a_daemon_pod_does_not() {
 
     case.tenant.force_delete("pods/web");
     case.tenant.until_gone("nodes/idle");
-    case.clock.stays("the other Node is kept", || is_same(case.tenant.find("nodes/kept"), &kept));
+    case.clock.stays("the other Node is kept", || {
+        is_same(case.tenant.find("nodes/kept"), &kept)
+    });
     assert_eq!(case.tenant.get("pods/done")["status"]["phase"], "Succeeded");
 }
 
@@ -53,13 +57,21 @@ fn readable_node_shows_its_labels_taints_and_capacity() {
     case.host.create("nodes", &named("real", node));
     run_on(&case, "real", &pod("web"));
 
-    let node = case.tenant.until("nodes/real", |node| node["spec"]["taints"] == taints);
+    let node = case
+        .tenant
+        .until("nodes/real", |node| node["spec"]["taints"] == taints);
     assert_eq!(node["metadata"]["labels"]["zone"], "a");
-    assert_eq!([&node["status"]["capacity"], &node["status"]["allocatable"]], [&capacity; 2]);
-    case.tenant.until("nodes/real", |it| it["status"]["addresses"].item("type", "InternalIP") == &addresses[0]);
+    assert_eq!(
+        [&node["status"]["capacity"], &node["status"]["allocatable"]],
+        [&capacity; 2]
+    );
+    case.tenant.until("nodes/real", |it| {
+        it["status"]["addresses"].item("type", "InternalIP") == &addresses[0]
+    });
 
     let cordon = json!({"spec": {"taints": null, "unschedulable": true}});
-    case.host.patch("nodes/real", &cordon.labelled(json!({"zone": "b"})));
+    case.host
+        .patch("nodes/real", &cordon.labelled(json!({"zone": "b"})));
     case.tenant.until("nodes/real", |node| {
         node["metadata"]["labels"]["zone"] == "b"
             && node["spec"]["unschedulable"] == true
@@ -81,9 +93,13 @@ fn node_that_left_the_host_is_retired() {
 fn pod_on_anothers_node_is_left_alone() {
     let case = Case::new();
     // Admission passes what the level forbids, since the pod will not reach the host.
-    let created = case.tenant.create("pods", &pod("strong").with_spec(json!({"nodeName": OWN_NODE, "hostPID": true})));
+    let created = case.tenant.create(
+        "pods",
+        &pod("strong").with_spec(json!({"nodeName": OWN_NODE, "hostPID": true})),
+    );
     Node(case.tenant.clone()).report_running("strong");
     case.clock.stays("it is neither copied nor deleted", || {
-        case.copies.find("pods/strong").is_none() && is_same(case.tenant.find("pods/strong"), &created)
+        case.copies.find("pods/strong").is_none()
+            && is_same(case.tenant.find("pods/strong"), &created)
     });
 }

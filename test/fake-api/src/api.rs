@@ -18,13 +18,21 @@ pub struct Api<'a> {
 
 impl<'a> Api<'a> {
     pub(crate) fn new(server: &'a Server, plural: &'a str, namespace: &'a str) -> Self {
-        Self { server, plural, namespace, subresource: "" }
+        Self {
+            server,
+            plural,
+            namespace,
+            subresource: "",
+        }
     }
 
     /// The same, with its patches going to a subresource.
     #[must_use]
     pub fn subresource(self, subresource: &'a str) -> Self {
-        Self { subresource, ..self }
+        Self {
+            subresource,
+            ..self
+        }
     }
 
     /// An object, if it exists.
@@ -36,9 +44,18 @@ impl<'a> Api<'a> {
     /// The objects, in order of name. With an empty namespace, those of all namespaces.
     pub fn list(&self) -> Vec<Arc<Value>> {
         let is_listed = |object: &&Arc<Value>| {
-            self.namespace.is_empty() || object["metadata"].get("namespace").is_none_or(|it| it == self.namespace)
+            self.namespace.is_empty()
+                || object["metadata"]
+                    .get("namespace")
+                    .is_none_or(|it| it == self.namespace)
         };
-        self.server.lock().store.all(self.plural).filter(is_listed).cloned().collect()
+        self.server
+            .lock()
+            .store
+            .all(self.plural)
+            .filter(is_listed)
+            .cloned()
+            .collect()
     }
 
     /// Creates an object.
@@ -53,12 +70,14 @@ impl<'a> Api<'a> {
 
     /// Like [`Self::create`], once the webhooks have had their say. That may take time.
     pub async fn create_reviewed(&self, object: Value) -> Result<Arc<Value>, Status> {
-        self.write_reviewed(self.call(Verb::Create, "", object)?).await
+        self.write_reviewed(self.call(Verb::Create, "", object)?)
+            .await
     }
 
     /// Likewise for [`Self::patch`].
     pub async fn patch_reviewed(&self, name: &str, patch: Value) -> Result<Arc<Value>, Status> {
-        self.write_reviewed(self.call(Verb::Patch, name, patch)?).await
+        self.write_reviewed(self.call(Verb::Patch, name, patch)?)
+            .await
     }
 
     async fn write_reviewed(&self, mut call: Call) -> Result<Arc<Value>, Status> {
@@ -68,16 +87,27 @@ impl<'a> Api<'a> {
 
     /// Binds a pod to a node.
     pub fn bind(&self, name: &str, node: &str) -> Result<Arc<Value>, Status> {
-        self.server.write(self.subresource("binding").call(Verb::Create, name, json!({"target": {"name": node}}))?)
+        self.server.write(self.subresource("binding").call(
+            Verb::Create,
+            name,
+            json!({"target": {"name": node}}),
+        )?)
     }
 
     /// Deletes an object, within `grace` seconds or its own grace period.
     pub fn delete(&self, name: &str, grace: Option<i64>) -> Result<Arc<Value>, Status> {
-        self.server.write(self.call(Verb::Delete, name, json!({"gracePeriodSeconds": grace}))?)
+        self.server
+            .write(self.call(Verb::Delete, name, json!({"gracePeriodSeconds": grace}))?)
     }
 
     fn call(&self, verb: Verb, name: &str, body: Value) -> Result<Call, Status> {
-        let resource = self.server.lock().resources.get(self.plural).copied().ok_or_else(Status::no_such_api)?;
+        let resource = self
+            .server
+            .lock()
+            .resources
+            .get(self.plural)
+            .copied()
+            .ok_or_else(Status::no_such_api)?;
         Ok(Call {
             subresource: self.subresource.into(),
             patch_type: Some(patch::Type::Merge),

@@ -55,7 +55,10 @@ pub(crate) struct Call {
 
 /// Cuts a path into its API version and the segments after that.
 pub(crate) fn split(path: &str) -> Option<(String, Vec<&str>)> {
-    let segments: Vec<&str> = path.split('/').filter(|segment| !segment.is_empty()).collect();
+    let segments: Vec<&str> = path
+        .split('/')
+        .filter(|segment| !segment.is_empty())
+        .collect();
     match segments.as_slice() {
         ["api", version, rest @ ..] => Some(((*version).to_owned(), rest.to_vec())),
         ["apis", group, version, rest @ ..] => Some((format!("{group}/{version}"), rest.to_vec())),
@@ -69,7 +72,11 @@ impl Call {
             user: Arc::default(),
             verb,
             resource,
-            namespace: if resource.namespaced { namespace.into() } else { String::new() },
+            namespace: if resource.namespaced {
+                namespace.into()
+            } else {
+                String::new()
+            },
             name: name.into(),
             subresource: String::new(),
             query: BTreeMap::new(),
@@ -80,21 +87,33 @@ impl Call {
     }
 
     /// Reads a request. `find` looks a resource up by its plural.
-    pub fn parse(request: &Parts, body: &[u8], find: impl Fn(&str) -> Option<Resource>) -> Result<Self, Status> {
+    pub fn parse(
+        request: &Parts,
+        body: &[u8],
+        find: impl Fn(&str) -> Option<Resource>,
+    ) -> Result<Self, Status> {
         let (api_version, segments) = split(request.uri.path()).ok_or_else(Status::no_such_api)?;
         let (namespace, rest) = match segments.as_slice() {
-            ["namespaces", namespace, rest @ ..] if !matches!(rest, [] | ["status"]) => (*namespace, rest),
+            ["namespaces", namespace, rest @ ..] if !matches!(rest, [] | ["status"]) => {
+                (*namespace, rest)
+            }
             rest => ("", rest),
         };
-        let [plural, name, subresource] = [0, 1, 2].map(|at| rest.get(at).copied().unwrap_or_default());
+        let [plural, name, subresource] =
+            [0, 1, 2].map(|at| rest.get(at).copied().unwrap_or_default());
         let resource = find(plural)
             .filter(|it| it.api_version == api_version && (it.namespaced || namespace.is_empty()))
             .filter(|it| subresource.is_empty() || it.subresources.contains(&subresource))
             .ok_or_else(Status::no_such_api)?;
 
         let pairs = form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes());
-        let query: BTreeMap<String, String> = pairs.into_owned().filter(|(_, value)| !value.is_empty()).collect();
-        let is_watch = query.get("watch").is_some_and(|value| value == "true" || value == "1");
+        let query: BTreeMap<String, String> = pairs
+            .into_owned()
+            .filter(|(_, value)| !value.is_empty())
+            .collect();
+        let is_watch = query
+            .get("watch")
+            .is_some_and(|value| value == "true" || value == "1");
         let is_action = matches!(subresource, "binding" | "token");
         let verb = match (request.method.as_str(), name.is_empty(), is_action) {
             ("GET", true, _) if is_watch => Verb::Watch,
@@ -106,10 +125,17 @@ impl Call {
             ("DELETE", false, _) if subresource.is_empty() => Verb::Delete,
             _ => return Err(Status::method_not_allowed()),
         };
-        let header = |name| request.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let header = |name| {
+            request
+                .headers
+                .get(name)
+                .and_then(|value| value.to_str().ok())
+                .unwrap_or_default()
+        };
         let body = match body {
             [] => Value::Null,
-            json => serde_json::from_slice(json).map_err(|error| Status::bad_request(error.to_string()))?,
+            json => serde_json::from_slice(json)
+                .map_err(|error| Status::bad_request(error.to_string()))?,
         };
         Ok(Self {
             subresource: subresource.into(),
@@ -126,16 +152,23 @@ impl Call {
     }
 
     pub fn number(&self, name: &str) -> Result<Option<u64>, Status> {
-        let parse = |value: &String| value.parse().map_err(|_| Status::bad_request(format!("invalid {name}: {value}")));
+        let parse = |value: &String| {
+            value
+                .parse()
+                .map_err(|_| Status::bad_request(format!("invalid {name}: {value}")))
+        };
         self.query.get(name).map(parse).transpose()
     }
 
     pub fn is_dry_run(&self) -> bool {
-        self.query.contains_key("dryRun") || (self.verb == Verb::Delete && self.body["dryRun"][0] == "All")
+        self.query.contains_key("dryRun")
+            || (self.verb == Verb::Delete && self.body["dryRun"][0] == "All")
     }
 
     /// The resource as an RBAC rule names it, such as `pods/status`.
     pub fn rbac_resource(&self) -> String {
-        format!("{}/{}", self.resource.plural, self.subresource).trim_end_matches('/').to_owned()
+        format!("{}/{}", self.resource.plural, self.subresource)
+            .trim_end_matches('/')
+            .to_owned()
     }
 }

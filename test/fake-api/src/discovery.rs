@@ -13,11 +13,17 @@ pub(crate) fn describe(state: &State, path: &str) -> Option<Result<Value, Status
             "buildDate": "", "goVersion": "", "compiler": "gc", "platform": "linux/amd64",
         })));
     }
-    if let Some(group) = path.strip_prefix("/apis/").filter(|rest| !rest.contains('/')) {
+    if let Some(group) = path
+        .strip_prefix("/apis/")
+        .filter(|rest| !rest.contains('/'))
+    {
         return Some(describe_group(state, group));
     }
     let (api_version, _) = call::split(path).filter(|(_, rest)| rest.is_empty())?;
-    let served = state.resources.values().filter(|resource| resource.api_version == api_version);
+    let served = state
+        .resources
+        .values()
+        .filter(|resource| resource.api_version == api_version);
     let resources: Vec<Value> = served.flat_map(entries).collect();
     if resources.is_empty() {
         return Some(Err(Status::no_such_api()));
@@ -29,7 +35,10 @@ pub(crate) fn describe(state: &State, path: &str) -> Option<Result<Value, Status
 
 /// It shows one version, which is all that a custom resource has here.
 fn describe_group(state: &State, group: &str) -> Result<Value, Status> {
-    let resource = state.resources.values().find(|resource| resource.group() == group);
+    let resource = state
+        .resources
+        .values()
+        .find(|resource| resource.group() == group);
     let api_version = resource.ok_or_else(Status::no_such_api)?.api_version;
     let version = json!({"groupVersion": api_version, "version": api_version.rsplit('/').next()});
     Ok(
@@ -50,14 +59,23 @@ fn entries(resource: &Resource) -> Vec<Value> {
             _ => entry(&name, resource.kind, &["get", "patch", "update"]),
         }
     });
-    let verbs = ["create", "delete", "get", "list", "patch", "update", "watch"];
-    [entry(resource.plural, resource.kind, &verbs)].into_iter().chain(subresources).collect()
+    let verbs = [
+        "create", "delete", "get", "list", "patch", "update", "watch",
+    ];
+    [entry(resource.plural, resource.kind, &verbs)]
+        .into_iter()
+        .chain(subresources)
+        .collect()
 }
 
 /// The answer to a `SelfSubjectAccessReview`.
 pub(crate) fn review(state: &State, request: &Value) -> Value {
     let asked = &request["spec"]["resourceAttributes"];
-    let resource = format!("{}/{}", text(&asked["resource"]), text(&asked["subresource"]));
+    let resource = format!(
+        "{}/{}",
+        text(&asked["resource"]),
+        text(&asked["subresource"])
+    );
     let allowed = state.allows(text(&asked["verb"]), resource.trim_end_matches('/'));
     json!({
         "apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview",

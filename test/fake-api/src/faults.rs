@@ -62,11 +62,21 @@ pub(crate) struct Dice {
 }
 
 impl Dice {
-    /// The seed is the call and its time, so the order of calls within one instant changes nobody's luck.
+    /// The seed is the call and its time, so the order of calls within one instant changes nobody's
+    /// luck.
     pub fn new(state: &State, request: &Parts) -> Self {
         let mut hasher = DefaultHasher::new();
-        (state.config.seed, state.started.elapsed(), &request.method, request.uri.path()).hash(&mut hasher);
-        Self { faults: state.faults, rng: Rng::with_seed(hasher.finish()) }
+        (
+            state.config.seed,
+            state.started.elapsed(),
+            &request.method,
+            request.uri.path(),
+        )
+            .hash(&mut hasher);
+        Self {
+            faults: state.faults,
+            rng: Rng::with_seed(hasher.finish()),
+        }
     }
 
     fn happens(&mut self, chance: f32) -> bool {
@@ -79,7 +89,11 @@ impl Dice {
     }
 
     fn loss(&mut self) -> Loss {
-        if self.happens(0.2) { Loss::Silence } else { Loss::Reset }
+        if self.happens(0.2) {
+            Loss::Silence
+        } else {
+            Loss::Reset
+        }
     }
 
     pub fn latency(&mut self) -> Duration {
@@ -87,23 +101,42 @@ impl Dice {
     }
 
     pub fn fate(&mut self, method: &Method) -> Fate {
-        let Faults { lost_requests, lost_replies, refusals, late_deletes, delete_delay, .. } = self.faults;
+        let Faults {
+            lost_requests,
+            lost_replies,
+            refusals,
+            late_deletes,
+            delete_delay,
+            ..
+        } = self.faults;
         let timed_out = || Status::internal("etcdserver: request timed out");
         if method == Method::DELETE && self.happens(late_deletes) {
             Fate::Late(delete_delay.mul_f64(self.rng.f64()))
         } else if self.happens(lost_requests) {
             Fate::RequestLost(self.loss())
         } else if self.happens(lost_replies) {
-            if self.happens(0.3) { Fate::Misreported(timed_out()) } else { Fate::ReplyLost(self.loss()) }
+            if self.happens(0.3) {
+                Fate::Misreported(timed_out())
+            } else {
+                Fate::ReplyLost(self.loss())
+            }
         } else if self.happens(refusals) {
-            Fate::Refused(if self.rng.bool() { Status::too_many_requests() } else { timed_out() })
+            Fate::Refused(if self.rng.bool() {
+                Status::too_many_requests()
+            } else {
+                timed_out()
+            })
         } else {
             Fate::Served
         }
     }
 
     pub fn longest_page(&mut self) -> usize {
-        if self.happens(self.faults.short_pages) { 1 } else { usize::MAX }
+        if self.happens(self.faults.short_pages) {
+            1
+        } else {
+            usize::MAX
+        }
     }
 
     pub fn watch_lag(&mut self) -> Duration {
@@ -112,6 +145,7 @@ impl Dice {
 
     /// When and how a watch that should last for `life` breaks, if it does.
     pub fn watch_break(&mut self, life: Duration) -> Option<(Duration, Loss)> {
-        self.happens(self.faults.broken_watches).then(|| (life.min(LATEST_BREAK).mul_f64(self.rng.f64()), self.loss()))
+        self.happens(self.faults.broken_watches)
+            .then(|| (life.min(LATEST_BREAK).mul_f64(self.rng.f64()), self.loss()))
     }
 }

@@ -20,7 +20,12 @@ use crate::status::Cause;
 use crate::{Resource, Status, items, policy};
 
 /// Defaults and validates an object that is about to be stored in place of `old`.
-pub(crate) fn admit(state: &mut State, call: &Call, old: Option<&Value>, new: &mut Value) -> Result<(), Status> {
+pub(crate) fn admit(
+    state: &mut State,
+    call: &Call,
+    old: Option<&Value>,
+    new: &mut Value,
+) -> Result<(), Status> {
     let invalid = |cause| Status::invalid(&call.resource, &call.name, cause);
     policy::admit(state, call, new)?;
     match (call.resource.kind, old) {
@@ -40,7 +45,10 @@ pub(crate) fn has_generation(resource: &Resource) -> bool {
 }
 
 fn protect(new: &mut Value, finalizer: &str) {
-    let others = items(&new["metadata"]["finalizers"]).iter().filter(|other| *other != finalizer).cloned();
+    let others = items(&new["metadata"]["finalizers"])
+        .iter()
+        .filter(|other| *other != finalizer)
+        .cloned();
     new["metadata"]["finalizers"] = others.chain([finalizer.into()]).collect();
     new["status"] = json!({"phase": "Pending"});
     default(&mut new["spec"], "volumeMode", "Filesystem");
@@ -49,12 +57,19 @@ fn protect(new: &mut Value, finalizer: &str) {
 fn check_claim_update(old: &Value, new: &Value) -> Result<(), Cause> {
     let mut allowed = old["spec"].clone();
     for field in ["resources", "volumeName", "storageClassName"] {
-        if let Some(value) = new["spec"].get(field).filter(|_| field == "resources" || allowed[field].is_null()) {
+        if let Some(value) = new["spec"]
+            .get(field)
+            .filter(|_| field == "resources" || allowed[field].is_null())
+        {
             allowed[field] = value.clone();
         }
     }
     let why = "spec is immutable after creation except resources.requests for bound claims";
-    if allowed == new["spec"] { Ok(()) } else { Err(Cause::forbidden("spec", why)) }
+    if allowed == new["spec"] {
+        Ok(())
+    } else {
+        Err(Cause::forbidden("spec", why))
+    }
 }
 
 fn check_immutable(kind: &str, old: &Value, new: &Value) -> Result<(), Cause> {
@@ -66,17 +81,28 @@ fn check_immutable(kind: &str, old: &Value, new: &Value) -> Result<(), Cause> {
         _ => &[],
     };
     let changed = fields.iter().find(|field| old[field] != new[field]);
-    changed.map_or(Ok(()), |field| Err(Cause::invalid(*field, &new[field], "field is immutable")))
+    changed.map_or(Ok(()), |field| {
+        Err(Cause::invalid(*field, &new[field], "field is immutable"))
+    })
 }
 
 /// Sets a field that is absent or empty.
 fn default(object: &mut Value, field: &str, value: impl Into<Value>) {
-    if (object.is_object() || object.is_null()) && (object[field].is_null() || object[field] == "") {
+    if (object.is_object() || object.is_null()) && (object[field].is_null() || object[field] == "")
+    {
         object[field] = value.into();
     }
 }
 
 /// The objects in a list field.
-fn elements<'a>(object: &'a mut Value, field: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
-    object.get_mut(field).and_then(Value::as_array_mut).into_iter().flatten().filter(|element| element.is_object())
+fn elements<'a>(
+    object: &'a mut Value,
+    field: &str,
+) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+    object
+        .get_mut(field)
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
+        .filter(|element| element.is_object())
 }

@@ -1,10 +1,12 @@
 //! An in-memory Kubernetes API server, for tests that run on paused time.
 //!
-//! A [`Server`] is a `tower::Service`, so `kube::Client::new(server, "default")` talks to it. Calls that come that way
-//! suffer its [`Faults`]. A test plays everyone else through [`Api`], which applies the same rules at once.
+//! A [`Server`] is a `tower::Service`, so `kube::Client::new(server, "default")` talks to it. Calls
+//! that come that way suffer its [`Faults`]. A test plays everyone else through [`Api`], which
+//! applies the same rules at once.
 //!
 //! It is an API server and nothing more: no controller runs. It has no schema either, so it
-//! defaults and validates only what [`kinds`] lists. How a real server behaves is for the end-to-end tests to show.
+//! defaults and validates only what [`kinds`] lists. How a real server behaves is for the
+//! end-to-end tests to show.
 
 mod api;
 mod call;

@@ -24,8 +24,8 @@ impl Type {
     pub fn apply(self, object: &mut Value, patch: &Value) -> Result<(), Status> {
         match self {
             Self::Json => {
-                let operations: json_patch::Patch =
-                    serde_json::from_value(patch.clone()).map_err(|error| Status::bad_request(error.to_string()))?;
+                let operations: json_patch::Patch = serde_json::from_value(patch.clone())
+                    .map_err(|error| Status::bad_request(error.to_string()))?;
                 json_patch::patch(object, &operations).map_err(|_| Status::failed_json_patch())?;
             }
             Self::Merge => json_patch::merge(object, patch),
@@ -47,7 +47,9 @@ fn merge_key(list: &str) -> Option<&'static str> {
 }
 
 fn merge(target: &mut Value, patch: &Value) {
-    let Value::Object(changes) = patch else { return target.clone_from(patch) };
+    let Value::Object(changes) = patch else {
+        return target.clone_from(patch);
+    };
     let mut fields = match target.take() {
         Value::Object(fields) if patch["$patch"] != "replace" => fields,
         _ => Map::new(),
@@ -68,9 +70,16 @@ fn merge(target: &mut Value, patch: &Value) {
 
 fn merge_list(found: &[Value], changes: &[Value], key: &str, order: &[Value]) -> Vec<Value> {
     let is_replaced = changes.iter().any(|change| change["$patch"] == "replace");
-    let mut list = if is_replaced { Vec::new() } else { found.to_vec() };
+    let mut list = if is_replaced {
+        Vec::new()
+    } else {
+        found.to_vec()
+    };
     let mut added = 0;
-    for change in changes.iter().filter(|change| change["$patch"] != "replace") {
+    for change in changes
+        .iter()
+        .filter(|change| change["$patch"] != "replace")
+    {
         if change["$patch"] == "delete" {
             list.retain(|element| element[key] != change[key]);
         } else if let Some(element) = list.iter_mut().find(|element| element[key] == change[key]) {

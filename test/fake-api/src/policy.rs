@@ -1,4 +1,5 @@
-//! Admission that runs inside the server, as a `ValidatingAdmissionPolicy` or a quota does. A test supplies the rule.
+//! Admission that runs inside the server, as a `ValidatingAdmissionPolicy` or a quota does. A test
+//! supplies the rule.
 
 use std::sync::Arc;
 
@@ -32,12 +33,27 @@ pub enum Denial {
 pub(crate) type Policy = Arc<dyn Fn(Attempt<'_>) -> Result<(), Denial> + Send + Sync>;
 
 pub(crate) fn admit(state: &State, call: &Call, object: &mut Value) -> Result<(), Status> {
-    let Some(policy) = state.policy.as_ref().filter(|_| call.subresource.is_empty()) else { return Ok(()) };
+    let Some(policy) = state
+        .policy
+        .as_ref()
+        .filter(|_| call.subresource.is_empty())
+    else {
+        return Ok(());
+    };
     let is_create = call.verb == Verb::Create;
     let forbidden = |why| Status::forbidden(&call.resource, &call.name, why);
-    match policy(Attempt { user: &call.user, resource: call.resource.plural, is_create, object }) {
+    match policy(Attempt {
+        user: &call.user,
+        resource: call.resource.plural,
+        is_create,
+        object,
+    }) {
         Ok(()) => Ok(()),
         Err(Denial::Forbidden(why)) => Err(forbidden(why)),
-        Err(Denial::Invalid(why)) => Err(Status { code: 422, reason: "Invalid", ..forbidden(why) }),
+        Err(Denial::Invalid(why)) => Err(Status {
+            code: 422,
+            reason: "Invalid",
+            ..forbidden(why)
+        }),
     }
 }

@@ -22,19 +22,27 @@ impl Server {
     /// A server with the namespaces that every cluster has, and the Service `default/kubernetes`.
     pub fn new(config: Config) -> Self {
         let address = config.cluster_ips.start().to_string();
-        let server = Self { state: Arc::new(Mutex::new(State::new(config))), user: "admin".into() };
+        let server = Self {
+            state: Arc::new(Mutex::new(State::new(config))),
+            user: "admin".into(),
+        };
         for name in ["default", "kube-system", "kube-node-lease"] {
             server.add_namespace(name);
         }
         let spec = json!({"clusterIP": address, "ports": [{"name": "https", "port": 443, "targetPort": 6443}]});
-        let _ = server.api("services", "default").create(json!({"metadata": {"name": "kubernetes"}, "spec": spec}));
+        let _ = server
+            .api("services", "default")
+            .create(json!({"metadata": {"name": "kubernetes"}, "spec": spec}));
         server
     }
 
     /// The same server, for a caller whom the write log knows by this name.
     #[must_use]
     pub fn as_user(&self, user: &str) -> Self {
-        Self { state: self.state.clone(), user: user.into() }
+        Self {
+            state: self.state.clone(),
+            user: user.into(),
+        }
     }
 
     /// Direct access to one resource. The namespace is ignored for a resource that has none.
@@ -45,10 +53,13 @@ impl Server {
     /// Creates a namespace, unless it exists, with what a controller manager would put in it.
     pub fn add_namespace(&self, name: &str) {
         let named = |name: &str| json!({"metadata": {"name": name}});
-        let namespace = json!({"metadata": {"name": name, "labels": {"kubernetes.io/metadata.name": name}}});
+        let namespace =
+            json!({"metadata": {"name": name, "labels": {"kubernetes.io/metadata.name": name}}});
         let _ = self.api("namespaces", "").create(namespace);
         let _ = self.api("serviceaccounts", name).create(named("default"));
-        let _ = self.api("configmaps", name).create(named("kube-root-ca.crt"));
+        let _ = self
+            .api("configmaps", name)
+            .create(named("kube-root-ca.crt"));
     }
 
     /// Starts to serve a resource. If it was served before, its objects are back.
@@ -56,14 +67,16 @@ impl Server {
         self.lock().resources.insert(resource.plural, resource);
     }
 
-    /// Stops serving a resource, and returns it. Its watches end, and its paths get a 404 that names no object.
+    /// Stops serving a resource, and returns it. Its watches end, and its paths get a 404 that
+    /// names no object.
     pub fn remove_resource(&self, plural: &str) -> Option<Resource> {
         let mut state = self.lock();
         state.store.wake_watches();
         state.resources.remove(plural)
     }
 
-    /// Says whether clients may use a verb on a resource, such as `patch` on `pods/status`. At first they may use all.
+    /// Says whether clients may use a verb on a resource, such as `patch` on `pods/status`. At
+    /// first they may use all.
     pub fn set_allowed(&self, verb: Verb, resource: &str, is_allowed: bool) {
         let rule = (verb.as_str().into(), resource.into());
         let mut state = self.lock();
@@ -79,7 +92,8 @@ impl Server {
         self.lock().faults = faults;
     }
 
-    /// Has the watches of a resource that are open now deliver nothing more, and never end. Later ones work.
+    /// Has the watches of a resource that are open now deliver nothing more, and never end. Later
+    /// ones work.
     pub fn silence_watches(&self, plural: &str) {
         *self.lock().silencings.entry(plural.into()).or_default() += 1;
     }
@@ -89,8 +103,12 @@ impl Server {
         Arc::strong_count(&self.lock().broken_watches) > 1
     }
 
-    /// Has `policy` judge each create and update, in place of an earlier one. It must not call the server.
-    pub fn set_policy(&self, policy: impl Fn(Attempt<'_>) -> Result<(), Denial> + Send + Sync + 'static) {
+    /// Has `policy` judge each create and update, in place of an earlier one. It must not call the
+    /// server.
+    pub fn set_policy(
+        &self,
+        policy: impl Fn(Attempt<'_>) -> Result<(), Denial> + Send + Sync + 'static,
+    ) {
         self.lock().policy = Some(Arc::new(policy));
     }
 
@@ -99,7 +117,8 @@ impl Server {
         self.lock().webhook_client = client;
     }
 
-    /// Begins an outage: watches are cut, calls on their way are lost, and new ones are turned away.
+    /// Begins an outage: watches are cut, calls on their way are lost, and new ones are turned
+    /// away.
     pub fn stop(&self) {
         let mut state = self.lock();
         state.is_down = true;
@@ -116,7 +135,8 @@ impl Server {
         self.lock().is_down
     }
 
-    /// Forgets the changes so far, so that a watch or a list that resumes from before now gets a 410.
+    /// Forgets the changes so far, so that a watch or a list that resumes from before now gets a
+    /// 410.
     pub fn compact(&self) {
         self.lock().store.compact();
     }
@@ -126,7 +146,8 @@ impl Server {
         self.lock().store.back_up()
     }
 
-    /// Takes the objects and the resource version back to a snapshot. Watches are cut, and hear of no change.
+    /// Takes the objects and the resource version back to a snapshot. Watches are cut, and hear of
+    /// no change.
     pub fn restore(&self, backup: &Backup) {
         let mut state = self.lock();
         state.store.restore(backup);
@@ -138,8 +159,8 @@ impl Server {
         self.lock().log.clone()
     }
 
-    /// Shows `observer` each write before anything else can happen, in place of an earlier observer. It may call the
-    /// server.
+    /// Shows `observer` each write before anything else can happen, in place of an earlier
+    /// observer. It may call the server.
     pub fn observe(&self, observer: impl Fn(&Arc<Write>) + Send + Sync + 'static) {
         self.lock().observer = Some(Arc::new(observer));
     }

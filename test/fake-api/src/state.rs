@@ -20,7 +20,8 @@ use crate::{Faults, Resource, Status, Verb, WebhookClient};
 /// What is fixed when a server starts.
 #[derive(Clone, Debug)]
 pub struct Config {
-    /// Decides UIDs, generated names, allocations and faults. Two servers of one test need different seeds.
+    /// Decides UIDs, generated names, allocations and faults. Two servers of one test need
+    /// different seeds.
     pub seed: u64,
     /// The time at the start. From then on the server's clock follows tokio's.
     pub now: Timestamp,
@@ -105,7 +106,10 @@ impl State {
             config,
             started: Instant::now(),
             store: Store::default(),
-            resources: BUILT_IN.iter().map(|resource| (resource.plural, *resource)).collect(),
+            resources: BUILT_IN
+                .iter()
+                .map(|resource| (resource.plural, *resource))
+                .collect(),
             denied: BTreeSet::new(),
             faults: Faults::default(),
             is_down: false,
@@ -122,13 +126,16 @@ impl State {
     /// The time in so many seconds from now, as the API writes it.
     pub fn timestamp(&self, seconds: i64) -> Value {
         let now = self.config.now + self.started.elapsed();
-        let time = Timestamp::from_second(now.as_second().saturating_add(seconds)).unwrap_or(Timestamp::MAX);
+        let time = Timestamp::from_second(now.as_second().saturating_add(seconds))
+            .unwrap_or(Timestamp::MAX);
         format!("{time:.0}").into()
     }
 
     /// The object that a call names.
     pub fn find(&self, call: &Call) -> Result<Arc<Value>, Status> {
-        let found = self.store.get(call.resource.plural, &call.namespace, &call.name);
+        let found = self
+            .store
+            .get(call.resource.plural, &call.namespace, &call.name);
         found.ok_or_else(|| Status::not_found(&call.resource, &call.name))
     }
 

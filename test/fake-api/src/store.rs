@@ -1,4 +1,5 @@
-//! The objects, their resource version, and the recent changes that watches and paged lists are served from.
+//! The objects, their resource version, and the recent changes that watches and paged lists are
+//! served from.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -57,16 +58,27 @@ impl Store {
     }
 
     pub fn get(&self, plural: &str, namespace: &str, name: &str) -> Option<Arc<Value>> {
-        self.tables.get(plural)?.objects.get(&(namespace.into(), name.into())).cloned()
+        self.tables
+            .get(plural)?
+            .objects
+            .get(&(namespace.into(), name.into()))
+            .cloned()
     }
 
     pub fn all(&self, plural: &str) -> impl Iterator<Item = &Arc<Value>> {
-        self.tables.get(plural).into_iter().flat_map(|table| table.objects.values())
+        self.tables
+            .get(plural)
+            .into_iter()
+            .flat_map(|table| table.objects.values())
     }
 
     /// The objects as they were at `version`.
     pub fn as_of(&self, plural: &str, version: u64) -> Result<Objects, Status> {
-        let mut objects = self.tables.get(plural).map(|table| table.objects.clone()).unwrap_or_default();
+        let mut objects = self
+            .tables
+            .get(plural)
+            .map(|table| table.objects.clone())
+            .unwrap_or_default();
         for change in self.changes_after(plural, version)?.iter().rev() {
             match &change.before {
                 Some(before) => objects.insert(change.key.clone(), before.clone()),
@@ -81,7 +93,10 @@ impl Store {
         if version < self.compacted {
             return Err(Status::expired(version, self.compacted));
         }
-        let changes = self.tables.get(plural).map_or(&[][..], |table| &table.changes);
+        let changes = self
+            .tables
+            .get(plural)
+            .map_or(&[][..], |table| &table.changes);
         Ok(&changes[changes.partition_point(|change| change.version <= version)..])
     }
 
@@ -104,7 +119,13 @@ impl Store {
             Some(object) => table.objects.insert(key.clone(), object.clone()),
             None => table.objects.remove(&key),
         };
-        table.changes.push(Change { version: self.version, at: Instant::now(), key, before, after });
+        table.changes.push(Change {
+            version: self.version,
+            at: Instant::now(),
+            key,
+            before,
+            after,
+        });
         table.wake_watches();
     }
 
@@ -123,18 +144,32 @@ impl Store {
 
     pub fn compact(&mut self) {
         self.compacted = self.version;
-        self.tables.values_mut().for_each(|table| table.changes.clear());
+        self.tables
+            .values_mut()
+            .for_each(|table| table.changes.clear());
     }
 
     pub fn back_up(&self) -> Backup {
-        let tables = self.tables.iter().map(|(plural, table)| (*plural, table.objects.clone()));
-        Backup { version: self.version, tables: tables.collect() }
+        let tables = self
+            .tables
+            .iter()
+            .map(|(plural, table)| (*plural, table.objects.clone()));
+        Backup {
+            version: self.version,
+            tables: tables.collect(),
+        }
     }
 
     pub fn restore(&mut self, backup: &Backup) {
-        self.tables.values_mut().for_each(|table| table.objects.clear());
+        self.tables
+            .values_mut()
+            .for_each(|table| table.objects.clear());
         for (plural, objects) in &backup.tables {
-            self.tables.entry(plural).or_default().objects.clone_from(objects);
+            self.tables
+                .entry(plural)
+                .or_default()
+                .objects
+                .clone_from(objects);
         }
         self.version = backup.version;
         self.compact();

@@ -47,10 +47,19 @@ pub(crate) struct Watch {
 }
 
 impl Watch {
-    pub fn open(server: Server, state: &mut State, call: Call, dice: &mut Dice) -> Result<Self, Status> {
+    pub fn open(
+        server: Server,
+        state: &mut State,
+        call: Call,
+        dice: &mut Dice,
+    ) -> Result<Self, Status> {
         let life = Duration::from_secs(call.number("timeoutSeconds")?.unwrap_or(DEFAULT_SECONDS));
-        let (life, loss) = dice.watch_break(life).map_or((life, None), |(life, loss)| (life, Some(loss)));
-        let from = call.number("resourceVersion")?.filter(|version| *version > 0);
+        let (life, loss) = dice
+            .watch_break(life)
+            .map_or((life, None), |(life, loss)| (life, Some(loss)));
+        let from = call
+            .number("resourceVersion")?
+            .filter(|version| *version > 0);
         let plural = call.resource.plural;
         let mut watch = Self {
             server,
@@ -70,8 +79,13 @@ impl Watch {
             is_over: false,
         };
         if from.is_none() {
-            let existing = state.store.all(plural).filter(|object| watch.selector.matches(object));
-            watch.pending = existing.map(|object| (Instant::now(), watch.event("ADDED", object))).collect();
+            let existing = state
+                .store
+                .all(plural)
+                .filter(|object| watch.selector.matches(object));
+            watch.pending = existing
+                .map(|object| (Instant::now(), watch.event("ADDED", object)))
+                .collect();
         }
         Ok(watch)
     }
@@ -79,7 +93,14 @@ impl Watch {
     /// The next event, as a line of JSON; none once the watch has ended in good order.
     pub async fn next(&mut self) -> io::Result<Option<String>> {
         let next = self.next_unless_silenced().await;
-        if self.server.lock().silencings.get(self.call.resource.plural).copied() != self.silencings {
+        if self
+            .server
+            .lock()
+            .silencings
+            .get(self.call.resource.plural)
+            .copied()
+            != self.silencings
+        {
             return std::future::pending().await;
         }
         next
@@ -102,7 +123,8 @@ impl Watch {
             self.server.check_running(self.stops)?;
             self.collect();
             if self.pending.is_empty() && !self.is_over {
-                let _ = timeout_at(self.ends_at.min(self.bookmark_due), self.changed.changed()).await;
+                let _ =
+                    timeout_at(self.ends_at.min(self.bookmark_due), self.changed.changed()).await;
             }
         }
     }
@@ -120,7 +142,8 @@ impl Watch {
         let changes = match state.store.changes_after(plural, self.version) {
             Ok(changes) => changes,
             Err(expired) => {
-                self.pending.push_back((now, self.event("ERROR", &expired.to_json())));
+                self.pending
+                    .push_back((now, self.event("ERROR", &expired.to_json())));
                 self.is_over = true;
                 return;
             }
@@ -128,33 +151,48 @@ impl Watch {
         let is_lost = |at: Instant| at + self.lag > self.ends_at && self.loss.is_some();
         let is_cut_short = is_lost(now);
         for change in &changes[..changes.partition_point(|change| !is_lost(change.at))] {
-            self.pending.extend(self.event_for(change).map(|event| (change.at + self.lag, event)));
+            self.pending.extend(
+                self.event_for(change)
+                    .map(|event| (change.at + self.lag, event)),
+            );
         }
-        // A watch hears nothing, not even a bookmark, until the server has passed the version from which it began.
+        // A watch hears nothing, not even a bookmark, until the server has passed the version from
+        // which it began.
         let has_moved_on = state.store.version() > self.from;
         self.version = self.version.max(state.store.version());
         self.is_over = now >= self.ends_at;
-        let is_due = if self.is_over { self.loss.is_none() } else { now >= self.bookmark_due };
+        let is_due = if self.is_over {
+            self.loss.is_none()
+        } else {
+            now >= self.bookmark_due
+        };
         if is_due {
             self.bookmark_due = now + BOOKMARK_INTERVAL;
             let bookmark = self.bookmark().filter(|_| has_moved_on && !is_cut_short);
-            self.pending.extend(bookmark.map(|bookmark| (now, bookmark)));
+            self.pending
+                .extend(bookmark.map(|bookmark| (now, bookmark)));
         }
     }
 
     /// Events have no watch cache, which is what sends bookmarks.
     fn bookmark(&self) -> Option<String> {
-        let Resource { api_version, kind, .. } = self.call.resource;
+        let Resource {
+            api_version, kind, ..
+        } = self.call.resource;
         (kind != "Event" && self.call.parameter("allowWatchBookmarks") == "true").then(|| {
             let metadata = json!({"resourceVersion": self.version.to_string()});
-            self.event("BOOKMARK", &json!({"apiVersion": api_version, "kind": kind, "metadata": metadata}))
+            self.event(
+                "BOOKMARK",
+                &json!({"apiVersion": api_version, "kind": kind, "metadata": metadata}),
+            )
         })
     }
 
-    /// An object that stops matching the selector is reported as deleted, and one that starts to as added.
+    /// An object that stops matching the selector is reported as deleted, and one that starts to as
+    /// added.
     fn event_for(&self, change: &Change) -> Option<String> {
-        let [before, after] =
-            [&change.before, &change.after].map(|it| it.as_deref().filter(|it| self.selector.matches(it)));
+        let [before, after] = [&change.before, &change.after]
+            .map(|it| it.as_deref().filter(|it| self.selector.matches(it)));
         Some(match (before, after) {
             (None, Some(after)) => self.event("ADDED", after),
             (Some(_), Some(after)) => self.event("MODIFIED", after),

@@ -1,5 +1,5 @@
-//! Calls the admission webhooks that are registered in the server. Only their rules, URLs and timeouts count, and each
-//! fails open.
+//! Calls the admission webhooks that are registered in the server. Only their rules, URLs and
+//! timeouts count, and each fails open.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -39,18 +39,28 @@ impl Server {
     /// Has the webhooks change or refuse a write.
     pub(crate) async fn call_webhooks(&self, call: &mut Call) -> Result<(), Status> {
         let client = self.lock().webhook_client.clone();
-        let Some(client) = client.filter(|_| call.verb != Verb::Delete) else { return Ok(()) };
+        let Some(client) = client.filter(|_| call.verb != Verb::Delete) else {
+            return Ok(());
+        };
         for phase in [Phase::Mutating, Phase::Validating] {
             for Webhook { url, timeout } in self.webhooks_for(phase, call) {
                 // A write that is bound to fail is left to fail, and be logged, in the usual way.
-                let Ok(request) = self.admission_request(phase, call) else { return Ok(()) };
+                let Ok(request) = self.admission_request(phase, call) else {
+                    return Ok(());
+                };
                 let mut object = request["object"].clone();
                 match tokio::time::timeout(timeout, client(url, request)).await {
-                    Ok(Some(Answer::Deny(why))) => return Err(Status::forbidden(&call.resource, &call.name, &why)),
+                    Ok(Some(Answer::Deny(why))) => {
+                        return Err(Status::forbidden(&call.resource, &call.name, &why));
+                    }
                     Ok(Some(Answer::Allow(Some(changes)))) => {
                         patch::Type::Json.apply(&mut object, &changes)?;
                         call.body = object;
-                        call.verb = if call.verb == Verb::Create { Verb::Create } else { Verb::Update };
+                        call.verb = if call.verb == Verb::Create {
+                            Verb::Create
+                        } else {
+                            Verb::Update
+                        };
                     }
                     _ => {}
                 }
@@ -65,10 +75,21 @@ impl Server {
             Phase::Validating => "validatingwebhookconfigurations",
         };
         let resource = call.rbac_resource();
-        let asked = [("apiGroups", call.resource.group()), ("resources", &resource), ("operations", operation(call))];
-        let covers = |rule: &Value| asked.iter().all(|(list, value)| items(&rule[list]).iter().any(|it| it == value));
+        let asked = [
+            ("apiGroups", call.resource.group()),
+            ("resources", &resource),
+            ("operations", operation(call)),
+        ];
+        let covers = |rule: &Value| {
+            asked
+                .iter()
+                .all(|(list, value)| items(&rule[list]).iter().any(|it| it == value))
+        };
         let state = self.lock();
-        let registered = state.store.all(plural).flat_map(|configuration| items(&configuration["webhooks"]));
+        let registered = state
+            .store
+            .all(plural)
+            .flat_map(|configuration| items(&configuration["webhooks"]));
         registered
             .filter(|webhook| items(&webhook["rules"]).iter().any(covers))
             .map(|webhook| Webhook {
@@ -105,5 +126,9 @@ impl Server {
 }
 
 fn operation(call: &Call) -> &'static str {
-    if call.verb == Verb::Create { "CREATE" } else { "UPDATE" }
+    if call.verb == Verb::Create {
+        "CREATE"
+    } else {
+        "UPDATE"
+    }
 }

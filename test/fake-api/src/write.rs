@@ -10,8 +10,14 @@ use crate::status::{Cause, details};
 use crate::{Status, Verb, items, kinds, remove, text};
 
 /// The metadata that only the server writes.
-const SERVER_FIELDS: [&str; 6] =
-    ["uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"];
+const SERVER_FIELDS: [&str; 6] = [
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+];
 
 pub(crate) type Outcome = Result<Arc<Value>, Status>;
 
@@ -25,7 +31,9 @@ pub(crate) fn apply(state: &mut State, call: &Call) -> Outcome {
         (Verb::Patch, _) => {
             let old = state.find(call)?;
             let mut sent = (*old).clone();
-            call.patch_type.ok_or_else(Status::unsupported_media_type)?.apply(&mut sent, &call.body)?;
+            call.patch_type
+                .ok_or_else(Status::unsupported_media_type)?
+                .apply(&mut sent, &call.body)?;
             update(state, call, old, sent)
         }
         _ => update(state, call, state.find(call)?, call.body.clone()),
@@ -39,7 +47,10 @@ pub(crate) fn choose_name(state: &mut State, call: &mut Call) {
     }
     let metadata = &call.body["metadata"];
     call.name = match (text(&metadata["name"]), text(&metadata["generateName"])) {
-        ("", prefix) if !prefix.is_empty() => prefix.chars().chain((0..5).map(|_| state.rng.lowercase())).collect(),
+        ("", prefix) if !prefix.is_empty() => prefix
+            .chars()
+            .chain((0..5).map(|_| state.rng.lowercase()))
+            .collect(),
         (name, _) => name.into(),
     };
 }
@@ -53,10 +64,18 @@ fn create(state: &mut State, call: &Call) -> Outcome {
         return Err(Status::invalid(resource, name, cause));
     }
     if !new["metadata"]["resourceVersion"].is_null() {
-        return Err(Status::internal("resourceVersion should not be set on objects to be created"));
+        return Err(Status::internal(
+            "resourceVersion should not be set on objects to be created",
+        ));
     }
-    if let Some(namespaces) = state.resources.get("namespaces").filter(|_| resource.namespaced)
-        && state.store.get(namespaces.plural, "", &call.namespace).is_none()
+    if let Some(namespaces) = state
+        .resources
+        .get("namespaces")
+        .filter(|_| resource.namespaced)
+        && state
+            .store
+            .get(namespaces.plural, "", &call.namespace)
+            .is_none()
     {
         return Err(Status::not_found(namespaces, &call.namespace));
     }
@@ -88,7 +107,11 @@ fn update(state: &mut State, call: &Call, old: Arc<Value>, sent: Value) -> Outco
     let resource = &call.resource;
     let name = &call.name;
     let sent = decode(call, sent)?;
-    let differs = |field| sent["metadata"].get(field).filter(|value| **value != old["metadata"][field]);
+    let differs = |field| {
+        sent["metadata"]
+            .get(field)
+            .filter(|value| **value != old["metadata"][field])
+    };
     if differs("resourceVersion").is_some() {
         let why = "the object has been modified; please apply your changes to the latest version and try again";
         return Err(Status::conflict(resource, name, why));
@@ -108,10 +131,17 @@ fn update(state: &mut State, call: &Call, old: Arc<Value>, sent: Value) -> Outco
     if new == *old {
         return Ok(old);
     }
-    if let Some(generation) = old["metadata"]["generation"].as_u64().filter(|_| new["spec"] != old["spec"]) {
+    if let Some(generation) = old["metadata"]["generation"]
+        .as_u64()
+        .filter(|_| new["spec"] != old["spec"])
+    {
         new["metadata"]["generation"] = (generation + 1).into();
     }
-    Ok(if is_due_for_removal(&new) { purge(state, call, &new) } else { put(state, call, new) })
+    Ok(if is_due_for_removal(&new) {
+        purge(state, call, &new)
+    } else {
+        put(state, call, new)
+    })
 }
 
 /// The old object, with what this subresource may change taken from the one that was sent.
@@ -143,9 +173,16 @@ fn delete(state: &mut State, call: &Call) -> Outcome {
     let mut new = (*old).clone();
     let is_pod = call.resource.kind == "Pod";
     if is_pod || !items(&old["metadata"]["finalizers"]).is_empty() {
-        let grace = if is_pod { kinds::pod::grace_period(&old, call.body["gracePeriodSeconds"].as_i64()) } else { 0 };
+        let grace = if is_pod {
+            kinds::pod::grace_period(&old, call.body["gracePeriodSeconds"].as_i64())
+        } else {
+            0
+        };
         // A grace period can only be shortened.
-        if old["metadata"]["deletionGracePeriodSeconds"].as_i64().is_some_and(|earlier| earlier <= grace) {
+        if old["metadata"]["deletionGracePeriodSeconds"]
+            .as_i64()
+            .is_some_and(|earlier| earlier <= grace)
+        {
             return Ok(old);
         }
         new["metadata"]["deletionGracePeriodSeconds"] = grace.into();
@@ -161,16 +198,24 @@ fn delete(state: &mut State, call: &Call) -> Outcome {
     }
     let mut details = details(&call.resource, call.resource.plural, &call.name);
     details["uid"] = old["metadata"]["uid"].clone();
-    Ok(Arc::new(json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "details": details})))
+    Ok(Arc::new(
+        json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "details": details}),
+    ))
 }
 
 /// Checks the `uid` and `resourceVersion` of `asked`, where it has them.
-pub(crate) fn check_preconditions(call: &Call, asked: &Value, object: &Value) -> Result<(), Status> {
+pub(crate) fn check_preconditions(
+    call: &Call,
+    asked: &Value,
+    object: &Value,
+) -> Result<(), Status> {
     for (field, label) in [("uid", "UID"), ("resourceVersion", "ResourceVersion")] {
         let asked = text(&asked[field]);
         let found = text(&object["metadata"][field]);
         if !asked.is_empty() && asked != found {
-            let why = format!("Precondition failed: {label} in precondition: {asked}, {label} in object meta: {found}");
+            let why = format!(
+                "Precondition failed: {label} in precondition: {asked}, {label} in object meta: {found}"
+            );
             return Err(Status::conflict(&call.resource, &call.name, &why));
         }
     }
@@ -178,31 +223,47 @@ pub(crate) fn check_preconditions(call: &Call, asked: &Value, object: &Value) ->
 }
 
 fn is_due_for_removal(object: &Value) -> bool {
-    object["metadata"]["deletionGracePeriodSeconds"] == 0 && items(&object["metadata"]["finalizers"]).is_empty()
+    object["metadata"]["deletionGracePeriodSeconds"] == 0
+        && items(&object["metadata"]["finalizers"]).is_empty()
 }
 
 pub(crate) fn put(state: &mut State, call: &Call, object: Value) -> Arc<Value> {
     if call.is_dry_run() {
         return Arc::new(object);
     }
-    state.store.put(call.resource.plural, (call.namespace.clone(), call.name.clone()), object)
+    state.store.put(
+        call.resource.plural,
+        (call.namespace.clone(), call.name.clone()),
+        object,
+    )
 }
 
 /// Removes the object, and returns its `last` state with the version of the removal.
 fn purge(state: &mut State, call: &Call, last: &Value) -> Arc<Value> {
     let mut last = last.clone();
     if !call.is_dry_run() {
-        state.store.remove(call.resource.plural, (call.namespace.clone(), call.name.clone()));
+        state.store.remove(
+            call.resource.plural,
+            (call.namespace.clone(), call.name.clone()),
+        );
         last["metadata"]["resourceVersion"] = state.store.version().to_string().into();
     }
     Arc::new(last)
 }
 
-/// Does to a body what decoding it into a Go struct would: it checks the outline, and drops what is empty.
+/// Does to a body what decoding it into a Go struct would: it checks the outline, and drops what is
+/// empty.
 pub(crate) fn decode(call: &Call, mut object: Value) -> Result<Value, Status> {
     let is_map = |value: &Value| value.is_object() || value.is_null();
-    if !object.is_object() || !["metadata", "spec", "status"].iter().all(|part| is_map(&object[part])) {
-        return Err(Status::bad_request(format!("the body cannot be handled as a {}", call.resource.kind)));
+    if !object.is_object()
+        || !["metadata", "spec", "status"]
+            .iter()
+            .all(|part| is_map(&object[part]))
+    {
+        return Err(Status::bad_request(format!(
+            "the body cannot be handled as a {}",
+            call.resource.kind
+        )));
     }
     drop_empty(&mut object);
     object["apiVersion"] = call.resource.api_version.into();
@@ -212,7 +273,10 @@ pub(crate) fn decode(call: &Call, mut object: Value) -> Result<Value, Status> {
         fields.retain(|_, value| *value != "" && *value != json!({}));
     }
     if call.resource.namespaced {
-        if metadata.get("namespace").is_some_and(|namespace| *namespace != call.namespace) {
+        if metadata
+            .get("namespace")
+            .is_some_and(|namespace| *namespace != call.namespace)
+        {
             let message = "the namespace of the provided object does not match the namespace sent on the request";
             return Err(Status::bad_request(message));
         }
@@ -241,5 +305,12 @@ fn copy(from: &Value, to: &mut Value, field: &str) {
 
 fn uid(bits: u128) -> String {
     let hex = format!("{bits:032x}");
-    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+    [
+        &hex[..8],
+        &hex[8..12],
+        &hex[12..16],
+        &hex[16..20],
+        &hex[20..],
+    ]
+    .join("-")
 }

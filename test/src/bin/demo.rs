@@ -18,24 +18,37 @@ use podsyncer_lab::sandbox::NodeNeed;
 use podsyncer_lab::tools::catalog;
 use podsyncer_lab::{ControlPlane, Flavor, Node, Sandbox, Tenant, dns, syncer, wait};
 
-const SERVER: &str =
-    "echo Hello from $HOSTNAME > /tmp/index.html; echo Listening on 8080; exec httpd -f -p 8080 -h /tmp";
+const SERVER: &str = "echo Hello from $HOSTNAME > /tmp/index.html; echo Listening on 8080; exec httpd -f -p 8080 -h /tmp";
 
 fn main() -> Result<()> {
     syncer::program()?;
     let sandbox = Sandbox::enter(&[CURRENT], NodeNeed::Required)?;
-    let host = step(&format!("Starting the host's control plane (Kubernetes {CURRENT})"), || {
-        ControlPlane::start(sandbox, "host", NODE_HOST, Purpose::Host)
+    let host = step(
+        &format!("Starting the host's control plane (Kubernetes {CURRENT})"),
+        || ControlPlane::start(sandbox, "host", NODE_HOST, Purpose::Host),
+    )?;
+    let node = step(
+        "Starting its node (containerd, kubelet, kube-proxy, scheduler)",
+        || Node::start(sandbox, &host),
+    )?;
+    let plane = step(
+        "Starting a virtual control plane, with no scheduler and no machines",
+        || {
+            let plane = ControlPlane::start(sandbox, "virtual", Flavor::CURRENT, Purpose::Virtual)?;
+            wait::retry("the default account", || {
+                plane
+                    .api
+                    .get("/api/v1/namespaces/default/serviceaccounts/default")
+            })?;
+            Ok(plane)
+        },
+    )?;
+    let tenant = step("Starting podsyncer", || {
+        Tenant::start(sandbox, "demo", plane.into(), Arc::new(host), Some(&node))
     })?;
-    let node = step("Starting its node (containerd, kubelet, kube-proxy, scheduler)", || Node::start(sandbox, &host))?;
-    let plane = step("Starting a virtual control plane, with no scheduler and no machines", || {
-        let plane = ControlPlane::start(sandbox, "virtual", Flavor::CURRENT, Purpose::Virtual)?;
-        wait::retry("the default account", || plane.api.get("/api/v1/namespaces/default/serviceaccounts/default"))?;
-        Ok(plane)
+    step("Running CoreDNS in the virtual cluster", || {
+        dns::install(sandbox, &tenant.plane.api)
     })?;
-    let tenant =
-        step("Starting podsyncer", || Tenant::start(sandbox, "demo", plane.into(), Arc::new(host), Some(&node)))?;
-    step("Running CoreDNS in the virtual cluster", || dns::install(sandbox, &tenant.plane.api))?;
 
     let desk = Desk::new(sandbox, &tenant)?;
     tour(&desk)?;
@@ -52,28 +65,50 @@ fn step<T>(title: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
     stdout().flush()?;
     let began = Instant::now();
     let outcome = work();
-    println!("{}", if outcome.is_ok() { format!("{:.1} s", began.elapsed().as_secs_f32()) } else { "failed".into() });
+    println!(
+        "{}",
+        if outcome.is_ok() {
+            format!("{:.1} s", began.elapsed().as_secs_f32())
+        } else {
+            "failed".into()
+        }
+    );
     outcome
 }
 
 fn tour(desk: &Desk) -> Result<()> {
     println!("\n# The tenant runs a pod in the virtual cluster.");
-    desk.show(&format!("kubectl run web --image={IMAGE} -- sh -c '{SERVER}'"), "")?;
-    desk.show("kubectl wait --for=condition=Ready --timeout=90s pod/web", "")?;
+    desk.show(
+        &format!("kubectl run web --image={IMAGE} -- sh -c '{SERVER}'"),
+        "",
+    )?;
+    desk.show(
+        "kubectl wait --for=condition=Ready --timeout=90s pod/web",
+        "",
+    )?;
     desk.show("kubectl get pods -o wide", "")?;
     desk.show("kubectl logs web", "")?;
 
     println!("\n# It really runs on the host, in the tenant's one namespace there.");
     desk.show("host-kubectl get pods -o wide", "")?;
 
-    println!("\n# A Service has the same address on both sides, and the tenant's own CoreDNS knows its name.");
-    desk.show("kubectl expose pod web --name=hello --port=80 --target-port=8080", "")?;
+    println!(
+        "\n# A Service has the same address on both sides, and the tenant's own CoreDNS knows its name."
+    );
+    desk.show(
+        "kubectl expose pod web --name=hello --port=80 --target-port=8080",
+        "",
+    )?;
     desk.show("host-kubectl get services", "")?;
     // The node takes a moment to route a new Service.
     desk.show("kubectl exec web -- curl -s -m 2 --retry 25 --retry-delay 1 --retry-all-errors http://hello", "")?;
 
-    println!("\n# The tenant debugs the pod. The debug container sees the server's process and shares its network.");
-    let debug = format!("kubectl debug web -qi --image={IMAGE} --target=web --profile=general -c debugger -- sh");
+    println!(
+        "\n# The tenant debugs the pod. The debug container sees the server's process and shares its network."
+    );
+    let debug = format!(
+        "kubectl debug web -qi --image={IMAGE} --target=web --profile=general -c debugger -- sh"
+    );
     // The runtime drops output that is still on its way when a container exits.
     desk.show(&debug, "ps\ncurl -sS localhost:8080\nsleep 1; exit\n")?;
 
@@ -86,7 +121,10 @@ fn tour(desk: &Desk) -> Result<()> {
 
 fn debug_distroless(desk: &Desk) -> Result<()> {
     println!("\n# This pod has no shell, is not root, and gets its password from a Secret.");
-    desk.show("kubectl create secret generic db --from-literal=PASSWORD=sesame", "")?;
+    desk.show(
+        "kubectl create secret generic db --from-literal=PASSWORD=sesame",
+        "",
+    )?;
     let container = format!(
         r#"{{"name":"api","image":"{DISTROLESS}","envFrom":[{{"secretRef":{{"name":"db"}}}}],"securityContext":{{"runAsUser":65532}}}}"#
     );
@@ -94,14 +132,18 @@ fn debug_distroless(desk: &Desk) -> Result<()> {
         &format!(r#"kubectl run api --image={DISTROLESS} --overrides='{{"spec":{{"containers":[{container}]}}}}'"#),
         "",
     )?;
-    desk.show("kubectl wait --for=condition=Ready --timeout=90s pod/api", "")?;
+    desk.show(
+        "kubectl wait --for=condition=Ready --timeout=90s pod/api",
+        "",
+    )?;
 
     println!(
         "\n# A debug container inherits its variables, mounts and user, and so can read its files. It ends by itself."
     );
     let options = "--env PODSYNCER_INHERIT=all --env PODSYNCER_TTL=5s";
-    let debug =
-        format!("kubectl debug api -qi --image={IMAGE} --target=api --profile=baseline {options} -c look -- sh");
+    let debug = format!(
+        "kubectl debug api -qi --image={IMAGE} --target=api --profile=baseline {options} -c look -- sh"
+    );
     desk.show(
         &debug,
         "echo user $(id -u) has the password $PASSWORD\ncat /proc/1/root/www/index.html\ntrap '' TERM HUP; sleep 1d\n",
@@ -123,7 +165,11 @@ Try: kubectl debug web -it --image={IMAGE} --target=web --profile=general
         logs.display(),
     );
     // The shell's exit code is that of the last command typed, which says nothing about the demo.
-    desk.command("bash").arg("--norc").env("PS1", "podsyncer demo$ ").env("HISTFILE", "").status()?;
+    desk.command("bash")
+        .arg("--norc")
+        .env("PS1", "podsyncer demo$ ")
+        .env("HISTFILE", "")
+        .status()?;
     Ok(())
 }
 
@@ -135,14 +181,24 @@ struct Desk {
 impl Desk {
     fn new(sandbox: &Sandbox, tenant: &Tenant) -> Result<Self> {
         let directory = sandbox.state("desk")?;
-        symlink(sandbox.tool(&catalog::kubectl())?.join("kubectl"), directory.join("kubectl"))?;
+        symlink(
+            sandbox.tool(&catalog::kubectl())?.join("kubectl"),
+            directory.join("kubectl"),
+        )?;
         let namespace = &tenant.host_namespace;
-        let script = format!("#!/bin/sh\nKUBECONFIG=$HOST_KUBECONFIG exec kubectl --namespace={namespace} \"$@\"\n");
+        let script = format!(
+            "#!/bin/sh\nKUBECONFIG=$HOST_KUBECONFIG exec kubectl --namespace={namespace} \"$@\"\n"
+        );
         fs::write(directory.join("host-kubectl"), script)?;
-        fs::set_permissions(directory.join("host-kubectl"), Permissions::from_mode(0o755))?;
+        fs::set_permissions(
+            directory.join("host-kubectl"),
+            Permissions::from_mode(0o755),
+        )?;
 
         let inherited = env::var_os("PATH").unwrap_or_default();
-        let path = env::join_paths(std::iter::once(directory.clone()).chain(env::split_paths(&inherited)))?;
+        let path = env::join_paths(
+            std::iter::once(directory.clone()).chain(env::split_paths(&inherited)),
+        )?;
         let variables = vec![
             ("PATH", path),
             ("KUBECACHEDIR", directory.join("cache").into()),
@@ -165,7 +221,11 @@ impl Desk {
         for typed in input.lines() {
             println!("> {typed}");
         }
-        let mut child = self.command("sh").args(["-c", line]).stdin(Stdio::piped()).spawn()?;
+        let mut child = self
+            .command("sh")
+            .args(["-c", line])
+            .stdin(Stdio::piped())
+            .spawn()?;
         // Held open to the end: the runtime detaches from a container whose input closes.
         let mut keyboard = child.stdin.take().context("no standard input")?;
         keyboard.write_all(input.as_bytes())?;

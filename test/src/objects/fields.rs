@@ -1,6 +1,6 @@
 //! Short ways to read and edit JSON. The in-memory tests use this file too.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 /// Reading and extending JSON. As with indexing, whatever is absent reads as empty.
 pub trait Fields {
@@ -77,11 +77,17 @@ impl Fields for Value {
     }
 
     fn item(&self, key: &str, value: &str) -> &Value {
-        self.items().iter().find(|item| item[key] == value).unwrap_or(&Value::Null)
+        self.items()
+            .iter()
+            .find(|item| item[key] == value)
+            .unwrap_or(&Value::Null)
     }
 
     fn names(&self) -> Vec<&str> {
-        self.items().iter().map(|item| item["name"].text()).collect()
+        self.items()
+            .iter()
+            .map(|item| item["name"].text())
+            .collect()
     }
 
     fn condition(&self, kind: &str) -> &Value {
@@ -89,10 +95,14 @@ impl Fields for Value {
     }
 
     fn container_status(&self, name: &str) -> &Value {
-        ["containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses"]
-            .iter()
-            .map(|list| self["status"][list].item("name", name))
-            .find(|status| !status.is_null())
-            .unwrap_or(&Value::Null)
+        [
+            "containerStatuses",
+            "initContainerStatuses",
+            "ephemeralContainerStatuses",
+        ]
+        .iter()
+        .map(|list| self["status"][list].item("name", name))
+        .find(|status| !status.is_null())
+        .unwrap_or(&Value::Null)
     }
 }

@@ -1,4 +1,5 @@
-//! The API server's own record of what syncers write, so that tests need not take a syncer's word for it.
+//! The API server's own record of what syncers write, so that tests need not take a syncer's word
+//! for it.
 
 use std::fs;
 use std::path::Path;
@@ -42,20 +43,35 @@ pub fn configure(directory: &Path) -> Result<[&'static str; 2]> {
         ],
     });
     fs::write(directory.join("audit.json"), policy.to_string())?;
-    Ok(["--audit-policy-file=audit.json", "--audit-log-path=audit.log"])
+    Ok([
+        "--audit-policy-file=audit.json",
+        "--audit-log-path=audit.log",
+    ])
 }
 
 pub fn read(directory: &Path) -> Result<Vec<Write>> {
     let file = directory.join("audit.log");
-    let log = if file.exists() { fs::read_to_string(file)? } else { String::new() };
+    let log = if file.exists() {
+        fs::read_to_string(file)?
+    } else {
+        String::new()
+    };
     // The last line may be half written.
-    log.split_inclusive('\n').filter(|line| line.ends_with('\n')).map(parse).collect()
+    log.split_inclusive('\n')
+        .filter(|line| line.ends_with('\n'))
+        .map(parse)
+        .collect()
 }
 
 fn parse(line: &str) -> Result<Write> {
     let event: Value = serde_json::from_str(line)?;
     let object = &event["objectRef"];
-    let action = format!("{} {}/{}", event["verb"].text(), object["resource"].text(), object["subresource"].text());
+    let action = format!(
+        "{} {}/{}",
+        event["verb"].text(),
+        object["resource"].text(),
+        object["subresource"].text()
+    );
     Ok(Write {
         user: event["user"]["username"].text().into(),
         action: action.trim_end_matches('/').into(),

@@ -28,14 +28,29 @@ impl Etcd {
         let ports = [sandbox.port()?, sandbox.port()?];
         let url = format!("http://127.0.0.1:{}", ports[0]);
         let name = format!("{name}-etcd");
-        let etcd = Self { url, sandbox, name, data: directory.join("etcd"), ports, process: Mutex::new(None) };
+        let etcd = Self {
+            url,
+            sandbox,
+            name,
+            data: directory.join("etcd"),
+            ports,
+            process: Mutex::new(None),
+        };
         etcd.run().map(|()| etcd)
     }
 
     fn run(&self) -> Result<()> {
         let mut command = Command::new(self.sandbox.tool(&catalog::etcd())?.join("etcd"));
-        command.arg("--data-dir").arg(&self.data).arg(format!("--listen-peer-urls=http://127.0.0.1:{}", self.ports[1]));
-        command.args(["--listen-client-urls", &self.url, "--advertise-client-urls", &self.url]);
+        command.arg("--data-dir").arg(&self.data).arg(format!(
+            "--listen-peer-urls=http://127.0.0.1:{}",
+            self.ports[1]
+        ));
+        command.args([
+            "--listen-client-urls",
+            &self.url,
+            "--advertise-client-urls",
+            &self.url,
+        ]);
         let process = self.sandbox.spawn(&self.name, &mut command)?;
         let client = Client::local(self.ports[0])?;
         process.until_up(&self.name, || client.get("/health").map(drop))?;
@@ -52,8 +67,11 @@ impl Etcd {
         let process = lock(&self.process);
         let process = process.as_ref().context("etcd is not running")?;
         process.signal(Signal::STOP)?;
-        let copied =
-            Command::new("cp").arg("--archive").arg(&self.data).arg(self.data.with_extension("backup")).complete();
+        let copied = Command::new("cp")
+            .arg("--archive")
+            .arg(&self.data)
+            .arg(self.data.with_extension("backup"))
+            .complete();
         process.signal(Signal::CONT).and(copied)
     }
 

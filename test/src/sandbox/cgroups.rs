@@ -1,4 +1,5 @@
-//! The cgroup that holds a lab's pods. No namespace hides it, so it has a name of its own and is removed afterwards.
+//! The cgroup that holds a lab's pods. No namespace hides it, so it has a name of its own and is
+//! removed afterwards.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -11,7 +12,11 @@ const ROOT: &str = "/sys/fs/cgroup";
 
 /// The name of the cgroup of the lab in `directory`.
 pub fn name(directory: &Path) -> String {
-    directory.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    directory
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
 }
 
 /// Creates the cgroup in every hierarchy, ready to be a kubelet's root.
@@ -21,7 +26,8 @@ pub fn create(name: &str) -> Result<()> {
     }
     for hierarchy in hierarchies()? {
         let group = hierarchy.join(name);
-        fs::create_dir_all(&group).with_context(|| format!("create the cgroup {}", group.display()))?;
+        fs::create_dir_all(&group)
+            .with_context(|| format!("create the cgroup {}", group.display()))?;
         // Version 1 gives a new cpuset no processors and no memory.
         for setting in ["cpuset.cpus", "cpuset.mems"] {
             if !is_unified() && hierarchy.join(setting).exists() {
@@ -34,8 +40,14 @@ pub fn create(name: &str) -> Result<()> {
 
 /// Removes the cgroup and all below it, as soon as the kernel has ended their processes.
 pub fn remove(name: &str) -> Result<()> {
-    for group in hierarchies()?.iter().map(|hierarchy| hierarchy.join(name)).filter(|group| group.exists()) {
-        wait::retry(&format!("{} to empty", group.display()), || Ok(remove_tree(&group)?))?;
+    for group in hierarchies()?
+        .iter()
+        .map(|hierarchy| hierarchy.join(name))
+        .filter(|group| group.exists())
+    {
+        wait::retry(&format!("{} to empty", group.display()), || {
+            Ok(remove_tree(&group)?)
+        })?;
     }
     Ok(())
 }
@@ -46,7 +58,11 @@ fn is_unified() -> bool {
 
 /// Version 2 has one hierarchy, and version 1 has one for each controller.
 fn hierarchies() -> io::Result<Vec<PathBuf>> {
-    if is_unified() { Ok(vec![ROOT.into()]) } else { subdirectories(Path::new(ROOT)) }
+    if is_unified() {
+        Ok(vec![ROOT.into()])
+    } else {
+        subdirectories(Path::new(ROOT))
+    }
 }
 
 /// The kubelet refuses a root that lacks one of these controllers when the kernel has it.
@@ -54,15 +70,23 @@ fn delegate_controllers() -> Result<()> {
     let root = Path::new(ROOT);
     let available = fs::read_to_string(root.join("cgroup.controllers"))?;
     let needed = ["cpu", "cpuset", "hugetlb", "memory", "pids"];
-    for controller in available.split_whitespace().filter(|controller| needed.contains(controller)) {
-        fs::write(root.join("cgroup.subtree_control"), format!("+{controller}"))
-            .with_context(|| format!("enable the {controller} controller below {ROOT}"))?;
+    for controller in available
+        .split_whitespace()
+        .filter(|controller| needed.contains(controller))
+    {
+        fs::write(
+            root.join("cgroup.subtree_control"),
+            format!("+{controller}"),
+        )
+        .with_context(|| format!("enable the {controller} controller below {ROOT}"))?;
     }
     Ok(())
 }
 
 fn remove_tree(group: &Path) -> io::Result<()> {
-    subdirectories(group)?.iter().try_for_each(|child| remove_tree(child))?;
+    subdirectories(group)?
+        .iter()
+        .try_for_each(|child| remove_tree(child))?;
     fs::remove_dir(group)
 }
 

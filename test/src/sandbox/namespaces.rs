@@ -12,8 +12,17 @@ use crate::command::Run;
 use crate::network::Family;
 use crate::tools::catalog;
 
-/// Runs the rest of its command line in new namespaces, with mounts that do not spread to the machine.
-pub const UNSHARE: [&str; 7] = ["unshare", "--net", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child"];
+/// Runs the rest of its command line in new namespaces, with mounts that do not spread to the
+/// machine.
+pub const UNSHARE: [&str; 7] = [
+    "unshare",
+    "--net",
+    "--mount",
+    "--pid",
+    "--fork",
+    "--mount-proc",
+    "--kill-child",
+];
 
 /// The ports of the syncers' kubelet endpoints. They can't be reached at the node's address.
 pub const SYNCER_PORTS: Range<u16> = 19_000..20_000;
@@ -21,10 +30,15 @@ pub const SYNCER_PORTS: Range<u16> = 19_000..20_000;
 pub fn furnish(sandbox: &Sandbox) -> Result<()> {
     // Often a link into /run, which is about to be hidden.
     let resolver = fs::canonicalize("/etc/resolv.conf").ok();
-    for private in [Path::new("/run"), Path::new("/var/log"), &sandbox.directory.join("state")] {
+    for private in [
+        Path::new("/run"),
+        Path::new("/var/log"),
+        &sandbox.directory.join("state"),
+    ] {
         mount(&["-t", "tmpfs", "tmpfs"], private)?;
     }
-    // The kubelet and containerd pass mounts to containers. The machine's mounts were split off before this.
+    // The kubelet and containerd pass mounts to containers. The machine's mounts were split off
+    // before this.
     mount(&["--make-rshared"], "/")?;
 
     // With no name server to wait for, a lookup fails at once.
@@ -57,16 +71,28 @@ fn connect(sandbox: &Sandbox) -> Result<()> {
     ip("link set lo up")?;
     ip("link add lab0 up type bridge")?;
     for Family { node, syncer, .. } in sandbox.families {
-        let (version, prefix) = if node.is_ipv6() { ("-6", 64) } else { ("-4", 24) };
+        let (version, prefix) = if node.is_ipv6() {
+            ("-6", 64)
+        } else {
+            ("-4", 24)
+        };
         let mut addresses = [node, syncer];
-        // Connections come from the node's address. Linux takes the oldest for IPv4, and the newest for IPv6.
+        // Connections come from the node's address. Linux takes the oldest for IPv4, and the newest
+        // for IPv6.
         if node.is_ipv6() {
             addresses.reverse();
         }
-        addresses.iter().try_for_each(|address| ip(&format!("address add {address}/{prefix} dev lab0")))?;
+        addresses
+            .iter()
+            .try_for_each(|address| ip(&format!("address add {address}/{prefix} dev lab0")))?;
         for step in [
-            // A syncer listens on every address. This rule has to come before the one that delivers local packets.
-            &format!("rule add pref 1 to {node} dport {}-{} unreachable", SYNCER_PORTS.start, SYNCER_PORTS.end - 1),
+            // A syncer listens on every address. This rule has to come before the one that delivers
+            // local packets.
+            &format!(
+                "rule add pref 1 to {node} dport {}-{} unreachable",
+                SYNCER_PORTS.start,
+                SYNCER_PORTS.end - 1
+            ),
             "rule add pref 2 lookup local",
             "rule delete pref 0",
             // A packet for a Service needs some route before iptables can redirect it.
@@ -80,5 +106,8 @@ fn connect(sandbox: &Sandbox) -> Result<()> {
 
 /// Runs `mount` with `options` on `target`.
 pub fn mount(options: &[&str], target: impl AsRef<Path>) -> Result<()> {
-    Command::new("mount").args(options).arg(target.as_ref()).complete()
+    Command::new("mount")
+        .args(options)
+        .arg(target.as_ref())
+        .complete()
 }

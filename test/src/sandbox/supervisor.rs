@@ -30,14 +30,18 @@ pub fn run(isolated: bool) -> Result<i32> {
     fs::create_dir(&directory).with_context(|| format!("create {}", directory.display()))?;
     fs::create_dir(directory.join("logs"))?;
     // The state includes the keys of the clusters' administrators.
-    DirBuilder::new().mode(0o700).create(directory.join("state"))?;
+    DirBuilder::new()
+        .mode(0o700)
+        .create(directory.join("state"))?;
 
     let code = supervise(&directory, isolated, &interrupted);
 
     if isolated {
         cgroups::remove(&cgroups::name(&directory))?;
     }
-    crate::wait::retry("the lab's state to be removed", || Ok(fs::remove_dir_all(directory.join("state"))?))?;
+    crate::wait::retry("the lab's state to be removed", || {
+        Ok(fs::remove_dir_all(directory.join("state"))?)
+    })?;
     if crate::switch("LAB_KEEP") || !matches!(code, Ok(0 | INTERRUPTED)) {
         eprintln!("lab: the logs are in {}", directory.join("logs").display());
     } else {
@@ -47,16 +51,22 @@ pub fn run(isolated: bool) -> Result<i32> {
 }
 
 fn supervise(directory: &Path, isolated: bool, interrupted: &AtomicBool) -> Result<i32> {
-    // Each process dies with its parent, and the end of a PID namespace's first process ends all the others.
+    // Each process dies with its parent, and the end of a PID namespace's first process ends all
+    // the others.
     let mut command = Command::new("setpriv");
     command.args(["--pdeathsig", "KILL"]);
     if isolated {
         // The shell is there to reap the orphans that container shims leave.
-        command.args(namespaces::UNSHARE).args(["sh", "-c", r#""$@"; exit $?"#, "init"]);
+        command
+            .args(namespaces::UNSHARE)
+            .args(["sh", "-c", r#""$@"; exit $?"#, "init"]);
     } else {
         command.process_group(0);
     }
-    command.arg(env::current_exe()?).args(env::args_os().skip(1)).env(DIRECTORY, directory);
+    command
+        .arg(env::current_exe()?)
+        .args(env::args_os().skip(1))
+        .env(DIRECTORY, directory);
     for (name, _) in env::vars().filter(|(name, _)| name.to_lowercase().ends_with("_proxy")) {
         command.env_remove(name);
     }
@@ -71,5 +81,9 @@ fn supervise(directory: &Path, isolated: bool, interrupted: &AtomicBool) -> Resu
     }
     child.kill()?;
     let status = child.wait()?;
-    Ok(if interrupted.load(Ordering::Relaxed) { INTERRUPTED } else { status.code().unwrap_or(1) })
+    Ok(if interrupted.load(Ordering::Relaxed) {
+        INTERRUPTED
+    } else {
+        status.code().unwrap_or(1)
+    })
 }

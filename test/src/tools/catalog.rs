@@ -4,7 +4,11 @@ use super::{Download, Source, Tool, Version};
 use crate::plane::CURRENT;
 
 /// The machine's architecture, as Go and container images spell it.
-pub const ARCH: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+pub const ARCH: &str = if cfg!(target_arch = "aarch64") {
+    "arm64"
+} else {
+    "amd64"
+};
 
 /// The servers of one Kubernetes release. Only the current one runs a node.
 pub fn kubernetes(version: &str) -> Tool {
@@ -12,14 +16,25 @@ pub fn kubernetes(version: &str) -> Tool {
     if version == CURRENT {
         programs.extend(["kube-scheduler", "kubelet", "kube-proxy"]);
     }
-    let sources = vec![Source::Conda(format!("kubernetes-server={version}")), kubernetes_release(version, &programs)];
-    Tool { id: format!("kubernetes-{version}"), programs, version: Version::Exactly(version.to_owned()), sources }
+    let sources = vec![
+        Source::Conda(format!("kubernetes-server={version}")),
+        kubernetes_release(version, &programs),
+    ];
+    Tool {
+        id: format!("kubernetes-{version}"),
+        programs,
+        version: Version::Exactly(version.to_owned()),
+        sources,
+    }
 }
 
-/// The current kubectl. Tests depend on how `kubectl debug` behaves, which changes between releases.
+/// The current kubectl. Tests depend on how `kubectl debug` behaves, which changes between
+/// releases.
 pub fn kubectl() -> Tool {
-    let sources =
-        vec![Source::Conda(format!("kubernetes-client={CURRENT}")), kubernetes_release(CURRENT, &["kubectl"])];
+    let sources = vec![
+        Source::Conda(format!("kubernetes-client={CURRENT}")),
+        kubernetes_release(CURRENT, &["kubectl"]),
+    ];
     Tool {
         id: format!("kubectl-{CURRENT}"),
         programs: vec!["kubectl"],
@@ -34,10 +49,22 @@ pub fn etcd() -> Tool {
     let url = format!("{release}/etcd-v3.5.21-linux-{ARCH}.tar.gz");
     let sources = vec![
         Source::Conda("etcd>=3.4".into()),
-        Source::Deb { package: "etcd-server", directories: &["usr/bin"] },
-        Source::Release(vec![Download::Archive { url, checksums: format!("{release}/SHA256SUMS"), depth: 1 }]),
+        Source::Deb {
+            package: "etcd-server",
+            directories: &["usr/bin"],
+        },
+        Source::Release(vec![Download::Archive {
+            url,
+            checksums: format!("{release}/SHA256SUMS"),
+            depth: 1,
+        }]),
     ];
-    Tool { id: "etcd".into(), programs: vec!["etcd"], version: Version::AtLeast(3, 4), sources }
+    Tool {
+        id: "etcd".into(),
+        programs: vec!["etcd"],
+        version: Version::AtLeast(3, 4),
+        sources,
+    }
 }
 
 /// The node's container runtime.
@@ -45,11 +72,23 @@ pub fn containerd() -> Tool {
     let release = "https://github.com/containerd/containerd/releases/download/v1.7.27";
     let url = format!("{release}/containerd-static-1.7.27-linux-{ARCH}.tar.gz");
     let sources = vec![
-        Source::Deb { package: "containerd", directories: &["usr/bin"] },
-        Source::Release(vec![Download::Archive { checksums: format!("{url}.sha256sum"), url, depth: 1 }]),
+        Source::Deb {
+            package: "containerd",
+            directories: &["usr/bin"],
+        },
+        Source::Release(vec![Download::Archive {
+            checksums: format!("{url}.sha256sum"),
+            url,
+            depth: 1,
+        }]),
     ];
     let programs = vec!["containerd", "containerd-shim-runc-v2", "ctr"];
-    Tool { id: "containerd".into(), programs, version: Version::AtLeast(1, 6), sources }
+    Tool {
+        id: "containerd".into(),
+        programs,
+        version: Version::AtLeast(1, 6),
+        sources,
+    }
 }
 
 /// What containerd starts containers with.
@@ -58,10 +97,22 @@ pub fn runc() -> Tool {
     let url = format!("{release}/runc.{ARCH}");
     let checksums = format!("{release}/runc.sha256sum");
     let sources = vec![
-        Source::Deb { package: "runc", directories: &["usr/sbin", "usr/bin"] },
-        Source::Release(vec![Download::Program { url, checksums, name: "runc" }]),
+        Source::Deb {
+            package: "runc",
+            directories: &["usr/sbin", "usr/bin"],
+        },
+        Source::Release(vec![Download::Program {
+            url,
+            checksums,
+            name: "runc",
+        }]),
     ];
-    Tool { id: "runc".into(), programs: vec!["runc"], version: Version::AtLeast(1, 1), sources }
+    Tool {
+        id: "runc".into(),
+        programs: vec!["runc"],
+        version: Version::AtLeast(1, 1),
+        sources,
+    }
 }
 
 /// The plugins that give pods their network.
@@ -69,27 +120,58 @@ pub fn cni() -> Tool {
     let release = "https://github.com/containernetworking/plugins/releases/download/v1.6.2";
     let url = format!("{release}/cni-plugins-linux-{ARCH}-v1.6.2.tgz");
     let sources = vec![
-        Source::Deb { package: "containernetworking-plugins", directories: &["usr/lib/cni"] },
-        Source::Release(vec![Download::Archive { checksums: format!("{url}.sha256"), url, depth: 0 }]),
+        Source::Deb {
+            package: "containernetworking-plugins",
+            directories: &["usr/lib/cni"],
+        },
+        Source::Release(vec![Download::Archive {
+            checksums: format!("{url}.sha256"),
+            url,
+            depth: 0,
+        }]),
     ];
     let programs = vec!["bridge", "host-local", "loopback", "portmap"];
-    Tool { id: "cni".into(), programs, version: Version::Any, sources }
+    Tool {
+        id: "cni".into(),
+        programs,
+        version: Version::Any,
+        sources,
+    }
 }
 
 /// The shell and utilities in the lab's images.
 pub fn busybox() -> Tool {
-    let sources = vec![Source::Deb { package: "busybox-static", directories: &["usr/bin", "bin"] }];
-    Tool { id: "busybox".into(), programs: vec!["busybox"], version: Version::Any, sources }
+    let sources = vec![Source::Deb {
+        package: "busybox-static",
+        directories: &["usr/bin", "bin"],
+    }];
+    Tool {
+        id: "busybox".into(),
+        programs: vec!["busybox"],
+        version: Version::Any,
+        sources,
+    }
 }
 
 /// The DNS server that a tenant runs.
 pub fn coredns() -> Tool {
-    let url = format!("https://github.com/coredns/coredns/releases/download/v1.12.1/coredns_1.12.1_linux_{ARCH}.tgz");
+    let url = format!(
+        "https://github.com/coredns/coredns/releases/download/v1.12.1/coredns_1.12.1_linux_{ARCH}.tgz"
+    );
     let sources = vec![
         Source::Conda("coredns".into()),
-        Source::Release(vec![Download::Archive { checksums: format!("{url}.sha256"), url, depth: 0 }]),
+        Source::Release(vec![Download::Archive {
+            checksums: format!("{url}.sha256"),
+            url,
+            depth: 0,
+        }]),
     ];
-    Tool { id: "coredns".into(), programs: vec!["coredns"], version: Version::Any, sources }
+    Tool {
+        id: "coredns".into(),
+        programs: vec!["coredns"],
+        version: Version::Any,
+        sources,
+    }
 }
 
 /// What backs volumes up.
@@ -99,9 +181,18 @@ pub fn restic() -> Tool {
     let checksums = format!("{release}/SHA256SUMS");
     let sources = vec![
         Source::Conda("restic>=0.18".into()),
-        Source::Release(vec![Download::Program { url, checksums, name: "restic" }]),
+        Source::Release(vec![Download::Program {
+            url,
+            checksums,
+            name: "restic",
+        }]),
     ];
-    Tool { id: "restic".into(), programs: vec!["restic"], version: Version::AtLeast(0, 18), sources }
+    Tool {
+        id: "restic".into(),
+        programs: vec!["restic"],
+        version: Version::AtLeast(0, 18),
+        sources,
+    }
 }
 
 /// The server that backups go to.
@@ -111,9 +202,18 @@ pub fn rclone() -> Tool {
     let checksums = format!("{release}/SHA256SUMS");
     let sources = vec![
         Source::Conda("rclone>=1.65".into()),
-        Source::Release(vec![Download::Archive { url, checksums, depth: 1 }]),
+        Source::Release(vec![Download::Archive {
+            url,
+            checksums,
+            depth: 1,
+        }]),
     ];
-    Tool { id: "rclone".into(), programs: vec!["rclone"], version: Version::AtLeast(1, 65), sources }
+    Tool {
+        id: "rclone".into(),
+        programs: vec!["rclone"],
+        version: Version::AtLeast(1, 65),
+        sources,
+    }
 }
 
 /// What installs the chart.
@@ -121,9 +221,18 @@ pub fn helm() -> Tool {
     let url = format!("https://get.helm.sh/helm-v3.18.4-linux-{ARCH}.tar.gz");
     let sources = vec![
         Source::Conda("kubernetes-helm".into()),
-        Source::Release(vec![Download::Archive { checksums: format!("{url}.sha256sum"), url, depth: 1 }]),
+        Source::Release(vec![Download::Archive {
+            checksums: format!("{url}.sha256sum"),
+            url,
+            depth: 1,
+        }]),
     ];
-    Tool { id: "helm".into(), programs: vec!["helm"], version: Version::Any, sources }
+    Tool {
+        id: "helm".into(),
+        programs: vec!["helm"],
+        version: Version::Any,
+        sources,
+    }
 }
 
 /// What checks the release workflow.
@@ -138,7 +247,12 @@ pub fn actionlint() -> Tool {
             depth: 0,
         }]),
     ];
-    Tool { id: "actionlint".into(), programs: vec!["actionlint"], version: Version::Any, sources }
+    Tool {
+        id: "actionlint".into(),
+        programs: vec!["actionlint"],
+        version: Version::Any,
+        sources,
+    }
 }
 
 /// The host's ingress controller and Gateway.
@@ -153,7 +267,12 @@ pub fn traefik() -> Tool {
             depth: 0,
         }]),
     ];
-    Tool { id: "traefik".into(), programs: vec!["traefik"], version: Version::Any, sources }
+    Tool {
+        id: "traefik".into(),
+        programs: vec!["traefik"],
+        version: Version::Any,
+        sources,
+    }
 }
 
 /// What scrapes the metrics, and checks them and the alert rules.
@@ -161,10 +280,22 @@ pub fn prometheus() -> Tool {
     let release = "https://github.com/prometheus/prometheus/releases/download/v2.53.5";
     let url = format!("{release}/prometheus-2.53.5.linux-{ARCH}.tar.gz");
     let sources = vec![
-        Source::Deb { package: "prometheus", directories: &["usr/bin"] },
-        Source::Release(vec![Download::Archive { url, checksums: format!("{release}/sha256sums.txt"), depth: 1 }]),
+        Source::Deb {
+            package: "prometheus",
+            directories: &["usr/bin"],
+        },
+        Source::Release(vec![Download::Archive {
+            url,
+            checksums: format!("{release}/sha256sums.txt"),
+            depth: 1,
+        }]),
     ];
-    Tool { id: "prometheus".into(), programs: vec!["prometheus", "promtool"], version: Version::Any, sources }
+    Tool {
+        id: "prometheus".into(),
+        programs: vec!["prometheus", "promtool"],
+        version: Version::Any,
+        sources,
+    }
 }
 
 /// The HTTP client in the lab's images.
@@ -184,7 +315,17 @@ pub fn iptables() -> Tool {
 
 /// All that a real node needs besides Kubernetes itself.
 pub fn node() -> Vec<Tool> {
-    vec![containerd(), runc(), cni(), busybox(), coredns(), curl(), iptables(), restic(), helm()]
+    vec![
+        containerd(),
+        runc(),
+        cni(),
+        busybox(),
+        coredns(),
+        curl(),
+        iptables(),
+        restic(),
+        helm(),
+    ]
 }
 
 /// What only the tests on a real node need.
@@ -199,13 +340,22 @@ pub fn chart_tests() -> Vec<Tool> {
 
 /// A program that apt installs on the machine if it is missing.
 pub fn system(program: &'static str, package: &'static str) -> Tool {
-    Tool { id: program.into(), programs: vec![program], version: Version::Any, sources: vec![Source::Apt(package)] }
+    Tool {
+        id: program.into(),
+        programs: vec![program],
+        version: Version::Any,
+        sources: vec![Source::Apt(package)],
+    }
 }
 
 fn kubernetes_release(version: &str, programs: &[&'static str]) -> Source {
     let download = |&name: &&'static str| {
         let url = format!("https://dl.k8s.io/release/v{version}/bin/linux/{ARCH}/{name}");
-        Download::Program { checksums: format!("{url}.sha256"), url, name }
+        Download::Program {
+            checksums: format!("{url}.sha256"),
+            url,
+            name,
+        }
     };
     Source::Release(programs.iter().map(download).collect())
 }

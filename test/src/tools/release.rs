@@ -39,8 +39,24 @@ impl Download {
         fs::create_dir_all(&bin)?;
         let get = |url: &str| {
             Command::new(curl)
-                .args(["--fail", "--silent", "--show-error", "--location", "--proto-redir", "=https"])
-                .args(["--retry", "3", "--connect-timeout", "20", "--speed-time", "60", url, "--output"])
+                .args([
+                    "--fail",
+                    "--silent",
+                    "--show-error",
+                    "--location",
+                    "--proto-redir",
+                    "=https",
+                ])
+                .args([
+                    "--retry",
+                    "3",
+                    "--connect-timeout",
+                    "20",
+                    "--speed-time",
+                    "60",
+                    url,
+                    "--output",
+                ])
                 .arg(&file)
                 .complete()
         };
@@ -48,10 +64,14 @@ impl Download {
         get(checksums)?;
         let list = fs::read_to_string(&file)?;
         let name = url.rsplit('/').next().unwrap_or(url);
-        let wanted = checksum_of(name, &list).with_context(|| format!("{checksums} has no checksum for {name}"))?;
+        let wanted = checksum_of(name, &list)
+            .with_context(|| format!("{checksums} has no checksum for {name}"))?;
         get(url)?;
         let found = sha256(&file)?;
-        ensure!(found == wanted, "{url} has the checksum {found}, not the published {wanted}");
+        ensure!(
+            found == wanted,
+            "{url} has the checksum {found}, not the published {wanted}"
+        );
 
         let extension = name.rsplit('.').next();
         match self {
@@ -60,14 +80,22 @@ impl Download {
                 if extension == Some("bz2") {
                     let packed = program.with_extension("bz2");
                     fs::rename(&file, &packed)?;
-                    Command::new("bzip2").arg("--decompress").arg(packed).complete()?;
+                    Command::new("bzip2")
+                        .arg("--decompress")
+                        .arg(packed)
+                        .complete()?;
                 } else {
                     fs::rename(&file, &program)?;
                 }
                 fs::set_permissions(program, Permissions::from_mode(0o755))?;
             }
             Self::Archive { .. } if extension == Some("zip") => {
-                Command::new("unzip").arg("-qj").arg(&file).arg("-d").arg(&bin).complete()?;
+                Command::new("unzip")
+                    .arg("-qj")
+                    .arg(&file)
+                    .arg("-d")
+                    .arg(&bin)
+                    .complete()?;
                 fs::remove_file(&file)?;
             }
             Self::Archive { depth, .. } => {
@@ -85,9 +113,11 @@ impl Download {
     }
 }
 
-/// Makers publish either a bare digest or the output of `sha256sum`, which may be wrapped in a signature.
+/// Makers publish either a bare digest or the output of `sha256sum`, which may be wrapped in a
+/// signature.
 fn checksum_of<'a>(name: &str, list: &'a str) -> Option<&'a str> {
-    let is_digest = |word: &str| word.len() == 64 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let is_digest =
+        |word: &str| word.len() == 64 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
     if is_digest(list.trim()) {
         return Some(list.trim());
     }

@@ -15,7 +15,8 @@ use crate::root;
 pub enum Source {
     /// A conda-forge package, such as `kubernetes-server=1.34.3`.
     Conda(String),
-    /// A self-contained Debian package. It is only unpacked, since installing it would start its daemon.
+    /// A self-contained Debian package. It is only unpacked, since installing it would start its
+    /// daemon.
     Deb {
         /// The name of the package.
         package: &'static str,
@@ -39,28 +40,56 @@ impl Source {
         };
         match self {
             Self::Conda(package) => Command::new(client(&["micromamba", "mamba", "conda"])?)
-                .args(["create", "--quiet", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"])
+                .args([
+                    "create",
+                    "--quiet",
+                    "--yes",
+                    "--override-channels",
+                    "--channel",
+                    "conda-forge",
+                    "--prefix",
+                ])
                 .arg(staging)
                 .arg(package)
                 .complete(),
-            Self::Deb { package, directories } => {
+            Self::Deb {
+                package,
+                directories,
+            } => {
                 let apt = client(&["apt-get"])?;
                 fs::create_dir_all(staging)?;
-                with_package_lists(|| Command::new(&apt).args(["download", package]).current_dir(staging).complete())?;
+                with_package_lists(|| {
+                    Command::new(&apt)
+                        .args(["download", package])
+                        .current_dir(staging)
+                        .complete()
+                })?;
                 unpack_deb(staging, directories, tool)
             }
             Self::Apt(package) => {
                 client(&["apt-get"])?;
                 with_package_lists(|| {
                     root::command(&format!("to install the package {package}"))?
-                        .args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "--yes"])
-                        .args(["--no-install-recommends", "-o", "DPkg::Lock::Timeout=120", package])
+                        .args([
+                            "DEBIAN_FRONTEND=noninteractive",
+                            "apt-get",
+                            "install",
+                            "--yes",
+                        ])
+                        .args([
+                            "--no-install-recommends",
+                            "-o",
+                            "DPkg::Lock::Timeout=120",
+                            package,
+                        ])
                         .complete()
                 })
             }
             Self::Release(downloads) => {
                 let curl = client(&["curl"])?;
-                downloads.iter().try_for_each(|download| download.fetch(&curl, staging))
+                downloads
+                    .iter()
+                    .try_for_each(|download| download.fetch(&curl, staging))
             }
         }
     }
@@ -79,16 +108,30 @@ impl fmt::Display for Source {
 /// A fresh machine has no package lists, or stale ones; other machines are spared the update.
 fn with_package_lists(attempt: impl Fn() -> Result<()>) -> Result<()> {
     attempt().or_else(|_| {
-        root::command("to update apt's package lists")?.args(["apt-get", "update"]).complete()?;
+        root::command("to update apt's package lists")?
+            .args(["apt-get", "update"])
+            .complete()?;
         attempt()
     })
 }
 
 fn unpack_deb(staging: &Path, directories: &[&str], tool: &Tool) -> Result<()> {
-    let archive = fs::read_dir(staging)?.next().context("apt-get downloaded nothing")??.path();
-    Command::new("dpkg-deb").arg("--extract").arg(&archive).arg(staging.join("files")).complete()?;
+    let archive = fs::read_dir(staging)?
+        .next()
+        .context("apt-get downloaded nothing")??
+        .path();
+    Command::new("dpkg-deb")
+        .arg("--extract")
+        .arg(&archive)
+        .arg(staging.join("files"))
+        .complete()?;
     fs::remove_file(archive)?;
-    let mut candidates = directories.iter().map(|directory| Path::new("files").join(directory));
+    let mut candidates = directories
+        .iter()
+        .map(|directory| Path::new("files").join(directory));
     let found = candidates.find(|directory| tool.is_in(&staging.join(directory)));
-    Ok(symlink(found.context("the package lacks a program or has the wrong version")?, staging.join("bin"))?)
+    Ok(symlink(
+        found.context("the package lacks a program or has the wrong version")?,
+        staging.join("bin"),
+    )?)
 }

@@ -32,10 +32,16 @@ fn interactive_work_overtakes_a_backlog_within_the_rate_cap(case: &Case) -> Resu
     tenant.syncer.stop()?;
     // The backlog is made first, so that a slow machine can't work it off as it grows.
     for n in 0..BACKLOG {
-        case.create("pods", &pod(&format!("waiting-{n}"), app()).with(json!({"metadata": {"labels": {"waits": ""}}})))?;
+        case.create(
+            "pods",
+            &pod(&format!("waiting-{n}"), app())
+                .with(json!({"metadata": {"labels": {"waits": ""}}})),
+        )?;
     }
     let began = Instant::now();
-    tenant.syncer.start(&["--host-qps", &CALLS_PER_SECOND.to_string()])?;
+    tenant
+        .syncer
+        .start(&["--host-qps", &CALLS_PER_SECOND.to_string()])?;
     let waiting = format!("{}?labelSelector=waits", tenant.host_collection("pods"));
     let arrived = || case.host.list(&waiting).map(|pods| pods.len());
     wait::until("the backlog to begin", || Ok(arrived()? > 0))?;
@@ -44,9 +50,15 @@ fn interactive_work_overtakes_a_backlog_within_the_rate_cap(case: &Case) -> Resu
     case.node().finish(&case.host_path("pods/finishing"), 0)?;
     case.delete("pods/doomed")?;
     quiet.create("pods", &pod("second", app()))?;
-    case.until_on_host("pods/debugged", |pod| pod["spec"]["ephemeralContainers"].names() == ["shell"])?;
-    case.until("pods/finishing", |pod| pod["status"]["phase"] == "Succeeded")?;
-    case.until_on_host("pods/doomed", |pod| pod["metadata"]["deletionTimestamp"].is_string())?;
+    case.until_on_host("pods/debugged", |pod| {
+        pod["spec"]["ephemeralContainers"].names() == ["shell"]
+    })?;
+    case.until("pods/finishing", |pod| {
+        pod["status"]["phase"] == "Succeeded"
+    })?;
+    case.until_on_host("pods/doomed", |pod| {
+        pod["metadata"]["deletionTimestamp"].is_string()
+    })?;
     quiet.until_on_host("pods/second", |_| true)?;
     ensure!(arrived()? < BACKLOG, "the backlog went first");
 
@@ -55,7 +67,10 @@ fn interactive_work_overtakes_a_backlog_within_the_rate_cap(case: &Case) -> Resu
     let capped = all - calls(&[r#"cluster="host""#, r#"verb="watch""#])?;
     // A second's worth may go at once, and the debug container is made up for later.
     let allowed = CALLS_PER_SECOND * (began.elapsed().as_secs_f64() + 1.0) + 1.0;
-    ensure!(capped <= allowed, "{capped} calls, where the cap allows {allowed}");
+    ensure!(
+        capped <= allowed,
+        "{capped} calls, where the cap allows {allowed}"
+    );
     Ok(())
 }
 
@@ -64,18 +79,26 @@ fn large_pods_are_listed_in_smaller_pages(case: &Case) -> Result<()> {
     syncer.stop()?;
     let large = app().with(json!({"env": [{"name": "FILLER", "value": "x".repeat(1_000_000)}]}));
     for n in 0..6 {
-        case.create("pods", &pod(&format!("large-{n}"), large.clone()).with_spec(json!({"hostNetwork": true})))?;
+        case.create(
+            "pods",
+            &pod(&format!("large-{n}"), large.clone()).with_spec(json!({"hostNetwork": true})),
+        )?;
     }
     case.create("pods", &pod("small", app()))?;
     syncer.start(&[])?;
     case.until_on_host("pods/small", |_| true)?;
-    ensure!(syncer.metric("podsyncer_api_requests_total", &[r#"result="too_large""#])? > 0.0, "no page was too large");
+    ensure!(
+        syncer.metric("podsyncer_api_requests_total", &[r#"result="too_large""#])? > 0.0,
+        "no page was too large"
+    );
     Ok(())
 }
 
 fn objects_past_the_memory_limit_are_refused_until_some_go(case: &Case) -> Result<()> {
     let syncer = &case.tenant()?.syncer;
-    let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(250_000).collect();
+    let noise: String = std::iter::repeat_with(fastrand::alphanumeric)
+        .take(250_000)
+        .collect();
     let large = |name: &str| service(name, json!({})).annotated(json!({"noise": noise}));
     let names: Vec<_> = (10..22).map(|n| format!("large-{n}")).collect();
     // No webhook stops these, and seven of them fit.
@@ -85,8 +108,13 @@ fn objects_past_the_memory_limit_are_refused_until_some_go(case: &Case) -> Resul
     }
     syncer.start(&["--memory-limit=16777216"])?;
     wait::until_contains("Warning MemoryLimit", || case.events("large-21"))?;
-    let try_one = || case.create("services?dryRun=All", &large("more")).map_err(|error| format!("{error:#}"));
-    wait::until_contains("no room for more large objects", || Ok(try_one().err().unwrap_or_default()))?;
+    let try_one = || {
+        case.create("services?dryRun=All", &large("more"))
+            .map_err(|error| format!("{error:#}"))
+    };
+    wait::until_contains("no room for more large objects", || {
+        Ok(try_one().err().unwrap_or_default())
+    })?;
     case.run(&pod("small", app()))?;
 
     for name in &names[..8] {
@@ -100,17 +128,24 @@ fn pods_that_wait_for_a_quota_take_turns_and_then_all_start(case: &Case) -> Resu
     const WAITING: u8 = 30;
     let tenant = case.tenant()?;
     let quota = format!("{}/full", tenant.host_collection("resourcequotas"));
-    case.host
-        .post(&tenant.host_collection("resourcequotas"), &named("full", json!({"spec": {"hard": {"pods": "0"}}})))?;
-    wait::until("the quota to count", || Ok(case.host.get(&quota)?["status"]["used"]["pods"] == "0"))?;
+    case.host.post(
+        &tenant.host_collection("resourcequotas"),
+        &named("full", json!({"spec": {"hard": {"pods": "0"}}})),
+    )?;
+    wait::until("the quota to count", || {
+        Ok(case.host.get(&quota)?["status"]["used"]["pods"] == "0")
+    })?;
     for n in 0..WAITING {
         case.create("pods", &pod(&format!("waiting-{n}"), app()))?;
         // The host may lack this field, so a dry run comes first.
-        let doubtful = pod(&format!("doubtful-{n}"), app()).with_spec(json!({"hostnameOverride": "web"}));
+        let doubtful =
+            pod(&format!("doubtful-{n}"), app()).with_spec(json!({"hostnameOverride": "web"}));
         ensure!(case.create("pods", &doubtful)?["spec"]["hostnameOverride"] == "web");
     }
     for n in 0..WAITING {
-        case.until(&format!("pods/waiting-{n}"), |pod| pod["status"]["message"].text().contains("exceeded quota"))?;
+        case.until(&format!("pods/waiting-{n}"), |pod| {
+            pod["status"]["message"].text().contains("exceeded quota")
+        })?;
     }
 
     let metric = |name, labels: &[&str]| tenant.syncer.metric(name, labels);
@@ -118,10 +153,15 @@ fn pods_that_wait_for_a_quota_take_turns_and_then_all_start(case: &Case) -> Resu
     let retries = || metric("podsyncer_errors_total", &[r#"reason="refused""#]);
     let calls_before = calls()?;
     let retries_before = retries()?;
-    wait::until("each pod to be retried twice", || Ok(retries()? - retries_before >= f64::from(WAITING) * 2.0))?;
+    wait::until("each pod to be retried twice", || {
+        Ok(retries()? - retries_before >= f64::from(WAITING) * 2.0)
+    })?;
     let made = calls()? - calls_before;
     ensure!(made < f64::from(WAITING), "{made} calls");
 
     case.host.delete(&quota)?;
-    (0..WAITING).try_for_each(|n| case.until_on_host(&format!("pods/waiting-{n}"), |_| true).map(drop))
+    (0..WAITING).try_for_each(|n| {
+        case.until_on_host(&format!("pods/waiting-{n}"), |_| true)
+            .map(drop)
+    })
 }

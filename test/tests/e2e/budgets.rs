@@ -16,21 +16,29 @@ const BUDGET: &str = "poddisruptionbudgets/web";
 const DRY_RUN: &str = "?dryRun=All";
 
 fn budget(limit: Value) -> Value {
-    named("web", json!({"spec": {"selector": {"matchLabels": {"app": "web"}}}})).with_spec(limit)
+    named(
+        "web",
+        json!({"spec": {"selector": {"matchLabels": {"app": "web"}}}}),
+    )
+    .with_spec(limit)
 }
 
 /// Asks the host to evict a pod, as a drain does.
 pub fn evict(case: &Case, pod: &str, query: &str) -> Result<()> {
     let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction"});
     let eviction = named(&case.tenant()?.host_name(&case.namespace, pod), eviction);
-    case.host.post(&format!("{}/eviction{query}", case.host_path(&format!("pods/{pod}"))), &eviction).map(drop)
+    case.host
+        .post(
+            &format!("{}/eviction{query}", case.host_path(&format!("pods/{pod}"))),
+            &eviction,
+        )
+        .map(drop)
 }
 
 /// The patch that gives a pod a controller which does nothing.
 pub fn controlled(case: &Case) -> Result<Value> {
     let uid = &case.get("serviceaccounts/default")?["metadata"]["uid"];
-    let owner =
-        json!({"apiVersion": "v1", "kind": "ServiceAccount", "name": "default", "uid": uid, "controller": true});
+    let owner = json!({"apiVersion": "v1", "kind": "ServiceAccount", "name": "default", "uid": uid, "controller": true});
     Ok(json!({"metadata": {"ownerReferences": [owner]}}))
 }
 
@@ -38,7 +46,15 @@ pub fn controlled(case: &Case) -> Result<Value> {
 fn drains(case: &Case, flags: &[&str]) -> Result<bool> {
     let pods = format!("--pod-selector=podsyncer.dev/namespace={}", case.namespace);
     let mut drain = case.host.kubectl();
-    drain.args(["drain", NODE_NAME, "--dry-run=server", "--timeout=20s", &pods]).args(flags);
+    drain
+        .args([
+            "drain",
+            NODE_NAME,
+            "--dry-run=server",
+            "--timeout=20s",
+            &pods,
+        ])
+        .args(flags);
     Ok(drain.finish("")?.code == Some(0))
 }
 
@@ -53,7 +69,10 @@ fn budget_holds_in_every_form_until_the_operator_overrules_it(case: &Case) -> Re
     let other = case.neighbour(&format!("{}-other", case.namespace))?;
     other.run(&server("web"))?;
     let spec = json!({"replicas": 2, "podManagementPolicy": "Parallel"});
-    case.create("statefulsets", &workload("web", &server("web")).with_spec(spec))?;
+    case.create(
+        "statefulsets",
+        &workload("web", &server("web")).with_spec(spec),
+    )?;
     for name in ["web-0", "web-1"] {
         let path = case.host_path(&format!("pods/{name}"));
         case.node().schedule(&path)?;
@@ -61,7 +80,9 @@ fn budget_holds_in_every_form_until_the_operator_overrules_it(case: &Case) -> Re
         case.until_ready(name)?;
     }
     case.create("poddisruptionbudgets", &budget(json!({"minAvailable": 2})))?;
-    wait::until_contains("cannot create resource \"poddisruptionbudgets\"", || case.events("web"))?;
+    wait::until_contains("cannot create resource \"poddisruptionbudgets\"", || {
+        case.events("web")
+    })?;
     wait::until_contains("create poddisruptionbudgets", || tenant.syncer.log())?;
 
     tenant.grant(&tenant::everything())?;
@@ -72,13 +93,20 @@ fn budget_holds_in_every_form_until_the_operator_overrules_it(case: &Case) -> Re
         (json!({"maxUnavailable": 0}), 0),
         (json!({"maxUnavailable": "50%"}), 1),
     ] {
-        case.patch(BUDGET, &json!([{"op": "add", "path": "/spec", "value": budget(limit.clone())["spec"]}]))?;
+        case.patch(
+            BUDGET,
+            &json!([{"op": "add", "path": "/spec", "value": budget(limit.clone())["spec"]}]),
+        )?;
         case.until_on_host(BUDGET, |copy| {
             copy["spec"]["minAvailable"] == 2 - allowed
                 && copy["status"]["disruptionsAllowed"] == allowed
                 && copy["status"]["observedGeneration"] == copy["metadata"]["generation"]
         })?;
-        assert_eq!(evict(case, "web-0", DRY_RUN).is_ok(), allowed == 1, "{limit}");
+        assert_eq!(
+            evict(case, "web-0", DRY_RUN).is_ok(),
+            allowed == 1,
+            "{limit}"
+        );
     }
     evict(case, "web-0", "")?;
     let refusal = format!("{:?}", evict(case, "web-1", "").err());
@@ -93,12 +121,16 @@ fn budget_holds_in_every_form_until_the_operator_overrules_it(case: &Case) -> Re
 fn drain_stops_at_a_pod_that_nothing_would_replace(case: &Case) -> Result<()> {
     let until_controller = |wanted: bool| {
         case.until_on_host("pods/web", |copy| {
-            (copy["metadata"]["ownerReferences"].item("kind", "ConfigMap")["controller"] == true) == wanted
+            (copy["metadata"]["ownerReferences"].item("kind", "ConfigMap")["controller"] == true)
+                == wanted
         })
     };
     case.run(&server("web").with_spec(json!({"restartPolicy": "Never"})))?;
     let first = until_controller(false)?;
-    assert_eq!([drains(case, &[])?, drains(case, &["--force"])?], [false, true]);
+    assert_eq!(
+        [drains(case, &[])?, drains(case, &["--force"])?],
+        [false, true]
+    );
 
     case.patch("pods/web", &controlled(case)?)?;
     until_controller(true)?;
@@ -106,7 +138,10 @@ fn drain_stops_at_a_pod_that_nothing_would_replace(case: &Case) -> Result<()> {
 
     // Its copy is now as an earlier release left that of a bare pod.
     case.patch("pods/web", &json!({"metadata": {"ownerReferences": null}}))?;
-    assert_eq!(until_controller(false)?["metadata"]["uid"], first["metadata"]["uid"]);
+    assert_eq!(
+        until_controller(false)?["metadata"]["uid"],
+        first["metadata"]["uid"]
+    );
     assert!(!drains(case, &[])?);
 
     case.node().finish(&case.host_path("pods/web"), 0)?;

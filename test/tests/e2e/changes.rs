@@ -29,19 +29,26 @@ pub fn resize(cpu: &str) -> Value {
 fn pod_is_resized_without_a_restart(case: &Case) -> Result<()> {
     case.run(&pod("web", app().with(size("100m"))))?;
     case.patch("pods/web/resize", &resize("200m"))?;
-    let web = case.until("pods/web", |pod| pod.container_status("app")["allocatedResources"]["cpu"] == "200m")?;
+    let web = case.until("pods/web", |pod| {
+        pod.container_status("app")["allocatedResources"]["cpu"] == "200m"
+    })?;
     assert_eq!(web.container_status("app")["restartCount"], 0);
     Ok(())
 }
 
 fn scheduling_gates_hold_a_pod_until_the_last_is_lifted(case: &Case) -> Result<()> {
-    let gates = json!({"schedulingGates": [{"name": "example.com/first"}, {"name": "example.com/second"}]});
+    let gates =
+        json!({"schedulingGates": [{"name": "example.com/first"}, {"name": "example.com/second"}]});
     case.create("pods", &pod("held", app()).with_spec(gates))?;
     let lift_one = json!([{"op": "remove", "path": "/spec/schedulingGates/0"}]);
-    case.until_on_host("pods/held", |pod| pod["spec"]["schedulingGates"].items().len() == 2)?;
+    case.until_on_host("pods/held", |pod| {
+        pod["spec"]["schedulingGates"].items().len() == 2
+    })?;
 
     case.patch("pods/held", &lift_one)?;
-    case.until_on_host("pods/held", |pod| pod["spec"]["schedulingGates"].names() == ["example.com/second"])?;
+    case.until_on_host("pods/held", |pod| {
+        pod["spec"]["schedulingGates"].names() == ["example.com/second"]
+    })?;
     let held = case.get("pods/held")?;
     assert_eq!(held.condition("PodScheduled")["reason"], "SchedulingGated");
     assert!(held["spec"]["nodeName"].is_null(), "{held}");
@@ -62,21 +69,32 @@ fn images_change(case: &Case) -> Result<()> {
     let spec = json!({"initContainers": [container("prepare", "true")], "containers": [container("first", ""), app()]});
     let before = case.run(&pod("web", app()).with_spec(spec))?;
     let new_image = |name: &str| json!([{"name": name, "image": "lab.test/next:2"}]);
-    case.patch("pods/web", &json!({"spec": {"initContainers": new_image("prepare"), "containers": new_image("app")}}))?;
+    case.patch(
+        "pods/web",
+        &json!({"spec": {"initContainers": new_image("prepare"), "containers": new_image("app")}}),
+    )?;
 
     let on_host = case.until_on_host("pods/web", |pod| {
         pod["spec"]["containers"].item("name", "app")["image"] == "lab.test/next:2"
             && pod["spec"]["initContainers"].item("name", "prepare")["image"] == "lab.test/next:2"
     })?;
-    assert_eq!(on_host["spec"]["containers"].item("name", "first")["image"], before["spec"]["containers"][0]["image"]);
+    assert_eq!(
+        on_host["spec"]["containers"].item("name", "first")["image"],
+        before["spec"]["containers"][0]["image"]
+    );
     Ok(())
 }
 
 fn deadline_is_set_and_shortened(case: &Case) -> Result<()> {
     case.run(&pod("web", app()))?;
     for seconds in [7200, 3600] {
-        case.patch("pods/web", &json!({"spec": {"activeDeadlineSeconds": seconds}}))?;
-        case.until_on_host("pods/web", |pod| pod["spec"]["activeDeadlineSeconds"] == seconds)?;
+        case.patch(
+            "pods/web",
+            &json!({"spec": {"activeDeadlineSeconds": seconds}}),
+        )?;
+        case.until_on_host("pods/web", |pod| {
+            pod["spec"]["activeDeadlineSeconds"] == seconds
+        })?;
     }
     Ok(())
 }
@@ -92,7 +110,8 @@ fn tolerates(pod: &Value, key: &str) -> bool {
 fn tolerations_are_added(case: &Case) -> Result<()> {
     case.run(&pod("web", app()))?;
     case.patch("pods/web", &tolerate("example.com/spot"))?;
-    case.until_on_host("pods/web", |pod| tolerates(pod, "example.com/spot")).map(drop)
+    case.until_on_host("pods/web", |pod| tolerates(pod, "example.com/spot"))
+        .map(drop)
 }
 
 fn refused_toleration_does_not_block_a_label(case: &Case) -> Result<()> {
@@ -106,15 +125,31 @@ fn refused_toleration_does_not_block_a_label(case: &Case) -> Result<()> {
     }});
     let binding = json!({"spec": {"policyName": name, "validationActions": ["Deny"]}});
     let admission = "/apis/admissionregistration.k8s.io/v1";
-    case.host.post(&format!("{admission}/validatingadmissionpolicies"), &named(name, policy))?;
-    case.host.post(&format!("{admission}/validatingadmissionpolicybindings"), &named(name, binding))?;
+    case.host.post(
+        &format!("{admission}/validatingadmissionpolicies"),
+        &named(name, policy),
+    )?;
+    case.host.post(
+        &format!("{admission}/validatingadmissionpolicybindings"),
+        &named(name, binding),
+    )?;
     let trial = format!("{}?dryRun=All", case.host_path("pods/web"));
-    wait::until_contains("no GPUs here", || Ok(format!("{:?}", case.host.patch(&trial, &tolerate("gpu")).err())))?;
+    wait::until_contains("no GPUs here", || {
+        Ok(format!(
+            "{:?}",
+            case.host.patch(&trial, &tolerate("gpu")).err()
+        ))
+    })?;
 
     case.patch("pods/web", &tolerate("gpu"))?;
     wait::until_contains("no GPUs here", || case.events("web"))?;
-    case.patch("pods/web", &json!({"metadata": {"labels": {"after": "yes"}}}))?;
-    let on_host = case.until_on_host("pods/web", |pod| pod["metadata"]["labels"]["after"] == "yes")?;
+    case.patch(
+        "pods/web",
+        &json!({"metadata": {"labels": {"after": "yes"}}}),
+    )?;
+    let on_host = case.until_on_host("pods/web", |pod| {
+        pod["metadata"]["labels"]["after"] == "yes"
+    })?;
     assert!(!tolerates(&on_host, "gpu"), "{on_host}");
     Ok(())
 }

@@ -1,4 +1,5 @@
-//! The Helm chart, installed on the real node with the image from `hack/image` and only the RBAC that it ships.
+//! The Helm chart, installed on the real node with the image from `hack/image` and only the RBAC
+//! that it ships.
 
 mod access;
 pub mod availability;
@@ -71,16 +72,25 @@ fn tenants_live_from_install_to_uninstall(case: &Case) -> Result<()> {
                 standby_takes_over(case, &release, &user)
             },
         )?;
-        access::beside_an_earlier_neighbour(&operator, || new_name_renews_the_certificates(case, &mut release, &user))?;
+        access::beside_an_earlier_neighbour(&operator, || {
+            new_name_renews_the_certificates(case, &mut release, &user)
+        })?;
         reinstall_finds_the_same_cluster(stage, &operator, &release)?;
         let now = tenant_pods(case, NAME)?;
-        ensure!(pods.iter().all(|pod| now.contains(pod)), "a tenant's pod was restarted: {pods:?} became {now:?}");
+        ensure!(
+            pods.iter().all(|pod| now.contains(pod)),
+            "a tenant's pod was restarted: {pods:?} became {now:?}"
+        );
 
         release.uninstall()?;
         release.clean_up(NAME)?;
         let kept = "configmap/kube-root-ca.crt\nsecret/demo-authority\nsecret/demo-credentials\nsecret/demo-kubeconfig\n\
             persistentvolumeclaim/demo-etcd\n";
-        let mut list = release.kubectl(&["get", "all,configmaps,secrets,pvc,leases,roles", "--output=name"]);
+        let mut list = release.kubectl(&[
+            "get",
+            "all,configmaps,secrets,pvc,leases,roles",
+            "--output=name",
+        ]);
         wait::until_eq("only the cluster's data to be left", &kept, || list.read())?;
 
         // That release answers its probes only over IPv4.
@@ -94,10 +104,17 @@ fn tenants_live_from_install_to_uninstall(case: &Case) -> Result<()> {
 fn install<'a>(stage: &Stage<'a>) -> Result<Release<'a>> {
     stage.enforce("restricted")?;
     let release = Release::install(stage.case, NAME, stage.values())?;
-    wait::until("CoreDNS to reach the host", || Ok(!tenant_pods(stage.case, NAME)?.is_empty()))?;
+    wait::until("CoreDNS to reach the host", || {
+        Ok(!tenant_pods(stage.case, NAME)?.is_empty())
+    })?;
     stage.enforce("baseline")?;
     release.until_healthy()?;
-    ensure!(release.exec(&["restic", "version"])?.read()?.starts_with("restic "));
+    ensure!(
+        release
+            .exec(&["restic", "version"])?
+            .read()?
+            .starts_with("restic ")
+    );
     Ok(release)
 }
 
@@ -105,112 +122,220 @@ fn first_use<'a>(case: &'a Case, release: &Release) -> Result<User<'a>> {
     let user = User::of(case, release, NAME)?;
     let mut forward = release.kubectl(&["port-forward", "service/demo-api", "8443:443"]);
     let forward = case.sandbox.spawn("chart-port-forward", &mut forward)?;
-    wait::until_contains("kube-system", || user.kubectl(&["get", "--raw=/api/v1/namespaces"]).read())?;
-    // kubectl gives up a forwarded port at the first connection that is reset, so the rest does without one.
+    wait::until_contains("kube-system", || {
+        user.kubectl(&["get", "--raw=/api/v1/namespaces"]).read()
+    })?;
+    // kubectl gives up a forwarded port at the first connection that is reset, so the rest does
+    // without one.
     drop(forward);
     let user = user.direct(NAME, "localhost")?;
 
-    user.apply("Service", service("front", json!({"selector": {"app": "web"}})))?;
+    user.apply(
+        "Service",
+        service("front", json!({"selector": {"app": "web"}})),
+    )?;
     // A subdomain brings in the helper, from the same image as the syncer.
     user.run(server("web").with_spec(json!({"subdomain": "peers"})))?;
     user.debug()?;
     administrator_cannot_hide_from_the_audit_log(release, &user)?;
     // BusyBox's `hostname -f` knows only IPv4.
-    let own_name = if case.sandbox.address().is_ipv6() { "grep -F .default. /etc/hosts" } else { "hostname -f" };
+    let own_name = if case.sandbox.address().is_ipv6() {
+        "grep -F .default. /etc/hosts"
+    } else {
+        "hostname -f"
+    };
     user.until_says(own_name, "web.peers.default.svc.cluster.local")?;
     user.until_says("curl -sS --max-time 2 http://front", "web")?;
     user.until_says(CALL_API, "APIVersions")?;
     let plane = release.first("pods", "control-plane")?;
     // 7 is curl's code for a refused connection.
     user.until_says(
-        &format!("curl -s --max-time 2 {}:2379; echo code=$?", in_url(plane["status"]["podIP"].text())),
+        &format!(
+            "curl -s --max-time 2 {}:2379; echo code=$?",
+            in_url(plane["status"]["podIP"].text())
+        ),
         "code=7",
     )?;
-    // OpenShift refuses a slice of pod addresses, and Amazon's network policies pass only to a Service that selects.
-    let api = case.host.get(&namespaced(NAMESPACE, "services/kubernetes-x-default-x-demo"))?;
+    // OpenShift refuses a slice of pod addresses, and Amazon's network policies pass only to a
+    // Service that selects.
+    let api = case.host.get(&namespaced(
+        NAMESPACE,
+        "services/kubernetes-x-default-x-demo",
+    ))?;
     ensure!(api["spec"]["selector"].is_object(), "{api}");
     Ok(user)
 }
 
 fn administrator_cannot_hide_from_the_audit_log(release: &Release, user: &User) -> Result<()> {
-    user.kubectl(&["label", "namespace", "default", "podsyncer.dev/admission=skip"]).read()?;
+    user.kubectl(&[
+        "label",
+        "namespace",
+        "default",
+        "podsyncer.dev/admission=skip",
+    ])
+    .read()?;
     let mallory = ["--as=mallory", "--as-group=system:masters"];
-    user.kubectl(&mallory).args(["exec", "web", "--", "echo", "unseen"]).read()?;
-    user.kubectl(&mallory).args(["debug", "web", "--profile=baseline", "-c=unseen", "--image", IMAGE]).read()?;
+    user.kubectl(&mallory)
+        .args(["exec", "web", "--", "echo", "unseen"])
+        .read()?;
+    user.kubectl(&mallory)
+        .args([
+            "debug",
+            "web",
+            "--profile=baseline",
+            "-c=unseen",
+            "--image",
+            IMAGE,
+        ])
+        .read()?;
     wait::retry("both to be on record", || {
-        let log = release.kubectl(&["logs", "deployment/demo-syncer"]).read()?;
-        let records: Vec<_> = log.lines().filter(|line| line.contains(" audit ") && line.contains("unseen")).collect();
-        let is_whole = |line: &&str| line.contains(r#"outcome="started" user="mallory" impersonator="admin""#);
+        let log = release
+            .kubectl(&["logs", "deployment/demo-syncer"])
+            .read()?;
+        let records: Vec<_> = log
+            .lines()
+            .filter(|line| line.contains(" audit ") && line.contains("unseen"))
+            .collect();
+        let is_whole =
+            |line: &&str| line.contains(r#"outcome="started" user="mallory" impersonator="admin""#);
         ensure!(records.len() == 2 && records.iter().all(is_whole), "{log}");
         Ok(())
     })?;
-    user.kubectl(&["label", "namespace", "default", "podsyncer.dev/admission-"]).read().map(drop)
+    user.kubectl(&["label", "namespace", "default", "podsyncer.dev/admission-"])
+        .read()
+        .map(drop)
 }
 
 fn new_config_restarts_only_the_syncer(release: &mut Release, user: &User) -> Result<()> {
     let lasting = |release: &Release| {
         let secrets = release.keys()?;
-        anyhow::Ok((secrets, release.first("pods", "control-plane")?["metadata"]["uid"].take()))
+        anyhow::Ok((
+            secrets,
+            release.first("pods", "control-plane")?["metadata"]["uid"].take(),
+        ))
     };
     let before = lasting(release)?;
     let patch = json!({"merge": {"metadata": {"labels": {"billed-to": "demo"}}}});
     let config = json!({"patches": [patch], "syncDisruptionBudgets": true, "sync": every_kind()});
     release.upgrade(json!({"config": config, "syncer": {"replicas": 2, "readNodes": true}}))?;
-    ensure!(lasting(release)? == before, "the upgrade changed a Secret or restarted the control plane");
+    ensure!(
+        lasting(release)? == before,
+        "the upgrade changed a Secret or restarted the control plane"
+    );
     release.until_healthy()?;
 
     user.run(pod("later", app()))?;
-    let billed = release.kubectl(&["get", "pods", "--selector=billed-to=demo", "--output=name"]).read()?;
-    ensure!(billed.trim() == "pod/later-x-default-x-demo", "the new patch reached {billed:?}");
-    wait::until_contains("kubernetes.io/hostname", || user.kubectl(&["get", "nodes", "--show-labels"]).read()).map(drop)
+    let billed = release
+        .kubectl(&["get", "pods", "--selector=billed-to=demo", "--output=name"])
+        .read()?;
+    ensure!(
+        billed.trim() == "pod/later-x-default-x-demo",
+        "the new patch reached {billed:?}"
+    );
+    wait::until_contains("kubernetes.io/hostname", || {
+        user.kubectl(&["get", "nodes", "--show-labels"]).read()
+    })
+    .map(drop)
 }
 
 fn standby_takes_over(case: &Case, release: &Release, user: &User) -> Result<()> {
     let leader = || {
-        let lease = case.host.get(&namespaced(NAMESPACE, "leases/podsyncer-demo.leader"))?;
+        let lease = case
+            .host
+            .get(&namespaced(NAMESPACE, "leases/podsyncer-demo.leader"))?;
         anyhow::Ok(lease["spec"]["holderIdentity"].text().to_owned())
     };
-    let mut names: Vec<_> =
-        release.list("pods", "syncer")?.iter().map(|pod| pod["metadata"]["name"].text().to_owned()).collect();
+    let mut names: Vec<_> = release
+        .list("pods", "syncer")?
+        .iter()
+        .map(|pod| pod["metadata"]["name"].text().to_owned())
+        .collect();
     let holder = wait::retry("one of the replicas to lead", || {
         let holder = leader()?;
-        ensure!(names.iter().any(|name| holder.starts_with(name)), "{holder:?} leads");
+        ensure!(
+            names.iter().any(|name| holder.starts_with(name)),
+            "{holder:?} leads"
+        );
         Ok(holder)
     })?;
     names.sort_by_key(|name| !holder.starts_with(name));
-    case.host.delete(&namespaced(NAMESPACE, &format!("pods/{}", names[0])))?;
+    case.host
+        .delete(&namespaced(NAMESPACE, &format!("pods/{}", names[0])))?;
 
     // On a busy machine the replacement may beat the standby to it.
-    wait::until("another replica to lead", || leader().map(|now| !now.is_empty() && now != holder))?;
+    wait::until("another replica to lead", || {
+        leader().map(|now| !now.is_empty() && now != holder)
+    })?;
     user.run(pod("after-failover", app()))?;
     user.until_says("echo served", "served")
 }
 
 fn second_tenant_attaches(stage: &Stage, first: &User) -> Result<()> {
     let case = stage.case;
-    let plane = ControlPlane::start(case.sandbox, "chart-virtual", Flavor::CURRENT, Purpose::Virtual)?;
-    plane.api.kubectl().args(["apply", "--filename"]).arg(checkout().join("chart/rbac/virtual.yaml")).read()?;
-    let file = format!("--from-file=kubeconfig={}", plane.user("podsyncer", None)?.kubeconfig().display());
+    let plane = ControlPlane::start(
+        case.sandbox,
+        "chart-virtual",
+        Flavor::CURRENT,
+        Purpose::Virtual,
+    )?;
+    plane
+        .api
+        .kubectl()
+        .args(["apply", "--filename"])
+        .arg(checkout().join("chart/rbac/virtual.yaml"))
+        .read()?;
+    let file = format!(
+        "--from-file=kubeconfig={}",
+        plane.user("podsyncer", None)?.kubeconfig().display()
+    );
     case.host.create_namespace(SECOND_NAMESPACE)?;
     case.host
         .kubectl()
-        .args(["--namespace", SECOND_NAMESPACE, "create", "secret", "generic", "existing", &file])
+        .args([
+            "--namespace",
+            SECOND_NAMESPACE,
+            "create",
+            "secret",
+            "generic",
+            "existing",
+            &file,
+        ])
         .read()?;
 
-    let values = json!({"existingCluster": {"secretName": "existing"}, "config": {"name": "other"}});
-    let mut release = Release::install_in(case, SECOND_NAMESPACE, AWKWARD_NAME, stage.values().with(values))?;
-    // This API server is outside the host and can't resolve its names, like one that needs a load balancer.
+    let values =
+        json!({"existingCluster": {"secretName": "existing"}, "config": {"name": "other"}});
+    let mut release = Release::install_in(
+        case,
+        SECOND_NAMESPACE,
+        AWKWARD_NAME,
+        stage.values().with(values),
+    )?;
+    // This API server is outside the host and can't resolve its names, like one that needs a load
+    // balancer.
     let address = release.first("services", "syncer")?["spec"]["clusterIP"].take();
     release.upgrade(json!({"config": {"advertiseAddress": address}}))?;
     release.until_healthy()?;
 
     // The same names and labels as the first tenant's.
-    let second = User { case, kubeconfig: plane.api.kubeconfig().into(), route: Vec::new() };
-    second.apply("Service", service("front", json!({"selector": {"app": "web"}})))?;
+    let second = User {
+        case,
+        kubeconfig: plane.api.kubeconfig().into(),
+        route: Vec::new(),
+    };
+    second.apply(
+        "Service",
+        service("front", json!({"selector": {"app": "web"}})),
+    )?;
     second.run(server("web"))?;
     second.debug()?;
-    second.until_says("echo second > /tmp/index.html; curl -sS --max-time 2 http://${FRONT_PORT#tcp://}", "second")?;
-    first.until_says("for _ in 1 2 3 4 5 6; do curl -sS --max-time 2 http://front; done", &"web\n".repeat(6))?;
+    second.until_says(
+        "echo second > /tmp/index.html; curl -sS --max-time 2 http://${FRONT_PORT#tcp://}",
+        "second",
+    )?;
+    first.until_says(
+        "for _ in 1 2 3 4 5 6; do curl -sS --max-time 2 http://front; done",
+        &"web\n".repeat(6),
+    )?;
 
     release.uninstall()?;
     release.clean_up("other")
@@ -218,27 +343,42 @@ fn second_tenant_attaches(stage: &Stage, first: &User) -> Result<()> {
 
 fn new_name_renews_the_certificates(case: &Case, release: &mut Release, old: &User) -> Result<()> {
     let uid = old.get("pods/web")?["metadata"]["uid"].take();
-    release.upgrade(json!({"controlPlane": {"url": "https://demo.example"}, "syncer": {"replicas": 1}}))?;
+    release.upgrade(
+        json!({"controlPlane": {"url": "https://demo.example"}, "syncer": {"replicas": 1}}),
+    )?;
     let new = User::of(case, release, NAME)?.direct(NAME, "demo.example")?;
     for user in [&new, old] {
-        wait::until_eq("the same pod", &uid, || Ok(user.get("pods/web")?["metadata"]["uid"].take()))?;
+        wait::until_eq("the same pod", &uid, || {
+            Ok(user.get("pods/web")?["metadata"]["uid"].take())
+        })?;
     }
     new.until_says(CALL_API, "APIVersions")
 }
 
-fn reinstall_finds_the_same_cluster(stage: &Stage, operator: &Operator, release: &Release) -> Result<()> {
+fn reinstall_finds_the_same_cluster(
+    stage: &Stage,
+    operator: &Operator,
+    release: &Release,
+) -> Result<()> {
     let user = User::of(stage.case, release, NAME)?;
     release.uninstall()?;
     access::data_is_listed_and_not_handed_out(stage, operator, "demo-authority")?;
     release.reinstall()?;
-    user.direct(NAME, "localhost")?.until_says("cat /tmp/index.html", "web")
+    user.direct(NAME, "localhost")?
+        .until_says("cat /tmp/index.html", "web")
 }
 
 /// What would differ in a tenant's host pods if one were replaced or restarted.
 fn tenant_pods(case: &Case, cluster: &str) -> Result<Vec<Value>> {
-    let pods = case.host.list(&format!("/api/v1/pods?labelSelector=podsyncer.dev/cluster%3D{cluster}"))?;
+    let pods = case.host.list(&format!(
+        "/api/v1/pods?labelSelector=podsyncer.dev/cluster%3D{cluster}"
+    ))?;
     let life = |pod: &Value| {
-        json!([pod["metadata"]["name"], pod["metadata"]["uid"], pod["status"]["containerStatuses"][0]["containerID"]])
+        json!([
+            pod["metadata"]["name"],
+            pod["metadata"]["uid"],
+            pod["status"]["containerStatuses"][0]["containerID"]
+        ])
     };
     Ok(pods.iter().map(life).collect())
 }

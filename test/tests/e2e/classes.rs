@@ -29,35 +29,71 @@ fn until_listed(case: &Case, wanted: &[&str]) -> Result<()> {
     let kinds = "storageclasses,ingressclasses,runtimeclasses,priorityclasses";
     wait::until_eq("the classes", &wanted, || {
         // An earlier test on this API server may have left a class of its own.
-        let flags = ["--selector=podsyncer.dev/cluster", "--output=jsonpath={..metadata.name}"];
+        let flags = [
+            "--selector=podsyncer.dev/cluster",
+            "--output=jsonpath={..metadata.name}",
+        ];
         let names = case.kubectl(&["get", kinds]).args(flags).read()?;
-        Ok(names.split_whitespace().map(String::from).collect::<Vec<_>>())
+        Ok(names
+            .split_whitespace()
+            .map(String::from)
+            .collect::<Vec<_>>())
     })
 }
 
 fn classes_come_from_the_configuration_and_then_from_the_host(case: &Case) -> Result<()> {
     let shown = |kind: &str, name: &str| case.api.get(&format!("{kind}/{name}"));
     let default = json!({"storageclass.kubernetes.io/is-default-class": "true"});
-    let is_default =
-        |class: Value| class["metadata"]["annotations"]["storageclass.kubernetes.io/is-default-class"] == "true";
+    let is_default = |class: Value| {
+        class["metadata"]["annotations"]["storageclass.kubernetes.io/is-default-class"] == "true"
+    };
     restart_with(case, &format!("allowStorageClasses: [hdd, ssd]{OTHERS}"))?;
     until_listed(case, &["hdd", "ssd", "public", "sandboxed", "high", "low"])?;
     assert!(is_default(shown(STORAGE, "hdd")?) && !is_default(shown(STORAGE, "ssd")?));
     assert_eq!(shown(PRIORITY, "low")?["globalDefault"], true);
 
     // The tenant's choice of a default replaces the operator's, for as long as it stands.
-    case.kubectl(&["annotate", "storageclass", "ssd", "storageclass.kubernetes.io/is-default-class=true"]).read()?;
-    wait::until_eq("hdd's mark", &false, || Ok(is_default(shown(STORAGE, "hdd")?)))?;
+    case.kubectl(&[
+        "annotate",
+        "storageclass",
+        "ssd",
+        "storageclass.kubernetes.io/is-default-class=true",
+    ])
+    .read()?;
+    wait::until_eq("hdd's mark", &false, || {
+        Ok(is_default(shown(STORAGE, "hdd")?))
+    })?;
     assert!(is_default(shown(STORAGE, "ssd")?));
-    case.kubectl(&["annotate", "storageclass", "ssd", "storageclass.kubernetes.io/is-default-class-"]).read()?;
-    wait::until_eq("hdd's mark", &true, || Ok(is_default(shown(STORAGE, "hdd")?)))?;
+    case.kubectl(&[
+        "annotate",
+        "storageclass",
+        "ssd",
+        "storageclass.kubernetes.io/is-default-class-",
+    ])
+    .read()?;
+    wait::until_eq("hdd's mark", &true, || {
+        Ok(is_default(shown(STORAGE, "hdd")?))
+    })?;
 
-    let disks = json!({"provisioner": "disks.example.com", "parameters": {"key": "operators-secret"}});
+    let disks =
+        json!({"provisioner": "disks.example.com", "parameters": {"key": "operators-secret"}});
     for (kind, class) in [
         (STORAGE, named("nvme", disks.clone()).annotated(default)),
         (STORAGE, named("ssd", disks)),
-        (INGRESS, named("public", json!({"spec": {"controller": "example.com/ingress"}}))),
-        (INGRESS, named("internal", json!({"spec": {"controller": "example.com/ingress"}}))),
+        (
+            INGRESS,
+            named(
+                "public",
+                json!({"spec": {"controller": "example.com/ingress"}}),
+            ),
+        ),
+        (
+            INGRESS,
+            named(
+                "internal",
+                json!({"spec": {"controller": "example.com/ingress"}}),
+            ),
+        ),
         (RUNTIME, named("sandboxed", json!({"handler": "runsc"}))),
         (PRIORITY, named("high", json!({"value": 1000}))),
         (PRIORITY, named("low", json!({"value": 10}))),
@@ -72,9 +108,16 @@ fn classes_come_from_the_configuration_and_then_from_the_host(case: &Case) -> Re
         (PRIORITY, "high", "/value", json!(1000)),
         (PRIORITY, "low", "/value", json!(10)),
         (RUNTIME, "sandboxed", "/handler", json!("runsc")),
-        (INGRESS, "public", "/spec/controller", json!("example.com/ingress")),
+        (
+            INGRESS,
+            "public",
+            "/spec/controller",
+            json!("example.com/ingress"),
+        ),
     ] {
-        wait::until_eq(name, &Some(value), || Ok(shown(kind, name)?.pointer(field).cloned()))?;
+        wait::until_eq(name, &Some(value), || {
+            Ok(shown(kind, name)?.pointer(field).cloned())
+        })?;
     }
     assert!(is_default(shown(STORAGE, "nvme")?));
     assert!(!case.api.text(STORAGE)?.contains("operators-secret"));

@@ -21,13 +21,16 @@ tests! {
     Setup::PLAYED.synced() => [metrics_cover_the_work_without_naming_pods, bad_flag_or_kubeconfig_gets_one_line],
 }
 
-/// Waits until the syncer of the test's own tenant has written nothing for as long as [`wait::stays`] looks.
+/// Waits until the syncer of the test's own tenant has written nothing for as long as
+/// [`wait::stays`] looks.
 #[track_caller]
 pub fn settles(case: &Case) -> Result<()> {
     let tenant = case.tenant()?;
     wait::retry("the writes to stop", || {
         let before = tenant.writes()?;
-        wait::stays(&format!("no write follows {:?}", before.last()), || Ok(tenant.writes()? == before))
+        wait::stays(&format!("no write follows {:?}", before.last()), || {
+            Ok(tenant.writes()? == before)
+        })
     })
 }
 
@@ -35,11 +38,16 @@ pub fn settles(case: &Case) -> Result<()> {
 #[track_caller]
 pub fn until_unready(case: &Case, words: &[&str]) -> Result<()> {
     let syncer = &case.tenant()?.syncer;
-    syncer.process()?.until_up(&format!("/readyz to name {words:?}"), || {
-        let reply = syncer.get("/readyz")?;
-        ensure!(reply.status == 503 && words.iter().all(|word| reply.body.contains(word)), "{reply:?}");
-        Ok(())
-    })?;
+    syncer
+        .process()?
+        .until_up(&format!("/readyz to name {words:?}"), || {
+            let reply = syncer.get("/readyz")?;
+            ensure!(
+                reply.status == 503 && words.iter().all(|word| reply.body.contains(word)),
+                "{reply:?}"
+            );
+            Ok(())
+        })?;
     assert_eq!(syncer.get("/healthz")?.status, 200);
     Ok(())
 }
@@ -98,11 +106,19 @@ fn pod_takes_five_writes_and_a_settled_cluster_none(case: &Case) -> Result<()> {
     let after = tenant.writes()?;
     let mut actions: Vec<_> = after.iter().map(|write| write.action.as_str()).collect();
     for write in &before {
-        actions.iter().position(|action| *action == write.action).map(|index| actions.remove(index));
+        actions
+            .iter()
+            .position(|action| *action == write.action)
+            .map(|index| actions.remove(index));
     }
     actions.sort_unstable();
-    let five =
-        ["create pods", "create pods/binding", "create secrets", "create serviceaccounts/token", "patch pods/status"];
+    let five = [
+        "create pods",
+        "create pods/binding",
+        "create secrets",
+        "create serviceaccounts/token",
+        "patch pods/status",
+    ];
     assert_eq!(actions, five);
 
     assert_eq!(tenant.syncer.stop()?.code(), Some(0));
@@ -115,7 +131,13 @@ fn pod_takes_five_writes_and_a_settled_cluster_none(case: &Case) -> Result<()> {
 fn logs_are_json_on_request_and_obey_the_level(case: &Case) -> Result<()> {
     let tenant = case.tenant()?;
     let syncer = &tenant.syncer;
-    let entries = || syncer.log()?.lines().map(|line| Ok(serde_json::from_str(line)?)).collect::<Result<Vec<Value>>>();
+    let entries = || {
+        syncer
+            .log()?
+            .lines()
+            .map(|line| Ok(serde_json::from_str(line)?))
+            .collect::<Result<Vec<Value>>>()
+    };
     let level = |entry: &Value| entry["level"].text().to_lowercase();
 
     syncer.start(&["--log-format=json", "--log-level=debug"])?;
@@ -123,8 +145,16 @@ fn logs_are_json_on_request_and_obey_the_level(case: &Case) -> Result<()> {
     assert_eq!(syncer.stop()?.code(), Some(0));
     let all = entries()?;
     assert!(all.iter().all(|entry| !level(entry).is_empty()), "{all:?}");
-    assert!(all.iter().any(|entry| entry.to_string().contains("logged")), "{all:?}");
-    assert!(["debug", "info"].iter().all(|wanted| all.iter().any(|entry| level(entry) == *wanted)), "{all:?}");
+    assert!(
+        all.iter().any(|entry| entry.to_string().contains("logged")),
+        "{all:?}"
+    );
+    assert!(
+        ["debug", "info"]
+            .iter()
+            .all(|wanted| all.iter().any(|entry| level(entry) == *wanted)),
+        "{all:?}"
+    );
 
     // A missing permission gives it an error to log.
     tenant.grant(
@@ -138,7 +168,10 @@ fn logs_are_json_on_request_and_obey_the_level(case: &Case) -> Result<()> {
     case.run(&pod("unlogged", app()))?;
     assert_eq!(syncer.stop()?.code(), Some(0));
     let errors = entries()?;
-    assert!(errors.iter().all(|entry| level(entry) == "error"), "{errors:?}");
+    assert!(
+        errors.iter().all(|entry| level(entry) == "error"),
+        "{errors:?}"
+    );
     Ok(())
 }
 
@@ -146,12 +179,22 @@ fn settings_can_come_from_the_environment(case: &Case) -> Result<()> {
     let syncer = &case.tenant()?.syncer;
     syncer.kill();
     let with_flags = syncer.command(&[])?;
-    let words: Vec<_> = with_flags.get_args().skip(1).map(|word| word.to_string_lossy()).collect();
+    let words: Vec<_> = with_flags
+        .get_args()
+        .skip(1)
+        .map(|word| word.to_string_lossy())
+        .collect();
     let mut command = std::process::Command::new(with_flags.get_program());
     for pair in words.chunks(2) {
-        command.env(format!("PODSYNCER{}", pair[0][1..].replace('-', "_").to_uppercase()), &*pair[1]);
+        command.env(
+            format!("PODSYNCER{}", pair[0][1..].replace('-', "_").to_uppercase()),
+            &*pair[1],
+        );
     }
-    let process = case.sandbox.spawn(&format!("{}-environment", case.namespace), command.arg("run"))?;
+    let process = case.sandbox.spawn(
+        &format!("{}-environment", case.namespace),
+        command.arg("run"),
+    )?;
     process.until_up("podsyncer", || syncer.get("/healthz").map(drop))?;
     case.run(&pod("web", app()))?;
     assert_eq!(process.terminate()?.code(), Some(0));
@@ -162,28 +205,53 @@ fn metrics_cover_the_work_without_naming_pods(case: &Case) -> Result<()> {
     case.run(&pod("measured", app()))?;
     let syncer = &case.tenant()?.syncer;
     for (name, labels) in [
-        ("podsyncer_sync_duration_seconds_count", &["kind=", r#"direction="down""#][..]),
-        ("podsyncer_sync_duration_seconds_count", &["kind=", r#"direction="up""#]),
-        ("podsyncer_api_requests_total", &[r#"cluster="host""#, "verb=", "result="]),
-        ("podsyncer_api_requests_total", &[r#"cluster="virtual""#, "verb=", "result="]),
+        (
+            "podsyncer_sync_duration_seconds_count",
+            &["kind=", r#"direction="down""#][..],
+        ),
+        (
+            "podsyncer_sync_duration_seconds_count",
+            &["kind=", r#"direction="up""#],
+        ),
+        (
+            "podsyncer_api_requests_total",
+            &[r#"cluster="host""#, "verb=", "result="],
+        ),
+        (
+            "podsyncer_api_requests_total",
+            &[r#"cluster="virtual""#, "verb=", "result="],
+        ),
         ("process_resident_memory_bytes", &[]),
     ] {
-        wait::until(&format!("{name}{labels:?} to be counted"), || Ok(syncer.metric(name, labels)? > 0.0))?;
+        wait::until(&format!("{name}{labels:?} to be counted"), || {
+            Ok(syncer.metric(name, labels)? > 0.0)
+        })?;
     }
     let page = syncer.get("/metrics")?.body;
-    for series in
-        ["podsyncer_sync_duration_seconds_bucket{", "podsyncer_queue_depth{priority=", "process_cpu_seconds_total "]
-    {
-        assert!(page.lines().any(|line| line.starts_with(series)), "no {series} in:\n{page}");
+    for series in [
+        "podsyncer_sync_duration_seconds_bucket{",
+        "podsyncer_queue_depth{priority=",
+        "process_cpu_seconds_total ",
+    ] {
+        assert!(
+            page.lines().any(|line| line.starts_with(series)),
+            "no {series} in:\n{page}"
+        );
     }
-    assert!(!page.contains("measured") && !page.contains(&case.namespace), "{page}");
+    assert!(
+        !page.contains("measured") && !page.contains(&case.namespace),
+        "{page}"
+    );
     Ok(())
 }
 
 fn bad_flag_or_kubeconfig_gets_one_line(case: &Case) -> Result<()> {
     let directory = case.sandbox.state(&case.namespace)?;
     fs::write(directory.join("garbled"), "clusters: [\n  {name: }}\n")?;
-    fs::write(directory.join("contextless"), "apiVersion: v1\nkind: Config\n")?;
+    fs::write(
+        directory.join("contextless"),
+        "apiVersion: v1\nkind: Config\n",
+    )?;
     for (argument, named) in [
         ("--no-such-flag", "--no-such-flag"),
         ("--name=Not_A_Label", "--name"),
@@ -194,9 +262,17 @@ fn bad_flag_or_kubeconfig_gets_one_line(case: &Case) -> Result<()> {
         ("--virtual-kubeconfig=contextless", "contextless"),
         ("--host-kubeconfig=garbled", "garbled"),
     ] {
-        let failure = case.tenant()?.syncer.command(&[argument])?.current_dir(&directory).finish("")?;
+        let failure = case
+            .tenant()?
+            .syncer
+            .command(&[argument])?
+            .current_dir(&directory)
+            .finish("")?;
         assert!(matches!(failure.code, Some(1..)), "{argument}: {failure:?}");
-        assert!(failure.stderr.lines().count() == 1 && failure.stderr.contains(named), "{argument}: {failure:?}");
+        assert!(
+            failure.stderr.lines().count() == 1 && failure.stderr.contains(named),
+            "{argument}: {failure:?}"
+        );
     }
     Ok(())
 }

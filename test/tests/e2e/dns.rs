@@ -21,17 +21,31 @@ tests! {
 /// Runs `CoreDNS` in the real node's shared tenant, once, and returns its Service's address.
 fn name_server(case: &Case) -> Result<String> {
     static INSTALLED: OnceLock<Result<(), String>> = OnceLock::new();
-    let installed =
-        INSTALLED.get_or_init(|| dns::install(case.sandbox, &case.api).map_err(|error| format!("{error:#}")));
+    let installed = INSTALLED.get_or_init(|| {
+        dns::install(case.sandbox, &case.api).map_err(|error| format!("{error:#}"))
+    });
     installed.as_ref().map_err(|error| anyhow!("{error}"))?;
-    Ok(case.api.get("/api/v1/namespaces/kube-system/services/kube-dns")?["spec"]["clusterIP"].text().into())
+    Ok(case
+        .api
+        .get("/api/v1/namespaces/kube-system/services/kube-dns")?["spec"]["clusterIP"]
+        .text()
+        .into())
 }
 
 fn services_resolve_in_the_virtual_namespace(case: &Case) -> Result<()> {
     name_server(case)?;
     let full = format!("web.{}.svc.cluster.local", case.namespace);
-    case.create("services", &service("web", json!({"selector": {"app": "backend"}})))?;
-    case.create("services", &service("alias", json!({"type": "ExternalName", "externalName": full})))?;
+    case.create(
+        "services",
+        &service("web", json!({"selector": {"app": "backend"}})),
+    )?;
+    case.create(
+        "services",
+        &service(
+            "alias",
+            json!({"type": "ExternalName", "externalName": full}),
+        ),
+    )?;
     // A pod finds its own name in `/etc/hosts`, so it must differ from the Service's.
     case.run(&server("backend"))?;
     for name in ["web", &format!("web.{}", case.namespace), &full, "alias"] {
@@ -42,45 +56,74 @@ fn services_resolve_in_the_virtual_namespace(case: &Case) -> Result<()> {
 
 fn stateful_pods_know_their_full_names_and_each_other(case: &Case) -> Result<()> {
     name_server(case)?;
-    case.create("services", &service("peers", json!({"clusterIP": "None", "selector": {"app": "db"}})))?;
-    let template = server("db").with_spec(json!({"initContainers": [container("prepare", "hostname -f")]}));
+    case.create(
+        "services",
+        &service(
+            "peers",
+            json!({"clusterIP": "None", "selector": {"app": "db"}}),
+        ),
+    )?;
+    let template =
+        server("db").with_spec(json!({"initContainers": [container("prepare", "hostname -f")]}));
     let spec = json!({"serviceName": "peers", "replicas": 2, "podManagementPolicy": "Parallel"});
     case.create("statefulsets", &workload("db", &template).with_spec(spec))?;
     let first = case.until_ready("db-0")?;
 
     let full = format!("db-0.peers.{}.svc.cluster.local", case.namespace);
-    assert_eq!(case.shell("db-0", "echo $(hostname) $(hostname -f)")?, format!("db-0 {full}"));
+    assert_eq!(
+        case.shell("db-0", "echo $(hostname) $(hostname -f)")?,
+        format!("db-0 {full}")
+    );
     assert_eq!(case.logs("db-0", "prepare")?.trim(), full);
-    assert_eq!(first["status"]["initContainerStatuses"].names(), ["prepare"]);
+    assert_eq!(
+        first["status"]["initContainerStatuses"].names(),
+        ["prepare"]
+    );
     case.until_answer("db-0", "db-1.peers:8080", "db")
 }
 
 fn dns_policy_and_config_shape_the_resolver(case: &Case) -> Result<()> {
     let cluster = name_server(case)?;
-    let searches = format!("search {}.svc.cluster.local svc.cluster.local cluster.local", case.namespace);
+    let searches = format!(
+        "search {}.svc.cluster.local svc.cluster.local cluster.local",
+        case.namespace
+    );
     let own = json!({
         "nameservers": ["127.0.0.2"], "searches": ["corp.example"], "options": [{"name": "ndots", "value": "2"}],
     });
     let cases = [
-        ("plain", json!({}), format!("nameserver {cluster}; options ndots:5; {searches}")),
+        (
+            "plain",
+            json!({}),
+            format!("nameserver {cluster}; options ndots:5; {searches}"),
+        ),
         (
             "merged",
             json!({"dnsConfig": own}),
-            format!("nameserver {cluster}; nameserver 127.0.0.2; options ndots:2; {searches} corp.example"),
+            format!(
+                "nameserver {cluster}; nameserver 127.0.0.2; options ndots:2; {searches} corp.example"
+            ),
         ),
         (
             "none",
             json!({"dnsPolicy": "None", "dnsConfig": own}),
             "nameserver 127.0.0.2; options ndots:2; search corp.example".into(),
         ),
-        ("node", json!({"dnsPolicy": "Default"}), "nameserver 127.0.0.1".into()),
+        (
+            "node",
+            json!({"dnsPolicy": "Default"}),
+            "nameserver 127.0.0.1".into(),
+        ),
     ];
     for (name, spec, _) in &cases {
-        let reader = pod(name, container("app", "cat /etc/resolv.conf")).with_spec(json!({"restartPolicy": "Never"}));
+        let reader = pod(name, container("app", "cat /etc/resolv.conf"))
+            .with_spec(json!({"restartPolicy": "Never"}));
         case.create("pods", &reader.with_spec(spec.clone()))?;
     }
     for (name, _, wanted) in cases {
-        case.until(&format!("pods/{name}"), |pod| pod["status"]["phase"] == "Succeeded")?;
+        case.until(&format!("pods/{name}"), |pod| {
+            pod["status"]["phase"] == "Succeeded"
+        })?;
         let file = case.logs(name, "app")?;
         let mut lines: Vec<_> = file.lines().collect();
         lines.sort_by_key(|line| line.split(' ').next());
@@ -101,10 +144,16 @@ fn api_server_is_reached_with_the_mounted_token(case: &Case) -> Result<()> {
     let curl = r#"cd /var/run/secrets/kubernetes.io/serviceaccount
         curl -sSf --max-time 3 --cacert ca.crt --oauth2-bearer "$(cat token)""#;
     // The last name is not in `/etc/hosts`, so it takes DNS.
-    for server in ["$KUBERNETES_SERVICE_HOST:$KUBERNETES_SERVICE_PORT", "kubernetes.default.svc", "kubernetes.default"]
-    {
+    for server in [
+        "$KUBERNETES_SERVICE_HOST:$KUBERNETES_SERVICE_PORT",
+        "kubernetes.default.svc",
+        "kubernetes.default",
+    ] {
         wait::until_eq(server, &web["metadata"]["uid"], || {
-            let reply = case.shell("web", &format!("{curl} https://{server}{}", case.path("pods/web")))?;
+            let reply = case.shell(
+                "web",
+                &format!("{curl} https://{server}{}", case.path("pods/web")),
+            )?;
             Ok(serde_json::from_str::<Value>(&reply)?["metadata"]["uid"].take())
         })?;
     }
@@ -113,7 +162,10 @@ fn api_server_is_reached_with_the_mounted_token(case: &Case) -> Result<()> {
 
 fn helper_runs_in_an_image_with_no_c_library(case: &Case) -> Result<()> {
     let helper = json!({"name": "app", "image": HELPER_IMAGE});
-    case.create("pods", &pod("bare", helper).with_spec(json!({"restartPolicy": "Never"})))?;
+    case.create(
+        "pods",
+        &pod("bare", helper).with_spec(json!({"restartPolicy": "Never"})),
+    )?;
     case.until("pods/bare", |pod| pod["status"]["phase"] == "Failed")?;
     let log = case.logs("bare", "app")?;
     assert!(log.contains("usage: podsyncer-helper"), "{log}");

@@ -28,8 +28,11 @@ fn variables_hold_the_pods_own_values(case: &Case) -> Result<()> {
         ("spec.nodeName", "/spec/nodeName"),
         ("status.podIP", "/status/podIP"),
     ];
-    let mut env: Vec<_> =
-        fields.iter().enumerate().map(|(i, (path, _))| field_variable(&format!("V{i}"), path)).collect();
+    let mut env: Vec<_> = fields
+        .iter()
+        .enumerate()
+        .map(|(i, (path, _))| field_variable(&format!("V{i}"), path))
+        .collect();
     env.push(json!({"name": "JOINED", "value": "$(V0).$(V1)"}));
     case.create("serviceaccounts", &named("robot", json!({})))?;
     let more = json!({
@@ -43,27 +46,43 @@ fn variables_hold_the_pods_own_values(case: &Case) -> Result<()> {
 
     let variables = case.shell("web", "env")?;
     for (i, (path, pointer)) in fields.iter().enumerate() {
-        let wanted = format!("V{i}={}", web.pointer(pointer).unwrap_or(&Value::Null).text());
-        assert!(variables.lines().any(|line| line == wanted), "{path} should give {wanted}:\n{variables}");
+        let wanted = format!(
+            "V{i}={}",
+            web.pointer(pointer).unwrap_or(&Value::Null).text()
+        );
+        assert!(
+            variables.lines().any(|line| line == wanted),
+            "{path} should give {wanted}:\n{variables}"
+        );
     }
-    assert_eq!(case.logs("web", "prepare")?, format!("web.{}\n", case.namespace));
+    assert_eq!(
+        case.logs("web", "prepare")?,
+        format!("web.{}\n", case.namespace)
+    );
     Ok(())
 }
 
 fn files_hold_the_pods_own_values_and_follow_changes(case: &Case) -> Result<()> {
     let items = |fields: &[&str]| {
-        let item = |field| json!({"path": field, "fieldRef": {"fieldPath": format!("metadata.{field}")}});
+        let item =
+            |field| json!({"path": field, "fieldRef": {"fieldPath": format!("metadata.{field}")}});
         json!({"items": fields.iter().map(item).collect::<Vec<_>>()})
     };
     let volumes = json!([
         {"name": "plain", "downwardAPI": items(&["name", "labels"])},
         {"name": "projected", "projected": {"sources": [{"downwardAPI": items(&["namespace", "uid", "annotations"])}]}},
     ]);
-    let metadata = json!({"labels": {"tier": "front"}, "annotations": {"note": "say \"hi\"\ntwice"}});
+    let metadata =
+        json!({"labels": {"tier": "front"}, "annotations": {"note": "say \"hi\"\ntwice"}});
     let web = case.run(&mounting("web", app(), &volumes).with(json!({"metadata": metadata})))?;
     let read = |file: &str| case.shell("web", &format!("cat {file}"));
     // A kubelet adds annotations of its own to the file.
-    let annotations = || case.shell("web", "grep -v ^kubernetes.io/config. /projected/annotations");
+    let annotations = || {
+        case.shell(
+            "web",
+            "grep -v ^kubernetes.io/config. /projected/annotations",
+        )
+    };
 
     assert_eq!(read("/plain/name")?, "web");
     assert_eq!(read("/projected/namespace")?, case.namespace);
@@ -73,12 +92,19 @@ fn files_hold_the_pods_own_values_and_follow_changes(case: &Case) -> Result<()> 
 
     let change = json!({"labels": {"area": "north"}, "annotations": {"note": null, "owner": "me"}});
     case.patch("pods/web", &json!({"metadata": change}))?;
-    wait::until_eq("the labels to follow", &"area=\"north\"\ntier=\"front\"", || read("/plain/labels"))?;
+    wait::until_eq(
+        "the labels to follow",
+        &"area=\"north\"\ntier=\"front\"",
+        || read("/plain/labels"),
+    )?;
     wait::until_eq("the annotations to follow", &r#"owner="me""#, annotations)
 }
 
 fn hostname_is_the_pods_name_unless_it_sets_one(case: &Case) -> Result<()> {
-    case.create("pods", &pod("named", app()).with_spec(json!({"hostname": "chosen"})))?;
+    case.create(
+        "pods",
+        &pod("named", app()).with_spec(json!({"hostname": "chosen"})),
+    )?;
     case.run(&pod("web", app()))?;
     case.until_ready("named")?;
     assert_eq!(case.shell("web", "hostname; echo $HOSTNAME")?, "web\nweb");

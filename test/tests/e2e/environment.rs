@@ -14,13 +14,18 @@ tests! {
 /// Creates the Service `cache`, and returns its address.
 fn cache(case: &Case) -> Result<String> {
     case.create("services", &service("cache", json!({})))?;
-    Ok(until_agreed(case, "cache")?["spec"]["clusterIP"].text().into())
+    Ok(until_agreed(case, "cache")?["spec"]["clusterIP"]
+        .text()
+        .into())
 }
 
 fn links_yield_to_env_from_and_that_to_env(case: &Case) -> Result<()> {
     let other = case.neighbour(&format!("{}-other", case.namespace))?;
     other.create("services", &service("foreign", json!({})))?;
-    case.create("services", &service("headless", json!({"clusterIP": "None"})))?;
+    case.create(
+        "services",
+        &service("headless", json!({"clusterIP": "None"})),
+    )?;
     let address = cache(case)?;
     let data = json!({"CACHE_PORT": "from-map", "CACHE_SERVICE_PORT": "from-map"});
     case.create("configmaps", &named("settings", json!({"data": data})))?;
@@ -37,7 +42,11 @@ fn links_yield_to_env_from_and_that_to_env(case: &Case) -> Result<()> {
         ("CACHE_PORT_80_TCP", &format!("tcp://{address}:80")),
         ("URL", &format!("http://{address}")),
     ] {
-        assert_eq!(case.shell("web", &format!("echo ${variable}"))?, wanted, "{variable}");
+        assert_eq!(
+            case.shell("web", &format!("echo ${variable}"))?,
+            wanted,
+            "{variable}"
+        );
     }
     assert_eq!(linked(case)?, ["CACHE", "KUBERNETES"]);
     other.clear()
@@ -53,5 +62,8 @@ fn links_can_be_disabled_but_for_the_api_server(case: &Case) -> Result<()> {
 /// The Services that the pod `web` has variables for.
 fn linked(case: &Case) -> Result<Vec<String>> {
     let variables = case.shell("web", "env | sort")?;
-    Ok(variables.lines().filter_map(|line| Some(line.split_once("_SERVICE_HOST=")?.0.into())).collect())
+    Ok(variables
+        .lines()
+        .filter_map(|line| Some(line.split_once("_SERVICE_HOST=")?.0.into()))
+        .collect())
 }

@@ -31,17 +31,34 @@ pub fn debuggers(pod: &Value) -> Vec<&str> {
 pub fn enforce_on_host(case: &Case, level: &str) -> Result<()> {
     let tenant = case.tenant()?;
     let labels = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": level}}});
-    case.host.patch(&format!("/api/v1/namespaces/{}", tenant.host_namespace), &labels)?;
+    case.host.patch(
+        &format!("/api/v1/namespaces/{}", tenant.host_namespace),
+        &labels,
+    )?;
 
     // Admission reads namespaces from a cache. Only the most lenient level lets this pod in.
     let probe = pod("probe", app()).with_spec(json!({"hostPID": true}));
     let dry_run = format!("{}?dryRun=All", tenant.host_collection("pods"));
-    wait::until("the level to be enforced", || Ok(case.host.post(&dry_run, &probe).is_ok() == (level == "privileged")))
+    wait::until("the level to be enforced", || {
+        Ok(case.host.post(&dry_run, &probe).is_ok() == (level == "privileged"))
+    })
 }
 
 fn debug_shell(case: &Case, name: &str, profile: &str) -> Result<Terminal> {
-    let flags = ["--image", IMAGE, "--target=app", "--container", name, "--profile", profile];
-    Terminal::open(case.kubectl(&["debug", "web", "-it"]).args(flags).args(["--", "sh"]))
+    let flags = [
+        "--image",
+        IMAGE,
+        "--target=app",
+        "--container",
+        name,
+        "--profile",
+        profile,
+    ];
+    Terminal::open(
+        case.kubectl(&["debug", "web", "-it"])
+            .args(flags)
+            .args(["--", "sh"]),
+    )
 }
 
 fn kubectl_debug_opens_a_shell_that_sees_its_target(case: &Case) -> Result<()> {
@@ -50,38 +67,70 @@ fn kubectl_debug_opens_a_shell_that_sees_its_target(case: &Case) -> Result<()> {
     terminal.ask("ps", "httpd -f -p 8080")?;
     terminal.enter("exit 3")?;
     terminal.wait()?;
-    case.until("pods/web", |pod| pod.container_status("shell")["state"]["terminated"]["exitCode"] == 3).map(drop)
+    case.until("pods/web", |pod| {
+        pod.container_status("shell")["state"]["terminated"]["exitCode"] == 3
+    })
+    .map(drop)
 }
 
 fn kubectl_debug_copies_a_pod(case: &Case) -> Result<()> {
     case.run(&pod("web", app()))?;
-    let flags = ["--copy-to=copy", "--profile=general", "--container=shell", "--image", IMAGE];
-    case.kubectl(&["debug", "web"]).args(flags).args(["--", "sh", "-c", &format!("hostname; {IDLE}")]).read()?;
+    let flags = [
+        "--copy-to=copy",
+        "--profile=general",
+        "--container=shell",
+        "--image",
+        IMAGE,
+    ];
+    case.kubectl(&["debug", "web"])
+        .args(flags)
+        .args(["--", "sh", "-c", &format!("hostname; {IDLE}")])
+        .read()?;
     case.until_ready("copy")?;
-    wait::until_eq("the debug container's log", &"copy\n", || case.logs("copy", "shell"))
+    wait::until_eq("the debug container's log", &"copy\n", || {
+        case.logs("copy", "shell")
+    })
 }
 
 fn debug_containers_are_translated_like_any_other(case: &Case) -> Result<()> {
     case.run(&pod("web", app()))?;
-    case.create("secrets", &secret("only-for-debugging", &json!({"WORD": "sesame"})))?;
+    case.create(
+        "secrets",
+        &secret("only-for-debugging", &json!({"WORD": "sesame"})),
+    )?;
     let sources = json!({
         "env": [field_variable("POD", "metadata.name"), field_variable("SPACE", "metadata.namespace")],
         "envFrom": [{"secretRef": {"name": "only-for-debugging"}}],
     });
-    case.debug("web", &[container("shell", &format!("echo $POD $SPACE $WORD; {IDLE}")).with(sources)])?;
-    wait::until_eq("its log", &format!("web {} sesame\n", case.namespace), || case.logs("web", "shell"))
+    case.debug(
+        "web",
+        &[container("shell", &format!("echo $POD $SPACE $WORD; {IDLE}")).with(sources)],
+    )?;
+    wait::until_eq(
+        "its log",
+        &format!("web {} sesame\n", case.namespace),
+        || case.logs("web", "shell"),
+    )
 }
 
 fn debug_containers_arrive_in_order_with_their_targets(case: &Case) -> Result<()> {
     case.run(&pod("web", app()))?;
     case.debug(
         "web",
-        &[container("zulu", IDLE), container("alpha", IDLE).with(json!({"targetContainerName": "app"}))],
+        &[
+            container("zulu", IDLE),
+            container("alpha", IDLE).with(json!({"targetContainerName": "app"})),
+        ],
     )?;
     case.until_on_host("pods/web", |pod| debuggers(pod) == ["zulu", "alpha"])?;
     case.debug("web", &[container("mike", IDLE)])?;
-    let on_host = case.until_on_host("pods/web", |pod| debuggers(pod) == ["zulu", "alpha", "mike"])?;
-    assert_eq!(on_host["spec"]["ephemeralContainers"][1]["targetContainerName"], "app");
+    let on_host = case.until_on_host("pods/web", |pod| {
+        debuggers(pod) == ["zulu", "alpha", "mike"]
+    })?;
+    assert_eq!(
+        on_host["spec"]["ephemeralContainers"][1]["targetContainerName"],
+        "app"
+    );
     Ok(())
 }
 
@@ -94,20 +143,40 @@ fn kubectl_debug_shows_why_the_host_refused_and_later_containers_start(case: &Ca
     refused.shows("SYS_PTRACE")?;
     refused.wait()?;
     let state = case.get("pods/web")?.container_status("refused")["state"].clone();
-    assert!(state["terminated"]["message"].text().contains("violates PodSecurity"), "{state}");
+    assert!(
+        state["terminated"]["message"]
+            .text()
+            .contains("violates PodSecurity"),
+        "{state}"
+    );
     let events = wait::until_contains("violates PodSecurity", || case.events("web"))?;
     let tenant = case.tenant()?;
     for told in [refused.screen(), state.to_string(), events] {
-        assert!(!told.contains(&tenant.host_name(&case.namespace, "web")), "{told}");
+        assert!(
+            !told.contains(&tenant.host_name(&case.namespace, "web")),
+            "{told}"
+        );
     }
 
     debug_shell(case, "allowed", "baseline")?.ask("echo $((6 * 7))nd", "42nd")?;
-    assert_eq!(debuggers(&case.host.get(&case.host_path("pods/web"))?), ["allowed"]);
-    assert_eq!(case.get("pods/web")?.container_status("refused")["state"], state);
+    assert_eq!(
+        debuggers(&case.host.get(&case.host_path("pods/web"))?),
+        ["allowed"]
+    );
+    assert_eq!(
+        case.get("pods/web")?.container_status("refused")["state"],
+        state
+    );
 
     let metrics = tenant.syncer.get("/metrics")?.body;
-    let outcomes = metrics.lines().filter(|line| line.starts_with("podsyncer_ephemeral_containers_total{outcome="));
-    assert_eq!(outcomes.filter(|line| line.ends_with(" 1")).count(), 2, "one refused and one added:\n{metrics}");
+    let outcomes = metrics
+        .lines()
+        .filter(|line| line.starts_with("podsyncer_ephemeral_containers_total{outcome="));
+    assert_eq!(
+        outcomes.filter(|line| line.ends_with(" 1")).count(),
+        2,
+        "one refused and one added:\n{metrics}"
+    );
     Ok(())
 }
 
@@ -126,27 +195,58 @@ fn debug_container_waits_with_the_cause_while_a_refusal_may_pass(case: &Case) ->
         "sideEffects": "None",
     });
     let webhooks = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
-    case.host.post(webhooks, &named(&case.namespace, json!({"webhooks": [webhook]})))?;
-    let dry_run = format!("{}/ephemeralcontainers?dryRun=All", case.host_path("pods/web"));
-    wait::until("the host to call the webhook", || Ok(case.host.patch(&dry_run, &json!({})).is_err()))?;
+    case.host.post(
+        webhooks,
+        &named(&case.namespace, json!({"webhooks": [webhook]})),
+    )?;
+    let dry_run = format!(
+        "{}/ephemeralcontainers?dryRun=All",
+        case.host_path("pods/web")
+    );
+    wait::until("the host to call the webhook", || {
+        Ok(case.host.patch(&dry_run, &json!({})).is_err())
+    })?;
 
     case.debug("web", &[container("shell", IDLE)])?;
-    let message = |pod: &Value| pod.container_status("shell")["state"]["waiting"]["message"].text().to_owned();
-    case.until("pods/web", |pod| message(pod).contains("inspector.example.com"))?;
+    let message = |pod: &Value| {
+        pod.container_status("shell")["state"]["waiting"]["message"]
+            .text()
+            .to_owned()
+    };
+    case.until("pods/web", |pod| {
+        message(pod).contains("inspector.example.com")
+    })?;
 
-    case.host.delete(&format!("{webhooks}/{}", case.namespace))?;
-    case.until_on_host("pods/web", |pod| debuggers(pod) == ["shell"]).map(drop)
+    case.host
+        .delete(&format!("{webhooks}/{}", case.namespace))?;
+    case.until_on_host("pods/web", |pod| debuggers(pod) == ["shell"])
+        .map(drop)
 }
 
 fn debug_container_waits_for_a_role_to_be_mended(case: &Case) -> Result<()> {
     let tenant = case.tenant()?;
     case.run(&pod("web", app()))?;
-    let resources = ["pods", "configmaps", "secrets", "services", "persistentvolumeclaims", "endpointslices", "events"];
+    let resources = [
+        "pods",
+        "configmaps",
+        "secrets",
+        "services",
+        "persistentvolumeclaims",
+        "endpointslices",
+        "events",
+    ];
     tenant.grant(&json!([{"apiGroups": ["*"], "resources": resources, "verbs": ["*"]}]))?;
-    wait::until("the Role to apply", || Ok(!tenant.may("patch", "pods/ephemeralcontainers")?))?;
+    wait::until("the Role to apply", || {
+        Ok(!tenant.may("patch", "pods/ephemeralcontainers")?)
+    })?;
     case.debug("web", &[container("shell", IDLE)])?;
-    case.until("pods/web", |pod| pod.container_status("shell")["state"]["waiting"]["message"].text().contains("Role"))?;
+    case.until("pods/web", |pod| {
+        pod.container_status("shell")["state"]["waiting"]["message"]
+            .text()
+            .contains("Role")
+    })?;
 
     tenant.grant(&podsyncer_lab::tenant::everything())?;
-    case.until_on_host("pods/web", |pod| debuggers(pod) == ["shell"]).map(drop)
+    case.until_on_host("pods/web", |pod| debuggers(pod) == ["shell"])
+        .map(drop)
 }

@@ -20,18 +20,25 @@ tests! {
 fn announce(case: &Case, object: &str, message: &str) -> Result<()> {
     let copy = case.until_on_host(object, |_| true)?;
     let meta = &copy["metadata"];
-    let subject =
-        json!({"kind": copy["kind"], "namespace": meta["namespace"], "name": meta["name"], "uid": meta["uid"]});
+    let subject = json!({"kind": copy["kind"], "namespace": meta["namespace"], "name": meta["name"], "uid": meta["uid"]});
     let event = json!({
         "metadata": {"generateName": "announced-"}, "involvedObject": subject,
         "type": "Normal", "reason": "Announced", "message": message,
     });
-    case.host.post(&case.tenant()?.host_collection("events"), &event).map(drop)
+    case.host
+        .post(&case.tenant()?.host_collection("events"), &event)
+        .map(drop)
 }
 
 fn describe_shows_the_schedulers_and_kubelets_events(case: &Case) -> Result<()> {
     case.run(&pod("web", app()))?;
-    for sight in [&format!("Successfully assigned {}/web to {NODE_NAME}", case.namespace), "Started container"] {
+    for sight in [
+        &format!(
+            "Successfully assigned {}/web to {NODE_NAME}",
+            case.namespace
+        ),
+        "Started container",
+    ] {
         wait::until_contains(sight, || case.kubectl(&["describe", "pod", "web"]).read())?;
     }
     let said = case.events("web")?;
@@ -45,7 +52,11 @@ fn events_of_claims_and_services_use_virtual_names(case: &Case) -> Result<()> {
     case.create("services", &service("web", json!({})))?;
     until_agreed(case, "web")?;
     for (kind, name) in [("persistentvolumeclaims", "data"), ("services", "web")] {
-        let message = format!("working on {}/{}", tenant.host_namespace, tenant.host_name(&case.namespace, name));
+        let message = format!(
+            "working on {}/{}",
+            tenant.host_namespace,
+            tenant.host_name(&case.namespace, name)
+        );
         announce(case, &format!("{kind}/{name}"), &message)?;
         let wanted = format!("working on {}/{name}\n", case.namespace);
         wait::until_contains(&wanted, || case.kubectl(&["describe", kind, name]).read())?;
@@ -56,9 +67,13 @@ fn events_of_claims_and_services_use_virtual_names(case: &Case) -> Result<()> {
 fn schedulers_event_that_overtakes_its_pod_arrives(case: &Case) -> Result<()> {
     let proxies = Proxies::insert(case, 1)?;
     case.tenant()?.syncer.start(&proxies.flags())?;
-    // Neither the reply nor the watch tells of the new pod. Only a retry does, after the scheduler has spoken.
+    // Neither the reply nor the watch tells of the new pod. Only a retry does, after the scheduler
+    // has spoken.
     proxies.host.inject(Fault::Silence, 1.0, "/pods?");
     proxies.host.inject(Fault::LoseReply, 1.0, "/pods");
-    case.create("pods", &pod("web", app()).with_spec(json!({"nodeSelector": {"disk": "none"}})))?;
+    case.create(
+        "pods",
+        &pod("web", app()).with_spec(json!({"nodeSelector": {"disk": "none"}})),
+    )?;
     wait::until_contains("FailedScheduling", || case.events("web")).map(drop)
 }

@@ -21,7 +21,10 @@ tests! {
 /// Makes the tenant's syncer the leader, and returns it with a standby.
 fn pair(case: &Case, lease_seconds: u32) -> Result<(&Syncer, Syncer)> {
     let leader = &case.tenant()?.syncer;
-    let flags = ["--leader-elect", &format!("--lease-seconds={lease_seconds}")];
+    let flags = [
+        "--leader-elect",
+        &format!("--lease-seconds={lease_seconds}"),
+    ];
     leader.start(&flags)?;
     wait::until("a leader", || leader.leads())?;
     let standby = leader.replica()?;
@@ -38,7 +41,11 @@ fn changes_by(syncer: &Syncer) -> Result<f64> {
 }
 
 fn host_uid(case: &Case, name: &str) -> Result<String> {
-    Ok(case.host.get(&case.host_path(&format!("pods/{name}")))?["metadata"]["uid"].text().to_owned())
+    Ok(
+        case.host.get(&case.host_path(&format!("pods/{name}")))?["metadata"]["uid"]
+            .text()
+            .to_owned(),
+    )
 }
 
 fn standby_writes_nothing_and_is_handed_the_lease(case: &Case) -> Result<()> {
@@ -66,7 +73,9 @@ fn frozen_leader_stands_by_when_it_wakes(case: &Case) -> Result<()> {
     // The first that it hears on waking is of a new pod with no copy.
     leader.process()?.signal(Signal::CONT)?;
     wait::until("the old leader to stand by", || Ok(!leader.leads()?))?;
-    wait::stays("the finished pod is not run again", || Ok(case.on_host("pods/brief")?.is_none()))?;
+    wait::stays("the finished pod is not run again", || {
+        Ok(case.on_host("pods/brief")?.is_none())
+    })?;
 
     assert_eq!(standby.stop()?.code(), Some(0));
     case.run(&pod("later", app())).map(drop)
@@ -74,10 +83,21 @@ fn frozen_leader_stands_by_when_it_wakes(case: &Case) -> Result<()> {
 
 fn standby_serves_the_kubelet_endpoint(case: &Case) -> Result<()> {
     let (_, standby) = pair(case, 3600)?;
-    case.run(&pod("web", podsyncer_lab::objects::container("app", "echo hello; sleep 86400")))?;
-    let administrator = case.tenant()?.plane.authority.client("reader", Some(MASTERS))?;
+    case.run(&pod(
+        "web",
+        podsyncer_lab::objects::container("app", "echo hello; sleep 86400"),
+    ))?;
+    let administrator = case
+        .tenant()?
+        .plane
+        .authority
+        .client("reader", Some(MASTERS))?;
     let client = Client::new(standby.kubelet_url(), None, Some(&administrator))?;
-    wait::until_contains("hello", || Ok(client.get(&format!("/containerLogs/{}/web/app", case.namespace))?.body))?;
+    wait::until_contains("hello", || {
+        Ok(client
+            .get(&format!("/containerLogs/{}/web/app", case.namespace))?
+            .body)
+    })?;
     assert!(!standby.leads()?);
     Ok(())
 }
@@ -85,7 +105,11 @@ fn standby_serves_the_kubelet_endpoint(case: &Case) -> Result<()> {
 fn lease_is_long_until_a_standby_appears(case: &Case) -> Result<()> {
     let tenant = case.tenant()?;
     let leader = &case.tenant()?.syncer;
-    let lease = format!("{}/podsyncer-{}.leader", tenant.host_collection("leases"), tenant.name);
+    let lease = format!(
+        "{}/podsyncer-{}.leader",
+        tenant.host_collection("leases"),
+        tenant.name
+    );
     let duration = || Ok(case.host.get(&lease)?["spec"]["leaseDurationSeconds"].take());
     leader.start(&["--leader-elect"])?;
     wait::until_eq("a long Lease", &60, duration)?;

@@ -41,7 +41,8 @@ fn is_running(pod: &Value) -> bool {
     is_live(pod) && pod["status"]["phase"] == "Running"
 }
 
-/// Plays the tenant, the node and the host's operator, and remembers enough to judge what the syncer does.
+/// Plays the tenant, the node and the host's operator, and remembers enough to judge what the
+/// syncer does.
 #[derive(Default)]
 struct Churn {
     pods: Vec<Value>,
@@ -68,35 +69,64 @@ impl Churn {
         self.copies = case.host.list(&tenant.host_collection(&ours))?;
         self.pods = case.api.list(&case.path("pods"))?;
 
-        for pod in self.pods.iter().filter(|pod| pod["status"]["phase"] == "Running") {
-            let started = self.started.get(uid(pod)).with_context(|| format!("no node started {pod}"))?;
-            self.seen_running.entry(uid(pod).into()).or_insert_with(|| started.clone());
+        for pod in self
+            .pods
+            .iter()
+            .filter(|pod| pod["status"]["phase"] == "Running")
+        {
+            let started = self
+                .started
+                .get(uid(pod))
+                .with_context(|| format!("no node started {pod}"))?;
+            self.seen_running
+                .entry(uid(pod).into())
+                .or_insert_with(|| started.clone());
         }
         for copy in &self.copies {
             let first = self.seen_running.get(origin(copy));
-            ensure!(first.is_none_or(|first| first == uid(copy)), "a started pod has a second host pod: {copy}");
+            ensure!(
+                first.is_none_or(|first| first == uid(copy)),
+                "a started pod has a second host pod: {copy}"
+            );
             self.origins.insert(uid(copy).into(), origin(copy).into());
         }
-        let lives = |pods: &[Value], wanted: &str| pods.iter().any(|pod| uid(pod) == wanted && is_live(pod));
+        let lives = |pods: &[Value], wanted: &str| {
+            pods.iter().any(|pod| uid(pod) == wanted && is_live(pod))
+        };
         for (copy, pod) in &self.origins {
             let may_go = self.deleted.contains(copy) || self.deleted.contains(pod);
-            ensure!(may_go || lives(&self.copies, copy), "the host copy {copy} of the live pod {pod} was deleted");
+            ensure!(
+                may_go || lives(&self.copies, copy),
+                "the host copy {copy} of the live pod {pod} was deleted"
+            );
         }
-        for pod in self.created.iter().filter(|pod| !self.deleted.contains(*pod) && !lives(&self.pods, pod)) {
-            let evicted = self.origins.iter().any(|(copy, origin)| origin == pod && self.deleted.contains(copy));
+        for pod in self
+            .created
+            .iter()
+            .filter(|pod| !self.deleted.contains(*pod) && !lives(&self.pods, pod))
+        {
+            let evicted = self
+                .origins
+                .iter()
+                .any(|(copy, origin)| origin == pod && self.deleted.contains(copy));
             ensure!(evicted, "the virtual pod {pod} was deleted for no reason");
         }
         Ok(())
     }
 
-    /// Takes each host pod one step further. A write fails if the syncer has just deleted its pod, which is harmless.
+    /// Takes each host pod one step further. A write fails if the syncer has just deleted its pod,
+    /// which is harmless.
     fn play_node(&mut self, case: &Case) -> Result<()> {
         for copy in &self.copies {
             let name = copy["metadata"]["name"].text();
             let path = case.tenant()?.host_collection(&format!("pods/{name}"));
             let this = json!({"metadata": {"name": name, "uid": uid(copy)}});
-            let report =
-                |status| case.host.patch(&format!("{path}/status"), &this.clone().with(json!({"status": status})));
+            let report = |status| {
+                case.host.patch(
+                    &format!("{path}/status"),
+                    &this.clone().with(json!({"status": status})),
+                )
+            };
             if !is_live(copy) && copy["status"]["phase"] == "Running" {
                 let _ = report(json!({"phase": "Succeeded"}));
             } else if !is_live(copy) {
@@ -105,7 +135,10 @@ impl Churn {
                 let binding = this.with(json!({"target": {"kind": "Node", "name": NODE_NAME}}));
                 let _ = case.host.post(&format!("{path}/binding"), &binding);
             } else if !is_running(copy)
-                && report(json!({"phase": "Running", "startTime": format!("{:.0}", Timestamp::now())})).is_ok()
+                && report(
+                    json!({"phase": "Running", "startTime": format!("{:.0}", Timestamp::now())}),
+                )
+                .is_ok()
             {
                 self.started.insert(origin(copy).into(), uid(copy).into());
             }
@@ -118,7 +151,8 @@ impl Churn {
         let name = NAMES[rng.usize(..NAMES.len())];
         let object = format!("pods/{name}");
         let Some(current) = self.pods.iter().find(|pod| pod["metadata"]["name"] == name) else {
-            self.created.insert(uid(&case.create("pods", &pod(name, app()))?).into());
+            self.created
+                .insert(uid(&case.create("pods", &pod(name, app()))?).into());
             return Ok(());
         };
         // Most pods get to run before anything happens to them.
@@ -126,11 +160,24 @@ impl Churn {
             return Ok(());
         }
         let grace = if rng.u8(..4) == 0 { 0 } else { 30 };
-        match (rng.u8(..3), self.copies.iter().find(|copy| origin(copy) == uid(current))) {
-            (0, _) if case.api.delete_exactly(&case.path(&object), uid(current), grace).is_ok() => {
+        match (
+            rng.u8(..3),
+            self.copies.iter().find(|copy| origin(copy) == uid(current)),
+        ) {
+            (0, _)
+                if case
+                    .api
+                    .delete_exactly(&case.path(&object), uid(current), grace)
+                    .is_ok() =>
+            {
                 self.deleted.insert(uid(current).into());
             }
-            (1, Some(copy)) if case.host.delete_exactly(&case.host_path(&object), uid(copy), grace).is_ok() => {
+            (1, Some(copy))
+                if case
+                    .host
+                    .delete_exactly(&case.host_path(&object), uid(copy), grace)
+                    .is_ok() =>
+            {
                 self.deleted.insert(uid(copy).into());
                 self.disruptions += usize::from(is_running(current));
             }
@@ -141,15 +188,28 @@ impl Churn {
 
     /// The pods of either side that are not yet one of a running pair.
     fn unsettled(&self) -> Vec<&Value> {
-        let paired = |pod: &Value, copy: &Value| origin(copy) == uid(pod) && is_running(pod) && is_running(copy);
+        let paired = |pod: &Value, copy: &Value| {
+            origin(copy) == uid(pod) && is_running(pod) && is_running(copy)
+        };
         let is_held = |pod: &Value| pod["metadata"]["name"] == TAKEN && is_live(pod);
-        let pods = self.pods.iter().filter(|pod| !is_held(pod) && !self.copies.iter().any(|copy| paired(pod, copy)));
-        pods.chain(self.copies.iter().filter(|copy| !self.pods.iter().any(|pod| paired(pod, copy)))).collect()
+        let pods = self
+            .pods
+            .iter()
+            .filter(|pod| !is_held(pod) && !self.copies.iter().any(|copy| paired(pod, copy)));
+        pods.chain(
+            self.copies
+                .iter()
+                .filter(|copy| !self.pods.iter().any(|pod| paired(pod, copy))),
+        )
+        .collect()
     }
 }
 
 fn number(variable: &str) -> Result<Option<u64>> {
-    std::env::var(variable).ok().map(|text| text.parse().with_context(|| format!("read ${variable}"))).transpose()
+    std::env::var(variable)
+        .ok()
+        .map(|text| text.parse().with_context(|| format!("read ${variable}")))
+        .transpose()
 }
 
 fn churn_through_faults_and_crashes_loses_nothing_and_repeats_nothing(case: &Case) -> Result<()> {
@@ -158,11 +218,13 @@ fn churn_through_faults_and_crashes_loses_nothing_and_repeats_nothing(case: &Cas
     churn(case, seed, length).with_context(|| format!("with LAB_SEED={seed}"))
 }
 
-/// Makes host objects that are not the syncer's: under a name that it wants, of another cluster, and unmarked.
+/// Makes host objects that are not the syncer's: under a name that it wants, of another cluster,
+/// and unmarked.
 fn create_foreign(case: &Case) -> Result<Vec<(String, Value)>> {
     let tenant = case.tenant()?;
     let name = |name| tenant.host_name(&case.namespace, name);
-    let marks = json!({"podsyncer.dev/cluster": "another", "podsyncer.dev/namespace": case.namespace});
+    let marks =
+        json!({"podsyncer.dev/cluster": "another", "podsyncer.dev/namespace": case.namespace});
     let objects = [
         ("pods", pod(&name(TAKEN), app())),
         ("pods", pod(&name("neighbour"), app()).labelled(marks)),
@@ -172,7 +234,10 @@ fn create_foreign(case: &Case) -> Result<Vec<(String, Value)>> {
     let create = |(kind, object): (&str, Value)| {
         let collection = tenant.host_collection(kind);
         let name = object["metadata"]["name"].text();
-        Ok((format!("{collection}/{name}"), case.host.post(&collection, &object)?))
+        Ok((
+            format!("{collection}/{name}"),
+            case.host.post(&collection, &object)?,
+        ))
     };
     objects.into_iter().map(create).collect()
 }
@@ -184,7 +249,10 @@ fn churn(case: &Case, seed: u64, length: Duration) -> Result<()> {
     let mut churn = Churn::default();
     let proxies = Proxies::insert(case, rng.u64(..))?;
     for proxy in proxies.both() {
-        for (fault, chance) in Fault::ALL.into_iter().zip([0.02, 0.04, 0.03, 0.12, 0.04, 0.02]) {
+        for (fault, chance) in Fault::ALL
+            .into_iter()
+            .zip([0.02, 0.04, 0.03, 0.12, 0.04, 0.02])
+        {
             proxy.inject(fault, chance, "");
         }
     }
@@ -202,12 +270,19 @@ fn churn(case: &Case, seed: u64, length: Duration) -> Result<()> {
             crashes += 1;
             crash_at = Instant::now() + Duration::from_millis(rng.u64(1000..8000));
         }
-        let injected = proxies.both().map(|proxy| Fault::ALL.map(|fault| (fault, proxy.injected(fault))));
-        let is_thorough = injected.as_flattened().iter().all(|(_, count)| *count > 0) && churn.disruptions > 0;
+        let injected = proxies
+            .both()
+            .map(|proxy| Fault::ALL.map(|fault| (fault, proxy.injected(fault))));
+        let is_thorough =
+            injected.as_flattened().iter().all(|(_, count)| *count > 0) && churn.disruptions > 0;
         if Instant::now() > end && is_thorough && crashes > 0 {
             break;
         }
-        ensure!(Instant::now() < end + wait::PATIENCE, "only {injected:?} and {} evictions", churn.disruptions);
+        ensure!(
+            Instant::now() < end + wait::PATIENCE,
+            "only {injected:?} and {} evictions",
+            churn.disruptions
+        );
         sleep(Duration::from_millis(50));
     }
 
@@ -217,15 +292,26 @@ fn churn(case: &Case, seed: u64, length: Duration) -> Result<()> {
     // The outer result is retried; a broken invariant is final.
     wait::retry("both sides to converge", || {
         let checked = churn.observe(case).and_then(|()| churn.play_node(case));
-        ensure!(checked.is_err() || churn.unsettled().is_empty(), "these are left: {}", json!(churn.unsettled()));
+        ensure!(
+            checked.is_err() || churn.unsettled().is_empty(),
+            "these are left: {}",
+            json!(churn.unsettled())
+        );
         Ok(checked)
     })??;
     syncer.until_ready()?;
     settles(case)?;
     churn.observe(case)?;
-    ensure!(churn.unsettled().is_empty(), "these came apart again: {}", json!(churn.unsettled()));
+    ensure!(
+        churn.unsettled().is_empty(),
+        "these came apart again: {}",
+        json!(churn.unsettled())
+    );
     for (path, object) in foreign {
-        ensure!(case.host.find(&path)? == Some(object), "the foreign {path} was changed or deleted");
+        ensure!(
+            case.host.find(&path)? == Some(object),
+            "the foreign {path} was changed or deleted"
+        );
     }
     Ok(())
 }
@@ -241,11 +327,26 @@ fn lost_replies_leave_one_pod_running(case: &Case) -> Result<()> {
     case.until_ready("web")?;
     settles(case)?;
 
-    assert!(proxies.both().iter().all(|proxy| proxy.injected(Fault::LoseReply) > 0));
+    assert!(
+        proxies
+            .both()
+            .iter()
+            .all(|proxy| proxy.injected(Fault::LoseReply) > 0)
+    );
     let copies = case.host.list(&case.tenant()?.host_collection("pods"))?;
-    assert_eq!(copies.iter().filter(|copy| is_running(copy)).map(uid).collect::<Vec<_>>(), [uid(&first)]);
+    assert_eq!(
+        copies
+            .iter()
+            .filter(|copy| is_running(copy))
+            .map(uid)
+            .collect::<Vec<_>>(),
+        [uid(&first)]
+    );
     assert_eq!(copies.len(), 1);
     let status = case.get("pods/web")?["status"].to_string();
-    assert!(!status.contains("False"), "a failure is still shown: {status}");
+    assert!(
+        !status.contains("False"),
+        "a failure is still shown: {status}"
+    );
     Ok(())
 }

@@ -14,16 +14,30 @@ fn malformed_reference_is_reported_and_harms_nothing(case: &Case) -> Result<()> 
     let identity = format!("podsyncer-{}.identity", tenant.name);
     let identity_path = format!("{}/{identity}", tenant.host_collection("configmaps"));
     let before = case.host.get(&identity_path)?;
-    case.create("secrets", &named("regcred", json!({"stringData": {"key": "value"}})))?;
+    case.create(
+        "secrets",
+        &named("regcred", json!({"stringData": {"key": "value"}})),
+    )?;
 
     let with_query = format!("{identity}?");
     let cases = [
-        ("query", with_query.as_str(), json!({"name": "odd", "configMap": {"name": with_query}})),
-        ("space", "regcred ", json!({"name": "odd", "secret": {"secretName": "regcred "}})),
+        (
+            "query",
+            with_query.as_str(),
+            json!({"name": "odd", "configMap": {"name": with_query}}),
+        ),
+        (
+            "space",
+            "regcred ",
+            json!({"name": "odd", "secret": {"secretName": "regcred "}}),
+        ),
     ];
     let container = app().with(json!({"volumeMounts": [{"name": "odd", "mountPath": "/odd"}]}));
     for (name, _, volume) in &cases {
-        case.create("pods", &pod(name, container.clone()).with_spec(json!({"volumes": [volume]})))?;
+        case.create(
+            "pods",
+            &pod(name, container.clone()).with_spec(json!({"volumes": [volume]})),
+        )?;
     }
     for (name, reference, _) in cases {
         wait::until_contains(reference, || case.events(name))?;
@@ -33,5 +47,7 @@ fn malformed_reference_is_reported_and_harms_nothing(case: &Case) -> Result<()> 
         case.until_gone(&object)?;
     }
     assert_eq!(case.on_host("secrets/regcred")?, None);
-    wait::stays("the identity is untouched", || Ok(case.host.get(&identity_path)? == before))
+    wait::stays("the identity is untouched", || {
+        Ok(case.host.get(&identity_path)? == before)
+    })
 }

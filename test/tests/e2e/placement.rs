@@ -1,4 +1,5 @@
-//! What a tenant writes on its Nodes decides where its pods go, as judged by a real scheduler with two Nodes.
+//! What a tenant writes on its Nodes decides where its pods go, as judged by a real scheduler with
+//! two Nodes.
 
 use std::collections::BTreeSet;
 
@@ -25,7 +26,9 @@ const DONGLE: &str = "example.com/dongle";
 
 /// A pod that needs no kubelet to end, with its name as its label `app`.
 pub fn quick(name: &str) -> Value {
-    pod(name, app()).labelled(json!({"app": name})).with_spec(json!({"terminationGracePeriodSeconds": 0}))
+    pod(name, app())
+        .labelled(json!({"app": name}))
+        .with_spec(json!({"terminationGracePeriodSeconds": 0}))
 }
 
 /// The part of a pod's spec that chooses a node.
@@ -42,7 +45,9 @@ pub fn placed(case: &Case, pod: &Value) -> Result<String> {
 
 #[track_caller]
 fn until_placed(case: &Case, name: &str) -> Result<String> {
-    let pod = case.until(&format!("pods/{name}"), |pod| pod["spec"]["nodeName"].is_string())?;
+    let pod = case.until(&format!("pods/{name}"), |pod| {
+        pod["spec"]["nodeName"].is_string()
+    })?;
     Ok(pod["spec"]["nodeName"].text().into())
 }
 
@@ -51,7 +56,11 @@ fn until_placed(case: &Case, name: &str) -> Result<String> {
 fn is_held(case: &Case, pod: &Value, obstacle: &str) -> Result<()> {
     case.create("pods", pod)?;
     let name = pod["metadata"]["name"].text();
-    case.until(&format!("pods/{name}"), |pod| pod.condition("PodScheduled")["message"].text().contains(obstacle))?;
+    case.until(&format!("pods/{name}"), |pod| {
+        pod.condition("PodScheduled")["message"]
+            .text()
+            .contains(obstacle)
+    })?;
     let events = wait::until_contains(obstacle, || case.events(name))?;
     assert!(events.contains("Warning FailedScheduling"), "{events}");
     Ok(())
@@ -62,19 +71,26 @@ fn with_both_nodes(case: &Case, test: impl FnOnce() -> Result<()>) -> Result<()>
     let before = case.host.list("/api/v1/nodes")?;
     case.tenant()?.grant_nodes()?;
     restart_with(case, "allNodes: true")?;
-    TWO_NODES.iter().try_for_each(|name| until_node(case, name, |node| node["spec"]["taints"].is_null()).map(drop))?;
+    TWO_NODES.iter().try_for_each(|name| {
+        until_node(case, name, |node| node["spec"]["taints"].is_null()).map(drop)
+    })?;
     test()?;
     assert_eq!(case.host.list("/api/v1/nodes")?, before);
     Ok(())
 }
 
-/// Waits until the Deployment `web` has one pod, on a node other than `left_behind`, and returns that node.
+/// Waits until the Deployment `web` has one pod, on a node other than `left_behind`, and returns
+/// that node.
 fn until_web_has_left(case: &Case, left_behind: &str) -> Result<String> {
     wait::retry("web to be placed", || {
         let [pod] = &case.api.list(&case.path("pods?labelSelector=app%3Dweb"))?[..] else {
             anyhow::bail!("not one pod")
         };
-        Ok(pod["spec"]["nodeName"].as_str().filter(|node| *node != left_behind).context("it has not moved")?.into())
+        Ok(pod["spec"]["nodeName"]
+            .as_str()
+            .filter(|node| *node != left_behind)
+            .context("it has not moved")?
+            .into())
     })
 }
 
@@ -82,7 +98,8 @@ fn drained_pod_moves_and_waits_while_every_node_is_cordoned(case: &Case) -> Resu
     with_both_nodes(case, || {
         case.create("deployments", &workload("web", &quick("web")))?;
         let first = until_web_has_left(case, "")?;
-        case.kubectl(&["drain", &first, "--pod-selector=app=web"]).read()?;
+        case.kubectl(&["drain", &first, "--pod-selector=app=web"])
+            .read()?;
         let second = until_web_has_left(case, &first)?;
 
         case.kubectl(&["cordon", &second]).read()?;
@@ -97,25 +114,44 @@ fn drained_pod_moves_and_waits_while_every_node_is_cordoned(case: &Case) -> Resu
 fn taint_evicts_once_and_after_the_time_that_is_tolerated(case: &Case) -> Result<()> {
     with_both_nodes(case, || {
         let tolerating = |name, seconds: Value| {
-            let toleration =
-                json!({"key": "own", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": seconds});
-            quick(name).with_spec(on("left")).with_spec(json!({"tolerations": [toleration]}))
+            let toleration = json!({"key": "own", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": seconds});
+            quick(name)
+                .with_spec(on("left"))
+                .with_spec(json!({"tolerations": [toleration]}))
         };
         placed(case, &tolerating("patient", json!(8)))?;
         placed(case, &tolerating("immune", Value::Null))?;
-        case.create("deployments", &workload("web", &quick("web").with_spec(on("left"))))?;
+        case.create(
+            "deployments",
+            &workload("web", &quick("web").with_spec(on("left"))),
+        )?;
         until_web_has_left(case, "")?;
 
-        case.kubectl(&["taint", "node", "left", "own=yes:NoExecute"]).read()?;
-        wait::stays_for(std::time::Duration::from_secs(3), "the taint is tolerated at first", || {
-            Ok(case.api.find(&case.path("pods/patient"))?.is_some())
-        })?;
+        case.kubectl(&["taint", "node", "left", "own=yes:NoExecute"])
+            .read()?;
+        wait::stays_for(
+            std::time::Duration::from_secs(3),
+            "the taint is tolerated at first",
+            || Ok(case.api.find(&case.path("pods/patient"))?.is_some()),
+        )?;
         case.until_gone("pods/patient")?;
-        assert_eq!(case.get("pods/immune")?["metadata"]["deletionTimestamp"], Value::Null);
-        is_held(case, &quick("late").with_spec(on("left")), "untolerated taint {own: yes}")?;
+        assert_eq!(
+            case.get("pods/immune")?["metadata"]["deletionTimestamp"],
+            Value::Null
+        );
+        is_held(
+            case,
+            &quick("late").with_spec(on("left")),
+            "untolerated taint {own: yes}",
+        )?;
 
-        let created = case.api.list(&case.path("events?fieldSelector=reason%3DSuccessfulCreate"))?;
-        let created: BTreeSet<_> = created.iter().map(|event| event["message"].text()).collect();
+        let created = case
+            .api
+            .list(&case.path("events?fieldSelector=reason%3DSuccessfulCreate"))?;
+        let created: BTreeSet<_> = created
+            .iter()
+            .map(|event| event["message"].text())
+            .collect();
         assert_eq!(created.len(), 2, "{created:?}");
         case.kubectl(&["taint", "node", "left", "own-"]).read()?;
         assert_eq!(until_web_has_left(case, "")?, "left");
@@ -125,18 +161,45 @@ fn taint_evicts_once_and_after_the_time_that_is_tolerated(case: &Case) -> Result
 
 fn labels_select_nodes_but_never_against_the_operator(case: &Case) -> Result<()> {
     with_both_nodes(case, || {
-        let wanting = |name, disk: &str| quick(name).with_spec(json!({"nodeSelector": {"disk": disk}}));
-        is_held(case, &wanting("early", "ssd"), "didn't match Pod's node affinity/selector")?;
-        case.kubectl(&["label", "node", "right", "disk=ssd"]).read()?;
+        let wanting =
+            |name, disk: &str| quick(name).with_spec(json!({"nodeSelector": {"disk": disk}}));
+        is_held(
+            case,
+            &wanting("early", "ssd"),
+            "didn't match Pod's node affinity/selector",
+        )?;
+        case.kubectl(&["label", "node", "right", "disk=ssd"])
+            .read()?;
         assert_eq!(until_placed(case, "early")?, "right");
         let others = json!({"matchExpressions": [{"key": "disk", "operator": "DoesNotExist"}]});
         let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [others]}});
-        assert_eq!(placed(case, &quick("other").with_spec(json!({"affinity": {"nodeAffinity": required}})))?, "left");
+        assert_eq!(
+            placed(
+                case,
+                &quick("other").with_spec(json!({"affinity": {"nodeAffinity": required}}))
+            )?,
+            "left"
+        );
 
-        restart_with(case, "{allNodes: true, nodeSelector: {topology.kubernetes.io/zone: left}}")?;
-        let relabel = ["label", "--overwrite", "node", "right", "topology.kubernetes.io/zone=left"];
-        wait::until_contains("will put them back", || Ok(case.kubectl(&relabel).finish("")?.stderr))?;
-        is_held(case, &wanting("outside", "ssd"), "didn't match Pod's node affinity/selector")
+        restart_with(
+            case,
+            "{allNodes: true, nodeSelector: {topology.kubernetes.io/zone: left}}",
+        )?;
+        let relabel = [
+            "label",
+            "--overwrite",
+            "node",
+            "right",
+            "topology.kubernetes.io/zone=left",
+        ];
+        wait::until_contains("will put them back", || {
+            Ok(case.kubectl(&relabel).finish("")?.stderr)
+        })?;
+        is_held(
+            case,
+            &wanting("outside", "ssd"),
+            "didn't match Pod's node affinity/selector",
+        )
     })
 }
 
@@ -147,18 +210,35 @@ fn extended_resource_is_counted_and_preempted_for(case: &Case) -> Result<()> {
             pod["spec"]["containers"][0]["resources"] = json!({"limits": {DONGLE: "1"}});
             pod
         };
-        case.api.patch(&(path("right") + "/status"), &json!({"status": {"capacity": {DONGLE: "2"}}}))?;
-        until_node(case, "right", |node| node["status"]["allocatable"][DONGLE] == "2")?;
-        assert_eq!([placed(case, &user("first"))?, placed(case, &user("second"))?], ["right"; 2]);
+        case.api.patch(
+            &(path("right") + "/status"),
+            &json!({"status": {"capacity": {DONGLE: "2"}}}),
+        )?;
+        until_node(case, "right", |node| {
+            node["status"]["allocatable"][DONGLE] == "2"
+        })?;
+        assert_eq!(
+            [
+                placed(case, &user("first"))?,
+                placed(case, &user("second"))?
+            ],
+            ["right"; 2]
+        );
         is_held(case, &user("third"), &format!("Insufficient {DONGLE}"))?;
         case.delete("pods/first")?;
         assert_eq!(until_placed(case, "third")?, "right");
 
-        case.api.post("/apis/scheduling.k8s.io/v1/priorityclasses", &named(&case.namespace, json!({"value": 100})))?;
+        case.api.post(
+            "/apis/scheduling.k8s.io/v1/priorityclasses",
+            &named(&case.namespace, json!({"value": 100})),
+        )?;
         let urgent = user("urgent").with_spec(json!({"priorityClassName": case.namespace}));
         wait::retry("the class to be known", || case.create("pods", &urgent))?;
         assert_eq!(until_placed(case, "urgent")?, "right");
         assert_eq!(case.api.list(&case.path("pods"))?.len(), 2);
-        wait::until_contains("PreemptionByScheduler", || Ok(case.events("second")? + &case.events("third")?)).map(drop)
+        wait::until_contains("PreemptionByScheduler", || {
+            Ok(case.events("second")? + &case.events("third")?)
+        })
+        .map(drop)
     })
 }

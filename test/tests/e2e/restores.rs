@@ -1,4 +1,5 @@
-//! A restore of either side's etcd under a running syncer, and the claims that it leaves without an original.
+//! A restore of either side's etcd under a running syncer, and the claims that it leaves without an
+//! original.
 
 use anyhow::Result;
 use podsyncer_lab::command::Run;
@@ -19,11 +20,17 @@ const KEPT_DATA: &str = "podsyncer.dev/kept-data";
 
 /// Takes a cluster's resource version further than it will get by itself soon after a restore.
 fn advance(patch: impl Fn(&Value) -> Result<Value>) -> Result<()> {
-    (0..300).try_for_each(|turn| patch(&json!({}).annotated(json!({"turn": turn.to_string()}))).map(drop))
+    (0..300).try_for_each(|turn| {
+        patch(&json!({}).annotated(json!({"turn": turn.to_string()}))).map(drop)
+    })
 }
 
 fn kept(case: &Case) -> Result<String> {
-    Ok(case.tenant()?.syncer.metric("podsyncer_kept_claims", &["reason=\"deletion_not_seen\""])?.to_string())
+    Ok(case
+        .tenant()?
+        .syncer
+        .metric("podsyncer_kept_claims", &["reason=\"deletion_not_seen\""])?
+        .to_string())
 }
 
 fn virtual_restore_is_noticed_and_destroys_no_data(case: &Case) -> Result<()> {
@@ -41,20 +48,52 @@ fn virtual_restore_is_noticed_and_destroys_no_data(case: &Case) -> Result<()> {
 
     case.run(&pod("after", app()))?;
     wait::until_eq("the kept claims", &"3", || kept(case))?;
-    assert!(tenant.syncer.log()?.contains("the resource version went back"));
+    assert!(
+        tenant
+            .syncer
+            .log()?
+            .contains("the resource version went back")
+    );
     assert!(is_same(case.api.find(&case.path("pods/shared"))?, &shared));
     let report = tenant.syncer.tool(&["doctor"])?.finish("")?.stdout;
-    let line = report.lines().find(|line| line.starts_with("warn  kept claims")).unwrap_or_default();
-    assert!(line.contains(&format!("it was {}/data", case.namespace)), "{report}");
+    let line = report
+        .lines()
+        .find(|line| line.starts_with("warn  kept claims"))
+        .unwrap_or_default();
+    assert!(
+        line.contains(&format!("it was {}/data", case.namespace)),
+        "{report}"
+    );
 
     namesake_gets_the_data_only_by_asking(case, &data)?;
-    case.create("persistentvolumeclaims", &claim("ignored", "none").annotated(json!({KEPT_DATA: "ignore"})))?;
-    let claims = || anyhow::Ok(case.host.list(&tenant.host_collection("persistentvolumeclaims"))?.len());
+    case.create(
+        "persistentvolumeclaims",
+        &claim("ignored", "none").annotated(json!({KEPT_DATA: "ignore"})),
+    )?;
+    let claims = || {
+        anyhow::Ok(
+            case.host
+                .list(&tenant.host_collection("persistentvolumeclaims"))?
+                .len(),
+        )
+    };
     wait::until_eq("an empty claim beside the kept ones", &4, claims)?;
 
-    let clean = |names: &[&str]| tenant.syncer.tool(&["cleanup", "--yes", "--kept-claims"])?.args(names).finish("");
+    let clean = |names: &[&str]| {
+        tenant
+            .syncer
+            .tool(&["cleanup", "--yes", "--kept-claims"])?
+            .args(names)
+            .finish("")
+    };
     let refused = clean(&[&tenant.host_name(&case.namespace, "data")])?;
-    assert!(refused.code == Some(1) && refused.stderr.contains("not the host's name of a kept claim"), "{refused:?}");
+    assert!(
+        refused.code == Some(1)
+            && refused
+                .stderr
+                .contains("not the host's name of a kept claim"),
+        "{refused:?}"
+    );
     clean(&[&tenant.host_name(&case.namespace, "unwanted")])?;
     wait::until_eq("one kept claim to be left", &"1", || kept(case))?;
     clean(&[])?;
@@ -64,17 +103,36 @@ fn virtual_restore_is_noticed_and_destroys_no_data(case: &Case) -> Result<()> {
 }
 
 fn namesake_gets_the_data_only_by_asking(case: &Case, data: &Value) -> Result<()> {
-    let again = claim("data", &case.namespace).with(json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim"}));
-    let said = case.kubectl(&["create", "--filename=-"]).finish(&again.to_string())?;
-    assert!(said.code == Some(0) && said.stderr.contains(&format!("{KEPT_DATA}=reuse")), "{said:?}");
-    case.create("pods", &consumer("db", json!({"persistentVolumeClaim": {"claimName": "data"}})))?;
-    case.until("pods/db", |pod| pod["status"]["message"].text().contains(KEPT_DATA))?;
+    let again = claim("data", &case.namespace)
+        .with(json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim"}));
+    let said = case
+        .kubectl(&["create", "--filename=-"])
+        .finish(&again.to_string())?;
+    assert!(
+        said.code == Some(0) && said.stderr.contains(&format!("{KEPT_DATA}=reuse")),
+        "{said:?}"
+    );
+    case.create(
+        "pods",
+        &consumer(
+            "db",
+            json!({"persistentVolumeClaim": {"claimName": "data"}}),
+        ),
+    )?;
+    case.until("pods/db", |pod| {
+        pod["status"]["message"].text().contains(KEPT_DATA)
+    })?;
     assert!(case.on_host("pods/db")?.is_none() && !is_bound(&case.get(DATA)?));
 
     case.patch(DATA, &json!({}).annotated(json!({KEPT_DATA: "reuse"})))?;
     case.until(DATA, is_bound)?;
-    let mounted = case.until_on_host("pods/db", |_| true)?["spec"]["volumes"].item("name", "disk").clone();
-    assert_eq!(mounted["persistentVolumeClaim"]["claimName"], data["metadata"]["name"]);
+    let mounted = case.until_on_host("pods/db", |_| true)?["spec"]["volumes"]
+        .item("name", "disk")
+        .clone();
+    assert_eq!(
+        mounted["persistentVolumeClaim"]["claimName"],
+        data["metadata"]["name"]
+    );
     Ok(())
 }
 

@@ -1,4 +1,5 @@
-//! A claim's data outlives the claim when its volume says so, and a claim that is being deleted gets no new pod.
+//! A claim's data outlives the claim when its volume says so, and a claim that is being deleted
+//! gets no new pod.
 
 use anyhow::Result;
 use podsyncer_lab::objects::{Fields, claim};
@@ -18,7 +19,9 @@ fn mounting(pod: &str, claim: &str) -> Value {
 
 #[track_caller]
 fn until_phase(case: &Case, volume: &str, phase: &str) -> Result<()> {
-    wait::until_eq("the volume's phase", &phase, || Ok(case.api.get(volume)?["status"]["phase"].take()))
+    wait::until_eq("the volume's phase", &phase, || {
+        Ok(case.api.get(volume)?["status"]["phase"].take())
+    })
 }
 
 fn retained_volume_keeps_its_data_for_the_next_claim(case: &Case) -> Result<()> {
@@ -27,22 +30,37 @@ fn retained_volume_keeps_its_data_for_the_next_claim(case: &Case) -> Result<()> 
     case.run(&mounting("writer", "data"))?;
     case.shell("writer", "echo precious > /data/note")?;
     stop(case, "writer")?;
-    case.api.patch(&volume, &json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}))?;
+    case.api.patch(
+        &volume,
+        &json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}),
+    )?;
     case.delete(DATA)?;
     until_phase(case, &volume, "Released")?;
 
     // A namesake gets another volume, and this class has no other.
     case.create("persistentvolumeclaims", &claim("data", &case.namespace))?;
     case.create("pods", &mounting("namesake", "data"))?;
-    case.until("pods/namesake", |pod| pod.condition("PodScheduled")["reason"] == "Unschedulable")?;
+    case.until("pods/namesake", |pod| {
+        pod.condition("PodScheduled")["reason"] == "Unschedulable"
+    })?;
 
     // The pod comes first, and the claim is smaller than the volume.
     case.create("pods", &mounting("reader", "next"))?;
-    case.until("pods/reader", |pod| pod.condition("PodScheduled")["status"] == "False")?;
+    case.until("pods/reader", |pod| {
+        pod.condition("PodScheduled")["status"] == "False"
+    })?;
     let spec = json!({"volumeName": first["spec"]["volumeName"], "resources": {"requests": {"storage": "500Mi"}}});
-    case.create("persistentvolumeclaims", &claim("next", &case.namespace).with_spec(spec))?;
-    wait::stays("a released volume is not given away", || Ok(!is_bound(&case.get("persistentvolumeclaims/next")?)))?;
-    case.api.patch(&volume, &json!({"spec": {"claimRef": {"name": "next", "uid": null, "resourceVersion": null}}}))?;
+    case.create(
+        "persistentvolumeclaims",
+        &claim("next", &case.namespace).with_spec(spec),
+    )?;
+    wait::stays("a released volume is not given away", || {
+        Ok(!is_bound(&case.get("persistentvolumeclaims/next")?))
+    })?;
+    case.api.patch(
+        &volume,
+        &json!({"spec": {"claimRef": {"name": "next", "uid": null, "resourceVersion": null}}}),
+    )?;
     case.until("persistentvolumeclaims/next", is_bound)?;
     until_phase(case, &volume, "Bound")?;
     case.until_ready("reader")?;
@@ -52,9 +70,12 @@ fn retained_volume_keeps_its_data_for_the_next_claim(case: &Case) -> Result<()> 
     // An available volume goes to any claim that it suits.
     stop(case, "namesake")?;
     stop(case, "reader")?;
-    [DATA, "persistentvolumeclaims/next"].iter().try_for_each(|claim| case.delete(claim).map(drop))?;
+    [DATA, "persistentvolumeclaims/next"]
+        .iter()
+        .try_for_each(|claim| case.delete(claim).map(drop))?;
     until_phase(case, &volume, "Released")?;
-    case.api.patch(&volume, &json!({"spec": {"claimRef": null}}))?;
+    case.api
+        .patch(&volume, &json!({"spec": {"claimRef": null}}))?;
     until_phase(case, &volume, "Available")?;
     case.create("persistentvolumeclaims", &claim("third", &case.namespace))?;
     case.run(&mounting("third", "third"))?;
@@ -67,13 +88,18 @@ fn claim_that_is_being_deleted_gets_no_new_pod(case: &Case) -> Result<()> {
     case.run(&mounting("old", "data"))?;
     case.create(
         "pods",
-        &mounting("gated", "data").with_spec(json!({"schedulingGates": [{"name": "example.com/wait"}]})),
+        &mounting("gated", "data")
+            .with_spec(json!({"schedulingGates": [{"name": "example.com/wait"}]})),
     )?;
     case.until_on_host("pods/gated", |_| true)?;
 
     case.delete(DATA)?;
     case.create("pods", &mounting("new", "data"))?;
-    let is_told = |pod: &Value| pod.condition("PodScheduled")["message"].text().contains("\"data\" is being deleted");
+    let is_told = |pod: &Value| {
+        pod.condition("PodScheduled")["message"]
+            .text()
+            .contains("\"data\" is being deleted")
+    };
     case.until("pods/new", is_told)?;
     case.patch("pods/gated", &json!({"spec": {"schedulingGates": null}}))?;
     case.until("pods/gated", is_told)?;

@@ -37,7 +37,11 @@ impl Test {
     }
 
     fn kind(&self) -> Kind {
-        if self.needs_node() && self.name.starts_with("chart::") { Kind::Story } else { Kind::Plain }
+        if self.needs_node() && self.name.starts_with("chart::") {
+            Kind::Story
+        } else {
+            Kind::Plain
+        }
     }
 }
 
@@ -68,7 +72,8 @@ impl Needs for NoCluster {
     }
 }
 
-/// Lists a module's tests under the setups they need. A test that is left out is reported as dead code.
+/// Lists a module's tests under the setups they need. A test that is left out is reported as dead
+/// code.
 macro_rules! tests {
     ($($setup:expr => [$($test:ident),+ $(,)?]),+ $(,)?) => {
         pub fn tests() -> Vec<crate::runner::Test> {
@@ -84,14 +89,23 @@ pub fn run(mut tests: Vec<Test>) -> Result<ExitCode> {
     let (mut arguments, filters) = parse_arguments();
     arguments.test_threads.get_or_insert(schedule::THREADS);
     let native = switch("LAB_NATIVE");
-    let matches = |name: &str, word: &String| if arguments.exact { name == word } else { name.contains(word) };
+    let matches = |name: &str, word: &String| {
+        if arguments.exact {
+            name == word
+        } else {
+            name.contains(word)
+        }
+    };
     tests.retain(|test| {
         (filters.is_empty() || filters.iter().any(|word| matches(test.name, word)))
             && !arguments.skip.iter().any(|word| matches(test.name, word))
             && (!native || test.setup().is_some_and(|setup| setup.holds_natively))
     });
     if tests.is_empty() || arguments.list || arguments.ignored {
-        let names = tests.iter().map(|test| Trial::test(test.name, || Ok(()))).collect();
+        let names = tests
+            .iter()
+            .map(|test| Trial::test(test.name, || Ok(())))
+            .collect();
         return Ok(libtest_mimic::run(&arguments, names).exit_code());
     }
 
@@ -103,17 +117,31 @@ pub fn run(mut tests: Vec<Test>) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
 
-    let run =
-        Arc::new(Run { lab: Lab::new(sandbox, native), sandbox, schedule: Schedule::default(), began: Instant::now() });
+    let run = Arc::new(Run {
+        lab: Lab::new(sandbox, native),
+        sandbox,
+        schedule: Schedule::default(),
+        began: Instant::now(),
+    });
     let trial = |(rank, test): (usize, Test)| {
         let run = Arc::clone(&run);
-        Trial::ignorable_test(test.name, move || match sandbox.unisolated().filter(|_| test.needs_node()) {
-            Some(reason) if switch("CI") => Err(format!("CI may skip nothing, and {reason}").into()),
-            Some(_) => Ok(Completion::ignored_with("skipped: needs a real node")),
-            None => Ok(run.test(rank, &test).map(|()| Completion::Completed).map_err(|e| format!("{e:#}"))?),
+        Trial::ignorable_test(test.name, move || {
+            match sandbox.unisolated().filter(|_| test.needs_node()) {
+                Some(reason) if switch("CI") => {
+                    Err(format!("CI may skip nothing, and {reason}").into())
+                }
+                Some(_) => Ok(Completion::ignored_with("skipped: needs a real node")),
+                None => Ok(run
+                    .test(rank, &test)
+                    .map(|()| Completion::Completed)
+                    .map_err(|e| format!("{e:#}"))?),
+            }
         })
     };
-    let conclusion = libtest_mimic::run(&arguments, tests.into_iter().enumerate().map(trial).collect());
+    let conclusion = libtest_mimic::run(
+        &arguments,
+        tests.into_iter().enumerate().map(trial).collect(),
+    );
     if let (Some(reason), skipped @ 1..) = (sandbox.unisolated(), conclusion.num_ignored) {
         println!("The {skipped} tests marked above were skipped: {reason}.\n");
     }
@@ -121,12 +149,28 @@ pub fn run(mut tests: Vec<Test>) -> Result<ExitCode> {
 }
 
 fn enter_sandbox(tests: &[Test]) -> Result<&'static Sandbox> {
-    let mut versions: Vec<_> = tests.iter().filter_map(Test::setup).flat_map(|setup| setup.versions()).collect();
+    let mut versions: Vec<_> = tests
+        .iter()
+        .filter_map(Test::setup)
+        .flat_map(|setup| setup.versions())
+        .collect();
     versions.sort_unstable();
     versions.dedup();
-    let node = if tests.iter().any(Test::needs_node) { NodeNeed::Wanted } else { NodeNeed::Unused };
+    let node = if tests.iter().any(Test::needs_node) {
+        NodeNeed::Wanted
+    } else {
+        NodeNeed::Unused
+    };
     let has_chart = tests.iter().any(|test| test.name.starts_with("chart::"));
-    Sandbox::enter_with(&versions, node, if has_chart { catalog::chart_tests() } else { Vec::new() })
+    Sandbox::enter_with(
+        &versions,
+        node,
+        if has_chart {
+            catalog::chart_tests()
+        } else {
+            Vec::new()
+        },
+    )
 }
 
 /// What the tests of one run share.
@@ -156,13 +200,27 @@ impl Run {
 
 /// Splits off the name filters: libtest takes any number of them, but its mimic only one.
 fn parse_arguments() -> (Arguments, Vec<String>) {
-    let takes_value = ["--color", "--format", "--logfile", "--skip", "--test-threads", "-Z"];
+    let takes_value = [
+        "--color",
+        "--format",
+        "--logfile",
+        "--skip",
+        "--test-threads",
+        "-Z",
+    ];
     let mut options = Vec::<String>::new();
     let mut filters = Vec::new();
     for word in std::env::args() {
-        let is_filter =
-            !word.starts_with('-') && options.last().is_some_and(|last| !takes_value.contains(&last.as_str()));
-        if is_filter { &mut filters } else { &mut options }.push(word);
+        let is_filter = !word.starts_with('-')
+            && options
+                .last()
+                .is_some_and(|last| !takes_value.contains(&last.as_str()));
+        if is_filter {
+            &mut filters
+        } else {
+            &mut options
+        }
+        .push(word);
     }
     (Arguments::from_iter(options), filters)
 }

@@ -35,8 +35,10 @@ fn affinity(rule: &str, more: Value) -> Value {
 #[track_caller]
 fn is_placed(case: &Case, pod: &Value) -> Result<()> {
     case.create("pods", pod)?;
-    case.until(&format!("pods/{}", pod["metadata"]["name"].text()), |pod| pod["spec"]["nodeName"] == NODE_NAME)
-        .map(drop)
+    case.until(&format!("pods/{}", pod["metadata"]["name"].text()), |pod| {
+        pod["spec"]["nodeName"] == NODE_NAME
+    })
+    .map(drop)
 }
 
 /// Creates a pod, and waits until the scheduler turns it down for `obstacle`.
@@ -44,7 +46,12 @@ fn is_placed(case: &Case, pod: &Value) -> Result<()> {
 fn is_held(case: &Case, pod: &Value, obstacle: &str) -> Result<()> {
     case.create("pods", pod)?;
     let name = format!("pods/{}", pod["metadata"]["name"].text());
-    case.until(&name, |pod| pod.condition("PodScheduled")["message"].text().contains(obstacle)).map(drop)
+    case.until(&name, |pod| {
+        pod.condition("PodScheduled")["message"]
+            .text()
+            .contains(obstacle)
+    })
+    .map(drop)
 }
 
 fn anti_affinity_stays_in_its_namespace(case: &Case) -> Result<()> {
@@ -67,19 +74,31 @@ fn affinity_finds_pods_in_listed_and_selected_namespaces(case: &Case) -> Result<
     let team = |team: &str| json!({"namespaceSelector": {"matchLabels": {"team": team}}});
     is_held(case, &follower("own", json!({})), "affinity")?;
     is_held(case, &follower("unselected", team("nobody")), "affinity")?;
-    is_placed(case, &follower("listed", json!({"namespaces": [other.namespace]})))?;
+    is_placed(
+        case,
+        &follower("listed", json!({"namespaces": [other.namespace]})),
+    )?;
     is_placed(case, &follower("selected", team(&case.namespace)))?;
-    is_placed(case, &follower("both", team(&case.namespace).with(json!({"namespaces": ["absent"]}))))?;
+    is_placed(
+        case,
+        &follower(
+            "both",
+            team(&case.namespace).with(json!({"namespaces": ["absent"]})),
+        ),
+    )?;
     other.clear()
 }
 
 fn spread_counts_its_own_namespace_and_label_keys(case: &Case) -> Result<()> {
     let other = case.neighbour(&format!("{}-other", case.namespace))?;
     // With a second domain required and missing, the one node has room for one pod of a group.
-    let rule =
-        json!({"maxSkew": 1, "minDomains": 2, "whenUnsatisfiable": "DoNotSchedule", "matchLabelKeys": ["release"]});
+    let rule = json!({"maxSkew": 1, "minDomains": 2, "whenUnsatisfiable": "DoNotSchedule", "matchLabelKeys": ["release"]});
     let spread = json!({"topologySpreadConstraints": [term(rule)]});
-    let replica = |name, release| member(name).labelled(json!({"release": release})).with_spec(spread.clone());
+    let replica = |name, release| {
+        member(name)
+            .labelled(json!({"release": release}))
+            .with_spec(spread.clone())
+    };
     is_placed(case, &replica("first", "a"))?;
     is_placed(&other, &replica("first", "a"))?;
     is_placed(case, &replica("next-release", "b"))?;
@@ -96,7 +115,10 @@ fn label_keys_are_merged_once(case: &Case) -> Result<()> {
         on_host["spec"]["affinity"]["podAntiAffinity"][REQUIRED][0]["labelSelector"]["matchExpressions"].items();
     for (key, operator, value) in [("release", "In", "a"), ("owner", "NotIn", "b")] {
         let found: Vec<_> = merged.iter().filter(|one| one["key"] == key).collect();
-        assert_eq!(found, [&json!({"key": key, "operator": operator, "values": [value]})]);
+        assert_eq!(
+            found,
+            [&json!({"key": key, "operator": operator, "values": [value]})]
+        );
     }
     Ok(())
 }
@@ -107,17 +129,28 @@ fn preset_node_name_goes_through_the_hosts_scheduler(case: &Case) -> Result<()> 
     let huge = app().with(json!({"resources": {"requests": {"cpu": "10000"}}}));
     case.create("pods", &pod("huge", huge).with_spec(preset))?;
     wait::until_contains("Insufficient cpu", || case.events("huge"))?;
-    assert_eq!(case.host.get(&case.host_path("pods/huge"))?["spec"]["nodeName"], Value::Null);
+    assert_eq!(
+        case.host.get(&case.host_path("pods/huge"))?["spec"]["nodeName"],
+        Value::Null
+    );
     Ok(())
 }
 
 fn readiness_gate_holds_and_releases_a_pod(case: &Case) -> Result<()> {
     let gate = "example.com/registered";
-    case.create("pods", &pod("web", app()).with_spec(json!({"readinessGates": [{"conditionType": gate}]})))?;
-    let web = case.until("pods/web", |pod| pod.condition("ContainersReady")["status"] == "True")?;
+    case.create(
+        "pods",
+        &pod("web", app()).with_spec(json!({"readinessGates": [{"conditionType": gate}]})),
+    )?;
+    let web = case.until("pods/web", |pod| {
+        pod.condition("ContainersReady")["status"] == "True"
+    })?;
     assert_eq!(web.condition("Ready")["reason"], "ReadinessGatesNotReady");
     for status in ["True", "False"] {
-        case.patch("pods/web/status", &json!({"status": {"conditions": [{"type": gate, "status": status}]}}))?;
+        case.patch(
+            "pods/web/status",
+            &json!({"status": {"conditions": [{"type": gate, "status": status}]}}),
+        )?;
         case.until("pods/web", |pod| pod.condition("Ready")["status"] == status)?;
     }
     Ok(())

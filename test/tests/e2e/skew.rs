@@ -35,32 +35,57 @@ const fn pair(host: &'static str, tenant: &'static str) -> Setup {
 /// One object of each kind goes down, and neither that nor a restart leaves anything to write.
 fn every_kind_settles(case: &Case) -> Result<()> {
     let tenant = case.tenant()?;
-    case.create("configmaps", &named("settings", json!({"data": {"mode": "fast"}})))?;
-    case.create("secrets", &named("key", json!({"stringData": {"key": "value"}})))?;
+    case.create(
+        "configmaps",
+        &named("settings", json!({"data": {"mode": "fast"}})),
+    )?;
+    case.create(
+        "secrets",
+        &named("key", json!({"stringData": {"key": "value"}})),
+    )?;
     case.create("persistentvolumeclaims", &claim("data", "slow"))?;
-    let front = case.create("services", &service("front", json!({"selector": {"app": "web"}, "type": "NodePort"})))?;
+    let front = case.create(
+        "services",
+        &service(
+            "front",
+            json!({"selector": {"app": "web"}, "type": "NodePort"}),
+        ),
+    )?;
     let volumes = json!([
         {"name": "settings", "configMap": {"name": "settings"}},
         {"name": "key", "secret": {"secretName": "key"}},
         {"name": "data", "persistentVolumeClaim": {"claimName": "data"}},
     ]);
     case.run(&server("web").with_spec(json!({"volumes": volumes})))?;
-    case.until_on_host("services/front", |copy| copy["spec"]["clusterIP"] == front["spec"]["clusterIP"])?;
-    for object in ["configmaps/settings", "secrets/key", "persistentvolumeclaims/data"] {
+    case.until_on_host("services/front", |copy| {
+        copy["spec"]["clusterIP"] == front["spec"]["clusterIP"]
+    })?;
+    for object in [
+        "configmaps/settings",
+        "secrets/key",
+        "persistentvolumeclaims/data",
+    ] {
         case.until_on_host(object, |_| true)?;
     }
     settles(case)?;
 
     // The host repeats its complaint about the claim, and each repeat is passed on.
-    let writes =
-        || tenant.writes().map(|all| all.into_iter().filter(|it| !it.action.ends_with(" events")).collect::<Vec<_>>());
+    let writes = || {
+        tenant.writes().map(|all| {
+            all.into_iter()
+                .filter(|it| !it.action.ends_with(" events"))
+                .collect::<Vec<_>>()
+        })
+    };
     let before = writes()?;
     tenant.syncer.start(&[])?;
     settles(case)?;
     assert_eq!(writes()?, before, "a restart wrote something");
 
     case.delete("pods/web")?;
-    case.until_on_host("pods/web", |pod| pod["metadata"]["deletionTimestamp"].is_string())?;
+    case.until_on_host("pods/web", |pod| {
+        pod["metadata"]["deletionTimestamp"].is_string()
+    })?;
     case.node().remove(&case.host_path("pods/web"))?;
     case.until_gone("pods/web")
 }
@@ -83,18 +108,33 @@ fn host_of_1_34_and_tenant_of_1_21_settle(case: &Case) -> Result<()> {
 
 fn debug_containers_arrive(case: &Case) -> Result<()> {
     case.run(&pod("web", app()))?;
-    case.debug("web", &[container("one", IDLE), container("two", IDLE).with(json!({"targetContainerName": "app"}))])?;
+    case.debug(
+        "web",
+        &[
+            container("one", IDLE),
+            container("two", IDLE).with(json!({"targetContainerName": "app"})),
+        ],
+    )?;
     case.until_on_host("pods/web", |pod| debuggers(pod) == ["one", "two"])?;
     case.debug("web", &[container("three", IDLE)])?;
-    let on_host = case.until_on_host("pods/web", |pod| debuggers(pod) == ["one", "two", "three"])?;
-    assert_eq!(on_host["spec"]["ephemeralContainers"][1]["targetContainerName"], "app");
+    let on_host =
+        case.until_on_host("pods/web", |pod| debuggers(pod) == ["one", "two", "three"])?;
+    assert_eq!(
+        on_host["spec"]["ephemeralContainers"][1]["targetContainerName"],
+        "app"
+    );
     debug_status_comes_up(case)
 }
 
 fn debug_status_comes_up(case: &Case) -> Result<()> {
     let status = json!({"name": "one", "image": "x", "state": {"running": {}}});
-    case.node().report(&case.host_path("pods/web"), &json!({"ephemeralContainerStatuses": [status]}))?;
-    case.until("pods/web", |pod| pod.container_status("one")["state"]["running"].is_object())?;
+    case.node().report(
+        &case.host_path("pods/web"),
+        &json!({"ephemeralContainerStatuses": [status]}),
+    )?;
+    case.until("pods/web", |pod| {
+        pod.container_status("one")["state"]["running"].is_object()
+    })?;
     settles(case)
 }
 
@@ -112,8 +152,15 @@ fn host_with_ephemeral_containers_disabled_says_so(case: &Case) -> Result<()> {
     assert!(refusal.contains("disabled on the host"), "{refusal}");
     case.skip_admission()?;
     case.debug("web", &[container("one", IDLE)])?;
-    let web = case.until("pods/web", |pod| pod.container_status("one")["state"]["terminated"].is_object())?;
-    assert!(web.container_status("one")["state"]["terminated"]["message"].text().contains("disabled"), "{web}");
+    let web = case.until("pods/web", |pod| {
+        pod.container_status("one")["state"]["terminated"].is_object()
+    })?;
+    assert!(
+        web.container_status("one")["state"]["terminated"]["message"]
+            .text()
+            .contains("disabled"),
+        "{web}"
+    );
     // kubectl debug prints the log of a container that has ended.
     let log = case.logs("web", "one")?;
     assert!(log.contains("disabled"), "{log}");
@@ -128,8 +175,13 @@ fn host_that_cannot_resize_says_so_and_status_still_comes_up(case: &Case) -> Res
     case.patch("pods/web/resize", &resize("200m"))?;
     wait::until_contains("Warning", || case.events("web"))?;
 
-    case.patch("pods/web", &json!({"metadata": {"labels": {"after": "yes"}}}))?;
-    case.until_on_host("pods/web", |pod| pod["metadata"]["labels"]["after"] == "yes")?;
+    case.patch(
+        "pods/web",
+        &json!({"metadata": {"labels": {"after": "yes"}}}),
+    )?;
+    case.until_on_host("pods/web", |pod| {
+        pod["metadata"]["labels"]["after"] == "yes"
+    })?;
     case.node().start(&path)?;
     case.until_ready("web").map(drop)
 }
@@ -138,20 +190,31 @@ fn sidecar_is_refused_by_a_host_that_would_drop_its_restart_policy(case: &Case) 
     let sidecar = container("proxy", IDLE).with(json!({"restartPolicy": "Always"}));
     let web = pod("web", app()).with_spec(json!({"initContainers": [sidecar]}));
     let field = "initContainers[].restartPolicy";
-    wait::until_contains(field, || Ok(format!("{:?}", case.create("pods?dryRun=All", &web).err())))?;
+    wait::until_contains(field, || {
+        Ok(format!("{:?}", case.create("pods?dryRun=All", &web).err()))
+    })?;
     case.skip_admission()?;
     case.create("pods", &web)?;
     wait::until_contains(field, || case.events("web"))?;
-    case.until("pods/web", |pod| pod.condition("PodScheduled")["message"].text().contains(field))?;
+    case.until("pods/web", |pod| {
+        pod.condition("PodScheduled")["message"]
+            .text()
+            .contains(field)
+    })?;
     assert_eq!(case.on_host("pods/web")?, None);
 
-    case.run(&pod("plain", app()).with_spec(json!({"initContainers": [container("prepare", "true")]}))).map(drop)
+    case.run(
+        &pod("plain", app()).with_spec(json!({"initContainers": [container("prepare", "true")]})),
+    )
+    .map(drop)
 }
 
 fn host_of_1_31_is_resized_through_the_pod_itself(case: &Case) -> Result<()> {
     case.run(&pod("web", app().with(size("100m"))))?;
     case.patch("pods/web/resize", &resize("200m"))?;
-    case.until_on_host("pods/web", |pod| pod["spec"]["containers"][0]["resources"] == size("200m")["resources"])?;
+    case.until_on_host("pods/web", |pod| {
+        pod["spec"]["containers"][0]["resources"] == size("200m")["resources"]
+    })?;
     settles(case)
 }
 
@@ -161,7 +224,8 @@ fn tenant_of_1_21_debugs_by_the_legacy_api(case: &Case) -> Result<()> {
     let newer = json!({"observedGeneration": 1, "hostIPs": [{"ip": "10.213.0.1"}]});
     case.node().report(&case.host_path("pods/web"), &newer)?;
 
-    let add = json!([{"op": "add", "path": "/ephemeralContainers/-", "value": container("one", IDLE)}]);
+    let add =
+        json!([{"op": "add", "path": "/ephemeralContainers/-", "value": container("one", IDLE)}]);
     case.patch("pods/web/ephemeralcontainers", &add)?;
     case.until_on_host("pods/web", |pod| debuggers(pod) == ["one"])?;
     debug_status_comes_up(case)

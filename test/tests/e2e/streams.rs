@@ -26,7 +26,9 @@ tests! {
 fn both_protocols(case: &Case, arguments: &[&str]) -> [Command; 2] {
     ["true", "false"].map(|websockets| {
         let mut command = case.kubectl(arguments);
-        command.env("KUBECTL_REMOTE_COMMAND_WEBSOCKETS", websockets).env("KUBECTL_PORT_FORWARD_WEBSOCKETS", websockets);
+        command
+            .env("KUBECTL_REMOTE_COMMAND_WEBSOCKETS", websockets)
+            .env("KUBECTL_PORT_FORWARD_WEBSOCKETS", websockets);
         command
     })
 }
@@ -34,11 +36,20 @@ fn both_protocols(case: &Case, arguments: &[&str]) -> [Command; 2] {
 fn exec_carries_arguments_three_streams_and_the_exit_code(case: &Case) -> Result<()> {
     case.run(&pod("web", app()))?;
     let script = r#"tr a-z A-Z; printf '[%s]' "$@" >&2; exit 7"#;
-    let arguments = ["exec", "-i", "web", "--", "sh", "-c", script, "sh", "a b+c", "", "x&tty=1", "100%", "é"];
+    let arguments = [
+        "exec", "-i", "web", "--", "sh", "-c", script, "sh", "a b+c", "", "x&tty=1", "100%", "é",
+    ];
     for mut kubectl in both_protocols(case, &arguments) {
         let finished = kubectl.finish("typed")?;
-        assert_eq!((finished.code, finished.stdout.as_str()), (Some(7), "TYPED"), "{finished:?}");
-        assert!(finished.stderr.starts_with("[a b+c][][x&tty=1][100%][é]"), "{finished:?}");
+        assert_eq!(
+            (finished.code, finished.stdout.as_str()),
+            (Some(7), "TYPED"),
+            "{finished:?}"
+        );
+        assert!(
+            finished.stderr.starts_with("[a b+c][][x&tty=1][100%][é]"),
+            "{finished:?}"
+        );
     }
     Ok(())
 }
@@ -61,7 +72,10 @@ fn exec_has_a_terminal_that_follows_the_window(case: &Case) -> Result<()> {
 }
 
 fn attach_has_a_terminal_that_follows_the_window(case: &Case) -> Result<()> {
-    case.run(&pod("web", container("app", "exec sh").with(json!({"stdin": true, "tty": true}))))?;
+    case.run(&pod(
+        "web",
+        container("app", "exec sh").with(json!({"stdin": true, "tty": true})),
+    ))?;
     for kubectl in both_protocols(case, &["attach", "-it", "web"]) {
         let terminal = Terminal::open(&kubectl)?;
         terminal.ask("echo process $$", "process 1")?;
@@ -71,11 +85,20 @@ fn attach_has_a_terminal_that_follows_the_window(case: &Case) -> Result<()> {
 }
 
 fn port_forward_carries_many_connections(case: &Case) -> Result<()> {
-    let server = container("app", "echo hello > /tmp/index.html; exec httpd -f -p 8080 -h /tmp");
-    case.run(&pod("web", server.with(json!({"readinessProbe": {"tcpSocket": {"port": 8080}, "periodSeconds": 1}}))))?;
+    let server = container(
+        "app",
+        "echo hello > /tmp/index.html; exec httpd -f -p 8080 -h /tmp",
+    );
+    case.run(&pod(
+        "web",
+        server.with(json!({"readinessProbe": {"tcpSocket": {"port": 8080}, "periodSeconds": 1}})),
+    ))?;
     for mut kubectl in both_protocols(case, &["port-forward", "web"]) {
         let port = case.sandbox.port()?;
-        let tunnel = case.sandbox.spawn(&format!("{}-forward", case.namespace), kubectl.arg(format!("{port}:8080")))?;
+        let tunnel = case.sandbox.spawn(
+            &format!("{}-forward", case.namespace),
+            kubectl.arg(format!("{port}:8080")),
+        )?;
         wait::until_contains("Forwarding from", || tunnel.output())?;
         for _ in 0..3 {
             assert_eq!(Client::local(port)?.get("/")?.body, "hello\n");
@@ -96,7 +119,10 @@ fn cp_copies_a_large_file_there_and_back(case: &Case) -> Result<()> {
         fs::write(directory.join("sent"), &content)?;
         there.current_dir(&directory).read()?;
         back.current_dir(&directory).read()?;
-        assert!(fs::read(directory.join("received"))? == content, "the file came back changed");
+        assert!(
+            fs::read(directory.join("received"))? == content,
+            "the file came back changed"
+        );
     }
     Ok(())
 }
@@ -105,9 +131,18 @@ fn open_streams_are_counted_and_do_not_hold_up_a_shutdown(case: &Case) -> Result
     case.run(&pod("web", app()))?;
     let syncer = &case.tenant()?.syncer;
     let count = || syncer.metric("podsyncer_open_streams", &["type="]);
-    let open =
-        |arguments: &[&str]| case.sandbox.spawn(&format!("{}-streams", case.namespace), &mut case.kubectl(arguments));
-    let streams = || anyhow::Ok((open(&["logs", "-f", "web"])?, open(&["exec", "web", "--", "sleep", "3600"])?));
+    let open = |arguments: &[&str]| {
+        case.sandbox.spawn(
+            &format!("{}-streams", case.namespace),
+            &mut case.kubectl(arguments),
+        )
+    };
+    let streams = || {
+        anyhow::Ok((
+            open(&["logs", "-f", "web"])?,
+            open(&["exec", "web", "--", "sleep", "3600"])?,
+        ))
+    };
 
     let first = streams()?;
     wait::until_eq("two open streams", &2.0, count)?;

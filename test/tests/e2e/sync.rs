@@ -1,5 +1,5 @@
-//! The kinds that the key `sync` switches on. Traefik is real. The tests play cert-manager, the snapshot controller, a
-//! device driver and a custom resource's operator.
+//! The kinds that the key `sync` switches on. Traefik is real. The tests play cert-manager, the
+//! snapshot controller, a device driver and a custom resource's operator.
 
 mod custom;
 mod devices;
@@ -40,15 +40,25 @@ fn define(api: &Api, api_version: &str, kind: &str, plural: &str, scope: &str) -
     define_with(api, api_version, [kind, plural, scope], &json!({}))
 }
 
-fn define_with(api: &Api, api_version: &str, [kind, plural, reach]: [&str; 3], properties: &Value) -> Result<()> {
+fn define_with(
+    api: &Api,
+    api_version: &str,
+    [kind, plural, reach]: [&str; 3],
+    properties: &Value,
+) -> Result<()> {
     let (group, version) = api_version.split_once('/').unwrap_or_default();
     let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": properties});
     let version = json!({"name": version, "served": true, "storage": true, "subresources": {"status": {}}, "schema": {"openAPIV3Schema": schema}});
-    let spec =
-        json!({"group": group, "scope": reach, "names": {"kind": kind, "plural": plural}, "versions": [version]});
+    let spec = json!({"group": group, "scope": reach, "names": {"kind": kind, "plural": plural}, "versions": [version]});
     let approval = json!({"api-approved.kubernetes.io": "unapproved, made for a test"});
-    api.post(DEFINITIONS, &named(&format!("{plural}.{group}"), json!({"spec": spec})).annotated(approval))?;
-    wait::retry("the definition to be served", || api.list(&format!("/apis/{api_version}/{plural}"))).map(drop)
+    api.post(
+        DEFINITIONS,
+        &named(&format!("{plural}.{group}"), json!({"spec": spec})).annotated(approval),
+    )?;
+    wait::retry("the definition to be served", || {
+        api.list(&format!("/apis/{api_version}/{plural}"))
+    })
+    .map(drop)
 }
 
 /// A custom resource's object must say what it is.
@@ -59,8 +69,13 @@ fn typed(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
 /// Waits until admission refuses an object, in these words.
 #[track_caller]
 fn until_refused(case: &Case, kind: &str, object: &Value, words: &str) -> Result<()> {
-    wait::until_contains(words, || Ok(format!("{:?}", case.create(&format!("{kind}?dryRun=All"), object).err())))
-        .map(drop)
+    wait::until_contains(words, || {
+        Ok(format!(
+            "{:?}",
+            case.create(&format!("{kind}?dryRun=All"), object).err()
+        ))
+    })
+    .map(drop)
 }
 
 fn host_name(case: &Case, name: &str) -> Result<String> {
@@ -73,7 +88,11 @@ fn record_event(case: &Case, copy: &Value, message: &str) -> Result<()> {
         "apiVersion": copy["apiVersion"], "kind": copy["kind"], "name": copy["metadata"]["name"],
         "namespace": copy["metadata"]["namespace"], "uid": copy["metadata"]["uid"],
     });
-    let event =
-        named("played", json!({"involvedObject": about, "type": "Normal", "reason": "Played", "message": message}));
-    case.host.post(&case.tenant()?.host_collection("events"), &event).map(drop)
+    let event = named(
+        "played",
+        json!({"involvedObject": about, "type": "Normal", "reason": "Played", "message": message}),
+    );
+    case.host
+        .post(&case.tenant()?.host_collection("events"), &event)
+        .map(drop)
 }

@@ -1,8 +1,9 @@
 //! Keeps a tenant's fail-closed webhook from blocking its own start.
 //!
-//! After a restore or a sleep, the webhook's Service may need another address, and its pod a Node, a binding and a
-//! token. Each of those writes may have to pass the webhook. A write to a webhook's configuration never does, so the
-//! way out is a match condition that lets through just those writes, until the webhook can answer.
+//! After a restore or a sleep, the webhook's Service may need another address, and its pod a Node,
+//! a binding and a token. Each of those writes may have to pass the webhook. A write to a webhook's
+//! configuration never does, so the way out is a match condition that lets through just those
+//! writes, until the webhook can answer.
 
 use serde_json::{Value, json};
 
@@ -11,27 +12,36 @@ use crate::{Key, Object, marks, service};
 
 /// The syncer, and the components that allocate addresses and run controllers.
 const USERS: &str = "['podsyncer', 'system:apiserver', 'system:kube-controller-manager']";
-const POD_CONTROLLERS: &str = "^system:serviceaccount:kube-system:(replicaset|statefulset|daemon-set)-controller$";
+const POD_CONTROLLERS: &str =
+    "^system:serviceaccount:kube-system:(replicaset|statefulset|daemon-set)-controller$";
 
-/// Whether a server's message says that a webhook could not be asked, as opposed to one that said no.
+/// Whether a server's message says that a webhook could not be asked, as opposed to one that said
+/// no.
 pub fn is_unreachable(message: &str) -> bool {
     message.contains("failed calling webhook")
 }
 
 /// The webhooks of a configuration that have the exemption, by name.
 pub fn exempted(configuration: &Object) -> impl Iterator<Item = &str> {
-    configuration.field("webhooks").elements().filter(|webhook| has_exemption(webhook)).map(Json::name)
+    configuration
+        .field("webhooks")
+        .elements()
+        .filter(|webhook| has_exemption(webhook))
+        .map(Json::name)
 }
 
 /// Whether a webhook has it.
 pub fn has_exemption(webhook: &Value) -> bool {
-    webhook[Webhook::matchConditions].named(marks::STARTING).is_some()
+    webhook[Webhook::matchConditions]
+        .named(marks::STARTING)
+        .is_some()
 }
 
 /// The Service behind a webhook that fails closed.
 pub fn service_of(webhook: &Value) -> Option<Key> {
     let service = webhook[Webhook::clientConfig].lookup("service")?;
-    (webhook[Webhook::failurePolicy] != "Ignore").then(|| Key::new(service["namespace"].text(), service.name()))
+    (webhook[Webhook::failurePolicy] != "Ignore")
+        .then(|| Key::new(service["namespace"].text(), service.name()))
 }
 
 /// Whether the address that a Service shows leads to no ready pod. `slices` are those of its copy.
@@ -40,20 +50,30 @@ pub fn is_down(shown: &Object, copy: Option<&Object>, slices: &[Object]) -> bool
         return false;
     }
     let address = |service: &Object| service.spec[ServiceSpec::clusterIP].clone();
-    let mut endpoints = slices.iter().flat_map(|slice| slice.field(Slice::endpoints).elements());
-    copy.map(address) != Some(address(shown)) || endpoints.all(|it| it[Endpoint::conditions]["ready"] == false)
+    let mut endpoints = slices
+        .iter()
+        .flat_map(|slice| slice.field(Slice::endpoints).elements());
+    copy.map(address) != Some(address(shown))
+        || endpoints.all(|it| it[Endpoint::conditions]["ready"] == false)
 }
 
-/// Gives a webhook the exemption for the pods of the Services that must `start`, or with none takes it away. Those are
-/// the Services of all webhooks that are down, since each could refuse another's pod, and the DNS that they may need.
+/// Gives a webhook the exemption for the pods of the Services that must `start`, or with none takes
+/// it away. Those are the Services of all webhooks that are down, since each could refuse another's
+/// pod, and the DNS that they may need.
 pub fn set(webhook: &mut Value, start: Option<&[Object]>) {
     let mut conditions = webhook[Webhook::matchConditions].items().to_vec();
     conditions.retain(|condition| condition.name() != marks::STARTING);
-    conditions.extend(start.map(|services| json!({"name": marks::STARTING, "expression": expression(services)})));
-    webhook.set(Webhook::matchConditions, (!conditions.is_empty()).then_some(conditions));
+    conditions.extend(
+        start.map(|services| json!({"name": marks::STARTING, "expression": expression(services)})),
+    );
+    webhook.set(
+        Webhook::matchConditions,
+        (!conditions.is_empty()).then_some(conditions),
+    );
 }
 
-/// True for the requests that must still pass the webhook. Of new pods, only those that a Service selects need not.
+/// True for the requests that must still pass the webhook. Of new pods, only those that a Service
+/// selects need not.
 fn expression(services: &[Object]) -> String {
     let is_system = format!("request.userInfo.username in {USERS}");
     let selections: Vec<_> = services.iter().filter_map(selection).collect();
@@ -74,9 +94,17 @@ fn selection(service: &Object) -> Option<String> {
         let key = json!(key);
         format!("{key} in object.metadata.labels && object.metadata.labels[{key}] == {value}")
     };
-    let labels: Vec<_> = service.spec[ServiceSpec::selector].entries().map(has_label).collect();
+    let labels: Vec<_> = service.spec[ServiceSpec::selector]
+        .entries()
+        .map(has_label)
+        .collect();
     let namespace = json!(service.metadata.namespace);
-    (!labels.is_empty()).then(|| format!("request.namespace == {namespace} && {}", labels.join(" && ")))
+    (!labels.is_empty()).then(|| {
+        format!(
+            "request.namespace == {namespace} && {}",
+            labels.join(" && ")
+        )
+    })
 }
 
 #[cfg(test)]
@@ -110,9 +138,15 @@ mod tests {
 
     #[test]
     fn webhook_is_as_the_tenant_wrote_it_once_the_exemption_is_gone() {
-        for written in [json!({"name": "a"}), json!({"matchConditions": [{"name": "own", "expression": "true"}]})] {
+        for written in [
+            json!({"name": "a"}),
+            json!({"matchConditions": [{"name": "own", "expression": "true"}]}),
+        ] {
             let mut webhook = written.clone();
-            set(&mut webhook, Some(&[service(json!({"selector": {"app": "guard"}}))]));
+            set(
+                &mut webhook,
+                Some(&[service(json!({"selector": {"app": "guard"}}))]),
+            );
             assert!(has_exemption(&webhook));
             set(&mut webhook, None);
             assert_eq!(webhook, written);

@@ -18,7 +18,9 @@ impl Feature for Checkpoints {
         let is_handing_over = StandIn::of(&host.metadata)?.hand_over.is_some();
         match view.pod_and_copy() {
             // It won't be adopted, so its original counts as having no copy.
-            Some((pod, _)) if is_handing_over || host.metadata.is_deleting() => Some(without_copy(view, pod, None)),
+            Some((pod, _)) if is_handing_over || host.metadata.is_deleting() => {
+                Some(without_copy(view, pod, None))
+            }
             Some(_) => Some(Vec::new()),
             None if view.pod.is_none() && is_handing_over && !view.asleep => Some(Vec::new()),
             None => None,

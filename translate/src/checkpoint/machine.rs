@@ -1,4 +1,5 @@
-//! What a pod name's checkpoint and stand-in need next. The pod's own plan leaves an unadopted stand-in alone.
+//! What a pod name's checkpoint and stand-in need next. The pod's own plan leaves an unadopted
+//! stand-in alone.
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
@@ -49,13 +50,23 @@ pub struct Losses {
 impl Losses {
     /// A stand-in was started.
     pub fn note(&mut self, now: Timestamp) {
-        let earlier = if now.duration_since(self.last) < BACKOFF_RESET { self.count } else { 0 };
-        *self = Self { count: earlier + 1, last: now };
+        let earlier = if now.duration_since(self.last) < BACKOFF_RESET {
+            self.count
+        } else {
+            0
+        };
+        *self = Self {
+            count: earlier + 1,
+            last: now,
+        };
     }
 
     /// When the next may be: the first at once, then after 5 s, doubling up to 5 minutes.
     fn due(self) -> Timestamp {
-        let seconds = self.count.checked_sub(1).map_or(0, |repeats| (5 << repeats.min(6)).min(300));
+        let seconds = self
+            .count
+            .checked_sub(1)
+            .map_or(0, |repeats| (5 << repeats.min(6)).min(300));
         self.last + SignedDuration::from_secs(seconds)
     }
 }
@@ -119,20 +130,33 @@ pub enum CheckpointStep {
 /// Decides the next step.
 pub fn decide(view: &CheckpointView) -> CheckpointStep {
     if view.is_resting() {
-        return view.saved.and_then(|saved| while_resting(view, saved)).unwrap_or(CheckpointStep::Settled);
+        return view
+            .saved
+            .and_then(|saved| while_resting(view, saved))
+            .unwrap_or(CheckpointStep::Settled);
     }
     let maintenance = view.saved.and_then(|saved| maintenance(view, saved));
-    let stand_in = || view.host.and_then(|host| Some(decide_stand_in(view, host, StandIn::of(&host.metadata)?)));
-    maintenance.or_else(stand_in).or_else(|| save(view)).unwrap_or(CheckpointStep::Settled)
+    let stand_in = || {
+        view.host
+            .and_then(|host| Some(decide_stand_in(view, host, StandIn::of(&host.metadata)?)))
+    };
+    maintenance
+        .or_else(stand_in)
+        .or_else(|| save(view))
+        .unwrap_or(CheckpointStep::Settled)
 }
 
 impl<'a> CheckpointView<'a> {
     fn pod(&self) -> Option<&'a Object> {
-        if let Original::Present(pod) = self.original { Some(pod) } else { None }
+        if let Original::Present(pod) = self.original {
+            Some(pod)
+        } else {
+            None
+        }
     }
 
-    /// Whether sleep has a say in the pod. One that was stopped for sleep is not lost, and gets no stand-in, but one
-    /// that it has must still be settled.
+    /// Whether sleep has a say in the pod. One that was stopped for sleep is not lost, and gets no
+    /// stand-in, but one that it has must still be settled.
     fn is_resting(&self) -> bool {
         let has_stand_in = self.host.is_some_and(|host| is_stand_in(&host.metadata));
         !self.awake || (self.pod().is_some_and(is_asleep) && !has_stand_in)
@@ -140,7 +164,8 @@ impl<'a> CheckpointView<'a> {
 
     /// The pod that a checkpoint was made of.
     fn pod_of(&self, saved: &Meta) -> Option<&'a Object> {
-        self.pod().filter(|pod| Some(&*pod.metadata.uid) == marks::original_uid(saved))
+        self.pod()
+            .filter(|pod| Some(&*pod.metadata.uid) == marks::original_uid(saved))
     }
 
     /// A host pod, if it is that pod's.
@@ -159,7 +184,8 @@ impl<'a> CheckpointView<'a> {
     }
 }
 
-/// Sleep starts and saves nothing. But pods still end, and a checkpoint that outlived its pod would bring that back.
+/// Sleep starts and saves nothing. But pods still end, and a checkpoint that outlived its pod would
+/// bring that back.
 fn while_resting(view: &CheckpointView, saved: &Meta) -> Option<CheckpointStep> {
     let is_lost = view.pod().is_some_and(|pod| !is_asleep(pod)) && view.host.is_none();
     ending(view, saved).or_else(|| is_lost.then(|| view.confirmed(|| CheckpointStep::Discard)))
@@ -169,16 +195,21 @@ fn while_resting(view: &CheckpointView, saved: &Meta) -> Option<CheckpointStep> 
 fn ending(view: &CheckpointView, saved: &Meta) -> Option<CheckpointStep> {
     let pod = view.pod_of(saved);
     let host = view.copy_of(saved, view.host);
-    // A pod that always restarts has no end to run to. If it has stopped, its kubelet evicted or rejected it.
+    // A pod that always restarts has no end to run to. If it has stopped, its kubelet evicted or
+    // rejected it.
     let last = host.or(view.copy_of(saved, view.observed.last_host.as_deref()));
-    let ran_to_its_end = last.filter(|last| last.spec[PodSpec::restartPolicy] != "Always").is_some_and(|last| {
-        if host.is_none() || last.metadata.is_deleting() {
-            view.observed.finished_first(last)
-        } else {
-            is_finished(last)
-        }
-    });
-    let is_handing_over = host.and_then(|host| StandIn::of(&host.metadata)?.hand_over).is_some();
+    let ran_to_its_end = last
+        .filter(|last| last.spec[PodSpec::restartPolicy] != "Always")
+        .is_some_and(|last| {
+            if host.is_none() || last.metadata.is_deleting() {
+                view.observed.finished_first(last)
+            } else {
+                is_finished(last)
+            }
+        });
+    let is_handing_over = host
+        .and_then(|host| StandIn::of(&host.metadata)?.hand_over)
+        .is_some();
     let is_unwanted = view.count > view.config.checkpoints.count
         || pod.is_some_and(|pod| is_stopping(pod) || !is_wanted(&pod.metadata));
     if ran_to_its_end || is_handing_over || is_unwanted {
@@ -191,7 +222,10 @@ fn ending(view: &CheckpointView, saved: &Meta) -> Option<CheckpointStep> {
 /// What an existing checkpoint needs, if anything.
 fn maintenance(view: &CheckpointView, saved: &Meta) -> Option<CheckpointStep> {
     let host = view.copy_of(saved, view.host);
-    if let Some(patch) = view.token.and_then(|token| token::keep(token, saved, host.map(|host| &host.metadata))) {
+    if let Some(patch) = view
+        .token
+        .and_then(|token| token::keep(token, saved, host.map(|host| &host.metadata)))
+    {
         return Some(CheckpointStep::KeepToken(patch));
     }
     if let Some(step) = ending(view, saved) {
@@ -205,25 +239,36 @@ fn maintenance(view: &CheckpointView, saved: &Meta) -> Option<CheckpointStep> {
         LiveRead::Untried => CheckpointStep::Confirm,
         // The pod's controller can replace it, as on any cluster.
         LiveRead::Answered => CheckpointStep::Discard,
-        LiveRead::Failed if view.now < view.losses.due() => CheckpointStep::RequeueAt(view.now + POLL),
+        LiveRead::Failed if view.now < view.losses.due() => {
+            CheckpointStep::RequeueAt(view.now + POLL)
+        }
         LiveRead::Failed => stopped.map_or(CheckpointStep::Start, |host| {
-            CheckpointStep::DeleteHost(Deletion::of(&host.metadata, "it has stopped, and a stand-in needs its name"))
+            CheckpointStep::DeleteHost(Deletion::of(
+                &host.metadata,
+                "it has stopped, and a stand-in needs its name",
+            ))
         }),
     })
 }
 
 /// Whether a checkpoint is due to be written.
 fn save(view: &CheckpointView) -> Option<CheckpointStep> {
-    let pod = view.pod().filter(|pod| is_wanted(&pod.metadata) && !is_stopping(pod))?;
+    let pod = view
+        .pod()
+        .filter(|pod| is_wanted(&pod.metadata) && !is_stopping(pod))?;
     (pod.status[PodStatus::phase] == "Running").then_some(())?;
-    let host = view.host.filter(|host| runs(view.config, host, pod) && !is_stopping(host))?;
+    let host = view
+        .host
+        .filter(|host| runs(view.config, host, pod) && !is_stopping(host))?;
     let limit = view.config.checkpoints.count;
     Some(match view.saved {
         Some(saved) if saved::is_current(view.config, saved, pod, host) => return None,
-        None if limit == 0 => CheckpointStep::Refuse(refusal("the operator has switched checkpoints off")),
-        None if view.count >= limit => {
-            CheckpointStep::Refuse(refusal(&format!("the operator allows only {limit} checkpoints")))
+        None if limit == 0 => {
+            CheckpointStep::Refuse(refusal("the operator has switched checkpoints off"))
         }
+        None if view.count >= limit => CheckpointStep::Refuse(refusal(&format!(
+            "the operator allows only {limit} checkpoints"
+        ))),
         _ => CheckpointStep::Save,
     })
 }
@@ -232,8 +277,12 @@ fn save(view: &CheckpointView) -> Option<CheckpointStep> {
 fn decide_stand_in(view: &CheckpointView, host: &Object, mut mark: StandIn) -> CheckpointStep {
     let now = view.now.as_second();
     let again = CheckpointStep::RequeueAt(view.now + POLL);
-    let delete =
-        || CheckpointStep::DeleteHost(Deletion::of(&host.metadata, "it is a stand-in that will not be adopted"));
+    let delete = || {
+        CheckpointStep::DeleteHost(Deletion::of(
+            &host.metadata,
+            "it is a stand-in that will not be adopted",
+        ))
+    };
     let pod = view.pod().filter(|pod| runs(view.config, host, pod));
     if host.metadata.is_deleting() {
         return CheckpointStep::Settled;
@@ -241,11 +290,18 @@ fn decide_stand_in(view: &CheckpointView, host: &Object, mut mark: StandIn) -> C
     if let Some(hand_over) = &mark.hand_over {
         let is_in_the_way = view.pod().is_some() && pod.is_none();
         let is_due = now >= hand_over.until || is_in_the_way || hand_over.is_done(view.siblings);
-        return if is_due { view.confirmed(delete) } else { again };
+        return if is_due {
+            view.confirmed(delete)
+        } else {
+            again
+        };
     }
     view.confirmed(|| {
-        // Without its original it is an orphan like any other: the pod's plan counts down, and asks once more.
-        let Some(pod) = pod else { return CheckpointStep::Settled };
+        // Without its original it is an orphan like any other: the pod's plan counts down, and asks
+        // once more.
+        let Some(pod) = pod else {
+            return CheckpointStep::Settled;
+        };
         let controller = pod.metadata.controller();
         let node = &host.spec[PodSpec::nodeName];
         if is_stopping(pod) {
@@ -259,7 +315,9 @@ fn decide_stand_in(view: &CheckpointView, host: &Object, mut mark: StandIn) -> C
         } else {
             mark.hand_over = Some(HandOver {
                 until: now + i64::from(view.config.checkpoints.grace_seconds),
-                controller: controller.map(|owner| owner.uid.clone()).unwrap_or_default(),
+                controller: controller
+                    .map(|owner| owner.uid.clone())
+                    .unwrap_or_default(),
                 others: stand_in::live(view.siblings).count(),
             });
             CheckpointStep::HandOver(stand_in::mark_patch(&host.metadata, &mark))

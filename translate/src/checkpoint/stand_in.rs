@@ -35,7 +35,8 @@ pub struct HandOver {
 impl StandIn {
     /// The mark on a host pod, if it has one.
     pub fn of(host: &Meta) -> Option<Self> {
-        host.annotation(marks::STAND_IN).map(|json| serde_json::from_str(json).unwrap_or_default())
+        host.annotation(marks::STAND_IN)
+            .map(|json| serde_json::from_str(json).unwrap_or_default())
     }
 
     /// When it was started.
@@ -45,7 +46,8 @@ impl StandIn {
 }
 
 impl HandOver {
-    /// Whether the controller has made up for the original. `pods` are those that it has now, but for the original.
+    /// Whether the controller has made up for the original. `pods` are those that it has now, but
+    /// for the original.
     pub(super) fn is_done(&self, pods: &[Object]) -> bool {
         // All of them, since several stand-ins may be waiting on the same controller.
         live(pods).count() > self.others && live(pods).all(|pod| pod.status.is_true("Ready"))
@@ -57,7 +59,14 @@ pub(super) fn live(pods: &[Object]) -> impl Iterator<Item = &Object> {
 }
 
 pub(super) fn mark(host: &mut Meta, now: Timestamp) {
-    host.annotate(marks::STAND_IN, json!(StandIn { since: now.as_second(), hand_over: None }).to_string());
+    host.annotate(
+        marks::STAND_IN,
+        json!(StandIn {
+            since: now.as_second(),
+            hand_over: None
+        })
+        .to_string(),
+    );
 }
 
 /// The merge patch that gives a stand-in a new mark.

@@ -1,6 +1,8 @@
 //! Whether a claim that has no copy gets a new one, takes over kept data, or waits.
 
-use super::{Kept, capacity, class, clone_source, has_had_volume, is_of_cluster, requested, volume};
+use super::{
+    Kept, capacity, class, clone_source, has_had_volume, is_of_cluster, requested, volume,
+};
 use crate::fields::{ClaimSpec, ClaimStatus, Json, VolumeSpec, names};
 use crate::marks::{KEPT_DATA, START_EMPTY};
 use crate::{Config, Object, Refusal, marks, resources, selector};
@@ -26,7 +28,8 @@ pub enum Assignment<'a> {
     Lost(Refusal),
 }
 
-/// Decides that for a claim. `names_our_volume` says that its `volumeName` stands for one of our host claims, kept or not.
+/// Decides that for a claim. `names_our_volume` says that its `volumeName` stands for one of our
+/// host claims, kept or not.
 pub fn assign<'a>(
     config: &Config,
     cluster_uid: &str,
@@ -36,28 +39,40 @@ pub fn assign<'a>(
 ) -> Result<Assignment<'a>, Refusal> {
     let answer = claim.metadata.annotation(KEPT_DATA);
     if let Some(other) = answer.filter(|answer| !matches!(*answer, "reuse" | "ignore")) {
-        let message = format!("the annotation {KEPT_DATA} must be \"reuse\" or \"ignore\", not {other:?}");
+        let message =
+            format!("the annotation {KEPT_DATA} must be \"reuse\" or \"ignore\", not {other:?}");
         return Err(Refusal::new(Refusal::INVALID, message));
     }
     let is_namesake = |it: &&KeptClaim| {
         let key = claim.metadata.key();
         // A volume that is reserved for another claim has been given away.
-        it.volume.as_ref().and_then(volume::claim_key).is_none_or(|reserved| reserved == key)
+        it.volume
+            .as_ref()
+            .and_then(volume::claim_key)
+            .is_none_or(|reserved| reserved == key)
             && marks::original_key(config, resources::CLAIM, &it.host.metadata) == Some(key)
     };
     let named = claim.spec[ClaimSpec::volumeName].text();
     if names_our_volume {
-        let mut found = kept.iter().filter(|it| volume::name_on_record(&it.host.metadata).as_deref() == Some(named));
-        return Ok(match found.find(|it| is_namesake(it) || it.is_offered_to(claim)) {
-            Some(found) => found.give_to(claim),
-            None => wait(format!(
-                "the volume {named:?} is bound to another claim; once it is Released, remove its spec.claimRef"
-            )),
-        });
+        let mut found = kept
+            .iter()
+            .filter(|it| volume::name_on_record(&it.host.metadata).as_deref() == Some(named));
+        return Ok(
+            match found.find(|it| is_namesake(it) || it.is_offered_to(claim)) {
+                Some(found) => found.give_to(claim),
+                None => wait(format!(
+                    "the volume {named:?} is bound to another claim; once it is Released, remove its spec.claimRef"
+                )),
+            },
+        );
     }
 
     // A generic ephemeral volume is always new.
-    if claim.metadata.controller().is_some_and(|owner| owner.kind == "Pod") {
+    if claim
+        .metadata
+        .controller()
+        .is_some_and(|owner| owner.kind == "Pod")
+    {
         return Ok(Assignment::New);
     }
     let namesakes = || kept.iter().filter(is_namesake);
@@ -66,8 +81,11 @@ pub fn assign<'a>(
     let latest = |it: &&KeptClaim| (is_unseen(it), it.host.metadata.version());
     let chosen = match answer {
         Some("reuse") => namesakes().max_by_key(latest),
-        // The operator has asked, by accepting a restored cluster or by removing the host claim's mark.
-        None => unclaimed().filter(|it| !is_of_cluster(&it.host.metadata, cluster_uid)).max_by_key(latest),
+        // The operator has asked, by accepting a restored cluster or by removing the host claim's
+        // mark.
+        None => unclaimed()
+            .filter(|it| !is_of_cluster(&it.host.metadata, cluster_uid))
+            .max_by_key(latest),
         Some(_) => None,
     };
     if let Some(chosen) = chosen.or_else(|| available(claim, kept)) {
@@ -96,7 +114,8 @@ fn wait(message: String) -> Assignment<'static> {
     Assignment::Wait(Refusal::new(Refusal::CLAIM, message))
 }
 
-/// The volume that Kubernetes' own binder would choose: one reserved for the claim, or else the smallest that suits.
+/// The volume that Kubernetes' own binder would choose: one reserved for the claim, or else the
+/// smallest that suits.
 /// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/staging/src/k8s.io/component-helpers/storage/volume/pv_helpers.go>
 fn available<'a>(claim: &Object, kept: &'a [KeptClaim]) -> Option<&'a KeptClaim> {
     let suits = |volume: &Object| {
@@ -106,10 +125,18 @@ fn available<'a>(claim: &Object, kept: &'a [KeptClaim]) -> Option<&'a KeptClaim>
             && clone_source(claim).is_none()
     };
     let is_reserved = |it: &KeptClaim| it.volume.as_ref().and_then(volume::claim_key).is_some();
-    let offered = kept.iter().filter(|it| claim.spec[ClaimSpec::volumeName].is_blank() && it.is_offered_to(claim));
-    let fitting = offered
-        .filter(|it| it.unmet_field(claim).is_none() && (is_reserved(it) || it.volume.as_ref().is_some_and(suits)));
-    fitting.min_by(|a, b| is_reserved(b).cmp(&is_reserved(a)).then(capacity(&a.host).total_cmp(&capacity(&b.host))))
+    let offered = kept
+        .iter()
+        .filter(|it| claim.spec[ClaimSpec::volumeName].is_blank() && it.is_offered_to(claim));
+    let fitting = offered.filter(|it| {
+        it.unmet_field(claim).is_none()
+            && (is_reserved(it) || it.volume.as_ref().is_some_and(suits))
+    });
+    fitting.min_by(|a, b| {
+        is_reserved(b)
+            .cmp(&is_reserved(a))
+            .then(capacity(&a.host).total_cmp(&capacity(&b.host)))
+    })
 }
 
 impl KeptClaim {
@@ -128,17 +155,41 @@ impl KeptClaim {
         let has = &self.host.spec;
         let modes = has[ClaimSpec::accessModes].items();
         let fits = [
-            ("accessModes", asked[ClaimSpec::accessModes].elements().all(|mode| modes.contains(mode))),
-            ("volumeMode", (asked[ClaimSpec::volumeMode] == "Block") == (has[ClaimSpec::volumeMode] == "Block")),
-            ("resources.requests.storage", requested(claim) <= capacity(&self.host).max(requested(&self.host))),
+            (
+                "accessModes",
+                asked[ClaimSpec::accessModes]
+                    .elements()
+                    .all(|mode| modes.contains(mode)),
+            ),
+            (
+                "volumeMode",
+                (asked[ClaimSpec::volumeMode] == "Block")
+                    == (has[ClaimSpec::volumeMode] == "Block"),
+            ),
+            (
+                "resources.requests.storage",
+                requested(claim) <= capacity(&self.host).max(requested(&self.host)),
+            ),
         ];
-        fits.into_iter().find(|(_, fits)| !fits).map(|(field, _)| field)
+        fits.into_iter()
+            .find(|(_, fits)| !fits)
+            .map(|(field, _)| field)
     }
 
     fn give_to(&self, claim: &Object) -> Assignment<'_> {
-        let Some(field) = self.unmet_field(claim) else { return Assignment::Take(&self.host) };
-        let mut has = self.host.spec.pick(&names!(ClaimSpec: accessModes, volumeMode));
-        has.set(VolumeSpec::capacity, self.host.status[ClaimStatus::capacity].clone());
-        wait(format!("spec.{field} asks for what the kept volume lacks; it has {has}"))
+        let Some(field) = self.unmet_field(claim) else {
+            return Assignment::Take(&self.host);
+        };
+        let mut has = self
+            .host
+            .spec
+            .pick(&names!(ClaimSpec: accessModes, volumeMode));
+        has.set(
+            VolumeSpec::capacity,
+            self.host.status[ClaimStatus::capacity].clone(),
+        );
+        wait(format!(
+            "spec.{field} asks for what the kept volume lacks; it has {has}"
+        ))
     }
 }

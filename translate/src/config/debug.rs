@@ -65,24 +65,42 @@ impl Default for DebugPolicy {
 impl DebugPolicy {
     /// What is wrong with the first value that could never take effect.
     pub(super) fn fault(&self) -> Option<String> {
-        let is_image = |text: &&String| !text.is_empty() && !text.contains(char::is_whitespace) && !text.contains("//");
-        let mut images = self.allow_images.iter().chain(self.images.keys()).chain(self.images.values());
+        let is_image = |text: &&String| {
+            !text.is_empty() && !text.contains(char::is_whitespace) && !text.contains("//")
+        };
+        let mut images = self
+            .allow_images
+            .iter()
+            .chain(self.images.keys())
+            .chain(self.images.values());
         if let Some(image) = images.find(|image| !is_image(image)) {
             return Some(format!("{image:?} is not the name of an image"));
         }
-        let unknown =
-            self.allow_capabilities.iter().find(|name| !CAPABILITIES.split(' ').any(|known| known == *name))?;
-        Some(format!("allowCapabilities: {unknown:?} is not a capability; write it like NET_ADMIN, without CAP_"))
+        let unknown = self
+            .allow_capabilities
+            .iter()
+            .find(|name| !CAPABILITIES.split(' ').any(|known| known == *name))?;
+        Some(format!(
+            "allowCapabilities: {unknown:?} is not a capability; write it like NET_ADMIN, without CAP_"
+        ))
     }
 }
 
 /// Reads a debug container's time limit. The error says what is valid.
 pub(crate) fn duration(text: &str) -> Result<SignedDuration, String> {
     let range = SignedDuration::from_secs(1)..=SignedDuration::from_hours(720);
-    let duration = text.trim().parse().ok().filter(|duration| range.contains(duration));
-    duration.ok_or_else(|| format!("{text:?} is not a duration from 1s to 720h, such as 90s, 30m or 1h30m"))
+    let duration = text
+        .trim()
+        .parse()
+        .ok()
+        .filter(|duration| range.contains(duration));
+    duration.ok_or_else(|| {
+        format!("{text:?} is not a duration from 1s to 720h, such as 90s, 30m or 1h30m")
+    })
 }
 
 fn optional_duration<'a, D: Deserializer<'a>>(from: D) -> Result<Option<SignedDuration>, D::Error> {
-    Option::<String>::deserialize(from)?.map(|text| duration(&text).map_err(D::Error::custom)).transpose()
+    Option::<String>::deserialize(from)?
+        .map(|text| duration(&text).map_err(D::Error::custom))
+        .transpose()
 }

@@ -17,21 +17,27 @@ pub enum Level {
     Restricted,
 }
 
-const NAMES: [(Level, &str); 3] =
-    [(Level::Privileged, "privileged"), (Level::Baseline, "baseline"), (Level::Restricted, "restricted")];
+const NAMES: [(Level, &str); 3] = [
+    (Level::Privileged, "privileged"),
+    (Level::Baseline, "baseline"),
+    (Level::Restricted, "restricted"),
+];
 
 impl FromStr for Level {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let found = NAMES.into_iter().find(|(_, name)| *name == text);
-        found.map(|(level, _)| level).ok_or("must be privileged, baseline or restricted")
+        found
+            .map(|(level, _)| level)
+            .ok_or("must be privileged, baseline or restricted")
     }
 }
 
 model::display!(Level, |level| NAMES[*level as usize].1);
 
-/// Annotations that host controllers obey in ways that reach past the tenant. `*` stands for any text.
+/// Annotations that host controllers obey in ways that reach past the tenant. `*` stands for any
+/// text.
 const DENIED_ANNOTATIONS: &[&str] = &[
     // Pod addresses and extra networks.
     "*cni.cncf.io/*",
@@ -81,7 +87,11 @@ const DENIED_ANNOTATIONS: &[&str] = &[
 impl Config {
     /// The pod security level of a virtual namespace.
     pub fn level_in(&self, namespace: &str) -> Level {
-        if self.exempt_namespaces.iter().any(|exempt| exempt == namespace) {
+        if self
+            .exempt_namespaces
+            .iter()
+            .any(|exempt| exempt == namespace)
+        {
             Level::Privileged
         } else {
             self.pod_security
@@ -95,9 +105,15 @@ impl Config {
 
     /// Whether an annotation stays off the host.
     pub fn denies_annotation(&self, key: &str) -> bool {
-        let mut denied = DENIED_ANNOTATIONS.iter().copied().chain(self.deny_annotations.iter().map(String::as_str));
+        let mut denied = DENIED_ANNOTATIONS
+            .iter()
+            .copied()
+            .chain(self.deny_annotations.iter().map(String::as_str));
         denied.any(|pattern| matches(pattern, key))
-            && !self.allow_annotations.iter().any(|pattern| matches(pattern, key))
+            && !self
+                .allow_annotations
+                .iter()
+                .any(|pattern| matches(pattern, key))
     }
 }
 
@@ -121,7 +137,10 @@ mod tests {
             ("metallb.io/address-pool", false),
             ("example.com/vlan-id", true),
             ("example.com/note", false),
-            ("service.beta.kubernetes.io/aws-load-balancer-internal", false),
+            (
+                "service.beta.kubernetes.io/aws-load-balancer-internal",
+                false,
+            ),
             ("prometheus.io/scrape", false),
         ] {
             assert_eq!(config.denies_annotation(key), denied, "{key}");

@@ -112,7 +112,10 @@ impl Toleration {
 impl Selector {
     pub(super) fn is_sound(&self) -> bool {
         self.match_expressions.iter().all(|requirement| {
-            let needs_values = matches!(requirement.operator, SelectorOperator::In | SelectorOperator::NotIn);
+            let needs_values = matches!(
+                requirement.operator,
+                SelectorOperator::In | SelectorOperator::NotIn
+            );
             requirement.values.is_empty() != needs_values
         })
     }
@@ -123,7 +126,8 @@ fn image_prefix<'a, D: Deserializer<'a>>(from: D) -> Result<String, D::Error> {
     let text = String::deserialize(from)?;
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-:/@[]".contains(c);
     if text.is_empty() || text.contains("//") || !text.chars().all(is_allowed) {
-        let cause = "must be the start of an image's name, such as docker.io, with no scheme or wildcard";
+        let cause =
+            "must be the start of an image's name, such as docker.io, with no scheme or wildcard";
         return Err(D::Error::custom(format!("bad value {text:?}: {cause}")));
     }
     Ok(text)

@@ -1,4 +1,5 @@
-//! The key `sync` of the configuration file: the kinds that are off until the operator switches them on.
+//! The key `sync` of the configuration file: the kinds that are off until the operator switches
+//! them on.
 
 mod definition;
 
@@ -222,10 +223,18 @@ pub fn key(text: &str) -> Option<Key> {
 impl Synced {
     /// What a reference's `kind` stands for.
     pub(crate) fn referable(&self, kind: &str) -> Option<Resource> {
-        let built_in = [SECRET, CONFIG_MAP, SERVICE, CLAIM, SNAPSHOT].into_iter().find(|it| it.kind == kind);
-        let is_named = |it: &&Definition| it.has_kind(kind) || it.resource().qualified_name() == kind;
-        built_in
-            .or_else(|| self.custom_resources.iter().map(|it| &it.resource).find(is_named).map(Definition::resource))
+        let built_in = [SECRET, CONFIG_MAP, SERVICE, CLAIM, SNAPSHOT]
+            .into_iter()
+            .find(|it| it.kind == kind);
+        let is_named =
+            |it: &&Definition| it.has_kind(kind) || it.resource().qualified_name() == kind;
+        built_in.or_else(|| {
+            self.custom_resources
+                .iter()
+                .map(|it| &it.resource)
+                .find(is_named)
+                .map(Definition::resource)
+        })
     }
 
     /// What is wrong with it, if anything.
@@ -237,34 +246,79 @@ impl Synced {
             (ingresses.enabled, &ingresses.hosts, "ingresses.hosts"),
             (routes.enabled, &routes.gateways, "httpRoutes.gateways"),
             (routes.enabled, &routes.hosts, "httpRoutes.hosts"),
-            (self.volume_snapshots.enabled, &self.volume_snapshots.classes, "volumeSnapshots.classes"),
-            (self.resource_claims.enabled, &self.resource_claims.classes, "resourceClaims.classes"),
+            (
+                self.volume_snapshots.enabled,
+                &self.volume_snapshots.classes,
+                "volumeSnapshots.classes",
+            ),
+            (
+                self.resource_claims.enabled,
+                &self.resource_claims.classes,
+                "resourceClaims.classes",
+            ),
         ];
-        if let Some((.., key)) = needed.iter().find(|(is_enabled, list, _)| *is_enabled && list.is_empty()) {
+        if let Some((.., key)) = needed
+            .iter()
+            .find(|(is_enabled, list, _)| *is_enabled && list.is_empty())
+        {
             return Some(format!("{key} is empty, so everything would be refused"));
         }
         let is_host = |host: &&String| name::is_dotted(host.strip_prefix("*.").unwrap_or(host));
-        if let Some(host) = ingresses.hosts.iter().chain(&routes.hosts).find(|host| !is_host(host)) {
-            return Some(format!("{host:?} is not a host name in lower case, with at most `*.` in front"));
+        if let Some(host) = ingresses
+            .hosts
+            .iter()
+            .chain(&routes.hosts)
+            .find(|host| !is_host(host))
+        {
+            return Some(format!(
+                "{host:?} is not a host name in lower case, with at most `*.` in front"
+            ));
         }
-        if let Some(gateway) = routes.gateways.iter().find(|gateway| key(gateway).is_none()) {
-            return Some(format!("the Gateway {gateway:?} must be written as namespace/name"));
+        if let Some(gateway) = routes
+            .gateways
+            .iter()
+            .find(|gateway| key(gateway).is_none())
+        {
+            return Some(format!(
+                "the Gateway {gateway:?} must be written as namespace/name"
+            ));
         }
-        let FromHost { secrets, config_maps, services } = &self.from_host;
+        let FromHost {
+            secrets,
+            config_maps,
+            services,
+        } = &self.from_host;
         let mut customs = self.custom_resources.iter().enumerate();
-        (self.network_policies.bounds.as_ref().and_then(Bounds::fault))
-            .or_else(|| [secrets, config_maps, services].into_iter().flatten().find_map(Share::fault))
-            .or_else(|| customs.find_map(|(at, custom)| custom.fault(self, at)))
+        (self
+            .network_policies
+            .bounds
+            .as_ref()
+            .and_then(Bounds::fault))
+        .or_else(|| {
+            [secrets, config_maps, services]
+                .into_iter()
+                .flatten()
+                .find_map(Share::fault)
+        })
+        .or_else(|| customs.find_map(|(at, custom)| custom.fault(self, at)))
     }
 }
 
 impl Bounds {
     fn fault(&self) -> Option<String> {
-        if self.ingress.iter().any(|rule| !rule.to.is_empty()) || self.egress.iter().any(|rule| !rule.from.is_empty()) {
+        if self.ingress.iter().any(|rule| !rule.to.is_empty())
+            || self.egress.iter().any(|rule| !rule.from.is_empty())
+        {
             return Some("a rule under ingress takes `from`, and one under egress `to`".into());
         }
-        let peers = self.ingress.iter().chain(&self.egress).flat_map(|rule| rule.from.iter().chain(&rule.to));
-        let mut ranges = peers.flat_map(|peer| &peer.ip_block).flat_map(|it| it.except.iter().chain([&it.cidr]));
+        let peers = self
+            .ingress
+            .iter()
+            .chain(&self.egress)
+            .flat_map(|rule| rule.from.iter().chain(&rule.to));
+        let mut ranges = peers
+            .flat_map(|peer| &peer.ip_block)
+            .flat_map(|it| it.except.iter().chain([&it.cidr]));
         ranges
             .find(|range| range.parse::<IpNet>().is_err())
             .map(|range| format!("{range:?} is not a range of addresses"))
@@ -298,12 +352,24 @@ impl CustomResource {
             .any(|other| other.resource.resource() == self.resource.resource())
         {
             "it is listed twice".into()
-        } else if let Some(path) = paths.find(|path| !path.starts_with("spec.") || path.split('.').any(str::is_empty)) {
+        } else if let Some(path) =
+            paths.find(|path| !path.starts_with("spec.") || path.split('.').any(str::is_empty))
+        {
             format!("the path {path:?} must begin with `spec.` and name a field")
-        } else if let Some(it) = self.references.iter().find(|it| all.referable(&it.kind).is_none()) {
-            format!("{:?} is not a synced kind, such as Secret or PersistentVolumeClaim", it.kind)
+        } else if let Some(it) = self
+            .references
+            .iter()
+            .find(|it| all.referable(&it.kind).is_none())
+        {
+            format!(
+                "{:?} is not a synced kind, such as Secret or PersistentVolumeClaim",
+                it.kind
+            )
         } else {
-            let it = self.references.iter().find(|it| it.from_host && it.kind != "Secret")?;
+            let it = self
+                .references
+                .iter()
+                .find(|it| it.from_host && it.kind != "Secret")?;
             format!("{} is no Secret, so it can't have fromHost", it.path)
         };
         Some(format!("{name}: {cause}"))

@@ -1,4 +1,5 @@
-//! Ephemeral containers: which are missing on the host, the patches that add one, and how a refusal shows.
+//! Ephemeral containers: which are missing on the host, the patches that add one, and how a refusal
+//! shows.
 
 use serde_json::{Value, json};
 
@@ -17,7 +18,8 @@ const LIST: Field = PodSpec::ephemeralContainers;
 pub enum Api {
     /// 1.22 and later: the subresource is the Pod.
     Pod,
-    /// Before 1.22: the subresource is a kind of its own, which answers a Pod patch with 200 and adds nothing.
+    /// Before 1.22: the subresource is a kind of its own, which answers a Pod patch with 200 and
+    /// adds nothing.
     /// <https://github.com/kubernetes/kubernetes/pull/101034>
     Legacy,
     /// The feature gate is off.
@@ -37,29 +39,46 @@ impl Api {
 
 /// The virtual containers that have yet to reach the host and are not refused for good, in order.
 pub(crate) fn missing<'a>(pod: &'a Object, host: &'a Object) -> impl Iterator<Item = &'a Value> {
-    let is_missing =
-        |name: &str| !has_debug_container(host, name) && refusal(pod, name).is_none() && !ran_before(host, name);
-    pod.spec[LIST].elements().filter(move |container| is_missing(container.name()))
+    let is_missing = |name: &str| {
+        !has_debug_container(host, name) && refusal(pod, name).is_none() && !ran_before(host, name)
+    };
+    pod.spec[LIST]
+        .elements()
+        .filter(move |container| is_missing(container.name()))
 }
 
 /// Whether the container was lost with the pod that this host pod stood in for.
 pub(super) fn ran_before(host: &Object, name: &str) -> bool {
-    History::of(&host.metadata).is_some_and(|history| history.debugged.iter().any(|ran| ran == name))
+    History::of(&host.metadata)
+        .is_some_and(|history| history.debugged.iter().any(|ran| ran == name))
 }
 
 /// An ephemeral container as the host should run it.
-pub fn host_container(config: &Config, pod: &Object, host: &Object, container: &Value) -> Result<Value, Refusal> {
+pub fn host_container(
+    config: &Config,
+    pod: &Object,
+    host: &Object,
+    container: &Value,
+) -> Result<Value, Refusal> {
     let name = container.name();
-    if ALL_CONTAINER_LISTS.iter().any(|list| host.spec[list].named(name).is_some()) {
-        let message = format!("the container name {name:?} is reserved on the host; choose another");
+    if ALL_CONTAINER_LISTS
+        .iter()
+        .any(|list| host.spec[list].named(name).is_some())
+    {
+        let message =
+            format!("the container name {name:?} is reserved on the host; choose another");
         return Err(Refusal::new(Refusal::NAME_TAKEN, message));
     }
     references::check_container(LIST.0, container)?;
     super::check(config, pod, host, container)?;
-    // With the whole pod, whose namespaces and volumes it joins, but not with those that were refused before it.
+    // With the whole pod, whose namespaces and volumes it joins, but not with those that were
+    // refused before it.
     let mut joined = pod.clone();
     let level = config.level_in(&pod.metadata.namespace);
-    joined.spec[LIST] = json!([super::without_allowed_capabilities(config, container.clone())]);
+    joined.spec[LIST] = json!([super::without_allowed_capabilities(
+        config,
+        container.clone()
+    )]);
     let allowed = &config.debug.allow_capabilities;
     security::check(level, &pod.metadata.annotations, &joined.spec)
         .map_err(|refusal| profile::suggest(refusal, level, &joined, LIST, 0, allowed))?;
@@ -76,7 +95,11 @@ pub fn host_container(config: &Config, pod: &Object, host: &Object, container: &
 /// The strategic merge patch that appends a container through [`Api::Pod`].
 pub fn patch(host: &Object, container: &Value) -> Value {
     // Without an order, a strategic merge puts the new element first.
-    let order: Value = host.spec[LIST].elements().chain([container]).map(|it| json!({"name": it.name()})).collect();
+    let order: Value = host.spec[LIST]
+        .elements()
+        .chain([container])
+        .map(|it| json!({"name": it.name()}))
+        .collect();
     json!({
         "metadata": {"uid": host.metadata.uid},
         "spec": {"$setElementOrder/ephemeralContainers": order, LIST.0: [container]},
@@ -97,14 +120,18 @@ pub fn disabled() -> Refusal {
     Refusal::new(Refusal::UNSUPPORTED, message)
 }
 
-/// The cause, if the pod's status says that this container was refused for good. It serves as the container's log.
+/// The cause, if the pod's status says that this container was refused for good. It serves as the
+/// container's log.
 pub fn refusal<'a>(pod: &'a Object, name: &str) -> Option<&'a str> {
-    let terminated = &pod.status[PodStatus::ephemeralContainerStatuses].named(name)?[ContainerStatus::ended];
-    Refusal::REASONS.contains(&terminated[Ended::reason].text()).then(|| terminated[Ended::message].text())
+    let terminated =
+        &pod.status[PodStatus::ephemeralContainerStatuses].named(name)?[ContainerStatus::ended];
+    Refusal::REASONS
+        .contains(&terminated[Ended::reason].text())
+        .then(|| terminated[Ended::message].text())
 }
 
-/// The status of a container that the host does not run. `kubectl debug` waits for as long as it is `waiting`,
-/// and prints the log once it is `terminated`, which can't be undone.
+/// The status of a container that the host does not run. `kubectl debug` waits for as long as it is
+/// `waiting`, and prints the log once it is `terminated`, which can't be undone.
 /// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/staging/src/k8s.io/kubectl/pkg/cmd/debug/debug.go>
 pub(super) fn refused_status(container: &Value, refusal: &Refusal, for_good: bool) -> Value {
     let state = if for_good {
@@ -143,7 +170,10 @@ mod tests {
 
         let sent = host_container(&config(), &original, &host, &container).unwrap();
         assert_eq!(sent["targetContainerName"], "app");
-        assert_eq!(sent["env"][0]["valueFrom"]["secretKeyRef"]["name"], "late-x-shop-x-demo");
+        assert_eq!(
+            sent["env"][0]["valueFrom"]["secretKeyRef"]["name"],
+            "late-x-shop-x-demo"
+        );
         assert_eq!(sent["env"][1]["value"], "web");
         host.spec[LIST.0] = json!([sent]);
         assert_eq!(missing(&original, &host).count(), 0);
@@ -170,7 +200,10 @@ mod tests {
             let original = pod(
                 &json!({"spec": {LIST.0: [container]}, "status": {PodStatus::ephemeralContainerStatuses.0: [status]}}),
             );
-            assert_eq!(missing(&original, &host_pod(&original, &json!({}))).count(), usize::from(!for_good));
+            assert_eq!(
+                missing(&original, &host_pod(&original, &json!({}))).count(),
+                usize::from(!for_good)
+            );
             assert_eq!(refusal(&original, "dbg").is_some(), for_good);
         }
     }

@@ -9,7 +9,8 @@ use crate::fields::Json;
 use crate::pod::{Feature, PodStep, PodView, Task};
 use crate::{Config, Object, Refusal};
 
-/// Adds debug containers to the host pod, ends them when they are due, and shows what became of each.
+/// Adds debug containers to the host pod, ends them when they are due, and shows what became of
+/// each.
 pub struct Debugging<'a> {
     /// What has been tried so far to end this pod's debug containers.
     pub attempts: &'a stop::Attempts,
@@ -22,11 +23,18 @@ impl Feature for Debugging<'_> {
 
     fn steps(&self, view: &PodView, pod: &Object, host: &Object) -> Vec<PodStep> {
         let may_pass = |container: &&Value| {
-            let problem = view.observed.problem(&Task::Debug(container.name().to_owned()));
+            let problem = view
+                .observed
+                .problem(&Task::Debug(container.name().to_owned()));
             problem.is_none_or(|problem| !problem.for_good)
         };
-        let additions = ephemeral::missing(pod, host).filter(may_pass).cloned().map(PodStep::Debug);
-        additions.chain(stop::steps(view, self.attempts, pod, host)).collect()
+        let additions = ephemeral::missing(pod, host)
+            .filter(may_pass)
+            .cloned()
+            .map(PodStep::Debug);
+        additions
+            .chain(stop::steps(view, self.attempts, pod, host))
+            .collect()
     }
 
     fn show(&self, view: &PodView, pod: &Object, host: &Object, status: &mut Value) {

@@ -1,12 +1,14 @@
 //! Ends a debug container, for which Kubernetes has no API.
 //!
-//! A script that runs in the container signals the processes of its own cgroup, and no others. If the image has no
-//! shell, the helper does the same from another ephemeral container. Neither can kill process 1 of a container that has
-//! its own PID namespace: the kernel ignores even SIGKILL from inside. So there a shell is made process 1, where the
-//! command is known, and it exits when its child does.
+//! A script that runs in the container signals the processes of its own cgroup, and no others. If
+//! the image has no shell, the helper does the same from another ephemeral container. Neither can
+//! kill process 1 of a container that has its own PID namespace: the kernel ignores even SIGKILL
+//! from inside. So there a shell is made process 1, where the command is known, and it exits when
+//! its child does.
 //! <https://github.com/kubernetes/kubernetes/issues/84764>
 //!
-//! A time limit needs no stored state: it is in the container's immutable spec, and the start is in the host pod's status.
+//! A time limit needs no stored state: it is in the container's immutable spec, and the start is in
+//! the host pod's status.
 
 use std::collections::BTreeMap;
 
@@ -27,9 +29,9 @@ pub(super) const SHELL: &str = "sh";
 const SCRIPT: &str = include_str!("stop.sh");
 /// On a terminal the child must be in the foreground, or Ctrl-C would not reach it.
 const PARENT_ON_TERMINAL: &str = r#"trap : INT; "$@"; exit $?"#;
-/// Elsewhere the parent passes SIGTERM on, so that a pod that is deleted does not wait out its grace period.
-const PARENT: &str =
-    r#"exec 3<&0; "$@" <&3 3<&- & trap 'kill $!' TERM; while wait $!; c=$?; kill -0 $! 2>&-; do :; done; exit $c"#;
+/// Elsewhere the parent passes SIGTERM on, so that a pod that is deleted does not wait out its
+/// grace period.
+const PARENT: &str = r#"exec 3<&0; "$@" <&3 3<&- & trap 'kill $!' TERM; while wait $!; c=$?; kill -0 $! 2>&-; do :; done; exit $c"#;
 
 /// The attempts so far to end the debug containers of one host pod.
 #[derive(Clone, Default)]
@@ -49,25 +51,39 @@ impl Attempts {
     /// Notes one, which has until this time to take effect.
     pub fn note(&mut self, container: &str, until: Timestamp) {
         let tried = self.0.entry(container.into()).or_default();
-        *tried = Tried { count: tried.count + 1, until };
+        *tried = Tried {
+            count: tried.count + 1,
+            until,
+        };
     }
 }
 
 /// Whether a container's process 1 is another container's.
 fn shares_processes(pod: &Object, container: &Value) -> bool {
     !container[DebugContainer::targetContainerName].is_blank()
-        || [PodSpec::shareProcessNamespace, PodSpec::hostPID].iter().any(|&field| pod.spec[field] == true)
+        || [PodSpec::shareProcessNamespace, PodSpec::hostPID]
+            .iter()
+            .any(|&field| pod.spec[field] == true)
 }
 
-/// The shell that becomes process 1 of a container, if it needs one and can have one. Without a time limit it gets one
-/// only if its own command proves that the image has a shell.
+/// The shell that becomes process 1 of a container, if it needs one and can have one. Without a
+/// time limit it gets one only if its own command proves that the image has a shell.
 fn parent<'a>(config: &Config, pod: &Object, container: &'a Value) -> Option<&'a str> {
-    let program = container[Container::command][0].as_str().filter(|_| !shares_processes(pod, container))?;
-    if is_shell(program) { Some(program) } else { time_limit(config, container).map(|_| SHELL) }
+    let program = container[Container::command][0]
+        .as_str()
+        .filter(|_| !shares_processes(pod, container))?;
+    if is_shell(program) {
+        Some(program)
+    } else {
+        time_limit(config, container).map(|_| SHELL)
+    }
 }
 
 fn is_shell(program: &str) -> bool {
-    matches!(program.rsplit('/').next(), Some("sh" | "ash" | "bash" | "dash"))
+    matches!(
+        program.rsplit('/').next(),
+        Some("sh" | "ash" | "bash" | "dash")
+    )
 }
 
 fn is_stoppable(config: &Config, pod: &Object, container: &Value) -> bool {
@@ -77,8 +93,14 @@ fn is_stoppable(config: &Config, pod: &Object, container: &Value) -> bool {
 /// Puts the parent shell in front of a container's command.
 pub(crate) fn wrap(config: &Config, pod: &Object, container: &mut Value) {
     if let Some(shell) = parent(config, pod, container).map(str::to_owned) {
-        let script = if container[Container::tty] == true { PARENT_ON_TERMINAL } else { PARENT };
-        container[Container::command].list().splice(..0, helper::literal(&[&shell, "-c", script, "podsyncer"]));
+        let script = if container[Container::tty] == true {
+            PARENT_ON_TERMINAL
+        } else {
+            PARENT
+        };
+        container[Container::command]
+            .list()
+            .splice(..0, helper::literal(&[&shell, "-c", script, "podsyncer"]));
     }
 }
 
@@ -95,7 +117,9 @@ pub(super) fn check(config: &Config, pod: &Object, container: &Value) -> Result<
         ));
     }
     let is_refused = config.debug.unstoppable == Unstoppable::Refuse;
-    unstoppable(config, pod, container).filter(|_| is_refused).map_or(Ok(()), Err)
+    unstoppable(config, pod, container)
+        .filter(|_| is_refused)
+        .map_or(Ok(()), Err)
 }
 
 /// What a time limit may fail to do for a new container, or may cost it.
@@ -104,10 +128,17 @@ pub(super) fn warning(config: &Config, pod: &Object, container: &Value) -> Optio
     let evicts = config.debug.unstoppable == Unstoppable::Evict;
     time_limit(config, container).filter(|_| !is_shell(program))?;
     let is_plain = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    let odd_name = container[Container::env].elements().map(Json::name).find(|name| !is_plain(name));
+    let odd_name = container[Container::env]
+        .elements()
+        .map(Json::name)
+        .find(|name| !is_plain(name));
     let message = match (shares_processes(pod, container), odd_name) {
         (true, _) if config.helper_image.is_none() && (evicts || !program.is_empty()) => {
-            let otherwise = if evicts { "the whole pod is evicted" } else { "it outlives its time limit" };
+            let otherwise = if evicts {
+                "the whole pod is evicted"
+            } else {
+                "it outlives its time limit"
+            };
             format!(
                 "with no --helper-image, podsyncer can end this container only if its image has sh; otherwise {otherwise}"
             )
@@ -127,14 +158,25 @@ fn unstoppable(config: &Config, pod: &Object, container: &Value) -> Option<Refus
     let limit = time_limit(config, container).filter(|_| !is_stoppable(config, pod, container))?;
     let consequence = match config.debug.unstoppable {
         Unstoppable::Warn => format!("it may run for longer than {limit:#}"),
-        Unstoppable::Refuse => format!("the operator requires that it can be ended after {limit:#}"),
-        Unstoppable::Evict => format!("if it does not end after {limit:#}, the whole pod is evicted"),
+        Unstoppable::Refuse => {
+            format!("the operator requires that it can be ended after {limit:#}")
+        }
+        Unstoppable::Evict => {
+            format!("if it does not end after {limit:#}, the whole pod is evicted")
+        }
     };
-    Some(Refusal::policy(format!("{UNSTOPPABLE}; {consequence}; {ADVICE}")))
+    Some(Refusal::policy(format!(
+        "{UNSTOPPABLE}; {consequence}; {ADVICE}"
+    )))
 }
 
 fn requested(pod: &Object) -> impl Iterator<Item = &str> {
-    pod.metadata.annotation(STOP_DEBUG).unwrap_or_default().split(',').map(str::trim).filter(|name| !name.is_empty())
+    pod.metadata
+        .annotation(STOP_DEBUG)
+        .unwrap_or_default()
+        .split(',')
+        .map(str::trim)
+        .filter(|name| !name.is_empty())
 }
 
 /// Reviews the names that a change adds to the annotation.
@@ -161,7 +203,12 @@ pub(crate) fn review(config: &Config, pod: &Object, old: &Object) -> Result<Vec<
 }
 
 /// The next step for each running container that has a reason to end, now or later.
-pub(crate) fn steps(view: &PodView, attempts: &Attempts, pod: &Object, host: &Object) -> Vec<PodStep> {
+pub(crate) fn steps(
+    view: &PodView,
+    attempts: &Attempts,
+    pod: &Object,
+    host: &Object,
+) -> Vec<PodStep> {
     let step = |(status, started): (&Value, Timestamp)| {
         let name = status.name();
         let deadline = deadline(view.config, Some(pod), name, started);
@@ -177,51 +224,111 @@ pub(crate) fn steps(view: &PodView, attempts: &Attempts, pod: &Object, host: &Ob
             return Some(PodStep::RequeueAt(tried.until));
         }
         let may_evict = is_overdue && view.config.debug.unstoppable == Unstoppable::Evict;
-        Some(PodStep::Stop(attempt(view, host, status, tried.count, may_evict, cause)))
+        Some(PodStep::Stop(attempt(
+            view,
+            host,
+            status,
+            tried.count,
+            may_evict,
+            cause,
+        )))
     };
-    running(host).filter(|_| !is_finished(host)).filter_map(step).collect()
+    running(host)
+        .filter(|_| !is_finished(host))
+        .filter_map(step)
+        .collect()
 }
 
-/// The attempt that follows `tried` others: the script, then the other way that suits the container, then the last resort.
-fn attempt(view: &PodView, host: &Object, status: &Value, tried: u32, may_evict: bool, cause: &str) -> StopAttempt {
+/// The attempt that follows `tried` others: the script, then the other way that suits the
+/// container, then the last resort.
+fn attempt(
+    view: &PodView,
+    host: &Object,
+    status: &Value,
+    tried: u32,
+    may_evict: bool,
+    cause: &str,
+) -> StopAttempt {
     let name = status.name();
-    let container = host.spec[PodSpec::ephemeralContainers].named(name).unwrap_or(&Value::Null);
+    let container = host.spec[PodSpec::ephemeralContainers]
+        .named(name)
+        .unwrap_or(&Value::Null);
     let is_shared = shares_processes(host, container);
-    let script = || StopMethod::Exec(vec![SHELL, "-c", SCRIPT, "podsyncer", if is_shared { "shared" } else { "own" }]);
-    let (method, seconds) = match (tried % 3, helper_container(view.config, host, container, status)) {
+    let script = || {
+        StopMethod::Exec(vec![
+            SHELL,
+            "-c",
+            SCRIPT,
+            "podsyncer",
+            if is_shared { "shared" } else { "own" },
+        ])
+    };
+    let (method, seconds) = match (
+        tried % 3,
+        helper_container(view.config, host, container, status),
+    ) {
         (0, _) => (script(), 4),
         // Its image may have to be pulled.
         (1, Some(helper)) if is_shared => (StopMethod::Helper(helper), 45),
-        (1, _) if container[Container::tty] == true && container[Container::stdin] == true => (StopMethod::HangUp, 15),
+        (1, _) if container[Container::tty] == true && container[Container::stdin] == true => {
+            (StopMethod::HangUp, 15)
+        }
         (1, _) => (script(), 15),
         _ if may_evict => {
             let reason = "a debug container outlived its time limit, and could not be ended";
             // Not the pod's own grace period, which is the tenant's to choose.
             let grace = EVICTION_GRACE_SECONDS + view.extra_grace(&host.metadata);
-            (StopMethod::Evict(Deletion::if_unchanged(&host.metadata, reason).within(Some(grace))), grace)
+            (
+                StopMethod::Evict(
+                    Deletion::if_unchanged(&host.metadata, reason).within(Some(grace)),
+                ),
+                grace,
+            )
         }
         _ => (StopMethod::GiveUp, 300),
     };
     let event = match method {
-        StopMethod::Evict(_) => Some(("DebugContainerEviction", "it did not end, so the pod is evicted")),
-        StopMethod::GiveUp => {
-            Some(("DebugContainerNotStopped", "it did not end, and runs until it exits or the pod is deleted"))
-        }
+        StopMethod::Evict(_) => Some((
+            "DebugContainerEviction",
+            "it did not end, so the pod is evicted",
+        )),
+        StopMethod::GiveUp => Some((
+            "DebugContainerNotStopped",
+            "it did not end, and runs until it exits or the pod is deleted",
+        )),
         _ => (tried == 0).then_some(("DebugContainerStopping", "podsyncer is ending it")),
     };
-    let event = event.map(|(reason, news)| Refusal::new(reason, format!("debug container {name}: {cause}; {news}")));
-    StopAttempt { container: name.into(), method, event, patience: SignedDuration::from_secs(seconds) }
+    let event = event.map(|(reason, news)| {
+        Refusal::new(reason, format!("debug container {name}: {cause}; {news}"))
+    });
+    StopAttempt {
+        container: name.into(),
+        method,
+        event,
+        patience: SignedDuration::from_secs(seconds),
+    }
 }
 
-/// The helper, as an ephemeral container that sees this one's processes and may signal them. It runs only once.
-fn helper_container(config: &Config, host: &Object, container: &Value, status: &Value) -> Option<Value> {
-    let (_, id) = status[ContainerStatus::containerID].text().split_once("://")?;
+/// The helper, as an ephemeral container that sees this one's processes and may signal them. It
+/// runs only once.
+fn helper_container(
+    config: &Config,
+    host: &Object,
+    container: &Value,
+    status: &Value,
+) -> Option<Value> {
+    let (_, id) = status[ContainerStatus::containerID]
+        .text()
+        .split_once("://")?;
     let name = helper::name(&format!("stop-{}", digest::stable(&[id], 5)));
     let mut context = json!({
         "allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true,
         "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
     });
-    let user = status[ContainerStatus::uid].as_u64().or(security(host, container, Security::runAsUser).as_u64());
+    let user =
+        status[ContainerStatus::uid]
+            .as_u64()
+            .or(security(host, container, Security::runAsUser).as_u64());
     let user = user.unwrap_or(0);
     context[Security::runAsUser] = user.into();
     context[Security::runAsNonRoot] = (user != 0).into();
@@ -229,8 +336,13 @@ fn helper_container(config: &Config, host: &Object, container: &Value, status: &
         context[Security::add] = json!(["KILL"]);
     }
     let command = ["/podsyncer-helper", "stop", id];
-    let mut helper =
-        json!({"name": name, "image": config.helper_image.as_ref()?, "command": command, "securityContext": context});
-    helper.set(DebugContainer::targetContainerName, container[DebugContainer::targetContainerName].clone());
-    host.spec[PodSpec::ephemeralContainers].named(&name).is_none().then_some(helper)
+    let mut helper = json!({"name": name, "image": config.helper_image.as_ref()?, "command": command, "securityContext": context});
+    helper.set(
+        DebugContainer::targetContainerName,
+        container[DebugContainer::targetContainerName].clone(),
+    );
+    host.spec[PodSpec::ephemeralContainers]
+        .named(&name)
+        .is_none()
+        .then_some(helper)
 }

@@ -14,9 +14,11 @@ const APPROVAL: &str = "api-approved.kubernetes.io";
 
 /// The resources that are synced and are not built in.
 pub fn needed(config: &Config) -> impl Iterator<Item = Resource> {
-    let resources =
-        super::enabled(config).filter(super::SyncedKind::is_configured).map(|kind| kind.descriptor.resource);
-    resources.filter(|resource| !["networking.k8s.io", "resource.k8s.io"].contains(&resource.group()))
+    let resources = super::enabled(config)
+        .filter(super::SyncedKind::is_configured)
+        .map(|kind| kind.descriptor.resource);
+    resources
+        .filter(|resource| !["networking.k8s.io", "resource.k8s.io"].contains(&resource.group()))
 }
 
 /// Whether it is needed even if the host does not serve it.
@@ -24,7 +26,8 @@ pub fn is_only_virtual(resource: Resource) -> bool {
     resource == super::resources::REFERENCE_GRANT
 }
 
-/// The virtual definition for a resource as the host serves it. Without the `host`'s own, it has no schema.
+/// The virtual definition for a resource as the host serves it. Without the `host`'s own, it has no
+/// schema.
 pub fn wanted(config: &Config, resource: Resource, host: Option<&Object>) -> Object {
     let used = resource.api_version.rsplit('/').next().unwrap_or_default();
     let open = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
@@ -32,11 +35,15 @@ pub fn wanted(config: &Config, resource: Resource, host: Option<&Object>) -> Obj
         "names": {"kind": resource.kind, "plural": resource.plural},
         "versions": [{"name": used, "served": true, "schema": open}],
     });
-    let from = host.map(|host| &host.spec).filter(|spec| spec["versions"].named(used).is_some()).unwrap_or(&assumed);
+    let from = host
+        .map(|host| &host.spec)
+        .filter(|spec| spec["versions"].named(used).is_some())
+        .unwrap_or(&assumed);
     // The host's conversion webhook is out of the tenant's reach.
     let is_convertible = from["conversion"]["strategy"] != "Webhook";
-    let versions =
-        from["versions"].elements().filter(|it| it.name() == used || (is_convertible && it["served"] == true));
+    let versions = from["versions"]
+        .elements()
+        .filter(|it| it.name() == used || (is_convertible && it["served"] == true));
     let version = |version: &Value| {
         let mut version = version.clone();
         version.set("storage", version.name() == used);
@@ -51,13 +58,15 @@ pub fn wanted(config: &Config, resource: Resource, host: Option<&Object>) -> Obj
     if resource.group().ends_with("k8s.io") {
         metadata.annotate(
             APPROVAL,
-            host.and_then(|host| host.metadata.annotation(APPROVAL)).unwrap_or("unapproved, made by podsyncer"),
+            host.and_then(|host| host.metadata.annotation(APPROVAL))
+                .unwrap_or("unapproved, made by podsyncer"),
         );
     }
     Object::new(metadata, spec)
 }
 
-/// Whether a definition is ours, and is not the wanted one. One that the tenant installed is left alone.
+/// Whether a definition is ours, and is not the wanted one. One that the tenant installed is left
+/// alone.
 pub fn is_outdated(config: &Config, wanted: &Object, found: &Object) -> bool {
     marks::is_ours(config, &found.metadata)
         && found.metadata.annotation(marks::SOURCE) != wanted.metadata.annotation(marks::SOURCE)
@@ -68,9 +77,10 @@ pub fn is_outdated(config: &Config, wanted: &Object, found: &Object) -> bool {
 pub fn keeping_stored_versions(mut wanted: Object, found: Option<&Object>) -> Object {
     let Some(found) = found else { return wanted };
     for name in found.status["storedVersions"].elements().map(Json::text) {
-        if let (None, Some(mut old)) =
-            (wanted.spec["versions"].named(name), found.spec["versions"].named(name).cloned())
-        {
+        if let (None, Some(mut old)) = (
+            wanted.spec["versions"].named(name),
+            found.spec["versions"].named(name).cloned(),
+        ) {
             old.set("served", false);
             old.set("storage", false);
             wanted.spec.entry("versions").list().push(old);

@@ -1,7 +1,8 @@
 //! ResourceClaims, for devices such as GPUs.
 //!
-//! A template never reaches the host. The virtual controller manager makes each pod's claim from it, and the host pod
-//! names that claim's copy. So the host's controller manager has nothing to make a second claim from.
+//! A template never reaches the host. The virtual controller manager makes each pod's claim from
+//! it, and the host pod names that claim's copy. So the host's controller manager has nothing to
+//! make a second claim from.
 
 use serde_json::Value;
 
@@ -14,8 +15,11 @@ use crate::resources::RESOURCE_CLAIM;
 use crate::{Config, Object, Refusal, Resource, marks};
 
 /// Its objects are checked at admission, and go no further.
-pub const TEMPLATE: Resource =
-    Resource::custom("resource.k8s.io/v1", "ResourceClaimTemplate", "resourceclaimtemplates");
+pub const TEMPLATE: Resource = Resource::custom(
+    "resource.k8s.io/v1",
+    "ResourceClaimTemplate",
+    "resourceclaimtemplates",
+);
 const KEY: &str = "sync.resourceClaims";
 
 const DESCRIPTOR: Descriptor = Descriptor {
@@ -24,15 +28,24 @@ const DESCRIPTOR: Descriptor = Descriptor {
     extra_rules: &[Rule::in_virtual(RESOURCE_CLAIM, "status", "patch")],
     ..Descriptor::new::<Value>(RESOURCE_CLAIM, Direction::Down, "Always")
 };
-const TEMPLATE_DESCRIPTOR: Descriptor =
-    Descriptor::new::<Value>(TEMPLATE, Direction::Read, "The claims that are made from it are copied");
-const TRANSLATOR: Translator = Translator { status, ..Translator::new(copy) };
+const TEMPLATE_DESCRIPTOR: Descriptor = Descriptor::new::<Value>(
+    TEMPLATE,
+    Direction::Read,
+    "The claims that are made from it are copied",
+);
+const TRANSLATOR: Translator = Translator {
+    status,
+    ..Translator::new(copy)
+};
 
-pub(super) const CLAIMS: SyncedKind = SyncedKind::translated(&DESCRIPTOR, &TRANSLATOR).behind(KEY, is_on);
+pub(super) const CLAIMS: SyncedKind =
+    SyncedKind::translated(&DESCRIPTOR, &TRANSLATOR).behind(KEY, is_on);
 pub(super) const TEMPLATES: SyncedKind =
-    SyncedKind::new(&TEMPLATE_DESCRIPTOR, |manifest, template| match check(manifest.config, &template.spec["spec"]) {
-        Err(refusal) if is_on(manifest.config) => Outcome::Refused(refusal),
-        _ => Outcome::Stays("only the claims that are made from it are copied".into()),
+    SyncedKind::new(&TEMPLATE_DESCRIPTOR, |manifest, template| {
+        match check(manifest.config, &template.spec["spec"]) {
+            Err(refusal) if is_on(manifest.config) => Outcome::Refused(refusal),
+            _ => Outcome::Stays("only the claims that are made from it are copied".into()),
+        }
     })
     .behind(KEY, is_on);
 
@@ -46,8 +59,16 @@ pub fn check(config: &Config, spec: &Value) -> Result<(), Refusal> {
     let classes = &config.sync.resource_claims.classes;
     for request in spec["devices"]["requests"].elements() {
         only_fields(place, request, &["exactly", "firstAvailable", "name"])?;
-        for choice in request.lookup("exactly").into_iter().chain(request["firstAvailable"].elements()) {
-            check_class(&format!("{place}.deviceClassName"), classes, choice["deviceClassName"].text())?;
+        for choice in request
+            .lookup("exactly")
+            .into_iter()
+            .chain(request["firstAvailable"].elements())
+        {
+            check_class(
+                &format!("{place}.deviceClassName"),
+                classes,
+                choice["deviceClassName"].text(),
+            )?;
             if choice["adminAccess"] == true {
                 return Err(Refusal::policy(format!(
                     "{place}.adminAccess is not allowed: it reaches devices that others use"
@@ -59,7 +80,9 @@ pub fn check(config: &Config, spec: &Value) -> Result<(), Refusal> {
 }
 
 fn copy(input: &Input) -> Result<Draft, Refusal> {
-    let is_own = |found: &Object| marks::is_copy_of(input.config, &found.metadata, &input.original.metadata.uid);
+    let is_own = |found: &Object| {
+        marks::is_copy_of(input.config, &found.metadata, &input.original.metadata.uid)
+    };
     // A pod may be running on it, under an earlier list of classes.
     if !input.existing.is_some_and(is_own) {
         check(input.config, &input.original.spec)?;
@@ -69,12 +92,16 @@ fn copy(input: &Input) -> Result<Draft, Refusal> {
 
 /// The virtual controller manager notes which pods use an allocated claim.
 fn status(pair: &Drafted) -> Option<Value> {
-    let Some(copy) = pair.input.existing else { return pair.followed_status() };
+    let Some(copy) = pair.input.existing else {
+        return pair.followed_status();
+    };
     let host = &copy.status;
     let shown = &pair.input.original.status;
     let allocation = &host["allocation"];
     // An allocation can be cleared, but not changed.
-    if allocation.is_null() || (!shown["allocation"].is_null() && shown["allocation"] != *allocation) {
+    if allocation.is_null()
+        || (!shown["allocation"].is_null() && shown["allocation"] != *allocation)
+    {
         return Some(Value::Null);
     }
     let mut status = host.pick(&["allocation", "devices"]);

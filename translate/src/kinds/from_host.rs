@@ -1,4 +1,5 @@
-//! Host objects that the tenant is given: what the operator shares, the Gateways, and Secrets that the host makes.
+//! Host objects that the tenant is given: what the operator shares, the Gateways, and Secrets that
+//! the host makes.
 
 use serde_json::{Value, json};
 
@@ -11,7 +12,8 @@ use crate::{Config, HostName, Key, Meta, Object, Owner, config_data, manifest, m
 
 /// The operator shares it. It goes when they stop.
 pub const SHARED: &str = "shared";
-/// The host made it for one of the tenant's objects. It outlasts that object, as it would on a plain cluster.
+/// The host made it for one of the tenant's objects. It outlasts that object, as it would on a
+/// plain cluster.
 pub const MADE: &str = "made";
 
 /// A kind whose objects can be shown.
@@ -26,19 +28,27 @@ pub struct SharedKind {
 
 /// Secrets.
 pub const SECRETS: SharedKind = SharedKind {
-    descriptor: &Descriptor { direction: Direction::Up, ..config_data::SECRET },
+    descriptor: &Descriptor {
+        direction: Direction::Up,
+        ..config_data::SECRET
+    },
     shares: |config| config.sync.from_host.secrets.clone(),
     content: |host| {
         let mut shown = data(host);
         // The virtual token controller would delete it.
         // https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/controller/serviceaccount/tokens_controller.go
-        shown.rest.retain(|field, value| field != "type" || value != "kubernetes.io/service-account-token");
+        shown.rest.retain(|field, value| {
+            field != "type" || value != "kubernetes.io/service-account-token"
+        });
         shown.rest.entry("type").or_insert("Opaque".into());
         Some(shown)
     },
 };
 const CONFIG_MAPS: SharedKind = SharedKind {
-    descriptor: &Descriptor { direction: Direction::Up, ..config_data::CONFIG_MAP },
+    descriptor: &Descriptor {
+        direction: Direction::Up,
+        ..config_data::CONFIG_MAP
+    },
     shares: |config| config.sync.from_host.config_maps.clone(),
     content: |host| Some(data(host)),
 };
@@ -52,18 +62,35 @@ const SERVICES: SharedKind = SharedKind {
     content: service,
 };
 /// The slices of shared Services.
-pub const SLICES: Descriptor = Descriptor { direction: Direction::Up, ..endpoints::DESCRIPTOR };
+pub const SLICES: Descriptor = Descriptor {
+    direction: Direction::Up,
+    ..endpoints::DESCRIPTOR
+};
 const GATEWAY: Descriptor = Descriptor {
     fields: &["spec"],
     status_fields: &["addresses", "conditions"],
     extra_rules: &[Rule::in_virtual(resources::NAMESPACE, "", "create")],
-    ..Descriptor::new::<Value>(resources::GATEWAY, Direction::Up, "If the tenant may use it")
+    ..Descriptor::new::<Value>(
+        resources::GATEWAY,
+        Direction::Up,
+        "If the tenant may use it",
+    )
 };
 const SHOWN_GATEWAYS: SharedKind = SharedKind {
     descriptor: &GATEWAY,
     shares: |config| {
-        let named = config.sync.http_routes.gateways.iter().filter(|_| route::is_on(config));
-        named.map(|name| Share { from: name.clone(), to: name.clone() }).collect()
+        let named = config
+            .sync
+            .http_routes
+            .gateways
+            .iter()
+            .filter(|_| route::is_on(config));
+        named
+            .map(|name| Share {
+                from: name.clone(),
+                to: name.clone(),
+            })
+            .collect()
     },
     content: |host| Some(gateway(host)),
 };
@@ -77,7 +104,11 @@ impl SharedKind {
     /// Whether the host may make objects of this kind for the tenant's.
     pub fn is_made(&self, config: &Config) -> bool {
         let synced = &config.sync;
-        let is_declared = synced.custom_resources.iter().flat_map(|it| &it.references).any(|it| it.from_host);
+        let is_declared = synced
+            .custom_resources
+            .iter()
+            .flat_map(|it| &it.references)
+            .any(|it| it.from_host);
         let may_issue = synced.ingresses.enabled && !synced.ingresses.allow_annotations.is_empty();
         self.descriptor.resource == resources::SECRET && (is_declared || may_issue)
     }
@@ -95,7 +126,10 @@ impl SharedKind {
 
     /// The virtual object for a host object.
     pub fn shown(&self, config: &Config, key: &Key, origin: &str, host: &Object) -> Option<Object> {
-        Some(Object { metadata: metadata(config, key, origin), ..(self.content)(host)? })
+        Some(Object {
+            metadata: metadata(config, key, origin),
+            ..(self.content)(host)?
+        })
     }
 }
 
@@ -114,14 +148,18 @@ impl Share {
 
 fn metadata(config: &Config, key: &Key, origin: &str) -> Meta {
     let mut metadata = marks::own(config, &HostName::reported(key.name()));
-    metadata.labels.insert(marks::FROM_HOST.into(), origin.into());
+    metadata
+        .labels
+        .insert(marks::FROM_HOST.into(), origin.into());
     metadata.annotate(marks::SHOWN_AS, key.to_string());
     metadata
 }
 
 /// [`SHARED`] or [`MADE`], if podsyncer put this object in the virtual cluster.
 pub fn origin(found: &Meta) -> Option<&str> {
-    found.label(marks::FROM_HOST).filter(|_| found.annotation(marks::SHOWN_AS) == Some(&found.key().to_string()))
+    found
+        .label(marks::FROM_HOST)
+        .filter(|_| found.annotation(marks::SHOWN_AS) == Some(&found.key().to_string()))
 }
 
 fn data(host: &Object) -> Object {
@@ -130,7 +168,8 @@ fn data(host: &Object) -> Object {
     shown
 }
 
-/// A headless Service whose one endpoint is the host Service's address. Its name resolves to that, and pods go straight there.
+/// A headless Service whose one endpoint is the host Service's address. Its name resolves to that,
+/// and pods go straight there.
 fn service(host: &Object) -> Option<Object> {
     let port = |port: &Value| {
         let mut shown = port.pick(&["appProtocol", "name", "port", "protocol"]);
@@ -142,21 +181,40 @@ fn service(host: &Object) -> Option<Object> {
         "" => host.spec.pick(&["type", "externalName"]),
         _ => json!({"type": "ClusterIP", "clusterIP": "None"}),
     };
-    spec.set("ports", host.spec["ports"].elements().map(port).collect::<Value>());
+    spec.set(
+        "ports",
+        host.spec["ports"].elements().map(port).collect::<Value>(),
+    );
     Some(Object::new(Meta::default(), spec))
 }
 
 /// That endpoint, if the `shown` Service has one. The slice has the Service's name.
 pub fn slice(config: &Config, shown: &Meta, host: &Object) -> Option<Object> {
-    let address = host.spec["clusterIP"].text().parse::<std::net::IpAddr>().ok()?;
-    let mut slice = Object { metadata: metadata(config, &shown.key(), SHARED), ..Object::default() };
+    let address = host.spec["clusterIP"]
+        .text()
+        .parse::<std::net::IpAddr>()
+        .ok()?;
+    let mut slice = Object {
+        metadata: metadata(config, &shown.key(), SHARED),
+        ..Object::default()
+    };
     endpoints::mark_shared(&mut slice.metadata, &shown.name);
     slice.metadata.owner_references = vec![Owner::controller("Service", &shown.name, &shown.uid)];
-    let port = |it: &Value| json!({"name": it.name(), "port": it["port"], "protocol": it["protocol"]});
+    let port =
+        |it: &Value| json!({"name": it.name(), "port": it["port"], "protocol": it["protocol"]});
     slice.rest.extend([
-        ("addressType".into(), if address.is_ipv6() { "IPv6" } else { "IPv4" }.into()),
-        ("endpoints".into(), json!([{"addresses": [address], "conditions": {"ready": true}}])),
-        ("ports".into(), host.spec["ports"].elements().map(port).collect()),
+        (
+            "addressType".into(),
+            if address.is_ipv6() { "IPv6" } else { "IPv4" }.into(),
+        ),
+        (
+            "endpoints".into(),
+            json!([{"addresses": [address], "conditions": {"ready": true}}]),
+        ),
+        (
+            "ports".into(),
+            host.spec["ports"].elements().map(port).collect(),
+        ),
     ]);
     Some(slice)
 }
@@ -164,10 +222,14 @@ pub fn slice(config: &Config, shown: &Meta, host: &Object) -> Option<Object> {
 /// What is shown of a Gateway that podsyncer may not read. A Gateway can't be without a listener.
 pub fn assumed_gateway() -> Object {
     let listener = json!({"name": "assumed", "port": 80, "protocol": "HTTP"});
-    Object::new(Meta::default(), json!({"gatewayClassName": "unknown", "listeners": [listener]}))
+    Object::new(
+        Meta::default(),
+        json!({"gatewayClassName": "unknown", "listeners": [listener]}),
+    )
 }
 
-/// Its listeners without their certificates, under a class that no controller of the tenant's serves.
+/// Its listeners without their certificates, under a class that no controller of the tenant's
+/// serves.
 fn gateway(host: &Object) -> Object {
     let listener = |listener: &Value| {
         let mut shown = listener.pick(&["hostname", "name", "port", "protocol"]);
@@ -177,11 +239,16 @@ fn gateway(host: &Object) -> Object {
         shown
     };
     let listeners: Value = host.spec["listeners"].elements().map(listener).collect();
-    let spec =
-        json!({"gatewayClassName": format!("{}.host", host.spec["gatewayClassName"].text()), "listeners": listeners});
-    let mut shown =
-        Object { status: host.status.pick(&["addresses", "conditions"]), ..Object::new(Meta::default(), spec) };
-    shown.status.items_mut("conditions").iter_mut().for_each(|it| drop(it.remove("observedGeneration")));
+    let spec = json!({"gatewayClassName": format!("{}.host", host.spec["gatewayClassName"].text()), "listeners": listeners});
+    let mut shown = Object {
+        status: host.status.pick(&["addresses", "conditions"]),
+        ..Object::new(Meta::default(), spec)
+    };
+    shown
+        .status
+        .items_mut("conditions")
+        .iter_mut()
+        .for_each(|it| drop(it.remove("observedGeneration")));
     shown.rest.extend([
         ("apiVersion".into(), resources::GATEWAY.api_version.into()),
         ("kind".into(), resources::GATEWAY.kind.into()),

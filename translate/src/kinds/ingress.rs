@@ -20,20 +20,30 @@ const TRANSLATOR: Translator = Translator {
     copy,
     status: |pair| pair.followed_status(),
     reads: &[resources::INGRESS_CLASS, resources::SECRET],
-    permitted: |input, copy| (!forbids(input, &copy)).then(|| metadata::without_denied_labels(input.config, copy)),
+    permitted: |input, copy| {
+        (!forbids(input, &copy)).then(|| metadata::without_denied_labels(input.config, copy))
+    },
 };
-pub(super) const KIND: SyncedKind =
-    SyncedKind::translated(&DESCRIPTOR, &TRANSLATOR).behind("sync.ingresses", |it| it.sync.ingresses.enabled);
+pub(super) const KIND: SyncedKind = SyncedKind::translated(&DESCRIPTOR, &TRANSLATOR)
+    .behind("sync.ingresses", |it| it.sync.ingresses.enabled);
 
 const OLD_CLASS_KEY: &str = "kubernetes.io/ingress.class";
 /// With one of these, the host's cert-manager writes the TLS Secrets.
-const ISSUER_KEYS: [&str; 3] = ["cert-manager.io/cluster-issuer", "cert-manager.io/issuer", "kubernetes.io/tls-acme"];
+const ISSUER_KEYS: [&str; 3] = [
+    "cert-manager.io/cluster-issuer",
+    "cert-manager.io/issuer",
+    "kubernetes.io/tls-acme",
+];
 /// What ends a word or a quotation in nginx's or Traefik's configuration.
 const UNSAFE: &str = "`\"';{}#\\";
 
-/// Annotations that name no other object, URL or file, and that affect only the Ingress's own hosts.
+/// Annotations that name no other object, URL or file, and that affect only the Ingress's own
+/// hosts.
 const SAFE: [(&str, &[&str]); 2] = [
-    ("traefik.ingress.kubernetes.io/", &["router.entrypoints", "router.tls"]),
+    (
+        "traefik.ingress.kubernetes.io/",
+        &["router.entrypoints", "router.tls"],
+    ),
     (
         "nginx.ingress.kubernetes.io/",
         &[
@@ -57,19 +67,38 @@ const SAFE: [(&str, &[&str]); 2] = [
         ],
     ),
 ];
-/// Words in the prefix of an annotation that a controller obeys. To drop one silently could drop a password prompt.
-const OBEYED: [&str; 6] = ["ingress", "nginx", "traefik", "haproxy", "konghq", "cert-manager"];
+/// Words in the prefix of an annotation that a controller obeys. To drop one silently could drop a
+/// password prompt.
+const OBEYED: [&str; 6] = [
+    "ingress",
+    "nginx",
+    "traefik",
+    "haproxy",
+    "konghq",
+    "cert-manager",
+];
 /// Prefixes of annotations that tools keep for themselves, and that nobody misses on the host.
-const BOOKKEEPING: [&str; 5] =
-    ["kubectl.kubernetes.io/", "meta.helm.sh/", "argocd.argoproj.io/", marks::PREFIX, OLD_CLASS_KEY];
+const BOOKKEEPING: [&str; 5] = [
+    "kubectl.kubernetes.io/",
+    "meta.helm.sh/",
+    "argocd.argoproj.io/",
+    marks::PREFIX,
+    OLD_CLASS_KEY,
+];
 
 fn copy(input: &Input) -> Result<Draft, Refusal> {
     let allowed = &input.config.sync.ingresses;
     let meta = &input.original.metadata;
     let from = &input.original.spec;
-    let asked = from["ingressClassName"].as_str().or(meta.annotation(OLD_CLASS_KEY));
-    let class = asked.or(allowed.classes.first().map(String::as_str)).unwrap_or_default();
-    let shown = input.world.get(resources::INGRESS_CLASS, &Key::new("", class));
+    let asked = from["ingressClassName"]
+        .as_str()
+        .or(meta.annotation(OLD_CLASS_KEY));
+    let class = asked
+        .or(allowed.classes.first().map(String::as_str))
+        .unwrap_or_default();
+    let shown = input
+        .world
+        .get(resources::INGRESS_CLASS, &Key::new("", class));
     if shown.is_some_and(|class| !marks::is_ours(input.config, &class.metadata)) {
         return Ok(Draft::stays_home(None));
     }
@@ -85,19 +114,39 @@ fn copy(input: &Input) -> Result<Draft, Refusal> {
     spec.set("ingressClassName", class);
     for rule in spec.items_mut("rules") {
         check_host("spec.rules.host", &allowed.hosts, rule["host"].text())?;
-        for path in rule.lookup_mut("http").map(|http| http.items_mut("paths")).unwrap_or_default() {
-            check_text("spec.rules.http.paths.path", path["path"].text(), &format!("{UNSAFE} "))?;
+        for path in rule
+            .lookup_mut("http")
+            .map(|http| http.items_mut("paths"))
+            .unwrap_or_default()
+        {
+            check_text(
+                "spec.rules.http.paths.path",
+                path["path"].text(),
+                &format!("{UNSAFE} "),
+            )?;
             let place = "spec.rules.http.paths.backend";
             only_fields(place, &path["backend"], &["service"])?;
-            let name = draft.backend(input, place, &meta.key().sibling(path["backend"]["service"].name()))?;
+            let name = draft.backend(
+                input,
+                place,
+                &meta.key().sibling(path["backend"]["service"].name()),
+            )?;
             path.entry("backend").entry("service").set("name", name);
         }
     }
-    let is_issued = ISSUER_KEYS.iter().any(|key| annotations.annotation(key).is_some());
+    let is_issued = ISSUER_KEYS
+        .iter()
+        .any(|key| annotations.annotation(key).is_some());
     for tls in spec.items_mut("tls") {
         // With no hosts, a certificate may become the controller's default.
-        let hosts = if tls["hosts"].is_blank() { &json!([""]) } else { &tls["hosts"] };
-        hosts.elements().try_for_each(|host| check_host("spec.tls.hosts", &allowed.hosts, host.text()))?;
+        let hosts = if tls["hosts"].is_blank() {
+            &json!([""])
+        } else {
+            &tls["hosts"]
+        };
+        hosts
+            .elements()
+            .try_for_each(|host| check_host("spec.tls.hosts", &allowed.hosts, host.text()))?;
         let name = match tls["secretName"].text() {
             "" => Value::Null,
             name if is_issued => draft.made_secret(input, name),
@@ -106,8 +155,20 @@ fn copy(input: &Input) -> Result<Draft, Refusal> {
         tls.set("secretName", name);
     }
 
-    let bare = Object { metadata: Meta { annotations: crate::Strings::new(), ..meta.clone() }, ..Object::default() };
-    let mut draft = draft.finish(&Input { original: &bare, ..*input }, spec);
+    let bare = Object {
+        metadata: Meta {
+            annotations: crate::Strings::new(),
+            ..meta.clone()
+        },
+        ..Object::default()
+    };
+    let mut draft = draft.finish(
+        &Input {
+            original: &bare,
+            ..*input
+        },
+        spec,
+    );
     if let Some(copy) = &mut draft.copy {
         copy.metadata.annotations.extend(annotations.annotations);
         marks::record_keys(&mut copy.metadata);
@@ -119,21 +180,33 @@ fn copy(input: &Input) -> Result<Draft, Refusal> {
 fn forbids(input: &Input, copy: &Object) -> bool {
     let allowed = &input.config.sync.ingresses;
     let ruled = copy.spec["rules"].elements().map(|rule| &rule["host"]);
-    let secured = copy.spec["tls"].elements().flat_map(|tls| tls["hosts"].elements());
+    let secured = copy.spec["tls"]
+        .elements()
+        .flat_map(|tls| tls["hosts"].elements());
     let is_allowed = |key: &str| is_safe(input.config, key) || is_listed(input.config, key);
     check_class("", &allowed.classes, copy.spec["ingressClassName"].text()).is_err()
-        || ruled.chain(secured).any(|host| check_host("", &allowed.hosts, host.text()).is_err())
+        || ruled
+            .chain(secured)
+            .any(|host| check_host("", &allowed.hosts, host.text()).is_err())
         || !marks::listed(&copy.metadata, marks::SENT_ANNOTATIONS).all(is_allowed)
         || Draft::backends_of(&copy.metadata).any(|service| input.leak(&service).is_some())
 }
 
 fn is_safe(config: &Config, annotation: &str) -> bool {
-    SAFE.iter().any(|(prefix, names)| annotation.strip_prefix(prefix).is_some_and(|name| names.contains(&name)))
-        && !config.denies_annotation(annotation)
+    SAFE.iter().any(|(prefix, names)| {
+        annotation
+            .strip_prefix(prefix)
+            .is_some_and(|name| names.contains(&name))
+    }) && !config.denies_annotation(annotation)
 }
 
 fn is_listed(config: &Config, annotation: &str) -> bool {
-    config.sync.ingresses.allow_annotations.iter().any(|pattern| pattern::matches(pattern, annotation))
+    config
+        .sync
+        .ingresses
+        .allow_annotations
+        .iter()
+        .any(|pattern| pattern::matches(pattern, annotation))
 }
 
 /// Metadata with only the annotations that may reach the host.
@@ -149,7 +222,9 @@ fn annotations(input: &Input, draft: &mut Draft) -> Result<Meta, Refusal> {
             check_text(&format!("the annotation {key}"), value, UNSAFE)?;
         } else if !is_listed(input.config, key) {
             if OBEYED.iter().any(|word| prefix.contains(word)) {
-                return Err(Refusal::policy(format!("the operator does not allow the annotation {key}")));
+                return Err(Refusal::policy(format!(
+                    "the operator does not allow the annotation {key}"
+                )));
             }
             dropped.push(key.as_str());
             continue;

@@ -1,7 +1,9 @@
-//! NetworkPolicies: on the host, exactly what the tenant's policies allow, within the operator's bounds.
+//! NetworkPolicies: on the host, exactly what the tenant's policies allow, within the operator's
+//! bounds.
 //!
-//! Policies add up, so the bounds can't be a policy of their own. They are cut into each of the tenant's rules. A pod
-//! that none of the tenant's policies selects gets the bounds themselves, from policies that select just such pods.
+//! Policies add up, so the bounds can't be a policy of their own. They are cut into each of the
+//! tenant's rules. A pod that none of the tenant's policies selects gets the bounds themselves,
+//! from policies that select just such pods.
 
 mod ports;
 mod rules;
@@ -26,12 +28,24 @@ use crate::{Config, HostName, Object, Refusal, digest, marks, metadata};
 
 /// NetworkPolicies.
 pub const DESCRIPTOR: Descriptor = Descriptor {
-    fields: &["spec/podSelector", "spec/policyTypes", "spec/ingress", "spec/egress"],
-    ..Descriptor::new::<NetworkPolicy>(NETWORK_POLICY, Direction::Down, "Always, within the operator's bounds")
+    fields: &[
+        "spec/podSelector",
+        "spec/policyTypes",
+        "spec/ingress",
+        "spec/egress",
+    ],
+    ..Descriptor::new::<NetworkPolicy>(
+        NETWORK_POLICY,
+        Direction::Down,
+        "Always, within the operator's bounds",
+    )
 };
 pub(super) const KIND: SyncedKind = SyncedKind::new(&DESCRIPTOR, |manifest, policy| {
     let copy = translate(manifest.config, &ApiServer::default(), policy);
-    Outcome::of(check(manifest.config, policy).map(|()| copy.object), copy.warnings)
+    Outcome::of(
+        check(manifest.config, policy).map(|()| copy.object),
+        copy.warnings,
+    )
 })
 .behind("sync.networkPolicies", is_on);
 
@@ -54,24 +68,36 @@ pub struct HostPolicy {
 pub fn check(config: &Config, policy: &Object) -> Result<(), Refusal> {
     let hidden = requirements(policy).find(|it| is_hidden(config, it));
     hidden.map_or(Ok(()), |it| {
-        Err(Refusal::policy(format!("the label {} stays off the host, so a policy can't select by it", it["key"])))
+        Err(Refusal::policy(format!(
+            "the label {} stays off the host, so a policy can't select by it",
+            it["key"]
+        )))
     })
 }
 
 /// What a policy asks of the labels of its own pods and of their peers.
 fn requirements(policy: &Object) -> impl Iterator<Item = Value> {
-    let peers =
-        Way::BOTH.iter().flat_map(|way| policy.spec[way.rules].elements().flat_map(|rule| rule[way.peers].elements()));
-    peers.map(|peer| &peer["podSelector"]).chain([&policy.spec["podSelector"]]).flat_map(selector::requirements)
+    let peers = Way::BOTH.iter().flat_map(|way| {
+        policy.spec[way.rules]
+            .elements()
+            .flat_map(|rule| rule[way.peers].elements())
+    });
+    peers
+        .map(|peer| &peer["podSelector"])
+        .chain([&policy.spec["podSelector"]])
+        .flat_map(selector::requirements)
 }
 
 fn is_hidden(config: &Config, requirement: &Value) -> bool {
     marks::is_reserved(requirement["key"].text()) || config.denies_label(requirement["key"].text())
 }
 
-/// What a policy asks of the pods that it isolates. Without a hidden label it isolates more of them, never fewer.
+/// What a policy asks of the pods that it isolates. Without a hidden label it isolates more of
+/// them, never fewer.
 fn subjects(config: &Config, policy: &Object) -> Vec<Value> {
-    selector::requirements(&policy.spec["podSelector"]).filter(|it| !is_hidden(config, it)).collect()
+    selector::requirements(&policy.spec["podSelector"])
+        .filter(|it| !is_hidden(config, it))
+        .collect()
 }
 
 /// A manifest may leave `policyTypes` out.
@@ -86,35 +112,59 @@ fn isolates(policy: &Object, way: &Way) -> bool {
 pub fn translate(config: &Config, api: &ApiServer, policy: &Object) -> HostPolicy {
     let namespace = policy.metadata.namespace.clone();
     let refusal = check(config, policy).err();
-    let mut rewriter = Rewriter { config, api, namespace: &namespace, warnings: Vec::new() };
+    let mut rewriter = Rewriter {
+        config,
+        api,
+        namespace: &namespace,
+        warnings: Vec::new(),
+    };
     let mut spec = json!({"podSelector": scoped(config, subjects(config, policy).into_iter().chain([in_namespaces(&[&namespace])]))});
     for way in Way::BOTH.iter().filter(|way| isolates(policy, way)) {
         spec.entry("policyTypes").list().push(way.kind.into());
-        let rules = policy.spec[way.rules].elements().filter(|_| refusal.is_none());
-        spec.set(way.rules, rules.flat_map(|rule| rewriter.rule(way, rule)).collect::<Value>());
+        let rules = policy.spec[way.rules]
+            .elements()
+            .filter(|_| refusal.is_none());
+        spec.set(
+            way.rules,
+            rules
+                .flat_map(|rule| rewriter.rule(way, rule))
+                .collect::<Value>(),
+        );
     }
-    let closed =
-        refusal.map(|it| Refusal { message: format!("{}; it allows nothing until you mend it", it.message), ..it });
+    let closed = refusal.map(|it| Refusal {
+        message: format!("{}; it allows nothing until you mend it", it.message),
+        ..it
+    });
     let mut warnings: Vec<_> = rewriter.warnings.into_iter().chain(closed).collect();
     warnings.dedup();
     let mut metadata = metadata::copy(config, NETWORK_POLICY, &policy.metadata);
     if let Some(bounds) = bounds_digest(config) {
         metadata.annotate(marks::BOUNDS, bounds);
     }
-    HostPolicy { object: Object::new(metadata, spec), namespace, warnings }
+    HostPolicy {
+        object: Object::new(metadata, spec),
+        namespace,
+        warnings,
+    }
 }
 
 fn bounds_digest(config: &Config) -> Option<String> {
     let configured = &config.sync.network_policies;
     let has_any = configured.bounds.is_some() || !configured.ingress_controllers.is_empty();
-    has_any.then(|| digest::stable(&[&json!([configured.bounds, configured.ingress_controllers]).to_string()], 8))
+    has_any.then(|| {
+        digest::stable(
+            &[&json!([configured.bounds, configured.ingress_controllers]).to_string()],
+            8,
+        )
+    })
 }
 
-/// Whether a copy that a refusal has left behind can't stay: it allows something within other bounds than today's, or it
-/// selects by a label that the host's pods no longer get.
+/// Whether a copy that a refusal has left behind can't stay: it allows something within other
+/// bounds than today's, or it selects by a label that the host's pods no longer get.
 pub fn forbids(config: &Config, copy: &Object) -> bool {
     let allows_some = Way::BOTH.iter().any(|way| !copy.spec[way.rules].is_blank());
-    let has_other_bounds = copy.metadata.annotation(marks::BOUNDS) != bounds_digest(config).as_deref();
+    let has_other_bounds =
+        copy.metadata.annotation(marks::BOUNDS) != bounds_digest(config).as_deref();
     let is_denied = |it: Value| !marks::is_reserved(it["key"].text()) && is_hidden(config, &it);
     (allows_some && has_other_bounds) || requirements(copy).any(is_denied)
 }
@@ -126,10 +176,14 @@ pub fn isolate_alike(one: &Object, other: &Object) -> bool {
 
 /// What stands in for a new copy that the host will not take.
 pub fn closed(copy: &Object) -> Object {
-    Object::new(copy.metadata.clone(), copy.spec.pick(&["podSelector", "policyTypes"]))
+    Object::new(
+        copy.metadata.clone(),
+        copy.spec.pick(&["podSelector", "policyTypes"]),
+    )
 }
 
-/// The policies besides the copies, in the order in which to write them so that no pod loses a connection that it keeps.
+/// The policies besides the copies, in the order in which to write them so that no pod loses a
+/// connection that it keeps.
 pub fn defaults(config: &Config, api: &ApiServer, policies: &[Object]) -> Vec<HostPolicy> {
     if config.sync.network_policies.bounds.is_none() {
         return Vec::new();
@@ -138,27 +192,54 @@ pub fn defaults(config: &Config, api: &ApiServer, policies: &[Object]) -> Vec<Ho
     for way in &Way::BOTH {
         let mut selected = BTreeMap::<&str, Vec<Vec<Value>>>::new();
         for policy in policies.iter().filter(|policy| isolates(policy, way)) {
-            selected.entry(&policy.metadata.namespace).or_default().push(subjects(config, policy));
+            selected
+                .entry(&policy.metadata.namespace)
+                .or_default()
+                .push(subjects(config, policy));
         }
         let open = |role: &str, namespace: &str, requirements: Vec<Value>| {
-            let mut spec = json!({"podSelector": scoped(config, requirements), "policyTypes": [way.kind]});
-            spec.set(way.rules, Rewriter { config, api, namespace, warnings: Vec::new() }.rule(way, &json!({})));
-            own(config, &format!("open-{}{role}", way.rules), namespace, spec)
+            let mut spec =
+                json!({"podSelector": scoped(config, requirements), "policyTypes": [way.kind]});
+            spec.set(
+                way.rules,
+                Rewriter {
+                    config,
+                    api,
+                    namespace,
+                    warnings: Vec::new(),
+                }
+                .rule(way, &json!({})),
+            );
+            own(
+                config,
+                &format!("open-{}{role}", way.rules),
+                namespace,
+                spec,
+            )
         };
         for (namespace, selectors) in &selected {
             let Some(others) = selection::complement(selectors) else {
                 let message = "the policies of this namespace select pods in too many ways, so the pods that none selects are isolated too";
-                let spec =
-                    json!({"podSelector": scoped(config, [in_namespaces(&[namespace])]), "policyTypes": [way.kind]});
-                let policy =
-                    own(config, &format!("closed-{}-{}", way.rules, digest::stable(&[namespace], 8)), namespace, spec);
-                all.push(HostPolicy { warnings: vec![Refusal::new(Refusal::UNSUPPORTED, message)], ..policy });
+                let spec = json!({"podSelector": scoped(config, [in_namespaces(&[namespace])]), "policyTypes": [way.kind]});
+                let policy = own(
+                    config,
+                    &format!("closed-{}-{}", way.rules, digest::stable(&[namespace], 8)),
+                    namespace,
+                    spec,
+                );
+                all.push(HostPolicy {
+                    warnings: vec![Refusal::new(Refusal::UNSUPPORTED, message)],
+                    ..policy
+                });
                 continue;
             };
             for mut requirements in others {
                 requirements.push(in_namespaces(&[namespace]));
                 all.push(open(
-                    &format!("-{}", digest::stable(&[&json!(requirements).to_string()], 8)),
+                    &format!(
+                        "-{}",
+                        digest::stable(&[&json!(requirements).to_string()], 8)
+                    ),
                     namespace,
                     requirements,
                 ));
@@ -168,7 +249,10 @@ pub fn defaults(config: &Config, api: &ApiServer, policies: &[Object]) -> Vec<Ho
         all.push(open(
             "",
             "",
-            Vec::from_iter((!namespaces.is_empty()).then(|| requirement(marks::NAMESPACE, "NotIn", &namespaces))),
+            Vec::from_iter(
+                (!namespaces.is_empty())
+                    .then(|| requirement(marks::NAMESPACE, "NotIn", &namespaces)),
+            ),
         ));
     }
     // While the others change, no pod is left unselected, and so unconfined.
@@ -182,8 +266,15 @@ pub fn defaults(config: &Config, api: &ApiServer, policies: &[Object]) -> Vec<Ho
 }
 
 fn own(config: &Config, role: &str, namespace: &str, spec: Value) -> HostPolicy {
-    let object = Object::new(marks::own(config, &HostName::own(&config.cluster, role)), spec);
-    HostPolicy { object, namespace: namespace.into(), warnings: Vec::new() }
+    let object = Object::new(
+        marks::own(config, &HostName::own(&config.cluster, role)),
+        spec,
+    );
+    HostPolicy {
+        object,
+        namespace: namespace.into(),
+        warnings: Vec::new(),
+    }
 }
 
 /// A selector for those of the tenant's pods that meet these requirements.

@@ -1,6 +1,7 @@
 //! HTTPRoutes and GRPCRoutes, for Gateways of the host.
 //!
-//! All copies share one namespace, where every reference is local. So ReferenceGrants are enforced here.
+//! All copies share one namespace, where every reference is local. So ReferenceGrants are enforced
+//! here.
 
 use serde_json::{Value, json};
 
@@ -46,12 +47,17 @@ const TRANSLATOR: Translator = Translator {
     copy,
     status,
     reads: &[REFERENCE_GRANT],
-    permitted: |input, copy| (!forbids(input, &copy)).then(|| metadata::without_denied(input.config, copy)),
+    permitted: |input, copy| {
+        (!forbids(input, &copy)).then(|| metadata::without_denied(input.config, copy))
+    },
 };
 
-pub(super) const HTTP: SyncedKind = SyncedKind::translated(&HTTP_DESCRIPTOR, &TRANSLATOR).behind(KEY, is_on);
-pub(super) const GRPC: SyncedKind = SyncedKind::translated(&GRPC_DESCRIPTOR, &TRANSLATOR).behind(KEY, is_on);
-pub(super) const GRANTS: SyncedKind = SyncedKind::new(&GRANT_DESCRIPTOR, manifest::not_copied).behind(KEY, is_on);
+pub(super) const HTTP: SyncedKind =
+    SyncedKind::translated(&HTTP_DESCRIPTOR, &TRANSLATOR).behind(KEY, is_on);
+pub(super) const GRPC: SyncedKind =
+    SyncedKind::translated(&GRPC_DESCRIPTOR, &TRANSLATOR).behind(KEY, is_on);
+pub(super) const GRANTS: SyncedKind =
+    SyncedKind::new(&GRANT_DESCRIPTOR, manifest::not_copied).behind(KEY, is_on);
 
 pub(super) fn is_on(config: &Config) -> bool {
     config.sync.http_routes.enabled
@@ -59,11 +65,19 @@ pub(super) fn is_on(config: &Config) -> bool {
 
 /// The reference in full, if it is to one of the host's Gateways.
 fn host_parent(input: &Input, parent: &Value) -> Option<Value> {
-    let namespace = parent["namespace"].as_str().unwrap_or(&input.original.metadata.namespace);
+    let namespace = parent["namespace"]
+        .as_str()
+        .unwrap_or(&input.original.metadata.namespace);
     let is_gateway = parent["group"].as_str().is_none_or(|it| it == GROUP)
         && parent["kind"].as_str().is_none_or(|it| it == "Gateway");
-    let is_named = input.config.sync.http_routes.gateways.contains(&format!("{namespace}/{}", parent.name()));
-    let mut full = json!({"group": GROUP, "kind": "Gateway", "namespace": namespace, "name": parent.name()});
+    let is_named = input
+        .config
+        .sync
+        .http_routes
+        .gateways
+        .contains(&format!("{namespace}/{}", parent.name()));
+    let mut full =
+        json!({"group": GROUP, "kind": "Gateway", "namespace": namespace, "name": parent.name()});
     full.set("sectionName", parent["sectionName"].clone());
     full.set("port", parent["port"].clone());
     (is_gateway && is_named).then_some(full)
@@ -72,7 +86,10 @@ fn host_parent(input: &Input, parent: &Value) -> Option<Value> {
 fn copy(input: &Input) -> Result<Draft, Refusal> {
     let allowed = &input.config.sync.http_routes;
     let mut spec = input.original.spec.clone();
-    let parents: Vec<Value> = spec["parentRefs"].elements().filter_map(|parent| host_parent(input, parent)).collect();
+    let parents: Vec<Value> = spec["parentRefs"]
+        .elements()
+        .filter_map(|parent| host_parent(input, parent))
+        .collect();
     if parents.is_empty() {
         let gateways = allowed.gateways.join(", ");
         return Ok(Draft::stays_home(Some(format!(
@@ -80,8 +97,14 @@ fn copy(input: &Input) -> Result<Draft, Refusal> {
         ))));
     }
     only_fields("spec", &spec, &["parentRefs", "hostnames", "rules"])?;
-    let hosts = if spec["hostnames"].items().is_empty() { &json!([""]) } else { &spec["hostnames"] };
-    hosts.elements().try_for_each(|host| check_host("spec.hostnames", &allowed.hosts, host.text()))?;
+    let hosts = if spec["hostnames"].items().is_empty() {
+        &json!([""])
+    } else {
+        &spec["hostnames"]
+    };
+    hosts
+        .elements()
+        .try_for_each(|host| check_host("spec.hostnames", &allowed.hosts, host.text()))?;
     spec.set("parentRefs", parents);
 
     let mut draft = Draft::default();
@@ -89,7 +112,15 @@ fn copy(input: &Input) -> Result<Draft, Refusal> {
         only_fields(
             "spec.rules",
             rule,
-            &["backendRefs", "filters", "matches", "name", "retry", "sessionPersistence", "timeouts"],
+            &[
+                "backendRefs",
+                "filters",
+                "matches",
+                "name",
+                "retry",
+                "sessionPersistence",
+                "timeouts",
+            ],
         )?;
         check_texts(&rule["matches"])?;
         filters(input, &mut draft, rule)?;
@@ -104,16 +135,25 @@ fn copy(input: &Input) -> Result<Draft, Refusal> {
 /// Whether a copy has a Gateway, a host name or a backend that is no longer allowed.
 fn forbids(input: &Input, copy: &Object) -> bool {
     let hosts = &input.config.sync.http_routes.hosts;
-    let is_reachable =
-        |service: &Key| service.namespace() == input.original.metadata.namespace || is_granted(input, service);
-    copy.spec["parentRefs"].elements().any(|parent| host_parent(input, parent).is_none())
-        || copy.spec["hostnames"].elements().any(|host| check_host("", hosts, host.text()).is_err())
-        || Draft::backends_of(&copy.metadata).any(|service| !is_reachable(&service) || input.leak(&service).is_some())
+    let is_reachable = |service: &Key| {
+        service.namespace() == input.original.metadata.namespace || is_granted(input, service)
+    };
+    copy.spec["parentRefs"]
+        .elements()
+        .any(|parent| host_parent(input, parent).is_none())
+        || copy.spec["hostnames"]
+            .elements()
+            .any(|host| check_host("", hosts, host.text()).is_err())
+        || Draft::backends_of(&copy.metadata)
+            .any(|service| !is_reachable(&service) || input.leak(&service).is_some())
 }
 
 fn check_texts(value: &Value) -> Result<(), Refusal> {
     check_text("spec.rules.matches", value.text(), "`")?;
-    value.elements().chain(value.entries().map(|(_, field)| field)).try_for_each(check_texts)
+    value
+        .elements()
+        .chain(value.entries().map(|(_, field)| field))
+        .try_for_each(check_texts)
 }
 
 fn filters(input: &Input, draft: &mut Draft, owner: &mut Value) -> Result<(), Refusal> {
@@ -129,19 +169,42 @@ fn filters(input: &Input, draft: &mut Draft, owner: &mut Value) -> Result<(), Re
 fn backend(input: &Input, draft: &mut Draft, reference: &mut Value) -> Result<(), Refusal> {
     let place = "spec.rules.backendRefs";
     let own = &input.original.metadata.namespace;
-    only_fields(place, reference, &["filters", "group", "kind", "name", "namespace", "port", "weight"])?;
-    if !reference["group"].is_blank() || reference["kind"].as_str().is_some_and(|kind| kind != "Service") {
-        return Err(Refusal::policy(format!("{place}: a backend must be a Service")));
+    only_fields(
+        place,
+        reference,
+        &[
+            "filters",
+            "group",
+            "kind",
+            "name",
+            "namespace",
+            "port",
+            "weight",
+        ],
+    )?;
+    if !reference["group"].is_blank()
+        || reference["kind"]
+            .as_str()
+            .is_some_and(|kind| kind != "Service")
+    {
+        return Err(Refusal::policy(format!(
+            "{place}: a backend must be a Service"
+        )));
     }
     let namespace = reference.remove("namespace");
     let service = Key::new(namespace.as_str().unwrap_or(own), reference.name());
     let name = if service.namespace() == own || is_granted(input, &service) {
         draft.backend(input, place, &service)?
     } else {
-        // The Gateway API has such a backend's share of the requests fail, and so does a Service that can't exist.
-        let message = format!("no ReferenceGrant lets this route use the Service {service}, so its requests fail");
+        // The Gateway API has such a backend's share of the requests fail, and so does a Service
+        // that can't exist.
+        let message = format!(
+            "no ReferenceGrant lets this route use the Service {service}, so its requests fail"
+        );
         draft.warnings.push(Refusal::new(NOT_PERMITTED, message));
-        HostName::own(&input.config.cluster, "not-permitted").as_str().into()
+        HostName::own(&input.config.cluster, "not-permitted")
+            .as_str()
+            .into()
     };
     reference.set("name", name);
     Ok(())
@@ -159,7 +222,9 @@ fn is_granted(input: &Input, service: &Key) -> bool {
             && (it["name"].is_blank() || it.name() == service.name())
     };
     let grants = input.world.list(REFERENCE_GRANT, service.namespace());
-    grants.iter().any(|grant| grant.spec["from"].elements().any(is_from) && grant.spec["to"].elements().any(is_to))
+    grants.iter().any(|grant| {
+        grant.spec["from"].elements().any(is_from) && grant.spec["to"].elements().any(is_to)
+    })
 }
 
 /// The host's verdict for each of its Gateways, beside those of the tenant's own controllers.
@@ -167,18 +232,36 @@ fn status(pair: &Drafted) -> Option<Value> {
     let input = &pair.input;
     let host = pair.translated_status().unwrap_or_default();
     let shown = &input.original.status["parents"];
-    let mut parents: Vec<Value> =
-        shown.elements().filter(|it| host_parent(input, &it["parentRef"]).is_none()).cloned().collect();
-    let denial = pair.draft.iter().flat_map(|draft| &draft.warnings).find(|warning| warning.reason == NOT_PERMITTED);
+    let mut parents: Vec<Value> = shown
+        .elements()
+        .filter(|it| host_parent(input, &it["parentRef"]).is_none())
+        .cloned()
+        .collect();
+    let denial = pair
+        .draft
+        .iter()
+        .flat_map(|draft| &draft.warnings)
+        .find(|warning| warning.reason == NOT_PERMITTED);
     for mut verdict in host["parents"].elements().cloned() {
         let is_its = |written: &&Value| {
-            host_parent(input, written).is_some_and(|it| Some(it) == host_parent(input, &verdict["parentRef"]))
+            host_parent(input, written)
+                .is_some_and(|it| Some(it) == host_parent(input, &verdict["parentRef"]))
         };
-        let Some(written) = input.original.spec["parentRefs"].elements().find(is_its) else { continue };
+        let Some(written) = input.original.spec["parentRefs"].elements().find(is_its) else {
+            continue;
+        };
         verdict.set("parentRef", written.clone());
         if let Some(denial) = denial {
-            for condition in verdict.items_mut("conditions").iter_mut().filter(|it| it["type"] == "ResolvedRefs") {
-                for (field, value) in [("status", "False"), ("reason", NOT_PERMITTED), ("message", &denial.message)] {
+            for condition in verdict
+                .items_mut("conditions")
+                .iter_mut()
+                .filter(|it| it["type"] == "ResolvedRefs")
+            {
+                for (field, value) in [
+                    ("status", "False"),
+                    ("reason", NOT_PERMITTED),
+                    ("message", &denial.message),
+                ] {
                     condition.set(field, value);
                 }
             }

@@ -1,7 +1,7 @@
 //! Finds out which of a Node's addresses the virtual API server calls.
 //!
-//! It takes the first in the order of `--kubelet-preferred-address-types`. No API shows that flag, so podsyncer asks it
-//! for a page that no kubelet has, and reads the failure.
+//! It takes the first in the order of `--kubelet-preferred-address-types`. No API shows that flag,
+//! so podsyncer asks it for a page that no kubelet has, and reads the failure.
 
 use super::Endpoint;
 use crate::Object;
@@ -15,20 +15,34 @@ pub const ANSWER: &str = "a virtual node serves only";
 /// Whom the API server called.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Callee {
-    /// The kubelet endpoint, even if the call failed, as it does while podsyncer's Service has no ready pod.
+    /// The kubelet endpoint, even if the call failed, as it does while podsyncer's Service has no
+    /// ready pod.
     Podsyncer,
     /// The machine.
     Machine,
 }
 
-/// Reads the failure of a call to [`PATH`]. None if it shows nothing, as when the API server itself is failing.
-pub fn callee(node: &Object, endpoint: &Endpoint, code: Option<u16>, message: &str) -> Option<Callee> {
+/// Reads the failure of a call to [`PATH`]. None if it shows nothing, as when the API server itself
+/// is failing.
+pub fn callee(
+    node: &Object,
+    endpoint: &Endpoint,
+    code: Option<u16>,
+    message: &str,
+) -> Option<Callee> {
     let port = endpoint.port;
-    let is_named = |ip: &str| message.contains(&format!(" {ip}:{port}")) || message.contains(&format!("[{ip}]:{port}"));
-    let addresses = node.status[NodeStatus::addresses].elements().map(|it| it[NodeAddress::address].text());
+    let is_named = |ip: &str| {
+        message.contains(&format!(" {ip}:{port}")) || message.contains(&format!("[{ip}]:{port}"))
+    };
+    let addresses = node.status[NodeStatus::addresses]
+        .elements()
+        .map(|it| it[NodeAddress::address].text());
     if message.contains(ANSWER) {
         Some(Callee::Podsyncer)
-    } else if addresses.filter(|address| *address != endpoint.address).any(is_named) {
+    } else if addresses
+        .filter(|address| *address != endpoint.address)
+        .any(is_named)
+    {
         Some(Callee::Machine)
     } else if message.contains("dial tcp") {
         // If our address is a name, the message has what that resolved to.
@@ -51,24 +65,52 @@ mod tests {
 
     #[test]
     fn only_evidence_says_that_the_machine_was_called() {
-        let addresses = ["10.0.0.1", "fd00::1", "syncer.demo"].map(|address| json!({"address": address}));
+        let addresses =
+            ["10.0.0.1", "fd00::1", "syncer.demo"].map(|address| json!({"address": address}));
         let node = object(json!({"metadata": {"name": "n1"}, "status": {"addresses": addresses}}));
-        let endpoint = Endpoint { address: "syncer.demo".into(), port: 10250 };
+        let endpoint = Endpoint {
+            address: "syncer.demo".into(),
+            port: 10250,
+        };
         for (code, message, wanted) in [
             (404, "a virtual node serves only logs", Some(Podsyncer)),
-            (503, "dial tcp 10.96.0.7:10250: connect: connection refused", Some(Podsyncer)),
-            (503, "dial tcp 110.0.0.1:10250: connect: connection refused", Some(Podsyncer)),
-            (503, "dial tcp: lookup syncer.demo: no such host", Some(Podsyncer)),
-            (503, "dial tcp 10.0.0.1:10250: connect: connection refused", Some(Machine)),
+            (
+                503,
+                "dial tcp 10.96.0.7:10250: connect: connection refused",
+                Some(Podsyncer),
+            ),
+            (
+                503,
+                "dial tcp 110.0.0.1:10250: connect: connection refused",
+                Some(Podsyncer),
+            ),
+            (
+                503,
+                "dial tcp: lookup syncer.demo: no such host",
+                Some(Podsyncer),
+            ),
+            (
+                503,
+                "dial tcp 10.0.0.1:10250: connect: connection refused",
+                Some(Machine),
+            ),
             (503, "dial tcp [fd00::1]:10250: i/o timeout", Some(Machine)),
             (401, "Unauthorized", Some(Machine)),
-            (503, "the server is currently unable to handle the request", None),
+            (
+                503,
+                "the server is currently unable to handle the request",
+                None,
+            ),
             (403, "nodes \"n1\" is forbidden", None),
             (404, "404 page not found", Some(Machine)),
             (404, "nodes \"n1\" not found", None),
             (429, "too many requests", None),
         ] {
-            assert_eq!(callee(&node, &endpoint, Some(code), message), wanted, "{message}");
+            assert_eq!(
+                callee(&node, &endpoint, Some(code), message),
+                wanted,
+                "{message}"
+            );
         }
     }
 }

@@ -14,8 +14,15 @@ pub struct Placing<'a> {
 }
 
 impl Feature for Placing<'_> {
-    fn translate(&self, _: &Config, _: &Inputs, _: &Object, copy: &mut Object) -> Result<(), Refusal> {
-        self.placement.map_or(Ok(()), |placement| placement.apply(copy))
+    fn translate(
+        &self,
+        _: &Config,
+        _: &Inputs,
+        _: &Object,
+        copy: &mut Object,
+    ) -> Result<(), Refusal> {
+        self.placement
+            .map_or(Ok(()), |placement| placement.apply(copy))
     }
 
     fn finish(&self, _: &Object, host: &mut Object) {
@@ -27,7 +34,8 @@ impl Feature for Placing<'_> {
     fn show(&self, _: &PodView, _: &Object, host: &Object, status: &mut Value) {
         for condition in status.items_mut(PodStatus::conditions) {
             if condition[Condition::reason] == "Unschedulable" {
-                let explained = super::explain(&host.metadata, condition[Condition::message].text());
+                let explained =
+                    super::explain(&host.metadata, condition[Condition::message].text());
                 condition[Condition::message] = explained.into();
             }
         }

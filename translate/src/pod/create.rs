@@ -34,7 +34,10 @@ pub fn host_pod(config: &Config, inputs: &Inputs, pod: &Object) -> Result<Object
 
 /// The pod in the host's terms, before the operator's policy and patches apply.
 pub(crate) fn translate(config: &Config, inputs: &Inputs, pod: &Object) -> Result<Object, Refusal> {
-    let mut copy = Object::new(host_metadata(config, inputs.namespace_labels, pod, None), pod.spec.clone());
+    let mut copy = Object::new(
+        host_metadata(config, inputs.namespace_labels, pod, None),
+        pod.spec.clone(),
+    );
     for field in VIRTUAL_ONLY {
         copy.spec.remove(field);
     }
@@ -42,15 +45,27 @@ pub(crate) fn translate(config: &Config, inputs: &Inputs, pod: &Object) -> Resul
         copy.spec.set(PodSpec::runtimeClassName, class);
     }
     for list in CONTAINER_LISTS {
-        copy.spec.items_mut(list).iter_mut().for_each(|container| images::rewrite(config, list, container));
+        copy.spec
+            .items_mut(list)
+            .iter_mut()
+            .for_each(|container| images::rewrite(config, list, container));
     }
     images::rewrite_volumes(config, &mut copy.spec);
     for feature in inputs.features {
         feature.translate(config, inputs, pod, &mut copy)?;
     }
-    let Object { mut metadata, mut spec, .. } = copy;
+    let Object {
+        mut metadata,
+        mut spec,
+        ..
+    } = copy;
     if spec[PodSpec::volumes].items().len() > pod.spec[PodSpec::volumes].items().len() {
-        needs::record(&mut metadata, references::in_spec(&spec).difference(&references::in_spec(&pod.spec)).copied());
+        needs::record(
+            &mut metadata,
+            references::in_spec(&spec)
+                .difference(&references::in_spec(&pod.spec))
+                .copied(),
+        );
     }
     references::rename_in_spec(config, &pod.metadata, &mut spec);
     token::mount(config, pod, &mut spec);
@@ -62,7 +77,8 @@ pub(crate) fn translate(config: &Config, inputs: &Inputs, pod: &Object) -> Resul
     Ok(Object::new(metadata, spec))
 }
 
-/// Applies the operator's rules to a pod's `copy`: what it may use, what it gets, and the result's security level.
+/// Applies the operator's rules to a pod's `copy`: what it may use, what it gets, and the result's
+/// security level.
 pub(crate) fn admit(config: &Config, pod: &Object, mut copy: Object) -> Result<Object, Refusal> {
     references::check_spec(config, &copy.spec)?;
     operator::enforce(config, pod, &mut copy.spec)?;
@@ -71,7 +87,10 @@ pub(crate) fn admit(config: &Config, pod: &Object, mut copy: Object) -> Result<O
     let level = config.level_in(&pod.metadata.namespace);
     let annotations = &host.metadata.annotations;
     security::check(level, annotations, &host.spec).map_err(|refusal| {
-        match host.spec[PodSpec::containers].elements().position(is_debugger_of_copy) {
+        match host.spec[PodSpec::containers]
+            .elements()
+            .position(is_debugger_of_copy)
+        {
             Some(at) => profile::suggest(refusal, level, &host, PodSpec::containers, at, &[]),
             None => refusal,
         }
@@ -79,30 +98,49 @@ pub(crate) fn admit(config: &Config, pod: &Object, mut copy: Object) -> Result<O
     Ok(host)
 }
 
-/// A host pod without what the host's `refusal` objects to, if that is none of the tenant's choosing.
-/// Each amendment applies once, so a pod that is refused again and again runs out of them.
+/// A host pod without what the host's `refusal` objects to, if that is none of the tenant's
+/// choosing. Each amendment applies once, so a pod that is refused again and again runs out of
+/// them.
 pub fn amended(host: &Object, refusal: &str) -> Option<Object> {
-    helper::without_own_user(host, refusal).or_else(|| budget::without_default_requests(host, refusal))
+    helper::without_own_user(host, refusal)
+        .or_else(|| budget::without_default_requests(host, refusal))
 }
 
-/// How the host pod will differ from what the tenant asked for, in ways that don't keep it from running.
+/// How the host pod will differ from what the tenant asked for, in ways that don't keep it from
+/// running.
 pub fn warnings(config: &Config, features: &[&dyn Feature], pod: &Object) -> Vec<Refusal> {
     let mut warnings = Vec::from_iter(network::warning(config, pod));
     warnings.extend(operator::warning(config, pod));
-    warnings.extend(features.iter().flat_map(|feature| feature.warnings(config, pod)));
+    warnings.extend(
+        features
+            .iter()
+            .flat_map(|feature| feature.warnings(config, pod)),
+    );
     warnings.extend(metadata::omission(config, &pod.metadata));
     warnings
 }
 
 /// The labels and annotations of a pod's copy. `host` is the copy that it has.
-pub(crate) fn host_metadata(config: &Config, namespace_labels: &Strings, pod: &Object, host: Option<&Object>) -> Meta {
+pub(crate) fn host_metadata(
+    config: &Config,
+    namespace_labels: &Strings,
+    pod: &Object,
+    host: Option<&Object>,
+) -> Meta {
     let mut meta = metadata::copy(config, resources::POD, &pod.metadata);
     autoscaler::allow(config, pod, &mut meta);
     scheduling::label_with_namespace(namespace_labels, &mut meta);
     downward::annotate(pod, &mut meta);
     images::record(config, pod, host, &mut meta);
     if is_gated(pod) {
-        meta.annotate(marks::SENT_GATES, marks::join(pod.spec[PodSpec::schedulingGates].elements().map(Json::name)));
+        meta.annotate(
+            marks::SENT_GATES,
+            marks::join(
+                pod.spec[PodSpec::schedulingGates]
+                    .elements()
+                    .map(Json::name),
+            ),
+        );
     }
     meta
 }
@@ -119,6 +157,12 @@ mod tests {
         let spec = json!({"serviceAccountName": "admin", "priorityClassName": "high", "priority": 9, "novel": 1});
         let host = host_pod(&config(), &surroundings(), &pod(&json!({"spec": spec}))).unwrap();
         assert_eq!(host.spec.pick(&VIRTUAL_ONLY), json!({}));
-        assert_eq!((&host.spec["automountServiceAccountToken"], &host.spec["novel"]), (&json!(false), &json!(1)));
+        assert_eq!(
+            (
+                &host.spec["automountServiceAccountToken"],
+                &host.spec["novel"]
+            ),
+            (&json!(false), &json!(1))
+        );
     }
 }

@@ -8,13 +8,17 @@ use crate::{Config, Meta, Object, marks};
 /// The lists of containers that a pod is created with.
 pub(crate) const CONTAINER_LISTS: [&str; 2] = names!(PodSpec: initContainers, containers);
 
-pub(crate) const ALL_CONTAINER_LISTS: [&str; 3] = names!(PodSpec: initContainers, containers, ephemeralContainers);
+pub(crate) const ALL_CONTAINER_LISTS: [&str; 3] =
+    names!(PodSpec: initContainers, containers, ephemeralContainers);
 
 /// Each list of statuses, and the list of containers that it describes.
 pub(crate) const STATUS_LISTS: [(Field, Field); 3] = [
     (PodStatus::initContainerStatuses, PodSpec::initContainers),
     (PodStatus::containerStatuses, PodSpec::containers),
-    (PodStatus::ephemeralContainerStatuses, PodSpec::ephemeralContainers),
+    (
+        PodStatus::ephemeralContainerStatuses,
+        PodSpec::ephemeralContainers,
+    ),
 ];
 
 /// The conditions that a scheduler or kubelet sets. Others belong to whichever side set them.
@@ -39,7 +43,9 @@ pub(crate) fn runs(config: &Config, host: &Object, pod: &Object) -> bool {
 /// Whether the tenant has seen the pod get a node or start. A preset `nodeName` is neither.
 pub fn is_placed(pod: &Object) -> bool {
     let has_left_pending = !matches!(pod.status[PodStatus::phase].text(), "" | "Pending");
-    pod.status.is_true("PodScheduled") || !pod.status[PodStatus::startTime].is_null() || has_left_pending
+    pod.status.is_true("PodScheduled")
+        || !pod.status[PodStatus::startTime].is_null()
+        || has_left_pending
 }
 
 /// Whether a virtual pod's host pod was stopped on purpose, and is to be made again.
@@ -54,7 +60,10 @@ pub fn is_stand_in(host: &Meta) -> bool {
 
 /// The pod's service account in the virtual cluster.
 pub fn account(pod: &Object) -> &str {
-    pod.spec[PodSpec::serviceAccountName].as_str().filter(|name| !name.is_empty()).unwrap_or("default")
+    pod.spec[PodSpec::serviceAccountName]
+        .as_str()
+        .filter(|name| !name.is_empty())
+        .unwrap_or("default")
 }
 
 /// `kubectl debug --copy-to` gives its container such a name, unless it is told another.
@@ -65,9 +74,14 @@ pub(crate) fn is_debugger_of_copy(container: &Value) -> bool {
 /// Whether the host pod has an ephemeral container of this name that came from the tenant.
 /// The service links that each of ours begins with tell it from one that an operator added.
 pub fn has_debug_container(host: &Object, name: &str) -> bool {
-    let source =
-        |container: &Value| container[Container::envFrom][0][EnvFrom::configMapRef].name().starts_with("podsyncer-");
-    host.spec[PodSpec::ephemeralContainers].named(name).is_some_and(source)
+    let source = |container: &Value| {
+        container[Container::envFrom][0][EnvFrom::configMapRef]
+            .name()
+            .starts_with("podsyncer-")
+    };
+    host.spec[PodSpec::ephemeralContainers]
+        .named(name)
+        .is_some_and(source)
 }
 
 /// The images of the containers that a pod is created with.
@@ -95,16 +109,19 @@ pub fn is_gated(pod: &Object) -> bool {
     !pod.spec[PodSpec::schedulingGates].is_blank()
 }
 
-/// Whether the tenant may reach this container of the host pod. The host's own sidecars and debug containers are
-/// not the tenant's, even if it has a container of the same name.
+/// Whether the tenant may reach this container of the host pod. The host's own sidecars and debug
+/// containers are not the tenant's, even if it has a container of the same name.
 pub fn is_virtual_container(pod: &Object, host: &Object, name: &str) -> bool {
     has_container(&pod.spec, name)
-        || (pod.spec[PodSpec::ephemeralContainers].named(name).is_some() && has_debug_container(host, name))
+        || (pod.spec[PodSpec::ephemeralContainers].named(name).is_some()
+            && has_debug_container(host, name))
 }
 
 /// The container of this name, of any type.
 pub fn container<'a>(pod: &'a Object, name: &str) -> Option<&'a Value> {
-    ALL_CONTAINER_LISTS.iter().find_map(|list| pod.spec[list].named(name))
+    ALL_CONTAINER_LISTS
+        .iter()
+        .find_map(|list| pod.spec[list].named(name))
 }
 
 /// The containers that a pod is created with, init containers first.
@@ -114,7 +131,11 @@ pub(crate) fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
 
 /// The same, each with the name of its list.
 pub(crate) fn containers_by_list(spec: &Value) -> impl Iterator<Item = (&'static str, &Value)> {
-    CONTAINER_LISTS.into_iter().flat_map(|list| spec[list].elements().map(move |container| (list, container)))
+    CONTAINER_LISTS.into_iter().flat_map(|list| {
+        spec[list]
+            .elements()
+            .map(move |container| (list, container))
+    })
 }
 
 pub(crate) fn each_container(spec: &mut Value, mut edit: impl FnMut(&mut Value)) {
@@ -124,5 +145,7 @@ pub(crate) fn each_container(spec: &mut Value, mut edit: impl FnMut(&mut Value))
 }
 
 pub(crate) fn has_container(spec: &Value, name: &str) -> bool {
-    CONTAINER_LISTS.iter().any(|list| spec[list].named(name).is_some())
+    CONTAINER_LISTS
+        .iter()
+        .any(|list| spec[list].named(name).is_some())
 }

@@ -11,12 +11,18 @@ use super::step::PodStep;
 use crate::node::NodeOwner;
 use crate::{Config, Meta, Object, Refusal, Strings, marks};
 
-/// Something that podsyncer does for a pod, besides copying it. Each method does nothing unless the feature has a use
-/// for it. `pod` is always the virtual pod, and `host` its copy.
+/// Something that podsyncer does for a pod, besides copying it. Each method does nothing unless the
+/// feature has a use for it. `pod` is always the virtual pod, and `host` its copy.
 pub trait Feature: Sync {
-    /// Edits a new copy while it still has virtual names. Whatever it adds is then renamed, and checked against the
-    /// operator's policy, like the tenant's own.
-    fn translate(&self, _: &Config, _: &Inputs, _pod: &Object, _copy: &mut Object) -> Result<(), Refusal> {
+    /// Edits a new copy while it still has virtual names. Whatever it adds is then renamed, and
+    /// checked against the operator's policy, like the tenant's own.
+    fn translate(
+        &self,
+        _: &Config,
+        _: &Inputs,
+        _pod: &Object,
+        _copy: &mut Object,
+    ) -> Result<(), Refusal> {
         Ok(())
     }
 
@@ -77,7 +83,8 @@ pub struct Inputs<'a> {
 }
 
 impl<'a> Inputs<'a> {
-    /// For a translation that is never sent to the host. The addresses are from a range for documentation.
+    /// For a translation that is never sent to the host. The addresses are from a range for
+    /// documentation.
     pub fn example(features: &'a [&'a dyn Feature]) -> Self {
         static NO_LABELS: Strings = Strings::new();
         Self {
@@ -108,7 +115,8 @@ pub struct PodView<'a> {
     pub namespace_labels: &'a Strings,
     /// Who runs the Node that the virtual pod names. It is ours if there is none.
     pub node: NodeOwner,
-    /// Why the host pod, which has not started, must be made again: its claims or its placement are out of date.
+    /// Why the host pod, which has not started, must be made again: its claims or its placement are
+    /// out of date.
     pub withdrawal: Option<&'static str>,
     /// The tenant sleeps or is going to, so this pod is not to run.
     pub asleep: bool,
@@ -116,26 +124,35 @@ pub struct PodView<'a> {
     pub observed: &'a Observed,
     /// Both pods were just read from their servers, the virtual one first.
     pub live: bool,
-    /// The virtual pod was written after this process became the leader, so it shows every earlier leader's writes.
+    /// The virtual pod was written after this process became the leader, so it shows every earlier
+    /// leader's writes.
     pub recent: bool,
     /// The time.
     pub now: Timestamp,
 }
 
 impl<'a> PodView<'a> {
-    /// The host pod, unless someone else made it. It may be the copy of an earlier pod with this name.
+    /// The host pod, unless someone else made it. It may be the copy of an earlier pod with this
+    /// name.
     pub(crate) fn own_host(&self) -> Option<&'a Object> {
         let uid = self.pod.map_or("", |pod| &pod.metadata.uid);
-        self.host.filter(|host| marks::relation(self.config, &host.metadata, uid) != marks::Relation::Foreign)
+        self.host.filter(|host| {
+            marks::relation(self.config, &host.metadata, uid) != marks::Relation::Foreign
+        })
     }
 
     /// The virtual pod and its copy, if it has one.
     pub(crate) fn pod_and_copy(&self) -> Option<(&'a Object, &'a Object)> {
-        self.pod.zip(self.host).filter(|(pod, host)| runs(self.config, host, pod))
+        self.pod
+            .zip(self.host)
+            .filter(|(pod, host)| runs(self.config, host, pod))
     }
 
     /// How many seconds longer than its original a host pod gets to stop.
     pub(crate) fn extra_grace(&self, host: &Meta) -> i64 {
-        self.features.iter().map(|feature| feature.extra_grace(host)).sum()
+        self.features
+            .iter()
+            .map(|feature| feature.extra_grace(host))
+            .sum()
     }
 }

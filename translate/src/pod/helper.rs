@@ -1,7 +1,8 @@
 //! The one way by which `podsyncer-helper` gets into a pod.
 //!
-//! Its containers have reserved names, state their resources, and pass the restricted security level. They are
-//! not in the virtual spec, so the tenant sees neither their statuses nor their logs; only their failure shows.
+//! Its containers have reserved names, state their resources, and pass the restricted security
+//! level. They are not in the virtual spec, so the tenant sees neither their statuses nor their
+//! logs; only their failure shows.
 //!
 //! The helper has no API rights. It reports through its log and its termination message.
 
@@ -22,8 +23,13 @@ const NOBODY: u32 = 65532;
 
 /// The helper's image, or a refusal of the `feature` that needs it.
 pub(crate) fn image<'a>(config: &'a Config, feature: &str) -> Result<&'a str, Refusal> {
-    let message = || format!("{feature} needs podsyncer's helper, and the operator has set no --helper-image");
-    config.helper_image.as_deref().ok_or_else(|| Refusal::new(Refusal::UNSUPPORTED, message()))
+    let message = || {
+        format!("{feature} needs podsyncer's helper, and the operator has set no --helper-image")
+    };
+    config
+        .helper_image
+        .as_deref()
+        .ok_or_else(|| Refusal::new(Refusal::UNSUPPORTED, message()))
 }
 
 /// The name of the container or volume that has this role.
@@ -40,7 +46,10 @@ pub(crate) fn literal<'a>(words: &'a [&str]) -> impl Iterator<Item = Value> + 'a
 pub(crate) fn container(spec: &Value, image: &str, role: &str, arguments: &[&str]) -> Value {
     // Requests equal to limits keep a Guaranteed pod so.
     let size = json!({"cpu": "50m", "memory": "32Mi"});
-    let user = spec[PodSpec::runAsUser].as_u64().filter(|user| *user != 0).unwrap_or(NOBODY.into());
+    let user = spec[PodSpec::runAsUser]
+        .as_u64()
+        .filter(|user| *user != 0)
+        .unwrap_or(NOBODY.into());
     json!({
         "name": name(role),
         "image": image,
@@ -63,26 +72,40 @@ fn is_helper(container: &Value) -> bool {
     container.name().starts_with(PREFIX) && container[Container::command][0] == PROGRAM
 }
 
-/// Lets a host pod pull the helper. One with no pull Secret of its own gets those of the host's service account.
+/// Lets a host pod pull the helper. One with no pull Secret of its own gets those of the host's
+/// service account.
 pub(crate) fn add_pull_secrets(config: &Config, pod: &Object, spec: &mut Value) {
-    let has_helper =
-        spec[PodSpec::initContainers].elements().any(|it| is_helper(it) && !has_container(&pod.spec, it.name()));
+    let has_helper = spec[PodSpec::initContainers]
+        .elements()
+        .any(|it| is_helper(it) && !has_container(&pod.spec, it.name()));
     if has_helper && !spec[PodSpec::imagePullSecrets].is_blank() {
         // A checkpoint may have them already.
-        let missing =
-            config.helper_pull_secrets.iter().filter(|it| spec[PodSpec::imagePullSecrets].named(it).is_none());
+        let missing = config
+            .helper_pull_secrets
+            .iter()
+            .filter(|it| spec[PodSpec::imagePullSecrets].named(it).is_none());
         let missing: Vec<Value> = missing.map(|name| json!({"name": name})).collect();
         spec[PodSpec::imagePullSecrets].list().extend(missing);
     }
 }
 
-/// The same host pod with no user of podsyncer's choosing, if the host's `refusal` shows that it assigns users itself,
-/// as OpenShift does. None if the pod has no such user.
+/// The same host pod with no user of podsyncer's choosing, if the host's `refusal` shows that it
+/// assigns users itself, as OpenShift does. None if the pod has no such user.
 pub(crate) fn without_own_user(host: &Object, refusal: &str) -> Option<Object> {
-    let mut changed = refusal.contains("security context constraint").then(|| host.clone())?;
-    for container in changed.spec.items_mut(PodSpec::initContainers).iter_mut().filter(|it| is_helper(it)) {
+    let mut changed = refusal
+        .contains("security context constraint")
+        .then(|| host.clone())?;
+    for container in changed
+        .spec
+        .items_mut(PodSpec::initContainers)
+        .iter_mut()
+        .filter(|it| is_helper(it))
+    {
         let context = &mut container[Container::securityContext];
-        if [0, NOBODY].iter().any(|user| context[Security::runAsUser] == *user) {
+        if [0, NOBODY]
+            .iter()
+            .any(|user| context[Security::runAsUser] == *user)
+        {
             context[Security::runAsNonRoot] = true.into();
             context.remove(Security::runAsUser);
             context["capabilities"].remove("add");
@@ -113,18 +136,28 @@ pub(crate) fn add_volume(spec: &mut Value, volume: Value) -> Result<(), Refusal>
 }
 
 fn reserved(what: &str, name: &str) -> Refusal {
-    Refusal::new(Refusal::NAME_TAKEN, format!("the {what} name {name:?} is reserved; choose another"))
+    Refusal::new(
+        Refusal::NAME_TAKEN,
+        format!("the {what} name {name:?} is reserved; choose another"),
+    )
 }
 
 /// Mounts a volume, read-only.
 pub(crate) fn mount(container: &mut Value, volume: &str, at: &str) {
-    container[Container::volumeMounts].list().push(json!({"name": volume, "mountPath": at, "readOnly": true}));
+    container[Container::volumeMounts]
+        .list()
+        .push(json!({"name": volume, "mountPath": at, "readOnly": true}));
 }
 
 /// Mounts a file that the helper wrote, unless the tenant mounts its own there.
 pub(crate) fn mount_file(container: &mut Value, file: &str, at: &str) {
-    if container[Container::volumeMounts].find(Mount::mountPath, at).is_none() {
-        container[Container::volumeMounts].list().push(json!({"name": VOLUME, "subPath": file, "mountPath": at}));
+    if container[Container::volumeMounts]
+        .find(Mount::mountPath, at)
+        .is_none()
+    {
+        container[Container::volumeMounts]
+            .list()
+            .push(json!({"name": VOLUME, "subPath": file, "mountPath": at}));
     }
 }
 
@@ -138,25 +171,46 @@ pub(crate) struct Unfinished<'a> {
 }
 
 /// Those of a host pod.
-pub(crate) fn unfinished<'a>(pod: &'a Object, host: &'a Object) -> impl Iterator<Item = Unfinished<'a>> {
+pub(crate) fn unfinished<'a>(
+    pod: &'a Object,
+    host: &'a Object,
+) -> impl Iterator<Item = Unfinished<'a>> {
     let entries = host.status[PodStatus::initContainerStatuses].elements();
-    entries.filter(|_| !host.metadata.is_deleting()).filter_map(|entry| {
-        let name = entry.name();
-        let role = name.strip_prefix(PREFIX).filter(|_| pod.spec[PodSpec::initContainers].named(name).is_none())?;
-        let (state, detail) = entry[ContainerStatus::state].entries().next()?;
-        let reason = detail[Ended::reason].text();
-        if matches!(reason, "PodInitializing" | "ContainerCreating" | "Completed") {
-            return None;
-        }
-        let last_end = if state == "terminated" { detail } else { &entry[ContainerStatus::lastEnded] };
-        Some(Unfinished { role, last_end, failure: (state != "running").then_some(reason) })
-    })
+    entries
+        .filter(|_| !host.metadata.is_deleting())
+        .filter_map(|entry| {
+            let name = entry.name();
+            let role = name
+                .strip_prefix(PREFIX)
+                .filter(|_| pod.spec[PodSpec::initContainers].named(name).is_none())?;
+            let (state, detail) = entry[ContainerStatus::state].entries().next()?;
+            let reason = detail[Ended::reason].text();
+            if matches!(
+                reason,
+                "PodInitializing" | "ContainerCreating" | "Completed"
+            ) {
+                return None;
+            }
+            let last_end = if state == "terminated" {
+                detail
+            } else {
+                &entry[ContainerStatus::lastEnded]
+            };
+            Some(Unfinished {
+                role,
+                last_end,
+                failure: (state != "running").then_some(reason),
+            })
+        })
 }
 
 /// Why one of the helper's containers is holding the pod up, if it is.
 pub(crate) fn failure_cause(pod: &Object, host: &Object) -> Option<Refusal> {
     let reason = unfinished(pod, host).find_map(|container| container.failure)?;
-    Some(Refusal::new(Refusal::HOST, format!("podsyncer's helper did not run ({reason}); tell the operator")))
+    Some(Refusal::new(
+        Refusal::HOST,
+        format!("podsyncer's helper did not run ({reason}); tell the operator"),
+    ))
 }
 
 #[cfg(test)]
@@ -172,23 +226,36 @@ mod tests {
         let helper = super::container(&json!({}), "helper", "wait", &[]);
         let host = pod(&json!({"spec": {"initContainers": [helper]}}));
         assert!(super::without_own_user(&host, "violates PodSecurity").is_none());
-        let second = super::without_own_user(&host, "unable to validate against any security context constraint");
-        assert!(second.unwrap().spec["initContainers"][0]["securityContext"]["runAsUser"].is_null());
+        let second = super::without_own_user(
+            &host,
+            "unable to validate against any security context constraint",
+        );
+        assert!(
+            second.unwrap().spec["initContainers"][0]["securityContext"]["runAsUser"].is_null()
+        );
     }
 
     #[test]
     fn pull_secrets_go_only_to_a_pod_that_has_the_helper_and_secrets_of_its_own() {
-        let config =
-            Config { helper_image: Some("helper".into()), helper_pull_secrets: vec!["ours".into()], ..config() };
+        let config = Config {
+            helper_image: Some("helper".into()),
+            helper_pull_secrets: vec!["ours".into()],
+            ..config()
+        };
         let own = json!([{"name": "own"}]);
         let renamed = json!({"name": "own-x-shop-x-demo"});
         for (spec, wanted) in [
-            (json!({"subdomain": "db", "imagePullSecrets": own}), json!([renamed, {"name": "ours"}])),
+            (
+                json!({"subdomain": "db", "imagePullSecrets": own}),
+                json!([renamed, {"name": "ours"}]),
+            ),
             (json!({"imagePullSecrets": own}), json!([renamed])),
             (json!({"subdomain": "db"}), json!(null)),
         ] {
             assert_eq!(
-                host_pod(&config, &surroundings(), &pod(&json!({"spec": spec}))).unwrap().spec["imagePullSecrets"],
+                host_pod(&config, &surroundings(), &pod(&json!({"spec": spec})))
+                    .unwrap()
+                    .spec["imagePullSecrets"],
                 wanted,
                 "{spec}"
             );
@@ -197,7 +264,14 @@ mod tests {
         let mut patching = config;
         let patches = json!([{"merge": {"spec": {"imagePullSecrets": [{"name": "mirror"}]}}}]);
         patching.patches = serde_json::from_value(patches).unwrap();
-        let host = host_pod(&patching, &surroundings(), &pod(&json!({"spec": {"subdomain": "db"}})));
-        assert_eq!(host.unwrap().spec["imagePullSecrets"], json!([{"name": "mirror"}, {"name": "ours"}]));
+        let host = host_pod(
+            &patching,
+            &surroundings(),
+            &pod(&json!({"spec": {"subdomain": "db"}})),
+        );
+        assert_eq!(
+            host.unwrap().spec["imagePullSecrets"],
+            json!([{"name": "mirror"}, {"name": "ours"}])
+        );
     }
 }

@@ -1,4 +1,5 @@
-//! What came before a host pod that follows on from an earlier one. It is part of the stored format.
+//! What came before a host pod that follows on from an earlier one. It is part of the stored
+//! format.
 
 use std::collections::BTreeMap;
 
@@ -27,22 +28,40 @@ impl History {
 
     /// The value of [`marks::ADOPTED`] for a host pod that goes on from `pod`'s status.
     pub fn record(pod: &Object, further_restarts: u64) -> String {
-        let entries = STATUS_LISTS[..2].iter().flat_map(|&(list, _)| pod.status[list].items());
-        let starts = entries.map(|entry| (entry.name().to_owned(), restarts(entry).saturating_add(further_restarts)));
-        let debugged = pod.status[PodStatus::ephemeralContainerStatuses].elements().map(|it| it.name().into());
-        json!(Self { starts: starts.collect(), debugged: debugged.collect() }).to_string()
+        let entries = STATUS_LISTS[..2]
+            .iter()
+            .flat_map(|&(list, _)| pod.status[list].items());
+        let starts = entries.map(|entry| {
+            (
+                entry.name().to_owned(),
+                restarts(entry).saturating_add(further_restarts),
+            )
+        });
+        let debugged = pod.status[PodStatus::ephemeralContainerStatuses]
+            .elements()
+            .map(|it| it.name().into());
+        json!(Self {
+            starts: starts.collect(),
+            debugged: debugged.collect()
+        })
+        .to_string()
     }
 
-    /// Makes the host pod's `status` follow on from the pod's, as if its containers had been restarted.
+    /// Makes the host pod's `status` follow on from the pod's, as if its containers had been
+    /// restarted.
     pub fn carry_forward(&self, pod: &Object, status: &mut Value) {
         for &(list, containers) in &STATUS_LISTS[..2] {
             for entry in status.items_mut(list) {
                 let earlier = self.starts.get(entry.name()).copied().unwrap_or_default();
-                entry[ContainerStatus::restartCount] = restarts(entry).saturating_add(earlier).into();
+                entry[ContainerStatus::restartCount] =
+                    restarts(entry).saturating_add(earlier).into();
                 let name = entry.name();
-                let is_final = |shown: &&Value| is_final(pod, pod.spec[containers].named(name), shown);
+                let is_final =
+                    |shown: &&Value| is_final(pod, pod.spec[containers].named(name), shown);
                 if let Some(shown) = pod.status[list].named(name).filter(is_final)
-                    && entry[ContainerStatus::state].lookup(State::terminated).is_none()
+                    && entry[ContainerStatus::state]
+                        .lookup(State::terminated)
+                        .is_none()
                 {
                     entry.clone_from(shown);
                 }
@@ -58,13 +77,17 @@ impl History {
 }
 
 fn restarts(entry: &Value) -> u64 {
-    entry[ContainerStatus::restartCount].as_u64().unwrap_or_default()
+    entry[ContainerStatus::restartCount]
+        .as_u64()
+        .unwrap_or_default()
 }
 
 /// Whether an API server would refuse to show this container as running again.
 /// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/apis/core/validation/validation.go>
 fn is_final(pod: &Object, container: Option<&Value>, shown: &Value) -> bool {
-    let Some(end) = shown[ContainerStatus::state].lookup(State::terminated) else { return false };
+    let Some(end) = shown[ContainerStatus::state].lookup(State::terminated) else {
+        return false;
+    };
     let own = container.and_then(|it| it.lookup(Container::restartPolicy));
     match own.unwrap_or(&pod.spec[PodSpec::restartPolicy]).text() {
         "Never" => true,

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-/// Defines structs of unparsed fields, each left out when it is absent. A field in brackets is a list of such structs.
+/// Defines structs of unparsed fields, each left out when it is absent. A field in brackets is a
+/// list of such structs.
 macro_rules! raw_fields {
     ($($(#[$doc:meta])* $visibility:vis $name:ident { $([$list:ident: $item:ident],)* $($(#[$rename:meta])? $field:ident),* })*) => {$(
         $(#[$doc])*
@@ -37,10 +38,14 @@ impl<'a> HostSpec<'a> {
             spec.node_selector = None;
             spec.affinity = None;
         }
-        spec.security_context.take_if(|_| spec.ephemeral_containers.is_none());
+        spec.security_context
+            .take_if(|_| spec.ephemeral_containers.is_none());
         // Only claims matter, and only until the pod is scheduled.
-        spec.volumes.iter_mut().for_each(|volumes| volumes.retain(|volume| volume.persistent_volume_claim.is_some()));
-        spec.volumes.take_if(|volumes| volumes.is_empty() || spec.node_name.is_some());
+        spec.volumes
+            .iter_mut()
+            .for_each(|volumes| volumes.retain(|volume| volume.persistent_volume_claim.is_some()));
+        spec.volumes
+            .take_if(|volumes| volumes.is_empty() || spec.node_name.is_some());
         Ok(spec)
     }
 }

@@ -1,6 +1,7 @@
 //! What the syncer remembers about one pod name between reconciles.
 //!
-//! Losing it is always safe: without it the plan reads live state, waits longer, or repeats a write.
+//! Losing it is always safe: without it the plan reads live state, waits longer, or repeats a
+//! write.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -40,15 +41,20 @@ pub(crate) struct Problem {
 
 /// Observations that the two current objects no longer show.
 #[derive(Debug, Default)]
-#[expect(clippy::struct_excessive_bools, reason = "they are independent observations")]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "they are independent observations"
+)]
 pub struct Observed {
     /// The virtual pod that the fields from here to `problems` are about.
     uid: Box<str>,
     /// A host pod may have existed, so a cached "not started" can't be trusted.
     pub(crate) had_host: bool,
-    /// The last create was refused and no host pod has appeared since, so the next needs no live read.
+    /// The last create was refused and no host pod has appeared since, so the next needs no live
+    /// read.
     pub(crate) was_refused: bool,
-    /// The binding was accepted, and the cache has until this time to show it. After a restore it never will.
+    /// The binding was accepted, and the cache has until this time to show it. After a restore it
+    /// never will.
     pub(crate) bound_until: Option<Timestamp>,
     /// Fingerprints of the last status that was asked for, and of what the server stored.
     pub(crate) status_written: Option<(u64, u64)>,
@@ -58,7 +64,8 @@ pub struct Observed {
     pub(crate) tokens_edited: bool,
     /// The host pod changed while this process watched.
     pub(crate) host_changed: bool,
-    /// Whether the host pod had finished when its deletion began, if that moment or its grace period was seen.
+    /// Whether the host pod had finished when its deletion began, if that moment or its grace
+    /// period was seen.
     finished_first: Option<bool>,
     /// The host pod as it was when it vanished, with its final exit codes.
     pub(crate) last_host: Option<Box<Object>>,
@@ -70,7 +77,13 @@ pub struct Observed {
 
 impl Observed {
     /// Notes the state that a plan is about to be made for. A new pod under the name starts afresh.
-    pub fn observe(&mut self, config: &Config, pod: Option<&Object>, host: Option<&Object>, now: Timestamp) {
+    pub fn observe(
+        &mut self,
+        config: &Config,
+        pod: Option<&Object>,
+        host: Option<&Object>,
+        now: Timestamp,
+    ) {
         let uid = pod.map_or("", |pod| &pod.metadata.uid);
         if *self.uid != *uid {
             self.uid = uid.into();
@@ -103,8 +116,8 @@ impl Observed {
         self.finished_first = Some(is_finished(before));
     }
 
-    /// The host pod is being deleted. A grace period shows that it was still running when that began, but only until
-    /// the kubelet's own delete takes that away.
+    /// The host pod is being deleted. A grace period shows that it was still running when that
+    /// began, but only until the kubelet's own delete takes that away.
     pub fn host_deleting(&mut self, host: &Meta) {
         if host.deletion_grace_period_seconds > Some(0) {
             self.finished_first.get_or_insert(false);
@@ -149,7 +162,11 @@ impl Observed {
 
     /// A task was refused. Returns whether the refusal is new.
     pub fn refused(&mut self, task: Task, refusal: Refusal, for_good: bool) -> bool {
-        let problem = Problem { task, refusal, for_good };
+        let problem = Problem {
+            task,
+            refusal,
+            for_good,
+        };
         let is_news = !self.problems.contains(&problem);
         if is_news {
             self.problems.retain(|old| old.task != problem.task);
@@ -164,12 +181,16 @@ impl Observed {
         self.problems.retain(|problem| problem.task != *task);
     }
 
-    /// Forgets the refusals of work that is no longer asked for. A debug container's is kept until it has been shown.
+    /// Forgets the refusals of work that is no longer asked for. A debug container's is kept until
+    /// it has been shown.
     pub fn keep_problems(&mut self, asked: &[Task]) {
-        self.problems.retain(|it| matches!(it.task, Task::Debug(_) | Task::Restore) || asked.contains(&it.task));
+        self.problems.retain(|it| {
+            matches!(it.task, Task::Debug(_) | Task::Restore) || asked.contains(&it.task)
+        });
     }
 
-    /// Whether a departing host pod ran to its end. An evicted one also turns Succeeded or Failed on its way out.
+    /// Whether a departing host pod ran to its end. An evicted one also turns Succeeded or Failed
+    /// on its way out.
     pub(crate) fn finished_first(&self, host: &Object) -> bool {
         self.finished_first.unwrap_or_else(|| {
             // An API server gives no grace period to a pod that has already finished.

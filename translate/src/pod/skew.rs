@@ -9,7 +9,8 @@ use crate::fields::{Container, Json, PodSpec, each};
 /// For a field that no known release keeps by default.
 const NOT_YET: u32 = u32::MAX;
 
-/// The first release with native sidecars, and the first with any other restart policy for a container.
+/// The first release with native sidecars, and the first with any other restart policy for a
+/// container.
 const SIDECARS_SINCE: u32 = 29;
 const OWN_RESTARTS_SINCE: u32 = 35;
 
@@ -23,15 +24,60 @@ const IN_SPEC: &[(&[&str], u32)] = &[
     (&["hostnameOverride"], 35),
     (&["volumes", "*", "emptyDir", "mode"], NOT_YET),
     (&["volumes", "*", "projected", "defaultUser"], NOT_YET),
-    (&["volumes", "*", "projected", "sources", "*", "secret", "items", "*", "user"], NOT_YET),
-    (&["volumes", "*", "projected", "sources", "*", "configMap", "items", "*", "user"], NOT_YET),
-    (&["volumes", "*", "projected", "sources", "*", "downwardAPI", "items", "*", "user"], NOT_YET),
+    (
+        &[
+            "volumes",
+            "*",
+            "projected",
+            "sources",
+            "*",
+            "secret",
+            "items",
+            "*",
+            "user",
+        ],
+        NOT_YET,
+    ),
+    (
+        &[
+            "volumes",
+            "*",
+            "projected",
+            "sources",
+            "*",
+            "configMap",
+            "items",
+            "*",
+            "user",
+        ],
+        NOT_YET,
+    ),
+    (
+        &[
+            "volumes",
+            "*",
+            "projected",
+            "sources",
+            "*",
+            "downwardAPI",
+            "items",
+            "*",
+            "user",
+        ],
+        NOT_YET,
+    ),
     (&["volumes", "*", "secret", "defaultUser"], NOT_YET),
     (&["volumes", "*", "secret", "items", "*", "user"], NOT_YET),
     (&["volumes", "*", "configMap", "defaultUser"], NOT_YET),
-    (&["volumes", "*", "configMap", "items", "*", "user"], NOT_YET),
+    (
+        &["volumes", "*", "configMap", "items", "*", "user"],
+        NOT_YET,
+    ),
     (&["volumes", "*", "downwardAPI", "defaultUser"], NOT_YET),
-    (&["volumes", "*", "downwardAPI", "items", "*", "user"], NOT_YET),
+    (
+        &["volumes", "*", "downwardAPI", "items", "*", "user"],
+        NOT_YET,
+    ),
 ];
 
 /// The same for a container or an init container.
@@ -54,24 +100,35 @@ const IN_CONTAINER: &[(&[&str], u32)] = &[
     (&["volumeMounts", "*", "bindMountOptions"], NOT_YET),
 ];
 
-/// How many of the values at a path ask for something that a host without the field would not do anyway.
+/// How many of the values at a path ask for something that a host without the field would not do
+/// anyway.
 fn uses(root: &Value, path: &[&str]) -> usize {
     let mut count = 0;
     // Those are `hostUsers: true` and `procMount: Default`.
-    each(root, path, &mut |value| count += usize::from(*value != true && *value != "Default" && !value.is_blank()));
+    each(root, path, &mut |value| {
+        count += usize::from(*value != true && *value != "Default" && !value.is_blank());
+    });
     count
 }
 
-/// Whether a host of this minor release may drop part of the spec. A feature gate decides, so only a dry run tells.
+/// Whether a host of this minor release may drop part of the spec. A feature gate decides, so only
+/// a dry run tells.
 pub fn is_in_doubt(spec: &Value, minor: u32) -> bool {
     let in_container = |(list, container): (&str, &Value)| {
-        let is_sidecar = list == PodSpec::initContainers.0 && container[Container::restartPolicy] == "Always";
+        let is_sidecar =
+            list == PodSpec::initContainers.0 && container[Container::restartPolicy] == "Always";
         IN_CONTAINER.iter().any(|&(path, since)| {
-            let since = if is_sidecar && path == [Container::restartPolicy.0] { SIDECARS_SINCE } else { since };
+            let since = if is_sidecar && path == [Container::restartPolicy.0] {
+                SIDECARS_SINCE
+            } else {
+                since
+            };
             minor < since && uses(container, path) > 0
         })
     };
-    IN_SPEC.iter().any(|(path, since)| minor < *since && uses(spec, path) > 0)
+    IN_SPEC
+        .iter()
+        .any(|(path, since)| minor < *since && uses(spec, path) > 0)
         || containers_by_list(spec).any(in_container)
 }
 
@@ -80,17 +137,29 @@ pub fn check(spec: &Value, kept: &Value) -> Result<(), Refusal> {
     let unsupported = |message: String| Err(Refusal::new(Refusal::UNSUPPORTED, message));
     let mut dropped = first_dropped(IN_SPEC, spec, kept);
     for (list, container) in containers_by_list(spec) {
-        let field = first_dropped(IN_CONTAINER, container, kept[list].named(container.name()).unwrap_or(&Value::Null));
-        if container.name().starts_with("podsyncer-backup-") && field.as_deref() == Some(Container::restartPolicy.0) {
+        let field = first_dropped(
+            IN_CONTAINER,
+            container,
+            kept[list].named(container.name()).unwrap_or(&Value::Null),
+        );
+        if container.name().starts_with("podsyncer-backup-")
+            && field.as_deref() == Some(Container::restartPolicy.0)
+        {
             return unsupported("a VolumeSync backs up from a native sidecar, and the host cluster has none before Kubernetes 1.29; only directions: [restore] works here".into());
         }
         dropped = dropped.or(field.map(|field| format!("{list}[].{field}")));
     }
-    dropped.map_or(Ok(()), |field| unsupported(format!("spec.{field}: the host cluster does not support this field")))
+    dropped.map_or(Ok(()), |field| {
+        unsupported(format!(
+            "spec.{field}: the host cluster does not support this field"
+        ))
+    })
 }
 
 fn first_dropped(fields: &[(&[&str], u32)], sent: &Value, kept: &Value) -> Option<String> {
-    let (path, _) = fields.iter().find(|(path, _)| uses(kept, path) < uses(sent, path))?;
+    let (path, _) = fields
+        .iter()
+        .find(|(path, _)| uses(kept, path) < uses(sent, path))?;
     Some(path.join(".").replace(".*", "[]"))
 }
 
@@ -106,7 +175,11 @@ mod tests {
         assert!(is_in_doubt(&spec, 28) && !is_in_doubt(&spec, 29));
         assert_eq!(check(&spec, &spec), Ok(()));
         let refusal = check(&spec, &json!({"initContainers": [{"name": "log"}]})).unwrap_err();
-        assert!(refusal.message.starts_with("spec.initContainers[].restartPolicy:"));
+        assert!(
+            refusal
+                .message
+                .starts_with("spec.initContainers[].restartPolicy:")
+        );
     }
 
     #[test]
@@ -116,10 +189,15 @@ mod tests {
         assert!(is_in_doubt(&spec, 34) && !is_in_doubt(&spec, 35));
         assert!(check(&spec, &with(json!({"name": "migrate"}))).is_err());
 
-        let mounting = |kind: &str| with(json!({"name": "build", "securityContext": {"procMount": kind}}));
+        let mounting =
+            |kind: &str| with(json!({"name": "build", "securityContext": {"procMount": kind}}));
         assert!(is_in_doubt(&mounting("Unmasked"), 32) && !is_in_doubt(&mounting("Default"), 32));
         let refusal = check(&mounting("Unmasked"), &mounting("Default")).unwrap_err();
-        assert!(refusal.message.starts_with("spec.initContainers[].securityContext.procMount:"));
+        assert!(
+            refusal
+                .message
+                .starts_with("spec.initContainers[].securityContext.procMount:")
+        );
     }
 
     #[test]

@@ -23,27 +23,59 @@ const OWN_FIELDS: [&str; 5] = names! { PodStatus:
     qosClass, observedGeneration, resourceClaimStatuses, extendedResourceClaimStatus, nodeAllocatableResourceClaimStatuses,
 };
 
-/// The patch that copies the host pod's status to the virtual pod, with the problems of the `pending` tasks.
-pub(crate) fn current(view: &PodView, pod: &Object, host: &Object, pending: &[Task]) -> Option<StatusPatch> {
+/// The patch that copies the host pod's status to the virtual pod, with the problems of the
+/// `pending` tasks.
+pub(crate) fn current(
+    view: &PodView,
+    pod: &Object,
+    host: &Object,
+    pending: &[Task],
+) -> Option<StatusPatch> {
     if is_finished(pod) && !is_finished(host) {
         return None;
     }
     let mut wanted = from_host(view, pod, host);
-    let caught_up = !pending.iter().any(|task| matches!(task, Task::Update(_) | Task::Resize));
+    let caught_up = !pending
+        .iter()
+        .any(|task| matches!(task, Task::Update(_) | Task::Resize));
     let observed = &host.status[PodStatus::observedGeneration];
-    if caught_up && host.metadata.generation.is_some_and(|generation| *observed == generation) {
+    if caught_up
+        && host
+            .metadata
+            .generation
+            .is_some_and(|generation| *observed == generation)
+    {
         wanted.set(PodStatus::observedGeneration, pod.metadata.generation);
     }
 
-    let mut tasks = pending.iter().filter(|task| !matches!(task, Task::Debug(_))).peekable();
+    let mut tasks = pending
+        .iter()
+        .filter(|task| !matches!(task, Task::Debug(_)))
+        .peekable();
     let any_pending = tasks.peek().is_some();
-    let refusal = tasks.find_map(|task| view.observed.problem(task)).map(|problem| &problem.refusal);
-    let failure = view.features.iter().find_map(|feature| feature.problem(view, pod, host));
+    let refusal = tasks
+        .find_map(|task| view.observed.problem(task))
+        .map(|problem| &problem.refusal);
+    let failure = view
+        .features
+        .iter()
+        .find_map(|feature| feature.problem(view, pod, host));
     let failure = failure.or_else(|| helper::failure_cause(pod, host));
     let synced = match refusal.or(failure.as_ref()) {
-        Some(refusal) => Some(condition(pod, SYNCED, "False", refusal.reason, &refusal.message, view.now)),
+        Some(refusal) => Some(condition(
+            pod,
+            SYNCED,
+            "False",
+            refusal.reason,
+            &refusal.message,
+            view.now,
+        )),
         // After a restart, what the tenant was told stands until the task has been tried again.
-        None => pod.status.condition(SYNCED).filter(|_| any_pending).cloned(),
+        None => pod
+            .status
+            .condition(SYNCED)
+            .filter(|_| any_pending)
+            .cloned(),
     };
     if let Some(synced) = synced {
         wanted[PodStatus::conditions].list().push(synced);
@@ -56,7 +88,17 @@ pub(crate) fn unscheduled(view: &PodView, pod: &Object, refusal: &Refusal) -> Op
     let mut wanted = pod.status.clone();
     wanted[PodStatus::reason] = refusal.reason.into();
     wanted[PodStatus::message] = refusal.message.as_str().into();
-    put(&mut wanted, condition(pod, "PodScheduled", "False", refusal.reason, &refusal.message, view.now));
+    put(
+        &mut wanted,
+        condition(
+            pod,
+            "PodScheduled",
+            "False",
+            refusal.reason,
+            &refusal.message,
+            view.now,
+        ),
+    );
     StatusPatch::new(view.observed, pod, wanted)
 }
 
@@ -71,15 +113,25 @@ pub(crate) fn finished(view: &PodView, pod: &Object) -> Option<StatusPatch> {
 
 /// The patch that fails a pod as a kubelet does when its host port is taken.
 pub(crate) fn rejected_for_ports(pod: &Object) -> StatusPatch {
-    let message =
-        "Pod was rejected: Predicate NodePorts failed: node(s) didn't have free ports for the requested pod ports";
+    let message = "Pod was rejected: Predicate NodePorts failed: node(s) didn't have free ports for the requested pod ports";
     let qos = &pod.status[PodStatus::qosClass];
-    StatusPatch::always(pod, json!({"phase": "Failed", "reason": "NodePorts", "message": message, "qosClass": qos}))
+    StatusPatch::always(
+        pod,
+        json!({"phase": "Failed", "reason": "NodePorts", "message": message, "qosClass": qos}),
+    )
 }
 
-/// The strategic merge patch that tells a Job's failure policy why podsyncer is about to delete a pod.
+/// The strategic merge patch that tells a Job's failure policy why podsyncer is about to delete a
+/// pod.
 pub fn disruption_patch(pod: &Object, cause: &Refusal, now: Timestamp) -> Value {
-    let disruption = condition(pod, "DisruptionTarget", "True", cause.reason, &cause.message, now);
+    let disruption = condition(
+        pod,
+        "DisruptionTarget",
+        "True",
+        cause.reason,
+        &cause.message,
+        now,
+    );
     json!({"metadata": {"uid": pod.metadata.uid}, "status": {"conditions": [disruption]}})
 }
 
@@ -90,11 +142,22 @@ pub(crate) fn disrupted(view: &PodView, pod: &Object) -> Option<StatusPatch> {
     }
     let mut wanted = pod.status.clone();
     let message = "the pod was evicted or deleted on the host";
-    put(&mut wanted, condition(pod, "DisruptionTarget", "True", "HostPodLost", message, view.now));
+    put(
+        &mut wanted,
+        condition(
+            pod,
+            "DisruptionTarget",
+            "True",
+            "HostPodLost",
+            message,
+            view.now,
+        ),
+    );
     StatusPatch::new(view.observed, pod, wanted)
 }
 
-/// The patch that gives a pod its terminal phase once the host pod is gone, from that one's `last` state if known.
+/// The patch that gives a pod its terminal phase once the host pod is gone, from that one's `last`
+/// state if known.
 pub(crate) fn ended(view: &PodView, pod: &Object, last: Option<&Object>) -> StatusPatch {
     let mut wanted = last.map_or_else(|| pod.status.clone(), |last| from_host(view, pod, last));
     if !PodStatus::is_terminal(&wanted) {
@@ -102,7 +165,10 @@ pub(crate) fn ended(view: &PodView, pod: &Object, last: Option<&Object>) -> Stat
         containers::end_all(&mut wanted);
         for kind in ["Ready", "ContainersReady"] {
             if wanted.condition(kind).is_some() {
-                put(&mut wanted, condition(pod, kind, "False", "PodFailed", "", view.now));
+                put(
+                    &mut wanted,
+                    condition(pod, kind, "False", "PodFailed", "", view.now),
+                );
             }
         }
     }
@@ -122,7 +188,9 @@ fn from_host(view: &PodView, pod: &Object, host: &Object) -> Value {
         status[PodStatus::phase] = pod.status[PodStatus::phase].clone();
     }
     let mut conditions = status.remove(PodStatus::conditions);
-    conditions.list().retain(|condition| HOST_CONDITIONS.contains(&condition[Condition::type_].text()));
+    conditions
+        .list()
+        .retain(|condition| HOST_CONDITIONS.contains(&condition[Condition::type_].text()));
     for condition in conditions.list() {
         condition.remove(Condition::observedGeneration);
         containers::hide_in_condition(pod, condition);
@@ -142,7 +210,10 @@ fn from_host(view: &PodView, pod: &Object, host: &Object) -> Value {
     for feature in view.features {
         feature.show(view, pod, host, &mut status);
     }
-    for own in pod.status[PodStatus::conditions].elements().filter(|own| stays(own, &host.status)) {
+    for own in pod.status[PodStatus::conditions]
+        .elements()
+        .filter(|own| stays(own, &host.status))
+    {
         put(&mut status, own.clone());
     }
     status

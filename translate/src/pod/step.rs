@@ -52,7 +52,11 @@ impl PodStep {
             Self::Resize(_) => Some(Task::Resize),
             Self::Readiness(_) => Some(Task::Readiness),
             Self::DeleteHost(_) => Some(Task::Delete),
-            Self::Confirm | Self::RequeueAt(_) | Self::Stop(_) | Self::Status(_) | Self::DeleteVirtual(_) => None,
+            Self::Confirm
+            | Self::RequeueAt(_)
+            | Self::Stop(_)
+            | Self::Status(_)
+            | Self::DeleteVirtual(_) => None,
         }
     }
 }

@@ -8,7 +8,8 @@ use super::facts::{CONTAINER_LISTS, HOST_CONDITIONS, is_gated};
 use super::images;
 use crate::diff::Diff;
 use crate::fields::{
-    Affinity, Condition, Container, Gate, Json, PodSpec, PodStatus, ResizeRule, Resources, Toleration, names,
+    Affinity, Condition, Container, Gate, Json, PodSpec, PodStatus, ResizeRule, Resources,
+    Toleration, names,
 };
 use crate::{Config, Object, Refusal, Strings, marks};
 
@@ -26,17 +27,30 @@ const RECORDS: [&str; 7] = [
 /// The changes that go in one patch, under the name by which a refusal of them is remembered.
 type Part = (&'static str, Diff);
 
-/// Checks a change to this `part` of a pod that is on the host. The level may have been raised since it was created:
-/// such a pod keeps running and can be relabelled, but gets no new code.
+/// Checks a change to this `part` of a pod that is on the host. The level may have been raised
+/// since it was created: such a pod keeps running and can be relabelled, but gets no new code.
 pub fn check_change(config: &Config, pod: &Object, part: &str) -> Result<(), Refusal> {
-    let mut spec = if part == "images" { pod.spec.clone() } else { Value::Null };
+    let mut spec = if part == "images" {
+        pod.spec.clone()
+    } else {
+        Value::Null
+    };
     spec.remove(PodSpec::ephemeralContainers);
-    security::check(config.level_in(&pod.metadata.namespace), &pod.metadata.annotations, &spec)
+    security::check(
+        config.level_in(&pod.metadata.namespace),
+        &pod.metadata.annotations,
+        &spec,
+    )
 }
 
-/// Changes to the pod itself, in parts that the host may refuse one by one. Lifting a gate comes last, so that
-/// the scheduler sees the rest.
-pub(crate) fn general(config: &Config, namespace_labels: &Strings, pod: &Object, host: &Object) -> [Part; 5] {
+/// Changes to the pod itself, in parts that the host may refuse one by one. Lifting a gate comes
+/// last, so that the scheduler sees the rest.
+pub(crate) fn general(
+    config: &Config,
+    namespace_labels: &Strings,
+    pod: &Object,
+    host: &Object,
+) -> [Part; 5] {
     let patched = Patched::of(&host.metadata);
     let mut metadata = host_metadata(config, namespace_labels, pod, Some(host));
     patched.keep_metadata(&mut metadata, &host.metadata);
@@ -45,30 +59,53 @@ pub(crate) fn general(config: &Config, namespace_labels: &Strings, pod: &Object,
             metadata.annotate(key, value);
         }
     }
-    let [mut images, mut deadline, mut tolerated, mut gates] = std::array::from_fn(|_| Diff::default());
-    for (list, at, wanted, found) in pairs(pod, host).filter(|(_, _, wanted, _)| !patched.has_image(wanted)) {
+    let [mut images, mut deadline, mut tolerated, mut gates] =
+        std::array::from_fn(|_| Diff::default());
+    for (list, at, wanted, found) in
+        pairs(pod, host).filter(|(_, _, wanted, _)| !patched.has_image(wanted))
+    {
         let image = images::wanted(config, wanted, list, Some(host));
-        images.compare(format_args!("/spec/{list}/{at}/image"), &image.into(), &found[Container::image]);
+        images.compare(
+            format_args!("/spec/{list}/{at}/image"),
+            &image.into(),
+            &found[Container::image],
+        );
     }
 
     // A deadline can only be shortened, so a shorter one that the host set stands.
     let wanted = &pod.spec[PodSpec::activeDeadlineSeconds];
     let found = &host.spec[PodSpec::activeDeadlineSeconds];
-    if wanted.as_i64().is_some_and(|wanted| found.as_i64().is_none_or(|found| wanted < found)) {
+    if wanted
+        .as_i64()
+        .is_some_and(|wanted| found.as_i64().is_none_or(|found| wanted < found))
+    {
         deadline.compare("/spec/activeDeadlineSeconds", wanted, found);
     }
 
     let wanted = &pod.spec[PodSpec::tolerations];
     let found = &host.spec[PodSpec::tolerations];
-    if !wanted.elements().all(|toleration| found.items().contains(toleration)) {
-        tolerated.compare("/spec/tolerations", &tolerations(wanted.items(), found.items()), found);
+    if !wanted
+        .elements()
+        .all(|toleration| found.items().contains(toleration))
+    {
+        tolerated.compare(
+            "/spec/tolerations",
+            &tolerations(wanted.items(), found.items()),
+            found,
+        );
     }
 
     if is_gated(host) {
         gated(pod, host, &mut gates);
     }
     let metadata = Diff::metadata(&metadata, &host.metadata);
-    [("metadata", metadata), ("images", images), ("deadline", deadline), ("tolerations", tolerated), ("gates", gates)]
+    [
+        ("metadata", metadata),
+        ("images", images),
+        ("deadline", deadline),
+        ("tolerations", tolerated),
+        ("gates", gates),
+    ]
 }
 
 fn all(config: &Config, namespace_labels: &Strings, pod: &Object, host: &Object) -> Diff {
@@ -84,10 +121,13 @@ fn all(config: &Config, namespace_labels: &Strings, pod: &Object, host: &Object)
 pub(crate) fn unsent(config: &Config, pod: &Object, host: &Object) -> Diff {
     // The namespace's labels are no change to the pod.
     let is_own = |pointer: &str| !pointer.starts_with("/metadata/labels/podsyncer.dev~1");
-    all(config, &Strings::new(), pod, host).without_kept(&host.metadata).only(is_own)
+    all(config, &Strings::new(), pod, host)
+        .without_kept(&host.metadata)
+        .only(is_own)
 }
 
-/// Changes to the resources of the pod and its containers. What the host defaulted, say from a LimitRange, stays.
+/// Changes to the resources of the pod and its containers. What the host defaulted, say from a
+/// LimitRange, stays.
 pub(crate) fn resize(pod: &Object, host: &Object) -> Diff {
     let mut diff = Diff::default();
     let found = &host.spec[PodSpec::resources];
@@ -104,8 +144,16 @@ pub(crate) fn resize(pod: &Object, host: &Object) -> Diff {
         let restarts = |rule: &&Value| rule[ResizeRule::restartPolicy] != "NotRequired";
         let policy = &wanted[Container::resizePolicy];
         let found_policy = &found[Container::resizePolicy];
-        if policy.elements().filter(restarts).ne(found_policy.elements().filter(restarts)) {
-            diff.compare(format_args!("/spec/{list}/{at}/resizePolicy"), policy, found_policy);
+        if policy
+            .elements()
+            .filter(restarts)
+            .ne(found_policy.elements().filter(restarts))
+        {
+            diff.compare(
+                format_args!("/spec/{list}/{at}/resizePolicy"),
+                policy,
+                found_policy,
+            );
         }
         let container = wanted;
         let wanted = &wanted[Container::resources];
@@ -113,12 +161,18 @@ pub(crate) fn resize(pod: &Object, host: &Object) -> Diff {
         if wanted != found {
             let mut merged = found.clone();
             for bound in names!(Resources: requests, limits) {
-                // An extended resource can't be added by a resize. One that the tenant put on a Node stays off the host.
-                let is_resizable = |resource: &str| !resource.contains('/') || found[bound].get(resource).is_some();
+                // An extended resource can't be added by a resize. One that the tenant put on a
+                // Node stays off the host.
+                let is_resizable = |resource: &str| {
+                    !resource.contains('/') || found[bound].get(resource).is_some()
+                };
                 let own = wanted[bound].entries().filter(|(resource, _)| {
-                    is_resizable(resource) && !patched.has_resource(Some(container.name()), bound, resource)
+                    is_resizable(resource)
+                        && !patched.has_resource(Some(container.name()), bound, resource)
                 });
-                own.for_each(|(resource, amount)| *merged.entry(bound).entry(resource) = amount.clone());
+                own.for_each(|(resource, amount)| {
+                    *merged.entry(bound).entry(resource) = amount.clone();
+                });
             }
             diff.compare(format_args!("/spec/{list}/{at}/resources"), &merged, found);
         }
@@ -129,22 +183,40 @@ pub(crate) fn resize(pod: &Object, host: &Object) -> Diff {
 /// Changes to the conditions of the tenant's readiness gates, which go to the host pod's status.
 pub(crate) fn readiness(pod: &Object, host: &Object) -> Diff {
     let mut diff = Diff::default();
-    let gates = pod.spec[PodSpec::readinessGates].elements().map(|gate| gate[Gate::conditionType].text());
-    let gates: Vec<&str> = gates.filter(|kind| !HOST_CONDITIONS.contains(kind)).collect();
+    let gates = pod.spec[PodSpec::readinessGates]
+        .elements()
+        .map(|gate| gate[Gate::conditionType].text());
+    let gates: Vec<&str> = gates
+        .filter(|kind| !HOST_CONDITIONS.contains(kind))
+        .collect();
     let own = &pod.status[PodStatus::conditions];
     let found = &host.status[PodStatus::conditions];
-    let state = |pod: &Object, kind: &str| pod.status.condition(kind).map(|it| it[Condition::status].clone());
-    if gates.iter().any(|kind| state(pod, kind) != state(host, kind)) {
+    let state = |pod: &Object, kind: &str| {
+        pod.status
+            .condition(kind)
+            .map(|it| it[Condition::status].clone())
+    };
+    if gates
+        .iter()
+        .any(|kind| state(pod, kind) != state(host, kind))
+    {
         let is_gate = |condition: &&Value| gates.contains(&condition[Condition::type_].text());
-        let essentials = |one: &Value| one.pick(&names!(Condition: type_, status, reason, lastTransitionTime));
+        let essentials =
+            |one: &Value| one.pick(&names!(Condition: type_, status, reason, lastTransitionTime));
         let sent = own.elements().filter(is_gate).map(essentials);
-        let wanted = found.elements().filter(|one| !is_gate(one)).cloned().chain(sent).collect();
+        let wanted = found
+            .elements()
+            .filter(|one| !is_gate(one))
+            .cloned()
+            .chain(sent)
+            .collect();
         diff.compare("/status/conditions", &wanted, found);
     }
     diff
 }
 
-/// The merge patch that records what the host declined in its `reply` to a write; see [`crate::diff`].
+/// The merge patch that records what the host declined in its `reply` to a write; see
+/// [`crate::diff`].
 pub fn host_overrides(
     config: &Config,
     namespace_labels: &Strings,
@@ -156,19 +228,31 @@ pub fn host_overrides(
 }
 
 /// Each virtual container with the host's of the same name, and that one's list and position.
-fn pairs<'a>(pod: &'a Object, host: &'a Object) -> impl Iterator<Item = (&'static str, usize, &'a Value, &'a Value)> {
+fn pairs<'a>(
+    pod: &'a Object,
+    host: &'a Object,
+) -> impl Iterator<Item = (&'static str, usize, &'a Value, &'a Value)> {
     CONTAINER_LISTS.into_iter().flat_map(move |list| {
         let found = host.spec[list].elements().enumerate();
-        found.filter_map(move |(at, found)| Some((list, at, pod.spec[list].named(found.name())?, found)))
+        found.filter_map(move |(at, found)| {
+            Some((list, at, pod.spec[list].named(found.name())?, found))
+        })
     })
 }
 
 /// The host's list with the tenant's added. Of an existing toleration, only the seconds may change.
 fn tolerations(wanted: &[Value], found: &[Value]) -> Value {
-    let subject = |toleration: &Value| toleration.pick(&names!(Toleration: key, operator, value, effect));
+    let subject =
+        |toleration: &Value| toleration.pick(&names!(Toleration: key, operator, value, effect));
     let mut merged = found.to_vec();
-    for new in wanted.iter().filter(|toleration| !found.contains(toleration)) {
-        match merged.iter_mut().find(|old| subject(old) == subject(new) && !wanted.contains(old)) {
+    for new in wanted
+        .iter()
+        .filter(|toleration| !found.contains(toleration))
+    {
+        match merged
+            .iter_mut()
+            .find(|old| subject(old) == subject(new) && !wanted.contains(old))
+        {
             Some(old) => old.clone_from(new),
             None => merged.push(new.clone()),
         }
@@ -176,14 +260,19 @@ fn tolerations(wanted: &[Value], found: &[Value]) -> Value {
     merged.into()
 }
 
-/// While gated, a pod may narrow its choice of nodes. That goes in the same patch as the gate's removal.
+/// While gated, a pod may narrow its choice of nodes. That goes in the same patch as the gate's
+/// removal.
 fn gated(pod: &Object, host: &Object, diff: &mut Diff) {
     let found = &host.spec[PodSpec::schedulingGates];
     let is_lifted = |name: &str| {
         marks::listed(&host.metadata, marks::SENT_GATES).any(|sent| sent == name)
             && pod.spec[PodSpec::schedulingGates].named(name).is_none()
     };
-    let left = found.elements().filter(|gate| !is_lifted(gate.name())).cloned().collect();
+    let left = found
+        .elements()
+        .filter(|gate| !is_lifted(gate.name()))
+        .cloned()
+        .collect();
     diff.compare("/spec/schedulingGates", &left, found);
 
     if host.metadata.annotation(marks::PLACEMENT).is_some() {
@@ -191,8 +280,14 @@ fn gated(pod: &Object, host: &Object, diff: &mut Diff) {
         return;
     }
     let mut selector = host.spec[PodSpec::nodeSelector].clone();
-    pod.spec[PodSpec::nodeSelector].entries().for_each(|(key, value)| *selector.entry(key) = value.clone());
-    diff.compare("/spec/nodeSelector", &selector, &host.spec[PodSpec::nodeSelector]);
+    pod.spec[PodSpec::nodeSelector]
+        .entries()
+        .for_each(|(key, value)| *selector.entry(key) = value.clone());
+    diff.compare(
+        "/spec/nodeSelector",
+        &selector,
+        &host.spec[PodSpec::nodeSelector],
+    );
 
     if let Some(wanted) = pod.spec[PodSpec::affinity].lookup(Affinity::nodeAffinity) {
         let mut affinity = host.spec[PodSpec::affinity].clone();
@@ -202,66 +297,4 @@ fn gated(pod: &Object, host: &Object, diff: &mut Diff) {
 }
 
 #[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-    use crate::testing::{apply, config, host_pod, merged, pod};
-
-    #[test]
-    fn each_change_goes_down_and_what_the_host_added_stays() {
-        let gate = |name: &str| json!({"name": name});
-        let taint = |key: &str, seconds: u32| json!({"key": key, "tolerationSeconds": seconds});
-        let app = |image: &str| json!({"name": "app", "image": image});
-        let proxy = json!({"name": "proxy", "image": "proxy:1"});
-        for (field, before, on_host, after, wanted) in [
-            ("containers", json!([app("1")]), json!([proxy, app("1")]), json!([app("2")]), json!([proxy, app("2")])),
-            ("activeDeadlineSeconds", json!(null), json!(null), json!(60), json!(60)),
-            ("activeDeadlineSeconds", json!(null), json!(30), json!(60), json!(30)),
-            (
-                "tolerations",
-                json!([taint("a", 1)]),
-                json!([taint("a", 1), taint("host", 1)]),
-                json!([taint("a", 2), taint("b", 1)]),
-                json!([taint("a", 2), taint("host", 1), taint("b", 1)]),
-            ),
-            (
-                "schedulingGates",
-                json!([gate("a")]),
-                json!([gate("host"), gate("a")]),
-                json!(null),
-                json!([gate("host")]),
-            ),
-        ] {
-            let original = pod(&json!({"spec": {field: before}}));
-            let host = host_pod(&original, &json!({"spec": {field: on_host}}));
-            assert!(all(&config(), &Strings::new(), &original, &host).is_empty(), "{field}");
-
-            let changed = merged(&original, &json!({"spec": {field: after}}));
-            let patched = apply(&host, &all(&config(), &Strings::new(), &changed, &host));
-            assert_eq!(patched.spec[field], wanted);
-            assert!(all(&config(), &Strings::new(), &changed, &patched).is_empty(), "{field}");
-        }
-    }
-
-    #[test]
-    fn resize_of_the_pods_own_budget_reaches_the_host() {
-        let budget = |cpu: &str| json!({"spec": {"resources": {"limits": {"cpu": cpu}}}});
-        let mut host = host_pod(&pod(&budget("1")), &json!({}));
-        host.spec = json!(crate::pod::HostSpec::read(&host.spec.to_string()).unwrap());
-        assert!(resize(&pod(&budget("1")), &host).is_empty());
-        assert_eq!(apply(&host, &resize(&pod(&budget("2")), &host)).spec["resources"]["limits"]["cpu"], "2");
-    }
-
-    #[test]
-    fn resize_keeps_the_hosts_defaults() {
-        let sized = |resources: Value| json!({"spec": {"containers": [{"name": "app", "resources": resources}]}});
-        let original = pod(&sized(json!({"requests": {"cpu": "1"}})));
-        let host = host_pod(&original, &sized(json!({"requests": {"cpu": "1"}, "limits": {"memory": "1Gi"}})));
-        assert!(resize(&original, &host).is_empty());
-
-        let patched = apply(&host, &resize(&pod(&sized(json!({"requests": {"cpu": "2"}}))), &host));
-        let wanted = json!({"requests": {"cpu": "2"}, "limits": {"memory": "1Gi"}});
-        assert_eq!(patched.spec["containers"][0]["resources"], wanted);
-    }
-}
+mod tests;

@@ -1,7 +1,7 @@
 //! Service-link variables, kept in one host ConfigMap for each namespace that has pods.
 //!
-//! As on a plain cluster, a container reads them when it starts. A pod that switches links off uses a ConfigMap
-//! of no namespace, which has only the API server's.
+//! As on a plain cluster, a container reads them when it starts. A pod that switches links off uses
+//! a ConfigMap of no namespace, which has only the API server's.
 
 use serde_json::{Map, Value};
 
@@ -14,18 +14,29 @@ pub(crate) const API_HOST: &str = "kubernetes.default.svc";
 
 /// The namespace whose links a pod gets; empty for none.
 pub fn namespace_of<'a>(namespace: &'a str, spec: &Value) -> &'a str {
-    if spec[PodSpec::enableServiceLinks] == false { "" } else { namespace }
+    if spec[PodSpec::enableServiceLinks] == false {
+        ""
+    } else {
+        namespace
+    }
 }
 
 /// The name of a namespace's ConfigMap.
 pub fn name(config: &Config, namespace: &str) -> HostName {
-    HostName::own(&config.cluster, format!("{namespace}.links").trim_start_matches('.'))
+    HostName::own(
+        &config.cluster,
+        format!("{namespace}.links").trim_start_matches('.'),
+    )
 }
 
 /// The namespace whose links a host ConfigMap holds, if it is one of these.
 pub fn namespace_in<'a>(config: &Config, host_name: &'a str) -> Option<&'a str> {
     let role = host_name.strip_prefix(HostName::own(&config.cluster, "").as_str())?;
-    if role == "links" { Some("") } else { role.strip_suffix(".links") }
+    if role == "links" {
+        Some("")
+    } else {
+        role.strip_suffix(".links")
+    }
 }
 
 /// The ConfigMap for a namespace with these Services.
@@ -38,24 +49,44 @@ pub fn config_map(
     let mut data = Map::new();
     for Object { metadata, spec, .. } in services {
         if has_address(&spec) && !spec[ServiceSpec::clusterIP].is_blank() {
-            add(&mut data, &metadata.name, spec[ServiceSpec::clusterIP].text(), spec[ServiceSpec::ports].items());
+            add(
+                &mut data,
+                &metadata.name,
+                spec[ServiceSpec::clusterIP].text(),
+                spec[ServiceSpec::ports].items(),
+            );
         }
     }
-    add(&mut data, "kubernetes", api_address, &[serde_json::json!({"name": "https", "port": 443})]);
+    add(
+        &mut data,
+        "kubernetes",
+        api_address,
+        &[serde_json::json!({"name": "https", "port": 443})],
+    );
     data.insert("KUBERNETES_SERVICE_HOST".into(), API_HOST.into());
     let metadata = marks::own(config, &name(config, namespace));
-    Object { metadata, rest: Map::from_iter([("data".into(), data.into())]), ..Object::default() }
+    Object {
+        metadata,
+        rest: Map::from_iter([("data".into(), data.into())]),
+        ..Object::default()
+    }
 }
 
 /// The variables that a kubelet makes for one Service.
 fn add(data: &mut Map<String, Value>, service: &str, address: &str, ports: &[Value]) {
     let upper = |name: &str| name.to_uppercase().replace('-', "_");
-    let mut set = |suffix: &str, value: &str| data.insert(format!("{}_{suffix}", upper(service)), value.into());
+    let mut set = |suffix: &str, value: &str| {
+        data.insert(format!("{}_{suffix}", upper(service)), value.into())
+    };
     set("SERVICE_HOST", address);
     for (at, port) in ports.iter().enumerate() {
         let number = port[Port::port].to_string();
         let protocol = port[Port::protocol].as_str().unwrap_or("TCP");
-        let host = if address.contains(':') { format!("[{address}]") } else { address.to_owned() };
+        let host = if address.contains(':') {
+            format!("[{address}]")
+        } else {
+            address.to_owned()
+        };
         let url = format!("{}://{host}:{number}", protocol.to_lowercase());
         if at == 0 {
             set("SERVICE_PORT", &number);
@@ -64,7 +95,12 @@ fn add(data: &mut Map<String, Value>, service: &str, address: &str, ports: &[Val
         if !port[Port::name].is_blank() {
             set(&format!("SERVICE_PORT_{}", upper(port.name())), &number);
         }
-        let fields = [("", url.as_str()), ("_PROTO", &protocol.to_lowercase()), ("_PORT", &number), ("_ADDR", address)];
+        let fields = [
+            ("", url.as_str()),
+            ("_PROTO", &protocol.to_lowercase()),
+            ("_PORT", &number),
+            ("_ADDR", address),
+        ];
         for (suffix, value) in fields {
             set(&format!("PORT_{number}_{protocol}{suffix}"), value);
         }
@@ -81,12 +117,18 @@ mod tests {
     #[test]
     fn variables_are_the_kubelets() {
         let services = [
-            service(json!({"clusterIP": "fd00::7", "ports": [{"name": "my-dns", "port": 53, "protocol": "UDP"}]})),
+            service(
+                json!({"clusterIP": "fd00::7", "ports": [{"name": "my-dns", "port": 53, "protocol": "UDP"}]}),
+            ),
             service(json!({"clusterIP": "None", "ports": [{"port": 80}]})),
         ];
         let map = config_map(&config(), "shop", "10.96.0.9", services.into_iter());
-        let own: Value =
-            map.field("data").entries().filter(|(k, _)| k.starts_with("WEB")).map(|(k, v)| (k, v.clone())).collect();
+        let own: Value = map
+            .field("data")
+            .entries()
+            .filter(|(k, _)| k.starts_with("WEB"))
+            .map(|(k, v)| (k, v.clone()))
+            .collect();
         assert_eq!(
             own,
             json!({
@@ -101,7 +143,10 @@ mod tests {
     #[test]
     fn name_leads_back_to_its_namespace() {
         for namespace in ["", "shop", "links", "a-x-b-x-demo"] {
-            assert_eq!(namespace_in(&config(), name(&config(), namespace).as_str()), Some(namespace));
+            assert_eq!(
+                namespace_in(&config(), name(&config(), namespace).as_str()),
+                Some(namespace)
+            );
         }
         assert_eq!(namespace_in(&config(), "podsyncer-demo.identity"), None);
     }

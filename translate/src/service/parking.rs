@@ -1,8 +1,9 @@
 //! Parks a virtual Service as ExternalName for a moment, so that it can take another address.
 //!
-//! A cluster IP is immutable, but a Service that becomes ExternalName and turns back may take another, and keeps its
-//! UID. Between the two writes its spec waits in an annotation, so a crash there loses nothing. The tenant can write
-//! that annotation too, and neither validation nor a quota has seen it. So the host's copy must confirm it.
+//! A cluster IP is immutable, but a Service that becomes ExternalName and turns back may take
+//! another, and keeps its UID. Between the two writes its spec waits in an annotation, so a crash
+//! there loses nothing. The tenant can write that annotation too, and neither validation nor a
+//! quota has seen it. So the host's copy must confirm it.
 //! <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/registry/core/service/storage/alloc.go>
 
 use std::net::Ipv4Addr;
@@ -20,18 +21,21 @@ const RECOVERED: &str = "recovered-";
 
 /// Whether the Service looks parked. It may be forged.
 pub fn is_parked(service: &Object) -> bool {
-    service.spec[ServiceSpec::type_] == "ExternalName" && service.metadata.annotations.contains_key(RESTORE_SPEC)
+    service.spec[ServiceSpec::type_] == "ExternalName"
+        && service.metadata.annotations.contains_key(RESTORE_SPEC)
 }
 
-/// Whether the tenant gave a parked Service another type, and so left the annotation behind. It must go, or it could turn
-/// a later ExternalName back.
+/// Whether the tenant gave a parked Service another type, and so left the annotation behind. It
+/// must go, or it could turn a later ExternalName back.
 pub fn has_leftover(service: &Object) -> bool {
     !is_parked(service) && service.metadata.annotations.contains_key(RESTORE_SPEC)
 }
 
 /// The Service as the tenant wrote it, even halfway through a repair. `host` is its copy.
 pub fn as_written(mut service: Object, host: Option<&Object>) -> Object {
-    if let Some(spec) = saved_spec(&service).filter(|_| host.is_some_and(|host| is_on_record(&service, host))) {
+    if let Some(spec) =
+        saved_spec(&service).filter(|_| host.is_some_and(|host| is_on_record(&service, host)))
+    {
         service.spec = spec;
     }
     service
@@ -39,19 +43,34 @@ pub fn as_written(mut service: Object, host: Option<&Object>) -> Object {
 
 /// The spec that a Service which looks parked says it had.
 fn saved_spec(service: &Object) -> Option<Value> {
-    serde_json::from_str(service.metadata.annotation(RESTORE_SPEC).filter(|_| is_parked(service))?).ok()
+    serde_json::from_str(
+        service
+            .metadata
+            .annotation(RESTORE_SPEC)
+            .filter(|_| is_parked(service))?,
+    )
+    .ok()
 }
 
 /// Whether the host has it on record that we parked this Service, with the spec that it now holds.
 pub fn is_on_record(service: &Object, host: &Object) -> bool {
-    let recorded = host.metadata.annotation(marks::PARKED).map(|record| record.trim_start_matches(RECOVERED));
-    let saved = service.metadata.annotation(RESTORE_SPEC).filter(|_| is_parked(service));
+    let recorded = host
+        .metadata
+        .annotation(marks::PARKED)
+        .map(|record| record.trim_start_matches(RECOVERED));
+    let saved = service
+        .metadata
+        .annotation(RESTORE_SPEC)
+        .filter(|_| is_parked(service));
     saved.is_some_and(|saved| recorded == Some(&digest_of(service, saved)))
 }
 
 /// Whether a Service looks parked, and the tenant may have made it so.
 pub fn may_be_forged(service: &Object, host: &Object) -> bool {
-    let is_recovered = host.metadata.annotation(marks::PARKED).is_some_and(|record| record.starts_with(RECOVERED));
+    let is_recovered = host
+        .metadata
+        .annotation(marks::PARKED)
+        .is_some_and(|record| record.starts_with(RECOVERED));
     is_parked(service) && (is_recovered || !is_on_record(service, host))
 }
 
@@ -68,8 +87,9 @@ fn record_patch(host: &Object, record: &str) -> Value {
     json!({"metadata": {"uid": host.metadata.uid, "annotations": {marks::PARKED: record}}})
 }
 
-/// The same for a Service that a restore has taken back to the middle of a repair, after its record was dropped. That
-/// looks just like a forgery, so the saved spec must ask the host for nothing new.
+/// The same for a Service that a restore has taken back to the middle of a repair, after its record
+/// was dropped. That looks just like a forgery, so the saved spec must ask the host for nothing
+/// new.
 pub fn lost_record(config: &Config, service: &Object, host: &Object) -> Option<Value> {
     let spec = saved_spec(service).filter(|_| !is_on_record(service, host))?;
     let saved = service.metadata.annotation(RESTORE_SPEC)?;
@@ -80,61 +100,93 @@ pub fn lost_record(config: &Config, service: &Object, host: &Object) -> Option<V
 fn is_plausible(spec: &Value) -> bool {
     let selector = &spec[ServiceSpec::selector];
     let mut ports = spec[ServiceSpec::ports].elements();
-    spec.is_object() && (selector.is_null() || selector.is_object()) && ports.all(Value::is_object) && has_address(spec)
+    spec.is_object()
+        && (selector.is_null() || selector.is_object())
+        && ports.all(Value::is_object)
+        && has_address(spec)
 }
 
 fn is_what_host_runs(config: &Config, service: &Object, spec: &Value, host: &Object) -> bool {
     if Reserved::of(&service.metadata.key()) == Some(Reserved::Api) {
         return spec[ServiceSpec::type_] == "ClusterIP";
     }
-    let saved = Object { spec: addresses::aligned(spec, &host.spec), ..service.clone() };
+    let saved = Object {
+        spec: addresses::aligned(spec, &host.spec),
+        ..service.clone()
+    };
     let wanted = keep_selecting(host_service(config, &saved), Some(host));
     marks::is_copy_of(config, &host.metadata, &service.metadata.uid)
         && match DESCRIPTOR.plan(config, Some(&wanted), Some(host)) {
-            CopyStep::Patch(diff) => diff.pointers().all(|pointer| pointer.starts_with("/metadata/")),
+            CopyStep::Patch(diff) => diff
+                .pointers()
+                .all(|pointer| pointer.starts_with("/metadata/")),
             step => step == CopyStep::Settled,
         }
 }
 
-/// Whether the host has a record that is neither about this parked Service, nor about the spec that it has now. A write
-/// that parks that spec may have lost its reply, or still be on its way.
+/// Whether the host has a record that is neither about this parked Service, nor about the spec that
+/// it has now. A write that parks that spec may have lost its reply, or still be on its way.
 pub fn has_spent_record(service: &Object, host: &Object) -> bool {
     let is_about_spec = |recorded| recorded == digest_of(service, &service.spec.to_string());
-    host.metadata.annotation(marks::PARKED).is_some_and(|it| !is_about_spec(it) && !is_on_record(service, host))
+    host.metadata
+        .annotation(marks::PARKED)
+        .is_some_and(|it| !is_about_spec(it) && !is_on_record(service, host))
 }
 
 /// Keeps the record on the `wanted` copy until it is spent.
 pub fn keep_record(wanted: &mut Object, service: &Object, host: &Object) {
-    if let Some(recorded) = host.metadata.annotation(marks::PARKED).filter(|_| !has_spent_record(service, host)) {
+    if let Some(recorded) = host
+        .metadata
+        .annotation(marks::PARKED)
+        .filter(|_| !has_spent_record(service, host))
+    {
         wanted.metadata.annotate(marks::PARKED, recorded);
     }
 }
 
 /// Tells a tenant who writes the annotation that it is not theirs.
 pub(crate) fn warning(service: &Object) -> Option<Refusal> {
-    let message =
-        || format!("the annotation {RESTORE_SPEC} is podsyncer's own, and has no effect when anyone else writes it");
-    service.metadata.annotation(RESTORE_SPEC).map(|_| Refusal::new(Refusal::INVALID, message()))
+    let message = || {
+        format!(
+            "the annotation {RESTORE_SPEC} is podsyncer's own, and has no effect when anyone else writes it"
+        )
+    };
+    service
+        .metadata
+        .annotation(RESTORE_SPEC)
+        .map(|_| Refusal::new(Refusal::INVALID, message()))
 }
 
 /// Whether going from one spec to the other changes an immutable field.
 pub fn is_needed(from: &Value, to: &Value) -> bool {
-    addresses::IMMUTABLE.iter().any(|field| from[field] != to[field])
+    addresses::IMMUTABLE
+        .iter()
+        .any(|field| from[field] != to[field])
 }
 
 /// The JSON Patch that parks a Service, whose copy is `host`.
 pub fn park(service: &Object, host: &Object) -> Value {
     let mut annotations = service.metadata.annotations.clone();
     annotations.insert(RESTORE_SPEC.into(), service.spec.to_string());
-    // The API server dials this name, so a webhook behind the Service can admit the way back. An IPv6 address is no
-    // valid name.
+    // The API server dials this name, so a webhook behind the Service can admit the way back. An
+    // IPv6 address is no valid name.
     // https://github.com/kubernetes/kubernetes/blob/v1.34.3/staging/src/k8s.io/apiserver/pkg/util/proxy/proxy.go
     let address = host.spec[ServiceSpec::clusterIP].text();
-    let name = if address.parse::<Ipv4Addr>().is_ok() { address } else { "changing-address.invalid" };
+    let name = if address.parse::<Ipv4Addr>().is_ok() {
+        address
+    } else {
+        "changing-address.invalid"
+    };
     let mut spec = json!({"type": "ExternalName", "externalName": name});
-    spec.set(ServiceSpec::selector, service.spec[ServiceSpec::selector].clone());
+    spec.set(
+        ServiceSpec::selector,
+        service.spec[ServiceSpec::selector].clone(),
+    );
     let unallocated = |port: &Value| port.pick(&names!(Port: name, port, protocol, targetPort));
-    spec[ServiceSpec::ports] = service.spec[ServiceSpec::ports].elements().map(unallocated).collect();
+    spec[ServiceSpec::ports] = service.spec[ServiceSpec::ports]
+        .elements()
+        .map(unallocated)
+        .collect();
     rewrite(service, &json!(annotations), &spec)
 }
 
@@ -170,9 +222,15 @@ mod tests {
         assert_eq!(parked.spec["externalName"], "10.96.0.8");
         let edited_since = merged(&host, &json!({"spec": {"sessionAffinity": "ClientIP"}}));
         let on_record = merged(&edited_since, &record(&original, &edited_since));
-        assert_eq!(as_written(parked.clone(), Some(&on_record)).spec, original.spec);
+        assert_eq!(
+            as_written(parked.clone(), Some(&on_record)).spec,
+            original.spec
+        );
         let repaired = patched(&parked, settle(&parked, &on_record.spec));
-        assert_eq!((&repaired.spec, &repaired.metadata), (&on_record.spec, &original.metadata));
+        assert_eq!(
+            (&repaired.spec, &repaired.metadata),
+            (&on_record.spec, &original.metadata)
+        );
     }
 
     #[test]
@@ -180,12 +238,23 @@ mod tests {
         let original = service(node_port("10.96.0.7", 30007));
         let host = host_service(&config(), &original);
         let host = merged(&host, &record(&original, &host));
-        let balancer = merged(&original, &json!({"spec": {"type": "LoadBalancer"}})).spec.to_string();
-        for forged in [&balancer, "[1]", "{\"selector\": 1}", "{\"ports\": [1]}", "{"] {
+        let balancer = merged(&original, &json!({"spec": {"type": "LoadBalancer"}}))
+            .spec
+            .to_string();
+        for forged in [
+            &balancer,
+            "[1]",
+            "{\"selector\": 1}",
+            "{\"ports\": [1]}",
+            "{",
+        ] {
             let mut parked = service(json!({"type": "ExternalName"}));
             parked.metadata.annotate(RESTORE_SPEC, forged);
             for host in [None, Some(&host)] {
-                assert_eq!(as_written(parked.clone(), host).spec, json!({"type": "ExternalName"}));
+                assert_eq!(
+                    as_written(parked.clone(), host).spec,
+                    json!({"type": "ExternalName"})
+                );
             }
         }
     }
@@ -198,13 +267,27 @@ mod tests {
         let parked = patched(&original, park(&original, &host));
 
         let recovered = merged(&host, &lost_record(&config(), &parked, &host).unwrap());
-        assert_eq!(as_written(parked.clone(), Some(&recovered)).spec, original.spec);
+        assert_eq!(
+            as_written(parked.clone(), Some(&recovered)).spec,
+            original.spec
+        );
         assert_eq!(lost_record(&config(), &parked, &recovered), None);
         assert!(may_be_forged(&parked, &recovered));
-        assert!(!may_be_forged(&parked, &merged(&host, &record(&original, &host))));
+        assert!(!may_be_forged(
+            &parked,
+            &merged(&host, &record(&original, &host))
+        ));
 
-        let balancer = merged(&original, &json!({"spec": {"type": "LoadBalancer"}})).spec.to_string();
-        for forged in [&balancer, "[1]", "{\"selector\": 1}", "{\"ports\": [1]}", "{"] {
+        let balancer = merged(&original, &json!({"spec": {"type": "LoadBalancer"}}))
+            .spec
+            .to_string();
+        for forged in [
+            &balancer,
+            "[1]",
+            "{\"selector\": 1}",
+            "{\"ports\": [1]}",
+            "{",
+        ] {
             let mut parked = parked.clone();
             parked.metadata.annotate(marks::RESTORE_SPEC, forged);
             assert_eq!(lost_record(&config(), &parked, &host), None, "{forged}");

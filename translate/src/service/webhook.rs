@@ -26,14 +26,19 @@ pub fn webhook(url: &str, ca_bundle: &str) -> Value {
     })
 }
 
-/// The Service of an admission request, if it needs an address. `suffix` completes a `generateName`.
+/// The Service of an admission request, if it needs an address. `suffix` completes a
+/// `generateName`.
 pub fn candidate(request: &Value, suffix: &str) -> Option<Object> {
     let object = &request[Admission::object];
     let namespace = request[Admission::namespace].text();
     let sent = &object[AnyObject::metadata];
     let name = match (sent.name(), sent[Metadata::generateName].text()) {
         ("", "") => return None,
-        ("", prefix) => prefix.chars().take(63 - suffix.len()).chain(suffix.chars()).collect(),
+        ("", prefix) => prefix
+            .chars()
+            .take(63 - suffix.len())
+            .chain(suffix.chars())
+            .collect(),
         (name, _) => name.to_owned(),
     };
     // Validation comes after this call, so nothing in the request is known to be valid.
@@ -41,7 +46,13 @@ pub fn candidate(request: &Value, suffix: &str) -> Option<Object> {
     let namespace = name::label(namespace).ok()?;
     let [labels, annotations] = [Metadata::labels, Metadata::annotations]
         .map(|field| serde_json::from_value(sent[field].clone()).unwrap_or_default());
-    let metadata = Meta { name, namespace, labels, annotations, ..Meta::default() };
+    let metadata = Meta {
+        name,
+        namespace,
+        labels,
+        annotations,
+        ..Meta::default()
+    };
     let spec = &object[AnyObject::spec];
     let is_wanted = request[Admission::operation] == "CREATE"
         && request[Admission::dryRun] != true
@@ -56,27 +67,40 @@ pub fn is_reservation(host: &crate::Meta) -> bool {
     crate::marks::original_uid(host).is_none()
 }
 
-/// The host Service that holds an address and ports for a create that may yet fail. It carries no traffic. That of
-/// a load balancer is later replaced, and any other becomes the copy.
+/// The host Service that holds an address and ports for a create that may yet fail. It carries no
+/// traffic. That of a load balancer is later replaced, and any other becomes the copy.
 pub fn reservation(config: &Config, service: &Object) -> Object {
     let spec = &service.spec;
-    let mut reserved = spec.pick(&names!(ServiceSpec: ports, clusterIP, clusterIPs, ipFamilies, ipFamilyPolicy));
+    let mut reserved =
+        spec.pick(&names!(ServiceSpec: ports, clusterIP, clusterIPs, ipFamilies, ipFamilyPolicy));
     let has_node_ports = spec[ServiceSpec::type_] == "NodePort"
-        || (spec[ServiceSpec::type_] == "LoadBalancer" && spec[ServiceSpec::allocateLoadBalancerNodePorts] != false);
-    reserved[ServiceSpec::type_] = if has_node_ports { "NodePort" } else { "ClusterIP" }.into();
+        || (spec[ServiceSpec::type_] == "LoadBalancer"
+            && spec[ServiceSpec::allocateLoadBalancerNodePorts] != false);
+    reserved[ServiceSpec::type_] = if has_node_ports {
+        "NodePort"
+    } else {
+        "ClusterIP"
+    }
+    .into();
     let mut metadata = service.metadata.clone();
     if spec[ServiceSpec::type_] == "LoadBalancer" {
         // For the AWS controller, an annotation is enough to order one.
         metadata.annotations.clear();
     }
-    Object::new(metadata::copy(config, resources::SERVICE, &metadata), reserved)
+    Object::new(
+        metadata::copy(config, resources::SERVICE, &metadata),
+        reserved,
+    )
 }
 
 /// The JSON Patch that gives the new Service its name and what the host reserved.
 pub fn patch(service: &Object, host: &Object) -> Value {
     let mut spec = addresses::aligned(&service.spec, &host.spec);
     if Reserved::of(&service.metadata.key()).is_none() {
-        spec.set(ServiceSpec::ipFamilyPolicy, service.spec[ServiceSpec::ipFamilyPolicy].clone());
+        spec.set(
+            ServiceSpec::ipFamilyPolicy,
+            service.spec[ServiceSpec::ipFamilyPolicy].clone(),
+        );
     }
     json!([
         {"op": "add", "path": "/metadata/name", "value": service.metadata.name},
@@ -97,20 +121,45 @@ mod tests {
             let request = json!({"operation": "CREATE", "namespace": "shop", "dryRun": dry_run, "object": object});
             candidate(&request, "abcde").map(|service| service.metadata.name)
         };
-        assert_eq!(name(json!({"name": "web"}), json!({}), false).unwrap(), "web");
-        assert_eq!(name(json!({"generateName": "web-"}), json!({}), false).unwrap(), "web-abcde");
-        assert_eq!(name(json!({"generateName": "w".repeat(70)}), json!({}), false).unwrap().len(), 63);
+        assert_eq!(
+            name(json!({"name": "web"}), json!({}), false).unwrap(),
+            "web"
+        );
+        assert_eq!(
+            name(json!({"generateName": "web-"}), json!({}), false).unwrap(),
+            "web-abcde"
+        );
+        assert_eq!(
+            name(json!({"generateName": "w".repeat(70)}), json!({}), false)
+                .unwrap()
+                .len(),
+            63
+        );
         assert_eq!(name(json!({"name": "web"}), json!({}), true), None);
         assert_eq!(name(json!({"name": "../web"}), json!({}), false), None);
-        assert_eq!(name(json!({"name": "web"}), json!({"clusterIP": "None"}), false), None);
+        assert_eq!(
+            name(json!({"name": "web"}), json!({"clusterIP": "None"}), false),
+            None
+        );
     }
 
     #[test]
     fn reservation_selects_nothing_and_orders_no_load_balancer() {
-        let mut wanted = service(json!({"type": "LoadBalancer", "selector": {"app": "web"}, "ports": [{"port": 80}]}));
-        wanted.metadata.annotate("service.beta.kubernetes.io/aws-load-balancer-type", "nlb-ip");
+        let mut wanted = service(
+            json!({"type": "LoadBalancer", "selector": {"app": "web"}, "ports": [{"port": 80}]}),
+        );
+        wanted.metadata.annotate(
+            "service.beta.kubernetes.io/aws-load-balancer-type",
+            "nlb-ip",
+        );
         let Object { metadata, spec, .. } = reservation(&config(), &wanted);
         assert_eq!(spec, json!({"type": "NodePort", "ports": [{"port": 80}]}));
-        assert!(metadata.annotations.keys().all(|key| marks::is_reserved(key)), "{metadata:?}");
+        assert!(
+            metadata
+                .annotations
+                .keys()
+                .all(|key| marks::is_reserved(key)),
+            "{metadata:?}"
+        );
     }
 }

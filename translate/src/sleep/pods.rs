@@ -1,8 +1,10 @@
-//! A pod while its tenant sleeps. The virtual pod stays, and its host pod is deleted and later made again.
+//! A pod while its tenant sleeps. The virtual pod stays, and its host pod is deleted and later made
+//! again.
 //!
-//! A condition on the virtual pod is written before that deletion, and stays until the next host pod has a node. It is
-//! the evidence that the missing host pod was not lost, so it needs no memory and outlasts a crash. A pod that
-//! [missed its VolumeSync](crate::volume_sync::late) is made again the same way.
+//! A condition on the virtual pod is written before that deletion, and stays until the next host
+//! pod has a node. It is the evidence that the missing host pod was not lost, so it needs no memory
+//! and outlasts a crash. A pod that [missed its VolumeSync](crate::volume_sync::late) is made again
+//! the same way.
 
 use std::borrow::Cow;
 
@@ -27,7 +29,8 @@ impl Feature for Sleeping {
     /// No restart is counted, since a Job counts those too.
     fn finish(&self, pod: &Object, host: &mut Object) {
         if is_asleep(pod) {
-            host.metadata.annotate(marks::ADOPTED, History::record(pod, 0));
+            host.metadata
+                .annotate(marks::ADOPTED, History::record(pod, 0));
         }
     }
 
@@ -40,7 +43,10 @@ impl Feature for Sleeping {
 /// Whether a pod is [asleep](is_asleep) because its tenant slept.
 pub(crate) fn slept(pod: &Object) -> bool {
     is_asleep(pod)
-        && pod.status.condition(marks::ASLEEP).is_some_and(|it| it[Condition::reason] != Cause::VolumeSync.reason())
+        && pod
+            .status
+            .condition(marks::ASLEEP)
+            .is_some_and(|it| it[Condition::reason] != Cause::VolumeSync.reason())
 }
 
 /// Whether a pod runs on another node than its spec says, because it woke there.
@@ -51,10 +57,14 @@ pub fn has_moved(config: &Config, pod: &Object, host: &Object) -> bool {
 
 /// Whether the pod's controller makes another at no cost. A Job would use up a retry.
 fn is_replaceable(pod: &Object) -> bool {
-    pod.metadata.controller().is_some_and(|owner| owner.kind != "Job") && pod.spec[PodSpec::restartPolicy] == "Always"
+    pod.metadata
+        .controller()
+        .is_some_and(|owner| owner.kind != "Job")
+        && pod.spec[PodSpec::restartPolicy] == "Always"
 }
 
-/// The strategic merge patch for the status of a running pod whose host pod sleep has already deleted.
+/// The strategic merge patch for the status of a running pod whose host pod sleep has already
+/// deleted.
 pub fn mark(pod: &Object, now: Timestamp) -> Option<Value> {
     let is_running = is_placed(pod) && !is_stopping(pod) && !is_asleep(pod);
     is_running.then(|| stopped(pod, Cause::Sleep, "", now).body)
@@ -69,13 +79,16 @@ fn with_copy(view: &PodView, pod: &Object, host: &Object) -> Option<Vec<PodStep>
     let step = if meta.is_deleting() {
         return is_asleep(pod).then(|| Vec::from_iter(while_stopping(view, pod, host)));
     } else if let Some(cause) = Cause::of(pod, &meta.uid) {
-        // Even if the sleep was called off: a delete may be on its way, and debug containers are shown as ended.
+        // Even if the sleep was called off: a delete may be on its way, and debug containers are
+        // shown as ended.
         PodStep::DeleteHost(Deletion::of(meta, cause.deletion_reason()))
     } else if !view.asleep {
-        return (is_asleep(pod) && !has_node).then(|| Vec::from_iter(while_unscheduled(view, pod, host)));
+        return (is_asleep(pod) && !has_node)
+            .then(|| Vec::from_iter(while_unscheduled(view, pod, host)));
     } else if is_stand_in && is_stopping(pod) {
         PodStep::DeleteHost(Deletion::of(meta, reason))
-    } else if pod.metadata.is_deleting() || (!is_stand_in && is_finished(host) && !is_finished(pod)) {
+    } else if pod.metadata.is_deleting() || (!is_stand_in && is_finished(host) && !is_finished(pod))
+    {
         return None;
     } else if is_finished(pod) {
         PodStep::DeleteHost(Deletion::of(meta, reason))
@@ -92,27 +105,48 @@ fn with_copy(view: &PodView, pod: &Object, host: &Object) -> Option<Vec<PodStep>
 
 /// A host pod whose node is down never goes, and its name is not free for the next.
 fn while_stopping(view: &PodView, pod: &Object, host: &Object) -> Option<PodStep> {
-    let overdue = host.metadata.deletion_deadline().filter(|_| !view.asleep)?.checked_add(PATIENCE).ok()?;
+    let overdue = host
+        .metadata
+        .deletion_deadline()
+        .filter(|_| !view.asleep)?
+        .checked_add(PATIENCE)
+        .ok()?;
     if view.now < overdue {
         Some(PodStep::RequeueAt(overdue))
     } else if is_replaceable(pod) {
-        Some(PodStep::DeleteVirtual(Deletion::of(&pod.metadata, "its host pod has not stopped since sleep")))
+        Some(PodStep::DeleteVirtual(Deletion::of(
+            &pod.metadata,
+            "its host pod has not stopped since sleep",
+        )))
     } else {
-        waking(view, pod, host, "its last run is still being deleted on the host").map(PodStep::Status)
+        waking(
+            view,
+            pod,
+            host,
+            "its last run is still being deleted on the host",
+        )
+        .map(PodStep::Status)
     }
 }
 
 fn while_unscheduled(view: &PodView, pod: &Object, host: &Object) -> Option<PodStep> {
-    let unschedulable = host.status.condition("PodScheduled").filter(|it| it[Condition::reason] == "Unschedulable");
+    let unschedulable = host
+        .status
+        .condition("PodScheduled")
+        .filter(|it| it[Condition::reason] == "Unschedulable");
     let cause = unschedulable?[Condition::message].text();
     if is_replaceable(pod) {
-        Some(PodStep::DeleteVirtual(Deletion::of(&pod.metadata, "its node can't take it back after sleep")))
+        Some(PodStep::DeleteVirtual(Deletion::of(
+            &pod.metadata,
+            "its node can't take it back after sleep",
+        )))
     } else {
         waking(view, pod, host, cause).map(PodStep::Status)
     }
 }
 
-/// The pod to translate for a new host pod. One that nothing would replace only prefers its node, which may be gone.
+/// The pod to translate for a new host pod. One that nothing would replace only prefers its node,
+/// which may be gone.
 pub fn to_create(pod: &Object) -> Cow<'_, Object> {
     let node = pod.spec[PodSpec::nodeName].text();
     if !is_asleep(pod) || is_replaceable(pod) || node.is_empty() {

@@ -1,7 +1,8 @@
-//! The order in which pods go to the host after sleep, where a quota may have no room for all of them.
+//! The order in which pods go to the host after sleep, where a quota may have no room for all of
+//! them.
 //!
-//! DNS comes first, then whatever else ran before, then the pods that never ran. Which pods ran is read from their
-//! [marks](super::pods), so the order outlasts a restart.
+//! DNS comes first, then whatever else ran before, then the pods that never ran. Which pods ran is
+//! read from their [marks](super::pods), so the order outlasts a restart.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +11,8 @@ use jiff::{SignedDuration, Timestamp};
 use super::pods::slept;
 use crate::{Key, Meta, Object};
 
-/// How long a pod that can't come back keeps its room. A quota's count of what is in use lags behind the deletions.
+/// How long a pod that can't come back keeps its room. A quota's count of what is in use lags
+/// behind the deletions.
 const PATIENCE: SignedDuration = SignedDuration::from_secs(30);
 /// After that it is only tried first, and a try this recent serves for all who wait behind it.
 const RECENT: SignedDuration = SignedDuration::from_secs(2);
@@ -86,30 +88,49 @@ impl WakeOrder {
     /// Decides for a pod that has no host pod. `has_room` tells whether another has one.
     pub fn turn(&mut self, pod: &Object, has_room: impl Fn(&Key) -> bool, now: Timestamp) -> Turn {
         self.vacancies.retain(|_, vacancy| now < vacancy.until);
-        let inherited = self.vacancies.values().filter(|it| it.is_for(&pod.metadata)).map(|it| it.rank);
+        let inherited = self
+            .vacancies
+            .values()
+            .filter(|it| it.is_for(&pod.metadata))
+            .map(|it| it.rank);
         let rank = inherited.fold(Rank::of(pod), Rank::min);
         let since = *self.waiting.entry(pod.metadata.key()).or_insert(now);
         // The more pods wait, the less often each asks.
-        let pause = SignedDuration::from_millis(200 + i64::try_from(self.waiting.len()).unwrap_or(0) * 2);
+        let pause =
+            SignedDuration::from_millis(200 + i64::try_from(self.waiting.len()).unwrap_or(0) * 2);
         if self.vacancies.values().any(|vacancy| vacancy.rank < rank) {
             return Turn::After(pause, Vec::new());
         }
-        let ahead = self.returning.iter().take_while(|((other, _), _)| *other < rank);
+        let ahead = self
+            .returning
+            .iter()
+            .take_while(|((other, _), _)| *other < rank);
         let mut to_try = Vec::new();
         for ((_, key), tries) in ahead.filter(|((_, key), _)| !has_room(key)) {
             match tries.filter(|tries| now.duration_since(tries.first) >= PATIENCE) {
                 None => return Turn::After(pause, Vec::new()),
-                Some(tries) if since.duration_since(tries.last) > RECENT => to_try.push(key.clone()),
+                Some(tries) if since.duration_since(tries.last) > RECENT => {
+                    to_try.push(key.clone());
+                }
                 Some(_) => {}
             }
         }
-        if to_try.is_empty() { Turn::Now } else { Turn::After(pause, to_try) }
+        if to_try.is_empty() {
+            Turn::Now
+        } else {
+            Turn::After(pause, to_try)
+        }
     }
 
     /// A pod was reconciled without being held back, whatever came of that.
     pub fn tried(&mut self, key: &Key, now: Timestamp) {
         self.waiting.remove(key);
-        self.set_tries(key, |tries| Some(Tries { first: tries.map_or(now, |it| it.first), last: now }));
+        self.set_tries(key, |tries| {
+            Some(Tries {
+                first: tries.map_or(now, |it| it.first),
+                last: now,
+            })
+        });
     }
 
     /// The tenant sleeps, so the next wake begins afresh for this pod.
@@ -130,14 +151,23 @@ impl WakeOrder {
     pub fn vacate(&mut self, pod: &Object, now: Timestamp) {
         let rank = Rank::of(pod);
         if let Some(owner) = pod.metadata.controller().filter(|_| rank != Rank::NeverRan) {
-            let vacancy = Vacancy { controller: owner.uid.clone(), rank, until: now + PATIENCE };
-            self.vacancies.entry(pod.metadata.uid.clone()).or_insert(vacancy);
+            let vacancy = Vacancy {
+                controller: owner.uid.clone(),
+                rank,
+                until: now + PATIENCE,
+            };
+            self.vacancies
+                .entry(pod.metadata.uid.clone())
+                .or_insert(vacancy);
         }
     }
 
     /// A pod has got its host pod.
     pub fn created(&mut self, pod: &Object) {
-        let filled = self.vacancies.iter().find(|(_, it)| it.is_for(&pod.metadata) && !slept(pod));
+        let filled = self
+            .vacancies
+            .iter()
+            .find(|(_, it)| it.is_for(&pod.metadata) && !slept(pod));
         if let Some(uid) = filled.map(|(uid, _)| uid.clone()) {
             self.vacancies.remove(&uid);
         }
@@ -146,7 +176,8 @@ impl WakeOrder {
 
 impl Vacancy {
     fn is_for(&self, pod: &Meta) -> bool {
-        pod.controller().is_some_and(|owner| owner.uid == self.controller)
+        pod.controller()
+            .is_some_and(|owner| owner.uid == self.controller)
     }
 }
 
@@ -168,7 +199,10 @@ mod tests {
     }
 
     fn slept(order: &mut WakeOrder, pod: &Object) -> Object {
-        let pod = merged(pod, &json!({"status": {"conditions": [{"type": marks::ASLEEP, "status": "True"}]}}));
+        let pod = merged(
+            pod,
+            &json!({"status": {"conditions": [{"type": marks::ASLEEP, "status": "True"}]}}),
+        );
         order.observe(&pod.metadata.key(), Some(&pod));
         pod
     }
@@ -180,12 +214,23 @@ mod tests {
     #[test]
     fn dns_comes_first_and_pods_that_never_ran_come_last() {
         let order = &mut WakeOrder::default();
-        let of_dns = json!({"metadata": {"namespace": "kube-system", "labels": {"k8s-app": "kube-dns"}}});
-        let pods = [slept(order, &merged(&new("dns", "a"), &of_dns)), slept(order, &new("web", "b")), new("more", "c")];
-        for (on_host, wanted) in
-            [(&[][..], [true, false, false]), (&["dns"], [true, true, false]), (&["dns", "web"], [true; 3])]
-        {
-            assert_eq!(pods.each_ref().map(|pod| may_go(order, pod, on_host, 0)), wanted, "{on_host:?}");
+        let of_dns =
+            json!({"metadata": {"namespace": "kube-system", "labels": {"k8s-app": "kube-dns"}}});
+        let pods = [
+            slept(order, &merged(&new("dns", "a"), &of_dns)),
+            slept(order, &new("web", "b")),
+            new("more", "c"),
+        ];
+        for (on_host, wanted) in [
+            (&[][..], [true, false, false]),
+            (&["dns"], [true, true, false]),
+            (&["dns", "web"], [true; 3]),
+        ] {
+            assert_eq!(
+                pods.each_ref().map(|pod| may_go(order, pod, on_host, 0)),
+                wanted,
+                "{on_host:?}"
+            );
         }
     }
 
@@ -195,10 +240,15 @@ mod tests {
         let stuck = slept(order, &new("stuck", "a")).metadata.key();
         let more = new("more", "b");
         order.tried(&stuck, at(0));
-        assert_eq!([0, 29, 30].map(|second| may_go(order, &more, &[], second)), [false, false, true]);
+        assert_eq!(
+            [0, 29, 30].map(|second| may_go(order, &more, &[], second)),
+            [false, false, true]
+        );
 
         order.tried(&more.metadata.key(), at(30));
-        assert!(matches!(order.turn(&more, |_| false, at(40)), Turn::After(_, first) if first == [stuck.clone()]));
+        assert!(
+            matches!(order.turn(&more, |_| false, at(40)), Turn::After(_, first) if first == [stuck.clone()])
+        );
         order.tried(&stuck, at(41));
         assert!(may_go(order, &more, &[], 50));
 
@@ -217,11 +267,17 @@ mod tests {
             order.observe(&old.metadata.key(), None);
             let replacement = new("next", "web");
             let more = new("more", "other");
-            assert_eq!([&replacement, &more].map(|pod| may_go(order, pod, &[], 1)), [true, false]);
+            assert_eq!(
+                [&replacement, &more].map(|pod| may_go(order, pod, &[], 1)),
+                [true, false]
+            );
             if is_replaced {
                 order.created(&replacement);
             }
-            assert_eq!([2, 30].map(|second| may_go(order, &more, &[], second)), [is_replaced, true]);
+            assert_eq!(
+                [2, 30].map(|second| may_go(order, &more, &[], second)),
+                [is_replaced, true]
+            );
         }
     }
 }

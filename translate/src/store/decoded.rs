@@ -1,5 +1,6 @@
-//! Estimates the memory that a custom resource takes in the API server, which keeps each one as nested Go maps. That
-//! can be fifty times its stored size. The figures were fitted to the heap of Kubernetes 1.34.
+//! Estimates the memory that a custom resource takes in the API server, which keeps each one as
+//! nested Go maps. That can be fifty times its stored size. The figures were fitted to the heap of
+//! Kubernetes 1.34.
 
 /// A map that has any entry has room for eight.
 const MAP: u64 = 336;
@@ -17,18 +18,28 @@ const DEFINITIONS: &str = "/registry/apiextensions.k8s.io/";
 const DEFINITION: u64 = 512 << 10;
 const SCHEMA_COPIES: u64 = 8;
 
-/// Whether a directory of etcd, such as `/registry/pods`, is that of an API group that is not built in.
+/// Whether a directory of etcd, such as `/registry/pods`, is that of an API group that is not built
+/// in.
 pub fn holds_json(directory: &str) -> bool {
     directory.contains('.')
 }
 
 /// The memory for one value in such a directory.
 pub fn decoded_size(key: &str, value: &[u8]) -> u64 {
-    let size = if value.starts_with(b"k8s:enc:") { value.len() as u64 * TYPICAL } else { of_json(value) };
-    if key.starts_with(DEFINITIONS) { DEFINITION + size * SCHEMA_COPIES } else { size }
+    let size = if value.starts_with(b"k8s:enc:") {
+        value.len() as u64 * TYPICAL
+    } else {
+        of_json(value)
+    };
+    if key.starts_with(DEFINITIONS) {
+        DEFINITION + size * SCHEMA_COPIES
+    } else {
+        size
+    }
 }
 
-/// What this many bytes in this many objects take at worst, leaving aside schemas that have no descriptions.
+/// What this many bytes in this many objects take at worst, leaving aside schemas that have no
+/// descriptions.
 pub(super) fn at_most(bytes: u64, objects: u64) -> u64 {
     bytes * DENSEST + objects * DEFINITION
 }

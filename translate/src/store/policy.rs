@@ -1,7 +1,7 @@
 //! The admission policy that the virtual cluster has while its store is full.
 //!
-//! The API server evaluates it by itself, so podsyncer is in no request's path. If the tenant removes it, the syncer
-//! puts it back, and etcd's own quota holds meanwhile.
+//! The API server evaluates it by itself, so podsyncer is in no request's path. If the tenant
+//! removes it, the syncer puts it back, and etcd's own quota holds meanwhile.
 
 use serde_json::{Value, json};
 
@@ -20,11 +20,11 @@ const IS_TENANT: &str = "!(request.userInfo.username in \
 const IS_HARMLESS: &str = "request.operation == 'UPDATE' \
     && (request.resource.group == 'coordination.k8s.io' || has(object.metadata.deletionTimestamp))";
 
-/// The policy. A status can be as large as any object, so it is covered. Scaling, tokens and evictions pass.
+/// The policy. A status can be as large as any object, so it is covered. Scaling, tokens and
+/// evictions pass.
 pub fn policy(quota: Quota, exceeded: Limit) -> Value {
     let resources = ["*", "*/status"];
-    let rule =
-        json!({"apiGroups": ["*"], "apiVersions": ["*"], "resources": resources, "operations": ["CREATE", "UPDATE"]});
+    let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "resources": resources, "operations": ["CREATE", "UPDATE"]});
     let spec = json!({
         "matchConstraints": {"resourceRules": [rule]},
         "matchConditions": [{"name": "tenant", "expression": IS_TENANT}],
@@ -45,8 +45,13 @@ fn message(quota: Quota, exceeded: Limit) -> String {
         Limit::Bytes => format!("its objects take more than {} MiB", most >> 20),
         Limit::Objects => format!("it has more than {most} objects"),
         Limit::Decoded => {
-            format!("its custom resources and their definitions need more than {} MiB of memory", most >> 20)
+            format!(
+                "its custom resources and their definitions need more than {} MiB of memory",
+                most >> 20
+            )
         }
     };
-    format!("this cluster's store is full: {cause}; delete objects, or ask the operator to raise its quota")
+    format!(
+        "this cluster's store is full: {cause}; delete objects, or ask the operator to raise its quota"
+    )
 }

@@ -1,5 +1,6 @@
-//! Someone has decided what becomes of each field of a Pod, a Service and a claim. Fields cross as JSON, so one that a
-//! new Kubernetes release adds would otherwise reach the host unseen, whatever it names there.
+//! Someone has decided what becomes of each field of a Pod, a Service and a claim. Fields cross as
+//! JSON, so one that a new Kubernetes release adds would otherwise reach the host unseen, whatever
+//! it names there.
 
 use std::collections::BTreeSet;
 
@@ -14,18 +15,32 @@ const CLASSES: [&str; 4] = ["copied", "translated", "refused", "stays"];
 
 /// The definitions that a field's schema refers to.
 fn referred(schema: &Value) -> Vec<&str> {
-    let inner = schema.entries().map(|(_, inner)| inner).chain(schema.elements()).flat_map(referred);
-    schema["$ref"].as_str().map(|it| it.trim_start_matches("#/$defs/")).into_iter().chain(inner).collect()
+    let inner = schema
+        .entries()
+        .map(|(_, inner)| inner)
+        .chain(schema.elements())
+        .flat_map(referred);
+    schema["$ref"]
+        .as_str()
+        .map(|it| it.trim_start_matches("#/$defs/"))
+        .into_iter()
+        .chain(inner)
+        .collect()
 }
 
 #[test]
 fn every_field_of_the_newest_pod_service_and_claim_is_classified() {
-    let lines = CLASSIFIED.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let lines = CLASSIFIED
+        .lines()
+        .filter(|line| !line.is_empty() && !line.starts_with('#'));
     let mut known = BTreeSet::new();
     let mut closed = BTreeSet::new();
     for words in lines.map(|line| line.split_whitespace().collect::<Vec<_>>()) {
         assert!(CLASSES.contains(&words[1]), "{words:?}");
-        for field in words[2..].iter().map(|field| format!("{}.{field}", words[0])) {
+        for field in words[2..]
+            .iter()
+            .map(|field| format!("{}.{field}", words[0]))
+        {
             assert!(known.insert(field.clone()), "{field} is classified twice");
             closed.extend(matches!(words[1], "refused" | "stays").then_some(field));
         }
@@ -48,5 +63,9 @@ fn every_field_of_the_newest_pod_service_and_claim_is_classified() {
         [""; 0],
         "decide on these, and add them to classified.txt"
     );
-    assert_eq!(known.difference(&found).collect::<Vec<_>>(), [""; 0], "the schema no longer has these");
+    assert_eq!(
+        known.difference(&found).collect::<Vec<_>>(),
+        [""; 0],
+        "the schema no longer has these"
+    );
 }

@@ -1,5 +1,6 @@
-//! Calls the public entry points on objects of any shape. The property tests and the targets in `fuzz/` share this
-//! file, so it uses only the public API. Results are dropped: all that counts is that nothing panics.
+//! Calls the public entry points on objects of any shape. The property tests and the targets in
+//! `fuzz/` share this file, so it uses only the public API. Results are dropped: all that counts is
+//! that nothing panics.
 #![allow(unused_must_use, reason = "results are dropped")]
 
 use base64::Engine;
@@ -12,8 +13,8 @@ use crate::json::Json;
 use crate::pod::{self, Inputs, Observed, token};
 use crate::service::{self, addresses, endpoints, links, parking, webhook};
 use crate::{
-    Config, Features, Object, Refusal, Strings, admission, claim, event, kinds, manifest, marks, node, resources,
-    summary, volume_sync,
+    Config, Features, Object, Refusal, Strings, admission, claim, event, kinds, manifest, marks,
+    node, resources, summary, volume_sync,
 };
 
 const NOW: Timestamp = Timestamp::constant(1_735_689_610, 0);
@@ -25,10 +26,20 @@ pub fn world() -> Value {
 
 /// The JSON pointer of every value in a document.
 pub fn pointers(value: &Value) -> Vec<String> {
-    let fields = value.entries().map(|(key, inner)| (key.replace('/', "~1"), inner));
-    let children = fields.chain(value.elements().enumerate().map(|(at, inner)| (at.to_string(), inner)));
-    let below =
-        children.flat_map(|(step, inner)| pointers(inner).into_iter().map(move |rest| format!("/{step}{rest}")));
+    let fields = value
+        .entries()
+        .map(|(key, inner)| (key.replace('/', "~1"), inner));
+    let children = fields.chain(
+        value
+            .elements()
+            .enumerate()
+            .map(|(at, inner)| (at.to_string(), inner)),
+    );
+    let below = children.flat_map(|(step, inner)| {
+        pointers(inner)
+            .into_iter()
+            .map(move |rest| format!("/{step}{rest}"))
+    });
     below.chain([String::new()]).collect()
 }
 
@@ -44,7 +55,11 @@ pub fn config() -> Config {
         },
     });
     let tenancy = Config::new("demo".parse().unwrap(), "tenant".into()).tenancy;
-    Config { tenancy, helper_image: Some("helper:1".into()), ..serde_json::from_value(keys).unwrap() }
+    Config {
+        tenancy,
+        helper_image: Some("helper:1".into()),
+        ..serde_json::from_value(keys).unwrap()
+    }
 }
 
 /// An object whose metadata is malformed never gets past a cache, so an empty one takes its place.
@@ -69,16 +84,35 @@ pub fn with_role(role: &str, world: &Value) {
     for kind in kinds::KINDS {
         let descriptor = kind.descriptor;
         let objects = [(kind.descriptor.resource, changed.clone())];
-        kind.preview(&manifest::Manifest { config: &config, objects: &objects }, &changed);
+        kind.preview(
+            &manifest::Manifest {
+                config: &config,
+                objects: &objects,
+            },
+            &changed,
+        );
         descriptor.host_overrides(&changed, None, &object(&world["hostService"]));
-        descriptor.plan(&config, Some(&changed), Some(&object(&world["hostService"])));
+        descriptor.plan(
+            &config,
+            Some(&changed),
+            Some(&object(&world["hostService"])),
+        );
         descriptor.status_patch(&changed, &changed.spec);
     }
     let pair = ["pod", "hostPod"];
     let claim = ["claim", "hostClaim"];
-    let [pair, claim] = [pair, claim].map(|[original, copy]| (object(&world[original]), object(&world[copy])));
-    event::from_host(&config, resources::POD, &object(&world["event"]), &pair, &[claim]);
-    review(&json!({"operation": "CREATE", "namespace": "shop", "object": world[role], "oldObject": world["secret"]}));
+    let [pair, claim] =
+        [pair, claim].map(|[original, copy]| (object(&world[original]), object(&world[copy])));
+    event::from_host(
+        &config,
+        resources::POD,
+        &object(&world["event"]),
+        &pair,
+        &[claim],
+    );
+    review(
+        &json!({"operation": "CREATE", "namespace": "shop", "object": world[role], "oldObject": world["secret"]}),
+    );
 }
 
 /// Translates a pod, and plans for it in each state of deletion.
@@ -88,14 +122,23 @@ pub fn pods(world: &Value) {
     let labels = Strings::new();
     let pod = object(&world["pod"]);
     let host = object(&world["hostPod"]);
-    if let Ok(copy) = pod::host_pod(&config, &Inputs::example(&Features::for_translation(&syncs, None).list()), &pod) {
+    if let Ok(copy) = pod::host_pod(
+        &config,
+        &Inputs::example(&Features::for_translation(&syncs, None).list()),
+        &pod,
+    ) {
         pod::skew::check(&copy.spec, &host.spec);
     }
     pod::host_overrides(&config, &labels, &pod, None, &host);
     summary::of(&config, &pod.metadata.key(), Some(&pod), Some(&host));
     token::requests(&pod);
     ephemeral::patch(&host, &pod.spec["ephemeralContainers"][0]);
-    let inputs = debug::inherit::Inputs { pod: &pod, host: Some(&host), sources: &[], is_legacy: false };
+    let inputs = debug::inherit::Inputs {
+        pod: &pod,
+        host: Some(&host),
+        sources: &[],
+        is_legacy: false,
+    };
     debug::inherit::apply(&config, &inputs, &pod.spec["ephemeralContainers"][0]);
     pod::HostSpec::read(&host.spec.to_string());
     for mark in volume_sync::progress::marks(&host.metadata) {
@@ -104,7 +147,9 @@ pub fn pods(world: &Value) {
 
     let deletion = object(&json!({"metadata": world["deletion"]})).metadata;
     let deleting = |mut pod: Object| {
-        pod.metadata.deletion_timestamp.clone_from(&deletion.deletion_timestamp);
+        pod.metadata
+            .deletion_timestamp
+            .clone_from(&deletion.deletion_timestamp);
         pod.metadata.deletion_grace_period_seconds = deletion.deletion_grace_period_seconds;
         pod
     };
@@ -118,7 +163,13 @@ pub fn pods(world: &Value) {
     let host = Some(&host);
     let leaving = Some(&leaving);
     let evicted = Some(&evicted);
-    for (pod, host) in [(pod, host), (pod, None), (leaving, None), (leaving, evicted), (Some(&successor), evicted)] {
+    for (pod, host) in [
+        (pod, host),
+        (pod, None),
+        (leaving, None),
+        (leaving, evicted),
+        (Some(&successor), evicted),
+    ] {
         pod::plan(&pod::PodView {
             config: &config,
             pod,
@@ -142,7 +193,8 @@ fn checkpoints(world: &Value) {
     let config = config();
     let pod = object(&world["pod"]);
     let mut host = object(&world["hostPod"]);
-    let secret = saved::save(&config, &Inputs::example(Features::PLAIN), &pod, &host).unwrap_or_default();
+    let secret =
+        saved::save(&config, &Inputs::example(Features::PLAIN), &pod, &host).unwrap_or_default();
     saved::restore(&config, &secret, NOW);
     host.metadata.annotate(marks::STAND_IN, "{}");
     checkpoint::decide(&checkpoint::CheckpointView {
@@ -164,16 +216,25 @@ fn checkpoints(world: &Value) {
 /// The Secret that holds the checkpoint of the valid pod, and the JSON in it.
 pub fn stored_checkpoint() -> (Object, Value) {
     let world = world();
-    let secret =
-        saved::save(&config(), &Inputs::example(Features::PLAIN), &object(&world["pod"]), &object(&world["hostPod"]));
+    let secret = saved::save(
+        &config(),
+        &Inputs::example(Features::PLAIN),
+        &object(&world["pod"]),
+        &object(&world["hostPod"]),
+    );
     let secret = secret.unwrap();
-    let json = base64::prelude::BASE64_STANDARD.decode(secret.field("data")["checkpoint.json"].text()).unwrap();
+    let json = base64::prelude::BASE64_STANDARD
+        .decode(secret.field("data")["checkpoint.json"].text())
+        .unwrap();
     (secret, serde_json::from_slice(&json).unwrap())
 }
 
 /// Restores from a checkpoint's Secret that has been given other contents.
 pub fn restore(mut secret: Object, contents: &[u8]) {
-    secret.rest.insert("data".into(), json!({"checkpoint.json": base64::prelude::BASE64_STANDARD.encode(contents)}));
+    secret.rest.insert(
+        "data".into(),
+        json!({"checkpoint.json": base64::prelude::BASE64_STANDARD.encode(contents)}),
+    );
     saved::restore(&config(), &secret, NOW);
 }
 
@@ -181,10 +242,17 @@ pub fn restore(mut secret: Object, contents: &[u8]) {
 pub fn claims(world: &Value) {
     let config = config();
     let [claim, host, volume] = ["claim", "hostClaim", "volume"].map(|it| object(&world[it]));
-    let kept = [claim::KeptClaim { host: host.clone(), volume: Some(volume.clone()) }];
+    let kept = [claim::KeptClaim {
+        host: host.clone(),
+        volume: Some(volume.clone()),
+    }];
     for (names_our_volume, found) in [(false, None), (true, Some(&host))] {
         claim::assign(&config, "v1", &claim, &kept, names_our_volume);
-        let inputs = claim::Inputs { found, volume: Some(&volume), ..claim::Inputs::default() };
+        let inputs = claim::Inputs {
+            found,
+            volume: Some(&volume),
+            ..claim::Inputs::default()
+        };
         claim::host_claim(&config, &inputs, &claim);
     }
     claim::check_volume(&claim, &host.metadata, true);
@@ -198,26 +266,42 @@ pub fn claims(world: &Value) {
 
 fn services(world: &Value) {
     let config = config();
-    let [mut service, host, slice] = ["service", "hostService", "slice"].map(|it| object(&world[it]));
+    let [mut service, host, slice] =
+        ["service", "hostService", "slice"].map(|it| object(&world[it]));
     let wanted = service::keep_selecting(service::host_service(&config, &service), Some(&host));
-    let rejected = ["spec.ports[0].nodePort", "spec.healthCheckNodePort", "spec.clusterIP"].map(String::from);
+    let rejected = [
+        "spec.ports[0].nodePort",
+        "spec.healthCheckNodePort",
+        "spec.clusterIP",
+    ]
+    .map(String::from);
     addresses::drop_rejected_allocations(wanted, Some(&host), &rejected);
-    addresses::exchange(&addresses::unallocated(&service.spec), &addresses::aligned(&service.spec, &host.spec));
+    addresses::exchange(
+        &addresses::unallocated(&service.spec),
+        &addresses::aligned(&service.spec, &host.spec),
+    );
     service::Reserved::Api.host_service(&config, Some(&service));
     service::status_patch(&service, Some(&host), None, NOW);
     links::config_map(&config, "shop", "192.0.2.1", [service.clone()].into_iter());
     webhook::patch(&service, &host);
     let mut copy = endpoints::host_slice(&config, &slice, &service.metadata.key());
-    endpoints::restrict(&config, &mut copy, true, |address| endpoints::is_address_of(&host, address));
+    endpoints::restrict(&config, &mut copy, true, |address| {
+        endpoints::is_address_of(&host, address)
+    });
 
     parking::park(&service, &service);
-    service.metadata.annotate("podsyncer.dev/restore-spec", service.spec.to_string());
+    service
+        .metadata
+        .annotate("podsyncer.dev/restore-spec", service.spec.to_string());
     service.spec = json!({"type": "ExternalName"});
     parking::as_written(service, Some(&host));
 }
 
 fn nodes(world: &Value) {
-    let endpoint = node::Endpoint { address: "192.0.2.1".into(), port: 10250 };
+    let endpoint = node::Endpoint {
+        address: "192.0.2.1".into(),
+        port: 10250,
+    };
     let host = object(&world["node"]);
     let wanted = node::virtual_node(&config(), &endpoint, &host, true, NOW);
     node::diff(&wanted, &host).patch(&host.metadata);
@@ -231,10 +315,24 @@ pub fn review(request: &Value) {
     if let Some(service) = webhook::candidate(request, "abcde") {
         webhook::patch(&service, &webhook::reservation(&config, &service));
     }
-    let Some(request) = admission::Request::read(request) else { return };
-    admission::new_pod(&config, &request.object, &crate::pod::Inputs::example(Features::PLAIN));
-    admission::new_containers(&config, &request.object, request.old.as_ref(), &request.new_containers());
-    request.old.iter().for_each(|old| drop(admission::changed_pod(&config, &request, old, Some(old))));
+    let Some(request) = admission::Request::read(request) else {
+        return;
+    };
+    admission::new_pod(
+        &config,
+        &request.object,
+        &crate::pod::Inputs::example(Features::PLAIN),
+    );
+    admission::new_containers(
+        &config,
+        &request.object,
+        request.old.as_ref(),
+        &request.new_containers(),
+    );
+    request
+        .old
+        .iter()
+        .for_each(|old| drop(admission::changed_pod(&config, &request, old, Some(old))));
     admission::claim(&config, &request, "v1", &[], false);
     admission::warnings(&config, &request);
 }

@@ -1,4 +1,5 @@
-//! `metrics.k8s.io`: its objects, and its registration in the virtual cluster. k8s-openapi has no types for the former.
+//! `metrics.k8s.io`: its objects, and its registration in the virtual cluster. k8s-openapi has no
+//! types for the former.
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -34,7 +35,8 @@ pub fn server_name() -> String {
     format!("{}.{}.svc", service_key().name(), service_key().namespace())
 }
 
-/// The APIService's spec. `ca_bundle` is none if podsyncer's certificate lacks [`server_name`], and so can't be checked.
+/// The APIService's spec. `ca_bundle` is none if podsyncer's certificate lacks [`server_name`], and
+/// so can't be checked.
 pub fn registration_spec(endpoint: &Endpoint, ca_bundle: Option<&str>) -> Value {
     let key = service_key();
     json!({
@@ -50,7 +52,8 @@ pub fn is_ours(registration: &Object) -> bool {
     Key::new(service["namespace"].text(), service.name()) == service_key()
 }
 
-/// The discovery document. It names no `delete`, so the namespace controller leaves these resources alone.
+/// The discovery document. It names no `delete`, so the namespace controller leaves these resources
+/// alone.
 /// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/controller/namespace/deletion/namespaced_resources_deleter.go>
 pub fn discovery() -> Value {
     let resources = [("nodes", "NodeMetrics"), ("pods", "PodMetrics")].map(|(name, kind)| {
@@ -73,14 +76,22 @@ fn object(kind: &str, meta: &Meta, time: Timestamp, window: jiff::SignedDuration
 /// A `PodMetrics`.
 pub fn pod(pod: &PodUsage) -> Value {
     let mut metrics = object("PodMetrics", &pod.pod, pod.time, pod.window);
-    *metrics.entry("containers") =
-        pod.containers.iter().map(|(name, it)| json!({"name": name, "usage": usage(*it)})).collect();
+    *metrics.entry("containers") = pod
+        .containers
+        .iter()
+        .map(|(name, it)| json!({"name": name, "usage": usage(*it)}))
+        .collect();
     metrics
 }
 
 /// A `NodeMetrics`: the sum of the tenant's pods there.
 pub fn node(node: &NodeUsage) -> Value {
-    let window = node.pods.iter().map(|pod| pod.window).max().unwrap_or_default();
+    let window = node
+        .pods
+        .iter()
+        .map(|pod| pod.window)
+        .max()
+        .unwrap_or_default();
     let mut metrics = object("NodeMetrics", &node.node, node.time, window);
     *metrics.entry("usage") = usage(node.total());
     metrics

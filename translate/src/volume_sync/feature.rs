@@ -13,7 +13,13 @@ pub struct VolumeSyncing<'a> {
 }
 
 impl Feature for VolumeSyncing<'_> {
-    fn translate(&self, config: &Config, _: &Inputs, pod: &Object, copy: &mut Object) -> Result<(), Refusal> {
+    fn translate(
+        &self,
+        config: &Config,
+        _: &Inputs,
+        pod: &Object,
+        copy: &mut Object,
+    ) -> Result<(), Refusal> {
         containers::inject(config, self.definitions, pod, copy)
     }
 
@@ -30,10 +36,17 @@ impl Feature for VolumeSyncing<'_> {
     }
 
     fn problem(&self, view: &PodView, pod: &Object, host: &Object) -> Option<Refusal> {
-        let restore = view.observed.problem(&Task::Restore).filter(|_| progress::is_restoring(host));
-        let failure = restore.map(|it| it.refusal.clone()).or_else(|| progress::failure_cause(host));
+        let restore = view
+            .observed
+            .problem(&Task::Restore)
+            .filter(|_| progress::is_restoring(host));
+        let failure = restore
+            .map(|it| it.refusal.clone())
+            .or_else(|| progress::failure_cause(host));
         // What holds the pod up comes first.
-        let missed = self.missed.filter(|_| helper::failure_cause(pod, host).is_none());
+        let missed = self
+            .missed
+            .filter(|_| helper::failure_cause(pod, host).is_none());
         failure.or_else(|| missed.map(late::refusal))
     }
 }

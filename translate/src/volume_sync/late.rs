@@ -1,7 +1,8 @@
 //! A VolumeSync that comes after its pod's copy, as it does when Helm installs both.
 //!
-//! A host pod can't be given containers, so it must be made again. That is safe only while none of the tenant's has
-//! started. After that, what the pod wrote may be nowhere else: it runs on, and the tenant is told.
+//! A host pod can't be given containers, so it must be made again. That is safe only while none of
+//! the tenant's has started. After that, what the pod wrote may be nowhere else: it runs on, and
+//! the tenant is told.
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -23,7 +24,9 @@ pub fn is_missed(definition: &Object, pod: &Object, host: &Object) -> bool {
     containers::applies(definition, pod)
         && !is_stopping(pod)
         && !is_stopping(host)
-        && !progress::marks(&host.metadata).iter().any(|mark| mark.name == definition.metadata.name)
+        && !progress::marks(&host.metadata)
+            .iter()
+            .any(|mark| mark.name == definition.metadata.name)
 }
 
 /// What the pod's status says of such a definition.
@@ -31,23 +34,53 @@ pub(crate) fn refusal(definition: &Object) -> Refusal {
     volume_sync::refusal(&definition.metadata.name, CAUSE)
 }
 
-/// The location and the report that the definition's status gets, unless the pod can still be made again.
+/// The location and the report that the definition's status gets, unless the pod can still be made
+/// again.
 pub fn report(definition: &Object, pod: &Object, host: &Object) -> Option<(String, Report)> {
-    let spec = Spec::deserialize(&definition.spec).ok().filter(|_| may_have_run(pod, host))?;
-    let direction = if spec.has(Direction::Restore) { Direction::Restore } else { Direction::Backup };
+    let spec = Spec::deserialize(&definition.spec)
+        .ok()
+        .filter(|_| may_have_run(pod, host))?;
+    let direction = if spec.has(Direction::Restore) {
+        Direction::Restore
+    } else {
+        Direction::Backup
+    };
     let time: Timestamp = host.status[PodStatus::startTime].text().parse().ok()?;
-    let record = Record { time, outcome: Outcome::Failed, snapshot: String::new(), message: CAUSE.into() };
-    Some((spec.location(&pod.metadata).ok()?, Report { direction, last: false, record }))
+    let record = Record {
+        time,
+        outcome: Outcome::Failed,
+        snapshot: String::new(),
+        message: CAUSE.into(),
+    };
+    Some((
+        spec.location(&pod.metadata).ok()?,
+        Report {
+            direction,
+            last: false,
+            record,
+        },
+    ))
 }
 
 /// A kubelet reports a start a moment late, which is too long for a pod that must not run twice.
 fn may_have_run(pod: &Object, host: &Object) -> bool {
-    let entries = STATUS_LISTS.iter().flat_map(|&(list, _)| host.status[list].items());
-    let has_started = entries.filter(|entry| has_container(&pod.spec, entry.name())).any(|entry| {
-        let states = [ContainerStatus::state, ContainerStatus::lastState].map(|state| &entry[state]);
-        states.iter().any(|state| state.lookup(State::running).or(state.lookup(State::terminated)).is_some())
-    });
-    has_started || (pod.spec[PodSpec::restartPolicy] == "Never" && !host.spec[PodSpec::nodeName].is_blank())
+    let entries = STATUS_LISTS
+        .iter()
+        .flat_map(|&(list, _)| host.status[list].items());
+    let has_started = entries
+        .filter(|entry| has_container(&pod.spec, entry.name()))
+        .any(|entry| {
+            let states =
+                [ContainerStatus::state, ContainerStatus::lastState].map(|state| &entry[state]);
+            states.iter().any(|state| {
+                state
+                    .lookup(State::running)
+                    .or(state.lookup(State::terminated))
+                    .is_some()
+            })
+        });
+    has_started
+        || (pod.spec[PodSpec::restartPolicy] == "Never" && !host.spec[PodSpec::nodeName].is_blank())
 }
 
 /// The next step in making the host pod again, if that is still safe.
@@ -57,10 +90,19 @@ pub(crate) fn remake(view: &PodView, pod: &Object, host: &Object) -> Option<PodS
     }
     if is_placed(pod) {
         // The mark lets a pod that has a node get a second host pod.
-        let mark = || PodStep::Status(stopped(pod, Cause::VolumeSync, &host.metadata.uid, view.now));
+        let mark = || {
+            PodStep::Status(stopped(
+                pod,
+                Cause::VolumeSync,
+                &host.metadata.uid,
+                view.now,
+            ))
+        };
         return Some(if view.live { mark() } else { PodStep::Confirm });
     }
     // With a node, its binding may be on its way, and it would then count as lost.
     let deletion = Deletion::if_unchanged(&host.metadata, Cause::VolumeSync.deletion_reason());
-    host.spec[PodSpec::nodeName].is_blank().then_some(PodStep::DeleteHost(deletion))
+    host.spec[PodSpec::nodeName]
+        .is_blank()
+        .then_some(PodStep::DeleteHost(deletion))
 }

@@ -19,7 +19,10 @@ pub const CREDENTIALS_DIRECTORY: &str = "/secrets/credentials";
 /// The helper's one argument.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[expect(clippy::struct_excessive_bools, reason = "each is a setting of its own")]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "each is a setting of its own"
+)]
 pub struct Orders {
     /// The location.
     pub repository: String,
@@ -27,9 +30,11 @@ pub struct Orders {
     pub scratch: String,
     /// Whether the volume is lost when its node restarts.
     pub in_memory: bool,
-    /// Whether the operator has given the pod a host service account, whose cloud identity it may use.
+    /// Whether the operator has given the pod a host service account, whose cloud identity it may
+    /// use.
     pub host_identity: bool,
-    /// Whether the password was generated, so that the repository needs a second one that outlives the cluster.
+    /// Whether the password was generated, so that the repository needs a second one that outlives
+    /// the cluster.
     pub generated_password: bool,
     /// Whether the pod will back up to a location that its VolumeSync has not used yet.
     pub first_backup: bool,
@@ -104,7 +109,8 @@ pub struct Report {
 impl Report {
     /// The reports among some lines.
     pub fn all_in(text: &str) -> impl Iterator<Item = Self> {
-        text.lines().filter_map(|line| serde_json::from_str(line).ok())
+        text.lines()
+            .filter_map(|line| serde_json::from_str(line).ok())
     }
 
     /// What failed and why, unless nothing did.
@@ -114,6 +120,7 @@ impl Report {
             (Direction::Backup, false) => "a backup",
             (Direction::Backup, true) => "the last backup",
         };
-        (self.record.outcome == Outcome::Failed).then(|| format!("{what} failed: {}", self.record.message))
+        (self.record.outcome == Outcome::Failed)
+            .then(|| format!("{what} failed: {}", self.record.message))
     }
 }

@@ -8,8 +8,12 @@ use jiff::{SignedDuration, Timestamp};
 /// The schedule of a definition that states none.
 pub const DEFAULT: &str = "15m";
 
-const SHORTHANDS: [(&str, &str); 4] =
-    [("@hourly", "0 * * * *"), ("@daily", "0 0 * * *"), ("@weekly", "0 0 * * 0"), ("@monthly", "0 0 1 * *")];
+const SHORTHANDS: [(&str, &str); 4] = [
+    ("@hourly", "0 * * * *"),
+    ("@daily", "0 0 * * *"),
+    ("@weekly", "0 0 * * 0"),
+    ("@monthly", "0 0 1 * *"),
+];
 
 /// An interval or a cron expression.
 pub enum Schedule {
@@ -23,13 +27,21 @@ impl FromStr for Schedule {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let fields = SHORTHANDS.iter().find(|(short, _)| *short == text).map_or(text, |(_, fields)| fields);
+        let fields = SHORTHANDS
+            .iter()
+            .find(|(short, _)| *short == text)
+            .map_or(text, |(_, fields)| fields);
         let mut options = ParseOptions::default();
         options.fallback_timezone_option = FallbackTimezoneOption::UTC;
         let schedule = if fields.split_whitespace().count() == 5 {
-            cronexpr::parse_crontab_with(fields, options).ok().map(|cron| Self::Cron(Box::new(cron)))
+            cronexpr::parse_crontab_with(fields, options)
+                .ok()
+                .map(|cron| Self::Cron(Box::new(cron)))
         } else {
-            text.parse().ok().filter(|interval: &SignedDuration| interval.as_secs() >= 1).map(Self::Every)
+            text.parse()
+                .ok()
+                .filter(|interval: &SignedDuration| interval.as_secs() >= 1)
+                .map(Self::Every)
         };
         schedule.filter(|schedule| schedule.next(Timestamp::UNIX_EPOCH).is_some()).ok_or_else(|| {
             format!("the schedule {text:?} is neither an interval of 1s or more nor a cron expression that comes due")
@@ -69,7 +81,11 @@ mod tests {
             ("0 3 * * MON", "2026-01-05T03:00:00Z"),
             ("@weekly", "2026-01-04T00:00:00Z"),
         ] {
-            assert_eq!(text.parse::<Schedule>().unwrap().next(now), wanted.parse().ok(), "{text}");
+            assert_eq!(
+                text.parse::<Schedule>().unwrap().next(now),
+                wanted.parse().ok(),
+                "{text}"
+            );
         }
     }
 

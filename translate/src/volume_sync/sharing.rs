@@ -22,15 +22,25 @@ pub struct Other<'a> {
 pub fn conflict(wanted: &Mark, other: &Other, now: Timestamp) -> Option<Refusal> {
     let host = other.host;
     let marks = progress::marks(&host.metadata);
-    let theirs = marks.iter().find(|mark| mark.backs_up() && mark.place() == wanted.place())?;
+    let theirs = marks
+        .iter()
+        .find(|mark| mark.backs_up() && mark.place() == wanted.place())?;
     // A pod on a node that is down never goes.
-    if is_finished(host) || host.metadata.deletion_deadline().is_some_and(|deadline| deadline <= now) {
+    if is_finished(host)
+        || host
+            .metadata
+            .deletion_deadline()
+            .is_some_and(|deadline| deadline <= now)
+    {
         return None;
     }
     if !other.is_leaving {
         return wanted.backs_up().then(|| taken(wanted, other.key));
     }
-    let cause = format!("waiting for the last backup of the pod {}, which has the same repository", other.key);
+    let cause = format!(
+        "waiting for the last backup of the pod {}, which has the same repository",
+        other.key
+    );
     let must_wait = wanted.backs_up() || theirs.running(host, Direction::Backup).is_some();
     must_wait.then(|| volume_sync::refusal(&wanted.name, &cause))
 }

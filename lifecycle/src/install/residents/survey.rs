@@ -35,7 +35,9 @@ pub struct Survey {
 
 /// The releases' Secrets, which fewer people may list than the rest.
 pub async fn keys(host: &Host, namespace: &str) -> Result<Vec<Value>> {
-    Objects::of::<Secret>(&host.client, namespace).list_metadata(&format!("{RELEASE},{COMPONENT}")).await
+    Objects::of::<Secret>(&host.client, namespace)
+        .list_metadata(&format!("{RELEASE},{COMPONENT}"))
+        .await
 }
 
 impl Survey {
@@ -45,27 +47,43 @@ impl Survey {
         let claims = Objects::of::<PersistentVolumeClaim>(&host.client, namespace);
         let config_maps = Objects::of::<ConfigMap>(&host.client, namespace);
         Ok(Self {
-            hooks: Objects::of::<Pod>(&host.client, namespace).list(&component("keys")).await?,
-            syncers: Objects::of::<Deployment>(&host.client, namespace).list(&component("syncer")).await?,
+            hooks: Objects::of::<Pod>(&host.client, namespace)
+                .list(&component("keys"))
+                .await?,
+            syncers: Objects::of::<Deployment>(&host.client, namespace)
+                .list(&component("syncer"))
+                .await?,
             notes: config_maps.list(&component(NOTE)).await?,
             etcd_claims: claims.list_metadata(&component("control-plane")).await?,
             keys: Vec::new(),
             claims: claims.list_metadata(marks::CLUSTER).await?,
-            config_maps: config_maps.list_metadata(&format!("{},!{}", marks::CLUSTER, marks::NAMESPACE)).await?,
+            config_maps: config_maps
+                .list_metadata(&format!("{},!{}", marks::CLUSTER, marks::NAMESPACE))
+                .await?,
         })
     }
 
     pub fn residents(&self) -> Vec<Resident> {
         let mut residents = self.releases();
-        let records = present(&self.config_maps).filter(|it| it.object_name().ends_with(".identity"));
-        let copies = present(&self.claims).map(|claim| (CLAIM, claim)).chain(records.map(|it| ("ConfigMap", it)));
+        let records =
+            present(&self.config_maps).filter(|it| it.object_name().ends_with(".identity"));
+        let copies = present(&self.claims)
+            .map(|claim| (CLAIM, claim))
+            .chain(records.map(|it| ("ConfigMap", it)));
         for (kind, copy) in copies {
             let namespace = copy["metadata"]["namespace"].text();
-            let owner = residents.iter().position(|it| it.namespace == namespace && it.owns_copy(copy));
+            let owner = residents
+                .iter()
+                .position(|it| it.namespace == namespace && it.owns_copy(copy));
             let owner = owner.unwrap_or_else(|| {
                 let name = copy.label(marks::CLUSTER).to_owned();
                 let cluster = Some(name.clone());
-                residents.push(Resident { namespace: namespace.into(), name, cluster, ..Resident::default() });
+                residents.push(Resident {
+                    namespace: namespace.into(),
+                    name,
+                    cluster,
+                    ..Resident::default()
+                });
                 residents.len() - 1
             });
             residents[owner].keep(KeptData::new(kind, copy.object_name()));
@@ -77,7 +95,9 @@ impl Survey {
     fn releases(&self) -> Vec<Resident> {
         let mut found = Releases::default();
         for syncer in present(&self.syncers) {
-            found.owner(syncer, setting(syncer, "name").as_deref()).rise_to(Standing::Installed);
+            found
+                .owner(syncer, setting(syncer, "name").as_deref())
+                .rise_to(Standing::Installed);
         }
         for config_map in present(&self.notes) {
             // One note that was edited must not hide every other tenant.
@@ -94,13 +114,25 @@ impl Survey {
                 .keep(KeptData::new(CLAIM, claim.object_name()));
         }
         for secret in present(&self.keys) {
-            let spec: Value = serde_json::from_str(secret.annotation(marks::KEYS)).unwrap_or_default();
-            let cluster = spec["cluster"].as_str().or(secret.object_name().strip_suffix("-authority"));
-            found.owner(secret, cluster).keep(KeptData::new("Secret", secret.object_name()));
+            let spec: Value =
+                serde_json::from_str(secret.annotation(marks::KEYS)).unwrap_or_default();
+            let cluster = spec["cluster"]
+                .as_str()
+                .or(secret.object_name().strip_suffix("-authority"));
+            found
+                .owner(secret, cluster)
+                .keep(KeptData::new("Secret", secret.object_name()));
         }
-        for hook in present(&self.hooks).filter(|pod| matches!(pod["status"]["phase"].text(), "Pending" | "Running")) {
-            let began = (hook["metadata"]["creationTimestamp"].text().into(), hook.object_name().into());
-            found.owner(hook, None).rise_to(Standing::Arriving(Reverse(began)));
+        for hook in present(&self.hooks)
+            .filter(|pod| matches!(pod["status"]["phase"].text(), "Pending" | "Running"))
+        {
+            let began = (
+                hook["metadata"]["creationTimestamp"].text().into(),
+                hook.object_name().into(),
+            );
+            found
+                .owner(hook, None)
+                .rise_to(Standing::Arriving(Reverse(began)));
         }
         found.0.into_values().collect()
     }
@@ -127,11 +159,17 @@ impl<'a> Releases<'a> {
     fn owner(&mut self, object: &'a Value, cluster: Option<&str>) -> &mut Resident {
         let namespace = object["metadata"]["namespace"].text();
         let name = object.label(RELEASE);
-        let new =
-            || Resident { namespace: namespace.into(), name: name.into(), is_release: true, ..Resident::default() };
+        let new = || Resident {
+            namespace: namespace.into(),
+            name: name.into(),
+            is_release: true,
+            ..Resident::default()
+        };
         let owner = self.0.entry((namespace, name)).or_insert_with(new);
         if owner.cluster.is_none() {
-            owner.cluster = cluster.filter(|cluster| !cluster.is_empty()).map(Into::into);
+            owner.cluster = cluster
+                .filter(|cluster| !cluster.is_empty())
+                .map(Into::into);
         }
         owner
     }

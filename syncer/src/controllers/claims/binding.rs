@@ -11,7 +11,12 @@ use super::Claims;
 
 impl Claims {
     /// Brings the binding and status of a claim's copy up.
-    pub(super) async fn show_binding(&self, run: &Reconcile, mut original: Object, copy: &Object) -> Result<(), Error> {
+    pub(super) async fn show_binding(
+        &self,
+        run: &Reconcile,
+        mut original: Object,
+        copy: &Object,
+    ) -> Result<(), Error> {
         let key = &run.key;
         let config = &*self.index.config;
         let claims = &self.index.originals;
@@ -23,17 +28,19 @@ impl Claims {
         if !(claim::is_bound(&original) || claim::is_showable(copy)) {
             return Ok(());
         }
-        if let Some(volume) = volume::wanted(config, &original, copy).filter(|_| !original.metadata.is_deleting()) {
+        if let Some(volume) =
+            volume::wanted(config, &original, copy).filter(|_| !original.metadata.is_deleting())
+        {
             let class = claim::shown_class(&original, copy);
             let binding = volume::binding(&original, &volume.metadata.name);
             self.show_volume(run, volume, class).await?;
             if let Some(binding) = binding {
                 self.show_class(class).await?;
                 if original.spec[ClaimSpec::storageClassName].is_null() && !class.is_empty() {
-                    // The host chose its default, and expansion needs it on record. A server before 1.26 won't take it.
+                    // The host chose its default, and expansion needs it on record. A server before
+                    // 1.26 won't take it.
                     // https://kubernetes.io/docs/concepts/storage/persistent-volumes/#retroactive-default-storageclass-assignment
-                    let patch =
-                        json!({"metadata": {"uid": original.metadata.uid}, "spec": {"storageClassName": class}});
+                    let patch = json!({"metadata": {"uid": original.metadata.uid}, "spec": {"storageClassName": class}});
                     match claims.merge(key, "", &patch).await {
                         Err(error) if !error.is_rejection() => return Err(error.into()),
                         _ => {}
@@ -49,13 +56,21 @@ impl Claims {
         Ok(())
     }
 
-    async fn show_volume(&self, run: &Reconcile, mut wanted: Object, class: &str) -> Result<(), Error> {
+    async fn show_volume(
+        &self,
+        run: &Reconcile,
+        mut wanted: Object,
+        class: &str,
+    ) -> Result<(), Error> {
         let key = wanted.metadata.key();
         let volumes = &self.index.volumes;
         let found = volumes.get_or_fetch(&key).await?;
         match &found {
             // The tenant's own, which a restored claim may name.
-            Some(found) if !marks::is_ours(&self.index.config, &found.metadata) && !volume::is_ours(found) => {
+            Some(found)
+                if !marks::is_ours(&self.index.config, &found.metadata)
+                    && !volume::is_ours(found) =>
+            {
                 return Ok(());
             }
             // Its metadata is the tenant's to change.
@@ -67,7 +82,9 @@ impl Claims {
                 }
             }
         }
-        if let Some(patch) = volume::phase_patch(&volumes.apply(run, &key, &wanted, found).await?, "Bound") {
+        if let Some(patch) =
+            volume::phase_patch(&volumes.apply(run, &key, &wanted, found).await?, "Bound")
+        {
             volumes.merge(&key, "status", &patch).await?;
         }
         Ok(())
@@ -77,9 +94,16 @@ impl Claims {
         if name.is_empty() {
             return Ok(());
         }
-        match self.classes.create(&Key::new("", name), &volume::storage_class(name)).await {
-            Err(error) if error.code().is_none_or(|code| code >= 429) && !error.is_paced() => Err(error.into()),
-            // Any other failure means that it exists, or that the tenant's own admission forbids it.
+        match self
+            .classes
+            .create(&Key::new("", name), &volume::storage_class(name))
+            .await
+        {
+            Err(error) if error.code().is_none_or(|code| code >= 429) && !error.is_paced() => {
+                Err(error.into())
+            }
+            // Any other failure means that it exists, or that the tenant's own admission forbids
+            // it.
             _ => Ok(()),
         }
     }

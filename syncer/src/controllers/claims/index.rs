@@ -1,5 +1,5 @@
-//! What the caches say about a claim: where its data is, and where it would be. A host claim's name need not follow from
-//! its original's, since kept data can pass to another claim.
+//! What the caches say about a claim: where its data is, and where it would be. A host claim's name
+//! need not follow from its original's, since kept data can pass to another claim.
 
 use std::sync::Arc;
 
@@ -28,7 +28,8 @@ pub struct ClaimIndex {
     pub copies: Arc<Mirror<Host>>,
     pub volumes: Arc<Mirror<Virtual>>,
     by_lookup: Index<Lookup, HostName>,
-    /// The UIDs of the claims under each key that were seen to be deleted, for as long as their copies remain.
+    /// The UIDs of the claims under each key that were seen to be deleted, for as long as their
+    /// copies remain.
     deleted: Index<Key, String>,
 }
 
@@ -43,13 +44,20 @@ impl ClaimIndex {
             deleted: Index::default(),
         });
         this.on(&this.originals, |this, change| {
-            // A claim that a list lacks may never have been deleted, and a restore may undo a deletion that we saw.
+            // A claim that a list lacks may never have been deleted, and a restore may undo a
+            // deletion that we saw.
             let is_deleted = change.new.deleting || (change.gone && change.source == Source::Watch);
             let key = Some(change.name.clone());
-            this.deleted.replace(&change.new.uid().to_owned(), key.clone(), key.filter(|_| is_deleted));
+            this.deleted.replace(
+                &change.new.uid().to_owned(),
+                key.clone(),
+                key.filter(|_| is_deleted),
+            );
         });
         this.on(&this.copies, |this, change| {
-            let [old, new] = change.records().map(|host| host.map(|host| this.lookups(host)).unwrap_or_default());
+            let [old, new] = change
+                .records()
+                .map(|host| host.map(|host| this.lookups(host)).unwrap_or_default());
             this.by_lookup.replace(&change.name, old, new);
         });
         this
@@ -57,13 +65,25 @@ impl ClaimIndex {
 
     fn lookups(&self, host: &Record) -> Vec<Lookup> {
         let host = host.metadata();
-        let Some(key) = self.original_key(&host) else { return Vec::new() };
-        let more = [volume::name_on_record(&host).map(Lookup::Volume), Kept::of(&host).map(|_| Lookup::Kept)];
-        more.into_iter().flatten().chain([Lookup::Original(key)]).collect()
+        let Some(key) = self.original_key(&host) else {
+            return Vec::new();
+        };
+        let more = [
+            volume::name_on_record(&host).map(Lookup::Volume),
+            Kept::of(&host).map(|_| Lookup::Kept),
+        ];
+        more.into_iter()
+            .flatten()
+            .chain([Lookup::Original(key)])
+            .collect()
     }
 
     fn find(&self, lookup: &Lookup) -> Vec<Object> {
-        self.by_lookup.find(lookup).iter().filter_map(|name| self.copies.get(name)).collect()
+        self.by_lookup
+            .find(lookup)
+            .iter()
+            .filter_map(|name| self.copies.get(name))
+            .collect()
     }
 
     /// The host claims of the claims that have, or had, this key.
@@ -72,7 +92,9 @@ impl ClaimIndex {
         found.retain(|host| self.original_key(&host.metadata).as_ref() == Some(key));
         // One whose marks were edited away is still known by its name.
         found.extend(
-            self.copies.get(&self.copies.name_of(key)).filter(|host| self.original_key(&host.metadata).is_none()),
+            self.copies
+                .get(&self.copies.name_of(key))
+                .filter(|host| self.original_key(&host.metadata).is_none()),
         );
         found
     }
@@ -90,22 +112,29 @@ impl ClaimIndex {
 
     /// The name of the copy of the claim that has this key.
     pub fn copy_name(&self, key: &Key) -> Option<HostName> {
-        self.copy_of(&self.originals.record(key)?.metadata()).map(|host| HostName::reported(&host.metadata.name))
+        self.copy_of(&self.originals.record(key)?.metadata())
+            .map(|host| HostName::reported(&host.metadata.name))
     }
 
-    /// The host claim that a pod may name for this one, if any. It may wait on the host for a claim that is yet to come,
-    /// but must not find another's data in its place.
+    /// The host claim that a pod may name for this one, if any. It may wait on the host for a claim
+    /// that is yet to come, but must not find another's data in its place.
     pub fn mountable(&self, key: &Key) -> Option<HostName> {
-        if self.originals.record(key).is_some_and(|claim| claim.deleting) {
+        if self
+            .originals
+            .record(key)
+            .is_some_and(|claim| claim.deleting)
+        {
             return None;
         }
-        self.copy_name(key)
-            .or_else(|| Some(self.copies.name_of(key)).filter(|name| self.copies.version(name).is_none()))
+        self.copy_name(key).or_else(|| {
+            Some(self.copies.name_of(key)).filter(|name| self.copies.version(name).is_none())
+        })
     }
 
     /// The virtual volume of a host claim.
     pub fn volume_of(&self, host: &Meta) -> Option<Object> {
-        self.volumes.get(&Key::new("", &volume::name_on_record(host)?))
+        self.volumes
+            .get(&Key::new("", &volume::name_on_record(host)?))
     }
 
     /// The host claim of a virtual volume.
@@ -115,18 +144,30 @@ impl ClaimIndex {
 
     /// Every kept claim.
     pub fn kept(&self) -> Vec<KeptClaim> {
-        let kept = self.find(&Lookup::Kept).into_iter().filter(|host| Kept::of(&host.metadata).is_some());
-        kept.map(|host| KeptClaim { volume: self.volume_of(&host.metadata), host }).collect()
+        let kept = self
+            .find(&Lookup::Kept)
+            .into_iter()
+            .filter(|host| Kept::of(&host.metadata).is_some());
+        kept.map(|host| KeptClaim {
+            volume: self.volume_of(&host.metadata),
+            host,
+        })
+        .collect()
     }
 
     /// Whether a claim names the volume of one of our host claims.
     pub fn names_our_volume(&self, claim: &Object) -> bool {
-        claim.spec[ClaimSpec::volumeName].as_str().is_some_and(|name| self.behind(name).is_some())
+        claim.spec[ClaimSpec::volumeName]
+            .as_str()
+            .is_some_and(|name| self.behind(name).is_some())
     }
 
     /// Whether we saw the deletion of the claim, under this key, of which this is the copy.
     pub fn saw_deletion(&self, key: &Key, host: &Meta) -> bool {
-        self.deleted.find(key).iter().any(|uid| marks::original_uid(host) == Some(uid))
+        self.deleted
+            .find(key)
+            .iter()
+            .any(|uid| marks::original_uid(host) == Some(uid))
     }
 
     /// Forgets the deletions under this key that no longer decide anything.
@@ -134,8 +175,14 @@ impl ClaimIndex {
         let copies = self.filed_under(key);
         let original = self.originals.record(key);
         for uid in self.deleted.find(key) {
-            let has_copy = copies.iter().any(|host| marks::is_copy_of(&self.config, &host.metadata, &uid));
-            if !has_copy && original.as_ref().is_none_or(|original| original.uid() != uid) {
+            let has_copy = copies
+                .iter()
+                .any(|host| marks::is_copy_of(&self.config, &host.metadata, &uid));
+            if !has_copy
+                && original
+                    .as_ref()
+                    .is_none_or(|original| original.uid() != uid)
+            {
                 self.deleted.replace(&uid, Some(key.clone()), None);
             }
         }

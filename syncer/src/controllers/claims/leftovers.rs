@@ -13,12 +13,17 @@ impl Claims {
         let key = &run.key;
         let index = &self.index;
         for Object { metadata: host, .. } in index.filed_under(key) {
-            if self.reclaim(key, &host, index.originals.get(key).as_ref(), index.volume_of(&host).as_ref())
-                == Reclaim::Settled
+            if self.reclaim(
+                key,
+                &host,
+                index.originals.get(key).as_ref(),
+                index.volume_of(&host).as_ref(),
+            ) == Reclaim::Settled
             {
                 continue;
             }
-            // Live, and the volume last: its policy may have been changed just before the claim was deleted.
+            // Live, and the volume last: its policy may have been changed just before the claim was
+            // deleted.
             let original = index.originals.fetch(key).await?;
             let volume = match volume::name_on_record(&host) {
                 Some(name) => index.volumes.fetch(&Key::new("", &name)).await?,
@@ -28,7 +33,8 @@ impl Claims {
             let name = HostName::reported(&host.name);
             match self.reclaim(key, &host, original.as_ref(), volume.as_ref()) {
                 Reclaim::Settled => {
-                    // Around a restore, the caches may never show what the server has, and so never tell of its end.
+                    // Around a restore, the caches may never show what the server has, and so never
+                    // tell of its end.
                     run.requeue_after(orphan::GRACE);
                     continue;
                 }
@@ -44,10 +50,23 @@ impl Claims {
         Ok(())
     }
 
-    fn reclaim(&self, key: &Key, host: &Meta, original: Option<&Object>, volume: Option<&Object>) -> Reclaim {
-        if original.is_some_and(|original| marks::is_copy_of(&self.index.config, host, &original.metadata.uid)) {
+    fn reclaim(
+        &self,
+        key: &Key,
+        host: &Meta,
+        original: Option<&Object>,
+        volume: Option<&Object>,
+    ) -> Reclaim {
+        if original.is_some_and(|original| {
+            marks::is_copy_of(&self.index.config, host, &original.metadata.uid)
+        }) {
             return Reclaim::Settled;
         }
-        claim::reclaim(self.cluster_uid(), host, volume, self.index.saw_deletion(key, host))
+        claim::reclaim(
+            self.cluster_uid(),
+            host,
+            volume,
+            self.index.saw_deletion(key, host),
+        )
     }
 }

@@ -16,10 +16,20 @@ impl Claims {
         }
         let index = &self.index;
         let kept = self.index.kept();
-        match claim::assign(&index.config, self.cluster_uid(), original, &kept, index.names_our_volume(original))? {
+        match claim::assign(
+            &index.config,
+            self.cluster_uid(),
+            original,
+            &kept,
+            index.names_our_volume(original),
+        )? {
             Assignment::Wait(refusal) => Err(Error::Blocked(refusal)),
             Assignment::Lost(refusal) => {
-                self.recorder.warn(resources::CLAIM, &original.metadata, &Refusal::new("ClaimLost", &refusal.message));
+                self.recorder.warn(
+                    resources::CLAIM,
+                    &original.metadata,
+                    &Refusal::new("ClaimLost", &refusal.message),
+                );
                 Err(refusal.into())
             }
             Assignment::Take(host) => {
@@ -29,16 +39,22 @@ impl Claims {
             }
             Assignment::New => {
                 // A cache that lags may show a claim as new that has had data since.
-                let live = index.originals.peek(&run.key).await?.map(|claim| claim.metadata.resource_version);
+                let live = index
+                    .originals
+                    .peek(&run.key)
+                    .await?
+                    .map(|claim| claim.metadata.resource_version);
                 if live.as_ref() != Some(&original.metadata.resource_version) {
                     return Err(Error::Waiting("the claim has just changed"));
                 }
-                self.create(run, &claim::to_provision(original.clone())).await
+                self.create(run, &claim::to_provision(original.clone()))
+                    .await
             }
         }
     }
 
-    /// A bound claim had a copy. If that has only lost our label, no cache shows it, whatever its name.
+    /// A bound claim had a copy. If that has only lost our label, no cache shows it, whatever its
+    /// name.
     async fn find_unlabelled(&self, original: &Object) -> Result<Option<Object>, Error> {
         if !claim::is_bound(original) {
             return Ok(None);
@@ -49,25 +65,40 @@ impl Claims {
             let is_named = host.name == usual.as_str() || self.index.original_key(host).is_some();
             is_named && marks::is_copy_of(&self.index.config, host, &original.metadata.uid)
         };
-        let all = copies.list("", ListParams::default(), Parts::Metadata).await?;
-        let Some(found) = all.iter().find(is_its) else { return Ok(None) };
-        Ok(copies.fetch(&HostName::reported(&found.metadata.name)).await?)
+        let all = copies
+            .list("", ListParams::default(), Parts::Metadata)
+            .await?;
+        let Some(found) = all.iter().find(is_its) else {
+            return Ok(None);
+        };
+        Ok(copies
+            .fetch(&HostName::reported(&found.metadata.name))
+            .await?)
     }
 
     /// The name on the host may be that of a kept or a foreign snapshot.
     async fn check_snapshot(&self, run: &Reconcile, claim: &Object) -> Result<(), Error> {
         let config = &self.index.config;
         let (originals, copies) = &self.snapshots;
-        let Some(key) = claim::source_snapshot(config, claim).map(|name| run.key.sibling(name)) else {
+        let Some(key) = claim::source_snapshot(config, claim).map(|name| run.key.sibling(name))
+        else {
             return Ok(());
         };
-        let pair = originals.fetch(&key).await?.zip(copies.fetch(&config.host_name(resources::SNAPSHOT, &key)).await?);
-        let is_there =
-            pair.is_some_and(|(original, copy)| marks::is_copy_of(config, &copy.metadata, &original.metadata.uid));
+        let pair = originals.fetch(&key).await?.zip(
+            copies
+                .fetch(&config.host_name(resources::SNAPSHOT, &key))
+                .await?,
+        );
+        let is_there = pair.is_some_and(|(original, copy)| {
+            marks::is_copy_of(config, &copy.metadata, &original.metadata.uid)
+        });
         let missing = || {
             Error::blocked(
                 "ProvisioningFailed",
-                format!("the snapshot {:?} does not exist, or is not on the host yet", key.name()),
+                format!(
+                    "the snapshot {:?} does not exist, or is not on the host yet",
+                    key.name()
+                ),
             )
         };
         is_there.then_some(()).ok_or_else(missing)
@@ -82,7 +113,10 @@ impl Claims {
             // Data that has passed to a claim of another name may be in use for a long time yet.
             Some(earlier)
                 if earlier.deleting
-                    && self.index.original_key(&earlier.metadata()).is_none_or(|key| key == run.key) =>
+                    && self
+                        .index
+                        .original_key(&earlier.metadata())
+                        .is_none_or(|key| key == run.key) =>
             {
                 return Err(copies.unusable(run, Mirror::<Host>::PREDECESSOR));
             }
@@ -90,9 +124,15 @@ impl Claims {
         };
         // The cache holds only our own claims, so this also keeps a foreign one from being cloned.
         let source = claim::clone_source(original).map(|source| {
-            let missing =
-                || Error::blocked("ProvisioningFailed", format!("the claim to clone, {source:?}, does not exist"));
-            self.index.copy_name(&run.key.sibling(source)).ok_or_else(missing)
+            let missing = || {
+                Error::blocked(
+                    "ProvisioningFailed",
+                    format!("the claim to clone, {source:?}, does not exist"),
+                )
+            };
+            self.index
+                .copy_name(&run.key.sibling(source))
+                .ok_or_else(missing)
         });
         let cluster_uid = self.cluster_uid();
         let source = source.transpose()?;
@@ -112,7 +152,9 @@ impl Claims {
                     self.update(run, original, found).await
                 }
                 // If it is ours, the cache has it now, and the next reconcile decides afresh.
-                found => copies.check_not_foreign(run, found.as_ref()).and(Err(error.into())),
+                found => copies
+                    .check_not_foreign(run, found.as_ref())
+                    .and(Err(error.into())),
             },
             created => created.map(drop),
         }

@@ -13,7 +13,9 @@ use model::Side;
 use parking_lot::Mutex;
 use prometheus::{IntCounterVec, IntGauge};
 use translate::checkpoint::stand_in::StandIn;
-use translate::checkpoint::{self, CheckpointStep, CheckpointView, LiveRead, Losses, Original, saved};
+use translate::checkpoint::{
+    self, CheckpointStep, CheckpointView, LiveRead, Losses, Original, saved,
+};
 use translate::pod::{self, token};
 use translate::resources::POD;
 use translate::{Config, HostName, Key, Meta, Object, Refusal, marks};
@@ -73,7 +75,11 @@ impl Checkpoints {
             stored: Mutex::default(),
             adding: tokio::sync::Mutex::default(),
             pods_by_controller: Index::default(),
-            total: builder.metrics.single("checkpoints", "Pods that have a checkpoint.", IntGauge::with_opts),
+            total: builder.metrics.single(
+                "checkpoints",
+                "Pods that have a checkpoint.",
+                IntGauge::with_opts,
+            ),
             stand_ins: builder.metrics.counters(
                 "stand_ins_total",
                 "What happened to pods started from a checkpoint.",
@@ -87,13 +93,17 @@ impl Checkpoints {
     }
 
     fn pod_changed(&self, change: &Change<Key>) {
-        let [old, new] = change.records().map(|pod| Some(pod?.metadata().controller()?.uid.clone()));
+        let [old, new] = change
+            .records()
+            .map(|pod| Some(pod?.metadata().controller()?.uid.clone()));
         self.pods_by_controller.replace(&change.name, old, new);
     }
 
     fn secret_changed(&self, change: &Change<HostName>) {
         let mut versions = change.versions().map(Record::metadata);
-        let Some(pod) = versions.find_map(|secret| saved::pod_key(&self.config, &secret)) else { return };
+        let Some(pod) = versions.find_map(|secret| saved::pod_key(&self.config, &secret)) else {
+            return;
+        };
         if change.gone {
             self.stored.lock().remove(&pod);
         } else {
@@ -117,13 +127,23 @@ impl Checkpoints {
 
     /// Whether a checkpoint is asked for, stored, or standing in.
     pub fn concern(&self, reconcile: &PodReconcile) -> bool {
-        reconcile.host.as_deref().is_some_and(|host| pod::is_stand_in(&host.metadata))
-            || reconcile.pod.as_deref().is_some_and(|pod| checkpoint::is_wanted(&pod.metadata))
+        reconcile
+            .host
+            .as_deref()
+            .is_some_and(|host| pod::is_stand_in(&host.metadata))
+            || reconcile
+                .pod
+                .as_deref()
+                .is_some_and(|pod| checkpoint::is_wanted(&pod.metadata))
             || self.stored.lock().contains_key(reconcile.key)
     }
 
     /// Takes the next step. Returns whether the pod's own plan can get anywhere in this reconcile.
-    pub async fn keep(&self, reconcile: &mut PodReconcile<'_>, observations: &Observations) -> Result<bool, Error> {
+    pub async fn keep(
+        &self,
+        reconcile: &mut PodReconcile<'_>,
+        observations: &Observations,
+    ) -> Result<bool, Error> {
         let mut contact = LiveRead::Untried;
         let mut step = self.decide(reconcile, observations, contact);
         if step == CheckpointStep::Confirm {
@@ -164,24 +184,41 @@ impl Checkpoints {
 
     /// The Secret of the checkpoint under a pod's name, without its data.
     pub fn saved(&self, pod: &Key) -> Option<Arc<Meta>> {
-        self.secrets.record(&saved::name(&self.config, pod)).map(|record| record.metadata())
+        self.secrets
+            .record(&saved::name(&self.config, pod))
+            .map(|record| record.metadata())
     }
 
     fn token_name(&self, saved: &Meta) -> HostName {
-        let pod = Meta { uid: marks::original_uid(saved).unwrap_or_default().into(), ..Meta::default() };
+        let pod = Meta {
+            uid: marks::original_uid(saved).unwrap_or_default().into(),
+            ..Meta::default()
+        };
         token::secret_name(&self.config, &pod)
     }
 
-    fn decide(&self, reconcile: &PodReconcile, observations: &Observations, contact: LiveRead) -> CheckpointStep {
+    fn decide(
+        &self,
+        reconcile: &PodReconcile,
+        observations: &Observations,
+        contact: LiveRead,
+    ) -> CheckpointStep {
         let saved = self.saved(reconcile.key);
-        let token = saved.as_ref().and_then(|saved| self.secrets.get(&self.token_name(saved)));
+        let token = saved
+            .as_ref()
+            .and_then(|saved| self.secrets.get(&self.token_name(saved)));
         let original = match reconcile.pod.as_deref() {
             Some(pod) => Original::Present(pod),
             None if reconcile.is_loaded() => Original::Absent,
             None => Original::Unknown,
         };
         let count = self.count();
-        let losses = self.stored.lock().get(reconcile.key).copied().unwrap_or_default();
+        let losses = self
+            .stored
+            .lock()
+            .get(reconcile.key)
+            .copied()
+            .unwrap_or_default();
         let siblings = self.siblings(reconcile);
         observations.of(reconcile.key, |observed| {
             checkpoint::decide(&CheckpointView {
@@ -204,17 +241,29 @@ impl Checkpoints {
     /// The pods among which a stand-in's replacement will be.
     fn siblings(&self, reconcile: &PodReconcile<'_>) -> Vec<Object> {
         let key = reconcile.key;
-        let mark = reconcile.host.as_deref().and_then(|host| StandIn::of(&host.metadata));
+        let mark = reconcile
+            .host
+            .as_deref()
+            .and_then(|host| StandIn::of(&host.metadata));
         let controller = mark.and_then(|mark| match mark.hand_over {
             Some(hand_over) => Some(hand_over.controller),
             None => Some(reconcile.pod.as_deref()?.metadata.controller()?.uid.clone()),
         });
-        let Some(uid) = controller.filter(|uid| !uid.is_empty()) else { return Vec::new() };
+        let Some(uid) = controller.filter(|uid| !uid.is_empty()) else {
+            return Vec::new();
+        };
         let pods = &self.originals;
         let owned = self.pods_by_controller.find(&uid);
-        let others = owned.iter().filter(|other| *other != key && other.namespace() == key.namespace());
+        let others = owned
+            .iter()
+            .filter(|other| *other != key && other.namespace() == key.namespace());
         let pods = others.filter_map(|other| pods.get(other));
-        pods.filter(|pod| pod.metadata.controller().is_some_and(|owner| owner.uid == uid)).collect()
+        pods.filter(|pod| {
+            pod.metadata
+                .controller()
+                .is_some_and(|owner| owner.uid == uid)
+        })
+        .collect()
     }
 
     fn refuse(&self, reconcile: &PodReconcile<'_>, refusal: &Refusal) {

@@ -29,7 +29,11 @@ pub struct PodCopies {
 }
 
 impl PodCopies {
-    pub fn new(builder: &mut Builder, config: &Arc<Config>, services: &Arc<Mirror<Host>>) -> Arc<Self> {
+    pub fn new(
+        builder: &mut Builder,
+        config: &Arc<Config>,
+        services: &Arc<Mirror<Host>>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             config: config.clone(),
             cache: builder.watch(watches::HOST_PODS),
@@ -41,12 +45,16 @@ impl PodCopies {
 
     /// Whether the pods and their owning ConfigMap are known, which takes no virtual API server.
     pub fn is_loaded(&self) -> bool {
-        [&self.cache, &self.config_maps].iter().all(|cache| cache.state() == State::Loaded)
+        [&self.cache, &self.config_maps]
+            .iter()
+            .all(|cache| cache.state() == State::Loaded)
     }
 
     /// The cached copy of a virtual pod.
     pub fn copy_of(&self, pod: &Object) -> Option<Arc<Object>> {
-        let host = self.cache.shared(&self.config.host_name(POD, &pod.metadata.key()));
+        let host = self
+            .cache
+            .shared(&self.config.host_name(POD, &pod.metadata.key()));
         host.filter(|host| marks::is_copy_of(&self.config, &host.metadata, &pod.metadata.uid))
     }
 
@@ -63,9 +71,13 @@ impl PodCopies {
         self.offer(wanted, Some(name)).await
     }
 
-    /// Creates a pod or, with no name, makes a dry run. Only a refusal shows what the host's admission adds, so the pod
-    /// is offered again for as long as it can be amended.
-    async fn offer(&self, wanted: &Object, name: Option<&HostName>) -> Result<Object, cluster::Error> {
+    /// Creates a pod or, with no name, makes a dry run. Only a refusal shows what the host's
+    /// admission adds, so the pod is offered again for as long as it can be amended.
+    async fn offer(
+        &self,
+        wanted: &Object,
+        name: Option<&HostName>,
+    ) -> Result<Object, cluster::Error> {
         let mut offer = Cow::Borrowed(wanted);
         loop {
             let answer = match name {
@@ -73,7 +85,9 @@ impl PodCopies {
                 None => self.cache.rehearse("", &offer).await,
             };
             match answer {
-                Err(error) => offer = Cow::Owned(pod::amended(&offer, error.message()).ok_or(error)?),
+                Err(error) => {
+                    offer = Cow::Owned(pod::amended(&offer, error.message()).ok_or(error)?);
+                }
                 accepted => return accepted,
             }
         }
@@ -81,14 +95,23 @@ impl PodCopies {
 
     pub fn owners(&self, pod: Option<&Object>) -> Vec<Owner> {
         owners::wanted(&self.config, pod.map(|pod| &pod.metadata), |kind, name| {
-            let record = if kind == SERVICE { self.services.record(name) } else { self.config_maps.record(name) };
-            record.filter(|record| !record.deleting).map(|record| record.uid().to_owned())
+            let record = if kind == SERVICE {
+                self.services.record(name)
+            } else {
+                self.config_maps.record(name)
+            };
+            record
+                .filter(|record| !record.deleting)
+                .map(|record| record.uid().to_owned())
         })
     }
 
-    /// Brings the host pod's owners up to date: one was made again, or the pod gained or lost its controller.
+    /// Brings the host pod's owners up to date: one was made again, or the pod gained or lost its
+    /// controller.
     pub async fn repair_owners(&self, reconcile: &mut PodReconcile<'_>) -> Result<(), Error> {
-        let Some((pod, Object { metadata: host, .. })) = reconcile.both() else { return Ok(()) };
+        let Some((pod, Object { metadata: host, .. })) = reconcile.both() else {
+            return Ok(());
+        };
         if host.is_deleting() || !marks::is_copy_of(&self.config, host, &pod.metadata.uid) {
             return Ok(());
         }
@@ -97,27 +120,52 @@ impl PodCopies {
             reconcile.run.requeue_after(OWNER_POLL);
         }
         if let Some(patch) = owners::patch(host, &wanted) {
-            reconcile.host = Some(self.cache.write(&reconcile.name, "", Write::strategic_patch(&patch)).await?.into());
+            reconcile.host = Some(
+                self.cache
+                    .write(&reconcile.name, "", Write::strategic_patch(&patch))
+                    .await?
+                    .into(),
+            );
         }
         Ok(())
     }
 
-    pub async fn update(&self, host: &Object, subresource: &str, diff: &Diff) -> Result<Object, Error> {
+    pub async fn update(
+        &self,
+        host: &Object,
+        subresource: &str,
+        diff: &Diff,
+    ) -> Result<Object, Error> {
         let name = HostName::reported(&host.metadata.name);
-        Ok(self.cache.write(&name, subresource, Write::diff(diff, &host.metadata)).await?)
+        Ok(self
+            .cache
+            .write(&name, subresource, Write::diff(diff, &host.metadata))
+            .await?)
     }
 
     pub async fn resize(&self, host: &Object, diff: &Diff) -> Result<Object, Error> {
         // Resizes are rare, and a host's upgrade changes the way to them.
-        if self.discovery.refresh().await?.kind_of("pods/resize").is_some() {
+        if self
+            .discovery
+            .refresh()
+            .await?
+            .kind_of("pods/resize")
+            .is_some()
+        {
             return self.update(host, "resize", diff).await;
         }
-        self.update(host, "", diff).await.map_err(|error| match error {
-            // The spec as a whole may not change. The server's message is a page of diff, in host names.
-            Error::Api(error) if error.causes().any(|cause| cause.field == "spec") => {
-                Error::blocked(Refusal::UNSUPPORTED, "the host cluster can't resize a pod in place")
-            }
-            other => other,
-        })
+        self.update(host, "", diff)
+            .await
+            .map_err(|error| match error {
+                // The spec as a whole may not change. The server's message is a page of diff, in
+                // host names.
+                Error::Api(error) if error.causes().any(|cause| cause.field == "spec") => {
+                    Error::blocked(
+                        Refusal::UNSUPPORTED,
+                        "the host cluster can't resize a pod in place",
+                    )
+                }
+                other => other,
+            })
     }
 }

@@ -62,8 +62,13 @@ impl Debugging {
     }
 
     fn host_pod_changed(&self, change: &Change<HostName>) {
-        let is_debugged = change.present().is_some_and(|pod| pod.mentions(PodSpec::ephemeralContainers.0));
-        let is_new = change.old.as_ref().is_none_or(|old| old.uid() != change.new.uid());
+        let is_debugged = change
+            .present()
+            .is_some_and(|pod| pod.mentions(PodSpec::ephemeralContainers.0));
+        let is_new = change
+            .old
+            .as_ref()
+            .is_none_or(|old| old.uid() != change.new.uid());
         let mut debugged = self.debugged.lock();
         if is_new || !is_debugged {
             debugged.remove(&change.name);
@@ -89,7 +94,13 @@ impl Debugging {
         for pod in names.iter().filter_map(|name| self.copies.cache.get(name)) {
             starts.extend(debug::running(&pod).map(|(_, started)| started));
         }
-        self.running.set(starts.len().try_into().unwrap_or(i64::MAX));
-        self.oldest.set(starts.iter().min().map_or(0, |it| it.duration_until(clock::now()).as_secs().max(0)));
+        self.running
+            .set(starts.len().try_into().unwrap_or(i64::MAX));
+        self.oldest.set(
+            starts
+                .iter()
+                .min()
+                .map_or(0, |it| it.duration_until(clock::now()).as_secs().max(0)),
+        );
     }
 }

@@ -33,7 +33,9 @@ pub fn note_host_pod(observed: &mut Observed, change: &Change<HostName>) {
         Some(old) if !old.deleting && (change.new.deleting || change.gone) => {
             // Anything but the watch may have skipped the version in which the pod finished.
             let before = old.open();
-            if change.source == Source::Watch || pod::is_finished(&before) == pod::is_finished(&change.new.open()) {
+            if change.source == Source::Watch
+                || pod::is_finished(&before) == pod::is_finished(&change.new.open())
+            {
                 observed.host_deletion_began(&before);
             }
         }

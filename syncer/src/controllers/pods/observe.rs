@@ -21,15 +21,21 @@ pub fn subscribe(pods: &Handle<Pods>) {
     pods.on(&pods.node_rules.shown, |pods, queue, change| {
         if change.source != Source::Load && NodeRules::differ(change) {
             let waiting = pods.copies.cache.select(|_, pod| node_of(pod).is_none());
-            let keys = waiting.iter().filter_map(|(_, pod)| marks::original_key(&pods.config, POD, &pod.metadata()));
+            let keys = waiting
+                .iter()
+                .filter_map(|(_, pod)| marks::original_key(&pods.config, POD, &pod.metadata()));
             keys.for_each(|key| queue.add(&key, Priority::Normal));
         }
     });
     pods.volume_syncs.enqueue_pods(&pods.queue);
     let claims = &pods.claims;
-    pods.on(&claims.originals, |pods, queue, change| pods.claim_changed(queue, &change.name, change.source));
+    pods.on(&claims.originals, |pods, queue, change| {
+        pods.claim_changed(queue, &change.name, change.source);
+    });
     pods.on(&claims.copies, |pods, queue, change| {
-        let claims = change.versions().filter_map(|host| pods.claims.original_key(&host.metadata()));
+        let claims = change
+            .versions()
+            .filter_map(|host| pods.claims.original_key(&host.metadata()));
         claims.for_each(|claim| pods.claim_changed(queue, &claim, change.source));
     });
 }
@@ -37,14 +43,18 @@ pub fn subscribe(pods: &Handle<Pods>) {
 impl Pods {
     fn pod_changed(&self, queue: &Queue<Key>, change: &Change<Key>) {
         if change.gone && change.source == Source::Watch {
-            self.observations.of(&change.name, |observed| observed.pod_deleted(change.new.uid()));
+            self.observations.of(&change.name, |observed| {
+                observed.pod_deleted(change.new.uid());
+            });
         }
         queue.add(&change.name, priority(change));
     }
 
     /// A namespace's labels are on each of its host pods.
     fn namespace_changed(&self, queue: &Queue<Key>, change: &Change<Key>) {
-        let [old, new] = change.records().map(|namespace| namespace.map(|it| it.metadata().labels.clone()));
+        let [old, new] = change
+            .records()
+            .map(|namespace| namespace.map(|it| it.metadata().labels.clone()));
         // Its pods may have been seen first, so a new namespace counts as a change of labels too.
         if change.source != Source::Load && old != new {
             for (pod, _) in self.originals.in_namespace(change.name.name()) {
@@ -56,34 +66,52 @@ impl Pods {
     /// A pod that is not scheduled yet may have to wait for the claim, or need no longer.
     fn claim_changed(&self, queue: &Queue<Key>, claim: &Key, source: Source) {
         if source != Source::Load {
-            self.referrers.claim_users.find(claim).iter().for_each(|pod| queue.add(pod, Priority::Normal));
+            self.referrers
+                .claim_users
+                .find(claim)
+                .iter()
+                .for_each(|pod| queue.add(pod, Priority::Normal));
         }
     }
 
     fn host_pod_changed(&self, queue: &Queue<Key>, change: &Change<HostName>) {
-        if let Some(key) = change.versions().find_map(|pod| marks::original_key(&self.config, POD, &pod.metadata())) {
-            self.observations.of(&key, |observed| note_host_pod(observed, change));
+        if let Some(key) = change
+            .versions()
+            .find_map(|pod| marks::original_key(&self.config, POD, &pod.metadata()))
+        {
+            self.observations
+                .of(&key, |observed| note_host_pod(observed, change));
             queue.add(&key, change.priority());
         }
     }
 
     fn host_secret_changed(&self, queue: &Queue<Key>, change: &Change<HostName>) {
         let versions: Vec<_> = change.versions().map(Record::metadata).collect();
-        if versions.iter().any(|secret| marks::original_key(&self.config, SECRET, secret).is_some()) {
+        if versions
+            .iter()
+            .any(|secret| marks::original_key(&self.config, SECRET, secret).is_some())
+        {
             return;
         }
         if let Some(pod) = versions.iter().find_map(|secret| token::pod_key(secret)) {
             // The cache has no data, but each of our own writes also moves the annotations.
             if let [new, old] = &versions[..]
                 && new != old
-                && **new == (Meta { resource_version: new.resource_version.clone(), ..Meta::clone(old) })
+                && **new
+                    == (Meta {
+                        resource_version: new.resource_version.clone(),
+                        ..Meta::clone(old)
+                    })
                 && change.source != Source::Reply
                 && !change.gone
             {
                 self.observations.of(&pod, Observed::tokens_edited);
             }
             queue.add(&pod, change.priority());
-        } else if let Some(pod) = versions.iter().find_map(|secret| saved::pod_key(&self.config, secret)) {
+        } else if let Some(pod) = versions
+            .iter()
+            .find_map(|secret| saved::pod_key(&self.config, secret))
+        {
             queue.add(&pod, change.priority());
         }
     }
@@ -91,7 +119,11 @@ impl Pods {
 
 /// Someone at a terminal waits for a new debug container.
 fn priority(change: &Change<Key>) -> Priority {
-    let count = |pod: &Record| pod.shared().spec[PodSpec::ephemeralContainers].items().len();
+    let count = |pod: &Record| {
+        pod.shared().spec[PodSpec::ephemeralContainers]
+            .items()
+            .len()
+    };
     match change.records_if_spec_changed() {
         Some([Some(old), Some(new)]) if count(old) != count(new) => Priority::Interactive,
         _ => change.priority_as_original(),
@@ -107,7 +139,8 @@ mod tests {
     #[test]
     fn new_pod_waits_behind_changes_and_a_debug_container_goes_first() {
         let record = |spec: &Value| {
-            Record::of(&json!({"metadata": {"resourceVersion": "1"}, "spec": spec}).to_string()).unwrap()
+            Record::of(&json!({"metadata": {"resourceVersion": "1"}, "spec": spec}).to_string())
+                .unwrap()
         };
         let new = json!({});
         let bound = json!({"nodeName": "a"});
@@ -122,7 +155,16 @@ mod tests {
             let name = Key::new("shop", "web");
             let old = old.map(record);
             let new = record(new);
-            assert_eq!(priority(&Change { name, old, new, gone: false, source: Source::Watch }), wanted);
+            assert_eq!(
+                priority(&Change {
+                    name,
+                    old,
+                    new,
+                    gone: false,
+                    source: Source::Watch
+                }),
+                wanted
+            );
         }
     }
 }

@@ -21,7 +21,8 @@ pub struct PodReconcile<'a> {
 }
 
 impl PodReconcile<'_> {
-    /// Whether the pairing is checked and the caches are loaded. Until then, only a checkpoint can be acted on.
+    /// Whether the pairing is checked and the caches are loaded. Until then, only a checkpoint can
+    /// be acted on.
     pub fn is_loaded(&self) -> bool {
         self.loaded.load(Ordering::Relaxed)
     }

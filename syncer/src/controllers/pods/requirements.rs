@@ -1,4 +1,5 @@
-//! Puts what a pod refers to on the host before the pod: a container reads an optional reference only once.
+//! Puts what a pod refers to on the host before the pod: a container reads an optional reference
+//! only once.
 
 use std::sync::Arc;
 
@@ -43,12 +44,16 @@ impl Requirements {
 
     /// Meets all those of a new host pod, and points it at its claims' copies.
     pub async fn meet(&self, pod: &Object, wanted: &mut Object) -> Result<(), Error> {
-        let ephemeral: Vec<String> = references::ephemeral_claims(&pod.metadata, &pod.spec).collect();
+        let ephemeral: Vec<String> =
+            references::ephemeral_claims(&pod.metadata, &pod.spec).collect();
         for claim in &ephemeral {
             claims::check_ephemeral_claim(&self.claims.index, pod, claim)?;
         }
         let ephemeral = ephemeral.iter().map(|claim| (CLAIM, claim.as_str()));
-        let needed = references::in_spec(&pod.spec).into_iter().chain(ephemeral).chain(needs::listed(&wanted.metadata));
+        let needed = references::in_spec(&pod.spec)
+            .into_iter()
+            .chain(ephemeral)
+            .chain(needs::listed(&wanted.metadata));
         self.require(pod, needed.collect()).await?;
         claims::point_at_claims(&self.claims.index, pod, wanted)?;
         self.require_resource_claims(pod).await?;
@@ -72,19 +77,23 @@ impl Requirements {
             outcome.map_err(blocker)?;
         }
         self.links
-            .require(&LinksOf(links::namespace_of(&pod.metadata.namespace, &pod.spec).into()))
+            .require(&LinksOf(
+                links::namespace_of(&pod.metadata.namespace, &pod.spec).into(),
+            ))
             .await
             .map_err(blocker)
     }
 
     async fn require_resource_claims(&self, pod: &Object) -> Result<(), Error> {
-        let Some(claims) = &self.resource_claims else { return Ok(()) };
+        let Some(claims) = &self.resource_claims else {
+            return Ok(());
+        };
         for claim in devices::of_pod(&self.config, pod).collect::<Vec<_>>() {
             let outcome = match claim {
                 PodClaim::OfHost => Ok(()),
-                PodClaim::Pending => {
-                    Err(Error::Waiting("the pod's ResourceClaim has yet to be made from its template"))
-                }
+                PodClaim::Pending => Err(Error::Waiting(
+                    "the pod's ResourceClaim has yet to be made from its template",
+                )),
                 PodClaim::Named(name) => claims.require(&pod.metadata.key().sibling(name)).await,
             };
             outcome.map_err(|error| error.into_blocker(&pod::name_map(&self.config, pod, None)))?;

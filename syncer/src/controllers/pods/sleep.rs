@@ -57,19 +57,23 @@ impl PodSleep {
         self.wake_order.lock().observe(&change.name, pod.as_deref());
     }
 
-    /// Whether a host pod that passes a test has yet to stop. One on a node that is down never would, and is given up.
+    /// Whether a host pod that passes a test has yet to stop. One on a node that is down never
+    /// would, and is given up.
     pub fn has_host_pods(&self, test: impl Fn(&Meta) -> bool) -> bool {
         let now = clock::now();
         self.host_pods.any(|pod| {
             let meta = pod.metadata();
-            let is_overdue = meta.deletion_deadline().is_some_and(|deadline| now.duration_since(deadline) > PATIENCE);
+            let is_overdue = meta
+                .deletion_deadline()
+                .is_some_and(|deadline| now.duration_since(deadline) > PATIENCE);
             !is_overdue && marks::original_key(&self.config, POD, &meta).is_some() && test(&meta)
         })
     }
 
     /// Whether a pod or a namespace keeps the tenant awake.
     pub fn is_held(&self) -> bool {
-        self.namespaces.any(|namespace| Hold::of_namespace(&namespace.metadata()).is_some())
+        self.namespaces
+            .any(|namespace| Hold::of_namespace(&namespace.metadata()).is_some())
             || !self.holding.lock().is_empty()
     }
 
@@ -86,10 +90,22 @@ impl PodSleep {
     /// Whether the pod is to be created, and others come [before it](translate::sleep::wake_order).
     pub fn must_let_others_wake(&self, reconcile: &PodReconcile) -> bool {
         let is_due = reconcile.host.is_none() && reconcile.is_loaded() && self.tenant.is_awake();
-        let Some(pod) = reconcile.pod.as_deref().filter(|pod| is_due && pod::awaits_copy(pod)) else { return false };
-        let has_room =
-            |other: &Key| self.host_pods.record(&self.config.host_name(POD, other)).is_some_and(|host| !host.deleting);
-        let Turn::After(pause, first) = self.wake_order.lock().turn(pod, has_room, clock::now()) else { return false };
+        let Some(pod) = reconcile
+            .pod
+            .as_deref()
+            .filter(|pod| is_due && pod::awaits_copy(pod))
+        else {
+            return false;
+        };
+        let has_room = |other: &Key| {
+            self.host_pods
+                .record(&self.config.host_name(POD, other))
+                .is_some_and(|host| !host.deleting)
+        };
+        let Turn::After(pause, first) = self.wake_order.lock().turn(pod, has_room, clock::now())
+        else {
+            return false;
+        };
         for other in first {
             self.queue.add(&other, Priority::Normal);
         }

@@ -1,4 +1,5 @@
-//! Carries out the plan for one pod name, one write per reconcile, so that each step is planned on the last one's reply.
+//! Carries out the plan for one pod name, one write per reconcile, so that each step is planned on
+//! the last one's reply.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -49,16 +50,27 @@ impl Pods {
         let mut steps = self.plan(reconcile).await?;
         if steps == [PodStep::Confirm] {
             reconcile.pod = self.originals.fetch(reconcile.key).await?.map(Arc::new);
-            reconcile.host = self.copies.cache.fetch(&reconcile.name).await?.map(Arc::new);
+            reconcile.host = self
+                .copies
+                .cache
+                .fetch(&reconcile.name)
+                .await?
+                .map(Arc::new);
             reconcile.live = true;
             steps = self.plan(reconcile).await?;
         }
 
         let tasks: Vec<Task> = steps.iter().filter_map(PodStep::task).collect();
-        self.observations.of(reconcile.key, |observed| observed.keep_problems(&tasks));
-        let is_running = reconcile.host.as_deref().is_some_and(|host| !host.metadata.is_deleting());
-        self.referrers
-            .set_orphan(reconcile.key, reconcile.pod.is_none() && is_running && !steps.is_empty() && !reconcile.live);
+        self.observations
+            .of(reconcile.key, |observed| observed.keep_problems(&tasks));
+        let is_running = reconcile
+            .host
+            .as_deref()
+            .is_some_and(|host| !host.metadata.is_deleting());
+        self.referrers.set_orphan(
+            reconcile.key,
+            reconcile.pod.is_none() && is_running && !steps.is_empty() && !reconcile.live,
+        );
         for step in steps {
             // After a write, the other steps are out of date.
             if self.try_step(reconcile, step).await {
@@ -71,12 +83,22 @@ impl Pods {
     async fn plan(&self, reconcile: &PodReconcile<'_>) -> Result<Vec<PodStep>, Error> {
         let pod = reconcile.pod.as_deref();
         let host = reconcile.host.as_deref();
-        let node = self.nodes.owner(pod.map_or("", |pod| pod.spec[PodSpec::nodeName].text()), reconcile.live).await?;
+        let node = self
+            .nodes
+            .owner(
+                pod.map_or("", |pod| pod.spec[PodSpec::nodeName].text()),
+                reconcile.live,
+            )
+            .await?;
         let withdrawal = self.withdrawal(reconcile);
         let asleep = self.sleep.must_sleep(reconcile);
-        let token = reconcile.both().and_then(|(pod, _)| self.tokens.secret_of(pod));
+        let token = reconcile
+            .both()
+            .and_then(|(pod, _)| self.tokens.secret_of(pod));
         let attempts = self.debugging.attempts(&reconcile.name);
-        let missed = reconcile.both().and_then(|(pod, host)| self.volume_syncs.missed(pod, host).pop());
+        let missed = reconcile
+            .both()
+            .and_then(|(pod, host)| self.volume_syncs.missed(pod, host).pop());
         let features = Features::for_plan(&attempts, missed.as_deref());
         let now = clock::now();
         Ok(self.observations.of(reconcile.key, |observed| {
@@ -93,7 +115,8 @@ impl Pods {
                 asleep,
                 observed,
                 live: reconcile.live,
-                recent: pod.and_then(|pod| pod.metadata.version()) > Some(self.leading_since.load(Ordering::Relaxed)),
+                recent: pod.and_then(|pod| pod.metadata.version())
+                    > Some(self.leading_since.load(Ordering::Relaxed)),
                 now,
             };
             let steps = pod::plan(&view);
@@ -107,12 +130,15 @@ impl Pods {
 
     /// See [`PodView::withdrawal`].
     fn withdrawal(&self, reconcile: &PodReconcile) -> Option<&'static str> {
-        let (pod, host) = reconcile.both().filter(|(pod, host)| !pod::is_placed(pod) && placement::is_open(host))?;
+        let (pod, host) = reconcile
+            .both()
+            .filter(|(pod, host)| !pod::is_placed(pod) && placement::is_open(host))?;
         if claims::has_stale_claim(&self.claims, pod, host) {
             return Some("it is not scheduled yet, and must wait for a claim");
         }
         let scheduled = Some(host).filter(|host| !host.spec[PodSpec::nodeName].is_blank());
-        let is_outdated = placement::is_outdated(host, self.node_rules.placement(pod, scheduled).as_ref());
+        let is_outdated =
+            placement::is_outdated(host, self.node_rules.placement(pod, scheduled).as_ref());
         is_outdated.then_some("it has not started, and the Nodes that it may use have changed")
     }
 
@@ -130,7 +156,8 @@ impl Pods {
         match result {
             Ok(()) => {
                 if let Some(task) = task {
-                    self.observations.of(reconcile.key, |observed| observed.succeeded(&task));
+                    self.observations
+                        .of(reconcile.key, |observed| observed.succeeded(&task));
                 }
                 reconcile.run.requeue_after(Duration::ZERO);
             }
@@ -148,7 +175,8 @@ impl Pods {
         is_written
     }
 
-    /// The steps are boxed, so that the future of a reconcile is not as large as the largest of them.
+    /// The steps are boxed, so that the future of a reconcile is not as large as the largest of
+    /// them.
     async fn take(&self, reconcile: &PodReconcile<'_>, step: PodStep) -> Result<Written, Error> {
         match (step, reconcile.pod.as_deref(), reconcile.host.as_deref()) {
             (PodStep::Create, Some(pod), _) => {
@@ -163,7 +191,11 @@ impl Pods {
                 Box::pin(self.debugging.stop(reconcile, pod, host, attempt)).await?;
             }
             (PodStep::IssueTokens, Some(pod), Some(host)) => {
-                Box::pin(self.tokens.issue(pod, host, self.checkpoints.saved(reconcile.key))).await?;
+                Box::pin(
+                    self.tokens
+                        .issue(pod, host, self.checkpoints.saved(reconcile.key)),
+                )
+                .await?;
             }
             (PodStep::Readiness(diff), _, Some(host)) => {
                 let reply = Box::pin(self.copies.update(host, "status", &diff)).await?;
@@ -190,17 +222,30 @@ impl Pods {
         Ok(Written::Other(Side::Host))
     }
 
-    async fn take_up(&self, reconcile: &PodReconcile<'_>, step: PodStep, pod: &Object) -> Result<Written, Error> {
+    async fn take_up(
+        &self,
+        reconcile: &PodReconcile<'_>,
+        step: PodStep,
+        pod: &Object,
+    ) -> Result<Written, Error> {
         match step {
             PodStep::Bind(binding) => {
-                self.bind(reconcile, &binding).await.map_err(|error| match error.rejection_by(Side::Virtual) {
-                    Some(rejection) => Error::blocked(Refusal::BINDING, rejection.message()),
-                    None => error,
+                self.bind(reconcile, &binding).await.map_err(|error| {
+                    match error.rejection_by(Side::Virtual) {
+                        Some(rejection) => Error::blocked(Refusal::BINDING, rejection.message()),
+                        None => error,
+                    }
                 })?;
             }
             PodStep::Status(patch) => {
-                let reply = self.originals.write(reconcile.key, "status", Write::strategic_patch(&patch.body)).await?;
-                patch.new_refusals(pod).iter().for_each(|refusal| self.recorder.warn(POD, &pod.metadata, refusal));
+                let reply = self
+                    .originals
+                    .write(reconcile.key, "status", Write::strategic_patch(&patch.body))
+                    .await?;
+                patch
+                    .new_refusals(pod)
+                    .iter()
+                    .for_each(|refusal| self.recorder.warn(POD, &pod.metadata, refusal));
                 return Ok(Written::Status(patch, reply));
             }
             PodStep::DeleteVirtual(deletion) => {
@@ -217,16 +262,24 @@ impl Pods {
         match (written, &reconcile.pod) {
             (Written::Host(sent, reply), Some(pod)) => {
                 reconcile.run.wrote_to(Side::Host);
-                if let Some(record) =
-                    pod::host_overrides(&self.config, &reconcile.namespace_labels, pod, sent.as_ref(), &reply)
-                {
-                    self.copies.cache.merge(&reconcile.name, "", &record).await?;
+                if let Some(record) = pod::host_overrides(
+                    &self.config,
+                    &reconcile.namespace_labels,
+                    pod,
+                    sent.as_ref(),
+                    &reply,
+                ) {
+                    self.copies
+                        .cache
+                        .merge(&reconcile.name, "", &record)
+                        .await?;
                 }
             }
             (Written::Host(..), None) => reconcile.run.wrote_to(Side::Host),
             (Written::Status(patch, reply), _) => {
                 reconcile.run.wrote_to(Side::Virtual);
-                self.observations.of(reconcile.key, |observed| patch.written(observed, &reply));
+                self.observations
+                    .of(reconcile.key, |observed| patch.written(observed, &reply));
             }
             (Written::Other(side), _) => reconcile.run.wrote_to(side),
         }
@@ -236,7 +289,9 @@ impl Pods {
     async fn bind(&self, reconcile: &PodReconcile<'_>, binding: &Value) -> Result<(), Error> {
         let nodes = &self.nodes;
         let node = Key::new("", binding[Binding::node].text());
-        if nodes.shown.version(&node).is_none() || nodes.owner(node.name(), false).await? != NodeOwner::Podsyncer {
+        if nodes.shown.version(&node).is_none()
+            || nodes.owner(node.name(), false).await? != NodeOwner::Podsyncer
+        {
             nodes.require(&node).await?;
             // Its own kubelet would run the pod a second time.
             if nodes.owner(node.name(), false).await? != NodeOwner::Podsyncer {
@@ -247,20 +302,37 @@ impl Pods {
             }
         }
         let pods = &self.originals;
-        pods.cluster.write(&pods.path(reconcile.key, "binding"), Write::create(binding)).await?;
-        self.observations.of(reconcile.key, |observed| observed.bound(clock::now()));
+        pods.cluster
+            .write(&pods.path(reconcile.key, "binding"), Write::create(binding))
+            .await?;
+        self.observations
+            .of(reconcile.key, |observed| observed.bound(clock::now()));
         Ok(())
     }
 
     /// Remembers what the tenant should be told of a failed task. Returns whether that is news.
     fn note_refusal(&self, reconcile: &PodReconcile<'_>, task: Task, error: &Error) -> bool {
-        let Some(pod) = reconcile.pod.as_deref() else { return false };
-        let name_map = pod::name_map(&self.config, pod, reconcile.host.as_deref().map(|host| &host.metadata));
-        let Some(refusal) = error.refusal(&name_map) else { return false };
+        let Some(pod) = reconcile.pod.as_deref() else {
+            return false;
+        };
+        let name_map = pod::name_map(
+            &self.config,
+            pod,
+            reconcile.host.as_deref().map(|host| &host.metadata),
+        );
+        let Some(refusal) = error.refusal(&name_map) else {
+            return false;
+        };
         let is_debug = matches!(task, Task::Debug(_));
-        let is_news = self.observations.of(reconcile.key, |observed| observed.refused(task, refusal, error.is_final()));
+        let is_news = self.observations.of(reconcile.key, |observed| {
+            observed.refused(task, refusal, error.is_final())
+        });
         if is_debug && is_news {
-            self.debugging.count(if error.is_final() { "refused" } else { "delayed" });
+            self.debugging.count(if error.is_final() {
+                "refused"
+            } else {
+                "delayed"
+            });
         }
         is_news
     }

@@ -34,7 +34,9 @@ impl Surroundings {
 
     pub fn namespace_labels(&self, pod: &Key) -> Strings {
         let namespace = self.namespaces.record(&Key::new("", pod.namespace()));
-        namespace.map(|namespace| namespace.metadata().labels.clone()).unwrap_or_default()
+        namespace
+            .map(|namespace| namespace.metadata().labels.clone())
+            .unwrap_or_default()
     }
 
     /// Runs a translation of the pod. `running` is its copy, if it has one.
@@ -50,8 +52,13 @@ impl Surroundings {
         let runtime_class = self.runtime_classes.host_class_for(pod).await?;
         let placement = self.node_rules.placement(pod, running);
         let select_namespaces = |chosen: &Value| {
-            let selected = self.namespaces.select(|_, it| selector::matches(chosen, &it.metadata().labels));
-            selected.into_iter().map(|(key, _)| key.name().to_owned()).collect()
+            let selected = self
+                .namespaces
+                .select(|_, it| selector::matches(chosen, &it.metadata().labels));
+            selected
+                .into_iter()
+                .map(|(key, _)| key.name().to_owned())
+                .collect()
         };
         let translated = translate(&Inputs {
             features: &Features::for_translation(volume_syncs, placement.as_ref()).list(),
@@ -63,7 +70,11 @@ impl Surroundings {
         });
         translated.map_err(|refusal| {
             // No watch tells when a definition is mended.
-            if refusal.reason == Refusal::VOLUME_SYNC { Error::Blocked(refusal) } else { refusal.into() }
+            if refusal.reason == Refusal::VOLUME_SYNC {
+                Error::Blocked(refusal)
+            } else {
+                refusal.into()
+            }
         })
     }
 }

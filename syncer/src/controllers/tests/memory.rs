@@ -15,7 +15,14 @@ const LIMIT: u64 = 16 << 20;
 const LARGE: usize = 16;
 
 async fn start(clusters: &Clusters, memory_limit: Option<u64>) -> Daemon {
-    let daemon = Daemon::with(clusters, SYNCER, &Options { memory_limit, ..options(Pairing::default()) });
+    let daemon = Daemon::with(
+        clusters,
+        SYNCER,
+        &Options {
+            memory_limit,
+            ..options(Pairing::default())
+        },
+    );
     wait(60).await;
     assert_eq!(daemon.problems(), [""; 0]);
     daemon
@@ -40,13 +47,21 @@ fn names() -> impl Iterator<Item = String> {
 }
 
 fn copied(clusters: &Clusters, plural: &str) -> Vec<String> {
-    names().filter(|name| copy(clusters, plural, name).is_some()).collect()
+    names()
+        .filter(|name| copy(clusters, plural, name).is_some())
+        .collect()
 }
 
 fn warned_of(clusters: &Clusters) -> Vec<String> {
     let events = clusters.in_virtual("events").list();
     let is_about = |event: &Arc<Value>, name: &str| event["involvedObject"]["name"] == name;
-    names().filter(|name| events.iter().any(|it| it["reason"] == "MemoryLimit" && is_about(it, name))).collect()
+    names()
+        .filter(|name| {
+            events
+                .iter()
+                .any(|it| it["reason"] == "MemoryLimit" && is_about(it, name))
+        })
+        .collect()
 }
 
 #[tokio::test(start_paused = true)]
@@ -62,11 +77,16 @@ async fn objects_past_the_limit_are_refused_and_synced_once_others_go() {
     wait(30).await;
     let synced = copied(&clusters, "services");
     assert!((LARGE / 2..LARGE).contains(&synced.len()), "{synced:?}");
-    assert_eq!([synced.clone(), warned_of(&clusters)].concat(), names().collect::<Vec<_>>());
+    assert_eq!(
+        [synced.clone(), warned_of(&clusters)].concat(),
+        names().collect::<Vec<_>>()
+    );
 
     // A refused change leaves the copy as it is.
     let before = copy(&clusters, "services", "small").unwrap();
-    services.patch("small", json!({"metadata": {"annotations": noise}})).unwrap();
+    services
+        .patch("small", json!({"metadata": {"annotations": noise}}))
+        .unwrap();
     wait(30).await;
     assert_eq!(copy(&clusters, "services", "small").unwrap(), before);
 
@@ -86,21 +106,40 @@ async fn start_with_too_little_memory_destroys_nothing_and_deletions_still_work(
     let roomy = start(&clusters, None).await;
     let noise = noise();
     for name in names() {
-        clusters.in_virtual("services").create(service(&name, &noise)).unwrap();
-        clusters.in_virtual("secrets").create(json!({"metadata": {"name": name}})).unwrap();
-        clusters.in_virtual("pods").create(pod(&name, &noise)).unwrap();
+        clusters
+            .in_virtual("services")
+            .create(service(&name, &noise))
+            .unwrap();
+        clusters
+            .in_virtual("secrets")
+            .create(json!({"metadata": {"name": name}}))
+            .unwrap();
+        clusters
+            .in_virtual("pods")
+            .create(pod(&name, &noise))
+            .unwrap();
     }
     wait(60).await;
-    assert_eq!(KINDS.map(|plural| copied(&clusters, plural).len()), [LARGE; 3]);
+    assert_eq!(
+        KINDS.map(|plural| copied(&clusters, plural).len()),
+        [LARGE; 3]
+    );
     drop(roomy);
 
     let writes_before = clusters.host.writes().len();
     let _daemon = start(&clusters, Some(LIMIT)).await;
-    clusters.in_virtual("pods").create(pod("small", &json!({}))).unwrap();
+    clusters
+        .in_virtual("pods")
+        .create(pod("small", &json!({})))
+        .unwrap();
     wait(300).await;
     assert_ne!(warned_of(&clusters), [""; 0]);
     assert!(copy(&clusters, "pods", "small").is_some());
-    assert!(!clusters.host.writes()[writes_before..].iter().any(|write| write.verb == Verb::Delete));
+    assert!(
+        !clusters.host.writes()[writes_before..]
+            .iter()
+            .any(|write| write.verb == Verb::Delete)
+    );
 
     for name in names() {
         clusters.in_virtual("services").delete(&name, None).unwrap();

@@ -10,7 +10,10 @@ const BUDGETS: &str = "poddisruptionbudgets";
 
 fn create_budget(clusters: &Clusters) {
     let spec = json!({"minAvailable": 1, "selector": {}});
-    clusters.in_virtual(BUDGETS).create(json!({"metadata": {"name": "web"}, "spec": spec})).unwrap();
+    clusters
+        .in_virtual(BUDGETS)
+        .create(json!({"metadata": {"name": "web"}, "spec": spec}))
+        .unwrap();
 }
 
 async fn pod_is_synced(clusters: &Clusters) -> bool {
@@ -34,7 +37,11 @@ async fn pods_sync_without_the_api_of_budgets_and_budgets_begin_when_it_appears(
 
         clusters.server(side).add_resource(budgets);
         wait(60).await;
-        assert_eq!(copy(&clusters, BUDGETS, "web").unwrap()["spec"]["minAvailable"], 1, "{side:?}");
+        assert_eq!(
+            copy(&clusters, BUDGETS, "web").unwrap()["spec"]["minAvailable"],
+            1,
+            "{side:?}"
+        );
     }
 }
 

@@ -13,11 +13,27 @@ use super::{SYNCER, clusters, copy, run, wait};
 use crate::simulation::daemon::{Daemon, Pairing, options};
 use crate::simulation::world::Clusters;
 
-const OPTIONAL: [&str; 5] = ["nodes", "ingressclasses", "priorityclasses", "runtimeclasses", "storageclasses"];
+const OPTIONAL: [&str; 5] = [
+    "nodes",
+    "ingressclasses",
+    "priorityclasses",
+    "runtimeclasses",
+    "storageclasses",
+];
 
 async fn start(clusters: &Clusters) -> Daemon {
-    let lease_duration = Some(Durations { shared: Duration::from_secs(15), alone: Duration::from_secs(60) });
-    let daemon = Daemon::with(clusters, SYNCER, &crate::Options { lease_duration, ..options(Pairing::default()) });
+    let lease_duration = Some(Durations {
+        shared: Duration::from_secs(15),
+        alone: Duration::from_secs(60),
+    });
+    let daemon = Daemon::with(
+        clusters,
+        SYNCER,
+        &crate::Options {
+            lease_duration,
+            ..options(Pairing::default())
+        },
+    );
     wait(10).await;
     daemon
 }
@@ -25,8 +41,12 @@ async fn start(clusters: &Clusters) -> Daemon {
 async fn calls_in(daemon: &Daemon, seconds: u64) -> u64 {
     let count = || -> u64 {
         let page = daemon.metrics();
-        let series = page.lines().filter(|line| line.starts_with(r#"podsyncer_api_requests_total{cluster="host""#));
-        series.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
+        let series = page
+            .lines()
+            .filter(|line| line.starts_with(r#"podsyncer_api_requests_total{cluster="host""#));
+        series
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap())
+            .sum()
     };
     let before = count();
     wait(seconds).await;
@@ -66,9 +86,10 @@ async fn host_that_is_down_gets_few_calls_and_every_pod_afterwards() {
 
 #[tokio::test(start_paused = true)]
 async fn dry_run_that_keeps_succeeding_is_not_taken_for_a_fight() {
-    let pods =
-        run(&clusters(), |builder, config| Api::<Host>::new(builder.cluster(Side::Host), POD, &config.host_namespace))
-            .await;
+    let pods = run(&clusters(), |builder, config| {
+        Api::<Host>::new(builder.cluster(Side::Host), POD, &config.host_namespace)
+    })
+    .await;
     let pod = json!({"metadata": {"name": "web"}, "spec": {"containers": [{"name": "app"}]}});
     for _ in 0..10 {
         assert_eq!(pods.rehearse("", &pod).await.unwrap().metadata.name, "web");
@@ -77,11 +98,23 @@ async fn dry_run_that_keeps_succeeding_is_not_taken_for_a_fight() {
 
 #[tokio::test(start_paused = true)]
 async fn both_webhooks_are_registered_by_the_time_that_a_new_tenant_is_ready() {
-    const WEBHOOKS: [&str; 2] = ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"];
+    const WEBHOOKS: [&str; 2] = [
+        "mutatingwebhookconfigurations",
+        "validatingwebhookconfigurations",
+    ];
     let clusters = clusters();
     let bind_role = |is_bound| {
-        for plural in WEBHOOKS.into_iter().chain(["namespaces", "pods", "services", "secrets", "configmaps", "nodes"]) {
-            clusters.virtual_cluster.set_allowed(Verb::List, plural, is_bound);
+        for plural in WEBHOOKS.into_iter().chain([
+            "namespaces",
+            "pods",
+            "services",
+            "secrets",
+            "configmaps",
+            "nodes",
+        ]) {
+            clusters
+                .virtual_cluster
+                .set_allowed(Verb::List, plural, is_bound);
         }
     };
     bind_role(false);
@@ -91,7 +124,10 @@ async fn both_webhooks_are_registered_by_the_time_that_a_new_tenant_is_ready() {
     while !daemon.problems().is_empty() {
         tokio::time::sleep(Duration::from_millis(1)).await;
     }
-    assert_eq!(WEBHOOKS.map(|plural| clusters.virtual_cluster.api(plural, "").list().len()), [1, 1]);
+    assert_eq!(
+        WEBHOOKS.map(|plural| clusters.virtual_cluster.api(plural, "").list().len()),
+        [1, 1]
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -103,8 +139,14 @@ async fn silent_watch_of_any_kind_on_the_host_is_replaced_within_seventy_seconds
         let _daemon = start(&clusters).await;
         wait(30 + quiet_seconds).await;
         clusters.host.silence_watches("services");
-        clusters.on_host("services").delete("web-x-shop-x-demo", None).unwrap();
+        clusters
+            .on_host("services")
+            .delete("web-x-shop-x-demo", None)
+            .unwrap();
         wait(70).await;
-        assert!(copy(&clusters, "services", "web").is_some(), "after {quiet_seconds} s");
+        assert!(
+            copy(&clusters, "services", "web").is_some(),
+            "after {quiet_seconds} s"
+        );
     }
 }

@@ -29,8 +29,15 @@ fn load_balancer(address: Option<&str>) -> Value {
 #[tokio::test(start_paused = true)]
 async fn service_whose_address_is_taken_on_the_host_gets_the_hosts_and_stays_the_same_object() {
     let clusters = clusters();
-    clusters.host.api("services", "default").create(load_balancer(Some(ADDRESS))).unwrap();
-    let created = clusters.in_virtual("services").create(load_balancer(Some(ADDRESS))).unwrap();
+    clusters
+        .host
+        .api("services", "default")
+        .create(load_balancer(Some(ADDRESS)))
+        .unwrap();
+    let created = clusters
+        .in_virtual("services")
+        .create(load_balancer(Some(ADDRESS)))
+        .unwrap();
     start(&clusters).await;
     wait(30).await;
 
@@ -41,22 +48,41 @@ async fn service_whose_address_is_taken_on_the_host_gets_the_hosts_and_stays_the
         assert_eq!(shown["spec"][field], host["spec"][field]);
     }
     assert_eq!(shown["metadata"]["uid"], created["metadata"]["uid"]);
-    assert!(!clusters.host.writes().iter().any(|write| &*write.user == SYNCER && write.verb == Verb::Delete));
+    assert!(
+        !clusters
+            .host
+            .writes()
+            .iter()
+            .any(|write| &*write.user == SYNCER && write.verb == Verb::Delete)
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn load_balancer_outlives_a_repair_whose_reply_is_lost() {
     let clusters = clusters();
-    clusters.host.api("services", "default").create(load_balancer(Some(ADDRESS))).unwrap();
-    clusters.in_virtual("services").create(load_balancer(Some(ADDRESS))).unwrap();
-    // The record on the host comes just before the write that parks the Service, of which the syncer then hears nothing.
+    clusters
+        .host
+        .api("services", "default")
+        .create(load_balancer(Some(ADDRESS)))
+        .unwrap();
+    clusters
+        .in_virtual("services")
+        .create(load_balancer(Some(ADDRESS)))
+        .unwrap();
+    // The record on the host comes just before the write that parks the Service, of which the
+    // syncer then hears nothing.
     let server = clusters.virtual_cluster.clone();
     let first = Once::new();
     clusters.host.observe(move |write| {
-        if write.name == "web-x-shop-x-demo" && write.body.to_string().contains("podsyncer.dev/parked") {
+        if write.name == "web-x-shop-x-demo"
+            && write.body.to_string().contains("podsyncer.dev/parked")
+        {
             first.call_once(|| {
                 server.silence_watches("services");
-                server.set_faults(Faults { lost_replies: 1.0, ..Faults::default() });
+                server.set_faults(Faults {
+                    lost_replies: 1.0,
+                    ..Faults::default()
+                });
             });
         }
     });
@@ -74,18 +100,36 @@ async fn load_balancer_outlives_a_repair_whose_reply_is_lost() {
     assert_eq!(shown["spec"]["type"], "LoadBalancer");
     assert_eq!(shown["spec"]["clusterIP"], host["spec"]["clusterIP"]);
     assert!(host["metadata"]["annotations"]["podsyncer.dev/parked"].is_null());
-    assert!(!clusters.host.writes().iter().any(|write| write.verb == Verb::Delete));
+    assert!(
+        !clusters
+            .host
+            .writes()
+            .iter()
+            .any(|write| write.verb == Verb::Delete)
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn reservation_that_no_service_adopts_is_removed() {
     let clusters = clusters();
-    let request = json!({"operation": "CREATE", "namespace": "shop", "object": load_balancer(None)});
-    let patch = reserve(&start(&clusters).await, &request).await.unwrap().unwrap();
+    let request =
+        json!({"operation": "CREATE", "namespace": "shop", "object": load_balancer(None)});
+    let patch = reserve(&start(&clusters).await, &request)
+        .await
+        .unwrap()
+        .unwrap();
     wait(1).await;
     let reserved = copy(&clusters, "services", "web").unwrap();
-    assert!(patch.to_string().contains(&reserved["spec"]["clusterIP"].to_string()), "{patch}");
-    assert_eq!(reserved["spec"]["type"], "NodePort", "a reservation must not cost a load balancer");
+    assert!(
+        patch
+            .to_string()
+            .contains(&reserved["spec"]["clusterIP"].to_string()),
+        "{patch}"
+    );
+    assert_eq!(
+        reserved["spec"]["type"], "NodePort",
+        "a reservation must not cost a load balancer"
+    );
 
     wait(15).await;
     assert_eq!(copy(&clusters, "services", "web"), None);
@@ -96,12 +140,28 @@ async fn external_name_becomes_a_node_port_although_the_host_has_given_its_port_
     let clusters = clusters();
     let service = |spec: Value| json!({"metadata": {"name": "web"}, "spec": spec});
     let ports = json!([{"port": 80, "nodePort": 30001}]);
-    clusters.host.api("services", "default").create(service(json!({"type": "NodePort", "ports": ports}))).unwrap();
+    clusters
+        .host
+        .api("services", "default")
+        .create(service(json!({"type": "NodePort", "ports": ports})))
+        .unwrap();
     let services = clusters.in_virtual("services");
-    services.create(service(json!({"type": "ExternalName", "externalName": "example.com", "ports": ports}))).unwrap();
+    services
+        .create(service(
+            json!({"type": "ExternalName", "externalName": "example.com", "ports": ports}),
+        ))
+        .unwrap();
     start(&clusters).await;
 
-    services.patch("web", json!({"spec": {"type": "NodePort", "externalName": null}})).unwrap();
+    services
+        .patch(
+            "web",
+            json!({"spec": {"type": "NodePort", "externalName": null}}),
+        )
+        .unwrap();
     wait(30).await;
-    assert_eq!(copy(&clusters, "services", "web").unwrap()["spec"]["type"], "NodePort");
+    assert_eq!(
+        copy(&clusters, "services", "web").unwrap()["spec"]["type"],
+        "NodePort"
+    );
 }

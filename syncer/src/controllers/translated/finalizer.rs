@@ -1,5 +1,6 @@
-//! A copy that may hold data goes only when the tenant asks. A finalizer on its original makes sure that this is seen,
-//! and holds the original for as long as the host's own finalizers hold the copy.
+//! A copy that may hold data goes only when the tenant asks. A finalizer on its original makes sure
+//! that this is seen, and holds the original for as long as the host's own finalizers hold the
+//! copy.
 
 use std::time::Duration;
 
@@ -13,7 +14,11 @@ use super::Translated;
 const RECHECK_INTERVAL: Duration = Duration::from_secs(30);
 
 fn is_held(original: &Object) -> bool {
-    original.metadata.finalizers.iter().any(|it| it == marks::HOST_COPY)
+    original
+        .metadata
+        .finalizers
+        .iter()
+        .any(|it| it == marks::HOST_COPY)
 }
 
 impl Translated {
@@ -27,8 +32,14 @@ impl Translated {
         if !self.lacks_finalizer(original) {
             return Ok(());
         }
-        let finalizers = original.metadata.finalizers.iter().map(String::as_str).chain([marks::HOST_COPY]);
-        self.set_finalizers(run, original, finalizers.collect()).await
+        let finalizers = original
+            .metadata
+            .finalizers
+            .iter()
+            .map(String::as_str)
+            .chain([marks::HOST_COPY]);
+        self.set_finalizers(run, original, finalizers.collect())
+            .await
     }
 
     /// Removes it from one that is being deleted, once its copy has gone.
@@ -37,17 +48,28 @@ impl Translated {
             return Ok(());
         }
         let found = self.copies.fetch(&self.copies.name_of(&run.key)).await?;
-        if found.is_some_and(|found| marks::is_copy_of(&self.config, &found.metadata, &original.metadata.uid)) {
+        if found.is_some_and(|found| {
+            marks::is_copy_of(&self.config, &found.metadata, &original.metadata.uid)
+        }) {
             run.requeue_after(RECHECK_INTERVAL);
             return Ok(());
         }
-        let others = original.metadata.finalizers.iter().map(String::as_str).filter(|it| *it != marks::HOST_COPY);
+        let others = original
+            .metadata
+            .finalizers
+            .iter()
+            .map(String::as_str)
+            .filter(|it| *it != marks::HOST_COPY);
         self.set_finalizers(run, original, others.collect()).await
     }
 
-    async fn set_finalizers(&self, run: &Reconcile, original: &Object, finalizers: Vec<&str>) -> Result<(), Error> {
-        let patch =
-            json!({"metadata": {"resourceVersion": original.metadata.resource_version, "finalizers": finalizers}});
+    async fn set_finalizers(
+        &self,
+        run: &Reconcile,
+        original: &Object,
+        finalizers: Vec<&str>,
+    ) -> Result<(), Error> {
+        let patch = json!({"metadata": {"resourceVersion": original.metadata.resource_version, "finalizers": finalizers}});
         Ok(self.originals.merge(&run.key, "", &patch).await.map(drop)?)
     }
 }

@@ -1,4 +1,5 @@
-//! Answers a translator's questions from the caches, and queues its object again when an answer may have changed.
+//! Answers a translator's questions from the caches, and queues its object again when an answer may
+//! have changed.
 
 use std::collections::HashMap;
 
@@ -23,11 +24,17 @@ pub struct Reads {
 
 impl Reads {
     pub fn new(queue: &Queue<Key>) -> Self {
-        Self { readers: Index::default(), by_reader: Mutex::default(), queue: queue.clone() }
+        Self {
+            readers: Index::default(),
+            by_reader: Mutex::default(),
+            queue: queue.clone(),
+        }
     }
 
     pub fn changed(&self, resource: Resource, key: &Key) {
-        let readers = [key.clone(), key.sibling("")].into_iter().flat_map(|key| self.readers.find(&(resource, key)));
+        let readers = [key.clone(), key.sibling("")]
+            .into_iter()
+            .flat_map(|key| self.readers.find(&(resource, key)));
         readers.for_each(|reader| self.queue.add(&reader, Priority::Normal));
     }
 
@@ -41,7 +48,8 @@ pub struct Reader<'a> {
     pub controller: &'a Translated,
     /// None for a review, which is not repeated.
     pub run: Option<&'a Reconcile>,
-    /// Whether a backend is judged by what it is about to become too, and not only by what the host has.
+    /// Whether a backend is judged by what it is about to become too, and not only by what the host
+    /// has.
     pub looks_ahead: bool,
 }
 
@@ -49,8 +57,15 @@ impl Reader<'_> {
     /// Before the read itself, so that no change can fall between the two.
     fn note(&self, resource: Resource, key: &Key) {
         if let (Some(run), reads) = (self.run, &self.controller.reads) {
-            reads.readers.replace(&run.key, [], [(resource, key.clone())]);
-            reads.by_reader.lock().entry(run.key.clone()).or_default().push((resource, key.clone()));
+            reads
+                .readers
+                .replace(&run.key, [], [(resource, key.clone())]);
+            reads
+                .by_reader
+                .lock()
+                .entry(run.key.clone())
+                .or_default()
+                .push((resource, key.clone()));
         }
     }
 }
@@ -58,13 +73,24 @@ impl Reader<'_> {
 impl World for Reader<'_> {
     fn get(&self, resource: Resource, key: &Key) -> Option<Object> {
         self.note(resource, key);
-        self.controller.others.iter().find(|cache| cache.resource == resource)?.get(key)
+        self.controller
+            .others
+            .iter()
+            .find(|cache| cache.resource == resource)?
+            .get(key)
     }
 
     fn list(&self, resource: Resource, namespace: &str) -> Vec<Object> {
         self.note(resource, &Key::new(namespace, ""));
-        let caches = self.controller.others.iter().filter(|cache| cache.resource == resource);
-        caches.flat_map(|cache| cache.in_namespace(namespace)).map(|(_, record)| record.open()).collect()
+        let caches = self
+            .controller
+            .others
+            .iter()
+            .filter(|cache| cache.resource == resource);
+        caches
+            .flat_map(|cache| cache.in_namespace(namespace))
+            .map(|(_, record)| record.open())
+            .collect()
     }
 
     fn leak(&self, service: &Key) -> Option<&'static str> {
@@ -72,12 +98,18 @@ impl World for Reader<'_> {
         self.controller
             .deps
             .slices
-            .leak(service, self.looks_ahead, || self.run.iter().for_each(|run| run.requeue_after(RECHECK_INTERVAL)))
+            .leak(service, self.looks_ahead, || {
+                self.run
+                    .iter()
+                    .for_each(|run| run.requeue_after(RECHECK_INTERVAL));
+            })
     }
 
     fn host_claim(&self, claim: &Key) -> Option<HostName> {
         self.note(CLAIM, claim);
         let claims = &self.controller.deps.claims;
-        claims.copy_of(&claims.originals.get(claim)?.metadata).map(|copy| HostName::reported(&copy.metadata.name))
+        claims
+            .copy_of(&claims.originals.get(claim)?.metadata)
+            .map(|copy| HostName::reported(&copy.metadata.name))
     }
 }

@@ -1,8 +1,8 @@
 //! Shares lists of VolumeSyncs among pods.
 //!
-//! A pod must get every definition that was made before it was asked for, which no watch can promise. Any list
-//! that began after that can. So the pods that arrive during one list share the next, and a pod that passed admission here
-//! is created from the list that admitted it.
+//! A pod must get every definition that was made before it was asked for, which no watch can
+//! promise. Any list that began after that can. So the pods that arrive during one list share the
+//! next, and a pod that passed admission here is created from the list that admitted it.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,9 +16,11 @@ use translate::{Meta, Object, volume_sync};
 
 /// A pod that waits longer than this for its turn gets a new list.
 const FRESH_FOR: Duration = Duration::from_secs(2);
-/// How many admitted pods are remembered. Some are never created here: a dry run, or any pod on a standby.
+/// How many admitted pods are remembered. Some are never created here: a dry run, or any pod on a
+/// standby.
 const MOST_ADMITTED: usize = 128;
-/// How long a pod waits for another's list. One that hangs or fails must not hold up the whole namespace.
+/// How long a pod waits for another's list. One that hangs or fails must not hold up the whole
+/// namespace.
 const PATIENCE: Duration = Duration::from_millis(250);
 
 pub type Definitions = Arc<[Object]>;
@@ -50,7 +52,9 @@ impl Listings {
         }
         let earlier = self.begun.load(Ordering::Relaxed);
         let newest = self.last_in(&pod.namespace);
-        let Ok(mut newest) = timeout(PATIENCE, newest.lock()).await else { return Ok(list.await?.into()) };
+        let Ok(mut newest) = timeout(PATIENCE, newest.lock()).await else {
+            return Ok(list.await?.into());
+        };
         if let Some((_, definitions)) = newest.as_ref().filter(|(number, _)| *number >= earlier) {
             return Ok(definitions.clone());
         }
@@ -63,7 +67,11 @@ impl Listings {
         let mut admitted = self.admitted.lock();
         admitted.retain(|_, (at, _)| at.elapsed() < FRESH_FOR);
         if !pod.uid.is_empty() && admitted.len() < MOST_ADMITTED {
-            let its_own = definitions.iter().filter(|it| volume_sync::selects(it, pod)).cloned().collect();
+            let its_own = definitions
+                .iter()
+                .filter(|it| volume_sync::selects(it, pod))
+                .cloned()
+                .collect();
             admitted.insert(pod.uid.clone(), (Instant::now(), its_own));
         }
     }
@@ -92,7 +100,10 @@ mod tests {
         async fn definitions(&self, namespace: &str, uid: &str) -> Definitions {
             let list = async {
                 *self.lists.lock() += 1;
-                let found = vec![Object::new(pod(namespace, ""), json!({"podSelector": {}})); *self.lists.lock()];
+                let found = vec![
+                    Object::new(pod(namespace, ""), json!({"podSelector": {}}));
+                    *self.lists.lock()
+                ];
                 tokio::time::sleep(Duration::from_millis(5)).await;
                 Ok(found)
             };
@@ -101,7 +112,11 @@ mod tests {
     }
 
     fn pod(namespace: &str, uid: &str) -> Meta {
-        Meta { namespace: namespace.into(), uid: uid.into(), ..Meta::default() }
+        Meta {
+            namespace: namespace.into(),
+            uid: uid.into(),
+            ..Meta::default()
+        }
     }
 
     #[tokio::test(start_paused = true)]
@@ -125,17 +140,25 @@ mod tests {
         });
         assert_eq!(tokio::join!(biased; failing, next()).1, 1);
         assert_eq!(tokio::join!(biased; hanging(PATIENCE / 2), next()).1, 2);
-        assert_eq!(tokio::join!(biased; hanging(PATIENCE * 60), timeout(PATIENCE * 2, next())).1, Ok(3));
+        assert_eq!(
+            tokio::join!(biased; hanging(PATIENCE * 60), timeout(PATIENCE * 2, next())).1,
+            Ok(3)
+        );
     }
 
     #[tokio::test(start_paused = true)]
     async fn list_that_admitted_a_pod_serves_it_once_and_only_soon() {
         let server = Server::default();
         for uid in ["prompt", "late", ""] {
-            server.listings.admitted(&pod("shop", uid), &server.definitions("shop", uid).await);
+            server
+                .listings
+                .admitted(&pod("shop", uid), &server.definitions("shop", uid).await);
         }
         let ask = async |uid| server.definitions("shop", uid).await.len();
-        assert_eq!([ask("prompt").await, ask("prompt").await, ask("").await], [1, 4, 5]);
+        assert_eq!(
+            [ask("prompt").await, ask("prompt").await, ask("").await],
+            [1, 4, 5]
+        );
         tokio::time::sleep(FRESH_FOR).await;
         assert_eq!(ask("late").await, 6);
     }

@@ -26,7 +26,11 @@ pub struct Locations {
 }
 
 impl Locations {
-    pub fn new(config: &Arc<Config>, pods: &Arc<Cache<Virtual>>, host_pods: &Arc<Cache<Host>>) -> Self {
+    pub fn new(
+        config: &Arc<Config>,
+        pods: &Arc<Cache<Virtual>>,
+        host_pods: &Arc<Cache<Host>>,
+    ) -> Self {
         Self {
             config: config.clone(),
             pods: pods.clone(),
@@ -37,8 +41,15 @@ impl Locations {
     }
 
     pub fn host_pod_changed(&self, change: &Change<HostName>) {
-        let places = |pod: &Record| progress::marks(&pod.metadata()).iter().map(Mark::place).collect::<Vec<_>>();
-        let [old, new] = change.records().map(|pod| pod.map(places).unwrap_or_default());
+        let places = |pod: &Record| {
+            progress::marks(&pod.metadata())
+                .iter()
+                .map(Mark::place)
+                .collect::<Vec<_>>()
+        };
+        let [old, new] = change
+            .records()
+            .map(|pod| pod.map(places).unwrap_or_default());
         if old.is_empty()
             && !new.is_empty()
             && let Some(pod) = marks::original_key(&self.config, POD, &change.new.metadata())
@@ -48,7 +59,8 @@ impl Locations {
         self.users.replace(&change.name, old, new);
     }
 
-    /// Takes the locations of a host pod that is about to be created for `pod`, until the cache shows it.
+    /// Takes the locations of a host pod that is about to be created for `pod`, until the cache
+    /// shows it.
     pub fn reserve(&self, pod: &Key, wanted: &Meta) -> Result<(), Refusal> {
         let wanted = progress::marks(wanted);
         if let Some(conflict) = wanted.iter().find_map(|mark| self.conflict(mark)) {
@@ -57,7 +69,9 @@ impl Locations {
         let mut reserved = self.reserved.lock();
         reserved.retain(|_, (holder, since)| holder != pod && since.elapsed() < UNANSWERED);
         let written = || wanted.iter().filter(|mark| mark.backs_up());
-        if let Some(taken) = written().find_map(|mark| Some(sharing::taken(mark, &reserved.get(&mark.place())?.0))) {
+        if let Some(taken) =
+            written().find_map(|mark| Some(sharing::taken(mark, &reserved.get(&mark.place())?.0)))
+        {
             return Err(taken);
         }
         reserved.extend(written().map(|mark| (mark.place(), (pod.clone(), Instant::now()))));
@@ -73,8 +87,17 @@ impl Locations {
         self.users.find(&wanted.place()).iter().find_map(|name| {
             let host = &self.host_pods.shared(name)?;
             let key = &marks::original_key(&self.config, POD, &host.metadata)?;
-            let is_leaving = host.metadata.is_deleting() || self.pods.record(key).is_none_or(|pod| pod.deleting);
-            sharing::conflict(wanted, &Other { key, host, is_leaving }, clock::now())
+            let is_leaving =
+                host.metadata.is_deleting() || self.pods.record(key).is_none_or(|pod| pod.deleting);
+            sharing::conflict(
+                wanted,
+                &Other {
+                    key,
+                    host,
+                    is_leaving,
+                },
+                clock::now(),
+            )
         })
     }
 }

@@ -13,7 +13,8 @@ use translate::{Config, HostName, Resource};
 use super::{Checked, failure, ok, warning};
 use crate::discovery;
 
-/// Whether the host serves a resource, and for a custom one, which of its fields may name a host object.
+/// Whether the host serves a resource, and for a custom one, which of its fields may name a host
+/// object.
 pub async fn check(config: &Config, host: &Arc<Cluster>, resource: Resource) -> Checked {
     let Some(served) = discovery::discover(host, None, resource).await? else {
         return Ok(warning(
@@ -22,23 +23,44 @@ pub async fn check(config: &Config, host: &Arc<Cluster>, resource: Resource) -> 
         ));
     };
     let seen = format!("served as {}", served.api_version);
-    let Some(custom) = config.sync.custom_resources.iter().find(|it| it.resource.resource() == resource) else {
+    let Some(custom) = config
+        .sync
+        .custom_resources
+        .iter()
+        .find(|it| it.resource.resource() == resource)
+    else {
         return Ok(ok(seen));
     };
-    let advice = "declare each that names another object under `references`, or list the allowed `fields`";
-    let definition =
-        Api::<Host>::new(host, DEFINITION, "").fetch(&HostName::reported(&resource.qualified_name())).await;
+    let advice =
+        "declare each that names another object under `references`, or list the allowed `fields`";
+    let definition = Api::<Host>::new(host, DEFINITION, "")
+        .fetch(&HostName::reported(&resource.qualified_name()))
+        .await;
     let Ok(Some(definition)) = definition else {
-        let unknown = format!("{seen}; its schema can't be read, and any field may name an object of the host");
-        return Ok(if custom.fields.is_some() { ok(seen) } else { warning(unknown, advice) });
+        let unknown = format!(
+            "{seen}; its schema can't be read, and any field may name an object of the host"
+        );
+        return Ok(if custom.fields.is_some() {
+            ok(seen)
+        } else {
+            warning(unknown, advice)
+        });
     };
-    let version = definition.spec["versions"].named(served.api_version.rsplit('/').next().unwrap_or_default());
-    let likely =
-        version.map(|it| custom::likely_references(custom, &it["schema"]["openAPIV3Schema"])).unwrap_or_default();
+    let version = definition.spec["versions"]
+        .named(served.api_version.rsplit('/').next().unwrap_or_default());
+    let likely = version
+        .map(|it| custom::likely_references(custom, &it["schema"]["openAPIV3Schema"]))
+        .unwrap_or_default();
     Ok(if likely.is_empty() {
         ok(seen)
     } else {
-        warning(format!("these fields may name objects of the host: {}", likely.join(", ")), advice)
+        warning(
+            format!(
+                "these fields may name objects of the host: {}",
+                likely.join(", ")
+            ),
+            advice,
+        )
     })
 }
 
@@ -48,15 +70,35 @@ pub async fn shares(config: &Config, host: &Arc<Cluster>, kind: &SharedKind) -> 
     for share in (kind.shares)(config) {
         let source = share.source();
         let from = &share.from;
-        let namespace = if source.namespace().is_empty() { &config.host_namespace } else { source.namespace() };
+        let namespace = if source.namespace().is_empty() {
+            &config.host_namespace
+        } else {
+            source.namespace()
+        };
         let grant = format!("give podsyncer a Role in {namespace} to get, list and watch it");
-        match Api::<Host>::new(host, resource, namespace).fetch(&HostName::reported(source.name())).await {
+        match Api::<Host>::new(host, resource, namespace)
+            .fetch(&HostName::reported(source.name()))
+            .await
+        {
             Ok(Some(found)) if kind.shown(config, &source, "", &found).is_some() => {}
-            Ok(Some(_)) => return Ok(failure(format!("{from} is headless"), "share a Service that has a cluster IP")),
-            Ok(None) => return Ok(warning(format!("{from} does not exist"), "create it, or correct its name")),
+            Ok(Some(_)) => {
+                return Ok(failure(
+                    format!("{from} is headless"),
+                    "share a Service that has a cluster IP",
+                ));
+            }
+            Ok(None) => {
+                return Ok(warning(
+                    format!("{from} does not exist"),
+                    "create it, or correct its name",
+                ));
+            }
             Err(error) if error.code() != Some(403) => return Err(error),
             Err(_) if resource == GATEWAY => {
-                return Ok(warning(format!("{from} can't be read, so the tenant sees none of its listeners"), grant));
+                return Ok(warning(
+                    format!("{from} can't be read, so the tenant sees none of its listeners"),
+                    grant,
+                ));
             }
             Err(_) => return Ok(failure(format!("{from} can't be read"), grant)),
         }

@@ -46,13 +46,20 @@ pub(super) fn screen(memory: &Memory, webhook: Webhook, body: &[u8]) -> Option<(
         return None;
     }
     let Review { request } = serde_json::from_slice(body).ok()?;
-    let is_cached = request.operation != "CONNECT" && !UNCACHED_GROUPS.contains(&request.resource.group.as_str());
+    let is_cached = request.operation != "CONNECT"
+        && !UNCACHED_GROUPS.contains(&request.resource.group.as_str());
     let policies = watches::NETWORK_POLICIES;
-    let parsed_copies = if request.resource.plural == policies.resource.plural { policies.parsed_copies } else { 0 };
+    let parsed_copies = if request.resource.plural == policies.resource.plural {
+        policies.parsed_copies
+    } else {
+        0
+    };
     let old = request.old_object.map(RawValue::get);
     let room = is_cached.then(|| check_room(memory, request.object.get(), old, parsed_copies));
     let verdict = match room {
-        Some(Err(shortage)) if webhook == Webhook::Validating => Verdict::Deny(Refusal::policy(shortage.to_string())),
+        Some(Err(shortage)) if webhook == Webhook::Validating => {
+            Verdict::Deny(Refusal::policy(shortage.to_string()))
+        }
         // No address is reserved for it.
         Some(Err(_)) => Verdict::Allow(Vec::new(), None),
         // Each of the two versions comes with its `managedFields`.

@@ -11,9 +11,14 @@ pub(super) fn check(clusters: &Clusters) -> Result<(), String> {
     for plural in ["secrets", "configmaps", "services"] {
         let source = host::shares(clusters, plural).get(SHARED);
         let shown = clusters.in_virtual(plural).get(SHARED);
-        if !shown.as_deref().is_some_and(is_foreign) && shown.as_deref().map(content) != source.as_deref().map(content)
+        if !shown.as_deref().is_some_and(is_foreign)
+            && shown.as_deref().map(content) != source.as_deref().map(content)
         {
-            return Err(format!("the tenant is shown {} for {}", json!(shown), json!(source)));
+            return Err(format!(
+                "the tenant is shown {} for {}",
+                json!(shown),
+                json!(source)
+            ));
         }
     }
     Ok(())

@@ -28,10 +28,18 @@ impl Link {
     pub fn builder(&self, config: &Config, clusters: &Clusters, user: &str) -> Builder {
         let metrics = Arc::<Metrics>::default();
         let connect = |side, server: &Server| {
-            Cluster::with_client(side, self.client(side, server.as_user(user)), metrics.clone())
+            Cluster::with_client(
+                side,
+                self.client(side, server.as_user(user)),
+                metrics.clone(),
+            )
         };
         let virtual_cluster = connect(Side::Virtual, &clusters.virtual_cluster);
-        Builder::new(config.tenancy.clone(), virtual_cluster, connect(Side::Host, &clusters.host))
+        Builder::new(
+            config.tenancy.clone(),
+            virtual_cluster,
+            connect(Side::Host, &clusters.host),
+        )
     }
 
     pub fn cut_off_host(&self, length: Duration) {
@@ -41,7 +49,11 @@ impl Link {
     fn client(&self, side: Side, server: Server) -> kube::Client {
         let link = self.clone();
         let call = move |request: http::Request<kube::client::Body>| {
-            let is_cut = side == Side::Host && link.cut_until.lock().is_some_and(|until| Instant::now() < until);
+            let is_cut = side == Side::Host
+                && link
+                    .cut_until
+                    .lock()
+                    .is_some_and(|until| Instant::now() < until);
             let reply = server.clone().oneshot(request);
             let crashed = link.crashed.clone();
             async move {

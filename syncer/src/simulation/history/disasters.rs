@@ -39,22 +39,33 @@ impl History<'_> {
         self.outage = Some((side, Instant::now() + length));
     }
 
-    /// A node fails that had both the virtual API server and the tenant's pods. This is what checkpoints are for.
+    /// A node fails that had both the virtual API server and the tenant's pods. This is what
+    /// checkpoints are for.
     async fn lose_pods_in_an_outage(&mut self, length: Duration) {
         // A quiet spell first, in which pods come to run and be saved.
         sleep(Duration::from_secs(5)).await;
         self.begin_outage(Side::Virtual, length);
         let pods = self.world.clusters.on_host("pods");
-        for pod in pods.list().iter().filter(|pod| !original_uid(pod).is_empty()) {
-            pods.delete(name(pod), pick(&mut self.rng, &[None, Some(0)])).unwrap();
+        for pod in pods
+            .list()
+            .iter()
+            .filter(|pod| !original_uid(pod).is_empty())
+        {
+            pods.delete(name(pod), pick(&mut self.rng, &[None, Some(0)]))
+                .unwrap();
         }
     }
 
-    /// None is taken while a Service is parked. Only its copy on the host can vouch for the spec to turn back to, so if
-    /// that is gone by the time of a restore, the Service stays an ExternalName.
+    /// None is taken while a Service is parked. Only its copy on the host can vouch for the spec to
+    /// turn back to, so if that is gone by the time of a restore, the Service stays an
+    /// ExternalName.
     pub(super) fn back_up(&mut self) {
         let services = self.world.clusters.in_virtual("services").list();
-        if self.has_both_servers() && services.iter().all(|service| mark(service, "restore-spec").is_none()) {
+        if self.has_both_servers()
+            && services
+                .iter()
+                .all(|service| mark(service, "restore-spec").is_none())
+        {
             self.world.checker().note("backup");
             self.backup = self.world.clusters.virtual_cluster.back_up();
         }
@@ -78,20 +89,27 @@ impl History<'_> {
         }
         if self.rng.u8(..3) == 0 {
             self.has_lost_identity = true;
-            let _ = self.world.clusters.on_host("configmaps").delete(IDENTITY, None);
+            let _ = self
+                .world
+                .clusters
+                .on_host("configmaps")
+                .delete(IDENTITY, None);
         } else {
             self.start_mispaired().await;
         }
     }
 
-    /// Someone starts a second syncer under another name, or against another namespace or cluster. It would take all
-    /// that runs for lost, so it must write nothing.
+    /// Someone starts a second syncer under another name, or against another namespace or cluster.
+    /// It would take all that runs for lost, so it must write nothing.
     async fn start_mispaired(&mut self) {
         let mut clusters = self.world.clusters.clone();
         let mut pairing = Pairing::default();
         let others = Clusters::without_clock_reset(self.rng.u64(u64::from(u32::MAX)..), false);
         let has_identity = clusters.on_host("configmaps").get(IDENTITY).is_some();
-        let mistake = pick(&mut self.rng, &["name", "namespace", "host", "virtual cluster"]);
+        let mistake = pick(
+            &mut self.rng,
+            &["name", "namespace", "host", "virtual cluster"],
+        );
         match mistake {
             "name" => pairing.name = "typo",
             "namespace" => pairing.host_namespace = "default",
@@ -99,32 +117,66 @@ impl History<'_> {
             _ if has_identity => clusters.virtual_cluster = others.virtual_cluster.clone(),
             _ => return,
         }
-        self.world.checker().note(format!("a second syncer starts with another {mistake}"));
+        self.world
+            .checker()
+            .note(format!("a second syncer starts with another {mistake}"));
 
-        // What has started is reason enough to refuse, even if the tenant has deleted its record of the pairing.
-        let leases = self.world.clusters.virtual_cluster.api("leases", "kube-system");
-        let record = leases.get(PAIRING).filter(|_| has_lasting_workload(&self.world.clusters) && self.rng.bool());
+        // What has started is reason enough to refuse, even if the tenant has deleted its record of
+        // the pairing.
+        let leases = self
+            .world
+            .clusters
+            .virtual_cluster
+            .api("leases", "kube-system");
+        let record = leases
+            .get(PAIRING)
+            .filter(|_| has_lasting_workload(&self.world.clusters) && self.rng.bool());
         // A replica that is still starting would rightly refuse too.
-        let record = record.filter(|_| self.replicas.iter().filter_map(|it| it.daemon.as_ref()).all(Daemon::is_ready));
-        record.as_ref().inspect(|_| drop(leases.delete(PAIRING, None)));
+        let record = record.filter(|_| {
+            self.replicas
+                .iter()
+                .filter_map(|it| it.daemon.as_ref())
+                .all(Daemon::is_ready)
+        });
+        record
+            .as_ref()
+            .inspect(|_| drop(leases.delete(PAIRING, None)));
 
         let daemon = Daemon::start(&clusters, MISPAIRED, pairing);
         let give_up_at = Instant::now() + LONGEST_CALL;
         while daemon.exit().is_none() && Instant::now() < give_up_at {
             sleep(Duration::from_millis(200)).await;
         }
-        self.world.checker().milestones().extend(daemon.exit().map(|_| Milestone::PairingRefused));
-        if [others.virtual_cluster, others.host].iter().flat_map(Server::writes).any(|it| &*it.user == MISPAIRED) {
-            self.world.checker().fail(format!("wrote under a wrong pairing, to another {mistake}"));
+        self.world
+            .checker()
+            .milestones()
+            .extend(daemon.exit().map(|_| Milestone::PairingRefused));
+        if [others.virtual_cluster, others.host]
+            .iter()
+            .flat_map(Server::writes)
+            .any(|it| &*it.user == MISPAIRED)
+        {
+            self.world
+                .checker()
+                .fail(format!("wrote under a wrong pairing, to another {mistake}"));
         }
         record.inspect(|record| drop(leases.create(as_new(record))));
     }
 }
 
-/// Whether the virtual cluster has a started pod or a bound claim that stays for as long as the tenant does nothing.
+/// Whether the virtual cluster has a started pod or a bound claim that stays for as long as the
+/// tenant does nothing.
 fn has_lasting_workload(clusters: &Clusters) -> bool {
-    clusters.in_virtual("pods").list().iter().any(|pod| is_foreign(pod))
-        || clusters.in_virtual(CLAIMS).list().iter().any(|claim| phase(claim) == "Bound" && !is_deleting(claim))
+    clusters
+        .in_virtual("pods")
+        .list()
+        .iter()
+        .any(|pod| is_foreign(pod))
+        || clusters
+            .in_virtual(CLAIMS)
+            .list()
+            .iter()
+            .any(|claim| phase(claim) == "Bound" && !is_deleting(claim))
 }
 
 /// An object as it is sent to create it again.

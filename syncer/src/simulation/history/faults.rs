@@ -9,16 +9,23 @@ use super::LONGEST_CALL;
 use crate::simulation::scenario::{Feature, Scenario, pick};
 use crate::simulation::world::Clusters;
 
-/// Even a healthy call takes time. If none passed, a loop of calls would hold the clock still for ever.
+/// Even a healthy call takes time. If none passed, a loop of calls would hold the clock still for
+/// ever.
 pub fn calm(clusters: &Clusters) {
-    let faults = Faults { latency: Duration::from_millis(5), ..Faults::default() };
+    let faults = Faults {
+        latency: Duration::from_millis(5),
+        ..Faults::default()
+    };
     clusters.virtual_cluster.set_faults(faults);
     clusters.host.set_faults(faults);
 }
 
 pub fn stormy(clusters: &Clusters, scenario: &Scenario, rng: &mut Rng) {
     for server in [&clusters.virtual_cluster, &clusters.host] {
-        let mut faults = Faults { latency: Duration::from_millis(pick(rng, &[10, 100, 600])), ..Faults::default() };
+        let mut faults = Faults {
+            latency: Duration::from_millis(pick(rng, &[10, 100, 600])),
+            ..Faults::default()
+        };
         if scenario.has(Feature::FaultyCalls) {
             let chance = pick(rng, &[0.0, 0.01, 0.04]);
             faults.lost_requests = chance;

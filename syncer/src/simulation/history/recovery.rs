@@ -1,4 +1,5 @@
-//! The end of a history. With the faults over, both sides must converge and the writes must stop, even across a restart.
+//! The end of a history. With the faults over, both sides must converge and the writes must stop,
+//! even across a restart.
 
 use std::time::Duration;
 
@@ -31,13 +32,16 @@ impl History<'_> {
         host::remove_foreign_pods(&clusters);
 
         let deadline = Instant::now() + LONGEST_SILENCE;
-        let has_broken_watch = || clusters.host.has_broken_watch() || clusters.virtual_cluster.has_broken_watch();
+        let has_broken_watch =
+            || clusters.host.has_broken_watch() || clusters.virtual_cluster.has_broken_watch();
         while has_broken_watch() && Instant::now() < deadline {
             self.pass_time().await;
         }
         self.settle(QUIET).await?;
         // A replica that was cut off from the host may not have replaced its watches yet.
-        while (self.first_problem().is_some() || self.awaits_trial()) && Instant::now() < deadline && !self.has_failed()
+        while (self.first_problem().is_some() || self.awaits_trial())
+            && Instant::now() < deadline
+            && !self.has_failed()
         {
             self.settle(QUIET_AFTER_START).await?;
         }
@@ -51,17 +55,30 @@ impl History<'_> {
             self.crash(at, Duration::ZERO);
         }
         self.settle(QUIET_AFTER_START).await?;
-        if self.world.checker().writes == writes { Ok(()) } else { Err("a restart of a settled cluster wrote".into()) }
+        if self.world.checker().writes == writes {
+            Ok(())
+        } else {
+            Err("a restart of a settled cluster wrote".into())
+        }
     }
 
     fn first_problem(&self) -> Option<String> {
-        self.replicas.iter().filter_map(|replica| replica.daemon.as_ref()).flat_map(Daemon::problems).next()
+        self.replicas
+            .iter()
+            .filter_map(|replica| replica.daemon.as_ref())
+            .flat_map(Daemon::problems)
+            .next()
     }
 
-    /// Whether a Node has yet to show its machine's address. Each trial that a fault spoils puts the next further off.
+    /// Whether a Node has yet to show its machine's address. Each trial that a fault spoils puts
+    /// the next further off.
     fn awaits_trial(&self) -> bool {
         let nodes = self.world.clusters.in_virtual("nodes").list();
-        nodes.iter().any(|node| items(&node["status"]["addresses"]).iter().all(|it| it["address"] != MACHINE_ADDRESS))
+        nodes.iter().any(|node| {
+            items(&node["status"]["addresses"])
+                .iter()
+                .all(|it| it["address"] != MACHINE_ADDRESS)
+        })
     }
 
     async fn settle(&mut self, quiet: Duration) -> Result<(), String> {

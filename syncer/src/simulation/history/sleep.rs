@@ -1,5 +1,5 @@
-//! The chart's control plane, whose StatefulSet decides whether the virtual API server runs, and the operator who puts
-//! it to sleep and wakes it.
+//! The chart's control plane, whose StatefulSet decides whether the virtual API server runs, and
+//! the operator who puts it to sleep and wakes it.
 
 use std::sync::Arc;
 
@@ -19,7 +19,11 @@ fn metadata(name: &str) -> Value {
 impl History<'_> {
     pub(super) fn install_control_plane(&self) {
         let set = json!({"metadata": metadata(SET), "spec": {"replicas": 1}});
-        self.world.clusters.on_host("statefulsets").create(set).unwrap();
+        self.world
+            .clusters
+            .on_host("statefulsets")
+            .create(set)
+            .unwrap();
     }
 
     fn control_plane(&self) -> Option<Arc<Value>> {
@@ -28,7 +32,9 @@ impl History<'_> {
 
     /// Does what the StatefulSet's controller and the kubelet would.
     pub(super) fn scale_control_plane(&self) {
-        let Some(set) = self.control_plane() else { return };
+        let Some(set) = self.control_plane() else {
+            return;
+        };
         let generation = &set["metadata"]["generation"];
         if set["status"]["observedGeneration"] == *generation {
             return;
@@ -39,7 +45,8 @@ impl History<'_> {
             let _ = pods.delete(POD, Some(0));
         } else if pods.get(POD).is_none() {
             let container = json!({"name": "kube-apiserver", "ready": true});
-            let spec = json!({"containers": [{"name": container["name"]}], "nodeName": "operator-node"});
+            let spec =
+                json!({"containers": [{"name": container["name"]}], "nodeName": "operator-node"});
             let status = json!({
                 "phase": "Running",
                 "podIP": "192.0.2.2",
@@ -47,15 +54,24 @@ impl History<'_> {
                 "containerStatuses": [container],
             });
             self.start_server(Side::Virtual);
-            pods.create(json!({"metadata": metadata(POD), "spec": spec})).unwrap();
-            pods.subresource("status").patch(POD, json!({"status": status})).unwrap();
+            pods.create(json!({"metadata": metadata(POD), "spec": spec}))
+                .unwrap();
+            pods.subresource("status")
+                .patch(POD, json!({"status": status}))
+                .unwrap();
         }
         let observed = json!({"status": {"observedGeneration": generation}});
-        self.world.clusters.on_host("statefulsets").subresource("status").patch(SET, observed).unwrap();
+        self.world
+            .clusters
+            .on_host("statefulsets")
+            .subresource("status")
+            .patch(SET, observed)
+            .unwrap();
     }
 
     pub(super) fn is_awake(&self) -> bool {
-        self.control_plane().is_none_or(|set| set["metadata"]["annotations"]["podsyncer.dev/sleep"].is_null())
+        self.control_plane()
+            .is_none_or(|set| set["metadata"]["annotations"]["podsyncer.dev/sleep"].is_null())
     }
 
     pub(super) async fn sleep_or_wake(&mut self) {
@@ -82,7 +98,11 @@ impl History<'_> {
 
     fn ask(&self, command: fn(&Value) -> Option<Value>) {
         if let Some(patch) = self.control_plane().and_then(|set| command(&set)) {
-            self.world.clusters.on_host("statefulsets").patch(SET, patch).unwrap();
+            self.world
+                .clusters
+                .on_host("statefulsets")
+                .patch(SET, patch)
+                .unwrap();
         }
     }
 }

@@ -18,11 +18,15 @@ const FIXED: [&str; 3] = ["pods", "persistentvolumeclaims", "resourceclaims"];
 
 /// A controller adds one thing to one copy.
 pub fn add(clusters: &Clusters, plurals: &[&'static str], rng: &mut Rng) {
-    let Some(plural) = rng.choice(plurals) else { return };
+    let Some(plural) = rng.choice(plurals) else {
+        return;
+    };
     let objects = clusters.on_host(plural);
     let mut copies = objects.list();
     copies.retain(|copy| !original_uid(copy).is_empty() && !is_deleting(copy));
-    let Some(copy) = rng.choice(copies) else { return };
+    let Some(copy) = rng.choice(copies) else {
+        return;
+    };
     let patch = match pick(rng, &["labels", "annotations", "finalizers", "spec"]) {
         "spec" if copy["spec"].is_null() || FIXED.contains(plural) => return,
         "spec" => json!({"spec": {FIELD: "yes"}}),
@@ -44,7 +48,9 @@ pub fn mutate(copy: &mut Value) {
 }
 
 pub fn has_finalizer(copy: &Value) -> bool {
-    items(&copy["metadata"]["finalizers"]).iter().any(|it| it == KEY)
+    items(&copy["metadata"]["finalizers"])
+        .iter()
+        .any(|it| it == KEY)
 }
 
 /// For each thing that the host may add, whether this copy has it.

@@ -1,5 +1,5 @@
-//! Data is deleted only with its claim and under the policy `Delete`, and goes to another claim only when asked. A
-//! claim whose data is lost starts empty only when asked.
+//! Data is deleted only with its claim and under the policy `Delete`, and goes to another claim
+//! only when asked. A claim whose data is lost starts empty only when asked.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +11,8 @@ use crate::simulation::json::{is_deleting, mark, name, original_uid, phase, text
 use crate::simulation::milestone::Milestone;
 use crate::simulation::world::{CLAIMS, Clusters, Side, VOLUMES};
 
-/// What the tenant has allowed so far. A call takes time, so the tenant can't take back what it has once allowed.
+/// What the tenant has allowed so far. A call takes time, so the tenant can't take back what it has
+/// once allowed.
 #[derive(Default)]
 pub(super) struct Record {
     /// The UIDs of the claims that the tenant has deleted.
@@ -39,36 +40,64 @@ fn is_retained(volume: &Value) -> bool {
 impl Record {
     pub fn check(&mut self, facts: &mut Facts, change: &Change) -> Verdict {
         let is_delete = change.write.verb == Verb::Delete;
-        match (change.side, change.write.resource, change.before, change.after) {
+        match (
+            change.side,
+            change.write.resource,
+            change.before,
+            change.after,
+        ) {
             (Side::Virtual, CLAIMS, Some(claim), _) if is_delete => {
                 require(!change.is_by_syncer, "deleted a virtual claim")?;
                 self.deleted.insert(uid(claim).into());
             }
-            (Side::Virtual, CLAIMS, _, Some(claim)) if !change.is_by_syncer => self.note_wishes(claim),
+            (Side::Virtual, CLAIMS, _, Some(claim)) if !change.is_by_syncer => {
+                self.note_wishes(claim);
+            }
             (Side::Virtual, CLAIMS, _, Some(claim)) => self.note_binding(claim),
             (Side::Host, CLAIMS, None, Some(copy)) if self.bound.contains(original_uid(copy)) => {
                 facts.milestones.insert(Milestone::LostClaimStartedEmpty);
-                require(self.emptying.contains(original_uid(copy)), "gave a bound claim an empty volume unasked")?;
+                require(
+                    self.emptying.contains(original_uid(copy)),
+                    "gave a bound claim an empty volume unasked",
+                )?;
             }
             (Side::Virtual, VOLUMES, before, Some(volume)) => {
                 self.note_volume(volume);
-                // As on a plain cluster, this asks for a released volume's deletion, however it lost its claim.
+                // As on a plain cluster, this asks for a released volume's deletion, however it
+                // lost its claim.
                 if !change.is_by_syncer && before.is_some_and(is_retained) && !is_retained(volume) {
                     let claim = text(&volume["spec"]["claimRef"]["uid"]);
-                    let exists = facts.clusters.in_virtual(CLAIMS).list().iter().any(|it| uid(it) == claim);
+                    let exists = facts
+                        .clusters
+                        .in_virtual(CLAIMS)
+                        .list()
+                        .iter()
+                        .any(|it| uid(it) == claim);
                     self.deleted.extend((!exists).then(|| claim.into()));
                 }
             }
-            (Side::Host, CLAIMS, Some(copy), _) if is_delete && change.is_by_syncer && !is_deleting(copy) => {
+            (Side::Host, CLAIMS, Some(copy), _)
+                if is_delete && change.is_by_syncer && !is_deleting(copy) =>
+            {
                 facts.milestones.insert(Milestone::DataDeleted);
-                require(self.deleted.contains(original_uid(copy)), "deleted the data of a claim that nobody deleted")?;
-                require(facts.clusters.original_of(CLAIMS, copy).is_none(), "deleted the data of a claim that exists")?;
-                // The tenant may delete a lost claim just as it gets an empty volume, which is then never used.
-                let is_empty = self.emptying.contains(original_uid(copy)) && mark(copy, "volume").is_none();
+                require(
+                    self.deleted.contains(original_uid(copy)),
+                    "deleted the data of a claim that nobody deleted",
+                )?;
+                require(
+                    facts.clusters.original_of(CLAIMS, copy).is_none(),
+                    "deleted the data of a claim that exists",
+                )?;
+                // The tenant may delete a lost claim just as it gets an empty volume, which is then
+                // never used.
+                let is_empty =
+                    self.emptying.contains(original_uid(copy)) && mark(copy, "volume").is_none();
                 let is_reclaimable = is_empty || self.reclaimable.contains(original_uid(copy));
                 require(is_reclaimable, "deleted data that was to be retained")?;
             }
-            (Side::Host, CLAIMS, Some(before), Some(after)) => self.check_update(facts, before, after)?,
+            (Side::Host, CLAIMS, Some(before), Some(after)) => {
+                self.check_update(facts, before, after)?;
+            }
             _ => {}
         }
         if matches!(change.write.resource, CLAIMS | VOLUMES) {
@@ -78,12 +107,15 @@ impl Record {
     }
 
     fn note_binding(&mut self, claim: &Value) {
-        self.bound.extend((phase(claim) == "Bound").then(|| uid(claim).into()));
+        self.bound
+            .extend((phase(claim) == "Bound").then(|| uid(claim).into()));
     }
 
     fn note_wishes(&mut self, claim: &Value) {
-        self.emptying.extend(mark(claim, "start-empty").map(|_| uid(claim).into()));
-        self.reusing.extend((mark(claim, "kept-data") == Some("reuse")).then(|| uid(claim).into()));
+        self.emptying
+            .extend(mark(claim, "start-empty").map(|_| uid(claim).into()));
+        self.reusing
+            .extend((mark(claim, "kept-data") == Some("reuse")).then(|| uid(claim).into()));
         if let Some(volume) = claim["spec"]["volumeName"].as_str() {
             self.named.insert(uid(claim).into(), volume.into());
         }
@@ -95,12 +127,17 @@ impl Record {
         } else {
             self.retained.remove(name(volume));
         }
-        self.offered.extend(text(&volume["spec"]["claimRef"]["uid"]).is_empty().then(|| name(volume).into()));
+        self.offered.extend(
+            text(&volume["spec"]["claimRef"]["uid"])
+                .is_empty()
+                .then(|| name(volume).into()),
+        );
     }
 
     fn find_reclaimable(&mut self, clusters: &Clusters) {
         for copy in clusters.on_host(CLAIMS).list() {
-            let is_gone = self.deleted.contains(original_uid(&copy)) && clusters.original_of(CLAIMS, &copy).is_none();
+            let is_gone = self.deleted.contains(original_uid(&copy))
+                && clusters.original_of(CLAIMS, &copy).is_none();
             if is_gone && !self.retained.contains(&volume_of(&copy)) {
                 self.reclaimable.insert(original_uid(&copy).into());
             }
@@ -121,8 +158,12 @@ impl Record {
         facts.milestones.insert(Milestone::DataHandedOver);
         let is_namesake = mark(before, "name") == mark(after, "name");
         let is_asked = self.offered.contains(&volume)
-            || (is_namesake && (self.reusing.contains(taker) || self.named.get(taker) == Some(&volume)));
-        require(is_asked, "gave kept data to a claim that did not ask for it")
+            || (is_namesake
+                && (self.reusing.contains(taker) || self.named.get(taker) == Some(&volume)));
+        require(
+            is_asked,
+            "gave kept data to a claim that did not ask for it",
+        )
     }
 
     /// A claim that is back was never deleted, and it names the volume that it was bound to.
@@ -140,7 +181,9 @@ impl Record {
             self.note_volume(&volume);
             // The backup may have come between the two halves of a binding.
             let claim = text(&volume["spec"]["claimRef"]["uid"]);
-            self.named.entry(claim.into()).or_insert_with(|| name(&volume).into());
+            self.named
+                .entry(claim.into())
+                .or_insert_with(|| name(&volume).into());
         }
         self.find_reclaimable(clusters);
     }

@@ -24,7 +24,10 @@ impl Record {
             self.withdrawn.insert(write.resource);
         } else if change.is_by_syncer {
             facts.milestones.insert(Milestone::ShareWithdrawn);
-            require(self.withdrawn.contains(write.resource), "deleted an object that the host still shares")?;
+            require(
+                self.withdrawn.contains(write.resource),
+                "deleted an object that the host still shares",
+            )?;
         }
         Ok(())
     }

@@ -1,4 +1,5 @@
-//! The tenant's objects of the kinds that are simply copied, and what it does to those that the host shares.
+//! The tenant's objects of the kinds that are simply copied, and what it does to those that the
+//! host shares.
 
 use serde_json::{Value, json};
 
@@ -21,9 +22,13 @@ impl Tenant<'_> {
             }
             2 | 3 => {
                 let labels = json!({"x": pick(self.rng, &[Some("0"), Some("1"), None])});
-                objects.patch_reviewed(NAME, json!({"metadata": {"labels": labels}})).await
+                objects
+                    .patch_reviewed(NAME, json!({"metadata": {"labels": labels}}))
+                    .await
             }
-            4..8 if !kind.is(Trait::Immutable) => objects.patch_reviewed(NAME, self.edited(kind)).await,
+            4..8 if !kind.is(Trait::Immutable) => {
+                objects.patch_reviewed(NAME, self.edited(kind)).await
+            }
             _ => return,
         };
     }
@@ -50,7 +55,9 @@ impl Tenant<'_> {
             0 => objects.delete(SHARED, None),
             _ if plural == "services" => return,
             1 => objects.patch(SHARED, json!({"data": data})),
-            _ => objects.create(json!({"metadata": {"name": SHARED, "labels": {"foreign": "true"}}, "data": data})),
+            _ => objects.create(
+                json!({"metadata": {"name": SHARED, "labels": {"foreign": "true"}}, "data": data}),
+            ),
         };
     }
 }

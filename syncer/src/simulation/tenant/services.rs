@@ -1,4 +1,5 @@
-//! The tenant's Services. While the webhook is down, each address that the host can't give has to be repaired.
+//! The tenant's Services. While the webhook is down, each address that the host can't give has to
+//! be repaired.
 
 use serde_json::{Value, json};
 
@@ -35,7 +36,10 @@ impl Tenant<'_> {
     }
 
     fn new_service(&mut self, name: &str) -> Value {
-        let address = self.rng.choice(CLUSTER_IPS.collect::<Vec<_>>()).filter(|_| self.rng.u8(..4) == 0);
+        let address = self
+            .rng
+            .choice(CLUSTER_IPS.collect::<Vec<_>>())
+            .filter(|_| self.rng.u8(..4) == 0);
         let service_type = pick(self.rng, &TYPES);
         let spec = json!({"type": service_type, "clusterIP": address, "ports": [{"port": 80}], "selector": {"x": "0"}});
         json!({"metadata": {"name": name}, "spec": spec})

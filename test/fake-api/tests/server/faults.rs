@@ -19,14 +19,36 @@ async fn succeeds(server: &Server, method: &str, uri: &str, body: &Value) -> boo
 async fn only_a_lost_reply_leaves_the_write_in_place() {
     let none = Faults::default();
     for (faults, is_stored) in [
-        (Faults { lost_requests: 1.0, ..none }, false),
-        (Faults { refusals: 1.0, ..none }, false),
-        (Faults { lost_replies: 1.0, ..none }, true),
+        (
+            Faults {
+                lost_requests: 1.0,
+                ..none
+            },
+            false,
+        ),
+        (
+            Faults {
+                refusals: 1.0,
+                ..none
+            },
+            false,
+        ),
+        (
+            Faults {
+                lost_replies: 1.0,
+                ..none
+            },
+            true,
+        ),
     ] {
         let server = server();
         server.set_faults(faults);
         assert!(!succeeds(&server, "POST", PODS, &pod("a")).await);
-        assert_eq!(server.api("pods", "default").get("a").is_some(), is_stored, "{faults:?}");
+        assert_eq!(
+            server.api("pods", "default").get("a").is_some(),
+            is_stored,
+            "{faults:?}"
+        );
     }
 }
 
@@ -35,7 +57,11 @@ async fn late_delete_lands_after_its_failure_unless_the_server_stops() {
     for stops in [false, true] {
         let server = server();
         add_pods(&server, &["a"]);
-        server.set_faults(Faults { late_deletes: 1.0, delete_delay: MINUTE, ..Faults::default() });
+        server.set_faults(Faults {
+            late_deletes: 1.0,
+            delete_delay: MINUTE,
+            ..Faults::default()
+        });
         assert!(!succeeds(&server, "DELETE", &format!("{PODS}/a"), &Value::Null).await);
         assert!(server.api("pods", "default").get("a").is_some());
         if stops {
@@ -60,7 +86,10 @@ async fn outage_cuts_watches_and_turns_calls_away() {
 #[tokio::test(start_paused = true)]
 async fn broken_watch_never_ends_in_good_order() {
     let server = server();
-    server.set_faults(Faults { broken_watches: 1.0, ..Faults::default() });
+    server.set_faults(Faults {
+        broken_watches: 1.0,
+        ..Faults::default()
+    });
     for _ in 0..20 {
         let watch = watch(&server, &from_now(&server).await).await;
         assert!(!matches!(timeout(MINUTE, events(watch)).await, Ok(Ok(_))));
@@ -70,12 +99,22 @@ async fn broken_watch_never_ends_in_good_order() {
 #[tokio::test(start_paused = true)]
 async fn seed_decides_the_faults() {
     let play = async |seed| {
-        let server = Server::new(Config { seed, ..Config::default() });
+        let server = Server::new(Config {
+            seed,
+            ..Config::default()
+        });
         let began = Instant::now();
         let mut outcomes = Vec::new();
-        server.set_faults(Faults { latency: MINUTE / 60, lost_requests: 0.3, ..Faults::default() });
+        server.set_faults(Faults {
+            latency: MINUTE / 60,
+            lost_requests: 0.3,
+            ..Faults::default()
+        });
         for _ in 0..20 {
-            outcomes.push((succeeds(&server, "GET", PODS, &Value::Null).await, began.elapsed()));
+            outcomes.push((
+                succeeds(&server, "GET", PODS, &Value::Null).await,
+                began.elapsed(),
+            ));
         }
         outcomes
     };

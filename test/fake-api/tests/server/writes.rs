@@ -17,16 +17,30 @@ async fn create_generates_names_and_a_dry_run_stores_nothing() {
     unnamed["metadata"]["generateName"] = "web-".into();
     let writes = server.writes().len();
     let (code, created) = send(&server, "POST", &format!("{PODS}?dryRun=All"), &unnamed).await;
-    assert_eq!((code, created["metadata"]["name"].as_str().unwrap().len()), (201, 9));
-    assert_eq!((server.api("pods", "").list().len(), server.writes().len()), (0, writes));
+    assert_eq!(
+        (code, created["metadata"]["name"].as_str().unwrap().len()),
+        (201, 9)
+    );
+    assert_eq!(
+        (server.api("pods", "").list().len(), server.writes().len()),
+        (0, writes)
+    );
 
     add_pods(&server, &["a"]);
-    assert_eq!(send(&server, "POST", PODS, &pod("a")).await.1["reason"], "AlreadyExists");
     assert_eq!(
-        send(&server, "POST", "/api/v1/namespaces/typo/pods", &pod("a")).await.1["details"]["kind"],
+        send(&server, "POST", PODS, &pod("a")).await.1["reason"],
+        "AlreadyExists"
+    );
+    assert_eq!(
+        send(&server, "POST", "/api/v1/namespaces/typo/pods", &pod("a"))
+            .await
+            .1["details"]["kind"],
         "namespaces"
     );
-    assert_eq!(send(&server, "POST", PODS, &json!({"metadata": 1})).await.0, 400);
+    assert_eq!(
+        send(&server, "POST", PODS, &json!({"metadata": 1})).await.0,
+        400
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -34,16 +48,35 @@ async fn stale_uid_or_version_is_refused() {
     let server = server();
     let path = format!("{PODS}/a");
     add_pods(&server, &["a"]);
-    let (code, status) = send(&server, "PATCH", &path, &json!({"metadata": {"uid": "old"}})).await;
-    assert_eq!((code, cause(&status)), (422, ["FieldValueInvalid", "metadata.uid"]));
+    let (code, status) = send(
+        &server,
+        "PATCH",
+        &path,
+        &json!({"metadata": {"uid": "old"}}),
+    )
+    .await;
+    assert_eq!(
+        (code, cause(&status)),
+        (422, ["FieldValueInvalid", "metadata.uid"])
+    );
     for (method, subresource, body) in [
         ("PATCH", "", json!({"metadata": {"resourceVersion": "1"}})),
         ("DELETE", "", json!({"preconditions": {"uid": "old"}})),
-        ("DELETE", "", json!({"preconditions": {"resourceVersion": "1"}})),
-        ("POST", "/binding", json!({"metadata": {"uid": "old"}, "target": {"name": "node"}})),
+        (
+            "DELETE",
+            "",
+            json!({"preconditions": {"resourceVersion": "1"}}),
+        ),
+        (
+            "POST",
+            "/binding",
+            json!({"metadata": {"uid": "old"}, "target": {"name": "node"}}),
+        ),
     ] {
         assert_eq!(
-            send(&server, method, &format!("{path}{subresource}"), &body).await.1["reason"],
+            send(&server, method, &format!("{path}{subresource}"), &body)
+                .await
+                .1["reason"],
             "Conflict",
             "{body}"
         );
@@ -55,16 +88,34 @@ async fn each_subresource_changes_only_its_part() {
     let server = server();
     add_pods(&server, &["a"]);
     let patch = json!({"spec": {"ephemeralContainers": [{"name": "debug"}]}, "status": {"phase": "Running"}});
-    assert_eq!(cause(&send(&server, "PATCH", &format!("{PODS}/a"), &patch).await.1), ["FieldValueForbidden", "spec"]);
-    let (_, pod) = send(&server, "PATCH", &format!("{PODS}/a/ephemeralcontainers"), &patch).await;
     assert_eq!(
-        json!([pod["spec"]["ephemeralContainers"][0]["name"], pod["status"]["phase"]]),
+        cause(&send(&server, "PATCH", &format!("{PODS}/a"), &patch).await.1),
+        ["FieldValueForbidden", "spec"]
+    );
+    let (_, pod) = send(
+        &server,
+        "PATCH",
+        &format!("{PODS}/a/ephemeralcontainers"),
+        &patch,
+    )
+    .await;
+    assert_eq!(
+        json!([
+            pod["spec"]["ephemeralContainers"][0]["name"],
+            pod["status"]["phase"]
+        ]),
         json!(["debug", "Pending"])
     );
 
     let (_, running) = send(&server, "PATCH", &format!("{PODS}/a/status"), &patch).await;
     assert_eq!(running["status"]["phase"], "Running");
-    assert_eq!(send(&server, "PATCH", &format!("{PODS}/a/status"), &patch).await.1, running, "no change, no version");
+    assert_eq!(
+        send(&server, "PATCH", &format!("{PODS}/a/status"), &patch)
+            .await
+            .1,
+        running,
+        "no change, no version"
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -74,7 +125,16 @@ async fn strategic_patch_merges_lists_by_their_keys() {
     let patch = async |status: Value| {
         let path = format!("{PODS}/a/status");
         let media_type = "application/strategic-merge-patch+json";
-        send_as(&server, "PATCH", &path, media_type, &json!({"status": status})).await.1["status"].take()
+        send_as(
+            &server,
+            "PATCH",
+            &path,
+            media_type,
+            &json!({"status": status}),
+        )
+        .await
+        .1["status"]
+            .take()
     };
     patch(json!({"conditions": [{"type": "A", "reason": "r"}, {"type": "B"}], "podIPs": [{"ip": "1"}]})).await;
     let status = patch(json!({
@@ -84,7 +144,10 @@ async fn strategic_patch_merges_lists_by_their_keys() {
     }))
     .await;
     let condition = |kind| json!({"type": kind, "lastProbeTime": null, "lastTransitionTime": null});
-    assert_eq!(status["conditions"], json!([condition("A"), condition("C")]));
+    assert_eq!(
+        status["conditions"],
+        json!([condition("A"), condition("C")])
+    );
     assert_eq!(status["podIPs"], json!([{"ip": "2"}]));
 }
 
@@ -94,12 +157,23 @@ async fn deletion_waits_for_the_grace_period_and_for_finalizers() {
     add_pods(&server, &["a"]);
     let pods = server.api("pods", "default");
     pods.bind("a", "node").unwrap();
-    pods.patch("a", json!({"metadata": {"finalizers": ["example.com/hold"]}})).unwrap();
+    pods.patch(
+        "a",
+        json!({"metadata": {"finalizers": ["example.com/hold"]}}),
+    )
+    .unwrap();
     for (asked, granted) in [(None, 30), (Some(60), 30), (Some(0), 0)] {
-        assert_eq!(pods.delete("a", asked).unwrap()["metadata"]["deletionGracePeriodSeconds"], granted);
+        assert_eq!(
+            pods.delete("a", asked).unwrap()["metadata"]["deletionGracePeriodSeconds"],
+            granted
+        );
     }
-    pods.patch("a", json!({"metadata": {"finalizers": null}})).unwrap();
-    assert_eq!(get(&server, &format!("{PODS}/a")).await.1["details"], json!({"name": "a", "kind": "pods"}));
+    pods.patch("a", json!({"metadata": {"finalizers": null}}))
+        .unwrap();
+    assert_eq!(
+        get(&server, &format!("{PODS}/a")).await.1["details"],
+        json!({"name": "a", "kind": "pods"})
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -108,10 +182,23 @@ async fn token_needs_its_account_and_its_pod() {
     add_pods(&server, &["a"]);
     let request = async |account: &str, pod: &str| {
         let body = json!({"spec": {"expirationSeconds": 60, "boundObjectRef": {"kind": "Pod", "name": pod}}});
-        send(&server, "POST", &format!("/api/v1/namespaces/default/serviceaccounts/{account}/token"), &body).await.1
+        send(
+            &server,
+            "POST",
+            &format!("/api/v1/namespaces/default/serviceaccounts/{account}/token"),
+            &body,
+        )
+        .await
+        .1
     };
-    assert_eq!(request("default", "a").await["status"]["expirationTimestamp"], "1970-01-01T00:01:00Z");
-    assert_eq!(request("typo", "a").await["details"]["kind"], "serviceaccounts");
+    assert_eq!(
+        request("default", "a").await["status"]["expirationTimestamp"],
+        "1970-01-01T00:01:00Z"
+    );
+    assert_eq!(
+        request("typo", "a").await["details"]["kind"],
+        "serviceaccounts"
+    );
     assert_eq!(request("default", "typo").await["details"]["kind"], "pods");
 }
 
@@ -120,19 +207,51 @@ async fn address_or_node_port_goes_to_one_service_only() {
     let server = server();
     let create = async |name: &str, address: &Value, port: &Value| {
         let spec = json!({"type": "NodePort", "clusterIP": address, "ports": [{"port": 80, "nodePort": port}]});
-        send(&server, "POST", SERVICES, &json!({"metadata": {"name": name}, "spec": spec})).await.1
+        send(
+            &server,
+            "POST",
+            SERVICES,
+            &json!({"metadata": {"name": name}, "spec": spec}),
+        )
+        .await
+        .1
     };
     let first = create("first", &Value::Null, &Value::Null).await;
     let address = &first["spec"]["clusterIP"];
     let port = &first["spec"]["ports"][0]["nodePort"];
-    assert_eq!(cause(&create("second", address, &Value::Null).await)[1], "spec.clusterIPs");
-    assert_eq!(cause(&create("second", &Value::Null, port).await)[1], "spec.ports[0].nodePort");
+    assert_eq!(
+        cause(&create("second", address, &Value::Null).await)[1],
+        "spec.clusterIPs"
+    );
+    assert_eq!(
+        cause(&create("second", &Value::Null, port).await)[1],
+        "spec.ports[0].nodePort"
+    );
     assert!(
-        create("second", &json!("192.0.2.1"), &Value::Null).await["message"].as_str().unwrap().contains("valid range")
+        create("second", &json!("192.0.2.1"), &Value::Null).await["message"]
+            .as_str()
+            .unwrap()
+            .contains("valid range")
     );
 
-    let change = async |spec: Value| send(&server, "PATCH", &format!("{SERVICES}/first"), &json!({"spec": spec})).await;
-    assert_eq!(cause(&change(json!({"clusterIP": "10.96.0.1"})).await.1)[1], "spec.clusterIPs[0]");
-    assert_eq!(change(json!({"type": "ExternalName", "externalName": "example.com"})).await.0, 200);
+    let change = async |spec: Value| {
+        send(
+            &server,
+            "PATCH",
+            &format!("{SERVICES}/first"),
+            &json!({"spec": spec}),
+        )
+        .await
+    };
+    assert_eq!(
+        cause(&change(json!({"clusterIP": "10.96.0.1"})).await.1)[1],
+        "spec.clusterIPs[0]"
+    );
+    assert_eq!(
+        change(json!({"type": "ExternalName", "externalName": "example.com"}))
+            .await
+            .0,
+        200
+    );
     assert_eq!(create("second", address, port).await["kind"], "Service");
 }

@@ -1,4 +1,5 @@
-//! How long the tenant goes without a leader: from the signal until a standby has put a new pod on the host.
+//! How long the tenant goes without a leader: from the signal until a standby has put a new pod on
+//! the host.
 
 use std::time::{Duration, Instant};
 
@@ -14,7 +15,9 @@ const ROUNDS: usize = 5;
 const SHOP: Route = Route::Synced("shop");
 
 pub fn measure(rig: &Rig, count: usize) -> Result<()> {
-    report::heading(&format!("Takeover with {count} pods and a Lease of 15 s, slowest of {ROUNDS}"));
+    report::heading(&format!(
+        "Takeover with {count} pods and a Lease of 15 s, slowest of {ROUNDS}"
+    ));
     rig.tenant.plane.api.create_namespace("shop")?;
     rig.add_nodes(count.div_ceil(50))?;
     rig.burst(count, |n| (SHOP, application(&format!("many-{n}"))))?;
@@ -36,7 +39,11 @@ pub fn measure(rig: &Rig, count: usize) -> Result<()> {
             slowest = slowest.max(rig.on_host.when(Fact::Exists, &pod)? - began);
             std::mem::swap(&mut leader, &mut standby);
         }
-        report::figure(&format!("after {}", name.to_uppercase()), slowest.as_secs_f64(), "s");
+        report::figure(
+            &format!("after {}", name.to_uppercase()),
+            slowest.as_secs_f64(),
+            "s",
+        );
     }
     Ok(())
 }

@@ -1,4 +1,5 @@
-//! Measures podsyncer against the same writes made directly on the host. Start it with `hack/bench`.
+//! Measures podsyncer against the same writes made directly on the host. Start it with
+//! `hack/bench`.
 
 mod copy;
 mod failover;
@@ -23,15 +24,28 @@ const USAGE: &str = "usage: hack/bench [tenant [MINUTES] | idle [COUNT] | pods [
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let size = arguments.get(1).map(|size| size.parse::<usize>()).transpose().context(USAGE)?;
-    let all = ["tenant", "idle", "pods", "priority", "spread", "failover", "copy"];
+    let size = arguments
+        .get(1)
+        .map(|size| size.parse::<usize>())
+        .transpose()
+        .context(USAGE)?;
+    let all = [
+        "tenant", "idle", "pods", "priority", "spread", "failover", "copy",
+    ];
     let chosen: Vec<&str> = arguments.first().map_or(all.into(), |one| vec![one]);
     if arguments.len() > 2 || size == Some(0) || !all.contains(&chosen[0]) {
         bail!(USAGE);
     }
 
     let needs_node = chosen.contains(&"tenant") || chosen.contains(&"copy");
-    let sandbox = Sandbox::enter(&[CURRENT], if needs_node { NodeNeed::Required } else { NodeNeed::Unused })?;
+    let sandbox = Sandbox::enter(
+        &[CURRENT],
+        if needs_node {
+            NodeNeed::Required
+        } else {
+            NodeNeed::Unused
+        },
+    )?;
     for scenario in chosen {
         match scenario {
             "tenant" => tenant::measure(sandbox, size.unwrap_or(10)),

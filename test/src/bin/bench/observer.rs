@@ -28,7 +28,9 @@ pub struct Observer {
 impl Observer {
     /// Watches until the observer is dropped.
     pub fn start(api: &Api) -> Result<Arc<Self>> {
-        let mut version = api.get("/api/v1/pods?limit=1")?["metadata"]["resourceVersion"].text().to_owned();
+        let mut version = api.get("/api/v1/pods?limit=1")?["metadata"]["resourceVersion"]
+            .text()
+            .to_owned();
         let observer = Arc::new(Self::default());
         let api = api.clone();
         let weak = Arc::downgrade(&observer);
@@ -40,26 +42,47 @@ impl Observer {
     pub fn when(&self, fact: Fact, pod: &str) -> Result<Instant> {
         let key = (fact, pod.to_owned());
         let seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
-        let waited = self.changed.wait_timeout_while(seen, Duration::from_secs(900), |seen| !seen.contains_key(&key));
+        let waited = self
+            .changed
+            .wait_timeout_while(seen, Duration::from_secs(900), |seen| {
+                !seen.contains_key(&key)
+            });
         let (seen, _) = waited.unwrap_or_else(PoisonError::into_inner);
-        seen.get(&key).copied().with_context(|| format!("pod {pod} never became {fact:?}"))
+        seen.get(&key)
+            .copied()
+            .with_context(|| format!("pod {pod} never became {fact:?}"))
     }
 
     /// The time from the start of a write to the fact.
-    pub fn time(&self, fact: Fact, pod: &str, write: impl FnOnce() -> Result<Value>) -> Result<Duration> {
+    pub fn time(
+        &self,
+        fact: Fact,
+        pod: &str,
+        write: impl FnOnce() -> Result<Value>,
+    ) -> Result<Duration> {
         let began = Instant::now();
         write()?;
         Ok(self.when(fact, pod)? - began)
     }
 
     fn note(&self, pod: &Value, now: Instant) {
-        let name = pod["metadata"]["name"].text().split("-x-").next().unwrap_or_default();
+        let name = pod["metadata"]["name"]
+            .text()
+            .split("-x-")
+            .next()
+            .unwrap_or_default();
         let facts = [
             (Fact::Exists, true),
             (Fact::Bound, !pod["spec"]["nodeName"].is_null()),
             (Fact::Running, pod["status"]["phase"] == "Running"),
-            (Fact::Debugged, !pod["spec"]["ephemeralContainers"].is_null()),
-            (Fact::Deleted, !pod["metadata"]["deletionTimestamp"].is_null()),
+            (
+                Fact::Debugged,
+                !pod["spec"]["ephemeralContainers"].is_null(),
+            ),
+            (
+                Fact::Deleted,
+                !pod["metadata"]["deletionTimestamp"].is_null(),
+            ),
         ];
         let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
         for (fact, _) in facts.into_iter().filter(|(_, holds)| *holds) {
@@ -71,13 +94,22 @@ impl Observer {
 
 /// Follows one watch to its end. None means that there is no use in another.
 fn follow(api: &Api, observer: &Weak<Observer>, version: &mut String) -> Option<()> {
-    for event in api.watch(&format!("/api/v1/pods?resourceVersion={version}")).ok()?.map_while(Result::ok) {
+    for event in api
+        .watch(&format!("/api/v1/pods?resourceVersion={version}"))
+        .ok()?
+        .map_while(Result::ok)
+    {
         if event["type"] == "ERROR" {
-            eprintln!("the benchmark's own watch ended: {}", event["object"]["message"]);
+            eprintln!(
+                "the benchmark's own watch ended: {}",
+                event["object"]["message"]
+            );
             return None;
         }
         observer.upgrade()?.note(&event["object"], Instant::now());
-        event["object"]["metadata"]["resourceVersion"].text().clone_into(version);
+        event["object"]["metadata"]["resourceVersion"]
+            .text()
+            .clone_into(version);
     }
     Some(())
 }

@@ -20,9 +20,12 @@ const BUSY: Route = Route::Synced("busy");
 
 pub fn measure(rig: &Rig, count: usize) -> Result<()> {
     report::heading(&format!("During a burst of {count} pods, 95th percentile"));
-    ["busy", "quiet"].into_iter().try_for_each(|namespace| rig.tenant.plane.api.create_namespace(namespace))?;
+    ["busy", "quiet"]
+        .into_iter()
+        .try_for_each(|namespace| rig.tenant.plane.api.create_namespace(namespace))?;
     rig.add_nodes(count.div_ceil(50))?;
-    // Each sample has a pod of its own to start, debug and delete. They are in the flooded namespace.
+    // Each sample has a pod of its own to start, debug and delete. They are in the flooded
+    // namespace.
     for (route, prefix) in [(BUSY, "target"), (Route::Direct, "twin")] {
         in_parallel(MOST_SAMPLES, |n| {
             let name = format!("{prefix}-{n}");
@@ -46,9 +49,14 @@ pub fn measure(rig: &Rig, count: usize) -> Result<()> {
         }
         burst.join().map_err(|_| anyhow!("the burst panicked"))?
     })?;
-    ensure!(!samples.is_empty(), "the burst was over before the first sample; ask for more pods");
+    ensure!(
+        !samples.is_empty(),
+        "the burst was over before the first sample; ask for more pods"
+    );
 
-    let slow = |route: usize, step: usize| percentile(samples.iter().map(|sample| sample[route][step]), 95);
+    let slow = |route: usize, step: usize| {
+        percentile(samples.iter().map(|sample| sample[route][step]), 95)
+    };
     for (step, name) in STEPS.iter().enumerate() {
         report::ratio(name, slow(0, step), slow(1, step));
     }
@@ -62,9 +70,14 @@ fn sample(rig: &Rig, busy: Route, quiet: Route, prefix: &str, n: usize) -> Resul
     let name = &format!("{prefix}-{n}");
     let single = &format!("{prefix}-single-{n}");
     Ok([
-        rig.view(busy).time(Fact::Running, name, || rig.run(busy, name, n))?,
-        rig.on_host.time(Fact::Debugged, name, || rig.debug(busy, name))?,
-        rig.on_host.time(Fact::Deleted, name, || rig.delete(busy, name))?,
-        rig.on_host.time(Fact::Exists, single, || rig.create(quiet, &application(single)))?,
+        rig.view(busy)
+            .time(Fact::Running, name, || rig.run(busy, name, n))?,
+        rig.on_host
+            .time(Fact::Debugged, name, || rig.debug(busy, name))?,
+        rig.on_host
+            .time(Fact::Deleted, name, || rig.delete(busy, name))?,
+        rig.on_host.time(Fact::Exists, single, || {
+            rig.create(quiet, &application(single))
+        })?,
     ])
 }

@@ -1,4 +1,5 @@
-//! Two real API servers with podsyncer between them. The benchmark plays the host's scheduler and kubelets.
+//! Two real API servers with podsyncer between them. The benchmark plays the host's scheduler and
+//! kubelets.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -44,24 +45,41 @@ pub fn application(name: &str) -> Value {
         "resources": {"requests": {"cpu": "10m", "memory": "16Mi"}},
         "readinessProbe": {"httpGet": {"path": "/ready", "port": 8080}},
     }));
-    pod(name, container).with(json!({"metadata": {"labels": {"app": "store", "pod-template-hash": "7c6b9f4d58"}}}))
+    pod(name, container)
+        .with(json!({"metadata": {"labels": {"app": "store", "pod-template-hash": "7c6b9f4d58"}}}))
 }
 
 /// Runs `work` for each number below `count`, several at a time.
 pub fn in_parallel(count: usize, work: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
     let next = AtomicUsize::new(0);
-    let numbers =
-        || std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|number| *number < count);
+    let numbers = || {
+        std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+            .take_while(|number| *number < count)
+    };
     std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..THREADS).map(|_| scope.spawn(|| numbers().try_for_each(&work))).collect();
-        threads.into_iter().try_for_each(|thread| thread.join().map_err(|_| anyhow!("a thread panicked"))?)
+        let threads: Vec<_> = (0..THREADS)
+            .map(|_| scope.spawn(|| numbers().try_for_each(&work)))
+            .collect();
+        threads
+            .into_iter()
+            .try_for_each(|thread| thread.join().map_err(|_| anyhow!("a thread panicked"))?)
     })
 }
 
 impl Rig {
     pub fn start(sandbox: &'static Sandbox, name: &str) -> Result<Self> {
-        let host = Arc::new(ControlPlane::start(sandbox, &format!("{name}-host"), UNAUDITED, Purpose::Host)?);
-        let plane = Arc::new(ControlPlane::start(sandbox, &format!("{name}-virtual"), UNAUDITED, Purpose::Virtual)?);
+        let host = Arc::new(ControlPlane::start(
+            sandbox,
+            &format!("{name}-host"),
+            UNAUDITED,
+            Purpose::Host,
+        )?);
+        let plane = Arc::new(ControlPlane::start(
+            sandbox,
+            &format!("{name}-virtual"),
+            UNAUDITED,
+            Purpose::Virtual,
+        )?);
         host.api.create_namespace(FLOOR)?;
         let on_host = Observer::start(&host.api)?;
         let on_tenant = Observer::start(&plane.api)?;
@@ -78,21 +96,36 @@ impl Rig {
     pub fn add_nodes(&self, count: usize) -> Result<()> {
         let first = self.nodes.fetch_add(count, Ordering::Relaxed);
         in_parallel(count, |n| {
-            self.kubelet.post("/api/v1/nodes", &named(&format!("node-{}", first + n), json!({}))).map(drop)
+            self.kubelet
+                .post(
+                    "/api/v1/nodes",
+                    &named(&format!("node-{}", first + n), json!({})),
+                )
+                .map(drop)
         })
     }
 
     /// Where a user of this route sends a pod.
     fn entrance(&self, route: Route) -> (&Api, String) {
         match route {
-            Route::Synced(namespace) => (&self.tenant.plane.api, format!("/api/v1/namespaces/{namespace}/pods")),
-            Route::Direct => (&self.tenant.host.api, format!("/api/v1/namespaces/{FLOOR}/pods")),
+            Route::Synced(namespace) => (
+                &self.tenant.plane.api,
+                format!("/api/v1/namespaces/{namespace}/pods"),
+            ),
+            Route::Direct => (
+                &self.tenant.host.api,
+                format!("/api/v1/namespaces/{FLOOR}/pods"),
+            ),
         }
     }
 
     /// What that user sees.
     pub fn view(&self, route: Route) -> &Observer {
-        if matches!(route, Route::Direct) { &self.on_host } else { &self.on_tenant }
+        if matches!(route, Route::Direct) {
+            &self.on_host
+        } else {
+            &self.on_tenant
+        }
     }
 
     pub fn create(&self, route: Route, pod: &Value) -> Result<Value> {
@@ -102,7 +135,8 @@ impl Rig {
 
     pub fn debug(&self, route: Route, name: &str) -> Result<Value> {
         let (api, pods) = self.entrance(route);
-        let patch = json!({"spec": {"ephemeralContainers": [{"name": "debugger", "image": "busybox"}]}});
+        let patch =
+            json!({"spec": {"ephemeralContainers": [{"name": "debugger", "image": "busybox"}]}});
         api.patch(&format!("{pods}/{name}/ephemeralcontainers"), &patch)
     }
 
@@ -114,7 +148,11 @@ impl Rig {
     fn host_path(&self, route: Route, name: &str) -> String {
         match route {
             Route::Synced(namespace) => {
-                format!("{}/{}", self.tenant.host_collection("pods"), self.tenant.host_name(namespace, name))
+                format!(
+                    "{}/{}",
+                    self.tenant.host_collection("pods"),
+                    self.tenant.host_name(namespace, name)
+                )
             }
             Route::Direct => format!("{}/{name}", self.entrance(route).1),
         }
@@ -125,8 +163,10 @@ impl Rig {
         self.on_host.when(Fact::Exists, name)?;
         let path = self.host_path(route, name);
         let node = format!("node-{}", number % self.nodes.load(Ordering::Relaxed));
-        let binding =
-            named(path.rsplit('/').next().unwrap_or_default(), json!({"target": {"kind": "Node", "name": node}}));
+        let binding = named(
+            path.rsplit('/').next().unwrap_or_default(),
+            json!({"target": {"kind": "Node", "name": node}}),
+        );
         self.kubelet.post(&format!("{path}/binding"), &binding)
     }
 
@@ -142,11 +182,19 @@ impl Rig {
                 "ready": true, "started": true, "restartCount": 0, "state": {"running": {"startedAt": time}},
             }],
         });
-        self.kubelet.patch(&format!("{}/status", self.host_path(route, name)), &json!({"status": status}))
+        self.kubelet.patch(
+            &format!("{}/status", self.host_path(route, name)),
+            &json!({"status": status}),
+        )
     }
 
-    /// Creates pods as fast as they are taken and starts each as it arrives. Returns the time until all are seen running.
-    pub fn burst<'a>(&self, count: usize, nth: impl Fn(usize) -> (Route<'a>, Value) + Sync) -> Result<Duration> {
+    /// Creates pods as fast as they are taken and starts each as it arrives. Returns the time until
+    /// all are seen running.
+    pub fn burst<'a>(
+        &self,
+        count: usize,
+        nth: impl Fn(usize) -> (Route<'a>, Value) + Sync,
+    ) -> Result<Duration> {
         let name = |number| {
             let (route, pod) = nth(number);
             (route, pod["metadata"]["name"].text().to_owned())
@@ -166,7 +214,10 @@ impl Rig {
             kubelets.join().map_err(|_| anyhow!("a thread panicked"))?
         })?;
         let running = |(route, name): (Route, String)| self.view(route).when(Fact::Running, &name);
-        (0..count).map(name).map(running).try_fold(Duration::ZERO, |longest, at| Ok(longest.max(at? - began)))
+        (0..count)
+            .map(name)
+            .map(running)
+            .try_fold(Duration::ZERO, |longest, at| Ok(longest.max(at? - began)))
     }
 
     /// The CPU time that podsyncer has used.
@@ -181,34 +232,59 @@ impl Rig {
 
     /// The writes to pods and what they need, by anyone, as the two API servers count them.
     pub fn writes(&self) -> Result<f64> {
-        let resources = ["pods", "secrets", "configmaps", "serviceaccounts", "services"];
-        Ok(writes(&self.tenant.plane.api, &resources)? + writes(&self.tenant.host.api, &resources)?)
+        let resources = [
+            "pods",
+            "secrets",
+            "configmaps",
+            "serviceaccounts",
+            "services",
+        ];
+        Ok(
+            writes(&self.tenant.plane.api, &resources)?
+                + writes(&self.tenant.host.api, &resources)?,
+        )
     }
 
-    /// Those, and the writes to what podsyncer keeps for the cluster as a whole. Only Leases and events are left out.
+    /// Those, and the writes to what podsyncer keeps for the cluster as a whole. Only Leases and
+    /// events are left out.
     pub fn all_writes(&self) -> Result<f64> {
-        let own = writes(&self.tenant.plane.api, &["nodes", "mutatingwebhookconfigurations"])?;
+        let own = writes(
+            &self.tenant.plane.api,
+            &["nodes", "mutatingwebhookconfigurations"],
+        )?;
         Ok(self.writes()? + own + writes(&self.tenant.host.api, &["endpointslices"])?)
     }
 }
 
 fn writes(api: &Api, resources: &[&str]) -> Result<f64> {
     let is_counted = |line: &&str| {
-        let has =
-            |label: &str, values: &[&str]| values.iter().any(|value| line.contains(&format!(",{label}=\"{value}\"")));
+        let has = |label: &str, values: &[&str]| {
+            values
+                .iter()
+                .any(|value| line.contains(&format!(",{label}=\"{value}\"")))
+        };
         line.starts_with("apiserver_request_total{")
             && has("verb", &["POST", "PUT", "PATCH", "DELETE"])
             && has("resource", resources)
     };
     let count = |line: &str| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?);
-    api.text("/metrics")?.lines().filter(is_counted).map(count).sum()
+    api.text("/metrics")?
+        .lines()
+        .filter(is_counted)
+        .map(count)
+        .sum()
 }
 
 /// The calls that an API server has taken from the clients of one flow schema.
 pub fn calls(api: &Api, flow_schema: &str) -> Result<f64> {
-    let series = format!("apiserver_flowcontrol_dispatched_requests_total{{flow_schema=\"{flow_schema}\"");
+    let series =
+        format!("apiserver_flowcontrol_dispatched_requests_total{{flow_schema=\"{flow_schema}\"");
     let count = |line: &str| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?);
-    api.text("/metrics")?.lines().filter(|line| line.starts_with(&series)).map(count).sum()
+    api.text("/metrics")?
+        .lines()
+        .filter(|line| line.starts_with(&series))
+        .map(count)
+        .sum()
 }
 
 /// Lets whatever is still on its way arrive.

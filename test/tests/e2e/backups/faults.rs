@@ -26,22 +26,30 @@ tests! {
 
 #[track_caller]
 pub fn until_held(case: &Case, name: &str, why: &str) -> Result<()> {
-    let held = case
-        .until(&format!("pods/{name}"), |pod| pod.condition("podsyncer.dev/Synced")["message"].text().contains(why))?;
+    let held = case.until(&format!("pods/{name}"), |pod| {
+        pod.condition("podsyncer.dev/Synced")["message"]
+            .text()
+            .contains(why)
+    })?;
     assert_eq!(held["status"]["phase"], "Pending");
     wait::until_contains(why, || case.events(name)).map(drop)
 }
 
 #[track_caller]
 fn until_backup_failed(case: &Case, name: &str, why: &str) -> Result<()> {
-    until_location(case, name, |it| it["backupFailure"]["message"].text().contains(why))?;
+    until_location(case, name, |it| {
+        it["backupFailure"]["message"].text().contains(why)
+    })?;
     wait::until_contains(why, || case.events("notes")).map(drop)
 }
 
 fn unreachable_store_or_wrong_password_holds_the_pod(case: &Case) -> Result<()> {
     let mut store = Store::start(case)?;
     store.seed("web", &["old"])?;
-    case.create("secrets", &named("guess", json!({"stringData": {"password": "guess"}})))?;
+    case.create(
+        "secrets",
+        &named("guess", json!({"stringData": {"password": "guess"}})),
+    )?;
     store.define(case, &json!({"passwordSecret": "guess"}))?;
     let web = notes("web", IDLE).with_spec(json!({"restartPolicy": "Never"}));
     case.create("pods", &web)?;
@@ -54,9 +62,15 @@ fn unreachable_store_or_wrong_password_holds_the_pod(case: &Case) -> Result<()> 
     case.create("pods", &web)?;
     until_held(case, "web", "the store is unreachable")?;
     store.serve()?;
-    assert!(case.until_ready("web")?.condition("podsyncer.dev/Synced").is_null());
+    assert!(
+        case.until_ready("web")?
+            .condition("podsyncer.dev/Synced")
+            .is_null()
+    );
     assert_eq!(case.shell("web", "cat /data/old")?, "old");
-    until_location(case, "web", |it| it["lastRestore"]["outcome"] == "Done" && it["restoreFailure"].is_null())?;
+    until_location(case, "web", |it| {
+        it["lastRestore"]["outcome"] == "Done" && it["restoreFailure"].is_null()
+    })?;
 
     store.stop();
     stop(case, "web")?;
@@ -70,9 +84,16 @@ fn empty_volume_displaces_a_backup_only_if_forced(case: &Case) -> Result<()> {
     case.run(&notes("web", IDLE))?;
     assert_eq!(case.shell("web", "ls -A /data; mkdir /data/hollow")?, "");
     stop(case, "web")?;
-    until_backup_failed(case, "web", "the volume is empty and the latest snapshot is not")?;
+    until_backup_failed(
+        case,
+        "web",
+        "the volume is empty and the latest snapshot is not",
+    )?;
 
-    store.define(case, &json!({"restoreOnFirstRun": false, "backUpEmpty": true}))?;
+    store.define(
+        case,
+        &json!({"restoreOnFirstRun": false, "backUpEmpty": true}),
+    )?;
     case.run(&notes("web", IDLE))?;
     assert_eq!(case.shell("web", "ls -A /data; rm /data/old")?, "old");
     stop(case, "web")?;
@@ -86,9 +107,15 @@ pub fn claim_on_disk(case: &Case) -> Result<(PathBuf, Value)> {
     let name = format!("disk-{}", case.namespace);
     let disk = case.sandbox.state(&name)?;
     let spec = json!({"storageClassName": name, "capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": disk}});
-    case.host.post("/api/v1/persistentvolumes", &named(&name, json!({"spec": spec})))?;
+    case.host.post(
+        "/api/v1/persistentvolumes",
+        &named(&name, json!({"spec": spec})),
+    )?;
     case.create("persistentvolumeclaims", &claim("data", &name))?;
-    Ok((disk, json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]})))
+    Ok((
+        disk,
+        json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}),
+    ))
 }
 
 fn claim_keeps_its_data_unless_told_or_half_restored(case: &Case) -> Result<()> {
@@ -99,13 +126,26 @@ fn claim_keeps_its_data_unless_told_or_half_restored(case: &Case) -> Result<()> 
 
     for (overwrite, files, wanted) in [
         (false, &["own"][..], "lost+found own"),
-        (false, &[".podsyncer-restoring", "saved"], "lost+found saved saved"),
+        (
+            false,
+            &[".podsyncer-restoring", "saved"],
+            "lost+found saved saved",
+        ),
         (true, &["own", "saved"], "lost+found saved saved"),
     ] {
-        files.iter().try_for_each(|file| fs::write(disk.join(file), "other"))?;
-        store.define(case, &json!({"directions": ["restore"], "overwrite": overwrite}))?;
+        files
+            .iter()
+            .try_for_each(|file| fs::write(disk.join(file), "other"))?;
+        store.define(
+            case,
+            &json!({"directions": ["restore"], "overwrite": overwrite}),
+        )?;
         case.run(&notes("web", IDLE).with_spec(volumes.clone()))?;
-        assert_eq!(case.shell("web", "echo $(ls -A /data) $(cat /data/saved 2>/dev/null)")?, wanted, "{files:?}");
+        assert_eq!(
+            case.shell("web", "echo $(ls -A /data) $(cat /data/saved 2>/dev/null)")?,
+            wanted,
+            "{files:?}"
+        );
         stop(case, "web")?;
     }
     Ok(())
@@ -123,17 +163,27 @@ fn killed_upload_and_its_lock_harm_nobody(case: &Case) -> Result<()> {
 
     // A busy machine may have killed that upload before it took its lock, so leave one for certain.
     let endless = ["backup", "--stdin-from-command", "--", "sleep", "60"];
-    let locks = || Ok::<_, anyhow::Error>(fs::read_dir(store.bucket.join("web/locks")).map_or(0, Iterator::count));
+    let locks = || {
+        Ok::<_, anyhow::Error>(
+            fs::read_dir(store.bucket.join("web/locks")).map_or(0, Iterator::count),
+        )
+    };
     let before = locks()?;
-    let upload = case.sandbox.spawn("upload", &mut store.restic("web", &endless)?)?;
-    wait::until("a lock", || Ok(locks()? > before && store.restic("web", &["check"])?.finish("")?.code == Some(11)))?;
+    let upload = case
+        .sandbox
+        .spawn("upload", &mut store.restic("web", &endless)?)?;
+    wait::until("a lock", || {
+        Ok(locks()? > before && store.restic("web", &["check"])?.finish("")?.code == Some(11))
+    })?;
     upload.kill();
 
     store.define(case, &json!({}))?;
     case.run(&notes("web", IDLE))?;
     assert_eq!(case.shell("web", "ls -A /data; touch /data/new")?, "old");
     stop(case, "web")?;
-    until_location(case, "web", |it| it["lastBackup"]["outcome"] == "Done" && it["backupFailure"].is_null())?;
+    until_location(case, "web", |it| {
+        it["lastBackup"]["outcome"] == "Done" && it["backupFailure"].is_null()
+    })?;
     assert_eq!(store.files("web")?, "/new /old");
     store.restic("web", &["check"])?.read().map(drop)
 }
@@ -150,7 +200,10 @@ fn snapshot_with_unreadable_files_is_failed_and_passed_over(case: &Case) -> Resu
     until_backup_failed(case, "web", "some files could not be read")?;
 
     for (incomplete, wanted) in [(false, "old"), (true, "new old")] {
-        store.define(case, &json!({"directions": ["restore"], "restoreIncomplete": incomplete}))?;
+        store.define(
+            case,
+            &json!({"directions": ["restore"], "restoreIncomplete": incomplete}),
+        )?;
         case.run(&web)?;
         assert_eq!(case.shell("web", "echo $(ls -A /data)")?, wanted);
         stop(case, "web")?;
@@ -179,7 +232,9 @@ fn append_only_store_takes_backups(case: &Case) -> Result<()> {
     case.run(&notes("web", IDLE))?;
     case.shell("web", "echo kept > /data/note")?;
     stop(case, "web")?;
-    until_location(case, "web", |it| it["lastBackup"]["outcome"] == "Done" && it["backupFailure"].is_null())?;
+    until_location(case, "web", |it| {
+        it["lastBackup"]["outcome"] == "Done" && it["backupFailure"].is_null()
+    })?;
     case.run(&notes("web", IDLE))?;
     assert_eq!(case.shell("web", "cat /data/note")?, "kept");
     Ok(())

@@ -29,17 +29,30 @@ impl Store {
     /// Starts the server, and gives the namespace the Secrets `store` and `password`.
     pub fn start(case: &Case) -> Result<Self> {
         let sandbox = case.sandbox;
-        let bucket = case.sandbox.state(&format!("store-{}/backups", case.namespace))?;
-        let mut store =
-            Self { bucket, sandbox, address: sandbox.socket()?.to_string(), is_append_only: false, server: None };
+        let bucket = case
+            .sandbox
+            .state(&format!("store-{}/backups", case.namespace))?;
+        let mut store = Self {
+            bucket,
+            sandbox,
+            address: sandbox.socket()?.to_string(),
+            is_append_only: false,
+            server: None,
+        };
         store.serve()?;
         case.create("secrets", &Self::credentials())?;
-        case.create("secrets", &named("password", json!({"stringData": {"password": PASSWORD}})))?;
+        case.create(
+            "secrets",
+            &named("password", json!({"stringData": {"password": PASSWORD}})),
+        )?;
         Ok(store)
     }
 
     pub fn credentials() -> Value {
-        named("store", json!({"stringData": {"AWS_ACCESS_KEY_ID": "tenant", "AWS_SECRET_ACCESS_KEY": "tenants-key\n"}}))
+        named(
+            "store",
+            json!({"stringData": {"AWS_ACCESS_KEY_ID": "tenant", "AWS_SECRET_ACCESS_KEY": "tenants-key\n"}}),
+        )
     }
 
     /// Other keys that the store takes, as a patch of that Secret.
@@ -49,12 +62,23 @@ impl Store {
 
     pub fn serve(&mut self) -> Result<()> {
         let mut command = Command::new(self.sandbox.tool(&catalog::rclone())?.join("rclone"));
-        let protocol =
-            if self.is_append_only { ["restic", "--append-only"] } else { ["s3", "--auth-key=tenant,tenants-key"] };
+        let protocol = if self.is_append_only {
+            ["restic", "--append-only"]
+        } else {
+            ["s3", "--auth-key=tenant,tenants-key"]
+        };
         let rotated = (!self.is_append_only).then_some("--auth-key=retired,retired-key");
-        command.arg("serve").args(protocol).args(rotated).args(["--config=", "--addr", &self.address]);
-        let server = self.sandbox.spawn("store", command.arg(self.bucket.join("..")))?;
-        server.until_up("the store", || Ok(std::net::TcpStream::connect(&self.address).map(drop)?))?;
+        command.arg("serve").args(protocol).args(rotated).args([
+            "--config=",
+            "--addr",
+            &self.address,
+        ]);
+        let server = self
+            .sandbox
+            .spawn("store", command.arg(self.bucket.join("..")))?;
+        server.until_up("the store", || {
+            Ok(std::net::TcpStream::connect(&self.address).map(drop)?)
+        })?;
         self.server = Some(server);
         Ok(())
     }
@@ -71,7 +95,11 @@ impl Store {
     }
 
     pub fn repository(&self, name: &str) -> String {
-        format!("{}:http://{}/backups/{name}", if self.is_append_only { "rest" } else { "s3" }, self.address)
+        format!(
+            "{}:http://{}/backups/{name}",
+            if self.is_append_only { "rest" } else { "s3" },
+            self.address
+        )
     }
 
     /// The definition `notes`, with `more` merged into its spec.
@@ -88,13 +116,22 @@ impl Store {
         if case.api.find(&case.path(DEFINITION))?.is_none() {
             return case.create("volumesyncs", &self.definition(more));
         }
-        case.patch(DEFINITION, &json!([{"op": "add", "path": "/spec", "value": self.definition(more)["spec"]}]))
+        case.patch(
+            DEFINITION,
+            &json!([{"op": "add", "path": "/spec", "value": self.definition(more)["spec"]}]),
+        )
     }
 
     pub fn restic(&self, name: &str, arguments: &[&str]) -> Result<Command> {
         let mut command = Command::new(self.sandbox.tool(&catalog::restic())?.join("restic"));
-        command.args(["--no-cache", "--repo", &self.repository(name)]).args(arguments).env("RESTIC_PASSWORD", PASSWORD);
-        command.envs([("AWS_ACCESS_KEY_ID", "tenant"), ("AWS_SECRET_ACCESS_KEY", "tenants-key")]);
+        command
+            .args(["--no-cache", "--repo", &self.repository(name)])
+            .args(arguments)
+            .env("RESTIC_PASSWORD", PASSWORD);
+        command.envs([
+            ("AWS_ACCESS_KEY_ID", "tenant"),
+            ("AWS_SECRET_ACCESS_KEY", "tenants-key"),
+        ]);
         Ok(command)
     }
 
@@ -102,25 +139,44 @@ impl Store {
     pub fn seed(&self, name: &str, files: &[&str]) -> Result<()> {
         let directory = self.bucket.with_file_name(format!(".seed-{name}"));
         std::fs::create_dir(&directory)?;
-        files.iter().try_for_each(|file| std::fs::write(directory.join(file), file))?;
+        files
+            .iter()
+            .try_for_each(|file| std::fs::write(directory.join(file), file))?;
         self.restic(name, &["init"])?.read()?;
-        self.restic(name, &["backup", "."])?.current_dir(directory).read().map(drop)
+        self.restic(name, &["backup", "."])?
+            .current_dir(directory)
+            .read()
+            .map(drop)
     }
 
     /// Oldest first.
     pub fn snapshots(&self, name: &str) -> Result<Vec<Value>> {
-        Ok(serde_json::from_str(&self.restic(name, &["snapshots", "--json", "--no-lock"])?.read()?)?)
+        Ok(serde_json::from_str(
+            &self
+                .restic(name, &["snapshots", "--json", "--no-lock"])?
+                .read()?,
+        )?)
     }
 
     /// The paths in the latest whole snapshot.
     pub fn files(&self, name: &str) -> Result<String> {
-        let listing = self.restic(name, &["ls", "latest", "--tag=", "--no-lock"])?.read()?;
-        Ok(listing.lines().filter(|line| line.starts_with('/')).collect::<Vec<_>>().join(" "))
+        let listing = self
+            .restic(name, &["ls", "latest", "--tag=", "--no-lock"])?
+            .read()?;
+        Ok(listing
+            .lines()
+            .filter(|line| line.starts_with('/'))
+            .collect::<Vec<_>>()
+            .join(" "))
     }
 }
 
 pub fn definition(spec: Value) -> Value {
-    named("notes", json!({"apiVersion": "podsyncer.dev/v1alpha1", "kind": "VolumeSync"})).with_spec(spec)
+    named(
+        "notes",
+        json!({"apiVersion": "podsyncer.dev/v1alpha1", "kind": "VolumeSync"}),
+    )
+    .with_spec(spec)
 }
 
 pub fn decode(value: &Value) -> Result<String> {
@@ -131,7 +187,10 @@ pub fn decode(value: &Value) -> Result<String> {
 pub fn location(case: &Case, name: &str) -> Result<Value> {
     let definition = case.get(DEFINITION)?;
     let mut all = definition["status"]["locations"].items().iter();
-    Ok(all.find(|it| it["repository"].text().ends_with(&format!("/{name}"))).cloned().unwrap_or_default())
+    Ok(all
+        .find(|it| it["repository"].text().ends_with(&format!("/{name}")))
+        .cloned()
+        .unwrap_or_default())
 }
 
 #[track_caller]

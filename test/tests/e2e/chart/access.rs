@@ -12,48 +12,89 @@ use super::release::chart;
 
 /// Whoever wants another tenant in the same namespace.
 fn rival<'a>(owner: &Operator<'a>) -> Operator<'a> {
-    Operator { name: "rival", home: owner.home.clone(), ..*owner }
+    Operator {
+        name: "rival",
+        home: owner.home.clone(),
+        ..*owner
+    }
 }
 
 pub fn complete_tenant_is_neither_created_nor_cleaned_up(owner: &Operator) -> Result<()> {
     owner.fails(&["create"], "podsyncer upgrade")?;
     owner.fails(&["create", "--reuse-data"], "podsyncer upgrade")?;
     let mut cleanup = owner.podsyncer()?;
-    let said =
-        cleanup.args(["cleanup", "--yes", "--name", owner.name, "--host-namespace", owner.namespace]).finish("")?;
-    ensure!(said.code == Some(1) && said.stderr.contains("runs a syncer"), "{said:?}");
+    let said = cleanup
+        .args([
+            "cleanup",
+            "--yes",
+            "--name",
+            owner.name,
+            "--host-namespace",
+            owner.namespace,
+        ])
+        .finish("")?;
+    ensure!(
+        said.code == Some(1) && said.stderr.contains("runs a syncer"),
+        "{said:?}"
+    );
     Ok(())
 }
 
 /// With a release that has no keys of its own, and so needs its hook for nothing else.
 pub fn helm_refuses_a_second_release(stage: &Stage, owner: &Operator) -> Result<()> {
     let rival = rival(owner);
-    let values = stage.values().with(json!({"existingCluster": {"secretName": "existing"}}));
+    let values = stage
+        .values()
+        .with(json!({"existingCluster": {"secretName": "existing"}}));
     let cause = format!("already holds the tenant {}", owner.name);
     rival.fails(&["create", &rival.values(&values)?], &cause)?;
 
-    let said = rival.helm(&["install", rival.name])?.args(chart(stage.case.sandbox, &values)?).finish("")?;
+    let said = rival
+        .helm(&["install", rival.name])?
+        .args(chart(stage.case.sandbox, &values)?)
+        .finish("")?;
     let log = rival.on_host(&["logs", "job/rival-keys"]).read()?;
-    ensure!(said.code == Some(1) && log.contains(&cause), "{said:?}: {log}");
+    ensure!(
+        said.code == Some(1) && log.contains(&cause),
+        "{said:?}: {log}"
+    );
     ensure!(rival.own_pods("syncer")?.is_empty());
     rival.run(&["delete", "--yes"]).map(drop)
 }
 
 /// Runs `step` while the namespace is shared, as earlier releases allowed.
-pub fn beside_an_earlier_neighbour(owner: &Operator, step: impl FnOnce() -> Result<()>) -> Result<()> {
+pub fn beside_an_earlier_neighbour(
+    owner: &Operator,
+    step: impl FnOnce() -> Result<()>,
+) -> Result<()> {
     let labels = json!({"podsyncer.dev/release": "neighbour", "podsyncer.dev/component": "syncer"});
-    let mut syncer = workload("neighbour", &pod("neighbour", app()).labelled(labels.clone())).labelled(labels);
+    let mut syncer = workload(
+        "neighbour",
+        &pod("neighbour", app()).labelled(labels.clone()),
+    )
+    .labelled(labels);
     syncer["spec"]["replicas"] = 0.into();
     let deployments = namespaced(owner.namespace, "deployments");
     owner.case.host.post(&deployments, &syncer)?;
     step()?;
-    owner.case.host.delete(&format!("{deployments}/neighbour")).map(drop)
+    owner
+        .case
+        .host
+        .delete(&format!("{deployments}/neighbour"))
+        .map(drop)
 }
 
 /// After the release has gone, and has left `kept` among other things.
-pub fn data_is_listed_and_not_handed_out(stage: &Stage, owner: &Operator, kept: &str) -> Result<()> {
+pub fn data_is_listed_and_not_handed_out(
+    stage: &Stage,
+    owner: &Operator,
+    kept: &str,
+) -> Result<()> {
     let line = owner.listed()?;
-    ensure!(line["state"] == "Deleted" && line["kept"].items().iter().any(|it| it["name"] == kept), "{line}");
+    ensure!(
+        line["state"] == "Deleted" && line["kept"].items().iter().any(|it| it["name"] == kept),
+        "{line}"
+    );
     let values = &owner.values(&stage.values())?;
     owner.fails(&["create", values], "pass --reuse-data")?;
     let same_cluster = format!("--set=config.name={}", owner.name);
@@ -61,21 +102,41 @@ pub fn data_is_listed_and_not_handed_out(stage: &Stage, owner: &Operator, kept: 
     rival(owner).fails(&["create", values, "--reuse-data", &same_cluster], &cause)
 }
 
-/// Deletes a tenant in two steps. `plane` is its value of `controlPlane`, which names an outside etcd.
-pub fn outside_data_is_guarded_and_deleted_later(stage: &Stage, owner: &Operator, plane: &Value) -> Result<()> {
+/// Deletes a tenant in two steps. `plane` is its value of `controlPlane`, which names an outside
+/// etcd.
+pub fn outside_data_is_guarded_and_deleted_later(
+    stage: &Stage,
+    owner: &Operator,
+    plane: &Value,
+) -> Result<()> {
     owner.run(&["delete", "--yes"])?;
     let line = owner.listed()?;
-    ensure!(line["kept"].items().iter().any(|it| it["kind"] == "Data in etcd"), "{line}");
+    ensure!(
+        line["kept"]
+            .items()
+            .iter()
+            .any(|it| it["kind"] == "Data in etcd"),
+        "{line}"
+    );
 
     // Nothing in this namespace tells of the data.
     let host = &stage.case.host;
     let other = Operator::new(stage, "rival", format!("{}-rival", owner.namespace).leak())?;
     host.create_namespace(other.namespace)?;
     let secret = host.get(&namespaced(owner.namespace, "secrets/etcd"))?;
-    host.post(&namespaced(other.namespace, "secrets"), &named("etcd", json!({"data": secret["data"]})))?;
+    host.post(
+        &namespaced(other.namespace, "secrets"),
+        &named("etcd", json!({"data": secret["data"]})),
+    )?;
     let values = other.values(&stage.values().with(json!({"controlPlane": plane})))?;
-    let prefix = format!("--set=controlPlane.externalEtcd.prefix=/podsyncer/{}/{}", owner.namespace, owner.name);
-    other.fails(&["create", &values, &prefix], "there already is a tenant's data")?;
+    let prefix = format!(
+        "--set=controlPlane.externalEtcd.prefix=/podsyncer/{}/{}",
+        owner.namespace, owner.name
+    );
+    other.fails(
+        &["create", &values, &prefix],
+        "there already is a tenant's data",
+    )?;
 
     owner.run(&["delete", "--yes", "--delete-claims"])?;
     ensure!(owner.listed()?.is_null());

@@ -1,4 +1,5 @@
-//! An operator with `podsyncer`, `helm` and a kubeconfig of the host, in a directory that holds nothing else.
+//! An operator with `podsyncer`, `helm` and a kubeconfig of the host, in a directory that holds
+//! nothing else.
 
 use std::fs;
 use std::path::PathBuf;
@@ -26,7 +27,12 @@ pub struct Operator<'a> {
 impl<'a> Operator<'a> {
     pub fn new(stage: &Stage<'a>, name: &'static str, namespace: &'static str) -> Result<Self> {
         let home = stage.home(namespace)?;
-        Ok(Self { case: stage.case, name, namespace, home })
+        Ok(Self {
+            case: stage.case,
+            name,
+            namespace,
+            home,
+        })
     }
 
     /// The program alone.
@@ -48,13 +54,21 @@ impl<'a> Operator<'a> {
     pub fn run(&self, words: &[&str]) -> Result<String> {
         let output = self.command(words)?.output()?;
         let [stdout, stderr] = [output.stdout, output.stderr].map(String::from_utf8);
-        ensure!(output.status.success(), "{words:?} failed: {}{}", stdout?, stderr?);
+        ensure!(
+            output.status.success(),
+            "{words:?} failed: {}{}",
+            stdout?,
+            stderr?
+        );
         Ok(stdout?)
     }
 
     pub fn fails(&self, words: &[&str], cause: &str) -> Result<()> {
         let outcome = self.run(words).map_err(|error| error.to_string());
-        ensure!(outcome.as_ref().is_err_and(|said| said.contains(cause)), "wanted {cause:?}, got {outcome:?}");
+        ensure!(
+            outcome.as_ref().is_err_and(|said| said.contains(cause)),
+            "wanted {cause:?}, got {outcome:?}"
+        );
         Ok(())
     }
 
@@ -67,21 +81,40 @@ impl<'a> Operator<'a> {
 
     /// The tenant's line of `podsyncer list`, or null.
     pub fn listed(&self) -> Result<Value> {
-        let lines: Value = serde_json::from_str(&self.podsyncer()?.args(["list", "-o", "json"]).read()?)?;
-        let is_ours = |line: &&Value| line["name"] == self.name && line["namespace"] == self.namespace;
-        Ok(lines.items().iter().find(is_ours).cloned().unwrap_or_default())
+        let lines: Value =
+            serde_json::from_str(&self.podsyncer()?.args(["list", "-o", "json"]).read()?)?;
+        let is_ours =
+            |line: &&Value| line["name"] == self.name && line["namespace"] == self.namespace;
+        Ok(lines
+            .items()
+            .iter()
+            .find(is_ours)
+            .cloned()
+            .unwrap_or_default())
     }
 
     /// Whoever uses the operator's current context.
     pub fn user(&self) -> User<'a> {
-        User { case: self.case, kubeconfig: self.home.join("kubeconfig"), route: Vec::new() }
+        User {
+            case: self.case,
+            kubeconfig: self.home.join("kubeconfig"),
+            route: Vec::new(),
+        }
     }
 
     /// Whoever holds a kubeconfig from `connect --print`.
     pub fn printed(&self, flags: &[&str]) -> Result<User<'a>> {
-        let kubeconfig = self.home.join(format!("{:08x}.kubeconfig", fastrand::u32(..)));
-        self.command(&["connect", "--print"])?.args(flags).stdout(fs::File::create(&kubeconfig)?).complete()?;
-        Ok(User { kubeconfig, ..self.user() })
+        let kubeconfig = self
+            .home
+            .join(format!("{:08x}.kubeconfig", fastrand::u32(..)));
+        self.command(&["connect", "--print"])?
+            .args(flags)
+            .stdout(fs::File::create(&kubeconfig)?)
+            .complete()?;
+        Ok(User {
+            kubeconfig,
+            ..self.user()
+        })
     }
 
     pub fn helm(&self, words: &[&str]) -> Result<Command> {
@@ -93,33 +126,63 @@ impl<'a> Operator<'a> {
     /// The host's kubectl in the tenant's namespace.
     pub fn on_host(&self, words: &[&str]) -> Command {
         let mut command = self.case.host.kubectl();
-        command.args(["--namespace", self.namespace]).args(words).current_dir(&self.home);
+        command
+            .args(["--namespace", self.namespace])
+            .args(words)
+            .current_dir(&self.home);
         command
     }
 
     pub fn own_pods(&self, component: &str) -> Result<Vec<Value>> {
-        let selector = format!("podsyncer.dev/release%3D{},podsyncer.dev/component%3D{component}", self.name);
-        self.case.host.list(&namespaced(self.namespace, &format!("pods?labelSelector={selector}")))
+        let selector = format!(
+            "podsyncer.dev/release%3D{},podsyncer.dev/component%3D{component}",
+            self.name
+        );
+        self.case.host.list(&namespaced(
+            self.namespace,
+            &format!("pods?labelSelector={selector}"),
+        ))
     }
 
     pub fn metrics(&self, component: &str, port: u16) -> Result<String> {
         let pod = self.own_pods(component)?.pop().unwrap_or_default();
-        Ok(Client::new(format!("http://{}:{port}", pod["status"]["podIP"].text()), None, None)?.get("/metrics")?.body)
+        Ok(Client::new(
+            format!("http://{}:{port}", pod["status"]["podIP"].text()),
+            None,
+            None,
+        )?
+        .get("/metrics")?
+        .body)
     }
 
-    /// What would differ in the host pod of the tenant's pod `web` if it were replaced or restarted.
+    /// What would differ in the host pod of the tenant's pod `web` if it were replaced or
+    /// restarted.
     pub fn life_of_web(&self) -> Result<[Value; 2]> {
-        let mut pod =
-            self.case.host.get(&namespaced(self.namespace, &format!("pods/web-x-default-x-{}", self.name)))?;
-        Ok([pod["metadata"]["uid"].take(), pod["status"]["containerStatuses"][0]["containerID"].take()])
+        let mut pod = self.case.host.get(&namespaced(
+            self.namespace,
+            &format!("pods/web-x-default-x-{}", self.name),
+        ))?;
+        Ok([
+            pod["metadata"]["uid"].take(),
+            pod["status"]["containerStatuses"][0]["containerID"].take(),
+        ])
     }
 
     #[track_caller]
     pub fn until_healthy(&self) -> Result<()> {
         wait::retry("the doctor to find no fault", || {
             let said = self.run(&["doctor"])?;
-            let is_ok = |check: &&str| said.lines().any(|line| line.starts_with("ok") && line.contains(check));
-            let checks = ["certificates", "DNS", "pods reach the API", "host permissions", "kubelet endpoint"];
+            let is_ok = |check: &&str| {
+                said.lines()
+                    .any(|line| line.starts_with("ok") && line.contains(check))
+            };
+            let checks = [
+                "certificates",
+                "DNS",
+                "pods reach the API",
+                "host permissions",
+                "kubelet endpoint",
+            ];
             ensure!(checks.iter().all(is_ok), "{said}");
             Ok(())
         })

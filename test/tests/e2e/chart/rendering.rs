@@ -75,7 +75,10 @@ fn every_option() -> Value {
 }
 
 fn every_option_renders_objects_that_the_host_accepts(case: &Case) -> Result<()> {
-    lone_helm(case.sandbox)?.args(["lint", "--strict"]).args(chart(case.sandbox, &every_option())?).read()?;
+    lone_helm(case.sandbox)?
+        .args(["lint", "--strict"])
+        .args(chart(case.sandbox, &every_option())?)
+        .read()?;
     let attached = every_option().with(json!({"existingCluster": {"secretName": "existing"}}));
     let routed = every_option().with(json!({"sleep": {"afterIdle": "1h30m"}, "controlPlane": {
         "url": "https://api.example", "ingress": {"enabled": true, "className": "nginx"},
@@ -92,21 +95,43 @@ fn every_option_renders_objects_that_the_host_accepts(case: &Case) -> Result<()>
         let (custom, built_in): (Vec<_>, Vec<_>) = render(case.sandbox, name, version, &values)?
             .into_iter()
             .inspect(check_labels)
-            .partition(|object| object["apiVersion"] == "monitoring.coreos.com/v1" || object["kind"] == "TLSRoute");
+            .partition(|object| {
+                object["apiVersion"] == "monitoring.coreos.com/v1" || object["kind"] == "TLSRoute"
+            });
         let kinds: BTreeSet<_> = custom.iter().map(|object| object["kind"].text()).collect();
         let is_routed = values["controlPlane"]["tlsRoute"].is_object();
         assert_eq!(
             kinds,
-            ["PrometheusRule", "ServiceMonitor"].into_iter().chain(is_routed.then_some("TLSRoute")).collect()
+            ["PrometheusRule", "ServiceMonitor"]
+                .into_iter()
+                .chain(is_routed.then_some("TLSRoute"))
+                .collect()
         );
-        assert_eq!(built_in.iter().any(|object| object["spec"]["rules"][0]["host"] == "api.example"), is_routed);
-        let has_alerts = custom.iter().any(|object| !object["spec"]["groups"].items().is_empty());
-        assert_eq!(has_alerts, checkout().join("chart/monitoring/alerts.yaml").exists());
-        let has_plane = built_in.iter().any(|object| object["kind"] == "StatefulSet");
+        assert_eq!(
+            built_in
+                .iter()
+                .any(|object| object["spec"]["rules"][0]["host"] == "api.example"),
+            is_routed
+        );
+        let has_alerts = custom
+            .iter()
+            .any(|object| !object["spec"]["groups"].items().is_empty());
+        assert_eq!(
+            has_alerts,
+            checkout().join("chart/monitoring/alerts.yaml").exists()
+        );
+        let has_plane = built_in
+            .iter()
+            .any(|object| object["kind"] == "StatefulSet");
         assert_eq!(has_plane, values["existingCluster"].is_null());
 
         let list = json!({"apiVersion": "v1", "kind": "List", "items": built_in}).to_string();
-        let flags = ["create", "--dry-run=server", "--validate=strict", "--filename=-"];
+        let flags = [
+            "create",
+            "--dry-run=server",
+            "--validate=strict",
+            "--filename=-",
+        ];
         let said = case.host.kubectl().args(flags).finish(&list)?;
         ensure!(said.code == Some(0), "{name} on {version}: {}", said.stderr);
     }
@@ -117,21 +142,52 @@ fn bad_values_are_refused(sandbox: &Sandbox) -> Result<()> {
     for (bad, named) in [
         (json!({"syncer": {"replica": 2}}), "replica"),
         (json!({"syncer": {"replicas": "two"}}), "replicas"),
-        (json!({"config": {"hostNamespace": "elsewhere"}}), "hostNamespace"),
-        (json!({"controlPlane": {"serviceCIDR": "10.96.0.1"}}), "serviceCIDR"),
-        (json!({"controlPlane": {"storage": {"size": "5GB"}}}), "size"),
+        (
+            json!({"config": {"hostNamespace": "elsewhere"}}),
+            "hostNamespace",
+        ),
+        (
+            json!({"controlPlane": {"serviceCIDR": "10.96.0.1"}}),
+            "serviceCIDR",
+        ),
+        (
+            json!({"controlPlane": {"storage": {"size": "5GB"}}}),
+            "size",
+        ),
         (json!({"controlPlane": {"replicas": 2}}), "externalEtcd"),
-        (json!({"controlPlane": {"certificates": {"lifetime": "1m"}}}), "lifetime"),
-        (json!({"controlPlane": {"service": {"type": "ClusterIP"}}}), "nodePort needs the type"),
-        (json!({"controlPlane": {"ingress": {"enabled": true}}}), "need a DNS name"),
+        (
+            json!({"controlPlane": {"certificates": {"lifetime": "1m"}}}),
+            "lifetime",
+        ),
+        (
+            json!({"controlPlane": {"service": {"type": "ClusterIP"}}}),
+            "nodePort needs the type",
+        ),
+        (
+            json!({"controlPlane": {"ingress": {"enabled": true}}}),
+            "need a DNS name",
+        ),
         (json!({"sleep": {"afterIdle": "1 day"}}), "afterIdle"),
-        (json!({"sleep": {"afterIdle": "1h"}, "existingCluster": {"secretName": "a"}}), "sleep.afterIdle needs"),
+        (
+            json!({"sleep": {"afterIdle": "1h"}, "existingCluster": {"secretName": "a"}}),
+            "sleep.afterIdle needs",
+        ),
         (json!({"backup": {"secretName": ""}}), "backup.secretName"),
         // With no host to ask, the range is not guessed.
-        (json!({"controlPlane": {"serviceCIDR": ""}}), "set controlPlane.serviceCIDR"),
+        (
+            json!({"controlPlane": {"serviceCIDR": ""}}),
+            "set controlPlane.serviceCIDR",
+        ),
     ] {
-        let said = lone_helm(sandbox)?.arg("template").args(chart(sandbox, &every_option().with(bad))?).finish("")?;
-        assert!(said.code == Some(1) && said.stderr.contains(named), "{named}: {}", said.stderr);
+        let said = lone_helm(sandbox)?
+            .arg("template")
+            .args(chart(sandbox, &every_option().with(bad))?)
+            .finish("")?;
+        assert!(
+            said.code == Some(1) && said.stderr.contains(named),
+            "{named}: {}",
+            said.stderr
+        );
     }
     Ok(())
 }
@@ -141,7 +197,11 @@ fn renderings_are_identical_and_hold_no_key(sandbox: &Sandbox) -> Result<()> {
     let objects = first?;
     assert_eq!(objects, second?);
     assert!(objects.iter().all(|object| object["kind"] != "Secret"));
-    assert!(objects.iter().any(|object| object["spec"]["hard"]["secrets"] == 1050));
+    assert!(
+        objects
+            .iter()
+            .any(|object| object["spec"]["hard"]["secrets"] == 1050)
+    );
     Ok(())
 }
 
@@ -150,24 +210,40 @@ fn role_and_confinement_follow_what_is_synced(sandbox: &Sandbox) -> Result<()> {
         let values = json!({"config": {"sync": sync}, "networkPolicy": {"enabled": true}, "controlPlane": {"serviceCIDR": "10.96.0.0/16"}});
         let objects = render(sandbox, "demo", "1.34.0", &values)?;
         let find = |kind: &str, name: &str| {
-            objects.iter().find(|it| it["kind"] == kind && it["metadata"]["name"] == name).cloned()
+            objects
+                .iter()
+                .find(|it| it["kind"] == kind && it["metadata"]["name"] == name)
+                .cloned()
         };
         anyhow::Ok(
-            [("Role", "demo-syncer"), ("NetworkPolicy", "demo-tenant"), ("Deployment", "demo-syncer")]
-                .map(|(kind, name)| find(kind, name).unwrap_or_default()),
+            [
+                ("Role", "demo-syncer"),
+                ("NetworkPolicy", "demo-tenant"),
+                ("Deployment", "demo-syncer"),
+            ]
+            .map(|(kind, name)| find(kind, name).unwrap_or_default()),
         )
     };
     let [plain_role, plain_policy, _] = rendered(json!({}))?;
     let [role, policy, syncer] = rendered(json!({"networkPolicies": {"enabled": true}}))?;
-    let added: Vec<_> =
-        role["rules"].items().iter().filter(|rule| !plain_role["rules"].items().contains(rule)).collect();
-    assert!(added.len() == 1 && added[0]["resources"] == json!(["networkpolicies"]), "{added:?}");
+    let added: Vec<_> = role["rules"]
+        .items()
+        .iter()
+        .filter(|rule| !plain_role["rules"].items().contains(rule))
+        .collect();
+    assert!(
+        added.len() == 1 && added[0]["resources"] == json!(["networkpolicies"]),
+        "{added:?}"
+    );
     assert!(
         plain_policy["spec"]["egress"].is_array()
             && policy["spec"]["egress"].is_null()
             && policy["spec"]["ingress"].is_null()
     );
-    assert!(syncer.to_string().contains("169.254.0.0/16"), "the syncer does not get the bounds");
+    assert!(
+        syncer.to_string().contains("169.254.0.0/16"),
+        "the syncer does not get the bounds"
+    );
     Ok(())
 }
 
@@ -175,13 +251,26 @@ fn openshift_assigns_the_users_and_has_dns_on_5353(sandbox: &Sandbox) -> Result<
     let rendered = |apis: &str, user: u32| {
         let values = json!({"podSecurityContext": {"runAsUser": user}});
         let mut helm = lone_helm(sandbox)?;
-        helm.args(["template", "demo", "--kube-version=1.34.0", "--api-versions", apis]);
-        helm.args(chart(sandbox, &every_option().with(values))?).read()
+        helm.args([
+            "template",
+            "demo",
+            "--kube-version=1.34.0",
+            "--api-versions",
+            apis,
+        ]);
+        helm.args(chart(sandbox, &every_option().with(values))?)
+            .read()
     };
     let plain = rendered("example.com/v1", 65532)?;
     let openshift = rendered("security.openshift.io/v1", 65532)?;
-    assert!(plain.contains(": 65532") && !plain.contains(r#""port":5353"#), "{plain}");
-    assert!(!openshift.contains(": 65532") && openshift.contains(r#""port":5353"#), "{openshift}");
+    assert!(
+        plain.contains(": 65532") && !plain.contains(r#""port":5353"#),
+        "{plain}"
+    );
+    assert!(
+        !openshift.contains(": 65532") && openshift.contains(r#""port":5353"#),
+        "{openshift}"
+    );
     assert!(rendered("security.openshift.io/v1", 1234)?.contains("runAsUser: 1234"));
     Ok(())
 }
@@ -194,42 +283,70 @@ fn store_quota_follows_the_tightest_limit(sandbox: &Sandbox) -> Result<()> {
         (json!({"etcd": limit(json!("8Gi"))}), 256 * MIB),
         (json!({"etcd": limit(json!("0.5Gi"))}), 64 * MIB),
         (json!({"apiServer": limit(json!("1200M"))}), 100_000_000),
-        (json!({"controllerManager": limit(json!(400_000_000))}), 100_000_000),
+        (
+            json!({"controllerManager": limit(json!(400_000_000))}),
+            100_000_000,
+        ),
         (json!({"storage": {"size": "512Mi"}}), 128 * MIB),
         (json!({"etcd": {"env": [variable]}}), 1234),
     ] {
         let values = json!({"controlPlane": values.with(json!({"serviceCIDR": "10.96.0.0/16"}))});
-        let rendered = lone_helm(sandbox)?.arg("template").args(chart(sandbox, &values)?).read()?;
-        let settings: Vec<_> = rendered.lines().filter(|line| line.contains("ETCD_QUOTA_BACKEND_BYTES")).collect();
-        ensure!(settings == [format!("  ETCD_QUOTA_BACKEND_BYTES: \"{wanted}\"")], "{values} gave {settings:?}");
+        let rendered = lone_helm(sandbox)?
+            .arg("template")
+            .args(chart(sandbox, &values)?)
+            .read()?;
+        let settings: Vec<_> = rendered
+            .lines()
+            .filter(|line| line.contains("ETCD_QUOTA_BACKEND_BYTES"))
+            .collect();
+        ensure!(
+            settings == [format!("  ETCD_QUOTA_BACKEND_BYTES: \"{wanted}\"")],
+            "{values} gave {settings:?}"
+        );
     }
     Ok(())
 }
 
 fn release_workflow_passes_actionlint(sandbox: &Sandbox) -> Result<()> {
     let mut command = Command::new(sandbox.tool(&catalog::actionlint())?.join("actionlint"));
-    let said = command.arg(checkout().join(".github/workflows/release.yaml")).finish("")?;
+    let said = command
+        .arg(checkout().join(".github/workflows/release.yaml"))
+        .finish("")?;
     ensure!(said.code == Some(0), "{}{}", said.stdout, said.stderr);
     Ok(())
 }
 
 fn render(sandbox: &Sandbox, name: &str, version: &str, values: &Value) -> Result<Vec<Value>> {
-    let yaml =
-        lone_helm(sandbox)?.args(["template", name, "--kube-version", version]).args(chart(sandbox, values)?).read()?;
+    let yaml = lone_helm(sandbox)?
+        .args(["template", name, "--kube-version", version])
+        .args(chart(sandbox, values)?)
+        .read()?;
     // Only to turn YAML into JSON.
     let mut kubectl = Command::new(sandbox.tool(&catalog::kubectl())?.join("kubectl"));
     let said = kubectl
         .env_clear()
         .env("HOME", sandbox.state("helm")?)
-        .args(["annotate", "--local", "--filename=-", "--output=json", "a=b"])
+        .args([
+            "annotate",
+            "--local",
+            "--filename=-",
+            "--output=json",
+            "a=b",
+        ])
         .finish(&yaml)?;
     ensure!(said.code == Some(0), "{}", said.stderr);
-    Ok(serde_json::Deserializer::from_str(&said.stdout).into_iter().collect::<Result<_, _>>()?)
+    Ok(serde_json::Deserializer::from_str(&said.stdout)
+        .into_iter()
+        .collect::<Result<_, _>>()?)
 }
 
-/// No selector can match a tenant's object by the tenant's choice, and the syncer takes nothing for its own.
+/// No selector can match a tenant's object by the tenant's choice, and the syncer takes nothing for
+/// its own.
 fn check_labels(value: &Value) {
-    assert!(value["labels"]["podsyncer.dev/cluster"].is_null(), "{value}");
+    assert!(
+        value["labels"]["podsyncer.dev/cluster"].is_null(),
+        "{value}"
+    );
     for (key, child) in value.as_object().into_iter().flatten() {
         if ["selector", "podSelector", "labelSelector"].contains(&key.as_str()) {
             assert!(child.to_string().contains("\"podsyncer.dev/"), "{value}");

@@ -28,21 +28,40 @@ pub fn note(user: &User) -> Result<Value> {
 
 pub fn restore_is_checked_cut_off_and_repeated(stage: &Stage, operator: &Operator) -> Result<()> {
     let user = operator.user();
-    user.apply("ConfigMap", named("note", json!({"data": {"text": "before"}})))?;
+    user.apply(
+        "ConfigMap",
+        named("note", json!({"data": {"text": "before"}})),
+    )?;
     operator.run(&["backup", "--output=team.backup"])?;
-    operator.fails(&["backup", "--output=kubeconfig"], "is not a podsyncer backup")?;
-    user.apply("ConfigMap", named("note", json!({"data": {"text": "after"}})))?;
+    operator.fails(
+        &["backup", "--output=kubeconfig"],
+        "is not a podsyncer backup",
+    )?;
+    user.apply(
+        "ConfigMap",
+        named("note", json!({"data": {"text": "after"}})),
+    )?;
     user.apply("PersistentVolumeClaim", claim("data", stage.name))?;
     user.kubectl(&["delete", "pod", "bare", "--now"]).read()?;
-    wait::until_eq("the claim", &"Bound", || Ok(user.get("persistentvolumeclaims/data")?["status"]["phase"].take()))?;
+    wait::until_eq("the claim", &"Bound", || {
+        Ok(user.get("persistentvolumeclaims/data")?["status"]["phase"].take())
+    })?;
 
     let whole = fs::read(operator.home.join("team.backup"))?;
     fs::write(operator.home.join("cut.backup"), &whole[..whole.len() - 1])?;
-    operator.fails(&["restore", "--from=cut.backup", "--yes"], "damaged or incomplete")?;
+    operator.fails(
+        &["restore", "--from=cut.backup", "--yes"],
+        "damaged or incomplete",
+    )?;
     operator.fails(&["restore", "--from=team.backup"], "nothing was changed")?;
     let restore = ["restore", "--from=team.backup", "--yes"];
-    let first_try = operator.case.sandbox.spawn("restore", &mut operator.command(&restore)?)?;
-    wait::until("etcd to run alone", || Ok(!operator.own_pods("maintenance")?.is_empty()))?;
+    let first_try = operator
+        .case
+        .sandbox
+        .spawn("restore", &mut operator.command(&restore)?)?;
+    wait::until("etcd to run alone", || {
+        Ok(!operator.own_pods("maintenance")?.is_empty())
+    })?;
     first_try.kill();
     ensure!(operator.listed()?["state"] == "Restoring");
     operator.fails(&["upgrade"], "was cut off")?;
@@ -50,9 +69,19 @@ pub fn restore_is_checked_cut_off_and_repeated(stage: &Stage, operator: &Operato
 
     // Through the context from before, though the control plane has a new pod.
     ensure!(note(&user)? == "before");
-    user.kubectl(&["wait", "--for=condition=Ready", "--timeout=3m", "pod/bare", "pod/web"]).read()?;
+    user.kubectl(&[
+        "wait",
+        "--for=condition=Ready",
+        "--timeout=3m",
+        "pod/bare",
+        "pod/web",
+    ])
+    .read()?;
     ensure!(user.lacks("persistentvolumeclaims/data")?);
-    wait::until_contains("data-x-default-x-team (it was default/data", || operator.run(&["doctor"])).map(drop)
+    wait::until_contains("data-x-default-x-team (it was default/data", || {
+        operator.run(&["doctor"])
+    })
+    .map(drop)
 }
 
 pub fn restore_makes_a_copy_in_a_new_namespace(stage: &Stage, original: &Operator) -> Result<()> {
@@ -61,13 +90,32 @@ pub fn restore_makes_a_copy_in_a_new_namespace(stage: &Stage, original: &Operato
     copy.run(&["restore", "--yes", "--keep-keys", &from])?;
     ensure!(note(&copy.user())? == "before");
     copy.user().until_says(CALL_API, "APIVersions")?;
-    let [old, new] = [original, &copy]
-        .map(|it| it.on_host(&["get", "secret/team-authority", r"-o=jsonpath={.data.client-ca\.key}"]).read());
-    ensure!(old? == new?, "the copy does not accept the original's users");
+    let [old, new] = [original, &copy].map(|it| {
+        it.on_host(&[
+            "get",
+            "secret/team-authority",
+            r"-o=jsonpath={.data.client-ca\.key}",
+        ])
+        .read()
+    });
+    ensure!(
+        old? == new?,
+        "the copy does not accept the original's users"
+    );
 
-    copy.on_host(&["create", "configmap", "someone-elses"]).read()?;
+    copy.on_host(&["create", "configmap", "someone-elses"])
+        .read()?;
     copy.run(&["delete", "--yes", "--delete-claims"])?;
-    let left = copy.on_host(&["get", "all,configmaps,secrets,pvc,leases,roles", "--output=name"]).read()?;
-    ensure!(left.replace("configmap/kube-root-ca.crt\n", "") == "configmap/someone-elses\n", "{left}");
+    let left = copy
+        .on_host(&[
+            "get",
+            "all,configmaps,secrets,pvc,leases,roles",
+            "--output=name",
+        ])
+        .read()?;
+    ensure!(
+        left.replace("configmap/kube-root-ca.crt\n", "") == "configmap/someone-elses\n",
+        "{left}"
+    );
     Ok(())
 }

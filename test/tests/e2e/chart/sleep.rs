@@ -29,41 +29,84 @@ pub fn tenant_sleeps_and_wakes_with_nothing_lost(case: &Case) -> Result<()> {
         let before = identities(&user)?;
 
         sleep_needs_force_and_outlasts_a_crash(&operator)?;
-        ensure!(store.files("web")? == "/note", "the volume was not backed up on the way down");
+        ensure!(
+            store.files("web")? == "/note",
+            "the volume was not backed up on the way down"
+        );
         let address = api_address(&operator)?;
         only_a_client_wakes_it(&operator, &address)?;
 
         let direct = User {
-            route: vec![format!("--server=https://{address}"), "--tls-server-name=localhost".into()],
+            route: vec![
+                format!("--server=https://{address}"),
+                "--tls-server-name=localhost".into(),
+            ],
             ..operator.user()
         };
-        let said = direct.kubectl(&["get", "pods", "--output=name"]).finish("")?;
-        ensure!(said.code == Some(0) && said.stdout.contains("pod/web"), "{said:?}");
+        let said = direct
+            .kubectl(&["get", "pods", "--output=name"])
+            .finish("")?;
+        ensure!(
+            said.code == Some(0) && said.stdout.contains("pod/web"),
+            "{said:?}"
+        );
         workloads_come_back(&user)?;
-        ensure!(identities(&user)? == before, "{before:?} became {:?}", identities(&user)?);
+        ensure!(
+            identities(&user)? == before,
+            "{before:?} became {:?}",
+            identities(&user)?
+        );
 
         restore_of_a_sleeping_tenant_loses_no_pod(&operator)?;
-        ensure!(identities(&user)? == before, "a restore made {before:?} into {:?}", identities(&user)?);
+        ensure!(
+            identities(&user)? == before,
+            "a restore made {before:?} into {:?}",
+            identities(&user)?
+        );
 
         idle_tenant_sleeps_once_nothing_holds_it(&operator)?;
         // Through the context's tunnel.
-        ensure!(user.kubectl(&["get", "deployments", "--output=name"]).read()? == "deployment.apps/front\n");
-        operator.run(&["delete", "--yes", "--delete-claims"]).map(drop)
+        ensure!(
+            user.kubectl(&["get", "deployments", "--output=name"])
+                .read()?
+                == "deployment.apps/front\n"
+        );
+        operator
+            .run(&["delete", "--yes", "--delete-claims"])
+            .map(drop)
     })
 }
 
 fn start_workloads(user: &User, store: &Store) -> Result<()> {
     let kind = |version: &str, object: Value| object.with(json!({"apiVersion": version}));
     user.apply("Secret", Store::credentials())?;
-    user.apply("Secret", named("password", json!({"stringData": {"password": PASSWORD}})))?;
+    user.apply(
+        "Secret",
+        named("password", json!({"stringData": {"password": PASSWORD}})),
+    )?;
     user.apply("VolumeSync", store.definition(&json!({})))?;
-    user.apply("Service", service("front", json!({"selector": {"app": "front"}})))?;
-    user.apply("Deployment", kind("apps/v1", workload("front", &server("front"))))?;
+    user.apply(
+        "Service",
+        service("front", json!({"selector": {"app": "front"}})),
+    )?;
+    user.apply(
+        "Deployment",
+        kind("apps/v1", workload("front", &server("front"))),
+    )?;
     // Its container fails when it is stopped, and it has no retry to spare.
     let work = container("app", "trap 'exit 1' TERM; sleep 86400 & wait");
     let first = container("first", "true");
     let template = json!({"spec": {"restartPolicy": "Never", "initContainers": [first], "containers": [work]}});
-    user.apply("Job", kind("batch/v1", named("work", json!({"spec": {"backoffLimit": 0, "template": template}}))))?;
+    user.apply(
+        "Job",
+        kind(
+            "batch/v1",
+            named(
+                "work",
+                json!({"spec": {"backoffLimit": 0, "template": template}}),
+            ),
+        ),
+    )?;
     user.run(notes("web", IDLE))?;
     user.until_says("echo kept > /data/note; cat /data/note", "kept")?;
     user.kubectl(&[
@@ -88,7 +131,10 @@ fn start_workloads(user: &User, store: &Store) -> Result<()> {
 fn until_all_ready(user: &User) -> Result<()> {
     wait::retry("three pods to be ready", || {
         let pods = user.get("pods")?;
-        let ready = pods["items"].items().iter().filter(|pod| pod.condition("Ready")["status"] == "True");
+        let ready = pods["items"]
+            .items()
+            .iter()
+            .filter(|pod| pod.condition("Ready")["status"] == "True");
         ensure!(ready.count() == 3, "{pods}");
         Ok(())
     })
@@ -97,7 +143,12 @@ fn until_all_ready(user: &User) -> Result<()> {
 /// What would differ if a pod had been replaced or restarted, or the Service had lost its address.
 fn identities(user: &User) -> Result<Vec<Value>> {
     let pods = user.get("pods")?;
-    let life = |pod: &Value| json!([pod["metadata"]["uid"], pod.container_status("app")["restartCount"]]);
+    let life = |pod: &Value| {
+        json!([
+            pod["metadata"]["uid"],
+            pod.container_status("app")["restartCount"]
+        ])
+    };
     Ok(pods["items"]
         .items()
         .iter()
@@ -107,32 +158,66 @@ fn identities(user: &User) -> Result<Vec<Value>> {
 }
 
 fn api_address(operator: &Operator) -> Result<String> {
-    Ok(operator.case.host.get(&namespaced(NAME, "services/nap-api"))?["spec"]["clusterIP"].text().into())
+    Ok(operator
+        .case
+        .host
+        .get(&namespaced(NAME, "services/nap-api"))?["spec"]["clusterIP"]
+        .text()
+        .into())
 }
 
 fn sleep_needs_force_and_outlasts_a_crash(operator: &Operator) -> Result<()> {
-    operator.fails(&["sleep"], "the Job default/work runs; the debug container idler runs in the pod default/web")?;
-    let command = operator.case.sandbox.spawn("sleep", &mut operator.command(&["sleep", "--force"])?)?;
-    wait::until("it to begin", || Ok(operator.listed()?["state"] != "Running"))?;
+    operator.fails(
+        &["sleep"],
+        "the Job default/work runs; the debug container idler runs in the pod default/web",
+    )?;
+    let command = operator
+        .case
+        .sandbox
+        .spawn("sleep", &mut operator.command(&["sleep", "--force"])?)?;
+    wait::until("it to begin", || {
+        Ok(operator.listed()?["state"] != "Running")
+    })?;
     command.kill();
     replace_syncer(operator)?;
     operator.run(&["sleep"])?;
     until_only_the_syncer_runs(operator)?;
-    ensure!(operator.metrics("syncer", 8080)?.contains(r#"podsyncer_sleep_state{state="asleep"} 1"#));
+    ensure!(
+        operator
+            .metrics("syncer", 8080)?
+            .contains(r#"podsyncer_sleep_state{state="asleep"} 1"#)
+    );
     Ok(())
 }
 
 fn replace_syncer(operator: &Operator) -> Result<()> {
-    operator.on_host(&["delete", "pods", "--selector=podsyncer.dev/component=syncer", "--now"]).read().map(drop)
+    operator
+        .on_host(&[
+            "delete",
+            "pods",
+            "--selector=podsyncer.dev/component=syncer",
+            "--now",
+        ])
+        .read()
+        .map(drop)
 }
 
 fn until_only_the_syncer_runs(operator: &Operator) -> Result<()> {
     wait::retry("only the syncer to run", || {
-        let running =
-            operator.on_host(&["get", "pods", "--field-selector=status.phase!=Succeeded", "-o=name"]).read()?;
+        let running = operator
+            .on_host(&[
+                "get",
+                "pods",
+                "--field-selector=status.phase!=Succeeded",
+                "-o=name",
+            ])
+            .read()?;
         let state = operator.listed()?["state"].take();
         ensure!(
-            state == "Asleep" && running.lines().all(|pod| pod.starts_with("pod/nap-syncer-")),
+            state == "Asleep"
+                && running
+                    .lines()
+                    .all(|pod| pod.starts_with("pod/nap-syncer-")),
             "{state}: {running}"
         );
         Ok(())
@@ -142,25 +227,45 @@ fn until_only_the_syncer_runs(operator: &Operator) -> Result<()> {
 fn only_a_client_wakes_it(operator: &Operator, address: &str) -> Result<()> {
     replace_syncer(operator)?;
     let stranger = Client::new(format!("https://{address}"), None, None)?;
-    wait::until_eq("the new syncer to answer", &200, || Ok(stranger.get("/readyz")?.status))?;
+    wait::until_eq("the new syncer to answer", &200, || {
+        Ok(stranger.get("/readyz")?.status)
+    })?;
     drop(TcpStream::connect((address, 443))?);
-    ensure!([stranger.get("/")?.status, stranger.get("/api/v1/pods")?.status] == [401, 401]);
+    ensure!(
+        [
+            stranger.get("/")?.status,
+            stranger.get("/api/v1/pods")?.status
+        ] == [401, 401]
+    );
     operator.run(&["backup", "--output=nap.backup"])?;
     ensure!(operator.run(&["doctor"])?.contains("asleep"));
-    wait::stays("it sleeps on", || Ok(operator.listed()?["state"] == "Asleep"))?;
-    let log = operator.on_host(&["logs", "deployment/nap-syncer"]).read()?;
+    wait::stays("it sleeps on", || {
+        Ok(operator.listed()?["state"] == "Asleep")
+    })?;
+    let log = operator
+        .on_host(&["logs", "deployment/nap-syncer"])
+        .read()?;
     ensure!(log.contains("INFO") && !log.contains("WARN"), "{log}");
     Ok(())
 }
 
 fn workloads_come_back(user: &User) -> Result<()> {
     until_all_ready(user)?;
-    user.until_says("cat /data/note; curl -sS --max-time 2 http://front", "kept\nfront")?;
+    user.until_says(
+        "cat /data/note; curl -sS --max-time 2 http://front",
+        "kept\nfront",
+    )?;
     user.until_says(CALL_API, "APIVersions")?;
     let job = user.get("jobs/work")?;
     let web = user.get("pods/web")?;
-    ensure!(job["status"]["failed"].is_null() && job["status"]["active"] == 1, "{job}");
-    ensure!(web.container_status("idler")["state"]["terminated"].is_object(), "{web}");
+    ensure!(
+        job["status"]["failed"].is_null() && job["status"]["active"] == 1,
+        "{job}"
+    );
+    ensure!(
+        web.container_status("idler")["state"]["terminated"].is_object(),
+        "{web}"
+    );
     Ok(())
 }
 
@@ -173,39 +278,83 @@ fn restore_of_a_sleeping_tenant_loses_no_pod(operator: &Operator) -> Result<()> 
 
 fn idle_tenant_sleeps_once_nothing_holds_it(operator: &Operator) -> Result<()> {
     let user = operator.user();
-    user.kubectl(&["annotate", "namespace", "default", "podsyncer.dev/keep-awake=true"]).read()?;
-    user.kubectl(&["delete", "job/work", "pod/web", "--wait=false"]).read()?;
+    user.kubectl(&[
+        "annotate",
+        "namespace",
+        "default",
+        "podsyncer.dev/keep-awake=true",
+    ])
+    .read()?;
+    user.kubectl(&["delete", "job/work", "pod/web", "--wait=false"])
+        .read()?;
     operator.run(&["sleep", "--force"])?;
 
     // An upgrade wakes it. With server-side apply, it would fail if the replicas had another owner.
     let chart = checkout().join("chart");
-    let upgrade = |values: &str| operator.helm(&["upgrade", NAME])?.arg(&chart).args(["--reuse-values", values]).read();
+    let upgrade = |values: &str| {
+        operator
+            .helm(&["upgrade", NAME])?
+            .arg(&chart)
+            .args(["--reuse-values", values])
+            .read()
+    };
     upgrade("--set=syncer.replicas=2")?;
     upgrade("--set=sleep.afterIdle=10s")?;
     operator.run(&["wake"])?;
     let last_used = || {
-        let set = operator.case.host.get(&namespaced(NAME, "statefulsets/nap-control-plane"))?;
-        anyhow::Ok(set["metadata"]["annotations"]["podsyncer.dev/last-used"].text().parse::<jiff::Timestamp>()?)
+        let set = operator
+            .case
+            .host
+            .get(&namespaced(NAME, "statefulsets/nap-control-plane"))?;
+        anyhow::Ok(
+            set["metadata"]["annotations"]["podsyncer.dev/last-used"]
+                .text()
+                .parse::<jiff::Timestamp>()?,
+        )
     };
     let is_held_by = |hold: &str| {
         let now = jiff::Timestamp::now;
         let since = now();
-        wait::until("it to be idle for too long", || Ok(now().duration_since(last_used()?.max(since)).as_secs() > 12))?;
+        wait::until("it to be idle for too long", || {
+            Ok(now().duration_since(last_used()?.max(since)).as_secs() > 12)
+        })?;
         wait::stays(hold, || Ok(operator.listed()?["state"] == "Running"))
     };
     is_held_by("the annotation holds")?;
     user.apply("Service", service("door", json!({"type": "NodePort"})))?;
-    user.kubectl(&["annotate", "namespace", "default", "podsyncer.dev/keep-awake-"]).read()?;
+    user.kubectl(&[
+        "annotate",
+        "namespace",
+        "default",
+        "podsyncer.dev/keep-awake-",
+    ])
+    .read()?;
     is_held_by("the NodePort holds")?;
-    user.kubectl(&["annotate", "service", "door", "podsyncer.dev/keep-awake=false"]).read()?;
+    user.kubectl(&[
+        "annotate",
+        "service",
+        "door",
+        "podsyncer.dev/keep-awake=false",
+    ])
+    .read()?;
     until_only_the_syncer_runs(operator)?;
 
-    // The chart now leaves the replicas alone, so it is the setup Job's request that wakes the tenant.
+    // The chart now leaves the replicas alone, so it is the setup Job's request that wakes the
+    // tenant.
     upgrade("--set=syncer.replicas=1")?;
     // A syncer that crashes on the way up leaves nothing stuck.
-    wait::until("it to begin waking", || Ok(operator.listed()?["state"] != "Asleep"))?;
+    wait::until("it to begin waking", || {
+        Ok(operator.listed()?["state"] != "Asleep")
+    })?;
     replace_syncer(operator)?;
-    let setup = ["get", "jobs", "--selector=podsyncer.dev/component=setup", "-o=jsonpath={.items[*].status.succeeded}"];
-    wait::until_eq("the setup Job", &"1".to_owned(), || operator.on_host(&setup).read())?;
+    let setup = [
+        "get",
+        "jobs",
+        "--selector=podsyncer.dev/component=setup",
+        "-o=jsonpath={.items[*].status.succeeded}",
+    ];
+    wait::until_eq("the setup Job", &"1".to_owned(), || {
+        operator.on_host(&setup).read()
+    })?;
     until_only_the_syncer_runs(operator)
 }

@@ -39,21 +39,31 @@ fn full_store_refuses_writes_and_recovers(case: &Case) -> Result<()> {
         // As when an upgrade brings a quota to a tenant that had none.
         operator.run(&["upgrade", &quota(16)])?;
         until_refused(&user, "its objects take more than 12 MiB")?;
-        wait::retry("a deletion", || user.kubectl(&["delete", "namespace", "big", "--wait=false"]).read())?;
+        wait::retry("a deletion", || {
+            user.kubectl(&["delete", "namespace", "big", "--wait=false"])
+                .read()
+        })?;
         wait::retry("writes to pass", || probe(&user))?;
 
         restore_works_on_an_etcd_that_has_raised_its_alarm(&operator, &user)?;
-        operator.run(&["delete", "--yes", "--delete-claims"]).map(drop)
+        operator
+            .run(&["delete", "--yes", "--delete-claims"])
+            .map(drop)
     })
 }
 
 fn quota(mebibytes: usize) -> String {
-    format!("--set=controlPlane.etcd.extraArgs={{--quota-backend-bytes={}}}", mebibytes * MIB)
+    format!(
+        "--set=controlPlane.etcd.extraArgs={{--quota-backend-bytes={}}}",
+        mebibytes * MIB
+    )
 }
 
 fn create(user: &User, path: &str, object: Value) -> Result<()> {
     let object = object.with(json!({"metadata": {"generateName": "filler-"}}));
-    let said = user.kubectl(&["create", "--raw", path, "--filename=-"]).finish(&object.to_string())?;
+    let said = user
+        .kubectl(&["create", "--raw", path, "--filename=-"])
+        .finish(&object.to_string())?;
     ensure!(said.code == Some(0), "{}", said.stderr);
     Ok(())
 }
@@ -64,7 +74,13 @@ fn probe(user: &User) -> Result<()> {
 }
 
 fn until_refused(user: &User, cause: &str) -> Result<()> {
-    wait::until_contains(cause, || Ok(probe(user).err().map(|it| it.to_string()).unwrap_or_default())).map(drop)
+    wait::until_contains(cause, || {
+        Ok(probe(user)
+            .err()
+            .map(|it| it.to_string())
+            .unwrap_or_default())
+    })
+    .map(drop)
 }
 
 fn large_config_map() -> Value {
@@ -87,26 +103,45 @@ fn custom_resources_count_by_their_decoded_size(user: &User) -> Result<()> {
         "group": "example.com", "scope": "Cluster", "names": {"plural": "things", "kind": "Thing"},
         "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}}],
     });
-    let definition = named("things.example.com", json!({"apiVersion": "apiextensions.k8s.io/v1", "spec": spec}));
+    let definition = named(
+        "things.example.com",
+        json!({"apiVersion": "apiextensions.k8s.io/v1", "spec": spec}),
+    );
     user.apply("CustomResourceDefinition", definition)?;
     // 400 kB, and 20 MB when it is decoded.
     let thing = json!({"apiVersion": "example.com/v1", "kind": "Thing", "list": vec![json!({"a": 1}); 50_000]});
     wait::retry("a refusal", || match create(user, THINGS, thing.clone()) {
-        Err(refusal) if refusal.to_string().contains("need more than 128 MiB of memory") => Ok(()),
+        Err(refusal)
+            if refusal
+                .to_string()
+                .contains("need more than 128 MiB of memory") =>
+        {
+            Ok(())
+        }
         other => bail!("{other:?}"),
     })?;
     status_and_operators_in_kube_system_are_refused_too(user)?;
-    user.kubectl(&["delete", "customresourcedefinition", "things.example.com"]).read()?;
+    user.kubectl(&["delete", "customresourcedefinition", "things.example.com"])
+        .read()?;
     wait::retry("writes to pass", || probe(user))
 }
 
 fn status_and_operators_in_kube_system_are_refused_too(user: &User) -> Result<()> {
     let things = user.kubectl(&["get", "things", "--output=name"]).read()?;
     let thing = things.lines().next().unwrap_or_default();
-    let status = ["patch", thing, "--subresource=status", "--type=merge", r#"--patch={"status":{"a":1}}"#];
+    let status = [
+        "patch",
+        thing,
+        "--subresource=status",
+        "--type=merge",
+        r#"--patch={"status":{"a":1}}"#,
+    ];
     for (account, is_refused) in [("operator", true), ("replicaset-controller", false)] {
         let name = format!("--as=system:serviceaccount:kube-system:{account}");
-        let said = user.kubectl(&status).args([&name, "--as-group=system:masters"]).finish("")?;
+        let said = user
+            .kubectl(&status)
+            .args([&name, "--as-group=system:masters"])
+            .finish("")?;
         let outcome = (said.stderr.contains("store is full"), said.code == Some(0));
         ensure!(outcome == (is_refused, !is_refused), "{account}: {said:?}");
     }
@@ -116,11 +151,18 @@ fn status_and_operators_in_kube_system_are_refused_too(user: &User) -> Result<()
 /// The NodePort does not hold off a sleep that is asked for.
 fn wake_at_the_last_moment_ends_the_command(operator: &Operator) -> Result<()> {
     let pod = namespaced(NAME, "pods/hoard-control-plane-0");
-    let set_finalizers = |list: Value| operator.case.host.patch(&pod, &json!({"metadata": {"finalizers": list}}));
+    let set_finalizers = |list: Value| {
+        operator
+            .case
+            .host
+            .patch(&pod, &json!({"metadata": {"finalizers": list}}))
+    };
     // It keeps the pod from going before the wake.
     set_finalizers(json!(["example.com/slow"]))?;
     let wake = || {
-        wait::until("the scale to zero", || Ok(operator.listed()?["state"] == "Asleep"))?;
+        wait::until("the scale to zero", || {
+            Ok(operator.listed()?["state"] == "Asleep")
+        })?;
         operator.run(&["wake"]).map(drop)
     };
     both(wake, || {
@@ -129,16 +171,33 @@ fn wake_at_the_last_moment_ends_the_command(operator: &Operator) -> Result<()> {
     })
 }
 
-fn restore_works_on_an_etcd_that_has_raised_its_alarm(operator: &Operator, user: &User) -> Result<()> {
-    operator.on_host(&["scale", "deployment/hoard-syncer", "--replicas=0"]).read()?;
-    wait::until("the syncer to stop", || Ok(operator.own_pods("syncer")?.is_empty()))?;
-    let refusal = fill(user, "/api/v1/namespaces/default/configmaps", large_config_map)?;
+fn restore_works_on_an_etcd_that_has_raised_its_alarm(
+    operator: &Operator,
+    user: &User,
+) -> Result<()> {
+    operator
+        .on_host(&["scale", "deployment/hoard-syncer", "--replicas=0"])
+        .read()?;
+    wait::until("the syncer to stop", || {
+        Ok(operator.own_pods("syncer")?.is_empty())
+    })?;
+    let refusal = fill(
+        user,
+        "/api/v1/namespaces/default/configmaps",
+        large_config_map,
+    )?;
     ensure!(refusal.contains("database space exceeded"), "{refusal}");
     operator.fails(&["doctor"], "etcd has raised its NOSPACE alarm")?;
 
     operator.run(&["restore", "--from=empty.backup", "--yes"])?;
     wait::retry("writes to pass", || probe(user))?;
     let left = user.get("configmaps")?;
-    ensure!(left["items"].items().iter().all(|it| it["data"]["text"].is_null()), "the restore left a large ConfigMap");
+    ensure!(
+        left["items"]
+            .items()
+            .iter()
+            .all(|it| it["data"]["text"].is_null()),
+        "the restore left a large ConfigMap"
+    );
     Ok(())
 }

@@ -22,7 +22,9 @@ tests! {
     Setup::NODE.synced() => [latest_release_is_upgraded_with_no_pod_restarted_and_its_backup_restores],
 }
 
-fn latest_release_is_upgraded_with_no_pod_restarted_and_its_backup_restores(case: &Case) -> Result<()> {
+fn latest_release_is_upgraded_with_no_pod_restarted_and_its_backup_restores(
+    case: &Case,
+) -> Result<()> {
     Stage::play(case, "latest", 2, |stage| {
         let source = syncer::released(syncer::LATEST_RELEASE)?;
         let program = source.join("bin/podsyncer");
@@ -30,21 +32,45 @@ fn latest_release_is_upgraded_with_no_pod_restarted_and_its_backup_restores(case
         let operator = Operator::new(stage, stage.name, stage.name)?;
         let run_released = |words: &[&str]| {
             let today = operator.command(words)?;
-            let variables = today.get_envs().filter_map(|(name, value)| Some((name, value?)));
-            Command::new(&program).env_clear().envs(variables).args(today.get_args()).current_dir(&operator.home).read()
+            let variables = today
+                .get_envs()
+                .filter_map(|(name, value)| Some((name, value?)));
+            Command::new(&program)
+                .env_clear()
+                .envs(variables)
+                .args(today.get_args())
+                .current_dir(&operator.home)
+                .read()
         };
-        run_released(&["create", &operator.values(&stage.values().with(json!({"image": {"tag": "latest"}})))?])?;
+        run_released(&[
+            "create",
+            &operator.values(&stage.values().with(json!({"image": {"tag": "latest"}})))?,
+        ])?;
         let user = operator.user();
         user.apply("PersistentVolumeClaim", claim("data", stage.name))?;
-        user.apply("Service", service("front", json!({"selector": {"app": "web"}})))?;
-        user.run(consumer("db", json!({"persistentVolumeClaim": {"claimName": "data"}})))?;
+        user.apply(
+            "Service",
+            service("front", json!({"selector": {"app": "web"}})),
+        )?;
+        user.run(consumer(
+            "db",
+            json!({"persistentVolumeClaim": {"claimName": "data"}}),
+        ))?;
         user.run(server("web"))?;
-        user.kubectl(&["exec", "db", "--", "sh", "-c", "echo kept > /data/note"]).read()?;
+        user.kubectl(&["exec", "db", "--", "sh", "-c", "echo kept > /data/note"])
+            .read()?;
         run_released(&["backup", "--output=old.backup"])?;
         let lives = || {
-            let pods = case.host.list(&namespaced(stage.name, "pods?labelSelector=podsyncer.dev/namespace"))?;
-            let life =
-                |pod: &Value| json!([pod["metadata"]["uid"], pod["status"]["containerStatuses"][0]["containerID"]]);
+            let pods = case.host.list(&namespaced(
+                stage.name,
+                "pods?labelSelector=podsyncer.dev/namespace",
+            ))?;
+            let life = |pod: &Value| {
+                json!([
+                    pod["metadata"]["uid"],
+                    pod["status"]["containerStatuses"][0]["containerID"]
+                ])
+            };
             anyhow::Ok(pods.iter().map(life).collect::<Vec<_>>())
         };
         let before = lives()?;
@@ -53,12 +79,22 @@ fn latest_release_is_upgraded_with_no_pod_restarted_and_its_backup_restores(case
         user.until_says("curl -sS --max-time 2 http://front", "web")?;
         user.apply("ConfigMap", named("later", json!({})))?;
         operator.run(&["restore", "--from=old.backup", "--yes"])?;
-        ensure!(user.lacks("configmaps/later")?, "the restore left an object that the backup lacks");
+        ensure!(
+            user.lacks("configmaps/later")?,
+            "the restore left an object that the backup lacks"
+        );
         wait::until_eq("the claim's data", &"kept\n", || {
-            user.kubectl(&["exec", "db", "--", "cat", "/data/note"]).read()
+            user.kubectl(&["exec", "db", "--", "cat", "/data/note"])
+                .read()
         })?;
-        ensure!(before.len() == 3 && lives()? == before, "a pod was restarted: {before:?} became {:?}", lives()?);
-        operator.run(&["delete", "--yes", "--delete-claims"]).map(drop)
+        ensure!(
+            before.len() == 3 && lives()? == before,
+            "a pod was restarted: {before:?} became {:?}",
+            lives()?
+        );
+        operator
+            .run(&["delete", "--yes", "--delete-claims"])
+            .map(drop)
     })
 }
 
@@ -69,7 +105,10 @@ pub fn oldest_release_is_upgraded_with_no_pod_restarted(stage: &Stage) -> Result
     let values = stage.values().with(json!({"image": {"tag": "released"}}));
     let mut release = Release::install_from(source, case, NAME, values)?;
     let user = User::of(case, &release, NAME)?.direct(NAME, "localhost")?;
-    user.apply("Service", service("front", json!({"selector": {"app": "web"}})))?;
+    user.apply(
+        "Service",
+        service("front", json!({"selector": {"app": "web"}})),
+    )?;
     user.run(server("web").with_spec(json!({"subdomain": "peers"})))?;
     user.until_says("curl -sS --max-time 2 http://front", "web")?;
     let pods = tenant_pods(case, NAME)?;
@@ -82,7 +121,11 @@ pub fn oldest_release_is_upgraded_with_no_pod_restarted(stage: &Stage) -> Result
     release.source = checkout();
     release.until_healthy()?;
     let keys = release.keys()?;
-    let changed: Vec<_> = old_keys.iter().filter(|(file, data)| keys.get(*file) != Some(data)).map(|it| it.0).collect();
+    let changed: Vec<_> = old_keys
+        .iter()
+        .filter(|(file, data)| keys.get(*file) != Some(data))
+        .map(|it| it.0)
+        .collect();
     ensure!(changed.is_empty(), "the upgrade changed {changed:?}");
     // Still with the kubeconfig from before.
     user.run(pod("later", app()))?;
@@ -93,11 +136,21 @@ pub fn oldest_release_is_upgraded_with_no_pod_restarted(stage: &Stage) -> Result
     // The first revision holds the old keys.
     operator.run(&["revoke", "--yes"])?;
     let said = operator.helm(&["rollback", NAME, "1"])?.finish("")?;
-    ensure!(said.code == Some(1) && said.stderr.contains("no 1 version"), "Helm still has the revoked keys: {said:?}");
-    wait::until_contains("logged in", || Ok(user.kubectl(&["get", "--raw=/api"]).finish("")?.stderr))?;
-    let pods: Vec<_> = pods.into_iter().filter(|pod| !pod[0].text().starts_with("coredns")).collect();
+    ensure!(
+        said.code == Some(1) && said.stderr.contains("no 1 version"),
+        "Helm still has the revoked keys: {said:?}"
+    );
+    wait::until_contains("logged in", || {
+        Ok(user.kubectl(&["get", "--raw=/api"]).finish("")?.stderr)
+    })?;
+    let pods: Vec<_> = pods
+        .into_iter()
+        .filter(|pod| !pod[0].text().starts_with("coredns"))
+        .collect();
     ensure!(pods.len() == 1, "{pods:?}");
-    wait::stays("no pod is restarted", || tenant_pods(case, NAME).map(|now| pods.iter().all(|pod| now.contains(pod))))?;
+    wait::stays("no pod is restarted", || {
+        tenant_pods(case, NAME).map(|now| pods.iter().all(|pod| now.contains(pod)))
+    })?;
 
     release.uninstall()?;
     release.clean_up(NAME)
@@ -105,7 +158,13 @@ pub fn oldest_release_is_upgraded_with_no_pod_restarted(stage: &Stage) -> Result
 
 fn other_name_is_refused(release: &mut Release) -> Result<()> {
     release.try_upgrade(json!({"config": {"name": "typo"}, "image": {"tag": "1"}}))?;
-    let statuses = || Ok(release.list("pods", "syncer")?.iter().map(|pod| pod["status"].to_string()).collect());
+    let statuses = || {
+        Ok(release
+            .list("pods", "syncer")?
+            .iter()
+            .map(|pod| pod["status"].to_string())
+            .collect())
+    };
     wait::until_contains("--new-pairing=", statuses)?;
     release.upgrade(json!({"image": {"tag": "1"}}))
 }

@@ -27,27 +27,56 @@ pub struct User<'a> {
 impl<'a> User<'a> {
     /// The holder of the kubeconfig of the release `name`, fetched as the manual does it.
     pub fn of(case: &'a Case, release: &Release, name: &str) -> Result<Self> {
-        let kubeconfig = case.sandbox.state("chart")?.join(format!("{:08x}.kubeconfig", fastrand::u32(..)));
+        let kubeconfig = case
+            .sandbox
+            .state("chart")?
+            .join(format!("{:08x}.kubeconfig", fastrand::u32(..)));
         let template = "--output=go-template={{.data.kubeconfig | base64decode}}";
-        fs::write(&kubeconfig, release.kubectl(&["get", "secret", &format!("{name}-kubeconfig"), template]).read()?)?;
-        Ok(Self { case, kubeconfig, route: Vec::new() })
+        fs::write(
+            &kubeconfig,
+            release
+                .kubectl(&["get", "secret", &format!("{name}-kubeconfig"), template])
+                .read()?,
+        )?;
+        Ok(Self {
+            case,
+            kubeconfig,
+            route: Vec::new(),
+        })
     }
 
-    /// The same user at the release's cluster IP, which unlike a forwarded port outlives the API server's pod.
+    /// The same user at the release's cluster IP, which unlike a forwarded port outlives the API
+    /// server's pod.
     pub fn direct(self, name: &str, server_name: &str) -> Result<Self> {
-        let service = self.case.host.get(&namespaced(NAMESPACE, &format!("services/{name}-api")))?;
-        let server = format!("--server=https://{}", in_url(service["spec"]["clusterIP"].text()));
-        Ok(Self { route: vec![server, format!("--tls-server-name={server_name}")], ..self })
+        let service = self
+            .case
+            .host
+            .get(&namespaced(NAMESPACE, &format!("services/{name}-api")))?;
+        let server = format!(
+            "--server=https://{}",
+            in_url(service["spec"]["clusterIP"].text())
+        );
+        Ok(Self {
+            route: vec![server, format!("--tls-server-name={server_name}")],
+            ..self
+        })
     }
 
     pub fn kubectl(&self, arguments: &[&str]) -> Command {
         let mut command = self.case.host.kubectl();
-        command.env("KUBECONFIG", &self.kubeconfig).args(&self.route).args(arguments);
+        command
+            .env("KUBECONFIG", &self.kubeconfig)
+            .args(&self.route)
+            .args(arguments);
         command
     }
 
     pub fn get(&self, object: &str) -> Result<Value> {
-        Ok(serde_json::from_str(&self.kubectl(&["get", "--raw", &namespaced("default", object)]).read()?)?)
+        Ok(serde_json::from_str(
+            &self
+                .kubectl(&["get", "--raw", &namespaced("default", object)])
+                .read()?,
+        )?)
     }
 
     /// Whether the API server says that it has no such object. Any other failure is an error.
@@ -61,9 +90,13 @@ impl<'a> User<'a> {
     /// Repeated because a new cluster has no default service account at first.
     #[track_caller]
     pub fn apply(&self, kind: &str, object: Value) -> Result<()> {
-        let object = json!({"apiVersion": "v1", "kind": kind}).with(object).to_string();
+        let object = json!({"apiVersion": "v1", "kind": kind})
+            .with(object)
+            .to_string();
         wait::retry(&object, || {
-            let said = self.kubectl(&["apply", "--validate=false", "--filename=-"]).finish(&object)?;
+            let said = self
+                .kubectl(&["apply", "--validate=false", "--filename=-"])
+                .finish(&object)?;
             ensure!(said.code == Some(0), "{}", said.stderr);
             Ok(())
         })
@@ -75,7 +108,11 @@ impl<'a> User<'a> {
         self.apply("Pod", pod)?;
         wait::retry(&path, || {
             let pod = self.get(&path)?;
-            ensure!(pod.condition("Ready")["status"] == "True", "{}", pod["status"]);
+            ensure!(
+                pod.condition("Ready")["status"] == "True",
+                "{}",
+                pod["status"]
+            );
             Ok(())
         })
     }
@@ -83,14 +120,29 @@ impl<'a> User<'a> {
     /// Waits until a script in the pod `web` prints `wanted`.
     #[track_caller]
     pub fn until_says(&self, script: &str, wanted: &str) -> Result<()> {
-        wait::until_contains(wanted, || self.kubectl(&["exec", "web", "--", "sh", "-c", script]).read()).map(drop)
+        wait::until_contains(wanted, || {
+            self.kubectl(&["exec", "web", "--", "sh", "-c", script])
+                .read()
+        })
+        .map(drop)
     }
 
     /// Opens a shell beside the pod `web`, and reads a file that only its container has.
     pub fn debug(&self) -> Result<()> {
-        let command = self.kubectl(&["debug", "web", "-it", "--profile=baseline", "--target=app", "--image", IMAGE]);
+        let command = self.kubectl(&[
+            "debug",
+            "web",
+            "-it",
+            "--profile=baseline",
+            "--target=app",
+            "--image",
+            IMAGE,
+        ]);
         let mut terminal = Terminal::open(&command)?;
-        terminal.ask("echo served-$(cat /proc/1/root/tmp/index.html)", "served-web")?;
+        terminal.ask(
+            "echo served-$(cat /proc/1/root/tmp/index.html)",
+            "served-web",
+        )?;
         terminal.enter("exit")?;
         terminal.wait().map(drop)
     }

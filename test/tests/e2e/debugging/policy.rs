@@ -25,24 +25,57 @@ fn operator_chooses_debug_images_capabilities_and_inheriting(case: &Case) -> Res
     let other_image = format!("--image={DISTROLESS}");
     assert_says(
         &refusal(case, "web", &other_image)?,
-        &[DISTROLESS, "toolbox, lab.test/toolbox:*, example.com/tools/*"],
+        &[
+            DISTROLESS,
+            "toolbox, lab.test/toolbox:*, example.com/tools/*",
+        ],
     );
     assert_says(
         &refusal(case, "web", "--env PODSYNCER_INHERIT=env")?,
         &["PODSYNCER_INHERIT", "switched inheriting off"],
     );
-    assert_says(&refusal(case, "web", "--profile=sysadmin")?, &["privileged", "--profile=netadmin"]);
+    assert_says(
+        &refusal(case, "web", "--profile=sysadmin")?,
+        &["privileged", "--profile=netadmin"],
+    );
     let script = "ip link set lo mtu 9000 && cat /sys/class/net/lo/mtu";
-    assert_eq!(output(case, "web", "net", "--image=toolbox --profile=netadmin", script)?.1, "9000");
-    debug(case, "web", "debugger", "--image=toolbox --copy-to=copy", IDLE)?;
+    assert_eq!(
+        output(
+            case,
+            "web",
+            "net",
+            "--image=toolbox --profile=netadmin",
+            script
+        )?
+        .1,
+        "9000"
+    );
+    debug(
+        case,
+        "web",
+        "debugger",
+        "--image=toolbox --copy-to=copy",
+        IDLE,
+    )?;
     case.until_ready("copy")?;
 
-    let capable = app().with(json!({"name": "debugger", "securityContext": {"capabilities": {"add": ["NET_ADMIN"]}}}));
-    assert_says(&format!("{:?}", case.create("pods", &pod("capable", capable)).err()), &["NET_ADMIN"]);
+    let capable = app().with(
+        json!({"name": "debugger", "securityContext": {"capabilities": {"add": ["NET_ADMIN"]}}}),
+    );
+    assert_says(
+        &format!("{:?}", case.create("pods", &pod("capable", capable)).err()),
+        &["NET_ADMIN"],
+    );
 
     case.skip_admission()?;
     debug(case, "web", "unchecked", &other_image, IDLE)?;
-    assert_eq!(until_state(case, "web", "unchecked", "terminated")?["reason"], "PolicyRefused");
-    assert_eq!(case.host.get(&case.host_path("pods/web"))?["spec"]["ephemeralContainers"].names(), ["net"]);
+    assert_eq!(
+        until_state(case, "web", "unchecked", "terminated")?["reason"],
+        "PolicyRefused"
+    );
+    assert_eq!(
+        case.host.get(&case.host_path("pods/web"))?["spec"]["ephemeralContainers"].names(),
+        ["net"]
+    );
     Ok(())
 }

@@ -25,8 +25,14 @@ fn version_1(case: &Case, authority: &Authority) -> Result<(PathBuf, PathBuf)> {
     let mut old = Certificate::from_pem(&identity.certificate)?;
     old.tbs_certificate.version = Version::V1;
     old.tbs_certificate.extensions = None;
-    old.signature = BitString::from_bytes(&KeyPair::from_pem(&authority.key())?.sign(&old.tbs_certificate.to_der()?)?)?;
-    Identity { certificate: old.to_pem(LineEnding::LF)?, ..identity }.save(&case.sandbox.state(&case.namespace)?, "old")
+    old.signature = BitString::from_bytes(
+        &KeyPair::from_pem(&authority.key())?.sign(&old.tbs_certificate.to_der()?)?,
+    )?;
+    Identity {
+        certificate: old.to_pem(LineEnding::LF)?,
+        ..identity
+    }
+    .save(&case.sandbox.state(&case.namespace)?, "old")
 }
 
 fn version_1_certificate_is_named_on_both_ports(case: &Case) -> Result<()> {
@@ -40,20 +46,40 @@ fn version_1_certificate_is_named_on_both_ports(case: &Case) -> Result<()> {
         command.arg("--kubeconfig").arg(&kubeconfig);
         command
     };
-    let files = [format!("--client-certificate={}", certificate.display()), format!("--client-key={}", key.display())];
-    kubectl().args(["config", "set-credentials", "lab", "--embed-certs"]).args(files).read()?;
+    let files = [
+        format!("--client-certificate={}", certificate.display()),
+        format!("--client-key={}", key.display()),
+    ];
+    kubectl()
+        .args(["config", "set-credentials", "lab", "--embed-certs"])
+        .args(files)
+        .read()?;
     kubectl().args(["get", "--raw=/api/v1/nodes"]).read()?;
 
     let flag = format!("--virtual-kubeconfig={}", kubeconfig.display());
     let said = tenant.syncer.replica()?.command(&[&flag])?.finish("")?;
-    assert!(said.code != Some(0) && said.stderr.contains(advice), "{said:?}");
+    assert!(
+        said.code != Some(0) && said.stderr.contains(advice),
+        "{said:?}"
+    );
 
     let mut curl = Command::new(case.sandbox.tool(&catalog::curl())?.join("curl"));
-    curl.args(["--silent", "--insecure", "--write-out", "%{http_code}", "--cert"])
-        .arg(certificate)
-        .arg("--key")
-        .arg(key);
-    let answer = curl.arg(tenant.syncer.kubelet_url() + "/metrics/resource").read()?;
-    assert!(answer.contains(advice) && answer.ends_with("401"), "{answer}");
+    curl.args([
+        "--silent",
+        "--insecure",
+        "--write-out",
+        "%{http_code}",
+        "--cert",
+    ])
+    .arg(certificate)
+    .arg("--key")
+    .arg(key);
+    let answer = curl
+        .arg(tenant.syncer.kubelet_url() + "/metrics/resource")
+        .read()?;
+    assert!(
+        answer.contains(advice) && answer.ends_with("401"),
+        "{answer}"
+    );
     Ok(())
 }

@@ -1,4 +1,5 @@
-//! A Node's addresses are its machine's, and the API server still finds podsyncer for logs and exec.
+//! A Node's addresses are its machine's, and the API server still finds podsyncer for logs and
+//! exec.
 
 use anyhow::Result;
 use podsyncer_lab::node::NODE_NAME;
@@ -31,12 +32,24 @@ fn run_and_locate(case: &Case, pod: &Value) -> Result<String> {
 fn node_port_answers_at_the_nodes_address(case: &Case) -> Result<()> {
     let address = run_and_locate(case, &server("web"))?;
     assert_ne!(address, case.sandbox.syncer_address().to_string());
-    let web = case.create("services", &service("web", json!({"type": "NodePort", "selector": {"app": "web"}})))?;
-    case.until_answer("web", &format!("{address}:{}", web["spec"]["ports"][0]["nodePort"]), "web")
+    let web = case.create(
+        "services",
+        &service(
+            "web",
+            json!({"type": "NodePort", "selector": {"app": "web"}}),
+        ),
+    )?;
+    case.until_answer(
+        "web",
+        &format!("{address}:{}", web["spec"]["ports"][0]["nodePort"]),
+        "web",
+    )
 }
 
 fn host_port_answers_there_too_and_a_second_taker_fails(case: &Case) -> Result<()> {
-    case.tenant()?.syncer.start(&["--pod-security=privileged"])?;
+    case.tenant()?
+        .syncer
+        .start(&["--pod-security=privileged"])?;
     let port = case.sandbox.port()?;
     let taker = |name| {
         let mut pod = server(name).with_spec(json!({"nodeName": NODE_NAME}));
@@ -55,6 +68,8 @@ fn host_port_answers_there_too_and_a_second_taker_fails(case: &Case) -> Result<(
 fn api_server_that_prefers_the_internal_address_keeps_its_streams(case: &Case) -> Result<()> {
     case.run(&server("web"))?;
     wait::until_contains("put Hostname first", || case.tenant()?.syncer.log())?;
-    until_node(case, NODE_NAME, |node| internal_address(node) == case.sandbox.syncer_address().to_string())?;
+    until_node(case, NODE_NAME, |node| {
+        internal_address(node) == case.sandbox.syncer_address().to_string()
+    })?;
     wait::stays("exec works", || Ok(case.shell("web", "echo in")? == "in"))
 }

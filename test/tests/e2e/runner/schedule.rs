@@ -1,4 +1,5 @@
-//! Decides when each test starts. Tests mostly wait, so more are started for as long as the processors have time to spare.
+//! Decides when each test starts. Tests mostly wait, so more are started for as long as the
+//! processors have time to spare.
 
 use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -7,13 +8,15 @@ use std::time::{Duration, Instant};
 
 /// How many tests wait for their turn or run.
 pub const THREADS: usize = 16;
-/// This many stories run at once. Their control planes can take all of a small machine, and with more, Leases lapse.
+/// This many stories run at once. Their control planes can take all of a small machine, and with
+/// more, Leases lapse.
 const MOST_STORIES: usize = 5;
 /// Below this load, a test starts however busy the machine is.
 const LEAST_LOAD: usize = 5;
 /// At this load, no test starts however idle the machine is: those that run may all wake at once.
 const MOST_LOAD: usize = 12;
-/// In between, one test starts after each period in which the processors were idle for [`SPARE_PERCENT`] of the time.
+/// In between, one test starts after each period in which the processors were idle for
+/// [`SPARE_PERCENT`] of the time.
 const PERIOD: Duration = Duration::from_secs(1);
 const SPARE_PERCENT: u64 = 20;
 
@@ -41,7 +44,10 @@ impl Schedule {
                 state.running.insert((kind, rank));
                 // What was measured so far says nothing about the machine with this test on it.
                 state.sample = Sample::take();
-                return Turn { schedule: self, test: (kind, rank) };
+                return Turn {
+                    schedule: self,
+                    test: (kind, rank),
+                };
             }
         }
     }
@@ -72,7 +78,11 @@ struct State {
 
 impl State {
     fn has_room(&mut self, kind: Kind) -> bool {
-        let stories = self.running.iter().filter(|(kind, _)| *kind == Kind::Story).count();
+        let stories = self
+            .running
+            .iter()
+            .filter(|(kind, _)| *kind == Kind::Story)
+            .count();
         let load = self.running.len() + stories;
         match kind {
             Kind::Story => stories < MOST_STORIES,
@@ -81,10 +91,16 @@ impl State {
     }
 
     fn had_time_to_spare(&mut self) -> bool {
-        let Some(before) = self.sample.take_if(|sample| sample.taken.elapsed() >= PERIOD) else { return false };
+        let Some(before) = self
+            .sample
+            .take_if(|sample| sample.taken.elapsed() >= PERIOD)
+        else {
+            return false;
+        };
         self.sample = Sample::take();
         self.sample.as_ref().is_some_and(|now| {
-            now.spare.saturating_sub(before.spare) * 100 > now.total.saturating_sub(before.total) * SPARE_PERCENT
+            now.spare.saturating_sub(before.spare) * 100
+                > now.total.saturating_sub(before.total) * SPARE_PERCENT
         })
     }
 }
@@ -100,8 +116,19 @@ impl Sample {
     /// The format is in <https://man7.org/linux/man-pages/man5/proc_stat.5.html>.
     fn take() -> Option<Self> {
         let text = std::fs::read_to_string("/proc/stat").ok()?;
-        let ticks: Vec<u64> = text.split_whitespace().skip(1).map_while(|word| word.parse().ok()).take(8).collect();
-        let [_user, nice, _system, idle, iowait, ..] = ticks[..] else { return None };
-        Some(Self { taken: Instant::now(), spare: nice + idle + iowait, total: ticks.iter().sum() })
+        let ticks: Vec<u64> = text
+            .split_whitespace()
+            .skip(1)
+            .map_while(|word| word.parse().ok())
+            .take(8)
+            .collect();
+        let [_user, nice, _system, idle, iowait, ..] = ticks[..] else {
+            return None;
+        };
+        Some(Self {
+            taken: Instant::now(),
+            spare: nice + idle + iowait,
+            total: ticks.iter().sum(),
+        })
     }
 }

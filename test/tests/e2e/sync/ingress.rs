@@ -23,26 +23,35 @@ const SERVED: &str = "web\n200";
 
 fn ingress(name: &str, backend: &str) -> Value {
     let host = format!("{name}.demo.example");
-    let path =
-        json!({"path": "/", "pathType": "Prefix", "backend": {"service": {"name": backend, "port": {"number": 80}}}});
-    let spec =
-        json!({"rules": [{"host": host, "http": {"paths": [path]}}], "tls": [{"hosts": [host], "secretName": name}]});
+    let path = json!({"path": "/", "pathType": "Prefix", "backend": {"service": {"name": backend, "port": {"number": 80}}}});
+    let spec = json!({"rules": [{"host": host, "http": {"paths": [path]}}], "tls": [{"hosts": [host], "secretName": name}]});
     named(name, json!({"spec": spec}))
 }
 
 pub fn traefik_serves_an_ingress_that_keeps_to_its_tenant(case: &Case) -> Result<()> {
-    case.host
-        .post(CLASSES, &named(&case.namespace, json!({"spec": {"controller": "traefik.io/ingress-controller"}})))?;
+    case.host.post(
+        CLASSES,
+        &named(
+            &case.namespace,
+            json!({"spec": {"controller": "traefik.io/ingress-controller"}}),
+        ),
+    )?;
     // As a careless operator would have it.
     let flags = [
         &format!("namespaces={}", case.tenant()?.host_namespace),
         "ingressEndpoint.ip=192.0.2.7",
         "allowExternalNameServices=true",
     ];
-    let traefik = Traefik::start(case, &flags.map(|flag| format!("--providers.kubernetesIngress.{flag}")))?;
+    let traefik = Traefik::start(
+        case,
+        &flags.map(|flag| format!("--providers.kubernetesIngress.{flag}")),
+    )?;
     restart_with(case, CONFIGURATION)?;
     case.run(&server("web"))?;
-    case.create("services", &service("front", json!({"selector": {"app": "web"}})))?;
+    case.create(
+        "services",
+        &service("front", json!({"selector": {"app": "web"}})),
+    )?;
 
     http_and_tls(case, &traefik)?;
     settles(case)?;
@@ -50,12 +59,17 @@ pub fn traefik_serves_an_ingress_that_keeps_to_its_tenant(case: &Case) -> Result
     refused_edits(case, &traefik)?;
     backend_that_changes_later(case, &traefik)?;
 
-    case.api.post(CLASSES, &named("own", json!({"spec": {"controller": "example.com/own"}})))?;
+    case.api.post(
+        CLASSES,
+        &named("own", json!({"spec": {"controller": "example.com/own"}})),
+    )?;
     let home = named(
         "home",
         json!({"spec": {"ingressClassName": "own", "defaultBackend": {"service": {"name": "a", "port": {"number": 1}}}}}),
     );
-    wait::retry("an Ingress of the tenant's own class", || case.create("ingresses", &home))?;
+    wait::retry("an Ingress of the tenant's own class", || {
+        case.create("ingresses", &home)
+    })?;
     case.delete("ingresses/shop")?;
     case.until_gone("ingresses/shop")?;
     case.until_gone_from_host("secrets/shop")?;
@@ -80,37 +94,72 @@ fn http_and_tls(case: &Case, traefik: &Traefik) -> Result<()> {
     traefik.until_answer("shop.demo.example", None, SERVED)?;
     case.create("secrets", &secret("shop", "shop.demo.example")?)?;
     traefik.until_answer("shop.demo.example", Some(&file), SERVED)?;
-    case.until("ingresses/shop", |it| it["status"]["loadBalancer"]["ingress"][0]["ip"] == "192.0.2.7")?;
+    case.until("ingresses/shop", |it| {
+        it["status"]["loadBalancer"]["ingress"][0]["ip"] == "192.0.2.7"
+    })?;
 
     case.create(
         "ingresses",
         &ingress("issued", "front").annotated(json!({"cert-manager.io/cluster-issuer": "public"})),
     )?;
     let copy = case.until_on_host("ingresses/issued", |_| true)?;
-    let issued = secret(copy["spec"]["tls"][0]["secretName"].text(), "issued.demo.example")?;
-    case.host.post(&case.tenant()?.host_collection("secrets"), &issued)?;
+    let issued = secret(
+        copy["spec"]["tls"][0]["secretName"].text(),
+        "issued.demo.example",
+    )?;
+    case.host
+        .post(&case.tenant()?.host_collection("secrets"), &issued)?;
     traefik.until_answer("issued.demo.example", Some(&file), SERVED)?;
     case.until("secrets/issued", |it| it["type"] == "kubernetes.io/tls")?;
-    record_event(case, &copy, &format!("issued for {}", host_name(case, "issued")?))?;
+    record_event(
+        case,
+        &copy,
+        &format!("issued for {}", host_name(case, "issued")?),
+    )?;
     wait::until_contains("Played issued for issued", || case.events("issued")).map(drop)
 }
 
 fn hostile_attempts(case: &Case) -> Result<()> {
-    case.create("services", &named("alias", json!({"spec": {"type": "ExternalName", "externalName": "localhost"}})))?;
+    case.create(
+        "services",
+        &named(
+            "alias",
+            json!({"spec": {"type": "ExternalName", "externalName": "localhost"}}),
+        ),
+    )?;
     let bucket = json!({"path": "/", "pathType": "Prefix", "backend": {"resource": {"kind": "Bucket", "name": "b"}}});
     for (change, cause) in [
-        (json!({"spec": {"rules": [{"host": "bank.example"}]}}), "it must match *.demo.example"),
-        (json!({"spec": {"rules": [{}]}}), "a host name is required"),
-        (json!({"spec": {"ingressClassName": "internal"}}), "choose from"),
-        (json!({"spec": {"defaultBackend": {"service": {"name": "front", "port": {"number": 80}}}}}), "defaultBackend"),
-        (json!({"spec": {"rules": [{"host": "a.demo.example", "http": {"paths": [bucket]}}]}}), "backend.resource"),
         (
-            json!({}).annotated(json!({"traefik.ingress.kubernetes.io/router.middlewares": "other@file"})),
+            json!({"spec": {"rules": [{"host": "bank.example"}]}}),
+            "it must match *.demo.example",
+        ),
+        (json!({"spec": {"rules": [{}]}}), "a host name is required"),
+        (
+            json!({"spec": {"ingressClassName": "internal"}}),
+            "choose from",
+        ),
+        (
+            json!({"spec": {"defaultBackend": {"service": {"name": "front", "port": {"number": 80}}}}}),
+            "defaultBackend",
+        ),
+        (
+            json!({"spec": {"rules": [{"host": "a.demo.example", "http": {"paths": [bucket]}}]}}),
+            "backend.resource",
+        ),
+        (
+            json!({}).annotated(
+                json!({"traefik.ingress.kubernetes.io/router.middlewares": "other@file"}),
+            ),
             "router.middlewares",
         ),
         (ingress("hostile", "alias"), "is an ExternalName"),
     ] {
-        until_refused(case, "ingresses", &ingress("hostile", "front").with(change), cause)?;
+        until_refused(
+            case,
+            "ingresses",
+            &ingress("hostile", "front").with(change),
+            cause,
+        )?;
     }
     Ok(())
 }
@@ -120,50 +169,92 @@ fn refused_edits(case: &Case, traefik: &Traefik) -> Result<()> {
     let before = case.until_on_host("ingresses/issued", |_| true)?;
     let rule = json!({"apiGroups": ["networking.k8s.io"], "apiVersions": ["v1"], "operations": ["*"], "resources": ["ingresses"]});
     let check = json!({"expression": "object == null || !has(object.metadata.labels.admin)", "message": "no admin"});
-    let policy = json!({"spec": {"matchConstraints": {"resourceRules": [rule]}, "validations": [check]}});
+    let policy =
+        json!({"spec": {"matchConstraints": {"resourceRules": [rule]}, "validations": [check]}});
     let binding = json!({"spec": {"policyName": case.namespace, "validationActions": ["Deny"]}});
     let admission = "/apis/admissionregistration.k8s.io/v1";
-    case.host.post(&format!("{admission}/validatingadmissionpolicies"), &named(&case.namespace, policy))?;
-    case.host.post(&format!("{admission}/validatingadmissionpolicybindings"), &named(&case.namespace, binding))?;
+    case.host.post(
+        &format!("{admission}/validatingadmissionpolicies"),
+        &named(&case.namespace, policy),
+    )?;
+    case.host.post(
+        &format!("{admission}/validatingadmissionpolicybindings"),
+        &named(&case.namespace, binding),
+    )?;
     let edit = json!({}).labelled(json!({"admin": "true"}));
     let trial = format!("{}?dryRun=All", case.host_path("ingresses/issued"));
-    wait::until_contains("no admin", || Ok(format!("{:?}", case.host.patch(&trial, &edit))))?;
+    wait::until_contains("no admin", || {
+        Ok(format!("{:?}", case.host.patch(&trial, &edit)))
+    })?;
     case.patch("ingresses/issued", &edit)?;
     until_warned(case, "issued", "HostRefused", "no admin")?;
 
     case.skip_admission()?;
-    case.patch("ingresses/issued", &json!({"spec": {"rules": [{"host": "bank.example"}]}}))?;
+    case.patch(
+        "ingresses/issued",
+        &json!({"spec": {"rules": [{"host": "bank.example"}]}}),
+    )?;
     until_warned(case, "issued", "PolicyRefused", "bank.example")?;
     traefik.until_answer("issued.demo.example", None, SERVED)?;
     let after = case.on_host("ingresses/issued")?.unwrap_or_default();
-    assert_eq!([&after["metadata"]["uid"], &after["spec"]], [&before["metadata"]["uid"], &before["spec"]]);
-    case.host.delete(&format!("{admission}/validatingadmissionpolicybindings/{}", case.namespace)).map(drop)
+    assert_eq!(
+        [&after["metadata"]["uid"], &after["spec"]],
+        [&before["metadata"]["uid"], &before["spec"]]
+    );
+    case.host
+        .delete(&format!(
+            "{admission}/validatingadmissionpolicybindings/{}",
+            case.namespace
+        ))
+        .map(drop)
 }
 
 fn backend_that_changes_later(case: &Case, traefik: &Traefik) -> Result<()> {
     let before = case.until_on_host("ingresses/shop", |_| true)?;
-    let endpoints =
-        json!({"addressType": "IPv4", "endpoints": [{"addresses": ["192.0.2.1"]}], "ports": [{"port": 80}]});
+    let endpoints = json!({"addressType": "IPv4", "endpoints": [{"addresses": ["192.0.2.1"]}], "ports": [{"port": 80}]});
     case.create(
         "endpointslices",
         &named("foreign", endpoints).labelled(json!({"kubernetes.io/service-name": "front"})),
     )?;
-    until_warned(case, "shop", "PolicyRefused", "has an endpoint that is none of your pods")?;
+    until_warned(
+        case,
+        "shop",
+        "PolicyRefused",
+        "has an endpoint that is none of your pods",
+    )?;
     let slice = case.until_on_host("endpointslices/foreign", |_| true)?;
     assert_eq!(slice["endpoints"].items().len(), 0);
     traefik.until_answer("shop.demo.example", None, SERVED)?;
     case.delete("endpointslices/foreign")?;
     traefik.until_answer("shop.demo.example", None, SERVED)?;
 
-    let alias = json!({"spec": {"type": "ExternalName", "externalName": "localhost", "selector": null}});
+    let alias =
+        json!({"spec": {"type": "ExternalName", "externalName": "localhost", "selector": null}});
     case.patch("services/front", &alias)?;
-    until_warned(case, "front", "PolicyRefused", "can't become an ExternalName")?;
+    until_warned(
+        case,
+        "front",
+        "PolicyRefused",
+        "can't become an ExternalName",
+    )?;
     traefik.until_answer("shop.demo.example", None, SERVED)?;
-    assert_eq!(case.until_on_host("ingresses/shop", |_| true)?["metadata"]["uid"], before["metadata"]["uid"]);
-    assert_eq!(case.until_on_host("services/front", |_| true)?["spec"]["type"], "ClusterIP");
+    assert_eq!(
+        case.until_on_host("ingresses/shop", |_| true)?["metadata"]["uid"],
+        before["metadata"]["uid"]
+    );
+    assert_eq!(
+        case.until_on_host("services/front", |_| true)?["spec"]["type"],
+        "ClusterIP"
+    );
 
     // A copy goes once it is itself forbidden.
-    restart_with(case, &CONFIGURATION.replace("*.demo.example", "shop.demo.example"))?;
+    restart_with(
+        case,
+        &CONFIGURATION.replace("*.demo.example", "shop.demo.example"),
+    )?;
     case.until_gone_from_host("ingresses/issued")?;
-    case.until("ingresses/issued", |it| it["status"]["loadBalancer"]["ingress"].is_null()).map(drop)
+    case.until("ingresses/issued", |it| {
+        it["status"]["loadBalancer"]["ingress"].is_null()
+    })
+    .map(drop)
 }

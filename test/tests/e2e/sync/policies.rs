@@ -1,4 +1,5 @@
-//! NetworkPolicies. What they allow is compared in `translate`; this is about when they reach the host.
+//! NetworkPolicies. What they allow is compared in `translate`; this is about when they reach the
+//! host.
 
 use anyhow::Result;
 use podsyncer_lab::objects::{Fields, app, named, pod};
@@ -20,7 +21,8 @@ sync:
 ";
 
 fn policy(name: &str, labels: &Value) -> Value {
-    let spec = json!({"podSelector": {"matchLabels": labels}, "policyTypes": ["Egress"], "egress": [{}]});
+    let spec =
+        json!({"podSelector": {"matchLabels": labels}, "policyTypes": ["Egress"], "egress": [{}]});
     named(name, json!({"spec": spec}))
 }
 
@@ -28,7 +30,12 @@ pub fn policies_precede_pods_and_stay_within_the_bounds(case: &Case) -> Result<(
     restart_with(case, CONFIGURATION)?;
     let tenant = case.tenant()?;
     let version = |it: &Value| it["metadata"]["resourceVersion"].text().parse::<u64>();
-    let count = || Ok(case.host.list(&tenant.host_collection("networkpolicies"))?.len());
+    let count = || {
+        Ok(case
+            .host
+            .list(&tenant.host_collection("networkpolicies"))?
+            .len())
+    };
     wait::until_eq("the two open policies and the one that isolates", &3, count)?;
 
     // To allow all is to allow the bounds.
@@ -36,38 +43,65 @@ pub fn policies_precede_pods_and_stay_within_the_bounds(case: &Case) -> Result<(
         case.create("networkpolicies", &policy(name, &json!({"app": name})))?;
         case.create("pods", &pod(name, app()).labelled(json!({"app": name})))?;
         let on_host = case.until_on_host(&format!("pods/{name}"), |_| true)?;
-        let copy = case.on_host(&format!("networkpolicies/{name}"))?.unwrap_or_default();
+        let copy = case
+            .on_host(&format!("networkpolicies/{name}"))?
+            .unwrap_or_default();
         assert!(version(&copy)? < version(&on_host)?, "the pod came first");
-        assert!(copy["spec"]["egress"].items().iter().all(|rule| !rule["to"].items().is_empty()), "{copy}");
-        assert!(copy.to_string().contains(r#""except":["10.0.0.0/8"]"#), "{copy}");
+        assert!(
+            copy["spec"]["egress"]
+                .items()
+                .iter()
+                .all(|rule| !rule["to"].items().is_empty()),
+            "{copy}"
+        );
+        assert!(
+            copy.to_string().contains(r#""except":["10.0.0.0/8"]"#),
+            "{copy}"
+        );
     }
     settles(case)?;
 
-    until_refused(case, "networkpolicies", &policy("hidden", &json!({"hidden": "1"})), "stays off the host")?;
+    until_refused(
+        case,
+        "networkpolicies",
+        &policy("hidden", &json!({"hidden": "1"})),
+        "stays off the host",
+    )?;
     case.skip_admission()?;
     let before = case.on_host("networkpolicies/a")?;
-    let hidden = json!({"spec": {"egress": [{"to": [{"podSelector": {"matchLabels": {"hidden": "1"}}}]}]}});
+    let hidden =
+        json!({"spec": {"egress": [{"to": [{"podSelector": {"matchLabels": {"hidden": "1"}}}]}]}});
     case.patch("networkpolicies/a", &hidden)?;
     until_warned(case, "a", "PolicyRefused", "stays off the host")?;
     assert_eq!(case.on_host("networkpolicies/a")?, before);
-    case.create("networkpolicies", &policy("new", &json!({"app": "new"})).with(hidden))?;
+    case.create(
+        "networkpolicies",
+        &policy("new", &json!({"app": "new"})).with(hidden),
+    )?;
     case.until_on_host("networkpolicies/new", |copy| {
         copy["spec"]["egress"].is_null() && copy["spec"]["policyTypes"][0] == "Egress"
     })?;
-    until_warned(case, "new", "PolicyRefused", "it allows nothing until you mend it")?;
+    until_warned(
+        case,
+        "new",
+        "PolicyRefused",
+        "it allows nothing until you mend it",
+    )?;
     settles(case)?;
 
     // Only a policy that leaves pods less isolated than it says holds up the pods of its namespace.
     let rules = |verbs: Value| {
-        let others =
-            json!({"apiGroups": ["", "discovery.k8s.io", "coordination.k8s.io"], "resources": ["*"], "verbs": ["*"]});
+        let others = json!({"apiGroups": ["", "discovery.k8s.io", "coordination.k8s.io"], "resources": ["*"], "verbs": ["*"]});
         tenant.grant(&json!([others, {"apiGroups": ["networking.k8s.io"], "resources": ["*"], "verbs": verbs}]))
     };
     rules(json!(["get", "list", "watch"]))?;
     let mut round = 0;
     wait::retry("the Role to take effect", || {
         round += 1;
-        case.patch("networkpolicies/b", &json!({}).labelled(json!({"round": round.to_string()})))?;
+        case.patch(
+            "networkpolicies/b",
+            &json!({}).labelled(json!({"round": round.to_string()})),
+        )?;
         anyhow::ensure!(case.events("b")?.contains("HostRefused"));
         Ok(())
     })?;
@@ -75,7 +109,11 @@ pub fn policies_precede_pods_and_stay_within_the_bounds(case: &Case) -> Result<(
     case.until_on_host("pods/free", |_| true)?;
     case.create("networkpolicies", &policy("all", &json!({})))?;
     case.create("pods", &pod("held", app()))?;
-    case.until("pods/held", |pod| pod["status"].to_string().contains("waits for its NetworkPolicies"))?;
+    case.until("pods/held", |pod| {
+        pod["status"]
+            .to_string()
+            .contains("waits for its NetworkPolicies")
+    })?;
     assert_eq!(case.on_host("pods/held")?, None);
     rules(json!(["*"]))?;
     case.until_on_host("pods/held", |_| true)?;

@@ -23,7 +23,13 @@ fn restored(name: &str, snapshot: &str) -> Value {
 }
 
 pub fn snapshot_is_taken_restored_and_deleted_only_on_evidence(case: &Case) -> Result<()> {
-    define(&case.host, V1, "VolumeSnapshot", "volumesnapshots", "Namespaced")?;
+    define(
+        &case.host,
+        V1,
+        "VolumeSnapshot",
+        "volumesnapshots",
+        "Namespaced",
+    )?;
     restart_with(case, CONFIGURATION)?;
     let data = json!({"persistentVolumeClaimName": "data"});
     until_refused(
@@ -49,9 +55,15 @@ pub fn snapshot_is_taken_restored_and_deleted_only_on_evidence(case: &Case) -> R
         copy["spec"],
         json!({"source": {"persistentVolumeClaimName": host_name(case, "data")?}, "volumeSnapshotClassName": "daily"})
     );
-    let ready = json!({"readyToUse": true, "restoreSize": "1Gi", "creationTime": "2030-01-01T00:00:00Z"});
-    let on_host = ready.clone().with(json!({"boundVolumeSnapshotContentName": "snapcontent-1"}));
-    case.host.patch(&format!("{}/status", case.host_path("volumesnapshots/monday")), &json!({"status": on_host}))?;
+    let ready =
+        json!({"readyToUse": true, "restoreSize": "1Gi", "creationTime": "2030-01-01T00:00:00Z"});
+    let on_host = ready
+        .clone()
+        .with(json!({"boundVolumeSnapshotContentName": "snapcontent-1"}));
+    case.host.patch(
+        &format!("{}/status", case.host_path("volumesnapshots/monday")),
+        &json!({"status": on_host}),
+    )?;
     case.until("volumesnapshots/monday", |it| it["status"] == ready)?;
 
     case.create("persistentvolumeclaims", &restored("again", "monday"))?;
@@ -62,13 +74,19 @@ pub fn snapshot_is_taken_restored_and_deleted_only_on_evidence(case: &Case) -> R
     // Neither losing the claim nor an edit costs the snapshot.
     case.delete("persistentvolumeclaims/data")?;
     case.until_gone("persistentvolumeclaims/data")?;
-    case.patch("volumesnapshots/monday", &json!({"spec": {"volumeSnapshotClassName": "gold"}}))?;
+    case.patch(
+        "volumesnapshots/monday",
+        &json!({"spec": {"volumeSnapshotClassName": "gold"}}),
+    )?;
 
     // While podsyncer is away, one is deleted, and the other vanishes as in a restore.
     case.until_on_host("volumesnapshots/tuesday", |_| true)?;
     case.tenant()?.syncer.stop()?;
     case.delete("volumesnapshots/tuesday")?;
-    case.patch("volumesnapshots/monday", &json!({"metadata": {"finalizers": null}}))?;
+    case.patch(
+        "volumesnapshots/monday",
+        &json!({"metadata": {"finalizers": null}}),
+    )?;
     case.delete("volumesnapshots/monday")?;
     restart_with(case, CONFIGURATION)?;
     case.until_gone("volumesnapshots/tuesday")?;
@@ -77,9 +95,19 @@ pub fn snapshot_is_taken_restored_and_deleted_only_on_evidence(case: &Case) -> R
     })?;
     assert_eq!(kept["metadata"]["uid"], copy["metadata"]["uid"]);
 
-    case.create("volumesnapshots", &snapshot("monday", &json!({"persistentVolumeClaimName": "again"})))?;
+    case.create(
+        "volumesnapshots",
+        &snapshot("monday", &json!({"persistentVolumeClaimName": "again"})),
+    )?;
     case.create("persistentvolumeclaims", &restored("mistaken", "monday"))?;
-    until_warned(case, "mistaken", "ProvisioningFailed", "is not on the host yet")?;
+    until_warned(
+        case,
+        "mistaken",
+        "ProvisioningFailed",
+        "is not on the host yet",
+    )?;
     case.delete("volumesnapshots/monday")?;
-    wait::stays("the kept snapshot stays", || Ok(case.on_host("volumesnapshots/monday")?.is_some()))
+    wait::stays("the kept snapshot stays", || {
+        Ok(case.on_host("volumesnapshots/monday")?.is_some())
+    })
 }

@@ -34,7 +34,12 @@ impl State {
         let created = pod(&json!({"metadata": {"annotations": {marks::CHECKPOINT: "true"}}}));
         let pod = merged(&created, &running);
         let host = host_pod(&created, &running);
-        let saved = Meta { uid: "c1".into(), ..saved::save(&config(), &surroundings(), &pod, &host).unwrap().metadata };
+        let saved = Meta {
+            uid: "c1".into(),
+            ..saved::save(&config(), &surroundings(), &pod, &host)
+                .unwrap()
+                .metadata
+        };
         let pod = Some(Some(pod));
         let host = Some(host);
         let saved = Some(saved);
@@ -69,15 +74,22 @@ impl State {
     /// The host pod's deletion begins while it is in one phase, and it vanishes as Succeeded.
     fn lose(&mut self, before: &str) {
         self.host(&phase(before));
-        self.observed.host_deletion_began(self.host.as_ref().unwrap());
+        self.observed
+            .host_deletion_began(self.host.as_ref().unwrap());
         self.host(&phase("Succeeded"));
         self.observed.host_vanished(self.host.take().unwrap());
     }
 
     fn decide(&self, contact: LiveRead) -> CheckpointStep {
-        let original =
-            self.pod.as_ref().map_or(Original::Unknown, |pod| pod.as_ref().map_or(Original::Absent, Original::Present));
-        let Self { config, siblings, observed, .. } = self;
+        let original = self.pod.as_ref().map_or(Original::Unknown, |pod| {
+            pod.as_ref().map_or(Original::Absent, Original::Present)
+        });
+        let Self {
+            config,
+            siblings,
+            observed,
+            ..
+        } = self;
         let host = self.host.as_ref();
         let saved = self.saved.as_ref();
         let token = self.token.as_ref();
@@ -106,10 +118,18 @@ impl State {
             CheckpointStep::RequeueAt(_) => "revisit".to_owned(),
             CheckpointStep::Confirm => "ask".to_owned(),
             CheckpointStep::DeleteHost(_) => "retire".to_owned(),
-            other => format!("{other:?}").split('(').next().unwrap().to_lowercase(),
+            other => format!("{other:?}")
+                .split('(')
+                .next()
+                .unwrap()
+                .to_lowercase(),
         };
         match brief(LiveRead::Untried) {
-            ask if ask == "ask" => format!("{} or {}", brief(LiveRead::Answered), brief(LiveRead::Failed)),
+            ask if ask == "ask" => format!(
+                "{} or {}",
+                brief(LiveRead::Answered),
+                brief(LiveRead::Failed)
+            ),
             step => step,
         }
     }
@@ -128,7 +148,9 @@ fn owned_by(kind: &str) -> Value {
 }
 
 fn sibling(ready: &str) -> Object {
-    object(json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": ready}]}}))
+    object(
+        json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": ready}]}}),
+    )
 }
 
 fn check(start: Edit, table: &[(&str, Edit, &str)]) {
@@ -153,14 +175,28 @@ fn sleep_keeps_a_checkpoint_only_for_as_long_as_its_pod() {
             ("still running", |_| {}, "rest"),
             ("not saved yet", |it| it.saved = None, "rest"),
             ("stopped for sleep", stop_for_sleep, "rest"),
-            ("no API server since the start", |it| (it.pod, it.host) = (None, None), "rest"),
+            (
+                "no API server since the start",
+                |it| (it.pod, it.host) = (None, None),
+                "rest",
+            ),
             ("being deleted", |it| it.pod(&deleting()), "discard"),
             ("finished", |it| it.pod(&phase("Failed")), "discard"),
-            ("deleted by force", |it| it.pod = Some(None), "discard or revisit"),
+            (
+                "deleted by force",
+                |it| it.pod = Some(None),
+                "discard or revisit",
+            ),
             ("lost", |it| it.lose("Running"), "discard or revisit"),
         ],
     );
-    check(stop_for_sleep, &[("waking", |_| {}, "rest"), ("deleted as it wakes", |it| it.pod(&deleting()), "discard")]);
+    check(
+        stop_for_sleep,
+        &[
+            ("waking", |_| {}, "rest"),
+            ("deleted as it wakes", |it| it.pod(&deleting()), "discard"),
+        ],
+    );
 }
 
 #[test]
@@ -170,13 +206,29 @@ fn checkpoint_is_saved_once_the_pod_has_run() {
         &[
             ("running", |_| {}, "save"),
             ("pending", |it| it.pod(&phase("Pending")), "rest"),
-            ("not asked for", |it| it.pod(&json!({"metadata": {"annotations": null}})), "rest"),
+            (
+                "not asked for",
+                |it| it.pod(&json!({"metadata": {"annotations": null}})),
+                "rest",
+            ),
             ("terminating", |it| it.pod(&deleting()), "rest"),
             ("being evicted", |it| it.host(&deleting()), "rest"),
-            ("finished on the host", |it| it.host(&phase("Failed")), "rest"),
+            (
+                "finished on the host",
+                |it| it.host(&phase("Failed")),
+                "rest",
+            ),
             ("lost", |it| it.host = None, "rest"),
-            ("predecessor on the host", |it| it.pod(&json!({"metadata": {"uid": "u2"}})), "rest"),
-            ("switched off", |it| it.config.checkpoints.count = 0, "refuse"),
+            (
+                "predecessor on the host",
+                |it| it.pod(&json!({"metadata": {"uid": "u2"}})),
+                "rest",
+            ),
+            (
+                "switched off",
+                |it| it.config.checkpoints.count = 0,
+                "refuse",
+            ),
             ("at the cap", |it| it.count = 100, "refuse"),
         ],
     );
@@ -189,9 +241,17 @@ fn checkpoint_follows_its_pod() {
         &[
             ("settled", |_| {}, "rest"),
             ("original unknown", |it| it.pod = None, "rest"),
-            ("debugged", |it| it.pod(&json!({"spec": {"ephemeralContainers": [{"name": "debug"}]}})), "rest"),
+            (
+                "debugged",
+                |it| it.pod(&json!({"spec": {"ephemeralContainers": [{"name": "debug"}]}})),
+                "rest",
+            ),
             ("being evicted", |it| it.host(&deleting()), "rest"),
-            ("relabelled", |it| it.pod(&json!({"metadata": {"labels": {"a": "b"}}})), "save"),
+            (
+                "relabelled",
+                |it| it.pod(&json!({"metadata": {"labels": {"a": "b"}}})),
+                "save",
+            ),
             (
                 "changed at the cap",
                 |it| {
@@ -200,11 +260,27 @@ fn checkpoint_follows_its_pod() {
                 },
                 "save",
             ),
-            ("token is the pod's alone", |it| it.token = Some(Meta::default()), "keeptoken"),
-            ("new helper image", |it| it.config.helper_image = Some("helper:2".into()), "save"),
+            (
+                "token is the pod's alone",
+                |it| it.token = Some(Meta::default()),
+                "keeptoken",
+            ),
+            (
+                "new helper image",
+                |it| it.config.helper_image = Some("helper:2".into()),
+                "save",
+            ),
             ("cap lowered", |it| it.count = 101, "discard"),
-            ("opted out", |it| it.pod(&json!({"metadata": {"annotations": {marks::CHECKPOINT: "false"}}})), "discard"),
-            ("switched off", |it| it.config.checkpoints.count = 0, "discard"),
+            (
+                "opted out",
+                |it| it.pod(&json!({"metadata": {"annotations": {marks::CHECKPOINT: "false"}}})),
+                "discard",
+            ),
+            (
+                "switched off",
+                |it| it.config.checkpoints.count = 0,
+                "discard",
+            ),
             ("terminating", |it| it.pod(&deleting()), "discard"),
             ("finished", |it| it.pod(&phase("Succeeded")), "discard"),
             (
@@ -215,8 +291,16 @@ fn checkpoint_follows_its_pod() {
                 },
                 "discard",
             ),
-            ("original gone", |it| it.pod = Some(None), "discard or revisit"),
-            ("original replaced", |it| it.pod(&json!({"metadata": {"uid": "u2"}})), "discard or revisit"),
+            (
+                "original gone",
+                |it| it.pod = Some(None),
+                "discard or revisit",
+            ),
+            (
+                "original replaced",
+                |it| it.pod(&json!({"metadata": {"uid": "u2"}})),
+                "discard or revisit",
+            ),
         ],
     );
 }
@@ -243,8 +327,16 @@ fn stand_in_starts_only_for_a_live_pod_that_is_lost_in_an_outage() {
                 "discard or start",
             ),
             ("lost unseen", |it| it.host = None, "discard or start"),
-            ("syncer started in the outage", |it| (it.pod, it.host) = (None, None), "discard or start"),
-            ("finished, then collected", |it| it.lose("Succeeded"), "discard"),
+            (
+                "syncer started in the outage",
+                |it| (it.pod, it.host) = (None, None),
+                "discard or start",
+            ),
+            (
+                "finished, then collected",
+                |it| it.lose("Succeeded"),
+                "discard",
+            ),
             (
                 "terminating",
                 |it| {
@@ -253,8 +345,16 @@ fn stand_in_starts_only_for_a_live_pod_that_is_lost_in_an_outage() {
                 },
                 "discard",
             ),
-            ("original gone", |it| (it.pod, it.host) = (Some(None), None), "discard or revisit"),
-            ("switched off", |it| (it.config.checkpoints.count, it.host) = (0, None), "discard"),
+            (
+                "original gone",
+                |it| (it.pod, it.host) = (Some(None), None),
+                "discard or revisit",
+            ),
+            (
+                "switched off",
+                |it| (it.config.checkpoints.count, it.host) = (0, None),
+                "discard",
+            ),
             (
                 "lost again at once",
                 |it| {
@@ -292,7 +392,11 @@ fn stand_in_meets_its_parent() {
     check(
         |it| it.stand_in_on(Some("n2"), &json!({"since": NOW})),
         &[
-            ("same node", |it| it.host(&json!({"spec": {"nodeName": "n1"}})), "adopt or revisit"),
+            (
+                "same node",
+                |it| it.host(&json!({"spec": {"nodeName": "n1"}})),
+                "adopt or revisit",
+            ),
             (
                 "ran to its end",
                 |it| {
@@ -302,10 +406,26 @@ fn stand_in_meets_its_parent() {
                 "adopt or revisit",
             ),
             ("another node", |_| {}, "handover or revisit"),
-            ("a ReplicaSet's", |it| it.pod(&owned_by("ReplicaSet")), "handover or revisit"),
-            ("a StatefulSet's", |it| it.pod(&owned_by("StatefulSet")), "retire or revisit"),
-            ("about to be scheduled", |it| it.stand_in_on(None, &json!({"since": NOW - 29})), "revisit or revisit"),
-            ("unschedulable", |it| it.stand_in_on(None, &json!({"since": NOW - 30})), "retire or revisit"),
+            (
+                "a ReplicaSet's",
+                |it| it.pod(&owned_by("ReplicaSet")),
+                "handover or revisit",
+            ),
+            (
+                "a StatefulSet's",
+                |it| it.pod(&owned_by("StatefulSet")),
+                "retire or revisit",
+            ),
+            (
+                "about to be scheduled",
+                |it| it.stand_in_on(None, &json!({"since": NOW - 29})),
+                "revisit or revisit",
+            ),
+            (
+                "unschedulable",
+                |it| it.stand_in_on(None, &json!({"since": NOW - 30})),
+                "retire or revisit",
+            ),
             (
                 "original terminating",
                 |it| {
@@ -314,7 +434,11 @@ fn stand_in_meets_its_parent() {
                 },
                 "retire or revisit",
             ),
-            ("original gone", |it| (it.saved, it.pod) = (None, Some(None)), "rest or revisit"),
+            (
+                "original gone",
+                |it| (it.saved, it.pod) = (None, Some(None)),
+                "rest or revisit",
+            ),
             ("being evicted", |it| it.host(&deleting()), "rest"),
         ],
     );
@@ -323,9 +447,15 @@ fn stand_in_meets_its_parent() {
 #[test]
 fn stand_in_elsewhere_serves_until_it_is_replaced() {
     fn handing_over(it: &mut State, until: i64) {
-        it.stand_in_on(Some("n2"), &json!({"handOver": {"until": until, "controller": "o1", "others": 1}}));
+        it.stand_in_on(
+            Some("n2"),
+            &json!({"handOver": {"until": until, "controller": "o1", "others": 1}}),
+        );
     }
-    check(|it| handing_over(it, NOW + 1), &[("checkpoint is of no more use", |_| {}, "discard")]);
+    check(
+        |it| handing_over(it, NOW + 1),
+        &[("checkpoint is of no more use", |_| {}, "discard")],
+    );
     check(
         |it| {
             handing_over(it, NOW + 1);
@@ -335,11 +465,31 @@ fn stand_in_elsewhere_serves_until_it_is_replaced() {
         },
         &[
             ("no replacement yet", |_| {}, "revisit"),
-            ("replacement starting", |it| it.siblings.push(sibling("False")), "revisit"),
-            ("replacement ready", |it| it.siblings.push(sibling("True")), "retire or revisit"),
-            ("another's replacement ready", |it| it.siblings.extend([sibling("True"), sibling("False")]), "revisit"),
-            ("grace over", |it| handing_over(it, NOW), "retire or revisit"),
-            ("name needed", |it| it.pod = Some(Some(pod(&json!({"metadata": {"uid": "u2"}})))), "retire or revisit"),
+            (
+                "replacement starting",
+                |it| it.siblings.push(sibling("False")),
+                "revisit",
+            ),
+            (
+                "replacement ready",
+                |it| it.siblings.push(sibling("True")),
+                "retire or revisit",
+            ),
+            (
+                "another's replacement ready",
+                |it| it.siblings.extend([sibling("True"), sibling("False")]),
+                "revisit",
+            ),
+            (
+                "grace over",
+                |it| handing_over(it, NOW),
+                "retire or revisit",
+            ),
+            (
+                "name needed",
+                |it| it.pod = Some(Some(pod(&json!({"metadata": {"uid": "u2"}})))),
+                "retire or revisit",
+            ),
         ],
     );
 }
@@ -356,7 +506,9 @@ fn adopted_stand_in_carries_the_pods_history_on() {
     state.stand_in_on(Some("n1"), &json!({}));
     state.host(&json!({"status": {"phase": "Pending", "containerStatuses": statuses(1)}}));
     let plan = |state: &State| {
-        let State { config, observed, .. } = state;
+        let State {
+            config, observed, ..
+        } = state;
         let pod = state.pod.as_ref().unwrap().as_ref();
         let host = state.host.as_ref();
         let namespace_labels = &crate::Strings::new();
@@ -382,11 +534,21 @@ fn adopted_stand_in_carries_the_pods_history_on() {
     };
     assert_eq!(plan(&state), []);
 
-    let CheckpointStep::Adopt(patch) = state.decide(LiveRead::Answered) else { panic!("not adopted") };
+    let CheckpointStep::Adopt(patch) = state.decide(LiveRead::Answered) else {
+        panic!("not adopted")
+    };
     state.host(&patch);
     assert_eq!(state.outcome(), "rest");
-    let [PodStep::Status(patch)] = &plan(&state)[..] else { panic!("{:?}", plan(&state)) };
+    let [PodStep::Status(patch)] = &plan(&state)[..] else {
+        panic!("{:?}", plan(&state))
+    };
     let status = &patch.body["status"];
-    assert_eq!((&status["phase"], &status["containerStatuses"]), (&Value::Null, &statuses(4)));
-    assert_eq!(status["ephemeralContainerStatuses"][0]["state"]["terminated"]["exitCode"], 137);
+    assert_eq!(
+        (&status["phase"], &status["containerStatuses"]),
+        (&Value::Null, &statuses(4))
+    );
+    assert_eq!(
+        status["ephemeralContainerStatuses"][0]["state"]["terminated"]["exitCode"],
+        137
+    );
 }

@@ -13,13 +13,20 @@ fn range(port: &Value) -> Option<(u64, u64)> {
     if port["port"].is_null() {
         return Some((1, u16::MAX.into()));
     }
-    port["port"].as_u64().map(|first| (first, port["endPort"].as_u64().unwrap_or(first)))
+    port["port"]
+        .as_u64()
+        .map(|first| (first, port["endPort"].as_u64().unwrap_or(first)))
 }
 
 /// Whether a list allows a port by its number.
 pub fn include(ports: &[Value], wanted: &str, number: u16) -> bool {
-    let has = |port: &Value| range(port).is_some_and(|(first, last)| (first..=last).contains(&number.into()));
-    ports.is_empty() || ports.iter().any(|port| protocol(port) == wanted && has(port))
+    let has = |port: &Value| {
+        range(port).is_some_and(|(first, last)| (first..=last).contains(&number.into()))
+    };
+    ports.is_empty()
+        || ports
+            .iter()
+            .any(|port| protocol(port) == wanted && has(port))
 }
 
 /// A port as an API server stores it.
@@ -51,13 +58,19 @@ pub fn intersect(one: &[Value], other: &[Value]) -> Option<Vec<Value>> {
     Some(pairs(one, other).filter_map(both).collect::<Vec<_>>()).filter(|ports| !ports.is_empty())
 }
 
-/// Whether [`intersect`] may have left something out: only a pod knows which number a name stands for.
+/// Whether [`intersect`] may have left something out: only a pod knows which number a name stands
+/// for.
 pub fn are_incomparable(one: &[Value], other: &[Value]) -> bool {
-    let is_open = |a: &Value, b: &Value| a["port"].is_null() || b["port"].is_null() || a["port"] == b["port"];
-    pairs(one, other)
-        .any(|(a, b)| protocol(a) == protocol(b) && !is_open(a, b) && (a["port"].is_string() || b["port"].is_string()))
+    let is_open =
+        |a: &Value, b: &Value| a["port"].is_null() || b["port"].is_null() || a["port"] == b["port"];
+    pairs(one, other).any(|(a, b)| {
+        protocol(a) == protocol(b)
+            && !is_open(a, b)
+            && (a["port"].is_string() || b["port"].is_string())
+    })
 }
 
 fn pairs<'a>(one: &'a [Value], other: &'a [Value]) -> impl Iterator<Item = (&'a Value, &'a Value)> {
-    one.iter().flat_map(move |a| other.iter().map(move |b| (a, b)))
+    one.iter()
+        .flat_map(move |a| other.iter().map(move |b| (a, b)))
 }

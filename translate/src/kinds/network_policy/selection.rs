@@ -22,14 +22,23 @@ impl Values {
     fn of(requirement: &Value) -> Self {
         let operator = requirement["operator"].text();
         let listed = match operator {
-            "In" | "NotIn" => requirement["values"].elements().map(|value| Some(value.text().into())).collect(),
+            "In" | "NotIn" => requirement["values"]
+                .elements()
+                .map(|value| Some(value.text().into()))
+                .collect(),
             _ => BTreeSet::from([None]),
         };
-        Self { listed, is_inverted: matches!(operator, "NotIn" | "Exists") }
+        Self {
+            listed,
+            is_inverted: matches!(operator, "NotIn" | "Exists"),
+        }
     }
 
     fn inverted(&self) -> Self {
-        Self { listed: self.listed.clone(), is_inverted: !self.is_inverted }
+        Self {
+            listed: self.listed.clone(),
+            is_inverted: !self.is_inverted,
+        }
     }
 
     fn intersect(&self, other: &Self) -> Self {
@@ -39,15 +48,29 @@ impl Values {
             (false, true) => &self.listed - &other.listed,
             (false, false) => &self.listed & &other.listed,
         };
-        Self { listed, is_inverted: self.is_inverted && other.is_inverted }
+        Self {
+            listed,
+            is_inverted: self.is_inverted && other.is_inverted,
+        }
     }
 
-    /// No requirement lists both absence and a value, and so no intersection of them does unless it is inverted.
+    /// No requirement lists both absence and a value, and so no intersection of them does unless it
+    /// is inverted.
     fn requirements(&self, key: &str) -> impl Iterator<Item = Value> + use<> {
-        let (by_value, by_presence) = if self.is_inverted { ("NotIn", "Exists") } else { ("In", "DoesNotExist") };
+        let (by_value, by_presence) = if self.is_inverted {
+            ("NotIn", "Exists")
+        } else {
+            ("In", "DoesNotExist")
+        };
         let values: Vec<_> = self.listed.iter().flatten().collect();
-        let presence = self.listed.contains(&None).then(|| json!({"key": key, "operator": by_presence}));
-        (!values.is_empty()).then(|| requirement(key, by_value, &values)).into_iter().chain(presence)
+        let presence = self
+            .listed
+            .contains(&None)
+            .then(|| json!({"key": key, "operator": by_presence}));
+        (!values.is_empty())
+            .then(|| requirement(key, by_value, &values))
+            .into_iter()
+            .chain(presence)
     }
 }
 
@@ -55,7 +78,9 @@ impl Values {
 type Term = BTreeMap<String, Values>;
 
 fn narrowed(mut term: Term, key: &str, values: &Values) -> Option<Term> {
-    let values = term.get(key).map_or_else(|| values.clone(), |known| known.intersect(values));
+    let values = term
+        .get(key)
+        .map_or_else(|| values.clone(), |known| known.intersect(values));
     let is_possible = values.is_inverted || !values.listed.is_empty();
     term.insert(key.into(), values);
     is_possible.then_some(term)
@@ -68,16 +93,32 @@ pub fn complement(selectors: &[Vec<Value>]) -> Option<Vec<Vec<Value>>> {
     selectors.sort_by_key(|selector| selector.len());
     let mut terms = vec![Term::new()];
     for selector in selectors {
-        let conditions: Vec<_> = selector.iter().map(|it| (it["key"].text(), Values::of(it))).collect();
-        terms = terms.into_iter().flat_map(|term| without(term, &conditions)).collect();
+        let conditions: Vec<_> = selector
+            .iter()
+            .map(|it| (it["key"].text(), Values::of(it)))
+            .collect();
+        terms = terms
+            .into_iter()
+            .flat_map(|term| without(term, &conditions))
+            .collect();
         if terms.len() > MOST_SELECTORS {
             return None;
         }
     }
-    Some(terms.iter().map(|term| term.iter().flat_map(|(key, values)| values.requirements(key)).collect()).collect())
+    Some(
+        terms
+            .iter()
+            .map(|term| {
+                term.iter()
+                    .flat_map(|(key, values)| values.requirements(key))
+                    .collect()
+            })
+            .collect(),
+    )
 }
 
-/// Cuts a term into the parts that fail the first condition, that meet it and fail the second, and so on.
+/// Cuts a term into the parts that fail the first condition, that meet it and fail the second, and
+/// so on.
 fn without(term: Term, conditions: &[(&str, Values)]) -> Vec<Term> {
     let mut parts = Vec::new();
     let mut rest = term.clone();

@@ -1,5 +1,5 @@
-//! The lab enforces no policy. So this evaluates policies as the API reference describes them, on both sides, and
-//! compares every connection under seeded random policies and bounds.
+//! The lab enforces no policy. So this evaluates policies as the API reference describes them, on
+//! both sides, and compares every connection under seeded random policies and bounds.
 
 use std::net::IpAddr;
 
@@ -13,9 +13,17 @@ use crate::pod::{Inputs, host_pod};
 use crate::testing::{config, object};
 
 const NAME: &str = "kubernetes.io/metadata.name";
-const PORTS: [(&str, u64); 6] = [("TCP", 53), ("UDP", 53), ("TCP", 80), ("TCP", 443), ("TCP", 8080), ("UDP", 8080)];
+const PORTS: [(&str, u64); 6] = [
+    ("TCP", 53),
+    ("UDP", 53),
+    ("TCP", 80),
+    ("TCP", 443),
+    ("TCP", 8080),
+    ("UDP", 8080),
+];
 
-/// One end of a connection. An `ipBlock` is for addresses outside the cluster, so only those have one here.
+/// One end of a connection. An `ipBlock` is for addresses outside the cluster, so only those have
+/// one here.
 #[derive(Clone, Debug, Default)]
 struct End {
     /// A pod's labels, and its namespace's.
@@ -30,23 +38,35 @@ fn labels(value: Value) -> Strings {
 }
 
 fn pod(own: Value, namespace: Value) -> End {
-    End { pod: Some((labels(own), labels(namespace))), ..End::default() }
+    End {
+        pod: Some((labels(own), labels(namespace))),
+        ..End::default()
+    }
 }
 
 fn outside(address: &str) -> End {
-    End { address: address.parse().ok(), ..End::default() }
+    End {
+        address: address.parse().ok(),
+        ..End::default()
+    }
 }
 
 fn is_peer(peer: &Value, namespace: &str, end: &End) -> bool {
     if let Some(block) = peer.get("ipBlock") {
-        let has = |range: &Value| end.address.is_some_and(|it| range.text().parse::<IpNet>().unwrap().contains(&it));
+        let has = |range: &Value| {
+            end.address
+                .is_some_and(|it| range.text().parse::<IpNet>().unwrap().contains(&it))
+        };
         return has(&block["cidr"]) && !block["except"].elements().any(has);
     }
     end.pod.as_ref().is_some_and(|(own, of_namespace)| {
-        peer.get("podSelector").is_none_or(|it| selector::matches(it, own))
+        peer.get("podSelector")
+            .is_none_or(|it| selector::matches(it, own))
             && peer
                 .get("namespaceSelector")
-                .map_or(of_namespace[NAME] == namespace, |it| selector::matches(it, of_namespace))
+                .map_or(of_namespace[NAME] == namespace, |it| {
+                    selector::matches(it, of_namespace)
+                })
     })
 }
 
@@ -63,40 +83,87 @@ fn rule_allows(
                 Value::Null => true,
                 Value::String(name) => server.ports[name] == json!([protocol, number]),
                 first => (first.as_u64().unwrap()
-                    ..=port.get("endPort").and_then(Value::as_u64).or(first.as_u64()).unwrap())
+                    ..=port
+                        .get("endPort")
+                        .and_then(Value::as_u64)
+                        .or(first.as_u64())
+                        .unwrap())
                     .contains(&number),
             }
     };
     (rule["ports"].is_blank() || rule["ports"].elements().any(is_port))
-        && (rule[way.peers].is_blank() || rule[way.peers].elements().any(|peer| is_peer(peer, namespace, other)))
+        && (rule[way.peers].is_blank()
+            || rule[way.peers]
+                .elements()
+                .any(|peer| is_peer(peer, namespace, other)))
 }
 
 /// Whether the policies let `subject` have a connection with `other`, in one direction.
-fn allows(policies: &[Object], way: &Way, subject: &End, other: &End, (protocol, number): (&str, u64)) -> bool {
+fn allows(
+    policies: &[Object],
+    way: &Way,
+    subject: &End,
+    other: &End,
+    (protocol, number): (&str, u64),
+) -> bool {
     let (own, namespace) = subject.pod.as_ref().unwrap();
-    let server = if way.kind == "Ingress" { subject } else { other };
+    let server = if way.kind == "Ingress" {
+        subject
+    } else {
+        other
+    };
     let applies = |it: &&Object| {
         it.metadata.namespace == namespace[NAME]
             && selector::matches(&it.spec["podSelector"], own)
-            && it.spec["policyTypes"].elements().any(|kind| kind == way.kind)
+            && it.spec["policyTypes"]
+                .elements()
+                .any(|kind| kind == way.kind)
     };
     let applying: Vec<_> = policies.iter().filter(applies).collect();
-    let mut rules = applying.iter().flat_map(|policy| policy.spec[way.rules].elements());
-    applying.is_empty() || rules.any(|rule| rule_allows(rule, way, &namespace[NAME], other, (server, protocol, number)))
+    let mut rules = applying
+        .iter()
+        .flat_map(|policy| policy.spec[way.rules].elements());
+    applying.is_empty()
+        || rules.any(|rule| {
+            rule_allows(
+                rule,
+                way,
+                &namespace[NAME],
+                other,
+                (server, protocol, number),
+            )
+        })
 }
 
 /// The same pod, with the labels that podsyncer gives its copy.
 fn on_host(config: &Config, end: &End) -> End {
     let (own, namespace) = end.pod.as_ref().unwrap();
-    let original = object(json!({"metadata": {"name": "p", "namespace": namespace[NAME], "labels": own}, "spec": {}}));
-    let copy =
-        host_pod(config, &Inputs { namespace_labels: namespace, ..Inputs::example(crate::Features::PLAIN) }, &original)
-            .unwrap();
-    End { pod: Some((copy.metadata.labels, labels(json!({NAME: config.host_namespace})))), ..end.clone() }
+    let original = object(
+        json!({"metadata": {"name": "p", "namespace": namespace[NAME], "labels": own}, "spec": {}}),
+    );
+    let copy = host_pod(
+        config,
+        &Inputs {
+            namespace_labels: namespace,
+            ..Inputs::example(crate::Features::PLAIN)
+        },
+        &original,
+    )
+    .unwrap();
+    End {
+        pod: Some((
+            copy.metadata.labels,
+            labels(json!({NAME: config.host_namespace})),
+        )),
+        ..end.clone()
+    }
 }
 
 fn host_policies(config: &Config, api: &ApiServer, policies: &[Object]) -> Vec<Object> {
-    let all = policies.iter().map(|it| translate(config, api, it)).chain(defaults(config, api, policies));
+    let all = policies
+        .iter()
+        .map(|it| translate(config, api, it))
+        .chain(defaults(config, api, policies));
     let place = |mut policy: Object| {
         policy.metadata.namespace.clone_from(&config.host_namespace);
         policy
@@ -121,8 +188,15 @@ fn one(random: &mut Rng, choices: &Value) -> Value {
 fn random_selector(random: &mut Rng, keys: &Value, values: &Value) -> Value {
     let expression = |random: &mut Rng| {
         let key = one(random, keys);
-        let operator = one(random, &json!(["In", "In", "NotIn", "Exists", "DoesNotExist"]));
-        let count = if operator.text().ends_with("In") { 2 } else { 0 };
+        let operator = one(
+            random,
+            &json!(["In", "In", "NotIn", "Exists", "DoesNotExist"]),
+        );
+        let count = if operator.text().ends_with("In") {
+            2
+        } else {
+            0
+        };
         json!({"key": key, "operator": operator, "values": (0..count).map(|_| one(random, values)).collect::<Value>()})
     };
     json!({"matchExpressions": some(random, 2, expression)})
@@ -135,7 +209,11 @@ fn random_rule(random: &mut Rng, way: &Way, has_names: bool) -> Value {
     ]);
     let peer = |random: &mut Rng| {
         let pods = random_selector(random, &json!(["app", "tier"]), &json!(["a", "b"]));
-        let namespaces = random_selector(random, &json!([NAME, "team"]), &json!(["shop", "bank", "edge", "a"]));
+        let namespaces = random_selector(
+            random,
+            &json!([NAME, "team"]),
+            &json!(["shop", "bank", "edge", "a"]),
+        );
         let block = one(random, &blocks);
         let forms = json!([
             {"podSelector": pods}, {"namespaceSelector": namespaces}, {"podSelector": pods, "namespaceSelector": namespaces},
@@ -144,7 +222,9 @@ fn random_rule(random: &mut Rng, way: &Way, has_names: bool) -> Value {
         one(random, &forms)
     };
     let mut ports = json!([{"port": 80}, {"port": 53, "protocol": "UDP"}, {"port": 80, "endPort": 443}, {"port": 443, "endPort": 9000}, {"protocol": "UDP"}]);
-    ports.list().extend(has_names.then(|| json!({"port": "http"})));
+    ports
+        .list()
+        .extend(has_names.then(|| json!({"port": "http"})));
     json!({way.peers: some(random, 2, peer), "ports": some(random, 2, |random| one(random, &ports))})
 }
 
@@ -168,30 +248,67 @@ fn host_allows_exactly_what_the_tenant_does_within_the_bounds() {
         let random = &mut Rng::with_seed(seed);
         let bounds: Value = Way::BOTH
             .iter()
-            .map(|way| (way.rules, some(random, 2, |random| random_rule(random, way, false))))
+            .map(|way| {
+                (
+                    way.rules,
+                    some(random, 2, |random| random_rule(random, way, false)),
+                )
+            })
             .collect();
         let bounds = if seed % 4 == 0 { Value::Null } else { bounds };
         let edge = json!({"namespace": "edge", "labels": {"app": "a"}});
         let config = configured(&json!({"bounds": bounds, "ingressControllers": [edge]}));
-        let policies: Vec<_> = (0..random.usize(..5)).map(|number| random_policy(random, number)).collect();
+        let policies: Vec<_> = (0..random.usize(..5))
+            .map(|number| random_policy(random, number))
+            .collect();
         let copies = host_policies(&config, &ApiServer::default(), &policies);
         let is_exact = policies.iter().all(|it| {
-            translate(&config, &ApiServer::default(), it).warnings.iter().all(|it| !it.message.contains("named"))
+            translate(&config, &ApiServer::default(), it)
+                .warnings
+                .iter()
+                .all(|it| !it.message.contains("named"))
         });
 
-        let namespaces =
-            [json!({NAME: "shop", "team": "a"}), json!({NAME: "bank"}), json!({NAME: "idle", "team": "b"})];
-        let own = [json!({}), json!({"app": "a"}), json!({"app": "b", "tier": "a"}), json!({"app": "a", "tier": "b"})];
-        let tenants = namespaces.iter().flat_map(|namespace| own.iter().map(|own| pod(own.clone(), namespace.clone())));
+        let namespaces = [
+            json!({NAME: "shop", "team": "a"}),
+            json!({NAME: "bank"}),
+            json!({NAME: "idle", "team": "b"}),
+        ];
+        let own = [
+            json!({}),
+            json!({"app": "a"}),
+            json!({"app": "b", "tier": "a"}),
+            json!({"app": "a", "tier": "b"}),
+        ];
+        let tenants = namespaces
+            .iter()
+            .flat_map(|namespace| own.iter().map(|own| pod(own.clone(), namespace.clone())));
         let tenants: Vec<_> = tenants
-            .map(|end| End { ports: json!({"http": ["TCP", if random.bool() { 80 } else { 8080 }]}), ..end })
+            .map(|end| End {
+                ports: json!({"http": ["TCP", if random.bool() { 80 } else { 8080 }]}),
+                ..end
+            })
             .collect();
-        let tenants: Vec<_> = tenants.into_iter().map(|end| (on_host(&config, &end), end)).collect();
+        let tenants: Vec<_> = tenants
+            .into_iter()
+            .map(|end| (on_host(&config, &end), end))
+            .collect();
         let controller = pod(json!({"app": "a"}), json!({NAME: "edge"}));
         let neighbour = json!({"app": "a", marks::CLUSTER: "other", marks::NAMESPACE: "shop"});
-        let mut strangers =
-            vec![pod(neighbour, json!({NAME: config.host_namespace})), pod(json!({"app": "a"}), json!({NAME: "shop"}))];
-        strangers.extend(["192.0.2.1", "10.0.0.1", "10.1.0.1", "10.1.1.1", "2001:db8::1"].map(outside));
+        let mut strangers = vec![
+            pod(neighbour, json!({NAME: config.host_namespace})),
+            pod(json!({"app": "a"}), json!({NAME: "shop"})),
+        ];
+        strangers.extend(
+            [
+                "192.0.2.1",
+                "10.0.0.1",
+                "10.1.0.1",
+                "10.1.1.1",
+                "2001:db8::1",
+            ]
+            .map(outside),
+        );
 
         for _ in 0..400 {
             let (copy, subject) = random.choice(&tenants).unwrap();
@@ -199,14 +316,39 @@ fn host_allows_exactly_what_the_tenant_does_within_the_bounds() {
             let port = PORTS[random.usize(..PORTS.len())];
             let (seen, other, is_bounded) = match random.usize(..5) {
                 0 if way.kind == "Ingress" => (controller.clone(), &controller, false),
-                0..=2 => random.choice(&tenants).map(|(copy, end)| (end.clone(), copy, false)).unwrap(),
+                0..=2 => random
+                    .choice(&tenants)
+                    .map(|(copy, end)| (end.clone(), copy, false))
+                    .unwrap(),
                 // To the tenant, a pod of the host is no pod at all.
-                _ => random.choice(&strangers).map(|end| (End { pod: None, ..end.clone() }, end, true)).unwrap(),
+                _ => random
+                    .choice(&strangers)
+                    .map(|end| {
+                        (
+                            End {
+                                pod: None,
+                                ..end.clone()
+                            },
+                            end,
+                            true,
+                        )
+                    })
+                    .unwrap(),
             };
-            let server = (if way.kind == "Ingress" { subject } else { other }, port.0, port.1);
+            let server = (
+                if way.kind == "Ingress" {
+                    subject
+                } else {
+                    other
+                },
+                port.0,
+                port.1,
+            );
             let is_within = !is_bounded
                 || bounds.is_null()
-                || bounds[way.rules].elements().any(|it| rule_allows(it, way, &config.host_namespace, other, server));
+                || bounds[way.rules]
+                    .elements()
+                    .any(|it| rule_allows(it, way, &config.host_namespace, other, server));
             let wanted = is_within && allows(&policies, way, subject, &seen, port);
             let got = allows(&copies, way, copy, other, port);
             assert!(
@@ -214,8 +356,8 @@ fn host_allows_exactly_what_the_tenant_does_within_the_bounds() {
                 "seed {seed}: {} of {subject:?} with {other:?} on {port:?}: {got}",
                 way.kind
             );
-            compared = compared + 1;
-            allowed = allowed + usize::from(got);
+            compared += 1;
+            allowed += usize::from(got);
         }
     }
     assert!(
@@ -227,11 +369,18 @@ fn host_allows_exactly_what_the_tenant_does_within_the_bounds() {
 #[test]
 fn dns_and_the_api_server_are_reached_by_the_rules_that_people_write() {
     let config = configured(&json!({"bounds": {}, "apiServerLabels": {"role": "api"}}));
-    let api = ApiServer { service: "10.96.3.4".parse().ok(), endpoints: vec!["10.0.0.9".parse().unwrap()], port: 6443 };
+    let api = ApiServer {
+        service: "10.96.3.4".parse().ok(),
+        endpoints: vec!["10.0.0.9".parse().unwrap()],
+        port: 6443,
+    };
     let client = on_host(&config, &pod(json!({}), json!({NAME: "shop"})));
     let dns = End {
         ports: json!({"dns": ["UDP", 1053]}),
-        ..on_host(&config, &pod(json!({"k8s-app": "kube-dns"}), json!({NAME: "kube-system"})))
+        ..on_host(
+            &config,
+            &pod(json!({"k8s-app": "kube-dns"}), json!({NAME: "kube-system"})),
+        )
     };
     let api_pod = pod(json!({"role": "api"}), json!({NAME: config.host_namespace}));
     for (rules, wanted) in [
@@ -241,19 +390,34 @@ fn dns_and_the_api_server_are_reached_by_the_rules_that_people_write() {
             json!([{"to": [{"namespaceSelector": {"matchLabels": {NAME: "kube-system"}}}], "ports": [{"port": 53, "protocol": "UDP"}]}]),
             [true, false],
         ),
-        (json!([{"to": [{"podSelector": {}}], "ports": [{"port": 53, "protocol": "UDP"}]}]), [false, false]),
-        (json!([{"to": [{"ipBlock": {"cidr": "10.96.3.4/32"}}], "ports": [{"port": 443}]}]), [false, true]),
-        (json!([{"to": [{"ipBlock": {"cidr": "10.0.0.9/32"}}], "ports": [{"port": 80}]}]), [false, false]),
+        (
+            json!([{"to": [{"podSelector": {}}], "ports": [{"port": 53, "protocol": "UDP"}]}]),
+            [false, false],
+        ),
+        (
+            json!([{"to": [{"ipBlock": {"cidr": "10.96.3.4/32"}}], "ports": [{"port": 443}]}]),
+            [false, true],
+        ),
+        (
+            json!([{"to": [{"ipBlock": {"cidr": "10.0.0.9/32"}}], "ports": [{"port": 80}]}]),
+            [false, false],
+        ),
         (json!([{"ports": [{"port": 6443}]}]), [false, true]),
     ] {
         let spec = json!({"podSelector": {}, "policyTypes": ["Egress"], "egress": rules});
         let copies = host_policies(
             &config,
             &api,
-            &[object(json!({"metadata": {"name": "p", "namespace": "shop"}, "spec": spec}))],
+            &[object(
+                json!({"metadata": {"name": "p", "namespace": "shop"}, "spec": spec}),
+            )],
         );
         let reaches = |(other, port)| allows(&copies, &Way::BOTH[1], &client, other, port);
-        assert_eq!([(&dns, ("UDP", 1053)), (&api_pod, ("TCP", 6443))].map(reaches), wanted, "{rules}");
+        assert_eq!(
+            [(&dns, ("UDP", 1053)), (&api_pod, ("TCP", 6443))].map(reaches),
+            wanted,
+            "{rules}"
+        );
     }
 }
 
@@ -277,7 +441,12 @@ fn refused_or_tangled_policies_fail_closed() {
     };
     let tangle = |count: usize| {
         (0..count)
-            .map(|at| policy(format!("p{at}"), json!({format!("a{at}"): "1", format!("b{at}"): "1"})))
+            .map(|at| {
+                policy(
+                    format!("p{at}"),
+                    json!({format!("a{at}"): "1", format!("b{at}"): "1"}),
+                )
+            })
             .collect::<Vec<_>>()
     };
     assert_eq!([is_open(&tangle(7)), is_open(&tangle(8))], [true, false]);

@@ -18,16 +18,27 @@ pub enum PodClaim<'a> {
 
 /// The claim for each of a pod's entries; nothing unless claims are synced.
 pub fn of_pod<'a>(config: &'a Config, pod: &'a Object) -> impl Iterator<Item = PodClaim<'a>> {
-    pod.spec["resourceClaims"].elements().filter(|_| config.sync.resource_claims.enabled).map(|entry| {
-        let claim = entry["resourceClaimName"].as_str();
-        let template = entry["resourceClaimTemplateName"].as_str();
-        let made =
-            pod.status["resourceClaimStatuses"].named(entry.name()).and_then(|it| it["resourceClaimName"].as_str());
-        match claim.or(template) {
-            Some(name) if config.allow_resource_claims.iter().any(|listed| listed == name) => PodClaim::OfHost,
-            _ => claim.or(made).map_or(PodClaim::Pending, PodClaim::Named),
-        }
-    })
+    pod.spec["resourceClaims"]
+        .elements()
+        .filter(|_| config.sync.resource_claims.enabled)
+        .map(|entry| {
+            let claim = entry["resourceClaimName"].as_str();
+            let template = entry["resourceClaimTemplateName"].as_str();
+            let made = pod.status["resourceClaimStatuses"]
+                .named(entry.name())
+                .and_then(|it| it["resourceClaimName"].as_str());
+            match claim.or(template) {
+                Some(name)
+                    if config
+                        .allow_resource_claims
+                        .iter()
+                        .any(|listed| listed == name) =>
+                {
+                    PodClaim::OfHost
+                }
+                _ => claim.or(made).map_or(PodClaim::Pending, PodClaim::Named),
+            }
+        })
 }
 
 /// Points a host pod's entries at the copies.

@@ -1,7 +1,8 @@
 //! The downward API with virtual values only.
 //!
-//! A field that can change, or that goes in a file, is redirected to an annotation of the host pod that holds
-//! its virtual value. The kubelet then keeps files current, as it would on a plain cluster.
+//! A field that can change, or that goes in a file, is redirected to an annotation of the host pod
+//! that holds its virtual value. The kubelet then keeps files current, as it would on a plain
+//! cluster.
 
 use std::fmt::Write;
 
@@ -12,15 +13,37 @@ use crate::pod::facts::{account, containers, each_container};
 use crate::{Meta, Object, Strings, marks};
 
 const IN_FILES: [&[&str]; 2] = [
-    &["volumes", "*", "downwardAPI", "items", "*", "fieldRef", "fieldPath"],
-    &["volumes", "*", "projected", "sources", "*", "downwardAPI", "items", "*", "fieldRef", "fieldPath"],
+    &[
+        "volumes",
+        "*",
+        "downwardAPI",
+        "items",
+        "*",
+        "fieldRef",
+        "fieldPath",
+    ],
+    &[
+        "volumes",
+        "*",
+        "projected",
+        "sources",
+        "*",
+        "downwardAPI",
+        "items",
+        "*",
+        "fieldRef",
+        "fieldPath",
+    ],
 ];
 const IN_ENV: &[&str] = &["env", "*", "valueFrom", "fieldRef", "fieldPath"];
 
-/// From 1.35, an API server puts these labels on a pod as it binds it. The virtual pod's would come after it has started.
+/// From 1.35, an API server puts these labels on a pod as it binds it. The virtual pod's would come
+/// after it has started.
 /// <https://kubernetes.io/docs/reference/access-authn-authz/admission-controllers/#podtopologylabels>
-const SET_AT_BINDING: [&str; 2] =
-    ["metadata.labels['topology.kubernetes.io/zone']", "metadata.labels['topology.kubernetes.io/region']"];
+const SET_AT_BINDING: [&str; 2] = [
+    "metadata.labels['topology.kubernetes.io/zone']",
+    "metadata.labels['topology.kubernetes.io/region']",
+];
 
 /// Points the spec's field references at virtual values.
 pub(crate) fn redirect(pod: &Object, spec: &mut Value) {
@@ -41,7 +64,10 @@ pub(crate) fn redirect(pod: &Object, spec: &mut Value) {
 /// Adds the annotations that [`redirect`] points at.
 pub(crate) fn annotate(pod: &Object, host: &mut Meta) {
     let mut hold = |path: &Value| {
-        if let Some(value) = can_change(path.text()).then(|| value(pod, path.text())).flatten() {
+        if let Some(value) = can_change(path.text())
+            .then(|| value(pod, path.text()))
+            .flatten()
+        {
             host.annotate(&marks::field(path.text()), value);
         }
     };
@@ -55,7 +81,10 @@ pub(crate) fn annotate(pod: &Object, host: &mut Meta) {
 pub(crate) fn inline(pod: &Object, container: &mut Value, chosen: impl Fn(&str) -> bool) {
     for variable in container.items_mut(Container::env) {
         let path = &variable[EnvVar::fieldPath];
-        if let Some(value) = chosen(path.text()).then(|| value(pod, path.text())).flatten() {
+        if let Some(value) = chosen(path.text())
+            .then(|| value(pod, path.text()))
+            .flatten()
+        {
             variable.remove(EnvVar::valueFrom);
             // The kubelet expands `$(NAME)` in a literal value, but not in a referenced one.
             // https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/kubelet_pods.go
@@ -80,7 +109,9 @@ fn host_path(path: &str) -> String {
 /// The virtual value of a field; none for those that are the same on the host, such as addresses.
 fn value(pod: &Object, path: &str) -> Option<String> {
     let meta = &pod.metadata;
-    let subscript = path.strip_suffix("']").and_then(|path| path.split_once("['"));
+    let subscript = path
+        .strip_suffix("']")
+        .and_then(|path| path.split_once("['"));
     Some(match (path, subscript) {
         ("metadata.name", _) => meta.name.clone(),
         ("metadata.namespace", _) => meta.namespace.clone(),
@@ -89,7 +120,9 @@ fn value(pod: &Object, path: &str) -> Option<String> {
         ("metadata.labels", _) => file(&meta.labels),
         ("metadata.annotations", _) => file(&meta.annotations),
         (_, Some(("metadata.labels", key))) => meta.label(key).unwrap_or_default().to_owned(),
-        (_, Some(("metadata.annotations", key))) => meta.annotation(key).unwrap_or_default().to_owned(),
+        (_, Some(("metadata.annotations", key))) => {
+            meta.annotation(key).unwrap_or_default().to_owned()
+        }
         _ => return None,
     })
 }
@@ -97,7 +130,11 @@ fn value(pod: &Object, path: &str) -> Option<String> {
 /// A whole map as the kubelet writes it: sorted lines of `key="value"`, quoted as Go does.
 /// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/fieldpath/fieldpath.go>
 fn file(strings: &Strings) -> String {
-    strings.iter().map(|(key, value)| format!("{key}=\"{}\"", go_escape(value))).collect::<Vec<_>>().join("\n")
+    strings
+        .iter()
+        .map(|(key, value)| format!("{key}=\"{}\"", go_escape(value)))
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 fn go_escape(text: &str) -> String {
@@ -148,7 +185,8 @@ mod tests {
                 "spec": {"volumes": [{"name": "v", "downwardAPI": {"items": [{"fieldRef": {"fieldPath": path}}]}}]},
             }));
             let host = host_pod(&original, &json!({}));
-            let host_path = host.spec["volumes"][0]["downwardAPI"]["items"][0]["fieldRef"]["fieldPath"].text();
+            let host_path =
+                host.spec["volumes"][0]["downwardAPI"]["items"][0]["fieldRef"]["fieldPath"].text();
             assert_eq!(value(&host, host_path).unwrap(), wanted, "{path}");
         }
     }
@@ -156,15 +194,25 @@ mod tests {
     #[test]
     fn inlined_value_is_not_expanded_and_addresses_stay_references() {
         let original = pod(&json!({"metadata": {"annotations": {"note": "$(HOME) $$"}}}));
-        let mut container = json!({"env": [variable("metadata.annotations['note']"), variable("status.podIP")]});
+        let mut container =
+            json!({"env": [variable("metadata.annotations['note']"), variable("status.podIP")]});
         inline(&original, &mut container, |_| true);
-        assert_eq!(container["env"], json!([{"name": "V", "value": "$$(HOME) $$$$"}, variable("status.podIP")]));
+        assert_eq!(
+            container["env"],
+            json!([{"name": "V", "value": "$$(HOME) $$$$"}, variable("status.podIP")])
+        );
     }
 
     #[test]
     fn values_are_quoted_as_go_quotes_them() {
-        assert_eq!(go_escape("\"a\\b\"\n\t\x01\x7f'"), r#"\"a\\b\"\n\t\x01\x7f'"#);
-        assert_eq!(go_escape("e\u{301}☃\u{a0}\u{200b}\u{e0001}"), "e\u{301}☃\\u00a0\\u200b\\U000e0001");
+        assert_eq!(
+            go_escape("\"a\\b\"\n\t\x01\x7f'"),
+            r#"\"a\\b\"\n\t\x01\x7f'"#
+        );
+        assert_eq!(
+            go_escape("e\u{301}☃\u{a0}\u{200b}\u{e0001}"),
+            "e\u{301}☃\\u00a0\\u200b\\U000e0001"
+        );
     }
 
     #[test]

@@ -10,13 +10,22 @@ use crate::{Config, Meta, Object, Refusal, Strings, marks, selector};
 
 pub(crate) fn enforce(config: &Config, pod: &Object, spec: &mut Value) -> Result<(), Refusal> {
     for (label, value) in &config.node_selector {
-        if spec[PodSpec::nodeSelector].get(label).is_some_and(|own| own != value) {
-            let message = format!("spec.nodeSelector: the operator runs every pod where {label} is {value:?}");
+        if spec[PodSpec::nodeSelector]
+            .get(label)
+            .is_some_and(|own| own != value)
+        {
+            let message = format!(
+                "spec.nodeSelector: the operator runs every pod where {label} is {value:?}"
+            );
             return Err(Refusal::policy(message));
         }
         *spec[PodSpec::nodeSelector].entry(label) = value.as_str().into();
     }
-    for toleration in config.tolerations.iter().map(|toleration| json!(toleration)) {
+    for toleration in config
+        .tolerations
+        .iter()
+        .map(|toleration| json!(toleration))
+    {
         if !spec[PodSpec::tolerations].items().contains(&toleration) {
             spec[PodSpec::tolerations].list().push(toleration);
         }
@@ -25,12 +34,19 @@ pub(crate) fn enforce(config: &Config, pod: &Object, spec: &mut Value) -> Result
         spec.set(PodSpec::runtimeClassName, config.runtime_class.clone());
     }
 
-    let class = priority_class(config, pod.spec[PodSpec::priorityClassName].text()).or(config.priority_class.as_ref());
+    let class = priority_class(config, pod.spec[PodSpec::priorityClassName].text())
+        .or(config.priority_class.as_ref());
     spec.set(PodSpec::priorityClassName, class.cloned());
 
     let own = (pod.metadata.namespace.as_str(), account(pod));
-    let account = config.service_accounts.iter().find(|account| (&*account.namespace, &*account.name) == own);
-    spec.set(PodSpec::serviceAccountName, account.map(|account| account.host.clone()));
+    let account = config
+        .service_accounts
+        .iter()
+        .find(|account| (&*account.namespace, &*account.name) == own);
+    spec.set(
+        PodSpec::serviceAccountName,
+        account.map(|account| account.host.clone()),
+    );
     Ok(())
 }
 
@@ -50,8 +66,11 @@ pub(crate) fn selecting<'a>(
 pub(crate) fn patch(config: &Config, pod: &Meta, mut host: Object) -> Result<Object, Refusal> {
     let patched = Patched::by(selecting(config, &pod.namespace, &pod.labels), &host);
     for (at, patch) in selecting(config, &pod.namespace, &pod.labels) {
-        host = apply(patch, &host)
-            .map_err(|cause| Refusal::policy(format!("the operator's patches[{at}] does not fit this pod: {cause}")))?;
+        host = apply(patch, &host).map_err(|cause| {
+            Refusal::policy(format!(
+                "the operator's patches[{at}] does not fit this pod: {cause}"
+            ))
+        })?;
     }
     patched.record(&mut host.metadata);
     Ok(host)
@@ -60,15 +79,24 @@ pub(crate) fn patch(config: &Config, pod: &Meta, mut host: Object) -> Result<Obj
 /// Says that the pod's priority class means nothing on the host.
 pub(crate) fn warning(config: &Config, pod: &Object) -> Option<Refusal> {
     let asked = pod.spec[PodSpec::priorityClassName].text();
-    let is_lost =
-        !asked.is_empty() && priority_class(config, asked).is_none() && config.priority_class.as_deref() != Some(asked);
-    let message =
-        || format!("spec.priorityClassName has no effect: the operator neither allows nor maps the class {asked:?}");
+    let is_lost = !asked.is_empty()
+        && priority_class(config, asked).is_none()
+        && config.priority_class.as_deref() != Some(asked);
+    let message = || {
+        format!(
+            "spec.priorityClassName has no effect: the operator neither allows nor maps the class {asked:?}"
+        )
+    };
     is_lost.then(|| Refusal::policy(message()))
 }
 
 fn priority_class<'a>(config: &'a Config, asked: &str) -> Option<&'a String> {
-    let allowed = || config.allow_priority_classes.iter().find(|class| *class == asked);
+    let allowed = || {
+        config
+            .allow_priority_classes
+            .iter()
+            .find(|class| *class == asked)
+    };
     config.priority_class_map.get(asked).or_else(allowed)
 }
 
@@ -80,12 +108,19 @@ fn apply(patch: &Patch, before: &Object) -> Result<Object, String> {
     if identity(&after.metadata) == identity(&before.metadata) && after.spec.is_object() {
         Ok(after)
     } else {
-        Err("it changes the name, the namespace or a key under podsyncer.dev/, or leaves no spec".into())
+        Err(
+            "it changes the name, the namespace or a key under podsyncer.dev/, or leaves no spec"
+                .into(),
+        )
     }
 }
 
 fn identity(meta: &Meta) -> (&str, &str, Vec<(&String, &String)>) {
-    let marks = meta.labels.iter().chain(&meta.annotations).filter(|(key, _)| marks::is_reserved(key));
+    let marks = meta
+        .labels
+        .iter()
+        .chain(&meta.annotations)
+        .filter(|(key, _)| marks::is_reserved(key));
     (&meta.name, &meta.namespace, marks.collect())
 }
 
@@ -105,27 +140,48 @@ mod tests {
 
     #[test]
     fn placement_is_added_to_the_tenants_and_cannot_be_overridden() {
-        let config =
-            json!({"nodeSelector": {"pool": "shared"}, "tolerations": [{"key": "pool", "operator": "Exists"}]});
-        let own = json!({"spec": {"nodeSelector": {"disk": "ssd"}, "tolerations": [{"key": "own"}]}});
+        let config = json!({"nodeSelector": {"pool": "shared"}, "tolerations": [{"key": "pool", "operator": "Exists"}]});
+        let own =
+            json!({"spec": {"nodeSelector": {"disk": "ssd"}, "tolerations": [{"key": "own"}]}});
         let wanted = json!({
             "nodeSelector": {"disk": "ssd", "pool": "shared"},
             "tolerations": [{"key": "own"}, {"key": "pool", "operator": "Exists"}],
             "runtimeClassName": "gvisor",
         });
         let spec = translate(config.clone(), &own).unwrap().spec;
-        assert_eq!(spec.pick(&["nodeSelector", "tolerations", "runtimeClassName"]), wanted);
+        assert_eq!(
+            spec.pick(&["nodeSelector", "tolerations", "runtimeClassName"]),
+            wanted
+        );
 
-        assert!(translate(config.clone(), &json!({"spec": {"runtimeClassName": "gvisor"}})).is_ok());
-        for escape in [json!({"nodeSelector": {"pool": "private"}}), json!({"runtimeClassName": "runc"})] {
-            assert_eq!(translate(config.clone(), &json!({"spec": escape})).unwrap_err().reason, Refusal::POLICY);
+        assert!(
+            translate(
+                config.clone(),
+                &json!({"spec": {"runtimeClassName": "gvisor"}})
+            )
+            .is_ok()
+        );
+        for escape in [
+            json!({"nodeSelector": {"pool": "private"}}),
+            json!({"runtimeClassName": "runc"}),
+        ] {
+            assert_eq!(
+                translate(config.clone(), &json!({"spec": escape}))
+                    .unwrap_err()
+                    .reason,
+                Refusal::POLICY
+            );
         }
     }
 
     #[test]
     fn priority_class_is_mapped_else_allowed_else_the_operators() {
-        for (asked, given) in [("urgent", "mid"), ("allowed", "allowed"), ("system-node-critical", "low"), ("", "low")]
-        {
+        for (asked, given) in [
+            ("urgent", "mid"),
+            ("allowed", "allowed"),
+            ("system-node-critical", "low"),
+            ("", "low"),
+        ] {
             let host = translate(
                 json!({"priorityClassMap": {"urgent": "mid"}}),
                 &json!({"spec": {"priorityClassName": asked}}),
@@ -137,13 +193,19 @@ mod tests {
     #[test]
     fn only_the_named_account_gets_the_hosts() {
         let config = json!({"serviceAccounts": [{"namespace": "shop", "name": "uploader", "host": "s3-writer"}]});
-        for (namespace, name, given) in
-            [("shop", "uploader", "s3-writer"), ("shop", "s3-writer", ""), ("other", "uploader", "")]
-        {
-            let own = json!({"metadata": {"namespace": namespace}, "spec": {"serviceAccountName": name}});
+        for (namespace, name, given) in [
+            ("shop", "uploader", "s3-writer"),
+            ("shop", "s3-writer", ""),
+            ("other", "uploader", ""),
+        ] {
+            let own =
+                json!({"metadata": {"namespace": namespace}, "spec": {"serviceAccountName": name}});
             let spec = translate(config.clone(), &own).unwrap().spec;
             assert_eq!(
-                (spec["serviceAccountName"].text(), &spec["automountServiceAccountToken"]),
+                (
+                    spec["serviceAccountName"].text(),
+                    &spec["automountServiceAccountToken"]
+                ),
                 (given, &json!(false))
             );
         }
@@ -155,9 +217,11 @@ mod tests {
             {"namespaces": ["shop"], "merge": {"spec": {"schedulerName": "first"}}},
             {"selector": {"matchLabels": {"gpu": "yes"}}, "jsonPatch": [{"op": "add", "path": "/spec/schedulerName", "value": "second"}]},
         ]});
-        for (metadata, scheduler) in
-            [(json!({}), "first"), (json!({"labels": {"gpu": "yes"}}), "second"), (json!({"namespace": "other"}), "")]
-        {
+        for (metadata, scheduler) in [
+            (json!({}), "first"),
+            (json!({"labels": {"gpu": "yes"}}), "second"),
+            (json!({"namespace": "other"}), ""),
+        ] {
             let host = translate(config.clone(), &json!({"metadata": metadata})).unwrap();
             assert_eq!(host.spec["schedulerName"].text(), scheduler);
         }
@@ -166,8 +230,14 @@ mod tests {
     #[test]
     fn patch_that_fails_or_breaks_a_rule_holds_the_pod() {
         for (patch, cause) in [
-            (json!({"jsonPatch": [{"op": "remove", "path": "/spec/absent"}]}), "/spec/absent"),
-            (json!({"merge": {"metadata": {"labels": {marks::CLUSTER: null}}}}), "podsyncer.dev/"),
+            (
+                json!({"jsonPatch": [{"op": "remove", "path": "/spec/absent"}]}),
+                "/spec/absent",
+            ),
+            (
+                json!({"merge": {"metadata": {"labels": {marks::CLUSTER: null}}}}),
+                "podsyncer.dev/",
+            ),
             (json!({"merge": {"spec": {"hostPID": true}}}), "hostPID"),
         ] {
             let refusal = translate(json!({"patches": [patch]}), &json!({})).unwrap_err();

@@ -7,8 +7,8 @@ use crate::config::Level;
 use crate::fields::{Container, Field, Json};
 use crate::{Object, Refusal};
 
-/// Adds to a `refusal` of this pod the most capable profile with which its container at `list[at]` would pass.
-/// It may have the `allowed` capabilities at any level.
+/// Adds to a `refusal` of this pod the most capable profile with which its container at `list[at]`
+/// would pass. It may have the `allowed` capabilities at any level.
 pub(crate) fn suggest(
     mut refusal: Refusal,
     level: Level,
@@ -18,7 +18,10 @@ pub(crate) fn suggest(
     allowed: &[String],
 ) -> Refusal {
     let adding = |wanted: &[&str]| {
-        let judged: Vec<_> = wanted.iter().filter(|name| !allowed.iter().any(|it| it == *name)).collect();
+        let judged: Vec<_> = wanted
+            .iter()
+            .filter(|name| !allowed.iter().any(|it| it == *name))
+            .collect();
         json!({"capabilities": {"add": judged}})
     };
     let restricted = json!({
@@ -33,12 +36,18 @@ pub(crate) fn suggest(
         security::check(level, &pod.metadata.annotations, &spec).is_ok()
     };
     let profiles = [
-        ("netadmin, --profile=general or --profile=baseline", adding(&["NET_ADMIN", "NET_RAW"])),
+        (
+            "netadmin, --profile=general or --profile=baseline",
+            adding(&["NET_ADMIN", "NET_RAW"]),
+        ),
         ("general or --profile=baseline", adding(&["SYS_PTRACE"])),
         ("restricted", restricted),
     ];
     if let Some((profile, _)) = profiles.iter().find(|(_, context)| passes(context)) {
-        refusal.message = format!("{}; with kubectl debug, use --profile={profile}", refusal.message);
+        refusal.message = format!(
+            "{}; with kubectl debug, use --profile={profile}",
+            refusal.message
+        );
     }
     refusal
 }

@@ -14,7 +14,13 @@ const POD_TERMS: [&[&str]; 4] = [
     &["affinity", "podAffinity", REQUIRED, "*"],
     &["affinity", "podAffinity", PREFERRED, "*", "podAffinityTerm"],
     &["affinity", "podAntiAffinity", REQUIRED, "*"],
-    &["affinity", "podAntiAffinity", PREFERRED, "*", "podAffinityTerm"],
+    &[
+        "affinity",
+        "podAntiAffinity",
+        PREFERRED,
+        "*",
+        "podAffinityTerm",
+    ],
 ];
 const REQUIRED_NODES: Path = Path(&["affinity", "nodeAffinity", REQUIRED, "nodeSelectorTerms"]);
 const PREFERRED_NODES: Path = Path(&["affinity", "nodeAffinity", PREFERRED]);
@@ -27,7 +33,12 @@ pub(crate) fn translate(config: &Config, inputs: &Inputs, pod: &Meta, spec: &mut
         });
     }
     for constraint in spec.items_mut(PodSpec::topologySpreadConstraints) {
-        scope(config, pod, constraint, vec![in_namespaces(&[&pod.namespace])]);
+        scope(
+            config,
+            pod,
+            constraint,
+            vec![in_namespaces(&[&pod.namespace])],
+        );
     }
     let node = spec.remove(PodSpec::nodeName);
     if !node.is_blank() {
@@ -35,24 +46,34 @@ pub(crate) fn translate(config: &Config, inputs: &Inputs, pod: &Meta, spec: &mut
     }
 }
 
-/// Puts a namespace's labels on its host pods, where a namespace selector can find them as they change.
+/// Puts a namespace's labels on its host pods, where a namespace selector can find them as they
+/// change.
 pub(crate) fn label_with_namespace(namespace: &Strings, host: &mut Meta) {
     let labels = namespace.iter().filter(|(key, _)| *key != NAMESPACE_NAME);
-    host.labels.extend(labels.map(|(key, value)| (namespace_label(key), value.clone())));
+    host.labels
+        .extend(labels.map(|(key, value)| (namespace_label(key), value.clone())));
 }
 
 /// Takes a term's choice of namespaces out of it, as conditions on pod labels.
 fn namespaces(inputs: &Inputs, pod: &Meta, term: &mut Value) -> Vec<Value> {
     let listed = term.remove(PodTerm::namespaces);
     let selected = term.remove(PodTerm::namespaceSelector);
-    let mut names: Vec<String> = listed.elements().map(|name| name.text().to_owned()).collect();
+    let mut names: Vec<String> = listed
+        .elements()
+        .map(|name| name.text().to_owned())
+        .collect();
     if selected.is_null() {
-        return vec![if names.is_empty() { in_namespaces(&[&pod.namespace]) } else { in_namespaces(&names) }];
+        return vec![if names.is_empty() {
+            in_namespaces(&[&pod.namespace])
+        } else {
+            in_namespaces(&names)
+        }];
     }
     let mut conditions: Vec<Value> = selector::requirements(&selected).collect();
     if names.is_empty() || conditions.is_empty() {
         for condition in &mut conditions {
-            condition[Requirement::key] = namespace_label(condition[Requirement::key].text()).into();
+            condition[Requirement::key] =
+                namespace_label(condition[Requirement::key].text()).into();
         }
         return conditions;
     }
@@ -61,14 +82,23 @@ fn namespaces(inputs: &Inputs, pod: &Meta, term: &mut Value) -> Vec<Value> {
     vec![in_namespaces(&names)]
 }
 
-/// Merges a term's label keys into its selector and scopes it. The keys go, or the host would merge them again.
+/// Merges a term's label keys into its selector and scopes it. The keys go, or the host would merge
+/// them again.
 /// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/registry/core/pod/strategy.go>
 fn scope(config: &Config, pod: &Meta, term: &mut Value, mut conditions: Vec<Value>) {
-    for (field, operator) in [(PodTerm::matchLabelKeys, "In"), (PodTerm::mismatchLabelKeys, "NotIn")] {
+    for (field, operator) in [
+        (PodTerm::matchLabelKeys, "In"),
+        (PodTerm::mismatchLabelKeys, "NotIn"),
+    ] {
         for key in term.remove(field).elements().map(Json::text) {
             let mut merged = term[PodTerm::expressions].elements();
-            let is_merged = merged.any(|old| old[Requirement::key] == key && old[Requirement::operator] == operator);
-            conditions.extend(pod.label(key).filter(|_| !is_merged).map(|value| requirement(key, operator, &[value])));
+            let is_merged = merged
+                .any(|old| old[Requirement::key] == key && old[Requirement::operator] == operator);
+            conditions.extend(
+                pod.label(key)
+                    .filter(|_| !is_merged)
+                    .map(|value| requirement(key, operator, &[value])),
+            );
         }
     }
     if let Some(selector) = term.lookup_mut(PodTerm::labelSelector) {
@@ -86,7 +116,10 @@ pub(crate) fn prefer(spec: &mut Value, node: &str) {
 pub(crate) fn is_pinned(spec: &Value, node: &str) -> bool {
     let terms = spec[REQUIRED_NODES].items();
     let named = requirement("metadata.name", "In", &[node]);
-    !terms.is_empty() && terms.iter().all(|term| term[NodeTerm::matchFields].items().contains(&named))
+    !terms.is_empty()
+        && terms
+            .iter()
+            .all(|term| term[NodeTerm::matchFields].items().contains(&named))
 }
 
 /// Asks the host's scheduler for one node, so that its taints and capacity still count.
@@ -96,7 +129,9 @@ fn pin(spec: &mut Value, node: &str) {
         terms.push(json!({}));
     }
     for term in terms {
-        term[NodeTerm::matchFields].list().push(requirement("metadata.name", "In", &[node]));
+        term[NodeTerm::matchFields]
+            .list()
+            .push(requirement("metadata.name", "In", &[node]));
     }
 }
 
@@ -108,25 +143,42 @@ mod tests {
 
     fn with_term(term: &Value) -> Object {
         let spec = json!({"affinity": {"podAntiAffinity": {REQUIRED: [term]}}});
-        host_pod(&pod(&json!({"metadata": {"labels": {"hash": "1"}}, "spec": spec})), &json!({}))
+        host_pod(
+            &pod(&json!({"metadata": {"labels": {"hash": "1"}}, "spec": spec})),
+            &json!({}),
+        )
     }
 
     fn host_labels(cluster: &str, namespace: &str, team: &str) -> Strings {
         let mut meta = Meta::default();
-        meta.labels.extend([(marks::CLUSTER.into(), cluster.into()), (marks::NAMESPACE.into(), namespace.into())]);
+        meta.labels.extend([
+            (marks::CLUSTER.into(), cluster.into()),
+            (marks::NAMESPACE.into(), namespace.into()),
+        ]);
         label_with_namespace(&Strings::from([("team".into(), team.into())]), &mut meta);
         meta.labels
     }
 
     #[test]
     fn term_selects_the_namespaces_that_it_meant_and_no_other_cluster() {
-        let others = [("demo", "shop", "a"), ("demo", "bank", "b"), ("demo", "selected", "c"), ("other", "shop", "b")];
+        let others = [
+            ("demo", "shop", "a"),
+            ("demo", "bank", "b"),
+            ("demo", "selected", "c"),
+            ("other", "shop", "b"),
+        ];
         for (mut term, wanted) in [
             (json!({}), [true, false, false, false]),
             (json!({"namespaces": ["bank"]}), [false, true, false, false]),
             (json!({"namespaceSelector": {}}), [true, true, true, false]),
-            (json!({"namespaceSelector": {"matchLabels": {"team": "b"}}}), [false, true, false, false]),
-            (json!({"namespaceSelector": {"matchLabels": {NAMESPACE_NAME: "bank"}}}), [false, true, false, false]),
+            (
+                json!({"namespaceSelector": {"matchLabels": {"team": "b"}}}),
+                [false, true, false, false],
+            ),
+            (
+                json!({"namespaceSelector": {"matchLabels": {NAMESPACE_NAME: "bank"}}}),
+                [false, true, false, false],
+            ),
             (
                 json!({"namespaces": ["shop"], "namespaceSelector": {"matchLabels": {"team": "c"}}}),
                 [true, false, true, false],
@@ -134,9 +186,14 @@ mod tests {
         ] {
             term["labelSelector"] = json!({});
             let translated = &with_term(&term).spec["affinity"]["podAntiAffinity"][REQUIRED][0];
-            let matched =
-                others.map(|(c, n, t)| selector::matches(&translated["labelSelector"], &host_labels(c, n, t)));
-            assert_eq!((matched, translated.entries().count()), (wanted, 1), "{term}");
+            let matched = others.map(|(c, n, t)| {
+                selector::matches(&translated["labelSelector"], &host_labels(c, n, t))
+            });
+            assert_eq!(
+                (matched, translated.entries().count()),
+                (wanted, 1),
+                "{term}"
+            );
         }
     }
 
@@ -144,17 +201,26 @@ mod tests {
     fn label_keys_are_merged_once() {
         let merged = requirement("hash", "In", &["1"]);
         for selector in [json!({}), json!({"matchExpressions": [merged]})] {
-            let host = with_term(&json!({"labelSelector": selector, "matchLabelKeys": ["hash", "absent"]}));
+            let host = with_term(
+                &json!({"labelSelector": selector, "matchLabelKeys": ["hash", "absent"]}),
+            );
             let term = &host.spec["affinity"]["podAntiAffinity"][REQUIRED][0];
-            let own = selector::requirements(&term["labelSelector"]).filter(|r| !marks::is_reserved(r["key"].text()));
-            assert_eq!((own.collect::<Value>(), &term["matchLabelKeys"]), (json!([merged]), &Value::Null));
+            let own = selector::requirements(&term["labelSelector"])
+                .filter(|r| !marks::is_reserved(r["key"].text()));
+            assert_eq!(
+                (own.collect::<Value>(), &term["matchLabelKeys"]),
+                (json!([merged]), &Value::Null)
+            );
         }
     }
 
     #[test]
     fn preset_node_narrows_every_alternative() {
         let affinity = json!({"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [{}, {}]}}});
-        let host = host_pod(&pod(&json!({"spec": {"nodeName": "n1", "affinity": affinity}})), &json!({}));
+        let host = host_pod(
+            &pod(&json!({"spec": {"nodeName": "n1", "affinity": affinity}})),
+            &json!({}),
+        );
         let pinned = json!({"matchFields": [requirement("metadata.name", "In", &["n1"])]});
         assert_eq!(host.spec[REQUIRED_NODES], json!([pinned, pinned]));
         assert!(host.spec["nodeName"].is_null());

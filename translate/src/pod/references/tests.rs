@@ -11,9 +11,15 @@ const ACCOUNTED_FOR: [(&str, &str); 25] = [
     ("runtimeClassName", "refused"),
     ("schedulingGroup.", "refused"),
     ("resourceClaims.", "refused"),
-    ("volumes.*.projected.sources.*.clusterTrustBundle.", "read in the virtual cluster"),
+    (
+        "volumes.*.projected.sources.*.clusterTrustBundle.",
+        "read in the virtual cluster",
+    ),
     ("volumes.*.projected.sources.*.podCertificate.", "refused"),
-    ("volumes.*.ephemeral.", "becomes a claim in the virtual cluster"),
+    (
+        "volumes.*.ephemeral.",
+        "becomes a claim in the virtual cluster",
+    ),
     ("volumes.*.name", "local to the pod"),
     ("nodeName", "the same on both sides"),
     ("schedulerName", "not an object"),
@@ -40,7 +46,9 @@ fn name_fields(root: &Value, schema: &Value, path: &mut Vec<String>, found: &mut
     for part in schema["allOf"].items() {
         name_fields(root, part, path, found);
     }
-    let children = schema["properties"].entries().map(|(name, child)| (name.as_str(), child));
+    let children = schema["properties"]
+        .entries()
+        .map(|(name, child)| (name.as_str(), child));
     for (name, child) in children.chain(schema.get("items").map(|items| ("*", items))) {
         path.push(name.to_owned());
         if child["type"] == "string" && (name == "name" || name.ends_with("Name")) {
@@ -59,33 +67,70 @@ fn every_reference_field_of_the_pod_schema_is_in_the_table() {
     assert!(fields.contains(&"containers.*.envFrom.*.secretRef.name".to_owned()));
 
     let tabled = IN_SPEC.iter().map(|(_, path)| path.join("."));
-    let tabled: Vec<_> = tabled.chain(IN_CONTAINER.iter().map(|(_, path)| format!("*.{}", path.join(".")))).collect();
+    let tabled: Vec<_> = tabled
+        .chain(
+            IN_CONTAINER
+                .iter()
+                .map(|(_, path)| format!("*.{}", path.join("."))),
+        )
+        .collect();
     fields.retain(|field| {
-        let in_container = ALL_CONTAINER_LISTS.iter().find_map(|list| field.strip_prefix(&format!("{list}.")));
+        let in_container = ALL_CONTAINER_LISTS
+            .iter()
+            .find_map(|list| field.strip_prefix(&format!("{list}.")));
         let field = in_container.unwrap_or(field);
-        let source = field.strip_prefix("volumes.*.").and_then(|rest| rest.split_once('.'));
-        let is_driver_setting = source
-            .is_some_and(|(source, rest)| !VOLUME_SOURCES.contains(&source) && !rest.to_lowercase().contains("secret"));
-        let is_local = ["httpHeaders.*.name", "resourceFieldRef.containerName", "resources.claims.*.name"];
+        let source = field
+            .strip_prefix("volumes.*.")
+            .and_then(|rest| rest.split_once('.'));
+        let is_driver_setting = source.is_some_and(|(source, rest)| {
+            !VOLUME_SOURCES.contains(&source) && !rest.to_lowercase().contains("secret")
+        });
+        let is_local = [
+            "httpHeaders.*.name",
+            "resourceFieldRef.containerName",
+            "resources.claims.*.name",
+        ];
         !(tabled.iter().any(|known| known == field)
-            || ACCOUNTED_FOR.iter().any(|(known, _)| field.starts_with(known))
+            || ACCOUNTED_FOR
+                .iter()
+                .any(|(known, _)| field.starts_with(known))
             || is_local.iter().any(|end| field.ends_with(end))
             || is_driver_setting)
     });
-    assert_eq!(fields, Vec::<String>::new(), "add each to the table, or say why it needs no entry");
+    assert_eq!(
+        fields,
+        Vec::<String>::new(),
+        "add each to the table, or say why it needs no entry"
+    );
 }
 
 #[test]
 fn every_field_in_the_table_is_both_found_and_renamed() {
     let nest = |path: &[&str], leaf: Value| {
-        path.iter().rev().fold(leaf, |inner, step| if *step == "*" { json!([inner]) } else { json!({*step: inner}) })
+        path.iter().rev().fold(leaf, |inner, step| {
+            if *step == "*" {
+                json!([inner])
+            } else {
+                json!({*step: inner})
+            }
+        })
     };
-    let in_containers = ALL_CONTAINER_LISTS
+    let in_containers = ALL_CONTAINER_LISTS.iter().flat_map(|list| {
+        IN_CONTAINER
+            .iter()
+            .map(move |(kind, path)| (*kind, [&[*list, "*"], *path].concat()))
+    });
+    for (kind, path) in IN_SPEC
         .iter()
-        .flat_map(|list| IN_CONTAINER.iter().map(move |(kind, path)| (*kind, [&[*list, "*"], *path].concat())));
-    for (kind, path) in IN_SPEC.iter().map(|(kind, path)| (*kind, path.to_vec())).chain(in_containers) {
+        .map(|(kind, path)| (*kind, path.to_vec()))
+        .chain(in_containers)
+    {
         let mut spec = nest(&path, json!("thing"));
-        assert_eq!(in_spec(&spec), BTreeSet::from([(kind, "thing")]), "{path:?}");
+        assert_eq!(
+            in_spec(&spec),
+            BTreeSet::from([(kind, "thing")]),
+            "{path:?}"
+        );
         rename_in_spec(&config(), &pod(&json!({})).metadata, &mut spec);
         assert_eq!(spec, nest(&path, json!("thing-x-shop-x-demo")));
     }
@@ -94,7 +139,10 @@ fn every_field_in_the_table_is_both_found_and_renamed() {
 #[test]
 fn unknown_source_is_refused_by_name() {
     for (spec, field) in [
-        (json!({"volumes": [{"name": "v", "novel": {}}]}), "spec.volumes[v].novel"),
+        (
+            json!({"volumes": [{"name": "v", "novel": {}}]}),
+            "spec.volumes[v].novel",
+        ),
         (
             json!({"volumes": [{"name": "v", "projected": {"sources": [{"podCertificate": {}}]}}]}),
             "spec.volumes[v].projected.sources.podCertificate",
@@ -103,14 +151,28 @@ fn unknown_source_is_refused_by_name() {
             json!({"containers": [{"name": "c", "env": [{"name": "A", "valueFrom": {"vaultRef": {}}}]}]}),
             "spec.containers[c].env.valueFrom.vaultRef",
         ),
-        (json!({"resourceClaims": [{"resourceClaimName": "gpu"}]}), "spec.resourceClaims"),
-        (json!({"resourceClaims": [{"source": {"resourceClaimName": "gpu"}}]}), "spec.resourceClaims"),
+        (
+            json!({"resourceClaims": [{"resourceClaimName": "gpu"}]}),
+            "spec.resourceClaims",
+        ),
+        (
+            json!({"resourceClaims": [{"source": {"resourceClaimName": "gpu"}}]}),
+            "spec.resourceClaims",
+        ),
         (json!({"runtimeClassName": "runc"}), "spec.runtimeClassName"),
         (json!({"workloadRef": {"name": "gang"}}), "spec.workloadRef"),
-        (json!({"schedulingGroup": {"podGroupName": "gang"}}), "spec.schedulingGroup"),
-        (json!({"volumes": [{"name": "v", "nfs": {}}]}), "spec.volumes[v].nfs"),
+        (
+            json!({"schedulingGroup": {"podGroupName": "gang"}}),
+            "spec.schedulingGroup",
+        ),
+        (
+            json!({"volumes": [{"name": "v", "nfs": {}}]}),
+            "spec.volumes[v].nfs",
+        ),
     ] {
-        let message = check_spec(&crate::testing::config(), &spec).unwrap_err().message;
+        let message = check_spec(&crate::testing::config(), &spec)
+            .unwrap_err()
+            .message;
         assert!(message.starts_with(field), "{message}");
     }
 }

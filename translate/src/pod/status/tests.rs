@@ -2,7 +2,12 @@ use super::*;
 use crate::pod::observed::Observed;
 use crate::testing::{config, host_pod, pod};
 
-fn patch(observed: &Observed, pod: &Object, host_status: &Value, pending: &[Task]) -> Option<StatusPatch> {
+fn patch(
+    observed: &Observed,
+    pod: &Object,
+    host_status: &Value,
+    pending: &[Task],
+) -> Option<StatusPatch> {
     let host = host_pod(pod, &json!({"status": host_status}));
     let now = Timestamp::UNIX_EPOCH;
     let view = PodView {
@@ -25,9 +30,9 @@ fn patch(observed: &Observed, pod: &Object, host_status: &Value, pending: &[Task
 
 #[test]
 fn what_the_host_added_is_hidden_and_messages_use_virtual_names() {
-    let waiting = |secret: &str| json!({"waiting": {"message": format!("secret \"{secret}\" not found")}});
-    let unready =
-        |names: &str| json!({"type": "Ready", "message": format!("containers with unready status: [{names}]")});
+    let waiting =
+        |secret: &str| json!({"waiting": {"message": format!("secret \"{secret}\" not found")}});
+    let unready = |names: &str| json!({"type": "Ready", "message": format!("containers with unready status: [{names}]")});
     let host_status = json!({
         "qosClass": "Burstable",
         "conditions": [unready("proxy app"), {"type": "mesh.example.com/ready"}],
@@ -37,9 +42,13 @@ fn what_the_host_added_is_hidden_and_messages_use_virtual_names() {
             {"name": "app", "state": waiting("key-x-shop-x-demo"), "allocatedResources": {"cpu": "1"}},
         ],
     });
-    let original = pod(&json!({"status": {"qosClass": "BestEffort", "conditions": [{"type": "example.com/own"}]}}));
+    let original = pod(
+        &json!({"status": {"qosClass": "BestEffort", "conditions": [{"type": "example.com/own"}]}}),
+    );
     assert_eq!(
-        patch(&Observed::default(), &original, &host_status, &[]).unwrap().body,
+        patch(&Observed::default(), &original, &host_status, &[])
+            .unwrap()
+            .body,
         json!({"metadata": {"uid": "u1"}, "status": {
             "conditions": [unready("app")],
             "containerStatuses": [{"name": "app", "state": waiting("key")}],
@@ -49,9 +58,16 @@ fn what_the_host_added_is_hidden_and_messages_use_virtual_names() {
 
 #[test]
 fn binding_alone_needs_no_status_write() {
-    let scheduled =
-        |time: &str| json!({"conditions": [{"type": "PodScheduled", "status": "True", "lastTransitionTime": time}]});
-    assert_eq!(patch(&Observed::default(), &pod(&json!({"status": scheduled("2")})), &scheduled("1"), &[]), None);
+    let scheduled = |time: &str| json!({"conditions": [{"type": "PodScheduled", "status": "True", "lastTransitionTime": time}]});
+    assert_eq!(
+        patch(
+            &Observed::default(),
+            &pod(&json!({"status": scheduled("2")})),
+            &scheduled("1"),
+            &[]
+        ),
+        None
+    );
 }
 
 #[test]
@@ -60,7 +76,9 @@ fn fields_and_conditions_that_the_host_cleared_are_cleared() {
     let original = pod(&json!({"status": {"reason": "HostRefused", "conditions": conditions}}));
     let host_status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
     assert_eq!(
-        patch(&Observed::default(), &original, &host_status, &[]).unwrap().body["status"],
+        patch(&Observed::default(), &original, &host_status, &[])
+            .unwrap()
+            .body["status"],
         json!({"reason": null, "conditions": [
             {"type": "Ready", "status": "True", "reason": null},
             {"type": "PodResizePending", "$patch": "delete"},
@@ -76,9 +94,19 @@ fn field_that_the_server_drops_is_sent_once_and_not_after_a_restart() {
     assert_eq!(patch(&observed, &original, &host_status, &[]), None);
 
     observed.host_changed();
-    patch(&observed, &original, &host_status, &[]).unwrap().written(&mut observed, &original);
+    patch(&observed, &original, &host_status, &[])
+        .unwrap()
+        .written(&mut observed, &original);
     assert_eq!(patch(&observed, &original, &host_status, &[]), None);
-    assert!(patch(&observed, &original, &json!({"hostIPs": [{"ip": "10.0.0.2"}]}), &[]).is_some());
+    assert!(
+        patch(
+            &observed,
+            &original,
+            &json!({"hostIPs": [{"ip": "10.0.0.2"}]}),
+            &[]
+        )
+        .is_some()
+    );
 }
 
 #[test]
@@ -91,9 +119,15 @@ fn refused_change_shows_for_as_long_as_it_is_pending() {
     assert_eq!(shown.new_refusals(&original), [refusal]);
 
     original.status["conditions"] = shown.body["status"]["conditions"].clone();
-    assert_eq!(patch(&Observed::default(), &original, &json!({}), &[Task::Resize]), None);
+    assert_eq!(
+        patch(&Observed::default(), &original, &json!({}), &[Task::Resize]),
+        None
+    );
     let cleared = patch(&observed, &original, &json!({}), &[]).unwrap();
-    assert_eq!(cleared.body["status"]["conditions"], json!([{"type": SYNCED, "$patch": "delete"}]));
+    assert_eq!(
+        cleared.body["status"]["conditions"],
+        json!([{"type": SYNCED, "$patch": "delete"}])
+    );
 }
 
 #[test]
@@ -104,7 +138,9 @@ fn condition_that_a_stale_cache_showed_is_sent_when_the_reply_lacks_it() {
     let stale = pod(&json!({"status": {"conditions": [scheduled]}}));
     let reply = pod(&json!({"status": {"conditions": [ready]}}));
     let mut observed = Observed::default();
-    patch(&observed, &stale, &host_status, &[]).unwrap().written(&mut observed, &reply);
+    patch(&observed, &stale, &host_status, &[])
+        .unwrap()
+        .written(&mut observed, &reply);
 
     let next = patch(&observed, &reply, &host_status, &[]).unwrap();
     assert_eq!(next.body["status"], json!({"conditions": [scheduled]}));

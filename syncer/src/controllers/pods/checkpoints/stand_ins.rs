@@ -11,14 +11,20 @@ use super::Checkpoints;
 use crate::controllers::pods::reconcile::PodReconcile;
 
 impl Checkpoints {
-    pub(super) async fn write(&self, reconcile: &PodReconcile<'_>, step: CheckpointStep) -> Result<(), Error> {
+    pub(super) async fn write(
+        &self,
+        reconcile: &PodReconcile<'_>,
+        step: CheckpointStep,
+    ) -> Result<(), Error> {
         let secrets = &self.secrets;
         match (step, self.saved(reconcile.key)) {
             (CheckpointStep::KeepToken(patch), Some(saved)) => {
                 secrets.merge(&self.token_name(&saved), "", &patch).await?;
             }
             (CheckpointStep::Start, _) => {
-                self.start(reconcile).await.inspect_err(|_| self.note(reconcile, "failed"))?;
+                self.start(reconcile)
+                    .await
+                    .inspect_err(|_| self.note(reconcile, "failed"))?;
             }
             (CheckpointStep::Adopt(patch), _) => {
                 self.mark(reconcile, &patch, "adopted").await?;
@@ -62,19 +68,31 @@ impl Checkpoints {
         Ok(())
     }
 
-    async fn mark(&self, reconcile: &PodReconcile<'_>, patch: &Value, outcome: &str) -> Result<(), Error> {
+    async fn mark(
+        &self,
+        reconcile: &PodReconcile<'_>,
+        patch: &Value,
+        outcome: &str,
+    ) -> Result<(), Error> {
         self.copies.cache.merge(&reconcile.name, "", patch).await?;
         self.note(reconcile, outcome);
         Ok(())
     }
 
     fn announce(&self, reconcile: &PodReconcile<'_>, reason: &'static str, outcome: &str) {
-        let since = reconcile.host.as_deref().and_then(|host| StandIn::of(&host.metadata)).map(|mark| mark.started());
+        let since = reconcile
+            .host
+            .as_deref()
+            .and_then(|host| StandIn::of(&host.metadata))
+            .map(|mark| mark.started());
         let lead = format!(
             "the pod was lost while the API server was away, and a stand-in started at {}",
             since.unwrap_or_default()
         );
-        self.tell(reconcile, &Refusal::new(reason, format!("{lead}; {outcome}")));
+        self.tell(
+            reconcile,
+            &Refusal::new(reason, format!("{lead}; {outcome}")),
+        );
     }
 
     fn note(&self, reconcile: &PodReconcile<'_>, outcome: &str) {

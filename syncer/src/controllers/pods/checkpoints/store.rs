@@ -14,13 +14,21 @@ use crate::controllers::pods::reconcile::PodReconcile;
 impl Checkpoints {
     pub(super) async fn save(&self, reconcile: &PodReconcile<'_>) -> Result<(), Error> {
         let host = self.copies.cache.fetch(&reconcile.name).await?;
-        let Some((pod, host)) = reconcile.pod.as_deref().zip(host) else { return Ok(()) };
+        let Some((pod, host)) = reconcile.pod.as_deref().zip(host) else {
+            return Ok(());
+        };
         let applied = progress::marks(&host.metadata);
         let mut definitions = self.volume_syncs.definitions(pod).await?.to_vec();
-        definitions.retain(|definition| applied.iter().any(|mark| mark.name == definition.metadata.name));
+        definitions.retain(|definition| {
+            applied
+                .iter()
+                .any(|mark| mark.name == definition.metadata.name)
+        });
         let translation = self
             .surroundings
-            .translate(pod, Some(&host), &definitions, |inputs| saved::save(&self.config, inputs, pod, &host));
+            .translate(pod, Some(&host), &definitions, |inputs| {
+                saved::save(&self.config, inputs, pod, &host)
+            });
         let secret = translation.await;
 
         let _adding = self.adding.lock().await;
@@ -31,13 +39,18 @@ impl Checkpoints {
         })
     }
 
-    async fn store(&self, reconcile: &PodReconcile<'_>, secret: Result<Object, Error>) -> Result<(), Error> {
+    async fn store(
+        &self,
+        reconcile: &PodReconcile<'_>,
+        secret: Result<Object, Error>,
+    ) -> Result<(), Error> {
         let name = saved::name(&self.config, reconcile.key);
         match (secret, self.saved(reconcile.key)) {
             (Err(Error::Refused(refusal)), outdated) => {
                 self.tell(reconcile, &refusal);
                 if let Some(outdated) = outdated {
-                    let deletion = Deletion::of(&outdated, "the pod has changed, and can no longer be saved");
+                    let deletion =
+                        Deletion::of(&outdated, "the pod has changed, and can no longer be saved");
                     self.secrets.delete(&name, &deletion).await?;
                 }
             }
@@ -57,9 +70,18 @@ impl Checkpoints {
 
     /// It goes before the pod does, or a later outage could bring the pod back.
     pub(super) async fn discard(&self, reconcile: &PodReconcile<'_>) -> Result<bool, Error> {
-        let Some(saved) = self.saved(reconcile.key) else { return Ok(true) };
-        let deletion = Deletion::of(&saved, "the pod is over, or may no longer have a checkpoint");
-        match self.secrets.delete(&saved::name(&self.config, reconcile.key), &deletion).await {
+        let Some(saved) = self.saved(reconcile.key) else {
+            return Ok(true);
+        };
+        let deletion = Deletion::of(
+            &saved,
+            "the pod is over, or may no longer have a checkpoint",
+        );
+        match self
+            .secrets
+            .delete(&saved::name(&self.config, reconcile.key), &deletion)
+            .await
+        {
             Err(error) if !error.is_rejection() => {
                 reconcile.run.failed(&error.into());
                 Ok(false)

@@ -1,4 +1,5 @@
-//! Carries out one attempt to end a debug container. Only the host pod's status tells whether it worked.
+//! Carries out one attempt to end a debug container. Only the host pod's status tells whether it
+//! worked.
 
 use std::time::Duration;
 
@@ -35,12 +36,19 @@ impl Debugging {
         host: &Object,
         attempt: StopAttempt,
     ) -> Result<(), Error> {
-        let StopAttempt { container, method, event, patience } = attempt;
+        let StopAttempt {
+            container,
+            method,
+            event,
+            patience,
+        } = attempt;
         match method {
             StopMethod::Exec(command) => self.exec(reconcile, &container, command).await?,
             StopMethod::HangUp => self.hang_up(reconcile, &container).await?,
             StopMethod::Helper(helper) => self.add_helper(reconcile, host, helper).await?,
-            StopMethod::Evict(deletion) => self.copies.cache.delete(&reconcile.name, &deletion).await?,
+            StopMethod::Evict(deletion) => {
+                self.copies.cache.delete(&reconcile.name, &deletion).await?;
+            }
             StopMethod::GiveUp => {
                 self.count("not_stopped");
                 warn!(pod = %reconcile.key, container, "could not end a debug container");
@@ -56,8 +64,8 @@ impl Debugging {
         Ok(())
     }
 
-    /// Opens a stream, or returns none if the attempt counts as failed. An outage must not bring an eviction nearer, so
-    /// it counts only if the host refuses it, or has failed for minutes.
+    /// Opens a stream, or returns none if the attempt counts as failed. An outage must not bring an
+    /// eviction nearer, so it counts only if the host refuses it, or has failed for minutes.
     async fn open(
         &self,
         reconcile: &PodReconcile<'_>,
@@ -65,30 +73,52 @@ impl Debugging {
     ) -> Result<Option<AttachedProcess>, Error> {
         let (status, cause) = match timeout(STREAM_TIMEOUT, opening).await {
             Ok(Ok(process)) => return Ok(Some(process)),
-            Ok(Err(kube::Error::UpgradeConnection(UpgradeConnectionError::ProtocolSwitch(status)))) => {
-                (Some(status), status.to_string())
-            }
+            Ok(Err(kube::Error::UpgradeConnection(UpgradeConnectionError::ProtocolSwitch(
+                status,
+            )))) => (Some(status), status.to_string()),
             Ok(Err(error)) => (None, error.to_string()),
             Err(_) => (None, "no answer in time".into()),
         };
-        let is_final =
-            status.is_some_and(|status| status == StatusCode::FORBIDDEN || reconcile.run.failures >= MOST_FAILURES);
+        let is_final = status.is_some_and(|status| {
+            status == StatusCode::FORBIDDEN || reconcile.run.failures >= MOST_FAILURES
+        });
         if !is_final {
-            return Err(Error::blocked(Refusal::UNAVAILABLE, format!("reach a debug container to end it: {cause}")));
+            return Err(Error::blocked(
+                Refusal::UNAVAILABLE,
+                format!("reach a debug container to end it: {cause}"),
+            ));
         }
         warn!(pod = %reconcile.key, cause, "the host gives no way into a debug container to end it");
         Ok(None)
     }
 
     fn host_api(&self) -> Api<Pod> {
-        Api::namespaced(self.copies.cache.cluster.kube_client(), &self.config.host_namespace)
+        Api::namespaced(
+            self.copies.cache.cluster.kube_client(),
+            &self.config.host_namespace,
+        )
     }
 
-    async fn exec(&self, reconcile: &PodReconcile<'_>, container: &str, command: Vec<&str>) -> Result<(), Error> {
+    async fn exec(
+        &self,
+        reconcile: &PodReconcile<'_>,
+        container: &str,
+        command: Vec<&str>,
+    ) -> Result<(), Error> {
         let params = AttachParams::default().container(container).stderr(false);
-        let mut process = self.open(reconcile, self.host_api().exec(reconcile.name.as_str(), command, &params)).await?;
+        let mut process = self
+            .open(
+                reconcile,
+                self.host_api()
+                    .exec(reconcile.name.as_str(), command, &params),
+            )
+            .await?;
         if let Some(status) = process.as_mut().and_then(AttachedProcess::take_status) {
-            let said = timeout(STREAM_TIMEOUT, status).await.ok().flatten().and_then(|status| status.message);
+            let said = timeout(STREAM_TIMEOUT, status)
+                .await
+                .ok()
+                .flatten()
+                .and_then(|status| status.message);
             debug!(container, said, "ran the script that ends a container");
         }
         Ok(())
@@ -96,8 +126,15 @@ impl Debugging {
 
     async fn hang_up(&self, reconcile: &PodReconcile<'_>, container: &str) -> Result<(), Error> {
         let params = AttachParams::interactive_tty().container(container);
-        let mut process = self.open(reconcile, self.host_api().attach(reconcile.name.as_str(), &params)).await?;
-        let Some(mut keyboard) = process.as_mut().and_then(AttachedProcess::stdin) else { return Ok(()) };
+        let mut process = self
+            .open(
+                reconcile,
+                self.host_api().attach(reconcile.name.as_str(), &params),
+            )
+            .await?;
+        let Some(mut keyboard) = process.as_mut().and_then(AttachedProcess::stdin) else {
+            return Ok(());
+        };
         for key in HANG_UP {
             // The write fails if the first key has ended the container.
             let _ = keyboard.write_all(&[key]).await;
@@ -106,7 +143,12 @@ impl Debugging {
         Ok(())
     }
 
-    async fn add_helper(&self, reconcile: &PodReconcile<'_>, host: &Object, mut helper: Value) -> Result<(), Error> {
+    async fn add_helper(
+        &self,
+        reconcile: &PodReconcile<'_>,
+        host: &Object,
+        mut helper: Value,
+    ) -> Result<(), Error> {
         let api = api_of(&*self.copies.discovery.known().await?);
         if api == ephemeral::Api::Legacy {
             helper.remove(Container::securityContext);
