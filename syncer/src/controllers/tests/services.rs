@@ -99,13 +99,20 @@ async fn load_balancer_outlives_a_repair_whose_reply_is_lost() {
     let host = copy(&clusters, "services", "web").unwrap();
     assert_eq!(shown["spec"]["type"], "LoadBalancer");
     assert_eq!(shown["spec"]["clusterIP"], host["spec"]["clusterIP"]);
-    assert!(host["metadata"]["annotations"]["podsyncer.dev/parked"].is_null());
-    assert!(
-        !clusters
-            .host
-            .writes()
-            .iter()
-            .any(|write| write.verb == Verb::Delete)
+    let writes = clusters.host.writes();
+    assert!(!writes.iter().any(|write| write.verb == Verb::Delete));
+
+    let mut has_record: Vec<_> = writes
+        .iter()
+        .filter(|write| write.name == "web-x-shop-x-demo")
+        .filter_map(|write| write.after.as_ref())
+        .map(|copy| copy["metadata"]["annotations"]["podsyncer.dev/parked"].is_string())
+        .collect();
+    has_record.dedup();
+    assert_eq!(
+        has_record,
+        [false, true, false],
+        "the record must last for the whole repair"
     );
 }
 
