@@ -181,6 +181,7 @@ impl ClassKind {
         let (names, default) = self.allowed(config, host.unwrap_or_default());
         let is_tenants_default = |class: &Object| {
             let has_our_mark = self.default_mark.is_empty()
+                || marks::is_reserved(self.default_mark)
                 || marks::listed(&class.metadata, marks::SENT_ANNOTATIONS)
                     .any(|key| key == self.default_mark);
             self.is_default(class) && !(is_ours(config, class) && has_our_mark)
@@ -227,4 +228,25 @@ pub fn runtime_class_for(config: &Config, own: &Object, host: Option<&[Object]>)
         find(host, name)
             .is_some_and(|class| handler(&class) == own.field(RuntimeClass::handler).text())
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::config;
+
+    #[test]
+    fn default_that_is_shown_stays_the_default() {
+        let mut config = config();
+        config.allow_storage_classes = vec!["usual".into()];
+        config.runtime_class = Some("usual".into());
+        config.priority_class = Some("usual".into());
+        config.sync.ingresses.enabled = true;
+        config.sync.ingresses.classes = vec!["usual".into()];
+        for kind in [STORAGE, INGRESS, RUNTIME, PRIORITY] {
+            let shown = kind.wanted(&config, None, &[]);
+            assert!(kind.is_default(&shown[0]), "{shown:?}");
+            assert_eq!(kind.wanted(&config, None, &shown), shown);
+        }
+    }
 }
