@@ -109,8 +109,6 @@ impl ControlPlane {
             .args(server_flags(sandbox))
             .args(audit::configure(&directory)?)
             .args(flavor.flags);
-        // The lab has more memory than CPU to spare.
-        command.env("GOGC", "250");
 
         let api = connect(
             sandbox,

@@ -24,6 +24,8 @@ impl Process {
         let file = File::options().create(true).append(true).open(&log)?;
         let log_start = file.metadata()?.len().try_into()?;
         command
+            // Most are Go programs, and the lab has more memory than CPU to spare.
+            .env("GOGC", "400")
             .stdin(Stdio::null())
             .stdout(file.try_clone()?)
             .stderr(file);

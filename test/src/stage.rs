@@ -101,8 +101,15 @@ impl<'a> Stage<'a> {
         Ok(())
     }
 
-    /// The values that point a release at all that.
+    /// [`Self::default_values`], with a control plane that spends memory to save the lab's CPU.
     pub fn values(&self) -> Value {
+        let roomy = json!({"env": [{"name": "GOGC", "value": "400"}]});
+        let plane = json!({"etcd": roomy, "apiServer": roomy, "controllerManager": roomy});
+        self.default_values().with(json!({"controlPlane": plane}))
+    }
+
+    /// The values that point a release at all that, and change nothing else.
+    pub fn default_values(&self) -> Value {
         let image = |program: &str| json!({"image": format!("{REPOSITORY}/{program}:1")});
         json!({
             "image": {"repository": format!("{REPOSITORY}/podsyncer"), "tag": "1"},

@@ -44,7 +44,7 @@ fn on_stage(stage: &Stage, minutes: usize) -> Result<()> {
                 .read()
         })
     };
-    fs::write(home.join("values.yaml"), stage.values().to_string())?;
+    fs::write(home.join("values.yaml"), stage.default_values().to_string())?;
     let created = run(&["create", "--values=values.yaml"])?;
     report::ratio(
         "create, over the control plane's own start",

@@ -22,7 +22,9 @@ const THINGS: &str = "/apis/example.com/v1/things";
 fn full_store_refuses_writes_and_recovers(case: &Case) -> Result<()> {
     Stage::play(case, NAME, 1, |stage| {
         let operator = Operator::new(stage, NAME, NAME)?;
-        let values = stage.values().with(json!({"dns": {"enabled": false}}));
+        let values = stage
+            .default_values()
+            .with(json!({"dns": {"enabled": false}}));
         operator.run(&["create", &operator.values(&values)?, &quota(32)])?;
         let user = operator.user();
         user.apply("Service", service("front", json!({"type": "NodePort"})))?;

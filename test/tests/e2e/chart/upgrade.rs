@@ -102,7 +102,9 @@ pub fn oldest_release_is_upgraded_with_no_pod_restarted(stage: &Stage) -> Result
     let case = stage.case;
     let source = syncer::released(syncer::FIRST_RELEASE)?;
     stage.import_podsyncer(&source, &source.join("bin/podsyncer"), "released")?;
-    let values = stage.values().with(json!({"image": {"tag": "released"}}));
+    let values = stage
+        .default_values()
+        .with(json!({"image": {"tag": "released"}}));
     let mut release = Release::install_from(source, case, NAME, values)?;
     let user = User::of(case, &release, NAME)?.direct(NAME, "localhost")?;
     user.apply(
