@@ -157,11 +157,13 @@ impl Record {
         }
         facts.milestones.insert(Milestone::DataHandedOver);
         let is_namesake = mark(before, "name") == mark(after, "name");
+        // A restore can bring back the claim that the volume was made for, not yet bound.
+        let is_its_own = volume == format!("pvc-{taker}");
         let is_asked = self.offered.contains(&volume)
             || (is_namesake
                 && (self.reusing.contains(taker) || self.named.get(taker) == Some(&volume)));
         require(
-            is_asked,
+            is_its_own || is_asked,
             "gave kept data to a claim that did not ask for it",
         )
     }
