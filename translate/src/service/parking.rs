@@ -233,21 +233,26 @@ mod tests {
         );
     }
 
-    #[test]
-    fn forged_annotation_is_ignored() {
-        let original = service(node_port("10.96.0.7", 30007));
-        let host = host_service(&config(), &original);
-        let host = merged(&host, &record(&original, &host));
-        let balancer = merged(&original, &json!({"spec": {"type": "LoadBalancer"}}))
-            .spec
-            .to_string();
-        for forged in [
+    /// What a tenant might write as the spec to restore.
+    fn forgeries(original: &Object) -> [String; 5] {
+        let balancer = merged(original, &json!({"spec": {"type": "LoadBalancer"}}));
+        let balancer = balancer.spec.to_string();
+        [
             &balancer,
             "[1]",
             "{\"selector\": 1}",
             "{\"ports\": [1]}",
             "{",
-        ] {
+        ]
+        .map(str::to_owned)
+    }
+
+    #[test]
+    fn forged_annotation_is_ignored() {
+        let original = service(node_port("10.96.0.7", 30007));
+        let host = host_service(&config(), &original);
+        let host = merged(&host, &record(&original, &host));
+        for forged in forgeries(&original) {
             let mut parked = service(json!({"type": "ExternalName"}));
             parked.metadata.annotate(RESTORE_SPEC, forged);
             for host in [None, Some(&host)] {
@@ -278,18 +283,9 @@ mod tests {
             &merged(&host, &record(&original, &host))
         ));
 
-        let balancer = merged(&original, &json!({"spec": {"type": "LoadBalancer"}}))
-            .spec
-            .to_string();
-        for forged in [
-            &balancer,
-            "[1]",
-            "{\"selector\": 1}",
-            "{\"ports\": [1]}",
-            "{",
-        ] {
+        for forged in forgeries(&original) {
             let mut parked = parked.clone();
-            parked.metadata.annotate(marks::RESTORE_SPEC, forged);
+            parked.metadata.annotate(marks::RESTORE_SPEC, &forged);
             assert_eq!(lost_record(&config(), &parked, &host), None, "{forged}");
         }
     }
