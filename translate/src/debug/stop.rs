@@ -30,8 +30,12 @@ const SCRIPT: &str = include_str!("stop.sh");
 /// On a terminal the child must be in the foreground, or Ctrl-C would not reach it.
 const PARENT_ON_TERMINAL: &str = r#"trap : INT; "$@"; exit $?"#;
 /// Elsewhere the parent passes SIGTERM on, so that a pod that is deleted does not wait out its
-/// grace period.
-const PARENT: &str = r#"exec 3<&0; "$@" <&3 3<&- & trap 'kill $!' TERM; while wait $!; c=$?; kill -0 $! 2>&-; do :; done; exit $c"#;
+/// grace period. A signal cuts `wait` short, so the parent waits again after each. That gives 127
+/// if the wait before it did collect the child.
+const PARENT: &str = concat!(
+    r#"exec 3<&0; "$@" <&3 3<&- & trap 't=1; kill $! 2>&-' TERM; "#,
+    r#"while t=; wait $!; w=$?; [ $w = 127 ] || c=$w; [ "$t" ]; do :; done; exit ${c:-127}"#,
+);
 
 /// The attempts so far to end the debug containers of one host pod.
 #[derive(Clone, Default)]
