@@ -7,6 +7,7 @@ pub mod backup;
 mod keys;
 mod restic;
 pub mod restore;
+mod writers;
 
 use std::fs;
 use std::path::Path;

@@ -3,7 +3,6 @@
 //! A snapshot is tagged as incomplete when it is made, and loses the tag once restic has said that
 //! it holds every file. So whenever this is killed, the newest snapshot without the tag is whole.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
@@ -15,6 +14,7 @@ use translate::volume_sync::schedule::Schedule;
 
 use super::keys::{self, Keys};
 use super::restic::{HOST, INCOMPLETE, Restic, Snapshot};
+use super::writers::Writers;
 use super::{
     Attempt, NOT_DATA, PLACEHOLDER, RESTORING, Stop, has_files, leave_word, record, report,
 };
@@ -28,16 +28,18 @@ pub fn run(orders: &str) -> Result<(), String> {
     let orders: Orders =
         serde_json::from_str(orders).map_err(|error| format!("read the orders: {error}"))?;
     let schedule: Schedule = orders.schedule.parse()?;
+    let restic = Restic::new(&orders, &stop);
     let mut backups = Backups {
-        restic: Restic::new(&orders, &stop),
+        writers: Writers::after_restore(&restic.scratch("")?),
+        restic,
         keys: Keys::default(),
-        writers: Writers::default(),
     };
 
     // Now, so that a store that takes no writes is not first heard of when the pod has stopped.
     if let Err(cause) = backups
         .open()
-        .and_then(|_| backups.keys.complete(&mut backups.restic, false))
+        .map(|snapshots| backups.writers.begin(&snapshots))
+        .and_then(|()| backups.keys.complete(&mut backups.restic, false))
         && !stop.has_come()
     {
         report(Direction::Backup, false, Err(cause));
@@ -64,35 +66,6 @@ pub fn run(orders: &str) -> Result<(), String> {
     result.map(|()| backups.forget())
 }
 
-/// Notices a second writer, which the syncer can't hold back if it is in another cluster or on a
-/// node that is cut off.
-#[derive(Default)]
-struct Writers {
-    /// The original ids of the snapshots that are accounted for; none before the first look.
-    known: Option<BTreeSet<String>>,
-    /// Another has saved a snapshot since the last scheduled backup began.
-    has_rival: bool,
-}
-
-impl Writers {
-    fn look(&mut self, snapshots: &[Snapshot]) {
-        let whole: BTreeSet<String> = snapshots
-            .iter()
-            .filter(|it| it.is_complete)
-            .map(|it| it.original.clone())
-            .collect();
-        self.has_rival |= self
-            .known
-            .as_ref()
-            .is_some_and(|known| !whole.is_subset(known));
-        self.known = Some(whole);
-    }
-
-    fn made(&mut self, id: &str) {
-        self.known.get_or_insert_default().insert(id.to_owned());
-    }
-}
-
 struct Backups<'a> {
     restic: Restic<'a>,
     keys: Keys,
@@ -113,7 +86,6 @@ impl Backups<'_> {
             .run(&["init"])
             .map(|_| Vec::new())?,
         };
-        self.writers.look(&snapshots);
         if snapshots.is_empty() {
             self.keys.complete(&mut self.restic, true)?;
             self.restic.password = keys::own();
@@ -137,6 +109,7 @@ impl Backups<'_> {
             return Err("the volume holds a restore that was interrupted".into());
         }
         let snapshots = self.open()?;
+        self.writers.look(&snapshots);
         if !has_files(&source, &NOT_DATA) {
             let is_full = snapshots
                 .iter()
@@ -221,30 +194,4 @@ fn field(printed: &str, name: &str) -> Result<String, String> {
         )
     });
     found.ok_or_else(|| format!("restic printed no {name}; the helper needs restic 0.18 or later"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn has_rival(writers: &mut Writers, originals: &[(&str, bool)]) -> bool {
-        let snapshot = |&(original, is_complete): &(&str, bool)| Snapshot {
-            id: format!("retagged-{original}"),
-            original: original.into(),
-            is_complete,
-            has_files: true,
-        };
-        writers.look(&originals.iter().map(snapshot).collect::<Vec<_>>());
-        std::mem::take(&mut writers.has_rival)
-    }
-
-    #[test]
-    fn only_a_new_whole_snapshot_of_anothers_is_a_rival() {
-        let writers = &mut Writers::default();
-        assert!(!has_rival(writers, &[("old", true)]));
-        writers.made("mine");
-        assert!(!has_rival(writers, &[("mine", true), ("theirs", false)]));
-        assert!(has_rival(writers, &[("mine", true), ("theirs", true)]));
-        assert!(!has_rival(writers, &[("mine", true), ("theirs", true)]));
-    }
 }

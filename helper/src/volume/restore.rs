@@ -11,7 +11,9 @@ use translate::volume_sync::Direction;
 use translate::volume_sync::protocol::{DATA, Orders, Outcome, Restore};
 
 use super::restic::Restic;
-use super::{Attempt, NOT_DATA, RESTORING, Stop, has_files, keys, leave_word, record, report};
+use super::{
+    Attempt, NOT_DATA, RESTORING, Stop, has_files, keys, leave_word, record, report, writers,
+};
 
 const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(20);
 const TWO_VERSIONS: &str = "the volume and the repository hold different data, and this VolumeSync has synced neither. \
@@ -60,6 +62,7 @@ fn attempt(restic: &mut Restic) -> Attempt {
     let marker = Path::new(DATA).join(RESTORING);
     // Even if nothing will be restored: a pod that can't reach its store would run with no backups.
     let snapshots = keys::open(restic)?.unwrap_or_default();
+    writers::hand_over(&restic.scratch("")?, &snapshots)?;
     let latest = snapshots
         .iter()
         .find(|snapshot| snapshot.is_complete || orders.incomplete);
