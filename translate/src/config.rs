@@ -92,6 +92,9 @@ configuration! {
         /// The ranges that a hand-written endpoint may not name, unless it is the tenant's own pod.
         #[serde(skip)]
         pub deny_endpoint_ranges: Vec<IpNet>,
+        /// The private ranges, or those of the host, that a hand-written endpoint may name.
+        #[serde(skip)]
+        pub allow_endpoint_ranges: Vec<IpNet>,
         /// Patterns of annotations that stay off the host, besides the built-in ones.
         #[serde(skip)]
         pub deny_annotations: Vec<String>,
@@ -158,6 +161,7 @@ impl Default for Config {
             allow_runtime_classes: Vec::new(),
             allow_resource_claims: Vec::new(),
             deny_endpoint_ranges: Vec::new(),
+            allow_endpoint_ranges: Vec::new(),
             deny_annotations: Vec::new(),
             allow_annotations: Vec::new(),
             allow_external_ips: false,

@@ -95,7 +95,8 @@ pub struct Flags {
     )]
     allow_annotations: Vec<String>,
 
-    /// Address ranges that hand-written endpoints may not name, apart from the tenant's own pods
+    /// More address ranges that hand-written endpoints may not name, apart from the tenant's own
+    /// pods. Private, link-local and the host's own addresses are denied already
     #[arg(
         long,
         env = "PODSYNCER_DENY_ENDPOINT_RANGES",
@@ -103,6 +104,16 @@ pub struct Flags {
         value_delimiter = ','
     )]
     deny_endpoint_ranges: Vec<IpNet>,
+
+    /// Address ranges that hand-written endpoints may name although they are private or the host's,
+    /// such as a database's. If a denied range covers an address too, the narrower one decides
+    #[arg(
+        long,
+        env = "PODSYNCER_ALLOW_ENDPOINT_RANGES",
+        value_name = "CIDRS",
+        value_delimiter = ','
+    )]
+    allow_endpoint_ranges: Vec<IpNet>,
 }
 
 impl Flags {
@@ -127,6 +138,7 @@ impl Flags {
             deny_annotations: self.deny_annotations,
             allow_annotations: self.allow_annotations,
             deny_endpoint_ranges: self.deny_endpoint_ranges,
+            allow_endpoint_ranges: self.allow_endpoint_ranges,
             ..config
         }
     }
