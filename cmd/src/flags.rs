@@ -50,8 +50,8 @@ pub struct Translation {
     #[arg(long, env = "PODSYNCER_HELPER_IMAGE", value_name = "IMAGE", value_parser = NonEmptyStringValueParser::new())]
     helper_image: Option<String>,
 
-    /// Secrets in the host namespace that can pull that image. They are added to a pod that needs
-    /// the helper and has pull Secrets of its own, so its other images can be pulled with them too
+    /// Secrets in the host namespace that can pull that image. Pods get their credentials for that
+    /// image's repository only
     #[arg(long, env = "PODSYNCER_HELPER_PULL_SECRETS", value_name = "NAME", value_delimiter = ',', value_parser = object_name)]
     helper_pull_secrets: Vec<String>,
 

@@ -104,6 +104,12 @@ configuration! {
         /// Whether a Service may choose addresses outside the cluster, by `externalIPs` or `loadBalancerIP`.
         #[serde(skip)]
         pub allow_external_ips: bool,
+        /// Patterns of the keys of host taints that a pod may tolerate.
+        #[serde(skip)]
+        pub allow_taints: Vec<String>,
+        /// The host's pull Secrets that every pod gets.
+        #[serde(skip)]
+        pub lend_pull_secrets: Vec<String>,
 
         /// Node labels that every pod selects. A pod that asks for another value of one is refused
         #[serde(deserialize_with = "or_empty")]
@@ -165,6 +171,8 @@ impl Default for Config {
             deny_annotations: Vec::new(),
             allow_annotations: Vec::new(),
             allow_external_ips: false,
+            allow_taints: Vec::new(),
+            lend_pull_secrets: Vec::new(),
             node_selector: Strings::new(),
             tolerations: Vec::new(),
             priority_class_map: Strings::new(),

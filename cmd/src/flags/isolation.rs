@@ -68,6 +68,20 @@ pub struct Flags {
     #[arg(long, env = "PODSYNCER_ALLOW_EXTERNAL_IPS")]
     allow_external_ips: bool,
 
+    /// Keys of host taints that a pod may tolerate, besides node conditions and the keys in
+    /// `tolerations`; * stands for any text
+    #[arg(
+        long,
+        env = "PODSYNCER_ALLOW_TAINTS",
+        value_name = "PATTERNS",
+        value_delimiter = ','
+    )]
+    allow_taints: Vec<String>,
+
+    /// Pull Secrets of the host namespace that every pod gets, for any image
+    #[arg(long, env = "PODSYNCER_LEND_PULL_SECRETS", value_name = "NAMES", value_delimiter = ',', value_parser = object_name)]
+    lend_pull_secrets: Vec<String>,
+
     /// Labels to keep off the host, where no selector can then match them; * stands for any text
     #[arg(
         long,
@@ -134,6 +148,8 @@ impl Flags {
             allow_runtime_classes: self.allow_runtime_classes,
             allow_resource_claims: self.allow_resource_claims,
             allow_external_ips: self.allow_external_ips,
+            allow_taints: self.allow_taints,
+            lend_pull_secrets: self.lend_pull_secrets,
             deny_labels: self.deny_labels,
             deny_annotations: self.deny_annotations,
             allow_annotations: self.allow_annotations,
