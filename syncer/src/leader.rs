@@ -124,6 +124,9 @@ impl Replica {
             info!(
                 "the virtual API server does not answer; keeping pods that have a checkpoint running"
             );
+            if !self.migrate(&term).await {
+                continue;
+            }
             tokio::select! {
                 biased;
                 () = self.hold(&term) => {}
@@ -148,6 +151,9 @@ impl Replica {
                 term = self.begin_term() => term,
                 never = stand_by => match never {},
             };
+            if !self.migrate(&term).await {
+                continue;
+            }
             self.is_leader.set(1);
             self.engine.replay();
             let prepare = async {
@@ -160,6 +166,17 @@ impl Replica {
                 changed = self.engine.lead(&term) => return changed,
                 () = self.hold(&term) => self.is_leader.set(0),
             }
+        }
+    }
+
+    /// Makes the changes that no reconcile may come before. Returns whether the term still lasts.
+    async fn migrate(&self, term: &Term) -> bool {
+        let migration = &self.controllers.pods.migration;
+        let part = self.engine.health.part("labels of an earlier release");
+        tokio::select! {
+            biased;
+            Some(()) = term.bound(part.retry(|| migration.relabel())) => true,
+            () = self.hold(term) => false,
         }
     }
 

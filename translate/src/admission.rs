@@ -338,7 +338,8 @@ pub fn warnings(config: &Config, request: &Request) -> Vec<Refusal> {
     }
     match request.resource.as_str() {
         "services" => request.new_warnings(|it| {
-            service::omissions(config, it)
+            service::omissions(config, it, None)
+                .chain(service::balancer::check(config, it).err())
                 .chain(parking::warning(it))
                 .collect::<Vec<_>>()
         }),

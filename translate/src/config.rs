@@ -80,6 +80,9 @@ configuration! {
         /// Patterns of labels that stay off the host.
         #[serde(skip)]
         pub deny_labels: Vec<String>,
+        /// Patterns of labels that reach the host under their own keys, unless they are denied.
+        #[serde(skip)]
+        pub allow_labels: Vec<String>,
         /// The host's ingress classes that the tenant is shown.
         #[serde(skip)]
         pub allow_ingress_classes: Vec<String>,
@@ -95,10 +98,10 @@ configuration! {
         /// The private ranges, or those of the host, that a hand-written endpoint may name.
         #[serde(skip)]
         pub allow_endpoint_ranges: Vec<IpNet>,
-        /// Patterns of annotations that stay off the host, besides the built-in ones.
+        /// Patterns of annotations that stay off the host even though they need no allowance.
         #[serde(skip)]
         pub deny_annotations: Vec<String>,
-        /// Patterns of annotations that reach the host even though a list denies them.
+        /// Patterns of annotations that reach the host, even if they are denied.
         #[serde(skip)]
         pub allow_annotations: Vec<String>,
         /// Whether a Service may choose addresses outside the cluster, by `externalIPs` or `loadBalancerIP`.
@@ -163,6 +166,7 @@ impl Default for Config {
             runtime_class: None,
             allow_storage_classes: Vec::new(),
             deny_labels: Vec::new(),
+            allow_labels: Vec::new(),
             allow_ingress_classes: Vec::new(),
             allow_runtime_classes: Vec::new(),
             allow_resource_claims: Vec::new(),

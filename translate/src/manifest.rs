@@ -53,8 +53,8 @@ pub(crate) fn not_copied(_: &Manifest, _: &Object) -> Outcome {
 
 pub(crate) fn service(Manifest { config, .. }: &Manifest, object: &Object) -> Outcome {
     Outcome::of(
-        Ok(service::host_service(config, object)),
-        service::omissions(config, object),
+        service::balancer::check(config, object).map(|()| service::host_service(config, object)),
+        service::omissions(config, object, None),
     )
 }
 

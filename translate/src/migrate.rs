@@ -1,8 +1,9 @@
-//! Brings the host objects of the release at c8be94f up to today's format. Nothing else knows that
-//! release's.
+//! Brings the host objects of earlier releases up to today's format. Nothing else knows theirs.
 //!
 //! It runs once for each tenant, which [`marks::MIGRATED`] then records. Each function returns a
 //! merge patch, or none if the object is up to date, so a run that was cut off can be repeated.
+
+pub mod labels;
 
 use serde_json::{Value, json};
 
@@ -11,7 +12,7 @@ use crate::pod::create::patched::Patched;
 use crate::{Config, Meta, Object, marks};
 
 /// The version of the host objects that this module produces.
-const FORMAT: &str = "2";
+const FORMAT: &str = "3";
 
 /// Whether the host's record of the pairing says that nothing is left to do.
 pub fn is_done(record: &Meta) -> bool {
@@ -21,6 +22,11 @@ pub fn is_done(record: &Meta) -> bool {
 /// The merge patch that has it say so. A new tenant's record starts with it.
 pub fn done() -> Value {
     json!({"metadata": {"annotations": {marks::MIGRATED: FORMAT}}})
+}
+
+/// Whether that record is from the release at c8be94f, whose pods need [`pod`].
+pub fn is_first_format(record: &Meta) -> bool {
+    record.annotation(marks::MIGRATED).is_none()
 }
 
 /// That release did not record which fields the operator's patches had set. Without the record, the

@@ -4,6 +4,7 @@
 use serde_json::{Value, json};
 
 use crate::fields::{Json, Requirement, Selector};
+use crate::metadata::selector_key;
 use crate::{Config, Strings, marks};
 
 /// Whether a `LabelSelector` matches these labels. Null matches nothing, and `{}` everything.
@@ -100,8 +101,29 @@ pub(crate) fn requirement(key: &str, operator: &str, values: &[impl AsRef<str>])
     json!({"key": key, "operator": operator, "values": values.iter().map(AsRef::as_ref).collect::<Vec<_>>()})
 }
 
-/// Narrows a selector to this cluster's pods that also meet `more`. One that matches nothing stays
-/// so.
+/// Has a selector choose host pods by the keys that their labels have there.
+pub(crate) fn rename(selector: &mut Value) {
+    if let Some(labels) = selector.lookup_mut(Selector::matchLabels) {
+        rename_labels(labels);
+    }
+    for requirement in selector.items_mut(Selector::matchExpressions) {
+        let key = selector_key(requirement[Requirement::key].text());
+        requirement.set(Requirement::key, key);
+    }
+}
+
+/// The same for a plain map of labels, as a Service has.
+pub(crate) fn rename_labels(labels: &mut Value) {
+    if let Value::Object(labels) = labels {
+        *labels = std::mem::take(labels)
+            .into_iter()
+            .map(|(key, value)| (selector_key(&key), value))
+            .collect();
+    }
+}
+
+/// Turns a selector of virtual pods that also meet `more` into one of their copies. One that
+/// matches nothing stays so.
 pub(crate) fn scope(config: &Config, selector: &mut Value, more: impl IntoIterator<Item = Value>) {
     if !selector.is_null() {
         let expressions = selector[Selector::matchExpressions].list();
@@ -111,6 +133,7 @@ pub(crate) fn scope(config: &Config, selector: &mut Value, more: impl IntoIterat
             &[config.cluster.as_str()],
         ));
         expressions.extend(more);
+        rename(selector);
     }
 }
 

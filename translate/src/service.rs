@@ -5,6 +5,7 @@
 //! their addresses are written into pods.
 
 pub mod addresses;
+pub mod balancer;
 pub mod endpoints;
 pub mod links;
 pub mod parking;
@@ -14,9 +15,10 @@ pub mod webhook;
 use k8s_openapi::api::core::v1::Service;
 use serde_json::{Value, json};
 
+use self::balancer::is_balanced;
 use crate::descriptor::{Descriptor, Direction, Rule, Update};
 use crate::fields::{Condition, Ingress, Json, Port, ServiceSpec, ServiceStatus, names};
-use crate::{Config, Key, Meta, Object, Refusal, marks, metadata, resources};
+use crate::{Config, Key, Meta, Object, Refusal, marks, metadata, resources, selector};
 
 /// Services. The addresses are not among the fields: once given, they are the host's.
 pub const DESCRIPTOR: Descriptor = Descriptor {
@@ -121,6 +123,7 @@ impl Reserved {
 pub fn host_service(config: &Config, original: &Object) -> Object {
     let mut spec = original.spec.clone();
     if !spec[ServiceSpec::selector].is_blank() {
+        selector::rename_labels(&mut spec[ServiceSpec::selector]);
         *spec[ServiceSpec::selector].entry(marks::CLUSTER) = config.cluster.as_str().into();
         *spec[ServiceSpec::selector].entry(marks::NAMESPACE) =
             original.metadata.namespace.as_str().into();
@@ -149,11 +152,21 @@ pub fn permitted(config: &Config, mut copy: Object) -> Object {
     {
         copy.spec.remove(field);
     }
-    metadata::without_denied(config, copy)
+    let before = copy.metadata.clone();
+    let mut copy = metadata::without_denied(config, copy);
+    if is_balanced(&copy.spec) {
+        balancer::keep(config, &before, &mut copy.metadata, |_| true);
+    }
+    copy
 }
 
-/// What was left out of the host's copy, which works without it.
-pub fn omissions(config: &Config, original: &Object) -> impl Iterator<Item = Refusal> {
+/// What was left out of the host's `copy`, which works without it.
+pub fn omissions(
+    config: &Config,
+    original: &Object,
+    copy: Option<&Object>,
+) -> impl Iterator<Item = Refusal> {
+    let unsent = balancer::unsent(&original.metadata, copy);
     let is_dropped = |field: &&str| !config.allow_external_ips && !original.spec[field].is_blank();
     let refusal = |field| {
         Refusal::policy(format!(
@@ -164,7 +177,7 @@ pub fn omissions(config: &Config, original: &Object) -> impl Iterator<Item = Ref
         .into_iter()
         .filter(is_dropped)
         .map(refusal)
-        .chain(metadata::omission(config, &original.metadata))
+        .chain(metadata::omission(config, &unsent))
 }
 
 /// Whether a Service is only another name for something.
@@ -203,10 +216,6 @@ fn needs_replacing(
             .and_then(|key| Reserved::of(&key))
             .is_none();
     class(&wanted.spec) != class(&found.spec) || is_new_balancer
-}
-
-fn is_balanced(spec: &Value) -> bool {
-    spec[ServiceSpec::type_] == "LoadBalancer"
 }
 
 /// Keeps the class that the host gave a load balancer which named none. It can't be changed.

@@ -82,7 +82,17 @@ pub struct Flags {
     #[arg(long, env = "PODSYNCER_LEND_PULL_SECRETS", value_name = "NAMES", value_delimiter = ',', value_parser = object_name)]
     lend_pull_secrets: Vec<String>,
 
-    /// Labels to keep off the host, where no selector can then match them; * stands for any text
+    /// Labels that controllers on the host may see, besides those with no prefix and Kubernetes'
+    /// own. The tenant's selectors work without this; * stands for any text
+    #[arg(
+        long,
+        env = "PODSYNCER_ALLOW_LABELS",
+        value_name = "PATTERNS",
+        value_delimiter = ','
+    )]
+    allow_labels: Vec<String>,
+
+    /// Labels to keep off the host even if they are allowed. No selector can then match them
     #[arg(
         long,
         env = "PODSYNCER_DENY_LABELS",
@@ -91,7 +101,8 @@ pub struct Flags {
     )]
     deny_labels: Vec<String>,
 
-    /// Annotations to keep off the host, besides the built-in list; * stands for any text
+    /// Annotations to keep off the host, although they have no prefix or a load balancer runs with
+    /// them
     #[arg(
         long,
         env = "PODSYNCER_DENY_ANNOTATIONS",
@@ -100,7 +111,8 @@ pub struct Flags {
     )]
     deny_annotations: Vec<String>,
 
-    /// Annotations that reach the host even though a list denies them
+    /// Annotations that reach the host, even if denied, besides those with no prefix and Kubernetes'
+    /// own. Ingresses have their own list; * stands for any text
     #[arg(
         long,
         env = "PODSYNCER_ALLOW_ANNOTATIONS",
@@ -150,6 +162,7 @@ impl Flags {
             allow_external_ips: self.allow_external_ips,
             allow_taints: self.allow_taints,
             lend_pull_secrets: self.lend_pull_secrets,
+            allow_labels: self.allow_labels,
             deny_labels: self.deny_labels,
             deny_annotations: self.deny_annotations,
             allow_annotations: self.allow_annotations,

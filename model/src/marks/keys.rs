@@ -105,6 +105,20 @@ pub fn namespace_label(key: &str) -> String {
     }
 }
 
+/// What each [`tenant_label`] begins with. These are not reserved, since their values are the
+/// tenant's.
+const TENANT_LABEL: &str = "label.podsyncer.dev/";
+
+/// Label: one of its original's, under a key that means nothing to a controller on the host.
+pub fn tenant_label(key: &str) -> String {
+    format!("{TENANT_LABEL}{}", digest::stable(&[key], 16))
+}
+
+/// Whether a key is such a label's.
+pub fn is_tenant_label(key: &str) -> bool {
+    key.starts_with(TENANT_LABEL)
+}
+
 /// The label in which Kubernetes repeats a namespace's name.
 pub const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 

@@ -1,5 +1,7 @@
-//! Carries out [`translate::migrate`]. A pod is not synced until its turn has come, and nothing
-//! else waits.
+//! Carries out [`translate::migrate`]. Labels change before any controller runs. For the rest, a
+//! pod is not synced until its turn has come, and nothing else waits.
+
+mod labels;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,6 +17,7 @@ use translate::pairing::HostRecord;
 use translate::resources::{CONFIG_MAP, POD};
 use translate::{Config, Key, marks, migrate};
 
+use self::labels::Relabelling;
 use crate::watches;
 
 pub struct Migration {
@@ -39,6 +42,23 @@ impl Migration {
 
     pub fn is_pending(&self, pod: &Key) -> bool {
         self.pending.lock().contains(pod)
+    }
+
+    /// Must succeed before this replica reconciles anything.
+    pub async fn relabel(&self) -> Result<(), cluster::Error> {
+        let name = HostRecord::name(&self.config);
+        let record = match self.host_config_maps.get(&name) {
+            None => self.host_config_maps.peek(&name).await?,
+            cached => cached,
+        };
+        if record.is_none_or(|record| migrate::is_done(&record.metadata)) {
+            return Ok(());
+        }
+        let relabelling = Relabelling {
+            config: &self.config,
+            host: &self.host_pods.cluster,
+        };
+        relabelling.run().await
     }
 
     fn patch_for(&self, key: &Key) -> Option<Value> {
@@ -93,13 +113,17 @@ impl Controller for Migration {
             .host_config_maps
             .record(&HostRecord::name(&self.config));
         self.pending.lock().clear();
-        if record.is_some_and(|record| !migrate::is_done(&record.metadata())) {
+        if let Some(record) = record.map(|record| record.metadata())
+            && !migrate::is_done(&record)
+        {
             let keys = self
                 .pods
                 .select(|_, _| true)
                 .into_iter()
                 .map(|(key, _)| key);
-            let pending = keys.filter(|key| self.patch_for(key).is_some()).collect();
+            let is_pending =
+                |key: &Key| migrate::is_first_format(&record) && self.patch_for(key).is_some();
+            let pending = keys.filter(is_pending).collect();
             *self.pending.lock() = pending;
             queue.add(&(), Priority::Normal);
         }

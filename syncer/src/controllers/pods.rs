@@ -87,7 +87,7 @@ pub struct Pods {
     claims: Shared<ClaimIndex>,
     volume_syncs: Handle<VolumeSyncs>,
     referrers: Shared<Referrers>,
-    migration: Handle<Migration>,
+    pub migration: Handle<Migration>,
     surroundings: Arc<Surroundings>,
 
     // The parts.

@@ -17,7 +17,7 @@ use k8s_openapi::api::core::v1::ServiceSpec;
 use model::Side;
 use translate::message::NameMap;
 use translate::resources::{SERVICE, SERVICE_RANGE};
-use translate::service::{self, Reserved, addresses, parking};
+use translate::service::{self, Reserved, addresses, balancer, parking};
 use translate::usage::metrics_api;
 use translate::{Config, Key, Object, Refusal};
 
@@ -104,13 +104,18 @@ impl Services {
                         Reserved::Dns.host_service(config, written.as_ref()),
                         found,
                     )),
-                    None => written.map(|it| {
+                    None => written.as_ref().map(|it| {
                         service::keep_class(
-                            service::keep_selecting(service::host_service(config, &it), found),
+                            service::keep_selecting(service::host_service(config, it), found),
                             found,
                         )
                     }),
                 };
+                if let (Some(wanted), Some(written)) = (&mut wanted, &written)
+                    && reserved != Some(Reserved::Api)
+                {
+                    balancer::keep_running(config, written, found, wanted)?;
+                }
                 let is_alias = |service: Option<&Object>| {
                     service.is_some_and(|it| service::is_external_name(&it.spec))
                 };
@@ -234,6 +239,7 @@ impl Controller for Services {
             return outcome;
         };
 
+        let omitted = service::omissions(&self.config, &original, copy.as_ref()).next();
         if copy
             .as_ref()
             .is_some_and(|copy| service::lacks_shown_address(&original, copy))
@@ -249,7 +255,7 @@ impl Controller for Services {
         }
 
         let refusal = match &outcome {
-            Ok(()) => service::omissions(&self.config, &original).next(),
+            Ok(()) => omitted,
             Err(error) => match error.refusal(&NameMap::new(
                 &self.config,
                 SERVICE,

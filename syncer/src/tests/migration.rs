@@ -1,4 +1,6 @@
-//! A start on what the first release stored.
+//! A start on what earlier releases stored.
+
+mod labels;
 
 use serde_json::json;
 

@@ -71,15 +71,12 @@ fn autoscaler_may_move_only_a_pod_with_a_controller() {
 #[test]
 fn labels_and_annotations_are_added_changed_and_removed() {
     let case = Case::new();
-    case.run(&pod("web").with(both(
-        &json!({"kept": "1", "changed": "1", "example.com/removed": "1"}),
-    )));
+    case.run(&pod("web").with(both(&json!({"kept": "1", "changed": "1", "removed": "1"}))));
     let host_has = |wanted: Value| {
         case.copies.until("pods/web", |pod| {
             ["labels", "annotations"].iter().all(|map| {
                 let found = &pod["metadata"][map];
-                json!(["kept", "changed", "example.com/removed", "added"].map(|key| &found[key]))
-                    == wanted
+                json!(["kept", "changed", "removed", "added"].map(|key| &found[key])) == wanted
             })
         })
     };
@@ -87,7 +84,7 @@ fn labels_and_annotations_are_added_changed_and_removed() {
 
     case.tenant.patch(
         "pods/web",
-        &both(&json!({"changed": "2", "example.com/removed": null, "added": "2"})),
+        &both(&json!({"changed": "2", "removed": null, "added": "2"})),
     );
     host_has(json!(["1", "2", null, "2"]));
 

@@ -97,7 +97,7 @@ fn host_objects_and_the_syncers_marks_are_out_of_reach(case: &Case) -> Result<()
 fn what_reaches_past_the_pod_needs_the_operators_flag(case: &Case) -> Result<()> {
     let class = case.namespace.as_str();
     let networks = "k8s.v1.cni.cncf.io/networks";
-    let own = "example.com/pool";
+    let own = "pool";
     for api in [&case.api, &case.host] {
         api.post(
             "/apis/scheduling.k8s.io/v1/priorityclasses",
@@ -156,7 +156,7 @@ fn what_reaches_past_the_pod_needs_the_operators_flag(case: &Case) -> Result<()>
         "--allow-external-ips",
         &format!("--allow-priority-classes={class}"),
         &format!("--allow-annotations={networks}"),
-        "--deny-annotations=example.com/*",
+        "--deny-annotations=po*",
     ])?;
     for (name, ..) in gated {
         case.until_on_host(&format!("pods/{name}"), |_| true)?;

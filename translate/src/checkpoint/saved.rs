@@ -11,7 +11,7 @@ use super::{accepted, refusal, stand_in};
 use crate::fields::{ConfigData, Json, PodSpec, names};
 use crate::pod::create::scheduling;
 use crate::pod::{Inputs, create, needs, references};
-use crate::{Config, HostName, Key, Meta, Object, Refusal, digest, marks};
+use crate::{Config, HostName, Key, Meta, Object, Refusal, digest, marks, metadata};
 
 const ROLE: &str = "checkpoint-";
 /// The key in the Secret's data.
@@ -159,12 +159,8 @@ pub fn restore(config: &Config, secret: &Object, now: Timestamp) -> Result<Objec
         return Err(unusable("is not this pod's".into()));
     }
 
-    pod.metadata
-        .labels
-        .retain(|key, _| marks::is_reserved(key) || !config.denies_label(key));
-    pod.metadata
-        .annotations
-        .retain(|key, _| marks::is_reserved(key) || !config.denies_annotation(key));
+    metadata::renew(config, &original.metadata.labels, &mut pod.metadata);
+    scheduling::renew(&mut pod.spec);
     stand_in::mark(&mut pod.metadata, now);
     scheduling::prefer(&mut pod.spec, &node);
     create::admit(config, &original, pod)
@@ -246,7 +242,10 @@ mod tests {
         ] {
             let secret = save(&config(), &surroundings(), &changed, host).unwrap();
             let stand_in = restore(&config(), &secret, Timestamp::UNIX_EPOCH).unwrap();
-            assert_eq!(stand_in.metadata.label("a/b"), wanted.metadata.label("a/b"));
+            assert_eq!(
+                stand_in.metadata.label(&metadata::selector_key("a/b")),
+                wanted.metadata.label("a/b")
+            );
             assert_eq!(
                 stand_in.spec["containers"][0].pick(&["name", "image", "resources"]),
                 wanted.spec["containers"][0]

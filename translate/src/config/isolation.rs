@@ -36,8 +36,8 @@ impl FromStr for Level {
 
 model::display!(Level, |level| NAMES[*level as usize].1);
 
-/// Annotations that host controllers obey in ways that reach past the tenant. `*` stands for any
-/// text.
+/// Annotations that host controllers obey in ways that reach past the tenant. Unlike others that
+/// are not allowed, these are taken off a running load balancer too. `*` stands for any text.
 const DENIED_ANNOTATIONS: &[&str] = &[
     // Pod addresses and extra networks.
     "*cni.cncf.io/*",
@@ -98,12 +98,12 @@ impl Config {
         }
     }
 
-    /// Whether a label stays off the host.
+    /// Whether a label stays off the host under any key.
     pub fn denies_label(&self, key: &str) -> bool {
         self.deny_labels.iter().any(|pattern| matches(pattern, key))
     }
 
-    /// Whether an annotation stays off the host.
+    /// Whether an annotation is denied, and not merely left without an allowance.
     pub fn denies_annotation(&self, key: &str) -> bool {
         let mut denied = DENIED_ANNOTATIONS
             .iter()

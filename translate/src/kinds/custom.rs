@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{Draft, Input, SyncedKind, Translator};
 use crate::config::sync::{CustomResource, Definition, Reference};
 use crate::json::Json;
-use crate::{Key, Refusal, Resource, pattern, resources};
+use crate::{Key, Refusal, Resource, metadata, pattern, resources};
 
 const TRANSLATOR: Translator = Translator {
     status: |pair| pair.followed_status(),
@@ -83,6 +83,9 @@ fn copy(input: &Input) -> Result<Draft, Refusal> {
             })
         })?;
     }
+    draft
+        .warnings
+        .extend(metadata::unmatched_selectors(input.config, &spec));
     let mut draft = draft.finish(input, spec);
     let others = input
         .original

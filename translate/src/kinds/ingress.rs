@@ -68,15 +68,8 @@ const SAFE: [(&str, &[&str]); 2] = [
     ),
 ];
 /// Words in the prefix of an annotation that a controller obeys. To drop one silently could drop a
-/// password prompt.
-const OBEYED: [&str; 6] = [
-    "ingress",
-    "nginx",
-    "traefik",
-    "haproxy",
-    "konghq",
-    "cert-manager",
-];
+/// password prompt. cert-manager is not among them: the tenant may run its own.
+const OBEYED: [&str; 5] = ["ingress", "nginx", "traefik", "haproxy", "konghq"];
 /// Prefixes of annotations that tools keep for themselves, and that nobody misses on the host.
 const BOOKKEEPING: [&str; 5] = [
     "kubectl.kubernetes.io/",
@@ -183,7 +176,11 @@ fn forbids(input: &Input, copy: &Object) -> bool {
     let secured = copy.spec["tls"]
         .elements()
         .flat_map(|tls| tls["hosts"].elements());
-    let is_allowed = |key: &str| is_safe(input.config, key) || is_listed(input.config, key);
+    let is_allowed = |key: &str| {
+        is_safe(input.config, key)
+            || is_listed(input.config, key)
+            || metadata::is_own_annotation(key, copy.metadata.annotation(key).unwrap_or_default())
+    };
     check_class("", &allowed.classes, copy.spec["ingressClassName"].text()).is_err()
         || ruled
             .chain(secured)
@@ -201,12 +198,9 @@ fn is_safe(config: &Config, annotation: &str) -> bool {
 }
 
 fn is_listed(config: &Config, annotation: &str) -> bool {
-    config
-        .sync
-        .ingresses
-        .allow_annotations
-        .iter()
-        .any(|pattern| pattern::matches(pattern, annotation))
+    let mut allowed = config.sync.ingresses.allow_annotations.iter();
+    allowed.any(|pattern| pattern::matches(pattern, annotation))
+        || (metadata::is_plain_annotation(annotation) && !config.denies_annotation(annotation))
 }
 
 /// Metadata with only the annotations that may reach the host.
@@ -233,7 +227,7 @@ fn annotations(input: &Input, draft: &mut Draft) -> Result<Meta, Refusal> {
     }
     let warning = || {
         Refusal::policy(format!(
-            "these annotations stay off the host, where they have no effect: {}",
+            "these annotations stay off the host, so only your own controllers see them: {}",
             dropped.join(", ")
         ))
     };

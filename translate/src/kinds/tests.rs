@@ -11,7 +11,7 @@ fn configured() -> Config {
     let mut config = config();
     config.deny_annotations.push("*/router.entrypoints".into());
     let sync = json!({
-        "ingresses": {"enabled": true, "classes": ["public"], "hosts": ["*.demo.example"], "allowAnnotations": ["cert-manager.io/*"]},
+        "ingresses": {"enabled": true, "classes": ["public"], "hosts": ["*.demo.example"], "allowAnnotations": ["cert-manager.io/cluster-issuer"]},
         "httpRoutes": {"enabled": true, "gateways": ["infra/public"], "hosts": ["*.demo.example"]},
         "customResources": [{
             "resource": "caches.example.com", "fields": ["spec.size", "spec.users.role", "spec.peer", "spec.auth"],
@@ -99,7 +99,7 @@ fn ingress_keeps_to_its_hosts_backends_and_annotations() {
     );
     assert_eq!(
         copy["metadata"]["annotations"][marks::SENT_ANNOTATIONS],
-        "nginx.ingress.kubernetes.io/proxy-body-size"
+        "nginx.ingress.kubernetes.io/proxy-body-size,note"
     );
     assert_refused(
         "ingresses",
@@ -362,6 +362,17 @@ fn no_kind_of_the_list_can_be_configured_as_a_custom_resource() {
             "{name}"
         );
     }
+}
+
+#[test]
+fn ingress_for_the_tenants_own_cert_manager_refers_to_the_tenants_secret() {
+    let ingress = json!({
+        "metadata": {"annotations": {"cert-manager.io/issuer": "mine"}},
+        "spec": {"rules": [{"host": "a.demo.example"}], "tls": [{"hosts": ["a.demo.example"], "secretName": "tls"}]},
+    });
+    let copy = preview("ingresses", ingress, &[]).unwrap();
+    assert!(copy["metadata"]["annotations"]["cert-manager.io/issuer"].is_null());
+    assert_eq!(copy["spec"]["tls"][0]["secretName"], "tls-x-shop-x-demo");
 }
 
 #[test]

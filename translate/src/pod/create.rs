@@ -41,6 +41,7 @@ pub(crate) fn translate(config: &Config, inputs: &Inputs, pod: &Object) -> Resul
     for field in VIRTUAL_ONLY {
         copy.spec.remove(field);
     }
+    autoscaler::limit_grace(&mut copy.spec);
     if let Some(class) = inputs.runtime_class {
         copy.spec.set(PodSpec::runtimeClassName, class);
     }
@@ -116,6 +117,7 @@ pub fn warnings(config: &Config, features: &[&dyn Feature], pod: &Object) -> Vec
             .iter()
             .flat_map(|feature| feature.warnings(config, pod)),
     );
+    warnings.extend(autoscaler::warning(pod));
     warnings.extend(metadata::omission(config, &pod.metadata));
     warnings
 }

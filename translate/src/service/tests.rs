@@ -29,7 +29,7 @@ fn external_addresses_need_the_operators_leave() {
     let mut config = config();
     assert!(host_service(&config, &original).spec["externalIPs"].is_null());
     assert!(
-        omissions(&config, &original)
+        omissions(&config, &original, None)
             .next()
             .unwrap()
             .message

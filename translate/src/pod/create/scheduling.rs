@@ -46,6 +46,18 @@ pub(crate) fn translate(config: &Config, inputs: &Inputs, pod: &Meta, spec: &mut
     }
 }
 
+/// Has the terms of a pod that an earlier release saved select by today's keys.
+pub(crate) fn renew(spec: &mut Value) {
+    let spread: &[&str] = &[PodSpec::topologySpreadConstraints.0, "*"];
+    for path in POD_TERMS.into_iter().chain([spread]) {
+        each_mut(spec, path, &mut |term| {
+            if let Some(selector) = term.lookup_mut(PodTerm::labelSelector) {
+                selector::rename(selector);
+            }
+        });
+    }
+}
+
 /// Puts a namespace's labels on its host pods, where a namespace selector can find them as they
 /// change.
 pub(crate) fn label_with_namespace(namespace: &Strings, host: &mut Meta) {
@@ -211,6 +223,27 @@ mod tests {
                 (own.collect::<Value>(), &term["matchLabelKeys"]),
                 (json!([merged]), &Value::Null)
             );
+        }
+    }
+
+    #[test]
+    fn affinity_and_spread_find_a_pod_by_a_label_that_stays_behind() {
+        let term = json!({"labelSelector": {"matchLabels": {"a.test/app": "web"}}, "matchLabelKeys": ["a.test/hash"]});
+        let spec = json!({"affinity": {"podAntiAffinity": {REQUIRED: [term]}}, "topologySpreadConstraints": [term]});
+        let copy = |hash: &str| {
+            let labels = json!({"a.test/app": "web", "a.test/hash": hash});
+            let original = pod(&json!({"metadata": {"labels": labels}, "spec": spec}));
+            host_pod(&original, &json!({}))
+        };
+        let host = copy("1");
+        assert_eq!(host.metadata.label("a.test/app"), None);
+        for term in [
+            &host.spec["affinity"]["podAntiAffinity"][REQUIRED][0],
+            &host.spec["topologySpreadConstraints"][0],
+        ] {
+            let selects =
+                |hash| selector::matches(&term["labelSelector"], &copy(hash).metadata.labels);
+            assert!(selects("1") && !selects("2"), "{term}");
         }
     }
 
