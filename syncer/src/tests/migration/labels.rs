@@ -84,9 +84,9 @@ fn replace(case: &Case, plural: &str, mut object: Value) {
     } else {
         let entry = format!("\"{KEY}\":");
         let instead = format!("\"{}\":null,{entry}", selector_key(KEY));
-        let patch = object.to_string().replace(&entry, &instead);
+        let change = object.to_string().replace(&entry, &instead);
         case.host
-            .patch(&path, &serde_json::from_str(&patch).unwrap());
+            .patch(&path, &serde_json::from_str(&change).unwrap());
     }
 }
 
