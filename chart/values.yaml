@@ -65,7 +65,8 @@ syncer:
 # `controlPlane` and `dns`. If its API server runs outside the host, set `syncer.service.type` to `LoadBalancer`, and
 # then `config.advertiseAddress` to that Service's address. If the kubeconfig's server is a cluster IP of the host, or a
 # name that resolves to one, set `config.apiEndpoint` to the name and port of a headless Service for the API server's
-# pods. With `networkPolicy.enabled`, add a rule to `networkPolicy.egress` that lets pods reach the API server.
+# pods. The tenant's pods may exchange traffic with the addresses behind that name. If the API server calls webhooks from
+# others, add those to `networkPolicy.ingress`.
 existingCluster:
   # A Secret with the syncer's kubeconfig. That must embed its credentials, and name a server that the host's pods can
   # reach. `doctor` and `pods` need to reach it too, from where you run them.
@@ -131,7 +132,7 @@ controlPlane:
     # release or its namespace without `podsyncer delete`, the data stays there. To delete it, run `create --reuse-data`
     # and then `delete --delete-claims`.
     prefix: ""
-    # With `networkPolicy.enabled`: where etcd is, as the peers of an egress rule.
+    # Where etcd is, as the peers of an egress rule. If empty, the control plane may reach its ports at any address.
     peers: []
   # The syncer renews each certificate when half of its life has passed, and restarts nothing. The API server then
   # closes its open `exec` and `logs` streams once. podsyncer's own CAs last ten years. After five, it extends them with
@@ -288,22 +289,42 @@ prometheusRule:
   # Labels that match the Operator's selector.
   labels: {}
 
-# Lets the tenant's pods and the virtual control plane reach only each other, DNS, and what the rules below allow. With
-# `config.sync.networkPolicies`, the rules become the bounds of the tenant's own policies. When you first combine the
-# two, the tenant's pods are cut off until the new syncer has started.
+# Lets the tenant's pods reach only each other, their API server, DNS, shared Services and what the rules below allow,
+# and holds the control plane to much the same. The tenant's own policies can narrow that, and never widen it. The host's
+# network plugin must enforce NetworkPolicies. See docs/more-kinds.md#networkpolicy.
 networkPolicy:
-  # Creates the NetworkPolicies.
-  enabled: false
-  # Who else may reach the tenant's pods, such as an ingress controller or the clients of an exposed Service.
+  # Isolates the tenant. If you confine it with policies of your own, turn this off: policies add up.
+  enabled: true
+  # Who else may reach the tenant's pods, such as the host's Prometheus, as the rules of a NetworkPolicy.
   ingress: []
-  # What else the tenant's pods and the control plane may reach: by default, public IPv4 addresses. If the host's own
-  # addresses are public, exclude them. For IPv6, add a rule for `2000::/3` that excepts your own ranges, since pods
-  # often have public IPv6 addresses.
+  # Who may reach a port that the tenant exposes by a NodePort, a load balancer, an Ingress or a route: by default,
+  # anyone. With `[]`, or with `config.sync.networkPolicies.enabled: false`, only `ingress` counts.
+  exposed: [{}]
+  # What else the tenant's pods and the control plane may reach: by default, public addresses. If the host's pods or
+  # nodes have such, as is usual on IPv6, except their ranges. Add a rule for a private address that they need, such as
+  # a database, a VolumeSync's store or an OIDC issuer. Helm replaces this list, so repeat what you keep.
   egress:
   - to:
     - ipBlock:
         cidr: 0.0.0.0/0
-        except: [10.0.0.0/8, 100.64.0.0/10, 169.254.0.0/16, 172.16.0.0/12, 192.168.0.0/16]
+        except: [0.0.0.0/8, 10.0.0.0/8, 100.64.0.0/10, 127.0.0.0/8, 168.63.129.16/32, 169.254.0.0/16, 172.16.0.0/12,
+          192.0.0.0/24, 192.168.0.0/16, 198.18.0.0/15, 224.0.0.0/3]
+    - ipBlock: {cidr: "2000::/3"}
+    - ipBlock:
+        cidr: "64:ff9b::/96"
+        except: ["64:ff9b::a00:0/104", "64:ff9b::6440:0/106", "64:ff9b::a9fe:0/112", "64:ff9b::ac10:0/108",
+          "64:ff9b::c0a8:0/112"]
+  # Where they may reach port 53, as the peers of a rule. The tenant's DNS asks its node's resolver, and the control plane
+  # the host's DNS. The chart can't know their addresses, so the default is any pod that is no tenant's, any address that
+  # is not link-local, and the link-local resolvers of the clouds and of NodeLocal DNSCache. Narrow it to yours.
+  resolvers:
+  - namespaceSelector: {}
+    podSelector: {matchExpressions: [{key: podsyncer.dev/cluster, operator: DoesNotExist}]}
+  - ipBlock: {cidr: 0.0.0.0/0, except: [169.254.0.0/16]}
+  - ipBlock: {cidr: "::/0", except: ["fe80::/10"]}
+  - ipBlock: {cidr: 169.254.169.252/30}
+  - ipBlock: {cidr: 169.254.20.10/32}
+  - ipBlock: {cidr: 169.254.25.10/32}
 
 # The tenant's quota in the host namespace. A tenant that uses it all up blocks neither the chart's pods nor an upgrade.
 # To leave room for those, the syncer holds the tenant to its number of Services, Secrets and ConfigMaps, and the

@@ -1,4 +1,4 @@
-# What sync.networkPolicies adds to host.yaml.
+# The part of host.yaml that sync.networkPolicies needs, for a Role that lacks it.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

@@ -6,14 +6,27 @@
 {{- /* Any pod that is no tenant's. */}}
 {{- $others := "[{namespaceSelector: {}, podSelector: {matchExpressions: [{key: podsyncer.dev/cluster, operator: DoesNotExist}]}}]" }}
 {{- $dns := include "podsyncer.dnsRule" . }}
+{{- /* Policies add up, so rules from here would cancel a tenant's own. If those are synced, the syncer writes all rules. */}}
+{{- if include "podsyncer.syncsPolicies" . }}
+{{- $earlier := lookup "networking.k8s.io/v1" "NetworkPolicy" .Release.Namespace (printf "%s-tenant" (include "podsyncer.name" .)) }}
+{{- if ($earlier.spec).egress }}
+# The rules that this upgrade removes. The syncer takes this copy for its own, and deletes it once its policies stand.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: podsyncer-{{ include "podsyncer.cluster" . }}.handover
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{ (fromJson $tenant).matchLabels | toJson }}
+  annotations: {helm.sh/hook: pre-upgrade}
+spec: {{ toJson $earlier.spec }}
+{{- end }}
+{{- else }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {{- include "podsyncer.metadata" (list . "tenant" "tenant") | nindent 2 }}
 spec:
   podSelector: {{ $tenant }}
   policyTypes: [Ingress, Egress]
-  {{- /* Policies add up, so these rules would cancel a tenant's own. If those are synced, the syncer writes all rules. */}}
-  {{- if not (include "podsyncer.syncsPolicies" .) }}
   ingress:
   - from:
     - podSelector: {{ $tenant }}
@@ -34,7 +47,7 @@ spec:
   {{- range .Values.networkPolicy.egress }}
   - {{ toJson . }}
   {{- end }}
-  {{- end }}
+{{- end }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -70,10 +83,10 @@ spec:
   - to: [{podSelector: {{ $syncer }}}]
     ports: [{port: {{ include "podsyncer.kubeletPort" . }}}]
   {{- with (.Values.controlPlane.externalEtcd).endpoints }}
-  - to: {{ $.Values.controlPlane.externalEtcd.peers | default nil | required "with networkPolicy.enabled, controlPlane.externalEtcd.peers must say where etcd is" | toJson }}
+  - to: {{ $.Values.controlPlane.externalEtcd.peers | default list | toJson }}
     ports:
     {{- range . }}
-    - port: {{ splitList ":" . | last }}
+    - port: {{ regexFind ":[0-9]+/?$" . | trimAll ":/" | default 443 }}
     {{- end }}
   {{- end }}
   {{- range .Values.networkPolicy.egress }}

@@ -139,8 +139,7 @@ impl Controllers {
         let dependencies = Dependencies {
             secrets: referred.secrets,
             config_maps: referred.config_maps,
-            network_policies: kinds::network_policy::is_on(config)
-                .then(|| NetworkPolicies::add(builder, config)),
+            network_policies: Some(NetworkPolicies::add(builder, config, &referrers)),
             resource_claims: translated
                 .iter()
                 .find(|it| it.resource() == RESOURCE_CLAIM)

@@ -10,6 +10,7 @@ mod fixture;
 mod isolation;
 mod limits;
 mod migration;
+mod network;
 mod nodes;
 mod pods;
 mod security;

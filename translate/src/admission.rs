@@ -313,10 +313,7 @@ pub fn other(config: &Config, request: &Request) -> Verdict {
     let object = &request.object;
     if request.is_for(resources::NETWORK_POLICY) && network_policy::is_on(config) {
         network_policy::check(config, object)?;
-        Ok(
-            network_policy::translate(config, &network_policy::ApiServer::default(), object)
-                .warnings,
-        )
+        Ok(network_policy::translate(config, &network_policy::Network::default(), object).warnings)
     } else if request.is_for(devices::TEMPLATE) {
         devices::check(config, &object.spec["spec"]).map(|()| Vec::new())
     } else {
@@ -350,7 +347,7 @@ pub fn warnings(config: &Config, request: &Request) -> Vec<Refusal> {
                 .and_then(|old| node::undone(&request.object, old)),
         ),
         "networkpolicies" => no_effect(
-            "this NetworkPolicy is not enforced: the operator has not set sync.networkPolicies",
+            "this NetworkPolicy is not enforced: the operator has switched sync.networkPolicies off",
         ),
         "persistentvolumes" if !volume::is_ours(&request.object) => no_effect(
             "no claim can use this PersistentVolume: claims get their volumes from the host",

@@ -44,7 +44,7 @@
 {{- if not (kindIs "invalid" $value) }}{{ $_ := set $config $key $value }}{{ end -}}
 {{- end -}}
 {{- if include "podsyncer.syncsPolicies" . -}}
-{{- $_ := set $config "sync" (set (deepCopy $config.sync) "networkPolicies" (include "podsyncer.networkPolicies" . | fromJson)) -}}
+{{- $_ := set $config "sync" (set (deepCopy ($config.sync | default dict)) "networkPolicies" (include "podsyncer.networkPolicies" . | fromJson)) -}}
 {{- end -}}
 {{ toYaml $config }}
 {{- end }}

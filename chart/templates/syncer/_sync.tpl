@@ -1,29 +1,28 @@
 {{/* What follows from config.sync. */}}
 
 {{- define "podsyncer.syncsPolicies" -}}
-{{- if ((.Values.config.sync).networkPolicies).enabled }}true{{ end -}}
+{{- if ne (toString ((.Values.config.sync).networkPolicies).enabled) "false" }}true{{ end -}}
 {{- end }}
 
-{{/* The rule by which any pod reaches DNS. It is to any address: the resolver of the host or its nodes can't be known here. */}}
+{{/* The rule by which any pod reaches DNS. */}}
 {{- define "podsyncer.dnsRule" -}}
 {{- $ports := list -}}
 {{- /* A policy applies to a pod's own port, and OpenShift's DNS pods listen on 5353. */ -}}
 {{- range ternary (list 53 5353) (list 53) (.Capabilities.APIVersions.Has "security.openshift.io/v1") -}}
 {{- $ports = concat $ports (list (dict "port" . "protocol" "UDP") (dict "port" . "protocol" "TCP")) -}}
 {{- end -}}
-{{ dict "ports" $ports | toJson }}
+{{ dict "ports" $ports "to" (.Values.networkPolicy.resolvers | default list) | toJson }}
 {{- end }}
 
-{{/* config.sync.networkPolicies, with the chart's confinement as its bounds. */}}
+{{/* config.sync.networkPolicies, with the chart's confinement as its bounds unless it has its own. */}}
 {{- define "podsyncer.networkPolicies" -}}
-{{- $policies := deepCopy .Values.config.sync.networkPolicies -}}
+{{- $policies := deepCopy ((.Values.config.sync).networkPolicies | default dict) -}}
 {{- if not .Values.existingCluster.secretName -}}
 {{- $_ := set $policies "apiServerLabels" (include "podsyncer.selector" (list . "control-plane") | fromYaml) -}}
 {{- end -}}
-{{- if .Values.networkPolicy.enabled -}}
-{{- if hasKey $policies "bounds" }}{{ fail "with networkPolicy.enabled, the bounds are networkPolicy.ingress and .egress" }}{{ end -}}
+{{- if and .Values.networkPolicy.enabled (not (kindIs "map" $policies.bounds)) -}}
 {{- $egress := append (.Values.networkPolicy.egress | default list) (include "podsyncer.dnsRule" . | fromJson) -}}
-{{- $_ := set $policies "bounds" (dict "ingress" (.Values.networkPolicy.ingress | default list) "egress" $egress) -}}
+{{- $_ := set $policies "bounds" (set (pick .Values.networkPolicy "ingress" "exposed") "egress" $egress) -}}
 {{- end -}}
 {{ toJson $policies }}
 {{- end }}

@@ -1,7 +1,7 @@
 {{- $name := printf "%s-syncer" (include "podsyncer.name" .) }}
 {{- $metadata := include "podsyncer.metadata" (list . "syncer" "syncer") }}
 {{- $rules := (.Files.Get "rbac/host.yaml" | fromYaml).rules }}
-{{- range $key := list "httpRoutes" "ingresses" "networkPolicies" "resourceClaims" "volumeSnapshots" }}
+{{- range $key := list "httpRoutes" "ingresses" "resourceClaims" "volumeSnapshots" }}
 {{- if (get ($.Values.config.sync | default dict) $key | default dict).enabled }}
 {{- $rules = concat $rules ($.Files.Get (printf "rbac/host-%s.yaml" $key) | fromYaml).rules }}
 {{- end }}

@@ -43,13 +43,18 @@ fn labelled(resource: Resource) -> Watch<Virtual> {
 }
 
 /// One object by its name, which is all that a Role in another namespace need allow.
-fn named(resource: Resource, source: &Key) -> Watch<Host> {
+pub(super) fn named(resource: Resource, source: &Key) -> Watch<Host> {
     let namespace = source.namespace().to_owned().leak();
     let fields = format!("metadata.name={}", source.name()).leak();
     Watch {
         namespace,
         fields,
-        retention: Retention::Identity,
+        // NetworkPolicies are made from a Service's selector.
+        retention: if resource == SERVICE {
+            Retention::Whole
+        } else {
+            Retention::Identity
+        },
         optional: true,
         ..Watch::all(resource)
     }

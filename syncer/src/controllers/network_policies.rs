@@ -3,34 +3,52 @@
 //!
 //! Which pods no policy selects depends on all policies at once, so there is one key.
 
+mod surroundings;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use engine::cache::{Cache, Watch};
+use engine::cache::{Cache, State, Watch};
 use engine::mirror::{Copier, Mirror};
 use engine::{
-    Builder, Controller, Error, Handle, Host, Parts, Priority, Queue, Reconcile, Recorder, Virtual,
+    Builder, Controller, Error, Handle, Host, Parts, Priority, Queue, Reconcile, Recorder, Shared,
+    Virtual,
 };
 use kube::api::ListParams;
 use model::Side;
 use parking_lot::Mutex;
-use translate::json::Json;
-use translate::kinds::network_policy::{self, ApiServer, DESCRIPTOR, HostPolicy};
+use tokio::time::Instant;
+use translate::kinds::network_policy::{self, DESCRIPTOR, Enforced, HostPolicy, Network};
 use translate::message::NameMap;
 use translate::resources::{NETWORK_POLICY, SERVICE};
-use translate::service::{Reserved, endpoints};
-use translate::{Config, HostName, Key, Meta, Object, Refusal, marks, metadata};
+use translate::{Config, HostName, Key, Meta, Object, Refusal, Resource, marks, metadata};
 
+use self::surroundings::Surroundings;
+use super::referrers::Referrers;
 use crate::watches;
+
+/// The operator's own too, which the tenant's must not lift. An older Role may lack them.
+const ON_HOST: Watch<Host> = Watch {
+    optional: true,
+    ..Watch::all(NETWORK_POLICY)
+};
+
+/// How long the caches may take to load before a pod is told that it waits. No change tells when an
+/// empty one has, so this is also how often the controller looks.
+const LOADING: Duration = Duration::from_secs(30);
+
+const NO_PERMISSION: &str =
+    "the syncer's Role on the host lacks the rule of chart/rbac/host-networkPolicies.yaml";
 
 pub struct NetworkPolicies {
     config: Arc<Config>,
     recorder: Arc<Recorder>,
     originals: Arc<Cache<Virtual>>,
     copies: Arc<Mirror<Host>>,
-    host_services: Arc<Cache<Host>>,
-    host_slices: Arc<Cache<Host>>,
+    surroundings: Arc<Surroundings>,
+    since: Instant,
     /// Nothing has changed since the last reconcile began.
     is_current: AtomicBool,
     /// The namespaces whose pods the host may not isolate as it should; `""` for all.
@@ -40,14 +58,18 @@ pub struct NetworkPolicies {
 }
 
 impl NetworkPolicies {
-    pub fn add(builder: &mut Builder, config: &Arc<Config>) -> Handle<Self> {
+    pub fn add(
+        builder: &mut Builder,
+        config: &Arc<Config>,
+        referrers: &Shared<Referrers>,
+    ) -> Handle<Self> {
         let this = builder.add(NETWORK_POLICY, |builder, _| Self {
             config: config.clone(),
             recorder: builder.recorder.clone(),
             originals: builder.watch(watches::NETWORK_POLICIES),
-            copies: Mirror::new(builder, &DESCRIPTOR, Watch::ours(NETWORK_POLICY)),
-            host_services: builder.watch(watches::HOST_SERVICES),
-            host_slices: builder.watch(watches::HOST_SLICES),
+            copies: Mirror::new(builder, &DESCRIPTOR, ON_HOST),
+            surroundings: Surroundings::new(builder, config, referrers),
+            since: Instant::now(),
             is_current: AtomicBool::new(false),
             failure: Mutex::default(),
             unprotected: Mutex::new(BTreeSet::from([String::new()])),
@@ -63,28 +85,27 @@ impl NetworkPolicies {
             this.outdate(queue);
         });
         this.on(&this.copies, |this, queue, _| this.outdate(queue));
-        this.on(&this.host_slices, |this, queue, change| {
-            if change
-                .versions()
-                .any(|slice| endpoints::leads_to_api(&this.config, &slice.metadata()))
-            {
-                this.outdate(queue);
-            }
-        });
+        // No pod need wait for these.
+        let queue = this.queue.clone();
+        this.surroundings
+            .on_change(move || queue.add(&(), Priority::Normal));
         this
     }
 
-    /// Succeeds once every policy that the namespace has at this moment is on the host. A new pod
-    /// may be seen before a policy that was created first, so this takes a live read.
+    /// Succeeds once the bounds, and the namespace's policies as the cache has them, are on the
+    /// host. As on any cluster, a policy that is made at the same moment as a pod may come second.
     pub async fn protect(this: &Handle<Self>, namespace: &str) -> Result<(), Error> {
-        let live = this
-            .originals
-            .list(namespace, ListParams::default(), Parts::Metadata)
-            .await?;
-        if live.iter().any(|policy| {
-            this.originals.version(&policy.metadata.key()) < policy.metadata.version()
-        }) {
-            return Err(Error::Waiting("a NetworkPolicy has just changed"));
+        let states = [this.originals.state(), this.copies.state()];
+        let is_unavailable = states
+            .iter()
+            .any(|it| matches!(it, State::Forbidden | State::NotServed));
+        if !network_policy::is_on(&this.config)
+            || (is_unavailable && !network_policy::is_required(&this.config))
+        {
+            return Ok(());
+        }
+        if !this.is_ready() && this.since.elapsed() < LOADING {
+            return Err(Error::Waiting("a cache is not loaded yet"));
         }
         // Waits for a reconcile that is under way.
         drop(this.lock(&()).await);
@@ -123,43 +144,59 @@ impl NetworkPolicies {
         queue.add(&(), Priority::Normal);
     }
 
-    fn api_server(&self) -> ApiServer {
-        let service = self
-            .host_services
-            .get(&self.config.host_name(SERVICE, &Reserved::Api.key()))
-            .unwrap_or_default();
-        let slices = self
-            .host_slices
-            .select(|_, slice| endpoints::leads_to_api(&self.config, &slice.metadata()));
-        let slices: Vec<Object> = slices.iter().map(|(_, slice)| slice.open()).collect();
-        let port = slices
-            .iter()
-            .find_map(|slice| slice.field("ports")[0]["port"].as_u64()?.try_into().ok());
-        ApiServer {
-            service: service.spec["clusterIP"].text().parse().ok(),
-            endpoints: slices
-                .iter()
-                .flat_map(|slice| slice.field("endpoints").elements())
-                .filter_map(|it| it["addresses"][0].text().parse().ok())
-                .collect(),
-            port: port.unwrap_or_default(),
+    /// Tells the tenant that the host takes no policies.
+    fn report_forbidden(&self, run: &Reconcile) {
+        self.is_current.store(false, Ordering::Relaxed);
+        *self.failure.lock() = Some(Refusal::new(Refusal::UNAVAILABLE, NO_PERMISSION));
+        let warning = Refusal::new(
+            Refusal::UNSUPPORTED,
+            format!("this NetworkPolicy is not enforced: {NO_PERMISSION}"),
+        );
+        for (_, policy) in self.originals.select(|_, _| true) {
+            self.recorder
+                .warn(NETWORK_POLICY, &policy.metadata(), &warning);
         }
+        run.requeue_after(LOADING);
     }
 
-    /// Keeps the copy of one of the tenant's policies. Returns what the host has instead, if that
-    /// isolates other pods.
-    async fn follow(
+    /// Whether the syncer wrote a policy. An operator's own may have our label.
+    fn is_written_here(&self, policy: &Meta) -> bool {
+        let prefix = HostName::own(&self.config.cluster, "");
+        marks::is_ours(&self.config, policy)
+            && (policy.name.starts_with(prefix.as_str())
+                || marks::original_key(&self.config, NETWORK_POLICY, policy).is_some())
+    }
+
+    /// Removes them all. Left behind, they would hold pods to rules that nobody can change.
+    async fn withdraw(&self, run: &Reconcile) -> Result<(), Error> {
+        let written = self
+            .copies
+            .select(|_, it| self.is_written_here(&it.metadata()));
+        for (name, policy) in written {
+            self.copies.remove(run, &name, Some(policy.open())).await?;
+        }
+        Ok(())
+    }
+
+    /// Keeps the copy of one of the tenant's policies. Returns what the host has of it, and whether
+    /// that isolates the pods that it should.
+    async fn follow<'a>(
         &self,
         run: &Reconcile,
         rewriter: &Rewriter<'_>,
-        original: &Object,
-    ) -> Option<Standing> {
+        original: &'a Object,
+    ) -> (Enforced<'a>, bool) {
         let key = original.metadata.key();
         let HostPolicy {
             object: wanted,
             warnings,
             ..
-        } = network_policy::translate(&self.config, rewriter.api, original);
+        } = network_policy::translate(&self.config, rewriter.network, original);
+        let enforced = |copy: &Object, is_current| Enforced {
+            original,
+            copy: network_policy::closed(copy),
+            is_current,
+        };
         let Err(error) = self
             .copies
             .follow(run, &key, &self.originals, rewriter)
@@ -169,22 +206,23 @@ impl NetworkPolicies {
                 self.recorder
                     .warn(NETWORK_POLICY, &original.metadata, warning);
             }
-            return None;
+            return (enforced(&wanted, true), true);
         };
         self.failed(run, &error);
         match self
             .fetch_or_close(run, &self.copies.name_of(&key), &wanted)
             .await
         {
+            // A pod that no copy on the host selects is still open, whatever a refused change says.
             Ok(copy) if marks::is_copy_of(&self.config, &copy.metadata, &original.metadata.uid) => {
                 let copy = DESCRIPTOR.as_sent(&copy);
-                (!network_policy::isolate_alike(&copy, &wanted))
-                    .then_some(Standing::Earlier(copy.spec))
+                let is_alike = network_policy::isolate_alike(&copy, &wanted);
+                (enforced(&copy, copy.spec == wanted.spec), is_alike)
             }
-            Ok(_) => Some(Standing::Unknown),
+            Ok(_) => (enforced(&wanted, false), false),
             Err(error) => {
                 self.failed(run, &error);
-                Some(Standing::Unknown)
+                (enforced(&wanted, false), false)
             }
         }
     }
@@ -207,14 +245,19 @@ impl NetworkPolicies {
 
     /// Writes one of podsyncer's own policies. Returns whether the pods that it selects are
     /// confined.
-    async fn write(&self, run: &Reconcile, policy: &HostPolicy, subject: Option<&Meta>) -> bool {
+    async fn write(
+        &self,
+        run: &Reconcile,
+        policy: &HostPolicy,
+        subject: Option<(Resource, &Meta)>,
+    ) -> bool {
         let name = HostName::reported(&policy.object.metadata.name);
         let outcome = self
             .copies
             .converge(run, &name, Some(&policy.object), self.copies.get(&name))
             .await;
-        if let Some(subject) = subject {
-            let names = NameMap::new(&self.config, NETWORK_POLICY, subject, None);
+        if let Some((resource, subject)) = subject {
+            let names = NameMap::new(&self.config, resource, subject, None);
             let refusal = outcome
                 .as_ref()
                 .err()
@@ -223,7 +266,7 @@ impl NetworkPolicies {
                 .warnings
                 .iter()
                 .chain(&refusal)
-                .for_each(|it| self.recorder.warn(NETWORK_POLICY, subject, it));
+                .for_each(|it| self.recorder.warn(resource, subject, it));
         }
         let Err(error) = outcome else { return true };
         let is_rejected = error.rejection_by(Side::Host).is_some();
@@ -236,6 +279,41 @@ impl NetworkPolicies {
                 .apply(run, &name, &closed, self.copies.get(&name))
                 .await
                 .is_ok()
+    }
+
+    /// Opens the ports that the tenant exposes, and adds those policies to `wanted`. Returns the
+    /// namespaces in which an outdated one is left.
+    async fn expose(
+        &self,
+        run: &Reconcile,
+        policies: &[Enforced<'_>],
+        wanted: &mut BTreeSet<String>,
+    ) -> Vec<String> {
+        let Some(exposures) = self.surroundings.exposures(policies) else {
+            // Just after a start, no port closes for lack of knowledge.
+            let present = self
+                .copies
+                .select(|name, _| network_policy::is_opening(&self.config, name));
+            wanted.extend(present.iter().map(|(name, _)| name.to_string()));
+            run.requeue_after(LOADING / 10);
+            return Vec::new();
+        };
+        let mut outdated = Vec::new();
+        for (exposure, openings) in network_policy::openings(&self.config, policies, &exposures) {
+            if let Err(refusal) = &openings {
+                self.recorder.warn(SERVICE, &exposure.service, refusal);
+            }
+            for policy in openings.unwrap_or_default() {
+                let name = HostName::reported(&policy.object.metadata.name);
+                let subject = Some((SERVICE, &exposure.service));
+                if !self.write(run, &policy, subject).await && self.copies.version(&name).is_some()
+                {
+                    outdated.push(policy.namespace);
+                }
+                wanted.insert(name.to_string());
+            }
+        }
+        outdated
     }
 
     fn failed(&self, run: &Reconcile, error: &Error) {
@@ -260,9 +338,9 @@ impl NetworkPolicies {
         wanted: &BTreeSet<String>,
         known: &BTreeMap<Key, Object>,
     ) -> Result<Vec<String>, Error> {
-        let unwanted = self
-            .copies
-            .select(|name, _| !wanted.contains(name.as_str()));
+        let unwanted = self.copies.select(|name, it| {
+            !wanted.contains(name.as_str()) && self.is_written_here(&it.metadata())
+        });
         if !unwanted.is_empty() {
             // Which of our own policies are needed follows from all of the tenant's.
             let live = self
@@ -280,7 +358,6 @@ impl NetworkPolicies {
         }
         let mut outdated = Vec::new();
         for (name, record) in unwanted {
-            // An operator's own policy may have our label, and is neither of these.
             if let Some(key) = marks::original_key(&self.config, NETWORK_POLICY, &record.metadata())
             {
                 self.copies
@@ -291,10 +368,7 @@ impl NetworkPolicies {
                 } else {
                     self.copies.forget(&key);
                 }
-            } else if name
-                .as_str()
-                .starts_with(HostName::own(&self.config.cluster, "").as_str())
-            {
+            } else {
                 self.copies.remove(run, &name, Some(record.open())).await?;
             }
         }
@@ -302,25 +376,17 @@ impl NetworkPolicies {
     }
 }
 
-/// What the host has of a policy whose change it lacks.
-enum Standing {
-    /// An earlier version, with this spec.
-    Earlier(serde_json::Value),
-    /// Nothing that is known to be its own.
-    Unknown,
-}
-
-/// One reconcile, with the API server's addresses as they were when it began.
+/// One reconcile, with the network as it was when it began.
 struct Rewriter<'a> {
     config: &'a Config,
-    api: &'a ApiServer,
+    network: &'a Network,
 }
 
 impl Copier for Rewriter<'_> {
     fn copy(&self, original: &Object, found: Option<&Object>) -> Result<Option<Object>, Error> {
         let is_own =
             |copy: &&Object| marks::is_copy_of(self.config, &copy.metadata, &original.metadata.uid);
-        let wanted = network_policy::translate(self.config, self.api, original).object;
+        let wanted = network_policy::translate(self.config, self.network, original).object;
         // A refused policy keeps the copy that it has. If it has none, it gets one that only
         // isolates its pods.
         let would_change = |copy: &Object| DESCRIPTOR.as_sent(copy).spec != wanted.spec;
@@ -331,12 +397,12 @@ impl Copier for Rewriter<'_> {
     }
 
     fn permitted(&self, original: &Object, copy: Object) -> Option<Object> {
-        let wanted = network_policy::translate(self.config, self.api, original).object;
+        let wanted = network_policy::translate(self.config, self.network, original).object;
         let is_current = DESCRIPTOR
             .fields
             .iter()
             .all(|field| translate::json::same(copy.at(field), wanted.at(field)));
-        (is_current || !network_policy::forbids(self.config, &copy))
+        (is_current || !network_policy::forbids(self.config, original, &copy))
             .then(|| metadata::without_denied(self.config, copy))
     }
 }
@@ -349,10 +415,21 @@ impl Controller for NetworkPolicies {
         // Should this reconcile be cut short, no pod goes ahead on the last one's word.
         *self.unprotected.lock() = BTreeSet::from([String::new()]);
         self.failure.lock().take();
-        let api = self.api_server();
+        if !network_policy::is_on(&self.config) {
+            return self.withdraw(run).await;
+        }
+        if self.copies.state() == State::Forbidden {
+            self.report_forbidden(run);
+            return Ok(());
+        }
+        let operators = self
+            .copies
+            .select(|_, it| !self.is_written_here(&it.metadata()));
+        let operators: Vec<_> = operators.iter().map(|(_, it)| it.open()).collect();
+        let network = self.surroundings.network(&operators);
         let rewriter = Rewriter {
             config: &self.config,
-            api: &api,
+            network: &network,
         };
         let known: BTreeMap<_, _> = self
             .originals
@@ -361,29 +438,26 @@ impl Controller for NetworkPolicies {
             .map(|(key, it)| (key, it.open()))
             .collect();
 
-        // A pod that no copy on the host selects is still open, whatever a refused change says.
-        let mut originals = Vec::new();
+        let mut policies = Vec::new();
         let mut wanted = BTreeSet::new();
         let mut unprotected = BTreeSet::new();
         for (key, original) in &known {
-            let standing = self.follow(run, &rewriter, original).await;
-            unprotected.extend(standing.is_some().then(|| key.namespace().to_owned()));
-            originals.push(match standing {
-                Some(Standing::Earlier(spec)) => Object::new(original.metadata.clone(), spec),
-                _ => original.clone(),
-            });
+            let (policy, is_isolating) = self.follow(run, &rewriter, original).await;
+            unprotected.extend((!is_isolating).then(|| key.namespace().to_owned()));
+            policies.push(policy);
             wanted.insert(self.copies.name_of(key).to_string());
         }
-        for policy in network_policy::defaults(&self.config, &api, &originals) {
-            let subject = originals
-                .iter()
-                .map(|it| &it.metadata)
-                .find(|it| it.namespace == policy.namespace);
+        for policy in network_policy::defaults(&self.config, &network, &policies) {
+            let subject = known
+                .values()
+                .find(|it| it.metadata.namespace == policy.namespace)
+                .map(|it| (NETWORK_POLICY, &it.metadata));
             if !self.write(run, &policy, subject).await {
                 unprotected.insert(policy.namespace);
             }
             wanted.insert(policy.object.metadata.name);
         }
+        unprotected.extend(self.expose(run, &policies, &mut wanted).await);
         // An outdated policy may allow what the tenant has since denied.
         let pruned = self.prune(run, &rewriter, &wanted, &known).await;
         unprotected

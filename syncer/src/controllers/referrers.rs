@@ -140,6 +140,11 @@ impl Referrers {
         });
     }
 
+    /// The caches of the copies that may have backends.
+    pub fn copies(&self) -> Vec<Arc<Cache<Host>>> {
+        self.copies.lock().clone()
+    }
+
     /// Whether it is too early to tell which Services are backends.
     pub fn is_loading_backends(&self) -> bool {
         self.copies

@@ -1,11 +1,13 @@
 //! Hand-written EndpointSlices. The host makes its own for a Service that has a selector.
 
+mod host_ranges;
+
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use engine::cache::{Cache, Record, State, Watch};
+use engine::cache::{Cache, Change, Record, State, Watch};
 use engine::mirror::{Copier, Mirror};
 use engine::{
     Builder, Controller, Error, Handle, Host, Index, Priority, Queue, Reconcile, Recorder, Shared,
@@ -13,10 +15,12 @@ use engine::{
 };
 use k8s_openapi::api::core::v1::PodIP;
 use serde::Deserialize;
+use translate::config::IpNet;
 use translate::resources::{ENDPOINT_SLICE, SERVICE};
 use translate::service::endpoints;
 use translate::{Config, HostName, Key, Object, Refusal, kinds, marks};
 
+use self::host_ranges::HostRanges;
 use super::as_written::as_written;
 use super::referrers::Referrers;
 use crate::watches;
@@ -41,6 +45,8 @@ pub struct Slices {
     by_service: Index<Key, Key>,
     copies_by_service: Index<HostName, HostName>,
     pods_by_address: Index<IpAddr, HostName>,
+    host_nodes: Arc<Cache<Host>>,
+    host_ranges: HostRanges,
 }
 
 impl Slices {
@@ -61,6 +67,8 @@ impl Slices {
             by_service: Index::default(),
             copies_by_service: Index::default(),
             pods_by_address: Index::default(),
+            host_nodes: builder.watch(watches::HOST_NODES),
+            host_ranges: HostRanges::default(),
         });
         this.copies.enqueue_both(&this.originals, &this.queue);
         this.on(&this.originals, |this, _, change| {
@@ -83,8 +91,13 @@ impl Slices {
                 .versions()
                 .find_map(|it| marks::original_key(&this.config, SERVICE, &it.metadata()));
             service.inspect(|service| this.enqueue_slices(queue, service));
+            this.follow_ranges(queue, change, host_ranges::of_service);
         });
-        this.on(&this.host_pods, |this, _, change| {
+        this.on(&this.host_nodes, |this, queue, change| {
+            this.follow_ranges(queue, change, host_ranges::of_node);
+        });
+        this.on(&this.host_pods, |this, queue, change| {
+            this.follow_ranges(queue, change, host_ranges::of_pod);
             let [old, new] = change
                 .records()
                 .map(|pod| pod.map(addresses).unwrap_or_default());
@@ -204,6 +217,19 @@ impl Slices {
             .collect()
     }
 
+    fn follow_ranges(
+        &self,
+        queue: &Queue<Key>,
+        change: &Change<HostName>,
+        read: fn(&Record) -> Vec<IpNet>,
+    ) {
+        if self.host_ranges.follow(change, read) {
+            for (slice, _) in self.originals.select(|_, _| true) {
+                queue.add(&slice, Priority::Normal);
+            }
+        }
+    }
+
     fn enqueue_slices(&self, queue: &Queue<Key>, service: &Key) {
         self.of_service(service)
             .iter()
@@ -253,9 +279,13 @@ struct Restriction<'a> {
 
 impl Restriction<'_> {
     fn apply(&self, copy: &mut Object, is_exposed: bool) -> Option<Refusal> {
-        endpoints::restrict(&self.slices.config, copy, is_exposed, |it| {
-            self.slices.is_own_pod(self.run, it)
-        })
+        endpoints::restrict_with(
+            &self.slices.config,
+            copy,
+            is_exposed,
+            |it| self.slices.is_own_pod(self.run, it),
+            |it| self.slices.host_ranges.contain(it),
+        )
     }
 }
 

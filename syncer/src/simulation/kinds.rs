@@ -227,7 +227,7 @@ pub fn configuration(scenario: &Scenario) -> Value {
         (
             Feature::NetworkPolicies,
             "networkPolicies",
-            json!({"enabled": true, "bounds": {"ingress": [{}], "egress": [{}]}}),
+            json!({"enabled": true, "bounds": {"ingress": [{}], "egress": [{}], "exposed": [{}]}}),
         ),
         (
             Feature::Snapshots,

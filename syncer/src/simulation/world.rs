@@ -53,8 +53,10 @@ const STATUS: &[&str] = &["status"];
 /// Every API server has these, so the syncer takes their absence for a failure.
 const API_SERVICES: Resource =
     Resource::cluster_wide("apiregistration.k8s.io/v1", "APIService", "apiservices");
+const NETWORK_POLICIES: Resource =
+    Resource::namespaced("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies");
 /// What both clusters serve besides the in-memory API's own resources.
-const MORE_RESOURCES: [Resource; 11] = [
+const MORE_RESOURCES: [Resource; 10] = [
     Resource::namespaced("apps/v1", "StatefulSet", "statefulsets").with(STATUS),
     Resource::namespaced("example.com/v1", "Database", "databases").with(STATUS),
     Resource::namespaced(GATEWAY_API, "Gateway", "gateways").with(STATUS),
@@ -67,7 +69,6 @@ const MORE_RESOURCES: [Resource; 11] = [
     ),
     Resource::namespaced("networking.k8s.io/v1", "Ingress", "ingresses").with(STATUS),
     Resource::cluster_wide("networking.k8s.io/v1", "IngressClass", "ingressclasses"),
-    Resource::namespaced("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies"),
     Resource::namespaced("resource.k8s.io/v1", "ResourceClaim", "resourceclaims").with(STATUS),
     Resource::namespaced(
         "snapshot.storage.k8s.io/v1",
@@ -124,6 +125,8 @@ impl Clusters {
             host: host.as_user("operator"),
         };
         clusters.virtual_cluster.add_resource(API_SERVICES);
+        clusters.virtual_cluster.add_resource(NETWORK_POLICIES);
+        clusters.host.add_resource(NETWORK_POLICIES);
         clusters.virtual_cluster.add_namespace(NAMESPACE);
         clusters.host.add_namespace(HOST_NAMESPACE);
         let kubelet = json!({

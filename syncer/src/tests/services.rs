@@ -29,7 +29,8 @@ fn forged_parking_makes_no_load_balancer_even_after_a_restart() {
 
 #[test]
 fn endpoint_slice_is_changed_and_deleted() {
-    let case = Case::new();
+    let allowed = vec!["10.214.0.0/24".parse().unwrap()];
+    let case = Case::with(|options| options.config.allow_endpoint_ranges = allowed);
     let routed_to = || {
         let slices = case.host.list("endpointslices");
         let is_webs = |slice: &&Value| {

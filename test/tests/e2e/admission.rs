@@ -4,7 +4,7 @@
 use anyhow::{Result, ensure};
 use podsyncer_lab::command::{Finished, Run};
 use podsyncer_lab::image::IMAGE;
-use podsyncer_lab::objects::{Fields, IDLE, app, claim, container, named, pod, service, workload};
+use podsyncer_lab::objects::{Fields, IDLE, app, claim, container, pod, service, workload};
 use podsyncer_lab::{Case, Flavor, Setup, wait};
 use serde_json::{Value, json};
 
@@ -133,12 +133,6 @@ fn what_has_no_effect_gets_a_warning(case: &Case) -> Result<()> {
         &with(json!({"hostPID": true})).labelled(json!({"app": "web"})),
     );
     for (version, kind, object, warning) in [
-        (
-            "networking.k8s.io/v1",
-            "NetworkPolicy",
-            named("deny", json!({"spec": {"podSelector": {}}})),
-            "is not enforced",
-        ),
         (
             "v1",
             "Pod",

@@ -67,7 +67,7 @@ fn doctor_passes_healthy_clusters_and_names_each_fault_with_its_fix(case: &Case)
     let tenant = case.tenant()?;
     let report = doctor(case, &[])?;
     assert!(
-        report.lines().count() == 14 && report.lines().all(|line| line.starts_with("ok ")),
+        report.lines().count() == 15 && report.lines().all(|line| line.starts_with("ok ")),
         "{report}"
     );
     for seen in [

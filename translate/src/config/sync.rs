@@ -1,5 +1,4 @@
-//! The key `sync` of the configuration file: the kinds that are off until the operator switches
-//! them on.
+//! The key `sync` of the configuration file: the kinds that have settings of their own.
 
 mod definition;
 
@@ -88,9 +87,9 @@ configuration! {
     #[derive(Default)]
     #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
     pub struct NetworkPolicies {
-        /// Whether they are synced
-        pub enabled: bool,
-        /// All that the tenant's pods may exchange with anything but each other. If absent, there is no limit
+        /// Whether they are synced. If absent, they are, but they open nothing beyond the tenant that a policy of your own closes
+        pub enabled: Option<bool>,
+        /// All that the tenant's pods may exchange with anything but each other and shared Services. If absent, there is no limit
         pub bounds: Option<Bounds>,
         /// Host pods that a tenant's policy can select as a source, as if they ran in its cluster
         #[serde(deserialize_with = "or_empty")]
@@ -110,6 +109,9 @@ configuration! {
         /// What the tenant's pods may reach
         #[serde(deserialize_with = "or_empty")]
         pub egress: Vec<Bound>,
+        /// Who else may reach a port that the tenant exposes by a NodePort, a load balancer, an Ingress or a route
+        #[serde(deserialize_with = "or_empty", skip_serializing_if = "Vec::is_empty")]
+        pub exposed: Vec<Bound>,
     }
 
     /// One rule. With no peers it stands for all, and likewise with no ports.
@@ -306,14 +308,15 @@ impl Synced {
 
 impl Bounds {
     fn fault(&self) -> Option<String> {
-        if self.ingress.iter().any(|rule| !rule.to.is_empty())
+        let incoming = || self.ingress.iter().chain(&self.exposed);
+        if incoming().any(|rule| !rule.to.is_empty())
             || self.egress.iter().any(|rule| !rule.from.is_empty())
         {
-            return Some("a rule under ingress takes `from`, and one under egress `to`".into());
+            return Some(
+                "a rule under ingress or exposed takes `from`, and one under egress `to`".into(),
+            );
         }
-        let peers = self
-            .ingress
-            .iter()
+        let peers = incoming()
             .chain(&self.egress)
             .flat_map(|rule| rule.from.iter().chain(&rule.to));
         let mut ranges = peers

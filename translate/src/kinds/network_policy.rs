@@ -3,8 +3,11 @@
 //!
 //! Policies add up, so the bounds can't be a policy of their own. They are cut into each of the
 //! tenant's rules. A pod that none of the tenant's policies selects gets the bounds themselves,
-//! from policies that select just such pods.
+//! from policies that select just such pods. A port that the tenant exposes widens the bounds for
+//! the pods behind it.
 
+mod exposure;
+mod network;
 mod ports;
 mod rules;
 mod selection;
@@ -16,7 +19,8 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use serde_json::{Value, json};
 
-pub use self::rules::ApiServer;
+pub use self::exposure::{Backends, Exposure, is_opening, openings};
+pub use self::network::{ApiServer, Network};
 use self::rules::{Rewriter, Way};
 use super::SyncedKind;
 use crate::descriptor::{Descriptor, Direction};
@@ -41,17 +45,24 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
     )
 };
 pub(super) const KIND: SyncedKind = SyncedKind::new(&DESCRIPTOR, |manifest, policy| {
-    let copy = translate(manifest.config, &ApiServer::default(), policy);
+    let copy = translate(manifest.config, &Network::default(), policy);
     Outcome::of(
         check(manifest.config, policy).map(|()| copy.object),
         copy.warnings,
     )
 })
-.behind("sync.networkPolicies", is_on);
+.behind("sync.networkPolicies", is_on)
+.by_default();
 
 /// Whether they are synced.
 pub fn is_on(config: &Config) -> bool {
-    config.sync.network_policies.enabled
+    config.sync.network_policies.enabled != Some(false)
+}
+
+/// Whether the operator relies on them, so that no pod may start on a host that takes none.
+pub fn is_required(config: &Config) -> bool {
+    let configured = &config.sync.network_policies;
+    configured.enabled.unwrap_or(configured.bounds.is_some())
 }
 
 /// A policy for the host.
@@ -62,6 +73,37 @@ pub struct HostPolicy {
     pub namespace: String,
     /// What the author of its original should know.
     pub warnings: Vec<Refusal>,
+}
+
+/// One of the tenant's policies, and what the host has of it.
+pub struct Enforced<'a> {
+    /// The tenant's policy.
+    pub original: &'a Object,
+    /// Its copy, of which only the pods and directions that it isolates matter.
+    pub copy: Object,
+    /// Whether that copy has the original's latest rules.
+    pub is_current: bool,
+}
+
+impl Enforced<'_> {
+    /// What the copy asks of its pods' labels, within their namespace.
+    fn subjects(&self) -> Vec<Value> {
+        selector::requirements(&self.copy.spec["podSelector"])
+            .filter(|it| ![marks::CLUSTER, marks::NAMESPACE].contains(&it["key"].text()))
+            .collect()
+    }
+}
+
+/// For each namespace, the selectors of the policies that isolate pods in one direction.
+fn selected<'a>(policies: &'a [Enforced], way: &Way) -> BTreeMap<&'a str, Vec<Vec<Value>>> {
+    let mut selected = BTreeMap::<_, Vec<_>>::new();
+    for policy in policies.iter().filter(|it| isolates(&it.copy, way)) {
+        selected
+            .entry(policy.original.metadata.namespace.as_str())
+            .or_default()
+            .push(policy.subjects());
+    }
+    selected
 }
 
 /// Refuses a policy that selects by a label which the host's pods don't get.
@@ -109,12 +151,12 @@ fn isolates(policy: &Object, way: &Way) -> bool {
 }
 
 /// A policy's copy. If the policy is refused, the copy isolates its pods and allows nothing.
-pub fn translate(config: &Config, api: &ApiServer, policy: &Object) -> HostPolicy {
+pub fn translate(config: &Config, network: &Network, policy: &Object) -> HostPolicy {
     let namespace = policy.metadata.namespace.clone();
     let refusal = check(config, policy).err();
     let mut rewriter = Rewriter {
         config,
-        api,
+        network,
         namespace: &namespace,
         warnings: Vec::new(),
     };
@@ -151,21 +193,27 @@ pub fn translate(config: &Config, api: &ApiServer, policy: &Object) -> HostPolic
 fn bounds_digest(config: &Config) -> Option<String> {
     let configured = &config.sync.network_policies;
     let has_any = configured.bounds.is_some() || !configured.ingress_controllers.is_empty();
-    has_any.then(|| {
-        digest::stable(
-            &[&json!([configured.bounds, configured.ingress_controllers]).to_string()],
-            8,
-        )
-    })
+    let mut settings = json!([configured.bounds, configured.ingress_controllers]);
+    let shares = config.sync.from_host.services.iter();
+    settings.list().extend(shares.map(|it| json!(it.from)));
+    has_any.then(|| digest::stable(&[&settings.to_string()], 8))
 }
 
 /// Whether a copy that a refusal has left behind can't stay: it allows something within other
 /// bounds than today's, or it selects by a label that the host's pods no longer get.
-pub fn forbids(config: &Config, copy: &Object) -> bool {
+pub fn forbids(config: &Config, original: &Object, copy: &Object) -> bool {
     let allows_some = Way::BOTH.iter().any(|way| !copy.spec[way.rules].is_blank());
     let has_other_bounds =
         copy.metadata.annotation(marks::BOUNDS) != bounds_digest(config).as_deref();
-    let is_denied = |it: Value| !marks::is_reserved(it["key"].text()) && is_hidden(config, &it);
+    // A copy may have a label under another key, which only the original can explain.
+    let renamed: Vec<_> = requirements(original)
+        .filter(|it| config.denies_label(it["key"].text()))
+        .map(|it| metadata::selector_key(it["key"].text()))
+        .collect();
+    let is_denied = |it: Value| {
+        let key = it["key"].text();
+        renamed.iter().any(|it| it == key) || (!marks::is_reserved(key) && config.denies_label(key))
+    };
     (allows_some && has_other_bounds) || requirements(copy).any(is_denied)
 }
 
@@ -184,19 +232,13 @@ pub fn closed(copy: &Object) -> Object {
 
 /// The policies besides the copies, in the order in which to write them so that no pod loses a
 /// connection that it keeps.
-pub fn defaults(config: &Config, api: &ApiServer, policies: &[Object]) -> Vec<HostPolicy> {
+pub fn defaults(config: &Config, network: &Network, policies: &[Enforced]) -> Vec<HostPolicy> {
     if config.sync.network_policies.bounds.is_none() {
         return Vec::new();
     }
     let mut all = Vec::new();
     for way in &Way::BOTH {
-        let mut selected = BTreeMap::<&str, Vec<Vec<Value>>>::new();
-        for policy in policies.iter().filter(|policy| isolates(policy, way)) {
-            selected
-                .entry(&policy.metadata.namespace)
-                .or_default()
-                .push(subjects(config, policy));
-        }
+        let selected = selected(policies, way);
         let open = |role: &str, namespace: &str, requirements: Vec<Value>| {
             let mut spec =
                 json!({"podSelector": scoped(config, requirements), "policyTypes": [way.kind]});
@@ -204,7 +246,7 @@ pub fn defaults(config: &Config, api: &ApiServer, policies: &[Object]) -> Vec<Ho
                 way.rules,
                 Rewriter {
                     config,
-                    api,
+                    network,
                     namespace,
                     warnings: Vec::new(),
                 }

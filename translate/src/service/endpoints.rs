@@ -1,12 +1,16 @@
 //! EndpointSlices that no selector made: the tenant's own, and the one that leads to the virtual
 //! API server.
 
+pub mod seen;
+
 use std::net::{IpAddr, SocketAddr};
+use std::sync::LazyLock;
 
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use serde_json::{Map, Value, json};
 
 use super::Reserved;
+use crate::config::IpNet;
 use crate::descriptor::{Descriptor, Direction};
 use crate::fields::{Endpoint, Json, PodIp, PodSpec, PodStatus, ServiceSpec, Slice, names};
 use crate::{Config, HostName, Key, Meta, Object, Refusal, marks, metadata, resources};
@@ -16,6 +20,22 @@ const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
 
 /// The manager of the virtual slice of a Service that the host shares.
 const SHARED: &str = "from-host.podsyncer.dev";
+
+/// The chart's default for `networkPolicy.egress` leaves out the same.
+const PRIVATE_IPV4: [&str; 11] = [
+    "0.0.0.0/8",
+    "10.0.0.0/8",
+    "100.64.0.0/10",
+    "127.0.0.0/8",
+    // Azure's platform: https://learn.microsoft.com/azure/virtual-network/what-is-ip-address-168-63-129-16
+    "168.63.129.16/32",
+    "169.254.0.0/16",
+    "172.16.0.0/12",
+    "192.0.0.0/24",
+    "192.168.0.0/16",
+    "198.18.0.0/15",
+    "224.0.0.0/3",
+];
 
 /// EndpointSlices.
 pub const DESCRIPTOR: Descriptor = Descriptor {
@@ -72,26 +92,56 @@ pub fn is_exposed(spec: &Value) -> bool {
         || !spec[ServiceSpec::externalIPs].is_blank()
 }
 
-/// Removes the endpoints that a slice may not name, and says which. An exposed Service that led
-/// anywhere but to the tenant's own pods would open that place to the outside.
+/// Whether an address is no public one: private, shared, link-local or reserved.
+/// <https://www.iana.org/assignments/iana-ipv4-special-registry>
+pub fn is_private(address: IpAddr) -> bool {
+    static RANGES: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
+        let ranges = PRIVATE_IPV4.iter();
+        ranges.filter_map(|range| range.parse().ok()).collect()
+    });
+    match address.to_canonical() {
+        // All but the global unicast addresses, 2000::/3.
+        IpAddr::V6(address) => address.octets()[0] >> 5 != 1,
+        address @ IpAddr::V4(_) => RANGES.iter().any(|range| range.contains(&address)),
+    }
+}
+
+/// [`restrict_with`], for a caller that has seen nothing of the host.
 pub fn restrict(
     config: &Config,
     slice: &mut Object,
     exposed: bool,
     is_own_pod: impl Fn(IpAddr) -> bool,
 ) -> Option<Refusal> {
-    let ranges = &config.deny_endpoint_ranges;
-    let is_allowed = |address: &Value| match address
-        .text()
-        .parse::<IpAddr>()
-        .map(|address| address.to_canonical())
-    {
-        Ok(address) => {
-            (!exposed && !ranges.iter().any(|range| range.contains(&address)))
-                || is_own_pod(address)
+    restrict_with(config, slice, exposed, is_own_pod, |_| false)
+}
+
+/// Removes the endpoints that a slice may not name, and says which. An exposed Service that led
+/// anywhere but to the tenant's own pods would open that place to the outside.
+pub fn restrict_with(
+    config: &Config,
+    slice: &mut Object,
+    exposed: bool,
+    is_own_pod: impl Fn(IpAddr) -> bool,
+    is_hosts: impl Fn(IpAddr) -> bool,
+) -> Option<Refusal> {
+    let is_open = |address: IpAddr| {
+        let narrowest = |ranges: &[IpNet]| {
+            let covering = ranges.iter().filter(|range| range.contains(&address));
+            covering.map(IpNet::prefix_len).max()
+        };
+        match (
+            narrowest(&config.allow_endpoint_ranges),
+            narrowest(&config.deny_endpoint_ranges),
+        ) {
+            (None, None) => !is_private(address) && !is_hosts(address),
+            (allowed, denied) => allowed > denied,
         }
-        // A name, or a spelling such as `010.0.0.1`, could stand for any address.
-        Err(_) => !exposed && ranges.is_empty(),
+    };
+    // A name, or a spelling such as `010.0.0.1`, could stand for any address.
+    let is_allowed = |address: &Value| {
+        let address = address.text().parse::<IpAddr>().map(|it| it.to_canonical());
+        address.is_ok_and(|address| (!exposed && is_open(address)) || is_own_pod(address))
     };
     let mut removed = None;
     slice
@@ -108,7 +158,7 @@ pub fn restrict(
     let rule = if exposed {
         "a Service that is exposed beyond the cluster may lead only to your own pods"
     } else {
-        "the operator denies its range"
+        "it is none of your pods, and the operator has not allowed its range with --allow-endpoint-ranges"
     };
     removed
         .map(|address| Refusal::policy(format!("the endpoint {address} gets no traffic: {rule}")))
@@ -190,6 +240,35 @@ fn attach(config: &Config, slice: &mut Meta, service: &Key) {
 mod tests {
     use super::*;
     use crate::testing::{config, object};
+
+    #[test]
+    fn only_public_addresses_that_are_not_the_hosts_pass_unless_the_operator_says_otherwise() {
+        let ranges = |list: &[&str]| list.iter().map(|it| it.parse().unwrap()).collect();
+        let mut config = config();
+        config.allow_endpoint_ranges = ranges(&["10.1.0.0/16", "192.0.2.9/32", "203.0.113.8/32"]);
+        config.deny_endpoint_ranges = ranges(&["10.1.1.0/24", "203.0.113.0/24"]);
+        let is_hosts = |address: IpAddr| address.to_string().starts_with("192.0.2.");
+        for (addresses, wanted) in [
+            ("198.51.100.1 2001:db8::1", true),
+            (
+                "10.0.0.1 100.64.0.1 169.254.1.1 172.31.0.1 192.168.0.1 240.0.0.1",
+                false,
+            ),
+            (
+                "fd00::1 fe80::1 ::1 ::ffff:10.0.0.1 64:ff9b::a00:1 db.example",
+                false,
+            ),
+            ("10.1.0.1 192.0.2.9 203.0.113.8", true),
+            ("10.1.1.1 192.0.2.1 203.0.113.1", false),
+        ] {
+            for address in addresses.split(' ') {
+                let mut slice = object(json!({"endpoints": [{"addresses": [address]}]}));
+                let refusal = restrict_with(&config, &mut slice, false, |_| false, is_hosts);
+                assert_eq!(refusal.is_none(), wanted, "{address}");
+                assert_eq!(slice.field("endpoints").items().len(), usize::from(wanted));
+            }
+        }
+    }
 
     #[test]
     fn endpoints_keep_out_of_denied_ranges_and_to_own_pods_when_exposed() {

@@ -17,7 +17,7 @@ const INTERNAL: &str = "service.beta.kubernetes.io/azure-load-balancer-internal"
 const SELECTING: [&str; 3] = ["services", "poddisruptionbudgets", "networkpolicies"];
 
 fn with_policies(options: &mut Options) {
-    options.config.sync.network_policies.enabled = true;
+    options.config.sync.network_policies.enabled = Some(true);
 }
 
 /// A stopped tenant whose pods `web` and `other` and whose selectors have only the old key.

@@ -206,44 +206,58 @@ fn renderings_are_identical_and_hold_no_key(sandbox: &Sandbox) -> Result<()> {
 }
 
 fn role_and_confinement_follow_what_is_synced(sandbox: &Sandbox) -> Result<()> {
-    let rendered = |sync: Value| {
-        let values = json!({"config": {"sync": sync}, "networkPolicy": {"enabled": true}, "controlPlane": {"serviceCIDR": "10.96.0.0/16"}});
+    let rendered = |values: Value| {
+        let values = values.with(json!({"controlPlane": {"serviceCIDR": "10.96.0.0/16"}}));
         let objects = render(sandbox, "demo", "1.34.0", &values)?;
         let find = |kind: &str, name: &str| {
             objects
                 .iter()
                 .find(|it| it["kind"] == kind && it["metadata"]["name"] == name)
-                .cloned()
+                .map(Value::to_string)
         };
         anyhow::Ok(
             [
                 ("Role", "demo-syncer"),
                 ("NetworkPolicy", "demo-tenant"),
+                ("NetworkPolicy", "demo-control-plane"),
                 ("Deployment", "demo-syncer"),
             ]
             .map(|(kind, name)| find(kind, name).unwrap_or_default()),
         )
     };
-    let [plain_role, plain_policy, _] = rendered(json!({}))?;
-    let [role, policy, syncer] = rendered(json!({"networkPolicies": {"enabled": true}}))?;
-    let added: Vec<_> = role["rules"]
-        .items()
-        .iter()
-        .filter(|rule| !plain_role["rules"].items().contains(rule))
-        .collect();
+    let policies = |it: Value| json!({"config": {"sync": {"networkPolicies": it}}});
+
+    let [role, tenant, plane, syncer] = rendered(json!({}))?;
     assert!(
-        added.len() == 1 && added[0]["resources"] == json!(["networkpolicies"]),
-        "{added:?}"
+        role.contains("networkpolicies") && !role.contains("ingresses"),
+        "{role}"
     );
+    assert_eq!(tenant, "", "its rules would cancel the tenant's");
+    for bounded in [&plane, &syncer] {
+        assert!(
+            bounded.contains("169.254.0.0/16") && bounded.contains("2000::/3"),
+            "{bounded}"
+        );
+    }
+
+    let [_, tenant, _, syncer] = rendered(policies(json!({"enabled": false})))?;
     assert!(
-        plain_policy["spec"]["egress"].is_array()
-            && policy["spec"]["egress"].is_null()
-            && policy["spec"]["ingress"].is_null()
+        tenant.contains("169.254.0.0/16") && !syncer.contains("bounds"),
+        "{tenant}"
     );
+
+    let [.., syncer] = rendered(policies(json!({"bounds": {"ingress": []}})))?;
     assert!(
-        syncer.to_string().contains("169.254.0.0/16"),
-        "the syncer does not get the bounds"
+        syncer.contains("bounds") && !syncer.contains("2000::/3"),
+        "{syncer}"
     );
+
+    let [_, tenant, plane, syncer] = rendered(json!({"networkPolicy": {"enabled": false}}))?;
+    assert!(tenant.is_empty() && plane.is_empty() && !syncer.contains("bounds"));
+
+    let etcd = json!({"endpoints": ["https://etcd.example:2479"], "secretName": "etcd"});
+    let [_, _, plane, _] = rendered(json!({"controlPlane": {"externalEtcd": etcd}}))?;
+    assert!(plane.contains(r#"{"port":2479}"#), "{plane}");
     Ok(())
 }
 

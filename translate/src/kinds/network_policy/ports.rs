@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::json::Json;
 
-fn protocol(port: &Value) -> &str {
+pub fn protocol(port: &Value) -> &str {
     port["protocol"].as_str().unwrap_or("TCP")
 }
 
@@ -35,6 +35,12 @@ pub fn normal(port: &Value) -> Value {
     normal.set("port", port["port"].clone());
     normal.set("endPort", port["endPort"].clone());
     normal
+}
+
+/// The pods' port to which a Service's port leads.
+pub fn target(port: &Value) -> Value {
+    let target = port.lookup("targetPort").unwrap_or(&port["port"]);
+    json!({"protocol": protocol(port), "port": target})
 }
 
 /// The ports that both lists allow; none if there is no such port.

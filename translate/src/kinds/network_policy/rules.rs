@@ -4,16 +4,17 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
-use super::{ports, scoped};
+use super::{Network, ports, scoped};
 use crate::config::IpNet;
 use crate::json::Json;
 use crate::marks::namespace_label;
 use crate::selector::{self, in_namespaces, requirement};
 use crate::{Config, Refusal, Strings};
 
-const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
+pub const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 /// The port of the Service `kubernetes`.
 const API_SERVICE_PORT: u16 = 443;
+const DNS_PORT: u16 = 53;
 
 /// The names that go with one direction.
 pub struct Way {
@@ -23,34 +24,29 @@ pub struct Way {
 }
 
 impl Way {
-    pub const BOTH: [Self; 2] = [
-        Self {
-            kind: "Ingress",
-            rules: "ingress",
-            peers: "from",
-        },
-        Self {
-            kind: "Egress",
-            rules: "egress",
-            peers: "to",
-        },
-    ];
-}
+    pub const INGRESS: Self = Self {
+        kind: "Ingress",
+        rules: "ingress",
+        peers: "from",
+    };
+    pub const EGRESS: Self = Self {
+        kind: "Egress",
+        rules: "egress",
+        peers: "to",
+    };
+    pub const BOTH: [Self; 2] = [Self::INGRESS, Self::EGRESS];
 
-/// Where the virtual API server is.
-#[derive(Default)]
-pub struct ApiServer {
-    /// The address of the Service `kubernetes`.
-    pub service: Option<IpAddr>,
-    /// The addresses behind it.
-    pub endpoints: Vec<IpAddr>,
-    /// Their port.
-    pub port: u16,
+    pub fn rule(&self, peers: Vec<Value>, ports: Vec<Value>) -> Value {
+        let mut rule = json!({});
+        rule.set(self.peers, peers);
+        rule.set("ports", ports);
+        rule
+    }
 }
 
 pub struct Rewriter<'a> {
     pub config: &'a Config,
-    pub api: &'a ApiServer,
+    pub network: &'a Network,
     /// The policy's virtual namespace.
     pub namespace: &'a str,
     pub warnings: Vec<Refusal>,
@@ -63,12 +59,6 @@ impl Rewriter<'_> {
             .elements()
             .map(ports::normal)
             .collect::<Vec<_>>();
-        let host_rule = |peers: Vec<Value>, ports: Vec<Value>| {
-            let mut rule = json!({});
-            rule.set(way.peers, peers);
-            rule.set("ports", ports);
-            rule
-        };
         let inside = self.tenant_pods(peers);
         let is_egress = way.kind == "Egress";
         let mut named: Vec<(Vec<Value>, Vec<Value>)> = vec![(
@@ -79,14 +69,16 @@ impl Rewriter<'_> {
             ports.clone(),
         )];
         if is_egress {
-            let reaches_api = [API_SERVICE_PORT, self.api.port]
-                .iter()
-                .any(|port| ports::include(&ports, "TCP", *port));
+            let api_port = self.network.api.port.filter(|own| {
+                [API_SERVICE_PORT, *own]
+                    .iter()
+                    .any(|port| ports::include(&ports, "TCP", *port))
+            });
             named.push(self.dns(&inside, &ports));
-            named.extend(reaches_api.then(|| {
+            named.extend(api_port.map(|port| {
                 (
                     self.api_server(peers),
-                    vec![json!({"protocol": "TCP", "port": self.api.port})],
+                    vec![json!({"protocol": "TCP", "port": port})],
                 )
             }));
         } else {
@@ -100,7 +92,7 @@ impl Rewriter<'_> {
         named.extend(self.outside(way, peers, &ports));
         named
             .into_iter()
-            .map(|(peers, ports)| host_rule(peers, ports))
+            .map(|(peers, ports)| way.rule(peers, ports))
             .collect()
     }
 
@@ -131,14 +123,17 @@ impl Rewriter<'_> {
     }
 
     /// A policy applies to a pod's own port. The DNS server runs without root, and so may not
-    /// listen on 53.
+    /// listen on 53. The port's name won't do: Cilium looks that up among all of the host's pods,
+    /// and skips the rule if they give it two numbers.
+    /// <https://github.com/cilium/cilium/issues/30003>
     fn dns(&self, inside: &[Vec<Value>], allowed: &[Value]) -> (Vec<Value>, Vec<Value>) {
-        let names = [("UDP", "dns"), ("TCP", "dns-tcp")].into_iter();
-        let names = names
-            .filter(|(protocol, _)| !allowed.is_empty() && ports::include(allowed, protocol, 53));
-        let ports: Vec<_> = names
-            .map(|(protocol, name)| json!({"protocol": protocol, "port": name}))
-            .collect();
+        let is_allowed = |port: &&Value| {
+            port["port"] == DNS_PORT
+                && !allowed.is_empty()
+                && ports::include(allowed, ports::protocol(port), DNS_PORT)
+        };
+        let of_service = self.network.dns_ports.iter();
+        let ports: Vec<_> = of_service.filter(is_allowed).map(ports::target).collect();
         let server = [
             in_namespaces(&["kube-system"]),
             requirement("k8s-app", "In", &["kube-dns"]),
@@ -157,7 +152,7 @@ impl Rewriter<'_> {
     /// As on any cluster, only a rule for everything or for one of its addresses covers the API
     /// server.
     fn api_server(&self, peers: &[Value]) -> Vec<Value> {
-        let api = self.api;
+        let api = &self.network.api;
         let labels = &self.config.sync.network_policies.api_server_labels;
         let covers = |block: Block| {
             api.service
@@ -165,9 +160,7 @@ impl Rewriter<'_> {
                 .chain(&api.endpoints)
                 .any(|address| block.contains(*address))
         };
-        if api.endpoints.is_empty()
-            || !(peers.is_empty() || peers.iter().filter_map(Block::of).any(covers))
-        {
+        if !(peers.is_empty() || peers.iter().filter_map(Block::of).any(covers)) {
             Vec::new()
         } else if labels.is_empty() {
             api.endpoints
@@ -210,26 +203,27 @@ impl Rewriter<'_> {
         peers: &[Value],
         ports: &[Value],
     ) -> Vec<(Vec<Value>, Vec<Value>)> {
-        let blocks: Vec<Block> = peers.iter().filter_map(Block::of).collect();
+        if self.network.confined.contains(&way.kind) {
+            let message = format!(
+                "spec.{} has no effect beyond your own pods: there, the operator's own policies decide",
+                way.rules
+            );
+            self.warnings
+                .push(Refusal::new(Refusal::UNSUPPORTED, message));
+            return Vec::new();
+        }
         let bounds = self.config.sync.network_policies.bounds.as_ref();
-        let bounds = bounds.map_or_else(|| json!([{}]), |bounds| json!(bounds)[way.rules].take());
+        let mut rules = bounds.map_or_else(|| json!([{}]), |it| json!(it)[way.rules].take());
+        let is_egress = way.kind == "Egress";
+        if is_egress && bounds.is_some() {
+            rules.list().extend(self.network.shared.iter().cloned());
+        }
         let mut allowed = Vec::new();
-        for bound in bounds.elements() {
-            let limits = bound[way.peers].items();
-            let limit_ports = bound["ports"].items();
-            let both: Vec<Value> = match (peers, limits) {
-                ([], _) => limits.to_vec(),
-                (_, []) => blocks.iter().map(Block::to_peer).collect(),
-                _ => limits
-                    .iter()
-                    .filter_map(Block::of)
-                    .flat_map(|limit| blocks.iter().filter_map(move |it| it.intersect(&limit)))
-                    .map(|it| it.to_peer())
-                    .collect(),
-            };
-            if both.is_empty() && !peers.is_empty() {
+        for bound in rules.elements() {
+            let Some(both) = within(peers, bound[way.peers].items()) else {
                 continue;
-            }
+            };
+            let limit_ports = bound["ports"].items();
             if ports::are_incomparable(ports, limit_ports) {
                 let message = "beyond your own pods, a named port may be closed, because the operator's bounds give numbers";
                 self.warnings
@@ -237,7 +231,9 @@ impl Rewriter<'_> {
             }
             allowed.extend(ports::intersect(ports, limit_ports).map(|ports| (both, ports)));
         }
-        if allowed.is_empty() && !blocks.is_empty() && self.api_server(peers).is_empty() {
+        let has_block = peers.iter().any(|peer| Block::of(peer).is_some());
+        let may_be_exposed = !is_egress && bounds.is_some_and(|it| !it.exposed.is_empty());
+        if allowed.is_empty() && has_block && !may_be_exposed && self.api_server(peers).is_empty() {
             self.warnings.push(Refusal::policy(format!(
                 "an ipBlock under spec.{} has no effect: it is outside the operator's bounds",
                 way.rules
@@ -245,6 +241,23 @@ impl Rewriter<'_> {
         }
         allowed
     }
+}
+
+/// Those of a rule's peers beyond the tenant that are within a bound's, if any are. In all three
+/// lists, no peers means all.
+pub fn within(peers: &[Value], limits: &[Value]) -> Option<Vec<Value>> {
+    let blocks = || peers.iter().filter_map(Block::of);
+    let both: Vec<Value> = match (peers, limits) {
+        ([], _) => return Some(limits.to_vec()),
+        (_, []) => blocks().map(|it| it.to_peer()).collect(),
+        _ => limits
+            .iter()
+            .filter_map(Block::of)
+            .flat_map(|limit| blocks().filter_map(move |it| it.intersect(&limit)))
+            .map(|it| it.to_peer())
+            .collect(),
+    };
+    (!both.is_empty()).then_some(both)
 }
 
 struct Block {

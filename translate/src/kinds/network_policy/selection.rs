@@ -86,6 +86,12 @@ fn narrowed(mut term: Term, key: &str, values: &Values) -> Option<Term> {
     is_possible.then_some(term)
 }
 
+/// Whether some pod could meet all these requirements.
+pub fn is_possible(requirements: &[Value]) -> bool {
+    let narrow = |term, it: &Value| narrowed(term, it["key"].text(), &Values::of(it));
+    requirements.iter().try_fold(Term::new(), narrow).is_some()
+}
+
 /// Each selector is a list of requirements. None if there would be more than [`MOST_SELECTORS`].
 pub fn complement(selectors: &[Vec<Value>]) -> Option<Vec<Vec<Value>>> {
     let mut selectors: Vec<_> = selectors.iter().collect();

@@ -1,5 +1,5 @@
-//! The lab enforces no policy. So this evaluates policies as the API reference describes them, on
-//! both sides, and compares every connection under seeded random policies and bounds.
+//! Evaluates policies as the API reference describes them, on both sides, and compares every
+//! connection under seeded random policies and bounds.
 
 use std::net::IpAddr;
 
@@ -159,11 +159,31 @@ fn on_host(config: &Config, end: &End) -> End {
     }
 }
 
-fn host_policies(config: &Config, api: &ApiServer, policies: &[Object]) -> Vec<Object> {
+fn host_policies(config: &Config, network: &Network, policies: &[Object]) -> Vec<Object> {
+    with_exposures(config, network, policies, &[])
+}
+
+fn with_exposures(
+    config: &Config,
+    network: &Network,
+    policies: &[Object],
+    exposures: &[Exposure],
+) -> Vec<Object> {
+    let copy = |original| translate(config, network, original);
+    let enforced: Vec<_> = policies
+        .iter()
+        .map(|original| Enforced {
+            original,
+            copy: copy(original).object,
+            is_current: true,
+        })
+        .collect();
+    let openings = openings(config, &enforced, exposures).into_iter();
     let all = policies
         .iter()
-        .map(|it| translate(config, api, it))
-        .chain(defaults(config, api, policies));
+        .map(copy)
+        .chain(defaults(config, network, &enforced))
+        .chain(openings.flat_map(|(_, policies)| policies.unwrap()));
     let place = |mut policy: Object| {
         policy.metadata.namespace.clone_from(&config.host_namespace);
         policy
@@ -208,7 +228,11 @@ fn random_rule(random: &mut Rng, way: &Way, has_names: bool) -> Value {
         {"cidr": "10.1.0.0/16", "except": ["10.1.1.0/24"]}, {"cidr": "10.1.1.0/24"}, {"cidr": "::/0"},
     ]);
     let peer = |random: &mut Rng| {
-        let pods = random_selector(random, &json!(["app", "tier"]), &json!(["a", "b"]));
+        let pods = random_selector(
+            random,
+            &json!(["app", "example.com/tier"]),
+            &json!(["a", "b"]),
+        );
         let namespaces = random_selector(
             random,
             &json!([NAME, "team"]),
@@ -231,7 +255,7 @@ fn random_rule(random: &mut Rng, way: &Way, has_names: bool) -> Value {
 fn random_policy(random: &mut Rng, number: usize) -> Object {
     let metadata = json!({"name": format!("p{number}"), "namespace": one(random, &json!(["shop", "shop", "bank"]))});
     let mut spec = json!({
-        "podSelector": random_selector(random, &json!(["app", "tier"]), &json!(["a", "b"])),
+        "podSelector": random_selector(random, &json!(["app", "example.com/tier"]), &json!(["a", "b"])),
         "policyTypes": one(random, &json!([["Ingress"], ["Egress"], ["Ingress", "Egress"]])),
     });
     for way in &Way::BOTH {
@@ -261,9 +285,9 @@ fn host_allows_exactly_what_the_tenant_does_within_the_bounds() {
         let policies: Vec<_> = (0..random.usize(..5))
             .map(|number| random_policy(random, number))
             .collect();
-        let copies = host_policies(&config, &ApiServer::default(), &policies);
+        let copies = host_policies(&config, &Network::default(), &policies);
         let is_exact = policies.iter().all(|it| {
-            translate(&config, &ApiServer::default(), it)
+            translate(&config, &Network::default(), it)
                 .warnings
                 .iter()
                 .all(|it| !it.message.contains("named"))
@@ -277,8 +301,8 @@ fn host_allows_exactly_what_the_tenant_does_within_the_bounds() {
         let own = [
             json!({}),
             json!({"app": "a"}),
-            json!({"app": "b", "tier": "a"}),
-            json!({"app": "a", "tier": "b"}),
+            json!({"app": "b", "example.com/tier": "a"}),
+            json!({"app": "a", "example.com/tier": "b"}),
         ];
         let tenants = namespaces
             .iter()
@@ -367,21 +391,75 @@ fn host_allows_exactly_what_the_tenant_does_within_the_bounds() {
 }
 
 #[test]
+fn exposed_port_widens_the_bounds_of_its_own_pods_and_no_further_than_the_tenant_allows() {
+    let config = configured(&json!({"bounds": {"exposed": [{}]}}));
+    let mut allowed = 0;
+    for seed in 0..300 {
+        let random = &mut Rng::with_seed(seed);
+        let policies: Vec<_> = (0..random.usize(..5))
+            .map(|number| random_policy(random, number))
+            .collect();
+        let number = if random.bool() { 80 } else { 8080 };
+        let target = one(random, &json!(["http", number]));
+        let service = object(json!({
+            "metadata": {"name": "web", "namespace": "shop", "uid": "1"},
+            "spec": {"type": "NodePort", "selector": {"app": "a"}, "ports": [{"port": 443, "targetPort": target}]},
+        }));
+        let host = crate::service::host_service(&config, &service);
+        let mut exposure = Exposure::of(&config, &host, &Backends::default()).unwrap();
+        exposure.learn(&object(json!({
+            "metadata": {"namespace": "shop", "labels": {"app": "a"}},
+            "spec": {"containers": [{"ports": [{"name": "http", "containerPort": number}]}]},
+        })));
+        let copies = with_exposures(&config, &Network::default(), &policies, &[exposure]);
+
+        for (namespace, own, is_behind) in [
+            ("shop", json!({"app": "a"}), true),
+            ("shop", json!({"app": "a", "example.com/tier": "b"}), true),
+            ("shop", json!({"app": "b"}), false),
+            ("bank", json!({"app": "a"}), false),
+        ] {
+            let subject = End {
+                ports: json!({"http": ["TCP", number]}),
+                ..pod(own, json!({NAME: namespace}))
+            };
+            let copy = on_host(&config, &subject);
+            for client in ["192.0.2.1", "10.1.1.1", "2001:db8::1"].map(outside) {
+                for port in PORTS {
+                    let wanted = is_behind
+                        && port == ("TCP", number)
+                        && allows(&policies, &Way::INGRESS, &subject, &client, port);
+                    let got = allows(&copies, &Way::INGRESS, &copy, &client, port);
+                    assert_eq!(
+                        got, wanted,
+                        "seed {seed}: {client:?} to {subject:?} on {port:?}"
+                    );
+                    allowed += usize::from(got);
+                }
+            }
+        }
+    }
+    assert!((500..1700).contains(&allowed), "{allowed} tests little");
+}
+
+#[test]
 fn dns_and_the_api_server_are_reached_by_the_rules_that_people_write() {
     let config = configured(&json!({"bounds": {}, "apiServerLabels": {"role": "api"}}));
     let api = ApiServer {
         service: "10.96.3.4".parse().ok(),
         endpoints: vec!["10.0.0.9".parse().unwrap()],
-        port: 6443,
+        port: Some(6443),
+    };
+    let network = Network {
+        api,
+        dns_ports: vec![json!({"port": 53, "protocol": "UDP", "targetPort": 1053})],
+        ..Network::default()
     };
     let client = on_host(&config, &pod(json!({}), json!({NAME: "shop"})));
-    let dns = End {
-        ports: json!({"dns": ["UDP", 1053]}),
-        ..on_host(
-            &config,
-            &pod(json!({"k8s-app": "kube-dns"}), json!({NAME: "kube-system"})),
-        )
-    };
+    let dns = on_host(
+        &config,
+        &pod(json!({"k8s-app": "kube-dns"}), json!({NAME: "kube-system"})),
+    );
     let api_pod = pod(json!({"role": "api"}), json!({NAME: config.host_namespace}));
     for (rules, wanted) in [
         (json!([]), [false, false]),
@@ -407,7 +485,7 @@ fn dns_and_the_api_server_are_reached_by_the_rules_that_people_write() {
         let spec = json!({"podSelector": {}, "policyTypes": ["Egress"], "egress": rules});
         let copies = host_policies(
             &config,
-            &api,
+            &network,
             &[object(
                 json!({"metadata": {"name": "p", "namespace": "shop"}, "spec": spec}),
             )],
@@ -432,7 +510,7 @@ fn refused_or_tangled_policies_fail_closed() {
     let is_open = |policies: &[Object]| {
         let subject = on_host(&config, &pod(json!({}), json!({NAME: "shop"})));
         allows(
-            &host_policies(&config, &ApiServer::default(), policies),
+            &host_policies(&config, &Network::default(), policies),
             &Way::BOTH[0],
             &subject,
             &outside("192.0.2.1"),
