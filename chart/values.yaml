@@ -12,10 +12,8 @@ image:
   # `Always`, `IfNotPresent` or `Never`.
   pullPolicy: IfNotPresent
 
-# Pull Secrets for the chart's pods, and the default of `config.helperPullSecrets`. Add them to the host namespace's
-# `default` service account too, which serves a tenant's pod that has no pull Secret of its own. The tenant can pull any
-# image that these Secrets can, so use one that pulls only podsyncer's. A running pod's pull Secrets can't change: if it
-# has its own and started without the helper, it can't pull the helper to end a debug container.
+# Pull Secrets for the chart's pods, and the default of `config.helperPullSecrets`. A tenant's pod can use them only for
+# images whose names begin with `image.repository`. To lend a Secret for any image, use `config.lendPullSecrets`.
 imagePullSecrets: []
 
 # podsyncer's configuration file: see docs/reference/configuration.md. `podsyncer create` and `upgrade` check it, and so

@@ -19,10 +19,12 @@ mod node_rules;
 mod nodes;
 mod pairing;
 mod pods;
+mod pull_secret;
 mod referrers;
 mod reports;
 mod services;
 mod slices;
+mod switched_off;
 #[cfg(test)]
 mod tests;
 mod translated;
@@ -57,10 +59,12 @@ pub use self::nodes::node_of;
 pub use self::pairing::Pairing;
 use self::pods::Dependencies;
 pub use self::pods::{Pods, api_of};
+use self::pull_secret::PullSecret;
 use self::referrers::Referrers;
 use self::reports::Reports;
 pub use self::services::{Services, is_out_of_range, reserve};
 use self::slices::Slices;
+use self::switched_off::SwitchedOff;
 use self::translated::Translated;
 use self::volume_syncs::VolumeSyncs;
 use self::volumes::Volumes;
@@ -83,6 +87,7 @@ pub struct Controllers {
     /// Those that review admission requests.
     pub translated: Vec<Handle<Translated>>,
     api_slice: Handle<ApiSlice>,
+    pull_secret: Handle<PullSecret>,
     volume_syncs: Handle<VolumeSyncs>,
 }
 
@@ -135,6 +140,7 @@ impl Controllers {
         {
             FromHost::add(builder, config, kind, &referrers);
         }
+        SwitchedOff::add(builder, config);
         Definitions::add(builder, config);
         let dependencies = Dependencies {
             secrets: referred.secrets,
@@ -169,6 +175,7 @@ impl Controllers {
             metrics_api,
             translated,
             api_slice,
+            pull_secret: PullSecret::add(builder, config),
             volume_syncs,
         }
     }
@@ -185,6 +192,7 @@ impl Controllers {
         }
         self.api_slice.attempt(&()).await;
         self.pairing.attempt(&()).await;
+        self.pull_secret.attempt(&()).await;
         self.volume_syncs.attempt(&()).await;
         Ok(())
     }

@@ -3,6 +3,7 @@
 //! stay the authority: the webhook fails open, and the tenant can remove it.
 
 pub mod exemption;
+pub mod unserved;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -75,7 +76,7 @@ pub fn webhooks(config: &Config, url: &str, ca_bundle: &str) -> Value {
         "name": "policy.podsyncer.dev",
         "admissionReviewVersions": ["v1"],
         "clientConfig": {"url": url, "caBundle": ca_bundle},
-        "rules": rules.collect::<Value>(),
+        "rules": rules.chain(unserved::rules(config)).collect::<Value>(),
         "failurePolicy": "Ignore",
         "sideEffects": "None",
         "timeoutSeconds": 3,
@@ -314,7 +315,7 @@ pub fn other(config: &Config, request: &Request) -> Verdict {
     if request.is_for(resources::NETWORK_POLICY) && network_policy::is_on(config) {
         network_policy::check(config, object)?;
         Ok(network_policy::translate(config, &network_policy::Network::default(), object).warnings)
-    } else if request.is_for(devices::TEMPLATE) {
+    } else if request.is_for(devices::TEMPLATE) && config.sync.resource_claims.enabled {
         devices::check(config, &object.spec["spec"]).map(|()| Vec::new())
     } else {
         Ok(warnings(config, request))

@@ -2,6 +2,7 @@
 //! and the manual's table follow from it, and so does the controller of each simple kind.
 
 pub mod budget;
+pub mod certificate;
 pub mod custom;
 pub mod definition;
 pub mod devices;
@@ -22,6 +23,7 @@ use k8s_openapi::api::authentication::v1::TokenReview;
 use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 
 pub use self::draft::{Draft, Drafted, Input, Translator, World, leads_outside};
+pub(crate) use self::route::has_own_parent;
 use crate::descriptor::{Descriptor, Direction, Rule};
 use crate::manifest::{self, Manifest, Outcome};
 use crate::{

@@ -33,6 +33,7 @@ pub mod summary;
 mod testing;
 #[cfg(test)]
 mod tests;
+pub mod tolerations;
 pub mod usage;
 pub mod volume_sync;
 pub mod wait;

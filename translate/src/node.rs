@@ -14,7 +14,7 @@ use crate::diff::Diff;
 use crate::fields::{
     Json, NodeAddress, NodeCondition, NodeInfo, NodeSpec, NodeStatus, Taint, names, same,
 };
-use crate::{Config, Meta, Object, Refusal, Strings, marks, quantity, resources};
+use crate::{Config, Meta, Object, Refusal, Strings, marks, quantity, resources, tolerations};
 
 /// Nodes. Reading the host's is optional, so it is not among the rules.
 pub const DESCRIPTOR: Descriptor = Descriptor {
@@ -143,6 +143,33 @@ pub fn is_allowed(config: &Config, host: &Meta) -> bool {
         .all(|(key, value)| host.label(key) == Some(value))
 }
 
+/// Whether a pod that tolerates everything could be scheduled on this host Node.
+pub fn is_usable(config: &Config, host: &Object) -> bool {
+    let given = operators_tolerations(config);
+    let cordon = (host.spec[NodeSpec::unschedulable] == true)
+        .then(|| json!({"key": tolerations::CORDON, "effect": "NoSchedule"}));
+    host.spec[NodeSpec::taints]
+        .elements()
+        .chain(&cordon)
+        .all(|taint| {
+            taint[Taint::effect] == "PreferNoSchedule"
+                || tolerations::is_allowed(config, taint[Taint::key].text())
+                || rules::tolerated_for(&given, taint).is_some()
+        })
+}
+
+/// The keys of a Node's taints.
+pub fn taint_keys(node: &Object) -> Vec<String> {
+    let taints = node.spec[NodeSpec::taints].elements();
+    taints
+        .map(|taint| taint[Taint::key].text().into())
+        .collect()
+}
+
+fn operators_tolerations(config: &Config) -> Vec<Value> {
+    config.tolerations.iter().map(|it| json!(it)).collect()
+}
+
 /// The virtual Node for a host node. Its kubelet is the syncer.
 ///
 /// With `real_addresses`, the syncer's address is only its `Hostname`, which an API server tries
@@ -165,11 +192,7 @@ pub fn virtual_node(
 
     // Every host pod tolerates these. Shown, they would keep DaemonSets off, and have the virtual
     // cluster evict pods.
-    let tolerations: Vec<Value> = config
-        .tolerations
-        .iter()
-        .map(|toleration| json!(toleration))
-        .collect();
+    let tolerations = operators_tolerations(config);
     let taints = host.spec[NodeSpec::taints]
         .elements()
         .filter(|taint| rules::tolerated_for(&tolerations, taint) != Some(i64::MAX));
@@ -293,7 +316,11 @@ pub fn is_marked(node: &Meta) -> bool {
 /// Whether a pod bound to a Node keeps it in use. A DaemonSet's pod is only there because the Node
 /// is.
 pub fn keeps_in_use(pod: &Meta) -> bool {
-    !pod.owner_references
+    !is_of_daemon_set(pod)
+}
+
+pub(crate) fn is_of_daemon_set(pod: &Meta) -> bool {
+    pod.owner_references
         .iter()
         .any(|owner| owner.kind == "DaemonSet" && owner.controller == Some(true))
 }

@@ -17,6 +17,7 @@ pub mod needs;
 mod observed;
 pub mod owners;
 pub(crate) mod plan;
+pub mod pull_secrets;
 pub mod references;
 pub mod skew;
 pub(crate) mod status;

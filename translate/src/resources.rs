@@ -34,6 +34,7 @@ pub const GRPC_ROUTE: Resource =
     Resource::custom("gateway.networking.k8s.io/v1", "GRPCRoute", "grpcroutes");
 pub const HTTP_ROUTE: Resource =
     Resource::custom("gateway.networking.k8s.io/v1", "HTTPRoute", "httproutes");
+pub const INGRESS: Resource = Resource::of::<networking::v1::Ingress>();
 pub const INGRESS_CLASS: Resource = Resource::of::<networking::v1::IngressClass>();
 pub const LEASE: Resource = Resource::of::<coordination::v1::Lease>();
 pub const MUTATING_WEBHOOK: Resource = Resource::of::<MutatingWebhookConfiguration>();

@@ -6,6 +6,7 @@
 {{- $rules = concat $rules ($.Files.Get (printf "rbac/host-%s.yaml" $key) | fromYaml).rules }}
 {{- end }}
 {{- end }}
+{{- $rules = concat $rules (include "podsyncer.withdrawalRules" (list . $name $rules) | fromJsonArray) }}
 {{- $rules = concat $rules (include "podsyncer.customRules" (list . (splitList " " "get list watch create patch delete") "") | fromJsonArray) }}
 {{- /* A namespace's administrator has this right, and so may grant it, only where the host has the API. */}}
 {{- if or .Values.syncer.readNodes (.Capabilities.APIVersions.Has "metrics.k8s.io/v1beta1") }}

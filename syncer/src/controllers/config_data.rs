@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use engine::cache::{Cache, Source, Watch};
+use engine::cache::{Cache, Source, State, Watch};
 use engine::mirror::{Copier, Mirror};
 use engine::{
     Builder, Controller, Error, Grace, Handle, Host, Memo, Priority, Queue, Reconcile, RefCounts,
@@ -14,7 +14,9 @@ use engine::{
 };
 use parking_lot::Mutex;
 use translate::descriptor::Descriptor;
-use translate::{Config, Key, Object, config_data, fingerprint, metadata};
+use translate::kinds::certificate;
+use translate::resources::{INGRESS, SECRET};
+use translate::{Config, Key, Object, Refusal, config_data, fingerprint, metadata};
 
 use super::referrers::Referrers;
 use crate::watches;
@@ -27,8 +29,10 @@ type Users = fn(&Referrers) -> &RefCounts<Key>;
 
 pub struct ConfigData {
     config: Arc<Config>,
-    originals: Arc<Cache<Virtual>>,
-    copies: Arc<Mirror<Host>>,
+    pub originals: Arc<Cache<Virtual>>,
+    pub copies: Arc<Mirror<Host>>,
+    /// The host's Ingresses, if this is for Secrets and those are synced. They are not waited for.
+    ingresses: Option<Arc<Cache<Host>>>,
     referrers: Shared<Referrers>,
     users: Users,
     /// The [`revision`] of the original, and the version of the copy, at which the two last
@@ -80,10 +84,13 @@ impl ConfigData {
         (originals, copies): (Watch<Virtual>, Watch<Host>),
         users: Users,
     ) -> Handle<Self> {
+        let may_be_served = descriptor.resource == SECRET && config.sync.ingresses.enabled;
+        let ingresses = may_be_served.then(|| builder.watch(Watch::ours(INGRESS)));
         let this = builder.add(descriptor.resource, |builder, _| Self {
             config: config.clone(),
             originals: builder.watch(originals),
             copies: Mirror::new(builder, descriptor, copies),
+            ingresses,
             referrers: builder.uses(referrers),
             users,
             in_sync: Memo::default(),
@@ -105,6 +112,29 @@ impl ConfigData {
         this
     }
 
+    /// Holds back a certificate that may not be served, until no Ingress on the host names its
+    /// Secret. The Ingress's own controller sees to that.
+    fn check_certificate(&self, secret: &Object) -> Result<(), Error> {
+        let Some(ingresses) = &self.ingresses else {
+            return Ok(());
+        };
+        let Some(fault) = certificate::fault(&self.config, secret) else {
+            return Ok(());
+        };
+        let name = self.copies.name_of(&secret.metadata.key());
+        if ingresses.any(|it| certificate::named(&it.open()).any(|its| its == name.as_str())) {
+            let message = format!(
+                "an Ingress serves the Secret {:?}, so {fault}",
+                secret.metadata.name
+            );
+            Err(Error::blocked(Refusal::POLICY, message))
+        } else if ingresses.state() == State::Loading {
+            Err(Error::Waiting("the host's Ingresses are not loaded yet"))
+        } else {
+            Ok(())
+        }
+    }
+
     fn is_used(&self, key: &Key) -> bool {
         (self.users)(&self.referrers).has(key)
     }
@@ -124,6 +154,7 @@ struct Reading<'a> {
 
 impl Copier for Reading<'_> {
     fn copy(&self, original: &Object, _: Option<&Object>) -> Result<Option<Object>, Error> {
+        self.controller.check_certificate(original)?;
         *self.revision.lock() = original
             .metadata
             .version()

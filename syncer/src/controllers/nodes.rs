@@ -2,6 +2,7 @@
 
 mod addresses;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -102,6 +103,15 @@ impl Nodes {
             }
         });
         this
+    }
+
+    /// The keys of the taints on the host's Nodes.
+    pub fn host_taints(&self) -> Vec<String> {
+        let nodes = self.on_host.select(|_, _| true);
+        let keys = nodes
+            .iter()
+            .flat_map(|(_, node)| node::taint_keys(&node.open()));
+        keys.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     /// Who runs the Node of this name. One that the cache lacks is asked for only if `live`.
@@ -228,9 +238,13 @@ impl Controller for Nodes {
             .get(&name)
             .filter(|host| is_hosting || node::is_allowed(&self.config, &host.metadata));
         let is_ours = owner == Some(NodeOwner::Podsyncer);
+        // A DaemonSet that tolerates everything would wait for ever on a Node that it may not use.
+        let is_offered = self.config.all_nodes
+            && host
+                .as_ref()
+                .is_some_and(|host| is_hosting || node::is_usable(&self.config, host));
         // A preset `nodeName` is the tenant's word only, so it takes a host pod or the host's own
         // node to make one.
-        let is_offered = self.config.all_nodes && host.is_some();
         let is_wanted = is_ours
             || is_offered
             || ((run.required || self.used.has(key)) && (is_hosting || host.is_some()));

@@ -1,12 +1,13 @@
 //! The controller of each kind that has a [`Translator`]: budgets, Ingresses, routes, snapshots,
 //! resource claims and custom resources. What a copy refers to goes to the host first.
 
+mod certificates;
 mod finalizer;
 mod world;
 
 use std::sync::Arc;
 
-use engine::cache::{Cache, Watch};
+use engine::cache::{Cache, State, Watch};
 use engine::cluster::Write;
 use engine::mirror::{Copier, Mirror};
 use engine::{Builder, Controller, Error, Handle, Host, Reconcile, Recorder, Shared, Virtual};
@@ -14,11 +15,12 @@ use model::Side;
 use serde_json::json;
 use translate::admission::{Request, Verdict};
 use translate::diff::Diff;
-use translate::kinds::{Draft, Drafted, Input, SyncedKind, Translator, World};
+use translate::kinds::{Draft, Drafted, Input, SyncedKind, Translator, World, certificate};
 use translate::pod::needs;
 use translate::resources::{CLAIM, SECRET, SERVICE};
 use translate::{Config, Key, Object, Refusal, Resource, marks};
 
+use self::certificates::Certificates;
 use self::world::{Reader, Reads};
 use super::claims::ClaimIndex;
 use super::config_data::ConfigData;
@@ -108,6 +110,16 @@ impl Translated {
         self.kind.descriptor.resource
     }
 
+    /// The warning for a new object, if the host lacks the kind's API.
+    pub fn unserved(&self) -> Option<Refusal> {
+        let kind = self.originals.served();
+        let message = || {
+            format!("nothing will serve this {kind}: the host has no such API; tell the operator")
+        };
+        (self.copies.state() == State::NotServed)
+            .then(|| Refusal::new(Refusal::UNSUPPORTED, message()))
+    }
+
     /// The warnings for an admission request, or its refusal. What was wrong before stops no change
     /// to the metadata.
     pub fn review(&self, request: &Request) -> Verdict {
@@ -116,6 +128,7 @@ impl Translated {
             controller: self,
             run: None,
             looks_ahead: true,
+            certificates: &Certificates::new(),
         };
         let existing = self
             .copies
@@ -250,7 +263,11 @@ impl Copier for Translation<'_> {
 
     fn copy(&self, original: &Object, found: Option<&Object>) -> Result<Option<Object>, Error> {
         let copy = self.controller.draft(&self.world, original, found)?.copy;
-        if copy.is_some() && self.controller.lacks_finalizer(original) {
+        let secrets = self.controller.tls_secrets(original);
+        let is_unread = secrets
+            .iter()
+            .any(|it| !self.world.certificates.contains_key(it));
+        if copy.is_some() && (is_unread || self.controller.lacks_finalizer(original)) {
             return Err(Error::Waiting("the original has just changed"));
         }
         // The host demands these of a custom resource.
@@ -265,7 +282,12 @@ impl Copier for Translation<'_> {
         }))
     }
 
-    fn permitted(&self, original: &Object, copy: Object) -> Option<Object> {
+    fn permitted(&self, original: &Object, mut copy: Object) -> Option<Object> {
+        for (key, faulty) in self.world.certificates {
+            if faulty.is_some() {
+                certificate::withhold(&mut copy, &self.controller.config.host_name(SECRET, key));
+            }
+        }
         (self.controller.translator.permitted)(
             &self.controller.input(&self.host_world(), original, None),
             copy,
@@ -288,10 +310,20 @@ impl Controller for Translated {
     async fn reconcile(&self, key: &Key, run: &Reconcile) -> Result<(), Error> {
         self.reads.forget(key);
         let name = self.copies.name_of(key);
+        let original = self.originals.get(key);
+        let found = self.copies.get(&name);
+        let certificates = match &original {
+            Some(original) => {
+                self.read_certificates(run, original, found.as_ref())
+                    .await?
+            }
+            None => Certificates::new(),
+        };
         let world = || Reader {
             controller: self,
             run: Some(run),
             looks_ahead: true,
+            certificates: &certificates,
         };
         let translation = |cached| Translation {
             controller: self,
@@ -299,7 +331,7 @@ impl Controller for Translated {
             world: world(),
             cached,
         };
-        let Some(original) = self.originals.get(key) else {
+        let Some(original) = original else {
             self.copies
                 .follow(run, key, &self.originals, &translation(None))
                 .await?;
@@ -309,7 +341,6 @@ impl Controller for Translated {
                 Ok(())
             };
         };
-        let found = self.copies.get(&name);
         let draft = self.draft(&world(), &original, found.as_ref());
         let cached = draft.as_ref().ok().map(|draft| (&original, draft));
         let outcome = self

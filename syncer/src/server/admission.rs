@@ -8,13 +8,14 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use engine::cluster::{CallPriority, JSON};
-use engine::{Error, Metrics};
+use engine::{Api, Error, Metrics, Parts, Virtual};
 use http::StatusCode;
 use hyper::body::{Body, Incoming};
+use kube::api::ListParams;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tracing::debug;
-use translate::admission::{self, Request};
+use translate::admission::{self, Request, unserved};
 use translate::fields::{self, Json};
 use translate::resources::{CLAIM, POD};
 use translate::{Config, Refusal};
@@ -143,6 +144,21 @@ impl Admission {
         }
     }
 
+    async fn review_other(&self, request: &Request) -> Result<Vec<Refusal>, Error> {
+        let mut warnings = admission::other(&self.config, request)?;
+        let mut evidence = Vec::new();
+        if let Some(resource) = unserved::evidence(request) {
+            let api =
+                Api::<Virtual>::new(&self.controllers.services.originals.cluster, resource, "");
+            match api.list("", ListParams::default(), Parts::Metadata).await {
+                Err(error) if error.code() == Some(404) => {}
+                listed => evidence.extend(listed?.iter().map(|it| it.metadata.key())),
+            }
+        }
+        warnings.extend(unserved::warning(&self.config, request, &evidence));
+        Ok(warnings)
+    }
+
     async fn validate(&self, request: &Value) -> Verdict {
         let is_stream = request[fields::Admission::operation] == "CONNECT";
         let outcome = match Request::read(request).filter(|_| !is_stream) {
@@ -161,8 +177,11 @@ impl Admission {
                 .find(|it| request.is_for(it.resource()))
             {
                 Some(kind) if kind.is_ready() => kind.review(&request).map_err(Error::from),
-                Some(_) => Err(Error::Waiting("a cache is not loaded yet")),
-                None => admission::other(&self.config, &request).map_err(Error::from),
+                Some(kind) => kind
+                    .unserved()
+                    .map(|warning| vec![warning])
+                    .ok_or(Error::Waiting("a cache is not loaded yet")),
+                None => self.review_other(&request).await,
             },
             None => Ok(Vec::new()),
         };

@@ -94,6 +94,7 @@ fn labels_and_annotations_are_added_changed_and_removed() {
 
 #[test]
 fn what_the_host_adds_stays_there_unseen() {
+    const CONDITION: &str = "node.kubernetes.io/disk-pressure";
     const TOLERATIONS: [&str; 2] = ["spec", "tolerations"];
     let toleration = |key: &str| json!({"key": key, "operator": "Exists"});
     let tolerates = |pod: &Value, key: &str| !pod["spec"]["tolerations"].item("key", key).is_null();
@@ -107,10 +108,9 @@ fn what_the_host_adds_stays_there_unseen() {
     case.tenant
         .patch("pods/web", &both(&json!({"tenant": "yes"})));
     case.tenant
-        .append("pods/web", TOLERATIONS, toleration("example.com/spot"));
-    let has_both = |pod: &Value| {
-        pod["metadata"]["labels"]["tenant"] == "yes" && tolerates(pod, "example.com/spot")
-    };
+        .append("pods/web", TOLERATIONS, toleration(CONDITION));
+    let has_both =
+        |pod: &Value| pod["metadata"]["labels"]["tenant"] == "yes" && tolerates(pod, CONDITION);
     let on_host = case.copies.until("pods/web", has_both);
     assert_eq!(on_host["metadata"]["labels"]["host.example/mark"], "yes");
     assert_eq!(

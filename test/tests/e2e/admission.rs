@@ -4,7 +4,7 @@
 use anyhow::{Result, ensure};
 use podsyncer_lab::command::{Finished, Run};
 use podsyncer_lab::image::IMAGE;
-use podsyncer_lab::objects::{Fields, IDLE, app, claim, container, pod, service, workload};
+use podsyncer_lab::objects::{Fields, IDLE, app, claim, container, named, pod, service, workload};
 use podsyncer_lab::{Case, Flavor, Setup, wait};
 use serde_json::{Value, json};
 
@@ -162,6 +162,21 @@ fn what_has_no_effect_gets_a_warning(case: &Case) -> Result<()> {
             "Service",
             service("web", json!({"externalIPs": ["192.0.2.7"]})).annotated(denied),
             "externalIPs has no effect",
+        ),
+        (
+            "networking.k8s.io/v1",
+            "Ingress",
+            named(
+                "web",
+                json!({"spec": {"ingressClassName": "absent", "rules": [{"host": "a.example"}]}}),
+            ),
+            "nothing will serve this Ingress",
+        ),
+        (
+            "storage.k8s.io/v1",
+            "CSIDriver",
+            named("own", json!({"spec": {}})),
+            "all volumes come from the host",
         ),
         ("apps/v1", "Deployment", strong, "its pods will be refused"),
     ] {

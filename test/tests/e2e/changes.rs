@@ -99,6 +99,9 @@ fn deadline_is_set_and_shortened(case: &Case) -> Result<()> {
     Ok(())
 }
 
+/// A taint that any pod may tolerate.
+const CONDITION: &str = "node.kubernetes.io/disk-pressure";
+
 fn tolerate(key: &str) -> Value {
     json!([{"op": "add", "path": "/spec/tolerations/-", "value": {"key": key, "operator": "Exists"}}])
 }
@@ -109,8 +112,8 @@ fn tolerates(pod: &Value, key: &str) -> bool {
 
 fn tolerations_are_added(case: &Case) -> Result<()> {
     case.run(&pod("web", app()))?;
-    case.patch("pods/web", &tolerate("example.com/spot"))?;
-    case.until_on_host("pods/web", |pod| tolerates(pod, "example.com/spot"))
+    case.patch("pods/web", &tolerate(CONDITION))?;
+    case.until_on_host("pods/web", |pod| tolerates(pod, CONDITION))
         .map(drop)
 }
 
@@ -121,7 +124,7 @@ fn refused_toleration_does_not_block_a_label(case: &Case) -> Result<()> {
     let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["pods"]});
     let policy = json!({"spec": {
         "matchConstraints": {"resourceRules": [rule], "objectSelector": {"matchLabels": guarded}},
-        "validations": [{"expression": "object.spec.tolerations.all(t, t.key != 'gpu')", "message": "no GPUs here"}],
+        "validations": [{"expression": format!("object.spec.tolerations.all(t, t.key != '{CONDITION}')"), "message": "no full disks here"}],
     }});
     let binding = json!({"spec": {"policyName": name, "validationActions": ["Deny"]}});
     let admission = "/apis/admissionregistration.k8s.io/v1";
@@ -134,15 +137,15 @@ fn refused_toleration_does_not_block_a_label(case: &Case) -> Result<()> {
         &named(name, binding),
     )?;
     let trial = format!("{}?dryRun=All", case.host_path("pods/web"));
-    wait::until_contains("no GPUs here", || {
+    wait::until_contains("no full disks here", || {
         Ok(format!(
             "{:?}",
-            case.host.patch(&trial, &tolerate("gpu")).err()
+            case.host.patch(&trial, &tolerate(CONDITION)).err()
         ))
     })?;
 
-    case.patch("pods/web", &tolerate("gpu"))?;
-    wait::until_contains("no GPUs here", || case.events("web"))?;
+    case.patch("pods/web", &tolerate(CONDITION))?;
+    wait::until_contains("no full disks here", || case.events("web"))?;
     case.patch(
         "pods/web",
         &json!({"metadata": {"labels": {"after": "yes"}}}),
@@ -150,6 +153,6 @@ fn refused_toleration_does_not_block_a_label(case: &Case) -> Result<()> {
     let on_host = case.until_on_host("pods/web", |pod| {
         pod["metadata"]["labels"]["after"] == "yes"
     })?;
-    assert!(!tolerates(&on_host, "gpu"), "{on_host}");
+    assert!(!tolerates(&on_host, CONDITION), "{on_host}");
     Ok(())
 }

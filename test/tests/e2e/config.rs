@@ -1,9 +1,12 @@
 //! The ConfigMaps and Secrets that pods refer to.
 
+mod pull_secrets;
+
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use podsyncer_lab::objects::{Fields, app, container, named, pod};
 use podsyncer_lab::{Case, Setup, wait};
+use pull_secrets::operators_pull_secret_serves_only_the_helper_unless_it_is_lent;
 use serde_json::{Value, json};
 
 tests! {
@@ -12,6 +15,7 @@ tests! {
         mounted_files_follow_changes_and_late_optional_sources,
         missing_secret_is_named_as_the_tenant_knows_it_and_may_come_late,
     ],
+    Setup::NODE.own_tenant() => [operators_pull_secret_serves_only_the_helper_unless_it_is_lent],
     Setup::PLAYED => [immutable_objects_can_be_recreated_with_other_data, secret_can_be_recreated_with_another_type],
     Setup::PLAYED.synced() => [service_account_token_secret_goes_as_opaque],
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use podsyncer_lab::api::namespaced;
 use podsyncer_lab::command::Run;
 use podsyncer_lab::node::NODE_NAME;
-use podsyncer_lab::objects::{Fields, app, pod, workload};
+use podsyncer_lab::objects::{Fields, app, named, pod, workload};
 use podsyncer_lab::played::TWO_NODES;
 use podsyncer_lab::tools::catalog::ARCH;
 use podsyncer_lab::{Case, Setup, wait};
@@ -87,9 +87,20 @@ fn all_nodes_that_the_operator_allows_are_shown_and_nothing_of_other_tenants(
         Ok(case.api.find(&path("left"))?.is_none())
     })?;
 
+    let taint = json!({"key": "reserved", "effect": "NoSchedule"});
+    case.host.post(
+        "/api/v1/nodes",
+        &named("reserved", json!({"spec": {"taints": [taint]}})),
+    )?;
     restart_with(case, "allNodes: true")?;
-    case.create("daemonsets", &workload("agent", &quick("agent")))?;
-    until_agents_on(case, &TWO_NODES)
+    let agent = quick("agent").with_spec(json!({"tolerations": [{"operator": "Exists"}]}));
+    case.create("daemonsets", &workload("agent", &agent))?;
+    until_agents_on(case, &TWO_NODES)?;
+    case.until("daemonsets/agent", |it| {
+        it["status"]["desiredNumberScheduled"] == 2
+    })?;
+    assert_eq!(case.api.find(&path("reserved"))?, None);
+    case.host.delete(&path("reserved")).map(drop)
 }
 
 fn unreadable_node_is_as_configured_and_selectors_on_it_work(case: &Case) -> Result<()> {

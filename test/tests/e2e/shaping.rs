@@ -181,7 +181,7 @@ fn every_pod_is_placed_and_keeps_denied_keys_to_itself(case: &Case) -> Result<()
 
     // A host takes only additions to a pod's tolerations, so this arrives only if the operator's is
     // kept.
-    let toleration = json!({"key": "own", "operator": "Exists"});
+    let toleration = json!({"key": "node.kubernetes.io/disk-pressure", "operator": "Exists"});
     case.patch(
         "pods/web",
         &json!([{"op": "add", "path": "/spec/tolerations/-", "value": toleration}]),

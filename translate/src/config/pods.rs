@@ -101,6 +101,10 @@ configuration! {
 }
 
 impl Toleration {
+    pub(crate) fn key(&self) -> Option<&str> {
+        self.key.as_deref()
+    }
+
     pub(super) fn is_sound(&self) -> bool {
         match self.operator {
             Some(TolerationOperator::Exists) => self.value.as_ref().is_none_or(String::is_empty),

@@ -171,7 +171,7 @@ configuration! {
         /// The fields that name other objects
         #[serde(default, deserialize_with = "or_empty")]
         pub references: Vec<Reference>,
-        /// The only other fields that may be set. If absent, any may
+        /// The only other fields that may be set. It is required, and may be empty
         pub fields: Option<Vec<String>>,
         /// For some fields, the patterns that their values must match
         #[serde(default, deserialize_with = "or_empty")]
@@ -368,6 +368,10 @@ impl CustomResource {
                 "{:?} is not a synced kind, such as Secret or PersistentVolumeClaim",
                 it.kind
             )
+        } else if self.fields.is_none() {
+            "list the `fields` that a tenant may set, such as [spec.size], or [] for none: any other could \
+             name an object of the host"
+                .into()
         } else {
             let it = self
                 .references

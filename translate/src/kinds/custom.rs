@@ -43,11 +43,7 @@ fn copy(input: &Input) -> Result<Draft, Refusal> {
     };
     let mut draft = Draft::default();
     let mut spec = input.original.spec.clone();
-    if let Some(field) = custom
-        .fields
-        .as_ref()
-        .and_then(|_| path::first_outside(&spec, "spec", &allowed_paths(custom)))
-    {
+    if let Some(field) = path::first_outside(&spec, "spec", &allowed_paths(custom)) {
         return Err(Refusal::policy(format!(
             "{field}: the operator does not allow this field"
         )));
@@ -191,7 +187,7 @@ pub fn likely_references(custom: &CustomResource, schema: &Value) -> Vec<String>
             || TELLTALES
                 .iter()
                 .any(|word| last.to_lowercase().contains(word));
-        is_suggestive && !touches(&declared) && (custom.fields.is_none() || touches(&allowed))
+        is_suggestive && !touches(&declared) && touches(&allowed)
     };
     let mut found = path::in_schema(&schema["properties"]["spec"], "spec");
     found.retain(is_likely);

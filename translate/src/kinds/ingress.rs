@@ -143,7 +143,7 @@ fn copy(input: &Input) -> Result<Draft, Refusal> {
         let name = match tls["secretName"].text() {
             "" => Value::Null,
             name if is_issued => draft.made_secret(input, name),
-            name => draft.refer(input, resources::SECRET, name),
+            name => super::certificate::refer(input, &mut draft, name),
         };
         tls.set("secretName", name);
     }

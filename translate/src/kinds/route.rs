@@ -10,7 +10,7 @@ use super::hosts::{check_host, check_text};
 use super::{Draft, Drafted, Input, SyncedKind, Translator};
 use crate::descriptor::{Descriptor, Direction, READ, Rule};
 use crate::json::Json;
-use crate::resources::{GRPC_ROUTE, HTTP_ROUTE, REFERENCE_GRANT};
+use crate::resources::{GATEWAY, GRPC_ROUTE, HTTP_ROUTE, REFERENCE_GRANT};
 use crate::{Config, HostName, Key, Object, Refusal, manifest, metadata, resources};
 
 const GROUP: &str = "gateway.networking.k8s.io";
@@ -46,7 +46,7 @@ const GRANT_DESCRIPTOR: Descriptor = Descriptor {
 const TRANSLATOR: Translator = Translator {
     copy,
     status,
-    reads: &[REFERENCE_GRANT],
+    reads: &[REFERENCE_GRANT, GATEWAY],
     permitted: |input, copy| {
         (!forbids(input, &copy)).then(|| metadata::without_denied(input.config, copy))
     },
@@ -63,13 +63,27 @@ pub(super) fn is_on(config: &Config) -> bool {
     config.sync.http_routes.enabled
 }
 
+fn is_gateway(parent: &Value) -> bool {
+    parent["group"].as_str().is_none_or(|it| it == GROUP)
+        && parent["kind"].as_str().is_none_or(|it| it == "Gateway")
+}
+
+/// Whether a route is meant for a controller of the tenant's: it names a Gateway that `exists`, or
+/// a parent of another kind, as for a mesh.
+pub(crate) fn has_own_parent(route: &Object, exists: impl Fn(&Key) -> bool) -> bool {
+    route.spec["parentRefs"].elements().any(|parent| {
+        let namespace = parent["namespace"]
+            .as_str()
+            .unwrap_or(&route.metadata.namespace);
+        !is_gateway(parent) || exists(&Key::new(namespace, parent.name()))
+    })
+}
+
 /// The reference in full, if it is to one of the host's Gateways.
 fn host_parent(input: &Input, parent: &Value) -> Option<Value> {
     let namespace = parent["namespace"]
         .as_str()
         .unwrap_or(&input.original.metadata.namespace);
-    let is_gateway = parent["group"].as_str().is_none_or(|it| it == GROUP)
-        && parent["kind"].as_str().is_none_or(|it| it == "Gateway");
     let is_named = input
         .config
         .sync
@@ -80,7 +94,7 @@ fn host_parent(input: &Input, parent: &Value) -> Option<Value> {
         json!({"group": GROUP, "kind": "Gateway", "namespace": namespace, "name": parent.name()});
     full.set("sectionName", parent["sectionName"].clone());
     full.set("port", parent["port"].clone());
-    (is_gateway && is_named).then_some(full)
+    (is_gateway(parent) && is_named).then_some(full)
 }
 
 fn copy(input: &Input) -> Result<Draft, Refusal> {
@@ -91,6 +105,11 @@ fn copy(input: &Input) -> Result<Draft, Refusal> {
         .filter_map(|parent| host_parent(input, parent))
         .collect();
     if parents.is_empty() {
+        if has_own_parent(input.original, |key| {
+            input.world.get(GATEWAY, key).is_some()
+        }) {
+            return Ok(Draft::stays_home(None));
+        }
         let gateways = allowed.gateways.join(", ");
         return Ok(Draft::stays_home(Some(format!(
             "it names none of the host's Gateways ({gateways}), so only a controller of your own can serve it"

@@ -299,7 +299,7 @@ fn likely_references_are_those_that_are_open_and_undeclared() {
     let user = json!({"properties": {"secretRef": {"properties": {"name": {}}}, "tokenRef": {"properties": {"namespace": {}}}}});
     let schema = json!({"properties": {"spec": {"properties": {"size": {}, "backupSecret": {}, "users": {"items": user}}}}});
     assert!(custom::likely_references(&custom, &schema).is_empty());
-    custom.fields = None;
+    custom.fields = Some(vec!["spec.backupSecret".into(), "spec.users".into()]);
     assert_eq!(
         custom::likely_references(&custom, &schema),
         ["spec.backupSecret", "spec.users.tokenRef"]
@@ -336,6 +336,10 @@ fn setting_that_could_not_work_is_named() {
         (
             json!({"customResources": [{"resource": "a.b.c", "fields": ["size"]}]}),
             "must begin with `spec.`",
+        ),
+        (
+            json!({"customResources": [{"resource": "a.b.c"}]}),
+            "list the `fields`",
         ),
         (
             json!({"customResources": [{"resource": "roles.rbac.authorization.k8s.io"}]}),

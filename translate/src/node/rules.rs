@@ -7,9 +7,8 @@ use serde_json::{Value, json};
 
 use super::{CORDON, NOT_READY, is_marked};
 use crate::fields::{Field, Json, NodeSpec, NodeStatus, PodSpec, Taint, Toleration};
-use crate::{Object, Strings, marks, quantity};
-
-const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
+use crate::tolerations::{self, CORDON as CORDON_TAINT};
+use crate::{Config, Object, Strings, marks, quantity};
 
 /// The tenant's own cordon, taints, labels and extended resources on one Node.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -98,10 +97,11 @@ impl Rules {
     }
 
     /// Whether the host's scheduler would let a pod past the host's own taints and cordon.
-    pub(crate) fn host_admits(&self, pod: &Object) -> bool {
+    pub(crate) fn host_admits(&self, config: &Config, pod: &Object) -> bool {
         let is_passable = |taint: &Value| {
             taint[Taint::effect] == "PreferNoSchedule"
-                || tolerated_for(pod.spec[PodSpec::tolerations].items(), taint).is_some()
+                || (tolerations::is_allowed(config, taint[Taint::key].text())
+                    && tolerated_for(pod.spec[PodSpec::tolerations].items(), taint).is_some())
         };
         !pod.spec[PodSpec::nodeName].is_blank() || self.host_taints.iter().all(is_passable)
     }

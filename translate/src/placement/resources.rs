@@ -165,7 +165,7 @@ pub struct Ledger<'a> {
 impl<'a> Ledger<'a> {
     fn allows(&self, pod: &Object, node: &Rules) -> bool {
         node.obstacle(pod).is_none()
-            && node.host_admits(pod)
+            && node.host_admits(self.config, pod)
             && Rewriter {
                 config: self.config,
                 nodes: self.nodes,

@@ -12,9 +12,9 @@ pub(crate) mod security;
 
 use super::facts::{CONTAINER_LISTS, is_debugger_of_copy, is_gated};
 use super::feature::{Feature, Inputs};
-use super::{budget, helper, images, needs, references, token};
+use super::{budget, helper, images, needs, pull_secrets, references, token};
 use crate::fields::{Json, PodSpec, names};
-use crate::{Config, Meta, Object, Refusal, Strings, marks, metadata, resources};
+use crate::{Config, Meta, Object, Refusal, Strings, marks, metadata, resources, tolerations};
 
 /// Fields that name an object of the virtual cluster, or that its admission derived from one.
 const VIRTUAL_ONLY: [&str; 8] = names! { PodSpec:
@@ -73,6 +73,7 @@ pub(crate) fn translate(config: &Config, inputs: &Inputs, pod: &Object) -> Resul
     devices::rename(config, pod, &mut spec);
     downward::redirect(pod, &mut spec);
     spec[PodSpec::automountServiceAccountToken] = false.into();
+    tolerations::spell_out(config, &mut spec, inputs.host_taints);
     scheduling::translate(config, inputs, &pod.metadata, &mut spec);
     network::translate(config, inputs, pod, &mut spec)?;
     Ok(Object::new(metadata, spec))
@@ -84,7 +85,7 @@ pub(crate) fn admit(config: &Config, pod: &Object, mut copy: Object) -> Result<O
     references::check_spec(config, &copy.spec)?;
     operator::enforce(config, pod, &mut copy.spec)?;
     let mut host = operator::patch(config, &pod.metadata, copy)?;
-    helper::add_pull_secrets(config, pod, &mut host.spec);
+    pull_secrets::add(config, &mut host.spec);
     let level = config.level_in(&pod.metadata.namespace);
     let annotations = &host.metadata.annotations;
     security::check(level, annotations, &host.spec).map_err(|refusal| {
@@ -112,6 +113,7 @@ pub fn amended(host: &Object, refusal: &str) -> Option<Object> {
 pub fn warnings(config: &Config, features: &[&dyn Feature], pod: &Object) -> Vec<Refusal> {
     let mut warnings = Vec::from_iter(network::warning(config, pod));
     warnings.extend(operator::warning(config, pod));
+    warnings.extend(operator::toleration_warning(config, pod));
     warnings.extend(
         features
             .iter()

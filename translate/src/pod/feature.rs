@@ -78,6 +78,8 @@ pub struct Inputs<'a> {
     pub namespace_labels: &'a Strings,
     /// The namespaces that a label selector matches.
     pub select_namespaces: &'a dyn Fn(&Value) -> Vec<String>,
+    /// The keys of the taints on the host's Nodes, as far as they can be read.
+    pub host_taints: &'a dyn Fn() -> Vec<String>,
     /// The host's runtime class, if the pod names one of the tenant's own.
     pub runtime_class: Option<&'a str>,
 }
@@ -93,6 +95,7 @@ impl<'a> Inputs<'a> {
             dns_address: "192.0.2.10",
             namespace_labels: &NO_LABELS,
             select_namespaces: &|_| Vec::new(),
+            host_taints: &Vec::new,
             runtime_class: None,
         }
     }

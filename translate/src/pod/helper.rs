@@ -72,23 +72,6 @@ fn is_helper(container: &Value) -> bool {
     container.name().starts_with(PREFIX) && container[Container::command][0] == PROGRAM
 }
 
-/// Lets a host pod pull the helper. One with no pull Secret of its own gets those of the host's
-/// service account.
-pub(crate) fn add_pull_secrets(config: &Config, pod: &Object, spec: &mut Value) {
-    let has_helper = spec[PodSpec::initContainers]
-        .elements()
-        .any(|it| is_helper(it) && !has_container(&pod.spec, it.name()));
-    if has_helper && !spec[PodSpec::imagePullSecrets].is_blank() {
-        // A checkpoint may have them already.
-        let missing = config
-            .helper_pull_secrets
-            .iter()
-            .filter(|it| spec[PodSpec::imagePullSecrets].named(it).is_none());
-        let missing: Vec<Value> = missing.map(|name| json!({"name": name})).collect();
-        spec[PodSpec::imagePullSecrets].list().extend(missing);
-    }
-}
-
 /// The same host pod with no user of podsyncer's choosing, if the host's `refusal` shows that it
 /// assigns users itself, as OpenShift does. None if the pod has no such user.
 pub(crate) fn without_own_user(host: &Object, refusal: &str) -> Option<Object> {
@@ -217,9 +200,7 @@ pub(crate) fn failure_cause(pod: &Object, host: &Object) -> Option<Refusal> {
 mod tests {
     use serde_json::json;
 
-    use crate::Config;
-    use crate::pod::create::host_pod;
-    use crate::testing::{config, pod, surroundings};
+    use crate::testing::pod;
 
     #[test]
     fn own_user_is_given_up_only_to_a_host_that_assigns_one() {
@@ -232,46 +213,6 @@ mod tests {
         );
         assert!(
             second.unwrap().spec["initContainers"][0]["securityContext"]["runAsUser"].is_null()
-        );
-    }
-
-    #[test]
-    fn pull_secrets_go_only_to_a_pod_that_has_the_helper_and_secrets_of_its_own() {
-        let config = Config {
-            helper_image: Some("helper".into()),
-            helper_pull_secrets: vec!["ours".into()],
-            ..config()
-        };
-        let own = json!([{"name": "own"}]);
-        let renamed = json!({"name": "own-x-shop-x-demo"});
-        for (spec, wanted) in [
-            (
-                json!({"subdomain": "db", "imagePullSecrets": own}),
-                json!([renamed, {"name": "ours"}]),
-            ),
-            (json!({"imagePullSecrets": own}), json!([renamed])),
-            (json!({"subdomain": "db"}), json!(null)),
-        ] {
-            assert_eq!(
-                host_pod(&config, &surroundings(), &pod(&json!({"spec": spec})))
-                    .unwrap()
-                    .spec["imagePullSecrets"],
-                wanted,
-                "{spec}"
-            );
-        }
-
-        let mut patching = config;
-        let patches = json!([{"merge": {"spec": {"imagePullSecrets": [{"name": "mirror"}]}}}]);
-        patching.patches = serde_json::from_value(patches).unwrap();
-        let host = host_pod(
-            &patching,
-            &surroundings(),
-            &pod(&json!({"spec": {"subdomain": "db"}})),
-        );
-        assert_eq!(
-            host.unwrap().spec["imagePullSecrets"],
-            json!([{"name": "mirror"}, {"name": "ours"}])
         );
     }
 }

@@ -116,7 +116,7 @@ pub(crate) fn hide(
 }
 
 /// A full name without its tag and digest.
-fn repository(full: &str) -> &str {
+pub(super) fn repository(full: &str) -> &str {
     let last = full.rfind('/').unwrap_or(0);
     full[last..]
         .find([':', '@'])
@@ -168,7 +168,7 @@ fn full_prefix(prefix: &str) -> String {
 }
 
 /// The name as a container runtime completes it.
-fn full_name(image: &str) -> String {
+pub(super) fn full_name(image: &str) -> String {
     let (registry, path) = match image.split_once('/') {
         Some(("index.docker.io", path)) => ("docker.io", path),
         Some((first, path)) if is_host(first) => (first, path),

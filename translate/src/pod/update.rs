@@ -11,6 +11,7 @@ use crate::fields::{
     Affinity, Condition, Container, Gate, Json, PodSpec, PodStatus, ResizeRule, Resources,
     Toleration, names,
 };
+use crate::tolerations::for_host;
 use crate::{Config, Object, Refusal, Strings, marks};
 
 /// Annotations that say how the host pod came to be, and so stay as they were written.
@@ -82,15 +83,20 @@ pub(crate) fn general(
         deadline.compare("/spec/activeDeadlineSeconds", wanted, found);
     }
 
-    let wanted = &pod.spec[PodSpec::tolerations];
+    // A toleration can't be taken from a pod, so one that it got under earlier rules stands.
     let found = &host.spec[PodSpec::tolerations];
-    if !wanted
+    let (mut wanted, unsent): (Vec<Value>, Vec<Value>) = pod.spec[PodSpec::tolerations]
         .elements()
+        .cloned()
+        .partition(|toleration| found.items().contains(toleration));
+    wanted.extend(for_host(config, &unsent));
+    if !wanted
+        .iter()
         .all(|toleration| found.items().contains(toleration))
     {
         tolerated.compare(
             "/spec/tolerations",
-            &tolerations(wanted.items(), found.items()),
+            &tolerations(&wanted, found.items()),
             found,
         );
     }

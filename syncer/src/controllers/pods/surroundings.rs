@@ -12,11 +12,13 @@ use translate::{Features, Key, Object, Refusal, Strings, selector};
 use super::Dependencies;
 use crate::controllers::classes::Classes;
 use crate::controllers::node_rules::NodeRules;
+use crate::controllers::nodes::Nodes;
 use crate::controllers::services::{Services, reserved_address};
 
 pub struct Surroundings {
     namespaces: Arc<Cache<Virtual>>,
     services: Handle<Services>,
+    nodes: Handle<Nodes>,
     node_rules: Shared<NodeRules>,
     /// Not waited for: most pods name no class.
     runtime_classes: Handle<Classes>,
@@ -27,6 +29,7 @@ impl Surroundings {
         Arc::new(Self {
             namespaces: builder.watch(Builder::NAMESPACES),
             services: builder.depends_on(&deps.services),
+            nodes: builder.depends_on(&deps.nodes),
             node_rules: builder.uses(&deps.node_rules),
             runtime_classes: deps.runtime_classes.clone(),
         })
@@ -66,6 +69,7 @@ impl Surroundings {
             dns_address: &dns_address,
             namespace_labels: &self.namespace_labels(&pod.metadata.key()),
             select_namespaces: &select_namespaces,
+            host_taints: &|| self.nodes.host_taints(),
             runtime_class: runtime_class.as_deref(),
         });
         translated.map_err(|refusal| {

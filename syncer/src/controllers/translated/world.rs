@@ -6,10 +6,11 @@ use std::collections::HashMap;
 use engine::{Index, Priority, Queue, Reconcile};
 use parking_lot::Mutex;
 use translate::kinds::World;
-use translate::resources::{CLAIM, SERVICE};
+use translate::resources::{CLAIM, SECRET, SERVICE};
 use translate::{HostName, Key, Object, Resource};
 
 use super::Translated;
+use super::certificates::Certificates;
 use crate::controllers::slices::RECHECK_INTERVAL;
 
 /// An object or, with no name, all those of a namespace.
@@ -38,6 +39,16 @@ impl Reads {
         readers.for_each(|reader| self.queue.add(&reader, Priority::Normal));
     }
 
+    /// Call it before the read itself, so that no change can fall between the two.
+    pub fn note(&self, reader: &Key, resource: Resource, key: &Key) {
+        self.readers.replace(reader, [], [(resource, key.clone())]);
+        self.by_reader
+            .lock()
+            .entry(reader.clone())
+            .or_default()
+            .push((resource, key.clone()));
+    }
+
     pub fn forget(&self, reader: &Key) {
         let reads = self.by_reader.lock().remove(reader);
         self.readers.replace(reader, reads.unwrap_or_default(), []);
@@ -51,21 +62,13 @@ pub struct Reader<'a> {
     /// Whether a backend is judged by what it is about to become too, and not only by what the host
     /// has.
     pub looks_ahead: bool,
+    pub certificates: &'a Certificates,
 }
 
 impl Reader<'_> {
-    /// Before the read itself, so that no change can fall between the two.
     fn note(&self, resource: Resource, key: &Key) {
-        if let (Some(run), reads) = (self.run, &self.controller.reads) {
-            reads
-                .readers
-                .replace(&run.key, [], [(resource, key.clone())]);
-            reads
-                .by_reader
-                .lock()
-                .entry(run.key.clone())
-                .or_default()
-                .push((resource, key.clone()));
+        if let Some(run) = self.run {
+            self.controller.reads.note(&run.key, resource, key);
         }
     }
 }
@@ -73,6 +76,9 @@ impl Reader<'_> {
 impl World for Reader<'_> {
     fn get(&self, resource: Resource, key: &Key) -> Option<Object> {
         self.note(resource, key);
+        if let (SECRET, Some(Some(faulty))) = (resource, self.certificates.get(key)) {
+            return Some(faulty.clone());
+        }
         self.controller
             .others
             .iter()

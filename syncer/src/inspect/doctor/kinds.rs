@@ -32,19 +32,12 @@ pub async fn check(config: &Config, host: &Arc<Cluster>, resource: Resource) -> 
         return Ok(ok(seen));
     };
     let advice =
-        "declare each that names another object under `references`, or list the allowed `fields`";
+        "declare each that names another object under `references`, or take it out of `fields`";
     let definition = Api::<Host>::new(host, DEFINITION, "")
         .fetch(&HostName::reported(&resource.qualified_name()))
         .await;
     let Ok(Some(definition)) = definition else {
-        let unknown = format!(
-            "{seen}; its schema can't be read, and any field may name an object of the host"
-        );
-        return Ok(if custom.fields.is_some() {
-            ok(seen)
-        } else {
-            warning(unknown, advice)
-        });
+        return Ok(ok(seen));
     };
     let version = definition.spec["versions"]
         .named(served.api_version.rsplit('/').next().unwrap_or_default());

@@ -12,12 +12,12 @@ use podsyncer_lab::{Case, Sandbox, Setup};
 use serde_json::{Value, json};
 
 use super::AWKWARD_NAME;
-use super::release::{chart, lone_helm};
+use super::release::{chart, helm, lone_helm};
 use super::store::MIB;
 use crate::runner::NoCluster;
 
 tests! {
-    Setup::PLAYED.synced() => [every_option_renders_objects_that_the_host_accepts],
+    Setup::PLAYED.synced() => [every_option_renders_objects_that_the_host_accepts, role_may_withdraw_a_kind_that_it_had],
     NoCluster => [
         renderings_are_identical_and_hold_no_key,
         role_and_confinement_follow_what_is_synced,
@@ -35,7 +35,7 @@ pub fn every_kind() -> Value {
     json!({
         "ingresses": classes.clone().with(json!({"hosts": hosts})), "volumeSnapshots": classes, "resourceClaims": classes,
         "httpRoutes": {"enabled": true, "gateways": ["default/public"], "hosts": hosts},
-        "networkPolicies": {"enabled": true}, "customResources": [{"resource": "caches.example.com"}],
+        "networkPolicies": {"enabled": true}, "customResources": [{"resource": "caches.example.com", "fields": []}],
         "fromHost": {"configMaps": [{"from": "kube-public/kube-root-ca.crt", "to": "default/host-ca"}]},
     })
 }
@@ -189,6 +189,36 @@ fn bad_values_are_refused(sandbox: &Sandbox) -> Result<()> {
             said.stderr
         );
     }
+    Ok(())
+}
+
+fn role_may_withdraw_a_kind_that_it_had(case: &Case) -> Result<()> {
+    let rule = json!({"apiGroups": ["networking.k8s.io"], "resources": ["ingresses"], "verbs": ["create"]});
+    let namespace = &case.tenant()?.host_namespace;
+    let earlier = json!({"metadata": {"name": "earlier-syncer"}, "rules": [rule]})
+        .labelled(json!({"app.kubernetes.io/managed-by": "Helm"}))
+        .annotated(json!({"meta.helm.sh/release-name": "earlier", "meta.helm.sh/release-namespace": namespace}));
+    case.host.post(
+        &format!("/apis/rbac.authorization.k8s.io/v1/namespaces/{namespace}/roles"),
+        &earlier,
+    )?;
+    let values = json!({"existingCluster": {"secretName": "kubeconfig"}});
+    let rendered = helm(case)?
+        .args([
+            "template",
+            "earlier",
+            "--dry-run=server",
+            "--namespace",
+            namespace,
+        ])
+        .args(chart(case.sandbox, &values)?)
+        .args(["--show-only", "templates/syncer/rbac.yaml"])
+        .read()?;
+    assert!(
+        rendered.contains("- ingresses\n  verbs:\n  - list\n  - delete\n"),
+        "{rendered}"
+    );
+    assert!(!rendered.contains("httproutes"), "{rendered}");
     Ok(())
 }
 

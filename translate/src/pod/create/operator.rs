@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::patched::Patched;
 use crate::config::Patch;
-use crate::fields::{Json, PodSpec};
+use crate::fields::{Json, PodSpec, Toleration};
 use crate::pod::facts::account;
-use crate::{Config, Meta, Object, Refusal, Strings, marks, selector};
+use crate::{Config, Meta, Object, Refusal, Strings, marks, node, selector, tolerations};
 
 pub(crate) fn enforce(config: &Config, pod: &Object, spec: &mut Value) -> Result<(), Refusal> {
     for (label, value) in &config.node_selector {
@@ -21,6 +21,8 @@ pub(crate) fn enforce(config: &Config, pod: &Object, spec: &mut Value) -> Result
         }
         *spec[PodSpec::nodeSelector].entry(label) = value.as_str().into();
     }
+    let tolerated = tolerations::for_host(config, spec[PodSpec::tolerations].items());
+    spec.set(PodSpec::tolerations, tolerated);
     for toleration in config
         .tolerations
         .iter()
@@ -90,6 +92,29 @@ pub(crate) fn warning(config: &Config, pod: &Object) -> Option<Refusal> {
     is_lost.then(|| Refusal::policy(message()))
 }
 
+/// Names the taints that the pod tolerates in vain on the host.
+pub(crate) fn toleration_warning(config: &Config, pod: &Object) -> Option<Refusal> {
+    let mut keys = tolerations::withheld(config, &pod.spec);
+    keys.retain(|key| !key.is_empty());
+    let cordon = tolerations::CORDON;
+    // A DaemonSet's pod has this one without asking.
+    if pod.spec[PodSpec::tolerations]
+        .find(Toleration::key, cordon)
+        .is_some()
+        && !tolerations::is_allowed(config, cordon)
+        && !node::is_of_daemon_set(&pod.metadata)
+    {
+        keys.push(cordon);
+    }
+    (!keys.is_empty()).then(|| {
+        Refusal::policy(format!(
+            "spec.tolerations: the operator does not allow these on the host, so they count only for taints \
+             that you put on a Node yourself: {}",
+            keys.join(", ")
+        ))
+    })
+}
+
 fn priority_class<'a>(config: &'a Config, asked: &str) -> Option<&'a String> {
     let allowed = || {
         config
@@ -141,11 +166,10 @@ mod tests {
     #[test]
     fn placement_is_added_to_the_tenants_and_cannot_be_overridden() {
         let config = json!({"nodeSelector": {"pool": "shared"}, "tolerations": [{"key": "pool", "operator": "Exists"}]});
-        let own =
-            json!({"spec": {"nodeSelector": {"disk": "ssd"}, "tolerations": [{"key": "own"}]}});
+        let own = json!({"spec": {"nodeSelector": {"disk": "ssd"}, "tolerations": [{"key": "own"}, {"key": "pool"}]}});
         let wanted = json!({
             "nodeSelector": {"disk": "ssd", "pool": "shared"},
-            "tolerations": [{"key": "own"}, {"key": "pool", "operator": "Exists"}],
+            "tolerations": [{"key": "pool"}, {"key": "pool", "operator": "Exists"}],
             "runtimeClassName": "gvisor",
         });
         let spec = translate(config.clone(), &own).unwrap().spec;

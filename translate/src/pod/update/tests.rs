@@ -6,7 +6,7 @@ use crate::testing::{apply, config, host_pod, merged, pod};
 #[test]
 fn each_change_goes_down_and_what_the_host_added_stays() {
     let gate = |name: &str| json!({"name": name});
-    let taint = |key: &str, seconds: u32| json!({"key": key, "tolerationSeconds": seconds});
+    let taint = |key: &str, seconds: u32| json!({"key": format!("node.kubernetes.io/{key}"), "tolerationSeconds": seconds});
     let app = |image: &str| json!({"name": "app", "image": image});
     let proxy = json!({"name": "proxy", "image": "proxy:1"});
     for (field, before, on_host, after, wanted) in [
@@ -33,10 +33,18 @@ fn each_change_goes_down_and_what_the_host_added_stays() {
         ),
         (
             "tolerations",
-            json!([taint("a", 1)]),
-            json!([taint("a", 1), taint("host", 1)]),
-            json!([taint("a", 2), taint("b", 1)]),
-            json!([taint("a", 2), taint("host", 1), taint("b", 1)]),
+            json!([taint("not-ready", 1)]),
+            json!([taint("not-ready", 1), taint("host", 1)]),
+            json!([
+                taint("not-ready", 2),
+                taint("unreachable", 1),
+                taint("unschedulable", 1)
+            ]),
+            json!([
+                taint("not-ready", 2),
+                taint("host", 1),
+                taint("unreachable", 1)
+            ]),
         ),
         (
             "schedulingGates",
