@@ -9,7 +9,7 @@ use crate::objects::Fields;
 use crate::plane::Purpose;
 use crate::played::PlayedNode;
 use crate::process::Process;
-use crate::{Case, ControlPlane, Flavor, Node, Sandbox, Tenant, lock, metrics_server};
+use crate::{Case, ControlPlane, Flavor, Node, Sandbox, Tenant, enforcer, lock, metrics_server};
 
 /// The flavor of a host with a real node, whose name no resolver knows.
 pub const NODE_HOST: Flavor = Flavor::new(
@@ -202,6 +202,7 @@ impl Lab {
                     let plane =
                         ControlPlane::start(self.sandbox, "node-host", NODE_HOST, Purpose::Host)?;
                     let node = Node::start(self.sandbox, &plane)?;
+                    enforcer::start(self.sandbox, &plane)?;
                     metrics_server::start(self.sandbox, &plane)?;
                     Ok((Arc::new(plane), node))
                 })?;

@@ -8,6 +8,7 @@ pub mod api;
 pub mod case;
 pub mod command;
 pub mod dns;
+mod enforcer;
 pub mod http;
 pub mod image;
 pub mod lab;
