@@ -6,6 +6,7 @@
 mod api;
 mod hosts;
 mod probe;
+mod reach;
 mod stop;
 mod transfer;
 mod volume;
@@ -18,6 +19,7 @@ const USAGE: &str = "usage: podsyncer-helper hosts SHORT_NAME FULL_NAME FROM_FIL
        podsyncer-helper wait ID ADDRESS CA_FILE TOKEN_FILE RESOURCES SECONDS REPORT_FILE [COMMAND...]
        podsyncer-helper started ID [COMMAND...]
        podsyncer-helper probe PORT [SCHEME PATH [HEADER VALUE]...]
+       podsyncer-helper reach ADDRESS:PORT...
        podsyncer-helper stop CONTAINER_ID
        podsyncer-helper restore|backup ORDERS_AS_JSON
        podsyncer-helper hold [SECONDS]
@@ -61,6 +63,7 @@ fn main() -> ExitCode {
         ["probe", port, scheme, path, ref headers @ ..] => {
             probe::fetch(port, scheme, path, headers)
         }
+        ["reach", ref addresses @ ..] => reach::run(addresses),
         ["stop", id] => stop::run(id),
         ["restore", orders] => volume::restore::run(orders),
         ["backup", orders] => volume::backup::run(orders),

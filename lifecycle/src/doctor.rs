@@ -18,8 +18,8 @@ use crate::dns::Dns;
 use crate::error::{During, Result, require, unmet};
 use crate::objects::Metadata;
 use crate::tenant::Tenant;
-use crate::trouble;
 use crate::tunnel::API_SERVER;
+use crate::{enforcement, trouble};
 
 /// Runs every check that the tenant's state allows, and reports each as it ends.
 pub async fn run(
@@ -89,6 +89,7 @@ pub async fn run(
         return Ok(());
     }
 
+    report(enforcement::check(tenant).await);
     let clients = tenant.clients().await?;
     inspect::doctor(
         options,

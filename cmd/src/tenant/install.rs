@@ -2,9 +2,9 @@
 
 use anyhow::{Result, anyhow};
 use clap::Args;
-use lifecycle::Tenant;
 use lifecycle::connect::Connection;
 use lifecycle::install::{self, Install};
+use lifecycle::{Tenant, enforcement};
 
 use super::{Patience, Target, ValueFlags, progress};
 use crate::config_file::ConfigFile;
@@ -61,13 +61,12 @@ pub fn create(flags: &CreateFlags) -> Result<()> {
         let install = checked(
             Install::prepare_to_create(&target.place().await?, &values, flags.reuse_data).await?,
         )?;
-        add_context(
-            &install
-                .run(patience.timeout)
-                .await
-                .map_err(can_be_repeated)?,
-        )
-        .await
+        let tenant = install
+            .run(patience.timeout)
+            .await
+            .map_err(can_be_repeated)?;
+        enforcement::warn(&tenant).await;
+        add_context(&tenant).await
     })
 }
 

@@ -6,25 +6,21 @@
 //! <https://github.com/kube-rs/kube/blob/5.0.0/kube-client/src/api/remote_command.rs>
 
 use std::io;
-use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::{AttachParams, AttachedProcess};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
-use tokio::time::timeout;
 
 use super::mount::Mount;
 use super::pod::{HELPER, PATH};
 use super::{Survey, progress_bar};
 use crate::archive::frames;
-use crate::error::{During, Error, Result, require, unmet};
+use crate::error::{During, Result, require};
+use crate::exec::{no_stream, patiently, succeeds, text};
 use crate::objects::Metadata;
 
 const BUFFER: usize = 1 << 20;
-/// How long the helper may be silent. It may be counting, deleting or syncing millions of files.
-const SILENCE: Duration = Duration::from_secs(30 * 60);
-const LONGEST_ANSWER: u64 = 1 << 20;
 
 impl Mount<'_> {
     pub async fn survey(&self) -> Result<Survey> {
@@ -118,40 +114,6 @@ async fn read_frame(stream: &mut (impl AsyncRead + Unpin), frame: &mut Vec<u8>) 
 async fn write_frame(stream: &mut (impl AsyncWrite + Unpin), frame: &[u8]) -> io::Result<()> {
     stream.write_u32(frames::length(frame)?).await?;
     stream.write_all(frame).await
-}
-
-/// Waits until the process has ended.
-async fn succeeds(process: &mut AttachedProcess) -> Result<()> {
-    let status = process.take_status().ok_or_else(no_stream)?.await;
-    let status = status.ok_or_else(|| unmet!("the connection to the helper was lost"))?;
-    if status.status.as_deref() == Some("Success") {
-        return Ok(());
-    }
-    let said = text(process.stderr()).await?;
-    require!(said.trim().is_empty(), "{}", said.trim());
-    Err(unmet!(
-        "the helper failed: {}",
-        status.message.unwrap_or_default()
-    ))
-}
-
-async fn text(stream: Option<impl AsyncRead + Unpin>) -> Result<String> {
-    let mut bytes = Vec::new();
-    let mut stream = stream.ok_or_else(no_stream)?.take(LONGEST_ANSWER);
-    patiently(stream.read_to_end(&mut bytes))
-        .await?
-        .during("read the helper's answer")?;
-    Ok(String::from_utf8_lossy(&bytes).into())
-}
-
-async fn patiently<T>(work: impl Future<Output = T>) -> Result<T> {
-    timeout(SILENCE, work)
-        .await
-        .map_err(|_| unmet!("the helper has been silent for {}s", SILENCE.as_secs()))
-}
-
-fn no_stream() -> Error {
-    unmet!("the host opened no stream to the helper")
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use podsyncer_lab::api::namespaced;
 use podsyncer_lab::command::Run;
 use podsyncer_lab::image::IMAGE;
-use podsyncer_lab::objects::{Fields, app, pod, server, service};
+use podsyncer_lab::objects::{Fields, app, named, pod, server, service};
 use podsyncer_lab::stage::{REPOSITORY, Stage, both};
 use podsyncer_lab::{Case, wait};
 use serde_json::json;
@@ -177,6 +177,7 @@ fn lesser_credentials(operator: &Operator) -> Result<()> {
 
 fn inspection(operator: &Operator) -> Result<()> {
     operator.until_healthy()?;
+    doctor_warns_of_a_host_that_lets_everything_through(operator)?;
     let line = operator.listed()?;
     ensure!(
         line["state"] == "Running" && line["pods"] == 3 && line["certificatesExpire"].is_string(),
@@ -201,6 +202,18 @@ fn inspection(operator: &Operator) -> Result<()> {
         "{said:?}"
     );
     Ok(())
+}
+
+/// To the connection that it tries, this policy is the same as a host that enforces none.
+fn doctor_warns_of_a_host_that_lets_everything_through(operator: &Operator) -> Result<()> {
+    let host = &operator.case.host;
+    let policies = namespaced(NAME, "networkpolicies");
+    let spec = json!({"podSelector": {}, "ingress": [{}]});
+    host.post(&policies, &named("open", json!({"spec": spec})))?;
+    wait::until_contains("warn  network policies: the host let through", || {
+        operator.run(&["doctor"])
+    })?;
+    host.delete(&format!("{policies}/open")).map(drop)
 }
 
 fn full_quota_blocks_no_upgrade(operator: &Operator) -> Result<()> {

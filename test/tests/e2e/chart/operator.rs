@@ -179,6 +179,7 @@ impl<'a> Operator<'a> {
             let checks = [
                 "certificates",
                 "DNS",
+                "network policies",
                 "pods reach the API",
                 "host permissions",
                 "kubelet endpoint",
