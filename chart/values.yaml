@@ -324,30 +324,22 @@ networkPolicy:
   - ipBlock: {cidr: 169.254.20.10/32}
   - ipBlock: {cidr: 169.254.25.10/32}
 
-# The tenant's quota in the host namespace. A tenant that uses it all up blocks neither the chart's pods nor an upgrade.
-# To leave room for those, the syncer holds the tenant to its number of Services, Secrets and ConfigMaps, and the
-# ResourceQuota is a little higher.
+# The tenant's quota in the host namespace: see docs/day-two.md#the-quota. A tenant that uses it all up blocks neither the
+# chart's pods nor an upgrade. To leave room for those and for DNS, the syncer holds the tenant to its number of pods,
+# Services, Secrets and ConfigMaps, and the ResourceQuota is a little higher.
 resourceQuota:
-  # Creates the ResourceQuota, and a LimitRange with the defaults below.
-  enabled: false
-  # The limits. CoreDNS and etcd's claim count, and each pod's token counts as a Secret.
-  hard:
-    pods: 100
-    requests.cpu: 8
-    requests.memory: 16Gi
-    requests.storage: 100Gi
-    requests.ephemeral-storage: 100Gi
-    configmaps: 500
-    secrets: 1000
-    services: 200
-    services.loadbalancers: 0
-    services.nodeports: 0
-  # Gives the chart's pods a PriorityClass, by which the quota on pods, CPU and memory leaves them out. If `null`, it
+  # If `null`, the limits are generous, and only on objects, node ports, load balancers and storage. `true` chooses strict
+  # ones, also on CPU and memory. `false` creates no quota, for an operator who may not, or has their own.
+  enabled: null
+  # Limits on top of those, such as `{pods: 50, requests.cpu: 8}`. `null` lifts one. CoreDNS and etcd's claim count, and
+  # each pod's token counts as a Secret.
+  hard: {}
+  # With a quota on CPU or memory, gives the chart's pods a PriorityClass by which it leaves them out. If `null`, it
   # follows `syncer.readNodes`, which needs cluster-wide rights too. Without those rights, give
   # `syncer.priorityClassName` and `controlPlane.priorityClassName` a class that is not the host's default and that
   # `config` does not offer to the tenant.
   createPriorityClass: null
-  # For containers that state no requests, which the quota would otherwise refuse. If these would exceed a pod's own
+  # For containers that state no requests, if the quota would otherwise refuse them. If these would exceed a pod's own
   # `resources`, such containers request zero. podsyncer's helper always does in such a pod, so a LimitRange of your own
   # with a `min` refuses it.
   defaultRequests: {cpu: 10m, memory: 32Mi}

@@ -44,7 +44,7 @@ securityContext: {{- include "podsyncer.podSecurity" $root | nindent 2 }}
 {{/* The class that keeps the chart's pods out of the tenant's quota, if the chart creates one. */}}
 {{- define "podsyncer.priorityClass" -}}
 {{- $choice := .Values.resourceQuota.createPriorityClass -}}
-{{- if and .Values.resourceQuota.enabled (ternary .Values.syncer.readNodes $choice (kindIs "invalid" $choice)) -}}
+{{- if and (include "podsyncer.limitsContainers" .) (ternary .Values.syncer.readNodes $choice (kindIs "invalid" $choice)) -}}
 podsyncer.{{ .Release.Namespace }}.{{ include "podsyncer.name" . }}
 {{- end -}}
 {{- end }}
@@ -52,7 +52,7 @@ podsyncer.{{ .Release.Namespace }}.{{ include "podsyncer.name" . }}
 {{/* Takes the root and a container's resources. No quota on ephemeral storage can leave out a class of pods. */}}
 {{- define "podsyncer.resources" -}}
 {{- $resources := deepCopy (last . | default dict) -}}
-{{- if (first .).Values.resourceQuota.enabled -}}
+{{- if include "podsyncer.limitsContainers" (first .) -}}
 {{- $_ := merge $resources (dict "requests" (dict "ephemeral-storage" "0")) -}}
 {{- end -}}
 {{ toJson $resources }}

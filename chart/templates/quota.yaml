@@ -1,8 +1,8 @@
-{{- if .Values.resourceQuota.enabled }}
+{{- $hard := include "podsyncer.limits" . | fromJson }}
+{{- if or $hard .Values.resourceQuota.enabled }}
 {{- $metadata := include "podsyncer.metadata" (list . "tenant" "tenant") }}
-{{- $hard := deepCopy .Values.resourceQuota.hard }}
 
-{{- /* The chart's own Services come on top of the tenant's. */}}
+{{- /* The chart's own Services and Ingress come on top of the tenant's. */}}
 {{- $own := list .Values.syncer.service.type (ternary .Values.controlPlane.service.type "" (not .Values.existingCluster.secretName)) }}
 {{- range $key, $types := dict "services.loadbalancers" (list "LoadBalancer") "services.nodeports" (list "LoadBalancer" "NodePort") }}
 {{- range $own }}
@@ -11,9 +11,13 @@
 {{- end }}
 {{- end }}
 {{- end }}
+{{- $ingresses := "count/ingresses.networking.k8s.io" }}
+{{- if and .Values.controlPlane.ingress.enabled (include "podsyncer.count" (get $hard $ingresses)) }}
+{{- $_ := set $hard $ingresses (include "podsyncer.count" (get $hard $ingresses) | atoi | add1) }}
+{{- end }}
 
-{{- /* The syncer holds the tenant to these counts. The rest is room for the chart, and for Helm's record of each revision. */}}
-{{- range $key, $room := dict "configmaps" 10 "secrets" 50 "services" 10 }}
+{{- /* The syncer holds the tenant to these counts. The rest is room for DNS, the chart, and Helm's record of each revision. */}}
+{{- range $key, $room := dict "configmaps" 15 "pods" 25 "secrets" 50 "services" 15 }}
 {{- with include "podsyncer.count" (get $hard $key) }}
 {{- $_ := set $hard $key (add (atoi .) $room) }}
 {{- end }}
@@ -59,6 +63,7 @@ kind: ResourceQuota
 metadata: {{- $metadata | nindent 2 }}
 spec:
   hard: {{- toYaml $hard | nindent 4 }}
+{{- if or (include "podsyncer.limitsContainers" .) .Values.resourceQuota.defaultLimits }}
 ---
 apiVersion: v1
 kind: LimitRange
@@ -72,4 +77,5 @@ spec:
     {{- with .Values.resourceQuota.defaultLimits }}
     default: {{- toYaml . | nindent 6 }}
     {{- end }}
+{{- end }}
 {{- end }}

@@ -77,7 +77,7 @@ pub(crate) trait ReplySink: Send + Sync {
     /// The server has this version of an object. With none, it has no such object, or is about to
     /// have another version.
     fn expect(&self, namespace: &str, name: &str, version: Option<u64>);
-    /// How many objects it holds.
+    /// How many of its objects count against a limit.
     fn count(&self) -> usize;
     /// Whether it will have room for an object that is made from this JSON.
     fn check_room(&self, json: &[u8]) -> Result<(), Shortage>;
@@ -213,8 +213,8 @@ impl<S: ClusterSide> Api<S> {
     pub async fn create(&self, name: &S::Name, object: &impl Serialize) -> Result<Object, Error> {
         let path = self.collection(S::parts(name).0);
         let _under_way = self.creating.clone();
-        self.check_limit(&path)?;
         let write = Write::create(object);
+        self.check_limit(&path, &write.body)?;
         if let Some(cache) = self.sink.as_ref().and_then(Weak::upgrade) {
             cache
                 .check_room(&write.body)
@@ -223,24 +223,21 @@ impl<S: ClusterSide> Api<S> {
         self.send(name, &path, write).await
     }
 
-    fn check_limit(&self, path: &str) -> Result<(), Error> {
+    fn check_limit(&self, path: &str, json: &[u8]) -> Result<(), Error> {
         let plural = self.resource.plural;
+        let cache = self.sink.as_ref().and_then(Weak::upgrade);
+        let Some((cache, (limit, reserve))) = cache.zip(self.cluster.object_limit(plural)) else {
+            return Ok(());
+        };
         let under_way = Arc::strong_count(&self.creating) - 1;
-        match (
-            self.cluster.object_limits.get(plural),
-            self.sink.as_ref().and_then(Weak::upgrade),
-        ) {
-            (Some(limit), Some(cache)) if cache.count() + under_way > *limit => {
-                let message =
-                    format!("exceeded quota: requested: {plural}=1, limited: {plural}={limit}");
-                Err(self.cluster.error(
-                    "create",
-                    path,
-                    Cause::status(StatusCode::FORBIDDEN, message.as_bytes()),
-                ))
-            }
-            _ => Ok(()),
+        let excess = (cache.count() + under_way).saturating_sub(limit);
+        let fits = |object: Object| excess <= reserve(plural, &object.metadata);
+        if excess == 0 || serde_json::from_slice(json).is_ok_and(fits) {
+            return Ok(());
         }
+        let message = format!("exceeded quota: requested: {plural}=1, limited: {plural}={limit}");
+        let cause = Cause::status(StatusCode::FORBIDDEN, message.as_bytes());
+        Err(self.cluster.error("create", path, cause))
     }
 
     /// What the server would store if this object were created in a namespace.

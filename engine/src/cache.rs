@@ -15,7 +15,7 @@ mod stream;
 mod tests;
 
 use std::ops::Deref;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use model::{ClusterName, Key, Object, marks};
@@ -63,6 +63,8 @@ pub struct Cache<S: ClusterSide> {
     /// A watch fell silent, and no bookmark has come since.
     lacks_bookmarks: AtomicBool,
     ledger: Mutex<Ledger>,
+    /// How many objects are [spent](Watch::is_spent). It is kept only under a limit.
+    spent: AtomicUsize,
     objects_left_out: Signal,
     /// Tells the tenant of those, once the cache runs.
     recorder: OnceLock<Arc<Recorder>>,
@@ -90,6 +92,7 @@ impl<S: ClusterSide> Cache<S> {
                 state: Mutex::default(),
                 lacks_bookmarks: AtomicBool::default(),
                 ledger: Mutex::default(),
+                spent: AtomicUsize::default(),
                 objects_left_out: Signal::default(),
                 recorder: OnceLock::default(),
             }
@@ -149,6 +152,24 @@ impl<S: ClusterSide> Cache<S> {
     /// Whether a record passes a test. Likewise.
     pub fn any(&self, test: impl Fn(&Record) -> bool) -> bool {
         self.store.lock().range(..).any(|(_, record)| test(record))
+    }
+
+    /// How many objects count against the limit on their resource.
+    pub fn in_use(&self) -> usize {
+        let store = self.store.lock();
+        store
+            .count()
+            .saturating_sub(self.spent.load(Ordering::Relaxed))
+    }
+
+    fn count_spent(&self, [old, new]: [Option<&Record>; 2]) {
+        let limit = self.cluster.object_limit(self.resource.plural);
+        if let Some(is_spent) = limit.and(self.watch.is_spent) {
+            let count =
+                |it: Option<&Record>| usize::from(it.is_some_and(|it| is_spent(&it.shared())));
+            self.spent.fetch_add(count(new), Ordering::Relaxed);
+            self.spent.fetch_sub(count(old), Ordering::Relaxed);
+        }
     }
 
     fn find(&self, name: &S::Name) -> Option<Arc<Record>> {
@@ -213,6 +234,7 @@ impl<S: ClusterSide> Cache<S> {
             new.filter(|_| change.source != Source::Load)
                 .inspect(|new| self.recent.lock().keep(new));
             self.account(change.records());
+            self.count_spent(change.records());
         }
     }
 }
@@ -235,7 +257,7 @@ impl<S: ClusterSide> ReplySink for Cache<S> {
     }
 
     fn count(&self) -> usize {
-        self.store.lock().count()
+        self.in_use()
     }
 
     fn check_room(&self, json: &[u8]) -> Result<(), Shortage> {

@@ -14,8 +14,8 @@ mod write;
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -58,6 +58,17 @@ const DEADLINE: Duration = Duration::from_secs(15);
 /// How often the kubeconfig and the files that it names are checked for a change.
 const RELOAD_INTERVAL: Duration = Duration::from_secs(5);
 
+/// How far a new object, of the resource with this plural name, may go over the limit.
+type Reserve = fn(&str, &model::Meta) -> usize;
+
+/// The most objects that may be made.
+pub struct ObjectLimits {
+    /// By the resource's plural name.
+    pub counts: BTreeMap<String, usize>,
+    /// The room beyond those for the few objects that must not wait.
+    pub reserve: Reserve,
+}
+
 /// The connection to one API server.
 pub struct Cluster {
     /// Which one it is.
@@ -77,8 +88,7 @@ pub struct Cluster {
     started: Signal,
     outage: Mutex<Outage>,
     limit: Option<RateLimit>,
-    /// The most objects that may be made, by the resource's plural name.
-    pub(crate) object_limits: BTreeMap<String, usize>,
+    object_limits: OnceLock<ObjectLimits>,
     /// What each resource whose kind and version were not known at the start has turned out to be.
     resolved: Mutex<BTreeMap<Resource, Resource>>,
     pacer: Mutex<Pacer>,
@@ -131,7 +141,7 @@ impl Cluster {
             started: Signal::default(),
             outage: Mutex::default(),
             limit: None,
-            object_limits: BTreeMap::default(),
+            object_limits: OnceLock::new(),
             resolved: Mutex::default(),
             pacer: Mutex::default(),
             failure_observers: Mutex::default(),
@@ -150,12 +160,15 @@ impl Cluster {
 
     /// Refuses to create an object once a cache holds this many of its resource, as a quota would.
     /// Unlike a quota, that leaves room for other writers in the namespace.
-    #[must_use]
-    pub fn limited(self, object_limits: BTreeMap<String, usize>) -> Self {
-        Self {
-            object_limits,
-            ..self
-        }
+    /// Only the first call counts, and it must come before any cache runs.
+    pub fn limit_objects(&self, limits: ObjectLimits) {
+        self.object_limits.get_or_init(|| limits);
+    }
+
+    /// The limit on a resource, with the reserve beyond it.
+    pub(crate) fn object_limit(&self, plural: &str) -> Option<(usize, Reserve)> {
+        let limits = self.object_limits.get()?;
+        Some((*limits.counts.get(plural)?, limits.reserve))
     }
 
     /// Has `observer` hear of each call that fails.

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::Job;
 use keys::{Change, Spec, Store};
 pub(crate) use marks::CREATED_FOR;
-use serde_json::Value;
+use serde_json::{Value, json};
 use translate::json::Json;
 use translate::marks;
 
@@ -108,7 +108,7 @@ impl Install {
         let values = values.over(previous.map_or(&Value::Null, Record::values));
         let rendered = values.render(&place.name, &place.namespace).await?;
         let reads_nodes =
-            previous.is_some_and(|it| it.status() == "deployed" && it.has_cluster_role());
+            previous.is_some_and(|it| it.status() == "deployed" && it.has("ClusterRole"));
         Ok(Self {
             place: place.clone(),
             purpose,
@@ -134,6 +134,25 @@ impl Install {
             .iter()
             .find(|object| object["kind"] == kind)
             .unwrap_or(&Value::Null)
+    }
+
+    /// Whether the release has a quota already, or the operator has asked for one.
+    async fn needs_quota(&self) -> Result<bool> {
+        let records = Record::all(&self.place).await?;
+        if records
+            .iter()
+            .any(|it| it.status() == "deployed" && it.has("ResourceQuota"))
+        {
+            return Ok(true);
+        }
+        // What the operator gave beats this.
+        let values = self
+            .values
+            .over(&json!({"resourceQuota": {"enabled": false}}));
+        let rendered = values
+            .render(&self.place.name, &self.place.namespace)
+            .await?;
+        Ok(rendered.iter().any(|it| it["kind"] == "ResourceQuota"))
     }
 
     /// Checks the host, runs Helm and waits until the tenant works. `limit` is for each step.

@@ -20,6 +20,7 @@ mod nodes;
 mod pairing;
 mod pods;
 mod pull_secret;
+mod quota;
 mod referrers;
 mod reports;
 mod services;
@@ -163,6 +164,7 @@ impl Controllers {
         let audit = Audit::new(builder.tenancy.clone());
         let pods = Pods::add(builder, config, &dependencies, &audit);
         Evictions::add(builder, &node_rules, &pods.queue);
+        quota::Quota::add(builder, options);
         Reports::add(builder, config, &pods, &volume_syncs);
         events::relay(builder, config, &claim_index);
         Self {

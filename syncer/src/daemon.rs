@@ -41,9 +41,7 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
     let virtual_cluster =
         connect(Side::Virtual, Some(&options.virtual_kubeconfig), &metrics).await?;
     let host = connect(Side::Host, options.host_kubeconfig.as_deref(), &metrics).await?;
-    let host = host
-        .capped(options.host_qps)
-        .limited(options.host_limits.clone());
+    let host = host.capped(options.host_qps);
     let mut builder = Builder::new(config.tenancy.clone(), virtual_cluster, host);
     let certificate = Certificate::new(&mut builder, &options).map_err(Fault::Certificate)?;
     let controllers = Controllers::add(&mut builder, &options, &certificate);

@@ -54,6 +54,7 @@ pub fn authentication_key() -> Key {
 pub const HOST_PODS: Watch<Host> = Watch {
     retention: Retention::Trimmed("spec", |spec| serde_json::to_string(&HostSpec::read(spec)?)),
     is_sentinel: true,
+    is_spent: Some(translate::pod::is_finished),
     ..Watch::ours(POD)
 };
 pub const HOST_SERVICES: Watch<Host> = Watch::ours(SERVICE);

@@ -23,6 +23,7 @@ mod pattern;
 pub mod placement;
 pub mod pod;
 pub mod quantity;
+pub mod quota;
 pub mod resources;
 pub mod selector;
 pub mod service;

@@ -43,6 +43,7 @@ pub const NETWORK_POLICY: Resource = Resource::of::<networking::v1::NetworkPolic
 pub const NODE: Resource = Resource::of::<core::Node>();
 pub const POD_METRICS: Resource = Resource::custom("metrics.k8s.io/v1beta1", "PodMetrics", "pods");
 pub const PRIORITY_CLASS: Resource = Resource::of::<scheduling::v1::PriorityClass>();
+pub const QUOTA: Resource = Resource::of::<core::ResourceQuota>();
 pub const REFERENCE_GRANT: Resource = Resource::custom(
     "gateway.networking.k8s.io/v1beta1",
     "ReferenceGrant",

@@ -13,6 +13,7 @@ kind: ConfigMap
 metadata: {{- $metadata | nindent 2 }}
 data:
   # kubectl applies them by name, and these are in the order of need.
+  1-quota.yaml: | {{- .Files.Get "virtual/quota.yaml" | trim | nindent 4 }}
   1-syncer.yaml: | {{- .Files.Get "rbac/virtual.yaml" | trim | nindent 4 }}
   2-store.yaml: | {{- .Files.Get "virtual/store.yaml" | trim | nindent 4 }}
   2-users.yaml: | {{- .Files.Get "virtual/users.yaml" | trim | nindent 4 }}

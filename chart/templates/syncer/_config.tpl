@@ -33,13 +33,7 @@
 {{- if include "podsyncer.verifiesSyncer" . -}}
 {{- $_ := merge $config (dict "tlsCertFile" "/etc/podsyncer/serving/tls.crt" "tlsKeyFile" "/etc/podsyncer/serving/tls.key") -}}
 {{- end -}}
-{{- if .Values.resourceQuota.enabled -}}
-{{- $limits := list -}}
-{{- range $resource, $count := pick .Values.resourceQuota.hard "configmaps" "secrets" "services" -}}
-{{- with include "podsyncer.count" $count }}{{ $limits = append $limits (printf "%s=%s" $resource .) }}{{ end -}}
-{{- end -}}
-{{- $_ := set $config "maxHostObjects" $limits -}}
-{{- end -}}
+{{- with include "podsyncer.maxHostObjects" . | fromJsonArray }}{{ $_ := set $config "maxHostObjects" . }}{{ end -}}
 {{- range $key, $value := .Values.config -}}
 {{- if not (kindIs "invalid" $value) }}{{ $_ := set $config $key $value }}{{ end -}}
 {{- end -}}

@@ -8,6 +8,8 @@
 {{- end }}
 {{- $rules = concat $rules (include "podsyncer.withdrawalRules" (list . $name $rules) | fromJsonArray) }}
 {{- $rules = concat $rules (include "podsyncer.customRules" (list . (splitList " " "get list watch create patch delete") "") | fromJsonArray) }}
+{{- /* It shows the tenant its quota. */}}
+{{- $rules = append $rules (dict "apiGroups" (list "") "resources" (list "resourcequotas") "verbs" (list "list" "watch")) }}
 {{- /* A namespace's administrator has this right, and so may grant it, only where the host has the API. */}}
 {{- if or .Values.syncer.readNodes (.Capabilities.APIVersions.Has "metrics.k8s.io/v1beta1") }}
 {{- $rules = concat $rules (.Files.Get "rbac/host-metrics.yaml" | fromYaml).rules }}

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use model::Resource;
+use model::{Object, Resource};
 
 use super::Retention;
 
@@ -35,6 +35,8 @@ pub struct Watch<S> {
     /// Whether this cache checks, for all those of its server, that the watches have not gone
     /// silent, and that the resource version has not gone back.
     pub is_sentinel: bool,
+    /// Tells an object that no longer counts against a limit on its resource.
+    pub is_spent: Option<fn(&Object) -> bool>,
     /// The side.
     pub side: PhantomData<S>,
 }
@@ -53,6 +55,7 @@ impl<S> Watch<S> {
             optional: false,
             is_installed_by_us: false,
             is_sentinel: false,
+            is_spent: None,
             side: PhantomData,
         }
     }

@@ -76,10 +76,11 @@ impl Record {
         self.release["manifest"].text().contains("\n  ca.key: ")
     }
 
-    pub fn has_cluster_role(&self) -> bool {
+    /// Whether it has an object of this kind.
+    pub fn has(&self, kind: &str) -> bool {
         self.release["manifest"]
             .text()
-            .contains("\nkind: ClusterRole\n")
+            .contains(&format!("\nkind: {kind}\n"))
     }
 
     pub async fn delete(&self, place: &Place) -> Result<()> {

@@ -57,6 +57,21 @@ pub async fn check(install: &Install) -> Result<Value> {
     {
         found["resourceQuota"]["createPriorityClass"] = false.into();
     }
+    if !install.rendered("ResourceQuota").is_null()
+        && !may(place, &place.namespace, "create", "", "resourcequotas").await?
+    {
+        require!(
+            !install.needs_quota().await?,
+            "you may not create resourcequotas in the namespace {}, which the tenant's quota needs; the role admin only \
+             reads them",
+            place.namespace
+        );
+        place.say(
+            "You may not create a ResourceQuota, so the tenant has no quota until someone who may sets \
+             resourceQuota.enabled=null",
+        );
+        found["resourceQuota"]["enabled"] = false.into();
+    }
     if let Some(given) = api_server_flag(
         install.rendered("StatefulSet"),
         "--service-cluster-ip-range",

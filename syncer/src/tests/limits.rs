@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use fake_api::Denial;
 use serde_json::json;
 
-use super::fixture::{Case, named, pod};
+use super::fixture::{Case, job_pod, named, pod};
 
 #[test]
 fn flood_of_events_is_cut_short() {
@@ -73,4 +73,57 @@ fn what_ran_before_sleep_gets_the_quota_first() {
             "{name} has lost its room"
         );
     }
+}
+
+fn limited_to_one_pod() -> Case {
+    Case::with(|options| {
+        options.host_limits = [("pods".into(), 1)].into();
+    })
+}
+
+#[test]
+fn finished_pod_frees_its_place_and_the_tenant_sees_the_use() {
+    let case = limited_to_one_pod();
+    let system = case.tenant.namespace("kube-system");
+    let until_shown = |used: &str| {
+        system.until("resourcequotas/podsyncer-host", |quota| {
+            quota["spec"]["hard"]["host/pods"] == "1"
+                && quota["status"]["used"]["host/pods"] == used
+        })
+    };
+    until_shown("0");
+    case.run(&job_pod("first"));
+    case.tenant.create("pods", &pod("second"));
+    case.until_event("second", "limited: pods=1");
+    until_shown("1");
+
+    case.node.finish("first");
+    case.copies.until_exists("pods/second");
+    system.delete("resourcequotas/podsyncer-host");
+    let shown = until_shown("1");
+    case.clock.stays("nothing more is written", || {
+        system.get("resourcequotas/podsyncer-host") == shown
+    });
+}
+
+#[test]
+fn dns_starts_on_a_full_quota_but_is_no_way_round_it() {
+    let case = limited_to_one_pod();
+    case.run(&pod("web"));
+    let system = case.tenant.namespace("kube-system");
+    system.create("pods", &pod("other"));
+    for index in 0..8 {
+        let mut dns = pod(&format!("dns-{index}"));
+        dns["metadata"]["labels"] = json!({"k8s-app": "kube-dns"});
+        system.create("pods", &dns);
+    }
+    let count = || case.host.list("pods").len();
+    case.clock.until(count, |count| *count == 6);
+    case.clock.stays("the reserve is bounded", || count() == 6);
+    assert!(
+        case.host
+            .copies_from("kube-system")
+            .find("pods/other")
+            .is_none()
+    );
 }

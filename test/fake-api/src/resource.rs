@@ -33,6 +33,7 @@ pub(crate) const BUILT_IN: &[Resource] = &[
         "resize",
         "status",
     ]),
+    Resource::namespaced("v1", "ResourceQuota", "resourcequotas").with(STATUS),
     Resource::namespaced("v1", "Secret", "secrets"),
     Resource::namespaced("v1", "Service", "services").with(STATUS),
     Resource::namespaced("v1", "ServiceAccount", "serviceaccounts").with(&["token"]),

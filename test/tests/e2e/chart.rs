@@ -5,6 +5,7 @@ mod access;
 pub mod availability;
 mod day_two;
 mod keys;
+mod network;
 mod operator;
 mod release;
 pub mod rendering;
@@ -21,7 +22,6 @@ use operator::Operator;
 use podsyncer_lab::api::namespaced;
 use podsyncer_lab::command::Run;
 use podsyncer_lab::image::IMAGE;
-use podsyncer_lab::network::in_url;
 use podsyncer_lab::objects::{Fields, app, pod, server, service};
 use podsyncer_lab::plane::Purpose;
 use podsyncer_lab::stage::{Stage, both, checkout};
@@ -148,14 +148,16 @@ fn first_use<'a>(case: &'a Case, release: &Release) -> Result<User<'a>> {
     user.until_says("curl -sS --max-time 2 http://front", "web")?;
     user.until_says(CALL_API, "APIVersions")?;
     let plane = release.first("pods", "control-plane")?;
-    // 7 is curl's code for a refused connection.
-    user.until_says(
-        &format!(
-            "curl -s --max-time 2 {}:2379; echo code=$?",
-            in_url(plane["status"]["podIP"].text())
-        ),
-        "code=7",
-    )?;
+    // From the node, which no policy stops.
+    let etcd = std::net::TcpStream::connect((plane["status"]["podIP"].text(), 2379));
+    ensure!(
+        etcd.is_err_and(|error| error.kind() == std::io::ErrorKind::ConnectionRefused),
+        "etcd listens beyond its pod"
+    );
+    let shown = "get quota/podsyncer-host -n=kube-system -o=jsonpath={.status.used.host/pods}/{.status.hard.host/pods}";
+    wait::until_eq("the tenant to see its quota", &"2/1k", || {
+        user.kubectl(&[]).args(shown.split(' ')).read()
+    })?;
     // OpenShift refuses a slice of pod addresses, and Amazon's network policies pass only to a
     // Service that selects.
     let api = case.host.get(&namespaced(
@@ -336,6 +338,7 @@ fn second_tenant_attaches(stage: &Stage, first: &User) -> Result<()> {
         "for _ in 1 2 3 4 5 6; do curl -sS --max-time 2 http://front; done",
         &"web\n".repeat(6),
     )?;
+    network::tenants_are_apart_but_for_what_they_expose(first, &second)?;
 
     release.uninstall()?;
     release.clean_up("other")

@@ -1,0 +1,10 @@
+# The tenant's limits while resourceQuota.enabled is unset. They stop a runaway, and refuse no pod for stating no resources.
+pods: 1000
+configmaps: 2000
+secrets: 3000
+services: 500
+services.loadbalancers: 5
+services.nodeports: 30
+count/ingresses.networking.k8s.io: 500
+persistentvolumeclaims: 500
+requests.storage: 2Ti
