@@ -135,7 +135,7 @@ pub enum Command {
 
     /// Change a tenant's values, and bring it to this program's chart
     #[command(after_help = UPGRADE_EXAMPLES)]
-    Upgrade(install::Flags),
+    Upgrade(install::UpgradeFlags),
 
     /// Stop a tenant's pods and control plane until it is used again
     #[command(after_help = SLEEP_EXAMPLES)]

@@ -2,6 +2,7 @@
 
 mod creation;
 pub(crate) mod note;
+mod notice;
 pub(crate) mod outside_etcd;
 mod preflight;
 pub(crate) mod residents;

@@ -1,7 +1,7 @@
 //! `podsyncer create` and `upgrade`, and the chart's hook.
 
 use anyhow::{Result, anyhow};
-use clap::Args;
+use clap::{Args, FromArgMatches};
 use lifecycle::connect::Connection;
 use lifecycle::install::{self, Install};
 use lifecycle::{Tenant, enforcement};
@@ -30,6 +30,16 @@ pub struct CreateFlags {
     /// Bring back the deleted tenant of this name, with its objects, Secrets and volumes
     #[arg(long)]
     reuse_data: bool,
+}
+
+#[derive(Args)]
+pub struct UpgradeFlags {
+    #[command(flatten)]
+    install: Flags,
+
+    /// Only check the values, and say what the tenant would lose
+    #[arg(long)]
+    dry_run: bool,
 }
 
 #[derive(Args)]
@@ -70,11 +80,21 @@ pub fn create(flags: &CreateFlags) -> Result<()> {
     })
 }
 
-pub fn upgrade(flags: &Flags) -> Result<()> {
+pub fn upgrade(
+    UpgradeFlags {
+        install: flags,
+        dry_run,
+    }: &UpgradeFlags,
+) -> Result<()> {
     crate::block_on(async {
         let values = flags.values.read()?;
         let install =
             checked(Install::prepare_to_upgrade(&flags.target.place().await?, &values).await?)?;
+        install.announce(&syncer_options(&install)?).await?;
+        if *dry_run {
+            progress("Nothing was changed");
+            return Ok(());
+        }
         install
             .run(flags.patience.timeout)
             .await
@@ -87,6 +107,15 @@ pub fn upgrade(flags: &Flags) -> Result<()> {
 /// Checks the syncer's configuration as the syncer will.
 pub fn checked(install: Install) -> Result<Install> {
     ConfigFile::of_chart(install.config_file(), &run::keys()).map(|_| install)
+}
+
+/// What the syncer will make of that configuration.
+fn syncer_options(install: &Install) -> Result<syncer::Options> {
+    let file = ConfigFile::of_chart(install.config_file(), &run::keys())?;
+    // This process's variables are not the syncer's.
+    let with_default = |flag| file.default_for(run::negatable(flag)).env(None);
+    let command = run::Flags::augment_args(clap::Command::new("run")).mut_args(with_default);
+    run::Flags::from_arg_matches(&command.try_get_matches_from(["run"])?)?.options(file.config)
 }
 
 pub fn can_be_repeated(error: lifecycle::Error) -> anyhow::Error {

@@ -56,7 +56,8 @@ fn latest_release_is_upgraded_with_no_pod_restarted_and_its_backup_restores(
             "db",
             json!({"persistentVolumeClaim": {"claimName": "data"}}),
         ))?;
-        user.run(server("web"))?;
+        let tolerations = json!([{"key": "example.com/gpu", "operator": "Exists"}]);
+        user.run(server("web").with_spec(json!({"tolerations": tolerations})))?;
         user.kubectl(&["exec", "db", "--", "sh", "-c", "echo kept > /data/note"])
             .read()?;
         run_released(&["backup", "--output=old.backup"])?;
@@ -75,7 +76,27 @@ fn latest_release_is_upgraded_with_no_pod_restarted_and_its_backup_restores(
         };
         let before = lives()?;
 
+        let notice = || {
+            let said = operator.command(&["upgrade", "--dry-run"])?.finish("")?;
+            ensure!(said.code == Some(0), "{said:?}");
+            Ok(said.stderr)
+        };
+        let said = notice()?;
+        ensure!(
+            said.contains("no longer reach private addresses")
+                && said.contains("tolerate example.com/gpu (Pod default/web)"),
+            "{said}"
+        );
         operator.run(&["upgrade", "--image", &format!("{REPOSITORY}/podsyncer:1")])?;
+        // The release has kept its values, and has the new defaults all the same.
+        for object in [
+            "resourcequotas/latest-tenant",
+            "networkpolicies/podsyncer-latest.isolate",
+        ] {
+            wait::retry(object, || case.host.get(&namespaced(stage.name, object)))?;
+        }
+        let said = notice()?;
+        ensure!(!said.contains("private addresses"), "{said}");
         user.until_says("curl -sS --max-time 2 http://front", "web")?;
         user.apply("ConfigMap", named("later", json!({})))?;
         operator.run(&["restore", "--from=old.backup", "--yes"])?;
