@@ -80,6 +80,10 @@ spec:
   egress:
   - to: [{podSelector: {{ $tenant }}}]
   - {{ $dns }}
+  # It finds the syncer by name, and a policy goes by the port on which the host's DNS pods listen, which need not be 53.
+  - to:
+    - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: kube-system}}
+      podSelector: {matchLabels: {k8s-app: kube-dns}}
   - to: [{podSelector: {{ $syncer }}}]
     ports: [{port: {{ include "podsyncer.kubeletPort" . }}}]
   {{- with (.Values.controlPlane.externalEtcd).endpoints }}
