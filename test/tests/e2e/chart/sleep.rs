@@ -23,7 +23,12 @@ pub fn tenant_sleeps_and_wakes_with_nothing_lost(case: &Case) -> Result<()> {
     Stage::play(case, NAME, 1, |stage| {
         let operator = Operator::new(stage, NAME, NAME)?;
         let store = Store::start(case)?;
-        operator.run(&["create", &operator.values(&stage.values())?])?;
+        // The store has a private address, which a tenant's pods reach only if it is allowed.
+        let address = case.sandbox.address();
+        let range = format!("{address}/{}", if address.is_ipv6() { 128 } else { 32 });
+        let policy = json!({"egress": [{"to": [{"ipBlock": {"cidr": range}}]}]});
+        let values = stage.values().with(json!({"networkPolicy": policy}));
+        operator.run(&["create", &operator.values(&values)?])?;
         let user = operator.user();
         start_workloads(&user, &store)?;
         let before = identities(&user)?;
