@@ -9,7 +9,9 @@ mod tests;
 use serde_json::{Value, json};
 use translate::claim::{self, Kept};
 use translate::json::Json;
-use translate::{Config, HostName, Key, Meta, Object, Strings, marks, quantity, resources};
+use translate::{
+    Config, HostName, Key, Meta, Object, Strings, marks, quantity, resources, tolerations,
+};
 
 use crate::volume::Volume;
 
@@ -247,7 +249,7 @@ fn has_data(host: &Object) -> bool {
 ///
 /// The pod's own wishes are only preferred: they may name labels that the tenant gave its Nodes, or
 /// another host's.
-pub fn placement(mut usual: Value, pod: &Value, others: &[String]) -> Value {
+pub fn placement(config: &Config, mut usual: Value, pod: &Value, others: &[String]) -> Value {
     let spec = &pod["spec"];
     let is_in = |key: &str, value: &Value| json!({"key": key, "operator": "In", "values": [value]});
     let labels: Vec<_> = spec["nodeSelector"]
@@ -272,7 +274,7 @@ pub fn placement(mut usual: Value, pod: &Value, others: &[String]) -> Value {
     usual
         .entry("tolerations")
         .list()
-        .extend(spec["tolerations"].elements().cloned());
+        .extend(tolerations::for_host(config, spec["tolerations"].items()));
     // The scheduler minds a volume that no container mounts.
     let volume = |(number, name)| json!({"name": format!("other-{number}"), "persistentVolumeClaim": {"claimName": name}});
     usual["volumes"] = others.iter().enumerate().map(volume).collect();

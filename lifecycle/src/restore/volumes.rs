@@ -218,7 +218,8 @@ impl<'a> Filling<'a> {
         let others: Vec<_> = others
             .filter_map(|key| self.whole.get(&key).cloned())
             .collect();
-        Ok(placement(usual_placement(self.tenant)?, pod, &others))
+        let usual = usual_placement(self.tenant)?;
+        Ok(placement(&self.tenant.config()?, usual, pod, &others))
     }
 }
 

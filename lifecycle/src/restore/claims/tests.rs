@@ -162,8 +162,13 @@ fn claim_gets_the_mapped_class_and_room_for_its_data() {
 
 #[test]
 fn volume_is_made_where_its_pod_can_run() {
-    let pod = json!({"spec": {"nodeName": "a", "nodeSelector": {"zone": "z"}, "tolerations": [{"key": "gpu"}]}});
+    let pod = json!({"spec": {"nodeName": "a", "nodeSelector": {"zone": "z"}, "tolerations": [{"key": "gpu"}, {"key": "control-plane"}]}});
+    let allowing = Config {
+        allow_taints: vec!["gpu".into()],
+        ..config("demo")
+    };
     let found = placement(
+        &allowing,
         json!({"tolerations": [{"key": "tenants"}]}),
         &pod,
         &["logs".into()],
