@@ -14,6 +14,7 @@ use k8s_openapi::api::networking::v1::{Ingress, NetworkPolicy};
 use serde_json::Value;
 use syncer::Options;
 use translate::json::Json;
+use translate::kinds::{certificate, network_policy};
 use translate::service::endpoints;
 use translate::{Config, Object, Resource, marks, metadata, resources, tolerations};
 
@@ -61,13 +62,22 @@ struct Namespace {
     config_maps: Vec<Object>,
     ingresses: Vec<Object>,
     policies: Vec<Object>,
+    /// The Secrets that its Ingresses serve, with their data.
+    certificates: Vec<Object>,
     /// The pull Secrets of its service account `default`.
     pull_secrets: Vec<String>,
 }
 
 impl Namespace {
     async fn read(place: &Place) -> Result<Self> {
-        let all = |list: Vec<Value>| list.iter().map(parsed).collect();
+        let all = |list: Vec<Value>| -> Vec<Object> { list.iter().map(parsed).collect() };
+        let ingresses = all(place.objects::<Ingress>().list("").await?);
+        let served: BTreeSet<_> = ingresses.iter().flat_map(certificate::named).collect();
+        let mut certificates = Vec::new();
+        for name in served {
+            let secret = place.objects::<Secret>().find(name).await?;
+            certificates.extend(secret.as_ref().map(parsed));
+        }
         let account = place.objects::<ServiceAccount>().find("default").await?;
         let account = account.unwrap_or_default();
         let pull_secrets = account["imagePullSecrets"].elements().map(Json::name);
@@ -78,7 +88,8 @@ impl Namespace {
             claims: all(place.objects::<PersistentVolumeClaim>().list("").await?),
             secrets: all(place.objects::<Secret>().list_metadata("").await?),
             config_maps: all(place.objects::<ConfigMap>().list_metadata("").await?),
-            ingresses: all(place.objects::<Ingress>().list_metadata("").await?),
+            ingresses,
+            certificates,
             policies: all(place.objects::<NetworkPolicy>().list_metadata("").await?),
             pull_secrets: pull_secrets.map(Into::into).collect(),
         })
@@ -87,6 +98,7 @@ impl Namespace {
     fn losses(&self, config: &Config, limits: &quota::Limits, rendered: &[Value]) -> Vec<String> {
         let mut lines = self.network(config);
         lines.extend(self.endpoints(config));
+        lines.extend(self.certificates(config));
         lines.extend(self.keys(config));
         lines.extend(self.of_new_pods(config));
         lines.extend(quota::exceeded(self, config, limits, rendered));
@@ -100,12 +112,20 @@ impl Namespace {
                 .any(|it| it.metadata.label(label).is_some())
         };
         // Within bounds, the syncer always keeps a policy of its own.
-        if config.sync.network_policies.bounds.is_none() || has_policy(marks::CLUSTER) {
+        if !network_policy::is_on(config) || has_policy(marks::CLUSTER) {
             return Vec::new();
         }
-        let mut lines = vec!["The tenant's own NetworkPolicies take effect".to_owned()];
+        let mut lines = vec!["Any NetworkPolicies of the tenant's own take effect".to_owned()];
+        let Some(bounds) = &config.sync.network_policies.bounds else {
+            return lines;
+        };
         // The chart has confined it already.
         if has_policy(marks::RELEASE) {
+            lines.extend((!bounds.exposed.is_empty()).then(|| {
+                "The ports that it exposes open to networkPolicy.exposed, which by default is anyone. To keep them to \
+                 networkPolicy.ingress, set it to []"
+                    .to_owned()
+            }));
             return lines;
         }
         lines.push(
@@ -145,6 +165,16 @@ impl Namespace {
         )
     }
 
+    fn certificates(&self, config: &Config) -> Option<String> {
+        let is_refused = |secret: &&Object| certificate::fault(config, secret).is_some();
+        let refused = copies(config, &self.certificates).filter(is_refused);
+        line(
+            "Ingresses no longer serve a certificate that is not for the tenant's hosts alone",
+            refused.map(|it| shown(resources::SECRET, it)),
+            "To keep one, add its names to config.sync.ingresses.hosts",
+        )
+    }
+
     fn keys(&self, config: &Config) -> Option<String> {
         let mut losses = Losses::default();
         for (kind, objects) in [
@@ -167,9 +197,7 @@ impl Namespace {
 
     /// A pod that runs keeps these. Its replacement does not.
     fn of_new_pods(&self, config: &Config) -> impl Iterator<Item = String> {
-        let is_withheld = |name: &&String| {
-            !config.lend_pull_secrets.contains(name) && !config.helper_pull_secrets.contains(name)
-        };
+        let is_withheld = |name: &&String| !config.lend_pull_secrets.contains(name);
         let mut taints = Losses::default();
         let mut secrets = Losses::default();
         for pod in copies(config, &self.pods) {

@@ -93,3 +93,31 @@ fn quota_below_the_use_is_named_and_stops_an_upgrade_that_it_would_wedge() {
             .contains("resourceQuota.hard.pods=2")
     );
 }
+
+#[test]
+fn what_an_earlier_setting_covered_is_named_too() {
+    let pod = json!({"spec": {"imagePullSecrets": [{"name": "mirror"}]}});
+    let of_the_chart = json!({"metadata": {"name": "old", "labels": {marks::RELEASE: "demo"}}});
+    let found = Namespace {
+        pods: vec![copy("coredns", pod)],
+        pull_secrets: vec!["mirror".into()],
+        policies: vec![parsed(&of_the_chart)],
+        certificates: vec![copy("tls", json!({"data": {"tls.crt": "bm9uZQ=="}}))],
+        ..Namespace::default()
+    };
+    let mut config = config();
+    config.helper_pull_secrets = vec!["mirror".into()];
+    config.sync.network_policies.bounds = serde_json::from_value(json!({"exposed": [{}]})).unwrap();
+    let said = losses(&found, &config, &json!({}));
+    for wanted in [
+        "pull Secrets mirror (Pod shop/coredns)",
+        "open to networkPolicy.exposed",
+        "hosts alone (Secret shop/tls)",
+    ] {
+        assert!(said.contains(wanted), "{wanted}: {said}");
+    }
+
+    config.sync.network_policies.bounds = None;
+    let said = losses(&found, &config, &json!({}));
+    assert!(said.contains("the tenant's own take effect"), "{said}");
+}
