@@ -6,5 +6,7 @@ services: 500
 services.loadbalancers: 5
 services.nodeports: 30
 count/ingresses.networking.k8s.io: 500
+count/networkpolicies.networking.k8s.io: 2000
+count/poddisruptionbudgets.policy: 1000
 persistentvolumeclaims: 500
 requests.storage: 2Ti
