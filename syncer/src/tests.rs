@@ -6,6 +6,7 @@ mod checkpoints;
 mod claims;
 mod config_data;
 mod deletion;
+mod drains;
 mod faults;
 mod fixture;
 mod isolation;

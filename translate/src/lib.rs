@@ -10,6 +10,7 @@ pub mod classes;
 pub mod config;
 pub mod config_data;
 pub mod debug;
+pub mod drain;
 pub mod event;
 mod features;
 pub mod fields;

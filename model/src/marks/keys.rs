@@ -84,6 +84,8 @@ pub const VOLUME_SYNCS: &str = "podsyncer.dev/volume-syncs";
 pub const STAND_IN: &str = "podsyncer.dev/stand-in";
 /// Annotation, as JSON: how often its containers had started before it, in an earlier host pod.
 pub const ADOPTED: &str = "podsyncer.dev/adopted";
+/// Label: the host has kept its node cordoned for so long that no disruption budget selects it.
+pub const OVERDUE: &str = "podsyncer.dev/drain-overdue";
 /// Annotation of a token Secret: when its first token expires. A default token's own `exp` says a
 /// year.
 pub const EXPIRES_AT: &str = "podsyncer.dev/expires-at";

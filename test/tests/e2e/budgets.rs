@@ -112,6 +112,17 @@ fn budget_holds_in_every_form_until_the_operator_overrules_it(case: &Case) -> Re
     let refusal = format!("{:?}", evict(case, "web-1", "").err());
     assert!(refusal.contains("disruption budget"), "{refusal}");
 
+    // As after an hour's cordon. The syncer would take the mark off, since there is none.
+    tenant.syncer.kill();
+    let mark = |value: Value| {
+        let patch = json!({"metadata": {"labels": {"podsyncer.dev/drain-overdue": value}}});
+        case.host.patch(&case.host_path("pods/web-1"), &patch)
+    };
+    mark("true".into())?;
+    evict(case, "web-1", DRY_RUN)?;
+    mark(Value::Null)?;
+    assert!(evict(case, "web-1", DRY_RUN).is_err());
+
     tenant.syncer.start(&["--sync-disruption-budgets=false"])?;
     case.until_gone_from_host(BUDGET)?;
     evict(case, "web-1", "")?;

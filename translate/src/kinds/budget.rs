@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::{Draft, SyncedKind, Translator};
 use crate::descriptor::{Descriptor, Direction};
 use crate::fields::{BudgetSpec, BudgetStatus, Condition, Json, names};
-use crate::{Config, Object, Resource, selector};
+use crate::{Config, Object, Resource, drain, selector};
 
 /// The resource.
 pub const RESOURCE: Resource = Resource::of::<PodDisruptionBudget>();
@@ -47,11 +47,8 @@ fn host_spec(config: &Config, original: &Object) -> Value {
         .or_else(|| desired_healthy(original));
     spec[BudgetSpec::minAvailable] = count.unwrap_or(EVERY_POD).into();
     if let Some(chosen) = spec.lookup_mut(BudgetSpec::selector) {
-        selector::scope(
-            config,
-            chosen,
-            [selector::in_namespaces(&[&original.metadata.namespace])],
-        );
+        let own = selector::in_namespaces(&[&original.metadata.namespace]);
+        selector::scope(config, chosen, [own, drain::unmarked()]);
     }
     spec
 }

@@ -60,6 +60,10 @@ pub(crate) fn general(
             metadata.annotate(key, value);
         }
     }
+    let overdue = host.metadata.labels.get_key_value(marks::OVERDUE);
+    metadata
+        .labels
+        .extend(overdue.map(|(key, value)| (key.clone(), value.clone())));
     let [mut images, mut deadline, mut tolerated, mut gates] =
         std::array::from_fn(|_| Diff::default());
     for (list, at, wanted, found) in
