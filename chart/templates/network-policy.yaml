@@ -83,7 +83,7 @@ spec:
   # It finds the syncer by name, and a policy goes by the port on which the host's DNS pods listen, which need not be 53.
   - to:
     - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: kube-system}}
-      podSelector: {matchLabels: {k8s-app: kube-dns}}
+      podSelector: {matchLabels: {k8s-app: kube-dns}, matchExpressions: [{key: podsyncer.dev/cluster, operator: DoesNotExist}]}
   - to: [{podSelector: {{ $syncer }}}]
     ports: [{port: {{ include "podsyncer.kubeletPort" . }}}]
   {{- with (.Values.controlPlane.externalEtcd).endpoints }}

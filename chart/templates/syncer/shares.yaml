@@ -17,7 +17,12 @@
 {{- $parts := splitList "/" (last .) }}
 {{- if eq (len $parts) 2 }}
 {{- $rule := dict "apiGroups" (list (first .)) "resources" (list (index . 1)) "resourceNames" (rest $parts) "verbs" (list "get" "list" "watch") }}
-{{- $_ := set $rules (first $parts) (append (get $rules (first $parts) | default list) $rule) }}
+{{- $its := append (get $rules (first $parts) | default list) $rule }}
+{{- /* A policy must name the addresses of a Service that has no selector, and its slices can have any name. */}}
+{{- if eq (index . 1) "services" }}
+{{- $its = append $its (dict "apiGroups" (list "discovery.k8s.io") "resources" (list "endpointslices") "verbs" (list "list" "watch")) | uniq }}
+{{- end }}
+{{- $_ := set $rules (first $parts) $its }}
 {{- end }}
 {{- end }}
 {{- range $namespace, $its := $rules }}

@@ -176,6 +176,29 @@ fn shared_service_is_within_the_bounds_on_its_pods_port() {
 }
 
 #[test]
+fn shared_service_without_a_selector_is_within_the_bounds_at_its_addresses() {
+    let shares = json!({"services": [{"from": "postgres", "to": "shop/db"}]});
+    let case = Case::with(syncing(bounded().with(json!({"fromHost": shares}))));
+    let until_open = |wanted: bool| {
+        let rule = json!({"to": [{"ipBlock": {"cidr": "10.0.0.8/32"}}], "ports": [{"port": 6432, "protocol": "TCP"}]});
+        case.host
+            .until("networkpolicies/podsyncer-demo.open-egress", |policy| {
+                policy["spec"]["egress"].items().contains(&rule) == wanted
+            })
+    };
+    let ports = json!({"ports": [{"port": 6432, "protocol": "TCP"}]});
+    case.host
+        .create("services", &service("postgres", json!({})));
+    case.host.create(
+        "endpointslices",
+        &slice("postgres", &["10.0.0.8"]).with(ports),
+    );
+    until_open(true);
+    case.host.delete("services/postgres");
+    until_open(false);
+}
+
+#[test]
 fn rules_that_an_upgrade_hands_over_go_once_the_bounds_stand() {
     let mut case = Case::unstarted();
     let labels = json!({"podsyncer.dev/cluster": "demo"});

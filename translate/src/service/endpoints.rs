@@ -18,6 +18,8 @@ use crate::{Config, HostName, Key, Meta, Object, Refusal, marks, metadata, resou
 const SERVICE_NAME: &str = "kubernetes.io/service-name";
 const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
 
+/// The manager of the slices that a selector makes.
+const BY_SELECTOR: &str = "endpointslice-controller.k8s.io";
 /// The manager of the virtual slice of a Service that the host shares.
 const SHARED: &str = "from-host.podsyncer.dev";
 
@@ -51,11 +53,13 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
 /// The Service to which a virtual slice adds endpoints that the host does not already know.
 pub fn service(slice: &Meta) -> Option<Key> {
     let key = Key::new(&slice.namespace, slice.label(SERVICE_NAME)?);
-    let is_known = matches!(
-        slice.label(MANAGED_BY),
-        Some("endpointslice-controller.k8s.io" | SHARED)
-    );
+    let is_known = matches!(slice.label(MANAGED_BY), Some(BY_SELECTOR | SHARED));
     (!is_known && Reserved::of(&key) != Some(Reserved::Api)).then_some(key)
+}
+
+/// The label selector for those of a Service's slices that its selector did not make.
+pub fn hand_written_for(service: &str) -> String {
+    format!("{SERVICE_NAME}={service},{MANAGED_BY}!={BY_SELECTOR}")
 }
 
 /// The host Service of a slice on the host.

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use engine::cache::{Cache, Change, Record};
+use engine::cache::{Cache, Change, Record, Watch};
 use engine::{Builder, Host, Shared, Virtual};
 use parking_lot::Mutex;
 use serde_json::Value;
 use translate::json::Json;
 use translate::kinds::Draft;
 use translate::kinds::network_policy::{ApiServer, Backends, Enforced, Exposure, Network};
-use translate::resources::SERVICE;
+use translate::resources::{ENDPOINT_SLICE, SERVICE};
 use translate::service::{Reserved, endpoints};
 use translate::{Config, HostName, Key, Object, marks};
 
@@ -21,12 +21,47 @@ pub struct Surroundings {
     config: Arc<Config>,
     host_services: Arc<Cache<Host>>,
     host_slices: Arc<Cache<Host>>,
-    /// One for each Service that the host shares.
-    shared: Vec<Arc<Cache<Host>>>,
+    shared: Vec<SharedService>,
     pods: Arc<Cache<Virtual>>,
     referrers: Shared<Referrers>,
     /// The exposures that depend on the names of their pods' ports.
     learning: Mutex<Vec<Exposure>>,
+}
+
+/// A Service that the host shares.
+struct SharedService {
+    service: Arc<Cache<Host>>,
+    /// Only those that were written by hand, or mirrored from such Endpoints.
+    slices: Arc<Cache<Host>>,
+}
+
+impl SharedService {
+    fn new(builder: &mut Builder, source: &Key) -> Self {
+        let service = from_host::named(SERVICE, source);
+        let slices = Watch {
+            namespace: service.namespace,
+            labels: endpoints::hand_written_for(source.name()).leak(),
+            optional: true,
+            ..Watch::all(ENDPOINT_SLICE)
+        };
+        Self {
+            service: builder.watch(service),
+            slices: builder.watch(slices),
+        }
+    }
+
+    fn rules(&self) -> Vec<Value> {
+        let Some((_, service)) = self.service.select(|_, _| true).pop() else {
+            return Vec::new();
+        };
+        let slices = self.slices.select(|_, _| true);
+        let by_address = slices
+            .iter()
+            .filter_map(|(_, slice)| Network::rule_for_slice(&slice.open()));
+        by_address
+            .chain(Network::rule_for(&service.open()))
+            .collect()
+    }
 }
 
 impl Surroundings {
@@ -41,7 +76,7 @@ impl Surroundings {
             host_services: builder.watch(watches::HOST_SERVICES),
             host_slices: builder.watch(watches::HOST_SLICES),
             shared: shares
-                .map(|it| builder.watch(from_host::named(SERVICE, &it.source())))
+                .map(|it| SharedService::new(builder, &it.source()))
                 .collect(),
             pods: builder.watch(watches::PODS),
             referrers: referrers.clone(),
@@ -66,8 +101,9 @@ impl Surroundings {
         follow(&self.host_services, |this, name, service| {
             *name == this.host_name(Reserved::Dns) || this.may_be_exposed(service)
         });
-        for cache in &self.shared {
-            follow(cache, |_, _, _| true);
+        for shared in &self.shared {
+            follow(&shared.service, |_, _, _| true);
+            follow(&shared.slices, |_, _, _| true);
         }
         if !Exposure::is_on(&self.config) {
             return;
@@ -86,13 +122,10 @@ impl Surroundings {
     /// `own` are the operator's policies in the host namespace.
     pub fn network(&self, own: &[Object]) -> Network {
         let dns = self.host_services.get(&self.host_name(Reserved::Dns));
-        let shared = self.shared.iter().flat_map(|it| it.select(|_, _| true));
         Network {
             api: self.api_server(),
             dns_ports: dns.unwrap_or_default().spec["ports"].items().to_vec(),
-            shared: shared
-                .filter_map(|(_, service)| Network::rule_for(&service.open()))
-                .collect(),
+            shared: self.shared.iter().flat_map(SharedService::rules).collect(),
             confined: Network::confined_by(&self.config, own),
         }
     }

@@ -67,6 +67,7 @@ pub fn tenants_are_apart_but_for_what_they_expose(first: &User, second: &User) -
     let exposed = json!({"type": "NodePort", "selector": {"app": "shop"}});
     second.apply("Service", service("shop", exposed))?;
     // What the node itself sends passes any policy.
+    case.host.create_namespace(&case.namespace)?;
     case.host.post(
         &namespaced(&case.namespace, "pods"),
         &pod("outsider", app()),

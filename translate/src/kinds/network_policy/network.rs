@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::rules::{NAMESPACE_NAME, Way};
 use super::{isolates, ports};
+use crate::config::IpNet;
 use crate::json::Json;
 use crate::{Config, Object, Strings, marks, selector};
 
@@ -35,8 +36,8 @@ pub struct ApiServer {
 }
 
 impl Network {
-    /// The egress rule for a host Service. A policy applies to the pods behind a Service, so there
-    /// is none for one that selects no pods.
+    /// The egress rule for a host Service that has a selector. A policy applies to what is behind a
+    /// Service, and not to its own address.
     pub fn rule_for(service: &Object) -> Option<Value> {
         let labels = &service.spec["selector"];
         let ports = service.spec["ports"].elements();
@@ -46,6 +47,20 @@ impl Network {
             "podSelector": {"matchLabels": labels},
         });
         (!labels.is_blank() && !ports.is_empty()).then(|| Way::EGRESS.rule(vec![peer], ports))
+    }
+
+    /// The same for one of the EndpointSlices of a host Service that has no selector.
+    pub fn rule_for_slice(slice: &Object) -> Option<Value> {
+        let endpoints = slice.field("endpoints").elements();
+        let addresses = endpoints.filter_map(|it| it["addresses"][0].text().parse::<IpAddr>().ok());
+        let peer = |address| json!({"ipBlock": {"cidr": IpNet::from(address).to_string()}});
+        let peers: Vec<_> = addresses.map(peer).collect();
+        let ports = slice.field("ports").elements();
+        let ports: Vec<_> = ports
+            .filter(|it| it["port"].is_u64())
+            .map(ports::target)
+            .collect();
+        (!peers.is_empty() && !ports.is_empty()).then(|| Way::EGRESS.rule(peers, ports))
     }
 
     /// The policy types in which the operator's `own` policies confine the tenant. Policies add up,
