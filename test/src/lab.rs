@@ -324,6 +324,7 @@ impl Lab {
             {
                 return Ok(());
             }
+            tenant.plane.refresh_controllers()?;
             lock(&self.spare_planes).push(Arc::clone(&tenant.plane));
         }
         Ok(())

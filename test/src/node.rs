@@ -120,7 +120,11 @@ impl Node {
             "--node-ip={}",
             sandbox.for_each_family(|family| family.node.to_string())
         );
-        let kubelet = spawn("kubelet", &[&name, &config, &addresses])?;
+        // The garbage collector counts a container that is about to start as dead. With room for
+        // only one, it would then remove the run before it, and its log.
+        // https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/kuberuntime/kuberuntime_gc.go
+        let dead = "--maximum-dead-containers-per-container=2";
+        let kubelet = spawn("kubelet", &[&name, &config, &addresses, dead])?;
         let scheduler = host.start_scheduler()?;
         // Zeroes leave the machine's connection tracking as it is.
         let conntrack = [

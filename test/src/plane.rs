@@ -7,6 +7,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
 pub use audit::{AUDITED_GROUP, AUDITED_USER, Write};
@@ -80,6 +81,8 @@ pub struct ControlPlane {
     server: Mutex<Option<Process>>,
     etcd: Etcd,
     controllers: Mutex<Option<(Command, Process)>>,
+    /// Whether the controllers have lost their API server since they started.
+    was_down: AtomicBool,
 }
 
 impl ControlPlane {
@@ -122,6 +125,7 @@ impl ControlPlane {
         let server = Mutex::new(None);
         let controllers = Mutex::new(None);
         let plane = Self {
+            was_down: AtomicBool::new(false),
             api,
             authority,
             name: name.into(),
@@ -140,7 +144,16 @@ impl ControlPlane {
 
     /// Kills the API server. Its data stays.
     pub fn kill(&self) {
-        lock(&self.server).take();
+        let was_up = lock(&self.server).take().is_some();
+        self.was_down.fetch_or(was_up, Ordering::Relaxed);
+    }
+
+    /// Restarts the controllers if they have been through an outage. Their watches would back off
+    /// for up to a minute, and a pod that came and went unseen stalls its ReplicaSet for five.
+    pub(crate) fn refresh_controllers(&self) -> Result<()> {
+        let running = lock(&self.controllers).take_if(|_| self.was_down.load(Ordering::Relaxed));
+        let command = running.map(|(command, _)| command);
+        command.map_or(Ok(()), |command| self.start_controllers(command))
     }
 
     /// Starts the API server again, at the same address, and waits until it is ready.
@@ -218,6 +231,7 @@ impl ControlPlane {
             .sandbox
             .spawn(&format!("{}-controllers", self.name), &mut command)?;
         *lock(&self.controllers) = Some((command, process));
+        self.was_down.store(false, Ordering::Relaxed);
         Ok(())
     }
 

@@ -160,6 +160,8 @@ fn each_stand_in_meets_its_fate_when_the_api_returns(case: &Case) -> Result<()> 
     case.run(&vital("bare"))?;
     case.run(&vital("gone"))?;
     until_saved(case, ["bare", &db, "gone", &web])?;
+    // A ReplicaSet that has not seen its pod would wait five minutes for it.
+    case.until("replicasets/web", |set| set["status"]["replicas"] == 1)?;
     tenant.syncer.start(&["--stand-in-grace-seconds=3600"])?;
 
     tenant.plane.kill();
