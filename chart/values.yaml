@@ -324,9 +324,9 @@ networkPolicy:
   - ipBlock: {cidr: 169.254.20.10/32}
   - ipBlock: {cidr: 169.254.25.10/32}
 
-# The tenant's quota in the host namespace: see docs/day-two.md#the-quota. A tenant that uses it all up blocks neither the
-# chart's pods nor an upgrade. To leave room for those and for DNS, the syncer holds the tenant to its number of pods,
-# Services, Secrets and ConfigMaps, and the ResourceQuota is a little higher.
+# The tenant's quota in the host namespace: see docs/day-two.md#the-quota. To leave room for the chart's pods, an upgrade
+# and DNS, the syncer holds the tenant to its number of pods, Services, EndpointSlices, Secrets and ConfigMaps, and the
+# ResourceQuota is a little higher.
 resourceQuota:
   # If `null`, the limits are generous, and only on objects, node ports, load balancers and storage. `true` chooses strict
   # ones, also on CPU and memory. `false` creates no quota, for an operator who may not, or has their own.

@@ -3,6 +3,7 @@ pods: 100
 configmaps: 500
 secrets: 1000
 services: 200
+endpointslices: 1000
 services.loadbalancers: 0
 services.nodeports: 0
 requests.cpu: 8

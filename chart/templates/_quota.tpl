@@ -26,7 +26,7 @@
 {{/* The counts to which the syncer holds the tenant, as a JSON list for `maxHostObjects`. */}}
 {{- define "podsyncer.maxHostObjects" -}}
 {{- $counts := list -}}
-{{- range $resource, $count := pick (include "podsyncer.limits" . | fromJson) "configmaps" "pods" "secrets" "services" -}}
+{{- range $resource, $count := pick (include "podsyncer.limits" . | fromJson) "configmaps" "endpointslices" "pods" "secrets" "services" -}}
 {{- with include "podsyncer.count" $count }}{{ $counts = append $counts (printf "%s=%s" $resource .) }}{{ end -}}
 {{- end -}}
 {{ toJson $counts }}

@@ -22,6 +22,8 @@
 {{- $_ := set $hard $key (add (atoi .) $room) }}
 {{- end }}
 {{- end }}
+{{- /* The host makes slices of its own, also for the control plane, so only the syncer counts these. */}}
+{{- $_ := unset $hard "endpointslices" }}
 
 {{- /* The chart's pods are told from the tenant's by a priority class that the tenant can't get. */}}
 {{- $config := .Values.config }}

@@ -99,9 +99,9 @@ pub struct Flags {
     #[arg(long, env = "PODSYNCER_HOST_QPS", value_name = "CALLS")]
     host_qps: Option<NonZeroU32>,
 
-    /// The most ConfigMaps, pods, Secrets or Services to make on the host, as in secrets=500. Unlike
-    /// a ResourceQuota, it leaves room for others in the namespace, and lets DNS go 5 over [default:
-    /// no limit]
+    /// The most ConfigMaps, EndpointSlices, pods, Secrets or Services to make on the host, as in
+    /// secrets=500. Unlike a ResourceQuota, it leaves room for others in the namespace, and lets DNS
+    /// go 5 over [default: no limit]
     #[arg(long, env = "PODSYNCER_MAX_HOST_OBJECTS", value_name = "RESOURCE=COUNT", value_delimiter = ',', value_parser = object_limit)]
     max_host_objects: Vec<(String, usize)>,
 
@@ -197,11 +197,14 @@ fn own_label(text: &str) -> Result<(String, String), &'static str> {
 
 fn object_limit(text: &str) -> Result<(String, usize), &'static str> {
     match text.split_once('=') {
-        Some((resource @ ("configmaps" | "pods" | "secrets" | "services"), count)) => Ok((
+        Some((
+            resource @ ("configmaps" | "endpointslices" | "pods" | "secrets" | "services"),
+            count,
+        )) => Ok((
             resource.into(),
             count.parse().map_err(|_| "must end with a whole number")?,
         )),
-        _ => Err("must begin with configmaps=, pods=, secrets= or services="),
+        _ => Err("must begin with configmaps=, endpointslices=, pods=, secrets= or services="),
     }
 }
 

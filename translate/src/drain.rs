@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::fields::{Json, NodeSpec, Taint};
-use crate::{Meta, Refusal, marks, selector};
+use crate::{Deletion, Meta, Refusal, marks};
 
 /// As long as GKE honours a budget during an upgrade.
 /// <https://cloud.google.com/kubernetes-engine/docs/concepts/node-pool-upgrade-strategies>
@@ -27,7 +27,7 @@ pub fn is_cordoned(spec: &Value) -> bool {
 
 /// What a budget's copy asks of its pods.
 pub(crate) fn unmarked() -> Value {
-    selector::requirement(marks::OVERDUE, "DoesNotExist", &[""; 0])
+    json!({"key": marks::OVERDUE, "operator": "DoesNotExist"})
 }
 
 /// The merge patch that marks a host pod or takes its mark off, if it needs one.
@@ -35,6 +35,15 @@ pub fn patch(host: &Meta, is_overdue: bool) -> Option<Value> {
     let labels = json!({marks::OVERDUE: is_overdue.then_some("true")});
     (host.label(marks::OVERDUE).is_some() != is_overdue)
         .then(|| json!({"metadata": {"uid": host.uid, "labels": labels}}))
+}
+
+/// The deletion that ends the wait for a pod on such a node, which the tenant has deleted with a
+/// longer grace period. An eviction would not shorten that.
+pub fn hurry(host: &Meta) -> Option<Deletion> {
+    let most = i64::try_from(PATIENCE.as_secs()).ok()?;
+    let reason = "it is being deleted, and its node has been cordoned for an hour";
+    (host.deletion_grace_period_seconds? > most)
+        .then(|| Deletion::of(host, reason).within(Some(most)))
 }
 
 /// Tells the tenant of a pod's mark.

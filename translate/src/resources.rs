@@ -30,6 +30,10 @@ pub const ENDPOINT_SLICE: Resource = Resource::of::<discovery::v1::EndpointSlice
 pub const EVENT: Resource = Resource::of::<core::Event>();
 pub const GATEWAY: Resource =
     Resource::custom("gateway.networking.k8s.io/v1", "Gateway", "gateways");
+pub const GATEWAY_CLASS: Resource = Resource {
+    namespaced: false,
+    ..Resource::custom(GATEWAY.api_version, "GatewayClass", "gatewayclasses")
+};
 pub const GRPC_ROUTE: Resource =
     Resource::custom("gateway.networking.k8s.io/v1", "GRPCRoute", "grpcroutes");
 pub const HTTP_ROUTE: Resource =

@@ -51,6 +51,10 @@ impl Install {
     }
 }
 
+/// Only a syncer that writes the policies can open them for a Service.
+const CLOSED: &str = "Its pods no longer reach private addresses or shared Services, and what it exposes is closed, because \
+    config.sync.networkPolicies.enabled is false. Remove that value, or set networkPolicy.egress and networkPolicy.ingress";
+
 /// The host namespace, with the tenant's objects and everyone else's.
 #[derive(Default)]
 struct Namespace {
@@ -96,7 +100,7 @@ impl Namespace {
     }
 
     fn losses(&self, config: &Config, limits: &quota::Limits, rendered: &[Value]) -> Vec<String> {
-        let mut lines = self.network(config);
+        let mut lines = self.network(config, rendered);
         lines.extend(self.endpoints(config));
         lines.extend(self.certificates(config));
         lines.extend(self.keys(config));
@@ -105,17 +109,24 @@ impl Namespace {
         lines
     }
 
-    fn network(&self, config: &Config) -> Vec<String> {
+    fn network(&self, config: &Config, rendered: &[Value]) -> Vec<String> {
         let has_policy = |label| {
             self.policies
                 .iter()
                 .any(|it| it.metadata.label(label).is_some())
         };
-        // Within bounds, the syncer always keeps a policy of its own.
-        if !network_policy::is_on(config) || has_policy(marks::CLUSTER) {
+        let exists = |name: &str| self.policies.iter().any(|it| it.metadata.name == name);
+        if !network_policy::is_on(config) {
+            let is_new = |it: &Value| {
+                let name = it["metadata"].name();
+                it["kind"] == "NetworkPolicy" && name.ends_with("-tenant") && !exists(name)
+            };
+            return Vec::from_iter(rendered.iter().any(is_new).then(|| CLOSED.to_owned()));
+        } else if exists(network_policy::isolation_name(config).as_str()) {
             return Vec::new();
         }
-        let mut lines = vec!["Any NetworkPolicies of the tenant's own take effect".to_owned()];
+        let news = "Any NetworkPolicies of the tenant's own take effect";
+        let mut lines = Vec::from_iter((!has_policy(marks::CLUSTER)).then(|| news.to_owned()));
         let Some(bounds) = &config.sync.network_policies.bounds else {
             return lines;
         };
@@ -145,7 +156,9 @@ impl Namespace {
         ));
         lines.extend(line(
             "Policies add up, so the tenant's pods get what podsyncer's allow as well as what yours do",
-            self.policies.iter().map(|it| it.metadata.name.clone()),
+            (self.policies.iter())
+                .filter(|it| !marks::is_ours(config, &it.metadata))
+                .map(|it| it.metadata.name.clone()),
             "To have yours alone, set networkPolicy.enabled=false and config.sync.networkPolicies.enabled=false",
         ));
         lines

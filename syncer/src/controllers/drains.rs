@@ -103,16 +103,26 @@ impl Controller for Drains {
         let is_overdue = |pod: &Record| node_of(pod).is_some_and(|it| overdue.contains(it.name()));
         let due = self
             .pods
-            .select(|_, pod| !overdue.is_empty() && !pod.deleting && is_overdue(pod));
+            .select(|_, pod| !overdue.is_empty() && is_overdue(pod));
         for (name, pod) in due.iter().chain(&marked) {
             let host = pod.metadata();
             let is_overdue = is_overdue(pod);
-            let is_copy = marks::original_key(&self.config, POD, &host).is_some();
-            let Some(patch) = drain::patch(&host, is_overdue).filter(|_| is_copy) else {
+            if marks::original_key(&self.config, POD, &host).is_none() {
                 continue;
+            }
+            let outcome = if pod.deleting {
+                let Some(deletion) = drain::hurry(&host).filter(|_| is_overdue) else {
+                    continue;
+                };
+                self.pods.delete(name, &deletion).await
+            } else {
+                let Some(patch) = drain::patch(&host, is_overdue) else {
+                    continue;
+                };
+                self.pods.merge(name, "", &patch).await.map(drop)
             };
-            match self.pods.merge(name, "", &patch).await {
-                Ok(_) if is_overdue => self.tell(&host),
+            match outcome {
+                Ok(()) if is_overdue && !pod.deleting => self.tell(&host),
                 Err(error) if !error.is_gone() => run.failed(&error.into()),
                 _ => {}
             }

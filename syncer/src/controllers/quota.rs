@@ -34,7 +34,7 @@ const SHOWN: Watch<Virtual> = Watch {
 
 pub struct Quota {
     limits: BTreeMap<String, usize>,
-    counted: [Arc<Cache<Host>>; 4],
+    counted: [Arc<Cache<Host>>; 5],
     on_host: Arc<Cache<Host>>,
     shown: Arc<Cache<Virtual>>,
     not_before: Mutex<Instant>,
@@ -56,6 +56,7 @@ impl Quota {
             watches::HOST_SECRETS,
             watches::HOST_CONFIG_MAPS,
             watches::HOST_SERVICES,
+            watches::HOST_SLICES,
         ];
         let this = builder.add(QUOTA, |builder, _| Self {
             limits: limits.clone(),

@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use super::fixture::{Case, pod};
+use super::fixture::{Case, Fields, pod};
 use crate::simulation::world::NODES;
 
 fn is_marked(copy: &Value) -> bool {
@@ -41,4 +41,18 @@ fn pods_are_marked_an_hour_after_the_hosts_cordon_and_until_it_ends() {
         case.host.patch(&node, &uncordoned);
         case.copies.until("pods/web", |copy| !is_marked(copy));
     }
+}
+
+#[test]
+fn long_grace_period_of_a_deletion_is_cut_on_an_overdue_node() {
+    let case = Case::new();
+    let grace = |copy: &Value| copy["metadata"]["deletionGracePeriodSeconds"].clone();
+    case.run(&pod("web").with_spec(json!({"terminationGracePeriodSeconds": 99_999})));
+    case.tenant.delete("pods/web");
+    case.copies.until("pods/web", |copy| grace(copy) == 99_999);
+    let cordon = json!({"spec": {"unschedulable": true}});
+    case.host.patch(&format!("nodes/{}", NODES[0]), &cordon);
+    case.clock.pass(3600);
+    case.copies
+        .until("pods/web", |copy| grace(copy).as_i64() <= Some(3600));
 }

@@ -7,10 +7,10 @@ use crate::claim::volume::DRIVER;
 use crate::fields::StorageClass;
 use crate::kinds::{self, devices};
 use crate::resources::{
-    GATEWAY, GRPC_ROUTE, HTTP_ROUTE, INGRESS, INGRESS_CLASS, RESOURCE_CLAIM, SNAPSHOT,
-    STORAGE_CLASS,
+    GATEWAY, GATEWAY_CLASS, GRPC_ROUTE, HTTP_ROUTE, INGRESS, INGRESS_CLASS, RESOURCE_CLAIM,
+    SNAPSHOT, STORAGE_CLASS,
 };
-use crate::{Config, Key, Object, Refusal, Resource};
+use crate::{Config, Key, Object, Refusal, Resource, marks};
 
 /// The kinds that take effect only if the operator syncs them, or the tenant has a controller.
 const OPTIONAL: [Resource; 6] = [
@@ -66,7 +66,7 @@ pub(super) fn rules(config: &Config) -> impl Iterator<Item = Value> {
     let off = OPTIONAL
         .into_iter()
         .filter(|it| missing_flag(config, *it).is_some());
-    off.chain([STORAGE_CLASS])
+    off.chain([STORAGE_CLASS, GATEWAY])
         .map(move |it| rule(it.group(), &[it.plural]))
         .chain(NEVER.map(|(group, resources, _)| rule(group, resources)))
 }
@@ -75,6 +75,8 @@ pub(super) fn rules(config: &Config) -> impl Iterator<Item = Value> {
 pub fn evidence(request: &Request) -> Option<Resource> {
     if request.is_for(INGRESS) {
         Some(INGRESS_CLASS)
+    } else if request.is_for(GATEWAY) {
+        Some(GATEWAY_CLASS)
     } else {
         (request.is_for(HTTP_ROUTE) || request.is_for(GRPC_ROUTE)).then_some(GATEWAY)
     }
@@ -87,6 +89,13 @@ pub fn warning(config: &Config, request: &Request, evidence: &[Key]) -> Option<R
             let flag = missing_flag(config, resource)?;
             let lack = lack(resource, &request.object, evidence)?;
             format!("nothing will serve this {resource}: the operator has not set {flag}{lack}")
+        }
+        None if request.is_for(GATEWAY) => {
+            let class = request.object.spec["gatewayClassName"].as_str()?;
+            let is_shown = request.object.metadata.label(marks::FROM_HOST).is_some();
+            (!is_shown && !evidence.iter().any(|it| it.name() == class)).then(|| {
+                format!("nothing will serve this Gateway: none reaches the host, and there is no GatewayClass {class:?}")
+            })?
         }
         None if request.is_for(STORAGE_CLASS) => {
             let provisioner = request.object.field(StorageClass::provisioner);
@@ -154,6 +163,7 @@ mod tests {
             "ingresses.networking.k8s.io",
             "httproutes.gateway.networking.k8s.io",
         ];
+        let gateway = "gateways.gateway.networking.k8s.io";
         for (name, object, evidence, wanted) in [
             (
                 ingress,
@@ -193,6 +203,18 @@ mod tests {
                 json!({}),
                 &[],
                 "sync.resourceClaims",
+            ),
+            (
+                gateway,
+                json!({"spec": {"gatewayClassName": "istio"}}),
+                &own,
+                "no GatewayClass \"istio\"",
+            ),
+            (
+                gateway,
+                json!({"spec": {"gatewayClassName": "own"}}),
+                &own,
+                "",
             ),
             ("csidrivers.storage.k8s.io", json!({}), &[], STORAGE),
             ("deviceclasses.resource.k8s.io", json!({}), &[], DEVICES),

@@ -54,6 +54,14 @@ pub(super) const KIND: SyncedKind = SyncedKind::new(&DESCRIPTOR, |manifest, poli
 .behind("sync.networkPolicies", is_on)
 .by_default();
 
+/// The role of the policy that selects every pod of a tenant that has bounds.
+const ISOLATION: &str = "isolate";
+
+/// That policy's name.
+pub fn isolation_name(config: &Config) -> HostName {
+    HostName::own(&config.cluster, ISOLATION)
+}
+
 /// Whether they are synced.
 pub fn is_on(config: &Config) -> bool {
     config.sync.network_policies.enabled != Some(false)
@@ -300,7 +308,7 @@ pub fn defaults(config: &Config, network: &Network, policies: &[Enforced]) -> Ve
     // While the others change, no pod is left unselected, and so unconfined.
     all.push(own(
         config,
-        "isolate",
+        ISOLATION,
         "",
         json!({"podSelector": scoped(config, []), "policyTypes": ["Ingress", "Egress"]}),
     ));

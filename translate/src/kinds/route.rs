@@ -10,7 +10,7 @@ use super::hosts::{check_host, check_text};
 use super::{Draft, Drafted, Input, SyncedKind, Translator};
 use crate::descriptor::{Descriptor, Direction, READ, Rule};
 use crate::json::Json;
-use crate::resources::{GATEWAY, GRPC_ROUTE, HTTP_ROUTE, REFERENCE_GRANT};
+use crate::resources::{GATEWAY, GATEWAY_CLASS, GRPC_ROUTE, HTTP_ROUTE, REFERENCE_GRANT};
 use crate::{Config, HostName, Key, Object, Refusal, manifest, metadata, resources};
 
 const GROUP: &str = "gateway.networking.k8s.io";
@@ -31,7 +31,10 @@ const FILTERS: [&str; 7] = [
 const WHEN: &str = "If it names a Gateway of the host";
 const HTTP_DESCRIPTOR: Descriptor = Descriptor {
     fields: &["spec"],
-    extra_rules: &[Rule::in_virtual(HTTP_ROUTE, "status", "patch")],
+    extra_rules: &[
+        Rule::in_virtual(HTTP_ROUTE, "status", "patch"),
+        Rule::in_virtual(GATEWAY_CLASS, "", "list"),
+    ],
     ..Descriptor::new::<Value>(HTTP_ROUTE, Direction::Down, WHEN)
 };
 const GRPC_DESCRIPTOR: Descriptor = Descriptor {

@@ -50,7 +50,15 @@ fn each_loss_names_its_objects_and_an_allowance_ends_it() {
         assert!(said.contains(wanted), "{wanted}: {said}");
     }
 
-    found.policies.push(copy("isolate", json!({})));
+    found.policies.push(copy("tenants-own", json!({})));
+    let said = losses(&found, &config(), &json!({"pods": 26}));
+    assert!(
+        said.contains("no longer reach private") && !said.contains("take effect"),
+        "{said}"
+    );
+
+    let isolation = json!({"metadata": {"name": "podsyncer-demo.isolate"}});
+    found.policies.push(parsed(&isolation));
     let allowing = Config {
         allow_endpoint_ranges: vec!["10.1.2.0/24".parse().unwrap()],
         allow_annotations: vec!["sidecar.istio.io/inject".into()],
@@ -59,6 +67,17 @@ fn each_loss_names_its_objects_and_an_allowance_ends_it() {
         ..config()
     };
     assert_eq!(losses(&found, &allowing, &json!({"pods": 26})), "");
+}
+
+#[test]
+fn charts_own_policy_is_announced_once_if_the_syncer_writes_none() {
+    let mut config = config();
+    config.sync.network_policies.enabled = Some(false);
+    let policy = [json!({"kind": "NetworkPolicy", "metadata": {"name": "demo-tenant"}})];
+    let mut found = Namespace::default();
+    assert_eq!(found.network(&config, &policy), [CLOSED]);
+    found.policies.push(parsed(&policy[0]));
+    assert_eq!(found.network(&config, &policy), [""; 0]);
 }
 
 #[test]
