@@ -68,14 +68,29 @@ fn is_held(case: &Case, pod: &Value, obstacle: &str) -> Result<()> {
 
 /// Shows both Nodes, runs `test`, and checks that the host's Nodes were not written.
 fn with_both_nodes(case: &Case, test: impl FnOnce() -> Result<()>) -> Result<()> {
-    let before = case.host.list("/api/v1/nodes")?;
+    // Other tests add Nodes to this host, and its controllers annotate a new one.
+    let on_host = |name: &str| {
+        let node = case.host.get(&format!("/api/v1/nodes/{name}"))?;
+        anyhow::Ok(json!([
+            node["metadata"]["labels"],
+            node["spec"],
+            node["status"]
+        ]))
+    };
+    let both = || {
+        TWO_NODES
+            .map(on_host)
+            .into_iter()
+            .collect::<Result<Vec<_>>>()
+    };
+    let before = both()?;
     case.tenant()?.grant_nodes()?;
     restart_with(case, "allNodes: true")?;
     TWO_NODES.iter().try_for_each(|name| {
         until_node(case, name, |node| node["spec"]["taints"].is_null()).map(drop)
     })?;
     test()?;
-    assert_eq!(case.host.list("/api/v1/nodes")?, before);
+    assert_eq!(both()?, before);
     Ok(())
 }
 
