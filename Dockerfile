@@ -7,9 +7,14 @@ RUN cargo build --release --locked
 
 FROM docker.io/restic/restic:0.18.1 AS restic
 
-# The builder's C library, CA roots and /tmp, and no shell.
+# The shell that tenants' containers borrow. It is static, and the links are relative, since they reach it under /proc.
+FROM docker.io/library/busybox:1.37.0-musl AS busybox
+RUN mkdir /tools && cp /bin/busybox /tools && for tool in $(busybox --list); do [ -e "/tools/$tool" ] || ln -s busybox "/tools/$tool"; done
+
+# The builder's C library, CA roots and /tmp, and no shell on PATH.
 FROM gcr.io/distroless/cc-debian13:nonroot
 COPY --from=restic /usr/bin/restic /usr/local/bin/restic
+COPY --from=busybox /tools /tools
 COPY --from=build /src/target/release/podsyncer /usr/local/bin/podsyncer
 COPY --from=build /src/target/release/podsyncer-helper /podsyncer-helper
 COPY LICENSE /usr/share/licenses/podsyncer/LICENSE

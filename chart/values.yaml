@@ -247,6 +247,9 @@ backup:
   # Where those volumes are mounted.
   volumeMounts: []
 
+# Whether whoever has the role `admin` or `edit` in a namespace of the virtual cluster may add debug containers there.
+editorsMayDebug: true
+
 # CoreDNS, as a workload of the virtual cluster.
 dns:
   # If you switch it off later, CoreDNS stays installed and the tenant manages it.

@@ -40,11 +40,13 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: view}
 subjects:
 - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "podsyncer:view"}
 ---
-# Kubernetes' own `edit` can't add a debug container.
+# Kubernetes' own `edit` can't add a debug container. What it aggregates, `admin` has too.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: podsyncer:debug
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-edit: {{ ne (toString .Values.editorsMayDebug) "false" | quote }}
 rules:
 - apiGroups: [""]
   resources: [pods/ephemeralcontainers]

@@ -12,7 +12,7 @@ use translate::Config;
 use crate::config_file::ConfigFile;
 use crate::run::keys;
 use crate::tenant::{backup, connect, destroy, install, list, sleep};
-use crate::{cleanup, doctor, pods, preview, run};
+use crate::{cleanup, doctor, pods, preview, run, sessions};
 
 const EXAMPLES: &str = "Examples:
   podsyncer create demo --image registry.example.com/podsyncer:0.1.0
@@ -97,6 +97,11 @@ const PODS_EXAMPLES: &str = "Examples:
   podsyncer pods demo --debugging
   podsyncer pods --config podsyncer.yaml web-x-shop-x-demo -o json";
 
+const SESSIONS_EXAMPLES: &str = "Examples:
+  podsyncer sessions demo
+  podsyncer sessions demo 20270102-150405-5f3a9c01
+  podsyncer sessions --directory /var/lib/sessions 20270102-150405-5f3a9c01 -o json > session.cast";
+
 const CLEANUP_EXAMPLES: &str = "Examples:
   podsyncer cleanup --name demo --host-namespace tenant
   podsyncer cleanup --name demo --host-namespace tenant --delete-claims --yes
@@ -177,6 +182,10 @@ pub enum Command {
     #[command(after_help = PODS_EXAMPLES)]
     Pods(pods::Flags),
 
+    /// List the recorded sessions, or replay one
+    #[command(after_help = SESSIONS_EXAMPLES)]
+    Sessions(sessions::Flags),
+
     /// Remove a retired tenant's objects, or a tenant's kept claims, from the host
     #[command(after_help = CLEANUP_EXAMPLES)]
     Cleanup(cleanup::Flags),
@@ -205,8 +214,8 @@ pub enum Command {
 pub struct Invocation {
     pub command: Command,
     pub config: Config,
-    /// Whether the settings come from a release, whose name is then the first argument of `doctor`
-    /// or `pods`.
+    /// Whether the settings come from a release, whose name is then the first argument of `doctor`,
+    /// `pods` or `sessions`.
     pub names_tenant: bool,
 }
 

@@ -11,6 +11,7 @@ mod output;
 mod pods;
 mod preview;
 mod run;
+mod sessions;
 mod tenant;
 mod yaml;
 
@@ -46,6 +47,7 @@ fn main() -> ExitCode {
             Command::Translate(flags) => preview::run(flags, config),
             Command::Doctor(flags) => doctor::run(flags, config),
             Command::Pods(flags) => pods::run(&flags, config, names_tenant),
+            Command::Sessions(flags) => sessions::run(&flags, config, names_tenant),
             Command::Cleanup(flags) => cleanup::run(&flags, config),
             Command::Completions { shell } => cli::print_completions(shell),
         },

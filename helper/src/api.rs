@@ -90,18 +90,8 @@ impl Server<'_> {
             .map_err(|_| format!("{:?} is not an IP address", self.address))?;
         let pem = fs::read(self.authority)
             .map_err(|error| format!("read {}: {error}", self.authority))?;
-        let roots = parse_pem(&pem).filter_map(|item| {
-            if let Ok(PemItem::Certificate(root)) = item {
-                Some(root)
-            } else {
-                None
-            }
-        });
-        let tls = TlsConfig::builder()
-            .root_certs(RootCerts::from(roots))
-            .unversioned_rustls_crypto_provider(provider());
         let config = Agent::config_builder()
-            .tls_config(tls.build())
+            .tls_config(trusting(&pem))
             .proxy(None)
             .max_redirects(0);
         Ok(Agent::with_parts(
@@ -110,6 +100,16 @@ impl Server<'_> {
             Fixed(address),
         ))
     }
+}
+
+/// TLS that trusts these CAs, and no others.
+pub fn trusting(pem: &[u8]) -> TlsConfig {
+    let roots = parse_pem(pem).filter_map(|item| match item {
+        Ok(PemItem::Certificate(root)) => Some(root),
+        _ => None,
+    });
+    let tls = TlsConfig::builder().root_certs(RootCerts::from(roots));
+    tls.unversioned_rustls_crypto_provider(provider()).build()
 }
 
 #[expect(

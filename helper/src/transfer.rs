@@ -14,9 +14,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
-use std::{fs, process, thread};
+use std::{fs, thread};
 
 use signal_hook::consts::SIGTERM;
+
+use crate::processes;
 
 const BUFFER: usize = 1 << 20;
 
@@ -42,10 +44,7 @@ pub fn hold(seconds: Option<&str>) -> Result<(), String> {
 }
 
 fn has_company() -> bool {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries
-        .filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok())
-        .any(|id| id != process::id())
+    processes::all().is_ok_and(|all| all.len() > 1)
 }
 
 /// Prints the size and the owners of a volume's data, or what this user may not read.

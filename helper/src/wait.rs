@@ -11,6 +11,7 @@ use std::{fs, thread};
 use signal_hook::consts::{SIGINT, SIGQUIT, SIGTERM};
 
 use crate::api::Server;
+use crate::processes;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 
@@ -83,18 +84,7 @@ pub fn turn_into(command: &[OsString]) -> Result<(), String> {
 
 /// The startup probe: it fails for as long as the wait with this `id` is going on.
 pub fn has_started(id: &str) -> Result<(), String> {
-    let is_waiting = |process: fs::DirEntry| {
-        let words = fs::read(process.path().join("cmdline")).unwrap_or_default();
-        words
-            .split(|byte| *byte == 0)
-            .skip(1)
-            .take(2)
-            .eq([b"wait", id.as_bytes()])
-    };
-    let mut processes = fs::read_dir("/proc")
-        .map_err(|error| format!("read /proc: {error}"))?
-        .flatten();
-    if processes.any(is_waiting) {
+    if processes::arguments_of("wait", id)?.is_some() {
         Err("still waiting for the API server".into())
     } else {
         Ok(())

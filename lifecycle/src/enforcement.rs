@@ -6,18 +6,13 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::networking::v1::NetworkPolicy;
-use kube::Api;
-use kube::api::AttachParams;
 use syncer::inspect::{Finding, Verdict};
 use tokio::time::timeout;
 use translate::json::Json;
 
-use crate::error::{During, Result, require, unmet};
-use crate::exec::{succeeds, text};
-use crate::host::Place;
-use crate::objects::Metadata;
+use crate::error::{During, Result, require};
+use crate::exec::{in_syncer, ready_pod};
 use crate::tenant::Tenant;
 use crate::tunnel::API_SERVER;
 use crate::volume::pod::HELPER;
@@ -89,16 +84,8 @@ async fn attempt(tenant: &Tenant) -> Result<Outcome> {
     let [open, closed] =
         [API_SERVER.port, CLOSED_PORT].map(|port| SocketAddr::new(address, port).to_string());
 
-    let syncer = ready_pod(place, "syncer").await?;
-    let name = syncer.object_name();
-    let pods = Api::<Pod>::namespaced(place.host.client.clone(), &place.namespace);
-    let parameters = AttachParams::default().container("syncer");
-    let mut process = pods
-        .exec(name, [HELPER, "reach", &open, &closed], &parameters)
-        .await
-        .during(format!("run a command in the pod {name}"))?;
-    let output = text(process.stdout());
-    let reached = tokio::try_join!(succeeds(&mut process), output)?.1;
+    let reached = in_syncer(place, &[HELPER, "reach", &open, &closed]).await?;
+    let reached = String::from_utf8_lossy(&reached);
     let has_reached = |address: &str| reached.lines().any(|line| line == address);
     if has_reached(&closed) {
         return Ok(Outcome::Passed);
@@ -108,11 +95,4 @@ async fn attempt(tenant: &Tenant) -> Result<Outcome> {
         "the syncer does not reach {open} either, which they allow"
     );
     Ok(Outcome::Blocked)
-}
-
-async fn ready_pod(place: &Place, component: &str) -> Result<serde_json::Value> {
-    let pods = place.objects::<Pod>();
-    let found = pods.list(&place.selector(component)).await?;
-    (found.into_iter().find(Metadata::is_ready))
-        .ok_or_else(|| unmet!("no {component} pod is ready"))
 }

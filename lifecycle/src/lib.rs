@@ -35,6 +35,7 @@ mod volume;
 mod wait;
 
 pub use error::Error;
+pub use exec::in_syncer;
 pub use helm::Values;
 pub use host::{Host, Place};
 pub use tenant::{Clients, Tenant};

@@ -1,19 +1,20 @@
-//! Who debugged what: one log record for each debug container, exec, attach and port-forward.
+//! Who debugged what: log records for each debug container, exec, attach and port-forward.
 //!
-//! podsyncer carries these out, but only the virtual API server knows for whom. So a record has two
+//! podsyncer carries these out, but only the virtual API server knows for whom. So there are two
 //! halves, which may come in either order: the user's request, and our action. A half that finds no
 //! partner in time is logged alone.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+mod activity;
+mod trail;
+
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use serde_json::{Value, json};
-use tokio::time::Instant;
-use tracing::info;
-use translate::fields::{Container, Json};
-use translate::{HostName, Key, Tenancy, resources};
+use translate::{Tenancy, resources};
+
+pub use self::activity::Activity;
+pub use self::trail::{Entry, Trail};
 
 /// The target of the records, which are written at every log level.
 pub const TARGET: &str = "podsyncer::audit";
@@ -24,48 +25,6 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const DEBUG_PATIENCE: Duration = Duration::from_secs(3600);
 /// Beyond this many waiting halves, the oldest is logged alone.
 const MOST_WAITING: usize = 1024;
-
-/// What was asked for, or done.
-pub struct Activity {
-    /// `debug`, `exec`, `attach` or `portforward`.
-    pub action: &'static str,
-    pub pod: Key,
-    /// Empty if there is none, or if a request leaves the choice to the API server.
-    pub container: String,
-    pub image: String,
-    pub command: Vec<String>,
-}
-
-impl Activity {
-    /// An activity that concerns this container, and whose command is the container's own.
-    pub fn of_container(action: &'static str, pod: Key, container: &Value) -> Self {
-        let words = container[Container::command]
-            .elements()
-            .chain(container[Container::args].items());
-        let image = container[Container::image].text().into();
-        let command = words.map(|it| it.text().into()).collect();
-        Self {
-            action,
-            pod,
-            container: container.name().into(),
-            image,
-            command,
-        }
-    }
-
-    /// How well this action fits a request: 2 with the same command, 1 with another, and 0 if not
-    /// at all.
-    fn fit(&self, request: &Self) -> u8 {
-        let is_same_place = (self.action, &self.pod) == (request.action, &request.pod)
-            && (request.container.is_empty() || request.container == self.container);
-        u8::from(is_same_place)
-            * if self.action != "exec" || self.command == request.command {
-                2
-            } else {
-                1
-            }
-    }
-}
 
 /// The tenant's user.
 #[derive(Clone)]
@@ -78,92 +37,10 @@ pub struct User {
     pub was_allowed: bool,
 }
 
-/// One half. It is logged when its last holder drops it, at the latest.
-struct Record {
-    activity: Activity,
-    host_pod: HostName,
-    is_action: bool,
-    /// It has been logged, or an action has taken it over.
-    is_done: AtomicBool,
-    user: OnceLock<User>,
-    /// For a stream: who called the kubelet endpoint, which is usually the virtual API server.
-    caller: Option<String>,
-    length: OnceLock<Duration>,
-    bytes: [AtomicU64; 2],
-}
-
-impl Drop for Record {
-    fn drop(&mut self) {
-        self.log();
-    }
-}
-
-impl Record {
-    fn log(&self) {
-        if self.is_done.swap(true, Ordering::Relaxed) {
-            return;
-        }
-        let Activity {
-            action,
-            pod,
-            container,
-            image,
-            command,
-        } = &self.activity;
-        let user = self.user.get();
-        let [bytes_in, bytes_out] = self
-            .bytes
-            .each_ref()
-            .map(|it| self.length.get().map(|_| it.load(Ordering::Relaxed)));
-        info!(
-            target: TARGET,
-            parent: None,
-            action,
-            outcome = if self.is_action { "started" } else { "requested" },
-            user = user.map(|user| &user.name).or(self.caller.as_ref()).map_or("unknown", String::as_str),
-            impersonator = user.and_then(|user| user.impersonator.as_deref()),
-            caller = self.caller,
-            pod = pod.to_string(),
-            host_pod = self.host_pod.as_str(),
-            container,
-            image,
-            command = json!(command).to_string(),
-            seconds = self.length.get().map(|length| (length.as_secs_f64() * 1000.0).round() / 1000.0),
-            bytes_in,
-            bytes_out,
-            "audit"
-        );
-    }
-}
-
-/// The record of an open stream. Dropping it ends the stream's length.
-pub struct Stream {
-    record: Arc<Record>,
-    opened: Instant,
-}
-
-impl Stream {
-    /// Counts bytes from the user.
-    pub fn received(&self, bytes: &[u8]) {
-        self.record.bytes[0].fetch_add(bytes.len() as u64, Ordering::Relaxed);
-    }
-
-    /// Counts bytes to the user.
-    pub fn sent(&self, bytes: &[u8]) {
-        self.record.bytes[1].fetch_add(bytes.len() as u64, Ordering::Relaxed);
-    }
-}
-
-impl Drop for Stream {
-    fn drop(&mut self) {
-        self.record.length.get_or_init(|| self.opened.elapsed());
-    }
-}
-
-/// The halves that wait for a partner, oldest first.
+/// The halves that wait for a partner, oldest first. The requests are those that have a user.
 pub struct Audit {
     tenancy: Tenancy,
-    waiting: Mutex<Vec<Arc<Record>>>,
+    waiting: Mutex<Vec<Trail>>,
 }
 
 impl Audit {
@@ -176,62 +53,74 @@ impl Audit {
 
     /// The virtual API server says that a user asked for this.
     pub fn requested(self: &Arc<Self>, activity: Activity, user: User) {
-        let request = self.record(activity, false, None);
-        request.user.get_or_init(|| user);
-        self.pair(&request);
+        let request = self.trail(activity, None);
+        request.0.user.get_or_init(|| user);
+        self.pair(request, Entry::new("requested"));
     }
 
-    /// A debug container was added to a host pod.
-    pub fn added(self: &Arc<Self>, activity: Activity) {
-        self.pair(&self.record(activity, true, None));
+    /// A user's request was refused before it was stored or passed on.
+    pub fn refused(&self, activity: Activity, user: User, reason: &str) {
+        let request = self.trail(activity, None);
+        request.0.user.get_or_init(|| user);
+        request.note(Entry::because("refused", reason));
+    }
+
+    /// podsyncer or the host refused what the virtual API server had allowed.
+    pub fn not_done(self: &Arc<Self>, activity: Activity, caller: Option<String>, reason: &str) {
+        self.pair(
+            self.trail(activity, caller),
+            Entry::because("refused", reason),
+        );
+    }
+
+    /// A debug container was added to the host.
+    pub fn added(self: &Arc<Self>, activity: Activity) -> Trail {
+        self.pair(self.trail(activity, None), Entry::new("added"))
+    }
+
+    /// A debug container that an earlier leader added, for a user who is no longer known.
+    pub fn found(&self, activity: Activity) -> Trail {
+        let trail = self.trail(activity, None);
+        trail.0.release();
+        trail
     }
 
     /// A stream was opened.
-    pub fn opened(self: &Arc<Self>, activity: Activity, caller: String) -> Stream {
-        let record = self.record(activity, true, Some(caller));
-        self.pair(&record);
-        Stream {
-            record,
-            opened: Instant::now(),
-        }
+    pub fn opened(self: &Arc<Self>, activity: Activity, caller: String) -> Trail {
+        self.pair(self.trail(activity, Some(caller)), Entry::new("started"))
     }
 
     /// Stops waiting, because the process is about to end.
     pub fn flush(&self) {
-        self.waiting.lock().clear();
+        self.waiting.lock().drain(..).for_each(|it| it.0.release());
     }
 
-    fn record(&self, activity: Activity, is_action: bool, caller: Option<String>) -> Arc<Record> {
+    fn trail(&self, activity: Activity, caller: Option<String>) -> Trail {
         let host_pod = self.tenancy.host_name(resources::POD, &activity.pod);
-        Arc::new(Record {
-            activity,
-            host_pod,
-            is_action,
-            is_done: AtomicBool::default(),
-            user: OnceLock::default(),
-            caller,
-            length: OnceLock::default(),
-            bytes: [AtomicU64::new(0), AtomicU64::new(0)],
-        })
+        Trail::new(activity, host_pod, caller)
     }
 
-    fn pair(self: &Arc<Self>, new: &Arc<Record>) {
-        let mut waiting = self.waiting.lock();
-        let rank = |(at, other): (usize, &Arc<Record>)| {
-            let (action, request) = if new.is_action {
-                (new, other)
-            } else {
-                (other, new)
-            };
+    fn pair(self: &Arc<Self>, new: Trail, first: Entry) -> Trail {
+        new.note(first);
+        let is_request = |trail: &Trail| trail.0.user.get().is_some();
+        let is_new_request = is_request(&new);
+        let sorted = |other: &Trail| {
+            let mut halves = [new.0.clone(), other.0.clone()];
+            halves.rotate_left(is_new_request.into());
+            halves
+        };
+        let rank = |(at, other): (usize, &Trail)| {
+            let [action, request] = sorted(other);
             let was_allowed = request.user.get()?.was_allowed;
             // An API server may read a query differently, so a request that it carried out can
             // stand for another command.
             let fit = Some(action.activity.fit(&request.activity))
                 .filter(|fit| *fit > u8::from(!was_allowed))?;
             // The oldest, unless that may be a request which the API server went on to refuse.
+            let is_oldest_best = was_allowed || is_new_request;
             Some((
                 fit,
-                if was_allowed || other.is_action {
+                if is_oldest_best {
                     MOST_WAITING - at
                 } else {
                     at
@@ -239,66 +128,52 @@ impl Audit {
                 at,
             ))
         };
-        let others = waiting
-            .iter()
-            .enumerate()
-            .filter(|(_, other)| other.is_action != new.is_action);
-        if let Some(other) = others
-            .filter_map(rank)
-            .max()
-            .map(|(.., at)| waiting.remove(at))
-        {
-            let (action, request) = if new.is_action {
-                (new, &other)
-            } else {
-                (&other, new)
-            };
-            request.is_done.store(true, Ordering::Relaxed);
-            request
-                .user
-                .get()
-                .inspect(|user| _ = action.user.set((*user).clone()));
-            return;
+
+        let mut waiting = self.waiting.lock();
+        let others = waiting.iter().enumerate();
+        let others = others.filter(|(_, other)| is_request(other) != is_new_request);
+        if let Some((.., at)) = others.filter_map(rank).max() {
+            let [action, request] = sorted(&waiting.remove(at));
+            if let Some(user) = request.user.get() {
+                action.user.get_or_init(|| user.clone());
+            }
+            request.discard();
+            action.release();
+            return new;
         }
         if waiting.len() == MOST_WAITING {
-            waiting.remove(0);
+            waiting.remove(0).0.release();
         }
         waiting.push(new.clone());
-        let this = self.clone();
-        let expired = Arc::downgrade(new);
-        tokio::spawn(async move {
-            tokio::time::sleep(PATIENCE).await;
-            let is_debug_request =
-                |it: &Arc<Record>| !it.is_action && it.activity.action == "debug";
-            if expired
-                .upgrade()
-                .filter(is_debug_request)
-                .inspect(|request| request.log())
-                .is_some()
-            {
-                tokio::time::sleep(DEBUG_PATIENCE).await;
-            }
-            this.waiting
-                .lock()
-                .retain(|it| !std::ptr::eq(Arc::as_ptr(it), expired.as_ptr()));
-        });
+        let is_kept = is_new_request && new.0.activity.is_container();
+        tokio::spawn(self.clone().expire(Arc::downgrade(&new.0), is_kept));
+        new
+    }
+
+    async fn expire(self: Arc<Self>, half: std::sync::Weak<trail::Shared>, is_kept: bool) {
+        tokio::time::sleep(PATIENCE).await;
+        let is_waiting = half.upgrade().inspect(|it| it.release()).is_some();
+        if is_kept && is_waiting {
+            tokio::time::sleep(DEBUG_PATIENCE).await;
+        }
+        let is_other = |it: &Trail| !std::ptr::eq(Arc::as_ptr(&it.0), half.as_ptr());
+        self.waiting.lock().retain(is_other);
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use translate::Key;
+
     use super::*;
 
     fn exec(container: &str, command: &str) -> Activity {
-        let pod = Key::new("shop", "web");
-        let command = vec![command.into()];
-        Activity {
-            action: "exec",
-            pod,
-            container: container.into(),
-            image: String::new(),
-            command,
-        }
+        Activity::of_stream(
+            "exec",
+            Key::new("shop", "web"),
+            container.into(),
+            vec![command.into()],
+        )
     }
 
     #[tokio::test(start_paused = true)]
@@ -308,30 +183,26 @@ mod tests {
             host_namespace: "tenant".into(),
         });
         let request = |activity, name: &str| {
-            audit.requested(
-                activity,
-                User {
-                    name: name.into(),
-                    impersonator: None,
-                    was_allowed: false,
-                },
-            );
+            let user = User {
+                name: name.into(),
+                impersonator: None,
+                was_allowed: false,
+            };
+            audit.requested(activity, user);
         };
-        let user = |stream: &Stream| stream.record.user.get().map(|user| user.name.clone());
+        let open = || audit.opened(exec("app", "sh"), "server".into());
 
         request(exec("app", "sh"), "refused");
         request(exec("", "sh"), "alice");
         request(exec("app", "ls"), "bob");
-        assert_eq!(
-            user(&audit.opened(exec("app", "sh"), "server".into())).as_deref(),
-            Some("alice")
-        );
+        assert_eq!(open().user().await.as_deref(), Some("alice"));
 
         tokio::time::sleep(PATIENCE * 2).await;
-        let stream = audit.opened(exec("app", "sh"), "server".into());
-        assert_eq!(user(&stream), None);
+        assert_eq!(open().user().await, None);
+        tokio::time::sleep(PATIENCE).await;
+        let stream = open();
         request(exec("app", "sh"), "carol");
-        assert_eq!(user(&stream).as_deref(), Some("carol"));
+        assert_eq!(stream.user().await.as_deref(), Some("carol"));
         assert!(audit.waiting.lock().is_empty());
     }
 }

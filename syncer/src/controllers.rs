@@ -61,7 +61,7 @@ use self::nodes::Nodes;
 pub use self::nodes::node_of;
 pub use self::pairing::Pairing;
 use self::pods::Dependencies;
-pub use self::pods::{Pods, api_of};
+pub use self::pods::{Lenders, Pods, Unfit, api_of};
 use self::pull_secret::PullSecret;
 use self::referrers::Referrers;
 use self::reports::Reports;

@@ -31,6 +31,11 @@ pub enum Fault {
     Certificate(#[source] CertificateError),
     #[error("cannot use --audit-client-ca-file {path}: {cause}")]
     AuditAuthority { path: String, cause: String },
+    #[error("cannot write to debug.recording.directory {path}: {source}")]
+    Recordings {
+        path: String,
+        source: std::io::Error,
+    },
     #[error("cannot set up TLS: {0}")]
     Tls(#[from] rustls::Error),
     #[error(transparent)]

@@ -17,6 +17,7 @@ mod leader;
 mod options;
 mod pairing;
 mod permissions;
+pub mod recording;
 mod server;
 #[cfg(test)]
 mod simulation;

@@ -7,10 +7,10 @@ mod auth;
 mod listener;
 mod metrics_api;
 mod node_pages;
-mod proxy;
 mod requests;
 mod route;
 mod samples;
+mod streams;
 mod tls;
 pub mod wake;
 
@@ -19,13 +19,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use engine::cluster::{CallPriority, VERSION_1_ADVICE};
+use engine::cluster::{self, CallPriority, JSON, VERSION_1_ADVICE};
 use engine::{Builder, Metrics};
 use http::{HeaderValue, Request, StatusCode, header};
 use hyper::body::{Body, Incoming};
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::CertificateDer;
+use serde_json::json;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
@@ -38,14 +39,15 @@ use self::auth::Auth;
 use self::listener::Response;
 pub use self::listener::any_address;
 use self::node_pages::Page;
-use self::proxy::Proxy;
 use self::requests::Requests;
 use self::route::Route;
 use self::samples::Samples;
+use self::streams::Streams;
 use crate::certificate::Certificate;
 use crate::controllers::Controllers;
 use crate::error::Fault;
 use crate::options::Options;
+use crate::recording::Recordings;
 
 /// Room for 512 streams, and for the webhook calls that admit them.
 const MAX_CONNECTIONS: usize = 512 + 64;
@@ -61,6 +63,20 @@ pub struct Denial(StatusCode, String);
 impl Denial {
     fn new(status: StatusCode, text: impl Into<String>) -> Self {
         Self(status, text.into())
+    }
+
+    fn unavailable(error: &cluster::Error) -> Self {
+        warn!(%error, "could not serve a kubelet request");
+        let text = format!("the {} cluster does not answer", error.side);
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, text)
+    }
+
+    /// The answer as an API server would give it.
+    fn into_status(self) -> Response {
+        let Self(code, message) = self;
+        let reason = code.canonical_reason().unwrap_or_default().replace(' ', "");
+        let status = json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code.as_u16(), "reason": reason, "message": message});
+        listener::full(code, JSON, status.to_string())
     }
 
     fn too_large(limit: usize) -> Self {
@@ -83,7 +99,7 @@ pub struct Server {
     acceptor: TlsAcceptor,
     pub admission: Admission,
     auth: Auth,
-    proxy: Proxy,
+    streams: Arc<Streams>,
     samples: Samples,
     requests: Arc<Requests>,
     metrics: Arc<Metrics>,
@@ -106,6 +122,15 @@ impl Server {
             controllers.pods.sleep.tenant.clone(),
             options.audit_client_ca.as_deref(),
         )?);
+        let mut recordings = None;
+        if let Some(policy) = &config.debug.recording {
+            let opened = Recordings::open(policy, metrics.clone());
+            let opened = opened.map_err(|source| Fault::Recordings {
+                path: policy.directory.clone(),
+                source,
+            })?;
+            tokio::spawn(recordings.insert(opened).clone().keep());
+        }
         Ok(Arc::new(Self {
             acceptor: tls::acceptor(certificate.clone())?,
             admission: Admission {
@@ -117,7 +142,7 @@ impl Server {
             },
             auth: Auth::new(builder),
             samples: Samples::new(builder, config.clone()),
-            proxy: Proxy::new(builder, config, controllers.audit.clone()),
+            streams: Streams::new(builder, config, controllers, recordings),
             requests,
             metrics,
             has_advised: AtomicBool::new(false),
@@ -126,7 +151,7 @@ impl Server {
 
     /// The open streams, which a drain waits for.
     pub fn streams(&self) -> &TaskTracker {
-        &self.proxy.streams
+        &self.streams.tracker
     }
 
     /// Accepts connections until the future is dropped.
@@ -223,7 +248,7 @@ impl Server {
             return Ok(self
                 .answer_metrics(&request.map(drop), &peer)
                 .await
-                .unwrap_or_else(metrics_api::status));
+                .unwrap_or_else(Denial::into_status));
         }
         let user = self
             .auth
@@ -246,9 +271,16 @@ impl Server {
         self.auth
             .authorize_stream(&user, route.as_ref().ok())
             .await?;
-        self.proxy
-            .forward(&route?, request, peer, user.username.unwrap_or_default())
-            .await
+        let route = route?;
+        let caller = user.username.unwrap_or_default();
+        match self.streams.serve(&route, request, peer, caller).await {
+            // kubectl tries to read the body as a Status. Plain text with a colon is valid YAML, and
+            // would give it an empty one.
+            Err(Denial(code, cause)) if !route.is_log() => {
+                Ok(Denial(code, format!("unable to upgrade connection: {cause}")).into_status())
+            }
+            served => served,
+        }
     }
 
     async fn answer_metrics(&self, request: &Request<()>, peer: &Peer) -> Result<Response, Denial> {

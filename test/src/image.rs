@@ -18,10 +18,15 @@ pub const IMAGE: &str = "lab.test/toolbox:1";
 /// An image with an HTTP server at `/bin/httpd`, and no shell.
 pub const DISTROLESS: &str = "lab.test/distroless:1";
 
+/// The same, with the user 4321, which only the image names. Its one other
+/// program is `/bin/id`, which prints `the image's own`.
+pub const NONROOT: &str = "lab.test/nonroot:1";
+
 /// An image being put together.
 pub struct Image {
     directory: PathBuf,
     root: PathBuf,
+    user: &'static str,
 }
 
 impl Image {
@@ -33,22 +38,27 @@ impl Image {
             fs::create_dir(root.join(name))?;
             fs::set_permissions(root.join(name), Permissions::from_mode(mode))?;
         }
-        Ok(Self { directory, root })
+        Ok(Self {
+            directory,
+            root,
+            user: "",
+        })
     }
 
     /// Begins an image with busybox's shell and utilities in `/bin`.
     pub fn busybox(sandbox: &Sandbox) -> Result<Self> {
-        let image = Self::empty(sandbox)?;
+        Self::empty(sandbox)?.with_busybox(sandbox, "bin")
+    }
+
+    /// Adds busybox to a directory, with a link for each of its programs.
+    pub fn with_busybox(self, sandbox: &Sandbox, directory: &str) -> Result<Self> {
         let busybox = sandbox.tool(&catalog::busybox())?.join("busybox");
-        for applet in Command::new(&busybox)
-            .arg("--list")
-            .read()?
-            .lines()
-            .filter(|&applet| applet != "busybox")
-        {
-            symlink("busybox", image.root.join("bin").join(applet))?;
+        let image = self.program(&busybox, &format!("/{directory}/busybox"))?;
+        let applets = Command::new(&busybox).arg("--list").read()?;
+        for applet in applets.lines().filter(|&applet| applet != "busybox") {
+            symlink("busybox", image.root.join(directory).join(applet))?;
         }
-        image.program(&busybox, "/bin/busybox")
+        Ok(image)
     }
 
     /// The files of [`DISTROLESS`]. busybox acts as whichever applet it is named after.
@@ -60,6 +70,19 @@ impl Image {
             &sandbox.tool(&catalog::busybox())?.join("busybox"),
             "/bin/httpd",
         )
+    }
+
+    /// The files and the user of [`NONROOT`].
+    pub fn nonroot(sandbox: &Sandbox) -> Result<Self> {
+        let image = Self::distroless(sandbox)?;
+        symlink("/bin/httpd", image.root.join("www/sed"))?;
+        let script = image.root.join("bin/id");
+        fs::write(&script, "#!/www/sed 1d\nthe image's own\n")?;
+        fs::set_permissions(script, Permissions::from_mode(0o755))?;
+        Ok(Self {
+            user: "4321",
+            ..image
+        })
     }
 
     /// Adds the program `local` at the path `inside`, with the shared libraries it loads.
@@ -106,7 +129,7 @@ impl Image {
             "os": "linux",
             "architecture": catalog::ARCH,
             "rootfs": {"type": "layers", "diff_ids": [layer]},
-            "config": {"Cmd": command, "Env": ["PATH=/bin"]},
+            "config": {"Cmd": command, "Env": ["PATH=/bin"], "User": self.user},
         });
         fs::write(self.directory.join("config.json"), config.to_string())?;
         let manifest =

@@ -9,7 +9,7 @@ use anyhow::{Result, bail, ensure};
 use serde_json::json;
 
 use crate::command::Run;
-use crate::image::{DISTROLESS, IMAGE, Image};
+use crate::image::{DISTROLESS, IMAGE, Image, NONROOT};
 use crate::objects::{Fields, IDLE};
 use crate::plane::CURRENT;
 use crate::process::Process;
@@ -22,8 +22,8 @@ pub const NODE_NAME: &str = "node-1";
 
 const PAUSE_IMAGE: &str = "lab.test/pause:1";
 
-/// The image that holds `/podsyncer-helper` and `restic` with its loader, but no shell and no C
-/// library.
+/// The image that holds `/podsyncer-helper`, busybox's `/tools`, and `restic` with its loader, but no
+/// C library.
 pub const HELPER_IMAGE: &str = "lab.test/podsyncer-helper:1";
 
 /// The running node. A sandbox has room for one, and its containers end with the sandbox.
@@ -79,12 +79,9 @@ impl Node {
             IMAGE,
             &["sh"],
         )?;
-        import(
-            sandbox,
-            Image::distroless(sandbox)?,
-            DISTROLESS,
-            &["httpd", "-f", "-p", "8080", "-h", "/www"],
-        )?;
+        let serve = ["httpd", "-f", "-p", "8080", "-h", "/www"];
+        import(sandbox, Image::distroless(sandbox)?, DISTROLESS, &serve)?;
+        import(sandbox, Image::nonroot(sandbox)?, NONROOT, &serve)?;
         let coredns = sandbox.tool(&catalog::coredns())?.join("coredns");
         import(
             sandbox,
@@ -185,7 +182,7 @@ pub fn import(sandbox: &Sandbox, image: Image, tag: &str, command: &[&str]) -> R
 
 /// Makes an image like [`HELPER_IMAGE`] of the program `helper`, and imports it as `tag`.
 pub fn import_helper(sandbox: &Sandbox, helper: &Path, tag: &str) -> Result<()> {
-    let image = Image::empty(sandbox)?;
+    let image = Image::empty(sandbox)?.with_busybox(sandbox, "tools")?;
     image.copy(helper, "/podsyncer-helper")?;
     image.copy(
         &sandbox.tool(&catalog::restic())?.join("restic"),

@@ -164,8 +164,12 @@ impl<'a> Stage<'a> {
         let sandbox = self.case.sandbox;
         let archive = self.state()?.join(format!("podsyncer-{tag}.tar"));
         let inherited = std::env::var_os("PATH").unwrap_or_default();
-        let path = std::iter::once(sandbox.tool(&catalog::restic())?)
-            .chain(std::env::split_paths(&inherited));
+        let path = [
+            sandbox.tool(&catalog::restic())?,
+            sandbox.tool(&catalog::busybox())?,
+        ]
+        .into_iter()
+        .chain(std::env::split_paths(&inherited));
         let mut script = Command::new(source.join("hack/image"));
         script
             .env("PODSYNCER", program)

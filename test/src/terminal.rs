@@ -67,7 +67,12 @@ impl Terminal {
 
     /// Types `line` and presses Enter.
     pub fn enter(&self, line: &str) -> Result<()> {
-        Ok(writeln!(&self.keyboard, "{line}")?)
+        self.press(&format!("{line}\n"))
+    }
+
+    /// Types these keys.
+    pub fn press(&self, keys: &str) -> Result<()> {
+        Ok((&self.keyboard).write_all(keys.as_bytes())?)
     }
 
     /// Waits until `text` has been shown.

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::claim::{self, Assignment, KeptClaim, volume};
 use crate::debug::{self, ephemeral};
-use crate::fields::{Admission, CronJobSpec, JobSpec, Json, PodSpec};
+use crate::fields::{Admission, CronJobSpec, JobSpec, Json, PodSpec, Webhook};
 use crate::kinds::{SyncedKind, devices, network_policy};
 use crate::pod::{self, Inputs};
 use crate::service::{self, parking};
@@ -29,6 +29,7 @@ const RULES: [(&str, &[&str], &[&str]); 7] = [
             "pods/resize",
             "persistentvolumeclaims",
             "services",
+            "namespaces",
         ],
         WRITES,
     ),
@@ -86,23 +87,38 @@ pub fn webhooks(config: &Config, url: &str, ca_bundle: &str) -> Value {
     }])
 }
 
-/// The mutating webhook by which a debug container inherits. It does not skip any namespace, since
-/// nothing can do its work later.
-pub fn inheriting_webhook(url: &str, ca_bundle: &str) -> Value {
-    let resources = ["pods/ephemeralcontainers"];
-    json!({
-        "name": "debug.podsyncer.dev",
-        "admissionReviewVersions": ["v1"],
-        "clientConfig": {"url": url, "caBundle": ca_bundle},
-        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": resources, "operations": ["UPDATE"], "scope": "*"}],
-        "failurePolicy": "Ignore",
-        "sideEffects": "None",
-        "timeoutSeconds": 5,
-        "matchPolicy": "Equivalent",
-        "reinvocationPolicy": "Never",
-        "namespaceSelector": {},
-        "objectSelector": {},
-    })
+/// The mutating webhooks that complete a debug container: an ephemeral one, and a copy's. They skip
+/// no namespace, since nothing can do their work later. `minor` is the virtual cluster's version.
+pub fn debug_webhooks(url: &str, ca_bundle: &str, minor: u32) -> [Value; 2] {
+    let webhook = |name: &str, resource: &str, operation: &str, seconds: u32| {
+        json!({
+            "name": name,
+            "admissionReviewVersions": ["v1"],
+            "clientConfig": {"url": url, "caBundle": ca_bundle},
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": [resource], "operations": [operation], "scope": "*"}],
+            "failurePolicy": "Ignore",
+            "sideEffects": "NoneOnDryRun",
+            "timeoutSeconds": seconds,
+            "matchPolicy": "Equivalent",
+            "reinvocationPolicy": "Never",
+            "namespaceSelector": {},
+            "objectSelector": {},
+        })
+    };
+    let mut of_copies = webhook("copy.podsyncer.dev", "pods", "CREATE", 3);
+    // Match conditions are on by default from 1.28.
+    if minor >= 28 {
+        let condition = json!({"name": "is-copy", "expression": debug::copy::condition()});
+        of_copies[Webhook::matchConditions] = json!([condition]);
+    }
+    // It may have to start a container on the host, to see the target's user.
+    let of_ephemeral = webhook(
+        "debug.podsyncer.dev",
+        "pods/ephemeralcontainers",
+        "UPDATE",
+        25,
+    );
+    [of_ephemeral, of_copies]
 }
 
 /// What is asked of the webhook.
@@ -167,6 +183,15 @@ impl Request {
         self.object.spec.is_null()
     }
 
+    /// The debug containers that it adds: ephemeral ones, or that of a new copy.
+    pub fn debuggers(&self) -> Vec<&Value> {
+        match self.old {
+            _ if !self.is_for(resources::POD) => Vec::new(),
+            Some(_) => self.new_containers(),
+            None => Vec::from_iter(debug::copy::debugger(&self.object)),
+        }
+    }
+
     /// The ephemeral containers that it adds.
     pub fn new_containers(&self) -> Vec<&Value> {
         let Some(old) = self.old.as_ref().map(ephemeral_containers) else {
@@ -180,14 +205,18 @@ impl Request {
 
     /// The JSON Patch operation that puts a container in its namesake's place.
     pub fn replace_container(&self, container: &Value) -> Value {
-        let at = ephemeral_containers(&self.object)
-            .elements()
-            .position(|it| it.name() == container.name());
-        let path = format!(
-            "{}/ephemeralContainers/{}",
-            if self.is_legacy() { "" } else { "/spec" },
-            at.unwrap_or(0)
-        );
+        let (path, list) = match self.old {
+            None => ("/spec/containers", &self.object.spec[PodSpec::containers]),
+            Some(_) if self.is_legacy() => {
+                ("/ephemeralContainers", ephemeral_containers(&self.object))
+            }
+            Some(_) => (
+                "/spec/ephemeralContainers",
+                ephemeral_containers(&self.object),
+            ),
+        };
+        let at = list.elements().position(|it| it.name() == container.name());
+        let path = format!("{path}/{}", at.unwrap_or(0));
         json!({"op": "replace", "path": path, "value": container})
     }
 
@@ -341,6 +370,7 @@ pub fn warnings(config: &Config, request: &Request) -> Vec<Refusal> {
                 .chain(parking::warning(it))
                 .collect::<Vec<_>>()
         }),
+        "namespaces" => request.new_warnings(|it| debug::defaults::fault(config, &it.metadata)),
         "nodes" => Vec::from_iter(
             request
                 .old

@@ -4,27 +4,39 @@
 //! [`ephemeral`] carries a container to the host. This decides whether it may go, and what becomes
 //! of it there.
 
+pub mod copy;
+pub mod defaults;
 pub mod ephemeral;
 mod feature;
+pub mod hold;
 pub mod inherit;
+pub mod input;
+pub mod lend;
 mod options;
+pub mod progress;
+pub mod session;
 mod start;
 mod status;
 pub mod stop;
 
 use jiff::{SignedDuration, Timestamp};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub use self::feature::Debugging;
-use self::options::{TTL, invalid, time_limit, ttl};
+use self::options::{HOLD, invalid, option, time_limit, ttl};
 use crate::fields::{Container, ContainerStatus, Json, PodSpec, PodStatus, Security, State};
-use crate::pod::{has_debug_container, images};
+use crate::pod::{has_debug_container, helper, images};
 use crate::{Config, Object, Refusal, pattern};
 
 /// Refuses a new container that has a bad option, that the operator does not allow, or that could
 /// never start.
 fn check(config: &Config, pod: &Object, host: &Object, container: &Value) -> Result<(), Refusal> {
     ttl(container)?;
+    if option(container, HOLD)?.is_some() {
+        let cause =
+            "a pod that has started can't be held; add --copy-to=NAME, and give no --target";
+        return Err(invalid(HOLD, cause));
+    }
     inherit::check(config, container)?;
     check_image(config, container[Container::image].text())?;
     stop::check(config, pod, container)?;
@@ -76,16 +88,13 @@ pub(crate) fn warnings(
     host: &Object,
     container: &Value,
 ) -> Vec<Refusal> {
-    let limit = time_limit(config, container)
-        .filter(|limit| ttl(container).is_ok_and(|ttl| ttl > Some(*limit)));
-    let capped = limit.map(|limit| {
-        invalid(
-            TTL,
-            &format!("the operator ends every debug container after {limit:#}"),
-        )
-    });
+    let inputs = inherit::Inputs {
+        is_unasked: true,
+        ..inherit::Inputs::of(pod, Some(host))
+    };
     options::unknown(container)
-        .chain(capped)
+        .chain(options::capped(config, container))
+        .chain(inherit::offer(config, &inputs, container))
         .chain(stop::warning(config, pod, container))
         .chain(start::warning(pod, host, container))
         .collect()
@@ -130,16 +139,32 @@ fn security<'a>(pod: &'a Object, container: &'a Value, field: crate::fields::Fie
         .unwrap_or(&pod.spec[PodSpec::securityContext][field])
 }
 
-/// The status of a container that is not ephemeral.
-fn status_of<'a>(pod: &'a Object, name: &str) -> &'a Value {
-    let lists = [
-        PodStatus::containerStatuses,
-        PodStatus::initContainerStatuses,
+/// A container's user and group, as far as its `status` or the spec gives them. Only containerd 2
+/// and CRI-O 1.31 report what an image names.
+fn stated_user(pod: &Object, container: &Value, status: &Value) -> [Option<u32>; 2] {
+    let ids = [
+        (ContainerStatus::uid, Security::runAsUser),
+        (ContainerStatus::gid, Security::runAsGroup),
     ];
-    lists
-        .into_iter()
-        .find_map(|list| pod.status[list].named(name))
-        .unwrap_or(&Value::Null)
+    ids.map(|(reported, asked)| {
+        let id = status[reported].as_u64();
+        id.or(security(pod, container, asked).as_u64())?
+            .try_into()
+            .ok()
+    })
+}
+
+/// A hidden ephemeral container that runs the helper as `user`, with no capabilities but these.
+fn outsider(config: &Config, name: &str, arguments: &[&str], user: u32, added: &[&str]) -> Value {
+    let mut context = json!({
+        "runAsUser": user, "runAsNonRoot": user != 0, "allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true,
+        "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
+    });
+    if !added.is_empty() {
+        context[Security::add] = json!(added);
+    }
+    let command = [&[helper::PROGRAM], arguments].concat();
+    json!({"name": name, "image": config.helper_image, "command": command, "securityContext": context})
 }
 
 #[cfg(test)]

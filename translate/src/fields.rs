@@ -31,13 +31,13 @@ model::fields! {
         volumeImages = volumes.*.image.reference, projectedVolumes = volumes.*.projected, projections = volumes.*.projected.sources.*,
     }
     Container in PodSpec.containers.* {
-        args, command, env, envFrom, image, imagePullPolicy, livenessProbe, name, resizePolicy, resources,
-        ports, restartPolicy, restartPolicyRules, securityContext, startupProbe, stdin, terminationMessagePath, tty,
+        args, command, env, envFrom, image, imagePullPolicy, lifecycle, livenessProbe, name, readinessProbe, resizePolicy, resources,
+        ports, restartPolicy, restartPolicyRules, securityContext, startupProbe, stdin, stdinOnce, terminationMessagePath, tty,
         volumeDevices, volumeMounts,
     }
     DebugContainer in PodSpec.ephemeralContainers.* { targetContainerName }
     Security in Container.securityContext {
-        allowPrivilegeEscalation, runAsGroup, runAsNonRoot, runAsUser, seccompProfile, add = capabilities.add,
+        allowPrivilegeEscalation, privileged, runAsGroup, runAsNonRoot, runAsUser, seccompProfile, add = capabilities.add,
         drop = capabilities.drop,
     }
     Resources in Container.resources { limits, requests }
@@ -94,7 +94,7 @@ model::fields! {
     }
     State in ContainerStatus.state { running, terminated, waiting, runningSince = running.startedAt }
     Waiting in State.waiting { message, reason }
-    Ended in State.terminated { exitCode, finishedAt, message, reason }
+    Ended in State.terminated { containerID, exitCode, finishedAt, message, reason }
 
     ServiceSpec in Service.spec {
         allocateLoadBalancerNodePorts, clusterIP, clusterIPs, externalIPs, externalTrafficPolicy, healthCheckNodePort,

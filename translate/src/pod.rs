@@ -11,7 +11,7 @@ mod feature;
 pub(crate) mod helper;
 pub(crate) mod history;
 mod host_spec;
-pub(crate) mod images;
+pub mod images;
 mod names;
 pub mod needs;
 mod observed;
@@ -31,10 +31,11 @@ use k8s_openapi::api::core::v1::{Namespace, Pod};
 
 pub use self::create::patched::overridden;
 pub use self::create::{amended, devices, host_pod, warnings};
+pub(crate) use self::eviction::disruption;
 pub use self::eviction::eviction_notice;
 pub use self::facts::{
     account, awaits_copy, container, has_debug_container, image_names, is_asleep, is_finished,
-    is_gated, is_placed, is_stand_in, is_virtual_container,
+    is_gated, is_placed, is_stand_in, is_virtual_container, status_of,
 };
 pub use self::feature::{Feature, Inputs, PodView};
 pub use self::host_spec::HostSpec;

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::fields::{Container, Ended, Json, Mount, PodSpec};
 use crate::pod::facts::{CONTAINER_LISTS, containers};
+use crate::pod::helper::INSTALLED;
 use crate::pod::{Feature, Inputs, PodView, helper};
 use crate::{Config, Object, Refusal, marks, name};
 
@@ -16,7 +17,6 @@ const MOST_SECONDS: i64 = 7 * 24 * 60 * 60;
 
 /// The role of the init container that waits for containers which have no `command`.
 const ROLE: &str = "wait";
-const INSTALLED: &str = "/.podsyncer/helper";
 const AUTHORITY: &str = "/.podsyncer-ca";
 const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 

@@ -16,7 +16,7 @@ data:
   1-quota.yaml: | {{- .Files.Get "virtual/quota.yaml" | trim | nindent 4 }}
   1-syncer.yaml: | {{- .Files.Get "rbac/virtual.yaml" | trim | nindent 4 }}
   2-store.yaml: | {{- .Files.Get "virtual/store.yaml" | trim | nindent 4 }}
-  2-users.yaml: | {{- .Files.Get "virtual/users.yaml" | trim | nindent 4 }}
+  2-users.yaml: | {{- tpl (.Files.Get "virtual/users.yaml") . | trim | nindent 4 }}
   {{- if (.Values.config.sync).customResources }}
   2-custom.yaml: | {{- tpl (.Files.Get "virtual/custom.yaml") . | trim | nindent 4 }}
   {{- end }}

@@ -1,4 +1,4 @@
-//! Takes the settings of `doctor`, `pods` and `translate` from a release, in place of a
+//! Takes the settings of `doctor`, `pods`, `sessions` and `translate` from a release, in place of a
 //! configuration file.
 
 use std::path::PathBuf;
@@ -39,6 +39,11 @@ pub fn config_file(
                 && file.is_none() =>
         {
             ("pods", flags)
+        }
+        Some(("sessions", flags))
+            if flags.contains_id("tenant") && !flags.contains_id("directory") && file.is_none() =>
+        {
+            ("sessions", flags)
         }
         _ => return Ok(None),
     };

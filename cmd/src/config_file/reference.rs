@@ -131,6 +131,7 @@ fn schema_and_reference_match_the_code() {
 fn every_example_in_the_reference_is_valid() {
     let page = concat!(
         include_str!("../../../docs/reference/configuration.md"),
+        include_str!("../../../docs/auditing.md"),
         include_str!("../../../docs/debugging.md"),
         include_str!("../../../docs/more-kinds.md")
     );

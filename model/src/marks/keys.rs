@@ -17,6 +17,10 @@ pub fn is_reserved(key: &str) -> bool {
 pub const ADMISSION: &str = "podsyncer.dev/admission";
 /// Annotation of a virtual pod: `true` asks for a checkpoint.
 pub const CHECKPOINT: &str = "podsyncer.dev/checkpoint";
+/// Annotation of a virtual pod or namespace: what a debug container inherits unless it says.
+pub const DEBUG_INHERIT: &str = "podsyncer.dev/debug-inherit";
+/// Annotation of the same: its time limit unless it gives one.
+pub const DEBUG_TTL: &str = "podsyncer.dev/debug-ttl";
 /// Annotation of a virtual pod, namespace, Service, Ingress or route: whether it holds off
 /// automatic sleep.
 pub const KEEP_AWAKE: &str = "podsyncer.dev/keep-awake";
@@ -26,7 +30,7 @@ pub const KEPT_DATA: &str = "podsyncer.dev/kept-data";
 /// Annotation of a virtual claim whose data is nowhere: `true` asks for an empty volume. It is then
 /// removed.
 pub const START_EMPTY: &str = "podsyncer.dev/start-empty";
-/// Annotation of a virtual pod: the debug containers to end, with commas between.
+/// Annotation of a virtual pod: the debug containers to end, with commas between, or `*`.
 pub const STOP_DEBUG: &str = "podsyncer.dev/stop-debug";
 /// Annotation of a virtual pod: the containers that wait for the API server, or `*`.
 pub const WAIT_FOR_API: &str = "podsyncer.dev/wait-for-api";
@@ -84,6 +88,10 @@ pub const VOLUME_SYNCS: &str = "podsyncer.dev/volume-syncs";
 pub const STAND_IN: &str = "podsyncer.dev/stand-in";
 /// Annotation, as JSON: how often its containers had started before it, in an earlier host pod.
 pub const ADOPTED: &str = "podsyncer.dev/adopted";
+/// Annotation: `kubectl debug --copy-to` made its original, with a container of this name.
+pub const DEBUGGER: &str = "podsyncer.dev/debugger";
+/// Readiness gate of such a pod whose containers are held. Nothing sets the condition.
+pub const RELEASED: &str = "podsyncer.dev/Released";
 /// Label: the host has kept its node cordoned for so long that no disruption budget selects it.
 pub const OVERDUE: &str = "podsyncer.dev/drain-overdue";
 /// Annotation of a token Secret: when its first token expires. A default token's own `exp` says a
@@ -95,6 +103,18 @@ pub const RENEW_AT: &str = "podsyncer.dev/renew-at";
 /// Annotation: the virtual value of a field that the downward API reads.
 pub fn field(path: &str) -> String {
     format!("{PREFIX}field-{}", digest::stable(&[path], 8))
+}
+
+const SESSION: &str = "podsyncer.dev/session-";
+
+/// Annotation: when a user's `attach` or `exec` was last open in one of its containers.
+pub fn session(action: &str, container: &str) -> String {
+    format!("{SESSION}{action}-{}", digest::stable(&[container], 8))
+}
+
+/// Whether a key is such an annotation's.
+pub fn is_session(key: &str) -> bool {
+    key.starts_with(SESSION)
 }
 
 /// Label: a label of its virtual namespace, for the namespace selectors of affinities and network

@@ -33,7 +33,7 @@ use self::checkpoints::Checkpoints;
 use self::copies::PodCopies;
 use self::create::Creator;
 use self::debugging::Debugging;
-pub use self::debugging::api_of;
+pub use self::debugging::{Lenders, Unfit, api_of};
 use self::observations::Observations;
 use self::reconcile::PodReconcile;
 use self::requirements::Requirements;
@@ -166,6 +166,8 @@ impl Pods {
                 waiting_pods: Creator::waiting_pods(builder),
             },
             admission: PodAdmission {
+                lenders: Lenders::new(&copies),
+                namespaces: builder.watch(Builder::NAMESPACES),
                 config: config.clone(),
                 originals: originals.clone(),
                 copies: copies.clone(),

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use engine::cache::{Cache, Watch};
-use engine::{Builder, Controller, Error, Handle, Host, Priority, Reconcile, Virtual};
+use engine::{Builder, Controller, Discovery, Error, Handle, Host, Priority, Reconcile, Virtual};
+use model::Side;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use translate::node::Endpoint;
@@ -23,7 +24,7 @@ use crate::watches;
 /// One of the two.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Webhook {
-    /// It gives a new Service the host's address, and a debug container what it inherits.
+    /// It gives a new Service the host's address, and completes a debug container.
     Mutating,
     /// It refuses and warns.
     Validating,
@@ -41,6 +42,7 @@ pub struct Webhooks {
     certificate: Arc<Certificate>,
     configurations: Arc<Cache<Virtual>>,
     host_config_maps: Arc<Cache<Host>>,
+    discovery: Discovery,
 }
 
 impl Webhooks {
@@ -60,6 +62,7 @@ impl Webhooks {
             config: config.clone(),
             endpoint: endpoint.clone(),
             certificate: certificate.clone(),
+            discovery: Discovery::new(builder.cluster(Side::Virtual)),
             configurations: builder.watch(watch),
             host_config_maps: builder.watch(watches::HOST_CONFIG_MAPS),
         });
@@ -106,9 +109,12 @@ impl Controller for Webhooks {
         let authority = STANDARD.encode(self.certificate.authority());
         let webhooks = match self.which {
             Webhook::Mutating => {
+                let minor = self.discovery.known().await?.minor;
+                let [of_ephemeral, of_copies] = admission::debug_webhooks(&url, &authority, minor);
                 json!([
                     service::webhook::webhook(&url, &authority),
-                    admission::inheriting_webhook(&url, &authority)
+                    of_ephemeral,
+                    of_copies
                 ])
             }
             Webhook::Validating => admission::webhooks(&self.config, &url, &authority),

@@ -87,7 +87,7 @@ impl Admission {
         let uid = request[fields::Admission::uid].clone();
         let verdict = match webhook {
             Webhook::Mutating if request[fields::Admission::plural] == POD.plural => {
-                self.inherit(&request).await
+                self.complete(&request).await
             }
             Webhook::Mutating => self.reserve(request).await,
             Webhook::Validating => self.validate(&request).await,
@@ -132,16 +132,23 @@ impl Admission {
         }
     }
 
-    async fn inherit(&self, request: &Value) -> Verdict {
-        let Some(request) = Request::read(request) else {
+    async fn complete(&self, review: &Value) -> Verdict {
+        let Some(request) = Request::read(review) else {
             return Verdict::Allow(Vec::new(), None);
         };
-        match self.controllers.pods.admission.inherit(&request).await {
+        let is_dry_run = review[fields::Admission::dryRun] == true;
+        let admission = &self.controllers.pods.admission;
+        let verdict = match admission.complete(&request, is_dry_run).await {
             Ok((patch, warnings)) => {
                 Verdict::Allow(warnings, (!patch.is_empty()).then(|| patch.into()))
             }
             Err(error) => error.into(),
+        };
+        if let Some(refusal) = verdict.refusal() {
+            self.requests
+                .reviewed(review, Some(&request), Some(refusal));
         }
+        verdict
     }
 
     async fn review_other(&self, request: &Request) -> Result<Vec<Refusal>, Error> {
@@ -159,37 +166,44 @@ impl Admission {
         Ok(warnings)
     }
 
-    async fn validate(&self, request: &Value) -> Verdict {
-        let is_stream = request[fields::Admission::operation] == "CONNECT";
-        let outcome = match Request::read(request).filter(|_| !is_stream) {
+    async fn validate(&self, review: &Value) -> Verdict {
+        let is_stream = review[fields::Admission::operation] == "CONNECT";
+        let request = Request::read(review).filter(|_| !is_stream);
+        let outcome = match &request {
             Some(request) if request.is_for(POD) => {
-                self.controllers.pods.admission.review(&request).await
+                self.controllers.pods.admission.review(request).await
             }
-            Some(request) if request.is_for(CLAIM) => self
-                .controllers
-                .claims
-                .review(&request)
-                .map_err(Error::from),
+            Some(request) if request.is_for(CLAIM) => {
+                self.controllers.claims.review(request).map_err(Error::from)
+            }
             Some(request) => match self
                 .controllers
                 .translated
                 .iter()
                 .find(|it| request.is_for(it.resource()))
             {
-                Some(kind) if kind.is_ready() => kind.review(&request).map_err(Error::from),
+                Some(kind) if kind.is_ready() => kind.review(request).map_err(Error::from),
                 Some(kind) => kind
                     .unserved()
                     .map(|warning| vec![warning])
                     .ok_or(Error::Waiting("a cache is not loaded yet")),
-                None => self.review_other(&request).await,
+                None => self.review_other(request).await,
             },
             None => Ok(Vec::new()),
         };
         let verdict = outcome.map_or_else(Verdict::from, |warnings| Verdict::Allow(warnings, None));
-        if matches!(verdict, Verdict::Allow(..)) {
-            self.requests.admitted(request);
-        }
+        self.requests
+            .reviewed(review, request.as_ref(), verdict.refusal());
         verdict
+    }
+}
+
+impl Verdict {
+    fn refusal(&self) -> Option<&str> {
+        match self {
+            Self::Allow(..) => None,
+            Self::Deny(refusal) => Some(&refusal.message),
+        }
     }
 }
 

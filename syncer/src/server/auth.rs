@@ -31,7 +31,7 @@ use translate::fields::{ConfigData, Json, PodSpec};
 use x509_cert::der::Decode;
 use x509_cert::der::oid::db::rfc4519::{COMMON_NAME, ORGANIZATION_NAME};
 
-use super::{Denial, Route, proxy, tls};
+use super::{Denial, Route, tls};
 use crate::{certificate, watches};
 
 /// How long an answer is reused, and so how long a revoked right lasts.
@@ -267,7 +267,7 @@ impl Auth {
                 .cluster
                 .review(review)
                 .await
-                .map_err(|error| proxy::unavailable(&error))?,
+                .map_err(|error| Denial::unavailable(&error))?,
         );
         let mut answers = answers.lock();
         answers.retain(|_, (asked, _)| is_fresh(asked));

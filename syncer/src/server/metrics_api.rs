@@ -24,13 +24,6 @@ pub fn serves(path: &str) -> bool {
     matches!(path.split('/').nth(1), Some("apis" | "openapi"))
 }
 
-/// An error as a Kubernetes `Status`.
-pub fn status(Denial(code, message): Denial) -> Response {
-    let reason = code.canonical_reason().unwrap_or_default().replace(' ', "");
-    let status = json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code.as_u16(), "reason": reason, "message": message});
-    listener::full(code, JSON, status.to_string())
-}
-
 /// A read of pods' or nodes' metrics.
 struct Query<'a> {
     resource: &'a str,

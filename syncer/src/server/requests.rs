@@ -69,6 +69,7 @@ struct Reference {
 #[serde(default)]
 struct Status {
     code: u16,
+    message: String,
 }
 
 pub struct Requests {
@@ -102,47 +103,51 @@ impl Requests {
         })
     }
 
-    /// Notes an admission request that podsyncer allowed.
-    pub fn admitted(&self, request: &Value) {
-        if self.authority.is_some() || request[Admission::dryRun] == true {
-            return;
-        }
+    /// Notes an admission request, and why podsyncer refused it if it did.
+    pub fn reviewed(&self, review: &Value, request: Option<&Request>, refusal: Option<&str>) {
         let pod = Key::new(
-            request[Admission::namespace].text(),
-            request[Admission::name].text(),
+            review[Admission::namespace].text(),
+            review[Admission::name].text(),
         );
+        let options = &review[Admission::object];
+        let subresource = review[Admission::subResource].text();
+        let stream = STREAMS
+            .into_iter()
+            .find(|it| *it == subresource)
+            .map(|action| {
+                let command = options[Container::command].elements();
+                let command = command.map(|word| word.text().into()).collect();
+                Activity::of_stream(
+                    action,
+                    pod.clone(),
+                    options["container"].text().into(),
+                    command,
+                )
+            });
+        let action = if subresource.is_empty() {
+            "copy"
+        } else {
+            "debug"
+        };
+        let containers = request.into_iter().flat_map(Request::debuggers);
+        let containers = containers.map(|it| Activity::of_container(action, pod.clone(), it));
+        // No audit event tells a copy from another pod.
+        let is_news = |it: &Activity| self.authority.is_none() || it.action == "copy";
         let user = User {
-            name: request[Admission::username].text().into(),
+            name: review[Admission::username].text().into(),
             impersonator: None,
             was_allowed: false,
         };
-        let subresource = request[Admission::subResource].text();
-        let options = &request[Admission::object];
-        if let Some(action) = STREAMS.into_iter().find(|stream| *stream == subresource) {
-            let command = options[Container::command]
-                .elements()
-                .map(|word| word.text().into())
-                .collect();
-            let container = options["container"].text().into();
-            self.audit.requested(
-                Activity {
-                    action,
-                    pod,
-                    container,
-                    image: String::new(),
-                    command,
-                },
-                user,
-            );
-        } else if let Some(request) = (subresource == "ephemeralcontainers")
-            .then(|| Request::read(request))
-            .flatten()
-        {
-            for container in request.new_containers() {
-                self.audit.requested(
-                    Activity::of_container("debug", pod.clone(), container),
-                    user.clone(),
-                );
+        if review[Admission::dryRun] != true {
+            self.note(containers.chain(stream).filter(is_news), &user, refusal);
+        }
+    }
+
+    fn note(&self, activities: impl Iterator<Item = Activity>, user: &User, refusal: Option<&str>) {
+        for activity in activities {
+            match refusal {
+                Some(reason) => self.audit.refused(activity, user.clone(), reason),
+                None => self.audit.requested(activity, user.clone()),
             }
         }
     }
@@ -187,10 +192,9 @@ impl Requests {
                 impersonator,
                 was_allowed: true,
             };
-            event
-                .activities()
-                .into_iter()
-                .for_each(|activity| self.audit.requested(activity, user.clone()));
+            let status = &event.response_status;
+            let refusal = (status.code >= 400).then_some(status.message.as_str());
+            self.note(event.activities().into_iter(), &user, refusal);
         }
         Ok(listener::text(StatusCode::OK, "ok"))
     }
@@ -212,7 +216,7 @@ impl Event {
             || (self.verb == "watch" && self.stage == "ResponseComplete"))
     }
 
-    /// What the API server allowed in this event.
+    /// What the API server allowed or refused in this event.
     fn activities(&self) -> Vec<Activity> {
         let Reference {
             resource,
@@ -241,21 +245,20 @@ impl Event {
                     .parse()
                     .ok();
                 let route = kubelet_uri.and_then(|uri| Route::parse(&Method::GET, &uri).ok());
-                Vec::from_iter(route.map(|route| super::proxy::activity(&route, None)))
+                Vec::from_iter(route.map(|route| super::streams::activity(&route, None)))
             }
-            ("ResponseStarted", 101, "pods", stream) => {
+            ("ResponseStarted", 101, "pods", stream)
+            | ("ResponseComplete", 403, "pods", stream)
+                if STREAMS.contains(&stream) =>
+            {
                 let container = query("container").next().unwrap_or_default();
                 let command = query("command").collect();
                 let action = STREAMS.into_iter().find(|it| *it == stream);
-                Vec::from_iter(action.map(|action| Activity {
-                    action,
-                    pod,
-                    container,
-                    image: String::new(),
-                    command,
-                }))
+                Vec::from_iter(action.map(|it| Activity::of_stream(it, pod, container, command)))
             }
-            ("ResponseComplete", 200, "pods", "ephemeralcontainers") if self.verb != "get" => {
+            ("ResponseComplete", 200 | 403, "pods", "ephemeralcontainers")
+                if self.verb != "get" =>
+            {
                 let body = self
                     .request_object
                     .as_ref()

@@ -82,6 +82,13 @@ impl Route {
         })
     }
 
+    /// The words of an exec's command.
+    pub fn command(&self) -> Vec<String> {
+        let pairs = form_urlencoded::parse(self.query.as_bytes());
+        let words = pairs.filter(|(name, _)| name == "command");
+        words.map(|(_, word)| word.into_owned()).collect()
+    }
+
     pub fn is_log(&self) -> bool {
         self.subresource == "log"
     }

@@ -255,6 +255,39 @@ pub fn actionlint() -> Tool {
     }
 }
 
+/// The terminal dashboard, for its shell key.
+pub fn k9s() -> Tool {
+    let release = "https://github.com/derailed/k9s/releases/download/v0.50.18";
+    let sources = vec![
+        Source::Conda("k9s".into()),
+        Source::Release(vec![Download::Archive {
+            url: format!("{release}/k9s_Linux_{ARCH}.tar.gz"),
+            checksums: format!("{release}/checksums.sha256"),
+            depth: 0,
+        }]),
+    ];
+    Tool {
+        id: "k9s".into(),
+        programs: vec!["k9s"],
+        version: Version::Any,
+        sources,
+    }
+}
+
+/// Kubernetes' client for Python, which streams over a WebSocket of its own. Only its dependency
+/// has a program by which to find it.
+pub fn python_client() -> Tool {
+    Tool {
+        id: "python-kubernetes".into(),
+        programs: vec!["python3", "wsdump"],
+        version: Version::Any,
+        sources: vec![
+            Source::Conda("python-kubernetes".into()),
+            Source::Apt("python3-kubernetes"),
+        ],
+    }
+}
+
 /// The host's ingress controller and Gateway.
 pub fn traefik() -> Tool {
     let release = "https://github.com/traefik/traefik/releases/download/v3.5.0";
@@ -330,7 +363,7 @@ pub fn node() -> Vec<Tool> {
 
 /// What only the tests on a real node need.
 pub fn node_tests() -> Vec<Tool> {
-    vec![rclone(), prometheus(), traefik()]
+    vec![rclone(), prometheus(), traefik(), k9s(), python_client()]
 }
 
 /// What the tests of the chart need, with or without a node.

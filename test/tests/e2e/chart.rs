@@ -196,7 +196,7 @@ fn administrator_cannot_hide_from_the_audit_log(release: &Release, user: &User) 
             .read()?;
         let records: Vec<_> = log
             .lines()
-            .filter(|line| line.contains(" audit ") && line.contains("unseen"))
+            .filter(|line| line.contains(r#"outcome="started""#) && line.contains("unseen"))
             .collect();
         let is_whole =
             |line: &&str| line.contains(r#"outcome="started" user="mallory" impersonator="admin""#);

@@ -1,10 +1,13 @@
 //! What podsyncer adds to `kubectl debug`, with real kubectl on the real node.
 
 pub mod audit;
+pub mod copies;
 pub mod ending;
 pub mod hanging;
 pub mod inheriting;
+pub mod lending;
 pub mod policy;
+pub mod sessions;
 
 use std::fs;
 use std::process::Command;

@@ -1,11 +1,11 @@
 //! The operator's policy for debug containers: the key `debug` of the configuration file.
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Span, SpanRelativeTo};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::or_empty;
-use crate::Strings;
+use crate::{Strings, quantity};
 
 /// Linux's capabilities, as a container names them.
 const CAPABILITIES: &str = "AUDIT_CONTROL AUDIT_READ AUDIT_WRITE BLOCK_SUSPEND BPF CHECKPOINT_RESTORE CHOWN DAC_OVERRIDE \
@@ -14,7 +14,8 @@ const CAPABILITIES: &str = "AUDIT_CONTROL AUDIT_READ AUDIT_WRITE BLOCK_SUSPEND B
     SYS_MODULE SYS_NICE SYS_PACCT SYS_PTRACE SYS_RAWIO SYS_RESOURCE SYS_TIME SYS_TTY_CONFIG WAKE_ALARM";
 
 configuration! {
-    /// The policy for ephemeral containers.
+    /// The policy for debugging.
+    #[expect(clippy::struct_excessive_bools, reason = "they are independent switches")]
     #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
     pub struct DebugPolicy {
         /// The images that a debug container may use, where `*` stands for any text. If empty, any image
@@ -28,12 +29,51 @@ configuration! {
         pub images: Strings,
         /// Whether a debug container may use `PODSYNCER_INHERIT`. The default is true
         pub inherit: bool,
-        /// How long a debug container may run, such as `8h`. By default there is no limit
+        /// Whether exec and `kubectl cp` get a shell and tools in an image that has none. The default is true
+        pub lend_shell: bool,
+        /// Whether a copy may use `PODSYNCER_HOLD`. The default is true
+        pub hold: bool,
+        /// Whether the first attach gets what the container wrote before. The default is true
+        pub replay: bool,
+        /// Whether a session is told of its time limit, and why it ends. The default is true
+        pub notices: bool,
+        /// Whether the annotations of a pod or a namespace supply a debug container's options. The default is true
+        pub annotations: bool,
+        /// `PODSYNCER_INHERIT` for a debug container that nothing else gives one
+        pub default_inherit: Option<String>,
+        /// `PODSYNCER_TTL` for a debug container that nothing else gives one
+        #[serde(deserialize_with = "optional_duration")]
+        #[cfg_attr(feature = "schema", schemars(with = "Option<String>"))]
+        pub default_ttl: Option<SignedDuration>,
+        /// How long an interactive debug container may run with nobody attached, or `none`. The default is `1h`
+        #[serde(deserialize_with = "optional_duration")]
+        #[cfg_attr(feature = "schema", schemars(with = "Option<String>"))]
+        pub max_unattended: Option<SignedDuration>,
+        /// Records what each session showed. By default none is recorded
+        pub recording: Option<Recording>,
+        /// How long a debug container or a copy may run, such as `8h`. By default there is no limit
         #[serde(deserialize_with = "optional_duration")]
         #[cfg_attr(feature = "schema", schemars(with = "Option<String>"))]
         pub max_duration: Option<SignedDuration>,
         /// What to do about a debug container with a time limit that podsyncer may be unable to end: `warn` (the default), `refuse` or `evict`
         pub unstoppable: Unstoppable,
+    }
+
+    /// Where sessions are recorded, and within which limits.
+    #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+    pub struct Recording {
+        /// A folder that is mounted in the syncer
+        pub directory: String,
+        /// Whether a session that can't be recorded is refused, or ended. The default is false
+        pub required: bool,
+        /// The most that the folder may hold. Nothing is deleted to make room. The default is `1Gi`
+        pub max_size: String,
+        /// The most that one session may take. The default is `128Mi`
+        pub max_session_size: String,
+        /// How long a recording is kept, or `none` to delete none. The default is `30d`
+        #[serde(deserialize_with = "optional_duration")]
+        #[cfg_attr(feature = "schema", schemars(with = "Option<String>"))]
+        pub max_age: Option<SignedDuration>,
     }
 
     /// What to do about a debug container that may outlive its time limit.
@@ -56,9 +96,47 @@ impl Default for DebugPolicy {
             allow_capabilities: Vec::new(),
             images: Strings::new(),
             inherit: true,
+            lend_shell: true,
+            hold: true,
+            replay: true,
+            notices: true,
+            annotations: true,
+            default_inherit: None,
+            default_ttl: None,
+            max_unattended: Some(SignedDuration::from_hours(1)),
+            recording: None,
             max_duration: None,
             unstoppable: Unstoppable::Warn,
         }
+    }
+}
+
+impl Default for Recording {
+    fn default() -> Self {
+        Self {
+            directory: String::new(),
+            required: false,
+            max_size: "1Gi".into(),
+            max_session_size: "128Mi".into(),
+            max_age: Some(SignedDuration::from_hours(30 * 24)),
+        }
+    }
+}
+
+impl Recording {
+    /// The limits in bytes, for the folder and for one session.
+    pub fn limits(&self) -> [u64; 2] {
+        [&self.max_size, &self.max_session_size].map(|it| quantity::count(&it.as_str().into(), 1.0))
+    }
+
+    fn fault(&self) -> Option<String> {
+        let mut sizes = [&self.max_size, &self.max_session_size].into_iter();
+        let size = sizes.find(|it| !quantity::is_positive(it));
+        let fault = size.map(|it| format!("recording: {it:?} is not a size, such as 500Mi"));
+        fault.or_else(|| {
+            let fault = "recording: give a directory";
+            self.directory.is_empty().then(|| fault.into())
+        })
     }
 }
 
@@ -76,6 +154,13 @@ impl DebugPolicy {
         if let Some(image) = images.find(|image| !is_image(image)) {
             return Some(format!("{image:?} is not the name of an image"));
         }
+        if let Some(Err(cause)) = self.default_inherit.as_deref().map(parts) {
+            return Some(format!("defaultInherit: {cause}"));
+        } else if self.default_inherit.is_some() && !self.inherit {
+            return Some("defaultInherit has no effect with inherit: false".into());
+        } else if let Some(fault) = self.recording.as_ref().and_then(Recording::fault) {
+            return Some(fault);
+        }
         let unknown = self
             .allow_capabilities
             .iter()
@@ -86,21 +171,39 @@ impl DebugPolicy {
     }
 }
 
-/// Reads a debug container's time limit. The error says what is valid.
-pub(crate) fn duration(text: &str) -> Result<SignedDuration, String> {
-    let range = SignedDuration::from_secs(1)..=SignedDuration::from_hours(720);
-    let duration = text
-        .trim()
-        .parse()
-        .ok()
-        .filter(|duration| range.contains(duration));
-    duration.ok_or_else(|| {
-        format!("{text:?} is not a duration from 1s to 720h, such as 90s, 30m or 1h30m")
-    })
+/// Reads what a debug container is to inherit. The result may include `all`.
+pub(crate) fn parts(value: &str) -> Result<Vec<String>, String> {
+    let parts = value.split(',').map(|part| part.trim().to_lowercase());
+    let parts: Vec<String> = parts.collect();
+    let is_part = |it: &String| ["all", "env", "mounts", "user"].contains(&it.as_str());
+    if parts == ["none"] {
+        Ok(Vec::new())
+    } else if parts.iter().all(is_part) {
+        Ok(parts)
+    } else {
+        Err(format!(
+            "{value:?} is not valid; use none, all, or any of env, mounts and user with commas between"
+        ))
+    }
+}
+
+/// Reads a time limit, which may be `none`. The error says what is valid.
+pub(crate) fn limit(text: &str) -> Result<Option<SignedDuration>, String> {
+    if text.trim().eq_ignore_ascii_case("none") {
+        return Ok(None);
+    }
+    let range = SignedDuration::from_secs(1)..=SignedDuration::from_hours(3650 * 24);
+    let duration = |span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok();
+    let duration = text.trim().parse().ok().and_then(duration);
+    let fault =
+        || format!("{text:?} is not a duration from 1s to 3650d, such as 90s, 30m, 8h or 2d");
+    duration
+        .filter(|it| range.contains(it))
+        .map(Some)
+        .ok_or_else(fault)
 }
 
 fn optional_duration<'a, D: Deserializer<'a>>(from: D) -> Result<Option<SignedDuration>, D::Error> {
-    Option::<String>::deserialize(from)?
-        .map(|text| duration(&text).map_err(D::Error::custom))
-        .transpose()
+    let text = Option::<String>::deserialize(from)?;
+    text.map_or(Ok(None), |text| limit(&text).map_err(D::Error::custom))
 }

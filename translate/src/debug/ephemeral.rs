@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use super::stop;
+use super::{input, stop};
 use crate::fields::{Container, ContainerStatus, Ended, Field, Json, PodSpec, PodStatus};
 use crate::pod::create::{downward, network, profile, security};
 use crate::pod::facts::ALL_CONTAINER_LISTS;
@@ -89,6 +89,7 @@ pub fn host_container(
     network::add_links(config, pod, &mut container);
     images::rewrite(config, LIST.0, &mut container);
     stop::wrap(config, pod, &mut container);
+    input::close_with_pipe(&mut container);
     Ok(container)
 }
 

@@ -2,11 +2,10 @@
 
 use serde_json::Value;
 
-use super::options::misplaced_option;
 use super::status::{add_refused, add_too_late};
-use super::{ephemeral, stop};
+use super::{copy, defaults, ephemeral, stop};
 use crate::fields::Json;
-use crate::pod::{Feature, PodStep, PodView, Task};
+use crate::pod::{Feature, Inputs, PodStep, PodView, Task};
 use crate::{Config, Object, Refusal};
 
 /// Adds debug containers to the host pod, ends them when they are due, and shows what became of
@@ -17,8 +16,20 @@ pub struct Debugging<'a> {
 }
 
 impl Feature for Debugging<'_> {
-    fn warnings(&self, _: &Config, pod: &Object) -> Vec<Refusal> {
-        Vec::from_iter(misplaced_option(pod))
+    fn translate(
+        &self,
+        config: &Config,
+        _: &Inputs,
+        pod: &Object,
+        host: &mut Object,
+    ) -> Result<(), Refusal> {
+        copy::translate(config, pod, host)
+    }
+
+    fn warnings(&self, config: &Config, pod: &Object) -> Vec<Refusal> {
+        let mut warnings = copy::warnings(config, pod);
+        warnings.extend(defaults::fault(config, &pod.metadata));
+        warnings
     }
 
     fn steps(&self, view: &PodView, pod: &Object, host: &Object) -> Vec<PodStep> {
@@ -34,6 +45,8 @@ impl Feature for Debugging<'_> {
             .map(PodStep::Debug);
         additions
             .chain(stop::steps(view, self.attempts, pod, host))
+            .chain(stop::spell_out(pod))
+            .chain(copy::step(view, pod, host))
             .collect()
     }
 

@@ -5,23 +5,24 @@
 //! inherited later, behind those checks.
 
 mod environment;
+mod target;
+mod user;
 
 use serde_json::{Value, json};
 
 pub use self::environment::{Source, sources};
-use super::options::{INHERIT, invalid, option};
-use super::{security, status_of};
+use super::lend::Ids;
+use super::options::{self, HOLD, INHERIT, invalid, option};
+use crate::config::debug::parts;
 use crate::fields::{
-    Container, ContainerStatus, DebugContainer, Device, Json, Mount, PodSpec, Security,
+    Container, ContainerStatus, DebugContainer, Device, Json, Mount, PodSpec, State,
 };
-use crate::pod::facts::containers;
+use crate::pod::facts::status_of;
 use crate::{Config, Object, Refusal};
 
 /// Variable that the webhook adds: the target's name. Whoever forges it gets a container that has
 /// inherited nothing.
 const INHERITED_FROM: &str = "PODSYNCER_INHERITED_FROM";
-const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
-const PARTS: [&str; 3] = ["env", "mounts", "user"];
 
 /// What inheriting depends on besides the container.
 pub struct Inputs<'a> {
@@ -34,6 +35,31 @@ pub struct Inputs<'a> {
     /// Whether either cluster has the API from before 1.22, in which a debug container has no
     /// security context.
     pub is_legacy: bool,
+    /// Whether the option came from an annotation or the operator. What can't be inherited then
+    /// refuses nothing.
+    pub is_unasked: bool,
+    /// The user that a lender saw the target run as; see [`unknown_user`].
+    pub seen: Option<Ids>,
+}
+
+impl<'a> Inputs<'a> {
+    /// For a pod about which nothing else is known yet.
+    pub fn of(pod: &'a Object, host: Option<&'a Object>) -> Self {
+        Self {
+            pod,
+            host,
+            sources: &[],
+            is_legacy: false,
+            is_unasked: false,
+            seen: None,
+        }
+    }
+
+    /// Whether the debug container is one of a copy's own, and not an ephemeral one.
+    fn is_copy(&self, container: &Value) -> bool {
+        let own = self.pod.spec[PodSpec::containers].named(container.name());
+        own.is_some()
+    }
 }
 
 /// Whether a variable is one that inheriting adds.
@@ -41,25 +67,11 @@ pub(super) fn wrote(variable: &str) -> bool {
     variable == INHERITED_FROM || variable.starts_with(environment::ALIAS_PREFIX)
 }
 
-/// The parts that a container asks for, which may include `all`.
-fn asked(config: &Config, container: &Value) -> Result<Vec<String>, Refusal> {
-    let Some(value) = option(container, INHERIT)? else {
-        return Ok(Vec::new());
-    };
-    let parts: Vec<String> = value
-        .split(',')
-        .map(|part| part.trim().to_lowercase())
-        .collect();
-    if !parts
-        .iter()
-        .all(|part| part == "all" || PARTS.contains(&part.as_str()))
-    {
-        let cause = format!(
-            "{value:?} is not valid; use all, or any of env, mounts and user with commas between"
-        );
-        return Err(invalid(INHERIT, &cause));
-    }
-    if config.debug.inherit {
+/// The parts that a container asks for.
+pub(super) fn asked(config: &Config, container: &Value) -> Result<Vec<String>, Refusal> {
+    let parts = option(container, INHERIT)?.map_or(Ok(Vec::new()), parts);
+    let parts = parts.map_err(|cause| invalid(INHERIT, &cause))?;
+    if config.debug.inherit || parts.is_empty() {
         Ok(parts)
     } else {
         Err(Refusal::policy(format!(
@@ -68,11 +80,48 @@ fn asked(config: &Config, container: &Value) -> Result<Vec<String>, Refusal> {
     }
 }
 
+fn includes(parts: &[String], part: &str) -> bool {
+    parts.iter().any(|it| it == part || it == "all")
+}
+
+/// The name of the container from which this one has inherited.
+pub fn source(container: &Value) -> Option<&str> {
+    option(container, INHERITED_FROM).unwrap_or_default()
+}
+
+/// What it has inherited, as it asked for it.
+pub fn inherited(container: &Value) -> Option<&str> {
+    source(container).and(option(container, INHERIT).unwrap_or_default())
+}
+
+/// The target's name, if the container wants its user and only a lender can tell that.
+pub fn unknown_user<'a>(
+    config: &Config,
+    inputs: &Inputs<'a>,
+    container: &Value,
+) -> Option<&'a str> {
+    let is_wanted = includes(&asked(config, container).ok()?, "user") && !inputs.is_legacy;
+    let target = target::of(inputs, container).ok().filter(|_| is_wanted)?;
+    let is_unknown = user::known(inputs, target).contains(&None);
+    is_unknown.then(|| target.name())
+}
+
+/// Tells the user of a container that has no options what it could have.
+pub(super) fn offer(config: &Config, inputs: &Inputs, container: &Value) -> Option<Refusal> {
+    let has_none = config.debug.inherit && options::first(container).is_none();
+    let name = target::of(inputs, container)
+        .ok()
+        .filter(|_| has_none)?
+        .name();
+    let message = format!(
+        "--env {INHERIT}=all would give this container the variables, mounts and user of {name:?}"
+    );
+    Some(Refusal::new("NotInherited", message))
+}
+
 /// Refuses a container that asks to inherit, but that the webhook did not see.
 pub(super) fn check(config: &Config, container: &Value) -> Result<(), Refusal> {
-    if asked(config, container)?.is_empty()
-        || container[Container::env].named(INHERITED_FROM).is_some()
-    {
+    if asked(config, container)?.is_empty() || source(container).is_some() {
         return Ok(());
     }
     let cause =
@@ -83,75 +132,51 @@ pub(super) fn check(config: &Config, container: &Value) -> Result<(), Refusal> {
     ))
 }
 
-fn target<'a>(pod: &'a Object, container: &Value) -> Result<&'a Value, Refusal> {
-    let found = match (
-        container[DebugContainer::targetContainerName].text(),
-        pod.spec[PodSpec::containers].items(),
-    ) {
-        ("", [only]) => Some(only),
-        ("", _) => containers(&pod.spec)
-            .find(|it| Some(it.name()) == pod.metadata.annotation(DEFAULT_CONTAINER)),
-        (name, _) => containers(&pod.spec).find(|it| it.name() == name),
-    };
-    found.ok_or_else(|| {
-        let names: Vec<&str> = containers(&pod.spec).map(Json::name).collect();
-        invalid(
-            INHERIT,
-            &format!(
-                "choose the container to inherit from with --target: {}",
-                names.join(", ")
-            ),
-        )
-    })
-}
-
-/// The container with what it inherits, and warnings of what it does not. None if it asks for
-/// nothing.
+/// Gives a container what it asks to inherit. Returns warnings of what it does not get.
 pub fn apply(
     config: &Config,
     inputs: &Inputs,
-    container: &Value,
-) -> Result<Option<(Value, Vec<Refusal>)>, Refusal> {
+    container: &mut Value,
+) -> Result<Vec<Refusal>, Refusal> {
     let parts = asked(config, container)?;
     if parts.is_empty() {
-        return Ok(None);
+        return Ok(Vec::new());
     }
-    let names = |part: &str| parts.iter().any(|it| it == part);
-    let target = target(inputs.pod, container)?;
-    let mut container = container.clone();
+    let target = match target::of(inputs, container) {
+        Err(_) if inputs.is_unasked => {
+            container[Container::env]
+                .list()
+                .retain(|it| it.name() != INHERIT);
+            return Ok(Vec::new());
+        }
+        found => found?,
+    };
     let mut notes = Vec::new();
-    if names("all") || names("env") {
-        notes.extend(environment::inherit(inputs.sources, target, &mut container));
+    if includes(&parts, "env") {
+        notes.extend(environment::inherit(inputs.sources, target, container));
     }
-    if names("all") || names("mounts") {
-        notes.extend(mounts(inputs.pod, target, &mut container));
+    if includes(&parts, "mounts") {
+        notes.extend(mounts(inputs, target, container));
     }
-    if names("all") || names("user") {
-        match user(inputs, target, &mut container) {
+    if includes(&parts, "user") {
+        match user::inherit(inputs, target, container) {
             Ok(note) => notes.extend(note),
-            Err(cause) if names("all") => notes.push(cause),
+            Err(cause) if includes(&parts, "all") || inputs.is_unasked => notes.push(cause),
             Err(cause) => {
-                return Err(Refusal::new(
-                    Refusal::UNSUPPORTED,
-                    format!("the variable {INHERIT}: {cause}"),
-                ));
+                let message = format!("the variable {INHERIT}: {cause}");
+                return Err(Refusal::new(Refusal::UNSUPPORTED, message));
             }
         }
     }
     let variables = container[Container::env].list();
     variables.retain(|variable| variable.name() != INHERITED_FROM);
     variables.push(json!({"name": INHERITED_FROM, "value": target.name()}));
-    Ok(Some((
-        container,
-        notes
-            .into_iter()
-            .map(|note| Refusal::new("NotInherited", note))
-            .collect(),
-    )))
+    let warning = |note| Refusal::new("NotInherited", note);
+    Ok(notes.into_iter().map(warning).collect())
 }
 
 /// The container's own mount at a path wins.
-fn mounts(pod: &Object, target: &Value, container: &mut Value) -> Vec<String> {
+fn mounts(inputs: &Inputs, target: &Value, container: &mut Value) -> Vec<String> {
     let mut notes = Vec::new();
     for (list, place) in [
         (Container::volumeMounts, Mount::mountPath),
@@ -165,9 +190,10 @@ fn mounts(pod: &Object, target: &Value, container: &mut Value) -> Vec<String> {
             {
                 continue;
             }
-            if !mount[Mount::subPath].is_blank() || !mount[Mount::subPathExpr].is_blank() {
+            let is_forbidden = !mount[Mount::subPath].is_blank() && !inputs.is_copy(container);
+            if is_forbidden || !mount[Mount::subPathExpr].is_blank() {
                 // Mounting the whole volume instead would show more than the target has.
-                notes.push(sub_path_note(pod, target, container, path));
+                notes.push(sub_path_note(inputs, target, container, path));
                 continue;
             }
             if mount[Mount::mountPropagation] == "Bidirectional" {
@@ -180,57 +206,29 @@ fn mounts(pod: &Object, target: &Value, container: &mut Value) -> Vec<String> {
     notes
 }
 
-fn sub_path_note(pod: &Object, target: &Value, container: &Value, path: &str) -> String {
+fn sub_path_note(inputs: &Inputs, target: &Value, container: &Value, path: &str) -> String {
+    let pod = inputs.pod;
     let name = target.name();
     let path = format!("/{}", path.trim_start_matches('/'));
-    let place =
-        if pod.spec[PodSpec::shareProcessNamespace] == true || pod.spec[PodSpec::hostPID] == true {
-            format!("read it at /proc/PID/root{path} where PID is a process of {name}")
-        } else if container[DebugContainer::targetContainerName].is_blank() {
-            format!("with --target={name} you can read it at /proc/1/root{path}")
-        } else {
-            format!("read it at /proc/1/root{path}")
-        };
+    if inputs.is_copy(container) {
+        return format!("{path} is not mounted, because it has a subPathExpr; read it in {name}");
+    }
+    let state = &status_of(inputs.host.unwrap_or(pod), name)[ContainerStatus::state];
+    let is_shared =
+        pod.spec[PodSpec::shareProcessNamespace] == true || pod.spec[PodSpec::hostPID] == true;
+    let place = if state[State::running].is_null() {
+        format!("a copy has it: use --copy-to=NAME --env {HOLD}=all, and no --target")
+    } else if is_shared {
+        format!("read it at /proc/PID/root{path} where PID is a process of {name}")
+    } else if container[DebugContainer::targetContainerName].is_blank() {
+        format!(
+            "read it with kubectl exec {} -c {name} -- cat {path}",
+            pod.metadata.name
+        )
+    } else {
+        format!("read it at /proc/1/root{path}")
+    };
     format!(
         "{path} is not mounted, because Kubernetes forbids subPath in a debug container; {place}"
     )
-}
-
-/// The container's own user or group wins. Returns a note if only the user is known.
-fn user(inputs: &Inputs, target: &Value, container: &mut Value) -> Result<Option<String>, String> {
-    let pod = inputs.pod;
-    let name = target.name();
-    let status = inputs
-        .host
-        .map_or(&Value::Null, |host| status_of(host, name));
-    let ids = [
-        (Security::runAsUser, ContainerStatus::uid),
-        (Security::runAsGroup, ContainerStatus::gid),
-    ];
-    for (field, reported) in ids {
-        let id = status[reported]
-            .as_u64()
-            .or(security(pod, target, field).as_u64());
-        let is_own = !container[Container::securityContext][field].is_null();
-        match id {
-            _ if is_own || (id.is_some() && id == security(pod, container, field).as_u64()) => {}
-            Some(_) if inputs.is_legacy => {
-                return Err("the user is not inherited: before Kubernetes 1.22, a debug container can't set one".into());
-            }
-            Some(id) => container[Container::securityContext][field] = id.into(),
-            None if field.0 == Security::runAsGroup.0 => {
-                return Ok(Some(format!(
-                    "the group of {name:?} is not known; if /proc/1/root can't be read, set runAsGroup with --custom to the \
-                     Gid in /proc/1/status"
-                )));
-            }
-            None => {
-                return Err(format!(
-                    "the user is not inherited: only the image of {name:?} names it, and the node has not reported it; set \
-                     runAsUser in the pod or with --custom, or stay root and use --profile=general"
-                ));
-            }
-        }
-    }
-    Ok(None)
 }

@@ -4,17 +4,18 @@ use jiff::SignedDuration;
 use serde_json::Value;
 
 use super::inherit;
-use crate::config::debug::duration;
+use crate::config::debug::limit;
 use crate::fields::{Container, EnvVar, Json};
-use crate::pod::facts::containers;
-use crate::{Config, Object, Refusal};
+use crate::{Config, Refusal};
 
 /// Variable: what the container takes over from its target.
 pub const INHERIT: &str = "PODSYNCER_INHERIT";
 /// Variable: how long the container may run.
 pub const TTL: &str = "PODSYNCER_TTL";
+/// Variable: the containers of a copy that wait in place of their commands.
+pub const HOLD: &str = "PODSYNCER_HOLD";
 /// Every option.
-const ALL: [&str; 2] = [INHERIT, TTL];
+const ALL: [&str; 3] = [INHERIT, TTL, HOLD];
 /// What the name of each begins with.
 pub const PREFIX: &str = "PODSYNCER_";
 
@@ -41,9 +42,8 @@ pub fn invalid(variable: &str, cause: &str) -> Refusal {
 
 /// The tenant's time limit.
 pub fn ttl(container: &Value) -> Result<Option<SignedDuration>, Refusal> {
-    option(container, TTL)?
-        .map(|text| duration(text).map_err(|cause| invalid(TTL, &cause)))
-        .transpose()
+    let limit = option(container, TTL)?.map_or(Ok(None), limit);
+    limit.map_err(|cause| invalid(TTL, &cause))
 }
 
 /// How long a container may run: the shorter of the tenant's limit and the operator's.
@@ -55,18 +55,19 @@ pub fn time_limit(config: &Config, container: &Value) -> Option<SignedDuration> 
         .min()
 }
 
-/// Says that the options mean nothing in a pod's own containers, which is where `--copy-to` puts
-/// them.
-pub fn misplaced_option(pod: &Object) -> Option<Refusal> {
-    let mut variables =
-        containers(&pod.spec).flat_map(|container| container[Container::env].items());
-    let name = variables
-        .find(|variable| ALL.contains(&variable.name()))?
-        .name();
-    Some(invalid(
-        name,
-        "it has an effect only in an ephemeral container, and so none with --copy-to",
-    ))
+/// Says that the operator's limit is shorter than the tenant's.
+pub fn capped(config: &Config, container: &Value) -> Option<Refusal> {
+    let most = config.debug.max_duration?;
+    let is_asked = option(container, TTL).is_ok_and(|it| it.is_some());
+    let is_longer = ttl(container).is_ok_and(|ttl| ttl.is_none_or(|ttl| ttl > most));
+    let cause = format!("the operator ends every debug container after {most:#}");
+    (is_asked && is_longer).then(|| invalid(TTL, &cause))
+}
+
+/// The name of the first option that a container has.
+pub fn first(container: &Value) -> Option<&str> {
+    let mut names = container[Container::env].elements().map(Json::name);
+    names.find(|name| ALL.contains(name))
 }
 
 /// Says which of a container's variables look like options, and are none.
@@ -80,7 +81,7 @@ pub fn unknown(container: &Value) -> impl Iterator<Item = Refusal> {
     names.map(|name| {
         invalid(
             name,
-            &format!("it has no effect; podsyncer knows {}", ALL.join(" and ")),
+            &format!("it has no effect; podsyncer knows {}", ALL.join(", ")),
         )
     })
 }

@@ -9,16 +9,17 @@
 use serde_json::Value;
 
 use super::options::INHERIT;
-use super::{security, status_of, stop};
+use super::{security, stop};
 use crate::fields::{
     Container, ContainerStatus, DebugContainer, Ended, Json, PodSpec, PodStatus, Security, State,
     Waiting,
 };
-use crate::pod::facts::containers;
+use crate::pod::facts::{containers, status_of};
 use crate::pod::is_finished;
 use crate::{Object, Refusal};
 
-const TRY_A_COPY: &str = "to debug a copy of the pod, use --copy-to";
+const TRY_A_COPY: &str = "to debug a copy of the pod, use --copy-to=NAME --env PODSYNCER_HOLD=all and no --target; a copy \
+    that is not held runs the pod's commands again";
 
 fn never(message: String) -> Refusal {
     Refusal::new(Refusal::CANNOT_START, message)
@@ -123,6 +124,14 @@ fn has_sandbox(pod: &Object) -> bool {
     !pod.status[PodStatus::podIP].is_blank()
 }
 
+/// Whether a container's `end` is that of a start which failed.
+pub(super) fn has_failed(end: &Value) -> bool {
+    matches!(
+        end[Ended::reason].text(),
+        "StartError" | "ContainerCannotRun"
+    )
+}
+
 /// Why a container that is on the host will never run there, given the host's `status` for it.
 pub(crate) fn failure(
     pod: &Object,
@@ -136,12 +145,7 @@ pub(crate) fn failure(
     let mut ends = [ContainerStatus::ended, ContainerStatus::lastEnded]
         .into_iter()
         .map(|end| &status[end]);
-    if let Some(end) = ends.find(|end| {
-        matches!(
-            end[Ended::reason].text(),
-            "StartError" | "ContainerCannotRun"
-        )
-    }) {
+    if let Some(end) = ends.find(|end| has_failed(end)) {
         return Some(failed_command(container, end[Ended::message].text()));
     }
     if state
@@ -172,7 +176,7 @@ fn failed_command(container: &Value, message: &str) -> Refusal {
     let is_ours = message.contains(&format!("{:?}", stop::SHELL))
         && container[Container::command][0] != stop::SHELL;
     let advice = if is_ours {
-        "a time limit without --target needs a shell in the image, so add --target"
+        "while no container of the pod is ready, a time limit needs a shell in the image; use another image, or --copy-to"
     } else {
         "check the command, and that the image has it"
     };

@@ -16,14 +16,17 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::options::time_limit;
-use super::{deadline, ephemeral, running, security};
+use super::{deadline, ephemeral, input, outsider, running, stated_user};
 use crate::config::debug::Unstoppable;
-use crate::fields::{Container, ContainerStatus, DebugContainer, Json, PodSpec, Security};
+use crate::fields::{Container, ContainerStatus, DebugContainer, Json, PodSpec};
 use crate::marks::STOP_DEBUG;
+use crate::pod::facts::status_of;
 use crate::pod::{PodStep, PodView, StopAttempt, StopMethod, helper, is_finished};
 use crate::{Config, Deletion, Object, Refusal, digest};
 
 const EVICTION_GRACE_SECONDS: i64 = 30;
+/// In the annotation: every debug container.
+const ALL: &str = "*";
 
 pub(super) const SHELL: &str = "sh";
 const SCRIPT: &str = include_str!("stop.sh");
@@ -94,6 +97,25 @@ fn is_stoppable(config: &Config, pod: &Object, container: &Value) -> bool {
     shares_processes(pod, container) || parent(config, pod, container).is_some()
 }
 
+/// Gives a target to a container that has a time limit, and whose image may have no shell. Only
+/// from a process namespace that it shares can the helper end such a container. Returns a warning.
+pub fn aim(config: &Config, pod: &Object, container: &mut Value) -> Option<Refusal> {
+    time_limit(config, container)?;
+    if shares_processes(pod, container) || is_shell(container[Container::command][0].text()) {
+        return None;
+    }
+    // One that is not ready may be in a crash loop, and would take the debug container with it.
+    let names = pod.spec[PodSpec::containers].elements().map(Json::name);
+    let ready = names.filter(|name| status_of(pod, name)[ContainerStatus::ready] == true);
+    let target = ready.min_by_key(|name| Some(*name) != super::inherit::source(container))?;
+    container[DebugContainer::targetContainerName] = target.into();
+    let message = format!(
+        "so that its time limit can end it, this container shares the processes of {target:?}, and ends if that restarts; \
+         to keep them apart, run a shell, as in -- sh"
+    );
+    Some(Refusal::new("DebugContainerTarget", message))
+}
+
 /// Puts the parent shell in front of a container's command.
 pub(crate) fn wrap(config: &Config, pod: &Object, container: &mut Value) {
     if let Some(shell) = parent(config, pod, container).map(str::to_owned) {
@@ -110,14 +132,14 @@ pub(crate) fn wrap(config: &Config, pod: &Object, container: &mut Value) {
 
 const UNSTOPPABLE: &str = "podsyncer may be unable to end this container: with no --target and no command, its image's \
     own program is process 1, which can't be killed";
-const ADVICE: &str = "add --target, or name a command such as -- sh";
+const ADVICE: &str = "name a command such as -- sh";
 
 /// Refuses a new container that would be ended at once, or that might outlive its limit.
 pub(super) fn check(config: &Config, pod: &Object, container: &Value) -> Result<(), Refusal> {
-    if requested(pod).any(|name| name == container.name()) {
+    if is_requested(pod, container.name()) {
         return Err(Refusal::new(
             Refusal::CANNOT_START,
-            format!("the pod's annotation {STOP_DEBUG} names this container"),
+            format!("the pod's annotation {STOP_DEBUG} includes this container"),
         ));
     }
     let is_refused = config.debug.unstoppable == Unstoppable::Refuse;
@@ -149,7 +171,7 @@ pub(super) fn warning(config: &Config, pod: &Object, container: &Value) -> Optio
         }
         (false, Some(name)) if !program.is_empty() => {
             format!(
-                "for its time limit the command runs under sh, which may drop a variable such as {name}; add --target"
+                "for its time limit the command runs under sh, which may drop a variable such as {name}; run a shell of your own"
             )
         }
         _ => return unstoppable(config, pod, container),
@@ -183,11 +205,27 @@ fn requested(pod: &Object) -> impl Iterator<Item = &str> {
         .filter(|name| !name.is_empty())
 }
 
+/// Whether the annotation asks to end a container.
+pub(super) fn is_requested(pod: &Object, name: &str) -> bool {
+    requested(pod).any(|it| it == name || it == ALL)
+}
+
+/// Turns [`ALL`] into the names that it means now, so that the pod can be debugged again.
+pub(super) fn spell_out(pod: &Object) -> Option<PodStep> {
+    requested(pod).find(|name| *name == ALL)?;
+    let names = pod.spec[PodSpec::ephemeralContainers].elements();
+    let names: Vec<&str> = names.map(Json::name).collect();
+    let annotations = json!({STOP_DEBUG: (!names.is_empty()).then(|| names.join(","))});
+    let version = &pod.metadata.resource_version;
+    let patch = json!({"metadata": {"resourceVersion": version, "annotations": annotations}});
+    Some(PodStep::Annotate(patch))
+}
+
 /// Reviews the names that a change adds to the annotation.
 pub(crate) fn review(config: &Config, pod: &Object, old: &Object) -> Result<Vec<Refusal>, Refusal> {
     let containers = &pod.spec[PodSpec::ephemeralContainers];
     let mut warnings = Vec::new();
-    for name in requested(pod).filter(|name| !requested(old).any(|old| old == *name)) {
+    for name in requested(pod).filter(|name| *name != ALL && !is_requested(old, name)) {
         let container = containers.named(name).ok_or_else(|| {
             let valid: Vec<&str> = containers.elements().map(Json::name).collect();
             let valid = if valid.is_empty() { "none".into() } else { valid.join(", ") };
@@ -217,11 +255,19 @@ pub(crate) fn steps(
         let name = status.name();
         let deadline = deadline(view.config, Some(pod), name, started);
         let is_overdue = deadline.is_some_and(|deadline| deadline <= view.now);
+        let abandoned = input::abandoned_at(view.config, host, name, started);
         let cause = match () {
             () if is_overdue => "its time limit has passed",
-            () if requested(pod).any(|it| it == name) => "the pod's annotation asks for that",
+            () if is_requested(pod, name) => "the pod's annotation asks for that",
             () if ephemeral::refusal(pod, name).is_some() => "it was already shown as ended",
-            () => return deadline.map(PodStep::RequeueAt),
+            () if abandoned.is_some_and(|at| at <= view.now) => "nobody is attached to it any more",
+            () => {
+                return deadline
+                    .into_iter()
+                    .chain(abandoned)
+                    .min()
+                    .map(PodStep::RequeueAt);
+            }
         };
         let tried = attempts.0.get(name).copied().unwrap_or_default();
         if view.now < tried.until {
@@ -325,22 +371,11 @@ fn helper_container(
         .text()
         .split_once("://")?;
     let name = helper::name(&format!("stop-{}", digest::stable(&[id], 5)));
-    let mut context = json!({
-        "allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true,
-        "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
-    });
-    let user =
-        status[ContainerStatus::uid]
-            .as_u64()
-            .or(security(host, container, Security::runAsUser).as_u64());
+    config.helper_image.as_ref()?;
+    let [user, _] = stated_user(host, container, status);
     let user = user.unwrap_or(0);
-    context[Security::runAsUser] = user.into();
-    context[Security::runAsNonRoot] = (user != 0).into();
-    if user == 0 {
-        context[Security::add] = json!(["KILL"]);
-    }
-    let command = ["/podsyncer-helper", "stop", id];
-    let mut helper = json!({"name": name, "image": config.helper_image.as_ref()?, "command": command, "securityContext": context});
+    let added: &[&str] = if user == 0 { &["KILL"] } else { &[] };
+    let mut helper = outsider(config, &name, &["stop", id], user, added);
     helper.set(
         DebugContainer::targetContainerName,
         container[DebugContainer::targetContainerName].clone(),

@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::inherit::{Inputs, Source};
-use super::options::INHERIT;
+use super::options::{INHERIT, TTL};
 use super::*;
 use crate::config::debug::Unstoppable;
 use crate::node::NodeOwner;
@@ -23,13 +23,13 @@ fn inherited(mut target: Value, mut own: Value, sources: &[Source]) -> Value {
     own["env"]
         .list()
         .push(json!({"name": INHERIT, "value": " Env, mounts"}));
+    let pod = pod(&json!({"spec": {"containers": [target]}}));
     let inputs = Inputs {
-        pod: &pod(&json!({"spec": {"containers": [target]}})),
-        host: None,
         sources,
-        is_legacy: false,
+        ..Inputs::of(&pod, None)
     };
-    let (mut container, _) = inherit::apply(&config(), &inputs, &own).unwrap().unwrap();
+    let mut container = own;
+    inherit::apply(&config(), &inputs, &mut container).unwrap();
     assert_eq!(inherit::check(&config(), &container), Ok(()));
     container["env"]
         .list()
@@ -212,6 +212,7 @@ fn attempts(config: &Config, mut container: Value, patch: &Value) -> Vec<(i64, &
             StopMethod::HangUp => "hang up",
             StopMethod::Helper(_) => "helper",
             StopMethod::Evict(_) => "evict",
+            StopMethod::DeleteCopy(_) => "delete",
             StopMethod::GiveUp => "give up",
         };
         seen.push((now.as_second(), method));
@@ -246,4 +247,97 @@ fn container_that_runs_after_it_was_shown_as_ended_is_ended() {
     let shown = json!({"name": "dbg", "state": {"terminated": {"reason": Refusal::CANNOT_START}}});
     let patch = json!({"status": {"ephemeralContainerStatuses": [shown]}});
     assert_eq!(attempts(&config(), json!({}), &patch)[0], (100, "exec"));
+}
+
+#[test]
+fn interactive_container_is_ended_an_hour_after_its_last_session() {
+    let host = json!({"spec": {"ephemeralContainers": [{"name": "shell", "stdin": true}, {"name": "capture"}]}});
+    let host = object(host);
+    let due = |host: &Object, name| {
+        input::abandoned_at(&config(), host, name, Timestamp::UNIX_EPOCH).map(Timestamp::as_second)
+    };
+    assert_eq!(
+        [due(&host, "shell"), due(&host, "capture")],
+        [Some(3600), None]
+    );
+    let seen = input::presence(&host, "exec", "shell", Timestamp::from_second(100).unwrap());
+    assert_eq!(
+        due(&crate::testing::merged(&host, &seen), "shell"),
+        Some(3700)
+    );
+}
+
+#[test]
+fn option_comes_from_the_container_then_the_pod_the_namespace_and_the_operator() {
+    let mut config = config();
+    config.debug.default_ttl = Some(SignedDuration::from_hours(8));
+    let annotated = |value: Option<&str>| {
+        let mut meta = crate::Meta::default();
+        meta.annotations
+            .extend(value.map(|it| ("podsyncer.dev/debug-ttl".into(), it.into())));
+        meta
+    };
+    for (own, of_pod, of_namespace, hours) in [
+        (&[(TTL, "none")][..], Some("1h"), None, None),
+        (&[], Some("1h"), Some("2d"), Some(1)),
+        (&[], None, Some(" 2d "), Some(48)),
+        (&[], None, None, Some(8)),
+    ] {
+        let mut container = json!({"env": variables(own)});
+        defaults::supply(
+            &config,
+            [&annotated(of_pod), &annotated(of_namespace)],
+            &mut container,
+        )
+        .unwrap();
+        assert_eq!(ttl(&container), Ok(hours.map(SignedDuration::from_hours)));
+    }
+}
+
+#[test]
+fn pod_that_forbids_root_gives_some_user_even_if_its_own_is_unknown() {
+    let pod = pod(&json!({"spec": {"securityContext": {"runAsNonRoot": true}}}));
+    let mut container = json!({"env": variables(&[(INHERIT, "user")])});
+    let notes = inherit::apply(&config(), &Inputs::of(&pod, None), &mut container).unwrap();
+    assert_eq!(container["securityContext"], json!({"runAsUser": 65532}));
+    assert!(notes[0].message.contains("runs as 65532"));
+}
+
+#[test]
+fn each_runtimes_words_for_a_missing_program_are_known() {
+    use lend::Obstacle::{Denied, Missing};
+    for (program, message, wanted) in [
+        (
+            "sh",
+            r#"unable to start container process: exec: "sh": executable file not found in $PATH"#,
+            Some(Missing),
+        ),
+        (
+            "/bin/sh",
+            r#"starting container process caused "exec: \"/bin/sh\": stat /bin/sh: no such file or directory""#,
+            Some(Missing),
+        ),
+        (
+            "tar",
+            "executable file `tar` not found in $PATH: No such file or directory",
+            Some(Missing),
+        ),
+        (
+            "/proc/7/root/x",
+            r#"exec: "/proc/7/root/x": stat /proc/7/root/x: permission denied"#,
+            Some(Denied),
+        ),
+        (
+            "sh",
+            r#"exec: "bash": executable file not found in $PATH"#,
+            None,
+        ),
+        (
+            "cat",
+            "cat: can't open 'cat': No such file or directory",
+            None,
+        ),
+    ] {
+        assert_eq!(lend::obstacle(program, message), wanted, "{message}");
+    }
 }

@@ -39,7 +39,7 @@ pub fn eviction_notice(view: &PodView, steps: &[PodStep]) -> Option<Refusal> {
 /// Why a host pod was disrupted, if it says so. Only a kubelet's words are passed on: others may
 /// name another tenant's pod. The reasons are listed at
 /// <https://kubernetes.io/docs/concepts/workloads/pods/disruptions/#pod-disruption-conditions>.
-fn disruption(config: &Config, pod: &Object, host: &Object) -> Option<String> {
+pub(crate) fn disruption(config: &Config, pod: &Object, host: &Object) -> Option<String> {
     let (reason, message) = match host.status.condition("DisruptionTarget") {
         Some(it) if it[Condition::status] == "True" => {
             (it[Condition::reason].text(), &it[Condition::message])

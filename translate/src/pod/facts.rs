@@ -124,6 +124,13 @@ pub fn container<'a>(pod: &'a Object, name: &str) -> Option<&'a Value> {
         .find_map(|list| pod.spec[list].named(name))
 }
 
+/// The status of the container of this name, of any type; null if there is none.
+pub fn status_of<'a>(pod: &'a Object, name: &str) -> &'a Value {
+    let mut lists = STATUS_LISTS.iter();
+    let found = lists.find_map(|(list, _)| pod.status[*list].named(name));
+    found.unwrap_or(&Value::Null)
+}
+
 /// The containers that a pod is created with, init containers first.
 pub(crate) fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
     containers_by_list(spec).map(|(_, container)| container)

@@ -17,9 +17,11 @@ use crate::{Config, Object, Refusal};
 pub(crate) const VOLUME: &str = "podsyncer-helper";
 /// Where every container mounts [`VOLUME`].
 pub(crate) const DIRECTORY: &str = "/.podsyncer";
+/// The helper, as the virtual pod's containers find it.
+pub(crate) const INSTALLED: &str = "/.podsyncer/helper";
 const PREFIX: &str = "podsyncer-";
-const PROGRAM: &str = "/podsyncer-helper";
-const NOBODY: u32 = 65532;
+pub(crate) const PROGRAM: &str = "/podsyncer-helper";
+pub(crate) const NOBODY: u32 = 65532;
 
 /// The helper's image, or a refusal of the `feature` that needs it.
 pub(crate) fn image<'a>(config: &'a Config, feature: &str) -> Result<&'a str, Refusal> {
@@ -125,11 +127,13 @@ fn reserved(what: &str, name: &str) -> Refusal {
     )
 }
 
-/// Mounts a volume, read-only.
+/// Mounts a volume, read-only, unless another feature has.
 pub(crate) fn mount(container: &mut Value, volume: &str, at: &str) {
-    container[Container::volumeMounts]
-        .list()
-        .push(json!({"name": volume, "mountPath": at, "readOnly": true}));
+    let mount = json!({"name": volume, "mountPath": at, "readOnly": true});
+    let mounts = container[Container::volumeMounts].list();
+    if !mounts.contains(&mount) {
+        mounts.push(mount);
+    }
 }
 
 /// Mounts a file that the helper wrote, unless the tenant mounts its own there.

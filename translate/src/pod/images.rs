@@ -115,6 +115,16 @@ pub(crate) fn hide(
     }
 }
 
+/// An image's repository, with its registry, and its digest or else its tag.
+pub fn parts(image: &str) -> (String, String) {
+    let full = full_name(image);
+    let (tagged, digest) = full.split_once('@').unzip();
+    let tagged = tagged.unwrap_or(&full);
+    let repository = repository(tagged);
+    let tag = tagged[repository.len()..].strip_prefix(':');
+    (repository.into(), digest.or(tag).unwrap_or("latest").into())
+}
+
 /// A full name without its tag and digest.
 pub(super) fn repository(full: &str) -> &str {
     let last = full.rfind('/').unwrap_or(0);

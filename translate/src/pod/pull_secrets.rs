@@ -54,10 +54,9 @@ pub(crate) fn add(config: &Config, spec: &mut Value) {
 pub fn own(config: &Config, sources: &[Object]) -> Object {
     let mut auths = Map::new();
     if let Some(image) = &config.helper_image {
-        let full = images::full_name(image);
-        let repository = images::repository(full.split('@').next().unwrap_or_default());
-        let found = sources.iter().find_map(|it| credential(it, repository));
-        auths.extend(found.map(|found| (repository.into(), found)));
+        let (repository, _) = images::parts(image);
+        let found = sources.iter().find_map(|it| credential(it, &repository));
+        auths.extend(found.map(|found| (repository, found)));
     }
     let data = json!({KEY: STANDARD.encode(json!({"auths": auths}).to_string())});
     Object {
@@ -70,14 +69,15 @@ pub fn own(config: &Config, sources: &[Object]) -> Object {
     }
 }
 
-/// A Secret's most specific credential for a repository.
+/// A Secret's credential for a repository.
 fn credential(secret: &Object, repository: &str) -> Option<Value> {
-    let read = |key: &str| {
-        let bytes = STANDARD
-            .decode(secret.field(ConfigData::data)[key].text())
-            .ok()?;
-        serde_json::from_slice::<Value>(&bytes).ok()
-    };
+    let data = secret.field(ConfigData::data);
+    credential_in(|key| STANDARD.decode(data[key].text()).ok(), repository)
+}
+
+/// The most specific credential for a repository, in the pull Secret of which `read` gives a key.
+pub fn credential_in(read: impl Fn(&str) -> Option<Vec<u8>>, repository: &str) -> Option<Value> {
+    let read = |key: &str| serde_json::from_slice::<Value>(&read(key)?).ok();
     let auths = read(KEY)
         .map(|mut file| file.remove("auths"))
         .or_else(|| read(OLD_KEY))?;

@@ -36,6 +36,8 @@ pub enum PodStep {
     Bind(Value),
     /// Patch the virtual pod's status.
     Status(StatusPatch),
+    /// Send this merge patch of the virtual pod's annotations.
+    Annotate(Value),
     /// Delete the virtual pod.
     DeleteVirtual(Deletion),
 }
@@ -56,6 +58,7 @@ impl PodStep {
             | Self::RequeueAt(_)
             | Self::Stop(_)
             | Self::Status(_)
+            | Self::Annotate(_)
             | Self::DeleteVirtual(_) => None,
         }
     }
@@ -85,6 +88,8 @@ pub enum StopMethod {
     Helper(Value),
     /// Evict the pod by this deletion.
     Evict(Deletion),
+    /// Delete the virtual pod, which is a copy that was made for debugging.
+    DeleteCopy(Deletion),
     /// Everything has been tried. Count that, and wait before trying again.
     GiveUp,
 }

@@ -15,7 +15,8 @@ use crate::tolerations::for_host;
 use crate::{Config, Object, Refusal, Strings, marks};
 
 /// Annotations that say how the host pod came to be, and so stay as they were written.
-const RECORDS: [&str; 7] = [
+const RECORDS: [&str; 8] = [
+    marks::DEBUGGER,
     marks::PATCHED,
     marks::PLACEMENT,
     marks::SENT_GATES,
@@ -55,8 +56,9 @@ pub(crate) fn general(
     let patched = Patched::of(&host.metadata);
     let mut metadata = host_metadata(config, namespace_labels, pod, Some(host));
     patched.keep_metadata(&mut metadata, &host.metadata);
-    for key in RECORDS {
-        if let Some(value) = host.metadata.annotation(key) {
+    let annotations = host.metadata.annotations.iter();
+    for (key, value) in annotations {
+        if RECORDS.contains(&key.as_str()) || marks::is_session(key) {
             metadata.annotate(key, value);
         }
     }

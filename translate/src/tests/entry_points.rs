@@ -133,13 +133,15 @@ pub fn pods(world: &Value) {
     summary::of(&config, &pod.metadata.key(), Some(&pod), Some(&host));
     token::requests(&pod);
     ephemeral::patch(&host, &pod.spec["ephemeralContainers"][0]);
-    let inputs = debug::inherit::Inputs {
-        pod: &pod,
-        host: Some(&host),
-        sources: &[],
-        is_legacy: false,
-    };
-    debug::inherit::apply(&config, &inputs, &pod.spec["ephemeralContainers"][0]);
+    let mut debugger = pod.spec["ephemeralContainers"][0].clone();
+    debug::defaults::supply(&config, [&pod.metadata, &host.metadata], &mut debugger);
+    debug::inherit::apply(
+        &config,
+        &debug::inherit::Inputs::of(&pod, Some(&host)),
+        &mut debugger,
+    );
+    debug::stop::aim(&config, &pod, &mut debugger);
+    debug::progress::of(&pod, &host);
     pod::HostSpec::read(&host.spec.to_string());
     for mark in volume_sync::progress::marks(&host.metadata) {
         volume_sync::status::update(&syncs[0], "s3:example.com/web", "web", &mark.reports(&host));

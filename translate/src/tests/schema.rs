@@ -229,7 +229,10 @@ fn objects_that_we_author_have_only_fields_of_the_schema() {
             admission::webhooks(&config, "", "")[0].clone(),
         ),
         ("MutatingWebhook", service::webhook::webhook("", "")),
-        ("MutatingWebhook", admission::inheriting_webhook("", "")),
+        (
+            "MutatingWebhook",
+            admission::debug_webhooks("", "", 34)[1].clone(),
+        ),
         ("Lease", node::lease(meta, now)),
         (
             "Node",

@@ -1,25 +1,33 @@
-//! Gathers what [`translate::admission`] needs to review a request for a pod. It only reads.
+//! Gathers what [`translate::admission`] needs to review a request for a pod.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use engine::cache::Cache;
 use engine::{Error, Handle, Virtual};
 use serde_json::Value;
+use tokio::time::timeout;
 use translate::admission::{self, Request};
 use translate::debug::ephemeral::{self, Api};
-use translate::debug::inherit;
+use translate::debug::lend::{Borrower, Ids};
+use translate::debug::{copy, defaults, inherit, stop};
 use translate::fields::{Json, PodSpec};
 use translate::node::NodeOwner;
 use translate::pod::Inputs;
-use translate::{Config, Features, Object, Refusal};
+use translate::{Config, Features, HostName, Key, Object, Refusal};
 
 use super::copies::PodCopies;
-use super::debugging::api_of;
+use super::debugging::{Lenders, api_of};
 use crate::controllers::classes::Classes;
 use crate::controllers::nodes::Nodes;
 use crate::controllers::volume_syncs::VolumeSyncs;
 
+/// How long a lender may take to see a user, within the webhook's own time.
+const LOOKING: Duration = Duration::from_secs(20);
+
 pub struct PodAdmission {
+    pub lenders: Arc<Lenders>,
+    pub(super) namespaces: Arc<Cache<Virtual>>,
     pub(super) config: Arc<Config>,
     pub(super) originals: Arc<Cache<Virtual>>,
     pub(super) copies: Arc<PodCopies>,
@@ -62,35 +70,71 @@ impl PodAdmission {
         Ok(admission::new_containers(config, pod, host, &containers)?)
     }
 
-    /// The JSON Patch that gives new debug containers what they inherit, and the warnings that go
-    /// with it.
-    pub async fn inherit(&self, request: &Request) -> Result<(Vec<Value>, Vec<Refusal>), Error> {
-        let stored = self.stored_pod(request).await?;
-        let pod = stored.as_ref().unwrap_or(&request.object);
-        let is_legacy =
-            request.is_legacy() || api_of(&*self.copies.discovery.known().await?) == Api::Legacy;
-        let host = self.copies.copy_of(pod);
+    /// The JSON Patch that completes new debug containers, and the warnings that go with it. They get
+    /// their default options, what they inherit, and a target if their time limit needs one.
+    pub async fn complete(
+        &self,
+        request: &Request,
+        is_dry_run: bool,
+    ) -> Result<(Vec<Value>, Vec<Refusal>), Error> {
         let mut patch = Vec::new();
         let mut warnings = Vec::new();
-        for container in request.new_containers() {
-            let mut sources = Vec::new();
-            for (resource, name) in inherit::sources(pod, container) {
-                let api = engine::Api::<Virtual>::new(&self.originals.cluster, resource, "");
-                let found = api.fetch(&pod.metadata.key().sibling(name)).await?;
-                sources.extend(found.map(|found| inherit::Source::new(resource, &found)));
+        for asked in request.debuggers() {
+            let stored = self.stored_pod(request).await?;
+            let pod = stored.as_ref().unwrap_or(&request.object);
+            let is_copy = request.old.is_none();
+            let namespace = Key::new("", &pod.metadata.namespace);
+            // Live, since the annotation may have been set a moment ago.
+            let namespace = self.namespaces.fetch(&namespace).await?.unwrap_or_default();
+            let mut container = asked.clone();
+            let owners = [&pod.metadata, &namespace.metadata];
+            let is_unasked = defaults::supply(&self.config, owners, &mut container)?;
+
+            let host = self.copies.copy_of(pod);
+            let mut inputs = inherit::Inputs::of(pod, host.as_deref());
+            inputs.is_unasked = is_unasked;
+            inputs.is_legacy = !is_copy
+                && (request.is_legacy()
+                    || api_of(&*self.copies.discovery.known().await?) == Api::Legacy);
+            let sources = self.sources(&inputs, &container).await?;
+            inputs.sources = &sources;
+            let unknown = inherit::unknown_user(&self.config, &inputs, &container);
+            if let Some((host, target)) = host.as_deref().zip(unknown).filter(|_| !is_dry_run) {
+                inputs.seen = timeout(LOOKING, self.user_of(host, target))
+                    .await
+                    .unwrap_or_default();
             }
-            let inputs = inherit::Inputs {
-                pod,
-                host: host.as_deref(),
-                sources: &sources,
-                is_legacy,
-            };
-            if let Some((container, notes)) = inherit::apply(&self.config, &inputs, container)? {
+            warnings.extend(inherit::apply(&self.config, &inputs, &mut container)?);
+            if !is_copy {
+                warnings.extend(stop::aim(&self.config, pod, &mut container));
+            }
+            if container != *asked {
                 patch.push(request.replace_container(&container));
-                warnings.extend(notes);
             }
         }
         Ok((patch, warnings))
+    }
+
+    async fn sources(
+        &self,
+        inputs: &inherit::Inputs<'_>,
+        container: &Value,
+    ) -> Result<Vec<inherit::Source>, Error> {
+        let mut sources = Vec::new();
+        for (resource, name) in inherit::sources(inputs, container) {
+            let api = engine::Api::<Virtual>::new(&self.originals.cluster, resource, "");
+            let found = api.fetch(&inputs.pod.metadata.key().sibling(name)).await?;
+            sources.extend(found.map(|found| inherit::Source::new(resource, &found)));
+        }
+        Ok(sources)
+    }
+
+    /// Has a lender look whom a running container runs as.
+    async fn user_of(&self, host: &Object, container: &str) -> Option<Ids> {
+        let name = HostName::reported(&host.metadata.name);
+        let whole = self.copies.cache.fetch(&name).await.ok()??;
+        let borrower = Borrower::of(&self.config, &whole, container)?;
+        Some(self.lenders.lend(&borrower, None).await.ok()?.ids)
     }
 
     /// Before 1.22, a request for an ephemeral container does not hold its pod.
@@ -104,6 +148,9 @@ impl PodAdmission {
     }
 
     async fn review_new(&self, pod: &Object) -> Result<Vec<Refusal>, Error> {
+        // Lazily, since only a held copy looks at them.
+        let others = std::iter::once_with(|| self.originals.in_namespace(&pod.metadata.namespace));
+        copy::check_source(pod, others.flatten().map(|(_, other)| other.shared()))?;
         let definitions = self.volume_syncs.admit(pod).await?;
         let class = self.runtime_classes.host_class_for(pod).await?;
         let (copy, warnings) = {

@@ -1,20 +1,25 @@
-//! Debug containers: adding one to a host pod, ending one, and counting them.
+//! Debug containers: adding one to a host pod, ending one, and following them.
 
 mod add;
+mod lend;
 mod stop;
+mod trails;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use engine::cache::Change;
-use engine::{Builder, Recorder, Shared, clock};
+use engine::{Api, Builder, Recorder, Shared, Virtual, clock};
 use parking_lot::Mutex;
 use prometheus::{IntCounterVec, IntGauge};
 use translate::debug::stop::Attempts;
 use translate::fields::PodSpec;
+use translate::resources::POD;
 use translate::{Config, HostName, debug};
 
 pub use self::add::api_of;
+pub use self::lend::{Lenders, Unfit};
+use self::trails::Trails;
 use super::copies::PodCopies;
 use super::requirements::Requirements;
 use crate::audit::Audit;
@@ -24,7 +29,8 @@ pub struct Debugging {
     copies: Arc<PodCopies>,
     requirements: Arc<Requirements>,
     recorder: Arc<Recorder>,
-    audit: Arc<Audit>,
+    originals: Api<Virtual>,
+    pub trails: Trails,
     /// The host pods that have a debug container, each with the attempts to end those.
     debugged: Mutex<BTreeMap<HostName, Attempts>>,
     outcomes: IntCounterVec,
@@ -46,7 +52,8 @@ impl Debugging {
             copies: copies.clone(),
             requirements: requirements.clone(),
             recorder: builder.recorder.clone(),
-            audit: audit.clone(),
+            originals: builder.api(POD),
+            trails: Trails::new(audit, &builder.recorder),
             debugged: Mutex::default(),
             outcomes: builder.metrics.counters(
                 "ephemeral_containers_total",

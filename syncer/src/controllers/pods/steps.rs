@@ -9,6 +9,7 @@ use engine::cluster::Write;
 use engine::{Controller, Error, clock};
 use model::Side;
 use serde_json::Value;
+use translate::debug::copy;
 use translate::diff::Diff;
 use translate::fields::{Binding, Json, PodSpec};
 use translate::node::NodeOwner;
@@ -40,7 +41,12 @@ impl Pods {
         }
         if !reconcile.is_loaded() {
             return Ok(());
-        } else if reconcile.pod.is_none() && reconcile.host.is_none() {
+        }
+        let pod = reconcile.pod.as_deref();
+        self.debugging
+            .trails
+            .observe(reconcile.key, pod, reconcile.host.as_deref());
+        if reconcile.pod.is_none() && reconcile.host.is_none() {
             self.forget(reconcile.key);
             return Ok(());
         }
@@ -182,6 +188,9 @@ impl Pods {
             (PodStep::Create, Some(pod), _) => {
                 let created = Box::pin(self.creator.create(reconcile, pod)).await?;
                 self.sleep.note_created(pod);
+                if let Some(debugger) = copy::marked(&created) {
+                    self.debugging.trails.added(pod, &created, debugger);
+                }
                 return Ok(Written::Host(None, created));
             }
             (PodStep::Debug(container), Some(pod), Some(host)) => {
@@ -248,6 +257,12 @@ impl Pods {
                     .for_each(|refusal| self.recorder.warn(POD, &pod.metadata, refusal));
                 return Ok(Written::Status(patch, reply));
             }
+            // A write of the status may change annotations, so this takes no right to patch pods.
+            PodStep::Annotate(patch) => drop(
+                self.originals
+                    .merge(reconcile.key, "status", &patch)
+                    .await?,
+            ),
             PodStep::DeleteVirtual(deletion) => {
                 self.sleep.note_deletion(pod);
                 self.originals.delete(reconcile.key, &deletion).await?;
@@ -323,16 +338,16 @@ impl Pods {
         let Some(refusal) = error.refusal(&name_map) else {
             return false;
         };
-        let is_debug = matches!(task, Task::Debug(_));
+        let is_final = error.is_final();
         let is_news = self.observations.of(reconcile.key, |observed| {
-            observed.refused(task, refusal, error.is_final())
+            observed.refused(task.clone(), refusal.clone(), is_final)
         });
-        if is_debug && is_news {
-            self.debugging.count(if error.is_final() {
-                "refused"
-            } else {
-                "delayed"
-            });
+        if is_news && let Task::Debug(name) = task {
+            self.debugging
+                .count(if is_final { "refused" } else { "delayed" });
+            if is_final {
+                self.debugging.trails.refused(pod, &name, &refusal.message);
+            }
         }
         is_news
     }

@@ -34,6 +34,13 @@ const STUBBORN: &str = "trap '' TERM HUP INT; setsid sleep 4242 & while :; do sl
 /// It leaves a file behind if it gets a signal.
 const WITNESS: &str = "trap 'touch /tmp/signalled' TERM HUP INT; while :; do sleep 1 & wait; done";
 
+/// A pod in which a debug container with a time limit finds no container to share processes with.
+fn run_unready(case: &Case, name: &str) -> Result<()> {
+    let failing = json!({"readinessProbe": {"exec": {"command": ["false"]}}});
+    case.create("pods", &pod(name, app().with(failing)))?;
+    until_state(case, name, "app", "running").map(drop)
+}
+
 fn assert_untouched(case: &Case, containers: &[&str]) -> Result<()> {
     let web = case.get("pods/web")?;
     for name in containers {
@@ -156,7 +163,7 @@ fn ttl_ends_a_container_that_has_no_target(case: &Case) -> Result<()> {
 }
 
 fn idle_shell_that_is_process_1_is_hung_up_on(case: &Case) -> Result<()> {
-    case.run(&pod("web", app()))?;
+    run_unready(case, "web")?;
     let mut terminal = Terminal::open(&kubectl_debug(
         case,
         "web",
@@ -232,8 +239,11 @@ fn operators_limit_outlasts_a_restart_and_a_longer_ttl(case: &Case) -> Result<()
 
 fn helper_ends_a_debug_container_that_has_no_shell(case: &Case) -> Result<()> {
     case.run(&pod("web", container("app", WITNESS)))?;
-    let flags = format!("--target=app --image={DISTROLESS} --env PODSYNCER_TTL=2s");
-    kubectl_debug(case, "web", "bare", &flags).read()?;
+    let flags = format!("--image={DISTROLESS} --env PODSYNCER_TTL=2s");
+    let told = kubectl_debug(case, "web", "bare", &flags)
+        .finish("")?
+        .stderr;
+    assert_says(&told, &["shares the processes of \"app\""]);
     until_state(case, "web", "bare", "terminated")?;
     assert_eq!(
         case.get("pods/web")?["status"]["ephemeralContainerStatuses"].names(),
@@ -258,24 +268,24 @@ fn helper_ends_a_debug_container_that_has_no_shell(case: &Case) -> Result<()> {
 fn operator_chooses_what_becomes_of_a_container_that_cannot_be_ended(case: &Case) -> Result<()> {
     // Without a terminal, the image's own shell waits for input for ever, as process 1.
     let flags = "-i --attach=false --env PODSYNCER_TTL=1s";
-    case.run(&pod("web", app()))?;
+    run_unready(case, "web")?;
     let warnings = kubectl_debug(case, "web", "stuck", flags)
         .finish("")?
         .stderr;
-    assert_says(&warnings, &["may be unable to end", "add --target"]);
+    assert_says(&warnings, &["may be unable to end", "such as -- sh"]);
     wait::until_contains("DebugContainerNotStopped", || case.events("web"))?;
     until_state(case, "web", "stuck", "running")?;
 
     configure(case, "debug: {unstoppable: refuse}", &[])?;
     assert_says(
         &refusal(case, "web", flags)?,
-        &["the operator requires", "add --target"],
+        &["the operator requires", "such as -- sh"],
     );
 
     configure(case, "debug: {unstoppable: evict}", &[])?;
     case.run(&pod("spared", app()))?;
     debug(case, "spared", "brief", "--env PODSYNCER_TTL=1s", IDLE)?;
-    case.run(&pod("doomed", app()))?;
+    run_unready(case, "doomed")?;
     assert_says(
         &kubectl_debug(case, "doomed", "stuck", flags)
             .finish("")?
@@ -345,9 +355,6 @@ fn tenant_of_1_21_gets_time_limits_early_answers_and_audit_records(case: &Case) 
         until_state(case, "web", "typo", "terminated")?["message"].text(),
         &["bsah"],
     );
-    assert_says(
-        &case.tenant()?.syncer.log()?,
-        &[r#"audit action="debug" outcome="started" user="admin""#],
-    );
-    Ok(())
+    let record = r#"audit action="debug" outcome="started" user="admin""#;
+    wait::until_contains(record, || case.tenant()?.syncer.log()).map(drop)
 }

@@ -92,11 +92,6 @@ fn debug_container_that_the_kubelet_cannot_start_ends_with_the_cause(case: &Case
         )?,
         &["Not:An:Image"],
     );
-    let no_shell = format!("{user} --env PODSYNCER_TTL=1m --image={DISTROLESS} -- httpd -f");
-    assert_says(
-        &attached(case, "web", "bare", &no_shell)?,
-        &["needs a shell", "--target"],
-    );
     let shown = case.get("pods/web")?["status"].take();
     wait::stays("they stay ended", || {
         Ok(case.get("pods/web")?["status"] == shown)
@@ -149,11 +144,20 @@ fn debug_container_that_may_yet_start_gets_a_warning_and_starts(case: &Case) -> 
         )?
         .contains("Warning")
     );
-    until_state(case, "crashing", "beside", "running").map(drop)
+    until_state(case, "crashing", "beside", "running")?;
+
+    // Its readiness probe keeps it from ever being a target.
+    let unready = json!({"readinessProbe": {"exec": {"command": ["false"]}}});
+    case.create("pods", &pod("unready", app().with(unready)))?;
+    let no_shell = format!("--env PODSYNCER_TTL=1m --image={DISTROLESS} -- httpd -f");
+    assert_says(
+        &attached(case, "unready", "bare", &no_shell)?,
+        &["needs a shell", "--copy-to"],
+    );
+    Ok(())
 }
 
-/// podsyncer does not read a stream, so this holds only because the runtime names containers by
-/// their IDs.
+/// podsyncer does not translate a port-forward's errors, but the runtime names pods by their IDs.
 fn errors_inside_a_stream_hold_no_host_name(case: &Case) -> Result<()> {
     case.run(&pod("web", app()))?;
     let exec = case

@@ -60,9 +60,14 @@ fn debug_container_inherits_the_targets_variables_only_if_asked(case: &Case) -> 
     assert_eq!(seen, "sesame,fast,web,77,sesame@primary/fast,replica,/bin,");
     assert_says(&warnings, &["not inherited", "LD_LIBRARY_PATH, PATH"]);
     assert!(!case.get("pods/web")?.to_string().contains("sesame"));
+    let (offer, seen) = output(case, "web", "plain", "--target=app", script)?;
+    assert_eq!(seen, ",,,,,,/bin,");
     assert_eq!(
-        output(case, "web", "plain", "--target=app", script)?.1,
-        ",,,,,,/bin,"
+        offer
+            .lines()
+            .filter(|line| line.contains("PODSYNCER_INHERIT=all"))
+            .count(),
+        1
     );
     Ok(())
 }
@@ -143,16 +148,6 @@ fn bad_debug_options_are_refused_in_the_request(case: &Case) -> Result<()> {
         &debug(case, "web", "typo", "--env PODSYNCER_TLL=5m", "true")?,
         &["PODSYNCER_TLL", "no effect"],
     );
-    assert_says(
-        &debug(
-            case,
-            "web",
-            "copied",
-            "--copy-to=copy --env PODSYNCER_TTL=5m",
-            IDLE,
-        )?,
-        &["none with --copy-to"],
-    );
     Ok(())
 }
 
@@ -216,7 +211,7 @@ fn user_that_only_the_image_names_is_inherited_from_the_status(case: &Case) -> R
     case.run(&pod("web", app()))?;
     assert_says(
         &refusal(case, "web", "--env PODSYNCER_INHERIT=user")?,
-        &["has not reported", "runAsUser"],
+        &["can't see it run", "runAsUser"],
     );
     assert_says(
         &debug(case, "web", "partly", "--env PODSYNCER_INHERIT=all", IDLE)?,

@@ -18,6 +18,7 @@ fn operator_chooses_debug_images_capabilities_and_inheriting(case: &Case) -> Res
         "allowCapabilities": ["NET_ADMIN", "NET_RAW"],
         "images": {"toolbox": IMAGE},
         "inherit": false,
+        "hold": false,
     }});
     configure(case, &policy.to_string(), &[])?;
     case.run(&pod("web", app()))?;
@@ -58,6 +59,18 @@ fn operator_chooses_debug_images_capabilities_and_inheriting(case: &Case) -> Res
         IDLE,
     )?;
     case.until_ready("copy")?;
+    for (flags, cause) in [
+        (
+            format!("{other_image} --env PODSYNCER_TTL=1h"),
+            "does not allow the image",
+        ),
+        ("--env PODSYNCER_HOLD=all".into(), "switched holding off"),
+    ] {
+        assert_says(
+            &refusal(case, "web", &format!("--copy-to=other {flags}"))?,
+            &[cause],
+        );
+    }
 
     let capable = app().with(
         json!({"name": "debugger", "securityContext": {"capabilities": {"add": ["NET_ADMIN"]}}}),

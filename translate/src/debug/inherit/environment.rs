@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
+use super::{Inputs, target};
 use crate::debug::options::{INHERIT, PREFIX};
 use crate::fields::{ConfigData, Container, EnvFrom, EnvVar, Json, ResourceRef, ValueFrom};
 use crate::{Object, Resource, pattern, resources};
@@ -42,8 +43,8 @@ impl Source {
 }
 
 /// The ConfigMaps and Secrets whose keys decide what this container inherits.
-pub fn sources<'a>(pod: &'a Object, container: &'a Value) -> BTreeSet<(Resource, &'a str)> {
-    let target = super::target(pod, container)
+pub fn sources<'a>(inputs: &Inputs<'a>, container: &'a Value) -> BTreeSet<(Resource, &'a str)> {
+    let target = target::of(inputs, container)
         .ok()
         .filter(|_| container[Container::env].named(INHERIT).is_some());
     target

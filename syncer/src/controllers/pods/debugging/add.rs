@@ -6,12 +6,12 @@ use serde_json::Value;
 use tracing::info;
 use translate::debug::ephemeral::{self, Api};
 use translate::descriptor::Rule;
-use translate::fields::Json;
+use translate::fields::{Container, Json};
 use translate::pod::{has_debug_container, references};
 use translate::{HostName, Object, Refusal, resources};
 
 use super::Debugging;
-use crate::audit::Activity;
+use crate::controllers::pods::copies::PodCopies;
 
 /// The API by which a server takes ephemeral containers.
 pub fn api_of(server: &Server) -> Api {
@@ -81,11 +81,7 @@ impl Debugging {
         result?;
         self.count("added");
         info!(pod = %pod.metadata.key(), container = name, "added ephemeral container");
-        self.audit.added(Activity::of_container(
-            "debug",
-            pod.metadata.key(),
-            container,
-        ));
+        self.trails.added(pod, host, name);
         Ok(())
     }
 
@@ -107,31 +103,8 @@ impl Debugging {
         Err(Error::blocked(Refusal::HOST, message))
     }
 
-    /// Sends the patch that appends a container, and returns the reply.
-    pub(super) async fn append(
-        &self,
-        api: Api,
-        host: &Object,
-        container: &Value,
-    ) -> Result<Object, Error> {
-        let write = match api {
-            Api::Pod => Write::strategic_patch(&ephemeral::patch(host, container)),
-            Api::Legacy => Write::json_patch(&ephemeral::legacy_patch(host, container)),
-            Api::Disabled => return Err(ephemeral::disabled().into()),
-        };
-        Ok(self
-            .copies
-            .cache
-            .write(
-                &HostName::reported(&host.metadata.name),
-                "ephemeralcontainers",
-                write,
-            )
-            .await?)
-    }
-
     async fn try_add(&self, api: Api, host: &Object, container: &Value) -> Result<(), Error> {
-        let reply = self.append(api, host, container).await?;
+        let reply = self.copies.append(api, host, container).await?;
         let name = container.name();
         // The legacy API answers with a kind of its own, and with 200 even to a patch that it
         // ignored.
@@ -157,5 +130,30 @@ impl Debugging {
             }
             _ => Err(Error::Waiting("the host pod is gone")),
         }
+    }
+}
+
+impl PodCopies {
+    /// Sends the patch that appends a container, and returns the reply.
+    async fn append(&self, api: Api, host: &Object, container: &Value) -> Result<Object, Error> {
+        let write = match api {
+            Api::Pod => Write::strategic_patch(&ephemeral::patch(host, container)),
+            Api::Legacy => Write::json_patch(&ephemeral::legacy_patch(host, container)),
+            Api::Disabled => return Err(ephemeral::disabled().into()),
+        };
+        let name = HostName::reported(&host.metadata.name);
+        Ok(self
+            .cache
+            .write(&name, "ephemeralcontainers", write)
+            .await?)
+    }
+
+    /// Appends a container of podsyncer's own.
+    pub(super) async fn add_helper(&self, host: &Object, mut helper: Value) -> Result<(), Error> {
+        let api = api_of(&*self.discovery.known().await?);
+        if api == Api::Legacy {
+            helper.remove(Container::securityContext);
+        }
+        self.append(api, host, &helper).await.map(drop)
     }
 }

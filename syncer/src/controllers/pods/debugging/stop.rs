@@ -12,13 +12,11 @@ use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 use tracing::{debug, info, warn};
-use translate::debug::ephemeral;
-use translate::fields::{Container, Json};
 use translate::pod::{StopAttempt, StopMethod};
 use translate::resources::POD;
 use translate::{Object, Refusal};
 
-use super::{Debugging, api_of};
+use super::Debugging;
 use crate::controllers::pods::reconcile::PodReconcile;
 
 /// The script takes two seconds, but the shell that runs it is the tenant's.
@@ -48,6 +46,9 @@ impl Debugging {
             StopMethod::Helper(helper) => self.add_helper(reconcile, host, helper).await?,
             StopMethod::Evict(deletion) => {
                 self.copies.cache.delete(&reconcile.name, &deletion).await?;
+            }
+            StopMethod::DeleteCopy(deletion) => {
+                self.originals.delete(reconcile.key, &deletion).await?;
             }
             StopMethod::GiveUp => {
                 self.count("not_stopped");
@@ -147,17 +148,13 @@ impl Debugging {
         &self,
         reconcile: &PodReconcile<'_>,
         host: &Object,
-        mut helper: Value,
+        helper: Value,
     ) -> Result<(), Error> {
-        let api = api_of(&*self.copies.discovery.known().await?);
-        if api == ephemeral::Api::Legacy {
-            helper.remove(Container::securityContext);
-        }
-        match self.append(api, host, &helper).await {
+        match self.copies.add_helper(host, helper).await {
             Err(error) if error.is_final() => {
                 warn!(pod = %reconcile.key, %error, "the host refused the helper that ends a debug container");
             }
-            added => drop(added?),
+            added => added?,
         }
         Ok(())
     }
