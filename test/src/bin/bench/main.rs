@@ -1,7 +1,7 @@
 //! Measures podsyncer against the same writes made directly on the host. Start it with
 //! `hack/bench`.
 
-mod copy;
+mod debug;
 mod failover;
 mod idle;
 mod observer;
@@ -20,7 +20,7 @@ use podsyncer_lab::sandbox::NodeNeed;
 
 use self::rig::Rig;
 
-const USAGE: &str = "usage: hack/bench [tenant [MINUTES] | idle [COUNT] | pods [COUNT] | priority [COUNT] | spread [COUNT] | failover [COUNT] | copy [MIB]]";
+const USAGE: &str = "usage: hack/bench [tenant [MINUTES] | idle [COUNT] | pods [COUNT] | priority [COUNT] | spread [COUNT] | failover [COUNT] | debug [MIB]]";
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -30,14 +30,14 @@ fn main() -> Result<()> {
         .transpose()
         .context(USAGE)?;
     let all = [
-        "tenant", "idle", "pods", "priority", "spread", "failover", "copy",
+        "tenant", "idle", "pods", "priority", "spread", "failover", "debug",
     ];
     let chosen: Vec<&str> = arguments.first().map_or(all.into(), |one| vec![one]);
     if arguments.len() > 2 || size == Some(0) || !all.contains(&chosen[0]) {
         bail!(USAGE);
     }
 
-    let needs_node = chosen.contains(&"tenant") || chosen.contains(&"copy");
+    let needs_node = chosen.contains(&"tenant") || chosen.contains(&"debug");
     let sandbox = Sandbox::enter(
         &[CURRENT],
         if needs_node {
@@ -54,7 +54,7 @@ fn main() -> Result<()> {
             "priority" => priority::measure(&Rig::start(sandbox, scenario)?, size.unwrap_or(5000)),
             "spread" => spread::measure(&Rig::start(sandbox, scenario)?, size.unwrap_or(2000)),
             "failover" => failover::measure(&Rig::start(sandbox, scenario)?, size.unwrap_or(500)),
-            _ => copy::measure(sandbox, size.unwrap_or(256)),
+            _ => debug::measure(sandbox, size.unwrap_or(256)),
         }?;
     }
     Ok(())
