@@ -1,4 +1,4 @@
-//! Runs a pod in a virtual cluster, shows it on both sides, reaches it by name and debugs it.
+//! Opens a shell in a distroless pod of a virtual cluster, and then shows how such a cluster works.
 //! Start it with `hack/demo`.
 
 use std::env;
@@ -51,8 +51,8 @@ fn main() -> Result<()> {
     })?;
 
     let desk = Desk::new(sandbox, &tenant)?;
-    tour(&desk)?;
     debug_distroless(&desk)?;
+    tour(&desk)?;
     if stdin().is_terminal() && stdout().is_terminal() {
         open_shell(&desk, &tenant, &sandbox.logs())?;
     }
@@ -77,7 +77,7 @@ fn step<T>(title: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
 }
 
 fn tour(desk: &Desk) -> Result<()> {
-    println!("\n# The tenant runs a pod in the virtual cluster.");
+    println!("\n# The tenant runs another pod.");
     desk.show(
         &format!("kubectl run web --image={IMAGE} -- sh -c '{SERVER}'"),
         "",
@@ -109,8 +109,7 @@ fn tour(desk: &Desk) -> Result<()> {
     let debug = format!(
         "kubectl debug web -qi --image={IMAGE} --target=web --profile=general -c debugger -- sh"
     );
-    // The runtime drops output that is still on its way when a container exits.
-    desk.show(&debug, "ps\ncurl -sS localhost:8080\nsleep 1; exit\n")?;
+    desk.show(&debug, "ps\ncurl -sS localhost:8080\n")?;
 
     println!("\n# podsyncer added that container to the host's pod.");
     desk.show(
@@ -135,6 +134,14 @@ fn debug_distroless(desk: &Desk) -> Result<()> {
     desk.show(
         "kubectl wait --for=condition=Ready --timeout=90s pod/api",
         "",
+    )?;
+
+    println!(
+        "\n# Stock kubectl gets a shell in it all the same, with its user, variables and files."
+    );
+    desk.show(
+        "kubectl exec -i api -- sh",
+        "echo a shell as $(id -u), with $PASSWORD\nls /bin /www\n",
     )?;
 
     println!(
@@ -226,9 +233,9 @@ impl Desk {
             .args(["-c", line])
             .stdin(Stdio::piped())
             .spawn()?;
-        // Held open to the end: the runtime detaches from a container whose input closes.
         let mut keyboard = child.stdin.take().context("no standard input")?;
         keyboard.write_all(input.as_bytes())?;
+        drop(keyboard);
         let status = wait::retry(line, || child.try_wait()?.context("it is still running"))?;
         ensure!(status.success(), "`{line}` ended with {status}");
         Ok(())

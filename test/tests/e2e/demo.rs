@@ -78,6 +78,7 @@ fn demo_reaches_a_service_by_name_debugs_and_opens_a_shell(case: &Case) -> Resul
     let mut terminal = Terminal::open(&command)?;
     for sight in [
         "Starting podsyncer",
+        "a shell as 65532, with sesame",
         "web-x-default-x-demo",
         "Hello from web",
         "user 65532 has the password sesame",
