@@ -125,7 +125,8 @@ fn crash_loop_gets_advice_that_works(case: &Case) -> Result<()> {
             "--copy-to=NAME --env PODSYNCER_HOLD=all",
         ],
     );
-    assert!(!told.contains("--target"), "{told}");
+    let advice = told.replace("no --target", "");
+    assert!(!advice.contains("--target"), "{told}");
     wait::until_eq("the stuck container's variable", &"setup\n", || {
         case.logs("web", "look")
     })?;
