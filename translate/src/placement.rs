@@ -4,6 +4,7 @@
 //! A pod's affinity can't change. So a host pod records the placement that it was given, and one
 //! that is not scheduled yet is made again when that is out of date.
 
+mod explain;
 mod feature;
 pub mod resources;
 mod terms;
@@ -13,6 +14,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub(crate) use self::explain::explain;
 pub use self::feature::Placing;
 use self::resources::Grant;
 use self::terms::{Rewriter, name_requirement};
@@ -42,7 +44,7 @@ pub struct Nodes<'a> {
 pub(crate) struct PlacementMark {
     /// A digest of its node selector and affinity.
     digest: String,
-    /// Why nodes were left out, to add to the host scheduler's message.
+    /// Why nodes were left out, in the form of a scheduler's reasons.
     note: String,
     /// The tenant's resources that it holds. They are not in its spec.
     pub grant: Option<Grant>,
@@ -122,7 +124,10 @@ impl Placement {
             NodeAffinity::preferred,
             preferences(&rewriter, pod, own_affinity),
         );
-        if crate::json::same(&affinity, own_affinity) && crate::json::same(&selector, own_selector)
+        // A grant must be recorded even if the pod's own affinity already names its Node.
+        if grant.is_none()
+            && crate::json::same(&affinity, own_affinity)
+            && crate::json::same(&selector, own_selector)
         {
             return None;
         }
@@ -236,16 +241,6 @@ pub fn is_outdated(host: &Object, wanted: Option<&Placement>) -> bool {
             has_changed
                 && wanted.is_some_and(|wanted| wanted.excluded.iter().any(|name| name == node))
         }
-    }
-}
-
-/// The host scheduler's message for a pod that fits nowhere, with the reasons that it can't know.
-pub(crate) fn explain(host: &Meta, message: &str) -> String {
-    match PlacementMark::of(host).filter(|record| !record.note.is_empty()) {
-        Some(PlacementMark { note, .. }) => {
-            format!("{message} Of those that didn't match the node affinity, {note}.")
-        }
-        None => message.into(),
     }
 }
 

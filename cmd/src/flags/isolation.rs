@@ -33,7 +33,7 @@ pub struct Flags {
     )]
     allow_volume_types: Vec<String>,
 
-    /// Host priority classes that a pod may name. Any other name has no effect
+    /// Host priority classes that a pod may name. Any other name has no effect on the host
     #[arg(long, env = "PODSYNCER_ALLOW_PRIORITY_CLASSES", value_name = "NAMES", value_delimiter = ',', value_parser = object_name)]
     allow_priority_classes: Vec<String>,
 

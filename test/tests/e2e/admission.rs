@@ -137,7 +137,7 @@ fn what_has_no_effect_gets_a_warning(case: &Case) -> Result<()> {
             "v1",
             "Pod",
             with(json!({"priorityClassName": "system-node-critical"})),
-            "priorityClassName has no effect",
+            "counts only for extended resources",
         ),
         (
             "v1",

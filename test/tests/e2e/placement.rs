@@ -119,6 +119,8 @@ fn drained_pod_moves_and_waits_while_every_node_is_cordoned(case: &Case) -> Resu
 
         case.kubectl(&["cordon", &second]).read()?;
         is_held(case, &quick("late"), "2 node(s) were unschedulable")?;
+        let events = case.events("late")?;
+        assert!(!events.contains("Of those that"), "{events}");
         assert_eq!(until_web_has_left(case, &first)?, second);
         case.kubectl(&["uncordon", &first]).read()?;
         assert_eq!(until_placed(case, "late")?, first);
@@ -225,6 +227,12 @@ fn extended_resource_is_counted_and_preempted_for(case: &Case) -> Result<()> {
             pod["spec"]["containers"][0]["resources"] = json!({"limits": {DONGLE: "1"}});
             pod
         };
+        // As a DaemonSet does.
+        let pinned = |name| {
+            let term = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["right"]}]});
+            let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}});
+            user(name).with_spec(json!({"affinity": {"nodeAffinity": required}}))
+        };
         case.api.patch(
             &(path("right") + "/status"),
             &json!({"status": {"capacity": {DONGLE: "2"}}}),
@@ -235,7 +243,7 @@ fn extended_resource_is_counted_and_preempted_for(case: &Case) -> Result<()> {
         assert_eq!(
             [
                 placed(case, &user("first"))?,
-                placed(case, &user("second"))?
+                placed(case, &pinned("second"))?
             ],
             ["right"; 2]
         );
@@ -247,13 +255,35 @@ fn extended_resource_is_counted_and_preempted_for(case: &Case) -> Result<()> {
             "/apis/scheduling.k8s.io/v1/priorityclasses",
             &named(&case.namespace, json!({"value": 100})),
         )?;
-        let urgent = user("urgent").with_spec(json!({"priorityClassName": case.namespace}));
+        let urgent = pinned("urgent").with_spec(json!({"priorityClassName": case.namespace}));
         wait::retry("the class to be known", || case.create("pods", &urgent))?;
         assert_eq!(until_placed(case, "urgent")?, "right");
         assert_eq!(case.api.list(&case.path("pods"))?.len(), 2);
         wait::until_contains("PreemptionByScheduler", || {
             Ok(case.events("second")? + &case.events("third")?)
-        })
-        .map(drop)
+        })?;
+
+        // A finalizer keeps the victim there to be looked at, and must not keep its share.
+        let victim = ["second", "third"].map(|name| format!("pods/{name}"));
+        let victim = victim
+            .iter()
+            .find(|it| case.get(it).is_ok())
+            .context("both are gone")?;
+        let finalizers = |all: Value| json!({"metadata": {"finalizers": all}});
+        case.api
+            .patch(&case.path(victim), &finalizers(json!(["example.com/test"])))?;
+        let critical = json!({"priorityClassName": "system-cluster-critical"});
+        let outcome = placed(case, &pinned("critical").with_spec(critical));
+        let preempted = case
+            .api
+            .patch(&case.path(victim), &finalizers(Value::Null))?;
+        assert_eq!(outcome?, "right");
+        assert_eq!(
+            preempted.condition("DisruptionTarget")["reason"],
+            "PreemptionByScheduler"
+        );
+        let events = case.events("critical")?;
+        assert!(!events.contains("PolicyRefused"), "{events}");
+        Ok(())
     })
 }

@@ -224,6 +224,75 @@ fn node_that_the_host_has_cordoned_grants_nothing() {
 }
 
 #[test]
+fn each_way_to_choose_a_node_works_with_each_change_to_it() {
+    let term = |term: Value| {
+        let mut spec = json!({});
+        spec["affinity"]["nodeAffinity"][NodeAffinity::terms] = json!([term]);
+        spec
+    };
+    let by_name =
+        |operator, name| json!({"matchFields": [terms::name_requirement(operator, name)]});
+    let mut preferring = json!({});
+    preferring["affinity"]["nodeAffinity"][NodeAffinity::preferred] =
+        json!([{"weight": 1, "preference": by_name("In", "a")}]);
+    let ways = [
+        json!({}),
+        json!({"nodeName": "a"}),
+        json!({"nodeSelector": {"zone": "z"}}),
+        requiring("zone", "In", &["z"]),
+        requiring("rank", "NotIn", &["2"]),
+        term(by_name("In", "a")),
+        term(by_name("NotIn", "b")),
+        preferring,
+    ];
+    let taint = |effect| json!({"spec": {"taints": [{"key": "k", "effect": effect}]}});
+    // Each with whether it leaves the Node open to the scheduler, and to a `nodeName`.
+    let changes = [
+        (json!({}), [true, true]),
+        (json!({"metadata": {"labels": {"rank": "1"}}}), [true, true]),
+        (taint("PreferNoSchedule"), [true, true]),
+        (json!({"spec": {"unschedulable": true}}), [false, true]),
+        (taint("NoSchedule"), [false, true]),
+        (taint("NoExecute"), [false, false]),
+    ];
+    let config = config();
+    for (mut change, is_open) in changes {
+        change["status"] = json!({"capacity": {"example.com/x": "1"}});
+        let nodes = Nodes {
+            rules: &[node("a", &change)],
+            are_assumed: false,
+        };
+        let ledger = Ledger {
+            config: &config,
+            nodes,
+            consumers: &[],
+        };
+        for way in &ways {
+            let is_open = is_open[usize::from(way["nodeName"] == "a")];
+            assert_eq!(
+                allowed(&config, nodes, way).contains('a'),
+                is_open,
+                "{way} {change}"
+            );
+
+            let mut spec = way.clone();
+            spec["containers"] =
+                json!([{"name": "app", "resources": {"limits": {"example.com/x": "1"}}}]);
+            let mut pod = pod(&json!({"spec": spec}));
+            if let Some(placement) = Placement::of(&config, nodes, &pod, ledger.grant(&pod)) {
+                placement.apply(&mut pod).unwrap();
+            }
+            let asks_the_host = !pod.spec["containers"][0]["resources"]["limits"].is_blank();
+            assert_eq!(
+                [Grant::of(&pod).is_some(), !asks_the_host],
+                [is_open; 2],
+                "{way} {change}"
+            );
+        }
+    }
+}
+
+#[test]
 fn preemption_evicts_only_the_lesser_pods_that_it_must() {
     let rules = [node(
         "a",

@@ -86,10 +86,11 @@ pub(crate) fn warning(config: &Config, pod: &Object) -> Option<Refusal> {
         && config.priority_class.as_deref() != Some(asked);
     let message = || {
         format!(
-            "spec.priorityClassName has no effect: the operator neither allows nor maps the class {asked:?}"
+            "spec.priorityClassName: the operator neither allows nor maps the class {asked:?} on the host, so it \
+             counts only for extended resources that you put on a Node yourself"
         )
     };
-    is_lost.then(|| Refusal::policy(message()))
+    is_lost.then(|| Refusal::new("PriorityClassNotOnHost", message()))
 }
 
 /// Names the taints that the pod tolerates in vain on the host.
