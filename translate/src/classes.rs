@@ -51,15 +51,22 @@ pub const INGRESS: ClassKind = ClassKind {
     fields: |host| json!({"spec": {"controller": host.spec[IngressClassSpec::controller].as_str().unwrap_or("podsyncer.dev/host")}}),
 };
 
-/// Runtime classes. The host adds their overhead and placement itself.
+/// Runtime classes. The host adds their placement itself, and the overhead to its own pod.
 pub const RUNTIME: ClassKind = ClassKind {
     descriptor: Descriptor {
-        fields: &["handler"],
+        fields: &["handler", "overhead"],
         needs_replacing: |update| update.changes("/handler"),
         ..Descriptor::new::<Object>(resources::RUNTIME_CLASS, Direction::Up, WHEN)
     },
     default_mark: marks::IS_DEFAULT_CLASS,
-    fields: |host| json!({"handler": handler(host)}),
+    fields: |host| {
+        let mut fields = json!({"handler": handler(host)});
+        fields.set(
+            RuntimeClass::overhead,
+            host.field(RuntimeClass::overhead).clone(),
+        );
+        fields
+    },
 };
 
 /// Priority classes.

@@ -123,7 +123,7 @@ model::fields! {
     StorageClass in StorageClass { allowVolumeExpansion, provisioner, reclaimPolicy, volumeBindingMode }
     IngressClassSpec in IngressClass.spec { controller }
     PriorityClass in PriorityClass { globalDefault, preemptionPolicy, value }
-    RuntimeClass in RuntimeClass { handler }
+    RuntimeClass in RuntimeClass { handler, overhead }
     SyncSpec in VolumeSync.spec { credentialsSecret, passwordSecret, podSelector, volume }
     SyncStatus in VolumeSync.status { locations }
 

@@ -21,9 +21,9 @@ const REPLACEMENT_PAUSE: Duration = Duration::from_secs(10);
 pub struct Classes {
     config: Arc<Config>,
     kind: &'static ClassKind,
-    shown: Arc<Mirror<Virtual>>,
+    pub shown: Arc<Mirror<Virtual>>,
     /// None if the configuration allows none of them.
-    on_host: Option<Arc<Cache<Host>>>,
+    pub on_host: Option<Arc<Cache<Host>>>,
     deleted_at: Mutex<HashMap<Key, Instant>>,
 }
 
@@ -90,11 +90,10 @@ impl Classes {
             .any(|allowed| allowed == name)
         {
             return Ok(None);
-        } else if [on_host.state(), self.shown.state()].contains(&State::Loading) {
+        } else if on_host.state() == State::Loading {
             return Err(Error::Waiting("the runtime classes are not loaded yet"));
-        } else if self.shown.state() != State::Loaded {
-            return Ok(None);
         }
+        // Live: the class may be a moment old, and in a new tenant no list may have succeeded yet.
         let own = self.shown.peek(&Key::new("", name)).await?;
         Ok(own.and_then(|own| {
             classes::runtime_class_for(&self.config, &own, all(on_host).as_deref())

@@ -156,7 +156,10 @@ fn own_runtime_class_works_if_its_handler_is_allowed() {
     case.host.server.add_resource(CLASSES);
     case.host.create(
         CLASSES.plural,
-        &named("sandboxed", json!({"handler": "runsc"})),
+        &named(
+            "sandboxed",
+            json!({"handler": "runsc", "overhead": {"podFixed": {"cpu": "1"}}}),
+        ),
     );
     case.start_with(|options| options.config.allow_runtime_classes = vec!["sandboxed".into()]);
     case.tenant
@@ -177,4 +180,18 @@ fn own_runtime_class_works_if_its_handler_is_allowed() {
         .unwrap_err()
         .message;
     assert!(refusal.contains("runtimeClassName"), "{refusal}");
+
+    // The refusal lasts only as long as its cause.
+    case.tenant.unreviewed().create("pods", &using("bare"));
+    case.copies.stays_absent("pods/bare");
+    case.tenant.delete("runtimeclasses/bare");
+    case.tenant
+        .create(CLASSES.plural, &named("bare", json!({"handler": "runsc"})));
+    case.copies.until_exists("pods/bare");
+
+    let listed = "runtimeclasses/sandboxed";
+    assert_eq!(case.tenant.get(listed)["overhead"]["podFixed"]["cpu"], "1");
+    case.host.patch(listed, &json!({"overhead": null}));
+    case.tenant
+        .until(listed, |class| class["overhead"].is_null());
 }

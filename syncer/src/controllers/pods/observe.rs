@@ -27,6 +27,13 @@ pub fn subscribe(pods: &Handle<Pods>) {
             keys.for_each(|key| queue.add(&key, Priority::Normal));
         }
     });
+    let classes = &pods.admission.runtime_classes;
+    if let Some(on_host) = &classes.on_host {
+        pods.on(on_host, |pods, queue, _| pods.runtime_class_changed(queue));
+        pods.on(&classes.shown, |pods, queue, _| {
+            pods.runtime_class_changed(queue);
+        });
+    }
     pods.volume_syncs.enqueue_pods(&pods.queue);
     let claims = &pods.claims;
     pods.on(&claims.originals, |pods, queue, change| {
@@ -60,6 +67,17 @@ impl Pods {
             for (pod, _) in self.originals.in_namespace(change.name.name()) {
                 queue.add(&pod, Priority::Bulk);
             }
+        }
+    }
+
+    /// A pod that was refused for its class may be allowed now.
+    fn runtime_class_changed(&self, queue: &Queue<Key>) {
+        let waiting = self.originals.select(|key, pod| {
+            let copy = self.copies.cache.version(&self.config.host_name(POD, key));
+            copy.is_none() && pod.mentions_any([PodSpec::runtimeClassName.0])
+        });
+        for (pod, _) in waiting {
+            queue.add(&pod, Priority::Bulk);
         }
     }
 
