@@ -87,9 +87,10 @@ pub fn webhooks(config: &Config, url: &str, ca_bundle: &str) -> Value {
     }])
 }
 
-/// The mutating webhooks that complete a debug container: an ephemeral one, and a copy's. They skip
-/// no namespace, since nothing can do their work later. `minor` is the virtual cluster's version.
-pub fn debug_webhooks(url: &str, ca_bundle: &str, minor: u32) -> [Value; 2] {
+/// The mutating webhooks that complete a debug container, ephemeral or a copy's, and an APIService
+/// that replaces podsyncer's. They skip no namespace, since nothing can do their work later. `minor`
+/// is the virtual cluster's version.
+pub fn completing_webhooks(url: &str, ca_bundle: &str, minor: u32) -> [Value; 3] {
     let webhook = |name: &str, resource: &str, operation: &str, seconds: u32| {
         json!({
             "name": name,
@@ -118,7 +119,10 @@ pub fn debug_webhooks(url: &str, ca_bundle: &str, minor: u32) -> [Value; 2] {
         "UPDATE",
         25,
     );
-    [of_ephemeral, of_copies]
+    let registrations = resources::API_SERVICE;
+    let mut of_metrics = webhook("metrics.podsyncer.dev", registrations.plural, "UPDATE", 3);
+    of_metrics["rules"][0]["apiGroups"] = json!([registrations.group()]);
+    [of_ephemeral, of_copies, of_metrics]
 }
 
 /// What is asked of the webhook.

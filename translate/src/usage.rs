@@ -6,8 +6,9 @@ pub mod metrics_api;
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::fields::{Json, PodSpec};
-use crate::{Meta, Object, pod, quantity};
+use crate::fields::{Container, Json, PodSpec};
+use crate::pod::facts::ALL_CONTAINER_LISTS;
+use crate::{Meta, Object, Strings, pod, quantity};
 
 /// What one container, or a sum of them, uses.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -41,6 +42,8 @@ pub struct PodUsage {
     pub time: Timestamp,
     window: SignedDuration,
     containers: Vec<(String, Amounts)>,
+    /// Each container's image, as the tenant wrote it.
+    images: Strings,
     /// The CPU time of all the containers that it has had.
     cpu_time: SignedDuration,
 }
@@ -84,6 +87,11 @@ impl PodUsage {
             time: metrics.field("timestamp").text().parse().ok()?,
             window: metrics.field("window").text().parse().unwrap_or_default(),
             containers: containers.collect(),
+            images: ALL_CONTAINER_LISTS
+                .iter()
+                .flat_map(|list| pod.spec[list].elements())
+                .map(|it| (it.name().into(), it[Container::image].text().into()))
+                .collect(),
             cpu_time: SignedDuration::ZERO,
         })
     }

@@ -120,16 +120,18 @@ impl MetricsApi {
     }
 }
 
+/// Returns whether it had to write.
 async fn ensure(
     api: &Api<Virtual>,
     key: &Key,
     spec: Value,
     found: Option<&Object>,
-) -> Result<(), Error> {
-    if !found.is_some_and(|found| {
+) -> Result<bool, Error> {
+    let differs = !found.is_some_and(|found| {
         spec.entries()
             .all(|(field, value)| found.spec[field] == *value)
-    }) {
+    });
+    if differs {
         api.upsert(
             key,
             &json!({"metadata": {"name": key.name()}, "spec": spec}),
@@ -138,7 +140,7 @@ async fn ensure(
         .await?;
         info!(kind = api.resource.plural, name = %key, "registered the metrics API");
     }
-    Ok(())
+    Ok(differs)
 }
 
 impl Controller for MetricsApi {
@@ -181,13 +183,12 @@ impl Controller for MetricsApi {
                 .unwrap_or(false)
                 .then(|| STANDARD.encode(chain));
             let spec = metrics_api::registration_spec(&self.endpoint, ca_bundle.as_deref());
-            ensure(
-                &self.registrations,
-                &registration_key(),
-                spec,
-                found.as_ref(),
-            )
-            .await?;
+            let key = registration_key();
+            if ensure(&self.registrations, &key, spec, found.as_ref()).await? {
+                self.registrations
+                    .merge(&key, "", &metrics_api::disowning_patch())
+                    .await?;
+            }
         }
         run.requeue_after(POLL_INTERVAL);
         Ok(())

@@ -110,12 +110,9 @@ impl Controller for Webhooks {
         let webhooks = match self.which {
             Webhook::Mutating => {
                 let minor = self.discovery.known().await?.minor;
-                let [of_ephemeral, of_copies] = admission::debug_webhooks(&url, &authority, minor);
-                json!([
-                    service::webhook::webhook(&url, &authority),
-                    of_ephemeral,
-                    of_copies
-                ])
+                let mut all = vec![service::webhook::webhook(&url, &authority)];
+                all.extend(admission::completing_webhooks(&url, &authority, minor));
+                all.into()
             }
             Webhook::Validating => admission::webhooks(&self.config, &url, &authority),
         };

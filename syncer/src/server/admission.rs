@@ -17,7 +17,8 @@ use sha2::{Digest, Sha256};
 use tracing::debug;
 use translate::admission::{self, Request, unserved};
 use translate::fields::{self, Json};
-use translate::resources::{CLAIM, POD};
+use translate::resources::{API_SERVICE, CLAIM, POD};
+use translate::usage::metrics_api;
 use translate::{Config, Refusal};
 
 use super::Denial;
@@ -88,6 +89,9 @@ impl Admission {
         let verdict = match webhook {
             Webhook::Mutating if request[fields::Admission::plural] == POD.plural => {
                 self.complete(&request).await
+            }
+            Webhook::Mutating if request[fields::Admission::plural] == API_SERVICE.plural => {
+                hand_over(&request)
             }
             Webhook::Mutating => self.reserve(request).await,
             Webhook::Validating => self.validate(&request).await,
@@ -196,6 +200,15 @@ impl Admission {
             .reviewed(review, request.as_ref(), verdict.refusal());
         verdict
     }
+}
+
+fn hand_over(review: &Value) -> Verdict {
+    let patch =
+        Request::read(review).and_then(|it| Some(metrics_api::handover(&it.old?, &it.object)));
+    Verdict::Allow(
+        Vec::new(),
+        patch.filter(|it| !it.is_empty()).map(Value::from),
+    )
 }
 
 impl Verdict {

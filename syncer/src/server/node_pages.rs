@@ -18,6 +18,7 @@ pub enum Page {
     Health,
     Pods,
     Metrics,
+    Cadvisor,
     Summary,
 }
 
@@ -28,6 +29,7 @@ impl Page {
             "/healthz" => Some(Self::Health),
             "/pods" => Some(Self::Pods),
             "/metrics/resource" => Some(Self::Metrics),
+            "/metrics/cadvisor" => Some(Self::Cadvisor),
             "/stats/summary" => Some(Self::Summary),
             _ => None,
         }
@@ -36,7 +38,7 @@ impl Page {
     /// The subresource of Nodes that a kubelet accepts for it, besides `proxy`.
     /// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/server/auth.go>
     pub fn subresource(self) -> &'static str {
-        ["healthz", "pods", "metrics", "stats"][self as usize]
+        ["healthz", "pods", "metrics", "metrics", "stats"][self as usize]
     }
 
     pub(super) async fn answer(
@@ -73,6 +75,10 @@ impl Page {
             Self::Metrics => (
                 prometheus::TEXT_FORMAT,
                 kubelet::resource_metrics(&samples.get().await?.node(found.ok_or_else(unknown)?)),
+            ),
+            Self::Cadvisor => (
+                prometheus::TEXT_FORMAT,
+                kubelet::cadvisor_metrics(&samples.get().await?.node(found.ok_or_else(unknown)?)),
             ),
             Self::Summary => (
                 JSON,

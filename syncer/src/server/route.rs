@@ -27,7 +27,7 @@ impl Route {
             ["attach", namespace, pod, container] => ("attach", namespace, pod, Some(container)),
             ["portForward", namespace, pod] => ("portforward", namespace, pod, None),
             _ => {
-                let served = "logs, exec, attach, port-forward, /healthz, /pods, /metrics/resource and /stats/summary";
+                let served = "logs, exec, attach, port-forward, /healthz, /pods, /metrics/cadvisor, /metrics/resource and /stats/summary";
                 return Err(Denial::new(
                     StatusCode::NOT_FOUND,
                     format!("{} {served}", probe::ANSWER),

@@ -231,7 +231,7 @@ fn objects_that_we_author_have_only_fields_of_the_schema() {
         ("MutatingWebhook", service::webhook::webhook("", "")),
         (
             "MutatingWebhook",
-            admission::debug_webhooks("", "", 34)[1].clone(),
+            admission::completing_webhooks("", "", 34)[1].clone(),
         ),
         ("Lease", node::lease(meta, now)),
         (

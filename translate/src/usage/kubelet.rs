@@ -5,7 +5,7 @@ use std::fmt::Write;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Amounts, NodeUsage};
+use super::{Amounts, NodeUsage, PodUsage};
 
 /// The end of a metric's name, its type, its help and its value.
 type Metric = (
@@ -58,40 +58,92 @@ pub fn summary(node: &NodeUsage) -> Value {
     json!({"node": with_stats(json!({"nodeName": node.node.name}), node.total(), node.time), "pods": pods.collect::<Value>()})
 }
 
-/// `/metrics/resource`, in Prometheus' text format. An API server allows no character in these
-/// names that needs escaping.
+/// A sample's labels in braces, its amounts and its time.
+type Sample = (String, Amounts, Timestamp);
+
+/// `/metrics/resource`.
 pub fn resource_metrics(node: &NodeUsage) -> String {
-    let mut containers = Vec::new();
-    let mut pods = Vec::new();
+    let pods = node
+        .pods
+        .iter()
+        .map(|pod| (labels(pod, &[]), pod.total(), pod.time));
+    [
+        families(
+            "container",
+            &containers(node, |pod, name| labels(pod, &[("container", name)])),
+        ),
+        families("node", &[(String::new(), node.total(), node.time)]),
+        families("pod", &pods.collect::<Vec<_>>()),
+    ]
+    .concat()
+}
+
+/// `/metrics/cadvisor`, with only CPU and memory. The usual dashboards pick out containers by
+/// `image!=""`.
+pub fn cadvisor_metrics(node: &NodeUsage) -> String {
+    let with_image = |pod: &PodUsage, name: &str| {
+        let image = pod.images.get(name).map_or("", String::as_str);
+        labels(pod, &[("container", name), ("image", image)])
+    };
+    families("container", &containers(node, with_image))
+}
+
+fn containers(node: &NodeUsage, labels: impl Fn(&PodUsage, &str) -> String) -> Vec<Sample> {
+    let mut samples = Vec::new();
     for pod in &node.pods {
-        let labels = format!("namespace={:?},pod={:?}", pod.pod.namespace, pod.pod.name);
-        containers.extend(
-            pod.containers
-                .iter()
-                .map(|(name, it)| (format!("{{container={name:?},{labels}}}"), *it, pod.time)),
-        );
-        pods.push((format!("{{{labels}}}"), pod.total(), pod.time));
+        let own = pod.containers.iter();
+        samples.extend(own.map(|(name, it)| (labels(pod, name), *it, pod.time)));
     }
+    samples
+}
+
+/// These, and then the pod's own.
+fn labels(pod: &PodUsage, first: &[(&str, &str)]) -> String {
+    let own = [("namespace", &*pod.pod.namespace), ("pod", &*pod.pod.name)];
+    let pairs = first.iter().chain(&own).map(|(name, value)| {
+        let value = value
+            .replace('\\', r"\\")
+            .replace('"', r#"\""#)
+            .replace('\n', r"\n");
+        format!(r#"{name}="{value}""#)
+    });
+    format!("{{{}}}", pairs.collect::<Vec<_>>().join(","))
+}
+
+/// Each metric of one level, in Prometheus' text format.
+fn families(level: &str, samples: &[Sample]) -> String {
     let mut page = String::new();
-    for (level, samples) in [
-        ("container", containers),
-        ("node", vec![(String::new(), node.total(), node.time)]),
-        ("pod", pods),
-    ] {
-        for (name, kind, help, value) in METRICS {
+    for (name, kind, help, value) in METRICS {
+        let _ = writeln!(
+            page,
+            "# HELP {level}_{name} {help}.\n# TYPE {level}_{name} {kind}"
+        );
+        for (labels, amounts, time) in samples {
             let _ = writeln!(
                 page,
-                "# HELP {level}_{name} {help}.\n# TYPE {level}_{name} {kind}"
+                "{level}_{name}{labels} {} {}",
+                value(amounts),
+                time.as_millisecond()
             );
-            for (labels, amounts, time) in &samples {
-                let _ = writeln!(
-                    page,
-                    "{level}_{name}{labels} {} {}",
-                    value(amounts),
-                    time.as_millisecond()
-                );
-            }
         }
     }
     page
+}
+
+#[test]
+fn image_stays_text_on_cadvisors_page() {
+    let container = json!({"name": "app", "image": "a\"} 1\nb\\"});
+    let pod = crate::testing::pod(&json!({"spec": {"containers": [container]}}));
+    let metrics = crate::testing::object(json!({
+        "timestamp": "1970-01-01T00:00:01Z", "containers": [{"name": "app", "usage": {"memory": "1Ki"}}],
+    }));
+    let usage = PodUsage::read(&pod, &pod, &metrics).unwrap();
+    let page = cadvisor_metrics(&NodeUsage {
+        node: crate::Meta::default(),
+        pods: vec![&usage],
+        cpu_time: jiff::SignedDuration::ZERO,
+        time: usage.time,
+    });
+    let wanted = r#"container_memory_working_set_bytes{container="app",image="a\"} 1\nb\\",namespace="shop",pod="web"} 1024 1000"#;
+    assert_eq!(page.lines().last(), Some(wanted));
 }

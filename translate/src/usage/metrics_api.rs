@@ -52,6 +52,37 @@ pub fn is_ours(registration: &Object) -> bool {
     Key::new(service["namespace"].text(), service.name()) == service_key()
 }
 
+/// The patch after which podsyncer manages no field that a server-side apply of the tenant's own
+/// APIService would conflict with. With no entry at all, an API server would invent a manager.
+/// <https://kubernetes.io/docs/reference/using-api/server-side-apply/#clearing-managedfields>
+pub fn disowning_patch() -> Value {
+    json!({"metadata": {"managedFields": [{
+        "manager": "podsyncer", "operation": "Update", "apiVersion": resources::API_SERVICE.api_version,
+        "fieldsType": "FieldsV1", "fieldsV1": {"f:spec": {"f:group": {}}},
+    }]}})
+}
+
+/// The JSON Patch for an update that leads podsyncer's APIService to a server of the tenant's own.
+/// An apply leaves the fields that its manifest lacks, and these would break that server.
+pub fn handover(old: &Object, new: &Object) -> Vec<Value> {
+    if !is_ours(old) || is_ours(new) {
+        return Vec::new();
+    }
+    let is_left = |path: &&str| {
+        old.spec
+            .pointer(path)
+            .is_some_and(|it| new.spec.pointer(path) == Some(it))
+    };
+    let conflicting = (!new.spec["caBundle"].is_blank()).then_some("/insecureSkipTLSVerify");
+    let paths = ["/caBundle", "/service/port"]
+        .into_iter()
+        .chain(conflicting);
+    paths
+        .filter(is_left)
+        .map(|path| json!({"op": "remove", "path": format!("/spec{path}")}))
+        .collect()
+}
+
 /// The discovery document. It names no `delete`, so the namespace controller leaves these resources
 /// alone.
 /// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/controller/namespace/deletion/namespaced_resources_deleter.go>
