@@ -91,6 +91,11 @@ controlPlane:
   # The server in the tenant's kubeconfig. Its name is also put on the API server's certificate. The default suits
   # `kubectl port-forward`.
   url: https://localhost:8443
+  # Public issuers of service-account tokens, for a cloud's workload identity. New tokens get the first. Keep a former
+  # one in the list for as long as its tokens are in use. Serve `/.well-known/openid-configuration` and
+  # `/openid/v1/jwks` under that URL, with what `kubectl get --raw` gives for them. If the list is empty, the issuer is
+  # `https://kubernetes.default.svc.<clusterDomain>`, whose tokens are always accepted.
+  issuers: []
   # The API server's Service.
   service:
     # `ClusterIP`, `NodePort` or `LoadBalancer`.

@@ -126,7 +126,13 @@ command:
 {{- if include "podsyncer.verifiesSyncer" . }}
 - --kubelet-certificate-authority=/pki/kubelet-ca.crt
 {{- end }}
-- --service-account-issuer=https://kubernetes.default.svc.{{ include "podsyncer.clusterDomain" . }}
+{{- /* The first one signs. Tokens from the others stay valid. */}}
+{{- $own := printf "https://kubernetes.default.svc.%s" (include "podsyncer.clusterDomain" .) }}
+{{- $issuers := append (.Values.controlPlane.issuers | default list) $own | uniq }}
+{{- range $issuers }}
+- {{ printf "--service-account-issuer=%s" . | quote }}
+{{- end }}
+- {{ printf "--service-account-jwks-uri=%s/openid/v1/jwks" (first $issuers | trimSuffix "/") | quote }}
 - --service-account-key-file=/pki/service-accounts.pub
 - --service-account-signing-key-file=/pki/service-accounts.key
 - --proxy-client-cert-file=/pki/front-proxy-client.crt

@@ -19,7 +19,10 @@ const OF_ONE_RELEASE: [(&str, &[&str]); 9] = [
         ],
     ),
     ("/config", &["allowAnnotations", "allowExternalIps"]),
-    ("/controlPlane", &["url", "service", "ingress", "tlsRoute"]),
+    (
+        "/controlPlane",
+        &["url", "issuers", "service", "ingress", "tlsRoute"],
+    ),
     ("/controlPlane/certificates", &["extraNames"]),
     ("/controlPlane/externalEtcd", &["prefix"]),
     ("/syncer", &["service"]),

@@ -25,6 +25,7 @@ tests! {
         store_quota_follows_the_tightest_limit,
         release_workflow_passes_actionlint,
         bad_values_are_refused,
+        public_issuer_signs_and_the_clusters_own_stays_valid,
     ],
 }
 
@@ -398,4 +399,27 @@ fn check_labels(value: &Value) {
         check_labels(child);
     }
     value.items().iter().for_each(check_labels);
+}
+
+fn public_issuer_signs_and_the_clusters_own_stays_valid(sandbox: &Sandbox) -> Result<()> {
+    let values = json!({"controlPlane": {"issuers": ["https://id.example/team/"]}});
+    let rendered = lone_helm(sandbox)?
+        .args(["template", "demo", "--kube-version=1.34.0"])
+        .args(chart(sandbox, &every_option().with(values))?)
+        .read()?;
+    let flags: Vec<_> = rendered
+        .lines()
+        .filter_map(|line| {
+            line.split_once(r#""--service-account-"#)?
+                .1
+                .strip_suffix('"')
+        })
+        .collect();
+    let wanted = [
+        "issuer=https://id.example/team/",
+        "issuer=https://kubernetes.default.svc.cluster.local",
+        "jwks-uri=https://id.example/team/openid/v1/jwks",
+    ];
+    assert_eq!(flags, wanted);
+    Ok(())
 }
