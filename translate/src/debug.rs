@@ -18,6 +18,7 @@ pub mod session;
 mod start;
 mod status;
 pub mod stop;
+pub mod tracing;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};

@@ -40,7 +40,10 @@ pub fn enforce_on_host(case: &Case, level: &str) -> Result<()> {
     let probe = pod("probe", app()).with_spec(json!({"hostPID": true}));
     let dry_run = format!("{}?dryRun=All", tenant.host_collection("pods"));
     wait::until("the level to be enforced", || {
-        Ok(case.host.post(&dry_run, &probe).is_ok() == (level == "privileged"))
+        Ok(match case.host.post(&dry_run, &probe) {
+            Ok(_) => level == "privileged",
+            Err(refusal) => format!("{refusal:#}").contains(&format!("{level}:latest")),
+        })
     })
 }
 
@@ -135,12 +138,11 @@ fn debug_containers_arrive_in_order_with_their_targets(case: &Case) -> Result<()
 }
 
 fn kubectl_debug_shows_why_the_host_refused_and_later_containers_start(case: &Case) -> Result<()> {
-    enforce_on_host(case, "baseline")?;
     case.run(&pod("web", app()))?;
+    enforce_on_host(case, "restricted")?;
 
-    // This profile asks for SYS_PTRACE, which the baseline level forbids.
-    let mut refused = debug_shell(case, "refused", "general")?;
-    refused.shows("SYS_PTRACE")?;
+    let mut refused = debug_shell(case, "refused", "baseline")?;
+    refused.shows("allowPrivilegeEscalation")?;
     refused.wait()?;
     let state = case.get("pods/web")?.container_status("refused")["state"].clone();
     assert!(
@@ -158,7 +160,11 @@ fn kubectl_debug_shows_why_the_host_refused_and_later_containers_start(case: &Ca
         );
     }
 
-    debug_shell(case, "allowed", "baseline")?.ask("echo $((6 * 7))nd", "42nd")?;
+    // This profile asks for SYS_PTRACE, which the baseline level forbids.
+    enforce_on_host(case, "baseline")?;
+    let allowed = debug_shell(case, "allowed", "general")?;
+    allowed.shows("the host forbids SYS_PTRACE")?;
+    allowed.ask("echo $((6 * 7))nd", "42nd")?;
     assert_eq!(
         debuggers(&case.host.get(&case.host_path("pods/web"))?),
         ["allowed"]

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use translate::admission::{self, Request};
 use translate::debug::ephemeral::{self, Api};
 use translate::debug::lend::{Borrower, Ids};
-use translate::debug::{copy, defaults, inherit, stop};
+use translate::debug::{copy, defaults, inherit, stop, tracing};
 use translate::fields::{Json, PodSpec};
 use translate::node::NodeOwner;
 use translate::pod::Inputs;
@@ -24,6 +24,8 @@ use crate::controllers::volume_syncs::VolumeSyncs;
 
 /// How long a lender may take to see a user, within the webhook's own time.
 const LOOKING: Duration = Duration::from_secs(20);
+/// The same for a dry run on the host.
+const TRYING: Duration = Duration::from_secs(2);
 
 pub struct PodAdmission {
     pub lenders: Arc<Lenders>,
@@ -91,6 +93,12 @@ impl PodAdmission {
             let is_unasked = defaults::supply(&self.config, owners, &mut container)?;
 
             let host = self.copies.copy_of(pod);
+            if let Some(trial) = tracing::trial(&self.config, host.as_deref(), &container)
+                && let Ok(Err(refusal)) =
+                    timeout(TRYING, self.copies.cache.dry_run("", &trial)).await
+            {
+                warnings.extend(tracing::leave_out(&mut container, refusal.message()));
+            }
             let mut inputs = inherit::Inputs::of(pod, host.as_deref());
             inputs.is_unasked = is_unasked;
             inputs.is_legacy = !is_copy
