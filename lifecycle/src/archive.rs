@@ -42,6 +42,9 @@ pub struct Header {
     /// The API server's `--service-cluster-ip-range`, and its image.
     pub service_range: String,
     pub api_server_image: String,
+    /// Its `--etcd-prefix`. An earlier release's backup lacks it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub etcd_prefix: Option<String>,
     /// The release's values; null if Helm did not install it.
     pub values: Value,
     /// The data of the Secret `<name>-authority`.

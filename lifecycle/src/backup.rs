@@ -188,6 +188,7 @@ async fn header(tenant: &Tenant) -> Result<Header> {
         api_server_image: container(control_plane, API_SERVER.container)["image"]
             .text()
             .into(),
+        etcd_prefix: Some(etcd::prefix(control_plane).into()),
         values: records
             .iter()
             .rfind(|it| it.status() == "deployed")

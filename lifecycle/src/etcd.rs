@@ -65,6 +65,12 @@ pub fn outside_endpoint(control_plane: &Value) -> Option<&str> {
     })
 }
 
+/// What the control plane's keys begin with.
+pub fn prefix(control_plane: &Value) -> &str {
+    let flag = api_server_flag(control_plane, "--etcd-prefix");
+    flag.unwrap_or("/registry").trim_end_matches('/')
+}
+
 /// The quota of the chart's own etcd.
 pub fn quota(control_plane: &Value) -> Option<Quota> {
     Quota::of(&parsed(&control_plane["spec"]["template"]).metadata)
@@ -98,13 +104,9 @@ impl Etcd {
 
         destination.dial(&tenant.place).await?;
         let tunnel = Tunnel::open(&tenant.place, destination).await?;
-        let prefix = api_server_flag(control_plane, "--etcd-prefix")
-            .unwrap_or("/registry")
-            .trim_end_matches('/')
-            .into();
         Ok(Self {
             gateway: Gateway(tunnel.client(config)?),
-            prefix,
+            prefix: prefix(control_plane).into(),
             batch: Default::default(),
             _tunnel: tunnel,
         })

@@ -14,7 +14,7 @@ use super::values;
 use crate::archive::{Header, Reader};
 use crate::backup::Contents;
 use crate::error::{During, Result, require, unmet};
-use crate::etcd::Entry;
+use crate::etcd::{self, Entry};
 use crate::helm::Values;
 use crate::host::Place;
 use crate::install::{Install, residents};
@@ -25,6 +25,9 @@ use crate::volume::Volume;
 
 /// What a value begins with if it is encrypted at rest.
 const ENCRYPTED: &[u8] = b"k8s:enc:";
+/// The providers that authenticate a value together with its whole key in etcd.
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/staging/src/k8s.io/apiserver/pkg/storage/etcd3/store.go>
+const BOUND_TO_KEY: [&[u8]; 2] = [b"k8s:enc:aesgcm:", b"k8s:enc:kms:v2:"];
 
 /// A backup that has been read to its end.
 pub struct Backup {
@@ -33,6 +36,7 @@ pub struct Backup {
     pub(super) objects: usize,
     pub(super) volumes: Vec<Volume>,
     is_encrypted: bool,
+    is_bound_to_prefix: bool,
     /// The namespace `kube-system` as etcd stored it. Its UID is the cluster's.
     system_namespace: Vec<u8>,
 }
@@ -53,6 +57,7 @@ impl Backup {
         Authority::default().adopt(&Authority(header.authority.clone()))?;
         let mut objects = 0;
         let mut is_encrypted = false;
+        let mut is_bound_to_prefix = false;
         let mut system_namespace = None;
         while let Some(Entry { key, value }) = reader.entry()? {
             let value = STANDARD
@@ -60,6 +65,7 @@ impl Backup {
                 .during(format!("read {key} in the backup"))?;
             objects += 1;
             is_encrypted |= value.starts_with(ENCRYPTED);
+            is_bound_to_prefix |= BOUND_TO_KEY.iter().any(|it| value.starts_with(it));
             if key == "/namespaces/kube-system" {
                 system_namespace = Some(value);
             }
@@ -78,6 +84,7 @@ impl Backup {
             objects,
             volumes,
             is_encrypted,
+            is_bound_to_prefix,
             system_namespace,
         })
     }
@@ -196,6 +203,14 @@ impl Backup {
                 || arguments.any(|it| it.text().starts_with("--encryption-provider-config")),
             "the backup is encrypted at rest; first give this tenant the same --encryption-provider-config"
         );
+        let prefix = etcd::prefix(control_plane);
+        let needed = saved.etcd_prefix.as_deref().unwrap_or(prefix);
+        require!(
+            !self.is_bound_to_prefix || prefix == needed,
+            "the backup is encrypted with aesgcm or KMS v2, so it can be read only under the etcd prefix {needed}, and \
+             this tenant's is {prefix}; set controlPlane.externalEtcd.prefix to the former, in an etcd that the original \
+             does not use"
+        );
         Ok(())
     }
 }
@@ -227,4 +242,35 @@ impl std::fmt::Display for Backup {
 /// From a tag such as `v1.34.3`.
 fn minor(image: &str) -> Option<u32> {
     image.split_once(":v1.")?.1.split('.').next()?.parse().ok()
+}
+
+#[test]
+fn values_that_are_bound_to_their_key_need_the_same_prefix() {
+    let fit = |is_bound_to_prefix, prefix: &str| {
+        let header = json!({
+            "taken": "2030-01-01T00:00:00Z", "name": "", "namespace": "", "host": "", "serviceRange": "",
+            "apiServerImage": "", "etcdPrefix": "/registry", "values": null, "authority": {},
+        });
+        let backup = Backup {
+            path: PathBuf::new(),
+            header: serde_json::from_value(header).unwrap(),
+            objects: 0,
+            volumes: Vec::new(),
+            is_encrypted: true,
+            is_bound_to_prefix,
+            system_namespace: Vec::new(),
+        };
+        let args = [
+            "--encryption-provider-config=a".into(),
+            format!("--etcd-prefix={prefix}"),
+        ];
+        let containers = json!([{"name": API_SERVER.container, "args": args}]);
+        backup.check_fit(&json!({"spec": {"template": {"spec": {"containers": containers}}}}))
+    };
+    assert!(fit(true, "/registry/").is_ok() && fit(false, "/other").is_ok());
+    let refusal = fit(true, "/other").unwrap_err().to_string();
+    assert!(
+        refusal.contains("only under the etcd prefix /registry"),
+        "{refusal}"
+    );
 }
