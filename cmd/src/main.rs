@@ -24,6 +24,7 @@ use cli::{Command, Invocation};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    lifecycle::proxy::drop_bad_exemptions();
     let result = cli::parse().and_then(
         |Invocation {
              command,

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::Kubeconfig;
 use kube::{Client, Config, Resource};
 use serde_json::json;
 use syncer::inspect::Access;
@@ -62,11 +62,7 @@ impl Host {
                 merged.contexts.iter().any(|it| it.name == *name),
                 "the kubeconfig has no context {name:?}"
             );
-            let options = KubeConfigOptions {
-                context: context.clone(),
-                ..KubeConfigOptions::default()
-            };
-            Config::from_custom_kubeconfig(merged, &options)
+            crate::proxy::load(merged, context.clone())
                 .await
                 .during(format!("read the context {name}"))?
         } else {

@@ -1,6 +1,7 @@
 //! Creates a tenant, or upgrades one, and waits until it works.
 
 mod creation;
+mod grants;
 pub(crate) mod note;
 mod notice;
 pub(crate) mod outside_etcd;

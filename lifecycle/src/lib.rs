@@ -23,6 +23,7 @@ pub mod install;
 mod interrupt;
 pub mod list;
 mod objects;
+pub mod proxy;
 mod ready;
 pub mod restore;
 pub mod revoke;

@@ -3,7 +3,7 @@
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Secret};
 use keys::Store;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::Kubeconfig;
 use kube::{Api, Client};
 use serde_json::Value;
 use syncer::inspect::Access;
@@ -283,9 +283,7 @@ impl Tenant {
             is_embedded,
             "the release's kubeconfig must embed its credentials"
         );
-        let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
-            .await
-            .during(step)?;
+        let config = crate::proxy::load(file, None).await.during(step)?;
         if self.control_plane.is_none() {
             return Ok(Session {
                 client: Client::try_from(config).during(step)?,

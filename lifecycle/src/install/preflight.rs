@@ -18,7 +18,7 @@ use crate::objects::{Metadata, Objects};
 use crate::tenant::api_server_flag;
 
 const OLDEST_MINOR: u32 = 21;
-const RBAC: &str = "rbac.authorization.k8s.io";
+pub(super) const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// Returns values to lay under the operator's.
 pub async fn check(install: &Install) -> Result<Value> {
@@ -41,9 +41,13 @@ pub async fn check(install: &Install) -> Result<Value> {
         let is_allowed = may(place, &place.namespace, "create", group, resource).await?;
         require!(
             is_allowed,
-            "you may not create {resource} in the namespace {}; the role admin there is enough",
+            "you may not create {resource} in the namespace {}; that takes the role admin there",
             place.namespace
         );
+    }
+    // Whoever upgrades a release needs them only if its Roles change.
+    if !install.exists {
+        super::grants::check(install).await?;
     }
 
     // What somebody with more rights has granted is not taken away.
@@ -232,7 +236,7 @@ async fn may_grant_nodes(place: &Place) -> Result<bool> {
     Ok(true)
 }
 
-async fn may(
+pub(super) async fn may(
     place: &Place,
     namespace: &str,
     verb: &str,

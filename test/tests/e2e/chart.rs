@@ -38,6 +38,7 @@ tests! {
         commands_go_from_nothing_to_debug_backup_restore_and_delete,
         tenant_sleeps_and_wakes_with_nothing_lost,
         certificates_renew_under_load_and_stay_revoked,
+        rights_that_the_manual_names_are_enough,
     ],
 }
 
@@ -51,6 +52,12 @@ const AWKWARD_NAME: &str = "2nd.tenant-with-the-longest-name-that-helm-will-allo
 /// Calls the API server with the pod's token, at the address that every client library uses.
 pub const CALL_API: &str = r#"cd /var/run/secrets/kubernetes.io/serviceaccount
     curl -sSf --max-time 3 --cacert ca.crt --oauth2-bearer "$(cat token)" "https://$KUBERNETES_SERVICE_HOST/api""#;
+
+/// Finds the keys that verify the pod's token, as an OIDC library does.
+const FETCH_SIGNING_KEYS: &str = r#"cd /var/run/secrets/kubernetes.io/serviceaccount
+    get() { curl -sSf --max-time 3 --cacert ca.crt --oauth2-bearer "$(cat token)" "$1"; }
+    found=$(get https://kubernetes.default.svc.cluster.local/.well-known/openid-configuration)
+    get "$(echo "$found" | sed 's/.*"jwks_uri":"\([^"]*\)".*/\1/')""#;
 
 /// One story, because each step needs the cluster that the ones before it leave.
 fn tenants_live_from_install_to_uninstall(case: &Case) -> Result<()> {
@@ -101,6 +108,15 @@ fn tenants_live_from_install_to_uninstall(case: &Case) -> Result<()> {
     })
 }
 
+fn rights_that_the_manual_names_are_enough(case: &Case) -> Result<()> {
+    Stage::play(
+        case,
+        "modest",
+        1,
+        access::administrator_of_one_namespace_installs,
+    )
+}
+
 fn install<'a>(stage: &Stage<'a>) -> Result<Release<'a>> {
     stage.enforce("restricted")?;
     let release = Release::install(stage.case, NAME, stage.values())?;
@@ -147,6 +163,7 @@ fn first_use<'a>(case: &'a Case, release: &Release) -> Result<User<'a>> {
     user.until_says(own_name, "web.peers.default.svc.cluster.local")?;
     user.until_says("curl -sS --max-time 2 http://front", "web")?;
     user.until_says(CALL_API, "APIVersions")?;
+    user.until_says(FETCH_SIGNING_KEYS, r#""use":"sig""#)?;
     let plane = release.first("pods", "control-plane")?;
     // From the node, which no policy stops.
     let etcd = std::net::TcpStream::connect((plane["status"]["podIP"].text(), 2379));

@@ -4,7 +4,8 @@ use anyhow::{Result, ensure};
 use podsyncer_lab::api::namespaced;
 use podsyncer_lab::command::Run;
 use podsyncer_lab::objects::{Fields, app, named, pod, workload};
-use podsyncer_lab::stage::Stage;
+use podsyncer_lab::stage::{Stage, checkout};
+use podsyncer_lab::wait;
 use serde_json::{Value, json};
 
 use super::operator::Operator;
@@ -141,4 +142,54 @@ pub fn outside_data_is_guarded_and_deleted_later(
     owner.run(&["delete", "--yes", "--delete-claims"])?;
     ensure!(owner.listed()?.is_null());
     Ok(())
+}
+
+/// With only the rights that the manual names, and behind a proxy that is not for this host.
+pub fn administrator_of_one_namespace_installs(stage: &Stage) -> Result<()> {
+    const NAME: &str = "modest";
+    let host = &stage.case.host;
+    let operator = Operator::new(stage, NAME, NAME)?;
+    host.create_namespace(NAME)?;
+    let mut flattened = stage.case.tenant()?.host.user(NAME, None)?.kubectl();
+    let kubeconfig = flattened.args(["config", "view", "--flatten"]).read()?;
+    std::fs::write(operator.home.join("kubeconfig"), kubeconfig)?;
+    let bind = |role: &str| {
+        let flags = [format!("--clusterrole={role}"), format!("--user={NAME}")];
+        operator
+            .on_host(&["create", "rolebinding", role])
+            .args(flags)
+            .read()
+    };
+    let create = ["create", &operator.values(&stage.values())?];
+
+    bind("admin")?;
+    wait::retry("the refusal", || {
+        operator.fails(&create, "patch on pods/ephemeralcontainers")
+    })?;
+    let installer = checkout().join("chart/rbac/installer.yaml");
+    operator
+        .on_host(&["apply", "--filename"])
+        .arg(installer)
+        .read()?;
+    bind("podsyncer-installer")?;
+    let may = [
+        "auth",
+        "can-i",
+        "patch",
+        "pods",
+        "--subresource=status",
+        "--as",
+        NAME,
+    ];
+    wait::retry("the role to count", || operator.on_host(&may).read())?;
+
+    let proxy = format!("127.0.0.1:{}", stage.case.sandbox.port()?);
+    let exempt = format!("{},", stage.case.sandbox.address());
+    operator
+        .command(&create)?
+        .envs([("HTTPS_PROXY", proxy), ("NO_PROXY", exempt)])
+        .read()?;
+    operator
+        .run(&["delete", "--yes", "--delete-claims"])
+        .map(drop)
 }
