@@ -25,7 +25,13 @@ const KEY: &str = "sync.resourceClaims";
 const DESCRIPTOR: Descriptor = Descriptor {
     // The spec can't change, so a claim of the same name that was made anew needs a new copy.
     needs_replacing: |update| update.relation == marks::Relation::Predecessor,
-    extra_rules: &[Rule::in_virtual(RESOURCE_CLAIM, "status", "patch")],
+    // From 1.36, writing a claim's allocation and its devices needs the last two as well.
+    // https://github.com/kubernetes/kubernetes/pull/134947
+    extra_rules: &[
+        Rule::in_virtual(RESOURCE_CLAIM, "status", "patch"),
+        Rule::in_virtual(RESOURCE_CLAIM, "binding", "patch"),
+        Rule::in_virtual(RESOURCE_CLAIM, "driver", "arbitrary-node:patch"),
+    ],
     ..Descriptor::new::<Value>(RESOURCE_CLAIM, Direction::Down, "Always")
 };
 const TEMPLATE_DESCRIPTOR: Descriptor = Descriptor::new::<Value>(

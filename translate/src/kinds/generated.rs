@@ -32,10 +32,8 @@ fn grouped(
     }
     let mut groups = BTreeMap::<_, Vec<String>>::new();
     for ((group, path), verbs) in verbs {
-        let in_order = crate::descriptor::MANAGE
-            .split(' ')
-            .filter(|verb| verbs.contains(verb))
-            .collect();
+        let mut in_order = Vec::from_iter(verbs);
+        in_order.sort_by_key(|verb| crate::descriptor::MANAGE.find(verb));
         groups.entry((group, in_order)).or_default().push(path);
     }
     groups

@@ -28,6 +28,9 @@ pub(super) const KIND: SyncedKind = SyncedKind::translated(&DESCRIPTOR, &TRANSLA
     .behind("sync.ingresses", |it| it.sync.ingresses.enabled);
 
 const OLD_CLASS_KEY: &str = "kubernetes.io/ingress.class";
+/// GKE's own controller goes by that annotation alone, and ignores an Ingress with a class name.
+/// <https://github.com/kubernetes/ingress-gce/issues/1891>
+const GKE_CLASSES: [&str; 3] = ["gce", "gce-internal", "gce-regional-external"];
 /// With one of these, the host's cert-manager writes the TLS Secrets.
 const ISSUER_KEYS: [&str; 3] = [
     "cert-manager.io/cluster-issuer",
@@ -79,14 +82,16 @@ const BOOKKEEPING: [&str; 5] = [
     OLD_CLASS_KEY,
 ];
 
+fn class_of(ingress: &Object) -> Option<&str> {
+    let name = ingress.spec["ingressClassName"].as_str();
+    name.or(ingress.metadata.annotation(OLD_CLASS_KEY))
+}
+
 fn copy(input: &Input) -> Result<Draft, Refusal> {
     let allowed = &input.config.sync.ingresses;
     let meta = &input.original.metadata;
     let from = &input.original.spec;
-    let asked = from["ingressClassName"]
-        .as_str()
-        .or(meta.annotation(OLD_CLASS_KEY));
-    let class = asked
+    let class = class_of(input.original)
         .or(allowed.classes.first().map(String::as_str))
         .unwrap_or_default();
     let shown = input
@@ -103,8 +108,13 @@ fn copy(input: &Input) -> Result<Draft, Refusal> {
 
     let mut draft = Draft::default();
     let mut spec = from.clone();
-    let annotations = annotations(input, &mut draft)?;
-    spec.set("ingressClassName", class);
+    let mut annotations = annotations(input, &mut draft)?;
+    if GKE_CLASSES.contains(&class) {
+        annotations.annotate(OLD_CLASS_KEY, class);
+        spec.remove("ingressClassName");
+    } else {
+        spec.set("ingressClassName", class);
+    }
     for rule in spec.items_mut("rules") {
         check_host("spec.rules.host", &allowed.hosts, rule["host"].text())?;
         for path in rule
@@ -177,11 +187,12 @@ fn forbids(input: &Input, copy: &Object) -> bool {
         .elements()
         .flat_map(|tls| tls["hosts"].elements());
     let is_allowed = |key: &str| {
-        is_safe(input.config, key)
+        key == OLD_CLASS_KEY
+            || is_safe(input.config, key)
             || is_listed(input.config, key)
             || metadata::is_own_annotation(key, copy.metadata.annotation(key).unwrap_or_default())
     };
-    check_class("", &allowed.classes, copy.spec["ingressClassName"].text()).is_err()
+    check_class("", &allowed.classes, class_of(copy).unwrap_or_default()).is_err()
         || ruled
             .chain(secured)
             .any(|host| check_host("", &allowed.hosts, host.text()).is_err())

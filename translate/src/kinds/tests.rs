@@ -11,7 +11,7 @@ fn configured() -> Config {
     let mut config = config();
     config.deny_annotations.push("*/router.entrypoints".into());
     let sync = json!({
-        "ingresses": {"enabled": true, "classes": ["public"], "hosts": ["*.demo.example"], "allowAnnotations": ["cert-manager.io/cluster-issuer"]},
+        "ingresses": {"enabled": true, "classes": ["public", "gce"], "hosts": ["*.demo.example"], "allowAnnotations": ["cert-manager.io/cluster-issuer"]},
         "httpRoutes": {"enabled": true, "gateways": ["infra/public"], "hosts": ["*.demo.example"]},
         "customResources": [{
             "resource": "caches.example.com", "fields": ["spec.size", "spec.users.role", "spec.peer", "spec.auth"],
@@ -377,6 +377,18 @@ fn ingress_for_the_tenants_own_cert_manager_refers_to_the_tenants_secret() {
     let copy = preview("ingresses", ingress, &[]).unwrap();
     assert!(copy["metadata"]["annotations"]["cert-manager.io/issuer"].is_null());
     assert_eq!(copy["spec"]["tls"][0]["secretName"], "tls-x-shop-x-demo");
+}
+
+#[test]
+fn ingress_for_gke_names_its_class_only_in_the_annotation() {
+    let ingress =
+        json!({"spec": {"ingressClassName": "gce", "rules": [{"host": "a.demo.example"}]}});
+    let copy = preview("ingresses", ingress, &[]).unwrap();
+    assert_eq!(
+        copy["metadata"]["annotations"]["kubernetes.io/ingress.class"],
+        "gce"
+    );
+    assert!(copy["spec"]["ingressClassName"].is_null());
 }
 
 #[test]
