@@ -83,6 +83,7 @@ impl Placement {
                 ..Self::default()
             });
         }
+        let own_terms = terms::own_terms(pod);
         let mut excluded = Vec::new();
         let mut obstacles = BTreeMap::<String, usize>::new();
         for (node, obstacle) in nodes
@@ -91,7 +92,10 @@ impl Placement {
             .filter_map(|node| Some((node, node.obstacle(pod)?)))
         {
             excluded.push(node.name.clone());
-            *obstacles.entry(obstacle).or_default() += 1;
+            // A scheduler does not look at the nodes that a pod rules out by name.
+            if own_terms.iter().any(|it| terms::admits(it, &node.name)) {
+                *obstacles.entry(obstacle).or_default() += 1;
+            }
         }
         let (selector, mut terms) = rewriter.required(pod);
         for term in &mut terms {

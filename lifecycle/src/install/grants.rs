@@ -22,7 +22,12 @@ pub async fn check(install: &Install) -> Result<()> {
     let review = Objects::of::<SelfSubjectRulesReview>(&place.host.client, "")
         .create(&json!({"metadata": {}, "spec": {"namespace": namespace}}))
         .await?;
-    let roles = install.rendered.iter().filter(|it| it["kind"] == "Role");
+    let is_here = |it: &&Value| ["", namespace].contains(&it["metadata"]["namespace"].text());
+    let roles = install
+        .rendered
+        .iter()
+        .filter(is_here)
+        .filter(|it| it["kind"] == "Role");
     let wanted = roles.flat_map(|role| role["rules"].items());
     // The chart grants that only where the host has it, and there the role `admin` has it too.
     let wanted = wanted.filter(|rule| rule["apiGroups"][0] != metrics_api::GROUP);

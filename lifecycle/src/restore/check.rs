@@ -208,7 +208,7 @@ impl Backup {
         require!(
             !self.is_bound_to_prefix || prefix == needed,
             "the backup is encrypted with aesgcm or KMS v2, so it can be read only under the etcd prefix {needed}, and \
-             this tenant's is {prefix}; set controlPlane.externalEtcd.prefix to the former, in an etcd that the original \
+             this tenant's is {prefix}; set controlPlane.externalEtcd.prefix={needed}, in an etcd that the original \
              does not use"
         );
         Ok(())

@@ -45,6 +45,8 @@ pub struct MetricsApi {
     authentication: Arc<Cache<Virtual>>,
     /// This replica leads, and has yet to see that no APIService leads to it.
     may_be_registered: AtomicBool,
+    /// [`metrics_api::disowning_patch`] is due.
+    may_manage_fields: AtomicBool,
     unavailable: Grace,
     /// The last answer from the host, and when it was asked.
     host_has_it: Mutex<Option<(Option<bool>, Instant)>>,
@@ -66,6 +68,7 @@ impl MetricsApi {
             services: builder.watch(watches::SERVICES),
             authentication: builder.watch(watches::AUTHENTICATION),
             may_be_registered: AtomicBool::new(false),
+            may_manage_fields: AtomicBool::new(false),
             unavailable: Grace::default(),
             host_has_it: Mutex::default(),
         })
@@ -185,9 +188,13 @@ impl Controller for MetricsApi {
             let spec = metrics_api::registration_spec(&self.endpoint, ca_bundle.as_deref());
             let key = registration_key();
             if ensure(&self.registrations, &key, spec, found.as_ref()).await? {
+                self.may_manage_fields.store(true, Ordering::Relaxed);
+            }
+            if self.may_manage_fields.load(Ordering::Relaxed) {
                 self.registrations
                     .merge(&key, "", &metrics_api::disowning_patch())
                     .await?;
+                self.may_manage_fields.store(false, Ordering::Relaxed);
             }
         }
         run.requeue_after(POLL_INTERVAL);

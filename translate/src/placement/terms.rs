@@ -72,7 +72,7 @@ fn key(requirement: &Value) -> &str {
 }
 
 /// A pod's required terms, of which one must hold. One empty term stands for no affinity.
-fn own_terms(pod: &Object) -> Vec<Value> {
+pub(super) fn own_terms(pod: &Object) -> Vec<Value> {
     let affinity = &pod.spec[PodSpec::affinity][Affinity::nodeAffinity];
     let terms = affinity[NodeAffinity::terms].elements().map(|term| {
         if term.is_blank() {

@@ -25,7 +25,7 @@ use crate::controllers::volume_syncs::VolumeSyncs;
 /// How long a lender may take to see a user, within the webhook's own time.
 const LOOKING: Duration = Duration::from_secs(20);
 /// The same for a dry run on the host.
-const TRYING: Duration = Duration::from_secs(2);
+const TRYING: Duration = Duration::from_secs(4);
 
 pub struct PodAdmission {
     pub lenders: Arc<Lenders>,
@@ -93,9 +93,11 @@ impl PodAdmission {
             let is_unasked = defaults::supply(&self.config, owners, &mut container)?;
 
             let host = self.copies.copy_of(pod);
+            // The webhook for copies has less time, since it may be called for every new pod.
+            let limit = if is_copy { TRYING / 2 } else { TRYING };
             if let Some(trial) = tracing::trial(&self.config, host.as_deref(), &container)
                 && let Ok(Err(refusal)) =
-                    timeout(TRYING, self.copies.cache.dry_run("", &trial)).await
+                    timeout(limit, self.copies.cache.dry_run("", &trial)).await
             {
                 warnings.extend(tracing::leave_out(&mut container, refusal.message()));
             }
