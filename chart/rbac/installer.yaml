@@ -14,3 +14,6 @@ rules:
 - apiGroups: [discovery.k8s.io]
   resources: [endpointslices]
   verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [metrics.k8s.io]
+  resources: [pods]
+  verbs: [list]

@@ -29,7 +29,7 @@ pub async fn check(install: &Install) -> Result<()> {
         .filter(is_here)
         .filter(|it| it["kind"] == "Role");
     let wanted = roles.flat_map(|role| role["rules"].items());
-    // The chart grants that only where the host has it, and there the role `admin` has it too.
+    // The chart may leave that out, depending on what the host serves.
     let wanted = wanted.filter(|rule| rule["apiGroups"][0] != metrics_api::GROUP);
     let lacking = lacking(review["status"]["resourceRules"].items(), wanted);
     require!(
