@@ -26,7 +26,7 @@ pub enum Error {
     /// The two clusters are not paired, or their pairing can't be read or recorded.
     #[error(transparent)]
     Identity(Box<dyn std::error::Error + Send + Sync>),
-    /// Translation or policy said no. Only a change to the object or the settings will alter that.
+    /// Translation or policy said no. Trying again soon is pointless.
     #[error(transparent)]
     Refused(#[from] Refusal),
     /// Something that may pass is in the way, and the tenant should know.

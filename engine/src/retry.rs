@@ -7,6 +7,10 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 /// No retry waits longer, so that recovery is never far behind the cause's end.
 pub const LONGEST: Duration = Duration::from_secs(10);
 
+/// When a refusal is looked at again. A watch tells of most causes at once, but not of all: the
+/// host may have been upgraded, or have switched a feature on.
+pub const AFTER_REFUSAL: Duration = Duration::from_secs(120);
+
 /// The wait after `failures` failures in a row: from 100 ms, doubling up to [`LONGEST`], less some
 /// jitter.
 pub fn delay(failures: u32) -> Duration {

@@ -80,7 +80,7 @@ impl Reconcile {
             .observe(self.since.elapsed().as_secs_f64());
     }
 
-    /// Notes a failure, and asks for a retry unless only a change to the object can help.
+    /// Notes a failure, and asks for a retry.
     pub fn failed(&self, error: &Error) {
         let kind = self.kind;
         let object = &self.key;
@@ -95,16 +95,11 @@ impl Reconcile {
         self.action.lock().throttled |= error
             .api()
             .is_some_and(crate::cluster::Error::is_throttling);
-        if !matches!(error, Error::Refused(_)) {
-            let asked = error
-                .api()
-                .map(crate::cluster::Error::retry_after)
-                .unwrap_or_default();
-            self.requeue_after(
-                error
-                    .retry_in()
-                    .unwrap_or_else(|| retry::delay(self.failures + 1).max(asked)),
-            );
-        }
+        let asked = error.api().map(crate::cluster::Error::retry_after);
+        let backoff = || retry::delay(self.failures + 1).max(asked.unwrap_or_default());
+        self.requeue_after(match error {
+            Error::Refused(_) => retry::AFTER_REFUSAL,
+            _ => error.retry_in().unwrap_or_else(backoff),
+        });
     }
 }

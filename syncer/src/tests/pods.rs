@@ -173,6 +173,31 @@ fn pod_that_the_host_refuses_says_why_and_runs_once_it_may() {
 }
 
 #[test]
+fn pod_refused_for_a_dropped_field_runs_once_the_host_keeps_it() {
+    let mut case = Case::new();
+    case.host.server.set_policy(|it| {
+        if let Some(Value::Object(spec)) = it.object.get_mut("spec") {
+            spec.remove("hostnameOverride");
+        }
+        Ok(())
+    });
+    let named = pod("web").with_spec(json!({"hostnameOverride": "db.example"}));
+    // The webhook would refuse it.
+    case.crash();
+    case.tenant.create("pods", &named);
+    case.start();
+    case.tenant.until("pods/web", |pod| {
+        pod["status"].to_string().contains("hostnameOverride")
+    });
+    assert_eq!(case.copies.find("pods/web"), None);
+
+    case.host.server.set_policy(|_| Ok(()));
+    case.node.start("web");
+    let web = case.until_ready("web");
+    assert!(!web["status"].to_string().contains("Unsupported"), "{web}");
+}
+
+#[test]
 fn pod_with_a_subdomain_is_warned_when_there_is_no_helper() {
     let case = Case::new();
     case.run(&pod("db").with_spec(json!({"subdomain": "peers"})));

@@ -165,7 +165,7 @@ fn other_kubelet_paths_are_refused(case: &Case) -> Result<()> {
         "/configz",
         "/logs/",
         "/metrics",
-        "/metrics/cadvisor",
+        "/metrics/probes",
         &run,
         &checkpoint,
     ] {
