@@ -77,8 +77,8 @@ pub async fn reclaim(tenant: &Tenant, etcd: &Etcd) -> Result<()> {
     if etcd::outside_endpoint(set).is_some() {
         return Ok(());
     }
-    etcd.gateway.reclaim().await?;
-    let size = etcd.gateway.status().await?.size;
+    etcd.client.reclaim().await?;
+    let size = etcd.client.status().await?.size;
     let owner = Owner::controller(
         "StatefulSet",
         set.object_name(),

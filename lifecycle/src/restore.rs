@@ -104,7 +104,7 @@ impl Backup {
         let filling =
             Filling::prepare(tenant, &session.client, &self.volumes, overwrite, &mut wait).await?;
         reconnect::save_stopped_pods(tenant, &session.client).await?;
-        put_back(tenant, &admission).await?;
+        put_back(tenant, admission).await?;
 
         let lost_claims = filling.run(self.open()?.volumes()?, &wait).await?;
         renew_tokens(tenant).await?;
@@ -157,7 +157,7 @@ impl Backup {
             if held_back.iter().any(|prefix| entry.key.starts_with(prefix)) {
                 held.push(entry);
             } else if present.remove(&entry.key) != Some(Sha256::digest(&entry.value)) {
-                etcd.put(&entry).await?;
+                etcd.put(entry).await?;
             }
         }
         for key in present.keys() {
@@ -168,7 +168,7 @@ impl Backup {
 }
 
 /// Adds objects to a running control plane, which sees them through its watches.
-async fn put_back(tenant: &Tenant, entries: &[Entry]) -> Result<()> {
+async fn put_back(tenant: &Tenant, entries: Vec<Entry>) -> Result<()> {
     let mut etcd = Etcd::open(tenant, etcd::LIVE).await?;
     for entry in entries {
         etcd.put(entry).await?;

@@ -149,13 +149,9 @@ impl Tunnel {
         url(self.port)
     }
 
-    /// A client with the credentials and the scheme of `config`, and the tunnel in place of its
-    /// server.
+    /// A client with the credentials of `config`, and the tunnel in place of its server.
     pub fn client(&self, mut config: Config) -> Result<Client> {
-        let scheme = config.cluster_url.scheme_str().unwrap_or("https");
-        config.cluster_url = format!("{scheme}://127.0.0.1:{}", self.port)
-            .parse()
-            .during("make the tunnel's URL")?;
+        config.cluster_url = self.url().parse().during("make the tunnel's URL")?;
         config.proxy_url = None;
         config.default_retry = false;
         config.read_timeout = Some(std::time::Duration::from_secs(60));

@@ -75,7 +75,7 @@ fn format_1_is_read_as_a_backup_without_volumes() {
     let content = read(&pack(FORMAT_1)).unwrap();
     assert_eq!(
         (&*content.header.name, &*content.entries[0].value),
-        ("demo", "azhzAA==")
+        ("demo", &b"k8s\0"[..])
     );
     assert!(content.volumes.is_empty());
 }

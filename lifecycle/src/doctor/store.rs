@@ -23,7 +23,7 @@ pub async fn check(tenant: &Tenant) -> Option<Finding> {
     let status = Etcd::open(tenant, etcd::LIVE)
         .await
         .ok()?
-        .gateway
+        .client
         .status()
         .await
         .ok()?;

@@ -2,8 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use k8s_openapi::api::core::v1::ConfigMap;
 use keys::Authority;
 use serde_json::{Value, json};
@@ -60,9 +58,6 @@ impl Backup {
         let mut is_bound_to_prefix = false;
         let mut system_namespace = None;
         while let Some(Entry { key, value }) = reader.entry()? {
-            let value = STANDARD
-                .decode(value)
-                .during(format!("read {key} in the backup"))?;
             objects += 1;
             is_encrypted |= value.starts_with(ENCRYPTED);
             is_bound_to_prefix |= BOUND_TO_KEY.iter().any(|it| value.starts_with(it));

@@ -6,7 +6,7 @@ use serde_json::json;
 use translate::{marks, sleep};
 
 use crate::error::Result;
-use crate::etcd::Etcd;
+use crate::etcd::{Etcd, outside_endpoint};
 use crate::etcd_pod;
 use crate::objects::{Metadata, parsed};
 use crate::sleep::begin_waking;
@@ -51,7 +51,9 @@ impl<'a> Maintenance<'a> {
         etcd_pod::stop(self.tenant, wait).await?;
         etcd_pod::create(self.tenant, None).await?;
         let etcd = etcd_pod::open(self.tenant, wait).await?;
-        if etcd.gateway.status().await?.is_alarmed {
+        // The user of an outside etcd may have rights to nothing but the tenant's keys.
+        let is_own = outside_endpoint(self.tenant.control_plane()?).is_none();
+        if is_own && etcd.client.status().await?.is_alarmed {
             etcd_pod::reclaim(self.tenant, &etcd).await?;
         }
         Ok(etcd)

@@ -1,33 +1,24 @@
 //! The etcd in the control plane's pod, and the ways to it.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::sync::Arc;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use engine::Host;
 use engine::cache::Cache;
 use http_body_util::BodyExt;
-use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::client::legacy::Client as HttpClient;
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::TokioExecutor;
 use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::api::core::v1::Pod;
-use kube::client::{Body, ConfigExt};
-use kube::{Api, Client, Config};
-use tokio::sync::Mutex;
+use kube::{Api, Client};
 use tokio::time::timeout;
-use tokio_rustls::TlsConnector;
 use tower::BoxError;
 use translate::fields::{ContainerStatus, Json, PodStatus};
 use translate::store::{Check, Limit, Quota, Reading, decoded_size, holds_json};
 use translate::{HostName, Meta, Owner};
 
 use crate::control_plane::ready_container;
-use crate::etcd::{self, Gateway};
+use crate::etcd::{self, OWN_ENDPOINT, Route};
 
-const CLIENT_PORT: u16 = 2379;
 const METRICS_PORT: u16 = 2381;
 const READ_LIMIT: Duration = Duration::from_secs(10);
 
@@ -103,7 +94,7 @@ impl Member {
             decoded: None,
         };
         if reading.needs_reclaiming(self.quota) {
-            self.gateway().await?.reclaim().await?;
+            self.client().await?.reclaim().await?;
             // What is deleted meanwhile may not be reclaimed yet, and so calls for another check.
             check.reading = Reading {
                 deletions: reading.deletions,
@@ -111,94 +102,36 @@ impl Member {
             };
         }
         if check.reading.objects > self.quota.allows(Limit::Objects) {
-            check.events = self.gateway().await?.count("/registry/events").await?;
+            check.events = self.client().await?.count("/registry/events").await?;
         }
         if check.needs_measuring() {
-            check.decoded = Some(measure(&self.gateway().await?).await?);
+            check.decoded = Some(measure(&self.client().await?).await?);
         }
         Ok(check)
     }
 
-    /// etcd takes calls only on the pod's loopback address, so they go through a forwarded port.
-    async fn gateway(&self) -> Result<Gateway, BoxError> {
-        let mut config = Config::new(format!("https://{}", Ipv4Addr::LOCALHOST).parse()?);
-        etcd::sign_in(&mut config, etcd::own_keys(&self.keys).await?);
-        let line = Arc::new(Line {
-            pods: self.on_host(),
-            pod: self.pod.name.clone(),
-            tls: Arc::new(config.rustls_client_config()?).into(),
-            open: Mutex::default(),
-        });
-        Ok(Gateway(Client::new(
-            tower::service_fn(move |request| line.clone().send(request)),
-            "",
-        )))
+    async fn client(&self) -> Result<etcd::Client, BoxError> {
+        let credentials = etcd::own_keys(&self.keys).await?;
+        let pod = self.pod.name.clone();
+        Route::new(self.on_host(), pod, OWN_ENDPOINT, credentials).map(etcd::Client::new)
     }
 }
 
 /// The decoded size of all custom resources and their definitions.
-async fn measure(gateway: &Gateway) -> Result<u64, BoxError> {
+async fn measure(client: &etcd::Client) -> Result<u64, BoxError> {
     let mut size = 0;
-    for directory in gateway
+    for directory in client
         .directories("/registry")
         .await?
         .iter()
         .filter(|it| holds_json(it))
     {
-        let mut pages = gateway.pages(directory);
+        let mut pages = client.pages(directory);
         while let Some(page) = pages.next().await? {
             for stored in page {
-                size += decoded_size(&stored.key, &STANDARD.decode(&stored.value)?);
+                size += decoded_size(&stored.key, &stored.value);
             }
         }
     }
     Ok(size)
-}
-
-/// One connection to etcd, which is made again if it has closed.
-struct Line {
-    pods: Api<Pod>,
-    pod: String,
-    tls: TlsConnector,
-    open: Mutex<Option<SendRequest<Body>>>,
-}
-
-impl Line {
-    async fn send(
-        self: Arc<Self>,
-        mut request: http::Request<Body>,
-    ) -> Result<http::Response<hyper::body::Incoming>, BoxError> {
-        request.headers_mut().insert(
-            http::header::HOST,
-            http::HeaderValue::from_static("localhost"),
-        );
-        let mut open = self.open.lock().await;
-        if let Some(sender) = open.as_mut()
-            && sender.ready().await.is_ok()
-        {
-            return Ok(sender.send_request(request).await?);
-        }
-        Ok(open
-            .insert(self.dial().await?)
-            .send_request(request)
-            .await?)
-    }
-
-    async fn dial(&self) -> Result<SendRequest<Body>, BoxError> {
-        let mut forwarder = self.pods.portforward(&self.pod, &[CLIENT_PORT]).await?;
-        let stream = forwarder
-            .take_stream(CLIENT_PORT)
-            .ok_or("the host opened no stream to etcd")?;
-        let stream = self
-            .tls
-            .connect(IpAddr::from(Ipv4Addr::LOCALHOST).into(), stream)
-            .await?;
-        let (sender, connection) = handshake(TokioIo::new(stream)).await?;
-        tokio::spawn(async move {
-            // A failure shows in the call that it cuts off.
-            let _ = connection.await;
-            forwarder.abort();
-        });
-        Ok(sender)
-    }
 }
