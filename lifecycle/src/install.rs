@@ -7,6 +7,7 @@ mod notice;
 pub(crate) mod outside_etcd;
 mod preflight;
 pub(crate) mod residents;
+mod storage;
 
 use std::time::Duration;
 

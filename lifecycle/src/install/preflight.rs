@@ -1,9 +1,8 @@
 //! Checks the host before Helm changes it, and finds the values that only the host knows.
 
 use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
-use k8s_openapi::api::core::v1::{Namespace, PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::api::networking::v1::ServiceCIDR;
-use k8s_openapi::api::storage::v1::StorageClass;
 use serde_json::{Value, json};
 use syncer::inspect::Ranges;
 use translate::config::IpNet;
@@ -29,7 +28,7 @@ pub async fn check(install: &Install) -> Result<Value> {
         minor >= OLDEST_MINOR,
         "the host runs Kubernetes 1.{minor}, and podsyncer needs 1.{OLDEST_MINOR} or later"
     );
-    check_storage(place, install.rendered("PersistentVolumeClaim")).await?;
+    super::storage::check(place, minor, install.rendered("PersistentVolumeClaim")).await?;
     ensure_namespace(place).await?;
     for (group, resource) in [
         ("", "secrets"),
@@ -150,62 +149,6 @@ async fn ensure_namespace(place: &Place) -> Result<()> {
         .create(&json!({"metadata": {"name": place.namespace, "labels": {marks::CREATED_FOR: place.name}}}))
         .await
         .map(drop)
-}
-
-/// Fails only if the host shows that etcd's claim can't be bound.
-async fn check_storage(place: &Place, claim: &Value) -> Result<()> {
-    if claim.is_null() {
-        return Ok(());
-    }
-    if let Ok(Some(_)) = place
-        .objects::<PersistentVolumeClaim>()
-        .find(claim.object_name())
-        .await
-    {
-        return Ok(());
-    }
-    let client = &place.host.client;
-    let wanted = claim["spec"]["storageClassName"].text();
-    let classes = Objects::of::<StorageClass>(client, "")
-        .list_metadata("")
-        .await;
-    let (Ok(classes), Ok(volumes)) = (
-        classes,
-        Objects::of::<PersistentVolume>(client, "").list("").await,
-    ) else {
-        return Ok(());
-    };
-    let is_default = |class: &Value| {
-        let marks = [
-            "storageclass.kubernetes.io/is-default-class",
-            "storageclass.beta.kubernetes.io/is-default-class",
-        ];
-        marks.iter().any(|mark| class.annotation(mark) == "true")
-    };
-    let has_class = classes.iter().any(|it| {
-        if wanted.is_empty() {
-            is_default(it)
-        } else {
-            it.object_name() == wanted
-        }
-    });
-    let is_free =
-        |volume: &Value| matches!(volume["status"]["phase"].text(), "Available" | "Pending");
-    let has_volume = volumes
-        .iter()
-        .any(|it| is_free(it) && it["spec"]["storageClassName"].text() == wanted);
-    let lacking = if wanted.is_empty() {
-        "default StorageClass".into()
-    } else {
-        format!("StorageClass {wanted}")
-    };
-    let names: Vec<_> = classes.iter().map(Metadata::object_name).collect();
-    require!(
-        has_class || has_volume,
-        "the host has no {lacking} and no free volume for the control plane's data; pass --set \
-         controlPlane.storage.className=CLASS (the host's classes: {names:?})"
-    );
-    Ok(())
 }
 
 /// RBAC lets nobody grant what they don't have.
