@@ -26,8 +26,15 @@ pub fn of_container(id: &str) -> Result<Vec<Pid>, String> {
         return Err(format!("{id:?} is not a container's ID"));
     }
     let mut all = all()?;
-    all.retain(|it| fs::read_to_string(file(*it, "cgroup")).is_ok_and(|it| it.contains(id)));
+    all.retain(|it| fs::read_to_string(file(*it, "cgroup")).is_ok_and(|it| is_in(&it, id)));
     Ok(all)
+}
+
+/// CRI-O also names the cgroup of the container's monitor after it. That is a process of the node,
+/// which a pod with `hostPID` sees.
+/// <https://github.com/cri-o/cri-o/tree/main/internal/config/cgmgr>
+fn is_in(cgroups: &str, id: &str) -> bool {
+    cgroups.contains(id) && !cgroups.contains(&format!("conmon-{id}"))
 }
 
 /// The arguments of the helper that runs as `podsyncer-helper VERB NAME ARGUMENTS...`, if one does.
@@ -51,4 +58,17 @@ pub fn status(process: Pid, line: &str, column: usize) -> Option<u32> {
         .lines()
         .find_map(|it| it.strip_prefix(line)?.strip_prefix(':'))?;
     values.split_whitespace().nth(column)?.parse().ok()
+}
+
+#[test]
+fn monitor_of_a_container_is_not_one_of_its_processes() {
+    for (cgroups, wanted) in [
+        ("0::/../cri-containerd-0123.scope", true),
+        ("0::/../crio-0123.scope/container", true),
+        ("0::/../crio-conmon-0123.scope", false),
+        ("4:pids:/kubepods/pod1/crio-conmon-0123", false),
+        ("0::/../crio-4567.scope", false),
+    ] {
+        assert_eq!(is_in(cgroups, "0123"), wanted, "{cgroups}");
+    }
 }

@@ -37,8 +37,8 @@ model::fields! {
     }
     DebugContainer in PodSpec.ephemeralContainers.* { targetContainerName }
     Security in Container.securityContext {
-        allowPrivilegeEscalation, privileged, runAsGroup, runAsNonRoot, runAsUser, seccompProfile, add = capabilities.add,
-        drop = capabilities.drop,
+        allowPrivilegeEscalation, appArmorProfile, privileged, runAsGroup, runAsNonRoot, runAsUser, seccompProfile,
+        add = capabilities.add, drop = capabilities.drop,
     }
     Resources in Container.resources { limits, requests }
     Probe in Container.startupProbe { exec, failureThreshold, httpGet, initialDelaySeconds, periodSeconds, tcpSocket, timeoutSeconds }

@@ -158,6 +158,15 @@ pub(crate) fn failure(
     let message = state[State::waiting][Waiting::message].text();
     match state[State::waiting][Waiting::reason].text() {
         "InvalidImageName" => Some(never(message.into())),
+        // CRI-O does not guess a registry, unless the node has an alias for the name.
+        // https://github.com/cri-o/cri-o/blob/main/internal/storage/image.go
+        "ImageInspectError" | "ErrImagePull"
+            if message.contains("short name mode is enforcing") =>
+        {
+            Some(never(format!(
+                "{message}; name the image with its registry, as in docker.io/library/busybox"
+            )))
+        }
         // CRI-O looks for the command before it creates the container.
         "CreateContainerError"
             if message.contains("executable file") || message.contains("no command specified") =>

@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use super::options::time_limit;
 use super::{deadline, ephemeral, input, outsider, running, stated_user};
 use crate::config::debug::Unstoppable;
-use crate::fields::{Container, ContainerStatus, DebugContainer, Json, PodSpec};
+use crate::fields::{Container, ContainerStatus, DebugContainer, Json, PodSpec, Security};
 use crate::marks::STOP_DEBUG;
 use crate::pod::facts::status_of;
 use crate::pod::{PodStep, PodView, StopAttempt, StopMethod, helper, is_finished};
@@ -376,6 +376,15 @@ fn helper_container(
     let user = user.unwrap_or(0);
     let added: &[&str] = if user == 0 { &["KILL"] } else { &[] };
     let mut helper = outsider(config, &name, &["stop", id], user, added);
+    // A runtime's AppArmor profile lets a process signal only those of the same profile, and a
+    // privileged container has none.
+    // https://github.com/containerd/containerd/blob/main/contrib/apparmor/template.go
+    let context = &container[Container::securityContext];
+    let profile = match &context[Security::appArmorProfile] {
+        _ if context[Security::privileged] == true => json!({"type": "Unconfined"}),
+        own => own.clone(),
+    };
+    helper[Container::securityContext].set(Security::appArmorProfile, profile);
     helper.set(
         DebugContainer::targetContainerName,
         container[DebugContainer::targetContainerName].clone(),

@@ -173,6 +173,20 @@ fn target_has_ended_for_good_only_if_it_will_not_restart() {
     }
 }
 
+#[test]
+fn short_name_that_cri_o_refuses_is_final_and_a_failed_pull_is_not() {
+    let pod = pod(&json!({}));
+    let failure = |reason, message| {
+        let status = json!({"state": {"waiting": {"reason": reason, "message": message}}});
+        start::failure(&pod, &pod, &json!({}), &status).map(|it| it.message)
+    };
+    let ambiguous = "short name mode is enforcing, but image name tools:1 returns ambiguous list";
+    let said = failure("ImageInspectError", ambiguous).unwrap();
+    assert!(said.contains("name the image with its registry"), "{said}");
+    assert_eq!(failure("ImageInspectError", "deadline exceeded"), None);
+    assert_eq!(failure("ErrImagePull", "connection refused"), None);
+}
+
 /// When and how podsyncer tries to end a container that started at second 100 and never ends.
 fn attempts(config: &Config, mut container: Value, patch: &Value) -> Vec<(i64, &'static str)> {
     container["name"] = "dbg".into();

@@ -250,6 +250,7 @@ fn helper_ends_a_debug_container_that_has_no_shell(case: &Case) -> Result<()> {
         ["bare"]
     );
     assert_untouched(case, &["app"])?;
+    privileged_one_gets_a_helper_that_apparmor_lets_signal_it(case, &flags)?;
 
     enforce_on_host(case, "restricted")?;
     case.run(&pod("strict", app().with(restricted(1000))))?;
@@ -262,6 +263,30 @@ fn helper_ends_a_debug_container_that_has_no_shell(case: &Case) -> Result<()> {
     .read()?;
     until_state(case, "strict", "bare", "running")?;
     until_state(case, "strict", "bare", "terminated")?;
+    Ok(())
+}
+
+fn privileged_one_gets_a_helper_that_apparmor_lets_signal_it(
+    case: &Case,
+    flags: &str,
+) -> Result<()> {
+    configure(case, "podSecurity: privileged", &[])?;
+    kubectl_debug(
+        case,
+        "web",
+        "mighty",
+        &format!("{flags} --profile=sysadmin"),
+    )
+    .read()?;
+    until_state(case, "web", "mighty", "running")?;
+    until_state(case, "web", "mighty", "terminated")?;
+    let copy = case.host.get(&case.host_path("pods/web"))?;
+    let containers = copy["spec"]["ephemeralContainers"].items().iter();
+    let helpers = containers.filter(|it| it["command"][1] == "stop");
+    let profiles: Vec<_> = helpers
+        .map(|it| it["securityContext"]["appArmorProfile"]["type"].as_str())
+        .collect();
+    assert_eq!(profiles, [None, Some("Unconfined")]);
     Ok(())
 }
 
