@@ -94,7 +94,7 @@ configuration! {
         /// Host pods that a tenant's policy can select as a source, as if they ran in its cluster
         #[serde(deserialize_with = "or_empty")]
         pub ingress_controllers: Vec<HostPods>,
-        /// The labels of the virtual API server's pods, if they run in the host namespace
+        /// The labels of the virtual API server's pods, if they run in the host namespace. If empty, those of `apiSelector`
         #[serde(deserialize_with = "or_empty")]
         pub api_server_labels: Strings,
     }

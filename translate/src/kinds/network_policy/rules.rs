@@ -163,9 +163,14 @@ impl Rewriter<'_> {
         if !(peers.is_empty() || peers.iter().filter_map(Block::of).any(covers)) {
             Vec::new()
         } else if labels.is_empty() {
+            // Cilium matches no pod by its address.
+            // https://docs.cilium.io/en/stable/security/policy/layer3/
+            let pods = self.config.api_pods.iter();
+            let pods = pods.map(|it| json!({"podSelector": {"matchLabels": it.selector}}));
             api.endpoints
                 .iter()
                 .map(|address| json!({"ipBlock": {"cidr": IpNet::from(*address).to_string()}}))
+                .chain(pods)
                 .collect()
         } else {
             vec![json!({"podSelector": {"matchLabels": labels}})]

@@ -443,6 +443,27 @@ fn exposed_port_widens_the_bounds_of_its_own_pods_and_no_further_than_the_tenant
 }
 
 #[test]
+fn api_server_in_the_host_namespace_is_selected_by_its_labels_as_well_as_its_address() {
+    let mut config = configured(&json!({"bounds": {}}));
+    let selector = [(crate::marks::COMPONENT.into(), "api".into())].into();
+    config.api_pods = Some(crate::config::ApiPods {
+        selector,
+        port: 6443,
+    });
+    let mut network = Network::default();
+    network.api.endpoints = vec!["10.0.0.9".parse().unwrap()];
+    network.api.port = Some(6443);
+    let spec = json!({"podSelector": {}, "policyTypes": ["Egress"], "egress": [{}]});
+    let policy = object(json!({"metadata": {"name": "p", "namespace": "shop"}, "spec": spec}));
+    let copies = json!(host_policies(&config, &network, &[policy])).to_string();
+    let peers = json!([
+        {"ipBlock": {"cidr": "10.0.0.9/32"}},
+        {"podSelector": {"matchLabels": {crate::marks::COMPONENT: "api"}}},
+    ]);
+    assert!(copies.contains(&peers.to_string()), "{copies}");
+}
+
+#[test]
 fn dns_and_the_api_server_are_reached_by_the_rules_that_people_write() {
     let config = configured(&json!({"bounds": {}, "apiServerLabels": {"role": "api"}}));
     let api = ApiServer {
