@@ -126,10 +126,11 @@ controlPlane:
   # pods could reach one that does not. Its space is yours to manage. The data does not follow when you set this on an
   # existing tenant: back the tenant up, and pass these values to `podsyncer restore` with `-f`.
   externalEtcd:
-    # Such as `https://etcd-0.example.com:2379`. `create`, `backup`, `restore` and `delete` use the JSON gateway of the
-    # first, which etcd serves by default.
+    # Such as `https://etcd-0.example.com:2379`. `create`, `backup`, `restore` and `delete` use the first.
     endpoints: []
-    # A Secret with `ca.crt`, `tls.crt` and `tls.key`.
+    # A Secret with `ca.crt`, `tls.crt` and `tls.key`. If etcd has authentication on, the user that the certificate
+    # names must read and write the keys that begin with `<prefix>/`. With no more rights than that, the API server does
+    # not compact, so turn on etcd's `--auto-compaction-retention`.
     secretName: ""
     # If empty, `/podsyncer/<namespace>/<release>`. `create` refuses a prefix that already holds data. If you remove the
     # release or its namespace without `podsyncer delete`, the data stays there. To delete it, run `create --reuse-data`
@@ -237,7 +238,7 @@ backup:
   # A Secret with `RESTIC_REPOSITORY`, `RESTIC_PASSWORD` and whatever else restic needs in its environment, such as
   # `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`.
   secretName: ""
-  # How many of this tenant's latest backups are kept.
+  # How many of this tenant's latest backups are kept. 0 keeps all, as an append-only store must.
   keep: 14
   # Whether the data in the tenant's claims is backed up too.
   includeVolumes: true

@@ -177,6 +177,14 @@ async fn header(tenant: &Tenant) -> Result<Header> {
     let place = &tenant.place;
     let control_plane = tenant.control_plane()?;
     let records = Record::all(place).await?;
+    let deployed = records.iter().rfind(|it| it.status() == "deployed");
+    if deployed.is_none() {
+        place.say(format!(
+            "The backup will hold no chart values, since Helm has no record of a deployed release in the namespace {}. \
+             To restore it into a new release, pass them with -f",
+            place.namespace
+        ));
+    }
     Ok(Header {
         taken: Timestamp::now(),
         name: place.name.clone(),
@@ -189,10 +197,7 @@ async fn header(tenant: &Tenant) -> Result<Header> {
             .text()
             .into(),
         etcd_prefix: Some(etcd::prefix(control_plane).into()),
-        values: records
-            .iter()
-            .rfind(|it| it.status() == "deployed")
-            .map_or(Value::Null, |it| it.values().clone()),
+        values: deployed.map_or(Value::Null, |it| it.values().clone()),
         authority: tenant.keys().authority().await?.0,
     })
 }

@@ -85,7 +85,7 @@ spec:
             - {{ quote .Release.Name }}
             - --namespace={{ .Release.Namespace }}
             - --restic
-            - --keep={{ int (.Values.backup.keep | default 14) }}
+            - --keep={{ int (dig "keep" 14 .Values.backup) }}
             {{- if not $hasVolumes }}
             - --no-volumes
             {{- end }}

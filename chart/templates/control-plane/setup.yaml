@@ -49,6 +49,8 @@ kind: Job
 {{- /* A Job can't be changed, and under `helm template` the revision is always 1. */}}
 {{- $inputs := list .Values .Chart.Version | toJson | sha256sum | trunc 5 }}
 metadata: {{- include "podsyncer.metadata" (append $self (printf "setup-%d-%s" .Release.Revision $inputs)) | nindent 2 }}
+  # Flux does real upgrades, and its drift correction would make the Job again once that has expired.
+  annotations: {helm.toolkit.fluxcd.io/driftDetection: disabled}
 spec:
   backoffLimit: 20
   {{- /* A GitOps tool would make a deleted Job again, and so wake the tenant. `helm template` is no upgrade. */}}

@@ -32,14 +32,14 @@ pub struct Flags {
     #[arg(long, conflicts_with = "output")]
     restic: bool,
 
-    /// How many of this tenant's latest backups that repository keeps
+    /// How many of this tenant's latest backups that repository keeps; 0 keeps all, as an
+    /// append-only store must
     #[arg(
         long,
         value_name = "COUNT",
         default_value_t = 14,
         conflicts_with = "output"
     )]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     keep: u32,
 
     /// Leave out the data in the tenant's claims
