@@ -1,22 +1,18 @@
 //! Several API servers on an etcd outside the release.
 
 use std::fs;
-use std::process::Command;
 
 use anyhow::{Result, ensure};
 use podsyncer_lab::api::namespaced;
 use podsyncer_lab::command::Run;
-use podsyncer_lab::http::Client;
 use podsyncer_lab::objects::{Fields, named, server, workload};
-use podsyncer_lab::pki::Authority;
-use podsyncer_lab::process::Process;
-use podsyncer_lab::stage::Stage;
-use podsyncer_lab::tools::catalog;
+use podsyncer_lab::stage::{Stage, checkout};
 use podsyncer_lab::{Case, Setup, wait};
 use serde_json::{Value, json};
 
 use super::CALL_API;
 use super::operator::Operator;
+use super::outside_etcd::OutsideEtcd;
 
 const NAME: &str = "twins";
 
@@ -28,16 +24,20 @@ fn api_servers_on_an_outside_etcd_outlive_one_of_them(case: &Case) -> Result<()>
     Stage::play(case, NAME, 0, |stage| {
         let operator = Operator::new(stage, NAME, NAME)?;
         case.host.create_namespace(NAME)?;
-        let (url, etcd, _process) = start_etcd(stage)?;
+        own_etcd_is_refused_a_class_that_lacks_its_driver(stage, &operator)?;
+        let etcd = OutsideEtcd::start(stage, NAME)?;
         let plane =
-            json!({"replicas": 2, "externalEtcd": {"endpoints": [url], "secretName": "etcd"}});
-        operator.run(&[
-            "create",
-            &operator.values(&stage.values().with(json!({"controlPlane": plane})))?,
-        ])?;
+            json!({"replicas": 2, "externalEtcd": {"endpoints": [etcd.url], "secretName": "etcd"}});
+        let values = stage.values().with(json!({"controlPlane": plane}));
+        operator.run(&["create", &operator.values(&values.with(encryption(case)?))?])?;
         let user = operator.user();
         user.run(server("web"))?;
+        let secret = ["create", "secret", "generic", "plans", "--from-literal=a=b"];
+        user.kubectl(&secret).read()?;
         operator.run(&["backup", "--output=twins.backup"])?;
+        user.kubectl(&["delete", "secret", "plans"]).read()?;
+        backup_says_that_it_lacks_the_values(&operator)?;
+        super::restic::backup_outlasts_a_lock_that_goes_stale(&operator)?;
 
         // The one whose controller manager leads. A quota keeps it from coming back.
         let lease = user
@@ -77,7 +77,14 @@ fn api_servers_on_an_outside_etcd_outlive_one_of_them(case: &Case) -> Result<()>
         ensure!(operator.own_pods("control-plane")?.len() == 1);
         operator.on_host(&["delete", "quota", "no-sets"]).read()?;
 
+        let elsewhere = "--set=controlPlane.externalEtcd.prefix=/elsewhere";
+        operator.fails(
+            &["restore", "--from=twins.backup", "--yes", elsewhere],
+            "only under the etcd prefix /podsyncer/twins/twins,",
+        )?;
         operator.run(&["restore", "--from=twins.backup", "--yes"])?;
+        let secret = ["get", "secret/plans", "-o=jsonpath={.data.a}"];
+        assert_eq!(user.kubectl(&secret).read()?, "Yg==");
         ensure!(
             user.kubectl(&["get", "deployments", "--output=name"])
                 .read()?
@@ -93,63 +100,56 @@ fn api_servers_on_an_outside_etcd_outlive_one_of_them(case: &Case) -> Result<()>
         operator.run(&["connect"])?;
         ensure!(user.kubectl(&["get", "pods", "--output=name"]).read()? == "pod/web\n");
 
-        // The keys are "/neighbour" and all that exist.
-        let call = |method: &str, body: Value| {
-            etcd.send(
-                "POST",
-                &format!("/v3/kv/{method}"),
-                &[],
-                Some(body.to_string()),
-            )
-        };
-        call("put", json!({"key": "L25laWdoYm91cg=="}))?;
         super::access::outside_data_is_guarded_and_deleted_later(stage, &operator, &plane)?;
-        let left = call(
-            "range",
-            json!({"key": "Lw==", "range_end": "MA==", "count_only": true}),
-        )?
-        .body;
-        ensure!(left.contains(r#""count":"1""#), "{left}");
+        assert_eq!(etcd.keys_for("root")?, ["/neighbour"]);
         Ok(())
     })
 }
 
-/// Returns its URL and a client.
-fn start_etcd(stage: &Stage) -> Result<(String, Client, Process)> {
-    let sandbox = stage.case.sandbox;
-    let authority = Authority::new("etcd")?;
-    let directory = stage.state()?;
-    let address = sandbox.address().to_string();
-    let client = authority.client("tenant", None)?;
-    let (certificate, key) = authority.server(&[&address])?.save(&directory, "etcd")?;
-    let data = json!({"ca.crt": authority.certificate(), "tls.crt": client.certificate, "tls.key": client.key});
-    stage.case.host.post(
-        &namespaced(NAME, "secrets"),
-        &named("etcd", json!({"stringData": data})),
+/// As on a new EKS cluster.
+fn own_etcd_is_refused_a_class_that_lacks_its_driver(
+    stage: &Stage,
+    operator: &Operator,
+) -> Result<()> {
+    let classes = "/apis/storage.k8s.io/v1/storageclasses";
+    let class = named("gp2", json!({"provisioner": "kubernetes.io/aws-ebs"}));
+    stage.case.host.post(classes, &class)?;
+    let values = operator.values(&stage.values())?;
+    operator.fails(
+        &[
+            "create",
+            &values,
+            "--set=controlPlane.storage.className=gp2",
+        ],
+        "install the add-on aws-ebs-csi-driver",
     )?;
+    stage.case.host.delete(&format!("{classes}/gp2")).map(drop)
+}
 
-    let url = format!("https://{}", sandbox.socket()?);
-    let mut command = Command::new(sandbox.tool(&catalog::etcd())?.join("etcd"));
-    fs::create_dir(directory.join("data"))?;
-    command
-        .arg("--data-dir")
-        .arg(directory.join("data"))
-        .arg("--cert-file")
-        .arg(certificate)
-        .arg("--key-file")
-        .arg(key);
-    command.arg(format!(
-        "--listen-peer-urls=http://127.0.0.1:{}",
-        sandbox.port()?
-    ));
-    command.args([
-        "--listen-client-urls",
-        &url,
-        "--advertise-client-urls",
-        &url,
-    ]);
-    let process = sandbox.spawn("outside-etcd", &mut command)?;
-    let client = Client::new(url.clone(), Some(&authority.certificate()), None)?;
-    process.until_up("the outside etcd", || client.get("/health").map(drop))?;
-    Ok((url, client, process))
+/// Returns the values that have Secrets encrypted with `aesgcm`.
+fn encryption(case: &Case) -> Result<Value> {
+    let example = |name| fs::read_to_string(checkout().join("chart/examples").join(name));
+    let config = example("encryption-config.yaml")?
+        .replace("secretbox", "aesgcm")
+        .replace("KEY", &format!("{}=", "A".repeat(43)));
+    let secret = named("encryption", json!({"stringData": {"config.yaml": config}}));
+    case.host.post(&namespaced(NAME, "secrets"), &secret)?;
+    Ok(serde_saphyr::from_str(&example("encryption.values.yaml")?)?)
+}
+
+/// As under Flux, which may keep Helm's record in another namespace.
+fn backup_says_that_it_lacks_the_values(operator: &Operator) -> Result<()> {
+    let label = |owner| {
+        let record = format!("secret/sh.helm.release.v1.{NAME}.v1");
+        let words = ["label", "--overwrite", &record, owner];
+        operator.on_host(&words).read()
+    };
+    label("owner=nobody")?;
+    let mut backup = operator.command(&["backup", "--output=bare.backup"])?;
+    let said = backup.finish("")?;
+    ensure!(
+        said.code == Some(0) && said.stderr.contains("will hold no chart values"),
+        "{said:?}"
+    );
+    label("owner=helm").map(drop)
 }

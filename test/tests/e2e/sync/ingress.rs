@@ -16,7 +16,7 @@ use crate::shaping::restart_with;
 
 const CONFIGURATION: &str = "
 sync:
-  ingresses: {enabled: true, classes: [CASE], hosts: ['*.demo.example'], allowAnnotations: [cert-manager.io/cluster-issuer]}
+  ingresses: {enabled: true, classes: [CASE, gce], hosts: ['*.demo.example'], allowAnnotations: [cert-manager.io/cluster-issuer]}
 ";
 const CLASSES: &str = "/apis/networking.k8s.io/v1/ingressclasses";
 const SERVED: &str = "web\n200";
@@ -57,6 +57,7 @@ pub fn traefik_serves_an_ingress_that_keeps_to_its_tenant(case: &Case) -> Result
     settles(case)?;
     hostile_attempts(case)?;
     refused_edits(case, &traefik)?;
+    class_moves_to_the_annotation_for_gke_and_back(case)?;
     backend_that_changes_later(case, &traefik)?;
 
     case.api.post(
@@ -117,6 +118,25 @@ fn http_and_tls(case: &Case, traefik: &Traefik) -> Result<()> {
         &format!("issued for {}", host_name(case, "issued")?),
     )?;
     wait::until_contains("Played issued for issued", || case.events("issued")).map(drop)
+}
+
+/// GKE's controller ignores an Ingress that has a class name.
+fn class_moves_to_the_annotation_for_gke_and_back(case: &Case) -> Result<()> {
+    let class = |name: &str| json!({"spec": {"ingressClassName": name}});
+    let until_copy_has = |wanted: [Option<&str>; 2]| {
+        case.until_on_host("ingresses/cloud", |copy| {
+            let annotation = &copy["metadata"]["annotations"]["kubernetes.io/ingress.class"];
+            [annotation, &copy["spec"]["ingressClassName"]].map(Value::as_str) == wanted
+        })
+    };
+    case.create("ingresses", &ingress("cloud", "front").with(class("gce")))?;
+    until_copy_has([Some("gce"), None])?;
+    case.patch("ingresses/cloud", &class(&case.namespace))?;
+    until_copy_has([None, Some(&case.namespace)])?;
+    case.patch("ingresses/cloud", &class("gce"))?;
+    until_copy_has([Some("gce"), None])?;
+    case.delete("ingresses/cloud")?;
+    case.until_gone_from_host("ingresses/cloud")
 }
 
 fn hostile_attempts(case: &Case) -> Result<()> {
