@@ -9,7 +9,7 @@ use serde_json::Value;
 
 pub use self::keys::selector_key;
 pub(crate) use self::keys::{
-    SAFE_TO_EVICT, is_of_balancer, is_plain_annotation, passes_annotation,
+    LAST_APPLIED, SAFE_TO_EVICT, is_of_balancer, is_plain_annotation, passes_annotation,
 };
 use self::keys::{is_request, passes_label};
 use crate::fields::{Json, Requirement, Selector};

@@ -91,7 +91,7 @@ impl Admission {
                 self.complete(&request).await
             }
             Webhook::Mutating if request[fields::Admission::plural] == API_SERVICE.plural => {
-                hand_over(&request)
+                self.hand_over(&request).await
             }
             Webhook::Mutating => self.reserve(request).await,
             Webhook::Validating => self.validate(&request).await,
@@ -155,6 +155,22 @@ impl Admission {
         verdict
     }
 
+    async fn hand_over(&self, review: &Value) -> Verdict {
+        let patch = async {
+            let Request { old, object, .. } = Request::read(review)?;
+            let old = old?;
+            let successor = metrics_api::successor(&old, &object)?;
+            // Not from the cache: the same install may have created it a moment ago.
+            let originals = &self.controllers.services.originals;
+            let services = Api::<Virtual>::new(&originals.cluster, originals.resource, "");
+            let service = services.fetch(&successor).await.ok().flatten();
+            let managers = &review[fields::Admission::object]["metadata"]["managedFields"];
+            let patch = metrics_api::handover(&old, &object, managers, service.as_ref());
+            (!patch.is_empty()).then(|| patch.into())
+        };
+        Verdict::Allow(Vec::new(), CallPriority::Interactive.apply(patch).await)
+    }
+
     async fn review_other(&self, request: &Request) -> Result<Vec<Refusal>, Error> {
         let mut warnings = admission::other(&self.config, request)?;
         let mut evidence = Vec::new();
@@ -200,15 +216,6 @@ impl Admission {
             .reviewed(review, request.as_ref(), verdict.refusal());
         verdict
     }
-}
-
-fn hand_over(review: &Value) -> Verdict {
-    let patch =
-        Request::read(review).and_then(|it| Some(metrics_api::handover(&it.old?, &it.object)));
-    Verdict::Allow(
-        Vec::new(),
-        patch.filter(|it| !it.is_empty()).map(Value::from),
-    )
 }
 
 impl Verdict {

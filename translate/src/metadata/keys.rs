@@ -37,7 +37,7 @@ const ANNOTATIONS: &[&str] = &[
 const REVERSED_PREFIXES: &[&str] = &["com.*", "dev.*", "io.*", "net.*", "org.*", "run.*"];
 
 /// It would repeat a Secret's data in the open, and describes an object that the host never saw.
-pub(super) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// Argo CD takes any object with this label for a part of the Application of that name.
 /// <https://argo-cd.readthedocs.io/en/stable/user-guide/resource_tracking/>

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Amounts, NodeUsage, PodUsage};
 use crate::fields::Json;
+use crate::metadata::LAST_APPLIED;
 use crate::node::Endpoint;
 use crate::{Key, Meta, Object, resources};
 
@@ -48,8 +49,12 @@ pub fn registration_spec(endpoint: &Endpoint, ca_bundle: Option<&str>) -> Value 
 
 /// Whether an APIService leads to podsyncer, and not to a metrics server of the tenant's own.
 pub fn is_ours(registration: &Object) -> bool {
+    target(registration) == service_key()
+}
+
+fn target(registration: &Object) -> Key {
     let service = &registration.spec["service"];
-    Key::new(service["namespace"].text(), service.name()) == service_key()
+    Key::new(service["namespace"].text(), service.name())
 }
 
 /// The patch after which podsyncer manages no field that a server-side apply of the tenant's own
@@ -62,25 +67,48 @@ pub fn disowning_patch() -> Value {
     }]}})
 }
 
-/// The JSON Patch for an update that leads podsyncer's APIService to a server of the tenant's own.
-/// An apply leaves the fields that its manifest lacks, and these would break that server.
-pub fn handover(old: &Object, new: &Object) -> Vec<Value> {
-    if !is_ours(old) || is_ours(new) {
-        return Vec::new();
-    }
+/// The Service of the tenant's own server, if an update leads podsyncer's APIService to one.
+pub fn successor(old: &Object, new: &Object) -> Option<Key> {
+    (is_ours(old) && !is_ours(new)).then(|| target(new))
+}
+
+/// The JSON Patch for such an update. An apply leaves the fields that its manifest lacks, and these
+/// would break that server. `managers` are the new `managedFields`, and `service` is the
+/// [`successor`], if it exists yet.
+pub fn handover(
+    old: &Object,
+    new: &Object,
+    managers: &Value,
+    service: Option<&Object>,
+) -> Vec<Value> {
     let is_left = |path: &&str| {
         old.spec
             .pointer(path)
             .is_some_and(|it| new.spec.pointer(path) == Some(it))
     };
     let conflicting = (!new.spec["caBundle"].is_blank()).then_some("/insecureSkipTLSVerify");
-    let paths = ["/caBundle", "/service/port"]
+    let port = (!is_port_meant(new, managers, service)).then_some("/service/port");
+    [Some("/caBundle"), port, conflicting]
         .into_iter()
-        .chain(conflicting);
-    paths
+        .flatten()
         .filter(is_left)
         .map(|path| json!({"op": "remove", "path": format!("/spec{path}")}))
         .collect()
+}
+
+/// Whether the tenant asked for the APIService's port, which may happen to be podsyncer's too. An
+/// apply records what its manifest says. Helm 3 does not, but it creates the Service first.
+fn is_port_meant(registration: &Object, managers: &Value, service: Option<&Object>) -> bool {
+    let port = &registration.spec["service"]["port"];
+    let applied = registration.metadata.annotations.get(LAST_APPLIED);
+    let applied = applied.and_then(|text| serde_json::from_str::<Value>(text).ok());
+    let manages_port = |entry: &Value| {
+        entry["operation"] == "Apply"
+            && entry.pointer("/fieldsV1/f:spec/f:service/f:port").is_some()
+    };
+    applied.is_some_and(|manifest| manifest["spec"]["service"]["port"] == *port)
+        || managers.elements().any(manages_port)
+        || service.is_some_and(|it| it.spec["ports"].elements().any(|it| it["port"] == *port))
 }
 
 /// The discovery document. It names no `delete`, so the namespace controller leaves these resources
@@ -126,4 +154,31 @@ pub fn node(node: &NodeUsage) -> Value {
     let mut metrics = object("NodeMetrics", &node.node, node.time, window);
     *metrics.entry("usage") = usage(node.total());
     metrics
+}
+
+#[test]
+fn port_is_removed_unless_the_tenant_asked_for_it() {
+    use crate::testing::object;
+    let endpoint = Endpoint {
+        address: "10.0.0.1".into(),
+        port: 10250,
+    };
+    let old = object(json!({"spec": registration_spec(&endpoint, None)}));
+    let keeps_port = |manifest: Value, operation: &str, served: u16| {
+        let mut new = old.clone();
+        new.spec["service"]["name"] = "own".into();
+        new.metadata.annotate(LAST_APPLIED, manifest.to_string());
+        let managers = json!([{"operation": operation, "fieldsV1": {"f:spec": {"f:service": {"f:port": {}}}}}]);
+        let service = object(json!({"spec": {"ports": [{"port": served}]}}));
+        let patch = handover(&old, &new, &managers, Some(&service));
+        patch.iter().all(|it| it["path"] != "/spec/service/port")
+    };
+    assert!(!keeps_port(json!({}), "Update", 443));
+    assert!(keeps_port(
+        json!({"spec": {"service": {"port": 10250}}}),
+        "Update",
+        443
+    ));
+    assert!(keeps_port(json!({}), "Apply", 443));
+    assert!(keeps_port(json!({}), "Update", 10250));
 }
