@@ -2,7 +2,7 @@
 //! real kubelet's figures.
 
 use std::io::{BufRead, BufReader, Write};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::thread;
 
@@ -22,11 +22,9 @@ pub const API: &str = "/apis/metrics.k8s.io/v1beta1";
 /// While a host namespace has this label, requests for its metrics get no answer.
 pub const HANG: &str = "lab.test/metrics-hang";
 
-/// Serves the API until the program ends, and registers it in `host`.
-pub fn start(sandbox: &Sandbox, host: &ControlPlane) -> Result<()> {
-    let address = Ipv4Addr::LOCALHOST.to_string();
-    let port = sandbox.port()?;
-    let identity = host.authority.server(&[&address])?;
+/// Serves the API for the pods of `cluster`, until the program ends.
+pub fn listen(cluster: &ControlPlane, socket: SocketAddr) -> Result<()> {
+    let identity = cluster.authority.server(&[&socket.ip().to_string()])?;
     let config = ServerConfig::builder_with_provider(http::provider())
         .with_safe_default_protocol_versions()?;
     let config = Arc::new(config.with_no_client_auth().with_single_cert(
@@ -35,8 +33,8 @@ pub fn start(sandbox: &Sandbox, host: &ControlPlane) -> Result<()> {
         )?],
         PrivateKeyDer::from_pem_slice(identity.key.as_bytes())?,
     )?);
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
-    let api = host.api.clone();
+    let listener = TcpListener::bind(socket)?;
+    let api = cluster.api.clone();
     thread::spawn(move || {
         for socket in listener.incoming().flatten() {
             let config = Arc::clone(&config);
@@ -44,6 +42,14 @@ pub fn start(sandbox: &Sandbox, host: &ControlPlane) -> Result<()> {
             thread::spawn(move || serve(socket, config, &api));
         }
     });
+    Ok(())
+}
+
+/// Serves the API, and registers it in `host`.
+pub fn start(sandbox: &Sandbox, host: &ControlPlane) -> Result<()> {
+    let address = Ipv4Addr::LOCALHOST;
+    let port = sandbox.port()?;
+    listen(host, (address, port).into())?;
 
     let service = named(
         "metrics-server",

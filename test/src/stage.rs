@@ -17,7 +17,7 @@ use crate::command::Run;
 use crate::image::Image;
 use crate::objects::{Fields, named};
 use crate::plane::CURRENT;
-use crate::tools::catalog;
+use crate::tools::{Tool, catalog};
 use crate::{Case, Sandbox, dns, node, syncer, wait};
 
 /// Where the images are.
@@ -32,11 +32,8 @@ pub fn checkout() -> PathBuf {
 }
 
 /// The program as an operator runs it from a [`Stage::home`], with only Helm and kubectl besides.
-pub fn podsyncer(sandbox: &Sandbox, home: &Path) -> Result<Command> {
-    let tools = [
-        sandbox.tool(&catalog::helm())?,
-        sandbox.tool(&catalog::kubectl())?,
-    ];
+pub fn podsyncer(sandbox: &Sandbox, helm: &Tool, home: &Path) -> Result<Command> {
+    let tools = [sandbox.tool(helm)?, sandbox.tool(&catalog::kubectl())?];
     let mut command = Command::new(syncer::program()?);
     command
         .env_clear()

@@ -36,6 +36,10 @@ pub enum Version {
     Exactly(String),
     /// This major and minor version, or a later one.
     AtLeast(u32, u32),
+    /// Any release of this major version.
+    Major(u32),
+    /// Only what its sources install, since the machine's own program would not show what it lacks.
+    Installed,
 }
 
 impl Version {
@@ -45,13 +49,14 @@ impl Version {
             .split(|c: char| !c.is_ascii_digit() && c != '.')
             .find(|word| word.matches('.').count() == 2);
         match (self, found) {
-            (Self::Any, _) => true,
+            (Self::Any | Self::Installed, _) => true,
             (_, None) => false,
             (Self::Exactly(wanted), Some(found)) => found == wanted,
             (Self::AtLeast(major, minor), Some(found)) => found
                 .split('.')
                 .map_while(|number| number.parse::<u32>().ok())
                 .ge([*major, *minor]),
+            (Self::Major(major), Some(found)) => found.starts_with(&format!("{major}.")),
         }
     }
 }
@@ -65,14 +70,14 @@ impl Tool {
     }
 
     fn version_fits(&self, directory: &Path) -> bool {
-        let (Version::Exactly(_) | Version::AtLeast(..), Some(&program)) =
+        let (Version::Exactly(_) | Version::AtLeast(..) | Version::Major(_), Some(&program)) =
             (&self.version, self.programs.first())
         else {
             return true;
         };
         let arguments: &[&str] = match program {
             "kubectl" => &["version", "--client"],
-            "restic" => &["version"],
+            "helm" | "restic" => &["version"],
             _ => &["--version"],
         };
         Command::new(directory.join(program))
@@ -150,6 +155,7 @@ impl Installer {
         let cached = self.cache.join(&tool.id).join("bin");
         self.search_path
             .iter()
+            .filter(|_| !matches!(tool.version, Version::Installed))
             .chain([&cached])
             .find(|directory| tool.is_in(directory))
             .cloned()
@@ -223,6 +229,16 @@ mod tests {
                 Version::AtLeast(1, 6),
                 "containerd github.com/containerd/containerd/v2 v2.0.5",
                 true,
+            ),
+            (
+                Version::Major(3),
+                r#"version.BuildInfo{Version:"v3.19.0""#,
+                true,
+            ),
+            (
+                Version::Major(3),
+                r#"version.BuildInfo{Version:"v4.2.0""#,
+                false,
             ),
             (Version::AtLeast(1, 6), "unknown flag", false),
         ] {

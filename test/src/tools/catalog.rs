@@ -1,5 +1,8 @@
 //! Every tool that the lab uses, and where it comes from.
 
+mod clients;
+
+pub use self::clients::{k9s, kopf, node_client, python_client, stern, tenant_prometheus};
 use super::{Download, Source, Tool, Version};
 use crate::plane::CURRENT;
 
@@ -218,9 +221,18 @@ pub fn rclone() -> Tool {
 
 /// What installs the chart.
 pub fn helm() -> Tool {
-    let url = format!("https://get.helm.sh/helm-v3.18.4-linux-{ARCH}.tar.gz");
+    helm_release("helm", 4, "4.2.0")
+}
+
+/// Helm's earlier major version, which patches where the later one applies on the server.
+pub fn helm_3() -> Tool {
+    helm_release("helm-3", 3, "3.19.0")
+}
+
+fn helm_release(id: &str, major: u32, version: &str) -> Tool {
+    let url = format!("https://get.helm.sh/helm-v{version}-linux-{ARCH}.tar.gz");
     let sources = vec![
-        Source::Conda("kubernetes-helm".into()),
+        Source::Conda(format!("kubernetes-helm={version}")),
         Source::Release(vec![Download::Archive {
             checksums: format!("{url}.sha256sum"),
             url,
@@ -228,9 +240,9 @@ pub fn helm() -> Tool {
         }]),
     ];
     Tool {
-        id: "helm".into(),
+        id: id.into(),
         programs: vec!["helm"],
-        version: Version::Any,
+        version: Version::Major(major),
         sources,
     }
 }
@@ -252,39 +264,6 @@ pub fn actionlint() -> Tool {
         programs: vec!["actionlint"],
         version: Version::Any,
         sources,
-    }
-}
-
-/// The terminal dashboard, for its shell key.
-pub fn k9s() -> Tool {
-    let release = "https://github.com/derailed/k9s/releases/download/v0.50.18";
-    let sources = vec![
-        Source::Conda("k9s".into()),
-        Source::Release(vec![Download::Archive {
-            url: format!("{release}/k9s_Linux_{ARCH}.tar.gz"),
-            checksums: format!("{release}/checksums.sha256"),
-            depth: 0,
-        }]),
-    ];
-    Tool {
-        id: "k9s".into(),
-        programs: vec!["k9s"],
-        version: Version::Any,
-        sources,
-    }
-}
-
-/// Kubernetes' client for Python, which streams over a WebSocket of its own. Only its dependency
-/// has a program by which to find it.
-pub fn python_client() -> Tool {
-    Tool {
-        id: "python-kubernetes".into(),
-        programs: vec!["python3", "wsdump"],
-        version: Version::Any,
-        sources: vec![
-            Source::Conda("python-kubernetes".into()),
-            Source::Apt("python3-kubernetes"),
-        ],
     }
 }
 
@@ -363,7 +342,18 @@ pub fn node() -> Vec<Tool> {
 
 /// What only the tests on a real node need.
 pub fn node_tests() -> Vec<Tool> {
-    vec![rclone(), prometheus(), traefik(), k9s(), python_client()]
+    vec![
+        rclone(),
+        prometheus(),
+        traefik(),
+        helm_3(),
+        k9s(),
+        kopf(),
+        node_client(),
+        python_client(),
+        stern(),
+        tenant_prometheus(),
+    ]
 }
 
 /// What the tests of the chart need, with or without a node.

@@ -25,6 +25,10 @@ pub enum Source {
     },
     /// A Debian package that must be installed on the machine.
     Apt(&'static str),
+    /// A Python package, such as `kopf==1.45.2`, in a virtual environment of the machine's Python.
+    Pip(String),
+    /// A Node.js package, such as `ws@8.18.0`, beside a link to the machine's `node`.
+    Npm(String),
     /// Files from the makers' own release.
     Release(Vec<Download>),
 }
@@ -85,6 +89,24 @@ impl Source {
                         .complete()
                 })
             }
+            Self::Pip(package) => {
+                Command::new(client(&["python3"])?)
+                    .args(["-m", "venv"])
+                    .arg(staging)
+                    .complete()?;
+                Command::new(staging.join("bin/pip"))
+                    .args(["install", "--quiet", package])
+                    .complete()
+            }
+            Self::Npm(package) => {
+                Command::new(client(&["npm"])?)
+                    .args(["install", "--ignore-scripts", package, "--prefix"])
+                    .arg(staging)
+                    .complete()?;
+                let node = installer.program("node").context("no node on PATH")?;
+                fs::create_dir(staging.join("bin"))?;
+                Ok(symlink(node, staging.join("bin/node"))?)
+            }
             Self::Release(downloads) => {
                 let curl = client(&["curl"])?;
                 downloads
@@ -100,6 +122,8 @@ impl fmt::Display for Source {
         formatter.write_str(match self {
             Self::Conda(_) => "conda-forge",
             Self::Deb { .. } | Self::Apt(_) => "apt",
+            Self::Pip(_) => "PyPI",
+            Self::Npm(_) => "npm",
             Self::Release(_) => "its makers' release",
         })
     }

@@ -19,7 +19,7 @@ tests! {
 }
 
 /// Runs `CoreDNS` in the real node's shared tenant, once, and returns its Service's address.
-fn name_server(case: &Case) -> Result<String> {
+pub fn name_server(case: &Case) -> Result<String> {
     static INSTALLED: OnceLock<Result<(), String>> = OnceLock::new();
     let installed = INSTALLED.get_or_init(|| {
         dns::install(case.sandbox, &case.api).map_err(|error| format!("{error:#}"))

@@ -14,6 +14,7 @@ mod chart;
 mod checkpoints;
 mod claims;
 mod classes;
+mod clients;
 mod commands;
 mod config;
 mod daemon;
@@ -65,6 +66,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         chart::availability::tests,
         chart::upgrade::tests,
         upgrade::tests,
+        clients::metrics_server::tests,
         usage::tests,
         sync::tests,
         logs::tests,
@@ -79,6 +81,9 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         hosts::families::tests,
         hosts::newer::tests,
         monitoring::tests,
+        clients::operator::tests,
+        clients::prometheus::tests,
+        clients::tests,
         doctor::tests,
         debugging::ending::tests,
         debugging::sessions::tests,

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::fs;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use podsyncer_lab::command::Run;
 use podsyncer_lab::http::Client;
 use podsyncer_lab::objects::{Fields, app, pod};
@@ -30,9 +30,10 @@ pub const ONLY_WITH_THE_CHART: [&str; 3] = [
 tests! {
     Setup::NODE.synced() => [
         every_dashboard_query_returns_data_from_a_real_prometheus,
-        served_metrics_pass_promtool_and_match_the_manual_and_the_alerts,
+        served_metrics_pass_promtool_and_match_the_manual,
         every_alert_is_tested_and_documented,
     ],
+    Setup::NODE.own_tenant() => [alerts_follow_a_syncer_that_lacks_a_permission_and_then_stops],
 }
 
 fn program(case: &Case, name: &str) -> Result<Command> {
@@ -80,6 +81,22 @@ impl Prometheus {
         let reply = self.client.get(&format!("/api/v1/{path}"))?;
         ensure!(reply.status == 200, "{reply:?}");
         Ok(serde_json::from_str::<Value>(&reply.body)?["data"].take())
+    }
+
+    /// The names and states of the alerts that are pending or firing.
+    fn alerts(&self) -> Result<String> {
+        let line = |it: &Value| {
+            format!(
+                "{} {}\n",
+                it["labels"]["alertname"].text(),
+                it["state"].text()
+            )
+        };
+        Ok(self.get("alerts")?["alerts"]
+            .items()
+            .iter()
+            .map(line)
+            .collect())
     }
 
     /// The series of a dashboard's query that have a number, for the tenant in `namespace`.
@@ -171,7 +188,60 @@ fn every_dashboard_query_returns_data_from_a_real_prometheus(case: &Case) -> Res
     )
 }
 
-fn served_metrics_pass_promtool_and_match_the_manual_and_the_alerts(case: &Case) -> Result<()> {
+fn alerts_follow_a_syncer_that_lacks_a_permission_and_then_stops(case: &Case) -> Result<()> {
+    let tenant = case.tenant()?;
+    let prometheus = Prometheus::start(case)?;
+    case.run(&pod("web", app()))?;
+    // promtool's tests bring their own series, so they would not notice a metric that was renamed.
+    for (name, labels) in selectors(ALERTS).filter(|(name, _)| !ONLY_WITH_THE_CHART.contains(name))
+    {
+        wait::retry(name, || {
+            let series = prometheus.series(name, "")?;
+            let first = series.first().context("it has no series")?;
+            let has_labels = labels
+                .iter()
+                .all(|label| first["metric"][label].is_string());
+            ensure!(has_labels, "{first} lacks one of {labels:?}");
+            Ok(())
+        })?;
+    }
+    let missing = "PodsyncerPermissionMissing";
+    let down = "PodsyncerDown";
+    wait::until("neither alert to be active", || {
+        let alerts = prometheus.alerts()?;
+        Ok(!alerts.contains(missing) && !alerts.contains(down))
+    })?;
+
+    let verbs = ["get", "list", "watch", "create", "update", "patch"];
+    tenant.grant(&json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": verbs}]))?;
+    wait::until("the Role to shrink", || Ok(!tenant.may("delete", "pods")?))?;
+    tenant.syncer.start(&[])?;
+    wait::until_contains(&format!("{missing} firing"), || prometheus.alerts())?;
+
+    tenant.syncer.stop()?;
+    wait::until_contains(&format!("{down} pending"), || prometheus.alerts()).map(drop)
+}
+
+/// Each of podsyncer's metrics in the rules, with the labels by which it is selected.
+fn selectors(rules: &str) -> impl Iterator<Item = (&str, Vec<&str>)> {
+    let is_in_name = |c: char| c.is_alphanumeric() || c == '_';
+    rules.match_indices("podsyncer_").map(move |(start, _)| {
+        let text = &rules[start..];
+        let (name, rest) = text.split_at(text.find(|c| !is_in_name(c)).unwrap_or(text.len()));
+        let matchers = rest.strip_prefix('{').and_then(|rest| rest.split_once('}'));
+        let matchers = matchers
+            .into_iter()
+            .flat_map(|(inside, _)| inside.split(", "));
+        (
+            name,
+            matchers
+                .filter_map(|it| it.split(['=', '!']).next())
+                .collect(),
+        )
+    })
+}
+
+fn served_metrics_pass_promtool_and_match_the_manual(case: &Case) -> Result<()> {
     // The histogram is served only once something has crossed.
     case.run(&pod("web", app()))?;
     let page = case.tenant()?.syncer.get("/metrics")?.body;
@@ -189,15 +259,6 @@ fn served_metrics_pass_promtool_and_match_the_manual_and_the_alerts(case: &Case)
             MANUAL.contains(&format!("`{name}`")),
             "docs/reference/metrics.md lacks {name}"
         );
-    }
-    // promtool's tests bring their own series, so they would not notice a metric that was renamed.
-    for name in ALERTS
-        .split(|c: char| !c.is_alphanumeric() && c != '_')
-        .filter(|it| it.starts_with("podsyncer_"))
-    {
-        let is_served = served.contains(&name.trim_end_matches("_bucket"))
-            || ONLY_WITH_THE_CHART.contains(&name);
-        assert!(is_served, "an alert uses {name}, which is not served");
     }
     Ok(())
 }

@@ -192,39 +192,7 @@ fn discovery_and_namespace_deletion_outlast_the_metrics(case: &Case) -> Result<(
     })?;
     assert!(cluster_is_usable("while-hanging")?.contains("PodMetrics"));
 
-    own_metrics_server_can_take_over(case)?;
-
     tenant.syncer.stop()?;
     assert!(!cluster_is_usable("while-stopped")?.contains("PodMetrics"));
-    Ok(())
-}
-
-/// With kube-prometheus' fields. A dry run leaves the cluster without an unavailable API.
-fn own_metrics_server_can_take_over(case: &Case) -> Result<()> {
-    let service = json!({"namespace": "monitoring", "name": "prometheus-adapter"});
-    let spec = json!({
-        "group": "metrics.k8s.io", "version": "v1beta1", "groupPriorityMinimum": 100, "versionPriority": 100,
-        "insecureSkipTLSVerify": true, "service": service,
-    });
-    let manifest =
-        json!({"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "spec": spec});
-    let manifest = named("v1beta1.metrics.k8s.io", manifest).to_string();
-    for way in ["--server-side=false", "--server-side"] {
-        let apply = [
-            "apply",
-            "--filename=-",
-            "--dry-run=server",
-            "--output=json",
-            way,
-        ];
-        let said = case.kubectl(&apply).finish(&manifest)?;
-        assert_eq!(said.code, Some(0), "{way}: {said:?}");
-        let stored: Value = serde_json::from_str(&said.stdout)?;
-        assert_eq!(
-            stored["spec"],
-            spec.clone().with(json!({"service": {"port": 443}})),
-            "{way}"
-        );
-    }
     Ok(())
 }

@@ -14,6 +14,7 @@ use podsyncer_lab::http::Client;
 use podsyncer_lab::node::NODE_NAME;
 use podsyncer_lab::objects::Fields;
 use podsyncer_lab::stage::{self, Stage};
+use podsyncer_lab::tools::catalog;
 use podsyncer_lab::{Api, Lab, Sandbox, Setup, wait};
 
 use crate::report::{self, number, percentile};
@@ -37,7 +38,7 @@ fn on_stage(stage: &Stage, minutes: usize) -> Result<()> {
     let home = stage.home(NAME)?;
     let run = |words: &[&str]| {
         timed(|| {
-            stage::podsyncer(stage.case.sandbox, &home)?
+            stage::podsyncer(stage.case.sandbox, &catalog::helm(), &home)?
                 .arg(words[0])
                 .arg(NAME)
                 .args(&words[1..])

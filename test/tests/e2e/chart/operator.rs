@@ -11,6 +11,7 @@ use podsyncer_lab::command::Run;
 use podsyncer_lab::http::Client;
 use podsyncer_lab::objects::Fields;
 use podsyncer_lab::stage::{self, Stage};
+use podsyncer_lab::tools::{Tool, catalog};
 use podsyncer_lab::{Case, wait};
 use serde_json::Value;
 
@@ -22,6 +23,8 @@ pub struct Operator<'a> {
     pub name: &'static str,
     pub namespace: &'static str,
     pub home: PathBuf,
+    /// The Helm that podsyncer's commands find.
+    pub helm: fn() -> Tool,
 }
 
 impl<'a> Operator<'a> {
@@ -32,12 +35,13 @@ impl<'a> Operator<'a> {
             name,
             namespace,
             home,
+            helm: catalog::helm,
         })
     }
 
     /// The program alone.
     pub fn podsyncer(&self) -> Result<Command> {
-        stage::podsyncer(self.case.sandbox, &self.home)
+        stage::podsyncer(self.case.sandbox, &(self.helm)(), &self.home)
     }
 
     /// A command and its arguments, for this tenant.

@@ -5,6 +5,7 @@ use podsyncer_lab::api::namespaced;
 use podsyncer_lab::command::Run;
 use podsyncer_lab::objects::{Fields, named, service};
 use podsyncer_lab::stage::{Stage, both};
+use podsyncer_lab::tools::catalog;
 use podsyncer_lab::{Case, Setup, wait};
 use serde_json::{Value, json};
 
@@ -21,7 +22,11 @@ const THINGS: &str = "/apis/example.com/v1/things";
 
 fn full_store_refuses_writes_and_recovers(case: &Case) -> Result<()> {
     Stage::play(case, NAME, 1, |stage| {
-        let operator = Operator::new(stage, NAME, NAME)?;
+        // The other stories have Helm 4.
+        let operator = Operator {
+            helm: catalog::helm_3,
+            ..Operator::new(stage, NAME, NAME)?
+        };
         let values = stage
             .default_values()
             .with(json!({"dns": {"enabled": false}}));
