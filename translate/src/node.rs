@@ -47,6 +47,10 @@ pub const LEASE_SECONDS: u64 = 40;
 /// <https://kubernetes.io/docs/reference/access-authn-authz/admission-controllers/#taintnodesbycondition>
 const NOT_READY: &str = "node.kubernetes.io/not-ready";
 const CORDON: &str = "cordon";
+/// A plain cluster's taint for a node that does not answer. With `NoSchedule` it evicts nothing, and
+/// a DaemonSet does not tolerate it by default.
+/// <https://kubernetes.io/docs/concepts/workloads/controllers/daemonset/#taints-and-tolerations>
+const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 
 /// The label with a node's name. The host's may have another value.
 pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
@@ -133,6 +137,13 @@ pub fn assumed(config: &Config, name: &str, version: &str, addresses: &[String])
         status,
         ..Object::default()
     }
+}
+
+/// An [`assumed`] node that the host no longer has. It is shown only because pods from before a
+/// sleep still name it, and a DaemonSet must not wait for a pod there.
+pub fn departed(mut assumed: Object) -> Object {
+    assumed.spec[NodeSpec::taints] = json!([{"key": UNREACHABLE, "effect": "NoSchedule"}]);
+    assumed
 }
 
 /// Whether the operator's selector lets the tenant's pods onto this host Node.

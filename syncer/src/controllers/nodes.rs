@@ -256,12 +256,11 @@ impl Controller for Nodes {
             return Ok(());
         }
 
+        let may_be_gone = host.is_none() && !is_hosting && self.on_host.state() == State::Loaded;
+        let is_kept_for_sleepers = may_be_gone && self.has_sleepers(key);
         if let Some(found) = found.as_ref().filter(|_| is_ours) {
-            let may_be_gone =
-                host.is_none() && !is_hosting && self.on_host.state() == State::Loaded;
-            let is_gone = may_be_gone
-                && !self.has_sleepers(key)
-                && self.on_host.fetch(&name).await?.is_none();
+            let is_gone =
+                may_be_gone && !is_kept_for_sleepers && self.on_host.fetch(&name).await?.is_none();
             // A cordon or a taint would be lost with the Node.
             if is_gone
                 || self
@@ -286,7 +285,12 @@ impl Controller for Nodes {
         } else {
             let version = &self.discovery.known().await?.version;
             let addresses = self.addresses.of(key, found.as_ref());
-            node::assumed(&self.config, name.as_str(), version, &addresses)
+            let assumed = node::assumed(&self.config, name.as_str(), version, &addresses);
+            if is_kept_for_sleepers {
+                node::departed(assumed)
+            } else {
+                assumed
+            }
         };
         let wanted = |real_addresses| {
             node::virtual_node(

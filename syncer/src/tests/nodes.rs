@@ -90,6 +90,37 @@ fn node_that_left_the_host_is_retired() {
 }
 
 #[test]
+fn node_that_left_during_sleep_is_tainted_until_it_returns() {
+    let mut case = Case::new();
+    for name in ["leaving", "staying"] {
+        case.host.create("nodes", &named(name, json!({})));
+    }
+    run_on(&case, "leaving", &pod("bare"));
+    case.crash();
+    let asleep = json!({"type": translate::marks::ASLEEP, "status": "True"});
+    case.tenant.patch(
+        "pods/bare/status",
+        &json!({"status": {"conditions": [asleep]}}),
+    );
+    case.node.remove("bare");
+    case.host.delete("nodes/leaving");
+    case.start();
+
+    case.node.start_on("staying", "bare");
+    case.tenant.until("pods/bare", |pod| {
+        pod.condition(translate::marks::ASLEEP)["status"] != "True"
+    });
+    let taints = json!([{"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}]);
+    case.clock.stays("the Node is kept, and takes no pods", || {
+        case.tenant.get("nodes/leaving")["spec"]["taints"] == taints
+    });
+    case.host.create("nodes", &named("leaving", json!({})));
+    case.tenant.until("nodes/leaving", |node| {
+        node["spec"]["taints"].items().is_empty()
+    });
+}
+
+#[test]
 fn pod_on_anothers_node_is_left_alone() {
     let case = Case::new();
     // Admission passes what the level forbids, since the pod will not reach the host.

@@ -129,11 +129,21 @@ fn while_stopping(view: &PodView, pod: &Object, host: &Object) -> Option<PodStep
     }
 }
 
+/// Whether a `PodScheduled` condition says that no node can take the pod. Some schedulers, such as
+/// that of 1.25, report an error of their own if the pod asks for a node that is gone.
+/// <https://github.com/kubernetes/kubernetes/blob/v1.25.3/pkg/scheduler/schedule_one.go>
+fn finds_no_node(scheduled: &Value) -> bool {
+    scheduled[Condition::reason] == "Unschedulable"
+        || scheduled[Condition::message]
+            .text()
+            .contains("nodeinfo not found")
+}
+
 fn while_unscheduled(view: &PodView, pod: &Object, host: &Object) -> Option<PodStep> {
     let unschedulable = host
         .status
         .condition("PodScheduled")
-        .filter(|it| it[Condition::reason] == "Unschedulable");
+        .filter(|it| finds_no_node(it));
     let cause = unschedulable?[Condition::message].text();
     if is_replaceable(pod) {
         Some(PodStep::DeleteVirtual(Deletion::of(

@@ -408,6 +408,31 @@ fn sleep_marks_a_pod_before_it_deletes_the_copy_and_is_no_eviction() {
 }
 
 #[test]
+fn woken_pod_is_replaced_for_a_schedulers_error_only_if_its_node_is_gone() {
+    let marked = stopped_for_sleep("ReplicaSet");
+    for (message, wanted) in [
+        (
+            r#"nodeinfo not found for node name "n1""#,
+            "delete virtual u1 default",
+        ),
+        ("binding rejected: connection refused", ""),
+    ] {
+        let failed = json!({"type": "PodScheduled", "status": "False", "reason": "SchedulerError", "message": message});
+        let host = host_pod(&marked, &json!({"status": {"conditions": [failed]}}));
+        let host = merged(&host, &json!({"metadata": {"uid": "h2"}}));
+        let steps = edited_steps(
+            Some(&marked),
+            Some(&host),
+            &Observed::default(),
+            true,
+            0,
+            |_| (),
+        );
+        assert_eq!(steps, wanted, "{message}");
+    }
+}
+
+#[test]
 fn only_a_pod_that_nothing_would_replace_may_wake_on_another_node() {
     let node = |owner| to_create(&stopped_for_sleep(owner)).spec["nodeName"].clone();
     assert_eq!(
