@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::api::namespaced;
 use crate::command::Run;
+use crate::machines::Machines;
 use crate::objects::Fields;
 use crate::played::PlayedNode;
 use crate::process::tail;
@@ -30,6 +31,7 @@ pub struct Case {
     host_plane: Arc<ControlPlane>,
     tenant: Option<Arc<Tenant>>,
     played: bool,
+    pub(crate) machines: Option<Arc<Machines>>,
 }
 
 impl Case {
@@ -54,6 +56,7 @@ impl Case {
             host_plane,
             tenant,
             played,
+            machines: None,
         })
     }
 
@@ -78,6 +81,13 @@ impl Case {
     /// The host's node, for a test that plays it.
     pub fn node(&self) -> PlayedNode<'_> {
         PlayedNode(&self.host)
+    }
+
+    /// The host's two machines.
+    pub fn machines(&self) -> Result<&Machines> {
+        self.machines
+            .as_deref()
+            .context("this test needs Setup::TWO_MACHINES")
     }
 
     /// The tenant's path of an object or collection.

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::{Result, anyhow};
 
+use crate::machines::Machines;
 use crate::objects::Fields;
 use crate::plane::Purpose;
 use crate::played::PlayedNode;
@@ -27,8 +28,17 @@ pub enum Host {
     /// The shared one with a real scheduler and two Nodes, which have no kubelet. No test may
     /// change them.
     TwoNodes,
+    /// The one with two real nodes, which one test has at a time. It may drain or remove them.
+    TwoMachines,
     /// One for this test alone, which plays its node and may kill its API server.
     Private(Flavor),
+}
+
+impl Host {
+    /// Whether its pods really run, which needs root.
+    pub fn has_real_nodes(self) -> bool {
+        matches!(self, Self::Node | Self::TwoMachines)
+    }
 }
 
 /// What a test needs. Sharing is cheapest, so ask for no more than the test disturbs.
@@ -65,6 +75,12 @@ impl Setup {
         ..Self::NODE
     }
     .own_tenant();
+
+    /// A tenant of the test's own on a host with two real nodes.
+    pub const TWO_MACHINES: Self = Self {
+        host: Host::TwoMachines,
+        ..Self::TWO_NODES
+    };
 
     /// Marks a test of something that only a virtual cluster does.
     #[must_use]
@@ -139,6 +155,8 @@ pub struct Lab {
     node_host: Lazy<(Arc<ControlPlane>, Node)>,
     played_host: Lazy<Arc<ControlPlane>>,
     two_nodes_host: Lazy<(Arc<ControlPlane>, Process)>,
+    /// Locked by the test that has them.
+    machines: Mutex<Option<Arc<Machines>>>,
     node_tenant: Lazy<Arc<Tenant>>,
     played_tenant: Lazy<Arc<Tenant>>,
     /// Virtual control planes that earlier tests have finished with. One can serve only one syncer
@@ -157,6 +175,7 @@ impl Lab {
             node_host: Lazy::new(),
             played_host: Lazy::new(),
             two_nodes_host: Lazy::new(),
+            machines: Mutex::default(),
             node_tenant: Lazy::new(),
             played_tenant: Lazy::new(),
             spare_planes: Mutex::default(),
@@ -165,7 +184,37 @@ impl Lab {
 
     /// Runs `test` in a fresh namespace. A failure comes with the state of the test's pods.
     pub fn run(&self, setup: Setup, test: impl FnOnce(&Case) -> Result<()>) -> Result<()> {
-        let (host, node) = self.host(setup.host)?;
+        let (host, node) = match setup.host {
+            Host::Node => self.node_host().map(|(host, node)| (host, Some(node)))?,
+            Host::Played => (self.played_host()?, None),
+            Host::TwoNodes => (self.two_nodes_host()?, None),
+            Host::TwoMachines => return self.run_on_machines(setup, test),
+            Host::Private(flavor) => (self.start_played_host(&self.name("host"), flavor)?, None),
+        };
+        let case = self.open(setup, host, node)?;
+        self.run_case(setup, &case, test)
+    }
+
+    /// Stops the host with two real nodes. A later test would start it again.
+    pub fn stop_machines(&self) {
+        lock(&self.machines).take();
+    }
+
+    /// The next test gets the same host only if this one passes and leaves both machines running.
+    fn run_on_machines(&self, setup: Setup, test: impl FnOnce(&Case) -> Result<()>) -> Result<()> {
+        let mut kept = lock(&self.machines);
+        let machines = match kept.take() {
+            Some(machines) => machines,
+            None => Arc::new(Machines::start(self.sandbox, &self.name("machines-host"))?),
+        };
+        let mut case = self.open(setup, Arc::clone(&machines.plane), None)?;
+        case.machines = Some(Arc::clone(&machines));
+        self.run_case(setup, &case, test)?;
+        *kept = machines.is_whole().then_some(machines);
+        Ok(())
+    }
+
+    fn open(&self, setup: Setup, host: Arc<ControlPlane>, node: Option<&Node>) -> Result<Case> {
         let tenant = match setup.own_tenant {
             _ if self.native => None,
             Some(flavor) => Some(self.tenant(flavor, setup.started, &host, node)?),
@@ -180,14 +229,17 @@ impl Lab {
                 })?))
             }
         };
-        let case = Case::open(
-            self.sandbox,
-            self.name("case"),
-            host,
-            tenant,
-            node.is_none(),
-        )?;
-        test(&case).map_err(|error| anyhow!("{error:#}\n{}", case.describe()))?;
+        let is_played = !setup.host.has_real_nodes();
+        Case::open(self.sandbox, self.name("case"), host, tenant, is_played)
+    }
+
+    fn run_case(
+        &self,
+        setup: Setup,
+        case: &Case,
+        test: impl FnOnce(&Case) -> Result<()>,
+    ) -> Result<()> {
+        test(case).map_err(|error| anyhow!("{error:#}\n{}", case.describe()))?;
         case.clear()?;
         match setup.own_tenant {
             Some(flavor) => self.retire(case.tenant()?, flavor),
@@ -195,43 +247,37 @@ impl Lab {
         }
     }
 
-    fn host(&self, host: Host) -> Result<(Arc<ControlPlane>, Option<&Node>)> {
-        match host {
-            Host::Node => {
-                let (plane, node) = started(&self.node_host, || {
-                    let plane =
-                        ControlPlane::start(self.sandbox, "node-host", NODE_HOST, Purpose::Host)?;
-                    let node = Node::start(self.sandbox, &plane)?;
-                    enforcer::start(self.sandbox, &plane)?;
-                    metrics_server::start(self.sandbox, &plane)?;
-                    Ok((Arc::new(plane), node))
-                })?;
-                Ok((Arc::clone(plane), Some(node)))
-            }
-            Host::Played => {
-                let plane = started(&self.played_host, || {
-                    self.start_played_host("played-host", Flavor::CURRENT)
-                })?;
-                Ok((Arc::clone(plane), None))
-            }
-            Host::TwoNodes => {
-                let (plane, _) = started(&self.two_nodes_host, || {
-                    let plane = ControlPlane::start(
-                        self.sandbox,
-                        "two-nodes-host",
-                        Flavor::CURRENT,
-                        Purpose::Host,
-                    )?;
-                    PlayedNode(&plane.api).register_two()?;
-                    let scheduler = plane.start_scheduler()?;
-                    Ok((Arc::new(plane), scheduler))
-                })?;
-                Ok((Arc::clone(plane), None))
-            }
-            Host::Private(flavor) => {
-                Ok((self.start_played_host(&self.name("host"), flavor)?, None))
-            }
-        }
+    fn node_host(&self) -> Result<(Arc<ControlPlane>, &Node)> {
+        let (plane, node) = started(&self.node_host, || {
+            let plane = ControlPlane::start(self.sandbox, "node-host", NODE_HOST, Purpose::Host)?;
+            let node = Node::start(self.sandbox, &plane)?;
+            enforcer::start(self.sandbox, &plane)?;
+            metrics_server::start(self.sandbox, &plane)?;
+            Ok((Arc::new(plane), node))
+        })?;
+        Ok((Arc::clone(plane), node))
+    }
+
+    fn played_host(&self) -> Result<Arc<ControlPlane>> {
+        started(&self.played_host, || {
+            self.start_played_host("played-host", Flavor::CURRENT)
+        })
+        .cloned()
+    }
+
+    fn two_nodes_host(&self) -> Result<Arc<ControlPlane>> {
+        let (plane, _) = started(&self.two_nodes_host, || {
+            let plane = ControlPlane::start(
+                self.sandbox,
+                "two-nodes-host",
+                Flavor::CURRENT,
+                Purpose::Host,
+            )?;
+            PlayedNode(&plane.api).register_two()?;
+            let scheduler = plane.start_scheduler()?;
+            Ok((Arc::new(plane), scheduler))
+        })?;
+        Ok(Arc::clone(plane))
     }
 
     fn start_played_host(&self, name: &str, flavor: Flavor) -> Result<Arc<ControlPlane>> {

@@ -12,6 +12,7 @@ mod enforcer;
 pub mod http;
 pub mod image;
 pub mod lab;
+pub mod machines;
 pub mod metrics_server;
 pub mod network;
 pub mod node;

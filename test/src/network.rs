@@ -40,6 +40,37 @@ const IPV6: Family = Family {
     dns: "fd00:96::a",
 };
 
+/// A machine's addresses of one family.
+pub(crate) struct Link {
+    /// The lab's end of the link.
+    pub router: IpAddr,
+    /// The machine's end.
+    pub node: IpAddr,
+    /// The range of the machine's pods.
+    pub pods: String,
+}
+
+impl Family {
+    /// The addresses of the machine with this number, which no other has.
+    pub(crate) fn link(&self, number: u8) -> Link {
+        if self.node.is_ipv6() {
+            let end = |last| Ipv6Addr::new(0xfd00, 0x215, number.into(), 0, 0, 0, 0, last).into();
+            Link {
+                router: end(1),
+                node: end(2),
+                pods: format!("fd00:216:{number:x}::/64"),
+            }
+        } else {
+            let end = |last| Ipv4Addr::new(10, 215, number, last).into();
+            Link {
+                router: end(1),
+                node: end(2),
+                pods: format!("10.216.{number}.0/24"),
+            }
+        }
+    }
+}
+
 /// The families that `LAB_NETWORK` names, the primary one first.
 pub(crate) fn chosen() -> Result<&'static [Family]> {
     match std::env::var("LAB_NETWORK").unwrap_or_default().as_str() {

@@ -150,7 +150,7 @@ impl ControlPlane {
 
     /// Restarts the controllers if they have been through an outage. Their watches would back off
     /// for up to a minute, and a pod that came and went unseen stalls its ReplicaSet for five.
-    pub(crate) fn refresh_controllers(&self) -> Result<()> {
+    pub fn refresh_controllers(&self) -> Result<()> {
         let running = lock(&self.controllers).take_if(|_| self.was_down.load(Ordering::Relaxed));
         let command = running.map(|(command, _)| command);
         command.map_or(Ok(()), |command| self.start_controllers(command))

@@ -13,7 +13,7 @@ use crate::{Api, wait};
 /// The address of every played pod.
 pub const POD_IP: &str = "10.214.0.99";
 
-/// The Nodes of [`crate::Host::TwoNodes`].
+/// The Nodes of [`crate::Host::TwoNodes`] and of [`crate::Host::TwoMachines`].
 pub const TWO_NODES: [&str; 2] = ["left", "right"];
 
 /// A Node object with nothing behind it. Its methods take the path of a pod on the host.

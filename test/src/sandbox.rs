@@ -4,7 +4,8 @@
 //! tools. The second, as root if that is to be had, supervises the third and cleans up after it.
 //! Only the third returns to the caller.
 
-pub(crate) mod cgroups;
+mod cgroups;
+mod machine;
 mod namespaces;
 mod supervisor;
 
@@ -18,7 +19,7 @@ use std::process::Command;
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use anyhow::{Context, Result};
-pub(crate) use namespaces::mount;
+pub(crate) use machine::Machine;
 
 use crate::command::Run;
 use crate::network::{self, Family};
@@ -173,8 +174,13 @@ impl Sandbox {
         Process::spawn(command, self.logs().join(format!("{name}.log")))
     }
 
+    /// A `resolv.conf` with no name server to wait for, so that a lookup fails at once.
+    pub(crate) fn resolver(&self) -> Result<PathBuf> {
+        Ok(self.state("network")?.join("resolv.conf"))
+    }
+
     /// The name of the cgroup that the supervisor will remove.
-    pub(crate) fn cgroup(&self) -> String {
+    fn cgroup(&self) -> String {
         cgroups::name(&self.directory)
     }
 }

@@ -19,23 +19,29 @@ pub fn name(directory: &Path) -> String {
         .into_owned()
 }
 
-/// Creates the cgroup in every hierarchy, ready to be a kubelet's root.
-pub fn create(name: &str) -> Result<()> {
-    if is_unified() {
-        delegate_controllers()?;
-    }
-    for hierarchy in hierarchies()? {
-        let group = hierarchy.join(name);
-        fs::create_dir_all(&group)
-            .with_context(|| format!("create the cgroup {}", group.display()))?;
-        // Version 1 gives a new cpuset no processors and no memory.
-        for setting in ["cpuset.cpus", "cpuset.mems"] {
-            if !is_unified() && hierarchy.join(setting).exists() {
-                fs::write(group.join(setting), fs::read(hierarchy.join(setting))?)?;
-            }
+/// Creates the cgroup and those above it in every hierarchy, ready to be a kubelet's root.
+pub fn create(path: &str) -> Result<()> {
+    for mut parent in hierarchies()? {
+        for name in path.split('/') {
+            parent = create_below(&parent, name)?;
         }
     }
     Ok(())
+}
+
+fn create_below(parent: &Path, name: &str) -> Result<PathBuf> {
+    if is_unified() {
+        delegate_controllers(parent)?;
+    }
+    let group = parent.join(name);
+    fs::create_dir_all(&group).with_context(|| format!("create the cgroup {}", group.display()))?;
+    // Version 1 gives a new cpuset no processors and no memory.
+    for setting in ["cpuset.cpus", "cpuset.mems"] {
+        if !is_unified() && parent.join(setting).exists() {
+            fs::write(group.join(setting), fs::read(parent.join(setting))?)?;
+        }
+    }
+    Ok(group)
 }
 
 /// Removes the cgroup and all below it, as soon as the kernel has ended their processes.
@@ -66,19 +72,23 @@ fn hierarchies() -> io::Result<Vec<PathBuf>> {
 }
 
 /// The kubelet refuses a root that lacks one of these controllers when the kernel has it.
-fn delegate_controllers() -> Result<()> {
-    let root = Path::new(ROOT);
-    let available = fs::read_to_string(root.join("cgroup.controllers"))?;
+fn delegate_controllers(group: &Path) -> Result<()> {
+    let available = fs::read_to_string(group.join("cgroup.controllers"))?;
     let needed = ["cpu", "cpuset", "hugetlb", "memory", "pids"];
     for controller in available
         .split_whitespace()
         .filter(|controller| needed.contains(controller))
     {
         fs::write(
-            root.join("cgroup.subtree_control"),
+            group.join("cgroup.subtree_control"),
             format!("+{controller}"),
         )
-        .with_context(|| format!("enable the {controller} controller below {ROOT}"))?;
+        .with_context(|| {
+            format!(
+                "enable the {controller} controller below {}",
+                group.display()
+            )
+        })?;
     }
     Ok(())
 }

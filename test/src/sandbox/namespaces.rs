@@ -1,16 +1,13 @@
 //! Makes fresh network and mount namespaces fit to run clusters in.
 
 use std::fs;
+use std::net::IpAddr;
 use std::ops::Range;
-use std::path::Path;
-use std::process::Command;
 
 use anyhow::Result;
 
-use super::Sandbox;
-use crate::command::Run;
+use super::{Machine, Sandbox};
 use crate::network::Family;
-use crate::tools::catalog;
 
 /// Runs the rest of its command line in new namespaces, with mounts that do not spread to the
 /// machine.
@@ -28,47 +25,48 @@ pub const UNSHARE: [&str; 7] = [
 pub const SYNCER_PORTS: Range<u16> = 19_000..20_000;
 
 pub fn furnish(sandbox: &Sandbox) -> Result<()> {
+    let machine = Machine::of(sandbox);
     // Often a link into /run, which is about to be hidden.
     let resolver = fs::canonicalize("/etc/resolv.conf").ok();
-    for private in [
-        Path::new("/run"),
-        Path::new("/var/log"),
-        &sandbox.directory.join("state"),
-    ] {
-        mount(&["-t", "tmpfs", "tmpfs"], private)?;
-    }
-    // The kubelet and containerd pass mounts to containers. The machine's mounts were split off
-    // before this.
-    mount(&["--make-rshared"], "/")?;
+    machine.mount(&["-t", "tmpfs", "tmpfs"], sandbox.directory.join("state"))?;
+    prepare(&machine)?;
 
-    // With no name server to wait for, a lookup fails at once.
-    let no_lookups = sandbox.state("network")?.join("resolv.conf");
+    let no_lookups = sandbox.resolver()?;
     fs::write(&no_lookups, "nameserver 127.0.0.1\n")?;
     match resolver {
-        Some(file) if file.exists() => mount(&["--bind", &no_lookups.to_string_lossy()], file)?,
+        Some(file) if file.exists() => {
+            machine.mount(&["--bind", &no_lookups.to_string_lossy()], file)?;
+        }
         Some(file) => {
             file.parent().map_or(Ok(()), fs::create_dir_all)?;
             fs::copy(&no_lookups, file)?;
         }
         None => {}
     }
-
-    // These settings belong to the whole machine, and the kubelet would change them.
-    for settings in ["/proc/sys/kernel", "/proc/sys/vm"] {
-        mount(&["--bind", "-o", "ro", settings], settings)?;
-    }
-
-    connect(sandbox)
+    connect(sandbox, &machine)
 }
 
-fn connect(sandbox: &Sandbox) -> Result<()> {
-    let program = sandbox.tool(&catalog::ip())?.join("ip");
-    let ip = |step: &str| Command::new(&program).args(step.split(' ')).complete();
-    if sandbox.families.iter().any(|family| family.node.is_ipv6()) {
-        // An address is of no use until it has been checked for duplicates.
-        fs::write("/proc/sys/net/ipv6/conf/default/accept_dad", "0")?;
+/// What every fresh set of namespaces needs: the sandbox's, and each further machine's.
+pub fn prepare(machine: &Machine) -> Result<()> {
+    for private in ["/run", "/var/log"] {
+        machine.mount(&["-t", "tmpfs", "tmpfs"], private)?;
     }
-    ip("link set lo up")?;
+    // The kubelet and containerd pass mounts to containers. The outer mounts were split off before
+    // this.
+    machine.mount(&["--make-rshared"], "/")?;
+    // These settings belong to the whole kernel, and the kubelet would change them.
+    for settings in ["/proc/sys/kernel", "/proc/sys/vm"] {
+        machine.mount(&["--bind", "-o", "ro", settings], settings)?;
+    }
+    if machine.addresses.iter().any(IpAddr::is_ipv6) {
+        // An address is of no use until it has been checked for duplicates.
+        machine.set("net/ipv6/conf/default/accept_dad", "0")?;
+    }
+    machine.ip("link set lo up")
+}
+
+fn connect(sandbox: &Sandbox, machine: &Machine) -> Result<()> {
+    let ip = |step: &str| machine.ip(step);
     ip("link add lab0 up type bridge")?;
     for Family { node, syncer, .. } in sandbox.families {
         let (version, prefix) = if node.is_ipv6() {
@@ -102,12 +100,4 @@ fn connect(sandbox: &Sandbox) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Runs `mount` with `options` on `target`.
-pub fn mount(options: &[&str], target: impl AsRef<Path>) -> Result<()> {
-    Command::new("mount")
-        .args(options)
-        .arg(target.as_ref())
-        .complete()
 }

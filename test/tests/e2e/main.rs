@@ -35,6 +35,7 @@ mod isolation;
 mod kubelet_access;
 mod listener;
 mod logs;
+mod machines;
 mod meddling;
 mod monitoring;
 mod nodes;
@@ -65,6 +66,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         chart::store::tests,
         chart::availability::tests,
         chart::upgrade::tests,
+        machines::tests,
         upgrade::tests,
         clients::metrics_server::tests,
         usage::tests,

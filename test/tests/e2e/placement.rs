@@ -53,7 +53,7 @@ fn until_placed(case: &Case, name: &str) -> Result<String> {
 
 /// Creates a pod, and waits until both its event and its status say that `obstacle` holds it.
 #[track_caller]
-fn is_held(case: &Case, pod: &Value, obstacle: &str) -> Result<()> {
+pub fn is_held(case: &Case, pod: &Value, obstacle: &str) -> Result<()> {
     case.create("pods", pod)?;
     let name = pod["metadata"]["name"].text();
     case.until(&format!("pods/{name}"), |pod| {

@@ -4,6 +4,7 @@ mod schedule;
 
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 use anyhow::Result;
@@ -33,14 +34,15 @@ impl Test {
     }
 
     fn needs_node(&self) -> bool {
-        self.setup().is_some_and(|setup| setup.host == Host::Node)
+        self.setup()
+            .is_some_and(|setup| setup.host.has_real_nodes())
     }
 
     fn kind(&self) -> Kind {
-        if self.needs_node() && self.name.starts_with("chart::") {
-            Kind::Story
-        } else {
-            Kind::Plain
+        match self.setup().map(|setup| setup.host) {
+            Some(Host::Node) if self.name.starts_with("chart::") => Kind::Story,
+            Some(Host::TwoMachines) => Kind::Machines,
+            _ => Kind::Plain,
         }
     }
 }
@@ -117,10 +119,12 @@ pub fn run(mut tests: Vec<Test>) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
 
+    let on_machines = tests.iter().filter(|test| test.kind() == Kind::Machines);
     let run = Arc::new(Run {
         lab: Lab::new(sandbox, native),
         sandbox,
         schedule: Schedule::default(),
+        left_on_machines: on_machines.count().into(),
         began: Instant::now(),
     });
     let trial = |(rank, test): (usize, Test)| {
@@ -178,6 +182,8 @@ struct Run {
     lab: Lab,
     sandbox: &'static Sandbox,
     schedule: Schedule,
+    /// How many tests have yet to finish with the two machines.
+    left_on_machines: AtomicUsize,
     began: Instant,
 }
 
@@ -189,6 +195,11 @@ impl Run {
             Body::InCluster(setup, body) => self.lab.run(setup, body),
             Body::Alone(body) => body(self.sandbox),
         };
+        if test.kind() == Kind::Machines
+            && self.left_on_machines.fetch_sub(1, Ordering::Relaxed) == 1
+        {
+            self.lab.stop_machines();
+        }
         let seconds = began.elapsed().as_secs_f32();
         let start = (began - self.began).as_secs();
         // In one write, so that the harness's own lines don't cut it.

@@ -25,6 +25,8 @@ const SPARE_PERCENT: u64 = 20;
 pub enum Kind {
     /// Runs the chart's control planes on the real node, for minutes. It counts twice in the load.
     Story,
+    /// Has the two machines to itself. They cost even when idle, so the next follows at once.
+    Machines,
     Plain,
 }
 
@@ -78,14 +80,12 @@ struct State {
 
 impl State {
     fn has_room(&mut self, kind: Kind) -> bool {
-        let stories = self
-            .running
-            .iter()
-            .filter(|(kind, _)| *kind == Kind::Story)
-            .count();
+        let running = |kind| self.running.iter().filter(|test| test.0 == kind).count();
+        let stories = running(Kind::Story);
         let load = self.running.len() + stories;
         match kind {
             Kind::Story => stories < MOST_STORIES,
+            Kind::Machines => running(Kind::Machines) == 0,
             Kind::Plain => load < LEAST_LOAD || (load < MOST_LOAD && self.had_time_to_spare()),
         }
     }
