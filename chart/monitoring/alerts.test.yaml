@@ -201,8 +201,9 @@ tests:
       exp_annotations:
         summary: A certificate of bad/sync is about to expire
         description: The virtual API server stops working when it does. podsyncer doctor shows the date.
+  - {alertname: PodsyncerBackupFailed, eval_time: 40m}
   - alertname: PodsyncerBackupFailed
-    eval_time: 35m
+    eval_time: 55m
     exp_alerts:
     - exp_labels: {severity: warning, job: sync, namespace: bad}
       exp_annotations: {summary: The latest backup of bad/sync failed, description: Read the log of its Job's pod.}

@@ -88,12 +88,12 @@ groups:
       summary: A certificate of {{ $labels.namespace }}/{{ $labels.job }} is about to expire
       description: The virtual API server stops working when it does. podsyncer doctor shows the date.
 
-  # A backup's Job gives up after 25 minutes.
+  # A backup may wait 35 minutes for the lock of one that was killed.
   - alert: PodsyncerBackupFailed
     expr: |
       max by (job, namespace) (podsyncer_backup_timestamp_seconds{event="scheduled"})
       > max by (job, namespace) (podsyncer_backup_timestamp_seconds{event="succeeded"})
-    for: 30m
+    for: 50m
     labels: {severity: warning}
     annotations:
       summary: The latest backup of {{ $labels.namespace }}/{{ $labels.job }} failed

@@ -10,8 +10,11 @@ mod route;
 #[cfg(test)]
 mod tests;
 
+use std::time::Duration;
+
 use http_body_util::LengthLimitError;
 use prost::Message;
+use tokio::time::timeout;
 use tower::BoxError;
 
 use self::grpc::Channel;
@@ -109,7 +112,8 @@ impl Client {
         limit: usize,
     ) -> Result<R, Error> {
         let path = format!("/etcdserverpb.{method}");
-        let reply = self.channel.call(&path, request, limit).await;
+        let reply = timeout(time_limit(method), self.channel.call(&path, request, limit)).await;
+        let reply = reply.unwrap_or_else(|_| Err("it did not answer in time".into()));
         reply.map_err(|source| Error { method, source })
     }
 
@@ -273,5 +277,14 @@ impl Pages<'_> {
             None => self.request = None,
         }
         Ok(Some(page.kvs))
+    }
+}
+
+/// A server whose disk has stalled still answers pings.
+fn time_limit(method: &str) -> Duration {
+    match method {
+        // These go through all of the data.
+        "KV/Compact" | "KV/DeleteRange" | "Maintenance/Defragment" => Duration::from_secs(600),
+        _ => Duration::from_secs(60),
     }
 }

@@ -36,8 +36,6 @@ pub enum Version {
     Exactly(String),
     /// This major and minor version, or a later one.
     AtLeast(u32, u32),
-    /// Any release of this major version.
-    Major(u32),
     /// Only what its sources install, since the machine's own program would not show what it lacks.
     Installed,
 }
@@ -56,7 +54,6 @@ impl Version {
                 .split('.')
                 .map_while(|number| number.parse::<u32>().ok())
                 .ge([*major, *minor]),
-            (Self::Major(major), Some(found)) => found.starts_with(&format!("{major}.")),
         }
     }
 }
@@ -70,7 +67,7 @@ impl Tool {
     }
 
     fn version_fits(&self, directory: &Path) -> bool {
-        let (Version::Exactly(_) | Version::AtLeast(..) | Version::Major(_), Some(&program)) =
+        let (Version::Exactly(_) | Version::AtLeast(..), Some(&program)) =
             (&self.version, self.programs.first())
         else {
             return true;
@@ -229,16 +226,6 @@ mod tests {
                 Version::AtLeast(1, 6),
                 "containerd github.com/containerd/containerd/v2 v2.0.5",
                 true,
-            ),
-            (
-                Version::Major(3),
-                r#"version.BuildInfo{Version:"v3.19.0""#,
-                true,
-            ),
-            (
-                Version::Major(3),
-                r#"version.BuildInfo{Version:"v4.2.0""#,
-                false,
             ),
             (Version::AtLeast(1, 6), "unknown flag", false),
         ] {

@@ -41,30 +41,33 @@ pub async fn save(place: &Place, command: &[OsString], keep: u32) -> Result<()> 
     let host = format!("--host={}.{}", place.name, place.namespace);
     let name = format!("--stdin-filename={}.backup", place.name);
     let backup = ["backup", &host, TAG, &name, "--stdin-from-command", "--"];
-    with_lock(place, &backup, command).await?;
+    succeeded("backup", with_lock(place, &backup, command).await?)?;
     if keep == 0 {
-        return Ok(());
+        // A stale lock stops no backup, but it would stop whoever prunes the store.
+        return unlock().await;
     }
     let keep = format!("--keep-last={keep}");
-    let forgotten = with_lock(place, &["forget", &host, TAG, &keep, "--prune"], &[]).await;
-    forgotten.map_err(|error| {
-        unmet!(
-            "the backup is saved, but no older one was removed: {error}; if the store is append-only, pass --keep=0, \
-             which is the chart's backup.keep"
-        )
+    let status = with_lock(place, &["forget", &host, TAG, &keep, "--prune"], &[]).await?;
+    succeeded("forget", status).map_err(|error| {
+        let advice = if status.code() == Some(LOCKED) {
+            "the next backup tries again"
+        } else {
+            "if the store is append-only, pass --keep=0, which is the chart's backup.keep"
+        };
+        unmet!("the backup is saved, but no older one was removed: {error}; {advice}")
     })
 }
 
 /// Runs a command that locks the repository. While it waits, restic does not remove a lock that has
 /// gone stale, so the wait is made in steps.
-async fn with_lock(place: &Place, arguments: &[&str], more: &[OsString]) -> Result<()> {
+async fn with_lock(place: &Place, arguments: &[&str], more: &[OsString]) -> Result<ExitStatus> {
     let start = Instant::now();
     loop {
         let waited = start.elapsed();
         let step = format!("--retry-lock={}s", waited.as_secs().clamp(1, 120));
         let status = restic(&[&[&*step], arguments].concat(), more).await?;
         if status.code() != Some(LOCKED) || waited > LOCK_LIMIT {
-            return succeeded(arguments[0], status);
+            return Ok(status);
         }
         place.say("Waiting for the repository's lock to be released or to go stale");
         unlock().await?;
@@ -84,6 +87,10 @@ async fn restic(arguments: &[&str], more: &[OsString]) -> Result<ExitStatus> {
 }
 
 fn succeeded(command: &str, status: ExitStatus) -> Result<()> {
+    require!(
+        status.code() != Some(LOCKED),
+        "restic {command} gave up, since the repository stayed locked"
+    );
     require!(status.success(), "restic {command} failed with {status}");
     Ok(())
 }

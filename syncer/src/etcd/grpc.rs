@@ -22,8 +22,6 @@ const PREFIX: usize = 5;
 /// How long a server may be silent before it is pinged, and then take to answer. Connecting may
 /// take as long.
 const SILENCE: Duration = Duration::from_secs(30);
-/// For a server that answers pings. Defragmenting a large etcd takes minutes.
-const CALL_LIMIT: Duration = Duration::from_secs(600);
 
 pub type Sender = SendRequest<Full<Bytes>>;
 
@@ -75,9 +73,7 @@ impl Channel {
         request: &impl Message,
         limit: usize,
     ) -> Result<R, BoxError> {
-        let exchange = timeout(CALL_LIMIT, self.exchange(path, frame(request)?, limit));
-        let reply = exchange.await.map_err(|_| "it did not answer in time")??;
-        unframe(reply)
+        unframe(self.exchange(path, frame(request)?, limit).await?)
     }
 
     async fn exchange(&self, path: &str, body: Bytes, limit: usize) -> Result<Bytes, BoxError> {

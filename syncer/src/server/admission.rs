@@ -156,6 +156,7 @@ impl Admission {
     }
 
     async fn hand_over(&self, review: &Value) -> Verdict {
+        let mut warnings = Vec::new();
         let patch = async {
             let Request { old, object, .. } = Request::read(review)?;
             let old = old?;
@@ -163,12 +164,19 @@ impl Admission {
             // Not from the cache: the same install may have created it a moment ago.
             let originals = &self.controllers.services.originals;
             let services = Api::<Virtual>::new(&originals.cluster, originals.resource, "");
-            let service = services.fetch(&successor).await.ok().flatten();
+            let service = services.fetch(&successor).await.unwrap_or_else(|error| {
+                let message = format!(
+                    "check spec.service.port, since the Service could not be read: {error}"
+                );
+                warnings.push(Refusal::new(Refusal::UNAVAILABLE, message));
+                None
+            });
             let managers = &review[fields::Admission::object]["metadata"]["managedFields"];
             let patch = metrics_api::handover(&old, &object, managers, service.as_ref());
             (!patch.is_empty()).then(|| patch.into())
         };
-        Verdict::Allow(Vec::new(), CallPriority::Interactive.apply(patch).await)
+        let patch = CallPriority::Interactive.apply(patch).await;
+        Verdict::Allow(warnings, patch)
     }
 
     async fn review_other(&self, request: &Request) -> Result<Vec<Refusal>, Error> {

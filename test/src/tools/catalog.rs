@@ -221,15 +221,15 @@ pub fn rclone() -> Tool {
 
 /// What installs the chart.
 pub fn helm() -> Tool {
-    helm_release("helm", 4, "4.2.0")
+    helm_release("helm", "4.2.0")
 }
 
 /// Helm's earlier major version, which patches where the later one applies on the server.
 pub fn helm_3() -> Tool {
-    helm_release("helm-3", 3, "3.19.0")
+    helm_release("helm-3", "3.19.0")
 }
 
-fn helm_release(id: &str, major: u32, version: &str) -> Tool {
+fn helm_release(id: &str, version: &str) -> Tool {
     let url = format!("https://get.helm.sh/helm-v{version}-linux-{ARCH}.tar.gz");
     let sources = vec![
         Source::Conda(format!("kubernetes-helm={version}")),
@@ -242,7 +242,7 @@ fn helm_release(id: &str, major: u32, version: &str) -> Tool {
     Tool {
         id: id.into(),
         programs: vec!["helm"],
-        version: Version::Major(major),
+        version: Version::Exactly(version.into()),
         sources,
     }
 }

@@ -93,7 +93,8 @@ impl Source {
                 Command::new(client(&["python3"])?)
                     .args(["-m", "venv"])
                     .arg(staging)
-                    .complete()?;
+                    .complete()
+                    .context("python3 needs the module venv, which is Debian's python3-venv")?;
                 Command::new(staging.join("bin/pip"))
                     .args(["install", "--quiet", package])
                     .complete()

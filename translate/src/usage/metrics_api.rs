@@ -102,13 +102,19 @@ fn is_port_meant(registration: &Object, managers: &Value, service: Option<&Objec
     let port = &registration.spec["service"]["port"];
     let applied = registration.metadata.annotations.get(LAST_APPLIED);
     let applied = applied.and_then(|text| serde_json::from_str::<Value>(text).ok());
-    let manages_port = |entry: &Value| {
-        entry["operation"] == "Apply"
-            && entry.pointer("/fieldsV1/f:spec/f:service/f:port").is_some()
+    let is_applied = |path: &str| {
+        let mut entries = managers.elements().filter(|it| it["operation"] == "Apply");
+        entries.any(|entry| entry.pointer(path).is_some())
     };
-    applied.is_some_and(|manifest| manifest["spec"]["service"]["port"] == *port)
-        || managers.elements().any(manages_port)
-        || service.is_some_and(|it| it.spec["ports"].elements().any(|it| it["port"] == *port))
+    let serves = |port: &Value| {
+        service.is_some_and(|it| it.spec["ports"].elements().any(|it| it["port"] == *port))
+    };
+    match applied {
+        Some(manifest) => manifest["spec"]["service"]["port"] == *port,
+        None if is_applied("/fieldsV1/f:spec/f:service/f:port") => true,
+        // 443 is what a manifest without a port means.
+        None => serves(port) && !serves(&443.into()),
+    }
 }
 
 /// The discovery document. It names no `delete`, so the namespace controller leaves these resources
@@ -164,21 +170,23 @@ fn port_is_removed_unless_the_tenant_asked_for_it() {
         port: 10250,
     };
     let old = object(json!({"spec": registration_spec(&endpoint, None)}));
-    let keeps_port = |manifest: Value, operation: &str, served: u16| {
+    let keeps_port = |manifest: Option<Value>, operation: &str, served: &[u16]| {
         let mut new = old.clone();
         new.spec["service"]["name"] = "own".into();
-        new.metadata.annotate(LAST_APPLIED, manifest.to_string());
+        if let Some(manifest) = manifest {
+            new.metadata.annotate(LAST_APPLIED, manifest.to_string());
+        }
         let managers = json!([{"operation": operation, "fieldsV1": {"f:spec": {"f:service": {"f:port": {}}}}}]);
-        let service = object(json!({"spec": {"ports": [{"port": served}]}}));
+        let ports: Vec<_> = served.iter().map(|port| json!({"port": port})).collect();
+        let service = object(json!({"spec": {"ports": ports}}));
         let patch = handover(&old, &new, &managers, Some(&service));
         patch.iter().all(|it| it["path"] != "/spec/service/port")
     };
-    assert!(!keeps_port(json!({}), "Update", 443));
-    assert!(keeps_port(
-        json!({"spec": {"service": {"port": 10250}}}),
-        "Update",
-        443
-    ));
-    assert!(keeps_port(json!({}), "Apply", 443));
-    assert!(keeps_port(json!({}), "Update", 10250));
+    let with_port = json!({"spec": {"service": {"port": 10250}}});
+    assert!(keeps_port(Some(with_port), "Update", &[443]));
+    assert!(!keeps_port(Some(json!({})), "Update", &[10250]));
+    assert!(keeps_port(None, "Apply", &[443]));
+    assert!(keeps_port(None, "Update", &[10250]));
+    assert!(!keeps_port(None, "Update", &[443]));
+    assert!(!keeps_port(None, "Update", &[443, 10250]));
 }
