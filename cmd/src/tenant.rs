@@ -3,6 +3,7 @@
 pub mod backup;
 pub mod connect;
 pub mod destroy;
+pub mod fleet;
 pub mod install;
 pub mod list;
 pub mod sleep;

@@ -15,6 +15,7 @@
 //! The API's Service selects a label, which the syncer gives its own pods before it stops the
 //! control plane. So no object that Helm renders changes, except for the replicas.
 
+mod expiry;
 mod hold;
 pub(crate) mod mark;
 pub mod pods;
@@ -26,6 +27,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub use self::expiry::{expired, expiry};
 pub use self::hold::{ENTRANCES, Hold};
 use crate::fields::{Json, SetSpec, SetStatus};
 use crate::{Object, marks};

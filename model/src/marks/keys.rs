@@ -238,6 +238,8 @@ pub const RESTORING: &str = "podsyncer.dev/restoring";
 pub const SLEEP: &str = "podsyncer.dev/sleep";
 /// Annotation of that StatefulSet: about when the tenant was last in use.
 pub const LAST_USED: &str = "podsyncer.dev/last-used";
+/// Annotation of that StatefulSet: when the tenant expires.
+pub const TENANT_EXPIRES: &str = "podsyncer.dev/tenant-expires";
 /// Annotation of that StatefulSet: its replicas while it is awake.
 pub const REPLICAS: &str = "podsyncer.dev/replicas";
 /// Annotation of the control plane's pods: the quota in bytes that their memory allows. An outside

@@ -1,0 +1,32 @@
+//! The flags that choose many tenants.
+
+use anyhow::Result;
+use clap::Args;
+use clap::builder::NonEmptyStringValueParser;
+use lifecycle::{Place, fleet};
+
+use super::{Cluster, progress};
+
+/// Many tenants, in place of one by its name.
+#[derive(Args)]
+pub struct Fleet {
+    /// Every tenant, or with -n every one in that namespace
+    #[arg(long)]
+    all: bool,
+
+    /// The tenants whose value `labels` matches, such as team=shop,tier!=ci
+    #[arg(short = 'l', long, value_parser = NonEmptyStringValueParser::new())]
+    selector: Option<String>,
+}
+
+impl Fleet {
+    /// Whether one of these flags was given.
+    pub fn is_chosen(&self) -> bool {
+        self.all || self.selector.is_some()
+    }
+
+    pub async fn places(&self, cluster: &Cluster, namespace: Option<&str>) -> Result<Vec<Place>> {
+        let host = cluster.host().await?;
+        Ok(fleet::places(&host, namespace, self.selector.as_deref(), progress).await?)
+    }
+}
