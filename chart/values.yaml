@@ -202,15 +202,8 @@ controlPlane:
   # Volumes for the containers' `volumeMounts`. The folder `chart/examples` has values files for an audit policy and for
   # encryption at rest. Helm replaces a list and does not add to it, so to have both, join their lists in one file.
   volumes: []
-  # The Job that applies the syncer's RBAC and CoreDNS to the virtual cluster. It overwrites a tenant's changes to the
-  # fields that it sets.
-  setup:
-    # The container's image.
-    image: registry.k8s.io/kubectl:v1.34.3
-    # The container's requests and limits.
-    resources:
-      requests: {cpu: 10m, memory: 32Mi}
-      limits: {memory: 256Mi}
+  # Has no effect, since the syncer itself applies its RBAC, CoreDNS and the `manifests`.
+  setup: {}
   # The pods' annotations.
   podAnnotations: {}
   # The pods' PriorityClass on the host.
@@ -255,6 +248,11 @@ backup:
 
 # Whether whoever has the role `admin` or `edit` in a namespace of the virtual cluster may add debug containers there.
 editorsMayDebug: true
+
+# Objects that are applied to the virtual cluster before `podsyncer create` returns, and on each upgrade. That overwrites
+# a tenant's changes to the fields that they set. They are not templates. Namespaces and CustomResourceDefinitions go
+# first, so the objects that need them may be in the same list. An object that you take out of the list stays in the cluster.
+manifests: []
 
 # CoreDNS, as a workload of the virtual cluster.
 dns:

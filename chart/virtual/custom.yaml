@@ -1,4 +1,4 @@
-{{- /* What podsyncer needs for config.sync.customResources. This is a template, which the setup Job applies. */ -}}
+{{- /* What podsyncer needs for config.sync.customResources. This is a template, which the syncer applies. */ -}}
 {{- $objects := include "podsyncer.customRules" (list . (splitList " " "get list watch patch") "") | fromJsonArray -}}
 {{- $statuses := include "podsyncer.customRules" (list . (list "patch") "/status") | fromJsonArray -}}
 apiVersion: rbac.authorization.k8s.io/v1

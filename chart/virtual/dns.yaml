@@ -1,4 +1,4 @@
-{{- /* CoreDNS in the virtual cluster. This is a template, which the setup Job applies there. */ -}}
+{{- /* CoreDNS in the virtual cluster. This is a template, which the syncer applies there. */ -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: coredns, namespace: kube-system}

@@ -25,7 +25,7 @@ mod metrics;
 pub mod mirror;
 mod queue;
 mod ref_counts;
-mod retry;
+pub mod retry;
 mod scope;
 mod siblings;
 mod signal;

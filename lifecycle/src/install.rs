@@ -12,11 +12,9 @@ mod storage;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::api::batch::v1::Job;
 use keys::{Change, Spec, Store};
 pub(crate) use marks::CREATED_FOR;
 use serde_json::{Value, json};
-use translate::json::Json;
 use translate::marks;
 
 use self::creation::Creation;
@@ -29,6 +27,7 @@ use crate::helm::{self, Record, Values};
 use crate::host::Place;
 use crate::ready::until_usable;
 use crate::revoke::hand_out_new_keys;
+use crate::setup;
 use crate::sleep::begin_waking;
 use crate::tenant::{self, Tenant};
 use crate::wait::Wait;
@@ -175,6 +174,7 @@ impl Install {
                 .say("The keys have changed. Connect again, and restart the tenant's pods that call its API server");
             hand_out_new_keys(&tenant, &mut wait).await?;
         }
+        setup::until_applied(&tenant, &mut wait).await?;
         until_usable(&tenant, &mut wait).await?;
         Note::remove(&self.place).await.map(|()| tenant)
     }
@@ -220,12 +220,12 @@ impl Install {
         }
         let tenant = Tenant::get(place).await?;
         if tenant.control_plane.is_some() {
+            if matches!(self.purpose, Purpose::Restore { .. }) {
+                setup::postpone(&tenant).await?;
+            }
             begin_waking(&tenant).await?;
             place.say("Waiting for the control plane");
             wait.for_control_plane(&tenant).await?;
-            wait.on(&["setup"])
-                .until("the setup Job", async || is_set_up(place).await)
-                .await?;
         }
         Ok(tenant)
     }
@@ -266,21 +266,6 @@ impl Install {
         place.say("Taking over an install that was cut off");
         record.delete(place).await
     }
-}
-
-async fn is_set_up(place: &Place) -> Result<()> {
-    let jobs = place
-        .objects::<Job>()
-        .list(&place.selector("setup"))
-        .await?;
-    let latest = jobs
-        .iter()
-        .max_by_key(|job| job["metadata"]["creationTimestamp"].text());
-    require!(
-        latest.is_some_and(|job| job["status"].is_true("Complete")),
-        "it has not completed"
-    );
-    Ok(())
 }
 
 /// What the chart's hook does: checks the namespace, and creates the keys or has them follow new

@@ -29,6 +29,7 @@ mod ready;
 pub mod restore;
 pub mod revoke;
 mod route;
+mod setup;
 pub mod sleep;
 mod tenant;
 mod trouble;

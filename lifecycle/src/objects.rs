@@ -182,17 +182,6 @@ impl Objects {
         }
     }
 
-    /// A forced server-side apply.
-    pub async fn apply(&self, manager: &str, object: &Value) -> Result<()> {
-        let name = object.object_name();
-        let parameters = PatchParams::apply(manager).force();
-        self.api
-            .patch(name, &parameters, &Patch::Apply(object))
-            .await
-            .during(self.step("apply", name))
-            .map(drop)
-    }
-
     /// Deletes this very object, by its UID. One that is already gone is no error.
     pub async fn delete(&self, object: &Value, grace_period_seconds: Option<u32>) -> Result<()> {
         let name = object.object_name();

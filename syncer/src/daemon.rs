@@ -19,6 +19,7 @@ use crate::leader::Replica;
 use crate::options::Options;
 use crate::server::wake::{self, WakeListener};
 use crate::server::{Server, admin, any_address};
+use crate::setup::Installer;
 use crate::sleep_driver::Driver;
 use crate::store::Keeper;
 use crate::traffic::Traffic;
@@ -72,6 +73,7 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
         let listener = WakeListener::new(sleep.clone());
         tokio::spawn(Caretaker::new(&mut builder, prefix, listener.clone()).run());
         tokio::spawn(Keeper::new(&mut builder, prefix).run());
+        tokio::spawn(Installer::new(&mut builder, prefix, sleep.clone()).run());
         tokio::spawn(listener.serve(metrics.clone(), socket));
         let traffic = Traffic::new(&mut builder, config);
         driver = Some(Driver::share(

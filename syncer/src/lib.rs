@@ -19,6 +19,7 @@ mod pairing;
 mod permissions;
 pub mod recording;
 mod server;
+pub mod setup;
 #[cfg(test)]
 mod simulation;
 mod sleep;

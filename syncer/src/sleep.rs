@@ -75,10 +75,18 @@ impl Sleep {
         let _caller = self.callers.clone();
         self.note_use();
         self.news.notify_one();
-        let _ = self
-            .status
-            .subscribe()
-            .wait_for(|status| status.api_server.is_some())
-            .await;
+        self.until_api_server().await;
+    }
+
+    /// Resolves when an API server is ready, with its address. It wakes nothing.
+    pub async fn until_api_server(&self) -> IpAddr {
+        let mut status = self.status.subscribe();
+        loop {
+            if let Some(address) = status.borrow_and_update().api_server {
+                return address;
+            }
+            // The sender lives as long as `self`.
+            let _ = status.changed().await;
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use engine::cache::{Cache, Watch};
+use engine::cache::Cache;
 use engine::cluster::{CallPriority, Error, Write};
 use engine::{Builder, Engine, Handle, Host, Shared, clock};
 use jiff::{SignedDuration, Timestamp};
@@ -16,7 +16,6 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 use translate::fields::{Json, PodStatus};
-use translate::resources::STATEFUL_SET;
 use translate::sleep::{self as plan, SleepStep, SleepView, State};
 use translate::{HostName, Meta, Object, marks};
 
@@ -26,10 +25,6 @@ use crate::sleep::{Sleep, Status};
 use crate::traffic::Traffic;
 use crate::watches;
 
-const CONTROL_PLANES: Watch<Host> = Watch {
-    labels: "podsyncer.dev/component=control-plane",
-    ..Watch::all(STATEFUL_SET)
-};
 /// Before the control plane stops: time for the host to route to the syncer, and for the last
 /// backups' reports.
 const HAND_OVER: Duration = Duration::from_secs(2);
@@ -66,7 +61,7 @@ impl Driver {
                 name: HostName::reported(&format!("{prefix}-control-plane")),
                 after_idle,
                 started: clock::now(),
-                sets: builder.watch(CONTROL_PLANES),
+                sets: builder.watch(watches::CONTROL_PLANES),
                 chart_pods: builder.watch(watches::CHART_PODS),
                 pods: pods.clone(),
                 traffic,

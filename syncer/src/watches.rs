@@ -8,7 +8,7 @@ use engine::{Host, Virtual};
 use serde_json::value::RawValue;
 use translate::pod::HostSpec;
 use translate::resources::{
-    CONFIG_MAP, ENDPOINT_SLICE, NETWORK_POLICY, NODE, POD, SECRET, SERVICE,
+    CONFIG_MAP, ENDPOINT_SLICE, NETWORK_POLICY, NODE, POD, SECRET, SERVICE, STATEFUL_SET,
 };
 use translate::{Key, Resource};
 
@@ -73,6 +73,12 @@ pub const CHART_PODS: Watch<Host> = Watch {
     labels: "podsyncer.dev/component in (control-plane,syncer)",
     retention: Retention::Trimmed("spec", |_| Ok("{}".into())),
     ..Watch::all(POD)
+};
+
+/// Likewise, its control planes.
+pub const CONTROL_PLANES: Watch<Host> = Watch {
+    labels: "podsyncer.dev/component=control-plane",
+    ..Watch::all(STATEFUL_SET)
 };
 
 /// A Role can't grant these, so they only add detail.

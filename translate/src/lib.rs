@@ -28,6 +28,7 @@ pub mod quota;
 pub mod resources;
 pub mod selector;
 pub mod service;
+pub mod setup;
 pub mod sleep;
 pub mod store;
 pub mod summary;

@@ -16,8 +16,11 @@ apiVersion: apps/v1
 kind: StatefulSet
 metadata:
   {{- include "podsyncer.metadata" (append $self "control-plane") | nindent 2 }}
-  # What it is scaled to after sleep.
-  annotations: {podsyncer.dev/replicas: {{ quote $replicas }}}
+  annotations:
+    # What it is scaled to after sleep.
+    podsyncer.dev/replicas: {{ quote $replicas }}
+    # Under `helm template` the revision is always 1.
+    podsyncer.dev/setup: {{ printf "%d-%s" .Release.Revision (include "podsyncer.setupDigest" .) | quote }}
 spec:
   {{- /* Left to its default where possible, or a GitOps tool would undo every automatic sleep. */}}
   {{- if or (gt $replicas 1) (not (include "podsyncer.afterIdle" .)) }}

@@ -7,16 +7,17 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod};
 use kube::Client;
-use kube::api::{ApiResource, GroupVersionKind, TypeMeta};
 use serde_json::{Value, json};
+use syncer::setup::{Failure, Source, apply};
 use translate::json::Json;
 use translate::pairing::{HostRecord, VirtualRecord};
 use translate::sleep::State;
 use translate::{Object, marks, sleep};
 
-use crate::error::{During, Result};
+use crate::error::{Result, unmet};
 use crate::objects::{Metadata, Objects, parsed};
 use crate::revoke::publish_authorities;
+use crate::setup;
 use crate::tenant::Tenant;
 use crate::wait::Wait;
 
@@ -29,14 +30,7 @@ pub async fn run(tenant: &Tenant, client: &Client, wait: &mut Wait<'_>) -> Resul
         publish_authorities(tenant, client).await
     })
     .await?;
-    // A tenant's own admission webhook may refuse this until its pods run, which takes the syncer.
-    if let Err(error) = set_up(tenant, client).await {
-        tenant.place.say(format!(
-            "Could not apply the chart's RBAC and DNS; run `podsyncer upgrade {}` later: {error}",
-            tenant.place
-        ));
-    }
-    Ok(())
+    set_up(tenant, client).await
 }
 
 /// The operator has asked for this pairing, which is what `--restored-cluster` and `--new-pairing`
@@ -70,24 +64,20 @@ async fn pair(tenant: &Tenant, client: &Client) -> Result<()> {
         .map(drop)
 }
 
-/// Does the setup Job's work again, because the backup may be from another version of the chart.
+/// The backup may be from another version of the chart, whose RBAC this syncer can't start with.
+/// Later, a tenant's webhook might refuse the change until its pods run, which takes the syncer.
 async fn set_up(tenant: &Tenant, client: &Client) -> Result<()> {
-    let manifests = tenant
-        .place
-        .objects::<ConfigMap>()
-        .get(&format!("{}-setup", tenant.prefix))
-        .await?;
-    for (file, text) in manifests["data"].entries() {
-        let step = format!("read the setup Job's {file}");
-        for object in serde_saphyr::from_multiple::<Value>(text.text()).during(&step)? {
-            let kind: TypeMeta = serde_json::from_value(object.clone()).during(&step)?;
-            let resource = ApiResource::from_gvk(&GroupVersionKind::try_from(kind).during(&step)?);
-            Objects::new(client, &resource, object["metadata"]["namespace"].text())
-                .apply("podsyncer-setup", &object)
-                .await?;
-        }
+    let place = &tenant.place;
+    let source = Source::new(place.host.client.clone(), &place.namespace, &tenant.prefix);
+    let objects = source.of_chart().await;
+    let objects = objects.map_err(|error| unmet!("read the chart's RBAC and DNS: {error}"))?;
+    if let Some(problem) = Failure::summary(&apply(client, objects).await) {
+        place.say(format!(
+            "The syncer will try again to apply {}",
+            problem.message
+        ));
     }
-    Ok(())
+    setup::repeat(tenant).await
 }
 
 /// The syncer deletes a running pod whose host pod is gone, and leaves it to its controller to make

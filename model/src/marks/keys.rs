@@ -242,6 +242,11 @@ pub const LAST_USED: &str = "podsyncer.dev/last-used";
 pub const TENANT_EXPIRES: &str = "podsyncer.dev/tenant-expires";
 /// Annotation of that StatefulSet: its replicas while it is awake.
 pub const REPLICAS: &str = "podsyncer.dev/replicas";
+/// Annotation of the release's objects for the virtual cluster: their digest. On that StatefulSet
+/// it follows the release's revision, and asks the syncer to apply them.
+pub const SETUP: &str = "podsyncer.dev/setup";
+/// Annotation of that StatefulSet: the syncer's answer, as JSON.
+pub const SETUP_OUTCOME: &str = "podsyncer.dev/setup-outcome";
 /// Annotation of the control plane's pods: the quota in bytes that their memory allows. An outside
 /// etcd has none.
 pub const ETCD_QUOTA: &str = "podsyncer.dev/etcd-quota";

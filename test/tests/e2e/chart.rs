@@ -4,6 +4,7 @@
 mod access;
 pub mod availability;
 mod day_two;
+pub mod fleet;
 mod keys;
 mod network;
 mod operator;

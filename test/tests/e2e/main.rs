@@ -62,6 +62,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
     // Tests start in this order, so the slowest topics come first.
     let topics = [
         chart::tests,
+        chart::fleet::tests,
         chart::restores::tests,
         chart::store::tests,
         chart::availability::tests,

@@ -12,7 +12,7 @@ use crate::error::{Result, require};
 /// The counts to which the syncer holds the tenant.
 pub type Limits = BTreeMap<String, usize>;
 
-/// The pods or Secrets that an upgrade adds for a while: its Jobs, the new syncer, Helm's record.
+/// The pods or Secrets that an upgrade adds for a while: its hook, the new syncer, Helm's record.
 const UPGRADE_ROOM: f64 = 3.0;
 
 /// What a ResourceQuota would count of the objects that `counts`. None for a resource that only the

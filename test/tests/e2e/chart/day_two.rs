@@ -231,7 +231,7 @@ fn full_quota_blocks_no_upgrade(operator: &Operator) -> Result<()> {
     })?;
     user.kubectl(&["delete", "service", "a", "b", "c"]).read()?;
 
-    // This replaces the syncer's pod with one that crashes, and runs two Jobs.
+    // This replaces the syncer's pod with one that crashes, and runs a Job.
     let mistake = [
         "upgrade",
         "--set=config.tlsCertFile=/absent",

@@ -25,7 +25,7 @@ tests! {
         store_quota_follows_the_tightest_limit,
         release_workflow_passes_actionlint,
         bad_values_are_refused,
-        setup_job_is_left_alone_by_flux_and_all_backups_can_be_kept,
+        all_backups_can_be_kept,
         public_issuer_signs_and_the_clusters_own_stays_valid,
     ],
 }
@@ -321,19 +321,12 @@ fn openshift_assigns_the_users_and_has_dns_on_5353(sandbox: &Sandbox) -> Result<
     Ok(())
 }
 
-fn setup_job_is_left_alone_by_flux_and_all_backups_can_be_kept(sandbox: &Sandbox) -> Result<()> {
+fn all_backups_can_be_kept(sandbox: &Sandbox) -> Result<()> {
     let values = every_option().with(json!({"backup": {"keep": 0}}));
     let rendered = lone_helm(sandbox)?
         .args(["template", "demo", "--kube-version=1.34.0", "--is-upgrade"])
         .args(chart(sandbox, &values)?)
         .read()?;
-    let mut documents = rendered.split("\n---\n");
-    let job = documents.find(|it| it.contains("name: demo-setup-1-"));
-    let job: Value = serde_saphyr::from_str(job.unwrap_or_default())?;
-    assert_eq!(
-        job["metadata"]["annotations"]["helm.toolkit.fluxcd.io/driftDetection"],
-        "disabled"
-    );
     assert!(rendered.contains("- --keep=0\n"), "{rendered}");
     Ok(())
 }

@@ -344,22 +344,21 @@ fn idle_tenant_sleeps_once_nothing_holds_it(operator: &Operator) -> Result<()> {
     .read()?;
     until_only_the_syncer_runs(operator)?;
 
-    // The chart now leaves the replicas alone, so it is the setup Job's request that wakes the
-    // tenant.
     upgrade("--set=syncer.replicas=1")?;
+    operator
+        .on_host(&["scale", "statefulset", "--all", "--replicas=1"])
+        .read()?;
     // A syncer that crashes on the way up leaves nothing stuck.
     wait::until("it to begin waking", || {
         Ok(operator.listed()?["state"] != "Asleep")
     })?;
     replace_syncer(operator)?;
-    let setup = [
-        "get",
-        "jobs",
-        "--selector=podsyncer.dev/component=setup",
-        "-o=jsonpath={.items[*].status.succeeded}",
-    ];
-    wait::until_eq("the setup Job", &"1".to_owned(), || {
-        operator.on_host(&setup).read()
+    wait::until("the upgrade's objects to be applied", || {
+        let marks = "-o=jsonpath={.items[0].metadata.annotations}";
+        let marks = operator.on_host(&["get", "statefulsets", marks]).read()?;
+        let marks: Value = serde_json::from_str(&marks)?;
+        let done = json!({"request": marks["podsyncer.dev/setup"]}).to_string();
+        Ok(marks["podsyncer.dev/setup-outcome"] == done)
     })?;
     until_only_the_syncer_runs(operator)
 }
