@@ -11,8 +11,6 @@ use clap::{ArgAction, Args};
 use jiff::SignedDuration;
 use translate::{ClusterName, Config, Tenancy, kinds, name};
 
-const LONGEST_DURATION: SignedDuration = SignedDuration::from_hours(24 * 3650);
-
 /// A tenant's place on the host.
 #[derive(Args)]
 #[expect(clippy::struct_field_names, reason = "they are the flags' names")]
@@ -101,12 +99,8 @@ pub fn object_name(text: &str) -> Result<String, &'static str> {
         .ok_or("must be at most 253 lower-case letters, digits, '-' and '.', and begin and end with a letter or digit")
 }
 
-pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    let parsed = text
-        .parse()
-        .ok()
-        .filter(|it| (SignedDuration::from_secs(1)..=LONGEST_DURATION).contains(it));
-    parsed
+pub fn duration(text: &str) -> Result<Duration, String> {
+    translate::duration::parse(text)
         .map(SignedDuration::unsigned_abs)
-        .ok_or("must be a duration such as 90s, 30m or 720h, from one second to ten years")
+        .ok_or_else(|| format!("must be {}", translate::duration::VALID))
 }

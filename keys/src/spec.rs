@@ -21,6 +21,7 @@ pub struct Spec {
     /// The names and addresses on the syncer's certificate.
     pub syncer_names: Vec<String>,
     /// How long each certificate lasts.
+    #[serde(deserialize_with = "translate::duration::deserialize")]
     pub lifetime: SignedDuration,
     /// A Secret that holds the operator's own CA for the API server's certificate; or empty.
     pub ca_secret: String,

@@ -9,6 +9,7 @@ pub mod descriptor;
 pub mod diff;
 pub mod digest;
 mod display;
+pub mod duration;
 pub mod event;
 mod field;
 pub mod json;

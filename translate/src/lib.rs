@@ -45,5 +45,5 @@ pub use config::{ApiPods, Config};
 pub use features::Features;
 pub use model::{
     ClusterName, Deletion, HostName, Key, Meta, Object, Owner, Refusal, Resource, Strings, Tenancy,
-    descriptor, diff, digest, fingerprint, json, marks, message, name, orphan,
+    descriptor, diff, digest, duration, fingerprint, json, marks, message, name, orphan,
 };

@@ -122,15 +122,10 @@ impl<'a> Request<'a> {
             pod.metadata
                 .annotation(marks::WAIT_TIMEOUT)
                 .map_or(Ok(DEFAULT_SECONDS), |text| {
-                    let seconds = text
-                        .trim()
-                        .parse()
-                        .ok()
-                        .map(|duration: SignedDuration| duration.as_secs());
                     let cause =
-                        || format!("{text:?} is not a duration from 1s to 168h, such as 90s or 5m");
-                    seconds
-                        .filter(|seconds| (1..=MOST_SECONDS).contains(seconds))
+                        || format!("{text:?} is not a duration from 1s to 7d, such as 90s or 5m");
+                    crate::duration::up_to(SignedDuration::from_secs(MOST_SECONDS), text)
+                        .map(|duration| duration.as_secs())
                         .ok_or_else(|| invalid(marks::WAIT_TIMEOUT, &cause()))
                 })?;
         Ok(Some(Self {

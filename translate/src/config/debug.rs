@@ -1,11 +1,11 @@
 //! The operator's policy for debug containers: the key `debug` of the configuration file.
 
-use jiff::{SignedDuration, Span, SpanRelativeTo};
+use jiff::SignedDuration;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::or_empty;
-use crate::{Strings, quantity};
+use crate::{Strings, duration, quantity};
 
 /// Linux's capabilities, as a container names them.
 const CAPABILITIES: &str = "AUDIT_CONTROL AUDIT_READ AUDIT_WRITE BLOCK_SUSPEND BPF CHECKPOINT_RESTORE CHOWN DAC_OVERRIDE \
@@ -192,15 +192,9 @@ pub(crate) fn limit(text: &str) -> Result<Option<SignedDuration>, String> {
     if text.trim().eq_ignore_ascii_case("none") {
         return Ok(None);
     }
-    let range = SignedDuration::from_secs(1)..=SignedDuration::from_hours(3650 * 24);
-    let duration = |span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok();
-    let duration = text.trim().parse().ok().and_then(duration);
-    let fault =
-        || format!("{text:?} is not a duration from 1s to 3650d, such as 90s, 30m, 8h or 2d");
-    duration
-        .filter(|it| range.contains(it))
+    duration::parse(text)
         .map(Some)
-        .ok_or_else(fault)
+        .ok_or_else(|| format!("{text:?} is not {}", duration::VALID))
 }
 
 fn optional_duration<'a, D: Deserializer<'a>>(from: D) -> Result<Option<SignedDuration>, D::Error> {

@@ -38,10 +38,7 @@ impl FromStr for Schedule {
                 .ok()
                 .map(|cron| Self::Cron(Box::new(cron)))
         } else {
-            text.parse()
-                .ok()
-                .filter(|interval: &SignedDuration| interval.as_secs() >= 1)
-                .map(Self::Every)
+            crate::duration::up_to(SignedDuration::MAX, text).map(Self::Every)
         };
         schedule.filter(|schedule| schedule.next(Timestamp::UNIX_EPOCH).is_some()).ok_or_else(|| {
             format!("the schedule {text:?} is neither an interval of 1s or more nor a cron expression that comes due")
