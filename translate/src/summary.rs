@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::debug::ephemeral;
 use crate::fields::{Condition, Container, DebugContainer, Json, PodSpec, PodStatus};
 use crate::pod::facts::runs;
-use crate::pod::{is_finished, is_placed};
+use crate::pod::{awaits_copy, is_finished};
 use crate::{Config, Key, Object, Refusal, debug, marks, resources};
 
 /// How a virtual pod stands to its copy.
@@ -15,7 +15,7 @@ use crate::{Config, Key, Object, Refusal, debug, marks, resources};
 pub enum State {
     /// Both exist, and show the same node and phase.
     Synced,
-    /// A change has yet to be synced.
+    /// A change has yet to be synced, or the pod has yet to start again after sleep.
     Syncing,
     /// The pod, or a change to it, was refused.
     Refused,
@@ -130,7 +130,7 @@ fn state(pod: Option<&Object>, host: Option<&Object>) -> State {
         (Some(pod), _) if refusal(pod).is_some() => State::Refused,
         (Some(pod), Some(host)) if agree(pod, host) => State::Synced,
         (Some(pod), None) if is_finished(pod) => State::Finished,
-        (Some(pod), None) if is_placed(pod) => State::Lost,
+        (Some(pod), None) if !awaits_copy(pod) => State::Lost,
         _ => State::Syncing,
     }
 }
@@ -154,6 +154,8 @@ mod tests {
     fn state_follows_from_both_sides() {
         let phase = |phase: &str| json!({"status": {"phase": phase}});
         let refused = json!({"status": {"conditions": [{"type": "PodScheduled", "reason": Refusal::POLICY}]}});
+        let asleep = json!({"type": marks::ASLEEP, "status": "True"});
+        let waking = json!({"status": {"phase": "Running", "conditions": [asleep]}});
         let earlier = json!({"metadata": {"annotations": {marks::UID: "u0"}}});
         for (original, copy, states) in [
             (
@@ -167,6 +169,7 @@ mod tests {
                 &[State::Syncing],
             ),
             (Some(phase("Running")), None, &[State::Lost]),
+            (Some(waking), None, &[State::Syncing]),
             (Some(phase("Failed")), None, &[State::Finished]),
             (Some(refused), None, &[State::Refused]),
             (
