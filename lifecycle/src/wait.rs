@@ -1,6 +1,8 @@
 //! Waits for a tenant's parts, tells the operator what holds them up, and gives up early on what
 //! won't mend itself.
 
+mod events;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -11,6 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 use translate::json::Json;
 use translate::marks;
 
+use self::events::Awaited;
 use crate::error::{Result, require, unmet};
 use crate::host::Place;
 use crate::objects::Metadata;
@@ -24,13 +27,6 @@ const QUIET: Duration = Duration::from_secs(8);
 /// How long a pod may have a lasting trouble. A registry may fail once, and an upgrade takes a
 /// moment to replace a pod.
 const PATIENCE: Duration = Duration::from_secs(20);
-const EVENT_REASONS: [&str; 5] = [
-    "FailedAttachVolume",
-    "FailedCreate",
-    "FailedCreatePodSandBox",
-    "FailedMount",
-    "ProvisioningFailed",
-];
 
 /// One command's waiting.
 pub struct Wait<'a> {
@@ -137,6 +133,7 @@ impl<'a> Wait<'a> {
     /// What is wrong now, each with its object's UID. A failure to look shows in the probe too.
     pub async fn troubles(&mut self) -> Vec<(String, Trouble)> {
         let mut found = Vec::new();
+        let mut awaited = Awaited::default();
         for selector in &self.pods {
             let mut pods = self
                 .place
@@ -145,6 +142,9 @@ impl<'a> Wait<'a> {
                 .await
                 .unwrap_or_default();
             pods.retain(|pod| !self.old_pods.contains(pod["metadata"]["uid"].text()));
+            for pod in &pods {
+                awaited.add_pod(pod);
+            }
             // An older one may be what an upgrade is replacing.
             let newest = pods
                 .iter()
@@ -153,38 +153,32 @@ impl<'a> Wait<'a> {
                 Some((pod["metadata"]["uid"].text().to_owned(), trouble::of(pod)?))
             }));
         }
-        let events = self
-            .place
-            .objects::<Event>()
-            .list("")
-            .await
-            .unwrap_or_default();
-        let id = |event: &Value| {
-            format!(
-                "{}/{}",
-                event["metadata"]["uid"], event["metadata"]["resourceVersion"]
-            )
-        };
-        let old = self
-            .old_events
-            .get_or_insert_with(|| events.iter().map(id).collect());
-        for event in events
-            .iter()
-            .filter(|it| EVENT_REASONS.contains(&it["reason"].text()) && !old.contains(&id(it)))
-        {
-            let object = event["involvedObject"].name();
-            if object.contains(&self.place.name) {
-                let text = format!("{object}: {}", event["message"].text());
-                found.push((
-                    id(event),
-                    Trouble {
-                        text,
-                        is_lasting: false,
-                    },
-                ));
+        let events = self.new_events().await;
+        if events.iter().any(|it| it["reason"] == events::REFUSED) {
+            for selector in &self.pods {
+                awaited.add_controllers(self.place, selector).await;
             }
         }
+        for event in events.iter().filter(|it| awaited.is_held_up_by(it)) {
+            let object = event["involvedObject"].name();
+            let trouble = Trouble {
+                text: format!("{object}: {}", event["message"].text()),
+                is_lasting: false,
+            };
+            found.push((version(event), trouble));
+        }
         found
+    }
+
+    /// The events since the first look.
+    async fn new_events(&mut self) -> Vec<Value> {
+        let events = self.place.objects::<Event>().list("").await;
+        let mut events = events.unwrap_or_default();
+        let old = self
+            .old_events
+            .get_or_insert_with(|| events.iter().map(version).collect());
+        events.retain(|event| !old.contains(&version(event)));
+        events
     }
 
     /// Waits until the control plane's pods are up to date and ready.
@@ -216,6 +210,12 @@ impl<'a> Wait<'a> {
         };
         self.on(&[]).until("pods to stop", probe).await
     }
+}
+
+/// An event that happens again keeps its UID.
+fn version(event: &Value) -> String {
+    let metadata = &event["metadata"];
+    format!("{}/{}", metadata["uid"], metadata["resourceVersion"])
 }
 
 /// Succeeds if a Deployment or StatefulSet has all its pods, and no others.
