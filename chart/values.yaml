@@ -1,5 +1,5 @@
-# values.schema.json checks these values. The comment above each key is its text in docs/reference/values.md:
-# after changing one, run `UPDATE_DOCS=1 hack/test reference`.
+# values.schema.json and formats.yaml check these values. The comment above each key is its text in
+# docs/reference/values.md: after changing one, run `UPDATE_DOCS=1 hack/test reference`.
 
 # podsyncer's image, from `hack/image` or the Dockerfile. It is also the default of `config.helperImage`.
 image:
@@ -144,7 +144,7 @@ controlPlane:
   certificates:
     # How long the certificates last.
     days: 730
-    # The same in minutes or hours, such as `90m`. If set, it is used instead of `days`. It must be at least `5m`,
+    # The same as a duration, such as `90m` or `30d`. If set, it is used instead of `days`. It must be at least `5m`,
     # because a kubelet takes up to 90 s to update a mounted Secret.
     lifetime: ""
     # A Secret with the `tls.crt` and `tls.key` of your own CA, with an RSA, P-256 or P-384 key. It signs the API
@@ -217,7 +217,7 @@ controlPlane:
 
 # Stops an idle tenant until its next request: see docs/day-two.md#sleep.
 sleep:
-  # How long the tenant may be idle, such as `1h`. If empty, it sleeps only on command. Setting it restarts the control
+  # How long the tenant may be idle, such as `1h` or `2d`. If empty, it sleeps only on command. Setting it restarts the control
   # plane. With one API server, the chart then leaves the StatefulSet's `replicas` out, so a GitOps tool sees no drift.
   # Otherwise have the tool ignore that field, or it wakes the tenant. It must patch the StatefulSet and not replace it,
   # because the state is in an annotation there.

@@ -55,7 +55,7 @@ fn main() -> ExitCode {
     );
     match result {
         Err(error) if !output::is_broken_pipe(&error) => {
-            eprintln!("error: {}", output::printable(&error.to_string()));
+            eprintln!("error: {}", output::message(&error.to_string()));
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,

@@ -25,6 +25,22 @@ pub fn printable(text: &str) -> String {
         .collect()
 }
 
+/// An error or a step, for the terminal. An API server that refuses a name gives the rule in words
+/// and examples, and then as a regular expression, which is left out.
+/// <https://github.com/kubernetes/apimachinery/blob/v0.34.3/pkg/util/validation/validation.go>
+pub fn message(text: &str) -> String {
+    let mut parts = text.split("regex used for validation is '");
+    let first = parts.next().unwrap_or_default().to_owned();
+    let shortened = parts.fold(first, |before, part| {
+        let after = part.split_once("')").map_or("", |(_, after)| after);
+        match before.strip_suffix(" (") {
+            Some(rule) => format!("{rule}{after}"),
+            None => format!("{}){after}", before.trim_end_matches([',', ' '])),
+        }
+    });
+    printable(&shortened)
+}
+
 /// Prints rows in aligned columns.
 pub fn table<const N: usize>(
     header: [&str; N],
@@ -100,4 +116,14 @@ pub fn is_broken_pipe(error: &anyhow::Error) -> bool {
 #[test]
 fn control_characters_are_shown_and_not_obeyed() {
     assert_eq!(printable("café\x1b[2J\nnext"), "café\\u{1b}[2J\\nnext");
+}
+
+#[test]
+fn api_servers_refusal_keeps_its_words_and_loses_its_patterns() {
+    let said = "a: bad (e.g. 'x',  or 'y', regex used for validation is '([a-z])?'), \
+        b: bad (regex used for validation is '[0-9]+'). Fix that";
+    assert_eq!(
+        message(said),
+        "a: bad (e.g. 'x',  or 'y'), b: bad. Fix that"
+    );
 }
