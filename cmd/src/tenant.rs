@@ -2,6 +2,7 @@
 
 pub mod backup;
 pub mod connect;
+mod context;
 pub mod destroy;
 pub mod fleet;
 pub mod install;
@@ -21,8 +22,9 @@ use clap::builder::NonEmptyStringValueParser;
 use lifecycle::{Host, Place, Tenant, Values};
 use serde_json::Value;
 
+use self::context::ContextFlags;
 use crate::flags::duration;
-use crate::output::printable;
+use crate::output::message;
 use crate::yaml;
 
 /// Helm's limit.
@@ -166,7 +168,7 @@ pub fn values_file(path: &Path) -> Result<String> {
 
 /// Tells of a step, on standard error. A reader that has left is no reason to stop half-way.
 pub fn progress(text: &str) {
-    let _ = writeln!(io::stderr(), "{}", printable(text));
+    let _ = writeln!(io::stderr(), "{}", message(text));
 }
 
 pub fn name(text: &str) -> Result<String, &'static str> {

@@ -90,8 +90,8 @@ impl<'a> Connection<'a> {
         })
     }
 
-    /// Adds a context to the operator's kubeconfig and switches to it. Returns its name.
-    pub async fn add_context(&self) -> Result<String> {
+    /// Adds a context to the operator's kubeconfig. Returns its name.
+    pub async fn add_context(&self, current: contexts::Current) -> Result<String> {
         self.check().await?;
         let (route, cluster, user) = self.tunnelled()?;
         contexts::add(
@@ -100,6 +100,7 @@ impl<'a> Connection<'a> {
             &route,
             &cluster,
             &user,
+            current,
         )
     }
 

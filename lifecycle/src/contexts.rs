@@ -1,6 +1,9 @@
 //! Adds and removes tenants' contexts in the operator's kubeconfig. Every other entry keeps its
 //! content.
 
+#[cfg(test)]
+mod tests;
+
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -11,20 +14,31 @@ use tempfile::{NamedTempFile, TempPath};
 use translate::json::Json;
 
 use crate::error::{During, Result, unmet};
-use crate::route::Route;
+use crate::route::{Finder, Route};
 
 /// A context's cluster and user have its name.
 const LISTS: [&str; 3] = ["clusters", "users", "contexts"];
 const CURRENT: &str = "current-context";
 const LOCK_ATTEMPTS: usize = 30;
 
-/// Adds a context, or replaces the one from before, and makes it the current one. Returns its name.
+/// What becomes of the current context when one is added.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Current {
+    /// The new one takes its place.
+    Switch,
+    /// It stays as it is.
+    Keep,
+}
+
+/// Adds a context, or replaces the one from before, and returns its name. The file's other tenants
+/// are led to their hosts again, since what has moved one's host has moved theirs.
 pub fn add(
     files: &[PathBuf],
     wanted_name: &str,
     route: &Route,
     cluster: &Value,
     user: &Value,
+    current: Current,
 ) -> Result<String> {
     // As kubectl does. The first file's entries and current context hide the others'.
     let path = files
@@ -33,44 +47,74 @@ pub fn add(
         .or(files.last())
         .ok_or_else(|| unmet!("found no kubeconfig; pass --kubeconfig"))?;
     edit(path, |file| {
-        let name = free_name(&read_all(files)?, wanted_name, route)?;
-        let namespace = file["contexts"]
-            .named(&name)
-            .and_then(|it| it["context"]["namespace"].as_str());
+        let finder = Finder::new(files)?;
+        // One whose host is nowhere to be found leads nowhere, so its name may be taken.
+        let is_replaceable = |old: &Route| {
+            let old = finder.mend(old).ok();
+            old.is_none_or(|old| old.has_same_tenant(route))
+        };
+        let all = read_all(files)?;
+        let ours = users(&all, |old| old.is_namesake(route) && is_replaceable(old));
+        let name = free_name(&all, &ours, wanted_name, route)?;
+
+        for entry in file.items_mut("users") {
+            if let Some(Ok(mended)) = Route::of(&entry["user"]).map(|old| finder.mend(&old)) {
+                mended.replace_in(&mut entry["user"]);
+            }
+        }
+        // The operator may have renamed it, or given it a namespace.
+        let earlier = file["contexts"].named(&name).or_else(|| {
+            let mut contexts = file["contexts"].items().iter();
+            contexts.find(|it| it["context"]["user"] == name)
+        });
+        let context_name = earlier.map_or(&*name, Json::name).to_owned();
+        let namespace = earlier.and_then(|it| it["context"]["namespace"].as_str());
         let context =
             json!({"cluster": name, "user": name, "namespace": namespace.unwrap_or("default")});
-        for (list, content) in LISTS.into_iter().zip([cluster, user, &context]) {
-            let mut entries = without(&file[list], &name);
-            entries.push(json!({"name": name, list.trim_end_matches('s'): content}));
-            file[list] = entries.into();
-        }
+        put(file, "cluster", &name, cluster);
+        put(file, "user", &name, user);
+        put(file, "context", &context_name, &context);
         file["apiVersion"] = "v1".into();
         file["kind"] = "Config".into();
-        file[CURRENT] = name.as_str().into();
-        Ok(name)
+        if current == Current::Switch {
+            file[CURRENT] = context_name.as_str().into();
+        }
+        Ok(context_name)
     })
 }
 
 /// Removes a tenant's contexts. If one was the current context, the host's takes its place.
 pub fn remove(files: &[PathBuf], route: &Route) -> Result<()> {
     let all = read_all(files)?;
-    let names: Vec<&str> = all.iter().flat_map(|file| names_of(file, route)).collect();
-    let is_affected = |file: &Value| {
-        names_of(file, route).next().is_some() || names.contains(&file[CURRENT].text())
+    let finder = Finder::new(files)?;
+    let names = users(&all, |old| {
+        old.is_namesake(route) && finder.mend(old).is_ok_and(|old| old.has_same_tenant(route))
+    });
+    let contexts: Vec<&str> = all
+        .iter()
+        .flat_map(|file| file["contexts"].items())
+        .filter(|it| names.contains(&it["context"]["user"].text()))
+        .map(Json::name)
+        .collect();
+    let strip = |file: &mut Value| {
+        for (list, names) in LISTS.into_iter().zip([&names, &names, &contexts]) {
+            if let Some(entries) = file.get_mut(list).and_then(Value::as_array_mut) {
+                entries.retain(|entry| !names.contains(&entry.name()));
+            }
+        }
+        if contexts.contains(&file[CURRENT].text()) {
+            file[CURRENT] = route.context.clone().unwrap_or_default().into();
+        }
     };
-    for (path, _) in files.iter().zip(&all).filter(|(_, file)| is_affected(file)) {
-        edit(path, |file| {
-            for (list, name) in LISTS
-                .iter()
-                .flat_map(|list| names.iter().map(move |name| (*list, *name)))
-            {
-                file[list] = without(&file[list], name).into();
-            }
-            if names.contains(&file[CURRENT].text()) {
-                file[CURRENT] = route.context.clone().unwrap_or_default().into();
-            }
-            Ok(())
-        })?;
+    for (path, before) in files.iter().zip(&all) {
+        let mut after = before.clone();
+        strip(&mut after);
+        if after != *before {
+            edit(path, |file| {
+                strip(file);
+                Ok(())
+            })?;
+        }
     }
     Ok(())
 }
@@ -85,38 +129,34 @@ pub fn ports(files: &[PathBuf]) -> Result<Vec<u16>> {
         .collect())
 }
 
-fn names_of<'a>(file: &'a Value, route: &'a Route) -> impl Iterator<Item = &'a str> {
-    let is_tenants = |entry: &&Value| {
-        Route::of(&entry["user"]).is_some_and(|found| found.has_same_tenant(route))
-    };
-    file["users"]
-        .items()
-        .iter()
-        .filter(is_tenants)
+/// The names of the users whose routes pass a test.
+fn users(all: &[Value], test: impl Fn(&Route) -> bool) -> Vec<&str> {
+    all.iter()
+        .flat_map(|file| file["users"].items())
+        .filter(|entry| Route::of(&entry["user"]).is_some_and(|route| test(&route)))
         .map(Json::name)
+        .collect()
 }
 
 /// The shortest name that is unused, or is this tenant's already.
-fn free_name(all: &[Value], wanted: &str, route: &Route) -> Result<String> {
+fn free_name(all: &[Value], ours: &[&str], wanted: &str, route: &Route) -> Result<String> {
     let in_namespace = format!("{wanted}@{}", route.namespace);
     let on_host = format!(
         "{in_namespace}@{}",
         route.context.as_deref().unwrap_or_default()
     );
     let names = [wanted.to_owned(), in_namespace, on_host];
-    let is_ours = |name: &&String| {
-        all.iter()
-            .any(|file| names_of(file, route).any(|ours| ours == *name))
-    };
+    // The last of those names holds the host's context as it was called then.
+    let earlier = ours.iter().find(|name| {
+        **name == wanted || **name == names[1] || name.starts_with(&format!("{}@", names[1]))
+    });
     let is_unused = |name: &&String| {
         all.iter()
             .all(|file| LISTS.iter().all(|list| file[list].named(name).is_none()))
     };
-    let name = names
-        .iter()
-        .find(is_ours)
-        .or_else(|| names.iter().find(is_unused));
-    name.cloned().ok_or_else(|| {
+    let unused = || names.iter().find(is_unused).map(String::as_str);
+    let name = earlier.copied().or_else(unused);
+    name.map(str::to_owned).ok_or_else(|| {
         unmet!(
             "the kubeconfig already has other entries named {}",
             names.join(", ")
@@ -124,12 +164,13 @@ fn free_name(all: &[Value], wanted: &str, route: &Route) -> Result<String> {
     })
 }
 
-fn without(list: &Value, name: &str) -> Vec<Value> {
-    list.items()
-        .iter()
-        .filter(|entry| entry.name() != name)
-        .cloned()
-        .collect()
+/// Adds or replaces an entry of a kind, such as `user`.
+fn put(file: &mut Value, kind: &str, name: &str, content: &Value) {
+    let list = format!("{kind}s");
+    let mut entries = file[&list].items().to_vec();
+    entries.retain(|entry| entry.name() != name);
+    entries.push(json!({"name": name, kind: content}));
+    file[list] = entries.into();
 }
 
 fn read_all(files: &[PathBuf]) -> Result<Vec<Value>> {
@@ -180,72 +221,4 @@ fn lock(path: &Path) -> Result<TempPath> {
         "another program is writing the kubeconfig; if none is, delete {}",
         lock.display()
     ))
-}
-
-#[cfg(test)]
-mod tests {
-    use std::os::unix::fs::PermissionsExt;
-
-    use super::*;
-
-    const OTHERS: &str = "\u{feff}current-context: host\r
-contexts: [{name: host, context: {cluster: c, user: 'no'}}, {name: podsyncer-demo, context: {cluster: c}}]\r
-users: [{name: 'no', user: {token: '0123', unknown: [1]}}]\r
-";
-
-    fn add_tenant(files: &[PathBuf], namespace: &str) -> (String, Route) {
-        let name = "demo".into();
-        let context = Some("host".into());
-        let route = Route {
-            name,
-            namespace: namespace.into(),
-            kubeconfig: files.into(),
-            context,
-            port: 1,
-            user: None,
-        };
-        (
-            add(
-                files,
-                "podsyncer-demo",
-                &route,
-                &json!({}),
-                &route.to_user("podsyncer"),
-            )
-            .unwrap(),
-            route,
-        )
-    }
-
-    #[test]
-    fn contexts_come_and_go_and_others_are_untouched() {
-        let directory = tempfile::tempdir().unwrap();
-        let [missing, link, real] =
-            ["missing", "link", "real"].map(|name| directory.path().join(name));
-        fs::write(&real, OTHERS).unwrap();
-        std::os::unix::fs::symlink(&real, &link).unwrap();
-        let files = [missing, link];
-        let before = read(&real).unwrap();
-
-        let [(first, a), (again, _), (second, b)] =
-            ["a", "a", "b"].map(|namespace| add_tenant(&files, namespace));
-        assert_eq!(
-            [first, again, second],
-            ["podsyncer-demo@a", "podsyncer-demo@a", "podsyncer-demo@b"]
-        );
-        assert_eq!(
-            fs::metadata(&real).unwrap().permissions().mode() & 0o777,
-            0o600
-        );
-        remove(&files, &a).unwrap();
-        assert_eq!(read(&real).unwrap()[CURRENT], "podsyncer-demo@b");
-
-        remove(&files, &b).unwrap();
-        let after = read(&real).unwrap();
-        assert!(
-            before.entries().all(|(key, value)| after[key] == *value),
-            "{after}"
-        );
-        assert!(files[1].is_symlink() && fs::read_dir(directory.path()).unwrap().count() == 2);
-    }
 }

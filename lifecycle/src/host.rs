@@ -4,15 +4,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::config::Kubeconfig;
 use kube::{Client, Config, Resource};
-use serde_json::json;
 use syncer::inspect::Access;
 use translate::marks::{COMPONENT, RELEASE};
 
 use crate::error::{During, Result, require, unmet};
+use crate::kubeconfig;
 use crate::objects::Objects;
-use crate::route::Route;
+use crate::route::{Finder, Identity, Route};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long the first call may take. An address that takes connections and answers none must not
@@ -31,32 +30,46 @@ pub struct Host {
     pub(crate) kubeconfig: Vec<PathBuf>,
     /// None in a pod.
     pub(crate) context: Option<String>,
+    /// Where that context leads.
+    identity: Option<Identity>,
 }
 
 impl Host {
     /// Reads the kubeconfig as kubectl does. A tenant's context stands for its host's, so that the
     /// commands go on working after `create` has switched to one.
-    pub fn new(
-        kubeconfig: Option<&Path>,
-        context: Option<&str>,
-    ) -> impl Future<Output = Result<Self>> {
-        Self::from_files(files(kubeconfig), context.map(str::to_owned))
+    pub async fn new(file: Option<&Path>, context: Option<&str>) -> Result<Self> {
+        let own = kubeconfig::files(file);
+        let merged = kubeconfig::read(&own)?;
+        let context = context
+            .or(merged.current_context.as_deref())
+            .filter(|name| !name.is_empty());
+        match context.and_then(|name| kubeconfig::route(&merged, name)) {
+            Some(route) => {
+                let route = Finder::new(&own)?.mend(&route)?;
+                Self::load(own, route.kubeconfig, route.context).await
+            }
+            None => Self::load(own.clone(), own, context.map(str::to_owned)).await,
+        }
     }
 
-    pub(crate) async fn from_files(
+    /// The host of a route. kubectl does not tell its plugin which file it has read, so the usual
+    /// ones are only a last resort.
+    pub(crate) async fn behind(route: &Route) -> Result<Self> {
+        let route = Finder::new(&route.kubeconfig)
+            .and_then(|recorded| recorded.mend(route))
+            .or_else(|_| Finder::new(&kubeconfig::files(None))?.mend(route))?;
+        Self::load(route.kubeconfig.clone(), route.kubeconfig, route.context).await
+    }
+
+    async fn load(
         own_kubeconfig: Vec<PathBuf>,
-        mut context: Option<String>,
+        files: Vec<PathBuf>,
+        context: Option<String>,
     ) -> Result<Self> {
-        let mut kubeconfig = own_kubeconfig.clone();
-        let mut merged = read(&own_kubeconfig)?;
-        context = context
-            .or_else(|| merged.current_context.clone())
-            .filter(|name| !name.is_empty());
-        if let Some(route) = route_of(&merged, context.as_deref()) {
-            merged = read(&route.kubeconfig)?;
-            kubeconfig = route.kubeconfig;
-            context = route.context;
-        }
+        let merged = kubeconfig::read(&files)?;
+        let identity = context
+            .as_ref()
+            .and_then(|name| Identity::of(&merged, name));
         let mut config = if let Some(name) = &context {
             require!(
                 merged.contexts.iter().any(|it| it.name == *name),
@@ -66,11 +79,7 @@ impl Host {
                 .await
                 .during(format!("read the context {name}"))?
         } else {
-            let searched = kubeconfig
-                .iter()
-                .map(|path| path.display().to_string())
-                .collect::<Vec<_>>()
-                .join(", ");
+            let searched = kubeconfig::listed(&files);
             Config::incluster().map_err(|_| {
                 unmet!("found no current context in {searched}; pass --kubeconfig or --context")
             })?
@@ -83,8 +92,9 @@ impl Host {
             client,
             config,
             own_kubeconfig,
-            kubeconfig,
+            kubeconfig: files,
             context,
+            identity,
         })
     }
 
@@ -106,49 +116,6 @@ impl Host {
             .parse()
             .during("read the host's version")
     }
-}
-
-/// `--kubeconfig`, or else `$KUBECONFIG`, or else the default. A context keeps them, so they are
-/// made absolute.
-fn files(flag: Option<&Path>) -> Vec<PathBuf> {
-    let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
-    let mut files: Vec<_> = flag.map_or_else(
-        || std::env::split_paths(&listed).collect(),
-        |path| vec![path.to_owned()],
-    );
-    files.retain(|path| !path.as_os_str().is_empty());
-    if files.is_empty() {
-        files.extend(std::env::home_dir().map(|home| home.join(".kube/config")));
-    }
-    files
-        .into_iter()
-        .map(|path| std::path::absolute(&path).unwrap_or(path))
-        .collect()
-}
-
-fn read(files: &[PathBuf]) -> Result<Kubeconfig> {
-    files
-        .iter()
-        .filter(|path| path.exists())
-        .try_fold(Kubeconfig::default(), |merged, path| {
-            Kubeconfig::read_from(path)
-                .and_then(|next| merged.merge(next))
-                .during(format!("read {}", path.display()))
-        })
-}
-
-fn route_of(kubeconfig: &Kubeconfig, context: Option<&str>) -> Option<Route> {
-    let context = kubeconfig
-        .contexts
-        .iter()
-        .find(|it| Some(&*it.name) == context)?
-        .context
-        .as_ref()?;
-    let user = kubeconfig
-        .auth_infos
-        .iter()
-        .find(|it| Some(&it.name) == context.user.as_ref())?;
-    Route::of(&json!({"exec": user.auth_info.as_ref()?.exec}))
 }
 
 /// Where a tenant is, or will be.
@@ -211,6 +178,7 @@ impl Place {
             namespace,
             kubeconfig: host.kubeconfig,
             context: host.context,
+            host: host.identity,
             port,
             user,
         }

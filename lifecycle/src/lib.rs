@@ -22,6 +22,7 @@ mod helm;
 mod host;
 pub mod install;
 mod interrupt;
+mod kubeconfig;
 pub mod list;
 mod objects;
 pub mod proxy;
@@ -37,6 +38,7 @@ mod tunnel;
 mod volume;
 mod wait;
 
+pub use contexts::Current;
 pub use error::Error;
 pub use exec::in_syncer;
 pub use helm::Values;

@@ -1,11 +1,15 @@
 //! How a context leads to its tenant: through a tunnel on a local port, which a credential plugin
 //! starts.
 
+mod finder;
+
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use translate::json::Json;
+
+pub use self::finder::{Finder, Identity};
 
 /// The plugin's environment variable that holds the [`Route`].
 pub const VARIABLE: &str = "PODSYNCER_ROUTE";
@@ -21,6 +25,8 @@ pub struct Route {
     /// The host's kubeconfig files, and its context in them.
     pub kubeconfig: Vec<PathBuf>,
     pub context: Option<String>,
+    /// Where that context led. A route from an earlier release does not say.
+    pub host: Option<Identity>,
     pub port: u16,
     /// A certificate and its key. Without them, the plugin fetches the administrator's.
     pub user: Option<(String, String)>,
@@ -38,8 +44,26 @@ impl Route {
         json!({"exec": {"apiVersion": PLUGIN_API, "command": program, "args": ["credential"], "env": env}})
     }
 
+    /// Writes this over the route of a `user`, and leaves the rest of that as it is.
+    pub fn replace_in(&self, user: &mut Value) {
+        for variable in user["exec"].items_mut("env") {
+            if variable.name() == VARIABLE {
+                variable["value"] = json!(self).to_string().into();
+            }
+        }
+    }
+
+    /// Whether both name the same release in the same namespace, on whichever host.
+    pub fn is_namesake(&self, other: &Self) -> bool {
+        self.name == other.name && self.namespace == other.namespace
+    }
+
+    /// Both must be [mended](Finder::mend).
     pub fn has_same_tenant(&self, other: &Self) -> bool {
-        (&self.name, &self.namespace, &self.context)
-            == (&other.name, &other.namespace, &other.context)
+        let is_same_host = match (&self.host, &other.host) {
+            (Some(one), Some(other)) => one.is_same_host(other),
+            _ => self.context == other.context,
+        };
+        self.is_namesake(other) && is_same_host
     }
 }

@@ -15,7 +15,7 @@ use lifecycle::restore::{self, Backup, Restored};
 use translate::marks::START_EMPTY;
 
 use super::connect::restrict_output;
-use super::{Patience, Target, ValueFlags, install, progress};
+use super::{ContextFlags, Patience, Target, ValueFlags, install, progress};
 use crate::output::agrees;
 
 #[derive(Args)]
@@ -79,6 +79,9 @@ pub struct RestoreFlags {
     /// was revoked since
     #[arg(long)]
     keep_keys: bool,
+
+    #[command(flatten)]
+    context: ContextFlags,
 
     /// Don't ask
     #[arg(short, long)]
@@ -208,25 +211,23 @@ pub fn restore(flags: &RestoreFlags) -> Result<()> {
             });
         }
         // A context from before may trust another CA.
-        report(&restored, !is_same_cluster || flags.keep_keys).await
+        if !is_same_cluster || flags.keep_keys {
+            let connection = Connection::new(&restored.tenant, None).await?;
+            flags.context.add(&connection).await?;
+        }
+        report(&restored);
+        Ok(())
     })
 }
 
-async fn report(
+fn report(
     Restored {
         tenant,
         lost_claims,
         webhooks_down,
     }: &Restored,
-    connects: bool,
-) -> Result<()> {
+) {
     let name = &tenant.place.name;
-    if connects {
-        progress(&format!(
-            "Your current context is now {}",
-            Connection::new(tenant, None).await?.add_context().await?
-        ));
-    }
     for webhook in webhooks_down {
         progress(&format!(
             "The webhook {webhook} is still down, and the requests that it covers are refused"
@@ -241,7 +242,7 @@ async fn report(
                 ""
             }
         ));
-        return Ok(());
+        return;
     }
     progress(&format!(
         "{name}'s objects are restored, but these claims' data is neither on the host nor in the backup:"
@@ -255,5 +256,4 @@ async fn report(
     progress(&format!(
         "  kubectl annotate pvc --namespace NAMESPACE NAME {START_EMPTY}=true"
     ));
-    Ok(())
 }

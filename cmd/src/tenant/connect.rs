@@ -11,7 +11,7 @@ use lifecycle::connect::{Connection, Grant, plugin};
 use lifecycle::install;
 use rustix::fs::{FileType, Mode, fchmod, fstat};
 
-use super::{Target, duration, progress};
+use super::{ContextFlags, Target, duration, progress};
 
 const DEFAULT_TTL: Duration = Duration::from_secs(8 * 3600);
 /// What X.509 allows a common name.
@@ -21,6 +21,9 @@ const LONGEST_USER: usize = 64;
 pub struct Flags {
     #[command(flatten)]
     target: Target,
+
+    #[command(flatten)]
+    context: ContextFlags,
 
     /// Print a kubeconfig, and change none
     #[arg(long, conflicts_with = "command")]
@@ -79,10 +82,7 @@ pub fn run(flags: &Flags) -> Result<()> {
                 );
             }
         } else {
-            progress(&format!(
-                "Your current context is now {}",
-                connection.add_context().await?
-            ));
+            flags.context.add(&connection).await?;
         }
         Ok(None)
     })?;

@@ -6,7 +6,7 @@ use lifecycle::connect::Connection;
 use lifecycle::install::{self, Install};
 use lifecycle::{Tenant, enforcement};
 
-use super::{Patience, Target, ValueFlags, progress};
+use super::{ContextFlags, Patience, Target, ValueFlags, progress};
 use crate::config_file::ConfigFile;
 use crate::run;
 
@@ -30,6 +30,9 @@ pub struct CreateFlags {
     /// Bring back the deleted tenant of this name, with its objects, Secrets and volumes
     #[arg(long)]
     reuse_data: bool,
+
+    #[command(flatten)]
+    context: ContextFlags,
 }
 
 #[derive(Args)]
@@ -76,7 +79,7 @@ pub fn create(flags: &CreateFlags) -> Result<()> {
             .await
             .map_err(can_be_repeated)?;
         enforcement::warn(&tenant).await;
-        add_context(&tenant).await
+        add_context(&tenant, &flags.context).await
     })
 }
 
@@ -125,13 +128,12 @@ pub fn can_be_repeated(error: lifecycle::Error) -> anyhow::Error {
     }
 }
 
-pub async fn add_context(tenant: &Tenant) -> Result<()> {
+async fn add_context(tenant: &Tenant, context: &ContextFlags) -> Result<()> {
     let name = &tenant.place.name;
     if tenant.has_control_plane() {
-        let context = Connection::new(tenant, None).await?.add_context().await?;
-        progress(&format!(
-            "{name} is ready, and your current context is now {context}"
-        ));
+        let connection = Connection::new(tenant, None).await?;
+        let outcome = context.add_quietly(&connection).await?;
+        progress(&format!("{name} is ready, and your {outcome}"));
     } else {
         progress(&format!(
             "{name} is ready. Use it with the existing cluster's own kubeconfig"

@@ -49,7 +49,7 @@ pub async fn credential(progress: fn(&str)) -> Result<Value> {
         expires > now,
         "these credentials expired at {expires}; `podsyncer connect {place}` makes new ones"
     );
-    start_tunnel(route.port)?;
+    start_tunnel(&place, route.port)?;
     let until = format!("{:.0}", expires.min(now + CREDENTIAL_LIFE));
     let status = json!({"clientCertificateData": certificate, "clientKeyData": key, "expirationTimestamp": until});
     Ok(json!({"apiVersion": PLUGIN_API, "kind": "ExecCredential", "status": status}))
@@ -71,7 +71,7 @@ pub(super) async fn await_api_server(place: &Place) -> Result<()> {
 
 /// The tunnel gets its socket already listening, so kubectl need not wait for it, and two plugins
 /// can't start two.
-fn start_tunnel(port: u16) -> Result<()> {
+fn start_tunnel(place: &Place, port: u16) -> Result<()> {
     let address = (Ipv4Addr::LOCALHOST, port);
     let step = format!("start a tunnel on port {port}");
     // To a running tunnel, this counts as use.
@@ -85,6 +85,8 @@ fn start_tunnel(port: u16) -> Result<()> {
     let mut command = Command::new(super::program()?);
     command
         .arg("tunnel")
+        // As it was found: a relative $KUBECONFIG means nothing in the tunnel's directory.
+        .env(VARIABLE, json!(place.route()).to_string())
         .current_dir("/")
         .stdin(OwnedFd::from(listener))
         .stdout(Stdio::null())
@@ -144,7 +146,7 @@ fn route() -> Result<Route> {
 }
 
 async fn place(route: &Route, progress: fn(&str)) -> Result<Place> {
-    let host = Host::from_files(route.kubeconfig.clone(), route.context.clone()).await?;
+    let host = Host::behind(route).await?;
     Ok(Place {
         host,
         namespace: route.namespace.clone(),
