@@ -4,7 +4,9 @@
 mod access;
 pub mod availability;
 mod day_two;
+mod exposure;
 pub mod fleet;
+pub mod formats;
 mod keys;
 mod network;
 mod operator;
@@ -367,15 +369,16 @@ fn second_tenant_attaches(stage: &Stage, first: &User) -> Result<()> {
 fn new_name_renews_the_certificates(case: &Case, release: &mut Release, old: &User) -> Result<()> {
     let uid = old.get("pods/web")?["metadata"]["uid"].take();
     release.upgrade(
-        json!({"controlPlane": {"url": "https://demo.example"}, "syncer": {"replicas": 1}}),
+        json!({"controlPlane": {"url": format!("https://{}", exposure::HOST)}, "syncer": {"replicas": 1}}),
     )?;
-    let new = User::of(case, release, NAME)?.direct(NAME, "demo.example")?;
+    let new = User::of(case, release, NAME)?.direct(NAME, exposure::HOST)?;
     for user in [&new, old] {
         wait::until_eq("the same pod", &uid, || {
             Ok(user.get("pods/web")?["metadata"]["uid"].take())
         })?;
     }
-    new.until_says(CALL_API, "APIVersions")
+    new.until_says(CALL_API, "APIVersions")?;
+    exposure::traefik_passes_tls_through(&new, NAMESPACE)
 }
 
 fn reinstall_finds_the_same_cluster(

@@ -36,6 +36,7 @@ mod kubelet_access;
 mod listener;
 mod logs;
 mod machines;
+mod manual;
 mod meddling;
 mod monitoring;
 mod nodes;
@@ -136,6 +137,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         changes::tests,
         pods::tests,
         chart::rendering::tests,
+        chart::formats::tests,
     ];
     runner::run(topics.iter().flat_map(|tests| tests()).collect())
 }

@@ -8,7 +8,7 @@ mod ingress;
 mod policies;
 mod routes;
 mod snapshots;
-mod traefik;
+pub mod traefik;
 
 use anyhow::Result;
 use custom::custom_resource_is_synced_by_configuration_alone;
@@ -36,7 +36,7 @@ tests! {
 const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
 /// Installs a definition that takes any object.
-fn define(api: &Api, api_version: &str, kind: &str, plural: &str, scope: &str) -> Result<()> {
+pub fn define(api: &Api, api_version: &str, kind: &str, plural: &str, scope: &str) -> Result<()> {
     define_with(api, api_version, [kind, plural, scope], &json!({}))
 }
 

@@ -1,6 +1,8 @@
 //! Three tenants from one values file, as the operator of many teams runs them.
 
+mod contexts;
 mod manifests;
+mod scraping;
 
 use anyhow::Result;
 use podsyncer_lab::objects::Fields;
@@ -33,6 +35,10 @@ fn three_tenants_follow_one_file(case: &Case) -> Result<()> {
             || both(|| create(second), || create(third)),
         )?;
 
+        both(
+            || contexts::survive_a_move_and_a_rename(second),
+            || scraping::manuals_jobs_find_every_part(third),
+        )?;
         manifests::bad_one_fails_the_upgrade_and_the_rest_return(first)
     })
 }

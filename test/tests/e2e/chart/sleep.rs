@@ -55,6 +55,7 @@ pub fn tenant_sleeps_and_wakes_with_nothing_lost(case: &Case) -> Result<()> {
             said.code == Some(0) && said.stdout.contains("pod/web"),
             "{said:?}"
         );
+        no_pod_is_shown_as_lost(&operator)?;
         workloads_come_back(&user)?;
         ensure!(
             identities(&user)? == before,
@@ -272,6 +273,15 @@ fn workloads_come_back(user: &User) -> Result<()> {
         "{web}"
     );
     Ok(())
+}
+
+/// Looks again and again while the pods of a waking tenant get their host pods.
+fn no_pod_is_shown_as_lost(operator: &Operator) -> Result<()> {
+    wait::until("every pod to have its host pod", || {
+        let table = operator.run(&["pods"])?;
+        assert!(!table.contains("Lost"), "{table}");
+        Ok(!table.contains("Syncing"))
+    })
 }
 
 fn restore_of_a_sleeping_tenant_loses_no_pod(operator: &Operator) -> Result<()> {

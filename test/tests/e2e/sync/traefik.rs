@@ -29,8 +29,8 @@ impl Traefik {
         ]);
         command.arg(format!("--entryPoints.web.address=127.0.0.1:{http}"));
         command.args([
-            format!("--entryPoints.tls.address=127.0.0.1:{https}"),
-            "--entryPoints.tls.http.tls=true".into(),
+            format!("--entryPoints.websecure.address=127.0.0.1:{https}"),
+            "--entryPoints.websecure.http.tls=true".into(),
         ]);
         Ok(Self {
             http,
