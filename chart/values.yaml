@@ -249,9 +249,10 @@ backup:
 # Whether whoever has the role `admin` or `edit` in a namespace of the virtual cluster may add debug containers there.
 editorsMayDebug: true
 
-# Objects that are applied to the virtual cluster before `podsyncer create` returns, and on each upgrade. That overwrites
-# a tenant's changes to the fields that they set. They are not templates. Namespaces and CustomResourceDefinitions go
-# first, so the objects that need them may be in the same list. An object that you take out of the list stays in the cluster.
+# Objects that are applied to the virtual cluster before `podsyncer create` returns, and on each upgrade or restore.
+# That overwrites a tenant's changes to the fields that they set. They are not templates. Namespaces and
+# CustomResourceDefinitions go first, so the objects that need them may be in the same list. An object that you take out of
+# the list stays in the cluster.
 manifests: []
 
 # CoreDNS, as a workload of the virtual cluster.

@@ -27,11 +27,11 @@ use self::volumes::Filling;
 use crate::archive::Reader;
 use crate::error::{Result, require};
 use crate::etcd::{self, Entry, Etcd};
-use crate::etcd_pod;
 use crate::ready::until_usable;
 use crate::revoke::renew_tokens;
 use crate::tenant::Tenant;
 use crate::wait::Wait;
+use crate::{etcd_pod, setup};
 
 /// Where etcd holds what lets a tenant refuse a write.
 const ADMISSION: [&str; 4] = [
@@ -112,6 +112,9 @@ impl Backup {
         let tenant = Tenant::get(place).await?;
         until_usable(&tenant, &mut wait).await?;
         let webhooks_down = settle::run(&tenant, &mut wait).await?;
+        if let Err(error) = setup::until_applied(&tenant, &mut wait).await {
+            place.say(format!("The data is restored, but {error}"));
+        }
         Ok(Restored {
             tenant,
             lost_claims,

@@ -18,7 +18,11 @@ const PATIENCE: Duration = Duration::from_secs(15);
 
 /// Waits until the syncer has applied the chart's objects and the `manifests`.
 pub async fn until_applied(tenant: &Tenant, wait: &mut Wait<'_>) -> Result<()> {
-    if !tenant.has_control_plane() || tenant.syncer["spec"]["replicas"] == 0 {
+    if !tenant.has_control_plane() {
+        return Ok(());
+    } else if tenant.syncer["spec"]["replicas"] == 0 {
+        let notice = "The syncer is stopped. It applies RBAC, DNS and the manifests once it runs";
+        tenant.place.say(notice);
         return Ok(());
     }
     let sets = tenant.place.objects::<StatefulSet>();
@@ -27,7 +31,11 @@ pub async fn until_applied(tenant: &Tenant, wait: &mut Wait<'_>) -> Result<()> {
     let probe = async || {
         let problem = match Progress::of(&parsed(&sets.get(name).await?).metadata) {
             Progress::Done => return Ok(Ok(())),
-            Progress::Pending => return Err(unmet!("the syncer has not applied them yet")),
+            Progress::Pending => {
+                return Err(unmet!(
+                    "the syncer has not applied them; check that its image is of this command's version"
+                ));
+            }
             Progress::Failing(problem) => problem,
         };
         let error = unmet!("could not apply {}", problem.message);

@@ -19,11 +19,11 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use serde_json::Value;
 use tokio::sync::Notify;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tower::BoxError;
 use tracing::{info, warn};
 use translate::setup::{self, Outcome, Progress};
-use translate::{HostName, marks};
+use translate::{HostName, Meta, marks};
 
 pub use self::apply::{Failure, apply};
 pub use self::objects::Source;
@@ -35,7 +35,7 @@ use crate::watches;
 /// the host.
 const MANY_FAILURES: u32 = 16;
 const LONG_PAUSE: Duration = Duration::from_secs(120);
-const TIME_LIMIT: Duration = Duration::from_secs(600);
+const READ_LIMIT: Duration = Duration::from_secs(30);
 
 pub(crate) struct Installer {
     sleep: Arc<Sleep>,
@@ -45,9 +45,6 @@ pub(crate) struct Installer {
     /// What the names of the release's objects begin with.
     prefix: String,
     metrics: Arc<Metrics>,
-    /// A request, and those of its objects that have failed. Only they are tried again, so that a
-    /// tenant's changes to the others last.
-    left: Option<(String, Vec<Value>)>,
 }
 
 impl Installer {
@@ -59,84 +56,93 @@ impl Installer {
             namespace: builder.tenancy.host_namespace.clone(),
             prefix: prefix.into(),
             metrics: builder.metrics.clone(),
-            left: None,
         }
     }
 
-    pub async fn run(mut self) -> Infallible {
+    pub async fn run(self) -> Infallible {
         let changed = Arc::new(Notify::new());
         let observer = changed.clone();
-        self.sets.subscribe(move |_| observer.notify_one());
-        let mut failures = 0_u32;
+        // Each time the outcome is removed, or an upgrade makes it outdated, the work begins anew.
+        self.sets.subscribe(move |change| {
+            let [old, new] = change
+                .records()
+                .map(|set| Some(Progress::of(&set?.metadata())));
+            let [asked, asks] = change.records().map(|set| request(&set?.metadata()));
+            if asked != asks || (old != new && new == Some(Progress::Pending)) {
+                observer.notify_one();
+            }
+        });
         loop {
-            let address = self.sleep.until_api_server().await;
-            let round = timeout(TIME_LIMIT, self.round(address)).await;
-            let Err(error) = round.unwrap_or_else(|elapsed| Err(elapsed.into())) else {
-                failures = 0;
-                changed.notified().await;
-                continue;
+            let set = self.sets.record(&self.name);
+            let serve = async {
+                if let Some(request) = set.and_then(|set| request(&set.metadata())) {
+                    self.until_applied(&request).await;
+                }
+                std::future::pending::<Infallible>().await
             };
-            failures = failures.saturating_add(1);
+            // This also ends the work when another replica finishes first.
+            tokio::select! {
+                biased;
+                () = changed.notified() => {}
+                never = serve => match never {},
+            }
+        }
+    }
+
+    async fn until_applied(&self, request: &str) {
+        let mut left = None;
+        for failures in 1..u32::MAX {
+            let address = self.sleep.until_api_server().await;
+            let round = tokio::select! {
+                round = self.round(request, address, &mut left) => round,
+                () = self.sleep.until_api_server_leaves(address) => continue,
+            };
+            let Err(error) = round else { return };
             // A new definition takes a moment to be served.
             if failures >= 4 && failures.is_power_of_two() {
                 self.metrics.error("setup");
                 warn!(%error, "could not apply the release's objects to the virtual cluster");
             }
-            let pause = match failures {
+            sleep(match failures {
                 ..MANY_FAILURES => retry::delay(failures),
                 _ => LONG_PAUSE,
-            };
-            let request = self.request();
-            let is_new = async {
-                while self.request() == request {
-                    changed.notified().await;
-                }
-            };
-            if timeout(pause, is_new).await.is_ok() {
-                failures = 0;
-            }
+            })
+            .await;
         }
     }
 
-    /// The request that is still open, if there is one.
-    fn request(&self) -> Option<String> {
-        let set = self.sets.record(&self.name)?.metadata();
-        let request = set.annotation(marks::SETUP)?;
-        (Progress::of(&set) != Progress::Done).then(|| request.to_owned())
-    }
-
-    async fn round(&mut self, address: IpAddr) -> Result<(), BoxError> {
-        let Some(request) = self.request() else {
-            self.left = None;
-            return Ok(());
-        };
-        let client = self.administrator(address).await?;
-        let objects = match self.left.take() {
-            Some((of, left)) if of == request => left,
-            _ => {
-                let host = self.sets.cluster.kube_client();
-                let source = Source::new(host, &self.namespace, &self.prefix);
-                source.all(&request).await?
-            }
+    /// `left` is what has failed so far. Only that is tried again, so that a tenant's changes to
+    /// the rest last.
+    async fn round(
+        &self,
+        request: &str,
+        address: IpAddr,
+        left: &mut Option<Vec<Value>>,
+    ) -> Result<(), BoxError> {
+        let client = timeout(READ_LIMIT, self.administrator(address)).await??;
+        let host = self.sets.cluster.kube_client();
+        let source = Source::new(host, &self.namespace, &self.prefix);
+        let objects = match left.clone() {
+            Some(left) => left,
+            None => timeout(READ_LIMIT, source.all(request)).await??,
         };
         let failures = apply(&client, objects).await;
-        let problem = Failure::summary(&failures);
-        let left = failures.into_iter().map(|it| it.object).collect();
-        self.left = Some((request.clone(), left));
+        let outcome = Outcome {
+            request: request.into(),
+            problem: Failure::summary(&failures),
+        };
+        *left = Some(failures.into_iter().map(|it| it.object).collect());
+        if outcome.problem.is_none() {
+            info!("applied the release's objects to the virtual cluster");
+        }
 
-        let outcome = Outcome { request, problem };
         let known = self.sets.record(&self.name);
         let known = known.map(|set| Progress::of(&set.metadata()));
         if known != outcome.problem.clone().map(Progress::Failing) {
             let patch = setup::record(Some(&outcome));
             self.sets.merge(&self.name, "", &patch).await?;
         }
-        if let Some(problem) = outcome.problem {
-            return Err(problem.message.into());
-        }
-        self.left = None;
-        info!("applied the release's objects to the virtual cluster");
-        Ok(())
+        outcome.problem.map_or(Ok(()), |it| Err(it.message.into()))
     }
 
     /// It goes to the pod, which answers some seconds before the Service leads there.
@@ -154,4 +160,10 @@ impl Installer {
         config.proxy_url = None;
         Ok(config.try_into()?)
     }
+}
+
+/// The request that is still open, if there is one.
+fn request(set: &Meta) -> Option<String> {
+    let request = set.annotation(marks::SETUP)?;
+    (Progress::of(set) != Progress::Done).then(|| request.to_owned())
 }

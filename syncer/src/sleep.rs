@@ -89,4 +89,10 @@ impl Sleep {
             let _ = status.changed().await;
         }
     }
+
+    /// Resolves when that API server is no longer the one to use.
+    pub async fn until_api_server_leaves(&self, address: IpAddr) {
+        let mut status = self.status.subscribe();
+        let _ = status.wait_for(|it| it.api_server != Some(address)).await;
+    }
 }

@@ -19,8 +19,9 @@ metadata:
   annotations:
     # What it is scaled to after sleep.
     podsyncer.dev/replicas: {{ quote $replicas }}
-    # Under `helm template` the revision is always 1.
-    podsyncer.dev/setup: {{ printf "%d-%s" .Release.Revision (include "podsyncer.setupDigest" .) | quote }}
+    {{- /* Under `helm template` the revision is always 1. */}}
+    {{- $inputs := list .Values .Chart.Version | toJson | sha256sum | trunc 5 }}
+    podsyncer.dev/setup: {{ printf "%d-%s-%s" .Release.Revision $inputs (include "podsyncer.setupDigest" .) | quote }}
 spec:
   {{- /* Left to its default where possible, or a GitOps tool would undo every automatic sleep. */}}
   {{- if or (gt $replicas 1) (not (include "podsyncer.afterIdle" .)) }}

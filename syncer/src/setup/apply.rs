@@ -101,7 +101,9 @@ fn explain(error: &kube::Error) -> Problem {
     // https://github.com/kubernetes/kubernetes/blob/v1.34.3/staging/src/k8s.io/apimachinery/pkg/util/managedfields/internal/structuredmerge.go
     let is_rejection = matches!(status.code, 400 | 403 | 404 | 405 | 413 | 422)
         || status.message.contains("failed to create typed patch");
-    problem(&status.message, is_rejection)
+    // The rest quotes the value, which may be a Secret's.
+    let message = status.message.split(", got ").next().unwrap_or_default();
+    problem(message, is_rejection)
 }
 
 fn problem(cause: &(impl ToString + ?Sized), is_rejection: bool) -> Problem {

@@ -228,7 +228,10 @@ fn renderings_are_identical_and_hold_no_key(sandbox: &Sandbox) -> Result<()> {
     let [first, second] = [(); 2].map(|()| render(sandbox, "demo", "1.34.0", &every_option()));
     let objects = first?;
     assert_eq!(objects, second?);
-    assert!(objects.iter().all(|object| object["kind"] != "Secret"));
+    let secrets = objects.iter().filter(|object| object["kind"] == "Secret");
+    let data: Vec<_> = secrets.map(|secret| &secret["data"]).collect();
+    // An empty list, in base64.
+    assert_eq!(data, [&json!({"manifests.json": "W10="})]);
     assert!(
         objects
             .iter()
