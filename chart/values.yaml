@@ -16,6 +16,10 @@ image:
 # images whose names begin with `image.repository`. To lend a Secret for any image, use `config.lendPullSecrets`.
 imagePullSecrets: []
 
+# The tenant's labels, by which `podsyncer upgrade --selector` chooses it. They are on the syncer's Deployment, and a
+# change restarts nothing.
+labels: {}
+
 # podsyncer's configuration file: see docs/reference/configuration.md. `podsyncer create` and `upgrade` check it, and so
 # does the syncer when it starts. The chart itself sets `hostNamespace`, `leaderElect`, `chartPrefix`, `sleepAfterIdle`
 # and the two kubeconfigs. A change replaces only the syncer's pods, except that the control plane restarts too if you
@@ -218,7 +222,7 @@ controlPlane:
 # Stops an idle tenant until its next request: see docs/day-two.md#sleep.
 sleep:
   # How long the tenant may be idle, such as `1h` or `2d`. If empty, it sleeps only on command. Setting it restarts the control
-  # plane. With one API server, the chart then leaves the StatefulSet's `replicas` out, so a GitOps tool sees no drift.
+  # plane. With one API server, the chart leaves the StatefulSet's `replicas` out, so a GitOps tool sees no drift.
   # Otherwise have the tool ignore that field, or it wakes the tenant. It must patch the StatefulSet and not replace it,
   # because the state is in an annotation there.
   afterIdle: ""

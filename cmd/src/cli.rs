@@ -11,7 +11,7 @@ use translate::Config;
 
 use crate::config_file::ConfigFile;
 use crate::run::keys;
-use crate::tenant::{backup, connect, destroy, install, list, sleep};
+use crate::tenant::{backup, connect, destroy, expiry, install, list, sleep, upgrade};
 use crate::{cleanup, doctor, pods, preview, run, sessions};
 
 const EXAMPLES: &str = "Examples:
@@ -25,6 +25,7 @@ A flag beats its environment variable, which beats the configuration file.";
 const CREATE_EXAMPLES: &str = "Examples:
   podsyncer create demo --image registry.example.com/podsyncer:0.1.0
   podsyncer create demo -n team-a -f values.yaml --set resourceQuota.enabled=true
+  podsyncer create pr-412 -f values.yaml --ttl 8h
   podsyncer create demo -f values.yaml --reuse-data
 
 It needs helm on your PATH, and a namespace that holds no other tenant. After a failure, run it again.";
@@ -41,8 +42,14 @@ const LIST_EXAMPLES: &str = "Examples:
 const UPGRADE_EXAMPLES: &str = "Examples:
   podsyncer upgrade demo --image registry.example.com/podsyncer:0.2.0
   podsyncer upgrade demo --set syncer.replicas=2
+  podsyncer upgrade --all -f values.yaml --reset-values --dry-run
+  podsyncer upgrade -l tier=ci --set sleep.afterIdle=1h
 
-The release keeps the values that it has. Set one to null to go without it.";
+A release keeps the values that it has. Set one to null to get its default back. An upgrade that fails is rolled back.";
+
+const EXTEND_EXAMPLES: &str = "Examples:
+  podsyncer extend pr-412 --ttl 8h
+  podsyncer extend pr-412 --forever";
 
 const SLEEP_EXAMPLES: &str = "Examples:
   podsyncer sleep demo
@@ -72,7 +79,8 @@ const REVOKE_EXAMPLES: &str = "Examples:
 
 const DELETE_EXAMPLES: &str = "Examples:
   podsyncer delete demo
-  podsyncer delete demo --delete-claims --yes";
+  podsyncer delete demo --delete-claims --yes
+  podsyncer delete --expired --delete-claims --yes";
 
 const RUN_EXAMPLES: &str = "Examples:
   podsyncer run --name demo --virtual-kubeconfig virtual.yaml --host-namespace tenant --advertise-address 10.0.0.5
@@ -138,9 +146,13 @@ pub enum Command {
     #[command(after_help = LIST_EXAMPLES)]
     List(list::Flags),
 
-    /// Change a tenant's values, and bring it to this program's chart
+    /// Change the values of one tenant or of many, and bring them to this program's chart
     #[command(after_help = UPGRADE_EXAMPLES)]
-    Upgrade(install::UpgradeFlags),
+    Upgrade(upgrade::Flags),
+
+    /// Change when a tenant from `create --ttl` expires
+    #[command(after_help = EXTEND_EXAMPLES)]
+    Extend(expiry::ExtendFlags),
 
     /// Stop a tenant's pods and control plane until it is used again
     #[command(after_help = SLEEP_EXAMPLES)]

@@ -4,10 +4,12 @@ pub mod backup;
 pub mod connect;
 mod context;
 pub mod destroy;
+pub mod expiry;
 pub mod fleet;
 pub mod install;
 pub mod list;
 pub mod sleep;
+pub mod upgrade;
 #[cfg(test)]
 mod values_reference;
 
@@ -168,7 +170,7 @@ pub fn values_file(path: &Path) -> Result<String> {
 
 /// Tells of a step, on standard error. A reader that has left is no reason to stop half-way.
 pub fn progress(text: &str) {
-    let _ = writeln!(io::stderr(), "{}", message(text));
+    let _ = writeln!(io::stderr(), "{}{}", fleet::prefix(), message(text));
 }
 
 pub fn name(text: &str) -> Result<String, &'static str> {

@@ -1,6 +1,8 @@
 //! The tenants that a command on many of them acts on.
 
 use k8s_openapi::api::apps::v1::Deployment;
+use kube::Resource;
+use serde_json::Value;
 use translate::json::Json;
 use translate::marks::{COMPONENT, RELEASE};
 
@@ -16,15 +18,27 @@ pub async fn places(
     selector: Option<&str>,
     progress: fn(&str),
 ) -> Result<Vec<Place>> {
-    host.reach().await?;
-    let own = format!("{RELEASE},{COMPONENT}=syncer");
+    let own = format!("{COMPONENT}=syncer");
     let labels = selector.map_or_else(|| own.clone(), |selector| format!("{own},{selector}"));
+    let found = with::<Deployment>(host, namespace, &labels, progress).await?;
+    Ok(found.into_iter().map(|(place, _)| place).collect())
+}
+
+/// The tenants that have an object with these labels, each with that object's metadata.
+pub(crate) async fn with<K: Resource<DynamicType = ()>>(
+    host: &Host,
+    namespace: Option<&str>,
+    labels: &str,
+    progress: fn(&str),
+) -> Result<Vec<(Place, Value)>> {
+    host.reach().await?;
+    let labels = format!("{RELEASE},{labels}");
     let list = async |namespace| {
-        Objects::of::<Deployment>(&host.client, namespace)
+        Objects::of::<K>(&host.client, namespace)
             .list_metadata(&labels)
             .await
     };
-    let syncers = match list(namespace.unwrap_or_default()).await {
+    let objects = match list(namespace.unwrap_or_default()).await {
         Err(error) if error.code() == Some(403) && namespace.is_none() => {
             let namespace = &host.config.default_namespace;
             progress(&format!(
@@ -34,15 +48,16 @@ pub async fn places(
         }
         listed => listed?,
     };
-    let mut places: Vec<_> = syncers
-        .iter()
-        .map(|syncer| Place {
+    let placed = |object: Value| {
+        let place = Place {
             host: host.clone(),
-            namespace: syncer["metadata"]["namespace"].text().into(),
-            name: syncer.label(RELEASE).into(),
+            namespace: object["metadata"]["namespace"].text().into(),
+            name: object.label(RELEASE).into(),
             progress,
-        })
-        .collect();
-    places.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
-    Ok(places)
+        };
+        (place, object)
+    };
+    let mut found: Vec<_> = objects.into_iter().map(placed).collect();
+    found.sort_by_key(|(place, _)| (place.namespace.clone(), place.name.clone()));
+    Ok(found)
 }

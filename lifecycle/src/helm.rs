@@ -1,19 +1,25 @@
 //! Runs `helm` with the chart that is compiled in.
 
+mod layers;
 mod record;
 
+use std::fmt::Write;
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use include_dir::{Dir, include_dir};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
+use translate::json::Json;
 
+pub use self::layers::overlay;
 pub use self::record::Record;
-use crate::error::{During, Result, require, unmet};
+use crate::error::{During, Error, Result, require, unmet};
 use crate::host::Place;
 use crate::wait::Wait;
 
@@ -34,38 +40,119 @@ pub struct Values {
 }
 
 impl Values {
-    /// These on top of others.
-    #[must_use]
-    pub(crate) fn over(&self, base: &Value) -> Self {
-        let base = base.is_object().then(|| base.to_string());
-        Self {
-            files: base.into_iter().chain(self.files.clone()).collect(),
-            ..self.clone()
+    /// These over a release's `stored` values, or with `resets` over the few that are its own.
+    pub(crate) async fn over(&self, stored: &Value, resets: bool) -> Result<Value> {
+        let given = self.merged(&json!({})).await?;
+        let base = if resets {
+            layers::kept_on_reset(stored, &given)
+        } else {
+            stored.clone()
+        };
+        // `--set` can change one item of a stored list.
+        let merged = if base.is_blank() {
+            given.clone()
+        } else {
+            self.merged(&base).await?
+        };
+        Ok(layers::settle(merged, &base, &given))
+    }
+
+    /// Has Helm read and merge them, with a chart that has no defaults and only prints its values.
+    async fn merged(&self, base: &Value) -> Result<Value> {
+        let mut helm = Helm::new(&["template"])?;
+        let chart = helm.path("chart");
+        let template = "values: {{ toJson .Values | b64enc | quote }}";
+        fs::create_dir_all(chart.join("templates"))
+            .and_then(|()| fs::write(chart.join("templates/values.yaml"), template))
+            .and_then(|()| {
+                fs::write(
+                    chart.join("Chart.yaml"),
+                    "{apiVersion: v2, name: values, version: 1.0.0}",
+                )
+            })
+            .during("write a chart")?;
+        helm.command.arg(chart);
+        helm.add_values(&as_yaml(base))?;
+        for text in &self.files {
+            helm.add_values(text)?;
         }
+        if let Some(image) = &self.image {
+            helm.add_values(&as_yaml(&image_values(image)))?;
+        }
+        helm.command
+            .args(self.set.iter().map(|it| format!("--set={it}")));
+        let printed = helm.run().await?;
+        let step = "read the values from helm";
+        let encoded = printed.split('"').nth(1).unwrap_or_default();
+        serde_json::from_slice(&STANDARD.decode(encoded).during(step)?).during(step)
     }
 
     /// The syncer's configuration file in a release with these values. It needs no cluster.
     pub async fn config_file(&self, name: &str, namespace: &str) -> Result<String> {
-        let objects = self.render(name, namespace).await?;
-        let syncer = objects
-            .iter()
-            .find(|object| object["kind"] == "Deployment")
-            .unwrap_or(&Value::Null);
-        Ok(crate::tenant::config_file_of(syncer).into())
+        let objects = render(&self.over(&Value::Null, false).await?, name, namespace).await?;
+        Ok(crate::tenant::config_file_of(of_kind(&objects, "Deployment")).into())
     }
+}
 
-    /// The objects of such a release, hooks included.
-    pub(crate) async fn render(&self, name: &str, namespace: &str) -> Result<Vec<Value>> {
-        let mut helm = Helm::new(&[
-            "template",
-            name,
-            "--namespace",
-            namespace,
-            "--kube-version=1.34.0",
-        ])?;
-        helm.add_chart(&self.over(&json!({"controlPlane": {"serviceCIDR": UNKNOWN_RANGE}})))?;
-        serde_saphyr::from_multiple(&helm.run().await?).during("read what the chart rendered")
+/// The objects of a release, hooks included. It needs no cluster.
+pub async fn render(values: &Value, name: &str, namespace: &str) -> Result<Vec<Value>> {
+    let mut helm = Helm::new(&[
+        "template",
+        name,
+        "--namespace",
+        namespace,
+        "--kube-version=1.34.0",
+    ])?;
+    helm.add_chart(&overlay(
+        &json!({"controlPlane": {"serviceCIDR": UNKNOWN_RANGE}}),
+        values,
+    ))?;
+    objects(&helm.run().await?)
+}
+
+/// The objects that an upgrade would give the release on this host, without its hooks.
+pub async fn preview(place: &Place, values: &Value) -> Result<Vec<Value>> {
+    let arguments = [
+        "upgrade",
+        "--reset-values",
+        "--dry-run=server",
+        "--output=json",
+        &place.name,
+    ];
+    let mut helm = Helm::at(place, &arguments)?;
+    helm.add_chart(values)?;
+    let printed = helm.run().await.map_err(|error| or_lost(place, error))?;
+    let release: Value = serde_json::from_str(&printed).during("read helm's dry run")?;
+    objects(release["manifest"].text())
+}
+
+fn objects(manifest: &str) -> Result<Vec<Value>> {
+    let mut objects: Vec<Value> =
+        serde_saphyr::from_multiple(manifest).during("read what the chart rendered")?;
+    objects.retain(Value::is_object);
+    Ok(objects)
+}
+
+/// The first object of a kind, or null.
+pub fn of_kind<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
+    objects
+        .iter()
+        .find(|object| object["kind"] == kind)
+        .unwrap_or(&Value::Null)
+}
+
+/// JSON leaves some characters as they are that YAML refuses, or takes for line breaks.
+/// <https://yaml.org/spec/1.1/#id868518>
+fn as_yaml(values: &Value) -> String {
+    let mut text = String::new();
+    for character in values.to_string().chars() {
+        if character.is_control() || matches!(character, '\u{2028}' | '\u{2029}') {
+            let _ = write!(text, "\\u{:04x}", u32::from(character));
+        } else {
+            text.push(character);
+        }
     }
+    text
 }
 
 fn image_values(image: &str) -> Value {
@@ -79,19 +166,51 @@ fn image_values(image: &str) -> Value {
 }
 
 /// Installs or upgrades the release. This waits for the chart's hook, and for nothing else.
-pub async fn apply(place: &Place, values: &Values, wait: &mut Wait<'_>) -> Result<()> {
-    let limit = format!("--timeout={}s", wait.limit.as_secs() + 60);
+pub async fn apply(place: &Place, values: &Value, wait: &mut Wait<'_>) -> Result<()> {
     let mut helm = Helm::at(
         place,
-        &[
-            "upgrade",
-            "--install",
-            "--reset-values",
-            &place.name,
-            &limit,
-        ],
+        &["upgrade", "--install", "--reset-values", &place.name],
     )?;
     helm.add_chart(values)?;
+    run_with_hook(helm, wait)
+        .await
+        .map_err(|error| or_lost(place, error))
+}
+
+/// Likewise for going back to a revision.
+pub async fn roll_back(place: &Place, revision: u64, wait: &mut Wait<'_>) -> Result<()> {
+    let helm = Helm::at(place, &["rollback", &place.name, &revision.to_string()])?;
+    run_with_hook(helm, wait)
+        .await
+        .map_err(|error| or_lost(place, error))
+}
+
+/// For the loser of two upgrades at once.
+pub fn lost(place: &Place) -> Error {
+    Error::Taken(format!(
+        "someone else is upgrading {}, or just did. Wait, and run this command again",
+        place.name
+    ))
+}
+
+/// Helm says the first if it sees the other's revision, and the second if both write one at once.
+/// <https://github.com/helm/helm/blob/v4.2.0/pkg/action/upgrade.go>
+fn or_lost(place: &Place, error: Error) -> Error {
+    let said = error.to_string();
+    let signs = [
+        "another operation (install/upgrade/rollback)",
+        "release: already exists",
+    ];
+    if signs.iter().any(|sign| said.contains(sign)) {
+        lost(place)
+    } else {
+        error
+    }
+}
+
+async fn run_with_hook(mut helm: Helm, wait: &mut Wait<'_>) -> Result<()> {
+    helm.command
+        .arg(format!("--timeout={}s", wait.limit.as_secs() + 60));
     wait.disregard("keys").await?;
     let mut child = helm.spawn()?;
     let probe = async || {
@@ -165,27 +284,22 @@ impl Helm {
         Ok(helm)
     }
 
-    fn add_chart(&mut self, values: &Values) -> Result<()> {
+    fn add_chart(&mut self, values: &Value) -> Result<()> {
         let chart = self.path("chart");
         fs::create_dir(&chart)
             .and_then(|()| CHART.extract(&chart))
             .during("unpack the chart")?;
         self.command.arg(chart);
-        let image = values
-            .image
-            .as_deref()
-            .map(|image| image_values(image).to_string());
-        for (number, text) in values.files.iter().chain(&image).enumerate() {
-            let path = self.path(&format!("values-{number}.yaml"));
-            fs::write(&path, text).during("write the values")?;
-            self.command.arg("--values").arg(path);
-        }
-        self.command.args(
-            values
-                .set
-                .iter()
-                .map(|assignment| format!("--set={assignment}")),
-        );
+        self.add_values(&as_yaml(values))
+    }
+
+    fn add_values(&mut self, text: &str) -> Result<()> {
+        let path = self.path(&format!(
+            "values-{}.yaml",
+            self.command.as_std().get_args().len()
+        ));
+        fs::write(&path, text).during("write the values")?;
+        self.command.arg("--values").arg(path);
         Ok(())
     }
 

@@ -1,13 +1,18 @@
 //! Creates a tenant, or upgrades one, and waits until it works.
 
+mod changes;
 mod creation;
+mod drift;
+mod fixed;
 mod grants;
+mod needs;
 pub(crate) mod note;
 mod notice;
 pub(crate) mod outside_etcd;
 mod preflight;
 pub(crate) mod residents;
 mod storage;
+mod upgrade;
 
 use std::time::Duration;
 
@@ -18,27 +23,37 @@ use serde_json::{Value, json};
 use translate::marks;
 
 use self::creation::Creation;
-pub use self::creation::note_use;
+pub use self::creation::{note_use, until_namespace_is_gone};
 use self::note::Note;
 use self::outside_etcd::OutsideEtcd;
 pub use self::residents::admit;
+pub use self::upgrade::Upgrade;
 use crate::error::{During, Error, Result, require, unmet};
-use crate::helm::{self, Record, Values};
+use crate::helm::{self, Record, Values, overlay};
 use crate::host::Place;
 use crate::ready::until_usable;
 use crate::revoke::hand_out_new_keys;
-use crate::setup;
 use crate::sleep::begin_waking;
 use crate::tenant::{self, Tenant};
 use crate::wait::Wait;
+use crate::{expiry, setup};
 
 /// How long an install that Helm has begun may take to end, before it counts as cut off.
 const PENDING_LIMIT: Duration = Duration::from_secs(20);
 
+/// About how many times `create` waits after Helm has run.
+const STEPS: u32 = 5;
+
+/// The files that the control plane reads only when it starts.
+type KnownKeys = [Option<String>; keys::READ_AT_START.len()];
+
 /// The command that an install is for.
 enum Purpose {
     Create(Creation),
-    Upgrade,
+    Upgrade {
+        /// Whether the release drops the values that are not given.
+        resets: bool,
+    },
     Restore {
         /// Whether it makes a new release elsewhere than the backup's.
         is_new_copy: bool,
@@ -49,7 +64,8 @@ enum Purpose {
 pub struct Install {
     place: Place,
     purpose: Purpose,
-    values: Values,
+    /// The operator's, over those that the release has.
+    values: Value,
     rendered: Vec<Value>,
     /// Whether the release already grants a ClusterRole.
     reads_nodes: bool,
@@ -59,41 +75,42 @@ pub struct Install {
 
 impl Install {
     /// Prepares a new tenant, or the rest of a `create` that did not finish. Only with
-    /// `reuses_data` may it take over what an earlier tenant has left.
+    /// `reuses_data` may it take over what an earlier tenant has left. With a `ttl`, it expires
+    /// that long after it is ready.
     pub async fn prepare_to_create(
         place: &Place,
         values: &Values,
         reuses_data: bool,
+        ttl: Option<Duration>,
     ) -> Result<Self> {
-        let creation = Creation::begin(place, reuses_data).await?;
-        Self::prepare(place, values, Purpose::Create(creation)).await
+        let creation = Creation::begin(place, reuses_data, ttl).await?;
+        let install = Self::prepare(place, values, &Value::Null, Purpose::Create(creation)).await?;
+        require!(
+            ttl.is_none() || !install.rendered("StatefulSet").is_null(),
+            "--ttl needs the chart's own control plane, since a tenant with existingCluster can't sleep"
+        );
+        Ok(install)
     }
 
-    /// Prepares a change to a release.
-    pub async fn prepare_to_upgrade(place: &Place, values: &Values) -> Result<Self> {
-        Tenant::find(place)
-            .await?
-            .iter()
-            .try_for_each(Tenant::require_no_restore)?;
-        let install = Self::prepare(place, values, Purpose::Upgrade).await?;
-        if install.exists {
-            Ok(install)
-        } else {
-            Err(tenant::missing(place))
-        }
-    }
-
-    /// Prepares either for a backup, which will replace whatever etcd holds.
+    /// Prepares an install or an upgrade for a backup, which will replace whatever etcd holds.
+    /// `saved` are the values that come from the backup.
     pub(crate) async fn prepare_for_restore(
         place: &Place,
         values: &Values,
+        saved: &Value,
         is_new_copy: bool,
     ) -> Result<Self> {
-        Self::prepare(place, values, Purpose::Restore { is_new_copy }).await
+        Self::prepare(place, values, saved, Purpose::Restore { is_new_copy }).await
     }
 
-    /// Lays the values over those that the release already has, and renders the chart.
-    async fn prepare(place: &Place, values: &Values, purpose: Purpose) -> Result<Self> {
+    /// Lays the values over the `saved` ones and those that the release already has, and renders
+    /// the chart.
+    async fn prepare(
+        place: &Place,
+        values: &Values,
+        saved: &Value,
+        purpose: Purpose,
+    ) -> Result<Self> {
         let tenant = Tenant::find(place).await?;
         let records = Record::all(place).await?;
         require!(
@@ -107,8 +124,13 @@ impl Install {
             .iter()
             .rfind(|it| it.status() == "deployed")
             .or(records.last());
-        let values = values.over(previous.map_or(&Value::Null, Record::values));
-        let rendered = values.render(&place.name, &place.namespace).await?;
+        let mut stored = previous.map_or(Value::Null, |it| it.values().clone());
+        if saved.is_object() {
+            stored = overlay(&stored, saved);
+        }
+        let resets = matches!(purpose, Purpose::Upgrade { resets: true });
+        let values = values.over(&stored, resets).await?;
+        let rendered = helm::render(&values, &place.name, &place.namespace).await?;
         let reads_nodes =
             previous.is_some_and(|it| it.status() == "deployed" && it.has("ClusterRole"));
         Ok(Self {
@@ -132,10 +154,7 @@ impl Install {
     }
 
     pub(crate) fn rendered(&self, kind: &str) -> &Value {
-        self.rendered
-            .iter()
-            .find(|object| object["kind"] == kind)
-            .unwrap_or(&Value::Null)
+        helm::of_kind(&self.rendered, kind)
     }
 
     /// Whether the release has a quota already, or the operator has asked for one.
@@ -148,40 +167,55 @@ impl Install {
             return Ok(true);
         }
         // What the operator gave beats this.
-        let values = self
-            .values
-            .over(&json!({"resourceQuota": {"enabled": false}}));
-        let rendered = values
-            .render(&self.place.name, &self.place.namespace)
-            .await?;
+        let values = overlay(&json!({"resourceQuota": {"enabled": false}}), &self.values);
+        let rendered = helm::render(&values, &self.place.name, &self.place.namespace).await?;
         Ok(rendered.iter().any(|it| it["kind"] == "ResourceQuota"))
     }
 
     /// Checks the host, runs Helm and waits until the tenant works. `limit` is for each step.
     pub async fn run(&self, limit: Duration) -> Result<Tenant> {
-        let known_keys = async |tenant: &Tenant| {
-            let mut files = tenant.keys().credentials().await.unwrap_or_default();
-            keys::READ_AT_START.map(|file| files.remove(file))
-        };
-        let before = match Tenant::find(&self.place).await? {
-            Some(tenant) => known_keys(&tenant).await,
-            None => [None, None],
-        };
+        let keys = known_keys(Tenant::find(&self.place).await?.as_ref()).await;
         let tenant = self.run_to_control_plane(limit).await?;
-        let mut wait = Wait::new(&self.place, limit);
-        if before.iter().all(Option::is_some) && before != known_keys(&tenant).await {
-            self.place
-                .say("The keys have changed. Connect again, and restart the tenant's pods that call its API server");
-            hand_out_new_keys(&tenant, &mut wait).await?;
-        }
-        setup::until_applied(&tenant, &mut wait).await?;
-        until_usable(&tenant, &mut wait).await?;
-        Note::remove(&self.place).await.map(|()| tenant)
+        self.finish(&tenant, &keys, &mut Wait::new(&self.place, limit))
+            .await?;
+        Ok(tenant)
     }
 
     /// The same, but it does not wait for the syncer, which refuses an empty cluster in place of
     /// one that it knew.
     pub async fn run_to_control_plane(&self, limit: Duration) -> Result<Tenant> {
+        let place = &self.place;
+        let mut wait = Wait::new(place, limit);
+        let values = self.check(&mut wait).await?;
+        self.clear_pending().await?;
+        place.say(if self.exists {
+            "Upgrading the Helm release"
+        } else {
+            "Installing the Helm release"
+        });
+        helm::apply(place, &values, &mut wait).await?;
+        if matches!(self.purpose, Purpose::Restore { .. }) {
+            Note::remove(place).await?;
+        }
+        let tenant = Tenant::get(place).await?;
+        if let Some(ttl) = self.ttl() {
+            // A tenant whose `create` fails must expire too, but not while that still waits.
+            expiry::set(&tenant, Some(ttl.max(limit * STEPS))).await?;
+        }
+        self.start(&tenant, &mut wait).await?;
+        Ok(tenant)
+    }
+
+    fn ttl(&self) -> Option<Duration> {
+        match &self.purpose {
+            Purpose::Create(creation) => creation.ttl,
+            _ => None,
+        }
+    }
+
+    /// Returns the values for Helm, with those that only the host knows. For an upgrade, it changes
+    /// nothing.
+    async fn check(&self, wait: &mut Wait<'_>) -> Result<Value> {
         let place = &self.place;
         place.say("Checking the host");
         let own = match residents::require_room(place, &self.cluster()).await {
@@ -189,12 +223,15 @@ impl Install {
             // The checks that follow say better why the namespace could not be read.
             own => own,
         };
+        // A backup's Secret that is missing must not keep the tenant itself from being restored.
+        if !matches!(self.purpose, Purpose::Restore { .. }) {
+            needs::check(self).await?;
+        }
         let found = preflight::check(self).await?;
         let own = own?;
-        let mut wait = Wait::new(place, limit);
         match &self.purpose {
-            Purpose::Create(creation) => creation.claim(self, &own, &mut wait).await?,
-            Purpose::Upgrade => residents::require_not_deleted(place, &own)?,
+            Purpose::Create(creation) => creation.claim(self, &own, wait).await?,
+            Purpose::Upgrade { .. } => residents::require_not_deleted(place, &own)?,
             Purpose::Restore { is_new_copy } => {
                 // The operator's values may name the very prefix under which the original runs.
                 if let Some(etcd) =
@@ -202,32 +239,43 @@ impl Install {
                 {
                     let advice =
                         format!("delete its data with `podsyncer delete {place} --delete-claims`");
-                    creation::require_empty(place, &etcd, &advice, &mut wait).await?;
+                    creation::require_empty(place, &etcd, &advice, wait).await?;
                 }
                 Note::release_data(place).await?;
             }
         }
-        self.clear_pending().await?;
+        Ok(overlay(&found, &self.values))
+    }
 
-        place.say(if self.exists {
-            "Upgrading the Helm release"
-        } else {
-            "Installing the Helm release"
-        });
-        helm::apply(place, &self.values.over(&found), &mut wait).await?;
+    /// Waits for the control plane after Helm has run, and wakes it if need be.
+    async fn start(&self, tenant: &Tenant, wait: &mut Wait<'_>) -> Result<()> {
+        if !tenant.has_control_plane() {
+            return Ok(());
+        }
         if matches!(self.purpose, Purpose::Restore { .. }) {
-            Note::remove(place).await?;
+            setup::postpone(tenant).await?;
         }
-        let tenant = Tenant::get(place).await?;
-        if tenant.control_plane.is_some() {
-            if matches!(self.purpose, Purpose::Restore { .. }) {
-                setup::postpone(&tenant).await?;
-            }
-            begin_waking(&tenant).await?;
-            place.say("Waiting for the control plane");
-            wait.for_control_plane(&tenant).await?;
+        begin_waking(tenant).await?;
+        self.place.say("Waiting for the control plane");
+        wait.for_control_plane(tenant).await
+    }
+
+    /// Waits for the rest. `keys` are those from before Helm ran.
+    async fn finish(&self, tenant: &Tenant, keys: &KnownKeys, wait: &mut Wait<'_>) -> Result<()> {
+        if keys.iter().all(Option::is_some) && *keys != known_keys(Some(tenant)).await {
+            self.place
+                .say("The keys have changed. Connect again, and restart the tenant's pods that call its API server");
+            hand_out_new_keys(tenant, wait).await?;
         }
-        Ok(tenant)
+        setup::until_applied(tenant, wait).await?;
+        until_usable(tenant, wait).await?;
+        if let Some(ttl) = self.ttl()
+            && let Some(time) = expiry::set(tenant, Some(ttl)).await?
+        {
+            self.place
+                .say(format!("{} expires at {time}", self.place.name));
+        }
+        Note::remove(&self.place).await
     }
 
     /// Helm refuses to touch a release that an earlier run left pending.
@@ -266,6 +314,14 @@ impl Install {
         place.say("Taking over an install that was cut off");
         record.delete(place).await
     }
+}
+
+async fn known_keys(tenant: Option<&Tenant>) -> KnownKeys {
+    let Some(tenant) = tenant else {
+        return KnownKeys::default();
+    };
+    let mut files = tenant.keys().credentials().await.unwrap_or_default();
+    keys::READ_AT_START.map(|file| files.remove(file))
 }
 
 /// What the chart's hook does: checks the namespace, and creates the keys or has them follow new

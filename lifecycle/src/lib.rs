@@ -17,6 +17,7 @@ mod error;
 mod etcd;
 mod etcd_pod;
 mod exec;
+pub mod expiry;
 pub mod fleet;
 mod helm;
 mod host;

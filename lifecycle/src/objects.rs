@@ -182,6 +182,17 @@ impl Objects {
         }
     }
 
+    /// What the object would be after a forced server-side apply.
+    pub async fn try_apply(&self, object: &Value) -> Result<Value> {
+        let name = object.object_name();
+        let parameters = PatchParams::apply(MANAGER).force().dry_run();
+        let applied = self
+            .api
+            .patch(name, &parameters, &Patch::Apply(object))
+            .await;
+        Ok(json!(applied.during(self.step("try a change to", name))?))
+    }
+
     /// Deletes this very object, by its UID. One that is already gone is no error.
     pub async fn delete(&self, object: &Value, grace_period_seconds: Option<u32>) -> Result<()> {
         let name = object.object_name();

@@ -65,6 +65,7 @@ impl Backup {
     /// Restores it.
     pub async fn restore(&self, tenant: &Tenant, options: &Options) -> Result<Restored> {
         let place = &tenant.place;
+        crate::sleep::require_not_expired(tenant).await?;
         let is_same_cluster = self.check_tenant(tenant).await?;
         let is_copy = self.is_elsewhere(place).await;
         if !options.overwrite_volumes {

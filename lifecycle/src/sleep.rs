@@ -64,10 +64,25 @@ pub async fn wake(tenant: &Tenant, limit: Duration) -> Result<()> {
 
 /// Starts the control plane if it is stopped, and calls off a sleep that has begun.
 pub(crate) async fn begin_waking(tenant: &Tenant) -> Result<()> {
+    require_not_expired(tenant).await?;
     if change(tenant, sleep::ask_to_wake).await? {
         tenant.place.say(format!("Waking {}", tenant.place.name));
     }
     Ok(())
+}
+
+/// The syncer would put it back to sleep.
+pub(crate) async fn require_not_expired(tenant: &Tenant) -> Result<()> {
+    let place = &tenant.place;
+    let name = tenant.control_plane()?.object_name();
+    let set = place.objects::<StatefulSet>().get(name).await?;
+    match sleep::expired(&parsed(&set), Timestamp::now()) {
+        Some(time) => Err(unmet!(
+            "{} expired at {time}; `podsyncer extend {place} --ttl 8h` gives it more time",
+            place.name
+        )),
+        None => Ok(()),
+    }
 }
 
 /// Sends the patch that `decide` has for the StatefulSet as it is now. Returns whether there was

@@ -15,6 +15,7 @@ pub struct Status {
     pub state: State,
     /// The address of an API server that is ready, and is not about to be stopped.
     pub api_server: Option<IpAddr>,
+    pub expires: Option<Timestamp>,
 }
 
 /// Only [`crate::sleep_driver`] changes the status. Without the chart's control plane there is
@@ -34,6 +35,7 @@ impl Default for Sleep {
             status: watch::Sender::new(Status {
                 state: State::Awake,
                 api_server: None,
+                expires: None,
             }),
             last_used: Mutex::default(),
             callers: Arc::default(),
@@ -49,6 +51,11 @@ impl Sleep {
 
     pub fn is_awake(&self) -> bool {
         self.status().state == State::Awake
+    }
+
+    /// When the tenant expired, if it has.
+    pub fn expired(&self) -> Option<Timestamp> {
+        self.status().expires.filter(|time| *time <= clock::now())
     }
 
     /// A person or an outside client has just used the tenant.

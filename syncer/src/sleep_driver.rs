@@ -126,7 +126,12 @@ impl Driver {
     fn publish(&self, set: Option<&Object>, engine: &Engine) -> bool {
         let state = set.map_or(State::Awake, State::of);
         let api_server = set.and_then(|set| self.servers(set).iter().find_map(api_server_address));
-        let before = self.sleep.publish(Status { state, api_server }).state;
+        let status = Status {
+            state,
+            api_server,
+            expires: set.and_then(plan::expiry),
+        };
+        let before = self.sleep.publish(status).state;
         self.pods.virtual_cluster().set_stopped(state.lacks_api());
         for other in State::ALL {
             self.states

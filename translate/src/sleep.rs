@@ -2,12 +2,11 @@
 //!
 //! The state is on the control plane's StatefulSet, so that it changes in one write with the
 //! replicas. Every patch carries the version that it was decided on. Any replica and any command
-//! may therefore take any step, and whoever scales the StatefulSet up, such as Helm, has woken the
-//! tenant.
+//! may therefore take any step, and whoever scales the StatefulSet up has woken the tenant.
 //!
 //! | State | Shown by | Ends when |
 //! |---|---|---|
-//! | Awake | No annotation | A command or the idle timer writes one |
+//! | Awake | No annotation | A command, the idle timer or the [`expiry`] writes one |
 //! | Falling asleep | The annotation | No host pod is left |
 //! | Asleep | The annotation, and no replicas | Anyone scales it up |
 //! | Waking | The annotation says `stopped`, and there are replicas | A pod is ready |
@@ -34,6 +33,9 @@ use crate::{Object, marks};
 
 /// How long a pod may keep a tenant from falling asleep, besides its grace period.
 const GIVE_UP: SignedDuration = SignedDuration::from_mins(5);
+
+/// How often the time of an expiry is compared with the clock, which may be set meanwhile.
+const CLOCK_CHECK: SignedDuration = SignedDuration::from_mins(1);
 
 /// Where a tenant is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -207,14 +209,50 @@ pub enum SleepStep {
 
 /// Decides the next step.
 pub fn decide(view: &SleepView) -> SleepStep {
+    let Some(time) = expiry(view.set) else {
+        return while_unexpired(view);
+    };
+    let left = time.duration_since(view.now);
+    if !left.is_positive() {
+        return once_expired(view);
+    }
+    match while_unexpired(view) {
+        SleepStep::Wait(pause) => SleepStep::Wait(Some(pause.unwrap_or(CLOCK_CHECK).min(left))),
+        step => step,
+    }
+}
+
+/// No hold, request or pod that won't stop keeps the control plane up.
+fn once_expired(view: &SleepView) -> SleepStep {
+    if let Some(patch) = ask_to_sleep(view.set, view.now) {
+        return SleepStep::Patch(patch);
+    }
+    if State::of(view.set) == State::Asleep {
+        return SleepStep::Wait(None);
+    }
+    match while_unexpired(view) {
+        SleepStep::GiveUp(_) => stop(view.set),
+        step => step,
+    }
+}
+
+fn stop(set: &Object) -> SleepStep {
+    let stopped = SleepMark {
+        stopped: true,
+        ..record(set).unwrap_or_default()
+    };
+    let mut patch = recording(set, &stopped);
+    patch["spec"] = json!({"replicas": 0});
+    SleepStep::Stop(patch)
+}
+
+fn while_unexpired(view: &SleepView) -> SleepStep {
     let set = view.set;
     let record = record(view.set).unwrap_or_default();
     let was_in_use =
         |(used, idle): (Timestamp, _)| record.automatic && record.since.duration_since(used) < idle;
     match State::of(set) {
-        State::Awake => view.after_idle.map_or(SleepStep::Wait(None), |after_idle| {
-            while_awake(view, after_idle)
-        }),
+        State::Awake => while_awake(view),
         State::FallingAsleep if view.last_used.zip(view.after_idle).is_some_and(was_in_use) => {
             SleepStep::Patch(awake(set, view.now))
         }
@@ -231,17 +269,7 @@ pub fn decide(view: &SleepView) -> SleepStep {
                 SleepStep::Wait(Some(SignedDuration::from_millis(500)))
             }
         }
-        State::FallingAsleep => {
-            let mut patch = recording(
-                set,
-                &SleepMark {
-                    stopped: true,
-                    ..record
-                },
-            );
-            patch["spec"] = json!({"replicas": 0});
-            SleepStep::Stop(patch)
-        }
+        State::FallingAsleep => stop(set),
         State::Asleep => ask_to_wake(set, view.now)
             .filter(|_| view.has_caller)
             .map_or(SleepStep::Wait(None), SleepStep::Patch),
@@ -250,9 +278,10 @@ pub fn decide(view: &SleepView) -> SleepStep {
     }
 }
 
-fn while_awake(view: &SleepView, after_idle: SignedDuration) -> SleepStep {
+/// Use is recorded even for a tenant that never sleeps by itself, since `list` shows it.
+fn while_awake(view: &SleepView) -> SleepStep {
     let set = view.set;
-    let resolution = resolution(after_idle);
+    let resolution = resolution(view.after_idle.unwrap_or(SignedDuration::MAX));
     let recorded = set
         .metadata
         .annotation(marks::LAST_USED)
@@ -267,7 +296,8 @@ fn while_awake(view: &SleepView, after_idle: SignedDuration) -> SleepStep {
     // Another replica may have seen a use up to the resolution after the recorded one.
     let idle =
         (view.now.duration_since(recorded) - resolution).min(view.now.duration_since(view.started));
-    if idle >= after_idle && view.is_serving && (view.is_held)() == Some(false) {
+    let is_idle = view.after_idle.is_some_and(|after_idle| idle >= after_idle);
+    if is_idle && view.is_serving && (view.is_held)() == Some(false) {
         return SleepStep::Patch(recording(
             set,
             &SleepMark {

@@ -23,8 +23,11 @@ metadata:
     {{- $inputs := list .Values .Chart.Version | toJson | sha256sum | trunc 5 }}
     podsyncer.dev/setup: {{ printf "%d-%s-%s" .Release.Revision $inputs (include "podsyncer.setupDigest" .) | quote }}
 spec:
-  {{- /* Left to its default where possible, or a GitOps tool would undo every automatic sleep. */}}
-  {{- if or (gt $replicas 1) (not (include "podsyncer.afterIdle" .)) }}
+  {{- /*
+  Left to its default where possible, or an upgrade or a GitOps tool would wake the tenant. With an outside etcd, it may
+  have to come down from 2.
+  */}}
+  {{- if or (gt $replicas 1) (and $isExternal (not (include "podsyncer.afterIdle" .))) }}
   replicas: {{ $replicas }}
   {{- end }}
   serviceName: {{ $name }}-control-plane

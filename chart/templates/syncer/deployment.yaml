@@ -1,9 +1,16 @@
 {{- $name := include "podsyncer.name" . }}
 {{- $self := list . "syncer" }}
 {{- $config := dict "podsyncer.dev/config" (include "podsyncer.config" .) }}
+{{- $metadata := include "podsyncer.metadata" (append $self "syncer") | fromYaml }}
+{{- range $key, $value := .Values.labels }}
+{{- if or (hasKey $metadata.labels $key) (hasPrefix "podsyncer.dev/" $key) }}
+{{- fail (printf "labels can't have the key %s, which is podsyncer's own" $key) }}
+{{- end }}
+{{- $_ := set $metadata.labels $key (ternary $value (toJson $value) (kindIs "string" $value)) }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
-metadata: {{- include "podsyncer.metadata" (append $self "syncer") | nindent 2 }}
+metadata: {{- toYaml $metadata | nindent 2 }}
 spec:
   replicas: {{ .Values.syncer.replicas }}
   # A replica that refuses a new configuration never takes a working one's place.

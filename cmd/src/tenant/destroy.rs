@@ -3,9 +3,9 @@
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use lifecycle::delete::Deletion;
-use lifecycle::revoke;
+use lifecycle::{Place, revoke};
 
-use super::{Patience, Target, progress};
+use super::{Cluster, Patience, Target, expiry, name, progress};
 use crate::output::{self, agrees};
 
 #[derive(Args)]
@@ -23,16 +23,28 @@ pub struct RevokeFlags {
 
 #[derive(Args)]
 pub struct DeleteFlags {
+    /// The tenant, which is the Helm release's name
+    #[arg(value_parser = name, required_unless_present = "expired", conflicts_with = "expired")]
+    name: Option<String>,
+
+    /// Its host namespace [default: its name]
+    #[arg(short, long, value_parser = translate::name::label)]
+    namespace: Option<String>,
+
+    /// Every tenant whose --ttl has passed, or with -n every such one in that namespace
+    #[arg(long)]
+    expired: bool,
+
     #[command(flatten)]
-    target: Target,
+    cluster: Cluster,
 
     /// Delete the claims too: the tenant's volumes, and the control plane's data
     #[arg(long)]
-    delete_claims: bool,
+    pub delete_claims: bool,
 
     /// Don't ask
     #[arg(short, long)]
-    yes: bool,
+    pub yes: bool,
 
     #[command(flatten)]
     patience: Patience,
@@ -60,30 +72,42 @@ pub fn revoke(flags: &RevokeFlags) -> Result<()> {
 
 pub fn delete(flags: &DeleteFlags) -> Result<()> {
     crate::block_on(async {
-        let place = flags.target.place().await?;
+        let namespace = flags.namespace.as_deref();
+        let Some(name) = &flags.name else {
+            return Box::pin(expiry::delete(
+                &flags.cluster.host().await?,
+                namespace,
+                flags,
+            ))
+            .await;
+        };
+        let place = flags.cluster.place(name, namespace).await?;
         let deletion = Deletion::plan(&place, flags.delete_claims).await?;
-        output::deletions(
-            deletion
-                .items
-                .iter()
-                .map(|item| (item.goes, item.kind.clone(), &*item.name)),
-        )?;
-        let question = format!(
-            "Delete {} in the namespace {}?",
-            place.name, place.namespace
-        );
+        show(&deletion)?;
+        let question = format!("Delete {name} in the namespace {}?", place.namespace);
         ensure!(
             flags.yes || agrees(&question)?,
             "nothing was deleted; answer y, or pass --yes"
         );
-        let outcome = deletion.run(flags.patience.timeout).await;
-        outcome.map_err(|error| anyhow!("{error}. The deletion is not complete; run it again"))?;
-        progress(&format!("{} is deleted", place.name));
-        if deletion.items.iter().any(|item| !item.goes) {
-            progress(&format!(
-                "Its data is kept: `podsyncer create {place} --reuse-data` with the same image and values brings it back, and `podsyncer delete {place} --delete-claims` deletes it"
-            ));
-        }
-        Ok(())
+        carry_out(&place, &deletion, flags).await
     })
+}
+
+pub fn show(deletion: &Deletion) -> Result<()> {
+    let items = deletion.items.iter();
+    output::deletions(items.map(|item| (item.goes, item.kind.clone(), &*item.name)))
+}
+
+pub async fn carry_out(place: &Place, deletion: &Deletion, flags: &DeleteFlags) -> Result<()> {
+    let outcome = deletion.run(flags.patience.timeout).await;
+    outcome.map_err(|error| {
+        anyhow!("{error}. The deletion is not complete; run `podsyncer delete {place}` again")
+    })?;
+    progress(&format!("{} is deleted", place.name));
+    if deletion.items.iter().any(|item| !item.goes) {
+        progress(&format!(
+            "Its data is kept: `podsyncer create {place} --reuse-data` with the same image and values brings it back, and `podsyncer delete {place} --delete-claims` deletes it"
+        ));
+    }
+    Ok(())
 }

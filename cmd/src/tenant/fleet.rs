@@ -30,3 +30,17 @@ impl Fleet {
         Ok(fleet::places(&host, namespace, self.selector.as_deref(), progress).await?)
     }
 }
+
+tokio::task_local! {
+    static PREFIX: String;
+}
+
+/// Has each step that `work` tells of begin with the tenant's name, since several run at once.
+pub async fn about<T>(place: &Place, work: impl Future<Output = T>) -> T {
+    PREFIX.scope(format!("{place}: "), work).await
+}
+
+/// That beginning, or nothing.
+pub fn prefix() -> String {
+    PREFIX.try_with(String::clone).unwrap_or_default()
+}

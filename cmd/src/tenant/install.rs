@@ -1,4 +1,6 @@
-//! `podsyncer create` and `upgrade`, and the chart's hook.
+//! `podsyncer create`, and the chart's hook.
+
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use clap::{Args, FromArgMatches};
@@ -8,6 +10,7 @@ use lifecycle::{Tenant, enforcement};
 
 use super::{ContextFlags, Patience, Target, ValueFlags, progress};
 use crate::config_file::ConfigFile;
+use crate::flags::duration;
 use crate::run;
 
 #[derive(Args)]
@@ -33,16 +36,10 @@ pub struct CreateFlags {
 
     #[command(flatten)]
     context: ContextFlags,
-}
 
-#[derive(Args)]
-pub struct UpgradeFlags {
-    #[command(flatten)]
-    install: Flags,
-
-    /// Only check the values, and say what the tenant would lose
-    #[arg(long)]
-    dry_run: bool,
+    /// Put it to sleep after this time, such as 8h, and let `delete --expired` remove it
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    ttl: Option<Duration>,
 }
 
 #[derive(Args)]
@@ -71,8 +68,10 @@ pub fn create(flags: &CreateFlags) -> Result<()> {
     } = &flags.install;
     crate::block_on(async {
         let values = values.read()?;
+        let place = target.place().await?;
+        install::until_namespace_is_gone(&place, patience.timeout).await?;
         let install = checked(
-            Install::prepare_to_create(&target.place().await?, &values, flags.reuse_data).await?,
+            Install::prepare_to_create(&place, &values, flags.reuse_data, flags.ttl).await?,
         )?;
         let tenant = install
             .run(patience.timeout)
@@ -83,37 +82,13 @@ pub fn create(flags: &CreateFlags) -> Result<()> {
     })
 }
 
-pub fn upgrade(
-    UpgradeFlags {
-        install: flags,
-        dry_run,
-    }: &UpgradeFlags,
-) -> Result<()> {
-    crate::block_on(async {
-        let values = flags.values.read()?;
-        let install =
-            checked(Install::prepare_to_upgrade(&flags.target.place().await?, &values).await?)?;
-        install.announce(&syncer_options(&install)?).await?;
-        if *dry_run {
-            progress("Nothing was changed");
-            return Ok(());
-        }
-        install
-            .run(flags.patience.timeout)
-            .await
-            .map_err(can_be_repeated)?;
-        progress(&format!("{} is upgraded", flags.target.name));
-        Ok(())
-    })
-}
-
 /// Checks the syncer's configuration as the syncer will.
 pub fn checked(install: Install) -> Result<Install> {
     ConfigFile::of_chart(install.config_file(), &run::keys()).map(|_| install)
 }
 
 /// What the syncer will make of that configuration.
-fn syncer_options(install: &Install) -> Result<syncer::Options> {
+pub fn syncer_options(install: &Install) -> Result<syncer::Options> {
     let file = ConfigFile::of_chart(install.config_file(), &run::keys())?;
     // This process's variables are not the syncer's.
     let with_default = |flag| file.default_for(run::negatable(flag)).env(None);

@@ -71,6 +71,11 @@ impl Record {
         &self.release["config"]
     }
 
+    /// Its objects, without the hooks.
+    pub fn objects(&self) -> Result<Vec<Value>> {
+        super::objects(self.release["manifest"].text())
+    }
+
     /// Whether it is a revision of the first chart, which rendered the keys.
     pub fn holds_keys(&self) -> bool {
         self.release["manifest"].text().contains("\n  ca.key: ")

@@ -1,6 +1,9 @@
 //! Keeps `create` from handing out a tenant that exists, or the data of one that did.
 
+use std::time::Duration;
+
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Namespace;
 use serde_json::Value;
 use syncer::inspect::Leftovers;
 use translate::json::Json;
@@ -9,9 +12,10 @@ use super::Install;
 use super::note::{Attempt, KeptData, Note};
 use super::outside_etcd::OutsideEtcd;
 use super::residents::{Resident, Standing};
-use crate::error::{Error, Result, require};
+use crate::error::{Error, Result, require, unmet};
 use crate::helm::Record;
 use crate::host::Place;
+use crate::objects::{Metadata, Objects};
 use crate::tenant::{self, Tenant};
 use crate::wait::Wait;
 
@@ -21,6 +25,8 @@ const UNATTENDED: SignedDuration = SignedDuration::from_hours(1);
 
 /// One run of `create`.
 pub struct Creation {
+    /// How long the tenant lives.
+    pub ttl: Option<Duration>,
     reuses_data: bool,
     note: Option<Note>,
     /// Whether it finishes an earlier run that began with nothing, so that whatever is there is
@@ -30,7 +36,7 @@ pub struct Creation {
 
 impl Creation {
     /// Fails if the tenant is complete.
-    pub async fn begin(place: &Place, reuses_data: bool) -> Result<Self> {
+    pub async fn begin(place: &Place, reuses_data: bool, ttl: Option<Duration>) -> Result<Self> {
         let tenant = Tenant::find(place).await?;
         tenant.iter().try_for_each(Tenant::require_no_restore)?;
         let records = Record::all(place).await?;
@@ -60,6 +66,7 @@ impl Creation {
             )));
         }
         Ok(Self {
+            ttl,
             reuses_data,
             note,
             is_resumed: attempt.is_some_and(|attempt| !attempt.reuses_data),
@@ -146,6 +153,33 @@ impl Creation {
         }
         Ok(())
     }
+}
+
+/// `delete` returns while the host is still removing the namespace.
+pub async fn until_namespace_is_gone(place: &Place, limit: Duration) -> Result<()> {
+    place.host.reach().await?;
+    let namespaces = Objects::of::<Namespace>(&place.host.client, "");
+    let is_gone = async || {
+        let found = match namespaces.find(&place.namespace).await {
+            Err(error) if error.code() == Some(403) => None,
+            found => found?,
+        };
+        let Some(namespace) = found.filter(Metadata::is_deleting) else {
+            return Ok(());
+        };
+        let conditions = namespace["status"]["conditions"].elements();
+        let holding = conditions.filter(|it| it["status"] == "True");
+        let causes: Vec<_> = holding.map(|it| it["message"].text()).collect();
+        require!(causes.is_empty(), "{}", causes.join("; "));
+        Err(unmet!("it is still being deleted"))
+    };
+    // The checks that follow say better why the host does not answer.
+    if !matches!(is_gone().await, Err(Error::Unmet(_))) {
+        return Ok(());
+    }
+    let what = format!("the old namespace {} to go", place.namespace);
+    place.say(format!("Waiting for {what}"));
+    Wait::new(place, limit).until(&what, is_gone).await
 }
 
 /// Whether `create` may still finish this attempt.

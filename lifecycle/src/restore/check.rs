@@ -13,7 +13,7 @@ use crate::archive::{Header, Reader};
 use crate::backup::Contents;
 use crate::error::{During, Result, require, unmet};
 use crate::etcd::{self, Entry};
-use crate::helm::Values;
+use crate::helm::{Values, overlay};
 use crate::host::Place;
 use crate::install::{Install, residents};
 use crate::objects::parsed;
@@ -112,12 +112,13 @@ impl Backup {
                 format!("/podsyncer/{}/{}-{host}", place.namespace, place.name).into();
         }
         let range = json!({"controlPlane": {"serviceCIDR": self.header.service_range}});
-        let install = Install::prepare_for_restore(
-            place,
-            &values.over(&own).over(&range),
-            is_new && is_elsewhere,
-        )
-        .await?;
+        let saved = if own.is_object() {
+            overlay(&range, &own)
+        } else {
+            range
+        };
+        let install =
+            Install::prepare_for_restore(place, values, &saved, is_new && is_elsewhere).await?;
         if is_new {
             // The tenant that was here may have given its virtual cluster another name.
             for cluster in [install.cluster(), residents::cluster_of(place).await?] {

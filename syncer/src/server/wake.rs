@@ -11,12 +11,13 @@ use std::time::Duration;
 
 use engine::Metrics;
 use engine::cluster::JSON;
-use http::header::{AUTHORIZATION, RETRY_AFTER};
+use http::header::{AUTHORIZATION, RETRY_AFTER, WARNING};
 use http::{HeaderValue, Request, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use rustls::pki_types::CertificateDer;
 use rustls::sign::SingleCertAndKey;
@@ -128,11 +129,15 @@ impl WakeListener {
                 "the cluster is asleep",
             );
         }
-        info!(user, "a request waits for the API server");
         // A connection that is closed with unread data is reset, and the client would miss the
         // answer.
         let mut body = Limited::new(request.into_body(), MAX_BODY_BYTES);
         let discard = async { while body.frame().await.is_some_and(|frame| frame.is_ok()) {} };
+        if let Some(time) = self.sleep.expired() {
+            let _ = timeout(LONGEST_HOLD, discard).await;
+            return expired(time);
+        }
+        info!(user, "a request waits for the API server");
         let is_ready = timeout(LONGEST_HOLD, async {
             tokio::join!(discard, self.sleep.wake())
         })
@@ -148,6 +153,19 @@ impl WakeListener {
             .insert(RETRY_AFTER, HeaderValue::from(u16::from(!is_ready)));
         response
     }
+}
+
+fn expired(time: Timestamp) -> Response {
+    let message = format!(
+        "this cluster expired at {time}; its operator can give it more time with `podsyncer extend`"
+    );
+    let mut response = status(StatusCode::FORBIDDEN, "Forbidden", &message);
+    // kubectl drops the message of an error in discovery, but prints a warning.
+    // https://kubernetes.io/blog/2020/09/03/warnings/
+    if let Ok(warning) = HeaderValue::try_from(format!("299 - \"{message}\"")) {
+        response.headers_mut().insert(WARNING, warning);
+    }
+    response
 }
 
 fn status(code: StatusCode, reason: &str, message: &str) -> Response {

@@ -198,3 +198,34 @@ fn way_in_from_outside_holds_sleep_off_unless_it_says_otherwise() {
         );
     }
 }
+
+fn expiring(set: &Object, time: &str) -> Object {
+    merged(
+        set,
+        &json!({"metadata": {"annotations": {marks::TENANT_EXPIRES: time}}}),
+    )
+}
+
+#[test]
+fn expired_tenant_sleeps_whatever_holds_it_until_it_is_extended() {
+    let busy = |view: &mut SleepView| {
+        view.is_held = &|| Some(true);
+        view.has_caller = true;
+        view.last_used = Some(view.now);
+    };
+    let set = expiring(&awake_set(), &at(50).to_string());
+    assert_eq!(State::of(&settle(set.clone(), 49, busy)), State::Awake);
+    let falling = settle(set, 50, busy);
+    assert_eq!(State::of(&falling), State::FallingAsleep);
+    // Its pods never stop.
+    let asleep = settle(falling, 400, busy);
+    assert_eq!(State::of(&asleep), State::Asleep);
+    let scaled_up = merged(&asleep, &json!({"spec": {"replicas": 1}}));
+    let again = settle(scaled_up, 401, |view| view.has_pods = &|| false);
+    assert_eq!(State::of(&again), State::Asleep);
+
+    for time in [&at(500).to_string(), "tomorrow"] {
+        let extended = expiring(&asleep, time);
+        assert_eq!(State::of(&settle(extended, 402, busy)), State::Awake);
+    }
+}

@@ -1,6 +1,8 @@
 //! Three tenants from one values file, as the operator of many teams runs them.
 
 mod contexts;
+mod converge;
+mod expiry;
 mod manifests;
 mod scraping;
 
@@ -25,20 +27,27 @@ fn three_tenants_follow_one_file(case: &Case) -> Result<()> {
         let values = stage
             .values()
             .with(json!({"manifests": manifests::objects()}));
-        let create = |operator: &Operator| {
-            operator.run(&["create", &operator.values(&values)?])?;
+        let first_file = values.clone().with(converge::first_values());
+        let create = |operator: &Operator, flags: &[&str]| {
+            operator.run(&[&["create", &operator.values(&first_file)?], flags].concat())?;
             manifests::are_there(operator)
         };
         let [first, second, third] = &tenants;
         both(
-            || create(first),
-            || both(|| create(second), || create(third)),
+            || create(first, &[]),
+            || both(|| create(second, &[]), || create(third, &["--ttl=8h"])),
         )?;
 
         both(
             || contexts::survive_a_move_and_a_rename(second),
             || scraping::manuals_jobs_find_every_part(third),
         )?;
-        manifests::bad_one_fails_the_upgrade_and_the_rest_return(first)
+        converge::changed_file_reaches_all(&tenants, &values)?;
+        converge::upgrade_that_cannot_work_changes_nothing(&tenants)?;
+        both(
+            || converge::loser_of_two_upgrades_is_told(second),
+            || manifests::bad_one_fails_the_upgrade_and_the_rest_return(third),
+        )?;
+        expiry::tenant_sleeps_at_its_time_and_is_deleted(third, first)
     })
 }

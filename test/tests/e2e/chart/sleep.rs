@@ -304,7 +304,7 @@ fn idle_tenant_sleeps_once_nothing_holds_it(operator: &Operator) -> Result<()> {
         .read()?;
     operator.run(&["sleep", "--force"])?;
 
-    // An upgrade wakes it. With server-side apply, it would fail if the replicas had another owner.
+    // Helm leaves the replicas alone, so it stays asleep.
     let chart = checkout().join("chart");
     let upgrade = |values: &str| {
         operator
