@@ -16,6 +16,7 @@ pub use self::doctor::{Finding, Ranges, Verdict, doctor};
 pub use self::pods::pods;
 pub use self::presence::Presence;
 use crate::error::Error;
+pub use crate::sleep::DOCTOR_AGENT;
 
 /// The way to one of the clusters.
 pub enum Access<'a> {

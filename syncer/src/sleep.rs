@@ -9,6 +9,10 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use translate::sleep::State;
 
+/// How `doctor` names itself to a virtual API server, so that a check keeps no tenant awake. A
+/// tenant who copies it only looks idle.
+pub const DOCTOR_AGENT: &str = "podsyncer-doctor";
+
 /// What the driver last saw.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Status {

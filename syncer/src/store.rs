@@ -19,10 +19,12 @@ use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::Api;
 use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use model::Side;
+use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 use tower::BoxError;
 use tracing::{debug, info, warn};
 use translate::store::{Check, Reading, policy};
+use translate::{HostName, marks};
 
 use self::member::Member;
 use crate::watches;
@@ -148,7 +150,9 @@ impl Keeper {
         // The policy comes first if it can, or a burst of writes would use the extension up.
         let admission = self.set_admission(&etcd, &mut known).await;
         let check = self.known.insert(known).check;
-        self.extend(&etcd, &check).await.and(admission)?;
+        let published = self.publish(&etcd, &check).await;
+        let extended = self.extend(&etcd, &check).await;
+        extended.and(admission).and(published)?;
         Ok(
             if is_burst || (check.exceeded().is_some() && !etcd.has_api_server) {
                 SHORT_PAUSE
@@ -156,6 +160,19 @@ impl Keeper {
                 PAUSE
             },
         )
+    }
+
+    /// Tells `podsyncer list`, which reads only the host. The mark is on etcd's pod, so that it does
+    /// not outlive a restore.
+    async fn publish(&self, etcd: &Member, check: &Check) -> Result<(), BoxError> {
+        let refusal = check.refusal();
+        if etcd.pod.annotation(marks::STORE_FULL) != refusal.as_deref() {
+            let annotations = json!({marks::STORE_FULL: refusal});
+            let patch = json!({"metadata": {"uid": etcd.pod.uid, "annotations": annotations}});
+            let name = HostName::reported(&etcd.pod.name);
+            self.pods.merge(&name, "", &patch).await?;
+        }
+        Ok(())
     }
 
     /// Has the virtual cluster refuse writes while the store is full, and no longer.

@@ -42,7 +42,7 @@ pub(crate) fn is_positive(text: &str) -> bool {
     clippy::cast_sign_loss,
     reason = "the cast saturates"
 )]
-pub(crate) fn count(quantity: &Value, unit: f64) -> u64 {
+pub fn count(quantity: &Value, unit: f64) -> u64 {
     (value(quantity) / unit).round() as u64
 }
 

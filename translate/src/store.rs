@@ -171,6 +171,13 @@ impl Check {
             .map(|(limit, _)| limit)
     }
 
+    /// Why the store takes no writes, if it takes none.
+    pub fn refusal(&self) -> Option<String> {
+        let alarm = || "etcd has raised its NOSPACE alarm".into();
+        let cause = self.exceeded().map(|it| policy::cause(self.quota, it));
+        cause.or_else(|| self.reading.is_alarmed.then(alarm))
+    }
+
     fn cached_objects(&self) -> u64 {
         self.reading.objects.saturating_sub(self.events)
     }

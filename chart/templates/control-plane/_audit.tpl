@@ -29,13 +29,16 @@ policy.yaml: |
     resources: [{resources: [pods/ephemeralcontainers]}]
   - level: Metadata
     resources: [{resources: [pods/attach, pods/exec, pods/portforward, nodes/proxy]}]
-  {{- if include "podsyncer.afterIdle" . }}
+  {{- /* The rest shows when the tenant was last used. Pods make most calls, so theirs are sent only if sleep depends on it. */}}
+  {{- if not (include "podsyncer.afterIdle" .) }}
+  - level: None
+    userGroups: ["system:serviceaccounts"]
+  {{- end }}
   - level: None
     users: [podsyncer, podsyncer-metrics, "system:anonymous", "system:apiserver", "system:kube-controller-manager"]
   - level: None
     nonResourceURLs: [/healthz*, /livez*, /readyz*, /metrics*]
   - level: Metadata
-  {{- end }}
 kubeconfig: |
   apiVersion: v1
   kind: Config

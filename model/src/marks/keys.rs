@@ -217,6 +217,8 @@ pub const PAIRING: &str = "podsyncer.dev/pairing";
 pub const ROLL_CALL: &str = "podsyncer.dev/roll-call";
 /// Annotation of the host's record: the format that all host objects have been brought up to.
 pub const MIGRATED: &str = "podsyncer.dev/migrated";
+/// Annotation of the host's record: those of `maxHostObjects` that the tenant has reached.
+pub const LIMITS_REACHED: &str = "podsyncer.dev/limits-reached";
 /// Annotation of the Lease: a replica is waiting for it.
 pub const STANDBY: &str = "podsyncer.dev/standby";
 
@@ -250,6 +252,8 @@ pub const SETUP_OUTCOME: &str = "podsyncer.dev/setup-outcome";
 /// Annotation of the control plane's pods: the quota in bytes that their memory allows. An outside
 /// etcd has none.
 pub const ETCD_QUOTA: &str = "podsyncer.dev/etcd-quota";
+/// Annotation of the control plane's pod while its etcd takes no writes: why.
+pub const STORE_FULL: &str = "podsyncer.dev/store-full";
 /// Annotation of etcd's claim: the virtual cluster's name.
 pub const CLUSTER_NAME: &str = "podsyncer.dev/cluster-name";
 /// Label of a namespace that `create` made: the tenant that it was for.

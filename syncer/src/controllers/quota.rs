@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 use translate::quota::{self, Allowance};
 use translate::resources::QUOTA;
+use translate::{HostName, marks, pairing};
 
 use crate::options::Options;
 use crate::watches;
@@ -34,6 +35,9 @@ const SHOWN: Watch<Virtual> = Watch {
 
 pub struct Quota {
     limits: BTreeMap<String, usize>,
+    /// The host's record of the pairing.
+    record: HostName,
+    config_maps: Arc<Cache<Host>>,
     counted: [Arc<Cache<Host>>; 5],
     on_host: Arc<Cache<Host>>,
     shown: Arc<Cache<Virtual>>,
@@ -60,6 +64,8 @@ impl Quota {
         ];
         let this = builder.add(QUOTA, |builder, _| Self {
             limits: limits.clone(),
+            record: pairing::HostRecord::name(&options.config),
+            config_maps: builder.watch(watches::HOST_CONFIG_MAPS),
             counted: counted.map(|watch| builder.watch(watch)),
             on_host: builder.watch(ON_HOST),
             shown: builder.watch(SHOWN),
@@ -81,6 +87,27 @@ impl Quota {
         let quotas = self.on_host.select(|_, _| true);
         let quotas: Vec<_> = quotas.iter().map(|(_, quota)| quota.open()).collect();
         quota::shown_status(&quotas, self.counted.iter().filter_map(held).collect())
+    }
+
+    /// Tells `podsyncer list` which limits are reached, since no ResourceQuota shows that. Returns
+    /// whether that has changed.
+    async fn publish(&self) -> Result<bool, Error> {
+        let Some(record) = self.config_maps.get(&self.record) else {
+            return Ok(false);
+        };
+        let reached = |cache: &Arc<Cache<Host>>| {
+            let (resource, limit) = self.limits.get_key_value(cache.resource.plural)?;
+            (*limit > 0 && cache.in_use() >= *limit).then(|| format!("{resource}={limit}"))
+        };
+        let reached: Vec<_> = self.counted.iter().filter_map(reached).collect();
+        let reached = (!reached.is_empty()).then(|| reached.join(","));
+        if record.metadata.annotation(marks::LIMITS_REACHED) == reached.as_deref() {
+            return Ok(false);
+        }
+        let annotations = json!({marks::LIMITS_REACHED: reached});
+        let patch = json!({"metadata": {"uid": record.metadata.uid, "annotations": annotations}});
+        self.config_maps.merge(&self.record, "", &patch).await?;
+        Ok(true)
     }
 
     /// Returns whether anything had to be written.
@@ -116,8 +143,11 @@ impl Controller for Quota {
         } else if self.shown.state() != State::Loaded {
             // No change reports that an empty list has become readable.
             run.requeue_after(PAUSE);
-        } else if self.show(&self.status()).await? {
-            *self.not_before.lock() = Instant::now() + PAUSE;
+        } else {
+            let was_published = self.publish().await?;
+            if self.show(&self.status()).await? || was_published {
+                *self.not_before.lock() = Instant::now() + PAUSE;
+            }
         }
         Ok(())
     }

@@ -213,6 +213,7 @@ impl Event {
         !(is_controller
             || is_pod
             || is_unknown
+            || self.user_agent == crate::sleep::DOCTOR_AGENT
             || (self.verb == "watch" && self.stage == "ResponseComplete"))
     }
 

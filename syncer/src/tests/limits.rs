@@ -4,6 +4,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use fake_api::Denial;
 use serde_json::json;
+use translate::json::Json;
+use translate::marks::LIMITS_REACHED;
 
 use super::fixture::{Case, job_pod, named, pod};
 
@@ -104,6 +106,24 @@ fn finished_pod_frees_its_place_and_the_tenant_sees_the_use() {
     case.clock.stays("nothing more is written", || {
         system.get("resourcequotas/podsyncer-host") == shown
     });
+}
+
+#[test]
+fn host_shows_a_reached_limit_until_there_is_room() {
+    let case = limited_to_one_pod();
+    let reached = || {
+        let config_maps = case.host.list("configmaps");
+        let mark = |it: &serde_json::Value| {
+            it["metadata"]["annotations"][LIMITS_REACHED]
+                .text()
+                .to_owned()
+        };
+        config_maps.iter().map(mark).collect::<String>()
+    };
+    case.run(&job_pod("only"));
+    case.clock.until(reached, |limits| limits == "pods=1");
+    case.node.finish("only");
+    case.clock.until(reached, String::is_empty);
 }
 
 #[test]

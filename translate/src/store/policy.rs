@@ -40,8 +40,15 @@ pub fn binding() -> Value {
 }
 
 fn message(quota: Quota, exceeded: Limit) -> String {
+    format!(
+        "this cluster's store is full: {}; delete objects, or ask the operator to raise its quota",
+        cause(quota, exceeded)
+    )
+}
+
+pub(super) fn cause(quota: Quota, exceeded: Limit) -> String {
     let most = quota.allows(exceeded);
-    let cause = match exceeded {
+    match exceeded {
         Limit::Bytes => format!("its objects take more than {} MiB", most >> 20),
         Limit::Objects => format!("it has more than {most} objects"),
         Limit::Decoded => {
@@ -50,8 +57,5 @@ fn message(quota: Quota, exceeded: Limit) -> String {
                 most >> 20
             )
         }
-    };
-    format!(
-        "this cluster's store is full: {cause}; delete objects, or ask the operator to raise its quota"
-    )
+    }
 }
