@@ -37,6 +37,7 @@ const CONNECT_EXAMPLES: &str = "Examples:
 
 const LIST_EXAMPLES: &str = "Examples:
   podsyncer list
+  podsyncer list -o wide
   podsyncer list -n team-a -o json";
 
 const UPGRADE_EXAMPLES: &str = "Examples:
@@ -95,9 +96,10 @@ It exits 1 if anything is refused.";
 
 const DOCTOR_EXAMPLES: &str = "Examples:
   podsyncer doctor demo
+  podsyncer doctor --all
   podsyncer doctor --config podsyncer.yaml
 
-Without a tenant's name, it takes the flags of `run`. It exits 1 if a check fails.";
+With neither a tenant's name nor --all, it takes the flags of `run`. It exits 1 if a check fails.";
 
 const PODS_EXAMPLES: &str = "Examples:
   podsyncer pods demo
@@ -142,7 +144,7 @@ pub enum Command {
     #[command(after_help = CONNECT_EXAMPLES)]
     Connect(connect::Flags),
 
-    /// Show every tenant, and what deleted ones have left
+    /// Show every tenant's health and requests, and what deleted ones have left
     #[command(after_help = LIST_EXAMPLES)]
     List(list::Flags),
 
@@ -189,6 +191,10 @@ pub enum Command {
     /// Check both clusters and the way between them
     #[command(after_help = DOCTOR_EXAMPLES)]
     Doctor(doctor::Flags),
+
+    /// `doctor --all`
+    #[command(skip)]
+    DoctorAll(doctor::fleet::Choice),
 
     /// Show virtual and host pods side by side
     #[command(after_help = PODS_EXAMPLES)]
@@ -243,6 +249,13 @@ pub fn parse() -> anyhow::Result<Invocation> {
     let first = lenient
         .try_get_matches()
         .unwrap_or_else(|error| exit(&error));
+    if let Some(choice) = doctor::fleet::Choice::of_many(&first)? {
+        return Ok(Invocation {
+            command: Command::DoctorAll(choice),
+            config: Config::default(),
+            names_tenant: false,
+        });
+    }
     let file = first
         .get_one::<PathBuf>("config")
         .map(|path| ConfigFile::read(path, &keys()))

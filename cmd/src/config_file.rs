@@ -105,6 +105,20 @@ impl ConfigFile {
         Ok(Self { flags, config })
     }
 
+    /// With another process's environment variables, which beat the file as they do there.
+    pub fn with_environment<'a>(
+        mut self,
+        variables: impl Iterator<Item = (&'a str, &'a str)>,
+        keys: &[Arg],
+    ) -> Self {
+        for (name, value) in variables {
+            if keys.iter().any(|key| key.get_env() == Some(name.as_ref())) {
+                self.flags.insert(name.into(), vec![value.into()]);
+            }
+        }
+        self
+    }
+
     /// The flag, with the file's value as its default.
     pub fn default_for(&self, flag: Arg) -> Arg {
         match flag.get_env().and_then(|variable| self.flags.get(variable)) {

@@ -12,6 +12,7 @@ mod pods;
 mod preview;
 mod run;
 mod sessions;
+mod settings;
 mod tenant;
 mod yaml;
 
@@ -48,6 +49,7 @@ fn main() -> ExitCode {
             Command::Run(flags) => run::run(flags, config),
             Command::Translate(flags) => preview::run(flags, config),
             Command::Doctor(flags) => doctor::run(flags, config),
+            Command::DoctorAll(choice) => doctor::fleet::run(&choice),
             Command::Pods(flags) => pods::run(&flags, config, names_tenant),
             Command::Sessions(flags) => sessions::run(&flags, config, names_tenant),
             Command::Cleanup(flags) => cleanup::run(&flags, config),

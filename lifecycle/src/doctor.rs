@@ -1,8 +1,12 @@
-//! Checks a release from outside: its pods, store and certificates, then all that the syncer
-//! depends on, then DNS.
+//! Checks a release from outside: its objects on the host and its certificates, then all that the
+//! syncer depends on, then DNS.
 
+mod from_host;
 mod store;
 
+use std::collections::BTreeSet;
+
+use http::header::{HeaderValue, USER_AGENT};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Pod, Secret, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
@@ -15,57 +19,45 @@ use translate::sleep::State;
 use translate::{marks, resources};
 
 use crate::dns::Dns;
-use crate::error::{During, Result, require, unmet};
+use crate::error::{During, Result, require};
+use crate::host::Place;
 use crate::objects::Metadata;
 use crate::tenant::Tenant;
 use crate::tunnel::API_SERVER;
-use crate::{enforcement, trouble};
+use crate::{enforcement, health};
 
-/// Runs every check that the tenant's state allows, and reports each as it ends.
-pub async fn run(
-    tenant: &Tenant,
-    options: &Options,
-    mut report: impl FnMut(Finding),
-) -> Result<()> {
+/// Runs every check that the tenant's state allows, and reports each as it ends. It wakes no tenant,
+/// and does not count as a use.
+pub async fn run(place: &Place, options: &Options, mut report: impl FnMut(Finding)) -> Result<()> {
+    let mut place = place.clone();
+    let agent = HeaderValue::from_static(inspect::DOCTOR_AGENT);
+    place.host.config.headers.push((USER_AGENT, agent));
+    let tenant = Tenant::get(&place).await?;
+
+    let mut faulty = BTreeSet::new();
+    for finding in from_host::check(&tenant).await? {
+        if finding.verdict != Verdict::Ok {
+            faulty.insert(finding.check.clone());
+        }
+        report(finding);
+    }
+    // The host's objects name a cause, where a later check would only repeat its effect.
+    let report = |finding: Finding| {
+        if !faulty.contains(&finding.check) {
+            report(finding);
+        }
+    };
+    probe(&tenant, options, report).await
+}
+
+/// The checks that read more than `list` does.
+async fn probe(tenant: &Tenant, options: &Options, mut report: impl FnMut(Finding)) -> Result<()> {
     let place = &tenant.place;
     let has_control_plane = tenant.control_plane.is_some();
     let upgrade = format!("`podsyncer upgrade {place}`");
-    let logs = |workload: String| {
-        format!(
-            "read `kubectl -n {} logs {workload}`; {upgrade} changes the values",
-            place.namespace
-        )
-    };
-    if let Err(error) = tenant.require_no_restore() {
-        report(finding("restore", Err(error), "run the restore again"));
-    }
-    let is_asleep = tenant.sleep_state() == State::Asleep;
     if has_control_plane {
-        let fix = logs(format!(
-            "statefulset/{}-control-plane --all-containers",
-            tenant.prefix
-        ));
-        let asleep = format!(
-            "asleep; after `podsyncer wake {place}`, the virtual cluster can be checked too"
-        );
-        let seen = if is_asleep {
-            Ok(asleep)
-        } else {
-            pods(tenant, "control-plane").await
-        };
-        report(finding("control plane", seen, &fix));
-        store::check(tenant).await.into_iter().for_each(&mut report);
         report(certificates(tenant, &upgrade).await);
     }
-    report(finding(
-        "syncer",
-        pods(tenant, "syncer").await,
-        &logs(format!("deployment/{}-syncer", tenant.prefix)),
-    ));
-    memory_kills(tenant, &upgrade)
-        .await?
-        .into_iter()
-        .for_each(&mut report);
     if tenant.sleep_state() == State::FallingAsleep {
         let pods = place
             .objects::<Pod>()
@@ -85,7 +77,7 @@ pub async fn run(
             seen,
             verdict,
         });
-    } else if is_asleep {
+    } else if tenant.sleep_state().lacks_api() {
         return Ok(());
     }
 
@@ -116,8 +108,7 @@ pub async fn run(
             &fix,
         )
     } else {
-        let verdict =
-            Verdict::Warning("set dns.enabled, or have the tenant install a server".into());
+        let verdict = Verdict::Warning(health::NO_DNS_FIX.into());
         Finding {
             check: "DNS".into(),
             seen: "the virtual cluster has no Service kube-dns".into(),
@@ -160,54 +151,6 @@ fn as_syncer(tenant: &Tenant) -> Result<Access<'static>> {
         client,
         "by impersonating the syncer's service account",
     ))
-}
-
-async fn pods(tenant: &Tenant, component: &str) -> Result<String> {
-    let pods = tenant
-        .place
-        .objects::<Pod>()
-        .list(&tenant.place.selector(component))
-        .await?;
-    if let Some(trouble) = pods
-        .iter()
-        .filter_map(trouble::of)
-        .max_by_key(|it| it.is_lasting)
-    {
-        return Err(unmet!("{}", trouble.text));
-    }
-    let ready = pods.iter().filter(|pod| pod.is_ready()).count();
-    let seen = format!("{ready} of {} pods are ready", pods.len());
-    require!(ready > 0, "{seen}");
-    Ok(seen)
-}
-
-/// A container may run for a while between two kills, and look well.
-async fn memory_kills(tenant: &Tenant, upgrade: &str) -> Result<Vec<Finding>> {
-    let mut findings = Vec::new();
-    for component in ["control-plane", "syncer"] {
-        for pod in tenant
-            .place
-            .objects::<Pod>()
-            .list(&tenant.place.selector(component))
-            .await?
-        {
-            let fix = format!("raise that container's resources.limits.memory with {upgrade}");
-            let verdict = || {
-                if pod.is_ready() {
-                    Verdict::Warning(fix.clone())
-                } else {
-                    Verdict::Failure(fix.clone())
-                }
-            };
-            let kills = trouble::memory_kills(&pod);
-            findings.extend(kills.map(|seen| Finding {
-                check: "memory".into(),
-                seen,
-                verdict: verdict(),
-            }));
-        }
-    }
-    Ok(findings)
 }
 
 async fn certificates(tenant: &Tenant, upgrade: &str) -> Finding {

@@ -19,6 +19,7 @@ mod etcd_pod;
 mod exec;
 pub mod expiry;
 pub mod fleet;
+mod health;
 mod helm;
 mod host;
 pub mod install;

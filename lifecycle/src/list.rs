@@ -1,31 +1,31 @@
 //! Every tenant on the host.
 
-use std::collections::BTreeMap;
-
 use jiff::Timestamp;
-use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
-use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{Pod, Secret, Service};
-use kube::Resource;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use translate::json::Json;
-use translate::marks::{COMPONENT, RELEASE};
-use translate::{marks, sleep};
+use translate::marks::COMPONENT;
+use translate::{marks, quantity, sleep};
 
 use crate::error::Result;
+use crate::health::pod::Pod;
+use crate::health::reader::unless_refused;
+use crate::health::survey::{Release, Survey, created};
+use crate::health::{self, ready};
+pub use crate::health::{Problem, Severity};
 use crate::host::Host;
 pub use crate::install::note::KeptData;
-use crate::install::residents::{self, Resident, Standing};
-use crate::objects::{Metadata, Objects, parsed};
-use crate::tenant::{container, setting};
-use crate::trouble;
+use crate::install::residents;
+use crate::objects::{Metadata, parsed};
+use crate::tenant::container;
 
 /// How a tenant is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub enum State {
     /// The syncer and the control plane are ready.
     Running,
+    /// They are, and something else fails.
+    Degraded,
     /// One of them is not, and no pod shows a lasting fault.
     NotReady,
     /// A pod of the chart can't start, or keeps crashing.
@@ -42,6 +42,8 @@ pub enum State {
     Waking,
     /// Its release is gone, and has left data or keys.
     Deleted,
+    /// It has pods and no trace of a release: its syncer is gone, or runs without the chart.
+    Unmanaged,
 }
 
 /// One tenant.
@@ -54,8 +56,21 @@ pub struct Line {
     pub namespace: String,
     /// How it is doing.
     pub state: State,
-    /// What is wrong with one of the chart's pods.
+    /// What is wrong with one of the chart's pods, or else the worst of the problems.
     pub message: Option<String>,
+    /// All that is wrong, the failures first.
+    pub problems: Vec<Problem>,
+    /// Whether its syncer's Deployment is there.
+    #[serde(skip)]
+    pub is_installed: bool,
+    /// When it was installed.
+    pub created: Option<Timestamp>,
+    /// When somebody outside it last called its API, to within five minutes.
+    pub last_used: Option<Timestamp>,
+    /// When its time is up.
+    pub expires: Option<Timestamp>,
+    /// What it asks of the host.
+    pub requests: Requests,
     /// The chart's version.
     pub version: String,
     /// podsyncer's image.
@@ -68,6 +83,19 @@ pub struct Line {
     pub kept: Vec<KeptData>,
 }
 
+/// The sums over a tenant's pods and claims, and the chart's. Each is none if the caller may not
+/// list those.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Requests {
+    /// Thousandths of a core.
+    pub millicpu: Option<u64>,
+    /// Memory.
+    pub memory_bytes: Option<u64>,
+    /// Storage.
+    pub storage_bytes: Option<u64>,
+}
+
 /// The tenants in a namespace. Without one: all, or those in the context's namespace if that is all
 /// one may see.
 pub async fn tenants(
@@ -76,147 +104,131 @@ pub async fn tenants(
     progress: fn(&str),
 ) -> Result<Vec<Line>> {
     host.reach().await?;
-    match in_namespace(host, namespace.unwrap_or_default()).await {
+    match in_namespace(host, namespace.unwrap_or_default(), progress).await {
         Err(error) if error.code() == Some(403) && namespace.is_none() => {
             let namespace = &host.config.default_namespace;
             progress(&format!(
                 "You may not list all namespaces, so this shows only {namespace}; pass -n for another"
             ));
-            in_namespace(host, namespace).await
+            in_namespace(host, namespace, progress).await
         }
         listed => listed,
     }
 }
 
-async fn in_namespace(host: &Host, namespace: &str) -> Result<Vec<Line>> {
-    fn objects<K: Resource<DynamicType = ()>>(host: &Host, namespace: &str) -> Objects {
-        Objects::of::<K>(&host.client, namespace)
+async fn in_namespace(host: &Host, namespace: &str, progress: fn(&str)) -> Result<Vec<Line>> {
+    let (survey, residents) = tokio::try_join!(Survey::take(host, namespace), async {
+        unless_refused(residents::to_list(host, namespace).await)
+    })?;
+    if let Some(resources) = survey.unreadable() {
+        progress(&format!(
+            "You may not list {resources}, so this leaves out what they would show"
+        ));
     }
-    let component = |name: &str| format!("{RELEASE},{COMPONENT}={name}");
-    // An install that failed at its hook has nothing else.
-    let hooks = objects::<Job>(host, namespace)
-        .list(&component("keys"))
-        .await?;
-    let syncers = objects::<Deployment>(host, namespace)
-        .list(&component("syncer"))
-        .await?;
-    let control_planes = objects::<StatefulSet>(host, namespace)
-        .list(&component("control-plane"))
-        .await?;
-    let own_pods = objects::<Pod>(host, namespace)
-        .list(&format!("{RELEASE},{COMPONENT}!=backup"))
-        .await?;
-    let tenant_pods = objects::<Pod>(host, namespace)
-        .list_metadata(marks::CLUSTER)
-        .await?;
-    // Someone who may only view sees no date.
-    let kubeconfigs = objects::<Secret>(host, namespace)
-        .list_metadata(&component("tenant"))
-        .await
-        .unwrap_or_default();
-
-    let releases: BTreeMap<_, _> = hooks
-        .iter()
-        .chain(&syncers)
-        .map(|object| (release(object), object))
-        .collect();
-    let line = |(key, workload): ((&str, &str), &Value)| {
-        let is_its = |object: &&Value| release(object) == key;
-        let trouble = own_pods
-            .iter()
-            .filter(is_its)
-            .filter_map(trouble::of)
-            .max_by_key(|it| it.is_lasting);
-        let is_failing = trouble.as_ref().is_some_and(|it| it.is_lasting)
-            || workload["status"].is_true("Failed");
-        let cluster = setting(workload, "name").unwrap_or_default();
-        let is_tenants =
-            |pod: &&Value| release(pod).0 == key.0 && pod.label(marks::CLUSTER) == cluster;
-        Line {
-            name: key.1.into(),
-            namespace: key.0.into(),
-            state: state(workload, control_planes.iter().find(is_its), is_failing),
-            message: trouble.map(|it| it.text),
-            version: workload
-                .label("helm.sh/chart")
-                .trim_start_matches("podsyncer-")
-                .into(),
-            image: container(workload, workload.label(COMPONENT))["image"]
-                .text()
-                .into(),
-            pods: tenant_pods.iter().filter(is_tenants).count(),
-            certificates_expire: kubeconfigs
-                .iter()
-                .find(is_its)
-                .and_then(|it| it.annotation(marks::EXPIRES).parse().ok()),
-            kept: Vec::new(),
-        }
-    };
-    let mut lines: Vec<_> = releases.into_iter().map(line).collect();
-
-    // A syncer that runs without the chart has claims too, but unlike a deleted tenant it has
-    // Services.
-    let services = objects::<Service>(host, namespace)
-        .list_metadata(marks::CLUSTER)
-        .await?;
-    for resident in residents::to_list(host, namespace).await? {
-        let is_its =
-            |object: &&Value| release(object).0 == resident.namespace && resident.owns_copy(object);
-        let has_no_chart = !resident.is_release && services.iter().any(|service| is_its(&service));
-        if resident.standing != Standing::Left || has_no_chart {
-            continue;
-        }
-        // A failed install may have made its keys, or have been refused because of the data.
-        match lines
-            .iter_mut()
-            .find(|line| line.namespace == resident.namespace && line.name == resident.name)
-        {
-            Some(line) => line.kept = resident.kept,
-            None => lines.push(deleted(tenant_pods.iter().filter(is_its).count(), resident)),
-        }
-    }
-    lines.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
-    Ok(lines)
+    let now = Timestamp::now();
+    let releases = survey.releases(residents.unwrap_or_default());
+    Ok(releases.into_iter().map(|it| line(it, now)).collect())
 }
 
-/// `helm uninstall` leaves the tenant's `pods` running.
-fn deleted(pods: usize, resident: Resident) -> Line {
+fn line(release: Release, now: Timestamp) -> Line {
+    let problems = health::judge(&release, now);
+    let trouble = release.trouble(|component| component != "backup");
+    let workload = release.syncer.as_ref().or(release.hook.as_ref());
+    let workload = workload.unwrap_or(&Value::Null);
+    let is_failing =
+        trouble.as_ref().is_some_and(|it| it.is_lasting) || workload["status"].is_true("Failed");
+    let worst = || problems.first().map(|it| it.message.clone());
+    let noted = |object: &Option<Value>, key| object.as_ref()?.annotation(key).parse().ok();
+    let control_plane = release.control_plane.as_ref();
     Line {
-        name: resident.name,
-        namespace: resident.namespace,
-        state: State::Deleted,
-        message: None,
-        version: String::new(),
-        image: String::new(),
-        pods,
-        certificates_expire: None,
-        kept: resident.kept,
+        state: state(&release, is_failing, &problems),
+        message: trouble.map(|it| it.text).or_else(worst),
+        problems,
+        is_installed: release.syncer.is_some(),
+        created: created(workload),
+        last_used: noted(&release.control_plane, marks::LAST_USED),
+        expires: control_plane.and_then(|set| sleep::expiry(&parsed(set))),
+        requests: requests(&release),
+        version: workload
+            .label("helm.sh/chart")
+            .trim_start_matches("podsyncer-")
+            .into(),
+        image: container(workload, workload.label(COMPONENT))["image"]
+            .text()
+            .into(),
+        pods: release.pods.as_ref().map_or(0, Vec::len),
+        certificates_expire: noted(&release.kubeconfig, marks::EXPIRES),
+        name: release.name,
+        namespace: release.namespace,
+        kept: release.kept,
     }
 }
 
-fn release(object: &Value) -> (&str, &str) {
-    (
-        object["metadata"]["namespace"].text(),
-        object.label(RELEASE),
-    )
+fn state(release: &Release, is_failing: bool, problems: &[Problem]) -> State {
+    let Some(syncer) = &release.syncer else {
+        return match release.hook {
+            Some(_) if is_failing => State::Failing,
+            Some(_) => State::NotReady,
+            None if release.is_unmanaged => State::Unmanaged,
+            None => State::Deleted,
+        };
+    };
+    let is_serving = release.control_plane.iter().all(|set| ready(set) > 0);
+    let has_failure = problems.iter().any(|it| it.severity == Severity::Failure);
+    match release.sleep_state() {
+        _ if release.is_restoring() => State::Restoring,
+        _ if is_failing => State::Failing,
+        _ if syncer["spec"]["replicas"] == 0 => State::Stopped,
+        _ if ready(syncer) == 0 => State::NotReady,
+        sleep::State::FallingAsleep => State::FallingAsleep,
+        sleep::State::Asleep => State::Asleep,
+        sleep::State::Waking => State::Waking,
+        sleep::State::Awake if !is_serving => State::NotReady,
+        sleep::State::Awake if has_failure => State::Degraded,
+        sleep::State::Awake => State::Running,
+    }
 }
 
-fn state(syncer: &Value, control_plane: Option<&Value>, is_failing: bool) -> State {
-    let is_ready = |workload: &Value| workload["status"]["readyReplicas"].as_u64() > Some(0);
-    if !syncer.annotation(marks::RESTORING).is_empty() {
-        State::Restoring
-    } else if is_failing {
-        State::Failing
-    } else if syncer["spec"]["replicas"] == 0 {
-        State::Stopped
-    } else {
-        match control_plane.map_or(sleep::State::Awake, |set| sleep::State::of(&parsed(set))) {
-            _ if !is_ready(syncer) => State::NotReady,
-            sleep::State::FallingAsleep => State::FallingAsleep,
-            sleep::State::Asleep => State::Asleep,
-            sleep::State::Waking => State::Waking,
-            sleep::State::Awake if control_plane.is_none_or(is_ready) => State::Running,
-            sleep::State::Awake => State::NotReady,
-        }
+fn requests(release: &Release) -> Requests {
+    let own = release.own_pods.iter();
+    let own: Vec<_> = own.filter_map(|pod| Pod::deserialize(pod).ok()).collect();
+    // A tenant may ask for any amount.
+    let of_pods = |resource, unit| {
+        let pods = release.pods.as_ref()?.iter().chain(&own);
+        let amounts = pods.map(|pod| pod.request(resource, unit));
+        Some(amounts.fold(0, u64::saturating_add))
+    };
+    let size =
+        |claim: &Value| quantity::count(&claim["spec"]["resources"]["requests"]["storage"], 1.0);
+    let of_claims = |claims: &Vec<Value>| claims.iter().map(size).fold(0, u64::saturating_add);
+    Requests {
+        millicpu: of_pods("cpu", 0.001),
+        memory_bytes: of_pods("memory", 1.0),
+        storage_bytes: release.claims.as_ref().map(of_claims),
     }
+}
+
+#[test]
+fn line_sums_the_requests_and_is_not_running_while_anything_fails() {
+    use crate::health::tests::{healthy, now};
+    let line_of = |survey: Survey| line(survey.releases(Vec::new()).remove(0), now());
+    let well = line_of(healthy());
+    assert_eq!(well.state, State::Running);
+    assert_eq!(
+        serde_json::json!(well.requests),
+        serde_json::json!({"millicpu": 110, "memoryBytes": 64 << 20, "storageBytes": 6_u64 << 30})
+    );
+
+    let unbound = line_of(Survey {
+        bindings: Some(Vec::new()),
+        ..healthy()
+    });
+    assert_eq!(unbound.state, State::Degraded);
+    assert!(unbound.message.unwrap().contains("RoleBinding"));
+
+    let gone = line_of(Survey {
+        syncers: Vec::new(),
+        ..healthy()
+    });
+    assert_eq!((gone.state, gone.pods), (State::Unmanaged, 1));
 }

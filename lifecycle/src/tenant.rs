@@ -118,6 +118,12 @@ impl Tenant {
         config_file_of(&self.syncer)
     }
 
+    /// The syncer's environment variables that its Deployment spells out.
+    pub fn environment(&self) -> impl Iterator<Item = (&str, &str)> {
+        let variables = container(&self.syncer, "syncer")["env"].elements();
+        variables.filter_map(|it| Some((it.name(), it["value"].as_str()?)))
+    }
+
     /// As much of the configuration as decides which objects the host has.
     pub(crate) fn config(&self) -> Result<Config> {
         config_of(&self.place, &self.syncer)
@@ -283,7 +289,9 @@ impl Tenant {
             is_embedded,
             "the release's kubeconfig must embed its credentials"
         );
-        let config = crate::proxy::load(file, None).await.during(step)?;
+        let mut config = crate::proxy::load(file, None).await.during(step)?;
+        // `doctor` names itself there.
+        config.headers.clone_from(&self.place.host.config.headers);
         if self.control_plane.is_none() {
             return Ok(Session {
                 client: Client::try_from(config).during(step)?,

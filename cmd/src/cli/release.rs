@@ -7,21 +7,11 @@ use anyhow::{Result, ensure};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, FromArgMatches};
 use lifecycle::{Tenant, Values};
-use serde_json::Value;
 use translate::ClusterName;
-use translate::json::Json;
 
 use crate::config_file::ConfigFile;
+use crate::settings;
 use crate::tenant::{self, Cluster};
-
-/// Enough to find a tenant's objects. The chart sets or checks each of them.
-const ESSENTIAL: [&str; 5] = [
-    "name",
-    "hostNamespace",
-    "virtualKubeconfig",
-    "advertiseAddress",
-    "kubeletPort",
-];
 
 /// None unless the arguments name a release or its values. `file` is the one from `--config`.
 pub fn config_file(
@@ -56,7 +46,7 @@ pub fn config_file(
         if command == "translate" {
             of_values(flags, keys).await
         } else {
-            of_tenant(flags, keys).await
+            of_tenant(flags).await
         }
     })
     .map(Some)
@@ -81,16 +71,14 @@ async fn of_values(flags: &ArgMatches, keys: &[Arg]) -> Result<ConfigFile> {
     ConfigFile::of_chart(&values.config_file(&name, &namespace).await?, keys)
 }
 
-async fn of_tenant(flags: &ArgMatches, keys: &[Arg]) -> Result<ConfigFile> {
+async fn of_tenant(flags: &ArgMatches) -> Result<ConfigFile> {
     let text = |id| flags.get_one::<String>(id).map(String::as_str);
     let place = Cluster::from_arg_matches(flags)?
         .place(text("tenant").unwrap_or_default(), text("namespace"))
         .await?;
-    let tenant = Tenant::get(&place).await?;
-    // A mistake in it may be why the syncer crashes, and that is when these commands are needed.
-    ConfigFile::of_chart(tenant.config_file(), keys).or_else(|error| {
-        tenant::progress(&format!("warning: {error}"));
-        let essential = serde_saphyr::from_str::<Value>(tenant.config_file())?.pick(&ESSENTIAL);
-        ConfigFile::of_chart(&essential.to_string(), keys)
-    })
+    let (file, mistake) = settings::of(&Tenant::get(&place).await?)?;
+    if let Some(mistake) = mistake {
+        tenant::progress(&format!("warning: {mistake}"));
+    }
+    Ok(file)
 }

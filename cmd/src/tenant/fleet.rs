@@ -3,6 +3,7 @@
 use anyhow::Result;
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
+use lifecycle::list::{self, Line};
 use lifecycle::{Place, fleet};
 
 use super::{Cluster, progress};
@@ -23,6 +24,20 @@ impl Fleet {
     /// Whether one of these flags was given.
     pub fn is_chosen(&self) -> bool {
         self.all || self.selector.is_some()
+    }
+
+    /// Those that are deleted, or not yet installed. They have no labels for a selector to match.
+    pub async fn uninstalled(
+        &self,
+        cluster: &Cluster,
+        namespace: Option<&str>,
+    ) -> Result<Vec<Line>> {
+        if self.selector.is_some() {
+            return Ok(Vec::new());
+        }
+        let mut lines = list::tenants(&cluster.host().await?, namespace, |_| {}).await?;
+        lines.retain(|line| !line.is_installed);
+        Ok(lines)
     }
 
     pub async fn places(&self, cluster: &Cluster, namespace: Option<&str>) -> Result<Vec<Place>> {

@@ -7,11 +7,9 @@ use translate::store::{Limit, policy};
 
 use crate::error::Result;
 use crate::etcd::{self, Etcd};
+use crate::health::STORE_FIX;
 use crate::objects::Objects;
 use crate::tenant::Tenant;
-
-const FIX: &str = "have the tenant delete objects, or raise the control plane's memory limits, from which etcd's quota \
-    follows; a running syncer then lets writes through again";
 
 /// None if etcd is an outside one, or does not answer, which the check of the control plane's pods
 /// explains.
@@ -34,7 +32,10 @@ pub async fn check(tenant: &Tenant) -> Option<Finding> {
         refusal(tenant).await.unwrap_or_default()
     };
     let (seen, verdict) = match (full, etcd::quota(control_plane)) {
-        (Some(cause), _) => (format!("{size}, and {cause}"), Verdict::Failure(FIX.into())),
+        (Some(cause), _) => (
+            format!("{size}, and {cause}"),
+            Verdict::Failure(STORE_FIX.into()),
+        ),
         (None, Some(quota)) => (
             format!("{size}, of {} MiB", quota.allows(Limit::Bytes) >> 20),
             Verdict::Ok,

@@ -9,14 +9,10 @@ mod tests;
 
 use std::cmp::Reverse;
 
-use serde_json::Value;
-use translate::marks;
-
 use self::survey::Survey;
 use super::note::{KeptData, Note};
 use crate::error::{Error, Result};
 use crate::host::{Host, Place};
-use crate::objects::Metadata;
 
 /// How firmly a tenant holds its namespace. A release may go ahead unless another holds it more
 /// firmly. That refuses every newcomer, and strands none of those that came to share a namespace
@@ -50,11 +46,6 @@ pub struct Resident {
 }
 
 impl Resident {
-    /// Whether this tenant's syncer made an object in its namespace.
-    pub fn owns_copy(&self, object: &Value) -> bool {
-        self.cluster.as_deref() == Some(object.label(marks::CLUSTER))
-    }
-
     fn is(&self, release: &str, cluster: &str) -> bool {
         self.name == if self.is_release { release } else { cluster }
     }

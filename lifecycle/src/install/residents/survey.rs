@@ -46,20 +46,28 @@ impl Survey {
         let component = |name: &str| format!("{RELEASE},{COMPONENT}={name}");
         let claims = Objects::of::<PersistentVolumeClaim>(&host.client, namespace);
         let config_maps = Objects::of::<ConfigMap>(&host.client, namespace);
+        let deployments = Objects::of::<Deployment>(&host.client, namespace);
+        // First, so that a hook which ends meanwhile is seen by what follows it.
+        let hooks = Objects::of::<Pod>(&host.client, namespace)
+            .list(&component("keys"))
+            .await?;
+        let [syncer, note, control_plane] = ["syncer", NOTE, "control-plane"].map(component);
+        let syncers_own = format!("{},!{}", marks::CLUSTER, marks::NAMESPACE);
+        let (syncers, notes, etcd_claims, claims, config_maps) = tokio::try_join!(
+            deployments.list(&syncer),
+            config_maps.list(&note),
+            claims.list_metadata(&control_plane),
+            claims.list_metadata(marks::CLUSTER),
+            config_maps.list_metadata(&syncers_own),
+        )?;
         Ok(Self {
-            hooks: Objects::of::<Pod>(&host.client, namespace)
-                .list(&component("keys"))
-                .await?,
-            syncers: Objects::of::<Deployment>(&host.client, namespace)
-                .list(&component("syncer"))
-                .await?,
-            notes: config_maps.list(&component(NOTE)).await?,
-            etcd_claims: claims.list_metadata(&component("control-plane")).await?,
+            hooks,
+            syncers,
+            notes,
+            etcd_claims,
             keys: Vec::new(),
-            claims: claims.list_metadata(marks::CLUSTER).await?,
-            config_maps: config_maps
-                .list_metadata(&format!("{},!{}", marks::CLUSTER, marks::NAMESPACE))
-                .await?,
+            claims,
+            config_maps,
         })
     }
 
@@ -70,13 +78,15 @@ impl Survey {
         let copies = present(&self.claims)
             .map(|claim| (CLAIM, claim))
             .chain(records.map(|it| ("ConfigMap", it)));
+        // Reversed, so that of two which give the same virtual cluster, the first has it.
+        let mut owners: BTreeMap<_, _> = (residents.iter().enumerate().rev())
+            .filter_map(|(index, it)| Some(((it.namespace.clone(), it.cluster.clone()?), index)))
+            .collect();
         for (kind, copy) in copies {
             let namespace = copy["metadata"]["namespace"].text();
-            let owner = residents
-                .iter()
-                .position(|it| it.namespace == namespace && it.owns_copy(copy));
-            let owner = owner.unwrap_or_else(|| {
-                let name = copy.label(marks::CLUSTER).to_owned();
+            let name = copy.label(marks::CLUSTER).to_owned();
+            let owner = owners.entry((namespace.into(), name.clone()));
+            let owner = *owner.or_insert_with(|| {
                 let cluster = Some(name.clone());
                 residents.push(Resident {
                     namespace: namespace.into(),

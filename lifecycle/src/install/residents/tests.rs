@@ -1,4 +1,5 @@
-use serde_json::json;
+use serde_json::{Value, json};
+use translate::marks;
 
 use super::*;
 

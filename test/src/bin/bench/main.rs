@@ -4,6 +4,7 @@
 mod debug;
 mod failover;
 mod idle;
+mod list;
 mod observer;
 mod pods;
 mod priority;
@@ -20,7 +21,7 @@ use podsyncer_lab::sandbox::NodeNeed;
 
 use self::rig::Rig;
 
-const USAGE: &str = "usage: hack/bench [tenant [MINUTES] | idle [COUNT] | pods [COUNT] | priority [COUNT] | spread [COUNT] | failover [COUNT] | debug [MIB]]";
+const USAGE: &str = "usage: hack/bench [tenant [MINUTES] | idle [COUNT] | pods [COUNT] | priority [COUNT] | spread [COUNT] | failover [COUNT] | debug [MIB] | list [COUNT]]";
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -30,7 +31,7 @@ fn main() -> Result<()> {
         .transpose()
         .context(USAGE)?;
     let all = [
-        "tenant", "idle", "pods", "priority", "spread", "failover", "debug",
+        "tenant", "idle", "pods", "priority", "spread", "failover", "debug", "list",
     ];
     let chosen: Vec<&str> = arguments.first().map_or(all.into(), |one| vec![one]);
     if arguments.len() > 2 || size == Some(0) || !all.contains(&chosen[0]) {
@@ -54,6 +55,7 @@ fn main() -> Result<()> {
             "priority" => priority::measure(&Rig::start(sandbox, scenario)?, size.unwrap_or(5000)),
             "spread" => spread::measure(&Rig::start(sandbox, scenario)?, size.unwrap_or(2000)),
             "failover" => failover::measure(&Rig::start(sandbox, scenario)?, size.unwrap_or(500)),
+            "list" => list::measure(sandbox, size.unwrap_or(200)),
             _ => debug::measure(sandbox, size.unwrap_or(256)),
         }?;
     }

@@ -3,6 +3,7 @@
 mod contexts;
 mod converge;
 mod expiry;
+mod health;
 mod manifests;
 mod scraping;
 
@@ -38,6 +39,7 @@ fn three_tenants_follow_one_file(case: &Case) -> Result<()> {
             || both(|| create(second, &[]), || create(third, &["--ttl=8h"])),
         )?;
 
+        health::faults_show_and_pass(first)?;
         both(
             || contexts::survive_a_move_and_a_rename(second),
             || scraping::manuals_jobs_find_every_part(third),

@@ -1,5 +1,7 @@
 //! What the chart renders, including the options that the lab has nothing to run against.
 
+mod settings;
+
 use std::collections::BTreeSet;
 use std::process::Command;
 
@@ -11,13 +13,18 @@ use podsyncer_lab::tools::catalog;
 use podsyncer_lab::{Case, Sandbox, Setup};
 use serde_json::{Value, json};
 
+use self::settings::every_command_takes_every_setting_that_the_chart_makes;
 use super::AWKWARD_NAME;
 use super::release::{chart, helm, lone_helm};
 use super::store::MIB;
 use crate::runner::NoCluster;
 
 tests! {
-    Setup::PLAYED.synced() => [every_option_renders_objects_that_the_host_accepts, role_may_withdraw_a_kind_that_it_had],
+    Setup::PLAYED.synced() => [
+        every_option_renders_objects_that_the_host_accepts,
+        role_may_withdraw_a_kind_that_it_had,
+        every_command_takes_every_setting_that_the_chart_makes,
+    ],
     NoCluster => [
         renderings_are_identical_and_hold_no_key,
         role_and_confinement_follow_what_is_synced,

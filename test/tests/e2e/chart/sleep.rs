@@ -182,7 +182,8 @@ fn sleep_needs_force_and_outlasts_a_crash(operator: &Operator) -> Result<()> {
         .sandbox
         .spawn("sleep", &mut operator.command(&["sleep", "--force"])?)?;
     wait::until("it to begin", || {
-        Ok(operator.listed()?["state"] != "Running")
+        let state = operator.listed()?["state"].take();
+        Ok(state == "FallingAsleep" || state == "Asleep")
     })?;
     command.kill();
     replace_syncer(operator)?;

@@ -41,6 +41,9 @@ fn full_store_refuses_writes_and_recovers(case: &Case) -> Result<()> {
         fill(&user, "/api/v1/namespaces/big/configmaps", large_config_map)?;
         until_refused(&user, "its objects take more than 24 MiB")?;
         operator.fails(&["doctor"], "this cluster's store is full")?;
+        wait::until_contains("etcd full", || {
+            Ok(operator.listed()?["problems"].to_string())
+        })?;
         wake_at_the_last_moment_ends_the_command(&operator)?;
 
         // As when an upgrade brings a quota to a tenant that had none.
