@@ -18,6 +18,7 @@ use anyhow::{Context, Result, bail};
 use podsyncer_lab::Sandbox;
 use podsyncer_lab::plane::CURRENT;
 use podsyncer_lab::sandbox::NodeNeed;
+use podsyncer_lab::tools::catalog;
 
 use self::rig::Rig;
 
@@ -39,13 +40,14 @@ fn main() -> Result<()> {
     }
 
     let needs_node = chosen.contains(&"tenant") || chosen.contains(&"debug");
-    let sandbox = Sandbox::enter(
+    let sandbox = Sandbox::enter_with(
         &[CURRENT],
         if needs_node {
             NodeNeed::Required
         } else {
             NodeNeed::Unused
         },
+        vec![catalog::helm()],
     )?;
     for scenario in chosen {
         match scenario {

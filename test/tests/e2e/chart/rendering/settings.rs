@@ -10,7 +10,7 @@ use podsyncer_lab::command::{Finished, Run};
 use podsyncer_lab::objects::Fields;
 use podsyncer_lab::stage::{self, checkout};
 use podsyncer_lab::tools::catalog;
-use podsyncer_lab::{Case, syncer};
+use podsyncer_lab::{Case, syncer, wait};
 use serde_json::{Value, json};
 
 use super::{every_option, render};
@@ -66,6 +66,9 @@ pub fn every_command_takes_every_setting_that_the_chart_makes(case: &Case) -> Re
                 "{command:?} with {values}: {said}"
             );
         }
+        if number == 0 {
+            list_needs_only_the_deployments(case)?;
+        }
         case.host.delete(&format!("{deployments}/{name}-syncer"))?;
     }
     let made = settings_in_templates()?;
@@ -76,6 +79,32 @@ pub fn every_command_takes_every_setting_that_the_chart_makes(case: &Case) -> Re
         "add a variant that sets {uncovered:?}"
     );
     Ok(())
+}
+
+/// The syncer's `RoleBinding` is not there, but whoever can't see that is not told so.
+fn list_needs_only_the_deployments(case: &Case) -> Result<()> {
+    let name = "lists-deployments";
+    let rules = json!([{"apiGroups": ["apps"], "resources": ["deployments"], "verbs": ["list"]}]);
+    case.host
+        .grant_everywhere(name, &json!({"kind": "User", "name": name}), &rules)?;
+    let impersonated = case.sandbox.state(&case.namespace)?.join("viewer");
+    let view = ["config", "view", "--flatten", "--minify", "-ojson"];
+    let mut kubeconfig: Value = serde_json::from_str(&case.host.kubectl().args(view).read()?)?;
+    kubeconfig["users"][0]["user"]["as"] = name.into();
+    fs::write(&impersonated, kubeconfig.to_string())?;
+    wait::retry("the viewer's list", || {
+        let ran = podsyncer(case)?
+            .env("KUBECONFIG", &impersonated)
+            .args(["list", "-n", &case.namespace])
+            .finish("")?;
+        ensure!(
+            ran.stdout.contains("Stopped")
+                && !ran.stdout.contains("RoleBinding")
+                && ran.stderr.contains("rolebindings"),
+            "{ran:?}"
+        );
+        Ok(())
+    })
 }
 
 fn podsyncer(case: &Case) -> Result<Command> {
