@@ -37,6 +37,14 @@
   pattern: '^https://[^ ,?#$]+$'
   mustBe: an HTTPS URL with no query, fragment, space, comma or dollar sign
   example: https://issuer.example.com/demo
+- values: [oidc.issuerURL]
+  pattern: '^(https://[^ ?#$@]+)?$'
+  mustBe: an HTTPS URL with no user, query, fragment, space or dollar sign
+  example: https://login.example.com
+- values: [oidc.ca]
+  pattern: '^$|-----BEGIN CERTIFICATE-----'
+  mustBe: certificates in PEM
+  example: a text that begins with -----BEGIN CERTIFICATE-----
 - values: [controlPlane.externalEtcd.endpoints.*]
   pattern: '^https?://[^/, ]+:[0-9]+$'
   mustBe: a URL with a port and no path

@@ -142,9 +142,9 @@ controlPlane:
     prefix: ""
     # Where etcd is, as the peers of an egress rule. If empty, the control plane may reach its ports at any address.
     peers: []
-  # The syncer renews each certificate when half of its life has passed, and restarts nothing. The API server then
-  # closes its open `exec` and `logs` streams once. podsyncer's own CAs last ten years. After five, it extends them with
-  # the same keys and restarts the control plane.
+  # The syncer renews each certificate when half of its life has passed, and restarts nothing. podsyncer's own CAs last
+  # ten years, and so does the certificate with which the API server calls the syncer. After five, it extends them and
+  # restarts the control plane. The CAs keep their keys.
   certificates:
     # How long the certificates last.
     days: 730
@@ -249,6 +249,34 @@ backup:
   volumes: []
   # Where those volumes are mounted.
   volumeMounts: []
+
+# Sign-in through OpenID Connect: see docs/people.md#sign-in-through-oidc. Such users and their groups get the prefix
+# `oidc:`. A change restarts the control plane, except one of `roles`, `scopes` or `egress`.
+oidc:
+  # The issuer, exactly as its tokens name it. If empty, there is no such sign-in.
+  issuerURL: ""
+  # The client for which a token must be issued.
+  clientID: ""
+  # The claim with the user's name, such as `email`.
+  usernameClaim: sub
+  # The claim with the user's groups.
+  groupsClaim: groups
+  # The scopes that `podsyncer connect --oidc` asks for besides `openid`, such as `[email, groups]`.
+  scopes: []
+  # The CA of the issuer's certificate, in PEM. If empty, the public CAs are trusted.
+  ca: ""
+  # For an issuer at a private address: egress rules like those of `networkPolicy.egress`, for the control plane alone.
+  egress: []
+  # The issuer's groups that have each role, in all namespaces.
+  roles:
+    # Those with `view`.
+    view: []
+    # Those with `edit`.
+    edit: []
+    # Those with `ci`.
+    ci: []
+    # Those with `admin`.
+    admin: []
 
 # Whether whoever has the role `admin` or `edit` in a namespace of the virtual cluster may add debug containers there.
 editorsMayDebug: true

@@ -93,7 +93,7 @@ spec:
     - port: {{ regexFind ":[0-9]+/?$" . | trimAll ":/" | default 443 }}
     {{- end }}
   {{- end }}
-  {{- range .Values.networkPolicy.egress }}
+  {{- range concat (.Values.networkPolicy.egress | default list) ((.Values.oidc).egress | default list) }}
   - {{ toJson . }}
   {{- end }}
 {{- end }}

@@ -15,30 +15,54 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: system:k
 subjects:
 - {apiGroup: rbac.authorization.k8s.io, kind: User, name: kube-apiserver-kubelet-client}
 ---
-# The groups of `podsyncer connect --role`.
+# The groups of `podsyncer connect --role`, and those in oidc.roles.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: podsyncer:role:admin
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cluster-admin}
-subjects:
-- {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "podsyncer:admin"}
+subjects: {{- include "podsyncer.holders" (list . "admin") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: podsyncer:role:ci
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: admin}
+subjects: {{- include "podsyncer.holders" (list . "ci") }}
+---
+# What a pipeline needs beyond `admin` in each namespace, to install a chart into a new one.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: podsyncer:ci
+rules:
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [get, list, watch, create, update, patch, delete]
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  verbs: [get, list, watch, create, update, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: podsyncer:role:ci-cluster
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "podsyncer:ci"}
+subjects: {{- include "podsyncer.holders" (list . "ci") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: podsyncer:role:edit
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: edit}
-subjects:
-- {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "podsyncer:edit"}
+subjects: {{- include "podsyncer.holders" (list . "edit") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: podsyncer:role:view
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: view}
-subjects:
-- {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "podsyncer:view"}
+subjects: {{- include "podsyncer.holders" (list . "view") }}
 ---
 # Kubernetes' own `edit` can't add a debug container. What it aggregates, `admin` has too.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -57,8 +81,8 @@ kind: ClusterRoleBinding
 metadata:
   name: podsyncer:role:debug
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "podsyncer:debug"}
-subjects:
-- {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "podsyncer:edit"}
+subjects: {{- include "podsyncer.holders" (list . "edit") }}
+{{- include "podsyncer.holders" (list . "ci") }}
 ---
 # As metrics-server does, let everyone who may view a namespace run `kubectl top` there.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -33,7 +33,9 @@ It needs helm on your PATH, and a namespace that holds no other tenant. After a 
 const CONNECT_EXAMPLES: &str = "Examples:
   podsyncer connect demo
   podsyncer connect demo -- kubectl get pods
-  podsyncer connect demo --role edit --user alice --ttl 8h --print > alice.kubeconfig";
+  podsyncer connect demo --role edit --user alice --ttl 8h --print > alice.kubeconfig
+  podsyncer connect demo --role edit --only-in shop,blog --user bob --print > bob.kubeconfig
+  podsyncer connect demo --oidc > team.kubeconfig";
 
 const LIST_EXAMPLES: &str = "Examples:
   podsyncer list
@@ -75,8 +77,17 @@ const RESTORE_EXAMPLES: &str = "Examples:
 
 If there is no such tenant, it is created with the backup's values and new keys. If a restore is cut off, run it again.";
 
+const USERS_EXAMPLES: &str = "Examples:
+  podsyncer users demo
+  podsyncer users demo -o json
+
+It does not show the administrator's kubeconfig, OIDC users, or certificates from an earlier release.";
+
 const REVOKE_EXAMPLES: &str = "Examples:
-  podsyncer revoke demo";
+  podsyncer revoke demo --user bob
+  podsyncer revoke demo
+
+With --user, nothing restarts and nobody else is affected.";
 
 const DELETE_EXAMPLES: &str = "Examples:
   podsyncer delete demo
@@ -172,7 +183,11 @@ pub enum Command {
     #[command(after_help = RESTORE_EXAMPLES)]
     Restore(backup::RestoreFlags),
 
-    /// Make every kubeconfig and token of a tenant worthless
+    /// Show who holds a certificate for a tenant, with role and expiry
+    #[command(after_help = USERS_EXAMPLES)]
+    Users(crate::tenant::users::Flags),
+
+    /// End one person's access to a tenant, or every kubeconfig and token
     #[command(after_help = REVOKE_EXAMPLES)]
     Revoke(destroy::RevokeFlags),
 

@@ -41,6 +41,7 @@ fn main() -> ExitCode {
             Command::Wake(flags) => tenant::sleep::wake(&flags),
             Command::Backup(flags) => tenant::backup::run(&flags),
             Command::Restore(flags) => tenant::backup::restore(&flags),
+            Command::Users(flags) => tenant::users::run(&flags),
             Command::Revoke(flags) => tenant::destroy::revoke(&flags),
             Command::Delete(flags) => tenant::destroy::delete(&flags),
             Command::Keys(flags) => tenant::install::configure_keys(&flags),

@@ -10,6 +10,7 @@ pub mod install;
 pub mod list;
 pub mod sleep;
 pub mod upgrade;
+pub mod users;
 #[cfg(test)]
 mod values_reference;
 

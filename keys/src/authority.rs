@@ -1,16 +1,19 @@
-//! The Secret `<name>-authority`: the CAs, and the key that signs service-account tokens.
+//! The Secret `<name>-authority`: the CAs, the key that signs service-account tokens, and the list
+//! of people.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
+use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::certificate::{self, AUTHORITY_LIFETIME, KeyPair, Subject};
+use crate::certificate::{self, AUTHORITY_LIFETIME, KeyPair};
 use crate::error::Error;
+use crate::people::{Grant, People};
 use crate::{Files, migrate};
 
 /// Signs the API server's certificate, unless the operator brings a CA.
 pub const SERVER_CA: &str = "ca";
-/// Signs users' certificates. It is the only CA whose key the controller manager has, and so the
-/// only one from which a tenant can get a certificate.
+/// Signs the administrator's and the components' certificates. It is the only CA whose key the
+/// controller manager has, and so the only one from which a tenant can get a certificate.
 pub const CLIENT_CA: &str = "client-ca";
 pub const ETCD_CA: &str = "etcd-ca";
 pub const FRONT_PROXY_CA: &str = "front-proxy-ca";
@@ -21,6 +24,9 @@ pub const ALL: [&str; 5] = [SERVER_CA, CLIENT_CA, ETCD_CA, FRONT_PROXY_CA, KUBEL
 /// Tells this cluster's backups from another's. The credentials repeat it, so that it outlasts a
 /// deleted authority.
 pub const ID: &str = "id";
+const PEOPLE: &str = "people.json";
+/// What the API server trusts: the client CA, and each person's.
+const CLIENT_CAS: &str = "client-cas.crt";
 const TOKEN_KEY: &str = "service-accounts.key";
 const TOKEN_PUBLIC_KEY: &str = "service-accounts.pub";
 
@@ -57,7 +63,43 @@ impl Authority {
             TOKEN_PUBLIC_KEY.into(),
             certificate::public_key(self.file(TOKEN_KEY)?)?,
         );
-        Ok(())
+        self.change_people(now, |_| Ok(()))
+    }
+
+    /// Those who hold a certificate at this time.
+    pub fn people(&self, now: Timestamp) -> Result<People, Error> {
+        let client_ca = format!("{:x}", Sha256::digest(self.pair(CLIENT_CA)?.key));
+        // The parser's error could quote a key.
+        let read = |text: &String| serde_json::from_str(text).map_err(|_| Error::DamagedPeople);
+        let stored: Option<People> = self.0.get(PEOPLE).map(read).transpose()?;
+        let mut people = stored
+            .filter(|people| people.client_ca == client_ca)
+            .unwrap_or_default();
+        people.client_ca = client_ca;
+        people.drop_expired(now);
+        Ok(people)
+    }
+
+    /// Changes the list of people, and with it what the API server trusts.
+    pub(crate) fn change_people<T>(
+        &mut self,
+        now: Timestamp,
+        change: impl FnOnce(&mut People) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut people = self.people(now)?;
+        let outcome = change(&mut people)?;
+        let mut bundle = self.pair(CLIENT_CA)?.certificate;
+        if !bundle.ends_with('\n') {
+            bundle.push('\n');
+        }
+        bundle.extend(people.authorities());
+        self.0.insert(CLIENT_CAS.into(), bundle);
+        if people.users.is_empty() {
+            self.0.remove(PEOPLE);
+        } else {
+            self.0.insert(PEOPLE.into(), json!(people).to_string());
+        }
+        Ok(outcome)
     }
 
     /// Replaces the keys behind every user's certificate and every token.
@@ -67,6 +109,7 @@ impl Authority {
             KeyPair::authority(&format!("{cluster:.48}-{CLIENT_CA}"), now)?,
         );
         self.0.remove(TOKEN_KEY);
+        self.0.remove(PEOPLE);
         Ok(())
     }
 
@@ -97,23 +140,30 @@ impl Authority {
         }
         self.0
             .insert(TOKEN_KEY.into(), other.file(TOKEN_KEY)?.into());
+        self.0.remove(PEOPLE);
+        self.0.extend(other.0.remove_entry(PEOPLE));
         self.0.extend(other.id().map(|id| (ID.into(), id)));
         Ok(())
     }
 
-    /// A certificate with which a user signs in.
-    pub fn issue_user(
+    /// A certificate from the client CA itself, for an API server that trusts no other.
+    pub fn issue_unlisted(
         &self,
-        user: &Subject,
+        user: &str,
+        grant: &Grant,
         now: Timestamp,
-        lifetime: SignedDuration,
     ) -> Result<KeyPair, Error> {
-        self.pair(CLIENT_CA)?.issue(user, now, lifetime)
+        let lifetime = now.duration_until(grant.expires);
+        self.pair(CLIENT_CA)?
+            .issue(&grant.subject(user), now, lifetime)
     }
 
-    /// The CA of users' certificates.
-    pub fn client_ca(&self) -> Result<String, Error> {
-        Ok(self.pair(CLIENT_CA)?.certificate)
+    /// The CAs of users' certificates.
+    pub fn client_cas(&self) -> Result<String, Error> {
+        // An earlier release's keys have no bundle until their first renewal.
+        self.file(CLIENT_CAS)
+            .map(str::to_owned)
+            .or_else(|_| Ok(self.pair(CLIENT_CA)?.certificate))
     }
 
     /// The CA by which an extension API server knows the API server.

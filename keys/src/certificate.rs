@@ -13,6 +13,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use x509_cert::attr::AttributeTypeAndValue;
 use x509_cert::der::asn1::{
@@ -41,7 +42,7 @@ pub const BACKDATE: SignedDuration = SignedDuration::from_mins(5);
 pub const AUTHORITY_LIFETIME: SignedDuration = SignedDuration::from_hours(24 * 3650);
 
 /// A certificate and its key, in PEM.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
 pub struct KeyPair {
     /// The certificate, and after it any chain.
     pub certificate: String,
@@ -54,8 +55,8 @@ pub struct KeyPair {
 pub struct Subject {
     /// The common name, which Kubernetes takes for the user's.
     pub name: String,
-    /// The organization, which Kubernetes takes for the user's group.
-    pub group: Option<String>,
+    /// The organizations, which Kubernetes takes for the user's groups.
+    pub groups: Vec<String>,
     /// The DNS names and IP addresses of a server. A certificate without any is only a client's.
     pub hosts: Vec<String>,
 }
@@ -76,11 +77,11 @@ impl Subject {
             };
             SetOfVec::try_from([attribute]).map(RelativeDistinguishedName)
         };
-        let group = self
-            .group
+        let groups = self
+            .groups
             .iter()
             .map(|group| (rfc4519::ORGANIZATION_NAME, group));
-        group
+        groups
             .chain([(rfc4519::COMMON_NAME, &self.name)])
             .map(part)
             .collect::<der::Result<_>>()
@@ -245,6 +246,28 @@ pub fn certificates(pem: &str) -> Vec<Vec<u8>> {
         .collect()
 }
 
+/// A certificate in DER, as PEM.
+pub fn to_pem(certificate: &[u8]) -> Result<String, Error> {
+    Ok(
+        der::pem::encode_string("CERTIFICATE", LineEnding::LF, certificate)
+            .map_err(der::Error::from)?,
+    )
+}
+
+/// The common name of a certificate in DER, if its subject begins with one.
+pub fn name(certificate: &[u8]) -> Option<String> {
+    let subject = Certificate::from_der(certificate)
+        .ok()?
+        .tbs_certificate
+        .subject;
+    subject.to_string().strip_prefix("CN=").map(str::to_owned)
+}
+
+/// A name that no other certificate has.
+pub fn random_name(prefix: &str) -> Result<String, Error> {
+    Ok(format!("{prefix}{:016x}", u64::from_be_bytes(random()?)))
+}
+
 /// The public half of a private key, in PEM.
 pub fn public_key(key: &str) -> Result<String, Error> {
     Ok(public_key_info(key)?.to_pem(LineEnding::LF)?)
@@ -344,12 +367,16 @@ fn sign(draft: TbsCertificate, key: &str) -> Result<String, Error> {
 }
 
 fn serial_number() -> Result<SerialNumber, Error> {
-    let mut bytes = [0; 16];
+    Ok(SerialNumber::new(&random::<16>()?)?)
+}
+
+fn random<const N: usize>() -> Result<[u8; N], Error> {
+    let mut bytes = [0; N];
     provider()
         .secure_random
         .fill(&mut bytes)
         .map_err(rustls::Error::from)?;
-    Ok(SerialNumber::new(&bytes)?)
+    Ok(bytes)
 }
 
 fn validity(now: Timestamp, lifetime: SignedDuration) -> der::Result<Validity> {

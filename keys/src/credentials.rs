@@ -94,8 +94,8 @@ pub fn renew(
         &Subject::named("kube-apiserver-etcd-client"),
         &etcd_ca,
     )?;
-    it.files(
-        "kubelet-client",
+    it.lasting_files(
+        "kubelet-caller",
         &Subject::named(KUBELET_CLIENT),
         &client_ca,
     )?;
@@ -177,18 +177,44 @@ struct Renewer<'a> {
 
 impl Renewer<'_> {
     fn files(&mut self, name: &str, subject: &Subject, ca: &KeyPair) -> Result<(), Error> {
-        let names = ["crt", "key"].map(|suffix| format!("{name}.{suffix}"));
-        let [certificate, key] = names
-            .each_ref()
-            .map(|name| self.result.files.get(name).cloned());
-        let found = certificate
-            .zip(key)
-            .map(|(certificate, key)| KeyPair { certificate, key });
-        let KeyPair { certificate, key } = self.keep_or_issue(found, subject, ca)?;
-        self.result
-            .files
-            .extend(names.into_iter().zip([certificate, key]));
+        let pair = self.keep_or_issue(self.stored(name), subject, ca)?;
+        self.store(name, pair);
         Ok(())
+    }
+
+    /// A certificate that expires with its CA, and so changes only when the control plane restarts.
+    /// An API server notices a new certificate for kubelets in a handshake, and then closes every
+    /// connection to them, even that one.
+    /// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/staging/src/k8s.io/client-go/transport/cert_rotation.go>
+    fn lasting_files(&mut self, name: &str, subject: &Subject, ca: &KeyPair) -> Result<(), Error> {
+        let end = certificate::expiry(&ca.certificate)?;
+        let is_current = |pair: KeyPair| {
+            pair.check_key().is_ok()
+                && ca.has_signed(&pair.certificate).unwrap_or(false)
+                && certificate::expiry(&pair.certificate).is_ok_and(|expiry| expiry == end)
+        };
+        if !self.stored(name).is_some_and(is_current) {
+            self.store(
+                name,
+                ca.issue(subject, self.now, self.now.duration_until(end))?,
+            );
+        }
+        Ok(())
+    }
+
+    fn stored(&self, name: &str) -> Option<KeyPair> {
+        let file = |suffix| self.result.files.get(&format!("{name}.{suffix}")).cloned();
+        Some(KeyPair {
+            certificate: file("crt")?,
+            key: file("key")?,
+        })
+    }
+
+    fn store(&mut self, name: &str, KeyPair { certificate, key }: KeyPair) {
+        self.result.files.extend([
+            (format!("{name}.crt"), certificate),
+            (format!("{name}.key"), key),
+        ]);
     }
 
     fn certificate_kubeconfig(

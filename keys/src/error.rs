@@ -19,6 +19,15 @@ pub enum Error {
     Foreign { name: String },
     #[error("the CA in the Secret {name} is unusable: {cause}")]
     OwnAuthority { name: String, cause: String },
+    #[error(
+        "{} people hold certificates, which is the limit; revoke some with `podsyncer revoke --user`, or use OIDC",
+        crate::MAX_PEOPLE
+    )]
+    TooManyPeople,
+    #[error(
+        "people.json among the release's keys is damaged; a full `podsyncer revoke` starts a new list"
+    )]
+    DamagedPeople,
     #[error("{0} is missing from the release's keys")]
     NoFile(String),
     #[error("not a certificate in PEM form, or a name that does not fit in one: {0}")]
@@ -37,7 +46,7 @@ pub enum Error {
 
 impl Error {
     /// Whether somebody else wrote a Secret first.
-    pub(crate) fn is_conflict(&self) -> bool {
+    pub fn is_conflict(&self) -> bool {
         matches!(self, Self::Api { source, .. } if matches!(&**source, kube::Error::Api(status) if status.code == 409))
     }
 }

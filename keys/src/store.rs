@@ -1,5 +1,9 @@
 //! Reads and writes a release's three Secrets.
 
+mod people;
+
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{Pod, Secret, Service};
@@ -43,8 +47,8 @@ pub struct Renewal {
     pub changed: bool,
     /// The API server's certificate.
     pub serving: KeyPair,
-    /// The CA of its clients.
-    pub client_ca: String,
+    /// The CAs of its clients.
+    pub client_cas: String,
 }
 
 /// One release's Secrets.
@@ -61,6 +65,11 @@ pub fn files(secret: &Secret) -> Files {
         Some((name.clone(), String::from_utf8(data.0.clone()).ok()?))
     };
     secret.data.iter().flatten().filter_map(text).collect()
+}
+
+fn data(files: &Files) -> BTreeMap<String, ByteString> {
+    let bytes = |(name, text): (&String, &String)| (name.clone(), ByteString(text.clone().into()));
+    files.iter().map(bytes).collect()
 }
 
 impl Store {
@@ -185,18 +194,17 @@ impl Store {
             &[expiry],
         )
         .await?;
-        if files != old_files {
+        if files != old_files || authority != old {
             self.update_mounts(&spec, now).await?;
         }
         self.restart_if_pending(&spec, issued).await?;
         let serving = credentials::serving(&files);
-        let client_ca = authority.client_ca()?;
         Ok(Renewal {
             expires,
             due,
             changed: files != old_files,
             serving,
-            client_ca,
+            client_cas: authority.client_cas()?,
         })
     }
 
@@ -280,12 +288,7 @@ impl Store {
         let name = self.name(suffix);
         let mut secret = found.clone().unwrap_or_default();
         secret.metadata.name = Some(name.clone());
-        secret.data = Some(
-            files
-                .iter()
-                .map(|(file, text)| (file.clone(), ByteString(text.clone().into())))
-                .collect(),
-        );
+        secret.data = Some(data(files));
         let component = if suffix == "kubeconfig" {
             "tenant"
         } else {

@@ -1,5 +1,7 @@
 //! Renewal and revocation, at times that a test on a cluster can't wait for.
 
+mod people;
+
 use jiff::{SignedDuration, Timestamp};
 
 use crate::authority::{CLIENT_CA, SERVER_CA};
@@ -78,6 +80,17 @@ fn certificates_are_renewed_at_half_their_life_with_no_restart() {
     let second = first.renewed(&spec(), day(51));
     assert_eq!(expiry(&second.1["serving.crt"]).unwrap(), day(151));
     assert!(second.accepts(&first) && !first.restarts_for(&second));
+}
+
+#[test]
+fn certificate_for_kubelets_changes_only_with_a_restart() {
+    let first = new_keys();
+    for (number, restarts) in [(51, false), (1800, false), (1900, true)] {
+        let later = first.renewed(&spec(), day(number) + SignedDuration::from_millis(700));
+        let has_changed = first.changed(&later).contains(&"kubelet-caller.crt".into());
+        assert_eq!([has_changed, first.restarts_for(&later)], [restarts; 2]);
+        assert!(later.renewed(&spec(), day(number + 1)) == later);
+    }
 }
 
 #[test]

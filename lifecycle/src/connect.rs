@@ -7,17 +7,18 @@ use std::io::Write;
 use std::net::{Ipv4Addr, TcpListener};
 use std::ops::Range;
 use std::process::ExitStatus;
+use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use jiff::{SignedDuration, Timestamp};
-use keys::{Kubeconfig, Subject, User};
+use keys::{Grant, Kubeconfig, User};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::contexts;
 use crate::error::{During, Result, require, unmet};
+use crate::people::{self, oidc};
 use crate::route::Route;
 use crate::tenant::Tenant;
 use crate::tunnel::{self, API, Tunnel};
@@ -26,16 +27,6 @@ use crate::tunnel::{self, API, Tunnel};
 const UNEXPOSED: &str = "https://localhost:8443";
 /// Below the node ports, and below the ports that Linux and macOS give to outgoing connections.
 const PORTS: Range<u16> = 20000..30000;
-
-/// Lesser or short-lived credentials.
-pub struct Grant {
-    /// `view`, `edit` or `admin`. The chart binds a group to each.
-    pub role: String,
-    /// The name under which the holder acts and is audited.
-    pub user: Option<String>,
-    /// How long they last.
-    pub lifetime: SignedDuration,
-}
 
 /// A tenant, and the credentials to use there.
 pub struct Connection<'a> {
@@ -46,48 +37,29 @@ pub struct Connection<'a> {
 }
 
 impl<'a> Connection<'a> {
-    /// With the administrator's credentials, or with new ones for a grant.
-    pub async fn new(tenant: &'a Tenant, grant: Option<&Grant>) -> Result<Self> {
+    /// With the administrator's credentials.
+    pub async fn new(tenant: &'a Tenant) -> Result<Self> {
         tenant.control_plane()?;
-        let mut kubeconfig = administrator(&tenant.keys()).await?;
-        let Some(Grant {
-            role,
-            user,
-            lifetime,
-        }) = grant
-        else {
-            return Ok(Self {
-                tenant,
-                kubeconfig,
-                suffix: None,
-            });
-        };
-        tenant.require_own_keys()?;
-        let group = format!("podsyncer:{role}");
-        let name = user.clone().unwrap_or_else(|| group.clone());
-        require!(
-            !keys::RESERVED_USERS.contains(&&*name) && !name.starts_with("system:"),
-            "the user {name} has rights of its own in the virtual cluster; choose another name"
-        );
-        let subject = Subject {
-            name,
-            group: Some(group),
-            hosts: Vec::new(),
-        };
-        kubeconfig.user = User::Certificate(tenant.keys().authority().await?.issue_user(
-            &subject,
-            Timestamp::now(),
-            *lifetime,
-        )?);
-        let suffix = Some(
-            user.as_ref()
-                .map_or_else(|| role.clone(), |user| format!("{user}-{role}")),
-        );
         Ok(Self {
             tenant,
-            kubeconfig,
-            suffix,
+            kubeconfig: administrator(&tenant.keys()).await?,
+            suffix: None,
         })
+    }
+
+    /// With a new certificate instead, which works when this returns. `limit` is for each step.
+    pub async fn with_grant(
+        mut self,
+        user: Option<&str>,
+        grant: &Grant,
+        limit: Duration,
+    ) -> Result<Self> {
+        let role = &grant.role;
+        let name = user.map_or_else(|| format!("podsyncer:{role}"), str::to_owned);
+        let pair = people::admit(self.tenant, &name, grant, limit).await?;
+        self.kubeconfig.user = User::Certificate(pair);
+        self.suffix = Some(user.map_or_else(|| role.clone(), |user| format!("{user}-{role}")));
+        Ok(self)
     }
 
     /// Adds a context to the operator's kubeconfig. Returns its name.
@@ -116,12 +88,26 @@ impl<'a> Connection<'a> {
             return Ok(self.kubeconfig.write()?);
         }
         let (route, cluster, _) = self.tunnelled()?;
-        let name = self.context_name();
         let user = Route {
             user: self.pair(),
             ..route
         }
         .to_user(&program()?);
+        self.file(&cluster, &user)
+    }
+
+    /// A kubeconfig for all who sign in through OIDC. It holds no credentials.
+    pub fn print_for_oidc(&self) -> Result<String> {
+        let user = oidc::user(self.tenant)?;
+        require!(
+            self.is_exposed(),
+            "people who sign in through OIDC need the API server's own address; expose it, and set controlPlane.url"
+        );
+        self.file(&self.cluster(&self.kubeconfig.server), &user)
+    }
+
+    fn file(&self, cluster: &Value, user: &Value) -> Result<String> {
+        let name = self.context_name();
         let file = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": name,
             "clusters": [{"name": name, "cluster": cluster}],
@@ -129,6 +115,11 @@ impl<'a> Connection<'a> {
             "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
         });
         serde_saphyr::to_string(&file).during("write the kubeconfig")
+    }
+
+    fn cluster(&self, server: &str) -> Value {
+        let authority = STANDARD.encode(&self.kubeconfig.authority);
+        json!({"server": server, "certificate-authority-data": authority})
     }
 
     /// Runs a program with `KUBECONFIG` set to the tenant, through a tunnel that ends with it.
@@ -207,17 +198,12 @@ impl<'a> Connection<'a> {
             user: self.suffix.as_ref().and_then(|_| self.pair()),
             ..self.tenant.place.route()
         };
-        let authority = STANDARD.encode(&self.kubeconfig.authority);
         let user = route.to_user(&program()?);
-        Ok((
-            route,
-            json!({"server": tunnel::url(port), "certificate-authority-data": authority}),
-            user,
-        ))
+        Ok((route, self.cluster(&tunnel::url(port)), user))
     }
 }
 
-async fn administrator(keys: &keys::Store) -> Result<Kubeconfig> {
+pub(crate) async fn administrator(keys: &keys::Store) -> Result<Kubeconfig> {
     Kubeconfig::read(&keys.kubeconfig().await?)
         .ok_or_else(|| unmet!("the release's kubeconfig Secret is damaged"))
 }

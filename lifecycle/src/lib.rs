@@ -27,6 +27,7 @@ mod interrupt;
 mod kubeconfig;
 pub mod list;
 mod objects;
+pub mod people;
 pub mod proxy;
 mod ready;
 pub mod restore;

@@ -46,6 +46,10 @@ pub async fn run(tenant: &Tenant, limit: Duration) -> Result<()> {
         .keys()
         .renew(Change::Revoke, Timestamp::now())
         .await?;
+    place.say(format!(
+        "The metrics token has changed. If a scraper has a copy, give it the new metrics.token from the Secret {}-credentials",
+        tenant.prefix
+    ));
     begin_waking(tenant).await?;
     let mut wait = Wait::new(place, limit);
     wait.for_control_plane(tenant).await?;
@@ -92,7 +96,7 @@ pub(crate) async fn publish_authorities(tenant: &Tenant, client: &Client) -> Res
     let config_maps = Objects::of::<ConfigMap>(client, "kube-system");
     let keys = tenant.keys();
     let authority = keys.authority().await?;
-    let data = json!({"client-ca-file": authority.client_ca()?, "requestheader-client-ca-file": authority.front_proxy_ca()?});
+    let data = json!({"client-ca-file": authority.client_cas()?, "requestheader-client-ca-file": authority.front_proxy_ca()?});
     let patch = json!({"data": data});
     config_maps
         .merge("extension-apiserver-authentication", &patch)

@@ -43,8 +43,8 @@ pub const API: Destination = Destination {
 };
 
 impl Destination {
-    /// The name of a pod in which the container is ready.
-    pub async fn pod(self, place: &Place) -> Result<String> {
+    /// The names of the pods in which the container is ready.
+    pub async fn pods(self, place: &Place) -> Result<Vec<String>> {
         let serves = |pod: &&Value| {
             let mut statuses = ["initContainerStatuses", "containerStatuses"].into_iter();
             let status = statuses.find_map(|list| pod["status"][list].named(self.container));
@@ -62,7 +62,12 @@ impl Destination {
                 .await?;
             ready.retain(Metadata::is_ready);
         }
-        let chosen = fastrand::choice(ready);
+        Ok(ready.iter().map(|pod| pod.object_name().into()).collect())
+    }
+
+    /// One of them.
+    pub async fn pod(self, place: &Place) -> Result<String> {
+        let chosen = fastrand::choice(self.pods(place).await?);
         let none = || {
             unmet!(
                 "{}'s {} is not ready; `podsyncer doctor {place}` says why",
@@ -70,7 +75,7 @@ impl Destination {
                 self.container
             )
         };
-        Ok(chosen.ok_or_else(none)?.object_name().into())
+        chosen.ok_or_else(none)
     }
 
     pub async fn dial(self, place: &Place) -> Result<Stream> {
@@ -124,6 +129,30 @@ pub struct Tunnel {
 
 impl Tunnel {
     pub async fn open(place: &Place, destination: Destination) -> Result<Self> {
+        let place = place.clone();
+        Self::listen(move || {
+            let place = place.clone();
+            async move { destination.dial(&place).await }
+        })
+        .await
+    }
+
+    /// A tunnel to this very pod.
+    pub async fn to_pod(place: &Place, pod: &str, port: u16) -> Result<Self> {
+        let place = place.clone();
+        let pod = pod.to_owned();
+        Self::listen(move || {
+            let place = place.clone();
+            let pod = pod.clone();
+            async move { Stream::open(&place, &pod, port).await }
+        })
+        .await
+    }
+
+    async fn listen<F>(dial: impl Fn() -> F + Send + 'static) -> Result<Self>
+    where
+        F: Future<Output = Result<Stream>> + Send + 'static,
+    {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
             .await
             .during("listen on a local port")?;
@@ -131,12 +160,11 @@ impl Tunnel {
             .local_addr()
             .during("listen on a local port")?
             .port();
-        let place = place.clone();
         let task = tokio::spawn(async move {
             while let Ok((local, _)) = listener.accept().await {
-                let place = place.clone();
+                let stream = dial();
                 tokio::spawn(async move {
-                    if let Ok(stream) = destination.dial(&place).await {
+                    if let Ok(stream) = stream.await {
                         stream.relay(local).await;
                     }
                 });

@@ -103,14 +103,14 @@ impl Caretaker {
         let store = Store::new(client.clone(), &self.namespace, &self.prefix);
         let renewal = store.renew(Change::None, now).await;
         // A tenant must be able to wake even while its certificates can't be renewed.
-        let (serving, client_ca) = match &renewal {
-            Ok(renewal) => (renewal.serving.clone(), renewal.client_ca.clone()),
+        let (serving, client_cas) = match &renewal {
+            Ok(renewal) => (renewal.serving.clone(), renewal.client_cas.clone()),
             Err(_) => (
                 keys::serving(&store.credentials().await?),
-                store.authority().await?.client_ca()?,
+                store.authority().await?.client_cas()?,
             ),
         };
-        self.listener.set_keys(&serving, &client_ca)?;
+        self.listener.set_keys(&serving, &client_cas)?;
         let renewal = renewal?;
         self.certificates
             .with_label_values(&["expiry"])

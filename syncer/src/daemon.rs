@@ -15,6 +15,7 @@ use crate::connect::connect;
 use crate::control_plane::Caretaker;
 use crate::controllers::Controllers;
 use crate::error::{Error, Fault};
+use crate::former_people::Pruner;
 use crate::leader::Replica;
 use crate::options::Options;
 use crate::server::wake::{self, WakeListener};
@@ -72,6 +73,7 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
         let socket = listen("--chart-prefix", &any_address(wake::PORT)).await?;
         let listener = WakeListener::new(sleep.clone());
         tokio::spawn(Caretaker::new(&mut builder, prefix, listener.clone()).run());
+        tokio::spawn(Pruner::new(&mut builder, prefix).run());
         tokio::spawn(Keeper::new(&mut builder, prefix).run());
         tokio::spawn(Installer::new(&mut builder, prefix, sleep.clone()).run());
         tokio::spawn(listener.serve(metrics.clone(), socket));

@@ -12,6 +12,7 @@ mod daemon;
 mod discovery;
 mod error;
 pub mod etcd;
+mod former_people;
 pub mod inspect;
 mod leader;
 mod options;

@@ -1,18 +1,22 @@
-//! A small blocking HTTP client.
+//! A small blocking HTTP client, and a smaller server.
 
-use std::io::{ErrorKind, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
+use std::thread;
 
 use anyhow::{Context, Result};
-use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{
+    ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection, StreamOwned,
+};
+use serde_json::Value;
 use ureq::http::{Request, Response};
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
-use crate::pki::Identity;
+use crate::pki::{Authority, Identity};
 use crate::wait::PATIENCE;
 
 /// An answer with any status.
@@ -138,6 +142,63 @@ pub fn exchange(server: SocketAddr, authority: &[u8], request: &str) -> Result<S
         }
         _ => Ok(String::from_utf8(answer)?),
     }
+}
+
+/// Answers each request over TLS with what `answer` has for its path, until the program ends.
+pub fn serve_json(
+    socket: SocketAddr,
+    authority: &Authority,
+    answer: impl Fn(&str) -> Result<Option<Value>> + Clone + Send + 'static,
+) -> Result<()> {
+    let identity = authority.server(&[&socket.ip().to_string()])?;
+    let config =
+        ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    let config = Arc::new(config.with_no_client_auth().with_single_cert(
+        vec![CertificateDer::from_pem_slice(
+            identity.certificate.as_bytes(),
+        )?],
+        PrivateKeyDer::from_pem_slice(identity.key.as_bytes())?,
+    )?);
+    let listener = TcpListener::bind(socket)?;
+    thread::spawn(move || {
+        for socket in listener.incoming().flatten() {
+            let config = Arc::clone(&config);
+            let answer = answer.clone();
+            thread::spawn(move || serve(socket, config, answer));
+        }
+    });
+    Ok(())
+}
+
+fn serve(
+    socket: TcpStream,
+    config: Arc<ServerConfig>,
+    answer: impl Fn(&str) -> Result<Option<Value>>,
+) -> Result<()> {
+    let mut stream = BufReader::new(StreamOwned::new(ServerConnection::new(config)?, socket));
+    let head: Vec<String> = (&mut stream)
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty())
+        .collect();
+    let path = head
+        .first()
+        .and_then(|line| line.split(' ').nth(1))
+        .context("no request")?;
+    let (status, body) = match answer(path) {
+        Ok(Some(body)) => (200, body.to_string()),
+        Ok(None) => (404, String::new()),
+        Err(error) => (500, error.to_string()),
+    };
+    let headers = format!(
+        "Content-Type: application/json\r\nContent-Length: {}\r\nConnection: close",
+        body.len()
+    );
+    write!(
+        stream.get_mut(),
+        "HTTP/1.1 {status} \r\n{headers}\r\n\r\n{body}"
+    )?;
+    Ok(stream.get_mut().flush()?)
 }
 
 #[allow(

@@ -1,15 +1,9 @@
 //! Plays metrics-server, which can't be installed here: serves the host's `metrics.k8s.io` from the
 //! real kubelet's figures.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
-use std::sync::Arc;
-use std::thread;
+use std::net::{Ipv4Addr, SocketAddr};
 
-use anyhow::{Context, Result};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ServerConfig, ServerConnection, StreamOwned};
+use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::node::NODE_NAME;
@@ -24,25 +18,8 @@ pub const HANG: &str = "lab.test/metrics-hang";
 
 /// Serves the API for the pods of `cluster`, until the program ends.
 pub fn listen(cluster: &ControlPlane, socket: SocketAddr) -> Result<()> {
-    let identity = cluster.authority.server(&[&socket.ip().to_string()])?;
-    let config = ServerConfig::builder_with_provider(http::provider())
-        .with_safe_default_protocol_versions()?;
-    let config = Arc::new(config.with_no_client_auth().with_single_cert(
-        vec![CertificateDer::from_pem_slice(
-            identity.certificate.as_bytes(),
-        )?],
-        PrivateKeyDer::from_pem_slice(identity.key.as_bytes())?,
-    )?);
-    let listener = TcpListener::bind(socket)?;
     let api = cluster.api.clone();
-    thread::spawn(move || {
-        for socket in listener.incoming().flatten() {
-            let config = Arc::clone(&config);
-            let api = api.clone();
-            thread::spawn(move || serve(socket, config, &api));
-        }
-    });
-    Ok(())
+    http::serve_json(socket, &cluster.authority, move |path| answer(&api, path))
 }
 
 /// Serves the API, and registers it in `host`.
@@ -65,33 +42,6 @@ pub fn start(sandbox: &Sandbox, host: &ControlPlane) -> Result<()> {
     host.api
         .post("/apis/apiregistration.k8s.io/v1/apiservices", &registration)?;
     wait::retry("the host's metrics API", || host.api.get(API)).map(drop)
-}
-
-fn serve(socket: TcpStream, config: Arc<ServerConfig>, host: &Api) -> Result<()> {
-    let mut stream = BufReader::new(StreamOwned::new(ServerConnection::new(config)?, socket));
-    let head: Vec<String> = (&mut stream)
-        .lines()
-        .map_while(Result::ok)
-        .take_while(|line| !line.is_empty())
-        .collect();
-    let path = head
-        .first()
-        .and_then(|line| line.split(' ').nth(1))
-        .context("no request")?;
-    let (status, body) = match answer(host, path) {
-        Ok(Some(body)) => (200, body.to_string()),
-        Ok(None) => (404, String::new()),
-        Err(error) => (500, error.to_string()),
-    };
-    let headers = format!(
-        "Content-Type: application/json\r\nContent-Length: {}\r\nConnection: close",
-        body.len()
-    );
-    write!(
-        stream.get_mut(),
-        "HTTP/1.1 {status} \r\n{headers}\r\n\r\n{body}"
-    )?;
-    Ok(stream.get_mut().flush()?)
 }
 
 fn answer(host: &Api, path: &str) -> Result<Option<Value>> {

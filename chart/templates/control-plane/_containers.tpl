@@ -117,12 +117,13 @@ command:
 - --profiling=false
 # The syncer decides what may run, by config.podSecurity.
 - --allow-privileged=true
-- --client-ca-file=/pki/client-ca.crt
+- --client-ca-file=/pki/client-cas.crt
+{{- include "podsyncer.oidcFlags" . }}
 - --token-auth-file=/pki/static-tokens.csv
 - --tls-cert-file=/pki/serving.crt
 - --tls-private-key-file=/pki/serving.key
-- --kubelet-client-certificate=/pki/kubelet-client.crt
-- --kubelet-client-key=/pki/kubelet-client.key
+- --kubelet-client-certificate=/pki/kubelet-caller.crt
+- --kubelet-client-key=/pki/kubelet-caller.key
 {{- if include "podsyncer.verifiesSyncer" . }}
 - --kubelet-certificate-authority=/pki/kubelet-ca.crt
 {{- end }}
@@ -168,6 +169,9 @@ volumeMounts:
 - {name: api-server-pki, mountPath: /pki, readOnly: true}
 {{- if include "podsyncer.audits" . }}
 - {name: audit, mountPath: /audit, readOnly: true}
+{{- end }}
+{{- if (.Values.oidc).ca }}
+- {name: podsyncer-oidc, mountPath: /oidc, readOnly: true}
 {{- end }}
 {{- if (.Values.controlPlane.externalEtcd).secretName }}
 - {name: external-etcd, mountPath: /external-etcd, readOnly: true}

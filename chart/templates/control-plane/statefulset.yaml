@@ -11,6 +11,9 @@
 {{- if not $isExternal }}
 {{- $_ := set $annotations "podsyncer.dev/etcd-quota" (include "podsyncer.etcdQuota" .) }}
 {{- end }}
+{{- with (.Values.oidc).ca }}
+{{- $_ := set $annotations "podsyncer.dev/oidc-ca" . }}
+{{- end }}
 {{- $servers := list (include (ternary "podsyncer.etcd" "podsyncer.etcdGateway" (not $isExternal)) .) (include "podsyncer.apiServer" .) }}
 apiVersion: apps/v1
 kind: StatefulSet
@@ -22,6 +25,10 @@ metadata:
     {{- /* Under `helm template` the revision is always 1. */}}
     {{- $inputs := list .Values .Chart.Version | toJson | sha256sum | trunc 5 }}
     podsyncer.dev/setup: {{ printf "%d-%s-%s" .Release.Revision $inputs (include "podsyncer.setupDigest" .) | quote }}
+    {{- with (.Values.oidc).scopes }}
+    # For `podsyncer connect --oidc`.
+    podsyncer.dev/oidc-scopes: {{ join " " . | quote }}
+    {{- end }}
 spec:
   {{- /*
   Left to its default where possible, or an upgrade or a GitOps tool would wake the tenant. With an outside etcd, it may
@@ -79,6 +86,13 @@ spec:
       - name: audit
         configMap: {name: {{ $name }}-audit}
       {{- end }}
+      {{- if (.Values.oidc).ca }}
+      # From the pod itself, so that a new CA replaces the pod. The file is read only at start.
+      - name: podsyncer-oidc
+        downwardAPI:
+          items:
+          - {path: ca.crt, fieldRef: {fieldPath: "metadata.annotations['podsyncer.dev/oidc-ca']"}}
+      {{- end }}
       {{- /* Each container gets only the keys that it uses. */}}
       {{- range $volume, $secrets := dict
         "etcd-pki" (dict
@@ -86,9 +100,9 @@ spec:
           "credentials" (list "etcd.crt" "etcd.key"))
         "api-server-pki" (dict
           "authority" (list
-            "client-ca.crt" "etcd-ca.crt" "front-proxy-ca.crt" "kubelet-ca.crt" "service-accounts.key" "service-accounts.pub")
+            "client-ca.crt" "client-cas.crt" "etcd-ca.crt" "front-proxy-ca.crt" "kubelet-ca.crt" "service-accounts.key" "service-accounts.pub")
           "credentials" (list
-            "ca.crt" "serving.crt" "serving.key" "etcd-client.crt" "etcd-client.key" "kubelet-client.crt" "kubelet-client.key"
+            "ca.crt" "serving.crt" "serving.key" "etcd-client.crt" "etcd-client.key" "kubelet-caller.crt" "kubelet-caller.key"
             "front-proxy-client.crt" "front-proxy-client.key" "static-tokens.csv"))
         "controller-manager-pki" (dict
           "authority" (list "client-ca.crt" "client-ca.key" "service-accounts.key")
@@ -110,4 +124,6 @@ spec:
 ---
 {{ include "podsyncer.disruptionBudget" $self }}
 {{- end }}
+{{- else if (.Values.oidc).issuerURL }}
+{{- fail "oidc configures the chart's own API server, so it can't be combined with existingCluster" }}
 {{- end }}

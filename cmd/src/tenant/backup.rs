@@ -212,7 +212,7 @@ pub fn restore(flags: &RestoreFlags) -> Result<()> {
         }
         // A context from before may trust another CA.
         if !is_same_cluster || flags.keep_keys {
-            let connection = Connection::new(&restored.tenant, None).await?;
+            let connection = Connection::new(&restored.tenant).await?;
             flags.context.add(&connection).await?;
         }
         report(&restored);

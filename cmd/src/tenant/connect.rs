@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use lifecycle::connect::{Connection, Grant, plugin};
+use jiff::Timestamp;
+use lifecycle::connect::{Connection, plugin};
 use lifecycle::install;
+use lifecycle::people::Grant;
 use rustix::fs::{FileType, Mode, fchmod, fstat};
 
-use super::{ContextFlags, Target, duration, progress};
+use super::{ContextFlags, Patience, Target, duration, progress};
 
 const DEFAULT_TTL: Duration = Duration::from_secs(8 * 3600);
 /// What X.509 allows a common name.
@@ -29,18 +31,29 @@ pub struct Flags {
     #[arg(long, conflicts_with = "command")]
     print: bool,
 
-    /// Issue credentials with this role in all namespaces. edit can also debug; admin is
-    /// cluster-admin
-    #[arg(long, value_parser = ["view", "edit", "admin"])]
+    /// Issue credentials with this role in all namespaces. edit can also debug; ci can also manage
+    /// namespaces, their roles and CRDs; admin is cluster-admin
+    #[arg(long, value_parser = ["view", "edit", "ci", "admin"])]
     role: Option<String>,
 
-    /// Issue them under this name, which the audit log shows [default: podsyncer:ROLE]
+    /// Limit the role to these namespaces of the tenant
+    #[arg(long, value_name = "NAMESPACE,...", value_delimiter = ',', value_parser = translate::name::label, requires = "role")]
+    only_in: Vec<String>,
+
+    /// Issue them under this name, for the audit log and `revoke --user` [default: podsyncer:ROLE]
     #[arg(long, value_parser = user, requires = "role")]
     user: Option<String>,
 
     /// Issue them for this long. Without --role, they are an administrator's [default: 8h]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     ttl: Option<Duration>,
+
+    /// Print the kubeconfig for people who sign in through OIDC. It holds no credentials
+    #[arg(long, conflicts_with_all = ["role", "ttl", "command"])]
+    oidc: bool,
+
+    #[command(flatten)]
+    patience: Patience,
 
     /// Run this with KUBECONFIG set to the tenant, and return its exit code
     #[arg(last = true)]
@@ -57,11 +70,10 @@ fn user(text: &str) -> Result<String, &'static str> {
 
 impl Flags {
     fn grant(&self) -> Result<Option<Grant>> {
-        let lifetime = self.ttl.unwrap_or(DEFAULT_TTL).try_into()?;
         let grant = Grant {
             role: self.role.clone().unwrap_or_else(|| "admin".into()),
-            user: self.user.clone(),
-            lifetime,
+            namespaces: self.only_in.iter().cloned().collect(),
+            expires: Timestamp::now().checked_add(self.ttl.unwrap_or(DEFAULT_TTL))?,
         };
         Ok((self.role.is_some() || self.ttl.is_some()).then_some(grant))
     }
@@ -70,10 +82,17 @@ impl Flags {
 pub fn run(flags: &Flags) -> Result<()> {
     let status = crate::block_on(async {
         let tenant = flags.target.tenant().await?;
-        let connection = Connection::new(&tenant, flags.grant()?.as_ref()).await?;
+        let mut connection = Connection::new(&tenant).await?;
+        if let Some(grant) = flags.grant()? {
+            connection = connection
+                .with_grant(flags.user.as_deref(), &grant, flags.patience.timeout)
+                .await?;
+        }
         install::note_use(&tenant).await;
         if let Some((program, arguments)) = flags.command.split_first() {
             return Ok(Some(connection.run(program, arguments).await?));
+        } else if flags.oidc {
+            io::stdout().write_all(connection.print_for_oidc()?.as_bytes())?;
         } else if flags.print {
             print_privately(&connection.print()?)?;
             if !connection.is_exposed() {

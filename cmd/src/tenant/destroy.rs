@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use lifecycle::delete::Deletion;
-use lifecycle::{Place, revoke};
+use lifecycle::{Place, Tenant, people, revoke};
 
 use super::{Cluster, Patience, Target, expiry, name, progress};
 use crate::output::{self, agrees};
@@ -12,6 +12,10 @@ use crate::output::{self, agrees};
 pub struct RevokeFlags {
     #[command(flatten)]
     target: Target,
+
+    /// End only the certificates that `connect` issued under this name, and restart nothing
+    #[arg(long)]
+    user: Option<String>,
 
     /// Don't ask
     #[arg(short, long)]
@@ -53,21 +57,47 @@ pub struct DeleteFlags {
 pub fn revoke(flags: &RevokeFlags) -> Result<()> {
     crate::block_on(async {
         let tenant = flags.target.tenant().await?;
-        let name = &tenant.place.name;
-        let place = &tenant.place;
-        revoke::check(&tenant)?;
-        let question =
-            format!("Revoke every kubeconfig and token of {name}, and restart its control plane?");
+        match &flags.user {
+            Some(user) => revoke_user(flags, &tenant, user).await,
+            None => revoke_all(flags, &tenant).await,
+        }
+    })
+}
+
+impl RevokeFlags {
+    fn confirm(&self, question: &str) -> Result<()> {
         ensure!(
-            flags.yes || agrees(&question)?,
+            self.yes || agrees(question)?,
             "nothing was revoked; answer y, or pass --yes"
         );
-        revoke::run(&tenant, flags.patience.timeout).await?;
-        progress(&format!(
-            "Revoked. Pods get new tokens within two minutes; `podsyncer connect {place} --print` makes a new kubeconfig"
-        ));
         Ok(())
-    })
+    }
+}
+
+async fn revoke_user(flags: &RevokeFlags, tenant: &Tenant, user: &str) -> Result<()> {
+    let place = &tenant.place;
+    people::check_removal(tenant, user).await?;
+    flags.confirm(&format!("End {user}'s access to {}?", place.name))?;
+    people::remove(tenant, user, flags.patience.timeout).await?;
+    progress(&format!("Revoked the listed certificates of {user}"));
+    progress(&format!(
+        "Open streams, tokens that they made, and certificates from an earlier release still work; `podsyncer revoke {place}` ends those too"
+    ));
+    Ok(())
+}
+
+async fn revoke_all(flags: &RevokeFlags, tenant: &Tenant) -> Result<()> {
+    let place = &tenant.place;
+    revoke::check(tenant)?;
+    flags.confirm(&format!(
+        "Revoke every kubeconfig and token of {}, the metrics token too, and restart its control plane?",
+        place.name
+    ))?;
+    revoke::run(tenant, flags.patience.timeout).await?;
+    progress(&format!(
+        "Revoked. Pods get new tokens within two minutes; `podsyncer connect {place} --print` makes a new kubeconfig"
+    ));
+    Ok(())
 }
 
 pub fn delete(flags: &DeleteFlags) -> Result<()> {

@@ -106,7 +106,7 @@ pub fn can_be_repeated(error: lifecycle::Error) -> anyhow::Error {
 async fn add_context(tenant: &Tenant, context: &ContextFlags) -> Result<()> {
     let name = &tenant.place.name;
     if tenant.has_control_plane() {
-        let connection = Connection::new(tenant, None).await?;
+        let connection = Connection::new(tenant).await?;
         let outcome = context.add_quietly(&connection).await?;
         progress(&format!("{name} is ready, and your {outcome}"));
     } else {

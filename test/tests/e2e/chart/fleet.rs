@@ -5,6 +5,8 @@ mod converge;
 mod expiry;
 mod health;
 mod manifests;
+mod oidc;
+mod people;
 mod scraping;
 
 use anyhow::Result;
@@ -25,9 +27,10 @@ fn three_tenants_follow_one_file(case: &Case) -> Result<()> {
     Stage::play(case, "fleet", NAMES.len(), |stage| {
         let [first, second, third] = NAMES.map(|name| Operator::new(stage, name, name));
         let tenants = [first?, second?, third?];
+        let issuer = oidc::Issuer::start(case)?;
         let values = stage
             .values()
-            .with(json!({"manifests": manifests::objects()}));
+            .with(json!({"manifests": manifests::objects(), "oidc": issuer.values()}));
         let first_file = values.clone().with(converge::first_values());
         let create = |operator: &Operator, flags: &[&str]| {
             operator.run(&[&["create", &operator.values(&first_file)?], flags].concat())?;
@@ -50,6 +53,10 @@ fn three_tenants_follow_one_file(case: &Case) -> Result<()> {
             || converge::loser_of_two_upgrades_is_told(second),
             || manifests::bad_one_fails_the_upgrade_and_the_rest_return(third),
         )?;
-        expiry::tenant_sleeps_at_its_time_and_is_deleted(third, first)
+        expiry::tenant_sleeps_at_its_time_and_is_deleted(third, first)?;
+        both(
+            || people::one_is_revoked_and_the_others_keep_their_roles(first),
+            || oidc::groups_have_their_roles_until_dropped(second, &issuer),
+        )
     })
 }

@@ -139,12 +139,9 @@ fn restarts(operator: &Operator) -> Result<Vec<Value>> {
         .collect())
 }
 
-/// Uses every certificate until the first ones have expired. The API server closes its streams to a
-/// kubelet when it takes up a new client certificate, so each of the two renewals may cost one
-/// stream. Every other call must work at once.
+/// Uses every certificate until the first ones have expired. Every call must work at once.
 fn keep_busy(operator: &Operator, end: Timestamp) -> Result<()> {
     let user = operator.user();
-    let mut cut = Vec::new();
     for round in (0..).take_while(|_| Timestamp::now() < end) {
         let name = format!("round-{round}");
         // The syncer's webhook gives it the host's address, and the controller manager gives it
@@ -155,20 +152,10 @@ fn keep_busy(operator: &Operator, end: Timestamp) -> Result<()> {
             .kubectl(&["create", "--validate=false", "--filename=-"])
             .finish(&manifest.to_string())?;
         ensure!(created.code == Some(0), "{created:?}");
-        cut.extend(user.kubectl(&["logs", "web"]).read().err());
-        cut.extend(
-            user.kubectl(&[
-                "exec",
-                "web",
-                "--",
-                "sh",
-                "-c",
-                &CALL_API.replace("--max-time 3", ""),
-            ])
-            .read()
-            .err(),
-        );
-        ensure!(cut.len() <= 2, "{cut:?}");
+        user.kubectl(&["logs", "web"]).read()?;
+        let call = CALL_API.replace("--max-time 3", "");
+        user.kubectl(&["exec", "web", "--", "sh", "-c", &call])
+            .read()?;
         user.until_says(
             &format!("sleep 2; curl -sS --max-time 2 http://{name}"),
             "web",

@@ -181,6 +181,19 @@ fn bad_values_are_refused(sandbox: &Sandbox) -> Result<()> {
             json!({"sleep": {"afterIdle": "1h"}, "existingCluster": {"secretName": "a"}}),
             "sleep.afterIdle needs",
         ),
+        (
+            json!({"oidc": {"issuerURL": "http://a.example", "clientID": "a"}}),
+            "issuerURL",
+        ),
+        (
+            json!({"oidc": {"issuerURL": "https://a.example"}}),
+            "needs oidc.clientID",
+        ),
+        (
+            json!({"oidc": {"roles": {"edit": ["a"]}}}),
+            "need oidc.issuerURL",
+        ),
+        (json!({"oidc": {"roles": {"owner": ["a"]}}}), "owner"),
         (json!({"backup": {"secretName": ""}}), "backup.secretName"),
         // With no host to ask, the range is not guessed.
         (
