@@ -160,10 +160,10 @@ impl Authority {
 
     /// The CAs of users' certificates.
     pub fn client_cas(&self) -> Result<String, Error> {
-        // An earlier release's keys have no bundle until their first renewal.
-        self.file(CLIENT_CAS)
-            .map(str::to_owned)
-            .or_else(|_| Ok(self.pair(CLIENT_CA)?.certificate))
+        let shared = self.pair(CLIENT_CA)?.certificate;
+        // An earlier release writes no bundle, and its revocation leaves the revoked CAs in one.
+        let bundle = self.0.get(CLIENT_CAS).filter(|it| it.starts_with(&shared));
+        Ok(bundle.cloned().unwrap_or(shared))
     }
 
     /// The CA by which an extension API server knows the API server.

@@ -22,6 +22,9 @@ pub const SETUP_KUBECONFIG: &str = "setup-token.kubeconfig";
 /// What a client of the API server trusts.
 const TRUST: &str = "ca.crt";
 const TOKENS: &str = "static-tokens.csv";
+/// What an earlier chart mounts in place of `kubelet-caller`. The commands also change the keys of
+/// a tenant that is not upgraded yet, and its control plane can't start without these files.
+const EARLIER_KUBELET_CLIENT: &str = "kubelet-client";
 
 /// The files that change only with the keys that clients know.
 pub const READ_AT_START: [&str; 2] = [TOKENS, TRUST];
@@ -99,6 +102,10 @@ pub fn renew(
         &Subject::named(KUBELET_CLIENT),
         &client_ca,
     )?;
+    if it.stored(EARLIER_KUBELET_CLIENT).is_some() {
+        let subject = Subject::named(KUBELET_CLIENT);
+        it.files(EARLIER_KUBELET_CLIENT, &subject, &client_ca)?;
+    }
     it.files(
         "front-proxy-client",
         &Subject::named("front-proxy-client"),
@@ -142,6 +149,15 @@ pub fn renew(
             .map(|(file, id)| (file.clone(), id.clone())),
     );
     Ok(result)
+}
+
+/// What to give [`renew`] so that it issues everything again. That is no key, only the names of
+/// the files that it would otherwise leave out.
+pub fn emptied(files: &Files) -> Files {
+    let names = files
+        .keys()
+        .filter(|name| name.starts_with(EARLIER_KUBELET_CLIENT));
+    names.map(|name| (name.clone(), String::new())).collect()
 }
 
 /// Whether the control plane must restart, because something has changed that it reads only at

@@ -143,8 +143,10 @@ impl Store {
         let kept = match change {
             Change::Revoke => authority
                 .revoke(&spec.cluster, now)
-                .map(|()| Files::new())?,
-            Change::Adopt(other) => authority.adopt(other).map(|()| Files::new())?,
+                .map(|()| credentials::emptied(&old_files))?,
+            Change::Adopt(other) => authority
+                .adopt(other)
+                .map(|()| credentials::emptied(&old_files))?,
             Change::None | Change::Configure(_) => old_files.clone(),
         };
         authority.complete(&spec.cluster, now)?;

@@ -176,6 +176,26 @@ fn revocation_ends_certificates_and_tokens_but_keeps_the_servers_ca() {
 }
 
 #[test]
+fn revocation_replaces_the_certificate_that_an_earlier_chart_mounts() {
+    let mut first = new_keys();
+    assert!(!first.1.contains_key("kubelet-client.crt"));
+    for suffix in ["crt", "key"] {
+        let text = first.1[&format!("kubelet-caller.{suffix}")].clone();
+        first.1.insert(format!("kubelet-client.{suffix}"), text);
+    }
+    let mut revoked = Keys(first.0.clone(), credentials::emptied(&first.1));
+    revoked.0.revoke("demo", day(1)).unwrap();
+    let revoked = revoked.renewed(&spec(), day(1));
+    assert!(revoked.1.keys().eq(first.1.keys()));
+    let ca = revoked.0.pair(CLIENT_CA).unwrap();
+    for name in ["kubelet-client", "kubelet-caller"] {
+        assert!(ca.has_signed(&revoked.1[&format!("{name}.crt")]).unwrap());
+        let key = format!("{name}.key");
+        assert_ne!(revoked.1[&key], first.1[&key]);
+    }
+}
+
+#[test]
 fn adopted_keys_accept_the_other_clusters_users() {
     let other = new_keys();
     let first = new_keys();

@@ -86,6 +86,22 @@ fn people_end_with_the_shared_ca_and_move_with_it() {
 }
 
 #[test]
+fn revocation_by_a_release_that_knows_no_list_holds() {
+    let mut keys = new_keys();
+    let shared = keys.0.issue_unlisted("alice", &grant("edit", 9), day(0));
+    let holders = [
+        shared.unwrap(),
+        keys.issue("bob", &grant("edit", 9)).unwrap(),
+    ];
+    let new = KeyPair::authority("new", day(1)).unwrap();
+    keys.0.0.insert("client-ca.crt".into(), new.certificate);
+    keys.0.0.insert("client-ca.key".into(), new.key);
+    for keys in [keys.renewed(&spec(), day(1)), keys] {
+        assert!(!holders.iter().any(|holder| keys.trusts(holder)));
+    }
+}
+
+#[test]
 fn keys_from_before_the_list_gain_a_bundle_and_change_in_nothing_else() {
     let mut stored = new_keys();
     stored.0.0.remove("client-cas.crt").unwrap();
