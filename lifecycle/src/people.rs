@@ -121,7 +121,17 @@ pub async fn remove(tenant: &Tenant, user: &str, limit: Duration) -> Result<()> 
         return Ok(());
     };
     let mut wait = Wait::new(&tenant.place, limit);
-    uptake::until(tenant, &person.probe(now)?, Verdict::Refused, &mut wait).await?;
+    let confirm = async {
+        // Even if the probe is refused at once: it tries only the servers that are ready.
+        keys.announce(now).await?;
+        uptake::until(tenant, &person.probe(now)?, Verdict::Refused, &mut wait).await
+    };
+    // Another run would only say that there is no such person.
+    confirm.await.map_err(|error| {
+        unmet!(
+            "{user} is off the list, and an API server refuses them within 90 s, but that could not be confirmed: {error}"
+        )
+    })?;
     if tenant.sleep_state() == State::Awake {
         let unpublish = async {
             let session = tenant.as_administrator().await?;

@@ -17,7 +17,7 @@ use crate::helm::Record;
 use crate::objects::{Metadata, Objects};
 use crate::ready::until_usable;
 use crate::sleep::begin_waking;
-use crate::tenant::Tenant;
+use crate::tenant::{Tenant, api_server_flag};
 use crate::wait::Wait;
 
 /// Checks that [`run`] can work on a tenant.
@@ -50,6 +50,9 @@ pub async fn run(tenant: &Tenant, limit: Duration) -> Result<()> {
         "The metrics token has changed. If a scraper has a copy, give it the new metrics.token from the Secret {}-credentials",
         tenant.prefix
     ));
+    if api_server_flag(tenant.control_plane()?, "--oidc-issuer-url").is_some() {
+        place.say("Those who sign in through OIDC keep their access; remove them at the issuer");
+    }
     begin_waking(tenant).await?;
     let mut wait = Wait::new(place, limit);
     wait.for_control_plane(tenant).await?;
