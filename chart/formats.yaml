@@ -86,7 +86,6 @@
   - controlPlane.etcd.resources.*.*
   - controlPlane.apiServer.resources.*.*
   - controlPlane.controllerManager.resources.*.*
-  - controlPlane.setup.resources.*.*
   - syncer.resources.*.*
   - backup.resources.*.*
   - dns.resources.*.*

@@ -48,13 +48,12 @@ pub fn add(
         .ok_or_else(|| unmet!("found no kubeconfig; pass --kubeconfig"))?;
     edit(path, |file| {
         let finder = Finder::new(files)?;
-        // One whose host is nowhere to be found leads nowhere, so its name may be taken.
-        let is_replaceable = |old: &Route| {
-            let old = finder.mend(old).ok();
-            old.is_none_or(|old| old.has_same_tenant(route))
-        };
         let all = read_all(files)?;
-        let ours = users(&all, |old| old.is_namesake(route) && is_replaceable(old));
+        let mut ours = users(&all, |old| leads_to_tenant(&finder, old, route));
+        // One that neither finds its host nor says which that was has no claim to its name.
+        ours.extend(users(&all, |old| {
+            old.is_namesake(route) && old.host.is_none() && finder.mend(old).is_err()
+        }));
         let name = free_name(&all, &ours, wanted_name, route)?;
 
         for entry in file.items_mut("users") {
@@ -87,9 +86,7 @@ pub fn add(
 pub fn remove(files: &[PathBuf], route: &Route) -> Result<()> {
     let all = read_all(files)?;
     let finder = Finder::new(files)?;
-    let names = users(&all, |old| {
-        old.is_namesake(route) && finder.mend(old).is_ok_and(|old| old.has_same_tenant(route))
-    });
+    let names = users(&all, |old| leads_to_tenant(&finder, old, route));
     let contexts: Vec<&str> = all
         .iter()
         .flat_map(|file| file["contexts"].items())
@@ -129,6 +126,10 @@ pub fn ports(files: &[PathBuf]) -> Result<Vec<u16>> {
         .collect())
 }
 
+fn leads_to_tenant(finder: &Finder, old: &Route, route: &Route) -> bool {
+    old.is_namesake(route) && finder.mend(old).is_ok_and(|old| old.has_same_tenant(route))
+}
+
 /// The names of the users whose routes pass a test.
 fn users(all: &[Value], test: impl Fn(&Route) -> bool) -> Vec<&str> {
     all.iter()
@@ -138,7 +139,7 @@ fn users(all: &[Value], test: impl Fn(&Route) -> bool) -> Vec<&str> {
         .collect()
 }
 
-/// The shortest name that is unused, or is this tenant's already.
+/// The first of `ours` that was made from `wanted`, or else the shortest unused name.
 fn free_name(all: &[Value], ours: &[&str], wanted: &str, route: &Route) -> Result<String> {
     let in_namespace = format!("{wanted}@{}", route.namespace);
     let on_host = format!(

@@ -43,7 +43,7 @@ impl Host {
         let context = context
             .or(merged.current_context.as_deref())
             .filter(|name| !name.is_empty());
-        match context.and_then(|name| kubeconfig::route(&merged, name)) {
+        match context.and_then(|name| Route::of_context(&merged, name)) {
             Some(route) => {
                 let route = Finder::new(&own)?.mend(&route)?;
                 Self::load(own, route.kubeconfig, route.context).await
@@ -53,11 +53,12 @@ impl Host {
     }
 
     /// The host of a route. kubectl does not tell its plugin which file it has read, so the usual
-    /// ones are only a last resort.
+    /// ones are only a last resort, and a context's name proves nothing in them.
     pub(crate) async fn behind(route: &Route) -> Result<Self> {
-        let route = Finder::new(&route.kubeconfig)
-            .and_then(|recorded| recorded.mend(route))
-            .or_else(|_| Finder::new(&kubeconfig::files(None))?.mend(route))?;
+        let route = match Finder::new(&route.kubeconfig).and_then(|it| it.mend(route)) {
+            Err(_) if route.host.is_some() => Finder::new(&kubeconfig::files(None))?.mend(route)?,
+            recorded => recorded?,
+        };
         Self::load(route.kubeconfig.clone(), route.kubeconfig, route.context).await
     }
 

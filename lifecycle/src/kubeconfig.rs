@@ -3,10 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use kube::config::{Context, Kubeconfig};
-use serde_json::json;
 
 use crate::error::{During, Result};
-use crate::route::Route;
 
 /// `--kubeconfig`, or else `$KUBECONFIG`, or else the default. A context keeps them, so they are
 /// made absolute.
@@ -47,11 +45,4 @@ pub fn listed(files: &[PathBuf]) -> String {
 pub fn context<'a>(file: &'a Kubeconfig, name: &str) -> Option<&'a Context> {
     let entry = file.contexts.iter().find(|it| it.name == name)?;
     entry.context.as_ref()
-}
-
-/// The route of a context, if that is a tenant's.
-pub fn route(file: &Kubeconfig, name: &str) -> Option<Route> {
-    let user = context(file, name)?.user.as_ref()?;
-    let user = file.auth_infos.iter().find(|it| it.name == *user)?;
-    Route::of(&json!({"exec": user.auth_info.as_ref()?.exec}))
 }

@@ -5,11 +5,13 @@ mod finder;
 
 use std::path::PathBuf;
 
+use kube::config::Kubeconfig;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use translate::json::Json;
 
 pub use self::finder::{Finder, Identity};
+use crate::kubeconfig;
 
 /// The plugin's environment variable that holds the [`Route`].
 pub const VARIABLE: &str = "PODSYNCER_ROUTE";
@@ -38,6 +40,13 @@ impl Route {
         serde_json::from_str(user["exec"]["env"].named(VARIABLE)?["value"].text()).ok()
     }
 
+    /// The route of a context, if that is a tenant's.
+    pub fn of_context(file: &Kubeconfig, name: &str) -> Option<Self> {
+        let user = kubeconfig::context(file, name)?.user.as_ref()?;
+        let user = file.auth_infos.iter().find(|it| it.name == *user)?;
+        Self::of(&json!({"exec": user.auth_info.as_ref()?.exec}))
+    }
+
     /// The `user` that has kubectl run `program` as the plugin.
     pub fn to_user(&self, program: &str) -> Value {
         let env = json!([{"name": VARIABLE, "value": json!(self).to_string()}]);
@@ -58,10 +67,15 @@ impl Route {
         self.name == other.name && self.namespace == other.namespace
     }
 
-    /// Both must be [mended](Finder::mend).
+    /// Whether both name the same context in the same files.
+    fn is_in_place(&self, other: &Self) -> bool {
+        self.kubeconfig == other.kubeconfig && self.context == other.context
+    }
+
+    /// A route from an earlier release must be [mended](Finder::mend) first.
     pub fn has_same_tenant(&self, other: &Self) -> bool {
         let is_same_host = match (&self.host, &other.host) {
-            (Some(one), Some(other)) => one.is_same_host(other),
+            (Some(one), Some(another)) => one.is_same_host(another, self.is_in_place(other)),
             _ => self.context == other.context,
         };
         self.is_namesake(other) && is_same_host

@@ -1,7 +1,7 @@
 //! Finds a route's host again after its kubeconfig was moved or merged, or its context renamed.
 //!
 //! A context's name proves nothing outside its own file: every k3s calls itself `default`. So a
-//! route records which server its context led to, and any other context must lead there too.
+//! route records where its context led and as whom, and any other context must agree.
 
 use std::path::PathBuf;
 
@@ -11,7 +11,7 @@ use kube::config::{Cluster, Kubeconfig};
 use serde::{Deserialize, Serialize};
 
 use super::Route;
-use crate::error::{Result, require, unmet};
+use crate::error::{Result, unmet};
 use crate::kubeconfig;
 
 /// Where a context leads, and as whom. It is part of a [`Route`], and so of the stored format.
@@ -36,15 +36,19 @@ impl Identity {
         })
     }
 
-    /// Neither half is enough: clusters share `127.0.0.1:6443`, and minikube's share a CA.
-    pub fn is_same_host(&self, other: &Self) -> bool {
-        self.server == other.server && self.authority == other.authority
-    }
-
-    /// Whether this may be `earlier` after a change of its address, or of its CA.
-    fn may_follow(&self, earlier: &Self) -> bool {
-        self.server == earlier.server
-            || (self.authority == earlier.authority && !self.authority.is_empty())
+    /// No part is enough alone: clusters share `127.0.0.1:6443`, minikube's share a CA, and those
+    /// behind one proxy share both and differ only in the user. `is_in_place` says that both are
+    /// of one context in the same files, which makes up for a missing CA or for a new user.
+    pub fn is_same_host(&self, other: &Self, is_in_place: bool) -> bool {
+        if self.server != other.server || self.authority != other.authority {
+            return false;
+        }
+        let is_same_user = self.user == other.user;
+        if self.authority.is_empty() {
+            is_same_user && is_in_place
+        } else {
+            is_same_user || is_in_place
+        }
     }
 }
 
@@ -57,35 +61,29 @@ fn authority(cluster: &Cluster) -> Option<String> {
     Some(translate::digest::stable(&[text.trim()], 16))
 }
 
-/// A context that may be a host's.
-struct Candidate {
-    files: Vec<PathBuf>,
-    name: String,
-    identity: Identity,
-}
-
-fn candidates(files: &[PathBuf]) -> Result<Vec<Candidate>> {
-    let file = kubeconfig::read(files)?;
+/// The route as it would be through each context that may be a host's.
+fn candidates(route: &Route, files: &[PathBuf], file: &Kubeconfig) -> Vec<Route> {
     let names = file.contexts.iter().map(|it| &it.name);
-    Ok(names
-        .filter(|name| kubeconfig::route(&file, name).is_none())
-        .map(|name| Candidate {
-            files: files.to_vec(),
-            name: name.clone(),
-            identity: Identity::of(&file, name).unwrap_or_default(),
+    names
+        .filter(|name| Route::of_context(file, name).is_none())
+        .map(|name| Route {
+            kubeconfig: files.to_vec(),
+            context: Some(name.clone()),
+            host: Some(Identity::of(file, name).unwrap_or_default()),
+            ..route.clone()
         })
-        .collect())
+        .collect()
 }
 
 /// Looks in the operator's files, and then in those that a route names.
 pub struct Finder<'a> {
     files: &'a [PathBuf],
-    own: Vec<Candidate>,
+    own: Kubeconfig,
 }
 
 impl<'a> Finder<'a> {
     pub fn new(files: &'a [PathBuf]) -> Result<Self> {
-        let own = candidates(files)?;
+        let own = kubeconfig::read(files)?;
         Ok(Self { files, own })
     }
 
@@ -94,140 +92,123 @@ impl<'a> Finder<'a> {
         let Some(name) = &route.context else {
             return Ok(route.clone());
         };
-        let recorded = if route.kubeconfig == self.files {
-            Vec::new()
-        } else {
-            candidates(&route.kubeconfig)?
-        };
-        let all: Vec<_> = self.own.iter().chain(&recorded).collect();
-        let found = choose(route, name, &all)?;
-        Ok(Route {
-            kubeconfig: found.files.clone(),
-            context: Some(found.name.clone()),
-            host: Some(found.identity.clone()),
-            ..route.clone()
-        })
+        let mut all = candidates(route, self.files, &self.own);
+        let recorded = kubeconfig::read(&route.kubeconfig);
+        if let Ok(file) = &recorded {
+            all.extend(candidates(route, &route.kubeconfig, file));
+        }
+        let has_moved = !route.kubeconfig.iter().any(|path| path.exists());
+        if let Some(found) = choose(route, all, has_moved) {
+            return Ok(found);
+        }
+        // A file that can't be read matters only now, since it may hold the context.
+        recorded?;
+        let place = route.host.as_ref().map_or_else(
+            || format!("in {}", kubeconfig::listed(&route.kubeconfig)),
+            |host| format!("at {}", host.server),
+        );
+        Err(unmet!(
+            "found no context for the host of {0}, which was {name:?} {place}. \
+             Run `podsyncer connect {0} -n {1} --context CONTEXT` with the host's context",
+            route.name,
+            route.namespace
+        ))
     }
 }
 
-fn choose<'a>(route: &Route, name: &str, all: &[&'a Candidate]) -> Result<&'a Candidate> {
-    let advice = format!(
-        "Run `podsyncer connect {} -n {} --context CONTEXT` with the host's context",
-        route.name, route.namespace
-    );
-    let mut in_place = all
-        .iter()
-        .copied()
-        .filter(|it| it.name == name && it.files == route.kubeconfig);
+fn choose(route: &Route, all: Vec<Route>, has_moved: bool) -> Option<Route> {
+    let mut all = all.into_iter();
     let Some(host) = &route.host else {
-        return in_place.next().ok_or_else(|| {
-            let files = kubeconfig::listed(&route.kubeconfig);
-            unmet!("the host's context {name:?} is no longer in {files}. {advice}")
-        });
+        // The name is all that an earlier release recorded.
+        return all.find(|it| it.is_in_place(route) || (has_moved && it.context == route.context));
     };
-
-    let mut same_host = all.to_vec();
-    same_host.retain(|it| it.identity.is_same_host(host));
-    same_host.sort_by_key(|it| (it.identity.user != host.user, it.name != name));
-    let Some(best) = same_host.first().copied() else {
-        return in_place
-            .find(|it| it.identity.may_follow(host))
-            .ok_or_else(|| {
-                unmet!(
-                    "found no context for the host of {}, which was {name:?} at {}. {advice}",
-                    route.name,
-                    host.server
-                )
-            });
-    };
-    // Which of several users to act as is for the operator to say.
-    let rival = same_host
-        .iter()
-        .find(|it| it.identity.user != best.identity.user);
-    if let Some(rival) = rival {
-        require!(
-            best.identity.user == host.user || best.name == name,
-            "the host's context {name:?} is gone, and {:?} and {:?} lead there as different users. {advice}",
-            best.name,
-            rival.name
-        );
-    }
-    Ok(best)
+    all.filter(|it| it.has_same_tenant(route)).min_by_key(|it| {
+        let has_other_user = it.host.as_ref().is_none_or(|it| it.user != host.user);
+        (has_other_user, it.context != route.context)
+    })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// From `FILE CONTEXT SERVER CA USER`.
-    fn candidate(line: &str) -> Candidate {
+    const WAS: &str = "old c host ca me";
+
+    /// From `FILE CONTEXT SERVER CA USER`, in which the CA may be `-` for none.
+    fn route(line: &str) -> Route {
         let words: Vec<_> = line.split(' ').collect();
-        Candidate {
-            files: vec![words[0].into()],
-            name: words[1].into(),
-            identity: Identity {
+        Route {
+            name: "demo".into(),
+            namespace: "demo".into(),
+            kubeconfig: vec![words[0].into()],
+            context: Some(words[1].into()),
+            host: Some(Identity {
                 server: words[2].into(),
-                authority: words[3].into(),
+                authority: words[3].replace('-', ""),
                 user: words[4].into(),
-            },
+            }),
+            port: 1,
+            user: None,
         }
     }
 
-    fn chosen(has_identity: bool, lines: &[&str]) -> String {
-        let was = candidate("old c host ca me");
-        let route = Route {
-            name: "demo".into(),
-            namespace: "demo".into(),
-            kubeconfig: was.files,
-            context: Some(was.name),
-            host: has_identity.then_some(was.identity),
-            port: 1,
-            user: None,
-        };
-        let all: Vec<_> = lines.iter().copied().map(candidate).collect();
-        match choose(&route, "c", &Vec::from_iter(&all)) {
-            Ok(found) => format!("{} {}", found.files[0].display(), found.name),
-            Err(error) => error.to_string(),
-        }
+    /// The position of the line that is chosen.
+    fn chosen(was: &Route, lines: &[&str], has_moved: bool) -> Option<usize> {
+        let all: Vec<_> = lines.iter().copied().map(route).collect();
+        let found = choose(was, all.clone(), has_moved)?;
+        all.iter().position(|it| it.is_in_place(&found))
     }
 
     #[test]
     fn host_is_found_under_any_name_in_any_file() {
         for (lines, wanted) in [
-            (&["new c host ca me"][..], "new c"),
-            (&["old d host ca me"], "old d"),
-            (&["new d host ca renamed"], "new d"),
-            (&["new c host ca me", "old c host ca me"], "new c"),
-            (&["old c other x me", "old d host ca me"], "old d"),
-            (&["old c other ca me", "old d host ca me"], "old d"),
-            (&["new a host ca root", "new d host ca me"], "new d"),
-            (&["old a host ca root", "old c host ca sso"], "old c"),
-            // The operator has given the very same context a new address, or a new CA.
-            (&["old c moved ca me"], "old c"),
-            (&["old c host renewed me"], "old c"),
+            (&["new c host ca me"][..], 0),
+            (&["old d host ca me"], 0),
+            (&["new c host ca me", "old c host ca me"], 0),
+            (&["old d host ca me", "old c host ca me"], 1),
+            (&["old c other x me", "old d host ca me"], 1),
+            (&["old c other ca me", "old d host ca me"], 1),
+            (&["old c host ca root", "old d host ca me"], 1),
+            (&["old a host ca root", "old c host ca sso"], 1),
         ] {
-            assert_eq!(chosen(true, lines), wanted, "{lines:?}");
+            assert_eq!(chosen(&route(WAS), lines, false), Some(wanted), "{lines:?}");
         }
     }
 
     #[test]
-    fn neither_another_host_nor_one_of_several_users_is_guessed() {
-        for (lines, cause) in [
-            (&[][..], "found no context"),
-            (&["new c other x me"], "found no context"),
-            (&["old c other x me"], "found no context"),
-            (&["new c host x me"], "found no context"),
-            (&["new c other ca me"], "found no context"),
-            (&["old a host ca x", "old b host ca y"], "different users"),
+    fn part_of_an_identity_is_not_enough() {
+        for line in [
+            "old c other x me",
+            "old c other ca me",
+            "old c host x me",
+            "old c host - me",
+            "old d host ca staging",
+            "new c host ca staging",
         ] {
-            let said = chosen(true, lines);
-            assert!(said.contains(cause), "{lines:?}: {said}");
+            assert_eq!(chosen(&route(WAS), &[line], true), None, "{line}");
         }
     }
 
     #[test]
-    fn route_with_no_identity_leads_only_where_it_says() {
-        assert_eq!(chosen(false, &["new c a b me", "old c d e me"]), "old c");
-        assert!(chosen(false, &["new c host ca me"]).contains("--context CONTEXT"));
+    fn host_with_no_ca_is_found_only_where_it_was() {
+        let was = route("old c host - me");
+        assert_eq!(chosen(&was, &["old c host - me"], false), Some(0));
+        for line in ["new c host - me", "old d host - me", "old c host - you"] {
+            assert_eq!(chosen(&was, &[line], true), None, "{line}");
+        }
+    }
+
+    #[test]
+    fn route_with_no_identity_follows_its_name_only_once_its_files_are_gone() {
+        let was = Route {
+            host: None,
+            ..route(WAS)
+        };
+        assert_eq!(chosen(&was, &["new c a b me", WAS], false), Some(1));
+        assert_eq!(chosen(&was, &["new c a b me"], false), None);
+        assert_eq!(
+            chosen(&was, &["new d a b me", "new c a b me"], true),
+            Some(1)
+        );
     }
 }
