@@ -17,7 +17,7 @@ use tempfile::TempDir;
 use tokio::process::{Child, Command};
 use translate::json::Json;
 
-pub use self::layers::overlay;
+pub use self::layers::{kept_off, overlay};
 pub use self::record::Record;
 use crate::error::{During, Error, Result, require, unmet};
 use crate::host::Place;
@@ -27,6 +27,8 @@ pub static CHART: Dir = include_dir!("$CARGO_MANIFEST_DIR/../chart");
 
 /// Stands for the host's range where no host is asked. It is set aside for documentation.
 pub const UNKNOWN_RANGE: &str = "192.0.2.0/24";
+
+const FORCE_CONFLICTS: &str = "--force-conflicts";
 
 /// Values for the chart. A later one beats an earlier one.
 #[derive(Clone, Default)]
@@ -165,12 +167,27 @@ fn image_values(image: &str) -> Value {
     json!({"image": {"repository": repository, "tag": tag, "digest": digest}})
 }
 
+/// Helm 4 leaves a field that somebody has edited to them, and fails, unless it is forced. Helm 3
+/// overwrites it, and lacks the flag.
+/// <https://github.com/helm/helm/blob/v4.2.0/pkg/cmd/upgrade.go>
+pub async fn can_force_conflicts() -> bool {
+    let help = async { Helm::new(&["upgrade", "--help"])?.run().await };
+    help.await.is_ok_and(|it| it.contains(FORCE_CONFLICTS))
+}
+
 /// Installs or upgrades the release. This waits for the chart's hook, and for nothing else.
-pub async fn apply(place: &Place, values: &Value, wait: &mut Wait<'_>) -> Result<()> {
+pub async fn apply(
+    place: &Place,
+    values: &Value,
+    forces_conflicts: bool,
+    wait: &mut Wait<'_>,
+) -> Result<()> {
     let mut helm = Helm::at(
         place,
         &["upgrade", "--install", "--reset-values", &place.name],
     )?;
+    helm.command
+        .args(forces_conflicts.then_some(FORCE_CONFLICTS));
     helm.add_chart(values)?;
     run_with_hook(helm, wait)
         .await

@@ -193,7 +193,7 @@ impl Install {
         } else {
             "Installing the Helm release"
         });
-        helm::apply(place, &values, &mut wait).await?;
+        helm::apply(place, &values, false, &mut wait).await?;
         if matches!(self.purpose, Purpose::Restore { .. }) {
             Note::remove(place).await?;
         }
@@ -201,6 +201,9 @@ impl Install {
         if let Some(ttl) = self.ttl() {
             // A tenant whose `create` fails must expire too, but not while that still waits.
             expiry::set(&tenant, Some(ttl.max(limit * STEPS))).await?;
+        } else if matches!(self.purpose, Purpose::Create(_)) && expiry::of(&tenant).is_some() {
+            // It is from an earlier try, which had `--ttl`.
+            expiry::set(&tenant, None).await?;
         }
         self.start(&tenant, &mut wait).await?;
         Ok(tenant)

@@ -130,8 +130,15 @@ pub fn show(deletion: &Deletion) -> Result<()> {
 
 pub async fn carry_out(place: &Place, deletion: &Deletion, flags: &DeleteFlags) -> Result<()> {
     let outcome = deletion.run(flags.patience.timeout).await;
+    let claims = if flags.delete_claims {
+        " --delete-claims"
+    } else {
+        ""
+    };
     outcome.map_err(|error| {
-        anyhow!("{error}. The deletion is not complete; run `podsyncer delete {place}` again")
+        anyhow!(
+            "{error}. The deletion is not complete; run `podsyncer delete {place}{claims}` again"
+        )
     })?;
     progress(&format!("{} is deleted", place.name));
     if deletion.items.iter().any(|item| !item.goes) {

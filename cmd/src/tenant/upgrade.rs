@@ -63,7 +63,7 @@ pub fn run(flags: &Flags) -> Result<()> {
             let place = flags.cluster.place(name, namespace).await?;
             let upgrade = plan(&place, &values, flags).await?;
             if !flags.dry_run {
-                carry_out(&upgrade, flags).await?;
+                carry_out(&upgrade, true, flags).await?;
             }
         } else {
             let places = flags.fleet.places(&flags.cluster, namespace).await?;
@@ -101,8 +101,8 @@ async fn plan(place: &Place, values: &Values, flags: &Flags) -> Result<Upgrade> 
     Ok(upgrade)
 }
 
-async fn carry_out(upgrade: &Upgrade, flags: &Flags) -> Result<()> {
-    Box::pin(upgrade.run(flags.patience.timeout)).await?;
+async fn carry_out(upgrade: &Upgrade, is_first: bool, flags: &Flags) -> Result<()> {
+    Box::pin(upgrade.run(is_first, flags.patience.timeout)).await?;
     let name = &upgrade.place().name;
     progress(&if upgrade.changes.is_empty() {
         format!("{name} has nothing to change")
@@ -149,22 +149,21 @@ async fn plan_all(places: &[Place], values: &Values, flags: &Flags) -> Result<Ve
 
 /// The first goes alone, so that values which can't work reach only one tenant.
 async fn carry_out_all(mut upgrades: Vec<Upgrade>, flags: &Flags) -> Result<()> {
-    // A tenant that is awake shows more faults than one that sleeps.
-    upgrades.sort_by_key(|it| (it.changes.is_empty(), it.was_asleep()));
+    upgrades.sort_by_key(Upgrade::rank);
     let has_failed = Cell::new(false);
-    let attempt = async |upgrade: &Upgrade| {
+    let attempt = async |upgrade: &Upgrade, is_first: bool| {
         if has_failed.get() {
             return None;
         }
         let place = upgrade.place();
-        let outcome = about(place, carry_out(upgrade, flags)).await;
+        let outcome = about(place, carry_out(upgrade, is_first, flags)).await;
         has_failed.set(has_failed.get() || outcome.is_err());
         Some(outcome.map_err(|error| format!("{place}: {error}")))
     };
     let mut outcomes = Vec::new();
     let (first, others) = upgrades.split_at(upgrades.len().min(1));
-    for batch in [first, others] {
-        let attempts = stream::iter(batch).map(&attempt);
+    for (batch, is_first) in [(first, true), (others, false)] {
+        let attempts = stream::iter(batch).map(|upgrade| attempt(upgrade, is_first));
         let ended: Vec<_> = attempts
             .buffer_unordered(flags.parallel.get())
             .collect()

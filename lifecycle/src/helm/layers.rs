@@ -11,7 +11,7 @@ use translate::json::Json;
 const NULLABLE: [&str; 2] = ["/podSecurityContext", "/resourceQuota/hard"];
 
 /// What was found on the host, or belongs to one tenant, so that a fleet's file does not have it.
-const OWN: [&str; 8] = [
+const OWN: [&str; 7] = [
     "/config/name",
     "/controlPlane/externalEtcd/prefix",
     "/controlPlane/nodePortRange",
@@ -19,7 +19,6 @@ const OWN: [&str; 8] = [
     "/controlPlane/storage/className",
     "/existingCluster",
     "/image/repository",
-    "/labels",
 ];
 
 /// What podsyncer switches off for an operator who lacks the rights.
@@ -37,18 +36,27 @@ pub fn kept_on_reset(stored: &Value, given: &Value) -> Value {
     let lacks = |path: &&str| given.pointer(path).is_none();
     let version = ["/image/tag", "/image/digest"];
     let keeps_image = version.iter().all(lacks) && lacks(&"/image/repository");
-    let was_found = |path: &&str| is_off(stored, path) && !was_chosen(stored, path);
     let paths = OWN
         .into_iter()
         .chain(version.into_iter().filter(|_| keeps_image))
-        .chain(SWITCHES.into_iter().filter(was_found));
+        .chain(SWITCHES.into_iter().filter(|path| was_found(stored, path)));
     let mut kept = json!({});
     for path in paths.filter(lacks) {
         if let Some(value) = stored.pointer(path) {
             *slot(&mut kept, path) = value.clone();
         }
     }
+    // Helm merges the given labels into these, key by key.
+    if let Some(labels) = stored.get("labels") {
+        kept["labels"] = labels.clone();
+    }
     kept
+}
+
+/// The keys of the switches that are off, and that a reset leaves so.
+pub fn kept_off(values: &Value) -> impl Iterator<Item = String> {
+    let paths = SWITCHES.into_iter().filter(|path| was_found(values, path));
+    paths.map(|path| path[1..].replace('/', "."))
 }
 
 /// Finishes what Helm has `merged` from `base` and `given`.
@@ -95,6 +103,10 @@ pub fn overlay(base: &Value, top: &Value) -> Value {
 
 fn is_off(values: &Value, path: &str) -> bool {
     values.pointer(path) == Some(&Value::Bool(false))
+}
+
+fn was_found(values: &Value, path: &str) -> bool {
+    is_off(values, path) && !was_chosen(values, path)
 }
 
 fn was_chosen(values: &Value, path: &str) -> bool {
@@ -166,7 +178,11 @@ mod tests {
         let given = json!({"image": {"tag": "2"}, "labels": {"tier": "ci"}});
         let values = reset(&stored, &given);
         assert_eq!(values["image"], json!({"repository": "a", "tag": "2"}));
-        assert_eq!(values["labels"], given["labels"]);
+        assert_eq!(values["labels"], json!({"team": "shop", "tier": "ci"}));
+        assert!(kept_off(&values).eq(["resourceQuota.enabled"]));
+        for labels in [json!(null), json!({"team": null})] {
+            assert!(reset(&stored, &json!({"labels": labels}))["labels"].is_null());
+        }
     }
 
     #[test]
@@ -174,6 +190,7 @@ mod tests {
         let off = json!({"resourceQuota": {"enabled": false}});
         let stored = upgraded(&upgraded(&json!({}), &off), &json!({}));
         assert_eq!(reset(&stored, &off), stored);
+        assert_eq!(kept_off(&stored).count(), 0);
         assert_eq!(reset(&stored, &json!({})), json!({}));
         let dropped = json!({"resourceQuota": {"enabled": null}});
         assert_eq!(upgraded(&stored, &dropped), json!({}));

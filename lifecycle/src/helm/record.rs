@@ -66,6 +66,29 @@ impl Record {
         self.release["info"]["status"].text()
     }
 
+    /// Whether it is an upgrade that ended before Helm changed an object, as when the host refuses
+    /// the hook's Job. <https://github.com/helm/helm/blob/v4.2.0/pkg/action/upgrade.go>
+    pub fn failed_in_hook(&self) -> bool {
+        self.description().contains("pre-upgrade hooks failed")
+    }
+
+    /// The revision that it goes back to, if it is a rollback.
+    pub fn rolls_back_to(&self) -> Option<u64> {
+        self.description()
+            .strip_prefix("Rollback to ")?
+            .parse()
+            .ok()
+    }
+
+    fn description(&self) -> &str {
+        self.release["info"]["description"].text()
+    }
+
+    /// Whether Helm applied it on the server, as Helm 4 then does with the next one too.
+    pub fn is_server_side(&self) -> bool {
+        self.release["apply_method"] == "ssa"
+    }
+
     /// The values that the operator gave.
     pub fn values(&self) -> &Value {
         &self.release["config"]
@@ -91,4 +114,18 @@ impl Record {
     pub async fn delete(&self, place: &Place) -> Result<()> {
         place.objects::<Secret>().delete(&self.secret, None).await
     }
+}
+
+#[test]
+fn description_tells_a_failed_hook_and_a_rollbacks_target() {
+    let record = |description: &str| Record {
+        secret: Value::Null,
+        release: serde_json::json!({"info": {"description": description}}),
+    };
+    let refused =
+        record(r#"Upgrade "a" failed: pre-upgrade hooks failed: jobs.batch is forbidden"#);
+    assert!(refused.failed_in_hook());
+    assert!(!record(r#"Upgrade "a" failed: cannot patch"#).failed_in_hook());
+    assert_eq!(refused.rolls_back_to(), None);
+    assert_eq!(record("Rollback to 12").rolls_back_to(), Some(12));
 }

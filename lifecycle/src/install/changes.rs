@@ -44,6 +44,10 @@ fn compare<'a>(prefix: &str, old: &'a Value, new: &'a Value, found: &mut Vec<Dif
 pub fn of_values(old: &Value, new: &Value) -> Vec<String> {
     let shown = |value: Option<&Value>| value.map_or("(default)".into(), Value::to_string);
     let lines = |it: Difference| {
+        if matches!(it.path.rsplit('.').next(), Some("env" | "extraArgs")) {
+            let [old, new] = [it.old, it.new].map(|list| list.map_or("(default)".into(), names));
+            return vec![format!("{}: {old} -> {new} (values not shown)", it.path)];
+        }
         if it.path != "manifests" {
             return vec![format!(
                 "{}: {} -> {}",
@@ -62,6 +66,16 @@ pub fn of_values(old: &Value, new: &Value) -> Vec<String> {
         prefixed.collect()
     };
     differences(old, new).into_iter().flat_map(lines).collect()
+}
+
+/// The names in a list of variables or of flags, whose values may be credentials.
+fn names(list: &Value) -> String {
+    let names = list.elements().map(|item| match item.as_str() {
+        Some(flag) if flag.starts_with('-') => flag.split(['=', ' ']).next().unwrap_or_default(),
+        Some(_) => "...",
+        None => item.name(),
+    });
+    format!("[{}]", names.collect::<Vec<_>>().join(", "))
 }
 
 /// One line for each object that differs. It names the fields, and shows none of them.
@@ -136,6 +150,19 @@ mod tests {
         ];
         assert_eq!(of_values(&old, &new), lines);
         assert!(of_values(&new, &new).is_empty());
+    }
+
+    #[test]
+    fn variables_and_flags_are_only_named() {
+        let new = json!({"etcd": {
+            "env": [{"name": "TOKEN", "value": "hush"}],
+            "extraArgs": ["--password=hush", "--key", "hush"],
+        }});
+        let lines = [
+            "etcd.env: (default) -> [TOKEN] (values not shown)",
+            "etcd.extraArgs: (default) -> [--password, --key, ...] (values not shown)",
+        ];
+        assert_eq!(of_values(&json!({}), &new), lines);
     }
 
     #[test]

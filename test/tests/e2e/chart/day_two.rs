@@ -8,7 +8,7 @@ use podsyncer_lab::api::namespaced;
 use podsyncer_lab::command::Run;
 use podsyncer_lab::image::IMAGE;
 use podsyncer_lab::objects::{Fields, app, named, pod, server, service};
-use podsyncer_lab::stage::{REPOSITORY, Stage, both};
+use podsyncer_lab::stage::{REPOSITORY, Stage, both, checkout};
 use podsyncer_lab::{Case, wait};
 use serde_json::json;
 
@@ -231,20 +231,17 @@ fn full_quota_blocks_no_upgrade(operator: &Operator) -> Result<()> {
     })?;
     user.kubectl(&["delete", "service", "a", "b", "c"]).read()?;
 
-    // This replaces the syncer's pod with one that crashes, and runs a Job.
-    let mistake = [
-        "upgrade",
-        "--set=config.tlsCertFile=/absent",
-        "--set=config.tlsKeyFile=/absent",
-    ];
-    let upgrade = operator
-        .case
-        .sandbox
-        .spawn("upgrade", &mut operator.command(&mistake)?)?;
+    // This replaces the syncer's pod with one that crashes, and runs a Job. Helm alone does not
+    // roll that back.
+    let mistake = "--set=config.tlsCertFile=/absent,config.tlsKeyFile=/absent";
+    operator
+        .helm(&["upgrade", NAME])?
+        .arg(checkout().join("chart"))
+        .args(["--reuse-values", mistake])
+        .read()?;
     wait::retry("the doctor to name the cause", || {
         operator.fails(&["doctor"], "read /absent")
     })?;
-    upgrade.kill();
     wait::until_contains("fourth-x-default-x-team", || operator.run(&["pods"]))?;
     operator.run(&[
         "upgrade",
