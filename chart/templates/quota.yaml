@@ -3,6 +3,7 @@
 {{- $metadata := include "podsyncer.metadata" (list . "tenant" "tenant") }}
 
 {{- /* The chart's own Services and Ingress come on top of the tenant's. */}}
+{{- $tenantsOwn := deepCopy $hard }}
 {{- $own := list .Values.syncer.service.type (ternary .Values.controlPlane.service.type "" (not .Values.existingCluster.secretName)) }}
 {{- range $key, $types := dict "services.loadbalancers" (list "LoadBalancer") "services.nodeports" (list "LoadBalancer" "NodePort") }}
 {{- range $own }}
@@ -14,6 +15,13 @@
 {{- $ingresses := "count/ingresses.networking.k8s.io" }}
 {{- if and .Values.controlPlane.ingress.enabled (include "podsyncer.count" (get $hard $ingresses)) }}
 {{- $_ := set $hard $ingresses (include "podsyncer.count" (get $hard $ingresses) | atoi | add1) }}
+{{- end }}
+{{- /* Where the tenant may have none, `podsyncer list` must not take those for a full quota. */}}
+{{- $forbidden := list }}
+{{- range $key, $limit := $tenantsOwn }}
+{{- if and (eq (toString $limit) "0") (ne (toString (get $hard $key)) "0") }}
+{{- $forbidden = append $forbidden $key }}
+{{- end }}
 {{- end }}
 
 {{- /* The syncer holds the tenant to these counts. The rest is room for DNS, the chart, and Helm's record of each revision. */}}
@@ -63,6 +71,9 @@ spec:
 apiVersion: v1
 kind: ResourceQuota
 metadata: {{- $metadata | nindent 2 }}
+  {{- with $forbidden }}
+  annotations: {podsyncer.dev/forbidden: {{ join "," . | quote }}}
+  {{- end }}
 spec:
   hard: {{- toYaml $hard | nindent 4 }}
 {{- if or (include "podsyncer.limitsContainers" .) .Values.resourceQuota.defaultLimits }}

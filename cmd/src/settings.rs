@@ -40,8 +40,9 @@ pub fn of(tenant: &Tenant) -> Result<(ConfigFile, Option<Error>)> {
 
 /// What `run` would make of a file, with no flags.
 pub fn options(file: &ConfigFile) -> Result<Options> {
+    // This process's variables are not the syncer's.
     let matches = run::Flags::augment_args(Command::new("run"))
-        .mut_args(|flag| file.default_for(run::negatable(flag)))
+        .mut_args(|flag| file.default_for(run::negatable(flag)).env(None))
         .try_get_matches_from(["run"])?;
     run::Flags::from_arg_matches(&matches)?.options(file.config.clone())
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use clap::{Args, FromArgMatches};
+use clap::Args;
 use lifecycle::connect::Connection;
 use lifecycle::install::{self, Install};
 use lifecycle::{Tenant, enforcement};
@@ -11,7 +11,7 @@ use lifecycle::{Tenant, enforcement};
 use super::{ContextFlags, Patience, Target, ValueFlags, progress};
 use crate::config_file::ConfigFile;
 use crate::flags::duration;
-use crate::run;
+use crate::{run, settings};
 
 #[derive(Args)]
 pub struct Flags {
@@ -89,11 +89,7 @@ pub fn checked(install: Install) -> Result<Install> {
 
 /// What the syncer will make of that configuration.
 pub fn syncer_options(install: &Install) -> Result<syncer::Options> {
-    let file = ConfigFile::of_chart(install.config_file(), &run::keys())?;
-    // This process's variables are not the syncer's.
-    let with_default = |flag| file.default_for(run::negatable(flag)).env(None);
-    let command = run::Flags::augment_args(clap::Command::new("run")).mut_args(with_default);
-    run::Flags::from_arg_matches(&command.try_get_matches_from(["run"])?)?.options(file.config)
+    settings::options(&ConfigFile::of_chart(install.config_file(), &run::keys())?)
 }
 
 pub fn can_be_repeated(error: lifecycle::Error) -> anyhow::Error {

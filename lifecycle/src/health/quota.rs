@@ -17,14 +17,18 @@ pub fn judge(release: &Release) -> Option<Problem> {
     let mut full = BTreeMap::new();
     let mut nearly = BTreeMap::new();
     for quota in &release.quotas {
+        let forbidden = quota.annotation(marks::FORBIDDEN).split(',');
         for (resource, hard) in quota["status"]["hard"].entries() {
-            let used = &quota["status"]["used"][resource];
-            let limit = quantity::value(hard);
-            let amounts = format!("{} of {}", used.text(), hard.text());
             // A limit of zero forbids something, and is not used up.
-            if limit > 0.0 && quantity::value(used) >= limit {
+            let limit = quantity::value(hard);
+            if limit <= 0.0 || forbidden.clone().any(|it| it == resource) {
+                continue;
+            }
+            let used = &quota["status"]["used"][resource];
+            let amounts = format!("{} of {}", used.text(), hard.text());
+            if quantity::value(used) >= limit {
                 full.insert(resource.as_str(), amounts);
-            } else if limit > 0.0 && quantity::value(used) >= limit * NEARLY {
+            } else if quantity::value(used) >= limit * NEARLY {
                 nearly.insert(resource.as_str(), amounts);
             }
         }

@@ -1,5 +1,5 @@
-//! Reads what the host has of its tenants, and sorts it by whose it is. The calls run at once, and
-//! are the same for one tenant as for a thousand.
+//! Reads what the host has of its tenants, and sorts it by whose it is. The lists are read at once,
+//! and are the same for one tenant as for a thousand.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -187,7 +187,12 @@ impl Survey {
         found.hand_out(self.control_planes, |it, set| it.control_plane = Some(set));
         found.hand_out(self.cron_jobs, |it, job| it.cron_job = Some(job));
         found.hand_out(self.kubeconfigs, |it, secret| it.kubeconfig = Some(secret));
-        found.hand_out(self.own_pods, |it, pod| it.own_pods.push(pod));
+        found.hand_out(self.own_pods, |it, pod| {
+            // A Deployment replaces an evicted pod, and leaves the old one to the garbage collector.
+            if pod.label(COMPONENT) != "syncer" || pod["status"]["phase"] != "Failed" {
+                it.own_pods.push(pod);
+            }
+        });
         found.hand_out(self.own_claims, add_claim);
         found.hand_out(self.claims, add_claim);
         found.hand_out(Some(services), |it, service| {
@@ -297,7 +302,10 @@ impl Releases {
 
     fn note_missing(&mut self, kind: &'static str, objects: Listed) {
         let Some(objects) = objects else { return };
-        let granted: BTreeSet<_> = objects.iter().map(|it| key(it, RELEASE)).collect();
+        // The grants for what a release shares have the same labels, in whichever namespace.
+        let is_syncers = |it: &&Value| !it.object_name().starts_with("podsyncer:");
+        let own = objects.iter().filter(is_syncers);
+        let granted: BTreeSet<_> = own.map(|it| key(it, RELEASE)).collect();
         for (key, release) in &mut self.by_name {
             if !granted.contains(key) {
                 release.missing_grants.push(kind);

@@ -122,6 +122,9 @@ const FAULTS: &[(&str, Severity, Change)] = &[
     ("no Role", Failure, |it| {
         first(&mut it.roles)["metadata"]["namespace"] = "other".into();
     }),
+    ("no RoleBinding", Failure, |it| {
+        first(&mut it.bindings)["metadata"]["name"] = "podsyncer:other:demo".into();
+    }),
     ("quota full (requests.cpu)", Warning, |it| use_cpu(it, "2")),
     ("quota nearly full (requests.cpu)", Warning, |it| {
         use_cpu(it, "1900m");
@@ -235,6 +238,17 @@ fn what_only_looks_like_a_fault_is_none() {
         ("another namespace's quota is full", |it| {
             use_cpu(it, "2");
             first(&mut it.quotas)["metadata"]["namespace"] = "other".into();
+        }),
+        ("the API has the only node port", |it| {
+            let one = json!({"services.nodeports": "1"});
+            first(&mut it.quotas)["status"] = json!({"hard": one, "used": one});
+            annotate(&mut it.quotas, marks::FORBIDDEN, "pods,services.nodeports");
+        }),
+        ("an evicted syncer was replaced", |it| {
+            let container = json!({"state": {"terminated": {"exitCode": 137}}});
+            let status = json!({"phase": "Failed", "containerStatuses": [container]});
+            let evicted = own("syncer", json!({"status": status}));
+            it.own_pods.as_mut().unwrap().push(evicted);
         }),
         ("pods may not be listed", |it| it.pods = None),
         ("only Deployments may be listed", |it| {

@@ -254,6 +254,9 @@ pub const SETUP_OUTCOME: &str = "podsyncer.dev/setup-outcome";
 pub const ETCD_QUOTA: &str = "podsyncer.dev/etcd-quota";
 /// Annotation of the control plane's pod while its etcd takes no writes: why.
 pub const STORE_FULL: &str = "podsyncer.dev/store-full";
+/// Annotation of the chart's ResourceQuota: the resources of which the tenant may have none, so
+/// that all their room is for the chart's own objects.
+pub const FORBIDDEN: &str = "podsyncer.dev/forbidden";
 /// Annotation of etcd's claim: the virtual cluster's name.
 pub const CLUSTER_NAME: &str = "podsyncer.dev/cluster-name";
 /// Label of a namespace that `create` made: the tenant that it was for.
