@@ -20,10 +20,9 @@ pub enum Error {
     #[error("the CA in the Secret {name} is unusable: {cause}")]
     OwnAuthority { name: String, cause: String },
     #[error(
-        "{} people hold certificates, which is the limit; revoke some with `podsyncer revoke --user`, or use OIDC",
-        crate::MAX_PEOPLE
+        "{0} people hold certificates, which is the limit; revoke some with `podsyncer revoke --user`, or use OIDC"
     )]
-    TooManyPeople,
+    TooManyPeople(usize),
     #[error(
         "people.json among the release's keys is damaged; a full `podsyncer revoke` starts a new list"
     )]

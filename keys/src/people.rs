@@ -82,7 +82,7 @@ impl People {
     pub fn issue(&mut self, user: &str, grant: &Grant, now: Timestamp) -> Result<KeyPair, Error> {
         let mut person = match self.users.get(user) {
             Some(person) => person.clone(),
-            None if self.users.len() >= MAX_PEOPLE => return Err(Error::TooManyPeople),
+            None if self.users.len() >= MAX_PEOPLE => return Err(Error::TooManyPeople(MAX_PEOPLE)),
             None => Person {
                 ca: KeyPair::authority(&certificate::random_name(CA_PREFIX)?, now)?,
                 grants: Vec::new(),

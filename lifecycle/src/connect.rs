@@ -20,7 +20,7 @@ use crate::contexts;
 use crate::error::{During, Result, require, unmet};
 use crate::people::{self, oidc};
 use crate::route::Route;
-use crate::tenant::Tenant;
+use crate::tenant::{Tenant, administrator};
 use crate::tunnel::{self, API, Tunnel};
 
 /// The chart's default for `controlPlane.url`, which stands for an API server that is not exposed.
@@ -201,11 +201,6 @@ impl<'a> Connection<'a> {
         let user = route.to_user(&program()?);
         Ok((route, self.cluster(&tunnel::url(port)), user))
     }
-}
-
-pub(crate) async fn administrator(keys: &keys::Store) -> Result<Kubeconfig> {
-    Kubeconfig::read(&keys.kubeconfig().await?)
-        .ok_or_else(|| unmet!("the release's kubeconfig Secret is damaged"))
 }
 
 fn program() -> Result<String> {

@@ -323,6 +323,12 @@ pub fn config(place: &Place, cluster: &str) -> Result<Config> {
     Ok(Config::new(name, place.namespace.clone()))
 }
 
+/// The administrator's kubeconfig.
+pub(crate) async fn administrator(keys: &keys::Store) -> Result<keys::Kubeconfig> {
+    keys::Kubeconfig::read(&keys.kubeconfig().await?)
+        .ok_or_else(|| unmet!("the release's kubeconfig Secret is damaged"))
+}
+
 pub fn missing(place: &Place) -> crate::error::Error {
     unmet!(
         "there is no tenant {} in the namespace {}; `podsyncer list` shows them all",

@@ -123,7 +123,7 @@ fn full_list_fits_in_a_secret_and_refuses_only_a_new_name() {
     keys.0.change_people(day(0), fill).unwrap();
     assert!(keys.0.0.values().map(String::len).sum::<usize>() < 1 << 19);
     let refused = keys.issue("bob", &grant("edit", 9));
-    assert!(matches!(refused, Err(Error::TooManyPeople)));
+    assert!(matches!(refused, Err(Error::TooManyPeople(MAX_PEOPLE))));
     keys.issue(&"0".repeat(64), &grant("view", 9)).unwrap();
 }
 

@@ -7,9 +7,8 @@ use keys::{KeyPair, Kubeconfig, User};
 use kube::client::Body;
 use tokio::time::Instant;
 
-use crate::connect::administrator;
 use crate::error::{During, Result, require};
-use crate::tenant::Tenant;
+use crate::tenant::{Tenant, administrator};
 use crate::tunnel::{API, Tunnel};
 use crate::wait::Wait;
 
