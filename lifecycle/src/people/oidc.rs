@@ -1,6 +1,7 @@
 //! The kubeconfig for those who sign in through OIDC.
 
 use serde_json::{Value, json};
+use translate::marks;
 
 use crate::error::{Result, unmet};
 use crate::objects::Metadata;
@@ -8,8 +9,6 @@ use crate::tenant::{Tenant, api_server_flag};
 
 /// The chart puts this before the names of such users and their groups.
 pub const PREFIX: &str = "oidc:";
-/// On the control plane's StatefulSet: the value `oidc.scopes`, with spaces between them.
-const SCOPES: &str = "podsyncer.dev/oidc-scopes";
 
 /// A kubeconfig's `user` that holds no secret, and has kubelogin get a token.
 /// <https://github.com/int128/kubelogin>
@@ -25,7 +24,9 @@ pub fn user(tenant: &Tenant) -> Result<Value> {
         })?;
         arguments.push(format!("{flag}={value}"));
     }
-    let scopes = control_plane.annotation(SCOPES).split_whitespace();
+    let scopes = control_plane
+        .annotation(marks::OIDC_SCOPES)
+        .split_whitespace();
     arguments.extend(scopes.map(|scope| format!("--oidc-extra-scope={scope}")));
     Ok(json!({"exec": {
         "apiVersion": "client.authentication.k8s.io/v1beta1",

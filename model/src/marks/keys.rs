@@ -249,6 +249,8 @@ pub const REPLICAS: &str = "podsyncer.dev/replicas";
 pub const SETUP: &str = "podsyncer.dev/setup";
 /// Annotation of that StatefulSet: the syncer's answer, as JSON.
 pub const SETUP_OUTCOME: &str = "podsyncer.dev/setup-outcome";
+/// Annotation of the StatefulSet: the value `oidc.scopes`, with spaces between them.
+pub const OIDC_SCOPES: &str = "podsyncer.dev/oidc-scopes";
 /// Annotation of the control plane's pods: the quota in bytes that their memory allows. An outside
 /// etcd has none.
 pub const ETCD_QUOTA: &str = "podsyncer.dev/etcd-quota";
