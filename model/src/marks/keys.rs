@@ -236,6 +236,8 @@ pub const CONFIG: &str = "podsyncer.dev/config";
 /// Annotation of the syncer's Deployment while a restore has it stopped: the replicas to go back
 /// to.
 pub const RESTORING: &str = "podsyncer.dev/restoring";
+/// Annotation of the syncer's Deployment: until when an upgrade has the turn, unless it renews it.
+pub const UPGRADING: &str = "podsyncer.dev/upgrading";
 /// Annotation of the control plane's StatefulSet, unless the tenant is awake: its state, as JSON.
 pub const SLEEP: &str = "podsyncer.dev/sleep";
 /// Annotation of that StatefulSet: about when the tenant was last in use.

@@ -7,14 +7,12 @@ use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::Deployment;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
+use translate::marks::UPGRADING;
 
 use crate::error::Result;
 use crate::helm;
 use crate::objects::Metadata;
 use crate::tenant::Tenant;
-
-/// Annotation of the syncer's Deployment: until when a command has the turn, unless it renews it.
-const UPGRADING: &str = "podsyncer.dev/upgrading";
 
 /// How long a command that was killed holds up the next.
 const TERM: Duration = Duration::from_secs(30);
