@@ -37,6 +37,8 @@ pub fn install(sandbox: &Sandbox, api: &Api) -> Result<()> {
         "name": "coredns",
         "image": IMAGE,
         "command": ["coredns", "-conf", "/etc/coredns/Corefile"],
+        // With no request, it would starve on a busy node, and names would fail to resolve.
+        "resources": {"requests": {"cpu": "200m"}},
         "volumeMounts": [{"name": "config", "mountPath": "/etc/coredns"}],
         "readinessProbe": {"httpGet": {"path": "/ready", "port": 8181}, "periodSeconds": 1, "failureThreshold": 30},
     });

@@ -144,7 +144,8 @@ async fn silent_server_is_given_up_on_within_two_minutes() {
     }
     let client = Client::on(Channel::new(Silent));
     let start = tokio::time::Instant::now();
-    let error = client.count("/r").await.unwrap_err().to_string();
+    // This call itself may take ten.
+    let error = client.clear("/r").await.unwrap_err().to_string();
     assert!(error.contains("timed out"), "{error}");
     assert!(start.elapsed().as_secs() < 120);
 }

@@ -138,10 +138,19 @@ fn open_streams_are_counted_and_do_not_hold_up_a_shutdown(case: &Case) -> Result
         )
     };
     let streams = || {
-        anyhow::Ok((
-            open(&["logs", "-f", "web"])?,
-            open(&["exec", "web", "--", "sleep", "3600"])?,
-        ))
+        let log = open(&["logs", "-f", "web"])?;
+        let word = format!("open-{}", fastrand::u32(..));
+        let exec = open(&[
+            "exec",
+            "web",
+            "--",
+            "sh",
+            "-c",
+            &format!("echo {word}; sleep 3600"),
+        ])?;
+        // An API server may keep the stream of a client that left while it was being set up.
+        wait::until_contains(&word, || exec.output())?;
+        anyhow::Ok((log, exec))
     };
 
     let first = streams()?;

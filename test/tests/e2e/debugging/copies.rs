@@ -178,7 +178,7 @@ fn copy_takes_its_namespaces_options_and_is_deleted_at_its_limit(case: &Case) ->
     };
     assert_says(
         &annotate("podsyncer.dev/debug-ttl=soon")?.stderr,
-        &["Warning", "debug-ttl", "2d"],
+        &["Warning", "debug-ttl", "soon"],
     );
     assert_says(
         &refusal(case, "web", "")?,

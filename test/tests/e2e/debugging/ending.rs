@@ -223,7 +223,10 @@ fn operators_limit_outlasts_a_restart_and_a_longer_ttl(case: &Case) -> Result<()
         )?,
         &["after 5s"],
     );
-    until_state(case, "web", "long", "running")?;
+    // On a busy machine, its five seconds may be over by the time that this looks.
+    case.until("pods/web", |pod| {
+        pod.container_status("long")["containerID"].is_string()
+    })?;
     configure(case, "debug: {maxDuration: 5s}", &[])?;
     for name in ["earlier", "brief", "long"] {
         until_state(case, "web", name, "terminated")?;
@@ -363,7 +366,7 @@ fn tenant_of_1_21_gets_time_limits_early_answers_and_audit_records(case: &Case) 
     };
     assert_says(
         &format!("{:?}", add(brief("soon")).err()),
-        &["PODSYNCER_TTL", "30m"],
+        &["PODSYNCER_TTL", "90m"],
     );
     // On 1.21, this patch conflicts with any status that is written meanwhile.
     for container in [

@@ -138,7 +138,7 @@ fn bad_debug_options_are_refused_in_the_request(case: &Case) -> Result<()> {
         ("--env PODSYNCER_INHERIT=env", ["--target", "app, proxy"]),
         (
             "--env PODSYNCER_TTL=30",
-            ["PODSYNCER_TTL", "such as 90s, 30m"],
+            ["PODSYNCER_TTL", "such as 90m, 8h"],
         ),
         ("--env PODSYNCER_TTL=-5m", ["PODSYNCER_TTL", "from 1s"]),
     ] {
