@@ -7,10 +7,10 @@ use std::fmt::Display;
 use std::marker::PhantomData;
 use std::sync::{Arc, Weak};
 
+use bytes::Bytes;
 use http::StatusCode;
 use kube::Resource as _;
 use kube::api::{ApiResource, DynamicObject};
-use model::json::Json;
 use model::{Deletion, HostName, Key, Meta, Object, Resource, Side};
 use serde::{Deserialize, Serialize};
 use tracing::info;
@@ -73,7 +73,7 @@ pub enum Parts {
 
 /// A cache, which hears of the reply to each call.
 pub(crate) trait ReplySink: Send + Sync {
-    fn replied(&self, kind: &str, reply: Wire) -> Result<(), Error>;
+    fn replied(&self, reply: Wire) -> Result<(), Error>;
     /// The server has this version of an object. With none, it has no such object, or is about to
     /// have another version.
     fn expect(&self, namespace: &str, name: &str, version: Option<u64>);
@@ -198,7 +198,7 @@ impl<S: ClusterSide> Api<S> {
             .transpose()
     }
 
-    async fn read(&self, name: &S::Name) -> Result<Option<bytes::Bytes>, Error> {
+    async fn read(&self, name: &S::Name) -> Result<Option<Bytes>, Error> {
         // A reference is any text, and these can't be asked about: no object has such a name.
         if matches!(S::parts(name).1, "" | "." | "..") || S::parts(name).1.contains(['/', '%']) {
             return Ok(None);
@@ -220,7 +220,7 @@ impl<S: ClusterSide> Api<S> {
                 .check_room(&write.body)
                 .map_err(|shortage| self.no_room("create", shortage))?;
         }
-        self.send(name, &path, write).await
+        self.reply("create", name, &self.send(&path, write).await?)
     }
 
     fn check_limit(&self, path: &str, json: &[u8]) -> Result<(), Error> {
@@ -276,16 +276,27 @@ impl<S: ClusterSide> Api<S> {
         subresource: &str,
         write: Write,
     ) -> Result<Object, Error> {
-        self.expect(name, None);
-        self.send(name, &self.path(name, subresource), write).await
+        let verb = write.verb;
+        self.reply(verb, name, &self.write_raw(name, subresource, write).await?)
     }
 
-    async fn send(&self, name: &S::Name, path: &str, mut write: Write) -> Result<Object, Error> {
+    /// The same, but nobody has seen the reply yet.
+    pub(crate) async fn write_raw(
+        &self,
+        name: &S::Name,
+        subresource: &str,
+        write: Write,
+    ) -> Result<Bytes, Error> {
+        self.expect(name, None);
+        self.send(&self.path(name, subresource), write).await
+    }
+
+    async fn send(&self, path: &str, mut write: Write) -> Result<Bytes, Error> {
         if (S::SIDE == Side::Host || write.verb == "delete") && scope::is_misinformed() {
             return Err(self.no_room(write.verb, Shortage::Unknown));
         }
         write.confidential = self.resource.confidential;
-        self.reply(write.verb, name, &self.cluster.write(path, write).await?)
+        self.cluster.write(path, write).await
     }
 
     /// Sends a JSON Merge Patch, likewise.
@@ -370,7 +381,7 @@ impl<S: ClusterSide> Api<S> {
             .held_back()
     }
 
-    fn parse(&self, verb: &'static str, wire: &Wire) -> Result<Object, Error> {
+    pub(crate) fn parse(&self, verb: &'static str, wire: &Wire) -> Result<Object, Error> {
         if !wire
             .fields
             .values()
@@ -386,9 +397,7 @@ impl<S: ClusterSide> Api<S> {
         let object = self.parse(verb, &wire)?;
         let cache = self.sink.as_ref().and_then(Weak::upgrade);
         cache
-            .map_or(Ok(()), |cache| {
-                cache.replied(object.field("kind").text(), wire)
-            })
+            .map_or(Ok(()), |cache| cache.replied(wire))
             .map(|()| object)
     }
 }

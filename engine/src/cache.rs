@@ -31,7 +31,7 @@ pub use self::spec::Watch;
 use self::store::Store;
 pub use self::store::{Change, Source};
 use crate::api::{Api, ClusterSide, ReplySink, Virtual};
-use crate::cluster::Error;
+use crate::cluster::{Error, Write};
 use crate::events::Recorder;
 use crate::memory::Shortage;
 use crate::signal::Signal;
@@ -134,6 +134,25 @@ impl<S: ClusterSide> Cache<S> {
         }
     }
 
+    /// Like [`Api::write`], but the reply is parsed once for the caller and the cache's observers.
+    pub async fn write_shared(
+        &self,
+        name: &S::Name,
+        subresource: &str,
+        write: Write,
+    ) -> Result<Arc<Object>, Error> {
+        let verb = write.verb;
+        let body = self.write_raw(name, subresource, write).await?;
+        let wire: Wire = self.decode(verb, &body)?;
+        let version = wire.metadata.version();
+        self.replied(wire)?;
+        let is_whole = matches!(self.watch.retention, Retention::Whole);
+        match self.record(name) {
+            Some(record) if is_whole && Some(record.version) == version => Ok(record.shared()),
+            _ => self.parse(verb, &self.decode(verb, &body)?).map(Arc::new),
+        }
+    }
+
     /// The cached object's resource version.
     pub fn version(&self, name: &S::Name) -> Option<u64> {
         self.find(name).map(|record| record.version)
@@ -172,7 +191,8 @@ impl<S: ClusterSide> Cache<S> {
         }
     }
 
-    fn find(&self, name: &S::Name) -> Option<Arc<Record>> {
+    /// The cached record, for a look that is too brief to be worth keeping it unpacked.
+    pub fn find(&self, name: &S::Name) -> Option<Arc<Record>> {
         let found = self.store.lock().get(name).cloned();
         if found.is_none() {
             self.note_miss(name);
@@ -240,9 +260,9 @@ impl<S: ClusterSide> Cache<S> {
 }
 
 impl<S: ClusterSide> ReplySink for Cache<S> {
-    fn replied(&self, kind: &str, reply: Wire) -> Result<(), Error> {
+    fn replied(&self, reply: Wire) -> Result<(), Error> {
         // The watch would never report the end of an object that its selectors leave out.
-        let is_watched = kind == self.served().kind
+        let is_watched = reply.kind() == Some(self.served().kind)
             && !self.watch.has_selectors()
             && (!self.watch.only_ours
                 || reply.metadata.label(marks::CLUSTER) == Some(self.cluster_name.as_str()));

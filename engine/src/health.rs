@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 
 use crate::retry;
+use crate::signal::Signal;
 
 const STARTING: &str = "starting";
 /// How long a part may wait for its first success before that is worth a warning. In a new install,
@@ -18,7 +19,10 @@ const START_UP: Duration = Duration::from_secs(180);
 
 /// The problems of all parts.
 #[derive(Clone, Default)]
-pub struct Health(Arc<Mutex<BTreeMap<String, String>>>);
+pub struct Health {
+    problems: Arc<Mutex<BTreeMap<String, String>>>,
+    news: Signal,
+}
 
 impl Health {
     /// Registers a part, which is not ready until it says so or is dropped.
@@ -28,13 +32,20 @@ impl Health {
             name: name.into(),
             starting_since: Mutex::new(Some(Instant::now())),
         };
-        self.0.lock().insert(part.name.clone(), STARTING.into());
+        self.problems
+            .lock()
+            .insert(part.name.clone(), STARTING.into());
         part
+    }
+
+    /// A server may have come up, so each part that backs off tries again now.
+    pub fn retry_now(&self) {
+        self.news.raise();
     }
 
     /// One line for each part that is not ready.
     pub fn problems(&self) -> Vec<String> {
-        self.0
+        self.problems
             .lock()
             .iter()
             .map(|(part, problem)| format!("{part}: {problem}"))
@@ -56,7 +67,7 @@ impl Part {
         self.starting_since.lock().take();
         if self
             .health
-            .0
+            .problems
             .lock()
             .remove(&self.name)
             .is_some_and(|problem| problem != STARTING)
@@ -70,7 +81,7 @@ impl Part {
         let problem = problem.to_string();
         let is_new = self
             .health
-            .0
+            .problems
             .lock()
             .insert(self.name.clone(), problem.clone())
             .as_ref()
@@ -101,13 +112,36 @@ impl Part {
                 Err(problem) => self.failing(problem),
             }
             failures += 1;
-            tokio::time::sleep(retry::delay(failures)).await;
+            self.back_off(retry::delay(failures), &mut failures).await;
+        }
+    }
+
+    /// Waits before another try. [`Health::retry_now`] ends the wait, and the run of `failures`.
+    pub(crate) async fn back_off(&self, pause: Duration, failures: &mut u32) {
+        let mut news = self.health.news.subscribe();
+        if tokio::time::timeout(pause, news.recv()).await.is_ok() {
+            *failures = 0;
         }
     }
 }
 
 impl Drop for Part {
     fn drop(&mut self) {
-        self.health.0.lock().remove(&self.name);
+        self.health.problems.lock().remove(&self.name);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn news_ends_a_long_back_off_and_the_next_ones_are_short() {
+    let health = Health::default();
+    let began = Instant::now();
+    let is_up = || began.elapsed() > Duration::from_millis(100_200);
+    let part = health.part("server");
+    let connect = part.retry(|| async { is_up().then_some(()).ok_or("refused") });
+    let announce = async {
+        tokio::time::sleep(Duration::from_secs(100)).await;
+        health.retry_now();
+    };
+    tokio::join!(connect, announce);
+    assert!(began.elapsed() < Duration::from_millis(100_500));
 }

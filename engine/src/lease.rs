@@ -233,7 +233,8 @@ impl Candidate {
                     roll_call = sent + ROLL_CALL;
                 }
                 if duration > shared {
-                    duration / 3
+                    // That leaves as long for further tries as the short Lease does.
+                    (duration.saturating_sub(shared) * 2 / 3).max(shared / 5)
                 } else {
                     duration / 5
                 }

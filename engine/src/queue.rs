@@ -59,7 +59,7 @@ impl<K: Namespaced> WorkQueue<K> {
         self.changed.notify_one();
     }
 
-    pub fn depths(&self) -> [(Priority, usize); 3] {
+    pub fn depths(&self) -> [(Priority, usize); Priority::ALL.len()] {
         self.schedule.lock().depths()
     }
 }

@@ -18,6 +18,10 @@ pub(crate) struct Wire<'a> {
 }
 
 impl Wire<'_> {
+    pub fn kind(&self) -> Option<&str> {
+        serde_json::from_str(self.fields.get("kind")?.get()).ok()
+    }
+
     /// Parses the other fields.
     pub fn to_object(&self) -> serde_json::Result<Object> {
         let mut object = Object::new(self.metadata.clone(), Value::Null);

@@ -28,6 +28,10 @@ pub async fn create(tenant: &Tenant, lifetime: Option<Duration>) -> Result<Value
     let template = &control_plane["spec"]["template"];
     let mut etcd = container(control_plane, ALONE.container).clone();
     etcd["restartPolicy"].take();
+    if let Some(probe) = etcd.lookup_mut("readinessProbe") {
+        // Somebody waits for it.
+        probe["periodSeconds"] = 1.into();
+    }
     if etcd::outside_endpoint(control_plane).is_none() {
         lift_quota(&mut etcd);
     }

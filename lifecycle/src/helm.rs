@@ -194,7 +194,15 @@ pub async fn apply(
         .map_err(|error| or_lost(place, error))
 }
 
-/// Likewise for going back to a revision.
+/// Installs a release for which the hook's work is done.
+pub async fn install_without_hook(place: &Place, values: &Value) -> Result<()> {
+    let mut helm = Helm::at(place, &["install", "--no-hooks", &place.name])?;
+    helm.add_chart(values)?;
+    let outcome = helm.run().await;
+    outcome.map(drop).map_err(|error| or_lost(place, error))
+}
+
+/// Goes back to a revision, and waits for its hook.
 pub async fn roll_back(place: &Place, revision: u64, wait: &mut Wait<'_>) -> Result<()> {
     let helm = Helm::at(place, &["rollback", &place.name, &revision.to_string()])?;
     run_with_hook(helm, wait)
@@ -217,6 +225,7 @@ fn or_lost(place: &Place, error: Error) -> Error {
     let signs = [
         "another operation (install/upgrade/rollback)",
         "release: already exists",
+        "name that is still in use",
     ];
     if signs.iter().any(|sign| said.contains(sign)) {
         lost(place)

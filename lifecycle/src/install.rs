@@ -5,6 +5,7 @@ mod creation;
 mod drift;
 mod fixed;
 mod grants;
+mod hook;
 mod needs;
 pub(crate) mod note;
 mod notice;
@@ -16,27 +17,25 @@ mod upgrade;
 
 use std::time::Duration;
 
-use jiff::Timestamp;
-use keys::{Change, Spec, Store};
 pub(crate) use marks::CREATED_FOR;
 use serde_json::{Value, json};
 use translate::marks;
 
 use self::creation::Creation;
 pub use self::creation::{note_use, until_namespace_is_gone};
+pub use self::hook::configure_keys;
 use self::note::Note;
 use self::outside_etcd::OutsideEtcd;
 pub use self::residents::admit;
 pub use self::upgrade::Upgrade;
-use crate::error::{During, Error, Result, require, unmet};
+use crate::error::{Error, Result, require, unmet};
 use crate::helm::{self, Record, Values, overlay};
 use crate::host::Place;
-use crate::ready::until_usable;
 use crate::revoke::hand_out_new_keys;
 use crate::sleep::begin_waking;
 use crate::tenant::{self, Tenant};
 use crate::wait::Wait;
-use crate::{expiry, setup};
+use crate::{enforcement, expiry, ready, setup};
 
 /// How long an install that Helm has begun may take to end, before it counts as cut off.
 const PENDING_LIMIT: Duration = Duration::from_secs(20);
@@ -193,7 +192,15 @@ impl Install {
         } else {
             "Installing the Helm release"
         });
-        helm::apply(place, &values, false, &mut wait).await?;
+        if self.exists {
+            helm::apply(place, &values, false, &mut wait).await?;
+        } else {
+            // Again, since another tenant's `create` may have begun at the same moment.
+            admit(place, &self.cluster()).await?;
+            // Of two that create this tenant, Helm lets one through. The pods wait for the keys.
+            helm::install_without_hook(place, &values).await?;
+            hook::run_here(place, self.rendered("Job")).await?;
+        }
         if matches!(self.purpose, Purpose::Restore { .. }) {
             Note::remove(place).await?;
         }
@@ -271,7 +278,14 @@ impl Install {
             hand_out_new_keys(tenant, wait).await?;
         }
         setup::until_applied(tenant, wait).await?;
-        until_usable(tenant, wait).await?;
+        ready::until_pods_start(tenant, wait).await?;
+        let check_network = async {
+            if matches!(self.purpose, Purpose::Create(_)) {
+                enforcement::warn(tenant).await;
+            }
+            Ok(())
+        };
+        tokio::try_join!(ready::until_services_are_found(tenant, wait), check_network)?;
         if let Some(ttl) = self.ttl()
             && let Some(time) = expiry::set(tenant, Some(ttl)).await?
         {
@@ -325,16 +339,4 @@ async fn known_keys(tenant: Option<&Tenant>) -> KnownKeys {
     };
     let mut files = tenant.keys().credentials().await.unwrap_or_default();
     keys::READ_AT_START.map(|file| files.remove(file))
-}
-
-/// What the chart's hook does: checks the namespace, and creates the keys or has them follow new
-/// values. `spec` is the chart's JSON.
-pub async fn configure_keys(place: &Place, prefix: &str, spec: &str) -> Result<Timestamp> {
-    let spec: Spec = serde_json::from_str(spec).during("read the chart's values")?;
-    admit(place, &spec.cluster).await?;
-    let store = Store::new(place.host.client.clone(), &place.namespace, prefix);
-    Ok(store
-        .renew(Change::Configure(&spec), Timestamp::now())
-        .await?
-        .expires)
 }

@@ -20,7 +20,11 @@ use crate::objects::Metadata;
 use crate::tenant::Tenant;
 use crate::trouble::{self, Trouble};
 
-const POLL: Duration = Duration::from_millis(500);
+/// The bounds of the pause between two probes.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+/// How often the pods and events are read for troubles.
+const TROUBLE_INTERVAL: Duration = Duration::from_secs(2);
 const PROBE_LIMIT: Duration = Duration::from_secs(20);
 /// A step that is this quick has its passing troubles left unsaid.
 const QUIET: Duration = Duration::from_secs(8);
@@ -90,12 +94,15 @@ impl<'a> Wait<'a> {
         let mut looked = Instant::now();
         let mut troubles = Vec::new();
         loop {
+            let probed = Instant::now();
             let last = match timeout(PROBE_LIMIT, probe()).await {
                 Ok(Ok(value)) => return Ok(value),
                 Ok(Err(error)) => error.to_string(),
                 Err(_) => "no answer in time".into(),
             };
-            if looked.elapsed() > POLL * 4 {
+            // The pause adds little to a short wait, and a long or costly one spares the host.
+            let pause = (start.elapsed() / 25).max(probed.elapsed() * 2);
+            if looked.elapsed() > TROUBLE_INTERVAL {
                 troubles = timeout(PROBE_LIMIT, self.troubles())
                     .await
                     .unwrap_or_default();
@@ -108,7 +115,7 @@ impl<'a> Wait<'a> {
                 "gave up waiting for {what} after {}s: {cause}",
                 self.limit.as_secs()
             );
-            sleep(POLL).await;
+            sleep(pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
         }
     }
 

@@ -170,6 +170,20 @@ impl Object {
         }
     }
 
+    /// Moves the parts of an object's JSON, where deserializing would build them again.
+    pub fn from_json(json: Value) -> Option<Self> {
+        let Value::Object(mut rest) = json else {
+            return None;
+        };
+        let metadata = rest.remove("metadata").map(serde_json::from_value);
+        Some(Self {
+            metadata: metadata.transpose().ok()?.unwrap_or_default(),
+            spec: rest.remove("spec").unwrap_or_default(),
+            status: rest.remove("status").unwrap_or_default(),
+            rest,
+        })
+    }
+
     /// A top-level field; null if absent.
     pub fn field(&self, name: impl AsRef<str>) -> &Value {
         match name.as_ref() {

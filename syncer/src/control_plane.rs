@@ -13,15 +13,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keys::{Change, Store};
 use kube::Api;
 use prometheus::IntGaugeVec;
-use serde_json::Value;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tower::BoxError;
 use tracing::{info, warn};
-use translate::fields::{ContainerStatus, Json, PodStatus};
+use translate::HostName;
 use translate::resources::SERVICE;
 use translate::service::Reserved;
-use translate::{HostName, Object};
 
 use crate::server::wake::WakeListener;
 use crate::watches;
@@ -143,17 +141,4 @@ impl Caretaker {
             .try_into()
             .map_or(LONGEST_PAUSE, |left: Duration| left.min(LONGEST_PAUSE)))
     }
-}
-
-/// The status of a container of the control plane's pod, if it is ready. That is a moment before
-/// the pod is.
-pub fn ready_container<'a>(pod: &'a Object, name: &str) -> Option<&'a Value> {
-    let lists = [
-        PodStatus::initContainerStatuses,
-        PodStatus::containerStatuses,
-    ];
-    lists
-        .into_iter()
-        .find_map(|list| pod.status[list].named(name))
-        .filter(|it| it[ContainerStatus::ready] == true)
 }

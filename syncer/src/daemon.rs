@@ -18,13 +18,13 @@ use crate::error::{Error, Fault};
 use crate::former_people::Pruner;
 use crate::leader::Replica;
 use crate::options::Options;
-use crate::server::wake::{self, WakeListener};
+use crate::server::wake::WakeListener;
 use crate::server::{Server, admin, any_address};
 use crate::setup::Installer;
 use crate::sleep_driver::Driver;
 use crate::store::Keeper;
 use crate::traffic::Traffic;
-use crate::{discovery, permissions};
+use crate::{api_server, discovery, permissions};
 
 /// How long reconciles and streams get to finish after the signal to stop.
 const DRAIN: Duration = Duration::from_secs(5);
@@ -70,7 +70,7 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
     let sleep = controllers.pods.sleep.tenant.clone();
     let mut driver = None;
     if let Some(prefix) = &options.control_plane {
-        let socket = listen("--chart-prefix", &any_address(wake::PORT)).await?;
+        let socket = listen("--chart-prefix", &any_address(api_server::PORT)).await?;
         let listener = WakeListener::new(sleep.clone());
         tokio::spawn(Caretaker::new(&mut builder, prefix, listener.clone()).run());
         tokio::spawn(Pruner::new(&mut builder, prefix).run());
@@ -102,6 +102,7 @@ pub async fn run(options: Options, stop: impl Future<Output = ()>) -> Result<(),
             driver,
             engine.clone(),
             server.streams().clone(),
+            api_server::Finder::new(options.virtual_kubeconfig.clone()),
         ));
     }
     let own = config.clone();

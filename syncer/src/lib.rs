@@ -3,6 +3,7 @@
 //!
 //! `engine` runs the controllers, and each of them asks `translate` what its objects need.
 
+mod api_server;
 mod audit;
 mod certificate;
 mod connect;

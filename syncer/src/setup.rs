@@ -9,14 +9,14 @@ mod apply;
 mod objects;
 
 use std::convert::Infallible;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use engine::cache::Cache;
 use engine::{Builder, Host, Metrics, retry};
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
+use kube::Client;
+use kube::config::Kubeconfig;
 use serde_json::Value;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
@@ -27,9 +27,8 @@ use translate::{HostName, Meta, marks};
 
 pub use self::apply::{Failure, apply};
 pub use self::objects::Source;
-use crate::server::wake;
 use crate::sleep::Sleep;
-use crate::watches;
+use crate::{api_server, watches};
 
 /// A round that has failed this often in a row is unlikely to pass soon, and each takes calls to
 /// the host.
@@ -145,7 +144,6 @@ impl Installer {
         outcome.problem.map_or(Ok(()), |it| Err(it.message.into()))
     }
 
-    /// It goes to the pod, which answers some seconds before the Service leads there.
     async fn administrator(&self, address: IpAddr) -> Result<Client, BoxError> {
         let host = self.sets.cluster.kube_client();
         let keys = keys::Store::new(host, &self.namespace, &self.prefix);
@@ -153,12 +151,7 @@ impl Installer {
         // The parser's error would quote the token.
         let file = Kubeconfig::from_yaml(&text.unwrap_or_default())
             .map_err(|_| "the release's credentials are damaged")?;
-        let mut config =
-            Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
-        config.tls_server_name = config.cluster_url.host().map(str::to_owned);
-        config.cluster_url = format!("https://{}", SocketAddr::new(address, wake::PORT)).parse()?;
-        config.proxy_url = None;
-        Ok(config.try_into()?)
+        api_server::client(file, address).await
     }
 }
 

@@ -2,7 +2,6 @@
 //! nor the virtual cluster.
 
 use std::convert::Infallible;
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,11 +14,11 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
-use translate::fields::{Json, PodStatus};
+use translate::fields::Json;
 use translate::sleep::{self as plan, SleepStep, SleepView, State};
 use translate::{HostName, Meta, Object, marks};
 
-use crate::control_plane::ready_container;
+use crate::api_server::{Finder, Found};
 use crate::controllers::Pods;
 use crate::sleep::{Sleep, Status};
 use crate::traffic::Traffic;
@@ -82,7 +81,17 @@ impl Driver {
     }
 
     /// `streams` are those of the kubelet endpoint, each of which keeps the tenant in use.
-    pub async fn run(this: Shared<Self>, engine: Arc<Engine>, streams: TaskTracker) -> Infallible {
+    pub async fn run(
+        this: Shared<Self>,
+        engine: Arc<Engine>,
+        streams: TaskTracker,
+        mut finder: Finder,
+    ) -> Infallible {
+        // A control plane that has become ready, or has got its RBAC, shows that on these.
+        for cache in [&this.sets, &this.chart_pods] {
+            let health = engine.health.clone();
+            cache.subscribe(move |_| health.retry_now());
+        }
         this.ready().await;
         let mut has_disowned = false;
         let mut failures = 0_u32;
@@ -91,7 +100,9 @@ impl Driver {
                 this.sleep.note_use();
             }
             let set = this.sets.get(&this.name);
-            has_disowned &= !this.publish(set.as_ref(), &engine);
+            let servers = set.as_ref().map(|set| this.servers(set));
+            let found = finder.find(&servers.unwrap_or_default()).await;
+            has_disowned &= !this.publish(set.as_ref(), found, &engine);
             let step = async {
                 let Some(set) = &set else { return Ok(None) };
                 let pause = this.step(set).await?;
@@ -104,6 +115,10 @@ impl Driver {
             match CallPriority::Interactive.apply(step).await {
                 Ok(pause) => {
                     failures = 0;
+                    let pause = match found {
+                        Found::Starting(interval) => Some(interval),
+                        _ => pause,
+                    };
                     let _ =
                         timeout(pause.unwrap_or(Duration::MAX), this.sleep.news.notified()).await;
                 }
@@ -123,9 +138,12 @@ impl Driver {
 
     /// Tells the rest of the syncer what the StatefulSet shows. Returns whether the state has
     /// changed.
-    fn publish(&self, set: Option<&Object>, engine: &Engine) -> bool {
+    fn publish(&self, set: Option<&Object>, found: Found, engine: &Engine) -> bool {
         let state = set.map_or(State::Awake, State::of);
-        let api_server = set.and_then(|set| self.servers(set).iter().find_map(api_server_address));
+        let api_server = match found {
+            Found::Ready(address) => Some(address),
+            _ => None,
+        };
         let status = Status {
             state,
             api_server,
@@ -238,9 +256,4 @@ impl Driver {
         });
         chosen.iter().map(|(_, pod)| pod.open()).collect()
     }
-}
-
-fn api_server_address(pod: &Object) -> Option<IpAddr> {
-    ready_container(pod, "kube-apiserver")?;
-    pod.status[PodStatus::podIP].text().parse().ok()
 }

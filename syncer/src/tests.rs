@@ -16,6 +16,7 @@ mod network;
 mod nodes;
 mod placement;
 mod pods;
+mod priority;
 mod security;
 mod services;
 mod switched_off;

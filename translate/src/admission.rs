@@ -138,18 +138,18 @@ pub struct Request {
 }
 
 impl Request {
-    /// Reads an `AdmissionRequest`. None if there is nothing to review: an object that is being
-    /// deleted, or of which only finalizers or owners change, always passes.
-    pub fn read(request: &Value) -> Option<Self> {
-        let read = |object: &Value| {
-            let mut object = Object::deserialize(object).ok()?;
+    /// Takes the objects out of an `AdmissionRequest`. None if there is nothing to review: an object
+    /// that is being deleted, or of which only finalizers or owners change, always passes.
+    pub fn take(request: &mut Value) -> Option<Self> {
+        let mut take = |field| {
+            let mut object = Object::from_json(request.remove(field))?;
             request[Admission::namespace]
                 .text()
                 .clone_into(&mut object.metadata.namespace);
             Some(object)
         };
-        let object = read(&request[Admission::object])?;
-        let old = read(&request[Admission::oldObject]);
+        let object = take(Admission::object)?;
+        let old = take(Admission::oldObject);
         let is_unchanged = old.as_ref().is_some_and(|old| {
             (
                 &old.spec,

@@ -35,7 +35,7 @@ pub(crate) use self::eviction::disruption;
 pub use self::eviction::eviction_notice;
 pub use self::facts::{
     account, awaits_copy, container, has_debug_container, image_names, is_asleep, is_finished,
-    is_gated, is_placed, is_stand_in, is_virtual_container, status_of,
+    is_gated, is_placed, is_stand_in, is_virtual_container, shows_placement, status_of,
 };
 pub use self::feature::{Feature, Inputs, PodView};
 pub use self::host_spec::HostSpec;

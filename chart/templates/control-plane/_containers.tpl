@@ -76,14 +76,18 @@ command:
 - --listen-metrics-urls=http://0.0.0.0:2381
 # etcd keeps the writes since its last snapshot in memory, reads them all at a start, and counts them but not their bytes.
 - --snapshot-count=100
+# Even a single member waits for an election when it starts. This is the least that etcd allows.
+- --election-timeout=500
 {{ include "podsyncer.planeContainer" (list . $values "") }}
 {{- include "podsyncer.env" (list $values 2) }}
 envFrom:
 - configMapRef: {name: {{ $quota }}}
 # The syncer makes this one if the data leaves no room to delete objects.
 - configMapRef: {name: {{ $quota }}-{{ include "podsyncer.etcdQuota" . }}, optional: true}
-startupProbe: {{- include "podsyncer.startup" $health | nindent 2 }}
+{{- /* The API server would not start until a startup probe had passed. */}}
+readinessProbe: {{- include "podsyncer.liveness" $health | nindent 2 }}
 livenessProbe: {{- include "podsyncer.liveness" $health | nindent 2 }}
+  initialDelaySeconds: 220
 volumeMounts:
 - {name: data, mountPath: /var/lib/etcd}
 - {name: etcd-pki, mountPath: /pki, readOnly: true}
@@ -115,6 +119,9 @@ command:
 - --service-node-port-range={{ .Values.controlPlane.nodePortRange }}
 - --authorization-mode=RBAC
 - --profiling=false
+# Otherwise it waits a minute for open watches and streams when it stops.
+- --shutdown-watch-termination-grace-period=1s
+- --shutdown-send-retry-after=true
 # The syncer decides what may run, by config.podSecurity.
 - --allow-privileged=true
 - --client-ca-file=/pki/client-cas.crt

@@ -55,7 +55,7 @@ spec:
       {{- if gt $replicas 1 }}
       {{- include "podsyncer.spread" $self | nindent 6 }}
       {{- end }}
-      # An API server waits a minute for open watches to end. Its clients are better served by the next one.
+      # The clients of an API server that is slow to stop are better served by the next one.
       terminationGracePeriodSeconds: 10
       {{- if semverCompare ">=1.29-0" .Capabilities.KubeVersion.Version }}
       # As sidecars, they start in order and stop in reverse.

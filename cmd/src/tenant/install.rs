@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use clap::Args;
+use lifecycle::Tenant;
 use lifecycle::connect::Connection;
 use lifecycle::install::{self, Install};
-use lifecycle::{Tenant, enforcement};
 
 use super::{ContextFlags, Patience, Target, ValueFlags, progress};
 use crate::config_file::ConfigFile;
@@ -77,7 +77,6 @@ pub fn create(flags: &CreateFlags) -> Result<()> {
             .run(patience.timeout)
             .await
             .map_err(can_be_repeated)?;
-        enforcement::warn(&tenant).await;
         add_context(&tenant, &flags.context).await
     })
 }

@@ -22,8 +22,9 @@ use crate::{Boxed, retry};
 /// A server ends each watch after about this long, with a bookmark. One that is still open and
 /// silent well after that has stalled somewhere that pings don't reach.
 const WATCH_SECONDS: Range<u32> = 25..30;
-/// The host has many tenants, so there only the sentinel's watch is that short. The others go by
-/// bookmarks.
+/// The host has many tenants, so there only the sentinel's watch is short, and less so.
+const HOST_WATCH_SECONDS: Range<u32> = 50..55;
+/// The others there go by bookmarks.
 const LONG_WATCH_SECONDS: Range<u32> = 1200..1800;
 /// How often the host's sentinel asks for the resource version when nothing suggests a restore.
 const VERSION_INTERVAL: Duration = Duration::from_secs(300);
@@ -167,10 +168,10 @@ impl<S: ClusterSide> Cache<S> {
                     version_due = began + VERSION_INTERVAL;
                 }
                 let is_long = S::SIDE == Side::Host && !self.watch.is_sentinel;
-                let seconds = fastrand::u32(if is_long {
-                    LONG_WATCH_SECONDS
-                } else {
-                    WATCH_SECONDS
+                let seconds = fastrand::u32(match S::SIDE {
+                    Side::Virtual => WATCH_SECONDS,
+                    Side::Host if is_long => LONG_WATCH_SECONDS,
+                    Side::Host => HOST_WATCH_SECONDS,
                 });
                 let mut stalled = self.cluster.watches.stalled.subscribe();
                 tokio::select! {
@@ -229,8 +230,13 @@ impl<S: ClusterSide> Cache<S> {
             } else {
                 failures + 1
             };
-            if failures > 0 || !asked.is_zero() {
-                tokio::time::sleep(retry::delay(failures).min(LONGEST_PAUSE).max(asked)).await;
+            if !asked.is_zero() {
+                tokio::time::sleep(asked).await;
+            }
+            if failures > 0 {
+                let pause = retry::delay(failures).min(LONGEST_PAUSE);
+                part.back_off(pause.saturating_sub(asked), &mut failures)
+                    .await;
             }
         }
     }

@@ -64,12 +64,12 @@ impl<N> Change<N> {
     /// How soon to act on a change to an original. A new object waits behind changes to existing
     /// ones.
     pub fn priority_as_original(&self) -> Priority {
-        let is_new =
-            (self.old.is_none() || self.source == Source::Load) && !self.gone && !self.new.deleting;
-        if is_new {
+        if self.is_ending() {
+            Priority::Deletion
+        } else if self.old.is_none() {
             Priority::Bulk
         } else {
-            Priority::Normal
+            self.priority()
         }
     }
 
@@ -77,9 +77,15 @@ impl<N> Change<N> {
     pub fn priority(&self) -> Priority {
         if self.source == Source::Load {
             Priority::Bulk
+        } else if self.is_ending() {
+            Priority::Deletion
         } else {
             Priority::Normal
         }
+    }
+
+    fn is_ending(&self) -> bool {
+        self.gone || self.new.deleting
     }
 }
 

@@ -1,9 +1,9 @@
 //! Reads one watch, and notices when it has gone silent.
 //!
-//! The virtual cluster's watches, and the host's watch of pods, are reopened every half minute,
-//! which ends one that has gone silent. The host's others last 20 to 30 minutes. They are replaced
-//! when a bookmark is overdue, when that of pods goes silent, or when they miss one of our own
-//! writes.
+//! The virtual cluster's watches are reopened every half minute, and the host's watch of pods every
+//! minute, which ends one that has gone silent. The host's others last 20 to 30 minutes. They are
+//! replaced when a bookmark is overdue, when that of pods goes silent, or when they miss one of our
+//! own writes.
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -26,6 +26,8 @@ const STALL_MARGIN: Duration = Duration::from_secs(5);
 /// A watch cache sends a bookmark every minute. See `defaultBookmarkFrequency` in
 /// <https://github.com/kubernetes/apiserver/blob/master/pkg/storage/cacher/cacher.go>.
 const LONGEST_SILENCE: Duration = Duration::from_secs(66);
+/// Events have no watch cache, so their watch is silent whenever nothing happens.
+const LONGEST_SILENCE_OF_EVENTS: Duration = Duration::from_secs(300);
 
 #[derive(Deserialize)]
 struct Event<T> {
@@ -119,10 +121,12 @@ impl<S: ClusterSide> Cache<S> {
         ended.unwrap_or(Ok(Stage::CatchUp))
     }
 
-    /// Resolves when a bookmark is overdue. Events get none, nor does anything on a server with no
-    /// watch cache. So a watch that follows a silent one, and is silent too, takes turns with
-    /// others like it.
+    /// Resolves when a bookmark is overdue. A server with no watch cache sends none. So a watch that
+    /// follows a silent one, and is silent too, takes turns with others like it.
     async fn until_silent(&self) {
+        if self.resource.plural == "events" {
+            return sleep(LONGEST_SILENCE_OF_EVENTS).await;
+        }
         sleep(LONGEST_SILENCE).await;
         if self.lacks_bookmarks.swap(true, Ordering::Relaxed) {
             self.cluster.watches.await_replacement().await;

@@ -12,14 +12,14 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// Once in this many starts the lowest priority goes first, so that none starves.
-const STARTS_PER_REVERSAL: u64 = 8;
+/// Once in this many starts a lower priority goes first, each in its turn, so that none starves.
+const STARTS_PER_REVERSAL: usize = 8;
 
 /// How often in a row one worker may reconcile a key: enough for a new pod's four steps and a last
 /// look, if the host is that quick.
 const MOST_ROUNDS: u8 = 5;
 
-/// The fewest workers that still leave one for each priority.
+/// The fewest workers that still leave room for a debug container and for changes.
 const FEWEST: usize = 4;
 /// The least time between two changes to the number of workers, and how long a priority rests after
 /// a 429.
@@ -36,26 +36,36 @@ pub trait Namespaced: Clone + Ord + Hash {
 pub enum Priority {
     /// Someone is waiting at a terminal: a debug container.
     Interactive,
-    /// Status, deletions and other changes to what exists.
+    /// An object that is being deleted, or is gone.
+    Deletion,
+    /// Status and other changes to what exists.
     Normal,
+    /// The steps between a new object's copy and its first status, such as a pod's binding.
+    Starting,
     /// New objects, and the first look at each after a start.
     Bulk,
 }
 
 impl Priority {
-    const ALL: [Self; 3] = [Self::Interactive, Self::Normal, Self::Bulk];
+    pub(super) const ALL: [Self; 5] = [
+        Self::Interactive,
+        Self::Deletion,
+        Self::Normal,
+        Self::Starting,
+        Self::Bulk,
+    ];
 
     /// How many of the workers this priority and those below it may have.
     fn share(self, workers: usize) -> usize {
         match self {
             Self::Interactive => workers,
-            Self::Normal => (workers * 3 / 4).max(1),
-            Self::Bulk => (workers / 2).max(1),
+            Self::Deletion | Self::Normal => (workers * 3 / 4).max(1),
+            Self::Starting | Self::Bulk => (workers / 2).max(1),
         }
     }
 
     pub(crate) fn name(self) -> &'static str {
-        ["interactive", "normal", "bulk"][self as usize]
+        ["interactive", "deletion", "normal", "starting", "bulk"][self as usize]
     }
 }
 
@@ -138,7 +148,7 @@ struct Class<K> {
 /// The keys that wait, run or sleep.
 pub struct Schedule<K> {
     states: HashMap<K, State>,
-    classes: [Class<K>; 3],
+    classes: [Class<K>; Priority::ALL.len()],
     timers: BTreeSet<(Instant, K)>,
     /// How many keys may run now: halved by a 429, and regained one at a time up to `most`.
     concurrency: usize,
@@ -146,7 +156,7 @@ pub struct Schedule<K> {
     lowered: Option<Instant>,
     raised: Option<Instant>,
     places: u64,
-    starts: u64,
+    starts: usize,
 }
 
 impl<K: Namespaced> Schedule<K> {
@@ -209,12 +219,13 @@ impl<K: Namespaced> Schedule<K> {
         }
         let mut order = Priority::ALL;
         if self.starts % STARTS_PER_REVERSAL == STARTS_PER_REVERSAL - 1 {
-            order.rotate_left(1 + usize::from(self.starts / STARTS_PER_REVERSAL % 2 == 1));
+            let lower = Priority::ALL.len() - 1;
+            order.rotate_left(1 + self.starts / STARTS_PER_REVERSAL % lower);
         }
         let item = order
             .into_iter()
             .find_map(|priority| self.pop_from(priority))?;
-        self.starts += 1;
+        self.starts = self.starts.wrapping_add(1);
         Some(item)
     }
 
@@ -288,7 +299,7 @@ impl<K: Namespaced> Schedule<K> {
         rests.chain(self.timers.first().map(|(due, _)| *due)).min()
     }
 
-    pub(super) fn depths(&self) -> [(Priority, usize); 3] {
+    pub(super) fn depths(&self) -> [(Priority, usize); Priority::ALL.len()] {
         Priority::ALL.map(|priority| (priority, self.classes[priority as usize].depth))
     }
 
@@ -336,12 +347,10 @@ impl<K: Namespaced> Schedule<K> {
         let class = rest
             .first_mut()
             .filter(|class| class.resting_until.is_none())?;
-        // Each new pod brings several status changes. Made at full speed, new pods would outrun
-        // those.
+        // Each new pod brings several more steps. Made at full speed, new pods would outrun those.
         let is_behind = |namespace: &str| {
-            higher
-                .get(Priority::Normal as usize)
-                .is_some_and(|it| it.is_waiting(namespace))
+            let mut ahead = higher.iter().skip(Priority::Deletion as usize);
+            priority >= Priority::Starting && ahead.any(|class| class.is_waiting(namespace))
         };
         let share = |namespace: &str| if is_behind(namespace) { 1 } else { lane_share };
         let is_valid = |key: &K, place| {

@@ -26,7 +26,7 @@ async fn key_added_while_running_runs_once_more() {
     queue.done(item, Action::default());
     queue.done(queue.next().await, Action::default());
     assert!(within_a_minute().await.is_err(), "it ran a third time");
-    assert_eq!(queue.depths().map(|(_, depth)| depth), [0; 3]);
+    assert_eq!(queue.depths().map(|(_, depth)| depth), [0; 5]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -182,7 +182,7 @@ fn item_goes_on_for_a_few_rounds_and_takes_in_the_changes_meanwhile() {
     assert!(schedule.extend(&mut item, at_once, now));
     assert_eq!(
         (item.since, schedule.depths().map(|(_, depth)| depth)),
-        (later, [0; 3])
+        (later, [0; 5])
     );
     assert_eq!(
         (0..10)
@@ -207,19 +207,33 @@ fn item_goes_on_for_a_few_rounds_and_takes_in_the_changes_meanwhile() {
 #[test]
 fn no_priority_starves() {
     let mut schedule = Schedule::new(1);
-    schedule.add(("a", 1), Priority::Bulk, Instant::now());
-    schedule.add(("a", 2), Priority::Normal, Instant::now());
+    for (number, priority) in (0..).zip(Priority::ALL) {
+        schedule.add(("a", number), priority, Instant::now());
+    }
     let mut ran = Vec::new();
-    for _ in 0..16 {
+    for _ in 0..32 {
         schedule.add(("a", 0), Priority::Interactive, Instant::now());
         let item = schedule.pop(Instant::now()).unwrap();
         ran.push(item.key.1);
         schedule.done(item, Action::default(), Instant::now());
     }
-    assert!(
-        ran.contains(&1) && ran.contains(&2) && ran[0] == 0,
-        "{ran:?}"
-    );
+    assert_eq!(ran[0], 0);
+    ran.retain(|number| *number != 0);
+    assert_eq!(ran, [1, 2, 3, 4]);
+}
+
+#[test]
+fn mass_deletion_and_changes_in_one_namespace_do_not_wait_for_each_other() {
+    for (flood, single) in [
+        (Priority::Deletion, Priority::Normal),
+        (Priority::Normal, Priority::Deletion),
+    ] {
+        let mut schedule = Schedule::new(32);
+        (1..1000).for_each(|n| _ = schedule.add(("busy", n), flood, Instant::now()));
+        let _running = start_all(&mut schedule);
+        schedule.add(("busy", 0), single, Instant::now());
+        assert_eq!(schedule.pop(Instant::now()).unwrap().key, ("busy", 0));
+    }
 }
 
 #[tokio::test(start_paused = true)]

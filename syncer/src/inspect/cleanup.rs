@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use engine::cluster::Cluster;
 use engine::{Api, Host, Parts};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use kube::api::ListParams;
 use model::Side;
 use translate::claim::Kept;
@@ -17,6 +18,9 @@ use super::{Access, connect};
 use crate::discovery;
 use crate::error::Error;
 use crate::pairing::list_ours;
+
+/// How many objects are being deleted at any time.
+const AT_ONCE: usize = 8;
 
 /// One object on the host.
 pub struct Leftover {
@@ -38,7 +42,7 @@ impl Leftover {
 /// The host objects that one virtual cluster's syncer made.
 pub struct Leftovers {
     host: Arc<Cluster>,
-    /// What [`Self::delete`] will delete, in that order.
+    /// What [`Self::delete`] will delete, one kind after another.
     pub objects: Vec<Leftover>,
 }
 
@@ -114,27 +118,29 @@ impl Leftovers {
     /// claims that it spared, because they changed meanwhile: a tenant may have taken one back.
     pub async fn delete(&self) -> Result<Vec<&str>, Error> {
         let mut spared = Vec::new();
-        for leftover @ Leftover {
-            resource,
-            object: Object { metadata, .. },
-            ..
-        } in &self.objects
-        {
-            let deletion = if leftover.is_kept() {
-                Deletion::if_unchanged
-            } else {
-                Deletion::of
-            }(metadata, "the operator asked");
-            let api = Api::<Host>::new(&self.host, *resource, &metadata.namespace);
-            match api
-                .delete(&HostName::reported(&metadata.name), &deletion)
-                .await
-            {
-                Err(error) if !error.is_stale() => return Err(error.into()),
-                Err(_) if leftover.is_kept() => spared.push(metadata.name.as_str()),
-                _ => {}
-            }
+        for kind in self.objects.chunk_by(|a, b| a.resource == b.resource) {
+            let deletions = stream::iter(kind).map(|leftover| self.delete_one(leftover));
+            let outcomes: Vec<_> = deletions.buffer_unordered(AT_ONCE).try_collect().await?;
+            spared.extend(outcomes.into_iter().flatten());
         }
+        spared.sort_unstable();
         Ok(spared)
+    }
+
+    /// Returns its name if it was spared.
+    async fn delete_one<'a>(&self, leftover: &'a Leftover) -> Result<Option<&'a str>, Error> {
+        let metadata = &leftover.object.metadata;
+        let deletion = if leftover.is_kept() {
+            Deletion::if_unchanged
+        } else {
+            Deletion::of
+        }(metadata, "the operator asked");
+        let api = Api::<Host>::new(&self.host, leftover.resource, &metadata.namespace);
+        let name = HostName::reported(&metadata.name);
+        match api.delete(&name, &deletion).await {
+            Err(error) if !error.is_stale() => Err(error.into()),
+            Err(_) if leftover.is_kept() => Ok(Some(&metadata.name)),
+            _ => Ok(None),
+        }
     }
 }

@@ -84,17 +84,17 @@ impl Admission {
     }
 
     /// The `AdmissionResponse` to an `AdmissionRequest`.
-    pub async fn review(&self, webhook: Webhook, request: Value) -> Value {
+    pub async fn review(&self, webhook: Webhook, mut request: Value) -> Value {
         let uid = request[fields::Admission::uid].clone();
         let verdict = match webhook {
             Webhook::Mutating if request[fields::Admission::plural] == POD.plural => {
-                self.complete(&request).await
+                self.complete(&mut request).await
             }
             Webhook::Mutating if request[fields::Admission::plural] == API_SERVICE.plural => {
-                self.hand_over(&request).await
+                self.hand_over(&mut request).await
             }
             Webhook::Mutating => self.reserve(request).await,
-            Webhook::Validating => self.validate(&request).await,
+            Webhook::Validating => self.validate(&mut request).await,
         };
         self.response(&uid, verdict)
     }
@@ -136,8 +136,8 @@ impl Admission {
         }
     }
 
-    async fn complete(&self, review: &Value) -> Verdict {
-        let Some(request) = Request::read(review) else {
+    async fn complete(&self, review: &mut Value) -> Verdict {
+        let Some(request) = Request::take(review) else {
             return Verdict::Allow(Vec::new(), None);
         };
         let is_dry_run = review[fields::Admission::dryRun] == true;
@@ -155,10 +155,11 @@ impl Admission {
         verdict
     }
 
-    async fn hand_over(&self, review: &Value) -> Verdict {
+    async fn hand_over(&self, review: &mut Value) -> Verdict {
         let mut warnings = Vec::new();
         let patch = async {
-            let Request { old, object, .. } = Request::read(review)?;
+            let managers = review[fields::Admission::object]["metadata"]["managedFields"].clone();
+            let Request { old, object, .. } = Request::take(review)?;
             let old = old?;
             let successor = metrics_api::successor(&old, &object)?;
             // Not from the cache: the same install may have created it a moment ago.
@@ -171,8 +172,7 @@ impl Admission {
                 warnings.push(Refusal::new(Refusal::UNAVAILABLE, message));
                 None
             });
-            let managers = &review[fields::Admission::object]["metadata"]["managedFields"];
-            let patch = metrics_api::handover(&old, &object, managers, service.as_ref());
+            let patch = metrics_api::handover(&old, &object, &managers, service.as_ref());
             (!patch.is_empty()).then(|| patch.into())
         };
         let patch = CallPriority::Interactive.apply(patch).await;
@@ -194,9 +194,9 @@ impl Admission {
         Ok(warnings)
     }
 
-    async fn validate(&self, review: &Value) -> Verdict {
+    async fn validate(&self, review: &mut Value) -> Verdict {
         let is_stream = review[fields::Admission::operation] == "CONNECT";
-        let request = Request::read(review).filter(|_| !is_stream);
+        let request = (!is_stream).then(|| Request::take(review)).flatten();
         let outcome = match &request {
             Some(request) if request.is_for(POD) => {
                 self.controllers.pods.admission.review(request).await

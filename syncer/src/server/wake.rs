@@ -31,11 +31,10 @@ use tracing::info;
 
 use super::listener::{self, Response};
 use super::{HANDSHAKE_TIMEOUT, auth, tls};
+use crate::api_server::PORT;
 use crate::certificate::certified_key;
 use crate::sleep::Sleep;
 
-/// The API server's own.
-pub const PORT: u16 = 6443;
 const MAX_CONNECTIONS: usize = 256;
 /// Short enough for a proxy's time limit. A Go client comes back ten times.
 const LONGEST_HOLD: Duration = Duration::from_secs(25);

@@ -128,7 +128,9 @@ impl Daemon {
         };
         let engine = daemon.replica.engine.clone();
         if let Some(driver) = driver {
-            let run = Driver::run(driver, engine.clone(), daemon.server.streams().clone());
+            let streams = daemon.server.streams().clone();
+            let finder = crate::api_server::Finder::new(options.virtual_kubeconfig.clone());
+            let run = Driver::run(driver, engine.clone(), streams, finder);
             tokio::spawn(daemon.link.crashed.clone().run_until_cancelled_owned(run));
         }
         tokio::spawn(daemon.link.crashed.clone().run_until_cancelled_owned(async move {

@@ -13,10 +13,10 @@ use kube::{Api, Client};
 use tokio::time::timeout;
 use tower::BoxError;
 use translate::fields::{ContainerStatus, Json, PodStatus};
+use translate::pod::status_of;
 use translate::store::{Check, Limit, Quota, Reading, decoded_size, holds_json};
 use translate::{HostName, Meta, Owner};
 
-use crate::control_plane::ready_container;
 use crate::etcd::{self, OWN_ENDPOINT, Route};
 
 const METRICS_PORT: u16 = 2381;
@@ -41,13 +41,18 @@ impl Member {
     /// None unless it runs, and is the chart's own.
     pub fn find(pods: &Cache<Host>, namespace: &str, prefix: &str) -> Option<Self> {
         let pod = pods.get(&HostName::reported(&format!("{prefix}-control-plane-0")))?;
-        let etcd = ready_container(&pod, "etcd").filter(|_| !pod.metadata.is_deleting())?;
+        let is_ready = |container| status_of(&pod, container)[ContainerStatus::ready] == true;
+        if !is_ready("etcd") || pod.metadata.is_deleting() {
+            return None;
+        }
         let host = pods.cluster.kube_client();
         Some(Self {
             set: pod.metadata.controller()?.clone(),
-            container: etcd[ContainerStatus::containerID].text().into(),
+            container: status_of(&pod, "etcd")[ContainerStatus::containerID]
+                .text()
+                .into(),
             quota: Quota::of(&pod.metadata)?,
-            has_api_server: ready_container(&pod, "kube-apiserver").is_some(),
+            has_api_server: is_ready("kube-apiserver"),
             address: pod.status[PodStatus::podIP].text().parse().ok()?,
             keys: keys::Store::new(host.clone(), namespace, prefix),
             host,

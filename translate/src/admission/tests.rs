@@ -3,8 +3,8 @@ use crate::config::Level;
 use crate::testing::{config, host_pod, merged, pod};
 
 fn request(resource: &str, old: Option<&Object>, new: &Object) -> Option<Request> {
-    Request::read(
-        &json!({"resource": {"resource": resource}, "namespace": "shop", "object": new, "oldObject": old}),
+    Request::take(
+        &mut json!({"resource": {"resource": resource}, "namespace": "shop", "object": new, "oldObject": old}),
     )
 }
 

@@ -147,9 +147,9 @@ mod tests {
     fn said(config: &Config, name: &str, mut object: Value, evidence: &[Key]) -> String {
         let (resource, group) = name.split_once('.').unwrap();
         object["metadata"]["name"] = "web".into();
-        let request = json!({"resource": {"group": group, "resource": resource}, "namespace": "shop", "object": object});
+        let mut request = json!({"resource": {"group": group, "resource": resource}, "namespace": "shop", "object": object});
         let is_asked = |rule: Value| rule["resources"].items().contains(&resource.into());
-        warning(config, &Request::read(&request).unwrap(), evidence)
+        warning(config, &Request::take(&mut request).unwrap(), evidence)
             .filter(|_| rules(config).any(is_asked))
             .map_or_else(String::new, |warning| warning.message)
     }

@@ -42,10 +42,13 @@ pub(crate) fn runs(config: &Config, host: &Object, pod: &Object) -> bool {
 
 /// Whether the tenant has seen the pod get a node or start. A preset `nodeName` is neither.
 pub fn is_placed(pod: &Object) -> bool {
-    let has_left_pending = !matches!(pod.status[PodStatus::phase].text(), "" | "Pending");
-    pod.status.is_true("PodScheduled")
-        || !pod.status[PodStatus::startTime].is_null()
-        || has_left_pending
+    shows_placement(&pod.status)
+}
+
+/// The same, from its status alone.
+pub fn shows_placement(status: &Value) -> bool {
+    let has_left_pending = !matches!(status[PodStatus::phase].text(), "" | "Pending");
+    status.is_true("PodScheduled") || !status[PodStatus::startTime].is_null() || has_left_pending
 }
 
 /// Whether a virtual pod's host pod was stopped on purpose, and is to be made again.

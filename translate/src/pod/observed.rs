@@ -62,6 +62,8 @@ pub struct Observed {
 
     /// Something else changed the data of the token Secret.
     pub(crate) tokens_edited: bool,
+    /// The last step ended a debug container, which may have taken seconds.
+    pub(crate) has_just_stopped: bool,
     /// The host pod changed while this process watched.
     pub(crate) host_changed: bool,
     /// Whether the host pod had finished when its deletion began, if that moment or its grace
@@ -132,6 +134,11 @@ impl Observed {
     /// Something else changed the data of the token Secret.
     pub fn tokens_edited(&mut self) {
         self.tokens_edited = true;
+    }
+
+    /// A step is about to be taken.
+    pub fn taking(&mut self, is_stop: bool) {
+        self.has_just_stopped = is_stop;
     }
 
     /// A watch reported the virtual pod's deletion.

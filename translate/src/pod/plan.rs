@@ -266,7 +266,8 @@ fn with_copy(view: &PodView, pod: &Object, host: &Object) -> Vec<PodStep> {
         ));
     }
     // Each debug container takes a reconcile, so a queue of them would freeze the status for as
-    // long as it lasts.
+    // long as it lasts. Those that are to be ended take turns with the status, so that a tenant
+    // can't put that off by changing its status all the time.
     let has_queue = steps
         .iter()
         .filter(|step| matches!(step, PodStep::Debug(_)))
@@ -274,13 +275,11 @@ fn with_copy(view: &PodView, pod: &Object, host: &Object) -> Vec<PodStep> {
         > 1;
     let urgent = steps.iter().take_while(|step| match step {
         PodStep::Debug(_) => !has_queue,
+        PodStep::Stop(_) => !view.observed.has_just_stopped,
         _ => {
             matches!(
                 step,
-                PodStep::Stop(_)
-                    | PodStep::IssueTokens
-                    | PodStep::DeleteHost(_)
-                    | PodStep::DeleteVirtual(_)
+                PodStep::IssueTokens | PodStep::DeleteHost(_) | PodStep::DeleteVirtual(_)
             )
         }
     });

@@ -317,7 +317,7 @@ pub fn review(request: &Value) {
     if let Some(service) = webhook::candidate(request, "abcde") {
         webhook::patch(&service, &webhook::reservation(&config, &service));
     }
-    let Some(request) = admission::Request::read(request) else {
+    let Some(request) = admission::Request::take(&mut request.clone()) else {
         return;
     };
     admission::new_pod(

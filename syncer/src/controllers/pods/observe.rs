@@ -4,7 +4,7 @@ use engine::cache::{Change, Record, Source};
 use engine::{Handle, Priority, Queue};
 use translate::checkpoint::saved;
 use translate::fields::{Json, PodSpec};
-use translate::pod::{Observed, token};
+use translate::pod::{self, Observed, token};
 use translate::resources::{POD, SECRET};
 use translate::{HostName, Key, Meta, marks};
 
@@ -99,7 +99,8 @@ impl Pods {
         {
             self.observations
                 .of(&key, |observed| note_host_pod(observed, change));
-            queue.add(&key, change.priority());
+            let original = self.originals.find(&key);
+            queue.add(&key, by_state(change.priority(), original.as_deref()));
         }
     }
 
@@ -125,7 +126,11 @@ impl Pods {
             {
                 self.observations.of(&pod, Observed::tokens_edited);
             }
-            queue.add(&pod, change.priority());
+            let priority = match change.priority() {
+                Priority::Normal if change.old.is_none() => Priority::Starting,
+                other => other,
+            };
+            queue.add(&pod, priority);
         } else if let Some(pod) = versions
             .iter()
             .find_map(|secret| saved::pod_key(&self.config, secret))
@@ -144,7 +149,18 @@ fn priority(change: &Change<Key>) -> Priority {
     };
     match change.records_if_spec_changed() {
         Some([Some(old), Some(new)]) if count(old) != count(new) => Priority::Interactive,
-        _ => change.priority_as_original(),
+        _ => by_state(change.priority_as_original(), change.old.as_deref()),
+    }
+}
+
+/// Until the tenant has seen a pod get its node, changes to it are steps of its start. A burst
+/// brings thousands of those, and they must not hold up the pods that run.
+fn by_state(priority: Priority, pod: Option<&Record>) -> Priority {
+    let is_starting = |pod: &Record| !pod::shows_placement(&pod.status_as());
+    if priority == Priority::Normal && pod.is_some_and(is_starting) {
+        Priority::Starting
+    } else {
+        priority
     }
 }
 
@@ -155,34 +171,34 @@ mod tests {
     use super::*;
 
     #[test]
-    fn new_pod_waits_behind_changes_and_a_debug_container_goes_first() {
-        let record = |spec: &Value| {
-            Record::of(&json!({"metadata": {"resourceVersion": "1"}, "spec": spec}).to_string())
-                .unwrap()
+    fn priority_follows_the_pods_state() {
+        let record = |pod: &Value| {
+            let mut pod = pod.clone();
+            pod["metadata"]["resourceVersion"] = "1".into();
+            Record::of(&pod.to_string()).unwrap()
         };
         let new = json!({});
-        let bound = json!({"nodeName": "a"});
-        let debugged = json!({"nodeName": "a", "ephemeralContainers": [{"name": "debug"}]});
+        let scheduled = json!({"conditions": [{"type": "PodScheduled", "status": "True"}]});
+        let bound = json!({"spec": {"nodeName": "a"}, "status": scheduled});
+        let mut debugged = bound.clone();
+        debugged["spec"]["ephemeralContainers"] = json!([{"name": "debug"}]);
+        let deleted = json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}});
         for (old, new, wanted) in [
             (None, &new, Priority::Bulk),
             (None, &debugged, Priority::Bulk),
-            (Some(&new), &bound, Priority::Normal),
+            (Some(&new), &bound, Priority::Starting),
             (Some(&bound), &debugged, Priority::Interactive),
             (Some(&debugged), &debugged, Priority::Normal),
+            (Some(&new), &deleted, Priority::Deletion),
         ] {
-            let name = Key::new("shop", "web");
-            let old = old.map(record);
-            let new = record(new);
-            assert_eq!(
-                priority(&Change {
-                    name,
-                    old,
-                    new,
-                    gone: false,
-                    source: Source::Watch
-                }),
-                wanted
-            );
+            let change = Change {
+                name: Key::new("shop", "web"),
+                old: old.map(record),
+                new: record(new),
+                gone: false,
+                source: Source::Watch,
+            };
+            assert_eq!(priority(&change), wanted);
         }
     }
 }

@@ -24,7 +24,7 @@ use super::{Pods, claims};
 enum Written {
     /// The host pod was created, or patched with this diff.
     Host(Option<Diff>, Object),
-    Status(StatusPatch, Object),
+    Status(StatusPatch, Arc<Object>),
     Other(Side),
 }
 
@@ -155,6 +155,9 @@ impl Pods {
             return false;
         }
         let task = step.task();
+        let is_stop = matches!(step, PodStep::Stop(_));
+        self.observations
+            .of(reconcile.key, |observed| observed.taking(is_stop));
         let (is_written, result) = match self.take(reconcile, step).await {
             Ok(written) => (true, self.learn(reconcile, written).await),
             Err(error) => (false, Err(error)),
@@ -249,7 +252,7 @@ impl Pods {
             PodStep::Status(patch) => {
                 let reply = self
                     .originals
-                    .write(reconcile.key, "status", Write::strategic_patch(&patch.body))
+                    .write_shared(reconcile.key, "status", Write::strategic_patch(&patch.body))
                     .await?;
                 patch
                     .new_refusals(pod)

@@ -54,15 +54,15 @@ async fn calls_in(daemon: &Daemon, seconds: u64) -> u64 {
 }
 
 #[tokio::test(start_paused = true)]
-async fn idle_tenant_makes_under_ten_calls_a_minute_with_or_without_a_cluster_role() {
-    for is_allowed in [true, false] {
+async fn idle_tenant_makes_five_calls_a_minute_and_one_more_without_a_cluster_role() {
+    for (is_allowed, most) in [(true, 270), (false, 330)] {
         let clusters = clusters();
         for resource in OPTIONAL {
             clusters.host.set_allowed(Verb::List, resource, is_allowed);
         }
         let calls = calls_in(&start(&clusters).await, 3600).await;
         // With the chart, the check of the certificates adds a call every two minutes.
-        assert!(calls <= 570, "{calls} calls in an hour");
+        assert!(calls <= most, "{calls} calls in an hour");
     }
 }
 
