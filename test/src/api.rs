@@ -5,10 +5,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
+use crate::command::Run;
 use crate::http::{Client, Reply};
 use crate::objects::{Fields, named};
+use crate::pki::Identity;
 use crate::wait;
 
 /// A Kubernetes client. Any status but success is an error, unless a method says otherwise.
@@ -20,6 +23,29 @@ pub struct Api {
 }
 
 impl Api {
+    /// The client of the first cluster and user of another kubeconfig, which embeds its certificates.
+    pub fn of_kubeconfig(&self, kubeconfig: PathBuf) -> Result<Self> {
+        let mut view = self.kubectl();
+        view.env("KUBECONFIG", &kubeconfig);
+        let file = view.args(["config", "view", "--raw", "-o=json"]).read()?;
+        let file: Value = serde_json::from_str(&file)?;
+        let decode =
+            |pem: &Value| anyhow::Ok(String::from_utf8(BASE64_STANDARD.decode(pem.text())?)?);
+        let cluster = &file["clusters"][0]["cluster"];
+        let user = &file["users"][0]["user"];
+        let identity = Identity {
+            certificate: decode(&user["client-certificate-data"])?,
+            key: decode(&user["client-key-data"])?,
+        };
+        let authority = decode(&cluster["certificate-authority-data"])?;
+        let server = cluster["server"].text().into();
+        Ok(Self {
+            client: Client::new(server, Some(&authority), Some(&identity))?,
+            kubeconfig,
+            kubectl: self.kubectl.clone(),
+        })
+    }
+
     /// The user's kubeconfig.
     pub fn kubeconfig(&self) -> &Path {
         &self.kubeconfig

@@ -170,6 +170,17 @@ impl ControlPlane {
         Ok(())
     }
 
+    /// Kills everything, and starts etcd and the API server together. It does not wait for them.
+    pub fn launch_bare(&self) -> Result<()> {
+        lock(&self.controllers).take();
+        self.kill();
+        self.etcd.kill();
+        self.etcd.launch()?;
+        let name = format!("{}-apiserver", self.name);
+        *lock(&self.server) = Some(self.sandbox.spawn(&name, &mut lock(&self.command))?);
+        Ok(())
+    }
+
     /// Saves a copy of etcd's data.
     pub fn back_up(&self) -> Result<()> {
         self.etcd.back_up()

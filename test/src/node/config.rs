@@ -68,6 +68,7 @@ pub fn kubelet(machine: &Machine, host: &ControlPlane) -> Result<PathBuf> {
         "clusterDNS": [sandbox.families[0].dns],
         "clusterDomain": "cluster.local",
         "volumePluginDir": directory.join("volume-plugins"),
+        "maxPods": 250,
         // Mounted files follow their sources within seconds, not a minute.
         "syncFrequency": "3s",
         // The node is a guest: the machine's swap, disks and limits are not its business.

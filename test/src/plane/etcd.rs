@@ -40,6 +40,20 @@ impl Etcd {
     }
 
     fn run(&self) -> Result<()> {
+        let process = self.spawn()?;
+        let client = Client::local(self.ports[0])?;
+        process.until_up(&self.name, || client.get("/health").map(drop))?;
+        *lock(&self.process) = Some(process);
+        Ok(())
+    }
+
+    /// Starts it again, and does not wait for it.
+    pub fn launch(&self) -> Result<()> {
+        *lock(&self.process) = Some(self.spawn()?);
+        Ok(())
+    }
+
+    fn spawn(&self) -> Result<Process> {
         let mut command = Command::new(self.sandbox.tool(&catalog::etcd())?.join("etcd"));
         command.arg("--data-dir").arg(&self.data).arg(format!(
             "--listen-peer-urls=http://127.0.0.1:{}",
@@ -51,11 +65,7 @@ impl Etcd {
             "--advertise-client-urls",
             &self.url,
         ]);
-        let process = self.sandbox.spawn(&self.name, &mut command)?;
-        let client = Client::local(self.ports[0])?;
-        process.until_up(&self.name, || client.get("/health").map(drop))?;
-        *lock(&self.process) = Some(process);
-        Ok(())
+        self.sandbox.spawn(&self.name, &mut command)
     }
 
     pub fn kill(&self) {

@@ -1,9 +1,9 @@
-//! What a user waits for with kubectl, on a real node: a lent shell, and `kubectl cp`. Each floor is
-//! the nearest thing that a plain cluster has, done on the host.
+//! What a user waits for with kubectl, on a real node: a lent shell, many debug containers, and
+//! `kubectl cp`. Each floor is the nearest thing that a plain cluster has, done on the host.
 
 use std::process::Command;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use podsyncer_lab::command::Run;
@@ -14,10 +14,13 @@ use podsyncer_lab::plane::Purpose;
 use podsyncer_lab::{Api, ControlPlane, Flavor, Node, Sandbox, Tenant, wait};
 use serde_json::{Value, json};
 
+use crate::clock::{median, pause_at_random, timed, until};
 use crate::report::{self, number, percentile};
+use crate::rig::in_parallel;
 
 const ROUNDS: usize = 9;
 const EXECS: usize = 41;
+const DEBUGGERS: usize = 20;
 /// In the virtual cluster and on the host.
 const NAMESPACE: &str = "shop";
 
@@ -33,6 +36,7 @@ pub fn measure(sandbox: &'static Sandbox, mebibytes: usize) -> Result<()> {
         .iter()
         .try_for_each(|api| api.create_namespace(NAMESPACE))?;
     shells(clusters)?;
+    debuggers(clusters)?;
 
     report::heading(&format!(
         "kubectl cp of {mebibytes} MiB, median of {ROUNDS}"
@@ -111,6 +115,42 @@ fn shells([tenant, host]: [&Api; 2]) -> Result<()> {
     Ok(())
 }
 
+/// Each is added by a kubectl of its own, all at once.
+fn debuggers(clusters: [&Api; 2]) -> Result<()> {
+    report::heading(&format!(
+        "{DEBUGGERS} debug containers on one pod, median of 3"
+    ));
+    let image = format!("--image={IMAGE}");
+    let crowd = |api: &Api, round| {
+        let name = format!("crowded-{round}");
+        run(api, &pod(&name, app()))?;
+        let debug = [
+            "debug",
+            &name,
+            &image,
+            "--profile=baseline",
+            "--",
+            "sh",
+            "-c",
+            IDLE,
+        ];
+        timed(|| {
+            in_parallel(DEBUGGERS, |_| kubectl(api, &debug).complete())?;
+            until("all to run", || {
+                let pod = api.get(&format!("/api/v1/namespaces/{NAMESPACE}/pods/{name}"))?;
+                let statuses = pod["status"]["ephemeralContainerStatuses"].items().iter();
+                Ok(statuses
+                    .filter(|it| it["state"]["running"].is_object())
+                    .count()
+                    == DEBUGGERS)
+            })
+        })
+    };
+    let [synced, floor] = clusters.map(|api| median(3, |round| crowd(api, round)));
+    report::ratio("until all are shown as running", synced?, floor?);
+    Ok(())
+}
+
 fn run(api: &Api, pod: &Value) -> Result<()> {
     let pods = format!("/api/v1/namespaces/{NAMESPACE}/pods");
     api.post(&pods, pod)?;
@@ -135,15 +175,10 @@ fn compare(
     let mut times = [Vec::new(), Vec::new()];
     for round in 0..rounds {
         for (mut command, times) in commands(round)?.into_iter().zip(&mut times) {
-            // A kubelet looks at its containers once a second, which would set both in step.
-            std::thread::sleep(Duration::from_millis(if rounds == EXECS {
-                0
-            } else {
-                fastrand::u64(..1000)
-            }));
-            let began = Instant::now();
-            command.read()?;
-            times.push(began.elapsed());
+            if rounds != EXECS {
+                pause_at_random();
+            }
+            times.push(timed(|| command.read())?);
         }
     }
     let [time, floor] = times.map(|times| percentile(times, 50));

@@ -2,7 +2,7 @@
 //! kinds. The objects are the chart's own, and nothing runs.
 
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use podsyncer_lab::command::Run;
@@ -13,8 +13,8 @@ use podsyncer_lab::tools::catalog;
 use podsyncer_lab::{Api, ControlPlane, Flavor, Sandbox, syncer};
 use serde_json::{Value, json};
 
-use crate::report::{self, percentile};
 use crate::rig::{application, in_parallel};
+use crate::{clock, report};
 
 const ROUNDS: usize = 5;
 /// For each tenant, besides the chart's two.
@@ -73,14 +73,13 @@ pub fn measure(sandbox: &'static Sandbox, count: usize) -> Result<()> {
 }
 
 fn median(count: usize, run: impl Fn() -> Result<String>) -> Result<Duration> {
-    let round = |_| {
-        let began = Instant::now();
-        let said = run()?;
-        ensure!(said.lines().count() > count, "{said}");
-        Ok(began.elapsed())
-    };
-    let rounds: Result<Vec<_>> = (0..ROUNDS).map(round).collect();
-    Ok(percentile(rounds?, 50))
+    clock::median(ROUNDS, |_| {
+        clock::timed(|| {
+            let said = run()?;
+            ensure!(said.lines().count() > count, "{said}");
+            Ok(())
+        })
+    })
 }
 
 /// One tenant's.

@@ -18,7 +18,7 @@ use crate::process;
 const UNAUDITED: Flavor = Flavor::new(CURRENT, &["--audit-log-path="]);
 const THREADS: usize = 8;
 /// The host namespace for direct writes.
-const FLOOR: &str = "floor";
+pub const FLOOR: &str = "floor";
 
 /// The way by which a pod gets to the host.
 #[derive(Clone, Copy)]

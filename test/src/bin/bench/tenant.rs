@@ -1,57 +1,30 @@
-//! A whole tenant from the chart, on the real node: what it costs awake and asleep, and how long it
-//! takes to come up.
+//! What a whole tenant costs while it is idle, and while it sleeps.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use jiff::Timestamp;
 use podsyncer_lab::api::namespaced;
 use podsyncer_lab::command::Run;
 use podsyncer_lab::http::Client;
 use podsyncer_lab::node::NODE_NAME;
 use podsyncer_lab::objects::Fields;
-use podsyncer_lab::stage::{self, Stage};
 use podsyncer_lab::tools::catalog;
-use podsyncer_lab::{Api, Lab, Sandbox, Setup, wait};
+use podsyncer_lab::{Api, wait};
 
-use crate::report::{self, number, percentile};
+use crate::operator::{NAME, Operator};
+use crate::report::{self, number};
 use crate::rig::calls;
 
-const NAME: &str = "bench";
-const ROUNDS: usize = 3;
 const MIB: f64 = 1024.0 * 1024.0;
 const MINUTE: Duration = Duration::from_secs(60);
 
-pub fn measure(sandbox: &'static Sandbox, minutes: usize) -> Result<()> {
+pub fn measure(operator: &Operator, minutes: usize) -> Result<()> {
     report::heading(&format!("A whole tenant, idle for {minutes} minutes"));
-    // A native lab starts no tenant of its own.
-    Lab::new(sandbox, true).run(Setup::NODE, |case| {
-        Stage::play(case, NAME, 1, |stage| on_stage(stage, minutes))
-    })
-}
-
-fn on_stage(stage: &Stage, minutes: usize) -> Result<()> {
-    let host = &stage.case.host;
-    let home = stage.home(NAME)?;
-    let run = |words: &[&str]| {
-        timed(|| {
-            stage::podsyncer(stage.case.sandbox, &catalog::helm(), &home)?
-                .arg(words[0])
-                .arg(NAME)
-                .args(&words[1..])
-                .read()
-        })
-    };
-    fs::write(home.join("values.yaml"), stage.default_values().to_string())?;
-    let created = run(&["create", "--values=values.yaml"])?;
-    report::ratio(
-        "create, over the control plane's own start",
-        created,
-        start_of_api_server(host)?,
-    );
+    let host = operator.host;
+    operator.create()?;
 
     // The syncer is the only client with a service account outside kube-system.
     sleep(MINUTE);
@@ -61,68 +34,49 @@ fn on_stage(stage: &Stage, minutes: usize) -> Result<()> {
     sleep(MINUTE * u32::try_from(minutes)?);
     let after = usage(host)?;
     let seconds = began.elapsed().as_secs_f64();
+    let mut cpu_in_all = 0.0;
     for (container, [memory, cpu]) in &after {
+        let cpu = (cpu - before[container][1]) / seconds * 1000.0;
+        cpu_in_all += cpu;
         report::figure(&format!("awake: memory of {container}"), *memory, "MiB");
-        report::figure(
-            &format!("awake: CPU of {container}"),
-            (cpu - before[container][1]) / seconds * 1000.0,
-            "m",
-        );
+        report::figure(&format!("awake: CPU of {container}"), cpu, "m");
     }
-    report::figure(
-        "awake: memory in all",
-        after.values().map(|[memory, _]| memory).sum(),
-        "MiB",
-    );
-    report::figure(
-        "awake: calls to the host",
-        (calls(host, "service-accounts")? - calls_before) / number(minutes),
-        "a minute",
-    );
+    report::figure("awake: memory in all", memory_in_all(host)?, "MiB");
+    report::figure("awake: CPU in all", cpu_in_all, "m");
+    let calls = (calls(host, "service-accounts")? - calls_before) / number(minutes);
+    report::figure("awake: calls to the host", calls, "a minute");
 
-    run(&["sleep"])?;
+    install_a_chart(operator)?;
+    sleep(MINUTE * 2);
+    let name = "two minutes after a helm install: memory";
+    report::figure(name, memory_in_all(host)?, "MiB");
+
+    operator.run(&["sleep"])?;
     sleep(MINUTE / 2);
-    report::figure(
-        "asleep: memory in all",
-        usage(host)?.values().map(|[memory, _]| memory).sum(),
-        "MiB",
-    );
-    report::figure(
-        "asleep: the same with the program's code",
-        resident_memory(host)?,
-        "MiB",
-    );
-    let wake = |_| {
-        run(&["sleep"])?;
-        let took = timed(|| {
-            host.kubectl()
-                .env("KUBECONFIG", home.join("kubeconfig"))
-                .args(["get", "pods"])
-                .read()
-        })?;
-        run(&["wake"])?;
-        Ok([took, start_of_api_server(host)?])
+    report::figure("asleep: memory in all", memory_in_all(host)?, "MiB");
+    let name = "asleep: the same with the program's code";
+    report::figure(name, resident_memory(host)?, "MiB");
+    operator.delete().map(drop)
+}
+
+/// Helm's own example, with no pod. Helm reads the API server's OpenAPI documents to check it.
+fn install_a_chart(operator: &Operator) -> Result<()> {
+    let tenant = operator.tenant()?;
+    let helm = |words: &[&str]| {
+        Command::new(operator.sandbox.tool(&catalog::helm())?.join("helm"))
+            .env_clear()
+            .env("HOME", &operator.home)
+            .env("KUBECONFIG", tenant.kubeconfig())
+            .current_dir(&operator.home)
+            .args(words)
+            .complete()
     };
-    let rounds = (0..ROUNDS).map(wake).collect::<Result<Vec<_>>>()?;
-    let [woken, started] =
-        [0, 1].map(|column| percentile(rounds.iter().map(|round| round[column]), 50));
-    report::ratio("wake, over the control plane's own start", woken, started);
-    run(&["delete", "--yes", "--delete-claims"]).map(drop)
+    helm(&["create", "example"])?;
+    helm(&["install", "example", "./example", "--set=replicaCount=0"])
 }
 
-fn timed(work: impl FnOnce() -> Result<String>) -> Result<Duration> {
-    let began = Instant::now();
-    work().map(|_| began.elapsed())
-}
-
-/// From the creation of the control plane's pod until its API server was ready, in whole seconds.
-fn start_of_api_server(host: &Api) -> Result<Duration> {
-    let pod = host.get(&namespaced(NAME, &format!("pods/{NAME}-control-plane-0")))?;
-    let created: Timestamp = pod["metadata"]["creationTimestamp"].text().parse()?;
-    let ready: Timestamp = pod.condition("Initialized")["lastTransitionTime"]
-        .text()
-        .parse()?;
-    Ok(ready.duration_since(created).unsigned_abs())
+fn memory_in_all(host: &Api) -> Result<f64> {
+    Ok(usage(host)?.values().map(|[memory, _]| memory).sum())
 }
 
 /// Each running container's own memory in MiB, and its CPU time in seconds. Files are left out:
