@@ -10,7 +10,6 @@ use http::header::{HeaderValue, USER_AGENT};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Pod, Secret, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
-use kube::Client;
 use syncer::Options;
 use syncer::inspect::{self, Access, Finding, Verdict};
 use translate::json::Json;
@@ -146,7 +145,7 @@ fn as_syncer(tenant: &Tenant) -> Result<Access<'static>> {
         account.text()
     ));
     config.auth_info.impersonate_groups = None;
-    let client = Client::try_from(config).during("load the host's credentials")?;
+    let client = crate::client::new(config).during("load the host's credentials")?;
     Ok(Access::Client(
         client,
         "by impersonating the syncer's service account",

@@ -88,7 +88,7 @@ impl Host {
         // A forwarded port may be silent for hours.
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         config.read_timeout = None;
-        let client = Client::try_from(config.clone()).during("load the host's credentials")?;
+        let client = crate::client::new(config.clone()).during("load the host's credentials")?;
         Ok(Self {
             client,
             config,

@@ -7,6 +7,7 @@
 
 mod archive;
 pub mod backup;
+mod client;
 pub mod connect;
 mod contexts;
 pub mod delete;

@@ -294,7 +294,7 @@ impl Tenant {
         config.headers.clone_from(&self.place.host.config.headers);
         if self.control_plane.is_none() {
             return Ok(Session {
-                client: Client::try_from(config).during(step)?,
+                client: crate::client::new(config).during(step)?,
                 _tunnel: None,
             });
         }

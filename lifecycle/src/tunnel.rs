@@ -183,7 +183,7 @@ impl Tunnel {
         config.proxy_url = None;
         config.default_retry = false;
         config.read_timeout = Some(std::time::Duration::from_secs(60));
-        Client::try_from(config).during("load the release's credentials")
+        crate::client::new(config).during("load the release's credentials")
     }
 }
 
