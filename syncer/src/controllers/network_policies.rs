@@ -3,15 +3,17 @@
 //!
 //! Which pods no policy selects depends on all policies at once, so there is one key.
 
+mod copies;
+mod settled;
 mod surroundings;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use engine::cache::{Cache, State, Watch};
-use engine::mirror::{Copier, Mirror};
+use engine::mirror::Mirror;
 use engine::{
     Builder, Controller, Error, Handle, Host, Parts, Priority, Queue, Reconcile, Recorder, Shared,
     Virtual,
@@ -20,11 +22,13 @@ use kube::api::ListParams;
 use model::Side;
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use translate::kinds::network_policy::{self, DESCRIPTOR, Enforced, HostPolicy, Network};
+use translate::kinds::network_policy::{self, DESCRIPTOR, Enforced, HostPolicy};
 use translate::message::NameMap;
 use translate::resources::{NETWORK_POLICY, SERVICE};
-use translate::{Config, HostName, Key, Meta, Object, Refusal, Resource, marks, metadata};
+use translate::{Config, HostName, Meta, Refusal, Resource, marks};
 
+use self::copies::{Known, Rewriter};
+use self::settled::Settled;
 use self::surroundings::Surroundings;
 use super::referrers::Referrers;
 use crate::watches;
@@ -48,6 +52,7 @@ pub struct NetworkPolicies {
     originals: Arc<Cache<Virtual>>,
     copies: Arc<Mirror<Host>>,
     surroundings: Arc<Surroundings>,
+    settled: Mutex<Settled>,
     since: Instant,
     /// Nothing has changed since the last reconcile began.
     is_current: AtomicBool,
@@ -69,6 +74,7 @@ impl NetworkPolicies {
             originals: builder.watch(watches::NETWORK_POLICIES),
             copies: Mirror::new(builder, &DESCRIPTOR, ON_HOST),
             surroundings: Surroundings::new(builder, config, referrers),
+            settled: Mutex::default(),
             since: Instant::now(),
             is_current: AtomicBool::new(false),
             failure: Mutex::default(),
@@ -178,71 +184,6 @@ impl NetworkPolicies {
         Ok(())
     }
 
-    /// Keeps the copy of one of the tenant's policies. Returns what the host has of it, and whether
-    /// that isolates the pods that it should.
-    async fn follow<'a>(
-        &self,
-        run: &Reconcile,
-        rewriter: &Rewriter<'_>,
-        original: &'a Object,
-    ) -> (Enforced<'a>, bool) {
-        let key = original.metadata.key();
-        let HostPolicy {
-            object: wanted,
-            warnings,
-            ..
-        } = network_policy::translate(&self.config, rewriter.network, original);
-        let enforced = |copy: &Object, is_current| Enforced {
-            original,
-            copy: network_policy::closed(copy),
-            is_current,
-        };
-        let Err(error) = self
-            .copies
-            .follow(run, &key, &self.originals, rewriter)
-            .await
-        else {
-            for warning in &warnings {
-                self.recorder
-                    .warn(NETWORK_POLICY, &original.metadata, warning);
-            }
-            return (enforced(&wanted, true), true);
-        };
-        self.failed(run, &error);
-        match self
-            .fetch_or_close(run, &self.copies.name_of(&key), &wanted)
-            .await
-        {
-            // A pod that no copy on the host selects is still open, whatever a refused change says.
-            Ok(copy) if marks::is_copy_of(&self.config, &copy.metadata, &original.metadata.uid) => {
-                let copy = DESCRIPTOR.as_sent(&copy);
-                let is_alike = network_policy::isolate_alike(&copy, &wanted);
-                (enforced(&copy, copy.spec == wanted.spec), is_alike)
-            }
-            Ok(_) => (enforced(&wanted, false), false),
-            Err(error) => {
-                self.failed(run, &error);
-                (enforced(&wanted, false), false)
-            }
-        }
-    }
-
-    async fn fetch_or_close(
-        &self,
-        run: &Reconcile,
-        name: &HostName,
-        wanted: &Object,
-    ) -> Result<Object, Error> {
-        match self.copies.fetch(name).await? {
-            Some(found) => Ok(found),
-            None => {
-                self.copies
-                    .apply(run, name, &network_policy::closed(wanted), None)
-                    .await
-            }
-        }
-    }
-
     /// Writes one of podsyncer's own policies. Returns whether the pods that it selects are
     /// confined.
     async fn write(
@@ -336,7 +277,7 @@ impl NetworkPolicies {
         run: &Reconcile,
         rewriter: &Rewriter<'_>,
         wanted: &BTreeSet<String>,
-        known: &BTreeMap<Key, Object>,
+        known: &Known,
     ) -> Result<Vec<String>, Error> {
         let unwanted = self.copies.select(|name, it| {
             !wanted.contains(name.as_str()) && self.is_written_here(&it.metadata())
@@ -350,7 +291,7 @@ impl NetworkPolicies {
             if live.iter().any(|it| {
                 known
                     .get(&it.metadata.key())
-                    .and_then(|it| it.metadata.version())
+                    .map(|(record, _)| record.version)
                     != it.metadata.version()
             }) {
                 return Err(Error::Waiting("a NetworkPolicy has just changed"));
@@ -373,37 +314,6 @@ impl NetworkPolicies {
             }
         }
         Ok(outdated)
-    }
-}
-
-/// One reconcile, with the network as it was when it began.
-struct Rewriter<'a> {
-    config: &'a Config,
-    network: &'a Network,
-}
-
-impl Copier for Rewriter<'_> {
-    fn copy(&self, original: &Object, found: Option<&Object>) -> Result<Option<Object>, Error> {
-        let is_own =
-            |copy: &&Object| marks::is_copy_of(self.config, &copy.metadata, &original.metadata.uid);
-        let wanted = network_policy::translate(self.config, self.network, original).object;
-        // A refused policy keeps the copy that it has. If it has none, it gets one that only
-        // isolates its pods.
-        let would_change = |copy: &Object| DESCRIPTOR.as_sent(copy).spec != wanted.spec;
-        if found.filter(is_own).is_some_and(would_change) {
-            network_policy::check(self.config, original)?;
-        }
-        Ok(Some(wanted))
-    }
-
-    fn permitted(&self, original: &Object, copy: Object) -> Option<Object> {
-        let wanted = network_policy::translate(self.config, self.network, original).object;
-        let is_current = DESCRIPTOR
-            .fields
-            .iter()
-            .all(|field| translate::json::same(copy.at(field), wanted.at(field)));
-        (is_current || !network_policy::forbids(self.config, original, &copy))
-            .then(|| metadata::without_denied(self.config, copy))
     }
 }
 
@@ -431,27 +341,34 @@ impl Controller for NetworkPolicies {
             config: &self.config,
             network: &network,
         };
-        let known: BTreeMap<_, _> = self
+        let known: Known = self
             .originals
             .select(|_, _| true)
             .into_iter()
-            .map(|(key, it)| (key, it.open()))
+            .map(|(key, it)| (key, (it.clone(), it.open())))
             .collect();
 
         let mut policies = Vec::new();
         let mut wanted = BTreeSet::new();
         let mut unprotected = BTreeSet::new();
-        for (key, original) in &known {
-            let (policy, is_isolating) = self.follow(run, &rewriter, original).await;
-            unprotected.extend((!is_isolating).then(|| key.namespace().to_owned()));
-            policies.push(policy);
+        let earlier = std::mem::take(&mut *self.settled.lock());
+        let earlier = Some(earlier).filter(|it| it.network == network);
+        let followed = self.follow_all(run, &rewriter, &known, earlier.unwrap_or_default());
+        let mut settled = Settled::within(network.clone());
+        for (key, followed) in followed.await {
+            if let Some(records) = &followed.settled {
+                settled.note(key, records, &followed.policy);
+            }
+            unprotected.extend((!followed.is_isolating).then(|| key.namespace().to_owned()));
+            policies.push(followed.policy);
             wanted.insert(self.copies.name_of(key).to_string());
         }
+        *self.settled.lock() = settled;
         for policy in network_policy::defaults(&self.config, &network, &policies) {
             let subject = known
                 .values()
-                .find(|it| it.metadata.namespace == policy.namespace)
-                .map(|it| (NETWORK_POLICY, &it.metadata));
+                .find(|(_, it)| it.metadata.namespace == policy.namespace)
+                .map(|(_, it)| (NETWORK_POLICY, &it.metadata));
             if !self.write(run, &policy, subject).await {
                 unprotected.insert(policy.namespace);
             }

@@ -11,7 +11,7 @@ use crate::json::Json;
 use crate::{Config, Object, Strings, marks, selector};
 
 /// The host's side of the tenant's network.
-#[derive(Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Network {
     /// Where the virtual API server is.
     pub api: ApiServer,
@@ -25,7 +25,7 @@ pub struct Network {
 }
 
 /// Where the virtual API server is.
-#[derive(Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct ApiServer {
     /// The address of the Service `kubernetes`.
     pub service: Option<IpAddr>,
