@@ -23,7 +23,7 @@ use super::{Pods, claims};
 /// A write that succeeded, with the reply if there is something to learn from it.
 enum Written {
     /// The host pod was created, or patched with this diff.
-    Host(Option<Diff>, Object),
+    Host(Option<Diff>, Box<Object>),
     Status(StatusPatch, Arc<Object>),
     Other(Side),
 }
@@ -194,7 +194,7 @@ impl Pods {
                 if let Some(debugger) = copy::marked(&created) {
                     self.debugging.trails.added(pod, &created, debugger);
                 }
-                return Ok(Written::Host(None, created));
+                return Ok(Written::Host(None, created.into()));
             }
             (PodStep::Debug(container), Some(pod), Some(host)) => {
                 Box::pin(self.debugging.add(pod, host, &container)).await?;
@@ -211,16 +211,16 @@ impl Pods {
             }
             (PodStep::Readiness(diff), _, Some(host)) => {
                 let reply = Box::pin(self.copies.update(host, "status", &diff)).await?;
-                return Ok(Written::Host(Some(diff), reply));
+                return Ok(Written::Host(Some(diff), reply.into()));
             }
             (PodStep::Update(part, diff), Some(pod), Some(host)) => {
                 pod::check_change(&self.config, pod, part)?;
                 let reply = Box::pin(self.copies.update(host, "", &diff)).await?;
-                return Ok(Written::Host(Some(diff), reply));
+                return Ok(Written::Host(Some(diff), reply.into()));
             }
             (PodStep::Resize(diff), _, Some(host)) => {
                 let reply = Box::pin(self.copies.resize(host, &diff)).await?;
-                return Ok(Written::Host(Some(diff), reply));
+                return Ok(Written::Host(Some(diff), reply.into()));
             }
             (PodStep::DeleteHost(deletion), ..) => {
                 if reconcile.live {

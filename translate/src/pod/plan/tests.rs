@@ -301,6 +301,24 @@ fn unscheduled_pod_is_withdrawn_from_a_claim_that_is_leaving() {
 }
 
 #[test]
+fn ending_debug_containers_takes_turns_with_the_status() {
+    let container = json!({"name": "a", "image": "busybox"});
+    let spec = json!({"nodeName": "n1", "ephemeralContainers": [container]});
+    let metadata = json!({"annotations": {marks::STOP_DEBUG: "a"}});
+    let debugged = pod(&json!({"metadata": metadata, "spec": spec}));
+    let state = json!({"running": {"startedAt": "1970-01-01T00:00:00Z"}});
+    let running = json!({"name": "a", "containerID": "cri://0123", "state": state});
+    let status = json!({"phase": "Running", "ephemeralContainerStatuses": [running]});
+    let host = host_pod(&debugged, &json!({"spec": spec, "status": status}));
+    let mut observed = Observed::default();
+    for (has_just_stopped, first) in [(false, "stop"), (true, "status"), (false, "stop")] {
+        observed.taking(has_just_stopped);
+        let plan = steps(Some(&debugged), Some(&host), &mut observed, false, 1);
+        assert!(plan.starts_with(first), "{plan}");
+    }
+}
+
+#[test]
 fn status_waits_for_one_debug_container_but_not_for_a_queue() {
     let running = pod(&phase("Running"));
     let host = host_pod(
