@@ -195,11 +195,7 @@ impl Install {
         if self.exists {
             helm::apply(place, &values, false, &mut wait).await?;
         } else {
-            // Again, since another tenant's `create` may have begun at the same moment.
-            admit(place, &self.cluster()).await?;
-            // Of two that create this tenant, Helm lets one through. The pods wait for the keys.
-            helm::install_without_hook(place, &values).await?;
-            hook::run_here(place, self.rendered("Job")).await?;
+            self.install(&values).await?;
         }
         if matches!(self.purpose, Purpose::Restore { .. }) {
             Note::remove(place).await?;
@@ -214,6 +210,23 @@ impl Install {
         }
         self.start(&tenant, &mut wait).await?;
         Ok(tenant)
+    }
+
+    /// Makes a new release. Doing the hook's work here saves the seconds that its pod would take.
+    async fn install(&self, values: &Value) -> Result<()> {
+        let place = &self.place;
+        // Another command may have begun at the same moment, for this tenant or for another.
+        if !Record::all(place).await?.is_empty() {
+            return Err(helm::lost(place));
+        }
+        if let Err(refusal) = admit(place, &self.cluster()).await {
+            Note::withdraw(place).await?;
+            return Err(refusal);
+        }
+        hook::make_keys(place, self.rendered("Job")).await?;
+        helm::install_without_hook(place, values).await?;
+        // Of two commands for this tenant, Helm lets one through. The keys follow that one's values.
+        hook::make_keys(place, self.rendered("Job")).await
     }
 
     fn ttl(&self) -> Option<Duration> {
@@ -251,7 +264,7 @@ impl Install {
                         format!("delete its data with `podsyncer delete {place} --delete-claims`");
                     creation::require_empty(place, &etcd, &advice, wait).await?;
                 }
-                Note::release_data(place).await?;
+                Note::announce_restore(self).await?;
             }
         }
         Ok(overlay(&found, &self.values))

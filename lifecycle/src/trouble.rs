@@ -15,9 +15,9 @@ const STUCK: [&str; 7] = [
     "InvalidImageName",
     "RunContainerError",
 ];
-/// Without sidecars, the control plane's containers fail once or twice while they wait for each
-/// other.
+/// The control plane's containers may fail once or twice while they wait for each other.
 const CRASHES: u64 = 3;
+const ETCD: &str = "etcd";
 const OUT_OF_MEMORY: &str = "OOMKilled";
 const KILLED: &str = "was killed for lack of memory (OOMKilled)";
 
@@ -37,8 +37,15 @@ pub fn of(pod: &Value) -> Option<Trouble> {
     let unscheduled = status
         .condition("PodScheduled")
         .filter(|it| it["status"] == "False");
+    // An etcd with much data is slow to start, and the others fail until it has.
+    let waits_for_etcd = containers(pod).any(|it| {
+        it.name() == ETCD
+            && it["ready"] == false
+            && it["state"]["running"].is_object()
+            && it["restartCount"].as_u64() < Some(CRASHES)
+    });
     containers(pod)
-        .filter_map(|container| of_container(name, container))
+        .filter_map(|container| of_container(name, container, waits_for_etcd))
         .max_by_key(|it| it.is_lasting)
         .or_else(|| {
             let text = format!(
@@ -70,7 +77,7 @@ fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
         .flat_map(|list| pod["status"][list].items())
 }
 
-fn of_container(pod: &str, status: &Value) -> Option<Trouble> {
+fn of_container(pod: &str, status: &Value, may_crash: bool) -> Option<Trouble> {
     let state = &status["state"];
     let container = format!("{} in the pod {pod}", status.name());
     let reason = state["waiting"]["reason"].text();
@@ -103,7 +110,7 @@ fn of_container(pod: &str, status: &Value) -> Option<Trouble> {
     };
     Some(Trouble {
         text,
-        is_lasting: status["restartCount"].as_u64() >= Some(CRASHES),
+        is_lasting: !may_crash && status["restartCount"].as_u64() >= Some(CRASHES),
     })
 }
 
@@ -148,5 +155,19 @@ fn memory_kill_is_named_in_place_of_the_log_and_after_a_restart() {
     assert_eq!(
         memory_kills(&pod(json!({"running": {}}))).collect::<Vec<_>>(),
         [format!("{text} at noon")]
+    );
+}
+
+#[test]
+fn crashes_are_waited_out_while_etcd_starts() {
+    use serde_json::json;
+    let is_lasting = |etcd_is_ready: bool| {
+        let etcd = json!({"name": "etcd", "ready": etcd_is_ready, "restartCount": 0, "state": {"running": {}}});
+        let server = json!({"name": "kube-apiserver", "restartCount": 5, "state": {"terminated": {"exitCode": 1}}});
+        of(&json!({"status": {"initContainerStatuses": [etcd, server]}})).map(|it| it.is_lasting)
+    };
+    assert_eq!(
+        [is_lasting(false), is_lasting(true)],
+        [Some(false), Some(true)]
     );
 }

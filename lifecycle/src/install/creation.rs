@@ -87,7 +87,7 @@ impl Creation {
         if self.reuses_data {
             self.require_same_cluster(own, &cluster, outside_etcd.as_ref())?;
         } else {
-            if !self.is_resumed {
+            if !self.is_resumed && !self.has_only_made_keys(own) {
                 require_no_data(install, own).await?;
             }
             if let Some(etcd) = outside_etcd.as_ref().filter(|etcd| !self.has_checked(etcd)) {
@@ -112,6 +112,15 @@ impl Creation {
         }
         .save(place)
         .await
+    }
+
+    /// Whether an earlier run, which began with nothing, ended before Helm had made a release.
+    fn has_only_made_keys(&self, own: &[Resident]) -> bool {
+        let attempt = self.note.as_ref().and_then(|note| note.attempt);
+        let kept: Vec<_> = own.iter().flat_map(|it| &it.kept).collect();
+        attempt.is_some_and(|attempt| !attempt.reuses_data)
+            && !kept.is_empty()
+            && kept.iter().all(|it| it.kind == "Secret")
     }
 
     fn noted_etcd(&self) -> Option<&OutsideEtcd> {

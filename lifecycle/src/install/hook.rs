@@ -12,23 +12,27 @@ use crate::host::Place;
 
 /// `spec` is the chart's JSON. Returns when the certificates expire.
 pub async fn configure_keys(place: &Place, prefix: &str, spec: &str) -> Result<Timestamp> {
-    let spec: Spec = serde_json::from_str(spec).during("read the chart's values")?;
+    let spec = read(spec)?;
     admit(place, &spec.cluster).await?;
-    let store = Store::new(place.host.client.clone(), &place.namespace, prefix);
-    let renewal = store.renew(Change::Configure(&spec), Timestamp::now());
-    Ok(renewal.await?.expires)
+    configure(place, prefix, &spec).await
 }
 
-/// Does what this Job would do, which saves a new tenant the seconds that a pod takes to start and
-/// end. The caller has checked the namespace.
-pub(super) async fn run_here(place: &Place, job: &Value) -> Result<()> {
+/// Makes the keys that this Job would. The caller has checked the namespace.
+pub(super) async fn make_keys(place: &Place, job: &Value) -> Result<()> {
     let arguments = job["spec"]["template"]["spec"]["containers"][0]["args"].items();
-    match arguments {
-        [_command, _release, _namespace, prefix, spec] => {
-            configure_keys(place, prefix.text(), spec.text()).await?;
-            Ok(())
-        }
-        // An existing cluster has its own keys.
-        _ => Ok(()),
+    // With other arguments, it is for an existing cluster, which has its own keys.
+    if let [_command, _release, _namespace, prefix, spec] = arguments {
+        configure(place, prefix.text(), &read(spec.text())?).await?;
     }
+    Ok(())
+}
+
+fn read(spec: &str) -> Result<Spec> {
+    serde_json::from_str(spec).during("read the chart's values")
+}
+
+async fn configure(place: &Place, prefix: &str, spec: &Spec) -> Result<Timestamp> {
+    let store = Store::new(place.host.client.clone(), &place.namespace, prefix);
+    let renewal = store.renew(Change::Configure(spec), Timestamp::now());
+    Ok(renewal.await?.expires)
 }

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use translate::json::Json;
 use translate::marks;
 
+use super::Install;
 use super::outside_etcd::OutsideEtcd;
 use crate::error::{During, Result};
 use crate::host::Place;
@@ -115,17 +116,33 @@ impl Note {
             .map(drop)
     }
 
-    /// Lets the chart's hook install a release on a deleted tenant's data.
-    pub async fn release_data(place: &Place) -> Result<()> {
-        let Some(note) = Self::find(place).await? else {
-            return Ok(());
+    /// Lets a release be installed on a deleted tenant's data, and keeps other newcomers out.
+    pub async fn announce_restore(install: &Install) -> Result<()> {
+        let note = match Self::find(&install.place).await? {
+            Some(note) => note,
+            None if install.exists => return Ok(()),
+            None => Self {
+                cluster: install.cluster(),
+                ..Self::default()
+            },
         };
         Self {
             is_deleted: false,
             ..note
         }
-        .save(place)
+        .save(&install.place)
         .await
+    }
+
+    /// Removes the note of a command that was refused, unless it leads to data.
+    pub async fn withdraw(place: &Place) -> Result<()> {
+        let leads_to_data = |note: Self| {
+            !note.kept.is_empty() || note.attempt.is_some_and(|attempt| attempt.reuses_data)
+        };
+        if Self::find(place).await?.is_some_and(leads_to_data) {
+            return Ok(());
+        }
+        Self::remove(place).await
     }
 
     pub async fn remove(place: &Place) -> Result<()> {

@@ -21,6 +21,9 @@ use crate::host::{Host, Place};
 pub enum Standing {
     #[default]
     Absent,
+    /// A command has written its note. Each writes before it looks, so of two, the one with the
+    /// later `resourceVersion` sees the other, and yields.
+    Announced(Reverse<u64>),
     /// Its hook runs. Of two that do, the first by its pod's creation time and name is ahead.
     Arriving(Reverse<(String, String)>),
     /// Its data or keys are there, and no release.

@@ -77,6 +77,7 @@ fn tenants_live_from_install_to_uninstall(case: &Case) -> Result<()> {
         both(
             || {
                 access::helm_refuses_a_second_release(stage, &operator)?;
+                access::of_two_creates_at_once_one_gets_the_namespace(stage)?;
                 second_tenant_attaches(stage, &user)
             },
             || {

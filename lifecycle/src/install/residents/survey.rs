@@ -114,6 +114,10 @@ impl Survey {
             let note = Note::read(config_map).unwrap_or_default();
             let owner = found.owner(config_map, Some(&note.cluster));
             owner.is_deleted = note.is_deleted;
+            if !note.is_deleted {
+                let version = config_map["metadata"]["resourceVersion"].text().parse();
+                owner.rise_to(Standing::Announced(Reverse(version.unwrap_or_default())));
+            }
             for kept in note.kept {
                 owner.keep(kept);
             }

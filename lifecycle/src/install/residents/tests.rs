@@ -152,6 +152,24 @@ fn of_two_installs_at_once_the_first_goes_ahead_and_a_refused_one_blocks_nobody(
 }
 
 #[test]
+fn of_two_commands_at_once_the_first_to_write_its_note_goes_ahead() {
+    let note = |release: &str, version: &str| {
+        let mut note = Note::default().object(release);
+        note["metadata"]["namespace"] = "ns".into();
+        note["metadata"]["resourceVersion"] = version.into();
+        note
+    };
+    let survey = Survey {
+        notes: vec![note("a", "10"), note("b", "9")],
+        ..Survey::default()
+    };
+    assert_eq!(
+        ["a", "b", "c"].map(|name| refused(&survey, name, name).is_none()),
+        [false, true, false]
+    );
+}
+
+#[test]
 fn what_is_being_deleted_holds_no_namespace() {
     let mut claim = etcd_claim("a", "a");
     claim["metadata"]["deletionTimestamp"] = "now".into();

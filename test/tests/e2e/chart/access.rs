@@ -1,9 +1,10 @@
 //! Steps of the other stories: a tenant, its namespace and what it leaves go to nobody else.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use podsyncer_lab::api::namespaced;
 use podsyncer_lab::command::Run;
 use podsyncer_lab::objects::{Fields, app, named, pod, workload};
+use podsyncer_lab::process::Process;
 use podsyncer_lab::stage::{Stage, checkout};
 use podsyncer_lab::wait;
 use serde_json::{Value, json};
@@ -61,6 +62,42 @@ pub fn helm_refuses_a_second_release(stage: &Stage, owner: &Operator) -> Result<
     );
     ensure!(rival.own_pods("syncer")?.is_empty());
     rival.run(&["delete", "--yes"]).map(drop)
+}
+
+/// With releases that have no keys, by which one might see the other.
+pub fn of_two_creates_at_once_one_gets_the_namespace(stage: &Stage) -> Result<()> {
+    let first = Operator::new(stage, "first", "contested")?;
+    let host = &stage.case.host;
+    host.create_namespace(first.namespace)?;
+    let secret = named("existing", json!({"stringData": {"kubeconfig": "{}"}}));
+    host.post(&namespaced(first.namespace, "secrets"), &secret)?;
+    let values = json!({"existingCluster": {"secretName": "existing"}});
+    let values = first.values(&stage.values().with(values))?;
+
+    let operators = [rival(&first), first];
+    let mut creates = Vec::new();
+    for operator in &operators {
+        let mut create = operator.command(&["create", &values])?;
+        creates.push(stage.case.sandbox.spawn(operator.name, &mut create)?);
+    }
+    let loser = wait::retry("one to be refused", || {
+        let has_ended = |create: &Process| matches!(create.status(), Ok(Some(_)));
+        creates.iter().position(has_ended).context("both run")
+    })?;
+    let winner = &operators[1 - loser];
+    let said = creates[loser].output()?;
+    let cause = format!("already holds the tenant {}", winner.name);
+    ensure!(said.contains(&cause), "{said}");
+    wait::until("the other to be installed", || {
+        let status = winner.helm(&["status", winner.name])?.finish("")?;
+        Ok(status.stdout.contains("deployed"))
+    })?;
+    drop(creates);
+    winner.run(&["delete", "--yes"])?;
+    let left = ["get", "deployments,configmaps", "--output=name"];
+    let left = winner.on_host(&left).read()?;
+    ensure!(left.trim() == "configmap/kube-root-ca.crt", "{left}");
+    Ok(())
 }
 
 /// Runs `step` while the namespace is shared, as earlier releases allowed.
