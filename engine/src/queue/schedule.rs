@@ -1,9 +1,9 @@
 //! Which key runs next. It is synchronous and is told the time, so it is easy to test.
 //!
 //! A key never runs twice at once, and holds one place however often it is added. Each priority has
-//! a lane for each namespace, and the lanes take turns. No lower priority may take every worker,
-//! and a priority's last worker is kept for a lane that has none, so busy namespaces leave room for
-//! a debug container and for a quiet namespace.
+//! a lane for each namespace, and the lanes take turns. The lower priorities have a share of the
+//! workers, and a share's last worker is kept for a namespace that has none of it. So busy
+//! namespaces leave room for a debug container and for a quiet namespace.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::hash::Hash;
@@ -338,21 +338,28 @@ impl<K: Namespaced> Schedule<K> {
     }
 
     fn pop_from(&mut self, priority: Priority) -> Option<WorkItem<K>> {
-        let lane_share = match self.room(priority) {
-            0 => return None,
-            1 => 1,
-            _ => (self.concurrency / 4).max(1),
-        };
+        let room = self.room(priority);
+        if room == 0 || self.classes[priority as usize].resting_until.is_some() {
+            return None;
+        }
         let (higher, rest) = self.classes.split_at_mut(priority as usize);
-        let class = rest
-            .first_mut()
-            .filter(|class| class.resting_until.is_none())?;
+        let (class, lower) = rest.split_first_mut()?;
+        // The other priority with the same share.
+        let partner = match priority {
+            Priority::Interactive => None,
+            Priority::Deletion | Priority::Starting => lower.first(),
+            Priority::Normal | Priority::Bulk => higher.last(),
+        };
         // Each new pod brings several more steps. Made at full speed, new pods would outrun those.
         let is_behind = |namespace: &str| {
             let mut ahead = higher.iter().skip(Priority::Deletion as usize);
             priority >= Priority::Starting && ahead.any(|class| class.is_waiting(namespace))
         };
-        let share = |namespace: &str| if is_behind(namespace) { 1 } else { lane_share };
+        let share = |namespace: &str| match room {
+            1 => usize::from(!partner.is_some_and(|class| class.is_running(namespace))),
+            _ if is_behind(namespace) => 1,
+            _ => (self.concurrency / 4).max(1),
+        };
         let is_valid = |key: &K, place| {
             self.states
                 .get(key)
@@ -389,6 +396,12 @@ impl<K: Namespaced> Class<K> {
             self.ring.push_back(namespace);
         }
         lane.places.push_back((key, place));
+    }
+
+    fn is_running(&self, namespace: &str) -> bool {
+        self.lanes
+            .get(namespace)
+            .is_some_and(|lane| lane.running > 0)
     }
 
     fn is_waiting(&self, namespace: &str) -> bool {

@@ -120,6 +120,20 @@ fn new_objects_get_one_worker_while_their_namespaces_changes_wait() {
 }
 
 #[test]
+fn busy_namespace_does_not_take_the_last_worker_at_its_other_priority() {
+    let mut schedule = Schedule::new(32);
+    for namespace in ["a", "b"] {
+        (0..100).for_each(|n| _ = schedule.add((namespace, n), Priority::Starting, Instant::now()));
+    }
+    schedule.add(("a", 100), Priority::Bulk, Instant::now());
+    let started = start_all(&mut schedule);
+    assert_eq!(started.len(), 15);
+    schedule.add(("b", 100), Priority::Bulk, Instant::now());
+    schedule.add(("quiet", 0), Priority::Bulk, Instant::now());
+    assert_eq!(schedule.pop(Instant::now()).unwrap().key, ("quiet", 0));
+}
+
+#[test]
 fn several_busy_namespaces_leave_a_worker_for_a_quiet_one() {
     let mut schedule = Schedule::new(32);
     for namespace in ["a", "b", "c"] {
