@@ -16,7 +16,9 @@ use translate::pod::status_of;
 /// Its port.
 pub const PORT: u16 = 6443;
 const CONTAINER: &str = "kube-apiserver";
+/// The pause between probes grows from this, for a server that takes minutes or never starts.
 const PROBE_INTERVAL: Duration = Duration::from_millis(100);
+const PROBES_PER_STEP: u32 = 100;
 const PROBE_LIMIT: Duration = Duration::from_secs(1);
 
 /// A client with the credentials in `file`, for the API server at `address`.
@@ -42,6 +44,8 @@ pub struct Finder {
     kubeconfig: PathBuf,
     /// The container that has answered us, until its kubelet calls it ready too.
     answered: Option<String>,
+    /// How many probes have failed since one last answered.
+    failures: u32,
 }
 
 impl Finder {
@@ -49,6 +53,7 @@ impl Finder {
         Self {
             kubeconfig,
             answered: None,
+            failures: 0,
         }
     }
 
@@ -65,6 +70,7 @@ impl Finder {
         let servers: Vec<_> = pods.iter().filter_map(Server::of).collect();
         if let Some(server) = servers.iter().find(|it| it.is_ready) {
             self.answered = None;
+            self.failures = 0;
             return Found::Ready(server.address);
         }
         let mut found = Found::Nothing;
@@ -74,7 +80,9 @@ impl Finder {
                 self.answered = Some(server.container);
                 return Found::Ready(server.address);
             } else if server.is_starting {
-                found = Found::Starting(PROBE_INTERVAL);
+                let pause = PROBE_INTERVAL * (1 + self.failures / PROBES_PER_STEP);
+                self.failures = self.failures.saturating_add(1);
+                found = Found::Starting(pause.min(PROBE_LIMIT));
             }
         }
         found

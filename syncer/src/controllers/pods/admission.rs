@@ -86,8 +86,8 @@ impl PodAdmission {
             let pod = stored.as_ref().unwrap_or(&request.object);
             let is_copy = request.old.is_none();
             let namespace = Key::new("", &pod.metadata.namespace);
-            let namespace = self.namespaces.get_or_fetch(&namespace).await?;
-            let namespace = namespace.unwrap_or_default();
+            // Live, since the annotation may have been set a moment ago.
+            let namespace = self.namespaces.fetch(&namespace).await?.unwrap_or_default();
             let mut container = asked.clone();
             let owners = [&pod.metadata, &namespace.metadata];
             let is_unasked = defaults::supply(&self.config, owners, &mut container)?;
