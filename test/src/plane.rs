@@ -170,11 +170,15 @@ impl ControlPlane {
         Ok(())
     }
 
-    /// Kills everything, and starts etcd and the API server together. It does not wait for them.
-    pub fn launch_bare(&self) -> Result<()> {
+    /// Kills the controllers, the API server and etcd. The data stays.
+    pub fn kill_all(&self) {
         lock(&self.controllers).take();
         self.kill();
         self.etcd.kill();
+    }
+
+    /// Starts etcd and the API server together, and does not wait for them.
+    pub fn launch_bare(&self) -> Result<()> {
         self.etcd.launch()?;
         let name = format!("{}-apiserver", self.name);
         *lock(&self.server) = Some(self.sandbox.spawn(&name, &mut lock(&self.command))?);

@@ -58,7 +58,7 @@ spec:
       # The clients of an API server that is slow to stop are better served by the next one.
       terminationGracePeriodSeconds: 10
       {{- if semverCompare ">=1.29-0" .Capabilities.KubeVersion.Version }}
-      # As sidecars, they start in order and stop in reverse.
+      # As sidecars, they stop after the controller manager, and etcd last.
       initContainers:
       {{- range $servers }}
       - restartPolicy: Always

@@ -64,6 +64,8 @@ impl Etcd {
             &self.url,
             "--advertise-client-urls",
             &self.url,
+            // As in the chart. Each start waits for an election.
+            "--election-timeout=500",
         ]);
         self.sandbox.spawn(&self.name, &mut command)
     }

@@ -14,7 +14,7 @@ use podsyncer_lab::stage::{self, Stage};
 use podsyncer_lab::tools::catalog;
 use podsyncer_lab::{Api, Lab, Sandbox, Setup, wait};
 
-use crate::clock::timed;
+use crate::clock::{timed, until};
 
 /// The tenant, its host namespace, and the storage class.
 pub const NAME: &str = "bench";
@@ -60,12 +60,13 @@ impl Operator<'_> {
 
     /// Until its namespace has gone too.
     pub fn delete(&self) -> Result<Duration> {
-        let took = self.run(&["delete", "--yes", "--delete-claims"])?;
         let namespace = format!("/api/v1/namespaces/{NAME}");
-        wait::until("the namespace to go", || {
-            Ok(self.host.find(&namespace)?.is_none())
-        })?;
-        Ok(took)
+        timed(|| {
+            self.run(&["delete", "--yes", "--delete-claims"])?;
+            until("the namespace to go", || {
+                Ok(self.host.find(&namespace)?.is_none())
+            })
+        })
     }
 
     /// kubectl in the context that `create` has added, which goes through the tunnel.

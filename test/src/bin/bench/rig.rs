@@ -15,7 +15,7 @@ use crate::observer::{Fact, Observer};
 use crate::process;
 
 /// The lab audits only podsyncer's writes, which would make them dearer than the floor's.
-const UNAUDITED: Flavor = Flavor::new(CURRENT, &["--audit-log-path="]);
+pub const UNAUDITED: Flavor = Flavor::new(CURRENT, &["--audit-log-path="]);
 const THREADS: usize = 8;
 /// The host namespace for direct writes.
 pub const FLOOR: &str = "floor";

@@ -5,13 +5,14 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
+use podsyncer_lab::ControlPlane;
 use podsyncer_lab::command::Run;
 use podsyncer_lab::plane::Purpose;
-use podsyncer_lab::{ControlPlane, Flavor};
 
 use crate::clock::{median, pause_at_random, timed, until};
 use crate::operator::{NAME, Operator};
 use crate::report::{self, number};
+use crate::rig::UNAUDITED;
 
 const CREATES: usize = 3;
 const WAKES: usize = 5;
@@ -43,8 +44,9 @@ pub fn measure(operator: &Operator, clients: usize) -> Result<()> {
 
 /// From the start of both programs, with a cluster's first objects in etcd, until `/readyz` passes.
 fn bare_start(operator: &Operator) -> Result<Duration> {
-    let plane = ControlPlane::start(operator.sandbox, "bare", Flavor::CURRENT, Purpose::Virtual)?;
+    let plane = ControlPlane::start(operator.sandbox, "bare", UNAUDITED, Purpose::Virtual)?;
     median(WAKES, |_| {
+        plane.kill_all();
         timed(|| {
             plane.launch_bare()?;
             until("the API server", || Ok(plane.api.text("/readyz").is_ok()))
