@@ -309,7 +309,10 @@ fn ending_debug_containers_takes_turns_with_the_status() {
     let state = json!({"running": {"startedAt": "1970-01-01T00:00:00Z"}});
     let running = json!({"name": "a", "containerID": "cri://0123", "state": state});
     let status = json!({"phase": "Running", "ephemeralContainerStatuses": [running]});
-    let host = host_pod(&debugged, &json!({"spec": spec, "status": status}));
+    let mut on_host = json!({"spec": spec, "status": status});
+    on_host["spec"]["ephemeralContainers"][0]["envFrom"] =
+        json!([{"configMapRef": {"name": "podsyncer-demo.links"}}]);
+    let host = host_pod(&debugged, &on_host);
     let mut observed = Observed::default();
     for (has_just_stopped, first) in [(false, "stop"), (true, "status"), (false, "stop")] {
         observed.taking(has_just_stopped);
