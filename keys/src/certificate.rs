@@ -273,8 +273,10 @@ pub fn public_key(key: &str) -> Result<String, Error> {
     Ok(public_key_info(key)?.to_pem(LineEnding::LF)?)
 }
 
+/// P-256, which Go computes many times faster than P-384. An API server that starts makes over a
+/// hundred connections to etcd.
 pub fn generate_key() -> Result<String, Error> {
-    Ok(rcgen::KeyPair::generate()?.serialize_pem())
+    Ok(rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?.serialize_pem())
 }
 
 #[expect(
@@ -414,4 +416,11 @@ fn extension<T: AssociatedOid + Encode>(value: &T, critical: bool) -> der::Resul
         critical,
         extn_value: OctetString::new(value.to_der()?)?,
     })
+}
+
+#[test]
+fn new_keys_are_p256() {
+    let info = public_key_info(&generate_key().unwrap()).unwrap();
+    let curve: ObjectIdentifier = info.algorithm.parameters.unwrap().decode_as().unwrap();
+    assert_eq!(curve, rfc5912::SECP_256_R_1);
 }
