@@ -16,6 +16,12 @@ use translate::pod::status_of;
 /// Its port.
 pub const PORT: u16 = 6443;
 const CONTAINER: &str = "kube-apiserver";
+const READY: &str = "/readyz";
+/// Without two steps that each begin with a second's pause, and make what a cluster that has slept
+/// already has.
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/registry/rbac/rest/storage_rbac.go>
+const READY_AGAIN: &str = "/readyz?exclude=poststarthook/rbac/bootstrap-roles\
+    &exclude=poststarthook/scheduling/bootstrap-system-priority-classes";
 /// The pause between probes grows from this, for a server that takes minutes or never starts.
 const PROBE_INTERVAL: Duration = Duration::from_millis(100);
 const PROBES_PER_STEP: u32 = 100;
@@ -57,10 +63,11 @@ impl Finder {
         }
     }
 
-    pub async fn find(&mut self, pods: &[Object]) -> Found {
+    pub async fn find(&mut self, pods: &[Object], is_waking: bool) -> Found {
+        let path = if is_waking { READY_AGAIN } else { READY };
         let kubeconfig = self.kubeconfig.clone();
         let probe = async move |address| {
-            let answer = timeout(PROBE_LIMIT, readiness(&kubeconfig, address)).await;
+            let answer = timeout(PROBE_LIMIT, readiness(&kubeconfig, address, path)).await;
             matches!(answer, Ok(Ok(_)))
         };
         self.find_by(pods, probe).await
@@ -89,9 +96,9 @@ impl Finder {
     }
 }
 
-async fn readiness(kubeconfig: &Path, address: IpAddr) -> Result<String, BoxError> {
+async fn readiness(kubeconfig: &Path, address: IpAddr, path: &str) -> Result<String, BoxError> {
     let client = client(Kubeconfig::read_from(kubeconfig)?, address).await?;
-    let request = http::Request::get("/readyz").body(Vec::new())?;
+    let request = http::Request::get(path).body(Vec::new())?;
     Ok(client.request_text(request).await?)
 }
 

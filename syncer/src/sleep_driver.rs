@@ -101,7 +101,8 @@ impl Driver {
             }
             let set = this.sets.get(&this.name);
             let servers = set.as_ref().map(|set| this.servers(set));
-            let found = finder.find(&servers.unwrap_or_default()).await;
+            let is_waking = set.as_ref().map(State::of) == Some(State::Waking);
+            let found = finder.find(&servers.unwrap_or_default(), is_waking).await;
             has_disowned &= !this.publish(set.as_ref(), found, &engine);
             let step = async {
                 let Some(set) = &set else { return Ok(None) };
