@@ -36,7 +36,7 @@ mod webhooks;
 
 use std::sync::Arc;
 
-use engine::{Builder, Error, Handle};
+use engine::{Builder, Error, Handle, Priority};
 use model::Side;
 use translate::classes::{INGRESS, PRIORITY, RUNTIME, STORAGE};
 use translate::kinds;
@@ -192,13 +192,16 @@ impl Controllers {
             // Pods run without the rest, so a failure is left to the controller's own retries.
             self.services.attempt(&reserved.key()).await;
         }
-        for webhooks in &self.webhooks {
-            webhooks.attempt(&()).await;
-        }
         self.api_slice.attempt(&()).await;
         self.pairing.attempt(&()).await;
         self.pull_secret.attempt(&()).await;
         self.volume_syncs.attempt(&()).await;
+        for webhooks in &self.webhooks {
+            webhooks.allow_registration();
+            webhooks.attempt(&()).await;
+            // This one is tried again if it fails.
+            webhooks.queue.add(&(), Priority::Normal);
+        }
         Ok(())
     }
 }

@@ -192,6 +192,8 @@ command:
 - kube-controller-manager
 - --kubeconfig=/pki/controller-manager-token.kubeconfig
 - --use-service-account-credentials=true
+# At the default of 30, it takes seconds to get its controllers their tokens. The steady rate stays at 20 calls a second.
+- --kube-api-burst=200
 - --leader-elect={{ include "podsyncer.hasExternalEtcd" . | default "false" }}
 - --profiling=false
 # Those that manage real machines and volumes are off.

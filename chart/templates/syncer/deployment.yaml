@@ -47,7 +47,8 @@ spec:
         {{- end }}
         readinessProbe:
           httpGet: {path: /readyz, port: metrics}
-          periodSeconds: 3
+          periodSeconds: 1
+          failureThreshold: 9
           timeoutSeconds: 5
         livenessProbe: {{- include "podsyncer.liveness" (dict "path" "/healthz" "port" "metrics") | nindent 10 }}
         volumeMounts:

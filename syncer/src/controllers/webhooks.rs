@@ -3,6 +3,7 @@
 mod exemptions;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -43,6 +44,9 @@ pub struct Webhooks {
     configurations: Arc<Cache<Virtual>>,
     host_config_maps: Arc<Cache<Host>>,
     discovery: Discovery,
+    /// Until it is set, a configuration that is missing stays so. The syncer's Service leads
+    /// nowhere while it prepares, so each of its own writes would wait out the webhook's timeout.
+    may_register: AtomicBool,
 }
 
 impl Webhooks {
@@ -59,6 +63,7 @@ impl Webhooks {
         };
         let this = builder.add(watch.resource, |builder, _| Self {
             which,
+            may_register: AtomicBool::new(false),
             config: config.clone(),
             endpoint: endpoint.clone(),
             certificate: certificate.clone(),
@@ -75,6 +80,10 @@ impl Webhooks {
             }
         });
         this
+    }
+
+    pub fn allow_registration(&self) {
+        self.may_register.store(true, Ordering::Relaxed);
     }
 
     /// Its secret path. No tenant pod can learn the UID of the host's record, and every replica
@@ -118,6 +127,9 @@ impl Controller for Webhooks {
         };
         let key = Key::new("", NAME);
         let found = self.configurations.get_or_fetch(&key).await?;
+        if found.is_none() && !self.may_register.load(Ordering::Relaxed) {
+            return Ok(());
+        }
         if !found.as_ref().is_some_and(|it| {
             *it.field("webhooks") == webhooks && marks::is_ours(&self.config, &it.metadata)
         }) {
