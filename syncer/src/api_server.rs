@@ -64,9 +64,9 @@ impl Finder {
     }
 
     pub async fn find(&mut self, pods: &[Object], is_waking: bool) -> Found {
-        let path = if is_waking { READY_AGAIN } else { READY };
         let kubeconfig = self.kubeconfig.clone();
         let probe = async move |address| {
+            let path = if is_waking { READY_AGAIN } else { READY };
             let answer = timeout(PROBE_LIMIT, readiness(&kubeconfig, address, path)).await;
             matches!(answer, Ok(Ok(_)))
         };
