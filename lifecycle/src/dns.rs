@@ -21,8 +21,8 @@ use crate::wait::Wait;
 const NAMESPACE: &str = "kube-system";
 const SERVICE: &str = "kube-dns";
 const QUERY_LIMIT: Duration = Duration::from_secs(5);
-/// Longer than CoreDNS remembers that a name did not exist.
-const TRIES: usize = 12;
+/// How many milliseconds the server gets to learn of a Service, in each try.
+const PAUSES: [u64; 4] = [50, 250, 1500, 5000];
 
 /// The virtual cluster's DNS.
 pub struct Dns<'a> {
@@ -75,23 +75,21 @@ impl Dns<'_> {
         let (pod, port) = self.server().await?;
         let services = Objects::of::<Service>(self.client, NAMESPACE);
         let spec = json!({"type": "ExternalName", "externalName": self.name("kubernetes.default")});
-        let service = services
-            .create(&json!({"metadata": {"generateName": "podsyncer-doctor-"}, "spec": spec}))
-            .await?;
-        let name = self.name(&format!("{}.{NAMESPACE}", service.object_name()));
-        let learns = async {
-            for _ in 0..TRIES {
-                sleep(Duration::from_millis(600)).await;
-                if self.resolves(&pod, port, &name, TYPE::CNAME).await? {
-                    return Ok(());
-                }
+        let trial = json!({"metadata": {"generateName": "podsyncer-doctor-"}, "spec": spec});
+        for pause in PAUSES {
+            // A new one each time, since CoreDNS remembers that a name did not exist.
+            let service = services.create(&trial).await?;
+            let name = self.name(&format!("{}.{NAMESPACE}", service.object_name()));
+            sleep(Duration::from_millis(pause)).await;
+            let is_known = self.resolves(&pod, port, &name, TYPE::CNAME).await;
+            services.delete(&service, None).await?;
+            if is_known? {
+                return Ok(());
             }
-            Err(unmet!(
-                "the DNS server in the pod {pod} does not learn of a new Service"
-            ))
-        };
-        let outcome = learns.await;
-        services.delete(&service, None).await.and(outcome)
+        }
+        Err(unmet!(
+            "the DNS server in the pod {pod} does not learn of a new Service"
+        ))
     }
 
     fn name(&self, service: &str) -> String {
