@@ -18,7 +18,7 @@ use serde::Deserialize;
 use tracing::{info, warn};
 use translate::fields::{Json, NodeStatus};
 use translate::node::rules::Rules;
-use translate::node::{self, Endpoint, NodeOwner};
+use translate::node::{self, Endpoint, NodeOwner, probe};
 use translate::resources::{NODE, POD};
 use translate::{Config, Deletion, HostName, Key, Object, pod, sleep};
 
@@ -253,6 +253,18 @@ impl Controller for Nodes {
             || (owner == Some(NodeOwner::Nobody) && self.has_others_pods(key))
         {
             self.unused.reset(key);
+            return Ok(());
+        }
+
+        if let Some(trial) = found
+            .as_ref()
+            .filter(|it| !is_hosting && probe::is_trial(it))
+        {
+            // `doctor` needs it as it is for a moment, and deletes it unless it is killed.
+            if self.is_unused(run, false).await? {
+                let deletion = Deletion::of(&trial.metadata, "doctor has left it behind");
+                self.shown.delete(key, &deletion).await?;
+            }
             return Ok(());
         }
 

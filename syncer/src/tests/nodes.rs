@@ -1,6 +1,7 @@
 //! The virtual Nodes: what they show, and their retirement.
 
 use serde_json::{Value, json};
+use translate::node::{Endpoint, probe};
 
 use super::fixture::{Case, Fields, Node, controlled_pod, is_same, job_pod, named, pod};
 use crate::simulation::world::OWN_NODE;
@@ -87,6 +88,20 @@ fn node_that_left_the_host_is_retired() {
     finish_on(&case, "leaving");
     case.host.delete("nodes/leaving");
     case.tenant.until_gone("nodes/leaving");
+}
+
+#[test]
+fn doctors_node_is_left_as_it_is_and_removed_if_it_stays() {
+    let case = Case::new();
+    let endpoint = Endpoint {
+        address: "192.0.2.1".into(),
+        port: 10250,
+    };
+    let trial = named("trial", probe::trial_node(&endpoint));
+    let created = case.tenant.create("nodes", &trial);
+    case.clock.pass(10);
+    assert!(is_same(case.tenant.find("nodes/trial"), &created));
+    case.tenant.until_gone("nodes/trial");
 }
 
 #[test]

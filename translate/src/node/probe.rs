@@ -3,14 +3,42 @@
 //! It takes the first in the order of `--kubelet-preferred-address-types`. No API shows that flag,
 //! so podsyncer asks it for a page that no kubelet has, and reads the failure.
 
+use std::net::IpAddr;
+
+use serde_json::{Value, json};
+
 use super::Endpoint;
-use crate::Object;
-use crate::fields::{Json, NodeAddress, NodeStatus};
+use crate::fields::{Json, NodeAddress, NodeSpec, NodeStatus, Taint};
+use crate::{Object, marks};
 
 /// A Node's subresource that no kubelet serves.
 pub const PATH: &str = "proxy/podsyncer";
 /// How the kubelet endpoint's answer to it begins, in every release.
 pub const ANSWER: &str = "a virtual node serves only";
+
+/// A Node that leads to the kubelet endpoint, and on which nothing runs. With it, `doctor` tries
+/// the address in its flags, and not one that an earlier run left.
+pub fn trial_node(endpoint: &Endpoint) -> Value {
+    let kind = if endpoint.address.parse::<IpAddr>().is_ok() {
+        "InternalIP"
+    } else {
+        "Hostname"
+    };
+    json!({
+        "metadata": {"generateName": "podsyncer-doctor-"},
+        "spec": {"unschedulable": true, "taints": [{"key": marks::DOCTOR, "effect": "NoSchedule"}]},
+        "status": {
+            "addresses": [{"type": kind, "address": endpoint.address}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": endpoint.port}},
+        },
+    })
+}
+
+/// Whether a Node is such a one.
+pub fn is_trial(node: &Object) -> bool {
+    let taints = &node.spec[NodeSpec::taints];
+    !super::is_marked(&node.metadata) && taints.find(Taint::key, marks::DOCTOR).is_some()
+}
 
 /// Whom the API server called.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,8 +85,6 @@ pub fn callee(
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::Callee::{Machine, Podsyncer};
     use super::*;
     use crate::testing::object;

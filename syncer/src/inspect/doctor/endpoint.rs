@@ -4,32 +4,16 @@ use std::sync::Arc;
 
 use engine::cluster::{Cluster, Error};
 use engine::{Api, Virtual};
-use serde_json::json;
 use tokio::net::TcpListener;
 use translate::node::probe;
-use translate::{Deletion, Object, marks, resources};
+use translate::{Deletion, Object, resources};
 
 use super::{Checked, failure, ok, warning};
 use crate::options::Options;
 use crate::server::any_address;
 
 pub async fn check(options: &Options, virtual_cluster: &Arc<Cluster>) -> Checked {
-    let endpoint = &options.endpoint;
-    let kind = if endpoint.address.parse::<std::net::IpAddr>().is_ok() {
-        "InternalIP"
-    } else {
-        "Hostname"
-    };
-    // A Node of its own, so that the address in the flags is tried, and not one that an earlier run
-    // left.
-    let node = json!({
-        "metadata": {"generateName": "podsyncer-doctor-"},
-        "spec": {"unschedulable": true, "taints": [{"key": marks::DOCTOR, "effect": "NoSchedule"}]},
-        "status": {
-            "addresses": [{"type": kind, "address": endpoint.address}],
-            "daemonEndpoints": {"kubeletEndpoint": {"Port": endpoint.port}},
-        },
-    });
+    let node = probe::trial_node(&options.endpoint);
     let nodes = Api::<Virtual>::new(virtual_cluster, resources::NODE, "");
     let Object { metadata: node, .. } = virtual_cluster.ask(&nodes.collection(""), &node).await?;
     let seen = call(
