@@ -10,7 +10,7 @@ use podsyncer_lab::image::IMAGE;
 use podsyncer_lab::objects::{Fields, app, named, pod, server, service};
 use podsyncer_lab::stage::{REPOSITORY, Stage, both, checkout};
 use podsyncer_lab::{Case, wait};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::operator::Operator;
 use super::restores::{
@@ -95,11 +95,12 @@ fn create_fails_clearly_and_is_retried(stage: &Stage, operator: &Operator) -> Re
         "lab.test/absent:1",
     )?;
     ensure!(operator.listed()?["state"] == "Failing");
-    let mut mended =
-        operator.command(&["create", "--image", &format!("{REPOSITORY}/podsyncer:1")])?;
+    let image = format!("{REPOSITORY}/podsyncer:1");
+    let mut mended = operator.command(&["create", "--image", &image])?;
     let cut_off = operator.case.sandbox.spawn("create", &mut mended)?;
     wait::until("the release to be installed", || {
-        Ok(!operator.own_pods("syncer")?.is_empty())
+        let is_mended = |pod: &Value| pod["spec"]["containers"][0]["image"] == image;
+        Ok(operator.own_pods("syncer")?.iter().any(is_mended))
     })?;
     cut_off.kill();
     operator.run(&["create"]).map(drop)

@@ -313,7 +313,7 @@ fn revocation_outlasts_a_rollback(operator: &Operator) -> Result<()> {
 
     operator.run(&["revoke", "--yes"])?;
     operator
-        .helm(&["rollback", NAME, "2", "--wait"])?
+        .helm(&["rollback", NAME, "1", "--wait"])?
         .complete()?;
     // The operator's own context follows, and so do DNS and the pods' tokens.
     user.apply(
