@@ -74,7 +74,7 @@ impl Tool {
         };
         let arguments: &[&str] = match program {
             "kubectl" => &["version", "--client"],
-            "helm" | "restic" => &["version"],
+            "etcdctl" | "helm" | "restic" => &["version"],
             _ => &["--version"],
         };
         Command::new(directory.join(program))

@@ -48,12 +48,21 @@ pub fn kubectl() -> Tool {
 
 /// The API servers' store.
 pub fn etcd() -> Tool {
+    of_etcd("etcd", "etcd-server")
+}
+
+/// What a backup's speed is compared with.
+pub fn etcdctl() -> Tool {
+    of_etcd("etcdctl", "etcd-client")
+}
+
+fn of_etcd(program: &'static str, package: &'static str) -> Tool {
     let release = "https://github.com/etcd-io/etcd/releases/download/v3.5.21";
     let url = format!("{release}/etcd-v3.5.21-linux-{ARCH}.tar.gz");
     let sources = vec![
         Source::Conda("etcd>=3.4".into()),
         Source::Deb {
-            package: "etcd-server",
+            package,
             directories: &["usr/bin"],
         },
         Source::Release(vec![Download::Archive {
@@ -63,8 +72,8 @@ pub fn etcd() -> Tool {
         }]),
     ];
     Tool {
-        id: "etcd".into(),
-        programs: vec!["etcd"],
+        id: program.into(),
+        programs: vec![program],
         version: Version::AtLeast(3, 4),
         sources,
     }

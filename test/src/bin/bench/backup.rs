@@ -111,7 +111,7 @@ fn snapshot(operator: &Operator) -> Result<Duration> {
         Ok(TcpStream::connect((Ipv4Addr::LOCALHOST, port))?)
     })?;
 
-    let mut etcdctl = Command::new(sandbox.tool(&catalog::etcd())?.join("etcdctl"));
+    let mut etcdctl = Command::new(sandbox.tool(&catalog::etcdctl())?.join("etcdctl"));
     for (flag, secret, key) in [
         ("--cacert", "authority", "etcd-ca.crt"),
         ("--cert", "credentials", "etcd-client.crt"),

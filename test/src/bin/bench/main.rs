@@ -97,7 +97,8 @@ fn main() -> Result<()> {
     } else {
         NodeNeed::Unused
     };
-    let sandbox = Sandbox::enter_with(&[CURRENT], node, vec![catalog::helm()])?;
+    let tools = vec![catalog::helm(), catalog::etcdctl()];
+    let sandbox = Sandbox::enter_with(&[CURRENT], node, tools)?;
     for (name, _, usual, measure) in chosen {
         let size = size.unwrap_or(usual);
         match measure {
