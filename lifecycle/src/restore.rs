@@ -33,8 +33,11 @@ use crate::tenant::Tenant;
 use crate::wait::Wait;
 use crate::{etcd_pod, setup};
 
-/// Where etcd holds what lets a tenant refuse a write.
-const ADMISSION: [&str; 4] = [
+/// Where etcd holds what would get in the way while the syncer is stopped. A tenant's webhook whose
+/// pod is gone would refuse the very writes that let that pod start again, and an API server that
+/// starts would wait 5 s for the metrics API.
+const HELD_BACK: [&str; 5] = [
+    "/apiregistration.k8s.io/apiservices/v1beta1.metrics.k8s.io",
     "/mutatingadmissionpolicybindings/",
     "/mutatingwebhookconfigurations/",
     "/validatingadmissionpolicybindings/",
@@ -75,10 +78,8 @@ impl Backup {
         place.say("Stopping the syncer and the control plane");
         let maintenance = Maintenance::begin(tenant, &mut wait).await?;
         place.say(format!("Restoring {} objects", self.objects));
-        // A tenant's webhook whose pod is gone would refuse the very writes that let that pod start
-        // again.
-        let admission = self
-            .rewrite(maintenance.etcd(&mut wait).await?, &ADMISSION)
+        let held = self
+            .rewrite(maintenance.etcd(&mut wait).await?, &HELD_BACK)
             .await?;
         if options.keep_keys {
             // The same cluster keeps its own, or the restore would undo a revocation.
@@ -105,7 +106,7 @@ impl Backup {
         let filling =
             Filling::prepare(tenant, &session.client, &self.volumes, overwrite, &mut wait).await?;
         reconnect::save_stopped_pods(tenant, &session.client).await?;
-        put_back(tenant, admission).await?;
+        put_back(tenant, held).await?;
 
         let lost_claims = filling.run(self.open()?.volumes()?, &wait).await?;
         renew_tokens(tenant).await?;
