@@ -18,7 +18,7 @@ pub const PORT: u16 = 6443;
 const CONTAINER: &str = "kube-apiserver";
 const READY: &str = "/readyz";
 /// Without two steps that each begin with a second's pause, and make what a cluster that has slept
-/// already has.
+/// already has. Only the role rules that a newer Kubernetes adds come that second later.
 /// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/registry/rbac/rest/storage_rbac.go>
 const READY_AGAIN: &str = "/readyz?exclude=poststarthook/rbac/bootstrap-roles\
     &exclude=poststarthook/scheduling/bootstrap-system-priority-classes";

@@ -49,7 +49,7 @@ spec:
           httpGet: {path: /readyz, port: metrics}
           periodSeconds: 1
           failureThreshold: 9
-          timeoutSeconds: 5
+          timeoutSeconds: 2
         livenessProbe: {{- include "podsyncer.liveness" (dict "path" "/healthz" "port" "metrics") | nindent 10 }}
         volumeMounts:
         - {name: config, mountPath: /etc/podsyncer/config, readOnly: true}
