@@ -248,7 +248,10 @@ fn full_quota_blocks_no_upgrade(operator: &Operator) -> Result<()> {
         "upgrade",
         "--set=config.tlsCertFile=null,config.tlsKeyFile=null,syncer.replicas=2",
     ])?;
-    ensure!(operator.own_pods("syncer")?.len() == 2);
+    // The pod that crashed may have ended, and still be listed for a moment.
+    wait::until("only the two syncers to be left", || {
+        Ok(operator.own_pods("syncer")?.len() == 2)
+    })?;
     user.kubectl(&["delete", "pod", "fourth", "fifth", "--now"])
         .read()
         .map(drop)
