@@ -215,7 +215,8 @@ async fn visit(tenant: &Tenant, each: impl FnMut(Entry) -> Result<()>) -> Result
         let now = Tenant::get(place).await?;
         now.require_no_restore()?;
         if now.sleep_state() != State::Asleep {
-            return Etcd::open(tenant, etcd::LIVE).await.map(|_| None);
+            let live = Etcd::open(tenant, etcd::LIVE).await?;
+            return live.check().await.map(|()| None);
         }
         require!(
             pods.list_metadata(&place.selector("control-plane"))

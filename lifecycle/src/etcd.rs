@@ -95,7 +95,7 @@ impl Etcd {
 
         let place = &tenant.place;
         let pod = destination.pod(place).await?;
-        // A caller that waits for etcd also waits for the way to it.
+        // A call would fail as well, but not say that the host is the cause.
         Stream::open(place, &pod, destination.port).await?;
         let pods = Api::namespaced(place.host.client.clone(), &place.namespace);
         let endpoint = outside.unwrap_or(OWN_ENDPOINT);
@@ -105,6 +105,11 @@ impl Etcd {
             client: Client::new(route),
             prefix: prefix(control_plane).into(),
         })
+    }
+
+    /// Succeeds if etcd answers, and lets us read the virtual cluster's keys.
+    pub async fn check(&self) -> Result<()> {
+        self.is_empty().await.map(drop)
     }
 
     /// Visits every object as of one moment. Those that expire by themselves, which are events and

@@ -19,6 +19,9 @@ const ALONE: Destination = Destination {
     component: "maintenance",
     ..etcd::LIVE
 };
+/// How long after its pod is ready a gateway may take to listen. It does so on loopback, which no
+/// probe reaches.
+const LISTEN_LIMIT: Duration = Duration::from_secs(30);
 
 /// Creates the control plane's pod with only its etcd, and returns it. This fails while there is
 /// such a pod, unless that has ended. The host ends it after `lifetime`, if there is one.
@@ -104,9 +107,14 @@ pub async fn reclaim(tenant: &Tenant, etcd: &Etcd) -> Result<()> {
 
 /// Waits until that pod's etcd answers.
 pub async fn open(tenant: &Tenant, wait: &mut Wait<'_>) -> Result<Etcd> {
-    wait.on(&[ALONE.component])
+    let etcd = wait
+        .on(&[ALONE.component])
         .until("etcd", async || Etcd::open(tenant, ALONE).await)
+        .await?;
+    Wait::new(&tenant.place, LISTEN_LIMIT)
+        .until("etcd to answer", async || etcd.check().await)
         .await
+        .map(|()| etcd)
 }
 
 /// Deletes that pod, whoever made it.
