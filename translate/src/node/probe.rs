@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use serde_json::{Value, json};
 
 use super::Endpoint;
-use crate::fields::{Json, NodeAddress, NodeSpec, NodeStatus, Taint};
+use crate::fields::{Json, NodeAddress, NodeStatus};
 use crate::{Object, marks};
 
 /// A Node's subresource that no kubelet serves.
@@ -36,8 +36,7 @@ pub fn trial_node(endpoint: &Endpoint) -> Value {
 
 /// Whether a Node is such a one.
 pub fn is_trial(node: &Object) -> bool {
-    let taints = &node.spec[NodeSpec::taints];
-    !super::is_marked(&node.metadata) && taints.find(Taint::key, marks::DOCTOR).is_some()
+    !super::is_marked(&node.metadata) && super::has(node, marks::DOCTOR)
 }
 
 /// Whom the API server called.
