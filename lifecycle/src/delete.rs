@@ -9,14 +9,13 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Namespace, PersistentVolumeClaim, Pod, Secret, ServiceAccount};
 use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
 use k8s_openapi::api::scheduling::v1::PriorityClass;
-use kube::discovery::{Discovery, Scope, verbs};
 use serde_json::Value;
 use syncer::inspect::{Leftover, Leftovers};
 use translate::pairing::HostRecord;
 use translate::{Config, marks};
 
 use crate::contexts;
-use crate::error::{During, Result, require};
+use crate::error::{Result, require};
 use crate::helm::{self, Record};
 use crate::host::Place;
 use crate::install::note::{KeptData, Note};
@@ -247,7 +246,7 @@ impl Deletion {
         if namespace.label(CREATED_FOR) != place.name || self.items.iter().any(|item| !item.goes) {
             return Ok(());
         }
-        let reason = match occupant(place).await {
+        let reason = match kinds::occupant(place).await {
             Ok(None) => return namespaces.delete(&namespace, None).await,
             Ok(Some(object)) => format!("it holds the {object}"),
             Err(error) => format!("it could not be shown to be empty: {error}"),
@@ -284,37 +283,4 @@ async fn remains(place: &Place) -> Result<Vec<(Objects, Value)>> {
         );
     }
     Ok(found)
-}
-
-/// An object in the namespace that somebody put there.
-async fn occupant(place: &Place) -> Result<Option<String>> {
-    let discovery = Discovery::new(place.host.client.clone())
-        .run()
-        .await
-        .during("discover the host's kinds")?;
-    for (resource, can) in discovery
-        .groups()
-        .flat_map(kube::discovery::ApiGroup::resources_by_stability)
-    {
-        let is_stored = can.scope == Scope::Namespaced && can.supports_operation(verbs::DELETE);
-        if !is_stored || resource.kind == "Event" {
-            continue;
-        }
-        let is_automatic = |object: &Value| {
-            matches!(
-                (&*resource.kind, object.object_name()),
-                ("ServiceAccount", "default") | ("ConfigMap", "kube-root-ca.crt")
-            ) || object.annotation("kubernetes.io/service-account.name") == "default"
-        };
-        let objects = Objects::new(&place.host.client, &resource, &place.namespace)
-            .list_metadata("")
-            .await?;
-        if let Some(object) = objects
-            .iter()
-            .find(|object| !object.is_deleting() && !is_automatic(object))
-        {
-            return Ok(Some(format!("{} {}", resource.kind, object.object_name())));
-        }
-    }
-    Ok(None)
 }

@@ -104,6 +104,13 @@ impl Host {
         Access::Client(self.client.clone(), "with your kubeconfig")
     }
 
+    /// A client that takes a 429, 503 or 504 for an answer.
+    pub(crate) fn client_without_retries(&self) -> Result<Client> {
+        let mut config = self.config.clone();
+        config.default_retry = false;
+        crate::client::new(config).during("load the host's credentials")
+    }
+
     /// Checks that the host answers, and returns its minor version.
     pub(crate) async fn reach(&self) -> Result<u32> {
         let step = format!("reach the host at {}", self.config.cluster_url);

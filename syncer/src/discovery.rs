@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use engine::cluster::{Cluster, Error};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResourceList};
+use serde::de::DeserializeOwned;
 use tracing::{debug, warn};
 use translate::config::sync::ANY_VERSION;
 use translate::kinds::definition;
@@ -19,37 +20,31 @@ pub const INTERVALS: [Duration; 2] = [Duration::from_secs(10), Duration::from_se
 /// Each API version in which a cluster serves the resource in namespaces, with its kind, the
 /// preferred first.
 async fn versions(cluster: &Cluster, resource: Resource) -> Result<Vec<(String, String)>, Error> {
-    let ask = async {
-        let mut versions = vec![resource.api_version.to_owned()];
-        let mut served = Vec::new();
-        if resource.api_version.ends_with(ANY_VERSION) {
-            let group: APIGroup = cluster
-                .get_as(&format!("/apis/{}", resource.group()))
-                .await?;
-            versions = group
-                .preferred_version
-                .into_iter()
-                .chain(group.versions)
-                .map(|it| it.group_version)
-                .collect();
-        }
-        for version in versions {
-            let list: APIResourceList = cluster.get_as(&format!("/apis/{version}")).await?;
-            let found = list
-                .resources
-                .into_iter()
-                .find(|it| it.name == resource.plural && it.namespaced);
-            served.extend(found.map(|found| (version, found.kind)));
-        }
-        Ok::<_, Error>(served)
-    };
-    ask.await.or_else(|error| {
-        if error.code() == Some(404) {
-            Ok(Vec::new())
-        } else {
-            Err(error)
-        }
-    })
+    let mut versions = vec![resource.api_version.to_owned()];
+    if resource.api_version.ends_with(ANY_VERSION) {
+        let group: APIGroup = listing(cluster, resource.group()).await?;
+        let all = group.preferred_version.into_iter().chain(group.versions);
+        versions = all.map(|it| it.group_version).collect();
+    }
+    let mut served = Vec::new();
+    for version in versions {
+        let list: APIResourceList = listing(cluster, &version).await?;
+        let found = list
+            .resources
+            .into_iter()
+            .find(|it| it.name == resource.plural && it.namespaced);
+        served.extend(found.map(|found| (version, found.kind)));
+    }
+    Ok(served)
+}
+
+/// What a group or one of its versions holds, which is nothing if it is not found. A group may list
+/// a version before that is served, and after.
+async fn listing<T: DeserializeOwned + Default>(cluster: &Cluster, name: &str) -> Result<T, Error> {
+    match cluster.get_as(&format!("/apis/{name}")).await {
+        Err(error) if error.code() == Some(404) => Ok(T::default()),
+        found => found,
+    }
 }
 
 /// The resource as the host serves it, if it does. Nothing converts the tenant's objects, so once

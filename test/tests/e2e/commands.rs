@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use podsyncer_lab::command::Run;
+use podsyncer_lab::command::{Finished, Run};
 use podsyncer_lab::objects::{Fields, app, claim, named, pod, service};
-use podsyncer_lab::{Case, Setup, wait};
+use podsyncer_lab::{Case, Flavor, Setup, wait};
 use serde_json::{Value, json};
 
 use crate::config::secret;
@@ -17,6 +17,7 @@ tests! {
         cleanup_lists_asks_keeps_claims_and_takes_only_its_own,
         cleanup_and_delete_find_a_syncer_that_holds_no_lease,
     ],
+    Setup::private_host(Flavor::CURRENT) => [delete_goes_on_while_an_api_of_the_host_is_down],
 }
 
 fn pods_shows_both_sides_and_finds_either_from_the_other(case: &Case) -> Result<()> {
@@ -264,17 +265,7 @@ fn cleanup_and_delete_find_a_syncer_that_holds_no_lease(case: &Case) -> Result<(
     );
     let recorded = case.host.get(&record)?;
     let cleanup = || tenant.syncer.tool(&["cleanup", "--yes"])?.finish("");
-    let delete = || {
-        let mut command =
-            tenant
-                .syncer
-                .tool(&["delete", &tenant.name, "-n", &tenant.host_namespace])?;
-        command
-            .args(["--delete-claims", "--yes"])
-            .env("KUBECONFIG", case.host.kubeconfig())
-            .finish("")
-    };
-    for ran in [cleanup()?, delete()?] {
+    for ran in [cleanup()?, delete(case)?] {
         assert!(
             ran.code == Some(1) && ran.stderr.contains("is running; stop it first"),
             "{ran:?}"
@@ -300,10 +291,56 @@ fn cleanup_and_delete_find_a_syncer_that_holds_no_lease(case: &Case) -> Result<(
     tenant.plane.restart()?;
 
     let ledger = plant_custom_resource(case)?;
-    let ran = delete()?;
+    let ran = delete(case)?;
     assert_eq!(ran.code, Some(0), "{ran:?}");
     assert!(case.host.find(&ledger)?.is_none() && case.host.find(&record)?.is_none());
     Ok(())
+}
+
+fn delete_goes_on_while_an_api_of_the_host_is_down(case: &Case) -> Result<()> {
+    let tenant = case.tenant()?;
+    tenant.syncer.stop()?;
+    let ledger = plant_custom_resource(case)?;
+    let namespace = format!("/api/v1/namespaces/{}", tenant.host_namespace);
+    let ours = json!({}).labelled(json!({"podsyncer.dev/created-for": tenant.name}));
+    case.host.patch(&namespace, &ours)?;
+    let missing = json!({"namespace": "default", "name": "missing"});
+    for (group, service, code) in [
+        // A version that is listed and not found, as is that of a definition that comes or goes.
+        ("retired.example.com", Value::Null, "404"),
+        ("down.example.com", missing, "503"),
+    ] {
+        let spec = json!({
+            "group": group, "version": "v2", "service": service,
+            "groupPriorityMinimum": 100, "versionPriority": 200,
+        });
+        let registration = named(&format!("v2.{group}"), json!({"spec": spec}));
+        case.host
+            .post("/apis/apiregistration.k8s.io/v1/apiservices", &registration)?;
+        let version = format!("{group}/v2");
+        wait::until_contains(&version, || case.host.text("/apis"))?;
+        let answer = || case.host.text(&format!("/apis/{version}"));
+        wait::until_contains(code, || Ok(format!("{:?}", answer())))?;
+    }
+
+    let ran = delete(case)?;
+    assert!(
+        ran.code == Some(0) && ran.stderr.contains("no answer from down.example.com/v2"),
+        "{ran:?}"
+    );
+    assert!(case.host.find(&ledger)?.is_none());
+    assert_eq!(case.host.get(&namespace)?["status"]["phase"], "Active");
+    Ok(())
+}
+
+fn delete(case: &Case) -> Result<Finished> {
+    let tenant = case.tenant()?;
+    tenant
+        .syncer
+        .tool(&["delete", &tenant.name, "-n", &tenant.host_namespace])?
+        .args(["--delete-claims", "--yes"])
+        .env("KUBECONFIG", case.host.kubeconfig())
+        .finish("")
 }
 
 /// Makes a copy of a kind that no configuration names any more, and returns its path.
