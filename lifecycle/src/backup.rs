@@ -205,7 +205,7 @@ async fn header(tenant: &Tenant) -> Result<Header> {
 /// Visits etcd's content. A sleeping tenant stays asleep.
 async fn visit(tenant: &Tenant, each: impl FnMut(Entry) -> Result<()>) -> Result<()> {
     if !tenant.sleep_state().lacks_api() {
-        return Etcd::open(tenant, etcd::LIVE).await?.visit(each).await;
+        return Etcd::live(tenant).await?.visit(each).await;
     }
     let place = &tenant.place;
     let mut wait = Wait::new(&tenant.place, LONGEST_READ);
@@ -215,8 +215,7 @@ async fn visit(tenant: &Tenant, each: impl FnMut(Entry) -> Result<()>) -> Result
         let now = Tenant::get(place).await?;
         now.require_no_restore()?;
         if now.sleep_state() != State::Asleep {
-            let live = Etcd::open(tenant, etcd::LIVE).await?;
-            return live.check().await.map(|()| None);
+            return Etcd::open(tenant, etcd::LIVE).await.map(|_| None);
         }
         require!(
             pods.list_metadata(&place.selector("control-plane"))
@@ -227,7 +226,7 @@ async fn visit(tenant: &Tenant, each: impl FnMut(Entry) -> Result<()>) -> Result
         etcd_pod::create(tenant, Some(LONGEST_READ)).await.map(Some)
     };
     let Some(pod) = wait.until("the control plane", own_pod).await? else {
-        return Etcd::open(tenant, etcd::LIVE).await?.visit(each).await;
+        return Etcd::live(tenant).await?.visit(each).await;
     };
     let read =
         interruptible(async { etcd_pod::open(tenant, &mut wait).await?.visit(each).await }).await;

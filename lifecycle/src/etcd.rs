@@ -4,6 +4,8 @@
 //! which others share, needs no tool in etcd's image, and never sets the revision back, which
 //! clients could not notice.
 
+use std::time::Duration;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use kube::Api;
@@ -14,9 +16,11 @@ use translate::json::Json;
 use translate::store::Quota;
 
 use crate::error::{Error, Result, unmet};
+use crate::host::Place;
 use crate::objects::parsed;
 use crate::tenant::{Tenant, api_server_flag};
 use crate::tunnel::{Destination, Stream};
+use crate::wait::Wait;
 
 /// In the control plane's pod. With an outside etcd, that container is a gateway to it.
 pub const LIVE: Destination = Destination {
@@ -25,6 +29,8 @@ pub const LIVE: Destination = Destination {
     port: PORT,
     wakes: false,
 };
+/// Shorter than a step's limit, because wrong credentials take this long to show.
+const LISTEN_LIMIT: Duration = Duration::from_secs(60);
 
 /// One object as the API server stored it.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -107,9 +113,18 @@ impl Etcd {
         })
     }
 
-    /// Succeeds if etcd answers, and lets us read the virtual cluster's keys.
-    pub async fn check(&self) -> Result<()> {
-        self.is_empty().await.map(drop)
+    /// The running control plane's.
+    pub async fn live(tenant: &Tenant) -> Result<Self> {
+        let etcd = Self::open(tenant, LIVE).await?;
+        etcd.once_it_answers(&tenant.place).await
+    }
+
+    /// A gateway is ready before it listens, since no probe can reach its loopback address.
+    pub async fn once_it_answers(self, place: &Place) -> Result<Self> {
+        Wait::new(place, LISTEN_LIMIT)
+            .until("etcd to answer", async || self.is_empty().await)
+            .await?;
+        Ok(self)
     }
 
     /// Visits every object as of one moment. Those that expire by themselves, which are events and

@@ -19,9 +19,6 @@ const ALONE: Destination = Destination {
     component: "maintenance",
     ..etcd::LIVE
 };
-/// How long after its pod is ready a gateway may take to listen. It does so on loopback, which no
-/// probe reaches.
-const LISTEN_LIMIT: Duration = Duration::from_secs(30);
 
 /// Creates the control plane's pod with only its etcd, and returns it. This fails while there is
 /// such a pod, unless that has ended. The host ends it after `lifetime`, if there is one.
@@ -111,10 +108,7 @@ pub async fn open(tenant: &Tenant, wait: &mut Wait<'_>) -> Result<Etcd> {
         .on(&[ALONE.component])
         .until("etcd", async || Etcd::open(tenant, ALONE).await)
         .await?;
-    Wait::new(&tenant.place, LISTEN_LIMIT)
-        .until("etcd to answer", async || etcd.check().await)
-        .await
-        .map(|()| etcd)
+    etcd.once_it_answers(&tenant.place).await
 }
 
 /// Deletes that pod, whoever made it.

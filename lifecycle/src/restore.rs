@@ -26,7 +26,7 @@ pub(crate) use self::maintenance::{Maintenance, scale_syncer};
 use self::volumes::Filling;
 use crate::archive::Reader;
 use crate::error::{Result, require};
-use crate::etcd::{self, Entry, Etcd};
+use crate::etcd::{Entry, Etcd};
 use crate::ready::until_usable;
 use crate::revoke::renew_tokens;
 use crate::tenant::Tenant;
@@ -100,7 +100,9 @@ impl Backup {
             separate::from_old_keys(tenant, &session.client).await?;
         }
         if is_copy {
-            separate::from_repositories(tenant, &session.client).await?;
+            // An API server may answer the first list of a custom resource with 429.
+            let separated = async || separate::from_repositories(tenant, &session.client).await;
+            wait.until("the VolumeSyncs", separated).await?;
         }
         let overwrite = options.overwrite_volumes;
         let filling =
@@ -174,7 +176,7 @@ impl Backup {
 
 /// Adds objects to a running control plane, which sees them through its watches.
 async fn put_back(tenant: &Tenant, entries: Vec<Entry>) -> Result<()> {
-    let mut etcd = Etcd::open(tenant, etcd::LIVE).await?;
+    let mut etcd = Etcd::live(tenant).await?;
     for entry in entries {
         etcd.put(entry).await?;
     }

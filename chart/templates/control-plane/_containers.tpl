@@ -42,7 +42,14 @@ env: {{ toJson $env }}
 {{/* The way into an outside etcd for `podsyncer backup` and `restore`, which can only forward a pod's port. */}}
 {{- define "podsyncer.etcdGateway" -}}
 name: etcd
-command: [etcd, gateway, start, --listen-addr=127.0.0.1:2379, {{ printf "--endpoints=%s" (first .Values.controlPlane.externalEtcd.endpoints) | quote }}]
+command:
+- etcd
+- gateway
+- start
+- --listen-addr=127.0.0.1:2379
+- {{ printf "--endpoints=%s" (first .Values.controlPlane.externalEtcd.endpoints) | quote }}
+# By default, one failed dial closes the way for up to a minute.
+- --retry-delay=1s
 {{ include "podsyncer.planeContainer" (list . (set (pick .Values.controlPlane.etcd "image") "resources" .Values.syncer.resources) "") }}
 {{- end }}
 

@@ -172,7 +172,7 @@ pub fn outside_data_is_guarded_and_deleted_later(
         owner.namespace, owner.name
     );
     // The gateway has these resources, so it listens only seconds after its pod is ready.
-    let starved = "--set=syncer.resources.limits.cpu=20m";
+    let starved = "--set=syncer.resources.limits.cpu=40m";
     other.fails(
         &["create", &values, &prefix, starved],
         "there already is a tenant's data",
