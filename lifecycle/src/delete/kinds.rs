@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use kube::Client;
 use kube::api::ApiResource;
 use kube::discovery::{Scope, pinned_group, verbs};
 use serde_json::Value;
+use tokio::time::{Instant, sleep};
 use translate::config::sync::{CustomResource, Definition};
 use translate::{Config, marks};
 
@@ -12,17 +14,16 @@ use crate::error::{During, Result, require};
 use crate::host::{Host, Place};
 use crate::objects::{Metadata, Objects};
 use crate::tenant;
-use crate::wait::Wait;
 
-const WHAT: &str = "the host's kinds";
-/// How long discovery is tried. The host may be busy, or an aggregated API restarting.
+/// How long discovery is tried again. An API may be restarting, or its definition coming or going.
 const PATIENCE: Duration = Duration::from_secs(10);
+const PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 struct Kinds {
     /// Each in the version that the host prefers.
     served: Vec<ApiResource>,
-    /// The aggregated APIs that don't answer.
+    /// The API versions that the host lists and does not serve.
     down: Vec<String>,
 }
 
@@ -30,17 +31,26 @@ impl Kinds {
     async fn discover(host: &Host) -> Result<Self> {
         // kube would try an API that is down for minutes.
         let client = host.client_without_retries()?;
+        let start = Instant::now();
+        loop {
+            let found = Self::discover_once(&client).await;
+            if found.as_ref().is_ok_and(|it| it.down.is_empty()) || start.elapsed() > PATIENCE {
+                return found;
+            }
+            sleep(PAUSE).await;
+        }
+    }
+
+    async fn discover_once(client: &Client) -> Result<Self> {
         let groups = client.list_api_groups().await;
-        let groups = groups.during("list the API groups")?.groups;
+        let groups = groups.during("list the host's API groups")?.groups;
         let versions = groups.into_iter().flat_map(|group| group.versions);
         let mut kinds = Self::default();
         for version in std::iter::once("v1".into()).chain(versions.map(|it| it.group_version)) {
-            let step = format!("discover {version}");
-            let group = pinned_group(&client, &version.parse().during(&step)?).await;
+            let step = format!("discover the kinds of {version}");
+            let group = pinned_group(client, &version.parse().during(&step)?).await;
             match group.during(&step) {
-                // Its definition is not established yet, or has just gone.
-                Err(error) if error.code() == Some(404) => {}
-                Err(error) if error.code() == Some(503) => kinds.down.push(version),
+                Err(error) if matches!(error.code(), Some(404 | 503)) => kinds.down.push(version),
                 group => {
                     for (resource, can) in group?.recommended_resources() {
                         if can.scope == Scope::Namespaced && can.supports_operation(verbs::DELETE) {
@@ -61,30 +71,23 @@ impl Kinds {
     }
 }
 
-/// A definition that has gone since discovery has no objects.
-async fn list(place: &Place, resource: &ApiResource, labels: &str) -> Result<Vec<Value>> {
-    let objects = Objects::new(&place.host.client, resource, &place.namespace);
-    match objects.list_metadata(labels).await {
-        Err(error) if error.code() == Some(404) => Ok(Vec::new()),
-        listed => listed,
-    }
-}
-
 /// The configuration of a virtual cluster that syncs every custom resource of which the host has a
 /// copy. It is for when no release is left to name them.
 pub async fn with_custom_resources(place: &Place, cluster: &str) -> Result<Config> {
     let selector = format!("{}={cluster}", marks::CLUSTER);
     let mut config = tenant::config(place, cluster)?;
-    // No definition is behind an aggregated API, so those that are down don't matter.
-    let kinds = Wait::new(place, PATIENCE)
-        .until(WHAT, async || Kinds::discover(&place.host).await)
-        .await?;
-    for resource in kinds.served {
+    let Kinds { served, down } = Kinds::discover(&place.host).await?;
+    // What stays down is an aggregated API as a rule, and no definition is behind one.
+    for version in down {
+        place.say(format!("Not looking in {version}, which does not answer"));
+    }
+    for resource in served {
         let name = format!("{}.{}", resource.plural, resource.group);
         let Ok(definition) = Definition::try_from(name) else {
             continue;
         };
-        let copies = match list(place, &resource, &selector).await {
+        let objects = Objects::new(&place.host.client, &resource, &place.namespace);
+        let copies = match objects.list_metadata(&selector).await {
             // RBAC lets nobody grant a syncer what they don't have.
             Err(error) if error.code() == Some(403) => continue,
             listed => listed?,
@@ -101,12 +104,8 @@ pub async fn with_custom_resources(place: &Place, cluster: &str) -> Result<Confi
 
 /// An object in the namespace that somebody put there.
 pub async fn occupant(place: &Place) -> Result<Option<String>> {
-    let all = async || {
-        let Kinds { served, down } = Kinds::discover(&place.host).await?;
-        require!(down.is_empty(), "no answer from {}", down.join(", "));
-        Ok(served)
-    };
-    let served = Wait::new(place, PATIENCE).until(WHAT, all).await?;
+    let Kinds { served, down } = Kinds::discover(&place.host).await?;
+    require!(down.is_empty(), "no answer from {}", down.join(", "));
     for resource in served.iter().filter(|it| it.kind != "Event") {
         let is_automatic = |object: &Value| {
             matches!(
@@ -114,7 +113,9 @@ pub async fn occupant(place: &Place) -> Result<Option<String>> {
                 ("ServiceAccount", "default") | ("ConfigMap", "kube-root-ca.crt")
             ) || object.annotation("kubernetes.io/service-account.name") == "default"
         };
-        let objects = list(place, resource, "").await?;
+        let objects = Objects::new(&place.host.client, resource, &place.namespace)
+            .list_metadata("")
+            .await?;
         if let Some(object) = objects
             .iter()
             .find(|object| !object.is_deleting() && !is_automatic(object))

@@ -307,8 +307,8 @@ fn delete_goes_on_while_an_api_of_the_host_is_down(case: &Case) -> Result<()> {
     let missing = json!({"namespace": "default", "name": "missing"});
     for (group, service, code) in [
         // A version that is listed and not found, as is that of a definition that comes or goes.
-        ("retired.example.com", Value::Null, "404"),
-        ("down.example.com", missing, "503"),
+        ("retired.example.com", Value::Null, 404),
+        ("down.example.com", missing, 503),
     ] {
         let spec = json!({
             "group": group, "version": "v2", "service": service,
@@ -319,13 +319,17 @@ fn delete_goes_on_while_an_api_of_the_host_is_down(case: &Case) -> Result<()> {
             .post("/apis/apiregistration.k8s.io/v1/apiservices", &registration)?;
         let version = format!("{group}/v2");
         wait::until_contains(&version, || case.host.text("/apis"))?;
-        let answer = || case.host.text(&format!("/apis/{version}"));
-        wait::until_contains(code, || Ok(format!("{:?}", answer())))?;
+        let path = format!("/apis/{version}");
+        let answer = || Ok(format!("{:?}", case.host.text(&path)));
+        wait::until_contains(&format!("{path}: {code}"), answer)?;
     }
 
     let ran = delete(case)?;
+    let skipped = "Not looking in down.example.com/v2";
     assert!(
-        ran.code == Some(0) && ran.stderr.contains("no answer from down.example.com/v2"),
+        ran.code == Some(0)
+            && ran.stderr.contains(skipped)
+            && ran.stderr.contains("empty: no answer from"),
         "{ran:?}"
     );
     assert!(case.host.find(&ledger)?.is_none());
