@@ -16,6 +16,7 @@ use crate::error::{Result, require};
 use crate::helm::Record;
 use crate::objects::{Metadata, Objects};
 use crate::ready::until_usable;
+use crate::setup;
 use crate::sleep::begin_waking;
 use crate::tenant::{Tenant, api_server_flag};
 use crate::wait::Wait;
@@ -58,6 +59,7 @@ pub async fn run(tenant: &Tenant, limit: Duration) -> Result<()> {
     wait.for_control_plane(tenant).await?;
 
     hand_out_new_keys(tenant, &mut wait).await?;
+    setup::catch_up(tenant, &mut wait).await;
     until_usable(tenant, &mut wait).await
 }
 

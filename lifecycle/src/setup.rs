@@ -51,6 +51,17 @@ pub async fn until_applied(tenant: &Tenant, wait: &mut Wait<'_>) -> Result<()> {
     wait.on(&["syncer"]).until(what, probe).await?
 }
 
+/// Waits for what an upgrade left for a sleeping tenant, as it was read before it was woken. An
+/// object that is refused does not keep the command from its own work.
+pub async fn catch_up(tenant: &Tenant, wait: &mut Wait<'_>) {
+    let is_pending = |set| Progress::of(&parsed(set).metadata) == Progress::Pending;
+    if tenant.control_plane().is_ok_and(is_pending)
+        && let Err(error) = until_applied(tenant, wait).await
+    {
+        tenant.place.say(format!("Warning: {error}"));
+    }
+}
+
 /// Has the syncer apply nothing to a cluster that a restore is about to replace. A claim among the
 /// `manifests` would take the name of a restored one on the host.
 pub async fn postpone(tenant: &Tenant) -> Result<()> {

@@ -13,6 +13,7 @@ use translate::{Object, marks};
 use crate::error::{Result, require, unmet};
 use crate::objects::{Metadata, Objects, parsed};
 use crate::ready::until_usable;
+use crate::setup;
 use crate::tenant::Tenant;
 use crate::wait::Wait;
 
@@ -59,6 +60,7 @@ pub async fn wake(tenant: &Tenant, limit: Duration) -> Result<()> {
     if tenant.syncer["spec"]["replicas"] != 0 {
         until_state(tenant, State::Awake, &mut wait).await?;
     }
+    setup::catch_up(tenant, &mut wait).await;
     until_usable(tenant, &mut wait).await
 }
 

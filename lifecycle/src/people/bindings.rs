@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::error::{Result, require};
 use crate::objects::Objects;
+use crate::setup;
 use crate::sleep::begin_waking;
 use crate::tenant::Tenant;
 use crate::wait::Wait;
@@ -20,6 +21,8 @@ pub async fn create(tenant: &Tenant, grant: &Grant, wait: &mut Wait<'_>) -> Resu
     tenant.require_no_restore()?;
     begin_waking(tenant).await?;
     wait.for_control_plane(tenant).await?;
+    // A namespace may be among the `manifests`.
+    setup::catch_up(tenant, wait).await;
     let session = tenant.as_administrator().await?;
     let namespaces = Objects::of::<Namespace>(&session.client, "");
     for namespace in &grant.namespaces {

@@ -5,6 +5,7 @@ use std::panic::resume_unwind;
 use anyhow::{Result, ensure};
 use podsyncer_lab::command::Run;
 use podsyncer_lab::objects::Fields;
+use podsyncer_lab::wait;
 use serde_json::{Value, json};
 
 use crate::chart::operator::Operator;
@@ -40,10 +41,19 @@ fn footprints(tenants: &[Operator]) -> Result<Vec<String>> {
 
 /// `values` are the story's, without [`first_values`].
 pub fn changed_file_reaches_all(tenants: &[Operator; 3], values: &Value) -> Result<()> {
-    let [first, sleeper, _] = tenants;
+    let [first, sleeper, third] = tenants;
     let mut changed = values.clone();
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}, "stringData": {"a": "hush"}});
-    changed["manifests"] = [values["manifests"].items(), &[secret]].concat().into();
+    let note = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "note", "namespace": "annex"}});
+    changed["manifests"] = [values["manifests"].items(), &[secret, note]]
+        .concat()
+        .into();
+    let make_annex = |operator: &Operator| {
+        let create = ["create", "namespace", "annex"];
+        operator.user().kubectl(&create).read()
+    };
+    make_annex(first)?;
+    make_annex(third)?;
     let file = first.values(&changed)?;
     let converge = |more: &[&str]| {
         let (is_done, said) = upgrade_all(first, &[&[&*file, "--reset-values"], more].concat())?;
@@ -79,8 +89,19 @@ pub fn changed_file_reaches_all(tenants: &[Operator; 3], values: &Value) -> Resu
     let said = converge(&[])?;
     ensure!(said.contains("0 upgraded, 3 unchanged"), "{said}");
     ensure!(footprints(tenants)? == before);
-    sleeper.run(&["wake"])?;
-    sleeper.user().get("secrets/key").map(drop)
+
+    // It returns once the syncer has applied what it can, and names the rest.
+    let said = sleeper.command(&["wake"])?.finish("")?;
+    ensure!(
+        said.code == Some(0) && said.stderr.contains("could not apply ConfigMap note"),
+        "{said:?}"
+    );
+    sleeper.user().get("secrets/key")?;
+    make_annex(sleeper)?;
+    wait::retry("the rest of the manifests", || {
+        let get = ["get", "configmap", "note", "-n=annex"];
+        sleeper.user().kubectl(&get).read().map(drop)
+    })
 }
 
 pub fn upgrade_that_cannot_work_changes_nothing(tenants: &[Operator; 3]) -> Result<()> {
