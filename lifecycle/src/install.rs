@@ -10,6 +10,7 @@ mod needs;
 pub(crate) mod note;
 mod notice;
 pub(crate) mod outside_etcd;
+mod pending;
 mod preflight;
 pub(crate) mod residents;
 mod storage;
@@ -28,7 +29,7 @@ use self::note::Note;
 use self::outside_etcd::OutsideEtcd;
 pub use self::residents::admit;
 pub use self::upgrade::Upgrade;
-use crate::error::{Error, Result, require, unmet};
+use crate::error::{Error, Result, require};
 use crate::helm::{self, Record, Values, overlay};
 use crate::host::Place;
 use crate::revoke::hand_out_new_keys;
@@ -36,9 +37,6 @@ use crate::sleep::begin_waking;
 use crate::tenant::{self, Tenant};
 use crate::wait::Wait;
 use crate::{enforcement, expiry, ready, setup};
-
-/// How long an install that Helm has begun may take to end, before it counts as cut off.
-const PENDING_LIMIT: Duration = Duration::from_secs(20);
 
 /// About how many times `create` waits after Helm has run.
 const STEPS: u32 = 5;
@@ -111,7 +109,7 @@ impl Install {
         purpose: Purpose,
     ) -> Result<Self> {
         let tenant = Tenant::find(place).await?;
-        let records = Record::all(place).await?;
+        let records = pending::records_at_rest(place).await?;
         require!(
             tenant.is_none() || !records.is_empty(),
             "{} was not installed by Helm; change it with the tool that installed it",
@@ -186,7 +184,7 @@ impl Install {
         let place = &self.place;
         let mut wait = Wait::new(place, limit);
         let values = self.check(&mut wait).await?;
-        self.clear_pending().await?;
+        pending::clear(place).await?;
         place.say(if self.exists {
             "Upgrading the Helm release"
         } else {
@@ -306,43 +304,6 @@ impl Install {
                 .say(format!("{} expires at {time}", self.place.name));
         }
         Note::remove(&self.place).await
-    }
-
-    /// Helm refuses to touch a release that an earlier run left pending.
-    /// <https://github.com/helm/helm/blob/v4.2.0/pkg/action/upgrade.go>
-    async fn clear_pending(&self) -> Result<()> {
-        let place = &self.place;
-        let pending = async || {
-            Result::Ok(
-                Record::all(place)
-                    .await?
-                    .pop()
-                    .filter(|it| it.status().starts_with("pending")),
-            )
-        };
-        let has_ended = async || {
-            pending()
-                .await?
-                .map_or(Ok(()), |_| Err(unmet!("Helm has not finished")))
-        };
-        if Wait::new(place, PENDING_LIMIT)
-            .until("Helm", has_ended)
-            .await
-            .is_ok()
-        {
-            return Ok(());
-        }
-        let Some(record) = pending().await? else {
-            return Ok(());
-        };
-        require!(
-            record.status() == "pending-install",
-            "Helm is changing {0}, or was cut off; if it was, run `helm rollback {0} --namespace {1}` first",
-            place.name,
-            place.namespace
-        );
-        place.say("Taking over an install that was cut off");
-        record.delete(place).await
     }
 }
 

@@ -66,6 +66,11 @@ impl Record {
         self.release["info"]["status"].text()
     }
 
+    /// Whether it is an upgrade or a rollback that has not ended.
+    pub fn is_upgrading(&self) -> bool {
+        matches!(self.status(), "pending-upgrade" | "pending-rollback")
+    }
+
     /// Whether it is an upgrade that ended before Helm changed an object, as when the host refuses
     /// the hook's Job. <https://github.com/helm/helm/blob/v4.2.0/pkg/action/upgrade.go>
     pub fn failed_in_hook(&self) -> bool {

@@ -81,7 +81,7 @@ impl Upgrade {
         }
         // Before the values are read, so that whatever is newer than they are shows as a revision.
         let records = Record::all(place).await?;
-        if records.last().is_some_and(is_upgrading) {
+        if records.last().is_some_and(Record::is_upgrading) {
             return Err(busy(place, &records));
         }
         let is_server_side = records.last().is_some_and(Record::is_server_side);
@@ -238,10 +238,6 @@ impl Upgrade {
             None => Err(tenant::missing(place)),
         }
     }
-}
-
-fn is_upgrading(record: &Record) -> bool {
-    matches!(record.status(), "pending-upgrade" | "pending-rollback")
 }
 
 fn busy(place: &Place, records: &[Record]) -> Error {
