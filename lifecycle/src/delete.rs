@@ -246,7 +246,7 @@ impl Deletion {
         if namespace.label(CREATED_FOR) != place.name || self.items.iter().any(|item| !item.goes) {
             return Ok(());
         }
-        let reason = match kinds::occupant(place).await {
+        let reason = match kinds::occupant(place, &self.config.cluster.to_string()).await {
             Ok(None) => return namespaces.delete(&namespace, None).await,
             Ok(Some(object)) => format!("it holds the {object}"),
             Err(error) => format!("it could not be shown to be empty: {error}"),

@@ -102,8 +102,9 @@ pub async fn with_custom_resources(place: &Place, cluster: &str) -> Result<Confi
     Ok(config)
 }
 
-/// An object in the namespace that somebody put there.
-pub async fn occupant(place: &Place) -> Result<Option<String>> {
+/// An object in the namespace that somebody put there. `cluster` is the virtual cluster of the tenant
+/// that has just been deleted.
+pub async fn occupant(place: &Place, cluster: &str) -> Result<Option<String>> {
     let Kinds { served, down } = Kinds::discover(&place.host).await?;
     require!(down.is_empty(), "no answer from {}", down.join(", "));
     for resource in served.iter().filter(|it| it.kind != "Event") {
@@ -112,6 +113,7 @@ pub async fn occupant(place: &Place) -> Result<Option<String>> {
                 (&*resource.kind, object.object_name()),
                 ("ServiceAccount", "default") | ("ConfigMap", "kube-root-ca.crt")
             ) || object.annotation("kubernetes.io/service-account.name") == "default"
+                || is_garbage(&resource.kind, object, &place.name, cluster)
         };
         let objects = Objects::new(&place.host.client, resource, &place.namespace)
             .list_metadata("")
@@ -124,4 +126,54 @@ pub async fn occupant(place: &Place) -> Result<Option<String>> {
         }
     }
     Ok(None)
+}
+
+/// Whether a controller of the host made the object for one of the tenant's, and has yet to remove
+/// it. Such an object inherits its labels, and only Endpoints name no owner.
+fn is_garbage(kind: &str, object: &Value, release: &str, cluster: &str) -> bool {
+    let is_dependent = kind == "Endpoints" || !object["metadata"]["ownerReferences"].is_null();
+    is_dependent
+        && (object.label(marks::RELEASE) == release || object.label(marks::CLUSTER) == cluster)
+}
+
+#[test]
+fn only_what_depends_on_the_tenants_objects_is_garbage() {
+    use serde_json::json;
+    let owned = json!([{"kind": "Deployment"}]);
+    for (kind, owners, labels, wanted) in [
+        ("ReplicaSet", &owned, json!({marks::RELEASE: "demo"}), true),
+        (
+            "EndpointSlice",
+            &owned,
+            json!({marks::CLUSTER: "shop"}),
+            true,
+        ),
+        (
+            "Endpoints",
+            &Value::Null,
+            json!({marks::RELEASE: "demo"}),
+            true,
+        ),
+        (
+            "ConfigMap",
+            &Value::Null,
+            json!({marks::RELEASE: "demo"}),
+            false,
+        ),
+        (
+            "ReplicaSet",
+            &owned,
+            json!({marks::RELEASE: "other"}),
+            false,
+        ),
+        ("ReplicaSet", &owned, json!({}), false),
+        ("Endpoints", &Value::Null, json!({}), false),
+    ] {
+        let object = json!({"metadata": {"ownerReferences": owners, "labels": labels}});
+        assert_eq!(
+            is_garbage(kind, &object, "demo", "shop"),
+            wanted,
+            "{object}"
+        );
+    }
 }

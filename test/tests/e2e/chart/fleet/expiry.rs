@@ -1,8 +1,10 @@
 //! A tenant from `create --ttl`.
 
 use anyhow::{Result, ensure};
+use podsyncer_lab::api::namespaced;
 use podsyncer_lab::command::Run;
 use podsyncer_lab::wait;
+use serde_json::json;
 
 use super::converge::footprint;
 use crate::chart::operator::Operator;
@@ -54,9 +56,14 @@ pub fn tenant_sleeps_at_its_time_and_is_deleted(
         said.code == Some(1) && !brief.listed()?.is_null(),
         "{said:?}"
     );
+    // As when the host's controllers are slow to clear up after a Service.
+    let labels = json!({"podsyncer.dev/release": brief.name});
+    let late = json!({"metadata": {"name": "late", "labels": labels}});
+    let endpoints = namespaced(brief.namespace, "endpoints");
+    brief.case.host.post(&endpoints, &late)?;
     let said = delete("y\n")?;
     ensure!(
-        said.code == Some(0) && brief.listed()?.is_null(),
+        said.code == Some(0) && !said.stderr.contains("stays") && brief.listed()?.is_null(),
         "{said:?}"
     );
     ensure!(lasting.listed()?["state"] == "Running");
