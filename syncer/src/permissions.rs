@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use engine::Metrics;
 use engine::cluster::{Cluster, Error};
+use engine::{Metrics, retry};
 use model::Side;
+use tokio::time::sleep;
 use tracing::{debug, error};
 use translate::kinds;
 
@@ -35,16 +36,25 @@ pub async fn missing(options: &Options, cluster: &Cluster) -> Result<Vec<String>
 /// Names each missing host permission at start-up, rather than when a tenant first needs it.
 pub async fn report_missing(options: Options, host: Arc<Cluster>, metrics: Arc<Metrics>) {
     let namespace = &options.config.host_namespace;
-    match missing(&options, &host).await {
-        Ok(missing) => {
-            for permission in missing {
-                metrics.error("missing_permission");
-                error!(
-                    permission,
-                    namespace, "a host permission is missing; add it to the syncer's Role"
-                );
+    let mut failures = 0;
+    let missing = loop {
+        match missing(&options, &host).await {
+            Ok(missing) => break missing,
+            Err(error) => {
+                debug!(%error, "could not check the host permissions");
+                if error.is_rejection() {
+                    return;
+                }
             }
         }
-        Err(error) => debug!(%error, "could not check the host permissions"),
+        failures += 1;
+        sleep(retry::delay(failures)).await;
+    };
+    for permission in missing {
+        metrics.error("missing_permission");
+        error!(
+            permission,
+            namespace, "a host permission is missing; add it to the syncer's Role"
+        );
     }
 }

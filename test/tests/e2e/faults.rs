@@ -18,6 +18,7 @@ tests! {
     Setup::PLAYED.own_tenant() => [
         churn_through_faults_and_crashes_loses_nothing_and_repeats_nothing,
         lost_replies_leave_one_pod_running,
+        missing_permission_is_named_although_the_first_look_fails,
     ],
 }
 
@@ -349,4 +350,21 @@ fn lost_replies_leave_one_pod_running(case: &Case) -> Result<()> {
         "a failure is still shown: {status}"
     );
     Ok(())
+}
+
+fn missing_permission_is_named_although_the_first_look_fails(case: &Case) -> Result<()> {
+    let proxies = Proxies::insert(case, 0)?;
+    let tenant = case.tenant()?;
+    tenant.syncer.kill();
+    tenant.grant(
+        &json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]}]),
+    )?;
+    wait::until("the Role to shrink", || Ok(!tenant.may("delete", "pods")?))?;
+
+    let host = &proxies.host;
+    host.inject(Fault::Fail, 1.0, "/selfsubjectaccessreviews");
+    tenant.syncer.launch(&proxies.flags())?;
+    wait::until("two reviews to fail", || Ok(host.injected(Fault::Fail) > 1))?;
+    host.heal();
+    wait::until_contains("a host permission is missing", || tenant.syncer.log()).map(drop)
 }
