@@ -6,7 +6,7 @@ use std::time::Duration;
 use engine::cache::Cache;
 use engine::{Error, Handle, Virtual};
 use serde_json::Value;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 use translate::admission::{self, Request};
 use translate::debug::ephemeral::{self, Api};
 use translate::debug::lend::{Borrower, Ids};
@@ -22,10 +22,11 @@ use crate::controllers::classes::Classes;
 use crate::controllers::nodes::Nodes;
 use crate::controllers::volume_syncs::VolumeSyncs;
 
-/// How long a lender may take to see a user, within the webhook's own time.
-const LOOKING: Duration = Duration::from_secs(20);
-/// The same for a dry run on the host.
-const TRYING: Duration = Duration::from_secs(4);
+/// How long the host may take over a dry run and a lender's look at a user, within the webhook's own
+/// time.
+const ASKING: Duration = Duration::from_secs(22);
+/// The webhook for copies has less time, since it may be called for every new pod.
+const ASKING_FOR_COPY: Duration = Duration::from_secs(2);
 
 pub struct PodAdmission {
     pub lenders: Arc<Lenders>,
@@ -81,10 +82,11 @@ impl PodAdmission {
     ) -> Result<(Vec<Value>, Vec<Refusal>), Error> {
         let mut patch = Vec::new();
         let mut warnings = Vec::new();
+        let is_copy = request.old.is_none();
+        let deadline = Instant::now() + if is_copy { ASKING_FOR_COPY } else { ASKING };
         for asked in request.debuggers() {
             let stored = self.stored_pod(request).await?;
             let pod = stored.as_ref().unwrap_or(&request.object);
-            let is_copy = request.old.is_none();
             let namespace = Key::new("", &pod.metadata.namespace);
             // Live, since the annotation may have been set a moment ago.
             let namespace = self.namespaces.fetch(&namespace).await?.unwrap_or_default();
@@ -93,11 +95,9 @@ impl PodAdmission {
             let is_unasked = defaults::supply(&self.config, owners, &mut container)?;
 
             let host = self.copies.copy_of(pod);
-            // The webhook for copies has less time, since it may be called for every new pod.
-            let limit = if is_copy { TRYING / 2 } else { TRYING };
             if let Some(trial) = tracing::trial(&self.config, host.as_deref(), &container)
                 && let Ok(Err(refusal)) =
-                    timeout(limit, self.copies.cache.dry_run("", &trial)).await
+                    timeout_at(deadline, self.copies.cache.dry_run("", &trial)).await
             {
                 warnings.extend(tracing::leave_out(&mut container, refusal.message()));
             }
@@ -110,7 +110,7 @@ impl PodAdmission {
             inputs.sources = &sources;
             let unknown = inherit::unknown_user(&self.config, &inputs, &container);
             if let Some((host, target)) = host.as_deref().zip(unknown).filter(|_| !is_dry_run) {
-                inputs.seen = timeout(LOOKING, self.user_of(host, target))
+                inputs.seen = timeout_at(deadline, self.user_of(host, target))
                     .await
                     .unwrap_or_default();
             }
