@@ -57,12 +57,14 @@ pub enum Purpose {
 }
 
 impl Purpose {
-    fn controllers(self) -> &'static str {
+    /// `minor` is the version of Kubernetes.
+    fn controllers(self, minor: u32) -> String {
+        let of_virtual = "*,-nodelifecycle,-nodeipam,-ttl,-attachdetach,-persistentvolume-binder,-persistentvolume-expander";
         match self {
-            Self::Host => "*,-nodelifecycle",
-            Self::Virtual => {
-                "*,-nodelifecycle,-nodeipam,-ttl,-attachdetach,-persistentvolume-binder,-persistentvolume-expander"
-            }
+            Self::Host => "*,-nodelifecycle".into(),
+            // Before 1.29, it is a part of nodelifecycle.
+            Self::Virtual if minor >= 29 => format!("{of_virtual},-taint-eviction-controller"),
+            Self::Virtual => of_virtual.into(),
         }
     }
 }
@@ -256,6 +258,12 @@ impl ControlPlane {
         flavor: Flavor,
         purpose: Purpose,
     ) -> Result<Command> {
+        let minor: u32 = flavor
+            .version
+            .split('.')
+            .nth(1)
+            .context("no minor version")?
+            .parse()?;
         let mut command = Command::new(programs.join("kube-controller-manager"));
         command
             .current_dir(&self.directory)
@@ -263,7 +271,7 @@ impl ControlPlane {
             .arg(self.api.kubeconfig());
         command.args([
             "--controllers",
-            purpose.controllers(),
+            &purpose.controllers(minor),
             "--leader-elect=false",
             "--secure-port=0",
         ]);
@@ -283,12 +291,6 @@ impl ControlPlane {
             "cpu-initialization-period=1s",
         ];
         command.args(hurry.map(|setting| format!("--horizontal-pod-autoscaler-{setting}")));
-        let minor: u32 = flavor
-            .version
-            .split('.')
-            .nth(1)
-            .context("no minor version")?
-            .parse()?;
         if minor < 24 {
             // Old releases also listen on a fixed plain port.
             command.arg("--port=0");
