@@ -45,7 +45,9 @@ fn helm(case: &Case, tool: &Tool, line: &str) -> Result<String> {
         .args(line.split(' '))
         .args(["--namespace", &case.namespace])
         .finish("")?;
-    let warns = said.stderr.contains("Warning");
+    // client-go may log one of its own when Helm stops an informer.
+    let mut lines = said.stderr.lines();
+    let warns = lines.any(|line| line.contains("Warning") && !line.contains("reflector"));
     ensure!(said.code == Some(0) && !warns, "helm {line}: {said:?}");
     Ok(said.stdout)
 }

@@ -19,7 +19,7 @@ tests! {
 
 /// The names in a list of metrics, in order.
 fn listed(case: &Case, path: &str) -> Result<Vec<String>> {
-    let items = case.api.list(&format!("{API}/{path}"))?;
+    let items = wait::retry(path, || case.api.list(&format!("{API}/{path}")))?;
     let mut names: Vec<String> = items
         .iter()
         .map(|it| it["metadata"]["name"].text().into())
@@ -104,9 +104,9 @@ fn top_and_the_nodes_pages_show_only_the_tenants_pods(case: &Case) -> Result<()>
         listed(case, "pods")
     })?;
 
-    let top = case
-        .kubectl(&["top", "pod", "--containers", "--no-headers"])
-        .read()?;
+    // The syncer answers 503 while the host is slow, so each call may have to be repeated.
+    let top = ["top", "pod", "--containers", "--no-headers"];
+    let top = wait::retry("kubectl top", || case.kubectl(&top).read())?;
     let rows: Vec<Vec<_>> = top
         .lines()
         .map(|line| line.split_whitespace().take(2).collect())
@@ -138,7 +138,7 @@ fn top_and_the_nodes_pages_show_only_the_tenants_pods(case: &Case) -> Result<()>
             .sum();
         Ok(sum > 0 && sum == memory(&case.api.get(&format!("{API}/nodes/{NODE_NAME}"))?))
     })?;
-    assert!(case.kubectl(&["top", "node"]).read()?.contains(NODE_NAME));
+    wait::until_contains(NODE_NAME, || case.kubectl(&["top", "node"]).read())?;
 
     let page = |path: &str| {
         case.api
@@ -151,7 +151,7 @@ fn top_and_the_nodes_pages_show_only_the_tenants_pods(case: &Case) -> Result<()>
         "stats/summary",
         "pods",
     ] {
-        let text = page(path)?;
+        let text = wait::retry(path, || page(path))?;
         assert!(
             ["\"web\"", "\"cache\""]
                 .iter()

@@ -266,13 +266,11 @@ fn delete_keeps_claims_unless_told(stage: &Stage, operator: &Operator) -> Result
             .any(|line| line.starts_with("keep") && line.ends_with("data-x-default-x-team")),
         "{listed}"
     );
-    let left = operator
-        .on_host(&["get", "all,secrets,pvc,leases,roles", "--output=name"])
-        .read()?;
-    ensure!(
-        left == "persistentvolumeclaim/data-x-default-x-team\npersistentvolumeclaim/team-etcd\n",
-        "{left}"
-    );
+    let kept = "persistentvolumeclaim/data-x-default-x-team\npersistentvolumeclaim/team-etcd\n";
+    wait::until_eq("only the claims to be left", &kept, || {
+        let kinds = "all,secrets,pvc,leases,roles";
+        operator.on_host(&["get", kinds, "--output=name"]).read()
+    })?;
     access::data_is_listed_and_not_handed_out(stage, operator, "data-x-default-x-team")?;
 
     // A try that fails does not make the data the next caller's.

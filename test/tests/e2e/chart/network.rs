@@ -102,10 +102,9 @@ pub fn tenants_are_apart_but_for_what_they_expose(first: &User, second: &User) -
     wait::until_eq("the tenant's policy to count", &[ANSWERED, DROPPED], || {
         from_web(second, &ports)
     })?;
-    let seen = from_web(
-        first,
-        &[at(&shop, 9090), at(&second.get("pods/web")?, 8080)],
-    )?;
+    // Only the exec is tried again: its syncer may be replaced meanwhile.
+    let others = [at(&shop, 9090), at(&second.get("pods/web")?, 8080)];
+    let seen = wait::retry("an exec", || from_web(first, &others))?;
     ensure!(seen == [DROPPED; 2], "{seen:?}");
     case.host
         .delete_within(&namespaced(&case.namespace, "pods/outsider"), 0)

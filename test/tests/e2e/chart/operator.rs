@@ -137,15 +137,20 @@ impl<'a> Operator<'a> {
         command
     }
 
+    /// Without one that has been replaced and has ended. Commands don't wait for the kubelet to remove
+    /// it.
     pub fn own_pods(&self, component: &str) -> Result<Vec<Value>> {
         let selector = format!(
             "podsyncer.dev/release%3D{},podsyncer.dev/component%3D{component}",
             self.name
         );
-        self.case.host.list(&namespaced(
-            self.namespace,
-            &format!("pods?labelSelector={selector}"),
-        ))
+        let path = namespaced(self.namespace, &format!("pods?labelSelector={selector}"));
+        let mut pods = self.case.host.list(&path)?;
+        pods.retain(|pod| {
+            pod["metadata"]["deletionTimestamp"].is_null()
+                || !matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed")
+        });
+        Ok(pods)
     }
 
     pub fn metrics(&self, component: &str, port: u16) -> Result<String> {

@@ -106,16 +106,9 @@ pub fn restore_makes_a_copy_in_a_new_namespace(stage: &Stage, original: &Operato
     copy.on_host(&["create", "configmap", "someone-elses"])
         .read()?;
     copy.run(&["delete", "--yes", "--delete-claims"])?;
-    let left = copy
-        .on_host(&[
-            "get",
-            "all,configmaps,secrets,pvc,leases,roles",
-            "--output=name",
-        ])
-        .read()?;
-    ensure!(
-        left.replace("configmap/kube-root-ca.crt\n", "") == "configmap/someone-elses\n",
-        "{left}"
-    );
-    Ok(())
+    let kept = "configmap/kube-root-ca.crt\nconfigmap/someone-elses\n";
+    wait::until_eq("only what is not the tenant's to be left", &kept, || {
+        let kinds = "all,configmaps,secrets,pvc,leases,roles";
+        copy.on_host(&["get", kinds, "--output=name"]).read()
+    })
 }

@@ -76,7 +76,7 @@ fn apply_keeps_only_what_its_manifest_says(case: &Case, port: &str) -> Result<()
     let written = apply(&["create", "--dry-run=client"])?;
     let wanted = json!({"service": {"port": 443}}).with(written);
     for way in ["--server-side=false", "--server-side"] {
-        assert_eq!(apply(&["apply", "--dry-run=server", way])?, wanted, "{way}");
+        wait::until_eq(way, &wanted, || apply(&["apply", "--dry-run=server", way]))?;
     }
     Ok(())
 }

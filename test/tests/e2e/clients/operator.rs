@@ -103,6 +103,7 @@ fn start_operator(case: &Case) -> Result<()> {
     ];
     let container = json!({
         "name": "kopf", "image": IMAGE, "command": [python], "args": arguments, "volumeMounts": mounts,
+        "resources": {"requests": {"cpu": "20m"}},
         // kopf asks for its user's name, and the image has no /etc/passwd.
         "env": [{"name": "USER", "value": "operator"}],
     });

@@ -77,8 +77,10 @@ pub fn pod(case: &Case, tag: &str, volumes: &[Value]) -> Result<Value> {
         "--config.file=/config/prometheus.yml",
         "--storage.tsdb.path=/tmp/data",
     ];
-    let container =
-        json!({"name": "prometheus", "image": name, "command": ["prometheus"], "args": arguments});
+    let container = json!({
+        "name": "prometheus", "image": name, "command": ["prometheus"], "args": arguments,
+        "resources": {"requests": {"cpu": "20m"}},
+    });
     let mut volumes = volumes.to_vec();
     volumes.push(json!({"name": "config", "configMap": {"name": "prometheus"}}));
     Ok(mounting("prometheus", container, &volumes.into()))

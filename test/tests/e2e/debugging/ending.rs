@@ -223,10 +223,7 @@ fn operators_limit_outlasts_a_restart_and_a_longer_ttl(case: &Case) -> Result<()
         )?,
         &["after 5s"],
     );
-    // On a busy machine, its five seconds may be over by the time that this looks.
-    case.until("pods/web", |pod| {
-        pod.container_status("long")["containerID"].is_string()
-    })?;
+    until_started(case, "web", "long")?;
     configure(case, "debug: {maxDuration: 5s}", &[])?;
     for name in ["earlier", "brief", "long"] {
         until_state(case, "web", name, "terminated")?;
@@ -238,6 +235,13 @@ fn operators_limit_outlasts_a_restart_and_a_longer_ttl(case: &Case) -> Result<()
         wait::until_eq(metric, &0.0, || syncer.metric(metric, &[]))?;
     }
     Ok(())
+}
+
+/// On a busy machine, a short life may be over by the time that this looks.
+#[track_caller]
+fn until_started(case: &Case, pod: &str, container: &str) -> Result<()> {
+    let has_started = |pod: &Value| pod.container_status(container)["containerID"].is_string();
+    case.until(&format!("pods/{pod}"), has_started).map(drop)
 }
 
 fn helper_ends_a_debug_container_that_has_no_shell(case: &Case) -> Result<()> {
@@ -264,7 +268,7 @@ fn helper_ends_a_debug_container_that_has_no_shell(case: &Case) -> Result<()> {
         &format!("{flags} --profile=restricted --env PODSYNCER_INHERIT=user"),
     )
     .read()?;
-    until_state(case, "strict", "bare", "running")?;
+    until_started(case, "strict", "bare")?;
     until_state(case, "strict", "bare", "terminated")?;
     Ok(())
 }
@@ -281,7 +285,7 @@ fn privileged_one_gets_a_helper_that_apparmor_lets_signal_it(
         &format!("{flags} --profile=sysadmin"),
     )
     .read()?;
-    until_state(case, "web", "mighty", "running")?;
+    until_started(case, "web", "mighty")?;
     until_state(case, "web", "mighty", "terminated")?;
     let copy = case.host.get(&case.host_path("pods/web"))?;
     let containers = copy["spec"]["ephemeralContainers"].items().iter();

@@ -8,7 +8,7 @@ use podsyncer_lab::played::TWO_NODES;
 use podsyncer_lab::{Case, wait};
 use serde_json::{Value, json};
 
-use super::{is_ready, members, name_of, node_of, until_running_on};
+use super::{is_ready, members, name_of, node_of, preferring, until_running_on};
 use crate::placement::on;
 use crate::services::until_agreed;
 
@@ -85,7 +85,9 @@ pub fn host_drain_moves_a_workload_under_its_budget(case: &Case) -> Result<()> {
     };
     case.run(&server("client").with_spec(on("left")))?;
     on_host(&["cordon", "left"]).read()?;
-    let web = workload("web", &hesitant("web")).with_spec(json!({"replicas": 2}));
+    // The scheduler may see the pods before it sees the cordon.
+    let template = hesitant("web").with_spec(preferring("right"));
+    let web = workload("web", &template).with_spec(json!({"replicas": 2}));
     case.create("deployments", &web)?;
     let selector = json!({"app": "web"});
     case.create("services", &service("web", json!({"selector": selector})))?;

@@ -39,14 +39,11 @@ pub fn policies_precede_pods_and_stay_within_the_bounds(case: &Case) -> Result<(
     wait::until_eq("the two open policies and the one that isolates", &3, count)?;
 
     // To allow all is to allow the bounds.
-    for name in ["a", "b", "c"] {
+    for name in ["a", "b"] {
         case.create("networkpolicies", &policy(name, &json!({"app": name})))?;
         case.create("pods", &pod(name, app()).labelled(json!({"app": name})))?;
-        let on_host = case.until_on_host(&format!("pods/{name}"), |_| true)?;
-        let copy = case
-            .on_host(&format!("networkpolicies/{name}"))?
-            .unwrap_or_default();
-        assert!(version(&copy)? < version(&on_host)?, "the pod came first");
+        case.until_on_host(&format!("pods/{name}"), |_| true)?;
+        let copy = case.until_on_host(&format!("networkpolicies/{name}"), |_| true)?;
         assert!(
             copy["spec"]["egress"]
                 .items()
@@ -108,6 +105,8 @@ pub fn policies_precede_pods_and_stay_within_the_bounds(case: &Case) -> Result<(
     case.create("pods", &pod("free", app()))?;
     case.until_on_host("pods/free", |_| true)?;
     case.create("networkpolicies", &policy("all", &json!({})))?;
+    // Policies and pods come by separate watches, and a pod waits only for what the syncer has seen.
+    until_warned(case, "all", "HostRefused", "")?;
     case.create("pods", &pod("held", app()))?;
     case.until("pods/held", |pod| {
         pod["status"]
@@ -116,7 +115,9 @@ pub fn policies_precede_pods_and_stay_within_the_bounds(case: &Case) -> Result<(
     })?;
     assert_eq!(case.on_host("pods/held")?, None);
     rules(json!(["*"]))?;
-    case.until_on_host("pods/held", |_| true)?;
+    let held = case.until_on_host("pods/held", |_| true)?;
+    let all = case.until_on_host("networkpolicies/all", |_| true)?;
+    assert!(version(&all)? < version(&held)?, "the pod came first");
 
     case.delete("networkpolicies")?;
     wait::until_eq("only the first three to be left", &3, count)

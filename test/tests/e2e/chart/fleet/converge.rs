@@ -27,12 +27,14 @@ fn upgrade_all(operator: &Operator, flags: &[&str]) -> Result<(bool, String)> {
 
 /// Helm's revisions and the chart's pods.
 pub fn footprint(operator: &Operator) -> Result<String> {
-    let names = |kind, selector| {
-        let uids = "-o=jsonpath={.items[*].metadata.uid}";
-        operator.on_host(&["get", kind, selector, uids]).read()
-    };
-    let pods = "-l=podsyncer.dev/component in (control-plane,syncer)";
-    Ok(names("secrets", "-l=owner=helm")? + &names("pods", pods)?)
+    let uids = "-o=jsonpath={.items[*].metadata.uid}";
+    let revisions = ["get", "secrets", "-l=owner=helm", uids];
+    let mut footprint = operator.on_host(&revisions).read()?;
+    for component in ["control-plane", "syncer"] {
+        let pods = operator.own_pods(component)?;
+        footprint.extend(pods.iter().map(|pod| pod["metadata"]["uid"].text()));
+    }
+    Ok(footprint)
 }
 
 fn footprints(tenants: &[Operator]) -> Result<Vec<String>> {

@@ -39,14 +39,14 @@ pub fn faults_show_and_pass(operator: &Operator) -> Result<()> {
     on_host("create quota tight --hard=persistentvolumeclaims=1")?;
     create(&failing_backup(name, &line["image"]).to_string())?;
     on_host("create job failing --from=cronjob/failing")?;
+    until_listed(operator, "backups failing")?;
+    until_listed(operator, "quota full")?;
+    // Last, since the tenant is `NotReady` once the syncer's Lease has lapsed.
     let binding = on_host(&format!(
         "get rolebinding {name}-syncer -ojson --show-managed-fields"
     ))?;
     on_host(&format!("delete rolebinding {name}-syncer"))?;
-
-    for summary in ["no RoleBinding", "backups failing", "quota full"] {
-        until_listed(operator, summary)?;
-    }
+    until_listed(operator, "no RoleBinding")?;
     ensure!(operator.listed()?["state"] == "Degraded");
     let all = ["doctor", "--all", "--namespace", operator.namespace];
     let ran = operator.podsyncer()?.args(all).finish("")?;
@@ -91,13 +91,14 @@ fn doctor_is_no_use_of_the_tenant(operator: &Operator) -> Result<()> {
             Ok(operator.listed()?["lastUsed"].text().parse::<Timestamp>()?)
         })
     };
-    // By then the audit events of the steps before this one have arrived.
-    last_used()?;
-    let before = last_used()?;
-    operator.until_healthy()?;
-    let after = last_used()?;
-    ensure!(after == before, "used at {before}, and then at {after}");
-    Ok(())
+    // The audit events of the steps before this one may still be on their way.
+    wait::retry("a doctor's run that leaves the last use as it is", || {
+        let before = last_used()?;
+        operator.until_healthy()?;
+        let after = last_used()?;
+        ensure!(after == before, "used at {before}, and then at {after}");
+        Ok(())
+    })
 }
 
 fn until_listed(operator: &Operator, summary: &str) -> Result<()> {
