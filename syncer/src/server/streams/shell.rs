@@ -63,6 +63,8 @@ struct Kept {
 struct Start {
     messages: Vec<Message>,
     obstacle: Option<(Obstacle, String)>,
+    /// Whether the connection ended before either was clear.
+    is_cut: bool,
 }
 
 impl Shell<'_> {
@@ -149,7 +151,14 @@ impl Shell<'_> {
             let start = self.start(&mut host.incoming, program).await;
             // A program that did start may have printed those words itself.
             if let Some(obstacle) = start.obstacle
-                && !(self.borrower.fails_in_output() && self.exists(program).await)
+                && !(self.borrower.fails_in_output() && self.probe(program).await.is_none())
+            {
+                return Err(obstacle);
+            }
+            // A runtime that closes with input unread resets the connection, which may lose its
+            // last word.
+            if start.is_cut
+                && let Some(obstacle) = self.probe(program).await
             {
                 return Err(obstacle);
             }
@@ -177,7 +186,7 @@ impl Shell<'_> {
                 });
                 let _ = host.outgoing.send(message).await;
             }
-            if !has_started.load(Ordering::Relaxed) && !self.exists(program).await {
+            if !has_started.load(Ordering::Relaxed) && self.probe(program).await.is_some() {
                 return std::future::pending().await;
             }
             kept.messages = Vec::new();
@@ -207,17 +216,20 @@ impl Shell<'_> {
         let mut messages = Vec::new();
         let mut status = Vec::new();
         let mut printed = None;
-        while let Some(message) = host.recv().await {
+        let (obstacle, is_cut) = loop {
+            let Some(message) = host.recv().await else {
+                break (None, true);
+            };
             messages.push(message.clone());
             match message {
                 Message::Data(Channel::Status, bytes) => status.extend(bytes),
                 Message::Data(_, bytes) if printed.is_none() && self.borrower.fails_in_output() => {
                     printed = obstacle(&String::from_utf8_lossy(&bytes));
                     if printed.is_none() {
-                        break;
+                        break (None, false);
                     }
                 }
-                Message::Data(..) => break,
+                Message::Data(..) => break (None, false),
                 _ => {}
             }
             if let Some(status) = Status::parse(&status) {
@@ -226,20 +238,21 @@ impl Shell<'_> {
                     .is_none()
                     .then(|| obstacle(status.message()));
                 let obstacle = said.flatten().or(printed).filter(|_| !status.is_success());
-                return Start { messages, obstacle };
+                break (obstacle, false);
             }
-        }
+        };
         Start {
             messages,
-            obstacle: None,
+            obstacle,
+            is_cut,
         }
     }
 
-    /// Whether the program can be started, as far as can be told. A `tar` that unpacks prints nothing,
-    /// and its input can't all be kept.
-    async fn exists(&self, program: &str) -> bool {
+    /// What keeps the program from starting, as far as an exec with no input can tell. A `tar` that
+    /// unpacks prints nothing, and its input can't all be kept.
+    async fn probe(&self, program: &str) -> Option<(Obstacle, String)> {
         if self.programs.has(&self.borrower, program) == Some(true) {
-            return true;
+            return None;
         }
         let channels = Channels {
             stdout: true,
@@ -247,15 +260,12 @@ impl Shell<'_> {
             ..Channels::default()
         };
         let command = [program.into(), "--help".into()];
-        let Ok(mut probe) = self.target.open("exec", channels, &command).await else {
-            return true;
-        };
-        let exists = self
-            .start(&mut probe.incoming, program)
-            .await
-            .obstacle
-            .is_none();
-        self.programs.note(&self.borrower, program, exists);
-        exists
+        let mut probe = self.target.open("exec", channels, &command).await.ok()?;
+        let start = self.start(&mut probe.incoming, program).await;
+        if !start.is_cut {
+            let exists = start.obstacle.is_none();
+            self.programs.note(&self.borrower, program, exists);
+        }
+        start.obstacle
     }
 }

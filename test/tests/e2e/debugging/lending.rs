@@ -107,9 +107,19 @@ fn cp_works_both_ways_in_an_image_without_tar(case: &Case) -> Result<()> {
     case.run(&distroless(DISTROLESS))?;
     let directory = case.sandbox.state(&case.namespace)?;
     let text: String = (0..500_000).map(|n| n.to_string() + "\n").collect();
-    // More input than is kept for a second attempt, to the first program that is missing.
-    let counted = exec(case, &["sh", "-c", "wc -c"]).finish(&text)?;
-    assert_eq!(counted.stdout.trim(), text.len().to_string(), "{counted:?}");
+    // More input than is kept for a second attempt, to programs that are missing.
+    // Each name is a first attempt of its own, and now and then the runtime's answer to one is lost.
+    for directory in ["", "/bin/", "/usr/bin/"] {
+        for (program, arguments, wanted) in [
+            ("sh", ["-c", "wc -c"], text.len()),
+            ("grep", ["-c", "."], 500_000),
+            ("tail", ["-n", "1"], 499_999),
+        ] {
+            let mut command = exec(case, &[&format!("{directory}{program}")]);
+            let said = command.args(arguments).finish(&text)?;
+            assert_eq!(said.stdout.trim(), wanted.to_string(), "{said:?}");
+        }
+    }
 
     let [sent, returned] = ["sent", "returned"].map(|it| directory.join(it));
     fs::write(&sent, &text)?;
