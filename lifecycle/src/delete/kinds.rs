@@ -8,6 +8,7 @@ use kube::discovery::{Scope, pinned_group, verbs};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 use translate::config::sync::{CustomResource, Definition};
+use translate::json::Json;
 use translate::{Config, marks};
 
 use crate::error::{During, Result, require};
@@ -18,6 +19,9 @@ use crate::tenant;
 /// How long discovery is tried again. An API may be restarting, or its definition coming or going.
 const PATIENCE: Duration = Duration::from_secs(10);
 const PAUSE: Duration = Duration::from_secs(1);
+/// The kinds of a tenant's objects that have dependents. All are namespaced, so an owner that is
+/// still there keeps the namespace by itself.
+const OWNERS: [&str; 5] = ["Deployment", "StatefulSet", "Service", "Endpoints", "Pod"];
 
 #[derive(Default)]
 struct Kinds {
@@ -131,7 +135,11 @@ pub async fn occupant(place: &Place, cluster: &str) -> Result<Option<String>> {
 /// Whether a controller of the host made the object for one of the tenant's, and has yet to remove
 /// it. Such an object inherits its labels, and only Endpoints name no owner.
 fn is_garbage(kind: &str, object: &Value, release: &str, cluster: &str) -> bool {
-    let is_dependent = kind == "Endpoints" || !object["metadata"]["ownerReferences"].is_null();
+    let owners = object["metadata"]["ownerReferences"].items();
+    let is_dependent = match owners {
+        [] => kind == "Endpoints",
+        _ => owners.iter().all(|it| OWNERS.contains(&it["kind"].text())),
+    };
     is_dependent
         && (object.label(marks::RELEASE) == release || object.label(marks::CLUSTER) == cluster)
 }
@@ -139,41 +147,29 @@ fn is_garbage(kind: &str, object: &Value, release: &str, cluster: &str) -> bool 
 #[test]
 fn only_what_depends_on_the_tenants_objects_is_garbage() {
     use serde_json::json;
-    let owned = json!([{"kind": "Deployment"}]);
-    for (kind, owners, labels, wanted) in [
-        ("ReplicaSet", &owned, json!({marks::RELEASE: "demo"}), true),
+    let release = (marks::RELEASE, "demo");
+    for (kind, owners, (label, value), wanted) in [
+        ("ReplicaSet", &["Deployment"][..], release, true),
         (
             "EndpointSlice",
-            &owned,
-            json!({marks::CLUSTER: "shop"}),
+            &["Service"],
+            (marks::CLUSTER, "shop"),
             true,
         ),
-        (
-            "Endpoints",
-            &Value::Null,
-            json!({marks::RELEASE: "demo"}),
-            true,
-        ),
-        (
-            "ConfigMap",
-            &Value::Null,
-            json!({marks::RELEASE: "demo"}),
-            false,
-        ),
+        ("Endpoints", &[], release, true),
+        ("ConfigMap", &[], release, false),
+        ("Secret", &["Pod", "ClusterIssuer"], release, false),
         (
             "ReplicaSet",
-            &owned,
-            json!({marks::RELEASE: "other"}),
+            &["Deployment"],
+            (marks::RELEASE, "other"),
             false,
         ),
-        ("ReplicaSet", &owned, json!({}), false),
-        ("Endpoints", &Value::Null, json!({}), false),
+        ("Endpoints", &[], ("app", "demo"), false),
     ] {
-        let object = json!({"metadata": {"ownerReferences": owners, "labels": labels}});
-        assert_eq!(
-            is_garbage(kind, &object, "demo", "shop"),
-            wanted,
-            "{object}"
-        );
+        let owners: Value = owners.iter().map(|kind| json!({"kind": kind})).collect();
+        let object = json!({"metadata": {"ownerReferences": owners, "labels": {label: value}}});
+        let found = is_garbage(kind, &object, "demo", "shop");
+        assert_eq!(found, wanted, "{object}");
     }
 }
