@@ -59,7 +59,7 @@ pub async fn run(tenant: &Tenant, limit: Duration) -> Result<()> {
     wait.for_control_plane(tenant).await?;
 
     hand_out_new_keys(tenant, &mut wait).await?;
-    setup::catch_up(tenant, &mut wait).await;
+    setup::catch_up(tenant, limit).await;
     until_usable(tenant, &mut wait).await
 }
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use tokio::time::Instant;
 use translate::marks;
-use translate::setup::{self, Outcome, Progress};
+use translate::setup::{self, Outcome, Problem, Progress};
 
-use crate::error::{Result, unmet};
+use crate::error::{Error, Result, unmet};
 use crate::objects::{Metadata, parsed};
 use crate::tenant::Tenant;
 use crate::wait::Wait;
@@ -15,6 +15,9 @@ use crate::wait::Wait;
 /// How long an object may be rejected. A new definition, or a new namespace's service account,
 /// takes a moment.
 const PATIENCE: Duration = Duration::from_secs(15);
+/// How long a command that has other work waits for the objects. A tenant's webhook may be down for
+/// good.
+const CATCHING_UP: Duration = Duration::from_secs(60);
 
 /// Waits until the syncer has applied the chart's objects and the `manifests`.
 pub async fn until_applied(tenant: &Tenant, wait: &mut Wait<'_>) -> Result<()> {
@@ -38,7 +41,7 @@ pub async fn until_applied(tenant: &Tenant, wait: &mut Wait<'_>) -> Result<()> {
             }
             Progress::Failing(problem) => problem,
         };
-        let error = unmet!("could not apply {}", problem.message);
+        let error = failed(&problem);
         rejected_since = problem
             .is_rejection
             .then(|| rejected_since.unwrap_or_else(Instant::now));
@@ -51,15 +54,25 @@ pub async fn until_applied(tenant: &Tenant, wait: &mut Wait<'_>) -> Result<()> {
     wait.on(&["syncer"]).until(what, probe).await?
 }
 
-/// Waits for what an upgrade left for a sleeping tenant, as it was read before it was woken. An
-/// object that is refused does not keep the command from its own work.
-pub async fn catch_up(tenant: &Tenant, wait: &mut Wait<'_>) {
-    let is_pending = |set| Progress::of(&parsed(set).metadata) == Progress::Pending;
-    if tenant.control_plane().is_ok_and(is_pending)
-        && let Err(error) = until_applied(tenant, wait).await
-    {
-        tenant.place.say(format!("Warning: {error}"));
+/// Waits for the objects that an upgrade left to apply while the tenant slept. `tenant` is as it was
+/// before it was woken. An object that fails is only a warning, since the syncer keeps trying.
+pub async fn catch_up(tenant: &Tenant, limit: Duration) {
+    let place = &tenant.place;
+    let progress = |set| Progress::of(&parsed(set).metadata);
+    let outcome = match tenant.control_plane().map_or(Progress::Done, progress) {
+        Progress::Done => Ok(()),
+        Progress::Pending => {
+            until_applied(tenant, &mut Wait::new(place, limit.min(CATCHING_UP))).await
+        }
+        Progress::Failing(problem) => Err(failed(&problem)),
+    };
+    if let Err(error) = outcome {
+        place.say(format!("Warning: {error}"));
     }
+}
+
+fn failed(problem: &Problem) -> Error {
+    unmet!("could not apply {}", problem.message)
 }
 
 /// Has the syncer apply nothing to a cluster that a restore is about to replace. A claim among the

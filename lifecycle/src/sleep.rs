@@ -60,7 +60,7 @@ pub async fn wake(tenant: &Tenant, limit: Duration) -> Result<()> {
     if tenant.syncer["spec"]["replicas"] != 0 {
         until_state(tenant, State::Awake, &mut wait).await?;
     }
-    setup::catch_up(tenant, &mut wait).await;
+    setup::catch_up(tenant, limit).await;
     until_usable(tenant, &mut wait).await
 }
 

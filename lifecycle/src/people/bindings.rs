@@ -22,7 +22,7 @@ pub async fn create(tenant: &Tenant, grant: &Grant, wait: &mut Wait<'_>) -> Resu
     begin_waking(tenant).await?;
     wait.for_control_plane(tenant).await?;
     // A namespace may be among the `manifests`.
-    setup::catch_up(tenant, wait).await;
+    setup::catch_up(tenant, wait.limit).await;
     let session = tenant.as_administrator().await?;
     let namespaces = Objects::of::<Namespace>(&session.client, "");
     for namespace in &grant.namespaces {

@@ -92,13 +92,13 @@ pub fn changed_file_reaches_all(tenants: &[Operator; 3], values: &Value) -> Resu
     ensure!(said.contains("0 upgraded, 3 unchanged"), "{said}");
     ensure!(footprints(tenants)? == before);
 
-    // It returns once the syncer has applied what it can, and names the rest.
-    let said = sleeper.command(&["wake"])?.finish("")?;
-    ensure!(
-        said.code == Some(0) && said.stderr.contains("could not apply ConfigMap note"),
-        "{said:?}"
-    );
-    sleeper.user().get("secrets/key")?;
+    // It returns once the syncer has applied what it can, and names the rest each time.
+    for _ in 0..2 {
+        let said = sleeper.command(&["wake"])?.finish("")?;
+        let warns = said.stderr.contains("could not apply ConfigMap note");
+        ensure!(said.code == Some(0) && warns, "{said:?}");
+        sleeper.user().get("secrets/key")?;
+    }
     make_annex(sleeper)?;
     wait::retry("the rest of the manifests", || {
         let get = ["get", "configmap", "note", "-n=annex"];
