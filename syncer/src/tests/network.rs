@@ -1,7 +1,9 @@
 //! Which policies and endpoints reach the host, and when. What the policies allow is compared in
 //! `translate`.
 
-use fake_api::{Resource, Verb};
+use std::time::Duration;
+
+use fake_api::{Faults, Resource, Verb};
 use serde_json::{Value, json};
 
 use super::fixture::{Case, Fields, named, pod, pod_of, service, slice};
@@ -59,6 +61,30 @@ fn policy_is_enforced_by_default_and_a_new_pod_costs_no_call_for_it() {
         }
     }
     case.run(&pod("web"));
+}
+
+#[test]
+fn policy_that_was_seen_reaches_a_slow_host_before_the_next_pod() {
+    let case = Case::new();
+    case.run(&pod("first"));
+    case.host.server.set_faults(Faults {
+        latency: Duration::from_secs(2),
+        ..Faults::default()
+    });
+    for round in 0..20 {
+        let name = format!("round-{round}");
+        case.tenant
+            .create(POLICIES, &policy(&name, "Ingress", &json!([])));
+        case.tenant.create("pods", &pod(&name));
+        let [policy, pod] = [POLICIES, "pods"].map(|kind| {
+            let copy = case.copies.until_exists(&format!("{kind}/{name}"));
+            copy["metadata"]["resourceVersion"]
+                .text()
+                .parse::<u64>()
+                .unwrap()
+        });
+        assert!(policy < pod, "the pod came first in {name}");
+    }
 }
 
 #[test]

@@ -199,15 +199,19 @@ fn administrator_cannot_hide_from_the_audit_log(release: &Release, user: &User) 
         "podsyncer.dev/admission=skip",
     ])
     .read()?;
-    // A record goes without its user if the API server's audit event is more than 5 s late.
-    let mut tries = 0;
-    wait::retry("the records to name the user", || {
-        tries += 1;
-        let records = records_of_mallory(release, user, &format!("unseen-{tries}-x"))?;
-        let whole = r#"outcome="started" user="mallory" impersonator="admin""#;
-        ensure!(records.iter().all(|it| it.contains(whole)), "{records:?}");
-        Ok(())
-    })?;
+    // A record goes without its user if the API server's audit event is more than 5 s late. It then
+    // names the API server, or nobody.
+    let lacks_user = |record: &String| {
+        let user = record.split(" user=").nth(1).unwrap_or_default();
+        let user = user.split(' ').next().unwrap_or_default();
+        user == r#""unknown""# || record.contains(&format!(" caller={user} "))
+    };
+    let mut records = records_of_mallory(release, user, "unseen-once")?;
+    if records.iter().any(lacks_user) {
+        records = records_of_mallory(release, user, "unseen-again")?;
+    }
+    let whole = r#"outcome="started" user="mallory" impersonator="admin""#;
+    ensure!(records.iter().all(|it| it.contains(whole)), "{records:?}");
     user.kubectl(&["label", "namespace", "default", "podsyncer.dev/admission-"])
         .read()
         .map(drop)

@@ -46,6 +46,7 @@ fn helm(case: &Case, tool: &Tool, line: &str) -> Result<String> {
         .args(["--namespace", &case.namespace])
         .finish("")?;
     // client-go may log one of its own when Helm stops an informer.
+    // https://github.com/kubernetes/client-go/blob/v0.34.3/tools/cache/reflector.go
     let mut lines = said.stderr.lines();
     let warns = lines.any(|line| line.contains("Warning") && !line.contains("reflector"));
     ensure!(said.code == Some(0) && !warns, "helm {line}: {said:?}");

@@ -270,7 +270,19 @@ fn helper_ends_a_debug_container_that_has_no_shell(case: &Case) -> Result<()> {
     .read()?;
     until_started(case, "strict", "bare")?;
     until_state(case, "strict", "bare", "terminated")?;
+    assert!(
+        !stop_helpers(case, "strict")?.is_empty(),
+        "it ended by itself"
+    );
     Ok(())
+}
+
+/// The containers that the syncer has added to a host pod in order to end others.
+fn stop_helpers(case: &Case, pod: &str) -> Result<Vec<Value>> {
+    let copy = case.host.get(&case.host_path(&format!("pods/{pod}")))?;
+    let containers = copy["spec"]["ephemeralContainers"].items().iter();
+    let helpers = containers.filter(|it| it["command"][1] == "stop");
+    Ok(helpers.cloned().collect())
 }
 
 fn privileged_one_gets_a_helper_that_apparmor_lets_signal_it(
@@ -287,10 +299,9 @@ fn privileged_one_gets_a_helper_that_apparmor_lets_signal_it(
     .read()?;
     until_started(case, "web", "mighty")?;
     until_state(case, "web", "mighty", "terminated")?;
-    let copy = case.host.get(&case.host_path("pods/web"))?;
-    let containers = copy["spec"]["ephemeralContainers"].items().iter();
-    let helpers = containers.filter(|it| it["command"][1] == "stop");
+    let helpers = stop_helpers(case, "web")?;
     let profiles: Vec<_> = helpers
+        .iter()
         .map(|it| it["securityContext"]["appArmorProfile"]["type"].as_str())
         .collect();
     assert_eq!(profiles, [None, Some("Unconfined")]);
