@@ -5,9 +5,11 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
+use tokio::time::timeout;
 use translate::debug::lend::{self, Borrower, Obstacle};
 
 use super::link::Link;
@@ -21,6 +23,8 @@ use crate::server::Denial;
 const MOST_KEPT: usize = 256 * 1024;
 /// The image's program, a lender that has died or has the wrong user, and a new one.
 const ATTEMPTS: usize = 3;
+/// An exec that asks whether a program exists may go to a node that has just failed.
+const PROBE_LIMIT: Duration = Duration::from_secs(30);
 const MOST_PROGRAMS: usize = 1024;
 
 /// Whether a program was seen to exist, by its container's ID and its name.
@@ -156,8 +160,10 @@ impl Shell<'_> {
                 return Err(obstacle);
             }
             // A runtime that closes with input unread resets the connection, which may lose its
-            // last word.
+            // last word. A lender that is missing now may have started the program before it died.
             if start.is_cut
+                && self.channels.stdin
+                && program == self.command[0]
                 && let Some(obstacle) = self.probe(program).await
             {
                 return Err(obstacle);
@@ -260,8 +266,11 @@ impl Shell<'_> {
             ..Channels::default()
         };
         let command = [program.into(), "--help".into()];
-        let mut probe = self.target.open("exec", channels, &command).await.ok()?;
-        let start = self.start(&mut probe.incoming, program).await;
+        let probe = async {
+            let mut host = self.target.open("exec", channels, &command).await.ok()?;
+            Some(self.start(&mut host.incoming, program).await)
+        };
+        let start = timeout(PROBE_LIMIT, probe).await.ok()??;
         if !start.is_cut {
             let exists = start.obstacle.is_none();
             self.programs.note(&self.borrower, program, exists);
